@@ -1,0 +1,1 @@
+//! The module contract and the executor that runs every module.

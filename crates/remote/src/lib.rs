@@ -1,0 +1,1 @@
+//! Running scripts locally and over SSH.

@@ -1,0 +1,1 @@
+//! A simulated Proxmox VE cluster behind a real HTTPS server.

@@ -1,0 +1,3 @@
+//! The `pvbook` binary.
+
+fn main() {}
