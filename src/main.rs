@@ -1,3 +1,18 @@
-//! The `pvbook` binary.
+//! The `pvbook` binary. `docs/architecture.md` maps the code.
 
-fn main() {}
+mod cli;
+mod config;
+mod inventory;
+mod playbook;
+mod report;
+mod run;
+mod schedule;
+mod source;
+mod template;
+mod vars;
+mod vault;
+mod yaml;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}
