@@ -1,1 +1,15 @@
-//! source
+//! The user's text files, and errors that point into them.
+//!
+//! Every playbook, inventory and variable file is read here, so encodings, line ends, the size
+//! limit and Vault are dealt with once. Nothing here knows what the text means, and nothing prints.
+
+mod diagnostic;
+mod file;
+mod secrecy;
+mod span;
+mod suggest;
+
+pub use diagnostic::{Diagnostic, take_warnings, warn};
+pub use file::{Source, read, set_decryptor};
+pub use span::Span;
+pub use suggest::did_you_mean;

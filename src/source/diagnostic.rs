@@ -1,0 +1,167 @@
+//! An error or warning that says what, where, why and what to do.
+
+use std::collections::BTreeSet;
+use std::fmt;
+use std::sync::{Mutex, PoisonError};
+
+use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
+
+use super::{Span, did_you_mean, secrecy};
+
+/// Longer lines are generated data, which is no help to look at.
+const MAX_QUOTED_BYTES: usize = 2000;
+
+/// Displays on one line; [`Diagnostic::render`] gives the full form.
+#[derive(Clone, Debug)]
+pub struct Diagnostic(Box<Parts>);
+
+#[derive(Clone, Debug, Default)]
+pub struct Parts {
+    pub message: String,
+    pub span: Option<Span>,
+    pub cause: Option<String>,
+    pub help: Option<String>,
+    pub is_warning: bool,
+    unquoted: bool,
+}
+
+impl std::ops::Deref for Diagnostic {
+    type Target = Parts;
+
+    fn deref(&self) -> &Parts {
+        &self.0
+    }
+}
+
+impl Diagnostic {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self(Box::new(Parts { message: message.into(), ..Parts::default() }))
+    }
+
+    pub fn warning(message: impl Into<String>) -> Self {
+        Self(Box::new(Parts { message: message.into(), is_warning: true, ..Parts::default() }))
+    }
+
+    pub fn at(mut self, span: &Span) -> Self {
+        self.0.span = Some(span.clone());
+        self
+    }
+
+    /// Sets the place unless a more exact one is known.
+    pub fn or_at(self, span: &Span) -> Self {
+        if self.span.is_some() { self } else { self.at(span) }
+    }
+
+    pub fn cause(mut self, cause: impl Into<String>) -> Self {
+        self.0.cause = Some(cause.into());
+        self
+    }
+
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.0.help = Some(help.into());
+        self
+    }
+
+    /// Puts what was being tried in front of the message.
+    pub fn context(mut self, tried: impl fmt::Display) -> Self {
+        self.0.message = format!("{tried}: {}", self.message);
+        self
+    }
+
+    /// Makes "did you mean" the help, if a candidate is close to `typed`.
+    pub fn suggest<S: AsRef<str>>(self, typed: &str, candidates: impl IntoIterator<Item = S>) -> Self {
+        match did_you_mean(typed, candidates) {
+            Some(name) => self.help(format!("did you mean `{name}`?")),
+            None => self,
+        }
+    }
+
+    /// Gives the file and line but never the line's text, as for a `no_log` task.
+    pub fn unquoted(mut self) -> Self {
+        self.0.unquoted = true;
+        self
+    }
+
+    /// The form that rustc uses, with no line end after it.
+    pub fn render(&self, colour: bool) -> String {
+        let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
+        let mut group = Group::with_title(level.primary_title(&self.message));
+        if let Some(span) = &self.span {
+            let path = span.path().display().to_string();
+            group = match self.quotable_line(span) {
+                Some((line, marked)) => group.element(
+                    Snippet::source(line)
+                        .line_start(span.line())
+                        .path(path)
+                        .annotation(AnnotationKind::Primary.span(marked)),
+                ),
+                None => group.element(Origin::path(path).line(span.line()).char_column(span.column())),
+            };
+        }
+        if let Some(cause) = &self.cause {
+            group = group.element(Level::NOTE.with_name("cause").message(printable(cause)));
+        }
+        if let Some(help) = &self.help {
+            group = group.element(Level::HELP.message(printable(help)));
+        }
+        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        renderer.render(&[group])
+    }
+
+    /// The span's first line and the part of it to underline.
+    fn quotable_line<'a>(&self, span: &'a Span) -> Option<(&'a str, std::ops::Range<usize>)> {
+        let (source, range) = (span.source(), span.range());
+        let start = source.line_at(range.start).1;
+        let (before, rest) = source.text().split_at_checked(start)?;
+        let line = rest.lines().next()?;
+        let hidden = self.unquoted
+            || source.is_secret()
+            || line.len() > MAX_QUOTED_BYTES
+            || secrecy::may_hold_secret(before, line);
+        (!hidden).then(|| (line, (range.start - start).min(line.len())..(range.end - start).min(line.len())))
+    }
+}
+
+/// Keeps a file's control characters from driving the terminal.
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', "\u{FFFD}")
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)?;
+        if let Some(cause) = &self.cause {
+            write!(f, ": {cause}")?;
+        }
+        if let Some(span) = &self.span {
+            write!(f, " (at {span})")?;
+        }
+        match &self.help {
+            Some(help) => write!(f, "; {help}"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+struct Warnings {
+    seen: BTreeSet<String>,
+    waiting: Vec<Diagnostic>,
+}
+
+static WARNINGS: Mutex<Warnings> = Mutex::new(Warnings { seen: BTreeSet::new(), waiting: Vec::new() });
+
+/// Queues a warning about the user's files. The same one is queued only once in a process.
+pub fn warn(mut warning: Diagnostic) {
+    warning.0.is_warning = true;
+    let mut warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
+    if warnings.seen.insert(warning.to_string()) {
+        warnings.waiting.push(warning);
+    }
+}
+
+/// The warnings queued since the last call.
+pub fn take_warnings() -> Vec<Diagnostic> {
+    std::mem::take(&mut WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).waiting)
+}
