@@ -1,11 +1,17 @@
 //! Tests that drive the real `pvbook` binary.
 
 mod cli;
+mod cluster;
+mod compat;
+mod containers;
 mod engine;
 mod fleet;
+mod images;
 mod inventory;
 mod load;
+mod reliability;
 mod remote;
 mod sim;
 mod support;
+mod system;
 mod template;

@@ -1,0 +1,40 @@
+//! How a command ends.
+
+use std::fmt::Display;
+use std::process::ExitCode;
+
+use crate::report;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Done = 0,
+    BadInput = 1,
+    HostFailed = 2,
+    Changes = 3,
+    Unreachable = 4,
+    Interrupted = 130,
+}
+
+/// Stops a command with exit code 1. Anything that can be displayed converts into it.
+pub struct Failure(String);
+
+impl<E: Display> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+pub(super) fn conclude(outcome: Result<Exit, Failure>) -> ExitCode {
+    let mut exit = outcome.unwrap_or_else(|Failure(message)| {
+        report::error(&message);
+        Exit::BadInput
+    });
+    if let Err(error) = report::terminal::flush() {
+        report::error(&format!("some output was lost: {error}"));
+        let _ = report::terminal::flush();
+        if exit == Exit::Done {
+            exit = Exit::BadInput;
+        }
+    }
+    ExitCode::from(exit as u8)
+}

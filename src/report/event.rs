@@ -1,0 +1,187 @@
+//! What the engine tells the reporters.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde::Serialize;
+use serde_json::Value;
+
+/// One task on one host, from `TaskStarted` to `TaskFinished`. Unique within a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct UnitId(pub u64);
+
+/// Events carry no time: the sink stamps them as they arrive.
+pub enum Event {
+    /// A play, or one `serial` batch of it. `tasks` is the number known per host, for the progress bar.
+    PlayStarted {
+        name: String,
+        hosts: Vec<Arc<str>>,
+        tasks: usize,
+        lockstep: bool,
+    },
+    /// Optional for a task that ends without waiting on anything.
+    TaskStarted {
+        unit: UnitId,
+        host: Arc<str>,
+        task: Rc<TaskInfo>,
+    },
+    /// What a started task is doing now, such as `cloning` at 40 percent. Ends any wait.
+    Progress {
+        unit: UnitId,
+        doing: String,
+        percent: Option<f32>,
+    },
+    /// A started task waits, until its next `Progress`, `Waiting`, `Resumed` or `TaskFinished`.
+    Waiting {
+        unit: UnitId,
+        wait: Wait,
+    },
+    Resumed {
+        unit: UnitId,
+    },
+    /// A host cannot start its next task, until its next `TaskStarted` or `TaskFinished`.
+    HostWaiting {
+        host: Arc<str>,
+        wait: Wait,
+    },
+    /// One item of a loop. The task's own result follows the last one.
+    ItemFinished {
+        host: Arc<str>,
+        task: Rc<TaskInfo>,
+        label: String,
+        status: Status,
+        result: Value,
+    },
+    /// `until` was false, and the task will run again.
+    Retrying {
+        host: Arc<str>,
+        task: Rc<TaskInfo>,
+        attempt: u64,
+        attempts: u64,
+    },
+    TaskFinished(Box<Finished>),
+    /// The host has nothing left to do in this play.
+    HostDone {
+        host: Arc<str>,
+    },
+    /// Printed once, however often it is sent.
+    Warning(String),
+    /// A remark on the run itself: `no hosts matched`, `interrupted; waiting for 3 tasks`.
+    Notice(String),
+    /// A problem that belongs to no one task, such as a failed preflight check.
+    Error(String),
+}
+
+/// What is the same for every host that runs a task.
+#[derive(Debug, Default)]
+pub struct TaskInfo {
+    /// As Ansible shows it: `role : name`, or the module when there is no name.
+    pub name: String,
+    pub module: String,
+    /// `file:line`.
+    pub location: Option<String>,
+    pub handler: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Wait {
+    /// The limit that holds it (`pve_storage_limit`, `throttle`, `forks`) or `needs`. The recap sums by this.
+    pub limit: &'static str,
+    /// Reads after "waiting for": `storage ceph`, `task server on k3s-1`.
+    pub what: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    Changed,
+    Failed,
+    Skipped,
+    Unreachable,
+    Undetermined,
+}
+
+impl Status {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Changed => "changed",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::Unreachable => "unreachable",
+            Self::Undetermined => "undetermined",
+        }
+    }
+
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Unreachable)
+    }
+}
+
+pub struct Finished {
+    pub unit: UnitId,
+    pub host: Arc<str>,
+    pub task: Rc<TaskInfo>,
+    pub status: Status,
+    /// What `register` would hold. `msg` is the text of a failure or an undetermined task.
+    pub result: Value,
+    pub changes: Vec<Change>,
+    pub delegated_to: Option<String>,
+    /// A failure that `ignore_errors` or `ignore_unreachable` lets pass.
+    pub ignored: bool,
+    /// A failure that a `rescue` section takes over.
+    pub rescued: bool,
+    /// The sink drops the result and the changes' values.
+    pub no_log: bool,
+    /// Show the result without `-v`, as for `debug`.
+    pub show_result: bool,
+    /// Show the changes: `--diff`, or the task's `diff` keyword.
+    pub show_diff: bool,
+    /// A failure rendered with its source line, shown in place of `msg`.
+    pub diagnostic: Option<String>,
+}
+
+impl Finished {
+    pub fn new(unit: UnitId, host: Arc<str>, task: Rc<TaskInfo>, status: Status, result: Value) -> Self {
+        Self {
+            unit,
+            host,
+            task,
+            status,
+            result,
+            changes: Vec::new(),
+            delegated_to: None,
+            ignored: false,
+            rescued: false,
+            no_log: false,
+            show_result: false,
+            show_diff: false,
+            diagnostic: None,
+        }
+    }
+}
+
+pub struct Change;
+
+/// Per host, counted as Ansible counts: `ok` includes `changed` and ignored failures.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Counts {
+    pub ok: u32,
+    pub changed: u32,
+    pub failed: u32,
+    pub unreachable: u32,
+    pub skipped: u32,
+    pub rescued: u32,
+    pub ignored: u32,
+    pub undetermined: u32,
+}
+
+#[derive(Debug, Default)]
+pub struct Recap {
+    pub hosts: IndexMap<Arc<str>, Counts>,
+    pub interrupted: bool,
+    /// Bad input or a failed preflight stopped the run; it was reported as an `Event::Error`.
+    pub refused: bool,
+}

@@ -1,0 +1,216 @@
+//! Standard output and standard error. One thread writes both, in order, so a slow or closed reader
+//! never holds up a run.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, IsTerminal, Write};
+use std::os::unix::fs::FileExt;
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+/// Output that the reader has not taken waits in memory up to this size, then in a temporary file.
+const IN_MEMORY: usize = 8 << 20;
+const CHUNK: usize = 64 << 10;
+/// How long the writer lets lines gather, so that a fast run costs few system calls.
+const GATHER: Duration = Duration::from_millis(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Stream {
+    Out,
+    Err,
+}
+
+enum Chunk {
+    Memory(Vec<u8>),
+    Spilled { offset: u64, length: usize },
+}
+
+#[derive(Default)]
+struct Queue {
+    chunks: VecDeque<(Stream, Chunk)>,
+    in_memory: usize,
+    spill: Option<File>,
+    spill_end: u64,
+    writer_started: bool,
+    writing: bool,
+    flushing: usize,
+    /// Lines of the live view now on the screen, below everything else.
+    live_lines: usize,
+    prompting: bool,
+    error: Option<io::Error>,
+}
+
+static QUEUE: LazyLock<Mutex<Queue>> = LazyLock::new(Mutex::default);
+static WORK: Condvar = Condvar::new();
+static IDLE: Condvar = Condvar::new();
+
+fn queue() -> MutexGuard<'static, Queue> {
+    QUEUE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Queues bytes that the caller has already made safe to show.
+pub(super) fn write(stream: Stream, bytes: &[u8]) {
+    let mut queue = queue();
+    queue.erase_live();
+    queue.push(stream, bytes);
+}
+
+/// Replaces the live view. Each line must fit the terminal's width.
+pub(super) fn draw_live(lines: &[String]) {
+    let mut queue = queue();
+    // A stopped terminal (Ctrl-S) should not come back to a backlog of old frames.
+    if queue.prompting || (queue.in_memory > CHUNK && !lines.is_empty()) {
+        return;
+    }
+    queue.erase_live();
+    for line in lines {
+        queue.push(Stream::Out, format!("{line}\n").as_bytes());
+    }
+    queue.live_lines = lines.len();
+}
+
+/// Waits until everything is written. Returns a failure to write, other than a reader that has left.
+pub fn flush() -> io::Result<()> {
+    drain().error.take().map_or(Ok(()), Err)
+}
+
+fn drain() -> MutexGuard<'static, Queue> {
+    let mut queue = queue();
+    queue.flushing += 1;
+    WORK.notify_one();
+    let mut queue = IDLE
+        .wait_while(queue, |queue| queue.writer_started && (queue.writing || !queue.chunks.is_empty()))
+        .unwrap_or_else(PoisonError::into_inner);
+    queue.flushing -= 1;
+    queue
+}
+
+/// Reads one line from the user, with the live view out of the way. Blocks: call it before the run,
+/// or through `spawn_blocking`. `None` when there is no terminal to ask at.
+pub fn ask(prompt: &str, private: bool) -> io::Result<Option<String>> {
+    if !io::stdin().is_terminal() {
+        return Ok(None);
+    }
+    queue().prompting = true;
+    write(Stream::Err, super::secrets::printable(prompt).as_bytes());
+    drop(drain());
+    let answer = if private {
+        rpassword::read_password()
+    } else {
+        let mut line = String::new();
+        io::stdin().read_line(&mut line).map(|_| line.trim_end_matches(['\r', '\n']).to_owned())
+    };
+    queue().prompting = false;
+    answer.map(Some)
+}
+
+impl Queue {
+    fn erase_live(&mut self) {
+        let lines = std::mem::take(&mut self.live_lines);
+        if lines > 0 {
+            self.push(Stream::Out, format!("\r\x1b[{lines}A\x1b[J").as_bytes());
+        }
+    }
+
+    fn push(&mut self, stream: Stream, bytes: &[u8]) {
+        if !self.writer_started {
+            self.writer_started = std::thread::Builder::new().name("output".into()).spawn(writer).is_ok();
+        }
+        if !self.writer_started {
+            self.note(write_now(stream, bytes));
+            return;
+        }
+        if self.chunks.is_empty() {
+            WORK.notify_one();
+        }
+        if self.in_memory > IN_MEMORY && self.spill(stream, bytes).is_ok() {
+            return;
+        }
+        self.in_memory += bytes.len();
+        match self.chunks.back_mut() {
+            Some((last, Chunk::Memory(held))) if *last == stream && held.len() < CHUNK => held.extend(bytes),
+            _ => self.chunks.push_back((stream, Chunk::Memory(bytes.to_vec()))),
+        }
+    }
+
+    fn spill(&mut self, stream: Stream, bytes: &[u8]) -> io::Result<()> {
+        let file = match &mut self.spill {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile()?),
+        };
+        file.write_all_at(bytes, self.spill_end)?;
+        match self.chunks.back_mut() {
+            Some((last, Chunk::Spilled { length, .. })) if *last == stream && *length < CHUNK => {
+                *length += bytes.len();
+            }
+            _ => self
+                .chunks
+                .push_back((stream, Chunk::Spilled { offset: self.spill_end, length: bytes.len() })),
+        }
+        self.spill_end += bytes.len() as u64;
+        Ok(())
+    }
+
+    fn load(&mut self, chunk: Chunk) -> io::Result<Vec<u8>> {
+        match chunk {
+            Chunk::Memory(bytes) => {
+                self.in_memory -= bytes.len();
+                Ok(bytes)
+            }
+            Chunk::Spilled { offset, length } => {
+                let mut bytes = vec![0; length];
+                self.spill.as_ref().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut bytes, offset)?;
+                Ok(bytes)
+            }
+        }
+    }
+
+    fn note(&mut self, written: io::Result<()>) {
+        if let Err(error) = written
+            && error.kind() != io::ErrorKind::BrokenPipe
+        {
+            self.error.get_or_insert(error);
+        }
+    }
+}
+
+fn writer() {
+    let mut held = queue();
+    loop {
+        held = WORK.wait_while(held, |queue| queue.chunks.is_empty()).unwrap_or_else(PoisonError::into_inner);
+        held = WORK
+            .wait_timeout_while(held, GATHER, |queue| queue.flushing == 0)
+            .unwrap_or_else(PoisonError::into_inner)
+            .0;
+        held.writing = true;
+        for _ in 0..held.chunks.len() {
+            let Some((stream, chunk)) = held.chunks.pop_front() else { break };
+            let bytes = held.load(chunk);
+            drop(held);
+            let written = bytes.and_then(|bytes| write_now(stream, &bytes));
+            held = queue();
+            held.note(written);
+        }
+        held.writing = false;
+        IDLE.notify_all();
+    }
+}
+
+fn write_now(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
+    let mut to: Box<dyn Write> = match stream {
+        Stream::Out => Box::new(io::stdout().lock()),
+        Stream::Err => Box::new(io::stderr().lock()),
+    };
+    loop {
+        let step = if bytes.is_empty() { to.flush().map(|()| None) } else { to.write(bytes).map(Some) };
+        match step {
+            Ok(None) => return Ok(()),
+            Ok(Some(0)) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(Some(written)) => bytes = &bytes[written..],
+            // Another process that shares the descriptor may have made it non-blocking.
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => std::thread::sleep(GATHER),
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => return Err(error),
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! Objects of the cluster: pools, storages, users, firewall.

@@ -1,0 +1,1 @@
+//! community.proxmox tasks.

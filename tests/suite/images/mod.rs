@@ -1,0 +1,1 @@
+//! Templates, images and ISOs.

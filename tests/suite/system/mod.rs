@@ -1,0 +1,1 @@
+//! Package and system modules.
