@@ -1,5 +1,7 @@
 //! Tests that drive the real `pvbook` binary.
 
+#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a helper that panics fails its test")]
+
 mod cli;
 mod cluster;
 mod compat;

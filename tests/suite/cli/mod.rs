@@ -1,1 +1,3 @@
-//! cli
+//! The command line, settings and reports.
+
+mod usage;
