@@ -1,0 +1,230 @@
+//! The run's open shells, bounded so that any number of hosts fits the descriptor limit.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use rustix::process::{Resource, getrlimit};
+use tokio::sync::{Notify, Semaphore};
+
+use crate::session::Session;
+use crate::target::{DEFAULT_TIMEOUT, Login};
+use crate::{Error, Output, Script, Target, login};
+
+/// sshd starts to drop connections when ten have not yet logged in.
+const LOGINS_AT_ONCE: usize = 8;
+
+#[derive(Default)]
+struct State {
+    idle: Vec<(Arc<Login>, Session)>,
+    /// Every shell that holds descriptors: opening, busy, idle or ending.
+    open: usize,
+    ending: usize,
+    doors: HashMap<(String, Option<u16>), Arc<Semaphore>>,
+    askpass: Option<tempfile::TempPath>,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    freed: Notify,
+    capacity: usize,
+}
+
+/// Runs scripts, keeping a shell open for each target. Clones share the shells.
+#[derive(Clone)]
+pub struct Pool(Arc<Shared>);
+
+/// One of the pool's places. Dropping it ends the shell in it, and so a script that still runs.
+struct Lease {
+    pool: Pool,
+    session: Option<Session>,
+    /// The place has passed to the idle list.
+    parked: bool,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        if let Some(session) = self.session.take() {
+            self.pool.retire(session);
+        } else if !self.parked {
+            self.pool.state().open -= 1;
+        }
+        self.pool.0.freed.notify_waiters();
+    }
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Pool {
+    pub fn new() -> Self {
+        // A shell costs three pipes and a process handle. A third is left for files and the API.
+        let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let capacity = (descriptors / 6).clamp(4, 512) as usize;
+        Self(Arc::new(Shared { state: Mutex::default(), freed: Notify::new(), capacity }))
+    }
+
+    /// Runs `script` to its end. Dropping the future stops it.
+    pub async fn run(&self, target: &Target, script: &Script) -> Result<Output, Error> {
+        if !script.read_only {
+            return self.run_once(target, script).await;
+        }
+        let mut result = self.run_once(target, script).await;
+        if matches!(result, Err(Error::OutcomeUnknown { .. })) {
+            self.reset(target).await;
+            result = self.run_once(target, script).await;
+        }
+        match result {
+            Err(Error::OutcomeUnknown { host, reason }) => Err(Error::Unreachable { host, reason }),
+            other => other,
+        }
+    }
+
+    /// Closes the idle shells on the target's machine, so that the next script logs in afresh.
+    pub async fn reset(&self, target: &Target) {
+        self.end_idle(&|login| login.same_machine(&target.login)).await;
+    }
+
+    /// Closes every idle shell, and waits until stopped scripts have been told so.
+    pub async fn close(&self) {
+        self.end_idle(&|_| true).await;
+    }
+
+    async fn run_once(&self, target: &Target, script: &Script) -> Result<Output, Error> {
+        let mut lease = self.lease(&target.login).await;
+        let patience = target.login.ssh().map_or(DEFAULT_TIMEOUT, |ssh| ssh.timeout);
+        if let Some(session) = &mut lease.session
+            && !session.is_alive(patience).await
+        {
+            session.abandon();
+            lease.session = None;
+        }
+        let session = match &mut lease.session {
+            Some(session) => session,
+            empty => empty.insert(self.log_in(&target.login).await?),
+        };
+        if script.changes_accounts {
+            self.reset(target).await;
+        }
+        let result = session.run(target, script).await;
+        if let Some(session) = lease.session.take_if(|session| session.is_reusable()) {
+            self.state().idle.push((target.login.clone(), session));
+            lease.parked = true;
+        }
+        result
+    }
+
+    /// An idle shell of this login, else an empty place.
+    async fn lease(&self, login: &Arc<Login>) -> Lease {
+        loop {
+            let freed = self.0.freed.notified();
+            let evicted = {
+                let mut state = self.state();
+                if let Some(index) = state.idle.iter().position(|(other, _)| other == login) {
+                    let session = Some(state.idle.swap_remove(index).1);
+                    return Lease { pool: self.clone(), session, parked: false };
+                }
+                if state.open < self.0.capacity {
+                    state.open += 1;
+                    return Lease { pool: self.clone(), session: None, parked: false };
+                }
+                // Hosts take turns, so the shell unused for longest is the one needed next.
+                let count = state.idle.len();
+                (count > 0).then(|| state.idle.swap_remove(fastrand::usize(..count)).1)
+            };
+            if let Some(mut session) = evicted {
+                let lease = Lease { pool: self.clone(), session: None, parked: false };
+                session.end().await;
+                return lease;
+            }
+            freed.await;
+        }
+    }
+
+    async fn log_in(&self, login: &Login) -> Result<Session, Error> {
+        let Some(ssh) = login.ssh() else { return login::open(login, None).await };
+        let askpass = ssh.password.as_ref().map(|_| self.askpass()).transpose()?;
+        let door = (self.state().doors.entry((ssh.address.clone(), ssh.port)))
+            .or_insert_with(|| Arc::new(Semaphore::new(LOGINS_AT_ONCE)))
+            .clone();
+        let _turn = door.acquire().await;
+        let mut failures = 0;
+        loop {
+            let result = login::open(login, askpass.as_deref()).await;
+            let Err(Error::Unreachable { reason, .. }) = &result else { return result };
+            let allowed = match reason {
+                // Trying a wrong password again can lock the account.
+                _ if reason.contains("Permission denied") || reason.contains("Host key") => 0,
+                // A busy sshd or jump host hangs up before its greeting.
+                _ if reason.contains("kex_exchange_identification") => ssh.retries.max(3),
+                _ => ssh.retries,
+            };
+            if failures >= allowed {
+                return result;
+            }
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(150..300) << failures.min(6))).await;
+            failures += 1;
+        }
+    }
+
+    fn askpass(&self) -> Result<PathBuf, Error> {
+        let mut state = self.state();
+        if let Some(path) = &state.askpass {
+            return Ok(path.to_path_buf());
+        }
+        let write = || {
+            let mode = PermissionsExt::from_mode(0o700);
+            let mut file = tempfile::Builder::new().prefix("pvbook-askpass-").permissions(mode).tempfile()?;
+            file.write_all(login::ASKPASS.as_bytes())?;
+            Ok(file.into_temp_path())
+        };
+        let path = write().map_err(|source| Error::LocalFile {
+            action: "write",
+            path: std::env::temp_dir(),
+            source,
+        })?;
+        Ok(state.askpass.insert(path).to_path_buf())
+    }
+
+    async fn end_idle(&self, chosen: &dyn Fn(&Login) -> bool) {
+        let sessions: Vec<_> = self.state().idle.extract_if(.., |(login, _)| chosen(login)).collect();
+        for (_, session) in sessions {
+            self.retire(session);
+        }
+        loop {
+            let freed = self.0.freed.notified();
+            if self.state().ending == 0 {
+                return;
+            }
+            freed.await;
+        }
+    }
+
+    fn retire(&self, mut session: Session) {
+        session.hang_up();
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else {
+            self.state().open -= 1;
+            return;
+        };
+        self.state().ending += 1;
+        let pool = self.clone();
+        runtime.spawn(async move {
+            session.end().await;
+            drop(session);
+            let mut state = pool.state();
+            state.open -= 1;
+            state.ending -= 1;
+            pool.0.freed.notify_waiters();
+        });
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.0.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

@@ -1,0 +1,166 @@
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// Bytes to send: in memory, or a local file that is streamed.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Content {
+    Bytes(Arc<[u8]>),
+    File(PathBuf),
+}
+
+impl From<Vec<u8>> for Content {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self::Bytes(bytes.into())
+    }
+}
+
+impl From<&[u8]> for Content {
+    fn from(bytes: &[u8]) -> Self {
+        Self::Bytes(bytes.into())
+    }
+}
+
+impl From<PathBuf> for Content {
+    fn from(path: PathBuf) -> Self {
+        Self::File(path)
+    }
+}
+
+impl fmt::Debug for Content {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Bytes(bytes) => write!(f, "{} bytes", bytes.len()),
+            Self::File(path) => path.fmt(f),
+        }
+    }
+}
+
+/// POSIX shell text, with its input. It runs in a subshell, so `cd`, `exit` and `exec` are fine.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Script {
+    pub(crate) text: String,
+    pub(crate) stdin: Option<Content>,
+    pub(crate) stdout_to: Option<PathBuf>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) self_contained: bool,
+    pub(crate) read_only: bool,
+    pub(crate) changes_accounts: bool,
+    /// The text wants `$pv_size` and `$pv_sha256` to describe its input.
+    pub(crate) measured: bool,
+}
+
+impl Script {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self {
+            text: text.into(),
+            stdin: None,
+            stdout_to: None,
+            timeout: None,
+            self_contained: false,
+            read_only: false,
+            changes_accounts: false,
+            measured: false,
+        }
+    }
+
+    pub fn stdin(mut self, bytes: impl Into<Vec<u8>>) -> Self {
+        self.stdin = Some(bytes.into().into());
+        self
+    }
+
+    /// Streams a local file to the script.
+    pub fn stdin_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.stdin = Some(Content::File(path.into()));
+        self
+    }
+
+    /// Streams the script's output to a local file, leaving `Output::stdout` empty. The file is
+    /// replaced only if the script ends with status 0. Missing directories are made.
+    pub fn stdout_to(mut self, path: impl Into<PathBuf>) -> Self {
+        self.stdout_to = Some(path.into());
+        self
+    }
+
+    /// Stops the script after this long, not counting the time to connect.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.timeout = Some(limit);
+        self
+    }
+
+    /// Promises that the script leaves nothing running, which saves the two relay processes that
+    /// keep a daemon's output out of later scripts.
+    pub fn self_contained(mut self) -> Self {
+        self.self_contained = true;
+        self
+    }
+
+    /// Promises that the script changes nothing and leaves nothing running, so it is repeated if
+    /// the link is lost, and its outcome is never unknown.
+    pub fn read_only(mut self) -> Self {
+        self.read_only = true;
+        self.self_contained()
+    }
+
+    /// For scripts that edit users or groups. The machine's other open shells are closed first, as
+    /// they would keep an account busy, and keep its old groups afterwards.
+    pub fn changes_accounts(mut self) -> Self {
+        self.changes_accounts = true;
+        self
+    }
+
+    /// Runs `text` first, in the same shell. It must not read the script's input.
+    pub fn preceded_by(mut self, text: &str) -> Self {
+        self.text = format!("{text}\n{}", self.text);
+        self
+    }
+
+    /// Runs `text` afterwards, in the same shell, unless the script has exited.
+    pub fn followed_by(mut self, text: &str) -> Self {
+        self.text = format!("{}\n{text}", self.text);
+        self
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+}
+
+// The text may hold secrets.
+impl fmt::Debug for Script {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Script({} bytes)", self.text.len())
+    }
+}
+
+/// What a script left. A script killed by a signal has 128 plus the signal's number as its status.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Output {
+    pub status: i32,
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+}
+
+impl Output {
+    pub fn success(&self) -> bool {
+        self.status == 0
+    }
+
+    pub fn stdout_text(&self) -> String {
+        String::from_utf8_lossy(&self.stdout).into_owned()
+    }
+
+    pub fn stderr_text(&self) -> String {
+        String::from_utf8_lossy(&self.stderr).into_owned()
+    }
+
+    /// The best account of a failure: the error output, else the output, else the status.
+    pub fn complaint(&self) -> String {
+        [self.stderr_text(), self.stdout_text()]
+            .iter()
+            .map(|text| text.trim())
+            .find(|text| !text.is_empty())
+            .map_or_else(|| format!("exit status {}", self.status), str::to_owned)
+    }
+}
