@@ -1,0 +1,245 @@
+//! One HTTP exchange with one server: encoding the request and making sense of what comes back.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use serde_json::Value;
+use tokio::time::{Instant, timeout};
+
+use crate::error::Cause;
+use crate::request::form;
+use crate::tls::{Untrusted, Verifier};
+use crate::upload::FIELDS;
+use crate::{Endpoint, Error, Invalid, Method, Request};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// Longer than PVE's two inner hops of 30 s, so that its own error arrives first.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(75);
+/// PVE closes an idle connection after 5 s. A write must not meet that close.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+/// The largest real replies, a guest's file or a huge cluster's resources, are a few tens of megabytes.
+const REPLY_LIMIT: usize = 256 << 20;
+
+/// Told the bytes sent and the total, while an upload runs.
+pub(crate) type Progress<'a> = &'a dyn Fn(u64, u64);
+
+pub(crate) struct Wire {
+    pub endpoint: Endpoint,
+    http: reqwest::Client,
+}
+
+struct Reply {
+    code: u16,
+    reason: String,
+    body: Vec<u8>,
+}
+
+impl Wire {
+    pub fn new(endpoint: &Endpoint, verifier: &Arc<Verifier>) -> Result<Self, Invalid> {
+        let builder = reqwest::Client::builder()
+            .tls_backend_preconfigured(verifier.config()?)
+            .user_agent(concat!("pvbook/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .http1_title_case_headers()
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT);
+        let builder = if endpoint.is_loopback() { builder.no_proxy() } else { builder };
+        let http = builder.build().map_err(|cause| Invalid(root_cause(&cause)))?;
+        Ok(Self { endpoint: endpoint.clone(), http })
+    }
+
+    pub async fn exchange(
+        &self,
+        request: &Request,
+        login: HeaderMap,
+        progress: Progress<'_>,
+    ) -> Result<Value, Error> {
+        let started = Instant::now();
+        let result = self.send(request, login, progress).await;
+        let ms = started.elapsed().as_millis();
+        // Parameters stay out of the log: any of them may hold a vaulted value.
+        match &result {
+            Ok(reply) => tracing::debug!("{request}: {} in {ms} ms from {}", reply.code, self.endpoint),
+            Err(error) => tracing::debug!("{request}: {} after {ms} ms from {}", error.text(), self.endpoint),
+        }
+        result?.data(request)
+    }
+
+    async fn send(
+        &self,
+        request: &Request,
+        login: HeaderMap,
+        progress: Progress<'_>,
+    ) -> Result<Reply, Error> {
+        let in_body = |key: &str| match request.upload {
+            Some(_) => FIELDS.contains(&key),
+            None => matches!(request.method, Method::Post | Method::Put),
+        };
+        let query = form(request.params.iter().filter(|(key, _)| !in_body(key)));
+        let url = self.endpoint.api(&request.path) + if query.is_empty() { "" } else { "?" } + &query;
+        let builder = match request.method {
+            Method::Get => self.http.get(url),
+            Method::Post => self.http.post(url),
+            Method::Put => self.http.put(url),
+            Method::Delete => self.http.delete(url),
+        }
+        .headers(login);
+        let silent = || {
+            let text = format!("nothing came for {} s", SILENCE_TIMEOUT.as_secs());
+            Error::new(request, text, Cause::Lost(self.endpoint.clone()))
+        };
+
+        let Some(upload) = &request.upload else {
+            let builder = if in_body("") {
+                let body = form(&request.params);
+                builder
+                    .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                    .header(CONTENT_LENGTH, body.len())
+                    .body(body)
+            } else {
+                builder
+            };
+            return timeout(SILENCE_TIMEOUT, self.receive(request, builder)).await.map_err(|_| silent())?;
+        };
+
+        let parts = upload.multipart(&request.params).await.map_err(|cause| Error::local(request, cause))?;
+        let builder = builder.header(CONTENT_TYPE, parts.content_type).header(CONTENT_LENGTH, parts.length);
+        let mut reply = std::pin::pin!(self.receive(request, builder.body(parts.body)));
+        let (mut sent, mut moved) = (0, Instant::now());
+        while moved.elapsed() < SILENCE_TIMEOUT {
+            let outcome = timeout(PROGRESS_EVERY, &mut reply).await;
+            let now = parts.sent.load(Ordering::Relaxed);
+            if now > sent {
+                (sent, moved) = (now, Instant::now());
+                progress(sent, parts.length);
+            }
+            if let Ok(reply) = outcome {
+                return reply;
+            }
+        }
+        Err(silent())
+    }
+
+    async fn receive(&self, request: &Request, builder: reqwest::RequestBuilder) -> Result<Reply, Error> {
+        let mut response = builder.send().await.map_err(|cause| self.link_error(request, cause))?;
+        let status = response.status();
+        let reason = match response.extensions().get::<hyper::ext::ReasonPhrase>() {
+            Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
+            None => status.canonical_reason().unwrap_or_default().to_owned(),
+        };
+        let mut body = Vec::new();
+        while body.len() <= REPLY_LIMIT {
+            match response.chunk().await {
+                Ok(Some(chunk)) => body.extend_from_slice(&chunk),
+                Err(cause) if status.is_success() => return Err(self.link_error(request, cause)),
+                // A 401 or 59x has no length and ends when PVE drops the socket. The status says it all.
+                Ok(None) | Err(_) => break,
+            }
+        }
+        Ok(Reply { code: status.as_u16(), reason, body })
+    }
+
+    fn link_error(&self, request: &Request, error: reqwest::Error) -> Error {
+        // The URL may hold secret parameters.
+        let error = error.without_url();
+        let endpoint = self.endpoint.clone();
+        let tls = causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
+        if let Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(other))) = tls
+            && let Some(Untrusted { reason, seen }) = other.0.downcast_ref()
+        {
+            return Error::new(request, reason, Cause::Certificate { endpoint, seen: *seen });
+        }
+        let text = root_cause(&error);
+        match tls {
+            Some(cause) if error.is_connect() => Error::local(
+                format!("cannot connect to {endpoint}"),
+                Invalid(format!("the TLS handshake failed ({cause}); is this the port of PVE's API?")),
+            ),
+            _ if error.is_builder() => Error::new(request, text, Cause::Local),
+            _ if error.is_connect() => Error::new(request, text, Cause::Connect(endpoint)),
+            _ => Error::new(request, text, Cause::Lost(endpoint)),
+        }
+    }
+}
+
+/// The chain of causes. An `io::Error` skips the error that it wraps, so that one is fetched by hand.
+fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
+        Some(io) => io.get_ref().map(|inner| inner as &(dyn StdError + 'static)),
+        None => error.source(),
+    })
+}
+
+fn root_cause(error: &reqwest::Error) -> String {
+    match causes(error).last() {
+        _ if error.is_timeout() => "timed out".into(),
+        Some(cause) if cause.to_string().contains("close_notify") => "the connection was closed".into(),
+        cause => cause.map(ToString::to_string).unwrap_or_default(),
+    }
+}
+
+impl Reply {
+    fn data(self, request: &Request) -> Result<Value, Error> {
+        let mut json: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        if (200..300).contains(&self.code) {
+            let text = "it is not the JSON of PVE's API; check that the URL leads to a node";
+            let unreadable = || Error::new(request, text, Cause::Shape { after_write: request.is_write() });
+            return json.get_mut("data").map(Value::take).ok_or_else(unreadable);
+        }
+        // Before PVE 8.4 the reason phrase is the only text, and it is cut to one line.
+        let message =
+            json.get("message").and_then(Value::as_str).map(str::trim).filter(|text| !text.is_empty());
+        let plain = std::str::from_utf8(&self.body).ok().map(str::trim).filter(|text| {
+            json.is_null() && text.len() < 2000 && !text.starts_with('<') && text.len() > self.reason.len()
+        });
+        let text = message.or(plain).unwrap_or(self.reason.trim());
+        let errors = json.get("errors").and_then(Value::as_object).into_iter().flatten();
+        let mut params: Vec<_> = errors
+            .map(|(key, text)| (key.clone(), crate::text(text).unwrap_or_default().trim().to_owned()))
+            .collect();
+        params.sort();
+        Err(Error::new(request, text, Cause::Status { code: self.code, params }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Class;
+
+    fn read(request: Request, code: u16, reason: &str, body: &str) -> Error {
+        Reply { code, reason: reason.into(), body: body.into() }.data(&request).unwrap_err()
+    }
+
+    #[test]
+    fn the_error_text_comes_from_the_body_or_the_reason_phrase() {
+        let text = |reason, body| read(Request::get("/x"), 500, reason, body).text().to_owned();
+        assert_eq!(text("VM is locked (clone)", r#"{"data":null}"#), "VM is locked (clone)");
+        assert_eq!(text("first", r#"{"data":null,"message":"first\nsecond\n"}"#), "first\nsecond");
+        assert_eq!(text("", "plain text"), "plain text");
+        assert_eq!(text("Bad", "<html>a proxy's page</html>"), "Bad");
+    }
+
+    #[test]
+    fn a_400_shows_each_parameter_but_no_secret() {
+        let request = Request::put("/x").secret_param("key", "canary");
+        let body = r#"{"errors":{"key":"value 'canary' is bad","net0.tag":"too large\n"},"data":null}"#;
+        let shown =
+            read(request.clone(), 400, "Parameter verification failed.", body).without(request.secrets());
+        assert!(
+            shown.to_string().ends_with("key: value '********' is bad\n  net0.tag: too large"),
+            "{shown}"
+        );
+    }
+
+    #[test]
+    fn an_unreadable_success_leaves_a_write_in_doubt() {
+        assert_eq!(read(Request::get("/x"), 200, "OK", "<html>").class(), Class::Rejected);
+        assert_eq!(read(Request::post("/x"), 200, "OK", "[]").class(), Class::Unknown);
+    }
+}
