@@ -1,1 +1,5 @@
-//! remote
+//! Connections, and the modules that work on files and commands.
+
+mod logins;
+pub mod sshd;
+mod transport;
