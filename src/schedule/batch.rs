@@ -1,0 +1,439 @@
+//! The hosts of one batch on their way through a play.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BinaryHeap, HashMap, VecDeque};
+use std::rc::Rc;
+
+use super::barrier::Cohort;
+use super::cursor::{Cursor, Entry, Stop};
+use super::waits::Waits;
+use super::{Fragment, Graph, Pace, Place, Step};
+
+/// One host in one node. A host has several lanes while `after` branches overlap. The number is used again
+/// once the node has ended.
+pub type LaneId = usize;
+
+/// A step to run now. Each of its lanes owes a call of [`Schedule::finish`].
+#[derive(Debug)]
+pub struct Job {
+    pub task: usize,
+    pub place: Rc<Place>,
+    pub pace: Pace,
+    pub lane: LaneId,
+    /// At a [`Pace::Once`] step, the other lanes that came, in host order.
+    pub others: Vec<LaneId>,
+}
+
+/// A fragment that a step includes.
+#[derive(Debug, Clone)]
+pub struct Part {
+    /// Hosts that give the same key at the same step walk the fragment together.
+    pub key: Rc<str>,
+    pub fragment: Rc<Fragment>,
+    /// Given back by [`Schedule::tag`] while the lane is inside.
+    pub tag: Option<usize>,
+}
+
+/// How a step ended for a lane.
+#[derive(Debug, Clone)]
+pub enum Verdict {
+    Done,
+    /// A fatal failure at a barrier fails every host.
+    Failed {
+        fatal: bool,
+    },
+    Unreachable {
+        fatal: bool,
+    },
+    /// The host leaves the play without having failed.
+    End,
+    Enter(Vec<Part>),
+    /// The step has not run: it turned out to be a barrier, and is to be handed out again as one.
+    Regroup(Pace),
+}
+
+#[derive(Debug)]
+pub enum Event {
+    Run(Job),
+    /// What the lane was told to wait for has happened, or never will.
+    Wake(LaneId),
+    /// `node` will not run on `host`, as `by` did not succeed there.
+    Blocked {
+        host: usize,
+        node: usize,
+        by: usize,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Standing {
+    Active,
+    Ended,
+    Failed,
+    Unreachable,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Pending,
+    Running,
+    Done,
+    /// Failed, or blocked by a failure.
+    Bad,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Host {
+    pub lanes: Vec<LaneId>,
+    failed: bool,
+    ended: bool,
+    unreachable: bool,
+}
+
+#[derive(Debug)]
+pub(super) struct Lane {
+    pub host: usize,
+    pub node: usize,
+    pub cursor: Cursor,
+    pub station: usize,
+    steps: u32,
+}
+
+/// A step at one place, and the lanes that are there.
+#[derive(Debug)]
+pub(super) struct Station {
+    pub place: Rc<Place>,
+    pub step: Step,
+    pub present: usize,
+    pub parked: Vec<LaneId>,
+    pub cohort: Option<Cohort>,
+    parts: usize,
+    /// For each key, the instances made for it, with their numbers among this step's parts.
+    variants: HashMap<Rc<str>, Vec<(usize, usize)>>,
+}
+
+#[derive(Debug)]
+struct Instance {
+    prefix: Vec<usize>,
+    stations: Vec<Option<usize>>,
+}
+
+/// Where the hosts are in one node.
+#[derive(Debug)]
+pub(super) struct Front {
+    /// How many may still enter.
+    pub outside: usize,
+    pub occupied: BTreeMap<Rc<Place>, usize>,
+}
+
+/// The greatest goes first: the furthest along, then the first in the batch.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Turn {
+    progress: u64,
+    host: Reverse<usize>,
+    lane: LaneId,
+}
+
+#[derive(Debug)]
+pub struct Schedule {
+    pub(super) graph: Rc<Graph>,
+    bodies: Vec<Rc<Fragment>>,
+    pub(super) hosts: Vec<Host>,
+    /// One byte for each host and node.
+    states: Vec<State>,
+    pub(super) lanes: Vec<Lane>,
+    free_lanes: Vec<LaneId>,
+    instances: Vec<Instance>,
+    pub(super) stations: Vec<Station>,
+    pub(super) fronts: Vec<Front>,
+    ready: BinaryHeap<Turn>,
+    /// Nodes that a host may be able to start.
+    unlocked: Vec<(usize, usize)>,
+    pub(super) notices: VecDeque<Event>,
+    pub(super) waits: Waits,
+    /// How many hosts may fail before the batch stops.
+    pub(super) tolerance: usize,
+    pub(super) failed: usize,
+    departures: usize,
+    /// A fatal failure: only always sections and forced nodes still run.
+    pub(super) doomed: bool,
+    halted: bool,
+}
+
+impl Schedule {
+    /// `bodies` has the inside of each node of `graph`. Hosts are numbered from 0.
+    pub fn new(graph: Rc<Graph>, bodies: Vec<Rc<Fragment>>, hosts: usize, tolerance: usize) -> Self {
+        let nodes = graph.len();
+        let roots: Vec<usize> = (0..nodes).filter(|node| graph.links[*node].before.is_empty()).collect();
+        let instance =
+            |body: &Rc<Fragment>| Instance { prefix: Vec::new(), stations: vec![None; body.0.len()] };
+        Self {
+            instances: bodies.iter().map(instance).collect(),
+            graph,
+            bodies,
+            hosts: (0..hosts).map(|_| Host::default()).collect(),
+            states: vec![State::Pending; hosts * nodes],
+            lanes: Vec::new(),
+            free_lanes: Vec::new(),
+            stations: Vec::new(),
+            fronts: (0..nodes).map(|_| Front { outside: hosts, occupied: BTreeMap::new() }).collect(),
+            ready: BinaryHeap::new(),
+            unlocked: (0..hosts).flat_map(|host| roots.iter().map(move |node| (host, *node))).collect(),
+            notices: VecDeque::new(),
+            waits: Waits::new(hosts),
+            tolerance,
+            failed: 0,
+            departures: 0,
+            doomed: false,
+            halted: false,
+        }
+    }
+
+    /// The next thing to do. The batch is over when there is none and no job is running.
+    pub fn next_event(&mut self) -> Option<Event> {
+        loop {
+            self.start_unlocked();
+            if let Some(notice) = self.notices.pop_front() {
+                return Some(notice);
+            }
+            let lane = self.ready.pop().filter(|_| !self.halted)?.lane;
+            if let Some(job) = self.hand_out(lane) {
+                return Some(Event::Run(job));
+            }
+        }
+    }
+
+    pub fn finish(&mut self, lane: LaneId, verdict: Verdict) {
+        if self.stations[self.lanes[lane].station].cohort.is_some() {
+            self.finish_in_cohort(lane, verdict);
+        } else {
+            self.apply(lane, verdict);
+        }
+    }
+
+    /// Hands out no more jobs, and wakes every lane that waits.
+    pub fn halt(&mut self) {
+        self.halted = true;
+        self.wake_all();
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halted
+    }
+
+    /// Whether a fatal failure, or too many failures, stopped the batch.
+    pub fn is_doomed(&self) -> bool {
+        self.doomed
+    }
+
+    pub fn host(&self, lane: LaneId) -> usize {
+        self.lanes[lane].host
+    }
+
+    /// The tag of the innermost part that the lane is in.
+    pub fn tag(&self, lane: LaneId) -> Option<usize> {
+        self.lanes[lane].cursor.tag()
+    }
+
+    /// Higher for a lane that is further along.
+    pub fn progress(&self, lane: LaneId) -> u64 {
+        let lane = &self.lanes[lane];
+        u64::from(self.graph.links[lane.node].rank) << 32 | u64::from(lane.steps)
+    }
+
+    pub fn would_rescue(&self, lane: LaneId) -> bool {
+        !self.doomed && self.lanes[lane].cursor.would_rescue()
+    }
+
+    pub fn standing(&self, host: usize) -> Standing {
+        match &self.hosts[host] {
+            Host { unreachable: true, .. } => Standing::Unreachable,
+            Host { failed: true, .. } => Standing::Failed,
+            Host { ended: true, .. } => Standing::Ended,
+            _ => Standing::Active,
+        }
+    }
+
+    /// Changes whenever a host's standing does.
+    pub fn departures(&self) -> usize {
+        self.departures
+    }
+
+    pub(super) fn state(&self, host: usize, node: usize) -> State {
+        self.states[host * self.graph.len() + node]
+    }
+
+    fn set_state(&mut self, host: usize, node: usize, state: State) {
+        self.states[host * self.graph.len() + node] = state;
+    }
+
+    /// What becomes of a lane whose step is not to run at all.
+    pub(super) fn overrule(&self, lane: LaneId) -> Option<Verdict> {
+        let Lane { host, node, cursor, .. } = &self.lanes[lane];
+        match &self.hosts[*host] {
+            Host { unreachable: true, .. } => Some(Verdict::Unreachable { fatal: false }),
+            Host { ended: true, .. } => Some(Verdict::End),
+            _ if self.doomed && !cursor.is_in_always() && !self.graph.node(*node).forced => {
+                Some(Verdict::Failed { fatal: false })
+            }
+            _ => None,
+        }
+    }
+
+    pub(super) fn make_ready(&mut self, lane: LaneId) {
+        self.ready.push(Turn { progress: self.progress(lane), host: Reverse(self.host(lane)), lane });
+    }
+
+    fn start_unlocked(&mut self) {
+        while let Some((host, node)) = self.unlocked.pop() {
+            let before = &self.graph.links[node].before;
+            let is_open =
+                |earlier: &usize| matches!(self.state(host, *earlier), State::Pending | State::Running);
+            if self.state(host, node) != State::Pending || before.iter().any(is_open) {
+                continue;
+            }
+            let by = before.iter().copied().find(|earlier| self.state(host, *earlier) == State::Bad);
+            let Host { unreachable, ended, .. } = self.hosts[host];
+            self.fronts[node].outside -= 1;
+            if unreachable || (by.is_some() || self.doomed) && !self.graph.node(node).forced {
+                if let Some(by) = by.filter(|_| self.graph.node(node).after.is_some()) {
+                    self.notices.push_back(Event::Blocked { host, node, by });
+                }
+                self.settle(host, node, State::Bad);
+            } else if ended {
+                self.settle(host, node, State::Done);
+            } else {
+                self.open_lane(host, node);
+            }
+            self.moved(host, node);
+        }
+    }
+
+    fn open_lane(&mut self, host: usize, node: usize) {
+        let cursor = Cursor::new(Entry { instance: node, fragment: self.bodies[node].clone(), tag: None });
+        let opened = Lane { host, node, cursor, station: 0, steps: 0 };
+        let lane = self.free_lanes.pop().unwrap_or(self.lanes.len());
+        match self.lanes.get_mut(lane) {
+            Some(slot) => *slot = opened,
+            None => self.lanes.push(opened),
+        }
+        self.hosts[host].lanes.push(lane);
+        self.set_state(host, node, State::Running);
+        self.advance(lane, false);
+    }
+
+    pub(super) fn apply(&mut self, lane: LaneId, verdict: Verdict) {
+        let Lane { host, node, station, .. } = self.lanes[lane];
+        if !matches!(verdict, Verdict::Regroup(_)) {
+            self.leave(node, station);
+        }
+        match verdict {
+            Verdict::Regroup(pace) => {
+                self.stations[station].step.pace = pace;
+                self.stations[station].parked.push(lane);
+            }
+            Verdict::Done => self.advance(lane, false),
+            Verdict::Failed { .. } => self.advance(lane, true),
+            Verdict::Enter(parts) => {
+                let entries = self.instantiate(station, parts);
+                self.lanes[lane].cursor.enter(entries);
+                self.advance(lane, false);
+            }
+            Verdict::Unreachable { .. } => {
+                self.hosts[host].unreachable = true;
+                self.departures += 1;
+                self.close_lane(lane, State::Bad);
+            }
+            Verdict::End => {
+                self.hosts[host].ended = true;
+                self.departures += 1;
+                self.close_lane(lane, State::Done);
+            }
+        }
+        self.moved(host, node);
+    }
+
+    /// Parts keep each host's own order, and are shared with other hosts wherever that allows.
+    fn instantiate(&mut self, station: usize, parts: Vec<Part>) -> VecDeque<Entry> {
+        let station = &mut self.stations[station];
+        let mut least = 0;
+        let mut entries = VecDeque::with_capacity(parts.len());
+        for Part { key, fragment, tag } in parts {
+            let variants = station.variants.entry(key).or_default();
+            let index = variants.partition_point(|(number, _)| *number < least);
+            if index == variants.len() {
+                variants.push((station.parts, self.instances.len()));
+                let prefix = [&station.place.path[..], &[station.parts]].concat();
+                self.instances.push(Instance { prefix, stations: vec![None; fragment.0.len()] });
+                station.parts += 1;
+            }
+            let (number, instance) = variants[index];
+            least = number + 1;
+            entries.push_back(Entry { instance, fragment, tag });
+        }
+        entries
+    }
+
+    fn advance(&mut self, lane: LaneId, failed: bool) {
+        let node = self.lanes[lane].node;
+        let (instance, index, step) = match self.lanes[lane].cursor.advance(failed) {
+            Stop::At { instance, index, step } => (&mut self.instances[instance], index, step),
+            Stop::End { failed } => {
+                return self.close_lane(lane, if failed { State::Bad } else { State::Done });
+            }
+        };
+        let id = *instance.stations[index].get_or_insert(self.stations.len());
+        if id == self.stations.len() {
+            let path = [&instance.prefix[..], &[index]].concat().into();
+            let place = Rc::new(Place { rank: self.graph.links[node].rank, node, path });
+            let (parked, variants) = (Vec::new(), HashMap::new());
+            self.stations.push(Station { place, step, present: 0, parked, cohort: None, parts: 0, variants });
+        }
+        self.lanes[lane].station = id;
+        self.lanes[lane].steps = self.lanes[lane].steps.saturating_add(1);
+        let station = &mut self.stations[id];
+        station.present += 1;
+        if station.present == 1 {
+            self.fronts[node].occupied.insert(station.place.clone(), id);
+        }
+        match station.step.pace {
+            Pace::Free => self.make_ready(lane),
+            Pace::Together | Pace::Once => station.parked.push(lane),
+        }
+    }
+
+    fn leave(&mut self, node: usize, station: usize) {
+        let station = &mut self.stations[station];
+        station.present -= 1;
+        if station.present == 0 {
+            self.fronts[node].occupied.remove(&station.place);
+        }
+    }
+
+    fn close_lane(&mut self, lane: LaneId, mut state: State) {
+        let Lane { host, node, .. } = self.lanes[lane];
+        self.hosts[host].lanes.retain(|other| *other != lane);
+        self.free_lanes.push(lane);
+        // A forced node runs after a failure, but does not mend it.
+        if self.graph.node(node).forced && (self.hosts[host].failed || self.doomed) {
+            state = State::Bad;
+        }
+        self.settle(host, node, state);
+    }
+
+    fn settle(&mut self, host: usize, node: usize, state: State) {
+        self.set_state(host, node, state);
+        if state == State::Bad && self.standing(host) == Standing::Active {
+            self.hosts[host].failed = true;
+            self.failed += 1;
+            self.departures += 1;
+        }
+        self.unlocked.extend(self.graph.links[node].next.iter().map(|next| (host, *next)));
+        self.tell_watchers(host, node, state);
+    }
+
+    fn moved(&mut self, host: usize, node: usize) {
+        self.wake_readers(host);
+        self.try_barrier(node);
+    }
+}

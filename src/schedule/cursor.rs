@@ -1,0 +1,132 @@
+//! One host's way through one node: into includes, and out of blocks by their rescue and always sections.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use super::fragment::{Fragment, Op, Step};
+
+/// A fragment at one place in the play. All the hosts that come there share it.
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    pub instance: usize,
+    pub fragment: Rc<Fragment>,
+    pub tag: Option<usize>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Section {
+    Body,
+    Rescue,
+    Always,
+}
+
+/// A block that is open.
+#[derive(Debug)]
+struct Guard {
+    rescue: Option<usize>,
+    always: usize,
+    section: Section,
+    /// A failure goes on outwards once the always section has run.
+    failing: bool,
+}
+
+#[derive(Debug)]
+struct Frame {
+    entry: Entry,
+    /// The next op to look at.
+    next: usize,
+    guards: Vec<Guard>,
+    /// The further parts of the same include.
+    queue: VecDeque<Entry>,
+}
+
+#[derive(Debug)]
+pub(super) struct Cursor {
+    frames: Vec<Frame>,
+}
+
+pub(super) enum Stop {
+    At { instance: usize, index: usize, step: Step },
+    End { failed: bool },
+}
+
+impl Cursor {
+    pub fn new(entry: Entry) -> Self {
+        Self { frames: vec![Frame { entry, next: 0, guards: Vec::new(), queue: VecDeque::new() }] }
+    }
+
+    /// Has the cursor walk these, in order, before it goes on.
+    pub fn enter(&mut self, mut queue: VecDeque<Entry>) {
+        if let Some(entry) = queue.pop_front() {
+            self.frames.push(Frame { entry, next: 0, guards: Vec::new(), queue });
+        }
+    }
+
+    /// Moves to the next step, given whether the last one failed.
+    pub fn advance(&mut self, mut failed: bool) -> Stop {
+        while let Some(frame) = self.frames.last_mut() {
+            if failed {
+                failed = !frame.catch();
+                if failed {
+                    self.frames.pop();
+                }
+                continue;
+            }
+            let index = frame.next;
+            frame.next += 1;
+            match frame.entry.fragment.0.get(index) {
+                Some(&Op::Step(step)) => return Stop::At { instance: frame.entry.instance, index, step },
+                Some(&Op::Open { rescue, always }) => {
+                    frame.guards.push(Guard { rescue, always, section: Section::Body, failing: false });
+                }
+                Some(Op::Always) => {
+                    if let Some(guard) = frame.guards.last_mut() {
+                        (guard.section, frame.next) = (Section::Always, guard.always);
+                    }
+                }
+                Some(Op::Close) => failed = frame.guards.pop().is_some_and(|guard| guard.failing),
+                None => match frame.queue.pop_front() {
+                    Some(entry) => (frame.entry, frame.next) = (entry, 0),
+                    None => drop(self.frames.pop()),
+                },
+            }
+        }
+        Stop::End { failed }
+    }
+
+    fn guards(&self) -> impl Iterator<Item = &Guard> {
+        self.frames.iter().flat_map(|frame| &frame.guards)
+    }
+
+    pub fn would_rescue(&self) -> bool {
+        self.guards().any(|guard| guard.section == Section::Body && guard.rescue.is_some())
+    }
+
+    pub fn is_in_always(&self) -> bool {
+        self.guards().any(|guard| guard.section == Section::Always)
+    }
+
+    pub fn tag(&self) -> Option<usize> {
+        self.frames.last().and_then(|frame| frame.entry.tag)
+    }
+}
+
+impl Frame {
+    /// Jumps to the section that handles a failure here, if there is one.
+    fn catch(&mut self) -> bool {
+        while let Some(guard) = self.guards.last_mut() {
+            match (guard.section, guard.rescue) {
+                (Section::Body, Some(rescue)) => (guard.section, self.next) = (Section::Rescue, rescue),
+                (Section::Body | Section::Rescue, _) => {
+                    (guard.section, guard.failing, self.next) = (Section::Always, true, guard.always);
+                }
+                (Section::Always, _) => {
+                    self.guards.pop();
+                    continue;
+                }
+            }
+            return true;
+        }
+        false
+    }
+}
