@@ -1,0 +1,196 @@
+//! The things that a task can name: nodes, storages and bridges. A wrong name is an error that lists the right ones.
+
+use std::time::Duration;
+
+use pvbook_pve::{NodeName, Version};
+use pvbook_pve::{flag, number, text};
+
+use super::Pve;
+use crate::{Error, Json, Result, closest};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Node {
+    pub name: NodeName,
+    pub online: bool,
+}
+
+/// A storage as one node sees it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Storage {
+    pub id: String,
+    pub node: NodeName,
+    /// PVE's `type`: `dir`, `lvmthin`, `rbd` and so on.
+    pub kind: String,
+    pub content: Vec<String>,
+    pub shared: bool,
+    pub available_bytes: Option<u64>,
+}
+
+/// Storage types that hold plain files.
+const FILE_TYPES: &[&str] = &["dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"];
+
+impl Storage {
+    /// Names the physical storage: one id is a different one on each node, unless it is shared.
+    pub fn place(&self) -> String {
+        if self.shared { self.id.clone() } else { format!("{} on {}", self.id, self.node) }
+    }
+
+    /// The storage's path in access control lists.
+    pub fn acl(&self) -> String {
+        format!("/storage/{}", self.id)
+    }
+
+    fn holds(&self, content: &str) -> Result<()> {
+        if self.content.iter().any(|held| held == content) {
+            return Ok(());
+        }
+        let Self { id, kind, .. } = self;
+        let error = Error::setup(format!("storage `{id}` does not have the content type `{content}`"));
+        Err(if matches!(content, "images" | "rootdir") || FILE_TYPES.contains(&kind.as_str()) {
+            let all = self.content.iter().map(String::as_str).chain([content]).collect::<Vec<_>>().join(",");
+            error.help(format!("on a node, run: pvesm set {id} --content {all}"))
+        } else {
+            error.help(format!(
+                "a storage of type {kind} holds no files; use one of type {}",
+                FILE_TYPES.join(", ")
+            ))
+        })
+    }
+}
+
+pub(super) fn entries<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
+    let list = reply.as_array().map(Vec::as_slice);
+    list.ok_or_else(|| Error::failed(format!("PVE's list of {what} is not a list: {reply:.200}")))
+}
+
+fn named<'a>(list: &'a [Json], key: &str, name: &str) -> Option<&'a Json> {
+    list.iter().find(|entry| entry.get(key).and_then(Json::as_str) == Some(name))
+}
+
+/// The help for a wrong name: the likeliest right one, and all of them.
+fn choices(typed: &str, plural: &str, list: &[Json], key: &str) -> String {
+    let mut names = list.iter().filter_map(|entry| entry.get(key)?.as_str()).collect::<Vec<_>>();
+    names.sort_unstable();
+    let guess = closest(typed, names.iter().copied()).map(|name| format!("did you mean `{name}`? "));
+    let all = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    format!("{}{plural}: {all}", guess.unwrap_or_default())
+}
+
+fn read_nodes(reply: &Json) -> Result<Vec<Node>> {
+    let nodes = entries("nodes", reply)?.iter().filter_map(|entry| {
+        // A healthy node is "unknown" until its statistics arrive.
+        let online = entry.get("status").and_then(Json::as_str) != Some("offline");
+        Some(Node { name: entry.get("node").and_then(text)?.parse().ok()?, online })
+    });
+    let mut nodes = nodes.collect::<Vec<_>>();
+    nodes.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(nodes)
+}
+
+impl Pve<'_> {
+    /// The version of the node that answers; others may differ during an upgrade.
+    pub async fn version(&self) -> Result<Version> {
+        let reply = self.shared("/version", &[]).await?;
+        let version = reply.get("version").and_then(text).and_then(|version| version.parse().ok());
+        version.ok_or_else(|| Error::failed(format!("PVE gives no version: {reply:.200}")))
+    }
+
+    pub async fn nodes(&self) -> Result<Vec<Node>> {
+        self.nodes_within(Duration::from_secs(60)).await
+    }
+
+    pub(super) async fn nodes_within(&self, age: Duration) -> Result<Vec<Node>> {
+        read_nodes(&*self.shared_within(age, "/nodes", &[]).await?)
+    }
+
+    /// Checks that the cluster has this node.
+    pub async fn node(&self, typed: &str) -> Result<Node> {
+        self.pick("/nodes", &[], |reply| {
+            let list = entries("nodes", reply)?;
+            read_nodes(reply)?.into_iter().find(|node| node.name.as_str() == typed.trim()).ok_or_else(|| {
+                let address = typed.parse::<std::net::IpAddr>().is_ok();
+                let note = if address { ": `node` takes a node's name, not its address" } else { "" };
+                Error::setup(format!("the cluster has no node `{typed}`{note}")).help(choices(
+                    typed,
+                    "its nodes",
+                    list,
+                    "node",
+                ))
+            })
+        })
+        .await
+    }
+
+    /// A storage that is usable on `node` and, if `content` is given, takes that content type.
+    pub async fn storage(&self, node: &NodeName, id: &str, content: Option<&str>) -> Result<Storage> {
+        self.pick(&format!("/nodes/{node}/storage"), &[], |reply| {
+            let list = entries("storages", reply)?;
+            let entry = named(list, "storage", id).ok_or_else(|| {
+                Error::setup(format!("node {node} has no storage `{id}`, or this login may not see it")).help(
+                    format!(
+                        "{}; seeing one takes Datastore.Audit on /storage/{id}",
+                        choices(id, "its storages", list, "storage")
+                    ),
+                )
+            })?;
+            let is = |key, default| entry.get(key).map_or(default, flag);
+            if !is("enabled", true) {
+                return Err(Error::setup(format!("storage `{id}` is disabled on node {node}"))
+                    .help("enable it, or add the node to it, under Datacenter > Storage"));
+            }
+            if !is("active", true) {
+                return Err(Error::setup(format!("storage `{id}` is not active on node {node}"))
+                    .help(format!("`pvesm status --storage {id}` on {node} shows why")));
+            }
+            let held = entry.get("content").and_then(text).unwrap_or_default();
+            let mut held =
+                held.split(',').filter(|kind| !kind.is_empty()).map(str::to_owned).collect::<Vec<_>>();
+            held.sort();
+            let storage = Storage {
+                id: id.to_owned(),
+                node: node.clone(),
+                kind: entry.get("type").and_then(text).unwrap_or_default(),
+                content: held,
+                shared: is("shared", false),
+                available_bytes: entry.get("avail").and_then(number),
+            };
+            content.map_or(Ok(()), |content| storage.holds(content)).map(|()| storage)
+        })
+        .await
+    }
+
+    /// The directory on the node in which a file storage keeps `content`; `default` is PVE's name for it.
+    pub async fn storage_directory(&self, storage: &Storage, content: &str, default: &str) -> Result<String> {
+        self.pick("/storage", &[], |reply| {
+            let id = &storage.id;
+            let entry = named(entries("storages", reply)?, "storage", id);
+            let field = |key| entry.and_then(|entry| entry.get(key)).and_then(text);
+            let path = field("path").filter(|path| path.starts_with('/'));
+            let path =
+                path.ok_or_else(|| Error::setup(format!("PVE gives no directory for storage `{id}`")))?;
+            let overrides = field("content-dirs").unwrap_or_default();
+            let own = overrides.split(',').find_map(|pair| pair.strip_prefix(content)?.strip_prefix('='));
+            Ok(format!("{}/{}", path.trim_end_matches('/'), own.unwrap_or(default).trim_matches('/')))
+        })
+        .await
+    }
+
+    /// Checks that `node` has this bridge or SDN vnet. PVE itself accepts any name and fails only at the next start.
+    pub async fn bridge(&self, node: &NodeName, name: &str) -> Result<()> {
+        let path = format!("/nodes/{node}/network");
+        let checked = self.pick(&path, &[("type", "any_bridge")], |reply| {
+            let list = entries("bridges", reply)?;
+            named(list, "iface", name).map(drop).ok_or_else(|| {
+                Error::setup(format!("node {node} has no bridge `{name}`, or this login may not use it"))
+                    .help(format!(
+                        "{}; using one takes SDN.Use on /sdn/zones/localnetwork/{name}",
+                        choices(name, "its bridges", list, "iface")
+                    ))
+            })
+        });
+        match checked.await {
+            Err(error) if error.is_forbidden() || self.fact(&format!("bridge {name}")).is_some() => Ok(()),
+            checked => checked,
+        }
+    }
+}

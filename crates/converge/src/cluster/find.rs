@@ -1,0 +1,372 @@
+//! Finding the guest that a task means, on whichever node it is now.
+
+use pvbook_pve::{NodeName, Vmid};
+use pvbook_pve::{number, text};
+use tokio::time::Instant;
+
+use super::{Guest, GuestKind, Pve};
+use crate::{Error, ErrorKind, Result, closest};
+
+/// How a task names its guest.
+#[derive(Debug, Clone)]
+pub struct Selector {
+    pub kind: GuestKind,
+    pub vmid: Option<Vmid>,
+    pub name: Option<String>,
+    /// Where the guest is first placed. It plays no part in finding it. [`Pve::node`] checks it.
+    pub node: Option<String>,
+}
+
+impl std::fmt::Display for Selector {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.vmid, &self.name) {
+            (Some(vmid), Some(name)) => write!(f, "{} {vmid} ({name})", self.kind.noun()),
+            (Some(vmid), None) => write!(f, "{} {vmid}", self.kind.noun()),
+            (None, name) => write!(f, "{} `{}`", self.kind.noun(), name.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Found {
+    /// By VMID, this is whatever holds the id: the caller checks its kind and name.
+    Guest(Box<Guest>),
+    Absent,
+    /// The id is taken by a guest that this login may not see.
+    Hidden(Vmid),
+    /// No guest has the name, but this one is being made and has none yet.
+    Unnamed(Box<Guest>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Reading {
+    Config,
+    Status,
+}
+
+impl Pve<'_> {
+    /// Fills in what a task leaves out from `pve_vmid`, the inventory name and `pve_node`.
+    pub fn selector(
+        &self,
+        kind: GuestKind,
+        vmid: Option<Vmid>,
+        name: Option<&str>,
+        node: Option<&str>,
+    ) -> Result<Selector> {
+        let own_vmid = if vmid.is_none() { self.typed_var::<Vmid>("pve_vmid")? } else { None };
+        if let (Some(vmid), Some(host), None) = (own_vmid, self.look.host(), name) {
+            let mut pinned = self.cluster().pinned.borrow_mut();
+            let first = pinned.entry(vmid).or_insert_with(|| host.to_owned());
+            if first != host {
+                return Err(Error::invalid(format!("VMID {vmid} is given to both {first} and {host}"))
+                    .help("give each host its own `pve_vmid`"));
+            }
+        }
+        let node = match node {
+            Some(node) => Some(node.to_owned()),
+            None => self.look.var("pve_node")?.map(|node| text(&node).unwrap_or_else(|| node.to_string())),
+        };
+        let name = name.or(self.look.host()).map(str::to_owned);
+        Ok(Selector { kind, vmid: vmid.or(own_vmid), name, node })
+    }
+
+    fn typed_var<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        let value = self.look.var(name)?.map(serde_json::from_value).transpose();
+        value.map_err(|error| Error::invalid(format!("bad value for `{name}`: {error}")))
+    }
+
+    /// Looks by VMID if there is one, else by name. Templates are found only by VMID.
+    pub async fn find(&self, selector: &Selector) -> Result<Found> {
+        self.find_reading(selector, Reading::Config).await
+    }
+
+    /// As [`Pve::find`], in one request that gives the power state instead of the config.
+    pub async fn find_by_status(&self, selector: &Selector) -> Result<Found> {
+        self.find_reading(selector, Reading::Status).await
+    }
+
+    async fn find_reading(&self, selector: &Selector, reading: Reading) -> Result<Found> {
+        match (selector.vmid, &selector.name) {
+            (Some(vmid), _) => self.locate(vmid, reading).await,
+            (None, Some(name)) => match self.search(selector.kind, name, reading, None).await {
+                Ok(found @ Found::Guest(_)) => Ok(found),
+                stale if self.look.forecasting() => stale,
+                _ => self.search(selector.kind, name, reading, Some(self.look.since.get())).await,
+            },
+            (None, None) => Err(Error::invalid("the task names no guest")
+                .help("give `vmid` or `name`, or run it on an inventory host that is the guest")),
+        }
+    }
+
+    /// The guest with this id, of whatever kind.
+    pub async fn guest(&self, vmid: Vmid) -> Result<Found> {
+        self.locate(vmid, Reading::Config).await
+    }
+
+    /// For a task that creates the guest if it is absent: what is found, and the id to create it under.
+    ///
+    /// An automatic id is the lowest that is free just before every existing guest is named and none is found to
+    /// be this one. Two processes that race for a name therefore pick the same id, and PVE lets only one have it.
+    pub async fn find_or_allocate(&self, selector: &Selector) -> Result<(Found, Option<Vmid>)> {
+        let (None, Some(name)) = (selector.vmid, &selector.name) else {
+            return Ok((self.find(selector).await?, selector.vmid));
+        };
+        let earlier = self.look.history.borrow().allocated;
+        if let Some(vmid) = earlier {
+            match self.guest(vmid).await? {
+                Found::Guest(guest) if !is_unnamed(&guest) && guest.name() != name => {}
+                Found::Hidden(_) if self.look.history.borrow().uncertain.is_empty() => {}
+                Found::Absent if self.look.history.borrow().uncertain.is_empty() => {}
+                found => return Ok((found, Some(vmid))),
+            }
+            self.cluster().reserved.borrow_mut().remove(&vmid);
+            let mut history = self.look.history.borrow_mut();
+            (history.allocated, history.uncertain) = Default::default();
+        }
+        let found = self.search(selector.kind, name, Reading::Config, None).await;
+        if let Ok(found @ Found::Guest(_)) = found {
+            return Ok((found, None));
+        }
+        // Until the executor holds the permit to allocate, any id will do: it observes again then.
+        let exact = self.look.confirming.get() && !self.look.forecasting();
+        let vmid = self.free_vmid(exact).await?;
+        let found = match found {
+            Ok(Found::Absent) if !exact => Found::Absent,
+            stale if self.look.forecasting() => stale?,
+            _ => self.search(selector.kind, name, Reading::Config, Some(Instant::now())).await?,
+        };
+        Ok((found, Some(vmid)))
+    }
+
+    async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
+        let lowest = self.shared_since(exact.then(Instant::now), "/cluster/nextid", &[]).await?;
+        let odd = || Error::failed(format!("PVE offers no usable VMID: {lowest:.200}"));
+        let lowest = number(&lowest).ok_or_else(odd)?;
+        for candidate in lowest.. {
+            let vmid: Vmid = candidate.to_string().parse().map_err(|_| odd())?;
+            let cluster = self.cluster();
+            let spoken_for = cluster.quarantined.borrow().contains(&vmid)
+                || cluster.reserved.borrow().contains(&vmid)
+                || cluster.pinned.borrow().contains_key(&vmid)
+                || matches!(self.foreseen_guest(vmid), Some(Some(_)))
+                || (candidate > lowest && cluster.directory.borrow().place(vmid).is_some());
+            if !spoken_for && (!exact || candidate == lowest || self.is_free(vmid).await?) {
+                return Ok(vmid);
+            }
+        }
+        Err(odd())
+    }
+
+    /// Live and cluster-wide, and true to guests that the login may not see.
+    async fn is_free(&self, vmid: Vmid) -> Result<bool> {
+        match self.query("/cluster/nextid", &[("vmid", &vmid.to_string())]).await {
+            Ok(_) => Ok(true),
+            Err(error) if error.pve().is_some_and(pvbook_pve::Error::is_vmid_taken) => Ok(false),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn locate(&self, vmid: Vmid, reading: Reading) -> Result<Found> {
+        if let Some(foreseen) = self.foreseen_guest(vmid) {
+            return Ok(foreseen.map_or(Found::Absent, |guest| Found::Guest(Box::new(guest))));
+        }
+        self.index(None).await?;
+        let place = || self.cluster().directory.borrow().place(vmid);
+        let mut unseen = 0;
+        // A guest that is migrating or being placed can slip away between the index and the read.
+        for _ in 0..8 {
+            let Some(here) = place() else {
+                if self.look.rehearsal || self.is_free(vmid).await? {
+                    return Ok(Found::Absent);
+                }
+                unseen += 1;
+                if unseen > 2 {
+                    return Ok(Found::Hidden(vmid));
+                }
+                self.index(Some(Instant::now())).await?;
+                continue;
+            };
+            let error = match self.read(Guest::new(here.kind, vmid, here.node.clone()), reading).await {
+                Ok(guest) => return Ok(Found::Guest(Box::new(guest))),
+                Err(error) => error,
+            };
+            let missing = error.pve().is_some_and(pvbook_pve::Error::is_missing_guest);
+            if !missing && error.kind() != ErrorKind::Unreachable && !error.is_forbidden() {
+                return Err(error);
+            }
+            // Its node may be down while HA has already started it on another.
+            if self.index(Some(Instant::now())).await.is_err()
+                || (!missing && place().is_some_and(|now| now.node == here.node))
+            {
+                return Err(error.context(format_args!("cannot read {} {vmid}", here.kind.noun())));
+            }
+        }
+        Err(Error::failed(format!("guest {vmid} is never on the node that the cluster lists it on")))
+    }
+
+    async fn read(&self, guest: Guest, reading: Reading) -> Result<Guest> {
+        let guest = match reading {
+            Reading::Config => {
+                let reply = self.get(&guest.path("/pending")).await?;
+                guest.read_config(&reply)?
+            }
+            Reading::Status => {
+                let reply = self.get(&guest.path("/status/current")).await?;
+                guest.read_status(&reply)?
+            }
+        };
+        self.cluster().directory.borrow_mut().saw(&guest);
+        Ok(guest)
+    }
+
+    /// The ids that may bear `name`, by an index no older than `not_before`.
+    async fn candidates(
+        &self,
+        kind: GuestKind,
+        name: &str,
+        not_before: Option<Instant>,
+    ) -> Result<Vec<Vmid>> {
+        self.index(not_before).await?;
+        self.learn_names(kind, not_before).await?;
+        let directory = self.cluster().directory.borrow();
+        let mut ids = directory.named(name);
+        ids.extend(self.foreseen_named(name));
+        let unnamed = directory.unnamed(kind).into_iter();
+        ids.extend(
+            unnamed.filter(|(_, place)| place.lagging_name.as_deref() == Some(name)).map(|(vmid, _)| vmid),
+        );
+        ids.extend(
+            self.cluster().creating.borrow().iter().filter(|(_, own)| *own == name).map(|(vmid, _)| *vmid),
+        );
+        ids.sort();
+        ids.dedup();
+        Ok(ids)
+    }
+
+    async fn search(
+        &self,
+        kind: GuestKind,
+        name: &str,
+        reading: Reading,
+        not_before: Option<Instant>,
+    ) -> Result<Found> {
+        let mut matches = Vec::new();
+        for vmid in self.candidates(kind, name, not_before).await? {
+            match self.locate(vmid, reading).await? {
+                Found::Guest(guest) if guest.kind == kind && guest.name() == name && !guest.is_template() => {
+                    matches.push(guest);
+                }
+                Found::Guest(guest) if is_unnamed(&guest) && matches.is_empty() => {
+                    return Ok(Found::Unnamed(guest));
+                }
+                _ => {}
+            }
+        }
+        if matches.len() > 1 {
+            let list =
+                matches.iter().map(|guest| format!("{} on {}", guest.vmid, guest.node)).collect::<Vec<_>>();
+            return Err(Error::failed(format!(
+                "{} guests are named `{name}`: {}",
+                list.len(),
+                list.join(", ")
+            ))
+            .help("say which one is meant with `vmid` or `pve_vmid`"));
+        }
+        match matches.pop() {
+            Some(guest) => Ok(Found::Guest(guest)),
+            None => self.absent_unless_unnamed(kind, name).await,
+        }
+    }
+
+    /// "Absent" holds only once every guest of the kind is known to have another name.
+    async fn absent_unless_unnamed(&self, kind: GuestKind, name: &str) -> Result<Found> {
+        let unnamed = self.cluster().directory.borrow().unnamed(kind);
+        for (vmid, place) in unnamed {
+            let ours = self.cluster().creating.borrow().contains_key(&vmid);
+            if ours || (place.lagging_name.is_some() && place.lock.is_none()) {
+                continue;
+            }
+            match self.guest(vmid).await {
+                Ok(Found::Guest(guest)) if is_unnamed(&guest) => return Ok(Found::Unnamed(guest)),
+                Ok(Found::Guest(guest)) if guest.name() == name && !guest.is_template() => {
+                    return Ok(Found::Guest(guest));
+                }
+                Ok(_) => {}
+                Err(error) => {
+                    return Err(error
+                        .context(format_args!(
+                            "cannot tell whether `{name}` exists, as guest {vmid} may be it"
+                        ))
+                        .help(format!(
+                            "give `vmid` or `pve_vmid`, or run again when {} is back",
+                            place.node
+                        )));
+                }
+            }
+        }
+        Ok(Found::Absent)
+    }
+
+    /// Every guest of this kind that bears `name`, templates included, from reads that the run shares.
+    /// Guests on a node that is down are left out.
+    pub async fn all_named(&self, kind: GuestKind, name: &str) -> Result<Vec<Guest>> {
+        let mut guests = Vec::new();
+        for not_before in [None, Some(self.look.since.get())] {
+            for vmid in self.candidates(kind, name, not_before).await? {
+                match self.source(vmid).await {
+                    Ok(guest) => {
+                        guests.extend(guest.filter(|guest| guest.kind == kind && guest.name() == name))
+                    }
+                    Err(error) if error.kind() == ErrorKind::Unreachable => {}
+                    Err(error) => return Err(error),
+                }
+            }
+            if !guests.is_empty() || self.look.rehearsal {
+                break;
+            }
+        }
+        Ok(guests)
+    }
+
+    /// A guest that is only copied from. An unlocked template is read once for the whole run.
+    pub async fn source(&self, vmid: Vmid) -> Result<Option<Guest>> {
+        self.index(None).await?;
+        let place =
+            self.cluster().directory.borrow().place(vmid).filter(|_| self.foreseen_guest(vmid).is_none());
+        if let Some(place) = place {
+            let guest = Guest::new(place.kind, vmid, place.node);
+            match self.shared(&guest.path("/pending"), &[]).await.and_then(|reply| guest.read_config(&reply))
+            {
+                Ok(guest) if guest.is_template() && guest.lock().is_none() => return Ok(Some(guest)),
+                Err(error) if error.kind() == ErrorKind::Unreachable => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(if let Found::Guest(guest) = self.guest(vmid).await? { Some(*guest) } else { None })
+    }
+
+    /// The node of the guest that `selector` names, from the index alone, if it is there and not being made.
+    pub async fn whereabouts(&self, selector: &Selector) -> Result<Option<NodeName>> {
+        let ids = match (selector.vmid, &selector.name) {
+            (Some(vmid), _) => self.index(None).await.map(|()| vec![vmid])?,
+            (None, Some(name)) => self.candidates(selector.kind, name, None).await?,
+            (None, None) => Vec::new(),
+        };
+        let [vmid] = ids[..] else { return Ok(None) };
+        if let Some(foreseen) = self.foreseen_guest(vmid) {
+            return Ok(foreseen.map(|guest| guest.node));
+        }
+        let place = self.cluster().directory.borrow().place(vmid);
+        Ok(place.filter(|place| place.lock.as_deref() != Some("clone")).map(|place| place.node))
+    }
+
+    /// The known guest name that `typed` most likely misspells.
+    pub fn similar_name(&self, typed: &str) -> Option<String> {
+        let directory = self.cluster().directory.borrow();
+        closest(typed, directory.names().filter(|name| *name != typed)).map(str::to_owned)
+    }
+}
+
+fn is_unnamed(guest: &Guest) -> bool {
+    guest.name().is_empty() && matches!(guest.lock(), Some("clone" | "create"))
+}

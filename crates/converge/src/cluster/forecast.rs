@@ -1,0 +1,62 @@
+//! In check mode, what the steps so far would have done. Reads consult it before the cluster.
+
+use std::collections::HashMap;
+
+use pvbook_pve::Vmid;
+
+use super::{Guest, Pve};
+use crate::Json;
+use crate::step::Prediction;
+
+#[derive(Default)]
+pub(crate) struct Forecast {
+    /// `None` is a guest that would be gone.
+    guests: HashMap<Vmid, Option<Guest>>,
+    /// Every id that has been predicted under a name; a later prediction may have renamed it.
+    names: HashMap<String, Vec<Vmid>>,
+    running: HashMap<Vmid, bool>,
+    facts: HashMap<String, Json>,
+}
+
+impl Forecast {
+    pub fn record(&mut self, prediction: Prediction) {
+        match prediction {
+            Prediction::Guest(guest) => {
+                let ids = self.names.entry(guest.name().to_owned()).or_default();
+                if !ids.contains(&guest.vmid) {
+                    ids.push(guest.vmid);
+                }
+                self.guests.insert(guest.vmid, Some(Guest { digest: None, power: None, ..*guest }));
+            }
+            Prediction::Running(vmid, running) => drop(self.running.insert(vmid, running)),
+            Prediction::Gone(vmid) => {
+                self.guests.insert(vmid, None);
+                self.running.remove(&vmid);
+            }
+            Prediction::Fact(key, value) => drop(self.facts.insert(key, value)),
+        }
+    }
+}
+
+impl Pve<'_> {
+    fn foreseen<T>(&self, read: impl FnOnce(&Forecast) -> Option<T>) -> Option<T> {
+        self.look.forecasting().then(|| read(&self.cluster().forecast.borrow())).flatten()
+    }
+
+    /// What a step predicted under `key` with `Step::predicts_fact`. Always `None` in a real run.
+    pub fn fact(&self, key: &str) -> Option<Json> {
+        self.foreseen(|forecast| forecast.facts.get(key).cloned())
+    }
+
+    pub(super) fn foreseen_guest(&self, vmid: Vmid) -> Option<Option<Guest>> {
+        self.foreseen(|forecast| forecast.guests.get(&vmid).cloned())
+    }
+
+    pub(super) fn foreseen_named(&self, name: &str) -> Vec<Vmid> {
+        self.foreseen(|forecast| forecast.names.get(name).cloned()).unwrap_or_default()
+    }
+
+    pub(super) fn foreseen_running(&self, vmid: Vmid) -> Option<bool> {
+        self.foreseen(|forecast| forecast.running.get(&vmid).copied())
+    }
+}

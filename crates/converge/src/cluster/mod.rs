@@ -1,0 +1,173 @@
+//! A PVE cluster as modules see it: reads that survive faults, one index of guests for the whole run, and the
+//! forecast that stands in for writes in check mode.
+
+mod agent;
+mod catalog;
+mod directory;
+mod find;
+mod forecast;
+mod guest;
+mod limits;
+mod privileges;
+pub(crate) mod read;
+mod slot;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::rc::Rc;
+
+use pvbook_pve::{Client, Connection, NodeName, Vmid};
+use tokio::time::Instant;
+
+pub use catalog::{Node, Storage};
+use directory::Directory;
+pub use find::{Found, Selector};
+pub(crate) use forecast::Forecast;
+pub use guest::{Guest, GuestKind, Power};
+pub(crate) use limits::Limits;
+use slot::Slot;
+
+use crate::{Error, Json, Look, Map, Result};
+
+/// What the whole run knows of one cluster.
+pub(crate) struct Cluster {
+    /// Tells clusters apart in permit keys.
+    pub id: usize,
+    pub directory: RefCell<Directory>,
+    pub forecast: RefCell<Forecast>,
+    index: Slot<()>,
+    shared: RefCell<HashMap<String, Rc<Slot<Rc<Json>>>>>,
+    /// The rehearsal's reads, each good for one more use until something is written.
+    pub rehearsed: RefCell<HashMap<String, (Instant, Json)>>,
+    /// When each node was first seen offline.
+    offline_since: RefCell<HashMap<NodeName, Instant>>,
+    /// Ids that a lost stop or destroy may still hit.
+    pub quarantined: RefCell<BTreeSet<Vmid>>,
+    /// Automatic ids that a task has sent a request with.
+    pub reserved: RefCell<BTreeSet<Vmid>>,
+    /// Guests that this run is creating, by the names that they will have.
+    pub creating: RefCell<BTreeMap<Vmid, String>>,
+    /// The inventory host that each `pve_vmid` belongs to.
+    pinned: RefCell<BTreeMap<Vmid, String>>,
+    /// For a playbook task and a key: the first host to want a value, and that value.
+    agreed: RefCell<HashMap<(u64, String), (String, String)>>,
+}
+
+impl Cluster {
+    pub fn new(id: usize) -> Self {
+        Self {
+            id,
+            directory: RefCell::default(),
+            forecast: RefCell::default(),
+            index: Slot::default(),
+            shared: RefCell::default(),
+            rehearsed: RefCell::default(),
+            offline_since: RefCell::default(),
+            quarantined: RefCell::default(),
+            reserved: RefCell::default(),
+            creating: RefCell::default(),
+            pinned: RefCell::default(),
+            agreed: RefCell::default(),
+        }
+    }
+
+    /// Drops the shared copies of every path that starts with `prefix`.
+    pub fn forget(&self, prefix: &str) {
+        self.shared.borrow_mut().retain(|path, _| !path.starts_with(prefix));
+    }
+}
+
+/// One task's login to a cluster.
+pub(crate) struct Session {
+    pub connection: Connection,
+    pub client: Rc<Client>,
+    pub cluster: Rc<Cluster>,
+    pub limits: Limits,
+}
+
+/// A read-only handle on a cluster. In check mode its answers include what earlier steps predicted.
+#[derive(Clone)]
+pub struct Pve<'a> {
+    pub(crate) look: &'a Look,
+    pub(crate) session: Rc<Session>,
+}
+
+impl Look {
+    /// The cluster that the host's `pve_*` variables, or the environment, name.
+    pub fn pve(&self) -> Result<Pve<'_>> {
+        self.pve_with(&Map::new())
+    }
+
+    /// As [`Look::pve`], where `overrides` replace variables of the same names; null hides one. The first call
+    /// in a task decides the cluster, also for its steps.
+    pub fn pve_with(&self, overrides: &Map) -> Result<Pve<'_>> {
+        if let Some(session) = self.session.borrow().clone() {
+            return Ok(Pve { look: self, session });
+        }
+        let connection = match &self.world.settings.simulation {
+            Some(simulation) => simulation.connection.clone(),
+            None => self.connection(overrides)?,
+        };
+        let (client, cluster) = self.world.connect(&connection)?;
+        let limits = Limits::read(self)?;
+        let session = Rc::new(Session { connection, client, cluster, limits });
+        *self.session.borrow_mut() = Some(session.clone());
+        Ok(Pve { look: self, session })
+    }
+
+    fn connection(&self, overrides: &Map) -> Result<Connection> {
+        let failure = RefCell::new(None);
+        let connection = Connection::from_lookup(&|name| match overrides.get(name) {
+            Some(value) => Some(value.clone()).filter(|value| !value.is_null()),
+            None => self.var(name).unwrap_or_else(|error| {
+                failure.borrow_mut().get_or_insert(error);
+                None
+            }),
+        });
+        if let Some(error) = failure.into_inner() {
+            return Err(error);
+        }
+        let connection = connection.map_err(|error| Error::invalid(error.to_string()))?;
+        self.secret(connection.credentials.secret().expose());
+        Ok(connection)
+    }
+}
+
+impl Pve<'_> {
+    pub(crate) fn cluster(&self) -> &Cluster {
+        &self.session.cluster
+    }
+
+    /// Whether the login is `root@pam` itself. A token never is, even root's.
+    pub fn is_root(&self) -> bool {
+        self.session.connection.credentials.is_root()
+    }
+
+    /// Has the hosts of one playbook task agree on `key`. Returns the host that wanted another value first.
+    pub fn disagreement(&self, key: &str, value: &str) -> Option<String> {
+        let host = self.look.host().unwrap_or("localhost");
+        let mut agreed = self.cluster().agreed.borrow_mut();
+        let (first, wanted) = agreed
+            .entry((self.look.task.id, key.to_owned()))
+            .or_insert_with(|| (host.to_owned(), value.to_owned()));
+        (first != host && wanted != value).then(|| first.clone())
+    }
+
+    /// Refuses an id that a lost stop or destroy may still hit.
+    pub fn usable(&self, vmid: Vmid) -> Result<()> {
+        if !self.cluster().quarantined.borrow().contains(&vmid) {
+            return Ok(());
+        }
+        Err(Error::failed(format!(
+            "a request to stop or destroy guest {vmid} got no answer earlier in this run and may still take \
+             effect, so the id is not used again in it"
+        ))
+        .help("run the playbook again in a minute"))
+    }
+
+    /// Whether the step with this label was sent, got no answer, and may yet begin.
+    pub fn may_still_land(&self, label: &str) -> bool {
+        let history = self.look.history.borrow();
+        history.uncertain.get(label).is_some_and(|sent| sent.elapsed() < self.session.limits.retry / 3)
+    }
+}

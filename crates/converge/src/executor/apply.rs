@@ -1,0 +1,334 @@
+//! One step: its permits, its write, and what each class of failure leads to.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+use std::time::Duration;
+
+use pvbook_pve::{Class, Request, Upid};
+use tokio::time::Instant;
+
+use super::Backoff;
+use super::rounds::Call;
+use crate::cluster::Session;
+use crate::cluster::read::unanswered;
+use crate::permits::{Claim, Grant};
+use crate::reach::succeeded;
+use crate::step::{Effect, Prediction};
+use crate::{Done, Error, ErrorKind, Json, Progress, Result, Step};
+
+/// The loser of a race for an id fails within about a second, so a task that has run this long owns its id.
+const ID_SETTLES: Duration = Duration::from_secs(3);
+/// How long a storage stays at one task after its lock timed out.
+const NARROW_FOR: Duration = Duration::from_secs(120);
+/// How often the very same step may lose a race before the refusal is taken at its word.
+const MOST_RACES: u32 = 12;
+const ALLOCATION: &str = "a free VMID";
+
+pub(super) enum Applied {
+    Done(Done),
+    /// It may have run.
+    Uncertain,
+    /// It did not run.
+    Again,
+}
+
+impl Step {
+    /// The same for two steps that would write the same thing.
+    pub(super) fn fingerprint(&self) -> String {
+        let mut hasher = DefaultHasher::new();
+        match &self.effect {
+            Effect::Api(request) => {
+                request.path.hash(&mut hasher);
+                request
+                    .params
+                    .iter()
+                    .filter(|(key, _)| key != "digest")
+                    .for_each(|param| param.hash(&mut hasher));
+            }
+            Effect::NodeFile { node, path, content } => (node, path, content).hash(&mut hasher),
+            Effect::Script(_) | Effect::NodeScript(..) | Effect::Local(_) => {}
+        }
+        format!("{} {}", self.label, hasher.finish())
+    }
+}
+
+/// A permit's key: what it guards, on which cluster.
+fn key(session: Option<&Session>, what: &str) -> String {
+    format!("{} {what}", session.map_or(usize::MAX, |session| session.cluster.id))
+}
+
+fn claims(step: &Step, session: Option<&Session>) -> Vec<Claim> {
+    let claim = |what: String, limit, setting| Claim { key: key(session, &what), limit, what, setting };
+    let exclusive = step.exclusive.iter().cloned().chain(step.allocates.map(|_| ALLOCATION.to_owned()));
+    let mut claims = exclusive.map(|what| claim(what, 1, None)).collect::<Vec<_>>();
+    if let Some(Session { limits, .. }) = session {
+        let node = step.heavy_node.iter().map(|node| format!("node {node}"));
+        claims.extend(node.map(|what| claim(what, limits.per_node, Some("pve_node_limit"))));
+        let storages = step.storages.iter().map(|place| format!("storage {place}"));
+        claims.extend(storages.map(|what| claim(what, limits.per_storage, Some("pve_storage_limit"))));
+    }
+    claims
+}
+
+impl Call<'_> {
+    /// `first` is whether nothing has been applied since the observation.
+    pub(super) async fn apply(&mut self, step: &mut Step, first: bool) -> Result<Applied> {
+        let look = self.look;
+        let world = &look.world;
+        if step.action && look.uncertain(&step.label) {
+            return Err(Error::failed(format!("outcome unknown: `{}` got no answer", step.label))
+                .help("it is not safe to repeat, so check its effect by hand"));
+        }
+        let session = look.session.borrow().clone();
+        let (mut grant, queued) = self.permits(claims(step, session.as_deref())).await?;
+        let exclusive = step.exclusive.iter().map(|what| key(session.as_deref(), what)).collect::<Vec<_>>();
+        let overtaken =
+            exclusive.iter().any(|key| world.last_write.borrow().get(key) > Some(&self.observed_at));
+        let unconfirmed =
+            (step.allocates.is_some() && (queued || !look.confirming.get())) || (step.unfenced && queued);
+        if first && (overtaken || unconfirmed || look.second_hand.get()) {
+            self.held = Some(grant);
+            return Ok(Applied::Again);
+        }
+        let result = if look.forecasting() {
+            self.predict(step, session.as_deref()).await
+        } else {
+            tracing::info!("{}: {}", look.host().unwrap_or("localhost"), step.label);
+            look.progress(Progress::Working { what: step.label.clone(), percent: None });
+            world.clusters().iter().for_each(|cluster| drop(cluster.rehearsed.take()));
+            self.write(step, &mut grant).await
+        };
+        world.clock.set(world.clock.get() + 1);
+        world.last_write.borrow_mut().extend(exclusive.into_iter().map(|key| (key, world.clock.get())));
+        if let Some(session) = session.as_deref().filter(|_| !look.forecasting()) {
+            refresh_after(step, session, result.is_ok());
+        }
+        match result {
+            Ok(done) => {
+                (self.unanswered, self.busy) = Default::default();
+                look.history.borrow_mut().done.insert(step.label.clone(), done.clone());
+                Ok(Applied::Done(done))
+            }
+            Err(error) => self.recover(step, error, session, grant).await,
+        }
+    }
+
+    /// The permits, and whether they had to be waited for.
+    async fn permits(&mut self, claims: Vec<Claim>) -> Result<(Grant, bool)> {
+        let world = &self.look.world;
+        world.unless_interrupted(async {}).await?;
+        if let Some(grant) = self.held.take().filter(|grant| grant.covers(&claims)) {
+            return Ok((grant, false));
+        }
+        match world.permits.request(claims, self.look.task.priority) {
+            Ok(grant) => Ok((grant, false)),
+            Err((obstacle, granted)) => {
+                self.look.progress(Progress::Waiting { what: obstacle.what, limit: obstacle.setting });
+                let grant = world.unless_interrupted(granted).await?;
+                Ok((grant.map_err(|_| Error::failed("the run ended while this task waited its turn"))?, true))
+            }
+        }
+    }
+
+    async fn predict(&mut self, step: &Step, session: Option<&Session>) -> Result<Done> {
+        let look = self.look;
+        let Some(session) = session else { return Ok(Done::default()) };
+        for prediction in &step.predictions {
+            let unborn = match prediction {
+                Prediction::Guest(guest) if guest.is_foreseen() => Some(guest.name()),
+                Prediction::Running(..) | Prediction::Gone(_) => self.subject_name(),
+                Prediction::Guest(_) | Prediction::Fact(..) => None,
+            };
+            look.world.foreseen_hosts.borrow_mut().extend(unborn.map(str::to_owned));
+            session.cluster.forecast.borrow_mut().record(prediction.clone());
+        }
+        for (path, privileges) in &step.privileges {
+            self.missing_privileges.extend(look.pve()?.lacks(path, privileges).await);
+        }
+        Ok(Done::default())
+    }
+
+    async fn write(&mut self, step: &mut Step, grant: &mut Grant) -> Result<Done> {
+        let look = self.look;
+        let output = match &mut step.effect {
+            Effect::Api(request) => {
+                let request = request.clone();
+                return self.request(step, &request, grant).await.map(|reply| Done { reply, output: None });
+            }
+            Effect::Local(work) => {
+                look.real_world(&format!("`{}`", step.label))?;
+                let work = work.take().ok_or_else(|| Error::failed("a local step cannot be repeated"))?;
+                return work.await.map(|reply| Done { reply, output: None });
+            }
+            Effect::NodeFile { node, path, content } => {
+                return look.pve()?.write_node_file(node, path, content).await.map(|()| Done::default());
+            }
+            Effect::Script(script) => look.on_target(script).await?,
+            Effect::NodeScript(node, script) => look.pve()?.on_node(node, script).await?,
+        };
+        let output = if step.any_status { output } else { succeeded(&step.label, output)? };
+        Ok(Done { reply: Json::Null, output: Some(output) })
+    }
+
+    /// Sends the request and, if PVE answers with a task, sees it to its end.
+    async fn request(&mut self, step: &Step, request: &Request, grant: &mut Grant) -> Result<Json> {
+        let look = self.look;
+        let session = look.pve()?.session;
+        if let Some(vmid) = step.allocates {
+            look.history.borrow_mut().allocated = Some(vmid);
+            session.cluster.reserved.borrow_mut().insert(vmid);
+        }
+        let reply = session.client.send(request).await?;
+        let Some(upid) = reply.as_str().filter(|text| text.starts_with("UPID:")) else { return Ok(reply) };
+        let upid: Upid =
+            upid.parse().map_err(|error| Error::failed(format!("cannot follow PVE's task: {error}")))?;
+        let _listed = Listed::new(look, &upid);
+
+        let on_log = |line: &str| {
+            if let Some(percent) = percent(line) {
+                look.progress(Progress::Working { what: step.label.clone(), percent: Some(percent) });
+            }
+        };
+        let watched = look.world.settings.live_progress && step.heavy_node.is_some();
+        let on_log = watched.then_some(&on_log as &dyn Fn(&str));
+        let mut ended =
+            Box::pin(session.client.wait_task(&upid, Instant::now() + session.limits.task, on_log));
+        let end =
+            match (tokio::time::timeout(look.world.scaled(ID_SETTLES), &mut ended).await, new_guest(step)) {
+                (Ok(end), _) => end,
+                (Err(_), None) => ended.await,
+                (Err(_), Some(guest)) => {
+                    session.cluster.creating.borrow_mut().insert(guest.vmid, guest.name().to_owned());
+                    grant.release(&key(Some(&session), ALLOCATION));
+                    let end = ended.await;
+                    session.cluster.creating.borrow_mut().remove(&guest.vmid);
+                    end
+                }
+            };
+        self.warnings.extend(end?.warnings.iter().map(|warning| format!("{}: {warning}", step.label)));
+        Ok(reply)
+    }
+
+    /// Decides what a failed step leads to: another look, after a pause, or the end of the task.
+    async fn recover(
+        &mut self,
+        step: &Step,
+        error: Error,
+        session: Option<Rc<Session>>,
+        grant: Grant,
+    ) -> Result<Applied> {
+        let look = self.look;
+        let (Some(cause), Some(session), Effect::Api(request)) =
+            (error.pve().cloned(), session, &step.effect)
+        else {
+            return Err(error);
+        };
+        let failure = |error: Error| {
+            let help = step.explain.as_ref().and_then(|explain| explain(&cause.to_string()));
+            help.into_iter().fold(error.context(format_args!("cannot {}", step.label)), Error::help)
+        };
+        let raced = (step.guest.is_some() && cause.is_missing_guest())
+            || step.raced.iter().any(|text| cause.mentions(text));
+        let class = cause.class();
+        if class == Class::Unknown {
+            look.history.borrow_mut().uncertain.insert(step.label.clone(), Instant::now());
+            session.cluster.quarantined.borrow_mut().extend(step.guest.filter(|_| step.unfenced));
+        }
+        if cause.is_storage_lock_timeout() {
+            for place in &step.storages {
+                look.world
+                    .permits
+                    .narrow(&key(Some(&session), &format!("storage {place}")), look.world.scaled(NARROW_FOR));
+            }
+        }
+        drop(grant);
+
+        let backoff: &mut Backoff = match class {
+            Class::Unknown if cause.is_unfinished_task() => {
+                return Err(failure(error.help("a rerun waits for it; `pve_task_timeout` sets how long")));
+            }
+            Class::NotSent | Class::Unknown => {
+                if let Some(down) = look.pve()?.given_up_node(&request.path, &cause).await {
+                    return Err(failure(down));
+                }
+                if self.unanswered.elapsed() >= session.limits.retry {
+                    return Err(failure(unanswered(error, &self.unanswered)));
+                }
+                &mut self.unanswered
+            }
+            Class::Busy if self.busy.elapsed() < session.limits.lock => &mut self.busy,
+            Class::Busy => {
+                let waited = self.busy.elapsed();
+                let error = error.context(format_args!("still busy after {waited:.0?}"));
+                return Err(failure(error.help("`pve_lock_timeout` sets how long to wait")));
+            }
+            Class::Rejected => {
+                let races = self.races.entry(step.fingerprint()).or_default();
+                *races += 1;
+                if !raced || *races > MOST_RACES {
+                    return Err(failure(error.of_kind(ErrorKind::Failed)));
+                }
+                &mut self.busy
+            }
+        };
+        tracing::info!("{}: {cause}; looking again", step.label);
+        look.progress(Progress::Waiting {
+            what: format!("another try to {} ({})", step.label, cause.text()),
+            limit: None,
+        });
+        // An interrupt during the pause is met at the next step, so that a change that was made is still seen.
+        drop(look.world.pause(backoff.next_delay()).await);
+        Ok(if class == Class::Unknown { Applied::Uncertain } else { Applied::Again })
+    }
+}
+
+/// The guest that the step creates, if it does.
+fn new_guest(step: &Step) -> Option<&crate::Guest> {
+    step.predictions.iter().find_map(|prediction| match prediction {
+        Prediction::Guest(guest) if guest.is_foreseen() => Some(&**guest),
+        _ => None,
+    })
+}
+
+/// Brings the run's index and shared reads up to date with a write.
+fn refresh_after(step: &Step, session: &Session, succeeded: bool) {
+    let cluster = &session.cluster;
+    for prediction in &step.predictions {
+        match prediction {
+            Prediction::Guest(guest) => {
+                cluster.forget(&guest.path("/"));
+                if succeeded {
+                    cluster.directory.borrow_mut().saw(guest);
+                }
+            }
+            Prediction::Gone(vmid) if succeeded => cluster.directory.borrow_mut().remove(*vmid),
+            Prediction::Fact(key, _) => cluster.forget(key),
+            Prediction::Gone(_) | Prediction::Running(..) => {}
+        }
+    }
+    if matches!(step.effect, Effect::Api(_)) && step.guest.is_none() && step.allocates.is_none() {
+        cluster.forget("");
+    }
+}
+
+/// The last percentage in a line of a task's log, as in `transferred 1.0 GiB of 3.0 GiB (33.33%)`.
+fn percent(line: &str) -> Option<f32> {
+    let (before, _) = line.rsplit_once('%')?;
+    before.rsplit(|c: char| !c.is_ascii_digit() && c != '.').next()?.parse().ok()
+}
+
+/// Keeps a task in the list that a second Ctrl-C prints.
+struct Listed<'a>(&'a crate::Look, String);
+
+impl<'a> Listed<'a> {
+    fn new(look: &'a crate::Look, upid: &Upid) -> Self {
+        look.world.running.borrow_mut().insert(upid.to_string());
+        Self(look, upid.to_string())
+    }
+}
+
+impl Drop for Listed<'_> {
+    fn drop(&mut self) {
+        self.0.world.running.borrow_mut().remove(&self.1);
+    }
+}

@@ -1,0 +1,146 @@
+//! The executor: the only code that writes.
+
+mod apply;
+mod backoff;
+mod preflight;
+mod rounds;
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+use pvbook_pve::{Client, Connection};
+use pvbook_remote::{Pool, Target};
+use tokio::sync::watch;
+
+pub(crate) use backoff::Backoff;
+pub use preflight::Upcoming;
+
+use crate::cluster::Cluster;
+use crate::permits::Permits;
+use crate::{Error, ErrorKind, Look, Map, Outcome, Result, Spec, Task};
+
+#[derive(Default)]
+pub struct Settings {
+    /// Replaces every way out with a simulated cluster.
+    pub simulation: Option<Simulation>,
+    /// Someone is watching, so it is worth reading task logs for percentages.
+    pub live_progress: bool,
+}
+
+pub struct Simulation {
+    pub connection: Connection,
+    /// Shortens pauses and deadlines as the simulator shortens its durations.
+    pub time_scale: f64,
+    /// The file on this machine that stands for an absolute path on a node, given the node's name and the path.
+    pub node_path: Box<dyn Fn(&str, &str) -> PathBuf>,
+}
+
+/// What all tasks of a run share.
+pub(crate) struct World {
+    pub settings: Settings,
+    pub pool: Pool,
+    permits: Permits,
+    clients: RefCell<HashMap<Connection, (Rc<Client>, Rc<Cluster>)>>,
+    /// Counts writes, so that a plan can tell whether one happened since its observation.
+    clock: Cell<u64>,
+    last_write: RefCell<HashMap<String, u64>>,
+    /// Hosts that a forecast has created or started, and that therefore cannot be reached.
+    pub foreseen_hosts: RefCell<HashSet<String>>,
+    running: RefCell<BTreeSet<String>>,
+    interrupted: watch::Sender<bool>,
+}
+
+impl World {
+    pub fn connect(&self, connection: &Connection) -> Result<(Rc<Client>, Rc<Cluster>)> {
+        let mut clients = self.clients.borrow_mut();
+        if let Some(known) = clients.get(connection) {
+            return Ok(known.clone());
+        }
+        // Two logins at one address are one cluster, with one set of permits and one forecast.
+        let same =
+            clients.iter().find(|(other, _)| other.urls.iter().any(|url| connection.urls.contains(url)));
+        let cluster =
+            same.map_or_else(|| Rc::new(Cluster::new(clients.len())), |(_, (_, cluster))| cluster.clone());
+        let client = Client::new(connection).map_err(|error| Error::invalid(error.to_string()))?;
+        Ok(clients.entry(connection.clone()).or_insert((Rc::new(client), cluster)).clone())
+    }
+
+    fn clusters(&self) -> Vec<Rc<Cluster>> {
+        self.clients.borrow().values().map(|(_, cluster)| cluster.clone()).collect()
+    }
+
+    pub fn scaled(&self, duration: Duration) -> Duration {
+        let scale = self.settings.simulation.as_ref().map_or(1.0, |simulation| simulation.time_scale);
+        duration.mul_f64(scale.clamp(0.05, 100.0))
+    }
+
+    /// Sleeps, unless the run is interrupted first.
+    pub async fn pause(&self, duration: Duration) -> Result<()> {
+        self.unless_interrupted(tokio::time::sleep(duration)).await
+    }
+
+    async fn unless_interrupted<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let mut interrupted = self.interrupted.subscribe();
+        tokio::select! {
+            biased;
+            _ = interrupted.wait_for(|stop| *stop) => {
+                Err(Error::new(ErrorKind::Interrupted, "interrupted; a rerun continues from here"))
+            }
+            done = work => Ok(done),
+        }
+    }
+}
+
+/// Runs modules. One serves a whole run, on a single thread.
+#[derive(Clone)]
+pub struct Executor {
+    world: Rc<World>,
+}
+
+impl Executor {
+    pub fn new(settings: Settings) -> Self {
+        let world = World {
+            settings,
+            pool: Pool::new(),
+            permits: Permits::default(),
+            clients: RefCell::default(),
+            clock: Cell::new(0),
+            last_write: RefCell::default(),
+            foreseen_hosts: RefCell::default(),
+            running: RefCell::default(),
+            interrupted: watch::Sender::new(false),
+        };
+        Self { world: Rc::new(world) }
+    }
+
+    /// Runs one module call to its end. `args` are rendered, with `omit` left out.
+    pub async fn run(&self, spec: &Spec, args: Map, task: Task) -> Outcome {
+        let look = Look::new(self.world.clone(), task, false);
+        let mut call = rounds::Call::new(&look);
+        let end = Box::pin(call.run(spec, args)).await;
+        call.outcome(end)
+    }
+
+    /// From now on no step begins and every wait ends. PVE tasks that are running are still seen to their end.
+    pub fn interrupt(&self) {
+        self.world.interrupted.send_replace(true);
+    }
+
+    /// The UPIDs of the PVE tasks that are being waited for.
+    pub fn running_tasks(&self) -> Vec<String> {
+        self.world.running.borrow().iter().cloned().collect()
+    }
+
+    /// Closes the idle shells on a target, so that the next task logs in afresh.
+    pub async fn reset_connection(&self, target: &Target) {
+        self.world.pool.reset(target).await;
+    }
+
+    /// Closes the SSH connections.
+    pub async fn close(&self) {
+        self.world.pool.close().await;
+    }
+}

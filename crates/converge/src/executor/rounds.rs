@@ -1,0 +1,227 @@
+//! One module call: observe, plan and apply, round after round, until it converges.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Backoff;
+use super::apply::Applied;
+use crate::cluster::Limits;
+use crate::permits::Grant;
+use crate::plan::Limit;
+use crate::{
+    Change, Diff, Error, Look, Map, Mode, Outcome, Plan, Progress, Report, Result, Spec, Subject, Wait,
+};
+
+/// No module needs this many applied changes; one that does is going in circles.
+const MOST_CHANGES: usize = 100;
+/// How often a guest may move or vanish between two reads of one observation.
+const MOST_VANISHINGS: usize = 5;
+
+pub(super) enum End {
+    Report(Report),
+    Skipped(Report),
+}
+
+pub(super) struct Call<'a> {
+    pub look: &'a Look,
+    pub changed: bool,
+    diffs: Vec<Diff>,
+    pub warnings: Vec<String>,
+    subject: Option<Subject>,
+    pub missing_privileges: Vec<Error>,
+    /// Fingerprints of the changes that were applied in full.
+    applied: Vec<String>,
+    /// Permits kept across a second look.
+    pub held: Option<Grant>,
+    /// The write clock when this round's observation began.
+    pub observed_at: u64,
+    waiting: Option<(Instant, Backoff)>,
+    pub unanswered: Backoff,
+    pub busy: Backoff,
+    /// How often each step has lost a race.
+    pub races: HashMap<String, u32>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(look: &'a Look) -> Self {
+        Self {
+            look,
+            changed: false,
+            diffs: Vec::new(),
+            warnings: Vec::new(),
+            subject: None,
+            missing_privileges: Vec::new(),
+            applied: Vec::new(),
+            held: None,
+            observed_at: 0,
+            waiting: None,
+            unanswered: Backoff::default(),
+            busy: Backoff::default(),
+            races: HashMap::new(),
+        }
+    }
+
+    pub async fn run(&mut self, spec: &Spec, args: Map) -> Result<End> {
+        let look = self.look;
+        for (name, value) in &args {
+            if let Some(secret) =
+                value.as_str().filter(|_| spec.param(name).is_some_and(|param| param.secret))
+            {
+                look.secret(secret);
+            }
+        }
+        let module = spec.instantiate(args)?;
+        if spec.no_check_mode && look.forecasting() {
+            return self.unforeseeable(Report::new(), spec.name);
+        }
+        let mut vanishings = 0;
+        loop {
+            self.observed_at = look.world.clock.get();
+            look.since.set(Instant::now());
+            look.confirming.set(self.held.is_some());
+            look.second_hand.set(false);
+            let plan = match module.next(look).await {
+                Err(error)
+                    if vanishings < MOST_VANISHINGS
+                        && error.pve().is_some_and(|pve| pve.is_missing_guest()) =>
+                {
+                    vanishings += 1;
+                    continue;
+                }
+                plan => plan?,
+            };
+            match plan {
+                Plan::Converged(report) => return Ok(End::Report(report)),
+                Plan::Wait(wait) => self.wait(wait).await?,
+                Plan::Change(change) => {
+                    self.waiting = None;
+                    if let Some(end) = self.change(change).await? {
+                        return Ok(end);
+                    }
+                }
+            }
+        }
+    }
+
+    pub fn outcome(mut self, end: Result<End>) -> Outcome {
+        let allocated = self.look.history.borrow().allocated;
+        if let (Some(vmid), Some(session), true) = (allocated, &*self.look.session.borrow(), end.is_ok()) {
+            session.cluster.reserved.borrow_mut().remove(&vmid);
+        }
+        let mut outcome = match end {
+            Ok(End::Report(report)) => Outcome::of_report(report, self.changed),
+            Ok(End::Skipped(report)) => Outcome::skipped(report),
+            Err(error) => Outcome::of_error(&error, self.changed),
+        };
+        self.warnings.append(&mut outcome.warnings);
+        self.warnings
+            .extend(self.missing_privileges.iter().map(|error| format!("a run would fail: {error}")));
+        for warning in self.warnings {
+            if !outcome.warnings.contains(&warning) {
+                outcome.warnings.push(warning);
+            }
+        }
+        Outcome { diffs: self.diffs, subject: outcome.subject.or(self.subject), ..outcome }
+    }
+
+    pub fn subject_name(&self) -> Option<&str> {
+        self.subject.as_ref().map(|subject| subject.name.as_str())
+    }
+
+    fn unforeseeable(&self, report: Report, what: &str) -> Result<End> {
+        match self.look.task.mode {
+            Mode::Plan => Err(Error::undetermined(format!("the effect of `{what}` cannot be foreseen"))),
+            Mode::Check | Mode::Apply => Ok(End::Skipped(report)),
+        }
+    }
+
+    async fn wait(&mut self, wait: Wait) -> Result<()> {
+        let look = self.look;
+        self.held = None;
+        if look.rehearsal {
+            return Err(Error::undetermined(format!("waiting for {}", wait.what)));
+        }
+        if look.second_hand.get() {
+            return Ok(());
+        }
+        let session = look.session.borrow().clone();
+        let (limit, setting) = match (wait.limit, &session) {
+            (Limit::Exactly(limit), _) => (look.world.scaled(limit), None),
+            (Limit::Task, Some(session)) => (session.limits.task, Some("pve_task_timeout")),
+            (Limit::Lock, Some(session)) => (session.limits.lock, Some("pve_lock_timeout")),
+            (_, None) => (Duration::from_secs(Limits::LOCK_SECONDS.into()), None),
+        };
+        let (began, backoff) = self.waiting.get_or_insert_with(|| (look.since.get(), Backoff::default()));
+        let Some(left) = limit.checked_sub(began.elapsed()) else {
+            let error =
+                Error::failed(format!("timed out after {:.0?} waiting for {}", began.elapsed(), wait.what));
+            let help = wait.help.or_else(|| setting.map(|name| format!("`{name}` sets how long to wait")));
+            return Err(help.into_iter().fold(error.with("elapsed", began.elapsed().as_secs()), Error::help));
+        };
+        let delay = wait.interval.unwrap_or_else(|| backoff.next_delay()).min(left);
+        tracing::debug!("waiting for {}", wait.what);
+        look.progress(Progress::Waiting { what: wait.what, limit: None });
+        look.world.pause(delay).await
+    }
+
+    /// Applies a change, or in check mode predicts it. `None` means "observe again".
+    async fn change(&mut self, mut change: Change) -> Result<Option<End>> {
+        let look = self.look;
+        let first = change.steps.first().map(|step| step.label.clone()).unwrap_or_default();
+        if look.forecasting() && !change.foreseeable {
+            return self.unforeseeable(change.report, &first).map(Some);
+        }
+        let fingerprint = change.steps.iter().map(|step| step.fingerprint()).collect::<Vec<_>>().join("\n");
+        if self.applied.contains(&fingerprint) || self.applied.len() >= MOST_CHANGES {
+            let keys = change.diffs.iter().map(|diff| diff.key.as_str()).collect::<Vec<_>>();
+            let still =
+                if keys.is_empty() { String::new() } else { format!(" ({} still differs)", keys.join(", ")) };
+            return Err(Error::failed(format!(
+                "did not converge: `{first}` succeeded and is needed again{still}"
+            ))
+            .help(
+                "something else is changing it back, or it is stored in a form that pvbook does not expect",
+            ));
+        }
+        self.subject = change.report.subject.clone().or(self.subject.take());
+        let predicts = change.steps.iter().any(|step| !step.predictions.is_empty());
+        let mut results = Vec::new();
+        for mut step in std::mem::take(&mut change.steps) {
+            let applied = self.apply(&mut step, results.is_empty()).await;
+            if matches!(applied, Ok(Applied::Done(_) | Applied::Uncertain)) {
+                // Sticky: if the reply was lost and the change is then found made, it was ours.
+                self.changed |= !step.bookkeeping;
+                self.record(&mut change);
+            }
+            match applied? {
+                Applied::Done(done) => results.push(done),
+                Applied::Uncertain | Applied::Again => return Ok(None),
+            }
+        }
+        if results.is_empty() {
+            self.changed = true;
+            self.record(&mut change);
+        }
+        self.applied.push(fingerprint);
+        match change.finish {
+            Some(finish) if !look.forecasting() => {
+                finish(change.report, results).map(|report| Some(End::Report(report)))
+            }
+            None if !results.is_empty() && (predicts || !look.forecasting()) => Ok(None),
+            _ => Ok(Some(End::Report(change.report))),
+        }
+    }
+
+    /// Keeps a change's diffs, one for each key: from its first old value to its last new one.
+    fn record(&mut self, change: &mut Change) {
+        self.warnings.extend(change.report.warnings.iter().cloned());
+        for diff in change.diffs.drain(..) {
+            match self.diffs.iter_mut().find(|known| known.key == diff.key && known.text == diff.text) {
+                Some(known) => (known.after, known.impact) = (diff.after, known.impact.max(diff.impact)),
+                None => self.diffs.push(diff),
+            }
+        }
+    }
+}

@@ -1,0 +1,163 @@
+//! A module's read-only view of the world.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use pvbook_pve::Vmid;
+use tokio::time::Instant;
+
+use crate::cluster::Session;
+use crate::executor::World;
+use crate::{Done, Error, Json, Map, Mode, Progress, Result, Task};
+
+/// Everything that `observe` may do. Scripts are in `reach`, and the cluster is behind [`Look::pve`].
+pub struct Look {
+    pub(crate) world: Rc<World>,
+    pub(crate) task: Task,
+    /// This is the silent forecast ahead of a play.
+    pub(crate) rehearsal: bool,
+    began: Instant,
+    /// When this round of observation began. A shared read that started later is as good as one's own.
+    pub(crate) since: Cell<Instant>,
+    /// The permits are held and the write follows at once, so nothing may come from an older read.
+    pub(crate) confirming: Cell<bool>,
+    /// This round was answered from the rehearsal's reads.
+    pub(crate) second_hand: Cell<bool>,
+    pub(crate) session: RefCell<Option<Rc<Session>>>,
+    pub(crate) history: RefCell<History>,
+    notes: RefCell<HashMap<String, Json>>,
+}
+
+/// What this task's earlier rounds did.
+#[derive(Default)]
+pub(crate) struct History {
+    pub done: HashMap<String, Done>,
+    /// Steps that may or may not have run, with when they were sent.
+    pub uncertain: HashMap<String, Instant>,
+    /// The automatic id that a step was sent with, while a copy of that request may still land.
+    pub allocated: Option<Vmid>,
+}
+
+impl Look {
+    pub(crate) fn new(world: Rc<World>, task: Task, rehearsal: bool) -> Self {
+        Self {
+            world,
+            task,
+            rehearsal,
+            began: Instant::now(),
+            since: Cell::new(Instant::now()),
+            confirming: Cell::new(false),
+            second_hand: Cell::new(false),
+            session: RefCell::default(),
+            history: RefCell::default(),
+            notes: RefCell::default(),
+        }
+    }
+
+    pub(crate) fn forecasting(&self) -> bool {
+        self.task.mode != Mode::Apply
+    }
+
+    pub(crate) fn progress(&self, progress: Progress) {
+        if !self.rehearsal {
+            self.task.surroundings.progress(progress);
+        }
+    }
+
+    /// The inventory name of the task's host; `None` for the implicit localhost.
+    pub fn host(&self) -> Option<&str> {
+        self.task.host.as_deref()
+    }
+
+    /// The inventory name of the machine that scripts run on.
+    pub fn target_host(&self) -> &str {
+        &self.task.target_host
+    }
+
+    /// How long the task has been running.
+    pub fn elapsed(&self) -> std::time::Duration {
+        self.began.elapsed()
+    }
+
+    /// Whether this is check mode. Only a module that hands its work to another program has reason to ask.
+    pub fn check_mode(&self) -> bool {
+        self.forecasting()
+    }
+
+    /// Whether diffs will be shown, so that old file contents are worth fetching.
+    pub fn wants_diff(&self) -> bool {
+        self.task.diff && !self.rehearsal
+    }
+
+    /// A variable of the task's host.
+    pub fn var(&self, name: &str) -> Result<Option<Json>> {
+        Ok(self.task.surroundings.var(name)?.filter(|value| !value.is_null()))
+    }
+
+    /// Finds a file on the control machine by Ansible's search path; `folder` is `files` or `templates`.
+    pub fn find_file(&self, folder: &str, name: &str) -> Result<PathBuf> {
+        self.task.surroundings.find_file(folder, name)
+    }
+
+    /// The plain contents of a Vault-encrypted file on the control machine, or `None` if it is not one.
+    pub fn decrypted(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        self.task.surroundings.decrypted(path)
+    }
+
+    /// A whole file on the control machine, decrypted if need be.
+    pub fn file_contents(&self, path: &Path) -> Result<Vec<u8>> {
+        match self.decrypted(path)? {
+            Some(plain) => Ok(plain),
+            None => std::fs::read(path)
+                .map_err(|error| Error::failed(format!("cannot read {}: {error}", path.display()))),
+        }
+    }
+
+    pub fn render_template(&self, path: &Path, options: &Map) -> Result<String> {
+        self.task.surroundings.render_template(path, options)
+    }
+
+    pub fn parse_yaml(&self, text: &str) -> Result<Json> {
+        self.task.surroundings.parse_yaml(text)
+    }
+
+    /// Keeps a value out of all output from now on.
+    pub fn secret(&self, value: &str) {
+        self.task.surroundings.secret(value);
+    }
+
+    /// Call this before any way out that does not go through the `Look`: on the simulator it is undetermined.
+    pub fn real_world(&self, what: &str) -> Result<()> {
+        match self.world.settings.simulation {
+            Some(_) => Err(Error::undetermined(format!("the simulator cannot stand in for {what}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// What the step with this label returned, if an earlier round of this task applied it.
+    pub fn done(&self, label: &str) -> Option<Done> {
+        self.history.borrow().done.get(label).cloned()
+    }
+
+    /// Whether the step with this label was sent and its outcome never learnt.
+    pub fn uncertain(&self, label: &str) -> bool {
+        self.history.borrow().uncertain.contains_key(label)
+    }
+
+    /// The first value that this task noted under `key`. It pins what must not drift between rounds, such as
+    /// a rendered template or the size that a relative growth started from.
+    pub fn pin(&self, key: &str, value: impl FnOnce() -> Result<Json>) -> Result<Json> {
+        if let Some(pinned) = self.pinned(key) {
+            return Ok(pinned);
+        }
+        let value = value()?;
+        self.notes.borrow_mut().insert(key.to_owned(), value.clone());
+        Ok(value)
+    }
+
+    pub fn pinned(&self, key: &str) -> Option<Json> {
+        self.notes.borrow().get(key).cloned()
+    }
+}

@@ -1,0 +1,79 @@
+//! How a module call ended.
+
+use crate::{Diff, Error, ErrorKind, Map, Report, Subject};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    Ok,
+    Changed,
+    Failed,
+    Skipped,
+    Unreachable,
+    Undetermined,
+}
+
+#[derive(Debug, Clone)]
+pub struct Outcome {
+    pub status: Status,
+    /// What `register` gets: the module's values, `changed`, `failed`, and `msg` when something went wrong.
+    pub result: Map,
+    /// What was changed, or would be. Filled whether or not diffs are shown, except for file contents.
+    pub diffs: Vec<Diff>,
+    pub warnings: Vec<String>,
+    /// The guest that the task was about.
+    pub subject: Option<Subject>,
+}
+
+impl Outcome {
+    fn new(status: Status, changed: bool, values: Map) -> Self {
+        let mut result = Map::with_capacity(values.len() + 3);
+        result.insert("changed".into(), changed.into());
+        result.extend(values);
+        match status {
+            Status::Skipped => result.insert("skipped".into(), true.into()),
+            Status::Unreachable => result.insert("unreachable".into(), true.into()),
+            Status::Undetermined => result.insert("undetermined".into(), true.into()),
+            Status::Ok | Status::Changed | Status::Failed => None,
+        };
+        if status != Status::Unreachable {
+            result.insert("failed".into(), (status == Status::Failed).into());
+        }
+        Self { status, result, diffs: Vec::new(), warnings: Vec::new(), subject: None }
+    }
+
+    pub(crate) fn of_report(mut report: Report, changed: bool) -> Self {
+        let changed = report.changed.unwrap_or(changed);
+        let status = match report.failure {
+            Some(message) => {
+                report.values.insert("msg".into(), message.into());
+                Status::Failed
+            }
+            None if changed => Status::Changed,
+            None => Status::Ok,
+        };
+        Self {
+            warnings: report.warnings,
+            subject: report.subject,
+            ..Self::new(status, changed, report.values)
+        }
+    }
+
+    pub(crate) fn skipped(mut report: Report) -> Self {
+        report.values.entry("msg").or_insert_with(|| "would have run if not in check mode".into());
+        Self::new(Status::Skipped, false, report.values)
+    }
+
+    /// `changed` says whether anything was written before the error.
+    pub fn of_error(error: &Error, changed: bool) -> Self {
+        let status = match error.kind() {
+            ErrorKind::Unreachable => Status::Unreachable,
+            ErrorKind::Undetermined => Status::Undetermined,
+            ErrorKind::Failed | ErrorKind::Setup | ErrorKind::Invalid | ErrorKind::Interrupted => {
+                Status::Failed
+            }
+        };
+        let mut values = error.values().clone();
+        values.insert("msg".into(), error.to_string().into());
+        Self::new(status, changed, values)
+    }
+}

@@ -1,0 +1,234 @@
+//! What a module's `plan` returns.
+
+use std::time::Duration;
+
+use pvbook_pve::{NodeName, Vmid};
+use serde::Serialize;
+
+use crate::{Done, Json, Map, Result, Step};
+
+pub enum Plan {
+    /// Nothing is left to do.
+    Converged(Report),
+    /// Observe again shortly.
+    Wait(Wait),
+    Change(Change),
+}
+
+/// The guest that a result or a change is about.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Subject {
+    pub vmid: Vmid,
+    pub name: String,
+    pub node: NodeName,
+}
+
+/// A module's return values.
+#[derive(Debug, Clone, Default)]
+pub struct Report {
+    pub(crate) values: Map,
+    pub(crate) warnings: Vec<String>,
+    pub(crate) failure: Option<String>,
+    pub(crate) changed: Option<bool>,
+    pub(crate) subject: Option<Subject>,
+}
+
+impl Report {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Starts with the guest's `vmid`, `name` and `node`.
+    pub fn about(subject: Subject) -> Self {
+        let report = Self::new()
+            .with("vmid", subject.vmid.get())
+            .with("name", subject.name.as_str())
+            .with("node", subject.node.to_string());
+        Self { subject: Some(subject), ..report }
+    }
+
+    pub fn with(mut self, key: &str, value: impl Into<Json>) -> Self {
+        self.values.insert(key.to_owned(), value.into());
+        self
+    }
+
+    pub fn with_all(mut self, values: Map) -> Self {
+        self.values.extend(values);
+        self
+    }
+
+    pub fn warn(mut self, warning: impl Into<String>) -> Self {
+        self.warnings.push(warning.into());
+        self
+    }
+
+    pub fn warn_all(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
+        self.warnings.extend(warnings);
+        self
+    }
+
+    /// Fails the task and keeps the values, as for a command that exits non-zero.
+    pub fn fail(mut self, message: impl Into<String>) -> Self {
+        self.failure = Some(message.into());
+        self
+    }
+
+    /// Overrides `changed`, for an action whose own output tells.
+    pub fn changed(mut self, changed: bool) -> Self {
+        self.changed = Some(changed);
+        self
+    }
+}
+
+/// Something to wait for, with a deadline.
+#[derive(Debug, Clone)]
+pub struct Wait {
+    pub(crate) what: String,
+    pub(crate) limit: Limit,
+    pub(crate) help: Option<String>,
+    pub(crate) interval: Option<Duration>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Limit {
+    Lock,
+    Task,
+    Exactly(Duration),
+}
+
+impl Wait {
+    /// `what` completes "waiting for ...". The deadline is `pve_lock_timeout`.
+    pub fn new(what: impl Into<String>) -> Self {
+        Self { what: what.into(), limit: Limit::Lock, help: None, interval: None }
+    }
+
+    /// The wait is for a PVE task that is known to be running, so the deadline is `pve_task_timeout`.
+    pub fn on_task(mut self) -> Self {
+        self.limit = Limit::Task;
+        self
+    }
+
+    pub fn at_most(mut self, limit: Duration) -> Self {
+        self.limit = Limit::Exactly(limit);
+        self
+    }
+
+    /// Looks at a fixed interval instead of backing off.
+    pub fn every(mut self, interval: Duration) -> Self {
+        self.interval = Some(interval);
+        self
+    }
+
+    /// What to tell the user at the deadline.
+    pub fn help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+}
+
+/// What a change does to a running guest.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Impact {
+    #[default]
+    Live,
+    NeedsReboot,
+    RerunsCloudInit,
+    Destroys,
+}
+
+/// One changed value or file. `None` is "absent".
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Diff {
+    pub key: String,
+    pub before: Option<String>,
+    pub after: Option<String>,
+    /// The two sides are file contents, to be shown as a unified diff.
+    pub text: bool,
+    pub impact: Impact,
+}
+
+impl Diff {
+    pub fn value(key: impl Into<String>, before: Option<String>, after: Option<String>) -> Self {
+        Self { key: key.into(), before, after, text: false, impact: Impact::Live }
+    }
+
+    pub fn text(path: impl Into<String>, before: Option<String>, after: Option<String>) -> Self {
+        Self { text: true, ..Self::value(path, before, after) }
+    }
+
+    pub fn impact(mut self, impact: Impact) -> Self {
+        self.impact = impact;
+        self
+    }
+}
+
+type Finish = Box<dyn FnOnce(Report, Vec<Done>) -> Result<Report>>;
+
+/// Steps to apply in order, and what they change.
+///
+/// Afterwards the executor observes and plans again, unless the change is [`last`](Change::last). In check mode it
+/// does so only if a step carries a prediction; otherwise the task ends there as changed, with `report`.
+pub struct Change {
+    pub(crate) steps: Vec<Step>,
+    pub(crate) diffs: Vec<Diff>,
+    pub(crate) report: Report,
+    pub(crate) finish: Option<Finish>,
+    pub(crate) foreseeable: bool,
+}
+
+impl Change {
+    pub fn new(report: Report) -> Self {
+        Self { steps: Vec::new(), diffs: Vec::new(), report, finish: None, foreseeable: true }
+    }
+
+    pub fn step(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    pub fn diff(mut self, diff: Diff) -> Self {
+        self.diffs.push(diff);
+        self
+    }
+
+    pub fn diffs(mut self, diffs: impl IntoIterator<Item = Diff>) -> Self {
+        self.diffs.extend(diffs);
+        self
+    }
+
+    /// The steps verify their own work, so the task ends with `report` and no further look.
+    pub fn last(self) -> Self {
+        self.finish(|report, _| Ok(report))
+    }
+
+    /// As `last`, with the result made from `report` and what each step returned.
+    pub fn finish(mut self, finish: impl FnOnce(Report, Vec<Done>) -> Result<Report> + 'static) -> Self {
+        self.finish = Some(Box::new(finish));
+        self
+    }
+
+    /// Nobody can tell what the steps would change: skipped under `--check`, undetermined in a plan.
+    pub fn unforeseeable(mut self) -> Self {
+        self.foreseeable = false;
+        self
+    }
+}
+
+impl From<Report> for Plan {
+    fn from(report: Report) -> Self {
+        Self::Converged(report)
+    }
+}
+
+impl From<Wait> for Plan {
+    fn from(wait: Wait) -> Self {
+        Self::Wait(wait)
+    }
+}
+
+impl From<Change> for Plan {
+    fn from(change: Change) -> Self {
+        Self::Change(change)
+    }
+}

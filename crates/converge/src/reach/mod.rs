@@ -1,0 +1,51 @@
+//! Getting a script to the machine that it is for: the task's target, or a PVE node.
+
+mod node;
+
+use pvbook_remote::{Output, Script, Target};
+
+pub use node::NodeFile;
+
+use crate::{Error, Look, Result};
+
+impl Look {
+    /// Runs a script that changes nothing on the task's target. A non-zero exit is not an error.
+    pub async fn read(&self, script: &Script) -> Result<Output> {
+        self.on_target(&script.clone().read_only()).await
+    }
+
+    /// As [`Look::read`], where a non-zero exit is an error that begins with `what`. Returns stdout.
+    pub async fn read_ok(&self, what: &str, script: &Script) -> Result<Vec<u8>> {
+        succeeded(what, self.read(script).await?).map(|output| output.stdout)
+    }
+
+    /// How the task's target is reached.
+    pub fn target(&self) -> Result<Target> {
+        self.task.surroundings.target()
+    }
+
+    /// Closes the idle shells on the task's target, so that the next script logs in afresh.
+    pub async fn reset_connection(&self) -> Result<()> {
+        self.world.pool.reset(&self.target()?).await;
+        Ok(())
+    }
+
+    pub(crate) async fn on_target(&self, script: &Script) -> Result<Output> {
+        let host = &self.task.target_host;
+        self.real_world(&format!("commands on {host}"))?;
+        if self.forecasting() && self.world.foreseen_hosts.borrow().contains(host) {
+            return Err(Error::undetermined(format!("{host} is not running yet, so it cannot be examined")));
+        }
+        Ok(self.world.pool.run(&self.target()?, script).await?)
+    }
+}
+
+pub(crate) fn succeeded(what: &str, output: Output) -> Result<Output> {
+    if output.status == 0 {
+        return Ok(output);
+    }
+    Err(Error::failed(format!("cannot {what}: {}", output.complaint()))
+        .with("rc", output.status)
+        .with("stdout", output.stdout_text())
+        .with("stderr", output.stderr_text()))
+}

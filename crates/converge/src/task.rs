@@ -1,0 +1,79 @@
+//! What the engine tells the executor about the task at hand.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use pvbook_remote::Target;
+
+use crate::{Json, Map, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Mode {
+    Apply,
+    /// `run --check`: nothing is written, and what cannot be foreseen is skipped, as in Ansible.
+    Check,
+    /// `pvbook plan`: nothing is written, and what cannot be foreseen is undetermined.
+    Plan,
+}
+
+/// One module call for one host.
+#[derive(Clone)]
+pub struct Task {
+    /// The same for every host that runs this task of the playbook, and for no other task.
+    pub id: u64,
+    /// The inventory name, which is the default name of the guest. `None` for the implicit localhost.
+    pub host: Option<String>,
+    /// The inventory name of the machine that scripts run on, after delegation.
+    pub target_host: String,
+    pub mode: Mode,
+    /// Diffs will be shown, so file contents are worth fetching.
+    pub diff: bool,
+    /// Of two tasks that wait for a permit, the higher goes first.
+    pub priority: u64,
+    pub surroundings: Rc<dyn Surroundings>,
+}
+
+/// What a running task is doing.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Progress {
+    /// Idle until the next `Working`. `what` completes "waiting for ..."; `limit` names the setting that holds
+    /// it back, if one does.
+    Waiting {
+        what: String,
+        limit: Option<&'static str>,
+    },
+    Working {
+        what: String,
+        percent: Option<f32>,
+    },
+}
+
+/// The engine's side of a task. Everything is evaluated only when asked for.
+pub trait Surroundings {
+    /// A variable of the task's own host (not the delegate's), templated.
+    fn var(&self, name: &str) -> Result<Option<Json>>;
+
+    /// How to reach the machine that the task runs on, after delegation, with become and environment.
+    fn target(&self) -> Result<Target>;
+
+    /// How to reach the inventory host named `node` by its own `ansible_*` variables, if there is one.
+    fn node_target(&self, node: &str) -> Result<Option<Target>>;
+
+    /// Finds a file or directory on the control machine by Ansible's search path; `folder` is `files` or
+    /// `templates`. The error lists the places tried.
+    fn find_file(&self, folder: &str, name: &str) -> Result<PathBuf>;
+
+    /// The plain contents of a Vault-encrypted file, or `None` if it is not one.
+    fn decrypted(&self, path: &Path) -> Result<Option<Vec<u8>>>;
+
+    /// Renders a template file. `options` are the `template` module's (`trim_blocks` and so on).
+    fn render_template(&self, path: &Path, options: &Map) -> Result<String>;
+
+    /// Reads YAML 1.1 text; the error has the line and the cause.
+    fn parse_yaml(&self, text: &str) -> Result<Json>;
+
+    /// Keeps a value out of all output from now on.
+    fn secret(&self, value: &str);
+
+    fn progress(&self, progress: Progress);
+}

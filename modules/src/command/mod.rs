@@ -1,0 +1,5 @@
+//! command
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

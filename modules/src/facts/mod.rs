@@ -1,0 +1,5 @@
+//! facts
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

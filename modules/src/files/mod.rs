@@ -1,0 +1,5 @@
+//! files
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

@@ -1,0 +1,5 @@
+//! packages
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

@@ -1,0 +1,5 @@
+//! system
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

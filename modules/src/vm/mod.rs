@@ -1,0 +1,5 @@
+//! vm
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];
