@@ -25,7 +25,10 @@ if [ -d "$pv_dest" ]; then printf '%s is a directory\n' "$pv_dest" >&2; exit 1; 
 if [ ! -d "$pv_dir" ]; then printf 'Destination directory %s does not exist\n' "$pv_dir" >&2; exit 1; fi
 trap 'rm -f "$pv_new"' EXIT
 trap 'exit 1' HUP INT TERM PIPE
-(umask 077; set -C; exec cat >"$pv_new") || { printf 'cannot write in %s\n' "$pv_dir" >&2; exit 1; }
+(umask 077; set -C; exec cat ${pv_source+"$pv_source"} >"$pv_new") || { printf 'cannot write in %s\n' "$pv_dir" >&2; exit 1; }
+"#;
+
+const VERIFY: &str = r#"
 if command -v sha256sum >/dev/null; then pv_got=$(sha256sum <"$pv_new"); else pv_got=$(shasum -a 256 <"$pv_new"); fi
 if [ "${pv_got%% *}" != "$pv_sha256" ]; then
   printf '%s was left as it was: %s of %s bytes arrived, and their checksum is wrong\n' \
@@ -51,6 +54,16 @@ impl Script {
     /// Writes `content` under a temporary name beside `path`, checks that all of it arrived intact,
     /// and renames it. Whatever goes wrong, the old file stays whole and the temporary one goes.
     pub fn write_file(path: &str, content: impl Into<Content>, attributes: &Attributes) -> Self {
+        let script = Self::place(path, VERIFY, attributes);
+        Self { stdin: Some(content.into()), measured: true, ..script }
+    }
+
+    /// As [`Script::write_file`], from a file on the target. `source` is a shell word.
+    pub fn copy_file(source: &str, path: &str, attributes: &Attributes) -> Self {
+        Self::place(path, "", attributes).preceded_by(&format!("pv_source={source}"))
+    }
+
+    fn place(path: &str, verify: &str, attributes: &Attributes) -> Self {
         let mut text = format!(
             "pv_dest={}\n\
              case $pv_dest in */*) pv_dir=${{pv_dest%/*}}/;; *) pv_dir=./;; esac\n\
@@ -62,6 +75,7 @@ impl Script {
             text.push_str("[ -d \"$pv_dir\" ] || mkdir -p \"$pv_dir\" || exit\n");
         }
         text.push_str(RECEIVE);
+        text.push_str(verify);
         text.push_str(INHERIT);
         for (program, name) in [("chown", &attributes.owner), ("chgrp", &attributes.group)] {
             if let Some(name) = name {
@@ -95,11 +109,6 @@ impl Script {
             "; fi\n\
              if [ -z \"$pv_old\" ] && [ -e /sys/fs/selinux/enforce ]; then restorecon \"$pv_dest\" 2>/dev/null || :; fi",
         );
-        Self {
-            stdin: Some(content.into()),
-            measured: true,
-            self_contained: attributes.validate.is_none(),
-            ..Self::new(text)
-        }
+        Self { self_contained: attributes.validate.is_none(), ..Self::new(text) }
     }
 }

@@ -1,5 +1,35 @@
-//! files
+//! Modules for files on a target, and the parts that other families share.
+//!
+//! A [`Probe`] observes a path in one round trip and gives a [`File`]. [`File::edit`] plans the one
+//! script that gives it the wanted content and [`Access`].
+
+mod access;
+mod blockinfile;
+mod edit;
+mod entry;
+mod ini_file;
+mod lineinfile;
+mod mode;
+mod pattern;
+mod probe;
+mod replace;
+mod shell;
+mod text;
+mod tree;
+
+pub(crate) use access::Access;
+pub(crate) use edit::Writing;
+pub(crate) use mode::Mode;
+pub(crate) use pattern::Pattern;
+pub(crate) use probe::{File, Probe};
+pub(crate) use shell::{Fields, expand, expand_path};
+pub(crate) use text::{lines_of, python_json};
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] = &[];
+pub(crate) static SPECS: &[&Spec] = &[&blockinfile::SPEC, &ini_file::SPEC, &lineinfile::SPEC, &replace::SPEC];
+
+/// The default of an argument that is on unless it is turned off.
+pub(crate) fn yes() -> bool {
+    true
+}

@@ -1,0 +1,119 @@
+//! The `mode`, `owner` and `group` arguments that every file module takes.
+
+use pvbook_converge::{Diff, Result};
+use pvbook_remote::quote;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Mode;
+use super::entry::{Entry, Kind};
+
+const SELINUX: &str = "run chcon, or semanage fcontext and restorecon, with the command module";
+const CHATTR: &str = "run chattr with the command module";
+
+/// Ansible's other common file arguments.
+pub(crate) const REFUSED: &[(&str, &str)] = &[
+    ("attributes", CHATTR),
+    ("attr", CHATTR),
+    ("selevel", SELINUX),
+    ("serole", SELINUX),
+    ("setype", SELINUX),
+    ("seuser", SELINUX),
+];
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub(crate) struct Access {
+    /// Permissions, as `'0644'` or `u=rw,go=r`.
+    pub mode: Option<Mode>,
+    /// The owning user's name or number.
+    pub owner: Option<String>,
+    /// The owning group's name or number.
+    pub group: Option<String>,
+    /// Overwrite in place if the file cannot be replaced atomically, as when it is bind-mounted.
+    #[serde(default)]
+    pub unsafe_writes: bool,
+}
+
+/// Commands that each still lack the path, and what they change.
+#[derive(Default)]
+pub(crate) struct Adjustment {
+    pub commands: Vec<String>,
+    pub diffs: Vec<Diff>,
+}
+
+impl Adjustment {
+    pub fn script(&self, path_word: &str) -> String {
+        self.commands.iter().map(|command| format!("{command} {path_word} || exit\n")).collect()
+    }
+}
+
+impl Access {
+    pub fn check(&self) -> Result<()> {
+        self.mode.as_ref().map_or(Ok(()), |mode| mode.resolve(0, false, 0).map(drop))
+    }
+
+    /// What an existing entry needs.
+    pub fn adjust(&self, path: &str, entry: &Entry, umask: u32) -> Result<Adjustment> {
+        let mut adjustment = Adjustment::default();
+        let mut add = |command: String, what: &str, before: String, after: String| {
+            adjustment.commands.push(command);
+            adjustment.diffs.push(Diff::value(format!("{path} {what}"), Some(before), Some(after)));
+        };
+        let mut given_away = false;
+        for (program, what, wanted, name, id) in [
+            ("chown", "owner", &self.owner, entry.owner_name(), entry.uid),
+            ("chgrp", "group", &self.group, entry.group_name(), entry.gid),
+        ] {
+            if let Some(wanted) =
+                wanted.as_ref().filter(|wanted| **wanted != name && wanted.parse() != Ok(id))
+            {
+                add(format!("{program} -h -- {}", quote(wanted)), what, name, wanted.clone());
+                given_away = true;
+            }
+        }
+        if let Some(mode) = self.mode.as_ref().filter(|_| entry.kind() != Kind::Link) {
+            let bits = mode.resolve(entry.mode(), entry.is_directory(), umask)?;
+            if bits != entry.mode() {
+                add(chmod(bits), "mode", format!("{:04o}", entry.mode()), format!("{bits:04o}"));
+            } else if given_away && bits & 0o6000 != 0 {
+                // A change of owner clears the set-id bits.
+                adjustment.commands.push(chmod(bits));
+            }
+        }
+        Ok(adjustment)
+    }
+
+    /// What an entry needs that is about to be made.
+    pub(super) fn for_new(&self, kind: Kind, umask: u32) -> Result<Adjustment> {
+        let mut commands = Vec::new();
+        commands.extend(self.owner.iter().map(|owner| format!("chown -h -- {}", quote(owner))));
+        commands.extend(self.group.iter().map(|group| format!("chgrp -h -- {}", quote(group))));
+        if let Some(mode) = self.mode.as_ref().filter(|_| kind != Kind::Link) {
+            let is_directory = kind == Kind::Directory;
+            let initial = if is_directory { 0o777 } else { 0o666 } & !umask;
+            commands.push(chmod(mode.resolve(initial, is_directory, umask)?));
+        }
+        Ok(Adjustment { commands, diffs: Vec::new() })
+    }
+
+    /// Shell text that makes a directory and its missing parents, giving each new one this access.
+    pub fn make_directories(&self, path_word: &str, umask: u32) -> Result<String> {
+        let adjust = self.for_new(Kind::Directory, umask)?.script("\"$1\"");
+        if adjust.is_empty() {
+            return Ok(format!("mkdir -p {path_word} || exit\n"));
+        }
+        Ok(format!(
+            "pv_mkdir() {{\n\
+             case $1 in ?*/*) [ -d \"${{1%/*}}\" ] || pv_mkdir \"${{1%/*}}\";; esac\n\
+             [ ! -d \"$1\" ] || return 0\n\
+             mkdir \"$1\" || [ -d \"$1\" ] || exit\n\
+             {adjust}}}\n\
+             pv_mkdir {path_word}\n"
+        ))
+    }
+}
+
+/// With fewer than five digits, GNU's chmod keeps a directory's set-id bits.
+fn chmod(bits: u32) -> String {
+    format!("chmod {bits:05o}")
+}

@@ -1,0 +1,157 @@
+use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::access::REFUSED;
+use super::edit::{finish, with_access_note};
+use super::lineinfile::Presence;
+use super::pattern::is_multiline;
+use super::text::{encode, insert_lines, split_lines};
+use super::{Access, File, Pattern, Writing};
+
+pub(super) static SPEC: Spec = Spec::host::<BlockInFile>("blockinfile")
+    .refuses(REFUSED)
+    .example(
+        "- blockinfile:\n    path: /etc/hosts\n    block: |\n      192.0.2.11 pve1\n      192.0.2.12 pve2\n",
+    )
+    .returns(&[("msg", "What was done."), ("backup_file", "The backup's path.")]);
+
+/// Keeps a block of lines between two marker lines in a file.
+#[derive(Deserialize, JsonSchema)]
+struct BlockInFile {
+    /// The file.
+    #[schemars(extend("x-aliases" = ["dest", "destfile", "name"]))]
+    path: String,
+    /// Whether the block should be there. By default it should.
+    #[serde(default)]
+    state: Presence,
+    /// The text between the markers. Without any, the block is removed.
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["content"]))]
+    block: String,
+    /// The marker line, `# {mark} ANSIBLE MANAGED BLOCK` by default.
+    marker: Option<String>,
+    /// What `{mark}` stands for in the first marker, `BEGIN` by default.
+    marker_begin: Option<String>,
+    /// What `{mark}` stands for in the last marker, `END` by default.
+    marker_end: Option<String>,
+    /// A new block goes after the last match of this expression, or at `EOF`.
+    insertafter: Option<String>,
+    /// A new block goes before the last match of this expression, or at `BOF`.
+    insertbefore: Option<String>,
+    /// Keep a blank line after the block, unless it ends the file.
+    #[serde(default)]
+    append_newline: bool,
+    /// Keep a blank line before the block, unless it starts the file.
+    #[serde(default)]
+    prepend_newline: bool,
+    /// Make the file if it is missing.
+    #[serde(default)]
+    create: bool,
+    /// Keep a dated copy of the old file.
+    #[serde(default)]
+    backup: bool,
+    /// A command that must accept the new file, `%s`, first.
+    validate: Option<String>,
+    #[serde(flatten)]
+    access: Access,
+}
+
+impl BlockInFile {
+    fn writing(&self) -> Writing<'_> {
+        Writing {
+            access: &self.access,
+            backup: self.backup,
+            validate: self.validate.as_deref(),
+            parents: true,
+        }
+    }
+
+    fn marker(&self, mark: &Option<String>, default: &str) -> String {
+        let marker = self.marker.as_deref().unwrap_or("# {mark} ANSIBLE MANAGED BLOCK");
+        marker.replace("{mark}", mark.as_deref().unwrap_or(default)) + "\n"
+    }
+
+    /// Where a block goes that is not there yet.
+    fn place(&self, lines: &[String]) -> Result<usize> {
+        let (source, after) = match (self.insertafter.as_deref(), self.insertbefore.as_deref()) {
+            (None, Some("BOF")) => return Ok(0),
+            (Some("EOF"), _) | (None, None) => return Ok(lines.len()),
+            (Some(source), _) => (source, true),
+            (None, Some(source)) => (source, false),
+        };
+        let mut line = None;
+        if is_multiline(source) {
+            let text = lines.concat();
+            if let Some(found) = Pattern::whole(source, "")?.search(&text)?.and_then(|found| found.get(0)) {
+                line = Some(text[..if after { found.end() } else { found.start() }].matches('\n').count());
+            }
+        } else {
+            let pattern = Pattern::line(source)?;
+            for (index, text) in lines.iter().enumerate() {
+                line = pattern.is_match(text)?.then_some(index).or(line);
+            }
+        }
+        Ok(line.map_or(lines.len(), |line| (line + usize::from(after)).min(lines.len())))
+    }
+}
+
+impl Module for BlockInFile {
+    type Seen = File;
+
+    fn check(&self) -> Result<()> {
+        if self.insertafter.is_some() && self.insertbefore.is_some() {
+            return Err(Error::invalid("insertafter and insertbefore exclude each other"));
+        }
+        self.writing().check()
+    }
+
+    async fn observe(&self, look: &Look) -> Result<File> {
+        File::read(look, &self.path).await
+    }
+
+    fn plan(&self, file: File) -> Result<Plan> {
+        let mut lines = split_lines(file.editable(self.create)?);
+        let present = self.state == Presence::Present;
+        if !present && !file.exists() {
+            return Ok(Report::new().with("msg", format!("File {} not present", file.path)).into());
+        }
+        let (begin, end) = (self.marker(&self.marker_begin, "BEGIN"), self.marker(&self.marker_end, "END"));
+        // An editor may have dropped the line break after a marker that ends the file.
+        let find = |marker: &str| {
+            lines.iter().rposition(|line| line == marker || marker.strip_suffix('\n') == Some(line))
+        };
+        let mut at = match find(&begin).zip(find(&end)) {
+            Some((first, last)) => {
+                lines.drain(first.min(last)..=first.max(last));
+                first.min(last)
+            }
+            None => self.place(&lines)?,
+        };
+        let inserts = present && !self.block.is_empty();
+        let block = if inserts {
+            let break_needed = if self.block.ends_with('\n') { "" } else { "\n" };
+            vec![format!("{begin}{}{break_needed}{end}", self.block)]
+        } else {
+            Vec::new()
+        };
+        let blank = || ["\n".to_owned()];
+        if present && self.prepend_newline && lines[..at].last().is_some_and(|line| line != "\n") {
+            insert_lines(&mut lines, at, blank());
+            at += 1;
+        }
+        if present && self.append_newline && lines.get(at).is_some_and(|line| line != "\n") {
+            insert_lines(&mut lines, at, blank());
+        }
+        insert_lines(&mut lines, at, block);
+        let edit = file.edit(&encode(&lines.concat()), self.writing())?;
+        let message = match &edit {
+            None => "",
+            Some(_) if !file.exists() => "File created",
+            Some(_) if inserts => "Block inserted",
+            Some(_) => "Block removed",
+        };
+        let report = Report::new().with("msg", with_access_note(message, edit.as_ref()));
+        Ok(finish(edit, report))
+    }
+}

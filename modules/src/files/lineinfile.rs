@@ -1,0 +1,186 @@
+use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::access::REFUSED;
+use super::edit::{finish, with_access_note};
+use super::text::{encode, insert_lines, split_lines};
+use super::{Access, File, Pattern, Writing};
+
+pub(super) static SPEC: Spec = Spec::host::<LineInFile>("lineinfile")
+    .refuses(REFUSED)
+    .example("- lineinfile:\n    path: /etc/ssh/sshd_config\n    regexp: ^#?PasswordAuthentication\n    line: PasswordAuthentication no\n")
+    .returns(&[("msg", "What was done."), ("backup", "The backup's path."), ("found", "How many lines were removed.")]);
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Presence {
+    #[default]
+    Present,
+    Absent,
+}
+
+/// Makes sure that a file has a line, or lacks it.
+#[derive(Deserialize, JsonSchema)]
+struct LineInFile {
+    /// The file.
+    #[schemars(extend("x-aliases" = ["dest", "destfile", "name"]))]
+    path: String,
+    /// Whether the line should be there. By default it should.
+    #[serde(default)]
+    state: Presence,
+    /// The line.
+    #[schemars(extend("x-aliases" = ["value"]))]
+    line: Option<String>,
+    /// Finds the line to replace (the last match), or the lines to remove.
+    #[schemars(extend("x-aliases" = ["regex"]))]
+    regexp: Option<String>,
+    /// As `regexp`, for literal text.
+    search_string: Option<String>,
+    /// `line` may use the groups of `regexp`. Without a match, nothing changes.
+    #[serde(default)]
+    backrefs: bool,
+    /// A new line goes after the last match of this expression, or at `EOF`.
+    insertafter: Option<String>,
+    /// A new line goes before the last match of this expression, or at `BOF`.
+    insertbefore: Option<String>,
+    /// Use the first match instead of the last.
+    #[serde(default)]
+    firstmatch: bool,
+    /// Make the file if it is missing.
+    #[serde(default)]
+    create: bool,
+    /// Keep a dated copy of the old file.
+    #[serde(default)]
+    backup: bool,
+    /// A command that must accept the new file, `%s`, first.
+    validate: Option<String>,
+    #[serde(flatten)]
+    access: Access,
+}
+
+impl LineInFile {
+    fn writing(&self) -> Writing<'_> {
+        Writing {
+            access: &self.access,
+            backup: self.backup,
+            validate: self.validate.as_deref(),
+            parents: true,
+        }
+    }
+
+    fn pick(&self, lines: &[String], test: &dyn Fn(&str) -> Result<bool>) -> Result<Option<usize>> {
+        let mut picked = None;
+        for (index, line) in lines.iter().enumerate() {
+            if test(line)? {
+                picked = Some(index);
+                if self.firstmatch {
+                    break;
+                }
+            }
+        }
+        Ok(picked)
+    }
+
+    fn is_the_line(&self, line: &str) -> bool {
+        self.line.as_deref() == Some(line.trim_end_matches(['\r', '\n']))
+    }
+
+    fn is_sought(&self, regexp: Option<&Pattern>, line: &str) -> Result<bool> {
+        match (regexp, &self.search_string) {
+            (Some(regexp), _) => regexp.is_match(line),
+            (None, Some(text)) => Ok(line.contains(text)),
+            (None, None) => Ok(false),
+        }
+    }
+
+    fn ensure(&self, lines: &mut Vec<String>, regexp: Option<&Pattern>) -> Result<&'static str> {
+        let mut wanted = self.line.clone().unwrap_or_default();
+        let sought = self.pick(lines, &|line| self.is_sought(regexp, line))?;
+        if let Some((regexp, index)) = regexp.zip(sought).filter(|_| self.backrefs)
+            && let Some(found) = regexp.search(&lines[index])?
+        {
+            wanted = regexp.expand(&found, &wanted)?;
+        }
+        if !wanted.ends_with('\n') {
+            wanted.push('\n');
+        }
+        if let Some(index) = sought.or_else(|| lines.iter().rposition(|line| self.is_the_line(line))) {
+            let old = std::mem::replace(&mut lines[index], wanted);
+            return Ok(if old == lines[index] { "" } else { "line replaced" });
+        }
+        if self.backrefs {
+            return Ok("");
+        }
+        let anchor = |source| {
+            let pattern = Pattern::line(source)?;
+            self.pick(lines, &|line| pattern.is_match(line))
+        };
+        let at = match (self.insertafter.as_deref(), self.insertbefore.as_deref()) {
+            (Some("BOF"), _) | (_, Some("BOF")) => Some(0),
+            (Some("EOF"), _) | (None, None) => None,
+            (Some(after), _) => anchor(after)?.map(|index| index + 1),
+            (None, Some(before)) => anchor(before)?,
+        };
+        insert_lines(lines, at.unwrap_or(lines.len()), [wanted]);
+        Ok("line added")
+    }
+}
+
+impl Module for LineInFile {
+    type Seen = File;
+
+    fn check(&self) -> Result<()> {
+        let present = self.state == Presence::Present;
+        let (regexp, search) = (self.regexp.is_some(), self.search_string.is_some());
+        let problem = if self.insertafter.is_some() && self.insertbefore.is_some() {
+            "insertafter and insertbefore exclude each other"
+        } else if search && (regexp || self.backrefs) {
+            "search_string excludes regexp and backrefs"
+        } else if present && self.line.is_none() {
+            "line is required with state=present"
+        } else if present && self.backrefs && !regexp {
+            "regexp is required with backrefs=true"
+        } else if !regexp && !search && self.line.is_none() {
+            "one of line, search_string, or regexp is required with state=absent"
+        } else {
+            self.regexp.as_deref().map(Pattern::line).transpose()?;
+            return self.writing().check();
+        };
+        Err(Error::invalid(problem))
+    }
+
+    async fn observe(&self, look: &Look) -> Result<File> {
+        File::read(look, &self.path).await
+    }
+
+    fn plan(&self, file: File) -> Result<Plan> {
+        if self.state == Presence::Absent && !file.exists() {
+            return Ok(Report::new().with("msg", "file not present").into());
+        }
+        let mut lines = split_lines(file.editable(self.create)?);
+        let regexp = self.regexp.as_deref().map(Pattern::line).transpose()?;
+        let mut report = Report::new();
+        if [&self.regexp, &self.search_string].into_iter().any(|text| text.as_deref() == Some("")) {
+            report = report.warn("an empty regexp or search_string matches every line");
+        }
+        let message = if self.state == Presence::Present {
+            self.ensure(&mut lines, regexp.as_ref())?.to_owned()
+        } else {
+            let by_line = regexp.is_none() && self.search_string.is_none();
+            let mut found = 0;
+            for line in &mut lines {
+                if self.is_sought(regexp.as_ref(), line)? || (by_line && self.is_the_line(line)) {
+                    line.clear();
+                    found += 1;
+                }
+            }
+            report = report.with("found", found);
+            if found == 0 { String::new() } else { format!("{found} line(s) removed") }
+        };
+        let mut edit = file.edit(&encode(&lines.concat()), self.writing())?;
+        let backup = edit.as_mut().and_then(|edit| edit.backup.take()).unwrap_or_default();
+        let report = report.with("msg", with_access_note(&message, edit.as_ref())).with("backup", backup);
+        Ok(finish(edit, report))
+    }
+}

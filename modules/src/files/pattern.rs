@@ -1,0 +1,161 @@
+//! Regular expressions and replacement templates, as Python reads them.
+
+use fancy_regex::{Captures, Regex, RegexBuilder};
+use pvbook_converge::{Error, Result};
+
+pub(crate) struct Pattern {
+    regex: Regex,
+    source: String,
+}
+
+impl Pattern {
+    /// For one line at a time, with or without its line break.
+    pub fn line(source: &str) -> Result<Self> {
+        Self::compile(source, "", "(?m:$)")
+    }
+
+    /// For a whole text, with `^` and `$` matching at each line.
+    pub fn multiline(source: &str) -> Result<Self> {
+        Self::compile(source, "(?m)", "$")
+    }
+
+    /// For a whole text. `flags` is empty or such as `(?s)`.
+    pub fn whole(source: &str, flags: &str) -> Result<Self> {
+        Self::compile(source, flags, if is_multiline(source) { "$" } else { r"(?=\n?\z)" })
+    }
+
+    fn compile(source: &str, flags: &str, dollar: &str) -> Result<Self> {
+        let translated = format!("{flags}{}", translate(source, dollar));
+        let regex = RegexBuilder::new(&translated).backtrack_limit(200_000_000).build();
+        let regex =
+            regex.map_err(|error| Error::invalid(format!("bad regular expression `{source}`: {error}")))?;
+        Ok(Self { regex, source: source.to_owned() })
+    }
+
+    fn gave_up(&self, error: &fancy_regex::Error) -> Error {
+        Error::failed(format!("cannot match the regular expression `{}`: {error}", self.source))
+    }
+
+    pub fn is_match(&self, text: &str) -> Result<bool> {
+        self.regex.is_match(text).map_err(|error| self.gave_up(&error))
+    }
+
+    pub fn search<'t>(&self, text: &'t str) -> Result<Option<Captures<'t, str>>> {
+        self.regex.captures(text).map_err(|error| self.gave_up(&error))
+    }
+
+    /// Whether a match starts at the first character.
+    pub fn matches_start(&self, text: &str) -> Result<bool> {
+        Ok(self.search(text)?.and_then(|found| found.get(0)).is_some_and(|found| found.start() == 0))
+    }
+
+    /// Replaces every match, and counts them. As in Python, an empty match may follow another.
+    pub fn replace_all(&self, text: &str, template: &str) -> Result<(String, usize)> {
+        let (mut result, mut count, mut copied, mut from) = (String::new(), 0, 0, 0);
+        while from <= text.len() {
+            let found = self.regex.captures_from_pos(text, from).map_err(|error| self.gave_up(&error))?;
+            let Some((found, whole)) = found.and_then(|found| found.get(0).map(|whole| (found, whole)))
+            else {
+                break;
+            };
+            result.push_str(text.get(copied..whole.start()).unwrap_or_default());
+            result.push_str(&self.expand(&found, template)?);
+            (count, copied, from) = (count + 1, whole.end(), whole.end());
+            if whole.start() == whole.end() {
+                from += text[from..].chars().next().map_or(1, char::len_utf8);
+            }
+        }
+        Ok((result + &text[copied..], count))
+    }
+
+    /// Fills in a template's `\1`, `\g<name>` and escapes.
+    pub fn expand(&self, found: &Captures<'_, str>, template: &str) -> Result<String> {
+        let bad = |what: &str| Error::failed(format!("bad replacement `{template}`: {what}"));
+        let group = |name: &str| {
+            let index =
+                name.parse().ok().or_else(|| self.regex.capture_names().position(|n| n == Some(name)));
+            let index = index.filter(|index| *index < found.len());
+            let index = index.ok_or_else(|| bad(&format!("the expression has no group {name}")))?;
+            Ok::<_, Error>(found.get(index).map_or("", |group| group.as_str()))
+        };
+        let (mut result, mut rest) = (String::new(), template);
+        while let Some((before, after)) = rest.split_once('\\') {
+            result.push_str(before);
+            let first = after.chars().next().ok_or_else(|| bad("it ends with a backslash"))?;
+            let run = |radix, most| after.chars().take(most).take_while(|c| c.is_digit(radix)).count();
+            let mut used = first.len_utf8();
+            if let Some((name, _)) = after.strip_prefix("g<").and_then(|tail| tail.split_once('>')) {
+                result.push_str(group(name)?);
+                used = name.len() + 3;
+            } else if first == '0' || run(8, 3) == 3 {
+                used = run(8, 3);
+                let code = u8::from_str_radix(&after[..used], 8)
+                    .map_err(|_| bad(r"write a group before digits as \g<1>"));
+                result.push(code?.into());
+            } else if first.is_ascii_digit() {
+                used = run(10, 2);
+                result.push_str(group(&after[..used])?);
+            } else if let Some(index) = "abfnrtv\\".find(first) {
+                result.push(b"\x07\x08\x0c\n\r\t\x0b\\"[index].into());
+            } else if first.is_ascii_alphabetic() {
+                return Err(bad(&format!("\\{first} is no escape; write \\\\ for a backslash")));
+            } else {
+                result.extend(['\\', first]);
+            }
+            rest = &after[used..];
+        }
+        Ok(result + rest)
+    }
+}
+
+/// Whether the pattern opens with flags that include `m`.
+pub(super) fn is_multiline(source: &str) -> bool {
+    let flags = source.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
+    flags.is_some_and(|(flags, _)| flags.contains('m') && flags.chars().all(|c| c.is_ascii_lowercase()))
+}
+
+/// Rewrites what Rust's syntax reads differently: `$`, `\Z`, `\<`, a brace that repeats nothing,
+/// and set operators inside a class.
+fn translate(source: &str, dollar: &str) -> String {
+    let mut result = String::new();
+    let mut characters = source.chars();
+    let mut in_class = false;
+    while let Some(character) = characters.next() {
+        let rest = characters.as_str();
+        match character {
+            '\\' => match characters.next() {
+                Some('Z') => result.push_str(r"\z"),
+                Some(letter) if letter.is_ascii_alphanumeric() => result.extend(['\\', letter]),
+                Some(other) => result.push_str(&format!("\\x{{{:x}}}", u32::from(other))),
+                None => result.push('\\'),
+            },
+            '[' | '&' | '~' if in_class => result.extend(['\\', character]),
+            '[' => {
+                in_class = true;
+                let (opening, skip) = [("^]", r"[^\]"), ("]", r"[\]")]
+                    .into_iter()
+                    .find(|(start, _)| rest.starts_with(start))
+                    .map_or(("[", 0), |(start, opening)| (opening, start.len()));
+                result.push_str(opening);
+                characters = rest[skip..].chars();
+            }
+            ']' if in_class => {
+                in_class = false;
+                result.push(']');
+            }
+            '$' if !in_class => result.push_str(dollar),
+            '{' if !in_class => {
+                let bounds = rest.split_once('}').map(|(bounds, _)| bounds).filter(|bounds| {
+                    !bounds.is_empty() && bounds.replacen(',', "", 1).chars().all(|c| c.is_ascii_digit())
+                });
+                result.push_str(match bounds {
+                    Some(bounds) if bounds.starts_with(',') => "{0",
+                    Some(_) => "{",
+                    None => r"\{",
+                });
+            }
+            other => result.push(other),
+        }
+    }
+    result
+}

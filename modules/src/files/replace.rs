@@ -1,0 +1,100 @@
+use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::access::REFUSED;
+use super::edit::{finish, with_access_note};
+use super::text::{Encoding, decode, encode};
+use super::{Access, File, Pattern, Writing};
+
+pub(super) static SPEC: Spec = Spec::host::<Replace>("replace")
+    .refuses(REFUSED)
+    .example("- replace:\n    path: /etc/fstab\n    regexp: '^([^#].*\\sswap\\s.*)$'\n    replace: '# \\1'\n")
+    .returns(&[("msg", "How many replacements were made."), ("backup_file", "The backup's path.")]);
+
+/// Replaces every match of a regular expression in a file.
+#[derive(Deserialize, JsonSchema)]
+struct Replace {
+    /// The file.
+    #[schemars(extend("x-aliases" = ["dest", "destfile", "name"]))]
+    path: String,
+    /// What to replace. `^` and `$` match at each line.
+    regexp: String,
+    /// The new text, with `\1` or `\g<name>` for a group. Without it, matches are removed.
+    #[serde(default)]
+    replace: String,
+    /// Only replace after the first match of this expression.
+    after: Option<String>,
+    /// Only replace before the match of this expression.
+    before: Option<String>,
+    /// The file's encoding: `utf-8` (the default) or `latin-1`.
+    encoding: Option<String>,
+    /// Keep a dated copy of the old file.
+    #[serde(default)]
+    backup: bool,
+    /// A command that must accept the new file, `%s`, first.
+    validate: Option<String>,
+    #[serde(flatten)]
+    access: Access,
+}
+
+impl Replace {
+    fn writing(&self) -> Writing<'_> {
+        Writing { backup: self.backup, validate: self.validate.as_deref(), ..Writing::new(&self.access) }
+    }
+
+    /// The expression for the part of the file to work on, if that is not all of it.
+    fn section(&self) -> Option<String> {
+        let (after, before) = (self.after.as_deref().unwrap_or(""), self.before.as_deref().unwrap_or(""));
+        let lazy = if after.is_empty() || before.is_empty() { "" } else { "?" };
+        (!after.is_empty() || !before.is_empty()).then(|| format!("{after}(?P<subsection>.*{lazy}){before}"))
+    }
+}
+
+impl Module for Replace {
+    type Seen = File;
+
+    fn check(&self) -> Result<()> {
+        Pattern::multiline(&self.regexp)?;
+        Encoding::named(self.encoding.as_deref())?;
+        self.writing().check()
+    }
+
+    async fn observe(&self, look: &Look) -> Result<File> {
+        File::read(look, &self.path).await
+    }
+
+    fn plan(&self, file: File) -> Result<Plan> {
+        let encoding = Encoding::named(self.encoding.as_deref())?;
+        let old = file.editable(false)?;
+        let mut text = if encoding == Encoding::Utf8 {
+            decode(old)
+        } else {
+            old.iter().map(|b| char::from(*b)).collect()
+        };
+        let report = Report::new().with("rc", 0);
+        let mut range = 0..text.len();
+        if let Some(section) = self.section() {
+            match Pattern::whole(&section, "(?s)")?.search(&text)? {
+                Some(found) => {
+                    let part = found.name("subsection").map(|part| part.range());
+                    range =
+                        part.ok_or_else(|| Error::failed("put a `|` of before or after inside parentheses"))?;
+                }
+                None => {
+                    let message =
+                        format!("Pattern for before/after params did not match the given file: {section}");
+                    return Ok(report.with("msg", message).into());
+                }
+            }
+        }
+        let (new, count) =
+            Pattern::multiline(&self.regexp)?.replace_all(&text[range.clone()], &self.replace)?;
+        text.replace_range(range, &new);
+        let bytes = if encoding == Encoding::Utf8 { encode(&text) } else { encoding.encode(&text)? };
+        let edit = file.edit(&bytes, self.writing())?;
+        let message = if edit.is_some() { format!("{count} replacements made") } else { String::new() };
+        let report = report.with("msg", with_access_note(&message, edit.as_ref()));
+        Ok(finish(edit, report))
+    }
+}

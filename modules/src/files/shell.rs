@@ -1,0 +1,148 @@
+//! Paths on their way into a script, and values on their way out.
+
+use pvbook_converge::{Error, Look, Result};
+use pvbook_remote::{Script, quote, quote_path};
+
+/// One shell word for `text` with `~`, `$NAME` and `${NAME}` expanded on the target, as Ansible
+/// does for a path. A name that is not set stays as written, and nothing else is interpreted.
+pub(crate) fn expand(text: &str) -> String {
+    let mut word = String::new();
+    let mut rest = text;
+    let head = text.split_inclusive('/').next().unwrap_or_default();
+    if head.starts_with('~') && !head.contains('$') {
+        word = quote_path(head);
+        rest = &text[head.len()..];
+    }
+    let mut literal = String::new();
+    while let Some((before, after)) = rest.split_once('$') {
+        literal.push_str(before);
+        let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
+        let end = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len());
+        let (name, tail) = braced.unwrap_or(after.split_at(end));
+        if name.starts_with(|c: char| !c.is_ascii_digit())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        {
+            let written = quote(&format!("${}", &after[..after.len() - tail.len()]));
+            let before = quote(&std::mem::take(&mut literal));
+            word.push_str(&format!("{before}\"$(printenv {name} || printf %s {written})\""));
+            rest = tail;
+        } else {
+            literal.push('$');
+            rest = after;
+        }
+    }
+    literal.push_str(rest);
+    if !literal.is_empty() || word.is_empty() {
+        word.push_str(&quote(&literal));
+    }
+    word
+}
+
+/// As [`expand`], and no program takes the word for an option.
+pub(crate) fn expand_path(path: &str) -> String {
+    if path.starts_with('-') { expand(&format!("./{path}")) } else { expand(path) }
+}
+
+/// One shell word for a path that is already expanded.
+pub(super) fn exact(path: &str) -> String {
+    if path.starts_with('~') { quote(path) } else { quote_path(path) }
+}
+
+/// Named values that a script printed, each after `pv_field NAME`. They may hold any byte.
+#[derive(Default)]
+pub(crate) struct Fields(Vec<(String, Vec<u8>)>);
+
+impl Fields {
+    /// Runs a script that changes nothing. Its failure is the task's.
+    pub async fn read(look: &Look, script: Script) -> Result<Self> {
+        let (script, mark) = Self::prepare(script);
+        let output = look.read(&script).await?;
+        if !output.success() {
+            return Err(Error::failed(output.complaint()));
+        }
+        Ok(Self::parse(&output.stdout, &mark))
+    }
+
+    /// Defines `pv_field` for the script, and returns the mark that [`Fields::parse`] needs.
+    pub fn prepare(script: Script) -> (Script, String) {
+        // The same all through a run, so that two plans for the same work are equal.
+        static MARK: std::sync::OnceLock<String> = std::sync::OnceLock::new();
+        let mark = MARK.get_or_init(|| format!("field{:024x}", fastrand::u128(..) >> 32)).clone();
+        (
+            script.preceded_by(&format!(
+                "pv_mark={mark}; pv_field() {{ printf '{mark}%s=%s' \"$1\" \"${{2-}}\"; }}"
+            )),
+            mark,
+        )
+    }
+
+    pub fn parse(mut bytes: &[u8], mark: &str) -> Self {
+        let mark = mark.as_bytes();
+        let mut fields = Vec::new();
+        loop {
+            let end = bytes.windows(mark.len()).position(|window| window[0] == mark[0] && window == mark);
+            let field = &bytes[..end.unwrap_or(bytes.len())];
+            if let Some(equals) = field.iter().position(|&byte| byte == b'=') {
+                fields.push((
+                    String::from_utf8_lossy(&field[..equals]).into_owned(),
+                    field[equals + 1..].to_vec(),
+                ));
+            }
+            match end {
+                Some(end) => bytes = &bytes[end + mark.len()..],
+                None => return Self(fields),
+            }
+        }
+    }
+
+    pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
+        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_slice())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.all(name).next().is_some()
+    }
+
+    pub fn take(&mut self, name: &str) -> Option<Vec<u8>> {
+        self.0.iter_mut().find(|(key, _)| key == name).map(|(_, value)| std::mem::take(value))
+    }
+
+    pub fn text(&self, name: &str) -> Option<String> {
+        self.all(name).next().map(|value| String::from_utf8_lossy(value).into_owned())
+    }
+
+    /// A program's output, less its final line break.
+    pub fn line(&self, name: &str) -> Option<String> {
+        self.text(name).map(|text| text.strip_suffix('\n').unwrap_or(&text).to_owned())
+    }
+
+    /// Cuts the list before each field called `name`.
+    pub fn groups(self, name: &str) -> Vec<Self> {
+        let mut groups: Vec<Self> = Vec::new();
+        for field in self.0 {
+            if field.0 == name {
+                groups.push(Self::default());
+            }
+            if let Some(group) = groups.last_mut() {
+                group.0.push(field);
+            }
+        }
+        groups
+    }
+}
+
+pub(super) fn base_name(path: &str) -> &str {
+    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+}
+
+pub(super) fn parent(path: &str) -> &str {
+    match path.rsplit_once('/') {
+        Some(("", _)) => "/",
+        Some((parent, _)) => parent,
+        None => ".",
+    }
+}
+
+pub(super) fn join(directory: &str, name: &str) -> String {
+    format!("{}/{name}", directory.trim_end_matches('/'))
+}
