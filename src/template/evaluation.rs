@@ -1,0 +1,352 @@
+//! One call into the templar: resolves variables lazily and renders YAML values.
+//!
+//! minijinja's objects and filters cannot borrow, so they reach the evaluation through a thread-local.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use indexmap::IndexMap;
+use minijinja::Value;
+
+use super::compile::{self, Dialect};
+use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
+use super::lazy::{HostVars, ScopeVars};
+use super::{Abort, Scope, Var, convert, is_template, python, runtime, work};
+use crate::source::{Diagnostic, Span};
+use crate::yaml::{Kind, Node};
+
+/// Variables that refer to variables.
+const MAX_DEPTH: usize = 64;
+
+/// An index into the evaluation's scopes.
+pub type ScopeId = usize;
+
+#[derive(Default)]
+pub struct Evaluation {
+    pub simulated: bool,
+    scopes: RefCell<Vec<Rc<dyn Scope>>>,
+    hosts: RefCell<HashMap<String, ScopeId>>,
+    scope: Cell<ScopeId>,
+    /// The variables being rendered, outermost first, with the node of each.
+    resolving: RefCell<Vec<(ScopeId, usize, String)>>,
+    /// The node is kept so that its id stays its own.
+    rendered: RefCell<HashMap<(ScopeId, usize), (Node, Value)>>,
+    abort: RefCell<Option<Abort>>,
+    /// Something from a vault was read, so no message may quote a value.
+    pub read_secret: Cell<bool>,
+    /// Text from outside was read, so the result may not be taken as an expression.
+    pub read_data: Cell<bool>,
+}
+
+thread_local! {
+    static CURRENT: RefCell<Option<Rc<Evaluation>>> = const { RefCell::new(None) };
+}
+
+pub fn current() -> Res<Rc<Evaluation>> {
+    CURRENT.with_borrow(Clone::clone).ok_or_else(|| Fault::failed("no template is running"))
+}
+
+/// A value as a message may show it.
+pub fn shown(value: &Value) -> String {
+    if current().is_ok_and(|evaluation| evaluation.read_secret.get()) {
+        return "(hidden, as it may come from a vault)".into();
+    }
+    match python::repr(value) {
+        // A secret that is cut short would slip past the redactor.
+        Ok(text) if text.len() <= 120 => text,
+        _ => format!("({})", python::describe(value)),
+    }
+}
+
+pub fn enter<T>(
+    scope: &Rc<dyn Scope>,
+    simulated: bool,
+    task: impl FnOnce(&Evaluation) -> Res<T>,
+) -> Result<T, Error> {
+    let _allowance = work::Allowance::begin();
+    let evaluation =
+        Rc::new(Evaluation { simulated, scopes: vec![scope.clone()].into(), ..Evaluation::default() });
+    let outer = CURRENT.replace(Some(evaluation.clone()));
+    let result = task(&evaluation).map_err(|fault| evaluation.explain(fault));
+    CURRENT.set(outer);
+    match evaluation.abort.take() {
+        Some(abort) => Err(Error::Aborted(abort)),
+        None => result,
+    }
+}
+
+impl Evaluation {
+    fn explain(&self, fault: Fault) -> Error {
+        let mut diagnostic = fault.0.diagnostic;
+        if let Some((name, among)) = fault.0.sought {
+            let candidates: Vec<String> = match among {
+                Among::Variables(scope) => self.names(scope).iter().map(Value::to_string).collect(),
+                Among::Keys(_) if self.read_secret.get() => Vec::new(),
+                Among::Keys(map) => map.try_iter().into_iter().flatten().map(|key| key.to_string()).collect(),
+            };
+            diagnostic = diagnostic.suggest(name.as_str().unwrap_or_default(), candidates);
+        }
+        match fault.0.class {
+            Class::Undefined => Error::Undefined(diagnostic),
+            Class::Undetermined => Error::Undetermined(diagnostic),
+            Class::Failed | Class::Aborted => Error::Failed(diagnostic),
+        }
+    }
+
+    pub fn scope_id(&self) -> ScopeId {
+        self.scope.get()
+    }
+
+    pub fn scope(&self, id: ScopeId) -> Res<Rc<dyn Scope>> {
+        self.scopes
+            .borrow()
+            .get(id)
+            .cloned()
+            .ok_or_else(|| Fault::failed("the variables are no longer in reach"))
+    }
+
+    pub fn add_scope(&self, scope: Rc<dyn Scope>) -> ScopeId {
+        let mut scopes = self.scopes.borrow_mut();
+        scopes.push(scope);
+        scopes.len() - 1
+    }
+
+    pub fn in_scope<T>(&self, scope: ScopeId, task: impl FnOnce() -> T) -> T {
+        let outer = self.scope.replace(scope);
+        let result = task();
+        self.scope.set(outer);
+        result
+    }
+
+    pub fn names(&self, scope: ScopeId) -> Vec<Value> {
+        let names = self.scope(scope).map(|scope| scope.names()).unwrap_or_default();
+        names.into_iter().collect::<indexmap::IndexSet<_>>().into_iter().map(Value::from).collect()
+    }
+
+    fn aborted(&self, abort: Abort) -> Fault {
+        self.abort.borrow_mut().get_or_insert(abort);
+        Fault::new(Class::Aborted, Diagnostic::new("the evaluation was interrupted"))
+    }
+
+    /// Peers are always asked of the task's own scope, which is the one that knows what to wait for.
+    pub fn host(&self, name: &str) -> Res<Option<ScopeId>> {
+        if let Some(id) = self.hosts.borrow().get(name) {
+            return Ok(Some(*id));
+        }
+        let found = self.scope(0)?.host(name).map_err(|abort| self.aborted(abort))?;
+        let id = found.map(|scope| self.add_scope(scope));
+        self.hosts.borrow_mut().extend(id.map(|id| (name.to_owned(), id)));
+        Ok(id)
+    }
+
+    pub fn var(&self, scope: ScopeId, name: &str) -> Res<Option<Var>> {
+        Ok(match name {
+            "hostvars" => Some(Var::Data(Value::from_object(HostVars))),
+            "vars" => Some(Var::Data(Value::from_object(ScopeVars(scope)))),
+            "omit" => Some(Var::Data(convert::omit())),
+            _ => self.scope(scope)?.get(name).map_err(|abort| self.aborted(abort))?,
+        })
+    }
+
+    /// The value of `name`, followed down `path`. Only the part that the path leads to is templated.
+    pub fn resolve(&self, scope: ScopeId, name: &str, mut path: &[Value]) -> Res {
+        let root = match self.var(scope, name)? {
+            Some(Var::Raw(node)) => node,
+            Some(Var::Data(value)) => {
+                let value = python::descend(&value, path)?;
+                if !value.is_number() && value.kind() != minijinja::value::ValueKind::Bool {
+                    self.read_data.set(true);
+                }
+                return Ok(value);
+            }
+            None => {
+                let fault = Fault::undefined(format!("`{name}` is undefined"));
+                return Err(fault.seeking(name.into(), Among::Variables(scope)));
+            }
+        };
+        let mut node = &root;
+        while let [key, rest @ ..] = path
+            && let Some(inner) = child(node, key)
+        {
+            (node, path) = (inner, rest);
+        }
+        python::descend(&self.variable_node(scope, name, node)?, path)
+    }
+
+    fn variable_node(&self, scope: ScopeId, name: &str, node: &Node) -> Res {
+        if node.is_literal() && !matches!(node.kind(), Kind::Seq(_) | Kind::Map(_)) {
+            return self.node(node, scope);
+        }
+        if let Some((_, value)) = self.rendered.borrow().get(&(scope, node.id())) {
+            return Ok(value.clone());
+        }
+        {
+            let mut resolving = self.resolving.borrow_mut();
+            if let Some(first) = resolving.iter().position(|entry| (entry.0, entry.1) == (scope, node.id())) {
+                let names: Vec<&str> = resolving.iter().skip(first).map(|entry| entry.2.as_str()).collect();
+                return Err(Diagnostic::new(format!("`{name}` is defined in terms of itself"))
+                    .cause(format!("{} -> {name}", names.join(" -> ")))
+                    .help("give the inner variable another name")
+                    .into());
+            }
+            if resolving.len() >= MAX_DEPTH {
+                return fail(format!(
+                    "variables refer to each other more than {MAX_DEPTH} deep, at `{name}`"
+                ));
+            }
+            resolving.push((scope, node.id(), name.into()));
+        }
+        let value = deferred(self.node(node, scope));
+        self.resolving.borrow_mut().pop();
+        let value = value?;
+        self.rendered.borrow_mut().insert((scope, node.id()), (node.clone(), value.clone()));
+        Ok(value)
+    }
+
+    /// Renders a YAML value. An undefined part stays in it as [`Missing`], and fails only if it is used.
+    pub fn node(&self, node: &Node, scope: ScopeId) -> Res {
+        work::charge(1).map_err(|fault| fault.within(node.span()))?;
+        if node.span().source().is_secret() {
+            self.read_secret.set(true);
+        }
+        match node.kind() {
+            Kind::Str(text) if !node.is_literal() => self.text(text, Dialect::Value, node.span(), scope),
+            Kind::Vault(text) => self.decrypt(text).map_err(|fault| fault.within(node.span())),
+            Kind::Seq(nodes) => {
+                let mut items = Vec::with_capacity(nodes.len());
+                for node in nodes {
+                    items.extend(
+                        Some(deferred(self.node(node, scope))?).filter(|item| !convert::is_omit(item)),
+                    );
+                }
+                Ok(items.into())
+            }
+            Kind::Map(map) => {
+                let mut entries = IndexMap::with_capacity(map.len());
+                for (key, value) in map.iter() {
+                    let value = deferred(self.node(value, scope))?;
+                    if !convert::is_omit(&value) {
+                        entries.insert(convert::literal(key), value);
+                    }
+                }
+                Ok(Value::from_object(entries))
+            }
+            Kind::Unsafe(_) => {
+                self.read_data.set(true);
+                Ok(convert::literal(node))
+            }
+            _ => Ok(convert::literal(node)),
+        }
+    }
+
+    fn decrypt(&self, text: &str) -> Res {
+        self.read_secret.set(true);
+        self.read_data.set(true);
+        match crate::vault::decrypt_value(text) {
+            Ok(plain) => Ok(plain.into()),
+            Err(error) => Err(Diagnostic::new("cannot decrypt this value").cause(error.to_string()).into()),
+        }
+    }
+
+    /// Evaluates a template or an expression that the user wrote at `holder`.
+    pub fn text(&self, text: &str, dialect: Dialect, holder: &Span, scope: ScopeId) -> Res {
+        if dialect == Dialect::Value && !is_template(text) {
+            return Ok(text.into());
+        }
+        if self.resolving.borrow().is_empty() {
+            // Two arguments that use one `random` variable get a value each, as in Ansible.
+            self.rendered.borrow_mut().clear();
+        }
+        if holder.source().is_secret() {
+            self.read_secret.set(true);
+        }
+        let run = || {
+            work::charge(2 * work::STEP)?;
+            let template = compile::inline(text, dialect, holder)?;
+            let value = match &template.rewritten.path {
+                Some((names, site)) => {
+                    let keys: Vec<Value> = names.iter().skip(1).map(|key| key.as_str().into()).collect();
+                    let name = names.first().map_or("", String::as_str);
+                    self.resolve(scope, name, &keys).map_err(|fault| fault.at(*site))?
+                }
+                None => {
+                    let output = self.in_scope(scope, || runtime::run(&template, holder))?;
+                    output.only.unwrap_or_else(|| output.text.into())
+                }
+            };
+            defined(&value)?;
+            Ok(match value.as_str() {
+                Some(result) if dialect == Dialect::Value && text.ends_with('\n') => {
+                    super::file::with_trailing_newlines(result.into(), text).into()
+                }
+                _ if runtime::is_nothing(&value) => "".into(),
+                _ => value,
+            })
+        };
+        run().map_err(|fault: Fault| fault.within(holder))
+    }
+
+    /// Checks a result to its depths and makes it plain data. Parts that already are stay shared.
+    pub fn finish(&self, value: Value) -> Res {
+        Ok(settle(&value, 0)?.unwrap_or(value))
+    }
+}
+
+fn child<'n>(node: &'n Node, key: &Value) -> Option<&'n Node> {
+    match node.kind() {
+        Kind::Map(map) => {
+            let key = key.as_str()?;
+            let (_, value) = map.iter().find(|(name, _)| name.as_str() == Some(key))?;
+            Some(value)
+        }
+        Kind::Seq(items) if key.is_integer() => items.get(key.as_usize()?),
+        _ => None,
+    }
+}
+
+/// Deeper data would overflow the stack of whatever reads the result.
+const MAX_NESTING: usize = 200;
+
+fn settle(value: &Value, depth: usize) -> Res<Option<Value>> {
+    if value.as_object().is_none() && !value.is_undefined() {
+        return work::charge_bytes(value.as_bytes().map_or(0, <[u8]>::len)).map(|()| None);
+    }
+    if depth > MAX_NESTING {
+        return fail(format!("the result nests more than {MAX_NESTING} deep, or contains itself"));
+    }
+    if let Some(Missing(fault)) = value.downcast_object_ref() {
+        return Err(fault.clone());
+    }
+    let mut changed = !python::is_frozen(value);
+    let mut part = |item: Value| -> Res<Option<Value>> {
+        if convert::is_omit(&item) {
+            changed = true;
+            return Ok(None);
+        }
+        let settled = settle(&item, depth + 1)?;
+        changed |= settled.is_some();
+        Ok(Some(settled.unwrap_or(item)))
+    };
+    if python::is_list(value) {
+        let mut items = Vec::new();
+        for item in python::loose_items(value)? {
+            items.extend(part(item)?);
+        }
+        Ok(changed.then(|| items.into()))
+    } else if python::is_map(value) {
+        // All of a host's variables include some that only make sense in a task.
+        let lenient = super::lazy::is_lazy(value);
+        let mut entries = IndexMap::new();
+        for (key, item) in python::loose_pairs(value)? {
+            if !(lenient && is_missing(&item)) {
+                entries.extend(part(item)?.map(|item| (key, item)));
+            }
+        }
+        Ok(changed.then(|| Value::from_object(entries)))
+    } else if runtime::is_nothing(value) {
+        Ok(Some("".into()))
+    } else {
+        defined(value).map(|_| None)
+    }
+}

@@ -1,0 +1,100 @@
+//! What a template can see, as the runner supplies it.
+
+use std::any::Any;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use minijinja::Value;
+
+use crate::source::Diagnostic;
+use crate::yaml::Node;
+
+#[derive(Clone, Debug)]
+pub enum Var {
+    /// As the user wrote it. It is templated each time it is read, in the reader's scope.
+    Raw(Node),
+    /// A result, a fact or anything else from outside. It is never templated.
+    Data(Value),
+}
+
+pub type Vars = IndexMap<Arc<str>, Var>;
+
+/// A scope's own reason to stop an evaluation. Nothing in a template can catch it.
+#[derive(Clone, Debug)]
+pub struct Abort(pub Rc<dyn Any>);
+
+/// `hostvars`, `vars` and `omit` are built from these methods; a scope does not define them.
+pub trait Scope {
+    /// The variable that wins by precedence.
+    fn get(&self, name: &str) -> Result<Option<Var>, Abort>;
+
+    /// Every variable's name. Only suggestions and walks over `vars` or `hostvars[x]` ask for it.
+    fn names(&self) -> Vec<Arc<str>>;
+
+    /// What `hostvars[name]` holds.
+    fn host(&self, _name: &str) -> Result<Option<Rc<dyn Scope>>, Abort> {
+        Ok(None)
+    }
+
+    fn host_names(&self) -> Vec<Arc<str>> {
+        Vec::new()
+    }
+
+    /// Where relative files are looked for: roles, the task's folder, the playbook's folder.
+    fn search_path(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+}
+
+impl Scope for Vars {
+    fn get(&self, name: &str) -> Result<Option<Var>, Abort> {
+        Ok(IndexMap::get(self, name).cloned())
+    }
+
+    fn names(&self) -> Vec<Arc<str>> {
+        self.keys().cloned().collect()
+    }
+}
+
+/// A few more variables on top of a scope.
+pub(super) struct Overlay {
+    pub vars: Vars,
+    pub folder: Option<PathBuf>,
+    pub under: Rc<dyn Scope>,
+}
+
+impl Scope for Overlay {
+    fn get(&self, name: &str) -> Result<Option<Var>, Abort> {
+        match self.vars.get(name) {
+            Some(var) => Ok(Some(var.clone())),
+            None => self.under.get(name),
+        }
+    }
+
+    fn names(&self) -> Vec<Arc<str>> {
+        self.under.names().into_iter().chain(self.vars.keys().cloned()).collect()
+    }
+
+    fn host(&self, name: &str) -> Result<Option<Rc<dyn Scope>>, Abort> {
+        self.under.host(name)
+    }
+
+    fn host_names(&self) -> Vec<Arc<str>> {
+        self.under.host_names()
+    }
+
+    fn search_path(&self) -> Vec<PathBuf> {
+        self.under.search_path().into_iter().chain(self.folder.clone()).collect()
+    }
+}
+
+/// The variables of a YAML map. An empty document has none.
+pub fn vars_from_node(node: &Node) -> Result<Vars, Diagnostic> {
+    match node.as_map() {
+        Some(map) => Ok(map.named().map(|(name, _, value)| (name.into(), Var::Raw(value.clone()))).collect()),
+        None if node.is_null() => Ok(Vars::new()),
+        None => Err(node.mismatch("variables", "a map of names to values")),
+    }
+}
