@@ -87,7 +87,7 @@ impl Diagnostic {
         let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
         let mut group = Group::with_title(level.primary_title(&self.message));
         if let Some(span) = &self.span {
-            let path = span.path().display().to_string();
+            let path = super::shown(span.path());
             group = match self.quotable_line(span) {
                 Some((line, marked)) => group.element(
                     Snippet::source(line)

@@ -6,18 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use super::{Diagnostic, Span};
+use crate::vault;
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
-const VAULT_HEADER: &str = "$ANSIBLE_VAULT;";
-
-type Decryptor = Box<dyn Fn(&str) -> Result<Vec<u8>, Diagnostic> + Send + Sync>;
-
-static DECRYPTOR: OnceLock<Decryptor> = OnceLock::new();
-
-/// Says how to open a file that Vault encrypted. A process has one set of Vault passwords.
-pub fn set_decryptor(decrypt: Decryptor) {
-    let _ = DECRYPTOR.set(decrypt);
-}
 
 /// Text with `\n` line ends and no byte-order mark, and where it came from.
 pub struct Source {
@@ -41,15 +32,13 @@ impl Source {
     /// Decodes a file's or a program's bytes, and decrypts them if they are a Vault.
     pub fn from_bytes(path: &Path, bytes: Vec<u8>) -> Result<Arc<Self>, Diagnostic> {
         let text = decode(path, bytes)?;
-        if !text.trim_start().starts_with(VAULT_HEADER) {
+        let envelope = text.trim_start().as_bytes();
+        if !vault::is_encrypted(envelope) {
             return Ok(Self::new(path, text));
         }
-        let Some(decrypt) = DECRYPTOR.get() else {
-            return Err(Diagnostic::new(format!("{} is encrypted with Vault", path.display()))
-                .help("give the password with --vault-password-file or --ask-vault-pass"));
-        };
-        let plain = decrypt(text.trim_start())
-            .map_err(|error| error.context(format!("cannot decrypt {}", path.display())))?;
+        let plain = vault::decrypt(envelope).map_err(|error| {
+            Diagnostic::new(format!("cannot decrypt {}", shown(path))).cause(error.to_string())
+        })?;
         Ok(Self::secret(path, decode(path, plain)?))
     }
 
@@ -86,6 +75,13 @@ impl std::fmt::Debug for Source {
     }
 }
 
+/// A path as messages give it: from the current folder, if it is inside that.
+pub fn shown(path: &Path) -> String {
+    static HERE: OnceLock<PathBuf> = OnceLock::new();
+    let inside = path.strip_prefix(HERE.get_or_init(|| std::env::current_dir().unwrap_or_default()));
+    inside.ok().filter(|inside| !inside.as_os_str().is_empty()).unwrap_or(path).display().to_string()
+}
+
 /// Reads one of the user's text files.
 pub fn read(path: impl AsRef<Path>) -> Result<Arc<Source>, Diagnostic> {
     let path = path.as_ref();
@@ -94,7 +90,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Arc<Source>, Diagnostic> {
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| unreadable(path, &error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(Diagnostic::new(format!("{} is too large", path.display()))
+        return Err(Diagnostic::new(format!("{} is too large", shown(path)))
             .cause(format!("the limit for a text file is {} MiB", MAX_FILE_BYTES >> 20))
             .help("split it into several files"));
     }
@@ -102,7 +98,7 @@ pub fn read(path: impl AsRef<Path>) -> Result<Arc<Source>, Diagnostic> {
 }
 
 fn unreadable(path: &Path, error: &std::io::Error) -> Diagnostic {
-    let failed = Diagnostic::new(format!("cannot read {}", path.display()));
+    let failed = Diagnostic::new(format!("cannot read {}", shown(path)));
     if error.kind() != std::io::ErrorKind::NotFound {
         return failed.cause(error.to_string());
     }
@@ -125,14 +121,14 @@ fn decode(path: &Path, bytes: Vec<u8>) -> Result<String, Diagnostic> {
     };
     let mut text = match wide {
         Some(text) => text.ok_or_else(|| {
-            Diagnostic::new(format!("{} is not text", path.display()))
+            Diagnostic::new(format!("{} is not text", shown(path)))
                 .cause("it begins like UTF-16 or UTF-32, but the rest is damaged or cut short")
                 .help("save it as UTF-8")
         })?,
         None => String::from_utf8(bytes).map_err(|error| {
             let at = error.utf8_error().valid_up_to();
             let before = String::from_utf8_lossy(error.as_bytes().get(..at).unwrap_or_default());
-            Diagnostic::new(format!("{} is not UTF-8", path.display()))
+            Diagnostic::new(format!("{} is not UTF-8", shown(path)))
                 .at(&Span::new(&Source::secret(path, before), at..at))
                 .cause("a byte here is in another encoding, such as Latin-1 or Windows-1252")
                 .help("save it as UTF-8")
@@ -143,7 +139,7 @@ fn decode(path: &Path, bytes: Vec<u8>) -> Result<String, Diagnostic> {
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
     }
     if let Some(at) = text.find('\0') {
-        return Err(Diagnostic::new(format!("{} is not text", path.display()))
+        return Err(Diagnostic::new(format!("{} is not text", shown(path)))
             .at(&Span::new(&Source::secret(path, text), at..at))
             .cause("it holds a NUL byte")
             .help("save it as UTF-8"));

@@ -10,6 +10,6 @@ mod span;
 mod suggest;
 
 pub use diagnostic::{Diagnostic, take_warnings, warn};
-pub use file::{Source, read, set_decryptor};
+pub use file::{Source, read, shown};
 pub use span::Span;
 pub use suggest::did_you_mean;

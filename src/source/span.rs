@@ -70,7 +70,7 @@ impl Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", self.path().display(), self.line(), self.column())
+        write!(f, "{}:{}:{}", super::shown(self.path()), self.line(), self.column())
     }
 }
 

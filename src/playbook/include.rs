@@ -1,0 +1,303 @@
+//! Imports, which are expanded while loading, and includes, which the runner expands.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::args::Call;
+use super::catalog::Found;
+use super::keywords::{self, BLOCK, Takes};
+use super::loader::{folder_of, within};
+use super::role::RoleUse;
+use super::task::HANDED_DOWN;
+use super::walk::{Fields, Walk};
+use super::{Action, Context, Include, Item, Loader, Play, Role, RoleOptions, Task, vars};
+use crate::source::{Diagnostic, Span};
+use crate::template::Vars;
+use crate::yaml::Node;
+
+/// What an include names once its templates are rendered. Hosts with equal targets run the same tasks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub(super) name: String,
+    /// `tasks_from`, `vars_from`, `defaults_from` and `handlers_from`.
+    pub(super) files: [Option<String>; 4],
+    pub(super) public: Option<bool>,
+    pub(super) allow_duplicates: Option<bool>,
+    pub(super) validate: Option<bool>,
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// What a dynamic include adds to a play.
+pub struct Included {
+    pub items: Vec<Item>,
+    /// To go after the play's handlers.
+    pub handlers: Vec<Arc<Task>>,
+    /// To go after [`Play::roles`].
+    pub roles: Vec<Arc<Role>>,
+    /// The file, or the role's folder.
+    pub path: PathBuf,
+}
+
+impl Include {
+    /// `render` gives a template's value as text.
+    pub fn resolve<E>(&self, render: &mut dyn FnMut(&Node) -> Result<String, E>) -> Result<Target, E> {
+        let mut text = |node: Option<&Node>| match node {
+            Some(node) if node.is_literal() => Ok(node.text().map(str::to_owned)),
+            Some(node) => render(node).map(Some),
+            None => Ok(None),
+        };
+        let name = text(Some(&self.target))?.unwrap_or_default().trim().to_owned();
+        let Some(role) = &self.role else { return Ok(Target { name, ..Target::default() }) };
+        let files = [
+            text(role.tasks_from.as_ref())?,
+            text(role.vars_from.as_ref())?,
+            text(role.defaults_from.as_ref())?,
+            text(role.handlers_from.as_ref())?,
+        ];
+        let mut flag =
+            |node: &Option<Node>| Ok(text(node.as_ref())?.and_then(|text| keywords::flag_in(&text)));
+        Ok(Target {
+            name,
+            files,
+            public: flag(&role.public)?,
+            allow_duplicates: flag(&role.allow_duplicates)?,
+            validate: flag(&role.rolespec_validate)?,
+        })
+    }
+}
+
+impl Loader {
+    /// Loads what the dynamic include `task` names. Its tasks see `loop_vars` as include parameters.
+    pub fn include(
+        &self,
+        play: &Play,
+        task: &Task,
+        target: &Target,
+        loop_vars: Vars,
+        as_handler: bool,
+    ) -> Result<Included, Vec<Diagnostic>> {
+        let (Action::Include(include), Some(outer)) = (&task.action, &task.outer) else {
+            return Err(vec![Diagnostic::new("this task is not an include").at(&task.span)]);
+        };
+        let mut context = Context::clone(outer);
+        if !loop_vars.is_empty() {
+            context.include_params = vars::merged([&*outer.include_params, &loop_vars]);
+        }
+        context.ignores_tags |= as_handler;
+        let mut walk = Walk::new(self, &play.dir);
+        walk.looks_ahead = false;
+        walk.play.vars = play.known_vars.clone();
+        walk.play.roles = play.roles.clone();
+        let (items, path) = walk.expand(include, target, context, true).unwrap_or_default();
+        let handlers = std::mem::take(&mut walk.play.handlers);
+        let roles = walk.play.roles.drain(..).skip(play.roles.len()).collect();
+        walk.finish(Included { items, handlers, roles, path })
+    }
+}
+
+impl Walk<'_> {
+    pub(super) fn import(
+        &mut self,
+        call: &Call,
+        fields: &Fields,
+        parent: &Arc<Context>,
+    ) -> Option<Vec<Item>> {
+        let mut context = Arc::unwrap_or_clone(self.inherit(parent, fields));
+        context.handed_down.extend(fields.0.iter().filter(|(name, _)| HANDED_DOWN.contains(name)).cloned());
+        let include = self.include_args(call, &context)?;
+        let target = include.resolve(&mut |node| self.render_text(node, &context));
+        if target.is_err() && self.is_ahead {
+            // The enclosing include's loop may supply the variable.
+            self.play.has_unseen_handlers = true;
+            return None;
+        }
+        let target = self.ok(target)?;
+        Some(self.expand(&include, &target, context, false)?.0)
+    }
+
+    /// An include's keywords are its own. Only its `vars`, and those under `apply`, reach its tasks.
+    pub(super) fn include_task(
+        &mut self,
+        node: &Node,
+        call: &Call,
+        fields: &Fields,
+        parent: &Arc<Context>,
+    ) -> Option<Task> {
+        let mut outer = Context::clone(parent);
+        outer.include_params = vars::merged([&*parent.include_params, &self.vars(fields.get("vars"))]);
+        if let Some(collections) = fields.get("collections") {
+            self.collections(collections, &mut outer);
+        }
+        let mut outer = Arc::new(outer);
+        let context = self.inherit(&outer, fields);
+        let include = self.include_args(call, &context)?;
+        if let Some(apply) = include.apply.as_ref().and_then(|apply| self.map(apply, "`apply`")) {
+            let applied = self.fields(apply, BLOCK);
+            self.order(&applied, false);
+            for (name, value) in
+                applied.0.iter().filter(|(name, _)| ["block", "rescue", "always"].contains(name))
+            {
+                self.error(Diagnostic::new(format!("`apply` cannot hold `{name}`")).at(value.span()));
+            }
+            outer = self.inherit(&outer, &applied);
+        }
+        if self.looks_ahead {
+            self.look_ahead(&include, &outer, !context.when.is_empty());
+        }
+        Some(Task {
+            outer: Some(outer),
+            ..Task::bare(node.span(), &call.name, Action::Include(include), context)
+        })
+    }
+
+    fn include_args(&mut self, call: &Call, context: &Context) -> Option<Include> {
+        let is_role = matches!(call.found, Found::Directive(directive) if directive.name.ends_with("_role"));
+        if is_role && self.in_handlers {
+            self.error(
+                Diagnostic::new(format!("{} cannot be a handler", call.name))
+                    .at(&call.span)
+                    .help("use `include_tasks`"),
+            );
+            return None;
+        }
+        let args = self.args(call, context).named;
+        let mut get = |name: &str, takes| {
+            let value = args.get(name).filter(|value| !value.is_null())?;
+            self.ok(keywords::convert(name, takes, value))
+        };
+        let role = is_role.then(|| RoleOptions {
+            tasks_from: get("tasks_from", Takes::Text),
+            vars_from: get("vars_from", Takes::Text),
+            defaults_from: get("defaults_from", Takes::Text),
+            handlers_from: get("handlers_from", Takes::Text),
+            public: get("public", Takes::Flag),
+            allow_duplicates: get("allow_duplicates", Takes::Flag),
+            rolespec_validate: get("rolespec_validate", Takes::Flag),
+        });
+        let key = if is_role { "name" } else { "file" };
+        let (apply, target) = (get("apply", Takes::Other), get(key, Takes::Text));
+        if args.get(key).is_none_or(Node::is_null) {
+            self.error(Diagnostic::new(format!("{} needs the argument `{key}`", call.name)).at(&call.span));
+        }
+        Some(Include { target: target?, role, apply })
+    }
+
+    /// Checks what an include will load, if that is plain already, and keeps none of it.
+    fn look_ahead(&mut self, include: &Include, outer: &Context, conditional: bool) {
+        let Ok(target) = include.resolve(&mut |_| Err(())) else {
+            self.play.has_unseen_handlers = true;
+            return;
+        };
+        let span = include.target.span();
+        // Once for each include is enough, and ends the recursion of a file that includes itself.
+        if !self
+            .play
+            .looked_into
+            .insert((include.target.span().to_string(), outer.role.as_ref().map(|role| role.path.clone())))
+        {
+            return;
+        }
+        let found = match include.role {
+            Some(_) => self.find_role(&target.name, outer, span).map(drop),
+            None => self.find_tasks(&target.name, outer, span).map(drop),
+        };
+        match found {
+            // An earlier task may be about to make it.
+            Err(missing) if conditional || Path::new(&target.name).is_absolute() => {
+                return self.doubt(missing);
+            }
+            Err(missing) => return self.error(missing),
+            Ok(()) => {}
+        }
+        let (handlers, roles) = (self.play.handlers.len(), self.play.roles.len());
+        let in_handlers = std::mem::replace(&mut self.in_handlers, false);
+        let was_ahead = std::mem::replace(&mut self.is_ahead, true);
+        self.expand(include, &target, outer.clone(), true);
+        (self.in_handlers, self.is_ahead) = (in_handlers, was_ahead);
+        let later = self.play.handlers.split_off(handlers);
+        self.play.later_handlers.extend(later);
+        self.play.roles.truncate(roles);
+    }
+
+    fn expand(
+        &mut self,
+        include: &Include,
+        target: &Target,
+        mut context: Context,
+        dynamic: bool,
+    ) -> Option<(Vec<Item>, PathBuf)> {
+        let span = include.target.span();
+        if dynamic {
+            // A dynamic include may come back to a file, as a `when` can end that.
+            context.imports_from = context.trail.len();
+        }
+        if include.role.is_some() {
+            let mut target = target.clone();
+            target.public.get_or_insert(!dynamic);
+            target.allow_duplicates.get_or_insert(true);
+            let role = self.load_role(RoleUse::included(target, span), &context)?;
+            let path = role.path.clone();
+            return Some((self.use_role(&role, &Arc::new(context)), path));
+        }
+        let path = self.ok(self.find_tasks(&target.name, &context, span))?;
+        if dynamic && !self.is_ahead {
+            self.loader.refresh(&path);
+        }
+        self.enter(&mut context, &path, span)?;
+        Some((self.task_file(&path, &context), path))
+    }
+
+    pub(super) fn task_file(&mut self, path: &Path, context: &Context) -> Vec<Item> {
+        let Some(root) = self.ok(self.loader.file(path)) else { return Vec::new() };
+        let context = self.in_file(context, path);
+        self.items(Some(&root), "a file of tasks", &context, false)
+    }
+
+    /// `context` with the search path of a task in the file `path`.
+    pub(super) fn in_file(&self, context: &Context, path: &Path) -> Arc<Context> {
+        let roles = context
+            .role
+            .iter()
+            .flat_map(|role| std::iter::once(&role.path).chain(role.parents.iter().map(|(_, path)| path)));
+        let folders = roles.map(|path| path.to_path_buf()).chain([folder_of(path), self.dir.to_path_buf()]);
+        let search_path = folders.collect::<indexmap::IndexSet<_>>().into_iter().collect();
+        Arc::new(Context { search_path, ..context.clone() })
+    }
+
+    /// Beside the including file, then beside those that led to it, then in the role and the playbook's folder.
+    fn find_tasks(&self, name: &str, context: &Context, span: &Span) -> Result<PathBuf, Diagnostic> {
+        let beside = std::iter::once(span.path()).chain(context.trail.iter().rev().map(|path| &**path));
+        let role = context.role.iter().flat_map(|role| [role.path.join("tasks"), role.path.to_path_buf()]);
+        let folders = beside
+            .filter(|path| !path.is_dir())
+            .map(folder_of)
+            .chain(role)
+            .chain([self.dir.to_path_buf(), self.dir.join("tasks")]);
+        let mut tried = indexmap::IndexSet::new();
+        for path in folders.map(|folder| within(&folder, name)) {
+            if path.is_file() {
+                return Ok(path);
+            }
+            tried.insert(path);
+        }
+        Err(not_found(&format!("the task file `{name}`"), &Vec::from_iter(tried), span))
+    }
+}
+
+/// Says where something was sought, and which neighbour has nearly its name.
+pub(super) fn not_found(what: &str, tried: &[PathBuf], span: &Span) -> Diagnostic {
+    let shown: Vec<_> = tried.iter().map(|path| crate::source::shown(path)).collect();
+    let name = tried.first().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
+    let neighbours =
+        tried.iter().filter_map(|path| path.parent()?.read_dir().ok()).flatten().flatten().take(5000);
+    Diagnostic::new(format!("cannot find {what}"))
+        .at(span)
+        .cause(format!("looked for {}", shown.join(", ")))
+        .suggest(&name, neighbours.filter_map(|entry| entry.file_name().into_string().ok()))
+}
