@@ -145,3 +145,50 @@ fn escape(text: &str) -> Option<(char, usize)> {
     };
     Some((c, 1))
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn quoted(value: &str) -> String {
+        format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+    }
+
+    #[test]
+    fn an_option_is_taken_out_of_a_script_and_its_lines_are_kept() {
+        let parsed = parse("a=1 run  'it'\nchdir=/tmp next # it's\n", true).unwrap();
+        assert_eq!(parsed.pairs, [("chdir".to_owned(), "/tmp".to_owned())]);
+        assert_eq!(parsed.rest, "a=1 run  'it'\n next # it's\n");
+    }
+
+    #[test]
+    fn an_open_quote_may_not_hide_an_option() {
+        assert_eq!(parse("echo it's creates=/x", true), Err("'"));
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn quoted_pairs_come_back_whole(pairs in prop::collection::vec(("[a-z_]{1,5}", r#"[a é=\\"'\n}#%]{0,8}"#), 0..5)) {
+            let text: Vec<_> = pairs.iter().map(|(key, value)| format!("{key}={}", quoted(value))).collect();
+            prop_assert_eq!(parse(&text.join(" "), false), Ok(Parsed { pairs, rest: String::new() }));
+        }
+
+        #[test]
+        fn a_command_without_options_is_left_alone(text in r#"[a"'{=][a é="'{}%#\n\t]{0,30}a"#) {
+            prop_assert_eq!(parse(&text, true), Ok(Parsed { pairs: Vec::new(), rest: text }));
+        }
+
+        #[test]
+        fn no_text_is_invented(text in r#"(chdir=|\\x4|\\u|[a é=\\"'{}%#\n\t]){0,30}"#, is_command: bool) {
+            if let Ok(parsed) = parse(&text, is_command) {
+                let pairs: usize = parsed.pairs.iter().map(|(key, value)| key.len() + value.len()).sum();
+                prop_assert!(pairs + parsed.rest.len() <= text.len());
+            }
+        }
+    }
+}

@@ -31,7 +31,7 @@ pub use action::{Action, Args, External, Include, Meta, RoleOptions};
 pub use arg_spec::ArgumentSpec;
 pub use command_line::extra_vars;
 pub use context::Context;
-pub use directives::DIRECTIVES;
+pub use directives::{DIRECTIVES, Directive};
 pub use include::{Included, Target};
 pub use listing::{list_tags, list_tasks};
 pub use loader::{Loader, Options};

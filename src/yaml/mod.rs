@@ -7,6 +7,8 @@ mod hints;
 mod node;
 mod parse;
 mod scalar;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 

@@ -101,11 +101,8 @@ impl Builder {
         if is_plain && let Some(space) = misplaced_space(text, is_key) {
             return Err(hints::odd_space(&span, space));
         }
-        if span.source().is_secret()
-            && !is_key
-            && !text.contains("{{")
-            && !(is_plain && resolve_plain(text).is_some())
-        {
+        let is_words = || !text.contains("{{") && (!is_plain || resolve_plain(text).is_none());
+        if span.source().is_secret() && !is_key && is_words() {
             crate::report::secrets::register(text);
         }
         let typed = match tag.map(tag_name).as_deref() {
