@@ -79,6 +79,7 @@ pub(crate) struct Verifier {
 
 impl Verifier {
     pub fn new(trust: &Trust) -> Result<Arc<Self>, Invalid> {
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let ca_file = trust.ca_file.as_deref().filter(|_| trust.validate_certs);
         let own_authorities = ca_file.map(|path| authorities(path, &provider)).transpose()?;
