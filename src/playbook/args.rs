@@ -145,7 +145,7 @@ impl Walk<'_> {
                 _ => value.clone(),
             };
             let key = if name == written { key.clone() } else { Node::string(name, key.span().clone()) };
-            merged.insert(name, key, value);
+            merged.named.insert(name.to_owned(), (key, value));
         }
     }
 
@@ -278,15 +278,6 @@ impl Merged {
             self.spread.push(Node::new(Kind::Map(below), template.span().clone()));
         }
         self.spread.push(template);
-    }
-
-    fn insert(&mut self, name: &str, key: Node, value: Node) {
-        let may_vanish = !value.is_literal() && value.as_str().is_some_and(|text| text.contains("omit"));
-        // An argument that is omitted falls back on its default.
-        if let Some(default) = self.named.insert(name.to_owned(), (key, value)).filter(|_| may_vanish) {
-            let span = default.0.span().clone();
-            self.spread.push(Node::new(Kind::Map(Map::new(vec![default])), span));
-        }
     }
 }
 

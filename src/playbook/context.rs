@@ -53,8 +53,6 @@ pub struct Context {
     pub(super) module_defaults: Vec<(Arc<str>, Node)>,
     /// Where short names of roles and external modules are sought, first first.
     pub collections: Vec<Arc<str>>,
-    /// Keywords such as `changed_when` from enclosing imports. These are already in each task.
-    pub(super) handed_down: Vec<(&'static str, Node)>,
     /// The files that led here, outermost first.
     pub(super) trail: Vec<Arc<Path>>,
     /// How much of `trail` comes before the last dynamic include.

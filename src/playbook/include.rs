@@ -9,7 +9,6 @@ use super::catalog::Found;
 use super::keywords::{self, BLOCK, Takes};
 use super::loader::{folder_of, within};
 use super::role::RoleUse;
-use super::task::HANDED_DOWN;
 use super::walk::{Fields, Walk};
 use super::{Action, Context, Include, Item, Loader, Play, Role, RoleOptions, Task, vars};
 use crate::source::{Diagnostic, Span};
@@ -108,8 +107,7 @@ impl Walk<'_> {
         fields: &Fields,
         parent: &Arc<Context>,
     ) -> Option<Vec<Item>> {
-        let mut context = Arc::unwrap_or_clone(self.inherit(parent, fields));
-        context.handed_down.extend(fields.0.iter().filter(|(name, _)| HANDED_DOWN.contains(name)).cloned());
+        let context = Arc::unwrap_or_clone(self.inherit(parent, fields));
         let include = self.include_args(call, &context)?;
         let target = include.resolve(&mut |node| self.render_text(node, &context));
         if target.is_err() && self.is_ahead {

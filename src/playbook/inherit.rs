@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use pvbook_remote::{Defaults, Target};
+
 use super::walk::{Fields, Walk};
 use super::{Context, vars};
 use crate::source::Diagnostic;
@@ -33,12 +35,26 @@ fn single<'c>(context: &'c mut Context, name: &str) -> Option<&'c mut Option<Nod
     })
 }
 
+/// Asks the transport whether it knows a plainly written `connection` or `become_method`.
+fn check_transport(name: &str, value: &Node) -> Result<(), Diagnostic> {
+    let text = || value.text().filter(|_| value.is_literal()).map(str::to_owned);
+    let defaults = match name {
+        "connection" => Defaults { connection: text(), ..Defaults::default() },
+        "become_method" => Defaults { become_enabled: true, become_method: text(), ..Defaults::default() },
+        _ => return Ok(()),
+    };
+    Target::from_vars("any", &|_| None, &defaults)
+        .map(drop)
+        .map_err(|error| Diagnostic::new(error.to_string().trim_start_matches("host any: ")).at(value.span()))
+}
+
 impl Walk<'_> {
     /// `parent` with the inheritable keywords among `fields`. It is `parent` itself if there are none.
     pub(super) fn inherit(&mut self, parent: &Arc<Context>, fields: &Fields) -> Arc<Context> {
         let mut context = Context::clone(parent);
         let mut changed = false;
         for (name, value) in &fields.0 {
+            self.ok(check_transport(name, value));
             match *name {
                 "when" => context.when.extend_from_slice(value.one_or_many()),
                 "notify" => context.notify = self.notify(value),

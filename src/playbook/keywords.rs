@@ -13,7 +13,7 @@ pub const BLOCK: Places = 1 << 2;
 pub const TASK: Places = 1 << 3;
 pub const INCLUDE: Places = 1 << 4;
 pub const IMPORT: Places = 1 << 5;
-/// Only on a task, include or import that is a handler.
+/// Only on a task or include that is a handler.
 pub const HANDLER: Places = 1 << 6;
 pub const IMPORT_PLAYBOOK: Places = 1 << 7;
 pub const LOOP_CONTROL: Places = 1 << 8;
@@ -59,7 +59,7 @@ pub const KEYWORDS: &[Keyword] = &[
     keyword("always", BLOCK, Other, "Tasks that run whether or not the block failed."),
     keyword("any_errors_fatal", STATIC, Flag, "One host's failure ends the play for all."),
     keyword("args", ACTION, Other, "More arguments for the module."),
-    keyword("async", TASK | IMPORT, Count, "Run in the background, for at most this many seconds."),
+    keyword("async", TASK, Count, "Run in the background, for at most this many seconds."),
     keyword("become", STATIC, Flag, "Run as another user."),
     keyword("become_exe", STATIC, Text, "The program that changes user."),
     keyword("become_flags", STATIC, Text, "Flags for the program that changes user."),
@@ -67,14 +67,14 @@ pub const KEYWORDS: &[Keyword] = &[
     keyword("become_user", STATIC, Text, "The user to become; root by default."),
     keyword("block", BLOCK, Other, "Tasks that share keywords and error handling."),
     keyword("break_when", LOOP_CONTROL, Conditions, "Ends the loop after the item for which this holds."),
-    keyword("changed_when", TASK | IMPORT, Conditions, "Decides whether the task counts as changed."),
+    keyword("changed_when", TASK, Conditions, "Decides whether the task counts as changed."),
     keyword("check_mode", STATIC, Flag, "Always, or never, run in check mode."),
     keyword("collections", ANY, Other, "Collections in which to look for short names."),
     keyword("confirm", PROMPT, Flag, "Ask twice."),
     keyword("connection", STATIC, Text, "How to reach the host."),
     keyword("debugger", ANY, Choice(&["never"]), "There is no task debugger, so only `never`."),
     keyword("default", PROMPT, Other, "The value when the answer is empty."),
-    keyword("delay", TASK | IMPORT, Number, "Seconds between retries."),
+    keyword("delay", TASK, Number, "Seconds between retries."),
     keyword("delegate_facts", STEP, Flag, "Give facts to the delegate."),
     keyword("delegate_to", STEP, Text, "The host that does the work."),
     keyword("diff", STATIC, Flag, "Always, or never, show differences."),
@@ -83,7 +83,7 @@ pub const KEYWORDS: &[Keyword] = &[
     keyword("extended", LOOP_CONTROL, Flag, "Define `ansible_loop`."),
     keyword("extended_allitems", LOOP_CONTROL, Flag, "Put all items in `ansible_loop`."),
     keyword("fact_path", PLAY, Text, "Passed to `setup` when facts are gathered."),
-    keyword("failed_when", TASK | IMPORT, Conditions, "Decides whether the task counts as failed."),
+    keyword("failed_when", TASK, Conditions, "Decides whether the task counts as failed."),
     keyword("force_handlers", PLAY, Flag, "Run notified handlers on failed hosts too."),
     keyword("gather_facts", PLAY, Flag, "Run `setup` first."),
     keyword("gather_subset", PLAY, Other, "Which facts to gather."),
@@ -110,16 +110,16 @@ pub const KEYWORDS: &[Keyword] = &[
     keyword("notify", BLOCK | TASK | IMPORT, Other, "Handlers to run if this changes something."),
     keyword("order", PLAY, Choice(ORDERS), "The order of the hosts."),
     keyword("pause", LOOP_CONTROL, Number, "Seconds between items."),
-    keyword("poll", TASK | IMPORT, Count, "Seconds between looks at an `async` task; 0 does not wait."),
+    keyword("poll", TASK, Count, "Seconds between looks at an `async` task; 0 does not wait."),
     keyword("port", STATIC, Count, "The port to connect to."),
     keyword("post_tasks", PLAY, Other, "Tasks after `tasks` and their handlers."),
     keyword("pre_tasks", PLAY, Other, "Tasks before the roles."),
     keyword("private", PROMPT, Flag, "Hide what is typed; true by default."),
     keyword("prompt", PROMPT, Text, "The question."),
-    keyword("register", ACTION, Text, "The variable that gets the result."),
+    keyword("register", TASK | INCLUDE, Text, "The variable that gets the result."),
     keyword("remote_user", STATIC, Text, "The user to log in as."),
     keyword("rescue", BLOCK, Other, "Tasks that run if the block fails."),
-    keyword("retries", TASK | IMPORT, Count, "How many more times to try."),
+    keyword("retries", TASK, Count, "How many more times to try."),
     keyword("role", ROLE, Text, "The role's name or path."),
     keyword("roles", PLAY, Other, "Roles that run before `tasks`."),
     keyword("run_once", ANY, Flag, "Run on one host, for all of the batch."),
@@ -132,7 +132,7 @@ pub const KEYWORDS: &[Keyword] = &[
     keyword("throttle", STATIC, Count, "How many hosts may run a task at once."),
     keyword("timeout", ANY, Count, "Seconds after which a task fails."),
     keyword("unsafe", PROMPT, Flag, "Never template the answer."),
-    keyword("until", TASK | IMPORT, Conditions, "Retry until this holds."),
+    keyword("until", TASK, Conditions, "Retry until this holds."),
     keyword("user", PLAY, Text, "An older name for `remote_user`."),
     keyword("vars", ANY | IMPORT_PLAYBOOK, Other, "Variables."),
     keyword("vars_files", PLAY, Other, "Files of variables."),
@@ -173,6 +173,7 @@ pub(super) fn unknown(name: &str, key: &Node, place: Places) -> Diagnostic {
         "always_run" => "write `check_mode: false`",
         "static" => "write `import_tasks` for a static include and `include_tasks` for a dynamic one",
         "include" if place == PLAY => "write `import_playbook`",
+        "listen" if place & IMPORT != 0 => "put it on the handlers in the file, or use `include_tasks`",
         "listen" => "only a handler listens; a task has `notify`",
         _ if is_loop && place & (IMPORT | BLOCK) != 0 => {
             "to repeat several tasks, loop over `include_tasks` or `include_role`"
@@ -180,6 +181,7 @@ pub(super) fn unknown(name: &str, key: &Node, place: Places) -> Diagnostic {
         _ if place & INCLUDE != 0 && find(name, BLOCK).is_some() => {
             "to set it for the included tasks, put it under the include's `apply` argument, or use an import"
         }
+        _ if place & (IMPORT | INCLUDE | BLOCK) != 0 && find(name, TASK).is_some() => "tasks do not inherit it; put it on each of them",
         _ if place == PLAY && find(name, BLOCK).is_some() => "put it on a task or a block",
         _ if place != PLAY && find(name, PLAY).is_some() => "it belongs to a play; check the indentation",
         _ if place & TASK != 0 && find(name, LOOP_CONTROL).is_some() => "it belongs under `loop_control`",

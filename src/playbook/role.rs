@@ -227,7 +227,7 @@ impl Walk<'_> {
         if let Some(file) = self.role_file(&loaded.path, "handlers", handlers_from.as_deref(), span) {
             let root = self.ok(self.loader.file(&file));
             let context =
-                self.in_file(&Context { handed_down: Vec::new(), ..Context::clone(&context) }, &file);
+                self.in_file(&context, &file);
             let handlers = self.handlers(root.as_ref(), &context);
             self.play.handlers.extend(handlers);
         }

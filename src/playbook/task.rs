@@ -14,10 +14,6 @@ use crate::source::{self, Diagnostic, Span, did_you_mean};
 use crate::template;
 use crate::yaml::{Kind, Map, Node};
 
-/// Task keywords that a block cannot carry, but an import hands down.
-pub(super) const HANDED_DOWN: [&str; 9] =
-    ["async", "changed_when", "delay", "failed_when", "listen", "poll", "register", "retries", "until"];
-
 impl Block {
     pub(super) fn of(span: &Span, name: Option<String>, order: Order, body: Vec<Item>) -> Self {
         Self { span: span.clone(), name, order, body, rescue: Vec::new(), always: Vec::new(), role: None }
@@ -96,7 +92,8 @@ impl Walk<'_> {
             Some(Found::Directive(directive)) if directive.name.starts_with("import") => IMPORT,
             Some(Found::Directive(directive)) if directive.name.starts_with("include") => INCLUDE,
             _ => TASK,
-        } | if self.in_handlers { HANDLER } else { 0 };
+        };
+        let place = if self.in_handlers && place != IMPORT { place | HANDLER } else { place };
         let (mut fields, mut rest) = self.split(map, place);
         rest.retain(|(name, ..)| Some(*name) != action_key);
         let with: Vec<_> =
@@ -124,7 +121,7 @@ impl Walk<'_> {
                 None
             }
         };
-        match task.map(|task| self.complete(task, &fields, looping, parent)) {
+        match task.map(|task| self.complete(task, &fields, looping)) {
             Some(task) if self.selects(&task.context) => Some(Item::Task(Arc::new(Task { order, ..task }))),
             _ => placeholder(order),
         }
@@ -268,13 +265,9 @@ impl Walk<'_> {
     }
 
     /// Adds the keywords that belong to the task alone.
-    fn complete(&mut self, task: Task, fields: &Fields, looping: Option<Loop>, parent: &Context) -> Task {
-        let handed_down =
-            |name| parent.handed_down.iter().rfind(|(known, _)| *known == name).map(|(_, value)| value);
-        let get = |name| fields.get(name).or_else(|| handed_down(name)).cloned();
-        let list = |name| get(name).map(|value| value.one_or_many().to_vec()).unwrap_or_default();
+    fn complete(&mut self, task: Task, fields: &Fields, looping: Option<Loop>) -> Task {
         for (name, needs) in [("delay", &["until", "retries"][..]), ("poll", &["async"])] {
-            if let Some(value) = fields.get(name).filter(|_| needs.iter().all(|other| get(other).is_none())) {
+            if let Some(value) = fields.get(name).filter(|_| needs.iter().all(|other| fields.get(other).is_none())) {
                 source::warn(
                     Diagnostic::new(format!("`{name}` does nothing without `{}`", needs.join("` or `")))
                         .at(value.span()),
@@ -287,15 +280,15 @@ impl Walk<'_> {
         Task {
             name: fields.take("name"),
             looping,
-            register: get("register").and_then(|name| self.variable_name(&name)),
-            changed_when: list("changed_when"),
-            failed_when: list("failed_when"),
-            until: list("until"),
-            retries: get("retries"),
-            delay: get("delay"),
-            async_limit: get("async").filter(|limit| limit.as_int() != Some(0)),
-            poll: get("poll"),
-            listen: get("listen").map(|topics| self.names(&topics, "listen")).unwrap_or_default(),
+            register: fields.take("register").and_then(|name| self.variable_name(&name)),
+            changed_when: fields.list("changed_when"),
+            failed_when: fields.list("failed_when"),
+            until: fields.list("until"),
+            retries: fields.take("retries"),
+            delay: fields.take("delay"),
+            async_limit: fields.take("async").filter(|limit| limit.as_int() != Some(0)),
+            poll: fields.take("poll"),
+            listen: fields.take("listen").map(|topics| self.names(&topics, "listen")).unwrap_or_default(),
             ..task
         }
     }

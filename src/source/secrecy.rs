@@ -1,12 +1,14 @@
 //! Judges whether a source line may be quoted. An error can come before any variable has been
-//! read, so this goes by the look of the text, and errs towards showing nothing.
+//! read, so this also goes by the look of the text, and errs towards showing nothing.
+
+use crate::report::secrets;
 
 const SECRET_WORDS: &[&str] =
     &["pass", "pwd", "secret", "token", "apikey", "api_key", "private_key", "credential", "authorization"];
 
 /// Whether `line`, or a key in `before` that it is indented under, names a secret.
 pub(super) fn may_hold_secret(before: &str, line: &str) -> bool {
-    if assigns_secret(line) || has_credentials(line) {
+    if secrets::redact(line) != line || assigns_secret(line) || has_credentials(line) {
         return true;
     }
     let mut depth = indent(line);

@@ -101,8 +101,9 @@ impl Builder {
         if is_plain && let Some(space) = misplaced_space(text, is_key) {
             return Err(hints::odd_space(&span, space));
         }
-        let is_words = || !text.contains("{{") && (!is_plain || resolve_plain(text).is_none());
-        if span.source().is_secret() && !is_key && is_words() {
+        // Masking `true` or a port number everywhere would hide nothing and garble much.
+        let is_trivial = || is_plain && text.len() < 6 && resolve_plain(text).is_some();
+        if span.source().is_secret() && !is_key && !is_trivial() {
             crate::report::secrets::register(text);
         }
         let typed = match tag.map(tag_name).as_deref() {
