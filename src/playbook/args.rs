@@ -1,12 +1,13 @@
 //! Gathers a task's arguments from all the places that they can be written, and checks them.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use pvbook_converge::Spec;
 
 use super::catalog::Found;
-use super::walk::Walk;
+use super::walk::{MAX_ERRORS, Walk};
 use super::{Args, Context, directives, kv};
 use crate::source::{self, Diagnostic, Span};
 use crate::template;
@@ -123,11 +124,11 @@ impl Walk<'_> {
                 }
             },
         };
-        let mut given: Vec<&str> = Vec::new();
+        let mut given = HashSet::new();
         for (key, value) in &entries {
             let written = key.text().unwrap_or_default();
             let name = call.canonical(written);
-            if given.contains(&name) {
+            if !given.insert(name) {
                 let twice = Diagnostic::new(format!("the argument `{name}` is given twice")).at(key.span());
                 self.error(if name == written {
                     twice
@@ -135,7 +136,6 @@ impl Walk<'_> {
                     twice.cause(format!("`{written}` is another name for it"))
                 });
             }
-            given.push(name);
             let wants_text =
                 call.spec().and_then(|spec| spec.param(name)).is_some_and(|param| param.wants_text);
             let value = match value.text() {
@@ -194,7 +194,7 @@ impl Walk<'_> {
                 spec.params().iter().filter(|param| !param.numbered && !literal.contains_key(&param.name));
             later.extend(unseen.map(|param| param.name.as_str()));
         }
-        for problem in spec.validate(literal, &later) {
+        for problem in spec.validate(literal, &later).into_iter().take(MAX_ERRORS) {
             let entry = args.named.named().find(|(name, ..)| Some(*name) == problem.argument.as_deref());
             let mut error = Diagnostic::new(problem.message).at(match entry {
                 Some((name, _, value)) if spec.param(name).is_some() && !value.is_null() => value.span(),

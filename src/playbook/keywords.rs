@@ -181,7 +181,9 @@ pub(super) fn unknown(name: &str, key: &Node, place: Places) -> Diagnostic {
         _ if place & INCLUDE != 0 && find(name, BLOCK).is_some() => {
             "to set it for the included tasks, put it under the include's `apply` argument, or use an import"
         }
-        _ if place & (IMPORT | INCLUDE | BLOCK) != 0 && find(name, TASK).is_some() => "tasks do not inherit it; put it on each of them",
+        _ if place & (IMPORT | INCLUDE | BLOCK) != 0 && find(name, TASK).is_some() => {
+            "tasks do not inherit it; put it on each of them"
+        }
         _ if place == PLAY && find(name, BLOCK).is_some() => "put it on a task or a block",
         _ if place != PLAY && find(name, PLAY).is_some() => "it belongs to a play; check the indentation",
         _ if place & TASK != 0 && find(name, LOOP_CONTROL).is_some() => "it belongs under `loop_control`",

@@ -127,6 +127,7 @@ impl Walk<'_> {
 
     pub(super) fn load_role(&mut self, using: RoleUse, context: &Context) -> Option<LoadedRole> {
         let span = using.span.clone();
+        self.visits += 1;
         let path = self.ok(self.find_role(&using.target.name, context, &span))?;
         // An import of a role's other task file is no cycle, so only dependencies are held to this.
         if !using.is_included
@@ -226,8 +227,7 @@ impl Walk<'_> {
         let [tasks_from, .., handlers_from] = &using.target.files;
         if let Some(file) = self.role_file(&loaded.path, "handlers", handlers_from.as_deref(), span) {
             let root = self.ok(self.loader.file(&file));
-            let context =
-                self.in_file(&context, &file);
+            let context = self.in_file(&context, &file);
             let handlers = self.handlers(root.as_ref(), &context);
             self.play.handlers.extend(handlers);
         }

@@ -267,7 +267,9 @@ impl Walk<'_> {
     /// Adds the keywords that belong to the task alone.
     fn complete(&mut self, task: Task, fields: &Fields, looping: Option<Loop>) -> Task {
         for (name, needs) in [("delay", &["until", "retries"][..]), ("poll", &["async"])] {
-            if let Some(value) = fields.get(name).filter(|_| needs.iter().all(|other| fields.get(other).is_none())) {
+            if let Some(value) =
+                fields.get(name).filter(|_| needs.iter().all(|other| fields.get(other).is_none()))
+            {
                 source::warn(
                     Diagnostic::new(format!("`{name}` does nothing without `{}`", needs.join("` or `")))
                         .at(value.span()),

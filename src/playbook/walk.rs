@@ -20,7 +20,9 @@ const MAX_INCLUDE_DEPTH: usize = 128;
 const MAX_NESTING: usize = 160;
 /// Plays, roles and tasks once imports are written out.
 const MAX_ITEMS: usize = 100_000;
-const MAX_ERRORS: usize = 200;
+/// Imports and uses of roles, each of which costs a search of the disk.
+const MAX_VISITS: usize = 10_000;
+pub(super) const MAX_ERRORS: usize = 200;
 
 pub(super) struct Walk<'a> {
     pub loader: &'a Loader,
@@ -38,6 +40,8 @@ pub(super) struct Walk<'a> {
     errors: IndexMap<String, Diagnostic>,
     nesting: usize,
     items: usize,
+    pub visits: usize,
+    is_too_large: bool,
 }
 
 /// What the tasks of the current play add to it.
@@ -91,6 +95,8 @@ impl<'a> Walk<'a> {
             errors: IndexMap::new(),
             nesting: 0,
             items: 0,
+            visits: 0,
+            is_too_large: false,
         }
     }
 
@@ -141,17 +147,20 @@ impl<'a> Walk<'a> {
 
     /// Counts one more play, role or task, and reads it unless a limit has been passed.
     pub fn nested<T>(&mut self, span: &Span, read: &mut dyn FnMut(&mut Self) -> Option<T>) -> Option<T> {
-        if self.items > MAX_ITEMS || self.errors.len() >= MAX_ERRORS {
+        if self.is_too_large || self.errors.len() >= MAX_ERRORS {
             return None;
         }
         self.items += 1;
         let passed = if self.items > MAX_ITEMS {
             Some(format!("more than {MAX_ITEMS} tasks once imports and roles are written out"))
+        } else if self.visits > MAX_VISITS {
+            Some(format!("more than {MAX_VISITS} imports and uses of roles"))
         } else {
             (self.nesting >= MAX_NESTING)
                 .then(|| format!("blocks, imports and roles nested more than {MAX_NESTING} deep"))
         };
         if let Some(limit) = passed {
+            self.is_too_large = true;
             self.error(
                 Diagnostic::new("the playbook is too large").at(span).cause(format!("it has {limit}")),
             );
@@ -181,6 +190,7 @@ impl<'a> Walk<'a> {
             );
             return None;
         }
+        self.visits += 1;
         context.trail.push(path.into());
         Some(())
     }

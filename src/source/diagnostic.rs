@@ -10,6 +10,7 @@ use super::{Span, did_you_mean, secrecy};
 
 /// Longer lines are generated data, which is no help to look at.
 const MAX_QUOTED_BYTES: usize = 2000;
+const MAX_WARNINGS: usize = 1000;
 
 /// Displays on one line; [`Diagnostic::render`] gives the full form.
 #[derive(Clone, Debug)]
@@ -156,7 +157,7 @@ static WARNINGS: Mutex<Warnings> = Mutex::new(Warnings { seen: BTreeSet::new(), 
 pub fn warn(mut warning: Diagnostic) {
     warning.0.is_warning = true;
     let mut warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
-    if warnings.seen.insert(warning.to_string()) {
+    if warnings.seen.len() < MAX_WARNINGS && warnings.seen.insert(warning.to_string()) {
         warnings.waiting.push(warning);
     }
 }

@@ -58,7 +58,13 @@ impl Span {
 
     /// The first `needle` inside this span, or all of the span if escapes or folding hide it.
     pub fn narrow(&self, needle: &str) -> Self {
-        match self.text().find(needle).filter(|_| !needle.is_empty()) {
+        // Bounded, so that narrowing to each word of a huge value is not quadratic.
+        let text = self.text();
+        match text
+            .get(..text.floor_char_boundary(4096))
+            .and_then(|text| text.find(needle))
+            .filter(|_| !needle.is_empty())
+        {
             Some(at) => {
                 let start = self.start as usize + at;
                 Self::new(&self.source, start..start + needle.len())
