@@ -1,7 +1,10 @@
 //! The command line: one file per command, and all the wiring between the other parts.
 
 mod completions;
+mod doctor;
 mod exit;
+mod hosts;
+mod inventory;
 
 use std::process::ExitCode;
 
@@ -21,6 +24,10 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show the inventory's hosts, groups and variables
+    Inventory(inventory::Args),
+    /// Check that a cluster is ready: certificate, login, quorum, privileges, snippets, SSH
+    Doctor(doctor::Args),
     /// Print a shell's completion script, or the man page
     Completions(completions::Args),
 }
@@ -39,6 +46,8 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
+        Command::Inventory(args) => inventory::run(&args),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => completions::run(&args),
     }
 }

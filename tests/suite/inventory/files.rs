@@ -15,7 +15,9 @@ fn host(project: &Project, arguments: &str) -> Value {
 #[test]
 fn each_level_of_variables_beats_the_one_below() {
     let project = Project::new()
-        .with("inv/hosts", "
+        .with(
+            "inv/hosts",
+            "
             [all:vars]
             a=all
             b=all
@@ -24,7 +26,8 @@ fn each_level_of_variables_beats_the_one_below() {
             [web:vars]
             b=group
             c=group
-        ")
+        ",
+        )
         .with("inv/group_vars/all.yml", "{c: all file, d: all file}")
         .with("inv/group_vars/web/one.yml", "{d: group file, e: group file}")
         .with("inv/host_vars/w1", "{f: host file, g: host file}")
@@ -72,7 +75,12 @@ fn a_broken_inventory_is_refused_with_its_line_and_cause() {
         ("aws.yml", "plugin: amazon.aws.aws_ec2\n", "aws.yml:1", "not supported"),
         ("pve.yml", "plugin: pve\nkeyed_group: []\n", "pve.yml:2", "did you mean `keyed_groups`"),
     ] {
-        Project::new().with(name, text).run(&format!("inventory --list -i {name}")).exits(1).says(place).says(cause);
+        Project::new()
+            .with(name, text)
+            .run(&format!("inventory --list -i {name}"))
+            .exits(1)
+            .says(place)
+            .says(cause);
     }
 }
 
@@ -87,9 +95,15 @@ fn a_missing_source_is_an_error_and_a_comma_makes_a_list() {
 
 #[test]
 fn a_limit_narrows_and_never_widens() {
-    let project = Project::new().with("hosts", "[web]\nw[1:4]\n").with("retry", "w4\r\n\r\nw2\r\n").with("empty", "\n");
-    for (limit, hosts) in [("@retry", ["w2", "w4"]), ("web[0:2]:!w2", ["w1", "w3"]), ("~w[34]", ["w3", "w4"])] {
-        assert_eq!(list(&project, &format!("-i hosts -l '{limit}'"))["web"]["hosts"], json!(hosts), "{limit}");
+    let project =
+        Project::new().with("hosts", "[web]\nw[1:4]\n").with("retry", "w4\r\n\r\nw2\r\n").with("empty", "\n");
+    for (limit, hosts) in [("@retry", ["w2", "w4"]), ("web[0:2]:!w2", ["w1", "w3"]), ("~w[34]", ["w3", "w4"])]
+    {
+        assert_eq!(
+            list(&project, &format!("-i hosts -l '{limit}'"))["web"]["hosts"],
+            json!(hosts),
+            "{limit}"
+        );
     }
     project.run("inventory --list -i hosts -l webb").exits(1).says("did you mean `web`");
     for empty in ["''", "@empty", ","] {
@@ -106,10 +120,13 @@ fn the_graph_shows_children_before_hosts() {
 
 #[test]
 fn a_program_without_meta_is_asked_for_each_host() {
-    let project = Project::new().with_script("dynamic", r#"
+    let project = Project::new().with_script(
+        "dynamic",
+        r#"
         #!/bin/sh
         if [ "$1" = --list ]; then echo '{"web": ["w1", "w2"]}'; else echo "{\"me\": \"$2\"}"; fi
-    "#);
+    "#,
+    );
     assert_eq!(host(&project, "-i dynamic --host w2"), json!({"me": "w2"}));
 }
 
@@ -121,13 +138,16 @@ fn a_failing_program_stops_the_command_with_its_words() {
 
 #[test]
 fn a_saved_listing_reads_back_the_same() {
-    let project = Project::new().with("hosts.yml", "
+    let project = Project::new().with(
+        "hosts.yml",
+        "
         prod:
           children:
             web:
               hosts:
                 w1: {raw: !unsafe '{{ a }}', lazy: '{{ b }}', mode: 0644}
-    ");
+    ",
+    );
     let listed = list(&project, "-i hosts.yml");
     project.write("saved.json", &listed.to_string());
     assert_eq!(list(&project, "-i saved.json"), listed);

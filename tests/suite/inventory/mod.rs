@@ -1,1 +1,4 @@
-//! inventory
+//! Inventories, and the commands that look at a connection: `inventory`, `doctor` and `sim capture`.
+
+mod files;
+mod same_as_ansible;

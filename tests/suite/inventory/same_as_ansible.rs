@@ -78,7 +78,7 @@ const CONSTRUCTED: &str = "
       high-rank: double > 2
     keyed_groups:
       - {key: side, prefix: side, parent_group: sides}
-      - {key: group_names | select('match', 'r') | list, separator: '-'}
+      - {key: \"group_names | select('match', 'r') | list\", separator: '-'}
       - {key: extra, prefix: extra, default_value: none}
       - {key: \"{'a': 'x', 'b': ''} if inventory_hostname == 'solo' else {}\", prefix: tag, trailing_separator: false}
 ";
@@ -106,7 +106,8 @@ fn project() -> Project {
 const SOURCES: &str = "-i inv -i second/hosts -i extra1,extra2:24 --playbook-dir plays";
 
 fn ansibles_list(project: &Project, arguments: &str) -> Value {
-    let mut listing = project.program("ansible-inventory", &format!("--list {arguments}")).run().success().document();
+    let mut listing =
+        project.program("ansible-inventory", &format!("--list {arguments}")).run().success().document();
     listing["_meta"].as_object_mut().unwrap().remove("profile");
     listing
 }
@@ -132,7 +133,8 @@ fn every_kind_of_source_gives_ansibles_listing_which_ansible_reads_back() {
     assert!(ours["_meta"]["hostvars"].as_object().unwrap().len() > 20);
     assert_same(&ours, &ansibles_list(&project, SOURCES), "");
 
-    let project = project.with("ours.json", &ours.to_string()).with_script("ours", "#!/bin/sh\ncat ours.json\n");
+    let project =
+        project.with("ours.json", &ours.to_string()).with_script("ours", "#!/bin/sh\ncat ours.json\n");
     assert_same(&ours, &ansibles_list(&project, "-i ours"), "");
 }
 
@@ -155,9 +157,10 @@ fn patterns_select_ansibles_hosts_in_ansibles_order() {
         "nothing", "nothing:solo", "2001:db8::1", "2001:db8::1,solo", "localhost", "all:localhost", "all:!localhost",
         "1984", "sides", "zone:edge:&rack:!r9",
     ];
-    let project = project().with("patterns.json", &serde_json::json!({ "patterns": &patterns[..] }).to_string()).with(
-        "site.yml",
-        "
+    let project =
+        project().with("patterns.json", &serde_json::json!({ "patterns": &patterns[..] }).to_string()).with(
+            "site.yml",
+            "
         - hosts: localhost
           gather_facts: false
           vars_files: [patterns.json]
@@ -166,7 +169,7 @@ fn patterns_select_ansibles_hosts_in_ansibles_order() {
               debug:
                 msg: \"{% for p in patterns %}{{ query('inventory_hostnames', p) | join(' ') }};{% endfor %}\"
         ",
-    );
+        );
     let sources = "-i inv -i second/hosts";
     let ran = project.ansible_playbook(&format!("site.yml {sources}")).success();
     let theirs = ran.task("localhost", "select").result["msg"].as_str().unwrap().to_owned();

@@ -1,0 +1,131 @@
+//! The inventory as commands without a playbook use it: to show it, or to learn how to connect.
+
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use indexmap::{IndexMap, IndexSet};
+use pvbook_pve::Connection;
+use pvbook_remote::{Defaults, Target};
+use serde_json::Value;
+
+use super::Failure;
+use crate::config::Settings;
+use crate::inventory::{self, HostId, HostScope, Inventory};
+use crate::report::{self, secrets};
+use crate::source::{self, Diagnostic};
+use crate::template::{Templar, Vars};
+use crate::{playbook, vault};
+
+#[derive(clap::Args)]
+pub struct HostFlags {
+    /// An inventory file, directory or program, or hosts with commas between them
+    #[arg(short, long, alias = "inventory-file", value_name = "SOURCE")]
+    inventory: Vec<PathBuf>,
+    /// Only the hosts that match this pattern, or those listed in @FILE
+    #[arg(short, long, value_name = "PATTERN")]
+    limit: Option<String>,
+    /// Where to look for a playbook's group_vars/ and host_vars/ [default: the current directory]
+    #[arg(long, value_name = "DIR")]
+    playbook_dir: Option<PathBuf>,
+    #[command(flatten)]
+    vault: vault::Passwords,
+}
+
+impl HostFlags {
+    pub async fn load(&self, settings: &Settings) -> Result<Inventory, Failure> {
+        let file = settings.vault_password_file.iter().map(|file| file.display().to_string());
+        vault::unlock(
+            &self.vault,
+            &settings.vault_identities.iter().cloned().chain(file).collect::<Vec<_>>(),
+        )?;
+        let sources = if self.inventory.is_empty() { &settings.inventory } else { &self.inventory };
+        let mut inventory = Inventory::load(sources, &inventory::Options::default()).await?;
+        let dir = self.playbook_dir.as_deref().unwrap_or(Path::new("."));
+        if !dir.is_dir() {
+            return Err(format!("--playbook-dir: {} is not a directory", dir.display()).into());
+        }
+        inventory.set_playbook_dir(dir)?;
+        if let Some(limit) = &self.limit {
+            inventory.set_limit(limit)?;
+        }
+        Ok(inventory)
+    }
+}
+
+pub fn show_warnings() {
+    source::take_warnings().iter().for_each(|warning| report::err(&warning.render(false)));
+}
+
+#[derive(clap::Args)]
+pub struct ConnectionFlags {
+    #[command(flatten)]
+    hosts: HostFlags,
+    /// Variables that beat the inventory's: key=value, YAML, JSON or @FILE
+    #[arg(short, long, value_name = "VARS")]
+    extra_vars: Vec<String>,
+}
+
+/// The inventory's hosts, with their connection variables rendered on demand.
+pub struct Hosts {
+    inventory: Rc<Inventory>,
+    extra_vars: Rc<Vars>,
+    /// From the configuration, below every variable.
+    defaults: IndexMap<String, Value>,
+    templar: Templar,
+}
+
+impl Hosts {
+    pub async fn load(flags: &ConnectionFlags, settings: &Settings) -> Result<Self, Failure> {
+        let inventory = flags.hosts.load(settings).await;
+        show_warnings();
+        Ok(Self {
+            inventory: Rc::new(inventory?),
+            extra_vars: Rc::new(playbook::extra_vars(&flags.extra_vars)?),
+            defaults: settings.connection.clone(),
+            templar: Templar::new(false),
+        })
+    }
+
+    fn scope(&self, host: HostId) -> HostScope {
+        HostScope { inventory: Rc::clone(&self.inventory), host, extra_vars: Rc::clone(&self.extra_vars) }
+    }
+
+    /// The distinct connections of the selected hosts; failing that, localhost's. Never none.
+    pub fn connections(&self) -> Result<Vec<Connection>, Diagnostic> {
+        let mut found = IndexSet::new();
+        for host in self.inventory.select("all")? {
+            let names_one = self.scope(host).with_lookup(&self.templar, |lookup| {
+                ["pve_url", "pve_token", "pve_password"].into_iter().any(|name| lookup(name).is_some())
+            })?;
+            match self.connection(host) {
+                Ok(connection) => drop(found.insert(connection)),
+                Err(error) if names_one => {
+                    return Err(error.context(format!("host {}", self.inventory.name(host))));
+                }
+                // It is no guest, or the environment is at fault, which localhost will show.
+                Err(_) => {}
+            }
+        }
+        if found.is_empty() {
+            found.insert(self.connection(self.inventory.localhost())?);
+        }
+        Ok(found.into_iter().collect())
+    }
+
+    fn connection(&self, host: HostId) -> Result<Connection, Diagnostic> {
+        let connection = self.scope(host).with_lookup(&self.templar, Connection::from_lookup)?;
+        let connection = connection.map_err(|error| Diagnostic::new(error.to_string()))?;
+        secrets::register(connection.credentials.secret().expose());
+        Ok(connection)
+    }
+
+    /// How to reach the inventory host of that name, if there is one.
+    pub fn target(&self, name: &str) -> Result<Option<Target>, Diagnostic> {
+        let Some(host) = self.inventory.find(name) else { return Ok(None) };
+        let target = self.scope(host).with_lookup(&self.templar, |lookup| {
+            let lookup = |name: &str| lookup(name).or_else(|| self.defaults.get(name).cloned());
+            Target::from_vars(name, &lookup, &Defaults::default())
+        })?;
+        target.map(Some).map_err(|error| Diagnostic::new(error.to_string()))
+    }
+}
