@@ -80,7 +80,7 @@ impl Findings {
             return report::out_verbatim(format!("{line}\n").as_bytes());
         }
         let lines: Vec<&str> = text.lines().chain(fix.iter().map(String::as_str)).collect();
-        report::out(&format!("  {status:<8} {topic:<12} {}", lines.join("\n             ")));
+        report::out(&format!("  {status:<8} {topic:<12} {}", lines.join(&format!("\n{:24}", ""))));
     }
 
     fn say(&self, text: &str) {
