@@ -25,6 +25,7 @@ impl<E: Display> From<E> for Failure {
 }
 
 pub(super) fn conclude(outcome: Result<Exit, Failure>) -> ExitCode {
+    report::source_warnings();
     let mut exit = outcome.unwrap_or_else(|Failure(message)| {
         report::error(&message);
         Exit::BadInput

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
+use pvbook_converge::{Diff, Subject};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -86,7 +87,8 @@ pub struct TaskInfo {
 
 #[derive(Clone, Debug)]
 pub struct Wait {
-    /// The limit that holds it (`pve_storage_limit`, `throttle`, `forks`) or `needs`. The recap sums by this.
+    /// The limit that holds it (`pve_storage_limit`, `throttle`, `forks`) or `needs`; the recap sums by this.
+    /// Empty when it waits on the state of something.
     pub limit: &'static str,
     /// Reads after "waiting for": `storage ceph`, `task server on k3s-1`.
     pub what: String,
@@ -161,12 +163,50 @@ impl Finished {
             diagnostic: None,
         }
     }
+
+    pub(super) fn stops_host(&self) -> bool {
+        self.status.is_failure() && !self.ignored && !self.rescued
+    }
+
+    pub(super) fn message(&self) -> String {
+        message(&self.result)
+    }
 }
 
-pub struct Change;
+/// Why a result is a failure, or is undetermined.
+pub(super) fn message(result: &Value) -> String {
+    let field = |key: &str| match result.get(key)? {
+        Value::Null => None,
+        Value::String(text) => Some(text.trim_end().to_owned()).filter(|text| !text.is_empty()),
+        other => Some(other.to_string()),
+    };
+    let labelled = |key: &str| field(key).map(|text| format!("{key}: {text}"));
+    let items = result.get("results").and_then(Value::as_array);
+    let parts = [
+        field("msg").or_else(|| field("censored")),
+        labelled("assertion"),
+        labelled("rc"),
+        labelled("stderr").or_else(|| labelled("stdout")),
+        (result.get("failed_when_result") == Some(&Value::Bool(true)))
+            .then(|| "`failed_when` is true".into()),
+        items
+            .and_then(|items| items.iter().find(|item| item.get("failed") == Some(&Value::Bool(true))))
+            .map(message),
+    ];
+    parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Change {
+    /// The guest that changes, if it is one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub guest: Option<Subject>,
+    #[serde(flatten)]
+    pub diff: Diff,
+}
 
 /// Per host, counted as Ansible counts: `ok` includes `changed` and ignored failures.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 pub struct Counts {
     pub ok: u32,
     pub changed: u32,

@@ -1,36 +1,63 @@
 //! Everything the user sees. The engine sends [`Event`]s to one [`Sink`], which feeds the terminal, JSON,
 //! JUnit and timeline reporters. Nothing else prints, and all of it passes through [`secrets`].
 
+mod activity;
+mod diff;
 mod event;
+mod failures;
+mod json;
+mod junit;
+mod lines;
+mod live;
+pub mod log;
+mod markup;
+mod plan;
+mod recap;
 pub mod secrets;
 mod sink;
 pub mod terminal;
+mod text;
+mod timeline;
+mod timing;
 
-pub use event::{Counts, Event, Finished, Recap, Status, TaskInfo, UnitId, Wait};
-pub use sink::Sink;
+pub use event::{Change, Counts, Event, Finished, Recap, Status, TaskInfo, UnitId, Wait};
+pub use failures::Retry;
+pub use sink::{Format, Options, Sink};
 use terminal::Stream;
 pub use terminal::ask;
+pub use text::set_color;
+use text::{Text, Tone};
 
 /// Prints a line on standard output.
 pub fn out(text: &str) {
-    terminal::write(Stream::Out, format!("{}\n", secrets::printable(text)).as_bytes());
+    Text::new(Stream::Out).line(Tone::Plain, text).print();
 }
 
 /// Prints a line on standard error.
 pub fn err(text: &str) {
-    terminal::write(Stream::Err, format!("{}\n", secrets::printable(text)).as_bytes());
+    Text::new(Stream::Err).line(Tone::Plain, text).print();
 }
 
 pub fn warn(text: &str) {
-    err(&format!("warning: {text}"));
+    Text::new(Stream::Err).diagnostic("warning", text).print();
+}
+
+pub fn error(text: &str) {
+    Text::new(Stream::Err).diagnostic("error", text).print();
+}
+
+/// Prints the warnings that reading the user's files has queued.
+pub fn source_warnings() {
+    crate::source::take_warnings().iter().for_each(|warning| warn(&warning.render(false)));
+}
+
+/// Prints an indented JSON document, which stays valid whatever is masked in it.
+pub fn out_json(mut value: serde_json::Value) {
+    secrets::redact_json(&mut value);
+    json::print(&format!("{value:#}"));
 }
 
 /// Prints data that the user asked for, such as a decrypted vault: nothing is masked or added.
 pub fn out_verbatim(bytes: &[u8]) {
     terminal::write(Stream::Out, bytes);
-}
-
-/// Prints an error. A rendered diagnostic, which has its own heading, is left as it is.
-pub fn error(text: &str) {
-    if text.starts_with("error") { err(text) } else { err(&format!("error: {text}")) }
 }

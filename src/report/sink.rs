@@ -1,11 +1,263 @@
-//! Hands each event to the reporters.
+//! Stamps each event, takes the secrets out, and hands it to the reporters.
 
-use super::Event;
+use std::borrow::Cow;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use serde_json::json;
+
+use super::activity::Activity;
+use super::failures::{Failures, Retry};
+use super::junit::Junit;
+use super::lines::Lines;
+use super::markup::ReportFile;
+use super::plan::Plan;
+use super::text::{Text, Tone};
+use super::{Event, Finished, Recap, Status, json, live, recap, secrets, terminal, timeline};
+
+const FRAME: Duration = Duration::from_millis(100);
+/// A run shorter than this has no time to account for.
+const WORTH_TIMING: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// A live view on a terminal, and plain lines elsewhere
+    #[default]
+    Auto,
+    /// Plain lines, also on a terminal
+    Plain,
+    /// JSON Lines
+    Json,
+}
+
+#[derive(Default)]
+pub struct Options {
+    pub format: Format,
+    pub verbosity: u8,
+    /// End with a summary of the changes, in place of a line per task.
+    pub plan: bool,
+    pub show_results: bool,
+    pub hide_ok: bool,
+    pub hide_skipped: bool,
+    pub junit: Option<PathBuf>,
+    pub timeline: Option<PathBuf>,
+    /// Heads the timeline.
+    pub title: String,
+    pub retry: Retry,
+}
+
+impl Options {
+    /// Whether a task with nothing more to say than its status gets a line.
+    pub(super) fn lists(&self, status: Status) -> bool {
+        let hidden =
+            (status == Status::Ok && self.hide_ok) || (status == Status::Skipped && self.hide_skipped);
+        !hidden && (!self.plan || self.verbosity > 0)
+    }
+}
 
 /// Cheap to clone. `emit` never waits on a reader.
 #[derive(Clone)]
-pub struct Sink;
+pub struct Sink(Rc<RefCell<Reporters>>);
+
+struct Reporters {
+    options: Options,
+    started: Instant,
+    next_frame: Duration,
+    activity: Activity,
+    lines: Lines,
+    plan: Plan,
+    failures: Failures,
+    warned: HashSet<String>,
+    saw_no_log: bool,
+    junit: Option<(Junit, ReportFile)>,
+    timeline: Option<ReportFile>,
+}
 
 impl Sink {
-    pub fn emit(&self, _event: Event) {}
+    /// Call it inside the runtime, which keeps the live view moving.
+    pub fn start(options: Options) -> Result<Self, String> {
+        let junit = options.junit.as_deref().map(ReportFile::create).transpose()?;
+        let timeline = options.timeline.as_deref().map(ReportFile::create).transpose()?;
+        let mut activity = Activity::default();
+        activity.timing.holds = timeline.as_ref().map(|_| Vec::new());
+        let live = options.format == Format::Auto && terminal::size().is_some();
+        let sink = Self(Rc::new(RefCell::new(Reporters {
+            options,
+            started: Instant::now(),
+            next_frame: FRAME,
+            activity,
+            lines: Lines::new(live),
+            plan: Plan::default(),
+            failures: Failures::default(),
+            warned: HashSet::new(),
+            saw_no_log: false,
+            junit: junit.map(|file| (Junit::default(), file)),
+            timeline,
+        })));
+        if live {
+            let reporters = Rc::downgrade(&sink.0);
+            tokio::task::spawn_local(async move {
+                while reporters.upgrade().map(|reporters| reporters.borrow_mut().animate()).is_some() {
+                    tokio::time::sleep(FRAME).await;
+                }
+            });
+        }
+        Ok(sink)
+    }
+
+    pub fn emit(&self, event: Event) {
+        let mut reporters = self.0.borrow_mut();
+        for warning in crate::source::take_warnings() {
+            reporters.note(Event::Warning(warning.render(false)));
+        }
+        match event {
+            Event::TaskFinished(finished) => reporters.finished(*finished),
+            other => reporters.note(other),
+        }
+        reporters.animate();
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.0.borrow().lines.live
+    }
+
+    /// Prints the recap and writes the report files.
+    pub fn finish(&self, recap: &Recap) -> Result<(), String> {
+        self.0.borrow_mut().finish(recap)
+    }
+}
+
+impl Reporters {
+    fn note(&mut self, mut event: Event) {
+        match &mut event {
+            Event::Warning(message) if !self.warned.insert(message.clone()) => return,
+            Event::Warning(message) => super::warn(message),
+            Event::Error(message) => super::error(message),
+            Event::Notice(message) if self.options.format != Format::Json => super::err(message),
+            Event::ItemFinished { result, .. } => secrets::redact_json(result),
+            _ => {}
+        }
+        self.activity.note(&event, self.started.elapsed());
+        if let Some((junit, _)) = &mut self.junit {
+            junit.note(&event);
+        }
+        match self.options.format {
+            Format::Json => json::note(&event),
+            Format::Auto | Format::Plain => self.lines.note(&event, &self.options),
+        }
+    }
+
+    fn finished(&mut self, mut finished: Finished) {
+        self.saw_no_log |= finished.no_log;
+        censor(&mut finished);
+        let took = self.activity.finish(&finished, self.started.elapsed());
+        if self.options.plan {
+            self.plan.add(&finished);
+        }
+        if let Some((junit, _)) = &mut self.junit {
+            junit.finished(&finished, took);
+        }
+        if self.options.format == Format::Json {
+            return json::finished(&finished, took);
+        }
+        let novel = !finished.stops_host() || self.failures.add(&finished);
+        self.lines.finished(&finished, took, novel, &self.activity.play, &self.options);
+    }
+
+    fn animate(&mut self) {
+        if !self.lines.live {
+            return;
+        }
+        let now = self.started.elapsed();
+        if now >= self.next_frame {
+            self.next_frame = now + FRAME;
+            let frame = terminal::size().map(|size| live::frame(&self.activity, now, size));
+            terminal::draw_live(frame.unwrap_or_default());
+        }
+    }
+
+    fn finish(&mut self, recap: &Recap) -> Result<(), String> {
+        let total = self.started.elapsed();
+        self.next_frame = Duration::MAX;
+        terminal::draw_live(Vec::new());
+        if self.options.format == Format::Json {
+            if self.options.plan {
+                json::emit(&self.plan.event());
+            }
+            json::recap(recap, &self.activity.timing, total);
+        } else {
+            self.lines.end_play();
+            self.summary(recap, total).print();
+        }
+        let junit = self.junit.as_mut().map_or(Ok(()), |(junit, file)| {
+            if recap.interrupted {
+                junit.run_error("the run was interrupted");
+            }
+            file.write(&junit.document())
+        });
+        let timeline = self.timeline.as_mut().map_or(Ok(()), |file| {
+            file.write(&timeline::page(&self.options.title, recap, &self.activity.timing, total))
+        });
+        junit.and(timeline)
+    }
+
+    fn summary(&self, recap: &Recap, total: Duration) -> Text {
+        let mut text = Text::out();
+        let retry = self.options.retry.command(recap, self.saw_no_log);
+        if self.options.plan {
+            self.plan.show_blocks(&mut text);
+            self.failures.show(&mut text);
+            self.plan.show_totals(&mut text, retry.is_none() && !recap.interrupted && !recap.refused);
+            return text;
+        }
+        // One module on one host has said all there is to say.
+        if recap.hosts.len() > usize::from(self.options.show_results) {
+            recap::show_counts(&mut text, recap, self.lines.live);
+            if total >= WORTH_TIMING || self.options.verbosity > 0 {
+                recap::show_timing(&mut text, &self.activity.timing, total);
+            }
+            self.failures.show(&mut text);
+            if let Some(command) = retry.filter(|_| !recap.interrupted) {
+                text.end().line(Tone::Plain, "To retry:").indented(4, Tone::Bold, &command);
+            }
+        }
+        if recap.interrupted {
+            text.end().line(Tone::Red, "Interrupted. Run the same command again to finish the job.");
+        }
+        text
+    }
+}
+
+/// Masks before anything is cut, split into lines or compared, after which a secret could not be recognised.
+fn censor(finished: &mut Finished) {
+    if finished.no_log {
+        let changed = finished.status == Status::Changed;
+        finished.result = json!({"censored": "hidden by no_log", "changed": changed});
+        finished.diagnostic = None;
+    }
+    secrets::redact_json(&mut finished.result);
+    let mask = |text: &mut String| {
+        if let Cow::Owned(masked) = secrets::redact(text) {
+            *text = masked;
+        }
+    };
+    finished.delegated_to.iter_mut().for_each(mask);
+    for change in &mut finished.changes {
+        let diff = &mut change.diff;
+        mask(&mut diff.key);
+        change.guest.iter_mut().for_each(|guest| mask(&mut guest.name));
+        for side in [&mut diff.before, &mut diff.after].into_iter().flatten() {
+            if finished.no_log { *side = secrets::MASK.into() } else { mask(side) }
+        }
+        if finished.no_log && change.guest.is_none() {
+            diff.key.clone_from(&finished.task.name);
+        }
+        // File contents are shown only to those who asked for diffs.
+        if diff.text && !finished.show_diff {
+            (diff.before, diff.after) = (None, None);
+        }
+    }
 }

@@ -34,7 +34,9 @@ struct Queue {
     writer_started: bool,
     writing: bool,
     flushing: usize,
-    /// Lines of the live view now on the screen, below everything else.
+    /// The live view, which stays below everything else.
+    frame: Vec<String>,
+    /// How many of its lines are on the screen.
     live_lines: usize,
     prompting: bool,
     error: Option<io::Error>,
@@ -56,17 +58,22 @@ pub(super) fn write(stream: Stream, bytes: &[u8]) {
 }
 
 /// Replaces the live view. Each line must fit the terminal's width.
-pub(super) fn draw_live(lines: &[String]) {
+pub(super) fn draw_live(lines: Vec<String>) {
     let mut queue = queue();
     // A stopped terminal (Ctrl-S) should not come back to a backlog of old frames.
-    if queue.prompting || (queue.in_memory > CHUNK && !lines.is_empty()) {
+    if queue.frame == lines || (!queue.chunks.is_empty() && !lines.is_empty()) {
         return;
     }
+    queue.frame = lines;
     queue.erase_live();
-    for line in lines {
-        queue.push(Stream::Out, format!("{line}\n").as_bytes());
-    }
-    queue.live_lines = lines.len();
+    queue.restore_live();
+}
+
+/// Columns and rows of standard output, if it is a terminal that can move its cursor.
+pub(super) fn size() -> Option<(usize, usize)> {
+    let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
+    let capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+    (capable && size.ws_col > 0 && size.ws_row > 0).then(|| (size.ws_col.into(), size.ws_row.into()))
 }
 
 /// Waits until everything is written. Returns a failure to write, other than a reader that has left.
@@ -109,6 +116,13 @@ impl Queue {
         let lines = std::mem::take(&mut self.live_lines);
         if lines > 0 {
             self.push(Stream::Out, format!("\r\x1b[{lines}A\x1b[J").as_bytes());
+        }
+    }
+
+    fn restore_live(&mut self) {
+        if self.live_lines == 0 && !self.frame.is_empty() && !self.prompting {
+            self.live_lines = self.frame.len();
+            self.push(Stream::Out, format!("{}\n", self.frame.join("\n")).as_bytes());
         }
     }
 
@@ -182,6 +196,7 @@ fn writer() {
             .wait_timeout_while(held, GATHER, |queue| queue.flushing == 0)
             .unwrap_or_else(PoisonError::into_inner)
             .0;
+        held.restore_live();
         held.writing = true;
         for _ in 0..held.chunks.len() {
             let Some((stream, chunk)) = held.chunks.pop_front() else { break };

@@ -1,0 +1,64 @@
+//! Shows one changed value or file.
+
+use std::time::Duration;
+
+use pvbook_converge::{Diff, Impact};
+
+use super::text::{Text, Tone};
+
+/// Past this, the diff is still right but no longer the shortest.
+const PATIENCE: Duration = Duration::from_millis(200);
+
+pub(super) fn impact_name(impact: Impact) -> (&'static str, Tone) {
+    match impact {
+        Impact::Live => ("live", Tone::Dim),
+        Impact::NeedsReboot => ("needs reboot", Tone::Yellow),
+        Impact::RerunsCloudInit => ("re-runs cloud-init", Tone::Magenta),
+        Impact::Destroys => ("destroys", Tone::Red),
+    }
+}
+
+/// `mark_live` says to name the impact even when it is the harmless one.
+pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
+    let (before, after) = (diff.before.as_deref(), diff.after.as_deref());
+    let (sign, tone) = match (before, after) {
+        (None, Some(_)) => ("+ ", Tone::Green),
+        (Some(_), None) => ("- ", Tone::Red),
+        _ => ("~ ", Tone::Yellow),
+    };
+    let as_file = diff.text || [before, after].iter().flatten().any(|side| side.trim_end().contains('\n'));
+    text.spaces(4).add(tone, sign).cell(Tone::Plain, &diff.key, 0);
+    if !as_file {
+        let sides: Vec<&str> = [before, after].into_iter().flatten().map(visible).collect();
+        if !sides.is_empty() {
+            text.add(Tone::Plain, ": ").cell(Tone::Plain, &sides.join(" -> "), 0);
+        }
+    }
+    if mark_live || diff.impact != Impact::Live {
+        let (name, tone) = impact_name(diff.impact);
+        text.spaces(2).add(tone, &format!("[{name}]"));
+    }
+    text.end();
+    if as_file && before.is_some() && before == after {
+        text.indented(6, Tone::Dim, "(only hidden values differ)");
+    } else if as_file {
+        unified(text, before.unwrap_or_default(), after.unwrap_or_default());
+    }
+}
+
+fn visible(value: &str) -> &str {
+    if value.is_empty() { "\"\"" } else { value.trim_end_matches('\n') }
+}
+
+fn unified(text: &mut Text, before: &str, after: &str) {
+    let diff = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
+    for line in diff.unified_diff().to_string().split_terminator('\n') {
+        let tone = match line.chars().next() {
+            Some('+') => Tone::Green,
+            Some('-') => Tone::Red,
+            Some('@') => Tone::Cyan,
+            _ => Tone::Plain,
+        };
+        text.spaces(6).line(tone, line);
+    }
+}

@@ -1,0 +1,41 @@
+//! What the JUnit and HTML reports share: escaping, and the file that they go to.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use super::secrets;
+
+/// Masked, and safe both as content and in a quoted attribute.
+pub(super) fn escape(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for c in secrets::printable(text).chars() {
+        match c {
+            '&' | '<' | '>' | '"' | '\'' | '\n' => escaped.push_str(&format!("&#{};", u32::from(c))),
+            // XML cannot hold these at all.
+            '\u{fffe}' | '\u{ffff}' => escaped.push(char::REPLACEMENT_CHARACTER),
+            _ => escaped.push(c),
+        }
+    }
+    escaped
+}
+
+/// Opened before the run, so that a bad path stops it while nothing has been changed.
+pub(super) struct ReportFile {
+    path: PathBuf,
+    file: File,
+}
+
+impl ReportFile {
+    pub fn create(path: &Path) -> Result<Self, String> {
+        let created = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create(path));
+        let file = created.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+        Ok(Self { path: path.to_owned(), file })
+    }
+
+    pub fn write(&mut self, text: &str) -> Result<(), String> {
+        self.file
+            .write_all(text.as_bytes())
+            .map_err(|error| format!("cannot write {}: {error}", self.path.display()))
+    }
+}
