@@ -1,6 +1,6 @@
 //! Planning the script that brings one file to the wanted content and access.
 
-use pvbook_converge::{Change, Diff, Error, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Map, Plan, Report, Result, Step};
 use pvbook_remote::{Attributes, Content, Script, quote};
 
 use super::entry::{Entry, FORMAT, Kind};
@@ -75,20 +75,6 @@ impl Edit {
         }
         Change::new(report).step(self.step()).diffs(self.diffs).last().into()
     }
-
-    /// As `plan`, adding the mode, owner and size that `path_word` has afterwards.
-    fn plan_with_summary(mut self, mut report: Report, path_word: &str) -> Plan {
-        if let Some(backup) = &self.backup {
-            report = report.with("backup_file", backup.as_str());
-        }
-        self.script = self.script.followed_by(&format!("stat -c '{FORMAT}' -- {path_word}"));
-        let change = Change::new(report).step(self.step()).diffs(self.diffs);
-        Plan::from(change.finish(|report, done| {
-            let output = done.last().and_then(|done| done.output.as_ref());
-            let entry = output.and_then(|output| Entry::parse(&output.stdout));
-            Ok(report.with_all(entry.map(|(entry, _)| entry.summary()).unwrap_or_default()))
-        }))
-    }
 }
 
 /// A file's content for a diff. `None` stands for content that was not fetched.
@@ -118,14 +104,35 @@ impl File {
         Ok((!text.is_empty()).then(|| self.change("set the owner and mode of", text, adjustment.diffs)))
     }
 
+    /// The path's own mode, owner and size, as results give them.
+    pub fn summary(&self) -> Map {
+        self.link
+            .as_ref()
+            .map(|(link, _)| link)
+            .or(self.entry.as_ref())
+            .map(Entry::summary)
+            .unwrap_or_default()
+    }
+
     /// The plan for `edit`, whose result describes the path as it is afterwards.
     pub fn conclude(&self, edit: Option<Edit>, report: Report) -> Plan {
-        let own = self.link.as_ref().map(|(link, _)| link).or(self.entry.as_ref());
-        let report = report.with_all(own.map(Entry::summary).unwrap_or_default());
+        let report = report.with_all(self.summary());
         match edit {
-            Some(edit) => edit.plan_with_summary(report, &exact(&self.path)),
+            Some(edit) => self.then(Change::new(report), edit),
             None => report.into(),
         }
+    }
+
+    /// Ends `change` with `edit`, as `conclude` does.
+    pub(super) fn then(&self, change: Change, mut edit: Edit) -> Plan {
+        edit.script = edit.script.followed_by(&format!("stat -c '{FORMAT}' {}", exact(&self.path)));
+        let (step, backup) = (edit.step(), edit.backup);
+        Plan::from(change.step(step).diffs(edit.diffs).finish(|report, done| {
+            let output = done.last().and_then(|done| done.output.as_ref());
+            let entry = output.and_then(|output| Entry::parse(&output.stdout));
+            let report = backup.into_iter().fold(report, |report, path| report.with("backup_file", path));
+            Ok(report.with_all(entry.map(|(entry, _)| entry.summary()).unwrap_or_default()))
+        }))
     }
 
     /// Any other change to this path. `verb` leads the step's name.

@@ -5,20 +5,32 @@
 
 mod access;
 mod blockinfile;
+mod copy;
+mod copy_tree;
 mod edit;
 mod entry;
+mod fetch;
+mod file;
+mod find;
 mod ini_file;
+mod install;
 mod lineinfile;
+mod link;
 mod mode;
 mod pattern;
 mod probe;
 mod replace;
 mod shell;
+mod slurp;
+mod stat;
+mod tempfile;
+mod template;
 mod text;
 mod tree;
 
-pub(crate) use access::Access;
-pub(crate) use edit::Writing;
+pub(crate) use access::{Access, REFUSED};
+pub(crate) use edit::{Source, Writing};
+pub(crate) use install::local_content;
 pub(crate) use mode::Mode;
 pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
@@ -27,7 +39,20 @@ pub(crate) use text::{lines_of, python_json};
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] = &[&blockinfile::SPEC, &ini_file::SPEC, &lineinfile::SPEC, &replace::SPEC];
+pub(crate) static SPECS: &[&Spec] = &[
+    &blockinfile::SPEC,
+    &copy::SPEC,
+    &fetch::SPEC,
+    &file::SPEC,
+    &find::SPEC,
+    &ini_file::SPEC,
+    &lineinfile::SPEC,
+    &replace::SPEC,
+    &slurp::SPEC,
+    &stat::SPEC,
+    &tempfile::SPEC,
+    &template::SPEC,
+];
 
 /// The default of an argument that is on unless it is turned off.
 pub(crate) fn yes() -> bool {

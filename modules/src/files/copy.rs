@@ -1,0 +1,116 @@
+use pvbook_converge::{Error, Json, Look, Module, Plan, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::access::REFUSED;
+use super::copy_tree::Tree;
+use super::install::{Payload, Placement};
+use super::shell::base_name;
+use super::{File, Mode, Probe, python_json, yes};
+
+pub(super) const RETURNS: &[(&str, &str)] = &[
+    ("dest", "The file's path, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`."),
+    ("checksum", "The content's SHA-1."),
+    ("md5sum", "The MD5 of a small file that was written."),
+    ("backup_file", "The backup's path."),
+];
+
+pub(super) static SPEC: Spec = Spec::host::<Copy>("copy")
+    .refuses(REFUSED)
+    .example("- copy:\n    src: motd\n    dest: /etc/motd\n    mode: '0644'\n")
+    .returns(RETURNS);
+
+/// Copies a file, a directory or given text to the target. Each file is replaced atomically.
+#[derive(Deserialize, JsonSchema)]
+struct Copy {
+    /// A file or directory, looked for in `files/`. With a final `/`, only a directory's contents.
+    src: Option<String>,
+    /// The content itself. A list or a map is written as JSON.
+    content: Option<Json>,
+    /// `src` is on the target.
+    #[serde(default)]
+    remote_src: bool,
+    /// The mode of directories that are made.
+    directory_mode: Option<Mode>,
+    /// Copy what the links in a directory lead to, and not the links. On by default for a local source.
+    local_follow: Option<bool>,
+    /// Decrypt a source that is a vault.
+    #[serde(default = "yes")]
+    decrypt: bool,
+    /// The SHA-1 that the source must have.
+    checksum: Option<String>,
+    #[serde(flatten)]
+    placement: Placement,
+}
+
+enum Seen {
+    One(Box<File>, Payload),
+    Tree(Tree),
+}
+
+impl Module for Copy {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        let preserves = self.placement.access.mode.as_ref().is_some_and(Mode::is_preserve);
+        let problem = match (self.src.as_deref(), &self.content) {
+            (None | Some(""), None) => "src (or content) is required",
+            (Some(_), Some(_)) => "src and content are mutually exclusive",
+            (None, Some(_)) if self.placement.dest.ends_with('/') => "can not use content with a dir as dest",
+            (None, Some(_)) if preserves => "mode: preserve needs a src",
+            _ => {
+                self.directory_mode.as_ref().map(|mode| mode.resolve(0, true, 0)).transpose()?;
+                return self.placement.check();
+            }
+        };
+        Err(Error::invalid(problem))
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let place = &self.placement;
+        let Some(src) = &self.src else {
+            let text = match &self.content {
+                Some(Json::String(text)) => text.clone(),
+                Some(Json::Bool(flag)) => if *flag { "True" } else { "False" }.to_owned(),
+                other => other.as_ref().map(python_json).unwrap_or_default(),
+            };
+            let payload = Payload::of_bytes(text.as_bytes());
+            return Ok(Seen::One(
+                place.probe(look, Probe::new(&place.dest), &payload).on(look).await?.into(),
+                payload,
+            ));
+        };
+        let payload = if self.remote_src {
+            let source = Probe::new(src).follow(true).checksum("sha1").on(look).await?;
+            if source.is_directory() {
+                let follow = self.local_follow.unwrap_or(false);
+                return Tree::of_remote(look, src, &source, follow, place).await.map(Seen::Tree);
+            }
+            Payload::of_remote(&source)?
+        } else {
+            let path = look.find_file("files", src)?;
+            if path.is_dir() {
+                let follow = self.local_follow.unwrap_or(true);
+                return Tree::of_local(look, src, &path, follow, self.decrypt, place).await.map(Seen::Tree);
+            }
+            Payload::of_local(look, &path, self.decrypt).await?
+        };
+        Ok(Seen::One(place.observe(look, base_name(src), &payload).await?.into(), payload))
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        let directory_mode = self.directory_mode.as_ref();
+        match (seen, &self.checksum) {
+            (Seen::One(_, payload), Some(expected)) if !expected.eq_ignore_ascii_case(&payload.sha1) => {
+                Err(Error::failed("Copied file does not match the expected checksum. Transfer failed.")
+                    .with("checksum", payload.sha1)
+                    .with("expected_checksum", expected.as_str()))
+            }
+            (Seen::One(file, payload), _) => self.placement.plan(&file, &payload, directory_mode),
+            (Seen::Tree(_), Some(_)) => {
+                Err(Error::failed("checksum is for one file, and src is a directory"))
+            }
+            (Seen::Tree(tree), None) => tree.plan(&self.placement, directory_mode),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+use std::path::{Component, Path, PathBuf};
+
+use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_remote::Script;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::install::local_sha1;
+use super::shell::base_name;
+use super::{File, Probe, yes};
+
+pub(super) static SPEC: Spec = Spec::host::<Fetch>("fetch")
+    .example("- fetch:\n    src: /etc/rancher/k3s/k3s.yaml\n    dest: kubeconfig\n    flat: true\n")
+    .returns(&[
+        ("dest", "The copy's path."),
+        ("checksum", "Its SHA-1."),
+        ("file", "The path on the target."),
+    ]);
+
+/// Copies a file from the target to the control machine.
+#[derive(Deserialize, JsonSchema)]
+struct Fetch {
+    /// The file on the target.
+    src: String,
+    /// The directory under which it is saved as `HOST/SRC`, relative to the playbook.
+    dest: String,
+    /// `dest` is the file itself, or with a final `/` its directory.
+    #[serde(default)]
+    flat: bool,
+    /// Fail if the file cannot be read.
+    #[serde(default = "yes")]
+    fail_on_missing: bool,
+    /// Fail if the copy's checksum is not the file's.
+    #[serde(default = "yes")]
+    validate_checksum: bool,
+}
+
+struct Seen {
+    file: File,
+    dest: PathBuf,
+    local_sha1: Option<String>,
+    fetched: bool,
+}
+
+const STEP: &str = "fetch the file";
+
+impl Fetch {
+    fn destination(&self, look: &Look, source: &str) -> Result<PathBuf> {
+        let text = |name| Ok::<_, Error>(look.var(name)?.and_then(|value| value.as_str().map(str::to_owned)));
+        let dest = match (self.dest.strip_prefix("~/"), std::env::home_dir()) {
+            (Some(below), Some(home)) => home.join(below),
+            _ => Path::new(&text("playbook_dir")?.unwrap_or_default()).join(&self.dest),
+        };
+        if self.flat && !self.dest.ends_with('/') {
+            if dest.is_dir() {
+                return Err(Error::failed(
+                    "dest is an existing directory; end it with a slash to fetch into it",
+                ));
+            }
+            return Ok(dest);
+        }
+        let below = match self.flat {
+            true => base_name(source).to_owned(),
+            false => format!("{}/{source}", look.host().unwrap_or("localhost")),
+        };
+        // The target has a say in `source`, and must not choose where the copy goes.
+        if Path::new(&below).components().any(|part| !matches!(part, Component::Normal(_))) {
+            return Err(Error::failed(format!("fetching {source} would write outside {}", self.dest)));
+        }
+        Ok(dest.join(below).components().collect())
+    }
+}
+
+impl Module for Fetch {
+    type Seen = Seen;
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let file = Probe::new(&self.src).follow(true).checksum("sha1").on(look).await?;
+        let dest = self.destination(look, &file.path)?;
+        Ok(Seen { local_sha1: local_sha1(&dest).await.ok(), file, dest, fetched: look.done(STEP).is_some() })
+    }
+
+    fn plan(&self, Seen { file, dest, local_sha1, fetched }: Seen) -> Result<Plan> {
+        let report = Report::new().with("file", file.path.as_str());
+        let Some(checksum) = &file.checksum else {
+            let problem = match &file.entry {
+                None => "does not exist",
+                Some(entry) if entry.is_directory() => "is a directory",
+                Some(_) => "cannot be read",
+            };
+            let message = format!("the remote file {} {problem}, not transferring", file.path);
+            return Ok(if self.fail_on_missing {
+                report.fail(message)
+            } else {
+                report.with("msg", message + ", ignored")
+            }
+            .into());
+        };
+        let shown = dest.display().to_string();
+        let mut report = report.with("dest", shown.as_str()).with("checksum", local_sha1.clone());
+        let equal = local_sha1.as_ref() == Some(checksum);
+        if fetched {
+            report = report.with("remote_checksum", checksum.as_str());
+        }
+        if fetched && !equal && self.validate_checksum {
+            return Ok(report.fail("checksum mismatch: the file changed while it was fetched").into());
+        }
+        if fetched || equal {
+            return Ok(report.into());
+        }
+        let script = Script::new(format!("cat <{}", file.word())).stdout_to(&dest).read_only();
+        let step = Step::script(STEP, script).exclusive(format!("local file {shown}"));
+        Ok(Change::new(report).step(step).diff(Diff::value(shown, local_sha1, Some(checksum.clone()))).into())
+    }
+}

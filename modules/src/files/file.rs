@@ -1,0 +1,253 @@
+use jiff::civil::DateTime;
+use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_remote::Script;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::access::{Adjustment, REFUSED};
+use super::entry::{Entry, Kind};
+use super::link::Link;
+use super::shell::base_name;
+use super::tree::{Batch, Listed, list_command, listed};
+use super::{Access, Fields, File, Probe, yes};
+
+pub(super) static SPEC: Spec = Spec::host::<Path>("file")
+    .refuses(REFUSED)
+    .example("- file:\n    path: /etc/rancher/k3s\n    state: directory\n    mode: '0755'\n")
+    .returns(&[
+        ("path", "The path; called `dest` for a link or a touch."),
+        ("state", "What is there now, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`."),
+    ]);
+
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    Absent,
+    Directory,
+    File,
+    Hard,
+    Link,
+    Touch,
+}
+
+/// Makes or removes a directory, link or empty file, and sets owner, mode and times.
+#[derive(Deserialize, JsonSchema)]
+struct Path {
+    /// The path.
+    #[schemars(extend("x-aliases" = ["dest", "name"]))]
+    path: String,
+    /// What should be there. By default, whatever is; `file` never creates one.
+    state: Option<State>,
+    /// What a link points to.
+    src: Option<String>,
+    /// Also set the owner, mode and times of everything in the directory.
+    #[serde(default)]
+    recurse: bool,
+    /// Make a link although its source is missing, or a file or an empty directory is in the way.
+    #[serde(default)]
+    force: bool,
+    /// Set the owner, mode and times of what a link leads to.
+    #[serde(default = "yes")]
+    follow: bool,
+    /// `now`, `preserve`, or a time in the target's zone.
+    modification_time: Option<String>,
+    /// The format of `modification_time`, `%Y%m%d%H%M.%S` by default.
+    modification_time_format: Option<String>,
+    /// `now`, `preserve`, or a time in the target's zone.
+    access_time: Option<String>,
+    /// The format of `access_time`, `%Y%m%d%H%M.%S` by default.
+    access_time_format: Option<String>,
+    #[serde(flatten)]
+    access: Access,
+}
+
+enum Seen {
+    /// With what is below it, if that matters, and whether each of those was reached by following links.
+    Plain(Box<File>, Vec<(Listed, bool)>),
+    Link(Box<Link>),
+}
+
+impl Path {
+    fn is_link(&self) -> bool {
+        matches!(self.state, Some(State::Link | State::Hard))
+    }
+
+    /// What `entry`, or a new one, needs to have the times that were asked for.
+    fn times(&self, path: &str, entry: Option<&Entry>) -> Result<Adjustment> {
+        let mut adjustment = Adjustment::default();
+        let default = if self.state == Some(State::Touch) { "now" } else { "preserve" };
+        let own = if entry.is_some_and(|entry| entry.kind() == Kind::Link) { " -h" } else { "" };
+        for (flag, what, wanted, format, current) in [
+            (
+                "-m",
+                "mtime",
+                &self.modification_time,
+                &self.modification_time_format,
+                entry.map(|e| &e.modified),
+            ),
+            ("-a", "atime", &self.access_time, &self.access_time_format, entry.map(|e| &e.accessed)),
+        ] {
+            let (option, after) = match wanted.as_deref().unwrap_or(default) {
+                "preserve" => continue,
+                "now" => (String::new(), "now".to_owned()),
+                text => {
+                    let format = format.as_deref().unwrap_or("%Y%m%d%H%M.%S");
+                    let time = DateTime::strptime(format, text).map_err(|error| {
+                        Error::invalid(format!("the time `{text}` does not fit the format {format}: {error}"))
+                    })?;
+                    (
+                        time.strftime(" -t %Y%m%d%H%M.%S").to_string(),
+                        time.strftime("%Y-%m-%d %H:%M:%S").to_string(),
+                    )
+                }
+            };
+            let before = current.map(|time| time.local.clone());
+            if before.as_ref() != Some(&after) {
+                adjustment.commands.push(format!("touch -c{own} {flag}{option}"));
+                adjustment.diffs.push(Diff::value(format!("{path} {what}"), before, Some(after)));
+            }
+        }
+        Ok(adjustment)
+    }
+
+    /// What `entry`, or a new one of `kind`, needs in all.
+    fn settle(&self, file: &File, entry: Option<&Entry>, kind: Kind) -> Result<Adjustment> {
+        let mut adjustment = match entry {
+            Some(entry) => self.access.adjust(&file.path, entry, file.umask)?,
+            None => self.access.for_new(kind, file.umask)?,
+        };
+        let times = self.times(&file.path, entry)?;
+        adjustment.commands.extend(times.commands);
+        adjustment.diffs.extend(times.diffs.into_iter().filter(|_| entry.is_some()));
+        Ok(adjustment)
+    }
+
+    fn remove(file: &File) -> Result<Plan> {
+        let report = Report::new().with("path", file.path.as_str()).with("state", "absent");
+        let Some(entry) = &file.entry else { return Ok(report.into()) };
+        if matches!(base_name(&file.path), "" | "." | "..") {
+            return Err(Error::failed(format!("refusing to remove `{}`", file.path))
+                .help("check that no variable in the path is empty"));
+        }
+        let diff = Diff::value(&file.path, Some(entry.state().to_owned()), None);
+        Ok(file.change("remove", format!("rm -rf {}", file.word()), vec![diff]).plan(report))
+    }
+
+    async fn below(&self, look: &Look, file: &File) -> Result<Vec<(Listed, bool)>> {
+        let list = async |follow: bool| {
+            // With links followed, find complains of loops and still lists all there is.
+            let text =
+                list_command("item", &file.word(), follow) + if follow { " 2>/dev/null; true" } else { "" };
+            let items = listed(&Fields::read(look, Script::new(text)).await?, "item")?;
+            Ok::<Vec<_>, Error>(items.into_iter().map(|item| (item, follow)).collect())
+        };
+        let mut items = list(false).await?;
+        let is_link = |(item, _): &(Listed, bool)| item.entry.kind() == Kind::Link;
+        if self.follow && items.iter().any(is_link) {
+            items.retain(is_link);
+            items.extend(list(true).await?);
+        }
+        Ok(items)
+    }
+
+    fn plan_plain(&self, file: &File, below: &[(Listed, bool)]) -> Result<Plan> {
+        let path = file.path.as_str();
+        let state = match (self.state, file.kind()) {
+            (Some(State::Absent), _) => return Self::remove(file),
+            (Some(state), _) => state,
+            (None, Some(Kind::Directory)) => State::Directory,
+            (None, None) if self.recurse => State::Directory,
+            (None, Some(Kind::Link)) => State::Link,
+            (None, _) => State::File,
+        };
+        let found = file.entry.as_ref().map_or("absent", Entry::state);
+        let refuse = |message: String| Err(Error::failed(message).with("path", path).with("state", found));
+        let word = file.word();
+        let (kind, create) = match (state, file.kind()) {
+            (State::Directory, None) => (Kind::Directory, self.access.make_directories(&word, file.umask)?),
+            (State::Touch, None) => (Kind::File, format!("true >>{word} || exit\n")),
+            (State::Directory, Some(kind)) if kind != Kind::Directory => {
+                return refuse(format!("{path} already exists as a {found}"));
+            }
+            (State::File, Some(Kind::Directory | Kind::Link)) | (_, None) => {
+                return refuse(format!("file ({path}) is {found}, cannot continue"));
+            }
+            (_, Some(kind)) => (kind, String::new()),
+        };
+        if self.recurse && kind != Kind::Directory {
+            return refuse("recurse option requires state to be 'directory'".into());
+        }
+        let mut adjustment = self.settle(file, file.entry.as_ref(), kind)?;
+        if !file.exists() {
+            let made = if kind == Kind::Directory { "directory" } else { "file" };
+            adjustment.diffs.push(Diff::value(path, None, Some(made.to_owned())));
+        }
+        let text = create + &adjustment.script(&word);
+        let edit = (!text.is_empty()).then(|| file.change("set up", text, adjustment.diffs));
+        let report = match &file.link {
+            Some((_, text)) if self.state.is_none() => {
+                Report::new().with("dest", path).with("src", text.as_str())
+            }
+            _ => Report::new().with(if state == State::Touch { "dest" } else { "path" }, path),
+        };
+        let mut batch = Batch::default();
+        for (item, followed) in below {
+            batch.adjust(&self.access, item, file.umask, *followed)?;
+            for command in self.times(path, Some(&item.entry))?.commands {
+                batch.add(command, &item.path);
+            }
+        }
+        if batch.is_empty() {
+            return Ok(file.conclude(edit, report));
+        }
+        // The directory itself comes last, in case its new mode shuts us out.
+        let (steps, diffs) = batch.finish();
+        let change = steps.into_iter().fold(Change::new(report.with_all(file.summary())), Change::step);
+        let edit = edit.unwrap_or_else(|| file.change("look at", String::new(), Vec::new()));
+        Ok(file.then(change.diffs(diffs), edit))
+    }
+}
+
+impl Module for Path {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        let problem = if self.path.is_empty() {
+            "path is empty"
+        } else if self.recurse && self.state.is_some_and(|state| state != State::Directory) {
+            "recurse option requires state to be 'directory'"
+        } else if self.src.is_some() && self.state.is_some() && !self.is_link() {
+            "src option requires state to be 'link' or 'hard'"
+        } else {
+            self.times("", None)?;
+            return self.access.check();
+        };
+        Err(Error::invalid(problem))
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        // With its slash, a link would be taken for the directory that it leads to.
+        let path = Some(self.path.trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or("/");
+        if self.is_link() || self.src.is_some() {
+            let link =
+                Link::observe(look, path, self.src.as_deref(), self.state == Some(State::Hard)).await?;
+            if self.state.is_none() && link.file.link.is_none() {
+                return Err(Error::failed("src option requires state to be 'link' or 'hard'"));
+            }
+            return Ok(Seen::Link(link.into()));
+        }
+        let file = Probe::new(path).follow(self.follow && self.state != Some(State::Absent)).on(look).await?;
+        let below =
+            if self.recurse && file.is_directory() { self.below(look, &file).await? } else { Vec::new() };
+        Ok(Seen::Plain(file.into(), below))
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        match seen {
+            Seen::Plain(file, below) => self.plan_plain(&file, &below),
+            Seen::Link(link) => {
+                link.plan(self.force, self.follow, &|file, entry| self.settle(file, entry, Kind::Link))
+            }
+        }
+    }
+}

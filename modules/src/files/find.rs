@@ -1,0 +1,274 @@
+use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_remote::Script;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::entry::Kind;
+use super::shell::base_name;
+use super::stat::Algorithm;
+use super::text::decode;
+use super::tree::{Listed, listed, stat_command};
+use super::{Fields, Mode, Pattern, Probe, expand_path, yes};
+
+pub(super) static SPEC: Spec = Spec::host::<Find>("find")
+    .read_only()
+    .refuses(&[("encoding", "`contains` reads files as UTF-8, and passes over other bytes")])
+    .example("- find:\n    paths: /var/log\n    patterns: '*.gz'\n    age: 4w\n  register: old\n")
+    .returns(&[
+        ("files", "The matches, each described as by `stat`."),
+        ("matched", "How many matched."),
+        ("examined", "How many entries were looked at."),
+        ("skipped_paths", "The paths that could not be searched, each with the reason."),
+    ]);
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum FileType {
+    Any,
+    Directory,
+    #[default]
+    File,
+    Link,
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Stamp {
+    Atime,
+    Ctime,
+    #[default]
+    Mtime,
+}
+
+/// Lists the files on the target that meet all the given criteria.
+#[derive(Deserialize, JsonSchema)]
+struct Find {
+    /// The directories to search.
+    #[schemars(extend("x-aliases" = ["name", "path"]))]
+    paths: Vec<String>,
+    /// Globs, one of which the name must match.
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["pattern"]))]
+    patterns: Vec<String>,
+    /// Globs that the name must not match.
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["exclude"]))]
+    excludes: Vec<String>,
+    /// `patterns` and `excludes` are regular expressions, matched from the start of the name.
+    #[serde(default)]
+    use_regex: bool,
+    /// A regular expression that some line of the file must start with.
+    contains: Option<String>,
+    /// Search for `contains` anywhere in the whole file.
+    #[serde(default)]
+    read_whole_file: bool,
+    /// The kind of entry, `file` by default.
+    #[serde(default)]
+    file_type: FileType,
+    /// Search subdirectories too.
+    #[serde(default)]
+    recurse: bool,
+    /// With `recurse`, the most levels to descend.
+    depth: Option<u32>,
+    /// Include names that start with a dot.
+    #[serde(default)]
+    hidden: bool,
+    /// Descend through symbolic links.
+    #[serde(default)]
+    follow: bool,
+    /// At least this old, or if negative at most: a number with `s`, `m`, `h`, `d` or `w`.
+    age: Option<String>,
+    /// The time that `age` goes by, `mtime` by default.
+    #[serde(default)]
+    age_stamp: Stamp,
+    /// At least this large, or if negative at most: a number with `b`, `k`, `m`, `g` or `t`.
+    size: Option<String>,
+    /// The permissions to match.
+    mode: Option<Mode>,
+    /// `mode` must match exactly; otherwise any of its bits will do.
+    #[serde(default = "yes")]
+    exact_mode: bool,
+    /// Give each file's checksum.
+    #[serde(default)]
+    get_checksum: bool,
+    /// The checksum's algorithm, `sha1` by default.
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["checksum", "checksum_algo"]))]
+    checksum_algorithm: Algorithm,
+    /// Stop after this many matches.
+    limit: Option<std::num::NonZeroUsize>,
+}
+
+struct Seen {
+    files: Vec<Json>,
+    examined: usize,
+    skipped: Map,
+}
+
+/// A signed amount with one of `units`.
+fn amount(what: &str, text: Option<&str>, units: &[(char, f64)]) -> Result<Option<f64>> {
+    let Some(text) = text.map(str::to_lowercase) else { return Ok(None) };
+    let unit = units.iter().find_map(|(letter, factor)| Some((text.strip_suffix(*letter)?, *factor)));
+    let (number, factor) = unit.unwrap_or((&text, 1.0));
+    let number: i64 =
+        number.parse().map_err(|_| Error::invalid(format!("failed to process {what} `{text}`")))?;
+    Ok(Some(number as f64 * factor))
+}
+
+fn within(value: f64, bound: Option<f64>) -> bool {
+    bound.is_none_or(|bound| if bound < 0.0 { value <= -bound } else { value >= bound })
+}
+
+/// The regular expression that matches the names that `glob` does.
+fn glob_expression(glob: &str) -> String {
+    let (mut expression, mut characters) = (String::from("(?s)"), glob.chars());
+    while let Some(character) = characters.next() {
+        let class = characters.as_str().split_once(']').filter(|(class, _)| !matches!(*class, "" | "!"));
+        match (character, class) {
+            ('*', _) => expression.push_str(".*"),
+            ('?', _) => expression.push('.'),
+            ('[', Some((class, rest))) => {
+                let (not, class) = class.strip_prefix('!').map_or(("", class), |class| ("^", class));
+                expression.push_str(&format!("[{not}{}]", class.replace('\\', r"\\").replace('^', r"\^")));
+                characters = rest.chars();
+            }
+            _ => expression.push_str(&regex::escape(&character.to_string())),
+        }
+    }
+    expression + r"\Z"
+}
+
+impl Find {
+    fn age(&self) -> Result<Option<f64>> {
+        let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0), ('w', 604_800.0)];
+        amount("age", self.age.as_deref(), &units)
+    }
+
+    fn size(&self) -> Result<Option<f64>> {
+        let units: Vec<_> =
+            "bkmgt".chars().zip(0..).map(|(unit, power)| (unit, 1024_f64.powi(power))).collect();
+        amount("size", self.size.as_deref(), &units)
+    }
+
+    fn compile(&self, sources: &[String]) -> Result<Vec<Pattern>> {
+        let compile = |source: &String| match self.use_regex {
+            true => Pattern::whole(source, ""),
+            false => Pattern::whole(&glob_expression(source), ""),
+        };
+        sources.iter().map(compile).collect()
+    }
+
+    /// Applies every criterion that a listing can settle.
+    fn sift(&self, items: Vec<Listed>, now: f64) -> Result<Vec<Listed>> {
+        let (patterns, excludes) = (self.compile(&self.patterns)?, self.compile(&self.excludes)?);
+        let (age, size) = (self.age()?, self.size()?);
+        let mode = self.mode.as_ref().map(|mode| mode.resolve(0, false, 0)).transpose()?;
+        let mut kept = Vec::new();
+        for item in items {
+            let (path, entry) = (item.path_text(), &item.entry);
+            let name = base_name(&path);
+            let any = |list: &[Pattern]| {
+                list.iter().try_fold(false, |found, p| Ok::<_, Error>(found || p.matches_start(name)?))
+            };
+            let time = [&entry.accessed, &entry.changed, &entry.modified][self.age_stamp as usize].seconds;
+            let kind =
+                [None, Some(Kind::Directory), Some(Kind::File), Some(Kind::Link)][self.file_type as usize];
+            if kind.is_none_or(|kind| kind == entry.kind())
+                && (self.hidden || !name.starts_with('.'))
+                && within((now - time).max(0.0), age)
+                && (entry.kind() != Kind::File || within(entry.size as f64, size))
+                && mode.is_none_or(|mode| {
+                    if self.exact_mode { entry.mode() == mode } else { entry.mode() & mode != 0 }
+                })
+                && (patterns.is_empty() || any(&patterns)?)
+                && !any(&excludes)?
+            {
+                kept.push(item);
+            }
+        }
+        Ok(kept)
+    }
+
+    async fn containing(&self, look: &Look, items: Vec<Listed>, source: &str) -> Result<Vec<Listed>> {
+        let pattern = if self.read_whole_file { Pattern::whole(source, "") } else { Pattern::line(source) }?;
+        let (mut kept, mut items) = (Vec::new(), items.into_iter().peekable());
+        while items.peek().is_some() {
+            // A few files at a time, so that a large tree is never in memory at once.
+            let batch: Vec<_> = items.by_ref().take(32).collect();
+            let probes: Vec<_> = batch.iter().map(|item| Probe::exact(&item.path_text()).content()).collect();
+            for (item, file) in batch.into_iter().zip(Probe::all(look, &probes).await?) {
+                let text = decode(&file.content.unwrap_or_default());
+                let mut found = self.read_whole_file && pattern.is_match(&text)?;
+                for line in text.split_inclusive('\n').filter(|_| !self.read_whole_file) {
+                    found = found || pattern.matches_start(line)?;
+                }
+                kept.extend(found.then_some(item));
+            }
+        }
+        Ok(kept)
+    }
+
+    fn listing(&self) -> Script {
+        let depth = if self.recurse { self.depth.filter(|depth| *depth > 0) } else { Some(1) };
+        let depth = depth.map(|depth| format!(" -maxdepth {depth}")).unwrap_or_default();
+        let (links, stat) = (if self.follow { "-L" } else { "-H" }, stat_command("item", false));
+        let roots: Vec<_> = self.paths.iter().map(|path| expand_path(path)).collect();
+        Script::new(format!(
+            "pv_field now; date +%s\n\
+             for d in {}; do\n\
+             [ -d \"$d\" ] || {{ pv_field skipped \"$d\"; continue; }}\n\
+             find {links} \"$d\" -mindepth 1{depth} -exec {stat} {{}} + 2>/dev/null || pv_field partial \"$d\"\n\
+             done",
+            roots.join(" ")
+        ))
+    }
+}
+
+impl Module for Find {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        self.contains.as_deref().map(Pattern::line).transpose()?;
+        self.sift(Vec::new(), 0.0).map(drop)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let fields = Fields::read(look, self.listing()).await?;
+        let items = listed(&fields, "item")?;
+        let examined = items.len();
+        let now: f64 = fields.line("now").and_then(|now| now.parse().ok()).unwrap_or_default();
+        let mut items = self.sift(items, now)?;
+        if let Some(source) = self.contains.as_ref().filter(|_| self.file_type == FileType::File) {
+            items = self.containing(look, items, source).await?;
+        }
+        items.truncate(self.limit.map_or(usize::MAX, usize::from));
+        let probe = |item: &Listed| Probe::exact(&item.path_text()).checksum(self.checksum_algorithm.name());
+        let probes: Vec<_> = items.iter().filter(|_| self.get_checksum).map(probe).collect();
+        let mut checksums = Probe::all(look, &probes).await?.into_iter().map(|file| file.checksum);
+        let describe = |item: Listed| {
+            let mut file = Map::from_iter([("path".to_owned(), item.path_text().into())]);
+            file.extend(item.entry.details());
+            file.insert("pw_name".into(), item.entry.owner.unwrap_or_default().into());
+            file.insert("gr_name".into(), item.entry.group.unwrap_or_default().into());
+            file.extend(checksums.next().flatten().map(|checksum| ("checksum".to_owned(), checksum.into())));
+            Json::Object(file)
+        };
+        let mut skipped = Map::new();
+        for (name, reason) in [("skipped", "is not a directory"), ("partial", "could not all be read")] {
+            let paths = fields.all(name).map(String::from_utf8_lossy);
+            skipped.extend(paths.map(|path| (path.to_string(), format!("'{path}' {reason}").into())));
+        }
+        Ok(Seen { files: items.into_iter().map(describe).collect(), examined, skipped })
+    }
+
+    fn plan(&self, Seen { files, examined, skipped }: Seen) -> Result<Plan> {
+        let message = match self.limit {
+            Some(limit) if files.len() == limit.get() => "Limit of matches reached",
+            _ if skipped.is_empty() => "All paths examined",
+            _ => "Not all paths examined, check warnings for details",
+        };
+        let report = Report::new().warn_all(skipped.values().filter_map(Json::as_str).map(str::to_owned));
+        let report = report.with("matched", files.len()).with("files", files).with("examined", examined);
+        Ok(report.with("msg", message).with("skipped_paths", skipped).into())
+    }
+}

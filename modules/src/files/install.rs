@@ -1,0 +1,192 @@
+//! Putting given content at a destination: what `copy` and `template` share.
+
+use std::io::Read;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use md5::Md5;
+use pvbook_converge::{Error, Look, Plan, Report, Result};
+use pvbook_remote::Content;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use sha1::{Digest, Sha1};
+
+use super::edit::{Edit, Source};
+use super::entry::Kind;
+use super::shell::{exact, parent};
+use super::{Access, File, Mode, Probe, Writing, yes};
+
+/// A larger file is streamed from disk.
+const IN_MEMORY: u64 = 256 * 1024;
+
+/// Content to install, and what is known about it.
+pub(crate) struct Payload {
+    pub source: Source,
+    pub size: u64,
+    pub sha1: String,
+    /// The source file's permissions, for `mode: preserve`.
+    pub mode: Option<u32>,
+}
+
+pub(super) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
+    Error::failed(format!("cannot read {}: {error}", path.display()))
+}
+
+/// The SHA-1 of a file on the control machine, read off the runtime's thread.
+pub(super) async fn local_sha1(path: &Path) -> std::io::Result<String> {
+    let mut file = std::fs::File::open(path)?;
+    let work = move || {
+        let (mut hash, mut buffer) = (Sha1::new(), vec![0; 256 * 1024]);
+        loop {
+            match file.read(&mut buffer)? {
+                0 => return Ok(hex::encode(hash.finalize())),
+                count => hash.update(&buffer[..count]),
+            }
+        }
+    };
+    tokio::task::spawn_blocking(work).await?
+}
+
+/// A file on the control machine as a script's input, decrypted if `decrypt` and it is a vault.
+pub(crate) fn local_content(look: &Look, path: &Path, decrypt: bool) -> Result<Content> {
+    let failed = |error| unreadable(path, &error);
+    let metadata = path.metadata().map_err(failed)?;
+    if !metadata.is_file() {
+        return Err(Error::failed(format!("{} is not a regular file", path.display())));
+    }
+    let mut head = Vec::new();
+    let most = if metadata.len() <= IN_MEMORY { u64::MAX } else { 32 };
+    std::fs::File::open(path).and_then(|file| file.take(most).read_to_end(&mut head)).map_err(failed)?;
+    if decrypt
+        && head.starts_with(b"$ANSIBLE_VAULT")
+        && let Some(plain) = look.decrypted(path)?
+    {
+        return Ok(plain.into());
+    }
+    Ok(if metadata.len() <= IN_MEMORY { head.into() } else { path.to_owned().into() })
+}
+
+impl Payload {
+    pub fn of_bytes(bytes: &[u8]) -> Self {
+        let (size, sha1) = (bytes.len() as u64, hex::encode(Sha1::digest(bytes)));
+        Self { source: Source::Local(bytes.into()), size, sha1, mode: None }
+    }
+
+    pub async fn of_local(look: &Look, path: &Path, decrypt: bool) -> Result<Self> {
+        let metadata = path.metadata().map_err(|error| unreadable(path, &error))?;
+        let payload = match local_content(look, path, decrypt)? {
+            Content::Bytes(bytes) => Self::of_bytes(&bytes),
+            file @ Content::File(_) => {
+                let sha1 = local_sha1(path).await.map_err(|error| unreadable(path, &error))?;
+                Self { source: Source::Local(file), size: metadata.len(), sha1, mode: None }
+            }
+        };
+        Ok(Self { mode: Some(metadata.mode() & 0o7777), ..payload })
+    }
+
+    /// A file on the target that was probed for its SHA-1.
+    pub fn of_remote(file: &File) -> Result<Self> {
+        match (&file.entry, &file.checksum) {
+            (Some(entry), Some(sha1)) => Ok(Self {
+                source: Source::Remote(file.word()),
+                size: entry.size,
+                sha1: sha1.clone(),
+                mode: Some(entry.mode()),
+            }),
+            (Some(_), None) => Err(Error::failed(format!("Source {} not readable", file.path))),
+            (None, _) => Err(Error::failed(format!("Source {} not found", file.path))),
+        }
+    }
+
+    fn is_in(&self, file: &File) -> bool {
+        let sha1 = file.content.as_ref().map(|content| hex::encode(Sha1::digest(content)));
+        sha1.as_ref().or(file.checksum.as_ref()) == Some(&self.sha1)
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Placement {
+    /// The path on the target. A directory, or a path that ends in `/`, receives the source's name.
+    pub dest: String,
+    /// Replace a file that differs. Otherwise only a missing one is written.
+    #[serde(default = "yes")]
+    pub force: bool,
+    /// If `dest` is a symbolic link, write what it leads to instead of replacing it.
+    #[serde(default)]
+    pub follow: bool,
+    /// Keep a dated copy of the old file.
+    #[serde(default)]
+    pub backup: bool,
+    /// A command that must accept the new file, `%s`, first.
+    pub validate: Option<String>,
+    #[serde(flatten)]
+    pub access: Access,
+}
+
+impl Placement {
+    fn writing<'a>(&'a self, access: &'a Access) -> Writing<'a> {
+        Writing { backup: self.backup, validate: self.validate.as_deref(), ..Writing::new(access) }
+    }
+
+    fn access_for(&self, source_mode: Option<u32>) -> Access {
+        let preserve = self.access.mode.as_ref().is_some_and(Mode::is_preserve);
+        let mode = if preserve { source_mode.map(Mode::Bits) } else { self.access.mode.clone() };
+        Access { mode, ..self.access.clone() }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        if self.dest.is_empty() {
+            return Err(Error::invalid("dest is empty"));
+        }
+        self.writing(&self.access_for(None)).check()
+    }
+
+    pub fn probe(&self, look: &Look, probe: Probe, payload: &Payload) -> Probe {
+        let probe = probe.follow(self.follow);
+        if self.force { probe.compared_with(payload.size, look.wants_diff()) } else { probe }
+    }
+
+    pub async fn observe(&self, look: &Look, name: &str, payload: &Payload) -> Result<File> {
+        self.probe(look, Probe::new(&self.dest).or_inside(name), payload).on(look).await
+    }
+
+    pub fn edit(&self, file: &File, payload: &Payload) -> Result<Option<Edit>> {
+        let access = self.access_for(payload.mode);
+        if file.exists() && !self.force {
+            Ok(None)
+        } else if file.kind() == Some(Kind::File) && payload.is_in(file) {
+            file.adjust(&access)
+        } else {
+            file.replace(payload.source.clone(), self.writing(&access)).map(Some)
+        }
+    }
+
+    /// The access of a directory that is made on the way.
+    pub fn directory_access(&self, mode: Option<&Mode>) -> Access {
+        Access { mode: mode.cloned(), ..self.access.clone() }
+    }
+
+    pub fn plan(&self, file: &File, payload: &Payload, directory_mode: Option<&Mode>) -> Result<Plan> {
+        let mut report = Report::new().with("dest", file.path.as_str());
+        if file.exists() && !self.force {
+            return Ok(report.into());
+        }
+        let mut edit = self.edit(file, payload)?;
+        // Any other missing directory fails the write, and not the plan: in check mode an earlier
+        // task may have been about to make it.
+        if let Some(edit) = edit.as_mut().filter(|_| !file.parent_exists && self.dest.ends_with('/')) {
+            let access = self.directory_access(directory_mode);
+            let make = access.make_directories(&exact(parent(&file.real)), file.umask)?;
+            edit.script = edit.script.clone().preceded_by(&make);
+        }
+        report = report.with("checksum", payload.sha1.as_str());
+        match (&edit, &payload.source) {
+            (Some(edit), Source::Local(Content::Bytes(bytes))) if edit.rewrites => {
+                report = report.with("md5sum", hex::encode(Md5::digest(bytes)));
+            }
+            (Some(edit), _) if edit.rewrites => {}
+            _ => report = report.with("path", file.path.as_str()),
+        }
+        Ok(file.conclude(edit, report))
+    }
+}

@@ -1,0 +1,88 @@
+use std::os::unix::fs::MetadataExt;
+
+use pvbook_converge::{Error, Json, Look, Module, Plan, Result, Spec};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::File;
+use super::access::REFUSED;
+use super::install::{Payload, Placement, unreadable};
+use super::shell::base_name;
+use super::text::Encoding;
+
+pub(super) static SPEC: Spec = Spec::host::<Template>("template")
+    .refuses(REFUSED)
+    .example("- template:\n    src: nginx.conf.j2\n    dest: /etc/nginx/nginx.conf\n    validate: nginx -t -c %s\n")
+    .returns(super::copy::RETURNS);
+
+/// Renders a Jinja template and writes it on the target, atomically.
+#[derive(Deserialize, JsonSchema)]
+struct Template {
+    /// The template, looked for in `templates/`.
+    src: String,
+    /// The file's encoding: `utf-8` (the default) or `latin-1`.
+    output_encoding: Option<String>,
+    #[serde(flatten)]
+    syntax: Syntax,
+    #[serde(flatten)]
+    placement: Placement,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Syntax {
+    /// Remove the line break after a block tag. On by default.
+    trim_blocks: Option<bool>,
+    /// Remove the blanks before a block tag.
+    lstrip_blocks: Option<bool>,
+    /// The line break: `\n` (the default), `\r` or `\r\n`.
+    newline_sequence: Option<String>,
+    /// In place of `{%`.
+    block_start_string: Option<String>,
+    /// In place of `%}`.
+    block_end_string: Option<String>,
+    /// In place of `{{`.
+    variable_start_string: Option<String>,
+    /// In place of `}}`.
+    variable_end_string: Option<String>,
+    /// In place of `{#`.
+    comment_start_string: Option<String>,
+    /// In place of `#}`.
+    comment_end_string: Option<String>,
+}
+
+impl Template {
+    /// The line break, which a task may also spell with backslashes.
+    fn newline(&self) -> Option<String> {
+        self.syntax.newline_sequence.as_ref().map(|text| text.replace("\\n", "\n").replace("\\r", "\r"))
+    }
+}
+
+impl Module for Template {
+    type Seen = (File, Payload);
+
+    fn check(&self) -> Result<()> {
+        if !matches!(self.newline().as_deref(), None | Some("\n" | "\r" | "\r\n")) {
+            return Err(Error::invalid(r"newline_sequence must be \n, \r or \r\n"));
+        }
+        Encoding::named(self.output_encoding.as_deref())?;
+        self.placement.check()
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let path = look.find_file("templates", &self.src)?;
+        let mut options = serde_json::json!(self.syntax).as_object().cloned().unwrap_or_default();
+        options.insert("newline_sequence".into(), self.newline().into());
+        options.insert("dest".into(), self.placement.dest.as_str().into());
+        options.retain(|_, value| !value.is_null());
+        let text = look.pin("rendered", || look.render_template(&path, &options).map(Json::from))?;
+        let bytes =
+            Encoding::named(self.output_encoding.as_deref())?.encode(text.as_str().unwrap_or_default())?;
+        let mode = path.metadata().map_err(|error| unreadable(&path, &error))?.mode() & 0o7777;
+        let payload = Payload { mode: Some(mode), ..Payload::of_bytes(&bytes) };
+        Ok((self.placement.observe(look, base_name(&self.src), &payload).await?, payload))
+    }
+
+    fn plan(&self, (file, payload): Self::Seen) -> Result<Plan> {
+        self.placement.plan(&file, &payload, None)
+    }
+}
