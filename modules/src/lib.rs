@@ -1,16 +1,33 @@
 //! The built-in modules. Each is one file in its family's folder and one line in that family's `SPECS`.
 
+mod cluster;
 mod command;
+mod compat;
+mod container;
 mod facts;
 mod files;
+mod guest;
+mod image;
+mod lifecycle;
 mod packages;
 mod system;
 mod vm;
 
 use pvbook_converge::Spec;
 
-static FAMILIES: &[&[&Spec]] =
-    &[vm::SPECS, command::SPECS, files::SPECS, packages::SPECS, system::SPECS, facts::SPECS];
+static FAMILIES: &[&[&Spec]] = &[
+    vm::SPECS,
+    lifecycle::SPECS,
+    image::SPECS,
+    container::SPECS,
+    cluster::SPECS,
+    compat::SPECS,
+    command::SPECS,
+    files::SPECS,
+    packages::SPECS,
+    system::SPECS,
+    facts::SPECS,
+];
 
 /// Every built-in module.
 pub fn all() -> impl Iterator<Item = &'static Spec> {

@@ -152,6 +152,12 @@ impl From<pvbook_pve::Error> for Error {
     }
 }
 
+impl From<pvbook_pve::Invalid> for Error {
+    fn from(source: pvbook_pve::Invalid) -> Self {
+        Self::invalid(source.0)
+    }
+}
+
 impl From<pvbook_remote::Error> for Error {
     fn from(source: pvbook_remote::Error) -> Self {
         let unreachable = matches!(source, pvbook_remote::Error::Unreachable { .. });

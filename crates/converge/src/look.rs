@@ -81,7 +81,8 @@ impl Look {
         self.began.elapsed()
     }
 
-    /// Whether this is check mode. Only a module that hands its work to another program has reason to ask.
+    /// Whether this is check mode. It is for handing work to another program, and for skipping a read that only
+    /// a prediction needs: what a module plans must not depend on it.
     pub fn check_mode(&self) -> bool {
         self.forecasting()
     }
@@ -144,6 +145,11 @@ impl Look {
     /// Whether the step with this label was sent and its outcome never learnt.
     pub fn uncertain(&self, label: &str) -> bool {
         self.history.borrow().uncertain.contains_key(label)
+    }
+
+    /// Whether any step of this task was sent and its outcome never learnt.
+    pub fn anything_uncertain(&self) -> bool {
+        !self.history.borrow().uncertain.is_empty()
     }
 
     /// The first value that this task noted under `key`. It pins what must not drift between rounds, such as

@@ -30,6 +30,20 @@ pub struct Storage {
 const FILE_TYPES: &[&str] = &["dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"];
 
 impl Storage {
+    fn read(node: &NodeName, entry: &Json) -> Self {
+        let field = |key| entry.get(key).and_then(text).unwrap_or_default();
+        let mut content = field("content").split_terminator(',').map(str::to_owned).collect::<Vec<_>>();
+        content.sort();
+        Self {
+            id: field("storage"),
+            node: node.clone(),
+            kind: field("type"),
+            content,
+            shared: entry.get("shared").is_some_and(flag),
+            available_bytes: entry.get("avail").and_then(number),
+        }
+    }
+
     /// Names the physical storage: one id is a different one on each node, unless it is shared.
     pub fn place(&self) -> String {
         if self.shared { self.id.clone() } else { format!("{} on {}", self.id, self.node) }
@@ -142,18 +156,7 @@ impl Pve<'_> {
                 return Err(Error::setup(format!("storage `{id}` is not active on node {node}"))
                     .help(format!("`pvesm status --storage {id}` on {node} shows why")));
             }
-            let held = entry.get("content").and_then(text).unwrap_or_default();
-            let mut held =
-                held.split(',').filter(|kind| !kind.is_empty()).map(str::to_owned).collect::<Vec<_>>();
-            held.sort();
-            let storage = Storage {
-                id: id.to_owned(),
-                node: node.clone(),
-                kind: entry.get("type").and_then(text).unwrap_or_default(),
-                content: held,
-                shared: is("shared", false),
-                available_bytes: entry.get("avail").and_then(number),
-            };
+            let storage = Storage::read(node, entry);
             content.map_or(Ok(()), |content| storage.holds(content)).map(|()| storage)
         })
         .await
@@ -175,21 +178,52 @@ impl Pve<'_> {
         .await
     }
 
-    /// Checks that `node` has this bridge or SDN vnet. PVE itself accepts any name and fails only at the next start.
-    pub async fn bridge(&self, node: &NodeName, name: &str) -> Result<()> {
+    /// The storages that are usable on `node`.
+    pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>> {
+        let reply = self.shared(&format!("/nodes/{node}/storage"), &[]).await?;
+        let usable = |entry: &&Json| ["enabled", "active"].iter().all(|key| entry.get(key).is_none_or(flag));
+        Ok(entries("storages", &reply)?
+            .iter()
+            .filter(usable)
+            .map(|entry| Storage::read(node, entry))
+            .collect())
+    }
+
+    /// Checks that this pool exists, if the login may list pools. In a forecast, the fact `pool NAME` says so too.
+    pub async fn pool(&self, name: &str) -> Result<()> {
+        if self.fact(&format!("pool {name}")).is_some()
+            || !self.may(&format!("/pool/{name}"), "Pool.Audit").await?
+        {
+            return Ok(());
+        }
+        self.pick("/pools", &[], |reply| {
+            let list = entries("pools", reply)?;
+            let missing = || {
+                Error::setup(format!("there is no pool `{name}`"))
+                    .help(choices(name, "pools", list, "poolid"))
+            };
+            named(list, "poolid", name).map(drop).ok_or_else(missing)
+        })
+        .await
+    }
+
+    /// Checks that `node` has this bridge or SDN vnet: PVE itself accepts any name and fails only at the next
+    /// start. Returns whether it is known to be a plain bridge. In a forecast, the fact `bridge NAME` counts too.
+    pub async fn bridge(&self, node: &NodeName, name: &str) -> Result<bool> {
         let path = format!("/nodes/{node}/network");
         let checked = self.pick(&path, &[("type", "any_bridge")], |reply| {
             let list = entries("bridges", reply)?;
-            named(list, "iface", name).map(drop).ok_or_else(|| {
+            let entry = named(list, "iface", name).ok_or_else(|| {
                 Error::setup(format!("node {node} has no bridge `{name}`, or this login may not use it"))
                     .help(format!(
                         "{}; using one takes SDN.Use on /sdn/zones/localnetwork/{name}",
                         choices(name, "its bridges", list, "iface")
                     ))
-            })
+            })?;
+            Ok(matches!(entry.get("type").and_then(Json::as_str), Some("bridge" | "OVSBridge")))
         });
         match checked.await {
-            Err(error) if error.is_forbidden() || self.fact(&format!("bridge {name}")).is_some() => Ok(()),
+            Err(error) if error.is_forbidden() || self.fact(&format!("bridge {name}")).is_some() => Ok(false),
             checked => checked,
         }
     }

@@ -66,7 +66,9 @@ impl Pve<'_> {
             Some(node) => Some(node.to_owned()),
             None => self.look.var("pve_node")?.map(|node| text(&node).unwrap_or_else(|| node.to_string())),
         };
-        let name = name.or(self.look.host()).map(str::to_owned);
+        // The control machine is no guest, also when the inventory lists it.
+        let host = self.look.host().filter(|host| !matches!(*host, "localhost" | "127.0.0.1" | "::1"));
+        let name = name.or(host).map(str::to_owned);
         Ok(Selector { kind, vmid: vmid.or(own_vmid), name, node })
     }
 

@@ -207,7 +207,9 @@ impl Pve<'_> {
     /// Other users' tasks are missing unless [`Pve::sees_all_tasks`].
     pub async fn running_tasks(&self, node: &NodeName, vmid: Option<Vmid>) -> Result<Vec<String>> {
         let params = [("source", "active"), ("limit", "10000")];
-        let tasks = self.shared_now(&format!("/nodes/{node}/tasks"), &params).await?;
+        let tasks = self
+            .shared_since(Some(tokio::time::Instant::now()), &format!("/nodes/{node}/tasks"), &params)
+            .await?;
         let running = super::catalog::entries("tasks", &tasks)?.iter().filter(|task| {
             task.get("endtime").is_none()
                 && vmid.is_none_or(|vmid| task.get("id").and_then(text) == Some(vmid.to_string()))

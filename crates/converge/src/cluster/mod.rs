@@ -41,6 +41,8 @@ pub(crate) struct Cluster {
     pub rehearsed: RefCell<HashMap<String, (Instant, Json)>>,
     /// When each node was first seen offline.
     offline_since: RefCell<HashMap<NodeName, Instant>>,
+    /// Nodes that SSH could not reach for a read that can do without it.
+    pub without_ssh: RefCell<HashMap<NodeName, Error>>,
     /// Ids that a lost stop or destroy may still hit.
     pub quarantined: RefCell<BTreeSet<Vmid>>,
     /// Automatic ids that a task has sent a request with.
@@ -63,6 +65,7 @@ impl Cluster {
             shared: RefCell::default(),
             rehearsed: RefCell::default(),
             offline_since: RefCell::default(),
+            without_ssh: RefCell::default(),
             quarantined: RefCell::default(),
             reserved: RefCell::default(),
             creating: RefCell::default(),
@@ -71,9 +74,9 @@ impl Cluster {
         }
     }
 
-    /// Drops the shared copies of every path that starts with `prefix`.
-    pub fn forget(&self, prefix: &str) {
-        self.shared.borrow_mut().retain(|path, _| !path.starts_with(prefix));
+    /// Drops the shared copies of every path that contains `part`.
+    pub fn forget(&self, part: &str) {
+        self.shared.borrow_mut().retain(|path, _| !path.contains(part));
     }
 }
 

@@ -5,10 +5,15 @@ use pvbook_pve::flag;
 use super::Pve;
 use crate::{Error, Json, Result};
 
+/// `path`, then each path above it.
+fn upwards(path: &str) -> impl Iterator<Item = &str> {
+    let above = path.rmatch_indices('/').filter_map(|(at, _)| path.get(..at.max(1)));
+    std::iter::once(path).chain(above.filter(move |above| *above != path))
+}
+
 /// PVE lists the paths that have an ACL; any other path inherits from the nearest listed one above it.
 fn granted(permissions: &Json, path: &str, privilege: &str) -> bool {
-    let above = path.rmatch_indices('/').map(|(at, _)| path.get(..at.max(1)).unwrap_or("/"));
-    let mut listed = std::iter::once(path).chain(above).filter_map(|at| Some((at, permissions.get(at)?)));
+    let mut listed = upwards(path).filter_map(|at| Some((at, permissions.get(at)?)));
     listed.next().is_some_and(|(at, held)| {
         held.get(privilege).is_some_and(|propagates| at == path || flag(propagates))
     })
@@ -37,11 +42,19 @@ impl Pve<'_> {
         }
         let who = self.session.connection.credentials.identity();
         let privilege = privileges.first()?;
+        // An ACL replaces the roles inherited from above it, so a role is added only where the login already has one.
+        let permissions = self.shared("/access/permissions", &[]).await.ok()?;
+        let inherited =
+            |at: &&str| permissions.get(at) == upwards(at).nth(1).and_then(|up| permissions.get(up));
+        let at =
+            upwards(path).filter(|at| permissions.get(at).is_some()).find(|at| !inherited(at)).unwrap_or("/");
+        let at = if permissions.get(at).is_some() { at } else { path };
         // One line for a whole fleet, not one for each guest.
-        let path = if path.starts_with("/vms/") { "/vms" } else { path };
+        let path = if path.starts_with("/vms/") && at != path { "/vms" } else { path };
         let role = format!("pvbook-{privilege}");
-        let grant = |kind, name| format!("pveum acl modify {path} --{kind} '{name}' --roles {role}");
+        let grant = |kind, name| format!("pveum acl modify {at} --{kind} '{name}' --roles {role}");
         let grants = match who.split_once('!') {
+            Some(("root@pam", _)) => grant("tokens", who),
             Some((user, _)) => format!("{}; {}", grant("users", user), grant("tokens", who)),
             None => grant("users", who),
         };

@@ -96,7 +96,12 @@ impl Call<'_> {
             tracing::info!("{}: {}", look.host().unwrap_or("localhost"), step.label);
             look.progress(Progress::Working { what: step.label.clone(), percent: None });
             world.clusters().iter().for_each(|cluster| drop(cluster.rehearsed.take()));
-            self.write(step, &mut grant).await
+            let result = self.write(step, &mut grant).await;
+            if !matches!(step.effect, Effect::Api(_)) {
+                // A script may have put a file on a storage.
+                world.clusters().iter().for_each(|cluster| cluster.forget("/content"));
+            }
+            result
         };
         world.clock.set(world.clock.get() + 1);
         world.last_write.borrow_mut().extend(exclusive.into_iter().map(|key| (key, world.clock.get())));

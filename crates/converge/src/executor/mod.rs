@@ -35,15 +35,18 @@ pub struct Simulation {
     /// Shortens pauses and deadlines as the simulator shortens its durations.
     pub time_scale: f64,
     /// The file on this machine that stands for an absolute path on a node, given the node's name and the path.
-    pub node_path: Box<dyn Fn(&str, &str) -> PathBuf>,
+    pub node_path: Box<NodePath>,
 }
+
+type NodePath = dyn Fn(&str, &str) -> PathBuf;
+type Login = (Rc<Client>, Rc<Cluster>);
 
 /// What all tasks of a run share.
 pub(crate) struct World {
     pub settings: Settings,
     pub pool: Pool,
     permits: Permits,
-    clients: RefCell<HashMap<Connection, (Rc<Client>, Rc<Cluster>)>>,
+    clients: RefCell<HashMap<Connection, Login>>,
     /// Counts writes, so that a plan can tell whether one happened since its observation.
     clock: Cell<u64>,
     last_write: RefCell<HashMap<String, u64>>,
@@ -54,7 +57,7 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub fn connect(&self, connection: &Connection) -> Result<(Rc<Client>, Rc<Cluster>)> {
+    pub fn connect(&self, connection: &Connection) -> Result<Login> {
         let mut clients = self.clients.borrow_mut();
         if let Some(known) = clients.get(connection) {
             return Ok(known.clone());

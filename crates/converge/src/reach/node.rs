@@ -86,6 +86,24 @@ impl Pve<'_> {
             .ok_or_else(|| Error::failed(format!("cannot {what}: stat or sha256sum gave odd output")))
     }
 
+    /// As [`Pve::node_file`], for a caller that can do without: a node that could not be reached once is not
+    /// tried again, as each try may take a whole connect timeout.
+    pub async fn node_file_if_reachable(
+        &self,
+        node: &NodeName,
+        path: &str,
+        head: usize,
+    ) -> Result<Option<NodeFile>> {
+        if let Some(error) = self.cluster().without_ssh.borrow().get(node) {
+            return Err(error.clone());
+        }
+        self.node_file(node, path, head).await.inspect_err(|error| {
+            if error.kind() == crate::ErrorKind::Unreachable {
+                self.cluster().without_ssh.borrow_mut().insert(node.clone(), error.clone());
+            }
+        })
+    }
+
     pub(crate) async fn write_node_file(&self, node: &NodeName, path: &str, content: &[u8]) -> Result<()> {
         let what = format!("write {path} on {node}");
         if let Some(local) = self.simulated(node, path) {

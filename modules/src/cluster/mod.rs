@@ -1,0 +1,5 @@
+//! cluster
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

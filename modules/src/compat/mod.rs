@@ -1,0 +1,5 @@
+//! compat
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

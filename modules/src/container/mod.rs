@@ -1,0 +1,5 @@
+//! container
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

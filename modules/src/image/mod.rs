@@ -1,0 +1,5 @@
+//! image
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

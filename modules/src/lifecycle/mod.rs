@@ -1,0 +1,5 @@
+//! lifecycle
+
+use pvbook_converge::Spec;
+
+pub(crate) static SPECS: &[&Spec] = &[];

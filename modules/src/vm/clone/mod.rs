@@ -1,0 +1,134 @@
+//! `vm_clone`: a clone, the move to its node if PVE cannot put it there directly, and its settings.
+
+mod placement;
+mod route;
+mod source;
+
+use pvbook_converge::{Error, GuestKind, Look, Module, Plan, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::settings::{Context, Settings, Update};
+use crate::guest::{Description, Marker, Naming, Ready, check_name, ready};
+use placement::Move;
+use route::Route;
+
+/// The label of the step that clones.
+pub(crate) const CLONE: &str = "clone the VM";
+
+pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::RETURNS).example(
+    r#"
+- vm_clone:
+    template: debian-12
+    vmid: 101
+    name: web1
+    node: pve2
+    storage: local-lvm
+    cores: 2
+    memory: 4096
+    ipconfig0: { ip: dhcp }
+"#,
+);
+
+/// Makes a VM exist as a clone of a template, with any of `vm_config`'s settings.
+///
+/// `template`, `node`, `storage`, `full`, `pool`, `snapshot`, `format` and `bwlimit` say how the VM is made: one
+/// that exists is never rebuilt or moved. The settings are applied on every run. Without a `vmid` it gets the
+/// lowest free one, and is found again by its name and pvbook's marker. It is not started.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct VmClone {
+    #[serde(flatten)]
+    pub guest: Naming,
+    /// The name of a template, or the id of any VM. Of several templates of one name, the one on `node` is used.
+    pub template: String,
+    /// The storage for the clone's disks, which makes it a full clone. By default they stay on the template's.
+    pub storage: Option<String>,
+    /// Copy the disks instead of linking them. By default a clone is linked wherever PVE can link it.
+    pub full: Option<bool>,
+    /// A pool for the VM to join.
+    pub pool: Option<String>,
+    /// A snapshot of the source to clone, instead of its present state.
+    pub snapshot: Option<String>,
+    /// The image format of a full clone on a file storage.
+    pub format: Option<Format>,
+    /// The most KiB/s to copy at.
+    pub bwlimit: Option<u64>,
+    /// A name that the VM may still have. It is then renamed to `name`.
+    pub rename_from: Option<String>,
+    #[serde(flatten)]
+    pub settings: Settings,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Raw,
+    Qcow2,
+    Vmdk,
+}
+
+pub(crate) enum Seen {
+    Absent(Box<Route>),
+    Misplaced(Box<Move>),
+    Present { context: Box<Context>, name: String },
+}
+
+impl Module for VmClone {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        if self.full == Some(false) && (self.storage.is_some() || self.format.is_some()) {
+            return Err(Error::invalid(
+                "a linked clone stays on its template's storage, so it takes no `storage` or `format`",
+            )
+            .help("remove them, or set `full: true`"));
+        }
+        self.guest.name.as_deref().map_or(Ok(()), check_name)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+        search.former_name.clone_from(&self.rename_from);
+        let name = search.selector.name.clone().ok_or_else(|| {
+            Error::invalid(
+                "vm_clone needs a `name`, by which to tell its VM from a stranger's on the next run",
+            )
+        })?;
+        let (found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
+        let seen = match (ready!(search.judge(found).await?), vmid) {
+            (None, None) => return Err(search.absent()),
+            (None, Some(vmid)) => {
+                Seen::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
+            }
+            (Some(guest), _) => {
+                search.owned(&guest, "count it as this clone")?;
+                let place = Description::of(&guest)?.field(Marker::PLACE).map(str::to_owned);
+                match place.as_deref().filter(|place| *place != guest.node.as_str()) {
+                    Some(place) => {
+                        Seen::Misplaced(Box::new(ready!(Move::observe(self, &search, guest, place).await?)))
+                    }
+                    None => {
+                        let writes = place.is_some() || guest.name() != name;
+                        let context =
+                            Context::observe(look, &search.pve, guest, &self.settings, writes).await?;
+                        Seen::Present { context: Box::new(context), name }
+                    }
+                }
+            }
+        };
+        Ok(Ready::Now(seen))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| match seen {
+            Seen::Absent(route) => route.plan(self),
+            Seen::Misplaced(journey) => journey.plan(self),
+            Seen::Present { context, name } => {
+                let mut update = Update::new(*context, &self.settings);
+                update.name = Some(name);
+                update.description.set(Marker::PLACE, None);
+                update.plan(|report| report)
+            }
+        })
+    }
+}

@@ -1,0 +1,277 @@
+//! How a clone gets to its node and storage, and the request that makes it.
+//!
+//! PVE clones straight to another node only from and to shared storage. Otherwise the clone is made beside its
+//! template and then moved, with the marker saying where to.
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage, Wait,
+};
+use pvbook_pve::props::Props;
+use pvbook_pve::{NodeName, Request, Vmid};
+
+use super::{CLONE, VmClone, source};
+use crate::guest::{Description, Marker, Ready, Search, check_name};
+use crate::vm::cloudinit::explain_stale_volume;
+use crate::vm::drive::Drive;
+use crate::vm::settings::{self, Context};
+
+/// Storage types whose templates can be linked to.
+const LINKABLE: &[&str] = &["dir", "nfs", "cifs", "glusterfs", "btrfs", "lvmthin", "zfspool", "zfs", "rbd"];
+/// Keys that a clone does not inherit.
+const DROPPED: &[&str] =
+    &["template", "lock", "parent", "snaptime", "vmstate", "runningcpu", "runningmachine"];
+
+pub(crate) struct Route {
+    source: Guest,
+    /// The VM as the clone task will leave it.
+    clone: Guest,
+    destination: NodeName,
+    automatic: bool,
+    full: bool,
+    /// The `storage` of the request, which for a clone that moves on may be only a stop on the way.
+    storage: Option<Storage>,
+    /// The storages that get a volume.
+    loaded: Vec<Storage>,
+    bridges: Vec<String>,
+}
+
+impl Route {
+    pub(super) async fn observe(
+        task: &VmClone,
+        search: &Search<'_>,
+        vmid: Vmid,
+        name: &str,
+    ) -> Result<Ready<Self>> {
+        let pve = &search.pve;
+        pve.usable(vmid)?;
+        let mut problems = Vec::from_iter(check_name(name).err());
+        let node = match &search.selector.node {
+            Some(node) => pve.node(node).await.map_err(|problem| problems.push(problem)).ok(),
+            None => None,
+        };
+        if let Some(node) = node.as_ref().filter(|node| !node.online) {
+            return Err(Error::unreachable(format!("cannot make `{name}`: node {} is offline", node.name)));
+        }
+        let node = node.map(|node| node.name);
+        let source = source::find(pve, &task.template, node.as_ref())
+            .await
+            .map_err(|problem| problems.push(problem))
+            .ok();
+        let destination = node.or_else(|| Some(source.as_ref()?.node.clone()));
+        let mut storage = None;
+        if let (Some(id), Some(node)) = (&task.storage, &destination) {
+            storage =
+                pve.storage(node, id, Some("images")).await.map_err(|problem| problems.push(problem)).ok();
+        }
+        if let Some(pool) = &task.pool {
+            problems.extend(pve.pool(pool).await.err());
+        }
+        let (Some(mut source), Some(destination), true) = (source, destination.clone(), problems.is_empty())
+        else {
+            if let Some(node) = &destination {
+                problems.extend(task.settings.problems_on(pve, node).await);
+            }
+            return Error::all(problems).and(Err(search.absent()));
+        };
+        if let Some(lock) = source.lock() {
+            return Ok(Ready::After(Wait::new(format!("the `{lock}` lock on {source} to go"))));
+        }
+        if let Some(snapshot) = &task.snapshot {
+            source = source::at_snapshot(pve, source, snapshot).await?;
+        }
+        let clone = Guest::new(GuestKind::Vm, vmid, destination.clone());
+        let automatic = search.selector.vmid.is_none();
+        let mut route = Self {
+            source,
+            clone,
+            destination,
+            automatic,
+            full: true,
+            storage,
+            loaded: Vec::new(),
+            bridges: Vec::new(),
+        };
+        route.choose(task, pve).await?;
+        route.foresee(task, name)?;
+        route.check(task, search).await.map(|()| Ready::Now(route))
+    }
+
+    /// Decides on linked or full, and on the node and storage that the clone task writes to.
+    async fn choose(&mut self, task: &VmClone, pve: &Pve<'_>) -> Result<()> {
+        let Self { source, destination, .. } = &*self;
+        let (mut own, mut tied_by) = (Vec::new(), None);
+        for drive in Drive::all(source)? {
+            let Some(id) = drive.storage() else { continue };
+            let storage = match pve.storage(&source.node, id, None).await {
+                Ok(storage) => storage,
+                // A login need not see the storages that it only reads from.
+                Err(_) if self.storage.is_some() || !drive.is_owned() => continue,
+                Err(problem) => return Err(problem),
+            };
+            if !storage.shared && !drive.is_owned() && source.node != *destination {
+                return Err(Error::setup(format!(
+                    "{source} has {} at {}, which {destination} cannot reach",
+                    drive.volume(),
+                    drive.slot
+                ))
+                .help("eject it from the template, or keep it on a shared storage"));
+            }
+            tied_by = tied_by.or((!storage.shared).then(|| storage.clone()));
+            own.extend(drive.is_owned().then_some(storage));
+        }
+        let moves = source.node != *destination
+            && (tied_by.is_some() || self.storage.as_ref().is_some_and(|storage| !storage.shared));
+        let linkable =
+            source.is_template() && own.iter().all(|storage| LINKABLE.contains(&storage.kind.as_str()));
+        let full = task.full.unwrap_or(moves || !linkable || task.storage.is_some() || task.format.is_some());
+        if let Some(local) = tied_by.as_ref().filter(|_| moves && !full) {
+            return Err(Error::setup(format!(
+                "a linked clone of {source} cannot leave {}: `{}` is not shared",
+                source.node, local.id
+            ))
+            .help(format!("set `full: true`, or keep a copy of the template on {destination}")));
+        }
+        match &self.storage {
+            Some(wanted) if moves => {
+                self.storage = Some(match pve.storage(&source.node, &wanted.id, Some("images")).await {
+                    Ok(same) => same,
+                    Err(_) => way_station(pve, &source.node, tied_by).await?,
+                });
+            }
+            Some(_) => {}
+            None => {
+                for storage in own.iter().filter(|_| source.node != *destination) {
+                    pve.storage(destination, &storage.id, Some("images")).await?;
+                }
+            }
+        }
+        if moves {
+            self.clone.node = self.source.node.clone();
+        }
+        self.loaded = self.storage.clone().map_or(own, |storage| vec![storage]);
+        self.full = full;
+        Ok(())
+    }
+
+    fn foresee(&mut self, task: &VmClone, name: &str) -> Result<()> {
+        let Self { source, clone, .. } = self;
+        let mut marker = Marker::made(clone.vmid);
+        // Even a direct clone shows on the source's node, unlocked, just before it moves.
+        marker.set(Marker::PLACE, (source.node != self.destination).then(|| self.destination.to_string()));
+        let inherited = Description::plain(source.get("description").unwrap_or_default());
+        let text = task.settings.description().map_or(inherited, str::to_owned);
+        for key in source.config.keys().chain(source.pending.keys()) {
+            let Some(value) = settings::in_effect(source, key) else { continue };
+            let value = match Drive::at(source, key)? {
+                _ if DROPPED.contains(&key.as_str()) || key.starts_with("unused") => continue,
+                Some(drive) if drive.is_owned() => {
+                    let storage =
+                        self.storage.as_ref().map(|storage| storage.id.as_str()).or(drive.storage());
+                    let storage = storage.unwrap_or_default().to_owned();
+                    drive.foreseen(clone.vmid, &storage)?.props.to_string()
+                }
+                _ if key.starts_with("net") => {
+                    let mut nic = Props::parse(key, value)?;
+                    nic.set("macaddr", "(undetermined)")?;
+                    nic.to_string()
+                }
+                _ => value.to_owned(),
+            };
+            clone.config.insert(key.clone(), value);
+        }
+        clone.config.insert("name".into(), name.to_owned());
+        clone.config.insert("description".into(), Description { text, marker: Some(marker) }.encode()?);
+        clone.origin.clone_from(&source.origin);
+        Ok(())
+    }
+
+    /// Tries the settings on the VM that is to be, so that nothing is cloned that could not then be finished.
+    async fn check(&mut self, task: &VmClone, search: &Search<'_>) -> Result<()> {
+        let pve = &search.pve;
+        let mut placed = super::placement::arrived(&self.clone, &self.destination, task.storage.as_deref())?;
+        placed.origin.clone_from(&self.clone.origin);
+        let mut problems =
+            Vec::from_iter(Context::observe(search.look, pve, placed, &task.settings, false).await.err());
+        for (key, value) in &self.source.config {
+            let device = settings::host_device(key, value).filter(|_| !pve.is_root());
+            problems
+                .extend(device.map(|problem| problem.context(format_args!("cannot clone {}", self.source))));
+            if key.starts_with("net") {
+                let nic = Props::parse(key, value)?;
+                self.bridges.extend(settings::bridge(pve, &self.source.node, &nic, false).await?);
+            }
+        }
+        Error::all(problems)
+    }
+
+    pub(super) fn plan(self, task: &VmClone) -> Result<Plan> {
+        let Self { source, clone, .. } = &self;
+        let format = task.format.map(|format| format!("{format:?}").to_lowercase());
+        let optional = [
+            ("description", clone.get("description").map(str::to_owned)),
+            ("target", (clone.node != source.node).then(|| clone.node.to_string())),
+            ("storage", self.storage.as_ref().map(|storage| storage.id.clone())),
+            ("pool", task.pool.clone()),
+            ("snapname", task.snapshot.clone()),
+            ("format", format),
+            ("bwlimit", task.bwlimit.map(|limit| limit.to_string())),
+        ];
+        let request = Request::post(source.path("/clone"))
+            .param("newid", clone.vmid)
+            .param("name", clone.name())
+            .param("full", u8::from(self.full));
+        let request = optional
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+            .fold(request, |request, (key, value)| request.param(key, value));
+
+        let step = Step::api(CLONE, request);
+        let step = if self.automatic {
+            step.allocates(clone.vmid).exclusive(format!("the name {}", clone.name()))
+        } else {
+            step.on_guest(clone.vmid)
+        };
+        let mut step = step
+            .heavy(&source.node)
+            .requires(source.acl(), "VM.Clone")
+            .requires(clone.acl(), "VM.Allocate")
+            .raced_if("config file already exists")
+            .raced_if("failed: File exists")
+            .predicts(clone.clone())
+            .predicts_running(clone.vmid, false);
+        if let Some(pool) = &task.pool {
+            step = step.predicts_fact(format!("pool of {}", clone.acl()), pool.as_str());
+        }
+        for storage in &self.loaded {
+            step = step.loads(storage).requires(storage.acl(), "Datastore.AllocateSpace");
+        }
+        let step = self.bridges.iter().fold(step, |step, acl| step.requires(acl, "SDN.Use"));
+        let cloud_init = Drive::cloud_init(clone)?;
+        let holder = self
+            .loaded
+            .iter()
+            .find(|storage| cloud_init.as_ref().and_then(Drive::storage) == Some(&storage.id))
+            .cloned();
+        let vmid = clone.vmid;
+        let step = step.explain(move |text| explain_stale_volume(text, vmid, holder.as_ref()?));
+
+        let kind = if self.full { "full" } else { "linked" };
+        let on = task.storage.as_ref().map(|storage| format!(", storage {storage}")).unwrap_or_default();
+        let diff =
+            Diff::value("vm", None, Some(format!("{kind} clone of {source} on {}{on}", self.destination)));
+        Ok(Change::new(Report::about(clone.subject())).step(step).diff(diff).into())
+    }
+}
+
+/// A storage of the source's node to hold the clone until it moves. Disks on a shared one would not move with it.
+async fn way_station(pve: &Pve<'_>, node: &NodeName, own: Option<Storage>) -> Result<Storage> {
+    let local = pve
+        .storages(node)
+        .await?
+        .into_iter()
+        .filter(|storage| !storage.shared && storage.content.iter().any(|kind| kind == "images"));
+    own.or(local.max_by_key(|storage| storage.available_bytes)).ok_or_else(|| {
+        Error::setup(format!("node {node} has no storage of its own for the clone to pass through"))
+            .help("keep a copy of the template on the clone's node, or use a shared storage")
+    })
+}

@@ -1,0 +1,60 @@
+//! Finding what to clone.
+
+use pvbook_converge::{Error, Guest, GuestKind, Pve, Result};
+use pvbook_pve::{NodeName, Vmid};
+
+/// The VM that `template` names, preferring the copy on `node`.
+pub(super) async fn find(pve: &Pve<'_>, template: &str, node: Option<&NodeName>) -> Result<Guest> {
+    if let Ok(vmid) = template.parse::<Vmid>() {
+        return match pve.source(vmid).await? {
+            Some(guest) if guest.kind == GuestKind::Vm => Ok(guest),
+            Some(guest) => Err(Error::setup(format!("`template` names {guest}, which is a container"))),
+            None => Err(Error::setup(format!("there is no template {vmid}"))
+                .help("a guest is seen only with VM.Audit on it")),
+        };
+    }
+    let (mut templates, plain): (Vec<_>, Vec<_>) =
+        pve.all_named(GuestKind::Vm, template.trim()).await?.into_iter().partition(Guest::is_template);
+    if templates.iter().any(|guest| Some(&guest.node) == node) {
+        templates.retain(|guest| Some(&guest.node) == node);
+    }
+    if templates.len() > 1 {
+        let list =
+            templates.iter().map(|guest| format!("{} on {}", guest.vmid, guest.node)).collect::<Vec<_>>();
+        return Err(Error::setup(format!("several templates are named `{template}`: {}", list.join(", ")))
+            .help("give the id of the one to use, or a `node` that holds exactly one"));
+    }
+    if let Some(found) = templates.pop() {
+        return Ok(found);
+    }
+    let missing = format!("there is no template named `{template}`");
+    if let Some(down) = pve.nodes().await?.iter().find(|node| !node.online) {
+        return Err(Error::unreachable(format!(
+            "{missing} on the nodes that are up; {} is offline",
+            down.name
+        )));
+    }
+    Err(Error::setup(missing).help(match (plain.first(), pve.similar_name(template)) {
+        (Some(guest), _) => {
+            format!("{guest} is not a template; to clone it all the same, give `template: {}`", guest.vmid)
+        }
+        (None, Some(similar)) => format!("did you mean `{similar}`?"),
+        (None, None) => "a template is seen only with VM.Audit on it".to_owned(),
+    }))
+}
+
+/// The source as it was at a snapshot.
+pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str) -> Result<Guest> {
+    let config = match pve.shared(&source.path("/config"), &[("snapshot", snapshot)]).await {
+        Err(error) if error.pve_said("does not exist") => {
+            return Err(Error::setup(format!("{source} has no snapshot `{snapshot}`")));
+        }
+        config => config?,
+    };
+    let values = config.as_object().into_iter().flatten().filter(|(key, _)| *key != "digest");
+    let own = ["template", "lock"].map(|key| Some((key.to_owned(), source.get(key)?.to_owned())));
+    source.config = values.filter_map(|(key, value)| Some((key.clone(), pvbook_pve::text(value)?))).collect();
+    source.config.extend(own.into_iter().flatten());
+    source.pending.clear();
+    Ok(source)
+}

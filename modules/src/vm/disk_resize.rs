@@ -1,0 +1,132 @@
+//! `disk_resize`
+
+use pvbook_converge::{Change, Diff, Error, Guest, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_pve::{DiskSize, Request};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::drive::{Drive, bus};
+use crate::guest::{Naming, Ready, hindrance, ready};
+
+/// Storages round a size up, LVM by the most.
+const ROUNDING: u64 = 4 << 20;
+
+pub(super) static SPEC: Spec = Spec::pve::<DiskResize>("disk_resize")
+    .returns(&[super::VMID, super::NAME, super::NODE, ("disk", "The disk's slot."), ("size", "Its size.")])
+    .example("\n- disk_resize: { disk: scsi0, size: 40G }\n");
+
+/// Grows a VM's disk to an absolute size.
+///
+/// An equal size is no change, and a smaller one fails. The guest's partitions are not touched; cloud images grow
+/// theirs at boot.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct DiskResize {
+    #[serde(flatten)]
+    pub guest: Naming,
+    /// The disk's slot, such as `scsi0`.
+    pub disk: String,
+    /// The size to end with, with its unit: `40G`.
+    pub size: DiskSize,
+}
+
+pub(crate) struct Seen {
+    guest: Guest,
+    drive: Drive,
+    /// PVE has already said that the volume has this size.
+    resized: bool,
+}
+
+impl DiskResize {
+    fn label(&self) -> String {
+        format!("resize {} to {}", self.disk, self.size)
+    }
+
+    fn drive(&self, guest: &Guest) -> Result<Drive> {
+        let disk = &self.disk;
+        let drives = Drive::all(guest)?;
+        let Some(drive) = drives.iter().find(|drive| drive.slot == *disk && !drive.is_cdrom()) else {
+            let disks = drives.iter().filter(|drive| !drive.is_cdrom()).map(|drive| drive.slot.as_str());
+            return Err(Error::failed(format!("{guest} has no disk at {disk}"))
+                .help(format!("its disks: {}", disks.collect::<Vec<_>>().join(", "))));
+        };
+        if guest
+            .pending
+            .get(disk)
+            .is_some_and(|old| old.as_ref().is_none_or(|old| !old.contains(drive.volume())))
+        {
+            return Err(Error::failed(format!("{disk} of {guest} is attached only at its next start"))
+                .help("restart it first"));
+        }
+        Ok(drive.clone())
+    }
+}
+
+impl Module for DiskResize {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        bus(&self.disk).map(drop).ok_or_else(|| {
+            Error::invalid(format!("{:?} is not a disk's slot", self.disk))
+                .help("give one such as scsi0, virtio1 or sata0")
+        })
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let (pve, guest) = ready!(self.guest.vm(look).await?);
+        let drive = self.drive(&guest)?;
+        if drive.size().is_none_or(|size| size < self.size)
+            && let Some(wait) = hindrance(look, &pve, &guest).await?
+        {
+            return Ok(Ready::After(wait));
+        }
+        Ok(Ready::Now(Seen { guest, drive, resized: look.done(&self.label()).is_some() }))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|Seen { guest, mut drive, resized }| {
+            let Self { disk, size, .. } = self;
+            let report =
+                Report::about(guest.subject()).with("disk", disk.as_str()).with("size", size.to_string());
+            let before = drive.size();
+            match before.and_then(|before| Some((before, before.bytes().checked_sub(size.bytes())?))) {
+                Some((_, excess)) if excess < ROUNDING => return Ok(report.into()),
+                Some((before, _)) => {
+                    return Err(Error::failed(format!(
+                        "cannot shrink {disk} of {guest} from {before} to {size}"
+                    ))
+                    .help(format!("PVE only grows disks; ask for {before} or more")));
+                }
+                None => {}
+            }
+            drive.props.set("size", &size.to_string())?;
+            let (label, request) = if resized {
+                // A resize that timed out after growing the volume leaves the config behind, and a second one,
+                // finding nothing to do, writes nothing. Sending the drive again makes PVE read its true size.
+                (
+                    format!("record the size of {disk}"),
+                    Request::post(guest.path("/config")).param(disk, &drive.props),
+                )
+            } else {
+                (self.label(), Request::put(guest.path("/resize")).param("disk", disk).param("size", size))
+            };
+            let request =
+                guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));
+            let mut after = guest.clone();
+            after.config.insert(disk.clone(), drive.props.to_string());
+            let step = Step::api(label, request)
+                .on_guest(guest.vmid)
+                .requires(guest.acl(), "VM.Config.Disk")
+                .predicts(after);
+            let step = drive
+                .storage()
+                .into_iter()
+                .fold(step, |step, id| step.requires(format!("/storage/{id}"), "Datastore.AllocateSpace"));
+            let diff = Diff::value(
+                format!("{disk}.size"),
+                before.map(|size| size.to_string()),
+                Some(size.to_string()),
+            );
+            Ok(Change::new(report).step(step).diff(diff).into())
+        })
+    }
+}

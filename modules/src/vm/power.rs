@@ -1,0 +1,232 @@
+//! `vm_power`
+
+use std::time::Duration;
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Power, Report, Result, Spec, Step, Wait,
+};
+use pvbook_pve::Request;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::cloudinit::awaits_restart;
+use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
+
+/// HA acts in rounds of 10 s, and a reboot's start follows as a task of its own.
+const FOLLOW_UP: Duration = Duration::from_secs(300);
+
+pub(super) static SPEC: Spec = Spec::pve::<VmPower>("vm_power")
+    .returns(&[super::VMID, super::NAME, super::NODE, ("status", "`running` or `stopped`.")])
+    .example("\n- vm_power: { state: started }\n- vm_power: { state: rebooted, only_if_needed: true }\n");
+
+/// Starts, shuts down or reboots a VM, and waits until it is in that state, also under HA.
+///
+/// A reboot is a shutdown and a fresh start, so pending settings and new cloud-init data take effect. With
+/// `only_if_needed` in a play with `serial`, it is a rolling change.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct VmPower {
+    #[serde(flatten)]
+    pub guest: Naming,
+    /// The state to bring it to. `started` also resumes a paused or hibernated VM.
+    pub state: State,
+    /// With `rebooted`: reboot only a running VM that has pending settings or new cloud-init data.
+    #[serde(default)]
+    pub only_if_needed: bool,
+    /// Seconds for the guest to shut itself down; 180 by default.
+    pub timeout: Option<u32>,
+    /// With `stopped`: cut the power if the guest has not shut down by then. With `timeout: 0`, at once.
+    #[serde(default)]
+    pub force: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    Started,
+    Stopped,
+    Rebooted,
+}
+
+pub(crate) struct Seen {
+    guest: Guest,
+    power: Power,
+    /// The request to send, if one is due.
+    verb: Option<&'static str>,
+}
+
+fn status(running: bool) -> &'static str {
+    if running { "running" } else { "stopped" }
+}
+
+fn label(verb: &str) -> String {
+    format!("{} the VM", if verb == "shutdown" { "shut down" } else { verb })
+}
+
+/// The wait for a state that PVE has accepted a request for and not yet reached.
+pub(crate) fn follow_up(guest: &Guest, to: &str) -> Wait {
+    Wait::new(format!("{guest} to {to}"))
+        .at_most(FOLLOW_UP)
+        .help("its task log, or `ha-manager status` for an HA guest, may say why")
+}
+
+impl VmPower {
+    fn verb(&self, power: &Power) -> Option<&'static str> {
+        match self.state {
+            State::Started if !power.running => Some("start"),
+            State::Started => power.paused.then_some("resume"),
+            State::Stopped if self.force && (self.timeout == Some(0) || power.paused) => {
+                power.running.then_some("stop")
+            }
+            State::Stopped => power.running.then_some("shutdown"),
+            State::Rebooted => Some("reboot"),
+        }
+    }
+
+    /// Whether a reboot is still to be sent. It is done once another QEMU process runs.
+    fn reboot_due(&self, look: &Look, guest: &Guest, power: &Power) -> Result<Ready<bool>> {
+        let reboot = label("reboot");
+        let first = look.pin("process", || Ok(power.pid.into()))?.as_u64();
+        let done = look.done(&reboot).is_some();
+        if done || look.uncertain(&reboot) {
+            if power.running && (power.pid != first || (done && power.pid.is_none())) {
+                return Ok(Ready::Now(false));
+            }
+            if done || !power.running || look.pve()?.may_still_land(&reboot) {
+                return Ok(Ready::After(follow_up(guest, "come up again")));
+            }
+        }
+        if self.only_if_needed {
+            let waiting = !guest.pending.is_empty() || awaits_restart(&Description::of(guest)?, power);
+            return Ok(Ready::Now(power.running && waiting));
+        }
+        match power.running {
+            true => Ok(Ready::Now(true)),
+            false => Err(Error::failed(format!("{guest} is stopped, so it cannot be rebooted"))
+                .help("use `state: started`")),
+        }
+    }
+}
+
+impl Module for VmPower {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        let misplaced = [
+            (
+                self.only_if_needed && self.state != State::Rebooted,
+                "`only_if_needed` goes with `state: rebooted`",
+            ),
+            (self.force && self.state != State::Stopped, "`force` goes with `state: stopped`"),
+            (
+                self.timeout.is_some() && self.state == State::Started,
+                "`timeout` is for a shutdown; `vm_wait` waits for a boot",
+            ),
+        ];
+        Error::all(misplaced.into_iter().filter(|(wrong, _)| *wrong).map(|(_, why)| Error::invalid(why)))
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let search = self.guest.search(look, GuestKind::Vm).await?;
+        let pve = &search.pve;
+        let mut guest = ready!(search.existing_by_status().await?);
+        let power = pve.power(&guest).await?;
+        let mut verb = self.verb(&power);
+        if self.state == State::Rebooted {
+            guest = pve.configured(guest).await?;
+            if !ready!(self.reboot_due(look, &guest, &power)?) {
+                verb = None;
+            } else if let Some(wait) = at_work(pve, &guest).await? {
+                // It may be the reboot that an interrupted run asked for.
+                return Ok(Ready::After(wait));
+            }
+        }
+        if let Some(verb) = verb {
+            if look.done(&label(verb)).is_some() {
+                return match power.ha_managed {
+                    true => Ok(Ready::After(follow_up(
+                        &guest,
+                        if verb == "start" { "be started by HA" } else { "be stopped by HA" },
+                    ))),
+                    false => Err(Error::failed(format!(
+                        "PVE did {} but {guest} is {}",
+                        label(verb),
+                        status(power.running)
+                    ))
+                    .help("something inside or outside the guest undid it; see its task history")),
+                };
+            }
+            if verb == "start" {
+                pve.usable(guest.vmid)?;
+            }
+            if !(verb == "start" && guest.lock() == Some("suspended"))
+                && let Some(wait) = hindrance(look, pve, &guest).await?
+            {
+                return Ok(Ready::After(wait));
+            }
+            // Only a forecast has use for the config, and with it the whole of what a restart applies.
+            if look.check_mode() {
+                guest = pve.configured(guest).await?;
+            }
+        }
+        Ok(Ready::Now(Seen { guest, power, verb }))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|Seen { guest, power, verb }| {
+            let report = Report::about(guest.subject()).with("status", status(power.running));
+            let Some(verb) = verb else { return Ok(report.into()) };
+            let mut request = Request::post(guest.path(&format!("/status/{verb}")));
+            if matches!(verb, "shutdown" | "reboot") {
+                request = request.param("timeout", self.timeout.unwrap_or(180));
+            }
+            if verb == "shutdown" && self.force {
+                request = request.param("forceStop", 1);
+            }
+            let running = self.state != State::Stopped;
+            let step =
+                Step::api(label(verb), request).on_guest(guest.vmid).requires(guest.acl(), "VM.PowerMgmt");
+            let step = match verb {
+                "start" | "resume" => step.raced_if("already running"),
+                "reboot" if !self.only_if_needed => step.action(),
+                "reboot" => step,
+                _ => step.unfenced(),
+            };
+            let step = step
+                .predicts(restarted(&guest, verb)?)
+                .predicts_running(guest.vmid, running)
+                .explain(explain);
+            let before = if power.paused { "paused" } else { status(power.running) };
+            let after = if verb == "reboot" { "rebooted" } else { status(running) };
+            Ok(Change::new(report)
+                .step(step)
+                .diff(Diff::value("status", Some(before.into()), Some(after.into())))
+                .into())
+        })
+    }
+}
+
+/// The config once QEMU has ended or begun anew, which applies all that was pending.
+fn restarted(guest: &Guest, verb: &str) -> Result<Guest> {
+    let mut after = guest.clone();
+    let mut description = Description::of(guest)?;
+    after.config.shift_remove("lock");
+    if verb != "resume" {
+        after.pending.clear();
+        if description.field(Marker::STALE_PROCESS).is_some() {
+            description.set(Marker::STALE_PROCESS, None);
+            after.config.insert("description".into(), description.encode()?);
+        }
+    }
+    Ok(after)
+}
+
+fn explain(text: &str) -> Option<String> {
+    let help = if text.contains(":snippets/") && text.contains("does not exist") {
+        "the snippet must be on the VM's own node, unless its storage is shared: run `snippet_upload` for this host first"
+    } else if text.contains("powerdown failed") {
+        "the guest did not shut down in time: raise `timeout`, or with `state: stopped` set `force: true`"
+    } else {
+        return None;
+    };
+    Some(help.to_owned())
+}

@@ -1,0 +1,150 @@
+//! Observing what an update of a VM's settings depends on, and checking what it names.
+
+use pvbook_converge::{Error, Guest, Look, Power, Pve, Result, Storage, Wait};
+use pvbook_pve::props::Props;
+use pvbook_pve::{NodeName, Version};
+
+use super::compare::{Edit, edits};
+use super::keys::Form;
+use super::{Settings, Wanted, drives, password, rights};
+use crate::guest::{Description, Marker, hindrance};
+use crate::vm::drive::Drive;
+
+pub(crate) struct Context {
+    pub guest: Guest,
+    pub description: Description,
+    /// Read only when it matters; otherwise as if stopped.
+    pub power: Power,
+    pub(super) edits: Vec<Edit>,
+    pub(super) warnings: Vec<String>,
+    /// Storages that a new volume is allocated on.
+    pub(super) storages: Vec<Storage>,
+    /// The ACL paths of the bridges that changed NICs use.
+    pub(super) bridges: Vec<String>,
+    /// Why no write can be sent yet.
+    pub(super) hindrance: Option<Wait>,
+}
+
+impl Context {
+    /// `writes_anyway` is for a caller that will add a change of its own, such as a new name.
+    pub async fn observe(
+        look: &Look,
+        pve: &Pve<'_>,
+        guest: Guest,
+        settings: &Settings,
+        writes_anyway: bool,
+    ) -> Result<Self> {
+        let stored = match settings.values.contains_key("cipassword") {
+            true => password::stored(pve, &guest).await?,
+            false => None,
+        };
+        let (edits, warnings) = edits(settings, &guest, stored.as_deref())?;
+        let description = Description::of(&guest)?;
+        let writes = writes_anyway
+            || !edits.is_empty()
+            || settings.description().is_some_and(|text| text != description.text);
+        let may_be_stale = !guest.pending.is_empty() || description.field(Marker::STALE_PROCESS).is_some();
+        // A clone that this very task has just made has not been started.
+        let just_made = look.done(crate::vm::clone::CLONE).is_some();
+        let power =
+            if (writes || may_be_stale) && !just_made { pve.power(&guest).await? } else { Power::default() };
+        let hindrance = if writes { hindrance(look, pve, &guest).await? } else { None };
+        let (storages, bridges) = (Vec::new(), Vec::new());
+        let mut context = Self { guest, description, power, edits, warnings, storages, bridges, hindrance };
+        context.check(pve).await.map(|()| context)
+    }
+
+    pub fn into_hindrance(self) -> Option<Wait> {
+        self.hindrance
+    }
+
+    async fn check(&mut self, pve: &Pve<'_>) -> Result<()> {
+        let node = &self.guest.node;
+        let mut problems = Vec::new();
+        for edit in &self.edits {
+            problems.extend(rights::root_only(edit).filter(|_| !pve.is_root()));
+            let Some(props) = edit.new_props() else { continue };
+            let changes = |part| edit.old_props().is_none_or(|old| old.get(part) != props.get(part));
+            let checked = match edit.key.name {
+                "net" => {
+                    bridge(pve, node, &props, changes("bridge")).await.map(|acl| self.bridges.extend(acl))
+                }
+                "cicustom" => snippet_storages(pve, node, &props).await,
+                _ if edit.key.form == Form::Drive => {
+                    let drive = Drive { slot: edit.name.clone(), props };
+                    match drive.storage().filter(|_| drives::allocates(&drive)) {
+                        Some(id) => pve
+                            .storage(node, id, Some("images"))
+                            .await
+                            .map(|storage| self.storages.push(storage)),
+                        None => Ok(()),
+                    }
+                }
+                _ => Ok(()),
+            };
+            problems.extend(checked.err());
+        }
+        for edit in &self.edits {
+            let since = match edit.key.name {
+                "ciupgrade" => Version::new(8, 0),
+                "hostpci" | "usb" if edit.new_props().is_some_and(|props| props.get("mapping").is_some()) => {
+                    Version::new(8, 0)
+                }
+                _ => continue,
+            };
+            let version = pve.version().await?;
+            problems.extend((version < since).then(|| {
+                Error::setup(format!(
+                    "`{}` as given needs PVE {since}, and this cluster has {version}",
+                    edit.name
+                ))
+            }));
+        }
+        Error::all(problems)
+    }
+}
+
+impl Settings {
+    /// What is wrong with the bridges and storages that the settings name, for a VM that is not there to compare.
+    pub async fn problems_on(&self, pve: &Pve<'_>, node: &NodeName) -> Vec<Error> {
+        let mut problems = Vec::new();
+        for (name, (key, wanted)) in &self.values {
+            let new = match wanted {
+                Wanted::Plain(text) => text.clone(),
+                Wanted::Props(props) => props.to_string(),
+                Wanted::Password(_) => continue,
+            };
+            let edit = Edit { name: name.clone(), key, old: None, new: Some(new), diffs: Vec::new() };
+            problems.extend(rights::root_only(&edit).filter(|_| !pve.is_root()));
+            problems.extend(match (key.name, wanted) {
+                ("net", Wanted::Props(props)) => bridge(pve, node, props, true).await.err(),
+                ("cicustom", Wanted::Props(props)) => snippet_storages(pve, node, props).await.err(),
+                _ => None,
+            });
+        }
+        problems
+    }
+}
+
+/// Checks a NIC's bridge if it is `new`, and gives the ACL path on which PVE wants `SDN.Use`, where that is known.
+pub(crate) async fn bridge(pve: &Pve<'_>, node: &NodeName, nic: &Props, new: bool) -> Result<Option<String>> {
+    let Some(bridge) = nic.get("bridge") else { return Ok(None) };
+    let plain = match pve.bridge(node, bridge).await {
+        Err(error) if new => return Err(error),
+        checked => checked.unwrap_or(false),
+    };
+    let tag = nic.get("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
+    let guarded = plain && pve.version().await? >= Version::new(8, 0);
+    Ok(guarded.then(|| format!("/sdn/zones/localnetwork/{bridge}{tag}")))
+}
+
+async fn snippet_storages(pve: &Pve<'_>, node: &NodeName, custom: &Props) -> Result<()> {
+    for (_, volume) in custom.iter() {
+        let id = volume.split(':').next().unwrap_or_default();
+        // PVE reads a snippet whatever the login may see, so a storage that is hidden from it is no problem.
+        if pve.may(&format!("/storage/{id}"), "Datastore.Audit").await? {
+            pve.storage(node, id, Some("snippets")).await?;
+        }
+    }
+    Ok(())
+}

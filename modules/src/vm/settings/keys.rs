@@ -1,0 +1,179 @@
+//! PVE's keys for a VM: the form of each value, who may set it, and what it is for.
+
+use pvbook_converge::Json;
+use serde_json::json;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Form {
+    Flag,
+    /// A whole number, at least this.
+    Count(u64),
+    Number,
+    Text,
+    Choice(&'static [&'static str]),
+    /// A property string.
+    Props,
+    Drive,
+    /// Words, joined by this.
+    Words(&'static str),
+    Tags,
+    SshKeys,
+    Password,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Right {
+    Cpu,
+    Memory,
+    Hardware,
+    Options,
+    Disk,
+    Network,
+    CloudInit,
+    Power,
+    Root,
+}
+
+#[derive(Debug)]
+pub(super) struct Key {
+    pub name: &'static str,
+    /// For a numbered family such as `net0`, how many there can be.
+    pub slots: u8,
+    pub form: Form,
+    pub right: Right,
+    about: &'static str,
+}
+
+const fn one(name: &'static str, form: Form, right: Right, about: &'static str) -> Key {
+    Key { name, slots: 0, form, right, about }
+}
+
+const fn many(name: &'static str, slots: u8, form: Form, right: Right, about: &'static str) -> Key {
+    Key { name, slots, form, right, about }
+}
+
+use Form::{Choice, Count, Drive, Flag, Number, Password, Props, SshKeys, Tags, Text, Words};
+use Right::{CloudInit, Cpu, Disk, Hardware, Memory, Network, Options, Power, Root};
+
+#[rustfmt::skip]
+static KEYS: &[Key] = &[
+    one("cores", Count(1), Cpu, "Cores in each socket."),
+    one("sockets", Count(1), Cpu, "CPU sockets."),
+    one("vcpus", Count(1), Cpu, "How many of the CPUs are plugged in."),
+    one("cpu", Props, Cpu, "The CPU model and its flags."),
+    one("cpulimit", Number, Cpu, "The most host CPUs' worth of time to use; 0 is no limit."),
+    one("cpuunits", Count(1), Cpu, "Its weight in the host's CPU scheduler."),
+    one("numa", Flag, Cpu, "Show the guest a NUMA topology."),
+    many("numa", 8, Props, Cpu, "One NUMA node."),
+    one("smp", Count(1), Cpu, "An older way to count CPUs; prefer `sockets`."),
+    one("affinity", Text, Root, "The host cores to run on. Only root@pam may set it."),
+    one("memory", Props, Memory, "Memory in MiB."),
+    one("balloon", Count(0), Memory, "The least memory in MiB when ballooning; 0 removes the balloon device."),
+    one("shares", Count(0), Memory, "Its weight when memory is ballooned."),
+    one("allow-ksm", Flag, Memory, "Let the host merge identical memory pages (PVE 9)."),
+    one("hugepages", Choice(&["any", "2", "1024"]), Root, "Huge page size in MiB. Only root@pam may set it."),
+    one("keephugepages", Flag, Root, "Keep huge pages after shutdown. Only root@pam may set it."),
+    many("scsi", 31, Drive, Disk, "A SCSI drive. `storage` and `size`, or `STORAGE:GIB`, allocate one if the slot is empty."),
+    many("virtio", 16, Drive, Disk, "A VirtIO disk, given as for `scsi`."),
+    many("sata", 6, Drive, Disk, "A SATA drive, given as for `scsi`."),
+    many("ide", 4, Drive, Disk, "An IDE drive, given as for `scsi`; an ISO is `STORAGE:iso/NAME`."),
+    one("efidisk0", Drive, Disk, "The disk for OVMF's variables."),
+    one("tpmstate0", Drive, Disk, "The disk for the TPM's state."),
+    many("virtiofs", 10, Props, Disk, "A mapped host directory (PVE 8.4)."),
+    one("boot", Props, Disk, "The boot order, as `order: [scsi0, net0]`."),
+    one("bootdisk", Text, Disk, "The older way to name the boot disk; prefer `boot`."),
+    one("vmstatestorage", Text, Disk, "Where saved memory goes."),
+    one("scsihw", Choice(&["lsi", "lsi53c810", "virtio-scsi-pci", "virtio-scsi-single", "megasas", "pvscsi"]), Hardware, "The SCSI controller."),
+    many("net", 32, Props, Network, "A NIC. Its MAC address is kept unless `macaddr` is given; a new one is `virtio` by default."),
+    many("ipconfig", 32, Props, CloudInit, "Cloud-init's addresses for the NIC of that number: `ip`, `gw`, `ip6`, `gw6`."),
+    one("ciuser", Text, CloudInit, "The user that cloud-init sets up."),
+    one("cipassword", Password, CloudInit, "That user's password, plain or as a `$5$` or `$6$` hash."),
+    one("sshkeys", SshKeys, CloudInit, "That user's public keys, as plain text or a list."),
+    one("nameserver", Words(" "), CloudInit, "DNS servers for cloud-init."),
+    one("searchdomain", Words(" "), CloudInit, "DNS search domains for cloud-init."),
+    one("cicustom", Props, CloudInit, "Snippets that replace cloud-init's `user`, `network`, `meta` or `vendor` data."),
+    one("citype", Choice(&["nocloud", "configdrive2", "opennebula"]), CloudInit, "The format of the cloud-init drive."),
+    one("ciupgrade", Flag, CloudInit, "Upgrade packages at first boot (PVE 8)."),
+    one("description", Text, Options, "Notes. pvbook's marker line is kept beside them."),
+    one("tags", Tags, Options, "All of its tags, as text or a list."),
+    one("onboot", Flag, Options, "Start it when its node boots."),
+    one("startup", Props, Options, "Its place in the node's start order: `order`, `up`, `down`."),
+    one("protection", Flag, Options, "Forbid destroying it or its disks."),
+    one("agent", Props, Options, "Whether PVE talks to the QEMU guest agent, and its options."),
+    one("ostype", Text, Options, "The guest's system, such as `l26` or `win11`."),
+    one("bios", Choice(&["seabios", "ovmf"]), Options, "The firmware."),
+    one("autostart", Flag, Options, "Stored by PVE, which does not act on it."),
+    one("keyboard", Text, Options, "The console's keyboard layout."),
+    one("localtime", Flag, Options, "Run its clock on local time."),
+    one("startdate", Text, Options, "The date that its clock starts at."),
+    one("tdf", Flag, Options, "Correct time drift."),
+    one("reboot", Flag, Options, "Let the guest reboot; if off, a reboot ends it."),
+    one("migrate_downtime", Number, Options, "The longest pause in seconds during a migration."),
+    one("migrate_speed", Count(0), Options, "The most MB/s for a migration; 0 is no limit."),
+    one("freeze", Flag, Power, "Start it paused."),
+    one("machine", Props, Hardware, "The machine type, such as `q35`."),
+    one("acpi", Flag, Hardware, "ACPI."),
+    one("kvm", Flag, Hardware, "Hardware virtualisation."),
+    one("hotplug", Words(","), Hardware, "What may change while it runs: `network`, `disk`, `usb`, `cpu`, `memory`, `cloudinit`."),
+    one("tablet", Flag, Hardware, "A USB tablet as the pointer."),
+    one("vga", Props, Hardware, "The display."),
+    one("audio0", Props, Hardware, "The sound device."),
+    one("rng0", Props, Hardware, "The random number device."),
+    one("watchdog", Props, Hardware, "The watchdog device."),
+    one("smbios1", Props, Hardware, "SMBIOS fields."),
+    many("serial", 4, Text, Hardware, "A serial port: `socket`, or a host device for root@pam."),
+    many("usb", 15, Props, Hardware, "A USB device: a `mapping`, or a `host` address for root@pam."),
+    many("hostpci", 16, Props, Hardware, "A PCI device: a `mapping`, or a `host` address for root@pam."),
+    many("parallel", 3, Text, Root, "A host parallel port. Only root@pam may set it."),
+    one("arch", Choice(&["x86_64", "aarch64"]), Root, "The CPU architecture. Only root@pam may set it."),
+    one("args", Text, Root, "Extra QEMU arguments. Only root@pam may set them."),
+    one("hookscript", Text, Root, "A snippet to run at start and stop. Only root@pam may set it."),
+    one("vmgenid", Text, Root, "Its generation id. Only root@pam may set it."),
+    one("ivshmem", Props, Root, "Memory shared with the host. Only root@pam may set it."),
+    one("spice_enhancements", Props, Root, "SPICE options. Only root@pam may set them."),
+    one("amd-sev", Props, Root, "AMD memory encryption. Only root@pam may set it."),
+    one("intel-tdx", Props, Root, "Intel memory encryption. Only root@pam may set it."),
+];
+
+impl Key {
+    pub fn find(name: &str) -> Option<&'static Self> {
+        KEYS.iter().find(|key| match name.strip_prefix(key.name) {
+            Some(index) if key.slots > 0 => index.parse::<u8>().is_ok_and(|index| index < key.slots),
+            rest => rest == Some(""),
+        })
+    }
+
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        KEYS.iter().map(|key| key.name)
+    }
+
+    /// The JSON Schema of an object that holds any of the keys.
+    pub fn schema() -> Json {
+        let entries = |numbered: bool| {
+            let keys = KEYS.iter().filter(|key| (key.slots > 0) == numbered);
+            let name = |key: &Key| if numbered { format!(r"^{}\d+$", key.name) } else { key.name.to_owned() };
+            Json::Object(keys.map(|key| (name(key), key.value_schema())).collect())
+        };
+        json!({ "type": "object", "properties": entries(false), "patternProperties": entries(true) })
+    }
+
+    fn value_schema(&self) -> Json {
+        let about = self.about;
+        match self.form {
+            Flag => json!({ "description": about, "type": "boolean" }),
+            Count(least) => json!({ "description": about, "type": "integer", "minimum": least }),
+            Number => json!({ "description": about, "type": "number" }),
+            Text => json!({ "description": about, "type": "string" }),
+            Choice(words) => json!({ "description": about, "type": "string", "enum": words }),
+            Props if self.name == "agent" => {
+                json!({ "description": about, "type": ["boolean", "string", "object"] })
+            }
+            Props if self.name == "memory" => {
+                json!({ "description": about, "type": ["integer", "string", "object"] })
+            }
+            Props | Drive => json!({ "description": about, "type": ["string", "object"] }),
+            Words(_) | Tags | SshKeys => json!({ "description": about, "type": ["string", "array"] }),
+            Password => json!({ "description": about, "type": "string", "writeOnly": true }),
+        }
+    }
+}

@@ -1,0 +1,92 @@
+//! A VM's settings, under PVE's own key names: reading them from a task, and the one config write that makes
+//! them hold. Every module that changes a VM's config goes through here.
+
+mod compare;
+mod context;
+mod drives;
+mod impact;
+mod keys;
+mod parse;
+pub(crate) mod password;
+mod rights;
+mod update;
+
+use indexmap::IndexMap;
+use pvbook_converge::{Error, Map, Result};
+use pvbook_pve::Secret;
+use pvbook_pve::props::Props;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use context::{Context, bridge};
+pub(crate) use impact::in_effect;
+use keys::Key;
+pub(crate) use rights::host_device;
+pub(crate) use update::{Update, report};
+
+#[derive(Debug, Clone)]
+enum Wanted {
+    /// The value as it is sent.
+    Plain(String),
+    /// Merged into what is there.
+    Props(Props),
+    Password(Secret),
+}
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Settings {
+    values: IndexMap<String, (&'static Key, Wanted)>,
+    /// Keys to remove, and with a sub-key only that part.
+    removals: Vec<(String, Option<String>)>,
+}
+
+impl Settings {
+    /// Reads settings as a task gives them; `delete` lists keys to remove.
+    pub fn parse(given: Map) -> Result<Self> {
+        let mut settings = Self::default();
+        let mut problems = Vec::new();
+        for (name, value) in given {
+            problems.extend(parse::add(&mut settings, &name, &value).err());
+        }
+        for (name, part) in &settings.removals {
+            let set = match (settings.values.get(name), part) {
+                (Some((_, Wanted::Props(props))), Some(part)) => props.get(part).is_some(),
+                (value, _) => value.is_some(),
+            };
+            problems.extend(set.then(|| Error::invalid(format!("`{name}` is both set and deleted"))));
+        }
+        Error::all(problems).map(|()| settings)
+    }
+
+    pub fn one(name: &str, value: &str) -> Result<Self> {
+        Self::parse(Map::from_iter([(name.to_owned(), value.into())]))
+    }
+
+    pub fn description(&self) -> Option<&str> {
+        match self.values.get("description") {
+            Some((_, Wanted::Plain(text))) => Some(text),
+            _ => self.removals.iter().any(|(name, _)| name == "description").then_some(""),
+        }
+    }
+}
+
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::parse(Map::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+}
+
+impl JsonSchema for Settings {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "VmSettings".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        let mut schema = Key::schema();
+        schema["properties"]["delete"] = serde_json::json!({
+            "description": "Keys to remove, or parts of them such as `net0.tag`. A disk is only detached.",
+            "type": ["string", "array"],
+        });
+        schemars::Schema::try_from(schema).unwrap_or_default()
+    }
+}

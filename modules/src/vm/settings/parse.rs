@@ -1,0 +1,151 @@
+//! Checking each setting as the task gives it, before anything is contacted.
+
+use base64::Engine;
+use pvbook_converge::{Error, Json, Result, closest};
+use pvbook_pve::props::Props;
+use pvbook_pve::{DiskSize, Secret, VolumeId, number, sshkeys, tags, text};
+
+use super::keys::{Form, Key};
+use super::{Settings, Wanted, drives, password};
+use crate::guest::Description;
+
+pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<()> {
+    if name == "delete" {
+        for entry in words(name, value)?.split([',', ';', ' ', '\n']).filter(|entry| !entry.is_empty()) {
+            let (name, part) = entry.split_once('.').map_or((entry, None), |(name, part)| (name, Some(part)));
+            let removable = matches!(key(name)?.form, Form::Props | Form::Drive)
+                && !matches!(part, Some("macaddr" | "file" | "volume" | "model" | "size"));
+            if part.is_some() && !removable {
+                return Err(Error::invalid(format!("`{entry}` cannot be deleted by itself")));
+            }
+            settings.removals.push((name.to_owned(), part.map(str::to_owned)));
+        }
+        return Ok(());
+    }
+    let key = key(name)?;
+    match read(key, name, value)? {
+        // PVE stores no empty value: an empty list of tags or keys means none.
+        Wanted::Plain(text) if text.is_empty() => settings.removals.push((name.to_owned(), None)),
+        Wanted::Props(props) if props.is_empty() => {}
+        wanted => drop(settings.values.insert(name.to_owned(), (key, wanted))),
+    }
+    Ok(())
+}
+
+fn key(name: &str) -> Result<&'static Key> {
+    Key::find(name).ok_or_else(|| {
+        let error = Error::invalid(format!("a VM has no setting `{name}`"));
+        closest(name, Key::names())
+            .into_iter()
+            .fold(error, |error, key| error.help(format!("did you mean `{key}`?")))
+    })
+}
+
+/// Text, or a list joined by line feeds.
+fn words(name: &str, value: &Json) -> Result<String> {
+    let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+    let items = items.iter().map(text).collect::<Option<Vec<_>>>();
+    items
+        .map(|items| items.join("\n"))
+        .ok_or_else(|| Error::invalid(format!("`{name}` takes text or a list of texts")))
+}
+
+fn read(key: &Key, name: &str, value: &Json) -> Result<Wanted> {
+    let expected = |what: &str| Error::invalid(format!("`{name}` takes {what}, not {value}"));
+    let plain = match key.form {
+        Form::Flag => u8::from(value.as_bool().ok_or_else(|| expected("true or false"))?).to_string(),
+        Form::Count(least) => {
+            let count = number(value).filter(|count| *count >= least);
+            count.ok_or_else(|| expected(&format!("a whole number of at least {least}")))?.to_string()
+        }
+        Form::Number => value.as_f64().filter(|n| *n >= 0.0).ok_or_else(|| expected("a number"))?.to_string(),
+        Form::Text if name == "description" => {
+            Description::plain(value.as_str().ok_or_else(|| expected("text"))?)
+        }
+        Form::Text => {
+            let line = value.as_str().map(str::trim).filter(|line| !line.contains(char::is_control));
+            line.ok_or_else(|| expected("one line of text"))?.to_owned()
+        }
+        Form::Choice(choices) => {
+            let choice = value.as_str().map(str::trim).filter(|word| choices.contains(word));
+            choice.ok_or_else(|| expected(&format!("one of {}", choices.join(", "))))?.to_owned()
+        }
+        Form::Words(between) => tags::split(&words(name, value)?).collect::<Vec<_>>().join(between),
+        Form::Tags => tags::encode(&words(name, value)?)?,
+        Form::SshKeys => public_keys(&words(name, value)?)?,
+        Form::Password => {
+            let given = value.as_str().ok_or_else(|| Error::invalid("`cipassword` takes text"))?;
+            return password::check(given).map(|()| Wanted::Password(Secret::new(given)));
+        }
+        Form::Props => return props(name, value).map(Wanted::Props),
+        Form::Drive => return drives::parse(name, value).map(Wanted::Props),
+    };
+    Ok(Wanted::Plain(plain))
+}
+
+fn props(name: &str, value: &Json) -> Result<Props> {
+    let mut props = Props::from_json(name, value)?;
+    if let Some(given) = props.get("current").filter(|_| name == "memory") {
+        let with_unit = || given.parse::<DiskSize>().ok().map(|size| size.bytes() >> 20);
+        let mib = given.parse().ok().or_else(with_unit).filter(|mib| *mib >= 16);
+        let mib = mib.ok_or_else(|| {
+            Error::invalid(format!("`memory` takes MiB from 16 up, or a size such as 4G, not {given:?}"))
+        })?;
+        props.set("current", &mib.to_string())?;
+    }
+    for (part, value) in props.iter() {
+        let problem = match (name.trim_end_matches(|c: char| c.is_ascii_digit()), part) {
+            ("cicustom", "user" | "network" | "meta" | "vendor") => {
+                let snippet =
+                    value.parse::<VolumeId>().is_ok_and(|volume| volume.name().starts_with("snippets/"));
+                (!snippet).then_some("takes a snippet, as in local:snippets/vendor.yml")
+            }
+            ("cicustom", _) => Some("is not one of user, network, meta and vendor"),
+            ("ipconfig", "ip") => (value != "dhcp" && value.parse::<ipnet::Ipv4Net>().is_err())
+                .then_some("takes dhcp or an address with its prefix length, as in 192.0.2.10/24"),
+            ("ipconfig", "ip6") => (!matches!(value, "dhcp" | "auto")
+                && value.parse::<ipnet::Ipv6Net>().is_err())
+            .then_some("takes dhcp, auto or an address with its prefix length, as in 2001:db8::10/64"),
+            ("ipconfig", "gw") => {
+                value.parse::<std::net::Ipv4Addr>().is_err().then_some("takes an IPv4 address")
+            }
+            ("ipconfig", "gw6") => {
+                value.parse::<std::net::Ipv6Addr>().is_err().then_some("takes an IPv6 address")
+            }
+            ("ipconfig", _) => Some("is not one of ip, gw, ip6 and gw6"),
+            ("net", "macaddr") => {
+                (value.split(':').map(|pair| hex::decode(pair).map(|byte| byte.len())).ne([Ok(1); 6]))
+                    .then_some("takes a MAC address; in YAML, put it in quotes")
+            }
+            _ => None,
+        };
+        if let Some(problem) = problem {
+            return Err(Error::invalid(format!("`{name}`: {part}={value}: `{part}` {problem}")));
+        }
+    }
+    Ok(props)
+}
+
+/// A key's text is never quoted in an error, in case it is the private half.
+fn public_keys(given: &str) -> Result<String> {
+    if given.contains("PRIVATE KEY") {
+        return Err(
+            Error::invalid("`sshkeys` holds a private key").help("give the public one, from the .pub file")
+        );
+    }
+    let keys = sshkeys::lines(given);
+    for (index, key) in keys.iter().enumerate() {
+        let is_blob =
+            |word: &str| word.starts_with("AAAA") && base64::prelude::BASE64_STANDARD.decode(word).is_ok();
+        if !key.split_whitespace().skip(1).any(is_blob) {
+            return Err(Error::invalid(format!(
+                "key {} of `sshkeys` is not an OpenSSH public key",
+                index + 1
+            ))
+            .help(
+                "give each key on one line, as `TYPE AAAA... COMMENT`: not a path, and not percent-encoded",
+            ));
+        }
+    }
+    Ok(sshkeys::encode(&keys))
+}

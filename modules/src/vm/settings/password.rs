@@ -1,0 +1,74 @@
+//! `cipassword` reads back as asterisks and is salted anew on every write, so it is compared with the hash that
+//! the cloud-init dump shows.
+
+use pvbook_converge::{Error, Guest, Pve, Result};
+use sha_crypt::{PasswordHashRef, PasswordVerifier, ShaCrypt};
+
+/// PVE stores these as they are, and hashes anything else.
+const KEPT: [&str; 5] = ["$1$", "$5$", "$6$", "$2a$", "$2y$"];
+pub(crate) const MASK: &str = "**********";
+
+pub(crate) fn is_hash(text: &str) -> bool {
+    KEPT.iter().any(|prefix| text.starts_with(prefix)) && text.matches('$').count() >= 3
+}
+
+pub(super) fn check(given: &str) -> Result<()> {
+    if given.is_empty() || given.contains(char::is_control) {
+        return Err(Error::invalid("`cipassword` is empty or holds a line end")
+            .help("use `| trim` on one read from a file, and `delete: cipassword` to have none"));
+    }
+    if ["$y$", "$2b$", "$7$", "$gy$"].iter().any(|prefix| given.starts_with(prefix))
+        && given.matches('$').count() >= 3
+    {
+        return Err(Error::invalid(
+            "`cipassword` is a kind of hash that PVE would hash again, so no login would work",
+        )
+        .help("give the plain password, or a SHA-512 hash: `password_hash('sha512', SALT)`"));
+    }
+    Ok(())
+}
+
+/// The forecast's key for a password that would have been written.
+pub(super) fn fact(guest: &Guest) -> String {
+    format!("cipassword of {}", guest.vmid)
+}
+
+/// What PVE holds: a hash, or for Windows the password itself.
+pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
+    if guest.get("cipassword").is_none() {
+        return Ok(None);
+    }
+    if let Some(foreseen) = pve.fact(&fact(guest)) {
+        return Ok(foreseen.as_str().map(str::to_owned));
+    }
+    let Some(path) = guest.origin_path("/cloudinit/dump") else { return Ok(None) };
+    let dump = pve.query(&path, &[("type", "user")]).await?;
+    let stored = dump.as_str().unwrap_or_default().lines().find_map(|line| line.strip_prefix("password: "));
+    if stored == Some(MASK) {
+        return Err(Error::setup(format!(
+            "cannot compare `cipassword`: PVE hides {guest}'s from this login"
+        ))
+        .help(format!("grant VM.Config.Cloudinit on {}", guest.acl())));
+    }
+    Ok(stored.map(str::to_owned))
+}
+
+pub(super) fn matches(given: &str, stored: &str) -> bool {
+    let verified = |hash| ShaCrypt::SHA256.verify_password(given.as_bytes(), hash).is_ok();
+    given == stored || (!is_hash(given) && PasswordHashRef::new(stored).is_ok_and(verified))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// From `openssl passwd -5 -salt Zx8/q1Xa`.
+    const STORED: &str = "$5$Zx8/q1Xa$uyzn.nPlFtSLjIDUz4mJ/n/zCu1GJUe/EgclomyzAy.";
+
+    #[test]
+    fn a_password_matches_its_own_salted_hash_only() {
+        assert!(matches("correct horse", STORED));
+        assert!(matches(STORED, STORED));
+        assert!(!matches("correct horse ", STORED));
+    }
+}

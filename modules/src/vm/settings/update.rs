@@ -1,0 +1,197 @@
+//! The one config write that makes a VM's settings hold, fenced by the digest of the config that was read.
+
+use pvbook_converge::{Change, Diff, Guest, Impact, Plan, Power, Report, Result, Step};
+use pvbook_pve::{Method, Request};
+
+use super::compare::Edit;
+use super::keys::Form;
+use super::{Context, Settings, drives, impact, password, rights};
+use crate::guest::{Description, Marker};
+use crate::vm::cloudinit::{self, inputs};
+use crate::vm::drive::Drive;
+
+pub(crate) struct Update {
+    context: Context,
+    /// The description to end with. Callers may edit its marker.
+    pub description: Description,
+    pub name: Option<String>,
+}
+
+/// A VM's identity, and what waits for its next restart.
+pub(crate) fn report(guest: &Guest, description: &Description, power: &Power) -> Report {
+    let mut pending = guest.pending.keys().map(String::as_str).collect::<Vec<_>>();
+    pending.extend(cloudinit::awaits_restart(description, power).then_some("cloud-init"));
+    pending.retain(|_| power.running);
+    let report = Report::about(guest.subject())
+        .with("reboot_needed", !pending.is_empty())
+        .with("pending", pending.clone());
+    if pending.is_empty() {
+        return report;
+    }
+    report.warn(format!("pending reboot: {guest} gets its new {} at its next start", pending.join(", ")))
+}
+
+impl Update {
+    pub fn new(context: Context, settings: &Settings) -> Self {
+        let mut description = context.description.clone();
+        if let Some(text) = settings.description() {
+            text.clone_into(&mut description.text);
+        }
+        Self { context, description, name: None }
+    }
+
+    /// `finish` adds the module's own values to the result.
+    pub fn plan(mut self, finish: impl FnOnce(Report) -> Report) -> Result<Plan> {
+        let Context { guest, power, edits, .. } = &self.context;
+        let report = report(guest, &self.context.description, power);
+        self.name = self.name.filter(|name| name != guest.name());
+        if edits.is_empty() && self.name.is_none() && self.description == self.context.description {
+            return Ok(finish(report).warn_all(self.context.warnings).into());
+        }
+        if let Some(wait) = self.context.hindrance {
+            return Ok(wait.into());
+        }
+
+        let mut after = self.foresee()?;
+        // A guest that has never booted has nothing to redo.
+        let unused = !power.running
+            && self
+                .description
+                .marker
+                .as_ref()
+                .is_some_and(|marker| marker.made && !inputs::recorded(marker));
+        let redoes = |name: &str| !unused && inputs::changes_instance(guest, &after, name);
+        let mut diffs = Vec::new();
+        for edit in edits {
+            let impact = match Drive::at(guest, &edit.name)? {
+                Some(drive) if edit.new.is_none() && drive.is_cloud_init() => Impact::Destroys,
+                _ if redoes(&edit.name) => Impact::RerunsCloudInit,
+                _ if after.pending.contains_key(&edit.name) || (power.running && edit.name == "cicustom") => {
+                    Impact::NeedsReboot
+                }
+                _ => Impact::Live,
+            };
+            diffs.extend(edit.diffs.iter().map(|diff| diff.clone().impact(impact)));
+        }
+        if let Some(name) = &self.name {
+            let impact = if redoes("name") { Impact::RerunsCloudInit } else { Impact::Live };
+            diffs.push(Diff::value("name", Some(guest.name().to_owned()), Some(name.clone())).impact(impact));
+        }
+        let text = |description: &Description| Some(description.text.clone()).filter(|text| !text.is_empty());
+        if self.description.text != self.context.description.text {
+            diffs.push(Diff::value("description", text(&self.context.description), text(&self.description)));
+        }
+        if power.running
+            && diffs
+                .iter()
+                .any(|diff| diff.impact == Impact::RerunsCloudInit || diff.key.starts_with("cicustom"))
+        {
+            self.description.set(Marker::STALE_PROCESS, Some(cloudinit::process(power)));
+        }
+        if edits.iter().any(|edit| edit.name == "cipassword") {
+            inputs::note_new_password(&mut self.description);
+        }
+
+        let description =
+            (self.description != self.context.description).then(|| self.description.encode()).transpose()?;
+        match &description {
+            Some(whole) if whole.is_empty() => drop(after.config.shift_remove("description")),
+            Some(whole) => drop(after.config.insert("description".into(), whole.clone())),
+            None => {}
+        }
+        let mut step = self.step(description.as_deref(), &diffs).predicts(after);
+        if diffs.is_empty() {
+            step = step.bookkeeping();
+        }
+        Ok(Change::new(finish(Report::about(guest.subject()))).step(step).diffs(diffs).into())
+    }
+
+    /// The config as PVE will hold it, the description aside.
+    fn foresee(&self) -> Result<Guest> {
+        let Context { guest, power, edits, .. } = &self.context;
+        let mut after = guest.clone();
+        if !power.running {
+            after.pending.clear();
+        }
+        after.config.extend(self.name.clone().map(|name| ("name".to_owned(), name)));
+        for edit in edits {
+            let value = match (edit.key.form, edit.new_props()) {
+                (Form::Drive, Some(props)) => {
+                    Some(drives::foreseen(guest, Drive { slot: edit.name.clone(), props })?.to_string())
+                }
+                (Form::Password, _) => edit.new.as_ref().map(|_| password::MASK.to_owned()),
+                _ => edit.new.clone(),
+            };
+            let old = impact::in_effect(guest, &edit.name).map(str::to_owned);
+            if power.running && !impact::hot_plugs(guest, edit) && old != value {
+                after.pending.insert(edit.name.clone(), old);
+            } else {
+                after.pending.shift_remove(&edit.name);
+            }
+            match value {
+                Some(value) => after.config.insert(edit.name.clone(), value),
+                None => after.config.shift_remove(&edit.name),
+            };
+        }
+        after.config.sort_keys();
+        after.pending.sort_keys();
+        Ok(after)
+    }
+
+    fn step(&self, description: Option<&str>, diffs: &[Diff]) -> Step {
+        let Context { guest, power, edits, storages, bridges, .. } = &self.context;
+        // PUT answers at once but must do so within PVE's 30 s; POST is a task, for whatever may be slow.
+        let is_device = |edit: &Edit| matches!(edit.key.name, "net" | "usb" | "memory" | "vcpus");
+        let slow =
+            edits.iter().any(|edit| edit.key.form == Form::Drive || (power.running && is_device(edit)));
+        let mut request = Request::new(if slow { Method::Post } else { Method::Put }, guest.path("/config"));
+        let mut deleted = Vec::new();
+        for edit in edits {
+            match &edit.new {
+                Some(value) if edit.key.form == Form::Password => {
+                    request = request.secret_param(&edit.name, value)
+                }
+                Some(value) => request = request.param(&edit.name, value),
+                None => deleted.push(edit.name.as_str()),
+            }
+        }
+        deleted.extend((description == Some("")).then_some("description"));
+        let deleted = deleted.join(",");
+        let own = [
+            ("name", self.name.as_deref()),
+            ("description", description),
+            ("delete", Some(&deleted)),
+            ("digest", guest.digest.as_deref()),
+        ];
+        for (name, value) in own {
+            request = value
+                .filter(|value| !value.is_empty())
+                .into_iter()
+                .fold(request, |request, value| request.param(name, value));
+        }
+
+        let mut keys = diffs.iter().filter_map(|diff| diff.key.split('.').next()).collect::<Vec<_>>();
+        keys.dedup();
+        let label = if keys.is_empty() {
+            format!("update the marker of {guest}")
+        } else {
+            format!("set {} on {guest}", keys.join(", "))
+        };
+        let mut step = Step::api(label, request).on_guest(guest.vmid);
+        for edit in edits {
+            step = rights::require(step, guest, edit);
+            if let Some(new) = edit.new.as_deref().filter(|_| edit.key.form == Form::Password) {
+                step = step.predicts_fact(password::fact(guest), new);
+            }
+        }
+        if description.is_some() || self.name.is_some() {
+            step = step.requires(guest.acl(), "VM.Config.Options");
+        }
+        for storage in storages {
+            step = step.loads(storage).requires(storage.acl(), "Datastore.AllocateSpace");
+        }
+        let (vmid, storages) = (guest.vmid, storages.clone());
+        let step = bridges.iter().fold(step, |step, acl| step.requires(acl, "SDN.Use"));
+        step.explain(move |text| cloudinit::explain_stale_volume(text, vmid, storages.first()?))
+    }
+}

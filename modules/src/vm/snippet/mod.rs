@@ -1,0 +1,252 @@
+//! `snippet_upload`, and reading a snippet where it lies.
+
+pub(crate) mod content;
+
+use pvbook_converge::{
+    Change, Diff, Error, Found, GuestKind, Json, Look, Map, Module, NodeFile, Plan, Pve, Report, Result,
+    Spec, Step, Storage,
+};
+use pvbook_pve::NodeName;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::guest::{Description, Marker, Naming, Search};
+
+pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
+    .returns(&[
+        ("volid", "The snippet's id for `cicustom`, such as `local:snippets/vendor.yml`."),
+        ("node", "The node that it was written on."),
+        ("path", "The file on that node."),
+        ("checksum", "The SHA-256 of its content."),
+    ])
+    .example(
+        r#"
+- snippet_upload:
+    storage: local
+    filename: vendor.yml
+    content: |
+      #cloud-config
+      packages: [qemu-guest-agent]
+  register: vendor
+- vm_config:
+    cicustom: { vendor: "{{ vendor.volid }}" }
+"#,
+    );
+
+/// Puts a file in a storage's snippets directory, atomically, if its content differs.
+///
+/// PVE's API cannot do this, so it goes over SSH: to the inventory host that has the node's name, or else as root to
+/// the node's cluster address. The node is the one that the host's VM is on, or `node` until it is there. Hosts
+/// that ask for the same file share one write. Cloud-config is checked to be YAML, and a byte order mark and its
+/// CRLF line ends are removed.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SnippetUpload {
+    #[serde(flatten)]
+    guest: Naming,
+    /// A storage with the `snippets` content type.
+    storage: String,
+    /// The file's name, with no directory.
+    filename: String,
+    /// The content itself.
+    content: Option<String>,
+    /// A file on the control machine, looked for in `files/` too.
+    src: Option<String>,
+    /// A Jinja template on the control machine, looked for in `templates/` too.
+    template: Option<String>,
+    /// Write it on every node that has the storage, so that the VM can start wherever it is moved.
+    #[serde(default)]
+    all_nodes: bool,
+}
+
+pub(crate) struct Seen {
+    content: Vec<u8>,
+    /// The content came from Vault, so no diff shows it.
+    secret: bool,
+    warning: Option<String>,
+    copies: Vec<Copy>,
+}
+
+struct Copy {
+    storage: Storage,
+    path: String,
+    file: Option<NodeFile>,
+}
+
+fn fact(storage: &Storage, filename: &str) -> String {
+    format!("snippet {filename} in {}", storage.place())
+}
+
+/// What the forecast says of a snippet that would have been written.
+pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Option<NodeFile> {
+    let fact = pve.fact(&fact(storage, filename))?;
+    let text = |key| fact.get(key).and_then(Json::as_str).unwrap_or_default().to_owned();
+    Some(NodeFile {
+        size: fact.get("size")?.as_u64()?,
+        ctime: 0,
+        sha256: text("sha256"),
+        head: text("text").into_bytes(),
+    })
+}
+
+pub(crate) async fn path(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Result<String> {
+    Ok(format!("{}/{filename}", pve.storage_directory(storage, "snippets", "snippets").await?))
+}
+
+impl SnippetUpload {
+    fn content(&self, look: &Look) -> Result<(Vec<u8>, bool)> {
+        if let Some(name) = &self.src {
+            let path = look.find_file("files", name)?;
+            return Ok((look.file_contents(&path)?, look.decrypted(&path)?.is_some()));
+        }
+        let Some(name) = &self.template else {
+            return Ok((self.content.clone().unwrap_or_default().into_bytes(), false));
+        };
+        let path = look.find_file("templates", name)?;
+        // Rendered once: a template with the time or a random value in it would never converge.
+        let text = look.pin("rendered", || look.render_template(&path, &Map::new()).map(Json::from))?;
+        Ok((text.as_str().unwrap_or_default().into(), look.decrypted(&path)?.is_some()))
+    }
+
+    /// Where the host's VM is, or is going to be.
+    async fn node(&self, search: &Search<'_>) -> Result<NodeName> {
+        let Search { pve, selector, look, .. } = search;
+        if pve.whereabouts(selector).await?.is_some()
+            && let Found::Guest(guest) = pve.find(selector).await?
+            && selector.name.as_deref().is_none_or(|name| name == guest.name())
+            && !crate::guest::being_made(&guest)
+        {
+            return match Description::of(&guest)?.field(Marker::PLACE) {
+                Some(place) => Ok(pve.node(place).await?.name),
+                None => Ok(guest.node),
+            };
+        }
+        if let Some(node) = &selector.node {
+            return Ok(pve.node(node).await?.name);
+        }
+        let nodes = pve.nodes().await?;
+        if let Some(node) =
+            nodes.iter().find(|node| nodes.len() == 1 || Some(node.name.as_str()) == look.host())
+        {
+            return Ok(node.name.clone());
+        }
+        match self.everywhere(pve).await?.into_iter().next() {
+            Some(storage) if storage.shared => Ok(storage.node),
+            _ => Err(Error::invalid(format!(
+                "storage `{}` is not shared, and the task does not say on which node to write",
+                self.storage
+            ))
+            .help("give `node`, set the host's `pve_node`, or set `all_nodes: true`")),
+        }
+    }
+
+    /// Each physical copy of the storage, on the nodes that are up.
+    async fn everywhere(&self, pve: &Pve<'_>) -> Result<Vec<Storage>> {
+        let (mut found, mut problem) = (Vec::<Storage>::new(), None);
+        for node in pve.nodes().await?.iter().filter(|node| node.online) {
+            match pve.storage(&node.name, &self.storage, Some("snippets")).await {
+                Ok(storage) if found.iter().all(|known| known.place() != storage.place()) => {
+                    found.push(storage)
+                }
+                Ok(_) => {}
+                Err(error) if error.pve().is_some() => return Err(error),
+                Err(error) => problem = problem.or(Some(error)),
+            }
+        }
+        problem.filter(|_| found.is_empty()).map_or(Ok(found), Err)
+    }
+}
+
+impl Module for SnippetUpload {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        if [&self.content, &self.src, &self.template].into_iter().flatten().count() != 1 {
+            return Err(Error::invalid(
+                "snippet_upload takes exactly one of `content`, `src` and `template`",
+            ));
+        }
+        let name = &self.filename;
+        // PVE lists no dot-file, and `cicustom` cannot hold a comma, an equals sign or an outer space.
+        if name.is_empty()
+            || name.starts_with('.')
+            || name.trim() != name
+            || name.contains(|c: char| c.is_control() || "/,=".contains(c))
+        {
+            return Err(Error::invalid(format!("{name:?} cannot be a snippet's `filename`"))
+                .help("give a plain file name: no directory, comma, equals sign or leading dot"));
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let (content, secret) = self.content(look)?;
+        let content = content::clean(content);
+        let mut warning = content::check(look, &format!("snippet {}", self.filename), &content)?;
+        let search = self.guest.search(look, GuestKind::Vm).await?;
+        let pve = &search.pve;
+        let storages = if self.all_nodes {
+            let down = pve.nodes().await?.into_iter().find(|node| !node.online);
+            warning = warning
+                .or(down
+                    .map(|node| format!("node {} is offline, so it may lack {}", node.name, self.filename)));
+            self.everywhere(pve).await?
+        } else {
+            vec![pve.storage(&self.node(&search).await?, &self.storage, Some("snippets")).await?]
+        };
+        let mut copies = Vec::new();
+        for storage in storages {
+            if let Some(other) = pve.disagreement(&fact(&storage, &self.filename), &sha256(&content)) {
+                return Err(Error::invalid(format!("{other} wants other content in {} on {}", self.filename, storage.place()))
+                    .help("a snippet that differs by host needs a name that does: `filename: \"{{ inventory_hostname }}.yml\"`"));
+            }
+            let path = path(pve, &storage, &self.filename).await?;
+            let head = if look.wants_diff() { content::LARGEST } else { 0 };
+            let file = match foreseen(pve, &storage, &self.filename) {
+                Some(file) => Some(file),
+                None => pve.node_file(&storage.node, &path, head).await?,
+            };
+            copies.push(Copy { storage, path, file });
+        }
+        Ok(Seen { content, secret: secret || !look.wants_diff(), warning, copies })
+    }
+
+    fn plan(&self, Seen { content, secret, warning, copies }: Seen) -> Result<Plan> {
+        let checksum = sha256(&content);
+        let volid = format!("{}:snippets/{}", self.storage, self.filename);
+        let report = Report::new()
+            .with("volid", volid.as_str())
+            .with("node", copies.first().map(|copy| copy.storage.node.to_string()))
+            .with("path", copies.first().map(|copy| copy.path.as_str()))
+            .with("checksum", checksum.as_str())
+            .warn_all(warning);
+        let Some(Copy { storage, path, file }) =
+            copies.into_iter().find(|copy| copy.file.as_ref().is_none_or(|file| file.sha256 != checksum))
+        else {
+            return Ok(report.into());
+        };
+        let text = String::from_utf8_lossy(&content).into_owned();
+        let what = if storage.shared { volid } else { format!("{volid} on {}", storage.node) };
+        let diff = if secret || std::str::from_utf8(&content).is_err() {
+            let short = |sum: &str| format!("sha256 {sum:.12}");
+            Diff::value(&what, file.map(|file| short(&file.sha256)), Some(short(&checksum)))
+        } else {
+            Diff::text(
+                &what,
+                file.map(|file| String::from_utf8_lossy(&file.head).into_owned()),
+                Some(text.clone()),
+            )
+        };
+        let key = fact(&storage, &self.filename);
+        let foreseen = json!({ "sha256": checksum, "size": content.len(), "text": text });
+        let step = Step::node_file(format!("write {what}"), &storage.node, path, content)
+            .exclusive(&key)
+            .predicts_fact(key, foreseen);
+        Ok(Change::new(report).step(step).diff(diff).into())
+    }
+}
+
+pub(crate) fn sha256(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
+}

@@ -1,0 +1,205 @@
+//! `vm_wait`
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use pvbook_converge::{Error, Guest, Look, Module, Plan, Pve, Report, Result, Spec, Wait};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::addresses;
+use crate::guest::{Naming, Ready, at_work, ready};
+
+/// An IPv6 address often comes a moment before DHCP's answer.
+const IPV4_GRACE: Duration = Duration::from_secs(5);
+/// A VM is down for a moment in the middle of a reboot.
+const STOPPED_GRACE: Duration = Duration::from_secs(10);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
+pub(super) static SPEC: Spec = Spec::pve::<VmWait>("vm_wait")
+    .read_only()
+    .returns(&[
+        super::VMID,
+        super::NAME,
+        super::NODE,
+        ("address", "The NIC's first address, unless the wait was only for the agent."),
+        ("addresses", "All of the NIC's addresses but link-local ones."),
+    ])
+    .example("\n- vm_wait:\n  register: vm\n- vm_wait: { port: 22 }\n- vm_wait: { for: cloud_init, timeout: 900 }\n");
+
+/// Waits until a running VM's agent answers, it has an address, a port is open, or cloud-init has finished.
+///
+/// The address is that of the NIC's MAC address as the guest agent reports it; with no agent, the static one in
+/// `ipconfig`. A host with no `ansible_host` gets it as that.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct VmWait {
+    #[serde(flatten)]
+    guest: Naming,
+    /// What to wait for. The default is `port` if one is given, else `address`.
+    #[serde(rename = "for")]
+    goal: Option<Goal>,
+    /// A TCP port to connect to from the control machine; 22 by default.
+    port: Option<u16>,
+    /// The NIC whose address is meant; `net0` by default.
+    interface: Option<String>,
+    /// Accept only addresses of this family. By default IPv4 is preferred.
+    family: Option<Family>,
+    /// Seconds to wait at most; 300 by default.
+    timeout: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Goal {
+    Agent,
+    Address,
+    Port,
+    CloudInit,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Family {
+    Ipv4,
+    Ipv6,
+}
+
+impl VmWait {
+    fn goal(&self) -> Goal {
+        self.goal.unwrap_or(if self.port.is_some() { Goal::Port } else { Goal::Address })
+    }
+
+    fn nic(&self) -> &str {
+        self.interface.as_deref().unwrap_or("net0")
+    }
+
+    fn wait(&self, what: String) -> Wait {
+        Wait::new(what).at_most(Duration::from_secs(self.timeout.unwrap_or(300).into()))
+    }
+
+    /// The wait for a VM whose agent gives no answer.
+    async fn silent(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
+        let power = pve.power(guest).await?;
+        if power.running || power.ha_managed || at_work(pve, guest).await?.is_some() {
+            return Ok(self.wait(format!("the guest agent of {guest}")).help(
+                "qemu-guest-agent must be installed and running in the guest; most cloud images lack it, and a vendor snippet can add it",
+            ));
+        }
+        Ok(Wait::new(format!("{guest}, which is stopped"))
+            .at_most(STOPPED_GRACE)
+            .help("start it first, with `vm_power`"))
+    }
+
+    async fn addresses(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Vec<IpAddr>>> {
+        let nic = self.nic();
+        let fixed = addresses::configured(guest, nic);
+        let mut found = if addresses::has_agent(guest) {
+            let Some(interfaces) = pve.agent(guest, "network-get-interfaces").await? else {
+                return self.silent(pve, guest).await.map(Ready::After);
+            };
+            if self.goal() == Goal::Agent {
+                return Ok(Ready::Now(Vec::new()));
+            }
+            let mac = addresses::mac(guest, nic)
+                .ok_or_else(|| Error::failed(format!("{guest} has no NIC `{nic}`")))?;
+            addresses::reported(&interfaces, &mac)
+        } else if fixed.is_empty() || matches!(self.goal(), Goal::Agent | Goal::CloudInit) {
+            return Err(Error::failed(format!("{guest} has no guest agent configured, so PVE cannot look inside it"))
+                .help("set `agent: true` before it starts; for an address or a port, a static `ipconfig` will also do"));
+        } else if pve.power(guest).await?.running {
+            fixed.clone()
+        } else {
+            return self.silent(pve, guest).await.map(Ready::After);
+        };
+        found
+            .retain(|address| self.family.is_none_or(|family| address.is_ipv4() == (family == Family::Ipv4)));
+        found.sort_by_key(|address| (address.is_ipv6(), !fixed.contains(address)));
+        let early = match found.first() {
+            Some(first)
+                if first.is_ipv6() && self.family.is_none() && addresses::expects_ipv4(guest, nic) =>
+            {
+                let now = look.elapsed().as_secs_f64();
+                now - look.pin("first IPv6", || Ok(now.into()))?.as_f64().unwrap_or_default()
+                    < IPV4_GRACE.as_secs_f64()
+                    && look.elapsed() + IPV4_GRACE < Duration::from_secs(self.timeout.unwrap_or(300).into())
+            }
+            first => first.is_none(),
+        };
+        let wait = || {
+            self.wait(format!("an address on {nic} of {guest}"))
+                .help("check its `ipconfig`, bridge and DHCP server")
+        };
+        Ok(if early { Ready::After(wait()) } else { Ready::Now(found) })
+    }
+
+    async fn cloud_init(&self, pve: &Pve<'_>, guest: &Guest, report: Report) -> Result<Ready<Report>> {
+        let output =
+            pve.agent_read(guest, &["cloud-init", "status", "--long"]).await?.map(|(_, output)| output);
+        let output = output.unwrap_or_default();
+        let status = output.lines().find_map(|line| line.trim().strip_prefix("status: "));
+        let help = "/var/log/cloud-init-output.log in the guest has the details";
+        match status.map(str::trim) {
+            Some("done") => Ok(Ready::Now(report)),
+            Some(status) if status.starts_with("degraded done") => {
+                Ok(Ready::Now(report.warn(format!("cloud-init in {guest} ended with warnings"))))
+            }
+            Some(status @ ("error" | "disabled")) => {
+                Err(Error::failed(format!("cloud-init in {guest} reports `{status}`:\n{}", output.trim()))
+                    .help(help))
+            }
+            _ => Ok(Ready::After(self.wait(format!("cloud-init in {guest} to finish")).help(help))),
+        }
+    }
+}
+
+impl Module for VmWait {
+    type Seen = Ready<Report>;
+
+    fn check(&self) -> Result<()> {
+        if self.port.is_some() && self.goal() != Goal::Port {
+            return Err(Error::invalid("`port` goes with `for: port`"));
+        }
+        if self.goal() == Goal::Agent && (self.interface.is_some() || self.family.is_some()) {
+            return Err(Error::invalid(
+                "`interface` and `family` choose an address, and `for: agent` waits for none",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let (pve, guest) = ready!(self.guest.vm(look).await?);
+        let found = ready!(self.addresses(look, &pve, &guest).await?);
+        let report = Report::about(guest.subject());
+        let Some(first) = found.first().copied() else { return Ok(Ready::Now(report)) };
+        let mut report = report.with("address", first.to_string()).with("addresses", json!(found));
+        let own = self.guest.name.is_none() || self.guest.name.as_deref() == look.host();
+        if own
+            && look.host().is_some()
+            && look.var("ansible_host")?.is_none_or(|host| host.as_str() == look.host())
+        {
+            report = report.with("ansible_facts", json!({ "ansible_host": first }));
+        }
+        match self.goal() {
+            Goal::Agent | Goal::Address => Ok(Ready::Now(report)),
+            Goal::CloudInit => self.cloud_init(&pve, &guest, report).await,
+            Goal::Port => {
+                let port = self.port.unwrap_or(22);
+                look.real_world(&format!("port {port} of {guest}"))?;
+                if pve.power(&guest).await?.foreseen {
+                    return Err(Error::undetermined(format!("{guest} is not running yet")));
+                }
+                let connected =
+                    tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::TcpStream::connect((first, port)))
+                        .await;
+                let wait = || self.wait(format!("port {port} of {guest} at {first} to open"));
+                Ok(if matches!(connected, Ok(Ok(_))) { Ready::Now(report) } else { Ready::After(wait()) })
+            }
+        }
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|report| Ok(report.into()))
+    }
+}
