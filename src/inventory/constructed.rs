@@ -45,7 +45,7 @@ pub(super) fn load(inventory: &mut Inventory, root: &Node, options: &Options) ->
         inventory.source_dirs.clear();
     }
     inventory.graph.measure();
-    for host in inventory.graph.host_ids() {
+    for host in inventory.graph.host_ids().collect::<Vec<_>>() {
         let vars = layers::flatten(&inventory.gather(host)?);
         rules.apply(inventory, host, vars)?;
     }

@@ -43,6 +43,8 @@ pub(super) struct Host {
     pub cluster: Option<Arc<str>>,
     /// Its variable layers, until something that they depend on changes.
     pub layers: OnceCell<Rc<[Arc<Vars>]>>,
+    /// A refresh no longer found it. It keeps its id, for tasks that still run on it.
+    gone: bool,
     /// The groups that list it, `all` and `ungrouped` aside.
     groups: Vec<GroupId>,
 }
@@ -117,7 +119,7 @@ impl Graph {
     }
 
     pub fn host(&self, name: &str) -> Option<HostId> {
-        self.host_ids.get(name).copied()
+        self.host_ids.get(name).copied().filter(|host| !self[*host].gone)
     }
 
     pub fn group(&self, name: &str) -> Option<GroupId> {
@@ -125,8 +127,8 @@ impl Graph {
     }
 
     /// In the order first named, without the implicit localhost.
-    pub fn host_ids(&self) -> impl Iterator<Item = HostId> + use<> {
-        (1..self.hosts.len()).map(HostId)
+    pub fn host_ids(&self) -> impl Iterator<Item = HostId> {
+        (1..self.hosts.len()).map(HostId).filter(|host| !self[*host].gone)
     }
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> + use<> {
@@ -135,7 +137,8 @@ impl Graph {
 
     /// Finds or adds a host.
     pub fn add_host(&mut self, name: &str, source: Option<&Arc<Path>>) -> Result<HostId, Diagnostic> {
-        if let Some(id) = self.host(name) {
+        if let Some(id) = self.host_ids.get(name).copied() {
+            self.hosts[id.0].gone = false;
             return Ok(id);
         }
         check_name("host", name)?;
@@ -257,6 +260,26 @@ impl Graph {
             depth += 1;
         }
         self.forget_layers();
+    }
+
+    /// Takes over another graph's content, while every host id goes on meaning the same name.
+    pub fn replace(&mut self, fresh: Self) -> Result<(), Diagnostic> {
+        for (index, host) in self.hosts.iter_mut().enumerate() {
+            host.groups.clear();
+            host.gone = HostId(index) != IMPLICIT;
+        }
+        let mut ids = vec![IMPLICIT];
+        for host in fresh.hosts.into_iter().skip(1) {
+            let id = self.add_host(&host.name, None)?;
+            self.hosts[id.0] = host;
+            ids.push(id);
+        }
+        (self.groups, self.group_ids) = (fresh.groups, fresh.group_ids);
+        for group in &mut self.groups {
+            group.hosts = group.hosts.iter().map(|host| ids[host.0]).collect();
+        }
+        self.forget_layers();
+        Ok(())
     }
 
     pub fn forget_layers(&mut self) {

@@ -3,6 +3,7 @@
 //! Variables are handed out unrendered, as shared layers in Ansible's order of precedence. Where Ansible
 //! would warn and go on with part of an inventory, loading fails: a pattern means something else there.
 
+mod changes;
 mod constructed;
 pub mod export;
 mod graph;
@@ -24,7 +25,7 @@ pub use layers::MAGIC;
 pub use scope::HostScope;
 
 use crate::source::Diagnostic;
-use crate::template::{Value, Var, Vars};
+use crate::template::Value;
 use graph::Graph;
 use vars_dir::VarsDir;
 
@@ -53,6 +54,8 @@ pub struct Inventory {
     limit: Option<Vec<String>>,
     /// A source was left out, so a pattern that matches nothing may still be right.
     partial: bool,
+    /// What tasks have added, to be added again after a refresh.
+    additions: Vec<changes::Addition>,
     /// The `groups` variable, shared by all hosts.
     groups: OnceCell<Value>,
 }
@@ -95,59 +98,5 @@ impl Inventory {
 
     pub fn is_implicit(&self, host: HostId) -> bool {
         host == graph::IMPLICIT
-    }
-
-    /// The `add_host` task. `name` may end in `:PORT`. Also says whether anything changed.
-    pub fn add_host(
-        &mut self,
-        name: &str,
-        groups: &[String],
-        mut vars: Vars,
-    ) -> Result<(HostId, bool), Diagnostic> {
-        let (name, port) = names::split_port(name.trim());
-        if let Some(port) = port {
-            vars.insert("ansible_ssh_port".into(), Var::Data(port.into()));
-        }
-        let mut changed = self.graph.host(name).is_none();
-        let host = self.graph.add_host(name, None)?;
-        if changed {
-            self.graph.join(host, graph::ALL);
-            self.groups.take();
-        }
-        for (name, value) in vars {
-            changed |= self.graph[host]
-                .vars
-                .get(&name)
-                .is_none_or(|old| export::plain(old) != export::plain(&value));
-            self.graph.set_host_var(host, name, value);
-        }
-        for group in groups {
-            changed |= self.add_to_group(host, group, &[])?;
-        }
-        Ok((host, changed))
-    }
-
-    /// The `group_by` task. Says whether anything changed.
-    pub fn add_to_group(
-        &mut self,
-        host: HostId,
-        group: &str,
-        parents: &[String],
-    ) -> Result<bool, Diagnostic> {
-        let known = self.graph.group_count();
-        let group = self.graph.add_group(group)?;
-        let mut reshaped = self.graph.group_count() > known;
-        for parent in parents {
-            let parent = self.graph.add_group(parent)?;
-            reshaped |= self.graph.adopt(parent, group)?;
-        }
-        if reshaped {
-            self.graph.settle();
-        }
-        let changed = self.graph.join(host, group) || reshaped;
-        if changed {
-            self.groups.take();
-        }
-        Ok(changed)
     }
 }

@@ -78,7 +78,7 @@ const CONSTRUCTED: &str = "
       high-rank: double > 2
     keyed_groups:
       - {key: side, prefix: side, parent_group: sides}
-      - {key: \"group_names | select('in', ['rack', 'zone']) | list\", separator: '-'}
+      - {key: \"group_names[:1]\", separator: '-'}
       - {key: extra, prefix: extra, default_value: none}
       - {key: \"{'a': 'x', 'b': ''} if inventory_hostname == 'solo' else {}\", prefix: tag, trailing_separator: false}
 ";
