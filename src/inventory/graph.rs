@@ -168,10 +168,10 @@ impl Graph {
 
     /// Puts a host in a group, and says whether that is news.
     pub fn join(&mut self, host: HostId, group: GroupId) -> bool {
-        if group == UNGROUPED || !self.groups[group.0].hosts.insert(host) {
+        if !self.groups[group.0].hosts.insert(host) {
             return false;
         }
-        if group != ALL {
+        if group != ALL && group != UNGROUPED {
             self.host_mut(host).groups.push(group);
         }
         true
@@ -313,7 +313,9 @@ impl Graph {
     /// The hosts that a group lists itself.
     pub fn direct_members(&self, group: GroupId) -> Vec<HostId> {
         if group == UNGROUPED {
-            self.host_ids().filter(|host| self[*host].groups.is_empty()).collect()
+            let listed = &self[group].hosts;
+            let others = self.host_ids().filter(|host| !listed.contains(host));
+            listed.iter().copied().chain(others).filter(|host| self[*host].groups.is_empty()).collect()
         } else {
             self[group].hosts.iter().copied().collect()
         }

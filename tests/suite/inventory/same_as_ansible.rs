@@ -59,7 +59,7 @@ const YAML: &str = "
     edge:
       hosts: lone
       children: {rack: , web: }
-    1984:
+    '1984':
       hosts:
         merged: {<<: *shared, extra: ''}
 ";
@@ -78,7 +78,7 @@ const CONSTRUCTED: &str = "
       high-rank: double > 2
     keyed_groups:
       - {key: side, prefix: side, parent_group: sides}
-      - {key: \"group_names[:1]\", separator: '-'}
+      - {key: \"group_names[1:2]\", separator: '-'}
       - {key: extra, prefix: extra, default_value: none}
       - {key: \"{'a': 'x', 'b': ''} if inventory_hostname == 'solo' else {}\", prefix: tag, trailing_separator: false}
 ";
