@@ -63,7 +63,7 @@ impl Schedule {
             self.doomed = true;
         }
         for (lane, verdict) in ended {
-            let spreads = fatal && matches!(verdict, Verdict::Done | Verdict::Enter(_));
+            let spreads = fatal && matches!(verdict, Verdict::Done | Verdict::Enter(_) | Verdict::Leave);
             self.apply(lane, if spreads { Verdict::Failed { fatal } } else { verdict });
         }
         if self.failed > self.tolerance {

@@ -7,71 +7,7 @@ use std::rc::Rc;
 use super::barrier::Cohort;
 use super::cursor::{Cursor, Entry, Stop};
 use super::waits::Waits;
-use super::{Fragment, Graph, Pace, Place, Step};
-
-/// One host in one node. A host has several lanes while `after` branches overlap. The number is used again
-/// once the node has ended.
-pub type LaneId = usize;
-
-/// A step to run now. Each of its lanes owes a call of [`Schedule::finish`].
-#[derive(Debug)]
-pub struct Job {
-    pub task: usize,
-    pub place: Rc<Place>,
-    pub pace: Pace,
-    pub lane: LaneId,
-    /// At a [`Pace::Once`] step, the other lanes that came, in host order.
-    pub others: Vec<LaneId>,
-}
-
-/// A fragment that a step includes.
-#[derive(Debug, Clone)]
-pub struct Part {
-    /// Hosts that give the same key at the same step walk the fragment together.
-    pub key: Rc<str>,
-    pub fragment: Rc<Fragment>,
-    /// Given back by [`Schedule::tag`] while the lane is inside.
-    pub tag: Option<usize>,
-}
-
-/// How a step ended for a lane.
-#[derive(Debug, Clone)]
-pub enum Verdict {
-    Done,
-    /// A fatal failure at a barrier fails every host.
-    Failed {
-        fatal: bool,
-    },
-    Unreachable {
-        fatal: bool,
-    },
-    /// The host leaves the play without having failed.
-    End,
-    Enter(Vec<Part>),
-    /// The step has not run: it turned out to be a barrier, and is to be handed out again as one.
-    Regroup(Pace),
-}
-
-#[derive(Debug)]
-pub enum Event {
-    Run(Job),
-    /// What the lane was told to wait for has happened, or never will.
-    Wake(LaneId),
-    /// `node` will not run on `host`, as `by` did not succeed there.
-    Blocked {
-        host: usize,
-        node: usize,
-        by: usize,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
-    Active,
-    Ended,
-    Failed,
-    Unreachable,
-}
+use super::{Event, Fragment, Graph, LaneId, Pace, Part, Place, Standing, Step, Verdict};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -85,6 +21,7 @@ pub(super) enum State {
 #[derive(Debug, Default)]
 pub(super) struct Host {
     pub lanes: Vec<LaneId>,
+    settled: usize,
     failed: bool,
     ended: bool,
     unreachable: bool,
@@ -310,7 +247,12 @@ impl Schedule {
     }
 
     fn open_lane(&mut self, host: usize, node: usize) {
-        let cursor = Cursor::new(Entry { instance: node, fragment: self.bodies[node].clone(), tag: None });
+        let cursor = Cursor::new(Entry {
+            instance: node,
+            fragment: self.bodies[node].clone(),
+            tag: None,
+            is_scope: false,
+        });
         let opened = Lane { host, node, cursor, station: 0, steps: 0 };
         let lane = self.free_lanes.pop().unwrap_or(self.lanes.len());
         match self.lanes.get_mut(lane) {
@@ -330,13 +272,17 @@ impl Schedule {
         match verdict {
             Verdict::Regroup(pace) => {
                 self.stations[station].step.pace = pace;
-                self.stations[station].parked.push(lane);
+                self.park(lane);
             }
             Verdict::Done => self.advance(lane, false),
             Verdict::Failed { .. } => self.advance(lane, true),
             Verdict::Enter(parts) => {
                 let entries = self.instantiate(station, parts);
                 self.lanes[lane].cursor.enter(entries);
+                self.advance(lane, false);
+            }
+            Verdict::Leave => {
+                self.lanes[lane].cursor.leave_scope();
                 self.advance(lane, false);
             }
             Verdict::Unreachable { .. } => {
@@ -358,7 +304,7 @@ impl Schedule {
         let station = &mut self.stations[station];
         let mut least = 0;
         let mut entries = VecDeque::with_capacity(parts.len());
-        for Part { key, fragment, tag } in parts {
+        for Part { key, fragment, tag, is_scope } in parts {
             let variants = station.variants.entry(key).or_default();
             let index = variants.partition_point(|(number, _)| *number < least);
             if index == variants.len() {
@@ -369,7 +315,7 @@ impl Schedule {
             }
             let (number, instance) = variants[index];
             least = number + 1;
-            entries.push_back(Entry { instance, fragment, tag });
+            entries.push_back(Entry { instance, fragment, tag, is_scope });
         }
         entries
     }
@@ -398,8 +344,14 @@ impl Schedule {
         }
         match station.step.pace {
             Pace::Free => self.make_ready(lane),
-            Pace::Together | Pace::Once => station.parked.push(lane),
+            Pace::Together | Pace::Once => self.park(lane),
         }
+    }
+
+    fn park(&mut self, lane: LaneId) {
+        let Lane { host, station, .. } = self.lanes[lane];
+        self.stations[station].parked.push(lane);
+        self.notices.push_back(Event::Held { host, task: self.stations[station].step.task });
     }
 
     fn leave(&mut self, node: usize, station: usize) {
@@ -430,6 +382,10 @@ impl Schedule {
         }
         self.unlocked.extend(self.graph.links[node].next.iter().map(|next| (host, *next)));
         self.tell_watchers(host, node, state);
+        self.hosts[host].settled += 1;
+        if self.hosts[host].settled == self.graph.len() {
+            self.notices.push_back(Event::Done { host });
+        }
     }
 
     fn moved(&mut self, host: usize, node: usize) {

@@ -11,6 +11,7 @@ pub(super) struct Entry {
     pub instance: usize,
     pub fragment: Rc<Fragment>,
     pub tag: Option<usize>,
+    pub is_scope: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -59,6 +60,13 @@ impl Cursor {
     pub fn enter(&mut self, mut queue: VecDeque<Entry>) {
         if let Some(entry) = queue.pop_front() {
             self.frames.push(Frame { entry, next: 0, guards: Vec::new(), queue });
+        }
+    }
+
+    /// Drops the rest of the innermost scope, always sections included.
+    pub fn leave_scope(&mut self) {
+        if let Some(scope) = self.frames.iter().rposition(|frame| frame.entry.is_scope) {
+            self.frames.truncate(scope);
         }
     }
 

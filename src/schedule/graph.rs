@@ -45,6 +45,8 @@ pub(super) enum Edge {
 pub struct Graph {
     pub(super) dag: DiGraph<Node, Edge>,
     pub(super) links: Vec<Links>,
+    /// No two nodes can overlap on a host.
+    pub(super) is_chain: bool,
     ids: HashMap<String, usize>,
 }
 
@@ -101,7 +103,9 @@ impl Graph {
         if !problems.is_empty() {
             return Err(problems);
         }
-        Ok(Self { links: link(&dag, &order), dag, ids })
+        let links = link(&dag, &order);
+        let is_chain = order.windows(2).all(|pair| links[pair[1]].earlier_here.has(pair[0]));
+        Ok(Self { dag, links, is_chain, ids })
     }
 
     pub(super) fn len(&self) -> usize {

@@ -13,14 +13,16 @@ mod cursor;
 mod fragment;
 mod gates;
 mod graph;
+mod job;
 mod render;
 #[cfg(test)]
 mod tests;
 mod waits;
 
-pub use batch::{Event, Job, LaneId, Part, Schedule, Standing, Verdict};
+pub use batch::Schedule;
 pub use fragment::{Fragment, Item, Pace, Place, Step};
 pub use gates::{GateId, Gates};
 pub use graph::{Graph, Node, Problem};
+pub use job::{Event, Job, LaneId, Part, Standing, Verdict};
 pub use render::Format;
 pub use waits::WatchId;

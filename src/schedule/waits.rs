@@ -76,6 +76,14 @@ impl Schedule {
             && self.graph.links[place.node].needed.iter().copied().all(is_settled)
     }
 
+    /// Whether every step that is still to end, on any host, is certain to be ordered after `place`.
+    pub fn is_past(&self, place: &Place) -> bool {
+        let front = &self.fronts[place.node];
+        self.graph.is_chain
+            && front.outside == 0
+            && front.occupied.first_key_value().is_none_or(|(first, _)| **first > *place)
+    }
+
     /// Whether the lane has to wait for an [`Event::Wake`]: until `peer` has reached the lane's step.
     pub fn await_peer(&mut self, lane: LaneId, peer: usize) -> bool {
         let place = &self.stations[self.lanes[lane].station].place;

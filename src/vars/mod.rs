@@ -1,1 +1,51 @@
-//! vars
+//! Which value a name has, for one host at one place in a play.
+//!
+//! Nothing is merged or copied for a task: a [`View`] looks a name up through Ansible's layers, highest first.
+//! What tasks write is kept with the place that wrote it, so that a host which has run ahead can still be read
+//! as it was. Nothing here runs a task.
+
+mod magic;
+mod play;
+mod secret;
+mod view;
+mod written;
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use play::{BatchVars, PlayVars};
+pub use secret::hide_if_secret;
+pub use view::{Hold, Locals, Vantage, View};
+pub use written::{Gap, Level, Written};
+
+use crate::inventory::{HostId, Inventory};
+use crate::template::Vars;
+
+/// The variables that outlive a play.
+pub struct RunVars {
+    pub inventory: RefCell<Inventory>,
+    pub simulated: bool,
+    /// The magic variables that say how the run was started.
+    pub settings: Vars,
+    pub playbook_dir: RefCell<Option<PathBuf>>,
+    pub extra: Arc<Vars>,
+    /// From flags and configuration; below everything else.
+    pub fallback: Vars,
+    /// By host index; a host past the end has written nothing.
+    pub written: RefCell<Vec<Written>>,
+}
+
+impl RunVars {
+    pub fn name(&self, host: HostId) -> Arc<str> {
+        self.inventory.borrow().name(host).clone()
+    }
+
+    pub fn write<T>(&self, host: HostId, change: impl FnOnce(&mut Written) -> T) -> T {
+        let mut written = self.written.borrow_mut();
+        if written.len() <= host.index() {
+            written.resize_with(host.index() + 1, Written::default);
+        }
+        change(&mut written[host.index()])
+    }
+}

@@ -72,7 +72,8 @@ fn the_host_furthest_along_goes_first() {
     let body = |task| Rc::new(Fragment::new(&[Item::Step(Step { task, pace: Pace::Free })]));
     let mut schedule = Schedule::new(graph, vec![body(0), body(1)], 2, usize::MAX);
     let mut order = Vec::new();
-    while let Some(Event::Run(job)) = schedule.next_event() {
+    while let Some(event) = schedule.next_event() {
+        let Event::Run(job) = event else { continue };
         order.push((schedule.host(job.lane), job.task));
         schedule.finish(job.lane, Verdict::Done);
     }

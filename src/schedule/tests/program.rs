@@ -126,6 +126,7 @@ impl Program {
             0..3 => Verdict::Failed { fatal },
             3 if self.harsh => Verdict::Unreachable { fatal },
             4 if self.harsh => Verdict::End,
+            5 if self.harsh => Verdict::Leave,
             _ => Verdict::Done,
         };
         let count = self.rng.usize(..3);
@@ -141,6 +142,7 @@ impl Program {
             key: file.to_string().into(),
             fragment: Rc::new(Fragment::new(&self.files[*file])),
             tag: None,
+            is_scope: file.is_multiple_of(2),
         };
         match &self.tasks[task].ends[host] {
             (Verdict::Done, files) if !files.is_empty() => Verdict::Enter(files.iter().map(part).collect()),

@@ -80,7 +80,7 @@ impl<'a> World<'a> {
             match event {
                 Event::Run(job) => self.start(job),
                 Event::Wake(lane) => self.sleeper(lane).asleep = false,
-                Event::Blocked { .. } => {}
+                Event::Blocked { .. } | Event::Held { .. } | Event::Done { .. } => {}
             }
         }
         while let Some(lane) = self.gates.grant() {

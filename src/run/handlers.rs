@@ -1,0 +1,118 @@
+//! Which handlers a notification means, and which are due on a host.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::dispatch::Batch;
+use super::evaluate::Eval;
+use super::program::{Program, Purpose};
+use crate::playbook::Task;
+use crate::schedule::{Fragment, Part, Verdict};
+use crate::source::Diagnostic;
+use crate::vars::View;
+
+pub struct Handler {
+    /// Bare, and with its role's name.
+    names: Vec<String>,
+    topics: Vec<String>,
+    part: Part,
+}
+
+/// How sure it is that a task changed something.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Notified {
+    /// The task was undetermined, and so the handler is.
+    Perhaps,
+    Surely,
+}
+
+#[derive(Default)]
+pub struct Notifications {
+    /// Names are looked up at the flush, as a role that is included later may bring a handler that wins.
+    named: Vec<(String, Notified)>,
+    due: HashMap<usize, Notified>,
+}
+
+impl Program {
+    /// `view` has no host: a handler's name is the same on all. `tag` gives it the loop variables of its include.
+    pub fn add_handlers(&self, tasks: &[Arc<Task>], view: &View, tag: Option<usize>) {
+        for task in tasks {
+            let mut view = view.clone();
+            view.context = Some(task.context.clone());
+            let eval = Eval::new(view);
+            let name = task.name.as_ref().and_then(|name| eval.text(name).ok());
+            let number = self.handlers.borrow().len();
+            let fragment = Rc::new(Fragment::new(&[self.task(task, Purpose::Handler(number))]));
+            self.handlers.borrow_mut().push(Handler {
+                names: name.into_iter().flat_map(|name| [task.titled(&name), name]).collect(),
+                topics: task.listen.iter().filter_map(|topic| eval.texts(topic).ok()).flatten().collect(),
+                part: Part { key: number.to_string().into(), fragment, tag, is_scope: false },
+            });
+        }
+    }
+
+    /// The last handler of that name, and each that listens to it; of listeners with one name, the last.
+    fn handlers_for(&self, notification: &str) -> Vec<usize> {
+        let handlers = self.handlers.borrow();
+        let is_it = |name: &String| name == notification;
+        let mut found: Vec<usize> =
+            handlers.iter().rposition(|handler| handler.names.iter().any(is_it)).into_iter().collect();
+        let mut seen = Vec::new();
+        for (number, handler) in handlers.iter().enumerate().rev() {
+            let name = handler.names.last();
+            if handler.topics.iter().any(is_it) && (name.is_none() || !seen.contains(&name)) {
+                seen.push(name);
+                found.push(number);
+            }
+        }
+        found
+    }
+
+    pub fn check_notification(&self, notification: &str) -> Result<(), Diagnostic> {
+        if !self.handlers_for(notification).is_empty() {
+            return Ok(());
+        }
+        let handlers = self.handlers.borrow();
+        let known = handlers.iter().flat_map(|handler| handler.names.iter().chain(&handler.topics));
+        Err(Diagnostic::new(format!("no handler is named or listens to `{notification}`"))
+            .suggest(notification, known))
+    }
+}
+
+impl Batch {
+    pub fn notify(&self, slot: usize, name: String, notified: Notified) {
+        let mut notifications = self.notifications.borrow_mut();
+        let named = &mut notifications.entry(slot).or_default().named;
+        let entry = (name, notified);
+        if !named.contains(&entry) {
+            named.push(entry);
+        }
+    }
+
+    fn with_due<T>(&self, slot: usize, read: impl FnOnce(&mut HashMap<usize, Notified>) -> T) -> Option<T> {
+        let mut notifications = self.notifications.borrow_mut();
+        let Notifications { named, due } = notifications.get_mut(&slot)?;
+        for (name, notified) in named.drain(..) {
+            for number in self.play.program.handlers_for(&name) {
+                let known = due.entry(number).or_insert(notified);
+                *known = notified.max(*known);
+            }
+        }
+        Some(read(due))
+    }
+
+    /// A host with anything due walks all the handlers, since one may notify a later one.
+    pub fn flush(&self, slot: usize) -> Verdict {
+        if self.with_due(slot, |due| due.is_empty()).unwrap_or(true) {
+            return Verdict::Done;
+        }
+        Verdict::Enter(
+            self.play.program.handlers.borrow().iter().map(|handler| handler.part.clone()).collect(),
+        )
+    }
+
+    pub fn take_due(&self, slot: usize, handler: usize) -> Option<Notified> {
+        self.with_due(slot, |due| due.remove(&handler)).flatten()
+    }
+}

@@ -1,0 +1,175 @@
+//! Hands a task to the executor.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use pvbook_converge::{self as converge, Json, Kind, Map, Mode, Spec};
+
+use super::call::{Call, Turn};
+use super::evaluate::{Stop, to_map};
+use super::outcome::Outcome;
+use super::surroundings::Site;
+use crate::playbook::{Action, Args, External};
+use crate::report::secrets;
+use crate::template::{self, Var};
+use crate::vars::Level;
+
+const DEFAULT_POLL: usize = 15;
+
+/// A module call, rendered.
+struct Request {
+    spec: &'static Spec,
+    args: Map,
+    mode: Mode,
+    diff: bool,
+    timeout: Option<u64>,
+}
+
+/// Renders a module's arguments, and hides the secret ones from all output.
+pub fn arguments(spec: Option<&Spec>, args: &Args, turn: &Turn) -> Result<Map, Stop> {
+    let rendered = turn.eval.arguments(args, &[])?;
+    let mut map = to_map(&rendered);
+    let Some(spec) = spec else { return Ok(map) };
+    if !args.spread.is_empty() {
+        // An alias in a spread map gives way to the argument's own name.
+        map.retain(|name, _| {
+            spec.param(name).is_none_or(|param| param.name == *name || !rendered.contains_key(&*param.name))
+        });
+    }
+    for (name, value) in &map {
+        if spec.param(name).is_some_and(|param| param.secret) {
+            match value {
+                Json::Number(number) => secrets::register(&number.to_string()),
+                other => secrets::register_strings(other),
+            }
+        }
+    }
+    Ok(map)
+}
+
+impl Call {
+    pub async fn module(&self, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
+        let spec = if let Action::Module(spec, _) = self.task.action { Some(spec) } else { None };
+        let on_host = spec.is_none_or(|spec| spec.kind == Kind::Host);
+        let mut awaited = 0;
+        loop {
+            self.acquire(self.settled(|| self.gates(turn, on_host)).await?).await?;
+            // Rendered only now, so that under `throttle` a lookup sees what the host before has done.
+            let tried = match self.request(spec, args, turn) {
+                Ok(request) => self.execute(request, turn).await,
+                Err(stop) => Err(stop),
+            };
+            match tried {
+                Err(Stop::Peer(peer)) => self.await_peer(peer, &mut awaited).await?,
+                done => return done,
+            }
+        }
+    }
+
+    fn request(&self, spec: Option<&'static Spec>, args: &Args, turn: &Turn) -> Result<Request, Stop> {
+        let (task, eval, options) = (&self.task, &turn.eval, &self.engine().options);
+        let args = arguments(spec, args, turn)?;
+        let (mut spec, mut args) = match &task.action {
+            Action::Module(spec, _) => (*spec, args),
+            _ => return Err(Stop::failed("modules from outside pvbook cannot be run yet")),
+        };
+        let mode = match (options.mode, eval.flag(&task.context.check_mode)?) {
+            (Mode::Plan, Some(false)) if !spec.read_only => {
+                return Err(Stop::Undetermined("it has `check_mode: false`, and a plan runs nothing".into()));
+            }
+            (Mode::Apply, Some(true)) => Mode::Check,
+            (Mode::Check, Some(false)) => Mode::Apply,
+            (mode, _) => mode,
+        };
+        let mut timeout =
+            eval.count(&task.context.timeout)?.map(|seconds| seconds as u64).or(options.task_timeout);
+        if eval.count(&task.async_limit)?.is_some_and(|limit| limit > 0) {
+            return Err(Stop::failed("`async` is not supported yet"));
+        }
+        let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.no_log.get();
+        Ok(Request { spec, args, mode, diff, timeout: timeout.filter(|seconds| *seconds > 0) })
+    }
+
+    async fn execute(&self, request: Request, turn: &Turn) -> Result<Outcome, Stop> {
+        let Request { spec, args, mode, diff, timeout } = request;
+        let site = Rc::new(Site::new(turn, &self.task.context, Some(self.unit.clone())));
+        let task = converge::Task { mode, diff, priority: self.progress(), ..site.task(self.id, self.host) };
+        self.unit.start();
+        self.unit.resume();
+        self.unit.idle.set(false);
+        let limit = Duration::from_secs(timeout.unwrap_or(u64::MAX));
+        let work = tokio::time::timeout(limit, self.engine().executor.run(spec, args, task));
+        let done = if spec.kind == Kind::Host { self.lending(work).await } else { work.await };
+        let Ok(done) = done else {
+            let mut outcome = Outcome::of([("timedout", serde_json::json!({"period": timeout}))]);
+            outcome.fail(format!(
+                "timed out after {} s; what the task had started may still be running",
+                limit.as_secs()
+            ));
+            return Ok(outcome);
+        };
+        if !self.unit.no_log.get() {
+            done.warnings
+                .iter()
+                .for_each(|warning| self.engine().warn(format!("{}: {warning}", self.unit.host)));
+        }
+        let mut outcome = Outcome::from(done);
+        match site.stop.take() {
+            // Nothing was written, so the call can be made again or put down to its true cause.
+            Some(stop) if outcome.is("failed") && !outcome.is("changed") => return Err(stop),
+            _ if outcome.is("undetermined") => self.mark_facts_unknown(spec, turn),
+            _ => self.keep_facts(spec, turn, &mut outcome),
+        }
+        Ok(outcome)
+    }
+
+    fn mark_facts_unknown(&self, spec: &Spec, turn: &Turn) {
+        if spec.name != "vm_wait" {
+            super::preflight::mark_unknown(&self.task, &mut self.pending.borrow_mut());
+        } else if matches!(turn.eval.view.given("ansible_host"), Ok(None)) {
+            self.write(turn, Level::Fact, "ansible_host".into(), None);
+        }
+    }
+
+    fn keep_facts(&self, spec: &Spec, turn: &Turn, outcome: &mut Outcome) {
+        let Some(Json::Object(facts)) = outcome.result.get("ansible_facts") else { return };
+        for (name, value) in facts {
+            if spec.kind == Kind::Host && steers_connection(name) {
+                self.engine().warn(format!(
+                    "{}: the fact `{name}` is ignored, as a target may not set it",
+                    self.unit.host
+                ));
+            } else {
+                self.write(
+                    turn,
+                    Level::Fact,
+                    name.as_str().into(),
+                    Some(Var::Data(template::from_json(value))),
+                );
+            }
+        }
+    }
+}
+
+/// A variable that says where commands and credentials go, or which program runs on this machine.
+fn steers_connection(name: &str) -> bool {
+    const NAMES: [&str; 9] = [
+        "connection",
+        "host",
+        "host_key_checking",
+        "password",
+        "port",
+        "private_key_file",
+        "shell_executable",
+        "timeout",
+        "user",
+    ];
+    let steers = |setting: &str| {
+        NAMES.contains(&setting)
+            || ["become", "sudo_", "su_", "ssh_"].iter().any(|start| setting.starts_with(start))
+                && !setting.starts_with("ssh_host_key_")
+            || setting == "ssh_host_key_checking"
+            || setting.ends_with("_interpreter")
+    };
+    name.starts_with("pve_") || name.strip_prefix("ansible_").is_some_and(steers)
+}

@@ -1,0 +1,210 @@
+//! Before a play's first write: renders what can be known of its PVE tasks, for the executor to check.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use pvbook_converge::{Kind, Mode, Spec, Upcoming};
+
+use super::builtin::specs;
+use super::call::Turn;
+use super::evaluate::{Eval, Stop};
+use super::looping::Items;
+use super::module::arguments;
+use super::outcome::Outcome;
+use super::play::PlayRun;
+use super::program::{Prepared, may_be_true};
+use super::surroundings::Site;
+use crate::inventory::HostId;
+use crate::playbook::{Action, Args, Item, Meta, Task};
+use crate::report::{Event, Finished, Status, UnitId};
+use crate::vars::{Gap, Level, View, Written};
+
+/// Marks whatever a task may write as not known.
+pub fn mark_unknown(task: &Task, written: &mut Written) {
+    if let Some(name) = &task.register {
+        written.set(Level::Set, name.clone(), None);
+    }
+    let gap = match &task.action {
+        Action::Builtin(spec, args) if std::ptr::eq(*spec, &specs::SET_FACT) => {
+            args.named.named().for_each(|(name, ..)| written.set(Level::Set, name.into(), None));
+            if args.spread.is_empty() && args.named.iter().all(|(key, _)| key.is_literal()) {
+                Gap::None
+            } else {
+                Gap::Any
+            }
+        }
+        Action::Builtin(spec, _) if ["include_vars", "add_host", "group_by"].contains(&spec.name) => Gap::Any,
+        Action::Module(spec, _) if spec.name == "getent" => Gap::Any,
+        Action::Module(spec, _) if spec.name == "setup" || spec.name.ends_with("_facts") => Gap::Facts,
+        Action::Include(_) => Gap::Any,
+        Action::External(..) => Gap::Facts,
+        _ => Gap::None,
+    };
+    written.gap = written.gap.max(gap);
+}
+
+/// What tasks that have not run yet may write.
+#[derive(Default)]
+pub struct Unknowns(Rc<Written>);
+
+impl Unknowns {
+    pub fn of_play(play: &PlayRun) -> Self {
+        let mut unknowns = Self::default();
+        play.program.planned().iter().for_each(|prepared| unknowns.add(&prepared.task));
+        unknowns
+    }
+
+    fn add(&mut self, task: &Task) {
+        mark_unknown(task, Rc::make_mut(&mut self.0));
+    }
+
+    /// A view in which those are undetermined, and so is a lookup that would run a program or reach out.
+    pub fn view(&self, play: &PlayRun, host: HostId) -> View {
+        let mut view = play.view(Some(host));
+        view.unknown = Some(self.0.clone());
+        view
+    }
+}
+
+/// The tasks whose failure would be final. Others are the playbook's own business.
+fn unguarded<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
+    match item {
+        Item::Block(block) if block.rescue.is_empty() => {
+            block.body.iter().chain(&block.always).for_each(|item| unguarded(item, found));
+        }
+        Item::Block(_) => {}
+        Item::Task(task) => {
+            let context = &task.context;
+            let handled =
+                may_be_true(&context.ignore_errors) || !task.failed_when.is_empty() || !task.until.is_empty();
+            if !handled && task.retries.is_none() && !may_be_true(&context.check_mode) {
+                found.push(task);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Forecast {
+    unknowns: Unknowns,
+    calls: Vec<Upcoming>,
+    /// Whose each call is.
+    owners: Vec<(HostId, Rc<Prepared>)>,
+    /// An earlier task may have changed the cluster in a way that is not forecast.
+    blind: bool,
+}
+
+/// Reports each problem as a failure of its host and task, and says whether there was any.
+pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
+    let planned = play.program.planned();
+    let is_pve = |prepared: &Rc<Prepared>| matches!(prepared.task.action, Action::Module(spec, _) if spec.kind == Kind::Pve && !spec.read_only);
+    if play.engine.options.mode != Mode::Apply || !planned.iter().any(is_pve) {
+        return false;
+    }
+    let mut checked = Vec::new();
+    play.vars.play.items().for_each(|item| unguarded(item, &mut checked));
+    let mut forecast = Forecast::default();
+    for prepared in &planned {
+        let task = &prepared.task;
+        match &task.action {
+            Action::Module(spec, args) if is_pve(prepared) => {
+                let is_checked = checked.iter().any(|other| Arc::ptr_eq(other, task));
+                if is_checked {
+                    forecast.add(play, hosts, prepared, spec, args)
+                } else {
+                    forecast.blind = true
+                }
+            }
+            Action::Module(spec, _) => forecast.blind |= !spec.read_only,
+            Action::External(..) | Action::Meta(Meta::FlushHandlers) => forecast.blind = true,
+            // Whether the rest runs at all is not known.
+            Action::Meta(
+                Meta::EndBatch | Meta::EndHost | Meta::EndPlay | Meta::EndRole | Meta::RefreshInventory,
+            ) => break,
+            _ => {}
+        }
+        forecast.blind |=
+            !task.context.notify.is_empty() && play.vars.play.pre_tasks.iter().any(|item| holds(item, task));
+        forecast.unknowns.add(task);
+        // Any variable may differ from here on.
+        if forecast.unknowns.0.gap == Gap::Any {
+            break;
+        }
+    }
+    let Forecast { calls, owners, .. } = forecast;
+    let problems =
+        play.engine.unless_interrupted(play.engine.executor.preflight(calls)).await.unwrap_or_default();
+    let mut by_task: IndexMap<(HostId, u64), (&Prepared, Vec<String>)> = IndexMap::new();
+    for ((host, prepared), error) in
+        problems.iter().filter_map(|(index, error)| Some((owners.get(*index)?, error)))
+    {
+        by_task.entry((*host, prepared.id)).or_insert((prepared, Vec::new())).1.push(error.to_string());
+    }
+    if !by_task.is_empty() {
+        play.announce(hosts, 0);
+    }
+    for ((host, _), (prepared, messages)) in &by_task {
+        report(play, *host, prepared, messages);
+    }
+    !by_task.is_empty()
+}
+
+fn holds(item: &Item, task: &Arc<Task>) -> bool {
+    let mut found = false;
+    item.each_task(&mut |other| found |= Arc::ptr_eq(other, task));
+    found
+}
+
+fn report(play: &PlayRun, host: HostId, prepared: &Prepared, messages: &[String]) {
+    let engine = &play.engine;
+    let mut outcome = Outcome::of([("changed", false.into()), ("preflight", true.into())]);
+    outcome.fail(messages.join("\n"));
+    let (unit, info) = (UnitId(engine.next_number()), prepared.info.borrow().clone());
+    let mut finished =
+        Finished::new(unit, engine.vars.name(host), info, Status::Failed, outcome.result.into());
+    finished.no_log = engine.options.no_log || may_be_true(&prepared.task.context.no_log);
+    engine.count(host, |counts| counts.failed += 1);
+    engine.sink.emit(Event::TaskFinished(Box::new(finished)));
+}
+
+impl Forecast {
+    fn add(
+        &mut self,
+        play: &PlayRun,
+        hosts: &[HostId],
+        prepared: &Rc<Prepared>,
+        spec: &'static Spec,
+        args: &Args,
+    ) {
+        let task = &prepared.task;
+        let count = if may_be_true(&task.context.run_once) { 1 } else { hosts.len() };
+        let mut missed = false;
+        for &host in hosts.iter().take(count) {
+            let mut view = self.unknowns.view(play, host);
+            view.context = Some(task.context.clone());
+            let eval = Eval::new(view);
+            let mut add_item = |eval: &Eval| {
+                if eval.holds(&task.context.when)? {
+                    let turn = Turn::new(task, eval)?;
+                    let args = arguments(Some(spec), args, &turn)?;
+                    let task = Rc::new(Site::new(&turn, &task.context, None)).task(prepared.id, host);
+                    self.calls.push(Upcoming { spec, args, task, blind: self.blind });
+                    self.owners.push((host, prepared.clone()));
+                }
+                Ok::<_, Stop>(())
+            };
+            let added = match &task.looping {
+                None => add_item(&eval),
+                Some(looping) if looping.break_when.is_empty() => {
+                    Items::new(looping, &eval).and_then(|items| {
+                        (0..items.values.len()).try_for_each(|index| add_item(&items.eval(index, &eval)))
+                    })
+                }
+                Some(_) => Err(Stop::Cancelled),
+            };
+            missed |= added.is_err();
+        }
+        self.blind |= missed;
+    }
+}

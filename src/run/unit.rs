@@ -1,0 +1,59 @@
+//! Tells the reporters what one task on one host is doing.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use pvbook_converge::Progress;
+
+use crate::report::{Event, Sink, TaskInfo, UnitId, Wait};
+
+pub struct Unit {
+    pub id: UnitId,
+    pub host: Arc<str>,
+    pub info: Rc<TaskInfo>,
+    pub no_log: Cell<bool>,
+    /// The module has said that it only waits.
+    pub idle: Cell<bool>,
+    sink: Sink,
+    started: Cell<bool>,
+}
+
+impl Unit {
+    pub fn new(sink: &Sink, id: u64, host: Arc<str>, info: Rc<TaskInfo>) -> Self {
+        let [no_log, idle, started] = [false; 3].map(Cell::new);
+        Self { id: UnitId(id), host, info, no_log, idle, sink: sink.clone(), started }
+    }
+
+    /// Only a task that takes time is announced.
+    pub fn start(&self) {
+        if !self.started.replace(true) {
+            self.sink.emit(Event::TaskStarted {
+                unit: self.id,
+                host: self.host.clone(),
+                task: self.info.clone(),
+            });
+        }
+    }
+
+    pub fn wait(&self, limit: &'static str, what: String) {
+        self.start();
+        self.sink.emit(Event::Waiting { unit: self.id, wait: Wait { limit, what } });
+    }
+
+    pub fn resume(&self) {
+        self.sink.emit(Event::Resumed { unit: self.id });
+    }
+
+    /// A module's own words may hold its arguments, so `no_log` drops them.
+    pub fn progress(&self, progress: Progress) {
+        let or = |what: String, plain: &str| if self.no_log.get() { plain.to_owned() } else { what };
+        self.idle.set(matches!(progress, Progress::Waiting { .. }));
+        match progress {
+            Progress::Waiting { what, limit } => self.wait(limit.unwrap_or_default(), or(what, "its turn")),
+            Progress::Working { what, percent } => {
+                self.sink.emit(Event::Progress { unit: self.id, doing: or(what, "working"), percent });
+            }
+        }
+    }
+}

@@ -1,0 +1,309 @@
+//! Ansible's order of precedence, as a [`Scope`].
+
+use std::cell::RefCell;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use indexmap::IndexSet;
+
+use super::written::Version;
+use super::{BatchVars, Gap, Level, PlayVars, RunVars, Written, secret};
+use crate::inventory::HostId;
+use crate::playbook::{Context, Role};
+use crate::schedule::Place;
+use crate::source::Diagnostic;
+use crate::template::{self, Abort, Scope, Templar, Value, Var, Vars};
+
+/// Why a lookup gave up on the whole expression. It travels in an [`Abort`].
+#[derive(Debug, Clone)]
+pub enum Hold {
+    /// The host in this slot has not reached the task yet.
+    Peer(usize),
+    /// The variable comes from an undetermined task.
+    Undetermined(String),
+    /// A file of variables is broken.
+    Broken(Diagnostic),
+}
+
+impl From<Hold> for Abort {
+    fn from(hold: Hold) -> Self {
+        Self(Rc::new(hold))
+    }
+}
+
+/// Loop variables, on top of those of the includes around the task.
+pub struct Locals {
+    pub vars: Vec<(Arc<str>, Value)>,
+    pub outer: Option<Rc<Locals>>,
+}
+
+/// Where in a running batch a view looks from.
+#[derive(Clone)]
+pub struct Vantage {
+    pub batch: Rc<BatchVars>,
+    pub place: Rc<Place>,
+    /// The host that runs the task.
+    pub viewer: HostId,
+}
+
+#[derive(Clone)]
+pub struct View {
+    pub run: Rc<RunVars>,
+    /// Absent in `hostvars`, which has no play variables.
+    pub play: Option<Rc<PlayVars>>,
+    pub context: Option<Arc<Context>>,
+    pub host: Option<HostId>,
+    /// A delegate that is in no inventory has no `host`, but the variables of the group `all`.
+    pub stranger: bool,
+    /// Without one, everything that has been written is seen.
+    pub vantage: Option<Vantage>,
+    pub locals: Option<Rc<Locals>>,
+    /// What the running task has written so far.
+    pub pending: Option<Rc<RefCell<Written>>>,
+    /// Names that tasks yet to run may write, on any host.
+    pub unknown: Option<Rc<Written>>,
+    /// Set while a secret is being rendered in order to hide it.
+    hiding: bool,
+}
+
+impl View {
+    pub fn new(run: &Rc<RunVars>, play: Option<&Rc<PlayVars>>, host: Option<HostId>) -> Self {
+        Self {
+            run: run.clone(),
+            play: play.cloned(),
+            context: None,
+            host,
+            stranger: false,
+            vantage: None,
+            locals: None,
+            pending: None,
+            unknown: None,
+            hiding: false,
+        }
+    }
+
+    /// Looking ahead must not run a `pipe` lookup or make a password, so it renders as a simulation does.
+    pub fn templar(&self) -> Templar {
+        Templar::new(self.run.simulated || self.unknown.is_some())
+    }
+
+    pub fn scope(&self) -> Rc<dyn Scope> {
+        Rc::new(self.clone())
+    }
+
+    /// The same task's view on another host, which must have come as far. `None` is a host in no inventory.
+    pub fn on(&self, host: Option<HostId>) -> Result<Self, Hold> {
+        if host == self.host {
+            return Ok(self.clone());
+        }
+        if let Some(Vantage { batch, place, .. }) = &self.vantage
+            && let Some(slot) = host.and_then(|host| batch.slot(host))
+            && !batch.schedule.borrow().has_reached(slot, place)
+        {
+            return Err(Hold::Peer(slot));
+        }
+        Ok(Self { host, stranger: host.is_none(), pending: None, ..self.clone() })
+    }
+
+    /// A variable's value, if the user or a task has given it one: no default is filled in.
+    pub fn given(&self, name: &str) -> Result<Option<Value>, template::Error> {
+        let value = match self.find(name).map_err(|hold| template::Error::Aborted(hold.into()))? {
+            None => None,
+            Some(Var::Data(value)) => Some(value),
+            Some(Var::Raw(node)) if node.is_literal() => Some(template::literal(&node)),
+            Some(Var::Raw(_)) => {
+                self.templar().variable(name, &Self { hiding: true, ..self.clone() }.scope())?
+            }
+        };
+        Ok(value
+            .filter(|value| !template::is_omit(value))
+            .inspect(|value| secret::hide_if_secret(name, value)))
+    }
+
+    /// What undetermined tasks may have written here under names that are not known.
+    pub fn gap(&self) -> Gap {
+        let written = self.run.written.borrow();
+        let own = self.host.and_then(|host| written.get(host.index()));
+        own.into_iter().chain(self.unknown.as_deref()).map(|written| written.gap).max().unwrap_or_default()
+    }
+
+    fn sees(&self, at: &Place) -> bool {
+        let Some(Vantage { batch, place, viewer }) = &self.vantage else { return true };
+        if at.node == place.node {
+            // In lock-step, a peer's result of this very task shows once it is in, as in Ansible.
+            *at < **place || batch.lockstep && *at == **place
+        } else if self.host == Some(*viewer) {
+            batch.graph.precedes(at.node, place.node)
+        } else {
+            batch.graph.precedes_anywhere(at.node, place.node)
+        }
+    }
+
+    fn newest<'a>(&self, versions: &'a [Version]) -> Option<&'a Version> {
+        versions.iter().rev().find(|version| version.at.as_ref().is_none_or(|at| self.sees(at)))
+    }
+
+    /// Visits the stores that tasks write to, oldest first.
+    fn each_store(&self, visit: &mut dyn FnMut(&Written)) {
+        let Some(host) = self.host else { return };
+        let (written, pending) =
+            (self.run.written.borrow(), self.pending.as_ref().map(|pending| pending.borrow()));
+        written
+            .get(host.index())
+            .into_iter()
+            .chain(self.unknown.as_deref())
+            .chain(pending.as_deref())
+            .for_each(visit);
+    }
+
+    fn written(&self, name: &str) -> Option<Version> {
+        let mut found: Option<Version> = None;
+        self.each_store(&mut |store| {
+            if let Some(version) = self.newest(store.versions(name))
+                && found.as_ref().is_none_or(|found| found.level <= version.level)
+            {
+                found = Some(version.clone());
+            }
+        });
+        found
+    }
+
+    /// `ansible_facts`: the facts without their prefix.
+    pub(super) fn facts(&self) -> Result<Value, Hold> {
+        if self.gap() != Gap::None {
+            return Err(Hold::Undetermined("ansible_facts".into()));
+        }
+        let mut facts = std::collections::BTreeMap::new();
+        self.each_store(&mut |store| {
+            for (name, versions) in store.iter() {
+                let levels = versions.partition_point(|version| version.level == Level::Fact);
+                if let Some(Version { value: Some(Var::Data(value)), .. }) = self.newest(&versions[..levels])
+                {
+                    let short = name.strip_prefix("ansible_").filter(|short| *short != "local");
+                    facts.insert(short.unwrap_or(name).to_owned(), value.clone());
+                }
+            }
+        });
+        Ok(Value::from(facts))
+    }
+
+    pub(super) fn role(&self) -> Option<&Arc<Role>> {
+        self.context.as_ref()?.role.as_ref()
+    }
+
+    fn locals(&self) -> impl Iterator<Item = &(Arc<str>, Value)> {
+        std::iter::successors(self.locals.as_deref(), |locals| locals.outer.as_deref())
+            .flat_map(|locals| &locals.vars)
+    }
+
+    /// The layers above `set_fact`, highest first.
+    fn parameters(&self) -> impl Iterator<Item = &Vars> {
+        let included = self.context.as_ref().map(|context| &*context.include_params);
+        [Some(&*self.run.extra), included, self.role().map(|role| &*role.params)].into_iter().flatten()
+    }
+
+    /// Asks the layers between `include_vars` and facts, highest first.
+    fn in_play<T>(&self, ask: &mut dyn FnMut(&Vars) -> Option<T>) -> Option<T> {
+        let play = self.play.as_ref()?;
+        let files = play.files.borrow();
+        let files = files.get(&self.host).or_else(|| files.get(&None)).into_iter().flatten();
+        let (roles, prompted) = (play.roles.borrow(), play.prompted.borrow());
+        let own = self.context.iter().map(|context| &context.vars).chain(self.role().map(|role| &role.vars));
+        let shared = own.chain(roles.iter().rev().map(|role| &role.exported_vars)).chain(files.rev());
+        shared.map(|vars| &**vars).chain([&*prompted, &*play.play.vars]).find_map(ask)
+    }
+
+    /// Asks the layers below facts, highest first.
+    fn in_defaults<T>(&self, ask: &mut dyn FnMut(&Vars) -> Option<T>) -> Result<Option<T>, Hold> {
+        let inventory = self.run.inventory.borrow();
+        let layers = match self.host {
+            Some(host) => Some(inventory.layers(host)),
+            None => self.stranger.then(|| inventory.layers_of_all().map(Rc::from)),
+        };
+        let layers = layers.transpose().map_err(Hold::Broken)?;
+        let roles = self.play.as_ref().map(|play| play.roles.borrow());
+        let exported = roles.iter().flat_map(|roles| roles.iter().rev()).map(|role| &role.exported_defaults);
+        let inventory = layers.iter().flat_map(|layers| layers.iter().rev());
+        Ok(inventory.chain(self.role().map(|role| &role.defaults)).chain(exported).find_map(|vars| ask(vars)))
+    }
+
+    fn find(&self, name: &str) -> Result<Option<Var>, Hold> {
+        if let Some((_, value)) = self.locals().find(|(local, _)| **local == *name) {
+            return Ok(Some(Var::Data(value.clone())));
+        }
+        if let Some(value) = self.magic(name)? {
+            return Ok(Some(Var::Data(value)));
+        }
+        let mut ask = |vars: &Vars| vars.get(name).cloned();
+        if let Some(var) = self.parameters().find_map(ask) {
+            return Ok(Some(var));
+        }
+        let written = self.written(name);
+        if written.as_ref().is_none_or(|version| version.level == Level::Fact)
+            && let Some(var) = self.in_play(&mut ask)
+        {
+            return Ok(Some(var));
+        }
+        match written {
+            Some(version) => version.value.map(Some).ok_or_else(|| Hold::Undetermined(name.to_owned())),
+            None => self.in_defaults(&mut ask),
+        }
+    }
+}
+
+impl Scope for View {
+    fn get(&self, name: &str) -> Result<Option<Var>, Abort> {
+        let found = self.find(name)?;
+        if found.is_some() && !self.hiding && secret::is_secret(name) {
+            // An error shows when the caller renders the variable itself.
+            drop(self.given(name));
+        }
+        if found.is_some() || !name.starts_with("ansible_") {
+            return Ok(found);
+        }
+        match self.connection_default(name) {
+            None if self.gap() != Gap::None => Err(Hold::Undetermined(name.to_owned()).into()),
+            default => Ok(default),
+        }
+    }
+
+    fn names(&self) -> Vec<Arc<str>> {
+        let mut names: IndexSet<Arc<str>> = self.magic_names().collect();
+        let mut add = |vars: &Vars| {
+            names.extend(vars.keys().cloned());
+            None::<()>
+        };
+        drop(self.in_defaults(&mut add));
+        self.in_play(&mut add);
+        self.parameters().find_map(add);
+        let mut written = Vec::new();
+        self.each_store(&mut |store| {
+            let seen = store.iter().filter(|(_, versions)| self.newest(versions).is_some());
+            written.extend(seen.map(|(name, _)| name.clone()));
+        });
+        written.sort_unstable();
+        names.extend(written);
+        names.extend(self.locals().map(|(name, _)| name.clone()));
+        names.into_iter().collect()
+    }
+
+    fn host(&self, name: &str) -> Result<Option<Rc<dyn Scope>>, Abort> {
+        let Some(host) = self.run.inventory.borrow().find(name) else { return Ok(None) };
+        let peer = Self { play: None, context: None, locals: None, pending: None, ..self.on(Some(host))? };
+        Ok(Some(Rc::new(peer)))
+    }
+
+    fn host_names(&self) -> Vec<Arc<str>> {
+        let inventory = self.run.inventory.borrow();
+        inventory.hosts().into_iter().map(|host| inventory.name(host).clone()).collect()
+    }
+
+    fn search_path(&self) -> Vec<PathBuf> {
+        match (&self.context, &self.play) {
+            (Some(context), _) => context.search_path.to_vec(),
+            (None, Some(play)) => vec![play.play.dir.to_path_buf()],
+            (None, None) => self.run.playbook_dir.borrow().iter().cloned().collect(),
+        }
+    }
+}
