@@ -100,8 +100,7 @@ impl Call {
         let engine = self.engine();
         let Some(reload) = &engine.options.reload else { return Ok(()) };
         let fresh = engine.unless_interrupted(reload()).await??;
-        drop(fresh);
-        Err(Stop::failed("`meta: refresh_inventory` is not supported yet"))
+        Ok(engine.vars.inventory.borrow_mut().refresh(fresh)?)
     }
 }
 
