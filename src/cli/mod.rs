@@ -1,6 +1,7 @@
 //! The command line: one file per command, and all the wiring between the other parts.
 
 mod completions;
+mod doc;
 mod doctor;
 mod exit;
 mod hosts;
@@ -26,6 +27,8 @@ struct Cli {
 enum Command {
     /// Show the inventory's hosts, groups and variables
     Inventory(inventory::Args),
+    /// List the modules, or describe one
+    Doc(doc::Args),
     /// Check that a cluster is ready: certificate, login, quorum, privileges, snippets, SSH
     Doctor(doctor::Args),
     /// Print a shell's completion script, or the man page
@@ -47,6 +50,7 @@ pub fn main() -> ExitCode {
 fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
         Command::Inventory(args) => inventory::run(&args),
+        Command::Doc(args) => doc::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Completions(args) => completions::run(&args),
     }

@@ -51,7 +51,7 @@ fn json(node: &Node) -> Json {
 }
 
 impl ArgumentSpec {
-    pub(super) fn read(entry_point: &str, spec: &Node) -> Result<Self, Diagnostic> {
+    pub fn read(entry_point: &str, spec: &Node) -> Result<Self, Diagnostic> {
         let mut title = format!("Validating arguments against arg spec '{entry_point}'");
         if let Some(summary) = spec.get("short_description").and_then(Node::text) {
             title = format!("{title} - {summary}");

@@ -155,6 +155,9 @@ impl Walk<'_> {
             .iter()
             .for_each(|layer| template::check(layer).into_iter().for_each(|error| self.error(error)));
         for (name, key, value) in args.named.named() {
+            if builtin == "set_fact" && key.is_literal() {
+                self.ok(super::vars::check_name(name, key));
+            }
             let faults = match (builtin, name) {
                 ("assert", "that") => {
                     self.check_conditions(name, value);

@@ -36,4 +36,4 @@ pub use include::{Included, Target};
 pub use listing::{list_tags, list_tasks};
 pub use loader::{Loader, Options};
 pub use tree::{Block, Item, Label, Loop, Need, Order, Play, Playbook, Prompt, Role, Strategy, Task};
-pub use vars::read_vars;
+pub use vars::{is_variable_name, read_vars};

@@ -34,11 +34,15 @@ pub(super) fn merged<'a>(layers: impl IntoIterator<Item = &'a Vars>) -> Arc<Vars
     Arc::new(layers.into_iter().flatten().map(|(name, var)| (name.clone(), var.clone())).collect())
 }
 
-/// Refuses a name that no template could refer to.
+/// Whether a template could refer to a variable of this name.
+pub fn is_variable_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_numeric())
+        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+        && !["true", "True", "false", "False", "none", "None", "not"].contains(&name)
+}
+
 pub(super) fn check_name(name: &str, node: &Node) -> Result<(), Diagnostic> {
-    let well_formed =
-        name.starts_with(|c: char| !c.is_numeric()) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    if well_formed && !["true", "True", "false", "False", "none", "None", "not"].contains(&name) {
+    if is_variable_name(name) {
         return Ok(());
     }
     let help = if name.contains("{{") {
