@@ -16,18 +16,29 @@ pub enum Exit {
 }
 
 /// Stops a command with exit code 1. Anything that can be displayed converts into it.
-pub struct Failure(String);
+pub struct Failure(Vec<String>);
+
+impl Failure {
+    pub fn several(messages: Vec<String>) -> Self {
+        Self(messages)
+    }
+}
 
 impl<E: Display> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self(error.to_string())
+        Self(vec![error.to_string()])
     }
 }
 
 pub(super) fn conclude(outcome: Result<Exit, Failure>) -> ExitCode {
     report::source_warnings();
-    let mut exit = outcome.unwrap_or_else(|Failure(message)| {
-        report::error(&message);
+    let mut exit = outcome.unwrap_or_else(|Failure(messages)| {
+        for (index, message) in messages.iter().enumerate() {
+            if index > 0 {
+                report::err("");
+            }
+            report::error(message);
+        }
         Exit::BadInput
     });
     if let Err(error) = report::terminal::flush() {

@@ -3,9 +3,19 @@
 mod completions;
 mod doc;
 mod doctor;
+mod exec;
 mod exit;
+mod flags;
+mod graph;
 mod hosts;
+mod init;
 mod inventory;
+mod list;
+mod load;
+mod plan;
+mod run;
+mod session;
+mod validate;
 
 use std::process::ExitCode;
 
@@ -25,17 +35,31 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run playbooks
+    Run(run::Args),
+    /// Show what a run would change, and change nothing
+    Plan(plan::Args),
+    /// Run one module: on localhost, or with -l on inventory hosts
+    Exec(exec::Args),
+    /// Check playbooks and inventories offline, and report every error at once
+    Validate(validate::Args),
+    /// Draw the order of a playbook's tasks
+    Graph(graph::Args),
     /// Show the inventory's hosts, groups and variables
     Inventory(inventory::Args),
     /// List the modules, or describe one
     Doc(doc::Args),
     /// Check that a cluster is ready: certificate, login, quorum, privileges, snippets, SSH
     Doctor(doctor::Args),
+    /// Start a new project
+    Init(init::Args),
     /// Print a shell's completion script, or the man page
     Completions(completions::Args),
 }
 
 pub fn main() -> ExitCode {
+    hide_environment_secrets();
+    report::terminal::flush_on_panic();
     let outcome = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
         Err(usage) => {
@@ -49,10 +73,25 @@ pub fn main() -> ExitCode {
 
 fn dispatch(command: Command) -> Result<Exit, Failure> {
     match command {
+        Command::Run(args) => run::run(&args),
+        Command::Plan(args) => plan::run(&args),
+        Command::Exec(args) => exec::run(&args),
+        Command::Validate(args) => validate::run(&args),
+        Command::Graph(args) => graph::run(&args),
         Command::Inventory(args) => inventory::run(&args),
         Command::Doc(args) => doc::run(&args),
         Command::Doctor(args) => doctor::run(&args),
+        Command::Init(args) => init::run(&args),
         Command::Completions(args) => completions::run(&args),
+    }
+}
+
+fn hide_environment_secrets() {
+    let values = ["PVE_PASSWORD", "PROXMOX_PASSWORD", "PROXMOX_TOKEN_SECRET"].map(std::env::var);
+    values.iter().flatten().for_each(|secret| report::secrets::register(secret));
+    // Errors name the token by the part before its secret.
+    if let Ok(token) = std::env::var("PVE_TOKEN") {
+        report::secrets::register(token.rsplit('=').next().unwrap_or(&token));
     }
 }
 
@@ -71,6 +110,9 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, 
 /// Reads `ansible.cfg` and the environment, and warns of what cannot be honoured.
 pub fn settings() -> Result<crate::config::Settings, Failure> {
     let settings = crate::config::Settings::load()?;
+    if let Some(on) = settings.color {
+        report::set_color(on);
+    }
     settings.warnings.iter().for_each(|warning| report::warn(warning));
     Ok(settings)
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::secrets;
+use super::{secrets, terminal};
 
 /// Masked, and safe both as content and in a quoted attribute.
 pub(super) fn escape(text: &str) -> String {
@@ -33,9 +33,9 @@ impl ReportFile {
         Ok(Self { path: path.to_owned(), file })
     }
 
-    pub fn write(&mut self, text: &str) -> Result<(), String> {
-        self.file
-            .write_all(text.as_bytes())
-            .map_err(|error| format!("cannot write {}: {error}", self.path.display()))
+    pub fn write(&mut self, text: &str) {
+        if let Err(error) = self.file.write_all(text.as_bytes()) {
+            terminal::lost(std::io::Error::other(format!("cannot write {}: {error}", self.path.display())));
+        }
     }
 }

@@ -125,8 +125,8 @@ impl Sink {
     }
 
     /// Prints the recap and writes the report files.
-    pub fn finish(&self, recap: &Recap) -> Result<(), String> {
-        self.0.borrow_mut().finish(recap)
+    pub fn finish(&self, recap: &Recap) {
+        self.0.borrow_mut().finish(recap);
     }
 }
 
@@ -179,7 +179,7 @@ impl Reporters {
         }
     }
 
-    fn finish(&mut self, recap: &Recap) -> Result<(), String> {
+    fn finish(&mut self, recap: &Recap) {
         let total = self.started.elapsed();
         self.next_frame = Duration::MAX;
         terminal::draw_live(Vec::new());
@@ -192,16 +192,15 @@ impl Reporters {
             self.lines.end_play();
             self.summary(recap, total).print();
         }
-        let junit = self.junit.as_mut().map_or(Ok(()), |(junit, file)| {
+        if let Some((junit, file)) = &mut self.junit {
             if recap.interrupted {
                 junit.run_error("the run was interrupted");
             }
-            file.write(&junit.document())
-        });
-        let timeline = self.timeline.as_mut().map_or(Ok(()), |file| {
-            file.write(&timeline::page(&self.options.title, recap, &self.activity.timing, total))
-        });
-        junit.and(timeline)
+            file.write(&junit.document());
+        }
+        if let Some(file) = &mut self.timeline {
+            file.write(&timeline::page(&self.options.title, recap, &self.activity.timing, total));
+        }
     }
 
     fn summary(&self, recap: &Recap, total: Duration) -> Text {

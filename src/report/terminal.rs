@@ -81,6 +81,25 @@ pub fn flush() -> io::Result<()> {
     drain().error.take().map_or(Ok(()), Err)
 }
 
+/// Keeps a failure to write a report for `flush`, so that it does not hide how the run itself ended.
+pub(super) fn lost(error: io::Error) {
+    queue().note(Err(error));
+}
+
+/// A bug must not take with it the record of what was done, nor print a secret.
+pub fn flush_on_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        // Not through the queue, whose lock this very thread may hold.
+        let drained = || QUEUE.try_lock().is_ok_and(|queue| queue.chunks.is_empty() && !queue.writing);
+        for _ in (0..100).take_while(|_| !drained()) {
+            std::thread::sleep(GATHER);
+        }
+        let trace = std::backtrace::Backtrace::capture();
+        let message = format!("error: this is a bug in pvbook, which {panic}\n{trace}\n");
+        let _ = write_now(Stream::Err, super::secrets::printable(&message).as_bytes());
+    }));
+}
+
 fn drain() -> MutexGuard<'static, Queue> {
     let mut queue = queue();
     queue.flushing += 1;

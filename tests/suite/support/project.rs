@@ -93,7 +93,7 @@ impl Project {
     }
 }
 
-fn dedent(text: &str) -> String {
+pub(super) fn dedent(text: &str) -> String {
     let Some(text) = text.strip_prefix('\n') else { return text.to_owned() };
     let lines = || text.trim_end_matches(' ').lines();
     let indents = lines()

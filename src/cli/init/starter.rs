@@ -1,0 +1,130 @@
+//! The starter project: the files in `starter/`, with a cluster's names filled in.
+
+use pvbook_pve::DiskSize;
+
+use super::survey::{Cluster, Vm};
+use super::{Files, scalar};
+use crate::report;
+
+const DISK_SIZE: &str = "20G";
+const HOSTS: usize = 3;
+const FIRST_VMID: u64 = 201;
+
+/// Of each list, the first is used and the rest are mentioned.
+pub struct Choices {
+    templates: Vec<String>,
+    storages: Vec<String>,
+    snippet_storages: Vec<String>,
+    nodes: Vec<String>,
+    disk: String,
+    disk_size: String,
+    /// Name and VMID.
+    hosts: Vec<(String, u64)>,
+}
+
+impl Choices {
+    /// For the cluster that `--sim` starts with.
+    pub fn simulated() -> Self {
+        let list = |names: &str| names.split(' ').map(String::from).collect();
+        Self {
+            templates: list("debian-12"),
+            storages: list("ceph local-lvm"),
+            snippet_storages: list("local cephfs"),
+            nodes: list("pve1 pve2 pve3"),
+            disk: "scsi0".into(),
+            disk_size: DISK_SIZE.into(),
+            hosts: free_hosts(&Cluster::default()),
+        }
+    }
+
+    pub fn fitting(cluster: &Cluster) -> Self {
+        let mut templates: Vec<&Vm> = cluster.vms.iter().filter(|vm| vm.is_template).collect();
+        templates.sort_by_key(|vm| !vm.config.values().any(|value| value.contains("cloudinit")));
+        let template = templates.first().copied();
+        let nodes = placements(cluster, template);
+        let holding = |content: &str| {
+            let mut fit: Vec<_> = cluster.storages.iter().collect();
+            fit.retain(|(_, storage)| storage.content.split(',').any(|kind| kind == content));
+            fit.retain(|(_, storage)| nodes.iter().all(|node| storage.nodes.contains(node)));
+            // A shared one lets the VM migrate.
+            fit.sort_by_key(|(_, storage)| !storage.shared);
+            fit.into_iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()
+        };
+        let snippet_storages = holding("snippets");
+        if template.is_none() {
+            report::warn("no template is visible; make one, and set `vm_template` in inventory/fleet.yml");
+        }
+        if snippet_storages.is_empty() {
+            report::warn("no storage takes snippets; `pvbook doctor` says how to enable them");
+        }
+        let boot = template.and_then(|vm| {
+            let order = vm.config.get("boot").map_or("", String::as_str);
+            vm.disks().min_by_key(|disk| order.find(disk.key).unwrap_or(usize::MAX))
+        });
+        let size = |text: &str| text.parse::<DiskSize>().ok();
+        let larger = boot.as_ref().map(|disk| &*disk.size).filter(|own| size(own) > size(DISK_SIZE));
+        let unique = |vm: &Vm| templates.iter().filter(|other| other.name == vm.name).count() == 1;
+        Self {
+            templates: templates
+                .iter()
+                .map(|vm| if unique(vm) { vm.name.clone() } else { vm.vmid.to_string() })
+                .collect(),
+            storages: holding("images"),
+            snippet_storages,
+            disk: boot.as_ref().map_or("scsi0", |disk| disk.key).into(),
+            disk_size: larger.unwrap_or(DISK_SIZE).into(),
+            hosts: free_hosts(cluster),
+            nodes,
+        }
+    }
+
+    pub fn files(&self) -> Files {
+        let first = |names: &[String], otherwise| scalar(names.first().map_or(otherwise, String::as_str));
+        let all = |names: &[String]| match names {
+            [] => "none found".to_owned(),
+            _ => names.iter().map(|name| scalar(name)).collect::<Vec<_>>().join(", "),
+        };
+        let hosts = self.hosts.iter().zip(self.nodes.iter().cycle());
+        let hosts = hosts.map(|((name, vmid), node)| {
+            format!("    {name}: {{ pve_vmid: {vmid}, pve_node: {} }}", scalar(node))
+        });
+        let blanks = [
+            ("@TEMPLATES@", all(&self.templates)),
+            ("@TEMPLATE@", first(&self.templates, "your-template")),
+            ("@STORAGES@", all(&self.storages)),
+            ("@STORAGE@", first(&self.storages, "your-storage")),
+            ("@SNIPPET_STORAGES@", all(&self.snippet_storages)),
+            ("@SNIPPET_STORAGE@", first(&self.snippet_storages, "local")),
+            ("@NODES@", all(&self.nodes)),
+            ("@DISK@", self.disk.clone()),
+            ("@DISK_SIZE@", scalar(&self.disk_size)),
+            ("@HOSTS@", hosts.collect::<Vec<_>>().join("\n")),
+        ];
+        let inventory = include_str!("starter/inventory.yml").to_owned();
+        vec![
+            ("ansible.cfg", include_str!("starter/settings.cfg").into()),
+            (
+                "inventory/fleet.yml",
+                blanks.iter().fold(inventory, |text, (blank, value)| text.replace(blank, value)),
+            ),
+            ("playbooks/fleet.yml", include_str!("starter/fleet.yml").into()),
+            ("playbooks/files/vendor.yml", include_str!("starter/vendor.yml").into()),
+        ]
+    }
+}
+
+/// The nodes that a linked clone of the template can be on.
+fn placements(cluster: &Cluster, template: Option<&Vm>) -> Vec<String> {
+    let reaches = |node: &String, vm: &Vm| {
+        let shared =
+            |name: &str| cluster.storages.get(name).is_some_and(|s| s.shared && s.nodes.contains(node));
+        *node == vm.node || vm.disks().all(|disk| shared(&disk.storage))
+    };
+    cluster.nodes.iter().filter(|node| template.is_none_or(|vm| reaches(node, vm))).cloned().collect()
+}
+
+fn free_hosts(cluster: &Cluster) -> Vec<(String, u64)> {
+    let names = (1..).map(|number| format!("web{number}"));
+    let names = names.filter(|name| !cluster.names.contains(name) && !cluster.nodes.contains(name));
+    names.zip((FIRST_VMID..).filter(|vmid| !cluster.vmids.contains(vmid))).take(HOSTS).collect()
+}

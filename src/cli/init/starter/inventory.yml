@@ -1,0 +1,24 @@
+# The VMs that should exist. Add a host here, run the playbook again, and it is made.
+#
+# The connection comes from PVE_URL, PVE_TOKEN and, for a self-signed certificate, PVE_FINGERPRINT.
+# `pvbook doctor` checks it.
+fleet:
+  vars:
+    # Templates: @TEMPLATES@
+    vm_template: @TEMPLATE@
+    # Clones are linked to the template. Name a storage to make full copies there.
+    # Storages for disks: @STORAGES@
+    # vm_storage: @STORAGE@
+    vm_cores: 2
+    vm_memory: 2048
+    vm_disk: @DISK@
+    vm_disk_size: @DISK_SIZE@
+    vm_user: admin
+    # Public keys that may log in as that user.
+    # vm_ssh_keys: "{{ lookup('file', '~/.ssh/id_ed25519.pub') }}"
+    # Storages for snippets: @SNIPPET_STORAGES@
+    snippet_storage: @SNIPPET_STORAGE@
+  # `pve_node` is where a VM is first placed; it is found later wherever it has moved.
+  # Nodes: @NODES@
+  hosts:
+@HOSTS@

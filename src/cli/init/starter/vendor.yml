@@ -1,0 +1,7 @@
+#cloud-config
+# Runs at each VM's first boot. The guest agent is how pvbook learns the VM's address.
+package_update: true
+packages:
+  - qemu-guest-agent
+runcmd:
+  - [systemctl, enable, --now, qemu-guest-agent]

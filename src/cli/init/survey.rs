@@ -1,0 +1,131 @@
+//! Reads what `init` needs to know of a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::{StreamExt, stream};
+use pvbook_pve::props::Props;
+use pvbook_pve::{Client, Request, flag, number, segment, text};
+use serde_json::Value;
+
+use crate::cli::Failure;
+use crate::report;
+
+const READS_AT_ONCE: usize = 4;
+
+#[derive(Default)]
+pub struct Cluster {
+    /// Those that are online.
+    pub nodes: BTreeSet<String>,
+    pub storages: BTreeMap<String, Storage>,
+    pub vms: Vec<Vm>,
+    /// Of all guests: containers, and those of nodes that are down, too.
+    pub vmids: BTreeSet<u64>,
+    pub names: BTreeSet<String>,
+}
+
+pub struct Storage {
+    pub content: String,
+    pub shared: bool,
+    pub nodes: BTreeSet<String>,
+}
+
+pub struct Vm {
+    pub vmid: u64,
+    pub name: String,
+    pub node: String,
+    pub is_template: bool,
+    pub config: BTreeMap<String, String>,
+}
+
+pub struct Disk<'a> {
+    pub key: &'a str,
+    pub storage: String,
+    pub size: String,
+}
+
+impl Vm {
+    /// The disks that can be resized.
+    pub fn disks(&self) -> impl Iterator<Item = Disk<'_>> {
+        let drives =
+            self.config.iter().filter(|(key, _)| is_numbered(key, &["scsi", "virtio", "sata", "ide"]));
+        drives.filter_map(|(key, value)| {
+            let drive = Props::parse(key, value).ok().filter(|drive| drive.get("media") != Some("cdrom"))?;
+            let storage =
+                drive.get("file").filter(|file| !file.starts_with('/'))?.split_once(':')?.0.to_owned();
+            Some(Disk { key, storage, size: drive.get("size")?.to_owned() })
+        })
+    }
+}
+
+/// Whether the key is one of these families and a number, as `net0` is.
+pub fn is_numbered(key: &str, families: &[&str]) -> bool {
+    let family = key.trim_end_matches(|c: char| c.is_ascii_digit());
+    family != key && families.contains(&family)
+}
+
+pub async fn cluster(client: &Client) -> Result<Cluster, Failure> {
+    let mut cluster = Cluster::default();
+    for node in list(client, "/nodes").await? {
+        let name = field(&node, "node");
+        if field(&node, "status") == "online" {
+            cluster.nodes.insert(name);
+        } else {
+            report::warn(&format!("node {name} is not online, so it and its VMs are left out"));
+        }
+    }
+    for node in &cluster.nodes {
+        for storage in list(client, &format!("/nodes/{}/storage", segment(node))).await? {
+            if ["enabled", "active"].iter().all(|key| storage.get(key).is_none_or(flag)) {
+                let (content, shared) = (field(&storage, "content"), flag(&storage["shared"]));
+                let known = cluster.storages.entry(field(&storage, "storage"));
+                known
+                    .or_insert(Storage { content, shared, nodes: BTreeSet::new() })
+                    .nodes
+                    .insert(node.clone());
+            }
+        }
+    }
+    let mut wanted = Vec::new();
+    for guest in list(client, "/cluster/resources").await? {
+        let Some(vmid) = number(&guest["vmid"]) else { continue };
+        cluster.vmids.insert(vmid);
+        cluster.names.insert(field(&guest, "name"));
+        if field(&guest, "type") == "qemu" && cluster.nodes.contains(&field(&guest, "node")) {
+            wanted.push((vmid, field(&guest, "node")));
+        }
+    }
+    wanted.sort();
+    let mut reads = stream::iter(wanted).map(|(vmid, node)| vm(client, vmid, node)).buffered(READS_AT_ONCE);
+    while let Some(vm) = reads.next().await {
+        cluster.vms.extend(vm?);
+    }
+    // The listing's names lag behind the configs'.
+    cluster.names.extend(cluster.vms.iter().map(|vm| vm.name.clone()));
+    Ok(cluster)
+}
+
+async fn vm(client: &Client, vmid: u64, node: String) -> Result<Option<Vm>, Failure> {
+    let path = format!("/nodes/{}/qemu/{vmid}/config", segment(&node));
+    let Value::Object(config) = client.read(&Request::get(&path)).await? else {
+        return Err(format!("GET {path} did not return a VM's settings").into());
+    };
+    let config: BTreeMap<String, String> =
+        config.into_iter().filter_map(|(key, value)| Some((key, text(&value)?))).collect();
+    let Some(name) = config.get("name").cloned() else {
+        report::warn(&format!("VM {vmid} has no name, so it is left out"));
+        return Ok(None);
+    };
+    let is_template = config.get("template").is_some_and(|on| on == "1");
+    Ok(Some(Vm { vmid, name, node, is_template, config }))
+}
+
+async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Failure> {
+    match client.read(&Request::get(path)).await? {
+        Value::Array(items) => Ok(items),
+        _ => Err(format!("GET {path} did not return a list").into()),
+    }
+}
+
+fn field(object: &Value, key: &str) -> String {
+    object.get(key).and_then(text).unwrap_or_default()
+}

@@ -1,0 +1,34 @@
+//! `pvbook plan`.
+
+use pvbook_converge::Mode;
+
+use super::run::PlaybookFlags;
+use super::session::exit_code;
+use super::{Exit, Failure};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Exit with 3 when a run would change something
+    #[arg(long)]
+    exit_code: bool,
+    /// Implied: a plan changes nothing
+    #[arg(short = 'C', long, hide = true)]
+    check: bool,
+    /// Implied: a plan shows old and new values
+    #[arg(short = 'D', long, hide = true)]
+    diff: bool,
+    #[command(flatten)]
+    playbooks: PlaybookFlags,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let session = &args.playbooks.session;
+    let settings = session.settings()?;
+    let mut recap = session.run(args.playbooks.job(Mode::Plan, true, &settings)?, &settings)?;
+    // What a plan counts as changed was only foreseen.
+    let foreseen: u32 = recap.hosts.values_mut().map(|counts| std::mem::take(&mut counts.changed)).sum();
+    Ok(match exit_code(&recap) {
+        Exit::Done if args.exit_code && foreseen > 0 => Exit::Changes,
+        other => other,
+    })
+}

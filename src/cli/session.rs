@@ -1,0 +1,169 @@
+//! What `run`, `plan` and `exec` share: from flags to a finished run and its exit code.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use pvbook_converge::{Executor, Mode};
+
+use super::flags::{ConnectionFlags, InventoryFlags, LoadFlags};
+use super::{Exit, Failure, block_on, load};
+use crate::config::Settings;
+use crate::inventory::Reach;
+use crate::playbook::{Loader, Playbook};
+use crate::report::{self, Format, Recap, Retry, Sink};
+use crate::run;
+
+#[derive(clap::Args)]
+pub struct SessionFlags {
+    #[command(flatten)]
+    pub inventory: InventoryFlags,
+    /// Only the hosts that match this pattern, or those listed in @FILE
+    #[arg(short, long, value_name = "PATTERN")]
+    pub limit: Option<String>,
+    /// How many hosts work at once [default: 5]
+    #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    forks: Option<u32>,
+    #[command(flatten)]
+    pub load: LoadFlags,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Output")]
+struct OutputFlags {
+    /// Show results, and log; -vv and -vvv log more
+    #[arg(short, long, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// The form of standard output
+    #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
+    output: Format,
+    /// Write a JUnit XML report
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// Write an HTML chart of every host's tasks and waits
+    #[arg(long, value_name = "FILE")]
+    timeline: Option<PathBuf>,
+}
+
+/// What a command asks to have run.
+pub struct Job {
+    pub title: String,
+    pub playbooks: Vec<Playbook>,
+    pub loader: Loader,
+    /// The command's own options. The flags and settings fill in the rest.
+    pub options: run::Options,
+    pub show_results: bool,
+}
+
+impl SessionFlags {
+    pub fn settings(&self) -> Result<Settings, Failure> {
+        let mut settings = super::settings()?;
+        settings.verbosity = settings.verbosity.max(self.output.verbose);
+        report::log::start(settings.verbosity);
+        if let Some(file) = &settings.file {
+            tracing::info!("settings from {}", file.display());
+        }
+        Ok(settings)
+    }
+
+    pub fn run(&self, job: Job, settings: &Settings) -> Result<Recap, Failure> {
+        let reporting = self.reporting(&job, settings);
+        let sources = self.inventory.sources(settings);
+        let fallback_vars = self.connection.variables(settings)?;
+        let reach = Reach::Real;
+        let options = run::Options {
+            diff: job.options.diff || settings.diff,
+            forks: self.forks.map(|forks| forks as usize).or(settings.forks).unwrap_or(job.options.forks),
+            verbosity: settings.verbosity,
+            limit: self.limit.clone(),
+            fallback_vars,
+            force_handlers: job.options.force_handlers || settings.force_handlers,
+            any_errors_fatal: settings.any_errors_fatal,
+            gathering: settings.gathering,
+            task_timeout: settings.task_timeout,
+            no_log: settings.no_log,
+            inventory_sources: sources.clone(),
+            config_file: settings.file.clone(),
+            reload: Some(reloader(sources.clone(), reach.clone())),
+            ..job.options
+        };
+        let recap = block_on(async {
+            let inventory = load::inventory(&sources, reach).await.map_err(|error| error.render(false))?;
+            let sink = Sink::start(reporting)?;
+            let executor =
+                Executor::new(pvbook_converge::Settings { simulation: None, live_progress: sink.is_live() });
+            let loader = Rc::new(job.loader);
+            let services =
+                run::Services { inventory, loader, executor: executor.clone(), sink: sink.clone() };
+            let recap = run::play_all(&job.playbooks, services, options).await;
+            sink.finish(&recap);
+            executor.close().await;
+            Ok(recap)
+        });
+        recap
+    }
+
+    fn reporting(&self, job: &Job, settings: &Settings) -> report::Options {
+        report::Options {
+            format: self.output.output,
+            verbosity: settings.verbosity,
+            plan: job.options.mode == Mode::Plan,
+            show_results: job.show_results,
+            hide_ok: settings.hide_ok,
+            hide_skipped: settings.hide_skipped,
+            junit: self.output.junit.clone(),
+            timeline: self.output.timeline.clone(),
+            title: job.title.clone(),
+            retry: Retry { words: words_without_limit(self.limit.as_deref()), limit: self.limit.clone() },
+        }
+    }
+}
+
+fn reloader(sources: Vec<PathBuf>, reach: Reach) -> run::Reload {
+    Box::new(move || {
+        let (sources, reach) = (sources.clone(), reach.clone());
+        Box::pin(async move { load::inventory(&sources, reach).await })
+    })
+}
+
+/// This process's command line, less any spelling of `-l LIMIT`, `-vl LIMIT` included.
+fn words_without_limit(limit: Option<&str>) -> Vec<String> {
+    let mut words: Vec<String> =
+        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let Some(limit) = limit else { return words };
+    let other_flags = |flag: &str| match flag {
+        "--limit" | "-l" => Some(None),
+        _ => {
+            let cluster = flag.strip_prefix('-')?.strip_suffix('l')?;
+            cluster.chars().all(|c| "vCDbkKJ".contains(c)).then(|| Some(format!("-{cluster}")))
+        }
+    };
+    let found = words.iter().enumerate().find_map(|(at, word)| {
+        let apart = other_flags(word).filter(|_| words.get(at + 1).is_some_and(|next| next == limit));
+        let joined = || other_flags(word.strip_suffix(limit)?.trim_end_matches('='));
+        apart.map(|kept| (at..at + 2, kept)).or_else(|| Some((at..at + 1, joined()?)))
+    });
+    if let Some((range, kept)) = found {
+        words.splice(range, kept);
+    }
+    words
+}
+
+pub fn exit_code(recap: &Recap) -> Exit {
+    let any = |count: fn(&report::Counts) -> u32| recap.hosts.values().any(|counts| count(counts) > 0);
+    if recap.interrupted {
+        Exit::Interrupted
+    } else if any(|counts| counts.unreachable) {
+        Exit::Unreachable
+    // Exit code 1 promises that nothing was done, so a refusal in a later play cannot have it.
+    } else if any(|counts| counts.failed) || (recap.refused && any(|counts| counts.changed)) {
+        Exit::HostFailed
+    } else if recap.refused {
+        Exit::BadInput
+    } else {
+        Exit::Done
+    }
+}
