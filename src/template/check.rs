@@ -32,6 +32,14 @@ pub fn check_expression(node: &Node) -> Vec<Diagnostic> {
     }
 }
 
+/// Checks a template file.
+pub fn check_file(path: &std::path::Path) -> Vec<Diagnostic> {
+    match crate::source::read(path) {
+        Ok(source) => problems(super::file::compile_default(&source), &Span::whole(&source)),
+        Err(error) => vec![error],
+    }
+}
+
 pub fn has_lookup(name: &str) -> bool {
     lookups::find(name).is_ok()
 }

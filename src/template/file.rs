@@ -88,6 +88,13 @@ impl FileOptions {
     }
 }
 
+/// Compiles a file with the default options and its own header.
+pub(super) fn compile_default(source: &std::sync::Arc<source::Source>) -> Res<Rc<Compiled>> {
+    let mut options = FileOptions::default();
+    let start = options.read_header(source.text())?;
+    compile::file(source, start, options.syntax)
+}
+
 pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions) -> Res<String> {
     let source = read(evaluation, path)?;
     let whole = Span::whole(&source);
@@ -98,7 +105,9 @@ pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions
     let under = evaluation.scope(evaluation.scope_id())?;
     let full = std::path::absolute(path).unwrap_or_else(|_| path.into());
     let mut vars = options.vars;
-    let mut offer = |name: &str, value: Value| drop(vars.entry(name.into()).or_insert(Var::Data(value)));
+    let mut offer = |name: &str, value: Value| {
+        vars.entry(name.into()).or_insert(Var::Data(value));
+    };
     offer("template_path", path.to_string_lossy().as_ref().into());
     offer("template_fullpath", full.to_string_lossy().as_ref().into());
     offer("template_host", rustix::system::uname().nodename().to_string_lossy().as_ref().into());

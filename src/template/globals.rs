@@ -89,7 +89,10 @@ impl Object for Cycler {
     ) -> Result<Value, minijinja::Error> {
         match name {
             "next" => Ok(self.item(self.turn.fetch_add(1, Ordering::Relaxed)).unwrap_or_default()),
-            "reset" => Ok(self.turn.store(0, Ordering::Relaxed).into()),
+            "reset" => {
+                self.turn.store(0, Ordering::Relaxed);
+                Ok(().into())
+            }
             _ => Err(ErrorKind::UnknownMethod.into()),
         }
     }

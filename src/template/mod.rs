@@ -23,7 +23,7 @@ mod scope;
 mod templar;
 mod work;
 
-pub use check::{check, check_expression, has_lookup};
+pub use check::{check, check_expression, check_file, has_lookup};
 pub use convert::{from_json, is_omit, literal, to_json, to_text};
 pub use error::Error;
 pub use file::{FileOptions, expand_user, find_file};

@@ -8,9 +8,9 @@ use minijinja::value::ValueKind;
 
 use super::args::{Args, find_plugin};
 use super::error::{Res, defined, fail, is_missing};
-use super::filters::{self};
-use super::python::{self};
-use super::{file, runtime, work};
+use super::filters::{self, ip, parse_bool, version};
+use super::python::{self, regex};
+use super::{file, lookups, runtime, work};
 
 type Test = fn(&Value, Args) -> Res<bool>;
 
@@ -85,6 +85,43 @@ const RESULTS: &[(&str, Test)] = &[
     }),
 ];
 
+const ANSIBLE: &[(&str, Test)] = &[
+    ("match", |value, args| matches(value, args, "match")),
+    ("search", |value, args| matches(value, args, "search")),
+    ("regex", |value, mut args| {
+        let kind = args.take("match_type");
+        matches(value, args, kind.str_or("search")?)
+    }),
+    ("version", version::test),
+    ("version_compare", version::test),
+    ("truthy", truthy),
+    ("falsy", |value, args| Ok(!truthy(value, args)?)),
+    ("any", |value, args| plain(args, python::items(value)?.iter().any(Value::is_true))),
+    ("all", |value, args| plain(args, python::items(value)?.iter().all(Value::is_true))),
+    ("contains", |value, args| python::contains(value, args.bind(["value"])?[0].required()?)),
+    ("subset", |value, args| is_subset(value, args.bind(["b"])?[0].required()?)),
+    ("issubset", |value, args| is_subset(value, args.bind(["b"])?[0].required()?)),
+    ("superset", |value, args| is_subset(args.bind(["b"])?[0].required()?, value)),
+    ("issuperset", |value, args| is_subset(args.bind(["b"])?[0].required()?, value)),
+    ("nan", is_nan),
+    ("isnan", is_nan),
+    ("uri", |value, args| has_scheme(value, args, |_| true)),
+    ("url", |value, args| has_scheme(value, args, |url| url.has_host() || url.scheme() == "file")),
+    ("urn", |value, args| has_scheme(value, args, |url| url.scheme() == "urn")),
+    // An inline `!vault` value is already plain text when a test sees it.
+    ("vault_encrypted", |_, _| fail("it is not supported, as a vaulted value is decrypted when it is read")),
+    ("vaulted_file", |value, args| {
+        let bytes = lookups::read_bytes(&path(value)?)?;
+        plain(args, crate::vault::is_encrypted(&bytes))
+    }),
+    ("ip", |value, args| plain(args, ip::family(value).is_some())),
+    ("ip_address", |value, args| {
+        plain(args, ip::family(value).is_some() && !python::text(value)?.contains('/'))
+    }),
+    ("ipv4", |value, args| plain(args, ip::family(value) == Some(4))),
+    ("ipv6", |value, args| plain(args, ip::family(value) == Some(6))),
+];
+
 const PATHS: &[(&str, Test)] = &[
     ("abs", |value, args| plain(args, path(value)?.is_absolute())),
     ("is_abs", |value, args| plain(args, path(value)?.is_absolute())),
@@ -103,7 +140,7 @@ const PATHS: &[(&str, Test)] = &[
 ];
 
 pub fn find(name: &str) -> Res<Test> {
-    find_plugin("test", name, &[JINJA, RESULTS, PATHS])
+    find_plugin("test", name, &[JINJA, RESULTS, ANSIBLE, PATHS])
 }
 
 pub fn apply(name: &str, input: &Value, args: Args) -> Res<bool> {
@@ -146,9 +183,42 @@ fn changed(result: &Value, args: Args) -> Res<bool> {
     Ok(items.iter().flatten().any(|item| item.get_attr("changed").is_ok_and(|flag| flag.is_true())))
 }
 
+fn matches(value: &Value, args: Args, kind: &str) -> Res<bool> {
+    let [pattern, ignore_case, multiline] = args.bind(["pattern", "ignorecase", "multiline"])?;
+    let flags = regex::Flags { ignore_case: ignore_case.flag(false)?, multiline: multiline.flag(false)? };
+    let pattern = match kind {
+        "search" | "match" => pattern.str_or("")?.to_owned(),
+        "fullmatch" => format!("(?:{})\\Z", pattern.str_or("")?),
+        _ => return fail("`match_type` must be search, match or fullmatch"),
+    };
+    let text = python::text(value)?;
+    let found = regex::search(&*regex::compile(&pattern, flags, &text)?, &text, 0)?;
+    Ok(found.and_then(|groups| groups.get(0)).is_some_and(|whole| kind == "search" || whole.start() == 0))
+}
+
+fn truthy(value: &Value, args: Args) -> Res<bool> {
+    let convert = args.bind(["convert_bool"])?[0].flag(false)?;
+    Ok(parse_bool(value).filter(|_| convert).unwrap_or(value.is_true()))
+}
+
+fn is_subset(part: &Value, whole: &Value) -> Res<bool> {
+    let whole = filters::Set::of(&python::items(whole)?)?;
+    python::items(part)?.iter().try_fold(true, |all, item| Ok(all && whole.contains(item)?))
+}
+
+fn is_nan(value: &Value, args: Args) -> Res<bool> {
+    plain(args, python::as_float(value).is_some_and(f64::is_nan))
+}
+
+fn has_scheme(value: &Value, args: Args, fits: fn(&url::Url) -> bool) -> Res<bool> {
+    let [schemes] = args.bind(["schemes"])?;
+    let Some(url) = url::Url::parse(&python::text(value)?).ok().filter(fits) else { return Ok(false) };
+    schemes.optional()?.map_or(Ok(true), |schemes| python::contains(schemes, &url.scheme().into()))
+}
+
 fn path(value: &Value) -> Res<PathBuf> {
     work::charge(file::READ_COST / 8)?;
-    Ok(python::text(value)?.as_ref().into())
+    Ok(filters::string(value)?.into())
 }
 
 fn identity(path: &Path) -> Option<(u64, u64)> {

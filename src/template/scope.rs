@@ -42,6 +42,16 @@ pub trait Scope {
         Vec::new()
     }
 
+    /// The hosts that a pattern names, whatever `--limit` says. It serves `inventory_hostnames`.
+    fn select_hosts(&self, _pattern: &str) -> Result<Vec<Arc<str>>, Diagnostic> {
+        Err(Diagnostic::new("host patterns cannot be looked up here"))
+    }
+
+    /// The subfolder that `first_found` tries: `templates` in a template task, `vars` in `include_vars`.
+    fn file_folder(&self) -> &'static str {
+        "files"
+    }
+
     /// Where relative files are looked for: roles, the task's folder, the playbook's folder.
     fn search_path(&self) -> Vec<PathBuf> {
         Vec::new()
@@ -86,7 +96,9 @@ impl Scope for Overlay {
     }
 
     fn search_path(&self) -> Vec<PathBuf> {
-        self.under.search_path().into_iter().chain(self.folder.clone()).collect()
+        // The playbook's folder stays last, as programs and password files start from it.
+        let outer = self.under.search_path();
+        outer.iter().chain(&self.folder).chain(outer.last()).cloned().collect()
     }
 }
 

@@ -2,17 +2,58 @@
 //!
 //! Each file holds one table of names and functions.
 
+mod dicts;
+mod encoding;
+mod hashing;
+pub mod ip;
+mod json;
+mod lists;
 mod logic;
+mod numbers;
+mod paths;
+mod patterns;
+mod select;
+mod sets;
+mod text;
+pub mod version;
+mod yaml;
 
 use minijinja::Value;
 
 use super::args::{Args, find_plugin};
-use super::error::{Res, defined};
+use super::error::{Fault, Res, defined};
+use super::{python, work};
+
+pub use hashing::{crypt, random_salt};
+pub use lists::{flatten, product, subelements, zip};
+pub use logic::parse_bool;
+pub use sets::Set;
 
 type Filter = fn(&Value, Args) -> Res;
 type Table = &'static [(&'static str, Filter)];
 
-const TABLES: &[Table] = &[logic::FILTERS];
+const TABLES: &[Table] = &[
+    logic::FILTERS,
+    select::FILTERS,
+    lists::FILTERS,
+    numbers::FILTERS,
+    text::FILTERS,
+    dicts::FILTERS,
+    patterns::FILTERS,
+    sets::FILTERS,
+    json::FILTERS,
+    yaml::FILTERS,
+    encoding::FILTERS,
+    paths::FILTERS,
+    hashing::FILTERS,
+    ip::FILTERS,
+];
+
+/// An input that must already be text.
+pub fn string(value: &Value) -> Res<&str> {
+    let text = defined(value)?.as_str();
+    text.ok_or_else(|| Fault::failed(format!("text is needed, but this is {}", python::describe(value))))
+}
 
 pub fn find(name: &str) -> Res<Filter> {
     find_plugin("filter", name, TABLES)
@@ -23,5 +64,6 @@ pub fn apply(name: &str, input: &Value, args: Args) -> Res {
     if !matches!(name.rsplit('.').next(), Some("default" | "d" | "mandatory" | "type_debug")) {
         defined(input)?;
     }
+    work::charge_bytes(input.as_bytes().map_or(0, <[u8]>::len))?;
     filter(input, args).map_err(|fault| fault.context(format_args!("the filter `{name}`")))
 }

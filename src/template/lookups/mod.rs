@@ -1,22 +1,34 @@
 //! ansible.builtin's lookups, for `lookup()`, `query()` and `with_*`. Each gives a list.
 
+mod files;
 mod loops;
+mod outside;
+mod password;
+mod variables;
 
 use minijinja::Value;
 
-use super::args::{Args, find_plugin};
-use super::error::{Class, Res, fail};
-use super::python;
+use super::args::{Arg, Args, find_plugin};
+use super::error::{Class, Fault, Res, fail};
+use super::filters::parse_bool;
+use super::{evaluation, python};
 use crate::source;
+
+pub use files::{glob_files, read_bytes};
 
 type Lookup = fn(Args) -> Res<Vec<Value>>;
 type Table = &'static [(&'static str, Lookup)];
 
 pub fn find(name: &str) -> Res<Lookup> {
-    find_plugin("lookup", name, &[loops::LOOKUPS])
+    find_plugin(
+        "lookup",
+        name,
+        &[loops::LOOKUPS, files::LOOKUPS, variables::LOOKUPS, outside::LOOKUPS, password::LOOKUPS],
+    )
 }
 
 pub fn run(name: &str, args: Args) -> Res<Vec<Value>> {
+    evaluation::current()?.read_data.set(true);
     find(name)?(args).map_err(|fault| fault.context(format_args!("the lookup `{name}`")))
 }
 
@@ -45,4 +57,47 @@ pub fn call(mut args: Args, as_list: bool) -> Res {
         (_, Some(texts)) => texts.join(",").into(),
         _ => python::list(items),
     })
+}
+
+/// Splits a term such as `user section=db file=a.ini` into its plain words and its options.
+fn inline_options(term: &Value, shared: &Args) -> Res<(String, Args)> {
+    let text = python::text(term)?;
+    let mut words = Vec::new();
+    let mut options = Args { positional: Vec::new(), named: shared.named.clone() };
+    // Backslashes are kept, as keys may be regular expressions.
+    let split =
+        shell_words::split(&text.replace('\\', "\u{1}")).or_else(|_| fail("a quote is not closed"))?;
+    for word in split.iter().map(|word| word.replace('\u{1}', "\\")) {
+        match word.split_once('=') {
+            Some((name, value)) => {
+                options.named.retain(|(known, _)| known.as_str() != Some(name));
+                options.named.push((name.into(), value.into()));
+            }
+            None => words.push(word),
+        }
+    }
+    Ok((words.join(" "), options))
+}
+
+/// An option that may be given as text, such as `re=true`.
+fn switch(option: &Arg, default: bool) -> Res<bool> {
+    option.optional()?.map_or(Ok(default), |value| {
+        parse_bool(value).map_or_else(|| fail("an option must be true or false"), Ok)
+    })
+}
+
+/// An option that may be given as text, such as `length=8`.
+fn number(option: &Arg) -> Res<Option<i64>> {
+    match option.optional()?.and_then(Value::as_str).and_then(|text| text.trim().parse().ok()) {
+        Some(number) => Ok(Some(number)),
+        None => option.optional_int(),
+    }
+}
+
+/// Stops a simulated run's lookup before it reaches outside.
+fn real_world(would: &str) -> Res<()> {
+    if !evaluation::current()?.simulated {
+        return Ok(());
+    }
+    Err(Fault::new(Class::Undetermined, source::Diagnostic::new(format!("a simulated run does not {would}"))))
 }

@@ -25,6 +25,10 @@ pub fn descend(value: &Value, path: &[Value]) -> Res {
 
 fn item(value: &Value, key: &Value) -> Res {
     work::charge_bytes(value.as_bytes().map_or(0, <[u8]>::len))?;
+    let fields = value.downcast_object_ref::<List>().map(|list| list.fields).unwrap_or_default();
+    if let Some(index) = fields.iter().position(|field| key.as_str() == Some(field)) {
+        return item(value, &index.into());
+    }
     let indexed = is_list(value) || value.kind() == ValueKind::String;
     let fits = key.as_object().is_none() && (!indexed || key.is_integer());
     match fits.then(|| value.get_item(key).ok()).flatten().filter(|found| !found.is_undefined()) {

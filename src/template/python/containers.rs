@@ -14,6 +14,8 @@ use crate::template::{lazy, work};
 pub struct List {
     items: Mutex<Vec<Value>>,
     pub is_tuple: bool,
+    /// Names for the items, as a named tuple has.
+    pub fields: &'static [&'static str],
 }
 
 pub struct Dict {
@@ -22,11 +24,20 @@ pub struct Dict {
 }
 
 pub fn list(items: Vec<Value>) -> Value {
-    Value::from_object(List { items: items.into(), is_tuple: false })
+    Value::from_object(List { items: items.into(), is_tuple: false, fields: &[] })
 }
 
 pub fn tuple(items: Vec<Value>) -> Value {
-    Value::from_object(List { items: items.into(), is_tuple: true })
+    Value::from_object(List { items: items.into(), is_tuple: true, fields: &[] })
+}
+
+/// One result of `groupby`.
+pub fn group(name: Value, members: Vec<Value>) -> Value {
+    Value::from_object(List {
+        items: vec![name, list(members)].into(),
+        is_tuple: true,
+        fields: &["grouper", "list"],
+    })
 }
 
 pub fn dict(pairs: Vec<(Value, Value)>) -> Res {

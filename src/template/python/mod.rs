@@ -15,7 +15,7 @@ pub mod time;
 
 pub use access::{descend, entries, items, length, loose_items, loose_pairs, pairs, slice};
 pub use containers::{
-    Dict, deep_copy, dict, is_data, is_frozen, is_list, is_map, is_tuple, list, namespace, tuple,
+    Dict, deep_copy, dict, group, is_data, is_frozen, is_list, is_map, is_tuple, list, namespace, tuple,
 };
 pub use format::percent;
 pub use methods::{MUTATING_METHODS, call_method};
