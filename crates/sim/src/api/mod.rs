@@ -1,0 +1,30 @@
+//! The API: authentication, routing, and one file of handlers for each family of endpoints.
+//!
+//! To add a family, write a file with a `routes` function and name it in [`FAMILIES`].
+
+mod access;
+mod auth;
+mod call;
+mod cluster;
+mod dispatch;
+mod nodes;
+mod pools;
+mod qemu;
+mod route;
+mod storage;
+mod tasks;
+mod transfer;
+
+pub(crate) use dispatch::{answer, call_as_root};
+pub(crate) use route::Table;
+
+const FAMILIES: &[fn(&mut Table)] = &[
+    access::routes,
+    cluster::routes,
+    nodes::routes,
+    pools::routes,
+    qemu::routes,
+    storage::routes,
+    tasks::routes,
+    transfer::routes,
+];

@@ -1,0 +1,93 @@
+//! The little of an operating system that the guest agent can reach: a boot that takes time, and cloud-init.
+
+use std::time::Instant;
+
+use serde_json::json;
+
+use crate::error::{Failure, Outcome, die};
+use crate::runtime::Sim;
+use crate::{CloudInitOutcome, ExecResult, Guest};
+
+/// The moment at which the guest has been up for so many simulated seconds. `None` if that is long ago.
+fn moment(sim: &Sim, vm: &Guest, seconds: f64) -> Option<Instant> {
+    Some(vm.booting_since? + sim.scaled(vm.behaviour.boot_seconds.unwrap_or(sim.durations.boot) + seconds))
+}
+
+pub(super) fn is_up_for(sim: &Sim, vm: &Guest, seconds: f64) -> bool {
+    moment(sim, vm, seconds).is_none_or(|moment| moment <= Instant::now())
+}
+
+pub(super) fn host_name(vm: &Guest) -> &str {
+    let from_cloud_init = vm
+        .received()
+        .and_then(|image| image.user_data.lines().find_map(|line| line.strip_prefix("hostname:")));
+    from_cloud_init.map_or("localhost", str::trim)
+}
+
+/// cloud-init's status word and exit code, now or once it has `finished`.
+fn cloud_init_status(vm: &Guest, finished: bool) -> (&'static str, i32) {
+    match vm.behaviour.cloud_init {
+        _ if vm.received().is_none() => ("disabled", 0),
+        _ if !finished => ("running", 0),
+        CloudInitOutcome::Hangs => ("running", 0),
+        CloudInitOutcome::Error => ("error", 1),
+        CloudInitOutcome::Degraded => ("done", 2),
+        CloudInitOutcome::Done | CloudInitOutcome::NotInstalled => ("done", 0),
+    }
+}
+
+fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) {
+    let has = |names: &[&str]| options.iter().any(|option| names.contains(option));
+    let (waits, now) = (has(&["--wait", "-w"]), Instant::now());
+    let (status, exit) = cloud_init_status(vm, waits || is_up_for(sim, vm, sim.durations.cloud_init));
+    let errors: &[&str] = if status == "error" { &["a module failed"] } else { &[] };
+    let stdout = match has(&["json", "--format=json"]) {
+        true => format!("{:#}\n", json!({ "status": status, "errors": errors, "datasource": "nocloud" })),
+        false => format!("status: {status}\n"),
+    };
+    let ends = match status {
+        "running" if waits => now + sim.scaled(f64::MAX),
+        "done" | "error" if waits => moment(sim, vm, sim.durations.cloud_init).unwrap_or(now),
+        _ => now,
+    };
+    (ExecResult { exit, stdout, ..ExecResult::default() }, ends)
+}
+
+pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
+    let finished = cloud_init_status(vm, is_up_for(sim, vm, sim.durations.cloud_init)).0 != "running";
+    match (vm.files.get(path), path) {
+        (Some(bytes), _) => Some(String::from_utf8_lossy(bytes).into_owned()),
+        (_, "/etc/hostname") => Some(format!("{}\n", host_name(vm))),
+        (_, "/var/lib/cloud/data/instance-id") => Some(format!("{}\n", vm.received()?.instance_id)),
+        (_, "/var/lib/cloud/instance/boot-finished") if finished => {
+            vm.received().map(|_| "finished\n".into())
+        }
+        _ => None,
+    }
+}
+
+/// Runs a command, and returns its result and when it ends.
+pub(super) fn run(sim: &Sim, vm: &Guest, words: &[&str]) -> Outcome<(ExecResult, Instant)> {
+    let now = Instant::now();
+    if let Some(result) = vm.behaviour.commands.get(&words.join(" ")) {
+        return Ok((result.clone(), now + sim.scaled(result.seconds)));
+    }
+    let prints = |exit, stdout| Ok((ExecResult { exit, stdout, ..ExecResult::default() }, now));
+    let (path, arguments) = words.split_first().unwrap_or((&"", &[]));
+    let installed = vm.behaviour.cloud_init != CloudInitOutcome::NotInstalled;
+    match (path.rsplit('/').next().unwrap_or_default(), arguments) {
+        ("cloud-init", ["status", options @ ..]) if installed => Ok(cloud_init(sim, vm, options)),
+        ("true", _) => prints(0, String::new()),
+        ("false", _) => prints(1, String::new()),
+        ("echo", words) => prints(0, words.join(" ") + "\n"),
+        ("hostname", []) => prints(0, format!("{}\n", host_name(vm))),
+        ("cat", [path]) => {
+            read_file(sim, vm, path).map_or_else(|| prints(1, String::new()), |text| prints(0, text))
+        }
+        // There is no shell, so a whole command line in one word names no program either.
+        (program, _) if path.contains(' ') || (program == "cloud-init" && !installed) => die(format!(
+            "Agent error: Guest agent command failed, error was 'Failed to execute child process \u{201c}{path}\u{201d} (No such file or directory)'"
+        )),
+        _ => Err(Failure::not_modelled(&format!("running '{path}' in a guest"))),
+    }
+}

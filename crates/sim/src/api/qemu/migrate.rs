@@ -1,0 +1,203 @@
+//! Migration, with the copying of local disks.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use super::VM;
+use crate::api::call::{Call, Context};
+use crate::api::route::Table;
+use crate::error::{Outcome, die, reject};
+use crate::runtime::{Boxed, Job};
+use crate::schema::{boolean, formats, formatted, int, list, one_of, text};
+use crate::world::property::{Drive, slot, split_list};
+use crate::world::{Caller, NewVolume, Volume, storage_of};
+use crate::{Config, Guest};
+
+pub(super) fn routes(table: &mut Table) {
+    table.add("POST /nodes/{node}/qemu/{vmid}/migrate", start).needs(VM, &["VM.Migrate"]).params(&[
+        formatted("target", formats::node).required(),
+        boolean("online|force|with-local-disks"),
+        boolean("with-conntrack-state").since(9, 0),
+        list("targetstorage", formats::storage_pair),
+        one_of("migration_type", "secure|insecure"),
+        text("migration_network"),
+        int("bwlimit").min(0),
+    ]);
+}
+
+/// Where `targetstorage` sends the volumes of a storage.
+fn mapped<'a>(call: &'a Context, storage: &'a str) -> &'a str {
+    let entries = || split_list(call.text("targetstorage"));
+    let paired = entries().find_map(|entry| entry.strip_prefix(storage)?.strip_prefix(':'));
+    paired.or_else(|| entries().find(|entry| !entry.contains(':') && *entry != "1")).unwrap_or(storage)
+}
+
+fn check(call: &Context) -> Outcome<Guest> {
+    let (world, target) = (call.sim.world(), call.text("target"));
+    world.check_quorum()?;
+    world.node(target)?;
+    call.root_only(&["force", "migration_type", "migration_network"])?;
+    let vm = call.unlocked_vm()?;
+    if vm.running && !call.flag("online") {
+        return die("can't migrate running VM without --online");
+    }
+    for storage in split_list(call.text("targetstorage"))
+        .filter(|entry| *entry != "1")
+        .filter_map(|entry| entry.rsplit(':').next())
+    {
+        call.require(&format!("/vms/{}", vm.vmid), &["VM.Config.Disk"])?;
+        call.require_space(storage)?;
+        if !world.storage_on(target, storage)?.holds("images") {
+            return die(format!("storage '{storage}' does not support vm images"));
+        }
+    }
+    for (_, drive) in vm.config.drives() {
+        let Some(storage) = storage_of(&drive.file) else { continue };
+        let stays = world.storage(storage)?.is_shared() || drive.is_medium();
+        world.storage_on(target, if stays { storage } else { mapped(call, storage) })?;
+    }
+    Ok(vm)
+}
+
+async fn start(call: Call) -> Outcome<String> {
+    if call.text("target") == call.node {
+        return reject("target", "target is local node.");
+    }
+    if !check(&call)?.is_ha_managed() {
+        return call.fork("qmigrate", call.vmid(), migrate);
+    }
+    call.fork("hamigrate", call.vmid(), async |call, job| {
+        job.log(format!("Requesting HA migration for VM {} to node {}", call.vmid(), call.text("target")));
+        job.work(0.0).await?;
+        job.sim.in_background(Box::pin(async move {
+            call.sim.sleep(call.sim.durations.ha).await;
+            let request = Rc::clone(&call);
+            let body = move |job: Job| -> Boxed<Outcome> { Box::pin(migrate(request, job)) };
+            call.sim.fork(
+                (&call.node, &Caller::root()),
+                ("qmigrate", call.text("vmid")),
+                None,
+                Box::new(body),
+            );
+        }));
+        Ok(())
+    })
+}
+
+async fn migrate(call: Call, job: Job) -> Outcome {
+    let Err(failure) = relocate(&call, &job).await else {
+        job.log("migration finished successfully");
+        return Ok(());
+    };
+    // Once it is under way, the cause is only in the log.
+    if job
+        .task
+        .as_ref()
+        .is_some_and(|task| task.log.borrow().iter().any(|line| line.starts_with("starting migration")))
+    {
+        job.log(format!("ERROR: migration aborted: {}", failure.one_line()));
+        return die("migration aborted");
+    }
+    Err(failure)
+}
+
+/// The volumes that have to be copied.
+fn local_volumes(call: &Context, vm: &Guest) -> Outcome<Vec<Volume>> {
+    let world = call.sim.world();
+    if !world.is_online(call.text("target")) {
+        return die("Can't connect to destination address using public key");
+    }
+    let is_device =
+        |(key, value): &(&String, &String)| slot(key, "hostpci").is_some() && !value.contains("mapping=");
+    if let Some((key, _)) = vm.config.iter().find(is_device).filter(|_| !call.flag("force")) {
+        return die(format!("can't migrate VM which uses local devices: {key}"));
+    }
+    let is_local = |volid: &str| world.storage_holding(volid).is_ok_and(|storage| !storage.is_shared());
+    if let Some((_, drive)) = vm.config.drives().find(|(_, drive)| drive.is_medium() && is_local(&drive.file))
+    {
+        return die(format!("can't migrate local disk '{}': local cdrom image", drive.file));
+    }
+    let mut volumes = Vec::new();
+    for volid in vm.volume_ids().into_iter().filter(|volid| is_local(volid)) {
+        let volume = world.existing_volume(&call.node, &volid)?;
+        if let Some(base) = &volume.base {
+            return die(format!("can't migrate '{volid}' as it's a clone of '{base}'"));
+        }
+        if world.has_linked_clones(&call.node, &volid) {
+            return die(format!("can't migrate local disk '{volid}': referenced by linked clone(s)"));
+        }
+        if vm.running && !call.flag("with-local-disks") && !Drive::parse(&volid).is_cloudinit() {
+            return die(format!(
+                "can't live migrate attached local disks without with-local-disks option ('{volid}')"
+            ));
+        }
+        volumes.push(volume.clone());
+    }
+    Ok(volumes)
+}
+
+/// Copies volumes to the target, and notes each one's new id.
+async fn copy(
+    call: &Context,
+    job: &Job,
+    there: &Job,
+    volumes: &[Volume],
+    renamed: &mut BTreeMap<String, String>,
+) -> Outcome {
+    for volume in volumes {
+        job.log(format!("found local disk '{}' (attached)", volume.volid));
+        let storage = mapped(call, storage_of(&volume.volid).unwrap_or_default());
+        let disk =
+            NewVolume { format: Some(volume.format.clone()), ..NewVolume::disk(call.vmid(), volume.size) };
+        let new =
+            if Drive::parse(&volume.volid).is_cloudinit() { NewVolume::cloudinit(call.vmid()) } else { disk };
+        let mut volid = there.allocate(storage, &new).await?;
+        if volume.volid.contains("base-") {
+            volid = call.sim.world_mut().make_base(&there.node, &volid)?;
+        }
+        renamed.insert(volume.volid.clone(), volid.clone());
+        job.copy(volume.size, storage, call.number("bwlimit")).await?;
+        if let Some(copy) = call.sim.world_mut().volume_mut(&there.node, &volid) {
+            copy.cloud_init.clone_from(&volume.cloud_init);
+        }
+        job.log(format!("volume '{}' is '{volid}' on the target", volume.volid));
+    }
+    job.work(call.sim.durations.migrate).await?;
+    if call.sim.world().is_online(&there.node) {
+        call.check_writable()
+    } else {
+        die("lost the connection to the target")
+    }
+}
+
+fn rename(config: &mut Config, renamed: &BTreeMap<String, String>) {
+    for (key, drive) in config.clone().volumes() {
+        if let Some(file) = renamed.get(&drive.file).cloned() {
+            config.set(key, Drive { file, ..drive }.to_string());
+        }
+    }
+}
+
+async fn relocate(call: &Context, job: &Job) -> Outcome {
+    let target = call.text("target");
+    let _held = job.lock_vm(call.vmid()).await?;
+    let vm = check(call)?;
+    job.log(format!("starting migration of VM {} to node '{target}'", vm.vmid));
+    let volumes = local_volumes(call, &vm)?;
+    call.edit_vm(|vm| vm.config.set("lock", "migrate"))?;
+    let (there, mut renamed) = (Job { node: target.to_owned(), ..job.clone() }, BTreeMap::new());
+    if let Err(failure) = copy(call, job, &there, &volumes, &mut renamed).await {
+        there.discard(&renamed.into_values().collect::<Vec<_>>()).await;
+        call.edit_vm(|vm| vm.config.remove("lock"))?;
+        return Err(failure);
+    }
+    call.edit_vm(|vm| {
+        let snapshots = vm.snapshots.values_mut().map(|snapshot| &mut snapshot.config);
+        snapshots.chain([&mut vm.config, &mut vm.pending]).for_each(|config| rename(config, &renamed));
+        target.clone_into(&mut vm.node);
+    })?;
+    // The VM is on the target, still locked, while the old copies are freed.
+    job.discard(&renamed.into_keys().collect::<Vec<_>>()).await;
+    call.sim.world_mut().guest_mut(vm.vmid)?.config.remove("lock");
+    Ok(())
+}

@@ -1,0 +1,174 @@
+//! Snapshots.
+
+use serde_json::{Value, json};
+
+use super::{VM, power, read};
+use crate::Guest;
+use crate::api::call::{Call, Context};
+use crate::api::route::Table;
+use crate::error::{Failure, Outcome, die};
+use crate::runtime::Job;
+use crate::schema::{boolean, formats, formatted, text};
+use crate::world::{Snapshot, unix_time, volume_owner};
+
+pub(super) fn routes(table: &mut Table) {
+    let (take_one, any) = (&["VM.Snapshot"], &["VM.Snapshot", "VM.Snapshot.Rollback", "VM.Audit"]);
+    table.add("GET /nodes/{node}/qemu/{vmid}/snapshot", list).needs(VM, &["VM.Audit"]).protected();
+    table.add("POST /nodes/{node}/qemu/{vmid}/snapshot", take).needs(VM, take_one).params(&[
+        formatted("snapname", formats::config_id).required().max_length(40),
+        text("description"),
+        boolean("vmstate"),
+    ]);
+    table
+        .add("DELETE /nodes/{node}/qemu/{vmid}/snapshot/{snapname}", delete)
+        .needs(VM, take_one)
+        .params(&[boolean("force")]);
+    table.add("GET /nodes/{node}/qemu/{vmid}/snapshot/{snapname}/config", config).needs(VM, any);
+    table
+        .add("PUT /nodes/{node}/qemu/{vmid}/snapshot/{snapname}/config", describe)
+        .needs(VM, take_one)
+        .params(&[text("description")]);
+    table
+        .add("POST /nodes/{node}/qemu/{vmid}/snapshot/{snapname}/rollback", roll_back)
+        .needs(VM, &["VM.Snapshot", "VM.Snapshot.Rollback"])
+        .params(&[boolean("start")]);
+}
+
+fn named(call: &Context, vm: &Guest) -> Outcome<Snapshot> {
+    let name = call.text("snapname");
+    vm.snapshots.get(name).cloned().ok_or_else(|| Failure::died(format!("snapshot '{name}' does not exist")))
+}
+
+/// Does the slow part under a `lock` key, which stays if the worker is killed.
+async fn while_locked(
+    call: &Context,
+    job: &Job,
+    reason: &str,
+    check: fn(&Context, &Guest) -> Outcome,
+) -> Outcome {
+    let held = job.lock_vm(call.vmid()).await?;
+    check(call, &call.unlocked_vm()?)?;
+    call.check_writable()?;
+    call.edit_vm(|vm| vm.config.set("lock", reason))?;
+    drop(held);
+    let outcome = job.work(call.sim.durations.snapshot).await;
+    call.edit_vm(|vm| vm.config.remove("lock"))?;
+    outcome
+}
+
+async fn list(call: Call) -> Outcome<Vec<Value>> {
+    let vm = call.vm()?;
+    let with_parent = |mut row: Value, parent: Option<&str>| {
+        if let Some(parent) = parent {
+            row["parent"] = json!(parent);
+        }
+        row
+    };
+    let taken = vm.snapshots.iter().map(|(name, snapshot)| {
+        let (description, vmstate) = (&snapshot.description, u8::from(snapshot.with_memory));
+        let row = json!({ "name": name, "description": description, "snaptime": snapshot.time, "vmstate": vmstate });
+        with_parent(row, snapshot.config.get("parent"))
+    });
+    let current = json!({ "name": "current", "description": "You are here!", "running": u8::from(vm.running), "digest": vm.digest() });
+    let mut rows = call.sim.shuffled(taken.collect());
+    rows.push(with_parent(current, vm.config.get("parent")));
+    Ok(rows)
+}
+
+async fn config(call: Call) -> Outcome<Value> {
+    let Snapshot { mut config, description, time, .. } = named(&call, &call.vm()?)?;
+    config.set("snaptime", time.to_string());
+    config.set("description", description);
+    Ok(read::render(&call, &config))
+}
+
+async fn describe(call: Call) -> Outcome {
+    let _held = call.job().lock_vm(call.vmid()).await?;
+    let mut snapshot = named(&call, &call.unlocked_vm()?)?;
+    call.check_writable()?;
+    snapshot.description = call.get("description").map_or(snapshot.description.clone(), String::from);
+    call.edit_vm(|vm| drop(vm.snapshots.insert(call.text("snapname").to_owned(), snapshot)))
+}
+
+fn check_take(call: &Context, vm: &Guest) -> Outcome {
+    let name = call.text("snapname");
+    if vm.is_template() {
+        return die("you can't take a snapshot if it's a template");
+    }
+    if vm.snapshots.contains_key(name) {
+        return die(format!("snapshot name '{name}' already used"));
+    }
+    match vm.config.drives().all(|(_, drive)| drive.is_cdrom() || call.sim.world().can_snapshot(&drive.file))
+    {
+        true => Ok(()),
+        false => die("snapshot feature is not available"),
+    }
+}
+
+async fn take(call: Call) -> Outcome<String> {
+    let name = call.text("snapname");
+    if name == "current" || name.eq_ignore_ascii_case("pending") {
+        return die(format!("unable to use snapshot name '{name}' (reserved name)"));
+    }
+    call.fork("qmsnapshot", call.vmid(), async |call, job| {
+        while_locked(&call, &job, "snapshot", check_take).await?;
+        call.edit_vm(|vm| {
+            for (key, drive) in vm.config.drives().filter(|(_, drive)| !drive.is_cdrom()) {
+                job.log(format!("snapshotting 'drive-{key}' ({})", drive.file));
+            }
+            let with_memory = vm.running && call.flag("vmstate");
+            let snapshot = Snapshot::of(&vm.config, call.text("description"), unix_time(), with_memory);
+            vm.snapshots.insert(call.text("snapname").to_owned(), snapshot);
+            vm.config.set("parent", call.text("snapname"));
+        })
+    })
+}
+
+async fn delete(call: Call) -> Outcome<String> {
+    call.fork("qmdelsnapshot", call.vmid(), async |call, job| {
+        while_locked(&call, &job, "snapshot-delete", |call, vm| named(call, vm).map(drop)).await?;
+        let name = call.text("snapname");
+        call.edit_vm(|vm| {
+            let parent = vm.snapshots.remove(name).and_then(|mut gone| gone.config.remove("parent"));
+            let configs =
+                vm.snapshots.values_mut().map(|snapshot| &mut snapshot.config).chain([&mut vm.config]);
+            for config in configs.filter(|config| config.get("parent") == Some(name)) {
+                config.remove("parent");
+                parent.as_ref().map(|parent| config.set("parent", parent));
+            }
+        })
+    })
+}
+
+async fn roll_back(call: Call) -> Outcome<String> {
+    call.fork("qmrollback", call.vmid(), async |call, job| {
+        while_locked(&call, &job, "rollback", |call, vm| named(call, vm).map(drop)).await?;
+        let snapshot = named(&call, &call.vm()?)?;
+        call.edit_vm(|vm| {
+            vm.power_off();
+            let replaced = std::mem::replace(&mut vm.config, snapshot.config.clone());
+            replaced.get("description").map(|description| vm.config.set("description", description));
+            vm.config.set("parent", call.text("snapname"));
+            // Disks that were added since are kept, as unused ones.
+            for (_, drive) in replaced.volumes().filter(|(_, drive)| !drive.is_cdrom()) {
+                if volume_owner(&drive.file) == Some(vm.vmid)
+                    && !snapshot.config.drives().any(|(_, d)| d.file == drive.file)
+                {
+                    vm.add_unused(&drive.file);
+                }
+            }
+        })?;
+        for (_, drive) in snapshot.config.drives().filter(|(_, drive)| !drive.is_cdrom()) {
+            let mut world = call.sim.world_mut();
+            if let (Some(volume), Some(size)) = (world.volume_mut(&call.node, &drive.file), drive.size()) {
+                volume.size = size;
+            }
+        }
+        if snapshot.with_memory {
+            call.edit_vm(|vm| vm.running = true)?;
+        } else if call.flag("start") {
+            power::start_in_new_task(&call.sim, &call.node, &call.caller, call.vmid());
+        }
+        Ok(())
+    })
+}
