@@ -4,6 +4,7 @@
 //! for each target, so that a script costs one round trip. Scripts, their input and passwords all
 //! travel on standard input, never in a process's arguments.
 
+mod courier;
 mod error;
 mod login;
 mod pool;

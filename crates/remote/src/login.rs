@@ -120,7 +120,7 @@ pub(crate) async fn open(login: &Login, askpass: Option<&Path>) -> Result<Sessio
             ssh.check().map_err(Error::Invalid)?;
             ssh.command(&outermost.shell, askpass)
         }
-        Route::Guest(_) | Route::Container { .. } => {
+        Route::Guest(..) | Route::Container { .. } => {
             return Err(unreachable("this connection needs a Proxmox VE cluster".into()));
         }
     };

@@ -73,7 +73,10 @@ impl Pool {
     /// Runs `script` to its end. Dropping the future stops it.
     pub async fn run(&self, target: &Target, script: &Script) -> Result<Output, Error> {
         if !script.read_only {
-            return self.run_once(target, script).await;
+            return match self.run_once(target, script).await {
+                Err(Error::OutcomeUnknown { .. }) if script.ends_the_link => Ok(Output::default()),
+                other => other,
+            };
         }
         let mut result = self.run_once(target, script).await;
         if matches!(result, Err(Error::OutcomeUnknown { .. })) {
@@ -107,7 +110,7 @@ impl Pool {
         }
         let session = match &mut lease.session {
             Some(session) => session,
-            empty => empty.insert(self.log_in(&target.login).await?),
+            empty => empty.insert(self.log_in(&target.login.with_timeout(script.connect_timeout)).await?),
         };
         if script.changes_accounts {
             self.reset(target).await;

@@ -44,6 +44,8 @@ pub struct Script {
     pub(crate) stdin: Option<Content>,
     pub(crate) stdout_to: Option<PathBuf>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) connect_timeout: Option<Duration>,
+    pub(crate) ends_the_link: bool,
     pub(crate) self_contained: bool,
     pub(crate) read_only: bool,
     pub(crate) changes_accounts: bool,
@@ -58,6 +60,8 @@ impl Script {
             stdin: None,
             stdout_to: None,
             timeout: None,
+            connect_timeout: None,
+            ends_the_link: false,
             self_contained: false,
             read_only: false,
             changes_accounts: false,
@@ -76,6 +80,11 @@ impl Script {
         self
     }
 
+    pub fn input(mut self, content: Option<Content>) -> Self {
+        self.stdin = content;
+        self
+    }
+
     /// Streams the script's output to a local file, leaving `Output::stdout` empty. The file is
     /// replaced only if the script ends with status 0. Missing directories are made.
     pub fn stdout_to(mut self, path: impl Into<PathBuf>) -> Self {
@@ -86,6 +95,24 @@ impl Script {
     /// Stops the script after this long, not counting the time to connect.
     pub fn timeout(mut self, limit: Duration) -> Self {
         self.timeout = Some(limit);
+        self
+    }
+
+    /// Replaces the target's timeout for connecting, should this script need a new shell.
+    pub fn connect_timeout(mut self, limit: Option<Duration>) -> Self {
+        self.connect_timeout = limit;
+        self
+    }
+
+    /// For a script that takes the machine down: losing the link counts as success.
+    pub fn ends_the_link(mut self) -> Self {
+        self.ends_the_link = true;
+        self
+    }
+
+    /// Takes back [`Script::self_contained`].
+    pub fn may_start_daemons(mut self) -> Self {
+        self.self_contained = false;
         self
     }
 
@@ -120,6 +147,15 @@ impl Script {
     pub fn followed_by(mut self, text: &str) -> Self {
         self.text = format!("{}\n{text}", self.text);
         self
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.read_only
+    }
+
+    /// Whether [`Script::ends_the_link`] was said.
+    pub fn expects_to_be_cut_off(&self) -> bool {
+        self.ends_the_link
     }
 
     pub fn text(&self) -> &str {

@@ -59,7 +59,7 @@ pub(crate) enum Route {
     Local,
     Ssh(Ssh),
     /// Needs the cluster's API, so the caller must resolve it or carry the script itself.
-    Guest(Guest),
+    Guest(Guest, Option<u32>),
     Container {
         node: Arc<Login>,
         vmid: u32,
@@ -91,8 +91,16 @@ impl Login {
         match &self.route {
             Route::Ssh(ssh) => Some(ssh),
             Route::Container { node, .. } => node.ssh(),
-            Route::Local | Route::Guest(_) => None,
+            Route::Local | Route::Guest(..) => None,
         }
+    }
+
+    pub fn with_timeout(&self, timeout: Option<Duration>) -> Self {
+        let mut login = self.clone();
+        if let (Route::Ssh(ssh), Some(timeout)) = (&mut login.route, timeout) {
+            ssh.timeout = timeout;
+        }
+        login
     }
 
     pub fn same_machine(&self, other: &Self) -> bool {
@@ -151,10 +159,14 @@ impl Target {
         self.login.ssh().map(|ssh| ssh.address.as_str())
     }
 
-    /// Set if this target cannot be reached without asking the cluster.
-    pub fn guest(&self) -> Option<Guest> {
+    pub fn environment(&self) -> &[(String, String)] {
+        &self.environment
+    }
+
+    /// Set, with the host's `pve_vmid`, if this target cannot be reached without asking the cluster.
+    pub fn guest(&self) -> Option<(Guest, Option<u32>)> {
         match self.login.route {
-            Route::Guest(guest) => Some(guest),
+            Route::Guest(guest, vmid) => Some((guest, vmid)),
             _ => None,
         }
     }

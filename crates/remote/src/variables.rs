@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::target::{Become, DEFAULT_TIMEOUT, Guest, Login, Method, Password, Route, Ssh};
 use crate::{Error, Target};
@@ -167,6 +167,44 @@ fn short_name(name: &str) -> &str {
 }
 
 impl Target {
+    /// The variables that take Ansible to the same machine as the same user. Some are null.
+    pub fn ansible_variables(&self) -> Result<Map<String, Value>, Error> {
+        let plain = |password: &Option<Password>| password.as_ref().map(|password| password.0.clone());
+        let connection = match &self.login.route {
+            Route::Local => json!({"connection": "local"}),
+            Route::Ssh(ssh) => {
+                let host_keys = ssh.host_keys.map(|setting| format!("-oStrictHostKeyChecking={setting}"));
+                json!({
+                    "connection": "ssh",
+                    "host": ssh.address,
+                    "user": ssh.user,
+                    "port": ssh.port,
+                    "password": plain(&ssh.password),
+                    "ssh_private_key_file": ssh.key,
+                    "ssh_executable": ssh.program,
+                    "ssh_timeout": ssh.timeout.as_secs(),
+                    // These also reach sftp and scp, which the extra arguments do not.
+                    "ssh_common_args": shell_words::join(ssh.arguments.iter().chain(&host_keys)),
+                })
+            }
+            Route::Guest(..) | Route::Container { .. } => {
+                return Err(Error::Invalid(format!("Ansible can reach {} only over ssh", self.name())));
+            }
+        };
+        let escalation = self.login.escalation.as_ref().map_or(json!({"become": false}), |other| {
+            json!({
+                "become": true,
+                "become_method": other.method.name(),
+                "become_user": other.user,
+                "become_password": plain(&other.password),
+                "become_exe": other.program,
+                "become_flags": other.flags.as_ref().map(shell_words::join),
+            })
+        });
+        let settings = [&connection, &escalation].into_iter().filter_map(Value::as_object).flatten();
+        Ok(settings.map(|(name, value)| (format!("ansible_{name}"), value.clone())).collect())
+    }
+
     /// The target that a host's variables describe. `lookup` gives a variable's rendered value.
     pub fn from_vars(
         host_name: &str,
@@ -179,8 +217,8 @@ impl Target {
         let route = match connection {
             "ssh" | "smart" | "proxmox_pct_remote" => Route::Ssh(vars.ssh(defaults)?),
             "local" => Route::Local,
-            "qemu_agent" => Route::Guest(Guest::Agent),
-            "pct" => Route::Guest(Guest::Container),
+            "qemu_agent" => Route::Guest(Guest::Agent, vars.number(&["pve_vmid"])?),
+            "pct" => Route::Guest(Guest::Container, vars.number(&["pve_vmid"])?),
             other => {
                 return Err(vars.invalid(format!(
                     "the connection `{other}` is not supported; use ssh, local, qemu_agent or pct"

@@ -112,6 +112,7 @@ impl Streams {
 }
 
 /// A command, ready to run in the foreground or as a job.
+#[derive(Clone)]
 pub(super) struct Run {
     pub guards: Guards,
     pub text: String,

@@ -12,6 +12,8 @@ mod entry;
 mod fetch;
 mod file;
 mod find;
+mod get_url;
+mod git;
 mod ini_file;
 mod install;
 mod lineinfile;
@@ -27,6 +29,7 @@ mod tempfile;
 mod template;
 mod text;
 mod tree;
+mod unarchive;
 
 pub(crate) use access::{Access, REFUSED};
 pub(crate) use edit::{Source, Writing};
@@ -45,6 +48,8 @@ pub(crate) static SPECS: &[&Spec] = &[
     &fetch::SPEC,
     &file::SPEC,
     &find::SPEC,
+    &get_url::SPEC,
+    &git::SPEC,
     &ini_file::SPEC,
     &lineinfile::SPEC,
     &replace::SPEC,
@@ -52,6 +57,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &stat::SPEC,
     &tempfile::SPEC,
     &template::SPEC,
+    &unarchive::SPEC,
 ];
 
 /// The default of an argument that is on unless it is turned off.

@@ -1,7 +1,7 @@
 //! Regular expressions and replacement templates, as Python reads them.
 
 use fancy_regex::{Captures, Regex, RegexBuilder};
-use pvbook_converge::{Error, Result};
+use pvbook_converge::{Error, Json, Map, Result};
 
 pub(crate) struct Pattern {
     regex: Regex,
@@ -42,6 +42,16 @@ impl Pattern {
 
     pub fn search<'t>(&self, text: &'t str) -> Result<Option<Captures<'t, str>>> {
         self.regex.captures(text).map_err(|error| self.gave_up(&error))
+    }
+
+    /// The first match's groups, by number and by name.
+    pub fn groups(&self, text: &str) -> Result<Option<(Vec<Json>, Map)>> {
+        Ok(self.search(text)?.map(|found| {
+            let group = |index| Json::from(found.get(index).map(|group| group.as_str()));
+            let names = self.regex.capture_names().enumerate();
+            let named = names.filter_map(|(index, name)| Some((name?.to_owned(), group(index)))).collect();
+            ((1..found.len()).map(group).collect(), named)
+        }))
     }
 
     /// Whether a match starts at the first character.

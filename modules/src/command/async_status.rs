@@ -1,0 +1,47 @@
+use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::job::{Handle, Progress};
+
+pub(super) static SPEC: Spec = Spec::host::<AsyncStatus>("async_status")
+    .example("- async_status:\n    jid: '{{ started.ansible_job_id }}'\n  register: job\n  until: job.finished\n  retries: 60\n")
+    .returns(&[("finished", "Whether the job has ended. If so, its result is here too."), ("erased", "What `cleanup` removed.")]);
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    #[default]
+    Status,
+    Cleanup,
+}
+
+/// Reports on a task that was started with `async` and `poll: 0`.
+#[derive(Deserialize, JsonSchema)]
+struct AsyncStatus {
+    /// The `ansible_job_id` that the task returned.
+    jid: String,
+    /// `cleanup` removes the job's files instead.
+    #[serde(default)]
+    mode: Mode,
+}
+
+impl Module for AsyncStatus {
+    type Seen = (Handle, Progress);
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let handle = Handle::new(look, &self.jid)?;
+        let progress = handle.progress(look).await?;
+        Ok((handle, progress))
+    }
+
+    fn plan(&self, (handle, progress): Self::Seen) -> Result<Plan> {
+        Ok(match (progress, self.mode) {
+            (Progress::Missing, _) => handle.describe(Report::new(), true).fail("could not find job").into(),
+            (_, Mode::Cleanup) => {
+                handle.erase(Report::new().with("ansible_job_id", &*self.jid).with("erased", &*handle.path))
+            }
+            (Progress::Running(report) | Progress::Finished(report), Mode::Status) => report.into(),
+        })
+    }
+}

@@ -1,0 +1,245 @@
+use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_remote::{Script, quote};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::{Fields, Mode, expand, expand_path, yes};
+
+const BY_HAND: &str = "run git with the command module";
+
+pub(super) static SPEC: Spec = Spec::host::<Git>("git")
+    .refuses(&[
+        ("archive", BY_HAND),
+        ("archive_prefix", BY_HAND),
+        ("bare", BY_HAND),
+        ("gpg_allowlist", BY_HAND),
+        ("gpg_whitelist", BY_HAND),
+        ("separate_git_dir", BY_HAND),
+        ("track_submodules", BY_HAND),
+        ("verify_commit", BY_HAND),
+    ])
+    .example("- git:\n    repo: https://example.com/app.git\n    dest: /srv/app\n    version: v1.2.0\n")
+    .returns(&[
+        ("before", "The commit that was checked out, if any."),
+        ("after", "The commit that is."),
+        ("remote_url_changed", "Whether the remote's URL was changed."),
+    ]);
+
+/// Keeps a git checkout on the target at a branch, tag or commit.
+#[derive(Deserialize, JsonSchema)]
+struct Git {
+    /// The repository's address.
+    #[schemars(extend("x-aliases" = ["name"]))]
+    repo: String,
+    /// The checkout's path. Needed unless `clone` is off.
+    dest: Option<String>,
+    /// A branch, a tag or a commit; by default the remote's `HEAD`.
+    version: Option<String>,
+    /// The remote's name, `origin` by default.
+    remote: Option<String>,
+    /// One more refspec to fetch.
+    refspec: Option<String>,
+    /// A repository on the target to borrow objects from.
+    reference: Option<String>,
+    /// Discard changes to tracked files.
+    #[serde(default)]
+    force: bool,
+    /// Fetch only this many commits of a branch or tag.
+    depth: Option<u32>,
+    /// Clone if there is no checkout.
+    #[serde(default = "yes")]
+    clone: bool,
+    /// Update a checkout that is there.
+    #[serde(default = "yes")]
+    update: bool,
+    /// Check out submodules too.
+    #[serde(default = "yes")]
+    recursive: bool,
+    /// Clone only the one branch.
+    #[serde(default)]
+    single_branch: bool,
+    /// Do not check the SSH server's key.
+    #[serde(default)]
+    accept_hostkey: bool,
+    /// Trust an SSH server's key on first sight.
+    #[serde(default)]
+    accept_newhostkey: bool,
+    /// An SSH key on the target.
+    key_file: Option<String>,
+    /// More options for `ssh`.
+    ssh_opts: Option<String>,
+    /// The `git` program.
+    executable: Option<String>,
+    /// The umask for new files.
+    umask: Option<Mode>,
+}
+
+/// What `version` turned out to be.
+enum Revision {
+    Branch(String),
+    Tag,
+    Commit,
+}
+
+impl Git {
+    fn version(&self) -> &str {
+        self.version.as_deref().unwrap_or("HEAD")
+    }
+
+    /// Sets `$repo`, `$dest` and `$remote`, and defines `g` as git.
+    fn preamble(&self) -> Result<String> {
+        let mut ssh = format!(" -o BatchMode=yes {}", self.ssh_opts.as_deref().unwrap_or_default());
+        for (on, setting) in [(self.accept_hostkey, "no"), (self.accept_newhostkey, "accept-new")] {
+            if on {
+                ssh.push_str(&format!(" -o StrictHostKeyChecking={setting}"));
+            }
+        }
+        if let Some(key) = &self.key_file {
+            ssh.push_str(&format!(" -o IdentitiesOnly=yes -i {}", expand_path(key)));
+        }
+        let umask = self.umask.as_ref().map(|mask| mask.resolve(0, false, 0)).transpose()?;
+        Ok(format!(
+            "{}export GIT_TERMINAL_PROMPT=0 LC_ALL=C GIT_SSH_COMMAND=\"${{GIT_SSH_COMMAND:-${{GIT_SSH:-ssh}}}}\"{}\n\
+             repo={} dest={} remote={}\n\
+             case $repo in /*) repo=file://$repo;; esac\n\
+             g() {{ {} \"$@\"; }}\n",
+            umask.map(|mask| format!("umask {mask:o}\n")).unwrap_or_default(),
+            quote(&ssh),
+            if self.repo.starts_with('~') { expand(&self.repo) } else { quote(&self.repo) },
+            expand_path(self.dest.as_deref().unwrap_or("/dev/null")),
+            quote(self.remote.as_deref().unwrap_or("origin")),
+            expand_path(self.executable.as_deref().unwrap_or("git")),
+        ))
+    }
+
+    /// The commit that `version` names in `ls-remote`'s listing.
+    fn resolve(&self, listing: &str) -> Result<(String, Revision)> {
+        let version = self.version();
+        let rows = || listing.lines().filter_map(|line| line.split_once('\t'));
+        let commit = |name: &str| rows().find(|(id, row)| *row == name && !id.starts_with("ref:")).map(|(id, _)| id.to_owned());
+        let default = rows().find_map(|(id, row)| id.strip_prefix("ref: refs/heads/").filter(|_| row == "HEAD"));
+        let branch = if version == "HEAD" { default.unwrap_or(version) } else { version };
+        if let Some(id) = commit(&format!("refs/heads/{branch}")) {
+            Ok((id, Revision::Branch(branch.to_owned())))
+        } else if let Some(id) = commit(&format!("refs/tags/{version}^{{}}")).or(commit(&format!("refs/tags/{version}"))) {
+            Ok((id, Revision::Tag))
+        } else if let Some(id) = commit(version) {
+            Ok((id, Revision::Commit))
+        } else if self.refspec.is_some() || (version.len() >= 4 && version.chars().all(|c| c.is_ascii_hexdigit())) {
+            Ok((version.to_owned(), Revision::Commit))
+        } else {
+            Err(Error::failed(format!("the repository has no branch or tag `{version}`")))
+        }
+    }
+
+    fn checkout(&self, exists: bool, commit: &str, revision: &Revision) -> Result<String> {
+        let version = quote(self.version());
+        let depth = self.depth.filter(|depth| *depth > 0 && !matches!(revision, Revision::Commit));
+        let depth = depth.map(|depth| format!(" --depth {depth}")).unwrap_or_default();
+        let (name, fetch, switch) = match revision {
+            Revision::Branch(branch) => {
+                let branch = quote(branch);
+                let tracking = format!("refs/remotes/\"$remote\"/{branch}");
+                (format!(" -b {branch}"), format!("+refs/heads/{branch}:{tracking}"), format!("-B {branch} {tracking}"))
+            }
+            Revision::Tag => {
+                let tag = format!("refs/tags/{version}");
+                (format!(" -b {version}"), format!("+{tag}:{tag}"), format!("--detach {tag}"))
+            }
+            Revision::Commit => {
+                (String::new(), "\"+refs/heads/*:refs/remotes/$remote/*\"".into(), format!("--detach {}", quote(commit)))
+            }
+        };
+        let refspec = self.refspec.as_deref().map(quote).unwrap_or_default();
+        let mut lines = Vec::new();
+        if !exists {
+            let single = if self.single_branch { " --single-branch" } else { "" };
+            let reference = self.reference.as_ref().map(|path| format!(" --reference {}", expand_path(path)));
+            let reference = reference.unwrap_or_default();
+            lines.push(format!("g clone -q -o \"$remote\"{depth}{name}{single}{reference} -- \"$repo\" \"$dest\""));
+        }
+        lines.push("cd \"$dest\"".into());
+        if exists {
+            lines.push("g remote set-url \"$remote\" \"$repo\" 2>/dev/null || g remote add \"$remote\" \"$repo\"".into());
+        }
+        if exists || self.refspec.is_some() {
+            let tags = if depth.is_empty() { " --tags" } else { "" };
+            lines.push(format!("g fetch -q --force{depth}{tags} \"$remote\" {fetch} {refspec}"));
+        }
+        lines.push(format!("g checkout -q --force {switch} --"));
+        if self.recursive {
+            lines.push("[ ! -e .gitmodules ] || { g submodule -q sync && g submodule -q update --init --recursive --force; }".into());
+        }
+        lines.push("g rev-parse HEAD".into());
+        Ok(format!("{}{} || exit", self.preamble()?, lines.join(" || exit\n")))
+    }
+}
+
+impl Module for Git {
+    type Seen = Fields;
+
+    fn check(&self) -> Result<()> {
+        if self.dest.is_none() && self.clone {
+            return Err(Error::invalid("the destination directory must be specified unless clone=no"));
+        }
+        if self.accept_hostkey && self.accept_newhostkey {
+            return Err(Error::invalid("accept_hostkey and accept_newhostkey exclude each other"));
+        }
+        match [&self.version, &self.remote, &self.refspec].into_iter().flatten().find(|text| text.starts_with('-')) {
+            Some(text) => Err(Error::invalid(format!("`{text}` would be taken for one of git's options"))),
+            None => self.preamble().map(drop),
+        }
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Fields> {
+        let version = quote(self.version());
+        let text = format!(
+            "{}if [ -e \"$dest/.git\" ]; then\n\
+             pv_field changes; g -C \"$dest\" --no-optional-locks status --porcelain -uno || exit\n\
+             pv_field head; g -C \"$dest\" rev-parse -q --verify HEAD\n\
+             pv_field branch; g -C \"$dest\" symbolic-ref -q --short HEAD\n\
+             pv_field local; g -C \"$dest\" rev-parse -q --verify {version}'^{{commit}}'\n\
+             url=$(g -C \"$dest\" config \"remote.$remote.url\"); url=${{url#file://}}; bare=${{repo#file://}}\n\
+             [ \"${{url%/}}\" = \"${{bare%/}}\" ] || pv_field moved\n\
+             {}fi\n\
+             pv_field listing; g ls-remote --symref -- \"$repo\"",
+            self.preamble()?,
+            if self.update { "" } else { "exit 0\n" }
+        );
+        Fields::read(look, Script::new(text)).await
+    }
+
+    fn plan(&self, seen: Fields) -> Result<Plan> {
+        let exists = seen.has("changes");
+        let line = |name| seen.line(name).filter(|line| !line.is_empty());
+        let before = line("head");
+        let report = Report::new().with("before", before.clone());
+        let Some(listing) = seen.text("listing") else { return Ok(report.with("after", before).into()) };
+        let (mut commit, revision) = self.resolve(&listing)?;
+        if !exists && !self.clone {
+            return Ok(report.with("after", commit).changed(true).into());
+        }
+        if matches!(revision, Revision::Commit) && commit == self.version() {
+            commit = line("local").unwrap_or(commit);
+        }
+        let (modified, moved) = (line("changes").is_some(), seen.has("moved"));
+        if modified && !self.force {
+            let dest = self.dest.as_deref().unwrap_or_default();
+            return Ok(report.fail(format!("Local modifications exist in the destination: {dest} (force=no).")).into());
+        }
+        let mut report = report.with("after", commit.as_str());
+        if exists {
+            report = report.with("remote_url_changed", moved);
+        }
+        let on_branch = !matches!(&revision, Revision::Branch(name) if line("branch").as_ref() != Some(name));
+        if before.as_ref() == Some(&commit) && on_branch && !modified && !moved {
+            return Ok(report.into());
+        }
+        let step = Step::script(format!("check out {}", self.version()), Script::new(self.checkout(exists, &commit, &revision)?));
+        let diff = Diff::value(self.dest.as_deref().unwrap_or_default(), before, Some(commit));
+        Ok(Plan::from(Change::new(report).step(step).diff(diff).finish(|report, mut done| {
+            let output = done.pop().and_then(|done| done.output).unwrap_or_default().stdout_text();
+            Ok(report.with("after", output.lines().last()))
+        })))
+    }
+}
