@@ -13,6 +13,7 @@ mod packages;
 mod system;
 mod vm;
 
+pub use command::{ansible_fallback, in_background, library, needs_ansible};
 use pvbook_converge::Spec;
 
 static FAMILIES: &[&[&Spec]] = &[

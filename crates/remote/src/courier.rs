@@ -24,7 +24,11 @@ pub type Courier<'a, E> = &'a dyn Fn(String) -> Pin<Box<dyn Future<Output = Resu
 
 impl Script {
     /// Runs the script with `target`'s user and environment. Dropping the future does not stop it.
-    pub async fn by_courier<E: From<Error>>(&self, target: &Target, send: Courier<'_, E>) -> Result<Output, E> {
+    pub async fn by_courier<E: From<Error>>(
+        &self,
+        target: &Target,
+        send: Courier<'_, E>,
+    ) -> Result<Output, E> {
         let host = || target.name().to_owned();
         let garbled = || Error::OutcomeUnknown {
             host: host(),
@@ -50,12 +54,14 @@ impl Script {
             }
             send(std::mem::replace(&mut text, enter.clone())).await?;
         }
-        let shell = format!("{} -c 'cd 2>/dev/null || cd /; eval \"$(cat <&3)\" 3<&-'", quote(&target.login.shell));
+        let shell =
+            format!("{} -c 'cd 2>/dev/null || cd /; eval \"$(cat <&3)\" 3<&-'", quote(&target.login.shell));
         let run = match target.login.escalation.as_ref().filter(|other| other.user != "root") {
             Some(other) => format!("su -s /bin/sh {} -c {}", quote(&other.user), quote(&shell)),
             None => shell,
         };
-        let limit = self.timeout.map(|limit| format!("timeout {} ", limit.as_secs().max(1))).unwrap_or_default();
+        let limit =
+            self.timeout.map(|limit| format!("timeout {} ", limit.as_secs().max(1))).unwrap_or_default();
         // The agent has no home directory, and may have no umask.
         text.push_str(&format!(
             "[ $(wc -c <bundle) = {size} ] && head -c {0} bundle >script || {{ rm -rf {spool}; exit; }}\n\
@@ -70,7 +76,8 @@ impl Script {
         let answer = send(text).await?;
         let decode = |text: &str| STANDARD.decode(text.replace('\n', "")).map_err(|_| garbled());
         let parts = || {
-            let ((status, size), streams) = answer.split_once('\n').and_then(|(l, rest)| Some((l.split_once(' ')?, rest)))?;
+            let ((status, size), streams) =
+                answer.split_once('\n').and_then(|(l, rest)| Some((l.split_once(' ')?, rest)))?;
             Some((status.parse().ok()?, size.parse::<usize>().ok()?, streams.split_once(':')?))
         };
         let (status, size, (stderr, stdout)) = parts().ok_or_else(garbled)?;
@@ -80,17 +87,24 @@ impl Script {
         loop {
             received += piece.len();
             match (&mut download, &self.stdout_to) {
-                (Some(download), Some(path)) => download.file.write_all(&piece).await.map_err(|e| local("write", path, e))?,
+                (Some(download), Some(path)) => {
+                    download.file.write_all(&piece).await.map_err(|e| local("write", path, e))?
+                }
                 _ => output.stdout.extend(&piece),
             }
             if received >= size {
                 break;
             }
-            let last = if received + READ_AT_ONCE >= size { format!("rm -rf {spool}") } else { String::new() };
-            let page = format!("{enter}tail -c +{} stdout | head -c {READ_AT_ONCE} | base64\n{last}", received + 1);
-            piece = Some(decode(&send(page).await?)?).filter(|piece| !piece.is_empty()).ok_or_else(garbled)?;
+            let last =
+                if received + READ_AT_ONCE >= size { format!("rm -rf {spool}") } else { String::new() };
+            let page =
+                format!("{enter}tail -c +{} stdout | head -c {READ_AT_ONCE} | base64\n{last}", received + 1);
+            piece =
+                Some(decode(&send(page).await?)?).filter(|piece| !piece.is_empty()).ok_or_else(garbled)?;
         }
-        if let Some(after) = self.timeout.filter(|limit| matches!(status, 124 | 143) && began.elapsed() >= *limit) {
+        if let Some(after) =
+            self.timeout.filter(|limit| matches!(status, 124 | 143) && began.elapsed() >= *limit)
+        {
             return Err(Error::Timeout { host: host(), after }.into());
         }
         if let Some(download) = download.filter(|_| output.success()) {

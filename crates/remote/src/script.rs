@@ -149,10 +149,6 @@ impl Script {
         self
     }
 
-    pub fn is_read_only(&self) -> bool {
-        self.read_only
-    }
-
     /// Whether [`Script::ends_the_link`] was said.
     pub fn expects_to_be_cut_off(&self) -> bool {
         self.ends_the_link

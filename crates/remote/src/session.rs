@@ -216,7 +216,9 @@ pub(crate) fn local(action: &'static str, path: &Path, source: io::Error) -> Err
     Error::LocalFile { action, path: path.to_owned(), source }
 }
 
-pub(crate) async fn open_input(script: &Script) -> Result<(Feed<'_>, Box<dyn AsyncRead + Unpin + '_>), Error> {
+pub(crate) async fn open_input(
+    script: &Script,
+) -> Result<(Feed<'_>, Box<dyn AsyncRead + Unpin + '_>), Error> {
     Ok(match &script.stdin {
         None => (Feed::Inline(&[]), Box::new(tokio::io::empty())),
         Some(Content::Bytes(bytes)) if bytes.len() <= wire::INLINE_LIMIT => {

@@ -59,7 +59,10 @@ fn literal(value: &Json) -> String {
         Json::String(text) => yaml_text(text),
         Json::Array(items) => format!("[{}]", join(items.iter().map(literal).collect())),
         Json::Object(map) => {
-            format!("{{{}}}", join(map.iter().map(|(k, v)| format!("{}: {}", yaml_text(k), literal(v))).collect()))
+            format!(
+                "{{{}}}",
+                join(map.iter().map(|(k, v)| format!("{}: {}", yaml_text(k), literal(v))).collect())
+            )
         }
         scalar => scalar.to_string(),
     }
@@ -93,22 +96,28 @@ impl Fallback {
             std::fs::write(files.path().join("tasks.yml"), tasks)?;
             // Ansible looks beside the task file first, as it would in the role.
             for folder in ["files", "templates"] {
-                if let Some(found) = self.search.iter().skip(1).map(|role| role.join(folder)).find(|path| path.is_dir()) {
+                if let Some(found) =
+                    self.search.iter().skip(1).map(|role| role.join(folder)).find(|path| path.is_dir())
+                {
                     std::os::unix::fs::symlink(std::path::absolute(found)?, files.path().join(folder))?;
                 }
             }
             std::io::Result::Ok(files)
         };
-        let files = write().map_err(|error| Error::failed(format!("cannot write Ansible's input: {error}")))?;
+        let files =
+            write().map_err(|error| Error::failed(format!("cannot write Ansible's input: {error}")))?;
 
         let mut command = Command::new("ansible");
-        command.args(["all", "-m", "ansible.builtin.include_tasks", "-a"]).arg(files.path().join("tasks.yml"));
+        command
+            .args(["all", "-m", "ansible.builtin.include_tasks", "-a"])
+            .arg(files.path().join("tasks.yml"));
         command.arg("-i").arg(files.path().join("inventory.yml"));
         command.args(look.check_mode().then_some("--check")).args(look.wants_diff().then_some("--diff"));
         if let Some(playbook) = self.search.first().filter(|path| !path.as_os_str().is_empty()) {
             command.arg("--playbook-dir").arg(playbook);
         }
-        let mut libraries: Vec<_> = self.search.iter().skip(1).map(|role| role.join("library")).filter(|p| p.is_dir()).collect();
+        let mut libraries: Vec<_> =
+            self.search.iter().skip(1).map(|role| role.join("library")).filter(|p| p.is_dir()).collect();
         if !libraries.is_empty() {
             libraries.extend(std::env::var_os("ANSIBLE_LIBRARY").iter().flat_map(std::env::split_paths));
             command.env("ANSIBLE_LIBRARY", std::env::join_paths(libraries).unwrap_or_default());
@@ -131,19 +140,26 @@ impl Fallback {
 impl Call {
     async fn run(mut self) -> Result<Map> {
         let output = self.command.output().await.map_err(|error| {
-            Error::failed(format!("cannot start `ansible`: {error}")).help("--ansible-fallback needs Ansible on PATH")
+            Error::failed(format!("cannot start `ansible`: {error}"))
+                .help("--ansible-fallback needs Ansible on PATH")
         })?;
         let stdout = String::from_utf8_lossy(&output.stdout);
         let encoded = stdout.rsplit_once(&self.mark).and_then(|(_, rest)| rest.split(['"', '\n']).next());
-        let result = encoded.and_then(|text| serde_json::from_slice::<Map>(&STANDARD.decode(text).ok()?).ok());
+        let result =
+            encoded.and_then(|text| serde_json::from_slice::<Map>(&STANDARD.decode(text).ok()?).ok());
         let Some(mut result) = result else {
             // The lines after the first quote the task, with its arguments.
             let said = format!("{}{stdout}", String::from_utf8_lossy(&output.stderr));
             let line = said.lines().find(|line| line.contains("ERROR")).or(said.lines().last());
-            return Err(Error::failed(format!("Ansible gave no result: {}", line.unwrap_or("it printed nothing"))));
+            return Err(Error::failed(format!(
+                "Ansible gave no result: {}",
+                line.unwrap_or("it printed nothing")
+            )));
         };
         if result.get("unreachable") == Some(&Json::Bool(true)) {
-            return Err(Error::unreachable(result.get("msg").and_then(Json::as_str).unwrap_or("Ansible cannot reach it")));
+            return Err(Error::unreachable(
+                result.get("msg").and_then(Json::as_str).unwrap_or("Ansible cannot reach it"),
+            ));
         }
         if let Some(Json::Object(facts)) = result.get_mut("ansible_facts") {
             facts.shift_remove("discovered_interpreter_python");
@@ -170,7 +186,9 @@ impl Module for Fallback {
             Seen::Checked(result) => return Ok(forecast(result)),
             Seen::ToRun(call) => call,
         };
-        let step = Step::local(format!("run {} with Ansible", self.name), async { call.run().await.map(Json::from) });
+        let step = Step::local(format!("run {} with Ansible", self.name), async {
+            call.run().await.map(Json::from)
+        });
         Ok(Plan::from(Change::new(Report::new()).step(step.action()).finish(|_, mut done| {
             Ok(adopt(done.pop().and_then(|done| done.reply.as_object().cloned()).unwrap_or_default()).0)
         })))

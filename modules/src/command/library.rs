@@ -23,7 +23,9 @@ pub fn library(path: &Path, name: &str, args: Map) -> (&'static Spec, Map) {
 /// Whether a module in `library/` is written against Ansible's Python code, so that only Ansible can run it.
 pub fn needs_ansible(path: &Path) -> bool {
     let source = std::fs::read_to_string(path).unwrap_or_default();
-    let imports = |line: &str| ["from ansible", "import ansible"].iter().any(|start| line.trim_start().starts_with(start));
+    let imports = |line: &str| {
+        ["from ansible", "import ansible"].iter().any(|start| line.trim_start().starts_with(start))
+    };
     source.lines().any(|line| imports(line) && line.contains("module_utils"))
 }
 
@@ -49,11 +51,14 @@ enum Seen {
 
 /// A foreign module's result as a report, with its diffs.
 pub(super) fn adopt(mut result: Map) -> (Report, Vec<Diff>) {
+    let diffs = result.get("diff").cloned().unwrap_or_default();
     let mut take = |key: &str| result.shift_remove(key).unwrap_or_default();
     let list = |value: Json| value.as_array().cloned().unwrap_or_else(|| vec![value]);
-    let (changed, failed, warnings, diffs) = (take("changed"), take("failed"), list(take("warnings")), list(take("diff")));
+    let (changed, failed, warnings, diffs) =
+        (take("changed"), take("failed"), list(take("warnings")), list(diffs));
     let is_true = |value: &Json| matches!(plain_text(value).to_lowercase().as_str(), "true" | "yes" | "1");
-    let failed = is_true(&failed) || (failed.is_null() && result.get("rc").and_then(Json::as_i64).is_some_and(|rc| rc != 0));
+    let failed = is_true(&failed)
+        || (failed.is_null() && result.get("rc").and_then(Json::as_i64).is_some_and(|rc| rc != 0));
     result.retain(|key, _| !key.starts_with("_ansible") && key != "invocation" && key != "exception");
     for stream in ["stdout", "stderr"] {
         if let Some(lines) = result.get(stream).and_then(Json::as_str).map(lines_of) {
@@ -64,7 +69,10 @@ pub(super) fn adopt(mut result: Map) -> (Report, Vec<Diff>) {
     let warnings = warnings.iter().filter_map(Json::as_str).map(str::to_owned);
     let report = Report::new().with_all(result).changed(is_true(&changed)).warn_all(warnings);
     let diff = |diff: &Json| {
-        let side = |name| diff.get(name).map(|side: &Json| side.as_str().map_or_else(|| format!("{side:#}\n"), str::to_owned));
+        let side = |name| {
+            diff.get(name)
+                .map(|side: &Json| side.as_str().map_or_else(|| format!("{side:#}\n"), str::to_owned))
+        };
         let header = diff.get("after_header").and_then(Json::as_str).unwrap_or("state");
         (side("before") != side("after")).then(|| Diff::text(header, side("before"), side("after")))
     };
@@ -83,7 +91,8 @@ pub(super) fn forecast(result: Map) -> Plan {
 fn parse(name: &str, output: &Output) -> Result<Map> {
     let text = output.stdout_text();
     let start = if text.trim_start().starts_with('{') { Some(0) } else { text.find("\n{") };
-    let first = start.and_then(|start| serde_json::Deserializer::from_str(&text[start..]).into_iter().next()?.ok());
+    let first =
+        start.and_then(|start| serde_json::Deserializer::from_str(&text[start..]).into_iter().next()?.ok());
     first.ok_or_else(|| {
         Error::failed(format!("the module {name} printed no JSON object: {}", output.complaint()))
             .with("rc", output.status)
@@ -99,10 +108,16 @@ impl Library {
         args.insert("_ansible_diff".into(), look.wants_diff().into());
         args.insert("_ansible_module_name".into(), self.name.as_str().into());
         let json = Json::from(args.clone()).to_string();
-        let pairs = || args.iter().map(|(name, value)| format!("{}={} ", quote(name), quote(&plain_text(value)))).collect();
+        let pairs = || {
+            args.iter()
+                .map(|(name, value)| format!("{}={} ", quote(name), quote(&plain_text(value))))
+                .collect()
+        };
         // As in Ansible, a script gets `name=value` words unless it asks for JSON.
         let (program, arguments) = match String::from_utf8(program) {
-            Ok(text) if text.contains(INLINE_ARGUMENTS) => (text.replace(INLINE_ARGUMENTS, &json).into_bytes(), json),
+            Ok(text) if text.contains(INLINE_ARGUMENTS) => {
+                (text.replace(INLINE_ARGUMENTS, &json).into_bytes(), json)
+            }
             Ok(text) if !text.contains("WANT_JSON") && !text.contains('\0') => (text.into_bytes(), pairs()),
             Ok(text) => (text.into_bytes(), json),
             Err(binary) => (binary.into_bytes(), json),
@@ -139,7 +154,8 @@ impl Module for Library {
 
     fn plan(&self, seen: Seen) -> Result<Plan> {
         let name = self.name.clone();
-        let change = |script| Change::new(Report::new()).step(Step::script(&self.name, script).action().any_status());
+        let change =
+            |script| Change::new(Report::new()).step(Step::script(&self.name, script).action().any_status());
         Ok(match seen {
             Seen::Checked(output) => forecast(parse(&name, &output)?),
             Seen::Unforeseeable => change(Script::new("")).unforeseeable().into(),

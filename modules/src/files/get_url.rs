@@ -80,7 +80,8 @@ impl GetUrl {
     }
 
     async fn ask(&self, look: &Look, request: &Request<'_>, then: &str) -> Result<(Response, Fields)> {
-        let fields = Fields::read(look, Script::new(request.script(true, self.tmp_dest.as_deref()) + then)).await?;
+        let fields =
+            Fields::read(look, Script::new(request.script(true, self.tmp_dest.as_deref()) + then)).await?;
         Ok((Response::read(&fields), fields))
     }
 
@@ -89,12 +90,18 @@ impl GetUrl {
         let mut sum = given.to_owned();
         if given.contains("://") {
             let client = self.client.at(given)?;
-            let (response, fields) = self.ask(look, &client.request(10), "pv_field body; cat \"$pv_body\"").await?;
+            let (response, fields) =
+                self.ask(look, &client.request(10), "pv_field body; cat \"$pv_body\"").await?;
             if !response.is_success() {
                 return Err(refused(&response, &client.shown_url()));
             }
             let (list, name) = (fields.text("body").unwrap_or_default(), file_name(&self.client.url));
-            let missing = || Error::failed(format!("Unable to find a checksum for file '{name}' in '{}'", client.shown_url()));
+            let missing = || {
+                Error::failed(format!(
+                    "Unable to find a checksum for file '{name}' in '{}'",
+                    client.shown_url()
+                ))
+            };
             sum = listed_sum(&list, &name).ok_or_else(missing)?.to_owned();
         }
         let sum: String = sum.chars().filter(|c| c.is_alphanumeric()).collect();
@@ -143,11 +150,15 @@ impl Module for GetUrl {
                 let since = jiff::Timestamp::from_second(entry.modified.seconds as i64).unwrap_or_default();
                 let condition = since.strftime("If-Modified-Since: %a, %d %b %Y %H:%M:%S GMT").to_string();
                 request.hint("header", if self.force { "Cache-Control: no-cache" } else { &condition });
-                let (response, fields) = self.ask(look, &request, "pv_field sum; sha1sum <\"$pv_body\"").await?;
+                let (response, fields) =
+                    self.ask(look, &request, "pv_field sum; sha1sum <\"$pv_body\"").await?;
                 if !response.is_success() && response.status != Some(304) {
                     return Err(refused(&response, &self.client.shown_url()));
                 }
-                let same = fields.text("sum").zip(file.checksum.as_ref()).is_some_and(|(new, old)| new.starts_with(old));
+                let same = fields
+                    .text("sum")
+                    .zip(file.checksum.as_ref())
+                    .is_some_and(|(new, old)| new.starts_with(old));
                 (same || response.status == Some(304)).then_some(Some(response))
             }
         };
@@ -161,14 +172,17 @@ impl Module for GetUrl {
             let edit = file.adjust(&self.access)?;
             let report = match response {
                 Some(response) => report.with("msg", response.message).with("status_code", response.status),
-                None if edit.is_some() => report.with("msg", "file already exists but file attributes changed"),
+                None if edit.is_some() => {
+                    report.with("msg", "file already exists but file attributes changed")
+                }
                 None => report.with("msg", "file already exists"),
             };
             return Ok(file.conclude(edit, report.with("elapsed", 0)));
         }
         let how = Writing { backup: self.backup, ..Writing::new(&self.access) };
         let edit = file.replace(Source::Remote("\"$pv_body\"".into()), how)?;
-        let mut text = self.client.request(10).script(true, self.tmp_dest.as_deref()) + "[ \"$pv_ok\" ] || exit 0\n";
+        let mut text =
+            self.client.request(10).script(true, self.tmp_dest.as_deref()) + "[ \"$pv_ok\" ] || exit 0\n";
         if let Some(((algorithm, _), sum)) = self.checksum()?.zip(expected.as_ref()) {
             text.push_str(&format!(
                 "s=$({algorithm}sum <\"$pv_body\") || exit\n[ \"${{s%% *}}\" = {sum} ] || {{ pv_field wrong \"${{s%% *}}\"; exit 0; }}\n"
@@ -180,21 +194,29 @@ impl Module for GetUrl {
             file.word()
         ));
         let (script, mark) = Fields::prepare(Script::new(text).self_contained());
-        let change = Change::new(report).step(Step::script(format!("download {url}"), script)).diffs(edit.diffs);
+        let change =
+            Change::new(report).step(Step::script(format!("download {url}"), script)).diffs(edit.diffs);
         let (backup, start) = (edit.backup, Instant::now());
         Ok(Plan::from(change.finish(move |report, mut done| {
-            let fields = Fields::parse(&done.pop().and_then(|done| done.output).unwrap_or_default().stdout, &mark);
+            let fields =
+                Fields::parse(&done.pop().and_then(|done| done.output).unwrap_or_default().stdout, &mark);
             let response = Response::read(&fields);
-            let report = report.with("status_code", response.status).with("elapsed", start.elapsed().as_secs());
+            let report =
+                report.with("status_code", response.status).with("elapsed", start.elapsed().as_secs());
             let Some((entry, _)) = fields.all("entry").next().and_then(Entry::parse) else {
                 let message = match fields.text("wrong").zip(expected) {
-                    Some((found, sum)) => format!("The checksum for {url} did not match {sum}; it was {found}."),
+                    Some((found, sum)) => {
+                        format!("The checksum for {url} did not match {sum}; it was {found}.")
+                    }
                     None => refused(&response, &url).to_string(),
                 };
                 return Ok(report.with("response", response.message).changed(false).fail(message));
             };
             let report = backup.into_iter().fold(report, |report, path| report.with("backup_file", path));
-            Ok(report.with("msg", response.message).with("checksum_src", fields.text("sum")).with_all(entry.summary()))
+            Ok(report
+                .with("msg", response.message)
+                .with("checksum_src", fields.text("sum"))
+                .with_all(entry.summary()))
         })))
     }
 }

@@ -116,16 +116,23 @@ impl Git {
     fn resolve(&self, listing: &str) -> Result<(String, Revision)> {
         let version = self.version();
         let rows = || listing.lines().filter_map(|line| line.split_once('\t'));
-        let commit = |name: &str| rows().find(|(id, row)| *row == name && !id.starts_with("ref:")).map(|(id, _)| id.to_owned());
-        let default = rows().find_map(|(id, row)| id.strip_prefix("ref: refs/heads/").filter(|_| row == "HEAD"));
+        let commit = |name: &str| {
+            rows().find(|(id, row)| *row == name && !id.starts_with("ref:")).map(|(id, _)| id.to_owned())
+        };
+        let default =
+            rows().find_map(|(id, row)| id.strip_prefix("ref: refs/heads/").filter(|_| row == "HEAD"));
         let branch = if version == "HEAD" { default.unwrap_or(version) } else { version };
         if let Some(id) = commit(&format!("refs/heads/{branch}")) {
             Ok((id, Revision::Branch(branch.to_owned())))
-        } else if let Some(id) = commit(&format!("refs/tags/{version}^{{}}")).or(commit(&format!("refs/tags/{version}"))) {
+        } else if let Some(id) =
+            commit(&format!("refs/tags/{version}^{{}}")).or(commit(&format!("refs/tags/{version}")))
+        {
             Ok((id, Revision::Tag))
         } else if let Some(id) = commit(version) {
             Ok((id, Revision::Commit))
-        } else if self.refspec.is_some() || (version.len() >= 4 && version.chars().all(|c| c.is_ascii_hexdigit())) {
+        } else if self.refspec.is_some()
+            || (version.len() >= 4 && version.chars().all(|c| c.is_ascii_hexdigit()))
+        {
             Ok((version.to_owned(), Revision::Commit))
         } else {
             Err(Error::failed(format!("the repository has no branch or tag `{version}`")))
@@ -140,15 +147,21 @@ impl Git {
             Revision::Branch(branch) => {
                 let branch = quote(branch);
                 let tracking = format!("refs/remotes/\"$remote\"/{branch}");
-                (format!(" -b {branch}"), format!("+refs/heads/{branch}:{tracking}"), format!("-B {branch} {tracking}"))
+                (
+                    format!(" -b {branch}"),
+                    format!("+refs/heads/{branch}:{tracking}"),
+                    format!("-B {branch} {tracking}"),
+                )
             }
             Revision::Tag => {
                 let tag = format!("refs/tags/{version}");
                 (format!(" -b {version}"), format!("+{tag}:{tag}"), format!("--detach {tag}"))
             }
-            Revision::Commit => {
-                (String::new(), "\"+refs/heads/*:refs/remotes/$remote/*\"".into(), format!("--detach {}", quote(commit)))
-            }
+            Revision::Commit => (
+                String::new(),
+                "\"+refs/heads/*:refs/remotes/$remote/*\"".into(),
+                format!("--detach {}", quote(commit)),
+            ),
         };
         let refspec = self.refspec.as_deref().map(quote).unwrap_or_default();
         let mut lines = Vec::new();
@@ -156,11 +169,16 @@ impl Git {
             let single = if self.single_branch { " --single-branch" } else { "" };
             let reference = self.reference.as_ref().map(|path| format!(" --reference {}", expand_path(path)));
             let reference = reference.unwrap_or_default();
-            lines.push(format!("g clone -q -o \"$remote\"{depth}{name}{single}{reference} -- \"$repo\" \"$dest\""));
+            lines.push(format!(
+                "g clone -q -o \"$remote\"{depth}{name}{single}{reference} -- \"$repo\" \"$dest\""
+            ));
         }
         lines.push("cd \"$dest\"".into());
         if exists {
-            lines.push("g remote set-url \"$remote\" \"$repo\" 2>/dev/null || g remote add \"$remote\" \"$repo\"".into());
+            lines.push(
+                "g remote set-url \"$remote\" \"$repo\" 2>/dev/null || g remote add \"$remote\" \"$repo\""
+                    .into(),
+            );
         }
         if exists || self.refspec.is_some() {
             let tags = if depth.is_empty() { " --tags" } else { "" };
@@ -185,7 +203,11 @@ impl Module for Git {
         if self.accept_hostkey && self.accept_newhostkey {
             return Err(Error::invalid("accept_hostkey and accept_newhostkey exclude each other"));
         }
-        match [&self.version, &self.remote, &self.refspec].into_iter().flatten().find(|text| text.starts_with('-')) {
+        match [&self.version, &self.remote, &self.refspec]
+            .into_iter()
+            .flatten()
+            .find(|text| text.starts_with('-'))
+        {
             Some(text) => Err(Error::invalid(format!("`{text}` would be taken for one of git's options"))),
             None => self.preamble().map(drop),
         }
@@ -225,7 +247,9 @@ impl Module for Git {
         let (modified, moved) = (line("changes").is_some(), seen.has("moved"));
         if modified && !self.force {
             let dest = self.dest.as_deref().unwrap_or_default();
-            return Ok(report.fail(format!("Local modifications exist in the destination: {dest} (force=no).")).into());
+            return Ok(report
+                .fail(format!("Local modifications exist in the destination: {dest} (force=no)."))
+                .into());
         }
         let mut report = report.with("after", commit.as_str());
         if exists {
@@ -235,7 +259,10 @@ impl Module for Git {
         if before.as_ref() == Some(&commit) && on_branch && !modified && !moved {
             return Ok(report.into());
         }
-        let step = Step::script(format!("check out {}", self.version()), Script::new(self.checkout(exists, &commit, &revision)?));
+        let step = Step::script(
+            format!("check out {}", self.version()),
+            Script::new(self.checkout(exists, &commit, &revision)?),
+        );
         let diff = Diff::value(self.dest.as_deref().unwrap_or_default(), before, Some(commit));
         Ok(Plan::from(Change::new(report).step(step).diff(diff).finish(|report, mut done| {
             let output = done.pop().and_then(|done| done.output).unwrap_or_default().stdout_text();

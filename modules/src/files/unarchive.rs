@@ -99,9 +99,12 @@ impl Unarchive {
             let exists = "[ -f \"$a\" ] || { printf \"Source '%s' does not exist\" \"$a\" >&2; exit 1; }";
             format!("a={}; {exists}\n{scratch}{tidy}", expand_path(&self.src))
         };
-        let words = |list: &[String], prefix: &str| list.iter().map(|word| format!(" {prefix}{}", quote(word))).collect::<String>();
+        let words = |list: &[String], prefix: &str| {
+            list.iter().map(|word| format!(" {prefix}{}", quote(word))).collect::<String>()
+        };
         let (extra, include) = (words(&self.extra_opts, ""), words(&self.include, ""));
-        let zip_exclude = if self.exclude.is_empty() { String::new() } else { format!(" -x{}", words(&self.exclude, "")) };
+        let zip_exclude =
+            if self.exclude.is_empty() { String::new() } else { format!(" -x{}", words(&self.exclude, "")) };
         let tar_exclude = words(&self.exclude, "--exclude=");
         Ok(format!(
             "pv_into={}; case $pv_into in /*) ;; *) pv_into=$PWD/$pv_into;; esac\n{acquire}mkdir \"$pv_tmp/x\"\n\
@@ -139,9 +142,13 @@ impl Module for Unarchive {
             return Err(Error::invalid("include and exclude exclude each other"));
         }
         // The comparison is safe only while everything lands in the scratch directory.
-        let escapes = |word: &&String| ["-C", "-d", "-P", "-:", "--dir", "--abs", "--to-c"].iter().any(|o| word.starts_with(o));
+        let escapes = |word: &&String| {
+            ["-C", "-d", "-P", "-:", "--dir", "--abs", "--to-c"].iter().any(|o| word.starts_with(o))
+        };
         if let Some(option) = self.extra_opts.iter().find(escapes) {
-            return Err(Error::invalid(format!("extra_opts cannot have `{option}`: only dest says where files go")));
+            return Err(Error::invalid(format!(
+                "extra_opts cannot have `{option}`: only dest says where files go"
+            )));
         }
         self.access.check()
     }
@@ -163,7 +170,8 @@ impl Module for Unarchive {
             false => Some(local_content(look, &look.find_file("files", &self.src)?, self.decrypt)?),
         };
         let compare = COMPARE.replace("STAT_WANTED", &stat_command("wanted", false));
-        let text = self.unpack(&dest, "\"$pv_tmp/x\"")? + &compare.replace("STAT_FOUND", &stat_command("found", false));
+        let text = self.unpack(&dest, "\"$pv_tmp/x\"")?
+            + &compare.replace("STAT_FOUND", &stat_command("found", false));
         let fields = Fields::read(look, Script::new(text).input(upload.clone())).await;
         let fields = fields.map_err(|error| error.context("cannot unpack the archive"))?;
         Ok(Some(Comparison { dest, upload, fields }))
@@ -180,7 +188,13 @@ impl Module for Unarchive {
         let name = |item: &Listed| item.path_text().split_off(2);
         let mut diffs: Vec<_> = (wanted.iter())
             .filter(|item| self.differs(item, found.get(&*item.path).copied()))
-            .map(|item| Diff::value(name(item), found.get(&*item.path).map(|_| "differs".into()), Some("unpacked".into())))
+            .map(|item| {
+                Diff::value(
+                    name(item),
+                    found.get(&*item.path).map(|_| "differs".into()),
+                    Some("unpacked".into()),
+                )
+            })
             .collect();
         if diffs.is_empty() && fields.text("wanted_sums") != fields.text("found_sums") {
             diffs.push(Diff::value(&dest.path, Some("contents differ".into()), Some("unpacked".into())));
@@ -193,11 +207,18 @@ impl Module for Unarchive {
             let old = found.get(&*item.path);
             // What unpacking leaves of an existing entry's owner and mode depends on the tool.
             for state in [Some(item).filter(|_| unpacks), old.copied()].into_iter().flatten() {
-                batch.adjust(&self.access, &Listed { path: path.clone(), entry: state.entry.clone() }, dest.umask, false)?;
+                batch.adjust(
+                    &self.access,
+                    &Listed { path: path.clone(), entry: state.entry.clone() },
+                    dest.umask,
+                    false,
+                )?;
             }
         }
         let mut report = Report::new().with("dest", dest.path.as_str()).with("src", self.src.as_str());
-        report = report.with("handler", if fields.has("zip") { "ZipArchive" } else { "TgzArchive" }).with_all(dest.summary());
+        report = report
+            .with("handler", if fields.has("zip") { "ZipArchive" } else { "TgzArchive" })
+            .with_all(dest.summary());
         if self.list_files {
             let listing = |item: &Listed| name(item) + if item.entry.is_directory() { "/" } else { "" };
             report = report.with("files", wanted.iter().map(listing).collect::<Json>());

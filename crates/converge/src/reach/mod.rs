@@ -1,5 +1,6 @@
 //! Getting a script to the machine that it is for: the task's target, or a PVE node.
 
+mod guest;
 mod node;
 
 use pvbook_remote::{Output, Script, Target};
@@ -36,7 +37,12 @@ impl Look {
         if self.forecasting() && self.world.foreseen_hosts.borrow().contains(host) {
             return Err(Error::undetermined(format!("{host} is not running yet, so it cannot be examined")));
         }
-        Ok(self.world.pool.run(&self.target()?, script).await?)
+        let target = self.target()?;
+        match target.guest() {
+            // Boxed, so that every other task's future stays small.
+            Some((way, vmid)) => Box::pin(self.pve()?.in_guest(&target, way, vmid, script)).await,
+            None => Ok(self.world.pool.run(&target, script).await?),
+        }
     }
 }
 

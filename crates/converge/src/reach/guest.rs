@@ -1,0 +1,93 @@
+//! Guests with no route to them: a VM through its agent, a container through `pct exec` on its node.
+
+use std::time::Duration;
+
+use pvbook_pve::{Class, NodeName, Request, Vmid, flag, text};
+use pvbook_remote::{Guest as Way, Output, Script, Target};
+use serde_json::json;
+
+use crate::{Error, Found, GuestKind, Pve, Result, Selector};
+
+impl Pve<'_> {
+    pub(super) async fn in_guest(
+        &self,
+        target: &Target,
+        way: Way,
+        vmid: Option<u32>,
+        script: &Script,
+    ) -> Result<Output> {
+        let kind = if way == Way::Agent { GuestKind::Vm } else { GuestKind::Container };
+        let (vmid, node) = self.place_of(kind, target.name(), vmid).await?;
+        if way == Way::Container {
+            let inside = target.in_container(&self.node_target(&node).await?, vmid.get());
+            return Ok(self.look.world.pool.run(&inside, script).await?);
+        }
+        let agent = format!("/nodes/{node}/qemu/{vmid}/agent");
+        match script
+            .by_courier(target, &|text| Box::pin(self.through_agent(&agent, target.name(), text)))
+            .await
+        {
+            Err(error) if error.values().contains_key(SENT) && script.expects_to_be_cut_off() => {
+                Ok(Output::default())
+            }
+            other => other,
+        }
+    }
+
+    /// The guest that is the inventory host `name`. It is looked up once for each task.
+    async fn place_of(&self, kind: GuestKind, name: &str, vmid: Option<u32>) -> Result<(Vmid, NodeName)> {
+        const KEY: &str = "the target's guest";
+        if let Some(place) = self.look.pinned(KEY).and_then(|place| serde_json::from_value(place).ok()) {
+            return Ok(place);
+        }
+        let vmid = serde_json::from_value(json!(vmid));
+        let vmid = vmid.map_err(|error| Error::invalid(format!("bad value for `pve_vmid`: {error}")))?;
+        let selector = Selector { kind, vmid, name: Some(name.to_owned()), node: None };
+        let Found::Guest(guest) = self.find(&selector).await? else {
+            return Err(Error::unreachable(format!("there is no {selector}")));
+        };
+        if guest.kind != kind || guest.name() != name {
+            return Err(Error::unreachable(format!("{guest} is not {selector}, so nothing was run in it"))
+                .help("the inventory host must have the guest's name"));
+        }
+        self.look.pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
+        Ok((guest.vmid, guest.node))
+    }
+
+    async fn through_agent(&self, agent: &str, host: &str, script: String) -> Result<String> {
+        let unknown = |cause: &dyn std::fmt::Display| {
+            Error::failed(format!("outcome unknown: {host}'s guest agent lost track of a command ({cause})"))
+                .help("the command was not repeated; check whether it took effect")
+                .with(SENT, true)
+        };
+        let start = Request::post(format!("{agent}/exec"))
+            .param("command", "/bin/sh")
+            .secret_param("input-data", script);
+        let started = match self.session.client.send(&start).await {
+            Ok(started) => started,
+            Err(error) if error.class() == Class::Unknown || error.mentions("got timeout") => {
+                return Err(unknown(&error));
+            }
+            Err(error) => {
+                return Err(Error::unreachable(format!(
+                    "cannot reach {host} through its guest agent: {error}"
+                )));
+            }
+        };
+        let pid = started.get("pid").and_then(text).ok_or_else(|| unknown(&"PVE gave no pid"))?;
+        let mut pause = Duration::from_millis(10);
+        loop {
+            // An interrupt lets running work end, so this pause is not the run's.
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_secs(1));
+            let status = self.query(&format!("{agent}/exec-status"), &[("pid", &pid)]).await;
+            let status = status.map_err(|error| unknown(&error))?;
+            if status.get("exited").is_some_and(flag) {
+                return Ok(status.get("out-data").and_then(text).unwrap_or_default());
+            }
+        }
+    }
+}
+
+/// A field of the failure of a command that may have run.
+const SENT: &str = "outcome_unknown";
