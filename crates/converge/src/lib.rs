@@ -17,7 +17,7 @@ mod spec;
 mod step;
 mod task;
 
-pub use cluster::{Found, Guest, GuestKind, Node, Power, Pve, Selector, Storage};
+pub use cluster::{Found, Guest, GuestKind, Newcomer, Node, Power, Pve, Selector, Storage};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{Executor, Settings, Simulation, Upcoming};
 pub use look::Look;

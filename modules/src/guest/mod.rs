@@ -11,13 +11,17 @@ use serde::Deserialize;
 pub(crate) use locks::{at_work, being_made, hindrance};
 pub(crate) use marker::{Description, Marker};
 
+/// The `node` that leaves the choice to pvbook.
+pub(crate) const AUTO: &str = "auto";
+
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub(crate) struct Naming {
     /// The guest's id. Defaults to the host's `pve_vmid`.
     pub vmid: Option<Vmid>,
     /// The guest's name. Defaults to the inventory name. A guest of another name at `vmid` is refused.
     pub name: Option<String>,
-    /// Where a new guest is placed. Defaults to the host's `pve_node`. An existing one is found wherever it is.
+    /// Where a new guest is placed. Defaults to the host's `pve_node`; `auto` chooses by free memory. An existing
+    /// guest is found wherever it is.
     pub node: Option<String>,
 }
 
@@ -60,7 +64,7 @@ pub(crate) struct Search<'a> {
 impl Naming {
     pub async fn search<'a>(&self, look: &'a Look, kind: GuestKind) -> Result<Search<'a>> {
         let pve = look.pve()?;
-        if let Some(node) = self.node.as_deref().filter(|node| *node != "auto") {
+        if let Some(node) = self.node.as_deref().filter(|node| *node != AUTO) {
             pve.node(node).await?;
         }
         let selector = pve.selector(kind, self.vmid, self.name.as_deref(), self.node.as_deref())?;

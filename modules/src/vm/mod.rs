@@ -8,11 +8,13 @@ pub(crate) mod destroy;
 pub(crate) mod disk_resize;
 pub(crate) mod drive;
 mod info;
+mod place;
 pub(crate) mod power;
 pub(crate) mod settings;
 pub(crate) mod snippet;
 mod wait;
 
+pub(crate) use place::place;
 use pvbook_converge::Spec;
 
 pub(crate) static SPECS: &[&Spec] = &[

@@ -12,6 +12,8 @@ use crate::{Error, Json, Result, closest};
 pub struct Node {
     pub name: NodeName,
     pub online: bool,
+    /// `None` without `Sys.Audit` on the node.
+    pub free_memory_bytes: Option<u64>,
 }
 
 /// A storage as one node sees it.
@@ -90,11 +92,13 @@ fn choices(typed: &str, plural: &str, list: &[Json], key: &str) -> String {
     format!("{}{plural}: {all}", guess.unwrap_or_default())
 }
 
-fn read_nodes(reply: &Json) -> Result<Vec<Node>> {
+pub(super) fn read_nodes(reply: &Json) -> Result<Vec<Node>> {
     let nodes = entries("nodes", reply)?.iter().filter_map(|entry| {
         // A healthy node is "unknown" until its statistics arrive.
         let online = entry.get("status").and_then(Json::as_str) != Some("offline");
-        Some(Node { name: entry.get("node").and_then(text)?.parse().ok()?, online })
+        let bytes = |key| entry.get(key).and_then(number);
+        let free_memory_bytes = bytes("maxmem").zip(bytes("mem")).map(|(all, used)| all.saturating_sub(used));
+        Some(Node { name: entry.get("node").and_then(text)?.parse().ok()?, online, free_memory_bytes })
     });
     let mut nodes = nodes.collect::<Vec<_>>();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));

@@ -8,6 +8,7 @@ mod find;
 mod forecast;
 mod guest;
 mod limits;
+mod placement;
 mod privileges;
 pub(crate) mod read;
 mod slot;
@@ -25,6 +26,7 @@ pub use find::{Found, Selector};
 pub(crate) use forecast::Forecast;
 pub use guest::{Guest, GuestKind, Power};
 pub(crate) use limits::Limits;
+pub use placement::Newcomer;
 use slot::Slot;
 
 use crate::{Error, Json, Look, Map, Result};
@@ -36,6 +38,8 @@ pub(crate) struct Cluster {
     pub directory: RefCell<Directory>,
     pub forecast: RefCell<Forecast>,
     index: Slot<()>,
+    first_nodes: Slot<Rc<Json>>,
+    placements: RefCell<placement::Placements>,
     shared: RefCell<HashMap<String, Rc<Slot<Rc<Json>>>>>,
     /// The rehearsal's reads, each good for one more use until something is written.
     pub rehearsed: RefCell<HashMap<String, (Instant, Json)>>,
@@ -62,6 +66,8 @@ impl Cluster {
             directory: RefCell::default(),
             forecast: RefCell::default(),
             index: Slot::default(),
+            first_nodes: Slot::default(),
+            placements: RefCell::default(),
             shared: RefCell::default(),
             rehearsed: RefCell::default(),
             offline_since: RefCell::default(),

@@ -10,7 +10,7 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
 
 use super::{CLONE, VmClone, source};
-use crate::guest::{Description, Marker, Ready, Search, check_name};
+use crate::guest::{AUTO, Description, Marker, Ready, Search, check_name};
 use crate::vm::cloudinit::explain_stale_volume;
 use crate::vm::drive::Drive;
 use crate::vm::settings::{self, Context};
@@ -45,7 +45,13 @@ impl Route {
         let pve = &search.pve;
         pve.usable(vmid)?;
         let mut problems = Vec::from_iter(check_name(name).err());
-        let node = match &search.selector.node {
+        let node = match search.selector.node.as_deref() {
+            Some(AUTO) => {
+                let inherited = source::memory(pve, &task.template).await?;
+                let chosen =
+                    crate::vm::place(pve, name, task.storage.as_deref(), &task.settings, inherited).await?;
+                Some(pve.node(chosen.as_str()).await?)
+            }
             Some(node) => pve.node(node).await.map_err(|problem| problems.push(problem)).ok(),
             None => None,
         };

@@ -58,3 +58,12 @@ pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str
     source.pending.clear();
     Ok(source)
 }
+
+/// The `memory` of what `template` names, or of one of its copies.
+pub(super) async fn memory(pve: &Pve<'_>, template: &str) -> Result<Option<String>> {
+    let source = match template.parse::<Vmid>() {
+        Ok(vmid) => pve.source(vmid).await?,
+        Err(_) => pve.all_named(GuestKind::Vm, template.trim()).await?.into_iter().find(Guest::is_template),
+    };
+    Ok(source.and_then(|source| source.get("memory").map(str::to_owned)))
+}

@@ -109,11 +109,7 @@ impl Settings {
     pub async fn problems_on(&self, pve: &Pve<'_>, node: &NodeName) -> Vec<Error> {
         let mut problems = Vec::new();
         for (name, (key, wanted)) in &self.values {
-            let new = match wanted {
-                Wanted::Plain(text) => text.clone(),
-                Wanted::Props(props) => props.to_string(),
-                Wanted::Password(_) => continue,
-            };
+            let Some(new) = self.text(name) else { continue };
             let edit = Edit { name: name.clone(), key, old: None, new: Some(new), diffs: Vec::new() };
             problems.extend(rights::root_only(&edit).filter(|_| !pve.is_root()));
             problems.extend(match (key.name, wanted) {

@@ -62,6 +62,15 @@ impl Settings {
         Self::parse(Map::from_iter([(name.to_owned(), value.into())]))
     }
 
+    /// The value that the task gives for `name`, as it would be sent. Never a password.
+    pub fn text(&self, name: &str) -> Option<String> {
+        match &self.values.get(name)?.1 {
+            Wanted::Plain(text) => Some(text.clone()),
+            Wanted::Props(props) => Some(props.to_string()),
+            Wanted::Password(_) => None,
+        }
+    }
+
     pub fn description(&self) -> Option<&str> {
         match self.values.get("description") {
             Some((_, Wanted::Plain(text))) => Some(text),

@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::guest::{Description, Marker, Naming, Search};
+use crate::guest::{AUTO, Description, Marker, Naming, Search};
 
 pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
     .returns(&[
@@ -109,8 +109,8 @@ impl SnippetUpload {
         Ok((text.as_str().unwrap_or_default().into(), look.decrypted(&path)?.is_some()))
     }
 
-    /// Where the host's VM is, or is going to be.
-    async fn node(&self, search: &Search<'_>) -> Result<NodeName> {
+    /// Where the host's VM is, or is going to be. `None` if that could be any node.
+    async fn node(&self, search: &Search<'_>) -> Result<Option<NodeName>> {
         let Search { pve, selector, look, .. } = search;
         if pve.whereabouts(selector).await?.is_some()
             && let Found::Guest(guest) = pve.find(selector).await?
@@ -118,21 +118,23 @@ impl SnippetUpload {
             && !crate::guest::being_made(&guest)
         {
             return match Description::of(&guest)?.field(Marker::PLACE) {
-                Some(place) => Ok(pve.node(place).await?.name),
-                None => Ok(guest.node),
+                Some(place) => Ok(Some(pve.node(place).await?.name)),
+                None => Ok(Some(guest.node)),
             };
         }
-        if let Some(node) = &selector.node {
-            return Ok(pve.node(node).await?.name);
+        match selector.node.as_deref() {
+            Some(AUTO) => return Ok(None),
+            Some(node) => return Ok(Some(pve.node(node).await?.name)),
+            None => {}
         }
         let nodes = pve.nodes().await?;
         if let Some(node) =
             nodes.iter().find(|node| nodes.len() == 1 || Some(node.name.as_str()) == look.host())
         {
-            return Ok(node.name.clone());
+            return Ok(Some(node.name.clone()));
         }
         match self.everywhere(pve).await?.into_iter().next() {
-            Some(storage) if storage.shared => Ok(storage.node),
+            Some(storage) if storage.shared => Ok(Some(storage.node)),
             _ => Err(Error::invalid(format!(
                 "storage `{}` is not shared, and the task does not say on which node to write",
                 self.storage
@@ -186,14 +188,15 @@ impl Module for SnippetUpload {
         let mut warning = content::check(look, &format!("snippet {}", self.filename), &content)?;
         let search = self.guest.search(look, GuestKind::Vm).await?;
         let pve = &search.pve;
-        let storages = if self.all_nodes {
+        let node = if self.all_nodes { None } else { self.node(&search).await? };
+        let storages = if let Some(node) = node {
+            vec![pve.storage(&node, &self.storage, Some("snippets")).await?]
+        } else {
             let down = pve.nodes().await?.into_iter().find(|node| !node.online);
             warning = warning
                 .or(down
                     .map(|node| format!("node {} is offline, so it may lack {}", node.name, self.filename)));
             self.everywhere(pve).await?
-        } else {
-            vec![pve.storage(&self.node(&search).await?, &self.storage, Some("snippets")).await?]
         };
         let mut copies = Vec::new();
         for storage in storages {
