@@ -3,24 +3,23 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexSet;
 use pvbook_pve::Connection;
 use pvbook_remote::{Defaults, Target};
-use serde_json::Value;
 
 use super::Failure;
+use super::flags::{InventoryFlags, unlock_vault};
 use crate::config::Settings;
 use crate::inventory::{self, HostId, HostScope, Inventory};
 use crate::report::{self, secrets};
-use crate::source::{self, Diagnostic};
+use crate::source::Diagnostic;
 use crate::template::{Templar, Vars};
 use crate::{playbook, vault};
 
 #[derive(clap::Args)]
 pub struct HostFlags {
-    /// An inventory file, directory or program, or hosts with commas between them
-    #[arg(short, long, alias = "inventory-file", value_name = "SOURCE")]
-    inventory: Vec<PathBuf>,
+    #[command(flatten)]
+    inventory: InventoryFlags,
     /// Only the hosts that match this pattern, or those listed in @FILE
     #[arg(short, long, value_name = "PATTERN")]
     limit: Option<String>,
@@ -33,31 +32,28 @@ pub struct HostFlags {
 
 impl HostFlags {
     pub async fn load(&self, settings: &Settings) -> Result<Inventory, Failure> {
-        let file = settings.vault_password_file.iter().map(|file| file.display().to_string());
-        vault::unlock(
-            &self.vault,
-            &settings.vault_identities.iter().cloned().chain(file).collect::<Vec<_>>(),
-        )?;
-        let sources = if self.inventory.is_empty() { &settings.inventory } else { &self.inventory };
-        let mut inventory = Inventory::load(sources, &inventory::Options::default()).await?;
+        unlock_vault(&self.vault, settings)?;
+        let inventory =
+            Inventory::load(&self.inventory.sources(settings), &inventory::Options::default()).await;
+        let mut inventory = inventory.map_err(rendered)?;
         let dir = self.playbook_dir.as_deref().unwrap_or(Path::new("."));
         if !dir.is_dir() {
             return Err(format!("--playbook-dir: {} is not a directory", dir.display()).into());
         }
-        inventory.set_playbook_dir(dir)?;
+        inventory.set_playbook_dir(dir).map_err(rendered)?;
         if let Some(limit) = &self.limit {
-            inventory.set_limit(limit)?;
+            inventory.set_limit(limit).map_err(rendered)?;
         }
         Ok(inventory)
     }
 }
 
-pub fn show_warnings() {
-    source::take_warnings().iter().for_each(|warning| report::err(&warning.render(false)));
+pub fn rendered(error: Diagnostic) -> Failure {
+    super::load::refusal(&[error])
 }
 
 #[derive(clap::Args)]
-pub struct ConnectionFlags {
+pub struct ClusterFlags {
     #[command(flatten)]
     hosts: HostFlags,
     /// Variables that beat the inventory's: key=value, YAML, JSON or @FILE
@@ -69,19 +65,16 @@ pub struct ConnectionFlags {
 pub struct Hosts {
     inventory: Rc<Inventory>,
     extra_vars: Rc<Vars>,
-    /// From the configuration, below every variable.
-    defaults: IndexMap<String, Value>,
     templar: Templar,
 }
 
 impl Hosts {
-    pub async fn load(flags: &ConnectionFlags, settings: &Settings) -> Result<Self, Failure> {
+    pub async fn load(flags: &ClusterFlags, settings: &Settings) -> Result<Self, Failure> {
         let inventory = flags.hosts.load(settings).await;
-        show_warnings();
+        report::source_warnings();
         Ok(Self {
             inventory: Rc::new(inventory?),
-            extra_vars: Rc::new(playbook::extra_vars(&flags.extra_vars)?),
-            defaults: settings.connection.clone(),
+            extra_vars: Rc::new(playbook::extra_vars(&flags.extra_vars).map_err(rendered)?),
             templar: Templar::new(false),
         })
     }
@@ -119,11 +112,12 @@ impl Hosts {
         Ok(connection)
     }
 
-    /// How to reach the inventory host of that name, if there is one.
-    pub fn target(&self, name: &str) -> Result<Option<Target>, Diagnostic> {
+    /// How to reach the inventory host of that name, if there is one. `defaults` rank below its variables.
+    pub fn target(&self, name: &str, defaults: &Vars) -> Result<Option<Target>, Diagnostic> {
         let Some(host) = self.inventory.find(name) else { return Ok(None) };
         let target = self.scope(host).with_lookup(&self.templar, |lookup| {
-            let lookup = |name: &str| lookup(name).or_else(|| self.defaults.get(name).cloned());
+            let lookup =
+                |name: &str| lookup(name).or_else(|| defaults.get(name).map(inventory::export::plain));
             Target::from_vars(name, &lookup, &Defaults::default())
         })?;
         target.map(Some).map_err(|error| Diagnostic::new(error.to_string()))

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use super::hosts::HostFlags;
+use super::hosts::{HostFlags, rendered};
 use super::{Exit, Failure, block_on, settings};
 use crate::inventory::{HostId, Inventory, export};
 use crate::report::{self, secrets};
@@ -41,8 +41,8 @@ struct View {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = settings()?;
-    let text = block_on(async { Ok(describe(args, &args.hosts.load(&settings).await?)?) });
-    super::hosts::show_warnings();
+    let text = block_on(async { describe(args, &args.hosts.load(&settings).await?).map_err(rendered) });
+    report::source_warnings();
     // Masked already, value by value, so that no secret can break the JSON.
     report::out_verbatim(text?.as_bytes());
     Ok(Exit::Done)

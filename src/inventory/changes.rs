@@ -113,7 +113,9 @@ mod tests {
 
     fn loaded(hosts: &[&str]) -> Inventory {
         let mut inventory = Inventory::default();
-        hosts.iter().for_each(|host| drop(inventory.add_host(host, &["web".into()], Vars::new()).unwrap()));
+        for host in hosts {
+            inventory.add_host(host, &["web".into()], Vars::new()).unwrap();
+        }
         inventory.additions.clear();
         inventory
     }

@@ -90,7 +90,8 @@ fn object(vars: &Vars) -> Map<String, Value> {
     object
 }
 
-pub(super) fn plain(value: &Var) -> Value {
+/// A variable as JSON, unrendered.
+pub fn plain(value: &Var) -> Value {
     match value {
         Var::Raw(node) => raw(node),
         Var::Data(value) => inert(template::to_json(value)),

@@ -6,7 +6,8 @@ mod privileges;
 
 use serde_json::json;
 
-use super::hosts::{ConnectionFlags, Hosts};
+use super::flags::ConnectionFlags;
+use super::hosts::{ClusterFlags, Hosts, rendered};
 use super::{Exit, Failure, block_on, settings};
 use crate::report::{self, secrets};
 
@@ -19,7 +20,9 @@ pub struct Args {
     #[arg(long, value_enum, default_value = "text")]
     output: Output,
     #[command(flatten)]
-    hosts: ConnectionFlags,
+    hosts: ClusterFlags,
+    #[command(flatten)]
+    ssh: ConnectionFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -92,11 +95,12 @@ impl Findings {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = settings()?;
+    let defaults = args.ssh.variables(&settings)?;
     block_on(async {
         let hosts = Hosts::load(&args.hosts, &settings).await?;
         let mut findings = Findings { output: args.output, cluster: String::new(), problems: 0, warnings: 0 };
         let mut unreachable = false;
-        for connection in hosts.connections()? {
+        for connection in hosts.connections().map_err(rendered)? {
             findings.cluster = connection.urls.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
             findings.say(&format!("{} as {}", findings.cluster, connection.credentials.identity()));
             let (client, version) = match api::endpoints(&connection, &mut findings).await {
@@ -108,7 +112,13 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             };
             let nodes = api::membership(&client, &mut findings).await;
             privileges::check(&client, version, &mut findings).await;
-            nodes::check(&client, &nodes, (!args.no_ssh).then_some(&hosts), &mut findings).await;
+            nodes::check(
+                &client,
+                &nodes,
+                (!args.no_ssh).then_some(nodes::Logins { hosts: &hosts, defaults: &defaults }),
+                &mut findings,
+            )
+            .await;
         }
         let count = |n: usize, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
         findings.say(&format!(

@@ -12,13 +12,27 @@ use serde_json::Value;
 use super::api::{Node, list};
 use super::{Finding, Findings, Verdict};
 use crate::cli::hosts::Hosts;
+use crate::template::Vars;
 
 const FILE_STORAGES: [&str; 6] = ["dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"];
 const DOCUMENTATION_NETWORKS: [&str; 4] =
     ["192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32"];
 
-/// With no `hosts`, SSH is not tried and snippets are taken to be optional.
-pub(super) async fn check(client: &Client, nodes: &[Node], hosts: Option<&Hosts>, findings: &mut Findings) {
+/// What says how to log in to a node.
+#[derive(Clone, Copy)]
+pub(super) struct Logins<'a> {
+    pub hosts: &'a Hosts,
+    /// From flags and the configuration.
+    pub defaults: &'a Vars,
+}
+
+/// With no `logins`, SSH is not tried and snippets are taken to be optional.
+pub(super) async fn check(
+    client: &Client,
+    nodes: &[Node],
+    logins: Option<Logins<'_>>,
+    findings: &mut Findings,
+) {
     let lists = join_all(nodes.iter().map(|node| usable_storages(client, node))).await;
     let mut alike: IndexMap<Result<Vec<String>, String>, Vec<&str>> = IndexMap::new();
     for (node, storages) in nodes.iter().zip(&lists) {
@@ -29,7 +43,7 @@ pub(super) async fn check(client: &Client, nodes: &[Node], hosts: Option<&Hosts>
     }
     for (storages, nodes) in alike {
         let nodes = nodes.join(", ");
-        let verdict = if hosts.is_some() { Verdict::Problem } else { Verdict::Warning };
+        let verdict = if logins.is_some() { Verdict::Problem } else { Verdict::Warning };
         findings.add(match storages {
             Ok(storages) => {
                 Finding::new(Verdict::Ok, "snippets", format!("{} on {nodes}", storages.join(", ")))
@@ -40,17 +54,17 @@ pub(super) async fn check(client: &Client, nodes: &[Node], hosts: Option<&Hosts>
         });
     }
 
-    let Some(hosts) = hosts else { return };
+    let Some(logins) = logins else { return };
     let definitions = list(client, "/storage").await.unwrap_or_default();
     let pool = Pool::new();
-    let logins = nodes.iter().zip(&lists).map(|(node, storages)| {
+    let tries = nodes.iter().zip(&lists).map(|(node, storages)| {
         let names =
             storages.as_deref().ok().and_then(|storages| snippet_storages(storages).ok()).unwrap_or_default();
         let defined =
             definitions.iter().filter(|storage| names.iter().any(|name| storage["storage"] == *name));
-        ssh(&pool, hosts, node, defined.filter_map(snippets_directory).collect())
+        ssh(&pool, logins, node, defined.filter_map(snippets_directory).collect())
     });
-    join_all(logins).await.into_iter().for_each(|finding| findings.add(finding));
+    join_all(tries).await.into_iter().for_each(|finding| findings.add(finding));
     pool.close().await;
 }
 
@@ -92,10 +106,14 @@ fn snippets_directory(storage: &Value) -> Option<String> {
 }
 
 /// The same choice as `snippet_upload` makes: the inventory host of the node's name, or root at its address.
-fn target(hosts: &Hosts, node: &Node) -> Result<Target, Finding> {
+fn target(logins: Logins<'_>, node: &Node) -> Result<Target, Finding> {
     let name = node.name.as_str();
     let stuck = |verdict, why: &str| Finding::new(verdict, "ssh", format!("{name}: {why}"));
-    if let Some(target) = hosts.target(name).map_err(|error| stuck(Verdict::Problem, &error.to_string()))? {
+    if let Some(target) = logins
+        .hosts
+        .target(name, logins.defaults)
+        .map_err(|error| stuck(Verdict::Problem, &error.to_string()))?
+    {
         return Ok(target);
     }
     let fix = format!("add a host named {name} to the inventory, with its ansible_host and ansible_user");
@@ -116,8 +134,8 @@ fn target(hosts: &Hosts, node: &Node) -> Result<Target, Finding> {
     }
 }
 
-async fn ssh(pool: &Pool, hosts: &Hosts, node: &Node, directories: Vec<String>) -> Finding {
-    let target = match target(hosts, node) {
+async fn ssh(pool: &Pool, logins: Logins<'_>, node: &Node, directories: Vec<String>) -> Finding {
+    let target = match target(logins, node) {
         Ok(target) => target,
         Err(finding) => return finding,
     };
@@ -128,17 +146,15 @@ async fn ssh(pool: &Pool, hosts: &Hosts, node: &Node, directories: Vec<String>) 
         directories.join(" ")
     );
     let name = &node.name;
-    let output = match pool
-        .run(&target, &Script::new(script).read_only().timeout(Duration::from_secs(30)))
-        .await
-    {
-        Ok(output) => output.stdout_text(),
-        Err(error) => {
-            return Finding::new(Verdict::Problem, "ssh", format!("{name}: {error}")).fix(format!(
+    let output =
+        match pool.run(&target, &Script::new(script).read_only().timeout(Duration::from_secs(30))).await {
+            Ok(output) => output.stdout_text(),
+            Err(error) => {
+                return Finding::new(Verdict::Problem, "ssh", format!("{name}: {error}")).fix(format!(
                 "the inventory host named {name} says how to log in; only snippets need this (see --no-ssh)"
             ));
-        }
-    };
+            }
+        };
     let mut lines = output.lines();
     let user = lines.next().unwrap_or_default();
     match lines.collect::<Vec<_>>().join(", ") {
