@@ -1,5 +1,15 @@
-//! facts
+//! Modules that describe a target. A script prints what it finds, and all parsing happens here.
+
+mod distribution;
+mod getent;
+mod hardware;
+mod network;
+mod platform;
+mod setup;
+mod survey;
+
+pub(crate) use distribution::{PACKAGE_MANAGER, SERVICE_MANAGER};
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] = &[];
+pub(crate) static SPECS: &[&Spec] = &[&getent::SPEC, &setup::SPEC];

@@ -1,0 +1,133 @@
+//! Which distribution it is, and what manages its packages and services.
+
+use pvbook_converge::Json;
+use serde_json::json;
+
+use super::survey::{Collector, Survey, entries};
+
+/// Sets `$pv_manager`. The distribution's own comes first, as Debian can have dnf, and Fedora apt.
+pub(crate) const PACKAGE_MANAGER: &str = r#"pv_manager=unknown
+if [ -e /etc/alpine-release ]; then m=apk; elif [ -e /etc/redhat-release ]; then m='dnf5 dnf yum'; else m=; fi
+for m in $m apt-get dnf5 dnf yum apk zypper pacman; do pv_has $m && pv_manager=${m%-get} && break; done
+"#;
+
+/// Sets `$pv_init`.
+pub(crate) const SERVICE_MANAGER: &str = r#"if [ -d /run/systemd/system ]; then pv_init=systemd
+elif pv_has rc-service; then pv_init=openrc
+elif [ -d /etc/init.d ]; then pv_init=sysvinit
+else pv_init=service; fi
+"#;
+
+pub(super) const COLLECTORS: &[Collector] = &[
+    Collector {
+        names: &[
+            "distribution",
+            "distribution_major_version",
+            "distribution_release",
+            "distribution_version",
+            "os_family",
+        ],
+        minimal: true,
+        files: "/etc/os-release /usr/lib/os-release /etc/debian_version",
+        script: "",
+        read: distribution,
+    },
+    Collector {
+        names: &["lsb"],
+        minimal: true,
+        files: "/etc/os-release /usr/lib/os-release /etc/lsb-release",
+        script: "! pv_has lsb_release || pv_field lsb",
+        read: lsb,
+    },
+    Collector {
+        names: &["pkg_mgr"],
+        minimal: true,
+        files: "",
+        script: "pv_field pkg_mgr \"$pv_manager\"",
+        read: |survey| json!({"pkg_mgr": survey.answer.get("pkg_mgr")}),
+    },
+    Collector {
+        names: &["service_mgr"],
+        minimal: true,
+        files: "",
+        script: "pv_field service_mgr \"$pv_init\"",
+        read: |survey| json!({"service_mgr": survey.answer.get("service_mgr")}),
+    },
+];
+
+/// An os-release `ID`, with Ansible's names for the distribution and its family.
+const NAMES: &[(&str, &str, &str)] = &[
+    ("debian", "Debian", "Debian"),
+    ("raspbian", "Debian", "Debian"),
+    ("ubuntu", "Ubuntu", "Debian"),
+    ("linuxmint", "Linux Mint", "Debian"),
+    ("rhel", "RedHat", "RedHat"),
+    ("centos", "CentOS", "RedHat"),
+    ("rocky", "Rocky", "RedHat"),
+    ("almalinux", "AlmaLinux", "RedHat"),
+    ("ol", "OracleLinux", "RedHat"),
+    ("fedora", "Fedora", "RedHat"),
+    ("amzn", "Amazon", "RedHat"),
+    ("alpine", "Alpine", "Alpine"),
+    ("arch", "Archlinux", "Archlinux"),
+    ("sles", "SLES", "Suse"),
+    ("opensuse-leap", "openSUSE Leap", "Suse"),
+    ("opensuse-tumbleweed", "openSUSE Tumbleweed", "Suse"),
+];
+
+fn release<'a>(survey: &'a Survey, name: &str) -> Option<&'a str> {
+    let path =
+        if survey.file("/etc/os-release").is_some() { "/etc/os-release" } else { "/usr/lib/os-release" };
+    survey.setting(path, name)
+}
+
+fn capitalised(word: &str) -> String {
+    let mut letters = word.chars();
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+}
+
+fn major(version: &str) -> &str {
+    version.split('.').next().unwrap_or(version)
+}
+
+fn distribution(survey: &Survey) -> Json {
+    let id = release(survey, "ID").unwrap_or("OtherLinux");
+    let known = |id: &str| NAMES.iter().find(|(known, ..)| *known == id);
+    let name = known(id).map_or_else(|| capitalised(id), |(_, name, _)| (*name).to_owned());
+    let relatives = release(survey, "ID_LIKE").unwrap_or_default().split(' ');
+    let family = std::iter::once(id).chain(relatives).find_map(known).map_or(&*name, |(.., family)| family);
+    // Debian's os-release leaves out the point release.
+    let point =
+        survey.file("/etc/debian_version").filter(|text| text.starts_with(|c: char| c.is_ascii_digit()));
+    let point = point.filter(|_| name == "Debian");
+    let version = point.or(release(survey, "VERSION_ID")).unwrap_or("NA");
+    let bracketed = release(survey, "VERSION").and_then(|text| text.split_once('(')?.1.strip_suffix(')'));
+    let stream = (release(survey, "NAME") == Some("CentOS Stream")).then_some("Stream");
+    let mut facts = entries(json!({
+        "distribution": name,
+        "distribution_version": version,
+        "distribution_major_version": major(version),
+        "distribution_release": stream.or(release(survey, "VERSION_CODENAME")).or(bracketed).unwrap_or("NA"),
+        "os_family": family,
+    }));
+    if let Some(minor) = point.and_then(|point| point.split('.').nth(1)) {
+        facts.insert("distribution_minor_version".into(), minor.into());
+    }
+    facts.into()
+}
+
+fn lsb(survey: &Survey) -> Json {
+    let tool = survey.answer.has("lsb");
+    let field = |name, fallback| {
+        survey.setting("/etc/lsb-release", name).or(release(survey, fallback).filter(|_| tool))
+    };
+    let Some(id) = field("DISTRIB_ID", "ID") else { return json!({"lsb": {}}) };
+    let version = field("DISTRIB_RELEASE", "VERSION_ID").unwrap_or("n/a");
+    json!({"lsb": {
+        "id": capitalised(id),
+        "release": version,
+        "major_release": major(version),
+        "codename": field("DISTRIB_CODENAME", "VERSION_CODENAME").unwrap_or("n/a"),
+        "description": field("DISTRIB_DESCRIPTION", "PRETTY_NAME").unwrap_or_default(),
+    }})
+}

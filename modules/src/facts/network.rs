@@ -1,0 +1,137 @@
+//! Interfaces, addresses and default routes, from `/sys` and an `ip` that may be BusyBox's.
+
+use ipnet::{Ipv4Net, Ipv6Net};
+use pvbook_converge::{Json, Map};
+use serde_json::json;
+
+use super::survey::{Collector, Survey, after, entries};
+
+// `route get` only asks the kernel's table: nothing is sent to these documentation addresses. Any
+// address that no particular route covers would do.
+pub(super) const COLLECTORS: &[Collector] = &[Collector {
+    names: &[
+        "network",
+        "interfaces",
+        "default_ipv4",
+        "default_ipv6",
+        "all_ipv4_addresses",
+        "all_ipv6_addresses",
+    ],
+    minimal: false,
+    files: "/sys/class/net/*/address /sys/class/net/*/mtu /sys/class/net/*/operstate /sys/class/net/*/type \
+            /sys/class/net/*/flags /sys/class/net/*/speed /sys/class/net/*/bridge/stp_state \
+            /sys/class/net/*/brif/*/port_no /sys/class/net/*/bonding/slaves",
+    script: "pv_field addresses; ip -o addr show
+    pv_field route4; ip -4 route get 203.0.113.251
+    pv_field route6; ip -6 route get 2001:db8:ffff:ffff::fffb",
+    read: network,
+}];
+
+fn link(survey: &Survey, name: &str) -> Map {
+    let path = |part: &str| format!("/sys/class/net/{name}/{part}");
+    let flags = u32::from_str_radix(survey.text(&path("flags")).trim_start_matches("0x"), 16).unwrap_or(0);
+    let kind = match survey.text(&path("type")) {
+        "1" => "ether",
+        "32" => "infiniband",
+        "512" => "ppp",
+        "772" => "loopback",
+        "65534" => "tunnel",
+        _ => "unknown",
+    };
+    let mut link = entries(json!({
+        "device": name,
+        "type": kind,
+        "mtu": survey.number(&path("mtu")),
+        "active": survey.text(&path("operstate")) != "down",
+        "promisc": flags & 0x100 != 0,
+    }));
+    let address = survey.file(&path("address")).filter(|mac| !matches!(*mac, "" | "00:00:00:00:00:00"));
+    link.extend(address.map(|mac| ("macaddress".to_owned(), mac.into())));
+    link.extend(survey.number(&path("speed")).map(|speed| ("speed".to_owned(), speed.into())));
+    if let Some(stp) = survey.file(&path("bridge/stp_state")) {
+        let ports: Json = survey.between(&path("brif/"), "/port_no").collect();
+        link.extend(entries(json!({"type": "bridge", "stp": stp == "1", "interfaces": ports})));
+    }
+    if let Some(members) = survey.file(&path("bonding/slaves")) {
+        link.extend(entries(
+            json!({"type": "bonding", "slaves": members.split_whitespace().collect::<Json>()}),
+        ));
+    }
+    link
+}
+
+/// The address on a line of `ip -o addr`. A point-to-point one has its prefix on the peer.
+fn with_prefix(line: &str, family: &str) -> Option<String> {
+    let address = after(line, family)?;
+    if address.contains('/') {
+        return Some(address.to_owned());
+    }
+    Some(format!("{address}/{}", after(line, "peer")?.split_once('/')?.1))
+}
+
+fn ipv4(line: &str) -> Option<Json> {
+    let net: Ipv4Net = with_prefix(line, "inet")?.parse().ok()?;
+    Some(json!({
+        "address": net.addr(),
+        "broadcast": after(line, "brd").unwrap_or_default(),
+        "netmask": net.netmask(),
+        "network": net.network(),
+        "prefix": net.prefix_len().to_string(),
+    }))
+}
+
+fn ipv6(line: &str) -> Option<Json> {
+    let net: Ipv6Net = with_prefix(line, "inet6")?.parse().ok()?;
+    Some(
+        json!({"address": net.addr(), "prefix": net.prefix_len().to_string(), "scope": after(line, "scope")}),
+    )
+}
+
+fn default_route(survey: &Survey, route: &str, addresses: &[Json]) -> Map {
+    let (Some(device), Some(source)) = (after(route, "dev"), after(route, "src")) else { return Map::new() };
+    let found = addresses.iter().find(|address| address["address"] == source).cloned();
+    let mut facts = entries(found.unwrap_or_else(|| json!({"address": source})));
+    let link = link(survey, device);
+    facts.extend(link.into_iter().filter(|(key, _)| matches!(key.as_str(), "macaddress" | "mtu" | "type")));
+    facts.insert("interface".into(), device.into());
+    facts.extend(after(route, "via").map(|gateway| ("gateway".to_owned(), gateway.into())));
+    if source.contains('.') {
+        facts.insert("alias".into(), device.into());
+    }
+    facts
+}
+
+fn network(survey: &Survey) -> Json {
+    let listing = survey.answer.get("addresses");
+    let names: Vec<_> = survey.between("/sys/class/net/", "/mtu").collect();
+    let mut facts = Map::new();
+    for name in &names {
+        let lines = || listing.lines().filter(|line| line.split_whitespace().nth(1) == Some(name));
+        let mut link = link(survey, name);
+        let mut four = lines().filter_map(ipv4);
+        link.extend(four.next().map(|first| ("ipv4".to_owned(), first)));
+        let lists: [(_, Vec<_>); 2] =
+            [("ipv4_secondaries", four.collect()), ("ipv6", lines().filter_map(ipv6).collect())];
+        link.extend(
+            lists
+                .into_iter()
+                .filter(|(_, list)| !list.is_empty())
+                .map(|(key, list)| (key.into(), list.into())),
+        );
+        facts.insert(name.replace('-', "_"), link.into());
+    }
+    let four: Vec<_> = listing.lines().filter_map(ipv4).collect();
+    let six: Vec<_> = listing.lines().filter_map(ipv6).collect();
+    let outward = |addresses: &[Json]| -> Json {
+        let all = addresses.iter().filter_map(|address| address["address"].as_str());
+        all.filter(|address| !address.starts_with("127.") && *address != "::1").collect()
+    };
+    facts.extend(entries(json!({
+        "interfaces": names,
+        "all_ipv4_addresses": outward(&four),
+        "all_ipv6_addresses": outward(&six),
+        "default_ipv4": default_route(survey, &survey.answer.get("route4"), &four),
+        "default_ipv6": default_route(survey, &survey.answer.get("route6"), &six),
+    })));
+    facts.into()
+}
