@@ -96,8 +96,8 @@ impl Call {
     pub fn new(batch: &Rc<Batch>, job: &Job, lane: LaneId, prepared: &Prepared, notified: Notified) -> Self {
         let (task, slot, engine) = (&prepared.task, batch.slot(lane), &batch.play.engine);
         let pending = Rc::new(RefCell::default());
-        let mut view = batch.view(job, lane);
-        (view.context, view.pending) = (Some(task.context.clone()), Some(pending.clone()));
+        let mut view = batch.view(job, lane).of_task(task);
+        view.pending = Some(pending.clone());
         let eval = Eval::new(view);
         let unit = Unit::new(&engine.sink, engine.next_number(), batch.name(slot), info(prepared, &eval));
         // Until the keyword has been rendered, a failure must take it as set.

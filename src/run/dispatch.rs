@@ -187,8 +187,8 @@ impl Batch {
         if let Some(known) = self.delegating.borrow().get(&job.task) {
             return *known;
         }
-        let mut view = self.view(job, job.lane);
-        (view.vantage, view.context) = (None, Some(task.context.clone()));
+        let mut view = self.view(job, job.lane).of_task(task);
+        view.vantage = None;
         let within = self.vars.hosts.len() > 1
             && self.vars.hosts.iter().any(|&host| {
                 view.host = Some(host);

@@ -13,6 +13,8 @@ use crate::source::Diagnostic;
 use crate::vars::View;
 
 pub struct Handler {
+    /// The number of the first handler of the same file.
+    list: usize,
     /// Bare, and with its role's name.
     names: Vec<String>,
     topics: Vec<String>,
@@ -37,14 +39,17 @@ pub struct Notifications {
 impl Program {
     /// `view` has no host: a handler's name is the same on all. `tag` gives it the loop variables of its include.
     pub fn add_handlers(&self, tasks: &[Arc<Task>], view: &View, tag: Option<usize>) {
+        let (mut list, mut file) = (0, None);
         for task in tasks {
-            let mut view = view.clone();
-            view.context = Some(task.context.clone());
-            let eval = Eval::new(view);
+            let eval = Eval::new(view.clone().of_task(task));
             let name = task.name.as_ref().and_then(|name| eval.text(name).ok());
             let number = self.handlers.borrow().len();
+            if file.replace(task.span.path()) != Some(task.span.path()) {
+                list = number;
+            }
             let fragment = Rc::new(Fragment::new(&[self.task(task, Purpose::Handler(number))]));
             self.handlers.borrow_mut().push(Handler {
+                list,
                 names: name.into_iter().flat_map(|name| [task.titled(&name), name]).collect(),
                 topics: task.listen.iter().filter_map(|topic| eval.texts(topic).ok()).flatten().collect(),
                 part: Part { key: number.to_string().into(), fragment, tag, is_scope: false },
@@ -52,14 +57,18 @@ impl Program {
         }
     }
 
-    /// The last handler of that name, and each that listens to it; of listeners with one name, the last.
+    /// One handler of that name, and one of each name that listens to it. As in Ansible, the last file that has
+    /// the name wins, and within a file the first.
     fn handlers_for(&self, notification: &str) -> Vec<usize> {
         let handlers = self.handlers.borrow();
         let is_it = |name: &String| name == notification;
-        let mut found: Vec<usize> =
-            handlers.iter().rposition(|handler| handler.names.iter().any(is_it)).into_iter().collect();
+        let mut candidates: Vec<(usize, &Handler)> = handlers.iter().enumerate().collect();
+        candidates.retain(|(_, handler)| handler.names.iter().chain(&handler.topics).any(is_it));
+        candidates.sort_by_key(|(_, handler)| std::cmp::Reverse(handler.list));
+        let named = candidates.iter().find(|(_, handler)| handler.names.iter().any(is_it));
+        let mut found: Vec<usize> = named.map(|(number, _)| *number).into_iter().collect();
         let mut seen = Vec::new();
-        for (number, handler) in handlers.iter().enumerate().rev() {
+        for (number, handler) in candidates {
             let name = handler.names.last();
             if handler.topics.iter().any(is_it) && (name.is_none() || !seen.contains(&name)) {
                 seen.push(name);

@@ -71,7 +71,13 @@ impl Call {
         let args = arguments(spec, args, turn)?;
         let (mut spec, mut args) = match &task.action {
             Action::Module(spec, _) => (*spec, args),
-            _ => return Err(Stop::failed("modules from outside pvbook cannot be run yet")),
+            Action::External(External::Library(path), _) => {
+                pvbook_modules::library(path, &task.action_name, args)
+            }
+            _ => {
+                let folders: Vec<_> = task.context.search_path.iter().rev().cloned().collect();
+                pvbook_modules::ansible_fallback(&task.action_name, args, &folders)
+            }
         };
         let mode = match (options.mode, eval.flag(&task.context.check_mode)?) {
             (Mode::Plan, Some(false)) if !spec.read_only => {
@@ -83,8 +89,12 @@ impl Call {
         };
         let mut timeout =
             eval.count(&task.context.timeout)?.map(|seconds| seconds as u64).or(options.task_timeout);
-        if eval.count(&task.async_limit)?.is_some_and(|limit| limit > 0) {
-            return Err(Stop::failed("`async` is not supported yet"));
+        if let Some(limit) = eval.count(&task.async_limit)?.filter(|limit| *limit > 0) {
+            let (poll, plain) = (eval.count(&task.poll)?.unwrap_or(DEFAULT_POLL), spec);
+            (spec, args) = pvbook_modules::in_background(spec, args, limit as u64, poll as u64)?;
+            if std::ptr::eq(spec, plain) {
+                timeout = Some(timeout.filter(|seconds| *seconds > 0).unwrap_or(u64::MAX).min(limit as u64));
+            }
         }
         let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.no_log.get();
         Ok(Request { spec, args, mode, diff, timeout: timeout.filter(|seconds| *seconds > 0) })

@@ -181,9 +181,7 @@ impl Forecast {
         let count = if may_be_true(&task.context.run_once) { 1 } else { hosts.len() };
         let mut missed = false;
         for &host in hosts.iter().take(count) {
-            let mut view = self.unknowns.view(play, host);
-            view.context = Some(task.context.clone());
-            let eval = Eval::new(view);
+            let eval = Eval::new(self.unknowns.view(play, host).of_task(task));
             let mut add_item = |eval: &Eval| {
                 if eval.holds(&task.context.when)? {
                     let turn = Turn::new(task, eval)?;

@@ -10,7 +10,7 @@ use indexmap::IndexSet;
 use super::written::Version;
 use super::{BatchVars, Gap, Level, PlayVars, RunVars, Written, secret};
 use crate::inventory::HostId;
-use crate::playbook::{Context, Role};
+use crate::playbook::{Action, Context, Role, Task};
 use crate::schedule::Place;
 use crate::source::Diagnostic;
 use crate::template::{self, Abort, Scope, Templar, Value, Var, Vars};
@@ -63,6 +63,8 @@ pub struct View {
     pub pending: Option<Rc<RefCell<Written>>>,
     /// Names that tasks yet to run may write, on any host.
     pub unknown: Option<Rc<Written>>,
+    /// The subfolder in which the task's kind of file is kept.
+    pub folder: &'static str,
     /// Set while a secret is being rendered in order to hide it.
     hiding: bool,
 }
@@ -79,6 +81,7 @@ impl View {
             locals: None,
             pending: None,
             unknown: None,
+            folder: "files",
             hiding: false,
         }
     }
@@ -86,6 +89,17 @@ impl View {
     /// Looking ahead must not run a `pipe` lookup or make a password, so it renders as a simulation does.
     pub fn templar(&self) -> Templar {
         Templar::new(self.run.simulated || self.unknown.is_some())
+    }
+
+    /// The same view with a task's own variables, role and search path.
+    pub fn of_task(mut self, task: &Task) -> Self {
+        self.context = Some(task.context.clone());
+        self.folder = match &task.action {
+            Action::Module(spec, _) if spec.name == "template" => "templates",
+            Action::Builtin(spec, _) if spec.name == "include_vars" => "vars",
+            _ => "files",
+        };
+        self
     }
 
     pub fn scope(&self) -> Rc<dyn Scope> {
@@ -297,6 +311,19 @@ impl Scope for View {
     fn host_names(&self) -> Vec<Arc<str>> {
         let inventory = self.run.inventory.borrow();
         inventory.hosts().into_iter().map(|host| inventory.name(host).clone()).collect()
+    }
+
+    fn select_hosts(&self, pattern: &str) -> Result<Vec<Arc<str>>, Diagnostic> {
+        let inventory = self.run.inventory.borrow();
+        Ok(inventory
+            .select_unlimited(pattern)?
+            .into_iter()
+            .map(|host| inventory.name(host).clone())
+            .collect())
+    }
+
+    fn file_folder(&self) -> &'static str {
+        self.folder
     }
 
     fn search_path(&self) -> Vec<PathBuf> {

@@ -15,7 +15,7 @@ pub(super) use validate::check_arguments;
 use super::call::{Call, Turn};
 use super::evaluate::{Arguments, Eval, Stop, to_map};
 use super::outcome::{Outcome, condition_text};
-use crate::playbook::Args;
+use crate::playbook::{Args, is_variable_name};
 use crate::source::Diagnostic;
 use crate::template::{self, Value, Var};
 use crate::vars::{Level, hide_if_secret};
@@ -110,10 +110,6 @@ impl Call {
         }
         Outcome::of([("ansible_stats", result)])
     }
-}
-
-fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_numeric()) && name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
 fn add_to(total: &mut Json, more: Json) {

@@ -6,10 +6,15 @@ use super::specs::ValidateArgumentSpec;
 use crate::playbook::ArgumentSpec;
 use crate::run::evaluate::{Eval, Stop};
 use crate::run::outcome::Outcome;
-use crate::template;
+use crate::source::Source;
+use crate::{template, yaml};
 
-pub fn run(_: ValidateArgumentSpec, _: &Eval) -> Result<Outcome, Stop> {
-    Err(Stop::failed("`validate_argument_spec` as a task is not supported yet"))
+pub fn run(args: ValidateArgumentSpec, eval: &Eval) -> Result<Outcome, Stop> {
+    let text = serde_json::json!({"options": args.argument_spec}).to_string();
+    let spec = ArgumentSpec::read("main", &yaml::parse(&Source::new("argument_spec", &text))?)?;
+    let mut outcome = check_arguments(&spec, args.provided_arguments, eval)?;
+    outcome.set("validate_args_context", args.validate_args_context.unwrap_or_else(|| Map::new().into()));
+    Ok(outcome)
 }
 
 pub fn check_arguments(spec: &ArgumentSpec, mut given: Map, eval: &Eval) -> Result<Outcome, Stop> {
