@@ -1,0 +1,4 @@
+argument_specs:
+  main:
+    options:
+      port_number: { type: int }

@@ -1,0 +1,2 @@
+- name: base task
+  debug: { msg: "{{ [role_name, role_path | basename] }}" }

@@ -1,0 +1,2 @@
+- name: late handler
+  debug:

@@ -1,0 +1,2 @@
+l_default: role default
+l_inventory_group: role default

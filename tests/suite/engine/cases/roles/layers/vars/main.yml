@@ -1,0 +1,2 @@
+l_role: role vars
+l_block: role vars

@@ -1,0 +1,2 @@
+- name: red
+  debug: { msg: "red {{ item | default('') }}" }

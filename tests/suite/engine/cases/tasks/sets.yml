@@ -1,0 +1,4 @@
+- name: set the flag
+  set_fact: { flag: true }
+- name: after the flag
+  debug:

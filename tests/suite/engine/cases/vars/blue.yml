@@ -1,0 +1,1 @@
+colour: "0000ff on {{ inventory_hostname }}"

@@ -1,0 +1,2 @@
+l_included: include_vars
+l_set: include_vars

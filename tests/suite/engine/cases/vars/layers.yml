@@ -1,0 +1,2 @@
+l_vars_file: vars_files
+l_role: vars_files

@@ -1,0 +1,1 @@
+colour: "ff0000 on {{ inventory_hostname }}"
