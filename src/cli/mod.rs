@@ -16,6 +16,7 @@ mod plan;
 mod run;
 mod session;
 mod validate;
+mod vault;
 
 use std::process::ExitCode;
 
@@ -51,6 +52,8 @@ enum Command {
     Doc(doc::Args),
     /// Check that a cluster is ready: certificate, login, quorum, privileges, snippets, SSH
     Doctor(doctor::Args),
+    /// Encrypt, decrypt, view or edit secrets in Ansible Vault's format
+    Vault(vault::Args),
     /// Start a new project
     Init(init::Args),
     /// Print a shell's completion script, or the man page
@@ -82,6 +85,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Doc(args) => doc::run(&args),
         Command::Doctor(args) => doctor::run(&args),
         Command::Init(args) => init::run(&args),
+        Command::Vault(args) => vault::run(&args),
         Command::Completions(args) => completions::run(&args),
     }
 }

@@ -1,0 +1,277 @@
+//! `pvbook vault`: encrypts, decrypts, shows and edits files as `ansible-vault` does.
+//!
+//! Every file is converted in memory before any is written, and each is replaced by a rename.
+
+use std::io::{IsTerminal, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::{Exit, Failure};
+use crate::config::Settings;
+use crate::report;
+use crate::vault::format::{Envelope, seal};
+use crate::vault::{Key, Passwords, Prompt, is_encrypted};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Encrypt files in place
+    Encrypt {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        sealing: Sealing,
+    },
+    /// Decrypt files in place
+    Decrypt {
+        #[command(flatten)]
+        files: Files,
+        #[command(flatten)]
+        passwords: Passwords,
+    },
+    /// Print the plain text of encrypted files
+    View {
+        #[arg(required = true, value_name = "FILE")]
+        paths: Vec<PathBuf>,
+        #[command(flatten)]
+        passwords: Passwords,
+    },
+    /// Change an encrypted file in $EDITOR
+    Edit {
+        #[arg(value_name = "FILE")]
+        path: PathBuf,
+        #[command(flatten)]
+        passwords: Passwords,
+    },
+    /// Print a `!vault` value to paste into YAML
+    #[command(alias = "encrypt_string")]
+    EncryptString {
+        /// The secret; without it, standard input, which keeps it out of the shell's history
+        text: Option<String>,
+        /// The variable's name
+        #[arg(short, long, alias = "stdin-name")]
+        name: Option<String>,
+        #[command(flatten)]
+        sealing: Sealing,
+    },
+}
+
+#[derive(clap::Args)]
+struct Files {
+    /// `-` is standard input
+    #[arg(value_name = "FILE", default_value = "-")]
+    paths: Vec<PathBuf>,
+    /// Write there, or with `-` to standard output, and leave the file as it is
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+struct Sealing {
+    /// Which of several vault ids to encrypt with
+    #[arg(long, value_name = "ID")]
+    encrypt_vault_id: Option<String>,
+    #[command(flatten)]
+    passwords: Passwords,
+}
+
+pub fn run(args: &Args) -> Result<Exit, Failure> {
+    let settings = super::settings()?;
+    match &args.action {
+        Action::Encrypt { files, sealing } => {
+            let key = sealing.key(&settings)?;
+            files.convert("Encrypted", &|plain| match is_encrypted(plain) {
+                true => Err("it is already encrypted".into()),
+                false => close(plain, &key, key.id.as_deref()).map(Into::into),
+            })?;
+        }
+        Action::Decrypt { files, passwords } => {
+            let keys = keys(passwords, &settings, Prompt::Once)?;
+            files.convert("Decrypted", &|sealed| open(sealed, &keys))?;
+        }
+        Action::View { paths, passwords } => {
+            let keys = keys(passwords, &settings, Prompt::Once)?;
+            for path in paths {
+                report::out_verbatim(
+                    &read(path).and_then(|sealed| open(&sealed, &keys)).map_err(about(path))?,
+                );
+            }
+        }
+        Action::Edit { path, passwords } => {
+            edit(path, &keys(passwords, &settings, Prompt::Once)?).map_err(about(path))?;
+        }
+        Action::EncryptString { text, name, sealing } => {
+            let key = sealing.key(&settings)?;
+            let plain = match text {
+                Some(text) => text.clone().into(),
+                None if std::io::stdin().is_terminal() => {
+                    report::ask("Secret: ", true)?.unwrap_or_default().into()
+                }
+                None => read(Path::new("-"))?,
+            };
+            if plain.is_empty() {
+                return Err("the text to encrypt is empty".into());
+            }
+            let label = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+            let sealed = close(&plain, &key, key.id.as_deref())?;
+            let body: String = sealed.lines().map(|line| format!("          {line}\n")).collect();
+            report::out_verbatim(format!("{label}!vault |\n{body}").as_bytes());
+        }
+    }
+    Ok(Exit::Done)
+}
+
+fn about(path: &Path) -> impl Fn(String) -> String {
+    move |why| format!("{}: {why}", path.display())
+}
+
+/// Asks for a password if nothing names one.
+fn keys(passwords: &Passwords, settings: &Settings, prompt: Prompt) -> Result<Vec<Key>, Failure> {
+    let mut configured = settings.vault_identities.clone();
+    configured.extend(settings.vault_password_file.iter().map(|file| format!("default@{}", file.display())));
+    if settings.ask_vault_pass || passwords.is_empty() && configured.is_empty() {
+        configured.push("prompt".into());
+    }
+    Ok(passwords.read(&configured, prompt)?)
+}
+
+impl Sealing {
+    fn key(&self, settings: &Settings) -> Result<Key, Failure> {
+        let mut keys = keys(&self.passwords, settings, Prompt::Twice)?;
+        let known = keys.iter().map(Key::name).collect::<Vec<_>>().join(", ");
+        match self.encrypt_vault_id.as_ref().or(settings.vault_encrypt_identity.as_ref()) {
+            Some(wanted) => keys
+                .into_iter()
+                .find(|key| key.name() == wanted)
+                .ok_or_else(|| format!("there is no vault id `{wanted}`; there is: {known}").into()),
+            None => keys.pop().filter(|_| keys.is_empty()).ok_or_else(|| {
+                format!("there are several vault passwords ({known}); choose one with --encrypt-vault-id")
+                    .into()
+            }),
+        }
+    }
+}
+
+type Conversion<'a> = &'a dyn Fn(&[u8]) -> Result<Vec<u8>, String>;
+
+impl Files {
+    fn convert(&self, done: &str, conversion: Conversion) -> Result<(), Failure> {
+        if self.output.is_some() && self.paths.len() > 1 {
+            return Err("--output takes only one input file".into());
+        }
+        let converted = self.paths.iter().map(|path| {
+            read(path)
+                .and_then(|bytes| conversion(&bytes))
+                .map_err(|why| about(path)(why) + "; no file was changed")
+        });
+        for (path, bytes) in self.paths.iter().zip(converted.collect::<Result<Vec<_>, _>>()?) {
+            let target = self.output.as_ref().unwrap_or(path);
+            if target == Path::new("-") {
+                report::out_verbatim(&bytes);
+            } else {
+                replace(target, &bytes)
+                    .map_err(|error| format!("cannot write {}: {error}", target.display()))?;
+                report::err(&format!("{done} {}", target.display()));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<u8>, String> {
+    let mut piped = Vec::new();
+    match path == Path::new("-") {
+        true => std::io::stdin().read_to_end(&mut piped).map(|_| piped),
+        false => std::fs::read(path),
+    }
+    .map_err(|error| format!("cannot read it: {error}"))
+}
+
+fn open(sealed: &[u8], keys: &[Key]) -> Result<Vec<u8>, String> {
+    Envelope::parse(sealed).and_then(|envelope| Ok(envelope.open(keys)?.0)).map_err(|error| error.to_string())
+}
+
+fn close(plain: &[u8], key: &Key, id: Option<&str>) -> Result<String, String> {
+    seal(plain, key.password(), id, None).map_err(|error| error.to_string())
+}
+
+/// Follows a link, and keeps the owner. Plain text is only for its owner to read.
+fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let old = path.metadata().ok();
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        return Err(std::io::Error::other("it is not a regular file; `--output -` prints"));
+    }
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    file.write_all(bytes)?;
+    if let Some(old) = old {
+        // Only root may give a file away; anyone else becomes its owner, as with an editor.
+        let _ = std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
+        let mode = old.mode() & if is_encrypted(bytes) { 0o777 } else { 0o700 };
+        file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
+    }
+    file.as_file().sync_all()?;
+    file.persist(&path)?;
+    Ok(())
+}
+
+fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
+    let sealed = std::fs::read(path).map_err(|error| format!("cannot read it: {error}"))?;
+    let envelope = Envelope::parse(&sealed).map_err(|error| error.to_string())?;
+    let (plain, key) = envelope.open(keys).map_err(|error| error.to_string())?;
+
+    // A private folder also takes in the editor's swap and backup files.
+    let folder = tempfile::Builder::new()
+        .prefix("pvbook-vault-")
+        .permissions(PermissionsExt::from_mode(0o700))
+        .tempdir();
+    let folder = folder.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
+    let draft = folder.path().join(path.file_name().unwrap_or("vault".as_ref()));
+    replace(&draft, &plain).map_err(|error| format!("cannot write a temporary file: {error}"))?;
+    run_editor(&draft).map_err(|why| why + "; the file is unchanged")?;
+
+    let edited = std::fs::read(&draft).map_err(|error| format!("cannot read the edited text: {error}"))?;
+    if edited == plain {
+        return Ok(());
+    }
+    let resealed = close(&edited, key, envelope.id.as_deref())?;
+    let saved = match std::fs::read(path) {
+        Ok(now) if now != sealed => Err(std::io::Error::other("something else changed it meanwhile")),
+        _ => replace(path, resealed.as_bytes()),
+    };
+    saved.map_err(|error| match rescue(&resealed) {
+        Ok(kept) => format!("cannot save it: {error}; your edit is kept, encrypted, in {}", kept.display()),
+        Err(_) => format!("cannot save it: {error}; your edit, encrypted, is:\n{resealed}"),
+    })
+}
+
+fn rescue(sealed: &str) -> std::io::Result<PathBuf> {
+    let mut file = tempfile::Builder::new().prefix("pvbook-edit-").suffix(".vault").tempfile()?;
+    file.write_all(sealed.as_bytes())?;
+    Ok(file.keep()?.1)
+}
+
+fn run_editor(draft: &Path) -> Result<(), String> {
+    let editor = ["ANSIBLE_EDITOR", "EDITOR"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
+    let editor = editor.unwrap_or_else(|| "vi".into());
+    let words = shell_words::split(&editor).unwrap_or_default();
+    let (program, options) = words.split_first().ok_or_else(|| format!("`{editor}` is not a command"))?;
+    let status = super::block_on(async {
+        // Ctrl-C is the editor's to handle. Dying of it here would leave the plain text on disk.
+        let _interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt());
+        Ok(std::process::Command::new(program).args(options).arg(draft).status())
+    });
+    match status {
+        Ok(Ok(status)) if status.success() => Ok(()),
+        Ok(Ok(status)) => Err(format!("`{editor}` ended with {status}")),
+        Ok(Err(error)) => Err(format!("cannot run `{editor}`: {error}; set EDITOR")),
+        Err(_) => Err("cannot start the editor".into()),
+    }
+}
