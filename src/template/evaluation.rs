@@ -214,23 +214,13 @@ impl Evaluation {
             Kind::Str(text) if !node.is_literal() => self.text(text, Dialect::Value, node.span(), scope),
             Kind::Vault(text) => self.decrypt(text).map_err(|fault| fault.within(node.span())),
             Kind::Seq(nodes) => {
-                let mut items = Vec::with_capacity(nodes.len());
-                for node in nodes {
-                    items.extend(
-                        Some(deferred(self.node(node, scope))?).filter(|item| !convert::is_omit(item)),
-                    );
-                }
-                Ok(items.into())
+                Ok(nodes.iter().map(|node| deferred(self.node(node, scope))).collect::<Res<Vec<_>>>()?.into())
             }
             Kind::Map(map) => {
-                let mut entries = IndexMap::with_capacity(map.len());
-                for (key, value) in map.iter() {
-                    let value = deferred(self.node(value, scope))?;
-                    if !convert::is_omit(&value) {
-                        entries.insert(convert::literal(key), value);
-                    }
-                }
-                Ok(Value::from_object(entries))
+                let entry = |(key, value): &(Node, Node)| {
+                    Ok((convert::literal(key), deferred(self.node(value, scope))?))
+                };
+                Ok(Value::from_object(map.iter().map(entry).collect::<Res<IndexMap<_, _>>>()?))
             }
             Kind::Unsafe(_) => {
                 self.read_data.set(true);

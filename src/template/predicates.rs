@@ -105,7 +105,10 @@ const ANSIBLE: &[(&str, Test)] = &[
     ("issuperset", |value, args| is_subset(args.bind(["b"])?[0].required()?, value)),
     ("nan", is_nan),
     ("isnan", is_nan),
-    ("uri", |value, args| has_scheme(value, args, |_| true)),
+    // Without `schemes`, Ansible takes any text for a URI.
+    ("uri", |value, args| {
+        Ok(args.positional.is_empty() && args.named.is_empty() || has_scheme(value, args, |_| true)?)
+    }),
     ("url", |value, args| has_scheme(value, args, |url| url.has_host() || url.scheme() == "file")),
     ("urn", |value, args| has_scheme(value, args, |url| url.scheme() == "urn")),
     // An inline `!vault` value is already plain text when a test sees it.

@@ -74,6 +74,11 @@ impl Call<'_, '_, '_> {
         }
     }
 
+    /// `default` makes up for a key that is absent, but not for one that is itself undefined.
+    fn keys_defined(&self) -> Res<()> {
+        self.args.iter().try_for_each(|key| defined(key).map(drop))
+    }
+
     fn placed(&self, result: Res) -> Res {
         deferred(result.map_err(|fault| fault.at(self.site)))
     }
@@ -82,8 +87,8 @@ impl Call<'_, '_, '_> {
 type Helper = fn(&mut Call) -> Res;
 
 const HELPERS: &[(&str, Helper)] = &[
-    ("variable", |call| call.placed(variable(call))),
-    ("item", |call| call.placed(python::descend(call.input, call.args))),
+    ("variable", |call| call.keys_defined().and_then(|()| call.placed(variable(call)))),
+    ("item", |call| call.keys_defined().and_then(|()| call.placed(python::descend(call.input, call.args)))),
     ("slice", |call| call.placed(python::slice(call.input, call.args))),
     ("filter", |call| {
         call.placed(filters::apply(call.named().0, call.input, Args::from_call(call.named().1)?))
@@ -285,8 +290,8 @@ fn output(value: &Value) -> Res {
     if value.is_none() || convert::is_omit(value) {
         return Ok("".into());
     }
-    let text = python::text(value)?;
-    work::charge_bytes(text.len())?;
+    let value = evaluation::current()?.finish(value.clone())?;
+    let text = python::text(&value)?;
     Ok(text.as_ref().into())
 }
 

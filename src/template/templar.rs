@@ -110,7 +110,7 @@ impl Templar {
                 let terms = evaluation.node(terms, 0)?;
                 let terms = if python::is_list(&terms) { python::loose_items(&terms)? } else { vec![terms] };
                 let items = lookups::run(name, Args::positional(terms))?;
-                items.into_iter().map(|item| evaluation.finish(item)).collect::<Res<_>>()
+                python::loose_items(&evaluation.finish(items.into())?)
             };
             run().map_err(|fault| fault.within(terms.span()))
         })

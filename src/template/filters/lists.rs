@@ -176,7 +176,11 @@ pub fn subelements(value: &Value, path: &Value, skip_missing: bool) -> Res<Vec<V
                 pairs.extend(items(&children)?.into_iter().map(|child| tuple(vec![owner.clone(), child])));
             }
             Ok(other) => {
-                return fail(format!("{} must lead to a list, not {}", shown(path), python::describe(&other)));
+                return fail(format!(
+                    "{} must lead to a list, not {}",
+                    shown(path),
+                    python::describe(&other)
+                ));
             }
             Err(fault) if !fault.is_undefined() => return Err(fault),
             Err(_) if skip_missing => {}

@@ -30,8 +30,10 @@ fn load(value: &Value, args: Args) -> Res<Option<Vec<Value>>> {
     let Some(text) = args.none().map(|()| value.as_str())? else { return Ok(None) };
     work::charge(50 + text.len())?;
     let hidden = evaluation::current()?.read_secret.get();
-    let documents = yaml::parse_all(&Source::secret("the input of from_yaml", text.replace("\r\n", "\n")))
-        .map_err(|error| {
+    // The parser registers a secret source's values with the redactor.
+    let source = if hidden { Source::secret } else { Source::new };
+    let documents =
+        yaml::parse_all(&source("the input of from_yaml", text.replace("\r\n", "\n"))).map_err(|error| {
             let line = error.span.as_ref().map_or(1, |span| span.line());
             Fault::failed(format!(
                 "line {line} is not YAML{}",

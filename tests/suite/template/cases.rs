@@ -10,7 +10,7 @@ use crate::support::{Project, Ran, repository};
 
 const TABLES: [&str; 6] = ["language", "methods", "filters", "tests", "addresses", "lookups"];
 
-fn check(run: fn(&Project) -> Ran) {
+fn check(tables: &[&str], run: fn(&Project) -> Ran) {
     let (project, folder) = (Project::new(), repository("tests/suite/template/cases"));
     project.write_bytes("vars.yml", &fs::read(folder.join("vars.yml")).unwrap());
     for kind in ["files", "templates"] {
@@ -21,7 +21,8 @@ fn check(run: fn(&Project) -> Ran) {
             );
         }
     }
-    let tables = TABLES.map(|name| fs::read_to_string(folder.join(format!("{name}.txt"))).unwrap());
+    let tables: Vec<String> =
+        tables.iter().map(|name| fs::read_to_string(folder.join(format!("{name}.txt"))).unwrap()).collect();
     let cases: Vec<_> = tables
         .iter()
         .flat_map(|table| table.lines())
@@ -48,11 +49,17 @@ fn check(run: fn(&Project) -> Ran) {
 
 #[test]
 fn pvbook_gives_the_expected_values() {
-    check(|project| project.json("run site.yml"));
+    check(&TABLES, |project| project.json("run site.yml"));
 }
 
 #[test]
 #[ignore = "needs Ansible"]
 fn ansible_gives_the_expected_values() {
-    check(|project| project.ansible_playbook("site.yml"));
+    check(&TABLES, |project| project.ansible_playbook("site.yml"));
+}
+
+/// These are listed in docs/templating.md, and do not hold for ansible-core 2.19.
+#[test]
+fn known_differences_stay_as_documented() {
+    check(&["differences"], |project| project.json("run site.yml"));
 }

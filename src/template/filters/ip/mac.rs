@@ -21,7 +21,11 @@ pub fn format(value: &Value, args: Args) -> Res {
     let [query] = args.bind(["query"])?;
     let query = query.str_or("")?;
     let Some(mac) = value.as_str().and_then(parse) else {
-        return if matches!(query, "" | "bool") { Ok(false.into()) } else { fail("it is not a MAC address") };
+        return match query {
+            "" => Ok(().into()),
+            "bool" => Ok(false.into()),
+            _ => fail("it is not a MAC address"),
+        };
     };
     let digits = format!("{mac:012x}");
     let grouped = |width: usize, separator: &str| {
