@@ -6,6 +6,7 @@ use std::sync::Arc;
 use pvbook_converge::Spec;
 
 use super::ArgumentSpec;
+use super::walk::Fields;
 use crate::yaml::{Map, Node};
 
 pub enum Action {
@@ -44,7 +45,8 @@ pub struct Include {
     pub target: Node,
     /// Absent for `include_tasks`.
     pub role: Option<RoleOptions>,
-    pub(super) apply: Option<Node>,
+    /// Inherited only on expansion, when a tag in it can use the loop's variable.
+    pub(super) apply: Fields,
 }
 
 /// The arguments of `include_role` and `import_role`.

@@ -1,16 +1,16 @@
-//! Gathers a task's arguments from all the places that they can be written, and checks them.
+//! Gathers a task's arguments from all the places that they can be written.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pvbook_converge::Spec;
+use pvbook_converge::{Kind as ModuleKind, Spec};
+use serde_json::Value as Json;
 
 use super::catalog::Found;
-use super::walk::{MAX_ERRORS, Walk};
-use super::{Args, Context, directives, kv};
-use crate::source::{self, Diagnostic, Span};
-use crate::template;
+use super::walk::Walk;
+use super::{Args, Context, kv};
+use crate::source::{Diagnostic, Span};
 use crate::yaml::{Kind, Map, Node};
 
 const PROXMOX_GROUPS: [&str; 3] =
@@ -28,7 +28,7 @@ pub(super) struct Call {
 }
 
 impl Call {
-    fn spec(&self) -> Option<&'static Spec> {
+    pub fn spec(&self) -> Option<&'static Spec> {
         if let Found::Spec(spec) = self.found { Some(spec) } else { None }
     }
 
@@ -136,132 +136,12 @@ impl Walk<'_> {
                     twice.cause(format!("`{written}` is another name for it"))
                 });
             }
-            let wants_text =
-                call.spec().and_then(|spec| spec.param(name)).is_some_and(|param| param.wants_text);
-            let value = match value.text() {
-                Some(typed) if wants_text && value.as_str().is_none() => {
-                    Node::string(typed, value.span().clone())
-                }
-                _ => value.clone(),
+            let value = match call.spec().and_then(|spec| Some((spec, spec.param(name)?))) {
+                Some((spec, param)) => as_typed(value, Some(&param.schema), spec.kind == ModuleKind::Pve),
+                None => value.clone(),
             };
             let key = if name == written { key.clone() } else { Node::string(name, key.span().clone()) };
             merged.named.insert(name.to_owned(), (key, value));
-        }
-    }
-
-    fn check_args(&mut self, call: &Call, args: &Args, context: &Context, unreadable: bool) {
-        let builtin = call.spec().map_or("", |spec| spec.name);
-        args.spread
-            .iter()
-            .for_each(|layer| template::check(layer).into_iter().for_each(|error| self.error(error)));
-        for (name, key, value) in args.named.named() {
-            if builtin == "set_fact" && key.is_literal() {
-                self.ok(super::vars::check_name(name, key));
-            }
-            let faults = match (builtin, name) {
-                ("assert", "that") => {
-                    self.check_conditions(name, value);
-                    continue;
-                }
-                ("debug", "var") => template::check_expression(value),
-                _ => template::check(key).into_iter().chain(template::check(value)).collect(),
-            };
-            faults.into_iter().for_each(|error| self.error(error));
-            if name == "template" && builtin == "snippet_upload" || name == "src" && builtin == "template" {
-                self.check_template_file(value, args, context);
-            }
-        }
-        match call.found {
-            Found::Spec(spec) => self.check_against(spec, call, args, unreadable || !args.spread.is_empty()),
-            Found::Directive(directive) => self.check_directive(directive, args),
-            Found::Library(_) | Found::Ansible => {}
-        }
-    }
-
-    /// With `partial`, arguments may come that cannot be seen now, so none counts as missing.
-    fn check_against(&mut self, spec: &'static Spec, call: &Call, args: &Args, partial: bool) {
-        let mut literal = serde_json::Map::new();
-        let mut later = Vec::new();
-        let mut partial = partial;
-        for (name, key, value) in args.named.named() {
-            if !key.is_literal() {
-                partial = true;
-            } else if value.is_literal() {
-                literal.insert(name.to_owned(), template::to_json(&template::literal(value)));
-            } else {
-                later.push(name);
-            }
-        }
-        if partial {
-            let unseen =
-                spec.params().iter().filter(|param| !param.numbered && !literal.contains_key(&param.name));
-            later.extend(unseen.map(|param| param.name.as_str()));
-        }
-        for problem in spec.validate(literal, &later).into_iter().take(MAX_ERRORS) {
-            let entry = args.named.named().find(|(name, ..)| Some(*name) == problem.argument.as_deref());
-            let mut error = Diagnostic::new(problem.message).at(match entry {
-                Some((name, _, value)) if spec.param(name).is_some() && !value.is_null() => value.span(),
-                Some((_, key, _)) => key.span(),
-                None => &call.span,
-            });
-            if let Some(help) = problem.help {
-                error = error.help(help);
-            }
-            if let Some((name, _, value)) = entry {
-                match spec.param(name) {
-                    Some(param) => error = error.suggest(value.text().unwrap_or_default(), param.choices()),
-                    None if super::keywords::find(name, super::keywords::TASK).is_some()
-                        && name != "name" =>
-                    {
-                        error = error.help(format!(
-                            "`{name}` is a task keyword; indent it level with `{}`",
-                            call.name
-                        ));
-                    }
-                    None => {}
-                }
-            }
-            let line = error.span.as_ref().map(Span::line);
-            let mut secrets =
-                args.named.named().filter(|(name, ..)| spec.param(name).is_some_and(|param| param.secret));
-            let beside_secret =
-                secrets.any(|(.., value)| value.is_literal() && Some(value.span().line()) == line);
-            self.error(if beside_secret { error.unquoted() } else { error });
-        }
-    }
-
-    fn check_directive(&mut self, directive: &directives::Directive, args: &Args) {
-        if let Some(template) = args.spread.first() {
-            let error =
-                Diagnostic::new(format!("the arguments of {} cannot come from one template", directive.name));
-            self.error(
-                error.at(template.span()).help("write each argument out; its value may be a template"),
-            );
-        }
-        let names = || directive.arguments.iter().map(|(name, _)| *name);
-        for (name, key, _) in args.named.named().filter(|(name, ..)| !names().any(|known| known == *name)) {
-            let error =
-                Diagnostic::new(format!("{} has no argument `{name}`", directive.name)).at(key.span());
-            let help = match name {
-                "apply" => "an import's own keywords already apply to its tasks",
-                _ => "pass variables with the `vars` keyword",
-            };
-            self.error(error.help(help).suggest(name, names()));
-        }
-    }
-
-    /// Looks for unknown filters and bad syntax in a template file whose name is plainly written.
-    fn check_template_file(&mut self, name: &Node, args: &Args, context: &Context) {
-        let has_own_syntax = args.named.named().any(|(name, ..)| name.ends_with("_string"));
-        let Some(name) = name.text().filter(|_| name.is_literal() && !has_own_syntax) else { return };
-        let mut places =
-            context.search_path.iter().flat_map(|dir| [dir.join("templates").join(name), dir.join(name)]);
-        let Some(Ok(file)) = places.find(|path| path.is_file()).map(source::read) else { return };
-        let whole = Span::whole(&file);
-        if !file.text().starts_with("#jinja2:") && self.first_sight(&whole) {
-            template::check(&Node::string(file.text(), whole))
-                .into_iter()
-                .for_each(|fault| self.doubt(fault));
         }
     }
 }
@@ -282,6 +162,52 @@ impl Merged {
         }
         self.spread.push(template);
     }
+}
+
+/// Undoes YAML's typing where the module takes only text, at any depth: `1.10` is no 1.1. PVE takes
+/// text for everything, so with `is_pve` a number of no declared type keeps its digits too.
+fn as_typed(value: &Node, schema: Option<&Json>, is_pve: bool) -> Node {
+    let branches = schema.map(branches).unwrap_or_default();
+    let part = |key: &str| branches.iter().find_map(|branch| branch.get(key));
+    let allows = |name: &str| {
+        let mut declared = branches.iter().filter_map(|branch| branch.get("type"));
+        declared
+            .any(|types| types == name || types.as_array().is_some_and(|types| types.contains(&name.into())))
+    };
+    let kind = match (value.kind(), value.text()) {
+        (Kind::Seq(items), _) => {
+            Kind::Seq(items.iter().map(|item| as_typed(item, part("items"), is_pve)).collect())
+        }
+        (Kind::Map(map), _) => {
+            let field = |name| {
+                part("properties").and_then(|fields| fields.get(name)).or(part("additionalProperties"))
+            };
+            let entries =
+                map.named().map(|(name, key, value)| (key.clone(), as_typed(value, field(name), is_pve)));
+            Kind::Map(Map::new(entries.collect()))
+        }
+        (Kind::Bool(_) | Kind::Int(_) | Kind::Float(_), Some(typed)) => {
+            let takes_scalars = ["integer", "number", "boolean"].into_iter().any(allows);
+            let loses_digits = match value.kind() {
+                Kind::Int(_) => typed.contains(':') || typed.len() > 1 && typed.starts_with('0'),
+                Kind::Float(number) => number.to_string() != typed,
+                _ => false,
+            };
+            match part("items") {
+                _ if takes_scalars => return value.clone(),
+                _ if allows("string") || is_pve && loses_digits => Kind::Str(typed.into()),
+                Some(item) => return as_typed(value, Some(item), is_pve),
+                None => return value.clone(),
+            }
+        }
+        _ => return value.clone(),
+    };
+    Node::new(kind, value.span().clone())
+}
+
+fn branches(schema: &Json) -> Vec<&Json> {
+    let inner = ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema.get(key)?.as_array()).flatten();
+    std::iter::once(schema).chain(inner.flat_map(branches)).collect()
 }
 
 type Entries = Vec<(Node, Node)>;

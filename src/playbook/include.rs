@@ -132,19 +132,9 @@ impl Walk<'_> {
         if let Some(collections) = fields.get("collections") {
             self.collections(collections, &mut outer);
         }
-        let mut outer = Arc::new(outer);
+        let outer = Arc::new(outer);
         let context = self.inherit(&outer, fields);
         let include = self.include_args(call, &context)?;
-        if let Some(apply) = include.apply.as_ref().and_then(|apply| self.map(apply, "`apply`")) {
-            let applied = self.fields(apply, BLOCK);
-            self.order(&applied, false);
-            for (name, value) in
-                applied.0.iter().filter(|(name, _)| ["block", "rescue", "always"].contains(name))
-            {
-                self.error(Diagnostic::new(format!("`apply` cannot hold `{name}`")).at(value.span()));
-            }
-            outer = self.inherit(&outer, &applied);
-        }
         if self.looks_ahead {
             self.look_ahead(&include, &outer, !context.when.is_empty());
         }
@@ -183,7 +173,19 @@ impl Walk<'_> {
         if args.get(key).is_none_or(Node::is_null) {
             self.error(Diagnostic::new(format!("{} needs the argument `{key}`", call.name)).at(&call.span));
         }
+        let apply = apply.and_then(|apply| self.applied(&apply)).unwrap_or_default();
         Some(Include { target: target?, role, apply })
+    }
+
+    fn applied(&mut self, apply: &Node) -> Option<Fields> {
+        let map = self.map(apply, "`apply`")?;
+        let fields = self.fields(map, BLOCK);
+        self.order(&fields, false);
+        for (name, value) in fields.0.iter().filter(|(name, _)| ["block", "rescue", "always"].contains(name))
+        {
+            self.error(Diagnostic::new(format!("`apply` cannot hold `{name}`")).at(value.span()));
+        }
+        Some(fields)
     }
 
     /// Checks what an include will load, if that is plain already, and keeps none of it.
@@ -232,6 +234,7 @@ impl Walk<'_> {
     ) -> Option<(Vec<Item>, PathBuf)> {
         let span = include.target.span();
         if dynamic {
+            context = Arc::unwrap_or_clone(self.inherit(&Arc::new(context), &include.apply));
             // A dynamic include may come back to a file, as a `when` can end that.
             context.imports_from = context.trail.len();
         }
@@ -263,8 +266,10 @@ impl Walk<'_> {
             .role
             .iter()
             .flat_map(|role| std::iter::once(&role.path).chain(role.parents.iter().map(|(_, path)| path)));
-        let folders = roles.map(|path| path.to_path_buf()).chain([folder_of(path), self.dir.to_path_buf()]);
-        let search_path = folders.collect::<indexmap::IndexSet<_>>().into_iter().collect();
+        let mut folders: Vec<_> =
+            roles.map(|path| path.to_path_buf()).chain([folder_of(path), self.dir.to_path_buf()]).collect();
+        folders.dedup();
+        let search_path = folders.into();
         Arc::new(Context { search_path, ..context.clone() })
     }
 

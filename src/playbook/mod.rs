@@ -8,6 +8,7 @@ mod action;
 mod arg_spec;
 mod args;
 mod catalog;
+mod check;
 mod command_line;
 mod context;
 mod directives;

@@ -238,6 +238,16 @@ impl Walk<'_> {
         Some(match &call.found {
             Found::Spec(spec) if spec.kind == ModuleKind::Engine => Action::Builtin(spec, args),
             Found::Spec(spec) => Action::Module(spec, args),
+            Found::Library(path) if pvbook_modules::needs_ansible(path) => {
+                if !self.loader.options.ansible_fallback {
+                    let error = Diagnostic::new(format!("the module `{}` needs Ansible", call.name))
+                        .at(&call.span)
+                        .cause(format!("{} imports ansible.module_utils", source::shown(path)))
+                        .help("with --ansible-fallback your installed Ansible runs it");
+                    self.error(error);
+                }
+                Action::External(External::Ansible, args)
+            }
             Found::Library(path) => Action::External(External::Library(path.clone()), args),
             Found::Ansible => Action::External(External::Ansible, args),
             Found::Directive(_) => Action::Meta(self.meta(call, &args, context)?),

@@ -37,6 +37,7 @@ pub(super) struct Walk<'a> {
     pub is_ahead: bool,
     /// What has been checked, so that a file imported many times costs little and is blamed once.
     checked: HashSet<(PathBuf, usize, usize)>,
+    pub template_files: HashSet<PathBuf>,
     errors: IndexMap<String, Diagnostic>,
     nesting: usize,
     items: usize,
@@ -92,6 +93,7 @@ impl<'a> Walk<'a> {
             looks_ahead: true,
             is_ahead: false,
             checked: HashSet::new(),
+            template_files: HashSet::new(),
             errors: IndexMap::new(),
             nesting: 0,
             items: 0,

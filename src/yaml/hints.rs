@@ -22,8 +22,31 @@ pub(super) fn explain(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
     if indentation.contains('\t') {
         return tab(&line_span.narrow("\t"));
     }
+    // The parser blames the value that comes before such a line.
+    if matches!(error.kind(), ErrorKind::TabInPlainScalar)
+        && let Some(ahead) = text.get(at..).and_then(|rest| rest.find('\t'))
+    {
+        return tab(&Span::new(source, at + ahead..at + ahead + 1));
+    }
     if let Some(odd) = indentation.chars().find(|c| !c.is_ascii()) {
         return odd_space(&line_span, odd);
+    }
+    let above = text.get(..start).unwrap_or_default().trim_end().rfind('\n').map_or(0, |end| end + 1);
+    for nearby in [Span::new(source, above..start), line_span.clone()] {
+        if let Some(odd) = odd_after_key(nearby.text()) {
+            return odd_space(&nearby, odd);
+        }
+    }
+    if line.starts_with("```") {
+        return Diagnostic::new("a Markdown code fence was copied into the file")
+            .at(&line_span)
+            .help("remove the lines of backticks");
+    }
+    if let Some(comment) =
+        text.lines().next().into_iter().chain([line]).find(|line| line.trim_start().starts_with("//"))
+    {
+        let place = if comment == line { line_span } else { Span::new(source, 0..comment.len()) };
+        return Diagnostic::new("`//` starts no comment in YAML or JSON").at(&place).help("write `#`");
     }
     if starts_with_bare_template(line) {
         return unquoted_template(&line_span.narrow("{{"));
@@ -31,9 +54,7 @@ pub(super) fn explain(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
     let invalid = Diagnostic::new("invalid YAML").at(&span);
     let invalid = if source.is_secret() { invalid } else { invalid.cause(error.info()) };
     match error.kind() {
-        ErrorKind::TabNotAllowed | ErrorKind::TabInPlainScalar | ErrorKind::TabInIndentation => {
-            invalid.help("replace the tab with spaces")
-        }
+        ErrorKind::TabNotAllowed | ErrorKind::TabInIndentation => invalid.help("replace the tab with spaces"),
         ErrorKind::MappingValueNotAllowed | ErrorKind::InvalidColonPlacement
             if line.matches(": ").count() > 1 =>
         {
@@ -61,6 +82,21 @@ pub(super) fn explain(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
         }
         _ => invalid,
     }
+}
+
+/// The unusual space in a line that begins like `key: value`, which makes all of it one string.
+fn odd_after_key(line: &str) -> Option<char> {
+    let after = line
+        .trim_start_matches([' ', '-'])
+        .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    after.strip_prefix(':')?.chars().next().filter(|c| !c.is_ascii() && c.is_whitespace())
+}
+
+/// The same for a scalar, if it is the first thing on its line.
+pub(super) fn space_after_key(scalar: &Span) -> Option<char> {
+    let odd = odd_after_key(scalar.text())?;
+    let before = scalar.source().text().get(..scalar.range().start)?.trim_end_matches([' ', '-']);
+    (before.is_empty() || before.ends_with('\n')).then_some(odd)
 }
 
 fn starts_with_bare_template(line: &str) -> bool {

@@ -1,5 +1,6 @@
 //! Builds nodes from the parser's events, without recursion.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -61,6 +62,7 @@ struct Builder {
     anchors: HashMap<usize, (Node, Size)>,
     aliased: Size,
     documents: Vec<Node>,
+    is_json: OnceCell<bool>,
 }
 
 impl Builder {
@@ -87,6 +89,13 @@ impl Builder {
         self.open.last().is_some_and(|open| open.is_unsafe)
     }
 
+    /// Ansible reads a file as JSON if it can, and there `1e3` is a number.
+    fn json_number(&self, text: &str, span: &Span) -> Option<Kind> {
+        let number = text.parse().ok()?;
+        let is_json = || serde_json::from_str::<serde::de::IgnoredAny>(span.source().text()).is_ok();
+        self.is_json.get_or_init(is_json).then_some(Kind::Float(number))
+    }
+
     fn scalar(
         &self,
         text: &str,
@@ -98,7 +107,9 @@ impl Builder {
         // The parser spells a missing value `~`.
         let text = if is_plain && span.range().is_empty() { "" } else { text };
         let is_key = self.open.last().is_some_and(|open| open.is_map && open.children.len() % 2 == 0);
-        if is_plain && let Some(space) = misplaced_space(text, is_key) {
+        if is_plain
+            && let Some(space) = misplaced_space(text, is_key).or_else(|| hints::space_after_key(&span))
+        {
             return Err(hints::odd_space(&span, space));
         }
         // Masking `true` or a port number everywhere would hide nothing and garble much.
@@ -107,7 +118,8 @@ impl Builder {
             crate::report::secrets::register(text);
         }
         let typed = match tag.map(tag_name).as_deref() {
-            None => resolve_plain(text).filter(|_| is_plain),
+            None if is_plain => resolve_plain(text).or_else(|| self.json_number(text, &span)),
+            None => None,
             Some("!unsafe") => {
                 Some(resolve_plain(text).filter(|_| is_plain).unwrap_or(Kind::Unsafe(text.into())))
             }

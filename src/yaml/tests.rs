@@ -32,6 +32,27 @@ fn scalars_are_typed_as_in_yaml_1_1() {
 }
 
 #[test]
+fn an_exponent_makes_a_number_only_in_json() {
+    assert_eq!(read(r#"{"a": 1e3}"#).unwrap(), json!({"a": 1000.0}));
+    assert_eq!(read("{a: 1e3, b: inf}").unwrap(), json!({"a": "1e3", "b": "inf"}));
+}
+
+#[test]
+fn a_non_breaking_space_is_refused_only_where_it_changes_the_shape() {
+    for text in [
+        "a:\n  b:\u{a0}1",
+        "a:\u{a0}1\nb: 2",
+        "a: 1\nb:\u{a0}2\nc: 3",
+        "-\u{a0}a",
+        "a\u{a0}: 1",
+        "a:\n\u{a0}b: 1",
+    ] {
+        assert!(read(text).unwrap_err().message.contains("U+00A0"), "{text}");
+    }
+    assert_eq!(read("a: Note:\u{a0}5\u{a0}kg").unwrap(), json!({"a": "Note:\u{a0}5\u{a0}kg"}));
+}
+
+#[test]
 fn own_keys_beat_merged_ones() {
     let merged = read("- &a {x: 1, y: 1}\n- {y: 2, <<: [*a, {x: 3, z: 3}], '<<': 4}").unwrap();
     assert_eq!(merged[1], json!({"x": 1, "y": 2, "z": 3, "<<": 4}));
