@@ -45,8 +45,9 @@ pub struct Include {
     pub target: Node,
     /// Absent for `include_tasks`.
     pub role: Option<RoleOptions>,
-    /// Inherited only on expansion, when a tag in it can use the loop's variable.
     pub(super) apply: Fields,
+    /// The templates among the tags of `apply`, which may use a host's or the loop's variables.
+    pub(super) late_tags: Vec<Node>,
 }
 
 /// The arguments of `include_role` and `import_role`.

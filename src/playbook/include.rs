@@ -13,7 +13,7 @@ use super::walk::{Fields, Walk};
 use super::{Action, Context, Include, Item, Loader, Play, Role, RoleOptions, Task, vars};
 use crate::source::{Diagnostic, Span};
 use crate::template::Vars;
-use crate::yaml::Node;
+use crate::yaml::{Kind, Node};
 
 /// What an include names once its templates are rendered. Hosts with equal targets run the same tasks.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -21,6 +21,8 @@ pub struct Target {
     pub(super) name: String,
     /// `tasks_from`, `vars_from`, `defaults_from` and `handlers_from`.
     pub(super) files: [Option<String>; 4],
+    /// What the templated tags of `apply` rendered to.
+    tags: Vec<String>,
     pub(super) public: Option<bool>,
     pub(super) allow_duplicates: Option<bool>,
     pub(super) validate: Option<bool>,
@@ -46,13 +48,20 @@ pub struct Included {
 impl Include {
     /// `render` gives a template's value as text.
     pub fn resolve<E>(&self, render: &mut dyn FnMut(&Node) -> Result<String, E>) -> Result<Target, E> {
+        let mut tags = Vec::new();
+        for tag in &self.late_tags {
+            // A list renders as `['a', 'b']`.
+            let rendered = render(tag)?;
+            let names = rendered.split(',').map(|name| name.trim_matches([' ', '[', ']', '\'']));
+            tags.extend(names.filter(|name| !name.is_empty()).map(str::to_owned));
+        }
         let mut text = |node: Option<&Node>| match node {
             Some(node) if node.is_literal() => Ok(node.text().map(str::to_owned)),
             Some(node) => render(node).map(Some),
             None => Ok(None),
         };
         let name = text(Some(&self.target))?.unwrap_or_default().trim().to_owned();
-        let Some(role) = &self.role else { return Ok(Target { name, ..Target::default() }) };
+        let Some(role) = &self.role else { return Ok(Target { name, tags, ..Target::default() }) };
         let files = [
             text(role.tasks_from.as_ref())?,
             text(role.vars_from.as_ref())?,
@@ -64,6 +73,7 @@ impl Include {
         Ok(Target {
             name,
             files,
+            tags,
             public: flag(&role.public)?,
             allow_duplicates: flag(&role.allow_duplicates)?,
             validate: flag(&role.rolespec_validate)?,
@@ -110,11 +120,6 @@ impl Walk<'_> {
         let context = Arc::unwrap_or_clone(self.inherit(parent, fields));
         let include = self.include_args(call, &context)?;
         let target = include.resolve(&mut |node| self.render_text(node, &context));
-        if target.is_err() && self.is_ahead {
-            // The enclosing include's loop may supply the variable.
-            self.play.has_unseen_handlers = true;
-            return None;
-        }
         let target = self.ok(target)?;
         Some(self.expand(&include, &target, context, false)?.0)
     }
@@ -173,8 +178,14 @@ impl Walk<'_> {
         if args.get(key).is_none_or(Node::is_null) {
             self.error(Diagnostic::new(format!("{} needs the argument `{key}`", call.name)).at(&call.span));
         }
-        let apply = apply.and_then(|apply| self.applied(&apply)).unwrap_or_default();
-        Some(Include { target: target?, role, apply })
+        let mut apply = apply.and_then(|apply| self.applied(&apply)).unwrap_or_default();
+        let mut late_tags = Vec::new();
+        if let Some((_, tags)) = apply.0.iter_mut().find(|(name, _)| *name == "tags") {
+            let plain;
+            (plain, late_tags) = tags.one_or_many().iter().cloned().partition(Node::is_literal);
+            *tags = Node::new(Kind::Seq(plain), tags.span().clone());
+        }
+        Some(Include { target: target?, role, apply, late_tags })
     }
 
     fn applied(&mut self, apply: &Node) -> Option<Fields> {
@@ -190,7 +201,8 @@ impl Walk<'_> {
 
     /// Checks what an include will load, if that is plain already, and keeps none of it.
     fn look_ahead(&mut self, include: &Include, outer: &Context, conditional: bool) {
-        let Ok(target) = include.resolve(&mut |_| Err(())) else {
+        let is_tag = |node: &Node| include.late_tags.iter().any(|tag| tag.id() == node.id());
+        let Ok(target) = include.resolve(&mut |node| is_tag(node).then(String::new).ok_or(())) else {
             self.play.has_unseen_handlers = true;
             return;
         };
@@ -235,6 +247,7 @@ impl Walk<'_> {
         let span = include.target.span();
         if dynamic {
             context = Arc::unwrap_or_clone(self.inherit(&Arc::new(context), &include.apply));
+            context.tags.extend(target.tags.iter().map(|tag| Arc::from(tag.as_str())));
             // A dynamic include may come back to a file, as a `when` can end that.
             context.imports_from = context.trail.len();
         }

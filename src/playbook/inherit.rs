@@ -135,8 +135,6 @@ impl Walk<'_> {
                 }),
                 None => Err(node.mismatch("a tag", "a name")),
             };
-            // The loop of an enclosing include may yet supply the variable.
-            let text = if self.is_ahead && !node.is_literal() { text.or(Ok(String::new())) } else { text };
             for tag in
                 self.ok(text).unwrap_or_default().split(',').map(str::trim).filter(|tag| !tag.is_empty())
             {

@@ -33,7 +33,7 @@ pub use arg_spec::ArgumentSpec;
 pub use command_line::extra_vars;
 pub use context::Context;
 pub use directives::{DIRECTIVES, Directive};
-pub use include::{Included, Target};
+pub use include::Target;
 pub use listing::{list_tags, list_tasks};
 pub use loader::{Loader, Options};
 pub use tree::{Block, Item, Label, Loop, Need, Order, Play, Playbook, Prompt, Role, Strategy, Task};
