@@ -206,7 +206,7 @@ fn tags_reach_imports_but_not_includes() {
 fn an_applied_tag_can_come_from_the_loop() {
     let task = "- {include_tasks: {file: a.yml, apply: {tags: '{{ item }}'}}, loop: [a, b], tags: always}";
     let project = with_tasks(task).with("a.yml", "- debug: msg={{ item }}\n");
-    Case { project, flags: "-t b", messages: &["b"] }.check();
+    Case { project, flags: "-t b", messages: &["All items completed", "b"] }.check();
 }
 
 #[test]
