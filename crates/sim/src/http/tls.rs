@@ -32,6 +32,8 @@ impl Certificates {
         let ca_pem = params.self_signed(&key)?.pem();
         let issuer = Issuer::new(params, key);
 
+        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
         let (mut fingerprints, mut acceptors) = (Vec::new(), Vec::new());
         for node in nodes.iter().take(listening) {
             let names =
@@ -42,14 +44,13 @@ impl Certificates {
             let key = KeyPair::generate()?;
             let certificate = params.signed_by(&key, &issuer)?;
             fingerprints.push(fingerprint(certificate.der()));
-            let config =
-                ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
-                    .with_safe_default_protocol_versions()?
-                    .with_no_client_auth()
-                    .with_single_cert(
-                        vec![certificate.der().clone()],
-                        PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-                    )?;
+            let config = ServerConfig::builder_with_provider(Arc::clone(&provider))
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(
+                    vec![certificate.der().clone()],
+                    PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+                )?;
             acceptors.push(TlsAcceptor::from(Arc::new(config)));
         }
         // Nobody can connect to the others, so they need a fingerprint for `/nodes` but no key.

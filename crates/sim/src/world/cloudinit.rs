@@ -85,6 +85,11 @@ pub(crate) fn user_data(config: &Config, vmid: u32, version: Version) -> String 
 fn subnets(ipconfig: &Config) -> Vec<String> {
     let gateway = |key| ipconfig.get(key).map(|gateway| format!("  gateway: '{gateway}'"));
     let mut lines = Vec::new();
+    // A gateway beside a dynamic address passes the API, and then voids the whole setting.
+    let dynamic = |key| ipconfig.get(key).is_some_and(|address| !address.contains('/'));
+    if (ipconfig.has("gw") && dynamic("ip")) || (ipconfig.has("gw6") && dynamic("ip6")) {
+        return lines;
+    }
     match ipconfig.get("ip").map(|ip| ip.split_once('/')) {
         Some(Some((address, prefix))) => {
             let host_bits = 32u32.saturating_sub(prefix.parse().unwrap_or(32));
@@ -97,7 +102,7 @@ fn subnets(ipconfig: &Config) -> Vec<String> {
             lines.extend(gateway("gw"));
         }
         Some(None) => lines.push("- type: dhcp4".into()),
-        None if !ipconfig.has("ip6") => lines.push("- type: dhcp4".into()),
+        None if !ipconfig.has("ip6") => lines.extend(["- type: dhcp4".into(), "- type: dhcp6".into()]),
         None => {}
     }
     match ipconfig.get("ip6") {
