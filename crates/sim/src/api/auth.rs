@@ -40,7 +40,7 @@ pub(super) fn csrf_token(sim: &Sim, user: &str, stamp: &str) -> String {
 pub(super) fn authenticate(sim: &Sim, incoming: &Incoming) -> Result<Caller, String> {
     let head = &incoming.head;
     let refusal =
-        |older: &str| if sim.since(8, 4) { "Authentication failed!".to_owned() } else { older.to_owned() };
+        |older: &str| if sim.since(9, 1) { "Authentication failed!".to_owned() } else { older.to_owned() };
     let mut cookies = head.header("Cookie").unwrap_or_default().split(';');
     if let Some(cookie) = cookies.find_map(|cookie| cookie.trim().strip_prefix("PVEAuthCookie=")) {
         let ticket = percent_decode_str(cookie).decode_utf8_lossy();
@@ -48,7 +48,9 @@ pub(super) fn authenticate(sim: &Sim, incoming: &Incoming) -> Result<Caller, Str
         let user = user.ok_or_else(|| refusal("permission denied - invalid PVE ticket"))?;
         let csrf = head.header("CSRFPreventionToken").unwrap_or_default();
         let stamp = csrf.split(':').next().unwrap_or_default();
-        if head.method != "GET" && !(is_fresh(stamp) && csrf == csrf_token(sim, user, stamp)) {
+        let exempt =
+            head.method == "GET" || (incoming.upload.is_some() && incoming.path.ends_with("/upload"));
+        if !exempt && !(is_fresh(stamp) && csrf == csrf_token(sim, user, stamp)) {
             return Err("Permission denied - invalid csrf token".into());
         }
         return Ok(Caller::parse(user));

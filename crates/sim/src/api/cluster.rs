@@ -114,7 +114,10 @@ async fn options(call: Call) -> Outcome<Value> {
     if !call.allows("/", &["Sys.Audit"]) {
         return Ok(options);
     }
-    options["keyboard"] = json!("en-us");
+    options["description"] = json!("");
+    if call.sim.since(8, 1) {
+        options["mac_prefix"] = json!("BC:24:11");
+    }
     let (lower, upper, usual) = (datacenter.next_id_lower, datacenter.next_id_upper, Datacenter::default());
     if (lower, upper) != (usual.next_id_lower, usual.next_id_upper) {
         options["next-id"] = json!({ "lower": lower.to_string(), "upper": upper.to_string() });

@@ -127,8 +127,8 @@ pub(super) fn live_row(guest: &Guest, version: Version) -> Value {
             row[key] = value;
         }
     }
-    // Containers' VMIDs were strings in this list until 8.2.
-    if guest.kind == GuestKind::Lxc && version < Version(8, 2) {
+    // Containers' VMIDs were strings in this list until 8.1.
+    if guest.kind == GuestKind::Lxc && version < Version(8, 1) {
         row["vmid"] = json!(guest.vmid.to_string());
     }
     row

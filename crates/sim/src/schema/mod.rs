@@ -245,7 +245,8 @@ fn problems(params: &[&Param], prefix: &str, values: &Config, version: Version) 
         let checked = match params.iter().find(|param| param.is_named(key)) {
             None => Err(UNKNOWN.to_owned()),
             Some(Param { requires: Some(other), .. }) if !values.has(other) => {
-                Err(format!("missing property - '{other}' requires this property"))
+                problems.insert(format!("{prefix}{other}"), format!("missing property required by '{path}'"));
+                continue;
             }
             Some(param) => param.check(&path, value, version),
         };

@@ -95,17 +95,19 @@ fn has_feature(config: &Config, feature: &str) -> bool {
     property::split_list(features).any(|listed| listed == feature)
 }
 
-fn drive_is_pluggable(config: &Config, key: &str, new: Option<&str>) -> Result<bool, &'static str> {
+fn drive_is_pluggable(config: &Config, key: &str, new: Option<&str>) -> Result<bool, String> {
     let hot_bus = has_feature(config, "disk") && (key.starts_with("scsi") || key.starts_with("virtio"));
     match (config.get(key).map(Drive::parse), new.map(Drive::parse)) {
         _ if matches!(key, "efidisk0" | "tpmstate0") => Ok(false),
-        (Some(old), Some(new)) if old.is_cdrom() != new.is_cdrom() => Err("unable to change media type"),
+        (Some(old), Some(new)) if old.is_cdrom() != new.is_cdrom() => {
+            Err("unable to change media type".into())
+        }
         (Some(old), Some(_)) if old.is_cdrom() => Ok(true),
         (Some(old), Some(new)) if old.file == new.file => {
             Ok(FIXED_OPTIONS.iter().all(|option| old.options.get(option) == new.options.get(option)))
         }
         (Some(_), _) if hot_bus && config.boot_order().iter().any(|device| device == key) => {
-            Err("can't unplug bootdisk")
+            Err(format!("can't unplug bootdisk '{key}'"))
         }
         _ => Ok(hot_bus),
     }
