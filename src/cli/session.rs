@@ -37,7 +37,7 @@ struct OutputFlags {
     /// Show results, and log; -vv and -vvv log more
     #[arg(short, long, action = clap::ArgAction::Count)]
     verbose: u8,
-    /// The form of standard output
+    /// The form of standard output; auto adds a live view on a terminal
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
     output: Format,
     /// Write a JUnit XML report

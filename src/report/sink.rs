@@ -24,12 +24,9 @@ const WORTH_TIMING: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
-    /// A live view on a terminal, and plain lines elsewhere
     #[default]
     Auto,
-    /// Plain lines, also on a terminal
     Plain,
-    /// JSON Lines
     Json,
 }
 
