@@ -5,6 +5,7 @@ use std::rc::Rc;
 use serde_json::Value;
 
 use super::session::{Job, SessionFlags};
+use super::simulation::Simulation;
 use super::{Exit, Failure, block_on, load};
 use crate::config::Settings;
 use crate::inventory::{HostScope, Inventory, Reach};
@@ -40,10 +41,11 @@ impl ListFlags {
     }
 
     pub fn show(&self, job: &Job, session: &SessionFlags, settings: &Settings) -> Result<Exit, Failure> {
+        let simulation = if self.list_hosts { session.sim.start()? } else { None };
         let real = if self.list_hosts { Reach::Real } else { Reach::Offline };
-        let reach = real;
+        let reach = simulation.as_ref().map_or(real, Simulation::reach);
         let sources = session.inventory.sources(settings);
-        let templar = Templar::new(false);
+        let templar = Templar::new(simulation.is_some());
         let listing = block_on(async {
             let inventory = load::inventory(&sources, reach).await;
             let listing = inventory.and_then(|inventory| self.listing(job, inventory, session, &templar));

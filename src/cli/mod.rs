@@ -14,7 +14,9 @@ mod list;
 mod load;
 mod plan;
 mod run;
+mod serve;
 mod session;
+mod simulation;
 mod validate;
 mod vault;
 
@@ -56,8 +58,17 @@ enum Command {
     Vault(vault::Args),
     /// Start a new project
     Init(init::Args),
+    /// The simulated cluster
+    #[command(subcommand)]
+    Sim(SimCommand),
     /// Print a shell's completion script, or the man page
     Completions(completions::Args),
+}
+
+#[derive(Subcommand)]
+enum SimCommand {
+    /// Serve a simulated cluster over HTTPS, and print its URL, token and fingerprint
+    Serve(serve::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -86,6 +97,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Doctor(args) => doctor::run(&args),
         Command::Init(args) => init::run(&args),
         Command::Vault(args) => vault::run(&args),
+        Command::Sim(SimCommand::Serve(args)) => serve::run(&args),
         Command::Completions(args) => completions::run(&args),
     }
 }

@@ -6,6 +6,7 @@ use std::rc::Rc;
 use pvbook_converge::{Executor, Mode};
 
 use super::flags::{ConnectionFlags, InventoryFlags, LoadFlags};
+use super::simulation::{SimFlags, Simulation};
 use super::{Exit, Failure, block_on, load};
 use crate::config::Settings;
 use crate::inventory::Reach;
@@ -27,6 +28,8 @@ pub struct SessionFlags {
     pub load: LoadFlags,
     #[command(flatten)]
     connection: ConnectionFlags,
+    #[command(flatten)]
+    pub sim: SimFlags,
     #[command(flatten)]
     output: OutputFlags,
 }
@@ -73,7 +76,8 @@ impl SessionFlags {
         let reporting = self.reporting(&job, settings);
         let sources = self.inventory.sources(settings);
         let fallback_vars = self.connection.variables(settings)?;
-        let reach = Reach::Real;
+        let simulation = self.sim.start()?;
+        let reach = simulation.as_ref().map_or(Reach::Real, Simulation::reach);
         let options = run::Options {
             diff: job.options.diff || settings.diff,
             forks: self.forks.map(|forks| forks as usize).or(settings.forks).unwrap_or(job.options.forks),
@@ -85,6 +89,7 @@ impl SessionFlags {
             gathering: settings.gathering,
             task_timeout: settings.task_timeout,
             no_log: settings.no_log,
+            simulated: simulation.is_some(),
             inventory_sources: sources.clone(),
             config_file: settings.file.clone(),
             reload: Some(reloader(sources.clone(), reach.clone())),
@@ -93,8 +98,10 @@ impl SessionFlags {
         let recap = block_on(async {
             let inventory = load::inventory(&sources, reach).await.map_err(|error| error.render(false))?;
             let sink = Sink::start(reporting)?;
-            let executor =
-                Executor::new(pvbook_converge::Settings { simulation: None, live_progress: sink.is_live() });
+            let executor = Executor::new(pvbook_converge::Settings {
+                simulation: simulation.as_ref().map(Simulation::for_executor),
+                live_progress: sink.is_live(),
+            });
             let loader = Rc::new(job.loader);
             let services =
                 run::Services { inventory, loader, executor: executor.clone(), sink: sink.clone() };
@@ -103,6 +110,7 @@ impl SessionFlags {
             executor.close().await;
             Ok(recap)
         });
+        simulation.map(Simulation::stop).transpose()?;
         recap
     }
 

@@ -10,7 +10,9 @@ fn a_failed_host_exits_with_2_and_an_unreachable_one_with_4() {
         .with_script("no-route", "#!/bin/sh\necho 'ssh: No route to host' >&2\nexit 255\n");
     project.run("run site.yml -i hosts -l web2").success();
     project.run("run site.yml -i hosts").exits(2);
-    project.run("run site.yml -i hosts -e 'ansible_connection=ssh ansible_ssh_executable=./no-route'").exits(4);
+    project
+        .run("run site.yml -i hosts -e 'ansible_connection=ssh ansible_ssh_executable=./no-route'")
+        .exits(4);
 }
 
 #[test]

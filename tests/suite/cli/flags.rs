@@ -4,7 +4,11 @@ use super::project;
 use crate::support::Project;
 
 fn tagged() -> Project {
-    project(&["{name: one, debug: {}, tags: a}", "{name: two, debug: {}, tags: [b, c]}", "{name: three, debug: {}}"])
+    project(&[
+        "{name: one, debug: {}, tags: a}",
+        "{name: two, debug: {}, tags: [b, c]}",
+        "{name: three, debug: {}}",
+    ])
 }
 
 #[test]
@@ -22,7 +26,8 @@ fn tags_and_start_at_task_choose_tasks() {
 #[test]
 fn listings_run_nothing() {
     let project = tagged();
-    let list = |flags: &str| project.run(&format!("run site.yml -i hosts {flags}")).success().never_says("RECAP");
+    let list =
+        |flags: &str| project.run(&format!("run site.yml -i hosts {flags}")).success().never_says("RECAP");
     list("--list-hosts -l 'web1,web3'").says("hosts (2):\n      web1\n      web3");
     list("--list-tasks --skip-tags a").says("two\tTAGS: [b, c]").never_says("one");
     list("--list-tags").says("TASK TAGS: [a, b, c]");
@@ -64,7 +69,8 @@ pub fn recording_ssh() -> Project {
 #[test]
 fn connection_flags_reach_ssh() {
     let project = recording_ssh().with("key", "");
-    let flags = "-u deploy --private-key key -T 7 --ssh-common-args '-o Ciphers=a' --ssh-extra-args '-o MACs=b'";
+    let flags =
+        "-u deploy --private-key key -T 7 --ssh-common-args '-o Ciphers=a' --ssh-extra-args '-o MACs=b'";
     project.run(&format!("run site.yml -i hosts {flags}")).exits(4);
     let arguments = project.read("arguments");
     for part in ["deploy", "key", "ConnectTimeout=7", "Ciphers=a", "MACs=b"] {
@@ -75,7 +81,8 @@ fn connection_flags_reach_ssh() {
 
 #[test]
 fn become_flags_reach_sudo() {
-    let project = project(&["command: 'true'"]).with_script("sudo", "#!/bin/sh\necho \"$*\" >> arguments\nexit 1\n");
+    let project =
+        project(&["command: 'true'"]).with_script("sudo", "#!/bin/sh\necho \"$*\" >> arguments\nexit 1\n");
     let sudo = project.path("sudo");
     let run = |flags: &str| {
         let arguments = format!("run site.yml -i hosts -l web1 --become-user nobody {flags}");

@@ -25,12 +25,19 @@ fn json_lines_end_with_the_recap() {
     assert_eq!(ran.events("play")[0]["hosts"], json!(["web1"]));
     assert_eq!(ran.events("item")[0]["result"]["msg"], "a");
     assert_eq!(ran.events("task")[1]["location"], "site.yml:6");
-    assert!(ran.stdout.lines().last().unwrap().starts_with(r#"{"event":"recap","hosts":{"web1":{"ok":2,"changed":1,"#));
+    assert!(
+        ran.stdout
+            .lines()
+            .last()
+            .unwrap()
+            .starts_with(r#"{"event":"recap","hosts":{"web1":{"ok":2,"changed":1,"#)
+    );
 }
 
 #[test]
 fn the_recap_groups_failures_and_its_retry_command_works() {
-    let failing = "{name: check, fail: {msg: '{{ inventory_hostname }} is full'}, when: inventory_hostname != spared}";
+    let failing =
+        "{name: check, fail: {msg: '{{ inventory_hostname }} is full'}, when: inventory_hostname != spared}";
     let project = project(&[failing]);
     for limit in ["", "-l web", "--limit=web", "-vlweb"] {
         let ran = project.run(&format!("run site.yml {limit} -i hosts -e spared=web2")).exits(2);
@@ -53,10 +60,11 @@ fn a_closed_pipe_does_not_stop_the_run() {
 #[test]
 fn a_reader_that_stalls_holds_up_nothing_and_loses_nothing() {
     // More than is kept in memory.
-    let project = project(&["{debug: {msg: \"{{ item ~ 'x' * 500000 }}\"}, loop: '{{ range(7) | list }}'}", MARK]);
+    let project =
+        project(&["{debug: {msg: \"{{ item ~ 'x' * 500000 }}\"}, loop: [0, 1, 2, 3, 4, 5, 6]}", MARK]);
     let (mut reader, writer) = std::io::pipe().unwrap();
-    let running = project.pvbook("run site.yml -i hosts").stdout(writer).spawn();
-    eventually("the last task", || project.path("web3.done").exists());
+    let mut running = project.pvbook("run site.yml -i hosts").stdout(writer).spawn();
+    eventually("the last task", || running.has_ended() || project.path("web3.done").exists());
     let mut output = String::new();
     reader.read_to_string(&mut output).unwrap();
     running.wait().success();

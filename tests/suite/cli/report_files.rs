@@ -25,7 +25,8 @@ fn junit_has_a_case_per_host_and_task() {
 fn an_xml_parser_reads_the_junit_report() {
     let project = mixed();
     project.run("run site.yml -i hosts --junit run.xml").exits(2);
-    let script = "import xml.etree.ElementTree as t; print(t.parse('run.xml').find('*/testcase').get('name'))";
+    let script =
+        "import xml.etree.ElementTree as t; print(t.parse('run.xml').find('*/testcase').get('name'))";
     assert_eq!(project.program("python3", "-c").arg(script).run().success().stdout, "a <b> & \"c\"\n");
 }
 

@@ -7,7 +7,8 @@ use crate::support::Project;
 fn all_output(project: &Project, flags: &str) -> String {
     let mut all = String::new();
     for command in ["run -D", "run -D -vvv", "run -D --output json", "plan", "plan --output json"] {
-        let ran = project.run(&format!("{command} site.yml -i hosts -l web1 --junit r.xml --timeline t.html {flags}"));
+        let ran = project
+            .run(&format!("{command} site.yml -i hosts -l web1 --junit r.xml --timeline t.html {flags}"));
         assert!(matches!(ran.code, Some(0 | 2)), "{ran}");
         all.extend([ran.stdout, ran.stderr, project.read("r.xml"), project.read("t.html")]);
         let _ = std::fs::remove_file(project.path("out"));
@@ -44,7 +45,9 @@ fn no_log_hides_results_diffs_items_and_the_retry_command() {
 #[test]
 fn a_common_word_as_a_password_leaves_the_events_readable() {
     for password in ["ok", "changed", "task", "1", "\"", "web1"] {
-        let ran = project(&["{name: hi, debug: {}}"]).with_env("PVE_PASSWORD", password).json("run site.yml -i hosts");
+        let ran = project(&["{name: hi, debug: {}}"])
+            .with_env("PVE_PASSWORD", password)
+            .json("run site.yml -i hosts");
         assert_eq!((ran.task("web1", "hi").status.as_str(), ran.recap()["web1"].ok), ("ok", 1));
     }
 }

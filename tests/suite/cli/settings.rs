@@ -62,7 +62,9 @@ fn a_setting_that_cannot_be_honoured_is_never_passed_over_in_silence() {
 #[test]
 fn a_bad_setting_stops_the_run() {
     let project = forks_project();
-    for (line, complaint) in [("forks = many", "a whole number"), ("strategy = mitogen_linear", "one of linear")] {
+    for (line, complaint) in
+        [("forks = many", "a whole number"), ("strategy = mitogen_linear", "one of linear")]
+    {
         project.write("ansible.cfg", &format!("[defaults]\n{line}\n"));
         project.run("run site.yml -i hosts").exits(1).says("ansible.cfg:2").says(complaint);
     }

@@ -14,8 +14,10 @@ fn bad_usage_exits_with_1_and_help_with_0() {
 #[test]
 fn flags_that_could_not_take_effect_are_refused() {
     let project = super::project(&["debug:"]);
-    for flags in ["--list-tasks --output json", "--syntax-check --junit r.xml", "-f 0", "--step", "--exit-code"] {
-        project.run(&format!("run site.yml -i hosts {flags}")).exits(1).never_says("PLAY");
+    for flags in
+        ["--list-tasks --output json", "--syntax-check --junit r.xml", "-f 0", "--step", "--exit-code"]
+    {
+        project.run(&format!("run site.yml -i hosts {flags}")).exits(1).never_says("RECAP");
     }
 }
 

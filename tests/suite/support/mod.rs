@@ -10,10 +10,12 @@
 //! ```
 
 mod ansible;
+mod cluster;
 mod process;
 mod project;
 mod ran;
 
+pub use cluster::Sim;
 pub use process::Invocation;
 pub use project::Project;
 pub use ran::Ran;
