@@ -64,13 +64,12 @@ pub(crate) enum Cause {
     Unfinished(Upid),
 }
 
-const BUSY: [&str; 10] = [
+const BUSY: [&str; 9] = [
     "VM is locked",
     "CT is locked",
     "can't lock file",
     "got lock request timeout",
     "locked command timed out",
-    "no quorum",
     "file change by other user",
     "detected modified configuration",
     "got no worker upid",
@@ -145,7 +144,7 @@ impl Error {
             // PVE has no 408, 429 or 502 to 504, but a reverse proxy in front of it has.
             Cause::Status { code: 596..=599 | 408 | 502..=504, .. } => Class::Unknown,
             Cause::Status { code: 429, .. } => Class::Busy,
-            Cause::Status { code: 500, .. } | Cause::Task { .. } if says(&BUSY) => Class::Busy,
+            Cause::Status { code: 500, .. } | Cause::Task { .. } if says(&BUSY) || self.lacks_quorum() => Class::Busy,
             Cause::Status { code: 500, .. } | Cause::Task { .. }
                 if says(&CUT_SHORT) && !says(&GUEST_TIMEOUTS) =>
             {
@@ -239,12 +238,17 @@ impl Error {
         matches!(self.0.cause, Cause::Unfinished(_))
     }
 
+    /// Without quorum `/etc/pve` is read-only, and most writes notice only when they open their file.
+    fn lacks_quorum(&self) -> bool {
+        self.mentions("no quorum") || (self.mentions("'/etc/pve/") && self.mentions("Permission denied"))
+    }
+
     /// Another URL of the cluster may do better.
     pub(crate) fn blames_endpoint(&self) -> bool {
         match &self.0.cause {
             Cause::Connect(_) | Cause::Lost(_) | Cause::Status { code: 595 | 502..=504, .. } => true,
             Cause::Login(error) => error.blames_endpoint(),
-            _ => self.mentions("no quorum"),
+            _ => self.lacks_quorum(),
         }
     }
 
