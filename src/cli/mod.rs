@@ -1,5 +1,6 @@
 //! The command line: one file per command, and all the wiring between the other parts.
 
+mod capture;
 mod completions;
 mod doc;
 mod doctor;
@@ -69,6 +70,8 @@ enum Command {
 enum SimCommand {
     /// Serve a simulated cluster over HTTPS, and print its URL, token and fingerprint
     Serve(serve::Args),
+    /// Read a real cluster into a cluster file, without its secrets
+    Capture(capture::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -98,6 +101,7 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
         Command::Init(args) => init::run(&args),
         Command::Vault(args) => vault::run(&args),
         Command::Sim(SimCommand::Serve(args)) => serve::run(&args),
+        Command::Sim(SimCommand::Capture(args)) => capture::run(&args),
         Command::Completions(args) => completions::run(&args),
     }
 }

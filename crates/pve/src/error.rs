@@ -144,7 +144,9 @@ impl Error {
             // PVE has no 408, 429 or 502 to 504, but a reverse proxy in front of it has.
             Cause::Status { code: 596..=599 | 408 | 502..=504, .. } => Class::Unknown,
             Cause::Status { code: 429, .. } => Class::Busy,
-            Cause::Status { code: 500, .. } | Cause::Task { .. } if says(&BUSY) || self.lacks_quorum() => Class::Busy,
+            Cause::Status { code: 500, .. } | Cause::Task { .. } if says(&BUSY) || self.lacks_quorum() => {
+                Class::Busy
+            }
             Cause::Status { code: 500, .. } | Cause::Task { .. }
                 if says(&CUT_SHORT) && !says(&GUEST_TIMEOUTS) =>
             {

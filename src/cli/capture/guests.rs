@@ -38,10 +38,22 @@ pub(super) async fn capture(
 }
 
 /// `None` for one that went away meanwhile.
-async fn guest(client: &Client, entry: &Value, up: bool, keep_descriptions: bool) -> Result<Option<GuestSpec>, Error> {
+async fn guest(
+    client: &Client,
+    entry: &Value,
+    up: bool,
+    keep_descriptions: bool,
+) -> Result<Option<GuestSpec>, Error> {
     let Some(vmid) = number(&entry["vmid"]).and_then(|vmid| vmid.try_into().ok()) else { return Ok(None) };
-    let (kind, api) = if entry["type"] == "lxc" { (GuestKind::Lxc, "lxc") } else { (GuestKind::Qemu, "qemu") };
-    let mut guest = GuestSpec { vmid, kind, node: text(&entry["node"]), pool: text(&entry["pool"]), ..GuestSpec::default() };
+    let (kind, api) =
+        if entry["type"] == "lxc" { (GuestKind::Lxc, "lxc") } else { (GuestKind::Qemu, "qemu") };
+    let mut guest = GuestSpec {
+        vmid,
+        kind,
+        node: text(&entry["node"]),
+        pool: text(&entry["pool"]),
+        ..GuestSpec::default()
+    };
     if !up {
         guest.name = text(&entry["name"]);
         if flag(&entry["template"]) {
@@ -74,10 +86,14 @@ fn keep(config: &mut Config, key: &str, value: &Value, keep_descriptions: bool) 
     let Some(value) = text(value).filter(|_| !DROPPED.contains(&key)) else { return };
     let cleaned = match key {
         // Without pvbook's own marker the twin's guests would look unfinished.
-        "description" if !keep_descriptions => value.lines().filter(|line| is_marker(line)).collect::<Vec<_>>().join("\n"),
+        "description" if !keep_descriptions => {
+            value.lines().filter(|line| is_marker(line)).collect::<Vec<_>>().join("\n")
+        }
         // Its other fields are a common way to hand a guest a token.
         "smbios1" => {
-            let uuid = Props::parse(key, &value).ok().and_then(|smbios| Some(format!("uuid={}", smbios.get("uuid")?)));
+            let uuid = Props::parse(key, &value)
+                .ok()
+                .and_then(|smbios| Some(format!("uuid={}", smbios.get("uuid")?)));
             uuid.unwrap_or_default()
         }
         _ => value,

@@ -12,7 +12,9 @@ use std::path::{Path, PathBuf};
 
 use futures_util::future::try_join_all;
 use pvbook_pve::{Class, Client, Error, Request, decode, flag, number, segment, tags, text};
-use pvbook_sim::{AclEntry, Cluster, Datacenter, NodeSpec, PoolSpec, Simulator, TokenSpec, UserSpec, Version};
+use pvbook_sim::{
+    AclEntry, Cluster, Datacenter, NodeSpec, PoolSpec, Simulator, TokenSpec, UserSpec, Version,
+};
 use serde_json::Value;
 
 use crate::cli::hosts::{ClusterFlags, Hosts, rendered};
@@ -38,7 +40,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = settings()?;
     let cluster = block_on(async {
         let connections = Hosts::load(&args.hosts, &settings).await?.connections().map_err(rendered)?;
-        let Some(first) = connections.first().filter(|first| connections.iter().all(|other| other.urls == first.urls))
+        let Some(first) =
+            connections.first().filter(|first| connections.iter().all(|other| other.urls == first.urls))
         else {
             return Err("the inventory names several clusters: choose one with -l and a host of it".into());
         };
@@ -46,7 +49,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     })?;
     let yaml = format!("# A twin of a real cluster, from `pvbook sim capture`.\n{}", cluster.to_yaml()?);
     match &args.output {
-        Some(path) => save(path, &yaml).map_err(|error| format!("cannot write {}: {error}", path.display()))?,
+        Some(path) => {
+            save(path, &yaml).map_err(|error| format!("cannot write {}: {error}", path.display()))?
+        }
         None => report::out_verbatim(yaml.as_bytes()),
     }
     let (nodes, guests) = (cluster.nodes.len(), cluster.guests.len());
@@ -54,7 +59,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     // Checked after saving, as a file that needs an edit is worth more than none.
     Simulator::start(pvbook_sim::Options { cluster, ..pvbook_sim::Options::default() })
         .map_err(|error| format!("the simulator cannot start from the captured file; edit it: {error}"))?;
-    report::err(&format!("captured nodes: {nodes}, storages: {storages}, templates: {templates}, guests: {guests}"));
+    report::err(&format!(
+        "captured nodes: {nodes}, storages: {storages}, templates: {templates}, guests: {guests}"
+    ));
     Ok(Exit::Done)
 }
 
@@ -112,7 +119,9 @@ async fn capture(client: &Client, args: &Args) -> Result<Cluster, Failure> {
         datacenter: datacenter(&optional(client, "/cluster/options").await?),
         ..Cluster::default()
     };
-    if let Some(name) = items(&status).find(|entry| entry["type"] == "cluster").and_then(|entry| text(&entry["name"])) {
+    if let Some(name) =
+        items(&status).find(|entry| entry["type"] == "cluster").and_then(|entry| text(&entry["name"]))
+    {
         cluster.name = name;
     }
     guests::capture(client, &resources, args.keep_descriptions, &mut cluster).await?;
@@ -125,7 +134,9 @@ async fn capture(client: &Client, args: &Args) -> Result<Cluster, Failure> {
 
 /// The newest simulated release that is not newer than the real one.
 fn nearest(real: pvbook_pve::Version) -> Version {
-    let fits = |version: &&Version| version.to_string().parse().is_ok_and(|version: pvbook_pve::Version| version <= real);
+    let fits = |version: &&Version| {
+        version.to_string().parse().is_ok_and(|version: pvbook_pve::Version| version <= real)
+    };
     let nearest = Version::ALL.iter().rev().find(fits).copied().unwrap_or(Version::ALL[0]);
     if nearest.to_string() != real.to_string() {
         report::warn(&format!("Proxmox VE {real} is not simulated; the twin runs {nearest}"));
@@ -146,7 +157,10 @@ async fn node(client: &Client, entry: &Value) -> Result<NodeSpec, Error> {
         }
         Some(Err(error)) if !error.is_unreachable() => return Err(error),
         _ => {
-            report::warn(&format!("{} is down, so its guests are captured without their settings", node.name));
+            report::warn(&format!(
+                "{} is down, so its guests are captured without their settings",
+                node.name
+            ));
             node.online = false;
         }
     }

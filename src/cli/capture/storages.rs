@@ -14,20 +14,30 @@ use crate::report;
 const SNIPPET: &str = "#cloud-config\n# A stand-in: the real content cannot be read through the API.\n{}\n";
 
 /// Needs the nodes and guests to be captured already.
-pub(super) async fn capture(client: &Client, resources: &[Value], cluster: &mut Cluster) -> Result<(), Error> {
+pub(super) async fn capture(
+    client: &Client,
+    resources: &[Value],
+    cluster: &mut Cluster,
+) -> Result<(), Error> {
     let mut definitions = list(client, "/storage").await?;
     definitions.sort_by_key(|definition| text(&definition["storage"]));
-    cluster.storages = definitions.iter().filter_map(|definition| storage(definition, resources, cluster)).collect();
+    cluster.storages =
+        definitions.iter().filter_map(|definition| storage(definition, resources, cluster)).collect();
     let used = volumes_in_use(cluster);
 
     let mut places = Vec::new();
-    for storage in cluster.storages.iter().filter(|storage| !storage.disabled && storage.kind != StorageKind::Pbs) {
+    for storage in
+        cluster.storages.iter().filter(|storage| !storage.disabled && storage.kind != StorageKind::Pbs)
+    {
         let has_it = |name: &String| storage.nodes.is_empty() || storage.nodes.contains(name);
         let nodes = cluster.nodes.iter().filter(|node| node.online && has_it(&node.name));
-        places.extend(nodes.take(if storage.shared { 1 } else { usize::MAX }).map(|node| (&node.name, storage)));
+        places.extend(
+            nodes.take(if storage.shared { 1 } else { usize::MAX }).map(|node| (&node.name, storage)),
+        );
     }
     let listings = try_join_all(places.iter().map(async |(node, storage)| {
-        optional(client, &format!("/nodes/{}/storage/{}/content", segment(node), segment(&storage.name))).await
+        optional(client, &format!("/nodes/{}/storage/{}/content", segment(node), segment(&storage.name)))
+            .await
     }))
     .await?;
     for ((node, _), listing) in places.iter().zip(&listings) {
@@ -35,7 +45,9 @@ pub(super) async fn capture(client: &Client, resources: &[Value], cluster: &mut 
             let (Some(volid), node) = (text(&entry["volid"]), Some((*node).clone())) else { continue };
             match entry["content"].as_str().unwrap_or_default() {
                 "snippets" => cluster.files.push(FileSpec { volid, node, content: SNIPPET.into() }),
-                "iso" | "vztmpl" | "import" => cluster.files.push(FileSpec { volid, node, content: String::new() }),
+                "iso" | "vztmpl" | "import" => {
+                    cluster.files.push(FileSpec { volid, node, content: String::new() })
+                }
                 "images" | "rootdir" if volid.parse().is_ok_and(|volume| !used.contains(&volume)) => {
                     let size = number(&entry["size"]).map(|bytes| DiskSize::from_bytes(bytes).to_string());
                     cluster.volumes.push(VolumeSpec { volid, node, size });
@@ -55,14 +67,18 @@ fn storage(definition: &Value, resources: &[Value], cluster: &Cluster) -> Option
     let (name, usual) = (text(&definition["storage"])?, StorageSpec::default());
     let path = text(&definition["path"]);
     let kind = serde_json::from_value(definition["type"].clone()).unwrap_or_else(|_| {
-        report::warn(&format!("the storage type {} is not simulated; {name} gets a similar one", definition["type"]));
+        report::warn(&format!(
+            "the storage type {} is not simulated; {name} gets a similar one",
+            definition["type"]
+        ));
         if path.is_some() { StorageKind::Dir } else { StorageKind::Lvm }
     });
     let usage = || resources.iter().filter(|entry| entry["type"] == "storage" && entry["storage"] == name);
     let directories = Props::from_json("content-dirs", &definition["content-dirs"]).unwrap_or(Props::new(""));
     let listed = words(&definition["nodes"]);
     // A definition may still name a node that has left the cluster.
-    let nodes: Vec<String> = cluster.nodes.iter().map(|node| node.name.clone()).filter(|n| listed.contains(n)).collect();
+    let nodes: Vec<String> =
+        cluster.nodes.iter().map(|node| node.name.clone()).filter(|n| listed.contains(n)).collect();
     Some(StorageSpec {
         kind,
         path,
@@ -70,7 +86,10 @@ fn storage(definition: &Value, resources: &[Value], cluster: &Cluster) -> Option
         shared: flag(&definition["shared"]) || usage().any(|entry| flag(&entry["shared"])),
         disabled: flag(&definition["disable"]) || (nodes.is_empty() && !listed.is_empty()),
         nodes,
-        content_dirs: directories.iter().map(|(kind, directory)| (kind.to_owned(), directory.to_owned())).collect(),
+        content_dirs: directories
+            .iter()
+            .map(|(kind, directory)| (kind.to_owned(), directory.to_owned()))
+            .collect(),
         size_gib: usage().filter_map(|entry| gibibytes(&entry["maxdisk"])).max().unwrap_or(usual.size_gib),
         name,
         ..usual
@@ -97,7 +116,9 @@ fn stand_in_for_hidden(cluster: &mut Cluster, used: &BTreeSet<VolumeId>) {
     for volume in used {
         let name = volume.storage();
         if !cluster.storages.iter().any(|storage| storage.name == name) {
-            report::warn(&format!("the storage {name} is in use but not listed (it needs Datastore.Audit); a stand-in is made"));
+            report::warn(&format!(
+                "the storage {name} is in use but not listed (it needs Datastore.Audit); a stand-in is made"
+            ));
             let has_files = volume.name().contains('.');
             let content = if has_files { "images,iso,rootdir,snippets" } else { "images,rootdir" };
             cluster.storages.push(StorageSpec {
@@ -108,7 +129,9 @@ fn stand_in_for_hidden(cluster: &mut Cluster, used: &BTreeSet<VolumeId>) {
             });
         }
         if volume.name().starts_with("snippets/") && !sees_snippets {
-            report::warn(&format!("{volume} is in use but not listed (it needs Datastore.Allocate); a stand-in is made"));
+            report::warn(&format!(
+                "{volume} is in use but not listed (it needs Datastore.Allocate); a stand-in is made"
+            ));
             cluster.files.push(FileSpec { volid: volume.to_string(), node: None, content: SNIPPET.into() });
         }
     }

@@ -72,7 +72,14 @@ impl Parser<'_, '_> {
             Section::Vars => {
                 let (name, value) =
                     line.split_once('=').ok_or_else(|| Diagnostic::new("expected name=value"))?;
-                let value = literal::parse(value.trim(), &at.narrow(value.trim()));
+                let written = value.trim();
+                let value = literal::parse(written, &at.narrow(written));
+                if value.as_str() == Some(written) && [" #", "\t#"].iter().any(|mark| written.contains(mark))
+                {
+                    let kept = Diagnostic::new("the `#` and what follows it are part of this value")
+                        .help("put a comment on its own line, or quote the value");
+                    source::warn(kept.at(at).unquoted());
+                }
                 self.reader.graph.set_group_var(self.group, name.trim(), value)
             }
         }

@@ -49,14 +49,24 @@ fn the_twin_has_the_clusters_guests_and_none_of_its_secrets() {
     let (before, after) = (real.state(), twin.state());
     assert_eq!(before.guests.keys().collect::<Vec<_>>(), after.guests.keys().collect::<Vec<_>>());
     for (was, is) in before.guests.values().zip(after.guests.values()) {
-        assert_eq!((&was.node, was.running, &was.pool, &was.pending), (&is.node, is.running, &is.pool, &is.pending));
-        for (key, value) in was.config.iter().filter(|(key, _)| !["cipassword", "args", "description"].contains(&key.as_str())) {
+        assert_eq!(
+            (&was.node, was.running, &was.pool, &was.pending),
+            (&is.node, is.running, &is.pool, &is.pending)
+        );
+        for (key, value) in was
+            .config
+            .iter()
+            .filter(|(key, _)| !["cipassword", "args", "description"].contains(&key.as_str()))
+        {
             assert_eq!(is.config.get(key), Some(value.as_str()), "{key}");
         }
     }
     assert_eq!(after.guests[&101].config.get("description"), Some("[//]: # (pvbook v1 vmid=101)"));
     let captured = Cluster::parse(&file).unwrap();
-    assert_eq!((captured.nodes[0].memory_gib, captured.nodes[0].bridges.len(), captured.volumes.len()), (64, 2, 1));
+    assert_eq!(
+        (captured.nodes[0].memory_gib, captured.nodes[0].bridges.len(), captured.volumes.len()),
+        (64, 2, 1)
+    );
     // All that was captured is in the twin, since capturing that gives the same file.
     assert_eq!(connected(&twin).run("sim capture").success().stdout, file);
     project.run("sim capture --keep-descriptions").success().says("canary-note").never_says("canary-args");

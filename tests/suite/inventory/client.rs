@@ -19,7 +19,8 @@ fn client(sim: &Handle) -> Client {
 }
 
 async fn start_clone(client: &Client, vmid: u32) -> Upid {
-    let reply = client.send(&Request::post("/nodes/pve1/qemu/9000/clone").param("newid", vmid)).await.unwrap();
+    let reply =
+        client.send(&Request::post("/nodes/pve1/qemu/9000/clone").param("newid", vmid)).await.unwrap();
     reply.as_str().unwrap().parse().unwrap()
 }
 
@@ -45,7 +46,9 @@ async fn nothing_is_sent_to_a_server_that_is_not_trusted() {
         (variables["pve_url"], variables["pve_token"]) = (sim.url().into(), sim.token().into());
         let error = connect(variables).send(&Request::get("/version")).await.unwrap_err();
         assert_eq!(error.class(), Class::Rejected);
-        assert!(error.to_string().contains(sim.fingerprint()) && error.to_string().contains("pve_fingerprint"));
+        assert!(
+            error.to_string().contains(sim.fingerprint()) && error.to_string().contains("pve_fingerprint")
+        );
     }
     assert!(sim.requests().is_empty());
 
@@ -82,13 +85,16 @@ async fn errors_are_read_on_old_and_new_versions() {
     for version in ["7.4", "9.2"] {
         let sim = simulator(&format!("pve_version: '{version}'"));
         let client = client(&sim);
-        assert!(client.send(&Request::get("/nodes/pve1/qemu/404/config")).await.unwrap_err().is_missing_guest());
+        assert!(
+            client.send(&Request::get("/nodes/pve1/qemu/404/config")).await.unwrap_err().is_missing_guest()
+        );
         let refused = client.send(&Request::put("/nodes/pve1/qemu/9000/config").param("coress", 2)).await;
         assert!(refused.unwrap_err().to_string().contains("coress: property is not defined"));
     }
 }
 
-const USER: &str = "{users: {me@pve: {password: 'a b;=+'}}, acl: [{path: /, to: me@pve, role: Administrator}]}";
+const USER: &str =
+    "{users: {me@pve: {password: 'a b;=+'}}, acl: [{path: /, to: me@pve, role: Administrator}]}";
 
 fn by_password(sim: &Handle, password: &str) -> Client {
     connect(json!({
@@ -146,10 +152,12 @@ async fn tasks_awaited_together_are_listed_and_each_gets_its_own_end() {
     let sim = simulator("");
     let client = client(&sim);
     let mut upids = Vec::new();
-    for (vmid, fault) in (101..).zip([None, Some("task-warns=mind the gap"), Some("task-fails=disk on fire"), None]) {
+    for (vmid, fault) in
+        (101..).zip([None, Some("task-warns=mind the gap"), Some("task-fails=disk on fire"), None])
+    {
         if let Some(fault) = fault {
- sim.inject(fault).unwrap();
-}
+            sim.inject(fault).unwrap();
+        }
         upids.push(start_clone(&client, vmid).await);
     }
     sim.wait_idle();
@@ -179,7 +187,8 @@ async fn an_upload_arrives_whole_and_reports_progress() {
     let request = Request::post("/nodes/pve1/storage/local/upload").param("content", "iso");
     let left = std::cell::Cell::new(None);
     let request = request.upload(file.path().to_owned(), "a.iso");
-    let reply = client.send_with_progress(&request, &|sent, total| left.set(Some(total - sent))).await.unwrap();
+    let reply =
+        client.send_with_progress(&request, &|sent, total| left.set(Some(total - sent))).await.unwrap();
     wait(&client, &reply.as_str().unwrap().parse().unwrap()).await.unwrap();
     assert_eq!(left.get(), Some(0));
     let stored = sim.file_path("pve1", "local:iso/a.iso").unwrap();

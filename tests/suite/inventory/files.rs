@@ -85,6 +85,13 @@ fn a_broken_inventory_is_refused_with_its_line_and_cause() {
 }
 
 #[test]
+fn a_hash_that_is_not_read_as_it_looks_gets_a_warning() {
+    let project = Project::new().with("hosts", "w1 cut=a#b\n[all:vars]\nkept=40G # checked\n");
+    let ran = project.run("inventory -i hosts --host w1").success().says("hosts:1").says("hosts:3");
+    assert_eq!(ran.document(), json!({"cut": "a", "kept": "40G # checked"}));
+}
+
+#[test]
 fn a_missing_source_is_an_error_and_a_comma_makes_a_list() {
     let project = Project::new().with("hosts.yml", "");
     project.run("inventory --list -i host.yml").exits(1).says("did you mean `hosts.yml`");

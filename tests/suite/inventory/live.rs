@@ -22,7 +22,11 @@ fn members(listing: &Value, group: &str) -> Vec<String> {
 #[test]
 fn guests_are_grouped_by_node_pool_tag_and_status_in_few_reads() {
     let sim = simulator(FLEET);
-    let listing = connected(&sim).with("pve.yml", "plugin: pve").run("inventory -i pve.yml --list").success().document();
+    let listing = connected(&sim)
+        .with("pve.yml", "plugin: pve")
+        .run("inventory -i pve.yml --list")
+        .success()
+        .document();
     for (group, hosts) in [
         ("pve_all_qemu", &["db1", "web1", "web2"][..]),
         ("pve_node_pve2", &["web2"]),
@@ -34,14 +38,19 @@ fn guests_are_grouped_by_node_pool_tag_and_status_in_few_reads() {
         assert_eq!(members(&listing, group), hosts, "{group}");
     }
     let hostvars = &listing["_meta"]["hostvars"];
-    assert_eq!((&hostvars["web2"]["pve_vmid"], &hostvars["pve2"]["ansible_host"]), (&json!(102), &json!("192.0.2.12")));
+    assert_eq!(
+        (&hostvars["web2"]["pve_vmid"], &hostvars["pve2"]["ansible_host"]),
+        (&json!(102), &json!("192.0.2.12"))
+    );
     assert_eq!((sim.requests().len(), sim.writes().len()), (2 + 2 * 3, 0));
 }
 
 #[test]
 fn facts_feed_filters_compose_and_keyed_groups_and_are_never_templated() {
     let sim = simulator(FLEET);
-    let project = connected(&sim).with("pve.yml", "
+    let project = connected(&sim).with(
+        "pve.yml",
+        "
         plugin: pve
         want_facts: true
         exclude_nodes: true
@@ -49,12 +58,20 @@ fn facts_feed_filters_compose_and_keyed_groups_and_are_never_templated() {
         compose: {ansible_host: \"pve_ipconfig0.ip.split('/')[0]\", note: pve_description}
         groups: {big: pve_cores >= 8}
         keyed_groups: [{key: pve_tags, prefix: role}]
-    ");
-    let listing = project.run("inventory -i pve.yml --list").success().says("a filter fails for `db1`").document();
+    ",
+    );
+    let listing =
+        project.run("inventory -i pve.yml --list").success().says("a filter fails for `db1`").document();
     assert_eq!(members(&listing, "pve_all_qemu"), ["web1", "web2"]);
-    assert_eq!((members(&listing, "big"), members(&listing, "role_k3s")), (vec!["web1".into()], vec!["web1".into()]));
+    assert_eq!(
+        (members(&listing, "big"), members(&listing, "role_k3s")),
+        (vec!["web1".into()], vec!["web1".into()])
+    );
     let web1 = &listing["_meta"]["hostvars"]["web1"];
-    assert_eq!((&web1["ansible_host"], &web1["note"]), (&json!("192.0.2.51"), &json!({"__ansible_unsafe": "{{ 7 * 7 }}"})));
+    assert_eq!(
+        (&web1["ansible_host"], &web1["note"]),
+        (&json!("192.0.2.51"), &json!({"__ansible_unsafe": "{{ 7 * 7 }}"}))
+    );
 }
 
 #[test]
@@ -73,7 +90,9 @@ fn two_machines_never_become_one_host() {
         "guests: [{vmid: 101, name: twin}, {vmid: 102, name: twin}, {vmid: 103, name: localhost},
                   {vmid: 104, name: pve2}, {vmid: 105, name: mine}, {vmid: 106, name: same}]",
     );
-    let project = connected(&sim).with("hosts", "mine pve_vmid=200\nsame pve_vmid=106\n").with("pve.yml", "plugin: pve");
+    let project = connected(&sim)
+        .with("hosts", "mine pve_vmid=200\nsame pve_vmid=106\n")
+        .with("pve.yml", "plugin: pve");
     let listing = project.run("inventory -i hosts -i pve.yml --list").success().document();
     assert_eq!(
         members(&listing, "pve_all_qemu"),
@@ -100,7 +119,10 @@ fn a_community_proxmox_file_gives_that_plugins_groups_and_variables() {
     let sim = simulator(FLEET);
     let (id, secret) = sim.token().split_once('=').unwrap();
     let (user, name) = id.split_once('!').unwrap();
-    let project = crate::support::Project::new().with_env("PROXMOX_TOKEN_SECRET", secret).with("a.proxmox.yml", &format!("
+    let project = crate::support::Project::new().with_env("PROXMOX_TOKEN_SECRET", secret).with(
+        "a.proxmox.yml",
+        &format!(
+            "
         plugin: community.proxmox.proxmox
         url: {}/
         user: {user}
@@ -110,7 +132,10 @@ fn a_community_proxmox_file_gives_that_plugins_groups_and_variables() {
         qemu_extended_statuses: true
         compose: {{big: proxmox_cores > 4}}
         keyed_groups: [{{key: proxmox_tags_parsed, separator: '', prefix: t-}}]
-    ", sim.url()));
+    ",
+            sim.url()
+        ),
+    );
     let ours = project.run("inventory -i a.proxmox.yml --list").success().never_says(secret).document();
     let theirs = project.program("ansible-inventory", "-i a.proxmox.yml --list").run().success().document();
     assert_eq!(members(&theirs, "t_web"), ["web1", "web2"]);
@@ -118,7 +143,8 @@ fn a_community_proxmox_file_gives_that_plugins_groups_and_variables() {
         assert_eq!(members(&ours, group), members(&theirs, group), "{group}");
     }
     for host in ["web1", "web2", "db1"] {
-        let [mut ours, theirs] = [&ours, &theirs].map(|listing| unmarked(&listing["_meta"]["hostvars"][host]));
+        let [mut ours, theirs] =
+            [&ours, &theirs].map(|listing| unmarked(&listing["_meta"]["hostvars"][host]));
         ours.as_object_mut().unwrap().retain(|name, _| !name.starts_with("pve_"));
         assert_eq!(ours, theirs, "{host}");
     }
@@ -128,7 +154,9 @@ fn a_community_proxmox_file_gives_that_plugins_groups_and_variables() {
 fn unmarked(value: &Value) -> Value {
     match value {
         Value::Object(map) if map.contains_key("__ansible_unsafe") => map["__ansible_unsafe"].clone(),
-        Value::Object(map) => Value::Object(map.iter().map(|(key, item)| (key.clone(), unmarked(item))).collect()),
+        Value::Object(map) => {
+            Value::Object(map.iter().map(|(key, item)| (key.clone(), unmarked(item))).collect())
+        }
         Value::Array(items) => items.iter().map(unmarked).collect(),
         other => other.clone(),
     }

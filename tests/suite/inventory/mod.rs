@@ -22,5 +22,8 @@ fn simulator_with(cluster: &str, options: Options) -> Handle {
 }
 
 fn connected(sim: &Handle) -> Project {
-    Project::new().with_env("PVE_URL", sim.url()).with_env("PVE_TOKEN", sim.token()).with_env("PVE_FINGERPRINT", sim.fingerprint())
+    Project::new()
+        .with_env("PVE_URL", sim.url())
+        .with_env("PVE_TOKEN", sim.token())
+        .with_env("PVE_FINGERPRINT", sim.fingerprint())
 }
