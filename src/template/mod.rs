@@ -28,7 +28,7 @@ pub use convert::{from_json, is_omit, literal, to_json, to_text};
 pub use error::Error;
 pub use file::{FileOptions, expand_user, find_file};
 pub use minijinja::Value;
-pub use scope::{Abort, Scope, Var, Vars, vars_from_node};
+pub use scope::{Abort, Scope, Var, Vars};
 pub use templar::Templar;
 
 pub fn is_template(text: &str) -> bool {

@@ -101,12 +101,3 @@ impl Scope for Overlay {
         outer.iter().chain(&self.folder).chain(outer.last()).cloned().collect()
     }
 }
-
-/// The variables of a YAML map. An empty document has none.
-pub fn vars_from_node(node: &Node) -> Result<Vars, Diagnostic> {
-    match node.as_map() {
-        Some(map) => Ok(map.named().map(|(name, _, value)| (name.into(), Var::Raw(value.clone()))).collect()),
-        None if node.is_null() => Ok(Vars::new()),
-        None => Err(node.mismatch("variables", "a map of names to values")),
-    }
-}

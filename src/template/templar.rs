@@ -33,16 +33,6 @@ impl Templar {
         enter(scope, self.simulated, |evaluation| render(evaluation, node))
     }
 
-    /// Renders text that the user wrote at `span`.
-    pub fn render_text(&self, text: &str, span: &Span, scope: &Rc<dyn Scope>) -> Result<Value, Error> {
-        if !is_template(text) {
-            return Ok(text.into());
-        }
-        enter(scope, self.simulated, |evaluation| {
-            finish(evaluation, evaluation.text(text, Dialect::Value, span, 0), span)
-        })
-    }
-
     /// A variable's rendered value, or nothing if it is not set or is `omit`.
     pub fn variable(&self, name: &str, scope: &Rc<dyn Scope>) -> Result<Option<Value>, Error> {
         match scope.get(name).map_err(Error::Aborted)? {

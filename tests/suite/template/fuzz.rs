@@ -169,7 +169,7 @@ fn runaway_templates_are_refused() {
             "too much work",
         ),
         ("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}".into(), "recursion limit"),
-        ("{% set l = [] %}{% set _ = l.append(l) %}{{ l }}".into(), "nests too deeply"),
+        ("{% set l = [] %}{% set _ = l.append(l) %}{{ l }}".into(), "contains itself"),
         (format!("{nest}{{{{ ns.x | to_json }}}}"), "nests too deeply"),
         ("{{ 9 ** 999 }}".into(), "too large"),
         (chain("{{ ", "not ", "1 }}"), "too deeply"),
