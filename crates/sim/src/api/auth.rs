@@ -50,7 +50,8 @@ pub(super) fn authenticate(sim: &Sim, incoming: &Incoming) -> Result<Caller, Str
         let stamp = csrf.split(':').next().unwrap_or_default();
         let exempt =
             head.method == "GET" || (incoming.upload.is_some() && incoming.path.ends_with("/upload"));
-        if !exempt && !(is_fresh(stamp) && csrf == csrf_token(sim, user, stamp)) {
+        let genuine = is_fresh(stamp) && csrf == csrf_token(sim, user, stamp);
+        if !exempt && !genuine {
             return Err("Permission denied - invalid csrf token".into());
         }
         return Ok(Caller::parse(user));

@@ -128,15 +128,16 @@ impl Sim {
         self.version >= Version(major, minor)
     }
 
-    /// The real time that simulated seconds take; at most a week.
+    /// The real time that simulated seconds take; at most a week. Infinity stays long even at scale 0.
     pub fn scaled(&self, seconds: f64) -> Duration {
-        Duration::try_from_secs_f64((seconds * self.scale.get()).clamp(0.0, 604_800.0)).unwrap_or_default()
+        let real = if seconds.is_infinite() { seconds } else { seconds * self.scale.get() };
+        Duration::try_from_secs_f64(real.clamp(0.0, 604_800.0)).unwrap_or_default()
     }
 
     pub async fn sleep(&self, seconds: f64) {
         let time = self.scaled(seconds);
         // The timer rounds up to a millisecond, which would be most of the time at a small scale.
-        if time < Duration::from_micros(750) {
+        if time < Duration::from_micros(750) || self.scale.get() == 0.0 {
             return tokio::task::yield_now().await;
         }
         let _ = tokio::time::timeout(time, self.hurried.notified()).await;

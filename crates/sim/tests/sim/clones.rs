@@ -136,7 +136,7 @@ fn statistics_catch_up_by_themselves() {
 
 #[test]
 fn each_kind_of_lock_has_its_own_text() {
-    let pve = Pve::with(Options { time_scale: 0.001, ..Pve::options("guests: [{vmid: 100}, {vmid: 101}]") });
+    let pve = Pve::instant("guests: [{vmid: 100}, {vmid: 101}]");
     pve.hold_vm_lock(100, f64::INFINITY).unwrap();
     pve.hold_config_lock(101, "backup", f64::INFINITY).unwrap();
     pve.hold_storage_lock("pve1", "ceph", f64::INFINITY).unwrap();

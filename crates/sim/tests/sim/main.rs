@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::expect_used, reason = "a helper that panics fails its test")]
 
 mod access;
+mod ansible;
 mod clones;
 mod cloudinit;
 mod config;

@@ -46,7 +46,7 @@ fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) 
         false => format!("status: {status}\n"),
     };
     let ends = match status {
-        "running" if waits => now + sim.scaled(f64::MAX),
+        "running" if waits => now + sim.scaled(f64::INFINITY),
         "done" | "error" if waits => moment(sim, vm, sim.durations.cloud_init).unwrap_or(now),
         _ => now,
     };
