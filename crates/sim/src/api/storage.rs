@@ -240,7 +240,7 @@ async fn attributes(call: Call) -> Outcome<Value> {
         Some((path, size @ 1.., format)) => {
             Ok(json!({ "path": path, "size": size, "used": size, "format": format }))
         }
-        _ => die(format!("volume_size_info on '{volid}' failed")),
+        _ => die(format!("volume_size_info on '{volid}' failed - no format")),
     }
 }
 

@@ -95,7 +95,7 @@ pub(crate) fn disk_size(text: &str) -> Checked {
 }
 
 pub(crate) fn bridge(text: &str) -> Checked {
-    ensure(made_of(text, "-_."), &format!("invalid bridge name '{text}'"))
+    ensure(made_of(text, "-_."), &format!("invalid bridge ID '{text}'"))
 }
 
 pub(crate) fn mac(text: &str) -> Checked {

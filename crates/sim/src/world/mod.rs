@@ -207,7 +207,7 @@ impl World {
         if !self.datacenter.tags_keep_order {
             tags.sort();
         }
-        tags.join(";")
+        if tags.is_empty() { " ".to_owned() } else { tags.join(";") }
     }
 }
 

@@ -35,6 +35,14 @@ fn what_is_sent_is_not_what_reads_back() {
 }
 
 #[test]
+fn an_empty_value_reads_back_as_a_space() {
+    let pve = Pve::instant(ONE_VM);
+    pve.ok("PUT 100/config tags= ciuser= description=");
+    let config = pve.ok("GET 100/config");
+    assert_eq!(json!([config["tags"], config["ciuser"], config["description"]]), json!([" ", " ", null]));
+}
+
+#[test]
 fn the_stored_password_is_a_real_hash() {
     use sha_crypt::{PasswordVerifier, ShaCrypt};
     let pve = Pve::instant(ONE_VM);

@@ -73,6 +73,8 @@ pub(super) fn settings(call: &Context) -> Outcome<Config> {
             _ if property::slot(key, "net").is_some() => call.sim.world_mut().nic_with_mac(&value, false),
             "vmgenid" if value == "1" => property::uuid(&mut call.sim.world_mut().random),
             "description" => value.trim_end().to_owned(),
+            // The file then holds `KEY: `, whose space is read back as the value.
+            _ if value.is_empty() => " ".to_owned(),
             _ => value,
         };
         settings.set(key, stored);
