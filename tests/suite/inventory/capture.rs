@@ -1,8 +1,9 @@
 //! `pvbook sim capture`.
 
-use pvbook_sim::Cluster;
+use pvbook_sim::{Cluster, Layout, Options};
 
-use super::{connected, simulator};
+use super::connected;
+use crate::support::Sim;
 
 const REAL: &str = r#"
     pve_version: '8.4'
@@ -34,9 +35,18 @@ const REAL: &str = r#"
       - {vmid: 102, name: db1, node: c}
 "#;
 
+/// Its storages report paths as a real node's do, not those of a temporary directory.
+fn with_real_paths(cluster: &str) -> Sim {
+    Sim::with(Options {
+        cluster: Cluster::parse(cluster).unwrap(),
+        layout: Layout::PerNode,
+        ..Sim::options()
+    })
+}
+
 #[test]
 fn the_twin_has_the_clusters_guests_and_none_of_its_secrets() {
-    let real = simulator(REAL);
+    let real = with_real_paths(REAL);
     let project = connected(&real);
     project.run("sim capture -o twin.yml").success();
     assert!(real.writes().is_empty());
@@ -45,7 +55,7 @@ fn the_twin_has_the_clusters_guests_and_none_of_its_secrets() {
         assert!(!file.contains(secret), "{secret} in {file}");
     }
 
-    let twin = simulator(&file);
+    let twin = with_real_paths(&file);
     let (before, after) = (real.state(), twin.state());
     assert_eq!(before.guests.keys().collect::<Vec<_>>(), after.guests.keys().collect::<Vec<_>>());
     for (was, is) in before.guests.values().zip(after.guests.values()) {
@@ -74,7 +84,7 @@ fn the_twin_has_the_clusters_guests_and_none_of_its_secrets() {
 
 #[test]
 fn a_node_that_is_down_is_down_in_the_twin() {
-    let real = simulator(REAL);
+    let real = Sim::of(REAL);
     real.node_down("c").unwrap();
     let ran = connected(&real).run("sim capture").success().says("c is down");
     let twin = Cluster::parse(&ran.stdout).unwrap();
@@ -89,10 +99,10 @@ fn an_auditor_can_capture_and_the_twin_can_keep_its_limits() {
     acl: [{path: /, to: eye@pve, role: PVEAuditor}]
     login: eye@pve!ro
 ";
-    let real = simulator(&format!("{REAL}{auditor}"));
+    let real = Sim::of(&format!("{REAL}{auditor}"));
     let doctor = |flags: &str| {
         let file = connected(&real).run(&format!("sim capture {flags}")).success().says("stand-in").stdout;
-        connected(&simulator(&file)).run("doctor --no-ssh")
+        connected(&Sim::of(&file)).run("doctor --no-ssh")
     };
     doctor("").success();
     doctor("--keep-privileges").exits(2).says("VM.Clone");

@@ -4,17 +4,17 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use pvbook_pve::{Class, Client, Connection, Error, Request, TaskEnd, Upid};
-use pvbook_sim::Handle;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use super::{simulator, simulator_with};
+use super::cluster_of_listeners;
+use crate::support::Sim;
 
 fn connect(variables: Value) -> Client {
     Client::new(&Connection::from_sources(&|name| variables.get(name).cloned(), &|_| None).unwrap()).unwrap()
 }
 
-fn client(sim: &Handle) -> Client {
+fn client(sim: &Sim) -> Client {
     connect(json!({"pve_url": sim.urls(), "pve_token": sim.token(), "pve_fingerprint": sim.fingerprints()}))
 }
 
@@ -28,14 +28,14 @@ async fn wait(client: &Client, upid: &Upid) -> Result<TaskEnd, Error> {
     client.wait_task(upid, Instant::now() + Duration::from_secs(240), None).await
 }
 
-fn count(sim: &Handle, path_end: &str) -> usize {
+fn count(sim: &Sim, path_end: &str) -> usize {
     sim.requests().iter().filter(|request| request.path.ends_with(path_end)).count()
 }
 
 #[tokio::test]
 async fn nothing_is_sent_to_a_server_that_is_not_trusted() {
-    let sim = simulator("");
-    let (other, ca) = (simulator(""), tempfile::NamedTempFile::new().unwrap());
+    let sim = Sim::start();
+    let (other, ca) = (Sim::start(), tempfile::NamedTempFile::new().unwrap());
     std::fs::write(&ca, other.ca_pem()).unwrap();
     for mut variables in [
         json!({}),
@@ -59,7 +59,7 @@ async fn nothing_is_sent_to_a_server_that_is_not_trusted() {
 
 #[tokio::test]
 async fn each_fault_has_its_class_and_is_not_sent_again() {
-    let sim = simulator("");
+    let sim = Sim::start();
     let client = client(&sim);
     let write = Request::put("/nodes/pve1/qemu/9000/config").param("cores", 2);
     let faults = [
@@ -83,20 +83,20 @@ async fn each_fault_has_its_class_and_is_not_sent_again() {
 #[tokio::test]
 async fn errors_are_read_on_old_and_new_versions() {
     for version in ["7.4", "9.2"] {
-        let sim = simulator(&format!("pve_version: '{version}'"));
+        let sim = Sim::of(&format!("pve_version: '{version}'"));
         let client = client(&sim);
         assert!(
             client.send(&Request::get("/nodes/pve1/qemu/404/config")).await.unwrap_err().is_missing_guest()
         );
-        let refused = client.send(&Request::put("/nodes/pve1/qemu/9000/config").param("coress", 2)).await;
-        assert!(refused.unwrap_err().to_string().contains("coress: property is not defined"));
+        let refused = client.send(&Request::get("/cluster/nextid").param("vmid", 9000)).await;
+        assert!(refused.unwrap_err().to_string().contains("vmid: VM 9000 already exists"));
     }
 }
 
 const USER: &str =
     "{users: {me@pve: {password: 'a b;=+'}}, acl: [{path: /, to: me@pve, role: Administrator}]}";
 
-fn by_password(sim: &Handle, password: &str) -> Client {
+fn by_password(sim: &Sim, password: &str) -> Client {
     connect(json!({
         "pve_url": sim.url(), "pve_user": "me@pve", "pve_password": password, "pve_fingerprint": sim.fingerprint(),
     }))
@@ -104,7 +104,7 @@ fn by_password(sim: &Handle, password: &str) -> Client {
 
 #[tokio::test]
 async fn requests_share_one_login_and_an_expired_ticket_is_replaced() {
-    let sim = simulator(USER);
+    let sim = Sim::of(USER);
     let client = by_password(&sim, "a b;=+");
     let write = Request::put("/nodes/pve1/qemu/9000/config").param("description", "a+b;c=d&é");
     for logins in [1, 2] {
@@ -117,7 +117,7 @@ async fn requests_share_one_login_and_an_expired_ticket_is_replaced() {
 
 #[tokio::test]
 async fn a_wrong_password_is_tried_once() {
-    let sim = simulator(USER);
+    let sim = Sim::of(USER);
     let (client, read) = (by_password(&sim, "wrong"), Request::get("/version"));
     for result in join_all((0..6).map(|_| client.read(&read))).await {
         assert_eq!(result.unwrap_err().status(), Some(401));
@@ -127,7 +127,7 @@ async fn a_wrong_password_is_tried_once() {
 
 #[tokio::test]
 async fn the_next_url_takes_over_from_a_lost_node() {
-    let sim = simulator_with("", pvbook_sim::Options { listener_per_node: true, ..Default::default() });
+    let sim = cluster_of_listeners();
     let client = client(&sim);
     client.send(&Request::get("/version")).await.unwrap();
     sim.node_down("pve1").unwrap();
@@ -137,7 +137,7 @@ async fn the_next_url_takes_over_from_a_lost_node() {
 
 #[tokio::test]
 async fn a_failed_poll_is_not_a_failed_task() {
-    let sim = simulator("");
+    let sim = Sim::start();
     let client = client(&sim);
     for fault in ["599", "596", "drop", "500"] {
         sim.inject(&format!("{fault},path=/status$")).unwrap();
@@ -149,7 +149,7 @@ async fn a_failed_poll_is_not_a_failed_task() {
 
 #[tokio::test]
 async fn tasks_awaited_together_are_listed_and_each_gets_its_own_end() {
-    let sim = simulator("");
+    let sim = Sim::start();
     let client = client(&sim);
     let mut upids = Vec::new();
     for (vmid, fault) in
@@ -171,7 +171,7 @@ async fn tasks_awaited_together_are_listed_and_each_gets_its_own_end() {
 
 #[tokio::test]
 async fn a_task_past_its_deadline_has_an_unknown_outcome() {
-    let sim = simulator("durations: {fork: 1000000}");
+    let sim = Sim::of("durations: {fork: 1000000}");
     let client = client(&sim);
     let upid = start_clone(&client, 101).await;
     let error = client.wait_task(&upid, Instant::now() + Duration::from_millis(100), None).await.unwrap_err();
@@ -180,7 +180,7 @@ async fn a_task_past_its_deadline_has_an_unknown_outcome() {
 
 #[tokio::test]
 async fn an_upload_arrives_whole_and_reports_progress() {
-    let sim = simulator("");
+    let sim = Sim::start();
     let (client, file) = (client(&sim), tempfile::NamedTempFile::new().unwrap());
     let content: Vec<u8> = b"\r\n--\xff".iter().copied().cycle().take(700_000).collect();
     std::fs::write(&file, &content).unwrap();
@@ -197,7 +197,7 @@ async fn an_upload_arrives_whole_and_reports_progress() {
 
 #[tokio::test]
 async fn a_write_without_quorum_is_busy() {
-    let sim = simulator("");
+    let sim = Sim::start();
     sim.set_quorum(false);
     let refused = client(&sim).send(&Request::put("/nodes/pve1/qemu/9000/config").param("cores", 2)).await;
     assert_eq!(refused.unwrap_err().class(), Class::Busy);

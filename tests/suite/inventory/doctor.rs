@@ -1,7 +1,7 @@
 //! `pvbook doctor`.
 
-use super::{connected, simulator, simulator_with};
-use crate::support::{Project, Ran};
+use super::{cluster_of_listeners, connected};
+use crate::support::{Project, Ran, Sim};
 
 /// The status of each check of one kind.
 fn statuses(ran: &Ran, check: &str) -> Vec<String> {
@@ -12,7 +12,7 @@ fn statuses(ran: &Ran, check: &str) -> Vec<String> {
 #[test]
 fn a_ready_cluster_passes_and_is_only_read() {
     for version in ["7.4", "8.4", "9.2"] {
-        let sim = simulator(&format!("pve_version: '{version}'"));
+        let sim = Sim::of(&format!("pve_version: '{version}'"));
         let secret = sim.token().split_once('=').unwrap().1;
         connected(&sim)
             .run("doctor --no-ssh")
@@ -26,7 +26,7 @@ fn a_ready_cluster_passes_and_is_only_read() {
 
 #[test]
 fn a_connection_that_fails_says_why() {
-    let sim = simulator("");
+    let sim = Sim::start();
     let project = connected(&sim);
     project.pvbook("doctor").env("PVE_FINGERPRINT", "").run().exits(2).says(sim.fingerprint());
     project
@@ -41,7 +41,7 @@ fn a_connection_that_fails_says_why() {
 
 #[test]
 fn every_url_is_tried_and_lost_quorum_is_a_problem() {
-    let sim = simulator_with("", pvbook_sim::Options { listener_per_node: true, ..Default::default() });
+    let sim = cluster_of_listeners();
     let project = connected(&sim)
         .with_env("PVE_URL", sim.urls().join(","))
         .with_env("PVE_FINGERPRINT", sim.fingerprints().join(","));
@@ -58,26 +58,26 @@ fn the_pveum_lines_grant_what_is_missing() {
         let bare = format!(
             "pve_version: '{version}'\nusers: {{me@pve: {{tokens: {{ci: {{}}}}}}}}\nlogin: me@pve!ci\n"
         );
-        let ran = connected(&simulator(&bare)).run("doctor --no-ssh").exits(2).says("VM.Clone");
+        let ran = connected(&Sim::of(&bare)).run("doctor --no-ssh").exits(2).says("VM.Clone");
         let ran = ran.says("pveum acl modify / --roles pvbook --tokens 'me@pve!ci'").says("--users me@pve");
         let privileges = ran.stdout.lines().find_map(|line| line.split_once("--privs ")).unwrap().1;
         let granted = format!(
             "{bare}roles: {{pvbook: [{privileges}]}}\n\
              acl: [{{path: /, to: me@pve, role: pvbook}}, {{path: /, to: me@pve!ci, role: pvbook}}]"
         );
-        connected(&simulator(&granted)).run("doctor --no-ssh").success().says("0 problems, 0 warnings");
+        connected(&Sim::of(&granted)).run("doctor --no-ssh").success().says("0 problems, 0 warnings");
     }
 }
 
 #[test]
 fn the_pvesm_line_keeps_the_present_content_types() {
-    let sim = simulator("storages: [{name: local, content: [iso, backup]}, {name: fast, type: lvmthin}]");
+    let sim = Sim::of("storages: [{name: local, content: [iso, backup]}, {name: fast, type: lvmthin}]");
     connected(&sim).run("doctor").exits(2).says("pvesm set local --content backup,iso,snippets");
 }
 
 #[test]
 fn a_node_is_reached_through_the_inventory_host_of_its_name() {
-    let sim = simulator("");
+    let sim = Sim::start();
     let project =
         connected(&sim).with("hosts", "pve2 ansible_ssh_executable=./refuse ansible_host=127.0.0.1\n");
     let project =
@@ -89,8 +89,8 @@ fn a_node_is_reached_through_the_inventory_host_of_its_name() {
 
 #[test]
 fn each_cluster_of_the_inventory_is_checked_once() {
-    let (one, other) = (simulator(""), simulator(""));
-    let group = |name: &str, sim: &pvbook_sim::Handle| {
+    let (one, other) = (Sim::start(), Sim::start());
+    let group = |name: &str, sim: &Sim| {
         let (url, token, fingerprint) = (sim.url(), sim.token(), sim.fingerprint());
         format!(
             "[{name}]\n{name}[1:3]\n[{name}:vars]\npve_url={url}\npve_token={token}\npve_fingerprint={fingerprint}\n"

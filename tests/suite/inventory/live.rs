@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use super::{connected, simulator};
+use super::connected;
+use crate::support::Sim;
 
 const FLEET: &str = "
     pools: {empty: {}}
@@ -21,7 +22,7 @@ fn members(listing: &Value, group: &str) -> Vec<String> {
 
 #[test]
 fn guests_are_grouped_by_node_pool_tag_and_status_in_few_reads() {
-    let sim = simulator(FLEET);
+    let sim = Sim::of(FLEET);
     let listing = connected(&sim)
         .with("pve.yml", "plugin: pve")
         .run("inventory -i pve.yml --list")
@@ -47,7 +48,7 @@ fn guests_are_grouped_by_node_pool_tag_and_status_in_few_reads() {
 
 #[test]
 fn facts_feed_filters_compose_and_keyed_groups_and_are_never_templated() {
-    let sim = simulator(FLEET);
+    let sim = Sim::of(FLEET);
     let project = connected(&sim).with(
         "pve.yml",
         "
@@ -76,7 +77,7 @@ fn facts_feed_filters_compose_and_keyed_groups_and_are_never_templated() {
 
 #[test]
 fn the_guests_of_a_node_that_is_down_are_still_there() {
-    let sim = simulator(FLEET);
+    let sim = Sim::of(FLEET);
     sim.node_down("pve3").unwrap();
     let project = connected(&sim).with("pve.yml", "{plugin: pve, want_facts: true}");
     let listing = project.run("inventory -i pve.yml --list").success().says("pve3 is down").document();
@@ -86,7 +87,7 @@ fn the_guests_of_a_node_that_is_down_are_still_there() {
 
 #[test]
 fn two_machines_never_become_one_host() {
-    let sim = simulator(
+    let sim = Sim::of(
         "guests: [{vmid: 101, name: twin}, {vmid: 102, name: twin}, {vmid: 103, name: localhost},
                   {vmid: 104, name: pve2}, {vmid: 105, name: mine}, {vmid: 106, name: same}]",
     );
@@ -103,7 +104,7 @@ fn two_machines_never_become_one_host() {
 
 #[test]
 fn a_simulated_run_reads_the_simulator_and_runs_no_program() {
-    let real = simulator(FLEET);
+    let real = Sim::of(FLEET);
     let project = connected(&real)
         .with("twin.yml", "guests: [{vmid: 500, name: simulated}]")
         .with("inv/pve.yml", &format!("{{plugin: pve, exclude_nodes: true, pve_url: '{}'}}", real.url()))
@@ -116,7 +117,7 @@ fn a_simulated_run_reads_the_simulator_and_runs_no_program() {
 #[test]
 #[ignore = "needs Ansible"]
 fn a_community_proxmox_file_gives_that_plugins_groups_and_variables() {
-    let sim = simulator(FLEET);
+    let sim = Sim::of(FLEET);
     let (id, secret) = sim.token().split_once('=').unwrap();
     let (user, name) = id.split_once('!').unwrap();
     let project = crate::support::Project::new().with_env("PROXMOX_TOKEN_SECRET", secret).with(

@@ -7,23 +7,15 @@ mod files;
 mod live;
 mod same_as_ansible;
 
-use pvbook_sim::{Cluster, Handle, Layout, Options, Simulator};
+use pvbook_sim::Options;
 
-use crate::support::Project;
+use crate::support::{Project, Sim};
 
-/// A quick simulator of the cluster that this YAML describes.
-fn simulator(cluster: &str) -> Handle {
-    simulator_with(cluster, Options::default())
+/// The default cluster, with a URL for each node.
+fn cluster_of_listeners() -> Sim {
+    Sim::with(Options { listener_per_node: true, ..Sim::options() })
 }
 
-fn simulator_with(cluster: &str, options: Options) -> Handle {
-    let cluster = Cluster::parse(cluster).unwrap();
-    Simulator::start(Options { cluster, time_scale: 0.01, layout: Layout::PerNode, ..options }).unwrap()
-}
-
-fn connected(sim: &Handle) -> Project {
-    Project::new()
-        .with_env("PVE_URL", sim.url())
-        .with_env("PVE_TOKEN", sim.token())
-        .with_env("PVE_FINGERPRINT", sim.fingerprint())
+fn connected(sim: &Sim) -> Project {
+    Project::new().against(sim)
 }
