@@ -40,7 +40,7 @@ const KEYS: &[(&str, &str, Use)] = &[
     ("defaults.any_errors_fatal", "ANY_ERRORS_FATAL", Flag(|s, on| s.any_errors_fatal = on)),
     ("defaults.task_timeout", "TASK_TIMEOUT", Number(|s, n| s.task_timeout = (n > 0).then_some(n.into()))),
     ("defaults.no_log", "NO_LOG", Flag(|s, on| s.no_log = on)),
-    ("defaults.ansible_managed", "", Text(|s, v| s.ansible_managed = Some(v.text.into()))),
+    ("defaults.ansible_managed", "", Text(set_managed)),
     ("diff.always", "DIFF_ALWAYS", Flag(|s, on| s.diff = on)),
     ("tags.run", "RUN_TAGS", Text(|s, v| s.tags = v.list(',').map(String::from).collect())),
     ("tags.skip", "SKIP_TAGS", Text(|s, v| s.skip_tags = v.list(',').map(String::from).collect())),
@@ -215,6 +215,13 @@ impl Given<'_> {
     fn paths(&self, separator: char) -> Vec<PathBuf> {
         self.list(separator).map(|item| self.base.join(expand(item))).collect()
     }
+}
+
+fn set_managed(settings: &mut Settings, given: &Given) {
+    if given.text.contains(['{', '%']) {
+        settings.warnings.push("the `ansible_managed` setting is used as it is written, with no placeholders".into());
+    }
+    settings.set("ansible_managed", given.text);
 }
 
 fn set_gathering(settings: &mut Settings, choice: &str) {

@@ -36,9 +36,9 @@ pub struct Settings {
     pub diff: bool,
     pub tags: Vec<String>,
     pub skip_tags: Vec<String>,
-    pub ansible_managed: Option<String>,
     /// Defaults for the connection and for `become`, under their variable names (`ansible_user`,
     /// `ansible_become`, `ansible_ssh_args`). They rank below play keywords and all variables.
+    /// `ansible_managed` is here too.
     pub connection: IndexMap<String, Value>,
     pub ask_pass: bool,
     pub ask_become_pass: bool,

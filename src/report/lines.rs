@@ -19,6 +19,7 @@ const WORTH_TIMING: Duration = Duration::from_secs(1);
 pub(super) struct Lines {
     host_width: usize,
     condensed: bool,
+    lockstep: bool,
     /// The tasks that some hosts have yet to finish, by location and name.
     tallies: IndexMap<(Option<String>, String), IndexMap<Status, usize>>,
     pub live: bool,
@@ -33,15 +34,16 @@ impl Lines {
     pub fn note(&mut self, event: &Event, options: &Options) {
         let mut text = Text::out();
         match event {
-            Event::PlayStarted { name, hosts, .. } => {
+            Event::PlayStarted { name, hosts, lockstep, .. } => {
                 self.end_play();
+                self.lockstep = *lockstep;
                 self.host_width = hosts.iter().map(|host| host.len()).max().unwrap_or(0).min(MOST_HOST_WIDTH);
                 self.condensed = self.live && hosts.len() > FEW_HOSTS && options.verbosity == 0;
                 text.end().add(Tone::Bold, "PLAY ").cell(Tone::Bold, name, 0);
                 text.line(Tone::Dim, &format!(" ({})", count(hosts.len(), "host")));
             }
             Event::ItemFinished { host, task, label, status, result } => {
-                let speaks = task.module.ends_with("debug") && *status == Status::Ok;
+                let speaks = task.module.ends_with("debug") && *status == Status::Ok && !options.plan;
                 if !(status.is_failure() || speaks || (options.lists(*status) && !self.condensed)) {
                     return;
                 }
@@ -143,7 +145,9 @@ impl Lines {
             busy = busy.saturating_sub(play.failed.len());
         }
         if busy == 0 {
-            self.tallies.drain(..=index).for_each(|((_, name), tally)| show_tally(&name, &tally));
+            // In lock-step, the tasks before it have ended too, though not every host ran them.
+            let first = if self.lockstep { 0 } else { index };
+            self.tallies.drain(first..=index).for_each(|((_, name), tally)| show_tally(&name, &tally));
         }
     }
 

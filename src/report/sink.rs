@@ -133,7 +133,7 @@ impl Reporters {
             Event::Warning(message) if !self.warned.insert(message.clone()) => return,
             Event::Warning(message) => super::warn(message),
             Event::Error(message) => super::error(message),
-            Event::Notice(message) if self.options.format != Format::Json => super::err(message),
+            Event::Notice(message) => super::err(message),
             Event::ItemFinished { result, .. } => secrets::redact_json(result),
             _ => {}
         }

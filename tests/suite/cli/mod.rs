@@ -2,10 +2,12 @@
 
 mod commands;
 mod flags;
+mod init;
 mod output;
 mod report_files;
 mod secrets;
 mod settings;
+mod simulator;
 mod terminal;
 mod usage;
 

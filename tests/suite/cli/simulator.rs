@@ -1,0 +1,59 @@
+//! `--sim` and its flags, `sim serve`, and the plan of VMs.
+
+use rustix::process::Signal;
+
+use crate::support::{Project, Sim};
+
+const CLONE: &str = "exec vm_clone template=debian-12 name=one vmid=150 --sim-time-scale 0.002";
+
+#[test]
+fn any_sim_flag_keeps_the_run_away_from_real_clusters_and_programs() {
+    let real = Sim::start();
+    let project = Project::new().against(&real);
+    assert_eq!(project.json(CLONE).success().changed(), 1);
+    assert!(real.requests().is_empty());
+    let ran = project.json("exec command touch escaped --sim-seed 1").success();
+    assert_eq!(ran.task("localhost", "command").status, "undetermined");
+    assert!(!project.path("escaped").exists());
+}
+
+#[test]
+fn faults_are_injected_and_bad_values_refused() {
+    let project = Project::new();
+    project.run(&format!("{CLONE} --sim-fault 500=planted,method=POST,path=/clone")).exits(2).says("planted");
+    for bad in ["--sim-fault 123", "--sim-pve-version 6.4", "--sim-time-scale nan", "--sim-cluster gone.yml"] {
+        let value = bad.split(' ').next_back().unwrap();
+        project.run(&format!("exec debug {bad}")).exits(1).says(value);
+    }
+}
+
+#[test]
+fn a_plan_marks_what_is_created_and_destroyed() {
+    let play = |task: &str| format!("- {{hosts: localhost, gather_facts: false, tasks: [{task}]}}");
+    let project = Project::new()
+        .with("make.yml", &play("vm_clone: {template: debian-12, name: two, vmid: 151}"))
+        .with("remove.yml", &play("vm_destroy: {name: one, vmid: 150}"));
+    project.run(&format!("{CLONE} --sim-state state")).success();
+    let plan = "plan make.yml remove.yml --sim-state state --sim-time-scale 0.002";
+    let ran = project.run(plan).success().says("- one (150 on pve1)").says("[destroys]").says("+ two (151 on pve1)");
+    ran.says("Plan: 1 to create, 0 to change, 1 to destroy.");
+    assert_eq!(project.json(plan).success().events("plan")[0]["impacts"]["destroys"], 1);
+}
+
+#[test]
+fn sim_serve_prints_how_to_reach_it_and_saves_its_state_when_stopped() {
+    let project = Project::new();
+    let mut server = project.pvbook("sim serve --time-scale 0.002 --pve-version 8.4 --root disks --state state").spawn();
+    let greeting = server.wait_for("}\n").document();
+    let field = |name: &str| greeting[name].as_str().unwrap();
+    assert!(field("url").starts_with("https://127.0.0.1:"));
+    let client = |arguments: &str| {
+        let command = project.pvbook(arguments).env("PVE_URL", field("url")).env("PVE_TOKEN", field("token"));
+        command.env("PVE_FINGERPRINT", field("fingerprint")).run()
+    };
+    client("exec vm_clone template=debian-12 name=one vmid=150").success();
+    assert!(project.path("disks").is_dir());
+    server.signal(Signal::TERM);
+    server.wait().success();
+    assert_eq!(project.json(&format!("{CLONE} --sim-state state")).success().changed(), 0);
+}
