@@ -219,7 +219,9 @@ impl Given<'_> {
 
 fn set_managed(settings: &mut Settings, given: &Given) {
     if given.text.contains(['{', '%']) {
-        settings.warnings.push("the `ansible_managed` setting is used as it is written, with no placeholders".into());
+        settings
+            .warnings
+            .push("the `ansible_managed` setting is used as it is written, with no placeholders".into());
     }
     settings.set("ansible_managed", given.text);
 }

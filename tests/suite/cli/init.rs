@@ -6,7 +6,8 @@ use crate::support::{Project, Sim};
 fn a_new_project_runs_on_the_simulator_at_once() {
     let project = Project::new();
     project.run("init .").success().says("pvbook run playbooks/fleet.yml --sim");
-    let run = || project.json("run playbooks/fleet.yml --sim --sim-state state --sim-time-scale 0.002").success();
+    let run =
+        || project.json("run playbooks/fleet.yml --sim --sim-state state --sim-time-scale 0.002").success();
     let first = run().never_says("warning");
     assert!(first.task("web3", "Wait for an address").result["address"].is_string());
     assert_eq!(run().changed(), 0);
@@ -62,7 +63,10 @@ fn existing_vms_become_a_playbook_whose_plan_is_empty() {
     assert!(sim.writes().is_empty());
 
     let fleet = project.read("inventory/fleet.yml");
-    assert!(fleet.contains("web2: { pve_vmid: 206, pve_node: pve1 }") && fleet.contains("vm_template: debian-12"), "{fleet}");
+    assert!(
+        fleet.contains("web2: { pve_vmid: 206, pve_node: pve1 }") && fleet.contains("vm_template: debian-12"),
+        "{fleet}"
+    );
 }
 
 #[test]
@@ -79,6 +83,7 @@ fn the_starter_is_fitted_to_a_cluster_with_other_names() {
     let sim = Sim::of(cluster);
     let project = Project::new().with("cluster.yml", cluster).against(&sim);
     project.run("init . --from-cluster").success();
-    let ran = project.json("run playbooks/fleet.yml --sim-cluster cluster.yml --sim-time-scale 0.002").success();
+    let ran =
+        project.json("run playbooks/fleet.yml --sim-cluster cluster.yml --sim-time-scale 0.002").success();
     assert_eq!(ran.task("web2", "Start the VM").result["node"], "south");
 }

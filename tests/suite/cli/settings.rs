@@ -83,8 +83,12 @@ fn a_file_that_anyone_could_have_planted_is_not_read() {
 fn settings_for_tasks_take_effect() {
     let settings = "[defaults]\nansible_managed = hands off\ndisplay_skipped_hosts = no\n\
                     [diff]\nalways = yes\n[tags]\nskip = slow\n";
-    let project = project(&["template: {src: motd.j2, dest: motd}", "{fail: {}, tags: slow}", "{debug: {}, when: false}"])
-        .with("motd.j2", "{{ ansible_managed }}\n")
-        .with("ansible.cfg", settings);
+    let project = project(&[
+        "template: {src: motd.j2, dest: motd}",
+        "{fail: {}, tags: slow}",
+        "{debug: {}, when: false}",
+    ])
+    .with("motd.j2", "{{ ansible_managed }}\n")
+    .with("ansible.cfg", settings);
     project.run("run site.yml -i hosts -l web1").success().says("+hands off").never_says("skipped  web1");
 }

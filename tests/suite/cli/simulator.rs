@@ -21,7 +21,8 @@ fn any_sim_flag_keeps_the_run_away_from_real_clusters_and_programs() {
 fn faults_are_injected_and_bad_values_refused() {
     let project = Project::new();
     project.run(&format!("{CLONE} --sim-fault 500=planted,method=POST,path=/clone")).exits(2).says("planted");
-    for bad in ["--sim-fault 123", "--sim-pve-version 6.4", "--sim-time-scale nan", "--sim-cluster gone.yml"] {
+    for bad in ["--sim-fault 123", "--sim-pve-version 6.4", "--sim-time-scale nan", "--sim-cluster gone.yml"]
+    {
         let value = bad.split(' ').next_back().unwrap();
         project.run(&format!("exec debug {bad}")).exits(1).says(value);
     }
@@ -35,7 +36,12 @@ fn a_plan_marks_what_is_created_and_destroyed() {
         .with("remove.yml", &play("vm_destroy: {name: one, vmid: 150}"));
     project.run(&format!("{CLONE} --sim-state state")).success();
     let plan = "plan make.yml remove.yml --sim-state state --sim-time-scale 0.002";
-    let ran = project.run(plan).success().says("- one (150 on pve1)").says("[destroys]").says("+ two (151 on pve1)");
+    let ran = project
+        .run(plan)
+        .success()
+        .says("- one (150 on pve1)")
+        .says("[destroys]")
+        .says("+ two (151 on pve1)");
     ran.says("Plan: 1 to create, 0 to change, 1 to destroy.");
     assert_eq!(project.json(plan).success().events("plan")[0]["impacts"]["destroys"], 1);
 }
@@ -43,7 +49,8 @@ fn a_plan_marks_what_is_created_and_destroyed() {
 #[test]
 fn sim_serve_prints_how_to_reach_it_and_saves_its_state_when_stopped() {
     let project = Project::new();
-    let mut server = project.pvbook("sim serve --time-scale 0.002 --pve-version 8.4 --root disks --state state").spawn();
+    let mut server =
+        project.pvbook("sim serve --time-scale 0.002 --pve-version 8.4 --root disks --state state").spawn();
     let greeting = server.wait_for("}\n").document();
     let field = |name: &str| greeting[name].as_str().unwrap();
     assert!(field("url").starts_with("https://127.0.0.1:"));
