@@ -1,5 +1,10 @@
 //! Connections, and the modules that work on files and commands.
 
+mod differential;
+mod foreign;
+mod guests;
 mod logins;
 pub mod sshd;
+mod tasks;
 mod transport;
+mod web;

@@ -1,0 +1,45 @@
+//! Modules that are not ours: executables in `library/`, and Ansible's.
+
+use super::sshd::Sshd;
+use super::tasks::{LOCAL, RUN, project};
+
+#[test]
+fn library_modules_get_json_or_words_and_are_not_checked_unless_they_can_be() {
+    let tasks = r#"
+        name: json, echoes: {text: "it's", list: [1]}
+        name: words, sources: {path: "HERE/a b"}
+        name: broken, mumbles: {}, ignore_errors: true
+    "#;
+    let echoes = "#!/bin/sh\n# WANT_JSON _ansible_check_mode\necho noise; echo \"{\\\"changed\\\": true, \\\"got\\\": $(cat \"$1\")}\"\n";
+    let project = project(LOCAL, tasks)
+        .with_script("library/echoes", echoes)
+        .with_script("library/sources.sh", "#!/bin/sh\n. \"$1\"; : >\"$path\"; echo '{}'\n")
+        .with_script("library/mumbles", "#!/bin/sh\necho oops >&2\n");
+    let checked = project.json(&format!("{RUN} --check")).success();
+    assert_eq!(checked.task("box", "json").result["got"]["_ansible_check_mode"], true);
+    assert_eq!(checked.task("box", "words").status, "skipped");
+    assert!(!project.path("a b").exists());
+
+    let ran = project.json(RUN).success();
+    let json = ran.task("box", "json");
+    assert_eq!((json.status.as_str(), &json.result["got"]["text"]), ("changed", &"it's".into()));
+    assert!(project.path("a b").exists());
+    assert_eq!(ran.task("box", "broken").result["module_stderr"], "oops\n");
+    assert_eq!(std::fs::read_dir(project.path("../home")).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs Ansible and sshd"]
+fn ansible_runs_a_module_that_we_lack_only_when_asked() {
+    let sshd = Sshd::start();
+    let tasks = r#"
+        name: theirs, ansible.builtin.assemble: {src: parts, remote_src: false, dest: HERE/whole, delimiter: !unsafe "{{ é }}", mode: "0600"}
+    "#;
+    let project = project(&sshd.inventory(&["box"]), tasks).with("files/parts/1", "a\n").with("files/parts/2", "b\n");
+    project.run(RUN).exits(1).says("--ansible-fallback");
+    let checked = project.json(&format!("{RUN} --ansible-fallback --check")).success();
+    assert!(checked.task("box", "theirs").status != "ok" && !project.path("whole").exists());
+    let task = project.json(&format!("{RUN} --ansible-fallback")).success().task("box", "theirs");
+    assert_eq!((task.status.as_str(), &task.result["mode"]), ("changed", &"0600".into()));
+    assert_eq!(project.read("whole"), "a\n{{ é }}\nb\n");
+}

@@ -1,0 +1,225 @@
+//! What playbooks rely on beyond single results: lost links, jobs, waits, limits and secrets.
+
+use std::fs;
+use std::net::TcpListener;
+
+use super::sshd::Sshd;
+use super::transport::busybox_shell;
+use super::web::Web;
+use crate::support::{Project, eventually};
+
+/// A project whose `site.yml` runs `tasks`, one to a line in flow YAML, on every host of `hosts.yml`.
+pub fn project(inventory: &str, tasks: &str) -> Project {
+    let project = Project::new();
+    let lines = tasks.lines().map(str::trim).filter(|line| !line.is_empty());
+    let tasks: String = lines.map(|task| format!("  - {{{task}}}\n")).collect();
+    let tasks = tasks.replace("HERE/", project.path("").to_str().unwrap());
+    project.with("hosts.yml", inventory).with("site.yml", &format!("- hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"))
+}
+
+pub const LOCAL: &str = "all: {hosts: {box: {ansible_connection: local}}}";
+pub const RUN: &str = "run site.yml -i hosts.yml";
+
+#[test]
+fn hosts_that_edit_one_file_lose_no_line() {
+    let hosts = "all: {hosts: {'h[1:12]': {ansible_connection: local}}}";
+    let task = "lineinfile: {path: HERE/shared, line: '{{ inventory_hostname }}', create: true}, delegate_to: localhost";
+    let project = project(hosts, task);
+    project.run(&format!("{RUN} -f 12")).success();
+    assert_eq!(project.read("shared").lines().count(), 12);
+}
+
+#[test]
+fn a_plan_shows_file_changes_and_makes_none() {
+    let tasks = r#"
+        copy: {content: "new\n", dest: HERE/old, mode: "0600"}
+        file: {path: HERE/made, state: directory}
+        name: command, command: touch HERE/ran
+    "#;
+    let project = project(LOCAL, tasks).with("old", "previous\n");
+    project.run("plan site.yml -i hosts.yml").success().says("-previous").says("+new");
+    assert_eq!(project.json(&format!("{RUN} --check")).task("box", "command").status, "skipped");
+    assert_eq!(project.read("old"), "previous\n");
+    assert!(!project.path("made").exists() && !project.path("ran").exists());
+}
+
+#[test]
+fn unsafe_or_unimplemented_arguments_are_refused() {
+    for (task, expected) in [
+        ("file: {path: 'HERE/kept/..', state: absent}", "refusing to remove"),
+        ("file: {path: HERE/kept/file, src: HERE/kept/file, state: link, force: true}", "link to itself"),
+        ("copy: {content: x, dest: HERE/kept/file, setype: etc_t}", "setype"),
+        ("copy: {content: x, dest: HERE/kept/file, mode: '0999'}", "octal or symbolic"),
+        ("copy: {content: x, dest: HERE/kept}", "not a regular file"),
+        ("replace: {path: HERE/kept/file, regexp: w, replace: '\\2'}", "no group 2"),
+        ("fetch: {src: 'HERE/kept/../kept/file', dest: out}", "would write outside"),
+        ("copy: {content: x, dest: HERE/kept/file}, async: 9, poll: 0", "works with command and shell"),
+        ("reboot: {reboot_command: 'false'}", "control machine"),
+    ] {
+        let project = project(LOCAL, task).with("kept/file", "whole");
+        assert_ne!(project.run(RUN).says(expected).code, Some(0), "{task}");
+        assert_eq!(project.read("kept/file"), "whole");
+    }
+}
+
+#[test]
+fn a_shell_tasks_text_is_in_no_process_arguments() {
+    let task = r#"name: look, shell: ": canary-$((0))-text; cat /proc/[0-9]*/cmdline >HERE/seen 2>/dev/null; true""#;
+    let project = project(LOCAL, task);
+    project.run(RUN).success();
+    let seen = String::from_utf8_lossy(&fs::read(project.path("seen")).unwrap()).into_owned();
+    assert!(seen.contains("site.yml") && !seen.contains("canary-$((0))-text"));
+}
+
+#[test]
+fn a_job_runs_beside_later_tasks_and_is_stopped_at_its_limit() {
+    let tasks = r#"
+        shell: "until [ -e HERE/go ]; do sleep 0.05; done; echo went", async: 200, poll: 0, register: job
+        name: early, async_status: {jid: "{{ job.ansible_job_id }}"}
+        file: {path: HERE/go, state: touch}
+        name: late, async_status: {jid: "{{ job.ansible_job_id }}"}, register: s, until: s.finished, retries: 200, delay: 0.1
+        async_status: {jid: "{{ job.ansible_job_id }}", mode: cleanup}
+        name: slow, command: sleep 600, async: 1, poll: 1, ignore_errors: true
+    "#;
+    let project = project(LOCAL, tasks);
+    let ran = project.json(RUN).success();
+    assert_eq!(ran.task("box", "early").result["finished"], false);
+    assert_eq!(ran.task("box", "late").result["stdout"], "went");
+    assert!(ran.task("box", "slow").result["msg"].as_str().unwrap().contains("did not complete"));
+    assert_eq!(fs::read_dir(project.path("../home/.ansible_async")).unwrap().count(), 0);
+}
+
+#[test]
+fn the_first_interrupt_lets_a_command_finish() {
+    let tasks = r#"
+        shell: ": >HERE/began; until [ -e HERE/go ]; do sleep 0.05; done; : >HERE/ended"
+        command: touch HERE/next
+    "#;
+    let project = project(LOCAL, tasks);
+    let mut running = project.pvbook(RUN).spawn();
+    eventually("the command", || project.path("began").exists());
+    running.interrupt();
+    running.wait_for("nterrupt");
+    project.write("go", "");
+    running.wait().exits(130);
+    assert!(project.path("ended").exists() && !project.path("next").exists());
+}
+
+#[test]
+#[ignore = "needs bash and BusyBox"]
+fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
+    let (web, bin) = (Web::start(), tempfile::tempdir().unwrap());
+    let open = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = open.local_addr().unwrap().port();
+    std::thread::spawn(move || open.incoming().flatten().for_each(|mut peer| drop(std::io::Write::write(&mut peer, b"SSH-2.0-x\n"))));
+    let hosts = format!(
+        "all: {{vars: {{ansible_connection: local}}, hosts: {{usual: , tiny: {{ansible_shell_executable: {}}}}}}}",
+        busybox_shell(bin.path())
+    );
+    let tasks = format!(
+        "wait_for: {{port: {port}}}
+         name: greeting, wait_for: {{port: {port}, search_regex: 'SSH-(...)'}}
+         name: open, wait_for: {{port: {port}, state: stopped, timeout: 0}}, ignore_errors: true
+         wait_for: {{port: {port}, state: drained, active_connection_states: [SYN_SENT]}}
+         get_url: {{url: '{0}/moved', dest: 'HERE/{{{{ inventory_hostname }}}}'}}
+         name: missing, uri: {{url: '{0}/none', status_code: 404}}",
+        web.url
+    );
+    let project = project(&hosts, &tasks);
+    let ran = project.json(RUN).success();
+    for host in ["usual", "tiny"] {
+        assert_eq!(ran.task(host, "greeting").result["match_groups"][0], "2.0");
+        assert_eq!(ran.task(host, "open").status, "failed");
+        assert_eq!(ran.task(host, "missing").result["status"], 404);
+        assert_eq!(project.read(host), "payload\n");
+    }
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_command_cut_off_is_unknown_and_not_repeated_but_a_job_survives() {
+    let sshd = Sshd::start();
+    let tasks = r#"
+        name: cut, shell: "echo ran >>HERE/runs; until [ -e HERE/go ]; do sleep 0.05; done", ignore_errors: true
+        name: job, shell: ": >HERE/job; until [ -e HERE/go ]; do sleep 0.05; done; echo done", async: 200, poll: 1
+    "#;
+    let project = project(&sshd.inventory(&["box"]), tasks);
+    let running = project.pvbook(&format!("{RUN} -vv")).json().spawn();
+    eventually("the command", || project.path("runs").exists());
+    sshd.cut_links();
+    eventually("the job", || running.so_far().contains("the job to end"));
+    sshd.cut_links();
+    project.write("go", "");
+    let ran = running.wait().success();
+    assert!(ran.task("box", "cut").result["msg"].as_str().unwrap().contains("outcome unknown"));
+    assert_eq!(project.read("runs"), "ran\n");
+    assert_eq!(ran.task("box", "job").result["stdout"], "done");
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn reboot_waits_for_a_new_boot_and_orders_it_once() {
+    let sshd = Sshd::start();
+    let tasks = r#"
+        name: reboot, reboot: {reboot_command: "echo order >>HERE/orders; until [ -s HERE/boot ]; do sleep 0.05; done", boot_time_command: "echo id; cat HERE/boot"}
+        wait_for_connection: {}
+    "#;
+    let project = project(&sshd.inventory(&["box"]), tasks).with("boot", "");
+    let mut running = project.pvbook(&format!("{RUN} -vv")).json().spawn();
+    eventually("the order", || project.path("orders").exists());
+    sshd.cut_links();
+    running.wait_for("the machine to come back");
+    project.write("boot", "second");
+    assert_eq!(running.wait().success().task("box", "reboot").result["rebooted"], true);
+    assert_eq!(project.read("orders"), "order\n");
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn more_hosts_than_descriptors_allow_shells_for() {
+    let sshd = Sshd::start();
+    let hosts: Vec<_> = (0..24).map(|n| format!("h{n}")).collect();
+    let inventory = sshd.inventory(&hosts.iter().map(String::as_str).collect::<Vec<_>>());
+    let project = project(&inventory, "copy: {content: x, dest: 'HERE/{{ inventory_hostname }}'}");
+    let limited = format!("-c 'ulimit -n 64; exec \"$0\" {RUN} -f 24'");
+    project.program("sh", &limited).arg(env!("CARGO_BIN_EXE_pvbook")).run().success();
+    assert!(hosts.iter().all(|host| project.read(host) == "x"));
+}
+
+#[test]
+#[ignore = "needs sshd, and 3 GB of disk"]
+fn full_gigabyte_goes_there_and_back_in_little_memory() {
+    let sshd = Sshd::start();
+    let tasks = "copy: {src: big, dest: HERE/there}\nfetch: {src: HERE/there, dest: back, flat: true}";
+    let project = project(&sshd.inventory(&["box"]), tasks).with("big", "start");
+    fs::File::options().write(true).open(project.path("big")).unwrap().set_len(1 << 30).unwrap();
+    let limited = format!("-c 'ulimit -d 65536; exec \"$0\" {RUN}'");
+    project.program("sh", &limited).arg(env!("CARGO_BIN_EXE_pvbook")).run().success();
+    project.program("cmp", "big back").run().success();
+}
+
+#[test]
+#[ignore = "needs sshd, root and sudo"]
+fn files_are_written_as_the_user_that_was_become() {
+    let sshd = Sshd::with_accounts("");
+    let mut vars = sshd.vars();
+    vars["ansible_user"] = "trusted".into();
+    let tasks = r#"
+        name: own, copy: {content: x, dest: ~/own}, become: true, become_user: plain
+        name: given, copy: {content: x, dest: /etc/given, owner: asked, group: plain, mode: "4750"}, become: true
+        name: kept, lineinfile: {path: /etc/given, line: more}, become: true
+        name: after, stat: {path: /etc/given}
+        file: {path: /home/shut/in, state: directory, mode: "0700", owner: plain}, become: true
+        name: shut, file: {path: /home/shut/in, state: absent}, ignore_errors: true
+        name: denied, copy: {content: x, dest: /etc/denied}, ignore_errors: true
+    "#;
+    let project = project(&serde_json::json!({"all": {"hosts": {"box": vars}}}).to_string(), tasks);
+    let ran = project.json(RUN).success();
+    let own = ran.task("box", "own").result;
+    assert_eq!([&own["dest"], &own["owner"]], ["/home/plain/own", "plain"]);
+    let stat = &ran.task("box", "after").result["stat"];
+    assert_eq!([&stat["pw_name"], &stat["gr_name"], &stat["mode"]], ["asked", "plain", "4750"]);
+    for name in ["shut", "denied"] {
+        assert!(ran.task("box", name).result["msg"].as_str().unwrap().contains("Permission denied"), "{name}");
+    }
+}
