@@ -115,7 +115,8 @@ impl WaitFor {
             "if command -v bash >/dev/null; then\n\
              timeout {} bash -c 'exec 3<>\"/dev/tcp/$1/$2\" || exit; printf %s \"$3there=\"{bash_read}' - {host} {port} \"$pv_mark\" 2>/dev/null\n\
              elif command -v nc >/dev/null; then\n\
-             if nc -z -w {limit} {host} {port}; then pv_field there{nc}; fi 2>/dev/null\n\
+             case $(nc -h 2>&1) in *-z*) z=-z e=;; *) z= e='-e true';; esac\n\
+             if nc $z -w {limit} {host} {port} $e </dev/null; then pv_field there{nc}; fi 2>/dev/null\n\
              else echo 'waiting for a port needs bash or nc on the target' >&2; exit 1; fi; true",
             limit.saturating_add(u32::from(reads))
         )

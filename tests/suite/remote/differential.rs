@@ -19,9 +19,30 @@ use crate::support::{Project, Ran};
 
 /// Fields that differ between any two runs, or that name Ansible's own temporary files.
 const VOLATILE: &[&str] = &[
-    "_ansible_no_log", "action", "invocation", "diff", "exception", "warnings", "deprecations", "ansible_facts",
-    "start", "end", "delta", "elapsed", "date", "atime", "mtime", "ctime", "inode", "version", "backup_file",
-    "extract_results", "checksum_dest", "results_file", "ansible_job_id", "remote_md5sum",
+    "_ansible_no_log",
+    "action",
+    "invocation",
+    "diff",
+    "exception",
+    "warnings",
+    "deprecations",
+    "ansible_facts",
+    "start",
+    "end",
+    "delta",
+    "elapsed",
+    "date",
+    "atime",
+    "mtime",
+    "ctime",
+    "inode",
+    "version",
+    "backup_file",
+    "extract_results",
+    "checksum_dest",
+    "results_file",
+    "ansible_job_id",
+    "remote_md5sum",
 ];
 
 fn cases(text: &str) -> impl Iterator<Item = (&str, bool)> {
@@ -33,7 +54,8 @@ fn playbook(text: &str, root: &Path, web: &str, thrice: bool) -> String {
     let mut playbook = "- hosts: all\n  gather_facts: false\n  ignore_errors: true\n  tasks:\n".to_owned();
     for (index, (task, is_action)) in cases(text).enumerate() {
         let task = task.replace("ROOT", root.to_str().unwrap()).replace("WEB", web);
-        let passes: &[&str] = if thrice && !is_action { &["check, check_mode: true", "run", "again"] } else { &["run"] };
+        let passes: &[&str] =
+            if thrice && !is_action { &["check, check_mode: true", "run", "again"] } else { &["run"] };
         for pass in passes {
             playbook.push_str(&format!("  - {{name: {index} {pass}, {task}}}\n"));
         }
@@ -59,7 +81,10 @@ fn snapshot(root: &Path, directory: &Path, entries: &mut BTreeMap<String, String
         };
         let name = dated.replace(&path.strip_prefix(root).unwrap().to_string_lossy(), ".backup").into_owned();
         let owner = (metadata.uid(), metadata.gid());
-        entries.insert(name, format!("{:o} {owner:?} {}", metadata.mode(), content.replace(root.to_str().unwrap(), "ROOT")));
+        entries.insert(
+            name,
+            format!("{:o} {owner:?} {}", metadata.mode(), content.replace(root.to_str().unwrap(), "ROOT")),
+        );
     }
 }
 
@@ -68,13 +93,16 @@ fn differences(path: &str, theirs: &Value, ours: &Value, found: &mut Vec<String>
     match (theirs, ours) {
         (Value::Object(theirs), Value::Object(_)) => {
             for (key, value) in theirs.iter().filter(|(key, _)| !VOLATILE.contains(&key.as_str())) {
-                let is_scratch = value.as_str().is_some_and(|text| text.contains("ansible-") || text.ends_with('~'));
+                let is_scratch =
+                    value.as_str().is_some_and(|text| text.contains("ansible-") || text.ends_with('~'));
                 if !is_scratch {
                     differences(&format!("{path}.{key}"), value, &ours[key], found);
                 }
             }
         }
-        (Value::Array(theirs), Value::Array(ours)) if theirs.len() == ours.len() && path.ends_with(".files") => {
+        (Value::Array(theirs), Value::Array(ours))
+            if theirs.len() == ours.len() && path.ends_with(".files") =>
+        {
             let sorted = |items: &[Value]| {
                 let mut items = items.to_vec();
                 items.sort_by_key(|item| item.get("path").unwrap_or(item).to_string());
@@ -103,12 +131,19 @@ fn compare(text: &str, shared: &str, setup: &str) {
     // The names are equally long, so that a link into either tree has one size.
     for tree in ["tree-a", "tree-p", "tree-b"] {
         project.program("sh", &format!("-ec 'mkdir {tree}; cd {tree}; . ../setup.sh'")).run().success();
-        project.write(&format!("{tree}.yml"), &playbook(text, &project.path(tree), &web.url, tree == "tree-p"));
+        project
+            .write(&format!("{tree}.yml"), &playbook(text, &project.path(tree), &web.url, tree == "tree-p"));
     }
     project.write("ssh.yml", &sshd.inventory(&["box"]));
-    project.write("local.ini", "box ansible_connection=local ansible_python_interpreter='{{ ansible_playbook_python }}'");
+    project.write(
+        "local.ini",
+        "box ansible_connection=local ansible_python_interpreter='{{ ansible_playbook_python }}'",
+    );
     let bin = tempfile::tempdir().unwrap();
-    project.write("busybox.ini", &format!("box ansible_connection=local ansible_shell_executable={}", busybox_shell(bin.path())));
+    project.write(
+        "busybox.ini",
+        &format!("box ansible_connection=local ansible_shell_executable={}", busybox_shell(bin.path())),
+    );
     for tool in ["curl", "git", "file", "lsattr", "bash"] {
         let found = project.program("sh", &format!("-c 'command -v {tool}'")).run().stdout;
         let _ = std::os::unix::fs::symlink(found.trim(), bin.path().join(tool));
@@ -123,7 +158,10 @@ fn compare(text: &str, shared: &str, setup: &str) {
         let (expected, mut wanted) = result(&theirs, &format!("{index} run"), "tree-a");
         if expected == "failed" {
             // Our errors have their own words.
-            wanted.as_object_mut().unwrap().retain(|key, _| ["rc", "stdout", "status"].contains(&key.as_str()));
+            wanted
+                .as_object_mut()
+                .unwrap()
+                .retain(|key, _| ["rc", "stdout", "status"].contains(&key.as_str()));
         }
         for (ran, tree) in [(&ours, "tree-p"), (&busybox, "tree-b")] {
             let (status, got) = result(ran, &format!("{index} run"), tree);
@@ -152,7 +190,11 @@ fn compare(text: &str, shared: &str, setup: &str) {
     for got in &trees {
         for name in wanted.keys().chain(got.keys().filter(|name| !wanted.contains_key(*name))) {
             if wanted.get(name) != got.get(name) {
-                problems.push(format!("{name:?}: Ansible left {:?}, we left {:?}", wanted.get(name), got.get(name)));
+                problems.push(format!(
+                    "{name:?}: Ansible left {:?}, we left {:?}",
+                    wanted.get(name),
+                    got.get(name)
+                ));
             }
         }
     }

@@ -35,7 +35,8 @@ fn ansible_runs_a_module_that_we_lack_only_when_asked() {
     let tasks = r#"
         name: theirs, ansible.builtin.assemble: {src: parts, remote_src: false, dest: HERE/whole, delimiter: !unsafe "{{ é }}", mode: "0600"}
     "#;
-    let project = project(&sshd.inventory(&["box"]), tasks).with("files/parts/1", "a\n").with("files/parts/2", "b\n");
+    let project =
+        project(&sshd.inventory(&["box"]), tasks).with("files/parts/1", "a\n").with("files/parts/2", "b\n");
     project.run(RUN).exits(1).says("--ansible-fallback");
     let checked = project.json(&format!("{RUN} --ansible-fallback --check")).success();
     assert!(checked.task("box", "theirs").status != "ok" && !project.path("whole").exists());

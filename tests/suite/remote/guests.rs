@@ -29,13 +29,18 @@ async fn short_texts_carry_any_script_input_and_output() {
         script.by_courier(&Target::local(), &send).await.unwrap()
     };
     let output = run(Script::new("cat; echo err >&2; exit 3").stdin(AWKWARD)).await;
-    assert_eq!((output.status, output.stdout_text(), output.stderr_text()), (3, AWKWARD.into(), "err\n".into()));
+    assert_eq!(
+        (output.status, output.stdout_text(), output.stderr_text()),
+        (3, AWKWARD.into(), "err\n".into())
+    );
     assert_eq!(calls.get(), 1);
 
     let path = scratch.path().join("file").to_str().unwrap().to_owned();
     let data: Vec<u8> = (0..=255).cycle().take(100_001).collect();
     assert!(run(Script::write_file(&path, data.clone(), &Attributes::default())).await.success());
-    assert!(run(Script::new(format!("cat{}", format!(" {path}").repeat(25)))).await.stdout == data.repeat(25));
+    assert!(
+        run(Script::new(format!("cat{}", format!(" {path}").repeat(25)))).await.stdout == data.repeat(25)
+    );
 }
 
 #[test]

@@ -14,7 +14,9 @@ pub fn project(inventory: &str, tasks: &str) -> Project {
     let lines = tasks.lines().map(str::trim).filter(|line| !line.is_empty());
     let tasks: String = lines.map(|task| format!("  - {{{task}}}\n")).collect();
     let tasks = tasks.replace("HERE/", project.path("").to_str().unwrap());
-    project.with("hosts.yml", inventory).with("site.yml", &format!("- hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"))
+    project
+        .with("hosts.yml", inventory)
+        .with("site.yml", &format!("- hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"))
 }
 
 pub const LOCAL: &str = "all: {hosts: {box: {ansible_connection: local}}}";
@@ -64,7 +66,8 @@ fn unsafe_or_unimplemented_arguments_are_refused() {
 
 #[test]
 fn a_shell_tasks_text_is_in_no_process_arguments() {
-    let task = r#"name: look, shell: ": canary-$((0))-text; cat /proc/[0-9]*/cmdline >HERE/seen 2>/dev/null; true""#;
+    let task =
+        r#"name: look, shell: ": canary-$((0))-text; cat /proc/[0-9]*/cmdline >HERE/seen 2>/dev/null; true""#;
     let project = project(LOCAL, task);
     project.run(RUN).success();
     let seen = String::from_utf8_lossy(&fs::read(project.path("seen")).unwrap()).into_owned();
@@ -111,7 +114,9 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
     let (web, bin) = (Web::start(), tempfile::tempdir().unwrap());
     let open = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = open.local_addr().unwrap().port();
-    std::thread::spawn(move || open.incoming().flatten().for_each(|mut peer| drop(std::io::Write::write(&mut peer, b"SSH-2.0-x\n"))));
+    std::thread::spawn(move || {
+        open.incoming().flatten().for_each(|mut peer| drop(std::io::Write::write(&mut peer, b"SSH-2.0-x\n")))
+    });
     let hosts = format!(
         "all: {{vars: {{ansible_connection: local}}, hosts: {{usual: , tiny: {{ansible_shell_executable: {}}}}}}}",
         busybox_shell(bin.path())
@@ -220,6 +225,9 @@ fn files_are_written_as_the_user_that_was_become() {
     let stat = &ran.task("box", "after").result["stat"];
     assert_eq!([&stat["pw_name"], &stat["gr_name"], &stat["mode"]], ["asked", "plain", "4750"]);
     for name in ["shut", "denied"] {
-        assert!(ran.task("box", name).result["msg"].as_str().unwrap().contains("Permission denied"), "{name}");
+        assert!(
+            ran.task("box", name).result["msg"].as_str().unwrap().contains("Permission denied"),
+            "{name}"
+        );
     }
 }
