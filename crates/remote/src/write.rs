@@ -42,7 +42,9 @@ fi
 const INHERIT: &str = r#"
 if [ -e "$pv_dest" ]; then
   pv_old=$(stat -L -c '%u:%g %a' "$pv_dest" 2>/dev/null || stat -L -f '%u:%g %Lp' "$pv_dest")
-  chown "${pv_old% *}" "$pv_new" 2>/dev/null || chgrp "$(pv_old=${pv_old% *}; echo "${pv_old#*:}")" "$pv_new" 2>/dev/null
+  { [ -O "$pv_dest" ] && [ -G "$pv_dest" ] && [ -G "$pv_new" ]; } ||
+    chown "${pv_old% *}" "$pv_new" 2>/dev/null ||
+    chgrp "$(pv_old=${pv_old% *}; echo "${pv_old#*:}")" "$pv_new" 2>/dev/null
   pv_mode=${pv_old#* }
   [ ! -e /sys/fs/selinux/enforce ] || chcon --reference="$pv_dest" "$pv_new" 2>/dev/null
 else

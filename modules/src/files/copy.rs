@@ -106,7 +106,7 @@ impl Module for Copy {
                     .with("checksum", payload.sha1)
                     .with("expected_checksum", expected.as_str()))
             }
-            (Seen::One(file, payload), _) => self.placement.plan(&file, &payload, directory_mode),
+            (Seen::One(file, payload), _) => self.placement.plan(*file, &payload, directory_mode),
             (Seen::Tree(_), Some(_)) => {
                 Err(Error::failed("checksum is for one file, and src is a directory"))
             }

@@ -5,21 +5,22 @@ use std::path::{Path, PathBuf};
 use pvbook_converge::{Change, Diff, Error, Look, Plan, Report, Result};
 use pvbook_remote::{Script, quote};
 
-use super::entry::Kind;
+use super::entry::{Entry, Kind};
 use super::install::{Payload, Placement, unreadable};
 use super::shell::{base_name, join};
 use super::tree::{abridged, list_command, listed};
-use super::{Fields, File, Mode, Probe};
+use super::{Fields, File, Mode, Probe, Source};
 
 enum Item {
-    Directory,
+    /// With the mode to make it with, unless the task gives one.
+    Directory(Option<u32>),
     File(Payload),
     Link(String),
 }
 
 /// Each entry of the source, parents first, with what is at its destination.
 pub(super) struct Tree {
-    src: String,
+    origin: String,
     items: Vec<(Item, File)>,
 }
 
@@ -48,7 +49,7 @@ fn walk(
             let text = path.read_link().map_err(failed)?.into_os_string().into_string().map_err(not_utf8)?;
             found.push((name, Some(Item::Link(text))));
         } else if path.is_dir() {
-            found.push((name.clone(), Some(Item::Directory)));
+            found.push((name.clone(), Some(Item::Directory(None))));
             walk(&path, &format!("{name}/"), follow, above, found)?;
         } else {
             found.push((name, None));
@@ -77,7 +78,12 @@ impl Tree {
             };
             items.push((name, item));
         }
-        Self::observe(look, src, items, place).await
+        let tree = Self::observe(look, src, None, items, place).await?;
+        Ok(Self {
+            origin: root.display().to_string().trim_end_matches('/').to_owned()
+                + if src.ends_with('/') { "/" } else { "" },
+            ..tree
+        })
     }
 
     pub async fn of_remote(
@@ -96,28 +102,42 @@ impl Tree {
         let probe = |name: &String| Probe::exact(&join(&root.real, name)).follow(follow).checksum("sha1");
         let sources = Probe::all(look, &names.iter().map(probe).collect::<Vec<_>>()).await?;
         let item = |source: File| match (source.kind(), &source.link) {
-            (Some(Kind::Directory), _) => Ok(Item::Directory),
+            (Some(Kind::Directory), _) => Ok(Item::Directory(source.entry.as_ref().map(Entry::mode))),
             (Some(Kind::Link), Some((_, text))) => Ok(Item::Link(text.clone())),
             _ => Payload::of_remote(&source).map(Item::File),
         };
         let items = sources.into_iter().map(item).collect::<Result<Vec<_>>>()?;
-        Self::observe(look, src, names.into_iter().zip(items).collect(), place).await
+        Self::observe(
+            look,
+            src,
+            root.entry.as_ref().map(Entry::mode),
+            names.into_iter().zip(items).collect(),
+            place,
+        )
+        .await
     }
 
-    async fn observe(look: &Look, src: &str, items: Vec<(String, Item)>, place: &Placement) -> Result<Self> {
+    async fn observe(
+        look: &Look,
+        src: &str,
+        root_mode: Option<u32>,
+        items: Vec<(String, Item)>,
+        place: &Placement,
+    ) -> Result<Self> {
         let dest = Probe::new(&place.dest).on(look).await?.path;
         let root = if src.ends_with('/') { dest } else { join(&dest, base_name(src)) };
         let mut probes = vec![Probe::exact(&root).follow(true)];
         probes.extend(items.iter().map(|(name, item)| {
             let probe = Probe::exact(&join(&root, name));
             match item {
-                Item::Directory => probe.follow(true),
+                Item::Directory(_) => probe.follow(true),
                 Item::File(payload) => place.probe(look, probe, payload),
                 Item::Link(_) => probe,
             }
         }));
-        let items = std::iter::once(Item::Directory).chain(items.into_iter().map(|(_, item)| item));
-        Ok(Self { src: src.to_owned(), items: items.zip(Probe::all(look, &probes).await?).collect() })
+        let items =
+            std::iter::once(Item::Directory(root_mode)).chain(items.into_iter().map(|(_, item)| item));
+        Ok(Self { origin: src.to_owned(), items: items.zip(Probe::all(look, &probes).await?).collect() })
     }
 
     pub fn plan(&self, place: &Placement, directory_mode: Option<&Mode>) -> Result<Plan> {
@@ -125,16 +145,22 @@ impl Tree {
         for (index, (item, file)) in self.items.iter().enumerate() {
             let made = |what: String| vec![Diff::value(&file.path, None, Some(what))];
             edits.extend(match (item, file.kind()) {
-                (Item::File(payload), _) => place.edit(file, payload)?,
+                (Item::File(payload), _) => {
+                    place.edit(file, payload, matches!(payload.source, Source::Remote(_)))?
+                }
                 // A directory that only receives the contents is not the source's to change.
-                (Item::Directory, Some(Kind::Directory)) if index == 0 && self.src.ends_with('/') => None,
-                (Item::Directory, Some(Kind::Directory)) => file.adjust(&place.directory_access(None))?,
-                (Item::Directory, None) => {
-                    let text =
-                        place.directory_access(directory_mode).make_directories(&file.word(), file.umask)?;
+                (Item::Directory(_), Some(Kind::Directory)) if index == 0 && self.origin.ends_with('/') => {
+                    None
+                }
+                (Item::Directory(_), Some(Kind::Directory)) => file.adjust(&place.directory_access(None))?,
+                (Item::Directory(mode), None) => {
+                    let mode = mode.map(Mode::Bits);
+                    let text = place
+                        .directory_access(directory_mode.or(mode.as_ref()))
+                        .make_directories(&file.word(), file.umask)?;
                     Some(file.change("make", text, made("directory".into())))
                 }
-                (Item::Directory, _) | (Item::Link(_), Some(Kind::Directory)) => {
+                (Item::Directory(_), _) | (Item::Link(_), Some(Kind::Directory)) => {
                     return Err(Error::failed(format!(
                         "{} is in the way, and is of another kind",
                         file.path
@@ -148,7 +174,8 @@ impl Tree {
                 }
             });
         }
-        let report = Report::new().with("dest", join(&place.dest, "")).with("src", self.src.as_str());
+        let report = Report::new().with("dest", join(&place.dest, "")).with("src", self.origin.as_str());
+        let report = report.with_all(self.items.first().map(|(_, root)| root.summary()).unwrap_or_default());
         if edits.is_empty() {
             return Ok(report.into());
         }

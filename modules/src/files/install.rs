@@ -26,6 +26,8 @@ pub(crate) struct Payload {
     pub sha1: String,
     /// The source file's permissions, for `mode: preserve`.
     pub mode: Option<u32>,
+    /// The source's path.
+    pub origin: Option<String>,
 }
 
 pub(super) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
@@ -69,7 +71,7 @@ pub(crate) fn local_content(look: &Look, path: &Path, decrypt: bool) -> Result<C
 impl Payload {
     pub fn of_bytes(bytes: &[u8]) -> Self {
         let (size, sha1) = (bytes.len() as u64, hex::encode(Sha1::digest(bytes)));
-        Self { source: Source::Local(bytes.into()), size, sha1, mode: None }
+        Self { source: Source::Local(bytes.into()), size, sha1, mode: None, origin: None }
     }
 
     pub async fn of_local(look: &Look, path: &Path, decrypt: bool) -> Result<Self> {
@@ -78,10 +80,10 @@ impl Payload {
             Content::Bytes(bytes) => Self::of_bytes(&bytes),
             file @ Content::File(_) => {
                 let sha1 = local_sha1(path).await.map_err(|error| unreadable(path, &error))?;
-                Self { source: Source::Local(file), size: metadata.len(), sha1, mode: None }
+                Self { source: Source::Local(file), size: metadata.len(), sha1, mode: None, origin: None }
             }
         };
-        Ok(Self { mode: Some(metadata.mode() & 0o7777), ..payload })
+        Ok(Self { mode: Some(metadata.mode() & 0o7777), origin: Some(path.display().to_string()), ..payload })
     }
 
     /// A file on the target that was probed for its SHA-1.
@@ -92,6 +94,7 @@ impl Payload {
                 size: entry.size,
                 sha1: sha1.clone(),
                 mode: Some(entry.mode()),
+                origin: Some(file.path.clone()),
             }),
             (Some(_), None) => Err(Error::failed(format!("Source {} not readable", file.path))),
             (None, _) => Err(Error::failed(format!("Source {} not found", file.path))),
@@ -150,13 +153,15 @@ impl Placement {
         self.probe(look, Probe::new(&self.dest).or_inside(name), payload).on(look).await
     }
 
-    pub fn edit(&self, file: &File, payload: &Payload) -> Result<Option<Edit>> {
-        let access = self.access_for(payload.mode);
+    /// With `keep_mode`, a file that is written takes the source's mode unless the task gives one.
+    pub fn edit(&self, file: &File, payload: &Payload, keep_mode: bool) -> Result<Option<Edit>> {
+        let mut access = self.access_for(payload.mode);
         if file.exists() && !self.force {
             Ok(None)
         } else if file.kind() == Some(Kind::File) && payload.is_in(file) {
             file.adjust(&access)
         } else {
+            access.mode = access.mode.or(payload.mode.filter(|_| keep_mode).map(Mode::Bits));
             file.replace(payload.source.clone(), self.writing(&access)).map(Some)
         }
     }
@@ -166,12 +171,16 @@ impl Placement {
         Access { mode: mode.cloned(), ..self.access.clone() }
     }
 
-    pub fn plan(&self, file: &File, payload: &Payload, directory_mode: Option<&Mode>) -> Result<Plan> {
-        let mut report = Report::new().with("dest", file.path.as_str());
+    pub fn plan(&self, mut file: File, payload: &Payload, directory_mode: Option<&Mode>) -> Result<Plan> {
+        if self.follow {
+            (file.path, file.link) = (file.real.clone(), None);
+        }
+        let file = &file;
+        let mut report = Report::new().with("dest", file.path.as_str()).with("src", payload.origin.clone());
         if file.exists() && !self.force {
             return Ok(report.into());
         }
-        let mut edit = self.edit(file, payload)?;
+        let mut edit = self.edit(file, payload, false)?;
         // Any other missing directory fails the write, and not the plan: in check mode an earlier
         // task may have been about to make it.
         if let Some(edit) = edit.as_mut().filter(|_| !file.parent_exists && self.dest.ends_with('/')) {

@@ -32,13 +32,13 @@ mod tree;
 mod unarchive;
 
 pub(crate) use access::{Access, REFUSED};
-pub(crate) use edit::{Source, Writing};
+pub(crate) use edit::{Edit, Source, Writing};
 pub(crate) use install::local_content;
 pub(crate) use mode::Mode;
 pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
 pub(crate) use shell::{Fields, expand, expand_path};
-pub(crate) use text::{lines_of, python_json};
+pub(crate) use text::{decode, encode, lines_of, python_json};
 
 use pvbook_converge::Spec;
 

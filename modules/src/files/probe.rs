@@ -135,7 +135,7 @@ impl Probe {
             text.push_str(&format!("f={word}\n"));
             if let Some(name) = inside {
                 text.push_str(&format!(
-                    "case $f in */) f=$f{name};; *) [ ! -d \"$f\" ] || f=$f/{name};; esac\n"
+                    "case $f in */) f=${{f}}{name};; *) [ ! -d \"$f\" ] || f=$f/{name};; esac\n"
                 ));
             }
             text.push_str(if *follow { "pv_probe follow\n" } else { "pv_probe ''\n" });

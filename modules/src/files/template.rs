@@ -78,11 +78,15 @@ impl Module for Template {
         let bytes =
             Encoding::named(self.output_encoding.as_deref())?.encode(text.as_str().unwrap_or_default())?;
         let mode = path.metadata().map_err(|error| unreadable(&path, &error))?.mode() & 0o7777;
-        let payload = Payload { mode: Some(mode), ..Payload::of_bytes(&bytes) };
+        let payload = Payload {
+            mode: Some(mode),
+            origin: Some(path.display().to_string()),
+            ..Payload::of_bytes(&bytes)
+        };
         Ok((self.placement.observe(look, base_name(&self.src), &payload).await?, payload))
     }
 
     fn plan(&self, (file, payload): Self::Seen) -> Result<Plan> {
-        self.placement.plan(&file, &payload, None)
+        self.placement.plan(file, &payload, None)
     }
 }

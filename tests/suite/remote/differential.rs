@@ -43,6 +43,8 @@ const VOLATILE: &[&str] = &[
     "results_file",
     "ansible_job_id",
     "remote_md5sum",
+    // Given only for a small file that we send.
+    "md5sum",
 ];
 
 fn cases(text: &str) -> impl Iterator<Item = (&str, bool)> {
@@ -180,7 +182,9 @@ fn compare(text: &str, shared: &str, setup: &str) {
                 found.push(format!("the repeat was {}", pass("again")));
             }
         }
-        problems.extend(found.into_iter().map(|problem| format!("{task}\n    {problem}")));
+        if !found.is_empty() {
+            problems.push(format!("{task}\n    {}", found.join("\n    ")));
+        }
     }
     let [wanted, trees @ ..] = ["tree-a", "tree-p", "tree-b"].map(|tree| {
         let mut entries = BTreeMap::new();

@@ -77,7 +77,7 @@ fn a_shell_tasks_text_is_in_no_process_arguments() {
 #[test]
 fn a_job_runs_beside_later_tasks_and_is_stopped_at_its_limit() {
     let tasks = r#"
-        shell: "until [ -e HERE/go ]; do sleep 0.05; done; echo went", async: 200, poll: 0, register: job
+        shell: "until [ -e HERE/go -o ! -d HERE/ ]; do sleep 0.05; done; echo went", async: 200, poll: 0, register: job
         name: early, async_status: {jid: "{{ job.ansible_job_id }}"}
         file: {path: HERE/go, state: touch}
         name: late, async_status: {jid: "{{ job.ansible_job_id }}"}, register: s, until: s.finished, retries: 200, delay: 0.1
@@ -95,7 +95,7 @@ fn a_job_runs_beside_later_tasks_and_is_stopped_at_its_limit() {
 #[test]
 fn the_first_interrupt_lets_a_command_finish() {
     let tasks = r#"
-        shell: ": >HERE/began; until [ -e HERE/go ]; do sleep 0.05; done; : >HERE/ended"
+        shell: ": >HERE/began; until [ -e HERE/go -o ! -d HERE/ ]; do sleep 0.05; done; : >HERE/ended"
         command: touch HERE/next
     "#;
     let project = project(LOCAL, tasks);
@@ -122,8 +122,8 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
         busybox_shell(bin.path())
     );
     let tasks = format!(
-        "wait_for: {{port: {port}}}
-         name: greeting, wait_for: {{port: {port}, search_regex: 'SSH-(...)'}}
+        "wait_for: {{port: {port}, timeout: 30}}
+         name: greeting, wait_for: {{port: {port}, search_regex: 'SSH-(...)', timeout: 30}}
          name: open, wait_for: {{port: {port}, state: stopped, timeout: 0}}, ignore_errors: true
          wait_for: {{port: {port}, state: drained, active_connection_states: [SYN_SENT]}}
          get_url: {{url: '{0}/moved', dest: 'HERE/{{{{ inventory_hostname }}}}'}}
@@ -145,14 +145,14 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
 fn a_command_cut_off_is_unknown_and_not_repeated_but_a_job_survives() {
     let sshd = Sshd::start();
     let tasks = r#"
-        name: cut, shell: "echo ran >>HERE/runs; until [ -e HERE/go ]; do sleep 0.05; done", ignore_errors: true
-        name: job, shell: ": >HERE/job; until [ -e HERE/go ]; do sleep 0.05; done; echo done", async: 200, poll: 1
+        name: cut, shell: "echo ran >>HERE/runs; until [ -e HERE/go -o ! -d HERE/ ]; do sleep 0.05; done", ignore_errors: true
+        name: job, shell: ": >HERE/job; until [ -e HERE/go -o ! -d HERE/ ]; do sleep 0.05; done; echo done", async: 200, poll: 1
     "#;
     let project = project(&sshd.inventory(&["box"]), tasks);
-    let running = project.pvbook(&format!("{RUN} -vv")).json().spawn();
+    let mut running = project.pvbook(&format!("{RUN} -vv")).json().spawn();
     eventually("the command", || project.path("runs").exists());
     sshd.cut_links();
-    eventually("the job", || running.so_far().contains("the job to end"));
+    running.wait_for("the job to end");
     sshd.cut_links();
     project.write("go", "");
     let ran = running.wait().success();
@@ -167,7 +167,7 @@ fn reboot_waits_for_a_new_boot_and_orders_it_once() {
     let sshd = Sshd::start();
     let tasks = r#"
         name: reboot, reboot: {reboot_command: "echo order >>HERE/orders; until [ -s HERE/boot ]; do sleep 0.05; done", boot_time_command: "echo id; cat HERE/boot"}
-        wait_for_connection: {}
+        wait_for_connection: {timeout: 200}
     "#;
     let project = project(&sshd.inventory(&["box"]), tasks).with("boot", "");
     let mut running = project.pvbook(&format!("{RUN} -vv")).json().spawn();
