@@ -13,7 +13,7 @@ use super::{Change, Event, Finished, Recap, Status};
 const CRITICAL_STEPS: usize = 20;
 
 /// Writes serialised JSON. It escapes what JSON allows bare but a terminal would obey.
-pub(super) fn print(json: &str) {
+fn print(json: &str) {
     let mut line = String::with_capacity(json.len() + 1);
     for c in json.chars() {
         if steers_terminal(c) { line.push_str(&format!("\\u{:04x}", u32::from(c))) } else { line.push(c) }

@@ -51,12 +51,6 @@ pub fn source_warnings() {
     crate::source::take_warnings().iter().for_each(|warning| warn(&warning.render(false)));
 }
 
-/// Prints an indented JSON document, which stays valid whatever is masked in it.
-pub fn out_json(mut value: serde_json::Value) {
-    secrets::redact_json(&mut value);
-    json::print(&format!("{value:#}"));
-}
-
 /// Prints data that the user asked for, such as a decrypted vault: nothing is masked or added.
 pub fn out_verbatim(bytes: &[u8]) {
     terminal::write(Stream::Out, bytes);

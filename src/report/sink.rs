@@ -215,8 +215,9 @@ impl Reporters {
             if total >= WORTH_TIMING || self.options.verbosity > 0 {
                 recap::show_timing(&mut text, &self.activity.timing, total);
             }
-            self.failures.show(&mut text);
+            // After an interrupt, most failures are only the tasks that it cut short.
             if let Some(command) = retry.filter(|_| !recap.interrupted) {
+                self.failures.show(&mut text);
                 text.end().line(Tone::Plain, "To retry:").indented(4, Tone::Bold, &command);
             }
         }

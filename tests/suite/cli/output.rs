@@ -91,3 +91,11 @@ fn the_recap_accounts_for_the_time() {
     assert_eq!(recap["critical_path"][0]["name"], "nap");
     project.run("run site.yml -i hosts -v").says("Critical path:").says("s  throttle");
 }
+
+#[test]
+fn lines_are_out_while_the_run_goes_on_so_a_kill_keeps_them() {
+    let project = project(&["{name: early, debug: {}}", "pause: {seconds: 600}"]);
+    let mut running = project.pvbook("run site.yml -i hosts -l web1").spawn();
+    running.wait_for("early");
+    running.kill().exits(137).never_says("RECAP");
+}

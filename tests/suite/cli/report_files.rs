@@ -47,3 +47,13 @@ fn a_report_that_cannot_be_written_stops_the_run_before_it_starts() {
     project.run("run site.yml -i hosts --junit hosts/run.xml").exits(1).says("cannot write hosts/run.xml");
     assert!(!project.path("out").exists());
 }
+
+#[test]
+fn an_interrupted_run_still_ends_with_its_recap_and_reports() {
+    let project = project(&["debug: {msg: begun}", "pause: {seconds: 600}"]);
+    let mut running = project.pvbook("run site.yml -i hosts --junit run.xml").spawn();
+    running.wait_for("begun");
+    running.interrupt();
+    running.wait().exits(130).says("RECAP").says("Run the same command again").never_says("To retry");
+    assert!(project.read("run.xml").contains(r#"<error message="the run was interrupted">"#));
+}

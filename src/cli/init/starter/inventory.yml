@@ -1,7 +1,8 @@
 # The VMs that should exist. Add a host here, run the playbook again, and it is made.
 #
 # The connection comes from PVE_URL, PVE_TOKEN and, for a self-signed certificate, PVE_FINGERPRINT.
-# `pvbook doctor` checks it.
+# Snippets go over SSH, as root at each node's cluster address, unless a host here has the node's name.
+# `pvbook doctor` checks both.
 fleet:
   vars:
     # Templates: @TEMPLATES@
