@@ -48,10 +48,12 @@ impl Outcome {
                 report.values.insert("msg".into(), message.into());
                 Status::Failed
             }
+            None if report.values.get("skipped").is_some_and(|skipped| skipped == true) => Status::Skipped,
             None if changed => Status::Changed,
             None => Status::Ok,
         };
         Self {
+            diffs: report.diffs,
             warnings: report.warnings,
             subject: report.subject,
             ..Self::new(status, changed, report.values)

@@ -28,6 +28,7 @@ pub struct Subject {
 pub struct Report {
     pub(crate) values: Map,
     pub(crate) warnings: Vec<String>,
+    pub(crate) diffs: Vec<Diff>,
     pub(crate) failure: Option<String>,
     pub(crate) changed: Option<bool>,
     pub(crate) subject: Option<Subject>,
@@ -64,6 +65,12 @@ impl Report {
 
     pub fn warn_all(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
         self.warnings.extend(warnings);
+        self
+    }
+
+    /// What another program says that it changed, which no plan could know beforehand.
+    pub fn with_diffs(mut self, diffs: Vec<Diff>) -> Self {
+        self.diffs = diffs;
         self
     }
 

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::library::{adopt, as_map, forecast};
+use super::library::{adopt, as_map};
 
 static SPEC: Spec = Spec::host::<Fallback>("ansible fallback");
 
@@ -183,14 +183,14 @@ impl Module for Fallback {
 
     fn plan(&self, seen: Seen) -> Result<Plan> {
         let call = match seen {
-            Seen::Checked(result) => return Ok(forecast(result)),
+            Seen::Checked(result) => return Ok(adopt(result).into()),
             Seen::ToRun(call) => call,
         };
         let step = Step::local(format!("run {} with Ansible", self.name), async {
             call.run().await.map(Json::from)
         });
         Ok(Plan::from(Change::new(Report::new()).step(step.action()).finish(|_, mut done| {
-            Ok(adopt(done.pop().and_then(|done| done.reply.as_object().cloned()).unwrap_or_default()).0)
+            Ok(adopt(done.pop().and_then(|done| done.reply.as_object().cloned()).unwrap_or_default()))
         })))
     }
 }

@@ -198,7 +198,8 @@ impl Request<'_> {
         let wget = if *plain && follow_redirects && !client.url.contains('@') {
             format!(
                 "elif command -v wget >/dev/null; then\n\
-                 wget -q -S -T {timeout}{insecure} -O \"$pv_body\" {} 2>\"$pv_tmp/error\"; pv_rc=$?\n\
+                 case $(wget --help 2>&1) in *-T*) t='-T {timeout}';; *) t=;; esac\n\
+                 wget -q -S $t{insecure} -O \"$pv_body\" {} 2>\"$pv_tmp/error\"; pv_rc=$?\n\
                  sed -n 's/^  //p' \"$pv_tmp/error\" >\"$pv_tmp/head\"\n",
                 quote(&client.url)
             )

@@ -49,8 +49,8 @@ enum Seen {
     Unforeseeable,
 }
 
-/// A foreign module's result as a report, with its diffs.
-pub(super) fn adopt(mut result: Map) -> (Report, Vec<Diff>) {
+/// A foreign module's result as a report.
+pub(super) fn adopt(mut result: Map) -> Report {
     let diffs = result.get("diff").cloned().unwrap_or_default();
     let mut take = |key: &str| result.shift_remove(key).unwrap_or_default();
     let list = |value: Json| value.as_array().cloned().unwrap_or_else(|| vec![value]);
@@ -76,15 +76,8 @@ pub(super) fn adopt(mut result: Map) -> (Report, Vec<Diff>) {
         let header = diff.get("after_header").and_then(Json::as_str).unwrap_or("state");
         (side("before") != side("after")).then(|| Diff::text(header, side("before"), side("after")))
     };
-    (if failed { report.fail(message) } else { report }, diffs.iter().filter_map(diff).collect())
-}
-
-/// The plan for a foreign module that has already made its own forecast.
-pub(super) fn forecast(result: Map) -> Plan {
-    match adopt(result) {
-        (report, diffs) if diffs.is_empty() => report.into(),
-        (report, diffs) => Change::new(report).diffs(diffs).last().into(),
-    }
+    let report = report.with_diffs(diffs.iter().filter_map(diff).collect());
+    if failed { report.fail(message) } else { report }
 }
 
 /// The JSON object in a module's output, which may have other lines around it.
@@ -157,10 +150,10 @@ impl Module for Library {
         let change =
             |script| Change::new(Report::new()).step(Step::script(&self.name, script).action().any_status());
         Ok(match seen {
-            Seen::Checked(output) => forecast(parse(&name, &output)?),
+            Seen::Checked(output) => adopt(parse(&name, &output)?).into(),
             Seen::Unforeseeable => change(Script::new("")).unforeseeable().into(),
             Seen::ToRun(script) => Plan::from(change(script).finish(move |_, mut done| {
-                Ok(adopt(parse(&name, &done.pop().and_then(|done| done.output).unwrap_or_default())?).0)
+                Ok(adopt(parse(&name, &done.pop().and_then(|done| done.output).unwrap_or_default())?))
             })),
         })
     }

@@ -6,7 +6,7 @@ use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::files::{Fields, Pattern, expand_path};
+use crate::files::{Fields, Pattern, Probe, decode};
 
 pub(super) static SPEC: Spec = Spec::host::<WaitFor>("wait_for")
     .read_only()
@@ -93,13 +93,8 @@ impl WaitFor {
         self.host.as_deref().unwrap_or("127.0.0.1")
     }
 
-    fn script(&self) -> String {
+    fn port_script(&self, port: u16) -> String {
         let reads = self.search_regex.is_some();
-        let Some(port) = self.port else {
-            let read = if reads { "cat <\"$f\" 2>/dev/null;" } else { "" };
-            let path = expand_path(self.path.as_deref().unwrap_or_default());
-            return format!("f={path}; if [ -e \"$f\" ]; then pv_field there; {read} fi; true");
-        };
         if self.state == State::Drained {
             return "pv_field there; cat /proc/net/tcp && { cat /proc/net/tcp6 2>/dev/null; true; }".into();
         }
@@ -177,8 +172,8 @@ impl WaitFor {
 }
 
 impl Module for WaitFor {
-    /// The time so far, and what the file or port holds if it is there.
-    type Seen = (Duration, Option<String>);
+    /// The time so far, and what the file or port holds if it is there, and the file's description.
+    type Seen = (Duration, Option<String>, Map);
 
     fn check(&self) -> Result<()> {
         let mut states = self.active_connection_states.iter().flatten();
@@ -202,13 +197,19 @@ impl Module for WaitFor {
         look.real_world("a wait on the target")?;
         let elapsed = look.elapsed();
         if elapsed < self.first_look() || self.only_sleeps() {
-            return Ok((elapsed, None));
+            return Ok((elapsed, None, Map::new()));
         }
-        let found = Fields::read(look, Script::new(self.script())).await?.text("there");
-        Ok((look.elapsed(), found))
+        if let Some(port) = self.port {
+            let found = Fields::read(look, Script::new(self.port_script(port.get()))).await?.text("there");
+            return Ok((look.elapsed(), found, Map::new()));
+        }
+        let probe = Probe::new(self.path.as_deref().unwrap_or_default()).follow(true);
+        let file = if self.search_regex.is_some() { probe.content() } else { probe }.on(look).await?;
+        let found = file.exists().then(|| decode(file.content.as_deref().unwrap_or_default()));
+        Ok((look.elapsed(), found, file.summary()))
     }
 
-    fn plan(&self, (elapsed, found): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (elapsed, found, summary): Self::Seen) -> Result<Plan> {
         if let Some(left) = self.first_look().checked_sub(elapsed).filter(|left| !left.is_zero()) {
             return Ok(again("the delay to pass", left));
         }
@@ -221,7 +222,7 @@ impl Module for WaitFor {
                 .with("state", state)
                 .with("port", self.port.map(u16::from))
                 .with("path", self.path.clone());
-            let report = report.with("search_regex", self.search_regex.clone());
+            let report = report.with("search_regex", self.search_regex.clone()).with_all(summary);
             return Ok(report.with("match_groups", groups).with("match_groupdict", named).into());
         }
         Ok(match self.limit().checked_sub(elapsed) {

@@ -24,7 +24,8 @@ pub(crate) fn expand(text: &str) -> String {
         {
             let written = quote(&format!("${}", &after[..after.len() - tail.len()]));
             let before = quote(&std::mem::take(&mut literal));
-            word.push_str(&format!("{before}\"$(printenv {name} || printf %s {written})\""));
+            // A new shell sees the environment, and none of the script's own variables.
+            word.push_str(&format!(r#"{before}"$(/bin/sh -c 'printf %s "${{{name}-$1}}"' - {written})""#));
             rest = tail;
         } else {
             literal.push('$');

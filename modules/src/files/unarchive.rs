@@ -69,6 +69,8 @@ digest() {
   [ ! -s "$pv_tmp/links" ] || xargs -0 -n 1 readlink <"$pv_tmp/links"
 }
 pv_field wanted_sums; digest
+# The scratch directory loses its odd mode if the archive has an entry for `.` itself.
+[ "$(stat -c %a .)" = 713 ] || pv_field top
 [ ! -s ../all ] || xargs -0 STAT_WANTED <../all || exit
 cd "$pv_into" 2>/dev/null || exit 0
 pv_field found_sums; digest 2>/dev/null
@@ -107,10 +109,12 @@ impl Unarchive {
             if self.exclude.is_empty() { String::new() } else { format!(" -x{}", words(&self.exclude, "")) };
         let tar_exclude = words(&self.exclude, "--exclude=");
         Ok(format!(
-            "pv_into={}; case $pv_into in /*) ;; *) pv_into=$PWD/$pv_into;; esac\n{acquire}mkdir \"$pv_tmp/x\"\n\
-             if [ \"$(head -c 4 \"$a\" | tr -d '\\000')\" = \"$(printf 'PK\\003\\004')\" ]; then\n\
+            "pv_into={}; case $pv_into in /*) ;; *) pv_into=$PWD/$pv_into;; esac\n{acquire}mkdir -m 713 \"$pv_tmp/x\"\n\
+             m=$(head -c 4 \"$a\" | od -An -tx1 | tr -d ' ')\n\
+             case $m in 1f8b*) z=-z;; 425a68*) z=-j;; fd377a58) z=-J;; *) z=;; esac\n\
+             if [ \"$m\" = 504b0304 ]; then\n\
              pv_field zip; unzip -q -o{extra} \"$a\"{include}{zip_exclude} -d {into} >&2\n\
-             else tar -x -C {into}{extra}{tar_exclude} -f \"$a\"{include} >&2; fi </dev/null || exit\n",
+             else tar -x $z -C {into}{extra}{tar_exclude} -f \"$a\"{include} >&2; fi </dev/null || exit\n",
             dest.word()
         ))
     }
@@ -215,6 +219,13 @@ impl Module for Unarchive {
                 )?;
             }
         }
+        // An entry that stands for the destination itself is given the task's access, as in Ansible.
+        let has_top = fields.has("top") || self.extra_opts.iter().any(|option| option.starts_with("--strip"));
+        let mut top = if has_top { dest.adjust(&self.access)? } else { None };
+        if has_top && unpacks {
+            let again = self.access.for_new(Kind::Directory, dest.umask)?.script(&dest.word());
+            top = Some(dest.change("set the owner and mode of", again, Vec::new()));
+        }
         let mut report = Report::new().with("dest", dest.path.as_str()).with("src", self.src.as_str());
         report = report
             .with("handler", if fields.has("zip") { "ZipArchive" } else { "TgzArchive" })
@@ -223,7 +234,7 @@ impl Module for Unarchive {
             let listing = |item: &Listed| name(item) + if item.entry.is_directory() { "/" } else { "" };
             report = report.with("files", wanted.iter().map(listing).collect::<Json>());
         }
-        if !unpacks && batch.is_empty() {
+        if !unpacks && batch.is_empty() && top.is_none() {
             return Ok(report.into());
         }
         let mut change = Change::new(report);
@@ -233,6 +244,7 @@ impl Module for Unarchive {
             change = change.step(Step::script("unpack the archive", script.self_contained()));
         }
         let change = steps.into_iter().fold(change, Change::step);
-        Ok(change.diffs(if unpacks { abridged(diffs) } else { adjusted }).last().into())
+        let change = change.diffs(if unpacks { abridged(diffs) } else { adjusted });
+        Ok(dest.then(change, top.unwrap_or_else(|| dest.change("look at", String::new(), Vec::new()))))
     }
 }

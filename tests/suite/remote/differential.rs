@@ -139,7 +139,8 @@ fn compare(text: &str, shared: &str, setup: &str) {
     project.write("ssh.yml", &sshd.inventory(&["box"]));
     project.write(
         "local.ini",
-        "box ansible_connection=local ansible_python_interpreter='{{ ansible_playbook_python }}'",
+        "box ansible_connection=local ansible_python_interpreter='{{ ansible_playbook_python }}' \
+         ansible_async_dir='{{ playbook_dir }}/jobs'",
     );
     let bin = tempfile::tempdir().unwrap();
     project.write(
@@ -158,6 +159,7 @@ fn compare(text: &str, shared: &str, setup: &str) {
     for (index, (task, is_action)) in cases(text).enumerate() {
         let mut found = Vec::new();
         let (expected, mut wanted) = result(&theirs, &format!("{index} run"), "tree-a");
+        let why = wanted["msg"].clone();
         if expected == "failed" {
             // Our errors have their own words.
             wanted
@@ -170,7 +172,8 @@ fn compare(text: &str, shared: &str, setup: &str) {
             if status == expected {
                 differences(tree, &wanted, &got, &mut found);
             } else {
-                found.push(format!("{tree}: Ansible is {expected}, we are {status}: {}", got["msg"]));
+                found
+                    .push(format!("{tree}: Ansible is {expected} ({why}), we are {status} ({})", got["msg"]));
             }
         }
         if !is_action && expected != "failed" {
@@ -241,5 +244,9 @@ fn commands_and_downloads_agree_with_ansible() {
         git init -q -b main repo; cd repo; git config user.email a@example.com; git config user.name a
         echo 1 >f; git add f; git commit -qm 1; git tag -a v1 -m v1; git branch old; echo 2 >f; git commit -qam 2
     "#;
-    compare(include_str!("cases/commands.txt"), shared, "mkdir t z s dl; echo 'state: up' >log");
+    compare(
+        include_str!("cases/commands.txt"),
+        shared,
+        "mkdir t z s dl; cp ../files/p.tgz .; echo 'state: up' >log",
+    );
 }

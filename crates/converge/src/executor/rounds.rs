@@ -123,6 +123,7 @@ impl<'a> Call<'a> {
                 outcome.warnings.push(warning);
             }
         }
+        self.diffs.append(&mut outcome.diffs);
         Outcome { diffs: self.diffs, subject: outcome.subject.or(self.subject), ..outcome }
     }
 
