@@ -1,3 +1,11 @@
 //! The main job: VMs from a template to an address, and changes to them.
+//!
+//! A test whose name starts with a letter and a number is that case of `docs/reliability.md`.
 
+mod agent;
+mod cloud_init;
+pub mod identity;
+pub mod lab;
 mod real_cluster;
+pub mod rollout;
+mod settings;

@@ -38,7 +38,8 @@ const SITE: &str = r#"
         - { name: info, vm_info: }
 "#;
 
-const VENDOR: &str = "#cloud-config\npackages: [qemu-guest-agent]\nruncmd: [systemctl start qemu-guest-agent]\n";
+const VENDOR: &str =
+    "#cloud-config\npackages: [qemu-guest-agent]\nruncmd: [systemctl start qemu-guest-agent]\n";
 
 struct Fleet {
     project: Project,
@@ -79,9 +80,13 @@ fn a_fleet_is_made_changed_and_removed() {
             "pvbook-test-b": { "pve_vmid": first + 1, "full": true },
         },
     }});
-    let mut project =
-        Project::new().with("site.yml", SITE).with("vendor.yml", VENDOR).with("hosts.json", &inventory.to_string());
-    for (name, value) in std::env::vars().filter(|(name, _)| name.starts_with("PVE_") || name == "SSH_AUTH_SOCK") {
+    let mut project = Project::new()
+        .with("site.yml", SITE)
+        .with("vendor.yml", VENDOR)
+        .with("hosts.json", &inventory.to_string());
+    for (name, value) in
+        std::env::vars().filter(|(name, _)| name.starts_with("PVE_") || name == "SSH_AUTH_SOCK")
+    {
         project = project.with_env(&name, value);
     }
     let nodes = var("PVBOOK_TEST_INVENTORY").map(|path| format!("-i '{path}'")).unwrap_or_default();

@@ -1,1 +1,9 @@
-//! Faults, kills and reruns.
+//! A rerun finishes the job, and the plan is true.
+
+mod campaign;
+mod interrupts;
+mod plan;
+mod preflight;
+mod secrets;
+pub mod sweep;
+mod tasks;

@@ -1,0 +1,88 @@
+//! Everything at once: one request in five faulted, a node lost and restored, and two pvbook processes.
+
+use pvbook_sim::{Options, When};
+
+use super::sweep::{ROLLOUT, end_state};
+use crate::fleet::lab::Lab;
+
+fn lab(count: u32, seed: u64) -> Lab {
+    let host = |n: u32| {
+        let id = if n.is_multiple_of(10) { String::new() } else { format!("pve_vmid: {}, ", 1000 + n) };
+        let store = if n.is_multiple_of(4) { ", store: local-lvm" } else { "" };
+        format!("vm{n}: {{{id}pve_node: pve{}{store}}}", n % 3 + 1)
+    };
+    let options = Options { seed, listener_per_node: true, time_scale: 0.002, ..Lab::options("") };
+    let lab = Lab::start(options).hosts(&(1..=count).map(host).collect::<Vec<_>>().join(", "));
+    // Without the reboot, which two processes may rightly both ask for.
+    lab.play(&ROLLOUT.replace("    - vm_power: {state: rebooted, only_if_needed: true}\n", ""));
+    lab
+}
+
+fn campaign(count: u32, seed: u64) {
+    let clean = lab(count, seed);
+    clean.run().success();
+    let mut expected = end_state(&clean.sim.state());
+
+    let lab = lab(count, seed);
+    // With an even seed the node that is lost is the template's, so clones die half-way.
+    let node = if seed.is_multiple_of(2) { "pve1" } else { "pve2" };
+    let (down, up) = ((**lab.sim).clone(), (**lab.sim).clone());
+    lab.sim.hook(u64::from(count) * 25, When::After, move || down.node_down(node).unwrap());
+    lab.sim.hook(u64::from(count) * 30, When::Before, move || up.node_up(node).unwrap());
+    lab.inject("transient,rate=0.2");
+    let both =
+        [lab.command("run", "").json().spawn(), lab.command("run", "").json().spawn()].map(|run| run.wait());
+    assert!(both.iter().all(|ran| matches!(ran.code, Some(0 | 2 | 4))), "{}", both[0]);
+    let failed = |ran: &crate::support::Ran| {
+        ran.recap().values().filter(|counts| counts.failed + counts.unreachable > 0).count()
+    };
+    let first_failures = both.each_ref().map(failed);
+
+    // The faults go on. A rerun may fail only for a lock that PVE left, and then its advice must work.
+    let (mut reruns, mut recoveries) = (0, 0);
+    loop {
+        reruns += 1;
+        let ran = lab.run_with("-e pve_lock_timeout=20");
+        if ran.code == Some(0) {
+            break;
+        }
+        let advised = lab.follow_advice(&ran);
+        assert!(
+            advised > 0 && reruns < 4,
+            "{:#?}",
+            ran.tasks().iter().filter(|task| task.result.get("msg").is_some()).collect::<Vec<_>>()
+        );
+        recoveries += advised;
+    }
+    lab.sim.clear_faults();
+    lab.sim.wait_idle();
+    let mut found = end_state(&lab.sim.state());
+    // Guests of the lost node were started a second time.
+    for state in [&mut expected, &mut found] {
+        state.retain(|key, _| !key.ends_with(" boots"));
+    }
+    assert_eq!(found.iter().filter(|(key, value)| expected.get(*key) != Some(value)).collect::<Vec<_>>(), []);
+    assert_eq!(found.len(), expected.len());
+    lab.settled();
+    let requests = lab.sim.requests();
+    let faulted = requests.iter().filter(|request| request.fault.is_some()).count();
+    assert!(faulted * 10 > requests.len());
+    println!(
+        "seed {seed}: {count} VMs, {} requests, {faulted} faulted; hosts unfinished in the two first runs {first_failures:?}; \
+         {reruns} reruns, {recoveries} recovery commands",
+        requests.len()
+    );
+}
+
+#[test]
+fn a_small_campaign_ends_as_a_clean_run_does() {
+    campaign(10, 2);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_campaign() {
+    for seed in [1, 2] {
+        campaign(200, seed);
+    }
+}

@@ -1,0 +1,238 @@
+//! The fault sweep: each request of a clean run fails in turn, in each way, and the cluster must end the same.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::mpsc;
+
+use pvbook_sim::{Options, Request, Simulator, State, When};
+
+use crate::fleet::lab::Lab;
+
+const FAULTS: [&str; 10] = [
+    "595",
+    "596",
+    "596-unsent",
+    "596-late=2",
+    "596-late=60",
+    "597",
+    "599",
+    "drop",
+    "drop-unsent",
+    "no-worker",
+];
+
+/// One clone goes straight to another node; the other has an automatic id and is migrated to a local storage.
+const HOSTS: &str = "a: {pve_vmid: 150, pve_node: pve2}, b: {pve_node: pve3, store: local-lvm}";
+pub const ROLLOUT: &str = r##"
+    - snippet_upload: {storage: local, filename: v.yml, content: "#cloud-config\n# {{ edition | default(1) }}\n"}
+    - vm_clone:
+        template: debian-12
+        storage: "{{ store | default(omit) }}"
+        cores: "{{ cores | default(2) }}"
+        scsi1: ceph:5
+    - disk_resize: {disk: scsi0, size: "{{ size | default('10G') }}"}
+    - vm_config:
+        cipassword: sweep-password
+        net0: {tag: "{{ vlan | default(10) }}"}
+        ipconfig0: ip=dhcp
+        cicustom: vendor=local:snippets/v.yml
+    - cloudinit_regen:
+    - vm_power: {state: started}
+    - vm_power: {state: rebooted, only_if_needed: true}
+    - vm_wait:
+"##;
+
+pub struct Scenario {
+    pub cluster: &'static str,
+    pub hosts: &'static str,
+    /// Run once, cleanly, to make the cluster that every case starts from.
+    pub setup: Option<&'static str>,
+    pub tasks: &'static str,
+    pub variables: &'static str,
+}
+
+const MAKE: Scenario = Scenario { cluster: "", hosts: HOSTS, setup: None, tasks: ROLLOUT, variables: "" };
+const CHANGE: Scenario =
+    Scenario { setup: Some(ROLLOUT), variables: "cores: 4, size: 20G, vlan: 20, edition: 2", ..MAKE };
+const DESTROY: Scenario = Scenario { setup: Some(ROLLOUT), tasks: "- vm_destroy: {stop: true}", ..MAKE };
+
+/// Everything about the guests that does not come from chance: ids aside, what two good runs must agree on.
+pub fn end_state(state: &State) -> BTreeMap<String, String> {
+    let chance = regex::Regex::new(
+        r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|ci\.\w+=)[\w:]+| boot=\d+|disk-\d+|\b\d+/vm",
+    )
+    .unwrap();
+    let mut facts = BTreeMap::from([("strays".to_owned(), format!("{:?}", state.strays()))]);
+    for guest in state.guests.values() {
+        let name = guest.name().unwrap_or("nameless");
+        let mut note = |what: &str, value: String| {
+            let earlier = facts.insert(format!("{name} {what}"), chance.replace_all(&value, "").into_owned());
+            assert_eq!(earlier, None, "two guests are named {name}");
+        };
+        let vendor = guest.received().map(|image| &image.vendor_data);
+        note(
+            "is",
+            format!(
+                "on {} running={} pool={:?} pending={:?} got={vendor:?}",
+                guest.node, guest.running, guest.pool, guest.pending
+            ),
+        );
+        note("boots", guest.boots.len().to_string());
+        note("snapshots", format!("{:?}", guest.snapshot_names()));
+        for (key, value) in guest.config.iter() {
+            let random = ["smbios1", "vmgenid", "cipassword", "meta"].contains(&key.as_str());
+            let size = state.disk(guest.vmid, key).map(|volume| volume.size);
+            note(key, if random { String::new() } else { format!("{value} {size:?}") });
+        }
+    }
+    facts
+}
+
+#[derive(Debug, Clone)]
+enum Case {
+    /// A fault rule for one request.
+    Fault(String),
+    /// SIGKILL once the request with this number has arrived, or has run.
+    Kill(u64, When),
+}
+
+/// A rule's path for a request. UPIDs differ from run to run.
+fn pattern(request: &Request) -> String {
+    let parts = request.path.split('/').map(|part| if part.starts_with("UPID:") { "*" } else { part });
+    format!("method={},path={}$", request.method, parts.collect::<Vec<_>>().join("/"))
+}
+
+impl Scenario {
+    fn lab(&self, state_file: Option<PathBuf>) -> Lab {
+        let lab = Lab::start(Options { state_file, time_scale: 0.002, ..Lab::options(self.cluster) })
+            .hosts(self.hosts);
+        // A reboot that got no answer is given a third of this to begin.
+        lab.project
+            .write("inventory/group_vars/all.yml", &format!("{{pve_retry_timeout: 9, {}}}", self.variables));
+        lab.play(self.tasks);
+        lab
+    }
+
+    /// Tries every `stride`th case, and at least one fault on every write. Prints what it tried.
+    pub fn sweep(&self, name: &str, stride: usize) {
+        let scratch = tempfile::tempdir().unwrap();
+        let state_file = self.setup.map(|tasks| {
+            let path = scratch.path().join("state");
+            let lab = Scenario { tasks, variables: "", ..*self }.lab(None);
+            let kept =
+                Simulator::start(Options { state_file: Some(path.clone()), ..Lab::options(self.cluster) })
+                    .unwrap();
+            let run = lab.command("run", "").env("PVE_URL", kept.url()).env("PVE_TOKEN", kept.token());
+            run.env("PVE_FINGERPRINT", kept.fingerprint()).run().success();
+            kept.stop().unwrap();
+            path
+        });
+        let clean = self.lab(state_file.clone());
+        assert!(clean.run().success().changed() > 0);
+        let (requests, expected) = (clean.sim.requests(), end_state(&clean.sim.state()));
+
+        let (mut cases, mut seen, mut count) = (Vec::new(), BTreeMap::<String, u32>::new(), 0);
+        for request in &requests {
+            let nth = *seen.entry(pattern(request)).and_modify(|nth| *nth += 1).or_insert(1);
+            let faults = FAULTS.iter().filter(|fault| **fault != "no-worker" || request.upid.is_some());
+            let faults = faults.map(|fault| Case::Fault(format!("{fault},{},nth={nth}", pattern(request))));
+            let kills = [When::Before, When::After].map(|when| Case::Kill(request.number, when));
+            // Reads outnumber writes, and all go through one retry loop.
+            let stride = if request.is_write() { stride.min(7) } else { stride };
+            for case in faults.chain(kills) {
+                count += 1;
+                cases.extend((count % stride == 0).then_some(case));
+            }
+        }
+        let struck = cases.iter().filter(|case| self.survives(case, state_file.clone(), &expected)).count();
+        let writes = requests.iter().filter(|request| request.is_write()).count();
+        println!(
+            "{name}: {} requests, {writes} writes; {} cases passed, the fault struck in {struck}",
+            requests.len(),
+            cases.len()
+        );
+        // How many polls a run makes varies, so a rule for a late one may find none.
+        assert!(struck * 2 > cases.len(), "only {struck} of {} faults struck", cases.len());
+    }
+
+    /// Whether the fault struck. Panics if the cluster does not end as `expected`.
+    fn survives(
+        &self,
+        case: &Case,
+        state_file: Option<PathBuf>,
+        expected: &BTreeMap<String, String>,
+    ) -> bool {
+        let lab = self.lab(state_file);
+        let struck = match case {
+            Case::Fault(rule) => {
+                lab.inject(rule);
+                None
+            }
+            Case::Kill(number, when) => Some(kill_at(&lab, *number, *when)),
+        };
+        let ran = lab.run();
+        assert!(ran.code == Some(0), "{case:?}\n{ran}");
+        lab.sim.clear_faults();
+        lab.sim.wait_idle();
+        let found = end_state(&lab.sim.state());
+        let differing: Vec<_> = expected
+            .keys()
+            .chain(found.keys())
+            .filter(|key| expected.get(*key) != found.get(*key))
+            .map(|key| (key, expected.get(key), found.get(key)))
+            .collect();
+        assert!(differing.is_empty(), "{case:?}\n{differing:#?}\n{ran}");
+        lab.settled();
+        struck.unwrap_or_else(|| lab.sim.requests().iter().any(|request| request.fault.is_some()))
+    }
+}
+
+/// Runs the play and kills it while the simulator holds that request. False if the run ended sooner.
+fn kill_at(lab: &Lab, number: u64, when: When) -> bool {
+    let ((arrived, arrival), (killed, death)) = (mpsc::channel(), mpsc::channel::<()>());
+    lab.sim.hook(number, when, move || {
+        let _ = (arrived.send(()), death.recv());
+    });
+    let mut run = lab.command("run", "").spawn();
+    let mut struck = false;
+    crate::support::eventually("the request or the run's end", || {
+        struck = arrival.try_recv().is_ok();
+        struck || run.has_ended()
+    });
+    run.kill();
+    drop(killed);
+    struck
+}
+
+#[test]
+fn a_rollout_survives_a_sample_of_faults() {
+    MAKE.sweep("rollout", 101);
+}
+
+#[test]
+fn a_change_to_a_running_fleet_survives_a_sample_of_faults() {
+    CHANGE.sweep("change", 101);
+}
+
+#[test]
+fn a_destroy_survives_a_sample_of_faults() {
+    DESTROY.sweep("destroy", 41);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_a_rollout() {
+    MAKE.sweep("rollout", 1);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_a_change() {
+    CHANGE.sweep("change", 1);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_a_destroy() {
+    DESTROY.sweep("destroy", 1);
+}
