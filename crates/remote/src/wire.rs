@@ -18,9 +18,11 @@ pub(crate) const STOP: &[u8] = &[b'\n'; 12 * 1024];
 /// Input up to this size travels inside the request, which saves a round trip.
 pub(crate) const INLINE_LIMIT: usize = 32 * 1024;
 
-/// Defines `pv_stop`, which ends the shell's descendants. The process group would be simpler, but
+/// Leaves a directory that the new user may not be in, which `find` and `git` would trip over. Then
+/// defines `pv_stop`, which ends the shell's descendants. The process group would be simpler, but
 /// it also holds whatever earlier scripts left running on purpose.
-pub(crate) const PRELUDE: &str = r#"pv_stop() {
+pub(crate) const PRELUDE: &str = r#"{ [ -r . ] && [ -x . ]; } || cd 2>/dev/null || cd /
+pv_stop() {
   trap '' TERM PIPE HUP
   read -r pv_me pv_x </proc/self/stat || { kill -TERM 0; return; }
   pv_all=' ' pv_more=1

@@ -8,6 +8,7 @@ use tokio::io::AsyncWriteExt;
 
 use super::tasks::{RUN, project};
 use super::transport::AWKWARD;
+use crate::support::Sim;
 
 /// Does what the agent's `exec` does with `/bin/sh` and `input-data`.
 async fn agent(text: String) -> Result<String, Error> {
@@ -41,6 +42,22 @@ async fn short_texts_carry_any_script_input_and_output() {
     assert!(
         run(Script::new(format!("cat{}", format!(" {path}").repeat(25)))).await.stdout == data.repeat(25)
     );
+}
+
+#[test]
+fn nothing_is_run_in_a_guest_that_is_not_the_host() {
+    let sim = Sim::start();
+    let hosts = "all: {hosts: {
+        stranger: {ansible_connection: qemu_agent, pve_vmid: 9000},
+        debian-12: {ansible_connection: pct, pve_vmid: 9000},
+        absent: {ansible_connection: qemu_agent}}}";
+    let ran = project(hosts, "name: try, command: 'true'").against(&sim).json(RUN).exits(4);
+    for (host, expected) in
+        [("stranger", "nothing was run"), ("debian-12", "nothing was run"), ("absent", "there is no")]
+    {
+        assert!(ran.task(host, "try").result["msg"].as_str().unwrap().contains(expected), "{ran}");
+    }
+    assert!(sim.writes().is_empty());
 }
 
 #[test]

@@ -32,6 +32,14 @@ fn hosts_that_edit_one_file_lose_no_line() {
 }
 
 #[test]
+fn a_local_relative_path_starts_at_the_playbook_and_only_the_environment_expands_in_it() {
+    let project = project(LOCAL, "copy: {content: x, dest: '$NAME-$f-${d}'}, environment: {NAME: a b}");
+    project.write("plays/site.yml", &project.read("site.yml"));
+    project.run("run plays/site.yml -i hosts.yml").success();
+    assert_eq!(project.read("plays/a b-$f-${d}"), "x");
+}
+
+#[test]
 fn a_plan_shows_file_changes_and_makes_none() {
     let tasks = r#"
         copy: {content: "new\n", dest: HERE/old, mode: "0600"}
@@ -206,11 +214,12 @@ fn full_gigabyte_goes_there_and_back_in_little_memory() {
 #[test]
 #[ignore = "needs sshd, root and sudo"]
 fn files_are_written_as_the_user_that_was_become() {
-    let sshd = Sshd::with_accounts("");
+    let sshd = Sshd::with_accounts("chmod 700 /home/trusted");
     let mut vars = sshd.vars();
     vars["ansible_user"] = "trusted".into();
     let tasks = r#"
         name: own, copy: {content: x, dest: ~/own}, become: true, become_user: plain
+        file: {path: ~/, recurse: true, mode: go-w}, become: true, become_user: plain
         name: given, copy: {content: x, dest: /etc/given, owner: asked, group: plain, mode: "4750"}, become: true
         name: kept, lineinfile: {path: /etc/given, line: more}, become: true
         name: after, stat: {path: /etc/given}

@@ -3,11 +3,11 @@
 mod guest;
 mod node;
 
-use pvbook_remote::{Output, Script, Target};
+use pvbook_remote::{Output, Script, Target, quote};
 
 pub use node::NodeFile;
 
-use crate::{Error, Look, Result};
+use crate::{Error, Json, Look, Result};
 
 impl Look {
     /// Runs a script that changes nothing on the task's target. A non-zero exit is not an error.
@@ -31,6 +31,13 @@ impl Look {
         Ok(())
     }
 
+    /// As in Ansible, a relative path on the control machine starts at the playbook.
+    fn beside_playbook(&self, script: &Script) -> Result<Script> {
+        let directory = self.var("playbook_dir")?;
+        let directory = directory.as_ref().and_then(Json::as_str).unwrap_or(".");
+        Ok(script.clone().preceded_by(&format!("cd {} 2>/dev/null", quote(directory))))
+    }
+
     pub(crate) async fn on_target(&self, script: &Script) -> Result<Output> {
         let host = &self.task.target_host;
         self.real_world(&format!("commands on {host}"))?;
@@ -41,6 +48,9 @@ impl Look {
         match target.guest() {
             // Boxed, so that every other task's future stays small.
             Some((way, vmid)) => Box::pin(self.pve()?.in_guest(&target, way, vmid, script)).await,
+            None if target.is_local() => {
+                Ok(self.world.pool.run(&target, &self.beside_playbook(script)?).await?)
+            }
             None => Ok(self.world.pool.run(&target, script).await?),
         }
     }
