@@ -21,6 +21,8 @@ use super::{Event, Finished, Recap, Status, json, live, recap, secrets, terminal
 const FRAME: Duration = Duration::from_millis(100);
 /// A run shorter than this has no time to account for.
 const WORTH_TIMING: Duration = Duration::from_secs(1);
+/// A wait for anything but a lock is mentioned once it has lasted this long.
+const WORTH_SAYING: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -138,6 +140,9 @@ impl Reporters {
             _ => {}
         }
         self.activity.note(&event, self.started.elapsed());
+        if let Some(notice) = self.long_wait(&event).filter(|notice| self.warned.insert(notice.clone())) {
+            self.note(Event::Notice(notice));
+        }
         if let Some((junit, _)) = &mut self.junit {
             junit.note(&event);
         }
@@ -145,6 +150,15 @@ impl Reporters {
             Format::Json => json::note(&event),
             Format::Auto | Format::Plain => self.lines.note(&event, &self.options),
         }
+    }
+
+    /// Without the live view, a task that stands still would give no sign of why.
+    fn long_wait(&self, event: &Event) -> Option<String> {
+        let Event::Waiting { unit, wait } = event else { return None };
+        let running = self.activity.running.get(unit).filter(|_| !self.lines.live)?;
+        let waited = self.started.elapsed().saturating_sub(running.wait.as_ref()?.1);
+        (wait.limit == "pve_lock_timeout" || waited >= WORTH_SAYING)
+            .then(|| format!("{}: waiting for {}", running.host, wait.what))
     }
 
     fn finished(&mut self, mut finished: Finished) {

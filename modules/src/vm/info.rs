@@ -22,7 +22,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmInfo>("vm_info")
         ("exists", "Whether the VM exists. If not, nothing below is returned."),
         ("status", "`running` or `stopped`."),
         ("template", "Whether it is a template."),
-        ("tags", "Its tags, as a list."),
+        ("tags", "Its tags, as a sorted list in lower case."),
         ("config", "Its config with pending changes applied; numbers are numbers, and `sshkeys` is a list."),
         ("disks", "For each disk's slot: `volume`, `storage`, `size` and `bytes`."),
         super::PENDING,
@@ -110,7 +110,7 @@ impl Module for VmInfo {
             .with("exists", true)
             .with("status", if power.running { "running" } else { "stopped" })
             .with("template", guest.is_template())
-            .with("tags", tags::split(guest.get("tags").unwrap_or_default()).collect::<Vec<_>>())
+            .with("tags", Vec::from_iter(tags::set(guest.get("tags").unwrap_or_default())))
             .with("config", config(&guest, &description))
             .with("disks", disks(&guest)?);
         Ok(Ready::Now(match self.addresses {

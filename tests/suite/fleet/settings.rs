@@ -27,8 +27,8 @@ fn a3_a_self_signed_certificate_shows_its_fingerprint_and_how_to_pin_it() {
 fn a3_a_400_shows_each_parameters_text() {
     for version in ["7.4", "9.1"] {
         let lab = Lab::new(&format!("pve_version: '{version}'\n{}", with_web1("", "")));
-        let ran = lab.apply("- vm_config: {ostype: plan9, net0: {tag: 9999}}").exits(2);
-        ran.says("ostype: value 'plan9' does not have a value in the enumeration").says("net0.tag:");
+        let ran = lab.apply("- vm_config: {keyboard: plan9, net0: {mtu: 99999}}").exits(2);
+        ran.says("keyboard: value 'plan9' does not have a value in the enumeration").says("net0.mtu:");
         assert_eq!(lab.sent("PUT", "/config"), 1);
     }
 }
@@ -80,6 +80,14 @@ fn c2_what_the_task_does_not_name_stays() {
     assert_eq!(format!("{},firewall=1", lab.value(101, "net0")), before.get("net0").unwrap());
     assert_eq!(lab.value(101, "tags"), "");
     lab.settled();
+}
+
+#[test]
+fn a_gateway_never_stands_beside_dhcp() {
+    let lab = Lab::new(&with_web1("ipconfig0: 'ip=192.0.2.5/24,gw=192.0.2.1'", ""));
+    lab.refuses("- vm_config: {ipconfig0: 'ip=dhcp,gw=192.0.2.1'}").says("cannot go with ip=dhcp");
+    lab.apply("- vm_config: {ipconfig0: ip=dhcp}").success();
+    assert_eq!(lab.value(101, "ipconfig0"), "ip=dhcp");
 }
 
 #[test]
@@ -240,6 +248,7 @@ fn text_cannot_escape_a_property_string_a_path_or_the_snippet_directory() {
         ("vm_config: {net0: {bridge: 'vmbr0,link_down=1'}}", "comma"),
         ("vm_config: {ciuser: \"me\\nruncmd: [x]\"}", "one line"),
         ("vm_config: {cicustom: {user: 'local:snippets/../../x'}}", "takes a snippet"),
+        ("vm_config: {net0: {brige: vmbr0}}", "did you mean `bridge`?"),
         ("vm_config: {tags: ['a/b']}", "not a valid tag"),
         ("vm_config: {node: 'pve1/../../access', cores: 2}", "has no node"),
         ("vm_clone: {template: debian-12, vmid: 102, name: x, storage: '../ceph'}", "has no storage"),

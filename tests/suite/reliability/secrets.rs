@@ -10,8 +10,8 @@ const TASKS: &str = r##"
         content: "#cloud-config\npassword: {{ vaulted }}\n"
     - snippet_upload: {storage: local, filename: whole.yml, src: whole.yml}
     - {vm_config: {ciuser: "CANARY{{ 'nolog' }}"}, no_log: true}
-    - {vm_config: {ostype: "CANARY{{ 'refused' }}"}, no_log: true, ignore_errors: true}
-    - {vm_config: {ostype: "{{ vaulted }}", cipassword: "CANARY{{ 'second' }}"}, ignore_errors: true}
+    - {vm_config: {keyboard: "CANARY{{ 'refused' }}"}, no_log: true, ignore_errors: true}
+    - {vm_config: {startdate: "{{ vaulted }}", cipassword: "CANARY{{ 'second' }}"}, ignore_errors: true}
     - {vm_config: {cipassword: ["{{ vaulted }}"]}, ignore_errors: true}
     - cloudinit_regen:
     - debug: {msg: "{{ pve_password | default('') }} {{ vaulted }}"}

@@ -291,4 +291,11 @@ fn a_lost_quorum_is_waited_out() {
     lab.sim.set_quorum(true);
     run.wait().success();
     assert_eq!(lab.vmids(), [101]);
+
+    lab.sim.set_quorum(false);
+    let mut run = lab.play("- vm_config: {cores: 3}").command("run", "").spawn();
+    run.wait_for("waiting for another try");
+    lab.sim.set_quorum(true);
+    run.wait().success();
+    assert_eq!(lab.value(101, "cores"), "3");
 }

@@ -279,7 +279,7 @@ impl Call<'_> {
         tracing::info!("{}: {cause}; looking again", step.label);
         look.progress(Progress::Waiting {
             what: format!("another try to {} ({})", step.label, cause.text()),
-            limit: None,
+            limit: (class == Class::Busy).then_some("pve_lock_timeout"),
         });
         // An interrupt during the pause is met at the next step, so that a change that was made is still seen.
         drop(look.world.pause(backoff.next_delay()).await);

@@ -163,7 +163,7 @@ impl<'a> Call<'a> {
         };
         let delay = wait.interval.unwrap_or_else(|| backoff.next_delay()).min(left);
         tracing::debug!("waiting for {}", wait.what);
-        look.progress(Progress::Waiting { what: wait.what, limit: None });
+        look.progress(Progress::Waiting { what: wait.what, limit: setting });
         look.world.pause(delay).await
     }
 

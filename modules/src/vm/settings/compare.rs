@@ -105,7 +105,7 @@ fn merged(key: &Key, before: &Props, wanted: &Props, removed: &[&str]) -> Result
     if key.name == "net" && !after.is_empty() && after.get("model").is_none() {
         after.set("model", "virtio")?;
     }
-    // PVE refuses a gateway beside an automatic address.
+    // With a gateway left beside an automatic address, PVE gives the NIC none.
     for (address, gateway) in [("ip", "gw"), ("ip6", "gw6")] {
         if key.name == "ipconfig"
             && matches!(wanted.get(address), Some("dhcp" | "auto"))

@@ -100,7 +100,7 @@ static KEYS: &[Key] = &[
     one("startup", Props, Options, "Its place in the node's start order: `order`, `up`, `down`."),
     one("protection", Flag, Options, "Forbid destroying it or its disks."),
     one("agent", Props, Options, "Whether PVE talks to the QEMU guest agent, and its options."),
-    one("ostype", Text, Options, "The guest's system, such as `l26` or `win11`."),
+    one("ostype", Choice(&["other", "wxp", "w2k", "w2k3", "w2k8", "wvista", "win7", "win8", "win10", "win11", "l24", "l26", "solaris"]), Options, "The guest's system."),
     one("bios", Choice(&["seabios", "ovmf"]), Options, "The firmware."),
     one("autostart", Flag, Options, "Stored by PVE, which does not act on it."),
     one("keyboard", Text, Options, "The console's keyboard layout."),

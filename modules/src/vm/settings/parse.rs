@@ -77,8 +77,8 @@ fn read(key: &Key, name: &str, value: &Json) -> Result<Wanted> {
             let given = value.as_str().ok_or_else(|| Error::invalid("`cipassword` takes text"))?;
             return password::check(given).map(|()| Wanted::Password(Secret::new(given)));
         }
-        Form::Props => return props(name, value).map(Wanted::Props),
-        Form::Drive => return drives::parse(name, value).map(Wanted::Props),
+        Form::Props => return props(name, value).and_then(|props| spelt(name, props)).map(Wanted::Props),
+        Form::Drive => return drives::parse(name, value).and_then(|props| spelt(name, props)).map(Wanted::Props),
     };
     Ok(Wanted::Plain(plain))
 }
@@ -106,6 +106,9 @@ fn props(name: &str, value: &Json) -> Result<Props> {
             ("ipconfig", "ip6") => (!matches!(value, "dhcp" | "auto")
                 && value.parse::<ipnet::Ipv6Net>().is_err())
             .then_some("takes dhcp, auto or an address with its prefix length, as in 2001:db8::10/64"),
+            // PVE accepts the pair, and then gives the NIC no address at all.
+            ("ipconfig", "gw") if props.get("ip") == Some("dhcp") => Some("cannot go with ip=dhcp"),
+            ("ipconfig", "gw6") if matches!(props.get("ip6"), Some("dhcp" | "auto")) => Some("needs a static ip6"),
             ("ipconfig", "gw") => {
                 value.parse::<std::net::Ipv4Addr>().is_err().then_some("takes an IPv4 address")
             }
@@ -113,6 +116,8 @@ fn props(name: &str, value: &Json) -> Result<Props> {
                 value.parse::<std::net::Ipv6Addr>().is_err().then_some("takes an IPv6 address")
             }
             ("ipconfig", _) => Some("is not one of ip, gw, ip6 and gw6"),
+            ("net", "tag") => (!value.parse().is_ok_and(|tag: u16| (1..=4094).contains(&tag)))
+                .then_some("takes a VLAN id from 1 to 4094"),
             ("net", "macaddr") => {
                 (value.split(':').map(|pair| hex::decode(pair).map(|byte| byte.len())).ne([Ok(1); 6]))
                     .then_some("takes a MAC address; in YAML, put it in quotes")
@@ -121,6 +126,25 @@ fn props(name: &str, value: &Json) -> Result<Props> {
         };
         if let Some(problem) = problem {
             return Err(Error::invalid(format!("`{name}`: {part}={value}: `{part}` {problem}")));
+        }
+    }
+    Ok(props)
+}
+
+/// Refuses a part that is nearly a known one. Any other is left to PVE, as a later release may have added it.
+fn spelt(name: &str, props: Props) -> Result<Props> {
+    let known = match name.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        "net" => "bridge firewall link_down macaddr model mtu queues rate tag trunks",
+        "agent" => "enabled freeze-fs freeze-fs-on-backup fstrim_cloned_disks guest-fsfreeze type",
+        "ide" | "sata" | "scsi" | "virtio" => {
+            "backup cache discard file format import-from iothread media replicate serial shared size storage"
+        }
+        _ => "",
+    };
+    let known = || known.split_whitespace();
+    for (part, _) in props.iter().filter(|(part, _)| !known().any(|word| word == *part)) {
+        if let Some(meant) = closest(part, known()) {
+            return Err(Error::invalid(format!("`{name}` has no part `{part}`")).help(format!("did you mean `{meant}`?")));
         }
     }
     Ok(props)
