@@ -12,7 +12,7 @@ use super::evaluate::{Eval, Stop};
 use super::handlers::Notified;
 use super::limits::Held;
 use super::outcome::Outcome;
-use super::program::{Prepared, Purpose};
+use super::program::Prepared;
 use super::unit::Unit;
 use crate::inventory::HostId;
 use crate::playbook::{Action, Task};
@@ -31,7 +31,6 @@ pub struct Call {
     pub batch: Rc<Batch>,
     pub task: Arc<Task>,
     pub id: u64,
-    pub purpose: Purpose,
     pub step: usize,
     pub place: Rc<Place>,
     pub lane: LaneId,
@@ -106,7 +105,6 @@ impl Call {
             batch: batch.clone(),
             task: task.clone(),
             id: prepared.id,
-            purpose: prepared.purpose,
             step: job.task,
             place: job.place.clone(),
             lane,

@@ -173,7 +173,7 @@ impl Batch {
                 let engine = &self.play.engine;
                 let asked = Eval::new(self.view(job, lane)).flag(&self.play.vars.play.gather_facts);
                 match (asked, engine.options.gathering) {
-                    (Ok(Some(false)), _) | (Ok(None), Gathering::Explicit) => false,
+                    (Ok(Some(false)), _) => false,
                     (_, Gathering::Smart) => !engine.vars.write(self.host(slot), |written| written.gathered),
                     _ => true,
                 }

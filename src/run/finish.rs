@@ -5,14 +5,13 @@ use serde_json::json;
 use super::call::Call;
 use super::handlers::Notified;
 use super::outcome::Outcome;
-use super::program::Purpose;
 use crate::inventory::HostId;
 use crate::playbook::Action;
 use crate::report::{Counts, Event, Finished, Status};
 use crate::schedule::Verdict;
 use crate::source::Diagnostic;
 use crate::template::{self, Var};
-use crate::vars::{Level, Written};
+use crate::vars::{Gap, Level, Written};
 
 impl Call {
     pub fn finish(self, mut outcome: Outcome) {
@@ -75,7 +74,8 @@ impl Call {
 
     fn keep_variables(&self) -> Result<(), Diagnostic> {
         let mut pending = self.pending.take();
-        pending.gathered |= self.purpose == Purpose::Gather && pending.has_facts();
+        let is_setup = matches!(self.task.action, Action::Module(spec, _) if spec.name == "setup");
+        pending.gathered |= is_setup && pending.has_facts();
         if self.followers.is_some() {
             self.batch.vars.hosts.iter().try_for_each(|host| self.keep_on(*host, &pending))?;
         } else {
@@ -92,10 +92,8 @@ impl Call {
             written.forget_replaced(new, &|place| batch.schedule.borrow().is_past(place));
         });
         // The name of a file in `vars_files` may use a fact.
-        if at.is_some()
-            && (new.has_facts() || self.purpose == Purpose::Gather && new.gap != Default::default())
-        {
-            play.files.choose(&play.engine, &play.vars, Some(host), false)?;
+        if at.is_some() && (new.has_facts() || new.gap == Gap::Facts) {
+            play.files.choose(&play.engine, &play.vars, Some(host), !new.gathered)?;
         }
         Ok(())
     }

@@ -155,6 +155,7 @@ impl Call {
             if self.acquire(held).await.is_err() {
                 break;
             }
+            self.unit.idle.set(false);
         }
         work.await
     }

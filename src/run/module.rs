@@ -6,7 +6,7 @@ use std::time::Duration;
 use pvbook_converge::{self as converge, Json, Kind, Map, Mode, Spec};
 
 use super::call::{Call, Turn};
-use super::evaluate::{Stop, to_map};
+use super::evaluate::{Eval, Stop, to_map};
 use super::outcome::Outcome;
 use super::surroundings::Site;
 use crate::playbook::{Action, Args, External};
@@ -47,7 +47,22 @@ pub fn arguments(spec: Option<&Spec>, args: &Args, turn: &Turn) -> Result<Map, S
     Ok(map)
 }
 
+/// The error is the outcome of work that was given up after `seconds`.
+pub async fn within<T>(seconds: Option<u64>, work: impl Future<Output = T>) -> Result<T, Box<Outcome>> {
+    let Some(seconds) = seconds else { return Ok(work.await) };
+    tokio::time::timeout(Duration::from_secs(seconds), work).await.map_err(|_| {
+        let mut outcome = Outcome::of([("timedout", serde_json::json!({"period": seconds}))]);
+        outcome.fail(format!("timed out after {seconds} s; what the task had started may still be running"));
+        Box::new(outcome)
+    })
+}
+
 impl Call {
+    pub fn timeout(&self, eval: &Eval) -> Result<Option<u64>, Stop> {
+        let keyword = eval.count(&self.task.context.timeout)?.map(|seconds| seconds as u64);
+        Ok(keyword.or(self.engine().options.task_timeout).filter(|seconds| *seconds > 0))
+    }
+
     pub async fn module(&self, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
         let spec = if let Action::Module(spec, _) = self.task.action { Some(spec) } else { None };
         let on_host = spec.is_none_or(|spec| spec.kind == Kind::Host);
@@ -87,17 +102,16 @@ impl Call {
             (Mode::Check, Some(false)) => Mode::Apply,
             (mode, _) => mode,
         };
-        let mut timeout =
-            eval.count(&task.context.timeout)?.map(|seconds| seconds as u64).or(options.task_timeout);
+        let mut timeout = self.timeout(eval)?;
         if let Some(limit) = eval.count(&task.async_limit)?.filter(|limit| *limit > 0) {
             let (poll, plain) = (eval.count(&task.poll)?.unwrap_or(DEFAULT_POLL), spec);
             (spec, args) = pvbook_modules::in_background(spec, args, limit as u64, poll as u64)?;
             if std::ptr::eq(spec, plain) {
-                timeout = Some(timeout.filter(|seconds| *seconds > 0).unwrap_or(u64::MAX).min(limit as u64));
+                timeout = Some(timeout.unwrap_or(u64::MAX).min(limit as u64));
             }
         }
         let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.no_log.get();
-        Ok(Request { spec, args, mode, diff, timeout: timeout.filter(|seconds| *seconds > 0) })
+        Ok(Request { spec, args, mode, diff, timeout })
     }
 
     async fn execute(&self, request: Request, turn: &Turn) -> Result<Outcome, Stop> {
@@ -107,16 +121,10 @@ impl Call {
         self.unit.start();
         self.unit.resume();
         self.unit.idle.set(false);
-        let limit = Duration::from_secs(timeout.unwrap_or(u64::MAX));
-        let work = tokio::time::timeout(limit, self.engine().executor.run(spec, args, task));
-        let done = if spec.kind == Kind::Host { self.lending(work).await } else { work.await };
-        let Ok(done) = done else {
-            let mut outcome = Outcome::of([("timedout", serde_json::json!({"period": timeout}))]);
-            outcome.fail(format!(
-                "timed out after {} s; what the task had started may still be running",
-                limit.as_secs()
-            ));
-            return Ok(outcome);
+        let work = within(timeout, self.engine().executor.run(spec, args, task));
+        let done = match if spec.kind == Kind::Host { self.lending(work).await } else { work.await } {
+            Ok(done) => done,
+            Err(late) => return Ok(*late),
         };
         if !self.unit.no_log.get() {
             done.warnings

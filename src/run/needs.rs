@@ -1,7 +1,7 @@
 //! `needs`: waiting for a task on other hosts, and saying what a failure has blocked.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use serde_json::json;
@@ -17,29 +17,38 @@ use crate::playbook::{Item, Need};
 use crate::report::{Event, Finished, Status, TaskInfo, UnitId, Wait};
 use crate::schedule::{Job, Verdict, WatchId};
 use crate::source::Diagnostic;
-use crate::vars::View;
+use crate::vars::{Level, View};
+use crate::yaml::Node;
 
 /// For a node and a pattern: the watch on the batch's hosts, and a host that failed before the batch.
 pub type Watches = RefCell<HashMap<(usize, Option<String>), Result<(WatchId, Option<HostId>), Diagnostic>>>;
 
-/// Whether the conditions that all of an item's tasks share hold.
+/// Whether the conditions that all of an item's tasks share hold. One about a loop's item is undetermined.
 fn is_wanted(item: &Item, view: &View) -> Result<bool, Stop> {
     let mut tasks = Vec::new();
-    item.each_task(&mut |task| tasks.push(&task.context));
+    item.each_task(&mut |task| tasks.push(task));
     let Some(first) = tasks.first() else { return Ok(false) };
-    let is_shared = |index: usize| {
-        tasks.iter().all(|task| task.when.get(index).map(|when| when.id()) == Some(first.when[index].id()))
+    let is_shared = |condition: &&Node| {
+        tasks.iter().all(|task| task.context.when.iter().any(|other| other.id() == condition.id()))
     };
-    let shared = (0..first.when.len()).take_while(|index| is_shared(*index)).count();
-    let mut view = view.clone();
-    view.context = Some((*first).clone());
-    Eval::new(view).holds(&first.when[..shared])
+    let shared: Vec<Node> = first.context.when.iter().filter(is_shared).cloned().collect();
+    let mut view = view.clone().of_task(first);
+    let mut unknown = view.unknown.as_deref().cloned().unwrap_or_default();
+    for looping in tasks.iter().filter_map(|task| task.looping.as_ref()) {
+        for name in [looping.var.clone(), "ansible_loop".into()].into_iter().chain(looping.index_var.clone())
+        {
+            unknown.set(Level::Set, name, None);
+        }
+    }
+    view.unknown = Some(Rc::new(unknown));
+    Eval::new(view).holds(&shared)
 }
 
 /// The hosts of the play that `pattern` names.
 fn needed_hosts(play: &PlayRun, need: &Need, pattern: &str) -> Result<Vec<HostId>, Diagnostic> {
     let inventory = play.engine.vars.inventory.borrow();
-    let of_play: HashSet<HostId> = inventory.select_unlimited(&play.pattern)?.into_iter().collect();
+    let select = || Ok(inventory.select_unlimited(&play.pattern)?.into_iter().collect());
+    let of_play = play.unlimited.get_or_init(select).as_ref().map_err(Diagnostic::clone)?;
     let mut hosts = inventory.select_unlimited(pattern).map_err(|problem| problem.or_at(&need.task.span))?;
     hosts.retain(|host| of_play.contains(host));
     let task = &need.task.name;

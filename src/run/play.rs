@@ -1,7 +1,7 @@
 //! Takes each play through its batches.
 
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 use super::dispatch::Batch;
@@ -15,7 +15,7 @@ use crate::playbook::{Play, Playbook, Target};
 use crate::report::Event;
 use crate::schedule::{Fragment, Graph, Schedule, Standing};
 use crate::source::Diagnostic;
-use crate::vars::{BatchVars, Locals, PlayVars, View};
+use crate::vars::{BatchVars, Gap, Locals, PlayVars, View};
 use crate::yaml::Node;
 
 /// A play that is running.
@@ -25,6 +25,8 @@ pub struct PlayRun {
     pub program: Program,
     pub files: VarsFiles,
     pub pattern: String,
+    /// The hosts that the pattern names, whatever the limit. Worked out for the first `needs`.
+    pub unlimited: OnceCell<Result<HashSet<HostId>, Diagnostic>>,
     /// The number of each host's batch.
     pub batch_of: HashMap<HostId, usize>,
     /// What each include step has loaded.
@@ -123,6 +125,7 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
         program,
         files,
         pattern,
+        unlimited: OnceCell::new(),
         batch_of: numbered
             .flat_map(|(number, hosts)| hosts.iter().map(move |host| (*host, number)))
             .collect(),
@@ -220,10 +223,11 @@ impl PlayRun {
 
     /// Finds what can be found wrong before the play's first task.
     fn prepare(&self, hosts: &[HostId]) -> Result<(), Refusal> {
-        for host in hosts {
-            self.files
-                .choose(&self.engine, &self.vars, Some(*host), self.vars.play.gather.is_some())
-                .map_err(refuse)?;
+        if !self.vars.play.vars_files.iter().all(Node::is_literal) {
+            let facts_may_come = preflight::Unknowns::of_play(self).gap() != Gap::None;
+            for host in hosts {
+                self.files.choose(&self.engine, &self.vars, Some(*host), facts_may_come).map_err(refuse)?;
+            }
         }
         let problems = needs::check(self, hosts);
         if problems.is_empty() { Ok(()) } else { Err(problems) }

@@ -22,7 +22,12 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
     for prompt in &play.play.vars_prompt {
         if !engine.vars.extra.contains_key(&prompt.name) {
             let value = answer(engine, prompt, &eval).await?;
-            play.prompted.borrow_mut().insert(prompt.name.clone(), Var::Data(value));
+            // A password that happens to hold braces must not be quoted in a template's error.
+            let var = match value.as_str().filter(|_| !prompt.is_unsafe && !prompt.private) {
+                Some(text) => Var::Raw(Node::string(text, prompt.span.clone())),
+                None => Var::Data(value),
+            };
+            play.prompted.borrow_mut().insert(prompt.name.clone(), var);
         }
     }
     Ok(())

@@ -1,5 +1,7 @@
 //! Before a play's first write: renders what can be known of its PVE tasks, for the executor to check.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -18,6 +20,7 @@ use super::surroundings::Site;
 use crate::inventory::HostId;
 use crate::playbook::{Action, Args, Item, Meta, Task};
 use crate::report::{Event, Finished, Status, UnitId};
+use crate::template::Var;
 use crate::vars::{Gap, Level, View, Written};
 
 /// Marks whatever a task may write as not known.
@@ -55,6 +58,10 @@ impl Unknowns {
         unknowns
     }
 
+    pub fn gap(&self) -> Gap {
+        self.0.gap
+    }
+
     fn add(&mut self, task: &Task) {
         mark_unknown(task, Rc::make_mut(&mut self.0));
     }
@@ -88,6 +95,8 @@ fn unguarded<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
 #[derive(Default)]
 struct Forecast {
     unknowns: Unknowns,
+    /// The values of `set_fact` that could be worked out. They go over the unknowns, on their own host.
+    facts: HashMap<HostId, Rc<RefCell<Written>>>,
     calls: Vec<Upcoming>,
     /// Whose each call is.
     owners: Vec<(HostId, Rc<Prepared>)>,
@@ -107,9 +116,9 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     let mut forecast = Forecast::default();
     for prepared in &planned {
         let task = &prepared.task;
+        let is_checked = checked.iter().any(|other| Arc::ptr_eq(other, task));
         match &task.action {
             Action::Module(spec, args) if is_pve(prepared) => {
-                let is_checked = checked.iter().any(|other| Arc::ptr_eq(other, task));
                 if is_checked {
                     forecast.add(play, hosts, prepared, spec, args)
                 } else {
@@ -126,9 +135,9 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
         }
         forecast.blind |=
             !task.context.notify.is_empty() && play.vars.play.pre_tasks.iter().any(|item| holds(item, task));
-        forecast.unknowns.add(task);
+        forecast.pass(play, hosts, task, is_checked);
         // Any variable may differ from here on.
-        if forecast.unknowns.0.gap == Gap::Any {
+        if forecast.unknowns.gap() == Gap::Any {
             break;
         }
     }
@@ -169,6 +178,37 @@ fn report(play: &PlayRun, host: HostId, prepared: &Prepared, messages: &[String]
 }
 
 impl Forecast {
+    fn eval(&self, play: &PlayRun, host: HostId, task: &Task) -> Eval {
+        let mut view = self.unknowns.view(play, host).of_task(task);
+        view.pending = self.facts.get(&host).cloned();
+        Eval::new(view)
+    }
+
+    /// Takes in what a task writes. `is_sure` says that it runs, unless `when` is false or the host has failed.
+    fn pass(&mut self, play: &PlayRun, hosts: &[HostId], task: &Task, is_sure: bool) {
+        let context = &task.context;
+        let is_plain = is_sure
+            && task.looping.is_none()
+            && context.run_once.is_none()
+            && context.delegate_facts.is_none();
+        let args = match &task.action {
+            Action::Builtin(spec, args) if std::ptr::eq(*spec, &specs::SET_FACT) => Some(args),
+            _ => None,
+        };
+        for &host in hosts.iter().filter(|_| args.is_some() || task.register.is_some()) {
+            let eval = self.eval(play, host, task);
+            let runs = args.filter(|_| is_plain && matches!(eval.holds(&context.when), Ok(true)));
+            // A copy, as the calls that are already listed look at the variables only later.
+            let mut facts = self.facts.get(&host).map(|facts| facts.borrow().clone()).unwrap_or_default();
+            mark_unknown(task, &mut facts);
+            for (name, value) in runs.and_then(|args| eval.arguments(args, &[]).ok()).unwrap_or_default() {
+                facts.set(Level::Set, name, Some(Var::Data(value)));
+            }
+            self.facts.insert(host, Rc::new(RefCell::new(facts)));
+        }
+        self.unknowns.add(task);
+    }
+
     fn add(
         &mut self,
         play: &PlayRun,
@@ -181,7 +221,7 @@ impl Forecast {
         let count = if may_be_true(&task.context.run_once) { 1 } else { hosts.len() };
         let mut missed = false;
         for &host in hosts.iter().take(count) {
-            let eval = Eval::new(self.unknowns.view(play, host).of_task(task));
+            let eval = self.eval(play, host, task);
             let mut add_item = |eval: &Eval| {
                 if eval.holds(&task.context.when)? {
                     let turn = Turn::new(task, eval)?;

@@ -9,6 +9,7 @@ use super::engine::Engine;
 use super::evaluate::flag;
 use super::handlers::Handler;
 use super::outline::Top;
+use crate::config::Gathering;
 use crate::playbook::{Action, Block, Item, Meta, Play, Strategy, Task};
 use crate::report::TaskInfo;
 use crate::schedule::{self, Fragment, Pace, Step};
@@ -52,6 +53,7 @@ pub struct Program {
     engine: Rc<Engine>,
     /// Every step is a barrier.
     pub lockstep: bool,
+    gathers: bool,
     ops: RefCell<Vec<Op>>,
     pub handlers: RefCell<Vec<Handler>>,
 }
@@ -94,7 +96,14 @@ pub fn is_named(task: &Task, wanted: &str) -> bool {
 impl Program {
     pub fn new(engine: &Rc<Engine>, play: &Play) -> Self {
         let lockstep = play.strategy == Strategy::Linear || play.max_fail_percentage.is_some();
-        Self { engine: engine.clone(), lockstep, ops: RefCell::default(), handlers: RefCell::default() }
+        let gathers = play.gather_facts.is_some() || engine.options.gathering != Gathering::Explicit;
+        Self {
+            engine: engine.clone(),
+            lockstep,
+            gathers,
+            ops: RefCell::default(),
+            handlers: RefCell::default(),
+        }
     }
 
     pub fn op(&self, step: usize) -> Op {
@@ -119,7 +128,7 @@ impl Program {
     pub fn top(&self, top: &Top) -> Rc<Fragment> {
         let mut steps = Vec::new();
         match top {
-            Top::Gather(task) => steps.push(self.task(task, Purpose::Gather)),
+            Top::Gather(task) => steps.extend(self.gathers.then(|| self.task(task, Purpose::Gather))),
             Top::Flush => steps.push(self.step(Op::Flush, Pace::Free)),
             Top::Item(item) => {
                 self.item(item, Purpose::Task, &mut steps);

@@ -179,7 +179,7 @@ impl Schedule {
     }
 
     pub fn would_rescue(&self, lane: LaneId) -> bool {
-        !self.doomed && self.lanes[lane].cursor.would_rescue()
+        !self.doomed && !self.halted && self.lanes[lane].cursor.would_rescue()
     }
 
     pub fn standing(&self, host: usize) -> Standing {

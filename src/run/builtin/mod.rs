@@ -14,6 +14,7 @@ pub(super) use validate::check_arguments;
 
 use super::call::{Call, Turn};
 use super::evaluate::{Arguments, Eval, Stop, to_map};
+use super::module::within;
 use super::outcome::{Outcome, condition_text};
 use crate::playbook::{Args, is_variable_name};
 use crate::source::Diagnostic;
@@ -27,9 +28,16 @@ fn parse<A: DeserializeOwned>(spec: &Spec, args: &Args, eval: &Eval) -> Result<A
 
 impl Call {
     pub async fn builtin(&self, spec: &Spec, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
+        // Most end at once, but `throttle` also spaces out their tries and items.
+        if self.task.context.throttle.is_some()
+            && (!self.task.until.is_empty() || self.task.looping.is_some())
+        {
+            self.acquire(self.settled(|| self.gates(turn, false)).await?).await?;
+        }
         if std::ptr::eq(spec, &specs::PAUSE) {
             let pause = self.settled(|| parse(spec, args, &turn.eval)).await?;
-            return Box::pin(self.pause(pause)).await;
+            let timeout = self.settled(|| self.timeout(&turn.eval)).await?;
+            return Box::pin(within(timeout, self.pause(pause))).await.unwrap_or_else(|late| Ok(*late));
         }
         let eval = &turn.eval;
         self.settled(|| match spec.name {

@@ -20,7 +20,9 @@ pub struct Debug {
 #[derive(Deserialize, JsonSchema)]
 pub struct Assert {
     /// A condition or a list of them, written as for `when`.
-    pub that: Json,
+    // Read from the task itself, unrendered.
+    #[serde(rename = "that")]
+    _that: Json,
     /// The message when one does not hold.
     #[schemars(extend("x-aliases" = ["msg"]))]
     pub fail_msg: Option<Json>,
