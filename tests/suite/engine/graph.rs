@@ -151,6 +151,7 @@ fn a_failure_blocks_its_dependants_and_no_other_branch() {
 const JOIN: &str = "
     - hosts: all
       strategy: graph
+      gather_facts: false
       serial: '{{ batch | default(0) }}'
       tasks:
         - id: server

@@ -1,10 +1,12 @@
 //! The engine: what a playbook means, and in what order hosts go through it.
 
+mod cluster;
 mod differential;
 mod forecast;
 mod graph;
 mod interrupts;
 mod limits;
+mod machines;
 mod secrecy;
 
 use crate::support::{Project, Ran};

@@ -62,14 +62,14 @@ fn a_prompt_with_no_terminal_takes_its_default_or_is_refused() {
         - hosts: a
           vars_prompt:
             - {name: size, default: 40G, private: false}
-            - {name: word, default: pw, encrypt: md5_crypt, salt: abcdefgh}
             - {name: release, prompt: Which}
-          tasks: [{name: show, debug: {msg: '{{ size }} {{ word[:12] }} {{ release }}'}}]
+            - {name: word, default: pw, encrypt: sha512_crypt, salt: abcdefgh}
+          tasks: [{name: show, debug: {msg: '{{ size }} {{ word.split(\"$\")[-2] }} {{ release }}'}}]
         ",
     );
     project.run("run site.yml").exits(1).says("-e release=");
     assert_eq!(
         message(&project.json("run site.yml -e release=12").success(), "a", "show"),
-        "40G $1$abcdefgh$ 12"
+        "40G abcdefgh 12"
     );
 }
