@@ -4,7 +4,9 @@ mod distribution;
 mod getent;
 mod hardware;
 mod network;
+mod package_facts;
 mod platform;
+mod service_facts;
 mod setup;
 mod survey;
 
@@ -12,4 +14,5 @@ pub(crate) use distribution::{PACKAGE_MANAGER, SERVICE_MANAGER};
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] = &[&getent::SPEC, &setup::SPEC];
+pub(crate) static SPECS: &[&Spec] =
+    &[&getent::SPEC, &package_facts::SPEC, &service_facts::SPEC, &setup::SPEC];

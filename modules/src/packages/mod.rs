@@ -1,5 +1,33 @@
-//! packages
+//! Modules for packages and where they come from. Each reads what is installed, and only if that is not
+//! enough has the package manager rehearse the command, whose transaction becomes the diff.
+
+mod apk;
+mod apt;
+mod apt_key;
+mod apt_repository;
+mod deb822_repository;
+mod dnf;
+mod dpkg;
+mod dpkg_selections;
+mod openpgp;
+mod package;
+mod pip;
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] = &[];
+pub(crate) static SPECS: &[&Spec] = &[
+    &apk::SPEC,
+    &apt::SPEC,
+    &apt_key::SPEC,
+    &apt_repository::SPEC,
+    &deb822_repository::SPEC,
+    &dnf::SPEC,
+    &dpkg_selections::SPEC,
+    &package::SPEC,
+    &pip::SPEC,
+];
+
+/// The packages that a `name` argument lists.
+fn listed(names: &[String]) -> impl Iterator<Item = &str> {
+    names.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
+}

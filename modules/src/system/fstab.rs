@@ -5,3 +5,33 @@ const ESCAPES: [(&str, &str); 4] = [("\\", r"\134"), (" ", r"\040"), ("\t", r"\0
 pub(crate) fn unescape(field: &str) -> String {
     ESCAPES.iter().rev().fold(field.to_owned(), |text, (plain, escaped)| text.replace(escaped, plain))
 }
+
+fn escape(field: &str) -> String {
+    ESCAPES.iter().fold(field.to_owned(), |text, (plain, escaped)| text.replace(plain, escaped))
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) struct Entry {
+    pub source: String,
+    pub path: String,
+    pub kind: String,
+    pub options: String,
+    pub dump: String,
+    pub pass: String,
+}
+
+impl Entry {
+    pub fn parse(line: &str) -> Option<Self> {
+        let mut fields = line.split_whitespace().take_while(|field| !field.starts_with('#')).map(unescape);
+        let (source, path, kind) = (fields.next()?, fields.next()?, fields.next()?);
+        let [options, dump, pass] =
+            ["defaults", "0", "0"].map(|default| fields.next().unwrap_or(default.into()));
+        Some(Self { source, path, kind, options, dump, pass })
+    }
+
+    pub fn line(&self) -> String {
+        [&self.source, &self.path, &self.kind, &self.options, &self.dump, &self.pass]
+            .map(|field| escape(field))
+            .join(" ")
+    }
+}

@@ -1,9 +1,40 @@
 //! Modules for a target's accounts, services and settings. Each asks the system's own tools in one
 //! round trip, and plans the commands that an administrator would type.
 
+mod account;
+mod alternatives;
+mod authorized_key;
+mod cron;
 pub(crate) mod fstab;
+mod group;
+mod hostname;
+mod known_hosts;
+mod modprobe;
+mod mount;
+mod service;
+mod sysctl;
+mod systemd;
+mod timezone;
 pub(crate) mod tool;
+mod ufw;
+mod user;
+mod user_key;
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] = &[];
+pub(crate) static SPECS: &[&Spec] = &[
+    &alternatives::SPEC,
+    &authorized_key::SPEC,
+    &cron::SPEC,
+    &group::SPEC,
+    &hostname::SPEC,
+    &known_hosts::SPEC,
+    &modprobe::SPEC,
+    &mount::SPEC,
+    &service::SPEC,
+    &sysctl::SPEC,
+    &systemd::SPEC,
+    &timezone::SPEC,
+    &ufw::SPEC,
+    &user::SPEC,
+];

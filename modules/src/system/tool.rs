@@ -5,7 +5,8 @@ use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::files::{Fields, lines_of};
+use crate::command::http::{Client, Response};
+use crate::files::{Edit, Fields, File, Probe, decode, encode, lines_of};
 
 /// Under `su` the `sbin` directories are not on the path, and a translated answer cannot be parsed.
 pub(crate) const PRELUDE: &str = r#"export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin" LC_ALL=C.UTF-8 LANGUAGE=
@@ -39,6 +40,8 @@ pub(crate) fn script(text: &str) -> Script {
 pub(crate) struct Answer {
     pub fields: Fields,
     machine: String,
+    /// Nothing was applied by earlier tasks, as this is check mode.
+    pub forecast: bool,
 }
 
 /// Runs shell text that changes nothing. Only an explicit `exit` fails the task.
@@ -46,9 +49,26 @@ pub(crate) async fn ask(look: &Look, text: &str) -> Result<Answer> {
     Ok(Answer::new(look, Fields::read(look, script(text).followed_by("true")).await?))
 }
 
+/// As [`ask`], in the same round trip as reading a file. The text finds the file's path in `$f`.
+pub(crate) async fn ask_with(look: &Look, path: &str, text: &str) -> Result<(File, Answer)> {
+    let mut file = Probe::new(path).follow(true).content().also(PRELUDE).also(text).on(look).await?;
+    let answer = Answer::new(look, std::mem::take(&mut file.fields));
+    Ok((file, answer))
+}
+
+/// A file's lines, without their line breaks; none if there is no file.
+pub(crate) fn lines(file: &File) -> Result<Vec<String>> {
+    Ok(decode(file.editable(true)?).split_terminator('\n').map(str::to_owned).collect())
+}
+
+/// The inverse of [`lines`].
+pub(crate) fn joined(lines: &[String]) -> Vec<u8> {
+    encode(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())
+}
+
 impl Answer {
     pub fn new(look: &Look, fields: Fields) -> Self {
-        Self { fields, machine: look.target_host().to_owned() }
+        Self { fields, machine: look.target_host().to_owned(), forecast: look.check_mode() }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -58,6 +78,11 @@ impl Answer {
     /// A field without its final line break; empty if there is none.
     pub fn get(&self, name: &str) -> String {
         self.fields.line(name).unwrap_or_default()
+    }
+
+    /// Something that the task needs is not there. In check mode an earlier task may be what makes it.
+    pub fn missing(&self, message: impl Into<String>) -> Error {
+        if self.forecast { Error::undetermined(message) } else { Error::failed(message) }
     }
 
     /// Hosts that delegate to one machine take turns at its `resource`.
@@ -134,6 +159,12 @@ impl Work {
         self.diffs.extend(diffs);
     }
 
+    pub fn edit(&mut self, edit: Option<Edit>) {
+        if let Some(edit) = edit {
+            self.add(edit.step(), edit.diffs);
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.steps.is_empty()
     }
@@ -142,8 +173,40 @@ impl Work {
         self.steps.into_iter().fold(Change::new(report), Change::step).diffs(self.diffs)
     }
 
+    /// The task looks again after these steps.
+    pub fn round(self, report: Report) -> Plan {
+        if self.is_empty() { report.into() } else { self.change(report).into() }
+    }
+
     /// The task ends with these steps.
     pub fn plan(self, report: Report) -> Plan {
         if self.is_empty() { report.into() } else { self.change(report).last().into() }
     }
+}
+
+/// A small document, fetched by the target.
+pub(crate) async fn download(look: &Look, url: &str, validate_certs: bool) -> Result<Vec<u8>> {
+    let client = Client::plain(url, validate_certs)?;
+    client.check()?;
+    let text =
+        client.request(30).script(true, None) + "[ -z \"$pv_ok\" ] || { pv_field body; cat \"$pv_body\"; }";
+    let mut fields = ask(look, &text).await?.fields;
+    fields.take("body").ok_or_else(|| {
+        Error::failed(format!("cannot fetch {}: {}", client.shown_url(), Response::read(&fields).message))
+    })
+}
+
+/// What it takes to delete a file that was read, if it exists.
+pub(crate) fn remove(file: &File) -> Option<Edit> {
+    let before = file.content.as_deref().map(|bytes| match str::from_utf8(bytes) {
+        Ok(text) => text.to_owned(),
+        Err(_) => format!("({} bytes, not shown)\n", bytes.len()),
+    });
+    let text = format!("rm -f -- {}", quote(&file.path));
+    file.exists().then(|| file.change("remove", text, vec![Diff::text(&file.path, before, None)]))
+}
+
+/// Fails with each message whose condition holds.
+pub(crate) fn refuse(problems: &[(bool, &str)]) -> Result<()> {
+    Error::all(problems.iter().filter(|(found, _)| *found).map(|(_, message)| Error::invalid(*message)))
 }

@@ -1,0 +1,100 @@
+//! The SSH key that `user` can generate.
+
+use pvbook_converge::{Error, Report, Result};
+use pvbook_remote::quote;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::account::Account;
+use super::tool::{Answer, Work, check_line, option, script, transition};
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct UserKey {
+    /// Give the user an SSH key, unless there is one.
+    #[serde(default)]
+    generate_ssh_key: bool,
+    /// The kind of key. The default is `rsa`.
+    ssh_key_type: Option<String>,
+    /// The key's size.
+    ssh_key_bits: Option<u32>,
+    /// The key's path, from the home directory. The default is `.ssh/id_TYPE`.
+    ssh_key_file: Option<String>,
+    /// The key's comment.
+    ssh_key_comment: Option<String>,
+    /// The key's passphrase.
+    #[schemars(extend("writeOnly" = true))]
+    ssh_key_passphrase: Option<String>,
+}
+
+impl UserKey {
+    pub const LABEL: &str = "generate an SSH key";
+
+    fn kind(&self) -> &str {
+        self.ssh_key_type.as_deref().unwrap_or("rsa")
+    }
+
+    /// Shell text that expects the home directory in `$h`.
+    pub fn probe(&self) -> String {
+        if !self.generate_ssh_key {
+            return String::new();
+        }
+        let file = self.ssh_key_file.clone().unwrap_or_else(|| format!(".ssh/id_{}", self.kind()));
+        let base = if file.starts_with('/') { "" } else { "\"$h\"/" };
+        format!(
+            "k={base}{}; pv_field key_file \"$k\"\n\
+             if [ -e \"$k\" ] || [ -e \"$k.pub\" ]; then\n\
+             pv_field fingerprint; ssh-keygen -l -f \"$k\"; pv_field public; cat \"$k.pub\"\nfi\n",
+            quote(file.trim_start_matches("~/"))
+        )
+    }
+
+    pub fn describe(&self, report: Report, answer: &Answer) -> Report {
+        if !answer.has("public") {
+            return report;
+        }
+        report
+            .with("ssh_key_file", answer.get("key_file"))
+            .with("ssh_fingerprint", answer.get("fingerprint"))
+            .with("ssh_public_key", answer.get("public"))
+    }
+
+    pub fn generate(&self, answer: &Answer, account: &Account, force: bool, work: &mut Work) -> Result<()> {
+        if !self.generate_ssh_key || (answer.has("public") && !force) {
+            return Ok(());
+        }
+        let path = answer.get("key_file");
+        if answer.has("homeless") && path.starts_with(&account.home) {
+            return Err(Error::failed(format!("there is no home directory {} for the key", account.home)));
+        }
+        let comment =
+            self.ssh_key_comment.as_deref().map_or("\"ansible-generated on $(uname -n)\"".into(), quote);
+        // With no terminal, ssh-keygen reads the passphrase from its input, where `ps` cannot see it.
+        let keygen = match self.ssh_key_passphrase.as_deref().filter(|phrase| !phrase.is_empty()) {
+            Some(phrase) => {
+                check_line("ssh_key_passphrase", phrase)?;
+                format!(
+                    "p={}; printf '%s\\n' \"$p\" \"$p\" | SSH_ASKPASS_REQUIRE=never setsid ssh-keygen",
+                    quote(phrase)
+                )
+            }
+            None => "ssh-keygen -N ''".to_owned(),
+        };
+        // Made in a private directory, so that an old key survives a failure.
+        let text = format!(
+            "pv_need ssh-keygen; k={} o={}:{}; d=${{k%/*}}/\n\
+             [ -d \"$d\" ] || {{ mkdir -m 700 \"$d\" && chown -h $o \"${{k%/*}}\"; }} || exit\n\
+             t=$(mktemp -d) || exit; trap 'rm -rf \"$t\"' EXIT\n\
+             {keygen} -q -t {}{} -C {comment} -f \"$t/key\" && chown $o \"$t/key\" \"$t/key.pub\" &&\n\
+             rm -f \"$k\" \"$k.pub\" && mv \"$t/key\" \"$k\" && mv \"$t/key.pub\" \"$k.pub\" || exit\n\
+             ! pv_has restorecon || restorecon -R \"$d\" || :",
+            quote(&path),
+            account.uid,
+            account.gid,
+            quote(self.kind()),
+            option("-b", self.ssh_key_bits.filter(|bits| *bits > 0)),
+        );
+        let before = if answer.has("public") { "old key" } else { "absent" };
+        work.add(answer.step("accounts", Self::LABEL, script(&text)), [transition(path, before, "new key")]);
+        Ok(())
+    }
+}
