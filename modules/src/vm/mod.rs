@@ -34,7 +34,7 @@ type Returned = (&'static str, &'static str);
 pub(crate) const VMID: Returned = ("vmid", "The guest's id.");
 pub(crate) const NAME: Returned = ("name", "Its name.");
 pub(crate) const NODE: Returned = ("node", "The node that it is on.");
-const PENDING: Returned =
+pub(crate) const PENDING: Returned =
     ("pending", "The keys whose change waits for a restart, and `cloud-init` if that does.");
-const REBOOT_NEEDED: Returned = ("reboot_needed", "Whether anything is pending.");
-const RETURNS: &[Returned] = &[VMID, NAME, NODE, PENDING, REBOOT_NEEDED];
+pub(crate) const REBOOT_NEEDED: Returned = ("reboot_needed", "Whether anything is pending.");
+pub(crate) const RETURNS: &[Returned] = &[VMID, NAME, NODE, PENDING, REBOOT_NEEDED];

@@ -183,7 +183,11 @@ impl Call<'_> {
             look.history.borrow_mut().allocated = Some(vmid);
             session.cluster.reserved.borrow_mut().insert(vmid);
         }
-        let reply = session.client.send(request).await?;
+        let on_sent = |sent: u64, total: u64| {
+            let percent = Some(100.0 * sent as f32 / total.max(1) as f32);
+            look.progress(Progress::Working { what: step.label.clone(), percent });
+        };
+        let reply = session.client.send_with_progress(request, &on_sent).await?;
         let Some(upid) = reply.as_str().filter(|text| text.starts_with("UPID:")) else { return Ok(reply) };
         let upid: Upid =
             upid.parse().map_err(|error| Error::failed(format!("cannot follow PVE's task: {error}")))?;

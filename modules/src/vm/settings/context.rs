@@ -115,6 +115,13 @@ impl Settings {
             problems.extend(match (key.name, wanted) {
                 ("net", Wanted::Props(props)) => bridge(pve, node, props, true).await.err(),
                 ("cicustom", Wanted::Props(props)) => snippet_storages(pve, node, props).await.err(),
+                (_, Wanted::Props(props)) if key.form == Form::Drive => {
+                    let drive = Drive { slot: name.clone(), props: props.clone() };
+                    match drive.storage().filter(|_| drives::allocates(&drive)) {
+                        Some(id) => pve.storage(node, id, Some("images")).await.err(),
+                        None => None,
+                    }
+                }
                 _ => None,
             });
         }

@@ -106,6 +106,15 @@ impl Update {
         Ok(Change::new(finish(Report::about(guest.subject()))).step(step).diffs(diffs).into())
     }
 
+    /// For a VM that is yet to be: `request` with the settings added, as a step, and the settings as diffs.
+    pub fn creation(&self, label: String, request: Request) -> Result<(Step, Vec<Diff>)> {
+        let (mut after, description) = (self.foresee()?, self.description.encode()?);
+        after.config.insert("description".into(), description.clone());
+        let step = Step::api(label, self.parameters(request, Some(&description)));
+        let diffs = self.context.edits.iter().flat_map(|edit| edit.diffs.clone()).collect();
+        Ok((self.needs(step, true).predicts(after), diffs))
+    }
+
     /// The config as PVE will hold it, the description aside.
     fn foresee(&self) -> Result<Guest> {
         let Context { guest, power, edits, .. } = &self.context;
@@ -139,12 +148,25 @@ impl Update {
     }
 
     fn step(&self, description: Option<&str>, diffs: &[Diff]) -> Step {
-        let Context { guest, power, edits, storages, bridges, .. } = &self.context;
+        let Context { guest, power, edits, .. } = &self.context;
         // PUT answers at once but must do so within PVE's 30 s; POST is a task, for whatever may be slow.
         let is_device = |edit: &Edit| matches!(edit.key.name, "net" | "usb" | "memory" | "vcpus");
         let slow =
             edits.iter().any(|edit| edit.key.form == Form::Drive || (power.running && is_device(edit)));
-        let mut request = Request::new(if slow { Method::Post } else { Method::Put }, guest.path("/config"));
+        let request = Request::new(if slow { Method::Post } else { Method::Put }, guest.path("/config"));
+        let mut keys = diffs.iter().filter_map(|diff| diff.key.split('.').next()).collect::<Vec<_>>();
+        keys.dedup();
+        let label = if keys.is_empty() {
+            format!("update the marker of {guest}")
+        } else {
+            format!("set {} on {guest}", keys.join(", "))
+        };
+        let step = Step::api(label, self.parameters(request, description)).on_guest(guest.vmid);
+        self.needs(step, description.is_some() || self.name.is_some())
+    }
+
+    fn parameters(&self, mut request: Request, description: Option<&str>) -> Request {
+        let Context { guest, edits, .. } = &self.context;
         let mut deleted = Vec::new();
         for edit in edits {
             match &edit.new {
@@ -169,22 +191,19 @@ impl Update {
                 .into_iter()
                 .fold(request, |request, value| request.param(name, value));
         }
+        request
+    }
 
-        let mut keys = diffs.iter().filter_map(|diff| diff.key.split('.').next()).collect::<Vec<_>>();
-        keys.dedup();
-        let label = if keys.is_empty() {
-            format!("update the marker of {guest}")
-        } else {
-            format!("set {} on {guest}", keys.join(", "))
-        };
-        let mut step = Step::api(label, request).on_guest(guest.vmid);
+    /// Adds the privileges and permits. `options` is whether the name or the description is written.
+    fn needs(&self, mut step: Step, options: bool) -> Step {
+        let Context { guest, edits, storages, bridges, .. } = &self.context;
         for edit in edits {
             step = rights::require(step, guest, edit);
             if let Some(new) = edit.new.as_deref().filter(|_| edit.key.form == Form::Password) {
                 step = step.predicts_fact(password::fact(guest), new);
             }
         }
-        if description.is_some() || self.name.is_some() {
+        if options {
             step = step.requires(guest.acl(), "VM.Config.Options");
         }
         for storage in storages {
