@@ -79,3 +79,18 @@ fn a_task_past_its_timeout_fails() {
     project.write("release", "");
     assert!(message(&ran, "a", "slow").contains("timed out after 1 s"));
 }
+
+#[test]
+fn a_module_that_only_waits_lends_its_fork() {
+    project(
+        "
+        - hosts: web
+          strategy: graph
+          tasks:
+            - {wait_for: {path: '{{ playbook_dir }}/made', timeout: 120}, when: inventory_hostname == 'a'}
+            - command: touch made
+        ",
+    )
+    .json("run site.yml -f 1")
+    .success();
+}
