@@ -7,6 +7,7 @@
 mod cluster;
 mod error;
 mod executor;
+mod front;
 mod look;
 mod module;
 mod outcome;

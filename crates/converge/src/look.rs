@@ -25,6 +25,8 @@ pub struct Look {
     pub(crate) confirming: Cell<bool>,
     /// This round was answered from the rehearsal's reads.
     pub(crate) second_hand: Cell<bool>,
+    /// Host variables do not fill in which guest is meant.
+    pub(crate) by_arguments: Cell<bool>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
     pub(crate) history: RefCell<History>,
     notes: RefCell<HashMap<String, Json>>,
@@ -50,6 +52,7 @@ impl Look {
             since: Cell::new(Instant::now()),
             confirming: Cell::new(false),
             second_hand: Cell::new(false),
+            by_arguments: Cell::new(false),
             session: RefCell::default(),
             history: RefCell::default(),
             notes: RefCell::default(),

@@ -1,1 +1,3 @@
-//! community.proxmox tasks.
+//! The fronts for `community.proxmox`: alone, and against the real collection.
+
+pub mod differential;

@@ -53,6 +53,9 @@ impl Pve<'_> {
         name: Option<&str>,
         node: Option<&str>,
     ) -> Result<Selector> {
+        if self.look.by_arguments.get() {
+            return Ok(Selector { kind, vmid, name: name.map(str::to_owned), node: node.map(str::to_owned) });
+        }
         let own_vmid = if vmid.is_none() { self.typed_var::<Vmid>("pve_vmid")? } else { None };
         if let (Some(vmid), Some(host), None) = (own_vmid, self.look.host(), name) {
             let mut pinned = self.cluster().pinned.borrow_mut();

@@ -1,0 +1,40 @@
+//! What a module needs in order to be a front for others: their plans, with a result of its own.
+
+use crate::{Json, Look, Map, Plan, Report, Result, Spec};
+
+impl Look {
+    /// From here on a guest is named by arguments alone: `pve_vmid`, `pve_node` and the inventory name play no part.
+    pub fn name_guests_by_arguments(&self) {
+        self.by_arguments.set(true);
+    }
+
+    /// What another module would do next with these arguments, as part of this task.
+    pub async fn plan_of(&self, spec: &Spec, args: Map) -> Result<Plan> {
+        spec.instantiate(args)?.next(self).await
+    }
+}
+
+impl Plan {
+    /// The result that the plan leads to, unless it is a wait.
+    pub fn report(&self) -> Option<&Report> {
+        match self {
+            Self::Converged(report) => Some(report),
+            Self::Change(change) => Some(&change.report),
+            Self::Wait(_) => None,
+        }
+    }
+
+    pub fn map_report(self, edit: impl FnOnce(Report) -> Report) -> Self {
+        match self {
+            Self::Converged(report) => Self::Converged(edit(report)),
+            Self::Change(change) => Self::Change(crate::Change { report: edit(change.report), ..change }),
+            wait @ Self::Wait(_) => wait,
+        }
+    }
+}
+
+impl Report {
+    pub fn get(&self, key: &str) -> Option<&Json> {
+        self.values.get(key)
+    }
+}

@@ -1,0 +1,166 @@
+//! The `api_*` arguments and `PROXMOX_*` variables that every module of the collection takes.
+
+use std::net::IpAddr;
+
+use pvbook_converge::{Error, Json, Look, Map, Pve, Result};
+use pvbook_pve::Connection;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+const DEFAULT_PORT: u16 = 8006;
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+pub(crate) struct Api {
+    /// A node's name or address, with or without a port. Defaults to `PROXMOX_HOST`. A task with no host and no
+    /// login uses the `pve_*` connection.
+    api_host: Option<String>,
+    /// Defaults to `PROXMOX_PORT`, else 8006.
+    api_port: Option<u16>,
+    /// The user, with the realm. Defaults to `PROXMOX_USER`.
+    api_user: Option<String>,
+    /// The user's password, which is preferred to a token. Defaults to `PROXMOX_PASSWORD`.
+    #[schemars(extend("writeOnly" = true))]
+    api_password: Option<String>,
+    /// The token's name, without the user. Defaults to `PROXMOX_TOKEN_ID`.
+    api_token_id: Option<String>,
+    /// The token's secret. Defaults to `PROXMOX_TOKEN_SECRET`.
+    #[schemars(extend("writeOnly" = true))]
+    api_token_secret: Option<String>,
+    /// Verify the server's certificate. Defaults to `PROXMOX_VALIDATE_CERTS`, else to false as in the collection.
+    validate_certs: Option<bool>,
+    /// A file of certificate authorities to verify it against. Defaults to `PROXMOX_CA_PATH`.
+    ca_path: Option<String>,
+}
+
+impl Api {
+    /// Makes this the task's cluster, and has guests named by arguments alone. Call it first in `observe`.
+    pub fn connect<'a>(&self, look: &'a Look) -> Result<Pve<'a>> {
+        look.name_guests_by_arguments();
+        let target = look.target()?;
+        let variable = |name: &str| {
+            let of_task = target.environment().iter().find(|(key, _)| key == name);
+            of_task.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
+        };
+        let api = self.completed(&variable)?;
+        api.api_password.iter().chain(&api.api_token_secret).for_each(|secret| look.secret(secret));
+        if look.real_world("a cluster").is_err() {
+            return look.pve();
+        }
+        look.pve_with(&api.variables(target.address().filter(|_| !target.is_local()))?)
+    }
+
+    /// With the environment's values for what the task leaves out.
+    fn completed(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
+        let text = |given: &Option<String>, name: &str| {
+            given.clone().or_else(|| variable(name)).filter(|text| !text.trim().is_empty())
+        };
+        let port = text(&self.api_port.map(|port| port.to_string()), "PROXMOX_PORT").map(|port| {
+            port.trim()
+                .parse()
+                .map_err(|_| Error::invalid(format!("PROXMOX_PORT is {port:?}, which is no port")))
+        });
+        let validate = text(&self.validate_certs.map(|flag| flag.to_string()), "PROXMOX_VALIDATE_CERTS");
+        let validate = validate.map(|word| {
+            super::front::boolean(&word).ok_or_else(|| {
+                Error::invalid(format!("PROXMOX_VALIDATE_CERTS is {word:?}; it takes true or false"))
+            })
+        });
+        Ok(Self {
+            api_host: text(&self.api_host, "PROXMOX_HOST"),
+            api_port: port.transpose()?,
+            api_user: text(&self.api_user, "PROXMOX_USER"),
+            api_password: text(&self.api_password, "PROXMOX_PASSWORD"),
+            api_token_id: text(&self.api_token_id, "PROXMOX_TOKEN_ID"),
+            api_token_secret: text(&self.api_token_secret, "PROXMOX_TOKEN_SECRET"),
+            validate_certs: validate.transpose()?,
+            ca_path: text(&self.ca_path, "PROXMOX_CA_PATH"),
+        })
+    }
+
+    /// The `pve_*` variables that stand for these arguments. The server, the login and the trust come all from here
+    /// or all from pvbook's own settings, so that neither's secret is sent to the other's server.
+    ///
+    /// `remote` is the machine that Ansible would have run the module on, if that is not this one.
+    fn variables(&self, remote: Option<&str>) -> Result<Map> {
+        let Some(host) = &self.api_host else {
+            let login = [&self.api_user, &self.api_password, &self.api_token_id, &self.api_token_secret];
+            let stray = login.into_iter().chain([&self.ca_path]).any(Option::is_some)
+                || self.api_port.is_some()
+                || self.validate_certs.is_some();
+            return match stray {
+                true => Err(missing("api_host", "PROXMOX_HOST")),
+                false => Ok(Map::new()),
+            };
+        };
+        let user = self.api_user.as_deref().ok_or_else(|| missing("api_user", "PROXMOX_USER"))?.trim();
+        let hidden = Connection::VARIABLES.into_iter().filter(|name| *name != "pve_request_limit");
+        let mut variables: Map = hidden.map(|name| (name.to_owned(), Json::Null)).collect();
+        let mut set = |name: &str, value: Json| drop(variables.insert(name.to_owned(), value));
+        set("pve_url", url(host.trim(), self.api_port, remote)?.into());
+        match (&self.api_password, &self.api_token_id, &self.api_token_secret) {
+            (Some(password), ..) => {
+                set("pve_user", user.into());
+                set("pve_password", password.as_str().into());
+            }
+            (None, Some(id), _) if id.contains('!') => {
+                return Err(Error::invalid("`api_token_id` takes only the token's name")
+                    .help("of USER@REALM!NAME, give USER@REALM as `api_user` and NAME as `api_token_id`"));
+            }
+            (None, Some(id), Some(secret)) => {
+                set("pve_token", format!("{user}!{}={}", id.trim(), secret.trim()).into());
+            }
+            (None, Some(_), None) => return Err(missing("api_token_secret", "PROXMOX_TOKEN_SECRET")),
+            (None, None, _) => {
+                return Err(Error::invalid(format!("the task has no login for {host}"))
+                    .help("give `api_password`, or `api_token_id` and `api_token_secret`; PVE_TOKEN is never sent to an `api_host`"));
+            }
+        }
+        let validate = self.validate_certs.unwrap_or(self.ca_path.is_some());
+        set("pve_validate_certs", validate.into());
+        set("pve_ca_file", self.ca_path.clone().filter(|_| validate).into());
+        Ok(variables)
+    }
+}
+
+fn missing(argument: &str, variable: &str) -> Error {
+    Error::invalid(format!("the task needs `{argument}`, or {variable} in the environment"))
+}
+
+/// A port in `host` wins over `port`, as in proxmoxer. On a remote machine, "localhost" is that machine.
+fn url(host: &str, port: Option<u16>, remote: Option<&str>) -> Result<String> {
+    let bad = || Error::invalid("`api_host` takes a name or address, with or without a port, and no URL");
+    if host.contains(['/', '@', ',', ' ']) {
+        return Err(bad());
+    }
+    let (name, port) = match host.rsplit_once(':') {
+        Some((name, own)) if name.ends_with(']') || !name.contains(':') => {
+            (name, own.parse().map_err(|_| bad())?)
+        }
+        _ => (host, port.filter(|port| *port > 0).unwrap_or(DEFAULT_PORT)),
+    };
+    let name = name.trim_matches(['[', ']']);
+    let loopback = name == "localhost" || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let name = remote.filter(|_| loopback).unwrap_or(name);
+    Ok(if name.contains(':') { format!("https://[{name}]:{port}") } else { format!("https://{name}:{port}") })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::url;
+
+    #[test]
+    fn hosts_are_read_as_proxmoxer_reads_them() {
+        for (host, port, remote, expected) in [
+            ("pve.example.com", None, None, "https://pve.example.com:8006"),
+            ("pve.example.com", Some(443), None, "https://pve.example.com:443"),
+            ("192.0.2.1:9000", Some(443), None, "https://192.0.2.1:9000"),
+            ("2001:db8::1", None, None, "https://[2001:db8::1]:8006"),
+            ("[2001:db8::1]:443", None, None, "https://[2001:db8::1]:443"),
+            ("localhost", None, Some("192.0.2.7"), "https://192.0.2.7:8006"),
+            ("192.0.2.1", None, Some("192.0.2.7"), "https://192.0.2.1:8006"),
+        ] {
+            assert_eq!(url(host, port, remote).unwrap(), expected);
+        }
+        assert!(url("https://pve.example.com", None, None).is_err());
+    }
+}

@@ -1,0 +1,54 @@
+//! One round of a front: asking our planners in turn, and wording the result as the collection does.
+
+use pvbook_converge::{Error, Json, Look, Plan, Pve, Result};
+
+use super::Api;
+
+/// The prefixes that the collection's modules have had.
+pub(crate) const COLLECTIONS: &[&str] = &["community.proxmox", "community.general"];
+
+const CHANGED: &str = "front changed";
+
+pub(crate) struct Front<'a> {
+    pub look: &'a Look,
+    pub pve: Pve<'a>,
+}
+
+impl<'a> Front<'a> {
+    pub fn open(api: &Api, look: &'a Look) -> Result<Self> {
+        Ok(Self { pve: api.connect(look)?, look })
+    }
+
+    /// What our module `name` would do next. `args` is an object, whose nulls count as not given.
+    pub async fn ask(&self, name: &str, args: Json) -> Result<Plan> {
+        let spec = crate::find(name).ok_or_else(|| Error::failed(format!("this build has no `{name}`")))?;
+        let Json::Object(mut args) = args else {
+            return Err(Error::failed(format!("the arguments for `{name}` are not a map")));
+        };
+        args.retain(|_, value| !value.is_null());
+        self.look.plan_of(spec, args).await
+    }
+
+    /// Sets `msg`, to `changed` if this plan or an earlier one of the task is a change.
+    pub fn saying(&self, plan: Plan, changed: impl Into<String>, unchanged: impl Into<String>) -> Plan {
+        let message = if self.changes(&plan) { changed.into() } else { unchanged.into() };
+        plan.map_report(|report| report.with("msg", message))
+    }
+
+    /// Whether this plan, or an earlier one of the task that was passed here, is a change.
+    pub fn changes(&self, plan: &Plan) -> bool {
+        match plan {
+            Plan::Change(_) => self.look.pin(CHANGED, || Ok(true.into())).is_ok(),
+            _ => self.look.pinned(CHANGED).is_some(),
+        }
+    }
+}
+
+/// Text as Ansible reads a boolean.
+pub(super) fn boolean(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "y" | "yes" | "on" | "1" | "true" | "t" => Some(true),
+        "n" | "no" | "off" | "0" | "false" | "f" => Some(false),
+        _ => None,
+    }
+}
