@@ -6,7 +6,7 @@ use crate::error::{Outcome, die, reject};
 use crate::fault::Pick;
 use crate::runtime::{Boxed, Job, Sim, Task};
 use crate::world::Caller;
-use crate::{Config, Effect};
+use crate::{Config, Effect, GuestKind};
 
 pub(super) type Call = Rc<Context>;
 
@@ -15,6 +15,8 @@ pub(crate) struct Context {
     pub caller: Caller,
     /// The node that runs the handler.
     pub node: String,
+    /// The kind of guest that the path is for.
+    pub kind: GuestKind,
     pub params: Config,
     pub upload: Option<Vec<u8>>,
     /// The fault rules that want this request, in case it starts a task.

@@ -208,7 +208,8 @@ impl Passage {
         }
         let params = given.iter().cloned().collect();
         let (node, picks, number) = (self.entry, self.picks, self.number);
-        let mut context = Context { sim: self.sim, caller, node, params, upload, picks, number };
+        let kind = if route.path.contains("/lxc") { crate::GuestKind::Lxc } else { crate::GuestKind::Qemu };
+        let mut context = Context { sim: self.sim, caller, node, kind, params, upload, picks, number };
         check_permission(&route.permission, &context)?;
         if route.proxied && context.text("node") != "localhost" {
             context.node = context.text("node").to_owned();

@@ -7,6 +7,7 @@ mod auth;
 mod call;
 mod cluster;
 mod dispatch;
+mod lxc;
 mod nodes;
 mod pools;
 mod qemu;
@@ -21,6 +22,7 @@ pub(crate) use route::Table;
 const FAMILIES: &[fn(&mut Table)] = &[
     access::routes,
     cluster::routes,
+    lxc::routes,
     nodes::routes,
     pools::routes,
     qemu::routes,

@@ -153,6 +153,8 @@ fn make_guest(world: &mut World, spec: &GuestSpec) -> Outcome<Guest> {
             guest.config.set(key, drive.to_string());
         } else if spec.kind == GuestKind::Qemu && property::slot(key, "net").is_some() {
             guest.config.set(key, world.nic_with_mac(value, false));
+        } else if property::slot(key, "net").is_some() {
+            guest.config.set(key, world.veth_with_mac(value, false));
         } else if key == "cipassword" && !cloudinit::is_hash(value) {
             guest.config.set(key, cloudinit::hash_password(value, &mut world.random));
         }
@@ -188,7 +190,7 @@ fn make_drive(world: &mut World, guest: &Guest, mut drive: Drive) -> Outcome<Dri
         drive.file = world.create_volume(&guest.node, &storage, &NewVolume::cloudinit(guest.vmid))?;
         drive.options.set("media", "cdrom");
     } else if let Some(size) = drive.requested_size() {
-        let on_files = world.storage(&storage)?.has_files();
+        let on_files = world.storage(&storage)?.has_files() && guest.kind == GuestKind::Qemu;
         let format = drive.options.remove("format").or(on_files.then(|| "qcow2".to_owned()));
         let volume = NewVolume { format, ..NewVolume::disk(guest.vmid, size) };
         drive.file = world.create_volume(&guest.node, &storage, &volume)?;

@@ -55,6 +55,16 @@ impl GuestKind {
             Self::Lxc => "lxc",
         }
     }
+
+    /// What messages call it.
+    pub(crate) fn noun(self) -> &'static str {
+        if self == Self::Lxc { "CT" } else { "VM" }
+    }
+
+    /// The folder of its configuration files.
+    pub(crate) fn folder(self) -> &'static str {
+        if self == Self::Lxc { "lxc" } else { "qemu-server" }
+    }
 }
 
 /// The requested state of an HA resource.

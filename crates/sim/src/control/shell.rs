@@ -15,7 +15,7 @@ impl Control {
     }
 
     /// Runs commands on a node, separated by `&&`, `;` or lines, and stops at the first that fails.
-    /// It knows `qm unlock|set|start|stop|destroy` and `pvesm free`, without quoting.
+    /// It knows `unlock|set|start|stop|destroy` of `qm` and `pct`, and `pvesm free`, without quoting.
     pub fn shell(&self, node: &str, script: &str) -> Result<(), Error> {
         let commands = script.split("&&").flat_map(|part| part.split([';', '\n']));
         commands
@@ -34,15 +34,20 @@ impl Control {
             let mut value = || options.next_if(|next| !next.starts_with('-')).map_or("1", |value| value);
             params.push(name.split_once('=').unwrap_or_else(|| (name, value())));
         }
-        let vm = format!("/nodes/{node}/qemu/{subject}");
+        let vm = format!("/nodes/{node}/{}/{subject}", if *program == "pct" { "lxc" } else { "qemu" });
         let (method, path) = match (*program, *verb) {
             ("qm", "unlock") => {
                 params.extend([("delete", "lock"), ("skiplock", "1")]);
                 ("PUT", format!("{vm}/config"))
             }
-            ("qm", "set") => ("PUT", format!("{vm}/config")),
-            ("qm", "start" | "stop") => ("POST", format!("{vm}/status/{verb}")),
-            ("qm", "destroy") => ("DELETE", vm),
+            // No API call clears a container's lock.
+            ("pct", "unlock") => {
+                self.api("GET", &format!("{vm}/config"), &[])?;
+                return self.edit_config(subject.parse().map_err(|_| unknown())?, "lock", None);
+            }
+            ("qm" | "pct", "set") => ("PUT", format!("{vm}/config")),
+            ("qm" | "pct", "start" | "stop") => ("POST", format!("{vm}/status/{verb}")),
+            ("qm" | "pct", "destroy") => ("DELETE", vm),
             ("pvesm", "free") => {
                 let storage = subject.split(':').next().unwrap_or_default();
                 ("DELETE", format!("/nodes/{node}/storage/{storage}/content/{subject}"))

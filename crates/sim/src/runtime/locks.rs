@@ -8,7 +8,9 @@ use std::time::Duration;
 use tokio::sync::Notify;
 
 use super::Sim;
+use crate::GuestKind;
 use crate::error::{Outcome, die};
+use crate::world::World;
 
 /// However small the time scale, a wait outlasts the few timer ticks that an honest holder needs.
 const SHORTEST_WAIT: Duration = Duration::from_millis(25);
@@ -25,8 +27,11 @@ impl Lock {
         Self::Vm { node: node.to_owned(), vmid }
     }
 
-    fn timeout_text(&self) -> String {
+    fn timeout_text(&self, world: &World) -> String {
         match self {
+            Self::Vm { vmid, .. } if world.guest(*vmid).is_ok_and(|guest| guest.kind == GuestKind::Lxc) => {
+                format!("can't lock file '/run/lock/lxc/pve-config-{vmid}.lock' - got timeout")
+            }
             Self::Vm { vmid, .. } => {
                 format!("can't lock file '/var/lock/qemu-server/lock-{vmid}.conf' - got timeout")
             }
@@ -90,7 +95,7 @@ impl Sim {
             match self.try_lock(lock, shared) {
                 Ok(held) => return Ok(held),
                 Err(released) if tokio::time::timeout_at(deadline, released.notified()).await.is_ok() => {}
-                Err(_) => return die(lock.timeout_text()),
+                Err(_) => return die(lock.timeout_text(&self.world())),
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Declares parameters and checks values against them, with Proxmox VE's own error texts.
 
+pub(crate) mod container;
 pub(crate) mod formats;
 pub(crate) mod vm;
 

@@ -58,6 +58,13 @@ impl Config {
             .map(|(key, text)| (key.as_str(), Drive::parse(text)))
     }
 
+    /// A VM's drives, or a container's mounts other than those of a host path.
+    pub(crate) fn disks(&self) -> impl Iterator<Item = (&str, Drive)> {
+        self.volumes().filter(|(key, drive)| {
+            property::is_drive(key) || (property::is_mount(key) && !drive.file.starts_with('/'))
+        })
+    }
+
     /// Everything that can name a volume: drives, unused disks and a container's mounts.
     pub(crate) fn volumes(&self) -> impl Iterator<Item = (&str, Drive)> {
         self.iter()

@@ -151,7 +151,7 @@ impl Guest {
     }
 
     pub(crate) fn check_lock(&self) -> Outcome {
-        self.lock().map_or(Ok(()), |reason| die(format!("VM is locked ({reason})")))
+        self.lock().map_or(Ok(()), |reason| die(format!("{} is locked ({reason})", self.kind.noun())))
     }
 
     pub(crate) fn check_protection(&self, action: &str) -> Outcome {

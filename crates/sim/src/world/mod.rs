@@ -112,23 +112,23 @@ impl World {
         if self.is_quorate() {
             return Ok(());
         }
+        let folder = self.guests.get(&vmid).map_or(GuestKind::Qemu, |guest| guest.kind).folder();
         die(format!(
-            "unable to open file '/etc/pve/nodes/{node}/qemu-server/{vmid}.conf.tmp.1402' - Permission denied"
+            "unable to open file '/etc/pve/nodes/{node}/{folder}/{vmid}.conf.tmp.1402' - Permission denied"
         ))
     }
 
     /// The VM as `node` sees it: one on another node, or a container, does not exist.
     pub fn vm(&self, node: &str, vmid: u32) -> Outcome<&Guest> {
-        let found =
-            self.guests.get(&vmid).filter(|guest| guest.node == node && guest.kind == GuestKind::Qemu);
-        found.ok_or_else(|| {
-            Failure::died(format!("Configuration file 'nodes/{node}/qemu-server/{vmid}.conf' does not exist"))
-        })
+        self.of_kind(GuestKind::Qemu, node, vmid)
     }
 
-    pub fn vm_mut(&mut self, node: &str, vmid: u32) -> Outcome<&mut Guest> {
-        self.vm(node, vmid)?;
-        self.guest_mut(vmid)
+    pub fn of_kind(&self, kind: GuestKind, node: &str, vmid: u32) -> Outcome<&Guest> {
+        let found = self.guests.get(&vmid).filter(|guest| guest.node == node && guest.kind == kind);
+        found.ok_or_else(|| {
+            let folder = kind.folder();
+            Failure::died(format!("Configuration file 'nodes/{node}/{folder}/{vmid}.conf' does not exist"))
+        })
     }
 
     /// Whether the VM runs. A missing one gives another text than [`Self::vm`] does.
@@ -168,12 +168,31 @@ impl World {
     pub fn nic_with_mac(&mut self, text: &str, renew: bool) -> String {
         let mut nic = property::Nic::parse(text);
         if renew || nic.mac.is_empty() {
-            let [a, b, c, d, e, f, ..] = self.random.u64(..).to_le_bytes();
-            let [a, b, c] =
-                if self.version >= Version(8, 1) { [0xBC, 0x24, 0x11] } else { [a & 0xFC | 2, b, c] };
-            nic.mac = format!("{a:02X}:{b:02X}:{c:02X}:{d:02X}:{e:02X}:{f:02X}");
+            nic.mac = self.new_mac();
         }
         nic.to_string()
+    }
+
+    /// A container's NIC as it is stored: its name first, with a type and a MAC.
+    pub fn veth_with_mac(&mut self, text: &str, renew: bool) -> String {
+        let mut options = property::parse(text, "");
+        if renew || !options.has("hwaddr") {
+            options.set("hwaddr", self.new_mac());
+        }
+        options.set("type", "veth");
+        for key in ["firewall", "link_down"] {
+            if let Some(flag) = options.get(key).and_then(property::parse_bool) {
+                options.set(key, u8::from(flag).to_string());
+            }
+        }
+        let name = format!("name={}", options.remove("name").unwrap_or_default());
+        options.iter().fold(name, |all, (key, value)| format!("{all},{key}={value}"))
+    }
+
+    fn new_mac(&mut self) -> String {
+        let [a, b, c, d, e, f, ..] = self.random.u64(..).to_le_bytes();
+        let [a, b, c] = if self.version >= Version(8, 1) { [0xBC, 0x24, 0x11] } else { [a & 0xFC | 2, b, c] };
+        format!("{a:02X}:{b:02X}:{c:02X}:{d:02X}:{e:02X}:{f:02X}")
     }
 
     /// The NIC's bridge, if the node does not have it.

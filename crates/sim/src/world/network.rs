@@ -6,6 +6,7 @@ use serde_yaml::Value;
 
 use super::property::{self, Nic};
 use super::{Guest, World};
+use crate::GuestKind;
 
 /// Leases in the two documentation networks. Further ones come from the benchmarking network.
 const DOCUMENTATION_LEASES: u32 = 500;
@@ -83,6 +84,19 @@ fn read_setups(network_data: &str) -> Vec<Setup> {
     setups
 }
 
+/// Proxmox VE writes a container's network configuration itself, from its NICs.
+fn container_setups(guest: &Guest) -> Vec<Setup> {
+    let nics = guest.config.iter().filter(|(key, _)| property::slot(key, "net").is_some());
+    let setups = nics.map(|(_, text)| property::parse(text, "")).map(|nic| Setup {
+        name: nic.get("name").unwrap_or_default().to_owned(),
+        mac: nic.get("hwaddr").unwrap_or_default().to_lowercase(),
+        fixed: ["ip", "ip6"].iter().filter_map(|key| parse_address(nic.get(key)?, None)).collect(),
+        dhcp4: nic.get("ip") == Some("dhcp"),
+        dynamic6: matches!(nic.get("ip6"), Some("dhcp" | "auto")),
+    });
+    setups.collect()
+}
+
 /// The guest's interfaces, in the agent's order. Dynamic addresses appear once `leased` is true.
 pub(crate) fn interfaces(guest: &Guest, leased: bool) -> Vec<Interface> {
     let behaviour = &guest.behaviour;
@@ -92,13 +106,19 @@ pub(crate) fn interfaces(guest: &Guest, leased: bool) -> Vec<Interface> {
         let addresses = vec![(Ipv4Addr::new(172, index, 0, 1).into(), 16)];
         all.push(Interface { name: name.clone(), mac: format!("02:42:ac:{index:02x}:00:01"), addresses });
     }
-    let setups = guest.received().map(|image| read_setups(&image.network_data)).unwrap_or_default();
+    let setups = match guest.kind {
+        GuestKind::Qemu => guest.received().map(|image| read_setups(&image.network_data)).unwrap_or_default(),
+        GuestKind::Lxc => container_setups(guest),
+    };
     let fallback = Setup { dhcp4: !behaviour.no_dhcp_fallback, ..Setup::default() };
     let (lease, nothing) = (guest.lease.unwrap_or_default(), Setup::default());
     let nics =
         guest.config.iter().filter_map(|(key, text)| Some((property::slot(key, "net")?, Nic::parse(text))));
     for (position, (index, nic)) in nics.enumerate() {
-        let (name, mac) = (format!("eth{index}"), nic.mac.to_lowercase());
+        let (name, mac) = (
+            nic.options.get("name").map_or_else(|| format!("eth{index}"), String::from),
+            nic.options.get("hwaddr").unwrap_or(&nic.mac).to_lowercase(),
+        );
         let fits = |setup: &&Setup| if setup.mac.is_empty() { setup.name == name } else { setup.mac == mac };
         let unnamed = setups.get(position).filter(|setup| setup.mac.is_empty());
         let default = if position == 0 && setups.is_empty() { &fallback } else { &nothing };

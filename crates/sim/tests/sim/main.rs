@@ -7,6 +7,7 @@ mod ansible;
 mod clones;
 mod cloudinit;
 mod config;
+mod containers;
 mod control;
 mod lifecycle;
 mod shared_data;

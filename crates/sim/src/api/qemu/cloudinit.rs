@@ -21,7 +21,7 @@ pub(super) fn routes(table: &mut Table) {
 
 async fn changes(call: Call) -> Outcome<Value> {
     let vm = call.vm()?;
-    let show = |key: &str, value: Option<&str>| value.map(|value| shown(key, value, call.sim.version));
+    let show = |key: &str, value: Option<&str>| value.map(|value| shown(&call, key, value));
     let object = |parts: Vec<(&str, Option<Value>)>| -> Value {
         parts.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
     };

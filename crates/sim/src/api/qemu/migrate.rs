@@ -5,13 +5,14 @@ use std::rc::Rc;
 
 use super::VM;
 use crate::api::call::{Call, Context};
+use crate::api::lxc;
 use crate::api::route::Table;
 use crate::error::{Outcome, die, reject};
 use crate::runtime::{Boxed, Job};
 use crate::schema::{boolean, formats, formatted, int, list, one_of, text};
 use crate::world::property::{Drive, slot, split_list};
 use crate::world::{Caller, NewVolume, Volume, storage_of};
-use crate::{Config, Guest};
+use crate::{Config, Guest, GuestKind};
 
 pub(super) fn routes(table: &mut Table) {
     table.add("POST /nodes/{node}/qemu/{vmid}/migrate", start).needs(VM, &["VM.Migrate"]).params(&[
@@ -26,8 +27,8 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 /// Where `targetstorage` sends the volumes of a storage.
-fn mapped<'a>(call: &'a Context, storage: &'a str) -> &'a str {
-    let entries = || split_list(call.text("targetstorage"));
+pub(in crate::api) fn mapped<'a>(call: &'a Context, storage: &'a str) -> &'a str {
+    let entries = || split_list(call.get("target-storage").unwrap_or(call.text("targetstorage")));
     let paired = entries().find_map(|entry| entry.strip_prefix(storage)?.strip_prefix(':'));
     paired.or_else(|| entries().find(|entry| !entry.contains(':') && *entry != "1")).unwrap_or(storage)
 }
@@ -63,29 +64,34 @@ async fn start(call: Call) -> Outcome<String> {
     if call.text("target") == call.node {
         return reject("target", "target is local node.");
     }
-    if !check(&call)?.is_ha_managed() {
-        return call.fork("qmigrate", call.vmid(), migrate);
+    begin(&call, &check(&call)?, "qmigrate")
+}
+
+/// Starts the migration of a VM or container, or asks HA for it.
+pub(in crate::api) fn begin(call: &Call, guest: &Guest, kind: &'static str) -> Outcome<String> {
+    if !guest.is_ha_managed() {
+        return call.fork(kind, call.vmid(), migrate);
     }
-    call.fork("hamigrate", call.vmid(), async |call, job| {
-        job.log(format!("Requesting HA migration for VM {} to node {}", call.vmid(), call.text("target")));
+    call.fork("hamigrate", call.vmid(), async move |call, job| {
+        let (noun, target) = (call.kind.noun(), call.text("target"));
+        job.log(format!("Requesting HA migration for {noun} {} to node {target}", call.vmid()));
         job.work(0.0).await?;
         job.sim.in_background(Box::pin(async move {
             call.sim.sleep(call.sim.durations.ha).await;
             let request = Rc::clone(&call);
             let body = move |job: Job| -> Boxed<Outcome> { Box::pin(migrate(request, job)) };
-            call.sim.fork(
-                (&call.node, &Caller::root()),
-                ("qmigrate", call.text("vmid")),
-                None,
-                Box::new(body),
-            );
+            call.sim.fork((&call.node, &Caller::root()), (kind, call.text("vmid")), None, Box::new(body));
         }));
         Ok(())
     })
 }
 
 async fn migrate(call: Call, job: Job) -> Outcome {
-    let Err(failure) = relocate(&call, &job).await else {
+    let moved = match call.kind {
+        GuestKind::Qemu => relocate(&call, &job).await,
+        GuestKind::Lxc => lxc::migrate::relocate(&call, &job).await,
+    };
+    let Err(failure) = moved else {
         job.log("migration finished successfully");
         return Ok(());
     };
@@ -183,10 +189,15 @@ async fn relocate(call: &Context, job: &Job) -> Outcome {
     let _held = job.lock_vm(call.vmid()).await?;
     let vm = check(call)?;
     job.log(format!("starting migration of VM {} to node '{target}'", vm.vmid));
-    let volumes = local_volumes(call, &vm)?;
+    carry(call, job, &local_volumes(call, &vm)?).await
+}
+
+/// Copies the local volumes and hands the guest to the target, under `lock: migrate`.
+pub(in crate::api) async fn carry(call: &Context, job: &Job, volumes: &[Volume]) -> Outcome {
+    let target = call.text("target");
     call.edit_vm(|vm| vm.config.set("lock", "migrate"))?;
     let (there, mut renamed) = (Job { node: target.to_owned(), ..job.clone() }, BTreeMap::new());
-    if let Err(failure) = copy(call, job, &there, &volumes, &mut renamed).await {
+    if let Err(failure) = copy(call, job, &there, volumes, &mut renamed).await {
         there.discard(&renamed.into_values().collect::<Vec<_>>()).await;
         call.edit_vm(|vm| vm.config.remove("lock"))?;
         return Err(failure);
@@ -198,6 +209,6 @@ async fn relocate(call: &Context, job: &Job) -> Outcome {
     })?;
     // The VM is on the target, still locked, while the old copies are freed.
     job.discard(&renamed.into_keys().collect::<Vec<_>>()).await;
-    call.sim.world_mut().guest_mut(vm.vmid)?.config.remove("lock");
+    call.sim.world_mut().guest_mut(call.vmid())?.config.remove("lock");
     Ok(())
 }

@@ -21,14 +21,14 @@ const CLASSES: [(&str, &str); 6] = [
 ];
 
 /// Requires one of the privileges on the VM, or on the pool that it is being created in.
-fn require(call: &Context, any_of: &[&str]) -> Outcome {
+pub(in crate::api) fn require(call: &Context, any_of: &[&str]) -> Outcome {
     if call.get("pool").is_some_and(|pool| call.allows(&format!("/pool/{pool}"), any_of)) {
         return Ok(());
     }
     call.require(&format!("/vms/{}", call.vmid()), any_of)
 }
 
-pub(super) fn check_pool(call: &Context) -> Outcome {
+pub(in crate::api) fn check_pool(call: &Context) -> Outcome {
     match call.get("pool").filter(|pool| !call.sim.world().pools.contains_key(*pool)) {
         Some(pool) => Err(Failure::forbidden(format!("pool '{pool}' does not exist"))),
         None => Ok(()),
@@ -36,7 +36,7 @@ pub(super) fn check_pool(call: &Context) -> Outcome {
 }
 
 /// The right to make a VM with the id in the parameter `id`.
-pub(super) fn may_allocate(call: &Context, id: &str) -> Outcome {
+pub(in crate::api) fn may_allocate(call: &Context, id: &str) -> Outcome {
     let paths =
         [Some(format!("/vms/{}", call.text(id))), call.get("pool").map(|pool| format!("/pool/{pool}"))];
     match paths.iter().flatten().any(|path| call.allows(path, &["VM.Allocate"])) {
@@ -109,7 +109,7 @@ pub(super) fn check_value(call: &Context, key: &str, value: &str) -> Outcome {
     }
 }
 
-pub(super) fn check_bridge(call: &Context, key: &str, value: &str) -> Outcome {
+pub(in crate::api) fn check_bridge(call: &Context, key: &str, value: &str) -> Outcome {
     if slot(key, "net").is_none() || !call.sim.since(8, 0) {
         return Ok(());
     }
@@ -119,7 +119,7 @@ pub(super) fn check_bridge(call: &Context, key: &str, value: &str) -> Outcome {
     call.require(&format!("/sdn/zones/localnetwork/{bridge}{tag}"), &["SDN.Use"])
 }
 
-pub(super) fn check_tags(call: &Context, old: &str, new: &str) -> Outcome {
+pub(in crate::api) fn check_tags(call: &Context, old: &str, new: &str) -> Outcome {
     let has = |list: &str, tag: &str| property::split_list(list).any(|listed| listed == tag);
     let registered = call.sim.world().datacenter.registered_tags.clone();
     if registered.iter().any(|tag| has(old, tag) != has(new, tag)) {

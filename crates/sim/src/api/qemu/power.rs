@@ -5,13 +5,14 @@ use std::time::Instant;
 
 use super::{VM, pending};
 use crate::api::call::Call;
+use crate::api::lxc;
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
 use crate::runtime::{Boxed, Job, Sim};
 use crate::schema::{boolean, formats, formatted, int, one_of, text};
 use crate::world::property::{Nic, slot};
 use crate::world::{Caller, split_file_volid, storage_of};
-use crate::{Guest, HaState};
+use crate::{Guest, GuestKind, HaState};
 
 const POWER: &[&str] = &["VM.PowerMgmt"];
 
@@ -103,7 +104,7 @@ pub(super) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {
 
 /// How a VM is brought down.
 #[derive(Clone, Copy)]
-enum Stop {
+pub(in crate::api) enum Stop {
     Hard,
     /// Asks the guest, and waits that long. With `force`, it is then stopped anyway.
     Shutdown {
@@ -140,10 +141,16 @@ async fn power_off(job: &Job, vmid: u32, skiplock: bool, how: Stop) -> Outcome {
     Ok(())
 }
 
-pub(super) fn start_in_new_task(sim: &Rc<Sim>, node: &str, caller: &Caller, vmid: u32) {
-    let body =
-        move |job: Job| -> Boxed<Outcome> { Box::pin(async move { power_on(&job, vmid, false).await }) };
-    sim.fork((node, caller), ("qmstart", &vmid.to_string()), None, Box::new(body));
+pub(in crate::api) fn start_in_new_task(sim: &Rc<Sim>, node: &str, caller: &Caller, vmid: u32) {
+    let container = sim.world().guest(vmid).is_ok_and(|guest| guest.kind == GuestKind::Lxc);
+    let body = move |job: Job| -> Boxed<Outcome> {
+        match container {
+            true => Box::pin(async move { lxc::power::power_on(&job, vmid, false).await }),
+            false => Box::pin(async move { power_on(&job, vmid, false).await }),
+        }
+    };
+    let kind = if container { "vzstart" } else { "qmstart" };
+    sim.fork((node, caller), (kind, &vmid.to_string()), None, Box::new(body));
 }
 
 /// Lets the HA manager bring a guest to its requested state, one round from now.
@@ -156,9 +163,18 @@ fn reconcile_later(sim: &Rc<Sim>, vmid: u32, how: Stop) {
             _ if !manager.world().is_online(&vm.node) => {}
             (Some(HaState::Started), false) => start_in_new_task(&manager, &vm.node, &Caller::root(), vmid),
             (Some(HaState::Stopped), true) => {
-                let kind = if matches!(how, Stop::Hard) { "qmstop" } else { "qmshutdown" };
+                let container = vm.kind == GuestKind::Lxc;
+                let kind = match (container, how) {
+                    (false, Stop::Hard) => "qmstop",
+                    (false, _) => "qmshutdown",
+                    (true, Stop::Hard) => "vzstop",
+                    (true, _) => "vzshutdown",
+                };
                 let body = move |job: Job| -> Boxed<Outcome> {
-                    Box::pin(async move { power_off(&job, vmid, false, how).await })
+                    match container {
+                        true => Box::pin(async move { lxc::power::power_off(&job, vmid, false, how).await }),
+                        false => Box::pin(async move { power_off(&job, vmid, false, how).await }),
+                    }
                 };
                 manager.fork((&vm.node, &Caller::root()), (kind, &vmid.to_string()), None, Box::new(body));
             }
@@ -168,11 +184,11 @@ fn reconcile_later(sim: &Rc<Sim>, vmid: u32, how: Stop) {
 }
 
 /// For a managed guest a power call only files a request, and its task ends at once.
-fn ask_ha(call: &Call, state: HaState, how: Stop) -> Option<Outcome<String>> {
+pub(in crate::api) fn ask_ha(call: &Call, state: HaState, how: Stop) -> Option<Outcome<String>> {
     call.sim.world().guest(call.vmid()).ok().filter(|vm| vm.is_ha_managed())?;
     let (kind, verb) = if state == HaState::Started { ("hastart", "start") } else { ("hastop", "stop") };
     Some(call.fork(kind, call.vmid(), async move |call, job| {
-        job.log(format!("Requesting HA {verb} for VM {}", call.vmid()));
+        job.log(format!("Requesting HA {verb} for {} {}", call.kind.noun(), call.vmid()));
         job.work(0.0).await?;
         call.sim.world().check_quorum()?;
         call.sim.world_mut().guest_mut(call.vmid())?.ha = Some(state);
@@ -217,7 +233,7 @@ fn bring_down(call: &Call, kind: &'static str, how: Stop) -> Outcome<String> {
     })
 }
 
-fn graceful(call: &Call) -> Stop {
+pub(in crate::api) fn graceful(call: &Call) -> Stop {
     Stop::Shutdown { timeout: call.number("timeout").unwrap_or(60) as f64, force: call.flag("forceStop") }
 }
 

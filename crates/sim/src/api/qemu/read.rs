@@ -1,4 +1,4 @@
-//! Reading a VM's configuration and status.
+//! Reading a VM's or a container's configuration and status.
 
 use std::collections::BTreeSet;
 
@@ -9,8 +9,8 @@ use crate::api::call::{Call, Context};
 use crate::api::nodes;
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome};
-use crate::schema::{boolean, formats, formatted, vm};
-use crate::{Config, Version};
+use crate::schema::{boolean, container, formats, formatted, vm};
+use crate::{Config, GuestKind};
 
 pub(super) const MASK: &str = "**********";
 
@@ -24,10 +24,14 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 /// A value as it reads back: a number if the key's type is one, and never a password.
-pub(super) fn shown(key: &str, value: &str, version: Version) -> Value {
-    let is_numeric =
-        |_: &i64| key == "snaptime" || vm::setting(key, version).is_some_and(|param| param.reads_as_number());
+pub(super) fn shown(call: &Context, key: &str, value: &str) -> Value {
+    let setting = if call.kind == GuestKind::Lxc { container::setting } else { vm::setting };
+    let is_numeric = |_: &i64| {
+        key == "snaptime" || setting(key, call.sim.version).is_some_and(|param| param.reads_as_number())
+    };
     match key {
+        // Each line of a container's description comes back with its line end, the last one too.
+        "description" if call.kind == GuestKind::Lxc => json!(format!("{}\n", value.trim_end_matches('\n'))),
         "cipassword" => json!(MASK),
         "description" => json!(value.trim_end()),
         _ => value.parse().ok().filter(is_numeric).map_or_else(|| json!(value), Value::from),
@@ -35,13 +39,13 @@ pub(super) fn shown(key: &str, value: &str, version: Version) -> Value {
 }
 
 pub(super) fn render(call: &Context, config: &Config) -> Value {
-    let pairs = config.iter().map(|(key, value)| (key, shown(key, value, call.sim.version)));
+    let pairs = config.iter().map(|(key, value)| (key, shown(call, key, value)));
     call.sim.shuffled(pairs.collect()).into_iter().collect()
 }
 
-async fn config(call: Call) -> Outcome<Value> {
+pub(in crate::api) async fn config(call: Call) -> Outcome<Value> {
     let world = call.sim.world();
-    let vm = world.vm(&call.node, call.vmid())?;
+    let vm = world.of_kind(call.kind, &call.node, call.vmid())?;
     let mut config = match call.get("snapshot") {
         Some(name) => {
             let snapshot = vm.snapshots.get(name);
@@ -57,12 +61,12 @@ async fn config(call: Call) -> Outcome<Value> {
     Ok(config)
 }
 
-async fn pending(call: Call) -> Outcome<Vec<Value>> {
+pub(in crate::api) async fn pending(call: Call) -> Outcome<Vec<Value>> {
     let world = call.sim.world();
-    let vm = world.vm(&call.node, call.vmid())?;
+    let vm = world.of_kind(call.kind, &call.node, call.vmid())?;
     let keys: BTreeSet<&String> = vm.config.iter().chain(&vm.pending).map(|(key, _)| key).collect();
     let row = |key: &String| {
-        let show = |name, config: &Config| Some((name, shown(key, config.get(key)?, world.version)));
+        let show = |name, config: &Config| Some((name, shown(&call, key, config.get(key)?)));
         let delete = vm.pending_delete.get(key).map(|force| ("delete", json!(1 + u8::from(*force))));
         let parts =
             [Some(("key", json!(key))), show("value", &vm.config), show("pending", &vm.pending), delete];
@@ -72,11 +76,13 @@ async fn pending(call: Call) -> Outcome<Vec<Value>> {
     Ok(call.sim.shuffled(keys.into_iter().map(row).chain([digest]).collect()))
 }
 
-async fn status(call: Call) -> Outcome<Value> {
+pub(in crate::api) async fn status(call: Call) -> Outcome<Value> {
     let world = call.sim.world();
-    let vm = world.vm(&call.node, call.vmid())?;
+    let vm = world.of_kind(call.kind, &call.node, call.vmid())?;
     let mut row = nodes::live_row(vm, world.version);
-    row["qmpstatus"] = json!(if vm.paused { "paused" } else { vm.status() });
+    if call.kind == GuestKind::Qemu {
+        row["qmpstatus"] = json!(if vm.paused { "paused" } else { vm.status() });
+    }
     row["ha"] = match vm.ha.filter(|_| vm.is_ha_managed()) {
         Some(state) => json!({ "managed": 1, "state": state }),
         None => json!({ "managed": 0 }),

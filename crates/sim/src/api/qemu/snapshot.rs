@@ -1,15 +1,16 @@
-//! Snapshots.
+//! Snapshots, of VMs and containers alike.
 
 use serde_json::{Value, json};
 
 use super::{VM, power, read};
-use crate::Guest;
 use crate::api::call::{Call, Context};
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
 use crate::runtime::Job;
 use crate::schema::{boolean, formats, formatted, text};
+use crate::world::property::is_mount;
 use crate::world::{Snapshot, unix_time, volume_owner};
+use crate::{Guest, GuestKind};
 
 pub(super) fn routes(table: &mut Table) {
     let (take_one, any) = (&["VM.Snapshot"], &["VM.Snapshot", "VM.Snapshot.Rollback", "VM.Audit"]);
@@ -34,6 +35,10 @@ pub(super) fn routes(table: &mut Table) {
         .params(&[boolean("start")]);
 }
 
+fn task_kind(call: &Context, vm: &'static str, container: &'static str) -> &'static str {
+    if call.kind == GuestKind::Lxc { container } else { vm }
+}
+
 fn named(call: &Context, vm: &Guest) -> Outcome<Snapshot> {
     let name = call.text("snapname");
     vm.snapshots.get(name).cloned().ok_or_else(|| Failure::died(format!("snapshot '{name}' does not exist")))
@@ -56,7 +61,7 @@ async fn while_locked(
     outcome
 }
 
-async fn list(call: Call) -> Outcome<Vec<Value>> {
+pub(in crate::api) async fn list(call: Call) -> Outcome<Vec<Value>> {
     let vm = call.vm()?;
     let with_parent = |mut row: Value, parent: Option<&str>| {
         if let Some(parent) = parent {
@@ -66,7 +71,12 @@ async fn list(call: Call) -> Outcome<Vec<Value>> {
     };
     let taken = vm.snapshots.iter().map(|(name, snapshot)| {
         let (description, vmstate) = (&snapshot.description, u8::from(snapshot.with_memory));
-        let row = json!({ "name": name, "description": description, "snaptime": snapshot.time, "vmstate": vmstate });
+        let mut row = json!({ "name": name, "description": description, "snaptime": snapshot.time });
+        match call.kind {
+            GuestKind::Qemu => row["vmstate"] = json!(vmstate),
+            GuestKind::Lxc if description.is_empty() => {}
+            GuestKind::Lxc => row["description"] = json!(format!("{}\n", description.trim_end_matches('\n'))),
+        }
         with_parent(row, snapshot.config.get("parent"))
     });
     let current = json!({ "name": "current", "description": "You are here!", "running": u8::from(vm.running), "digest": vm.digest() });
@@ -75,14 +85,14 @@ async fn list(call: Call) -> Outcome<Vec<Value>> {
     Ok(rows)
 }
 
-async fn config(call: Call) -> Outcome<Value> {
+pub(in crate::api) async fn config(call: Call) -> Outcome<Value> {
     let Snapshot { mut config, description, time, .. } = named(&call, &call.vm()?)?;
     config.set("snaptime", time.to_string());
     config.set("description", description);
     Ok(read::render(&call, &config))
 }
 
-async fn describe(call: Call) -> Outcome {
+pub(in crate::api) async fn describe(call: Call) -> Outcome {
     let _held = call.job().lock_vm(call.vmid()).await?;
     let mut snapshot = named(&call, &call.unlocked_vm()?)?;
     call.check_writable()?;
@@ -98,22 +108,28 @@ fn check_take(call: &Context, vm: &Guest) -> Outcome {
     if vm.snapshots.contains_key(name) {
         return die(format!("snapshot name '{name}' already used"));
     }
-    match vm.config.drives().all(|(_, drive)| drive.is_cdrom() || call.sim.world().can_snapshot(&drive.file))
+    let binds = vm.config.volumes().any(|(key, drive)| is_mount(key) && drive.file.starts_with('/'));
+    match !binds
+        && vm.config.disks().all(|(_, drive)| drive.is_cdrom() || call.sim.world().can_snapshot(&drive.file))
     {
         true => Ok(()),
         false => die("snapshot feature is not available"),
     }
 }
 
-async fn take(call: Call) -> Outcome<String> {
+pub(in crate::api) async fn take(call: Call) -> Outcome<String> {
     let name = call.text("snapname");
-    if name == "current" || name.eq_ignore_ascii_case("pending") {
+    let reserved = match call.kind {
+        GuestKind::Qemu => name.eq_ignore_ascii_case("pending"),
+        GuestKind::Lxc => name == "vzdump",
+    };
+    if name == "current" || reserved {
         return die(format!("unable to use snapshot name '{name}' (reserved name)"));
     }
-    call.fork("qmsnapshot", call.vmid(), async |call, job| {
+    call.fork(task_kind(&call, "qmsnapshot", "vzsnapshot"), call.vmid(), async |call, job| {
         while_locked(&call, &job, "snapshot", check_take).await?;
         call.edit_vm(|vm| {
-            for (key, drive) in vm.config.drives().filter(|(_, drive)| !drive.is_cdrom()) {
+            for (key, drive) in vm.config.disks().filter(|(key, drive)| !drive.is_cdrom() && !is_mount(key)) {
                 job.log(format!("snapshotting 'drive-{key}' ({})", drive.file));
             }
             let with_memory = vm.running && call.flag("vmstate");
@@ -124,8 +140,8 @@ async fn take(call: Call) -> Outcome<String> {
     })
 }
 
-async fn delete(call: Call) -> Outcome<String> {
-    call.fork("qmdelsnapshot", call.vmid(), async |call, job| {
+pub(in crate::api) async fn delete(call: Call) -> Outcome<String> {
+    call.fork(task_kind(&call, "qmdelsnapshot", "vzdelsnapshot"), call.vmid(), async |call, job| {
         while_locked(&call, &job, "snapshot-delete", |call, vm| named(call, vm).map(drop)).await?;
         let name = call.text("snapname");
         call.edit_vm(|vm| {
@@ -140,8 +156,8 @@ async fn delete(call: Call) -> Outcome<String> {
     })
 }
 
-async fn roll_back(call: Call) -> Outcome<String> {
-    call.fork("qmrollback", call.vmid(), async |call, job| {
+pub(in crate::api) async fn roll_back(call: Call) -> Outcome<String> {
+    call.fork(task_kind(&call, "qmrollback", "vzrollback"), call.vmid(), async |call, job| {
         while_locked(&call, &job, "rollback", |call, vm| named(call, vm).map(drop)).await?;
         let snapshot = named(&call, &call.vm()?)?;
         call.edit_vm(|vm| {
@@ -152,13 +168,13 @@ async fn roll_back(call: Call) -> Outcome<String> {
             // Disks that were added since are kept, as unused ones.
             for (_, drive) in replaced.volumes().filter(|(_, drive)| !drive.is_cdrom()) {
                 if volume_owner(&drive.file) == Some(vm.vmid)
-                    && !snapshot.config.drives().any(|(_, d)| d.file == drive.file)
+                    && !snapshot.config.disks().any(|(_, d)| d.file == drive.file)
                 {
                     vm.add_unused(&drive.file);
                 }
             }
         })?;
-        for (_, drive) in snapshot.config.drives().filter(|(_, drive)| !drive.is_cdrom()) {
+        for (_, drive) in snapshot.config.disks().filter(|(_, drive)| !drive.is_cdrom()) {
             let mut world = call.sim.world_mut();
             if let (Some(volume), Some(size)) = (world.volume_mut(&call.node, &drive.file), drive.size()) {
                 volume.size = size;
