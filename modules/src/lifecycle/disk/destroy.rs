@@ -1,0 +1,48 @@
+//! Destroying a disk, in one write: a run that died between detaching and destroying would lose track of it.
+
+use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
+use pvbook_pve::Request;
+
+use crate::guest::{Ready, Search, hindrance};
+use crate::lifecycle::snapshot::holder_of;
+use crate::vm::drive::Drive;
+
+pub(super) struct Destruction {
+    drive: Drive,
+}
+
+impl Destruction {
+    pub async fn observe(search: &Search<'_>, guest: &Guest, drive: &Drive) -> Result<Ready<Self>> {
+        let slot = &drive.slot;
+        search.owned(guest, "destroy its disk")?;
+        if guest.get("protection") == Some("1") {
+            return Err(Error::failed(format!("{guest} is protected, and so are its disks"))
+                .help("lift that first: `vm_config: { protection: false }`"));
+        }
+        if let Some(wait) = hindrance(search.look, &search.pve, guest).await? {
+            return Ok(Ready::After(wait));
+        }
+        // PVE finds this out only after it has unplugged the disk.
+        if let Some(snapshot) = holder_of(&search.pve, guest, drive.volume()).await? {
+            return Err(Error::failed(format!("{slot} of {guest} is part of the snapshot `{snapshot}`"))
+                .help("remove the snapshot first, or use `state: detached`"));
+        }
+        Ok(Ready::Now(Self { drive: drive.clone() }))
+    }
+
+    pub fn plan(self, guest: &Guest) -> Plan {
+        let Drive { slot, props } = &self.drive;
+        let request = Request::post(guest.path("/config")).param("delete", slot).param("force", 1);
+        let request = guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));
+        let mut after = guest.clone();
+        after.config.shift_remove(slot);
+        let step = Step::api(format!("destroy {slot} of {guest}"), request)
+            .on_guest(guest.vmid)
+            .requires(guest.acl(), "VM.Config.Disk")
+            .predicts(after);
+        let storage = self.drive.storage().map(|id| format!("/storage/{id}"));
+        let step = storage.into_iter().fold(step, |step, acl| step.requires(acl, "Datastore.AllocateSpace"));
+        let diff = Diff::value(slot, Some(props.to_string()), None).impact(Impact::Destroys);
+        Change::new(Report::about(guest.subject())).step(step).diff(diff).into()
+    }
+}

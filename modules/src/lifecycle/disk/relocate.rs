@@ -1,0 +1,109 @@
+//! Moving a disk to another storage or format.
+
+use pvbook_converge::{Change, Diff, Error, Guest, Plan, Report, Result, Step, Storage};
+use pvbook_pve::Request;
+
+use super::{Format, VmDisk};
+use crate::guest::{Ready, Search, at_work, hindrance};
+use crate::lifecycle::snapshot::holder_of;
+use crate::vm::drive::Drive;
+
+pub(super) struct Relocation {
+    drive: Drive,
+    storage: Storage,
+}
+
+fn format_of(drive: &Drive) -> &str {
+    let extension = drive.volume().rsplit('.').next().filter(|end| matches!(*end, "qcow2" | "vmdk"));
+    drive.props.get("format").or(extension).unwrap_or("raw")
+}
+
+/// A move to a storage that lacks the format would quietly end in another.
+pub(super) fn check_format(storage: &Storage, format: Format) -> Result<()> {
+    let Storage { id, kind, .. } = storage;
+    if format == Format::Raw
+        || !matches!(kind.as_str(), "lvmthin" | "rbd" | "zfspool" | "zfs" | "iscsi" | "iscsidirect")
+    {
+        return Ok(());
+    }
+    Err(Error::setup(format!("storage `{id}`, of type {kind}, holds only raw disks, not {}", format.word()))
+        .help("leave `format` out"))
+}
+
+impl Relocation {
+    /// `None` if the disk is where and how the task wants it.
+    pub async fn observe(
+        task: &VmDisk,
+        search: &Search<'_>,
+        guest: &Guest,
+        drive: &Drive,
+    ) -> Result<Ready<Option<Self>>> {
+        let (pve, slot) = (&search.pve, &drive.slot);
+        let id = task.storage.as_deref().or(drive.storage());
+        if id == drive.storage() && task.format.is_none_or(|format| format.word() == format_of(drive)) {
+            return Ok(Ready::Now(None));
+        }
+        let Some(id) = id.filter(|_| drive.storage().is_some()) else {
+            return Err(Error::failed(format!(
+                "{slot} of {guest} is the host's {}, which is on no storage",
+                drive.volume()
+            )));
+        };
+        let storage = pve.storage(&guest.node, id, Some("images")).await?;
+        task.format.map_or(Ok(()), |format| check_format(&storage, format))?;
+        if guest.pending.contains_key(slot) {
+            return Err(Error::failed(format!("{slot} of {guest} has a change that waits for a restart"))
+                .help("restart it before moving the disk"));
+        }
+        // A move sets no `lock`, so one that an interrupted run began shows only as a task.
+        if let Some(wait) = hindrance(search.look, pve, guest).await?.or(at_work(pve, guest).await?) {
+            return Ok(Ready::After(wait));
+        }
+        if !task.keep_source
+            && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?
+        {
+            return Err(Error::failed(format!(
+                "{slot} of {guest} is part of the snapshot `{snapshot}`, which a move leaves behind"
+            ))
+            .help("remove the snapshot first, or set `keep_source: true`"));
+        }
+        Ok(Ready::Now(Some(Self { drive: drive.clone(), storage })))
+    }
+
+    pub fn plan(self, task: &VmDisk, guest: &Guest) -> Result<Plan> {
+        let Self { drive, storage } = self;
+        let (slot, format) = (&drive.slot, task.format.map(Format::word));
+        let optional = [
+            ("format", format.map(str::to_owned)),
+            ("bwlimit", task.bwlimit.map(|limit| limit.to_string())),
+            ("digest", guest.digest.clone()),
+        ];
+        let mut request = Request::post(guest.path("/move_disk"))
+            .param("disk", slot)
+            .param("storage", &storage.id)
+            .param("delete", u8::from(!task.keep_source));
+        for (key, value) in optional {
+            request = value.into_iter().fold(request, |request, value| request.param(key, value));
+        }
+        let mut moved = drive.clone().foreseen(guest.vmid, &storage.id)?;
+        moved.props.set("format", format.unwrap_or_default())?;
+        let mut after = guest.clone();
+        after.config.insert(slot.clone(), moved.props.to_string());
+        let step = Step::api(format!("move {slot} to {}", storage.id), request)
+            .on_guest(guest.vmid)
+            .heavy(&guest.node)
+            .loads(&storage)
+            .requires(guest.acl(), "VM.Config.Disk")
+            .requires(storage.acl(), "Datastore.AllocateSpace")
+            .predicts(after);
+        let parts = [
+            ("storage", drive.storage(), Some(storage.id.as_str())),
+            ("format", Some(format_of(&drive)), format),
+        ];
+        let diffs =
+            parts.into_iter().filter(|(_, old, new)| new.is_some() && old != new).map(|(part, old, new)| {
+                Diff::value(format!("{slot}.{part}"), old.map(str::to_owned), new.map(str::to_owned))
+            });
+        Ok(Change::new(Report::about(guest.subject())).step(step).diffs(diffs).into())
+    }
+}

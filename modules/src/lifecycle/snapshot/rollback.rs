@@ -1,0 +1,96 @@
+//! Rolling back, once, and seeing the guest run again.
+
+use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Impact, Plan, Report, Result, Step};
+use pvbook_pve::Request;
+
+use super::list::{self, Entry};
+use crate::guest::{Ready, Search, at_work, ready};
+use crate::lifecycle::attempts::has_run;
+use crate::vm::power::follow_up;
+
+const START: &str = "start the guest after its rollback";
+
+pub(super) enum Rollback {
+    Send {
+        after: Box<Guest>,
+        start: bool,
+        resumes: bool,
+    },
+    /// PVE's own start is a separate task, whose failure the rollback does not report. Ours would.
+    Start,
+}
+
+pub(super) fn label(snapshot: &str) -> String {
+    format!("roll back to `{snapshot}`")
+}
+
+impl Rollback {
+    /// `None` once it is all done.
+    pub async fn observe(
+        search: &Search<'_>,
+        guest: &Guest,
+        to: &Entry,
+        start: Option<bool>,
+    ) -> Result<Ready<Option<Self>>> {
+        let Search { look, pve, .. } = search;
+        search.owned(guest, "roll it back")?;
+        if to.with_memory && start == Some(false) {
+            return Err(Error::failed(format!(
+                "the snapshot `{}` holds memory, so PVE resumes {guest} from it",
+                to.name
+            ))
+            .help("leave `start` out, and stop it afterwards"));
+        }
+        let kind = if guest.kind == GuestKind::Vm { "qmrollback" } else { "vzrollback" };
+        let rolled_back = ready!(has_run(look, pve, guest, &label(&to.name), kind).await?);
+        if let Some(wait) = at_work(pve, guest).await? {
+            return Ok(Ready::After(wait));
+        }
+        let running = pve.power(guest).await?.running;
+        let start = look.pin("start", || Ok(start.unwrap_or(running).into()))? == true;
+        if rolled_back {
+            return Ok(match (start && !running, look.done(START)) {
+                (false, _) => Ready::Now(None),
+                (true, None) => Ready::Now(Some(Self::Start)),
+                (true, Some(_)) => Ready::After(follow_up(guest, "run again")),
+            });
+        }
+        pve.usable(guest.vmid)?;
+        let mut after = guest.clone();
+        if look.check_mode() {
+            after.config = list::config(pve, guest, &to.name).await?;
+            after.config.extend(guest.get("description").map(|text| ("description".into(), text.into())));
+            after.pending.clear();
+        }
+        Ok(Ready::Now(Some(Self::Send { after: Box::new(after), start, resumes: to.with_memory })))
+    }
+
+    pub fn plan(self, guest: &Guest, snapshot: &str, report: Report) -> Plan {
+        let Self::Send { after, start, resumes } = self else {
+            let step = Step::api(START, Request::post(guest.path("/status/start")))
+                .on_guest(guest.vmid)
+                .raced_if("already running");
+            return Change::new(report).step(step).into();
+        };
+        let mut request = Request::post(guest.path(&format!("/snapshot/{snapshot}/rollback")));
+        if start && !resumes {
+            request = request.param("start", 1);
+        }
+        let mut step = Step::api(label(snapshot), request)
+            .on_guest(guest.vmid)
+            .heavy(&guest.node)
+            .requires_any(guest.acl(), &["VM.Snapshot.Rollback", "VM.Snapshot"])
+            .predicts(*after)
+            .predicts_running(guest.vmid, start || resumes)
+            .explain(|text| {
+                text.contains("is not most recent snapshot").then(|| {
+                    "ZFS returns only to its newest snapshot: remove the later ones first".to_owned()
+                })
+            });
+        if start && !resumes {
+            step = step.requires(guest.acl(), "VM.PowerMgmt");
+        }
+        let diff = Diff::value("state", Some("current".into()), Some(format!("snapshot {snapshot}")));
+        Change::new(report).step(step).diff(diff.impact(Impact::Destroys)).into()
+    }
+}
