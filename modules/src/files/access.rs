@@ -12,7 +12,7 @@ const SELINUX: &str = "run chcon, or semanage fcontext and restorecon, with the 
 const CHATTR: &str = "run chattr with the command module";
 
 /// Ansible's other common file arguments.
-pub(crate) const REFUSED: &[(&str, &str)] = &[
+pub(super) const REFUSED: &[(&str, &str)] = &[
     ("attributes", CHATTR),
     ("attr", CHATTR),
     ("selevel", SELINUX),

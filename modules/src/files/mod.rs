@@ -31,7 +31,7 @@ mod text;
 mod tree;
 mod unarchive;
 
-pub(crate) use access::{Access, REFUSED};
+pub(crate) use access::Access;
 pub(crate) use edit::{Edit, Source, Writing};
 pub(crate) use install::local_content;
 pub(crate) use mode::Mode;

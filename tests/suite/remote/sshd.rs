@@ -41,7 +41,6 @@ echo "127.0.0.1 localhost $(uname -n)" >/etc/hosts
 pub struct Sshd {
     directory: TempDir,
     server: Child,
-    pub port: u16,
 }
 
 impl Sshd {
@@ -102,7 +101,7 @@ impl Sshd {
             let log = || fs::read_to_string(format!("{root}/log")).unwrap();
             eventually("sshd", || log().contains("Server listening") || server.try_wait().unwrap().is_some());
             if log().contains("Server listening") {
-                return Self { directory, server, port };
+                return Self { directory, server };
             }
             server.wait().unwrap();
             assert!(log().contains("Address already in use"), "sshd did not start: {}", log());
