@@ -1,13 +1,26 @@
 //! What happens to a guest between its making and its removal: disks, NICs, snapshots, moves and backups.
 
 mod attempts;
+mod backup;
 pub(crate) mod disk;
+mod migrate;
 pub(crate) mod nic;
 pub(crate) mod snapshot;
 
 use pvbook_converge::{Error, Result, Spec};
 
-pub(crate) static SPECS: &[&Spec] = &[&disk::SPEC, &nic::SPEC, &snapshot::VM_SPEC, &snapshot::CT_SPEC];
+pub(crate) static SPECS: &[&Spec] = &[
+    &disk::SPEC,
+    &nic::SPEC,
+    &snapshot::VM_SPEC,
+    &snapshot::CT_SPEC,
+    &migrate::VM_SPEC,
+    &migrate::CT_SPEC,
+    &migrate::drain::SPEC,
+    &backup::VM_SPEC,
+    &backup::CT_SPEC,
+    &backup::restore::SPEC,
+];
 
 /// Refuses arguments for each rule that they break.
 fn refuse_if<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) -> Result<()> {

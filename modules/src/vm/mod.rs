@@ -14,7 +14,7 @@ pub(crate) mod settings;
 pub(crate) mod snippet;
 mod wait;
 
-pub(crate) use place::place;
+pub(crate) use place::{memory_bytes, place};
 use pvbook_converge::Spec;
 
 pub(crate) static SPECS: &[&Spec] = &[

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use pvbook_pve::Vmid;
+use pvbook_pve::{NodeName, Vmid};
 
 use super::{Guest, Pve};
 use crate::Json;
@@ -46,6 +46,13 @@ impl Pve<'_> {
     /// What a step predicted under `key` with `Step::predicts_fact`. Always `None` in a real run.
     pub fn fact(&self, key: &str) -> Option<Json> {
         self.foreseen(|forecast| forecast.facts.get(key).cloned())
+    }
+
+    /// The guests that a forecast has on `node`, which the node's own lists may lack.
+    pub fn foreseen_on(&self, node: &NodeName) -> Vec<Vmid> {
+        let here = |guest: &Guest| (guest.node == *node).then_some(guest.vmid);
+        self.foreseen(|forecast| Some(forecast.guests.values().flatten().filter_map(here).collect()))
+            .unwrap_or_default()
     }
 
     pub(super) fn foreseen_guest(&self, vmid: Vmid) -> Option<Option<Guest>> {

@@ -4,6 +4,7 @@
 
 mod access;
 mod auth;
+mod backup;
 mod call;
 mod cluster;
 mod dispatch;
@@ -21,6 +22,7 @@ pub(crate) use route::Table;
 
 const FAMILIES: &[fn(&mut Table)] = &[
     access::routes,
+    backup::routes,
     cluster::routes,
     lxc::routes,
     nodes::routes,

@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use super::backup;
 use super::call::{Call, Context};
 use super::route::Table;
 use crate::error::{Failure, Outcome, die};
@@ -58,7 +59,11 @@ pub(super) fn check_volume_access(call: &Context, volid: &str, vmid: Option<u32>
             call.require(&path, &["Datastore.Audit"])?;
             call.require(&format!("/vms/{owner}"), &["VM.Config.Disk"])
         }
-        (Some(_), _) => die(format!("missing privileges to access {volid}")),
+        (Some(_), _) => match backup::subject(volid) {
+            Some((_, owner)) if Some(owner) == vmid => Ok(()),
+            Some((_, owner)) => backup::may_manage(call, storage, owner),
+            None => die(format!("missing privileges to access {volid}")),
+        },
     }
 }
 
@@ -188,11 +193,16 @@ async fn content(call: Call) -> Outcome<Vec<Value>> {
         let owned = volumes.filter(|volume| owner.is_none_or(|owner| owner == volume.owner));
         rows.extend(owned.map(|volume| volume_row(&world, spec, volume)));
     }
-    for file in call.sim.files.list(&call.node, spec).into_iter().filter(|_| owner.is_none()) {
-        rows.push(json!({
+    for file in call.sim.files.list(&call.node, spec).into_iter() {
+        if owner.is_some() && backup::subject(&file.volid).map(|(_, owner)| owner) != owner {
+            continue;
+        }
+        let mut row = json!({
             "volid": file.volid, "content": file.content, "format": file_format(file.content, &file.volid),
             "size": file.size, "ctime": file.modified,
-        }));
+        });
+        backup::describe(&call, &file.volid, &mut row);
+        rows.push(row);
     }
     rows.retain(|row| {
         let (content, volid) =
@@ -246,11 +256,21 @@ async fn attributes(call: Call) -> Outcome<Value> {
 
 async fn delete(call: Call) -> Outcome<Option<String>> {
     let (volid, storage) = (volume_id(&call)?, call.text("storage"));
-    call.require(&format!("/storage/{storage}"), &["Datastore.Allocate"])?;
+    let backed_up = backup::subject(&volid).map(|(_, owner)| owner);
+    match backed_up {
+        Some(owner) => backup::may_manage(&call, storage, owner)?,
+        None => call.require(&format!("/storage/{storage}"), &["Datastore.Allocate"])?,
+    }
     check_volume_access(&call, &volid, None)?;
-    let id = volume_owner(&volid).map_or_else(|| storage.to_owned(), |owner| format!("{owner}@{storage}"));
+    let id = backed_up
+        .or(volume_owner(&volid))
+        .map_or_else(|| storage.to_owned(), |owner| format!("{owner}@{storage}"));
     let upid = call.fork("imgdel", id, async move |call, job| {
         job.work(0.0).await?;
+        if backed_up.is_some() && backup::Archive::read(&call, &volid).is_ok_and(|archive| archive.protected)
+        {
+            return die(format!("cannot remove protected volume '{volid}'"));
+        }
         if split_file_volid(&volid).is_some() {
             let path = call.sim.files.locate(&call.sim.world(), &call.node, &volid)?;
             if path.exists() {

@@ -72,6 +72,9 @@ pub(crate) struct VmDisk {
     pub keep_source: bool,
     /// The most KiB/s for a move.
     pub bwlimit: Option<u64>,
+    /// Let the VM be a template. Its disks cannot be grown.
+    #[serde(default)]
+    pub allow_template: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -212,7 +215,8 @@ impl Module for VmDisk {
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let search = self.guest.search(look, GuestKind::Vm).await?;
+        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+        search.allow_template = self.allow_template;
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
         let drive = self.drive(&guest)?;
         let (mut destruction, mut relocation, mut growth) = (None, None, None);

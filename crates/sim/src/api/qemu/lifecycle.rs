@@ -33,9 +33,6 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 fn check_create(call: &Context) -> Outcome<Config> {
-    if call.get("archive").is_some() {
-        return Err(Failure::not_modelled("restoring a backup"));
-    }
     let settings = drives::settings(call)?;
     call.sim.world().check_quorum()?;
     permits::check_pool(call)?;
@@ -52,6 +49,9 @@ fn check_create(call: &Context) -> Outcome<Config> {
 }
 
 async fn create(call: Call) -> Outcome<String> {
+    if call.get("archive").is_some() {
+        return super::restore::restore(call).await;
+    }
     let (settings, vmid) = (check_create(&call)?, call.vmid());
     let failed = move |failure: Failure| failure.after(&format!("unable to create VM {vmid} - "));
     let lock = Lock::vm(&call.node, vmid);
@@ -137,7 +137,7 @@ async fn fill(call: &Context, job: &Job, settings: Config, created: &mut Vec<Str
     if settings.flag("template") { make_bases(call) } else { Ok(()) }
 }
 
-fn make_bases(call: &Context) -> Outcome {
+pub(super) fn make_bases(call: &Context) -> Outcome {
     let config = call.vm()?.config;
     let wanted = |key: &str| call.get("disk").is_none_or(|disk| disk == key);
     for (key, mut drive) in config.drives().filter(|(key, drive)| !drive.is_cdrom() && wanted(key)) {

@@ -13,6 +13,7 @@ pub(super) mod permits;
 pub(super) mod power;
 pub(super) mod read;
 pub(super) mod snapshot;
+mod restore;
 mod update;
 
 use super::call::Context;

@@ -1,0 +1,123 @@
+//! What a guest needs of another node, checked before PVE has copied anything.
+
+use pvbook_converge::{Error, Guest, GuestKind, Node, Pve, Result, Storage};
+use pvbook_pve::NodeName;
+use pvbook_pve::props::Props;
+
+use crate::vm::drive::{Drive, bus};
+
+/// A guest's way to one node.
+pub(super) struct Route {
+    pub target: NodeName,
+    /// The config keys of the volumes that are copied, each with the storage that receives it.
+    pub copies: Vec<(String, Storage)>,
+}
+
+fn family(key: &str) -> &str {
+    key.trim_end_matches(|c: char| c.is_ascii_digit())
+}
+
+/// The sub-key that names the volume, if `key` holds one.
+pub(super) fn volume_part(key: &str) -> Option<&'static str> {
+    match family(key) {
+        "rootfs" | "mp" => Some("volume"),
+        "unused" => Some("file"),
+        _ => bus(key).map(|_| "file"),
+    }
+}
+
+impl Route {
+    /// `storage` receives all local volumes, if it is given.
+    pub async fn to(pve: &Pve<'_>, guest: &Guest, target: &Node, storage: Option<&str>) -> Result<Self> {
+        if !target.online {
+            return Err(Error::failed(format!("node {} is offline", target.name)));
+        }
+        let (target, mut copies, mut problems) = (target.name.clone(), Vec::new(), Vec::new());
+        for (key, value) in &guest.config {
+            let Ok(props) = Props::parse(key, value) else { continue };
+            if let Some(bridge) = props.get("bridge").filter(|_| family(key) == "net") {
+                // A bridge that the login cannot see where the guest is now proves nothing by being unseen there.
+                if let Err(missing) = pve.bridge(&target, bridge).await
+                    && pve.bridge(&guest.node, bridge).await.is_ok()
+                {
+                    problems.push(missing);
+                }
+            } else if volume_part(key).is_some() {
+                let drive = Drive { slot: key.clone(), props };
+                match receiver(pve, guest, &drive, &target, storage).await {
+                    Ok(receiver) => copies.extend(receiver.map(|storage| (key.clone(), storage))),
+                    Err(problem) => problems.push(problem),
+                }
+            } else if matches!(family(key), "hostpci" | "usb")
+                && props.get("host").is_some_and(|host| host != "spice")
+            {
+                problems.push(
+                    Error::failed(format!("{key} of {guest} is a device of {} itself", guest.node))
+                        .help("remove it, or use a resource mapping"),
+                );
+            }
+        }
+        Error::all(problems).map(|()| Self { target, copies })
+    }
+}
+
+/// The storage that a volume is copied to; `None` if it stays where it is.
+async fn receiver(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    drive: &Drive,
+    target: &NodeName,
+    storage: Option<&str>,
+) -> Result<Option<Storage>> {
+    let volume = volume_part(&drive.slot).and_then(|part| drive.props.get(part)).unwrap_or_default();
+    let tied = |help: &str| {
+        Error::failed(format!("{} of {guest} is {volume}, which only {} has", drive.slot, guest.node))
+            .help(help)
+    };
+    if volume.starts_with('/') || volume == "cdrom" {
+        let shared = drive.props.get("shared").is_some_and(|shared| shared != "0");
+        return if shared {
+            Ok(None)
+        } else {
+            Err(tied("remove it, or if every node has it, mark it `shared=1`"))
+        };
+    }
+    let Some((id, _)) = volume.split_once(':') else { return Ok(None) };
+    // Migrating takes no right on a storage, so one that the login cannot see is left to PVE.
+    let Some(here) = pve.storages(&guest.node).await?.into_iter().find(|here| here.id == id) else {
+        return Ok(None);
+    };
+    if here.shared {
+        return pve.storage(target, id, None).await.map(|_| None);
+    }
+    if drive.is_cdrom() && !drive.is_cloud_init() {
+        return Err(tied(&format!("eject it first: `vm_config: {{ {}: none }}`", drive.slot)));
+    }
+    let content = if guest.kind == GuestKind::Vm { "images" } else { "rootdir" };
+    pve.storage(target, storage.unwrap_or(id), Some(content)).await.map(Some)
+}
+
+/// PVE moves no snippet, and misses one only at the VM's next start.
+pub(super) async fn snippets_left_behind(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    target: &NodeName,
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for (_, volume) in Props::parse("cicustom", guest.get("cicustom").unwrap_or_default())?.iter() {
+        let id = volume.split(':').next().unwrap_or_default();
+        // Snippets are listed only to a login with this right.
+        if !pve.may(&format!("/storage/{id}"), "Datastore.Allocate").await? {
+            continue;
+        }
+        let listed =
+            pve.shared(&format!("/nodes/{target}/storage/{id}/content"), &[("content", "snippets")]).await;
+        let files = listed.as_ref().ok().and_then(|files| files.as_array());
+        if !files.into_iter().flatten().any(|file| file.get("volid").is_some_and(|volid| volid == volume)) {
+            warnings.push(format!(
+                "{target} lacks the snippet {volume}, so {guest} cannot be started there until `snippet_upload` has run for it"
+            ));
+        }
+    }
+    Ok(warnings)
+}
