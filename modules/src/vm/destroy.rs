@@ -10,6 +10,7 @@ use serde::Deserialize;
 use super::drive::Drive;
 use super::power::follow_up;
 use crate::guest::{Naming, Ready, hindrance, ready};
+use crate::image::seed::Leftovers;
 
 const STOP: &str = "stop the VM";
 
@@ -20,7 +21,8 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
 /// Destroys a VM and its disks.
 ///
 /// It takes both the name and the id; for a VM that pvbook made, the name is enough. A VM with `protection` is
-/// refused, and so is a running one without `stop`. Its HA, backup and replication entries go with it.
+/// refused, and so is a running one without `stop`. Its HA, backup and replication entries go with it, as do the
+/// ISOs of `cloudinit_iso`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmDestroy {
     #[serde(flatten)]
@@ -37,7 +39,9 @@ pub(crate) struct VmDestroy {
 pub(crate) enum Seen {
     Absent(Report),
     Running(Guest),
-    Stopped(Guest, Vec<Storage>),
+    /// Its cloud-init ISOs go first: once the VM is gone, nothing says where they are.
+    Seeded(Guest, Leftovers),
+    Stopped(Guest, Vec<Storage>, Vec<String>),
 }
 
 impl Module for VmDestroy {
@@ -79,15 +83,20 @@ impl Module for VmDestroy {
                 Ready::Now(Seen::Running(guest))
             });
         }
+        let isos = Leftovers::all(pve, &guest).await?;
+        if !isos.is_empty() {
+            return Ok(Ready::Now(Seen::Seeded(guest, isos)));
+        }
         let mut storages = Vec::new();
         for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
             storages.extend(pve.storage(&guest.node, drive.storage().unwrap_or_default(), None).await.ok());
         }
-        Ok(Ready::Now(Seen::Stopped(guest, storages)))
+        Ok(Ready::Now(Seen::Stopped(guest, storages, isos.warnings)))
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| {
+            let mut warnings = Vec::new();
             let (guest, step, diff) = match seen {
                 Seen::Absent(report) => return Ok(report.into()),
                 Seen::Running(guest) => {
@@ -96,7 +105,9 @@ impl Module for VmDestroy {
                         .predicts_running(guest.vmid, false);
                     (guest, step, Diff::value("status", Some("running".into()), Some("stopped".into())))
                 }
-                Seen::Stopped(guest, storages) => {
+                Seen::Seeded(guest, isos) => return Ok(isos.removal(Report::about(guest.subject())).into()),
+                Seen::Stopped(guest, storages, left) => {
+                    warnings = left;
                     let step = Step::api("destroy the VM", Request::delete(guest.path("")).param("purge", 1))
                         .heavy(&guest.node)
                         .requires(guest.acl(), "VM.Allocate")
@@ -111,7 +122,7 @@ impl Module for VmDestroy {
                     (guest, storages.iter().fold(step, Step::loads), diff.impact(Impact::Destroys))
                 }
             };
-            Ok(Change::new(Report::about(guest.subject()))
+            Ok(Change::new(Report::about(guest.subject()).warn_all(warnings))
                 .step(step.on_guest(guest.vmid).unfenced())
                 .diff(diff)
                 .into())

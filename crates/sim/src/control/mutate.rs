@@ -76,7 +76,7 @@ impl Control {
                 let wanted = guest.config.flag("onboot") || guest.ha == Some(HaState::Started);
                 let able = guest.lock().is_none() && !guest.is_template();
                 if wanted && able && world.rebuild_cloudinit(&sim.files, vmid).is_ok() {
-                    world.boot(vmid, Some(Instant::now()))?;
+                    world.boot(&sim.files, vmid, Some(Instant::now()))?;
                 }
             }
             Ok(())

@@ -202,16 +202,24 @@ impl World {
     pub fn boot_long_ago(&mut self, files: &Files, vmid: u32) -> Outcome {
         // It may name a snippet that is gone since, in which case its drive stays empty.
         let _ = self.rebuild_cloudinit(files, vmid);
-        self.boot(vmid, None)
+        self.boot(files, vmid, None)
     }
 
-    /// Boots the guest's operating system, which reads whatever its cloud-init drive holds now.
-    pub fn boot(&mut self, vmid: u32, now: Option<Instant>) -> Outcome {
+    /// Boots the guest's operating system, which reads whatever its cloud-init drive or a NoCloud ISO holds now.
+    pub fn boot(&mut self, files: &Files, vmid: u32, now: Option<Instant>) -> Outcome {
         let guest = self.guest(vmid)?;
         let blind = guest.config.get("bios") == Some("ovmf") && !guest.behaviour.sees_ide_under_ovmf;
         let drive = guest.config.cloudinit_drive().filter(|(key, _)| !blind || key.starts_with("scsi"));
         let cloud_init =
             drive.and_then(|(_, drive)| self.volume(&guest.node, &drive.file)?.cloud_init.clone());
+        let cloud_init = cloud_init.or_else(|| {
+            let mut seen = guest.config.drives().filter(|(key, _)| !blind || key.starts_with("scsi"));
+            seen.find_map(|(_, drive)| {
+                let path =
+                    files.existing(self, &guest.node, &drive.file).ok().filter(|_| drive.is_cdrom())?;
+                super::nocloud::read(&path)
+            })
+        });
         let last = guest.boots.iter().rev().find_map(|boot| boot.cloud_init.as_ref());
         let first_boot = cloud_init
             .as_ref()

@@ -6,6 +6,7 @@ mod config;
 mod files;
 mod guest;
 pub(crate) mod network;
+mod nocloud;
 pub(crate) mod property;
 mod stats;
 mod volumes;

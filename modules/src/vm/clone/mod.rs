@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::settings::{Context, Settings, Update};
 use crate::guest::{Description, Marker, Naming, Ready, check_name, ready};
 use placement::Move;
+pub(crate) use route::LINKABLE;
 use route::Route;
 
 /// The label of the step that clones.

@@ -16,7 +16,8 @@ use crate::vm::drive::Drive;
 use crate::vm::settings::{self, Context};
 
 /// Storage types whose templates can be linked to.
-const LINKABLE: &[&str] = &["dir", "nfs", "cifs", "glusterfs", "btrfs", "lvmthin", "zfspool", "zfs", "rbd"];
+pub(crate) const LINKABLE: &[&str] =
+    &["dir", "nfs", "cifs", "glusterfs", "btrfs", "lvmthin", "zfspool", "zfs", "rbd"];
 /// Keys that a clone does not inherit.
 const DROPPED: &[&str] =
     &["template", "lock", "parent", "snaptime", "vmstate", "runningcpu", "runningmachine"];

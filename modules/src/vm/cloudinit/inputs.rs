@@ -46,7 +46,7 @@ pub(super) fn of_snippet(content_hash: Option<&str>, listing: &str) -> String {
 }
 
 /// The fingerprint of the part that PVE would generate. `stored_password` is what it holds for `cipassword`.
-pub(super) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&str>) -> String {
+pub(crate) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&str>) -> String {
     let value = |key: &str| match (key, guest.get(key)) {
         ("cipassword", Some(_)) => {
             format!("{:?}", stored_password.filter(|stored| password::is_hash(stored)))
@@ -64,7 +64,7 @@ pub(super) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&s
     format!("g:{}", short(&lines.join("\0")))
 }
 
-fn is_windows(guest: &Guest) -> bool {
+pub(crate) fn is_windows(guest: &Guest) -> bool {
     guest.get("ostype").is_some_and(|system| system.starts_with('w'))
 }
 

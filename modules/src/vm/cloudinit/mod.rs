@@ -180,6 +180,13 @@ impl Module for CloudinitRegen {
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let (pve, guest) = ready!(self.guest.vm(look).await?);
+        if let Some(iso) = crate::image::seed::attached(&guest)? {
+            return Err(Error::failed(format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot))
+                .help(format!(
+                    "`cloudinit_iso` keeps that up to date; to go back to PVE's drive, first `vm_config: {{ delete: {} }}`",
+                    iso.slot
+                )));
+        }
         let settings = match Drive::cloud_init(&guest)? {
             None => self.new_drive(look, &guest)?,
             Some(drive) => {

@@ -54,6 +54,11 @@ impl Context {
         context.check(pve).await.map(|()| context)
     }
 
+    /// Whether the settings that this was observed for need no write.
+    pub fn holds(&self, settings: &Settings) -> bool {
+        self.edits.is_empty() && settings.description().is_none_or(|text| text == self.description.text)
+    }
+
     pub fn into_hindrance(self) -> Option<Wait> {
         self.hindrance
     }

@@ -71,6 +71,29 @@ impl Settings {
         }
     }
 
+    /// These settings with `defaults` beneath them; property strings merge.
+    pub fn over(&self, mut defaults: Self) -> Self {
+        defaults.values.retain(|name, _| !self.removals.contains(&(name.clone(), None)));
+        for (name, (key, wanted)) in &self.values {
+            match (defaults.values.get_mut(name), wanted) {
+                (Some((_, Wanted::Props(props))), Wanted::Props(own)) => props.merge(own),
+                _ => drop(defaults.values.insert(name.clone(), (key, wanted.clone()))),
+            }
+        }
+        Self { removals: self.removals.clone(), ..defaults }
+    }
+
+    pub fn without(mut self, names: &[&str]) -> Self {
+        self.values.retain(|name, _| !names.contains(&name.as_str()));
+        self
+    }
+
+    pub fn adds_cloud_init_drive(&self) -> bool {
+        self.values.values().any(|(_, wanted)| {
+            matches!(wanted, Wanted::Props(props) if props.get("file").is_some_and(|file| file.ends_with(":cloudinit")))
+        })
+    }
+
     pub fn description(&self) -> Option<&str> {
         match self.values.get("description") {
             Some((_, Wanted::Plain(text))) => Some(text),

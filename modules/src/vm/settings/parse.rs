@@ -78,7 +78,9 @@ fn read(key: &Key, name: &str, value: &Json) -> Result<Wanted> {
             return password::check(given).map(|()| Wanted::Password(Secret::new(given)));
         }
         Form::Props => return props(name, value).and_then(|props| spelt(name, props)).map(Wanted::Props),
-        Form::Drive => return drives::parse(name, value).and_then(|props| spelt(name, props)).map(Wanted::Props),
+        Form::Drive => {
+            return drives::parse(name, value).and_then(|props| spelt(name, props)).map(Wanted::Props);
+        }
     };
     Ok(Wanted::Plain(plain))
 }
@@ -108,7 +110,9 @@ fn props(name: &str, value: &Json) -> Result<Props> {
             .then_some("takes dhcp, auto or an address with its prefix length, as in 2001:db8::10/64"),
             // PVE accepts the pair, and then gives the NIC no address at all.
             ("ipconfig", "gw") if props.get("ip") == Some("dhcp") => Some("cannot go with ip=dhcp"),
-            ("ipconfig", "gw6") if matches!(props.get("ip6"), Some("dhcp" | "auto")) => Some("needs a static ip6"),
+            ("ipconfig", "gw6") if matches!(props.get("ip6"), Some("dhcp" | "auto")) => {
+                Some("needs a static ip6")
+            }
             ("ipconfig", "gw") => {
                 value.parse::<std::net::Ipv4Addr>().is_err().then_some("takes an IPv4 address")
             }
@@ -144,7 +148,8 @@ fn spelt(name: &str, props: Props) -> Result<Props> {
     let known = || known.split_whitespace();
     for (part, _) in props.iter().filter(|(part, _)| !known().any(|word| word == *part)) {
         if let Some(meant) = closest(part, known()) {
-            return Err(Error::invalid(format!("`{name}` has no part `{part}`")).help(format!("did you mean `{meant}`?")));
+            return Err(Error::invalid(format!("`{name}` has no part `{part}`"))
+                .help(format!("did you mean `{meant}`?")));
         }
     }
     Ok(props)

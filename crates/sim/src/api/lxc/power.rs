@@ -61,7 +61,7 @@ pub(super) async fn boot(job: &Job, mut container: Guest) -> Outcome {
         return die(format!("startup for container '{vmid}' failed"));
     }
     job.work(sim.durations.start).await?;
-    sim.world_mut().boot(vmid, Some(Instant::now()))
+    sim.world_mut().boot(&sim.files, vmid, Some(Instant::now()))
 }
 
 pub(in crate::api) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {

@@ -85,7 +85,18 @@ pub(super) fn settings(call: &Context) -> Outcome<Config> {
 fn import_size(call: &Context, source: &str) -> Outcome<u64> {
     let world = call.sim.world();
     match (storage_of(source), split_file_volid(source)) {
-        (None, _) => Err(Failure::not_modelled("importing from a path on the node")),
+        (None, _) => {
+            let files = &call.sim.files;
+            let mut stored = world.storages.values().flat_map(|spec| {
+                files.list(&call.node, spec).into_iter().filter(move |file| {
+                    let name = file.volid.rsplit('/').next().unwrap_or_default();
+                    files.reported_file(spec, file.content, name) == source
+                })
+            });
+            let file =
+                stored.next().ok_or_else(|| Failure::not_modelled("importing from outside a storage"))?;
+            Ok(virtual_size(&Files::read(&file.path)?))
+        }
         (_, Some(_)) => {
             Ok(virtual_size(&Files::read(&call.sim.files.existing(&world, &call.node, source)?)?))
         }

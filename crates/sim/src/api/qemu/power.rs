@@ -99,7 +99,7 @@ pub(super) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {
     sim.world_mut().rebuild_cloudinit(&sim.files, vmid)?;
     check_devices(job, vmid)?;
     job.work(sim.durations.start).await?;
-    sim.world_mut().boot(vmid, Some(Instant::now()))
+    sim.world_mut().boot(&sim.files, vmid, Some(Instant::now()))
 }
 
 /// How a VM is brought down.
@@ -280,7 +280,7 @@ async fn reset(call: Call) -> Outcome<String> {
         job.work(call.sim.durations.config).await?;
         // The same QEMU process: nothing pending is applied, and the cloud-init drive is not rebuilt.
         check_running(&call)?;
-        call.sim.world_mut().boot(call.vmid(), Some(Instant::now()))
+        call.sim.world_mut().boot(&call.sim.files, call.vmid(), Some(Instant::now()))
     })
 }
 

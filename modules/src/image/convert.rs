@@ -1,0 +1,130 @@
+//! `vm_to_template`, whose steps also end a `vm_template`.
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Pve, Report, Result, Spec, Step,
+};
+use pvbook_pve::Request;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::guest::{Naming, Ready, at_work, hindrance, ready};
+use crate::vm::clone::LINKABLE;
+use crate::vm::drive::Drive;
+use crate::vm::{NAME, NODE, VMID};
+
+pub(super) static SPEC: Spec = Spec::pve::<VmToTemplate>("vm_to_template")
+    .returns(&[VMID, NAME, NODE])
+    .example("\n- vm_to_template: { vmid: 9100, name: golden }\n");
+
+/// Converts a stopped VM to a template, which cannot be undone.
+///
+/// It takes the id, or the name of a VM that pvbook made. A VM that runs or has snapshots is refused. A conversion
+/// that was cut short, leaving a template with disks that cannot be linked to, is finished.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct VmToTemplate {
+    #[serde(flatten)]
+    pub guest: Naming,
+}
+
+pub(crate) struct Conversion {
+    guest: Guest,
+    /// The disks that have yet to become base volumes.
+    disks: Vec<Drive>,
+}
+
+fn label(guest: &Guest, disk: &str) -> String {
+    format!("convert {disk} of template {}", guest.vmid)
+}
+
+impl Conversion {
+    /// `None` if `guest` is a whole template.
+    pub async fn observe(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Option<Self>>> {
+        let mut disks = Vec::new();
+        for drive in Drive::all(guest)?.into_iter().filter(|drive| !drive.is_cdrom()) {
+            let own = drive.volume().contains(&format!("vm-{}-disk-", guest.vmid));
+            let tried = look.done(&label(guest, &drive.slot)).is_some();
+            let Some(id) = drive.storage().filter(|_| own && !tried) else { continue };
+            // Other storages have no base volumes, and a template's disks keep their names there.
+            let storages = pve.storages(&guest.node).await?;
+            if storages.iter().any(|storage| storage.id == id && LINKABLE.contains(&storage.kind.as_str())) {
+                disks.push(drive);
+            }
+        }
+        if guest.is_template() && disks.is_empty() {
+            return Ok(Ready::Now(None));
+        }
+        // PVE writes `template: 1` first and converts the disks afterwards, under no lock that shows.
+        if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
+            return Ok(Ready::After(wait));
+        }
+        if pve.power(guest).await?.running {
+            return Err(Error::failed(format!("{guest} is running, so it cannot become a template"))
+                .help("shut it down first: `vm_power: { state: stopped }`"));
+        }
+        if let Some(snapshot) = guest.get("parent") {
+            return Err(Error::failed(format!(
+                "{guest} has snapshots, such as `{snapshot}`, and a template has none"
+            ))
+            .help("delete them first, or convert a full clone"));
+        }
+        Ok(Ready::Now(Some(Self { guest: guest.clone(), disks })))
+    }
+
+    pub fn plan(self) -> Result<Plan> {
+        let Self { guest, mut disks } = self;
+        let (request, mut after) = (Request::post(guest.path("/template")), guest.clone());
+        after.config.insert("template".into(), "1".into());
+        let (step, diff) = match disks.first().filter(|_| guest.is_template()).map(|disk| disk.slot.clone()) {
+            Some(slot) => {
+                disks.truncate(1);
+                let step = Step::api(label(&guest, &slot), request.param("disk", &slot));
+                (step, Diff::value(slot, Some("a VM's disk".into()), Some("a base volume".into())))
+            }
+            None => {
+                let step = Step::api(format!("convert {guest} to a template"), request);
+                (step, Diff::value("template", None, Some("1".into())))
+            }
+        };
+        for mut disk in disks {
+            let base =
+                disk.volume().replace(&format!("vm-{}-", guest.vmid), &format!("base-{}-", guest.vmid));
+            disk.props.set("file", &base)?;
+            after.config.insert(disk.slot, disk.props.to_string());
+        }
+        let step = step
+            .on_guest(guest.vmid)
+            .unfenced()
+            .requires(guest.acl(), "VM.Allocate")
+            .raced_if("convert a template to a template")
+            .predicts(after);
+        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+    }
+}
+
+impl Module for VmToTemplate {
+    type Seen = Ready<(Report, Option<Conversion>)>;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+        search.allow_template = true;
+        // A template is not found by its name, so once the VM is known the task holds on to its id.
+        let known = look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+        search.selector.vmid = search.selector.vmid.or(known);
+        let guest = match (ready!(search.optional().await?), search.selector.vmid, &search.selector.name) {
+            (Some(guest), ..) => guest,
+            (None, None, Some(name)) => {
+                let named = search.pve.all_named(GuestKind::Vm, name).await?;
+                named.into_iter().find(Guest::is_template).ok_or_else(|| search.absent())?
+            }
+            (None, ..) => return Err(search.absent()),
+        };
+        search.owned(&guest, "make it a template")?;
+        look.pin("vmid", || Ok(guest.vmid.get().into()))?;
+        let conversion = ready!(Conversion::observe(look, &search.pve, &guest).await?);
+        Ok(Ready::Now((Report::about(guest.subject()), conversion)))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|(report, conversion)| conversion.map_or(Ok(report.into()), Conversion::plan))
+    }
+}

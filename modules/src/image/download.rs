@@ -1,0 +1,119 @@
+//! Having a node fetch a URL onto a storage, and the checksum that it must have.
+
+use percent_encoding::percent_decode_str;
+use pvbook_converge::{Error, Json, Look, Pve, Result, Step, Wait};
+use pvbook_pve::Request;
+use url::Url;
+
+use super::shelf::{Shelf, stored_name};
+
+/// PVE's algorithms, with the hex digits of each.
+const ALGORITHMS: [(&str, usize); 6] =
+    [("md5", 32), ("sha1", 40), ("sha224", 56), ("sha256", 64), ("sha384", 96), ("sha512", 128)];
+
+#[derive(Debug, Clone)]
+pub(super) struct Checksum {
+    algorithm: &'static str,
+    pub digits: String,
+}
+
+impl Checksum {
+    /// `ALGORITHM:HEX`, or the digits alone, whose number tells the algorithm.
+    pub fn parse(given: &str) -> Result<Self> {
+        let given = given.trim().to_ascii_lowercase();
+        let (named, digits) =
+            given.split_once(':').map_or((None, &*given), |(name, rest)| (Some(name), rest));
+        let fits = |(name, length): &(&str, usize)| {
+            named.is_none_or(|named| named == *name)
+                && digits.len() == *length
+                && digits.bytes().all(|digit| digit.is_ascii_hexdigit())
+        };
+        let (algorithm, _) = ALGORITHMS.into_iter().find(fits).ok_or_else(|| {
+            let known = ALGORITHMS.map(|(name, length)| format!("{name} ({length} digits)")).join(", ");
+            Error::invalid(format!("{given:?} is not a `checksum`"))
+                .help(format!("give ALGORITHM:HEX, with one of {known}"))
+        })?;
+        Ok(Self { algorithm, digits: digits.to_owned() })
+    }
+
+    pub fn fields(checksum: Option<&Self>) -> Vec<(&'static str, String)> {
+        let fields =
+            |sum: &Self| [("checksum-algorithm", sum.algorithm.into()), ("checksum", sum.digits.clone())];
+        checksum.into_iter().flat_map(fields).collect()
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Download {
+    url: Url,
+    pub checksum: Option<Checksum>,
+    pub validate_certs: Option<bool>,
+}
+
+impl Download {
+    pub fn parse(url: &str, checksum: Option<&str>, validate_certs: Option<bool>) -> Result<Self> {
+        // The text is not quoted, as it may hold a password.
+        let url = Url::parse(url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url.ok_or_else(|| Error::invalid("`url` must be a whole http:// or https:// address"))?;
+        Ok(Self { url, checksum: checksum.map(Checksum::parse).transpose()?, validate_certs })
+    }
+
+    /// PVE's task log repeats the URL.
+    pub fn hide_password(&self, look: &Look) {
+        self.url.password().into_iter().for_each(|password| look.secret(password));
+    }
+
+    pub fn file_name(&self) -> String {
+        let last = self.url.path().rsplit('/').next().unwrap_or_default();
+        stored_name(&percent_decode_str(last).decode_utf8_lossy())
+    }
+
+    /// The URL without a login or a query, which may be a signature.
+    pub fn shown(&self) -> String {
+        format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
+    }
+
+    /// If the file is there, PVE fetches nothing and only holds it against the checksum.
+    pub fn step(&self, verb: &str, shelf: &Shelf, name: &str) -> Step {
+        let request = Request::post(shelf.path("/download-url"))
+            .param("url", &self.url)
+            .param("content", shelf.content.word())
+            .param("filename", name);
+        let trust =
+            self.validate_certs.map(|validate| ("verify-certificates", u8::from(validate).to_string()));
+        let fields = Checksum::fields(self.checksum.as_ref()).into_iter().chain(trust);
+        let request = fields.fold(request, |request, (key, value)| request.param(key, value));
+        let node = shelf.storage.node.clone();
+        shelf
+            .step(verb, name, request, Some(0))
+            .heavy(&node)
+            .requires(shelf.storage.acl(), "Datastore.AllocateTemplate")
+            .requires_any(format!("/nodes/{node}"), &["Sys.AccessNetwork", "Sys.Modify"])
+            .raced_if("refusing to override existing file")
+            .explain(move |text| explain(text, node.as_str()))
+    }
+}
+
+fn explain(text: &str, node: &str) -> Option<String> {
+    Some(if text.contains("checksum mismatch") {
+        "compare `checksum` with the publisher's; the file behind a `latest` or `current` URL changes".into()
+    } else if text.contains("failed to verify file") {
+        "the file is not of the format that its name says; for a template, give `format`".into()
+    } else if text.contains("download failed") {
+        format!("node {node} fetches the URL itself: check the URL, and that node's DNS and proxy")
+    } else {
+        return None;
+    })
+}
+
+/// The wait for a download of this file that an earlier run, or an unanswered request, began.
+pub(super) async fn under_way(pve: &Pve<'_>, shelf: &Shelf, name: &str) -> Result<Option<Wait>> {
+    let path = format!("/nodes/{}/tasks", shelf.storage.node);
+    let tasks = pve.shared_now(&path, &[("source", "active"), ("limit", "10000")]).await?;
+    let is = |task: &Json, key: &str, value: &str| task.get(key).and_then(Json::as_str) == Some(value);
+    let running =
+        tasks.as_array().into_iter().flatten().any(|task| {
+            task.get("endtime").is_none() && is(task, "type", "download") && is(task, "id", name)
+        });
+    Ok(running.then(|| Wait::new(format!("the download of {} to end", shelf.title(name))).on_task()))
+}

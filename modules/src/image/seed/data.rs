@@ -1,0 +1,168 @@
+//! The four files of a NoCloud seed, and the ISO's name, which stands for all of them.
+
+use pvbook_converge::{Error, Guest, Json, Look, Map, Pve, Result};
+
+use super::{CloudinitIso, places};
+use crate::vm::cloudinit::inputs;
+use crate::vm::settings::password;
+use crate::vm::snippet::{content, sha256};
+
+/// The task's own parts, checked.
+pub(super) struct Given {
+    user: Option<Vec<u8>>,
+    network: Option<Vec<u8>>,
+    vendor: Option<Vec<u8>>,
+    meta: Map,
+    warnings: Vec<String>,
+}
+
+pub(super) struct Seed {
+    given: Given,
+    /// `pvbook-ci-VMID-INSTANCE-ALL.iso`, with hashes of the instance-id and of all the inputs.
+    pub file_name: String,
+    instance: String,
+    pub warnings: Vec<String>,
+}
+
+/// JSON is YAML, and keeps `"yes"` and `"0644"` text.
+fn yaml(header: &str, value: &Json) -> Vec<u8> {
+    format!("{header}{value:#}\n").into_bytes()
+}
+
+fn bytes(name: &str, header: &str, value: Option<&Json>) -> Result<Option<Vec<u8>>> {
+    match value {
+        None => Ok(None),
+        Some(Json::String(text)) => Ok(Some(content::clean(text.clone().into_bytes()))),
+        Some(map @ Json::Object(_)) => Ok(Some(yaml(header, map))),
+        Some(_) => Err(Error::invalid(format!("`{name}` takes text or a map"))),
+    }
+}
+
+fn map(look: &Look, name: &str, bytes: &[u8]) -> Result<Map> {
+    match look.parse_yaml(&String::from_utf8_lossy(bytes)) {
+        Ok(Json::Object(map)) => Ok(map),
+        Ok(_) => Err(Error::invalid(format!("`{name}` must be a YAML map"))),
+        Err(error) => Err(Error::invalid(format!("`{name}` is not valid YAML: {error}"))),
+    }
+}
+
+impl Given {
+    pub fn read(task: &CloudinitIso, look: &Look) -> Result<Self> {
+        let mut warnings = Vec::new();
+        let mut config = |name: &str, value: Option<&Json>| {
+            let Some(bytes) = bytes(name, "#cloud-config\n", value)? else { return Ok(None) };
+            if !content::has_header(&bytes) && !bytes.trim_ascii().is_empty() {
+                return Err(Error::invalid(format!("cloud-init would ignore `{name}`: its first line is no header"))
+                    .help("begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, use `lookup('file', ...)`"));
+            }
+            warnings.extend(content::check(look, &format!("`{name}`"), &bytes)?);
+            Ok(Some(bytes))
+        };
+        let user = config("user_data", task.user_data.as_ref())?;
+        let vendor = config("vendor_data", task.vendor_data.as_ref())?;
+        let network = bytes("network_data", "", task.network_data.as_ref())?;
+        if let Some(network) = &network {
+            let network = map(look, "network_data", network)?;
+            if !["version", "network", "config"].iter().any(|key| network.contains_key(*key)) {
+                return Err(Error::invalid("`network_data` has no `version`")
+                    .help("give `version: 1` or `version: 2`"));
+            }
+        }
+        let meta = bytes("meta_data", "", task.meta_data.as_ref())?;
+        let meta = meta.map(|meta| map(look, "meta_data", &meta)).transpose()?.unwrap_or_default();
+        Ok(Self { user, network, vendor, meta, warnings })
+    }
+}
+
+/// A hash for the ISO's name, which anyone with `VM.Audit` reads. The data may hold a password, so testing a guess
+/// is made as slow as against the salted hash that PVE keeps of `cipassword`.
+fn slow_hash(look: &Look, guest: &Guest, text: &str) -> Result<String> {
+    let quick = sha256(format!("{} {text}", guest.vmid).as_bytes());
+    let slow = look.pin(&quick, || {
+        let salt = format!("pvbook{}", guest.vmid);
+        let digest =
+            sha_crypt::sha256_crypt(quick.as_bytes(), salt.as_bytes(), sha_crypt::Params::RECOMMENDED);
+        Ok(format!("{:.12}", hex::encode(digest)).into())
+    })?;
+    Ok(slow.as_str().unwrap_or_default().to_owned())
+}
+
+/// The warning for settings of the VM that do not reach the guest.
+fn voided(given: &Given, guest: &Guest) -> Option<String> {
+    let void = guest.config.keys().map(String::as_str).filter(|key| match *key {
+        "ciuser" | "cipassword" | "sshkeys" | "ciupgrade" => given.user.is_some(),
+        key if key.starts_with("ipconfig") || key == "nameserver" => given.network.is_some(),
+        key => key == "cicustom",
+    });
+    let void = void.collect::<Vec<_>>().join(", ");
+    (!void.is_empty())
+        .then(|| format!("the ISO of {guest} voids its {void}; `vendor_data` alone adds to PVE's own data"))
+}
+
+impl Seed {
+    /// PVE's own parts enter the name by the settings that they are made from, which a forecast knows too.
+    pub async fn observe(mut given: Given, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+        let generates = given.user.is_none() || given.network.is_none();
+        let format = guest.get("citype").or(inputs::is_windows(guest).then_some("configdrive2"));
+        if let Some(format) = format.filter(|format| generates && *format != "nocloud") {
+            return Err(Error::failed(format!(
+                "PVE writes the data of {guest} as {format}, which is not NoCloud"
+            ))
+            .help("set `citype: nocloud`, or give both `user_data` and `network_data`"));
+        }
+        let user = match &given.user {
+            Some(bytes) => sha256(bytes),
+            None => {
+                let stored = password::stored(pve, guest).await?;
+                // A Windows guest's password is stored plain, and so is not in the fingerprint.
+                format!("{} {stored:?}", inputs::of_generated(guest, "user", stored.as_deref()))
+            }
+        };
+        let network =
+            given.network.as_deref().map_or_else(|| inputs::of_generated(guest, "network", None), sha256);
+        let id = slow_hash(look, guest, &format!("{user} {network}"))?;
+        let own_id =
+            given.meta.get("instance-id").map(|id| slow_hash(look, guest, &id.to_string())).transpose()?;
+        given.meta.entry("instance-id").or_insert_with(|| format!("pvbook-{}-{id}", guest.vmid).into());
+        if !guest.name().is_empty() {
+            given.meta.entry("local-hostname").or_insert_with(|| guest.name().into());
+        }
+        let rest = (given.vendor.as_deref().map(sha256), Json::Object(given.meta.clone()).to_string());
+        let all = slow_hash(look, guest, &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1))?;
+        let instance = format!("{}{}-", places::prefix(guest.vmid), own_id.unwrap_or(id));
+        let warnings = std::mem::take(&mut given.warnings).into_iter().chain(voided(&given, guest)).collect();
+        Ok(Self { given, file_name: format!("{instance}{all}.iso"), instance, warnings })
+    }
+
+    /// Whether the ISO `volid` has the same instance-id.
+    pub fn is_instance_of(&self, volid: &str) -> bool {
+        volid.contains(&self.instance)
+    }
+
+    pub async fn files(
+        self,
+        look: &Look,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<Vec<(&'static str, Vec<u8>)>> {
+        let Given { user, network, vendor, meta, .. } = self.given;
+        let mut files = vec![("meta-data", yaml("", &meta.into()))];
+        files.extend(vendor.map(|vendor| ("vendor-data", vendor)));
+        let has_addresses = guest.config.keys().any(|key| key.starts_with("ipconfig"));
+        for (file, part, given) in [("user-data", "user", user), ("network-config", "network", network)] {
+            match given {
+                Some(bytes) => files.push((file, bytes)),
+                // With no network data at all, cloud-init uses DHCP on the first NIC.
+                None if look.check_mode() || (part == "network" && !has_addresses) => {}
+                None => files.push((file, generated(pve, guest, part).await?)),
+            }
+        }
+        Ok(files)
+    }
+}
+
+async fn generated(pve: &Pve<'_>, guest: &Guest, part: &str) -> Result<Vec<u8>> {
+    let dump = pve.query(&guest.path("/cloudinit/dump"), &[("type", part)]).await?;
+    let text = dump.as_str().filter(|text| !text.is_empty());
+    text.map(Vec::from).ok_or_else(|| Error::failed(format!("PVE gives no {part} data for {guest}")))
+}

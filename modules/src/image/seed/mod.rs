@@ -1,0 +1,187 @@
+//! `cloudinit_iso`: cloud-init's NoCloud seed as an ISO, which the API can upload where it cannot a snippet.
+//!
+//! The marker first notes the storage; then the ISO is uploaded and attached; then older ones are removed. So
+//! wherever a run is killed, every ISO of a VM is in a place that its marker names.
+
+mod data;
+mod iso;
+mod places;
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, Impact, Json, Look, Map, Module, Plan, Report, Result, Spec,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::shelf::{Content, Shelf};
+use crate::guest::{Marker, Naming, Ready, ready};
+use crate::vm::cloudinit::process;
+use crate::vm::drive::{Drive, bus};
+use crate::vm::settings::{Context, Settings, Update};
+use crate::vm::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
+use data::Seed;
+pub(crate) use places::{Leftovers, attached};
+
+pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
+    .returns(&[
+        VMID,
+        NAME,
+        NODE,
+        ("volid", "The ISO."),
+        ("drive", "The slot that it is attached at."),
+        ("reruns_first_boot", "Whether this change gives the guest a new instance-id."),
+        PENDING,
+        REBOOT_NEEDED,
+    ])
+    .example(
+        r#"
+- cloudinit_iso:
+    storage: local
+    user_data: |
+      #cloud-config
+      packages: [qemu-guest-agent]
+- vm_power: { state: rebooted, only_if_needed: true }
+"#,
+    );
+
+/// Gives a VM custom cloud-init data with only an API token, as a NoCloud ISO in a CD-ROM drive.
+///
+/// The ISO takes the place of PVE's cloud-init drive, which is removed. It is replaced exactly when an input has
+/// changed, and `vm_destroy` removes it. Each part is text, or a map that is written as YAML. User and network data
+/// that are not given are PVE's own, from `ciuser`, `sshkeys`, `ipconfig0` and the rest, so run this after they are set.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct CloudinitIso {
+    #[serde(flatten)]
+    guest: Naming,
+    /// A storage with the `iso` content type. By default the one in use, else a shared one, else `local`.
+    storage: Option<String>,
+    /// Replaces PVE's user data. A map becomes cloud-config.
+    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true))]
+    user_data: Option<Json>,
+    /// Adds to the user data. A map becomes cloud-config.
+    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true))]
+    vendor_data: Option<Json>,
+    /// Replaces PVE's network data, in cloud-init's version 1 or 2.
+    #[schemars(extend("type" = ["string", "object"], "x-aliases" = ["network_config"]))]
+    network_data: Option<Json>,
+    /// Merged over the defaults: the VM's name as `local-hostname`, and an `instance-id` that changes with the user
+    /// and network data.
+    #[schemars(extend("type" = ["string", "object"]))]
+    meta_data: Option<Json>,
+}
+
+pub(crate) enum Seen {
+    /// A write to the config, if any is due, and the task's own results.
+    Config(Box<Update>, Map, Vec<String>),
+    Upload(Box<Upload>),
+    Tidy(Report, Leftovers),
+}
+
+pub(crate) struct Upload {
+    guest: Guest,
+    shelf: Shelf,
+    name: String,
+    image: Vec<u8>,
+    diff: Diff,
+}
+
+/// The slot of the present ISO, or a free one. Under OVMF, some cloud images see the drive only on SCSI.
+fn slot(guest: &Guest, present: Option<&Drive>) -> Result<String> {
+    let ide = ["ide2", "ide0", "ide3", "ide1"].into_iter().filter(|_| guest.get("bios") != Some("ovmf"));
+    let mut slots = ide.map(str::to_owned).chain((0..=30).rev().map(|index| format!("scsi{index}")));
+    let free = || slots.find(|slot| guest.get(slot).is_none() && !guest.pending.contains_key(slot));
+    let slot = present.map(|drive| drive.slot.clone()).or_else(free);
+    slot.ok_or_else(|| Error::failed(format!("{guest} has no free slot for a CD-ROM drive")))
+}
+
+impl Module for CloudinitIso {
+    type Seen = Ready<Seen>;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let given = data::Given::read(self, look)?;
+        let (pve, guest) = ready!(self.guest.vm(look).await?);
+        let (present, own_drive) = (attached(&guest)?, Drive::cloud_init(&guest)?);
+        let storage = self.storage.as_deref().or(present.as_ref().and_then(Drive::storage));
+        let shelf = Shelf::choose(&pve, &guest.node, storage, Content::Iso).await?;
+        let mut seed = Seed::observe(given, look, &pve, &guest).await?;
+        let (name, slot) = (seed.file_name.clone(), slot(&guest, present.as_ref())?);
+        let volid = shelf.volid(&name);
+        let current = present.as_ref().is_some_and(|drive| drive.volume() == volid);
+        let old = present.as_ref().map(Drive::volume);
+        let reruns =
+            look.pin("reruns", || Ok(old.is_some_and(|old| !seed.is_instance_of(old)).into()))? == true;
+
+        let mut wanted = Map::new();
+        let noted = places::is_noted(&guest, &shelf)?;
+        // A file that is listed but was never attached may be half of an upload.
+        let uploaded = noted
+            && (look.done(&shelf.label("upload", &name)).is_some()
+                || (current && shelf.size(&pve, &name).await?.is_some()));
+        if uploaded {
+            wanted.insert(slot.clone(), format!("{volid},media=cdrom").into());
+            // Of two drives labelled `cidata`, the guest would read either.
+            wanted.extend(own_drive.as_ref().map(|drive| ("delete".to_owned(), drive.slot.as_str().into())));
+        }
+        let settings = Settings::parse(wanted)?;
+        let context = Context::observe(look, &pve, guest.clone(), &settings, !uploaded).await?;
+        let power = context.power.clone();
+        if noted && !uploaded {
+            if let Some(wait) = context.into_hindrance() {
+                return Ok(Ready::After(wait));
+            }
+            let impact = match (reruns || (power.running && old.is_none()), power.running) {
+                (true, _) => Impact::RerunsCloudInit,
+                (false, true) => Impact::NeedsReboot,
+                (false, false) => Impact::Live,
+            };
+            let after = Some(format!("an ISO on {}", shelf.storage.place()));
+            let diff = Diff::value("cloud-init", old.map(|_| "stale".into()), after).impact(impact);
+            let image = iso::build(seed.files(look, &pve, &guest).await?)?;
+            return Ok(Ready::Now(Seen::Upload(Box::new(Upload { guest, shelf, name, image, diff }))));
+        }
+
+        let mut kept = places::noted(&guest)?;
+        let mut context = context;
+        if uploaded && context.holds(&settings) {
+            let leftovers = Leftovers::superseded(&pve, &guest).await?;
+            if !leftovers.is_empty() {
+                return Ok(Ready::Now(Seen::Tidy(Report::about(guest.subject()), leftovers)));
+            }
+            seed.warnings.extend(leftovers.warnings);
+            if kept.len() > leftovers.occupied.len().max(1) {
+                kept = leftovers.occupied;
+                context = Context::observe(look, &pve, guest.clone(), &settings, true).await?;
+            }
+        }
+        let mut update = Update::new(context, &settings);
+        let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
+        places::note(marker, kept, &shelf);
+        if uploaded && !current {
+            marker.set(Marker::STALE_PROCESS, power.running.then(|| process(&power)));
+        }
+        if guest.get("bios") == Some("ovmf") && bus(&slot) != Some("scsi") {
+            seed.warnings.push(format!(
+                "{guest} boots with OVMF and has its ISO at {slot}, where some cloud images miss it; \
+                 after `vm_config: {{ delete: {slot} }}` it is attached on SCSI"
+            ));
+        }
+        let values = [("volid", volid.into()), ("drive", slot.into()), ("reruns_first_boot", reruns.into())];
+        let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        Ok(Ready::Now(Seen::Config(Box::new(update), values, seed.warnings)))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| match seen {
+            Seen::Config(update, values, warnings) => {
+                update.plan(|report| report.with_all(values).warn_all(warnings))
+            }
+            Seen::Upload(upload) => {
+                let Upload { guest, shelf, name, image, diff } = *upload;
+                let size = image.len() as u64;
+                let step = shelf.upload(&name, image.into(), size, &[]).on_guest(guest.vmid);
+                Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+            }
+            Seen::Tidy(report, leftovers) => Ok(leftovers.removal(report).into()),
+        })
+    }
+}

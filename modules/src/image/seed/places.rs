@@ -1,0 +1,123 @@
+//! Where a VM's ISOs are, so that none outlives its use.
+
+use pvbook_converge::{Change, Diff, Guest, Pve, Report, Result};
+use pvbook_pve::Vmid;
+
+use crate::guest::{Description, Marker};
+use crate::image::shelf::{Content, Shelf};
+use crate::vm::drive::Drive;
+
+/// The marker's field: a comma-separated list of `STORAGE` for shared ones and `STORAGE@NODE` for others.
+const FIELD: &str = "iso";
+const STEM: &str = "pvbook-ci-";
+
+pub(super) fn prefix(vmid: Vmid) -> String {
+    format!("{STEM}{vmid}-")
+}
+
+/// The drive that holds a `cloudinit_iso` image; in a clone, that may be its source's.
+pub(crate) fn attached(guest: &Guest) -> Result<Option<Drive>> {
+    let mark = format!(":iso/{STEM}");
+    Ok(Drive::all(guest)?.into_iter().find(|drive| drive.volume().contains(&mark)))
+}
+
+fn entry(shelf: &Shelf) -> String {
+    let storage = &shelf.storage;
+    if storage.shared { storage.id.clone() } else { format!("{}@{}", storage.id, storage.node) }
+}
+
+pub(super) fn noted(guest: &Guest) -> Result<Vec<String>> {
+    let description = Description::of(guest)?;
+    Ok(description.field(FIELD).unwrap_or_default().split_terminator(',').map(str::to_owned).collect())
+}
+
+pub(super) fn is_noted(guest: &Guest, shelf: &Shelf) -> Result<bool> {
+    Ok(noted(guest)?.contains(&entry(shelf)))
+}
+
+pub(super) fn note(marker: &mut Marker, mut places: Vec<String>, shelf: &Shelf) {
+    if !places.contains(&entry(shelf)) {
+        places.push(entry(shelf));
+    }
+    marker.set(FIELD, Some(places.join(",")));
+}
+
+/// A VM's ISOs that are due for removal.
+pub(crate) struct Leftovers {
+    vmid: Vmid,
+    files: Vec<(Shelf, String)>,
+    /// The noted places that keep an ISO, or could not be looked at.
+    pub(super) occupied: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Leftovers {
+    /// All of them, for a VM that is about to be destroyed. One without the marker's field costs no request.
+    pub async fn all(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+        Self::find(pve, guest, &|_, _| false).await
+    }
+
+    /// Those that nothing refers to. A snapshot may refer to any, and would not start without it.
+    pub(super) async fn superseded(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+        let values = || guest.config.values().chain(guest.pending.values().flatten());
+        let used = |shelf: &Shelf, name: &str| {
+            let reached = shelf.storage.node == guest.node;
+            guest.get("parent").is_some()
+                || (reached && values().any(|value| value.contains(&shelf.volid(name))))
+        };
+        Self::find(pve, guest, &used).await
+    }
+
+    async fn find(pve: &Pve<'_>, guest: &Guest, used: &dyn Fn(&Shelf, &str) -> bool) -> Result<Self> {
+        let mut found =
+            Self { vmid: guest.vmid, files: Vec::new(), occupied: Vec::new(), warnings: Vec::new() };
+        let prefix = prefix(guest.vmid);
+        for place in noted(guest)? {
+            let shelf = match open(pve, guest, &place).await? {
+                Ok(shelf) => shelf,
+                Err(why) => {
+                    found.warnings.push(format!("{prefix}*.iso of {guest} may be left on {place}: {why}"));
+                    found.occupied.push(place);
+                    continue;
+                }
+            };
+            let mut names = shelf.listing(pve).await?.into_keys().collect::<indexmap::IndexSet<_>>();
+            // In a forecast, the attached one may not have been uploaded yet.
+            names.extend(
+                attached(guest)?.and_then(|drive| Some(drive.volume().rsplit_once('/')?.1.to_owned())),
+            );
+            for name in names.into_iter().filter(|name| name.starts_with(&prefix)) {
+                match (shelf.size(pve, &name).await?, used(&shelf, &name)) {
+                    (Some(_), false) => found.files.push((shelf.clone(), name)),
+                    (Some(_), true) if !found.occupied.contains(&place) => found.occupied.push(place.clone()),
+                    _ => {}
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn removal(self, report: Report) -> Change {
+        self.files.iter().fold(Change::new(report), |change, (shelf, name)| {
+            let diff = Diff::value(shelf.title(name), Some("cloud-init data".into()), None);
+            change.step(shelf.remove(name).on_guest(self.vmid).unfenced()).diff(diff)
+        })
+    }
+}
+
+/// The inner error is why a place is out of reach, which must not keep the VM from being changed or destroyed.
+async fn open(pve: &Pve<'_>, guest: &Guest, place: &str) -> Result<std::result::Result<Shelf, String>> {
+    let (id, node) = place.split_once('@').unwrap_or((place, guest.node.as_str()));
+    let Some(node) = pve.nodes().await?.into_iter().find(|known| known.name.as_str() == node && known.online)
+    else {
+        return Ok(Err(format!("node {node} is not online")));
+    };
+    match Shelf::open(pve, &node.name, id, Content::Iso).await {
+        Err(error) if error.pve().is_some() => Err(error),
+        opened => Ok(opened.map_err(|error| error.message().to_owned())),
+    }
+}

@@ -1,0 +1,126 @@
+//! A cloud image's way from its URL to a VM's disk.
+//!
+//! From 8.4, PVE downloads it as `import` content, which a token may import. Before that it can be downloaded only
+//! as an ISO named `.img`, and imported only by its path, which takes root on the node.
+
+use pvbook_converge::{Change, Diff, Error, Guest, Look, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_pve::{NodeName, Request, Version};
+use pvbook_remote::{Script, quote};
+
+use super::{DISK, Via, VmTemplate};
+use crate::guest::Ready;
+use crate::image::download::under_way;
+use crate::image::shelf::{Content, Shelf};
+use crate::vm::clone::Format;
+
+pub(crate) struct Image {
+    shelf: Shelf,
+    name: String,
+    /// Its name holds its checksum, and PVE gives a download its name only once that has been checked.
+    pub is_there: bool,
+    /// The file on the node, for an import over SSH.
+    path: Option<String>,
+    target: Storage,
+}
+
+/// A login other than root's has no `sbin` on its path.
+fn qm(arguments: &str) -> Script {
+    Script::new(format!("PATH=$PATH:/usr/sbin\nqm {arguments}"))
+}
+
+async fn route(task: &VmTemplate, pve: &Pve<'_>) -> Result<Via> {
+    let version = pve.version().await?;
+    match (task.import_via, version >= Version::new(8, 4)) {
+        (Some(Via::Api), false) => {
+            Err(Error::setup(format!("`import_via: api` needs PVE 8.4, and this cluster has {version}")))
+        }
+        (via, recent) => Ok(via.unwrap_or(if recent { Via::Api } else { Via::Ssh })),
+    }
+}
+
+/// Fails unless `qm` can be run on the node, so that this is known before the download.
+async fn check_ssh(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
+    let key = format!("qm on {node}");
+    if look.pinned(&key).is_some() {
+        return Ok(());
+    }
+    let why = "before PVE 8.4, or with `import_via: ssh`, an image is imported over SSH";
+    let output = pve.read_on_node(node, &qm("list >/dev/null")).await.map_err(|error| error.context(why))?;
+    if !output.success() {
+        return Err(Error::setup(format!("{why}, and `qm` fails on {node}: {}", output.complaint())).help(
+            format!("if the login is not root, set `ansible_become: true` on the inventory host {node}"),
+        ));
+    }
+    look.pin(&key, || Ok(true.into())).map(drop)
+}
+
+impl Image {
+    pub(super) async fn observe(
+        task: &VmTemplate,
+        look: &Look,
+        pve: &Pve<'_>,
+        node: &NodeName,
+    ) -> Result<Ready<Self>> {
+        let file = task.download()?.file_name();
+        let (stem, ending) = file.rsplit_once('.').unwrap_or((&file, ""));
+        let (content, ending) = match (route(task, pve).await?, task.format, ending) {
+            (Via::Ssh, ..) => (Content::Iso, "img"),
+            (_, Some(Format::Raw), _) | (_, None, "raw") => (Content::Import, "raw"),
+            (_, Some(Format::Vmdk), _) | (_, None, "vmdk") => (Content::Import, "vmdk"),
+            _ => (Content::Import, "qcow2"),
+        };
+        let stem = Some(stem.trim_start_matches('.')).filter(|stem| !stem.is_empty()).unwrap_or("image");
+        let name = format!("{stem:.100}-{}.{ending}", task.image_id()?);
+        let shelf = Shelf::choose(pve, node, task.image_storage.as_deref(), content).await?;
+        let target = pve.storage(node, &task.storage, Some("images")).await?;
+        let mut path = None;
+        if content == Content::Iso {
+            check_ssh(look, pve, node).await?;
+            path = Some(format!(
+                "{}/{name}",
+                pve.storage_directory(&shelf.storage, "iso", "template/iso").await?
+            ));
+        }
+        let is_there = shelf.size(pve, &name).await?.is_some();
+        if !is_there && let Some(wait) = under_way(pve, &shelf, &name).await? {
+            return Ok(Ready::After(wait));
+        }
+        Ok(Ready::Now(Self { shelf, name, is_there, path, target }))
+    }
+
+    pub(super) fn download(self, task: &VmTemplate) -> Result<Plan> {
+        let download = task.download()?;
+        let diff =
+            Diff::value(self.shelf.title(&self.name), None, Some(format!("from {}", download.shown())));
+        Ok(Change::new(Report::new())
+            .step(download.step("download", &self.shelf, &self.name))
+            .diff(diff)
+            .into())
+    }
+
+    /// Every send allocates another disk, so both routes are fenced by the config's digest.
+    pub(super) fn import(self, guest: &Guest) -> Result<Plan> {
+        let Self { shelf, name, path, target, .. } = self;
+        let (volid, vmid) = (shelf.volid(&name), guest.vmid);
+        let disk = format!("{}:0,import-from={},discard=on", target.id, path.as_ref().unwrap_or(&volid));
+        let boot = format!("order={DISK}");
+        let digest = guest.digest.as_ref().map(|digest| ("digest", digest));
+        let fields = [(DISK, &disk), ("boot", &boot)].into_iter().chain(digest);
+        let label = format!("import {name} into {guest}");
+        let step = if path.is_some() {
+            let options = fields.map(|(key, value)| format!(" --{key} {}", quote(value))).collect::<String>();
+            Step::node_script(label, &guest.node, qm(&format!("set {vmid}{options}")))
+        } else {
+            let request = Request::post(guest.path("/config"));
+            Step::api(label, fields.fold(request, |request, (key, value)| request.param(key, value)))
+                .requires(guest.acl(), "VM.Config.Disk")
+                .requires(target.acl(), "Datastore.AllocateSpace")
+        };
+        let mut after = guest.clone();
+        after.config.insert(DISK.into(), format!("{}:vm-{vmid}-disk-new,discard=on", target.id));
+        after.config.insert("boot".into(), boot);
+        let step = step.on_guest(vmid).heavy(&guest.node).loads(&target).predicts(after);
+        let diff = Diff::value(DISK, None, Some(format!("{volid}, imported to {}", target.id)));
+        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+    }
+}
