@@ -37,6 +37,8 @@ pub struct Evaluation {
     pub read_secret: Cell<bool>,
     /// Text from outside was read, so the result may not be taken as an expression.
     pub read_data: Cell<bool>,
+    /// The plain text of each `!vault` value that was read.
+    pub decrypted: RefCell<Vec<Value>>,
 }
 
 thread_local! {
@@ -234,7 +236,11 @@ impl Evaluation {
         self.read_secret.set(true);
         self.read_data.set(true);
         match crate::vault::decrypt_value(text) {
-            Ok(plain) => Ok(plain.into()),
+            Ok(plain) => {
+                let plain = Value::from(plain);
+                self.decrypted.borrow_mut().push(plain.clone());
+                Ok(plain)
+            }
             Err(error) => Err(Diagnostic::new("cannot decrypt this value").cause(error.to_string()).into()),
         }
     }

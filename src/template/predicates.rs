@@ -111,8 +111,10 @@ const ANSIBLE: &[(&str, Test)] = &[
     }),
     ("url", |value, args| has_scheme(value, args, |url| url.has_host() || url.scheme() == "file")),
     ("urn", |value, args| has_scheme(value, args, |url| url.scheme() == "urn")),
-    // An inline `!vault` value is already plain text when a test sees it.
-    ("vault_encrypted", |_, _| fail("it is not supported, as a vaulted value is decrypted when it is read")),
+    // An inline `!vault` value is already plain text when a test sees it, so it is known by that text.
+    ("vault_encrypted", |value, args| {
+        plain(args, super::evaluation::current()?.decrypted.borrow().contains(value))
+    }),
     ("vaulted_file", |value, args| {
         let bytes = lookups::read_bytes(&path(value)?)?;
         plain(args, crate::vault::is_encrypted(&bytes))

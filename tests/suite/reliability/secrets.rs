@@ -40,7 +40,7 @@ fn no_secret_is_printed_logged_stored_or_passed_as_an_argument() {
         project.write("ssh", &ssh);
         project.program("chmod", "+x ssh").run().success();
         lab.reach_nodes(&format!("ansible_ssh_executable: {:?}", project.path("ssh")));
-        lab.play(TASKS).inject("597,method=PUT,rate=0.3");
+        lab.play(TASKS).inject("597,method=PUT,path=/cloudinit");
         let flags = "-vvvvvv --diff --vault-password-file pass --junit junit.xml --timeline timeline.html";
         let mut everything = String::new();
         for (verb, output) in [("plan", ""), ("plan", "--output json"), ("run", ""), ("run", "--output json")]

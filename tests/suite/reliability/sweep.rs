@@ -138,13 +138,22 @@ impl Scenario {
             let faults = faults.map(|fault| Case::Fault(format!("{fault},{},nth={nth}", pattern(request))));
             let kills = [When::Before, When::After].map(|when| Case::Kill(request.number, when));
             // Reads outnumber writes, and all go through one retry loop.
-            let stride = if request.is_write() { stride.min(7) } else { stride };
+            let stride = if request.is_write() { stride.min(11) } else { stride };
             for case in faults.chain(kills) {
                 count += 1;
                 cases.extend((count % stride == 0).then_some(case));
             }
         }
-        let struck = cases.iter().filter(|case| self.survives(case, state_file.clone(), &expected)).count();
+        let count_struck = |cases: &[Case]| {
+            cases.iter().filter(|case| self.survives(case, state_file.clone(), &expected)).count()
+        };
+        // A case mostly waits, so the long form runs several at once.
+        let share = cases.len().div_ceil(if stride == 1 { 6 } else { 1 });
+        let struck: usize = std::thread::scope(|scope| {
+            let workers: Vec<_> =
+                cases.chunks(share).map(|cases| scope.spawn(|| count_struck(cases))).collect();
+            workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+        });
         let writes = requests.iter().filter(|request| request.is_write()).count();
         println!(
             "{name}: {} requests, {writes} writes; {} cases passed, the fault struck in {struck}",

@@ -269,6 +269,25 @@ fn e2_a_permanent_500_fails_on_the_first_try_and_an_endless_596_at_the_deadline(
 }
 
 #[test]
+fn a_task_on_a_node_that_died_is_not_polled_for_ever() {
+    let cluster = "templates: [{vmid: 9000, node: pve2, name: debian-12, config: {scsi0: 'ceph:3'}}]";
+    let lab = Lab::new(&format!("{cluster}\ndurations: {{copy_per_gib: 1000000}}"));
+    lab.play("- vm_clone: {template: debian-12, full: true}");
+    let run = lab.command("run", "-e pve_retry_timeout=2").spawn();
+    eventually("the clone to begin", || lab.vmids() == [101]);
+    lab.sim.node_down("pve2").unwrap();
+    run.wait().exits(4).says("pve2 is offline");
+}
+
+#[test]
+fn a_task_that_cannot_be_polled_is_judged_by_what_it_did() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.inject("596,path=/tasks/,times=always").play(RESIZE);
+    assert_eq!(lab.run_with("-e pve_retry_timeout=1").success().changed(), 1);
+    assert_eq!((size(&lab), lab.sent("PUT", "/resize")), (40, 1));
+}
+
+#[test]
 fn e3_an_expired_ticket_is_renewed_and_a_wrong_password_is_not_retried() {
     let lab = Lab::new("").numbered(3);
     let login = |password: &str| format!("{{pve_user: root@pam, pve_password: '{password}'}}");

@@ -112,3 +112,14 @@ fn pvbook_reads_what_ansible_wrote() {
     project.run("run site.yml --vault-id key --vault-id other").success();
     assert_eq!(project.run("vault view secrets.yml --vault-id key").stdout, PLAIN);
 }
+
+#[test]
+fn a_vaulted_variable_is_told_from_a_plain_one() {
+    let project = Project::new().with("pass", "key");
+    let vaulted =
+        project.run("vault encrypt-string --vault-password-file pass --name hidden tulip-4711").success();
+    project.write("vars.yml", &format!("{}\nopen: text\n", vaulted.stdout));
+    let line = "exec debug \"msg={{ [hidden is vault_encrypted, open is vault_encrypted] }}\" -e @vars.yml";
+    let ran = project.json(&format!("{line} --vault-password-file pass")).success();
+    assert_eq!(ran.tasks()[0].result["msg"], serde_json::json!([true, false]));
+}

@@ -200,8 +200,12 @@ impl Call<'_> {
         };
         let watched = look.world.settings.live_progress && step.heavy_node.is_some();
         let on_log = watched.then_some(&on_log as &dyn Fn(&str));
-        let mut ended =
-            Box::pin(session.client.wait_task(&upid, Instant::now() + session.limits.task, on_log));
+        let mut ended = Box::pin(session.client.wait_task(
+            &upid,
+            Instant::now() + session.limits.task,
+            session.limits.retry,
+            on_log,
+        ));
         let end =
             match (tokio::time::timeout(look.world.scaled(ID_SETTLES), &mut ended).await, new_guest(step)) {
                 (Ok(end), _) => end,
@@ -253,7 +257,7 @@ impl Call<'_> {
         drop(grant);
 
         let backoff: &mut Backoff = match class {
-            Class::Unknown if cause.is_unfinished_task() => {
+            Class::Unknown if cause.is_unfinished_task() && look.elapsed() >= session.limits.task => {
                 return Err(failure(error.help("a rerun waits for it; `pve_task_timeout` sets how long")));
             }
             Class::NotSent | Class::Unknown => {

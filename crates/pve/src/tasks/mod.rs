@@ -79,12 +79,13 @@ fn task_path(upid: &Upid, leaf: &str) -> String {
 }
 
 impl Client {
-    /// Waits for a task to end. A failed poll is not a failed task: polling goes on until the deadline, and
-    /// that error is [`Class::Unknown`]. `on_log` gets the log lines of a task that runs for over a second.
+    /// Waits for a task to end. A failed poll is not a failed task: polling goes on until the deadline, or until
+    /// polls have failed for `silence` on end, and that error is [`Class::Unknown`]. `on_log` gets the log lines of a task that runs for over a second.
     pub async fn wait_task(
         &self,
         upid: &Upid,
         deadline: Instant,
+        silence: Duration,
         on_log: Option<&dyn Fn(&str)>,
     ) -> Result<TaskEnd, Error> {
         let watch = Rc::new(Watch {
@@ -98,7 +99,7 @@ impl Client {
             last_failure: RefCell::default(),
         });
         let exit = tokio::select! {
-            exit = timeout_at(deadline, self.exit_status(&watch)) => exit.map_err(|_| watch.unfinished())??,
+            exit = timeout_at(deadline, self.exit_status(&watch, silence)) => exit.map_err(|_| watch.unfinished())??,
             never = self.follow_log(upid, on_log) => match never {},
         };
         drop(watch);
@@ -135,7 +136,7 @@ impl Client {
         }
     }
 
-    async fn exit_status(&self, watch: &Rc<Watch>) -> Result<String, Error> {
+    async fn exit_status(&self, watch: &Rc<Watch>, silence: Duration) -> Result<String, Error> {
         let Watches { nodes, usual } = self.watches();
         let node = Rc::clone(nodes.borrow_mut().entry(watch.upid.node().clone()).or_default());
         node.watches.borrow_mut().push(Rc::downgrade(watch));
@@ -168,7 +169,8 @@ impl Client {
                     refusals = if error.class() == Class::Rejected { refusals + 1 } else { 0 };
                     watch.polled.set(watch.began.elapsed());
                     watch.last_failure.replace(Some(error));
-                    if refusals == REFUSALS {
+                    let unheard = watch.polled.get().saturating_sub(watch.running.get());
+                    if refusals == REFUSALS || (failures > 1 && unheard >= silence) {
                         return Err(watch.unfinished());
                     }
                 }
