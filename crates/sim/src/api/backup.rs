@@ -206,7 +206,7 @@ async fn back_up(call: &Context, job: &Job, vmid: u32) -> Outcome {
     let copied = job.copy(archive.disks.values().sum(), storage(call), None).await;
     call.sim.world_mut().guest_mut(vmid)?.config.remove("lock");
     if guest.running && call.get("mode") == Some("stop") {
-        call.sim.world_mut().boot(vmid, Some(std::time::Instant::now()))?;
+        call.sim.world_mut().boot(&call.sim.files, vmid, Some(std::time::Instant::now()))?;
     }
     copied?;
     let volid = name(call, &guest, &mut archive)?;
