@@ -112,7 +112,7 @@ const UPDATE: &str = "update the package lists";
 
 const LISTS: &str = r#"pv_field now; date +%s
 pv_field updated; stat -c %Y /var/lib/apt/lists /var/lib/apt/periodic/update-success-stamp 2>/dev/null
-pv_field lists; stat -c '%n %s %Y' /var/lib/apt/lists/*_* 2>/dev/null
+pv_field lists; stat -L -c '%n %s %Y' /var/lib/apt/lists/*_* 2>/dev/null
 "#;
 
 pub(super) struct Seen {

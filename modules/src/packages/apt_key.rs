@@ -175,8 +175,8 @@ impl Module for AptKey {
         }
         let id = wanted.first().map_or("", |id| if self.id.is_some() { id } else { ending(id, 16) });
         let mut report = Report::new()
-            .with("id", id)
-            .with("key_id", id)
+            .with("id", self.id.as_deref().unwrap_or(id))
+            .with("key_id", self.id.as_deref().unwrap_or(id))
             .with("fp", ending(id, 16))
             .with("short_id", ending(id, 8))
             .with("before", ids(trusted()));

@@ -14,7 +14,7 @@ pub(super) static SPEC: Spec = Spec::host::<Repository>("deb822_repository")
     .returns(&[
         ("dest", "The `.sources` file."),
         ("repo", "Its content."),
-        ("key_filename", "Where a fetched key was put."),
+        ("key_filename", "The key's file, if it has one."),
     ]);
 
 /// Writes or removes a `.sources` file of apt. It does not update the package lists.
@@ -167,7 +167,8 @@ impl Module for Repository {
         let [sources, armoured, binary] = &files[..] else {
             return Err(Error::failed("cannot look at /etc/apt"));
         };
-        let (mut work, mut key_file, mut content) = (Work::default(), None, None);
+        let path = self.signed_by.as_deref().filter(|key| key.starts_with('/'));
+        let (mut work, mut key_file, mut content) = (Work::default(), path, None);
         if let Some(key) = &key {
             openpgp::keys(key).map_err(|error| error.context("cannot use what `signed_by` leads to"))?;
             let file = if openpgp::is_armoured(key) { armoured } else { binary };
@@ -182,8 +183,7 @@ impl Module for Repository {
             );
         } else {
             files.iter().for_each(|file| work.edit(remove(file)));
-            key_file =
-                [binary, armoured].into_iter().find(|file| file.exists()).map(|file| file.path.as_str());
+            key_file = Some(if armoured.exists() { &armoured.path } else { &binary.path });
         }
         Ok(work.plan(
             Report::new()

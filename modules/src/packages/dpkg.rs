@@ -13,11 +13,13 @@ pub(super) fn lock_seconds() -> u32 {
     300
 }
 
-/// Reports a lock that another process holds, without taking it.
+/// Reports a lock that another process holds, without taking it. On btrfs and overlays the device in
+/// `/proc/locks` is not the one that `stat` gives, so the holder's open files settle it.
 pub(super) const LOCKS: &str = r#"for f in dpkg/lock-frontend dpkg/lock apt/lists/lock; do
-  i=$(stat -c '%d %i' /var/lib/$f 2>/dev/null) || continue; d=${i% *}
-  i=$(printf '%02x:%02x:%s' $((d >> 8 & 4095)) $((d & 255 | d >> 12 & 1048320)) "${i#* }")
-  ! grep -qs " $i " /proc/locks || pv_field locked /var/lib/$f
+  f=/var/lib/$f; i=$(stat -c %i $f 2>/dev/null) || continue
+  for p in $(awk -v i="$i" '$2 == "POSIX" && $6 ~ ":" i "$" { print $5 }' /proc/locks); do
+    for d in /proc/$p/fd/*; do [ ! "$d" -ef $f ] || pv_field locked $f; done
+  done
 done
 "#;
 
