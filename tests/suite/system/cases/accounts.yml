@@ -1,0 +1,39 @@
+busybox: true
+prepare: |
+  rm -rf /home; mkdir /home
+snapshot: |
+  grep -hE '^(ann|bob|svc|crew|ops|twin):' /etc/passwd /etc/group
+  grep -E '^(ann|bob|svc):' /etc/shadow | cut -d: -f1,2,4- | tr '$' % # or pvbook would mask the hash
+  find /home -mindepth 1 -printf '%p %m %u:%g\n' | sort
+fields: [name, state, gid, system, uid, group, groups, comment, home, shell, append, create_home, move_home,
+         force, remove, password, ssh_key_file, ansible_facts]
+steps:
+  - {group: {name: crew, gid: 4100}, shows: "crew:x:4100:"}
+  - {group: {name: crew, gid: 4101}}
+  - {group: {name: ops, system: true}}
+  - {group: {name: twin, gid: 4101}, expect: failed}
+  - user: {name: ann, uid: 4200, comment: "Ann 'A' $(x)", shell: /bin/bash, groups: [crew], password: $6$salt$one}
+    shows: "ann:x:4200:4200:Ann 'A' $(x):/home/ann:/bin/bash"
+  - {user: {name: ann, groups: ops, append: true, shell: /bin/sh}}
+  - {user: {name: ann, groups: [ops], group: crew}}
+  - {user: {name: ann, groups: [nowhere]}, expect: failed, says: Group nowhere does not exist}
+  - {user: {name: ann, password: $6$salt$two, update_password: on_create}, expect: ok}
+  - {user: {name: ann, password: $6$salt$two, password_lock: true}, shows: "ann:!%6%salt%two:"}
+  - {user: {name: ann, password_lock: false, expires: 1900000000, password_expire_max: 90}}
+  - {user: {name: ann, expires: -1, home: /home/new ann, move_home: true}}
+  - {user: {name: ann, generate_ssh_key: true, ssh_key_type: ed25519}, says: ssh-ed25519 AAAA}
+  - {user: {name: svc, system: true, create_home: false, shell: /usr/sbin/nologin}}
+  - {user: {name: svc}, shows: /home/svc/.profile}
+  - {getent: {database: passwd, key: ann}, expect: ok, says: /home/new ann}
+  - {getent: {database: group, key: nowhere, fail_key: false}, expect: ok}
+  - {getent: {database: group, key: nowhere}, expect: failed}
+  - {group: {name: crew, state: absent}, expect: failed}
+  - {user: {name: ann, state: absent, remove: true}}
+  - {group: {name: crew, state: absent}}
+  - user: {name: bob, generate_ssh_key: true, ssh_key_type: ed25519, ssh_key_passphrase: open sesame}
+    alone: the next step looks at the key
+  - raw: "! ssh-keygen -y -P '' -f ~bob/.ssh/id_ed25519 && ssh-keygen -y -P 'open sesame' -f ~bob/.ssh/id_ed25519 && exit 7"
+    expect: failed
+    says: '"rc":7'
+    alone: it is no module
+  - {user: {name: bob, password_lock: false}, expect: ok, alone: it follows a step that Ansible did not take}

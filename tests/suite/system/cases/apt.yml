@@ -1,0 +1,53 @@
+prepare: |
+  empty_apt; echo 'exit 0' | program /usr/sbin/policy-rc.d
+  deb lib 1.0; deb extra 1.0; deb app 1.0 'Depends: lib\nRecommends: extra'; deb app 2.0 'Depends: lib'
+  deb tool-a 1.0 'Provides: anytool'; deb tool-b 1.0; deb local 1.0; deb late 1.0
+  echo 'deb [trusted=yes] file:/srv/repo ./' >/etc/apt/sources.list
+  cat >/srv/hold <<'END'
+  import fcntl, os, time
+  lock = open("/var/lib/dpkg/lock-frontend", "w")
+  if os.fork() == 0:
+      fcntl.lockf(lock, fcntl.LOCK_EX)
+      open("/run/held", "w").close()
+      while os.path.exists("/run/held"):
+          time.sleep(0.1)
+  else:
+      while not os.path.exists("/run/held"):
+          time.sleep(0.1)
+  END
+snapshot: |
+  dpkg-query -W -f '${Package} ${Version} ${db:Status-Abbrev}\n'; grep -B2 'Installed: 1' /var/lib/apt/extended_states | grep Package | sort
+  cat /usr/sbin/policy-rc.d /run/policy; ls /var/lib/apt/lists | grep -c Packages
+fields: [before, after, ansible_facts/packages/app/0/version, ansible_facts/packages/app/0/category]
+steps:
+  - {apt: {update_cache: true}}
+  - {apt: {update_cache: true, cache_valid_time: 3600}, expect: ok}
+  - {apt: {name: app=1.0, install_recommends: false}, shows: "app 1.0 ii \nlib 1.0 ii"}
+  - {apt: {name: [app, "tool-*"], policy_rc_d: 101}, shows: "exit 0\ntool-a 101"}
+  - {apt: {name: anytool}, expect: ok}
+  - {apt: {name: nothing}, expect: failed, says: No package matching 'nothing' is available}
+  - {apt: {name: "a.p"}, expect: failed}
+  - {dpkg_selections: {name: app, selection: hold}, shows: app 1.0 hi}
+  - {apt: {upgrade: dist}, expect: ok}
+  - {dpkg_selections: {name: app, selection: install}}
+  - {apt: {name: "app>=1.5"}, shows: app 2.0}
+  - {apt: {name: app=1.0}, expect: failed}
+  - {apt: {name: app=1.*, allow_downgrade: true, install_recommends: false}}
+  - {apt: {name: [app, late], state: latest, only_upgrade: true}, shows: app 2.0}
+  - {package_facts: {}, expect: ok, says: '"version":"2.0"'}
+  - {package: {name: app, state: absent}, shows: app 2.0 rc}
+  - {apt: {autoremove: true}, shows: lib 1.0 rc}
+  - {apt: {name: [app, "tool-*", nothing], state: absent, purge: true}}
+  - {apt: {deb: /srv/repo/local_1.0.deb}, shows: local 1.0 ii}
+  - {apt: {deb: "file:///srv/repo/app_1.0.deb"}, shows: lib 1.0 ii, alone: Ansible marks no dependency as automatic}
+  - {apt: {name: "*", state: latest}, shows: app 2.0 ii, alone: it saves time}
+  - {apt: {name: "app>=3"}, expect: failed, says: no available installation candidate, alone: it saves time}
+  - first: python3 /srv/hold >/dev/null 2>&1
+    apt: {name: late, lock_timeout: 1}
+    expect: failed
+    says: waiting for the lock /var/lib/dpkg/lock-frontend
+    alone: the message is ours
+  - first: (sleep 3; rm /run/held) >/dev/null 2>&1 &
+    apt: {name: late}
+    shows: late 1.0 ii
+    alone: it saves time

@@ -1,0 +1,35 @@
+prepare: |
+  pretend_systemd; rm -rf /etc/init.d; mkdir /etc/init.d
+  for unit in web broken; do
+    printf '[Service]\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n' >/lib/systemd/system/$unit.service
+  done
+  program /run/old <<'END'
+  ### BEGIN INIT INFO
+  # Provides: old
+  # Default-Start: 2 3 4 5
+  # Default-Stop: 0 1 6
+  ### END INIT INFO
+  case $1 in status) [ -e /run/old.pid ] || exit 3; exit;; stop) rm /run/old.pid;; *) touch /run/old.pid;; esac
+  echo "old $*" >>/run/calls
+  END
+snapshot: |
+  cat /run/calls; ls /run/active; find /etc/systemd/system -name web.service -printf '%p %l\n'; ls /etc/rc2.d | grep old
+fields: [name, state, enabled, status/ActiveState, ansible_facts/services/web.service, ansible_facts/services/gone.service]
+steps:
+  - {systemd_service: {name: web, state: started, enabled: true}, shows: multi-user.target.wants/web.service}
+  - {systemd: {name: web, state: restarted, daemon_reload: true}, expect: once, shows: "restart web\nreloaded"}
+  - {systemd: {daemon_reload: true}, expect: ok}
+  - {service: {name: web, state: reloaded, use: systemd}, expect: once, shows: reload web}
+  - {service_facts: {}, expect: ok, says: running}
+  - {service: {name: web, state: stopped, enabled: false, use: systemd}}
+  - {systemd: {name: web, masked: true}, shows: web.service /dev/null}
+  - {systemd: {name: web, masked: false, enabled: true}}
+  - {systemd: {name: nothing, state: started}, expect: failed, says: Could not find the requested service nothing}
+  - {systemd: {name: broken, state: started}, expect: failed, says: cannot bind port 80}
+  - {service: {name: web, state: started}, alone: Ansible picks the init system by the name of process 1}
+  - first: rm -r /run/systemd; cp /usr/bin/real-systemctl /usr/bin/systemctl; cp /run/old /etc/init.d
+    service: {name: old, state: started, enabled: true, arguments: "'a b'"}
+    shows: S01old
+    alone: it follows a step that Ansible did not take
+  - {service: {name: old, state: restarted, sleep: 0}, expect: once, shows: "old stop\nold start\n", alone: as above}
+  - {service: {name: old, state: stopped, enabled: false}, shows: K01old, alone: as above}

@@ -1,0 +1,99 @@
+use serde_json::{Value, json};
+
+use super::root;
+use crate::support::Project;
+
+const NETWORK: &str = r#"
+hostname web1; echo '192.0.2.5 web1.example.com web1' >/etc/hosts
+printf 'nameserver 192.0.2.53\nsearch example.com\noptions ndots:2 rotate\n' >/etc/resolv.conf
+ip link add eth-a address 02:00:00:00:00:01 type veth peer name peer address 02:00:00:00:00:02
+for link in eth-a peer; do ip link set $link addrgenmode none; ip link set $link up; done
+ip addr add 192.0.2.5/24 brd + dev eth-a; ip addr add 192.0.2.6/24 dev eth-a; ip addr add 2001:db8::5/64 dev eth-a nodad
+ip route add default via 192.0.2.1; ip route add default via 2001:db8::1
+mkdir -p /etc/ansible/facts.d '/srv/my disk'; mount -t tmpfs -o size=1m /dev/fake '/srv/my disk'
+cd /etc/ansible/facts.d; echo '{"a": [1]}' >json.fact; printf '[s]\nKey = v\n' >ini.fact
+echo 'echo "{\"ran\": true}"' | program run.fact
+"#;
+
+/// Each is compared whole. The rest vary between two runs, or are parts of these.
+const SAME: &str = "all_ipv4_addresses all_ipv6_addresses apparmor architecture bios_vendor cmdline default_ipv4 \
+    default_ipv6 distribution distribution_major_version distribution_release distribution_version dns domain \
+    effective_user_id eth_a/active eth_a/ipv4 eth_a/ipv4_secondaries eth_a/ipv6 eth_a/macaddress eth_a/mtu eth_a/type \
+    env/HOME fips fqdn hostname kernel kernel_version lo/ipv4 lo/type local lsb machine machine_id memtotal_mb mounts \
+    nodename os_family pkg_mgr processor processor_cores processor_count processor_nproc processor_threads_per_core \
+    processor_vcpus product_name real_group_id ssh_host_key_ed25519_public swaptotal_mb system system_vendor \
+    date_time/tz date_time/tz_offset user_dir user_gecos user_gid user_id user_shell user_uid userspace_bits";
+
+#[test]
+#[ignore = "needs root, Ansible and the system's tools"]
+fn setup_gives_what_ansible_gives() {
+    let play = "[{hosts: box, gather_facts: false, tasks: [{name: facts, setup: }]}]";
+    let project = root::project(NETWORK).with("site.yml", play);
+    let theirs = project.ansible_playbook("-i hosts site.yml").success().task("box", "facts").result;
+    for busybox in [false, true] {
+        let ours = root::pvbook(&project, "site.yml", busybox).task("box", "facts").result;
+        assert_eq!(ours["ansible_facts"]["ansible_default_ipv4"]["gateway"], "192.0.2.1");
+        let differs = |name: &str| {
+            let [our, their] =
+                [&ours, &theirs].map(|result| result.pointer(&format!("/ansible_facts/ansible_{name}")));
+            (our != their).then(|| format!("{name}: {} but Ansible has {}\n", json!(our), json!(their)))
+        };
+        let found: String = SAME.split_whitespace().filter_map(differs).collect();
+        assert!(found.is_empty(), "BusyBox: {busybox}\n{found}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, Ansible and the system's tools"]
+fn setup_names_other_distributions() {
+    let releases = [
+        (
+            "ID=ubuntu\nID_LIKE=debian\nVERSION_ID=\"24.04\"\nVERSION_CODENAME=noble",
+            "Ubuntu Debian 24.04 24 noble",
+        ),
+        ("ID=\"rocky\"\nVERSION=\"9.5 (Blue Onyx)\"\nVERSION_ID=\"9.5\"", "Rocky RedHat 9.5 9 Blue Onyx"),
+        ("NAME=\"CentOS Stream\"\nID=centos\nVERSION_ID=10", "CentOS RedHat 10 10 Stream"),
+        ("ID=alpine\nVERSION_ID=3.21.0", "Alpine Alpine 3.21.0 3 NA"),
+        ("ID=novel\nID_LIKE=\"other rhel\"\nVERSION_ID=1", "Novel RedHat 1 1 NA"),
+    ];
+    let tasks = releases.iter().flat_map(|(text, name)| {
+        [
+            json!({"copy": {"dest": "/etc/os-release", "content": text}}),
+            json!({"name": name, "setup": {"gather_subset": "min"}}),
+        ]
+    });
+    let play = json!([{"hosts": "box", "gather_facts": false, "tasks": tasks.collect::<Value>()}]);
+    let ran = root::pvbook(&root::project("").with("site.yml", &play.to_string()), "site.yml", true);
+    for (_, expected) in releases {
+        let facts = &ran.task("box", expected).result["ansible_facts"];
+        let names = [
+            "distribution",
+            "os_family",
+            "distribution_version",
+            "distribution_major_version",
+            "distribution_release",
+        ];
+        assert_eq!(names.map(|name| facts[format!("ansible_{name}")].as_str().unwrap()).join(" "), expected);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn subsets_and_filters_choose_the_facts() {
+    let project = Project::new().with("facts.d/app.fact", "[db]\nport=5432\n").with("facts.d/bad.fact", "?").with(
+        "site.yml",
+        "
+        - hosts: localhost
+          gather_subset: ['!all', '!min', local]
+          fact_path: '{{ playbook_dir }}/facts.d'
+          tasks:
+            - assert: {that: [ansible_local.app.db.port == '5432', ansible_kernel is undefined]}
+            - {name: some, setup: {gather_subset: '!all,!min,user,hardware', filter: [user_?id, ansible_memtotal_mb]}}
+        ",
+    );
+    let ran = project.json("run site.yml").success().says("bad.fact is neither JSON nor INI");
+    let facts = ran.task("localhost", "some").result["ansible_facts"].clone();
+    let names: Vec<_> = facts.as_object().unwrap().keys().collect();
+    assert_eq!(names, ["ansible_memtotal_mb", "ansible_user_gid", "ansible_user_uid"]);
+    assert!(facts["ansible_memtotal_mb"].as_u64().unwrap() > 0);
+}
