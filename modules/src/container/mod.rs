@@ -1,5 +1,31 @@
-//! container
+//! Modules for LXC containers.
+//!
+//! Only creation has a planner of its own. The other modules are the arguments and the manual of a container's
+//! task, and hand it to the planner in `vm` that serves both kinds.
+
+mod clone;
+mod config;
+mod create;
+mod destroy;
+mod info;
+mod power;
+mod resize;
+mod wait;
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] = &[];
+use crate::vm::{NAME, NODE, REBOOT_NEEDED, VMID};
+
+pub(crate) static SPECS: &[&Spec] = &[
+    &create::SPEC,
+    &clone::SPEC,
+    &config::SPEC,
+    &resize::SPEC,
+    &power::SPEC,
+    &wait::SPEC,
+    &info::SPEC,
+    &destroy::SPEC,
+];
+
+const PENDING: (&str, &str) = ("pending", "The keys whose change waits for a restart.");
+const RETURNS: &[(&str, &str)] = &[VMID, NAME, NODE, PENDING, REBOOT_NEEDED];

@@ -46,9 +46,14 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     if !still || maker_runs(pve, node).await? {
         return Ok(wait);
     }
+    let source = if guest.kind == GuestKind::Container {
+        ". If it is a clone, its source is still locked too"
+    } else {
+        ""
+    };
     Err(Error::failed(format!(
         "{guest} on {node} is what an interrupted {lock} left behind: it is locked and no {lock} is running there. \
-         Only root can clear the lock"
+         Only root can clear the lock{source}"
     ))
     .help(recovery))
 }

@@ -73,7 +73,11 @@ impl Naming {
 
     /// The task's VM, which must exist.
     pub async fn vm<'a>(&self, look: &'a Look) -> Result<Ready<(Pve<'a>, Guest)>> {
-        let search = self.search(look, GuestKind::Vm).await?;
+        self.existing(look, GuestKind::Vm).await
+    }
+
+    pub async fn existing<'a>(&self, look: &'a Look, kind: GuestKind) -> Result<Ready<(Pve<'a>, Guest)>> {
+        let search = self.search(look, kind).await?;
         let guest = ready!(search.existing().await?);
         Ok(Ready::Now((search.pve, guest)))
     }

@@ -106,7 +106,7 @@ impl Creation {
     }
 }
 
-async fn node(search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
+pub(crate) async fn node(search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
     let pve = &search.pve;
     let node = match search.selector.node.as_deref() {
         Some(AUTO) => return crate::vm::place(pve, name, None, settings, None).await,

@@ -1,9 +1,11 @@
-//! A VM's addresses, as its agent reports them or its cloud-init settings give them.
+//! A guest's addresses, as its agent or its node reports them, or as its settings give them.
 
 use std::net::IpAddr;
 
-use pvbook_converge::{Guest, Json};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Pve, Result};
+use pvbook_pve::Version;
 use pvbook_pve::props::Props;
+use serde_json::json;
 
 use super::settings::in_effect;
 
@@ -16,8 +18,36 @@ pub(crate) fn has_agent(guest: &Guest) -> bool {
         .is_some_and(|agent| agent.get("enabled").is_some_and(|on| pvbook_pve::flag(&on.into())))
 }
 
+/// Whether PVE can tell the guest's addresses: a VM's through its agent, a container's from 8.1 on.
+pub(crate) async fn can_report(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
+    Ok(match guest.kind {
+        GuestKind::Vm => has_agent(guest),
+        GuestKind::Container => pve.version().await? >= Version::new(8, 1),
+    })
+}
+
+/// The guest's interfaces in the agent's form, or `None` while it does not run or answer.
+pub(crate) async fn interfaces(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Json>> {
+    if guest.kind == GuestKind::Vm {
+        return pve.agent(guest, "network-get-interfaces").await;
+    }
+    if pve.power(guest).await?.foreseen {
+        return Err(Error::undetermined(format!("{guest} has addresses only once it really runs")));
+    }
+    let reply = pve.query(&guest.path("/interfaces"), &[]).await?;
+    let in_full = |interface: &Json| {
+        // At first PVE gave one address of each family, with its prefix length.
+        let brief =
+            ["inet", "inet6"].into_iter().filter_map(|key| interface.get(key)?.as_str()?.split('/').next());
+        let brief = brief.map(|address| json!({ "ip-address": address })).collect();
+        let all = interface.get("ip-addresses").cloned().unwrap_or(brief);
+        json!({ "hardware-address": interface.get("hwaddr"), "ip-addresses": all })
+    };
+    Ok(reply.as_array().map(|interfaces| interfaces.iter().map(in_full).collect()))
+}
+
 pub(crate) fn mac(guest: &Guest, nic: &str) -> Option<String> {
-    props(guest, nic)?.get("macaddr").map(str::to_owned)
+    props(guest, nic)?.get(if guest.kind == GuestKind::Vm { "macaddr" } else { "hwaddr" }).map(str::to_owned)
 }
 
 /// The addresses that other machines can use, of the interface with this MAC address. IPv4 comes first.
@@ -41,10 +71,13 @@ pub(crate) fn reported(interfaces: &Json, mac: &str) -> Vec<IpAddr> {
 }
 
 fn ipconfig(guest: &Guest, nic: &str) -> Option<Props> {
-    props(guest, &nic.replace("net", "ipconfig"))
+    match guest.kind {
+        GuestKind::Vm => props(guest, &nic.replace("net", "ipconfig")),
+        GuestKind::Container => props(guest, nic),
+    }
 }
 
-/// The static addresses that cloud-init is told to give this NIC.
+/// The static addresses that the settings give this NIC.
 pub(crate) fn configured(guest: &Guest, nic: &str) -> Vec<IpAddr> {
     let config = ipconfig(guest, nic);
     let address = |part| Some(config.as_ref()?.get(part)?.parse::<ipnet::IpNet>().ok()?.addr());
@@ -52,5 +85,5 @@ pub(crate) fn configured(guest: &Guest, nic: &str) -> Vec<IpAddr> {
 }
 
 pub(crate) fn expects_ipv4(guest: &Guest, nic: &str) -> bool {
-    ipconfig(guest, nic).is_some_and(|config| config.get("ip").is_some())
+    ipconfig(guest, nic).is_some_and(|config| config.get("ip").is_some_and(|ip| ip != "manual"))
 }

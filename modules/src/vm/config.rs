@@ -1,6 +1,6 @@
 //! `vm_config`
 
-use pvbook_converge::{Error, GuestKind, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -28,21 +28,21 @@ pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config").returns(super:
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmConfig {
     #[serde(flatten)]
-    guest: Naming,
+    pub guest: Naming,
     /// A name that the VM may still have. It is then renamed to `name`.
-    rename_from: Option<String>,
+    pub rename_from: Option<String>,
     /// Let the VM be a template.
     #[serde(default)]
-    allow_template: bool,
+    pub allow_template: bool,
     #[serde(flatten)]
-    settings: Settings,
+    pub settings: Settings,
 }
 
 impl Module for VmConfig {
     type Seen = Ready<(Context, Option<String>)>;
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+        let mut search = self.guest.search(look, self.settings.kind()).await?;
         (search.former_name, search.allow_template) = (self.rename_from.clone(), self.allow_template);
         if self.rename_from.is_some() {
             check_name(

@@ -1,4 +1,4 @@
-//! `vm_destroy`
+//! `vm_destroy`, which also does the work of `ct_destroy`.
 
 use pvbook_converge::{
     Change, Diff, Error, Guest, GuestKind, Impact, Look, Module, Plan, Report, Result, Spec, Step, Storage,
@@ -11,8 +11,6 @@ use super::drive::Drive;
 use super::power::follow_up;
 use crate::guest::{Naming, Ready, hindrance, ready};
 use crate::image::seed::Leftovers;
-
-const STOP: &str = "stop the VM";
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
     .returns(&[super::VMID, super::NAME, super::NODE])
@@ -27,13 +25,19 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
 pub(crate) struct VmDestroy {
     #[serde(flatten)]
     pub guest: Naming,
-    /// Cut the power of a running VM first.
+    /// Cut the power of a running guest first.
     #[serde(default)]
     #[schemars(extend("x-aliases" = ["force"]))]
     pub stop: bool,
-    /// Let the VM be a template.
+    /// Let the guest be a template.
     #[serde(default)]
     pub allow_template: bool,
+    /// Also remove its HA, backup and replication entries; true by default.
+    pub purge: Option<bool>,
+}
+
+fn stop_label(guest: &Guest) -> String {
+    format!("stop the {}", guest.kind.noun())
 }
 
 pub(crate) enum Seen {
@@ -44,16 +48,13 @@ pub(crate) enum Seen {
     Stopped(Guest, Vec<Storage>, Vec<String>),
 }
 
-impl Module for VmDestroy {
-    type Seen = Ready<Seen>;
-
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+impl VmDestroy {
+    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
+        let mut search = self.guest.search(look, kind).await?;
         search.allow_template = self.allow_template;
         if search.selector.name.is_none() {
-            return Err(
-                Error::invalid("vm_destroy never goes by an id alone").help("give the VM's `name` as well")
-            );
+            return Err(Error::invalid(format!("{}_destroy never goes by an id alone", kind.prefix()))
+                .help(format!("give the {}'s `name` as well", kind.noun())));
         }
         let Some(guest) = ready!(search.optional().await?) else {
             let known = look.pinned("vm").and_then(|vm| vm.as_object().cloned());
@@ -62,7 +63,7 @@ impl Module for VmDestroy {
         search.owned(&guest, "destroy it")?;
         if guest.get("protection") == Some("1") {
             return Err(Error::failed(format!("{guest} is protected"))
-                .help("lift that first: `vm_config: { protection: false }`"));
+                .help(format!("lift that first: `{}_config: {{ protection: false }}`", kind.prefix())));
         }
         look.pin("vm", || Ok(serde_json::json!(guest.subject())))?;
         let pve = &search.pve;
@@ -72,11 +73,16 @@ impl Module for VmDestroy {
                 Error::failed(format!("{guest} is running")).help("shut it down first, or set `stop: true`")
             );
         }
+        if power.ha_managed && self.purge == Some(false) {
+            return Err(Error::failed(format!(
+                "{guest} is an HA resource, which PVE destroys only with `purge`"
+            )));
+        }
         if let Some(wait) = hindrance(look, pve, &guest).await? {
             return Ok(Ready::After(wait));
         }
         if power.running {
-            let asked = look.done(STOP).is_some();
+            let asked = look.done(&stop_label(&guest)).is_some();
             return Ok(if asked {
                 Ready::After(follow_up(&guest, "stop"))
             } else {
@@ -93,6 +99,14 @@ impl Module for VmDestroy {
         }
         Ok(Ready::Now(Seen::Stopped(guest, storages, isos.warnings)))
     }
+}
+
+impl Module for VmDestroy {
+    type Seen = Ready<Seen>;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.observe_as(look, GuestKind::Vm).await
+    }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| {
@@ -100,25 +114,33 @@ impl Module for VmDestroy {
             let (guest, step, diff) = match seen {
                 Seen::Absent(report) => return Ok(report.into()),
                 Seen::Running(guest) => {
-                    let step = Step::api(STOP, Request::post(guest.path("/status/stop")))
+                    let step = Step::api(stop_label(&guest), Request::post(guest.path("/status/stop")))
                         .requires(guest.acl(), "VM.PowerMgmt")
+                        .raced_if(format!("CT {} not running", guest.vmid))
                         .predicts_running(guest.vmid, false);
                     (guest, step, Diff::value("status", Some("running".into()), Some("stopped".into())))
                 }
                 Seen::Seeded(guest, isos) => return Ok(isos.removal(Report::about(guest.subject())).into()),
                 Seen::Stopped(guest, storages, left) => {
                     warnings = left;
-                    let step = Step::api("destroy the VM", Request::delete(guest.path("")).param("purge", 1))
+                    let request =
+                        Request::delete(guest.path("")).param("purge", u8::from(self.purge != Some(false)));
+                    let step = Step::api(format!("destroy the {}", guest.kind.noun()), request)
                         .heavy(&guest.node)
                         .requires(guest.acl(), "VM.Allocate")
                         .raced_if("is running - destroy failed")
+                        .raced_if("container is running")
                         .predicts_gone(guest.vmid);
                     let disks = Drive::all(&guest)?
                         .into_iter()
-                        .filter(|drive| !drive.is_cdrom())
+                        .filter(|drive| !drive.is_cdrom() && drive.storage().is_some())
                         .map(|drive| drive.slot);
                     let disks = disks.map(|slot| format!(", {slot}")).collect::<String>();
-                    let diff = Diff::value("vm", Some(format!("{guest} on {}{disks}", guest.node)), None);
+                    let diff = Diff::value(
+                        guest.kind.noun().to_lowercase(),
+                        Some(format!("{guest} on {}{disks}", guest.node)),
+                        None,
+                    );
                     (guest, storages.iter().fold(step, Step::loads), diff.impact(Impact::Destroys))
                 }
             };

@@ -1,12 +1,14 @@
-//! `disk_resize`
+//! `disk_resize`, which also does the work of `ct_resize`.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec, Step,
+};
 use pvbook_pve::{DiskSize, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::drive::{Drive, bus};
-use crate::guest::{Naming, Ready, hindrance, ready};
+use crate::guest::{Naming, Ready, at_work, hindrance, ready};
 
 /// Storages round a size up, LVM by the most.
 const ROUNDING: u64 = 4 << 20;
@@ -57,7 +59,32 @@ impl DiskResize {
             return Err(Error::failed(format!("{disk} of {guest} is attached only at its next start"))
                 .help("restart it first"));
         }
+        if guest.kind == GuestKind::Container && drive.storage().is_none() {
+            return Err(Error::failed(format!(
+                "{disk} of {guest} is the host path {}, which has no size",
+                drive.volume()
+            )));
+        }
         Ok(drive.clone())
+    }
+
+    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
+        let (pve, guest) = ready!(self.guest.existing(look, kind).await?);
+        let drive = self.drive(&guest)?;
+        if drive.size().is_none_or(|size| size < self.size)
+            && let Some(wait) = hindrance(look, &pve, &guest).await?
+        {
+            return Ok(Ready::After(wait));
+        }
+        // A container's new size is written first, and its file system grown afterwards.
+        if kind == GuestKind::Container
+            && look.anything_uncertain()
+            && let Some(wait) = at_work(&pve, &guest).await?
+        {
+            return Ok(Ready::After(wait));
+        }
+        let resized = kind == GuestKind::Vm && look.done(&self.label()).is_some();
+        Ok(Ready::Now(Seen { guest, drive, resized }))
     }
 }
 
@@ -72,14 +99,7 @@ impl Module for DiskResize {
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, guest) = ready!(self.guest.vm(look).await?);
-        let drive = self.drive(&guest)?;
-        if drive.size().is_none_or(|size| size < self.size)
-            && let Some(wait) = hindrance(look, &pve, &guest).await?
-        {
-            return Ok(Ready::After(wait));
-        }
-        Ok(Ready::Now(Seen { guest, drive, resized: look.done(&self.label()).is_some() }))
+        self.observe_as(look, GuestKind::Vm).await
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
@@ -116,7 +136,8 @@ impl Module for DiskResize {
             let step = Step::api(label, request)
                 .on_guest(guest.vmid)
                 .requires(guest.acl(), "VM.Config.Disk")
-                .predicts(after);
+                .predicts(after)
+                .explain(explain);
             let step = drive
                 .storage()
                 .into_iter()
@@ -129,4 +150,10 @@ impl Module for DiskResize {
             Ok(Change::new(report).step(step).diff(diff).into())
         })
     }
+}
+
+fn explain(text: &str) -> Option<String> {
+    let help =
+        "an earlier resize was cut short before it grew the file system; a slightly larger `size` mends both";
+    text.contains("already at specified size").then(|| help.to_owned())
 }

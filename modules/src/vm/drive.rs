@@ -1,4 +1,4 @@
-//! The drives in a VM's config.
+//! The drives in a VM's config, and the mounts in a container's.
 
 use pvbook_converge::{Error, Guest, Result};
 use pvbook_pve::props::Props;
@@ -16,6 +16,13 @@ pub(crate) fn bus(slot: &str) -> Option<&'static str> {
     BUSES.iter().filter(|(bus, _)| slot.starts_with(bus)).find(is).map(|(bus, _)| *bus)
 }
 
+/// Whether a config key is one of a container's volumes.
+pub(crate) fn is_mount(slot: &str) -> bool {
+    let index = slot.strip_prefix("mp");
+    slot == "rootfs"
+        || index.is_some_and(|text| text.parse::<u8>().is_ok_and(|index| index.to_string() == text))
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Drive {
     pub slot: String,
@@ -24,7 +31,9 @@ pub(crate) struct Drive {
 
 impl Drive {
     pub fn at(guest: &Guest, slot: &str) -> Result<Option<Self>> {
-        let Some(value) = guest.get(slot).filter(|_| bus(slot).is_some()) else { return Ok(None) };
+        let Some(value) = guest.get(slot).filter(|_| bus(slot).is_some() || is_mount(slot)) else {
+            return Ok(None);
+        };
         let props = Props::parse(slot, value)
             .map_err(|error| Error::failed(format!("cannot read {guest}'s {error}")))?;
         Ok(Some(Self { slot: slot.to_owned(), props }))

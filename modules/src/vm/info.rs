@@ -1,4 +1,4 @@
-//! `vm_info`
+//! `vm_info`, which also does the work of `ct_info`.
 
 use pvbook_converge::{Guest, GuestKind, Json, Look, Map, Module, Plan, Pve, Report, Result, Spec};
 use pvbook_pve::{sshkeys, tags};
@@ -11,7 +11,7 @@ use super::{addresses, settings};
 use crate::guest::{Description, Naming, Ready, ready};
 
 /// Keys that stay text even when they look like a number.
-const TEXTUAL: &[&str] = &["name", "description", "tags", "ciuser", "searchdomain", "parent"];
+const TEXTUAL: &[&str] = &["name", "hostname", "description", "tags", "ciuser", "searchdomain", "parent"];
 
 pub(super) static SPEC: Spec = Spec::pve::<VmInfo>("vm_info")
     .read_only()
@@ -39,10 +39,10 @@ pub(super) static SPEC: Spec = Spec::pve::<VmInfo>("vm_info")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmInfo {
     #[serde(flatten)]
-    guest: Naming,
+    pub guest: Naming,
     /// Also ask the guest agent for addresses. An agent that is not running takes 3 s to say so.
     #[serde(default)]
-    addresses: bool,
+    pub addresses: bool,
 }
 
 fn config(guest: &Guest, description: &Description) -> Map {
@@ -73,8 +73,8 @@ fn disks(guest: &Guest) -> Result<Map> {
 }
 
 async fn nics(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Map> {
-    let interfaces = match running && addresses::has_agent(guest) {
-        true => pve.agent(guest, "network-get-interfaces").await?,
+    let interfaces = match running && addresses::can_report(pve, guest).await? {
+        true => addresses::interfaces(pve, guest).await?,
         false => None,
     };
     let nics = guest.config.keys().filter(|key| key.starts_with("net"));
@@ -84,25 +84,26 @@ async fn nics(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Map> {
     Ok(nics.filter_map(found).collect())
 }
 
-impl Module for VmInfo {
-    type Seen = Ready<Report>;
-
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+impl VmInfo {
+    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Report>> {
+        let mut search = self.guest.search(look, kind).await?;
         search.allow_template = true;
         let pve = &search.pve;
         if search.selector.vmid.is_none() && search.selector.name.is_none() {
             let all = pve.query("/cluster/resources", &[("type", "vm")]).await?;
             let mut vms = all.as_array().cloned().unwrap_or_default();
             vms.retain(|vm| {
-                vm["type"] == "qemu" && self.guest.node.as_deref().is_none_or(|node| vm["node"] == node)
+                vm["type"] == kind.segment()
+                    && self.guest.node.as_deref().is_none_or(|node| vm["node"] == node)
             });
             vms.sort_by_key(|vm| pvbook_pve::number(&vm["vmid"]));
-            return Ok(Ready::Now(Report::new().with("vms", vms)));
+            return Ok(Ready::Now(
+                Report::new().with(if kind == GuestKind::Vm { "vms" } else { "containers" }, vms),
+            ));
         }
         let mut guest = ready!(search.optional().await?);
         if let (None, None, Some(name)) = (&guest, search.selector.vmid, &search.selector.name) {
-            guest = pve.all_named(GuestKind::Vm, name).await?.into_iter().find(Guest::is_template);
+            guest = pve.all_named(kind, name).await?.into_iter().find(Guest::is_template);
         }
         let Some(guest) = guest else { return Ok(Ready::Now(search.report_absent().with("exists", false))) };
         let (power, description) = (pve.power(&guest).await?, Description::of(&guest)?);
@@ -117,6 +118,14 @@ impl Module for VmInfo {
             true => report.with("addresses", nics(pve, &guest, power.running).await?),
             false => report,
         }))
+    }
+}
+
+impl Module for VmInfo {
+    type Seen = Ready<Report>;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.observe_as(look, GuestKind::Vm).await
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {

@@ -1,4 +1,6 @@
 //! Modules for QEMU virtual machines, from the clone to the first boot and on to their removal.
+//!
+//! Where a container differs only in detail, the code here serves both kinds, and `container` adds the rest.
 
 pub(crate) mod addresses;
 pub(crate) mod clone;
@@ -7,12 +9,12 @@ pub(crate) mod config;
 pub(crate) mod destroy;
 pub(crate) mod disk_resize;
 pub(crate) mod drive;
-mod info;
-mod place;
+pub(crate) mod info;
+pub(crate) mod place;
 pub(crate) mod power;
 pub(crate) mod settings;
 pub(crate) mod snippet;
-mod wait;
+pub(crate) mod wait;
 
 pub(crate) use place::{memory_bytes, place};
 use pvbook_converge::Spec;

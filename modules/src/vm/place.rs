@@ -1,6 +1,6 @@
-//! `node: auto` for a new VM.
+//! `node: auto` for a new guest.
 
-use pvbook_converge::{Error, GuestKind, Newcomer, Pve, Result};
+use pvbook_converge::{Error, Newcomer, Pve, Result};
 use pvbook_pve::NodeName;
 use pvbook_pve::props::Props;
 
@@ -22,11 +22,21 @@ pub(crate) async fn place(
     settings: &Settings,
     inherited: Option<String>,
 ) -> Result<NodeName> {
+    let eligible = eligible(pve, storage, settings).await?;
+    place_among(pve, name, settings, inherited, &eligible).await
+}
+
+/// The nodes that could run the guest. If there is none, the error says what each lacks.
+pub(crate) async fn eligible(
+    pve: &Pve<'_>,
+    storage: Option<&str>,
+    settings: &Settings,
+) -> Result<Vec<NodeName>> {
     let (mut eligible, mut reasons) = (Vec::new(), Vec::new());
     for node in pve.nodes().await?.into_iter().filter(|node| node.online) {
         let mut problems = settings.problems_on(pve, &node.name).await;
         if let Some(id) = storage {
-            problems.extend(pve.storage(&node.name, id, Some("images")).await.err());
+            problems.extend(pve.storage(&node.name, id, Some(settings.kind().disk_content())).await.err());
         }
         eligible.extend(problems.is_empty().then_some(node.name));
         reasons.extend(problems);
@@ -34,6 +44,16 @@ pub(crate) async fn place(
     if eligible.is_empty() {
         Error::all(reasons)?;
     }
+    Ok(eligible)
+}
+
+pub(crate) async fn place_among(
+    pve: &Pve<'_>,
+    name: &str,
+    settings: &Settings,
+    inherited: Option<String>,
+    eligible: &[NodeName],
+) -> Result<NodeName> {
     let memory_bytes = memory_bytes(settings.text("memory").or(inherited).as_deref());
-    pve.place(&Newcomer { kind: GuestKind::Vm, name, memory_bytes }, &eligible).await
+    pve.place(&Newcomer { kind: settings.kind(), name, memory_bytes }, eligible).await
 }

@@ -1,4 +1,4 @@
-//! `vm_power`
+//! `vm_power`, which also does the work of `ct_power`.
 
 use std::time::Duration;
 
@@ -27,9 +27,9 @@ pub(super) static SPEC: Spec = Spec::pve::<VmPower>("vm_power")
 pub(crate) struct VmPower {
     #[serde(flatten)]
     pub guest: Naming,
-    /// The state to bring it to. `started` also resumes a paused or hibernated VM.
+    /// The state to bring it to. `started` also resumes a VM that is paused or hibernated.
     pub state: State,
-    /// With `rebooted`: reboot only a running VM that has pending settings or new cloud-init data.
+    /// With `rebooted`: reboot only a running guest that has pending settings or new cloud-init data.
     #[serde(default)]
     pub only_if_needed: bool,
     /// Seconds for the guest to shut itself down; 180 by default.
@@ -58,8 +58,8 @@ fn status(running: bool) -> &'static str {
     if running { "running" } else { "stopped" }
 }
 
-fn label(verb: &str) -> String {
-    format!("{} the VM", if verb == "shutdown" { "shut down" } else { verb })
+fn label(verb: &str, guest: &Guest) -> String {
+    format!("{} the {}", if verb == "shutdown" { "shut down" } else { verb }, guest.kind.noun())
 }
 
 /// The wait for a state that PVE has accepted a request for and not yet reached.
@@ -82,9 +82,9 @@ impl VmPower {
         }
     }
 
-    /// Whether a reboot is still to be sent. It is done once another QEMU process runs.
+    /// Whether a reboot is still to be sent. It is done once another process runs.
     fn reboot_due(&self, look: &Look, guest: &Guest, power: &Power) -> Result<Ready<bool>> {
-        let reboot = label("reboot");
+        let reboot = label("reboot", guest);
         let first = look.pin("process", || Ok(power.pid.into()))?.as_u64();
         let done = look.done(&reboot).is_some();
         if done || look.uncertain(&reboot) {
@@ -105,28 +105,9 @@ impl VmPower {
                 .help("use `state: started`")),
         }
     }
-}
 
-impl Module for VmPower {
-    type Seen = Ready<Seen>;
-
-    fn check(&self) -> Result<()> {
-        let misplaced = [
-            (
-                self.only_if_needed && self.state != State::Rebooted,
-                "`only_if_needed` goes with `state: rebooted`",
-            ),
-            (self.force && self.state != State::Stopped, "`force` goes with `state: stopped`"),
-            (
-                self.timeout.is_some() && self.state == State::Started,
-                "`timeout` is for a shutdown; `vm_wait` waits for a boot",
-            ),
-        ];
-        Error::all(misplaced.into_iter().filter(|(wrong, _)| *wrong).map(|(_, why)| Error::invalid(why)))
-    }
-
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let search = self.guest.search(look, GuestKind::Vm).await?;
+    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
+        let search = self.guest.search(look, kind).await?;
         let pve = &search.pve;
         let mut guest = ready!(search.existing_by_status().await?);
         let power = pve.power(&guest).await?;
@@ -141,7 +122,7 @@ impl Module for VmPower {
             }
         }
         if let Some(verb) = verb {
-            if look.done(&label(verb)).is_some() {
+            if look.done(&label(verb, &guest)).is_some() {
                 return match power.ha_managed {
                     true => Ok(Ready::After(follow_up(
                         &guest,
@@ -149,7 +130,7 @@ impl Module for VmPower {
                     ))),
                     false => Err(Error::failed(format!(
                         "PVE did {} but {guest} is {}",
-                        label(verb),
+                        label(verb, &guest),
                         status(power.running)
                     ))
                     .help("something inside or outside the guest undid it; see its task history")),
@@ -170,6 +151,29 @@ impl Module for VmPower {
         }
         Ok(Ready::Now(Seen { guest, power, verb }))
     }
+}
+
+impl Module for VmPower {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        let misplaced = [
+            (
+                self.only_if_needed && self.state != State::Rebooted,
+                "`only_if_needed` goes with `state: rebooted`",
+            ),
+            (self.force && self.state != State::Stopped, "`force` goes with `state: stopped`"),
+            (
+                self.timeout.is_some() && self.state == State::Started,
+                "`timeout` is for a shutdown; `vm_wait` or `ct_wait` waits for a boot",
+            ),
+        ];
+        Error::all(misplaced.into_iter().filter(|(wrong, _)| *wrong).map(|(_, why)| Error::invalid(why)))
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.observe_as(look, GuestKind::Vm).await
+    }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|Seen { guest, power, verb }| {
@@ -183,13 +187,14 @@ impl Module for VmPower {
                 request = request.param("forceStop", 1);
             }
             let running = self.state != State::Stopped;
-            let step =
-                Step::api(label(verb), request).on_guest(guest.vmid).requires(guest.acl(), "VM.PowerMgmt");
+            let step = Step::api(label(verb, &guest), request)
+                .on_guest(guest.vmid)
+                .requires(guest.acl(), "VM.PowerMgmt");
             let step = match verb {
                 "start" | "resume" => step.raced_if("already running"),
                 "reboot" if !self.only_if_needed => step.action(),
                 "reboot" => step,
-                _ => step.unfenced(),
+                _ => step.unfenced().raced_if(format!("CT {} not running", guest.vmid)),
             };
             let step = step
                 .predicts(restarted(&guest, verb)?)
@@ -223,7 +228,7 @@ fn restarted(guest: &Guest, verb: &str) -> Result<Guest> {
 fn explain(text: &str) -> Option<String> {
     let help = if text.contains(":snippets/") && text.contains("does not exist") {
         "the snippet must be on the VM's own node, unless its storage is shared: run `snippet_upload` for this host first"
-    } else if text.contains("powerdown failed") {
+    } else if text.contains("powerdown failed") || text.contains("container did not stop") {
         "the guest did not shut down in time: raise `timeout`, or with `state: stopped` set `force: true`"
     } else {
         return None;

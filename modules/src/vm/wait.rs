@@ -1,9 +1,9 @@
-//! `vm_wait`
+//! `vm_wait`, which also does the work of `ct_wait`.
 
 use std::net::IpAddr;
 use std::time::Duration;
 
-use pvbook_converge::{Error, Guest, Look, Module, Plan, Pve, Report, Result, Spec, Wait};
+use pvbook_converge::{Error, Guest, GuestKind, Look, Module, Plan, Pve, Report, Result, Spec, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -35,23 +35,23 @@ pub(super) static SPEC: Spec = Spec::pve::<VmWait>("vm_wait")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmWait {
     #[serde(flatten)]
-    guest: Naming,
+    pub guest: Naming,
     /// What to wait for. The default is `port` if one is given, else `address`.
     #[serde(rename = "for")]
-    goal: Option<Goal>,
+    pub goal: Option<Goal>,
     /// A TCP port to connect to from the control machine; 22 by default.
-    port: Option<u16>,
+    pub port: Option<u16>,
     /// The NIC whose address is meant; `net0` by default.
-    interface: Option<String>,
+    pub interface: Option<String>,
     /// Accept only addresses of this family. By default IPv4 is preferred.
-    family: Option<Family>,
+    pub family: Option<Family>,
     /// Seconds to wait at most; 300 by default.
-    timeout: Option<u32>,
+    pub timeout: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-enum Goal {
+pub(crate) enum Goal {
     Agent,
     Address,
     Port,
@@ -60,7 +60,7 @@ enum Goal {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Family {
+pub(crate) enum Family {
     Ipv4,
     Ipv6,
 }
@@ -82,20 +82,27 @@ impl VmWait {
     async fn silent(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
         let power = pve.power(guest).await?;
         if power.running || power.ha_managed || at_work(pve, guest).await?.is_some() {
+            if guest.kind == GuestKind::Container {
+                return Ok(self.wait(format!("{guest} to start")));
+            }
             return Ok(self.wait(format!("the guest agent of {guest}")).help(
                 "qemu-guest-agent must be installed and running in the guest; most cloud images lack it, and a vendor snippet can add it",
             ));
         }
         Ok(Wait::new(format!("{guest}, which is stopped"))
             .at_most(STOPPED_GRACE)
-            .help("start it first, with `vm_power`"))
+            .help(format!("start it first, with `{}_power`", guest.kind.prefix())))
     }
 
     async fn addresses(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Vec<IpAddr>>> {
         let nic = self.nic();
         let fixed = addresses::configured(guest, nic);
-        let mut found = if addresses::has_agent(guest) {
-            let Some(interfaces) = pve.agent(guest, "network-get-interfaces").await? else {
+        let container = guest.kind == GuestKind::Container;
+        if container && guest.get(nic).is_none() {
+            return Err(Error::failed(format!("{guest} has no NIC `{nic}`")));
+        }
+        let mut found = if addresses::can_report(pve, guest).await? {
+            let Some(interfaces) = addresses::interfaces(pve, guest).await? else {
                 return self.silent(pve, guest).await.map(Ready::After);
             };
             if self.goal() == Goal::Agent {
@@ -104,6 +111,9 @@ impl VmWait {
             let mac = addresses::mac(guest, nic)
                 .ok_or_else(|| Error::failed(format!("{guest} has no NIC `{nic}`")))?;
             addresses::reported(&interfaces, &mac)
+        } else if fixed.is_empty() && container {
+            return Err(Error::failed(format!("before 8.1, PVE cannot tell the address of {guest}"))
+                .help(format!("give {nic} a static `ip`")));
         } else if fixed.is_empty() || matches!(self.goal(), Goal::Agent | Goal::CloudInit) {
             return Err(Error::failed(format!("{guest} has no guest agent configured, so PVE cannot look inside it"))
                 .help("set `agent: true` before it starts; for an address or a port, a static `ipconfig` will also do"));
@@ -127,8 +137,10 @@ impl VmWait {
             first => first.is_none(),
         };
         let wait = || {
-            self.wait(format!("an address on {nic} of {guest}"))
-                .help("check its `ipconfig`, bridge and DHCP server")
+            self.wait(format!("an address on {nic} of {guest}")).help(format!(
+                "check its `{}`, bridge and DHCP server",
+                if container { "ip" } else { "ipconfig" }
+            ))
         };
         Ok(if early { Ready::After(wait()) } else { Ready::Now(found) })
     }
@@ -151,25 +163,9 @@ impl VmWait {
             _ => Ok(Ready::After(self.wait(format!("cloud-init in {guest} to finish")).help(help))),
         }
     }
-}
 
-impl Module for VmWait {
-    type Seen = Ready<Report>;
-
-    fn check(&self) -> Result<()> {
-        if self.port.is_some() && self.goal() != Goal::Port {
-            return Err(Error::invalid("`port` goes with `for: port`"));
-        }
-        if self.goal() == Goal::Agent && (self.interface.is_some() || self.family.is_some()) {
-            return Err(Error::invalid(
-                "`interface` and `family` choose an address, and `for: agent` waits for none",
-            ));
-        }
-        Ok(())
-    }
-
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, guest) = ready!(self.guest.vm(look).await?);
+    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Report>> {
+        let (pve, guest) = ready!(self.guest.existing(look, kind).await?);
         let found = ready!(self.addresses(look, &pve, &guest).await?);
         let report = Report::about(guest.subject());
         let Some(first) = found.first().copied() else { return Ok(Ready::Now(report)) };
@@ -197,6 +193,26 @@ impl Module for VmWait {
                 Ok(if matches!(connected, Ok(Ok(_))) { Ready::Now(report) } else { Ready::After(wait()) })
             }
         }
+    }
+}
+
+impl Module for VmWait {
+    type Seen = Ready<Report>;
+
+    fn check(&self) -> Result<()> {
+        if self.port.is_some() && self.goal() != Goal::Port {
+            return Err(Error::invalid("`port` goes with `for: port`"));
+        }
+        if self.goal() == Goal::Agent && (self.interface.is_some() || self.family.is_some()) {
+            return Err(Error::invalid(
+                "`interface` and `family` choose an address, and `for: agent` waits for none",
+            ));
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.observe_as(look, GuestKind::Vm).await
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {

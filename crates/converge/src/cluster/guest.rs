@@ -7,8 +7,9 @@ use pvbook_pve::{flag, number, text};
 use super::Pve;
 use crate::{Error, Json, Result, Subject};
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum GuestKind {
+    #[default]
     Vm,
     Container,
 }
@@ -26,6 +27,22 @@ impl GuestKind {
         match self {
             Self::Vm => "VM",
             Self::Container => "container",
+        }
+    }
+
+    /// What the names of its modules begin with.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Vm => "vm",
+            Self::Container => "ct",
+        }
+    }
+
+    /// The content type of the storages that can hold its disks.
+    pub fn disk_content(self) -> &'static str {
+        match self {
+            Self::Vm => "images",
+            Self::Container => "rootdir",
         }
     }
 

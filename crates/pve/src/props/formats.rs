@@ -45,7 +45,11 @@ impl Format {
     }
 
     pub fn canonical_name(self, name: &str) -> &str {
-        if self.default_key == Some("file") && name == "volume" { "file" } else { name }
+        match (self.default_key, name) {
+            // A VM's drive has a `file` and a container's mount a `volume`; either word means both.
+            (Some(own @ ("file" | "volume")), "file" | "volume") => own,
+            _ => name,
+        }
     }
 
     /// The sub-keys that cannot stand beside this one.

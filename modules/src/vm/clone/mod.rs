@@ -1,10 +1,12 @@
 //! `vm_clone`: a clone, the move to its node if PVE cannot put it there directly, and its settings.
+//!
+//! `ct_clone` is the same with a container's settings, whose kind then decides what is cloned.
 
 mod placement;
 mod route;
 mod source;
 
-use pvbook_converge::{Error, GuestKind, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -88,12 +90,15 @@ impl Module for VmClone {
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+        let kind = self.settings.kind();
+        let mut search = self.guest.search(look, kind).await?;
         search.former_name.clone_from(&self.rename_from);
         let name = search.selector.name.clone().ok_or_else(|| {
-            Error::invalid(
-                "vm_clone needs a `name`, by which to tell its VM from a stranger's on the next run",
-            )
+            Error::invalid(format!(
+                "{}_clone needs a `name`, by which to tell its {} from a stranger's on the next run",
+                kind.prefix(),
+                kind.noun()
+            ))
         })?;
         let (found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
         let seen = match (ready!(search.judge(found).await?), vmid) {

@@ -1,6 +1,6 @@
 //! The move that finishes a clone's first placement.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Plan, Report, Result, Step, Storage};
+use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Report, Result, Step, Storage};
 use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
@@ -56,7 +56,7 @@ impl Move {
         for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
             let id = task.storage.as_deref().or(drive.storage()).unwrap_or_default();
             changes_storage |= drive.storage() != Some(id);
-            receiving.push(pve.storage(&destination.name, id, Some("images")).await?);
+            receiving.push(pve.storage(&destination.name, id, Some(guest.kind.disk_content())).await?);
         }
         Ok(Ready::Now(Self { guest, destination: destination.name, receiving, changes_storage }))
     }
@@ -65,7 +65,8 @@ impl Move {
         let Self { guest, destination, .. } = &self;
         let mut request = Request::post(guest.path("/migrate")).param("target", destination);
         if let Some(storage) = task.storage.as_ref().filter(|_| self.changes_storage) {
-            request = request.param("targetstorage", storage);
+            request = request
+                .param(if guest.kind == GuestKind::Vm { "targetstorage" } else { "target-storage" }, storage);
         }
         let request =
             task.bwlimit.into_iter().fold(request, |request, limit| request.param("bwlimit", limit));

@@ -3,9 +3,7 @@
 //! PVE clones straight to another node only from and to shared storage. Otherwise the clone is made beside its
 //! template and then moved, with the marker saying where to.
 
-use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage, Wait,
-};
+use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
 
@@ -43,12 +41,12 @@ impl Route {
         vmid: Vmid,
         name: &str,
     ) -> Result<Ready<Self>> {
-        let pve = &search.pve;
+        let (pve, kind) = (&search.pve, search.selector.kind);
         pve.usable(vmid)?;
         let mut problems = Vec::from_iter(check_name(name).err());
         let node = match search.selector.node.as_deref() {
             Some(AUTO) => {
-                let inherited = source::memory(pve, &task.template).await?;
+                let inherited = source::memory(pve, kind, &task.template).await?;
                 let chosen =
                     crate::vm::place(pve, name, task.storage.as_deref(), &task.settings, inherited).await?;
                 Some(pve.node(chosen.as_str()).await?)
@@ -60,15 +58,18 @@ impl Route {
             return Err(Error::unreachable(format!("cannot make `{name}`: node {} is offline", node.name)));
         }
         let node = node.map(|node| node.name);
-        let source = source::find(pve, &task.template, node.as_ref())
+        let source = source::find(pve, kind, &task.template, node.as_ref())
             .await
             .map_err(|problem| problems.push(problem))
             .ok();
         let destination = node.or_else(|| Some(source.as_ref()?.node.clone()));
         let mut storage = None;
         if let (Some(id), Some(node)) = (&task.storage, &destination) {
-            storage =
-                pve.storage(node, id, Some("images")).await.map_err(|problem| problems.push(problem)).ok();
+            storage = pve
+                .storage(node, id, Some(kind.disk_content()))
+                .await
+                .map_err(|problem| problems.push(problem))
+                .ok();
         }
         if let Some(pool) = &task.pool {
             problems.extend(pve.pool(pool).await.err());
@@ -80,13 +81,18 @@ impl Route {
             }
             return Error::all(problems).and(Err(search.absent()));
         };
-        if let Some(lock) = source.lock() {
-            return Ok(Ready::After(Wait::new(format!("the `{lock}` lock on {source} to go"))));
+        if source.lock().is_some()
+            && let Some(wait) = source::locked(search, &source).await?
+        {
+            return Ok(Ready::After(wait));
         }
         if let Some(snapshot) = &task.snapshot {
             source = source::at_snapshot(pve, source, snapshot).await?;
         }
-        let clone = Guest::new(GuestKind::Vm, vmid, destination.clone());
+        if kind == GuestKind::Container {
+            source::check_container(pve, &source, task.snapshot.is_some()).await?;
+        }
+        let clone = Guest::new(kind, vmid, destination.clone());
         let automatic = search.selector.vmid.is_none();
         let mut route = Self {
             source,
@@ -106,6 +112,7 @@ impl Route {
     /// Decides on linked or full, and on the node and storage that the clone task writes to.
     async fn choose(&mut self, task: &VmClone, pve: &Pve<'_>) -> Result<()> {
         let Self { source, destination, .. } = &*self;
+        let content = source.kind.disk_content();
         let (mut own, mut tied_by) = (Vec::new(), None);
         for drive in Drive::all(source)? {
             let Some(id) = drive.storage() else { continue };
@@ -128,8 +135,7 @@ impl Route {
         }
         let moves = source.node != *destination
             && (tied_by.is_some() || self.storage.as_ref().is_some_and(|storage| !storage.shared));
-        let linkable =
-            source.is_template() && own.iter().all(|storage| LINKABLE.contains(&storage.kind.as_str()));
+        let linkable = source.is_template() && own.iter().all(|storage| can_link(source.kind, storage));
         let full = task.full.unwrap_or(moves || !linkable || task.storage.is_some() || task.format.is_some());
         if let Some(local) = tied_by.as_ref().filter(|_| moves && !full) {
             return Err(Error::setup(format!(
@@ -140,15 +146,15 @@ impl Route {
         }
         match &self.storage {
             Some(wanted) if moves => {
-                self.storage = Some(match pve.storage(&source.node, &wanted.id, Some("images")).await {
+                self.storage = Some(match pve.storage(&source.node, &wanted.id, Some(content)).await {
                     Ok(same) => same,
-                    Err(_) => way_station(pve, &source.node, tied_by).await?,
+                    Err(_) => way_station(pve, &source.node, content, tied_by).await?,
                 });
             }
             Some(_) => {}
             None => {
                 for storage in own.iter().filter(|_| source.node != *destination) {
-                    pve.storage(destination, &storage.id, Some("images")).await?;
+                    pve.storage(destination, &storage.id, Some(content)).await?;
                 }
             }
         }
@@ -179,14 +185,17 @@ impl Route {
                 }
                 _ if key.starts_with("net") => {
                     let mut nic = Props::parse(key, value)?;
-                    nic.set("macaddr", "(undetermined)")?;
+                    nic.set(
+                        if clone.kind == GuestKind::Vm { "macaddr" } else { "hwaddr" },
+                        "(undetermined)",
+                    )?;
                     nic.to_string()
                 }
                 _ => value.to_owned(),
             };
             clone.config.insert(key.clone(), value);
         }
-        clone.config.insert("name".into(), name.to_owned());
+        clone.config.insert(clone.kind.name_key().into(), name.to_owned());
         clone.config.insert("description".into(), Description { text, marker: Some(marker) }.encode()?);
         clone.origin.clone_from(&source.origin);
         Ok(())
@@ -225,14 +234,20 @@ impl Route {
         ];
         let request = Request::post(source.path("/clone"))
             .param("newid", clone.vmid)
-            .param("name", clone.name())
+            .param(clone.kind.name_key(), clone.name())
             .param("full", u8::from(self.full));
         let request = optional
             .into_iter()
             .filter_map(|(key, value)| Some((key, value?)))
             .fold(request, |request, (key, value)| request.param(key, value));
 
-        let step = Step::api(CLONE, request);
+        let step = match clone.kind {
+            GuestKind::Vm => Step::api(CLONE, request),
+            // PVE locks a container while it is cloned, so its clones queue here instead of failing there.
+            GuestKind::Container => Step::api("clone the container", request)
+                .exclusive(format!("guest {}", source.vmid))
+                .raced_if("already exists on node"),
+        };
         let step = if self.automatic {
             step.allocates(clone.vmid).exclusive(format!("the name {}", clone.name()))
         } else {
@@ -260,23 +275,37 @@ impl Route {
             .find(|storage| cloud_init.as_ref().and_then(Drive::storage) == Some(&storage.id))
             .cloned();
         let vmid = clone.vmid;
-        let step = step.explain(move |text| explain_stale_volume(text, vmid, holder.as_ref()?));
+        let unlock =
+            format!("if no task holds the lock, run `pct unlock {}` on {}", source.vmid, source.node);
+        let step = step.explain(move |text| match text.contains("CT is locked") {
+            true => Some(unlock.clone()),
+            false => explain_stale_volume(text, vmid, holder.as_ref()?),
+        });
 
         let kind = if self.full { "full" } else { "linked" };
         let on = task.storage.as_ref().map(|storage| format!(", storage {storage}")).unwrap_or_default();
-        let diff =
-            Diff::value("vm", None, Some(format!("{kind} clone of {source} on {}{on}", self.destination)));
+        let diff = Diff::value(
+            clone.kind.noun().to_lowercase(),
+            None,
+            Some(format!("{kind} clone of {source} on {}{on}", self.destination)),
+        );
         Ok(Change::new(Report::about(clone.subject())).step(step).diff(diff).into())
     }
 }
 
+/// Whether a template on this storage can be linked to. In files that takes qcow2, which no container can mount.
+fn can_link(kind: GuestKind, storage: &Storage) -> bool {
+    let in_files = matches!(storage.kind.as_str(), "dir" | "nfs" | "cifs" | "glusterfs");
+    LINKABLE.contains(&storage.kind.as_str()) && (kind == GuestKind::Vm || !in_files)
+}
+
 /// A storage of the source's node to hold the clone until it moves. Disks on a shared one would not move with it.
-async fn way_station(pve: &Pve<'_>, node: &NodeName, own: Option<Storage>) -> Result<Storage> {
+async fn way_station(pve: &Pve<'_>, node: &NodeName, content: &str, own: Option<Storage>) -> Result<Storage> {
     let local = pve
         .storages(node)
         .await?
         .into_iter()
-        .filter(|storage| !storage.shared && storage.content.iter().any(|kind| kind == "images"));
+        .filter(|storage| !storage.shared && storage.content.iter().any(|kind| kind == content));
     own.or(local.max_by_key(|storage| storage.available_bytes)).ok_or_else(|| {
         Error::setup(format!("node {node} has no storage of its own for the clone to pass through"))
             .help("keep a copy of the template on the clone's node, or use a shared storage")

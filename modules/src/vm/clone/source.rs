@@ -1,20 +1,30 @@
 //! Finding what to clone.
 
-use pvbook_converge::{Error, Guest, GuestKind, Pve, Result};
+use pvbook_converge::{Error, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Vmid};
 
-/// The VM that `template` names, preferring the copy on `node`.
-pub(super) async fn find(pve: &Pve<'_>, template: &str, node: Option<&NodeName>) -> Result<Guest> {
+use crate::guest::{Search, hindrance};
+use crate::vm::drive::Drive;
+
+/// The guest that `template` names, preferring the copy on `node`.
+pub(super) async fn find(
+    pve: &Pve<'_>,
+    kind: GuestKind,
+    template: &str,
+    node: Option<&NodeName>,
+) -> Result<Guest> {
     if let Ok(vmid) = template.parse::<Vmid>() {
         return match pve.source(vmid).await? {
-            Some(guest) if guest.kind == GuestKind::Vm => Ok(guest),
-            Some(guest) => Err(Error::setup(format!("`template` names {guest}, which is a container"))),
+            Some(guest) if guest.kind == kind => Ok(guest),
+            Some(guest) => {
+                Err(Error::setup(format!("`template` names {guest}, which is not a {}", kind.noun())))
+            }
             None => Err(Error::setup(format!("there is no template {vmid}"))
                 .help("a guest is seen only with VM.Audit on it")),
         };
     }
     let (mut templates, plain): (Vec<_>, Vec<_>) =
-        pve.all_named(GuestKind::Vm, template.trim()).await?.into_iter().partition(Guest::is_template);
+        pve.all_named(kind, template.trim()).await?.into_iter().partition(Guest::is_template);
     if templates.iter().any(|guest| Some(&guest.node) == node) {
         templates.retain(|guest| Some(&guest.node) == node);
     }
@@ -43,6 +53,31 @@ pub(super) async fn find(pve: &Pve<'_>, template: &str, node: Option<&NodeName>)
     }))
 }
 
+/// The wait for a locked source. A container is locked for as long as another clone of it runs.
+pub(super) async fn locked(search: &Search<'_>, source: &Guest) -> Result<Option<Wait>> {
+    match (source.kind, source.lock()) {
+        (GuestKind::Vm, Some(lock)) => Ok(Some(Wait::new(format!("the `{lock}` lock on {source} to go")))),
+        _ => hindrance(search.look, &search.pve, source).await,
+    }
+}
+
+/// Refuses a container that PVE cannot copy.
+pub(super) async fn check_container(pve: &Pve<'_>, source: &Guest, from_snapshot: bool) -> Result<()> {
+    if let Some(bound) = Drive::all(source)?.iter().find(|mount| mount.storage().is_none()) {
+        return Err(Error::setup(format!(
+            "cannot clone {source}: {} is the host path {}",
+            bound.slot,
+            bound.volume()
+        ))
+        .help("remove it from the source, and give it to each clone as a setting"));
+    }
+    if !from_snapshot && !source.is_template() && pve.power(source).await?.running {
+        return Err(Error::failed(format!("{source} is running, so it can be cloned only from a snapshot"))
+            .help("stop it, or take one with `ct_snapshot` and give it as `snapshot`"));
+    }
+    Ok(())
+}
+
 /// The source as it was at a snapshot.
 pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str) -> Result<Guest> {
     let config = match pve.shared(&source.path("/config"), &[("snapshot", snapshot)]).await {
@@ -60,10 +95,10 @@ pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str
 }
 
 /// The `memory` of what `template` names, or of one of its copies.
-pub(super) async fn memory(pve: &Pve<'_>, template: &str) -> Result<Option<String>> {
+pub(super) async fn memory(pve: &Pve<'_>, kind: GuestKind, template: &str) -> Result<Option<String>> {
     let source = match template.parse::<Vmid>() {
         Ok(vmid) => pve.source(vmid).await?,
-        Err(_) => pve.all_named(GuestKind::Vm, template.trim()).await?.into_iter().find(Guest::is_template),
+        Err(_) => pve.all_named(kind, template.trim()).await?.into_iter().find(Guest::is_template),
     };
     Ok(source.and_then(|source| source.get("memory").map(str::to_owned)))
 }

@@ -1,6 +1,6 @@
-//! Which settings differ from a VM's config, by meaning rather than by spelling.
+//! Which settings differ from a guest's config, by meaning rather than by spelling.
 
-use pvbook_converge::{Diff, Error, Guest, Result};
+use pvbook_converge::{Diff, Error, Guest, GuestKind, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{sshkeys, tags};
 
@@ -38,7 +38,7 @@ pub(super) fn edits(
     let removed = settings.removals.iter().map(|(name, _)| name);
     let names = settings.values.keys().chain(removed).collect::<indexmap::IndexSet<_>>();
     for name in names.into_iter().filter(|name| *name != "description") {
-        let Some(key) = Key::find(name) else { continue };
+        let Some(key) = Key::find(guest.kind, name) else { continue };
         let old = guest.get(name);
         let edit = |new: Option<String>, diffs| Edit {
             name: name.clone(),
@@ -84,7 +84,7 @@ pub(super) fn edits(
             (None, Some(_)) => Props::new(name),
         };
         let before = Props::parse(name, old.unwrap_or_default())?;
-        let after = merged(key, &before, &wanted, &parts.unwrap_or_default())?;
+        let after = merged(guest.kind, name, &before, &wanted, &parts.unwrap_or_default())?;
         if after.same_meaning(&before) {
             continue;
         }
@@ -96,18 +96,23 @@ pub(super) fn edits(
     Error::all(problems).map(|()| (edits, warnings))
 }
 
-fn merged(key: &Key, before: &Props, wanted: &Props, removed: &[&str]) -> Result<Props> {
+fn merged(kind: GuestKind, name: &str, before: &Props, wanted: &Props, removed: &[&str]) -> Result<Props> {
     let mut after = before.clone();
     after.merge(wanted);
     for part in removed {
         after.remove(part);
     }
-    if key.name == "net" && !after.is_empty() && after.get("model").is_none() {
-        after.set("model", "virtio")?;
+    let nic = name.strip_prefix("net").filter(|_| !after.is_empty());
+    match (kind, nic) {
+        (GuestKind::Vm, Some(_)) if after.get("model").is_none() => after.set("model", "virtio")?,
+        (GuestKind::Container, Some(index)) if after.get("name").is_none() => {
+            after.set("name", &format!("eth{index}"))?;
+        }
+        _ => {}
     }
     // With a gateway left beside an automatic address, PVE gives the NIC none.
     for (address, gateway) in [("ip", "gw"), ("ip6", "gw6")] {
-        if key.name == "ipconfig"
+        if (name.starts_with("ipconfig") || nic.is_some())
             && matches!(wanted.get(address), Some("dhcp" | "auto"))
             && wanted.get(gateway).is_none()
         {

@@ -1,12 +1,12 @@
-//! Observing what an update of a VM's settings depends on, and checking what it names.
+//! Observing what an update of a guest's settings depends on, and checking what it names.
 
-use pvbook_converge::{Error, Guest, Look, Power, Pve, Result, Storage, Wait};
+use pvbook_converge::{Error, Guest, GuestKind, Look, Power, Pve, Result, Storage, Wait};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Version};
 
 use super::compare::{Edit, edits};
 use super::keys::Form;
-use super::{Settings, Wanted, drives, password, rights};
+use super::{Settings, Wanted, container, drives, password, rights};
 use crate::guest::{Description, Marker, hindrance};
 use crate::vm::drive::Drive;
 
@@ -67,7 +67,8 @@ impl Context {
         let node = &self.guest.node;
         let mut problems = Vec::new();
         for edit in &self.edits {
-            problems.extend(rights::root_only(edit).filter(|_| !pve.is_root()));
+            let privileged = self.guest.get("unprivileged") != Some("1");
+            problems.extend(root_only(self.guest.kind, privileged, edit).filter(|_| !pve.is_root()));
             let Some(props) = edit.new_props() else { continue };
             let changes = |part| edit.old_props().is_none_or(|old| old.get(part) != props.get(part));
             let checked = match edit.key.name {
@@ -79,7 +80,7 @@ impl Context {
                     let drive = Drive { slot: edit.name.clone(), props };
                     match drive.storage().filter(|_| drives::allocates(&drive)) {
                         Some(id) => pve
-                            .storage(node, id, Some("images"))
+                            .storage(node, id, Some(self.guest.kind.disk_content()))
                             .await
                             .map(|storage| self.storages.push(storage)),
                         None => Ok(()),
@@ -92,6 +93,8 @@ impl Context {
         for edit in &self.edits {
             let since = match edit.key.name {
                 "ciupgrade" => Version::new(8, 0),
+                "dev" => Version::new(8, 1),
+                "entrypoint" => Version::new(9, 1),
                 "hostpci" | "usb" if edit.new_props().is_some_and(|props| props.get("mapping").is_some()) => {
                     Version::new(8, 0)
                 }
@@ -109,6 +112,11 @@ impl Context {
     }
 }
 
+fn root_only(kind: GuestKind, privileged: bool, edit: &Edit) -> Option<Error> {
+    let features = container::restricted_features(privileged, edit).filter(|_| kind == GuestKind::Container);
+    features.or_else(|| rights::root_only(edit))
+}
+
 impl Settings {
     /// What is wrong with the bridges and storages that the settings name, for a VM that is not there to compare.
     pub async fn problems_on(&self, pve: &Pve<'_>, node: &NodeName) -> Vec<Error> {
@@ -116,14 +124,14 @@ impl Settings {
         for (name, (key, wanted)) in &self.values {
             let Some(new) = self.text(name) else { continue };
             let edit = Edit { name: name.clone(), key, old: None, new: Some(new), diffs: Vec::new() };
-            problems.extend(rights::root_only(&edit).filter(|_| !pve.is_root()));
+            problems.extend(root_only(self.kind, false, &edit).filter(|_| !pve.is_root()));
             problems.extend(match (key.name, wanted) {
                 ("net", Wanted::Props(props)) => bridge(pve, node, props, true).await.err(),
                 ("cicustom", Wanted::Props(props)) => snippet_storages(pve, node, props).await.err(),
                 (_, Wanted::Props(props)) if key.form == Form::Drive => {
                     let drive = Drive { slot: name.clone(), props: props.clone() };
                     match drive.storage().filter(|_| drives::allocates(&drive)) {
-                        Some(id) => pve.storage(node, id, Some("images")).await.err(),
+                        Some(id) => pve.storage(node, id, Some(self.kind.disk_content())).await.err(),
                         None => None,
                     }
                 }

@@ -1,19 +1,25 @@
 //! Drive settings. `STORE:32` allocates a disk each time that it is sent and pushes the old one aside, so it is
 //! sent only to an empty slot; and no setting ever replaces a disk.
 
-use pvbook_converge::{Error, Guest, Json, Result};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, text};
 
-use crate::vm::drive::{Drive, bus};
+use crate::vm::drive::{Drive, bus, is_mount};
 
-const GIB: f64 = (1_u64 << 30) as f64;
+pub(super) const GIB: f64 = (1_u64 << 30) as f64;
 
 /// Also reads `{ storage: S, size: 32G }`, as PVE's `S:32`.
 pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     let mut value = value.clone();
     let storage = value.as_object_mut().and_then(|map| map.shift_remove("storage")).as_ref().and_then(text);
     let mut props = Props::from_json(slot, &value)?;
+    // `pct` takes a bare number of GiB, for a storage that is named elsewhere.
+    if let Some(gib) = props.get("volume").filter(|gib| is_mount(slot) && gib.parse::<f64>().is_ok()) {
+        let size = format!("{gib}G");
+        props.remove("volume");
+        props.set("size", &size)?;
+    }
     let size = props.get("size").map(str::parse::<DiskSize>).transpose();
     let size = size.map_err(|error| Error::invalid(format!("`{slot}`: {error}")))?;
     props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;
@@ -73,11 +79,20 @@ pub(super) fn resolve(guest: &Guest, slot: &str, wanted: &Props) -> Result<Resol
             return Err(Error::failed(format!("{guest} has no drive at {slot}"))
                 .help("to add one, give its `storage` and `size`"));
         }
+        if slot.starts_with("mp") && wanted.props.get("mp").is_none() {
+            return Err(Error::failed(format!("the new {slot} of {guest} needs the path to mount it at"))
+                .help("give it as `mp`, as in `mp: /srv/data`"));
+        }
         return Ok(Resolved::Merge(wanted.props));
     };
     let refusal = |why: String| Error::failed(format!("{slot} of {guest} {why}"));
     let size = present.size();
-    let resize = format!("grow it with `disk_resize: {{ disk: {slot}, size: ... }}`");
+    // PVE rounds a new disk down to KiB, and a container's volume to MiB.
+    let (module, rounding) = match guest.kind {
+        GuestKind::Vm => ("disk_resize", 1024.0),
+        GuestKind::Container => ("ct_resize", 1024.0 * 1024.0),
+    };
+    let resize = format!("grow it with `{module}: {{ disk: {slot}, size: ... }}`");
     if wanted.is_cloud_init() && present.is_cloud_init() {
         wanted.props.remove("file");
     } else if let Some(gib) = allocation(&wanted).filter(|_| !present.is_cdrom()) {
@@ -89,8 +104,8 @@ pub(super) fn resolve(guest: &Guest, slot: &str, wanted: &Props) -> Result<Resol
             ))
             .help("name the storage that it is on, or move it first"));
         }
-        if let Some(size) =
-            size.filter(|size| !has_fixed_size(slot) && (size.bytes() as f64) < (gib * GIB).floor() - 1024.0)
+        if let Some(size) = size
+            .filter(|size| !has_fixed_size(slot) && (size.bytes() as f64) < (gib * GIB).floor() - rounding)
         {
             return Err(refusal(format!("exists with {size}, and a setting resizes nothing")).help(resize));
         }

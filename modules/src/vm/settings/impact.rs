@@ -1,6 +1,6 @@
 //! What a changed key does to a running VM. The rules are those of qemu-server's `vmconfig_hotplug_pending`.
 
-use pvbook_converge::Guest;
+use pvbook_converge::{Guest, GuestKind};
 use pvbook_pve::props::Props;
 use pvbook_pve::tags;
 
@@ -35,6 +35,9 @@ pub(crate) fn in_effect<'a>(guest: &'a Guest, name: &str) -> Option<&'a str> {
 
 /// Whether PVE applies the edit to a running VM, rather than keeping it for the next start.
 pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
+    if guest.kind == GuestKind::Container {
+        return super::container::hot_plugs(guest, edit);
+    }
     let hotplug =
         in_effect(guest, "hotplug").filter(|features| *features != "1").unwrap_or("network,disk,usb");
     let allows = |feature| tags::split(hotplug).any(|allowed| allowed == feature);

@@ -1,6 +1,6 @@
-//! PVE's keys for a VM: the form of each value, who may set it, and what it is for.
+//! PVE's keys for a guest: the form of each value, who may set it, and what it is for.
 
-use pvbook_converge::Json;
+use pvbook_converge::{GuestKind, Json};
 use serde_json::json;
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -38,7 +38,7 @@ pub(super) enum Right {
 pub(super) struct Key {
     pub name: &'static str,
     /// For a numbered family such as `net0`, how many there can be.
-    pub slots: u8,
+    pub slots: u16,
     pub form: Form,
     pub right: Right,
     about: &'static str,
@@ -48,7 +48,7 @@ const fn one(name: &'static str, form: Form, right: Right, about: &'static str) 
     Key { name, slots: 0, form, right, about }
 }
 
-const fn many(name: &'static str, slots: u8, form: Form, right: Right, about: &'static str) -> Key {
+const fn many(name: &'static str, slots: u16, form: Form, right: Right, about: &'static str) -> Key {
     Key { name, slots, form, right, about }
 }
 
@@ -135,22 +135,56 @@ static KEYS: &[Key] = &[
     one("intel-tdx", Props, Root, "Intel memory encryption. Only root@pam may set it."),
 ];
 
+#[rustfmt::skip]
+static CONTAINER_KEYS: &[Key] = &[
+    one("cores", Count(1), Cpu, "How many cores it may use; all by default."),
+    one("cpulimit", Number, Cpu, "The most host CPUs' worth of time to use; 0 is no limit."),
+    one("cpuunits", Count(1), Cpu, "Its weight in the host's CPU scheduler."),
+    one("memory", Props, Memory, "Memory in MiB."),
+    one("swap", Count(0), Memory, "Swap in MiB."),
+    one("rootfs", Drive, Disk, "The root volume: `storage` and `size`, or `STORAGE:GIB`, and its options."),
+    many("mp", 256, Drive, Disk, "A mount point at the path `mp`, given as for `rootfs`. Only root@pam may mount a host path."),
+    many("net", 32, Props, Network, "A NIC: `bridge`, `ip`, `gw`, `ip6`, `gw6`, `tag` and so on. Its MAC address is kept unless `hwaddr` is given; a new `netN` is named `ethN` by default."),
+    one("nameserver", Words(" "), Network, "DNS servers; by default the node's."),
+    one("searchdomain", Words(" "), Network, "DNS search domains; by default the node's."),
+    one("description", Text, Options, "Notes. pvbook's marker line is kept beside them."),
+    one("tags", Tags, Options, "All of its tags, as text or a list."),
+    one("onboot", Flag, Options, "Start it when its node boots."),
+    one("startup", Props, Options, "Its place in the node's start order: `order`, `up`, `down`."),
+    one("protection", Flag, Options, "Forbid destroying it or its volumes."),
+    one("features", Props, Options, "`nesting`, `keyctl`, `fuse`, `mknod`, `mount`. Only root@pam may change any but an unprivileged container's `nesting`."),
+    one("ostype", Choice(&["debian", "devuan", "ubuntu", "centos", "fedora", "opensuse", "archlinux", "alpine", "gentoo", "nixos", "unmanaged"]), Options, "The system that PVE sets up inside it; detected by default."),
+    one("arch", Choice(&["amd64", "i386", "arm64", "armhf", "riscv32", "riscv64"]), Options, "Its architecture; detected by default."),
+    one("timezone", Text, Options, "A zone such as `Europe/Vienna`, or `host`."),
+    one("console", Flag, Options, "Attach /dev/console."),
+    one("cmode", Choice(&["shell", "console", "tty"]), Options, "What its console opens."),
+    one("tty", Count(0), Options, "How many terminals it has, up to 6."),
+    one("debug", Flag, Options, "Log its start in detail."),
+    one("entrypoint", Text, Options, "The command to run as init (PVE 9.1)."),
+    many("dev", 256, Props, Root, "A host device (PVE 8.1). Only root@pam may set it."),
+    one("hookscript", Text, Root, "A snippet to run at start and stop. Only root@pam may set it."),
+];
+
 impl Key {
-    pub fn find(name: &str) -> Option<&'static Self> {
-        KEYS.iter().find(|key| match name.strip_prefix(key.name) {
-            Some(index) if key.slots > 0 => index.parse::<u8>().is_ok_and(|index| index < key.slots),
+    fn all(kind: GuestKind) -> &'static [Self] {
+        if kind == GuestKind::Vm { KEYS } else { CONTAINER_KEYS }
+    }
+
+    pub fn find(kind: GuestKind, name: &str) -> Option<&'static Self> {
+        Self::all(kind).iter().find(|key| match name.strip_prefix(key.name) {
+            Some(index) if key.slots > 0 => index.parse::<u16>().is_ok_and(|index| index < key.slots),
             rest => rest == Some(""),
         })
     }
 
-    pub fn names() -> impl Iterator<Item = &'static str> {
-        KEYS.iter().map(|key| key.name)
+    pub fn names(kind: GuestKind) -> impl Iterator<Item = &'static str> {
+        Self::all(kind).iter().map(|key| key.name)
     }
 
     /// The JSON Schema of an object that holds any of the keys.
-    pub fn schema() -> Json {
+    pub fn schema(kind: GuestKind) -> Json {
         let entries = |numbered: bool| {
-            let keys = KEYS.iter().filter(|key| (key.slots > 0) == numbered);
+            let keys = Self::all(kind).iter().filter(|key| (key.slots > 0) == numbered);
             let name = |key: &Key| if numbered { format!(r"^{}\d+$", key.name) } else { key.name.to_owned() };
             Json::Object(keys.map(|key| (name(key), key.value_schema())).collect())
         };
@@ -170,6 +204,9 @@ impl Key {
             }
             Props if self.name == "memory" => {
                 json!({ "description": about, "type": ["integer", "string", "object"] })
+            }
+            Drive if matches!(self.name, "rootfs" | "mp") => {
+                json!({ "description": about, "type": ["number", "string", "object"] })
             }
             Props | Drive => json!({ "description": about, "type": ["string", "object"] }),
             Words(_) | Tags | SshKeys => json!({ "description": about, "type": ["string", "array"] }),

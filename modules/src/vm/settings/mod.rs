@@ -1,7 +1,8 @@
-//! A VM's settings, under PVE's own key names: reading them from a task, and the one config write that makes
-//! them hold. Every module that changes a VM's config goes through here.
+//! A guest's settings, under PVE's own key names: reading them from a task, and the one config write that makes
+//! them hold. Every module that changes a guest's config goes through here.
 
 mod compare;
+mod container;
 mod context;
 mod drives;
 mod impact;
@@ -12,15 +13,17 @@ mod rights;
 mod update;
 
 use indexmap::IndexMap;
-use pvbook_converge::{Error, Map, Result};
+use pvbook_converge::{Error, GuestKind, Map, Result};
 use pvbook_pve::Secret;
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use container::CtSettings;
 pub(crate) use context::{Context, bridge};
 pub(crate) use impact::in_effect;
 use keys::Key;
+pub(crate) use parse::public_keys;
 pub(crate) use rights::host_device;
 pub(crate) use update::{Update, report};
 
@@ -35,6 +38,7 @@ enum Wanted {
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Settings {
+    kind: GuestKind,
     values: IndexMap<String, (&'static Key, Wanted)>,
     /// Keys to remove, and with a sub-key only that part.
     removals: Vec<(String, Option<String>)>,
@@ -43,7 +47,11 @@ pub(crate) struct Settings {
 impl Settings {
     /// Reads settings as a task gives them; `delete` lists keys to remove.
     pub fn parse(given: Map) -> Result<Self> {
-        let mut settings = Self::default();
+        Self::parse_for(GuestKind::Vm, given)
+    }
+
+    fn parse_for(kind: GuestKind, given: Map) -> Result<Self> {
+        let mut settings = Self { kind, ..Self::default() };
         let mut problems = Vec::new();
         for (name, value) in given {
             problems.extend(parse::add(&mut settings, &name, &value).err());
@@ -56,6 +64,11 @@ impl Settings {
             problems.extend(set.then(|| Error::invalid(format!("`{name}` is both set and deleted"))));
         }
         Error::all(problems).map(|()| settings)
+    }
+
+    /// The kind of guest that they are for.
+    pub fn kind(&self) -> GuestKind {
+        self.kind
     }
 
     pub fn one(name: &str, value: &str) -> Result<Self> {
@@ -114,11 +127,15 @@ impl JsonSchema for Settings {
     }
 
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-        let mut schema = Key::schema();
-        schema["properties"]["delete"] = serde_json::json!({
-            "description": "Keys to remove, or parts of them such as `net0.tag`. A disk is only detached.",
-            "type": ["string", "array"],
-        });
-        schemars::Schema::try_from(schema).unwrap_or_default()
+        schema(GuestKind::Vm)
     }
+}
+
+fn schema(kind: GuestKind) -> schemars::Schema {
+    let mut schema = Key::schema(kind);
+    schema["properties"]["delete"] = serde_json::json!({
+        "description": "Keys to remove, or parts of them such as `net0.tag`. A disk is only detached.",
+        "type": ["string", "array"],
+    });
+    schemars::Schema::try_from(schema).unwrap_or_default()
 }

@@ -1,29 +1,36 @@
 //! Checking each setting as the task gives it, before anything is contacted.
 
 use base64::Engine;
-use pvbook_converge::{Error, Json, Result, closest};
+use pvbook_converge::{Error, GuestKind, Json, Result, closest};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Secret, VolumeId, number, sshkeys, tags, text};
 
 use super::keys::{Form, Key};
-use super::{Settings, Wanted, drives, password};
+use super::{Settings, Wanted, container, drives, password};
 use crate::guest::Description;
 
 pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<()> {
+    let kind = settings.kind;
     if name == "delete" {
         for entry in words(name, value)?.split([',', ';', ' ', '\n']).filter(|entry| !entry.is_empty()) {
             let (name, part) = entry.split_once('.').map_or((entry, None), |(name, part)| (name, Some(part)));
-            let removable = matches!(key(name)?.form, Form::Props | Form::Drive)
-                && !matches!(part, Some("macaddr" | "file" | "volume" | "model" | "size"));
+            let removable = matches!(key(kind, name)?.form, Form::Props | Form::Drive)
+                && !matches!(
+                    part,
+                    Some("macaddr" | "file" | "hwaddr" | "name" | "mp" | "volume" | "model" | "size")
+                );
             if part.is_some() && !removable {
                 return Err(Error::invalid(format!("`{entry}` cannot be deleted by itself")));
+            }
+            if kind == GuestKind::Container && matches!(entry, "memory" | "rootfs" | "ostype") {
+                return Err(Error::invalid(format!("a container cannot be without `{entry}`")));
             }
             settings.removals.push((name.to_owned(), part.map(str::to_owned)));
         }
         return Ok(());
     }
-    let key = key(name)?;
-    match read(key, name, value)? {
+    let key = key(kind, name)?;
+    match read(kind, key, name, value)? {
         // PVE stores no empty value: an empty list of tags or keys means none.
         Wanted::Plain(text) if text.is_empty() => settings.removals.push((name.to_owned(), None)),
         Wanted::Props(props) if props.is_empty() => {}
@@ -32,10 +39,10 @@ pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<(
     Ok(())
 }
 
-fn key(name: &str) -> Result<&'static Key> {
-    Key::find(name).ok_or_else(|| {
-        let error = Error::invalid(format!("a VM has no setting `{name}`"));
-        closest(name, Key::names())
+fn key(kind: GuestKind, name: &str) -> Result<&'static Key> {
+    Key::find(kind, name).ok_or_else(|| {
+        let error = Error::invalid(format!("a {} has no setting `{name}`", kind.noun()));
+        closest(name, Key::names(kind))
             .into_iter()
             .fold(error, |error, key| error.help(format!("did you mean `{key}`?")))
     })
@@ -50,7 +57,7 @@ fn words(name: &str, value: &Json) -> Result<String> {
         .ok_or_else(|| Error::invalid(format!("`{name}` takes text or a list of texts")))
 }
 
-fn read(key: &Key, name: &str, value: &Json) -> Result<Wanted> {
+fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> {
     let expected = |what: &str| Error::invalid(format!("`{name}` takes {what}, not {value}"));
     let plain = match key.form {
         Form::Flag => u8::from(value.as_bool().ok_or_else(|| expected("true or false"))?).to_string(),
@@ -72,20 +79,22 @@ fn read(key: &Key, name: &str, value: &Json) -> Result<Wanted> {
         }
         Form::Words(between) => tags::split(&words(name, value)?).collect::<Vec<_>>().join(between),
         Form::Tags => tags::encode(&words(name, value)?)?,
-        Form::SshKeys => public_keys(&words(name, value)?)?,
+        Form::SshKeys => sshkeys::encode(&public_keys(name, &words(name, value)?)?),
         Form::Password => {
             let given = value.as_str().ok_or_else(|| Error::invalid("`cipassword` takes text"))?;
             return password::check(given).map(|()| Wanted::Password(Secret::new(given)));
         }
-        Form::Props => return props(name, value).and_then(|props| spelt(name, props)).map(Wanted::Props),
+        Form::Props => {
+            return props(kind, name, value).and_then(|props| spelt(kind, name, props)).map(Wanted::Props);
+        }
         Form::Drive => {
-            return drives::parse(name, value).and_then(|props| spelt(name, props)).map(Wanted::Props);
+            return drives::parse(name, value).and_then(|props| spelt(kind, name, props)).map(Wanted::Props);
         }
     };
     Ok(Wanted::Plain(plain))
 }
 
-fn props(name: &str, value: &Json) -> Result<Props> {
+fn props(kind: GuestKind, name: &str, value: &Json) -> Result<Props> {
     let mut props = Props::from_json(name, value)?;
     if let Some(given) = props.get("current").filter(|_| name == "memory") {
         let with_unit = || given.parse::<DiskSize>().ok().map(|size| size.bytes() >> 20);
@@ -96,7 +105,13 @@ fn props(name: &str, value: &Json) -> Result<Props> {
         props.set("current", &mib.to_string())?;
     }
     for (part, value) in props.iter() {
-        let problem = match (name.trim_end_matches(|c: char| c.is_ascii_digit()), part) {
+        let family = match (kind, name.trim_end_matches(|c: char| c.is_ascii_digit()), part) {
+            (GuestKind::Container, "net", "ip" | "ip6") if value == "manual" => continue,
+            // A container's NIC holds the addresses that a VM has in `ipconfig`.
+            (GuestKind::Container, "net", "ip" | "ip6" | "gw" | "gw6") => "ipconfig",
+            (_, family, _) => family,
+        };
+        let problem = match (family, part) {
             ("cicustom", "user" | "network" | "meta" | "vendor") => {
                 let snippet =
                     value.parse::<VolumeId>().is_ok_and(|volume| volume.name().starts_with("snippets/"));
@@ -122,7 +137,10 @@ fn props(name: &str, value: &Json) -> Result<Props> {
             ("ipconfig", _) => Some("is not one of ip, gw, ip6 and gw6"),
             ("net", "tag") => (!value.parse().is_ok_and(|tag: u16| (1..=4094).contains(&tag)))
                 .then_some("takes a VLAN id from 1 to 4094"),
-            ("net", "macaddr") => {
+            ("net", "macaddr" | "model") if kind == GuestKind::Container => {
+                Some("is a VM's; a container's NIC has a `name` and a `hwaddr`")
+            }
+            ("net", "macaddr" | "hwaddr") => {
                 (value.split(':').map(|pair| hex::decode(pair).map(|byte| byte.len())).ne([Ok(1); 6]))
                     .then_some("takes a MAC address; in YAML, put it in quotes")
             }
@@ -136,8 +154,9 @@ fn props(name: &str, value: &Json) -> Result<Props> {
 }
 
 /// Refuses a part that is nearly a known one. Any other is left to PVE, as a later release may have added it.
-fn spelt(name: &str, props: Props) -> Result<Props> {
+fn spelt(kind: GuestKind, name: &str, props: Props) -> Result<Props> {
     let known = match name.trim_end_matches(|c: char| c.is_ascii_digit()) {
+        family if kind == GuestKind::Container => container::parts(family),
         "net" => "bridge firewall link_down macaddr model mtu queues rate tag trunks",
         "agent" => "enabled freeze-fs freeze-fs-on-backup fstrim_cloned_disks guest-fsfreeze type",
         "ide" | "sata" | "scsi" | "virtio" => {
@@ -156,11 +175,10 @@ fn spelt(name: &str, props: Props) -> Result<Props> {
 }
 
 /// A key's text is never quoted in an error, in case it is the private half.
-fn public_keys(given: &str) -> Result<String> {
+pub(crate) fn public_keys(name: &str, given: &str) -> Result<Vec<String>> {
     if given.contains("PRIVATE KEY") {
-        return Err(
-            Error::invalid("`sshkeys` holds a private key").help("give the public one, from the .pub file")
-        );
+        return Err(Error::invalid(format!("`{name}` holds a private key"))
+            .help("give the public one, from the .pub file"));
     }
     let keys = sshkeys::lines(given);
     for (index, key) in keys.iter().enumerate() {
@@ -168,7 +186,7 @@ fn public_keys(given: &str) -> Result<String> {
             |word: &str| word.starts_with("AAAA") && base64::prelude::BASE64_STANDARD.decode(word).is_ok();
         if !key.split_whitespace().skip(1).any(is_blob) {
             return Err(Error::invalid(format!(
-                "key {} of `sshkeys` is not an OpenSSH public key",
+                "key {} of `{name}` is not an OpenSSH public key",
                 index + 1
             ))
             .help(
@@ -176,5 +194,5 @@ fn public_keys(given: &str) -> Result<String> {
             ));
         }
     }
-    Ok(sshkeys::encode(&keys))
+    Ok(keys)
 }

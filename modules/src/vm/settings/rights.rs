@@ -1,6 +1,6 @@
 //! Who may make an edit. The rules are those of qemu-server's `check_vm_modify_config_perm` and its neighbours.
 
-use pvbook_converge::{Error, Guest, Step};
+use pvbook_converge::{Error, Guest, GuestKind, Step};
 use pvbook_pve::props::Props;
 
 use super::compare::Edit;
@@ -30,8 +30,12 @@ pub(crate) fn host_device(name: &str, value: &str) -> Option<Error> {
 pub(super) fn root_only(edit: &Edit) -> Option<Error> {
     let name = &edit.name;
     let mut values = [&edit.new, &edit.old].into_iter().flatten();
-    let is_path =
-        |value: &str| value.starts_with('/') || value.contains("file=/") || value.contains("import-from=/");
+    let is_path = |value: &str| {
+        value.starts_with('/')
+            || value.contains("file=/")
+            || value.contains("volume=/")
+            || value.contains("import-from=/")
+    };
     let restricted = edit.key.right == Right::Root
         || (edit.key.name == "serial" && values.clone().any(|value| value != "socket"))
         || (edit.key.form == Form::Drive && edit.new.as_deref().is_some_and(is_path));
@@ -57,6 +61,7 @@ pub(super) fn require(step: Step, guest: &Guest, edit: &Edit) -> Step {
         Right::Cpu => &["VM.Config.CPU"],
         Right::Memory => &["VM.Config.Memory"],
         Right::Hardware => &["VM.Config.HWType"],
+        Right::Options if edit.key.name == "features" => &["VM.Allocate"],
         Right::Options => &["VM.Config.Options"],
         Right::Network => &["VM.Config.Network"],
         Right::CloudInit => &["VM.Config.Cloudinit", "VM.Config.Network"],
@@ -65,7 +70,7 @@ pub(super) fn require(step: Step, guest: &Guest, edit: &Edit) -> Step {
     };
     let step = step.requires_any(guest.acl(), any);
     match (edit.key.name, props.as_ref().and_then(|props| props.get("mapping"))) {
-        ("startup", _) => step.requires("/", "Sys.Modify"),
+        ("startup", _) if guest.kind == GuestKind::Vm => step.requires("/", "Sys.Modify"),
         ("hostpci", Some(mapping)) => step.requires(format!("/mapping/pci/{mapping}"), "Mapping.Use"),
         ("usb", Some(mapping)) => step.requires(format!("/mapping/usb/{mapping}"), "Mapping.Use"),
         _ if drive.as_ref().is_some_and(Drive::is_cloud_init) => {

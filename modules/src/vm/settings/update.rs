@@ -1,6 +1,6 @@
-//! The one config write that makes a VM's settings hold, fenced by the digest of the config that was read.
+//! The one config write that makes a guest's settings hold, fenced by the digest of the config that was read.
 
-use pvbook_converge::{Change, Diff, Guest, Impact, Plan, Power, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Guest, GuestKind, Impact, Plan, Power, Report, Result, Step};
 use pvbook_pve::{Method, Request};
 
 use super::compare::Edit;
@@ -75,7 +75,10 @@ impl Update {
         }
         if let Some(name) = &self.name {
             let impact = if redoes("name") { Impact::RerunsCloudInit } else { Impact::Live };
-            diffs.push(Diff::value("name", Some(guest.name().to_owned()), Some(name.clone())).impact(impact));
+            diffs.push(
+                Diff::value(guest.kind.name_key(), Some(guest.name().to_owned()), Some(name.clone()))
+                    .impact(impact),
+            );
         }
         let text = |description: &Description| Some(description.text.clone()).filter(|text| !text.is_empty());
         if self.description.text != self.context.description.text {
@@ -106,10 +109,14 @@ impl Update {
         Ok(Change::new(finish(Report::about(guest.subject()))).step(step).diffs(diffs).into())
     }
 
-    /// For a VM that is yet to be: `request` with the settings added, as a step, and the settings as diffs.
+    /// For a guest that is yet to be: `request` with the settings added, as a step, and the settings as diffs.
     pub fn creation(&self, label: String, request: Request) -> Result<(Step, Vec<Diff>)> {
         let (mut after, description) = (self.foresee()?, self.description.encode()?);
         after.config.insert("description".into(), description.clone());
+        for key in ["memory", "swap"].into_iter().filter(|_| self.context.guest.kind == GuestKind::Container)
+        {
+            after.config.entry(key.to_owned()).or_insert_with(|| "512".to_owned());
+        }
         let step = Step::api(label, self.parameters(request, Some(&description)));
         let diffs = self.context.edits.iter().flat_map(|edit| edit.diffs.clone()).collect();
         Ok((self.needs(step, true).predicts(after), diffs))
@@ -122,7 +129,7 @@ impl Update {
         if !power.running {
             after.pending.clear();
         }
-        after.config.extend(self.name.clone().map(|name| ("name".to_owned(), name)));
+        after.config.extend(self.name.clone().map(|name| (guest.kind.name_key().to_owned(), name)));
         for edit in edits {
             let value = match (edit.key.form, edit.new_props()) {
                 (Form::Drive, Some(props)) => {
@@ -153,6 +160,8 @@ impl Update {
         let is_device = |edit: &Edit| matches!(edit.key.name, "net" | "usb" | "memory" | "vcpus");
         let slow =
             edits.iter().any(|edit| edit.key.form == Form::Drive || (power.running && is_device(edit)));
+        // A container has only PUT.
+        let slow = slow && guest.kind == GuestKind::Vm;
         let request = Request::new(if slow { Method::Post } else { Method::Put }, guest.path("/config"));
         let mut keys = diffs.iter().filter_map(|diff| diff.key.split('.').next()).collect::<Vec<_>>();
         keys.dedup();
@@ -162,7 +171,7 @@ impl Update {
             format!("set {} on {guest}", keys.join(", "))
         };
         let step = Step::api(label, self.parameters(request, description)).on_guest(guest.vmid);
-        self.needs(step, description.is_some() || self.name.is_some())
+        self.needs(step, description.is_some() || (self.name.is_some() && guest.kind == GuestKind::Vm))
     }
 
     fn parameters(&self, mut request: Request, description: Option<&str>) -> Request {
@@ -180,7 +189,7 @@ impl Update {
         deleted.extend((description == Some("")).then_some("description"));
         let deleted = deleted.join(",");
         let own = [
-            ("name", self.name.as_deref()),
+            (guest.kind.name_key(), self.name.as_deref()),
             ("description", description),
             ("delete", Some(&deleted)),
             ("digest", guest.digest.as_deref()),
@@ -202,6 +211,9 @@ impl Update {
             if let Some(new) = edit.new.as_deref().filter(|_| edit.key.form == Form::Password) {
                 step = step.predicts_fact(password::fact(guest), new);
             }
+        }
+        if self.name.is_some() && guest.kind == GuestKind::Container {
+            step = step.requires(guest.acl(), "VM.Config.Network");
         }
         if options {
             step = step.requires(guest.acl(), "VM.Config.Options");

@@ -1,0 +1,254 @@
+//! `ct_create`: a container from a system archive, in one request that carries its settings and its marker.
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Json, Look, Module, Plan, Pve, Report, Result, Spec, closest,
+};
+use pvbook_pve::{NodeName, Request, Version, Vmid, VolumeId};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::guest::{AUTO, Marker, Naming, Ready, Search, at_work, check_name, ready};
+use crate::vm::place;
+use crate::vm::settings::{Context, CtSettings, Settings, Update, public_keys};
+
+pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create").returns(super::RETURNS).example(
+    r#"
+- ct_create:
+    ostemplate: local:vztmpl/debian-12-standard_12.7-1_amd64.tar.zst
+    vmid: 301
+    name: cache1
+    node: pve1
+    rootfs: { storage: local-lvm, size: 8G }
+    memory: 1024
+    net0: { bridge: vmbr0, ip: dhcp }
+    features: { nesting: true }
+"#,
+);
+
+/// Makes a container exist, unpacked from a system archive, with any of `ct_config`'s settings.
+///
+/// `ostemplate`, `node`, `pool`, `password` and `ssh_public_keys` say how it is made: one that exists is never
+/// rebuilt or moved, and PVE cannot change its login later. The settings are applied on every run. Without a `vmid`
+/// it gets the lowest free one, and is found again by its name and pvbook's marker. It is not started.
+#[derive(Deserialize, JsonSchema)]
+struct CtCreate {
+    #[serde(flatten)]
+    guest: Naming,
+    /// The archive, as `STORAGE:vztmpl/FILE`. It must be on the container's node.
+    ostemplate: String,
+    /// The storage for volumes that are given only a size. Without `rootfs`, the root volume has 4G there.
+    storage: Option<String>,
+    /// Map its root to an ordinary user of the host; true by default. It cannot be changed later.
+    unprivileged: Option<bool>,
+    /// Its root password, of at least 5 characters.
+    #[schemars(extend("writeOnly" = true))]
+    password: Option<String>,
+    /// Its root's public keys.
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["sshkeys", "ssh-public-keys"]))]
+    ssh_public_keys: Keys,
+    /// A pool for the container to join.
+    pool: Option<String>,
+    /// A name that the container may still have. It is then renamed to `name`.
+    rename_from: Option<String>,
+    #[serde(flatten)]
+    settings: CtSettings,
+}
+
+/// A key's comment or options may hold a comma, so text is never split as a list would be.
+#[derive(Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Keys {
+    Text(String),
+    List(Vec<String>),
+}
+
+impl Default for Keys {
+    fn default() -> Self {
+        Self::List(Vec::new())
+    }
+}
+
+enum Seen {
+    Absent(Box<Creation>),
+    Present(Box<Update>),
+}
+
+struct Creation {
+    guest: Guest,
+    update: Update,
+    automatic: bool,
+    /// From 9.0 on, a privileged container takes a right of its own.
+    needs_sys_modify: bool,
+}
+
+impl CtCreate {
+    fn keys(&self) -> Result<Vec<String>> {
+        match &self.ssh_public_keys {
+            Keys::Text(text) => public_keys("ssh_public_keys", text),
+            Keys::List(list) => public_keys("ssh_public_keys", &list.join("\n")),
+        }
+    }
+
+    fn archive(&self) -> Result<VolumeId> {
+        let archive = self.ostemplate.parse::<VolumeId>().ok();
+        archive.filter(|archive| archive.name().starts_with("vztmpl/")).ok_or_else(|| {
+            Error::invalid(format!("`ostemplate` takes STORAGE:vztmpl/FILE, not {:?}", self.ostemplate))
+                .help("to copy a container that is a template, use `ct_clone`")
+        })
+    }
+
+    /// PVE itself would find out only after it has made the volumes.
+    async fn check_archive(&self, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
+        let (archive, wanted) = (self.archive()?, self.ostemplate.as_str());
+        let storage = pve.storage(node, archive.storage(), Some("vztmpl")).await?;
+        let path = format!("/nodes/{node}/storage/{}/content", storage.id);
+        pve.pick(&path, &[("content", "vztmpl")], |reply: &Json| {
+            let listed =
+                reply.as_array().into_iter().flatten().filter_map(|file| file.get("volid")?.as_str());
+            let listed = listed.filter(|volid| volid.contains(":vztmpl/")).collect::<Vec<_>>();
+            if listed.contains(&wanted) {
+                return Ok(());
+            }
+            let guess =
+                closest(wanted, listed.iter().copied()).map(|volid| format!("did you mean `{volid}`? "));
+            Err(Error::setup(format!("node {node} has no archive {wanted}"))
+                .help(format!("{}`storage_file` downloads or uploads one", guess.unwrap_or_default())))
+        })
+        .await
+    }
+
+    async fn node(&self, search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
+        if search.selector.node.as_deref() != Some(AUTO) {
+            return crate::image::create::node(search, name, settings).await;
+        }
+        let (mut holders, mut reasons) = (Vec::new(), Vec::new());
+        for node in place::eligible(&search.pve, None, settings).await? {
+            match self.check_archive(&search.pve, &node).await {
+                Ok(()) => holders.push(node),
+                Err(reason) => reasons.push(reason),
+            }
+        }
+        if holders.is_empty() {
+            Error::all(reasons)?;
+        }
+        place::place_among(&search.pve, name, settings, None, &holders).await
+    }
+
+    async fn creation(&self, search: &Search<'_>, vmid: Vmid, name: &str) -> Result<Creation> {
+        let Search { look, pve, selector, .. } = search;
+        pve.usable(vmid)?;
+        let settings = self.settings.for_creation(self.storage.as_deref())?;
+        let mut guest = Guest::new(GuestKind::Container, vmid, self.node(search, name, &settings).await?);
+        let privileged = self.unprivileged == Some(false);
+        guest.config.insert("hostname".into(), name.to_owned());
+        guest.config.extend((!privileged).then(|| ("unprivileged".to_owned(), "1".to_owned())));
+
+        let mut problems = Vec::from_iter(check_name(name).err());
+        problems.extend(self.check_archive(pve, &guest.node).await.err());
+        if let Some(pool) = &self.pool {
+            problems.extend(pve.pool(pool).await.err());
+        }
+        let context = Context::observe(look, pve, guest.clone(), &settings, false).await;
+        Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
+        let mut update = Update::new(context?, &settings);
+        (update.name, update.description.marker) = (Some(name.to_owned()), Some(Marker::made(vmid)));
+        let needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
+        Ok(Creation { guest, update, automatic: selector.vmid.is_none(), needs_sys_modify })
+    }
+
+    async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Ready<Update>> {
+        let Search { look, pve, .. } = search;
+        search.owned(&guest, "count it as this container")?;
+        if self.unprivileged.is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1"))) {
+            let is = if self.unprivileged == Some(true) { "privileged" } else { "unprivileged" };
+            return Err(Error::failed(format!("{guest} is {is}, which PVE cannot change"))
+                .help("leave out `unprivileged`, or destroy the container and make it anew"));
+        }
+        // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
+        let unfinished = guest.get("memory").is_none() || guest.get("swap").is_none();
+        if (unfinished || look.anything_uncertain())
+            && let Some(wait) = at_work(pve, &guest).await?
+        {
+            return Ok(Ready::After(wait));
+        }
+        let (settings, renames) = (self.settings.on_storage(self.storage.as_deref())?, guest.name() != name);
+        let mut update =
+            Update::new(Context::observe(look, pve, guest, &settings, renames).await?, &settings);
+        update.name = Some(name);
+        Ok(Ready::Now(update))
+    }
+
+    fn create(&self, Creation { guest, update, automatic, needs_sys_modify }: Creation) -> Result<Plan> {
+        let Guest { vmid, node, .. } = &guest;
+        // The default changed in 9.0, so `unprivileged` is always sent.
+        let request = Request::post(format!("/nodes/{node}/lxc"))
+            .param("vmid", vmid)
+            .param("ostemplate", &self.ostemplate)
+            .param("unprivileged", u8::from(self.unprivileged != Some(false)));
+        let request = self.pool.iter().fold(request, |request, pool| request.param("pool", pool));
+        let mut request =
+            self.password.iter().fold(request, |request, text| request.secret_param("password", text));
+        let keys = self.keys()?;
+        if !keys.is_empty() {
+            request = request.param("ssh-public-keys", keys.join("\n") + "\n");
+        }
+        let (step, diffs) = update.creation(format!("create {guest} on {node}"), request)?;
+        let step = match automatic {
+            true => step.allocates(*vmid).exclusive(format!("the name {}", guest.name())),
+            false => step.on_guest(*vmid),
+        };
+        let mut step = step
+            .heavy(node)
+            .requires(guest.acl(), "VM.Allocate")
+            .raced_if("already exists on node")
+            .predicts_running(*vmid, false);
+        if let Some(pool) = &self.pool {
+            step = step.predicts_fact(format!("pool of {}", guest.acl()), pool.as_str());
+        }
+        if needs_sys_modify {
+            step = step.requires("/", "Sys.Modify");
+        }
+        let made =
+            Diff::value("container", None, Some(format!("{guest} on {node}, from {}", self.ostemplate)));
+        Ok(Change::new(Report::about(guest.subject())).step(step).diff(made).diffs(diffs).into())
+    }
+}
+
+impl Module for CtCreate {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        let short = self.password.as_ref().is_some_and(|password| password.chars().count() < 5);
+        let problems = [
+            self.guest.name.as_deref().and_then(|name| check_name(name).err()),
+            self.archive().err(),
+            self.keys().err(),
+            short.then(|| Error::invalid("`password` takes at least 5 characters")),
+        ];
+        Error::all(problems.into_iter().flatten())
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut search = self.guest.search(look, GuestKind::Container).await?;
+        search.former_name.clone_from(&self.rename_from);
+        let name = search.selector.name.clone().ok_or_else(|| {
+            Error::invalid(
+                "ct_create needs a `name`, by which to tell its container from a stranger's on the next run",
+            )
+        })?;
+        let (found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
+        Ok(Ready::Now(match (ready!(search.judge(found).await?), vmid) {
+            (None, None) => return Err(search.absent()),
+            (None, Some(vmid)) => Seen::Absent(Box::new(self.creation(&search, vmid, &name).await?)),
+            (Some(guest), _) => Seen::Present(Box::new(ready!(self.existing(&search, guest, name).await?))),
+        }))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| match seen {
+            Seen::Absent(creation) => self.create(*creation),
+            Seen::Present(update) => update.plan(|report| report),
+        })
+    }
+}
