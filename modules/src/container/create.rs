@@ -1,13 +1,14 @@
 //! `ct_create`: a container from a system archive, in one request that carries its settings and its marker.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Json, Look, Module, Plan, Pve, Report, Result, Spec, closest,
+    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Pve, Report, Result, Spec, closest,
 };
 use pvbook_pve::{NodeName, Request, Version, Vmid, VolumeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::guest::{AUTO, Marker, Naming, Ready, Search, at_work, check_name, ready};
+use crate::image::shelf::{Content, Shelf};
 use crate::vm::place;
 use crate::vm::settings::{Context, CtSettings, Settings, Update, public_keys};
 
@@ -100,22 +101,17 @@ impl CtCreate {
 
     /// PVE itself would find out only after it has made the volumes.
     async fn check_archive(&self, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
-        let (archive, wanted) = (self.archive()?, self.ostemplate.as_str());
-        let storage = pve.storage(node, archive.storage(), Some("vztmpl")).await?;
-        let path = format!("/nodes/{node}/storage/{}/content", storage.id);
-        pve.pick(&path, &[("content", "vztmpl")], |reply: &Json| {
-            let listed =
-                reply.as_array().into_iter().flatten().filter_map(|file| file.get("volid")?.as_str());
-            let listed = listed.filter(|volid| volid.contains(":vztmpl/")).collect::<Vec<_>>();
-            if listed.contains(&wanted) {
-                return Ok(());
-            }
-            let guess =
-                closest(wanted, listed.iter().copied()).map(|volid| format!("did you mean `{volid}`? "));
-            Err(Error::setup(format!("node {node} has no archive {wanted}"))
-                .help(format!("{}`storage_file` downloads or uploads one", guess.unwrap_or_default())))
-        })
-        .await
+        let archive = self.archive()?;
+        let file = archive.name().trim_start_matches("vztmpl/");
+        let shelf = Shelf::open(pve, node, archive.storage(), Content::Vztmpl).await?;
+        if shelf.size(pve, file).await?.is_some() {
+            return Ok(());
+        }
+        let listing = shelf.listing(pve).await?;
+        let guess = closest(file, listing.keys().map(String::as_str));
+        let guess = guess.map(|name| format!("did you mean `{}`? ", shelf.volid(name)));
+        Err(Error::setup(format!("node {node} has no archive {archive}"))
+            .help(format!("{}`storage_file` downloads or uploads one", guess.unwrap_or_default())))
     }
 
     async fn node(&self, search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {

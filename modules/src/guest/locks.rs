@@ -24,13 +24,15 @@ async fn maker_runs(pve: &Pve<'_>, node: &pvbook_pve::NodeName) -> Result<bool> 
 pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     let Guest { vmid, node, .. } = guest;
     let (lock, tool) = (guest.lock().unwrap_or_default(), tool(guest));
-    let recovery = format!(
-        "on {node}, run `{tool} unlock {vmid} && {tool} destroy {vmid} --purge --destroy-unreferenced-disks 1`, \
+    let recovery = |first: &str| {
+        format!(
+            "on {node}, run `{first}{tool} unlock {vmid} && {tool} destroy {vmid} --purge --destroy-unreferenced-disks 1`, \
          then run the playbook again"
-    );
+        )
+    };
     if !being_made(guest) {
         return Ok(Wait::new(format!("{guest} to be removed"))
-            .help(format!("if no task is removing it: {recovery}")));
+            .help(format!("if no task is removing it: {}", recovery(""))));
     }
     let wait = Wait::new(format!("the {lock} of {guest} on {node} to end"));
     if maker_runs(pve, node).await? {
@@ -38,7 +40,7 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     }
     if !pve.sees_all_tasks(node).await? {
         return Ok(wait.help(format!(
-            "without Sys.Audit on /nodes/{node}, pvbook cannot tell whether it still runs; if it does not: {recovery}"
+            "without Sys.Audit on /nodes/{node}, pvbook cannot tell whether it still runs; if it does not: {}", recovery("")
         )));
     }
     // The task may have ended, and another begun, between the reads.
@@ -46,16 +48,27 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     if !still || maker_runs(pve, node).await? {
         return Ok(wait);
     }
-    let source = if guest.kind == GuestKind::Container {
-        ". If it is a clone, its source is still locked too"
-    } else {
-        ""
-    };
+    let unlocks = stranded_sources(pve, guest).await?.into_iter().map(|id| format!("pct unlock {id} && "));
+    let recovery = recovery(&unlocks.collect::<String>());
     Err(Error::failed(format!(
         "{guest} on {node} is what an interrupted {lock} left behind: it is locked and no {lock} is running there. \
-         Only root can clear the lock{source}"
+         Only root can clear the lock"
     ))
     .help(recovery))
+}
+
+/// The containers beside `clone` that are locked as a clone's source is, with no task working on them.
+async fn stranded_sources(pve: &Pve<'_>, clone: &Guest) -> Result<Vec<Vmid>> {
+    let mut stranded = Vec::new();
+    if clone.kind == GuestKind::Container {
+        let listed = pve.query(&format!("/nodes/{}/lxc", clone.node), &[]).await?;
+        let locked = listed.as_array().into_iter().flatten().filter(|entry| entry["lock"] == "disk");
+        for vmid in locked.filter_map(|entry| pvbook_pve::text(&entry["vmid"])?.parse().ok()) {
+            let tasks = pve.running_tasks(&clone.node, Some(vmid)).await?;
+            stranded.extend((!tasks.iter().any(|kind| is_work(kind))).then_some(vmid));
+        }
+    }
+    Ok(stranded)
 }
 
 /// A login that is limited to a pool sees a clone only once it has joined the pool, at the very end.
