@@ -10,6 +10,7 @@ mod engine;
 mod fleet;
 mod images;
 mod inventory;
+mod lifecycle;
 mod load;
 mod reliability;
 mod remote;

@@ -63,10 +63,7 @@ pub(super) fn subject(volid: &str) -> Option<(&str, u32)> {
 
 impl Archive {
     pub fn read(call: &Context, volid: &str) -> Outcome<Self> {
-        let path = call.sim.files.locate(&call.sim.world(), &call.node, volid)?;
-        if !path.is_file() {
-            return die(format!("ERROR: file '{}' does not exist", path.display()));
-        }
+        let path = call.sim.files.existing(&call.sim.world(), &call.node, volid)?;
         let archive = serde_json::from_slice::<Self>(&Files::read(&path)?).ok();
         archive
             .filter(|archive| archive.format == FORMAT)

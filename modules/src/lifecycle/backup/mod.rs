@@ -131,11 +131,7 @@ impl Backup {
         let storage = pve.storage(&guest.node, &self.storage, Some("backup")).await?;
         let taken = ready!(has_run(look, pve, &guest, BACK_UP, "vzdump").await?);
         // Before the list is read: an interrupted run's backup may be about to join it.
-        let busy = if taken {
-            None
-        } else {
-            hindrance(look, pve, &guest).await.ok().flatten().or(at_work(pve, &guest).await?)
-        };
+        let busy = if taken { None } else { at_work(pve, &guest).await? };
         let (all, notes) = (archives::read(pve, &storage, &guest).await?, self.notes(&guest));
         let newest = all.iter().rfind(|archive| archive.notes == notes);
         let volid = newest.map(|archive| archive.volid.as_str());
@@ -150,7 +146,8 @@ impl Backup {
             .zip(self.max_age)
             .is_some_and(|(archive, most)| archives::now().saturating_sub(archive.time) < most);
         let due = !taken && !recent;
-        Ok(match busy.filter(|_| due) {
+        let wait = if due { hindrance(look, pve, &guest).await?.or(busy) } else { None };
+        Ok(match wait {
             Some(wait) => Ready::After(wait),
             None => Ready::Now(Seen { guest, storage, all, due }),
         })

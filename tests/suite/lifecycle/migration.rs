@@ -1,0 +1,97 @@
+use super::succeeded;
+use crate::fleet::lab::{Lab, with_web1};
+
+const BUSY_NODE: &str = "
+nodes: [{name: pve1}, {name: pve2, memory_gib: 8}, {name: pve3, memory_gib: 64}]
+guests:
+  - {vmid: 101, name: big, running: true, config: {memory: 16384, scsi0: 'local-lvm:4'}}
+  - {vmid: 102, name: guarded, running: true, ha: started, config: {memory: 1024, scsi0: 'ceph:4'}}
+  - {vmid: 103, name: idle, config: {memory: 999999, scsi0: 'ceph:4'}}
+  - {vmid: 200, type: lxc, name: box, running: true, config: {rootfs: 'local-lvm:2'}}
+";
+
+fn on(lab: &Lab, node: &str) -> Vec<u32> {
+    lab.sim.state().guests.values().filter(|guest| guest.node == node).map(|guest| guest.vmid).collect()
+}
+
+#[test]
+fn a_running_vm_moves_live_with_its_local_disks() {
+    let lab = Lab::new(&with_web1("scsi1: 'local-lvm:4'", "running: true"));
+    lab.refuses("- vm_migrate: {target: pve2, online: false}").says("is running");
+    lab.apply("- vm_migrate: {target: pve2}").success();
+    let guest = lab.guest(101);
+    assert_eq!((guest.node.as_str(), guest.running, guest.boots.len()), ("pve2", true, 1));
+    assert_eq!(lab.sim.state().disk(101, "scsi1").unwrap().node.as_deref(), Some("pve2"));
+    lab.settled();
+
+    lab.play("- vm_migrate: {target: pve3, target_storage: ceph}\n- vm_disk: {disk: scsi1, storage: ceph}");
+    lab.plan("").says("pve3").never_says("scsi1.storage");
+    assert_eq!(lab.run().success().changed(), 1);
+    assert!(lab.value(101, "scsi1").starts_with("ceph:") && lab.sim.state().strays().is_empty());
+}
+
+#[test]
+fn what_the_target_lacks_is_named_before_the_move() {
+    let rest = "nodes: [{name: pve1, bridges: [vmbr0, vmbr1]}, {name: pve2}, {name: pve3}]\n\
+                files: [{volid: 'local:iso/a.iso', content: a}, {volid: 'local:snippets/v.yml', node: pve1, content: a}]";
+    let config = "net1: 'virtio,bridge=vmbr1', ide0: 'local:iso/a.iso,media=cdrom', cicustom: 'vendor=local:snippets/v.yml'";
+    let lab = Lab::new(&format!("{}{rest}", with_web1(config, "")));
+    lab.refuses("- vm_migrate: {target: pve2}").says("no bridge `vmbr1`");
+    lab.apply("- vm_nic: {nic: net1, state: absent}").success();
+    lab.refuses("- vm_migrate: {target: pve2}").says("eject it first");
+    lab.refuses("- vm_migrate: {target: pve9}").says("no node `pve9`");
+    lab.apply("- vm_config: {ide0: none}\n- vm_migrate: {target: pve2}")
+        .success()
+        .says("pve2 lacks the snippet");
+}
+
+#[test]
+fn under_ha_the_task_waits_for_the_move_and_reports_its_failure() {
+    let lab = Lab::new(&format!("{}durations: {{ha: 100}}", with_web1("", "running: true, ha: started")));
+    lab.refuses("- vm_migrate: {target: pve2, bwlimit: 100}").says("would ignore");
+    lab.apply("- vm_migrate: {target: pve2}").success();
+    assert_eq!(
+        (lab.guest(101).node.as_str(), lab.guest(101).lock(), lab.sent("POST", "/migrate")),
+        ("pve2", None, 1)
+    );
+
+    // The device is due to go at the next start, so only PVE's own migration meets it.
+    let lab = Lab::new(&with_web1("hostpci0: 'host=0000:01:00.0'", "running: true, ha: started"));
+    lab.sim.api("PUT", "/nodes/pve1/qemu/101/config", &[("delete", "hostpci0")]).unwrap();
+    lab.apply("- vm_migrate: {target: pve2}").exits(2).says("migration aborted");
+}
+
+#[test]
+fn a_running_container_moves_only_by_a_restart() {
+    let lab = Lab::new(BUSY_NODE).hosts("box: {pve_vmid: 200}");
+    lab.refuses("- ct_migrate: {target: pve2}").says("restart: true");
+    lab.apply("- ct_migrate: {target: pve2, restart: true, timeout: 30}").success();
+    assert_eq!((on(&lab, "pve2"), lab.guest(200).running), (vec![200], true));
+    lab.settled();
+}
+
+#[test]
+fn a_drain_moves_everything_to_where_it_fits_or_nothing() {
+    let lab = Lab::new(BUSY_NODE).hosts("any: {}");
+    lab.refuses("- node_drain: {node: pve1}").says("restart_containers");
+    lab.refuses("- node_drain: {node: pve1, exclude: [boxx]}").says("no guest");
+    lab.play("- node_drain: {node: pve1, exclude: [box, 102], running_only: true}").run().success();
+    assert_eq!((on(&lab, "pve1"), on(&lab, "pve3")), (vec![102, 103, 200, 9000], vec![101]));
+    lab.settled();
+
+    lab.play("- {name: drain, node_drain: {node: pve1, restart_containers: true}}");
+    lab.plan("").says("node of container 200 (box)");
+    let moved = lab.run().success().task("any", "drain").result["moved"].as_array().unwrap().len();
+    assert_eq!((on(&lab, "pve1"), moved, succeeded(&lab, "hamigrate")), (vec![], 4, 1));
+    assert!(
+        [101, 102, 200].iter().all(|vmid| lab.guest(*vmid).running) && lab.sim.state().locks().is_empty()
+    );
+    lab.settled();
+    lab.refuses("- node_drain: {node: pve3, targets: [pve3]}").says("the node that is drained");
+}
+
+#[test]
+fn a_drain_with_no_room_moves_nothing() {
+    let lab = Lab::new(&BUSY_NODE.replace("memory_gib: 64", "memory_gib: 8")).hosts("any: {}");
+    lab.refuses("- node_drain: {node: pve1, restart_containers: true}").says("no node has 16G");
+}

@@ -1,0 +1,16 @@
+//! Disks, NICs, snapshots, migration and backups, and the example playbooks that use them.
+
+mod backups;
+mod disks;
+mod examples;
+mod faults;
+mod migration;
+mod snapshots;
+
+use crate::fleet::lab::Lab;
+
+/// How many tasks of this type have succeeded on the cluster.
+fn succeeded(lab: &Lab, kind: &str) -> usize {
+    let tasks = lab.sim.state().tasks;
+    tasks.iter().filter(|task| task.kind == kind && task.exit_status.as_deref() == Some("OK")).count()
+}
