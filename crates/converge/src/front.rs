@@ -8,6 +8,11 @@ impl Look {
         self.by_arguments.set(true);
     }
 
+    /// Gives each PVE task this long, whatever `pve_task_timeout` says. Call it before the cluster is first reached.
+    pub fn wait_for_tasks_at_least(&self, seconds: u32) {
+        self.least_task_seconds.set(seconds);
+    }
+
     /// What another module would do next with these arguments, as part of this task.
     pub async fn plan_of(&self, spec: &Spec, args: Map) -> Result<Plan> {
         spec.instantiate(args)?.next(self).await

@@ -27,6 +27,8 @@ pub struct Look {
     pub(crate) second_hand: Cell<bool>,
     /// Host variables do not fill in which guest is meant.
     pub(crate) by_arguments: Cell<bool>,
+    /// Seconds that a PVE task gets even if `pve_task_timeout` is less.
+    pub(crate) least_task_seconds: Cell<u32>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
     pub(crate) history: RefCell<History>,
     notes: RefCell<HashMap<String, Json>>,
@@ -53,6 +55,7 @@ impl Look {
             confirming: Cell::new(false),
             second_hand: Cell::new(false),
             by_arguments: Cell::new(false),
+            least_task_seconds: Cell::new(0),
             session: RefCell::default(),
             history: RefCell::default(),
             notes: RefCell::default(),

@@ -19,6 +19,12 @@ impl<'a> Front<'a> {
         Ok(Self { pve: api.connect(look)?, look })
     }
 
+    /// For a module with a `timeout`, after which the collection would fail and leave PVE's task running.
+    pub(super) fn patient(api: &Api, look: &'a Look, timeout: Option<u32>) -> Result<Self> {
+        look.wait_for_tasks_at_least(timeout.unwrap_or_default());
+        Self::open(api, look)
+    }
+
     /// What our module `name` would do next. `args` is an object, whose nulls count as not given.
     pub async fn ask(&self, name: &str, args: Json) -> Result<Plan> {
         let spec = crate::find(name).ok_or_else(|| Error::failed(format!("this build has no `{name}`")))?;

@@ -2,10 +2,36 @@
 //! planners, and their results back. `docs/community-proxmox.md` lists where they differ on purpose.
 
 mod api;
+mod container;
+mod disk;
 mod front;
+mod guest;
+mod kvm;
+mod nic;
+mod snap;
+mod template;
+mod vm_info;
 
 pub(crate) use api::Api;
 pub(crate) use front::{COLLECTIONS, Front};
 use pvbook_converge::Spec;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
-pub(crate) static SPECS: &[&Spec] = &[];
+pub(crate) static SPECS: &[&Spec] =
+    &[&kvm::SPEC, &container::SPEC, &disk::SPEC, &nic::SPEC, &snap::SPEC, &template::SPEC, &vm_info::SPEC];
+
+/// The collection's default `timeout`.
+const SHUTDOWN_SECONDS: u32 = 30;
+
+const MSG: (&str, &str) = ("msg", "What was done, in words.");
+const DEFAULT_BEHAVIOR: (&str, &str) =
+    ("proxmox_default_behavior", "remove it: as with `no_defaults`, only the settings given are sent");
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Presence {
+    #[default]
+    Present,
+    Absent,
+}

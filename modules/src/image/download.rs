@@ -107,7 +107,7 @@ fn explain(text: &str, node: &str) -> Option<String> {
 }
 
 /// The wait for a download of this file that an earlier run, or an unanswered request, began.
-pub(super) async fn under_way(pve: &Pve<'_>, shelf: &Shelf, name: &str) -> Result<Option<Wait>> {
+pub(crate) async fn under_way(pve: &Pve<'_>, shelf: &Shelf, name: &str) -> Result<Option<Wait>> {
     let path = format!("/nodes/{}/tasks", shelf.storage.node);
     let tasks = pve.shared_now(&path, &[("source", "active"), ("limit", "10000")]).await?;
     let is = |task: &Json, key: &str, value: &str| task.get(key).and_then(Json::as_str) == Some(value);

@@ -2,7 +2,7 @@
 
 pub(crate) mod convert;
 pub(crate) mod create;
-mod download;
+pub(crate) mod download;
 pub(crate) mod file;
 pub(crate) mod seed;
 pub(crate) mod shelf;

@@ -1,3 +1,8 @@
 //! The fronts for `community.proxmox`: alone, and against the real collection.
 
+mod against_ansible;
+mod containers;
 pub mod differential;
+mod logins;
+mod sweep;
+mod vms;

@@ -27,7 +27,8 @@ impl Limits {
             per_storage: positive(look, "pve_storage_limit", 2)? as usize,
             retry: seconds("pve_retry_timeout", 90)?.max(Duration::from_secs(1)),
             lock: seconds("pve_lock_timeout", Self::LOCK_SECONDS)?.max(Duration::from_secs(1)),
-            task: seconds("pve_task_timeout", 6 * 3600)?.max(Duration::from_secs(1)),
+            task: seconds("pve_task_timeout", 6 * 3600)?
+                .max(Duration::from_secs(look.least_task_seconds.get().max(1).into())),
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Putting files on a storage: `upload` and `download-url`. Neither takes snippets.
+//! Putting files on a storage: `upload`, `download-url` and appliances. None takes snippets.
 
 use md5::Md5;
 use sha1::Sha1;
@@ -9,7 +9,7 @@ use super::route::{Permission, Table};
 use crate::Version;
 use crate::error::{Failure, Outcome, die, reject};
 use crate::runtime::Job;
-use crate::schema::{boolean, one_of, pattern, text};
+use crate::schema::{boolean, formats, formatted, one_of, pattern, text};
 use crate::world::Files;
 
 /// The start of a qcow2 header, up to the disk's size.
@@ -38,6 +38,13 @@ pub(super) fn routes(table: &mut Table) {
             pattern("url", "https?://.*").required(),
             boolean("verify-certificates"),
             text("compression").since(8, 1),
+        ]);
+    table
+        .add("POST /nodes/{node}/aplinfo", appliance)
+        .needs("/storage/{storage}", &["Datastore.AllocateTemplate"])
+        .params(&[
+            formatted("storage", formats::storage_id).required(),
+            text("template").required().max_length(255),
         ]);
 }
 
@@ -162,6 +169,26 @@ async fn download(call: Call) -> Outcome<String> {
         verify(&call, &job, &bytes)?;
         call.sim.files.write(&call.sim.world(), &call.node, &volid, &bytes)?;
         job.log(format!("download of '{url}' to '{}' finished", path.display()));
+        Ok(())
+    })
+}
+
+/// The index is taken to list every name of the form `PACKAGE_VERSION_ARCH.tar.*`.
+async fn appliance(call: Call) -> Outcome<String> {
+    let (storage, name) = (call.text("storage"), call.text("template").to_owned());
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    let stem = [".tar.gz", ".tar.xz", ".tar.zst"].iter().find_map(|ending| name.strip_suffix(ending));
+    if !plain || stem.is_none_or(|stem| stem.split('_').count() != 3) {
+        return reject("template", "no such template");
+    }
+    if !call.sim.world().storage_on(&call.node, storage)?.holds("vztmpl") {
+        return die(format!("storage '{storage}' does not support templates"));
+    }
+    let volid = format!("{storage}:vztmpl/{name}");
+    call.fork("download", name, async move |call, job| {
+        job.work(call.sim.durations.download).await?;
+        let content = format!("simulated appliance {}", call.text("template"));
+        call.sim.files.write(&call.sim.world(), &call.node, &volid, content.as_bytes())?;
         Ok(())
     })
 }

@@ -92,3 +92,8 @@ pub(crate) async fn holder_of(pve: &Pve<'_>, guest: &Guest, volume: &str) -> Res
     }
     Ok(None)
 }
+
+/// Whether the snapshot holds the guest's memory; `None` if there is no such snapshot.
+pub(crate) async fn holds_memory(pve: &Pve<'_>, guest: &Guest, name: &str) -> Result<Option<bool>> {
+    Ok(read(pve, guest).await?.into_iter().find(|entry| entry.name == name).map(|entry| entry.with_memory))
+}

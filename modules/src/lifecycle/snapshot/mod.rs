@@ -14,6 +14,7 @@ use serde::Deserialize;
 
 use self::list::Entry;
 pub(super) use self::list::holder_of;
+pub(crate) use self::list::holds_memory;
 use self::rollback::Rollback;
 use super::attempts::unanswered;
 use super::refuse_if;

@@ -19,6 +19,14 @@ use route::Route;
 /// The label of the step that clones.
 pub(crate) const CLONE: &str = "clone the VM";
 
+const UNTIL_FINISHED: &str = "mark the clone until it is finished";
+
+/// Has this task's clone carry [`Marker::PLACE`] until its settings are written, also if it need not move. A caller
+/// that applies settings only once can then tell an unfinished clone on the next run.
+pub(crate) fn mark_until_finished(look: &Look) -> Result<()> {
+    look.pin(UNTIL_FINISHED, || Ok(true.into())).map(drop)
+}
+
 pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::RETURNS).example(
     r#"
 - vm_clone:

@@ -105,7 +105,7 @@ impl Route {
             bridges: Vec::new(),
         };
         route.choose(task, pve).await?;
-        route.foresee(task, name)?;
+        route.foresee(task, name, search.look.pinned(super::UNTIL_FINISHED).is_some())?;
         route.check(task, search).await.map(|()| Ready::Now(route))
     }
 
@@ -166,11 +166,14 @@ impl Route {
         Ok(())
     }
 
-    fn foresee(&mut self, task: &VmClone, name: &str) -> Result<()> {
+    fn foresee(&mut self, task: &VmClone, name: &str, marked: bool) -> Result<()> {
         let Self { source, clone, .. } = self;
         let mut marker = Marker::made(clone.vmid);
         // Even a direct clone shows on the source's node, unlocked, just before it moves.
-        marker.set(Marker::PLACE, (source.node != self.destination).then(|| self.destination.to_string()));
+        marker.set(
+            Marker::PLACE,
+            (marked || source.node != self.destination).then(|| self.destination.to_string()),
+        );
         let inherited = Description::plain(source.get("description").unwrap_or_default());
         let text = task.settings.description().map_or(inherited, str::to_owned);
         for key in source.config.keys().chain(source.pending.keys()) {

@@ -1,0 +1,282 @@
+//! `proxmox`, the collection's module for containers.
+
+mod settings;
+
+use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Result, Spec};
+use pvbook_pve::Vmid;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::guest::{Who, now, one_of, replacing, unchanged, without_effect};
+use super::{Api, COLLECTIONS, Front, SHUTDOWN_SECONDS};
+use crate::guest::{Description, Marker};
+use settings::Given;
+
+/// Noted once the container that `force` replaces is gone.
+const CLEARED: &str = "cleared";
+
+pub(super) static SPEC: Spec = Spec::pve::<Container>("proxmox")
+    .collections(COLLECTIONS)
+    .refuses(&[
+        ("ip_address", "PVE has had no such setting since 4.0; give the address in `netif`"),
+        super::DEFAULT_BEHAVIOR,
+    ])
+    .returns(&[crate::vm::VMID, super::MSG])
+    .example(
+        r#"
+- community.proxmox.proxmox:
+    vmid: 200
+    node: pve1
+    hostname: proxy
+    ostemplate: local:vztmpl/debian-12-standard_12.7-1_amd64.tar.zst
+    disk: local-lvm:8
+    netif: { net0: "name=eth0,bridge=vmbr0,ip=dhcp" }
+"#,
+    );
+
+/// community.proxmox's module for containers: creates, clones, updates, powers and removes one.
+#[derive(Deserialize, JsonSchema)]
+struct Container {
+    #[serde(flatten)]
+    api: Api,
+    /// The container's id; for a new one, by default the lowest free one.
+    vmid: Option<Vmid>,
+    /// Its name. Only with `vmid` and an explicit `update: true` does it rename a container.
+    hostname: Option<String>,
+    /// Where a new container is made. An existing one is found wherever it is.
+    node: Option<String>,
+    /// What to make of the container.
+    #[serde(default)]
+    state: State,
+    /// The system image of a new container.
+    ostemplate: Option<String>,
+    /// The id of a container to clone.
+    clone: Option<Vmid>,
+    /// `opportunistic` links to a template and copies anything else.
+    #[serde(default)]
+    clone_type: CloneType,
+    /// The storage of a full clone, and of a new volume that names none; `local` by default.
+    storage: Option<String>,
+    /// A pool for a new container to join.
+    pool: Option<String>,
+    /// Root's password in a new container.
+    #[schemars(extend("writeOnly" = true))]
+    password: Option<String>,
+    /// Root's public keys in a new container.
+    pubkey: Option<String>,
+    /// Whether a new container is unprivileged; true by default.
+    unprivileged: Option<bool>,
+    /// A new container's system, or `auto`.
+    ostype: Option<String>,
+    /// Apply the settings to an existing container; true by default.
+    update: Option<bool>,
+    /// Settings to remove from an existing container.
+    #[serde(default)]
+    delete: Vec<String>,
+    /// With `ostemplate`, destroy an existing container and make it anew. Otherwise, cut its power if need be.
+    #[serde(default)]
+    force: bool,
+    /// With `absent`: also take it out of HA, backup and replication jobs.
+    #[serde(default)]
+    purge: bool,
+    /// Seconds for it to shut down, 30 by default; and the least that the task waits for PVE.
+    timeout: Option<u32>,
+    #[serde(flatten)]
+    settings: Given,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    #[default]
+    Present,
+    Absent,
+    Started,
+    Stopped,
+    Restarted,
+    Template,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum CloneType {
+    #[default]
+    Opportunistic,
+    Full,
+    Linked,
+}
+
+fn joined(mut settings: Map, own: Json) -> Json {
+    settings.extend(own.as_object().cloned().unwrap_or_default());
+    settings.into()
+}
+
+impl Container {
+    fn who(&self) -> Who<'_> {
+        Who { kind: GuestKind::Container, vmid: self.vmid, name: self.hostname.as_deref() }
+    }
+
+    fn storage(&self) -> &str {
+        self.storage.as_deref().unwrap_or("local")
+    }
+
+    async fn present(&self, front: &Front<'_>) -> Result<Plan> {
+        let renames = self.update == Some(true) && self.vmid.is_some();
+        let who = Who { name: self.who().name.filter(|_| !renames), ..self.who() };
+        let found = now!(front.optional(who).await?);
+        let name = self.hostname.as_deref().unwrap_or_default();
+        let existed = front.look.pin("existed", || Ok(json!(found.as_ref().map(|guest| guest.vmid))))?;
+        let replaces = self.force && self.ostemplate.is_some();
+        let plan = match (found, self.clone) {
+            (found, Some(source)) => self.cloned(front, found, source).await?,
+            (None, None) => {
+                front.look.pin(CLEARED, || Ok(true.into()))?;
+                self.created(front, if existed.is_null() { json!(self.vmid) } else { existed.clone() })
+                    .await?
+            }
+            (Some(guest), None) if replaces && front.look.pinned(CLEARED).is_none() => {
+                front.owned(who, &guest, "replace it").await?;
+                front.ask_about(&guest, "ct_destroy", json!({ "purge": false })).await?
+            }
+            (Some(guest), None) if replaces || self.update == Some(false) => unchanged(&guest),
+            (Some(guest), None) => {
+                let mut settings = self.settings.translated(Some(&guest), self.storage())?;
+                settings.insert("delete".into(), json!(self.delete));
+                let former = Some(guest.name()).filter(|former| *former != name);
+                let own = json!({ "vmid": guest.vmid, "name": name, "rename_from": former, "allow_template": true });
+                front.ask("ct_config", joined(replacing(&guest, settings)?, own)).await?
+            }
+        };
+        let changed = if existed.is_null() || replaces { "has been created" } else { "has been updated" };
+        Ok(front.saying(plan, format!("VM {name} {changed}."), format!("VM {name} already exists.")))
+    }
+
+    async fn created(&self, front: &Front<'_>, vmid: Json) -> Result<Plan> {
+        if self.ostemplate.is_none() {
+            let name = self.hostname.as_deref().unwrap_or_default();
+            return Err(Error::failed(format!("container `{name}` does not exist"))
+                .help("to make it, give `ostemplate` or `clone`"));
+        }
+        let own = json!({
+            "vmid": vmid,
+            "name": self.hostname,
+            "node": self.node,
+            "ostemplate": self.ostemplate,
+            "storage": Some(self.storage()).filter(|_| !self.settings.has_root()),
+            "pool": self.pool,
+            "password": self.password,
+            "ssh_public_keys": self.pubkey,
+            "unprivileged": self.unprivileged.unwrap_or(true),
+            "ostype": self.ostype.as_ref().filter(|ostype| *ostype != "auto"),
+        });
+        front.ask("ct_create", joined(self.settings.translated(None, self.storage())?, own)).await
+    }
+
+    async fn cloned(&self, front: &Front<'_>, found: Option<Guest>, source: Vmid) -> Result<Plan> {
+        let (vmid, full) = match &found {
+            Some(guest) if Description::of(guest)?.field(Marker::PLACE).is_none() => {
+                return Ok(unchanged(guest));
+            }
+            Some(guest) => (Some(guest.vmid), self.storage.is_some()),
+            None => {
+                let linkable = front.pve.source(source).await?.is_some_and(|source| source.is_template());
+                let copies = self.clone_type == CloneType::Opportunistic && !linkable;
+                (self.vmid, copies || self.clone_type == CloneType::Full)
+            }
+        };
+        let mut settings = self.settings.translated(found.as_ref(), self.storage())?;
+        let root = settings.shift_remove("rootfs").map(|_| "disk");
+        let settings = match &found {
+            Some(guest) => replacing(guest, settings)?,
+            None => settings,
+        };
+        let own = json!({
+            "template": source.to_string(),
+            "vmid": vmid,
+            "name": self.hostname,
+            "node": self.node,
+            "full": full,
+            "storage": full.then(|| self.storage()),
+            "pool": self.pool,
+        });
+        let plan = front.clone_once("ct_clone", settings, own).await?;
+        let idle = [
+            self.password.as_ref().map(|_| "password"),
+            self.pubkey.as_ref().map(|_| "pubkey"),
+            self.storage.as_ref().filter(|_| !full).map(|_| "storage"),
+            root,
+        ];
+        Ok(without_effect(plan, idle.into_iter().flatten(), "to this clone"))
+    }
+
+    async fn in_state(&self, front: &Front<'_>) -> Result<Plan> {
+        let guest = now!(front.existing(self.who()).await?);
+        let running = front.was_running(&guest).await?;
+        let timeout = self.timeout.unwrap_or(SHUTDOWN_SECONDS);
+        let power = async |args| front.ask_about(&guest, "ct_power", args).await;
+        let (start, stop) = (
+            json!({ "state": "started" }),
+            json!({ "state": "stopped", "force": self.force, "timeout": timeout }),
+        );
+        let (plan, changed, same) = match self.state {
+            State::Template => {
+                let plan = front.templated(&guest, self.force.then_some(timeout)).await?;
+                (plan, "converted to template", "is already a template")
+            }
+            State::Stopped | State::Restarted if !running => (unchanged(&guest), "", "is not running"),
+            State::Stopped => (power(stop).await?, "stopped", "is already stopped"),
+            State::Restarted if !self.force => {
+                (power(json!({ "state": "rebooted", "timeout": self.timeout })).await?, "is restarted", "")
+            }
+            State::Restarted
+                if front.look.pinned("stopped").is_none() && front.pve.power(&guest).await?.running =>
+            {
+                (power(stop).await?, "is restarted", "")
+            }
+            _ => {
+                front.look.pin("stopped", || Ok(true.into()))?;
+                (power(start).await?, "started", "is already running")
+            }
+        };
+        let vm = format!("VM {} ({})", guest.name(), guest.vmid);
+        Ok(front.saying(plan, format!("{vm} {changed}."), format!("{vm} {same}.")))
+    }
+}
+
+impl Module for Container {
+    type Seen = Plan;
+
+    fn check(&self) -> Result<()> {
+        let present = self.state == State::Present;
+        let rules = [
+            (
+                present && (self.node.is_none() || self.hostname.is_none()),
+                "`state: present` needs `node` and `hostname`",
+            ),
+            (self.clone.is_some() && self.ostemplate.is_some(), "give `clone` or `ostemplate`, not both"),
+            (self.clone.is_some() && self.update == Some(true), "give `clone` or `update`, not both"),
+            (self.force && self.update == Some(true), "give `force` or `update`, not both"),
+        ];
+        let problems = rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why));
+        let others = [
+            one_of(self.vmid, self.hostname.as_deref(), "hostname").err(),
+            self.settings.translated(None, self.storage()).err(),
+        ];
+        Error::all(problems.chain(others.into_iter().flatten()))
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Plan> {
+        let front = Front::patient(&self.api, look, self.timeout)?;
+        let plan = match self.state {
+            State::Present => return self.present(&front).await,
+            State::Absent => front.remove(self.who(), "ct_destroy", self.force, self.purge).await?,
+            _ => self.in_state(&front).await?,
+        };
+        Ok(without_effect(plan, self.settings.names().iter().map(String::as_str), "with this `state`"))
+    }
+
+    fn plan(&self, plan: Plan) -> Result<Plan> {
+        Ok(plan)
+    }
+}

@@ -1,0 +1,125 @@
+//! `proxmox_snap`
+
+use pvbook_converge::{Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_pve::Vmid;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::guest::{Who, now, one_of, without_effect};
+use super::{Api, COLLECTIONS, Front};
+use crate::lifecycle::snapshot::holds_memory;
+
+pub(super) static SPEC: Spec = Spec::pve::<Snap>("proxmox_snap")
+    .collections(COLLECTIONS)
+    .returns(&[crate::vm::VMID, super::MSG])
+    .example("\n- community.proxmox.proxmox_snap: { vmid: 101, snapname: before-upgrade, retention: 3 }\n");
+
+/// community.proxmox's module that takes, removes or rolls back to a snapshot of a VM or container.
+#[derive(Deserialize, JsonSchema)]
+struct Snap {
+    #[serde(flatten)]
+    api: Api,
+    /// The guest's id.
+    vmid: Option<Vmid>,
+    /// The guest's name.
+    hostname: Option<String>,
+    /// The snapshot's name; `ansible_snap` by default.
+    snapname: Option<String>,
+    /// After a `rollback` the guest is stopped, unless the snapshot holds its memory.
+    #[serde(default)]
+    state: State,
+    /// A new snapshot's notes.
+    description: Option<String>,
+    /// Also save the memory of a running VM.
+    #[serde(default)]
+    vmstate: bool,
+    /// Keep only this many snapshots, of any name; 0 keeps all.
+    #[serde(default)]
+    retention: usize,
+    /// With `absent`: drop it from the config even if its data cannot be removed.
+    #[serde(default)]
+    force: bool,
+    /// Refused for a container that has mount points, as a run that died meanwhile would lose them.
+    #[serde(default)]
+    unbind: bool,
+    /// The least that the task waits for PVE, in seconds, if `pve_task_timeout` is shorter.
+    timeout: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    #[default]
+    Present,
+    Absent,
+    Rollback,
+}
+
+impl Snap {
+    async fn next(
+        &self,
+        front: &Front<'_>,
+        guest: &Guest,
+        name: &str,
+    ) -> Result<(Plan, &'static str, &'static str)> {
+        let is_vm = guest.kind == GuestKind::Vm;
+        let ask = async |args| {
+            front.ask_about(guest, if is_vm { "vm_snapshot" } else { "ct_snapshot" }, args).await
+        };
+        Ok(match (self.state, holds_memory(&front.pve, guest, name).await?) {
+            (State::Present, None) if self.unbind && guest.config.keys().any(|key| key.starts_with("mp")) => {
+                return Err(Error::failed(format!(
+                    "`unbind` is not supported, and {guest} has mount points"
+                ))
+                .help("remove them with `ct_config` before the snapshot, and set them again after it"));
+            }
+            (State::Present, found) => {
+                let keep = Some(self.retention).filter(|count| *count > 0);
+                let args = json!({
+                    "snapshot": name,
+                    "description": self.description.as_ref().filter(|_| found.is_none()),
+                    "vmstate": is_vm.then_some(self.vmstate),
+                    "keep": keep,
+                    "prefix": keep.map(|_| ""),
+                });
+                let idle = (self.vmstate && !is_vm).then_some("vmstate");
+                (without_effect(ask(args).await?, idle, "to a container"), "created", "is already present")
+            }
+            (State::Absent, _) => {
+                let args = json!({ "snapshot": name, "state": "absent", "force": self.force });
+                (ask(args).await?, "removed", "does not exist")
+            }
+            (State::Rollback, None) => {
+                let why = format!("{guest} has no snapshot `{name}`, so it was not rolled back");
+                (Report::about(guest.subject()).warn(why).into(), "", "does not exist")
+            }
+            (State::Rollback, Some(resumes)) => (
+                ask(json!({ "snapshot": name, "state": "rollback", "start": resumes })).await?,
+                "rolled back",
+                "",
+            ),
+        })
+    }
+}
+
+impl Module for Snap {
+    type Seen = Plan;
+
+    fn check(&self) -> Result<()> {
+        one_of(self.vmid, self.hostname.as_deref(), "hostname")
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Plan> {
+        let front = Front::patient(&self.api, look, self.timeout)?;
+        let (vmid, name) = (self.vmid, self.hostname.as_deref());
+        let guest = now!(front.existing(Who { kind: front.kind_of(vmid, name).await?, vmid, name }).await?);
+        let name = self.snapname.as_deref().unwrap_or("ansible_snap");
+        let (plan, changed, same) = self.next(&front, &guest, name).await?;
+        Ok(front.saying(plan, format!("Snapshot {name} {changed}"), format!("Snapshot {name} {same}")))
+    }
+
+    fn plan(&self, plan: Plan) -> Result<Plan> {
+        Ok(plan)
+    }
+}

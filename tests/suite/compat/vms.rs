@@ -1,0 +1,142 @@
+//! What the fronts for VMs add to the collection, and where they differ from it on purpose.
+
+use crate::fleet::lab::{GIB, Lab, with_web1};
+
+/// The host's own `pve_vmid`, `pve_node` and name must play no part.
+fn lab(cluster: &str) -> Lab {
+    Lab::new(cluster).hosts("control: {pve_vmid: 777, pve_node: pve3, ansible_connection: local}")
+}
+
+pub(super) const ROLLOUT: &str = "
+    - proxmox_kvm: {node: pve1, target: pve2, clone: debian-12, name: web, cores: 2}
+    - proxmox_kvm: {node: pve2, name: web, update: true, cores: 4, ipconfig: {ipconfig0: ip=dhcp}}
+    - proxmox_disk: {name: web, disk: scsi0, size: 10G, state: resized}
+    - proxmox_disk: {name: web, disk: scsi1, storage: ceph, size: 2, format: raw, ssd: true}
+    - proxmox_nic: {name: web, interface: net1, bridge: vmbr0, tag: 7}
+    - proxmox_snap: {hostname: web, snapname: fresh}
+    - proxmox_kvm: {name: web, state: started}
+";
+
+#[test]
+fn a_rollout_is_planned_then_made_then_left_alone() {
+    let lab = lab("");
+    lab.play(ROLLOUT).plan("").success().says("3G → 10G").says("1 to create");
+    assert_eq!(lab.run().success().changed(), 7);
+    let web = lab.guest(100);
+    assert_eq!((web.name(), web.node.as_str(), web.running), (Some("web"), "pve2", true));
+    assert_eq!((lab.value(100, "cores").as_str(), web.snapshot_names()), ("4", vec!["fresh"]));
+    lab.settled();
+}
+
+#[test]
+fn a_clone_whose_settings_were_never_written_gets_them_on_the_next_run() {
+    let lab = lab("");
+    lab.inject("500=planted,method=PUT,path=/config");
+    lab.apply("- proxmox_kvm: {node: pve1, clone: debian-12, newid: 150, name: web, cores: 3}").exits(2);
+    lab.sim.clear_faults();
+    assert_eq!(lab.run().success().changed(), 1);
+    assert_eq!(lab.value(150, "cores"), "3");
+    lab.settled();
+}
+
+#[test]
+fn a_relative_size_is_added_once_a_run_even_if_the_reply_is_lost() {
+    let lab = lab(&with_web1("", ""));
+    lab.inject("596,method=PUT,path=/resize,nth=1");
+    lab.play("- proxmox_disk: {vmid: 101, disk: scsi0, size: +5G, state: resized}")
+        .plan("")
+        .says("32G → 37G");
+    for expected in [37, 42] {
+        assert_eq!(lab.run().success().changed(), 1);
+        assert_eq!(lab.sim.state().disk(101, "scsi0").unwrap().size, expected * GIB);
+    }
+}
+
+#[test]
+fn a_forced_disk_is_made_once_a_run_even_if_the_reply_is_lost() {
+    let lab = lab(&with_web1("", ""));
+    lab.inject("596,method=POST,path=/config,nth=1");
+    lab.apply("- proxmox_disk: {vmid: 101, disk: scsi0, storage: ceph, size: 8, create: forced}").success();
+    lab.sim.wait_idle();
+    assert_eq!(lab.sim.state().disk(101, "scsi0").unwrap().size, 8 * GIB);
+    assert_eq!(lab.guest(101).config.iter().filter(|(key, _)| key.starts_with("unused")).count(), 1);
+}
+
+#[test]
+fn a_strangers_vm_goes_only_by_its_id() {
+    let lab = lab(&with_web1("", "running: true"));
+    for task in [
+        "{node: pve1, clone: debian-12, newid: 101, name: new}",
+        "{node: pve1, vmid: 101, name: new}",
+        "{vmid: 101, name: new, state: absent, force: true}",
+    ] {
+        lab.refuses(&format!("- proxmox_kvm: {task}")).says("belongs to VM 101 (web1)");
+    }
+    lab.refuses("- proxmox_kvm: {name: web1, state: absent, force: true}").says("vmid: 101");
+    lab.play("- proxmox_kvm: {node: pve1, clone: debian-12, name: web1, cores: 8}").settled();
+    lab.play("- proxmox_kvm: {vmid: 101, state: absent}").settled().says("is running");
+    lab.apply("- proxmox_kvm: {vmid: 101, state: absent, force: true}").success();
+    assert!(lab.vmids().is_empty());
+    lab.settled();
+}
+
+#[test]
+fn devices_keep_their_identity_and_what_no_task_names() {
+    let lab = lab(&with_web1("net0: 'virtio=BC:24:11:00:00:01,bridge=vmbr0,tag=5,mtu=1400'", ""));
+    lab.apply("- proxmox_nic: {vmid: 101, interface: net0, firewall: true, mtu: 0}").success().says("keeps");
+    assert_eq!(lab.value(101, "net0"), "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1,tag=5");
+
+    let disk = lab.value(101, "scsi0");
+    let update = "vmid: 101, update: true, net: {net0: 'virtio,bridge=vmbr0'}, scsi: {scsi0: 'ceph:32'}";
+    lab.play(&format!("- proxmox_kvm: {{{update}}}")).settled().says("update_unsafe");
+    lab.apply(&format!("- proxmox_kvm: {{{update}, update_unsafe: true}}")).success();
+    assert_eq!(lab.value(101, "net0"), "virtio=BC:24:11:00:00:01,bridge=vmbr0");
+    assert_eq!(lab.value(101, "scsi0"), disk);
+    lab.settled();
+}
+
+#[test]
+fn a_running_vm_is_paused_resumed_and_reset() {
+    let lab = lab(&with_web1("", "running: true"));
+    let boots = lab.guest(101).boots.len();
+    lab.apply("- proxmox_kvm: {vmid: 101, state: paused}").success();
+    assert!(lab.guest(101).paused);
+    lab.settled();
+    lab.apply("- proxmox_kvm: {vmid: 101, state: started}\n- proxmox_kvm: {vmid: 101, state: restarted, force: true}")
+        .success();
+    assert_eq!(
+        (lab.guest(101).paused, lab.guest(101).boots.len(), lab.sent("POST", "/reset")),
+        (false, boots + 1, 1)
+    );
+}
+
+#[test]
+fn a_template_is_built_once_and_found_by_its_name() {
+    let lab = lab("");
+    let build = "
+        - proxmox_kvm: {node: pve1, name: gold, storage: ceph, scsi: {scsi0: 4}, template: true}
+        - proxmox_disk: {name: gold, disk: scsi0, size: 4G, state: resized}
+        - proxmox_kvm: {name: gold, state: template}
+        - proxmox_kvm: {node: pve1, clone: gold, name: copy, full: false}
+    ";
+    lab.play(build).plan("").success().says("2 to create");
+    lab.run().success();
+    assert!(lab.guest(100).is_template() && lab.value(101, "scsi0").contains("base-100"));
+    lab.settled();
+}
+
+#[test]
+fn what_is_not_implemented_is_refused_by_name() {
+    let lab = lab(&with_web1("", ""));
+    for (task, named) in [
+        ("proxmox_kvm: {vmid: 101, update: true, skiplock: true}", "`skiplock`"),
+        ("proxmox_kvm: {vmid: 101, state: hibernated}", "hibernated"),
+        ("proxmox_kvm: {state: started}", "names no guest"),
+        ("proxmox_kvm: {vmid: 101, update: true, cores: 2, digest: stale}", "`digest`"),
+        ("proxmox_disk: {vmid: 101, disk: scsi0, state: moved, target_vmid: 102}", "`target_vmid`"),
+        ("proxmox_disk: {vmid: 101, disk: scsi0, state: resized, size: 40}", "unit"),
+        ("proxmox: {vmid: 200, node: pve1, hostname: a, ip_address: 192.0.2.9}", "`ip_address`"),
+    ] {
+        lab.refuses(&format!("- {task}")).says(named);
+    }
+}
