@@ -13,14 +13,14 @@ prepare: |
   echo : | program /usr/sbin/hwclock
   echo : | program /usr/sbin/dpkg-reconfigure
 snapshot: |
-  uname -n; cat /etc/hostname /etc/timezone; date -d @0 +%z
+  [ ! -e /run/running ] || uname -n; cat /etc/hostname /etc/timezone; date -d @0 +%z
   cat /etc/sysctl.conf /etc/sysctl.d/app.conf; cd /proc/sys/net; grep . ipv4/ip_forward ipv4/ip_local_port_range core/somaxconn
   update-alternatives --query tool
   cat /run/calls /run/modules; grep -r . /etc/modules-load.d /etc/modprobe.d | sort
 fields: [ansible_facts/ansible_hostname, ansible_facts/ansible_nodename, params]
 steps:
-  # Ansible's alpine strategy changes only the file here. The last step changes the running name too.
-  - {first: hostname new.example.com, hostname: {name: new.example.com, use: alpine}, shows: "new.example.com\nnew.example.com\n"}
+  # Without systemd Ansible leaves the running name as it was, so only the last step looks at that.
+  - {hostname: {name: new.example.com, use: alpine}, shows: "new.example.com\n"}
   - {timezone: {name: Asia/Tokyo}, shows: "Asia/Tokyo\n+0900"}
   - {timezone: {name: Asia/Atlantis}, expect: failed}
   - {sysctl: {name: net.ipv4.ip_forward, value: "1"}, shows: "ip_forward:1"}
@@ -45,4 +45,4 @@ steps:
     shows: modprobe dummy numdummies=2
   - {modprobe: {name: inside}, expect: ok}
   - {modprobe: {name: dummy, state: absent, persistent: absent}, shows: "#dummy"}
-  - {hostname: {name: plain}, shows: "plain\nplain\n", alone: there is no running systemd for Ansible to use}
+  - {first: touch /run/running, hostname: {name: plain}, shows: "plain\nplain\n", alone: there is no running systemd for Ansible to use}
