@@ -39,8 +39,8 @@ pub(crate) struct Seen {
 }
 
 impl DiskResize {
-    fn label(&self) -> String {
-        format!("resize {} to {}", self.disk, self.size)
+    fn label(&self, guest: &Guest) -> String {
+        format!("resize {} of {guest} to {}", self.disk, self.size)
     }
 
     fn drive(&self, guest: &Guest) -> Result<Drive> {
@@ -83,7 +83,7 @@ impl DiskResize {
         {
             return Ok(Ready::After(wait));
         }
-        let resized = kind == GuestKind::Vm && look.done(&self.label()).is_some();
+        let resized = kind == GuestKind::Vm && look.done(&self.label(&guest)).is_some();
         Ok(Ready::Now(Seen { guest, drive, resized }))
     }
 }
@@ -127,7 +127,10 @@ impl Module for DiskResize {
                     Request::post(guest.path("/config")).param(disk, &drive.props),
                 )
             } else {
-                (self.label(), Request::put(guest.path("/resize")).param("disk", disk).param("size", size))
+                (
+                    self.label(&guest),
+                    Request::put(guest.path("/resize")).param("disk", disk).param("size", size),
+                )
             };
             let request =
                 guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));

@@ -66,6 +66,7 @@ pub(crate) struct VmTemplate {
     /// Whether the node checks the certificate of `url`. By default it does.
     validate_certs: Option<bool>,
     /// The image's format. By default `raw` or `vmdk` if the URL ends so, and otherwise `qcow2`, as Ubuntu's `.img` is.
+    /// It names the download for an import through the API; over SSH, PVE tells the format from the content.
     format: Option<Format>,
     /// The storage for the template's disks.
     storage: String,

@@ -68,6 +68,10 @@ pub(super) enum Resolved {
 /// What of `wanted` still applies, given what the slot holds.
 pub(super) fn resolve(guest: &Guest, slot: &str, wanted: &Props) -> Result<Resolved> {
     let mut wanted = Drive { slot: slot.to_owned(), props: wanted.clone() };
+    if let Some(iso) = crate::image::seed::attached(guest)?.filter(|_| wanted.is_cloud_init()) {
+        let why = format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot);
+        return Ok(Resolved::Leave(format!("{why}, so no cloud-init drive is added at {slot}")));
+    }
     if let Some(own) = Drive::cloud_init(guest)?.filter(|own| wanted.is_cloud_init() && own.slot != slot) {
         return Ok(Resolved::Leave(format!(
             "{guest} has its cloud-init drive at {}, so none is added at {slot}",
