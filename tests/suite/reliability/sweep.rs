@@ -59,7 +59,7 @@ const DESTROY: Scenario = Scenario { setup: Some(ROLLOUT), tasks: "- vm_destroy:
 /// Everything about the guests that does not come from chance: ids aside, what two good runs must agree on.
 pub fn end_state(state: &State) -> BTreeMap<String, String> {
     let chance = regex::Regex::new(
-        r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|ci\.\w+=)[\w:]+| boot=\d+|disk-\d+|\b\d+/vm",
+        r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|base-|ci\.\w+=)[\w:]+|pvbook-ci-[\w-]+| boot=\d+|disk-\d+|\b\d+/vm",
     )
     .unwrap();
     let mut facts = BTreeMap::from([("strays".to_owned(), format!("{:?}", state.strays()))]);
@@ -84,6 +84,17 @@ pub fn end_state(state: &State) -> BTreeMap<String, String> {
             let size = state.disk(guest.vmid, key).map(|volume| volume.size);
             note(key, if random { String::new() } else { format!("{value} {size:?}") });
         }
+    }
+    facts
+}
+
+/// The end state, and how many images the storage `local` holds.
+fn with_files(lab: &Lab) -> BTreeMap<String, String> {
+    let mut facts = end_state(&lab.sim.state());
+    for content in ["iso", "vztmpl", "import"] {
+        let file = lab.sim.file_path("pve1", &format!("local:{content}/any"));
+        let count = file.and_then(|file| Some(std::fs::read_dir(file.parent()?).ok()?.count()));
+        facts.insert(format!("{content} files"), count.unwrap_or_default().to_string());
     }
     facts
 }
@@ -129,7 +140,7 @@ impl Scenario {
         });
         let clean = self.lab(state_file.clone());
         assert!(clean.run().success().changed() > 0);
-        let (requests, expected) = (clean.sim.requests(), end_state(&clean.sim.state()));
+        let (requests, expected) = (clean.sim.requests(), with_files(&clean));
 
         let (mut cases, mut seen, mut count) = (Vec::new(), BTreeMap::<String, u32>::new(), 0);
         for request in &requests {
@@ -179,11 +190,25 @@ impl Scenario {
             }
             Case::Kill(number, when) => Some(kill_at(&lab, *number, *when)),
         };
-        let ran = lab.run();
+        let mut ran = lab.run();
+        // A create, or a container's clone, has claimed its id before its worker starts; only root clears that lock.
+        let lost_worker = |request: &Request| {
+            let path = &request.path;
+            request.fault.is_some()
+                && (path.ends_with("/qemu")
+                    || path.ends_with("/lxc")
+                    || (path.contains("/lxc/") && path.ends_with("/clone")))
+        };
+        if matches!(case, Case::Fault(rule) if rule.starts_with("no-worker"))
+            && lab.sim.writes().iter().any(lost_worker)
+        {
+            assert_eq!(lab.follow_advice(&ran), 1, "{case:?}\n{ran}");
+            ran = lab.run();
+        }
         assert!(ran.code == Some(0), "{case:?}\n{ran}");
         lab.sim.clear_faults();
         lab.sim.wait_idle();
-        let found = end_state(&lab.sim.state());
+        let found = with_files(&lab);
         let differing: Vec<_> = expected
             .keys()
             .chain(found.keys())

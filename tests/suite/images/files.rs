@@ -1,0 +1,94 @@
+use sha2::{Digest, Sha256};
+
+use super::{per_node, stored};
+use crate::fleet::lab::Lab;
+
+const URL: &str = "https://images.example.com/a%20b.tar.zst";
+const SERVED: &str = "downloads: {'https://images.example.com/a%20b.tar.zst': {content: rootfs}}";
+
+fn content(lab: &Lab, node: &str, volid: &str) -> Vec<u8> {
+    std::fs::read(lab.sim.file_path(node, volid).unwrap()).unwrap()
+}
+
+fn checksum(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+#[test]
+fn hosts_share_one_upload_for_each_node_and_a_changed_file_replaces_it() {
+    let lab = per_node("").numbered(5);
+    let bytes: Vec<u8> = (0..700_000_u32).map(|n| (n % 251) as u8).collect();
+    lab.project.write_bytes("files/my disc.iso", &bytes);
+    lab.play(&format!(
+        "- storage_file: {{storage: local, src: my disc.iso, checksum: '{}'}}",
+        checksum(&bytes)
+    ));
+    lab.plan("").success().says("local:iso/my_disc.iso on pve3");
+    assert_eq!(lab.run().success().changed(), 3);
+    assert_eq!((lab.sent("POST", "/upload"), content(&lab, "pve2", "local:iso/my_disc.iso")), (3, bytes));
+    lab.settled();
+
+    lab.project.write_bytes("files/my disc.iso", b"second");
+    lab.run().exits(2).says("checksum mismatch");
+    lab.play("- storage_file: {storage: local, src: my disc.iso, force: false}").settled();
+    lab.apply("- storage_file: {storage: local, src: my disc.iso}").success();
+    assert_eq!(content(&lab, "pve3", "local:iso/my_disc.iso"), b"second");
+    lab.project.write_bytes("files/my disc.iso", b"SECOND");
+    lab.apply("- storage_file: {storage: local, src: my disc.iso, force: true}").success();
+    assert_eq!(content(&lab, "pve3", "local:iso/my_disc.iso"), b"SECOND");
+}
+
+#[test]
+fn a_url_is_fetched_once_verified_on_request_and_removed() {
+    let lab = per_node(SERVED);
+    let task = |more: &str| {
+        format!(
+            "- storage_file: {{storage: local, url: '{URL}', checksum: '{}', {more}}}",
+            checksum(b"rootfs")
+        )
+    };
+    let ran = lab.apply(&task("all_nodes: true")).success();
+    assert_eq!(ran.tasks()[0].result["volid"], "local:vztmpl/a_b.tar.zst");
+    assert_eq!(content(&lab, "pve3", "local:vztmpl/a_b.tar.zst"), b"rootfs");
+    lab.settled();
+    assert_eq!(lab.apply(&task("verify: true")).success().changed(), 0);
+
+    std::fs::write(lab.sim.file_path("pve1", "local:vztmpl/a_b.tar.zst").unwrap(), "spoilt").unwrap();
+    lab.run().exits(2).says("checksum mismatch").says("force: true");
+    lab.apply(&task("force: true")).success();
+    assert_eq!(content(&lab, "pve1", "local:vztmpl/a_b.tar.zst"), b"rootfs");
+
+    lab.apply("- storage_file: {storage: local, filename: a_b.tar.zst, state: absent}").success();
+    assert_eq!([stored(&lab, "pve1", "vztmpl").len(), stored(&lab, "pve2", "vztmpl").len()], [0, 1]);
+    lab.settled();
+}
+
+#[test]
+fn a_wrong_download_leaves_no_file_and_shows_no_password() {
+    let lab = Lab::new("downloads: {'https://me:hunter2-pw@images.example.com/x.iso': {content: other}}");
+    let task = format!(
+        "- storage_file: {{storage: local, url: 'https://me:hunter2-pw@images.example.com/x.iso', checksum: '{}'}}",
+        checksum(b"disc")
+    );
+    lab.play(&task).run_with("-vvv -D").exits(2).says("checksum mismatch").never_says("hunter2-pw");
+    assert_eq!(stored(&lab, "pve1", "iso"), [""; 0]);
+}
+
+#[test]
+fn what_pve_would_refuse_is_refused_before_any_write() {
+    let lab = Lab::new("pve_version: 8.3").hosts("a: {}");
+    for (arguments, says) in [
+        ("storage: local, url: 'https://example.com/x.iso'", "all_nodes"),
+        ("storage: local, node: pve1, url: 'https://example.com/x.qcow2'", "from 8.4"),
+        (
+            "storage: cephfs, url: 'https://example.com/x.tar.gz'",
+            "pvesm set cephfs --content iso,snippets,vztmpl",
+        ),
+        ("storage: cephfs, url: 'https://example.com/x.exe'", ".iso, .img"),
+        ("storage: cephfs, url: 'ftp://example.com/x.iso'", "http://"),
+        ("storage: cephfs, url: 'https://example.com/x.iso', checksum: 'sha256:abc'", "64 digits"),
+        ("storage: cephfs, filename: ../x.iso, state: absent", "file name"),
+    ] {
+        lab.refuses(&format!("- storage_file: {{{arguments}}}")).says(says);
+    }
+}

@@ -1,0 +1,108 @@
+use super::{per_node, stored};
+use crate::fleet::lab::{KEY_A, Lab, with_web1};
+
+const ROLLOUT: &str = r##"
+    - vm_clone: {template: debian-12, ipconfig0: "ip={{ address | default('192.0.2.10') }}/24"}
+    - name: seed
+      cloudinit_iso:
+        storage: local
+        user_data: "#cloud-config\npassword: {{ password | default('sesame-42') }}\n"
+        vendor_data: {packages: ["{{ package | default('nginx') }}"]}
+    - vm_power: {state: started}
+"##;
+
+#[test]
+fn f3_custom_user_data_reaches_the_guest_with_only_a_token() {
+    let lab = per_node("").hosts("web1: {pve_vmid: 101, pve_node: pve2}");
+    lab.play(ROLLOUT).plan("").success().says("an ISO on local on pve2").never_says("sesame-42");
+    lab.run_with("-vvv -D").success().never_says("sesame-42");
+    let guest = lab.guest(101);
+    let got = guest.received().unwrap();
+    assert_eq!(got.user_data, "#cloud-config\npassword: sesame-42\n");
+    assert!(got.vendor_data.starts_with("#cloud-config\n") && got.vendor_data.contains("nginx"));
+    assert!(got.network_data.contains("192.0.2.10") && got.meta_data.contains(r#""local-hostname": "web1""#));
+    assert!(!format!("{:?}", guest.config).contains("cloudinit"), "PVE's own drive is gone");
+    assert_eq!((stored(&lab, "pve2", "iso").len(), lab.sim.state().strays().len()), (1, 0));
+    lab.settled();
+    lab.refuses("- cloudinit_regen:").says("from the ISO");
+
+    lab.play("- vm_destroy: {stop: true}").plan("").success().says("pvbook-ci-101-");
+    lab.run().success();
+    assert_eq!((stored(&lab, "pve2", "iso").len(), lab.vmids().len()), (0, 0));
+}
+
+#[test]
+fn a_changed_input_replaces_the_iso_and_says_what_the_guest_will_do() {
+    let lab = Lab::new("");
+    lab.apply(ROLLOUT).success();
+    let change = |flags: &str, reruns: bool| {
+        let before = stored(&lab, "pve1", "iso");
+        lab.play(ROLLOUT).plan(flags).success().says(if reruns {
+            "re-runs cloud-init"
+        } else {
+            "needs reboot"
+        });
+        let result = lab.run_with(flags).success().task("web1", "seed").result;
+        assert_eq!((&result["reruns_first_boot"], &result["reboot_needed"]), (&reruns.into(), &true.into()));
+        let after = stored(&lab, "pve1", "iso");
+        assert!(after.len() == 1 && after != before, "{after:?}");
+        lab.apply("- vm_power: {state: rebooted, only_if_needed: true}").success();
+        assert_eq!(lab.guest(101).boots.last().unwrap().first_boot, reruns);
+    };
+    change("-e package=git", false);
+    assert!(lab.guest(101).received().unwrap().vendor_data.contains("git"));
+    change("-e package=git -e address=192.0.2.20", true);
+    assert!(lab.guest(101).received().unwrap().network_data.contains("192.0.2.20"));
+}
+
+#[test]
+fn vendor_data_alone_keeps_pves_own_user_data_and_ovmf_gets_scsi() {
+    let lab = Lab::new(&with_web1("bios: ovmf", ""));
+    lab.apply(&format!(
+        "- vm_config: {{ciuser: admin, sshkeys: '{KEY_A}', cipassword: sesame-42}}\n\
+         - cloudinit_iso: {{vendor_data: '#!/bin/sh', meta_data: {{instance-id: fixed}}}}\n\
+         - vm_power: {{state: started}}"
+    ))
+    .success();
+    let guest = lab.guest(101);
+    let got = guest.received().unwrap();
+    assert!(got.user_data.contains("user: admin") && got.user_data.contains(KEY_A), "{got:?}");
+    assert_eq!(got.instance_id, "fixed");
+    assert!(lab.value(101, "scsi30").starts_with("cephfs:iso/pvbook-ci-101-"));
+    lab.settled();
+}
+
+#[test]
+fn isos_are_kept_for_snapshots_and_followed_to_a_former_node() {
+    let lab = per_node(&with_web1("", ""));
+    let task = |n: u32| format!("- cloudinit_iso: {{storage: local, user_data: {{n: {n}}}}}");
+    lab.apply(&task(1)).success();
+    lab.sim.move_guest(101, "pve2").unwrap();
+    lab.run().success();
+    assert_eq!([stored(&lab, "pve1", "iso").len(), stored(&lab, "pve2", "iso").len()], [0, 1]);
+    assert!(lab.value(101, "description").contains("iso=local@pve2)"));
+    lab.settled();
+
+    lab.sim.api("POST", "/nodes/pve2/qemu/101/snapshot", &[("snapname", "before")]).unwrap();
+    lab.apply(&task(2)).success();
+    assert_eq!(stored(&lab, "pve2", "iso").len(), 2);
+    lab.settled();
+    std::fs::write(lab.sim.file_path("pve2", "local:iso/pvbook-ci-1010-a-b.iso").unwrap(), "another's")
+        .unwrap();
+    lab.apply("- vm_destroy:").success();
+    assert_eq!(stored(&lab, "pve2", "iso"), ["pvbook-ci-1010-a-b.iso"]);
+}
+
+#[test]
+fn data_that_cloud_init_would_ignore_is_refused() {
+    let lab = Lab::new(&with_web1("", ""));
+    for (arguments, says) in [
+        ("user_data: 'files/user.yml'", "lookup("),
+        (r##"user_data: "#cloud-config\na: [b""##, "not valid YAML"),
+        ("network_data: {ethernets: {}}", "version"),
+        ("meta_data: text", "YAML map"),
+        ("storage: ceph", "holds no files"),
+    ] {
+        lab.refuses(&format!("- cloudinit_iso: {{{arguments}}}")).says(says);
+    }
+}
