@@ -69,6 +69,11 @@ fn a_failed_restore_says_how_to_clear_what_it_left() {
     lab.apply("- vm_backup: {storage: local}").success();
     lab.play(&format!("- vm_restore: {{archive: '{}', vmid: 150, name: copy}}", archives(&lab)[0]));
     let failed = lab.inject("task-fails=no space left,path=/qemu$").run().exits(2).says("no space left");
+    // By its id alone, the empty VM must not pass for the restored one.
+    let by_id = format!("vm_restore: {{archive: '{}', vmid: 150}}", archives(&lab)[0]);
+    lab.project
+        .write("by-id.yml", &format!("- {{hosts: localhost, gather_facts: false, tasks: [{{{by_id}}}]}}"));
+    lab.project.json("run by-id.yml -i inventory").exits(2).says("as a failed restore leaves it");
     assert_eq!(lab.follow_advice(&failed), 1);
     lab.run().success();
     assert_eq!(lab.guest(150).name(), Some("copy"));

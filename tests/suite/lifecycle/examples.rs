@@ -69,7 +69,7 @@ fn the_fleet_is_drained_off_a_node_and_torn_down() {
     let lab = rolled_out("all");
     choose(&lab, "drain.yml");
     lab.plan("-e drain_node=pve1").says("node of template 9000");
-    lab.run_with("-e drain_node=pve1").success().never_says("lacks the snippet");
+    lab.run_with("-e drain_node=pve1").success();
     let state = lab.sim.state();
     assert!(state.guests.values().all(|guest| guest.node != "pve1" && guest.running != guest.is_template()));
     assert!(state.peak_tasks(|task| task.kind == "qmigrate") > 1);

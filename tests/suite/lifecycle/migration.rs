@@ -1,3 +1,5 @@
+use pvbook_sim::{Layout, Options};
+
 use super::succeeded;
 use crate::fleet::lab::{Lab, with_web1};
 
@@ -35,7 +37,10 @@ fn what_the_target_lacks_is_named_before_the_move() {
     let rest = "nodes: [{name: pve1, bridges: [vmbr0, vmbr1]}, {name: pve2}, {name: pve3}]\n\
                 files: [{volid: 'local:iso/a.iso', content: a}, {volid: 'local:snippets/v.yml', node: pve1, content: a}]";
     let config = "net1: 'virtio,bridge=vmbr1', ide0: 'local:iso/a.iso,media=cdrom', cicustom: 'vendor=local:snippets/v.yml'";
-    let lab = Lab::new(&format!("{}{rest}", with_web1(config, "")));
+    let lab = Lab::start(Options {
+        layout: Layout::PerNode,
+        ..Lab::options(&format!("{}{rest}", with_web1(config, "")))
+    });
     lab.refuses("- vm_migrate: {target: pve2}").says("no bridge `vmbr1`");
     lab.apply("- vm_nic: {nic: net1, state: absent}").success();
     lab.refuses("- vm_migrate: {target: pve2}").says("eject it first");
@@ -43,6 +48,7 @@ fn what_the_target_lacks_is_named_before_the_move() {
     lab.apply("- vm_config: {ide0: none}\n- vm_migrate: {target: pve2}")
         .success()
         .says("pve2 lacks the snippet");
+    lab.apply("- vm_migrate: {target: pve1}").success().never_says("lacks the snippet");
 }
 
 #[test]

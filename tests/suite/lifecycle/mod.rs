@@ -5,6 +5,7 @@ mod disks;
 mod examples;
 mod faults;
 mod migration;
+mod rights;
 mod snapshots;
 
 use crate::fleet::lab::Lab;

@@ -54,6 +54,12 @@ pub(crate) enum Seen {
     Due { after: Guest, replaces: bool, storages: Vec<Storage> },
 }
 
+fn leftover(Guest { vmid, node, .. }: &Guest) -> String {
+    format!(
+        "PVE keeps what a failed restore has made: if VM {vmid} is there with no disks, on {node}, run `qm destroy {vmid}`"
+    )
+}
+
 impl VmRestore {
     /// Whether the VM that is there is still to be overwritten.
     async fn replaces(&self, search: &Search<'_>, guest: &Guest) -> Result<Ready<bool>> {
@@ -139,6 +145,10 @@ impl Module for VmRestore {
         let pve = &search.pve;
         let (mut after, replaces) = match ready!(search.optional().await?) {
             Some(guest) if ready!(self.replaces(&search, &guest).await?) => (guest, true),
+            Some(guest) if guest.config.is_empty() => {
+                return Err(Error::failed(format!("{guest} is empty, as a failed restore leaves it"))
+                    .help(leftover(&guest)));
+            }
             Some(guest) => return Ok(Ready::Now(Seen::Done(guest))),
             None => (self.newcomer(&search).await?, false),
         };
@@ -166,13 +176,21 @@ impl Module for VmRestore {
             for storage in &storages {
                 step = step.loads(storage).requires(storage.acl(), "Datastore.AllocateSpace");
             }
+            // PVE sees the name as a setting that overrides the archive's.
+            if !after.name().is_empty() {
+                step = step.requires(after.acl(), "VM.Config.Options");
+            }
             let diff = if replaces {
                 step = step.requires_any(after.acl(), &["VM.Backup", "VM.Allocate"]);
-                Diff::value("state", Some("current".into()), Some(self.archive.clone())).impact(Impact::Destroys)
+                Diff::value("state", Some("current".into()), Some(self.archive.clone()))
+                    .impact(Impact::Destroys)
             } else {
-                let leftover = format!("PVE keeps what a failed restore has made: if VM {vmid} is there now, on {node}, run `qm destroy {vmid}`");
+                let leftover = leftover(&after);
                 step = step
-                    .requires(self.pool.as_ref().map_or(after.acl(), |pool| format!("/pool/{pool}")), "VM.Allocate")
+                    .requires(
+                        self.pool.as_ref().map_or(after.acl(), |pool| format!("/pool/{pool}")),
+                        "VM.Allocate",
+                    )
                     .raced_if("already exists on node")
                     .explain(move |text| text.contains("task").then(|| leftover.clone()));
                 if let Some(pool) = &self.pool {
