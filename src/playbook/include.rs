@@ -41,8 +41,6 @@ pub struct Included {
     pub handlers: Vec<Arc<Task>>,
     /// To go after [`Play::roles`].
     pub roles: Vec<Arc<Role>>,
-    /// The file, or the role's folder.
-    pub path: PathBuf,
 }
 
 impl Include {
@@ -103,10 +101,10 @@ impl Loader {
         walk.looks_ahead = false;
         walk.play.vars = play.known_vars.clone();
         walk.play.roles = play.roles.clone();
-        let (items, path) = walk.expand(include, target, context, true).unwrap_or_default();
+        let (items, _) = walk.expand(include, target, context, true).unwrap_or_default();
         let handlers = std::mem::take(&mut walk.play.handlers);
         let roles = walk.play.roles.drain(..).skip(play.roles.len()).collect();
-        walk.finish(Included { items, handlers, roles, path })
+        walk.finish(Included { items, handlers, roles })
     }
 }
 

@@ -242,6 +242,18 @@ impl Reporters {
     }
 }
 
+/// What a secret replaces is most likely its former value, which nobody has registered.
+fn hide_former_secret(diff: &mut pvbook_converge::Diff) {
+    let (Some(before), Some(after)) = (&mut diff.before, &diff.after) else { return };
+    if secrets::redact(after) != after.as_str() {
+        let kept: HashSet<&str> = after.lines().collect();
+        let lines = before
+            .split('\n')
+            .map(|line| if line.is_empty() || kept.contains(line) { line } else { secrets::MASK });
+        *before = lines.collect::<Vec<_>>().join("\n");
+    }
+}
+
 /// Masks before anything is cut, split into lines or compared, after which a secret could not be recognised.
 fn censor(finished: &mut Finished) {
     if finished.no_log {
@@ -260,6 +272,7 @@ fn censor(finished: &mut Finished) {
         let diff = &mut change.diff;
         mask(&mut diff.key);
         change.guest.iter_mut().for_each(|guest| mask(&mut guest.name));
+        hide_former_secret(diff);
         for side in [&mut diff.before, &mut diff.after].into_iter().flatten() {
             if finished.no_log { *side = secrets::MASK.into() } else { mask(side) }
         }

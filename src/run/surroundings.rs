@@ -73,6 +73,13 @@ impl Surroundings for Site {
         Ok(self.pass(eval.lift(eval.view.given(name)))?.as_ref().map(template::to_json))
     }
 
+    fn var_of_every_host(&self, name: &str) -> Vec<Json> {
+        let run = &self.turn.eval.view.run;
+        let hosts = run.inventory.borrow().hosts();
+        let value = |host| Eval::new(View::new(run, None, Some(host))).view.given(name).ok().flatten();
+        hosts.into_iter().filter_map(value).map(|value| template::to_json(&value)).collect()
+    }
+
     fn target(&self) -> converge::Result<Target> {
         self.pass(target(&self.turn, &self.context))
     }

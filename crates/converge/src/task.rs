@@ -53,6 +53,9 @@ pub trait Surroundings {
     /// A variable of the task's own host (not the delegate's), templated.
     fn var(&self, name: &str) -> Result<Option<Json>>;
 
+    /// The values that the inventory gives a variable, over all its hosts, where they can be evaluated.
+    fn var_of_every_host(&self, name: &str) -> Vec<Json>;
+
     /// How to reach the machine that the task runs on, after delegation, with become and environment.
     fn target(&self) -> Result<Target>;
 

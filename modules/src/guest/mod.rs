@@ -133,6 +133,15 @@ impl Search<'_> {
             ))
             .help("VMs and containers share their ids; choose a free one"));
         }
+        if guest.is_foreseen()
+            && wanted.name.as_ref().is_some_and(|name| name != guest.name())
+            && self.former_name.is_none()
+        {
+            return Err(Error::setup(format!(
+                "{wanted} would have the id of {guest}, which this play also makes"
+            ))
+            .help("give each its own id"));
+        }
         let known = |name: &String| name == guest.name() || self.former_name.as_deref() == Some(guest.name());
         if let Some(name) = wanted.name.as_ref().filter(|name| !known(name)) {
             return Err(refusal(format!(

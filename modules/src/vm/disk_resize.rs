@@ -1,7 +1,7 @@
 //! `disk_resize`, which also does the work of `ct_resize`.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec, Step,
+    Change, Diff, Error, ErrorKind, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec, Step,
 };
 use pvbook_pve::{DiskSize, Request};
 use schemars::JsonSchema;
@@ -111,9 +111,12 @@ impl Module for DiskResize {
             match before.and_then(|before| Some((before, before.bytes().checked_sub(size.bytes())?))) {
                 Some((_, excess)) if excess < ROUNDING => return Ok(report.into()),
                 Some((before, _)) => {
-                    return Err(Error::failed(format!(
-                        "cannot shrink {disk} of {guest} from {before} to {size}"
-                    ))
+                    // For a guest that is yet to be made, this stops the play before it is.
+                    let kind = if guest.is_foreseen() { ErrorKind::Setup } else { ErrorKind::Failed };
+                    return Err(Error::new(
+                        kind,
+                        format!("cannot shrink {disk} of {guest} from {before} to {size}"),
+                    )
                     .help(format!("PVE only grows disks; ask for {before} or more")));
                 }
                 None => {}

@@ -209,3 +209,22 @@ fn a_template_is_rendered_for_each_host_and_two_hosts_cannot_fight_over_one_file
     assert_eq!(written, "#cloud-config\nhostname: b\n");
     lab.settled();
 }
+
+#[test]
+fn a_setting_alone_on_a_running_vm_of_another_tool_needs_a_reboot() {
+    let lab = Lab::new(&with_web1("", "running: true"));
+    lab.apply("- vm_config: {ipconfig0: ip=192.0.2.9/24}").success().says("pending reboot");
+    lab.apply("- vm_power: {state: rebooted, only_if_needed: true}").success();
+    assert!(lab.guest(101).received().unwrap().network_data.contains("192.0.2.9"));
+}
+
+#[test]
+fn a_stopped_vm_that_may_have_booted_is_said_to_redo_its_first_boot() {
+    let lab = Lab::new("");
+    lab.play("- vm_clone: {template: debian-12, ciuser: a}")
+        .plan("")
+        .success()
+        .never_says("re-runs cloud-init");
+    lab.run().success();
+    lab.play("- vm_config: {ciuser: b}").plan("").success().says("re-runs cloud-init");
+}

@@ -63,11 +63,13 @@ fn b3_a_clone_reaches_another_nodes_local_storage_even_if_killed_on_the_way() {
 
 #[test]
 fn a_clone_reaches_a_storage_that_only_its_own_node_has() {
-    let storages = "storages: [{name: ceph, type: rbd}, {name: local-lvm, type: lvmthin}, {name: tank, type: zfspool, nodes: [pve2]}]";
+    let storages = "storages: [{name: ceph, type: rbd}, {name: local-lvm, type: lvmthin}, {name: fast, type: lvm, nodes: [pve2]}, {name: tank, type: zfspool, nodes: [pve2]}]";
     let lab = Lab::new(storages).hosts("web1: {pve_vmid: 101, pve_node: pve2}");
-    lab.apply("- vm_clone: {template: debian-12, storage: tank}").success();
+    lab.refuses("- vm_clone: {template: debian-12, storage: tank}")
+        .says("keep a copy of the template on pve2");
+    lab.apply("- vm_clone: {template: debian-12, storage: fast}").success();
     let state = lab.sim.state();
-    assert!(state.disk(101, "scsi0").unwrap().volid.starts_with("tank:") && state.strays().is_empty());
+    assert!(state.disk(101, "scsi0").unwrap().volid.starts_with("fast:") && state.strays().is_empty());
     lab.settled();
 }
 
@@ -210,4 +212,31 @@ fn automatic_placement_spreads_the_group_and_counts_what_it_has_placed() {
     lab.hosts("huge: {pve_node: auto}")
         .refuses("- vm_clone: {template: debian-12, memory: 1T}")
         .says("no node has 1T");
+}
+
+#[test]
+fn an_empty_name_means_no_guest() {
+    let lab = Lab::new("guests: [{vmid: 300, running: true}]").hosts("web1: {target: ''}");
+    for task in ["vm_power: {state: stopped", "vm_config: {cores: 7", "vm_destroy: {vmid: 300, stop: true"] {
+        lab.refuses(&format!("- {task}, name: '{{{{ target }}}}'}}")).says("`name` is empty");
+    }
+}
+
+#[test]
+fn an_automatic_id_is_never_one_that_another_host_is_given() {
+    let lab = Lab::new("").hosts("a: {}, b: {pve_vmid: 100}");
+    lab.play(CLONE).run_with("-l a").success();
+    assert_eq!(lab.vmids(), [101]);
+    let lab = lab.hosts("c: {id: 150}, d: {id: 150}");
+    lab.refuses("- vm_clone: {template: debian-12, vmid: '{{ id }}'}").says("which this play also makes");
+}
+
+#[test]
+fn an_unfinished_placement_follows_the_playbook() {
+    let lab = Lab::new("");
+    lab.inject("task-fails,path=/migrate").play("- vm_clone: {template: debian-12, storage: local-lvm}");
+    lab.run_with("-e pve_node=pve2").exits(2);
+    lab.run().success();
+    lab.without_writes(|| lab.run_with("-e pve_node=pve2")).success();
+    assert_eq!(lab.guest(101).node, "pve1");
 }

@@ -7,5 +7,6 @@ mod cloud_init;
 pub mod identity;
 pub mod lab;
 mod real_cluster;
+mod requests;
 pub mod rollout;
 mod settings;

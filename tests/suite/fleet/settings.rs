@@ -258,3 +258,13 @@ fn text_cannot_escape_a_property_string_a_path_or_the_snippet_directory() {
         lab.refuses(&format!("- {task}")).says(cause);
     }
 }
+
+#[test]
+fn yamls_booleans_become_what_pve_takes_and_an_empty_value_is_refused() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- vm_config: {scsi0: {discard: on}, hotplug: false, startup: {order: 1, up: 30}}").success();
+    assert!(lab.value(101, "scsi0").contains("discard=on"));
+    assert_eq!([lab.value(101, "hotplug"), lab.value(101, "startup")], ["0", "order=1,up=30"]);
+    lab.settled();
+    lab.refuses("- vm_config: {net0: ''}").says("delete: net0");
+}

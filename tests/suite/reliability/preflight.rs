@@ -110,3 +110,20 @@ fn a_token_that_is_limited_to_a_pool_clones_into_it() {
         .refuses("- vm_clone: {template: debian-12, pool: dev}")
         .says("may not see");
 }
+
+#[test]
+fn a_new_vms_disk_that_would_shrink_stops_the_play_before_the_clone() {
+    Lab::new("").refuses(&format!("{CLONE}\n- disk_resize: {{disk: scsi0, size: 2G}}")).says("from 3G to 2G");
+}
+
+#[test]
+fn what_follows_a_task_that_cannot_be_forecast_is_not_refused() {
+    let lab = Lab::new("").hosts("web1: {}");
+    lab.apply(
+        "
+        - {vm_clone: {template: debian-12}, register: made, until: made is succeeded}
+        - snippet_upload: {storage: local, filename: s, content: x}
+        ",
+    )
+    .success();
+}

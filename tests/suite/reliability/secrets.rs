@@ -74,3 +74,16 @@ fn control_characters_from_the_cluster_do_not_reach_the_terminal_and_its_text_is
         lab.sim.edit_config(101, "description", Some("a\u{1b}[2Jb {{ 6 * 7 }}")).unwrap();
     }
 }
+
+#[test]
+fn a_diff_does_not_show_the_former_value_of_a_secret() {
+    let lab = Lab::new("");
+    lab.play(
+        "- snippet_upload: {storage: local, filename: s, content: \"a: 1\\nkey: {{ ansible_password }}\\n\"}",
+    );
+    lab.run_with("-e ansible_password=CANARYold -e ansible_connection=local").success();
+    lab.plan("-e ansible_password=CANARYnew -e ansible_connection=local")
+        .success()
+        .says("+key: ")
+        .never_says("CANARY");
+}

@@ -318,3 +318,13 @@ fn a_lost_quorum_is_waited_out() {
     run.wait().success();
     assert_eq!(lab.value(101, "cores"), "3");
 }
+
+#[test]
+fn time_in_a_queue_does_not_count_against_the_retry_deadline() {
+    let lab = Lab::new("durations: {copy_per_gib: 100}").numbered(2);
+    lab.inject("595,path=/clone,nth=1").inject("595,path=/clone,nth=3,times=2");
+    lab.play("- vm_clone: {template: debian-12, full: true}")
+        .run_with("-e pve_retry_timeout=1 -e pve_node_limit=1")
+        .success();
+    assert_eq!(lab.vmids(), [101, 102]);
+}

@@ -53,6 +53,13 @@ impl Pve<'_> {
         name: Option<&str>,
         node: Option<&str>,
     ) -> Result<Selector> {
+        // An empty variable must not come to mean some guest that has no name.
+        if name.is_some_and(|name| name.trim().is_empty()) {
+            return Err(
+                Error::invalid("`name` is empty").help("give the guest's name, or leave the argument out")
+            );
+        }
+        self.cluster().asked_for.borrow_mut().extend(vmid);
         if self.look.by_arguments.get() {
             return Ok(Selector { kind, vmid, name: name.map(str::to_owned), node: node.map(str::to_owned) });
         }
@@ -144,6 +151,13 @@ impl Pve<'_> {
     }
 
     async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
+        if !self.cluster().knows_inventory.replace(true) {
+            let ids = self.look.task.surroundings.var_of_every_host("pve_vmid");
+            self.cluster()
+                .asked_for
+                .borrow_mut()
+                .extend(ids.into_iter().filter_map(|id| serde_json::from_value::<Vmid>(id).ok()));
+        }
         let lowest = self.shared_since(exact.then(Instant::now), "/cluster/nextid", &[]).await?;
         let odd = || Error::failed(format!("PVE offers no usable VMID: {lowest:.200}"));
         let lowest = number(&lowest).ok_or_else(odd)?;
@@ -153,6 +167,7 @@ impl Pve<'_> {
             let spoken_for = cluster.quarantined.borrow().contains(&vmid)
                 || cluster.reserved.borrow().contains(&vmid)
                 || cluster.pinned.borrow().contains_key(&vmid)
+                || cluster.asked_for.borrow().contains(&vmid)
                 || matches!(self.foreseen_guest(vmid), Some(Some(_)))
                 || (candidate > lowest && cluster.directory.borrow().place(vmid).is_some());
             if !spoken_for && (!exact || candidate == lowest || self.is_free(vmid).await?) {

@@ -1,6 +1,6 @@
 //! In check mode, what the steps so far would have done. Reads consult it before the cluster.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use pvbook_pve::{NodeName, Vmid};
 
@@ -15,6 +15,7 @@ pub(crate) struct Forecast {
     /// Every id that has been predicted under a name; a later prediction may have renamed it.
     names: HashMap<String, Vec<Vmid>>,
     running: HashMap<Vmid, bool>,
+    booted: HashSet<Vmid>,
     facts: HashMap<String, Json>,
 }
 
@@ -28,10 +29,14 @@ impl Forecast {
                 }
                 self.guests.insert(guest.vmid, Some(Guest { digest: None, power: None, ..*guest }));
             }
-            Prediction::Running(vmid, running) => drop(self.running.insert(vmid, running)),
+            Prediction::Running(vmid, running) => {
+                self.running.insert(vmid, running);
+                self.booted.extend(running.then_some(vmid));
+            }
             Prediction::Gone(vmid) => {
                 self.guests.insert(vmid, None);
                 self.running.remove(&vmid);
+                self.booted.remove(&vmid);
             }
             Prediction::Fact(key, value) => drop(self.facts.insert(key, value)),
         }
@@ -53,6 +58,13 @@ impl Pve<'_> {
         let here = |guest: &Guest| (guest.node == *node).then_some(guest.vmid);
         self.foreseen(|forecast| Some(forecast.guests.values().flatten().filter_map(here).collect()))
             .unwrap_or_default()
+    }
+
+    /// Whether the guest is known never to have run: this run made it, and has not started it.
+    pub fn never_booted(&self, guest: &Guest) -> bool {
+        let foreseen =
+            self.foreseen(|forecast| Some(guest.is_foreseen() && !forecast.booted.contains(&guest.vmid)));
+        foreseen.unwrap_or_else(|| self.cluster().unbooted.borrow().contains(&guest.vmid))
     }
 
     pub(super) fn foreseen_guest(&self, vmid: Vmid) -> Option<Option<Guest>> {

@@ -13,7 +13,7 @@ mod privileges;
 pub(crate) mod read;
 mod slot;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
@@ -55,6 +55,11 @@ pub(crate) struct Cluster {
     pub creating: RefCell<BTreeMap<Vmid, String>>,
     /// The inventory host that each `pve_vmid` belongs to.
     pinned: RefCell<BTreeMap<Vmid, String>>,
+    /// Ids that tasks or the inventory name, which are never given out automatically.
+    asked_for: RefCell<BTreeSet<Vmid>>,
+    knows_inventory: Cell<bool>,
+    /// Guests that this run has made and not started.
+    pub unbooted: RefCell<BTreeSet<Vmid>>,
     /// For a playbook task and a key: the first host to want a value, and that value.
     agreed: RefCell<HashMap<(u64, String), (String, String)>>,
 }
@@ -76,6 +81,9 @@ impl Cluster {
             reserved: RefCell::default(),
             creating: RefCell::default(),
             pinned: RefCell::default(),
+            asked_for: RefCell::default(),
+            knows_inventory: Cell::new(false),
+            unbooted: RefCell::default(),
             agreed: RefCell::default(),
         }
     }

@@ -80,7 +80,9 @@ impl Call<'_> {
                 .help("it is not safe to repeat, so check its effect by hand"));
         }
         let session = look.session.borrow().clone();
+        let asked = Instant::now();
         let (mut grant, queued) = self.permits(claims(step, session.as_deref())).await?;
+        self.excuse(asked.elapsed());
         let exclusive = step.exclusive.iter().map(|what| key(session.as_deref(), what)).collect::<Vec<_>>();
         let overtaken =
             exclusive.iter().any(|key| world.last_write.borrow().get(key) > Some(&self.observed_at));
@@ -264,12 +266,12 @@ impl Call<'_> {
                 if let Some(down) = look.pve()?.given_up_node(&request.path, &cause).await {
                     return Err(failure(down));
                 }
-                if self.unanswered.elapsed() >= session.limits.retry {
+                if self.unanswered.exhausted(session.limits.retry) {
                     return Err(failure(unanswered(error, &self.unanswered)));
                 }
                 &mut self.unanswered
             }
-            Class::Busy if self.busy.elapsed() < session.limits.lock => &mut self.busy,
+            Class::Busy if !self.busy.exhausted(session.limits.lock) => &mut self.busy,
             Class::Busy => {
                 let waited = self.busy.elapsed();
                 let error = error.context(format_args!("still busy after {waited:.0?}"));
@@ -306,6 +308,7 @@ fn new_guest(step: &Step) -> Option<&crate::Guest> {
 /// Brings the run's index and shared reads up to date with a write.
 fn refresh_after(step: &Step, session: &Session, succeeded: bool) {
     let cluster = &session.cluster;
+    cluster.unbooted.borrow_mut().extend(new_guest(step).filter(|_| succeeded).map(|guest| guest.vmid));
     for prediction in &step.predictions {
         match prediction {
             Prediction::Guest(guest) => {
@@ -316,6 +319,7 @@ fn refresh_after(step: &Step, session: &Session, succeeded: bool) {
             }
             Prediction::Gone(vmid) if succeeded => cluster.directory.borrow_mut().remove(*vmid),
             Prediction::Fact(key, _) => cluster.forget(key),
+            Prediction::Running(vmid, true) => drop(cluster.unbooted.borrow_mut().remove(vmid)),
             Prediction::Gone(_) | Prediction::Running(..) => {}
         }
     }

@@ -28,6 +28,16 @@ impl Backoff {
         self.began.map(|began| began.elapsed()).unwrap_or_default()
     }
 
+    /// Leaves out of `elapsed` a time that was spent on something else.
+    pub fn excuse(&mut self, time: Duration) {
+        self.began = self.began.map(|began| began + time);
+    }
+
+    /// Whether to give up. One slow attempt may use up all the time, so there are always a few.
+    pub fn exhausted(&self, limit: Duration) -> bool {
+        self.tries >= 2 && self.elapsed() >= limit
+    }
+
     pub fn next_delay(&mut self) -> Duration {
         self.began.get_or_insert_with(Instant::now);
         let delay = FIRST.mul_f64(1.5_f64.powf(self.tries.min(20).into())).min(LONGEST);

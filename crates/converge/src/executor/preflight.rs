@@ -31,7 +31,9 @@ impl Executor {
     pub async fn preflight(&self, upcoming: Vec<Upcoming>) -> Vec<(usize, Error)> {
         let mut problems = Vec::new();
         // After a call that cannot be foreseen, nothing is known of what its host does next.
-        let mut lost_hosts = HashSet::new();
+        let (mut lost_hosts, mut all_lost) = (HashSet::new(), false);
+        // The play will not run anyway, so whatever else is found for these is worth saying.
+        let mut refused_hosts = HashSet::new();
         let mut calls = upcoming.into_iter().enumerate().filter(|(_, call)| !call.spec.read_only).peekable();
         while let Some(id) = calls.peek().map(|(_, call)| call.task.id) {
             let hosts = std::iter::from_fn(|| calls.next_if(|(_, call)| call.task.id == id));
@@ -52,18 +54,21 @@ impl Executor {
                 }
                 found
             });
-            for (index, host, blind, errors) in
-                futures_util::stream::iter(forecasts).buffered(AT_ONCE).concat().await
-            {
-                for error in errors {
-                    match error.kind() {
-                        ErrorKind::Invalid => problems.push((index, error)),
-                        ErrorKind::Setup if !blind && !lost_hosts.contains(&host) => {
-                            problems.push((index, error))
-                        }
-                        ErrorKind::Undetermined => drop(lost_hosts.insert(host.clone())),
-                        _ => {}
-                    }
+            let results = futures_util::stream::iter(forecasts).buffered(AT_ONCE).concat().await;
+            // A task that runs once may make what every host needs.
+            let for_all = results.windows(2).all(|pair| matches!(pair, [one, other] if one.1 == other.1));
+            for (index, host, blind, errors) in results {
+                let (sure, failed) = (!blind && !all_lost && !lost_hosts.contains(&host), !errors.is_empty());
+                let known = problems.len();
+                let stops = |error: &Error| {
+                    error.kind() == ErrorKind::Invalid || (sure && error.kind() == ErrorKind::Setup)
+                };
+                problems.extend(errors.into_iter().filter(stops).map(|error| (index, error)));
+                if problems.len() > known {
+                    refused_hosts.insert(host);
+                } else if failed && !refused_hosts.contains(&host) {
+                    all_lost |= for_all;
+                    lost_hosts.insert(host);
                 }
             }
         }

@@ -24,6 +24,15 @@ pub(super) enum End {
     Skipped(Report),
 }
 
+/// An unbroken series of waits.
+struct Waiting {
+    /// The deadline of the wait that has been in force `since`.
+    limit: Duration,
+    since: Instant,
+    spent: HashMap<Duration, Duration>,
+    backoff: Backoff,
+}
+
 pub(super) struct Call<'a> {
     pub look: &'a Look,
     pub changed: bool,
@@ -37,7 +46,7 @@ pub(super) struct Call<'a> {
     pub held: Option<Grant>,
     /// The write clock when this round's observation began.
     pub observed_at: u64,
-    waiting: Option<(Instant, Backoff)>,
+    waiting: Option<Waiting>,
     pub unanswered: Backoff,
     pub busy: Backoff,
     /// How often each step has lost a race.
@@ -127,6 +136,12 @@ impl<'a> Call<'a> {
         Outcome { diffs: self.diffs, subject: outcome.subject.or(self.subject), ..outcome }
     }
 
+    /// Time in a queue, or in a wait with its own deadline, does not count against the deadlines for retries.
+    pub fn excuse(&mut self, time: Duration) {
+        self.unanswered.excuse(time);
+        self.busy.excuse(time);
+    }
+
     pub fn subject_name(&self) -> Option<&str> {
         self.subject.as_ref().map(|subject| subject.name.as_str())
     }
@@ -154,14 +169,23 @@ impl<'a> Call<'a> {
             (Limit::Lock, Some(session)) => (session.limits.lock, Some("pve_lock_timeout")),
             (_, None) => (Duration::from_secs(Limits::LOCK_SECONDS.into()), None),
         };
-        let (began, backoff) = self.waiting.get_or_insert_with(|| (look.since.get(), Backoff::default()));
-        let Some(left) = limit.checked_sub(began.elapsed()) else {
-            let error =
-                Error::failed(format!("timed out after {:.0?} waiting for {}", began.elapsed(), wait.what));
+        // What is waited for can change, as when a long task ends and its lock lingers. Each deadline has its own clock.
+        let waiting = self.waiting.get_or_insert_with(|| Waiting {
+            limit,
+            since: look.since.get(),
+            spent: HashMap::new(),
+            backoff: Backoff::default(),
+        });
+        let lately = std::mem::replace(&mut waiting.since, Instant::now()).elapsed();
+        *waiting.spent.entry(std::mem::replace(&mut waiting.limit, limit)).or_default() += lately;
+        let spent = waiting.spent.get(&limit).copied().unwrap_or_default();
+        let Some(left) = limit.checked_sub(spent) else {
+            let error = Error::failed(format!("timed out after {spent:.0?} waiting for {}", wait.what));
             let help = wait.help.or_else(|| setting.map(|name| format!("`{name}` sets how long to wait")));
-            return Err(help.into_iter().fold(error.with("elapsed", began.elapsed().as_secs()), Error::help));
+            return Err(help.into_iter().fold(error.with("elapsed", spent.as_secs()), Error::help));
         };
-        let delay = wait.interval.unwrap_or_else(|| backoff.next_delay()).min(left);
+        let delay = wait.interval.unwrap_or_else(|| waiting.backoff.next_delay()).min(left);
+        self.excuse(lately);
         tracing::debug!("waiting for {}", wait.what);
         look.progress(Progress::Waiting { what: wait.what, limit: setting });
         look.world.pause(delay).await

@@ -152,7 +152,8 @@ impl fmt::Display for Props {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut rest = self.clone();
         let mut parts = Vec::new();
-        if let Some(name) = self.format.default_key
+        // PVE's web UI cannot read a bare start order.
+        if let Some(name) = self.format.default_key.filter(|name| *name != "order")
             && let Some(value) = self.get(name).filter(|value| !value.contains('='))
         {
             rest.remove(name);

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::settings::{Context, Settings, Update};
-use crate::guest::{Description, Marker, Naming, Ready, check_name, ready};
+use crate::guest::{AUTO, Description, Marker, Naming, Ready, check_name, ready};
 use placement::Move;
 pub(crate) use route::LINKABLE;
 use route::Route;
@@ -117,6 +117,9 @@ impl Module for VmClone {
             (Some(guest), _) => {
                 search.owned(&guest, "count it as this clone")?;
                 let place = Description::of(&guest)?.field(Marker::PLACE).map(str::to_owned);
+                // Until it has been placed, the playbook may still change its mind.
+                let place = place
+                    .map(|place| search.selector.node.clone().filter(|node| node != AUTO).unwrap_or(place));
                 match place.as_deref().filter(|place| *place != guest.node.as_str()) {
                     Some(place) => {
                         Seen::Misplaced(Box::new(ready!(Move::observe(self, &search, guest, place).await?)))

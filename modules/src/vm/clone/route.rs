@@ -148,7 +148,7 @@ impl Route {
             Some(wanted) if moves => {
                 self.storage = Some(match pve.storage(&source.node, &wanted.id, Some(content)).await {
                     Ok(same) => same,
-                    Err(_) => way_station(pve, &source.node, content, tied_by).await?,
+                    Err(_) => way_station(pve, &source.node, content, wanted).await?,
                 });
             }
             Some(_) => {}
@@ -303,14 +303,21 @@ fn can_link(kind: GuestKind, storage: &Storage) -> bool {
 }
 
 /// A storage of the source's node to hold the clone until it moves. Disks on a shared one would not move with it.
-async fn way_station(pve: &Pve<'_>, node: &NodeName, content: &str, own: Option<Storage>) -> Result<Storage> {
-    let local = pve
-        .storages(node)
-        .await?
-        .into_iter()
-        .filter(|storage| !storage.shared && storage.content.iter().any(|kind| kind == content));
-    own.or(local.max_by_key(|storage| storage.available_bytes)).ok_or_else(|| {
-        Error::setup(format!("node {node} has no storage of its own for the clone to pass through"))
-            .help("keep a copy of the template on the clone's node, or use a shared storage")
+async fn way_station(pve: &Pve<'_>, node: &NodeName, content: &str, wanted: &Storage) -> Result<Storage> {
+    // An offline migration needs a stream format that both ends have: ZFS has only its own, and qcow2 files too.
+    let sends_to = |from: &Storage| match (from.kind.as_str(), wanted.kind.as_str()) {
+        ("zfspool", to) => to == "zfspool",
+        ("lvm" | "lvmthin", to) => matches!(to, "lvm" | "lvmthin" | "dir" | "nfs" | "cifs"),
+        (from, to) => from == "dir" && matches!(to, "dir" | "nfs" | "cifs"),
+    };
+    let usable = |storage: &Storage| {
+        !storage.shared && storage.content.iter().any(|kind| kind == content) && sends_to(storage)
+    };
+    pve.storages(node).await?.into_iter().filter(usable).max_by_key(|storage| storage.available_bytes).ok_or_else(|| {
+        Error::setup(format!(
+            "the clone has to pass through node {node}, which has no storage that PVE can migrate from to `{}` ({})",
+            wanted.id, wanted.kind
+        ))
+        .help(format!("keep a copy of the template on {}, or use a shared storage", wanted.node))
     })
 }

@@ -45,6 +45,11 @@ pub(super) fn of_snippet(content_hash: Option<&str>, listing: &str) -> String {
     format!("s:{:.12}:{}", content_hash.unwrap_or_default(), short(listing))
 }
 
+/// For a snippet that can be seen neither over SSH nor in a listing.
+pub(super) fn of_unseen(volid: &str) -> String {
+    format!("unseen:{}", short(volid))
+}
+
 /// The fingerprint of the part that PVE would generate. `stored_password` is what it holds for `cipassword`.
 pub(crate) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&str>) -> String {
     let value = |key: &str| match (key, guest.get(key)) {
@@ -84,6 +89,8 @@ fn nics(guest: &Guest) -> Vec<String> {
 
 pub(super) fn same(recorded: &str, now: &str) -> bool {
     match (&recorded.split(':').collect::<Vec<_>>()[..], &now.split(':').collect::<Vec<_>>()[..]) {
+        // Not seeing a snippet is no change to it.
+        (["s", ..], ["unseen", _]) => true,
         (["s", old, _], ["s", new, _]) if !old.is_empty() && !new.is_empty() => old == new,
         (["s", _, old], ["s", _, new]) => old == new,
         _ => recorded == now,
@@ -92,27 +99,24 @@ pub(super) fn same(recorded: &str, now: &str) -> bool {
 
 /// Whether a change to `part` gives the guest a new instance-id, so that it redoes its first boot. PVE derives
 /// the id from the user and network data, unless a meta snippet sets it.
-pub(super) fn sets_instance(guest: &Guest, part: &str) -> bool {
+pub(crate) fn sets_instance(guest: &Guest, part: &str) -> bool {
     part == "meta" || (part != "vendor" && snippet(guest, "meta").is_none())
 }
 
-/// Whether the change of config key `key` from `before` to `after` gives the guest a new instance-id.
-pub(crate) fn changes_instance(before: &Guest, after: &Guest, key: &str) -> bool {
+/// The parts of the image that the change of config key `key`, from `before` to `after`, changes.
+pub(crate) fn changed_parts(before: &Guest, after: &Guest, key: &str) -> Vec<&'static str> {
     if !crate::vm::drive::Drive::cloud_init(after).is_ok_and(|drive| drive.is_some()) {
-        return false;
+        return Vec::new();
     }
     let mut alone = before.clone();
     match after.get(key) {
         Some(value) => alone.config.insert(key.to_owned(), value.to_owned()),
         None => alone.config.shift_remove(key),
     };
-    PARTS.into_iter().filter(|part| sets_instance(after, part)).any(|part| {
-        match (snippet(before, part), snippet(&alone, part)) {
-            (None, None) => {
-                (key == "cipassword" && part == "user")
-                    || of_generated(before, part, None) != of_generated(&alone, part, None)
-            }
-            (old, new) => old != new,
-        }
-    })
+    let changes = |part: &&str| match (snippet(before, part), snippet(&alone, part)) {
+        (None, None) if key == "cipassword" => *part == "user",
+        (None, None) => of_generated(before, part, None) != of_generated(&alone, part, None),
+        (old, new) => old != new,
+    };
+    PARTS.into_iter().filter(changes).collect()
 }

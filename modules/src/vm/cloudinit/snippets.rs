@@ -30,7 +30,7 @@ pub(super) async fn examine(
             guest.node,
             volume.storage()
         );
-        Ok((inputs::of_snippet(None, volid), Some(warning)))
+        Ok((inputs::of_unseen(volid), Some(warning)))
     };
     let storage = match pve.storage(&guest.node, volume.storage(), Some("snippets")).await {
         Err(error)

@@ -15,6 +15,8 @@ pub(crate) struct Context {
     pub description: Description,
     /// Read only when it matters; otherwise as if stopped.
     pub power: Power,
+    /// It is known never to have run, so it has no first boot to redo.
+    pub(super) unused: bool,
     pub(super) edits: Vec<Edit>,
     pub(super) warnings: Vec<String>,
     /// Storages that a new volume is allocated on.
@@ -50,7 +52,9 @@ impl Context {
             if (writes || may_be_stale) && !just_made { pve.power(&guest).await? } else { Power::default() };
         let hindrance = if writes { hindrance(look, pve, &guest).await? } else { None };
         let (storages, bridges) = (Vec::new(), Vec::new());
-        let mut context = Self { guest, description, power, edits, warnings, storages, bridges, hindrance };
+        let unused = pve.never_booted(&guest);
+        let mut context =
+            Self { unused, guest, description, power, edits, warnings, storages, bridges, hindrance };
         context.check(pve).await.map(|()| context)
     }
 

@@ -20,6 +20,10 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
         props.remove("volume");
         props.set("size", &size)?;
     }
+    // YAML reads a bare `on` as true, and this is no boolean to PVE.
+    if let Some(on) = props.get("discard").and_then(super::parse::switch) {
+        props.set("discard", if on { "on" } else { "ignore" })?;
+    }
     let size = props.get("size").map(str::parse::<DiskSize>).transpose();
     let size = size.map_err(|error| Error::invalid(format!("`{slot}`: {error}")))?;
     props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;

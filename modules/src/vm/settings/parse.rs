@@ -33,7 +33,12 @@ pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<(
     match read(kind, key, name, value)? {
         // PVE stores no empty value: an empty list of tags or keys means none.
         Wanted::Plain(text) if text.is_empty() => settings.removals.push((name.to_owned(), None)),
-        Wanted::Props(props) if props.is_empty() => {}
+        Wanted::Props(props) if props.is_empty() && value.is_object() => {}
+        Wanted::Props(props) if props.is_empty() => {
+            return Err(Error::invalid(format!("`{name}` is empty")).help(format!(
+                "use `default(omit)` to leave it as it is, or `delete: {name}` to remove it"
+            )));
+        }
         wanted => drop(settings.values.insert(name.to_owned(), (key, wanted))),
     }
     Ok(())
@@ -46,6 +51,15 @@ fn key(kind: GuestKind, name: &str) -> Result<&'static Key> {
             .into_iter()
             .fold(error, |error, key| error.help(format!("did you mean `{key}`?")))
     })
+}
+
+/// What YAML, or a template, makes of `on` and `off`.
+pub(super) fn switch(word: &str) -> Option<bool> {
+    match word.to_lowercase().as_str() {
+        "1" | "true" | "yes" | "on" => Some(true),
+        "0" | "false" | "no" | "off" => Some(false),
+        _ => None,
+    }
 }
 
 /// Text, or a list joined by line feeds.
@@ -76,6 +90,9 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
         Form::Choice(choices) => {
             let choice = value.as_str().map(str::trim).filter(|word| choices.contains(word));
             choice.ok_or_else(|| expected(&format!("one of {}", choices.join(", "))))?.to_owned()
+        }
+        Form::Words(_) if name == "hotplug" && value.as_str().and_then(switch).is_some() => {
+            u8::from(value.as_str().and_then(switch) == Some(true)).to_string()
         }
         Form::Words(between) => tags::split(&words(name, value)?).collect::<Vec<_>>().join(between),
         Form::Tags => tags::encode(&words(name, value)?)?,

@@ -53,20 +53,19 @@ impl Update {
         }
 
         let mut after = self.foresee()?;
-        // A guest that has never booted has nothing to redo.
-        let unused = !power.running
-            && self
-                .description
-                .marker
-                .as_ref()
-                .is_some_and(|marker| marker.made && !inputs::recorded(marker));
-        let redoes = |name: &str| !unused && inputs::changes_instance(guest, &after, name);
+        let reaches = |name: &str| inputs::changed_parts(guest, &after, name);
+        let redoes = |name: &str| {
+            (power.running || !self.context.unused)
+                && reaches(name).iter().any(|part| inputs::sets_instance(&after, part))
+        };
         let mut diffs = Vec::new();
         for edit in edits {
             let impact = match Drive::at(guest, &edit.name)? {
                 Some(drive) if edit.new.is_none() && drive.is_cloud_init() => Impact::Destroys,
                 _ if redoes(&edit.name) => Impact::RerunsCloudInit,
-                _ if after.pending.contains_key(&edit.name) || (power.running && edit.name == "cicustom") => {
+                _ if after.pending.contains_key(&edit.name)
+                    || (power.running && !reaches(&edit.name).is_empty()) =>
+                {
                     Impact::NeedsReboot
                 }
                 _ => Impact::Live,
@@ -84,12 +83,11 @@ impl Update {
         if self.description.text != self.context.description.text {
             diffs.push(Diff::value("description", text(&self.context.description), text(&self.description)));
         }
-        if power.running
-            && diffs
-                .iter()
-                .any(|diff| diff.impact == Impact::RerunsCloudInit || diff.key.starts_with("cicustom"))
-        {
-            self.description.set(Marker::STALE_PROCESS, Some(cloudinit::process(power)));
+        let mut names = edits.iter().map(|edit| edit.name.as_str()).chain(self.name.as_ref().map(|_| "name"));
+        if power.running && names.any(|name| !reaches(name).is_empty()) {
+            // PVE shows these as applied at once, so only the marker can say that the guest has yet to see them.
+            let marker = self.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
+            marker.set(Marker::STALE_PROCESS, Some(cloudinit::process(power)));
         }
         if edits.iter().any(|edit| edit.name == "cipassword") {
             inputs::note_new_password(&mut self.description);

@@ -135,7 +135,7 @@ impl SnippetUpload {
         }
         match self.everywhere(pve).await?.into_iter().next() {
             Some(storage) if storage.shared => Ok(Some(storage.node)),
-            _ => Err(Error::invalid(format!(
+            _ => Err(Error::setup(format!(
                 "storage `{}` is not shared, and the task does not say on which node to write",
                 self.storage
             ))

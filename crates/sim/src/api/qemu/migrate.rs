@@ -142,6 +142,21 @@ fn local_volumes(call: &Context, vm: &Guest) -> Outcome<Vec<Volume>> {
     Ok(volumes)
 }
 
+/// A volume that QEMU does not mirror travels as a stream, and ZFS neither writes nor reads any but its own
+/// (pve-storage, `volume_transfer_formats`).
+fn check_stream(call: &Context, volume: &Volume, target: &str) -> Outcome {
+    let world = call.sim.world();
+    if world.guests.get(&call.vmid()).is_some_and(|guest| guest.running) {
+        return Ok(());
+    }
+    let (from, to) =
+        (world.storage_holding(&volume.volid)?.kind, world.storage_holding(&format!("{target}:x"))?.kind);
+    if (from == crate::StorageKind::Zfspool) == (to == crate::StorageKind::Zfspool) {
+        return Ok(());
+    }
+    die(format!("cannot migrate from storage type '{from:?}' to '{to:?}'").to_lowercase())
+}
+
 /// Copies volumes to the target, and notes each one's new id.
 async fn copy(
     call: &Context,
@@ -153,6 +168,7 @@ async fn copy(
     for volume in volumes {
         job.log(format!("found local disk '{}' (attached)", volume.volid));
         let storage = mapped(call, storage_of(&volume.volid).unwrap_or_default());
+        check_stream(call, volume, storage)?;
         let disk =
             NewVolume { format: Some(volume.format.clone()), ..NewVolume::disk(call.vmid(), volume.size) };
         let new =

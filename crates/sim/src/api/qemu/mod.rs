@@ -12,8 +12,8 @@ mod pending;
 pub(super) mod permits;
 pub(super) mod power;
 pub(super) mod read;
-pub(super) mod snapshot;
 mod restore;
+pub(super) mod snapshot;
 mod update;
 
 use super::call::Context;
