@@ -4,6 +4,7 @@ mod create;
 mod files;
 mod readers;
 mod seeds;
+mod sweeps;
 mod templates;
 
 use crate::fleet::lab::Lab;
