@@ -63,6 +63,7 @@ pub fn end_state(state: &State) -> BTreeMap<String, String> {
     )
     .unwrap();
     let mut facts = BTreeMap::from([("strays".to_owned(), format!("{:?}", state.strays()))]);
+    facts.extend(state.objects.clone());
     for guest in state.guests.values() {
         let name = guest.name().unwrap_or("nameless");
         let mut note = |what: &str, value: String| {

@@ -64,8 +64,9 @@ impl Schema {
             .filter(|p| !p.is_empty())
             .collect();
         let fits = |template: &[String]| {
-            // A volume id may contain slashes.
-            let open = template.last().is_some_and(|last| last == "{volume}") && parts.len() > template.len();
+            // A volume id or a network may contain slashes.
+            let open = template.last().is_some_and(|last| last == "{volume}" || last == "{cidr}")
+                && parts.len() > template.len();
             (open || template.len() == parts.len())
                 && template.iter().zip(&parts).all(|(wanted, part)| wanted == part || wanted.starts_with('{'))
         };

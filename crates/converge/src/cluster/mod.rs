@@ -160,6 +160,11 @@ impl Pve<'_> {
         self.session.connection.credentials.is_root()
     }
 
+    /// The login: `USER@REALM` or `USER@REALM!TOKEN`.
+    pub fn identity(&self) -> &str {
+        self.session.connection.credentials.identity()
+    }
+
     /// Has the hosts of one playbook task agree on `key`. Returns the host that wanted another value first.
     pub fn disagreement(&self, key: &str, value: &str) -> Option<String> {
         let host = self.look.host().unwrap_or("localhost");

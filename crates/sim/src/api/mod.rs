@@ -10,6 +10,7 @@ mod cluster;
 mod dispatch;
 mod lxc;
 mod nodes;
+mod objects;
 mod pools;
 mod qemu;
 mod route;
@@ -26,6 +27,7 @@ const FAMILIES: &[fn(&mut Table)] = &[
     cluster::routes,
     lxc::routes,
     nodes::routes,
+    objects::routes,
     pools::routes,
     qemu::routes,
     storage::routes,

@@ -103,6 +103,13 @@ async fn network(call: Call) -> Outcome<Vec<Value>> {
     }
     let wanted = call.get("type").map(|kind| if kind.starts_with("any_") { "bridge" } else { kind });
     all.retain(|row| wanted.is_none_or(|kind| kind == "include_sdn" || row["type"] == kind));
+    if matches!(call.get("type"), Some("any_bridge" | "include_sdn")) {
+        let vnets = world.objects.get("sdn/bridges", &call.node).into_iter().flatten();
+        let usable = vnets.filter(|(vnet, zone)| {
+            call.allows(&format!("/sdn/zones/{zone}/{vnet}"), &["SDN.Audit", "SDN.Use"])
+        });
+        all.extend(usable.map(|(vnet, _)| json!({ "iface": vnet, "type": "vnet", "active": "1" })));
+    }
     Ok(call.sim.shuffled(all))
 }
 

@@ -91,9 +91,10 @@ impl Route {
         self
     }
 
-    /// The parameters in a path, if it is this route's. A final `{volume}` takes all that is left.
+    /// The parameters in a path, if it is this route's. A final `{volume}` or `{cidr}` takes all that is left.
     fn read(&self, parts: &[&str]) -> Option<Vec<(String, String)>> {
-        let open_ended = self.segments.last() == Some(&"{volume}") && parts.len() > self.segments.len();
+        let open_ended = matches!(self.segments.last(), Some(&("{volume}" | "{cidr}")))
+            && parts.len() > self.segments.len();
         if parts.len() != self.segments.len() && !open_ended {
             return None;
         }
@@ -102,7 +103,7 @@ impl Route {
             return None;
         }
         let captured = pairs().filter_map(|(index, (segment, part))| match placeholder(segment)? {
-            "volume" => Some(("volume".to_owned(), parts.get(index..)?.join("/"))),
+            name @ ("volume" | "cidr") => Some((name.to_owned(), parts.get(index..)?.join("/"))),
             name => Some((name.to_owned(), (*part).to_owned())),
         });
         Some(captured.collect())

@@ -1,4 +1,4 @@
-//! Storage definitions, status and content.
+//! Storage status and content.
 
 use serde_json::{Value, json};
 
@@ -6,17 +6,15 @@ use super::backup;
 use super::call::{Call, Context};
 use super::route::Table;
 use crate::error::{Failure, Outcome, die};
-use crate::schema::{boolean, formats, formatted, int, list, text, vmid};
+use crate::schema::{boolean, formats, formatted, int, list, vmid};
 use crate::world::property::split_list;
 use crate::world::{Files, World, split_file_volid, storage_of, volume_owner};
-use crate::{GuestKind, StorageKind, StorageSpec, Volume};
+use crate::{GuestKind, StorageSpec, Volume};
 
 const SEE: &[&str] = &["Datastore.Audit", "Datastore.AllocateSpace"];
 
 pub(super) fn routes(table: &mut Table) {
     let path = "/storage/{storage}";
-    table.add("GET /storage", definitions).params(&[text("type")]);
-    table.add("GET /storage/{storage}", definition).needs(path, &["Datastore.Allocate"]);
     table.add("GET /nodes/{node}/storage", on_node).protected().params(&[
         formatted("storage", formats::storage_id),
         list("content", formats::content),
@@ -67,42 +65,8 @@ pub(super) fn check_volume_access(call: &Context, volid: &str, vmid: Option<u32>
     }
 }
 
-fn describe(call: &Context, spec: &StorageSpec) -> Value {
-    let content = call.sim.shuffled(spec.content.clone()).join(",");
-    let mut row =
-        json!({ "storage": spec.name, "type": spec.kind, "content": content, "digest": "0".repeat(40) });
-    let dirs: Vec<_> = spec.content_dirs.iter().map(|(content, dir)| format!("{content}={dir}")).collect();
-    let optional = [
-        (spec.has_files(), "path", json!(call.sim.files.reported_path(spec))),
-        (spec.is_shared(), "shared", json!(1)),
-        (spec.disabled, "disable", json!(1)),
-        (!spec.nodes.is_empty(), "nodes", json!(spec.nodes.join(","))),
-        (!dirs.is_empty(), "content-dirs", json!(dirs.join(","))),
-        (matches!(spec.kind, StorageKind::Lvm | StorageKind::Lvmthin), "vgname", json!("pve")),
-        (spec.kind == StorageKind::Lvmthin, "thinpool", json!("data")),
-        (matches!(spec.kind, StorageKind::Rbd | StorageKind::Zfspool), "pool", json!(spec.name)),
-    ];
-    for (_, key, value) in optional.into_iter().filter(|(present, ..)| *present) {
-        row[key] = value;
-    }
-    row
-}
-
 fn is_visible(call: &Context, spec: &StorageSpec) -> bool {
     call.allows(&format!("/storage/{}", spec.name), SEE)
-}
-
-async fn definitions(call: Call) -> Outcome<Vec<Value>> {
-    let world = call.sim.world();
-    let rows =
-        world.storages.values().filter(|spec| is_visible(&call, spec)).map(|spec| describe(&call, spec));
-    Ok(call
-        .sim
-        .shuffled(rows.filter(|row| call.get("type").is_none_or(|kind| row["type"] == kind)).collect()))
-}
-
-async fn definition(call: Call) -> Outcome<Value> {
-    Ok(describe(&call, call.sim.world().storage(call.text("storage"))?))
 }
 
 /// A storage's row in `/cluster/resources`.

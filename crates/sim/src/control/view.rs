@@ -14,6 +14,8 @@ pub struct State {
     /// VMs, containers and templates.
     pub guests: BTreeMap<u32, Guest>,
     pub volumes: Vec<Volume>,
+    /// Pools, HA, users, grants, firewall, SDN and jobs: `key=value` lines under names such as `ha/rules/web`.
+    pub objects: BTreeMap<String, String>,
     /// Oldest first.
     pub tasks: Vec<TaskRecord>,
 }
@@ -53,7 +55,12 @@ impl State {
     fn of(sim: &Sim) -> Self {
         let world = sim.world();
         let tasks = sim.tasks.borrow().all.iter().map(|task| TaskRecord::of(task)).collect();
-        Self { guests: world.guests.clone(), volumes: world.volumes.values().cloned().collect(), tasks }
+        Self {
+            guests: world.guests.clone(),
+            volumes: world.volumes.values().cloned().collect(),
+            objects: world.describe_objects(),
+            tasks,
+        }
     }
 
     /// The guests of that name. Names need not be unique.

@@ -7,6 +7,7 @@ mod files;
 mod guest;
 pub(crate) mod network;
 mod nocloud;
+mod objects;
 pub(crate) mod property;
 mod stats;
 mod volumes;
@@ -24,6 +25,7 @@ pub use files::Layout;
 pub(crate) use files::{Files, split_file_volid};
 pub use guest::{Boot, Guest};
 pub(crate) use guest::{Process, Snapshot};
+pub(crate) use objects::Entries;
 pub use volumes::Volume;
 pub(crate) use volumes::{NewVolume, storage_of, volume_owner};
 
@@ -41,6 +43,8 @@ pub(crate) struct World {
     pub volumes: BTreeMap<String, Volume>,
     pub pools: BTreeMap<String, PoolSpec>,
     pub access: Access,
+    #[serde(default)]
+    pub objects: objects::Objects,
     pub datacenter: Datacenter,
     pub durations: Durations,
     pub downloads: BTreeMap<String, Download>,
@@ -79,6 +83,7 @@ impl World {
             volumes: BTreeMap::new(),
             pools: cluster.pools.clone(),
             access,
+            objects: objects::Objects::default(),
             datacenter: cluster.datacenter.clone(),
             durations: cluster.durations,
             downloads: cluster.downloads.clone(),
@@ -160,6 +165,7 @@ impl World {
     /// Removes a guest's configuration, grants and lease, but none of its volumes.
     pub fn remove_guest(&mut self, vmid: u32) {
         self.stats.touch(vmid);
+        self.objects.forget_guest(vmid);
         if let Some(lease) = self.guests.remove(&vmid).and_then(|guest| guest.lease) {
             self.leases.remove(&lease);
         }
@@ -199,7 +205,8 @@ impl World {
     /// The NIC's bridge, if the node does not have it.
     pub fn missing_bridge(&self, node: &str, nic: &property::Nic) -> Option<String> {
         let (bridge, node) = (nic.options.get("bridge")?, self.node(node).ok()?);
-        (!node.bridges.iter().any(|known| known == bridge)).then(|| bridge.to_owned())
+        let is_vnet = self.objects.zone_on(&node.name, bridge).is_some();
+        (!is_vnet && !node.bridges.iter().any(|known| known == bridge)).then(|| bridge.to_owned())
     }
 
     /// Adds the keys that the server gives every new VM.

@@ -20,13 +20,9 @@ templates:
        scsi0: 'local:2', scsihw: virtio-scsi-single, boot: order=scsi0}
 users:
   root@pam: {tokens: {oracle: {privsep: false}}}
-  test@pve: {password: test-password, tokens: {noacl: {}}}
+  test@pve: {password: test-password}
 acl: [{path: /, to: test@pve, role: Administrator}]
 ";
-
-/// Exchanges that are not replayed, and why.
-const LEFT_OUT: [(&str, &str); 1] =
-    [("token_create_privsep", "managing tokens is not modelled; the cluster file declares this one")];
 
 /// Values that differ from run to run or measure the machine. They must be there, with the same JSON type.
 const VOLATILE: &str = "pid pstart starttime endtime snaptime ctime upid digest ticket CSRFPreventionToken \
@@ -150,7 +146,7 @@ impl Replay {
 #[ignore = "needs ../shared"]
 fn the_recorded_exchanges_replay() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/pve-exchanges.jsonl");
-    let random = r"UPID:[^ ]*|BC:24:11(:[0-9A-F]{2}){3}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|ctime=[0-9]+|\$5\$[^\n]*";
+    let random = r"TOKEN-SECRET|UPID:[^ ]*|BC:24:11(:[0-9A-F]{2}){3}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|ctime=[0-9]+|\$5\$[^\n]*";
     let pve = Pve::timed(CLUSTER, "stats: 86400");
     let mut replay = Replay { pve, upids: HashMap::new(), random: Regex::new(random).unwrap() };
     let (mut differences, mut replayed) = (Vec::new(), 0);
@@ -159,9 +155,6 @@ fn the_recorded_exchanges_replay() {
             panic!("not an exchange: {line}")
         };
         let (name, response) = (exchange["name"].as_str().unwrap(), &exchange["response"]);
-        if LEFT_OUT.iter().any(|(left_out, _)| *left_out == name) {
-            continue;
-        }
         replay.prepare(name);
         let reply = replay.send(&exchange["request"], name);
         replayed += 1;
@@ -186,5 +179,5 @@ fn the_recorded_exchanges_replay() {
         differences.len(),
         differences.join("\n")
     );
-    assert_eq!(replayed + LEFT_OUT.len(), 204);
+    assert_eq!(replayed, 204);
 }

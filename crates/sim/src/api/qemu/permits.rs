@@ -116,7 +116,8 @@ pub(in crate::api) fn check_bridge(call: &Context, key: &str, value: &str) -> Ou
     let options = Nic::parse(value).options;
     let Some(bridge) = options.get("bridge") else { return Ok(()) };
     let tag = options.get("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
-    call.require(&format!("/sdn/zones/localnetwork/{bridge}{tag}"), &["SDN.Use"])
+    let zone = call.sim.world().objects.zone_on(&call.node, bridge).unwrap_or("localnetwork").to_owned();
+    call.require(&format!("/sdn/zones/{zone}/{bridge}{tag}"), &["SDN.Use"])
 }
 
 pub(in crate::api) fn check_tags(call: &Context, old: &str, new: &str) -> Outcome {

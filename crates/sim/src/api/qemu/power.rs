@@ -183,6 +183,10 @@ fn reconcile_later(sim: &Rc<Sim>, vmid: u32, how: Stop) {
     }));
 }
 
+pub(in crate::api) fn ha_state_changed(sim: &Rc<Sim>, vmid: u32) {
+    reconcile_later(sim, vmid, Stop::Hard);
+}
+
 /// For a managed guest a power call only files a request, and its task ends at once.
 pub(in crate::api) fn ask_ha(call: &Call, state: HaState, how: Stop) -> Option<Outcome<String>> {
     call.sim.world().guest(call.vmid()).ok().filter(|vm| vm.is_ha_managed())?;

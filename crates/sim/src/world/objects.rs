@@ -1,0 +1,83 @@
+//! The cluster's other configuration files: HA, firewall, SDN, jobs, and what else has no type of its own here.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::property::split_list;
+use super::{Config, World};
+
+/// The sections of one file, by id.
+pub(crate) type Entries = BTreeMap<String, Config>;
+
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Objects {
+    pub files: BTreeMap<String, Entries>,
+    /// Firewall rules and IP sets, which are ordered.
+    pub lists: BTreeMap<String, Vec<Config>>,
+}
+
+impl Objects {
+    pub fn entries(&self, file: &str) -> impl Iterator<Item = (&String, &Config)> {
+        self.files.get(file).into_iter().flatten()
+    }
+
+    pub fn get(&self, file: &str, id: &str) -> Option<&Config> {
+        self.files.get(file)?.get(id)
+    }
+
+    pub fn file(&mut self, file: &str) -> &mut Entries {
+        self.files.entry(file.to_owned()).or_default()
+    }
+
+    /// The zone of a vnet that `node` has brought up.
+    pub fn zone_on(&self, node: &str, vnet: &str) -> Option<&str> {
+        self.get("sdn/bridges", node)?.get(vnet)
+    }
+
+    /// Takes a resource out of HA's rules, and drops those that it leaves empty.
+    pub fn purge_from_rules(&mut self, sid: &str) {
+        self.file("ha/rules").retain(|_, rule| {
+            let listed = split_list(rule.get("resources").unwrap_or_default());
+            let rest = listed.filter(|other| *other != sid).collect::<Vec<_>>().join(",");
+            rule.set("resources", rest.as_str());
+            !rest.is_empty()
+        });
+    }
+
+    pub(super) fn forget_guest(&mut self, vmid: u32) {
+        for sid in [format!("vm:{vmid}"), format!("ct:{vmid}")] {
+            self.file("ha/resources").remove(&sid);
+            self.purge_from_rules(&sid);
+        }
+        self.lists.remove(&format!("rules/guest/{vmid}"));
+    }
+}
+
+impl World {
+    /// All that is configured apart from guests, secrets left out, under names such as `ha/rules/web`.
+    pub fn describe_objects(&self) -> BTreeMap<String, String> {
+        let line = |config: &Config| {
+            config.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+        };
+        let mut all = BTreeMap::new();
+        for (file, entries) in self.objects.files.iter().filter(|(file, _)| *file != "sdn/versions") {
+            all.extend(entries.iter().map(|(id, config)| (format!("{file}/{id}"), line(config))));
+        }
+        for (name, list) in &self.objects.lists {
+            all.extend(list.iter().enumerate().map(|(at, config)| (format!("{name}/{at}"), line(config))));
+        }
+        for (name, pool) in &self.pools {
+            let comment = pool.comment.as_deref().unwrap_or_default();
+            all.insert(
+                format!("pools/{name}"),
+                format!("comment={comment} storages={}", pool.storages.join(",")),
+            );
+        }
+        for entry in &self.access.acl {
+            let name = format!("acl{} {} {}", entry.path, entry.to, entry.role);
+            all.insert(name, format!("propagate={}", u8::from(entry.propagate)));
+        }
+        all
+    }
+}
