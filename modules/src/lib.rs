@@ -23,6 +23,7 @@ static FAMILIES: &[&[&Spec]] = &[
     container::SPECS,
     cluster::SPECS,
     compat::SPECS,
+    compat::cluster::SPECS,
     command::SPECS,
     files::SPECS,
     packages::SPECS,

@@ -2,6 +2,7 @@
 //! planners, and their results back. `docs/community-proxmox.md` lists where they differ on purpose.
 
 mod api;
+pub(crate) mod cluster;
 mod container;
 mod disk;
 mod front;

@@ -1,0 +1,168 @@
+//! `backup_job`
+
+use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::fields::{check_id, check_options, field, wire};
+use super::listed_guest;
+use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+use super::pool::POOL;
+use super::storage::STORAGE;
+
+static JOB: Kind = Kind {
+    noun: "backup job",
+    list: "/cluster/backup",
+    writes: Some(("/", &["Sys.Modify"])),
+    defaults: &[
+        ("enabled", "1"),
+        ("mode", "snapshot"),
+        ("compress", "0"),
+        ("remove", "1"),
+        ("stdexcludes", "1"),
+    ],
+    repeated: "exclude-path",
+    ..PLAIN
+};
+
+pub(super) static SPEC: Spec = Spec::pve::<BackupJob>("backup_job").returns(RETURNS).example(
+    "\n- backup_job: { name: nightly, schedule: \"02:30\", pool: web, storage: nas, prune_backups: { keep-daily: 7 } }\n",
+);
+
+#[derive(Clone, Copy, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Mode {
+    Snapshot,
+    Suspend,
+    Stop,
+}
+
+/// Creates, changes or removes a scheduled backup job.
+///
+/// One of `guests`, `pool` and `all` says what it backs up.
+#[derive(Deserialize, JsonSchema)]
+struct BackupJob {
+    /// The job's id.
+    #[schemars(extend("x-aliases" = ["id"]))]
+    name: String,
+    /// A calendar event, such as `02:30` or `sat 01:00`.
+    schedule: Option<String>,
+    /// All guests to back up, each by its name or id.
+    guests: Option<Vec<String>>,
+    /// Back up the guests of this pool.
+    pool: Option<String>,
+    /// Back up every guest.
+    all: Option<bool>,
+    /// With `all`: guests to leave out, each by its name or id.
+    exclude: Option<Vec<String>>,
+    /// Back up only those that are on this node.
+    node: Option<String>,
+    /// Where the backups go.
+    storage: Option<String>,
+    /// How a running guest is made consistent.
+    mode: Option<Mode>,
+    /// `zstd`, `gzip`, `lzo`, or `0` for none.
+    compress: Option<String>,
+    /// How many backups to keep, such as `{keep-daily: 7, keep-weekly: 4}`.
+    prune_backups: Option<Map>,
+    /// The note on each backup. Tag it `!unsafe` to keep PVE's `{{guestname}}` from being templated.
+    notes_template: Option<String>,
+    /// Whether it runs.
+    enabled: Option<bool>,
+    /// A note on the job.
+    comment: Option<String>,
+    /// Any other fields, under PVE's names.
+    #[serde(default)]
+    options: Map,
+    /// Whether it should exist.
+    #[serde(default)]
+    state: State,
+}
+
+impl BackupJob {
+    fn fields(&self, guests: Option<Vec<String>>, exclude: Option<Vec<String>>) -> Json {
+        json!({
+            "id": null, "schedule": self.schedule, "vmid": guests, "pool": self.pool, "all": self.all, "exclude": exclude,
+            "node": self.node, "storage": self.storage, "mode": self.mode, "compress": self.compress,
+            "prune-backups": self.prune_backups, "notes-template": self.notes_template, "enabled": self.enabled,
+            "comment": self.comment,
+        })
+    }
+
+    async fn ids(&self, look: &Look, items: Option<&Vec<String>>) -> Result<Option<Vec<String>>> {
+        let Some(items) = items.filter(|_| self.state == State::Present) else { return Ok(None) };
+        let mut ids = Vec::new();
+        for item in items {
+            ids.push(match item.trim().parse::<pvbook_pve::Vmid>() {
+                Ok(vmid) => vmid.to_string(),
+                Err(_) => listed_guest(look, item).await?.vmid.to_string(),
+            });
+        }
+        Ok(Some(ids))
+    }
+
+    fn selections(&self) -> usize {
+        [self.guests.is_some(), self.pool.is_some(), self.all == Some(true)]
+            .into_iter()
+            .filter(|given| *given)
+            .count()
+    }
+}
+
+impl Module for BackupJob {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        if self.selections() > 1 {
+            return Err(Error::invalid("give only one of `guests`, `pool` and `all`"));
+        }
+        if self.exclude.is_some() && self.all != Some(true) {
+            return Err(Error::invalid("`exclude` needs `all: true`"));
+        }
+        if self.guests.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Error::invalid("`guests` is empty, and PVE keeps no job without any")
+                .help("use `state: absent`"));
+        }
+        check_id("a backup job", &self.name, "_-", 50)?;
+        check_options(&self.options, &self.fields(None, None))
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let pve = look.pve()?;
+        let fields = self.fields(
+            self.ids(look, self.guests.as_ref()).await?,
+            self.ids(look, self.exclude.as_ref()).await?,
+        );
+        let mut seen =
+            JOB.object(&self.name, self.state, fields).with_options(&self.options).observe(look).await?;
+        seen.object.required = "schedule";
+        if seen.creates() && self.selections() == 0 {
+            return Err(Error::setup(format!(
+                "backup job {} does not exist, and creating it takes `guests`, `pool` or `all`",
+                self.name
+            )));
+        }
+        if let Some(pool) = seen.sets("pool").map(wire) {
+            POOL.must_exist(&pve, &pool).await?;
+            seen.object.requires.push((format!("/pool/{pool}"), "VM.Backup"));
+        }
+        if let Some(node) = seen.sets("node") {
+            pve.node(&wire(node)).await?;
+        }
+        // PVE accepts any storage, and the job then fails at night.
+        if let Some(id) = seen.sets("storage").map(wire) {
+            STORAGE.must_exist(&pve, &id).await?;
+            let content = STORAGE.find(&pve, &id).await?.map(|storage| field(&storage, "content"));
+            if content.is_some_and(|content| !content.split(',').any(|held| held == "backup")) {
+                return Err(Error::setup(format!("storage `{id}` does not have the content type `backup`")));
+            }
+            seen.object.requires.push((format!("/storage/{id}"), "Datastore.Allocate"));
+        }
+        Ok(seen)
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        seen.plan()
+    }
+}

@@ -1,0 +1,116 @@
+//! A field's value on the wire, and whether PVE's form of it is the one that a task wants.
+
+use pvbook_converge::{Error, Json, Map, Result};
+use pvbook_pve::{Request, text};
+
+/// A list is joined by commas, a map becomes a property string, and a boolean is 1 or 0.
+pub(super) fn wire(value: &Json) -> String {
+    match value {
+        Json::Array(items) => items.iter().map(wire).collect::<Vec<_>>().join(","),
+        Json::Object(map) => pairs(map).join(","),
+        scalar => text(scalar).unwrap_or_default(),
+    }
+}
+
+fn pairs(map: &Map) -> Vec<String> {
+    let set = map.iter().filter(|(_, value)| !value.is_null());
+    let mut pairs: Vec<_> = set.map(|(key, value)| format!("{key}={}", wire(value))).collect();
+    pairs.sort();
+    pairs
+}
+
+/// Adds a parameter. If it is `repeated`, each item of a list is sent by itself.
+pub(super) fn send(request: Request, key: &str, value: &Json, repeated: bool) -> Request {
+    match value {
+        Json::Array(items) if repeated => {
+            items.iter().fold(request, |request, item| request.param(key, wire(item)))
+        }
+        value => request.param(key, wire(value)),
+    }
+}
+
+/// The parts of a list or a property string, in a fixed order.
+fn parts(value: &Json) -> Vec<String> {
+    let mut parts: Vec<_> = match value {
+        Json::Array(items) if items.iter().any(Json::is_object) => items.iter().map(wire).collect(),
+        value => wire(value).split([',', ';']).map(|part| part.trim().to_owned()).collect(),
+    };
+    parts.retain(|part| !part.is_empty());
+    parts.sort();
+    parts.dedup();
+    parts
+}
+
+/// PVE returns lists in any order, and some property strings parsed.
+pub(super) fn same(wanted: &Json, current: &Json) -> bool {
+    if [wanted, current].iter().any(|value| value.is_array() || value.is_object()) {
+        return parts(wanted) == parts(current);
+    }
+    wire(wanted).trim() == wire(current).trim()
+}
+
+pub(super) fn is_empty(value: &Json) -> bool {
+    wire(value).trim().is_empty()
+}
+
+/// The text of a row's field; empty if it has none.
+pub(super) fn field(row: &Json, key: &str) -> String {
+    row.get(key).map(wire).unwrap_or_default()
+}
+
+pub(super) fn rows<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
+    let list = reply.as_array().map(Vec::as_slice);
+    list.ok_or_else(|| Error::failed(format!("PVE's answer for {what} is not a list")))
+}
+
+/// Whether a parameter's name says that its value must not be shown.
+pub(super) fn is_secret(key: &str) -> bool {
+    key.contains("password")
+        || key.contains("secret")
+        || matches!(key, "token" | "key" | "keyring" | "encryption-key" | "client-key")
+}
+
+/// Checks a name against PVE's rule for ids: a letter, then at least one of letters, digits and `extra`.
+pub(super) fn check_id(what: &str, id: &str, extra: &str, longest: usize) -> Result<()> {
+    let good = id.starts_with(|c: char| c.is_ascii_alphabetic())
+        && (2..=longest).contains(&id.len())
+        && id.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+    let others = if extra.is_empty() { String::new() } else { format!(" or any of `{extra}`") };
+    good.then_some(()).ok_or_else(|| {
+        Error::invalid(format!("{id:?} is not a valid name for {what}"))
+            .help(format!("PVE takes a letter, then 1 to {} letters or digits{others}", longest - 1))
+    })
+}
+
+/// Refuses a key of `options` that has an argument of its own, or that pvbook sends itself.
+pub(super) fn check_options(options: &Map, typed: &Json) -> Result<()> {
+    let taken = |key: &&String| typed.get(key).is_some() || matches!(key.as_str(), "delete" | "digest");
+    options.keys().find(taken).map_or(Ok(()), |key| {
+        Err(Error::invalid(format!("`{key}` does not belong in `options`"))
+            .help("use the module's own argument for it; an empty value unsets a field"))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::same;
+
+    #[test]
+    fn values_are_compared_by_meaning() {
+        for (wanted, current, expected) in [
+            (json!(["iso", "images"]), json!("images,iso"), true),
+            (json!(["iso"]), json!("images,iso"), false),
+            (json!({"keep-last": 3, "keep-daily": 2}), json!({"keep-daily": "2", "keep-last": "3"}), true),
+            (json!({"keep-last": 3}), json!("keep-last=3,keep-daily=2"), false),
+            (json!("b=2,a=1"), json!({"a": 1, "b": 2}), true),
+            (json!([{"a": 1, "b": 2}, {"a": 3, "b": 4}]), json!([{"a": 1, "b": 4}, {"a": 3, "b": 2}]), false),
+            (json!(true), json!(1), true),
+            (json!("a, b"), json!("b, a"), false),
+            (json!(""), json!(null), true),
+        ] {
+            assert_eq!(same(&wanted, &current), expected, "{wanted} {current}");
+        }
+    }
+}

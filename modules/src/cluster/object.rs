@@ -1,0 +1,365 @@
+//! "Make this object have these fields", for anything that PVE lists, creates, updates and deletes by id.
+
+use std::rc::Rc;
+
+use pvbook_converge::{
+    Change, Diff, Error, Impact, Json, Look, Map, Plan, Pve, Report, Result, Step, closest,
+};
+use pvbook_pve::{Request, segment};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::fields::{field, is_empty, is_secret, rows, same, send, wire};
+
+pub(super) const RETURNS: &[(&str, &str)] =
+    &[("object", "Its fields under PVE's names, or null if it is absent.")];
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum State {
+    #[default]
+    Present,
+    Absent,
+}
+
+/// An ACL path, in which `{id}` stands for the object, and privileges of which one is enough.
+type Right = (&'static str, &'static [&'static str]);
+
+/// What all objects of a kind have in common. Field names are PVE's, separated by spaces.
+pub(super) struct Kind {
+    pub noun: &'static str,
+    /// The path that lists them.
+    pub list: &'static str,
+    pub query: &'static [(&'static str, &'static str)],
+    /// The field that holds the id.
+    pub key: &'static str,
+    /// PVE silently leaves an object out of the list for a login without this.
+    pub sees: Option<Right>,
+    pub writes: Option<Right>,
+    /// What an absent field means. Otherwise it means false, or nothing.
+    pub defaults: &'static [(&'static str, &'static str)],
+    /// Fields that cannot change once the object exists.
+    pub fixed: &'static str,
+    /// Lists that are sent as one parameter for each item.
+    pub repeated: &'static str,
+    /// Fields that every update must carry.
+    pub resent: &'static str,
+    /// A field is unset by sending it empty, not by naming it in `delete`.
+    pub unsets_by_empty: bool,
+}
+
+pub(super) const PLAIN: Kind = Kind {
+    noun: "object",
+    list: "",
+    query: &[],
+    key: "id",
+    sees: None,
+    writes: None,
+    defaults: &[],
+    fixed: "",
+    repeated: "",
+    resent: "",
+    unsets_by_empty: false,
+};
+
+fn names(list: &str, key: &str) -> bool {
+    list.split_whitespace().any(|name| name == key)
+}
+
+impl Kind {
+    pub fn object(&'static self, id: &str, state: State, fields: Json) -> Object {
+        self.object_in(self.list.to_owned(), self.key, id, state, fields)
+    }
+
+    /// For a kind whose list depends on the task. A null field is one that the task leaves alone.
+    pub fn object_in(&'static self, list: String, key: &str, id: &str, state: State, fields: Json) -> Object {
+        let path = format!("{list}/{}", segment(id));
+        let given = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        Object {
+            kind: self,
+            name: format!("{} {id}", self.noun),
+            id: id.to_owned(),
+            key: key.to_owned(),
+            state,
+            fields: given.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            create: Request::post(&list).param(key, id),
+            update: Request::put(&path),
+            delete: Request::delete(&path),
+            list,
+            required: "",
+            repeated: self.repeated.to_owned(),
+            secrets: Vec::new(),
+            resend_secrets: false,
+            requires: Vec::new(),
+            facts: Vec::new(),
+            implied: Map::new(),
+        }
+    }
+
+    async fn hidden(&self, pve: &Pve<'_>, id: &str) -> Result<Option<Error>> {
+        let Some((path, privileges)) = self.sees else { return Ok(None) };
+        let path = path.replace("{id}", id);
+        for privilege in privileges {
+            if pve.may(&path, privilege).await? {
+                return Ok(None);
+            }
+        }
+        let message = format!("cannot tell whether {} `{id}` exists: this login may not see it", self.noun);
+        Ok(Some(Error::setup(message).help(format!("that takes {} on {path}", privileges.join(" or ")))))
+    }
+
+    /// The object with this id, if it is listed.
+    pub async fn find(&self, pve: &Pve<'_>, id: &str) -> Result<Option<Json>> {
+        let listed = pve.shared_now(self.list, self.query).await?;
+        Ok(rows(self.list, &listed)?.iter().find(|row| field(row, self.key) == id).cloned())
+    }
+
+    /// Checks a reference to an object of this kind, as far as the login can see.
+    pub async fn must_exist(&self, pve: &Pve<'_>, id: &str) -> Result<()> {
+        if self.find(pve, id).await?.is_some() || self.hidden(pve, id).await?.is_some() {
+            return Ok(());
+        }
+        let listed = pve.shared(self.list, self.query).await?;
+        let ids: Vec<_> = rows(self.list, &listed)?.iter().map(|row| field(row, self.key)).collect();
+        let guess = closest(id, ids.iter().map(String::as_str)).map(|name| format!("did you mean `{name}`?"));
+        Err(Error::setup(format!("there is no {} `{id}`", self.noun))
+            .help(guess.unwrap_or_else(|| "an earlier task can create it".to_owned())))
+    }
+}
+
+/// One object as a task wants it.
+pub(super) struct Object {
+    kind: &'static Kind,
+    /// Such as "pool web".
+    pub name: String,
+    id: String,
+    key: String,
+    list: String,
+    state: State,
+    pub fields: Map,
+    /// The three writes, as yet without fields.
+    pub create: Request,
+    pub update: Request,
+    pub delete: Request,
+    /// Fields without which it cannot be created.
+    pub required: &'static str,
+    pub repeated: String,
+    /// Fields that PVE never shows again. They are sent on creation, or with `resend_secrets`.
+    pub secrets: Vec<(String, String)>,
+    pub resend_secrets: bool,
+    /// Privileges that the write needs beyond the kind's.
+    pub requires: Vec<(String, &'static str)>,
+    /// What else the write leads to, for the forecast.
+    pub facts: Vec<(String, Json)>,
+    /// Fields that PVE adds to a new object, for the forecast.
+    pub implied: Map,
+}
+
+/// An object, and what the cluster has of it.
+pub(super) struct Seen {
+    pub object: Object,
+    listed: Rc<Json>,
+    pub current: Option<Json>,
+    /// An absent field is not known to mean false.
+    pub literal: bool,
+    pub report: Report,
+}
+
+impl Object {
+    pub fn with_options(mut self, options: &Map) -> Self {
+        let given = options.iter().filter(|(_, value)| !value.is_null());
+        self.fields.extend(given.map(|(key, value)| (key.clone(), value.clone())));
+        self
+    }
+
+    fn label(&self, verb: &str) -> String {
+        format!("{verb} {}", self.name)
+    }
+
+    pub async fn observe(self, look: &Look) -> Result<Seen> {
+        let pve = look.pve()?;
+        let listed = pve.shared_now(&self.list, self.kind.query).await?;
+        let current = rows(&self.list, &listed)?.iter().find(|row| field(row, &self.key) == self.id).cloned();
+        if current.is_none() {
+            self.kind.hidden(&pve, &self.id).await?.map_or(Ok(()), Err)?;
+        }
+        self.found(look, listed, current)
+    }
+
+    /// For an object that was read in some other way. `listed` is its list, or null.
+    pub fn found(mut self, look: &Look, listed: Rc<Json>, current: Option<Json>) -> Result<Seen> {
+        let hidden: Vec<_> = self.fields.keys().filter(|key| is_secret(key)).cloned().collect();
+        for key in hidden {
+            self.secrets.extend(self.fields.shift_remove(&key).map(|value| (key, wire(&value))));
+        }
+        self.secrets.iter().for_each(|(_, secret)| look.secret(secret));
+        self.resend_secrets &= !self.secrets.is_empty() && look.done(&self.label("update")).is_none();
+        self.resend_secrets &= look.done(&self.label("create")).is_none();
+        let wish = format!("{} {:?}", self.state == State::Present, self.fields);
+        if let Some(host) = look.pve()?.disagreement(&format!("{} {}", self.list, self.id), &wish) {
+            return Err(Error::invalid(format!("this host and {host} want {} to be different", self.name))
+                .help(
+                    "there is one for the whole cluster: give all hosts the same values, or use `run_once`",
+                ));
+        }
+        Ok(Seen { object: self, listed, current, literal: false, report: Report::new() })
+    }
+}
+
+impl Seen {
+    pub fn creates(&self) -> bool {
+        self.object.state == State::Present && self.current.is_none()
+    }
+
+    pub fn removes(&self) -> bool {
+        self.object.state == State::Absent && self.current.is_some()
+    }
+
+    /// The value that the next write gives this field, if it gives it one.
+    pub fn sets(&self, key: &str) -> Option<&Json> {
+        self.changes().find(|(changed, value)| *changed == key && !is_empty(value)).map(|(_, value)| value)
+    }
+
+    pub fn writes(&self) -> bool {
+        self.creates() || self.removes() || self.changes().next().is_some()
+    }
+
+    pub fn predicts(&mut self, key: impl Into<String>, value: impl Into<Json>) {
+        self.object.facts.push((key.into(), value.into()));
+    }
+
+    fn value(&self, key: &str) -> Option<&Json> {
+        self.current.as_ref()?.get(key).filter(|value| !is_empty(value))
+    }
+
+    fn changes(&self) -> impl Iterator<Item = (&String, &Json)> {
+        self.object.fields.iter().filter(|(key, wanted)| {
+            let usual =
+                self.object.kind.defaults.iter().find(|(name, _)| name == key).map(|(_, usual)| *usual);
+            let usual = usual.or((wanted.is_boolean() && !self.literal).then_some("0"));
+            let has = match (self.value(key), is_empty(wanted)) {
+                (Some(current), true) => usual == Some(wire(current).as_str()),
+                (Some(current), false) => same(wanted, current),
+                (None, true) => true,
+                (None, false) => self.current.is_some() && usual == Some(wire(wanted).as_str()),
+            };
+            self.object.state == State::Present && !has
+        })
+    }
+
+    /// The object as it will be.
+    pub fn after(&self) -> Option<Json> {
+        let Object { key, id, implied, state, .. } = &self.object;
+        let fresh = || implied.clone().into_iter().chain([(key.clone(), id.as_str().into())]).collect();
+        let mut row: Map = self.current.as_ref().and_then(Json::as_object).cloned().unwrap_or_else(fresh);
+        row.shift_remove("digest");
+        for (key, value) in self.changes() {
+            match value {
+                value if is_empty(value) => row.shift_remove(key),
+                Json::Array(_) if names(&self.object.repeated, key) => row.insert(key.clone(), value.clone()),
+                Json::Bool(flag) => row.insert(key.clone(), u8::from(*flag).into()),
+                Json::Number(_) => row.insert(key.clone(), value.clone()),
+                value => row.insert(key.clone(), wire(value).into()),
+            };
+        }
+        (*state == State::Present).then_some(row.into())
+    }
+
+    /// The next write, without its fence and predictions.
+    pub fn request(&self) -> Result<Option<(&'static str, Request)>> {
+        let object = &self.object;
+        let add =
+            |request, (key, value): (&String, &Json)| send(request, key, value, names(&object.repeated, key));
+        let with_secrets = |request: Request| {
+            object.secrets.iter().fold(request, |all, (key, value)| all.secret_param(key, value))
+        };
+        if self.removes() {
+            return Ok(Some(("remove", object.delete.clone())));
+        }
+        if self.creates() {
+            if let Some(key) = object.required.split_whitespace().find(|key| self.sets(key).is_none()) {
+                return Err(Error::setup(format!(
+                    "{} does not exist, and creating it takes `{key}`",
+                    object.name
+                )));
+            }
+            return Ok(Some(("create", with_secrets(self.changes().fold(object.create.clone(), add)))));
+        }
+        let Some(current) = self.current.as_ref().filter(|_| self.writes() || object.resend_secrets) else {
+            return Ok(None);
+        };
+        if let Some((key, wanted)) = self.changes().find(|(key, _)| names(object.kind.fixed, key)) {
+            let (has, wanted) = (field(current, key), wire(wanted));
+            return Err(Error::failed(format!(
+                "{} has {key} `{has}`, which cannot become `{wanted}`",
+                object.name
+            ))
+            .help("remove it first with `state: absent`, or choose another name"));
+        }
+        let (unset, set): (Vec<_>, Vec<_>) =
+            self.changes().partition(|(_, value)| is_empty(value) && !object.kind.unsets_by_empty);
+        let kept = current.as_object().into_iter().flatten().filter(|(key, value)| {
+            names(object.kind.resent, key)
+                && !is_empty(value)
+                && !self.changes().any(|(changed, _)| changed == *key)
+        });
+        let mut request = set.into_iter().chain(kept).fold(object.update.clone(), add);
+        if !unset.is_empty() {
+            request =
+                request.param("delete", Vec::from_iter(unset.iter().map(|(key, _)| key.as_str())).join(","));
+        }
+        if let Some(digest) = self.value("digest") {
+            request = request.param("digest", wire(digest));
+        }
+        Ok(Some(("update", if object.resend_secrets { with_secrets(request) } else { request })))
+    }
+
+    pub fn diffs(&self) -> Vec<Diff> {
+        let name = &self.object.name;
+        if self.removes() {
+            return vec![Diff::value(name, Some("present".into()), None).impact(Impact::Destroys)];
+        }
+        let made = self.creates().then(|| Diff::value(name, None, Some("present".into())));
+        let fields = self.changes().map(|(key, value)| {
+            let after = Some(wire(value)).filter(|_| !is_empty(value));
+            Diff::value(format!("{name}: {key}"), self.value(key).map(wire), after)
+        });
+        let secrets = self.object.secrets.iter().filter(|_| self.creates() || self.object.resend_secrets);
+        let secrets =
+            secrets.map(|(key, _)| Diff::value(format!("{name}: {key}"), None, Some("(hidden)".into())));
+        made.into_iter().chain(fields).chain(secrets).collect()
+    }
+
+    pub fn step(&self) -> Result<Option<Step>> {
+        let Some((verb, request)) = self.request()? else { return Ok(None) };
+        let object = &self.object;
+        let mut step = Step::api(object.label(verb), request).exclusive(&object.list);
+        let races: &[&str] = match verb {
+            "create" => &["already exists", "already defined"],
+            "remove" => &["does not exist", "no such", "No such", "not HA managed"],
+            _ => &[],
+        };
+        step = races.iter().fold(step, |step, text| step.raced_if(*text));
+        if let Some((path, privileges)) = object.kind.writes {
+            step = step.requires_any(path.replace("{id}", &object.id), privileges);
+        }
+        step = object.requires.iter().fold(step, |step, (path, privilege)| step.requires(path, privilege));
+        if let Some(listed) = self.listed.as_array() {
+            let others = listed.iter().filter(|row| field(row, &object.key) != object.id).cloned();
+            step = step.predicts_fact(&object.list, others.chain(self.after()).collect::<Json>());
+        }
+        Ok(Some(object.facts.iter().fold(step, |step, (key, value)| step.predicts_fact(key, value.clone()))))
+    }
+
+    pub fn plan(self) -> Result<Plan> {
+        self.plan_with(|step| step)
+    }
+
+    pub fn plan_with(self, amend: impl FnOnce(Step) -> Step) -> Result<Plan> {
+        let report = self.report.clone().with("object", self.after());
+        Ok(match self.step()? {
+            Some(step) => Change::new(report).step(amend(step)).diffs(self.diffs()).into(),
+            None => report.into(),
+        })
+    }
+}

@@ -1,0 +1,210 @@
+//! `pve_storage`
+
+use pvbook_converge::{Error, Found, Json, Look, Map, Module, Plan, Pve, Result, Spec};
+use pvbook_pve::flag;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::fields::{check_id, check_options, field, rows};
+use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+
+pub(super) static STORAGE: Kind = Kind {
+    noun: "storage",
+    list: "/storage",
+    key: "storage",
+    sees: Some(("/storage/{id}", &["Datastore.Audit", "Datastore.AllocateSpace"])),
+    writes: Some(("/storage", &["Datastore.Allocate"])),
+    defaults: &[("mkdir", "1"), ("create-base-path", "1"), ("create-subdirs", "1")],
+    fixed: "type path export share vgname thinpool datastore portal target base",
+    ..PLAIN
+};
+
+const NETWORK_FILES: &[&str] = &["nfs", "cifs", "cephfs", "glusterfs"];
+const NETWORK_OTHER: &[&str] = &["rbd", "pbs", "iscsi", "iscsidirect", "zfs"];
+
+pub(super) static SPEC: Spec = Spec::pve::<PveStorage>("pve_storage").returns(RETURNS).example(
+    "\n- pve_storage: { name: nas, type: nfs, server: 192.0.2.50, export: /srv/pve, content: [images, iso] }\n\
+     - pve_storage: { name: local, content: [iso, vztmpl, backup, snippets] }\n",
+);
+
+/// Defines a storage, changes its definition, or removes it.
+///
+/// Removing a definition deletes no data.
+#[derive(Deserialize, JsonSchema)]
+struct PveStorage {
+    /// The storage's id.
+    #[schemars(extend("x-aliases" = ["storage"]))]
+    name: String,
+    /// `dir`, `nfs`, `cifs`, `lvm`, `lvmthin`, `zfspool`, `rbd`, `cephfs`, `pbs` or another of PVE's types.
+    #[serde(rename = "type")]
+    kind: Option<String>,
+    /// All that it holds, out of `images`, `rootdir`, `iso`, `vztmpl`, `backup`, `snippets` and `import`.
+    content: Option<Vec<String>>,
+    /// The nodes that have it. An empty list is all of them.
+    nodes: Option<Vec<String>>,
+    /// Whether it may be used.
+    enabled: Option<bool>,
+    /// For `dir`, `btrfs` and `lvm`: all nodes see the same data.
+    shared: Option<bool>,
+    /// The directory, for `dir` and `btrfs`.
+    path: Option<String>,
+    /// The server, for `nfs`, `cifs` and `pbs`.
+    server: Option<String>,
+    /// The NFS export.
+    export: Option<String>,
+    /// The CIFS share.
+    share: Option<String>,
+    /// The ZFS or Ceph pool.
+    pool: Option<String>,
+    /// The LVM volume group.
+    vgname: Option<String>,
+    /// The LVM thin pool.
+    thinpool: Option<String>,
+    /// The datastore on a backup server.
+    datastore: Option<String>,
+    /// The fingerprint of a backup server's certificate.
+    fingerprint: Option<String>,
+    /// The login on the server.
+    username: Option<String>,
+    /// Its password. PVE never shows it, so it is sent only on creation or with `update_secrets`.
+    #[schemars(extend("writeOnly" = true))]
+    password: Option<String>,
+    /// How many backups to keep, such as `{keep-daily: 7, keep-weekly: 4}`.
+    prune_backups: Option<Map>,
+    /// Any other fields, under PVE's names. `keyring` and `encryption-key` are treated as `password` is.
+    #[serde(default)]
+    options: Map,
+    /// Send the secrets to an existing storage too. That is a change on every run.
+    #[serde(default)]
+    update_secrets: bool,
+    /// Remove the definition even though guests have disks on it.
+    #[serde(default)]
+    force: bool,
+    /// Whether it should be defined.
+    #[serde(default)]
+    state: State,
+}
+
+impl PveStorage {
+    fn fields(&self) -> Json {
+        json!({
+            "storage": null, "type": self.kind, "content": self.content, "nodes": self.nodes,
+            "disable": self.enabled.map(|enabled| !enabled), "shared": self.shared, "path": self.path,
+            "server": self.server, "export": self.export, "share": self.share, "pool": self.pool,
+            "vgname": self.vgname, "thinpool": self.thinpool, "datastore": self.datastore,
+            "fingerprint": self.fingerprint, "username": self.username, "password": self.password,
+            "prune-backups": self.prune_backups,
+        })
+    }
+
+    fn content_path(&self, node: &impl std::fmt::Display) -> String {
+        format!("/nodes/{node}/storage/{}/content", self.name)
+    }
+
+    /// PVE would remove it and leave those guests unable to start. A storage that cannot be listed may go.
+    async fn check_unused(&self, pve: &Pve<'_>) -> Result<()> {
+        for node in pve.nodes().await?.iter().filter(|node| node.online) {
+            let volumes = match pve.get(&self.content_path(&node.name)).await {
+                Err(error) if error.pve().and_then(|refusal| refusal.status()) == Some(500) => continue,
+                volumes => volumes?,
+            };
+            let disks = rows("volumes", &volumes)?.iter();
+            for disk in
+                disks.filter(|volume| matches!(field(volume, "content").as_str(), "images" | "rootdir"))
+            {
+                let Ok(vmid) = field(disk, "vmid").parse() else { continue };
+                let prefix = format!("{}:", self.name);
+                let owner = match pve.guest(vmid).await? {
+                    Found::Guest(guest) if guest.config.values().any(|value| value.starts_with(&prefix)) => {
+                        guest.to_string()
+                    }
+                    Found::Hidden(vmid) => format!("guest {vmid}"),
+                    _ => continue,
+                };
+                return Err(Error::failed(format!(
+                    "storage {} holds {} of {owner}",
+                    self.name,
+                    field(disk, "volid")
+                ))
+                .help("move or destroy the guests that use it first, or set `force: true`"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Later tasks ask each node what storages it has.
+    async fn foresee(&self, pve: &Pve<'_>, seen: &mut Seen) -> Result<()> {
+        let after = seen.after();
+        for node in pve.nodes().await?.iter().filter(|node| node.online) {
+            let path = format!("/nodes/{}/storage", node.name);
+            let listed = pve.shared(&path, &[]).await?;
+            let (own, mut all): (Vec<_>, Vec<_>) = rows("storages", &listed)?
+                .iter()
+                .cloned()
+                .partition(|row| field(row, "storage") == self.name);
+            if let Some(after) = &after {
+                let (kind, nodes) = (field(after, "type"), field(after, "nodes"));
+                let remote = NETWORK_FILES.contains(&kind.as_str()) || NETWORK_OTHER.contains(&kind.as_str());
+                let here = nodes.is_empty() || nodes.split(',').any(|name| name == node.name.as_str());
+                let usable = here && !after.get("disable").is_some_and(flag);
+                all.push(json!({
+                    "storage": self.name, "type": kind, "content": field(after, "content"),
+                    "shared": remote || after.get("shared").is_some_and(flag), "enabled": usable, "active": usable,
+                    "avail": own.first().and_then(|row| row.get("avail")).filter(|avail| **avail != 0),
+                }));
+            }
+            if seen.creates() {
+                seen.predicts(self.content_path(&node.name), json!([]));
+            }
+            seen.predicts(path, all);
+        }
+        Ok(())
+    }
+}
+
+impl Module for PveStorage {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        check_id("a storage", &self.name, "._-", 128)?;
+        check_options(&self.options, &self.fields())
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let pve = look.pve()?;
+        let mut object = STORAGE.object(&self.name, self.state, self.fields()).with_options(&self.options);
+        let kind = self.kind.as_deref().unwrap_or_default();
+        let (required, content) = match kind {
+            "dir" | "btrfs" => ("path", "images,rootdir"),
+            "nfs" => ("server export", "images"),
+            "cifs" => ("server share", "images"),
+            "lvm" => ("vgname", "images"),
+            "lvmthin" => ("vgname thinpool", "images,rootdir"),
+            "zfspool" => ("pool", "images,rootdir"),
+            "pbs" => ("server datastore", "backup"),
+            "cephfs" => ("", "backup"),
+            _ => ("type", "images"),
+        };
+        (object.required, object.resend_secrets) = (required, self.update_secrets);
+        object.implied.insert("content".into(), content.into());
+        if NETWORK_FILES.contains(&kind) {
+            object.implied.insert("path".into(), format!("/mnt/pve/{}", self.name).into());
+        }
+        let mut seen = object.observe(look).await?;
+        for node in self.nodes.iter().flatten().filter(|_| seen.sets("nodes").is_some()) {
+            pve.node(node).await?;
+        }
+        if seen.removes() && !self.force {
+            self.check_unused(&pve).await?;
+        }
+        if seen.writes() && look.check_mode() {
+            self.foresee(&pve, &mut seen).await?;
+        }
+        Ok(seen)
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        seen.plan()
+    }
+}

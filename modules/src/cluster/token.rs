@@ -1,0 +1,199 @@
+//! `pve_token`
+
+use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step, Wait};
+use pvbook_pve::{Request, segment};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::fields::{check_id, field};
+use super::object::{Kind, PLAIN, Seen, State};
+use super::users::{USER, check_user, tokens_path};
+
+static TOKEN: Kind = Kind {
+    noun: "token",
+    key: "tokenid",
+    defaults: &[("privsep", "1"), ("expire", "0")],
+    unsets_by_empty: true,
+    ..PLAIN
+};
+
+const DISCARD_OLD: &str = "remove the old token";
+const DISCARD_LOST: &str = "remove the token whose secret was lost";
+const MAY_EXIST: &str =
+    "the token may now exist with a secret that nobody has: run again with `regenerate: true`";
+
+pub(super) static SPEC: Spec = Spec::pve::<Token>("pve_token")
+    .returns(&[
+        ("id", "`USER@REALM!NAME`."),
+        ("secret", "The secret if this task made the token, else null. It is masked in all output."),
+        ("token", "`USER@REALM!NAME=SECRET`, as `pve_token` and `PVE_TOKEN` take it, or null."),
+    ])
+    .example(
+        "
+- pve_token: { user: ci@pve, name: deploy, privsep: false }
+  register: made
+- copy: { content: \"{{ made.token }}\", dest: deploy.token, mode: \"0600\" }
+  when: made.secret is not none
+",
+    );
+
+/// Creates, changes or removes an API token.
+///
+/// PVE gives the secret once, so only the task that makes the token returns it: `register` it and store it next.
+/// If the reply with the secret is lost, the token is removed and made again.
+#[derive(Deserialize, JsonSchema)]
+struct Token {
+    /// Its owner, as `NAME@REALM`.
+    user: String,
+    /// The token's name.
+    name: String,
+    /// The token has only what is granted to both it and its user. PVE's default is true.
+    privsep: Option<bool>,
+    /// The Unix time at which it ends; 0 for never.
+    expire: Option<u64>,
+    /// A note.
+    comment: Option<String>,
+    /// Replace an existing token by one with a new secret. Its grants go with the old one, so let `pve_acl` follow.
+    #[serde(default)]
+    regenerate: bool,
+    /// Whether it should exist.
+    #[serde(default)]
+    state: State,
+}
+
+enum Found {
+    /// This task made it. In a forecast there is no secret.
+    Made(Option<String>),
+    /// It exists, and must go before it is made anew.
+    Stale(&'static str),
+    /// A removal that got no answer could still hit the new token.
+    Unsettled,
+    Listed(Box<Seen>),
+    Ownerless,
+}
+
+impl Token {
+    fn id(&self) -> String {
+        format!("{}!{}", self.user, self.name)
+    }
+
+    fn path(&self) -> String {
+        format!("{}/{}", tokens_path(&self.user), segment(&self.name))
+    }
+
+    fn report(&self, secret: Option<String>) -> Report {
+        let token = secret.as_ref().map(|secret| format!("{}={secret}", self.id()));
+        Report::new().with("id", self.id()).with("secret", secret).with("token", token)
+    }
+
+    async fn look_up(&self, look: &Look, create: &str) -> Result<Found> {
+        let pve = look.pve()?;
+        let fields = json!({ "privsep": self.privsep, "expire": self.expire, "comment": self.comment });
+        let mut object = TOKEN.object_in(tokens_path(&self.user), TOKEN.key, &self.name, self.state, fields);
+        (object.name, object.create) = (format!("token {}", self.id()), Request::post(self.path()));
+        let mut seen = match object.observe(look).await {
+            Err(error) if error.pve_said("no such user") && self.state == State::Absent => {
+                return Ok(Found::Ownerless);
+            }
+            Err(error) if error.pve_said("no such user") => {
+                return USER.must_exist(&pve, &self.user).await.and(Err(error));
+            }
+            seen => seen?,
+        };
+        if [DISCARD_OLD, DISCARD_LOST].iter().any(|label| pve.may_still_land(label)) {
+            return Ok(Found::Unsettled);
+        }
+        if let Some(old) = seen.current.as_ref().filter(|_| self.regenerate) {
+            look.pin("old", || Ok(old.clone()))?;
+        }
+        if seen.current.is_some() && look.uncertain(create) {
+            return Ok(Found::Stale(DISCARD_LOST));
+        }
+        if seen.current.is_some() && self.regenerate && look.done(DISCARD_OLD).is_none() {
+            return Ok(Found::Stale(DISCARD_OLD));
+        }
+        if let Some(old) = look.pinned("old") {
+            seen.current = None;
+            for key in ["privsep", "expire", "comment"] {
+                seen.object.fields.entry(key).or_insert_with(|| field(&old, key).into());
+            }
+        }
+        Ok(Found::Listed(Box::new(seen)))
+    }
+}
+
+impl Module for Token {
+    type Seen = Found;
+
+    fn check(&self) -> Result<()> {
+        if self.regenerate && self.state == State::Absent {
+            return Err(Error::invalid("`regenerate` does not go with `state: absent`"));
+        }
+        check_user(&self.user)?;
+        check_id("a token", &self.name, "._-", 64)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Found> {
+        let (pve, id) = (look.pve()?, self.id());
+        let create = format!("create token {id}");
+        // No read comes between the reply and the result: one that failed would take the secret with it.
+        if let Some(done) = look.done(&create) {
+            let secret = done.reply.get("value").and_then(Json::as_str).map(str::to_owned);
+            secret.iter().for_each(|secret| look.secret(secret));
+            if secret.is_none() && !look.check_mode() {
+                return Err(Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST));
+            }
+            return Ok(Found::Made(secret));
+        }
+        if pve.identity() == id && (self.regenerate || self.state == State::Absent) {
+            return Err(Error::invalid(format!("pvbook is logged in with {id}, and would lock itself out"))
+                .help("run this task with another login"));
+        }
+        let first = pve.disagreement(&format!("secret of {id}"), look.host().unwrap_or_default());
+        if let Some(host) = first.filter(|_| self.state == State::Present) {
+            return Err(Error::invalid(format!(
+                "this host and {host} both ask for token {id}, and only one can get its secret"
+            ))
+            .help("set `run_once: true`"));
+        }
+        let found = self.look_up(look, &create).await;
+        found.map_err(|error| if look.uncertain(&create) { error.help(MAY_EXIST) } else { error })
+    }
+
+    fn plan(&self, found: Found) -> Result<Plan> {
+        let announced = |step: Step| {
+            step.explain(|text| (!text.contains("Permission check")).then(|| MAY_EXIST.to_owned()))
+        };
+        match found {
+            Found::Made(secret) => Ok(self.report(secret).into()),
+            Found::Ownerless => Ok(self.report(None).into()),
+            Found::Unsettled => Ok(Wait::new("an unanswered removal of the token to take effect").into()),
+            Found::Stale(label) => {
+                let step = Step::api(label, Request::delete(self.path()))
+                    .raced_if("no such token")
+                    .predicts_fact(format!("new secret of {}", self.id()), true);
+                let diff = Diff::value(
+                    format!("token {}: secret", self.id()),
+                    Some("(old)".into()),
+                    Some("(new)".into()),
+                );
+                Ok(Change::new(self.report(None)).step(announced(step)).diff(diff).into())
+            }
+            Found::Listed(mut seen) if seen.creates() => {
+                seen.report = self.report(None);
+                seen.plan_with(announced)
+            }
+            Found::Listed(mut seen) => {
+                seen.report = self.report(None);
+                if self.state == State::Present {
+                    seen.report = seen.report.with(
+                        "msg",
+                        "the token exists, so its secret is not known; `regenerate: true` makes a new one",
+                    );
+                }
+                seen.plan()
+            }
+        }
+    }
+}

@@ -1,0 +1,236 @@
+//! `pve_user`, `pve_group` and `pve_role`
+
+use pvbook_converge::{Error, Look, Module, Plan, Result, Spec, closest};
+use pvbook_pve::{flag, segment};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::fields::field;
+use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+
+const ACCESS: Kind = Kind { unsets_by_empty: true, ..PLAIN };
+
+pub(super) static USER: Kind = Kind {
+    noun: "user",
+    list: "/access/users",
+    query: &[("full", "1")],
+    key: "userid",
+    sees: Some(("/access/groups", &["User.Modify", "Sys.Audit"])),
+    defaults: &[("enable", "1"), ("expire", "0")],
+    ..ACCESS
+};
+pub(super) static GROUP: Kind = Kind {
+    noun: "group",
+    list: "/access/groups",
+    key: "groupid",
+    sees: Some(("/access/groups/{id}", &["Group.Allocate", "User.Modify", "Sys.Audit"])),
+    writes: Some(("/access/groups", &["Group.Allocate"])),
+    ..ACCESS
+};
+pub(super) static ROLE: Kind = Kind {
+    noun: "role",
+    list: "/access/roles",
+    key: "roleid",
+    writes: Some(("/access", &["Sys.Modify"])),
+    ..ACCESS
+};
+
+/// Returns the realm.
+pub(super) fn check_user(name: &str) -> Result<&str> {
+    let plain = !name.contains(|c: char| c.is_whitespace() || ":/!,;".contains(c)) && name.len() <= 64;
+    match name.rsplit_once('@') {
+        Some((user, realm)) if plain && !user.is_empty() && !realm.is_empty() => Ok(realm),
+        _ => {
+            Err(Error::invalid(format!("{name:?} is not a valid user"))
+                .help("write NAME@REALM, such as ops@pve"))
+        }
+    }
+}
+
+fn check_plain(what: &str, name: &str) -> Result<()> {
+    let good = !matches!(name, "" | "." | "..")
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    good.then_some(()).ok_or_else(|| {
+        Error::invalid(format!("{name:?} is not a valid name for a {what}"))
+            .help("PVE takes letters, digits and `._-`")
+    })
+}
+
+pub(super) fn tokens_path(user: &str) -> String {
+    format!("/access/users/{}/token", segment(user))
+}
+
+pub(super) static USER_SPEC: Spec = Spec::pve::<User>("pve_user")
+    .returns(RETURNS)
+    .refuses(&[(
+        "password",
+        "use `initial_password`: PVE lets no token change a password, and never shows one",
+    )])
+    .example("\n- pve_user: { name: ada@pve, groups: [ops], email: ada@example.com }\n");
+
+/// Creates, changes or removes a PVE user.
+///
+/// Removing one also removes its tokens and grants. The user that pvbook is logged in as is never removed or disabled.
+#[derive(Deserialize, JsonSchema)]
+struct User {
+    /// `NAME@REALM`.
+    #[schemars(extend("x-aliases" = ["userid"]))]
+    name: String,
+    /// The password that a new user gets. An existing user's is left alone.
+    #[schemars(extend("writeOnly" = true))]
+    initial_password: Option<String>,
+    /// All groups that the user is in.
+    groups: Option<Vec<String>>,
+    /// Whether the user may log in.
+    enabled: Option<bool>,
+    /// The Unix time at which the account ends; 0 for never.
+    expire: Option<u64>,
+    /// The email address.
+    email: Option<String>,
+    /// The first name.
+    firstname: Option<String>,
+    /// The last name.
+    lastname: Option<String>,
+    /// A note.
+    comment: Option<String>,
+    /// Whether it should exist.
+    #[serde(default)]
+    state: State,
+}
+
+impl Module for User {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        check_user(&self.name).map(drop)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let pve = look.pve()?;
+        if pve.identity().split('!').next() == Some(self.name.as_str())
+            && (self.state == State::Absent || self.enabled == Some(false))
+        {
+            return Err(Error::invalid(format!(
+                "pvbook is logged in as {}, and would lock itself out",
+                self.name
+            ))
+            .help("run this task with another login"));
+        }
+        let fields = json!({
+            "password": self.initial_password, "groups": self.groups, "enable": self.enabled, "expire": self.expire,
+            "email": self.email, "firstname": self.firstname, "lastname": self.lastname, "comment": self.comment,
+        });
+        let mut seen = USER.object(&self.name, self.state, fields).observe(look).await?;
+        for group in self.groups.iter().flatten().filter(|_| seen.sets("groups").is_some()) {
+            GROUP.must_exist(&pve, group.trim()).await?;
+        }
+        // The right may also be held on one of the user's groups.
+        let group = self.groups.iter().flatten().next().map(|group| format!("/{}", group.trim()));
+        if seen.creates() {
+            seen.object
+                .requires
+                .push((format!("/access/groups{}", group.unwrap_or_default()), "User.Modify"));
+        }
+        if seen.creates() || seen.removes() {
+            seen.object
+                .requires
+                .push((format!("/access/realm/{}", check_user(&self.name)?), "Realm.AllocateUser"));
+            seen.predicts(tokens_path(&self.name), json!([]));
+        }
+        Ok(seen)
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        seen.plan()
+    }
+}
+
+pub(super) static GROUP_SPEC: Spec = Spec::pve::<Group>("pve_group")
+    .returns(RETURNS)
+    .example("\n- pve_group: { name: ops, comment: Operators }\n");
+
+/// Creates, changes or removes a group of PVE users.
+///
+/// Its members are set by `groups` of `pve_user`.
+#[derive(Deserialize, JsonSchema)]
+struct Group {
+    /// The group's name.
+    #[schemars(extend("x-aliases" = ["groupid"]))]
+    name: String,
+    /// A note.
+    comment: Option<String>,
+    /// Whether it should exist.
+    #[serde(default)]
+    state: State,
+}
+
+impl Module for Group {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        check_plain("group", &self.name)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        GROUP.object(&self.name, self.state, json!({ "comment": self.comment })).observe(look).await
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        seen.plan()
+    }
+}
+
+pub(super) static ROLE_SPEC: Spec = Spec::pve::<Role>("pve_role")
+    .returns(RETURNS)
+    .example("\n- pve_role: { name: Operator, privileges: [VM.Audit, VM.PowerMgmt] }\n");
+
+/// Creates, changes or removes a role: a named set of privileges.
+#[derive(Deserialize, JsonSchema)]
+struct Role {
+    /// The role's name. Those that start with `PVE` are PVE's own.
+    #[schemars(extend("x-aliases" = ["roleid"]))]
+    name: String,
+    /// All of its privileges.
+    #[schemars(extend("x-aliases" = ["privs"]))]
+    privileges: Option<Vec<String>>,
+    /// Whether it should exist.
+    #[serde(default)]
+    state: State,
+}
+
+impl Module for Role {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        check_plain("role", &self.name)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let pve = look.pve()?;
+        let seen =
+            ROLE.object(&self.name, self.state, json!({ "privs": self.privileges })).observe(look).await?;
+        if seen.writes() && seen.current.as_ref().and_then(|role| role.get("special")).is_some_and(flag) {
+            return Err(Error::setup(format!("role {} is built in and cannot be changed", self.name)));
+        }
+        if let (Some(_), Some(admin)) = (seen.sets("privs"), ROLE.find(&pve, "Administrator").await?) {
+            let (all, version) = (field(&admin, "privs"), pve.version().await?);
+            let unknown = self
+                .privileges
+                .iter()
+                .flatten()
+                .filter(|name| !all.split(',').any(|known| known == name.trim()));
+            Error::all(unknown.map(|name| {
+                let guess = closest(name, all.split(',')).map(|guess| format!("did you mean `{guess}`?"));
+                guess
+                    .into_iter()
+                    .fold(Error::setup(format!("PVE {version} has no privilege `{name}`")), Error::help)
+            }))?;
+        }
+        Ok(seen)
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        seen.plan()
+    }
+}
