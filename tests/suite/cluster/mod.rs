@@ -1,1 +1,51 @@
-//! Objects of the cluster: pools, storages, users, firewall.
+//! Objects of the cluster: pools, HA, storages, access, firewall, SDN, jobs, and raw calls.
+
+mod access;
+mod any_endpoint;
+mod firewall;
+mod fronts;
+mod objects;
+mod sweep;
+
+use std::collections::BTreeMap;
+
+use crate::fleet::lab::Lab;
+
+/// `web1` (101) is the fleet; `db1` (102) runs, and `proxy` (200) is a container.
+const GUESTS: &str = "guests: [{vmid: 101, name: web1, config: {scsi0: 'local-lvm:4'}}, \
+                      {vmid: 102, name: db1, running: true}, {vmid: 200, type: lxc, name: proxy}]\n";
+
+fn lab(more: &str) -> Lab {
+    Lab::new(&format!("{GUESTS}{more}")).hosts("web1: {}")
+}
+
+/// Plans the tasks, runs them and runs them again. The plan must name the tasks that the run then changes.
+#[track_caller]
+fn converge(lab: &Lab, tasks: &str) {
+    let changes = |ran: crate::support::Ran| {
+        ran.success().tasks().iter().map(|task| task.result["changed"] == true).collect::<Vec<_>>()
+    };
+    let foreseen = changes(lab.without_writes(|| lab.play(tasks).run_with("--check")));
+    assert_eq!(foreseen, changes(lab.run()));
+    assert!(foreseen.contains(&true));
+    lab.settled();
+}
+
+/// The simulator's objects whose names start so, by the rest of their names.
+fn objects(lab: &Lab, prefix: &str) -> BTreeMap<String, String> {
+    let all = lab.sim.state().objects.into_iter();
+    all.filter_map(|(name, fields)| Some((name.strip_prefix(prefix)?.to_owned(), fields))).collect()
+}
+
+#[track_caller]
+fn has(lab: &Lab, expected: &[(&str, &str)]) {
+    let all = objects(lab, "");
+    for (name, fields) in expected {
+        assert_eq!(all.get(*name).map(String::as_str), Some(*fields), "{name} in {all:#?}");
+    }
+}
+
+#[track_caller]
+fn lacks(lab: &Lab, prefixes: &[&str]) {
+    prefixes.iter().for_each(|prefix| assert_eq!(objects(lab, prefix), BTreeMap::new(), "{prefix}"));
+}

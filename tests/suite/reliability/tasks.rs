@@ -201,7 +201,16 @@ fn d11_a_running_ha_guest_is_destroyed_once_it_has_really_stopped() {
         time_scale: 0.05,
         ..Lab::options(&with_web1("", "running: true, ha: started"))
     });
+    let rule = [("rule", "home"), ("type", "node-affinity"), ("resources", "vm:101"), ("nodes", "pve1")];
+    lab.sim.api("POST", "/cluster/ha/rules", &rule).unwrap();
+    let ha_entries = || {
+        ["resources", "rules"].map(|list| {
+            lab.sim.api("GET", &format!("/cluster/ha/{list}"), &[]).unwrap().as_array().unwrap().len()
+        })
+    };
+    assert_eq!(ha_entries(), [1, 1]);
     lab.apply("- vm_destroy: {stop: true}").success();
+    assert_eq!(ha_entries(), [0, 0]);
     let deletes: Vec<_> = lab.sim.writes().into_iter().filter(|request| request.method == "DELETE").collect();
     assert_eq!(
         deletes.iter().map(|request| (request.status, request.param("purge"))).collect::<Vec<_>>(),

@@ -1,0 +1,136 @@
+//! Users, groups, roles, grants and tokens.
+
+use super::{converge, has, lab, lacks, objects};
+use crate::fleet::lab::Lab;
+
+const USER: &str = "users: {ci@pve: {}}";
+const TOKEN: &str = "
+    - pve_token: {user: ci@pve, name: deploy, regenerate: '{{ again | default(false) }}'}
+      register: made
+    - debug: {var: made}
+    - copy: {content: '{{ made.token }}', dest: '{{ playbook_dir }}/token'}
+      delegate_to: localhost
+      when: made.secret is not none
+    ";
+
+/// Runs [`TOKEN`]. The token that it stored must be the one that the cluster has, and must not have been shown.
+#[track_caller]
+fn deliver(lab: &Lab, flags: &str) -> String {
+    let ran = lab.play(TOKEN).command("run", flags).run().success();
+    let stored = lab.project.read("token");
+    assert_eq!(stored, lab.sim.token_of("ci@pve!deploy").unwrap());
+    ran.never_says(stored.rsplit('=').next().unwrap());
+    stored
+}
+
+#[test]
+fn a_team_is_set_up_changed_and_removed() {
+    let lab = lab("");
+    converge(
+        &lab,
+        "
+        - pve_group: {name: ops, comment: Operators}
+        - pve_role: {name: Operator, privileges: [VM.PowerMgmt, VM.Audit]}
+        - pve_user: {name: ada@pve, groups: ops, email: ada@example.com, initial_password: canary-password}
+        - pve_token: {user: ada@pve, name: ci, comment: builds}
+        - pve_acl: {path: /vms/, roles: Operator, groups: ops, tokens: ada@pve!ci}
+        ",
+    );
+    has(
+        &lab,
+        &[
+            ("groups/ops", "comment=Operators"),
+            ("roles/Operator", "privs=VM.Audit,VM.PowerMgmt"),
+            ("users/ada@pve", "email=ada@example.com groups=ops"),
+            ("tokens/ada@pve!ci", "comment=builds expire=0 privsep=1"),
+            ("acl/vms @ops Operator", "propagate=1"),
+            ("acl/vms ada@pve!ci Operator", "propagate=1"),
+        ],
+    );
+    assert_eq!(lab.sim.password("ada@pve").as_deref(), Some("canary-password"));
+    converge(
+        &lab,
+        "
+        - pve_role: {name: Operator, privileges: [VM.Audit]}
+        - pve_user: {name: ada@pve, groups: [], email: '', enabled: false}
+        - pve_token: {user: ada@pve, name: ci, comment: '', privsep: false}
+        - pve_acl: {path: /vms, roles: Operator, groups: ops, propagate: false}
+        - pve_acl: {path: /vms, roles: Operator, tokens: ada@pve!ci, state: absent}
+        ",
+    );
+    has(
+        &lab,
+        &[
+            ("roles/Operator", "privs=VM.Audit"),
+            ("users/ada@pve", "enable=0 expire=0 groups="),
+            ("tokens/ada@pve!ci", "expire=0 privsep=0"),
+        ],
+    );
+    assert_eq!(Vec::from_iter(objects(&lab, "acl")), [("/vms @ops Operator".into(), "propagate=0".into())]);
+    converge(
+        &lab,
+        "
+        - pve_token: {user: ada@pve, name: ci, state: absent}
+        - pve_user: {name: ada@pve, state: absent}
+        - pve_group: {name: ops, state: absent}
+        - pve_role: {name: Operator, state: absent}
+        ",
+    );
+    lacks(&lab, &["acl", "users/", "groups/", "roles/", "tokens/"]);
+}
+
+#[test]
+fn a_secret_reaches_register_once_and_no_output() {
+    let lab = lab(USER);
+    let first = deliver(&lab, "-vvvv -D");
+    lab.settled().says("regenerate: true");
+    assert_ne!(deliver(&lab, "--output json -e again=true"), first);
+}
+
+#[test]
+fn a_token_whose_reply_was_lost_is_made_again() {
+    for fault in ["596", "drop", "596-unsent", "596-late=2"] {
+        let lab = lab(USER);
+        lab.inject(&format!("{fault},method=POST,path=/token"));
+        deliver(&lab, "");
+        lab.sim.wait_idle();
+        assert_eq!(lab.project.read("token"), lab.sim.token_of("ci@pve!deploy").unwrap(), "{fault}");
+    }
+}
+
+#[test]
+fn a_lost_secret_that_cannot_be_replaced_is_announced() {
+    let lab = lab(USER);
+    lab.inject("596,method=POST,path=/token").inject("500=denied,method=DELETE");
+    lab.apply(TOKEN).exits(2).says("a secret that nobody has");
+}
+
+#[test]
+fn mistakes_stop_the_play_before_its_first_write() {
+    let lab = lab(USER);
+    let ran = lab.refuses(
+        "
+        - pve_group: {name: ops}
+        - pve_user: {name: ada@pve, groups: opz}
+        - pve_role: {name: Operator, privileges: [VM.Audot]}
+        - pve_role: {name: PVEAdmin, privileges: [VM.Audit]}
+        - pve_token: {user: root@pam, name: sim, regenerate: true}
+        - pve_token: {user: cj@pve, name: deploy}
+        ",
+    );
+    ran.says("did you mean `ops`")
+        .says("did you mean `VM.Audit`")
+        .says("is built in")
+        .says("lock itself out")
+        .says("no user `cj@pve`");
+    lab.numbered(2).refuses("- pve_token: {user: ci@pve, name: deploy}").says("run_once");
+}
+
+#[test]
+fn what_a_login_cannot_see_is_not_taken_for_absent() {
+    let lab = lab("pools: {web: {}}\nusers: {ci@pve: {tokens: {ci: {privsep: false}}}}\nlogin: ci@pve!ci\n\
+                   acl: [{path: /, to: ci@pve, role: PVESysAdmin}]");
+    lab.refuses("- pve_pool: {name: web, state: absent}\n- firewall_group: {name: web}")
+        .says("Pool.Audit on /pool/web")
+        .says("lacks the privilege Sys.Modify");
+}

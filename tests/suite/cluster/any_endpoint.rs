@@ -1,0 +1,82 @@
+//! `pve_resource`, `pve_api` and the `*_info` modules.
+
+use serde_json::json;
+
+use super::{converge, has, lab, lacks};
+
+#[test]
+fn pve_resource_manages_an_item_of_any_list() {
+    let lab = lab("");
+    let user =
+        |rest: &str| format!("- pve_resource: {{path: /access/users, key: userid, id: ada@pve, {rest}}}");
+    lab.play(&user("fields: {comment: one}, secrets: {password: canary-password}"));
+    lab.command("run", "-vvvv -D").run().success().never_says("canary-");
+    lab.settled();
+    assert_eq!(lab.sim.password("ada@pve").as_deref(), Some("canary-password"));
+    let zone = "- pve_resource: {path: /storage, key: storage, id: nas, create_only: {type: nfs, server: 192.0.2.5, export: /a}";
+    converge(&lab, &format!("{zone}, fields: {{content: [iso, backup], nodes: pve1}}}}"));
+    converge(&lab, &format!("{zone}, fields: {{content: [backup, iso], nodes: '', disable: true}}}}"));
+    has(&lab, &[("storage/nas", "content=backup,iso disable=1 export=/a server=192.0.2.5 type=nfs")]);
+    converge(&lab, "- pve_resource: {path: /access/users/ada@pve, fields: {comment: two}}");
+    has(&lab, &[("users/ada@pve", "comment=two enable=1 expire=0 groups=")]);
+    lab.refuses("- pve_resource: {path: /access/users, key: name, id: ada@pve}").says("have no field `name`");
+    converge(&lab, &user("state: absent"));
+    lacks(&lab, &["users/"]);
+}
+
+#[test]
+fn pve_api_waits_for_its_task_and_the_info_modules_see_it() {
+    let lab = lab("");
+    lab.play(
+        "
+        - {name: read, pve_api: {path: /api2/json/cluster/resources, params: {type: vm}}}
+        - {name: start, pve_api: {method: post, path: /nodes/pve1/qemu/101/status/start}, register: started}
+        - {name: one, task_info: {upid: '{{ started.upid }}', log: true}, when: started is changed}
+        - {name: listed, task_info: {vmid: 101, type: qmstart}}
+        - {name: failed, task_info: {failed: true}}
+        - {name: nodes, node_info: {details: true}}
+        - {name: storages, storage_info: {node: pve1, name: local-lvm, volumes: true}}
+        ",
+    );
+    lab.without_writes(|| lab.run_with("--check")).success();
+    let ran = lab.inject("599,method=GET,path=/cluster/resources").run().success();
+    assert!(lab.guest(101).running);
+    let at = |task: &str, pointer: &str| {
+        ran.task("web1", task).result.pointer(pointer).cloned().unwrap_or_default()
+    };
+    assert_eq!((ran.changed(), at("read", "/data").as_array().unwrap().len()), (1, 4));
+    assert_eq!(
+        [at("one", "/tasks/0/exitstatus"), at("listed", "/tasks/0/upid")],
+        [json!("OK"), at("start", "/upid")]
+    );
+    assert_eq!(at("one", "/tasks/0/log").as_array().unwrap().last().unwrap(), "TASK OK");
+    assert_eq!(at("failed", "/tasks"), json!([]));
+    assert_eq!(
+        [at("nodes", "/nodes/2/node"), at("nodes", "/nodes/0/details/cpuinfo/sockets")],
+        [json!("pve3"), json!(1)]
+    );
+    assert_eq!(at("storages", "/storages/0/volumes/0/volid"), "local-lvm:vm-101-disk-0");
+    assert_eq!(at("storages", "/storages/0/content"), json!(["images", "rootdir"]));
+}
+
+#[test]
+fn a_raw_write_is_not_repeated_once_it_may_have_run() {
+    let lab = lab("");
+    lab.play("- pve_api: {method: POST, path: /pools, params: {poolid: web}}");
+    lab.inject("595,method=POST").inject("596,method=POST,nth=2").run().exits(2).says("outcome unknown");
+    assert_eq!(lab.sent("POST", "/pools"), 2);
+    has(&lab, &[("pools/web", "comment= storages=")]);
+}
+
+#[test]
+fn a_raw_call_prints_neither_a_password_nor_a_new_token() {
+    let lab = lab("");
+    lab.play(
+        "
+        - pve_api: {method: POST, path: /access/users, params: {userid: ada@pve, password: canary-password}}
+        - pve_api: {method: POST, path: /access/users/ada@pve/token/ci}
+        ",
+    );
+    let ran = lab.command("run", "-vvvv").run().success().never_says("canary-");
+    ran.never_says(lab.sim.token_of("ada@pve!ci").unwrap().rsplit('=').next().unwrap());
+}
