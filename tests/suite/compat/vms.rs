@@ -20,7 +20,7 @@ pub(super) const ROLLOUT: &str = "
 #[test]
 fn a_rollout_is_planned_then_made_then_left_alone() {
     let lab = lab("");
-    lab.play(ROLLOUT).plan("").success().says("3G → 10G").says("1 to create");
+    lab.play(ROLLOUT).plan("").success().says("3G -> 10G").says("1 to create");
     assert_eq!(lab.run().success().changed(), 7);
     let web = lab.guest(100);
     assert_eq!((web.name(), web.node.as_str(), web.running), (Some("web"), "pve2", true));
@@ -45,7 +45,7 @@ fn a_relative_size_is_added_once_a_run_even_if_the_reply_is_lost() {
     lab.inject("596,method=PUT,path=/resize,nth=1");
     lab.play("- proxmox_disk: {vmid: 101, disk: scsi0, size: +5G, state: resized}")
         .plan("")
-        .says("32G → 37G");
+        .says("32G -> 37G");
     for expected in [37, 42] {
         assert_eq!(lab.run().success().changed(), 1);
         assert_eq!(lab.sim.state().disk(101, "scsi0").unwrap().size, expected * GIB);
