@@ -29,6 +29,14 @@ fn a_container_is_planned_from_an_image_that_is_yet_to_come() {
     assert!(lab.guest(100).running && lab.value(100, "rootfs").starts_with("local-lvm:"));
     assert_eq!(lab.value(100, "cpulimit"), "2");
     lab.settled();
+
+    let boots = lab.guest(100).boots.len();
+    let restart = "- proxmox: {vmid: 100, state: restarted, force: '{{ item }}'}\n  loop: [false, true]";
+    lab.apply(restart).success();
+    assert_eq!((lab.guest(100).running, lab.guest(100).boots.len()), (true, boots + 2));
+    lab.apply("- proxmox: {vmid: 100, state: template, force: true}").success();
+    assert!(lab.guest(100).is_template());
+    lab.settled();
 }
 
 #[test]

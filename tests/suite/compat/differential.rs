@@ -57,7 +57,8 @@ fn served(
 ) -> (Ran, BTreeMap<String, String>) {
     project.write("cluster.yml", if cluster.is_empty() { "{}" } else { cluster });
     project.write("tasks.yml", tasks);
-    project.write("site.yml", "- {hosts: localhost, gather_facts: false, tasks: [import_tasks: tasks.yml]}");
+    let play = "hosts: localhost, gather_facts: false, collections: [community.proxmox]";
+    project.write("site.yml", &format!("- {{{play}, tasks: [import_tasks: tasks.yml]}}"));
     let mut server =
         project.pvbook("sim serve --time-scale 0.0005 --cluster cluster.yml --state state").spawn();
     let greeting = server.wait_for("}\n").document();
@@ -108,7 +109,8 @@ fn flatten(path: &str, value: &Value, chance: &Chance, facts: &mut BTreeMap<Stri
             let text = chance.marker.replace_all(text, "");
             let text = chance.random.replace_all(text.trim_end(), "*");
             // PVE keeps some property strings in the order in which they were sent.
-            let mut parts: Vec<_> = text.split(',').collect();
+            // It also keeps their spelling, and the agent's first part may go with or without its name.
+            let mut parts: Vec<_> = text.trim_start_matches("enabled=").split(',').collect();
             parts.sort_unstable();
             facts.extend((!text.is_empty()).then(|| (path.to_owned(), parts.join(","))));
         }

@@ -13,12 +13,12 @@ const CONTAINER: Scenario = Scenario { tasks: super::containers::ROLLOUT, ..VM }
 
 #[test]
 fn a_vm_rollout_survives_a_sample_of_faults() {
-    VM.sweep("proxmox_kvm", 151);
+    VM.sweep("proxmox_kvm", 301);
 }
 
 #[test]
 fn a_container_rollout_survives_a_sample_of_faults() {
-    CONTAINER.sweep("proxmox", 151);
+    CONTAINER.sweep("proxmox", 301);
 }
 
 #[test]

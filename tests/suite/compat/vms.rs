@@ -140,3 +140,13 @@ fn what_is_not_implemented_is_refused_by_name() {
         lab.refuses(&format!("- {task}")).says(named);
     }
 }
+
+#[test]
+fn an_archive_is_restored_once_under_a_free_id() {
+    let lab = lab(&with_web1("", ""));
+    let backup = lab.apply("- vm_backup: {vmid: 101, name: web1, storage: local}").success();
+    let archive = &backup.tasks()[0].result["archive"];
+    lab.apply(&format!("- proxmox_kvm: {{node: pve1, name: copy, archive: {archive}}}")).success();
+    assert_eq!((lab.guest(100).name(), lab.value(100, "memory").as_str()), (Some("copy"), "2048"));
+    lab.settled();
+}

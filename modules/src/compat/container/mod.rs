@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::guest::{Who, now, one_of, replacing, unchanged, without_effect};
 use super::{Api, COLLECTIONS, Front, SHUTDOWN_SECONDS};
-use crate::guest::{Description, Marker};
+use crate::guest::{Description, Marker, at_work};
 use settings::Given;
 
 /// Noted once the container that `force` replaces is gone.
@@ -125,6 +125,14 @@ impl Container {
         let renames = self.update == Some(true) && self.vmid.is_some();
         let who = Who { name: self.who().name.filter(|_| !renames), ..self.who() };
         let found = now!(front.optional(who).await?);
+        // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
+        let unfinished = |guest: &&Guest| guest.get("memory").and(guest.get("swap")).is_none();
+        if let Some(guest) =
+            found.as_ref().filter(|guest| unfinished(guest) || front.look.anything_uncertain())
+            && let Some(wait) = at_work(&front.pve, guest).await?
+        {
+            return Ok(wait.into());
+        }
         let name = self.hostname.as_deref().unwrap_or_default();
         let existed = front.look.pin("existed", || Ok(json!(found.as_ref().map(|guest| guest.vmid))))?;
         let replaces = self.force && self.ostemplate.is_some();
