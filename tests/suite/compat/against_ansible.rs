@@ -170,7 +170,7 @@ fn containers_and_their_images_end_alike() {
             mount_volumes: [{id: mp0, storage: ceph, size: 1, mountpoint: /srv}]
             netif: {net0: "name=eth0,bridge=vmbr0,ip=dhcp,tag=4,hwaddr=02:00:00:00:00:02"}
             password: first-login
-            pubkey: KEY
+            pubkey: "KEY\n"
             cores: 2
             memory: 256
             onboot: true

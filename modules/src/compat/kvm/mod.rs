@@ -133,6 +133,28 @@ impl Kvm {
         jobs.into_iter().find_map(|(name, given)| given.then_some(name))
     }
 
+    /// What the task gives and the job that it does has no use for.
+    fn idle_arguments(&self) -> Vec<&str> {
+        let configures = self.state == State::Present && self.side_job().is_none();
+        let (makes, clones) = (configures && !self.update, configures && self.clone.is_some());
+        let format = self.format.as_ref().filter(|format| *format != "unspecified");
+        let arguments = [
+            ("state", self.state != State::Present, self.side_job().is_none()),
+            ("newid", self.newid.is_some(), clones),
+            ("full", self.full.is_some(), clones),
+            ("format", format.is_some(), clones),
+            ("snapname", self.snapname.is_some(), clones),
+            ("target", self.target.is_some(), clones),
+            ("pool", self.pool.is_some(), makes),
+            ("archive", self.archive.is_some(), makes && !clones),
+            ("storage", self.storage.is_some(), configures),
+            ("template", self.template, configures),
+            ("digest", self.digest.is_some(), configures && self.update),
+        ];
+        let idle = arguments.into_iter().filter(|(_, given, used)| *given && !used).map(|(name, ..)| name);
+        idle.chain(self.settings.names().filter(|_| !configures)).collect()
+    }
+
     async fn next(&self, front: &Front<'_>) -> Result<Plan> {
         if let Some(keys) = &self.delete {
             return present::delete(front, now!(front.existing(self.who()).await?), keys).await;
@@ -180,12 +202,7 @@ impl Module for Kvm {
 
     async fn observe(&self, look: &Look) -> Result<Plan> {
         let plan = self.next(&Front::patient(&self.api, look, self.timeout)?).await?;
-        let state = (self.state != State::Present).then_some("state");
-        Ok(match self.side_job() {
-            Some(job) => without_effect(plan, self.settings.names().chain(state), &format!("with `{job}`")),
-            None if state.is_some() => without_effect(plan, self.settings.names(), "with this `state`"),
-            None => plan,
-        })
+        Ok(without_effect(plan, self.idle_arguments(), "by this kind of task"))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

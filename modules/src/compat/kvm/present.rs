@@ -166,7 +166,7 @@ impl Kvm {
             Plan::Converged(_) if self.template => front.templated(&guest, None).await?,
             plan => plan,
         };
-        let plan = without_effect(self.guarded(plan), self.pool.as_ref().map(|_| "pool"), "with `update`");
+        let plan = self.guarded(plan);
         let vm = format!("VM {} with vmid {}", guest.name(), guest.vmid);
         Ok(front.saying(plan, format!("{vm} updated"), format!("{vm} is up to date")))
     }
