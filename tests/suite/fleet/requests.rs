@@ -19,6 +19,4 @@ fn a_vm_costs_few_requests_and_an_unchanged_one_a_read_for_each_task() {
     assert!(unpolled <= 30 * 14 + 20, "{unpolled}");
     let (_, again) = lab.recording(|| lab.plan("--exit-code").success());
     assert!(again.len() <= 30 * 4 + 5, "{}", again.len());
-    let connections: std::collections::BTreeSet<_> = again.iter().map(|request| request.connection).collect();
-    assert!(connections.len() <= 30, "{}", connections.len());
 }

@@ -161,10 +161,9 @@ fn a_snippet_goes_over_real_ssh_once_and_is_compared_by_content() {
 #[test]
 #[ignore = "needs sshd, root, sudo and tcsh"]
 fn f2_a_snippet_is_written_through_sudo_from_another_login_shell() {
-    let account = "useradd -m -p '*' -s /usr/bin/tcsh operator2; echo 'operator2 ALL=(ALL) NOPASSWD: ALL' > /etc/sudoers.d/operator2";
-    let (lab, sshd) = (Lab::new(""), Sshd::with_accounts(account));
+    let (lab, sshd) = (Lab::new(""), Sshd::with_accounts(""));
     let mut login = sshd.vars();
-    login["ansible_user"] = "operator2".into();
+    login["ansible_user"] = "tcsh".into();
     lab.reach_nodes(login.to_string().trim_matches(['{', '}']));
     let text = "#cloud-config\nruncmd: ['echo !! $HOME `x` \\']\n";
     lab.project.write("data", text);
