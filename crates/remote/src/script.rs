@@ -38,6 +38,7 @@ impl fmt::Debug for Content {
 }
 
 /// POSIX shell text, with its input. It runs in a subshell, so `cd`, `exit` and `exec` are fine.
+/// `$pv_selinux` is not empty where SELinux is enabled.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Script {
     pub(crate) text: String,
@@ -47,6 +48,7 @@ pub struct Script {
     pub(crate) connect_timeout: Option<Duration>,
     pub(crate) ends_the_link: bool,
     pub(crate) self_contained: bool,
+    pub(crate) brief: bool,
     pub(crate) read_only: bool,
     pub(crate) changes_accounts: bool,
     /// The text wants `$pv_size` and `$pv_sha256` to describe its input.
@@ -63,6 +65,7 @@ impl Script {
             connect_timeout: None,
             ends_the_link: false,
             self_contained: false,
+            brief: false,
             read_only: false,
             changes_accounts: false,
             measured: false,
@@ -120,6 +123,13 @@ impl Script {
     /// keep a daemon's output out of later scripts.
     pub fn self_contained(mut self) -> Self {
         self.self_contained = true;
+        self
+    }
+
+    /// Promises that the script soon ends by itself. If it is also self-contained and has no input,
+    /// that saves the two processes that stand by to stop it.
+    pub fn brief(mut self) -> Self {
+        self.brief = true;
         self
     }
 

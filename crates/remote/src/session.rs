@@ -95,7 +95,7 @@ impl Session {
         let (feed, mut input) = open_input(script).await?;
         let mut download = script.stdout_to.as_deref().map(Download::start).transpose()?;
         let mark = wire::mark();
-        let request = wire::request(&body, &feed, !script.self_contained, &mark);
+        let request = wire::request(&body, &feed, script, &mark);
         let mut output = Output::default();
         let sink: &mut (dyn AsyncWrite + Unpin + Send) = match &mut download {
             Some(download) => &mut download.file,

@@ -4,7 +4,7 @@
 //! feeds the script, then waits for one line from us: [`DONE`] lets it end, and anything else stops
 //! the script. Its right side runs the script and prints a random mark on both output streams,
 //! with the status. A lost link is not a line, so it stops nothing: a half-run `apt` is worse than
-//! a finished one.
+//! a finished one. A brief script does without the left side.
 
 use crate::quote::printf;
 use crate::{Error, Script, Target, quote};
@@ -41,6 +41,10 @@ pv_stop() {
 } 2>/dev/null
 "#;
 
+/// Enabled as libselinux sees it, which leaves out a container that only sees its host's mount.
+const SELINUX: &str =
+    "pv_selinux=; [ ! -e /sys/fs/selinux/enforce ] || [ ! -e /etc/selinux/config ] || pv_selinux=1; ";
+
 /// Text that no output holds by chance.
 pub(crate) fn mark() -> String {
     format!("pvbook-{:032x}", fastrand::u128(..))
@@ -63,7 +67,7 @@ pub(crate) fn body(
     script: &Script,
     measure: Option<(u64, String)>,
 ) -> Result<String, Error> {
-    let mut body = String::new();
+    let mut body = SELINUX.to_owned();
     for (name, value) in &target.environment {
         body.push_str(&format!("export {name}={}; ", quote(value)));
     }
@@ -78,9 +82,13 @@ pub(crate) fn body(
 }
 
 /// The shell answers with `mark` on both streams before the script and after it, the last on
-/// standard output followed by the status. With `relayed`, one more says that nothing still holds
-/// the script's output open.
-pub(crate) fn request(body: &str, feed: &Feed<'_>, relayed: bool, mark: &str) -> String {
+/// standard output followed by the status. Unless the script is self-contained, one more says that
+/// nothing still holds its output open.
+pub(crate) fn request(body: &str, feed: &Feed<'_>, script: &Script, mark: &str) -> String {
+    if script.brief && script.self_contained && matches!(feed, Feed::Inline([])) {
+        let (start, body) = (announce(mark), quote(body));
+        return format!("{start}; (eval {body}) </dev/null; echo {mark}$?; echo {mark} >&2\n");
+    }
     let (source, drain) = match feed {
         Feed::Inline([]) => (":".to_owned(), ""),
         Feed::Inline(bytes) => (format!("{} 2>/dev/null", printf(bytes)), ""),
@@ -91,7 +99,7 @@ pub(crate) fn request(body: &str, feed: &Feed<'_>, relayed: bool, mark: &str) ->
         "{{ (eval {}) 3>&-; pv_status=$?; {drain}echo {mark}$pv_status; echo {mark} >&2; }}",
         quote(body)
     );
-    if relayed {
+    if !script.self_contained {
         run = format!("{{ {{ {run} 2>&1 >&3 | cat >&2 3>&-; }} 3>&1 | cat; echo {mark}; }}");
     }
     format!(

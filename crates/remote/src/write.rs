@@ -1,5 +1,9 @@
 //! The one way that a file is put on a target.
 
+use sha2::{Digest, Sha256};
+
+use crate::quote::printf;
+use crate::wire::INLINE_LIMIT;
 use crate::{Content, Script, quote, quote_path};
 
 /// How [`Script::write_file`] leaves the file. What is not given stays as the old file had it, or
@@ -10,6 +14,8 @@ pub struct Attributes {
     pub group: Option<String>,
     /// As `chmod` takes it.
     pub mode: Option<String>,
+    /// Options for `chcon`, as shell words. They have no effect where SELinux is off.
+    pub context: Option<String>,
     /// Make missing parent directories.
     pub parents: bool,
     /// Keep the old file under this path.
@@ -20,12 +26,20 @@ pub struct Attributes {
     pub unsafe_writes: bool,
 }
 
-const RECEIVE: &str = r#"
+const PREPARE: &str = r#"
 if [ -d "$pv_dest" ]; then printf '%s is a directory\n' "$pv_dest" >&2; exit 1; fi
 if [ ! -d "$pv_dir" ]; then printf 'Destination directory %s does not exist\n' "$pv_dir" >&2; exit 1; fi
-trap 'rm -f "$pv_new"' EXIT
+pv_cannot() { printf 'cannot write in %s\n' "$pv_dir" >&2; exit 1; }
+pv_new=$pv_part pv_old=
+[ ! -e "$pv_dest" ] || pv_old=1
+trap 'rm -rf "$pv_part"' EXIT
 trap 'exit 1' HUP INT TERM PIPE
-(umask 077; set -C; exec cat ${pv_source+"$pv_source"} >"$pv_new") || { printf 'cannot write in %s\n' "$pv_dir" >&2; exit 1; }
+"#;
+
+/// The new file has the old one's permissions on its way to those that were asked for, which may
+/// be stricter. Nobody must open it meanwhile.
+const HIDE: &str = r#"
+if [ "$pv_old" ]; then mkdir -m 700 "$pv_part" || pv_cannot; pv_new=$pv_part/${pv_dest##*/}; fi
 "#;
 
 const VERIFY: &str = r#"
@@ -37,60 +51,117 @@ if [ "${pv_got%% *}" != "$pv_sha256" ]; then
 fi
 "#;
 
-// Failures are tolerated here because nobody asked for these attributes: some file systems (CIFS,
-// /etc/pve) have none, and only root may give a file away.
+// GNU's cp carries over the owner, mode, ACL and extended attributes in one process; before 8.17
+// it also empties the file. Failures are tolerated because nobody asked for these attributes: some
+// file systems (CIFS, /etc/pve) have none, and only root may give a file away.
 const INHERIT: &str = r#"
-if [ -e "$pv_dest" ]; then
-  pv_old=$(stat -L -c '%u:%g %a' "$pv_dest" 2>/dev/null || stat -L -f '%u:%g %Lp' "$pv_dest")
-  { [ -O "$pv_dest" ] && [ -G "$pv_dest" ] && [ -G "$pv_new" ]; } ||
-    chown "${pv_old% *}" "$pv_new" 2>/dev/null ||
-    chgrp "$(pv_old=${pv_old% *}; echo "${pv_old#*:}")" "$pv_new" 2>/dev/null
-  pv_mode=${pv_old#* }
-  [ ! -e /sys/fs/selinux/enforce ] || chcon --reference="$pv_dest" "$pv_new" 2>/dev/null
-else
-  pv_mode==rw pv_old=
+if [ "$pv_old" ]; then
+  pv_full=; [ ! -s "$pv_new" ] || pv_full=1
+  if ! { [ -f "$pv_dest" ] && cp --attributes-only --preserve=mode,ownership,xattr "$pv_dest" "$pv_new"; }; then
+    pv_was=$(stat -L -c '%u:%g %a' "$pv_dest" || stat -L -f '%u:%g %Lp' "$pv_dest")
+    pv_ids=${pv_was% *}
+    { [ -O "$pv_dest" ] && [ -G "$pv_dest" ] && [ -G "$pv_new" ]; } ||
+      chown "$pv_ids" "$pv_new" || chgrp "${pv_ids#*:}" "$pv_new"
+    command -v getfattr && getfattr -d -m - -e hex "$pv_dest" | while IFS='=' read -r pv_key pv_value; do
+      case $pv_key in ''|'#'*) ;; *) setfattr -n "$pv_key" -v "$pv_value" "$pv_new";; esac
+    done
+    command -v setfacl && getfacl -c "$pv_dest" | setfacl --set-file=- "$pv_new"
+    chmod "${pv_was#* }" "$pv_new"
+  fi >/dev/null 2>&1
+  if [ "$pv_full" ] && [ ! -s "$pv_new" ]; then
+    printf '%s was left as it was: cp --attributes-only empties files here, so upgrade coreutils\n' "$pv_dest" >&2
+    exit 1
+  fi
+  [ -z "$pv_selinux" ] || chcon --reference="$pv_dest" "$pv_new" 2>/dev/null
 fi
 "#;
+
+impl Attributes {
+    fn sets_access(&self) -> bool {
+        self.owner.is_some() || self.group.is_some() || self.mode.is_some()
+    }
+
+    /// Makes `$pv_new` from the output of `feed`, open to nobody whom the final file shuts out.
+    fn receive(&self, feed: &str) -> String {
+        let private = "(umask 077; set -C; pv_feed >\"$pv_new\") || pv_cannot";
+        let make = if self.sets_access() {
+            format!("{HIDE}{private}")
+        } else {
+            format!(
+                "if [ \"$pv_old\" ]; then {private}; else set -C; pv_feed >\"$pv_new\" || pv_cannot; set +C; fi"
+            )
+        };
+        format!("pv_feed() {{ {feed}; }}\n{make}\n")
+    }
+
+    /// Gives `$pv_new` the owner, group and mode that were asked for.
+    fn access(&self) -> String {
+        // A symbolic mode is relative to the mode that the file would otherwise have, and a change
+        // of owner clears that mode's set-id bits.
+        let is_absolute = self.mode.as_ref().is_some_and(|mode| mode.bytes().all(|b| b.is_ascii_digit()));
+        let needs_base = self.sets_access() && !is_absolute;
+        let mut text = String::new();
+        if needs_base {
+            text.push_str(
+                "pv_mode==rw\n[ -z \"$pv_old\" ] || \
+                 pv_mode=$(stat -c %a \"$pv_new\" 2>/dev/null || stat -f %Lp \"$pv_new\")\n",
+            );
+        }
+        for (program, name) in [("chown", &self.owner), ("chgrp", &self.group)] {
+            if let Some(name) = name {
+                text.push_str(&format!("{program} -- {} \"$pv_new\" || exit\n", quote(name)));
+            }
+        }
+        if needs_base {
+            text.push_str("chmod \"$pv_mode\" \"$pv_new\" 2>/dev/null\n");
+        }
+        if let Some(mode) = &self.mode {
+            text.push_str(&format!("chmod -- {} \"$pv_new\" || exit\n", quote(mode)));
+        }
+        text
+    }
+
+    fn relabel(&self, word: &str) -> String {
+        let chcon = |options| format!("[ -z \"$pv_selinux\" ] || chcon {options} {word} || exit\n");
+        self.context.as_ref().map(chcon).unwrap_or_default()
+    }
+}
 
 impl Script {
     /// Writes `content` under a temporary name beside `path`, checks that all of it arrived intact,
     /// and renames it. Whatever goes wrong, the old file stays whole and the temporary one goes.
     pub fn write_file(path: &str, content: impl Into<Content>, attributes: &Attributes) -> Self {
-        let script = Self::place(path, VERIFY, attributes);
-        Self { stdin: Some(content.into()), measured: true, ..script }
+        match content.into() {
+            // The shell writes a small file itself, which saves three processes.
+            Content::Bytes(bytes) if bytes.len() <= INLINE_LIMIT => {
+                let sha256 = hex::encode(Sha256::digest(&bytes));
+                let script = Self::place(path, &printf(&bytes), VERIFY, attributes);
+                script.preceded_by(&format!("pv_size={} pv_sha256={sha256}", bytes.len())).brief()
+            }
+            content => {
+                Self { stdin: Some(content), measured: true, ..Self::place(path, "cat", VERIFY, attributes) }
+            }
+        }
     }
 
     /// As [`Script::write_file`], from a file on the target. `source` is a shell word.
     pub fn copy_file(source: &str, path: &str, attributes: &Attributes) -> Self {
-        Self::place(path, "", attributes).preceded_by(&format!("pv_source={source}"))
+        Self::place(path, "cat \"$pv_source\"", "", attributes).preceded_by(&format!("pv_source={source}"))
     }
 
-    fn place(path: &str, verify: &str, attributes: &Attributes) -> Self {
+    fn place(path: &str, feed: &str, verify: &str, attributes: &Attributes) -> Self {
         let mut text = format!(
             "pv_dest={}\n\
              case $pv_dest in */*) pv_dir=${{pv_dest%/*}}/;; *) pv_dir=./;; esac\n\
-             pv_new=$pv_dir.pvbook-{:016x}.tmp\n",
+             pv_part=$pv_dir.pvbook-{:016x}.tmp\n",
             quote_path(path),
             fastrand::u64(..)
         );
         if attributes.parents {
             text.push_str("[ -d \"$pv_dir\" ] || mkdir -p \"$pv_dir\" || exit\n");
         }
-        text.push_str(RECEIVE);
-        text.push_str(verify);
-        text.push_str(INHERIT);
-        for (program, name) in [("chown", &attributes.owner), ("chgrp", &attributes.group)] {
-            if let Some(name) = name {
-                text.push_str(&format!("{program} -- {} \"$pv_new\" || exit\n", quote(name)));
-            }
-        }
-        // A symbolic mode is relative to the mode that the file would otherwise have.
-        if !attributes.mode.as_ref().is_some_and(|mode| mode.bytes().all(|byte| byte.is_ascii_digit())) {
-            text.push_str("chmod \"$pv_mode\" \"$pv_new\" 2>/dev/null\n");
-        }
-        if let Some(mode) = &attributes.mode {
-            text.push_str(&format!("chmod -- {} \"$pv_new\" || exit\n", quote(mode)));
-        }
+        let settle = attributes.access() + &attributes.relabel("\"$pv_new\"");
+        text.extend([PREPARE, &attributes.receive(feed), verify, INHERIT, &settle]);
         if let Some(check) = &attributes.validate {
             text.push_str(&format!(
                 "pv_said=$( ({check}\n) 2>&1 </dev/null) || \
@@ -101,16 +172,17 @@ impl Script {
             let backup = quote_path(backup);
             text.push_str(&format!("[ ! -e \"$pv_dest\" ] || cp -p \"$pv_dest\" {backup} || exit\n"));
         }
-        text.push_str("if mv -f \"$pv_new\" \"$pv_dest\"; then trap - EXIT; else ");
-        text.push_str(if attributes.unsafe_writes {
-            "cat \"$pv_new\" >\"$pv_dest\" || exit"
+        let otherwise = if attributes.unsafe_writes {
+            format!("cat \"$pv_new\" >\"$pv_dest\" || exit; pv_new=$pv_dest\n{settle}")
         } else {
-            "exit 1"
-        });
-        text.push_str(
-            "; fi\n\
-             if [ -z \"$pv_old\" ] && [ -e /sys/fs/selinux/enforce ]; then restorecon \"$pv_dest\" 2>/dev/null || :; fi",
-        );
+            "exit 1\n".to_owned()
+        };
+        // The policy labels a new file by its final name.
+        text.push_str(&format!(
+            "if mv -f \"$pv_new\" \"$pv_dest\"; then [ -d \"$pv_part\" ] || trap - EXIT; else {otherwise}fi\n\
+             if [ -z \"$pv_old\" ] && [ \"$pv_selinux\" ]; then restorecon -F \"$pv_dest\" 2>/dev/null || :\n{}fi",
+            attributes.relabel("\"$pv_dest\"")
+        ));
         Self { self_contained: attributes.validate.is_none(), ..Self::new(text) }
     }
 }

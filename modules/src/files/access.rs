@@ -1,4 +1,4 @@
-//! The `mode`, `owner` and `group` arguments that every file module takes.
+//! The `mode`, `owner`, `group` and SELinux arguments that every file module takes.
 
 use pvbook_converge::{Diff, Result};
 use pvbook_remote::quote;
@@ -6,20 +6,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::Mode;
+use super::context::Context;
 use super::entry::{Entry, Kind};
 
-const SELINUX: &str = "run chcon, or semanage fcontext and restorecon, with the command module";
 const CHATTR: &str = "run chattr with the command module";
 
 /// Ansible's other common file arguments.
-pub(super) const REFUSED: &[(&str, &str)] = &[
-    ("attributes", CHATTR),
-    ("attr", CHATTR),
-    ("selevel", SELINUX),
-    ("serole", SELINUX),
-    ("setype", SELINUX),
-    ("seuser", SELINUX),
-];
+pub(super) const REFUSED: &[(&str, &str)] = &[("attributes", CHATTR), ("attr", CHATTR)];
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub(crate) struct Access {
@@ -32,6 +25,8 @@ pub(crate) struct Access {
     /// Overwrite in place if the file cannot be replaced atomically, as when it is bind-mounted.
     #[serde(default)]
     pub unsafe_writes: bool,
+    #[serde(flatten)]
+    pub context: Context,
 }
 
 /// Commands that each still lack the path, and what they change.
@@ -49,6 +44,7 @@ impl Adjustment {
 
 impl Access {
     pub fn check(&self) -> Result<()> {
+        self.context.check()?;
         self.mode.as_ref().map_or(Ok(()), |mode| mode.resolve(0, false, 0).map(drop))
     }
 
@@ -59,6 +55,12 @@ impl Access {
             adjustment.commands.push(command);
             adjustment.diffs.push(Diff::value(format!("{path} {what}"), Some(before), Some(after)));
         };
+        if let Some((current, options)) = entry.context.as_ref().zip(self.context.options()) {
+            let wanted = self.context.over(current);
+            if wanted != *current {
+                add(format!("chcon -h {options}"), "secontext", current.clone(), wanted);
+            }
+        }
         let mut given_away = false;
         for (program, what, wanted, name, id) in [
             ("chown", "owner", &self.owner, entry.owner_name(), entry.uid),
@@ -86,6 +88,8 @@ impl Access {
     /// What an entry needs that is about to be made.
     pub(super) fn for_new(&self, kind: Kind, umask: u32) -> Result<Adjustment> {
         let mut commands = Vec::new();
+        let relabel = |options| format!("[ -z \"$pv_selinux\" ] || chcon -h {options}");
+        commands.extend(self.context.options().map(relabel));
         commands.extend(self.owner.iter().map(|owner| format!("chown -h -- {}", quote(owner))));
         commands.extend(self.group.iter().map(|group| format!("chgrp -h -- {}", quote(group))));
         if let Some(mode) = self.mode.as_ref().filter(|_| kind != Kind::Link) {

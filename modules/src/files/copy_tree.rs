@@ -158,7 +158,7 @@ impl Tree {
                     let text = place
                         .directory_access(directory_mode.or(mode.as_ref()))
                         .make_directories(&file.word(), file.umask)?;
-                    Some(file.change("make", text, made("directory".into())))
+                    Some(file.change("make", text, made("directory".into())).brief())
                 }
                 (Item::Directory(_), _) | (Item::Link(_), Some(Kind::Directory)) => {
                     return Err(Error::failed(format!(

@@ -68,6 +68,11 @@ impl Edit {
         Step::script(&self.label, self.script.clone()).exclusive(&self.lock)
     }
 
+    /// See [`Script::brief`].
+    pub(super) fn brief(self) -> Self {
+        Self { script: self.script.brief(), ..self }
+    }
+
     /// The whole of a task's change.
     pub fn plan(self, mut report: Report) -> Plan {
         if let Some(backup) = &self.backup {
@@ -101,7 +106,8 @@ impl File {
         let Some(entry) = &self.entry else { return Ok(None) };
         let adjustment = access.adjust(&self.path, entry, self.umask)?;
         let text = adjustment.script(&self.word());
-        Ok((!text.is_empty()).then(|| self.change("set the owner and mode of", text, adjustment.diffs)))
+        Ok((!text.is_empty())
+            .then(|| self.change("set the owner and mode of", text, adjustment.diffs).brief()))
     }
 
     /// The path's own mode, owner and size, as results give them.
@@ -125,7 +131,7 @@ impl File {
 
     /// Ends `change` with `edit`, as `conclude` does.
     pub(super) fn then(&self, change: Change, mut edit: Edit) -> Plan {
-        edit.script = edit.script.followed_by(&format!("stat -c '{FORMAT}' {}", exact(&self.path)));
+        edit.script = edit.script.followed_by(&format!("stat -c \"{FORMAT}\" {}", exact(&self.path)));
         let (step, backup) = (edit.step(), edit.backup);
         Plan::from(change.step(step).diffs(edit.diffs).finish(|report, done| {
             let output = done.last().and_then(|done| done.output.as_ref());
@@ -164,6 +170,7 @@ impl File {
             owner: how.access.owner.clone(),
             group: how.access.group.clone(),
             mode: mode.map(|bits| format!("{bits:04o}")),
+            context: how.access.context.options(),
             parents: how.parents,
             backup: backup.clone(),
             validate: how.validate.map(validator).transpose()?,

@@ -3,9 +3,9 @@
 use pvbook_converge::{Json, Map};
 use serde_json::json;
 
-/// Understood by GNU's and BusyBox's `stat`. No field can hold a slash.
-pub(super) const FORMAT: &str = "%f/%u/%g/%s/%d/%i/%h/%b/%o/%t/%T/%U/%G/%X %x/%Y %y/%Z %z/";
-const FIELDS: usize = 16;
+/// Understood by GNU's and BusyBox's `stat`. It goes in double quotes. No field can hold a slash.
+pub(super) const FORMAT: &str = "%f/%u/%g/%s/%d/%i/%h/%b/%o/%t/%T/%U/%G/%X %x/%Y %y/%Z %z/${pv_selinux:+%C}/";
+const FIELDS: usize = 17;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Kind {
@@ -48,6 +48,8 @@ pub(crate) struct Entry {
     pub accessed: Time,
     pub modified: Time,
     pub changed: Time,
+    /// Known only where SELinux is enabled.
+    pub context: Option<String>,
 }
 
 impl Entry {
@@ -76,6 +78,7 @@ impl Entry {
             accessed: Time::parse(fields.get(13)?)?,
             modified: Time::parse(fields.get(14)?)?,
             changed: Time::parse(fields.get(15)?)?,
+            context: name(16).filter(|context| context.contains(':')),
         };
         Some((entry, rest.strip_suffix(b"\n").unwrap_or(rest)))
     }
@@ -121,7 +124,7 @@ impl Entry {
 
     /// The fields that Ansible adds to any result that names a path.
     pub fn summary(&self) -> Map {
-        fields([
+        let mut summary = fields([
             ("uid", json!(self.uid)),
             ("gid", json!(self.gid)),
             ("owner", json!(self.owner_name())),
@@ -129,7 +132,9 @@ impl Entry {
             ("mode", json!(format!("0{:03o}", self.mode()))),
             ("state", json!(self.state())),
             ("size", json!(self.size)),
-        ])
+        ]);
+        summary.extend(self.context.iter().map(|context| ("secontext".to_owned(), json!(context))));
+        summary
     }
 
     /// The fields that `stat` and `find` share.

@@ -183,7 +183,7 @@ impl Path {
             adjustment.diffs.push(Diff::value(path, None, Some(made.to_owned())));
         }
         let text = create + &adjustment.script(&word);
-        let edit = (!text.is_empty()).then(|| file.change("set up", text, adjustment.diffs));
+        let edit = (!text.is_empty()).then(|| file.change("set up", text, adjustment.diffs).brief());
         let report = match &file.link {
             Some((_, text)) if self.state.is_none() => {
                 Report::new().with("dest", path).with("src", text.as_str())

@@ -189,7 +189,7 @@ impl Module for GetUrl {
             ));
         }
         text.push_str(&format!(
-            "s=$(sha1sum <\"$pv_body\"); pv_field sum \"${{s%% *}}\"\n({}\n) || exit\npv_field entry; stat -c '{FORMAT}' {}",
+            "s=$(sha1sum <\"$pv_body\"); pv_field sum \"${{s%% *}}\"\n({}\n) || exit\npv_field entry; stat -c \"{FORMAT}\" {}",
             edit.script.text(),
             file.word()
         ));

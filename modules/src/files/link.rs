@@ -117,6 +117,6 @@ impl Link {
         };
         text.push_str(&adjustment.script(&subject.word()));
         diffs.extend(adjustment.diffs);
-        Ok(file.conclude((!text.is_empty()).then(|| file.change("link", text, diffs)), report))
+        Ok(file.conclude((!text.is_empty()).then(|| file.change("link", text, diffs).brief()), report))
     }
 }

@@ -5,6 +5,7 @@
 
 mod access;
 mod blockinfile;
+mod context;
 mod copy;
 mod copy_tree;
 mod edit;

@@ -130,7 +130,7 @@ impl Probe {
         if probes.is_empty() {
             return Ok(Vec::new());
         }
-        let mut text = format!("pv_format='{FORMAT}'{FUNCTION}");
+        let mut text = format!("pv_format=\"{FORMAT}\"{FUNCTION}");
         for Self { word, follow, inside, read, more } in probes {
             text.push_str(&format!("f={word}\n"));
             if let Some(name) = inside {
@@ -144,7 +144,7 @@ impl Probe {
             }
             text.push_str(more);
         }
-        let groups = Fields::read(look, Script::new(text + "true")).await?.groups("path");
+        let groups = Fields::read(look, Script::new(text + "true").brief()).await?.groups("path");
         if groups.len() != probes.len() {
             return Err(garbled());
         }

@@ -52,7 +52,7 @@ impl Module for TempFile {
             State::Directory => "mkdir \"$f\"",
         };
         let text = format!(
-            "umask 077; cd {directory} && f=${{PWD%/}}/{name} && {make} && stat -c '{FORMAT}%n' \"$f\""
+            "umask 077; cd {directory} && f=${{PWD%/}}/{name} && {make} && stat -c \"{FORMAT}%n\" \"$f\""
         );
         let step = Step::script("make a temporary file", Script::new(text).self_contained()).action();
         Ok(Plan::from(Change::new(Report::new()).step(step).finish(|report, mut done| {

@@ -221,7 +221,7 @@ impl Module for AuthorizedKey {
             owner: Some(uid),
             group: Some(gid),
             mode: Some(Mode::Text("0600".into())),
-            unsafe_writes: false,
+            ..Access::default()
         };
         let access = if file.link.is_some() { Access::default() } else { private };
         work.edit(file.edit(&joined(&after), Writing { parents: true, ..Writing::new(&access) })?);

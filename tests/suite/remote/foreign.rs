@@ -1,6 +1,6 @@
 //! Modules that are not ours: executables in `library/`, and Ansible's.
 
-use super::sshd::Sshd;
+use super::sshd::{PASSWORD, Sshd};
 use super::tasks::{LOCAL, RUN, project};
 
 #[test]
@@ -43,4 +43,30 @@ fn ansible_runs_a_module_that_we_lack_only_when_asked() {
     let task = project.json(&format!("{RUN} --ansible-fallback")).success().task("box", "theirs");
     assert_eq!((task.status.as_str(), &task.result["mode"]), ("changed", &"0600".into()));
     assert_eq!(project.read("whole"), "a\n{{ é }}\nb\n");
+}
+
+#[test]
+#[ignore = "needs Ansible, sshd, root and sudo"]
+fn ansible_is_given_the_tasks_become_and_check_mode() {
+    let sshd = Sshd::with_accounts("");
+    let mut vars = sshd.vars();
+    vars["ansible_user"] = "asked".into();
+    vars["ansible_become_password"] = PASSWORD.into();
+    vars["ansible_python_interpreter"] = "/usr/bin/python3".into();
+    let module = "#!/usr/bin/python3\nimport os\nfrom ansible.module_utils.basic import AnsibleModule\n\
+                  m = AnsibleModule({}, supports_check_mode=True)\nm.exit_json(who=os.getuid(), checking=m.check_mode)\n";
+    let hosts = serde_json::json!({"all": {"hosts": {"box": vars}}}).to_string();
+    let project = project(&hosts, "name: theirs, whoami: {}, become: true").with("library/whoami.py", module);
+    let ran = project.json(&format!("{RUN} --ansible-fallback --check")).success().never_says("canary");
+    let result = ran.task("box", "theirs").result;
+    assert_eq!((&result["who"], &result["checking"]), (&0.into(), &true.into()));
+}
+
+#[test]
+fn a_module_path_adds_to_the_library() {
+    let project = project(LOCAL, "name: mine, greets: {}")
+        .with_script("elsewhere/greets", "#!/bin/sh\necho '{\"said\": \"hello\"}'\n");
+    project.run(RUN).exits(1).says("greets");
+    let ran = project.json(&format!("{RUN} -M elsewhere")).success();
+    assert_eq!(ran.task("box", "mine").result["said"], "hello");
 }

@@ -7,6 +7,7 @@ use pvbook_remote::{Pool, Script};
 use serde_json::{Value, json};
 
 use super::sshd::{PASSWORD, Sshd};
+use super::tasks::{RUN, project};
 use super::transport::target;
 
 /// The user that a script runs as, or the error.
@@ -80,5 +81,21 @@ async fn host_keys_are_checked() {
     fs::write(sshd.path("known_hosts"), format!("fixture {another}")).unwrap();
     let answer = who(&sshd, &accept_new).await;
     assert!(answer.contains("If the machine was rebuilt"), "{answer}");
+    assert_eq!(sshd.logins(), 1);
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_key_that_only_the_agent_holds_logs_in() {
+    let sshd = Sshd::start();
+    let config = fs::read_to_string(sshd.path("ssh_config")).unwrap();
+    fs::write(sshd.path("ssh_config"), config.replace("IdentityAgent none\n", "")).unwrap();
+    let project = project(&sshd.inventory(&["box"]), "ping: {}");
+    fs::rename(sshd.path("key"), project.path("moved")).unwrap();
+    project.run(RUN).exits(4).says("Permission denied");
+    // This agent is the test's own, and ends with its command.
+    let run =
+        format!("sh -c 'ssh-add -q moved && rm moved && \"$0\" {RUN}' {}", env!("CARGO_BIN_EXE_pvbook"));
+    project.program("ssh-agent", &run).run().success();
     assert_eq!(sshd.logins(), 1);
 }

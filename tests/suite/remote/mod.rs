@@ -1,5 +1,6 @@
 //! Connections, and the modules that work on files and commands.
 
+mod attributes;
 mod differential;
 mod foreign;
 mod guests;

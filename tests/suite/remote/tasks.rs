@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
 
 use super::sshd::Sshd;
 use super::transport::busybox_shell;
 use super::web::Web;
-use crate::support::{Project, eventually};
+use crate::support::{Project, Sim, eventually};
 
 /// A project whose `site.yml` runs `tasks`, one to a line in flow YAML, on every host of `hosts.yml`.
 pub fn project(inventory: &str, tasks: &str) -> Project {
@@ -58,7 +59,8 @@ fn unsafe_or_unimplemented_arguments_are_refused() {
     for (task, expected) in [
         ("file: {path: 'HERE/kept/..', state: absent}", "refusing to remove"),
         ("file: {path: HERE/kept/file, src: HERE/kept/file, state: link, force: true}", "link to itself"),
-        ("copy: {content: x, dest: HERE/kept/file, setype: etc_t}", "setype"),
+        ("copy: {content: x, dest: HERE/kept/file, attributes: +i}", "chattr"),
+        ("copy: {content: x, dest: HERE/kept/file, setype: _default}", "restorecon"),
         ("copy: {content: x, dest: HERE/kept/file, mode: '0999'}", "octal or symbolic"),
         ("copy: {content: x, dest: HERE/kept}", "not a regular file"),
         ("replace: {path: HERE/kept/file, regexp: w, replace: '\\2'}", "no group 2"),
@@ -239,4 +241,62 @@ fn files_are_written_as_the_user_that_was_become() {
             "{name}"
         );
     }
+}
+
+#[test]
+fn temporary_files_are_private_and_never_made_in_check_mode() {
+    let tasks = r#"
+        name: file, tempfile: {path: HERE/t, prefix: "a b.", suffix: .conf}
+        name: directory, tempfile: {state: directory}, environment: {TMPDIR: HERE/t}
+    "#;
+    let project = project(LOCAL, tasks);
+    fs::create_dir(project.path("t")).unwrap();
+    project.run(&format!("{RUN} --check")).success();
+    let ran = project.json(RUN).success();
+    assert_eq!(fs::read_dir(project.path("t")).unwrap().count(), 2);
+    for (name, start, end, mode) in
+        [("file", "t/a b.", ".conf", 0o100600), ("directory", "t/ansible.", "", 0o40700)]
+    {
+        let path = ran.task("box", name).result["path"].as_str().unwrap().to_owned();
+        assert!(path.starts_with(project.path(start).to_str().unwrap()) && path.ends_with(end), "{path}");
+        assert_eq!(fs::metadata(path).unwrap().mode(), mode);
+    }
+}
+
+#[test]
+fn a_polled_job_gives_its_result_to_later_tasks() {
+    let tasks = r#"
+        name: job, shell: "echo out; exit 3", async: 200, poll: 1, register: job, failed_when: job.rc != 3
+        copy: {content: "{{ job.stdout }}", dest: HERE/seen}, async: 200, poll: 1
+    "#;
+    let project = project(LOCAL, tasks);
+    assert_eq!(project.json(RUN).success().task("box", "job").status, "changed");
+    assert_eq!(project.read("seen"), "out");
+}
+
+#[test]
+#[ignore = "needs curl"]
+fn a_certificate_is_checked_unless_told_otherwise() {
+    let sim = pvbook_sim::Simulator::start(Sim::options()).unwrap();
+    let tasks = r#"
+        name: uri, uri: {REQUEST}, ignore_errors: true
+        name: download, get_url: {REQUEST, dest: HERE/refused}, ignore_errors: true
+        name: trusted, uri: {REQUEST, ca_path: HERE/ca.pem}
+        get_url: {REQUEST, dest: HERE/trusted, ca_path: HERE/ca.pem}
+        get_url: {REQUEST, dest: HERE/unchecked, validate_certs: false}
+    "#;
+    let request = format!(
+        "url: '{}/api2/json/version', headers: {{Authorization: 'PVEAPIToken={}'}}",
+        sim.url(),
+        sim.token()
+    );
+    let project = project(LOCAL, &tasks.replace("REQUEST", &request)).with("ca.pem", sim.ca_pem());
+    let ran = project.json(RUN).success();
+    for name in ["uri", "download"] {
+        assert!(ran.task("box", name).result["msg"].as_str().unwrap().contains("certificate"), "{ran}");
+    }
+    assert!(ran.task("box", "trusted").result["json"]["data"]["version"].is_string());
+    assert!(project.read("trusted").contains("version") && !project.path("refused").exists());
+    assert_eq!(project.read("unchecked"), project.read("trusted"));
+    assert_eq!(sim.requests().len(), 3, "the token went to a server that was not trusted");
 }

@@ -6,7 +6,7 @@ use pvbook_pve::{Class, NodeName, Request, Vmid, flag, text};
 use pvbook_remote::{Guest as Way, Output, Script, Target};
 use serde_json::json;
 
-use crate::{Error, Found, GuestKind, Pve, Result, Selector};
+use crate::{Error, Found, GuestKind, Mode, Pve, Result, Selector};
 
 impl Pve<'_> {
     pub(super) async fn in_guest(
@@ -17,6 +17,13 @@ impl Pve<'_> {
         script: &Script,
     ) -> Result<Output> {
         let kind = if way == Way::Agent { GuestKind::Vm } else { GuestKind::Container };
+        // To PVE, a command in a guest is a write, even one that only looks; and a plan sends none.
+        if way == Way::Agent && self.look.task.mode == Mode::Plan {
+            return Err(Error::undetermined(format!(
+                "a plan sends no command to {}'s guest agent; `run --check` can look inside",
+                target.name()
+            )));
+        }
         let (vmid, node) = self.place_of(kind, target.name(), vmid).await?;
         if way == Way::Container {
             let inside = target.in_container(&self.node_target(&node).await?, vmid.get());
