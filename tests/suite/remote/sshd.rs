@@ -33,7 +33,8 @@ for file in tcsh/.cshrc zsh/.zshenv fish/.config/fish/config.fish; do
 done
 chown -R fish /home/fish
 printf '%s\n' 'Defaults !fqdn, timestamp_timeout=0' 'root ALL=(ALL) ALL' 'asked ALL=(ALL) ALL' \
-  'trusted,tcsh,fish,zsh ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers
+  'trusted,tcsh,fish,zsh ALL=(ALL) NOPASSWD: ALL' '@includedir /etc/sudoers.d' >/etc/sudoers
+rm -f "$DIR"/etc/sudoers.d/*
 echo "127.0.0.1 localhost $(uname -n)" >/etc/hosts
 "#;
 
