@@ -15,7 +15,11 @@ impl Look {
 
     /// What another module would do next with these arguments, as part of this task.
     pub async fn plan_of(&self, spec: &Spec, args: Map) -> Result<Plan> {
-        spec.instantiate(args)?.next(self).await
+        let module = spec.instantiate(args)?;
+        let before = self.delegating.replace(true);
+        let plan = module.next(self).await;
+        self.delegating.set(before);
+        plan
     }
 }
 

@@ -29,6 +29,8 @@ pub struct Look {
     pub(crate) by_arguments: Cell<bool>,
     /// Seconds that a PVE task gets even if `pve_task_timeout` is less.
     pub(crate) least_task_seconds: Cell<u32>,
+    /// Another module is planning for this task, whose id and name may come from a guest that was found.
+    pub(crate) delegating: Cell<bool>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
     pub(crate) history: RefCell<History>,
     notes: RefCell<HashMap<String, Json>>,
@@ -56,6 +58,7 @@ impl Look {
             second_hand: Cell::new(false),
             by_arguments: Cell::new(false),
             least_task_seconds: Cell::new(0),
+            delegating: Cell::new(false),
             session: RefCell::default(),
             history: RefCell::default(),
             notes: RefCell::default(),

@@ -172,7 +172,8 @@ impl Disk {
                 (props, warning)
             }
         };
-        let settings = Map::from_iter([(self.disk.clone(), props.to_string().into())]);
+        let value = (!props.is_empty()).then(|| (self.disk.clone(), Json::from(props.to_string())));
+        let settings = Map::from_iter(value);
         Ok(front.configure(guest, settings, None).await?.map_report(|report| report.warn_all(warning)))
     }
 

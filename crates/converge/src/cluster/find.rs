@@ -53,6 +53,10 @@ impl Pve<'_> {
         name: Option<&str>,
         node: Option<&str>,
     ) -> Result<Selector> {
+        // A front has checked the task's own words. An id that it found in a forecast is not one that was asked for.
+        if self.look.by_arguments.get() && self.look.delegating.get() && vmid.is_some() {
+            return Ok(Selector { kind, vmid, name: name.map(str::to_owned), node: node.map(str::to_owned) });
+        }
         // An empty variable must not come to mean some guest that has no name.
         if name.is_some_and(|name| name.trim().is_empty()) {
             return Err(

@@ -130,7 +130,7 @@ impl Given {
                 "features" | "startup" => {
                     let parts: Vec<_> =
                         value.as_array().into_iter().flatten().filter_map(Json::as_str).collect();
-                    settings.insert(name, parts.join(",").into());
+                    settings.insert(name, if parts.is_empty() { json!({}) } else { parts.join(",").into() });
                 }
                 _ => settings.extend([(name, value)]),
             }
