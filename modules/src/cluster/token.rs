@@ -99,6 +99,14 @@ impl Token {
             Err(error) if error.pve_said("no such user") => {
                 return USER.must_exist(&pve, &self.user).await.and(Err(error));
             }
+            // To anyone but root, PVE answers 403 for a user that does not exist.
+            Err(error) if error.is_forbidden() => {
+                let owner = USER.object(&self.user, State::Present, Json::Null).observe(look).await?;
+                if owner.creates() && self.state == State::Absent {
+                    return Ok(Found::Ownerless);
+                }
+                return USER.must_exist(&pve, &self.user).await.and(Err(error));
+            }
             seen => seen?,
         };
         if [DISCARD_OLD, DISCARD_LOST].iter().any(|label| pve.may_still_land(label)) {

@@ -85,8 +85,12 @@ fn may_allocate(call: &Context) -> Outcome {
 
 /// A token is not its user, so it may not manage its siblings by that right.
 fn may_manage_tokens(call: &Context) -> Outcome {
-    if call.caller.to_string() == call.text("userid") {
+    let (caller, user) = (call.caller.to_string(), call.text("userid"));
+    if caller == user {
         Ok(())
+    } else if caller != "root@pam" && !call.sim.world().access.users.contains_key(user) {
+        // The permission check comes first, and no right covers a user who does not exist.
+        Err(Failure::forbidden(""))
     } else {
         call.require(GROUPS, &["User.Modify"])
     }
