@@ -300,8 +300,20 @@ impl Module for Disk {
             State::Detached => (detached(&front, &guest, slot).await?, "detached from"),
             State::Absent => (destroyed(&front, &guest, slot).await?, "removed from"),
         };
-        let idle = self.options.0.keys().map(String::as_str).filter(|_| self.state != State::Present);
-        let plan = without_effect(plan, idle, "with this `state`");
+        let (present, moved) = (self.state == State::Present, self.state == State::Moved);
+        let idle = super::guest::idle([
+            ("create", self.create != Create::Regular, present),
+            ("storage", self.storage.is_some(), present),
+            ("size", self.size.is_some(), present || self.state == State::Resized),
+            ("format", self.format.is_some(), present || moved),
+            ("import_from", self.import_from.is_some(), present),
+            ("iso_image", self.iso_image.is_some(), present),
+            ("target_storage", self.target_storage.is_some(), moved),
+            ("delete_moved", self.delete_moved, moved),
+            ("bwlimit", self.bwlimit.is_some(), moved),
+        ]);
+        let options = self.options.0.keys().map(String::as_str).filter(|_| !present);
+        let plan = without_effect(plan, idle.chain(options), "with this `state`");
         Ok(front.saying(
             plan,
             format!("Disk {slot} {changed} VM {vmid}"),

@@ -233,6 +233,13 @@ pub(super) fn without_effect<'a>(plan: Plan, names: impl IntoIterator<Item = &'a
     plan.map_report(|report| report.warn_all(warning))
 }
 
+/// Of arguments that are each (name, given, used by this task), those that are given in vain.
+pub(super) fn idle<'a>(
+    arguments: impl IntoIterator<Item = (&'a str, bool, bool)>,
+) -> impl Iterator<Item = &'a str> {
+    arguments.into_iter().filter(|(_, given, used)| *given && !used).map(|(name, ..)| name)
+}
+
 /// Says which of a device's options stay although the collection would drop them, as the task does not name them.
 pub(super) fn kept_warning(slot: &str, device: &Props, named: &dyn Fn(&str) -> bool) -> Option<String> {
     let kept = device.iter().filter(|(part, _)| !named(part)).map(|(part, value)| format!("{part}={value}"));

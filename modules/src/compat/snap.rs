@@ -116,6 +116,15 @@ impl Module for Snap {
         let guest = now!(front.existing(Who { kind: front.kind_of(vmid, name).await?, vmid, name }).await?);
         let name = self.snapname.as_deref().unwrap_or("ansible_snap");
         let (plan, changed, same) = self.next(&front, &guest, name).await?;
+        let takes = self.state == State::Present;
+        let idle = super::guest::idle([
+            ("description", self.description.is_some(), takes),
+            ("vmstate", self.vmstate, takes),
+            ("retention", self.retention > 0, takes),
+            ("unbind", self.unbind, takes),
+            ("force", self.force, self.state == State::Absent),
+        ]);
+        let plan = without_effect(plan, idle, "with this `state`");
         Ok(front.saying(plan, format!("Snapshot {name} {changed}"), format!("Snapshot {name} {same}")))
     }
 

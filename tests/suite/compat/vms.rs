@@ -150,3 +150,22 @@ fn an_archive_is_restored_once_under_a_free_id() {
     assert_eq!((lab.guest(100).name(), lab.value(100, "memory").as_str()), (Some("copy"), "2048"));
     lab.settled();
 }
+
+#[test]
+fn an_argument_that_the_state_has_no_use_for_is_named() {
+    let lab = Lab::new(
+        "guests: [{vmid: 101, name: web1, config: {scsi0: 'ceph:8'}}, {vmid: 102, type: lxc, name: box}]",
+    );
+    let ran = lab.project.with(
+        "site.yml",
+        "
+        - hosts: localhost
+          gather_facts: false
+          tasks:
+            - proxmox_disk: {vmid: 101, disk: scsi0, state: resized, size: 8G, target_storage: ceph}
+            - proxmox_snap: {vmid: 101, state: absent, retention: 2}
+            - proxmox: {vmid: 102, state: stopped, purge: true}
+        ",
+    );
+    ran.run("run site.yml").success().says("`target_storage`").says("`retention`").says("`purge`");
+}

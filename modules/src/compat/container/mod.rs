@@ -277,11 +277,29 @@ impl Module for Container {
     async fn observe(&self, look: &Look) -> Result<Plan> {
         let front = Front::patient(&self.api, look, self.timeout)?;
         let plan = match self.state {
-            State::Present => return self.present(&front).await,
+            State::Present => self.present(&front).await?,
             State::Absent => front.remove(self.who(), "ct_destroy", self.force, self.purge).await?,
             _ => self.in_state(&front).await?,
         };
-        Ok(without_effect(plan, self.settings.names().iter().map(String::as_str), "with this `state`"))
+        let (present, clones) = (self.state == State::Present, self.clone.is_some());
+        let idle = crate::compat::guest::idle([
+            ("ostemplate", self.ostemplate.is_some(), present),
+            ("clone", clones, present),
+            ("clone_type", self.clone_type != CloneType::Opportunistic, present && clones),
+            ("storage", self.storage.is_some(), present),
+            ("pool", self.pool.is_some(), present),
+            ("password", self.password.is_some(), present),
+            ("pubkey", self.pubkey.is_some(), present),
+            ("unprivileged", self.unprivileged.is_some(), present && !clones),
+            ("ostype", self.ostype.is_some(), present && !clones),
+            ("update", self.update.is_some(), present),
+            ("delete", !self.delete.is_empty(), present && !clones),
+            ("force", self.force, self.state != State::Started),
+            ("purge", self.purge, self.state == State::Absent),
+        ]);
+        let settings = self.settings.names().into_iter().filter(|_| !present);
+        let names: Vec<String> = idle.map(str::to_owned).chain(settings).collect();
+        Ok(without_effect(plan, names.iter().map(String::as_str), "by this kind of task"))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -151,8 +151,7 @@ impl Kvm {
             ("template", self.template, configures),
             ("digest", self.digest.is_some(), configures && self.update),
         ];
-        let idle = arguments.into_iter().filter(|(_, given, used)| *given && !used).map(|(name, ..)| name);
-        idle.chain(self.settings.names().filter(|_| !configures)).collect()
+        super::guest::idle(arguments).chain(self.settings.names().filter(|_| !configures)).collect()
     }
 
     async fn next(&self, front: &Front<'_>) -> Result<Plan> {
