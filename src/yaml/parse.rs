@@ -120,9 +120,12 @@ impl Builder {
         let typed = match tag.map(tag_name).as_deref() {
             None if is_plain => resolve_plain(text).or_else(|| self.json_number(text, &span)),
             None => None,
-            Some("!unsafe") => {
-                Some(resolve_plain(text).filter(|_| is_plain).unwrap_or(Kind::Unsafe(text.into())))
-            }
+            // Ansible types what follows this tag even if it is quoted.
+            Some("!unsafe") => Some(
+                resolve_plain(text)
+                    .filter(|_| is_plain || !text.is_empty())
+                    .unwrap_or(Kind::Unsafe(text.into())),
+            ),
             Some("!vault" | "!vault-encrypted") => return Ok(Node::new(Kind::Vault(text.into()), span)),
             Some("!" | "!!str" | "!!timestamp" | "!!python/unicode") => None,
             Some(name @ ("!!null" | "!!bool" | "!!int" | "!!float")) => Some(tagged(name, text, &span)?),
