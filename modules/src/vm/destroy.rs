@@ -141,7 +141,7 @@ impl Module for VmDestroy {
                         Some(format!("{guest} on {}{disks}", guest.node)),
                         None,
                     );
-                    (guest, storages.iter().fold(step, Step::loads), diff.impact(Impact::Destroys))
+                    (guest, storages.iter().fold(step, alone_on), diff.impact(Impact::Destroys))
                 }
             };
             Ok(Change::new(Report::about(guest.subject()).warn_all(warnings))
@@ -150,4 +150,10 @@ impl Module for VmDestroy {
                 .into())
         })
     }
+}
+
+/// PVE frees a disk under its storage's lock, and if that times out it only warns and leaves the disk behind. So
+/// two destroys never compete for it.
+fn alone_on(step: Step, storage: &Storage) -> Step {
+    step.loads(storage).exclusive(format!("another removal from storage {}", storage.place()))
 }

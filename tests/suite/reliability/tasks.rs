@@ -337,3 +337,12 @@ fn time_in_a_queue_does_not_count_against_the_retry_deadline() {
         .success();
     assert_eq!(lab.vmids(), [101, 102]);
 }
+
+#[test]
+fn destroys_on_a_slow_storage_do_not_time_each_other_out_and_leave_disks() {
+    let guest = |n| format!("{{vmid: 10{n}, name: vm{n}, config: {{scsi0: 'ceph:1'}}}}");
+    let slow = "storages: [{name: ceph, type: rbd, slowness: 30}]";
+    let lab = Lab::new(&format!("{slow}\nguests: [{}, {}]", guest(1), guest(2))).numbered(2);
+    lab.apply("- vm_destroy:").success();
+    assert!(lab.vmids().is_empty() && lab.sim.state().strays().is_empty());
+}
