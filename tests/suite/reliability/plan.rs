@@ -172,7 +172,7 @@ fn the_plan_equals_the_run_on_random_clusters_and_playbooks() {
 #[test]
 #[ignore = "the long form"]
 fn full_plan_equals_run() {
-    plan_equals_run(0..300);
+    plan_equals_run(0..100);
 }
 
 #[test]

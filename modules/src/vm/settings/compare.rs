@@ -144,6 +144,7 @@ fn same(key: &Key, old: &str, new: &str) -> bool {
 fn shown(key: &Key, value: &str) -> String {
     match key.form {
         Form::Password => password::MASK.to_owned(),
+        Form::Tags => Vec::from_iter(tags::set(value)).join(";"),
         Form::SshKeys => {
             sshkeys::decode(value).iter().map(|key| abridged(key)).collect::<Vec<_>>().join(", ")
         }
