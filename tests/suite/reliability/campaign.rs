@@ -11,7 +11,8 @@ fn lab(count: u32, seed: u64) -> Lab {
         let store = if n.is_multiple_of(4) { ", store: local-lvm" } else { "" };
         format!("vm{n}: {{{id}pve_node: pve{}{store}}}", n % 3 + 1)
     };
-    let options = Options { seed, listener_per_node: true, time_scale: 0.002, ..Lab::options("") };
+    // Any faster, and PVE's 10 s wait for a storage lock is shorter than a busy machine's own pauses.
+    let options = Options { seed, listener_per_node: true, time_scale: 0.02, ..Lab::options("") };
     let lab = Lab::start(options).hosts(&(1..=count).map(host).collect::<Vec<_>>().join(", "));
     // Without the reboot, which two processes may rightly both ask for.
     lab.play(&ROLLOUT.replace("    - vm_power: {state: rebooted, only_if_needed: true}\n", ""));
@@ -81,8 +82,12 @@ fn a_small_campaign_ends_as_a_clean_run_does() {
 
 #[test]
 #[ignore = "the long form"]
-fn full_campaign() {
-    for seed in [1, 2] {
-        campaign(200, seed);
-    }
+fn full_campaign_that_loses_a_target_node() {
+    campaign(200, 1);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_campaign_that_loses_the_templates_node() {
+    campaign(200, 2);
 }
