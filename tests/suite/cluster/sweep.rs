@@ -2,81 +2,201 @@
 
 use crate::reliability::sweep::Scenario;
 
-/// All cases would be over a thousand runs. This tries a fault on every write, and on one read in three.
-const STRIDE: usize = 31;
-
-const MAKING: &str = "
-    - pve_pool: {name: web, comment: '{{ note | default(1) }}'}
-    - pve_pool_member: {pool: web}
-    - pve_storage: {name: nas, type: nfs, server: 192.0.2.50, export: /srv, content: '{{ content | default(\"backup\") }}'}
-    - ha_resource: {state: stopped, comment: '{{ note | default(1) }}'}
-    - ha_rule: {name: home, resources: [web1], nodes: pve1, comment: '{{ note | default(1) }}'}
-    - pve_user: {name: ada@pve, comment: '{{ note | default(1) }}'}
-    - pve_token: {user: ada@pve, name: ci}
-    - pve_acl: {path: /pool/web, roles: PVEVMUser, tokens: ada@pve!ci}
-    - firewall_ipset: {name: office, entries: ['192.0.2.{{ note | default(1) }}']}
-    - firewall_rule: {scope: cluster, comment: a, action: ACCEPT, source: +office}
-    - firewall_rule: {scope: cluster, comment: b, action: DROP, proto: tcp, dport: '{{ note | default(1) }}'}
-    - sdn_zone: {name: lab, type: simple}
-    - sdn_vnet: {name: net1, zone: lab, alias: 'net {{ note | default(1) }}'}
-    - sdn_apply:
-    - backup_job: {name: nightly, schedule: daily, pool: web, storage: nas, comment: '{{ note | default(1) }}'}
-";
-const REMOVING: &str = "
-    - backup_job: {name: nightly, state: absent}
-    - sdn_vnet: {name: net1, state: absent}
-    - sdn_apply:
-    - firewall_rule: {scope: cluster, comment: a, state: absent}
-    - firewall_ipset: {name: office, state: absent}
-    - pve_token: {user: ada@pve, name: ci, state: absent}
-    - ha_resource: {state: absent}
-    - pve_storage: {name: nas, state: absent}
-    - pve_pool_member: {pool: web, state: absent}
-    - pve_pool: {name: web, state: absent}
-";
-
-const MAKE: Scenario = Scenario {
+const BASE: Scenario = Scenario {
     cluster: super::GUESTS,
     hosts: "web1: {pve_vmid: 101}",
     setup: None,
-    tasks: MAKING,
+    tasks: "",
     variables: "",
 };
-const CHANGE: Scenario =
-    Scenario { setup: Some(MAKING), variables: "note: 2, content: 'backup,iso'", ..MAKE };
-const REMOVE: Scenario = Scenario { setup: Some(MAKING), tasks: REMOVING, ..MAKE };
 
-/// One object on the shared planner, and those with planners of their own.
-const SAMPLE: Scenario = Scenario {
-    tasks: "
-    - pve_pool: {name: web}
-    - pve_pool_member: {pool: web}
-    - pve_token: {user: root@pam, name: ci}
-    - firewall_rule: {scope: cluster, comment: a, action: ACCEPT}
-    - firewall_rule: {scope: cluster, comment: b, action: DROP}
-    ",
-    ..MAKE
-};
+/// Sweeps the making of some objects, the change that `new` makes to them, and their removal.
+fn life(name: &str, cluster: &'static str, making: &'static str, removing: &'static str) {
+    let made = Scenario { cluster, tasks: making, ..BASE };
+    let changed = Scenario { setup: Some(making), variables: "new: 2", ..made };
+    made.sweep(&format!("{name} made"), 1);
+    changed.sweep(&format!("{name} changed"), 1);
+    Scenario { tasks: removing, ..changed }.sweep(&format!("{name} removed"), 1);
+}
 
 #[test]
 fn objects_survive_a_sample_of_faults() {
-    SAMPLE.sweep("objects", 101);
+    let tasks = "
+        - pve_pool: {name: web}
+        - pve_pool_member: {pool: web}
+        - pve_token: {user: root@pam, name: ci}
+        - firewall_rule: {scope: cluster, comment: a, action: ACCEPT}
+        - firewall_rule: {scope: cluster, comment: b, action: DROP}
+    ";
+    Scenario { tasks, ..BASE }.sweep("objects", 101);
 }
 
 #[test]
 #[ignore = "the long form"]
-fn full_sweep_of_making_objects() {
-    MAKE.sweep("objects made", STRIDE);
+fn full_sweep_of_pools() {
+    life(
+        "pools",
+        "{guests: [{vmid: 101, name: web1}], pools: {other: {}}}",
+        "
+        - pve_pool: {name: web, comment: '{{ new | default(1) }}'}
+        - pve_pool_member: {pool: \"{{ 'other' if new is defined else 'web' }}\", move: true}
+        - pve_pool_member: {pool: web, storage: ceph}
+        ",
+        "
+        - pve_pool_member: {pool: web, state: absent}
+        - pve_pool_member: {pool: web, storage: ceph, state: absent}
+        - pve_pool: {name: web, state: absent}
+        ",
+    );
+}
+
+/// Before 8.1 a guest leaves one pool and then joins the other.
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_a_move_between_pools_on_7() {
+    let cluster =
+        "{pve_version: 7.4, guests: [{vmid: 101, name: web1, pool: old}], pools: {old: {}, web: {}}}";
+    Scenario { cluster, tasks: "- pve_pool_member: {pool: web, move: true}", ..BASE }.sweep("pool move", 1);
 }
 
 #[test]
 #[ignore = "the long form"]
-fn full_sweep_of_changing_objects() {
-    CHANGE.sweep("objects changed", STRIDE);
+fn full_sweep_of_ha_rules() {
+    life(
+        "HA rules",
+        super::GUESTS,
+        "
+        - ha_resource: {state: \"{{ 'started' if new is defined else 'stopped' }}\"}
+        - ha_rule: {name: home, resources: [101], nodes: pve1, comment: '{{ new | default(1) }}'}
+        ",
+        "
+        - ha_rule: {name: home, state: absent}
+        - ha_resource: {state: absent}
+        ",
+    );
 }
 
 #[test]
 #[ignore = "the long form"]
-fn full_sweep_of_removing_objects() {
-    REMOVE.sweep("objects removed", STRIDE);
+fn full_sweep_of_ha_groups() {
+    let making = "- ha_group: {name: front, nodes: 'pve{{ new | default(1) }}'}";
+    life("HA groups", "pve_version: 8.4", making, "- ha_group: {name: front, state: absent}");
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_storages_and_jobs() {
+    life(
+        "storages and jobs",
+        "",
+        "
+        - pve_storage: {name: nas, type: nfs, server: 192.0.2.50, export: /srv, content: backup, nodes: 'pve{{ new | default(1) }}'}
+        - backup_job: {name: nightly, schedule: daily, all: true, storage: nas, comment: '{{ new | default(1) }}'}
+        - pve_resource: {path: /access/groups, key: groupid, id: ops, fields: {comment: '{{ new | default(1) }}'}}
+        ",
+        "
+        - backup_job: {name: nightly, state: absent}
+        - pve_storage: {name: nas, state: absent}
+        - pve_resource: {path: /access/groups, key: groupid, id: ops, state: absent}
+        ",
+    );
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_access() {
+    life(
+        "access",
+        "",
+        "
+        - pve_group: {name: ops, comment: '{{ new | default(1) }}'}
+        - pve_role: {name: Operator, privileges: \"VM.{{ 'Audit' if new is defined else 'Console' }}\"}
+        - pve_user: {name: ada@pve, groups: ops, comment: '{{ new | default(1) }}'}
+        - pve_acl: {path: /vms, roles: Operator, users: ada@pve, propagate: '{{ new is defined }}'}
+        ",
+        "
+        - pve_acl: {path: /vms, roles: Operator, users: ada@pve, state: absent}
+        - pve_user: {name: ada@pve, state: absent}
+        - pve_role: {name: Operator, state: absent}
+        - pve_group: {name: ops, state: absent}
+        ",
+    );
+}
+
+/// The secret that a task returns must be one that PVE takes.
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_tokens() {
+    life(
+        "tokens",
+        "",
+        "
+        - pve_token: {user: root@pam, name: ci, comment: '{{ new | default(1) }}'}
+          register: made
+        - pve_api: {path: /version}
+          vars: {pve_token: '{{ made.token }}'}
+          when: made.secret is not none
+        ",
+        "- pve_token: {user: root@pam, name: ci, state: absent}",
+    );
+}
+
+/// Every write goes by position, and `theirs` must come through where and as it is.
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_firewall_rules() {
+    let setup = Some(
+        "
+        - firewall_rule: {scope: cluster, comment: ours, action: ACCEPT}
+        - firewall_rule: {scope: cluster, comment: theirs, action: DROP}
+        ",
+    );
+    for (name, tasks) in [
+        ("made", "- firewall_rule: {scope: cluster, comment: new, action: REJECT, after: ours}"),
+        ("moved", "- firewall_rule: {scope: cluster, comment: ours, action: REJECT, after: theirs}"),
+        ("removed", "- firewall_rule: {scope: cluster, comment: ours, state: absent}"),
+        ("of a guest", "- firewall_rule: {scope: guest, comment: ours, action: ACCEPT}"),
+    ] {
+        Scenario { setup, tasks, ..BASE }.sweep(&format!("a rule {name}"), 1);
+    }
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_firewall_sets() {
+    life(
+        "firewall sets",
+        super::GUESTS,
+        "
+        - firewall_group: {name: web, comment: '{{ new | default(1) }}'}
+        - firewall_ipset:
+            name: office
+            entries: ['192.0.2.{{ new | default(1) }}', {cidr: 192.0.2.9, comment: '{{ new | default(1) }}'}]
+        ",
+        "
+        - firewall_group: {name: web, state: absent}
+        - firewall_ipset: {name: office, state: absent}
+        ",
+    );
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_sdn() {
+    life(
+        "SDN",
+        "",
+        "
+        - sdn_zone: {name: lab, type: simple, mtu: '140{{ new | default(1) }}'}
+        - sdn_vnet: {name: net1, zone: lab, alias: 'net {{ new | default(1) }}'}
+        - sdn_subnet: {vnet: net1, cidr: 192.0.2.0/24, gateway: '192.0.2.{{ new | default(1) }}'}
+        - sdn_apply:
+        ",
+        "
+        - sdn_subnet: {vnet: net1, cidr: 192.0.2.0/24, state: absent}
+        - sdn_vnet: {name: net1, state: absent}
+        - sdn_zone: {name: lab, state: absent}
+        - sdn_apply:
+        ",
+    );
 }
