@@ -19,14 +19,16 @@ jobs:
           - { os: macos-15, target: aarch64-apple-darwin }
     runs-on: ${{ matrix.os }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - if: runner.os == 'Linux'
         run: |
           sudo apt-get update && sudo apt-get install -y musl-tools
           echo CC=musl-gcc >>"$GITHUB_ENV"
       - run: rustup update stable && rustup target add ${{ matrix.target }}
       - run: scripts/package ${{ matrix.target }}
-      - uses: actions/upload-artifact@v4
+      - name: The tag is the version
+        run: test -f "target/dist/pvbook-${GITHUB_REF_NAME#v}-${{ matrix.target }}.tar.gz"
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.target }}
           path: target/dist/*
@@ -37,7 +39,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v7
         with:
           merge-multiple: true
       - run: gh release create "$GITHUB_REF_NAME" --repo "$GITHUB_REPOSITORY" --draft --generate-notes pvbook-*

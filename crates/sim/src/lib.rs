@@ -18,6 +18,7 @@ mod schema;
 mod state_file;
 mod version;
 mod world;
+mod yaml;
 
 pub use cluster::{
     AclEntry, Behaviour, CloudInitOutcome, Cluster, Datacenter, Download, Durations, ExecResult, FileSpec,

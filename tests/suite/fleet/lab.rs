@@ -13,13 +13,13 @@ pub const GIB: u64 = 1 << 30;
 /// A cluster file with one existing VM, `web1` (101) on pve1. `config` is merged into its config and `more` into
 /// its entry; both are the insides of a YAML flow map.
 pub fn with_web1(config: &str, more: &str) -> String {
-    let mut guest: serde_json::Value = serde_yaml::from_str(&format!(
+    let mut guest: serde_json::Value = serde_saphyr::from_str(&format!(
         "{{vmid: 101, name: web1, config: {{scsi0: 'ceph:32', ide2: 'ceph:cloudinit', net0: 'virtio,bridge=vmbr0', \
          cores: 1, memory: 2048, agent: 1, boot: 'order=scsi0;net0', ostype: l26}}, {more}}}"
     ))
     .unwrap();
     let extra: serde_json::Map<String, serde_json::Value> =
-        serde_yaml::from_str(&format!("{{{config}}}")).unwrap();
+        serde_saphyr::from_str(&format!("{{{config}}}")).unwrap();
     let merged = guest["config"].as_object_mut().unwrap();
     merged.extend(extra);
     merged.retain(|_, value| !value.is_null());

@@ -1,3 +1,4 @@
+# shellcheck shell=sh
 # What the `prepare` of a file of cases can call, inside its throwaway root.
 
 # Makes a program of its input.

@@ -177,7 +177,10 @@ fn problems(cases: &Cases, index: usize, step: &Step, ours: &Run, theirs: Option
 
 /// Runs each step under pvbook in check mode, for real and once more, and with `compare` under Ansible.
 pub fn check(name: &str, compare: bool) {
-    let cases: Cases = serde_yaml::from_str(&read(&format!("cases/{name}.yml"))).unwrap();
+    // `yes` and `0644` reach the modules as text.
+    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true };
+    let cases: Cases =
+        serde_saphyr::from_str_with_options(&read(&format!("cases/{name}.yml")), options).unwrap();
     let project = project(&cases.prepare)
         .with(
             "snapshot",

@@ -14,7 +14,7 @@ pub(crate) use build::{add_guest, build};
 pub use guest::{Behaviour, CloudInitOutcome, ExecResult, GuestKind, GuestSpec, HaState};
 pub use storage::{Download, FileSpec, StorageKind, StorageSpec, VolumeSpec};
 
-use crate::{Error, Fault, Version};
+use crate::{Error, Fault, Version, yaml};
 
 const FORMAT: u32 = 1;
 
@@ -86,14 +86,14 @@ impl Cluster {
         }
         let text = text.trim_start_matches('\u{feff}');
         // Looked at first, since a newer file would otherwise be blamed for its unknown fields.
-        if let Ok(Header { format }) = serde_yaml::from_str(text)
+        if let Ok(Header { format }) = yaml::read(text)
             && format != FORMAT
         {
             return Err(Error::Invalid(format!(
                 "it has format {format}, and this pvbook reads format {FORMAT}"
             )));
         }
-        let cluster: Option<Self> = serde_yaml::from_str(text).map_err(|e| Error::Invalid(e.to_string()))?;
+        let cluster: Option<Self> = yaml::read(text)?;
         Ok(cluster.unwrap_or_default())
     }
 
@@ -106,7 +106,7 @@ impl Cluster {
 
     /// The text of a cluster file that reads back as this cluster.
     pub fn to_yaml(&self) -> Result<String, Error> {
-        serde_yaml::to_string(self)
+        serde_saphyr::to_string(self)
             .map_err(|e| Error::Invalid(format!("cannot write the cluster as YAML: {e}")))
     }
 }

@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use serde_yaml::Value;
+use serde_json::Value;
 
 use super::property::{self, Nic};
 use super::{Guest, World};
-use crate::GuestKind;
+use crate::{GuestKind, yaml};
 
 /// Leases in the two documentation networks. Further ones come from the benchmarking network.
 const DOCUMENTATION_LEASES: u32 = 500;
@@ -53,10 +53,10 @@ fn parse_address(text: &str, netmask: Option<&str>) -> Option<(IpAddr, u32)> {
 
 /// Reads network data of version 1 or 2.
 fn read_setups(network_data: &str) -> Vec<Setup> {
-    let document: Value = serde_yaml::from_str(network_data).unwrap_or_default();
+    let document: Value = yaml::read(network_data).unwrap_or_default();
     let root = document.get("network").unwrap_or(&document);
     let text = |value: &Value| value.as_str().unwrap_or_default().to_lowercase();
-    let items = |value: &Value| value.as_sequence().cloned().unwrap_or_default();
+    let items = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let mut setups = Vec::new();
     for entry in items(&root["config"]).iter().filter(|entry| entry["type"] == "physical") {
         let mut setup =
@@ -68,10 +68,10 @@ fn read_setups(network_data: &str) -> Vec<Setup> {
         }
         setups.push(setup);
     }
-    for (name, entry) in root["ethernets"].as_mapping().into_iter().flatten() {
+    for (name, entry) in root["ethernets"].as_object().into_iter().flatten() {
         let on = |key: &str| entry[key] == true || entry[key] == "yes";
         setups.push(Setup {
-            name: text(name),
+            name: name.to_lowercase(),
             mac: text(&entry["match"]["macaddress"]),
             fixed: items(&entry["addresses"])
                 .iter()

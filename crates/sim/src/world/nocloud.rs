@@ -47,7 +47,7 @@ pub(super) fn read(path: &Path) -> Option<CloudInitImage> {
     let text =
         |name: &str| files.get(name.as_bytes()).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
     let meta_data = text("meta-data")?;
-    let meta: serde_yaml::Value = serde_yaml::from_str(&meta_data).ok()?;
+    let meta: serde_json::Value = crate::yaml::read(&meta_data).ok()?;
     Some(CloudInitImage {
         instance_id: meta.get("instance-id").and_then(|id| id.as_str()).unwrap_or("nocloud").to_owned(),
         user_data: text("user-data")?,

@@ -36,6 +36,19 @@ fn a_cluster_file_reads_back_as_it_was_written() {
     assert_eq!(cluster.guests[0].config.get("cores"), Some("2"));
     assert_eq!(Cluster::parse(&cluster.to_yaml().unwrap()).unwrap(), cluster);
     assert_eq!(Cluster::parse("# nothing\n").unwrap(), Cluster::default());
+    assert_eq!(Cluster::parse("---\nguests:\npools:\n").unwrap(), Cluster::default());
+}
+
+#[test]
+fn a_cluster_file_keeps_the_text_of_a_value_whatever_it_looks_like() {
+    let long = "word ".repeat(40);
+    for text in ["yes", "0644", "1.10", "~", "", " a\n\n b \n", "a: b # c", "a\r\n\tb", &long] {
+        let mut cluster = Cluster::parse("guests: [{vmid: 100}]").unwrap();
+        cluster.guests[0].config.set("description", text);
+        assert_eq!(Cluster::parse(&cluster.to_yaml().unwrap()).unwrap(), cluster);
+    }
+    let plain = Cluster::parse("guests: [{vmid: 100, config: {a: yes, b: 0644, c: 1.10}}]").unwrap();
+    assert_eq!(["a", "b", "c"].map(|key| plain.guests[0].config.get(key).unwrap()), ["yes", "0644", "1.10"]);
 }
 
 #[test]

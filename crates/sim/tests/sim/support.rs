@@ -112,7 +112,7 @@ impl Pve {
     pub fn timed(cluster: &str, durations: &str) -> Self {
         let mut options = Self::options(cluster);
         let mut all = serde_json::to_value(options.cluster.durations).unwrap();
-        let named: Value = serde_yaml::from_str(&format!("{{{durations}}}")).unwrap();
+        let named: Value = serde_saphyr::from_str(&format!("{{{durations}}}")).unwrap();
         for (name, seconds) in all.as_object_mut().unwrap() {
             *seconds = named.get(name).cloned().unwrap_or(0.into());
         }
