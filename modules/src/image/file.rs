@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::download::{Checksum, Download, under_way};
 use super::shelf::{self, Content, Shelf, stored_name};
+use crate::arguments::{Presence, refuse_if};
 use crate::guest::{AUTO, Ready};
 
 pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
@@ -63,15 +64,7 @@ pub(crate) struct StorageFile {
     pub force: Option<bool>,
     /// Whether the file should be there.
     #[serde(default)]
-    pub state: State,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum State {
-    #[default]
-    Present,
-    Absent,
+    pub state: Presence,
 }
 
 pub(crate) struct Seen {
@@ -99,7 +92,8 @@ impl StorageFile {
         let name = self.filename.clone().or(of_src).or(self.download()?.as_ref().map(Download::file_name));
         let name = name.ok_or_else(|| Error::invalid("storage_file needs `src`, `url` or `filename`"))?;
         // PVE keeps other characters in a file that was put there by hand, so such a one can be removed.
-        let kept = if self.state == State::Absent { !name.contains('/') } else { stored_name(&name) == name };
+        let kept =
+            if self.state == Presence::Absent { !name.contains('/') } else { stored_name(&name) == name };
         if !kept || name.starts_with('.') {
             return Err(Error::invalid(format!("PVE would not keep the file name {name:?}"))
                 .help("give a `filename` of letters, digits, `_`, `-` and inner dots"));
@@ -181,16 +175,15 @@ impl Module for StorageFile {
     type Seen = Ready<Seen>;
 
     fn check(&self) -> Result<()> {
-        let (src, url, absent) = (self.src.is_some(), self.url.is_some(), self.state == State::Absent);
+        let (src, url, absent) = (self.src.is_some(), self.url.is_some(), self.state == Presence::Absent);
         let (checksum, force) = (self.checksum.is_some(), self.force.is_some());
-        let rules = [
+        refuse_if([
             (!absent && src == url, "storage_file takes exactly one of `src` and `url`"),
             (absent && (src || url || checksum || force), "`state: absent` goes by `filename` alone"),
             (self.all_nodes && self.node.is_some(), "give `node` or `all_nodes`, not both"),
             (self.validate_certs.is_some() && !url, "`validate_certs` is only for a `url`"),
             (self.verify && !(url && checksum), "`verify` needs a `url` and a `checksum`"),
-        ];
-        Error::all(rules.into_iter().filter(|(broken, _)| *broken).map(|(_, rule)| Error::invalid(rule)))?;
+        ])?;
         self.checksum.as_deref().map(Checksum::parse).transpose()?;
         self.download().and(self.name()).map(drop)
     }
@@ -198,7 +191,7 @@ impl Module for StorageFile {
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let (pve, (name, content)) = (look.pve()?, self.name()?);
         self.download()?.inspect(|download| download.hide_password(look));
-        if content == Content::Import && self.state == State::Present {
+        if content == Content::Import && self.state == Presence::Present {
             check_version(&pve, &name).await?;
         }
         let storages = self.storages(look, &pve, content.word()).await?;

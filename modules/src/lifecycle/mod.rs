@@ -7,7 +7,7 @@ mod migrate;
 pub(crate) mod nic;
 pub(crate) mod snapshot;
 
-use pvbook_converge::{Error, Result, Spec};
+use pvbook_converge::Spec;
 
 pub(crate) static SPECS: &[&Spec] = &[
     &disk::SPEC,
@@ -21,8 +21,3 @@ pub(crate) static SPECS: &[&Spec] = &[
     &backup::CT_SPEC,
     &backup::restore::SPEC,
 ];
-
-/// Refuses arguments for each rule that they break.
-fn refuse_if<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) -> Result<()> {
-    Error::all(rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why)))
-}

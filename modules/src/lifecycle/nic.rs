@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::refuse_if;
+use crate::arguments::{Presence, refuse_if};
 use crate::guest::{Naming, Ready, ready};
 use crate::vm::settings::{Context, Settings, Update};
 use crate::vm::{NAME, NODE, VMID};
@@ -33,7 +33,7 @@ pub(crate) struct VmNic {
     pub nic: String,
     /// Whether the VM has it.
     #[serde(default)]
-    pub state: State,
+    pub state: Presence,
     /// The bridge or SDN vnet. A new NIC needs one.
     pub bridge: Option<String>,
     /// The emulated card; `virtio` for a new NIC by default.
@@ -57,14 +57,6 @@ pub(crate) struct VmNic {
     /// Options to remove, such as `tag`.
     #[serde(default)]
     pub delete: Vec<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum State {
-    #[default]
-    Present,
-    Absent,
 }
 
 impl VmNic {
@@ -92,7 +84,7 @@ impl VmNic {
 
     fn settings(&self) -> Result<Settings> {
         let nic = &self.nic;
-        if self.state == State::Absent {
+        if self.state == Presence::Absent {
             return Settings::one("delete", nic);
         }
         let removed = self.delete.iter().map(|part| format!("{nic}.{part}")).collect::<Json>();
@@ -110,7 +102,7 @@ impl Module for VmNic {
                 !(0..32).any(|index| self.nic == format!("net{index}")),
                 "`nic` takes a slot from net0 to net31",
             ),
-            (self.state == State::Absent && sets, "`state: absent` takes no option of the NIC"),
+            (self.state == Presence::Absent && sets, "`state: absent` takes no option of the NIC"),
             (
                 self.tag.is_some_and(|tag| !(1..=4094).contains(&tag)),
                 "`tag` takes 1 to 4094; `delete: tag` removes it",
@@ -126,7 +118,7 @@ impl Module for VmNic {
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let (pve, guest) = ready!(self.guest.vm(look).await?);
         // PVE would take it, and put the VM behind QEMU's own NAT.
-        if self.state == State::Present && self.bridge.is_none() && guest.get(&self.nic).is_none() {
+        if self.state == Presence::Present && self.bridge.is_none() && guest.get(&self.nic).is_none() {
             return Err(
                 Error::failed(format!("{guest} has no {}", self.nic)).help("to add it, give its `bridge`")
             );

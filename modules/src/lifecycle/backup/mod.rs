@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use self::archives::Archive;
 use super::attempts::has_run;
-use super::refuse_if;
+use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, at_work, hindrance, ready};
 use crate::vm::{NAME, NODE, VMID};
 

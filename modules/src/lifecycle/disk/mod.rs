@@ -12,7 +12,7 @@ use serde_json::json;
 
 use self::destroy::Destruction;
 use self::relocate::Relocation;
-use super::refuse_if;
+use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, ready};
 use crate::vm::disk_resize::DiskResize;
 use crate::vm::drive::{Drive, bus};

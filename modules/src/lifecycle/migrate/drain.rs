@@ -11,8 +11,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::journey::{Journey, Manner, arrival, task_type};
+use crate::arguments::refuse_if;
 use crate::guest::Ready;
-use crate::lifecycle::refuse_if;
 
 const KINDS: [GuestKind; 2] = [GuestKind::Vm, GuestKind::Container];
 

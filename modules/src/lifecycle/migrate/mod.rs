@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::journey::{Journey, Manner, arrival};
-use super::refuse_if;
+use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, ready};
 use crate::vm::{NAME, NODE, VMID};
 

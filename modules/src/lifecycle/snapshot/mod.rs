@@ -17,7 +17,7 @@ pub(super) use self::list::holder_of;
 pub(crate) use self::list::holds_memory;
 use self::rollback::Rollback;
 use super::attempts::unanswered;
-use super::refuse_if;
+use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, hindrance, ready};
 use crate::vm::{NAME, NODE, VMID};
 
