@@ -2,9 +2,9 @@
 
 mod cloning;
 mod creating;
-mod faults;
 mod running;
 mod settings;
+mod sweeps;
 
 use crate::fleet::lab::Lab;
 

@@ -1,17 +1,14 @@
 //! The fault sweep over a container's life.
 
+use crate::lifecycle::sweeps::{once, sweeps};
 use crate::reliability::sweep::Scenario;
 
 const CLUSTER: &str = "
 files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]
 templates: [{vmid: 900, type: lxc, name: base, config: {rootfs: 'ceph:2', unprivileged: 1, net0: 'name=eth0,bridge=vmbr0'}}]";
 
-/// One is created; the other is cloned under an automatic id and migrated to a local storage.
 const ROLLOUT: &str = r#"
     - ct_create: {ostemplate: "local:vztmpl/debian.tar.zst", storage: ceph, password: sweep-password, net0: bridge=vmbr0}
-      when: inventory_hostname == 'a'
-    - ct_clone: {template: base, storage: local-lvm}
-      when: inventory_hostname == 'b'
     - ct_resize: {size: "{{ size | default('10G') }}"}
     - ct_config:
         net0: {ip: dhcp, tag: "{{ vlan | default(10) }}"}
@@ -24,52 +21,35 @@ const ROLLOUT: &str = r#"
 
 const MAKE: Scenario = Scenario {
     cluster: CLUSTER,
-    hosts: "a: {pve_vmid: 150, pve_node: pve2}, b: {pve_node: pve3}",
+    hosts: "a: {pve_vmid: 150, pve_node: pve2}",
     setup: None,
     tasks: ROLLOUT,
     variables: "",
 };
-const CHANGE: Scenario = Scenario { setup: Some(ROLLOUT), variables: "size: 20G, vlan: 20", ..MAKE };
-const DESTROY: Scenario = Scenario { setup: Some(ROLLOUT), tasks: "- ct_destroy: {stop: true}", ..MAKE };
+const RUNNING: Scenario = Scenario {
+    cluster: "guests: [{vmid: 150, type: lxc, name: a, running: true, config: {rootfs: 'local-lvm:2'}}]",
+    ..MAKE
+};
 
-/// The samples take one container each.
-const CREATED: &str = "a: {pve_vmid: 150, pve_node: pve2}";
-
-#[test]
-fn a_rollout_survives_a_sample_of_faults() {
-    Scenario { hosts: CREATED, ..MAKE }.sweep("container rollout", 101);
-}
-
-#[test]
-fn a_clone_survives_a_sample_of_faults() {
-    let tasks = "- ct_clone: {template: base, storage: local-lvm}";
-    Scenario { hosts: "b: {pve_node: pve3}", tasks, ..MAKE }.sweep("container clone", 101);
-}
-
-#[test]
-fn a_change_to_running_containers_survives_a_sample_of_faults() {
-    Scenario { hosts: CREATED, ..CHANGE }.sweep("container change", 101);
-}
-
-#[test]
-fn a_destroy_survives_a_sample_of_faults() {
-    Scenario { hosts: CREATED, ..DESTROY }.sweep("container destroy", 41);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_a_rollout() {
-    MAKE.sweep("container rollout", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_a_change() {
-    CHANGE.sweep("container change", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_a_destroy() {
-    DESTROY.sweep("container destroy", 1);
+sweeps! {
+    a_rollout: MAKE;
+    a_clone_to_another_node: Scenario {
+        hosts: "b: {pve_node: pve3}",
+        tasks: "- ct_clone: {template: base, storage: local-lvm}",
+        ..MAKE
+    };
+    a_change: Scenario { setup: Some(ROLLOUT), variables: "size: 20G, vlan: 20", ..MAKE };
+    a_destroy: Scenario { tasks: "- ct_destroy: {stop: true}", ..RUNNING };
+    snapshots: Scenario {
+        setup: Some("- ct_snapshot: {snapshot: old}"),
+        tasks: "- ct_snapshot: {snapshot: new}\n- ct_snapshot: {snapshot: old, state: absent}",
+        ..RUNNING
+    };
+    a_rollback: Scenario {
+        setup: Some("- ct_snapshot: {snapshot: good}\n- ct_config: {onboot: true}"),
+        tasks: once!("vzrollback", "", "ct_snapshot: {snapshot: good, state: rollback}"),
+        ..RUNNING
+    };
+    a_migration: Scenario { tasks: "- ct_migrate: {target: pve2, restart: true}", ..RUNNING };
+    a_backup: Scenario { tasks: "- ct_backup: {storage: local, max_age: 3600}", ..RUNNING };
 }

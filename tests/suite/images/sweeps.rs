@@ -1,3 +1,6 @@
+//! The fault sweep over templates, new VMs, files and cloud-init ISOs.
+
+use crate::lifecycle::sweeps::sweeps;
 use crate::reliability::sweep::Scenario;
 
 const TEMPLATE: Scenario = Scenario {
@@ -8,7 +11,6 @@ const TEMPLATE: Scenario = Scenario {
         - vm_template:
             {name: noble, url: 'https://images.example.com/noble.img', checksum: 'md5:9f86d081884c7d659a2feaa0c55ad015',
              storage: local-lvm, disk_size: 5G}
-        - vm_clone: {template: noble}
     ",
     variables: "",
 };
@@ -28,41 +30,24 @@ const REMOVE: Scenario = Scenario {
     ..SEED
 };
 
-#[test]
-fn a_template_survives_a_sample_of_faults() {
-    TEMPLATE.sweep("template", 101);
-}
-
-#[test]
-fn a_new_vm_with_an_iso_survives_a_sample_of_faults() {
-    SEED.sweep("seed", 101);
-}
-
-#[test]
-fn a_destroy_with_an_iso_survives_a_sample_of_faults() {
-    REMOVE.sweep("remove", 101);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_a_template() {
-    TEMPLATE.sweep("template", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_a_new_vm_with_an_iso() {
-    SEED.sweep("seed", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_a_changed_iso() {
-    RESEED.sweep("reseed", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_a_destroy_with_an_iso() {
-    REMOVE.sweep("remove", 1);
+sweeps! {
+    a_template: TEMPLATE;
+    a_new_vm_with_an_iso: SEED;
+    a_changed_iso: RESEED;
+    a_destroy_with_an_iso: REMOVE;
+    a_download: Scenario {
+        tasks: "- storage_file: {storage: local, url: 'https://images.example.com/rootfs.tar.zst'}",
+        ..TEMPLATE
+    };
+    an_automatic_node_and_id: Scenario {
+        cluster: "nodes: [{name: pve1, memory_gib: 8}, {name: pve2, memory_gib: 64}, {name: pve3, memory_gib: 16}]",
+        hosts: "a: {pve_node: auto}",
+        tasks: "- vm_create: {scsi0: 'local-lvm:2'}",
+        ..TEMPLATE
+    };
+    a_conversion: Scenario {
+        setup: Some("- vm_create: {scsi0: 'ceph:2'}"),
+        tasks: "- vm_to_template:",
+        ..SEED
+    };
 }

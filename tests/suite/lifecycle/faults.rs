@@ -1,77 +1,8 @@
-//! The sweep for what has an end state; for what has none, that it runs exactly once.
+//! What has no end state runs exactly once, whatever becomes of its reply.
 
 use super::backups::archives;
 use super::succeeded;
 use crate::fleet::lab::{Lab, with_web1};
-use crate::reliability::sweep::Scenario;
-
-const CLUSTER: &str = "
-templates: []
-guests:
-  - {vmid: 101, name: web1, running: true, config: {scsi0: 'ceph:4', scsi2: 'ceph:2', scsi3: 'ceph:3', net0: 'virtio,bridge=vmbr0'}}
-  - {vmid: 102, name: guarded, running: true, ha: started, config: {scsi0: 'ceph:4'}}
-  - {vmid: 200, type: lxc, name: box, running: true, config: {rootfs: 'local-lvm:2'}}
-";
-
-const DISKS: Scenario = Scenario {
-    cluster: CLUSTER,
-    hosts: "web1: {pve_vmid: 101, pve_node: pve1}",
-    setup: None,
-    tasks: "
-        - vm_disk: {disk: scsi1, storage: ceph, size: 2G}
-        - vm_disk: {disk: scsi0, storage: local-lvm, size: 6G}
-        - vm_disk: {disk: scsi2, state: detached}
-        - vm_disk: {disk: scsi3, state: absent}
-        - vm_nic: {nic: net1, bridge: vmbr0}",
-    variables: "",
-};
-const SAVES: Scenario = Scenario {
-    setup: Some("- vm_snapshot: {snapshot: auto-1}"),
-    tasks: "
-        - vm_snapshot: {snapshot: auto-2, keep: 1, prefix: auto-}
-        - ct_snapshot: {vmid: 200, name: box, snapshot: first}
-        - vm_backup: {storage: local, max_age: 3600}",
-    ..DISKS
-};
-const MOVES: Scenario = Scenario {
-    tasks: "
-        - vm_migrate: {target: pve3}
-        - node_drain: {node: pve1, targets: [pve2], restart_containers: true}",
-    ..DISKS
-};
-
-#[test]
-fn disk_changes_survive_a_sample_of_faults() {
-    DISKS.sweep("disks", 101);
-}
-
-#[test]
-fn snapshots_and_backups_survive_a_sample_of_faults() {
-    SAVES.sweep("saves", 101);
-}
-
-#[test]
-fn migrations_survive_a_sample_of_faults() {
-    MOVES.sweep("moves", 101);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_disk_changes() {
-    DISKS.sweep("disks", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_snapshots_and_backups() {
-    SAVES.sweep("saves", 1);
-}
-
-#[test]
-#[ignore = "the long form"]
-fn full_sweep_of_migrations() {
-    MOVES.sweep("moves", 1);
-}
 
 fn prepared() -> Lab {
     let lab =

@@ -7,6 +7,7 @@ mod faults;
 mod migration;
 mod rights;
 mod snapshots;
+pub mod sweeps;
 
 use crate::fleet::lab::Lab;
 
