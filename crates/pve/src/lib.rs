@@ -6,6 +6,7 @@
 mod client;
 mod connection;
 mod error;
+mod link;
 mod login;
 mod names;
 pub mod props;

@@ -87,7 +87,6 @@ impl Verifier {
         Ok(Arc::new(Self { trust: trust.clone(), provider, own_authorities, system, last_seen }))
     }
 
-    /// Sessions are resumed by default, which matters: PVE marks most replies `Connection: close`.
     pub fn config(self: &Arc<Self>) -> Result<ClientConfig, Invalid> {
         let builder = ClientConfig::builder_with_provider(Arc::clone(&self.provider))
             .with_safe_default_protocol_versions()

@@ -7,11 +7,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http_body_util::{BodyExt, StreamBody};
+use hyper::body::Frame;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::ReaderStream;
 
 use crate::Invalid;
+use crate::link::Body;
 
 /// The parameters that travel in the body, in order. Any other goes in the query string.
 pub(crate) const FIELDS: [&str; 3] = ["content", "checksum-algorithm", "checksum"];
@@ -48,7 +51,7 @@ pub(crate) struct Multipart {
     pub length: u64,
     /// How many bytes have been handed to the connection.
     pub sent: Arc<AtomicU64>,
-    pub body: reqwest::Body,
+    pub body: Body,
 }
 
 impl Upload {
@@ -78,7 +81,12 @@ impl Upload {
                 counter.fetch_add(chunk.as_ref().map_or(0, Bytes::len) as u64, Ordering::Relaxed);
             });
         let content_type = format!("multipart/form-data; boundary={boundary}");
-        Ok(Multipart { content_type, length, sent, body: reqwest::Body::wrap_stream(chunks) })
+        Ok(Multipart {
+            content_type,
+            length,
+            sent,
+            body: StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync(),
+        })
     }
 }
 

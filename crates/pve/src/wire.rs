@@ -5,21 +5,21 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use http_body_util::{BodyExt, Full};
+use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, USER_AGENT};
+use hyper::http::request::Builder;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use crate::error::Cause;
+use crate::link::{self, Body, Pool};
 use crate::request::form;
 use crate::tls::{Untrusted, Verifier};
 use crate::upload::FIELDS;
 use crate::{Endpoint, Error, Invalid, Method, Request};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than PVE's two inner hops of 30 s, so that its own error arrives first.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(75);
-/// PVE closes an idle connection after 5 s. A write must not meet that close.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
 /// The largest real replies, a guest's file or a huge cluster's resources, are a few tens of megabytes.
 const REPLY_LIMIT: usize = 256 << 20;
@@ -29,7 +29,7 @@ pub(crate) type Progress<'a> = &'a dyn Fn(u64, u64);
 
 pub(crate) struct Wire {
     pub endpoint: Endpoint,
-    http: reqwest::Client,
+    pool: Pool,
 }
 
 struct Reply {
@@ -40,17 +40,7 @@ struct Reply {
 
 impl Wire {
     pub fn new(endpoint: &Endpoint, verifier: &Arc<Verifier>) -> Result<Self, Invalid> {
-        let builder = reqwest::Client::builder()
-            .tls_backend_preconfigured(verifier.config()?)
-            .user_agent(concat!("pvbook/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
-            .retry(reqwest::retry::never())
-            .http1_title_case_headers()
-            .connect_timeout(CONNECT_TIMEOUT)
-            .pool_idle_timeout(IDLE_TIMEOUT);
-        let builder = if endpoint.is_loopback() { builder.no_proxy() } else { builder };
-        let http = builder.build().map_err(|cause| Invalid(root_cause(&cause)))?;
-        Ok(Self { endpoint: endpoint.clone(), http })
+        Ok(Self { endpoint: endpoint.clone(), pool: link::pool(endpoint, verifier.config()?) })
     }
 
     pub async fn exchange(
@@ -81,35 +71,33 @@ impl Wire {
             None => matches!(request.method, Method::Post | Method::Put),
         };
         let query = form(request.params.iter().filter(|(key, _)| !in_body(key)));
-        let url = self.endpoint.api(&request.path) + if query.is_empty() { "" } else { "?" } + &query;
-        let builder = match request.method {
-            Method::Get => self.http.get(url),
-            Method::Post => self.http.post(url),
-            Method::Put => self.http.put(url),
-            Method::Delete => self.http.delete(url),
-        }
-        .headers(login);
+        let mut builder = hyper::Request::builder()
+            .method(request.method.as_str())
+            .uri(self.endpoint.api(&request.path, &query))
+            .header(USER_AGENT, concat!("pvbook/", env!("CARGO_PKG_VERSION")));
+        builder.headers_mut().into_iter().for_each(|headers| headers.extend(login.clone()));
         let silent = || {
             let text = format!("nothing came for {} s", SILENCE_TIMEOUT.as_secs());
             Error::new(request, text, Cause::Lost(self.endpoint.clone()))
         };
 
         let Some(upload) = &request.upload else {
-            let builder = if in_body("") {
-                let body = form(&request.params);
-                builder
+            let mut text = String::new();
+            if in_body("") {
+                text = form(&request.params);
+                builder = builder
                     .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-                    .header(CONTENT_LENGTH, body.len())
-                    .body(body)
-            } else {
-                builder
-            };
-            return timeout(SILENCE_TIMEOUT, self.receive(request, builder)).await.map_err(|_| silent())?;
+                    .header(CONTENT_LENGTH, text.len());
+            }
+            let body = Full::from(text).map_err(|never| match never {}).boxed_unsync();
+            return timeout(SILENCE_TIMEOUT, self.receive(request, builder, body))
+                .await
+                .map_err(|_| silent())?;
         };
 
         let parts = upload.multipart(&request.params).await.map_err(|cause| Error::local(request, cause))?;
         let builder = builder.header(CONTENT_TYPE, parts.content_type).header(CONTENT_LENGTH, parts.length);
-        let mut reply = std::pin::pin!(self.receive(request, builder.body(parts.body)));
+        let mut reply = std::pin::pin!(self.receive(request, builder, parts.body));
         let (mut sent, mut moved) = (0, Instant::now());
         while moved.elapsed() < SILENCE_TIMEOUT {
             let outcome = timeout(PROGRESS_EVERY, &mut reply).await;
@@ -125,8 +113,11 @@ impl Wire {
         Err(silent())
     }
 
-    async fn receive(&self, request: &Request, builder: reqwest::RequestBuilder) -> Result<Reply, Error> {
-        let mut response = builder.send().await.map_err(|cause| self.link_error(request, cause))?;
+    async fn receive(&self, request: &Request, head: Builder, body: Body) -> Result<Reply, Error> {
+        let message =
+            head.body(body).map_err(|cause| Error::new(request, cause.to_string(), Cause::Local))?;
+        let sent = self.pool.request(message).await;
+        let mut response = sent.map_err(|cause| self.link_error(request, &cause, cause.is_connect()))?;
         let status = response.status();
         let reason = match response.extensions().get::<hyper::ext::ReasonPhrase>() {
             Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
@@ -134,9 +125,9 @@ impl Wire {
         };
         let mut body = Vec::new();
         while body.len() <= REPLY_LIMIT {
-            match response.chunk().await {
-                Ok(Some(chunk)) => body.extend_from_slice(&chunk),
-                Err(cause) if status.is_success() => return Err(self.link_error(request, cause)),
+            match response.frame().await.transpose() {
+                Ok(Some(frame)) => body.extend_from_slice(&frame.into_data().unwrap_or_default()),
+                Err(cause) if status.is_success() => return Err(self.link_error(request, &cause, false)),
                 // A 401 or 59x has no length and ends when PVE drops the socket. The status says it all.
                 Ok(None) | Err(_) => break,
             }
@@ -144,24 +135,21 @@ impl Wire {
         Ok(Reply { code: status.as_u16(), reason, body })
     }
 
-    fn link_error(&self, request: &Request, error: reqwest::Error) -> Error {
-        // The URL may hold secret parameters.
-        let error = error.without_url();
+    fn link_error(&self, request: &Request, error: &(dyn StdError + 'static), connecting: bool) -> Error {
         let endpoint = self.endpoint.clone();
-        let tls = causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
+        let tls = causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
         if let Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(other))) = tls
             && let Some(Untrusted { reason, seen }) = other.0.downcast_ref()
         {
             return Error::new(request, reason, Cause::Certificate { endpoint, seen: *seen });
         }
-        let text = root_cause(&error);
+        let text = root_cause(error);
         match tls {
-            Some(cause) if error.is_connect() => Error::local(
+            Some(cause) if connecting => Error::local(
                 format!("cannot connect to {endpoint}"),
                 Invalid(format!("the TLS handshake failed ({cause}); is this the port of PVE's API?")),
             ),
-            _ if error.is_builder() => Error::new(request, text, Cause::Local),
-            _ if error.is_connect() => Error::new(request, text, Cause::Connect(endpoint)),
+            _ if connecting => Error::new(request, text, Cause::Connect(endpoint)),
             _ => Error::new(request, text, Cause::Lost(endpoint)),
         }
     }
@@ -175,9 +163,9 @@ fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (
     })
 }
 
-fn root_cause(error: &reqwest::Error) -> String {
+fn root_cause(error: &(dyn StdError + 'static)) -> String {
     match causes(error).last() {
-        _ if error.is_timeout() => "timed out".into(),
+        Some(cause) if cause.is::<tokio::time::error::Elapsed>() => "timed out".into(),
         Some(cause) if cause.to_string().contains("close_notify") => "the connection was closed".into(),
         cause => cause.map(ToString::to_string).unwrap_or_default(),
     }

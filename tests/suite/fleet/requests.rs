@@ -1,22 +1,61 @@
-//! How many requests a rollout costs. Counts are stable where times are not; `benches/` has the times.
+//! What a rollout costs in requests and connections. Counts are stable where times are not; `benches/` has the times.
+
+use std::collections::BTreeSet;
+use std::io::{BufRead, BufReader, Write, copy};
+use std::net::{TcpListener, TcpStream};
+use std::sync::mpsc;
+
+use pvbook_sim::Options;
 
 use super::lab::Lab;
 
+const FLEET: &str = "
+    - vm_clone: {template: debian-12}
+    - vm_config: {cores: 2, memory: 2048, ciuser: admin}
+    - disk_resize: {disk: scsi0, size: 10G}
+    - vm_power: {state: started}
+";
+const VMS: usize = 50;
+
 #[test]
-fn a_vm_costs_few_requests_and_an_unchanged_one_a_read_for_each_task() {
-    let lab = Lab::new("").numbered(30);
-    lab.play(
-        "
-        - vm_clone: {template: debian-12}
-        - vm_config: {cores: 2, memory: 2048, ciuser: admin}
-        - disk_resize: {disk: scsi0, size: 10G}
-        - vm_power: {state: started}
-        ",
-    );
+fn a_vm_costs_sixteen_requests_and_an_unchanged_one_a_read_for_each_task() {
+    let hosts: Vec<_> = (0..VMS).map(|n| format!("vm{n}: {{pve_vmid: {}}}", 100 + n)).collect();
+    let lab = Lab::start(Options { time_scale: 0.02, ..Lab::options("") }).hosts(&hosts.join(", "));
+    lab.play(FLEET);
     let (_, first) = lab.recording(|| lab.run().success());
-    // How often a task is polled depends on how busy this machine is.
-    let unpolled = first.iter().filter(|request| !request.path.contains("/tasks")).count();
-    assert!(unpolled <= 30 * 14 + 20, "{unpolled}");
-    let (_, again) = lab.recording(|| lab.plan("--exit-code").success());
-    assert!(again.len() <= 30 * 4 + 5, "{}", again.len());
+    assert!(first.len() <= VMS * 16, "{}", first.len());
+    // PVE ends a connection after 100 requests, but not after a write.
+    let connections: BTreeSet<_> = first.iter().map(|request| request.connection).collect();
+    assert!(connections.len() <= VMS / 2 + 15, "{}", connections.len());
+    let (_, again) = lab.recording(|| lab.settled());
+    assert!(again.len() <= VMS * 4 + 5, "{}", again.len());
+    let (_, planned) = lab.recording(|| lab.plan("--exit-code").success());
+    assert!(planned.len() <= VMS * 4 + 5, "{}", planned.len());
+}
+
+#[test]
+fn requests_go_through_the_proxy_that_the_environment_names() {
+    let lab = Lab::new("");
+    let server = lab.sim.url().trim_start_matches("https://").to_owned();
+    let proxy = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://me:pw@{}", proxy.local_addr().unwrap());
+    let (heard, heads) = mpsc::channel();
+    // Whatever name it is asked for, this proxy leads to the simulator.
+    std::thread::spawn(move || {
+        for mut client in proxy.incoming().flatten() {
+            let lines = BufReader::new(&client).lines().map_while(Result::ok);
+            heard.send(lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")).unwrap();
+            client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
+            let server = TcpStream::connect(&server).unwrap();
+            let back = (server.try_clone().unwrap(), client.try_clone().unwrap());
+            for (mut from, mut to) in [(client, server), back] {
+                std::thread::spawn(move || copy(&mut from, &mut to));
+            }
+        }
+    });
+    let run = lab.play("- vm_clone: {template: debian-12}").command("run", "");
+    run.env("PVE_URL", "pve1.invalid").env("HTTPS_PROXY", &url).run().success();
+    assert_eq!(lab.vmids(), [101]);
+    let head = heads.recv().unwrap();
+    assert!(head.starts_with("CONNECT pve1.invalid:8006 ") && head.contains("Basic bWU6cHc="), "{head}");
 }
