@@ -1,9 +1,12 @@
 //! `pvbook sim serve`: the simulator on its own, for any client.
 
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::net::{Ipv4Addr, SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use pvbook_sim::{Fault, Layout, Options, Simulator, Version};
+use pvbook_sim::{Fault, Layout, Options, Request, Simulator, Version};
+use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Exit, Failure, block_on, simulation};
@@ -35,6 +38,9 @@ pub struct Args {
     /// Go on from this file if it exists, and save the cluster in it on Ctrl-C
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
+    /// On Ctrl-C, list the requests that were served in this file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    requests: Option<PathBuf>,
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
@@ -45,6 +51,10 @@ fn address(text: &str) -> Result<SocketAddr, &'static str> {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let defaults = Options::default();
+    // Made first, so that a bad path costs no recording.
+    let log =
+        args.requests.as_deref().map(|path| File::create(path).map_err(|cause| unwritable(path, &cause)));
+    let log = log.transpose()?;
     let handle = Simulator::start(Options {
         cluster: simulation::cluster(args.cluster.as_deref())?,
         version: args.pve_version,
@@ -55,18 +65,38 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         layout: Layout::Shared,
         state_file: args.state.clone(),
         faults: args.fault.clone(),
-        record: false,
+        record: log.is_some(),
         ..defaults
     })?;
     block_on(async {
         // Before the greeting, as whoever reads it may signal at once.
         let (mut interrupt, mut terminate) =
             (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let greeting = serde_json::json!({"url": handle.url(), "token": handle.token(), "fingerprint": handle.fingerprint()});
+        let greeting =
+            json!({"url": handle.url(), "token": handle.token(), "fingerprint": handle.fingerprint()});
         report::out_verbatim(format!("{greeting}\n").as_bytes());
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         Ok(())
     })?;
+    let requests = handle.requests();
     handle.stop()?;
+    if let Some((file, path)) = log.zip(args.requests.as_deref()) {
+        list(&requests, file).map_err(|cause| unwritable(path, &cause))?;
+    }
     Ok(Exit::Done)
+}
+
+fn unwritable(path: &Path, cause: &io::Error) -> String {
+    format!("cannot write {}: {cause}", path.display())
+}
+
+/// Parameters are left out, as any of them may be a secret.
+fn list(requests: &[Request], file: File) -> io::Result<()> {
+    let mut file = BufWriter::new(file);
+    for Request { received, connection, method, path, status, .. } in requests {
+        let seconds = received.as_secs_f64();
+        let line = json!({"seconds": seconds, "connection": connection, "method": method, "path": path, "status": status});
+        writeln!(file, "{line}")?;
+    }
+    file.flush()
 }

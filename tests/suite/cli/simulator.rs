@@ -49,8 +49,8 @@ fn a_plan_marks_what_is_created_and_destroyed() {
 #[test]
 fn sim_serve_prints_how_to_reach_it_and_saves_its_state_when_stopped() {
     let project = Project::new();
-    let mut server =
-        project.pvbook("sim serve --time-scale 0.002 --pve-version 8.4 --root disks --state state").spawn();
+    let serve = "sim serve --time-scale 0.002 --pve-version 8.4 --root disks --state state --requests log";
+    let mut server = project.pvbook(serve).spawn();
     let greeting = server.wait_for("}\n").document();
     let field = |name: &str| greeting[name].as_str().unwrap();
     assert!(field("url").starts_with("https://127.0.0.1:"));
@@ -62,5 +62,7 @@ fn sim_serve_prints_how_to_reach_it_and_saves_its_state_when_stopped() {
     assert!(project.path("disks").is_dir());
     server.signal(Signal::TERM);
     server.wait().success();
+    let clone = r#""method":"POST","path":"/nodes/pve1/qemu/9000/clone","status":200}"#;
+    assert_eq!(project.read("log").lines().filter(|line| line.ends_with(clone)).count(), 1);
     assert_eq!(project.json(&format!("{CLONE} --sim-state state")).success().changed(), 0);
 }
