@@ -18,6 +18,21 @@ class Timing:
     megabytes: float
 
 
+def median(timings: Sequence[Timing]) -> Timing:
+    return sorted(timings, key=lambda timing: timing.seconds)[len(timings) // 2]
+
+
+@dataclass(frozen=True)
+class Served:
+    """A line of `pvbook sim serve --requests`."""
+
+    seconds: float
+    connection: int
+    method: str
+    path: str
+    status: int | None
+
+
 @dataclass(frozen=True)
 class Bench:
     """A scratch directory in which programs run, and the pvbook under test."""
@@ -50,13 +65,17 @@ class Bench:
         return Timing(seconds, usage.ru_maxrss / 1024)
 
     def median(self, command: Sequence[str], runs: int) -> Timing:
-        timings = [self.time(command) for _ in range(runs)]
-        return sorted(timings, key=lambda timing: timing.seconds)[runs // 2]
+        return median([self.time(command) for _ in range(runs)])
+
+    def served(self) -> list[Served]:
+        """The requests that the last simulator served."""
+        with (self.root / "requests.jsonl").open() as lines:
+            return [Served(**json.loads(line)) for line in lines]
 
     @contextmanager
     def simulator(self, *flags: str) -> Iterator[dict[str, str]]:
         """Serves a simulated cluster, and gives the environment that reaches it."""
-        command = [self.pvbook, "sim", "serve", "--listen", "127.0.0.1:0", *flags]
+        command = [self.pvbook, "sim", "serve", "--requests", "requests.jsonl", *flags]
         with subprocess.Popen(command, cwd=self.root, stdout=subprocess.PIPE) as server:
             try:
                 assert server.stdout is not None
