@@ -85,10 +85,11 @@ class Bench:
                 server.terminate()
 
     @contextmanager
-    def sshd(self) -> Iterator[None]:
+    def sshd(self, setting: str = "") -> Iterator[None]:
         """Serves SSH on loopback. In `ssh_config`, every host name leads to it."""
         root = self.root
         for key in ("host_key", "key"):
+            (root / key).unlink(missing_ok=True)
             self.time(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
         with socket.create_server(("127.0.0.1", 0)) as probe:
             port = probe.getsockname()[1]
@@ -99,7 +100,8 @@ class Bench:
             "sshd_config",
             f"ListenAddress 127.0.0.1:{port}\nHostKey {root}/host_key\n"
             f"AuthorizedKeysFile {root}/key.pub\nStrictModes no\nPidFile none\n"
-            f"MaxStartups 1000\nSubsystem sftp internal-sftp\nSetEnv HOME={root}\n",
+            f"MaxStartups 1000\nSubsystem sftp internal-sftp\nSetEnv HOME={root}\n"
+            f"{setting}\n",
         )
         self.write(
             "ssh_config",

@@ -76,10 +76,15 @@ def ssh(bench: Bench) -> Iterator[Row]:
             shutil.rmtree(bench.root / "out")
         return median(timings)
 
-    with bench.sshd():
-        own = from_nothing([*ours(bench), "-f", "10"])
-        theirs = from_nothing(["pyinfra", "-y", "inventory.py", "deploy.py"])
-    yield Row("10 hosts by 20 file tasks over SSH", own, beside(own, "pyinfra", theirs))
+    # OpenSSH prefers a post-quantum key exchange, which pyinfra's paramiko lacks.
+    for work, setting in (
+        ("10 hosts by 20 file tasks over SSH", ""),
+        ("The same, both with X25519", "KexAlgorithms curve25519-sha256@libssh.org"),
+    ):
+        with bench.sshd(setting):
+            own = from_nothing([*ours(bench), "-f", "10"])
+            theirs = from_nothing(["pyinfra", "-y", "inventory.py", "deploy.py"])
+        yield Row(work, own, beside(own, "pyinfra", theirs))
 
 
 def crowd(bench: Bench) -> Iterator[Row]:
