@@ -1,5 +1,5 @@
 use pvbook_converge::{Error, Json, Look, Module, Plan, Report, Result, Spec};
-use pvbook_remote::{Attributes, Script, quote};
+use pvbook_remote::{Attributes, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -88,17 +88,16 @@ impl Repository {
     }
 
     /// Updates the lists, and puts `file` back as it was if apt cannot use the new line.
-    fn update(&self, file: Option<&File>) -> String {
-        let undo = file.map(|file| match &file.content {
-            Some(old) => {
-                let put = Script::copy_file("\"$t\"", &file.real, &Attributes::default());
-                let old = quote(&String::from_utf8_lossy(old));
-                format!("t=$(mktemp) && printf %s {old} >\"$t\" && (\n{}\n); rm -f \"$t\"", put.text())
-            }
+    fn update(&self, file: Option<&File>) -> Script {
+        let undo = file.map(|file| match file.content {
+            Some(_) => format!("(\n{}\n)", Script::copy_file("-", &file.real, &Attributes::default()).text()),
             None => format!("rm -f {}", file.word()),
         });
         let undo = undo.map(|undo| format!("{undo}\necho 'the repository was taken out again' >&2\n"));
-        format!("{}pv_update && exit\n{}exit 1", self.retries.function(), undo.unwrap_or_default())
+        let text =
+            format!("{}pv_update && exit\n{}exit 1", self.retries.function(), undo.unwrap_or_default());
+        dpkg::patient(lock_seconds(), &text)
+            .stdin(file.and_then(|file| file.content.clone()).unwrap_or_default())
     }
 }
 
@@ -202,10 +201,7 @@ impl Module for Repository {
             }
         }
         if self.update_cache && !work.is_empty() {
-            work.add(
-                dpkg::step(&answer, "update the package lists", lock_seconds(), &self.update(gained)),
-                [],
-            );
+            work.add(answer.step("packages", "update the package lists", self.update(gained)), []);
         }
         let added: Json =
             gained.iter().filter(|file| !file.exists()).map(|file| file.path.as_str()).collect();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use pvbook_converge::{Diff, Step, Wait};
+use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -30,8 +31,13 @@ pub(super) fn lock_wait(answer: &Answer, seconds: u32) -> Option<Wait> {
     (answer.has("locked") && !answer.forecast).then_some(wait)
 }
 
-/// A step in which `pv_patient COMMAND` repeats a command that finds a lock taken after all.
+/// A step that runs `text` as [`patient`] does.
 pub(super) fn step(answer: &Answer, label: impl Into<String>, seconds: u32, text: &str) -> Step {
+    answer.step("packages", label, patient(seconds, text))
+}
+
+/// A script in which `pv_patient COMMAND` repeats a command that finds a lock taken after all.
+pub(super) fn patient(seconds: u32, text: &str) -> Script {
     let text = format!(
         "export DEBIAN_FRONTEND=noninteractive DEBIAN_PRIORITY=critical\n\
          pv_patient() {{\n\
@@ -47,7 +53,7 @@ pub(super) fn step(answer: &Answer, label: impl Into<String>, seconds: u32, text
          [ -z \"$pv_said\" ] || printf '%s\\n' \"$pv_said\" >&2; return $pv_rc\n\
          }}\n{text}"
     );
-    answer.step("packages", label, script(&text))
+    script(&text)
 }
 
 #[derive(Deserialize, JsonSchema)]

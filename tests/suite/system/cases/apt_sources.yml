@@ -15,7 +15,7 @@ prepare: |
   gpg --dearmor </srv/key.asc >/srv/key.gpg
 snapshot: |
   cd /etc/apt; grep -r . sources.list sources.list.d | sort -s -t: -k1,1; stat -c '%n %a' sources.list.d/* keyrings/*
-  cat keyrings/*.asc 2>/dev/null; ls /var/lib/apt/lists | grep Packages
+  cat keyrings/*.asc 2>/dev/null; cksum sources.list.d/latin.list 2>/dev/null; ls /var/lib/apt/lists | grep Packages
   for ring in trusted.gpg trusted.gpg.d/* /srv/ring.*[cg]; do gpg --show-keys --with-colons $ring 2>/dev/null; done | grep ^fpr
 fields: [repo, sources_added, sources_removed, dest, key_filename, id, fp, short_id, before]
 steps:
@@ -43,3 +43,7 @@ steps:
   - {apt_key: {file: /srv/key.gpg, keyring: /srv/ring.gpg}}
   - {apt_key: {url: "file:///srv/key.gpg", id: DEADBEEF}, expect: failed, alone: the refusal is ours}
   - {apt_key: {file: /srv/key.gpg, keyring: /srv/ring.asc}, alone: writing an armoured keyring is ours}
+  - first: printf '# caf\351\n' >/etc/apt/sources.list.d/latin.list
+    apt_repository: {repo: "deb file:/srv/none ./", filename: latin, update_cache_retries: 1}
+    expect: failed
+    alone: Ansible cannot read a file that is not UTF-8
