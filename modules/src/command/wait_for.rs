@@ -102,17 +102,22 @@ impl WaitFor {
         let (bash_read, nc) = match reads {
             true => (
                 format!("; read -r -t {limit} -N 1 c <&3; printf %s \"$c\"; timeout 1 cat <&3"),
-                format!("; sleep 1 | timeout {} nc {host} {port}", limit.saturating_add(1)),
+                format!(
+                    "; sleep 1 | ${{t:+timeout {}}} nc -w {limit} {host} {port}",
+                    limit.saturating_add(1)
+                ),
             ),
             false => Default::default(),
         };
+        // macOS has bash and nc, and no `timeout`.
         format!(
-            "if command -v bash >/dev/null; then\n\
+            "t=$(command -v timeout)\n\
+             if [ \"$t\" ] && command -v bash >/dev/null; then\n\
              timeout {} bash -c 'exec 3<>\"/dev/tcp/$1/$2\" || exit; printf %s \"$3there=\"{bash_read}' - {host} {port} \"$pv_mark\" 2>/dev/null\n\
              elif command -v nc >/dev/null; then\n\
              case $(nc -h 2>&1) in *-z*) z=-z e=;; *) z= e='-e true';; esac\n\
              if nc $z -w {limit} {host} {port} $e </dev/null; then pv_field there{nc}; fi 2>/dev/null\n\
-             else echo 'waiting for a port needs bash or nc on the target' >&2; exit 1; fi; true",
+             else echo 'waiting for a port needs nc, or bash and timeout, on the target' >&2; exit 1; fi; true",
             limit.saturating_add(u32::from(reads))
         )
     }

@@ -127,9 +127,17 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
     std::thread::spawn(move || {
         open.incoming().flatten().for_each(|mut peer| drop(std::io::Write::write(&mut peer, b"SSH-2.0-x\n")))
     });
+    // As on macOS: bash and nc, but no `timeout`.
+    let mac = tempfile::tempdir().unwrap();
+    let shells = [bin.path(), mac.path()].map(busybox_shell);
+    fs::remove_file(mac.path().join("timeout")).unwrap();
+    std::os::unix::fs::symlink("/bin/bash", mac.path().join("bash")).unwrap();
+    let dash = format!("#!/bin/sh\nPATH={} exec /bin/dash \"$@\"\n", mac.path().display());
+    fs::write(&shells[1], dash).unwrap();
     let hosts = format!(
-        "all: {{vars: {{ansible_connection: local}}, hosts: {{usual: , tiny: {{ansible_shell_executable: {}}}}}}}",
-        busybox_shell(bin.path())
+        "all: {{vars: {{ansible_connection: local}}, hosts: {{usual: , tiny: {{ansible_shell_executable: {}}}, \
+         mac: {{ansible_shell_executable: {}}}}}}}",
+        shells[0], shells[1]
     );
     let tasks = format!(
         "wait_for: {{port: {port}, timeout: 30}}
@@ -142,7 +150,7 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
     );
     let project = project(&hosts, &tasks);
     let ran = project.json(RUN).success();
-    for host in ["usual", "tiny"] {
+    for host in ["usual", "tiny", "mac"] {
         assert_eq!(ran.task(host, "greeting").result["match_groups"][0], "2.0");
         assert_eq!(ran.task(host, "open").status, "failed");
         assert_eq!(ran.task(host, "missing").result["status"], 404);
