@@ -29,6 +29,7 @@ struct Request {
 pub fn arguments(spec: Option<&Spec>, args: &Args, turn: &Turn) -> Result<Map, Stop> {
     let rendered = turn.eval.arguments(args, &[])?;
     let mut map = to_map(&rendered);
+    map.values().for_each(hide_url_logins);
     let Some(spec) = spec else { return Ok(map) };
     if !args.spread.is_empty() {
         // An alias in a spread map gives way to the argument's own name.
@@ -45,6 +46,24 @@ pub fn arguments(spec: Option<&Spec>, args: &Args, turn: &Turn) -> Result<Map, S
         }
     }
     Ok(map)
+}
+
+/// Masks `USER:PASSWORD` of each URL in `value`. The two go together, as a password alone may be a common word.
+fn hide_url_logins(value: &Json) {
+    match value {
+        Json::String(text) => {
+            for rest in text.split("://").skip(1) {
+                let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or(rest);
+                if let Some((login, _)) = authority.rsplit_once('@').filter(|(login, _)| login.contains(':'))
+                {
+                    secrets::register(login);
+                }
+            }
+        }
+        Json::Array(items) => items.iter().for_each(hide_url_logins),
+        Json::Object(map) => map.values().for_each(hide_url_logins),
+        Json::Null | Json::Bool(_) | Json::Number(_) => {}
+    }
 }
 
 /// The error is the outcome of work that was given up after `seconds`.

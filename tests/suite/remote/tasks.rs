@@ -252,6 +252,18 @@ fn files_are_written_as_the_user_that_was_become() {
 }
 
 #[test]
+fn a_password_in_a_url_is_written_and_not_shown() {
+    let tasks = r#"
+        lineinfile: {path: HERE/list, create: true, line: "deb https://ann:tulip-4711@deb.example.com/ a b"}
+        name: echo, command: {argv: [echo, "--index=https://bob:box@pip.example.com"]}
+    "#;
+    let project = project(LOCAL, tasks);
+    let ran = project.json(&format!("{RUN} --diff")).success().never_says("tulip-4711");
+    assert_eq!(ran.task("box", "echo").result["stdout"], "--index=https://********@pip.example.com");
+    assert_eq!(project.read("list"), "deb https://ann:tulip-4711@deb.example.com/ a b\n");
+}
+
+#[test]
 fn temporary_files_are_private_and_never_made_in_check_mode() {
     let tasks = r#"
         name: file, tempfile: {path: HERE/t, prefix: "a b.", suffix: .conf}
