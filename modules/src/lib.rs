@@ -11,6 +11,7 @@ mod guest;
 mod image;
 mod lifecycle;
 mod packages;
+pub mod python_regex;
 mod system;
 mod vm;
 

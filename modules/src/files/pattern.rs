@@ -3,6 +3,8 @@
 use fancy_regex::{Captures, Regex, RegexBuilder};
 use pvbook_converge::{Error, Json, Map, Result};
 
+use crate::python_regex::{Piece, replacement, translate};
+
 pub(crate) struct Pattern {
     regex: Regex,
     source: String,
@@ -88,33 +90,15 @@ impl Pattern {
             let index = index.ok_or_else(|| bad(&format!("the expression has no group {name}")))?;
             Ok::<_, Error>(found.get(index).map_or("", |group| group.as_str()))
         };
-        let (mut result, mut rest) = (String::new(), template);
-        while let Some((before, after)) = rest.split_once('\\') {
-            result.push_str(before);
-            let first = after.chars().next().ok_or_else(|| bad("it ends with a backslash"))?;
-            let run = |radix, most| after.chars().take(most).take_while(|c| c.is_digit(radix)).count();
-            let mut used = first.len_utf8();
-            if let Some((name, _)) = after.strip_prefix("g<").and_then(|tail| tail.split_once('>')) {
-                result.push_str(group(name)?);
-                used = name.len() + 3;
-            } else if first == '0' || run(8, 3) == 3 {
-                used = run(8, 3);
-                let code = u8::from_str_radix(&after[..used], 8)
-                    .map_err(|_| bad(r"write a group before digits as \g<1>"));
-                result.push(code?.into());
-            } else if first.is_ascii_digit() {
-                used = run(10, 2);
-                result.push_str(group(&after[..used])?);
-            } else if let Some(index) = "abfnrtv\\".find(first) {
-                result.push(b"\x07\x08\x0c\n\r\t\x0b\\"[index].into());
-            } else if first.is_ascii_alphabetic() {
-                return Err(bad(&format!("\\{first} is no escape; write \\\\ for a backslash")));
-            } else {
-                result.extend(['\\', first]);
+        let mut result = String::new();
+        for piece in replacement(template).map_err(|error| bad(&error.to_string()))? {
+            match piece {
+                Piece::Text(text) => result.push_str(text),
+                Piece::Char(character) => result.push(character),
+                Piece::Group(name) => result.push_str(group(name)?),
             }
-            rest = &after[used..];
         }
-        Ok(result + rest)
+        Ok(result)
     }
 }
 
@@ -122,50 +106,4 @@ impl Pattern {
 pub(super) fn is_multiline(source: &str) -> bool {
     let flags = source.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
     flags.is_some_and(|(flags, _)| flags.contains('m') && flags.chars().all(|c| c.is_ascii_lowercase()))
-}
-
-/// Rewrites what Rust's syntax reads differently: `$`, `\Z`, `\<`, a brace that repeats nothing,
-/// and set operators inside a class.
-fn translate(source: &str, dollar: &str) -> String {
-    let mut result = String::new();
-    let mut characters = source.chars();
-    let mut in_class = false;
-    while let Some(character) = characters.next() {
-        let rest = characters.as_str();
-        match character {
-            '\\' => match characters.next() {
-                Some('Z') => result.push_str(r"\z"),
-                Some(letter) if letter.is_ascii_alphanumeric() => result.extend(['\\', letter]),
-                Some(other) => result.push_str(&format!("\\x{{{:x}}}", u32::from(other))),
-                None => result.push('\\'),
-            },
-            '[' | '&' | '~' if in_class => result.extend(['\\', character]),
-            '[' => {
-                in_class = true;
-                let (opening, skip) = [("^]", r"[^\]"), ("]", r"[\]")]
-                    .into_iter()
-                    .find(|(start, _)| rest.starts_with(start))
-                    .map_or(("[", 0), |(start, opening)| (opening, start.len()));
-                result.push_str(opening);
-                characters = rest[skip..].chars();
-            }
-            ']' if in_class => {
-                in_class = false;
-                result.push(']');
-            }
-            '$' if !in_class => result.push_str(dollar),
-            '{' if !in_class => {
-                let bounds = rest.split_once('}').map(|(bounds, _)| bounds).filter(|bounds| {
-                    !bounds.is_empty() && bounds.replacen(',', "", 1).chars().all(|c| c.is_ascii_digit())
-                });
-                result.push_str(match bounds {
-                    Some(bounds) if bounds.starts_with(',') => "{0",
-                    Some(_) => "{",
-                    None => r"\{",
-                });
-            }
-            other => result.push(other),
-        }
-    }
-    result
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use fancy_regex::{Captures, Regex, RegexBuilder};
+use pvbook_modules::python_regex::{self, Piece};
 
 use crate::source::Diagnostic;
 use crate::template::error::{Fault, Res, fail};
@@ -35,7 +36,8 @@ pub fn compile(pattern: &str, flags: Flags, subject: &str) -> Res<Rc<Regex>> {
     let mut translated = [(flags.ignore_case, "(?i)"), (flags.multiline, "(?m)")]
         .map(|(on, flag)| if on { flag } else { "" })
         .concat();
-    translate(&mut translated, pattern, subject.ends_with('\n'));
+    translated +=
+        &python_regex::translate(pattern, if subject.ends_with('\n') { r"(?:$|(?=\n\z))" } else { "$" });
     if let Some(known) = CACHE.with_borrow(|cache| cache.get(&translated).cloned()) {
         return Ok(known);
     }
@@ -57,36 +59,6 @@ pub fn compile(pattern: &str, flags: Flags, subject: &str) -> Res<Rc<Regex>> {
         cache.insert(translated, regex.clone())
     });
     Ok(regex)
-}
-
-fn translate(out: &mut String, pattern: &str, ends_line: bool) {
-    let mut chars = pattern.chars().peekable();
-    let mut in_class = false;
-    while let Some(c) = chars.next() {
-        match c {
-            '\\' => match chars.next() {
-                Some('Z') => out.push_str("\\z"),
-                Some('0') => out.push_str("\\x00"),
-                // Rust reads `\<` and `\>` as word boundaries.
-                Some(plain) if "<>\"'".contains(plain) || !plain.is_ascii() => out.push(plain),
-                next => out.extend([Some('\\'), next].into_iter().flatten()),
-            },
-            '[' if !in_class => {
-                in_class = true;
-                out.push('[');
-                out.extend(chars.next_if_eq(&'^'));
-                out.push_str(if chars.next_if_eq(&']').is_some() { "\\]" } else { "" });
-            }
-            // Rust has nested classes and set operators where Python has plain characters.
-            '[' | '&' | '~' if in_class => out.extend(['\\', c]),
-            '$' if !in_class && ends_line => out.push_str("(?:$|(?=\\n\\z))"),
-            '{' if !in_class && chars.peek() == Some(&',') => out.push_str("{0"),
-            _ => {
-                in_class &= c != ']';
-                out.push(c);
-            }
-        }
-    }
 }
 
 pub fn search<'t>(regex: &Regex, text: &'t str, from: usize) -> Res<Option<Groups<'t>>> {
@@ -126,36 +98,18 @@ pub fn group<'t>(regex: &Regex, groups: &Groups<'t>, name: &str) -> Res<Option<&
 /// Appends a replacement, with `\1` and `\g<name>` filled in.
 pub fn expand(out: &mut String, regex: &Regex, groups: &Groups, replacement: &str) -> Res<()> {
     work::charge_bytes(4 * replacement.len())?;
-    let mut chars = replacement.chars().peekable();
-    while let Some(c) = chars.next() {
-        let escape = if c == '\\' { chars.next() } else { None };
-        let name: String = match escape {
-            Some('g') if chars.next_if_eq(&'<').is_some() => {
-                chars.by_ref().take_while(|c| *c != '>').collect()
+    for piece in
+        python_regex::replacement(replacement).or_else(|why| fail(format!("bad replacement: {why}")))?
+    {
+        match piece {
+            Piece::Text(text) => out.push_str(text),
+            Piece::Char(character) => out.push(character),
+            Piece::Group(name) => {
+                let part = group(regex, groups, name)?.unwrap_or_default();
+                work::charge_bytes(part.len())?;
+                out.push_str(part);
             }
-            Some('1'..='9') => escape.into_iter().chain(chars.next_if(char::is_ascii_digit)).collect(),
-            Some(letter) => {
-                match "ntrfva0\\"
-                    .chars()
-                    .zip("\n\t\r\x0c\x0b\x07\0\\".chars())
-                    .find(|(known, _)| *known == letter)
-                {
-                    Some((_, meaning)) => out.push(meaning),
-                    None if letter.is_ascii_alphabetic() => {
-                        return fail("the replacement has an unknown escape");
-                    }
-                    None => out.extend([c, letter]),
-                }
-                continue;
-            }
-            None => {
-                out.push(c);
-                continue;
-            }
-        };
-        let part = group(regex, groups, &name)?.unwrap_or_default();
-        work::charge_bytes(part.len())?;
-        out.push_str(part);
+        }
     }
     Ok(())
 }
