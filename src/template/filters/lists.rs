@@ -144,8 +144,9 @@ pub fn product(lists: &[Vec<Value>]) -> Res<Vec<Vec<Value>>> {
 fn choices(value: &Value, args: Args, ordered: bool) -> Res {
     let ([size], all) = (args.bind(["r"])?, items(value)?);
     let size = if ordered { size.int_or(all.len() as i64)? } else { size.int()? };
+    let Ok(size) = usize::try_from(size) else { return fail("`r` may not be negative") };
     let mut picks: Vec<Vec<usize>> = vec![Vec::new()];
-    for done in 0..size.min(all.len() as i64 + 1) as usize {
+    for done in 0..size.min(all.len() + 1) {
         work::charge(picks.len().saturating_mul(all.len()).saturating_mul(done + 4))?;
         let longer = |pick: &Vec<usize>| {
             let fits =
