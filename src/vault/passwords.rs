@@ -6,6 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use super::Error;
+use crate::source::{self, Diagnostic};
 
 #[derive(Debug, Default, Clone, clap::Args)]
 #[command(next_help_heading = "Vault")]
@@ -85,13 +86,14 @@ fn ask(id: Option<&str>, prompt: Prompt) -> Result<Vec<u8>, String> {
     let label = id.map(|id| format!(" ({id})")).unwrap_or_default();
     let read = |what: &str| {
         rpassword::prompt_password(format!("{what}{label}: ")).or_else(|error| {
+            if std::io::stdin().is_terminal() {
+                return Err("nothing was typed".to_owned());
+            }
             // Without a terminal, a piped password is taken, as Ansible takes it.
             let mut line = String::new();
-            match !std::io::stdin().is_terminal()
-                && std::io::stdin().read_line(&mut line).is_ok_and(|n| n > 0)
-            {
-                true => Ok(line),
-                false => Err(format!("there is no terminal to ask on ({error}); use --vault-password-file")),
+            match std::io::stdin().read_line(&mut line) {
+                Ok(1..) => Ok(line),
+                _ => Err(format!("there is no terminal to ask on ({error}); use --vault-password-file")),
             }
         })
     };
@@ -105,7 +107,16 @@ fn ask(id: Option<&str>, prompt: Prompt) -> Result<Vec<u8>, String> {
 fn from_file(id: Option<&str>, path: &Path) -> Result<Vec<u8>, String> {
     let metadata = std::fs::metadata(path).map_err(|e| e.to_string())?;
     if !metadata.is_file() || metadata.permissions().mode() & 0o111 == 0 {
-        return Ok(std::fs::read(path).map_err(|e| e.to_string())?.trim_ascii().into());
+        let bytes = std::fs::read(path).map_err(|e| e.to_string())?;
+        // The mark is kept, as Ansible keeps it: a vault may have been made with it.
+        if matches!(bytes[..], [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+            let warning = format!(
+                "{} begins with a byte-order mark, which counts as part of the password",
+                path.display()
+            );
+            source::warn(Diagnostic::new(warning).help("save it as UTF-8 without one"));
+        }
+        return Ok(bytes.trim_ascii().into());
     }
     // A bare name must not be looked up on PATH.
     let mut script = Command::new(Path::new(".").join(path));

@@ -110,8 +110,11 @@ fn amount(what: &str, text: Option<&str>, units: &[(char, f64)]) -> Result<Optio
     let Some(text) = text.map(str::to_lowercase) else { return Ok(None) };
     let unit = units.iter().find_map(|(letter, factor)| Some((text.strip_suffix(*letter)?, *factor)));
     let (number, factor) = unit.unwrap_or((&text, 1.0));
-    let number: i64 =
-        number.parse().map_err(|_| Error::invalid(format!("failed to process {what} `{text}`")))?;
+    let number: i64 = number.parse().map_err(|_| {
+        let letters: Vec<_> = units.iter().map(|(letter, _)| letter.to_string()).collect();
+        Error::invalid(format!("failed to process {what} `{text}`"))
+            .help(format!("write a whole number and then one of {}, with no space", letters.join(", ")))
+    })?;
     Ok(Some(number as f64 * factor))
 }
 

@@ -189,7 +189,7 @@ impl Module for Unarchive {
         let (mut wanted, found) = (listed(&fields, "wanted")?, listed(&fields, "found")?);
         wanted.sort_by(|a, b| a.path.cmp(&b.path));
         let found: HashMap<&[u8], &Listed> = found.iter().map(|item| (item.path.as_slice(), item)).collect();
-        let name = |item: &Listed| item.path_text().split_off(2);
+        let name = |item: &Listed| item.path_text().replacen("./", "", 1);
         let mut diffs: Vec<_> = (wanted.iter())
             .filter(|item| self.differs(item, found.get(&*item.path).copied()))
             .map(|item| {

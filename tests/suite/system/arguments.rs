@@ -26,6 +26,7 @@ const REFUSED: &[(&str, &str)] = &[
     ("mount: {path: /mnt, state: mounted}", "needs `src` and `fstype`"),
     ("systemd: {name: 'web*', state: stopped}", "not a pattern"),
     ("ufw: {rule: allow, port: ''}", "`to_port` cannot be empty"),
+    ("find: {paths: /var, size: 40GB}", "then one of b, k, m, g, t"),
     ("setup: {gather_subset: netwrok}", "did you mean `network`?"),
 ];
 

@@ -40,6 +40,17 @@ fn a_file_survives_the_round_trip() {
 }
 
 #[test]
+fn a_byte_order_mark_is_named_as_the_reason_that_a_password_does_not_fit() {
+    let project = sealed().with("marked", "\u{feff}sesame\r\n");
+    for command in ["vault view secrets.yml", "run site.yml"] {
+        project
+            .run(&format!("{command} --vault-id marked"))
+            .exits(1)
+            .says("marked begins with a byte-order mark");
+    }
+}
+
+#[test]
 fn a_run_takes_passwords_from_scripts() {
     let project = sealed()
         .with_script("plain.sh", "#!/bin/sh\necho sesame\n")
