@@ -42,7 +42,11 @@ impl Inventory {
                 .help("leave it out to use every host"));
         }
         // With no hosts at all, the limit is for those that `add_host` will bring.
-        if self.evaluate(&limit)?.is_empty() && self.host_count() > 1 && !self.partial {
+        let mut unmatched = Vec::new();
+        let refused =
+            self.resolve(&limit, &mut unmatched)?.is_empty() && self.host_count() > 1 && !self.partial;
+        unmatched.iter().filter(|term| !refused || *term != pattern).for_each(|term| self.warn_of(term));
+        if refused {
             return Err(
                 self.suggest(Diagnostic::new(format!("no host matches the limit `{pattern}`")), pattern)
             );
@@ -51,30 +55,43 @@ impl Inventory {
         Ok(())
     }
 
-    /// Unions come first, then intersections, then exclusions, however they were ordered.
     fn evaluate(&self, terms: &[String]) -> Result<Vec<HostId>, Diagnostic> {
+        let mut unmatched = Vec::new();
+        let hosts = self.resolve(terms, &mut unmatched);
+        unmatched.iter().for_each(|term| self.warn_of(term));
+        hosts
+    }
+
+    fn warn_of(&self, term: &str) {
+        source::warn(self.suggest(Diagnostic::new(format!("no host or group matches `{term}`")), term));
+    }
+
+    /// Unions come first, then intersections, then exclusions, however they were ordered.
+    fn resolve(&self, terms: &[String], unmatched: &mut Vec<String>) -> Result<Vec<HostId>, Diagnostic> {
         let (filters, unions): (Vec<_>, Vec<_>) = terms.iter().partition(|term| term.starts_with(['&', '!']));
         let mut hosts = IndexSet::new();
         if unions.is_empty() && !filters.is_empty() {
             hosts.extend(self.hosts());
         }
         for term in unions {
-            hosts.extend(self.graph.host(term).map_or_else(|| self.term(term), |host| Ok(vec![host]))?);
+            hosts.extend(
+                self.graph.host(term).map_or_else(|| self.term(term, unmatched), |host| Ok(vec![host]))?,
+            );
         }
         for term in filters {
             let (operator, rest) = term.split_at(1);
-            let matched: HashSet<HostId> = self.term(rest.trim())?.into_iter().collect();
+            let matched: HashSet<HostId> = self.term(rest.trim(), unmatched)?.into_iter().collect();
             hosts.retain(|host| matched.contains(host) == (operator == "&"));
         }
         Ok(hosts.into_iter().collect())
     }
 
-    fn term(&self, term: &str) -> Result<Vec<HostId>, Diagnostic> {
+    fn term(&self, term: &str, unmatched: &mut Vec<String>) -> Result<Vec<HostId>, Diagnostic> {
         if term.is_empty() {
             return Err(Diagnostic::new("a `!` or `&` in a host pattern has nothing after it"));
         }
-        let Some((base, subscript)) = subscript(term) else { return self.matches(term) };
-        let hosts = self.matches(base)?;
+        let Some((base, subscript)) = subscript(term) else { return self.matches(term, unmatched) };
+        let hosts = self.matches(base, unmatched)?;
         let picked = match subscript {
             _ if hosts.is_empty() => return Ok(hosts),
             Subscript::Range(first, last) => {
@@ -90,7 +107,7 @@ impl Inventory {
         Ok(vec![*picked.ok_or_else(beyond)?])
     }
 
-    fn matches(&self, term: &str) -> Result<Vec<HostId>, Diagnostic> {
+    fn matches(&self, term: &str, unmatched: &mut Vec<String>) -> Result<Vec<HostId>, Diagnostic> {
         let graph = &self.graph;
         let (groups, named): (Vec<_>, Vec<_>) = match matcher(term)? {
             Some(matches) => (
@@ -103,7 +120,7 @@ impl Inventory {
             },
         };
         if groups.is_empty() && named.is_empty() && !self.partial {
-            source::warn(self.suggest(Diagnostic::new(format!("no host or group matches `{term}`")), term));
+            unmatched.push(term.to_owned());
         }
         let hosts: IndexSet<HostId> =
             groups.into_iter().flat_map(|group| graph.members(group)).chain(named).collect();

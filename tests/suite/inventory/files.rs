@@ -112,7 +112,11 @@ fn a_limit_narrows_and_never_widens() {
             "{limit}"
         );
     }
-    project.run("inventory --list -i hosts -l webb").exits(1).says("did you mean `web`");
+    project
+        .run("inventory --list -i hosts -l webb")
+        .exits(1)
+        .says("did you mean `web`")
+        .never_says("warning");
     for empty in ["''", "@empty", ","] {
         project.run(&format!("inventory --list -i hosts -l {empty}")).exits(1).says("is empty");
     }
