@@ -12,6 +12,21 @@ pub(crate) enum Presence {
     Absent,
 }
 
+impl Presence {
+    pub fn wanted(self) -> bool {
+        self == Self::Present
+    }
+
+    pub fn name(self) -> &'static str {
+        if self.wanted() { "present" } else { "absent" }
+    }
+}
+
+/// The default of an argument that is on unless it is turned off.
+pub(crate) fn yes() -> bool {
+    true
+}
+
 /// Refuses arguments for each rule that they break.
 pub(crate) fn refuse_if<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) -> Result<()> {
     Error::all(rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why)))

@@ -1,5 +1,6 @@
 //! The built-in modules. Each is one file in its family's folder and one line in that family's `SPECS`.
 
+mod admin;
 mod arguments;
 mod cluster;
 mod command;

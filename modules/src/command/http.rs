@@ -6,7 +6,8 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::files::{Fields, expand_path, yes};
+use crate::arguments::yes;
+use crate::files::{Fields, expand_path};
 
 pub(crate) const REFUSED: &[(&str, &str)] = &[
     ("use_gssapi", "run `curl --negotiate` with the command module"),

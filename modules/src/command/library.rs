@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::http::plain_text;
+use super::last_output;
 use super::script::SCRATCH;
 use crate::files::lines_of;
 
@@ -152,9 +153,9 @@ impl Module for Library {
         Ok(match seen {
             Seen::Checked(output) => adopt(parse(&name, &output)?).into(),
             Seen::Unforeseeable => change(Script::new("")).unforeseeable().into(),
-            Seen::ToRun(script) => Plan::from(change(script).finish(move |_, mut done| {
-                Ok(adopt(parse(&name, &done.pop().and_then(|done| done.output).unwrap_or_default())?))
-            })),
+            Seen::ToRun(script) => {
+                Plan::from(change(script).finish(move |_, done| Ok(adopt(parse(&name, &last_output(done))?))))
+            }
         })
     }
 }

@@ -20,6 +20,7 @@ mod words;
 pub use fallback::ansible_fallback;
 pub use job::in_background;
 pub use library::{library, needs_ansible};
+pub(crate) use run::{last_output, with_streams};
 pub(crate) use words::split;
 
 use pvbook_converge::Spec;

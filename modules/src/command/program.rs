@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::run::{Guards, Needless, RETURNS, Run, Streams};
 use super::split;
-use crate::files::{expand, yes};
+use crate::arguments::yes;
+use crate::files::expand;
 
 pub(super) static SPEC: Spec = Spec::host::<Command>("command")
     .free_form("cmd")

@@ -3,6 +3,7 @@ use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::last_output;
 use super::run::with_streams;
 use super::shell::command_line;
 
@@ -26,8 +27,8 @@ struct Raw {
 }
 
 /// The result of `raw` and `script`.
-pub(super) fn report(report: Report, mut done: Vec<Done>) -> Result<Report> {
-    let output = done.pop().and_then(|done| done.output).unwrap_or_default();
+pub(super) fn report(report: Report, done: Vec<Done>) -> Result<Report> {
+    let output = last_output(done);
     let report = with_streams(report.with("rc", output.status), &output.stdout_text(), &output.stderr_text());
     Ok(if output.success() { report } else { report.fail("non-zero return code") })
 }

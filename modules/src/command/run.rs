@@ -1,12 +1,13 @@
 //! What `command`, `shell` and `script` share: their guards, their script and their result.
 
 use jiff::{SignedDuration, ZonedDateTime};
-use pvbook_converge::{Change, Error, Json, Look, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Done, Error, Json, Look, Plan, Report, Result, Step};
 use pvbook_remote::{Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{Fields, expand, expand_path, lines_of, yes};
+use crate::arguments::yes;
+use crate::files::{Fields, expand, expand_path, lines_of};
 
 pub(super) const RETURNS: &[(&str, &str)] = &[
     ("rc", "The exit status; 128 plus its number for a signal."),
@@ -162,8 +163,8 @@ impl Run {
         let forecast = self.not_run("Command would have run if not in check mode".into(), "");
         let step = Step::script("run the command", Script::new(self.text).stdin(self.input));
         let (account, start) = (self.account, ZonedDateTime::now());
-        let change = Change::new(forecast).step(step.action().any_status()).finish(move |_, mut done| {
-            let output = done.pop().and_then(|done| done.output).unwrap_or_default();
+        let change = Change::new(forecast).step(step.action().any_status()).finish(move |_, done| {
+            let output = last_output(done);
             Ok(account.report(&output, &start, &ZonedDateTime::now()))
         });
         if self.guards.are_given() { change } else { change.unforeseeable() }.into()
@@ -199,10 +200,15 @@ impl Account {
     }
 }
 
-pub(super) fn with_streams(report: Report, stdout: &str, stderr: &str) -> Report {
+pub(crate) fn with_streams(report: Report, stdout: &str, stderr: &str) -> Report {
     report
         .with("stdout", stdout)
         .with("stdout_lines", lines_of(stdout))
         .with("stderr", stderr)
         .with("stderr_lines", lines_of(stderr))
+}
+
+/// What the last step of a change printed.
+pub(crate) fn last_output(mut done: Vec<Done>) -> Output {
+    done.pop().and_then(|done| done.output).unwrap_or_default()
 }

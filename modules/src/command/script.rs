@@ -5,7 +5,8 @@ use serde::Deserialize;
 
 use super::run::{Guards, Needless};
 use super::split;
-use crate::files::{local_content, yes};
+use crate::arguments::yes;
+use crate::files::local_content;
 
 pub(super) static SPEC: Spec = Spec::host::<LocalScript>("script")
     .free_form("cmd")

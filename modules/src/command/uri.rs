@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::http::{Client, REFUSED, Response, plain_text};
+use super::last_output;
 use super::run::{Guards, Needless};
 use crate::files::{Access, Fields, File, Probe, Source, Writing, expand_path, local_content, python_json};
 
@@ -223,9 +224,8 @@ impl Module for Uri {
         let step = Step::script(format!("request {}", self.client.shown_url()), script).action();
         let accepted = self.status_code.clone().unwrap_or(vec![200]);
         let (url, return_content, start) = (self.client.url.clone(), self.return_content, Instant::now());
-        Ok(Plan::from(Change::new(Report::new()).step(step).finish(move |report, mut done| {
-            let fields =
-                Fields::parse(&done.pop().and_then(|done| done.output).unwrap_or_default().stdout, &mark);
+        Ok(Plan::from(Change::new(Report::new()).step(step).finish(move |report, done| {
+            let fields = Fields::parse(&last_output(done).stdout, &mark);
             let response = Response::read(&fields);
             let failure = (response.status.filter(|status| !accepted.contains(status)))
                 .map(|status| format!("Status code was {status} and not {accepted:?}: {}", response.message));

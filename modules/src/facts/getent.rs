@@ -3,8 +3,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::files::yes;
-use crate::system::tool::{Answer, ask, check_name, option, words};
+use crate::admin::{Answer, ask, check_name, option, words};
+use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Getent>("getent")
     .read_only()

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::PACKAGE_MANAGER;
-use crate::system::tool::{Answer, ask};
+use crate::admin::{Answer, ask};
 
 pub(super) static SPEC: Spec = Spec::host::<PackageFacts>("package_facts")
     .read_only()

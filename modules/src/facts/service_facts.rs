@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::SERVICE_MANAGER;
-use crate::system::tool::{Answer, ask};
+use crate::admin::{Answer, ask};
 
 pub(super) static SPEC: Spec = Spec::host::<ServiceFacts>("service_facts")
     .read_only()

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::survey::{Collector, Survey, entries};
 use super::{PACKAGE_MANAGER, SERVICE_MANAGER, distribution, hardware, network, platform};
+use crate::admin::{Answer, script};
 use crate::files::{Fields, expand_path};
-use crate::system::tool::{Answer, script};
 
 pub(super) static SPEC: Spec = Spec::host::<Setup>("setup")
     .aliases(&["gather_facts"])

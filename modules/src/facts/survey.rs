@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use pvbook_converge::{Json, Map};
 
-use crate::system::tool::Answer;
+use crate::admin::Answer;
 
 /// One subset of the facts.
 pub(super) struct Collector {

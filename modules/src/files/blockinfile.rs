@@ -3,11 +3,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::REFUSED;
-use super::edit::{finish, with_access_note};
-use super::lineinfile::Presence;
+use super::edit::{Saving, finish, with_access_note};
 use super::pattern::is_multiline;
 use super::text::{encode, insert_lines, split_lines};
-use super::{Access, File, Pattern, Writing};
+use super::{File, Pattern, Writing};
+use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::host::<BlockInFile>("blockinfile")
     .refuses(REFUSED)
@@ -48,25 +48,11 @@ struct BlockInFile {
     /// Make the file if it is missing.
     #[serde(default)]
     create: bool,
-    /// Keep a dated copy of the old file.
-    #[serde(default)]
-    backup: bool,
-    /// A command that must accept the new file, `%s`, first.
-    validate: Option<String>,
     #[serde(flatten)]
-    access: Access,
+    saving: Saving,
 }
 
 impl BlockInFile {
-    fn writing(&self) -> Writing<'_> {
-        Writing {
-            access: &self.access,
-            backup: self.backup,
-            validate: self.validate.as_deref(),
-            parents: true,
-        }
-    }
-
     fn marker(&self, mark: &Option<String>, default: &str) -> String {
         let marker = self.marker.as_deref().unwrap_or("# {mark} ANSIBLE MANAGED BLOCK");
         marker.replace("{mark}", mark.as_deref().unwrap_or(default)) + "\n"
@@ -103,7 +89,7 @@ impl Module for BlockInFile {
         if self.insertafter.is_some() && self.insertbefore.is_some() {
             return Err(Error::invalid("insertafter and insertbefore exclude each other"));
         }
-        self.writing().check()
+        self.saving.writing().check()
     }
 
     async fn observe(&self, look: &Look) -> Result<File> {
@@ -144,7 +130,7 @@ impl Module for BlockInFile {
             insert_lines(&mut lines, at, blank());
         }
         insert_lines(&mut lines, at, block);
-        let edit = file.edit(&encode(&lines.concat()), self.writing())?;
+        let edit = file.edit(&encode(&lines.concat()), Writing { parents: true, ..self.saving.writing() })?;
         let message = match &edit {
             None => "",
             Some(_) if !file.exists() => "File created",

@@ -5,8 +5,9 @@ use serde::Deserialize;
 use super::access::REFUSED;
 use super::copy_tree::Tree;
 use super::install::{Payload, Placement};
-use super::shell::base_name;
-use super::{File, Mode, Probe, python_json, yes};
+use super::path::base_name;
+use super::{File, Mode, Probe, python_json};
+use crate::arguments::yes;
 
 pub(super) const RETURNS: &[(&str, &str)] = &[
     ("dest", "The file's path, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`."),
@@ -52,7 +53,7 @@ impl Module for Copy {
     type Seen = Seen;
 
     fn check(&self) -> Result<()> {
-        let preserves = self.placement.access.mode.as_ref().is_some_and(Mode::is_preserve);
+        let preserves = self.placement.saving.access.mode.as_ref().is_some_and(Mode::is_preserve);
         let problem = match (self.src.as_deref(), &self.content) {
             (None | Some(""), None) => "src (or content) is required",
             (Some(_), Some(_)) => "src and content are mutually exclusive",

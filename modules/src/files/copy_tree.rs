@@ -7,7 +7,7 @@ use pvbook_remote::{Script, quote};
 
 use super::entry::{Entry, Kind};
 use super::install::{Payload, Placement, unreadable};
-use super::shell::{base_name, join};
+use super::path::{base_name, join};
 use super::tree::{abridged, list_command, listed};
 use super::{Fields, File, Mode, Probe, Source};
 

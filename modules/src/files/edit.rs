@@ -2,10 +2,12 @@
 
 use pvbook_converge::{Change, Diff, Error, Map, Plan, Report, Result, Step};
 use pvbook_remote::{Attributes, Content, Script, quote};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::entry::{Entry, FORMAT, Kind};
+use super::path::exact;
 use super::probe::DIFF_LIMIT;
-use super::shell::exact;
 use super::{Access, File};
 use crate::command::split;
 
@@ -28,6 +30,24 @@ impl<'a> Writing<'a> {
     pub fn check(&self) -> Result<()> {
         self.validate.map(validator).transpose()?;
         self.access.check()
+    }
+}
+
+/// The arguments of a module that saves a file's new content.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Saving {
+    /// Keep a dated copy of the old file.
+    #[serde(default)]
+    backup: bool,
+    /// A command that must accept the new file, `%s`, first.
+    validate: Option<String>,
+    #[serde(flatten)]
+    pub access: Access,
+}
+
+impl Saving {
+    pub fn writing(&self) -> Writing<'_> {
+        Writing { backup: self.backup, validate: self.validate.as_deref(), ..Writing::new(&self.access) }
     }
 }
 
@@ -139,6 +159,16 @@ impl File {
             let report = backup.into_iter().fold(report, |report, path| report.with("backup_file", path));
             Ok(report.with_all(entry.map(|(entry, _)| entry.summary()).unwrap_or_default()))
         }))
+    }
+
+    /// What it takes to delete this file, if it exists.
+    pub fn remove(&self) -> Option<Edit> {
+        let before = self.content.as_deref().map(|bytes| match str::from_utf8(bytes) {
+            Ok(text) => text.to_owned(),
+            Err(_) => format!("({} bytes, not shown)\n", bytes.len()),
+        });
+        let text = format!("rm -f -- {}", quote(&self.path));
+        self.exists().then(|| self.change("remove", text, vec![Diff::text(&self.path, before, None)]))
     }
 
     /// Any other change to this path. `verb` leads the step's name.

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::install::local_sha1;
-use super::shell::base_name;
-use super::{File, Probe, yes};
+use super::path::base_name;
+use super::{File, Probe};
+use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Fetch>("fetch")
     .example("- fetch:\n    src: /etc/rancher/k3s/k3s.yaml\n    dest: kubeconfig\n    flat: true\n")

@@ -7,9 +7,10 @@ use serde::Deserialize;
 use super::access::{Adjustment, REFUSED};
 use super::entry::{Entry, Kind};
 use super::link::Link;
-use super::shell::base_name;
+use super::path::base_name;
 use super::tree::{Batch, Listed, list_command, listed};
-use super::{Access, Fields, File, Probe, yes};
+use super::{Access, Fields, File, Probe};
+use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Path>("file")
     .refuses(REFUSED)

@@ -4,11 +4,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::entry::Kind;
-use super::shell::base_name;
+use super::path::base_name;
 use super::stat::Algorithm;
 use super::text::decode;
 use super::tree::{Listed, listed, stat_command};
-use super::{Fields, Mode, Pattern, Probe, expand_path, yes};
+use super::{Fields, Mode, Pattern, Probe, expand_path};
+use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Find>("find")
     .read_only()

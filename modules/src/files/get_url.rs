@@ -6,10 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::entry::{Entry, FORMAT, Kind};
-use super::shell::{base_name, join};
+use super::path::{base_name, join};
 use super::stat::Algorithm;
 use super::{Access, Fields, File, Probe, Source, Writing};
 use crate::command::http::{Client, REFUSED, Request, Response, file_name};
+use crate::command::last_output;
 
 pub(super) static SPEC: Spec = Spec::host::<GetUrl>("get_url")
     .refuses(REFUSED)
@@ -197,9 +198,8 @@ impl Module for GetUrl {
         let change =
             Change::new(report).step(Step::script(format!("download {url}"), script)).diffs(edit.diffs);
         let (backup, start) = (edit.backup, Instant::now());
-        Ok(Plan::from(change.finish(move |report, mut done| {
-            let fields =
-                Fields::parse(&done.pop().and_then(|done| done.output).unwrap_or_default().stdout, &mark);
+        Ok(Plan::from(change.finish(move |report, done| {
+            let fields = Fields::parse(&last_output(done).stdout, &mark);
             let response = Response::read(&fields);
             let report =
                 report.with("status_code", response.status).with("elapsed", start.elapsed().as_secs());

@@ -3,7 +3,9 @@ use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Fields, Mode, expand, expand_path, yes};
+use super::{Fields, Mode, expand, expand_path};
+use crate::arguments::yes;
+use crate::command::last_output;
 
 const BY_HAND: &str = "run git with the command module";
 
@@ -264,8 +266,8 @@ impl Module for Git {
             Script::new(self.checkout(exists, &commit, &revision)?),
         );
         let diff = Diff::value(self.dest.as_deref().unwrap_or_default(), before, Some(commit));
-        Ok(Plan::from(Change::new(report).step(step).diff(diff).finish(|report, mut done| {
-            let output = done.pop().and_then(|done| done.output).unwrap_or_default().stdout_text();
+        Ok(Plan::from(Change::new(report).step(step).diff(diff).finish(|report, done| {
+            let output = last_output(done).stdout_text();
             Ok(report.with("after", output.lines().last()))
         })))
     }

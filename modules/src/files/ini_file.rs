@@ -6,9 +6,9 @@ use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::entry::Kind;
-use super::lineinfile::Presence;
 use super::text::{encode, insert_lines, split_lines};
-use super::{Access, File, Probe, Writing, yes};
+use super::{Access, File, Probe, Writing};
+use crate::arguments::{Presence, yes};
 
 pub(super) static SPEC: Spec = Spec::host::<IniFile>("ini_file")
     .collections(&["community.general"])

@@ -11,10 +11,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha1::{Digest, Sha1};
 
-use super::edit::{Edit, Source};
+use super::edit::{Edit, Saving, Source};
 use super::entry::Kind;
-use super::shell::{exact, parent};
-use super::{Access, File, Mode, Probe, Writing, yes};
+use super::path::{exact, parent};
+use super::{Access, File, Mode, Probe, Writing};
+use crate::arguments::yes;
 
 /// A larger file is streamed from disk.
 const IN_MEMORY: u64 = 256 * 1024;
@@ -117,24 +118,19 @@ pub(super) struct Placement {
     /// If `dest` is a symbolic link, write what it leads to instead of replacing it.
     #[serde(default)]
     pub follow: bool,
-    /// Keep a dated copy of the old file.
-    #[serde(default)]
-    pub backup: bool,
-    /// A command that must accept the new file, `%s`, first.
-    pub validate: Option<String>,
     #[serde(flatten)]
-    pub access: Access,
+    pub saving: Saving,
 }
 
 impl Placement {
     fn writing<'a>(&'a self, access: &'a Access) -> Writing<'a> {
-        Writing { backup: self.backup, validate: self.validate.as_deref(), ..Writing::new(access) }
+        Writing { access, ..self.saving.writing() }
     }
 
     fn access_for(&self, source_mode: Option<u32>) -> Access {
-        let preserve = self.access.mode.as_ref().is_some_and(Mode::is_preserve);
-        let mode = if preserve { source_mode.map(Mode::Bits) } else { self.access.mode.clone() };
-        Access { mode, ..self.access.clone() }
+        let preserve = self.saving.access.mode.as_ref().is_some_and(Mode::is_preserve);
+        let mode = if preserve { source_mode.map(Mode::Bits) } else { self.saving.access.mode.clone() };
+        Access { mode, ..self.saving.access.clone() }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -168,7 +164,7 @@ impl Placement {
 
     /// The access of a directory that is made on the way.
     pub fn directory_access(&self, mode: Option<&Mode>) -> Access {
-        Access { mode: mode.cloned(), ..self.access.clone() }
+        Access { mode: mode.cloned(), ..self.saving.access.clone() }
     }
 
     pub fn plan(&self, mut file: File, payload: &Payload, directory_mode: Option<&Mode>) -> Result<Plan> {

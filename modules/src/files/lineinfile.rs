@@ -3,22 +3,15 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::REFUSED;
-use super::edit::{finish, with_access_note};
+use super::edit::{Saving, finish, with_access_note};
 use super::text::{encode, insert_lines, split_lines};
-use super::{Access, File, Pattern, Writing};
+use super::{File, Pattern, Writing};
+use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::host::<LineInFile>("lineinfile")
     .refuses(REFUSED)
     .example("- lineinfile:\n    path: /etc/ssh/sshd_config\n    regexp: ^#?PasswordAuthentication\n    line: PasswordAuthentication no\n")
     .returns(&[("msg", "What was done."), ("backup", "The backup's path."), ("found", "How many lines were removed.")]);
-
-#[derive(Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Presence {
-    #[default]
-    Present,
-    Absent,
-}
 
 /// Makes sure that a file has a line, or lacks it.
 #[derive(Deserialize, JsonSchema)]
@@ -50,25 +43,11 @@ struct LineInFile {
     /// Make the file if it is missing.
     #[serde(default)]
     create: bool,
-    /// Keep a dated copy of the old file.
-    #[serde(default)]
-    backup: bool,
-    /// A command that must accept the new file, `%s`, first.
-    validate: Option<String>,
     #[serde(flatten)]
-    access: Access,
+    saving: Saving,
 }
 
 impl LineInFile {
-    fn writing(&self) -> Writing<'_> {
-        Writing {
-            access: &self.access,
-            backup: self.backup,
-            validate: self.validate.as_deref(),
-            parents: true,
-        }
-    }
-
     fn pick(&self, lines: &[String], test: &dyn Fn(&str) -> Result<bool>) -> Result<Option<usize>> {
         let mut picked = None;
         for (index, line) in lines.iter().enumerate() {
@@ -145,7 +124,7 @@ impl Module for LineInFile {
             "one of line, search_string, or regexp is required with state=absent"
         } else {
             self.regexp.as_deref().map(Pattern::line).transpose()?;
-            return self.writing().check();
+            return self.saving.writing().check();
         };
         Err(Error::invalid(problem))
     }
@@ -178,7 +157,8 @@ impl Module for LineInFile {
             report = report.with("found", found);
             if found == 0 { String::new() } else { format!("{found} line(s) removed") }
         };
-        let mut edit = file.edit(&encode(&lines.concat()), self.writing())?;
+        let mut edit =
+            file.edit(&encode(&lines.concat()), Writing { parents: true, ..self.saving.writing() })?;
         let backup = edit.as_mut().and_then(|edit| edit.backup.take()).unwrap_or_default();
         let report = report.with("msg", with_access_note(&message, edit.as_ref())).with("backup", backup);
         Ok(finish(edit, report))

@@ -5,7 +5,7 @@ use pvbook_remote::quote;
 
 use super::access::Adjustment;
 use super::entry::{Entry, Kind};
-use super::shell::{base_name, exact, join, parent};
+use super::path::{base_name, exact, join, parent};
 use super::{File, Probe, expand};
 
 /// What an entry (or with `None`, a new link) needs to have the task's owner, mode and times.

@@ -11,6 +11,7 @@ mod copy_tree;
 mod edit;
 mod entry;
 mod fetch;
+mod fields;
 mod file;
 mod find;
 mod get_url;
@@ -18,12 +19,13 @@ mod git;
 mod ini_file;
 mod install;
 mod lineinfile;
+mod lines;
 mod link;
 mod mode;
+mod path;
 mod pattern;
 mod probe;
 mod replace;
-mod shell;
 mod slurp;
 mod stat;
 mod tempfile;
@@ -34,11 +36,13 @@ mod unarchive;
 
 pub(crate) use access::Access;
 pub(crate) use edit::{Edit, Source, Writing};
+pub(crate) use fields::Fields;
 pub(crate) use install::local_content;
+pub(crate) use lines::{joined, lines};
 pub(crate) use mode::Mode;
+pub(crate) use path::{expand, expand_path};
 pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
-pub(crate) use shell::{Fields, expand, expand_path};
 pub(crate) use text::{decode, encode, lines_of, python_json};
 
 use pvbook_converge::Spec;
@@ -60,8 +64,3 @@ pub(crate) static SPECS: &[&Spec] = &[
     &template::SPEC,
     &unarchive::SPEC,
 ];
-
-/// The default of an argument that is on unless it is turned off.
-pub(crate) fn yes() -> bool {
-    true
-}

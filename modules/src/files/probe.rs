@@ -4,7 +4,7 @@ use pvbook_converge::{Error, Look, Result};
 use pvbook_remote::{Script, quote};
 
 use super::entry::{Entry, FORMAT, Kind};
-use super::shell::exact;
+use super::path::exact;
 use super::{Fields, expand_path};
 
 /// A larger file is not shown in a diff.

@@ -3,9 +3,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::REFUSED;
-use super::edit::{finish, with_access_note};
+use super::edit::{Saving, finish, with_access_note};
 use super::text::{Encoding, decode, encode};
-use super::{Access, File, Pattern, Writing};
+use super::{File, Pattern};
 
 pub(super) static SPEC: Spec = Spec::host::<Replace>("replace")
     .refuses(REFUSED)
@@ -29,20 +29,11 @@ struct Replace {
     before: Option<String>,
     /// The file's encoding: `utf-8` (the default) or `latin-1`.
     encoding: Option<String>,
-    /// Keep a dated copy of the old file.
-    #[serde(default)]
-    backup: bool,
-    /// A command that must accept the new file, `%s`, first.
-    validate: Option<String>,
     #[serde(flatten)]
-    access: Access,
+    saving: Saving,
 }
 
 impl Replace {
-    fn writing(&self) -> Writing<'_> {
-        Writing { backup: self.backup, validate: self.validate.as_deref(), ..Writing::new(&self.access) }
-    }
-
     /// The expression for the part of the file to work on, if that is not all of it.
     fn section(&self) -> Option<String> {
         let (after, before) = (self.after.as_deref().unwrap_or(""), self.before.as_deref().unwrap_or(""));
@@ -57,7 +48,7 @@ impl Module for Replace {
     fn check(&self) -> Result<()> {
         Pattern::multiline(&self.regexp)?;
         Encoding::named(self.encoding.as_deref())?;
-        self.writing().check()
+        self.saving.writing().check()
     }
 
     async fn observe(&self, look: &Look) -> Result<File> {
@@ -92,7 +83,7 @@ impl Module for Replace {
             Pattern::multiline(&self.regexp)?.replace_all(&text[range.clone()], &self.replace)?;
         text.replace_range(range, &new);
         let bytes = if encoding == Encoding::Utf8 { encode(&text) } else { encoding.encode(&text)? };
-        let edit = file.edit(&bytes, self.writing())?;
+        let edit = file.edit(&bytes, self.saving.writing())?;
         let message = if edit.is_some() { format!("{count} replacements made") } else { String::new() };
         let report = report.with("msg", with_access_note(&message, edit.as_ref()));
         Ok(finish(edit, report))

@@ -4,7 +4,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::entry::{Kind, fields};
-use super::{File, Probe, yes};
+use super::{File, Probe};
+use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Stat>("stat")
     .read_only()

@@ -5,6 +5,7 @@ use serde::Deserialize;
 
 use super::entry::{Entry, FORMAT};
 use super::expand_path;
+use crate::command::last_output;
 
 pub(super) static SPEC: Spec = Spec::host::<TempFile>("tempfile")
     .no_check_mode()
@@ -55,8 +56,8 @@ impl Module for TempFile {
             "umask 077; cd {directory} && f=${{PWD%/}}/{name} && {make} && stat -c \"{FORMAT}%n\" \"$f\""
         );
         let step = Step::script("make a temporary file", Script::new(text).self_contained()).action();
-        Ok(Plan::from(Change::new(Report::new()).step(step).finish(|report, mut done| {
-            let output = done.pop().and_then(|done| done.output).unwrap_or_default();
+        Ok(Plan::from(Change::new(Report::new()).step(step).finish(|report, done| {
+            let output = last_output(done);
             let (entry, path) =
                 Entry::parse(&output.stdout).ok_or_else(|| Error::failed("cannot read stat's answer"))?;
             Ok(report.with("path", String::from_utf8_lossy(path)).with_all(entry.summary()))

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::File;
 use super::access::REFUSED;
 use super::install::{Payload, Placement, unreadable};
-use super::shell::base_name;
+use super::path::base_name;
 use super::text::Encoding;
 
 pub(super) static SPEC: Spec = Spec::host::<Template>("template")

@@ -7,7 +7,8 @@ use serde::Deserialize;
 
 use super::entry::Kind;
 use super::tree::{Batch, Listed, abridged, listed, stat_command};
-use super::{Access, Fields, File, Probe, expand_path, local_content, yes};
+use super::{Access, Fields, File, Probe, expand_path, local_content};
+use crate::arguments::yes;
 use crate::command::http::Client;
 
 pub(super) static SPEC: Spec = Spec::host::<Unarchive>("unarchive")

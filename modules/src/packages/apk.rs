@@ -5,9 +5,8 @@ use serde::Deserialize;
 
 use super::dnf::State;
 use super::listed;
-use crate::system::tool::{
-    Answer, Work, ask, check_name, flags, option, refuse, script, transition, with_output, words,
-};
+use crate::admin::{Answer, Work, ask, check_name, flags, option, script, transition, with_output, words};
+use crate::arguments::refuse_if;
 
 pub(super) static SPEC: Spec = Spec::host::<Apk>("apk")
     .collections(&["community.general", "ansible.builtin"])
@@ -104,7 +103,10 @@ impl Module for Apk {
 
     fn check(&self) -> Result<()> {
         listed(&self.name).try_for_each(|name| check_name("name", name))?;
-        refuse(&[(self.upgrade && listed(&self.name).next().is_some(), "give `name` or `upgrade`, not both")])
+        refuse_if([(
+            self.upgrade && listed(&self.name).next().is_some(),
+            "give `name` or `upgrade`, not both",
+        )])
     }
 
     async fn observe(&self, look: &Look) -> Result<Seen> {

@@ -5,11 +5,10 @@ use serde::Deserialize;
 
 use super::dpkg::{self, DATABASE, LOCKS, Package, Retries, lock_seconds, lock_wait, transaction};
 use super::listed;
+use crate::admin::{Answer, Work, ask, check_name, flags, option, transition, with_output, words};
+use crate::arguments::refuse_if;
 use crate::command::http::{Client, Response};
 use crate::files::expand_path;
-use crate::system::tool::{
-    Answer, Work, ask, check_name, flags, option, refuse, transition, with_output, words,
-};
 
 pub(super) static SPEC: Spec = Spec::host::<Apt>("apt")
     .example(
@@ -369,7 +368,7 @@ impl Module for Apt {
         }
         let (named, upgrades) = (listed(&self.name).next().is_some(), self.upgrade()?.is_some());
         let jobs = [named && !(upgrades && listed(&self.name).eq(["*"])), upgrades, self.deb.is_some()];
-        refuse(&[
+        refuse_if([
             (jobs.iter().filter(|job| **job).count() > 1, "give only one of `name`, `upgrade` and `deb`"),
             (self.deb.is_some() && self.state != State::Present, "`deb` works only with `state: present`"),
             (

@@ -3,8 +3,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::openpgp::{self, Key};
-use crate::files::{Access, File, Mode, Probe, Writing, yes};
-use crate::system::tool::{Presence, Work, ask, download, refuse, remove};
+use crate::admin::{Work, ask, download};
+use crate::arguments::{Presence, refuse_if, yes};
+use crate::files::{Access, File, Mode, Probe, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<AptKey>("apt_key")
     .example("- apt_key:\n    url: https://packages.example.com/key.asc\n    keyring: /etc/apt/keyrings/example.gpg\n")
@@ -61,7 +62,7 @@ fn write(file: &File, keys: &[&Key], work: &mut Work) -> Result<()> {
     let bytes = if file.path.ends_with(".asc") { openpgp::armour(&bytes) } else { bytes };
     let access = Access { mode: (!file.exists()).then_some(Mode::Bits(0o644)), ..Access::default() };
     let how = Writing { parents: true, ..Writing::new(&access) };
-    work.edit(if keys.is_empty() { remove(file) } else { file.edit(&bytes, how)? });
+    work.edit(if keys.is_empty() { file.remove() } else { file.edit(&bytes, how)? });
     Ok(())
 }
 
@@ -110,7 +111,7 @@ impl Module for AptKey {
         let sources = [&self.url, &self.data, &self.file, &self.keyserver].into_iter().flatten().count();
         let malformed =
             |id: String| id.len() < 8 || id.len() > 40 || !id.chars().all(|c| c.is_ascii_hexdigit());
-        refuse(&[
+        refuse_if([
             (sources > 1, "give only one of `url`, `data`, `file` and `keyserver`"),
             (
                 self.id.is_none() && (sources == 0 || self.keyserver.is_some()),

@@ -5,10 +5,9 @@ use serde::Deserialize;
 
 use super::dpkg::{self, Retries, lock_seconds};
 use super::openpgp;
-use crate::files::{Access, File, Mode, Probe, Writing, yes};
-use crate::system::tool::{
-    Answer, Presence, Work, ask, check_file_name, check_line, download, joined, lines, remove,
-};
+use crate::admin::{Answer, Work, ask, check_file_name, check_line, download};
+use crate::arguments::{Presence, yes};
+use crate::files::{Access, File, Mode, Probe, Writing, joined};
 
 pub(super) static SPEC: Spec = Spec::host::<Repository>("apt_repository")
     .example("- apt_repository:\n    repo: deb http://deb.debian.org/debian trixie-backports main\n    filename: backports\n")
@@ -150,7 +149,7 @@ impl Module for Repository {
         let probes: Vec<_> = paths.iter().map(|path| Probe::exact(path).follow(true).content()).collect();
         let (files, mut key) = (Probe::all(look, &probes).await?, None);
         let listed =
-            files.iter().any(|file| lines(file).is_ok_and(|lines| has(&lines, true, &source).is_some()));
+            files.iter().any(|file| file.lines().is_ok_and(|lines| has(&lines, true, &source).is_some()));
         if let Some((owner, archive)) = self.ppa().filter(|_| self.state.wanted() && !listed) {
             let url = format!(
                 "https://api.launchpad.net/devel/~{owner}/+archive/ubuntu/{archive}?ws.op=getSigningKeyData"
@@ -164,7 +163,7 @@ impl Module for Repository {
     }
 
     fn plan(&self, Seen { answer, source, own, files, key }: Seen) -> Result<Plan> {
-        let files = files.iter().map(|file| Ok((file, lines(file)?))).collect::<Result<Vec<_>>>()?;
+        let files = files.iter().map(|file| Ok((file, file.lines()?))).collect::<Result<Vec<_>>>()?;
         let access = |file: &File| {
             let readable = (!file.exists()).then_some(Mode::Bits(0o644));
             Access { mode: self.mode.clone().or(readable), ..Access::default() }
@@ -181,7 +180,7 @@ impl Module for Repository {
                 lines.retain(|line| parse(line) != Some((true, source.clone())));
                 if lines.is_empty() {
                     removed.push(file.path.as_str());
-                    work.edit(remove(file));
+                    work.edit(file.remove());
                 } else {
                     work.edit(file.edit(&joined(&lines), Writing::new(&access(file)))?);
                 }

@@ -3,8 +3,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::openpgp;
+use crate::admin::{Work, check_line, download};
+use crate::arguments::{Presence, refuse_if};
 use crate::files::{Access, File, Mode, Probe, Writing};
-use crate::system::tool::{Presence, Work, check_line, download, refuse, remove};
 
 pub(super) static SPEC: Spec = Spec::host::<Repository>("deb822_repository")
     .example(
@@ -138,7 +139,7 @@ impl Module for Repository {
             |list: &Option<Vec<String>>| self.state.wanted() && list.as_ref().is_none_or(Vec::is_empty);
         let flat = self.suites.iter().flatten().all(|suite| suite.ends_with('/'));
         // apt refuses to do anything at all while one such file is malformed.
-        refuse(&[
+        refuse_if([
             (self.slug().is_empty(), "`name` needs a letter or a digit"),
             (lacks(&self.uris) || lacks(&self.suites), "a repository needs `uris` and `suites`"),
             (lacks(&self.components) && !flat, "`components` is needed unless the suite ends in `/`"),
@@ -182,7 +183,7 @@ impl Module for Repository {
                     .edit(content.insert(self.content(key_file)).as_bytes(), Writing::new(&self.access()))?,
             );
         } else {
-            files.iter().for_each(|file| work.edit(remove(file)));
+            files.iter().for_each(|file| work.edit(file.remove()));
             key_file = Some(if armoured.exists() { &armoured.path } else { &binary.path });
         }
         Ok(work.plan(

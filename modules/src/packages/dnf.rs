@@ -3,8 +3,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::listed;
-use crate::files::yes;
-use crate::system::tool::{Answer, Work, ask, check_name, flags, option, refuse, script, words};
+use crate::admin::{Answer, Work, ask, check_name, flags, option, script, words};
+use crate::arguments::{refuse_if, yes};
 
 pub(super) static SPEC: Spec = Spec::host::<Dnf>("dnf")
     .aliases(&["yum", "dnf5"])
@@ -253,7 +253,7 @@ impl Module for Dnf {
     fn check(&self) -> Result<()> {
         listed(&self.name).try_for_each(|name| check_name("name", name))?;
         let latest = self.state == Some(State::Latest);
-        refuse(&[
+        refuse_if([
             (self.best.is_some() && self.nobest.is_some(), "give `best` or `nobest`, not both"),
             ((self.security || self.bugfix) && !latest, "`security` and `bugfix` need `state: latest`"),
             (

@@ -7,7 +7,7 @@ use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::system::tool::{Answer, script};
+use crate::admin::{Answer, script};
 
 /// Longer than Ansible's minute, as cloud-init upgrades a new VM for longer than that.
 pub(super) fn lock_seconds() -> u32 {

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::dpkg::{self, LOCKS, lock_seconds, lock_wait};
-use crate::system::tool::{Answer, Work, ask, check_name, refuse, transition};
+use crate::admin::{Answer, Work, ask, check_name, transition};
+use crate::arguments::refuse_if;
 
 pub(super) static SPEC: Spec = Spec::host::<Selections>("dpkg_selections")
     .example("- dpkg_selections:\n    name: kubelet\n    selection: hold\n")
@@ -33,7 +34,7 @@ impl Module for Selections {
 
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
-        refuse(&[(self.name.contains([' ', '\t', '*', '?', '[']), "`name` must be one package")])
+        refuse_if([(self.name.contains([' ', '\t', '*', '?', '[']), "`name` must be one package")])
     }
 
     async fn observe(&self, look: &Look) -> Result<Answer> {

@@ -3,8 +3,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{apk, apt, dnf};
+use crate::admin::ask;
 use crate::facts::PACKAGE_MANAGER;
-use crate::system::tool::ask;
 
 pub(super) static SPEC: Spec = Spec::host::<Package>("package")
     .example("- package:\n    name: [curl, rsync]\n    state: present\n")

@@ -3,11 +3,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::listed;
+use crate::admin::{Answer, ask, check_name, flags, option, script, transition, with_output, words};
+use crate::arguments::refuse_if;
 use crate::command::split;
 use crate::files::{expand, expand_path};
-use crate::system::tool::{
-    Answer, ask, check_name, flags, option, refuse, script, transition, with_output, words,
-};
 
 pub(super) static SPEC: Spec = Spec::host::<Pip>("pip")
     .example("- pip:\n    name: ['httpie>=3']\n    virtualenv: /opt/httpie\n")
@@ -193,7 +192,7 @@ impl Module for Pip {
         let octal =
             |umask: &String| !umask.is_empty() && umask.bytes().all(|digit| matches!(digit, b'0'..=b'7'));
         let versioned = self.version.as_ref().is_some_and(|version| !version.is_empty());
-        refuse(&[
+        refuse_if([
             (
                 self.name.is_some() == self.requirements.is_some(),
                 "pip needs `name` or `requirements`, and not both",

@@ -2,7 +2,7 @@
 
 use pvbook_converge::{Error, Result, Step};
 
-use super::tool::{Answer, check_name, script};
+use crate::admin::{Answer, check_name, script};
 
 pub(super) const LOCAL: (&str, &str) =
     ("local", "libuser's tools are not used; leave it out to use useradd's");

@@ -5,7 +5,8 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tool::{Answer, Work, ask, check_file_name, refuse, script, transition, words};
+use crate::admin::{Answer, Work, ask, check_file_name, script, transition, words};
+use crate::arguments::refuse_if;
 
 pub(super) static SPEC: Spec = Spec::host::<Alternatives>("alternatives")
     .collections(&["community.general", "ansible.builtin"])
@@ -136,7 +137,7 @@ impl Module for Alternatives {
         followers().try_for_each(|follower| check_file_name("subcommands", &follower.name))?;
         let mut paths =
             followers().flat_map(|one| [&one.path, &one.link]).chain(&self.link).chain([&self.path]);
-        refuse(&[(paths.any(|path| !path.starts_with('/')), "each `path` and `link` must be absolute")])
+        refuse_if([(paths.any(|path| !path.starts_with('/')), "each `path` and `link` must be absolute")])
     }
 
     async fn observe(&self, look: &Look) -> Result<Answer> {

@@ -4,10 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::account::{Account, LOOKUP, check_account_name};
-use super::tool::{
-    Answer, Presence, Work, ask_with, check_line, download, joined, lines, script, transition,
-};
-use crate::files::{Access, File, Mode, Probe, Writing, yes};
+use crate::admin::{Answer, Work, ask_with, check_line, download, script, transition};
+use crate::arguments::{Presence, yes};
+use crate::files::{Access, File, Mode, Probe, Writing, joined};
 
 pub(super) static SPEC: Spec = Spec::host::<AuthorizedKey>("authorized_key")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -190,7 +189,7 @@ impl Module for AuthorizedKey {
             .with("manage_dir", self.manage_dir)
             .with("follow", self.follow)
             .with("validate_certs", self.validate_certs);
-        let before = lines(&file)?;
+        let before = file.lines()?;
         let after = self.edited(before.clone(), &self.keys(&keys)?);
         if before == after {
             return Ok(report.into());

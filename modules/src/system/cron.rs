@@ -3,10 +3,9 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tool::{
-    Answer, Presence, Work, ask, ask_with, check_line, check_name, joined, refuse, remove, script,
-};
-use crate::files::{Access, File, Writing, decode};
+use crate::admin::{Answer, Work, ask, ask_with, check_line, check_name, script};
+use crate::arguments::{Presence, refuse_if};
+use crate::files::{Access, File, Writing, joined, lines};
 
 pub(super) static SPEC: Spec = Spec::host::<Cron>("cron")
     .example("- cron:\n    name: trim disks\n    special_time: weekly\n    job: /sbin/fstrim -a\n")
@@ -193,7 +192,7 @@ impl Module for Cron {
                 "/etc/crontab is the system's: use a file under /etc/cron.d",
             ),
         ];
-        refuse(&problems)
+        refuse_if(problems)
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
@@ -219,7 +218,7 @@ impl Module for Cron {
             Some(file) => file.editable(true)?,
             None => answer.fields.all("table").next().unwrap_or_default(),
         };
-        let before: Vec<_> = decode(old).split_terminator('\n').map(str::to_owned).collect();
+        let before = lines(old);
         let mut after = before.clone();
         if self.env {
             self.edit_variable(&mut after)?;
@@ -249,7 +248,7 @@ impl Module for Cron {
             report = report.with("backup_file", path);
         }
         match &file {
-            Some(file) if after.iter().all(|line| line.trim().is_empty()) => work.edit(remove(file)),
+            Some(file) if after.iter().all(|line| line.trim().is_empty()) => work.edit(file.remove()),
             Some(file) => work.edit(file.edit(&new, Writing::new(&Access::default()))?),
             None => {
                 let install = script(&format!("{}; crontab \"$@\" -", self.whose())).stdin(new.clone());

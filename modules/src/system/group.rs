@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::account::{self, LOCAL, LOOKUP, check_account_name, needs_shadow, rewrite_field};
-use super::tool::{Answer, Presence, Work, ask, flags, option, transition};
+use crate::admin::{Answer, Work, ask, flags, option, transition};
+use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::host::<Group>("group")
     .refuses(&[LOCAL])

@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::tool::{Answer, Work, ask_with, lines, script, transition};
+use crate::admin::{Answer, Work, ask_with, script, transition};
 use crate::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Hostname>("hostname")
@@ -67,7 +67,7 @@ impl Module for Hostname {
             "ansible_fqdn": fqdn,
             "ansible_domain": fqdn.split_once('.').map_or("", |(_, domain)| domain),
         });
-        let saved = lines(&file)?.into_iter().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+        let saved = file.lines()?.into_iter().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
         let (saved, current) = (saved.unwrap_or_default().trim().to_owned(), answer.get("current"));
         let diff = transition("hostname", if current == name { &saved } else { &current }, name);
         let set = |command: String| answer.step("hostname", "set the host name", script(&command));

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha1::Sha1;
 
-use super::tool::{Presence, Work, check_name, joined, lines};
-use crate::files::{Access, File, Writing};
+use crate::admin::{Work, check_name};
+use crate::arguments::Presence;
+use crate::files::File;
 
 pub(super) static SPEC: Spec = Spec::host::<KnownHosts>("known_hosts")
     .example("- known_hosts:\n    name: git.example.com\n    key: \"{{ lookup('file', 'git.example.com.keys') }}\"\n")
@@ -117,7 +118,7 @@ impl Module for KnownHosts {
         if self.name.contains([',', ' ']) {
             return Err(Error::invalid("`name` must be one host").help("loop over several"));
         }
-        // Given and empty, as from a failed ssh-keyscan, it must not come to mean "every key".
+        // As in Ansible, `''` is no `key`. Mere comments, from a failed ssh-keyscan, must not mean "every key".
         if (self.state.wanted() || self.key.as_ref().is_some_and(|key| !key.is_empty()))
             && self.given().next().is_none()
         {
@@ -149,14 +150,8 @@ impl Module for KnownHosts {
             .with("path", file.path.as_str())
             .with("state", self.state.name())
             .with("hash_host", self.hash_host);
-        let before = lines(&file)?;
-        let after = self.edited(before.clone());
         let mut work = Work::default();
-        if before != after {
-            work.edit(
-                file.edit(&joined(&after), Writing { parents: true, ..Writing::new(&Access::default()) })?,
-            );
-        }
+        work.edit(file.with_lines(&self.edited(file.lines()?))?);
         Ok(work.plan(report))
     }
 }

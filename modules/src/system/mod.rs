@@ -1,5 +1,4 @@
-//! Modules for a target's accounts, services and settings. Each asks the system's own tools in one
-//! round trip, and plans the commands that an administrator would type.
+//! Modules for a target's accounts, services and settings, built on [`crate::admin`].
 
 mod account;
 mod alternatives;
@@ -15,7 +14,6 @@ mod service;
 mod sysctl;
 mod systemd;
 mod timezone;
-pub(crate) mod tool;
 mod ufw;
 mod user;
 mod user_key;

@@ -4,11 +4,10 @@ use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tool::{
-    Answer, Presence, Work, ask, check_line, joined, lines, refuse, script, transition, words,
-};
+use crate::admin::{Answer, Work, ask, check_line, script, transition, words};
+use crate::arguments::{Presence, refuse_if};
 use crate::command::split;
-use crate::files::{Access, File, Probe, Writing};
+use crate::files::{File, Probe};
 
 pub(super) static SPEC: Spec = Spec::host::<Modprobe>("modprobe")
     .collections(&["community.general", "ansible.builtin"])
@@ -60,7 +59,7 @@ impl Modprobe {
     /// Makes `wanted` the module's only lines in one directory's files. Others are commented out.
     fn persist(&self, directory: &str, wanted: &[String], files: &[File], work: &mut Work) -> Result<()> {
         let files = files.iter().filter(|file| file.path.starts_with(directory));
-        let files = files.map(|file| Ok((file, lines(file)?))).collect::<Result<Vec<_>>>()?;
+        let files = files.map(|file| Ok((file, file.lines()?))).collect::<Result<Vec<_>>>()?;
         let meaning = |lines: &mut dyn Iterator<Item = &String>| {
             let settings: Vec<_> = lines.filter_map(|line| self.setting(line)).collect();
             (settings.is_empty(), settings.into_iter().flatten().map(str::to_owned).collect::<BTreeSet<_>>())
@@ -68,8 +67,7 @@ impl Modprobe {
         if meaning(&mut files.iter().flat_map(|(_, lines)| lines)) == meaning(&mut wanted.iter()) {
             return Ok(());
         }
-        for (file, before) in files {
-            let mut after = before.clone();
+        for (file, mut after) in files {
             if file.path == format!("{directory}/{}.conf", self.name) && !wanted.is_empty() {
                 after.retain(|line| self.setting(line).is_none());
                 after.extend_from_slice(wanted);
@@ -79,14 +77,7 @@ impl Modprobe {
                     .filter(|line| self.setting(line).is_some())
                     .for_each(|line| line.insert(0, '#'));
             }
-            if before != after {
-                work.edit(
-                    file.edit(
-                        &joined(&after),
-                        Writing { parents: true, ..Writing::new(&Access::default()) },
-                    )?,
-                );
-            }
+            work.edit(file.with_lines(&after)?);
         }
         Ok(())
     }
@@ -98,7 +89,7 @@ impl Module for Modprobe {
     fn check(&self) -> Result<()> {
         check_line("params", &self.params)?;
         let plain = self.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-        refuse(&[
+        refuse_if([
             (
                 !plain || self.name.is_empty() || self.name.starts_with('-'),
                 "`name` is not a kernel module's name",

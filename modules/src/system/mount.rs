@@ -4,8 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fstab::Entry;
-use super::tool::{Answer, Work, ask_with, check_name, joined, lines, refuse, script, transition};
-use crate::files::{Access, File, Writing, yes};
+use crate::admin::{Answer, Work, ask_with, check_name, script, transition};
+use crate::arguments::{refuse_if, yes};
+use crate::files::{Access, File, Writing, joined};
 
 pub(super) static SPEC: Spec = Spec::host::<Mount>("mount")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -196,7 +197,7 @@ impl Module for Mount {
         let describes = matches!(self.state, State::Mounted | State::Present | State::Ephemeral);
         let only_table = matches!(self.state, State::Present | State::Absent | State::AbsentFromFstab);
         let swap = only_table && matches!(self.path.as_str(), "none" | "swap");
-        refuse(&[
+        refuse_if([
             (
                 describes && (self.src.is_none() || self.fstype.is_none()),
                 "this state needs `src` and `fstype`",
@@ -222,7 +223,7 @@ impl Module for Mount {
     }
 
     fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
-        let (before, new) = (lines(&file)?, self.entry());
+        let (before, new) = (file.lines()?, self.entry());
         let after = self.edited(&before);
         let old = before.iter().filter_map(|line| Entry::parse(line)).rfind(|old| self.is_it(old));
         let mut work = Work::default();

@@ -4,7 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::systemd::{State, Systemd};
-use super::tool::{Answer, Work, ask, check_file_name, refuse, script, transition, words};
+use crate::admin::{Answer, Work, ask, check_file_name, script, transition, words};
+use crate::arguments::refuse_if;
 use crate::command::split;
 use crate::facts::SERVICE_MANAGER;
 
@@ -86,7 +87,7 @@ impl Module for Service {
         check_file_name("name", &self.name)?;
         self.runlevel.iter().try_for_each(|level| check_file_name("runlevel", level))?;
         split(self.arguments.as_deref().unwrap_or_default())?;
-        refuse(&[(self.state.is_none() && self.enabled.is_none(), "service needs `state` or `enabled`")])?;
+        refuse_if([(self.state.is_none() && self.enabled.is_none(), "service needs `state` or `enabled`")])?;
         self.unit().check()
     }
 

@@ -3,11 +3,9 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tool::{
-    Answer, Presence, Work, ask_with, check_line, check_name, flags, joined, lines, refuse, script,
-    transition,
-};
-use crate::files::{Access, File, Writing, yes};
+use crate::admin::{Answer, Work, ask_with, check_line, check_name, flags, script, transition};
+use crate::arguments::{Presence, refuse_if, yes};
+use crate::files::File;
 
 pub(super) static SPEC: Spec = Spec::host::<Sysctl>("sysctl")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -87,7 +85,7 @@ impl Module for Sysctl {
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
         check_line("value", self.value())?;
-        refuse(&[
+        refuse_if([
             (
                 self.name.contains(['=', '#', ';']) || self.name.contains(".."),
                 "`name` is not a kernel parameter's name",
@@ -127,13 +125,7 @@ impl Module for Sysctl {
             let set = script(&self.run(&format!("-w {}", quote(&format!("{name}={value}")))));
             work.add(answer.step("sysctl", format!("set {name}"), set), [transition(name, running, value)]);
         }
-        let before = lines(&file)?;
-        let after = self.edited(&before);
-        if before != after {
-            work.edit(
-                file.edit(&joined(&after), Writing { parents: true, ..Writing::new(&Access::default()) })?,
-            );
-        }
+        work.edit(file.with_lines(&self.edited(&file.lines()?))?);
         if self.reload && !work.is_empty() {
             let load = script(&self.run(&format!("-p {}", file.word())));
             work.add(answer.step("sysctl", format!("load {}", file.path), load), []);

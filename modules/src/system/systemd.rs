@@ -3,7 +3,8 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tool::{Answer, Work, ask, check_name, flags, refuse, script, transition};
+use crate::admin::{Answer, Work, ask, check_name, flags, script, transition};
+use crate::arguments::refuse_if;
 
 pub(super) static SPEC: Spec = Spec::host::<Systemd>("systemd_service")
     .aliases(&["systemd"])
@@ -200,7 +201,7 @@ impl Module for Systemd {
         self.name.iter().try_for_each(|name| check_name("name", name))?;
         let acts = self.state.is_some() || self.enabled.is_some() || self.masked.is_some();
         let starts = self.state.is_some_and(|state| state != State::Stopped) || self.enabled == Some(true);
-        refuse(&[
+        refuse_if([
             (acts && self.name.is_none(), "`state`, `enabled` and `masked` need a `name`"),
             (
                 self.name.is_none() && !self.daemon_reload && !self.daemon_reexec,

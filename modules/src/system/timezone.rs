@@ -3,7 +3,8 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::tool::{Answer, Work, ask_with, check_name, lines, refuse, script, transition};
+use crate::admin::{Answer, Work, ask_with, check_name, script, transition};
+use crate::arguments::refuse_if;
 use crate::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Timezone>("timezone")
@@ -35,7 +36,7 @@ impl Module for Timezone {
     fn check(&self) -> Result<()> {
         self.name.iter().try_for_each(|name| check_name("name", name))?;
         let escapes = |name: &String| name.starts_with('/') || name.contains("..");
-        refuse(&[
+        refuse_if([
             (self.name.is_none() && self.hwclock.is_none(), "timezone needs `name` or `hwclock`"),
             (
                 self.name.as_ref().is_some_and(escapes),
@@ -79,7 +80,7 @@ impl Module for Timezone {
                 );
             }
             // Debian's tzdata would otherwise put the old zone back at its next upgrade.
-            if file.exists() && lines(&file)? != [name.as_str()] {
+            if file.exists() && file.lines()? != [name.as_str()] {
                 work.edit(file.edit(format!("{name}\n").as_bytes(), Writing::new(&Access::default()))?);
             }
             report = report.with("name", name.as_str());

@@ -2,7 +2,8 @@ use pvbook_converge::{Diff, Json, Look, Module, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::tool::{Answer, Work, ask, check_line, check_name, flags, option, refuse, script, transition};
+use crate::admin::{Answer, Work, ask, check_line, check_name, flags, option, script, transition};
+use crate::arguments::refuse_if;
 
 pub(super) static SPEC: Spec = Spec::host::<Ufw>("ufw")
     .collections(&["community.general", "ansible.builtin"])
@@ -274,7 +275,7 @@ impl Module for Ufw {
         let describes =
             self.delete || self.proto.is_some() || matchers.iter().any(|(_, value)| given(value).is_some());
         let levels = ["on", "off", "low", "medium", "high", "full"];
-        refuse(&[
+        refuse_if([
             (!acts, "ufw needs `state`, `default`, `rule` or `logging`"),
             (
                 acts && describes && self.rule.is_none(),

@@ -8,9 +8,9 @@ use serde::Deserialize;
 use super::account::{
     self, Account, Group, LOCAL, LOOKUP, check_account_name, check_field, needs_shadow, rewrite_field,
 };
-use super::tool::{Answer, Presence, Work, ask, flags, option, script, transition, words};
 use super::user_key::UserKey;
-use crate::files::yes;
+use crate::admin::{Answer, Work, ask, flags, option, script, transition, words};
+use crate::arguments::{Presence, yes};
 
 const NOT_LINUX: &str = "it has no meaning on Linux";
 

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::account::Account;
-use super::tool::{Answer, Work, check_line, option, script, transition};
+use crate::admin::{Answer, Work, check_line, option, script, transition};
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct UserKey {
