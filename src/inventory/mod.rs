@@ -11,6 +11,7 @@ mod layers;
 mod live;
 mod names;
 mod pattern;
+mod plugin;
 mod scope;
 mod sources;
 mod vars_dir;

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::loader::{absolute, within};
+use super::paths::{absolute, within};
 use super::walk::Walk;
 use super::{Context, Loader, Playbook, kv, read_vars, vars};
 use crate::source::{Diagnostic, Source, Span};

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::args::Call;
 use super::catalog::Found;
 use super::keywords::{self, BLOCK, Takes};
-use super::loader::{folder_of, within};
+use super::paths::{folder_of, not_found, within};
 use super::role::RoleUse;
 use super::walk::{Fields, Walk};
 use super::{Action, Context, Include, Item, Loader, Play, Role, RoleOptions, Task, vars};
@@ -302,16 +302,4 @@ impl Walk<'_> {
         }
         Err(not_found(&format!("the task file `{name}`"), &Vec::from_iter(tried), span))
     }
-}
-
-/// Says where something was sought, and which neighbour has nearly its name.
-pub(super) fn not_found(what: &str, tried: &[PathBuf], span: &Span) -> Diagnostic {
-    let shown: Vec<_> = tried.iter().map(|path| crate::source::shown(path)).collect();
-    let name = tried.first().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
-    let neighbours =
-        tried.iter().filter_map(|path| path.parent()?.read_dir().ok()).flatten().flatten().take(5000);
-    Diagnostic::new(format!("cannot find {what}"))
-        .at(span)
-        .cause(format!("looked for {}", shown.join(", ")))
-        .suggest(&name, neighbours.filter_map(|entry| entry.file_name().into_string().ok()))
 }

@@ -2,12 +2,13 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pvbook_converge::Spec;
 
 use super::catalog::Library;
+use super::paths::{absolute, folder_of};
 use super::walk::Walk;
 use super::{Playbook, Strategy};
 use crate::source::{self, Diagnostic};
@@ -73,28 +74,4 @@ impl Loader {
             files.remove(path);
         }
     }
-}
-
-/// From the root, with `.` and `..` resolved and links left alone, as Ansible has its paths.
-pub(super) fn absolute(path: &Path) -> PathBuf {
-    let mut resolved = PathBuf::new();
-    for part in std::path::absolute(path).as_deref().unwrap_or(path).components() {
-        match part {
-            Component::ParentDir if !resolved.is_symlink() => drop(resolved.pop()),
-            _ => resolved.push(part),
-        }
-    }
-    resolved
-}
-
-/// `name` as seen from `dir`, or from the home folder if it starts with `~`.
-pub(super) fn within(dir: &Path, name: &str) -> PathBuf {
-    match name.strip_prefix("~/").zip(std::env::home_dir()) {
-        Some((rest, home)) => absolute(&home.join(rest)),
-        None => absolute(&dir.join(name)),
-    }
-}
-
-pub(super) fn folder_of(file: &Path) -> PathBuf {
-    absolute(file).parent().map(Path::to_owned).unwrap_or_default()
 }

@@ -7,6 +7,7 @@
 mod action;
 mod arg_spec;
 mod args;
+mod call;
 mod catalog;
 mod check;
 mod command_line;
@@ -18,7 +19,9 @@ pub mod keywords;
 mod kv;
 mod listing;
 mod loader;
+mod looping;
 mod order;
+mod paths;
 mod play;
 mod role;
 mod role_files;

@@ -5,9 +5,8 @@ use std::sync::Arc;
 
 use super::args::Call;
 use super::catalog::Found;
-use super::include::not_found;
 use super::keywords::{self, IMPORT_PLAYBOOK, PLAY, PROMPT};
-use super::loader::{folder_of, within};
+use super::paths::{folder_of, not_found, within};
 use super::walk::{Fields, PlayState, Walk};
 use super::{Context, Play, Prompt, Strategy, Task, directives, vars};
 use crate::source::{Diagnostic, Span};

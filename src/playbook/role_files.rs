@@ -3,8 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Context;
-use super::include::not_found;
-use super::loader::{absolute, within};
+use super::paths::{absolute, not_found, within};
 use super::walk::Walk;
 use crate::source::{Diagnostic, Span};
 use crate::template::Vars;

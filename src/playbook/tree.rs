@@ -179,6 +179,18 @@ pub struct Role {
     pub(super) lineage_vars: Arc<Vars>,
 }
 
+impl Block {
+    pub(super) fn of(span: &Span, name: Option<String>, order: Order, body: Vec<Item>) -> Self {
+        Self { span: span.clone(), name, order, body, rescue: Vec::new(), always: Vec::new(), role: None }
+    }
+}
+
+impl From<Block> for Item {
+    fn from(block: Block) -> Self {
+        Self::Block(Arc::new(block))
+    }
+}
+
 impl Item {
     pub fn span(&self) -> &Span {
         match self {
@@ -221,6 +233,28 @@ impl Play {
 }
 
 impl Task {
+    pub(super) fn bare(span: &Span, action_name: &str, action: Action, context: Arc<Context>) -> Self {
+        Self {
+            span: span.clone(),
+            name: None,
+            action,
+            action_name: action_name.into(),
+            order: Order::default(),
+            looping: None,
+            register: None,
+            changed_when: Vec::new(),
+            failed_when: Vec::new(),
+            until: Vec::new(),
+            retries: None,
+            delay: None,
+            async_limit: None,
+            poll: None,
+            listen: Vec::new(),
+            context,
+            outer: None,
+        }
+    }
+
     /// The name as written, or else the action, after `role : ` if it is in one.
     pub fn title(&self) -> String {
         self.titled(self.name.as_ref().and_then(Node::text).unwrap_or(&self.action_name))

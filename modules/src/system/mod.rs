@@ -16,7 +16,6 @@ mod systemd;
 mod timezone;
 mod ufw;
 mod user;
-mod user_key;
 
 use pvbook_converge::Spec;
 

@@ -7,7 +7,8 @@ use pvbook_pve::Connection;
 use serde_json::{Map, Value};
 
 use crate::inventory::Options;
-use crate::inventory::constructed::{self, Rules, flag, option, text};
+use crate::inventory::constructed::{self, Rules};
+use crate::inventory::plugin::{check_keys, expression, flag, option, text};
 use crate::report::secrets;
 use crate::source::{self, Diagnostic};
 use crate::template::{self, Scope, Var, Vars};
@@ -69,7 +70,7 @@ impl Config {
             Dialect::Own => ("pve_", [&Connection::VARIABLES, &[]]),
             Dialect::Community => ("proxmox_", [&COMMUNITY_KEYS, &CACHE_KEYS]),
         };
-        constructed::check_keys(root, &[&constructed::KEYS, &SHARED_KEYS, &keys.concat()])?;
+        check_keys(root, &[&constructed::KEYS, &SHARED_KEYS, &keys.concat()])?;
         let at = |name: &str| root.get(name).unwrap_or(root).span();
         if flag(root, "cache", false)? {
             source::warn(
@@ -93,7 +94,7 @@ impl Config {
         Ok(Self {
             dialect,
             rules: Rules::read(root, options)?,
-            filters: filters.iter().map(constructed::expression).collect::<Result<_, _>>()?,
+            filters: filters.iter().map(expression).collect::<Result<_, _>>()?,
             facts,
             extended_statuses,
             with_nodes,

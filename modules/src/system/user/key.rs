@@ -5,8 +5,8 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::account::Account;
 use crate::admin::{Answer, Work, check_line, option, script, transition};
+use crate::system::account::Account;
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct UserKey {
