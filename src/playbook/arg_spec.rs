@@ -1,5 +1,6 @@
 //! A role's argument specification, and the check of variables against it.
 
+use pvbook_converge::boolean;
 use serde_json::{Map as JsonMap, Value as Json};
 
 use super::keywords;
@@ -154,7 +155,7 @@ impl Argument {
             return faults.push(format!("each element of `{name}` must be of type {kind}"));
         }
         let same = |choice: &Json| match choice {
-            Json::Bool(flag) => keywords::flag_in(&text(value)) == Some(*flag),
+            Json::Bool(flag) => boolean(&text(value)) == Some(*flag),
             _ => text(choice) == text(value),
         };
         if !self.choices.is_empty() && !self.choices.iter().any(same) {
@@ -208,7 +209,7 @@ fn converts(value: &Json, kind: &str) -> bool {
     match (kind, value) {
         ("raw", _) | ("str" | "path", Json::Null) => true,
         (_, Json::Null) => false,
-        ("bool", _) => keywords::flag_in(&text(value)).is_some(),
+        ("bool", _) => boolean(&text(value)).is_some(),
         ("int" | "float", Json::Bool(_)) => true,
         ("int", _) => number().is_some_and(|number| number.fract() == 0.0),
         ("float", _) => number().is_some(),

@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use pvbook_converge::boolean;
+
 use super::args::Call;
 use super::catalog::Found;
 use super::keywords::{self, BLOCK, Takes};
@@ -66,8 +68,7 @@ impl Include {
             text(role.defaults_from.as_ref())?,
             text(role.handlers_from.as_ref())?,
         ];
-        let mut flag =
-            |node: &Option<Node>| Ok(text(node.as_ref())?.and_then(|text| keywords::flag_in(&text)));
+        let mut flag = |node: &Option<Node>| Ok(text(node.as_ref())?.and_then(|text| boolean(&text)));
         Ok(Target {
             name,
             files,

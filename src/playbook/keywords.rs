@@ -1,6 +1,8 @@
 //! Which keyword may stand where, what it takes and what it is for. The loader and the editor
 //! schema both read this table.
 
+use pvbook_converge::boolean;
+
 use crate::source::Diagnostic;
 use crate::yaml::{Kind, Node};
 
@@ -194,15 +196,7 @@ pub(super) fn unknown(name: &str, key: &Node, place: Places) -> Diagnostic {
 
 /// A boolean in any of the spellings that Ansible takes.
 pub(super) fn flag(node: &Node) -> Option<bool> {
-    flag_in(node.text()?)
-}
-
-pub(super) fn flag_in(text: &str) -> Option<bool> {
-    match text.trim().to_lowercase().as_str() {
-        "y" | "yes" | "on" | "1" | "1.0" | "true" | "t" => Some(true),
-        "n" | "no" | "off" | "0" | "0.0" | "false" | "f" => Some(false),
-        _ => None,
-    }
+    boolean(node.text()?)
 }
 
 /// Checks a value that is no template, and gives it the type that the keyword takes.

@@ -36,10 +36,9 @@ pub struct FileOptions {
 impl FileOptions {
     /// Sets an option by its name in Ansible, such as `trim_blocks` or `variable_start_string`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), Diagnostic> {
-        let flag = || match value.to_lowercase().as_str() {
-            "true" | "yes" | "on" | "1" => Ok(true),
-            "false" | "no" | "off" | "0" => Ok(false),
-            _ => Err(Diagnostic::new(format!("the template option `{name}` must be true or false"))),
+        let flag = || {
+            pvbook_converge::boolean(value)
+                .ok_or_else(|| Diagnostic::new(format!("the template option `{name}` must be true or false")))
         };
         match name {
             "trim_blocks" => self.syntax.trim_blocks = flag()?,

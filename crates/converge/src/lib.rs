@@ -26,7 +26,7 @@ pub use module::Module;
 pub use outcome::{Outcome, Status};
 pub use plan::{Change, Diff, Impact, Plan, Report, Subject, Wait};
 pub use reach::NodeFile;
-pub use spec::{ArgProblem, Kind, Param, Spec, closest};
+pub use spec::{ArgProblem, Kind, Param, Spec, boolean, closest};
 pub use step::{Done, Step};
 pub use task::{Mode, Progress, Surroundings, Task};
 

@@ -1,7 +1,6 @@
 //! Defaults, choices and types.
 
 use minijinja::Value;
-use minijinja::value::ValueKind;
 
 use super::Table;
 use crate::source::{self, Diagnostic};
@@ -41,14 +40,7 @@ fn default(value: &Value, args: Args) -> Res {
 
 /// What Ansible's `boolean()` accepts for an option.
 pub fn parse_bool(value: &Value) -> Option<bool> {
-    if value.kind() == ValueKind::Bool {
-        return Some(value.is_true());
-    }
-    match python::text(value).ok()?.trim().to_lowercase().as_str() {
-        "y" | "yes" | "on" | "1" | "1.0" | "true" | "t" => Some(true),
-        "n" | "no" | "off" | "0" | "0.0" | "false" | "f" => Some(false),
-        _ => None,
-    }
+    pvbook_converge::boolean(&python::text(value).ok()?)
 }
 
 fn to_bool(value: &Value) -> bool {

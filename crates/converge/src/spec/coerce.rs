@@ -72,11 +72,7 @@ fn convert(value: &Json, to: &str) -> Option<Json> {
         _ => return None,
     };
     match to {
-        "boolean" => match text.trim().to_lowercase().as_str() {
-            "y" | "yes" | "on" | "1" | "1.0" | "true" | "t" => Some(true.into()),
-            "n" | "no" | "off" | "0" | "0.0" | "false" | "f" => Some(false.into()),
-            _ => None,
-        },
+        "boolean" => boolean(&text).map(Json::from),
         "integer" => text.trim().trim_end_matches(".0").parse::<i64>().ok().map(Json::from),
         "number" => text.trim().parse().ok().and_then(serde_json::Number::from_f64).map(Json::Number),
         "string" => Some(text.into()),
@@ -90,5 +86,14 @@ fn convert(value: &Json, to: &str) -> Option<Json> {
             let pairs = pairs.map(|pair| pair.map(|(key, value)| (key.to_owned(), Json::from(value))));
             pairs.collect::<Option<Map>>().filter(|map| !map.is_empty()).map(Json::Object)
         }
+    }
+}
+
+/// Ansible's words for true and false.
+pub fn boolean(text: &str) -> Option<bool> {
+    match text.trim().to_lowercase().as_str() {
+        "y" | "yes" | "on" | "1" | "1.0" | "true" | "t" => Some(true),
+        "n" | "no" | "off" | "0" | "0.0" | "false" | "f" => Some(false),
+        _ => None,
     }
 }

@@ -8,6 +8,7 @@ use std::sync::OnceLock;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 
+pub use coerce::boolean;
 pub use param::Param;
 use param::Params;
 
