@@ -53,7 +53,8 @@ fn hide_url_logins(value: &Json) {
     match value {
         Json::String(text) => {
             for rest in text.split("://").skip(1) {
-                let authority = rest.split(|c: char| c == '/' || c.is_whitespace()).next().unwrap_or(rest);
+                let authority =
+                    rest.split(|c: char| matches!(c, '/' | '"') || c.is_whitespace()).next().unwrap_or(rest);
                 if let Some((login, _)) = authority.rsplit_once('@').filter(|(login, _)| login.contains(':'))
                 {
                     secrets::register(login);
