@@ -38,6 +38,7 @@ pub struct Step {
     pub(crate) exclusive: Vec<String>,
     pub(crate) heavy_node: Option<NodeName>,
     pub(crate) storages: Vec<String>,
+    pub(crate) workload: String,
     pub(crate) privileges: Vec<(String, Vec<String>)>,
     pub(crate) predictions: Vec<Prediction>,
     pub(crate) raced: Vec<String>,
@@ -58,6 +59,7 @@ impl Step {
             exclusive: Vec::new(),
             heavy_node: None,
             storages: Vec::new(),
+            workload: String::new(),
             privileges: Vec::new(),
             predictions: Vec::new(),
             raced: Vec::new(),
@@ -128,6 +130,12 @@ impl Step {
         if !self.storages.contains(&key) {
             self.storages.push(key);
         }
+        self
+    }
+
+    /// Tells slow tasks from quick ones of the same type, so that each is polled when it is likely to have ended.
+    pub fn workload(mut self, workload: String) -> Self {
+        self.workload = workload;
         self
     }
 

@@ -25,7 +25,7 @@ async fn start_clone(client: &Client, vmid: u32) -> Upid {
 }
 
 async fn wait(client: &Client, upid: &Upid) -> Result<TaskEnd, Error> {
-    client.wait_task(upid, Instant::now() + Duration::from_secs(240), Duration::MAX, None).await
+    client.wait_task(upid, "", Instant::now() + Duration::from_secs(240), Duration::MAX, None).await
 }
 
 fn count(sim: &Sim, path_end: &str) -> usize {
@@ -175,7 +175,7 @@ async fn a_task_past_its_deadline_has_an_unknown_outcome() {
     let client = client(&sim);
     let upid = start_clone(&client, 101).await;
     let error = client
-        .wait_task(&upid, Instant::now() + Duration::from_millis(100), Duration::MAX, None)
+        .wait_task(&upid, "", Instant::now() + Duration::from_millis(100), Duration::MAX, None)
         .await
         .unwrap_err();
     assert_eq!((error.class(), error.upid()), (Class::Unknown, Some(&upid)));

@@ -204,6 +204,7 @@ impl Call<'_> {
         let on_log = watched.then_some(&on_log as &dyn Fn(&str));
         let mut ended = Box::pin(session.client.wait_task(
             &upid,
+            &step.workload,
             Instant::now() + session.limits.task,
             session.limits.retry,
             on_log,

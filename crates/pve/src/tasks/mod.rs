@@ -80,10 +80,12 @@ fn task_path(upid: &Upid, leaf: &str) -> String {
 
 impl Client {
     /// Waits for a task to end. A failed poll is not a failed task: polling goes on until the deadline, or until
-    /// polls have failed for `silence` on end, and that error is [`Class::Unknown`]. `on_log` gets the log lines of a task that runs for over a second.
+    /// polls have failed for `silence` on end, and that error is [`Class::Unknown`]. `on_log` gets the log lines of
+    /// a task that runs for over a second. Tasks of one type and `workload` are expected to take equally long.
     pub async fn wait_task(
         &self,
         upid: &Upid,
+        workload: &str,
         deadline: Instant,
         silence: Duration,
         on_log: Option<&dyn Fn(&str)>,
@@ -99,7 +101,7 @@ impl Client {
             last_failure: RefCell::default(),
         });
         let exit = tokio::select! {
-            exit = timeout_at(deadline, self.exit_status(&watch, silence)) => exit.map_err(|_| watch.unfinished())??,
+            exit = timeout_at(deadline, self.exit_status(&watch, workload, silence)) => exit.map_err(|_| watch.unfinished())??,
             never = self.follow_log(upid, on_log) => match never {},
         };
         drop(watch);
@@ -136,17 +138,22 @@ impl Client {
         }
     }
 
-    async fn exit_status(&self, watch: &Rc<Watch>, silence: Duration) -> Result<String, Error> {
+    async fn exit_status(
+        &self,
+        watch: &Rc<Watch>,
+        workload: &str,
+        silence: Duration,
+    ) -> Result<String, Error> {
         let Watches { nodes, usual } = self.watches();
         let node = Rc::clone(nodes.borrow_mut().entry(watch.upid.node().clone()).or_default());
         node.watches.borrow_mut().push(Rc::downgrade(watch));
-        let kind = watch.upid.kind();
-        let expected = usual.borrow().get(kind).copied();
+        let kind = format!("{} {workload}", watch.upid.kind());
+        let expected = usual.borrow().get(&kind).copied();
         let (mut failures, mut refusals) = (0, 0);
         loop {
             if let Some(exit) = watch.exit.take() {
                 let late = expected.is_some_and(|expected| watch.running.get() >= expected);
-                usual.borrow_mut().insert(kind.to_owned(), pace::learn(expected, watch.polled.get(), late));
+                usual.borrow_mut().insert(kind, pace::learn(expected, watch.polled.get(), late));
                 return Ok(exit);
             }
             let polled = watch.polled.get();

@@ -9,10 +9,14 @@ const LONGEST_GAP: Duration = Duration::from_secs(5);
 const EARLY_GAP: Duration = Duration::from_millis(500);
 /// A gap is this fraction of the task's age, which bounds how late its end is noticed.
 const SHARE_OF_AGE: u32 = 14;
+/// A task that is only just overdue will probably end soon, so its gap is at most this fraction of the delay.
+const SHARE_OF_DELAY: u32 = 4;
 
 /// The age at which to poll a task that was last polled at age `polled` (zero for never).
 pub(super) fn next_poll(polled: Duration, usual: Option<Duration>, failures: u32) -> Duration {
-    let gap = (polled / SHARE_OF_AGE).max(SHORTEST_GAP * 2u32.pow(failures.min(7))).min(LONGEST_GAP);
+    let delay = usual.and_then(|usual| polled.checked_sub(usual)).unwrap_or(Duration::MAX);
+    let gap = (polled / SHARE_OF_AGE).min(delay / SHARE_OF_DELAY);
+    let gap = gap.max(SHORTEST_GAP * 2u32.pow(failures.min(7))).min(LONGEST_GAP);
     match usual {
         Some(usual) if polled < usual => usual.min(polled + gap.max(EARLY_GAP)).max(polled + FIRST_POLL),
         _ if polled.is_zero() => FIRST_POLL,
@@ -62,6 +66,13 @@ mod tests {
             (usual, total) = (Some(learnt), total + polls);
         }
         assert!(total < 100, "{total}");
+    }
+
+    #[test]
+    fn a_task_that_is_a_little_late_is_noticed_within_a_hundredth_of_its_length() {
+        let length = Duration::from_millis(61_000);
+        let (polls, noticed, _) = watch(length, Some(Duration::from_secs(60)));
+        assert!(noticed - length <= length / 100 && polls < 70, "{polls} polls, {noticed:?}");
     }
 
     #[test]

@@ -258,6 +258,7 @@ impl Route {
         };
         let mut step = step
             .heavy(&source.node)
+            .workload(format!("{source} {} {:?}", self.full, task.storage))
             .requires(source.acl(), "VM.Clone")
             .requires(clone.acl(), "VM.Allocate")
             .raced_if("config file already exists")
