@@ -2,7 +2,7 @@
 
 use pvbook_converge::Mode;
 
-use super::session::{Job, SessionFlags, exit_code};
+use super::session::{Job, SessionFlags};
 use super::{Exit, Failure, load};
 use crate::playbook::Loader;
 use crate::run;
@@ -44,5 +44,5 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         loader.ad_hoc(&args.module, &args.arguments, hosts).map_err(|errors| load::refusal(&errors))?;
     let job =
         Job { title: args.module.clone(), playbooks: vec![playbook], loader, options, show_results: true };
-    Ok(exit_code(&args.session.run(job, &settings)?))
+    Ok(Exit::of(&args.session.run(job, &settings)?))
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::process::ExitCode;
 
-use crate::report;
+use crate::report::{self, Recap};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -13,6 +13,24 @@ pub enum Exit {
     Changes = 3,
     Unreachable = 4,
     Interrupted = 130,
+}
+
+impl Exit {
+    pub fn of(recap: &Recap) -> Self {
+        let any = |count: fn(&report::Counts) -> u32| recap.hosts.values().any(|counts| count(counts) > 0);
+        if recap.interrupted {
+            Self::Interrupted
+        } else if any(|counts| counts.unreachable) {
+            Self::Unreachable
+        // Exit code 1 promises that nothing was done, so a refusal in a later play cannot have it.
+        } else if any(|counts| counts.failed) || (recap.refused && any(|counts| counts.changed)) {
+            Self::HostFailed
+        } else if recap.refused {
+            Self::BadInput
+        } else {
+            Self::Done
+        }
+    }
 }
 
 /// Stops a command with exit code 1. Anything that can be displayed converts into it.

@@ -9,6 +9,7 @@ use pvbook_remote::{Defaults, Target};
 
 use super::Failure;
 use super::flags::{InventoryFlags, unlock_vault};
+use super::load::rendered;
 use crate::config::Settings;
 use crate::inventory::{self, HostId, HostScope, Inventory};
 use crate::report::{self, secrets};
@@ -46,10 +47,6 @@ impl HostFlags {
         }
         Ok(inventory)
     }
-}
-
-pub fn rendered(error: Diagnostic) -> Failure {
-    super::load::refusal(&[error])
 }
 
 #[derive(clap::Args)]

@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::hosts::{HostFlags, rendered};
+use super::hosts::HostFlags;
+use super::load::rendered;
 use super::{Exit, Failure, block_on, settings};
 use crate::inventory::{HostId, Inventory, export};
 use crate::report::{self, secrets};

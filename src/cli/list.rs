@@ -49,7 +49,7 @@ impl ListFlags {
         let listing = block_on(async {
             let inventory = load::inventory(&sources, reach).await;
             let listing = inventory.and_then(|inventory| self.listing(job, inventory, session, &templar));
-            Ok(listing.map_err(|error| error.render(false))?)
+            listing.map_err(load::rendered)
         })?;
         report::out(&listing.join("\n"));
         Ok(Exit::Done)

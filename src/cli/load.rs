@@ -38,3 +38,7 @@ pub fn refusal(errors: &[Diagnostic]) -> Failure {
     }
     Failure::several(messages)
 }
+
+pub fn rendered(error: Diagnostic) -> Failure {
+    refusal(&[error])
+}

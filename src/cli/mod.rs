@@ -2,6 +2,7 @@
 
 mod capture;
 mod completions;
+mod connection;
 mod doc;
 mod doctor;
 mod exec;

@@ -3,7 +3,6 @@
 use pvbook_converge::Mode;
 
 use super::run::PlaybookFlags;
-use super::session::exit_code;
 use super::{Exit, Failure};
 
 #[derive(clap::Args)]
@@ -27,7 +26,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let mut recap = session.run(args.playbooks.job(Mode::Plan, true, &settings)?, &settings)?;
     // What a plan counts as changed was only foreseen.
     let foreseen: u32 = recap.hosts.values_mut().map(|counts| std::mem::take(&mut counts.changed)).sum();
-    Ok(match exit_code(&recap) {
+    Ok(match Exit::of(&recap) {
         Exit::Done if args.exit_code && foreseen > 0 => Exit::Changes,
         other => other,
     })

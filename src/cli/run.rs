@@ -6,7 +6,7 @@ use pvbook_converge::Mode;
 
 use super::flags::TagFlags;
 use super::list::ListFlags;
-use super::session::{Job, SessionFlags, exit_code};
+use super::session::{Job, SessionFlags};
 use super::{Exit, Failure, load};
 use crate::config::Settings;
 use crate::run;
@@ -72,5 +72,5 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     if args.list.wanted() {
         return args.list.show(&job, session, &settings);
     }
-    Ok(exit_code(&session.run(job, &settings)?))
+    Ok(Exit::of(&session.run(job, &settings)?))
 }

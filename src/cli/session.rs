@@ -1,13 +1,14 @@
-//! What `run`, `plan` and `exec` share: from flags to a finished run and its exit code.
+//! What `run`, `plan` and `exec` share: from flags to a finished run.
 
 use std::path::PathBuf;
 use std::rc::Rc;
 
 use pvbook_converge::{Executor, Mode};
 
-use super::flags::{ConnectionFlags, InventoryFlags, LoadFlags};
+use super::connection::ConnectionFlags;
+use super::flags::{InventoryFlags, LoadFlags};
 use super::simulation::{SimFlags, Simulation};
-use super::{Exit, Failure, block_on, load};
+use super::{Failure, block_on, load};
 use crate::config::Settings;
 use crate::inventory::Reach;
 use crate::playbook::{Loader, Playbook};
@@ -96,7 +97,7 @@ impl SessionFlags {
             ..job.options
         };
         let recap = block_on(async {
-            let inventory = load::inventory(&sources, reach).await.map_err(|error| error.render(false))?;
+            let inventory = load::inventory(&sources, reach).await.map_err(load::rendered)?;
             let sink = Sink::start(reporting)?;
             let executor = Executor::new(pvbook_converge::Settings {
                 simulation: simulation.as_ref().map(Simulation::for_executor),
@@ -125,7 +126,7 @@ impl SessionFlags {
             junit: self.output.junit.clone(),
             timeline: self.output.timeline.clone(),
             title: job.title.clone(),
-            retry: Retry { words: words_without_limit(self.limit.as_deref()), limit: self.limit.clone() },
+            retry: Retry::of_this_process(self.limit.as_deref()),
         }
     }
 }
@@ -135,43 +136,4 @@ fn reloader(sources: Vec<PathBuf>, reach: Reach) -> run::Reload {
         let (sources, reach) = (sources.clone(), reach.clone());
         Box::pin(async move { load::inventory(&sources, reach).await })
     })
-}
-
-/// This process's command line, less any spelling of `-l LIMIT`, `-vl LIMIT` included.
-fn words_without_limit(limit: Option<&str>) -> Vec<String> {
-    let mut words: Vec<String> =
-        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    let Some(limit) = limit else { return words };
-    let other_flags = |flag: &str| match flag {
-        "--limit" | "-l" => Some(None),
-        _ => {
-            let cluster = flag.strip_prefix('-')?.strip_suffix('l')?;
-            cluster.chars().all(|c| "vCDbkKJ".contains(c)).then(|| Some(format!("-{cluster}")))
-        }
-    };
-    let found = words.iter().enumerate().find_map(|(at, word)| {
-        let apart = other_flags(word).filter(|_| words.get(at + 1).is_some_and(|next| next == limit));
-        let joined = || other_flags(word.strip_suffix(limit)?.trim_end_matches('='));
-        apart.map(|kept| (at..at + 2, kept)).or_else(|| Some((at..at + 1, joined()?)))
-    });
-    if let Some((range, kept)) = found {
-        words.splice(range, kept);
-    }
-    words
-}
-
-pub fn exit_code(recap: &Recap) -> Exit {
-    let any = |count: fn(&report::Counts) -> u32| recap.hosts.values().any(|counts| count(counts) > 0);
-    if recap.interrupted {
-        Exit::Interrupted
-    } else if any(|counts| counts.unreachable) {
-        Exit::Unreachable
-    // Exit code 1 promises that nothing was done, so a refusal in a later play cannot have it.
-    } else if any(|counts| counts.failed) || (recap.refused && any(|counts| counts.changed)) {
-        Exit::HostFailed
-    } else if recap.refused {
-        Exit::BadInput
-    } else {
-        Exit::Done
-    }
 }

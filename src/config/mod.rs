@@ -74,6 +74,12 @@ impl Settings {
         }
         Ok(settings)
     }
+
+    /// The vault passwords that the settings name, as `--vault-id` takes them.
+    pub fn vault_sources(&self) -> Vec<String> {
+        let file = self.vault_password_file.iter().map(|file| format!("default@{}", file.display()));
+        self.vault_identities.iter().cloned().chain(file).collect()
+    }
 }
 
 /// Ansible's order. The first file found is the only one read.

@@ -1,12 +1,12 @@
-//! Failures grouped by cause, and the command that retries them.
+//! Failures grouped by cause.
 
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use super::Finished;
 use super::text::{Text, Tone, some_of};
-use super::{Finished, Recap, secrets};
 
 const MOST_GROUPS: usize = 10;
 const MOST_LINES: usize = 12;
@@ -71,47 +71,4 @@ fn replace_word(text: &str, word: &str) -> String {
             _ => token,
         })
         .collect()
-}
-
-/// The command line of this run, without its limit.
-#[derive(Default)]
-pub struct Retry {
-    pub words: Vec<String>,
-    /// The `-l` that was given.
-    pub limit: Option<String>,
-}
-
-impl Retry {
-    /// With `wary`, no `key=value` is repeated: a `no_log` task may have used it.
-    pub(super) fn command(&self, recap: &Recap, wary: bool) -> Option<String> {
-        let failed = recap.hosts.iter().filter(|(_, counts)| counts.failed + counts.unreachable > 0);
-        let failed: Vec<&str> = failed.map(|(host, _)| &**host).collect();
-        if failed.is_empty() {
-            return None;
-        }
-        let mut words: Vec<String> = self.words.iter().map(|word| conceal(word, wary)).collect();
-        // A play on localhost may be what makes the other hosts, so a limit would leave them out.
-        let narrow = failed.len() < recap.hosts.len() && !recap.hosts.contains_key("localhost");
-        if let Some(limit) = if narrow { Some(failed.join(",")) } else { self.limit.clone() } {
-            words.extend(["-l".into(), limit]);
-        }
-        Some(words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))
-    }
-}
-
-/// A mask in place of a password would be taken for the new password, so the whole word goes.
-fn conceal(word: &str, wary: bool) -> String {
-    let assigns = word.contains(['=', '{']) && (!word.starts_with("--") || word.starts_with("--extra"));
-    let lower = word.to_lowercase();
-    let suspect = wary || ["pass", "secret", "token", "key"].iter().any(|hint| lower.contains(hint));
-    if (assigns && suspect) || secrets::redact(word) != word { HIDDEN.into() } else { word.into() }
-}
-
-/// Left unquoted, it makes a shell refuse the line until the user has filled it in.
-const HIDDEN: &str = "(as before)";
-
-fn quote(word: &str) -> String {
-    let plain =
-        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,:@=+".contains(c));
-    if plain || word == HIDDEN { word.into() } else { shell_words::quote(word).into() }
 }

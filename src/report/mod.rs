@@ -2,6 +2,7 @@
 //! JUnit and timeline reporters. Nothing else prints, and all of it passes through [`secrets`].
 
 mod activity;
+mod censor;
 mod diff;
 mod event;
 mod failures;
@@ -13,6 +14,7 @@ pub mod log;
 mod markup;
 mod plan;
 mod recap;
+mod retry;
 pub mod secrets;
 mod sink;
 pub mod terminal;
@@ -21,12 +23,12 @@ mod timeline;
 mod timing;
 
 pub use event::{Change, Counts, Event, Finished, Recap, Status, TaskInfo, UnitId, Wait};
-pub use failures::Retry;
+pub use retry::Retry;
 pub use sink::{Format, Options, Sink};
 use terminal::Stream;
 pub use terminal::ask;
-pub use text::set_color;
 use text::{Text, Tone};
+pub use text::{count, set_color};
 
 /// Prints a line on standard output.
 pub fn out(text: &str) {

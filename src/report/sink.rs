@@ -1,22 +1,20 @@
 //! Stamps each event, takes the secrets out, and hands it to the reporters.
 
-use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::HashSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use serde_json::json;
-
 use super::activity::Activity;
-use super::failures::{Failures, Retry};
+use super::censor::censor;
+use super::failures::Failures;
 use super::junit::Junit;
 use super::lines::Lines;
 use super::markup::ReportFile;
 use super::plan::Plan;
 use super::text::{Text, Tone};
-use super::{Event, Finished, Recap, Status, json, live, recap, secrets, terminal, timeline};
+use super::{Event, Finished, Recap, Retry, Status, json, live, recap, secrets, terminal, timeline};
 
 const FRAME: Duration = Duration::from_millis(100);
 /// A run shorter than this has no time to account for.
@@ -239,49 +237,5 @@ impl Reporters {
             text.end().line(Tone::Red, "Interrupted. Run the same command again to finish the job.");
         }
         text
-    }
-}
-
-/// What a secret replaces is most likely its former value, which nobody has registered.
-fn hide_former_secret(diff: &mut pvbook_converge::Diff) {
-    let (Some(before), Some(after)) = (&mut diff.before, &diff.after) else { return };
-    if secrets::redact(after) != after.as_str() {
-        let kept: HashSet<&str> = after.lines().collect();
-        let lines = before
-            .split('\n')
-            .map(|line| if line.is_empty() || kept.contains(line) { line } else { secrets::MASK });
-        *before = lines.collect::<Vec<_>>().join("\n");
-    }
-}
-
-/// Masks before anything is cut, split into lines or compared, after which a secret could not be recognised.
-fn censor(finished: &mut Finished) {
-    if finished.no_log {
-        let changed = finished.status == Status::Changed;
-        finished.result = json!({"censored": "hidden by no_log", "changed": changed});
-        finished.diagnostic = None;
-    }
-    secrets::redact_json(&mut finished.result);
-    let mask = |text: &mut String| {
-        if let Cow::Owned(masked) = secrets::redact(text) {
-            *text = masked;
-        }
-    };
-    finished.delegated_to.iter_mut().for_each(mask);
-    for change in &mut finished.changes {
-        let diff = &mut change.diff;
-        mask(&mut diff.key);
-        change.guest.iter_mut().for_each(|guest| mask(&mut guest.name));
-        hide_former_secret(diff);
-        for side in [&mut diff.before, &mut diff.after].into_iter().flatten() {
-            if finished.no_log { *side = secrets::MASK.into() } else { mask(side) }
-        }
-        if finished.no_log && change.guest.is_none() {
-            diff.key.clone_from(&finished.task.name);
-        }
-        // File contents are shown only to those who asked for diffs.
-        if diff.text && !finished.show_diff {
-            (diff.before, diff.after) = (None, None);
-        }
     }
 }

@@ -139,7 +139,7 @@ pub(super) fn one_line(text: &str) -> String {
 }
 
 /// `1 host`, `2 hosts`.
-pub(super) fn count(number: usize, noun: &str) -> String {
+pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
 

@@ -17,7 +17,8 @@ use pvbook_sim::{
 };
 use serde_json::Value;
 
-use crate::cli::hosts::{ClusterFlags, Hosts, rendered};
+use crate::cli::hosts::{ClusterFlags, Hosts};
+use crate::cli::load::rendered;
 use crate::cli::{Exit, Failure, block_on, settings};
 use crate::report;
 

@@ -6,10 +6,11 @@ mod privileges;
 
 use serde_json::json;
 
-use super::flags::ConnectionFlags;
-use super::hosts::{ClusterFlags, Hosts, rendered};
+use super::connection::ConnectionFlags;
+use super::hosts::{ClusterFlags, Hosts};
+use super::load::rendered;
 use super::{Exit, Failure, block_on, settings};
-use crate::report::{self, secrets};
+use crate::report::{self, count, secrets};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -120,7 +121,6 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             )
             .await;
         }
-        let count = |n: usize, noun: &str| format!("{n} {noun}{}", if n == 1 { "" } else { "s" });
         findings.say(&format!(
             "{}, {}",
             count(findings.problems, "problem"),

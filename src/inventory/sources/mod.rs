@@ -1,6 +1,7 @@
 //! Telling what kind of source a path is, and reading it into the inventory.
 
 mod ini;
+mod listing;
 mod literal;
 mod program;
 mod tree;
@@ -141,7 +142,7 @@ async fn file(inventory: &mut Inventory, path: &Path, options: &Options) -> Resu
             let root = yaml::parse(&text)?;
             match root.get("plugin").filter(|plugin| plugin.as_str().is_some()) {
                 Some(name) => plugin(inventory, name, &root, &file, options).await,
-                None if root.get("_meta").is_some() => program::read_listing(&mut reader, &root),
+                None if root.get("_meta").is_some() => listing::read(&mut reader, &root),
                 None => tree::read(&mut reader, &root),
             }
         }

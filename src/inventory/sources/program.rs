@@ -1,4 +1,4 @@
-//! Inventory programs, and the JSON that they print for `--list`.
+//! Runs inventory programs.
 
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
@@ -10,8 +10,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::Reader;
-use crate::inventory::graph::GroupId;
-use crate::inventory::vars_dir::{entries, vars_of};
+use super::listing::{self, add_vars, hosts_of};
+use crate::inventory::vars_dir::entries;
 use crate::source::{self, Diagnostic, Source, Span};
 use crate::yaml::{Kind, Map, Node};
 
@@ -28,7 +28,7 @@ pub(super) fn is_program(path: &Path) -> bool {
 pub(super) async fn run(reader: &mut Reader<'_>) -> Result<(), Diagnostic> {
     let program = Arc::clone(&reader.file);
     let listing = ask(&program, &["--list"]).await?;
-    read_listing(reader, &listing)?;
+    listing::read(reader, &listing)?;
     if listing.get("_meta").and_then(|meta| meta.get("hostvars")).is_some() {
         return Ok(());
     }
@@ -82,80 +82,4 @@ fn node(json: &Value, at: &Span) -> Node {
         )),
     };
     Node::new(kind, at.clone())
-}
-
-/// Turns the maps that stand for `!unsafe` and `!vault` in JSON back into those.
-fn untag(node: &Node) -> Node {
-    let tagged = |tag: &str| node.get(tag).and_then(Node::as_str).map(Arc::from);
-    let kind = match (tagged("__ansible_unsafe"), tagged("__ansible_vault"), node.kind()) {
-        (Some(text), ..) => Kind::Unsafe(text),
-        (_, Some(text), _) => Kind::Vault(text),
-        (.., Kind::Seq(items)) => Kind::Seq(items.iter().map(untag).collect()),
-        (.., Kind::Map(map)) => {
-            Kind::Map(Map::new(map.iter().map(|(key, item)| (key.clone(), untag(item))).collect()))
-        }
-        _ => return node.clone(),
-    };
-    Node::new(kind, node.span().clone())
-}
-
-/// Reads what a program prints for `--list`. Its host names are literal: no ranges, no ports.
-pub(super) fn read_listing(reader: &mut Reader<'_>, listing: &Node) -> Result<(), Diagnostic> {
-    let listing = untag(listing);
-    for (name, key, body) in entries(&listing, "an inventory program's output")? {
-        if name != "_meta" {
-            let group = reader.graph.add_group(name);
-            group
-                .and_then(|group| read_group(reader, group, body))
-                .map_err(|error| error.or_at(key.span()))?;
-        }
-    }
-    let Some(hostvars) = listing.get("_meta").and_then(|meta| meta.get("hostvars")) else { return Ok(()) };
-    entries(hostvars, "`hostvars`")?.try_for_each(|(name, _, vars)| add_vars(reader, name, vars))
-}
-
-fn hosts_of(group: &Node) -> &[Node] {
-    group.as_seq().or_else(|| group.get("hosts")?.as_seq()).unwrap_or_default()
-}
-
-fn read_group(reader: &mut Reader<'_>, group: GroupId, body: &Node) -> Result<(), Diagnostic> {
-    fn name(node: &Node) -> Result<&str, Diagnostic> {
-        node.text().ok_or_else(|| node.mismatch("a name", "text"))
-    }
-    if body.as_seq().is_none() {
-        for (section, key, value) in entries(body, "a group")? {
-            let list = || value.as_seq().ok_or_else(|| value.mismatch(&format!("`{section}`"), "a list"));
-            match section {
-                "hosts" => drop(list()?),
-                "children" => {
-                    for child in list()? {
-                        let child = reader.graph.add_group(name(child)?)?;
-                        reader.graph.adopt(group, child)?;
-                    }
-                }
-                "vars" => {
-                    for (name, _, value) in entries(value, "`vars`")? {
-                        reader.graph.set_group_var(group, name, value.clone())?;
-                    }
-                }
-                _ => source::warn(
-                    Diagnostic::new(format!("a group's key `{section}` is not used")).at(key.span()),
-                ),
-            }
-        }
-    }
-    for host in hosts_of(body) {
-        let host = reader.graph.add_host(name(host)?, Some(&reader.file))?;
-        reader.graph.join(host, group);
-    }
-    Ok(())
-}
-
-/// Variables for a host that no group lists are dropped, as by Ansible.
-fn add_vars(reader: &mut Reader<'_>, name: &str, vars: &Node) -> Result<(), Diagnostic> {
-    let vars = Arc::new(vars_of(&untag(vars), &format!("the variables of `{name}`"))?);
-    if let Some(host) = reader.graph.host(name) {
-        reader.graph.add_host_vars(host, &vars);
-    }
-    Ok(())
 }

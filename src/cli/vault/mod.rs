@@ -2,6 +2,8 @@
 //!
 //! Every file is converted in memory before any is written, and each is replaced by a rename.
 
+mod edit;
+
 use std::io::{IsTerminal, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -103,7 +105,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             }
         }
         Action::Edit { path, passwords } => {
-            edit(path, &keys(passwords, &settings, Prompt::Once)?).map_err(about(path))?;
+            edit::edit(path, &keys(passwords, &settings, Prompt::Once)?).map_err(about(path))?;
         }
         Action::EncryptString { text, name, sealing } => {
             let key = sealing.key(&settings)?;
@@ -132,8 +134,7 @@ fn about(path: &Path) -> impl Fn(String) -> String {
 
 /// Asks for a password if nothing names one.
 fn keys(passwords: &Passwords, settings: &Settings, prompt: Prompt) -> Result<Vec<Key>, Failure> {
-    let mut configured = settings.vault_identities.clone();
-    configured.extend(settings.vault_password_file.iter().map(|file| format!("default@{}", file.display())));
+    let mut configured = settings.vault_sources();
     if settings.ask_vault_pass || passwords.is_empty() && configured.is_empty() {
         configured.push("prompt".into());
     }
@@ -218,60 +219,4 @@ fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(&path)?;
     Ok(())
-}
-
-fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
-    let sealed = std::fs::read(path).map_err(|error| format!("cannot read it: {error}"))?;
-    let envelope = Envelope::parse(&sealed).map_err(|error| error.to_string())?;
-    let (plain, key) = envelope.open(keys).map_err(|error| error.to_string())?;
-
-    // A private folder also takes in the editor's swap and backup files.
-    let folder = tempfile::Builder::new()
-        .prefix("pvbook-vault-")
-        .permissions(PermissionsExt::from_mode(0o700))
-        .tempdir();
-    let folder = folder.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
-    let draft = folder.path().join(path.file_name().unwrap_or("vault".as_ref()));
-    replace(&draft, &plain).map_err(|error| format!("cannot write a temporary file: {error}"))?;
-    run_editor(&draft).map_err(|why| why + "; the file is unchanged")?;
-
-    let edited = std::fs::read(&draft).map_err(|error| format!("cannot read the edited text: {error}"))?;
-    if edited == plain {
-        return Ok(());
-    }
-    let resealed = close(&edited, key, envelope.id.as_deref())?;
-    let saved = match std::fs::read(path) {
-        Ok(now) if now != sealed => Err(std::io::Error::other("something else changed it meanwhile")),
-        _ => replace(path, resealed.as_bytes()),
-    };
-    saved.map_err(|error| match rescue(&resealed) {
-        Ok(kept) => format!("cannot save it: {error}; your edit is kept, encrypted, in {}", kept.display()),
-        Err(_) => format!("cannot save it: {error}; your edit, encrypted, is:\n{resealed}"),
-    })
-}
-
-fn rescue(sealed: &str) -> std::io::Result<PathBuf> {
-    let mut file = tempfile::Builder::new().prefix("pvbook-edit-").suffix(".vault").tempfile()?;
-    file.write_all(sealed.as_bytes())?;
-    Ok(file.keep()?.1)
-}
-
-fn run_editor(draft: &Path) -> Result<(), String> {
-    let editor = ["ANSIBLE_EDITOR", "EDITOR"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
-    let editor = editor.unwrap_or_else(|| "vi".into());
-    let words = shell_words::split(&editor).unwrap_or_default();
-    let (program, options) = words.split_first().ok_or_else(|| format!("`{editor}` is not a command"))?;
-    let status = super::block_on(async {
-        // Ctrl-C is the editor's to handle. Dying of it here would leave the plain text on disk.
-        let _interrupts = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::interrupt());
-        Ok(std::process::Command::new(program).args(options).arg(draft).status())
-    });
-    match status {
-        Ok(Ok(status)) if status.success() => Ok(()),
-        Ok(Ok(status)) => Err(format!("`{editor}` ended with {status}")),
-        Ok(Err(error)) => Err(format!("cannot run `{editor}`: {error}; set EDITOR")),
-        Err(_) => Err("cannot start the editor".into()),
-    }
 }
