@@ -1,11 +1,13 @@
 //! The flags that say how to log in and whom to become, and the passwords that they ask for or read.
 
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Failure;
 use crate::config::{Settings, expand};
 use crate::report::{self, secrets};
+use crate::source;
 use crate::template::{self, Var, Vars};
 
 #[derive(clap::Args)]
@@ -107,20 +109,21 @@ fn password(what: &str, flags: Source, settings: Source) -> Result<Option<String
     Ok(Some(password))
 }
 
-fn read_password(file: &Path) -> std::io::Result<String> {
-    let text = if file == Path::new("-") {
-        std::io::read_to_string(std::io::stdin())?
+fn read_password(file: &Path) -> Result<String, Box<dyn std::error::Error>> {
+    let mut bytes = Vec::new();
+    if file == Path::new("-") {
+        std::io::stdin().read_to_end(&mut bytes)?;
     } else if std::fs::metadata(file)?.permissions().mode() & 0o111 == 0 {
-        std::fs::read_to_string(file)?
+        bytes = std::fs::read(file)?;
     } else {
         let output = std::process::Command::new(std::path::absolute(file)?).output()?;
         if !output.status.success() {
-            return Err(std::io::Error::other(format!("it is a program, and ended with {}", output.status)));
+            return Err(format!("it is a program, and ended with {}", output.status).into());
         }
-        String::from_utf8(output.stdout).map_err(std::io::Error::other)?
-    };
-    match text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']) {
-        "" => Err(std::io::Error::other("it is empty")),
+        bytes = output.stdout;
+    }
+    match source::decode(file, &bytes)?.trim_end_matches('\n') {
+        "" => Err("it is empty".into()),
         password => Ok(password.to_owned()),
     }
 }

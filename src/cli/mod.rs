@@ -130,10 +130,10 @@ pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, 
 
 /// Reads `ansible.cfg` and the environment, and warns of what cannot be honoured.
 pub fn settings() -> Result<crate::config::Settings, Failure> {
-    let settings = crate::config::Settings::load()?;
+    let settings = crate::config::Settings::load().map_err(load::rendered)?;
     if let Some(on) = settings.color {
         report::set_color(on);
     }
-    settings.warnings.iter().for_each(|warning| report::warn(warning));
+    report::source_warnings();
     Ok(settings)
 }

@@ -7,8 +7,9 @@ use pvbook_pve::Connection;
 use pvbook_sim::{Cluster, Fault, Handle, Layout, Options, Simulator, Version};
 
 use super::Failure;
+use super::load::rendered;
 use crate::inventory::Reach;
-use crate::report;
+use crate::{report, source, yaml};
 
 const TIME_SCALE: f64 = 0.1;
 
@@ -44,7 +45,13 @@ pub fn time_scale(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn cluster(file: Option<&Path>) -> Result<Cluster, Failure> {
-    Ok(file.map(Cluster::load).transpose()?.unwrap_or_default())
+    let Some(file) = file else { return Ok(Cluster::default()) };
+    let text = source::read(file).map_err(rendered)?;
+    Cluster::parse(text.text()).map_err(|problem| match yaml::parse(&text) {
+        // Our own reader says more of a tab or a stray fence.
+        Err(error) => rendered(error),
+        Ok(_) => format!("cannot use the cluster file {}: {problem}", file.display()).into(),
+    })
 }
 
 pub struct Simulation {

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::ini::Entry;
 use super::{Gathering, Settings, expand};
+use crate::source::{Diagnostic, Span, warn};
 
 /// A setting's text, and the directory that its relative paths start from.
 struct Given<'a> {
@@ -119,7 +120,27 @@ const COSMETIC: &[&str] = &[
     "navigator",
 ];
 
-pub(super) fn apply(settings: &mut Settings, entries: &[Entry]) -> Result<(), String> {
+/// Where a setting was given: a key of the file, or a variable.
+struct Origin<'a> {
+    name: String,
+    at: Option<&'a Span>,
+}
+
+impl<'a> Origin<'a> {
+    fn key(entry: &'a Entry) -> Self {
+        Self { name: format!("`{}`", entry.key), at: Some(&entry.at) }
+    }
+
+    fn variable(name: &str) -> Self {
+        Self { name: format!("ANSIBLE_{name}"), at: None }
+    }
+
+    fn says(&self, rest: &str) -> Diagnostic {
+        self.at.into_iter().fold(Diagnostic::new(format!("{} {rest}", self.name)), Diagnostic::at)
+    }
+}
+
+pub(super) fn apply(settings: &mut Settings, entries: &[Entry]) -> Result<(), Diagnostic> {
     let file = settings.file.clone().unwrap_or_default();
     let directory = file.parent().unwrap_or(Path::new(""));
     let mut in_file: Vec<_> =
@@ -130,36 +151,45 @@ pub(super) fn apply(settings: &mut Settings, entries: &[Entry]) -> Result<(), St
         })
         .filter(|(name, _)| name != "CONFIG" && name != "HOME")
         .collect();
-    let at = |entry: &Entry| format!("{}:{}: `{}`", file.display(), entry.line, entry.key);
 
     for (keys, variables, action) in KEYS {
         let mut found = None;
         for (_, entry) in keys.split(' ').filter_map(|key| take(&mut in_file, key)) {
-            found = Some((at(entry), entry.value.clone(), directory));
+            if [" #", "\t#"].iter().any(|mark| entry.value.contains(mark)) {
+                let kept = Origin::key(entry).says("has a `#`, and what follows it, as part of its value");
+                warn(kept.help("put a comment on its own line, or start it with `;`"));
+            }
+            found = Some((Origin::key(entry), entry.value.clone(), directory));
         }
         for (name, value) in variables.split(' ').filter_map(|name| take(&mut in_environment, name)) {
-            found = Some((format!("ANSIBLE_{name}"), value, Path::new("")));
+            found = Some((Origin::variable(&name), value, Path::new("")));
         }
         if let Some((origin, text, base)) = found {
             let given = Given { text: unquote(text.trim()), base };
             action
                 .apply(settings, &given, &origin)
-                .map_err(|wanted| format!("{origin} is `{text}`; expected {wanted}"))?;
+                .map_err(|wanted| origin.says(&format!("is `{text}`; expected {wanted}")))?;
         }
     }
     if settings.forks == Some(0) {
-        return Err("the `forks` setting is 0, so nothing could run; set it to 1 or more".into());
+        return Err(
+            Diagnostic::new("the `forks` setting is 0, so nothing could run").help("set it to 1 or more")
+        );
     }
 
-    let unknown_keys = in_file.iter().map(|(name, entry)| (name.clone(), at(entry)));
-    let unknown_variables =
-        in_environment.iter().map(|(name, _)| (name.to_lowercase(), format!("ANSIBLE_{name}")));
-    for (name, origin) in unknown_keys.chain(unknown_variables) {
-        if !COSMETIC.iter().any(|word| name.contains(word)) {
-            settings
-                .warnings
-                .push(format!("{origin} is not a setting that pvbook supports, and has no effect"));
-        }
+    const UNKNOWN: &str = "is not a setting that pvbook supports, and has no effect";
+    let matters = |name: &str| !COSMETIC.iter().any(|word| name.to_lowercase().contains(word));
+    for (_, entry) in in_file.iter().filter(|(name, _)| matters(name)) {
+        let known =
+            || KEYS.iter().flat_map(|(keys, ..)| keys.split(' ')).filter_map(|key| key.split_once('.'));
+        let unknown = Origin::key(entry).says(UNKNOWN);
+        warn(match known().find(|(_, key)| *key == entry.key) {
+            Some((section, _)) => unknown.help(format!("put it under `[{section}]`")),
+            None => unknown.suggest(&entry.key, known().map(|(_, key)| key)),
+        });
+    }
+    for (name, _) in in_environment.iter().filter(|(name, _)| matters(name)) {
+        warn(Origin::variable(name).says(UNKNOWN));
     }
     Ok(())
 }
@@ -170,7 +200,7 @@ fn take<T>(from: &mut Vec<(String, T)>, name: &str) -> Option<(String, T)> {
 
 impl Use {
     /// The error is what the value should have been.
-    fn apply(&self, settings: &mut Settings, given: &Given, origin: &str) -> Result<(), String> {
+    fn apply(&self, settings: &mut Settings, given: &Given, origin: &Origin) -> Result<(), String> {
         let text = given.text;
         match self {
             _ if text.is_empty() => {}
@@ -187,8 +217,7 @@ impl Use {
             Variable(name) => settings.set(name, text),
             Fixed(always) => {
                 if text != *always && (boolean(always).is_none() || boolean(text) != boolean(always)) {
-                    let warning = format!("{origin} is `{text}`, but pvbook always behaves as `{always}`");
-                    settings.warnings.push(warning);
+                    warn(origin.says(&format!("is `{text}`, but pvbook always behaves as `{always}`")));
                 }
             }
         }
@@ -219,9 +248,7 @@ impl Given<'_> {
 
 fn set_managed(settings: &mut Settings, given: &Given) {
     if given.text.contains(['{', '%']) {
-        settings
-            .warnings
-            .push("the `ansible_managed` setting is used as it is written, with no placeholders".into());
+        warn(Diagnostic::new("the `ansible_managed` setting is used as it is written, with no placeholders"));
     }
     settings.set("ansible_managed", given.text);
 }

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::source::{self, Diagnostic};
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Gathering {
     #[default]
@@ -54,15 +56,14 @@ pub struct Settings {
     pub color: Option<bool>,
     pub hide_ok: bool,
     pub hide_skipped: bool,
-    /// Settings that were found and cannot be honoured.
-    pub warnings: Vec<String>,
 }
 
 impl Settings {
-    pub fn load() -> Result<Self, String> {
-        let mut settings = Self::default();
-        settings.file = find_file(&mut settings.warnings)?;
-        let entries = settings.file.as_deref().map(ini::read).transpose()?.unwrap_or_default();
+    /// Queues a warning for each setting that cannot be honoured.
+    pub fn load() -> Result<Self, Diagnostic> {
+        let mut settings = Self { file: find_file()?, ..Self::default() };
+        let entries =
+            settings.file.as_ref().map_or(Ok(Vec::new()), |file| ini::parse(&source::read(file)?))?;
         keys::apply(&mut settings, &entries)?;
         if settings.roles_path.is_empty() {
             settings.roles_path =
@@ -83,14 +84,17 @@ impl Settings {
 }
 
 /// Ansible's order. The first file found is the only one read.
-fn find_file(warnings: &mut Vec<String>) -> Result<Option<PathBuf>, String> {
+fn find_file() -> Result<Option<PathBuf>, Diagnostic> {
     use std::os::unix::fs::PermissionsExt;
 
     if let Some(named) = std::env::var("ANSIBLE_CONFIG").ok().filter(|named| !named.is_empty()) {
         let path = expand(&named);
         let path = if path.is_dir() { path.join("ansible.cfg") } else { path };
         if !path.exists() {
-            return Err(format!("ANSIBLE_CONFIG names {}, which does not exist", path.display()));
+            return Err(Diagnostic::new(format!(
+                "ANSIBLE_CONFIG names {}, which does not exist",
+                path.display()
+            )));
         }
         return Ok(Some(path));
     }
@@ -99,22 +103,22 @@ fn find_file(warnings: &mut Vec<String>) -> Result<Option<PathBuf>, String> {
         if !std::fs::metadata(".").is_ok_and(|here| here.permissions().mode() & 0o002 != 0) {
             return Ok(Some("ansible.cfg".into()));
         }
-        warnings.push(
-            "ansible.cfg is not read, because anyone can write to this directory; \
-             run `chmod o-w .` or set ANSIBLE_CONFIG=ansible.cfg"
-                .into(),
+        source::warn(
+            Diagnostic::new("ansible.cfg is not read, because anyone can write to this directory")
+                .help("run `chmod o-w .`, or set ANSIBLE_CONFIG=ansible.cfg"),
         );
     }
     Ok(["~/.ansible.cfg", "/etc/ansible/ansible.cfg"].map(expand).into_iter().find(|path| path.is_file()))
 }
 
-/// Expands a leading `~`, and `$NAME` or `${NAME}` where the variable is set.
+/// Expands a leading `~`, and variables.
 pub fn expand(path: &str) -> PathBuf {
-    let path = match path.strip_prefix('~') {
-        Some(rest) if rest.is_empty() || rest.starts_with('/') => format!("${{HOME}}{rest}"),
-        _ => path.to_owned(),
-    };
-    let mut pieces = path.split('$');
+    expand_variables(&crate::template::expand_user(path)).into()
+}
+
+/// Expands `$NAME` and `${NAME}`. One that is not set stays as it is.
+pub fn expand_variables(text: &str) -> String {
+    let mut pieces = text.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
         let (name, rest) =
@@ -128,5 +132,5 @@ pub fn expand(path: &str) -> PathBuf {
             Err(_) => expanded.extend(["$", piece]),
         }
     }
-    expanded.into()
+    expanded
 }

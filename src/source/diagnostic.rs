@@ -1,8 +1,6 @@
 //! An error or warning that says what, where, why and what to do.
 
-use std::collections::BTreeSet;
 use std::fmt;
-use std::sync::{Mutex, PoisonError};
 
 use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 
@@ -10,7 +8,6 @@ use super::{Span, did_you_mean, secrecy};
 
 /// Longer lines are generated data, which is no help to look at.
 const MAX_QUOTED_BYTES: usize = 2000;
-const MAX_WARNINGS: usize = 1000;
 
 /// Displays on one line; [`Diagnostic::render`] gives the full form.
 #[derive(Clone, Debug)]
@@ -75,6 +72,11 @@ impl Diagnostic {
             Some(name) => self.help(format!("did you mean `{name}`?")),
             None => self,
         }
+    }
+
+    pub(super) fn into_warning(mut self) -> Self {
+        self.0.is_warning = true;
+        self
     }
 
     /// Gives the file and line but never the line's text, as for a `no_log` task.
@@ -145,24 +147,3 @@ impl fmt::Display for Diagnostic {
 }
 
 impl std::error::Error for Diagnostic {}
-
-struct Warnings {
-    seen: BTreeSet<String>,
-    waiting: Vec<Diagnostic>,
-}
-
-static WARNINGS: Mutex<Warnings> = Mutex::new(Warnings { seen: BTreeSet::new(), waiting: Vec::new() });
-
-/// Queues a warning about the user's files. The same one is queued only once in a process.
-pub fn warn(mut warning: Diagnostic) {
-    warning.0.is_warning = true;
-    let mut warnings = WARNINGS.lock().unwrap_or_else(PoisonError::into_inner);
-    if warnings.seen.len() < MAX_WARNINGS && warnings.seen.insert(warning.to_string()) {
-        warnings.waiting.push(warning);
-    }
-}
-
-/// The warnings queued since the last call.
-pub fn take_warnings() -> Vec<Diagnostic> {
-    std::mem::take(&mut WARNINGS.lock().unwrap_or_else(PoisonError::into_inner).waiting)
-}

@@ -31,7 +31,7 @@ impl Source {
 
     /// Decodes a file's or a program's bytes, and decrypts them if they are a Vault.
     pub fn from_bytes(path: &Path, bytes: Vec<u8>) -> Result<Arc<Self>, Diagnostic> {
-        let text = decode(path, bytes)?;
+        let text = decode(path, &bytes)?;
         let envelope = text.trim_start().as_bytes();
         if !vault::is_encrypted(envelope) {
             return Ok(Self::new(path, text));
@@ -39,7 +39,7 @@ impl Source {
         let plain = vault::decrypt(envelope).map_err(|error| {
             Diagnostic::new(format!("cannot decrypt {}", shown(path))).cause(error.to_string())
         })?;
-        Ok(Self::secret(path, decode(path, plain)?))
+        Ok(Self::secret(path, decode(path, &plain)?))
     }
 
     fn build(path: PathBuf, text: String, secret: bool) -> Arc<Self> {
@@ -103,56 +103,35 @@ fn unreadable(path: &Path, error: &std::io::Error) -> Diagnostic {
         return failed.cause(error.to_string());
     }
     let folder = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let neighbours = std::fs::read_dir(folder).into_iter().flatten().flatten().take(1000);
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let entries = || std::fs::read_dir(folder).into_iter().flatten().flatten().take(1000);
+    let name = path.file_name().unwrap_or_default();
+    let failed = failed.cause("there is no such file");
+    // `fleet.yml` for `playbooks/fleet.yml`.
+    let below = entries().map(|entry| path.with_file_name(entry.file_name()).join(name));
+    let mut below: Vec<_> = below.filter(|file| file.is_file()).map(|file| shown(&file)).collect();
+    below.sort();
+    if !below.is_empty() {
+        return failed.help(format!("did you mean `{}`?", below.join("` or `")));
+    }
     failed
-        .cause("there is no such file")
-        .suggest(&name, neighbours.filter_map(|entry| entry.file_name().into_string().ok()))
+        .suggest(&name.to_string_lossy(), entries().filter_map(|entry| entry.file_name().into_string().ok()))
 }
 
-fn decode(path: &Path, bytes: Vec<u8>) -> Result<String, Diagnostic> {
-    let wide = match bytes.as_slice() {
-        [0xFF, 0xFE, 0, 0, ..] => Some(utf32(&bytes, u32::from_le_bytes)),
-        [0, 0, 0xFE, 0xFF, ..] => Some(utf32(&bytes, u32::from_be_bytes)),
-        // Without a mark, the zero half of a first ASCII character gives UTF-16 away.
-        [0xFF, 0xFE, ..] | [1..=0x7F, 0, ..] => Some(utf16(&bytes, u16::from_le_bytes)),
-        [0xFE, 0xFF, ..] | [0, 1..=0x7F, ..] => Some(utf16(&bytes, u16::from_be_bytes)),
-        _ => None,
+/// UTF-8, or UTF-16 after a byte-order mark. Nothing is guessed.
+pub fn decode(path: &Path, bytes: &[u8]) -> Result<String, Diagnostic> {
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
+    let text = text.trim_start_matches('\u{FEFF}');
+    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+    let (at, expected, cause) = if let Some(at) = text.find('\0') {
+        (at, "text", "it holds a NUL byte, as UTF-32 does, and UTF-16 without a byte-order mark")
+    } else if malformed {
+        let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
+        (at, encoding.name(), "a byte here is damaged, or in another encoding such as Windows-1252")
+    } else {
+        return Ok(text);
     };
-    let mut text = match wide {
-        Some(text) => text.ok_or_else(|| {
-            Diagnostic::new(format!("{} is not text", shown(path)))
-                .cause("it begins like UTF-16 or UTF-32, but the rest is damaged or cut short")
-                .help("save it as UTF-8")
-        })?,
-        None => String::from_utf8(bytes).map_err(|error| {
-            let at = error.utf8_error().valid_up_to();
-            let before = String::from_utf8_lossy(error.as_bytes().get(..at).unwrap_or_default());
-            Diagnostic::new(format!("{} is not UTF-8", shown(path)))
-                .at(&Span::new(&Source::secret(path, before), at..at))
-                .cause("a byte here is in another encoding, such as Latin-1 or Windows-1252")
-                .help("save it as UTF-8")
-        })?,
-    };
-    text.drain(..text.len() - text.trim_start_matches('\u{FEFF}').len());
-    if text.contains('\r') {
-        text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
-    }
-    if let Some(at) = text.find('\0') {
-        return Err(Diagnostic::new(format!("{} is not text", shown(path)))
-            .at(&Span::new(&Source::secret(path, text), at..at))
-            .cause("it holds a NUL byte")
-            .help("save it as UTF-8"));
-    }
-    Ok(text)
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Option<String> {
-    let (units, []) = bytes.as_chunks() else { return None };
-    char::decode_utf16(units.iter().copied().map(unit)).map(Result::ok).collect()
-}
-
-fn utf32(bytes: &[u8], unit: fn([u8; 4]) -> u32) -> Option<String> {
-    let (units, []) = bytes.as_chunks() else { return None };
-    units.iter().copied().map(unit).map(char::from_u32).collect()
+    Err(Diagnostic::new(format!("{} is not {expected}", shown(path)))
+        .at(&Span::new(&Source::secret(path, text), at..at))
+        .cause(cause)
+        .help("save it as UTF-8"))
 }

@@ -8,8 +8,10 @@ mod file;
 mod secrecy;
 mod span;
 mod suggest;
+mod warnings;
 
-pub use diagnostic::{Diagnostic, take_warnings, warn};
-pub use file::{Source, read, shown};
+pub use diagnostic::Diagnostic;
+pub use file::{Source, decode, read, shown};
 pub use span::Span;
 pub use suggest::did_you_mean;
+pub use warnings::{pointing_at, take_warnings, warn};

@@ -28,6 +28,15 @@ impl Span {
         Self::new(source, 0..source.text().len())
     }
 
+    /// Each line of a source, without the white space around it.
+    pub fn lines(source: &Arc<Source>) -> impl Iterator<Item = Self> {
+        source.text().split_inclusive('\n').scan(0, move |next, line| {
+            *next += line.len();
+            let start = *next - line.trim_start().len();
+            Some(Self::new(source, start..start + line.trim().len()))
+        })
+    }
+
     pub fn source(&self) -> &Arc<Source> {
         &self.source
     }

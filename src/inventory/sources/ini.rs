@@ -32,12 +32,9 @@ struct Parser<'a, 'b> {
 pub(super) fn read(reader: &mut Reader<'_>, file: &Arc<Source>) -> Result<(), Diagnostic> {
     let mut parser =
         Parser { reader, group: UNGROUPED, section: Section::Hosts, undeclared: IndexMap::new() };
-    let mut offset = 0;
-    for raw in file.text().split_inclusive('\n') {
-        let (line, start) = (raw.trim(), offset + raw.len() - raw.trim_start().len());
-        offset += raw.len();
+    for at in Span::lines(file) {
+        let line = at.text();
         if !line.is_empty() && !line.starts_with(['#', ';']) {
-            let at = Span::new(file, start..start + line.len());
             parser.line(line, &at).map_err(|error| hide_secret(error.or_at(&at), line))?;
         }
     }

@@ -52,10 +52,12 @@ fn connection_settings_reach_ssh() {
 
 #[test]
 fn a_setting_that_cannot_be_honoured_is_never_passed_over_in_silence() {
-    let settings = "[defaults]\nhash_behaviour = merge\nfrks = 3\nnocows = 1\nretry_files_enabled = False\n";
+    let settings = "[defaults]\nhash_behaviour = merge\nfrks = 3\nnocows = 1\nretry_files_enabled = False\n\
+                    become = yes\nremote_user = ops # for now\n";
     let project = forks_project().with("ansible.cfg", settings);
     let ran = project.pvbook("run site.yml -i hosts").env("ANSIBLE_LOG_PATH", "log").run().success();
-    let ran = ran.says("ansible.cfg:2: `hash_behaviour` is `merge`").says("ansible.cfg:3: `frks`");
+    let ran = ran.says("`hash_behaviour` is `merge`").says("3 | frks = 3").says("did you mean `forks`?");
+    let ran = ran.says("put it under `[privilege_escalation]`").says("`remote_user` has a `#`");
     ran.says("ANSIBLE_LOG_PATH").never_says("nocows").never_says("retry_files");
 }
 
