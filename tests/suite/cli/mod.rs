@@ -5,6 +5,7 @@ mod flags;
 mod init;
 mod output;
 mod report_files;
+mod saved_files;
 mod secrets;
 mod settings;
 mod simulator;

@@ -20,6 +20,13 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
         props.remove("volume");
         props.set("size", &size)?;
     }
+    // PVE would take the `40G` of `ceph:40G` for the name of a volume.
+    let part = if is_mount(slot) { "volume" } else { "file" };
+    if let Some((storage, size)) = props.get(part).and_then(|volume| volume.split_once(':'))
+        && let Ok(size) = size.parse::<DiskSize>()
+    {
+        props.set(part, &format!("{storage}:{}", size.bytes() as f64 / GIB))?;
+    }
     // YAML reads a bare `on` as true, and this is no boolean to PVE.
     if let Some(on) = props.get("discard").and_then(super::parse::switch) {
         props.set("discard", if on { "on" } else { "ignore" })?;

@@ -8,6 +8,8 @@ pub(super) enum Form {
     Flag,
     /// A whole number, at least this.
     Count(u64),
+    /// MiB, or a size with its unit.
+    Mebibytes,
     Number,
     Text,
     Choice(&'static [&'static str]),
@@ -52,7 +54,7 @@ const fn many(name: &'static str, slots: u16, form: Form, right: Right, about: &
     Key { name, slots, form, right, about }
 }
 
-use Form::{Choice, Count, Drive, Flag, Number, Password, Props, SshKeys, Tags, Text, Words};
+use Form::{Choice, Count, Drive, Flag, Mebibytes, Number, Password, Props, SshKeys, Tags, Text, Words};
 use Right::{CloudInit, Cpu, Disk, Hardware, Memory, Network, Options, Power, Root};
 
 #[rustfmt::skip]
@@ -67,8 +69,8 @@ static KEYS: &[Key] = &[
     many("numa", 8, Props, Cpu, "One NUMA node."),
     one("smp", Count(1), Cpu, "An older way to count CPUs; prefer `sockets`."),
     one("affinity", Text, Root, "The host cores to run on. Only root@pam may set it."),
-    one("memory", Props, Memory, "Memory in MiB."),
-    one("balloon", Count(0), Memory, "The least memory in MiB when ballooning; 0 removes the balloon device."),
+    one("memory", Props, Memory, "Memory in MiB, or with a unit: `4G`."),
+    one("balloon", Mebibytes, Memory, "The least memory when ballooning, in MiB or with a unit; 0 removes the balloon device."),
     one("shares", Count(0), Memory, "Its weight when memory is ballooned."),
     one("allow-ksm", Flag, Memory, "Let the host merge identical memory pages (PVE 9)."),
     one("hugepages", Choice(&["any", "2", "1024"]), Root, "Huge page size in MiB. Only root@pam may set it."),
@@ -140,8 +142,8 @@ static CONTAINER_KEYS: &[Key] = &[
     one("cores", Count(1), Cpu, "How many cores it may use; all by default."),
     one("cpulimit", Number, Cpu, "The most host CPUs' worth of time to use; 0 is no limit."),
     one("cpuunits", Count(1), Cpu, "Its weight in the host's CPU scheduler."),
-    one("memory", Props, Memory, "Memory in MiB."),
-    one("swap", Count(0), Memory, "Swap in MiB."),
+    one("memory", Props, Memory, "Memory in MiB, or with a unit: `4G`."),
+    one("swap", Mebibytes, Memory, "Swap in MiB, or with a unit: `1G`."),
     one("rootfs", Drive, Disk, "The root volume: `storage` and `size`, or `STORAGE:GIB`, and its options."),
     many("mp", 256, Drive, Disk, "A mount point at the path `mp`, given as for `rootfs`. Only root@pam may mount a host path."),
     many("net", 32, Props, Network, "A NIC: `bridge`, `ip`, `gw`, `ip6`, `gw6`, `tag` and so on. Its MAC address is kept unless `hwaddr` is given; a new `netN` is named `ethN` by default."),
@@ -195,6 +197,7 @@ impl Key {
         let about = self.about;
         match self.form {
             Flag => json!({ "description": about, "type": "boolean" }),
+            Mebibytes => json!({ "description": about, "type": ["integer", "string"] }),
             Count(least) => json!({ "description": about, "type": "integer", "minimum": least }),
             Number => json!({ "description": about, "type": "number" }),
             Text => json!({ "description": about, "type": "string" }),

@@ -79,6 +79,10 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
             let count = number(value).filter(|count| *count >= least);
             count.ok_or_else(|| expected(&format!("a whole number of at least {least}")))?.to_string()
         }
+        Form::Mebibytes => {
+            let size = text(value).and_then(|size| mebibytes(&size));
+            size.ok_or_else(|| expected("MiB, or a size such as 1G"))?.to_string()
+        }
         Form::Number => value.as_f64().filter(|n| *n >= 0.0).ok_or_else(|| expected("a number"))?.to_string(),
         Form::Text if name == "description" => {
             Description::plain(value.as_str().ok_or_else(|| expected("text"))?)
@@ -111,15 +115,25 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
     Ok(Wanted::Plain(plain))
 }
 
+fn mebibytes(size: &str) -> Option<u64> {
+    // Rounded down, a size in KiB could become the 0 that turns the thing off.
+    let with_unit =
+        || size.parse::<DiskSize>().ok().map(DiskSize::bytes).filter(|bytes| !(1..1 << 20).contains(bytes));
+    size.trim().parse().ok().or_else(|| with_unit().map(|bytes| bytes >> 20))
+}
+
 fn props(kind: GuestKind, name: &str, value: &Json) -> Result<Props> {
+    let memory = |given: &str| {
+        mebibytes(given).filter(|mib| *mib >= 16).ok_or_else(|| {
+            Error::invalid(format!("`memory` takes MiB from 16 up, or a size such as 4G, not {given:?}"))
+        })
+    };
+    // A decimal comma would be taken for the end of a part.
+    let has_comma = |given: &&str| name == "memory" && given.contains(',') && !given.contains('=');
+    value.as_str().filter(has_comma).map(memory).transpose()?;
     let mut props = Props::from_json(name, value)?;
     if let Some(given) = props.get("current").filter(|_| name == "memory") {
-        let with_unit = || given.parse::<DiskSize>().ok().map(|size| size.bytes() >> 20);
-        let mib = given.parse().ok().or_else(with_unit).filter(|mib| *mib >= 16);
-        let mib = mib.ok_or_else(|| {
-            Error::invalid(format!("`memory` takes MiB from 16 up, or a size such as 4G, not {given:?}"))
-        })?;
-        props.set("current", &mib.to_string())?;
+        props.set("current", &memory(given)?.to_string())?;
     }
     for (part, value) in props.iter() {
         let family = match (kind, name.trim_end_matches(|c: char| c.is_ascii_digit()), part) {
@@ -196,6 +210,13 @@ pub(crate) fn public_keys(name: &str, given: &str) -> Result<Vec<String>> {
     if given.contains("PRIVATE KEY") {
         return Err(Error::invalid(format!("`{name}` holds a private key"))
             .help("give the public one, from the .pub file"));
+    }
+    if given.contains(['\0', char::REPLACEMENT_CHARACTER]) {
+        return Err(Error::invalid(format!("`{name}` is not UTF-8 text")).help("save the key file as UTF-8"));
+    }
+    if given.contains("BEGIN SSH2 PUBLIC KEY") {
+        return Err(Error::invalid(format!("`{name}` holds a key in the format that PuTTY exports"))
+            .help("convert it with `ssh-keygen -i -f FILE`"));
     }
     let keys = sshkeys::lines(given);
     for (index, key) in keys.iter().enumerate() {

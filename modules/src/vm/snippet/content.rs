@@ -26,26 +26,17 @@ pub(crate) fn has_header(content: &[u8]) -> bool {
         .any(|header| content.get(..header.len()).is_some_and(|start| start.eq_ignore_ascii_case(header)))
 }
 
-/// The text of a file that an editor saved with a byte order mark, in UTF-8 or UTF-16.
-fn marked_text(content: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match content {
-        [0xef, 0xbb, 0xbf, rest @ ..] => String::from_utf8(rest.to_vec()).ok(),
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        _ => None,
-    }
-}
-
 /// Takes off a byte order mark, which hides the header, and the CRLF that breaks a script. Other files, and so
 /// binary and MIME ones, keep their bytes.
 pub(crate) fn clean(content: Vec<u8>) -> Vec<u8> {
-    let content = marked_text(&content).map_or(content, String::into_bytes);
-    match std::str::from_utf8(&content) {
-        Ok(text) if text.starts_with('#') && has_header(&content) => text.replace("\r\n", "\n").into_bytes(),
-        _ => content,
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(&content);
+    if malformed {
+        content
+    } else if text.starts_with('#') && has_header(text.as_bytes()) {
+        // Among line feeds, a lone CR is data.
+        text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n").into_bytes()
+    } else {
+        text.into_owned().into_bytes()
     }
 }
 
@@ -69,9 +60,10 @@ pub(crate) fn check(look: &Look, what: &str, content: &[u8]) -> Result<Option<St
             Err(error) => Err(Error::invalid(format!("{what} is cloud-config but not valid YAML: {error}"))),
         };
     }
-    let parsed = text.ok().filter(|_| !has_header(content)).and_then(|text| look.parse_yaml(text).ok());
-    let looks_like_it =
-        parsed.is_some_and(|value| CLOUD_CONFIG_KEYS.iter().any(|key| value.get(key).is_some()));
+    let looks_like_it = text.ok().filter(|_| !has_header(content)).is_some_and(|text| {
+        let has_keys = |value: Json| CLOUD_CONFIG_KEYS.iter().any(|key| value.get(key).is_some());
+        text.lines().any(|line| line.trim() == "#cloud-config") || look.parse_yaml(text).is_ok_and(has_keys)
+    });
     Ok(looks_like_it
         .then(|| format!("{what} lacks the first line `#cloud-config`, without which cloud-init ignores it")))
 }
