@@ -20,15 +20,29 @@ pub(super) fn impact_name(impact: Impact) -> (&'static str, Tone) {
 
 /// `mark_live` says to name the impact even when it is the harmless one.
 pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
+    heading(text, diff, mark_live);
+    let (before, after) = (diff.before.as_deref(), diff.after.as_deref());
+    if is_file(diff) && before.is_some() && before == after {
+        text.indented(6, Tone::Dim, "(only hidden values differ)");
+    } else if is_file(diff) {
+        unified(text, before.unwrap_or_default(), after.unwrap_or_default());
+    }
+}
+
+pub(super) fn is_file(diff: &Diff) -> bool {
+    diff.text || [&diff.before, &diff.after].into_iter().flatten().any(|side| side.trim_end().contains('\n'))
+}
+
+/// The whole of a changed value, and the first line for a file.
+pub(super) fn heading(text: &mut Text, diff: &Diff, mark_live: bool) {
     let (before, after) = (diff.before.as_deref(), diff.after.as_deref());
     let (sign, tone) = match (before, after) {
         (None, Some(_)) => ("+ ", Tone::Green),
         (Some(_), None) => ("- ", Tone::Red),
         _ => ("~ ", Tone::Yellow),
     };
-    let as_file = diff.text || [before, after].iter().flatten().any(|side| side.trim_end().contains('\n'));
     text.spaces(4).add(tone, sign).cell(Tone::Plain, &diff.key, 0);
-    if !as_file {
+    if !is_file(diff) {
         let sides: Vec<&str> = [before, after].into_iter().flatten().map(visible).collect();
         if !sides.is_empty() {
             text.add(Tone::Plain, ": ").cell(Tone::Plain, &sides.join(" -> "), 0);
@@ -39,11 +53,6 @@ pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
         text.spaces(2).add(tone, &format!("[{name}]"));
     }
     text.end();
-    if as_file && before.is_some() && before == after {
-        text.indented(6, Tone::Dim, "(only hidden values differ)");
-    } else if as_file {
-        unified(text, before.unwrap_or_default(), after.unwrap_or_default());
-    }
 }
 
 fn visible(value: &str) -> &str {

@@ -1,6 +1,6 @@
 //! The summary of `pvbook plan`: a block per guest, then totals.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
 use pvbook_converge::{Diff, Impact, Subject};
@@ -108,6 +108,7 @@ impl Plan {
     }
 
     pub fn show_blocks(&self, text: &mut Text) {
+        let mut files = HashMap::new();
         for (name, block) in self.blocks.iter().flat_map(|(name, alike)| alike.iter().map(move |b| (name, b)))
         {
             let (sign, tone) = match block.fate() {
@@ -121,7 +122,16 @@ impl Plan {
                 text.add(Tone::Plain, &format!(" ({} on {})", guest.vmid, guest.node));
             }
             text.end();
-            block.diffs.iter().for_each(|change| diff::show(text, change, true));
+            for change in &block.diffs {
+                let has_lines = diff::is_file(change) && change.before != change.after;
+                let first = has_lines.then(|| *files.entry((&change.before, &change.after)).or_insert(name));
+                if let Some(first) = first.filter(|first| *first != name) {
+                    diff::heading(text, change, true);
+                    text.indented(6, Tone::Dim, &format!("(as shown for {first})"));
+                } else {
+                    diff::show(text, change, true);
+                }
+            }
             for (task, why) in &block.undetermined {
                 text.spaces(4).add(Tone::Magenta, "? ").cell(Tone::Plain, task, 0);
                 text.spaces(2).line(Tone::Magenta, "[undetermined]").indented(6, Tone::Dim, why);

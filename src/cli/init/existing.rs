@@ -1,106 +1,115 @@
-//! A cluster's VMs as an inventory, and a playbook that keeps them as they are.
+//! A cluster's guests as an inventory, and a playbook that keeps them as they are.
 
 use std::collections::{BTreeSet, HashMap};
 
-use super::survey::{Cluster, Vm, is_numbered};
+use pvbook_converge::GuestKind;
+
+use super::survey::{Cluster, Guest, is_numbered};
 use super::{Files, scalar};
 
-/// The settings that people manage. Left out are secrets, volumes, and what PVE makes up itself.
-const KEYS: &[&str] = &[
-    "agent",
-    "balloon",
-    "bios",
-    "boot",
-    "cicustom",
-    "citype",
-    "ciupgrade",
-    "ciuser",
-    "cores",
-    "cpu",
-    "cpulimit",
-    "machine",
-    "memory",
-    "nameserver",
-    "numa",
-    "onboot",
-    "ostype",
-    "protection",
-    "scsihw",
-    "searchdomain",
-    "sockets",
-    "sshkeys",
-    "startup",
-    "tags",
+/// How one kind of guest is written out.
+struct Family {
+    kind: GuestKind,
+    group: &'static str,
+    plural: &'static str,
+    resize: &'static str,
+    /// The settings that people manage. Left out are secrets, volumes, and what PVE makes up itself.
+    keys: &'static str,
+}
+
+const FAMILIES: [Family; 2] = [
+    Family {
+        kind: GuestKind::Vm,
+        group: "existing",
+        plural: "VMs",
+        resize: "disk_resize",
+        keys: "agent balloon bios boot cicustom citype ciupgrade ciuser cores cpu cpulimit machine memory \
+               nameserver numa onboot ostype protection scsihw searchdomain sockets sshkeys startup tags",
+    },
+    Family {
+        kind: GuestKind::Container,
+        group: "existing_containers",
+        plural: "containers",
+        resize: "ct_resize",
+        keys: "cores cpulimit features memory nameserver onboot protection searchdomain startup swap tags \
+               timezone",
+    },
 ];
 /// Names that mean something else in an inventory.
 const RESERVED: &[&str] = &["all", "ungrouped", "localhost", "127.0.0.1", "existing", "fleet"];
 
 const INVENTORY: &str = "\
-# The cluster's VMs as they were when this project was made. Change a value, and
+# The cluster's guests as they were when this project was made. Change a value, and
 # `pvbook plan playbooks/existing.yml` shows the effect. A setting that is not named is left alone.
-existing:
-  hosts:
 ";
 
 const PLAYBOOK: &str = "\
-# Holds the VMs of inventory/existing.yml to the settings written there. It never creates, starts or stops one.
-- name: Keep existing VMs as described
-  hosts: existing
-  strategy: graph
-  gather_facts: false
-  tasks:
-    - name: Size the disks
-      disk_resize:
-        name: \"{{ vm_name | default(inventory_hostname) }}\"
-        disk: \"{{ item.key }}\"
-        size: \"{{ item.value }}\"
-      loop: \"{{ vm_disks | default({}) | dict2items }}\"
-      loop_control:
-        label: \"{{ item.key }}\"
+# Holds the guests of inventory/existing.yml to the settings written there. It never creates, starts or stops one.";
 
-    - name: Apply the settings
-      vm_config:
-        name: \"{{ vm_name | default(inventory_hostname) }}\"
-";
-
+/// None if there are only templates.
 pub fn files(cluster: &Cluster) -> Files {
-    let vms: Vec<&Vm> = cluster.vms.iter().filter(|vm| !vm.is_template).collect();
+    let guests = || cluster.guests.iter().filter(|guest| !guest.is_template);
     let mut uses: HashMap<&str, usize> = HashMap::new();
-    for name in vms
-        .iter()
-        .map(|vm| &vm.name)
-        .chain(&cluster.nodes)
-        .map(String::as_str)
-        .chain(RESERVED.iter().copied())
-    {
+    let names = guests().map(|guest| &guest.name).chain(&cluster.nodes).map(String::as_str);
+    for name in names.chain(RESERVED.iter().copied()) {
         *uses.entry(name).or_default() += 1;
     }
-    let inventory: String = vms.iter().map(|vm| host(vm, uses.get(&*vm.name) == Some(&1))).collect();
-    let keys: BTreeSet<&String> = vms.iter().flat_map(|vm| settings(vm).map(|(key, _)| key)).collect();
-    let arguments: String =
-        keys.iter().map(|key| format!("        {key}: \"{{{{ vm.{key} | default(omit) }}}}\"\n")).collect();
+    let (mut groups, mut plays) = (String::new(), String::new());
+    for family in &FAMILIES {
+        let members: Vec<&Guest> = guests().filter(|guest| guest.kind == family.kind).collect();
+        if !members.is_empty() {
+            groups += &format!("{}:\n  hosts:\n", family.group);
+            groups.extend(members.iter().map(|guest| family.host(guest, uses.get(&*guest.name) == Some(&1))));
+            plays += &family.play(&members);
+        }
+    }
+    if groups.is_empty() {
+        return Files::new();
+    }
     vec![
-        ("inventory/existing.yml", format!("{INVENTORY}{inventory}")),
-        ("playbooks/existing.yml", format!("{PLAYBOOK}{arguments}")),
+        ("inventory/existing.yml", format!("{INVENTORY}{groups}")),
+        ("playbooks/existing.yml", format!("{PLAYBOOK}{plays}")),
     ]
 }
 
-fn settings(vm: &Vm) -> impl Iterator<Item = (&String, &String)> {
-    let managed = |key: &str| KEYS.contains(&key) || is_numbered(key, &["net", "ipconfig"]);
-    vm.config.iter().filter(move |(key, value)| managed(key) && !value.trim().is_empty())
-}
+impl Family {
+    fn settings<'a>(&self, guest: &'a Guest) -> Vec<(&'a String, &'a String)> {
+        let managed = |key: &str| {
+            self.keys.split_whitespace().any(|known| known == key) || is_numbered(key, &["net", "ipconfig"])
+        };
+        guest.config.iter().filter(|(key, value)| managed(key) && !value.trim().is_empty()).collect()
+    }
 
-fn host(vm: &Vm, name_is_free: bool) -> String {
-    // No VM can have an underscore in its name, so the stand-in is free too.
-    let host = if name_is_free { vm.name.clone() } else { format!("{}_{}", vm.name, vm.vmid) };
-    let mut lines = vec![format!("{}:", scalar(&host)), format!("  pve_vmid: {}", vm.vmid)];
-    lines.push(format!("  pve_node: {}", scalar(&vm.node)));
-    lines.extend((!name_is_free).then(|| format!("  vm_name: {}", scalar(&vm.name))));
-    lines.extend(vm.disks().next().map(|_| "  vm_disks:".to_owned()));
-    lines.extend(vm.disks().map(|disk| format!("    {}: {}", disk.key, scalar(&with_unit(&disk.size)))));
-    lines.extend(settings(vm).next().map(|_| "  vm:".to_owned()));
-    lines.extend(settings(vm).map(|(key, text)| format!("    {key}: {}", value(key, text))));
-    lines.iter().map(|line| format!("    {line}\n")).collect()
+    fn host(&self, guest: &Guest, name_is_free: bool) -> String {
+        let (prefix, settings) = (self.kind.prefix(), self.settings(guest));
+        // No guest can have an underscore in its name, so the stand-in is free too.
+        let host = if name_is_free { guest.name.clone() } else { format!("{}_{}", guest.name, guest.vmid) };
+        let mut lines = vec![format!("{}:", scalar(&host)), format!("  pve_vmid: {}", guest.vmid)];
+        lines.push(format!("  pve_node: {}", scalar(&guest.node)));
+        lines.extend((!name_is_free).then(|| format!("  {prefix}_name: {}", scalar(&guest.name))));
+        lines.extend(guest.disks().next().map(|_| format!("  {prefix}_disks:")));
+        lines.extend(
+            guest.disks().map(|disk| format!("    {}: {}", disk.key, scalar(&with_unit(&disk.size)))),
+        );
+        lines.extend(settings.first().map(|_| format!("  {prefix}:")));
+        lines.extend(settings.iter().map(|(key, text)| format!("    {key}: {}", value(key, text))));
+        lines.iter().map(|line| format!("    {line}\n")).collect()
+    }
+
+    fn play(&self, members: &[&Guest]) -> String {
+        let keys: BTreeSet<_> =
+            members.iter().flat_map(|guest| self.settings(guest)).map(|(key, _)| key).collect();
+        let arguments =
+            keys.iter().map(|key| format!("        {key}: \"{{{{ @PREFIX@.{key} | default(omit) }}}}\"\n"));
+        let play = format!("\n{}{}", include_str!("starter/existing.yml"), arguments.collect::<String>());
+        let blanks = [
+            ("@GROUP@", self.group),
+            ("@PLURAL@", self.plural),
+            ("@PREFIX@", self.kind.prefix()),
+            ("@RESIZE@", self.resize),
+        ];
+        blanks.iter().fold(play, |text, (blank, value)| text.replace(blank, value))
+    }
 }
 
 /// PVE writes a size in bytes without a unit, which `disk_resize` would refuse.

@@ -20,7 +20,7 @@ pub struct Args {
     /// Where to write the project
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// Read the cluster at PVE_URL: use its nodes, storages and templates, and write out its VMs
+    /// Read the cluster at PVE_URL: use its nodes, storages and templates, and write out its guests
     #[arg(long)]
     from_cluster: bool,
 }
@@ -34,10 +34,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         let cluster = block_on(survey::cluster(&client))?;
         let mut files = Choices::fitting(&cluster).files();
         let mut next = vec!["pvbook doctor", "pvbook plan playbooks/fleet.yml"];
-        if cluster.vms.iter().any(|vm| !vm.is_template) {
-            files.extend(existing::files(&cluster));
-            next.push("pvbook plan playbooks/existing.yml");
-        }
+        let existing = existing::files(&cluster);
+        next.extend(existing.first().map(|_| "pvbook plan playbooks/existing.yml"));
+        files.extend(existing);
         (files, next)
     } else {
         (Choices::simulated().files(), vec!["pvbook run playbooks/fleet.yml --sim"])

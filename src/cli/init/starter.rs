@@ -1,8 +1,9 @@
 //! The starter project: the files in `starter/`, with a cluster's names filled in.
 
+use pvbook_converge::GuestKind;
 use pvbook_pve::DiskSize;
 
-use super::survey::{Cluster, Vm};
+use super::survey::{Cluster, Guest};
 use super::{Files, scalar};
 use crate::report;
 
@@ -38,7 +39,8 @@ impl Choices {
     }
 
     pub fn fitting(cluster: &Cluster) -> Self {
-        let mut templates: Vec<&Vm> = cluster.vms.iter().filter(|vm| vm.is_template).collect();
+        let mut templates: Vec<&Guest> =
+            cluster.guests.iter().filter(|guest| guest.is_template && guest.kind == GuestKind::Vm).collect();
         templates.sort_by_key(|vm| !vm.config.values().any(|value| value.contains("cloudinit")));
         let template = templates.first().copied();
         let nodes = placements(cluster, template);
@@ -63,7 +65,7 @@ impl Choices {
         });
         let size = |text: &str| text.parse::<DiskSize>().ok();
         let larger = boot.as_ref().map(|disk| &*disk.size).filter(|own| size(own) > size(DISK_SIZE));
-        let unique = |vm: &Vm| templates.iter().filter(|other| other.name == vm.name).count() == 1;
+        let unique = |vm: &Guest| templates.iter().filter(|other| other.name == vm.name).count() == 1;
         Self {
             templates: templates
                 .iter()
@@ -98,6 +100,7 @@ impl Choices {
             ("@NODES@", all(&self.nodes)),
             ("@DISK@", self.disk.clone()),
             ("@DISK_SIZE@", scalar(&self.disk_size)),
+            ("@SSH_KEYS@", ssh_keys()),
             ("@HOSTS@", hosts.collect::<Vec<_>>().join("\n")),
         ];
         let inventory = include_str!("starter/inventory.yml").to_owned();
@@ -113,9 +116,17 @@ impl Choices {
     }
 }
 
+/// The line that lets the user's own key log in; a comment if they have none.
+fn ssh_keys() -> String {
+    let usual = ["ed25519", "ecdsa", "rsa"].map(|kind| format!("~/.ssh/id_{kind}.pub"));
+    let line = |file: &str| format!("vm_ssh_keys: \"{{{{ lookup('file', '{file}') }}}}\"");
+    let found = usual.iter().find(|file| crate::config::expand(file).is_file());
+    found.map_or_else(|| format!("# {}", line(&usual[0])), |file| line(file))
+}
+
 /// The nodes that a linked clone of the template can be on.
-fn placements(cluster: &Cluster, template: Option<&Vm>) -> Vec<String> {
-    let reaches = |node: &String, vm: &Vm| {
+fn placements(cluster: &Cluster, template: Option<&Guest>) -> Vec<String> {
+    let reaches = |node: &String, vm: &Guest| {
         let shared =
             |name: &str| cluster.storages.get(name).is_some_and(|s| s.shared && s.nodes.contains(node));
         *node == vm.node || vm.disks().all(|disk| shared(&disk.storage))

@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
+use pvbook_converge::GuestKind;
 use pvbook_pve::props::Props;
-use pvbook_pve::{Client, Request, flag, number, segment, text};
+use pvbook_pve::{Client, DiskSize, Request, flag, number, segment, text};
 use serde_json::Value;
 
 use crate::cli::Failure;
@@ -17,8 +18,8 @@ pub struct Cluster {
     /// Those that are online.
     pub nodes: BTreeSet<String>,
     pub storages: BTreeMap<String, Storage>,
-    pub vms: Vec<Vm>,
-    /// Of all guests: containers, and those of nodes that are down, too.
+    pub guests: Vec<Guest>,
+    /// Also of the guests that are left out.
     pub vmids: BTreeSet<u64>,
     pub names: BTreeSet<String>,
 }
@@ -29,7 +30,8 @@ pub struct Storage {
     pub nodes: BTreeSet<String>,
 }
 
-pub struct Vm {
+pub struct Guest {
+    pub kind: GuestKind,
     pub vmid: u64,
     pub name: String,
     pub node: String,
@@ -43,16 +45,19 @@ pub struct Disk<'a> {
     pub size: String,
 }
 
-impl Vm {
+impl Guest {
     /// The disks that can be resized.
     pub fn disks(&self) -> impl Iterator<Item = Disk<'_>> {
-        let drives =
-            self.config.iter().filter(|(key, _)| is_numbered(key, &["scsi", "virtio", "sata", "ide"]));
-        drives.filter_map(|(key, value)| {
+        let is_drive =
+            |key: &str| key == "rootfs" || is_numbered(key, &["scsi", "virtio", "sata", "ide", "mp"]);
+        self.config.iter().filter(move |(key, _)| is_drive(key)).filter_map(|(key, value)| {
             let drive = Props::parse(key, value).ok().filter(|drive| drive.get("media") != Some("cdrom"))?;
-            let storage =
-                drive.get("file").filter(|file| !file.starts_with('/'))?.split_once(':')?.0.to_owned();
-            Some(Disk { key, storage, size: drive.get("size")?.to_owned() })
+            let volume = drive.get("file").or(drive.get("volume")).filter(|file| !file.starts_with('/'))?;
+            // A container's volume of size 0 is a directory without a limit.
+            let size = drive
+                .get("size")
+                .filter(|size| DiskSize::from_pve(size).is_ok_and(|size| size.bytes() > 0))?;
+            Some(Disk { key, storage: volume.split_once(':')?.0.to_owned(), size: size.to_owned() })
         })
     }
 }
@@ -70,7 +75,7 @@ pub async fn cluster(client: &Client) -> Result<Cluster, Failure> {
         if field(&node, "status") == "online" {
             cluster.nodes.insert(name);
         } else {
-            report::warn(&format!("node {name} is not online, so it and its VMs are left out"));
+            report::warn(&format!("node {name} is not online, so it and its guests are left out"));
         }
     }
     for node in &cluster.nodes {
@@ -90,33 +95,35 @@ pub async fn cluster(client: &Client) -> Result<Cluster, Failure> {
         let Some(vmid) = number(&guest["vmid"]) else { continue };
         cluster.vmids.insert(vmid);
         cluster.names.insert(field(&guest, "name"));
-        if field(&guest, "type") == "qemu" && cluster.nodes.contains(&field(&guest, "node")) {
-            wanted.push((vmid, field(&guest, "node")));
+        let kind = if field(&guest, "type") == "lxc" { GuestKind::Container } else { GuestKind::Vm };
+        if cluster.nodes.contains(&field(&guest, "node")) {
+            wanted.push((vmid, kind, field(&guest, "node")));
         }
     }
-    wanted.sort();
-    let mut reads = stream::iter(wanted).map(|(vmid, node)| vm(client, vmid, node)).buffered(READS_AT_ONCE);
-    while let Some(vm) = reads.next().await {
-        cluster.vms.extend(vm?);
+    wanted.sort_by_key(|(vmid, ..)| *vmid);
+    let reads = stream::iter(wanted).map(|(vmid, kind, node)| guest(client, vmid, kind, node));
+    let mut reads = reads.buffered(READS_AT_ONCE);
+    while let Some(guest) = reads.next().await {
+        cluster.guests.extend(guest?);
     }
     // The listing's names lag behind the configs'.
-    cluster.names.extend(cluster.vms.iter().map(|vm| vm.name.clone()));
+    cluster.names.extend(cluster.guests.iter().map(|guest| guest.name.clone()));
     Ok(cluster)
 }
 
-async fn vm(client: &Client, vmid: u64, node: String) -> Result<Option<Vm>, Failure> {
-    let path = format!("/nodes/{}/qemu/{vmid}/config", segment(&node));
+async fn guest(client: &Client, vmid: u64, kind: GuestKind, node: String) -> Result<Option<Guest>, Failure> {
+    let path = format!("/nodes/{}/{}/{vmid}/config", segment(&node), kind.segment());
     let Value::Object(config) = client.read(&Request::get(&path)).await? else {
-        return Err(format!("GET {path} did not return a VM's settings").into());
+        return Err(format!("GET {path} did not return a guest's settings").into());
     };
     let config: BTreeMap<String, String> =
         config.into_iter().filter_map(|(key, value)| Some((key, text(&value)?))).collect();
-    let Some(name) = config.get("name").cloned() else {
-        report::warn(&format!("VM {vmid} has no name, so it is left out"));
+    let Some(name) = config.get(kind.name_key()).cloned() else {
+        report::warn(&format!("{} {vmid} has no name, so it is left out", kind.noun()));
         return Ok(None);
     };
     let is_template = config.get("template").is_some_and(|on| on == "1");
-    Ok(Some(Vm { vmid, name, node, is_template, config }))
+    Ok(Some(Guest { kind, vmid, name, node, is_template, config }))
 }
 
 async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Failure> {

@@ -9,8 +9,52 @@ fn a_new_project_runs_on_the_simulator_at_once() {
     let run =
         || project.json("run playbooks/fleet.yml --sim --sim-state state --sim-time-scale 0.002").success();
     let first = run().never_says("warning");
-    assert!(first.task("web3", "Wait for an address").result["address"].is_string());
+    let address = &first.task("web3", "Wait for an address").result["address"];
+    let login = format!("ssh admin@{}", address.as_str().unwrap());
+    assert_eq!(first.task("web3", "Show how to log in").result["msg"], login);
     assert_eq!(run().changed(), 0);
+}
+
+#[test]
+fn the_users_own_key_may_log_in() {
+    let project = Project::new().with("../home/.ssh/id_rsa.pub", "ssh-rsa AAAAB3NzaC1yc2E= me@laptop\n");
+    project.run("init .").success();
+    let plan = project.run("plan playbooks/fleet.yml --sim").success().says("me@laptop");
+    assert_eq!(plan.stdout.matches("+#cloud-config").count(), 1, "{plan}");
+    assert_eq!(plan.stdout.matches("(as shown for web1)").count(), 2, "{plan}");
+}
+
+#[test]
+fn existing_containers_are_written_out_too() {
+    let sim = Sim::of(
+        r#"
+        guests:
+          - { vmid: 201, name: proxy }
+          - vmid: 202
+            type: lxc
+            name: proxy
+            running: true
+            config:
+              memory: "768"
+              swap: "0"
+              features: nesting=1
+              rootfs: local-lvm:vm-202-disk-0,size=8G
+              mp0: ceph:vm-202-disk-1,mp=/srv,size=50G
+              mp1: /mnt/host,mp=/host
+              net0: name=eth0,bridge=vmbr0,hwaddr=BC:24:11:00:00:03,ip=192.0.2.7/24,gw=192.0.2.1,type=veth
+          - { vmid: 203, type: lxc, name: cache, node: pve2 }
+        "#,
+    );
+    let project = Project::new().against(&sim);
+    project.run("init . --from-cluster").success();
+    let recap = project.json("plan playbooks/existing.yml --exit-code").success().recap();
+    assert_eq!(Vec::from_iter(recap.into_keys()), ["cache", "proxy_201", "proxy_202"]);
+
+    let edited = project.read("inventory/existing.yml").replace("768", "1024").replace("50G", "60G");
+    project.write("inventory/existing.yml", &edited);
+    let plan = project.run("plan playbooks/existing.yml --exit-code").exits(3).says("1 to change");
+    plan.says("~ proxy (202 on pve1)").says("memory: 768 -> 1024").says("mp0.size: 50G -> 60G");
+    assert!(sim.writes().is_empty());
 }
 
 #[test]

@@ -47,3 +47,8 @@
     - name: Wait for an address
       vm_wait:
         for: address
+      register: booted
+
+    - name: Show how to log in
+      debug:
+        msg: "ssh {{ vm_user }}@{{ booted.address }}"

@@ -16,7 +16,7 @@ fleet:
     vm_disk_size: @DISK_SIZE@
     vm_user: admin
     # Public keys that may log in as that user.
-    # vm_ssh_keys: "{{ lookup('file', '~/.ssh/id_ed25519.pub') }}"
+    @SSH_KEYS@
     # Storages for snippets: @SNIPPET_STORAGES@
     snippet_storage: @SNIPPET_STORAGE@
   # `pve_node` is where a VM is first placed; it is found later wherever it has moved.
