@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use clap::CommandFactory;
+use clap::builder::PossibleValuesParser;
 use clap_complete::Shell;
 
 use super::{Cli, Exit, Failure};
@@ -21,7 +22,7 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     if let Some(shell) = args.shell {
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Cli::command(), "pvbook", &mut script);
+        clap_complete::generate(shell, &mut with_module_names(), "pvbook", &mut script);
         report::out_verbatim(&script);
     }
     if let Some(directory) = &args.man {
@@ -30,4 +31,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             .map_err(|error| format!("cannot write man pages into {}: {error}", directory.display()))?;
     }
     Ok(Exit::Done)
+}
+
+/// Only for completing: the parser itself also takes aliases and the user's own modules.
+fn with_module_names() -> clap::Command {
+    let names = || PossibleValuesParser::new(super::modules().map(|spec| spec.name));
+    Cli::command().mut_subcommands(|command| {
+        command.mut_args(|arg| if arg.get_id() == "module" { arg.value_parser(names()) } else { arg })
+    })
 }

@@ -47,7 +47,7 @@ impl LoadFlags {
         unlock_vault(&self.vault, settings)?;
         let extra_vars = playbook::extra_vars(&self.extra_vars).map_err(super::load::rendered)?;
         Ok(playbook::Options {
-            modules: pvbook_modules::all().chain(crate::run::builtin::all()).collect(),
+            modules: super::modules().collect(),
             roles_path: settings.roles_path.clone(),
             library: [&self.module_path[..], &settings.library].concat(),
             collections_path: settings.collections_path.clone(),

@@ -1,9 +1,11 @@
 //! `pvbook graph`: the order of each play's tasks.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use super::flags::{LoadFlags, TagFlags};
 use super::{Exit, Failure, load};
+use crate::config::Gathering;
 use crate::{report, run, schedule};
 
 #[derive(clap::Args)]
@@ -30,8 +32,12 @@ enum Format {
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = super::settings()?;
     let loader = args.tags.loader(args.load.options(&settings)?, &settings);
-    let (playbooks, errors) = load::playbooks(&loader, &args.paths);
+    let (mut playbooks, errors) = load::playbooks(&loader, &args.paths);
     load::refuse(&errors)?;
+    if settings.gathering == Gathering::Explicit {
+        let plays = playbooks.iter_mut().flat_map(|playbook| &mut playbook.plays).filter_map(Arc::get_mut);
+        plays.filter(|play| play.gather_facts.is_none()).for_each(|play| play.gather = None);
+    }
     let format = match args.format {
         Format::Text => schedule::Format::Text,
         Format::Dot => schedule::Format::Dot,

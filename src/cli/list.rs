@@ -11,7 +11,7 @@ use crate::config::Settings;
 use crate::inventory::{HostScope, Inventory, Reach};
 use crate::playbook::{self, Play};
 use crate::report;
-use crate::source::Diagnostic;
+use crate::source::{self, Diagnostic};
 use crate::template::{self, Scope, Templar, Vars};
 
 #[derive(clap::Args)]
@@ -79,7 +79,7 @@ impl ListFlags {
                 ));
                 if self.list_hosts {
                     let pattern = pattern(play, &job.options.extra_vars, &inventory, templar)?;
-                    let hosts = inventory.select(&pattern).map_err(|error| error.or_at(play.hosts.span()))?;
+                    let hosts = source::pointing_at(play.hosts.span(), || inventory.select(&pattern))?;
                     lines.push(format!("    pattern: ['{pattern}']\n    hosts ({}):", hosts.len()));
                     lines.extend(hosts.iter().map(|&host| format!("      {}", inventory.name(host))));
                 }

@@ -19,6 +19,7 @@ mod run;
 mod serve;
 mod session;
 mod simulation;
+mod usage;
 mod validate;
 mod vault;
 
@@ -32,7 +33,7 @@ use crate::report;
 
 /// Agentless, Ansible-style automation for Proxmox VE
 #[derive(Parser)]
-#[command(name = "pvbook", version, max_term_width = 110)]
+#[command(name = "pvbook", version, max_term_width = 110, after_help = usage::START, after_long_help = usage::more())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -80,11 +81,7 @@ pub fn main() -> ExitCode {
     report::terminal::flush_on_panic();
     let outcome = match Cli::try_parse() {
         Ok(cli) => dispatch(cli.command),
-        Err(usage) => {
-            // Nothing is left to tell a reader that has gone.
-            let _ = usage.print();
-            Ok(if usage.use_stderr() { Exit::BadInput } else { Exit::Done })
-        }
+        Err(error) => Ok(usage::print(error)),
     };
     exit::conclude(outcome)
 }
@@ -136,4 +133,9 @@ pub fn settings() -> Result<crate::config::Settings, Failure> {
     }
     report::source_warnings();
     Ok(settings)
+}
+
+/// The built-in modules, with those that the engine runs itself.
+fn modules() -> impl Iterator<Item = &'static pvbook_converge::Spec> {
+    pvbook_modules::all().chain(crate::run::builtin::all())
 }

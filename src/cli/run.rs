@@ -60,6 +60,7 @@ impl PlaybookFlags {
         let loader = self.tags.loader(reading, settings);
         let (playbooks, errors) = load::playbooks(&loader, &self.paths);
         load::refuse(&errors)?;
+        load::warn_of_unused_tags(&playbooks, &options.tags);
         let title = self.paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ");
         Ok(Job { title, playbooks, loader, options, show_results: false })
     }

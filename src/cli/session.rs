@@ -12,8 +12,10 @@ use super::{Failure, block_on, load};
 use crate::config::Settings;
 use crate::inventory::Reach;
 use crate::playbook::{Loader, Playbook};
-use crate::report::{self, Format, Recap, Retry, Sink};
+use crate::report::{self, Event, Format, Recap, Retry, Sink};
 use crate::run;
+
+const NO_INVENTORY: &str = "there is no inventory: pass one with -i, or run in the directory of ansible.cfg";
 
 #[derive(clap::Args)]
 pub struct SessionFlags {
@@ -107,6 +109,9 @@ impl SessionFlags {
             let services =
                 run::Services { inventory, loader, executor: executor.clone(), sink: sink.clone() };
             let recap = run::play_all(&job.playbooks, services, options).await;
+            if sources.is_empty() && recap.hosts.is_empty() && !recap.refused && !recap.interrupted {
+                sink.emit(Event::Warning(NO_INVENTORY.into()));
+            }
             sink.finish(&recap);
             executor.close().await;
             Ok(recap)

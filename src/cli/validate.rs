@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use super::flags::{InventoryFlags, LoadFlags};
 use super::{Exit, Failure, block_on, load};
 use crate::inventory::{Inventory, Reach};
-use crate::playbook::{self, Loader, Playbook};
+use crate::playbook::{self, Action, Loader, Meta, Playbook};
 use crate::report;
-use crate::source::Diagnostic;
+use crate::source::{self, Diagnostic};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,11 +26,35 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let (playbooks, mut errors) = load::playbooks(&loader, &args.paths);
     let sources = args.inventory.sources(&settings);
     let inventory = block_on(async { Ok(load::inventory(&sources, Reach::Offline).await) })?;
-    errors.extend(inventory.and_then(|inventory| check_variable_files(inventory, &playbooks)).err());
+    let checked = inventory.and_then(|inventory| {
+        if !sources.is_empty() {
+            check_patterns(&inventory, &playbooks)?;
+        }
+        check_variable_files(inventory, &playbooks)
+    });
+    errors.extend(checked.err());
     load::refuse(&errors)?;
     report::source_warnings();
     args.paths.iter().for_each(|path| report::out(&format!("{}: ok", path.display())));
     Ok(Exit::Done)
+}
+
+/// Warns of a `hosts` that matches nothing, up to the first play that may add hosts or groups.
+fn check_patterns(inventory: &Inventory, playbooks: &[Playbook]) -> Result<(), Diagnostic> {
+    for play in playbooks.iter().flat_map(|playbook| &playbook.plays) {
+        if play.hosts.is_literal() {
+            let patterns: Vec<_> = play.hosts.one_or_many().iter().filter_map(|hosts| hosts.text()).collect();
+            source::pointing_at(play.hosts.span(), || inventory.select(&patterns.join(",")))?;
+        }
+        let may_add = |action: &Action| match action {
+            Action::Builtin(spec, _) => ["add_host", "group_by"].contains(&spec.name),
+            other => matches!(other, Action::Include(_) | Action::Meta(Meta::RefreshInventory)),
+        };
+        if load::tasks(play).iter().any(|task| may_add(&task.action)) {
+            break;
+        }
+    }
+    Ok(())
 }
 
 fn check_variable_files(mut inventory: Inventory, playbooks: &[Playbook]) -> Result<(), Diagnostic> {

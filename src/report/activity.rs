@@ -15,6 +15,8 @@ pub(super) struct Activity {
     /// Hosts that are between two tasks.
     pub held: BTreeMap<Arc<str>, (Wait, Duration)>,
     pub play: Play,
+    /// The number of hosts whose tasks are being checked.
+    pub checking: Option<usize>,
     pub timing: Timing,
 }
 
@@ -49,7 +51,9 @@ impl Activity {
     /// Every event but `TaskFinished`.
     pub fn note(&mut self, event: &Event, now: Duration) {
         match event {
+            Event::Checking { hosts } => self.checking = Some(*hosts),
             Event::PlayStarted { hosts, tasks, .. } => {
+                self.checking = None;
                 self.play = Play { hosts: hosts.len(), tasks: *tasks, ..Play::default() };
                 self.held.clear();
             }

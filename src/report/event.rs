@@ -14,6 +14,10 @@ pub struct UnitId(pub u64);
 
 /// Events carry no time: the sink stamps them as they arrive.
 pub enum Event {
+    /// The check before a play's first write, which lasts until `PlayStarted`.
+    Checking {
+        hosts: usize,
+    },
     /// A play, or one `serial` batch of it. `tasks` is the number known per host, for the progress bar.
     PlayStarted {
         name: String,

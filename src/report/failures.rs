@@ -24,9 +24,17 @@ struct Group {
     location: Option<String>,
 }
 
+/// How a failure compares with those before it.
+#[derive(PartialEq)]
+pub(super) enum Novelty {
+    New,
+    /// It differs from an earlier one only in the host's name or VMID.
+    Alike,
+    SameAs(Arc<str>),
+}
+
 impl Failures {
-    /// Returns whether this failure is the first of its kind.
-    pub fn add(&mut self, finished: &Finished) -> bool {
+    pub fn add(&mut self, finished: &Finished) -> Novelty {
         let message = finished.message();
         let mut general = replace_word(&message, &finished.host);
         if let Some(Value::Number(vmid)) = finished.result.get("vmid") {
@@ -34,11 +42,16 @@ impl Failures {
         }
         let group = self.groups.entry((finished.task.name.clone(), general)).or_insert_with(|| Group {
             hosts: Vec::new(),
-            message,
+            message: message.clone(),
             location: finished.task.location.clone(),
         });
+        let novelty = match group.hosts.first() {
+            None => Novelty::New,
+            Some(first) if group.message == message => Novelty::SameAs(first.clone()),
+            Some(_) => Novelty::Alike,
+        };
         group.hosts.push(finished.host.clone());
-        group.hosts.len() == 1
+        novelty
     }
 
     pub fn show(&self, text: &mut Text) {

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::activity::Play;
+use super::failures::Novelty;
 use super::text::{Text, Tone, count, duration};
 use super::{Event, Finished, Options, Status, diff};
 
@@ -69,12 +70,11 @@ impl Lines {
         text.print();
     }
 
-    /// `novel` is false for a failure that another host has had already.
     pub fn finished(
         &mut self,
         finished: &Finished,
         took: Duration,
-        novel: bool,
+        novelty: &Novelty,
         play: &Play,
         options: &Options,
     ) {
@@ -83,13 +83,16 @@ impl Lines {
         // The items of a loop have spoken for themselves.
         let speaks = finished.show_result && finished.result.get("results").is_none() && !options.plan;
         let result = (speaks || options.show_results) && status != Status::Skipped;
-        let failure = status.is_failure() && (novel || !self.condensed);
+        let failure = status.is_failure() && (*novelty == Novelty::New || !self.condensed);
         if diffs || result || failure || (options.lists(status) && !self.condensed) {
             let mut text = Text::out();
             self.heading(&mut text, finished, took);
             if status.is_failure() {
-                let diagnostic = finished.diagnostic.clone().filter(|_| novel);
-                text.indented(4, Tone::Plain, &diagnostic.unwrap_or_else(|| finished.message()));
+                match (novelty, &finished.diagnostic) {
+                    (Novelty::SameAs(host), _) => text.indented(4, Tone::Dim, &format!("(as on {host})")),
+                    (Novelty::New, Some(diagnostic)) => text.indented(4, Tone::Plain, diagnostic),
+                    _ => text.indented(4, Tone::Plain, &finished.message()),
+                };
             } else if status == Status::Undetermined {
                 text.indented(4, Tone::Dim, &finished.message());
             }

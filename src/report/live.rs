@@ -20,6 +20,12 @@ struct Row<'a> {
 }
 
 pub(super) fn frame(activity: &Activity, now: Duration, (columns, lines): (usize, usize)) -> Vec<String> {
+    if let Some(hosts) = activity.checking {
+        let checking = format!("Checking the tasks of {} against the cluster", count(hosts, "host"));
+        let line =
+            Text::out().add(Tone::Plain, &checking).add(Tone::Dim, &format!("  {}", clock(now))).take();
+        return vec![String::new(), line];
+    }
     if activity.play.hosts == 0 {
         return Vec::new();
     }

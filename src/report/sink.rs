@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use super::activity::Activity;
 use super::censor::censor;
-use super::failures::Failures;
+use super::failures::{Failures, Novelty};
 use super::junit::Junit;
 use super::lines::Lines;
 use super::markup::ReportFile;
@@ -172,8 +172,8 @@ impl Reporters {
         if self.options.format == Format::Json {
             return json::finished(&finished, took);
         }
-        let novel = !finished.stops_host() || self.failures.add(&finished);
-        self.lines.finished(&finished, took, novel, &self.activity.play, &self.options);
+        let novelty = if finished.stops_host() { self.failures.add(&finished) } else { Novelty::New };
+        self.lines.finished(&finished, took, &novelty, &self.activity.play, &self.options);
     }
 
     fn animate(&mut self) {

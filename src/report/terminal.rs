@@ -36,9 +36,12 @@ struct Queue {
     flushing: usize,
     /// The live view, which stays below everything else.
     frame: Vec<String>,
-    /// How many of its lines are on the screen.
-    live_lines: usize,
+    /// Whether it is on the screen. The cursor then rests on its first line, which is the one place that can
+    /// be found again after a resize has rewrapped it.
+    live_shown: bool,
     prompting: bool,
+    /// The cursor is behind a prompt.
+    mid_line: bool,
     error: Option<io::Error>,
 }
 
@@ -54,10 +57,13 @@ fn queue() -> MutexGuard<'static, Queue> {
 pub(super) fn write(stream: Stream, bytes: &[u8]) {
     let mut queue = queue();
     queue.erase_live();
+    if std::mem::take(&mut queue.mid_line) {
+        queue.push(Stream::Err, b"\n");
+    }
     queue.push(stream, bytes);
 }
 
-/// Replaces the live view. Each line must fit the terminal's width.
+/// Replaces the live view, which must be less high than the terminal.
 pub(super) fn draw_live(lines: Vec<String>) {
     let mut queue = queue();
     // A stopped terminal (Ctrl-S) should not come back to a backlog of old frames.
@@ -119,29 +125,42 @@ pub fn ask(prompt: &str, private: bool) -> io::Result<Option<String>> {
     }
     queue().prompting = true;
     write(Stream::Err, super::secrets::printable(prompt).as_bytes());
-    drop(drain());
-    let answer = if private {
-        rpassword::read_password()
-    } else {
-        let mut line = String::new();
-        io::stdin().read_line(&mut line).map(|_| line.trim_end_matches(['\r', '\n']).to_owned())
-    };
-    queue().prompting = false;
+    drain().mid_line = true;
+    let answer = if private { rpassword::read_password() } else { read_line() };
+    let failure = answer.as_ref().err().map(io::Error::kind);
+    let mut queue = queue();
+    queue.prompting = false;
+    queue.mid_line &= failure == Some(io::ErrorKind::UnexpectedEof);
+    drop(queue);
+    match failure {
+        Some(io::ErrorKind::UnexpectedEof) => {
+            return Err(io::Error::other("the input ended before an answer"));
+        }
+        // Ctrl-C was raised as a signal, which must reach the run before this error does.
+        Some(io::ErrorKind::Interrupted) => std::thread::sleep(Duration::from_secs(1)),
+        _ => {}
+    }
     answer.map(Some)
+}
+
+/// Ctrl-D is no answer: it must not pass for the Enter that lets a run go on.
+fn read_line() -> io::Result<String> {
+    io::stdin().lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
 }
 
 impl Queue {
     fn erase_live(&mut self) {
-        let lines = std::mem::take(&mut self.live_lines);
-        if lines > 0 {
-            self.push(Stream::Out, format!("\r\x1b[{lines}A\x1b[J").as_bytes());
+        if std::mem::take(&mut self.live_shown) {
+            self.push(Stream::Out, b"\r\x1b[J");
         }
     }
 
     fn restore_live(&mut self) {
-        if self.live_lines == 0 && !self.frame.is_empty() && !self.prompting {
-            self.live_lines = self.frame.len();
-            self.push(Stream::Out, format!("{}\n", self.frame.join("\n")).as_bytes());
+        if !self.live_shown && self.frame.len() > 1 && !self.prompting {
+            self.live_shown = true;
+            // With wrapping off, as the terminal may have shrunk since the lines were cut to fit.
+            let (lines, up) = (self.frame.join("\n"), self.frame.len() - 1);
+            self.push(Stream::Out, format!("\x1b[?7l{lines}\x1b[?7h\r\x1b[{up}A").as_bytes());
         }
     }
 

@@ -122,6 +122,15 @@ impl Call {
     fn report(&self, outcome: Outcome, status: Status, rescued: bool) {
         let (unit, engine) = (&self.unit, self.engine());
         let no_log = unit.no_log.get();
+        let message = outcome.result.get("msg").and_then(|message| message.as_str());
+        let blamed = || {
+            super::blame::explain(
+                message.filter(|_| status == Status::Failed)?,
+                &self.task,
+                &*self.eval.scope,
+            )
+        };
+        let diagnostic = outcome.diagnostic.or_else(blamed);
         let result = if no_log { self.censored(&outcome.result) } else { outcome.result.into() };
         let mut finished = Finished::new(unit.id, unit.host.clone(), unit.info.clone(), status, result);
         finished.changes = outcome.changes;
@@ -132,7 +141,7 @@ impl Call {
         finished.show_result = outcome.show;
         finished.show_diff =
             self.eval.flag(&self.task.context.diff).ok().flatten().unwrap_or(engine.options.diff);
-        finished.diagnostic = outcome.diagnostic.filter(|_| !no_log).map(|problem| problem.render(false));
+        finished.diagnostic = diagnostic.filter(|_| !no_log).map(|problem| problem.render(false));
         engine.sink.emit(Event::TaskFinished(Box::new(finished)));
     }
 

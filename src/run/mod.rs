@@ -4,6 +4,7 @@
 //! task on one host (`when`, `loop`, `until`), which `module` hands to the executor or `builtin` does on the
 //! spot. All of it is on one thread. Nothing here decides an order, writes to a machine or prints.
 
+mod blame;
 pub mod builtin;
 mod call;
 mod dispatch;

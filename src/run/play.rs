@@ -155,7 +155,7 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
 fn select(engine: &Engine, eval: &Eval, play: &Play, pattern: &str) -> Result<Vec<HostId>, Stop> {
     let order = eval.optional_text(&play.order)?;
     let inventory = engine.vars.inventory.borrow();
-    let mut hosts = inventory.select(pattern).map_err(|problem| problem.or_at(play.hosts.span()))?;
+    let mut hosts = crate::source::pointing_at(play.hosts.span(), || inventory.select(pattern))?;
     inventory.check_vars(&hosts)?;
     match order.as_deref().unwrap_or("inventory") {
         "inventory" => {}

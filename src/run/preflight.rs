@@ -5,9 +5,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use pvbook_converge::{Kind, Mode, Spec, Upcoming};
 
+use super::blame;
 use super::builtin::specs;
 use super::call::Turn;
 use super::evaluate::{Eval, Stop};
@@ -111,6 +112,7 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     if play.engine.options.mode != Mode::Apply || !planned.iter().any(is_pve) {
         return false;
     }
+    play.engine.sink.emit(Event::Checking { hosts: hosts.len() });
     let mut checked = Vec::new();
     play.vars.play.items().for_each(|item| unguarded(item, &mut checked));
     let mut forecast = Forecast::default();
@@ -144,17 +146,21 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     let Forecast { calls, owners, .. } = forecast;
     let problems =
         play.engine.unless_interrupted(play.engine.executor.preflight(calls)).await.unwrap_or_default();
-    let mut by_task: IndexMap<(HostId, u64), (&Prepared, Vec<String>)> = IndexMap::new();
+    let mut by_task: IndexMap<(HostId, u64), (&Prepared, IndexSet<String>)> = IndexMap::new();
     for ((host, prepared), error) in
         problems.iter().filter_map(|(index, error)| Some((owners.get(*index)?, error)))
     {
-        by_task.entry((*host, prepared.id)).or_insert((prepared, Vec::new())).1.push(error.to_string());
+        by_task
+            .entry((*host, prepared.id))
+            .or_insert((prepared, IndexSet::new()))
+            .1
+            .insert(error.to_string());
     }
     if !by_task.is_empty() {
         play.announce(hosts, 0);
     }
     for ((host, _), (prepared, messages)) in &by_task {
-        report(play, *host, prepared, messages);
+        report(play, *host, prepared, Vec::from_iter(messages.iter().map(String::as_str)).join("\n"));
     }
     !by_task.is_empty()
 }
@@ -165,14 +171,16 @@ fn holds(item: &Item, task: &Arc<Task>) -> bool {
     found
 }
 
-fn report(play: &PlayRun, host: HostId, prepared: &Prepared, messages: &[String]) {
+fn report(play: &PlayRun, host: HostId, prepared: &Prepared, message: String) {
     let engine = &play.engine;
+    let blamed = blame::explain(&message, &prepared.task, &play.view(Some(host)).of_task(&prepared.task));
     let mut outcome = Outcome::of([("changed", false.into()), ("preflight", true.into())]);
-    outcome.fail(messages.join("\n"));
+    outcome.fail(message);
     let (unit, info) = (UnitId(engine.next_number()), prepared.info.borrow().clone());
     let mut finished =
         Finished::new(unit, engine.vars.name(host), info, Status::Failed, outcome.result.into());
     finished.no_log = engine.options.no_log || may_be_true(&prepared.task.context.no_log);
+    finished.diagnostic = blamed.map(|problem| problem.render(false));
     engine.count(host, |counts| counts.failed += 1);
     engine.sink.emit(Event::TaskFinished(Box::new(finished)));
 }

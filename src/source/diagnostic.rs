@@ -88,7 +88,10 @@ impl Diagnostic {
     /// The form that rustc uses, with no line end after it.
     pub fn render(&self, colour: bool) -> String {
         let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
-        let mut group = Group::with_title(level.primary_title(&self.message));
+        // A module's error comes as one text, with its fix on the last line.
+        let parts = self.message.split_once("\nhelp: ").filter(|(_, help)| !help.contains('\n'));
+        let mut group =
+            Group::with_title(level.primary_title(parts.map_or(&*self.message, |(title, _)| title)));
         if let Some(span) = &self.span {
             let path = super::shown(span.path());
             group = match self.quotable_line(span) {
@@ -104,7 +107,7 @@ impl Diagnostic {
         if let Some(cause) = &self.cause {
             group = group.element(Level::NOTE.with_name("cause").message(printable(cause)));
         }
-        if let Some(help) = &self.help {
+        for help in parts.map(|(_, help)| help).into_iter().chain(self.help.as_deref()) {
             group = group.element(Level::HELP.message(printable(help)));
         }
         let renderer = if colour { Renderer::styled() } else { Renderer::plain() };

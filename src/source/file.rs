@@ -29,8 +29,8 @@ impl Source {
         Self::build(name.into(), text.into(), true)
     }
 
-    /// Decodes a file's or a program's bytes, and decrypts them if they are a Vault.
-    pub fn from_bytes(path: &Path, bytes: Vec<u8>) -> Result<Arc<Self>, Diagnostic> {
+    /// Decodes a file's bytes, and decrypts them if they are a Vault.
+    fn from_bytes(path: &Path, bytes: Vec<u8>) -> Result<Arc<Self>, Diagnostic> {
         let text = decode(path, &bytes)?;
         let envelope = text.trim_start().as_bytes();
         if !vault::is_encrypted(envelope) {

@@ -8,7 +8,11 @@ const SECRET_WORDS: &[&str] =
 
 /// Whether `line`, or a key in `before` that it is indented under, names a secret.
 pub(super) fn may_hold_secret(before: &str, line: &str) -> bool {
-    if secrets::redact(line) != line || assigns_secret(line) || has_credentials(line) {
+    if secrets::redact(line) != line
+        || assigns_secret(line)
+        || has_credentials(line)
+        || line.contains("PRIVATE KEY")
+    {
         return true;
     }
     let mut depth = indent(line);

@@ -29,7 +29,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
-    let specs: Vec<&Spec> = pvbook_modules::all().chain(crate::run::builtin::all()).collect();
+    let specs: Vec<&Spec> = super::modules().collect();
     let mut pages: Vec<_> =
         specs.iter().copied().map(Page::of_module).chain(DIRECTIVES.iter().map(Page::of_directive)).collect();
     pages.sort_by_key(|page| page.name);
@@ -49,9 +49,14 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 fn find<'a>(pages: &'a [Page], name: &str) -> Result<&'a Page, Diagnostic> {
     let short = name.rsplit('.').next().unwrap_or(name);
     pages.iter().find(|page| page.name == short || page.aliases.contains(&short)).ok_or_else(|| {
-        Diagnostic::new(format!("there is no module `{name}`"))
-            .help("`pvbook doc` lists them")
-            .suggest(short, pages.iter().map(|page| page.name))
+        let names = || pages.iter().map(|page| page.name);
+        let related: Vec<&str> = names().filter(|name| name.contains(short)).collect();
+        let unknown = Diagnostic::new(format!("there is no module `{name}`"));
+        if related.is_empty() || short.len() < 2 {
+            unknown.help("`pvbook doc` lists them").suggest(short, names())
+        } else {
+            unknown.help(format!("did you mean `{}`?", related.join("`, `")))
+        }
     })
 }
 

@@ -9,6 +9,8 @@ use crate::playbook::Directive;
 pub const GENERATED: &str =
     "<!-- Written by `pvbook doc --write`. Edit the module's source, not this page. -->";
 const WIDTH: usize = 80;
+/// In the list of modules, a longer name gets a line of its own.
+const NAME_WIDTH: usize = 16;
 const FAMILIES: [&str; 3] = ["Proxmox VE", "Hosts and guests", "The engine"];
 
 pub struct Page {
@@ -215,9 +217,14 @@ fn by_family(pages: &[Page], heading: fn(&str) -> String, line: &dyn Fn(&Page) -
 }
 
 pub fn list(pages: &[Page]) -> String {
-    let width = pages.iter().map(|page| page.name.len()).max().unwrap_or(0);
-    let line =
-        |page: &Page| format!("  {:width$}  {}\n", page.name, wrapped(&page.summary(), width + 4).trim());
+    let line = |page: &Page| {
+        let summary = wrapped(&page.summary(), NAME_WIDTH + 4);
+        if page.name.len() > NAME_WIDTH {
+            format!("  {}\n{summary}", page.name)
+        } else {
+            format!("  {:NAME_WIDTH$}  {}", page.name, summary.trim_start())
+        }
+    };
     by_family(pages, |family| format!("{family}\n"), &line) + "\n`pvbook doc MODULE` describes one.\n"
 }
 

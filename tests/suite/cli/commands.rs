@@ -81,3 +81,15 @@ fn graph_draws_in_three_languages() {
     project.run("graph site.yml --format dot").success().says("digraph").says("->");
     project.run("graph site.yml --format mermaid").success().says("flowchart").says("-->");
 }
+
+#[test]
+fn graph_draws_fact_gathering_only_where_it_happens() {
+    let play =
+        |name: &str, keyword: &str| format!("- {{name: {name}, hosts: all, {keyword}tasks: [debug: ]}}\n");
+    let project =
+        project(&[]).with("site.yml", &(play("Silent", "") + &play("Asking", "gather_facts: true, ")));
+    let count = || project.run("graph site.yml").success().stdout.matches("Gathering Facts").count();
+    assert_eq!(count(), 2);
+    project.write("ansible.cfg", "[defaults]\ngathering = explicit\n");
+    assert_eq!(count(), 1);
+}

@@ -26,6 +26,10 @@ fn every_shell_has_completions() {
     for shell in ["bash", "zsh", "fish"] {
         Project::new().run(&format!("completions {shell}")).success().says("skip-tags").says("validate");
     }
+    let project = Project::new();
+    project.write("script", &project.run("completions bash").stdout);
+    let tab = "'. ./script; COMP_WORDS=(pvbook doc vm_cl); COMP_CWORD=2; _pvbook pvbook vm_cl doc; echo $COMPREPLY'";
+    assert_eq!(project.program("bash", &format!("-c {tab}")).run().stdout, "vm_clone\n");
 }
 
 #[test]
@@ -33,6 +37,7 @@ fn each_command_has_a_man_page() {
     let project = Project::new();
     project.run("completions --man man1").success();
     assert!(project.read("man1/pvbook.1").contains(".TH pvbook 1"));
+    assert!(project.read("man1/pvbook.1").contains("PVE_TOKEN"));
     assert!(project.read("man1/pvbook-plan.1").contains(r"exit\-code"));
 }
 
