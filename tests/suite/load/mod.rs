@@ -4,6 +4,7 @@ mod against_ansible;
 mod errors;
 mod files;
 mod limits;
+mod manual;
 mod reference;
 mod structure;
 

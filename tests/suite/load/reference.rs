@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::play;
-use crate::support::{Project, repository};
+use crate::support::{Invocation, Project, repository};
 
 fn files(dir: &Path) -> BTreeMap<String, String> {
     let entries = std::fs::read_dir(dir).into_iter().flatten().map(Result::unwrap);
@@ -74,4 +74,26 @@ fn the_schema_knows_keywords_and_arguments() {
         let name = reference.split('"').next().unwrap();
         assert!(definitions[name].is_object(), "{name} is not defined");
     }
+}
+
+#[test]
+#[ignore = "needs python3-jsonschema and python3-yaml"]
+fn the_schema_takes_the_shipped_playbooks_and_refuses_a_misspelt_argument() {
+    let project = Project::new().with("typo.yml", &play("- vm_clone: {tempalte: debian-12}")).with(
+        "check.py",
+        "
+        import json, sys, jsonschema, yaml
+        schema = json.load(open('schema.json'))
+        jsonschema.Draft7Validator.check_schema(schema)
+        for path in sys.argv[1:]:
+            if not jsonschema.Draft7Validator(schema).is_valid(yaml.safe_load(open(path))):
+                print(path)
+        ",
+    );
+    project.write("schema.json", &project.run("doc --schema").stdout);
+    project.run("init .").success();
+    let shipped = std::fs::read_dir(repository("playbooks")).unwrap().map(|entry| entry.unwrap().path());
+    let check = project.program("/usr/bin/python3", "check.py playbooks/fleet.yml typo.yml");
+    let check = shipped.filter(|path| path.is_file()).fold(check, Invocation::arg);
+    assert_eq!(check.run().success().stdout, "typo.yml\n");
 }
