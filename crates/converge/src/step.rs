@@ -46,6 +46,7 @@ pub struct Step {
     pub(crate) guest: Option<Vmid>,
     pub(crate) allocates: Option<Vmid>,
     pub(crate) unfenced: bool,
+    pub(crate) patient: bool,
     pub(crate) action: bool,
     pub(crate) any_status: bool,
     pub(crate) bookkeeping: bool,
@@ -67,6 +68,7 @@ impl Step {
             guest: None,
             allocates: None,
             unfenced: false,
+            patient: false,
             action: false,
             any_status: false,
             bookkeeping: false,
@@ -188,6 +190,12 @@ impl Step {
     /// and if its outcome is ever unknown the guest's id is out of use for the rest of the run.
     pub fn unfenced(mut self) -> Self {
         self.unfenced = true;
+        self
+    }
+
+    /// A late copy of this request could undo a later write, so it is not sent again while one may still land.
+    pub fn patient(mut self) -> Self {
+        self.patient = true;
         self
     }
 

@@ -101,7 +101,7 @@ impl<'a> Call<'a> {
                 }
                 plan => plan?,
             };
-            match plan {
+            match self.once_settled(plan) {
                 Plan::Converged(report) => return Ok(End::Report(report)),
                 Plan::Wait(wait) => self.wait(wait).await?,
                 Plan::Change(change) => {
@@ -111,6 +111,18 @@ impl<'a> Call<'a> {
                     }
                 }
             }
+        }
+    }
+
+    /// The plan, or the wait for an unanswered copy of one of its patient steps.
+    fn once_settled(&self, plan: Plan) -> Plan {
+        let Plan::Change(change) = &plan else { return plan };
+        let under_way = |label| self.look.pve().is_ok_and(|pve| pve.may_still_land(label));
+        match change.steps.iter().find(|step| step.patient && under_way(&step.label)) {
+            Some(step) => {
+                Wait::new(format!("an unanswered request to {} to land or lapse", step.label)).into()
+            }
+            None => plan,
         }
     }
 
