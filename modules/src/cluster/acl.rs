@@ -7,8 +7,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{field, rows};
-use super::object::State;
 use super::users::{GROUP, ROLE, USER, check_user};
+use crate::arguments::Presence;
 
 const ACL: &str = "/access/acl";
 
@@ -39,7 +39,7 @@ struct Acl {
     propagate: Option<bool>,
     /// Whether the grants should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 /// One role for one subject that is not as the task wants it.
@@ -51,6 +51,18 @@ struct Grant {
 
 fn same_grant(a: &Json, b: &Json) -> bool {
     ["path", "type", "ugid", "roleid"].iter().all(|key| field(a, key) == field(b, key))
+}
+
+/// For a forecast, the fact that the grants whose `key` names `gone` go with it, as do those of a user's tokens.
+pub(super) async fn without(look: &Look, key: &str, gone: &str) -> Result<Option<(String, Json)>> {
+    if !look.check_mode() {
+        return Ok(None);
+    }
+    let listed = look.pve()?.shared_now(ACL, &[]).await?;
+    let goes =
+        |named: String| named.strip_prefix(gone).is_some_and(|rest| rest.is_empty() || rest.starts_with('!'));
+    let rest = rows("grants", &listed)?.iter().filter(|grant| !goes(field(grant, key))).cloned();
+    Ok(Some((ACL.to_owned(), rest.collect())))
 }
 
 impl Acl {
@@ -81,10 +93,10 @@ impl Acl {
                 let before = listed.iter().find(|other| same_grant(other, &row));
                 let before = before.map(|grant| grant.get("propagate").is_none_or(flag));
                 let right = match self.state {
-                    State::Present => {
+                    Presence::Present => {
                         before.is_some() && (self.propagate.is_none() || self.propagate == before)
                     }
-                    State::Absent => before.is_none(),
+                    Presence::Absent => before.is_none(),
                 };
                 if !right && !grants.iter().any(|grant| grant.row == row) {
                     grants.push(Grant { row, before });
@@ -141,7 +153,7 @@ impl Module for Acl {
         if wrong.is_empty() {
             return Ok(report.into());
         }
-        let present = self.state == State::Present;
+        let present = self.state == Presence::Present;
         listed.retain(|row| !wrong.iter().any(|grant| same_grant(&grant.row, row)));
         listed.extend(wrong.iter().filter(|_| present).map(|grant| grant.row.clone()));
         let reach = |propagates: bool| if propagates { "here and below" } else { "here only" }.to_owned();
@@ -161,6 +173,7 @@ impl Module for Acl {
             change
                 .step(
                     step.exclusive(ACL)
+                        .patient()
                         .requires_any(&path, &self.privileges())
                         .predicts_fact(ACL, listed.clone()),
                 )

@@ -5,7 +5,7 @@ use pvbook_pve::{Method, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fields::{is_secret, send, wire};
+use super::fields::{is_secret, send};
 
 pub(super) static SPEC: Spec = Spec::pve::<Api>("pve_api")
     .returns(&[
@@ -46,16 +46,20 @@ pub(super) fn api_path(given: &str) -> Result<String> {
     Ok(format!("/{path}"))
 }
 
+/// A new token's secret, a ticket, and the keys that PVE does give back, such as a realm's `client-key`.
+fn secrets(reply: &Json) -> impl Iterator<Item = &str> {
+    let token = reply.get("full-tokenid").and(reply.get("value"));
+    let known = ["/ticket", "/CSRFPreventionToken", "/config/encryption-key"].map(|at| reply.pointer(at));
+    let named = reply.as_object().into_iter().flatten().filter(|(key, _)| is_secret(key));
+    known.into_iter().chain([token]).flatten().chain(named.map(|(_, value)| value)).filter_map(Json::as_str)
+}
+
 impl Api {
     fn request(&self) -> Result<Request> {
         let method = self.method.as_deref().map_or(Ok(Method::Get), str::parse)?;
         let given = self.params.iter().filter(|(_, value)| !value.is_null());
-        Ok(given.fold(Request::new(method, api_path(&self.path)?), |request, (key, value)| {
-            match is_secret(key) {
-                true => request.secret_param(key, wire(value)),
-                false => send(request, key, value, true),
-            }
-        }))
+        let request = Request::new(method, api_path(&self.path)?);
+        Ok(given.fold(request, |request, (key, value)| send(request, key, value, true)))
     }
 }
 
@@ -70,18 +74,14 @@ impl Module for Api {
     async fn observe(&self, look: &Look) -> Result<Option<Json>> {
         let (pve, request) = (look.pve()?, self.request()?);
         request.params.iter().filter(|(key, _)| is_secret(key)).for_each(|(_, value)| look.secret(value));
-        if !request.is_write() {
+        let reply = if request.is_write() {
+            look.done(&request.to_string()).map(|done| done.reply)
+        } else {
             let params: Vec<_> =
                 request.params.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
-            return pve.query(&request.path, &params).await.map(Some);
-        }
-        let reply = look.done(&request.to_string()).map(|done| done.reply);
-        if let Some(reply) = &reply {
-            let token = reply.get("full-tokenid").and(reply.get("value"));
-            let others = ["/ticket", "/CSRFPreventionToken", "/password", "/config/encryption-key"]
-                .map(|at| reply.pointer(at));
-            others.into_iter().chain([token]).flatten().for_each(|secret| look.secret(&wire(secret)));
-        }
+            Some(pve.query(&request.path, &params).await?)
+        };
+        reply.iter().flat_map(secrets).for_each(|secret| look.secret(secret));
         Ok(reply)
     }
 

@@ -7,9 +7,10 @@ use serde_json::json;
 
 use super::fields::{check_id, check_options, field, wire};
 use super::listed_guest;
-use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+use super::object::{Kind, PLAIN, RETURNS, Seen};
 use super::pool::POOL;
 use super::storage::STORAGE;
+use crate::arguments::Presence;
 
 static JOB: Kind = Kind {
     noun: "backup job",
@@ -77,7 +78,7 @@ struct BackupJob {
     options: Map,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl BackupJob {
@@ -91,7 +92,7 @@ impl BackupJob {
     }
 
     async fn ids(&self, look: &Look, items: Option<&Vec<String>>) -> Result<Option<Vec<String>>> {
-        let Some(items) = items.filter(|_| self.state == State::Present) else { return Ok(None) };
+        let Some(items) = items.filter(|_| self.state == Presence::Present) else { return Ok(None) };
         let mut ids = Vec::new();
         for item in items {
             ids.push(match item.trim().parse::<pvbook_pve::Vmid>() {

@@ -2,6 +2,23 @@
 
 use pvbook_converge::{Error, Json, Map, Result};
 use pvbook_pve::{Request, text};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A whole number, or `""` to unset the field.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(try_from = "Json")]
+#[schemars(extend("type" = ["integer", "string"]))]
+pub(super) struct Number(Json);
+
+impl TryFrom<Json> for Number {
+    type Error = &'static str;
+
+    fn try_from(given: Json) -> Result<Self, Self::Error> {
+        let number = pvbook_pve::number(&given).map(Json::from).or((given == "").then_some(given));
+        number.map(Self).ok_or("expected a whole number, or \"\" to unset it")
+    }
+}
 
 /// A list is joined by commas, a map becomes a property string, and a boolean is 1 or 0.
 pub(super) fn wire(value: &Json) -> String {
@@ -22,6 +39,7 @@ fn pairs(map: &Map) -> Vec<String> {
 /// Adds a parameter. If it is `repeated`, each item of a list is sent by itself.
 pub(super) fn send(request: Request, key: &str, value: &Json, repeated: bool) -> Request {
     match value {
+        value if is_secret(key) => request.secret_param(key, wire(value)),
         Json::Array(items) if repeated => {
             items.iter().fold(request, |request, item| request.param(key, wire(item)))
         }

@@ -4,20 +4,19 @@
 //! starts as a disabled draft, which a late or repeated request can copy without harm. Moving it into place and
 //! turning it into the rule are both fenced.
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step, Wait};
+use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::any_guest;
 use super::fields::{field, rows};
-use super::firewall_sets::{SECURITY_GROUP, group_path};
-use super::object::State;
+use super::firewall_group::{SECURITY_GROUP, group_path};
+use super::{any_guest, firewall_list};
+use crate::arguments::{Presence, refuse_if};
 use crate::guest::{Naming, Ready, ready};
 
 const DRAFT: &str = " [pvbook draft]";
-const ADD: &str = "add a draft of the rule";
 /// All that PVE stores of a rule, besides its comment.
 const FIELDS: [&str; 12] = [
     "type",
@@ -111,7 +110,7 @@ struct Rule {
     first: bool,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 struct List {
@@ -119,8 +118,6 @@ struct List {
     rules: Vec<Json>,
     right: (String, &'static str),
     report: Report,
-    /// A draft was sent without an answer, and may yet appear.
-    unsettled: bool,
 }
 
 /// A field in the form in which two rules are compared.
@@ -183,7 +180,8 @@ impl List {
 
     fn change(mut self, label: String, request: Request, edit: impl FnOnce(&mut Vec<Json>)) -> Change {
         edit(&mut self.rules);
-        let step = Step::api(label, request).exclusive(&self.path).requires(self.right.0, self.right.1);
+        let step =
+            Step::api(label, request).patient().exclusive(&self.path).requires(self.right.0, self.right.1);
         Change::new(self.report).step(step.predicts_fact(self.path, self.rules))
     }
 }
@@ -219,7 +217,7 @@ impl Rule {
         let comment = self.comment.trim();
         let (key, draft_comment) = (format!("firewall rule {comment:?}"), format!("{comment}{DRAFT}"));
         let (real, drafts) = (list.only(comment)?, list.positions(&draft_comment));
-        let absent = self.state == State::Absent;
+        let absent = self.state == Presence::Absent;
         if let Some(&at) = drafts.first().filter(|_| absent || real.is_some() || drafts.len() > 1) {
             let (label, request) =
                 (format!("remove spare draft {}", drafts.len()), list.fenced(Request::delete, at));
@@ -232,13 +230,12 @@ impl Rule {
             if absent {
                 return Ok(list.report.with("position", Json::Null).into());
             }
-            if list.unsettled {
-                return Ok(Wait::new("an unanswered request for the rule to take effect").into());
-            }
             self.before.iter().chain(&self.after).try_for_each(|comment| list.anchor(comment).map(drop))?;
             let draft = self.wanted(&draft_comment, false);
             let request = with_fields(Request::post(&list.path), &draft);
-            return Ok(list.change(ADD.into(), request, |rules| rules.insert(0, draft)).into());
+            return Ok(list
+                .change("add a draft of the rule".into(), request, |rules| rules.insert(0, draft))
+                .into());
         };
         let before = real.map(|_| describe(&current));
         if absent {
@@ -305,7 +302,7 @@ impl Module for Rule {
                 self.scope != Scope::Guest && (vmid.is_some() || name.is_some()),
                 "`vmid` and `name` name a guest, and need `scope: guest`",
             ),
-            (self.state == State::Present && action.is_none(), "a rule needs `action`"),
+            (self.state == Presence::Present && action.is_none(), "a rule needs `action`"),
             (
                 !inserts_group
                     && action.is_some_and(|action| !matches!(action, "ACCEPT" | "DROP" | "REJECT")),
@@ -322,14 +319,12 @@ impl Module for Rule {
                 "a rule cannot be placed relative to itself",
             ),
         ];
-        Error::all(
-            problems.into_iter().filter(|(found, _)| *found).map(|(_, problem)| Error::invalid(problem)),
-        )
+        refuse_if(problems)
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, absent) = (look.pve()?, self.state == State::Absent);
-        let (mut report, mut right, mut inherited) = (Report::new(), ("/".to_owned(), "Sys.Modify"), None);
+        let (pve, absent) = (look.pve()?, self.state == Presence::Absent);
+        let (mut report, mut right, mut owner) = (Report::new(), ("/".to_owned(), "Sys.Modify"), None);
         let path = match (self.scope, &self.group, &self.guest.node) {
             (Scope::Guest, ..) => {
                 let guest = match ready!(any_guest(&self.guest, look).await?) {
@@ -338,9 +333,7 @@ impl Module for Rule {
                     (search, None) => return Err(search.absent()),
                 };
                 (report, right) = (Report::about(guest.subject()), (guest.acl(), "VM.Config.Network"));
-                // A clone starts with its source's rules.
-                inherited = guest.is_foreseen().then(|| guest.origin_path("/firewall/rules"));
-                guest.path("/firewall/rules")
+                owner.insert(guest).path("/firewall/rules")
             }
             (_, Some(group), _) => {
                 if absent && SECURITY_GROUP.find(&pve, group).await?.is_none() {
@@ -367,13 +360,12 @@ impl Module for Rule {
         if let Some(group) = self.action.as_ref().filter(|_| self.direction == Direction::Group && !absent) {
             SECURITY_GROUP.must_exist(&pve, group).await?;
         }
-        let listed = match inherited.filter(|_| pve.fact(&path).is_none()) {
-            Some(Some(source)) => pve.shared(&source, &[]).await?,
-            Some(None) => json!([]).into(),
+        let listed = match &owner {
+            Some(guest) => firewall_list(&pve, guest, "rules").await?,
             None => pve.shared_now(&path, &[]).await?,
         };
         let rules = rows("firewall rules", &listed)?.to_vec();
-        Ok(Ready::Now(Some(List { path, rules, right, report, unsettled: pve.may_still_land(ADD) })))
+        Ok(Ready::Now(Some(List { path, rules, right, report })))
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {

@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::fields::{check_id, wire};
-use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+use super::fields::{check_id, field, rows, wire};
+use super::object::{Kind, PLAIN, RETURNS, Seen};
 use super::{any_guest, listed_guest};
+use crate::arguments::Presence;
 use crate::guest::{Naming, Ready, ready};
 
 const RULES: Version = Version::new(9, 0);
@@ -28,6 +29,7 @@ static RULE: Kind = Kind {
     key: "rule",
     defaults: &[("disable", "0")],
     fixed: "type",
+    encoded: "comment",
     resent: "type resources nodes affinity",
     ..HA
 };
@@ -44,6 +46,12 @@ fn explain_groups(error: Error) -> Error {
     }
 }
 
+/// PVE writes the files of resources and groups without an encoding, so one such character garbles every comment.
+fn check_comment(comment: Option<&String>) -> Result<()> {
+    let wide = comment.and_then(|comment| comment.chars().find(|c| u8::try_from(*c).is_err()));
+    wide.map_or(Ok(()), |c| Err(Error::invalid(format!("PVE cannot store {c:?} in this `comment`"))))
+}
+
 /// `NODE` or `NODE:PRIORITY`, as PVE stores them.
 fn ranked(nodes: Option<&Vec<String>>) -> Option<Vec<&str>> {
     nodes.map(|nodes| {
@@ -56,6 +64,18 @@ async fn check_nodes(pve: &Pve<'_>, seen: &Seen) -> Result<()> {
         pve.node(node.split(':').next().unwrap_or_default()).await?;
     }
     Ok(())
+}
+
+/// The rules once PVE has taken a removed resource out of them, and dropped those that it leaves empty.
+async fn rules_without(pve: &Pve<'_>, sid: &str) -> Result<Json> {
+    let listed = pve.shared_now(RULE.list, &[]).await?;
+    let rest = rows("HA rules", &listed)?.iter().filter_map(|rule| {
+        let (resources, mut rule) = (field(rule, "resources"), rule.as_object()?.clone());
+        let others: Vec<_> = resources.split(',').filter(|other| *other != sid).collect();
+        rule.insert("resources".into(), others.join(",").into());
+        (!others.is_empty()).then_some(rule)
+    });
+    Ok(rest.collect())
 }
 
 pub(super) static RESOURCE_SPEC: Spec = Spec::pve::<Resource>("ha_resource")
@@ -103,6 +123,10 @@ impl Module for Resource {
     /// `Err` is the result for a guest that does not exist. The rest is the power state that the write leads to.
     type Seen = Ready<std::result::Result<(Seen, Option<(Vmid, bool)>), Report>>;
 
+    fn check(&self) -> Result<()> {
+        check_comment(self.comment.as_ref())
+    }
+
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let (pve, guest) = match ready!(any_guest(&self.guest, look).await?) {
             (search, Some(guest)) => (search.pve, guest),
@@ -111,8 +135,8 @@ impl Module for Resource {
             }
             (search, None) => return Err(search.absent()),
         };
-        let state = if self.state == Requested::Absent { State::Absent } else { State::Present };
-        if guest.is_template() && state == State::Present {
+        let state = if self.state == Requested::Absent { Presence::Absent } else { Presence::Present };
+        if guest.is_template() && state == Presence::Present {
             return Err(Error::failed(format!("{guest} is a template, which HA cannot start")));
         }
         let fields = json!({
@@ -133,6 +157,9 @@ impl Module for Resource {
         if seen.sets("failback").is_some() && pve.version().await? < RULES {
             return Err(Error::setup("`failback` needs PVE 9")
                 .help("before that, set `nofailback` on the `ha_group`"));
+        }
+        if seen.removes() && look.check_mode() && pve.version().await? >= RULES {
+            seen.predicts(RULE.list, rules_without(&pve, &sid(&guest)).await?);
         }
         // PVE's own default would start a guest that someone has stopped.
         if seen.creates() && self.state == Requested::Present {
@@ -186,13 +213,14 @@ struct Group {
     comment: Option<String>,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Module for Group {
     type Seen = Seen;
 
     fn check(&self) -> Result<()> {
+        check_comment(self.comment.as_ref())?;
         check_id("an HA group", &self.name, "_-", 128)
     }
 
@@ -245,7 +273,7 @@ struct Rule {
     comment: Option<String>,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Module for Rule {
@@ -269,7 +297,7 @@ impl Module for Rule {
             );
         }
         let mut resources = Vec::new();
-        for item in self.resources.iter().flatten().filter(|_| self.state == State::Present) {
+        for item in self.resources.iter().flatten().filter(|_| self.state == Presence::Present) {
             resources.push(match item.contains(':') {
                 true => item.trim().to_owned(),
                 false => sid(&listed_guest(look, item).await?),

@@ -5,12 +5,14 @@ mod acl;
 mod api;
 mod backup_job;
 mod fields;
+mod firewall_group;
+mod firewall_ipset;
 mod firewall_rule;
-mod firewall_sets;
 mod ha;
 mod info;
 mod object;
 mod pool;
+mod pool_member;
 mod resource;
 mod sdn;
 mod sdn_apply;
@@ -18,13 +20,16 @@ mod storage;
 mod token;
 mod users;
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Result, Selector, Spec};
+use std::rc::Rc;
+
+pub(crate) use pool::Members;
+use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Look, Pve, Result, Selector, Spec};
 
 use crate::guest::{Naming, Ready, Search, ready};
 
 pub(crate) static SPECS: &[&Spec] = &[
-    &pool::POOL_SPEC,
-    &pool::MEMBER_SPEC,
+    &pool::SPEC,
+    &pool_member::SPEC,
     &ha::RESOURCE_SPEC,
     &ha::GROUP_SPEC,
     &ha::RULE_SPEC,
@@ -35,8 +40,8 @@ pub(crate) static SPECS: &[&Spec] = &[
     &token::SPEC,
     &acl::SPEC,
     &firewall_rule::SPEC,
-    &firewall_sets::GROUP_SPEC,
-    &firewall_sets::IPSET_SPEC,
+    &firewall_group::SPEC,
+    &firewall_ipset::SPEC,
     &sdn::ZONE_SPEC,
     &sdn::VNET_SPEC,
     &sdn::SUBNET_SPEC,
@@ -72,6 +77,18 @@ async fn any_guest<'a>(naming: &Naming, look: &'a Look) -> Result<Ready<(Search<
     search.allow_template = true;
     let guest = ready!(search.judge(found).await?);
     Ok(Ready::Now((search, guest)))
+}
+
+/// A list below the guest's `/firewall`. A foreseen clone has its source's.
+async fn firewall_list(pve: &Pve<'_>, guest: &Guest, list: &str) -> Result<Rc<Json>> {
+    let tail = format!("/firewall/{list}");
+    if !guest.is_foreseen() || pve.fact(&guest.path(&tail)).is_some() {
+        return pve.shared_now(&guest.path(&tail), &[]).await;
+    }
+    match guest.origin_path(&tail) {
+        Some(source) => pve.shared(&source, &[]).await,
+        None => Ok(Json::Array(Vec::new()).into()),
+    }
 }
 
 /// The guest that an item of a list names by its id or its name.

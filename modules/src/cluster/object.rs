@@ -6,21 +6,13 @@ use pvbook_converge::{
     Change, Diff, Error, Impact, Json, Look, Map, Plan, Pve, Report, Result, Step, closest,
 };
 use pvbook_pve::{Request, segment};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
+use super::acl;
 use super::fields::{field, is_empty, is_secret, rows, same, send, wire};
+use crate::arguments::Presence;
 
 pub(super) const RETURNS: &[(&str, &str)] =
     &[("object", "Its fields under PVE's names, or null if it is absent.")];
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(super) enum State {
-    #[default]
-    Present,
-    Absent,
-}
 
 /// An ACL path, in which `{id}` stands for the object, and privileges of which one is enough.
 type Right = (&'static str, &'static [&'static str]);
@@ -36,12 +28,16 @@ pub(super) struct Kind {
     /// PVE silently leaves an object out of the list for a login without this.
     pub sees: Option<Right>,
     pub writes: Option<Right>,
+    /// The field of a grant that names such an object, and what stands before the id there.
+    pub granted: Option<(&'static str, &'static str)>,
     /// What an absent field means. Otherwise it means false, or nothing.
     pub defaults: &'static [(&'static str, &'static str)],
     /// Fields that cannot change once the object exists.
     pub fixed: &'static str,
     /// Lists that are sent as one parameter for each item.
     pub repeated: &'static str,
+    /// Fields that PVE percent-decodes when they arrive.
+    pub encoded: &'static str,
     /// Fields that every update must carry.
     pub resent: &'static str,
     /// A field is unset by sending it empty, not by naming it in `delete`.
@@ -55,9 +51,11 @@ pub(super) const PLAIN: Kind = Kind {
     key: "id",
     sees: None,
     writes: None,
+    granted: None,
     defaults: &[],
     fixed: "",
     repeated: "",
+    encoded: "",
     resent: "",
     unsets_by_empty: false,
 };
@@ -67,12 +65,19 @@ fn names(list: &str, key: &str) -> bool {
 }
 
 impl Kind {
-    pub fn object(&'static self, id: &str, state: State, fields: Json) -> Object {
+    pub fn object(&'static self, id: &str, state: Presence, fields: Json) -> Object {
         self.object_in(self.list.to_owned(), self.key, id, state, fields)
     }
 
     /// For a kind whose list depends on the task. A null field is one that the task leaves alone.
-    pub fn object_in(&'static self, list: String, key: &str, id: &str, state: State, fields: Json) -> Object {
+    pub fn object_in(
+        &'static self,
+        list: String,
+        key: &str,
+        id: &str,
+        state: Presence,
+        fields: Json,
+    ) -> Object {
         let path = format!("{list}/{}", segment(id));
         let given = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
         Object {
@@ -87,6 +92,7 @@ impl Kind {
             delete: Request::delete(&path),
             list,
             required: "",
+            fixed: self.fixed,
             repeated: self.repeated.to_owned(),
             secrets: Vec::new(),
             resend_secrets: false,
@@ -135,7 +141,7 @@ pub(super) struct Object {
     id: String,
     key: String,
     list: String,
-    state: State,
+    state: Presence,
     pub fields: Map,
     /// The three writes, as yet without fields.
     pub create: Request,
@@ -143,6 +149,7 @@ pub(super) struct Object {
     pub delete: Request,
     /// Fields without which it cannot be created.
     pub required: &'static str,
+    pub fixed: &'static str,
     pub repeated: String,
     /// Fields that PVE never shows again. They are sent on creation, or with `resend_secrets`.
     pub secrets: Vec<(String, String)>,
@@ -172,16 +179,30 @@ impl Object {
         self
     }
 
-    fn label(&self, verb: &str) -> String {
+    pub fn label(&self, verb: &str) -> String {
         format!("{verb} {}", self.name)
     }
 
+    /// The step, with the privileges that a write to this object takes.
+    pub fn entitled(&self, mut step: Step) -> Step {
+        if let Some((path, privileges)) = self.kind.writes {
+            step = step.requires_any(path.replace("{id}", &self.id), privileges);
+        }
+        self.requires.iter().fold(step, |step, (path, privilege)| step.requires(path, privilege))
+    }
+
     pub async fn observe(self, look: &Look) -> Result<Seen> {
+        let listed = look.pve()?.shared_now(&self.list, self.kind.query).await?;
+        self.observe_in(look, listed).await
+    }
+
+    pub async fn observe_in(mut self, look: &Look, listed: Rc<Json>) -> Result<Seen> {
         let pve = look.pve()?;
-        let listed = pve.shared_now(&self.list, self.kind.query).await?;
         let current = rows(&self.list, &listed)?.iter().find(|row| field(row, &self.key) == self.id).cloned();
         if current.is_none() {
             self.kind.hidden(&pve, &self.id).await?.map_or(Ok(()), Err)?;
+        } else if let (Presence::Absent, Some((key, prefix))) = (self.state, self.kind.granted) {
+            self.facts.extend(acl::without(look, key, &format!("{prefix}{}", self.id)).await?);
         }
         self.found(look, listed, current)
     }
@@ -195,7 +216,7 @@ impl Object {
         self.secrets.iter().for_each(|(_, secret)| look.secret(secret));
         self.resend_secrets &= !self.secrets.is_empty() && look.done(&self.label("update")).is_none();
         self.resend_secrets &= look.done(&self.label("create")).is_none();
-        let wish = format!("{} {:?}", self.state == State::Present, self.fields);
+        let wish = format!("{} {:?}", self.state == Presence::Present, self.fields);
         if let Some(host) = look.pve()?.disagreement(&format!("{} {}", self.list, self.id), &wish) {
             return Err(Error::invalid(format!("this host and {host} want {} to be different", self.name))
                 .help(
@@ -208,11 +229,11 @@ impl Object {
 
 impl Seen {
     pub fn creates(&self) -> bool {
-        self.object.state == State::Present && self.current.is_none()
+        self.object.state == Presence::Present && self.current.is_none()
     }
 
     pub fn removes(&self) -> bool {
-        self.object.state == State::Absent && self.current.is_some()
+        self.object.state == Presence::Absent && self.current.is_some()
     }
 
     /// The value that the next write gives this field, if it gives it one.
@@ -243,16 +264,16 @@ impl Seen {
                 (None, true) => true,
                 (None, false) => self.current.is_some() && usual == Some(wire(wanted).as_str()),
             };
-            self.object.state == State::Present && !has
+            self.object.state == Presence::Present && !has
         })
     }
 
-    /// The object as it will be.
+    /// The object as it will be, without any secret that PVE has returned.
     pub fn after(&self) -> Option<Json> {
         let Object { key, id, implied, state, .. } = &self.object;
         let fresh = || implied.clone().into_iter().chain([(key.clone(), id.as_str().into())]).collect();
         let mut row: Map = self.current.as_ref().and_then(Json::as_object).cloned().unwrap_or_else(fresh);
-        row.shift_remove("digest");
+        row.retain(|name, _| name == key || !(name == "digest" || is_secret(name)));
         for (key, value) in self.changes() {
             match value {
                 value if is_empty(value) => row.shift_remove(key),
@@ -262,14 +283,16 @@ impl Seen {
                 value => row.insert(key.clone(), wire(value).into()),
             };
         }
-        (*state == State::Present).then_some(row.into())
+        (*state == Presence::Present).then_some(row.into())
     }
 
     /// The next write, without its fence and predictions.
     pub fn request(&self) -> Result<Option<(&'static str, Request)>> {
         let object = &self.object;
-        let add =
-            |request, (key, value): (&String, &Json)| send(request, key, value, names(&object.repeated, key));
+        let add = |request: Request, (key, value): (&String, &Json)| match names(object.kind.encoded, key) {
+            true => request.param(key, segment(&wire(value))),
+            false => send(request, key, value, names(&object.repeated, key)),
+        };
         let with_secrets = |request: Request| {
             object.secrets.iter().fold(request, |all, (key, value)| all.secret_param(key, value))
         };
@@ -288,7 +311,7 @@ impl Seen {
         let Some(current) = self.current.as_ref().filter(|_| self.writes() || object.resend_secrets) else {
             return Ok(None);
         };
-        if let Some((key, wanted)) = self.changes().find(|(key, _)| names(object.kind.fixed, key)) {
+        if let Some((key, wanted)) = self.changes().find(|(key, _)| names(object.fixed, key)) {
             let (has, wanted) = (field(current, key), wire(wanted));
             return Err(Error::failed(format!(
                 "{} has {key} `{has}`, which cannot become `{wanted}`",
@@ -333,17 +356,14 @@ impl Seen {
     pub fn step(&self) -> Result<Option<Step>> {
         let Some((verb, request)) = self.request()? else { return Ok(None) };
         let object = &self.object;
-        let mut step = Step::api(object.label(verb), request).exclusive(&object.list);
+        let mut step = Step::api(object.label(verb), request).exclusive(&object.list).patient();
         let races: &[&str] = match verb {
             "create" => &["already exists", "already defined"],
             "remove" => &["does not exist", "no such", "No such", "not HA managed"],
             _ => &[],
         };
         step = races.iter().fold(step, |step, text| step.raced_if(*text));
-        if let Some((path, privileges)) = object.kind.writes {
-            step = step.requires_any(path.replace("{id}", &object.id), privileges);
-        }
-        step = object.requires.iter().fold(step, |step, (path, privilege)| step.requires(path, privilege));
+        step = object.entitled(step);
         if let Some(listed) = self.listed.as_array() {
             let others = listed.iter().filter(|row| field(row, &object.key) != object.id).cloned();
             step = step.predicts_fact(&object.list, others.chain(self.after()).collect::<Json>());

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::api_path;
-use super::fields::{field, is_empty, rows, send, wire};
-use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+use super::fields::{field, is_empty, is_secret, rows, send, wire};
+use super::object::{Kind, PLAIN, RETURNS, Seen};
+use crate::arguments::Presence;
 
 static ANY: Kind = Kind { noun: "resource", ..PLAIN };
 
@@ -55,16 +56,39 @@ struct Resource {
     create_at_id: bool,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
+}
+
+impl Resource {
+    /// Some endpoints replace the whole object, and nothing says which. This tells of what an update has cost.
+    fn dropped(&self, look: &Look, seen: &Seen) -> Result<Vec<String>> {
+        let now = seen.after().unwrap_or_default();
+        let (before, update) = (look.pin("before", || Ok(now.clone()))?, seen.object.label("update"));
+        let updated = look.done(&update).is_some() || look.uncertain(&update);
+        let lost = before.as_object().into_iter().flatten().filter(|(key, value)| {
+            updated && !self.fields.contains_key(*key) && !is_empty(value) && field(&now, key).is_empty()
+        });
+        let warning = |(key, value)| {
+            format!(
+                "PVE dropped `{key}` ({}) from {}; name it in `fields` to keep it",
+                wire(value),
+                seen.object.name
+            )
+        };
+        Ok(lost.map(warning).collect())
+    }
 }
 
 impl Module for Resource {
     type Seen = Seen;
 
     fn check(&self) -> Result<()> {
-        let for_items = self.state == State::Absent || self.create_at_id || !self.create_only.is_empty();
+        let for_items = self.state == Presence::Absent || self.create_at_id || !self.create_only.is_empty();
         if self.key.is_some() != self.id.is_some() {
             return Err(Error::invalid("`key` and `id` go together"));
+        }
+        if self.id.as_deref().is_some_and(|id| matches!(id.trim(), "" | "." | "..")) {
+            return Err(Error::invalid("that `id` would name the whole list"));
         }
         if self.id.is_none() && for_items {
             return Err(Error::invalid(
@@ -73,7 +97,7 @@ impl Module for Resource {
         }
         if self.id.is_none()
             && !self.update_secrets
-            && (!self.secrets.is_empty() || self.fields.keys().any(|key| super::fields::is_secret(key)))
+            && (!self.secrets.is_empty() || self.fields.keys().any(|key| is_secret(key)))
         {
             return Err(Error::invalid(
                 "this object is never created, so its secrets need `update_secrets: true`",
@@ -101,14 +125,12 @@ impl Module for Resource {
         if self.create_at_id {
             object.create = Request::post(&path);
         }
-        object.create = self.create_only.iter().fold(object.create, |create, (key, value)| {
-            value
-                .as_str()
-                .filter(|_| super::fields::is_secret(key))
-                .into_iter()
-                .for_each(|secret| look.secret(secret));
-            send(create, key, value, self.arrays.contains(key))
-        });
+        for (key, value) in &self.create_only {
+            if is_secret(key) {
+                look.secret(&wire(value));
+            }
+            object.create = send(object.create, key, value, self.arrays.contains(key));
+        }
         object.secrets = self.secrets.iter().map(|(key, value)| (key.clone(), wire(value))).collect();
         (object.repeated, object.resend_secrets) = (self.arrays.join(" "), self.update_secrets);
         let (listed, exists) = match self.id {
@@ -127,7 +149,7 @@ impl Module for Resource {
         };
         // A list may give only some fields, and the item itself not all of those.
         let mut current = exists;
-        if let Some(Json::Object(row)) = current.as_mut().filter(|_| self.state == State::Present) {
+        if let Some(Json::Object(row)) = current.as_mut().filter(|_| self.state == Presence::Present) {
             let foreseen = pve.fact(&list).is_some() && self.id.is_some();
             match pve.shared_now(&path, &[]).await.as_deref() {
                 Ok(Json::Object(own)) => row.extend(own.clone()),
@@ -142,6 +164,8 @@ impl Module for Resource {
         }
         let mut seen = object.found(look, listed, current)?;
         seen.literal = true;
+        let lost = self.dropped(look, &seen)?;
+        seen.report = seen.report.warn_all(lost);
         // Many endpoints require some fields on every update.
         let unchanged =
             seen.object.fields.iter().filter(|(key, value)| !is_empty(value) && seen.sets(key).is_none());

@@ -9,8 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::{check_id, check_options, field, wire};
-use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+use super::fields::{Number, check_id, check_options, field, wire};
+use super::object::{Kind, PLAIN, RETURNS, Seen};
+use crate::arguments::Presence;
 
 /// In a forecast: whether there are edits that have not been applied.
 pub(super) const PENDING: &str = "SDN is pending";
@@ -78,11 +79,11 @@ struct Zone {
     /// The bridge underneath, for `vlan` and `qinq`.
     bridge: Option<String>,
     /// The outer VLAN, for `qinq`.
-    tag: Option<u32>,
+    tag: Option<Number>,
     /// The addresses of all nodes, for `vxlan`.
     peers: Option<Vec<String>>,
     /// The MTU.
-    mtu: Option<u32>,
+    mtu: Option<Number>,
     /// The address manager, such as `pve`.
     ipam: Option<String>,
     /// `dnsmasq`, for a `simple` zone that serves DHCP.
@@ -92,7 +93,7 @@ struct Zone {
     options: Map,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Zone {
@@ -147,7 +148,7 @@ struct Vnet {
     /// Its zone.
     zone: Option<String>,
     /// Its VLAN or VXLAN id.
-    tag: Option<u32>,
+    tag: Option<Number>,
     /// A longer name.
     alias: Option<String>,
     /// Guests may use VLAN tags inside it.
@@ -156,7 +157,7 @@ struct Vnet {
     isolate_ports: Option<bool>,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Module for Vnet {
@@ -213,7 +214,7 @@ struct Subnet {
     dns_zone_prefix: Option<String>,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Subnet {
@@ -261,7 +262,7 @@ impl Module for Subnet {
         });
         let mut object = SUBNET.object_in(list.clone(), SUBNET.key, &cidr, self.state, fields);
         let Some(vnet) = VNET.find(&pve, &self.vnet).await? else {
-            if self.state == State::Present {
+            if self.state == Presence::Present {
                 VNET.must_exist(&pve, &self.vnet).await?;
             }
             return object.found(look, Json::Null.into(), None);

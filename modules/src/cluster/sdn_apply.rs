@@ -33,10 +33,12 @@ struct Seen {
     zones: Vec<(String, String, String)>,
     /// The vnets that applying makes usable, for the forecast.
     vnets: Vec<String>,
-    applied: bool,
-    /// A request got no answer, and may yet be carried out.
-    unsettled: bool,
-    uncertain: bool,
+    /// This task has applied, or may have.
+    sent: bool,
+    /// Of the task's hosts, this is the one that sees to it that the nodes reload.
+    leads: bool,
+    /// There were edits when the task began.
+    began_with_edits: bool,
 }
 
 async fn pending(pve: &Pve<'_>) -> Result<Vec<(String, String)>> {
@@ -61,14 +63,17 @@ impl Module for SdnApply {
 
     async fn observe(&self, look: &Look) -> Result<Seen> {
         let pve = look.pve()?;
-        let (applied, uncertain) = (look.done(APPLY).is_some(), look.uncertain(APPLY));
-        let mut seen = Seen { applied, uncertain, unsettled: pve.may_still_land(APPLY), ..Seen::default() };
+        let applied = look.done(APPLY).is_some();
+        let mut seen = Seen { sent: applied || look.uncertain(APPLY), ..Seen::default() };
         match pve.fact(PENDING) {
             Some(pending) if pending == true => seen.pending.push(("SDN".to_owned(), "changed".to_owned())),
             Some(_) => return Ok(seen),
             None if applied => {}
             None => seen.pending = pending(&pve).await?,
         }
+        seen.began_with_edits = look.pin("edits", || Ok((!seen.pending.is_empty()).into()))? == true;
+        let role = format!("reloading the network, in a forecast: {}", look.check_mode());
+        seen.leads = pve.disagreement(&role, look.host().unwrap_or_default()).is_none();
         if look.check_mode() {
             let vnets = pve.shared(VNET.list, &[]).await?;
             seen.vnets = rows("vnets", &vnets)?.iter().map(|vnet| field(vnet, "vnet")).collect();
@@ -87,16 +92,15 @@ impl Module for SdnApply {
         let down: Vec<_> = seen.zones.iter().filter(|(.., status)| status != "available").collect();
         let told =
             |(node, zone, status): &&(String, String, String)| format!("zone {zone} on {node} ({status})");
-        // PVE commits first and reloads afterwards, so a node can be behind although nothing is pending.
+        // PVE commits first and reloads afterwards, so the nodes can be behind although nothing is pending. They
+        // show it only by their zones, of which there may be none left.
         let behind = down.iter().filter(|(.., status)| status == "pending");
         let behind =
             behind.map(|(node, zone, _)| (format!("SDN zone {zone} on {node}"), "pending".to_owned()));
         let edits: Vec<_> = seen.pending.iter().cloned().chain(behind).collect();
-        if !edits.is_empty() && !seen.applied {
-            if seen.unsettled {
-                return Ok(Wait::new("an unanswered request to apply the SDN configuration").into());
-            }
-            let step = Step::api(APPLY, Request::put("/cluster/sdn")).exclusive(PENDING);
+        let reloads = seen.leads && !seen.sent && (seen.began_with_edits || !edits.is_empty());
+        if reloads || !seen.pending.is_empty() {
+            let step = Step::api(APPLY, Request::put("/cluster/sdn")).exclusive(PENDING).patient();
             let step = step.requires("/sdn", "SDN.Allocate").predicts_fact(PENDING, false);
             let step =
                 seen.vnets.iter().fold(step, |step, vnet| step.predicts_fact(format!("bridge {vnet}"), true));
@@ -104,7 +108,7 @@ impl Module for SdnApply {
                 edits.into_iter().map(|(what, state)| Diff::value(what, Some(state), Some("applied".into())));
             return Ok(Change::new(Report::new()).step(step).diffs(diffs).into());
         }
-        if let Some(zone) = down.first().filter(|_| seen.applied || seen.uncertain) {
+        if let Some(zone) = down.first().filter(|_| seen.sent || seen.began_with_edits || !edits.is_empty()) {
             let wait = Wait::new(format!("{} to come up", told(zone)))
                 .at_most(Duration::from_secs(self.timeout.unwrap_or(120)));
             return Ok(wait

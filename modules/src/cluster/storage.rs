@@ -1,5 +1,7 @@
 //! `pve_storage`
 
+use std::path::{Path, PathBuf};
+
 use pvbook_converge::{Error, Found, Json, Look, Map, Module, Plan, Pve, Result, Spec};
 use pvbook_pve::flag;
 use schemars::JsonSchema;
@@ -7,7 +9,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{check_id, check_options, field, rows};
-use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+use super::object::{Kind, PLAIN, RETURNS, Seen};
+use crate::arguments::Presence;
 
 pub(super) static STORAGE: Kind = Kind {
     noun: "storage",
@@ -15,8 +18,9 @@ pub(super) static STORAGE: Kind = Kind {
     key: "storage",
     sees: Some(("/storage/{id}", &["Datastore.Audit", "Datastore.AllocateSpace"])),
     writes: Some(("/storage", &["Datastore.Allocate"])),
+    granted: Some(("path", "/storage/")),
     defaults: &[("mkdir", "1"), ("create-base-path", "1"), ("create-subdirs", "1")],
-    fixed: "type path export share vgname thinpool datastore portal target base",
+    fixed: "type path export share vgname thinpool datastore portal target base iscsiprovider snapshot-as-volume-chain",
     ..PLAIN
 };
 
@@ -83,14 +87,19 @@ struct PveStorage {
     force: bool,
     /// Whether it should be defined.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl PveStorage {
     fn fields(&self) -> Json {
+        // Without `content` PVE takes the type's default.
+        let content =
+            self.content.as_ref().map(|all| if all.is_empty() { json!("none") } else { json!(all) });
+        // PVE stores a path without `.` and spare slashes.
+        let path = self.path.as_ref().map(|path| Path::new(path).components().collect::<PathBuf>());
         json!({
-            "storage": null, "type": self.kind, "content": self.content, "nodes": self.nodes,
-            "disable": self.enabled.map(|enabled| !enabled), "shared": self.shared, "path": self.path,
+            "storage": null, "type": self.kind, "content": content, "nodes": self.nodes,
+            "disable": self.enabled.map(|enabled| !enabled), "shared": self.shared, "path": path,
             "server": self.server, "export": self.export, "share": self.share, "pool": self.pool,
             "vgname": self.vgname, "thinpool": self.thinpool, "datastore": self.datastore,
             "fingerprint": self.fingerprint, "username": self.username, "password": self.password,
@@ -167,6 +176,10 @@ impl Module for PveStorage {
     type Seen = Seen;
 
     fn check(&self) -> Result<()> {
+        if self.update_secrets && self.options.get("encryption-key").is_some_and(|key| key == "autogen") {
+            return Err(Error::invalid("`update_secrets` would have PVE make a new key on every run, and drop the one that earlier backups need")
+                .help("leave out `update_secrets`, or `encryption-key: autogen`"));
+        }
         check_id("a storage", &self.name, "._-", 128)?;
         check_options(&self.options, &self.fields())
     }
@@ -192,6 +205,13 @@ impl Module for PveStorage {
             object.implied.insert("path".into(), format!("/mnt/pve/{}", self.name).into());
         }
         let mut seen = object.observe(look).await?;
+        match seen.current.as_ref().map(|storage| field(storage, "type")).as_deref() {
+            Some("nfs" | "cifs" | "pbs") => {
+                seen.object.fixed = "type path server export share datastore snapshot-as-volume-chain"
+            }
+            Some("zfspool") => seen.object.fixed = "type pool",
+            _ => {}
+        }
         for node in self.nodes.iter().flatten().filter(|_| seen.sets("nodes").is_some()) {
             pve.node(node).await?;
         }

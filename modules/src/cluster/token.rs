@@ -1,14 +1,16 @@
 //! `pve_token`
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step, Wait};
+use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::acl;
 use super::fields::{check_id, field};
-use super::object::{Kind, PLAIN, Seen, State};
+use super::object::{Kind, PLAIN, Seen};
 use super::users::{USER, check_user, tokens_path};
+use crate::arguments::Presence;
 
 static TOKEN: Kind = Kind {
     noun: "token",
@@ -19,7 +21,6 @@ static TOKEN: Kind = Kind {
 };
 
 const DISCARD_OLD: &str = "remove the old token";
-const DISCARD_LOST: &str = "remove the token whose secret was lost";
 const MAY_EXIST: &str =
     "the token may now exist with a secret that nobody has: run again with `regenerate: true`";
 
@@ -59,16 +60,14 @@ struct Token {
     regenerate: bool,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 enum Found {
     /// This task made it. In a forecast there is no secret.
     Made(Option<String>),
-    /// It exists, and must go before it is made anew.
-    Stale(&'static str),
-    /// A removal that got no answer could still hit the new token.
-    Unsettled,
+    /// It exists, and must go before it is made anew. With the step's label and what a forecast is to know.
+    Stale(String, Option<(String, Json)>),
     Listed(Box<Seen>),
     Ownerless,
 }
@@ -93,7 +92,7 @@ impl Token {
         let mut object = TOKEN.object_in(tokens_path(&self.user), TOKEN.key, &self.name, self.state, fields);
         (object.name, object.create) = (format!("token {}", self.id()), Request::post(self.path()));
         let mut seen = match object.observe(look).await {
-            Err(error) if error.pve_said("no such user") && self.state == State::Absent => {
+            Err(error) if error.pve_said("no such user") && self.state == Presence::Absent => {
                 return Ok(Found::Ownerless);
             }
             Err(error) if error.pve_said("no such user") => {
@@ -101,25 +100,30 @@ impl Token {
             }
             // To anyone but root, PVE answers 403 for a user that does not exist.
             Err(error) if error.is_forbidden() => {
-                let owner = USER.object(&self.user, State::Present, Json::Null).observe(look).await?;
-                if owner.creates() && self.state == State::Absent {
+                let owner = USER.object(&self.user, Presence::Present, Json::Null).observe(look).await?;
+                if owner.creates() && self.state == Presence::Absent {
                     return Ok(Found::Ownerless);
                 }
                 return USER.must_exist(&pve, &self.user).await.and(Err(error));
             }
             seen => seen?,
         };
-        if [DISCARD_OLD, DISCARD_LOST].iter().any(|label| pve.may_still_land(label)) {
-            return Ok(Found::Unsettled);
-        }
         if let Some(old) = seen.current.as_ref().filter(|_| self.regenerate) {
             look.pin("old", || Ok(old.clone()))?;
         }
         if seen.current.is_some() && look.uncertain(create) {
-            return Ok(Found::Stale(DISCARD_LOST));
+            // More than one reply may be lost, and the executor takes the same step twice for a circle.
+            let labels = (1..).map(|nth| format!("remove the token whose secret was lost (try {nth})"));
+            let label = labels.into_iter().find(|label| look.done(label).is_none());
+            return Ok(Found::Stale(label.unwrap_or_default(), None));
         }
-        if seen.current.is_some() && self.regenerate && look.done(DISCARD_OLD).is_none() {
-            return Ok(Found::Stale(DISCARD_OLD));
+        let replaces = seen.current.is_some() && self.regenerate && look.done(DISCARD_OLD).is_none();
+        if replaces || seen.removes() {
+            let grants = acl::without(look, "ugid", &self.id()).await?;
+            if replaces {
+                return Ok(Found::Stale(DISCARD_OLD.to_owned(), grants));
+            }
+            seen.object.facts.extend(grants);
         }
         if let Some(old) = look.pinned("old") {
             seen.current = None;
@@ -135,7 +139,7 @@ impl Module for Token {
     type Seen = Found;
 
     fn check(&self) -> Result<()> {
-        if self.regenerate && self.state == State::Absent {
+        if self.regenerate && self.state == Presence::Absent {
             return Err(Error::invalid("`regenerate` does not go with `state: absent`"));
         }
         check_user(&self.user)?;
@@ -154,12 +158,12 @@ impl Module for Token {
             }
             return Ok(Found::Made(secret));
         }
-        if pve.identity() == id && (self.regenerate || self.state == State::Absent) {
+        if pve.identity() == id && (self.regenerate || self.state == Presence::Absent) {
             return Err(Error::invalid(format!("pvbook is logged in with {id}, and would lock itself out"))
                 .help("run this task with another login"));
         }
         let first = pve.disagreement(&format!("secret of {id}"), look.host().unwrap_or_default());
-        if let Some(host) = first.filter(|_| self.state == State::Present) {
+        if let Some(host) = first.filter(|_| self.state == Presence::Present) {
             return Err(Error::invalid(format!(
                 "this host and {host} both ask for token {id}, and only one can get its secret"
             ))
@@ -176,11 +180,9 @@ impl Module for Token {
         match found {
             Found::Made(secret) => Ok(self.report(secret).into()),
             Found::Ownerless => Ok(self.report(None).into()),
-            Found::Unsettled => Ok(Wait::new("an unanswered removal of the token to take effect").into()),
-            Found::Stale(label) => {
-                let step = Step::api(label, Request::delete(self.path()))
-                    .raced_if("no such token")
-                    .predicts_fact(format!("new secret of {}", self.id()), true);
+            Found::Stale(label, grants) => {
+                let step = Step::api(label, Request::delete(self.path())).raced_if("no such token").patient();
+                let step = grants.into_iter().fold(step, |step, (key, rest)| step.predicts_fact(key, rest));
                 let diff = Diff::value(
                     format!("token {}: secret", self.id()),
                     Some("(old)".into()),
@@ -194,7 +196,7 @@ impl Module for Token {
             }
             Found::Listed(mut seen) => {
                 seen.report = self.report(None);
-                if self.state == State::Present {
+                if self.state == Presence::Present {
                     seen.report = seen.report.with(
                         "msg",
                         "the token exists, so its secret is not known; `regenerate: true` makes a new one",

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::field;
-use super::object::{Kind, PLAIN, RETURNS, Seen, State};
+use super::object::{Kind, PLAIN, RETURNS, Seen};
+use crate::arguments::Presence;
 
 const ACCESS: Kind = Kind { unsets_by_empty: true, ..PLAIN };
 
@@ -17,6 +18,7 @@ pub(super) static USER: Kind = Kind {
     query: &[("full", "1")],
     key: "userid",
     sees: Some(("/access/groups", &["User.Modify", "Sys.Audit"])),
+    granted: Some(("ugid", "")),
     defaults: &[("enable", "1"), ("expire", "0")],
     ..ACCESS
 };
@@ -26,6 +28,7 @@ pub(super) static GROUP: Kind = Kind {
     key: "groupid",
     sees: Some(("/access/groups/{id}", &["Group.Allocate", "User.Modify", "Sys.Audit"])),
     writes: Some(("/access/groups", &["Group.Allocate"])),
+    granted: Some(("ugid", "")),
     ..ACCESS
 };
 pub(super) static ROLE: Kind = Kind {
@@ -33,6 +36,7 @@ pub(super) static ROLE: Kind = Kind {
     list: "/access/roles",
     key: "roleid",
     writes: Some(("/access", &["Sys.Modify"])),
+    granted: Some(("roleid", "")),
     ..ACCESS
 };
 
@@ -96,7 +100,7 @@ struct User {
     comment: Option<String>,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Module for User {
@@ -109,7 +113,7 @@ impl Module for User {
     async fn observe(&self, look: &Look) -> Result<Seen> {
         let pve = look.pve()?;
         if pve.identity().split('!').next() == Some(self.name.as_str())
-            && (self.state == State::Absent || self.enabled == Some(false))
+            && (self.state == Presence::Absent || self.enabled == Some(false))
         {
             return Err(Error::invalid(format!(
                 "pvbook is logged in as {}, and would lock itself out",
@@ -162,7 +166,7 @@ struct Group {
     comment: Option<String>,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Module for Group {
@@ -196,7 +200,7 @@ struct Role {
     privileges: Option<Vec<String>>,
     /// Whether it should exist.
     #[serde(default)]
-    state: State,
+    state: Presence,
 }
 
 impl Module for Role {

@@ -1,6 +1,6 @@
 //! Users, groups, roles, grants and tokens.
 
-use super::{converge, has, lab, lacks, objects};
+use super::{as_planned, converge, has, lab, lacks, objects};
 use crate::fleet::lab::Lab;
 
 const USER: &str = "users: {ci@pve: {}}";
@@ -91,6 +91,7 @@ fn a_secret_reaches_register_once_and_no_output() {
 fn a_token_whose_reply_was_lost_is_made_again() {
     for fault in ["596", "drop", "596-unsent", "596-late=2"] {
         let lab = lab(USER);
+        lab.project.write("inventory/group_vars/all.yml", "pve_retry_timeout: 3");
         lab.inject(&format!("{fault},method=POST,path=/token"));
         deliver(&lab, "");
         lab.sim.wait_idle();
@@ -133,4 +134,30 @@ fn what_a_login_cannot_see_is_not_taken_for_absent() {
     lab.refuses("- pve_pool: {name: web, state: absent}\n- firewall_group: {name: web}")
         .says("Pool.Audit on /pool/web")
         .says("lacks the privilege Sys.Modify");
+}
+
+#[test]
+fn a_token_is_delivered_although_two_replies_in_a_row_are_lost() {
+    let lab = lab(USER);
+    lab.inject("596,method=POST,path=/token,nth=1").inject("596,method=POST,path=/token,nth=2");
+    deliver(&lab, "");
+    assert_eq!(lab.sent("POST", "/deploy"), 3);
+}
+
+#[test]
+fn a_plan_knows_that_grants_go_with_what_they_name() {
+    let lab = lab(&format!("{USER}\npools: {{web: {{}}}}"));
+    let grants = "
+        - pve_acl: {path: /vms, roles: PVEVMUser, tokens: ci@pve!deploy, state: STATE}
+        - pve_acl: {path: /pool/web, roles: PVEVMUser, users: ci@pve, state: STATE}
+        ";
+    let token = format!("\n        - pve_token: {{user: ci@pve, name: deploy, regenerate: true}}{grants}");
+    lab.apply(&token.replace("STATE", "present")).success();
+    assert_eq!(as_planned(&lab, &token.replace("STATE", "present")), [true, true, false]);
+    let removals = "
+        - pve_pool: {name: web, state: absent}
+        - pve_acl: {path: /pool/web, roles: PVEVMUser, users: ci@pve, state: absent}
+        - pve_user: {name: ci@pve, state: absent}";
+    converge(&lab, &format!("{removals}{}", grants.replace("STATE", "absent")));
+    lacks(&lab, &["acl"]);
 }

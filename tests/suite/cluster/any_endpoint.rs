@@ -80,3 +80,14 @@ fn a_raw_call_prints_neither_a_password_nor_a_new_token() {
     let ran = lab.command("run", "-vvvv").run().success().never_says("canary-");
     ran.never_says(lab.sim.token_of("ada@pve!ci").unwrap().rsplit('=').next().unwrap());
 }
+
+#[test]
+fn a_field_that_pve_drops_in_an_update_is_named() {
+    let lab = lab("");
+    lab.apply("- firewall_ipset: {name: office, entries: [{cidr: 192.0.2.7, comment: kiosk}]}").success();
+    let entry = "path: /cluster/firewall/ipset/office, key: cidr";
+    lab.apply(&format!("- pve_resource: {{{entry}, id: 192.0.2.7, fields: {{nomatch: true}}}}"))
+        .success()
+        .says("dropped `comment`");
+    lab.refuses(&format!("- pve_resource: {{{entry}, id: '', state: absent}}")).says("`id`");
+}

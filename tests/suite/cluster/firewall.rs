@@ -107,3 +107,59 @@ fn groups_and_sets_are_used_by_rules_of_every_scope() {
     );
     lacks(&lab, &["firewall/", "ipset/", "rules/group"]);
 }
+
+#[test]
+fn a_set_never_lets_in_an_address_that_it_excludes_before_or_after() {
+    let lab = lab("");
+    let set = |net: &str| {
+        format!("- firewall_ipset: {{name: office, entries: [{net}.0/24, {{cidr: {net}.7, nomatch: true}}]}}")
+    };
+    lab.apply(&set("192.0.2")).success();
+    let (_, requests) = lab.recording(|| lab.apply(&set("198.51.100")).success());
+    let writes = requests.iter().filter(|request| request.is_write());
+    let exclusions = writes.map(|write| write.param("cidr").unwrap_or(&write.path).ends_with(".7"));
+    assert_eq!(Vec::from_iter(exclusions), [true, false, false, true]);
+}
+
+#[test]
+fn a_guest_has_sets_of_its_own_and_a_clone_inherits_its_firewall() {
+    let lab = lab("");
+    let filter = |guest: &str, rest: &str| {
+        format!("- firewall_ipset: {{scope: guest, guest: {guest}, name: ipfilter-net0, {rest}}}\n")
+    };
+    let rule = |guest: &str| {
+        format!(
+            "- firewall_rule: {{scope: guest, name: {guest}, comment: own, action: DROP, dest: +ipfilter-net0}}\n"
+        )
+    };
+    converge(
+        &lab,
+        &(filter("web1", "entries: [192.0.2.5]") + &rule("web1") + &filter("proxy", "comment: box")),
+    );
+    has(
+        &lab,
+        &[
+            ("guest/101/ipset/ipfilter-net0/0", "cidr=192.0.2.5"),
+            ("firewall/guest/200/ipset/ipfilter-net0", "comment=box"),
+        ],
+    );
+    lacks(&lab, &["firewall/ipset", "ipset/"]);
+    let clone = "- vm_clone: {template: 101, vmid: 103, name: copy, full: true}\n".to_owned();
+    converge(
+        &lab,
+        &(clone
+            + &rule("copy")
+            + &filter("copy", "entries: [192.0.2.6]")
+            + &filter("proxy", "state: absent")),
+    );
+    has(
+        &lab,
+        &[
+            ("guest/101/ipset/ipfilter-net0/0", "cidr=192.0.2.5"),
+            ("guest/103/ipset/ipfilter-net0/0", "cidr=192.0.2.6"),
+        ],
+    );
+    lacks(&lab, &["firewall/guest/200"]);
+    assert_eq!(lab.sent("POST", "/103/firewall/rules"), 0);
+    lab.refuses("- firewall_ipset: {name: office, vmid: 101}").says("`scope: guest`");
+}

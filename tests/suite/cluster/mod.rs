@@ -19,15 +19,21 @@ fn lab(more: &str) -> Lab {
     Lab::new(&format!("{GUESTS}{more}")).hosts("web1: {}")
 }
 
-/// Plans the tasks, runs them and runs them again. The plan must name the tasks that the run then changes.
+/// Plans the tasks and runs them. Returns which of them changed, which the plan must have foreseen.
 #[track_caller]
-fn converge(lab: &Lab, tasks: &str) {
+fn as_planned(lab: &Lab, tasks: &str) -> Vec<bool> {
     let changes = |ran: crate::support::Ran| {
         ran.success().tasks().iter().map(|task| task.result["changed"] == true).collect::<Vec<_>>()
     };
     let foreseen = changes(lab.without_writes(|| lab.play(tasks).run_with("--check")));
     assert_eq!(foreseen, changes(lab.run()));
-    assert!(foreseen.contains(&true));
+    foreseen
+}
+
+/// The tasks must make a change as planned, and none when they run again.
+#[track_caller]
+fn converge(lab: &Lab, tasks: &str) {
+    assert!(as_planned(lab, tasks).contains(&true));
     lab.settled();
 }
 

@@ -1,6 +1,6 @@
 //! Pools, HA, storages, SDN and backup jobs: made, changed and removed.
 
-use pvbook_sim::{HaState, When};
+use pvbook_sim::{HaState, Options, When};
 
 use super::{converge, has, lab, lacks, objects};
 use crate::fleet::lab::Lab;
@@ -96,7 +96,14 @@ fn ha_on_9_uses_rules_and_leaves_power_alone_unless_asked() {
     converge(&lab, "- ha_rule: {name: home, enabled: true, strict: true}\n- ha_resource: {state: started}");
     has(&lab, &[("ha/rules/home", "nodes=pve1,pve2:2 resources=vm:101 strict=1 type=node-affinity")]);
     assert!(lab.guest(101).running);
-    converge(&lab, "- ha_rule: {name: apart, state: absent}\n- ha_resource: {state: absent}");
+    converge(
+        &lab,
+        "
+        - ha_rule: {name: apart, state: absent}
+        - ha_resource: {state: absent}
+        - ha_rule: {name: home, state: absent}
+        ",
+    );
     lacks(&lab, &["ha/rules", "ha/resources/vm:101"]);
 }
 
@@ -243,4 +250,77 @@ fn hosts_that_disagree_about_one_object_write_nothing() {
     let lab = Lab::new("").numbered(2);
     lab.refuses("- pve_pool: {name: web, comment: '{{ inventory_hostname }}'}")
         .says("want pool web to be different");
+}
+
+#[test]
+fn a_write_that_lands_late_does_not_undo_a_later_task() {
+    let lab = lab("");
+    lab.apply("- backup_job: {name: nightly, schedule: daily, all: true}").success();
+    lab.inject("596-late=200,method=PUT,nth=1");
+    lab.apply("- backup_job: {name: nightly, enabled: '{{ item }}'}\n  loop: [false, true]").success();
+    lab.sim.wait_idle();
+    has(&lab, &[("jobs/nightly", "all=1 enabled=1 schedule=daily type=vzdump")]);
+}
+
+#[test]
+fn hosts_share_one_reload_of_the_network() {
+    let lab = Lab::start(Options { time_scale: 0.1, ..Lab::options("") }).numbered(4);
+    lab.apply("- sdn_zone: {name: lab, type: simple}\n  run_once: true\n- sdn_apply:").success();
+    assert_eq!(lab.sent("PUT", "/cluster/sdn"), 1);
+}
+
+#[test]
+fn the_last_zone_leaves_the_nodes_although_the_first_reload_never_began() {
+    let lab = lab("");
+    let tasks = |state: &str| {
+        let (zone, vnet) = ("- sdn_zone: {name: lab, type: simple", "- sdn_vnet: {name: net1, zone: lab");
+        let [first, second] = if state == "present" { [zone, vnet] } else { [vnet, zone] };
+        format!("{first}, state: {state}}}\n{second}, state: {state}}}\n- sdn_apply:")
+    };
+    lab.apply(&tasks("present")).success();
+    lab.inject("no-worker").apply(&tasks("absent")).success();
+    lab.sim.wait_idle();
+    assert_eq!(Vec::from_iter(objects(&lab, "sdn/bridges/").into_values()), ["", "", ""]);
+}
+
+#[test]
+fn what_pve_would_refuse_or_regret_is_refused_in_the_plan() {
+    let lab = lab("");
+    let objects = "
+        - pve_pool: {name: web}
+        - pve_pool: {name: web/front}
+        - pve_storage: {name: nas, type: nfs, server: 192.0.2.50, export: /srv}
+        ";
+    lab.apply(objects).success();
+    lab.refuses("- pve_pool: {name: web, state: absent}").says("pool web/front");
+    lab.refuses("- pve_storage: {name: nas, server: 192.0.2.51}").says("cannot become");
+    lab.refuses("- pve_storage: {name: nas, options: {encryption-key: autogen}, update_secrets: true}")
+        .says("a new key on every run");
+}
+
+#[test]
+fn values_that_pve_stores_in_a_form_of_its_own_settle() {
+    let lab = lab("");
+    let zone = |mtu: &str| format!("- sdn_zone: {{name: lab, type: simple, mtu: '{mtu}'}}");
+    lab.apply(&zone("1400")).success();
+    has(&lab, &[("sdn/zones/lab", "mtu=1400 type=simple")]);
+    converge(&lab, &zone(""));
+    has(&lab, &[("sdn/zones/lab", "type=simple")]);
+    lab.refuses(&zone("large")).says("whole number");
+    converge(
+        &lab,
+        "
+        - pve_storage: {name: d1, type: dir, path: /srv//./d1/, content: []}
+        - ha_resource:
+        - ha_rule: {name: home, resources: [web1], nodes: pve1, comment: 'Zoë ✓ %41'}
+        ",
+    );
+    has(
+        &lab,
+        &[
+            ("storage/d1", "content=none path=/srv/d1 type=dir"),
+            ("ha/rules/home", "comment=Zoë ✓ %41 nodes=pve1 resources=vm:101 type=node-affinity"),
+        ],
+    );
+    lab.refuses("- ha_resource: {comment: done ✓}").says("cannot store '✓'");
 }

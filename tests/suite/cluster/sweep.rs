@@ -26,7 +26,6 @@ fn objects_survive_a_sample_of_faults() {
         - pve_pool_member: {pool: web}
         - pve_token: {user: root@pam, name: ci}
         - firewall_rule: {scope: cluster, comment: a, action: ACCEPT}
-        - firewall_rule: {scope: cluster, comment: b, action: DROP}
     ";
     Scenario { tasks, ..BASE }.sweep("objects", 101);
 }

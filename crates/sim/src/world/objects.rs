@@ -51,6 +51,21 @@ impl Objects {
             self.purge_from_rules(&sid);
         }
         self.lists.remove(&format!("rules/guest/{vmid}"));
+        self.lists.retain(|name, _| !name.starts_with(&format!("guest/{vmid}/")));
+        self.files.remove(&format!("firewall/guest/{vmid}/ipset"));
+    }
+
+    /// Gives a clone its source's rules and IP sets.
+    pub fn copy_firewall(&mut self, from: u32, to: u32) {
+        fn copy<T: Clone>(all: &mut BTreeMap<String, T>, from: u32, to: u32) {
+            let (from, to) = (format!("guest/{from}"), format!("guest/{to}"));
+            let own = all.iter().filter(|(name, _)| format!("{name}/").contains(&format!("{from}/")));
+            let copies: Vec<_> =
+                own.map(|(name, value)| (name.replacen(&from, &to, 1), value.clone())).collect();
+            all.extend(copies);
+        }
+        copy(&mut self.files, from, to);
+        copy(&mut self.lists, from, to);
     }
 }
 

@@ -162,6 +162,7 @@ async fn build(
         call.sim.world_mut().guest_mut(newid)?.config.set(key, mount.to_string());
     }
     job.work(call.sim.durations.config).await?;
+    call.sim.world_mut().objects.copy_firewall(call.vmid(), newid);
     call.sim.world_mut().guest_mut(newid)?.pool = call.get("pool").map(String::from);
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Firewall rules, security groups and the cluster's IP sets. They are kept, and filter nothing.
+//! Firewall rules, security groups and IP sets. They are kept, and filter nothing.
 
 use std::net::IpAddr;
 
@@ -41,11 +41,7 @@ pub(super) fn routes(table: &mut Table) {
         DIGEST,
     ];
     for [get, post, put, remove] in lists {
-        let (path, see, change) = match (get.contains("{vmid}"), get.contains("{node}")) {
-            (true, _) => ("/vms/{vmid}", &["VM.Audit"][..], &["VM.Config.Network"][..]),
-            (_, true) => ("/nodes/{node}", AUDIT, MODIFY),
-            _ => ("/", AUDIT, MODIFY),
-        };
+        let (path, see, change) = rights(get);
         table.add(get, rules).needs(path, see);
         table
             .add(post, add_rule)
@@ -63,33 +59,56 @@ pub(super) fn routes(table: &mut Table) {
     let named = [pattern("rename", NAME), text("comment"), DIGEST];
     table.add("GET /cluster/firewall/groups", |c| index(c, &GROUP));
     table
-        .add("POST /cluster/firewall/groups", |c| name(c, &GROUP))
+        .add(
+            "POST /cluster/firewall/groups",
+            |c| async move { name(&c, GROUP.file, GROUP.key, GROUP.exists) },
+        )
         .needs("/", MODIFY)
         .params(&named)
         .params(&[pattern("group", NAME).required().max_length(18)]);
     table.add("DELETE /cluster/firewall/groups/{group}", |c| delete(c, &GROUP)).needs("/", MODIFY);
-    table.add("GET /cluster/firewall/ipset", |c| index(c, &SET)).needs("/", AUDIT);
-    table
-        .add("POST /cluster/firewall/ipset", |c| name(c, &SET))
-        .needs("/", MODIFY)
-        .params(&named)
-        .params(&[pattern("name", NAME).required().max_length(64)]);
-    table
-        .add("DELETE /cluster/firewall/ipset/{name}", |c| delete(c, &SET))
-        .needs("/", MODIFY)
-        .params(&[boolean("force")]);
+    macro_rules! sets {
+        ($($path:literal),+) => {[$([
+            concat!("GET ", $path),
+            concat!("POST ", $path),
+            concat!("DELETE ", $path, "/{name}"),
+            concat!("GET ", $path, "/{name}"),
+            concat!("POST ", $path, "/{name}"),
+            concat!("GET ", $path, "/{name}/{cidr}"),
+            concat!("PUT ", $path, "/{name}/{cidr}"),
+            concat!("DELETE ", $path, "/{name}/{cidr}"),
+        ]),+]};
+    }
+    let owners = sets!(
+        "/cluster/firewall/ipset",
+        "/nodes/{node}/qemu/{vmid}/firewall/ipset",
+        "/nodes/{node}/lxc/{vmid}/firewall/ipset"
+    );
     let entry = [text("cidr").required(), text("comment"), boolean("nomatch")];
-    table.add("GET /cluster/firewall/ipset/{name}", addresses).needs("/", AUDIT);
-    table.add("POST /cluster/firewall/ipset/{name}", add_address).needs("/", MODIFY).params(&entry);
-    table
-        .add("PUT /cluster/firewall/ipset/{name}/{cidr}", update_address)
-        .needs("/", MODIFY)
-        .params(&entry)
-        .params(&[DIGEST]);
-    table
-        .add("DELETE /cluster/firewall/ipset/{name}/{cidr}", remove_address)
-        .needs("/", MODIFY)
-        .params(&[DIGEST]);
+    for [list, create, remove, get, post, read, put, take_out] in owners {
+        let (path, see, change) = rights(list);
+        table.add(list, sets).needs(path, see);
+        table
+            .add(create, name_set)
+            .needs(path, change)
+            .params(&named)
+            .params(&[pattern("name", NAME).required().max_length(64)]);
+        table.add(remove, remove_set).needs(path, change).params(&[boolean("force")]);
+        table.add(get, addresses).needs(path, see);
+        table.add(post, add_address).needs(path, change).params(&entry);
+        table.add(read, read_address).needs(path, see).protected();
+        table.add(put, update_address).needs(path, change).params(&entry).params(&[DIGEST]);
+        table.add(take_out, remove_address).needs(path, change).params(&[DIGEST]);
+    }
+}
+
+/// A route's ACL path, and the privileges to read and to write there.
+fn rights(route: &str) -> (&'static str, &'static [&'static str], &'static [&'static str]) {
+    match (route.contains("{vmid}"), route.contains("{node}")) {
+        (true, _) => ("/vms/{vmid}", &["VM.Audit"], &["VM.Config.Network"]),
+        (_, true) => ("/nodes/{node}", AUDIT, MODIFY),
+        _ => ("/", AUDIT, MODIFY),
+    }
 }
 
 static GROUP: Section = Section {
@@ -101,14 +120,33 @@ static GROUP: Section = Section {
     ..PLAIN
 };
 
-static SET: Section = Section {
-    file: "firewall/ipset",
-    key: "name",
-    exists: "IPSet '{}' already exists",
-    missing: "no such IPSet '{}'",
-    store: |call, id, _| drop_list(call, &format!("ipset/{id}"), &format!("IPSet '{id}'")),
-    ..PLAIN
-};
+/// For the request's guest, or else the cluster: the file that names its sets, and the list of the set `name`.
+fn set_places(call: &Context, name: &str) -> (String, String) {
+    let owner = call.get("vmid").map(|vmid| format!("guest/{vmid}/")).unwrap_or_default();
+    (format!("firewall/{owner}ipset"), format!("{owner}ipset/{name}"))
+}
+
+async fn sets(call: Call) -> Outcome<Vec<Value>> {
+    let sets = call.sim.world().objects.files.get(&set_places(&call, "").0).cloned().unwrap_or_default();
+    let row = |(name, config): (&String, &Config)| {
+        let mut row = typed(config, "");
+        (row["name"], row["digest"]) = (json!(name), json!(digest(&sets)));
+        row
+    };
+    Ok(sets.iter().map(row).collect())
+}
+
+async fn name_set(call: Call) -> Outcome {
+    name(&call, &set_places(&call, "").0, "name", "IPSet '{}' already exists")
+}
+
+async fn remove_set(call: Call) -> Outcome {
+    let name = call.text("name");
+    call.sim.world().check_quorum()?;
+    drop_list(&call, &address_list(&call)?, &format!("IPSet '{name}'"))?;
+    call.sim.world_mut().objects.file(&set_places(&call, name).0).remove(name);
+    Ok(())
+}
 
 fn drop_list(call: &Context, list: &str, what: &str) -> Outcome {
     if !stored(call, list).is_empty() && !call.flag("force") {
@@ -119,16 +157,16 @@ fn drop_list(call: &Context, list: &str, what: &str) -> Outcome {
 }
 
 /// Creates a group or set; renaming one to its own name changes its comment.
-async fn name(call: Call, section: &Section) -> Outcome {
-    let (mut world, id) = (call.sim.world_mut(), call.text(section.key));
+fn name(call: &Context, file: &str, key: &str, exists: &str) -> Outcome {
+    let (mut world, id) = (call.sim.world_mut(), call.text(key));
     world.check_quorum()?;
-    let entries = world.objects.file(section.file);
+    let entries = world.objects.file(file);
     match (call.get("rename"), entries.contains_key(id)) {
-        (None, true) => return reject(section.key, section.exists.replace("{}", id)),
+        (None, true) => return reject(key, exists.replace("{}", id)),
         (None, false) => {}
         (Some(old), _) if old != id => return Err(Failure::not_modelled("renaming a group or an IP set")),
-        (Some(_), false) => return reject(section.key, format!("'{id}' does not exist")),
-        (Some(_), true) => check_digest(&call, &digest(entries))?,
+        (Some(_), false) => return reject(key, format!("'{id}' does not exist")),
+        (Some(_), true) => check_digest(call, &digest(entries))?,
     }
     let config = entries.entry(id.to_owned()).or_default();
     call.get("comment").and_then(|comment| config.set("comment", comment));
@@ -196,7 +234,9 @@ fn amend_rule(call: &Context, rule: &mut Config) -> Outcome {
     }
     for key in ["source", "dest"] {
         let set = rule.get(key).and_then(|value| value.strip_prefix('+')?.rsplit('/').next());
-        if let Some(set) = set.filter(|set| SET.find(call, set).is_err()) {
+        let files = ["firewall/ipset".to_owned(), set_places(call, "").0];
+        let exists = |set: &str| files.iter().any(|file| call.sim.world().objects.get(file, set).is_some());
+        if let Some(set) = set.filter(|set| !exists(set)) {
             return reject(key, format!("no such ipset '{set}'"));
         }
     }
@@ -235,13 +275,20 @@ async fn remove_rule(call: Call) -> Outcome {
 }
 
 fn address_list(call: &Context) -> Outcome<String> {
-    SET.find(call, call.text("name")).map(|_| format!("ipset/{}", call.text("name")))
+    let (name, world) = (call.text("name"), call.sim.world());
+    let (file, list) = set_places(call, name);
+    world.objects.get(&file, name).map_or_else(|| die(format!("no such IPSet '{name}'")), |_| Ok(list))
 }
 
 async fn addresses(call: Call) -> Outcome<Vec<Value>> {
     let mut rows = rows(&call, &address_list(&call)?);
     rows.sort_by_key(|row| row["cidr"].to_string());
     Ok(rows)
+}
+
+async fn read_address(call: Call) -> Outcome<Value> {
+    let found = rows(&call, &address_list(&call)?).into_iter().find(|row| row["cidr"] == call.text("cidr"));
+    found.ok_or_else(|| Failure::parameter("cidr", "no such IP/Network"))
 }
 
 /// An address as it is stored: without host bits, and without a prefix that covers only itself.

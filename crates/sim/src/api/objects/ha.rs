@@ -242,6 +242,13 @@ fn show_rule(_: &Context, _: &str, row: &mut Value) {
 
 fn store_rule(call: &Context, id: &str, rule: Option<&mut Config>) -> Outcome {
     let Some(rule) = rule else { return Ok(()) };
+    if let Some(comment) = call.get("comment").filter(|comment| !comment.is_empty()) {
+        if comment.chars().any(|c| c > '\u{ff}') {
+            return die("Wide character");
+        }
+        let bytes: Vec<_> = comment.chars().map(|c| c as u8).collect();
+        rule.set("comment", percent_encoding::percent_decode(&bytes).decode_utf8_lossy());
+    }
     // Proxmox VE drops `disable=0` from the request, so only `delete` enables a rule again.
     if call.get("disable") == Some("0") && RULE.find(call, id).is_ok_and(|old| old.flag("disable")) {
         rule.set("disable", "1");

@@ -184,6 +184,10 @@ fn store(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome {
     }
     sort_list(config, "content");
     sort_list(config, "nodes");
+    if let Some(path) = config.remove("path") {
+        let parts = path.split('/').filter(|part| !matches!(*part, "" | "."));
+        config.set("path", parts.fold(String::new(), |path, part| path + "/" + part));
+    }
     if config.get("path").is_some_and(|path| path.split('/').any(|part| part == "..")) {
         return Err(Failure::not_modelled("a storage path with `..`"));
     }

@@ -164,6 +164,7 @@ fn write_stub(call: &Context, source: &Source) -> Outcome {
     }
     let stub = Config::from_iter([("lock", "clone"), ("description", " qmclone temporary file")]);
     let behaviour = source.vm.behaviour.clone();
+    world.objects.copy_firewall(call.vmid(), newid);
     world.insert_guest(Guest { behaviour, ..Guest::new(newid, GuestKind::Qemu, &call.node, stub) });
     Ok(())
 }
