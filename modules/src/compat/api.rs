@@ -16,17 +16,22 @@ pub(crate) struct Api {
     api_host: Option<String>,
     /// Defaults to `PROXMOX_PORT`, else 8006.
     api_port: Option<u16>,
-    /// The user, with the realm. Defaults to `PROXMOX_USER`.
+    /// The user, with the realm. Defaults to `PROXMOX_USER`, else root@pam.
     api_user: Option<String>,
     /// The user's password, which is preferred to a token. Defaults to `PROXMOX_PASSWORD`.
     #[schemars(extend("writeOnly" = true))]
     api_password: Option<String>,
+    /// Refused: pvbook takes no second factor. Use a token.
+    #[schemars(extend("writeOnly" = true))]
+    api_otp: Option<String>,
+    /// The least that the task waits for PVE, in seconds. A request that gets no answer is tried again anyway.
+    pub(super) api_timeout: Option<u32>,
     /// The token's name, without the user. Defaults to `PROXMOX_TOKEN_ID`.
     api_token_id: Option<String>,
     /// The token's secret. Defaults to `PROXMOX_TOKEN_SECRET`.
     #[schemars(extend("writeOnly" = true))]
     api_token_secret: Option<String>,
-    /// Verify the server's certificate. Defaults to `PROXMOX_VALIDATE_CERTS`, else to false as in the collection.
+    /// Verify the server's certificate. Defaults to `PROXMOX_VALIDATE_CERTS`, else to false as in the collection before 2.0.
     validate_certs: Option<bool>,
     /// A file of certificate authorities to verify it against. Defaults to `PROXMOX_CA_PATH`.
     ca_path: Option<String>,
@@ -45,6 +50,10 @@ impl Api {
         api.api_password.iter().chain(&api.api_token_secret).for_each(|secret| look.secret(secret));
         if look.real_world("a cluster").is_err() {
             return look.pve();
+        }
+        if api.api_otp.is_some() {
+            return Err(Error::invalid("pvbook takes no second factor, as `api_otp` or PROXMOX_OTP gives")
+                .help("log in with a token, which needs none: `api_token_id` and `api_token_secret`"));
         }
         look.pve_with(&api.variables(target.address().filter(|_| !target.is_local()))?)
     }
@@ -70,6 +79,8 @@ impl Api {
             api_port: port.transpose()?,
             api_user: text(&self.api_user, "PROXMOX_USER"),
             api_password: text(&self.api_password, "PROXMOX_PASSWORD"),
+            api_otp: text(&self.api_otp, "PROXMOX_OTP"),
+            api_timeout: self.api_timeout,
             api_token_id: text(&self.api_token_id, "PROXMOX_TOKEN_ID"),
             api_token_secret: text(&self.api_token_secret, "PROXMOX_TOKEN_SECRET"),
             validate_certs: validate.transpose()?,
@@ -92,7 +103,7 @@ impl Api {
                 false => Ok(Map::new()),
             };
         };
-        let user = self.api_user.as_deref().ok_or_else(|| missing("api_user", "PROXMOX_USER"))?.trim();
+        let user = self.api_user.as_deref().unwrap_or("root@pam").trim();
         let hidden = Connection::VARIABLES.into_iter().filter(|name| *name != "pve_request_limit");
         let mut variables: Map = hidden.map(|name| (name.to_owned(), Json::Null)).collect();
         let mut set = |name: &str, value: Json| drop(variables.insert(name.to_owned(), value));

@@ -1,6 +1,6 @@
 //! One round of a front: asking our planners in turn, and wording the result as the collection does.
 
-use pvbook_converge::{Error, Json, Look, Plan, Pve, Result};
+use pvbook_converge::{Error, Json, Look, Map, Plan, Pve, Result};
 
 use super::Api;
 
@@ -21,7 +21,7 @@ impl<'a> Front<'a> {
 
     /// For a module with a `timeout`, after which the collection would fail and leave PVE's task running.
     pub(super) fn patient(api: &Api, look: &'a Look, timeout: Option<u32>) -> Result<Self> {
-        look.wait_for_tasks_at_least(timeout.unwrap_or_default());
+        look.wait_for_tasks_at_least(timeout.max(api.api_timeout).unwrap_or_default());
         Self::open(api, look)
     }
 
@@ -48,6 +48,12 @@ impl<'a> Front<'a> {
             _ => self.look.pinned(CHANGED).is_some(),
         }
     }
+}
+
+/// `settings`, with the entries of the object `more` on top.
+pub(super) fn joined(mut settings: Map, more: Json) -> Map {
+    settings.extend(if let Json::Object(more) = more { more } else { Map::new() });
+    settings
 }
 
 /// Text as Ansible reads a boolean.

@@ -7,9 +7,12 @@ use pvbook_converge::{
 };
 use pvbook_pve::props::{Props, is_property_string};
 use pvbook_pve::{Request, Vmid};
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::json;
 
 use super::Front;
+use super::front::joined;
 use crate::guest::{Description, Naming, Ready, Search, at_work, hindrance, ready};
 use crate::vm::settings::{Context, Settings, Update};
 
@@ -36,8 +39,34 @@ pub(super) struct Who<'a> {
     pub name: Option<&'a str>,
 }
 
+impl Who<'_> {
+    pub fn of(guest: &Guest) -> Self {
+        Self { kind: guest.kind, vmid: Some(guest.vmid), name: None }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Removal {
+    /// With `absent`: also take it out of HA, backup and replication jobs.
+    #[serde(default)]
+    purge: bool,
+    /// With `absent`: also destroy the volumes that bear its id and that its config does not name.
+    #[serde(default)]
+    destroy_unreferenced_disks: bool,
+}
+
+impl Removal {
+    /// The arguments that are given in vain.
+    pub fn idle(&self, removes: bool) -> impl Iterator<Item = &str> {
+        idle([
+            ("purge", self.purge, removes),
+            ("destroy_unreferenced_disks", self.destroy_unreferenced_disks, removes),
+        ])
+    }
+}
+
 impl<'a> Front<'a> {
-    async fn search(&self, who: Who<'_>) -> Result<Search<'a>> {
+    pub(super) async fn search(&self, who: Who<'_>) -> Result<Search<'a>> {
         let naming = Naming { vmid: who.vmid, name: who.name.map(str::to_owned), node: None };
         let mut search = naming.search(self.look, who.kind).await?;
         search.allow_template = true;
@@ -98,14 +127,19 @@ impl<'a> Front<'a> {
         self.ask(name, args).await
     }
 
-    /// `vm_config`, for a VM that has been found. `name` renames it.
-    pub(super) async fn configure(&self, guest: Guest, settings: Map, name: Option<&str>) -> Result<Plan> {
+    /// `vm_config`, for a VM that has been found.
+    pub(super) async fn configure(&self, guest: Guest, settings: Map) -> Result<Plan> {
+        self.update(guest, settings, None).await?.plan(|report| report)
+    }
+
+    /// The write that [`Front::configure`] plans. `name` renames the VM.
+    pub(super) async fn update(&self, guest: Guest, settings: Map, name: Option<&str>) -> Result<Update> {
         let settings = Settings::parse(settings)?;
         let name = name.filter(|name| *name != guest.name()).map(str::to_owned);
         let context = Context::observe(self.look, &self.pve, guest, &settings, name.is_some()).await?;
         let mut update = Update::new(context, &settings);
         update.name = name;
-        update.plan(|report| report)
+        Ok(update)
     }
 
     /// Whether the guest was running when the task began, which is the `status` that the collection returns.
@@ -118,12 +152,11 @@ impl<'a> Front<'a> {
     }
 
     /// Our module `clone`, whose `settings` are applied only until the clone is finished. Its marker says when.
-    pub(super) async fn clone_once(&self, clone: &str, mut settings: Map, own: Json) -> Result<Plan> {
+    pub(super) async fn clone_once(&self, clone: &str, settings: Map, own: Json) -> Result<Plan> {
         if !settings.is_empty() {
             crate::vm::clone::mark_until_finished(self.look)?;
         }
-        settings.extend(own.as_object().cloned().unwrap_or_default());
-        self.ask(clone, settings.into()).await
+        self.ask(clone, joined(settings, own).into()).await
     }
 
     /// Makes the guest a template. With `force`, a running one first gets that many seconds to shut down.
@@ -165,8 +198,8 @@ impl<'a> Front<'a> {
         Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
     }
 
-    /// `state: absent`, through our module `destroy`. A running guest stays unless `force` is set.
-    pub(super) async fn remove(&self, who: Who<'_>, destroy: &str, force: bool, purge: bool) -> Result<Plan> {
+    /// `state: absent`. A running guest stays unless `force` is set.
+    pub(super) async fn remove(&self, who: Who<'_>, force: bool, removal: &Removal) -> Result<Plan> {
         let Some(guest) = now!(self.optional(who).await?) else {
             let vmid = self.look.pinned("removing").unwrap_or_else(|| json!(who.vmid));
             let plan = Report::new().with("vmid", vmid.clone()).into();
@@ -179,8 +212,9 @@ impl<'a> Front<'a> {
             return Ok(Report::about(guest.subject()).with("msg", why.as_str()).warn(why).into());
         }
         self.look.pin("removing", || Ok(guest.vmid.get().into()))?;
-        let args = json!({ "stop": force, "purge": purge, "allow_template": true });
-        let plan = self.ask_about(&guest, destroy, args).await?;
+        let args = json!({ "stop": force, "allow_template": true,
+            "purge": removal.purge, "unreferenced_disks": removal.destroy_unreferenced_disks });
+        let plan = self.ask_about(&guest, &format!("{}_destroy", who.kind.prefix()), args).await?;
         Ok(self.saying(plan, format!("VM {} removed", guest.vmid), "VM is already absent"))
     }
 }

@@ -11,6 +11,7 @@ mod kvm;
 mod nic;
 mod snap;
 mod template;
+mod unbind;
 mod vm_info;
 
 pub(crate) use api::Api;
@@ -26,13 +27,12 @@ pub(crate) static SPECS: &[&Spec] =
 const SHUTDOWN_SECONDS: u32 = 30;
 
 const MSG: (&str, &str) = ("msg", "What was done, in words.");
-const DEFAULT_BEHAVIOR: (&str, &str) =
-    ("proxmox_default_behavior", "remove it: as with `no_defaults`, only the settings given are sent");
 
+/// community.general's `proxmox_default_behavior`.
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum Presence {
+#[serde(rename_all = "snake_case")]
+enum Defaults {
     #[default]
-    Present,
-    Absent,
+    NoDefaults,
+    Compatibility,
 }

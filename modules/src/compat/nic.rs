@@ -8,7 +8,8 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::guest::{Who, kept_warning, now, one_of};
-use super::{Api, COLLECTIONS, Front, Presence};
+use super::{Api, COLLECTIONS, Front};
+use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::pve::<Nic>("proxmox_nic")
     .collections(COLLECTIONS)
@@ -89,7 +90,7 @@ impl Nic {
             }
         }
         let settings = Map::from_iter([(slot.clone(), Json::from(nic)), ("delete".into(), deleted.into())]);
-        Ok(front.configure(guest, settings, None).await?.map_report(|report| report.warn_all(warning)))
+        Ok(front.configure(guest, settings).await?.map_report(|report| report.warn_all(warning)))
     }
 }
 
@@ -113,7 +114,7 @@ impl Module for Nic {
             Presence::Present => (self.present(&front, guest).await?, "updated", "unchanged"),
             Presence::Absent => {
                 let settings = Map::from_iter([("delete".into(), json!(slot))]);
-                (front.configure(guest, settings, None).await?, "deleted", "does not exist")
+                (front.configure(guest, settings).await?, "deleted", "does not exist")
             }
         };
         let [changed, same] = [changed, same].map(|what| format!("Nic {slot} {what} on VM with vmid {vmid}"));

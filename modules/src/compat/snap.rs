@@ -1,13 +1,13 @@
 //! `proxmox_snap`
 
-use pvbook_converge::{Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::guest::{Who, now, one_of, without_effect};
-use super::{Api, COLLECTIONS, Front};
+use super::{Api, COLLECTIONS, Front, unbind};
 use crate::lifecycle::snapshot::holds_memory;
 
 pub(super) static SPEC: Spec = Spec::pve::<Snap>("proxmox_snap")
@@ -40,7 +40,7 @@ struct Snap {
     /// With `absent`: drop it from the config even if its data cannot be removed.
     #[serde(default)]
     force: bool,
-    /// Refused for a container that has mount points, as a run that died meanwhile would lose them.
+    /// Take a container's mount points off for the snapshot and put them back, which stops it meanwhile.
     #[serde(default)]
     unbind: bool,
     /// The least that the task waits for PVE, in seconds, if `pve_task_timeout` is shorter.
@@ -67,13 +67,17 @@ impl Snap {
         let ask = async |args| {
             front.ask_about(guest, if is_vm { "vm_snapshot" } else { "ct_snapshot" }, args).await
         };
-        Ok(match (self.state, holds_memory(&front.pve, guest, name).await?) {
-            (State::Present, None) if self.unbind && guest.config.keys().any(|key| key.starts_with("mp")) => {
-                return Err(Error::failed(format!(
-                    "`unbind` is not supported, and {guest} has mount points"
-                ))
-                .help("remove them with `ct_config` before the snapshot, and set them again after it"));
-            }
+        let found = holds_memory(&front.pve, guest, name).await?;
+        let unbinds = self.unbind && self.state == State::Present && found.is_none();
+        let mounts = match is_vm {
+            true => None,
+            false if unbinds => unbind::take_off(front, guest, self.timeout).await?,
+            false => unbind::put_back(front, guest).await?,
+        };
+        if let Some(plan) = mounts {
+            return Ok((plan, "created", ""));
+        }
+        Ok(match (self.state, found) {
             (State::Present, found) => {
                 let keep = Some(self.retention).filter(|count| *count > 0);
                 let args = json!({

@@ -1,13 +1,15 @@
 //! `proxmox_template`
 
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Diff, Error, Look, Map, Module, Plan, Report, Result, Spec};
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
+use super::front::joined;
 use super::guest::without_effect;
-use super::{Api, COLLECTIONS, Front, Presence};
+use super::{Api, COLLECTIONS, Front};
+use crate::arguments::{Presence, refuse_if};
 use crate::image::download::under_way;
 use crate::image::shelf::{Content, Shelf};
 
@@ -94,7 +96,7 @@ impl Template {
     }
 
     async fn file(&self, front: &Front<'_>) -> Result<Plan> {
-        let mut args =
+        let place =
             json!({ "node": self.node, "storage": self.storage(), "content_type": self.content().word() });
         let own = match self.state {
             Presence::Absent => json!({ "filename": self.template, "state": "absent" }),
@@ -109,10 +111,7 @@ impl Template {
                 })
             }
         };
-        if let Some(args) = args.as_object_mut() {
-            args.extend(own.as_object().cloned().unwrap_or_default());
-        }
-        front.ask("storage_file", args).await
+        front.ask("storage_file", joined(joined(Map::new(), place), own).into()).await
     }
 }
 
@@ -140,7 +139,7 @@ impl Module for Template {
                 "an appliance takes no `checksum`: PVE's index has it",
             ),
         ];
-        Error::all(rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why)))
+        refuse_if(rules)
     }
 
     async fn observe(&self, look: &Look) -> Result<Plan> {

@@ -55,7 +55,7 @@ pub(crate) struct Creation {
 }
 
 impl Creation {
-    /// The node is the one that `search` names, or chooses.
+    /// The node is the one that `search` names, or chooses. An empty `name` makes a VM that has none.
     pub async fn observe(
         search: &Search<'_>,
         (vmid, name): (Vmid, &str),
@@ -64,12 +64,12 @@ impl Creation {
     ) -> Result<Self> {
         let Search { look, pve, selector, .. } = search;
         pve.usable(vmid)?;
-        let mut problems = Vec::from_iter(check_name(name).err());
+        let mut problems = Vec::from_iter(check_name(name).err().filter(|_| !name.is_empty()));
         if let Some(pool) = pool {
             problems.extend(pve.pool(pool).await.err());
         }
         let mut guest = Guest::new(GuestKind::Vm, vmid, node(search, name, settings).await?);
-        guest.config.insert("name".into(), name.to_owned());
+        guest.config.extend((!name.is_empty()).then(|| ("name".to_owned(), name.to_owned())));
         let context = Context::observe(look, pve, guest.clone(), settings, false).await;
         Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
         let mut update = Update::new(context?, settings);

@@ -34,6 +34,9 @@ pub(crate) struct VmDestroy {
     pub allow_template: bool,
     /// Also remove its HA, backup and replication entries; true by default.
     pub purge: Option<bool>,
+    /// Also destroy the volumes that bear its id and that its config does not name, on every storage of its node.
+    #[serde(default)]
+    pub unreferenced_disks: bool,
 }
 
 fn stop_label(guest: &Guest) -> String {
@@ -125,6 +128,10 @@ impl Module for VmDestroy {
                     warnings = left;
                     let request =
                         Request::delete(guest.path("")).param("purge", u8::from(self.purge != Some(false)));
+                    let request = match self.unreferenced_disks {
+                        true => request.param("destroy-unreferenced-disks", 1),
+                        false => request,
+                    };
                     let step = Step::api(format!("destroy the {}", guest.kind.noun()), request)
                         .heavy(&guest.node)
                         .requires(guest.acl(), "VM.Allocate")

@@ -65,3 +65,31 @@ fn ha_groups_end_as_under_the_collection() {
         both.agree(task, &["/changed"]);
     }
 }
+
+#[test]
+fn a_list_of_members_joins_a_pool_and_can_be_all_that_it_has() {
+    let lab = lab("pools: {web: {}, old: {}}");
+    let members = |rest: &str| format!("- proxmox_pool_member: {{poolid: web, {rest}}}\n");
+    converge(&lab, &members("members: [{vm: 101}, {vm: proxy}, {storage: ceph}]"));
+    lab.apply("- proxmox_pool_member: {poolid: old, member: 102}").success();
+    let only = "members: [{vm: db1}, {vm: 200}, {storage: local}], exclusive: true";
+    lab.refuses(&members(only)).says("is in pool old");
+    converge(&lab, &members(&format!("{only}, allow_move: true")));
+    assert_eq!([101, 102, 200].map(|vmid| lab.guest(vmid).pool.is_some()), [false, true, true]);
+    let listed = serde_json::json!([{"vm": "102"}, {"vm": "200"}, {"storage": "local"}]);
+    assert_eq!(lab.settled().tasks()[0].result["members"], listed);
+    converge(&lab, &members("members: [{vm: 102}, {storage: local}], state: absent"));
+    has(&lab, &[("pools/web", "comment= storages=")]);
+}
+
+#[test]
+fn a_rule_is_replaced_only_by_one_that_can_be_made() {
+    let lab = lab("");
+    lab.apply("- ha_resource:\n- ha_rule: {name: home, resources: [web1], nodes: pve1}").success();
+    let rule = "- proxmox_cluster_ha_rules: {name: home, state: present, force: true, resources: ['vm:101'";
+    lab.refuses(&format!("{rule}, 'vm:102'], type: resource-affinity, affinity: negative}}"))
+        .says("not under HA");
+    lab.play(&format!("{rule}], type: node-affinity, nodes: [pve1], affinity: negative}}"))
+        .settled()
+        .says("`affinity`");
+}

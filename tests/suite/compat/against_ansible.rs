@@ -85,6 +85,7 @@ fn vms_are_made_updated_powered_and_removed_alike() {
         - proxmox_kvm: {node: pve2, vmid: 301, migrate: true}
         - proxmox_kvm: {vmid: 301, state: stopped, force: true}
         - proxmox_kvm: {vmid: 301, state: template}
+        - {name: nameless, proxmox_kvm: {node: pve3, vmid: 160, memory: 256}}
         - proxmox_kvm: {vmid: 300, state: absent}
         - {name: remove, proxmox_kvm: {vmid: 300, state: absent, force: true}}
     "#;
@@ -105,6 +106,7 @@ fn vms_are_made_updated_powered_and_removed_alike() {
     let fields = fields.map(|field| format!("/proxmox_vms/0/{field}"));
     both.agree("create", &["/vmid", "/mac", "/devices", "/msg"])
         .agree("clone", &["/vmid"])
+        .agree("nameless", &["/vmid"])
         .agree("update", &["/vmid", "/msg"])
         .agree("start", &["/vmid", "/status", "/msg"])
         .agree("current", &["/status"])
@@ -120,7 +122,7 @@ fn disks_nics_and_snapshots_end_alike() {
         guests:
           - vmid: 101
             name: web
-            config: {scsi0: 'ceph:8', scsi2: 'ceph:1', scsi3: 'ceph:1', scsi4: 'ceph:1', net0: 'virtio,bridge=vmbr0', net2: e1000}
+            config: {scsi0: 'ceph:8', scsi2: 'ceph:1', scsi3: 'ceph:1', scsi4: 'ceph:1', scsi5: 'ceph:3', net0: 'virtio,bridge=vmbr0', net2: e1000}
           - {vmid: 102, name: db, running: true, config: {scsi0: 'ceph:8'}, snapshots: [first]}
     ";
     let tasks = r#"
@@ -131,6 +133,7 @@ fn disks_nics_and_snapshots_end_alike() {
         - proxmox_disk: {vmid: 101, disk: scsi2, state: detached}
         - proxmox_disk: {vmid: 101, disk: scsi3, state: absent}
         - proxmox_disk: {vmid: 101, disk: scsi4, storage: local-lvm, size: 2, create: forced}
+        - proxmox_disk: {vmid: 101, disk: scsi5, state: moved, target_vmid: 102, target_disk: scsi1}
         - proxmox_disk: {vmid: 101, disk: ide0, iso_image: "local:iso/tools.iso", media: cdrom}
         - {name: nic, proxmox_nic: {name: web, interface: net1, bridge: vmbr0, trunks: [5, 6], firewall: true}}
         - proxmox_nic: {vmid: 101, interface: net0, bridge: vmbr0, model: e1000, tag: 3}
@@ -183,8 +186,9 @@ fn containers_and_their_images_end_alike() {
             memory: 1024
             netif: {net0: "name=eth0,bridge=vmbr0,ip=192.0.2.8/24,hwaddr=02:00:00:00:00:02"}
             delete: [onboot]
+        - proxmox: {node: pve1, hostname: proxy, netif: {net0: "name=eth0,bridge=vmbr0"}, update: true}
         - {name: start, proxmox: {vmid: 200, state: started}}
-        - proxmox_snap: {hostname: proxy}
+        - proxmox_snap: {hostname: proxy, unbind: true}
         - proxmox: {vmid: 301, state: template}
         - proxmox: {vmid: 201, node: pve1, hostname: copy, clone: 301, clone_type: full, storage: local-lvm}
         - proxmox: {vmid: 300, state: absent}

@@ -65,3 +65,91 @@ fn an_unknown_appliance_says_where_the_names_are() {
         .exits(2)
         .says("pveam available");
 }
+
+const IMAGE: &str = "files: [{volid: 'local:vztmpl/a.tar.zst', content: a}]";
+
+#[test]
+fn force_destroys_a_container_only_if_all_that_belongs_to_it_can_be_made_again() {
+    let lab = lab(&format!(
+        "{{guests: [{{vmid: 200, type: lxc, name: box, pool: web}}], pools: {{web: {{}}}}, {IMAGE}}}"
+    ));
+    let task = |image: &str| {
+        format!(
+            "- proxmox: {{vmid: 200, node: pve1, hostname: box, ostemplate: {image}, disk: 'ceph:2', force: true}}"
+        )
+    };
+    // A task that the check ahead of the play cannot see.
+    let unseen = "- {set_fact: {image: 'local:vztmpl/b.tar.zst'}}\n".to_owned() + &task("'{{ image }}'");
+    lab.refuses(&unseen).says("no archive");
+    let task = task("'local:vztmpl/a.tar.zst'");
+    lab.apply(&task).success();
+    assert_eq!((lab.guest(200).pool.as_deref(), lab.sent("POST", "/lxc")), (Some("web"), 1));
+    lab.apply("- firewall_rule: {scope: guest, vmid: 200, name: box, comment: closed, action: DROP}")
+        .success();
+    lab.refuses(&task).says("firewall rules");
+}
+
+#[test]
+fn a_container_that_has_all_that_a_task_names_keeps_what_else_it_has() {
+    let nic = "name=eth0,bridge=vmbr0,firewall=1,hwaddr=02:00:00:00:00:02,ip=dhcp";
+    let lab = lab(&format!("guests: [{{vmid: 200, type: lxc, name: box, config: {{net0: '{nic}'}}}}]"));
+    let task = "- proxmox: {vmid: 200, node: pve1, hostname: box,";
+    lab.play(&format!("{task} netif: {{net0: 'name=eth0,bridge=vmbr0,ip=dhcp'}}}}")).settled();
+    lab.apply(&format!("{task} ip_address: 192.0.2.9/24, cmode: shell}}")).success();
+    let (nic, console) = (lab.value(200, "net0"), lab.value(200, "cmode"));
+    assert!(nic.contains("firewall=1") && nic.contains("ip=192.0.2.9/24") && console == "shell", "{nic}");
+    lab.settled();
+}
+
+#[test]
+fn the_old_defaults_go_to_new_guests_only() {
+    let lab = lab(IMAGE);
+    let old = "node: pve1, proxmox_default_behavior: compatibility";
+    lab.apply(&format!(
+        "
+        - proxmox: {{{old}, vmid: 200, hostname: box, ostemplate: 'local:vztmpl/a.tar.zst', storage: ceph, cores: 2}}
+        - proxmox_kvm: {{{old}, vmid: 101, name: vm, memory: 1024}}
+        - proxmox_kvm: {{{old}, vmid: 101, update: true, cores: 2}}
+        - proxmox_kvm: {{node: pve1, proxmox_default_behavior: no_defaults, vmid: 102, name: bare}}
+        "
+    ))
+    .success();
+    assert!(lab.value(200, "rootfs").ends_with("size=3G"));
+    assert_eq!(["cores", "swap"].map(|key| lab.value(200, key)), ["2", "0"]);
+    assert_eq!(
+        ["memory", "cores", "vga", "boot"].map(|key| lab.value(101, key)),
+        ["1024", "2", "std", "cnd"]
+    );
+    assert_eq!(lab.value(102, "vga"), "");
+    lab.settled();
+}
+
+pub(super) const MOUNTED: &str = "guests: [{vmid: 200, type: lxc, name: box, running: true, config: {rootfs: 'ceph:2', mp0: 'ceph:1,mp=/srv'}}]";
+
+#[test]
+fn mount_points_come_back_after_a_snapshot_without_them_even_one_that_failed() {
+    let lab = lab(MOUNTED);
+    let mount = lab.value(200, "mp0");
+    let whole = || {
+        let guest = lab.guest(200);
+        assert_eq!(
+            (guest.running, lab.value(200, "mp0"), lab.value(200, "unused0")),
+            (true, mount.clone(), "".into())
+        );
+    };
+    lab.play("- proxmox_snap: {vmid: 200, snapname: bare, unbind: true}")
+        .plan("")
+        .success()
+        .says("snapshot bare");
+    lab.inject("500=planted,method=POST,path=/snapshot").run().exits(2);
+    lab.sim.clear_faults();
+    assert_eq!(lab.value(200, "mp0"), "");
+    lab.apply("- proxmox_snap: {vmid: 200, snapname: bare, state: absent}").success();
+    whole();
+    lab.apply("- proxmox_snap: {vmid: 200, snapname: bare, unbind: true}").success();
+    whole();
+    let snapshot = lab.sim.api("GET", "/nodes/pve1/lxc/200/snapshot/bare/config", &[]).unwrap();
+    assert!(snapshot.get("rootfs").is_some() && snapshot.get("mp0").is_none(), "{snapshot}");
+    assert!(!lab.value(200, "description").contains("unbound"));
+    lab.settled();
+}

@@ -80,3 +80,21 @@ fn the_simulator_replaces_a_tasks_own_host() {
     Project::new().json(&format!("exec proxmox_vm_info {login} --sim")).success().says("debian-12");
     assert!(real.requests().is_empty());
 }
+
+#[test]
+fn ca_path_is_what_the_server_is_verified_against() {
+    let (sim, other) = (Sim::start(), Sim::start());
+    let (_, id, secret) = token(&sim);
+    let project = Project::new().with("own.pem", sim.ca_pem()).with("other.pem", other.ca_pem());
+    // The user is root@pam unless it is given.
+    let task = format!(
+        "exec proxmox_node_info api_host=127.0.0.1:{} api_token_id={id} api_token_secret={secret} api_timeout=10",
+        port(&sim)
+    );
+    project.run(&format!("{task} ca_path=other.pem")).exits(2).says("certificate");
+    project.run(&format!("{task} ca_path=own.pem api_otp=123456")).exits(2).says("token");
+    assert!(sim.requests().is_empty());
+    let node =
+        &project.json(&format!("{task} ca_path=own.pem")).success().tasks()[0].result["proxmox_nodes"][0];
+    assert!(node["version"]["release"].is_string() && node["network"][0]["iface"].is_string(), "{node}");
+}

@@ -60,6 +60,8 @@ fn full_sweep_of_proxmox_kvm() {
         ("revert", "- proxmox_kvm: {vmid: 102, revert: cores}"),
         ("migrate", "- proxmox_kvm: {vmid: 102, node: pve2, migrate: true}"),
         ("paused", "- proxmox_kvm: {vmid: 102, state: paused}"),
+        ("hibernated", "- proxmox_kvm: {vmid: 102, state: hibernated}"),
+        ("a VM with no name", "- proxmox_kvm: {vmid: 150, node: pve1}"),
         ("stopped", "- proxmox_kvm: {vmid: 102, state: stopped}"),
         ("absent", "- proxmox_kvm: {vmid: 102, state: absent, force: true}"),
     ]);
@@ -81,6 +83,7 @@ fn full_sweep_of_proxmox() {
 fn full_sweep_of_devices_snapshots_and_files() {
     each(&[
         ("a disk moved", "- proxmox_disk: {vmid: 102, disk: scsi1, state: moved, target_storage: local-lvm}"),
+        ("a disk given away", "- proxmox_disk: {vmid: 101, disk: scsi2, state: moved, target_vmid: 102}"),
         ("a disk detached", "- proxmox_disk: {vmid: 102, disk: scsi1, state: detached}"),
         ("a disk destroyed", "- proxmox_disk: {vmid: 102, disk: scsi1, state: absent}"),
         ("a NIC changed", "- proxmox_nic: {vmid: 101, interface: net0, bridge: vmbr0, tag: 5}"),
@@ -117,14 +120,6 @@ fn full_sweep_of_what_acts_once_a_run() {
               when: \"'size=1G' in found.proxmox_vms[0].config.scsi1\"
             ",
         ),
-        (
-            "force",
-            "
-            - {proxmox_vm_info: {vmid: 201, config: current}, register: found}
-            - proxmox: {vmid: 201, node: pve1, hostname: gold, ostemplate: 'local:vztmpl/a.tar.zst', disk: 'ceph:3', force: true}
-              when: \"'size=3G' not in found.proxmox_vms[0].config.rootfs | default('')\"
-            ",
-        ),
     ]);
 }
 
@@ -139,10 +134,17 @@ fn full_sweep_of_the_fronts_for_pools_and_ha() {
     );
     let tasks = "
         - proxmox_pool: {poolid: web, comment: first}
-        - proxmox_pool_member: {poolid: web, member: 101}
+        - proxmox_pool_member: {poolid: web, members: [{vm: 101}, {storage: ceph}]}
         - proxmox_cluster_ha_resources: {name: 'vm:102', state: present}
         - proxmox_cluster_ha_rules:
             {name: home, state: present, type: resource-affinity, resources: ['vm:101', 'vm:102'], affinity: negative, force: true}
     ";
     Scenario { cluster: GUESTS, setup, tasks, ..VM }.sweep("fronts for pools and HA", 1);
+}
+
+#[test]
+#[ignore = "the long form"]
+fn full_sweep_of_a_snapshot_without_mount_points() {
+    let tasks = "- proxmox_snap: {vmid: 200, unbind: true}";
+    Scenario { cluster: super::containers::MOUNTED, tasks, ..VM }.sweep("unbind", 1);
 }

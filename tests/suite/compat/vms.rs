@@ -126,14 +126,13 @@ fn a_template_is_built_once_and_found_by_its_name() {
 }
 
 #[test]
-fn what_is_not_implemented_is_refused_by_name() {
+fn what_cannot_be_done_is_refused_by_name() {
     let lab = lab(&with_web1("", ""));
     for (task, named) in [
         ("proxmox_kvm: {vmid: 101, update: true, skiplock: true}", "`skiplock`"),
-        ("proxmox_kvm: {vmid: 101, state: hibernated}", "hibernated"),
         ("proxmox_kvm: {state: started}", "names no guest"),
         ("proxmox_kvm: {vmid: 101, update: true, cores: 2, digest: stale}", "`digest`"),
-        ("proxmox_disk: {vmid: 101, disk: scsi0, state: moved, target_vmid: 102}", "`target_vmid`"),
+        ("proxmox_disk: {vmid: 101, disk: scsi0, state: moved, target_disk: scsi1}", "`target_vmid`"),
         ("proxmox_disk: {vmid: 101, disk: scsi0, state: resized, size: 40}", "unit"),
         ("proxmox: {vmid: 200, node: pve1, hostname: a, ip_address: 192.0.2.9}", "`ip_address`"),
     ] {
@@ -165,7 +164,87 @@ fn an_argument_that_the_state_has_no_use_for_is_named() {
             - proxmox_disk: {vmid: 101, disk: scsi0, state: resized, size: 8G, target_storage: ceph}
             - proxmox_snap: {vmid: 101, state: absent, retention: 2}
             - proxmox: {vmid: 102, state: stopped, purge: true}
+            - proxmox_disk: {vmid: 101, disk: scsi0, storage: ceph, size: 20}
+            - proxmox_kvm: {vmid: 101, state: stopped, update: true}
         ",
     );
-    ran.run("run site.yml").success().says("`target_storage`").says("`retention`").says("`purge`");
+    ran.run("run site.yml")
+        .success()
+        .says("`target_storage`")
+        .says("`retention`")
+        .says("`purge`")
+        .says("`size`")
+        .says("`update`");
+}
+
+#[test]
+fn a_vm_hibernates_and_wakes_without_a_boot() {
+    let lab = lab(&with_web1("", "running: true"));
+    let boots = lab.guest(101).boots.len();
+    lab.apply("- proxmox_kvm: {vmid: 101, state: hibernated}").success();
+    assert_eq!((lab.guest(101).running, lab.value(101, "lock").as_str()), (false, "suspended"));
+    lab.settled();
+    lab.apply("- proxmox_kvm: {vmid: 101, state: started}").success();
+    let web = lab.guest(101);
+    assert_eq!((web.running, web.lock(), web.boots.len()), (true, None, boots));
+    assert!(lab.sim.state().strays().is_empty());
+}
+
+#[test]
+fn root_sets_a_lock_and_writes_past_one() {
+    let mut lab = lab(&with_web1("", ""));
+    let locking = "- proxmox_kvm: {vmid: 101, update: true, cores: 2, lock: backup}";
+    lab.refuses(locking).says("only root@pam");
+    let password = lab.sim.password("root@pam").unwrap();
+    lab.project = lab
+        .project
+        .with_env("PVE_TOKEN", "")
+        .with_env("PVE_USER", "root@pam")
+        .with_env("PVE_PASSWORD", &password);
+    assert_eq!(lab.apply(locking).success().changed(), 1);
+    assert_eq!(lab.run().success().changed(), 0);
+    lab.apply("- proxmox_kvm: {vmid: 101, update: true, cores: 3, skiplock: true}").success();
+    assert_eq!(["cores", "lock"].map(|key| lab.value(101, key)), ["3", "backup"]);
+}
+
+#[test]
+fn a_disk_goes_to_another_vm_once() {
+    let guests = "guests: [{vmid: 101, name: web, config: {scsi0: 'ceph:8', scsi1: 'ceph:2'}}, \
+                  {vmid: 102, name: db, config: {scsi0: 'ceph:1'}}]";
+    let lab = lab(guests);
+    let task = "- proxmox_disk: {vmid: 101, state: moved, target_vmid: 102,";
+    lab.refuses(&format!("{task} disk: scsi0}}")).says("already has a disk at scsi0");
+    lab.play(&format!("{task} disk: scsi1, target_disk: virtio0}}")).plan("").success().says("virtio0");
+    lab.inject("596,method=POST,nth=1").run().success();
+    assert_eq!(
+        (lab.value(101, "scsi1").as_str(), lab.sim.state().disk(102, "virtio0").unwrap().size),
+        ("", 2 * GIB)
+    );
+    lab.settled();
+}
+
+#[test]
+fn a_vm_with_only_an_id_is_made_started_and_removed_with_its_strays() {
+    let lab = lab("");
+    lab.apply(
+        "- proxmox_kvm: {node: pve1, vmid: 150, memory: 256}\n- proxmox_kvm: {vmid: 150, state: started}",
+    )
+    .success();
+    assert_eq!((lab.guest(150).name(), lab.guest(150).running), (None, true));
+    lab.settled();
+    lab.apply("- proxmox_kvm: {vmid: 150, state: absent, force: true, destroy_unreferenced_disks: true}")
+        .success();
+    assert!(lab.vmids().is_empty());
+    assert_eq!(lab.sim.writes().last().unwrap().param("destroy-unreferenced-disks"), Some("1"));
+}
+
+#[test]
+fn local_disks_follow_a_running_vm_unless_the_task_forbids_it() {
+    let lab = lab(&with_web1("scsi1: 'local-lvm:1'", "running: true"));
+    let task = |local: bool| {
+        format!("- proxmox_kvm: {{vmid: 101, node: pve2, migrate: true, with_local_disks: {local}}}")
+    };
+    lab.refuses(&task(false)).says("scsi1");
+    lab.apply(&task(true)).success();
+    assert_eq!(lab.guest(101).node, "pve2");
 }

@@ -173,7 +173,8 @@ impl Guest {
     pub(crate) fn volume_ids(&self) -> BTreeSet<String> {
         let snapshots = self.snapshots.values().map(|snapshot| &snapshot.config);
         let drives = [&self.config, &self.pending].into_iter().chain(snapshots).flat_map(Config::volumes);
-        drives.filter(|(_, drive)| !drive.is_medium()).map(|(_, drive)| drive.file).collect()
+        let disks = drives.filter(|(_, drive)| !drive.is_medium()).map(|(_, drive)| drive.file);
+        disks.chain(self.config.get("vmstate").map(String::from)).collect()
     }
 
     /// Stands for the SHA-1 of the whole file: it changes when any section does.

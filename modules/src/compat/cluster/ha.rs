@@ -6,7 +6,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::State;
+use crate::arguments::Presence;
+use crate::compat::guest::{idle, without_effect};
 use crate::compat::{Api, COLLECTIONS, Front};
 
 const OBJECT: (&str, &str) = ("object", "Its fields under PVE's names, or null if it is absent.");
@@ -34,7 +35,7 @@ struct Resource {
     /// `vm:ID`, `ct:ID` or the bare id.
     name: String,
     /// Whether HA should manage it.
-    state: State,
+    state: Presence,
     /// What HA should do with it.
     #[serde(default)]
     hastate: Requested,
@@ -73,7 +74,7 @@ impl Module for Resource {
         {
             return Err(Error::failed(format!("{} is not {guest}; nothing was changed", self.name)));
         }
-        let state = if self.state == State::Absent { json!("absent") } else { json!(self.hastate) };
+        let state = if self.state == Presence::Absent { json!("absent") } else { json!(self.hastate) };
         let args = json!({
             "vmid": vmid, "state": state, "group": self.group, "comment": self.comment, "wait": false,
             "max_restart": self.max_restart.unwrap_or(1), "max_relocate": self.max_relocate.unwrap_or(1),
@@ -99,7 +100,7 @@ struct Group {
     /// The group's name.
     name: String,
     /// Whether it should exist.
-    state: State,
+    state: Presence,
     /// Each as `NODE` or `NODE:PRIORITY`.
     nodes: Option<Vec<String>>,
     /// Do not move guests back when a node of higher priority returns.
@@ -153,7 +154,7 @@ struct Rule {
     /// The rule's name.
     name: String,
     /// Whether it should exist.
-    state: State,
+    state: Presence,
     /// The kind of rule.
     #[serde(rename = "type")]
     kind: Option<RuleType>,
@@ -179,7 +180,7 @@ impl Module for Rule {
 
     fn check(&self) -> Result<()> {
         let missing = match self.kind {
-            _ if self.state == State::Absent => return Ok(()),
+            _ if self.state == Presence::Absent => return Ok(()),
             None => "type",
             _ if self.resources.is_none() => "resources",
             Some(RuleType::NodeAffinity) if self.nodes.is_none() => "nodes",
@@ -191,22 +192,34 @@ impl Module for Rule {
 
     async fn observe(&self, look: &Look) -> Result<Plan> {
         let front = Front::open(&self.api, look)?;
+        // The collection passes over the arguments of the other type.
+        let by_node = self.kind == Some(RuleType::NodeAffinity);
+        let args = |name: &str, state: Presence| {
+            json!({
+                "name": name, "state": state, "resources": self.resources, "comment": self.comment,
+                "enabled": self.disable.map(|disable| !disable), "nodes": self.nodes.as_ref().filter(|_| by_node),
+                "strict": self.strict.filter(|_| by_node), "affinity": self.affinity.as_ref().filter(|_| !by_node),
+            })
+        };
         let mut state = self.state;
-        if self.force && state == State::Present {
+        if self.force && state == Presence::Present {
             let rules = front.pve.shared_now("/cluster/ha/rules", &[]).await?;
             let mut rules = rules.as_array().into_iter().flatten();
             if rules.any(|rule| rule["rule"] == self.name.as_str() && rule["type"] != json!(self.kind)) {
-                state = State::Absent;
+                // Planning a twin, which is never made, finds a wrong resource or node while the old rule stands.
+                front.ask("ha_rule", args(&format!("new-{}", self.name), state)).await?;
+                state = Presence::Absent;
             }
         }
-        // The collection passes over the arguments of the other type.
-        let by_node = self.kind == Some(RuleType::NodeAffinity);
-        let args = json!({
-            "name": self.name, "state": state, "resources": self.resources, "comment": self.comment,
-            "enabled": self.disable.map(|disable| !disable), "nodes": self.nodes.as_ref().filter(|_| by_node),
-            "strict": self.strict.filter(|_| by_node), "affinity": self.affinity.as_ref().filter(|_| !by_node),
-        });
-        Ok(front.ask("ha_rule", args).await?.map_report(|report| {
+        let passed_over = idle([
+            ("nodes", self.nodes.is_some(), by_node),
+            ("strict", self.strict.is_some(), by_node),
+            ("affinity", self.affinity.is_some(), !by_node),
+        ]);
+        let plan = front.ask("ha_rule", args(&self.name, state)).await?;
+        let plan =
+            without_effect(plan, passed_over.filter(|_| state == Presence::Present), "with this `type`");
+        Ok(plan.map_report(|report| {
             let rule = report.get("object").filter(|rule| !rule.is_null()).cloned();
             report.with("rule", rule.unwrap_or_else(|| Json::Object(Default::default())))
         }))

@@ -2,28 +2,25 @@
 
 mod ha;
 mod pool;
+mod pool_member;
 
-use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_pve::segment;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Api, COLLECTIONS, Front};
+use super::{Api, COLLECTIONS};
 
 pub(crate) static SPECS: &[&Spec] =
-    &[&pool::POOL_SPEC, &pool::MEMBER_SPEC, &ha::RESOURCE_SPEC, &ha::GROUP_SPEC, &ha::RULE_SPEC, &NODE_SPEC];
-
-#[derive(Clone, Copy, Default, PartialEq, serde::Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    #[default]
-    Present,
-    Absent,
-}
+    &[&pool::SPEC, &pool_member::SPEC, &ha::RESOURCE_SPEC, &ha::GROUP_SPEC, &ha::RULE_SPEC, &NODE_SPEC];
 
 static NODE_SPEC: Spec = Spec::pve::<NodeInfo>("proxmox_node_info")
     .collections(COLLECTIONS)
     .read_only()
-    .returns(&[("proxmox_nodes", "The nodes, as PVE lists them.")])
+    .returns(&[(
+        "proxmox_nodes",
+        "The nodes as PVE lists them, each that is up with its `network` and `version`.",
+    )])
     .example("\n- community.proxmox.proxmox_node_info:\n  register: found\n");
 
 /// Lists the cluster's nodes, as `community.proxmox` does. pvbook's own is `node_info`.
@@ -37,7 +34,15 @@ impl Module for NodeInfo {
     type Seen = Report;
 
     async fn observe(&self, look: &Look) -> Result<Report> {
-        let nodes = Front::open(&self.api, look)?.pve.query("/nodes", &[]).await?;
+        let pve = self.api.connect(look)?;
+        let mut nodes = pve.query("/nodes", &[]).await?;
+        let listed = nodes.as_array_mut().into_iter().flatten().filter(|node| node["status"] != "offline");
+        for node in listed.filter_map(Json::as_object_mut) {
+            let name = segment(node.get("node").and_then(Json::as_str).unwrap_or_default());
+            for detail in ["network", "version"] {
+                node.insert(detail.into(), pve.query(&format!("/nodes/{name}/{detail}"), &[]).await?);
+            }
+        }
         Ok(Report::new().with("proxmox_nodes", nodes))
     }
 

@@ -1,5 +1,6 @@
 //! `proxmox`, the collection's module for containers.
 
+mod replace;
 mod settings;
 
 use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Result, Spec};
@@ -8,8 +9,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::guest::{Who, now, one_of, replacing, unchanged, without_effect};
-use super::{Api, COLLECTIONS, Front, SHUTDOWN_SECONDS};
+use super::front::joined;
+use super::guest::{Removal, Who, now, one_of, replacing, unchanged, without_effect};
+use super::{Api, COLLECTIONS, Defaults, Front, SHUTDOWN_SECONDS};
+use crate::arguments::refuse_if;
 use crate::guest::{Description, Marker, at_work};
 use settings::Given;
 
@@ -18,10 +21,6 @@ const CLEARED: &str = "cleared";
 
 pub(super) static SPEC: Spec = Spec::pve::<Container>("proxmox")
     .collections(COLLECTIONS)
-    .refuses(&[
-        ("ip_address", "PVE has had no such setting since 4.0; give the address in `netif`"),
-        super::DEFAULT_BEHAVIOR,
-    ])
     .returns(&[crate::vm::VMID, super::MSG])
     .example(
         r#"
@@ -77,9 +76,11 @@ struct Container {
     /// With `ostemplate`, destroy an existing container and make it anew. Otherwise, cut its power if need be.
     #[serde(default)]
     force: bool,
-    /// With `absent`: also take it out of HA, backup and replication jobs.
+    /// `compatibility` gives a container from `ostemplate` the defaults of community.general before 4.0.
     #[serde(default)]
-    purge: bool,
+    proxmox_default_behavior: Defaults,
+    #[serde(flatten)]
+    removal: Removal,
     /// Seconds for it to shut down, 30 by default; and the least that the task waits for PVE.
     timeout: Option<u32>,
     #[serde(flatten)]
@@ -105,11 +106,6 @@ enum CloneType {
     Opportunistic,
     Full,
     Linked,
-}
-
-fn joined(mut settings: Map, own: Json) -> Json {
-    settings.extend(own.as_object().cloned().unwrap_or_default());
-    settings.into()
 }
 
 impl Container {
@@ -140,45 +136,58 @@ impl Container {
             (found, Some(source)) => self.cloned(front, found, source).await?,
             (None, None) => {
                 front.look.pin(CLEARED, || Ok(true.into()))?;
-                self.created(front, if existed.is_null() { json!(self.vmid) } else { existed.clone() })
-                    .await?
+                let vmid = if existed.is_null() { json!(self.vmid) } else { existed.clone() };
+                self.created(front, vmid, name).await?
             }
             (Some(guest), None) if replaces && front.look.pinned(CLEARED).is_none() => {
                 front.owned(who, &guest, "replace it").await?;
-                front.ask_about(&guest, "ct_destroy", json!({ "purge": false })).await?
+                self.cleared(front, &guest).await?
             }
             (Some(guest), None) if replaces || self.update == Some(false) => unchanged(&guest),
-            (Some(guest), None) => {
-                let mut settings = self.settings.translated(Some(&guest), self.storage())?;
-                settings.insert("delete".into(), json!(self.delete));
-                let former = Some(guest.name()).filter(|former| *former != name);
-                let own = json!({ "vmid": guest.vmid, "name": name, "rename_from": former, "allow_template": true });
-                front.ask("ct_config", joined(replacing(&guest, settings)?, own)).await?
-            }
+            (Some(guest), None) => self.updated(front, &guest, name).await?,
         };
         let changed = if existed.is_null() || replaces { "has been created" } else { "has been updated" };
         Ok(front.saying(plan, format!("VM {name} {changed}."), format!("VM {name} already exists.")))
     }
 
-    async fn created(&self, front: &Front<'_>, vmid: Json) -> Result<Plan> {
+    /// The collection writes whole values, but only if some part that the task names is missing.
+    async fn updated(&self, front: &Front<'_>, guest: &Guest, name: &str) -> Result<Plan> {
+        let mut settings = self.settings.translated(Some(guest), self.storage())?;
+        settings.insert("delete".into(), json!(self.delete));
+        let former = Some(guest.name()).filter(|former| *former != name);
+        let own = json!({ "vmid": guest.vmid, "name": name, "rename_from": former, "allow_template": true });
+        let ask = async |settings| {
+            let settings = self.settings.addressed(settings, Some(guest))?;
+            front.ask("ct_config", joined(settings, own.clone()).into()).await
+        };
+        match ask(settings.clone()).await? {
+            Plan::Change(_) => ask(replacing(guest, settings)?).await,
+            plan => Ok(plan),
+        }
+    }
+
+    async fn created(&self, front: &Front<'_>, vmid: Json, name: &str) -> Result<Plan> {
         if self.ostemplate.is_none() {
-            let name = self.hostname.as_deref().unwrap_or_default();
             return Err(Error::failed(format!("container `{name}` does not exist"))
                 .help("to make it, give `ostemplate` or `clone`"));
         }
         let own = json!({
             "vmid": vmid,
-            "name": self.hostname,
+            "name": name,
             "node": self.node,
             "ostemplate": self.ostemplate,
             "storage": Some(self.storage()).filter(|_| !self.settings.has_root()),
-            "pool": self.pool,
+            "pool": self.pool.clone().map(Json::from).or(front.look.pinned(replace::POOL)),
             "password": self.password,
             "ssh_public_keys": self.pubkey,
             "unprivileged": self.unprivileged.unwrap_or(true),
             "ostype": self.ostype.as_ref().filter(|ostype| *ostype != "auto"),
         });
-        front.ask("ct_create", joined(self.settings.translated(None, self.storage())?, own)).await
+        let old = (self.proxmox_default_behavior == Defaults::Compatibility)
+            .then(|| settings::old_defaults(self.storage()));
+        let given = self.settings.addressed(self.settings.translated(None, self.storage())?, None)?;
+        let settings = joined(joined(Map::new(), old.into()), given.into());
+        front.ask("ct_create", joined(settings, own).into()).await
     }
 
     async fn cloned(&self, front: &Front<'_>, found: Option<Guest>, source: Vmid) -> Result<Plan> {
@@ -214,6 +223,7 @@ impl Container {
             self.pubkey.as_ref().map(|_| "pubkey"),
             self.storage.as_ref().filter(|_| !full).map(|_| "storage"),
             root,
+            self.settings.ip_address.as_ref().map(|_| "ip_address"),
         ];
         Ok(without_effect(plan, idle.into_iter().flatten(), "to this clone"))
     }
@@ -266,10 +276,11 @@ impl Module for Container {
             (self.clone.is_some() && self.update == Some(true), "give `clone` or `update`, not both"),
             (self.force && self.update == Some(true), "give `force` or `update`, not both"),
         ];
-        let problems = rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why));
+        let problems = refuse_if(rules).err().into_iter();
         let others = [
             one_of(self.vmid, self.hostname.as_deref(), "hostname").err(),
             self.settings.translated(None, self.storage()).err(),
+            self.settings.address().err(),
         ];
         Error::all(problems.chain(others.into_iter().flatten()))
     }
@@ -278,7 +289,7 @@ impl Module for Container {
         let front = Front::patient(&self.api, look, self.timeout)?;
         let plan = match self.state {
             State::Present => self.present(&front).await?,
-            State::Absent => front.remove(self.who(), "ct_destroy", self.force, self.purge).await?,
+            State::Absent => front.remove(self.who(), self.force, &self.removal).await?,
             _ => self.in_state(&front).await?,
         };
         let (present, clones) = (self.state == State::Present, self.clone.is_some());
@@ -295,8 +306,8 @@ impl Module for Container {
             ("update", self.update.is_some(), present),
             ("delete", !self.delete.is_empty(), present && !clones),
             ("force", self.force, self.state != State::Started),
-            ("purge", self.purge, self.state == State::Absent),
         ]);
+        let idle = idle.chain(self.removal.idle(self.state == State::Absent));
         let settings = self.settings.names().into_iter().filter(|_| !present);
         let names: Vec<String> = idle.map(str::to_owned).chain(settings).collect();
         Ok(without_effect(plan, names.iter().map(String::as_str), "by this kind of task"))

@@ -1,5 +1,6 @@
 //! The arguments of `proxmox` that are a container's settings, and their translation to PVE's keys.
 
+use ipnet::IpNet;
 use pvbook_converge::{Error, Guest, Json, Map, Result};
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
@@ -18,6 +19,8 @@ pub(super) struct Given {
     memory: Option<u64>,
     /// Swap in MiB.
     swap: Option<u64>,
+    /// What its console opens: `tty`, `console` or `shell`.
+    cmode: Option<String>,
     /// Notes.
     description: Option<String>,
     /// A snippet to run at start and stop.
@@ -38,6 +41,8 @@ pub(super) struct Given {
     startup: Option<Vec<String>>,
     /// `net0` and so on, each as PVE's text.
     netif: Option<Map>,
+    /// The address of `net0`, with its prefix length.
+    pub ip_address: Option<String>,
     /// The root volume: GiB, or PVE's text such as `local-lvm:8`.
     disk: Option<String>,
     /// The root volume, in parts.
@@ -89,7 +94,37 @@ impl Volume {
     }
 }
 
+/// What `proxmox_default_behavior: compatibility` stands for.
+pub(super) fn old_defaults(storage: &str) -> Json {
+    json!({
+        "rootfs": format!("{storage}:3"), "cores": 1, "cpulimit": 1, "cpuunits": 1000, "memory": 512, "swap": 0,
+        "onboot": false,
+    })
+}
+
 impl Given {
+    pub fn address(&self) -> Result<Option<IpNet>> {
+        let wrong =
+            |_| Error::invalid("`ip_address` takes an address with its prefix length, as in 192.0.2.9/24");
+        self.ip_address.as_ref().map(|address| address.trim().parse().map_err(wrong)).transpose()
+    }
+
+    /// `settings`, with `ip_address` as a part of `net0`.
+    pub fn addressed(&self, mut settings: Map, guest: Option<&Guest>) -> Result<Map> {
+        let Some(address) = self.address()? else { return Ok(settings) };
+        if !settings.contains_key("net0") && guest.is_none_or(|guest| guest.get("net0").is_none()) {
+            return Err(Error::invalid("`ip_address` is that of `net0`, which `netif` must give"));
+        }
+        let mut nic = Props::from_json("net0", settings.get("net0").unwrap_or(&json!({})))?;
+        let part = if address.addr().is_ipv4() { "ip" } else { "ip6" };
+        nic.set(part, &address.to_string())?;
+        settings.insert("net0".into(), nic.to_string().into());
+        if let Some(Json::Array(deleted)) = settings.get_mut("delete") {
+            deleted.retain(|entry| *entry != format!("net0.{part}"));
+        }
+        Ok(settings)
+    }
+
     fn given(&self) -> Map {
         let mut given = json!(self).as_object().cloned().unwrap_or_default();
         given.retain(|_, value| !value.is_null());
@@ -122,7 +157,7 @@ impl Given {
         for (name, value) in self.given() {
             let entries = value.as_object().into_iter().flatten();
             match name.as_str() {
-                "disk_volume" | "mount_volumes" => {}
+                "disk_volume" | "mount_volumes" | "ip_address" => {}
                 "disk" => settings.extend([placed("rootfs", &value)]),
                 "mounts" => settings.extend(entries.map(|(slot, value)| placed(slot, value))),
                 "netif" => settings.extend(entries.map(|(slot, value)| (slot.clone(), value.clone()))),

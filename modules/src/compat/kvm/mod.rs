@@ -1,5 +1,6 @@
 //! `proxmox_kvm`
 
+mod keys;
 mod present;
 mod settings;
 mod states;
@@ -9,18 +10,14 @@ use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::guest::{Who, now, one_of, without_effect};
-use super::{Api, COLLECTIONS, Front};
+use super::guest::{Removal, Who, now, one_of, without_effect};
+use super::{Api, COLLECTIONS, Defaults, Front};
+use crate::arguments::refuse_if;
 use crate::vm::settings::Settings;
 use settings::Given;
 
 pub(super) static SPEC: Spec = Spec::pve::<Kvm>("proxmox_kvm")
     .collections(COLLECTIONS)
-    .refuses(&[
-        ("lock", "pvbook sets no lock that only root could clear; `protection` guards a VM"),
-        ("skiplock", "pvbook waits for a lock to go; `pve_lock_timeout` sets how long"),
-        super::DEFAULT_BEHAVIOR,
-    ])
     .returns(&[
         ("vmid", "The VM's id; for a clone, the new one's."),
         super::MSG,
@@ -97,9 +94,18 @@ struct Kvm {
     /// Cut the power if need be, to stop, remove or convert the VM. With `restarted`, reset it.
     #[serde(default)]
     force: bool,
-    /// With `absent`: also take the VM out of HA, backup and replication jobs.
+    /// With `migrate`: `false` refuses a running VM that has local disks. By default they move too.
+    with_local_disks: Option<bool>,
+    /// A lock to leave on the new or updated VM. Only root@pam may set one.
+    lock: Option<Lock>,
+    /// With `update`: write although the VM is locked. Only root@pam may.
     #[serde(default)]
-    purge: bool,
+    skiplock: bool,
+    /// `compatibility` gives a VM that is made from nothing the defaults of community.general before 4.0.
+    #[serde(default)]
+    proxmox_default_behavior: Defaults,
+    #[serde(flatten)]
+    removal: Removal,
     /// Seconds for the guest to shut down; 30 by default; and the least that the task waits for PVE.
     timeout: Option<u32>,
     #[serde(flatten)]
@@ -119,6 +125,15 @@ enum State {
     Hibernated,
     Current,
     Template,
+}
+
+#[derive(Clone, Copy, serde::Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+enum Lock {
+    Migrate,
+    Backup,
+    Snapshot,
+    Rollback,
 }
 
 impl Kvm {
@@ -150,23 +165,35 @@ impl Kvm {
             ("storage", self.storage.is_some(), configures),
             ("template", self.template, configures),
             ("digest", self.digest.is_some(), configures && self.update),
+            ("skiplock", self.skiplock, configures && self.update),
+            ("update", self.update, configures),
+            ("lock", self.lock.is_some(), configures),
+            ("with_local_disks", self.with_local_disks == Some(true), self.migrate),
         ];
-        super::guest::idle(arguments).chain(self.settings.names().filter(|_| !configures)).collect()
+        let removal = self.removal.idle(self.state == State::Absent && self.side_job().is_none());
+        super::guest::idle(arguments)
+            .chain(removal)
+            .chain(self.settings.names().filter(|_| !configures))
+            .collect()
     }
 
     async fn next(&self, front: &Front<'_>) -> Result<Plan> {
-        if let Some(keys) = &self.delete {
-            return present::delete(front, now!(front.existing(self.who()).await?), keys).await;
+        if let Some(list) = &self.delete {
+            return keys::delete(front, now!(front.existing(self.who()).await?), list).await;
         }
-        if let Some(keys) = &self.revert {
-            return present::revert(front, now!(front.existing(self.who()).await?), keys).await;
+        if let Some(list) = &self.revert {
+            return keys::revert(front, now!(front.existing(self.who()).await?), list).await;
+        }
+        if (self.lock.is_some() || self.skiplock) && self.state == State::Present && !front.pve.is_root() {
+            return Err(Error::invalid("only root@pam may use `lock` and `skiplock`; a token is never root")
+                .help("log in as root@pam with `api_password`; `protection` guards a VM without that"));
         }
         match (self.state, &self.clone) {
             _ if self.migrate => self.migrated(front).await,
             (State::Present, Some(source)) => self.cloned(front, source).await,
             (State::Present, None) if self.update => self.updated(front).await,
             (State::Present, None) => self.created(front).await,
-            (State::Absent, _) => front.remove(self.who(), "vm_destroy", self.force, self.purge).await,
+            (State::Absent, _) => front.remove(self.who(), self.force, &self.removal).await,
             _ => self.in_state(front).await,
         }
     }
@@ -190,9 +217,8 @@ impl Module for Kvm {
                 self.clone.is_some() && self.state != State::Present,
                 "`clone` goes with `state: present`: with another state the collection acts on the source",
             ),
-            (self.state == State::Hibernated, "`state: hibernated` is not supported"),
         ];
-        let problems = rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why));
+        let problems = refuse_if(rules).err().into_iter();
         let settings = self.settings.translated(true, self.storage.as_deref()).and_then(Settings::parse);
         Error::all(
             problems.chain(one_of(self.vmid, self.name.as_deref(), "name").err()).chain(settings.err()),

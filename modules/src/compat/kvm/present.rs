@@ -6,9 +6,14 @@ use pvbook_pve::{Request, Vmid};
 use serde_json::json;
 
 use super::Kvm;
+use super::settings::old_defaults;
+use crate::compat::front::joined;
 use crate::compat::guest::{Who, fenced, made_by_us, now, replacing, unchanged, without_effect};
-use crate::compat::{Front, disk};
+use crate::compat::{Defaults, Front};
 use crate::guest::{Description, Marker, Ready, check_name, hindrance};
+use crate::image::create::Creation;
+use crate::vm::drive::Drive;
+use crate::vm::settings::Settings;
 
 impl Kvm {
     fn translated(&self, devices: bool) -> Result<Map> {
@@ -33,42 +38,62 @@ impl Kvm {
         front.optional(who).await
     }
 
-    /// Finishes a VM that exists, if it is ours and `template` is still to be done.
+    /// Finishes a VM that exists, if it is ours and `template` or `lock` is still to be done.
     async fn finished(&self, front: &Front<'_>, guest: &Guest, name: Option<&str>) -> Result<Plan> {
         if name.is_some_and(|name| name != guest.name()) {
             let warning = format!("the id is taken by {guest}, which pvbook made, so nothing new was made");
             return Ok(Report::about(guest.subject()).warn(warning).into());
         }
-        match self.template && made_by_us(guest)? {
-            true => front.templated(guest, None).await,
-            false => Ok(unchanged(guest)),
+        if made_by_us(guest)? { self.sealed(front, guest).await } else { Ok(unchanged(guest)) }
+    }
+
+    /// `template` and then `lock`, after each of which less can be changed.
+    async fn sealed(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
+        let plan = if self.template { front.templated(guest, None).await? } else { unchanged(guest) };
+        let lock = pvbook_pve::text(&json!(self.lock)).filter(|lock| guest.lock() != Some(lock));
+        let (Plan::Converged(_), Some(lock)) = (&plan, lock) else { return Ok(plan) };
+        let mut request = Request::put(guest.path("/config")).param("lock", &lock);
+        if self.skiplock {
+            request = request.param("skiplock", 1);
+        } else if let Some(wait) = hindrance(front.look, &front.pve, guest).await? {
+            return Ok(wait.into());
         }
+        let mut after = guest.clone();
+        let diff = Diff::value("lock", after.config.insert("lock".into(), lock.clone()), Some(lock));
+        let step = fenced(format!("lock {guest}"), guest, request).predicts(after);
+        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+    }
+
+    async fn restored(&self, front: &Front<'_>, archive: &str) -> Result<Plan> {
+        // `vm_restore` takes an id, which must be the same on every attempt.
+        let (_, free) = front.pve.find_or_allocate(&front.search(self.who()).await?.selector).await?;
+        let args = json!({
+            "vmid": front.look.pin("restored id", || Ok(json!(free)))?, "name": self.name, "node": self.node,
+            "pool": self.pool, "archive": archive, "storage": self.storage,
+        });
+        Ok(without_effect(front.ask("vm_restore", args).await?, self.settings.names(), "with `archive`"))
+    }
+
+    async fn built(&self, front: &Front<'_>) -> Result<Plan> {
+        let defaults = (self.proxmox_default_behavior == Defaults::Compatibility).then(old_defaults);
+        let settings = joined(joined(Map::new(), defaults.into()), self.translated(true)?.into());
+        if let (Some(vmid), None) = (self.vmid, &self.name) {
+            let mut search = front.search(self.who()).await?;
+            search.selector.node.clone_from(&self.node);
+            let settings = Settings::parse(settings)?;
+            return Creation::observe(&search, (vmid, ""), &settings, self.pool.as_deref()).await?.plan();
+        }
+        let own = json!({ "vmid": self.vmid, "name": self.name, "node": self.node, "pool": self.pool });
+        front.ask("vm_create", joined(settings, own).into()).await
     }
 
     pub(super) async fn created(&self, front: &Front<'_>) -> Result<Plan> {
         let Some(guest) = now!(self.occupant(front, self.who()).await?) else {
-            let name = self.name.as_ref().ok_or_else(|| Error::invalid("a new VM needs a `name`"))?;
-            if let Some(archive) = &self.archive {
-                // `vm_restore` takes an id, which must be the same on every attempt.
-                let selector = front.pve.selector(GuestKind::Vm, self.vmid, Some(name), None)?;
-                let (_, free) = front.pve.find_or_allocate(&selector).await?;
-                let vmid = front.look.pin("restored id", || Ok(json!(free)))?;
-                let args = json!({
-                    "vmid": vmid, "name": name, "node": self.node, "pool": self.pool,
-                    "archive": archive, "storage": self.storage,
-                });
-                let plan = without_effect(
-                    front.ask("vm_restore", args).await?,
-                    self.settings.names(),
-                    "with `archive`",
-                );
-                return Ok(front.saying(plan, format!("VM {name} deployed"), "VM already exists"));
-            }
-            let mut args = self.translated(true)?;
-            let own = json!({ "vmid": self.vmid, "name": name, "node": self.node, "pool": self.pool });
-            args.extend(own.as_object().cloned().unwrap_or_default());
-            let plan = front.ask("vm_create", args.into()).await?;
-            return Ok(front.saying(plan, format!("VM {name} deployed"), "VM already exists"));
+            let plan = match &self.archive {
+                Some(archive) => self.restored(front, archive).await?,
+                None => self.built(front).await?,
+            };
+            return Ok(front.saying(plan, "VM deployed", "VM already exists"));
         };
         let part = |slots: Vec<&str>, part: &str| {
             let value = |slot| Some(Json::from(Props::parse(slot, guest.get(slot)?).ok()?.get(part)?));
@@ -159,11 +184,13 @@ impl Kvm {
         self.name.as_deref().filter(|name| *name != guest.name()).map_or(Ok(()), check_name)?;
         let first = front.look.pin("digest", || Ok(guest.digest.clone().into()))?;
         let settings = replacing(&guest, self.translated(self.update_unsafe)?)?;
-        let plan = match front.configure(guest.clone(), settings, self.name.as_deref()).await? {
+        let mut update = front.update(guest.clone(), settings, self.name.as_deref()).await?;
+        update.skiplock = self.skiplock;
+        let plan = match update.plan(|report| report)? {
             Plan::Change(_) if self.digest.as_deref().is_some_and(|digest| first != digest) => {
                 return Err(Error::failed(format!("the config of {guest} has changed since that `digest`")));
             }
-            Plan::Converged(_) if self.template => front.templated(&guest, None).await?,
+            Plan::Converged(_) if self.template || self.lock.is_some() => self.sealed(front, &guest).await?,
             plan => plan,
         };
         let plan = self.guarded(plan);
@@ -174,6 +201,9 @@ impl Kvm {
     pub(super) async fn migrated(&self, front: &Front<'_>) -> Result<Plan> {
         let guest = now!(front.existing(self.who()).await?);
         let (vmid, node) = (guest.vmid, self.node.as_deref().unwrap_or_default());
+        if self.with_local_disks == Some(false) && guest.node.as_str() != node {
+            refuse_local_disks(front, &guest).await?;
+        }
         let plan = match guest.node.as_str() == node && !front.look.anything_uncertain() {
             true => unchanged(&guest),
             false => front.ask_about(&guest, "vm_migrate", json!({ "target": node, "online": true })).await?,
@@ -183,50 +213,16 @@ impl Kvm {
     }
 }
 
-fn keys(list: &str) -> impl Iterator<Item = &str> {
-    list.split([',', ';', ' ']).filter(|key| !key.is_empty())
-}
-
-pub(super) async fn delete(front: &Front<'_>, guest: Guest, list: &str) -> Result<Plan> {
-    let (unused, settings): (Vec<_>, Vec<_>) = keys(list).partition(|key| key.starts_with("unused"));
-    // Detaching a disk fills an unused slot, which must not then be taken for the one that the task meant.
-    let mut plan = unchanged(&guest);
-    for slot in unused {
-        if let Plan::Converged(_) = plan {
-            plan = disk::destroyed(front, &guest, slot).await?;
+/// PVE asks for `with-local-disks` only of a VM that runs.
+async fn refuse_local_disks(front: &Front<'_>, guest: &Guest) -> Result<()> {
+    let running = front.pve.power(guest).await?.running;
+    for drive in Drive::all(guest)?.iter().filter(|drive| running && !drive.is_cdrom()) {
+        if let Some(id) = drive.storage()
+            && !front.pve.storage(&guest.node, id, None).await?.shared
+        {
+            return Err(Error::failed(format!("{} of {guest} is on the local storage {id}", drive.slot))
+                .help("`with_local_disks: true` moves it too"));
         }
     }
-    if let Plan::Converged(_) = plan {
-        plan = front
-            .configure(guest.clone(), Map::from_iter([("delete".into(), json!(settings))]), None)
-            .await?;
-    }
-    Ok(front.saying(
-        plan,
-        format!("Settings deleted on {guest}"),
-        format!("{guest} has none of these settings"),
-    ))
-}
-
-pub(super) async fn revert(front: &Front<'_>, guest: Guest, list: &str) -> Result<Plan> {
-    let pending: Vec<_> = keys(list).filter(|key| guest.pending.contains_key(*key)).collect();
-    let plan = if pending.is_empty() {
-        unchanged(&guest)
-    } else if let Some(wait) = hindrance(front.look, &front.pve, &guest).await? {
-        wait.into()
-    } else {
-        let (mut after, mut change) = (guest.clone(), Change::new(Report::about(guest.subject())));
-        for key in &pending {
-            let in_effect = after.pending.shift_remove(*key).flatten();
-            change = change.diff(Diff::value(*key, after.config.shift_remove(*key), in_effect.clone()));
-            after.config.extend(in_effect.map(|value| ((*key).to_owned(), value)));
-        }
-        let request = Request::put(guest.path("/config")).param("revert", pending.join(","));
-        change.step(fenced(format!("revert {}", pending.join(", ")), &guest, request).predicts(after)).into()
-    };
-    Ok(front.saying(
-        plan,
-        format!("Settings reverted on {guest}"),
-        format!("none of these is pending on {guest}"),
-    ))
+    Ok(())
 }

@@ -14,10 +14,11 @@ const SAME: &[&str] = &[
     "acpi", "agent", "args", "autostart", "balloon", "bios", "boot", "bootdisk", "cicustom", "cipassword", "citype",
     "ciupgrade", "ciuser", "cores", "cpu", "cpulimit", "cpuunits", "description", "freeze", "hookscript", "hotplug",
     "hugepages", "keyboard", "kvm", "localtime", "machine", "memory", "migrate_downtime", "migrate_speed", "onboot",
-    "ostype", "protection", "reboot", "rng0", "scsihw", "shares", "sockets", "sshkeys", "startdate", "startup",
+    "ostype", "protection", "reboot", "rng0", "scsihw", "shares", "sockets", "spice_enhancements", "sshkeys", "startdate", "startup",
     "tablet", "tags", "tdf", "vcpus", "vga", "watchdog",
 ];
 const RENAMED: &[(&str, &str)] = &[
+    ("allow_ksm", "allow-ksm"),
     ("nameservers", "nameserver"),
     ("searchdomains", "searchdomain"),
     ("numa_enabled", "numa"),
@@ -26,11 +27,11 @@ const RENAMED: &[(&str, &str)] = &[
 /// Arguments that are maps from numbered keys to their values.
 const FAMILIES: &[&str] = &[
     "audio", "hostpci", "ide", "ipconfig", "net", "numa", "parallel", "sata", "scsi", "serial", "usb",
-    "virtio",
+    "virtio", "virtiofs",
 ];
 const DRIVES: &[&str] = &["ide", "sata", "scsi", "virtio"];
 /// What an update leaves alone without `update_unsafe`, beside the drives.
-const UNSAFE: &[&str] = &["net", "efidisk0", "tpmstate0"];
+const UNSAFE: &[&str] = &["net", "efidisk0", "tpmstate0", "virtiofs"];
 
 #[derive(Deserialize)]
 #[serde(transparent)]
@@ -91,6 +92,14 @@ impl Given {
         }
         Ok(settings)
     }
+}
+
+/// What `proxmox_default_behavior: compatibility` stands for.
+pub(super) fn old_defaults() -> Json {
+    json!({
+        "acpi": true, "autostart": false, "balloon": 0, "boot": "cnd", "cores": 1, "cpu": "kvm64", "cpuunits": 1000,
+        "kvm": true, "memory": 512, "ostype": "l26", "sockets": 1, "tablet": false, "vga": "std",
+    })
 }
 
 /// A drive that is only a size goes on `storage`.

@@ -1,6 +1,6 @@
 //! The states of `proxmox_kvm` that are about power.
 
-use pvbook_converge::{Change, Diff, Guest, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Guest, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 use serde_json::json;
 
@@ -27,7 +27,10 @@ impl Kvm {
                 let args = json!({ "state": "stopped", "force": self.force, "timeout": timeout });
                 (power(args).await?, "stopped", "is already stopped")
             }
-            State::Restarted | State::Paused if !running => (unchanged(&guest), "", "is not running"),
+            State::Restarted | State::Paused | State::Hibernated if !running => {
+                (unchanged(&guest), "", "is not running")
+            }
+            State::Hibernated => (hibernated(front, &guest).await?, "is hibernated", ""),
             State::Restarted if self.force => (signal(front, &guest, "reset").await?, "is restarted", ""),
             State::Restarted => {
                 (power(json!({ "state": "rebooted", "timeout": self.timeout })).await?, "is restarted", "")
@@ -55,4 +58,32 @@ async fn signal(front: &Front<'_>, guest: &Guest, verb: &str) -> Result<Plan> {
     let (step, after) = if verb == "reset" { (step.action(), "reset") } else { (step.unfenced(), "paused") };
     let diff = Diff::value("status", Some("running".into()), Some(after.into()));
     Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).last().into())
+}
+
+async fn hibernated(front: &Front<'_>, guest: &Guest) -> Result<Plan> {
+    let power = front.pve.power(guest).await?;
+    if guest.lock() == Some("suspended") {
+        return Ok(unchanged(guest));
+    }
+    if let Some(wait) = hindrance(front.look, &front.pve, guest).await? {
+        return Ok(wait.into());
+    }
+    if !power.running {
+        return Ok(unchanged(guest));
+    }
+    if power.ha_managed {
+        return Err(Error::failed(format!("{guest} is under HA, where PVE does not hibernate it")));
+    }
+    let mut after = guest.clone();
+    after.config.insert("lock".into(), "suspended".into());
+    let step = Step::api("hibernate the VM", Request::post(guest.path("/status/suspend")).param("todisk", 1))
+        .on_guest(guest.vmid)
+        .patient()
+        .requires(guest.acl(), "VM.PowerMgmt")
+        .requires(guest.acl(), "VM.Config.Disk")
+        .raced_if("not running")
+        .predicts(after)
+        .predicts_running(guest.vmid, false);
+    let diff = Diff::value("status", Some("running".into()), Some("hibernated".into()));
+    Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
 }

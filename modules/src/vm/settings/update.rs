@@ -15,6 +15,8 @@ pub(crate) struct Update {
     /// The description to end with. Callers may edit its marker.
     pub description: Description,
     pub name: Option<String>,
+    /// Write although the guest is locked, which only root@pam may.
+    pub skiplock: bool,
 }
 
 /// A VM's identity, and what waits for its next restart.
@@ -37,7 +39,7 @@ impl Update {
         if let Some(text) = settings.description() {
             text.clone_into(&mut description.text);
         }
-        Self { context, description, name: None }
+        Self { context, description, name: None, skiplock: false }
     }
 
     /// `finish` adds the module's own values to the result.
@@ -48,7 +50,9 @@ impl Update {
         if edits.is_empty() && self.name.is_none() && self.description == self.context.description {
             return Ok(finish(report).warn_all(self.context.warnings).into());
         }
-        if let Some(wait) = self.context.hindrance {
+        if !self.skiplock
+            && let Some(wait) = self.context.hindrance
+        {
             return Ok(wait.into());
         }
 
@@ -190,6 +194,7 @@ impl Update {
             (guest.kind.name_key(), self.name.as_deref()),
             ("description", description),
             ("delete", Some(&deleted)),
+            ("skiplock", self.skiplock.then_some("1")),
             ("digest", guest.digest.as_deref()),
         ];
         for (name, value) in own {

@@ -122,7 +122,7 @@ fn check_move(call: &Context) -> Outcome<(Drive, NewVolume)> {
 
 async fn move_disk(call: Call) -> Outcome<String> {
     if call.get("target-vmid").is_some() {
-        return Err(Failure::not_modelled("giving a disk to another VM"));
+        return super::reassign::reassign(&call);
     }
     let Some(storage) = call.get("storage") else {
         return reject("storage", "either 'storage' or 'target-vmid' must be set");

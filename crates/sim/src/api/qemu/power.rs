@@ -3,11 +3,11 @@
 use std::rc::Rc;
 use std::time::Instant;
 
-use super::{VM, pending};
+use super::{VM, hibernate, pending};
 use crate::api::call::Call;
 use crate::api::lxc;
 use crate::api::route::Table;
-use crate::error::{Failure, Outcome, die};
+use crate::error::{Outcome, die};
 use crate::runtime::{Boxed, Job, Sim};
 use crate::schema::{boolean, formats, formatted, int, one_of, text};
 use crate::world::property::{Nic, slot};
@@ -88,6 +88,9 @@ pub(super) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {
     let _held = job.lock_vm(vmid).await?;
     if look(job, vmid, true)?.is_template() {
         return die("you can't start a vm if it's a template");
+    }
+    if look(job, vmid, true)?.lock() == Some("suspended") {
+        return hibernate::wake(job, vmid).await;
     }
     if look(job, vmid, skiplock)?.running {
         return die(format!("VM {vmid} already running"));
@@ -290,10 +293,10 @@ async fn reset(call: Call) -> Outcome<String> {
 
 async fn set_paused(call: Call, paused: bool) -> Outcome<String> {
     call.root_only(&["skiplock", "nocheck"])?;
-    if call.flag("todisk") {
-        return Err(Failure::not_modelled("hibernation"));
-    }
     check_running(&call)?;
+    if call.flag("todisk") {
+        return hibernate::suspend(&call);
+    }
     call.fork(if paused { "qmpause" } else { "qmresume" }, call.vmid(), async move |call, job| {
         let _held = job.lock_vm(call.vmid()).await?;
         call.unlocked_vm()?;

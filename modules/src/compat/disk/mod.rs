@@ -1,5 +1,7 @@
 //! `proxmox_disk`
 
+mod reassign;
+
 use pvbook_converge::{
     Change, Diff, Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Report, Result, Spec,
 };
@@ -11,14 +13,12 @@ use serde_json::json;
 
 use super::guest::{Who, fenced, kept_warning, now, one_of, unchanged, without_effect};
 use super::{Api, COLLECTIONS, Front};
+use crate::arguments::refuse_if;
 use crate::guest::hindrance;
 use crate::vm::drive::{Drive, bus};
 
-const REASSIGN: &str = "giving a disk to another VM is not supported; `pve_api` can call `move_disk`";
-
 pub(super) static SPEC: Spec = Spec::pve::<Disk>("proxmox_disk")
     .collections(COLLECTIONS)
-    .refuses(&[("target_vmid", REASSIGN), ("target_disk", REASSIGN)])
     .returns(&[crate::vm::VMID, super::MSG])
     .example(
         "
@@ -58,6 +58,10 @@ struct Disk {
     iso_image: Option<String>,
     /// With `moved`: where to.
     target_storage: Option<String>,
+    /// With `moved`: the VM of the same node that is to have the disk.
+    target_vmid: Option<Vmid>,
+    /// With `target_vmid`: its slot there; by default the same.
+    target_disk: Option<String>,
     /// With `moved`: destroy the old volume instead of keeping it as an unused disk.
     #[serde(default)]
     delete_moved: bool,
@@ -154,6 +158,7 @@ impl Disk {
     async fn present(&self, front: &Front<'_>, guest: Guest) -> Result<Plan> {
         let drive = Drive::at(&guest, &self.disk)?;
         let first = front.look.pin("first volume", || Ok(json!(drive.as_ref().map(Drive::volume))))?;
+        let mut unapplied = Vec::new();
         let (props, warning) = match drive {
             None if self.create == Create::Disabled => {
                 let why = format!("{guest} has no disk at {}, and `create` is disabled", self.disk);
@@ -169,12 +174,26 @@ impl Disk {
                     matches!(part, "file" | "size" | "format" | "media") || props.get(part).is_some()
                 };
                 let warning = kept_warning(&self.disk, &drive.props, &named);
+                unapplied.extend(self.unlike(&drive));
                 (props, warning)
             }
         };
         let value = (!props.is_empty()).then(|| (self.disk.clone(), Json::from(props.to_string())));
         let settings = Map::from_iter(value);
-        Ok(front.configure(guest, settings, None).await?.map_report(|report| report.warn_all(warning)))
+        let plan = front.configure(guest, settings).await?.map_report(|report| report.warn_all(warning));
+        Ok(without_effect(plan, unapplied, "to a disk that exists, but by `state: moved` or `resized`"))
+    }
+
+    /// The arguments for a new disk that `drive` does not match.
+    fn unlike(&self, drive: &Drive) -> impl Iterator<Item = &str> {
+        let size = self
+            .size
+            .as_ref()
+            .and_then(|size| format!("{}G", size.trim_end_matches('G')).parse::<DiskSize>().ok());
+        super::guest::idle([
+            ("storage", self.storage.is_some(), drive.storage() == self.storage.as_deref()),
+            ("size", size.is_some(), drive.size() >= size),
+        ])
     }
 
     /// `create: forced`. In one write, as a slot that is emptied first drops out of the boot order.
@@ -230,8 +249,12 @@ impl Disk {
     }
 
     async fn moved(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
+        if let Some(vmid) = self.target_vmid {
+            let slot = self.target_disk.as_ref().unwrap_or(&self.disk);
+            return reassign::plan(front, (guest, &self.disk), (vmid, slot)).await;
+        }
         let drive = self.drive(guest)?;
-        if self.target_storage.is_some() && drive.storage() == self.target_storage.as_deref() {
+        if drive.storage() == self.target_storage.as_deref() {
             return Ok(unchanged(guest));
         }
         let args = json!({
@@ -246,7 +269,7 @@ impl Disk {
 }
 
 async fn detached(front: &Front<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
-    front.configure(guest.clone(), Map::from_iter([("delete".into(), Json::from(slot))]), None).await
+    front.configure(guest.clone(), Map::from_iter([("delete".into(), Json::from(slot))])).await
 }
 
 /// Destroys what the slot held when the task began.
@@ -264,20 +287,28 @@ impl Module for Disk {
     type Seen = Plan;
 
     fn check(&self) -> Result<()> {
-        let unused = self.disk.strip_prefix("unused").is_some_and(|index| index.parse::<u8>().is_ok());
-        let removes = matches!(self.state, State::Absent | State::Detached);
+        let is_unused =
+            |slot: &str| slot.strip_prefix("unused").is_some_and(|index| index.parse::<u8>().is_ok());
+        let (moved, given_away) = (self.state == State::Moved, self.target_vmid.is_some());
+        let takes_unused = matches!(self.state, State::Absent | State::Detached) || (moved && given_away);
         let rules = [
             (
-                bus(&self.disk).is_none() && !(unused && removes),
-                "`disk` takes a slot such as scsi1, or with `absent` and `detached` one such as unused0",
+                bus(&self.disk).is_none() && !(is_unused(&self.disk) && takes_unused),
+                "`disk` takes a slot such as scsi1, or with `absent`, `detached` and `target_vmid` one such as unused0",
+            ),
+            (
+                self.target_disk
+                    .as_deref()
+                    .is_some_and(|slot| !given_away || !(bus(slot).is_some() || is_unused(slot))),
+                "`target_disk` takes a slot such as scsi1, of the VM that `target_vmid` names",
             ),
             (self.import_from.is_some() && self.size.is_some(), "give `import_from` or `size`, not both"),
             (
-                self.state == State::Moved && self.target_storage.is_none(),
-                "`state: moved` needs `target_storage`",
+                moved && self.target_storage.is_some() == given_away,
+                "`state: moved` needs one of `target_storage` and `target_vmid`",
             ),
         ];
-        let problems = rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why));
+        let problems = refuse_if(rules).err().into_iter();
         let size = self.resize().err().filter(|_| self.state == State::Resized);
         let others = [one_of(self.vmid, self.name.as_deref(), "name").err(), self.options().err(), size];
         Error::all(problems.chain(others.into_iter().flatten()))
@@ -301,16 +332,18 @@ impl Module for Disk {
             State::Absent => (destroyed(&front, &guest, slot).await?, "removed from"),
         };
         let (present, moved) = (self.state == State::Present, self.state == State::Moved);
+        let copies = moved && self.target_vmid.is_none();
         let idle = super::guest::idle([
             ("create", self.create != Create::Regular, present),
             ("storage", self.storage.is_some(), present),
             ("size", self.size.is_some(), present || self.state == State::Resized),
-            ("format", self.format.is_some(), present || moved),
+            ("format", self.format.is_some(), present || copies),
             ("import_from", self.import_from.is_some(), present),
             ("iso_image", self.iso_image.is_some(), present),
             ("target_storage", self.target_storage.is_some(), moved),
-            ("delete_moved", self.delete_moved, moved),
-            ("bwlimit", self.bwlimit.is_some(), moved),
+            ("delete_moved", self.delete_moved, copies),
+            ("bwlimit", self.bwlimit.is_some(), copies),
+            ("target_vmid", self.target_vmid.is_some(), moved),
         ]);
         let options = self.options.0.keys().map(String::as_str).filter(|_| !present);
         let plan = without_effect(plan, idle.chain(options), "with this `state`");
