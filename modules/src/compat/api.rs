@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pvbook_converge::{Error, Json, Look, Map, Pve, Result};
+use pvbook_converge::{Error, Json, Look, Map, Pve, Result, boolean};
 use pvbook_pve::Connection;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -70,7 +70,7 @@ impl Api {
         });
         let validate = text(&self.validate_certs.map(|flag| flag.to_string()), "PROXMOX_VALIDATE_CERTS");
         let validate = validate.map(|word| {
-            super::front::boolean(&word).ok_or_else(|| {
+            boolean(&word).ok_or_else(|| {
                 Error::invalid(format!("PROXMOX_VALIDATE_CERTS is {word:?}; it takes true or false"))
             })
         });

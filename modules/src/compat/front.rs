@@ -55,12 +55,3 @@ pub(super) fn joined(mut settings: Map, more: Json) -> Map {
     settings.extend(if let Json::Object(more) = more { more } else { Map::new() });
     settings
 }
-
-/// Text as Ansible reads a boolean.
-pub(super) fn boolean(text: &str) -> Option<bool> {
-    match text.trim().to_lowercase().as_str() {
-        "y" | "yes" | "on" | "1" | "true" | "t" => Some(true),
-        "n" | "no" | "off" | "0" | "false" | "f" => Some(false),
-        _ => None,
-    }
-}

@@ -155,6 +155,7 @@ fn disks_nics_and_snapshots_end_alike() {
 fn containers_and_their_images_end_alike() {
     let cluster = "
         files: [{volid: 'local:iso/old.iso', content: old}]
+        users: {root@pam: {password: roots-own}}
         downloads: {'https://images.example.com/new.iso': {content: new}}
         guests: [{vmid: 300, type: lxc, name: old}, {vmid: 301, type: lxc, name: gold, config: {rootfs: 'ceph:2'}}]
     ";
@@ -188,7 +189,7 @@ fn containers_and_their_images_end_alike() {
             delete: [onboot]
         - proxmox: {node: pve1, hostname: proxy, netif: {net0: "name=eth0,bridge=vmbr0"}, update: true}
         - {name: start, proxmox: {vmid: 200, state: started}}
-        - proxmox_snap: {hostname: proxy, unbind: true}
+        - proxmox_snap: {hostname: proxy, unbind: true, api_password: roots-own}
         - proxmox: {vmid: 301, state: template}
         - proxmox: {vmid: 201, node: pve1, hostname: copy, clone: 301, clone_type: full, storage: local-lvm}
         - proxmox: {vmid: 300, state: absent}

@@ -1,11 +1,10 @@
 //! The arguments of `proxmox_kvm` that are a VM's settings, and their translation to PVE's keys.
 
-use pvbook_converge::{Error, Json, Map, Result};
+use pvbook_converge::{Error, Json, Map, Result, boolean};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::compat::front::boolean;
 use crate::vm::settings::Settings;
 
 /// Arguments that are PVE's keys of the same names.
