@@ -3,6 +3,7 @@
 use minijinja::Value;
 
 use super::{Table, string};
+use crate::config::expand_variables;
 use crate::template::args::Args;
 use crate::template::error::{Res, fail};
 use crate::template::{expand_user, python};
@@ -119,23 +120,4 @@ fn real(path: &str) -> String {
         .take(256)
         .find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
     normal(&resolved.as_deref().unwrap_or(path).to_string_lossy())
-}
-
-/// `$NAME` and `${NAME}`. One that is not set stays as it is.
-fn expand_variables(text: &str) -> String {
-    let mut pieces = text.split('$');
-    let mut out = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let (name, rest) =
-            piece.strip_prefix('{').and_then(|inner| inner.split_once('}')).unwrap_or_else(|| {
-                piece.split_at(
-                    piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len()),
-                )
-            });
-        match std::env::var(name) {
-            Ok(value) => out.extend([&value, rest]),
-            Err(_) => out.extend(["$", piece]),
-        }
-    }
-    out
 }

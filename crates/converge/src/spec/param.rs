@@ -11,8 +11,6 @@ pub struct Param {
     pub aliases: Vec<String>,
     pub required: bool,
     pub secret: bool,
-    /// Takes text and no number or boolean, so a YAML scalar should be passed as it was typed.
-    pub wants_text: bool,
     pub schema: Json,
 }
 
@@ -43,15 +41,12 @@ fn strings(list: Option<&Json>) -> Vec<String> {
 
 impl Param {
     fn new(name: &str, schema: &Json, required: bool) -> Self {
-        let types = types(schema);
         Self {
             name: name.to_owned(),
             numbered: false,
             aliases: strings(schema.get("x-aliases")),
             required,
             secret: schema.get("writeOnly").and_then(Json::as_bool).unwrap_or(false),
-            wants_text: types.contains(&"string")
-                && !types.iter().any(|name| matches!(*name, "integer" | "number" | "boolean")),
             schema: schema.clone(),
         }
     }

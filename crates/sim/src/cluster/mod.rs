@@ -6,7 +6,6 @@ mod guest;
 mod storage;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -95,13 +94,6 @@ impl Cluster {
         }
         let cluster: Option<Self> = yaml::read(text)?;
         Ok(cluster.unwrap_or_default())
-    }
-
-    /// Reads a cluster file.
-    pub fn load(path: &Path) -> Result<Self, Error> {
-        let name = format!("the cluster file {}", path.display());
-        let text = std::fs::read_to_string(path).map_err(Error::io(format!("read {name}")))?;
-        Self::parse(&text).map_err(|problem| Error::Invalid(format!("cannot use {name}: {problem}")))
     }
 
     /// The text of a cluster file that reads back as this cluster.
