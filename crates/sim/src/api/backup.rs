@@ -11,13 +11,23 @@ use super::storage::check_volume_access;
 use crate::error::{Failure, Outcome, die};
 use crate::runtime::Job;
 use crate::schema::{boolean, formats, formatted, int, one_of, text};
-use crate::world::{Files, split_file_volid, unix_time};
+use crate::world::{Files, property, split_file_volid, unix_time};
 use crate::{Behaviour, Config, Guest, GuestKind};
 
 const FORMAT: u32 = 1;
 /// The parameters that the simulator acts on. It knows the others' names only.
-const MODELLED: [&str; 9] =
-    ["node", "vmid", "storage", "mode", "compress", "remove", "protected", "notes-template", "quiet"];
+const MODELLED: [&str; 10] = [
+    "node",
+    "prune-backups",
+    "vmid",
+    "storage",
+    "mode",
+    "compress",
+    "remove",
+    "protected",
+    "notes-template",
+    "quiet",
+];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Archive {
@@ -126,6 +136,12 @@ async fn start(call: Call) -> Outcome<String> {
         return Ok("OK".into());
     }
     call.require_space(storage(&call))?;
+    if call.get("prune-backups").is_some() {
+        call.require(&format!("/storage/{}", storage(&call)), &["Datastore.Allocate"])?;
+    }
+    if backup_limit(&call) > 0 && call.get("remove") != Some("0") {
+        return Err(Failure::not_modelled("pruning backups"));
+    }
     call.fork("vzdump", vmid, async move |call, job| {
         if !call.sim.world().storage_on(&call.node, storage(&call))?.holds("backup") {
             return die(format!("could not get storage information for '{0}': can't use storage '{0}' for backups - wrong content type", storage(&call)));
@@ -141,6 +157,35 @@ async fn start(call: Call) -> Outcome<String> {
 
 fn storage(call: &Context) -> &str {
     call.get("storage").unwrap_or("local")
+}
+
+/// How many backups the retention keeps; 0 for all.
+fn backup_limit(call: &Context) -> usize {
+    let world = call.sim.world();
+    let own = world.objects.get("storage", storage(call)).and_then(|section| section.get("prune-backups"));
+    let options = property::parse(call.get("prune-backups").or(own).unwrap_or_default(), "");
+    let counts = options.iter().filter_map(|(_, count)| count.parse::<usize>().ok());
+    if options.flag("keep-all") { 0 } else { counts.sum() }
+}
+
+/// The guest's backups on the storage.
+fn earlier(call: &Context, vmid: u32) -> Outcome<Vec<Archive>> {
+    let listed = call.sim.files.list(&call.node, call.sim.world().storage(storage(call))?);
+    let own = listed.iter().filter(|file| subject(&file.volid).is_some_and(|(_, owner)| owner == vmid));
+    Ok(own.filter_map(|file| Archive::read(call, &file.volid).ok()).collect())
+}
+
+/// A retention that may not prune is a limit.
+fn check_room(call: &Context, vmid: u32) -> Outcome {
+    let (limit, count) =
+        (backup_limit(call), earlier(call, vmid)?.iter().filter(|old| !old.protected).count());
+    if limit == 0 || count < limit || call.flag("protected") {
+        return Ok(());
+    }
+    die(format!(
+        "There is a max backup limit of {limit} enforced by the target storage or the vzdump parameters. \
+         Either increase the limit or delete old backups."
+    ))
 }
 
 fn contents(call: &Context, guest: &Guest) -> Archive {
@@ -175,11 +220,7 @@ fn contents(call: &Context, guest: &Guest) -> Archive {
 
 /// A name for the archive. Simulated backups can end within one second, so its time moves past the guest's last.
 fn name(call: &Context, guest: &Guest, archive: &mut Archive) -> Outcome<String> {
-    let listed = call.sim.files.list(&call.node, call.sim.world().storage(storage(call))?);
-    let own = listed.iter().filter(|file| subject(&file.volid).is_some_and(|(_, owner)| owner == guest.vmid));
-    archive.time = own
-        .filter_map(|file| Some(Archive::read(call, &file.volid).ok()?.time + 1))
-        .fold(archive.time, u64::max);
+    archive.time = earlier(call, guest.vmid)?.iter().map(|old| old.time + 1).fold(archive.time, u64::max);
     let (kind, container) = if guest.kind == GuestKind::Lxc { ("lxc", "tar") } else { ("qemu", "vma") };
     let suffix = match call.text("compress") {
         "zstd" => ".zst",
@@ -193,6 +234,7 @@ fn name(call: &Context, guest: &Guest, archive: &mut Archive) -> Outcome<String>
 }
 
 async fn back_up(call: &Context, job: &Job, vmid: u32) -> Outcome {
+    check_room(call, vmid)?;
     let held = job.lock_vm(vmid).await?;
     let guest = call.sim.world().guest(vmid)?.clone();
     guest.check_lock()?;

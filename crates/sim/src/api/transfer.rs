@@ -135,6 +135,28 @@ async fn upload(call: Call) -> Outcome<String> {
     })
 }
 
+/// Whether a stand-in is still compressed after the request's `compression`. Its URL's ending tells what it is.
+fn stays_packed(call: &Context) -> Outcome<bool> {
+    let path = call.text("url").split('?').next().unwrap_or_default();
+    let ending = path.rsplit('.').next().unwrap_or_default();
+    match (call.get("compression"), ending) {
+        (None, _) => Ok(matches!(ending, "gz" | "lzo" | "zst" | "bz2" | "xz")),
+        // Debian's zstd also reads gzip and xz.
+        (Some("zst"), "gz" | "xz") => Ok(false),
+        (Some(compression), _) if compression == ending => Ok(false),
+        (Some(compression), _) => die(format!("command '{compression}' failed: exit code 1")),
+    }
+}
+
+fn check_compression(call: &Context) -> Outcome {
+    match (call.get("compression"), call.text("content")) {
+        (None, _) | (Some("gz" | "lzo" | "zst"), "iso") => Ok(()),
+        (Some("bz2"), "iso") if call.sim.since(8, 3) => Ok(()),
+        (Some(_), "iso") => die("no decompression method found"),
+        (Some(_), content) => die(format!("decompression not supported for {content}")),
+    }
+}
+
 /// What the URL serves: its entry in the cluster file, or else a stand-in that imports as a 3 GiB disk.
 fn fetch(call: &Context) -> Outcome<Vec<u8>> {
     let url = call.text("url");
@@ -145,23 +167,25 @@ fn fetch(call: &Context) -> Outcome<Vec<u8>> {
         },
         None => {
             let note = format!("{STAND_IN}{url}\n{}", call.text("checksum"));
-            Ok([QCOW2, &(3u64 << 30).to_be_bytes()[..], note.as_bytes()].concat())
+            let header = if stays_packed(call)? { &[0; 24] } else { QCOW2 };
+            Ok([header, &(3u64 << 30).to_be_bytes()[..], note.as_bytes()].concat())
         }
     }
 }
 
 async fn download(call: Call) -> Outcome<String> {
     let (name, volid) = destination(&call)?;
-    if call.get("compression").is_some() && call.text("content") != "iso" {
-        return die(format!("decompression not supported for {}", call.text("content")));
-    }
     call.fork("download", name, async move |call, job| {
+        check_compression(&call)?;
         let (url, path) = (call.text("url"), call.sim.files.locate(&call.sim.world(), &call.node, &volid)?);
         if path.exists() && call.get("checksum").is_none() {
             return die(format!("refusing to override existing file '{}'", path.display()));
         }
         if path.exists() {
-            return verify(&call, &job, &Files::read(&path)?);
+            // The checksum is the compressed file's, so it never fits what was unpacked.
+            let kept = if call.get("compression").is_some() { Vec::new() } else { Files::read(&path)? };
+            return verify(&call, &job, &kept)
+                .or_else(|wrong| die(format!("{}, aborting", wrong.one_line())));
         }
         job.log(format!("downloading {url} to {}", path.display()));
         let bytes = fetch(&call)?;

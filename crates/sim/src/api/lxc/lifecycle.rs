@@ -1,13 +1,13 @@
 //! Creating a container, making it a template, and destroying it.
 
-use super::{check_unused, permits, power, update};
+use super::{check_unused, permits, power, restore, update};
 use crate::api::call::{Call, Context};
 use crate::api::qemu::VM;
 use crate::api::qemu::permits::{check_pool, may_allocate};
 use crate::api::qemu::power::{Stop, start_in_new_task};
 use crate::api::route::Table;
 use crate::api::storage::check_volume_access;
-use crate::error::{Failure, Outcome, die, reject};
+use crate::error::{Outcome, die, reject};
 use crate::runtime::Job;
 use crate::schema::{boolean, container, formats, formatted, number, text, vmid};
 use crate::world::property::{self, Drive, slot};
@@ -47,9 +47,6 @@ fn check_login(call: &Context) -> Outcome {
 
 /// The new container's settings, with each mount's storage filled in.
 fn check_create(call: &Context) -> Outcome<Config> {
-    if call.flag("restore") {
-        return Err(Failure::not_modelled("restoring a container"));
-    }
     check_login(call)?;
     call.sim.world().check_quorum()?;
     let mut settings = update::settings(call);
@@ -92,6 +89,9 @@ fn check_create(call: &Context) -> Outcome<Config> {
 }
 
 async fn create(call: Call) -> Outcome<String> {
+    if call.flag("restore") {
+        return restore::restore(call);
+    }
     let (settings, vmid) = (check_create(&call)?, call.vmid());
     // The id is claimed before the fork, so a worker that never starts leaves `lock: create` behind.
     let stub = Config::from_iter([("lock", "create")]);

@@ -4,7 +4,7 @@ use super::power;
 use crate::Guest;
 use crate::api::call::{Call, Context};
 use crate::api::qemu::VM;
-use crate::api::qemu::migrate::{begin, carry, mapped};
+use crate::api::qemu::migrate::{begin, carry, check_snapshots, mapped};
 use crate::api::qemu::power::Stop;
 use crate::api::route::Table;
 use crate::error::{Outcome, die, reject};
@@ -67,7 +67,9 @@ fn prepare(call: &Context, container: &Guest) -> Outcome<Vec<Volume>> {
             return die(format!("{volid}: content type 'rootdir' is not available on storage '{there}'"));
         }
         if !shared {
-            volumes.push(world.existing_volume(&call.node, &volid)?.clone());
+            let volume = world.existing_volume(&call.node, &volid)?;
+            check_snapshots(call, container, volume)?;
+            volumes.push(volume.clone());
         }
     }
     if world.is_online(target) {

@@ -7,6 +7,7 @@ pub(super) mod migrate;
 mod permits;
 pub(super) mod power;
 mod resize;
+mod restore;
 mod update;
 
 use serde_json::{Value, json};

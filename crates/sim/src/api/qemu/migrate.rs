@@ -12,7 +12,7 @@ use crate::runtime::{Boxed, Job};
 use crate::schema::{boolean, formats, formatted, int, list, one_of, text};
 use crate::world::property::{Drive, slot, split_list};
 use crate::world::{Caller, NewVolume, Volume, storage_of};
-use crate::{Config, Guest, GuestKind};
+use crate::{Config, Guest, GuestKind, StorageKind};
 
 pub(super) fn routes(table: &mut Table) {
     table.add("POST /nodes/{node}/qemu/{vmid}/migrate", start).needs(VM, &["VM.Migrate"]).params(&[
@@ -107,6 +107,24 @@ async fn migrate(call: Call, job: Job) -> Outcome {
     Err(failure)
 }
 
+/// Only ZFS, Btrfs and qcow2 carry snapshots to another node, and not from under a running VM.
+pub(in crate::api) fn check_snapshots(call: &Context, guest: &Guest, volume: &Volume) -> Outcome {
+    let holds =
+        |config: &Config| config.disks().any(|(_, disk)| disk.file == volume.volid && !disk.is_cdrom());
+    if !guest.snapshots.values().any(|snapshot| holds(&snapshot.config)) {
+        return Ok(());
+    }
+    let why = match call.sim.world().storage_holding(&volume.volid)?.kind {
+        _ if guest.running && guest.kind == GuestKind::Qemu => {
+            "online storage migration not possible if non-replicated snapshot exists"
+        }
+        StorageKind::Zfspool | StorageKind::Btrfs => return Ok(()),
+        _ if volume.format == "qcow2" => return Ok(()),
+        _ => "non-migratable snapshot exists",
+    };
+    die(format!("can't migrate local disk '{}': {why}", volume.volid))
+}
+
 /// The volumes that have to be copied.
 fn local_volumes(call: &Context, vm: &Guest) -> Outcome<Vec<Volume>> {
     let world = call.sim.world();
@@ -129,6 +147,7 @@ fn local_volumes(call: &Context, vm: &Guest) -> Outcome<Vec<Volume>> {
         if let Some(base) = &volume.base {
             return die(format!("can't migrate '{volid}' as it's a clone of '{base}'"));
         }
+        check_snapshots(call, vm, volume)?;
         if world.has_linked_clones(&call.node, &volid) {
             return die(format!("can't migrate local disk '{volid}': referenced by linked clone(s)"));
         }
@@ -151,7 +170,7 @@ fn check_stream(call: &Context, volume: &Volume, target: &str) -> Outcome {
     }
     let (from, to) =
         (world.storage_holding(&volume.volid)?.kind, world.storage_holding(&format!("{target}:x"))?.kind);
-    if (from == crate::StorageKind::Zfspool) == (to == crate::StorageKind::Zfspool) {
+    if (from == StorageKind::Zfspool) == (to == StorageKind::Zfspool) {
         return Ok(());
     }
     die(format!("cannot migrate from storage type '{from:?}' to '{to:?}'").to_lowercase())
