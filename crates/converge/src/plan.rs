@@ -182,11 +182,19 @@ pub struct Change {
     pub(crate) report: Report,
     pub(crate) finish: Option<Finish>,
     pub(crate) foreseeable: bool,
+    pub(crate) together: bool,
 }
 
 impl Change {
     pub fn new(report: Report) -> Self {
-        Self { steps: Vec::new(), diffs: Vec::new(), report, finish: None, foreseeable: true }
+        Self {
+            steps: Vec::new(),
+            diffs: Vec::new(),
+            report,
+            finish: None,
+            foreseeable: true,
+            together: false,
+        }
     }
 
     pub fn step(mut self, step: Step) -> Self {
@@ -201,6 +209,12 @@ impl Change {
 
     pub fn diffs(mut self, diffs: impl IntoIterator<Item = Diff>) -> Self {
         self.diffs.extend(diffs);
+        self
+    }
+
+    /// The steps do not depend on each other: each begins once it has its permits, and one that fails stops no other.
+    pub fn together(mut self) -> Self {
+        self.together = true;
         self
     }
 

@@ -4,6 +4,7 @@ mod apply;
 mod backoff;
 mod preflight;
 mod rounds;
+mod together;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap, HashSet};

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::Backoff;
 use super::apply::Applied;
+use super::together::Lane;
 use crate::cluster::Limits;
 use crate::permits::Grant;
 use crate::plan::Limit;
@@ -51,6 +52,7 @@ pub(super) struct Call<'a> {
     pub busy: Backoff,
     /// How often each step has lost a race.
     pub races: HashMap<String, u32>,
+    pub lanes: HashMap<String, Lane<'a>>,
 }
 
 impl<'a> Call<'a> {
@@ -69,6 +71,7 @@ impl<'a> Call<'a> {
             unanswered: Backoff::default(),
             busy: Backoff::default(),
             races: HashMap::new(),
+            lanes: HashMap::new(),
         }
     }
 
@@ -223,6 +226,12 @@ impl<'a> Call<'a> {
             ));
         }
         self.subject = change.report.subject.clone().or(self.subject.take());
+        if change.together && !look.forecasting() {
+            if self.apply_together(&mut change).await? {
+                self.applied.push(fingerprint);
+            }
+            return Ok(None);
+        }
         let predicts = change.steps.iter().any(|step| !step.predictions.is_empty());
         let mut results = Vec::new();
         for mut step in std::mem::take(&mut change.steps) {
@@ -252,7 +261,7 @@ impl<'a> Call<'a> {
     }
 
     /// Keeps a change's diffs, one for each key: from its first old value to its last new one.
-    fn record(&mut self, change: &mut Change) {
+    pub fn record(&mut self, change: &mut Change) {
         self.warnings.extend(change.report.warnings.iter().cloned());
         for diff in change.diffs.drain(..) {
             match self.diffs.iter_mut().find(|known| known.key == diff.key && known.text == diff.text) {
