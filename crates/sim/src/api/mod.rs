@@ -12,6 +12,7 @@ mod lxc;
 mod nodes;
 mod objects;
 mod pools;
+mod power;
 mod qemu;
 mod route;
 mod storage;

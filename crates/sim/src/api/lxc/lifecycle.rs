@@ -2,9 +2,9 @@
 
 use super::{check_unused, permits, power, restore, update};
 use crate::api::call::{Call, Context};
+use crate::api::power::{Stop, start_in_new_task};
 use crate::api::qemu::VM;
 use crate::api::qemu::permits::{check_pool, may_allocate};
-use crate::api::qemu::power::{Stop, start_in_new_task};
 use crate::api::route::Table;
 use crate::api::storage::check_volume_access;
 use crate::error::{Outcome, die, reject};

@@ -3,9 +3,9 @@
 use super::power;
 use crate::Guest;
 use crate::api::call::{Call, Context};
+use crate::api::power::Stop;
 use crate::api::qemu::VM;
 use crate::api::qemu::migrate::{begin, carry, check_snapshots, mapped};
-use crate::api::qemu::power::Stop;
 use crate::api::route::Table;
 use crate::error::{Outcome, die, reject};
 use crate::runtime::Job;

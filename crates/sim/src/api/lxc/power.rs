@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use super::update;
 use crate::api::call::{Call, Context};
+use crate::api::power::{self, Stop, graceful};
 use crate::api::qemu::VM;
-use crate::api::qemu::power::{Stop, ask_ha, graceful};
 use crate::api::route::Table;
 use crate::error::{Outcome, die, reject};
 use crate::runtime::Job;
 use crate::schema::{boolean, int};
 use crate::world::World;
 use crate::world::property::{Nic, slot};
-use crate::{Guest, GuestKind, HaState};
+use crate::{Guest, GuestKind};
 
 pub(super) fn routes(table: &mut Table) {
     let (power, timeout) = (&["VM.PowerMgmt"], int("timeout").min(0));
@@ -106,14 +106,10 @@ async fn start(call: Call) -> Outcome<String> {
         return die(format!("CT {} already running", call.vmid()));
     }
     call.sim.world().check_quorum()?;
-    ask_ha(&call, HaState::Started, Stop::Hard).unwrap_or_else(|| {
-        call.fork("vzstart", call.vmid(), async |call, job| {
-            power_on(&job, call.vmid(), call.flag("skiplock")).await
-        })
-    })
+    power::bring_up(&call)
 }
 
-fn bring_down(call: &Call, kind: &'static str, how: Stop) -> Outcome<String> {
+fn bring_down(call: &Call, how: Stop) -> Outcome<String> {
     call.root_only(&["skiplock"])?;
     if !runs(call) {
         return die(format!("CT {} not running", call.vmid()));
@@ -121,29 +117,15 @@ fn bring_down(call: &Call, kind: &'static str, how: Stop) -> Outcome<String> {
     if call.flag("overrule-shutdown") && call.vm()?.is_ha_managed() {
         return reject("overrule-shutdown", "Not applicable for HA resources.");
     }
-    let for_ha = match how {
-        Stop::Hard => how,
-        Stop::Shutdown { timeout, .. } => Stop::Shutdown { timeout, force: true },
-    };
-    ask_ha(call, HaState::Stopped, for_ha).unwrap_or_else(|| {
-        call.fork(kind, call.vmid(), async move |call, job| {
-            if call.flag("overrule-shutdown") {
-                let tasks = call.sim.tasks.borrow();
-                let waiting =
-                    tasks.all.iter().filter(|task| task.kind == "vzshutdown" && task.id == call.text("vmid"));
-                waiting.for_each(|task| task.interrupt());
-            }
-            power_off(&job, call.vmid(), call.flag("skiplock"), how).await
-        })
-    })
+    power::bring_down(call, how)
 }
 
 async fn stop(call: Call) -> Outcome<String> {
-    bring_down(&call, "vzstop", Stop::Hard)
+    bring_down(&call, Stop::Hard)
 }
 
 async fn shutdown(call: Call) -> Outcome<String> {
-    bring_down(&call, "vzshutdown", graceful(&call))
+    bring_down(&call, graceful(&call))
 }
 
 /// One task, which kills a container that outlasts the timeout, and ends with it running again.

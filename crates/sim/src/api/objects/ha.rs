@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::section::{DELETE, DIGEST, PLAIN, Section, create, delete, index, read, sort_list, update};
 use crate::api::call::{Call, Context};
-use crate::api::qemu;
+use crate::api::power;
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
 use crate::schema::{boolean, formats, formatted, int, list, one_of, pattern, text};
@@ -168,7 +168,7 @@ fn store_resource(call: &Context, sid: &str, config: Option<&mut Config>) -> Out
         Some("ignored") => HaState::Ignored,
         _ => HaState::Started,
     });
-    qemu::power::ha_state_changed(&call.sim, vmid);
+    power::ha_state_changed(&call.sim, vmid);
     Ok(())
 }
 

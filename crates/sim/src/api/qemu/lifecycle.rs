@@ -1,7 +1,8 @@
 //! Creating a VM, making it a template, and destroying it.
 
-use super::{VM, disk, drives, permits, power, update};
+use super::{VM, disk, drives, permits, update};
 use crate::api::call::{Call, Context};
+use crate::api::power;
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
 use crate::runtime::{Job, Lock};

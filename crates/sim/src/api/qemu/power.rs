@@ -1,18 +1,18 @@
-//! Starting and stopping, by hand and through HA.
+//! Starting, stopping and pausing a VM.
 
 use std::rc::Rc;
 use std::time::Instant;
 
 use super::{VM, hibernate, pending};
+use crate::Guest;
 use crate::api::call::Call;
-use crate::api::lxc;
+use crate::api::power::{self, Stop, graceful, start_in_new_task};
 use crate::api::route::Table;
 use crate::error::{Outcome, die};
-use crate::runtime::{Boxed, Job, Sim};
+use crate::runtime::Job;
 use crate::schema::{boolean, formats, formatted, int, one_of, text};
 use crate::world::property::{Nic, slot};
 use crate::world::{Caller, split_file_volid, storage_of};
-use crate::{Guest, GuestKind, HaState};
 
 const POWER: &[&str] = &["VM.PowerMgmt"];
 
@@ -82,7 +82,7 @@ fn check_devices(job: &Job, vmid: u32) -> Outcome {
     if cpus > u64::from(most) { die(format!("MAX {most} vcpus allowed per VM on this node")) } else { Ok(()) }
 }
 
-pub(super) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {
+pub(in crate::api) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {
     let sim = &job.sim;
     sim.world().check_quorum()?;
     let _held = job.lock_vm(vmid).await?;
@@ -105,18 +105,7 @@ pub(super) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {
     sim.world_mut().boot(&sim.files, vmid, Some(Instant::now()))
 }
 
-/// How a VM is brought down.
-#[derive(Clone, Copy)]
-pub(in crate::api) enum Stop {
-    Hard,
-    /// Asks the guest, and waits that long. With `force`, it is then stopped anyway.
-    Shutdown {
-        timeout: f64,
-        force: bool,
-    },
-}
-
-async fn power_off(job: &Job, vmid: u32, skiplock: bool, how: Stop) -> Outcome {
+pub(in crate::api) async fn power_off(job: &Job, vmid: u32, skiplock: bool, how: Stop) -> Outcome {
     let (sim, durations) = (&job.sim, job.sim.durations);
     let _held = job.lock_vm(vmid).await?;
     if !sim.world().vm_runs(&job.node, vmid)? {
@@ -144,66 +133,6 @@ async fn power_off(job: &Job, vmid: u32, skiplock: bool, how: Stop) -> Outcome {
     Ok(())
 }
 
-pub(in crate::api) fn start_in_new_task(sim: &Rc<Sim>, node: &str, caller: &Caller, vmid: u32) {
-    let container = sim.world().guest(vmid).is_ok_and(|guest| guest.kind == GuestKind::Lxc);
-    let body = move |job: Job| -> Boxed<Outcome> {
-        match container {
-            true => Box::pin(async move { lxc::power::power_on(&job, vmid, false).await }),
-            false => Box::pin(async move { power_on(&job, vmid, false).await }),
-        }
-    };
-    let kind = if container { "vzstart" } else { "qmstart" };
-    sim.fork((node, caller), (kind, &vmid.to_string()), None, Box::new(body));
-}
-
-/// Lets the HA manager bring a guest to its requested state, one round from now.
-fn reconcile_later(sim: &Rc<Sim>, vmid: u32, how: Stop) {
-    let manager = Rc::clone(sim);
-    sim.in_background(Box::pin(async move {
-        manager.sleep(manager.durations.ha).await;
-        let Ok(vm) = manager.world().guest(vmid).cloned() else { return };
-        match (vm.ha, vm.running) {
-            _ if !manager.world().is_online(&vm.node) => {}
-            (Some(HaState::Started), false) => start_in_new_task(&manager, &vm.node, &Caller::root(), vmid),
-            (Some(HaState::Stopped), true) => {
-                let container = vm.kind == GuestKind::Lxc;
-                let kind = match (container, how) {
-                    (false, Stop::Hard) => "qmstop",
-                    (false, _) => "qmshutdown",
-                    (true, Stop::Hard) => "vzstop",
-                    (true, _) => "vzshutdown",
-                };
-                let body = move |job: Job| -> Boxed<Outcome> {
-                    match container {
-                        true => Box::pin(async move { lxc::power::power_off(&job, vmid, false, how).await }),
-                        false => Box::pin(async move { power_off(&job, vmid, false, how).await }),
-                    }
-                };
-                manager.fork((&vm.node, &Caller::root()), (kind, &vmid.to_string()), None, Box::new(body));
-            }
-            _ => {}
-        }
-    }));
-}
-
-pub(in crate::api) fn ha_state_changed(sim: &Rc<Sim>, vmid: u32) {
-    reconcile_later(sim, vmid, Stop::Hard);
-}
-
-/// For a managed guest a power call only files a request, and its task ends at once.
-pub(in crate::api) fn ask_ha(call: &Call, state: HaState, how: Stop) -> Option<Outcome<String>> {
-    call.sim.world().guest(call.vmid()).ok().filter(|vm| vm.is_ha_managed())?;
-    let (kind, verb) = if state == HaState::Started { ("hastart", "start") } else { ("hastop", "stop") };
-    Some(call.fork(kind, call.vmid(), async move |call, job| {
-        job.log(format!("Requesting HA {verb} for {} {}", call.kind.noun(), call.vmid()));
-        job.work(0.0).await?;
-        call.sim.world().check_quorum()?;
-        call.sim.world_mut().guest_mut(call.vmid())?.ha = Some(state);
-        reconcile_later(&call.sim, call.vmid(), how);
-        Ok(())
-    }))
-}
-
 async fn start(call: Call) -> Outcome<String> {
     call.root_only(&[
         "skiplock",
@@ -214,45 +143,23 @@ async fn start(call: Call) -> Outcome<String> {
         "targetstorage",
         "force-cpu",
     ])?;
-    ask_ha(&call, HaState::Started, Stop::Hard).unwrap_or_else(|| {
-        call.fork("qmstart", call.vmid(), async |call, job| {
-            power_on(&job, call.vmid(), call.flag("skiplock")).await
-        })
-    })
+    power::bring_up(&call)
 }
 
-fn bring_down(call: &Call, kind: &'static str, how: Stop) -> Outcome<String> {
+fn bring_down(call: &Call, how: Stop) -> Outcome<String> {
     call.root_only(&["skiplock", "keepActive", "migratedfrom"])?;
-    let for_ha = match how {
-        Stop::Hard => how,
-        Stop::Shutdown { timeout, .. } => Stop::Shutdown { timeout, force: true },
-    };
-    ask_ha(call, HaState::Stopped, for_ha).unwrap_or_else(|| {
-        call.fork(kind, call.vmid(), async move |call, job| {
-            if call.flag("overrule-shutdown") {
-                let tasks = call.sim.tasks.borrow();
-                let waiting =
-                    tasks.all.iter().filter(|task| task.kind == "qmshutdown" && task.id == call.text("vmid"));
-                waiting.for_each(|task| task.interrupt());
-            }
-            power_off(&job, call.vmid(), call.flag("skiplock"), how).await
-        })
-    })
-}
-
-pub(in crate::api) fn graceful(call: &Call) -> Stop {
-    Stop::Shutdown { timeout: call.number("timeout").unwrap_or(60) as f64, force: call.flag("forceStop") }
+    power::bring_down(call, how)
 }
 
 async fn stop(call: Call) -> Outcome<String> {
-    bring_down(&call, "qmstop", Stop::Hard)
+    bring_down(&call, Stop::Hard)
 }
 
 async fn shutdown(call: Call) -> Outcome<String> {
     if call.vm().is_ok_and(|vm| vm.paused) && !call.flag("forceStop") {
         return die("VM is paused - cannot shutdown");
     }
-    bring_down(&call, "qmshutdown", graceful(&call))
+    bring_down(&call, graceful(&call))
 }
 
 fn check_running(call: &Call) -> Outcome {

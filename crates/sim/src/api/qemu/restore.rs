@@ -1,8 +1,9 @@
 //! Restoring a VM from a backup, as a new one or over an old one.
 
-use super::{drives, permits, power};
+use super::{drives, permits};
 use crate::api::backup::{self, Archive};
 use crate::api::call::{Call, Context};
+use crate::api::power;
 use crate::error::{Failure, Outcome, die, reject};
 use crate::runtime::Job;
 use crate::world::property::{self, slot};

@@ -2,8 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{VM, power, read};
+use super::{VM, read};
 use crate::api::call::{Call, Context};
+use crate::api::power;
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
 use crate::runtime::Job;
