@@ -2,16 +2,8 @@
 #
 #   pvbook run playbooks/drain.yml -i inventory/demo.yml -e drain_node=pve1
 #
-# Each guest goes to a node that has the memory, storages and bridges for it. Running VMs move live.
-- name: Move the fleet's VMs, several at once
-  hosts: fleet
-  gather_facts: false
-  tasks:
-    - name: Leave the node
-      vm_migrate:
-        away_from: "{{ drain_node }}"
-
-- name: Move whatever else is there
+# Each guest goes to a node that has the memory, storages and bridges for it. Running VMs move live, several at once.
+- name: Empty a node
   hosts: localhost
   gather_facts: false
   tasks:

@@ -44,6 +44,9 @@ struct CtClone {
     bwlimit: Option<u64>,
     /// A name that the container may still have. It is then renamed to `name`.
     rename_from: Option<String>,
+    /// Let the container have become a template since it was made.
+    #[serde(default)]
+    allow_template: bool,
     #[serde(flatten)]
     settings: CtSettings,
 }
@@ -60,6 +63,7 @@ impl CtClone {
             format: None,
             bwlimit: self.bwlimit,
             rename_from: self.rename_from.clone(),
+            allow_template: self.allow_template,
             settings: self.settings.0.clone(),
         }
     }

@@ -7,7 +7,8 @@ use pvbook_pve::{NodeName, Request, Version, Vmid, VolumeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::guest::{AUTO, Marker, Naming, Ready, Search, at_work, check_name, ready};
+use crate::guest::{AUTO, Marker, Naming, Ready, Search, Sought, at_work, check_name, ready, seek};
+use crate::image::making;
 use crate::image::shelf::{Content, Shelf};
 use crate::vm::place;
 use crate::vm::settings::{Context, CtSettings, Settings, Update, public_keys};
@@ -52,6 +53,9 @@ struct CtCreate {
     pool: Option<String>,
     /// A name that the container may still have. It is then renamed to `name`.
     rename_from: Option<String>,
+    /// Let the container have become a template since it was made.
+    #[serde(default)]
+    allow_template: bool,
     #[serde(flatten)]
     settings: CtSettings,
 }
@@ -116,7 +120,7 @@ impl CtCreate {
 
     async fn node(&self, search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
         if search.selector.node.as_deref() != Some(AUTO) {
-            return crate::image::create::node(search, name, settings).await;
+            return making::node(search, name, settings).await;
         }
         let (mut holders, mut reasons) = (Vec::new(), Vec::new());
         for node in place::eligible(&search.pve, None, settings).await? {
@@ -155,7 +159,6 @@ impl CtCreate {
 
     async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Ready<Update>> {
         let Search { look, pve, .. } = search;
-        search.owned(&guest, "count it as this container")?;
         if self.unprivileged.is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1"))) {
             let is = if self.unprivileged == Some(true) { "privileged" } else { "unprivileged" };
             return Err(Error::failed(format!("{guest} is {is}, which PVE cannot change"))
@@ -190,18 +193,7 @@ impl CtCreate {
             request = request.param("ssh-public-keys", keys.join("\n") + "\n");
         }
         let (step, diffs) = update.creation(format!("create {guest} on {node}"), request)?;
-        let step = match automatic {
-            true => step.allocates(*vmid).exclusive(format!("the name {}", guest.name())),
-            false => step.on_guest(*vmid),
-        };
-        let mut step = step
-            .heavy(node)
-            .requires(guest.acl(), "VM.Allocate")
-            .raced_if("already exists on node")
-            .predicts_running(*vmid, false);
-        if let Some(pool) = &self.pool {
-            step = step.predicts_fact(format!("pool of {}", guest.acl()), pool.as_str());
-        }
+        let mut step = making::claim(step, &guest, automatic, self.pool.as_deref());
         if needs_sys_modify {
             step = step.requires("/", "Sys.Modify");
         }
@@ -228,16 +220,13 @@ impl Module for CtCreate {
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let mut search = self.guest.search(look, GuestKind::Container).await?;
         search.former_name.clone_from(&self.rename_from);
-        let name = search.selector.name.clone().ok_or_else(|| {
-            Error::invalid(
-                "ct_create needs a `name`, by which to tell its container from a stranger's on the next run",
-            )
-        })?;
-        let (found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
-        Ok(Ready::Now(match (ready!(search.judge(found).await?), vmid) {
-            (None, None) => return Err(search.absent()),
-            (None, Some(vmid)) => Seen::Absent(Box::new(self.creation(&search, vmid, &name).await?)),
-            (Some(guest), _) => Seen::Present(Box::new(ready!(self.existing(&search, guest, name).await?))),
+        search.allow_template = self.allow_template;
+        let (name, sought) = ready!(seek(&search, None).await?);
+        Ok(Ready::Now(match sought {
+            Sought::Absent(vmid) => Seen::Absent(Box::new(self.creation(&search, vmid, &name).await?)),
+            Sought::Present(guest) => {
+                Seen::Present(Box::new(ready!(self.existing(&search, *guest, name).await?)))
+            }
         }))
     }
 

@@ -1,10 +1,11 @@
 //! Modules for LXC containers.
 //!
-//! Only creation has a planner of its own. The other modules are the arguments and the manual of a container's
+//! Only creation and conversion have planners of their own. The other modules are the arguments and the manual of a container's
 //! task, and hand it to the planner in `vm` that serves both kinds.
 
 mod clone;
 mod config;
+mod convert;
 mod create;
 mod destroy;
 mod info;
@@ -24,6 +25,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &power::SPEC,
     &wait::SPEC,
     &info::SPEC,
+    &convert::SPEC,
     &destroy::SPEC,
 ];
 

@@ -3,6 +3,8 @@
 use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Pve, Result, Wait};
 use pvbook_pve::Vmid;
 
+use crate::vm::drive::Drive;
+
 /// The tasks that hold `lock: clone` or `lock: create` on a new guest. A clone's task bears the source's id.
 const MAKERS: &[&str] = &["qmclone", "qmcreate", "qmrestore", "vzclone", "vzcreate", "vzrestore"];
 /// Tasks that only watch a guest.
@@ -38,9 +40,16 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     if maker_runs(pve, node).await? {
         return Ok(wait.on_task());
     }
+    let sources = stranded_sources(pve, guest).await?;
+    // A restore over a guest takes this lock too, and until it begins the guest is whole.
+    let whole = lock == "create" && sources.is_empty() && Drive::all(guest)?.iter().any(Drive::is_owned);
+    let recovery = match whole {
+        true => format!("on {node}, run `{tool} unlock {vmid}`, then run the playbook again"),
+        false => recovery(&sources.iter().map(|id| format!("pct unlock {id} && ")).collect::<String>()),
+    };
     if !pve.sees_all_tasks(node).await? {
         return Ok(wait.help(format!(
-            "without Sys.Audit on /nodes/{node}, pvbook cannot tell whether it still runs; if it does not: {}", recovery("")
+            "without Sys.Audit on /nodes/{node}, pvbook cannot tell whether it still runs; if it does not: {recovery}"
         )));
     }
     // The task may have ended, and another begun, between the reads.
@@ -48,8 +57,7 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     if !still || maker_runs(pve, node).await? {
         return Ok(wait);
     }
-    let unlocks = stranded_sources(pve, guest).await?.into_iter().map(|id| format!("pct unlock {id} && "));
-    let recovery = recovery(&unlocks.collect::<String>());
+    let lock = if whole { "restore" } else { lock };
     Err(Error::failed(format!(
         "{guest} on {node} is what an interrupted {lock} left behind: it is locked and no {lock} is running there. \
          Only root can clear the lock"

@@ -32,6 +32,8 @@ pub(crate) struct Description {
 impl Marker {
     /// The node that a first placement has yet to reach.
     pub const PLACE: &str = "place";
+    /// The image that a template is built from.
+    pub const IMAGE: &str = "image";
     /// The id of the QEMU process that was running when its cloud-init data changed.
     pub const STALE_PROCESS: &str = "boot";
 

@@ -2,6 +2,7 @@
 
 mod locks;
 mod marker;
+mod seek;
 
 use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Plan, Pve, Report, Result, Selector, Wait};
 use pvbook_pve::Vmid;
@@ -10,6 +11,7 @@ use serde::Deserialize;
 
 pub(crate) use locks::{at_work, being_made, hindrance};
 pub(crate) use marker::{Description, Marker};
+pub(crate) use seek::{Sought, seek};
 
 /// The `node` that leaves the choice to pvbook.
 pub(crate) const AUTO: &str = "auto";

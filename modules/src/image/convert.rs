@@ -7,7 +7,8 @@ use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::guest::{Naming, Ready, at_work, hindrance, ready};
+use crate::guest::{Naming, Ready, Search, at_work, hindrance, ready};
+use crate::lifecycle::snapshot;
 use crate::vm::clone::LINKABLE;
 use crate::vm::drive::Drive;
 use crate::vm::{NAME, NODE, VMID};
@@ -36,6 +37,39 @@ fn label(guest: &Guest, disk: &str) -> String {
     format!("convert {disk} of template {}", guest.vmid)
 }
 
+pub(crate) async fn check_convertible(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
+    if pve.power(guest).await?.running {
+        return Err(Error::failed(format!("{guest} is running, so it cannot become a template"))
+            .help(format!("shut it down first: `{}_power: {{ state: stopped }}`", guest.kind.prefix())));
+    }
+    match snapshot::names(pve, guest).await?.first() {
+        Some(name) => {
+            Err(Error::failed(format!("{guest} has snapshots, such as `{name}`, and a template has none"))
+                .help("delete them first, or convert a full clone"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// The guest that a task is to convert, or the template that it has become.
+pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Ready<Guest>> {
+    search.allow_template = true;
+    // A template is not found by its name, so once the guest is known the task holds on to its id.
+    let known = search.look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+    search.selector.vmid = search.selector.vmid.or(known);
+    let guest = match (ready!(search.optional().await?), search.selector.vmid, &search.selector.name) {
+        (Some(guest), ..) => guest,
+        (None, None, Some(name)) => {
+            let named = search.pve.all_named(search.selector.kind, name).await?;
+            named.into_iter().find(Guest::is_template).ok_or_else(|| search.absent())?
+        }
+        (None, ..) => return Err(search.absent()),
+    };
+    search.owned(&guest, "make it a template")?;
+    search.look.pin("vmid", || Ok(guest.vmid.get().into()))?;
+    Ok(Ready::Now(guest))
+}
+
 impl Conversion {
     /// `None` if `guest` is a whole template.
     pub async fn observe(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Option<Self>>> {
@@ -57,16 +91,7 @@ impl Conversion {
         if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
             return Ok(Ready::After(wait));
         }
-        if pve.power(guest).await?.running {
-            return Err(Error::failed(format!("{guest} is running, so it cannot become a template"))
-                .help("shut it down first: `vm_power: { state: stopped }`"));
-        }
-        if let Some(snapshot) = guest.get("parent") {
-            return Err(Error::failed(format!(
-                "{guest} has snapshots, such as `{snapshot}`, and a template has none"
-            ))
-            .help("delete them first, or convert a full clone"));
-        }
+        check_convertible(pve, guest).await?;
         Ok(Ready::Now(Some(Self { guest: guest.clone(), disks })))
     }
 
@@ -106,20 +131,7 @@ impl Module for VmToTemplate {
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let mut search = self.guest.search(look, GuestKind::Vm).await?;
-        search.allow_template = true;
-        // A template is not found by its name, so once the VM is known the task holds on to its id.
-        let known = look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
-        search.selector.vmid = search.selector.vmid.or(known);
-        let guest = match (ready!(search.optional().await?), search.selector.vmid, &search.selector.name) {
-            (Some(guest), ..) => guest,
-            (None, None, Some(name)) => {
-                let named = search.pve.all_named(GuestKind::Vm, name).await?;
-                named.into_iter().find(Guest::is_template).ok_or_else(|| search.absent())?
-            }
-            (None, ..) => return Err(search.absent()),
-        };
-        search.owned(&guest, "make it a template")?;
-        look.pin("vmid", || Ok(guest.vmid.get().into()))?;
+        let guest = ready!(subject(&mut search).await?);
         let conversion = ready!(Conversion::observe(look, &search.pve, &guest).await?);
         Ok(Ready::Now((Report::about(guest.subject()), conversion)))
     }

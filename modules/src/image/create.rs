@@ -1,11 +1,12 @@
 //! `vm_create`: a VM from nothing, in one request that carries its settings and its marker.
 
 use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
-use pvbook_pve::{NodeName, Request, Vmid};
+use pvbook_pve::{Request, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::guest::{AUTO, Marker, Naming, Ready, Search, check_name, ready};
+use super::making;
+use crate::guest::{Marker, Naming, Ready, Search, Sought, check_name, ready, seek};
 use crate::vm::settings::{Context, Settings, Update};
 
 pub(super) static SPEC: Spec = Spec::pve::<VmCreate>("vm_create").returns(crate::vm::RETURNS).example(
@@ -37,6 +38,9 @@ pub(crate) struct VmCreate {
     pub pool: Option<String>,
     /// A name that the VM may still have. It is then renamed to `name`.
     pub rename_from: Option<String>,
+    /// Let the VM have become a template since it was made.
+    #[serde(default)]
+    pub allow_template: bool,
     #[serde(flatten)]
     pub settings: Settings,
 }
@@ -68,7 +72,7 @@ impl Creation {
         if let Some(pool) = pool {
             problems.extend(pve.pool(pool).await.err());
         }
-        let mut guest = Guest::new(GuestKind::Vm, vmid, node(search, name, settings).await?);
+        let mut guest = Guest::new(GuestKind::Vm, vmid, making::node(search, name, settings).await?);
         guest.config.extend((!name.is_empty()).then(|| ("name".to_owned(), name.to_owned())));
         let context = Context::observe(look, pve, guest.clone(), settings, false).await;
         Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
@@ -89,37 +93,10 @@ impl Creation {
         let request = Request::post(format!("/nodes/{node}/qemu")).param("vmid", vmid);
         let request = pool.iter().fold(request, |request, pool| request.param("pool", pool));
         let (step, diffs) = update.creation(format!("create {guest} on {node}"), request)?;
-        let step = if automatic {
-            step.allocates(*vmid).exclusive(format!("the name {}", guest.name()))
-        } else {
-            step.on_guest(*vmid)
-        };
-        let step = step
-            .heavy(node)
-            .requires(guest.acl(), "VM.Allocate")
-            .raced_if("already exists on node")
-            .predicts_running(*vmid, false);
-        let joined = format!("pool of {}", guest.acl());
-        let step = pool.into_iter().fold(step, |step, pool| step.predicts_fact(&joined, pool));
+        let step = making::claim(step, &guest, automatic, pool.as_deref());
         let made = Diff::value("vm", None, Some(format!("{guest} on {node}")));
         Ok(Change::new(Report::about(guest.subject())).step(step).diff(made).diffs(diffs).into())
     }
-}
-
-pub(crate) async fn node(search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
-    let pve = &search.pve;
-    let node = match search.selector.node.as_deref() {
-        Some(AUTO) => return crate::vm::place(pve, name, None, settings, None).await,
-        Some(node) => pve.node(node).await?,
-        None => <[_; 1]>::try_from(pve.nodes().await?).map(|[only]| only).map_err(|_| {
-            Error::invalid(format!("`{name}` does not exist, and the task does not say where to create it"))
-                .help("give `node` or `pve_node`: a node's name, or `auto`")
-        })?,
-    };
-    if !node.online {
-        return Err(Error::unreachable(format!("cannot make `{name}`: node {} is offline", node.name)));
-    }
-    Ok(node.name)
 }
 
 impl Module for VmCreate {
@@ -132,21 +109,15 @@ impl Module for VmCreate {
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let mut search = self.guest.search(look, GuestKind::Vm).await?;
         search.former_name.clone_from(&self.rename_from);
-        let name = search.selector.name.clone().ok_or_else(|| {
-            Error::invalid(
-                "vm_create needs a `name`, by which to tell its VM from a stranger's on the next run",
-            )
-        })?;
-        let (found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
-        Ok(Ready::Now(match (ready!(search.judge(found).await?), vmid) {
-            (None, None) => return Err(search.absent()),
-            (None, Some(vmid)) => Seen::Absent(Box::new(
+        search.allow_template = self.allow_template;
+        let (name, sought) = ready!(seek(&search, None).await?);
+        Ok(Ready::Now(match sought {
+            Sought::Absent(vmid) => Seen::Absent(Box::new(
                 Creation::observe(&search, (vmid, &name), &self.settings, self.pool.as_deref()).await?,
             )),
-            (Some(guest), _) => {
-                search.owned(&guest, "count it as this VM")?;
+            Sought::Present(guest) => {
                 let renames = guest.name() != name;
-                let context = Context::observe(look, &search.pve, guest, &self.settings, renames).await?;
+                let context = Context::observe(look, &search.pve, *guest, &self.settings, renames).await?;
                 Seen::Present { context: Box::new(context), name }
             }
         }))

@@ -2,14 +2,31 @@
 
 use percent_encoding::percent_decode_str;
 use pvbook_converge::{Error, Json, Look, Pve, Result, Step, Wait};
-use pvbook_pve::Request;
+use pvbook_pve::{Request, Version};
 use url::Url;
 
-use super::shelf::{Shelf, stored_name};
+use super::shelf::{Content, Shelf, stored_name};
 
 /// PVE's algorithms, with the hex digits of each.
 const ALGORITHMS: [(&str, usize); 6] =
     [("md5", 32), ("sha1", 40), ("sha224", 56), ("sha256", 64), ("sha384", 96), ("sha512", 128)];
+
+/// A compression that a node can undo, though only for `iso` content.
+struct Packing {
+    ending: &'static str,
+    /// The value of PVE's `compression`.
+    tool: &'static str,
+    since: Version,
+}
+
+const PACKINGS: [Packing; 5] = [
+    Packing { ending: "gz", tool: "gz", since: Version::new(8, 1) },
+    Packing { ending: "lzo", tool: "lzo", since: Version::new(8, 1) },
+    Packing { ending: "zst", tool: "zst", since: Version::new(8, 1) },
+    // PVE has no word for xz, but Debian's zstd reads it.
+    Packing { ending: "xz", tool: "zst", since: Version::new(8, 1) },
+    Packing { ending: "bz2", tool: "bz2", since: Version::new(8, 3) },
+];
 
 #[derive(Debug, Clone)]
 pub(super) struct Checksum {
@@ -58,14 +75,48 @@ impl Download {
         Ok(Self { url, checksum: checksum.map(Checksum::parse).transpose()?, validate_certs })
     }
 
-    /// PVE's task log repeats the URL.
-    pub fn hide_password(&self, look: &Look) {
-        self.url.password().into_iter().for_each(|password| look.secret(password));
+    /// PVE's task log repeats the URL. A login without a password is a token, and a long query a signature.
+    pub fn hide_secrets(&self, look: &Look) {
+        let long = [Some(self.url.username()).filter(|_| self.url.password().is_none()), self.url.query()];
+        let long = long.into_iter().flatten().filter(|part| part.len() >= 16);
+        long.chain(self.url.password()).for_each(|secret| look.secret(secret));
     }
 
-    pub fn file_name(&self) -> String {
+    fn served_name(&self) -> String {
         let last = self.url.path().rsplit('/').next().unwrap_or_default();
         stored_name(&percent_decode_str(last).decode_utf8_lossy())
+    }
+
+    /// How the file is compressed, unless it is an archive, which is used as it is.
+    fn packing(&self) -> Option<&'static Packing> {
+        let name = self.served_name();
+        let (stem, ending) = name.rsplit_once('.')?;
+        PACKINGS.iter().find(|packing| packing.ending == ending && !stem.ends_with(".tar"))
+    }
+
+    pub fn is_compressed(&self) -> bool {
+        self.packing().is_some()
+    }
+
+    /// The file's name once it is unpacked.
+    pub fn file_name(&self) -> String {
+        let name = self.served_name();
+        name.rsplit_once('.').filter(|_| self.is_compressed()).map_or(&*name, |(stem, _)| stem).to_owned()
+    }
+
+    /// Refuses a compression that this cluster cannot undo on `shelf`.
+    pub async fn check_version(&self, pve: &Pve<'_>, shelf: &Shelf) -> Result<()> {
+        let Some(Packing { ending, since, .. }) = self.packing().filter(|_| shelf.content == Content::Iso)
+        else {
+            return Ok(());
+        };
+        match pve.version().await? {
+            version if version >= *since => Ok(()),
+            version => Err(Error::setup(format!(
+                "PVE unpacks a .{ending} download from {since}, and this cluster has {version}"
+            ))
+            .help("give the URL of an uncompressed file")),
+        }
     }
 
     /// The URL without a login or a query, which may be a signature.
@@ -81,16 +132,20 @@ impl Download {
             .param("filename", name);
         let trust =
             self.validate_certs.map(|validate| ("verify-certificates", u8::from(validate).to_string()));
-        let fields = Checksum::fields(self.checksum.as_ref()).into_iter().chain(trust);
+        let packing = self.packing().filter(|_| shelf.content == Content::Iso);
+        let unpack = packing.map(|packing| ("compression", packing.tool.to_owned()));
+        let fields = Checksum::fields(self.checksum.as_ref()).into_iter().chain(trust).chain(unpack);
         let request = fields.fold(request, |request, (key, value)| request.param(key, value));
         let node = shelf.storage.node.clone();
-        shelf
+        let step = shelf
             .step(verb, name, request, Some(0))
             .heavy(&node)
             .requires(shelf.storage.acl(), "Datastore.AllocateTemplate")
             .requires_any(format!("/nodes/{node}"), &["Sys.AccessNetwork", "Sys.Modify"])
             .raced_if("refusing to override existing file")
-            .explain(move |text| explain(text, node.as_str()))
+            .explain(move |text| explain(text, node.as_str()));
+        // An unpacked file that has appeared meanwhile cannot have the checksum of the compressed one.
+        if packing.is_some() { step.raced_if("', aborting") } else { step }
     }
 }
 

@@ -11,6 +11,7 @@ use super::download::{Checksum, Download, under_way};
 use super::shelf::{self, Content, Shelf, stored_name};
 use crate::arguments::{Presence, refuse_if};
 use crate::guest::{AUTO, Ready};
+use crate::lifecycle::attempts::unanswered;
 
 pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
     .returns(&[
@@ -46,7 +47,7 @@ pub(crate) struct StorageFile {
     pub all_nodes: bool,
     /// A file on the control machine, looked for in `files/` too.
     pub src: Option<String>,
-    /// An address for the node to fetch.
+    /// An address for the node to fetch. It unpacks `iso` content that ends in `.gz`, `.zst`, `.xz`, `.lzo` or `.bz2`.
     pub url: Option<String>,
     /// The name on the storage. By default that of `src` or `url`, with `_` for characters that PVE does not keep.
     pub filename: Option<String>,
@@ -185,12 +186,23 @@ impl Module for StorageFile {
             (self.verify && !(url && checksum), "`verify` needs a `url` and a `checksum`"),
         ])?;
         self.checksum.as_deref().map(Checksum::parse).transpose()?;
-        self.download().and(self.name()).map(drop)
+        let (download, (_, content)) = (self.download()?, self.name()?);
+        let packed = download.is_some_and(|download| download.is_compressed());
+        refuse_if([
+            (
+                packed && content == Content::Import,
+                "PVE unpacks a compressed download only as `iso` content: give a `filename` that ends in .img",
+            ),
+            (
+                packed && content == Content::Iso && self.verify,
+                "`verify` cannot hold an unpacked file against the checksum of the compressed one",
+            ),
+        ])
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let (pve, (name, content)) = (look.pve()?, self.name()?);
-        self.download()?.inspect(|download| download.hide_password(look));
+        self.download()?.inspect(|download| download.hide_secrets(look));
         if content == Content::Import && self.state == Presence::Present {
             check_version(&pve, &name).await?;
         }
@@ -204,9 +216,18 @@ impl Module for StorageFile {
             let size = shelf.size(&pve, &name).await?;
             report = report.with("volid", shelf.volid(&name)).with("size", size);
             let Some(work) = self.work(look, &shelf, &name, size)? else { continue };
-            if matches!(work, Work::Download(_))
-                && let Some(wait) = under_way(&pve, &shelf, &name).await?
-            {
+            // Also before the removal that makes room for it.
+            if let Some(download) = self.download()? {
+                download.check_version(&pve, &shelf).await?;
+            }
+            let removal = shelf.label("remove", &name);
+            let wait = match work {
+                Work::Download(_) => under_way(&pve, &shelf, &name).await?,
+                // A late copy would remove the file that takes this one's place.
+                Work::Remove => pve.may_still_land(&removal).then(|| unanswered(&removal)),
+                Work::Upload(..) | Work::Verify(_) => None,
+            };
+            if let Some(wait) = wait {
                 return Ok(Ready::After(wait));
             }
             return Ok(Ready::Now(Seen { name, report, next: Some((shelf, size, work)) }));

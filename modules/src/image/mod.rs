@@ -4,6 +4,7 @@ pub(crate) mod convert;
 pub(crate) mod create;
 pub(crate) mod download;
 pub(crate) mod file;
+pub(crate) mod making;
 pub(crate) mod seed;
 pub(crate) mod shelf;
 mod template;

@@ -6,7 +6,7 @@ use pvbook_pve::text;
 use crate::guest::Ready;
 
 /// The tasks of one type on a guest that began after this playbook task first looked.
-pub(super) struct Attempts {
+pub(crate) struct Attempts {
     /// Each one's status, newest first; `None` while it runs.
     ends: Vec<Option<String>>,
 }
@@ -45,7 +45,7 @@ impl Attempts {
 
 /// Whether the step `label`, which starts a task of type `kind`, has run. After a lost reply the answer is no only
 /// when the node lists no such task and the request can no longer be under way.
-pub(super) async fn has_run(
+pub(crate) async fn has_run(
     look: &Look,
     pve: &Pve<'_>,
     guest: &Guest,
@@ -76,6 +76,6 @@ pub(super) async fn has_run(
 }
 
 /// The wait for a request that cannot be fenced, so that a second copy is not sent while the first may still land.
-pub(super) fn unanswered(label: &str) -> Wait {
+pub(crate) fn unanswered(label: &str) -> Wait {
     Wait::new(format!("an unanswered request to {label} to land or lapse"))
 }

@@ -1,6 +1,6 @@
 //! What happens to a guest between its making and its removal: disks, NICs, snapshots, moves and backups.
 
-mod attempts;
+pub(crate) mod attempts;
 mod backup;
 pub(crate) mod disk;
 mod migrate;
@@ -19,5 +19,6 @@ pub(crate) static SPECS: &[&Spec] = &[
     &migrate::drain::SPEC,
     &backup::VM_SPEC,
     &backup::CT_SPEC,
-    &backup::restore::SPEC,
+    &backup::restore::VM_SPEC,
+    &backup::restore::CT_SPEC,
 ];

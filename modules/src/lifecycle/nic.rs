@@ -42,8 +42,8 @@ pub(crate) struct VmNic {
     pub macaddr: Option<String>,
     /// The VLAN of its untagged traffic.
     pub tag: Option<u16>,
-    /// The VLANs that it may pass tagged.
-    pub trunks: Option<Vec<u16>>,
+    /// The VLANs that it may pass tagged: ids, or ranges such as `40-50`.
+    pub trunks: Option<Vec<String>>,
     /// Whether PVE's firewall filters it.
     pub firewall: Option<bool>,
     /// Whether its cable is pulled.
@@ -61,8 +61,7 @@ pub(crate) struct VmNic {
 
 impl VmNic {
     fn parts(&self) -> Map {
-        let trunks =
-            self.trunks.as_ref().map(|ids| ids.iter().map(u16::to_string).collect::<Vec<_>>().join(";"));
+        let trunks = self.trunks.as_ref().map(|ids| ids.join(";"));
         let parts = [
             ("model", json!(self.model)),
             ("macaddr", json!(self.macaddr)),
@@ -97,7 +96,11 @@ impl Module for VmNic {
 
     fn check(&self) -> Result<()> {
         let sets = !self.parts().is_empty() || !self.delete.is_empty();
+        let mut trunked = self.trunks.iter().flatten().flat_map(|range| range.splitn(2, '-'));
+        let is_vlan =
+            |id: &str| !id.starts_with('+') && id.parse::<u16>().is_ok_and(|id| (1..=4094).contains(&id));
         refuse_if([
+            (!trunked.all(is_vlan), "`trunks` takes a list of ids from 1 to 4094, or ranges such as 40-50"),
             (
                 !(0..32).any(|index| self.nic == format!("net{index}")),
                 "`nic` takes a slot from net0 to net31",

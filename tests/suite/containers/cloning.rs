@@ -60,3 +60,38 @@ fn the_advice_after_a_killed_clone_frees_both_containers() {
     assert!(lab.sim.state().locks().is_empty() && lab.sim.state().strays().is_empty());
     assert_eq!(lab.vmids(), [101]);
 }
+
+#[test]
+fn a_new_container_becomes_a_template_once_and_is_cloned() {
+    let lab = Lab::new(super::ARCHIVE).hosts("base: {pve_node: pve1}");
+    let tasks = "
+        - ct_create: {ostemplate: 'local:vztmpl/debian.tar.zst', storage: ceph, allow_template: true}
+        - ct_to_template:
+        - ct_clone: {template: base, vmid: 250, name: copy}";
+    lab.play(tasks).plan("").success().says("linked clone");
+    lab.run().success();
+    assert!(lab.guest(100).is_template() && lab.value(250, "rootfs").contains("base-100-"));
+    lab.settled();
+    lab.refuses(&tasks.replace(", allow_template: true", "")).says("is a template");
+}
+
+#[test]
+fn a_conversion_that_fails_after_its_reply_is_reported() {
+    let lab = with_box("", "");
+    lab.inject("task-fails=cannot rename,path=/template$")
+        .apply("- ct_to_template:")
+        .exits(2)
+        .says("cannot rename");
+    assert_eq!((lab.sent("POST", "/template"), lab.guest(201).is_template()), (1, false));
+}
+
+#[test]
+fn a_running_container_is_cloned_from_a_snapshot_of_the_same_play() {
+    let lab = with_box("", "running: true");
+    lab.play(
+        "- ct_snapshot: {snapshot: s1}\n- ct_clone: {template: 201, snapshot: s1, vmid: 250, name: copy}",
+    );
+    lab.plan("").success().says("1 to create");
+    lab.run().success();
+    assert_eq!(lab.guest(250).name(), Some("copy"));
+}

@@ -2,6 +2,7 @@
 
 mod cloning;
 mod creating;
+mod restoring;
 mod running;
 mod settings;
 mod sweeps;

@@ -73,3 +73,15 @@ fn a_destroy_is_guarded_planned_and_leaves_nothing() {
     assert!(lab.vmids().is_empty() && lab.sim.state().strays().is_empty());
     lab.settled();
 }
+
+#[test]
+fn a_port_is_waited_for() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let cluster = box_cluster("net1: 'name=lan,bridge=vmbr0,ip=127.0.0.1/8'", "running: true");
+    // Before 8.1 the address comes from the settings; a reported one is never a loopback address.
+    let lab = Lab::start(Options { version: "8.0".parse().ok(), ..Lab::options(&cluster) }).hosts(BOX);
+    let port = listener.local_addr().unwrap().port();
+    lab.apply(&format!("- ct_wait: {{interface: net1, port: {port}, timeout: 1}}")).success();
+    drop(listener);
+    lab.run().exits(2).says(&format!("port {port} of container 201"));
+}

@@ -30,6 +30,10 @@ const RUNNING: Scenario = Scenario {
     cluster: "guests: [{vmid: 150, type: lxc, name: a, running: true, config: {rootfs: 'local-lvm:2'}}]",
     ..MAKE
 };
+const STOPPED: Scenario = Scenario {
+    cluster: "guests: [{vmid: 150, type: lxc, name: a, config: {rootfs: 'local-lvm:2'}}]",
+    ..MAKE
+};
 
 sweeps! {
     a_rollout: MAKE;
@@ -51,5 +55,22 @@ sweeps! {
         ..RUNNING
     };
     a_migration: Scenario { tasks: "- ct_migrate: {target: pve2, restart: true}", ..RUNNING };
+    a_conversion: Scenario { tasks: "- ct_to_template:", ..STOPPED };
+    a_restore: Scenario {
+        setup: Some("- ct_backup: {storage: local}"),
+        tasks: "
+            - {ct_backup: {storage: local, max_age: 3600}, register: saved}
+            - ct_restore: {archive: '{{ saved.archive }}', vmid: 160, name: copy}",
+        ..STOPPED
+    };
+    a_restore_over_a_container: Scenario {
+        setup: Some("- ct_backup: {storage: local}\n- ct_config: {onboot: true}"),
+        tasks: once!(
+            "vzrestore",
+            "- {pve_api: {path: /nodes/pve1/storage/local/content, params: {content: backup}}, register: saved}\n",
+            "ct_restore: {archive: '{{ saved.data[0].volid }}', replace: true}"
+        ),
+        ..STOPPED
+    };
     a_backup: Scenario { tasks: "- ct_backup: {storage: local, max_age: 3600}", ..RUNNING };
 }

@@ -92,3 +92,48 @@ fn what_pve_would_refuse_is_refused_before_any_write() {
         lab.refuses(&format!("- storage_file: {{{arguments}}}")).says(says);
     }
 }
+
+#[test]
+fn a_signed_url_is_not_shown_by_a_failed_download() {
+    let url = "https://images.example.com/x.iso?expires=1&signature=CANARY42";
+    let lab = Lab::new(&format!("downloads: {{'{url}': {{content: other}}}}"));
+    lab.play(&format!("- storage_file: {{storage: local, url: '{url}', checksum: '{}'}}", checksum(b"disc")));
+    lab.run_with("-vvv -D").exits(2).says("checksum mismatch").never_says("CANARY42");
+}
+
+#[test]
+fn a_late_removal_does_not_take_the_file_that_replaces_it() {
+    let lab = Lab::new(SERVED).hosts("a: {pve_node: pve1, pve_retry_timeout: 9}");
+    lab.apply(&format!("- storage_file: {{storage: local, url: '{URL}', force: true}}")).success();
+    lab.inject("596-late=300,method=DELETE").run().success();
+    lab.sim.wait_idle();
+    assert_eq!(stored(&lab, "pve1", "vztmpl"), ["a_b.tar.zst"]);
+}
+
+#[test]
+fn a_compressed_iso_is_unpacked_by_the_node() {
+    let task = |url: &str, more: &str| {
+        format!("- storage_file: {{storage: local, url: 'https://images.example.com/{url}', {more}}}")
+    };
+    let lab = Lab::new("");
+    for (url, more, name) in [("a.iso.bz2", "", "a.iso"), ("b.qcow2.xz", "filename: b.img", "b.img")] {
+        lab.apply(&task(url, more)).success();
+        assert!(content(&lab, "pve1", &format!("local:iso/{name}")).starts_with(b"QFI"), "{name}");
+        lab.settled();
+    }
+    lab.refuses(&task("c.raw.gz", "filename: c.raw")).says("only as `iso` content");
+    lab.refuses(&task("a.iso.bz2", &format!("verify: true, checksum: '{}'", checksum(b""))))
+        .says("compressed");
+    Lab::new("pve_version: 8.2").refuses(&task("a.iso.bz2", "")).says("from 8.3");
+}
+
+#[test]
+#[ignore = "needs script"]
+fn a_terminal_shows_how_far_an_upload_is() {
+    let lab = Lab::new("durations: {allocate: 300}");
+    lab.project.write_bytes("files/disc.iso", &[7; 700_000]);
+    lab.play("- storage_file: {storage: local, src: disc.iso}");
+    let run = format!("stty cols 120 rows 40; {} run site.yml -i inventory", env!("CARGO_BIN_EXE_pvbook"));
+    let on_terminal = lab.project.program("script", "-qe /dev/null -c").arg(run).env("TERM", "xterm");
+    on_terminal.run().success().says("upload local:iso/disc.iso on pve1").says("100%");
+}

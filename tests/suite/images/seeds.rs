@@ -106,3 +106,26 @@ fn data_that_cloud_init_would_ignore_is_refused() {
         lab.refuses(&format!("- cloudinit_iso: {{{arguments}}}")).says(says);
     }
 }
+
+#[test]
+fn an_iso_is_kept_for_exactly_the_snapshots_that_need_it() {
+    let lab = Lab::new(&with_web1("", ""));
+    let seed = |n: u32| format!("- cloudinit_iso: {{storage: local, user_data: {{n: {n}}}}}\n");
+    // The VM is left with a snapshot that is not its parent.
+    let snapshots = "- {vm_snapshot: {snapshot: '{{ item }}'}, loop: [aa, bb]}\n\
+                     - {vm_snapshot: {snapshot: aa, state: '{{ item }}'}, loop: [rollback, absent]}\n";
+    lab.apply(&(seed(1) + snapshots)).success();
+    let needed = stored(&lab, "pve1", "iso").remove(0);
+    lab.apply(&(seed(2) + &seed(3))).success();
+    let kept = stored(&lab, "pve1", "iso");
+    assert!(kept.len() == 2 && kept.contains(&needed), "{kept:?}");
+}
+
+#[test]
+fn an_unanswered_removal_of_an_old_iso_does_not_keep_the_vm_from_starting() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- cloudinit_iso: {storage: local, user_data: {n: 1}}").success();
+    lab.inject("drop,method=DELETE");
+    lab.apply("- cloudinit_iso: {user_data: {n: 2}}\n- vm_power: {state: started}").success();
+    assert_eq!((stored(&lab, "pve1", "iso").len(), lab.guest(101).running), (1, true));
+}

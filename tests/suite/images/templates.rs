@@ -78,17 +78,16 @@ fn the_example_playbook_builds_a_copy_on_every_node() {
     assert_eq!(lab.without_writes(|| lab.run_with(&flags)).success().changed(), 0);
 }
 
-#[test]
-fn before_8_4_the_import_runs_on_the_node() {
-    let lab = Lab::new("pve_version: 7.4");
+/// Runs `task`, whose import must be a `qm set` on pve1.
+fn imported_on_the_node(cluster: &str, task: &str) -> Lab {
+    let lab = Lab::new(cluster);
     // This `qm` hands its command to the test, which runs it on the simulator as root.
     let qm = "#!/bin/sh\n[ \"$1\" = list ] && exit\necho \"qm $*\" >\"$0.new\"; mv \"$0.new\" \"$0.asked\"\n\
               while [ -e \"$0.asked\" ]; do sleep 0.05; done\n";
     let project = lab.project.with_script("bin/qm", qm);
     let path = format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap());
     let lab = Lab { project: project.with_env("PATH", path), sim: lab.sim };
-    let mut run =
-        lab.play(&build("vmid: 9100, storage: local-lvm, image_storage: local")).command("run", "").spawn();
+    let mut run = lab.play(task).command("run", "").spawn();
     let asked = lab.project.path("bin/qm.asked");
     eventually("the run's end", || {
         if let Ok(command) = std::fs::read_to_string(&asked) {
@@ -105,7 +104,21 @@ fn before_8_4_the_import_runs_on_the_node() {
         (copies(&lab, "noble").len(), lab.sim.state().disk(9100, "scsi0").unwrap().size),
         (1, 3 * GIB)
     );
+    lab
+}
+
+#[test]
+fn before_8_4_the_import_runs_on_the_node() {
+    imported_on_the_node("pve_version: 7.4", &build("vmid: 9100, storage: local-lvm, image_storage: local"))
+        .settled();
+}
+
+#[test]
+fn a_compressed_image_is_unpacked_by_the_node_and_imported_there() {
+    let task = build("vmid: 9100, storage: local-lvm, image_storage: local").replace(".img", ".raw.xz");
+    let lab = imported_on_the_node("", &task);
     lab.settled();
+    lab.refuses(&task.replace("vmid", "import_via: api, vmid")).says("compressed");
 }
 
 #[test]
@@ -122,7 +135,7 @@ fn a_strangers_template_and_one_of_another_image_are_left_alone() {
     lab.refuses(&task.replace("name: noble", "name: debian-12")).says("not built by vm_template");
     lab.refuses(&build("storage: ceph, vmid: 9000")).says("not to `noble`");
     lab.refuses(&build("storage: ceph, net0: {bridge: vmbr9}")).says("no bridge `vmbr9`");
-    lab.refuses(&task.replace(".img", ".raw.xz")).says("uncompressed");
+    lab.refuses(&task.replace(".img", ".tar.xz")).says("not a disk image");
     lab.apply(&task).success();
     lab.refuses(&task.replace("9f86", "0000")).says("another checksum").says("vm_destroy");
 }
@@ -137,7 +150,17 @@ fn a_vm_is_converted_only_when_it_is_meant_and_able() {
     lab.apply("- vm_to_template: {vmid: 101}").success();
     assert!(lab.guest(101).is_template() && lab.value(101, "scsi0").contains("base-101"));
     lab.settled();
-    lab.hosts("own: {}").play("- vm_create: {node: pve1}\n- vm_to_template:").run().success();
+}
+
+#[test]
+fn a_rerun_does_not_make_a_converted_vm_again() {
+    for make in ["vm_create: {scsi0: 'ceph:1'}", "vm_clone: {template: debian-12}"] {
+        let lab = Lab::new("").hosts("own: {pve_node: pve1}");
+        let tasks = format!("- {make}\n- vm_to_template:");
+        lab.apply(&tasks).success();
+        lab.refuses(&tasks).says("is a template").says("allow_template");
+        lab.play(&tasks.replace('}', ", allow_template: true}")).settled();
+    }
 }
 
 #[test]

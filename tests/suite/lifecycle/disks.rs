@@ -1,4 +1,7 @@
+use pvbook_sim::When;
+
 use crate::fleet::lab::{GIB, Lab, with_web1};
+use crate::support::eventually;
 
 fn size(lab: &Lab, slot: &str) -> u64 {
     lab.sim.state().disk(101, slot).unwrap().size
@@ -7,7 +10,8 @@ fn size(lab: &Lab, slot: &str) -> u64 {
 #[test]
 fn a_disk_is_added_then_moved_and_grown_while_the_vm_runs() {
     let lab = Lab::new(&with_web1("", "running: true"));
-    lab.apply("- vm_disk: {disk: scsi1, storage: ceph, size: 5G, options: {backup: false}}").success();
+    lab.apply("- vm_disk: {disk: scsi1, storage: ceph, size: 5G, options: {backup: false, serial: a b}}")
+        .success();
     assert!(lab.value(101, "scsi1").starts_with("ceph:") && size(&lab, "scsi1") == 5 * GIB);
     lab.settled();
 
@@ -15,7 +19,7 @@ fn a_disk_is_added_then_moved_and_grown_while_the_vm_runs() {
     lab.plan("").says("scsi1.storage").says("8G");
     lab.run().success();
     let moved = lab.value(101, "scsi1");
-    assert!(moved.starts_with("local-lvm:") && moved.contains("backup=0"), "{moved}");
+    assert!(moved.starts_with("local-lvm:") && moved.contains("backup=0,serial=a%20b"), "{moved}");
     assert_eq!((size(&lab, "scsi1"), lab.value(101, "unused0")), (8 * GIB, String::new()));
     assert!(lab.sim.state().strays().is_empty());
     lab.settled();
@@ -80,6 +84,7 @@ fn a_disk_is_not_lost_by_mistake() {
 #[test]
 fn a_nic_is_added_changed_and_removed_and_keeps_its_address() {
     let lab = Lab::new(&with_web1("", "running: true"));
+    lab.refuses("- vm_nic: {nic: net0, trunks: [3-5000]}").says("1 to 4094");
     lab.refuses("- vm_nic: {nic: net1, tag: 5}").says("give its `bridge`");
     lab.refuses("- vm_nic: {nic: net1, bridge: vmbr9}").says("no bridge `vmbr9`");
     let ran = lab
@@ -88,10 +93,47 @@ fn a_nic_is_added_changed_and_removed_and_keeps_its_address() {
     let mac = ran.task("web1", "add").result["macaddr"].as_str().unwrap().to_owned();
     assert_eq!(lab.value(101, "net1"), format!("virtio={mac},bridge=vmbr0,firewall=1,rate=10,tag=20"));
     lab.settled();
-    lab.apply("- vm_nic: {nic: net1, trunks: [3, 4], delete: [tag, rate]}").success();
-    assert_eq!(lab.value(101, "net1"), format!("virtio={mac},bridge=vmbr0,firewall=1,trunks=3;4"));
+    lab.apply("- vm_nic: {nic: net1, trunks: [3, 40-50], delete: [tag, rate]}").success();
+    assert_eq!(lab.value(101, "net1"), format!("virtio={mac},bridge=vmbr0,firewall=1,trunks=3;40-50"));
     lab.settled();
     lab.apply("- vm_nic: {nic: net1, state: absent}").success();
     assert_eq!(lab.value(101, "net1"), "");
     lab.settled();
+}
+
+#[test]
+fn a_move_never_frees_another_vms_volume() {
+    let lab = Lab::new(
+        "guests: [{vmid: 101, name: web1, config: {scsi0: 'ceph:1'}}, {vmid: 102, name: db, config: {scsi0: 'ceph:5'}}]",
+    );
+    lab.apply("- vm_disk: {disk: scsi1, volume: 'ceph:vm-102-disk-0'}").success();
+    lab.refuses("- vm_disk: {disk: scsi1, storage: local-lvm}")
+        .says("belongs to guest 102")
+        .says("keep_source");
+    lab.apply("- vm_disk: {disk: scsi1, storage: local-lvm, keep_source: true}").success();
+    assert!(
+        lab.value(101, "scsi1").starts_with("local-lvm:") && lab.sim.state().disk(102, "scsi0").is_some()
+    );
+}
+
+#[test]
+fn a_disk_that_takes_the_slot_of_a_destroyed_one_is_not_destroyed_too() {
+    let prepared = || {
+        let lab = Lab::new(&with_web1("scsi1: 'ceph:5', scsi2: 'ceph:7'", ""));
+        lab.sim.api("PUT", "/nodes/pve1/qemu/101/config", &[("delete", "scsi1")]).unwrap();
+        lab.play("- vm_disk: {disk: unused0, state: absent}");
+        lab
+    };
+    let clean = prepared();
+    let (_, requests) = clean.recording(|| clean.run().success());
+    let write = requests.iter().find(|request| request.is_write()).unwrap().number;
+
+    let lab = prepared();
+    let control = (**lab.sim).clone();
+    lab.sim.hook(write + 1, When::After, move || {
+        eventually("the removal", || control.state().guests[&101].config.get("unused0").is_none());
+        control.api("PUT", "/nodes/pve1/qemu/101/config", &[("delete", "scsi2")]).unwrap();
+    });
+    lab.run().success();
+    assert_eq!(size(&lab, "unused0"), 7 * GIB);
 }

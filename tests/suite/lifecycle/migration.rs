@@ -101,3 +101,46 @@ fn a_drain_with_no_room_moves_nothing() {
     let lab = Lab::new(&BUSY_NODE.replace("memory_gib: 64", "memory_gib: 8")).hosts("any: {}");
     lab.refuses("- node_drain: {node: pve1, restart_containers: true}").says("no node has 16G");
 }
+
+#[test]
+fn a_drain_moves_as_many_at_once_as_the_node_limit_allows_and_goes_on_past_a_failure() {
+    let vm = |n| format!("{{vmid: 10{n}, name: vm{n}, running: true, config: {{scsi0: 'ceph:1'}}}}");
+    let cluster = format!(
+        "templates: []\ndurations: {{migrate: 60}}\nguests: [{}]",
+        [1, 2, 3, 4, 5].map(vm).join(", ")
+    );
+    let lab = Lab::new(&cluster).hosts("any: {pve_node_limit: 3}");
+    lab.inject("task-fails=no route,path=/101/migrate$");
+    let ran = lab.apply("- node_drain: {node: pve1}").exits(2).says("cannot migrate VM 101");
+    assert_eq!((on(&lab, "pve1"), &ran.tasks()[0].result["changed"]), (vec![101], &true.into()));
+    assert_eq!(lab.sim.state().peak_tasks(|task| task.kind == "qmigrate"), 3);
+}
+
+#[test]
+fn a_drain_leaves_a_nodes_own_copy_of_a_template() {
+    let copy = |n| format!("{{vmid: 900{n}, name: base, node: pve{n}, config: {{scsi0: 'local-lvm:1'}}}}");
+    let lab = Lab::new(&format!("templates: [{}]", [1, 2, 3].map(copy).join(", ")));
+    let ran = lab.play("- node_drain: {node: pve1}").settled();
+    assert_eq!(ran.tasks()[0].result["left"], serde_json::json!([9001]));
+}
+
+#[test]
+fn a_local_disk_that_cannot_leave_stops_a_drain_before_it_begins() {
+    let lab = Lab::new(BUSY_NODE).hosts("big: {pve_vmid: 101}");
+    lab.apply("- vm_snapshot: {snapshot: s1}\n- ct_snapshot: {vmid: 200, name: box, snapshot: s2}").success();
+    lab.refuses("- node_drain: {node: pve1, restart_containers: true}").says("`s1`").says("`s2`");
+    lab.apply(
+        "- pve_api: {method: POST, path: /nodes/pve1/lxc/200/migrate, params: {target: pve2, restart: true}}",
+    )
+    .exits(2)
+    .says("non-migratable snapshot exists");
+
+    let lab = Lab::new(
+        "storages: [{name: tank, type: zfspool}]\ntemplates: [{vmid: 900, name: base, config: {scsi0: 'tank:1'}}]\n\
+         guests: [{vmid: 110, name: whole, config: {scsi0: 'tank:1'}}]",
+    );
+    lab.apply("- vm_clone: {template: base}\n- vm_snapshot: {vmid: 110, name: whole, snapshot: s1}")
+        .success();
+    lab.refuses("- vm_migrate: {target: pve2}").says("linked clone");
+    lab.apply("- vm_migrate: {vmid: 110, name: whole, target: pve2}").success();
+}

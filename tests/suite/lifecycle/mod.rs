@@ -1,10 +1,11 @@
 //! Disks, NICs, snapshots, migration and backups, and the example playbooks that use them.
 
-mod backups;
+pub mod backups;
 mod disks;
 mod examples;
 mod faults;
 mod migration;
+mod restores;
 mod rights;
 mod snapshots;
 pub mod sweeps;

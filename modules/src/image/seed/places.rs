@@ -5,6 +5,7 @@ use pvbook_pve::Vmid;
 
 use crate::guest::{Description, Marker};
 use crate::image::shelf::{Content, Shelf};
+use crate::lifecycle::snapshot::holder_of;
 use crate::vm::drive::Drive;
 
 /// The marker's field: a comma-separated list of `STORAGE` for shared ones and `STORAGE@NODE` for others.
@@ -45,6 +46,8 @@ pub(super) fn note(marker: &mut Marker, mut places: Vec<String>, shelf: &Shelf) 
 /// A VM's ISOs that are due for removal.
 pub(crate) struct Leftovers {
     vmid: Vmid,
+    /// The VM goes too.
+    all: bool,
     files: Vec<(Shelf, String)>,
     /// The noted places that keep an ISO, or could not be looked at.
     pub(super) occupied: Vec<String>,
@@ -54,23 +57,17 @@ pub(crate) struct Leftovers {
 impl Leftovers {
     /// All of them, for a VM that is about to be destroyed. One without the marker's field costs no request.
     pub async fn all(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
-        Self::find(pve, guest, &|_, _| false).await
+        Self::find(pve, guest, true).await
     }
 
-    /// Those that nothing refers to. A snapshot may refer to any, and would not start without it.
+    /// Those that neither the VM nor a snapshot of it refers to.
     pub(super) async fn superseded(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
-        let values = || guest.config.values().chain(guest.pending.values().flatten());
-        let used = |shelf: &Shelf, name: &str| {
-            let reached = shelf.storage.node == guest.node;
-            guest.get("parent").is_some()
-                || (reached && values().any(|value| value.contains(&shelf.volid(name))))
-        };
-        Self::find(pve, guest, &used).await
+        Self::find(pve, guest, false).await
     }
 
-    async fn find(pve: &Pve<'_>, guest: &Guest, used: &dyn Fn(&Shelf, &str) -> bool) -> Result<Self> {
+    async fn find(pve: &Pve<'_>, guest: &Guest, all: bool) -> Result<Self> {
         let mut found =
-            Self { vmid: guest.vmid, files: Vec::new(), occupied: Vec::new(), warnings: Vec::new() };
+            Self { vmid: guest.vmid, all, files: Vec::new(), occupied: Vec::new(), warnings: Vec::new() };
         let prefix = prefix(guest.vmid);
         for place in noted(guest)? {
             let shelf = match open(pve, guest, &place).await? {
@@ -87,10 +84,13 @@ impl Leftovers {
                 attached(guest)?.and_then(|drive| Some(drive.volume().rsplit_once('/')?.1.to_owned())),
             );
             for name in names.into_iter().filter(|name| name.starts_with(&prefix)) {
-                match (shelf.size(pve, &name).await?, used(&shelf, &name)) {
-                    (Some(_), false) => found.files.push((shelf.clone(), name)),
-                    (Some(_), true) if !found.occupied.contains(&place) => found.occupied.push(place.clone()),
-                    _ => {}
+                if shelf.size(pve, &name).await?.is_none() {
+                    continue;
+                }
+                if all || !is_used(pve, guest, &shelf, &name).await? {
+                    found.files.push((shelf.clone(), name));
+                } else if !found.occupied.contains(&place) {
+                    found.occupied.push(place.clone());
                 }
             }
         }
@@ -104,9 +104,18 @@ impl Leftovers {
     pub fn removal(self, report: Report) -> Change {
         self.files.iter().fold(Change::new(report), |change, (shelf, name)| {
             let diff = Diff::value(shelf.title(name), Some("cloud-init data".into()), None);
-            change.step(shelf.remove(name).on_guest(self.vmid).unfenced()).diff(diff)
+            let step = shelf.remove(name).on_guest(self.vmid);
+            // A VM that is made again under the id gets an ISO of the same name.
+            change.step(if self.all { step.unfenced() } else { step }).diff(diff)
         })
     }
+}
+
+async fn is_used(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<bool> {
+    let volid = shelf.volid(name);
+    let mut values = guest.config.values().chain(guest.pending.values().flatten());
+    let attached = shelf.storage.node == guest.node && values.any(|value| value.contains(&volid));
+    Ok(attached || holder_of(pve, guest, &volid).await?.is_some())
 }
 
 /// The inner error is why a place is out of reach, which must not keep the VM from being changed or destroyed.

@@ -6,15 +6,12 @@ use pvbook_pve::DiskSize;
 use super::import::Image;
 use super::site::{Copy, Site};
 use super::{DISK, VmTemplate};
-use crate::guest::{Description, Naming, Ready, at_work, hindrance, ready};
+use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
 use crate::image::convert::Conversion;
 use crate::image::create::Creation;
 use crate::vm::disk_resize::DiskResize;
 use crate::vm::drive::Drive;
 use crate::vm::settings::{Context, Settings, Update};
-
-/// The marker's field for the image that a template is built from.
-const IMAGE: &str = "image";
 
 pub(crate) enum Stage {
     Download(Image),
@@ -55,7 +52,7 @@ fn first_settings(task: &VmTemplate) -> Result<Settings> {
 
 /// Refuses what is not this task's template.
 fn recognise(task: &VmTemplate, site: &Site, guest: &Guest) -> Result<()> {
-    let why = match Description::of(guest)?.field(IMAGE) {
+    let why = match Description::of(guest)?.field(Marker::IMAGE) {
         None => "was not built by vm_template",
         Some(image) if image != task.image_id()? => "was built from an image with another checksum",
         Some(_) if guest.is_template() || guest.name() == site.working_name => return Ok(()),
@@ -85,7 +82,7 @@ pub(super) async fn observe(
                     .await?;
             let image = ready!(Image::observe(task, look, pve, &site.node).await?);
             return Ok(Ready::Now(match image.is_there {
-                true => Stage::Create(Box::new(creation.marked(IMAGE, task.image_id()?))),
+                true => Stage::Create(Box::new(creation.marked(Marker::IMAGE, task.image_id()?))),
                 false => Stage::Download(image),
             }));
         }

@@ -1,7 +1,8 @@
 //! A cloud image's way from its URL to a VM's disk.
 //!
 //! From 8.4, PVE downloads it as `import` content, which a token may import. Before that it can be downloaded only
-//! as an ISO named `.img`, and imported only by its path, which takes root on the node.
+//! as an ISO named `.img`, and imported only by its path, which takes root on the node. A compressed image
+//! goes that way on every version, as PVE unpacks nothing but ISOs.
 
 use pvbook_converge::{Change, Diff, Error, Guest, Look, Plan, Pve, Report, Result, Step, Storage};
 use pvbook_pve::{NodeName, Request, Version};
@@ -29,6 +30,9 @@ fn qm(arguments: &str) -> Script {
 }
 
 async fn route(task: &VmTemplate, pve: &Pve<'_>) -> Result<Via> {
+    if task.download()?.is_compressed() {
+        return Ok(Via::Ssh);
+    }
     let version = pve.version().await?;
     match (task.import_via, version >= Version::new(8, 4)) {
         (Some(Via::Api), false) => {
@@ -44,7 +48,8 @@ async fn check_ssh(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
     if look.pinned(&key).is_some() {
         return Ok(());
     }
-    let why = "before PVE 8.4, or with `import_via: ssh`, an image is imported over SSH";
+    let why =
+        "before PVE 8.4, when it is compressed, or with `import_via: ssh`, an image is imported over SSH";
     let output = pve.read_on_node(node, &qm("list >/dev/null")).await.map_err(|error| error.context(why))?;
     if !output.success() {
         return Err(Error::setup(format!("{why}, and `qm` fails on {node}: {}", output.complaint())).help(
@@ -82,8 +87,11 @@ impl Image {
             ));
         }
         let is_there = shelf.size(pve, &name).await?.is_some();
-        if !is_there && let Some(wait) = under_way(pve, &shelf, &name).await? {
-            return Ok(Ready::After(wait));
+        if !is_there {
+            task.download()?.check_version(pve, &shelf).await?;
+            if let Some(wait) = under_way(pve, &shelf, &name).await? {
+                return Ok(Ready::After(wait));
+            }
         }
         Ok(Ready::Now(Self { shelf, name, is_there, path, target }))
     }

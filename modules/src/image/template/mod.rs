@@ -59,9 +59,9 @@ pub(crate) struct VmTemplate {
     #[serde(default)]
     #[schemars(extend("x-aliases" = ["node"]))]
     nodes: Vec<String>,
-    /// The image, uncompressed. The node fetches it.
+    /// The image, which the node fetches. One that ends in `.gz`, `.zst`, `.xz`, `.lzo` or `.bz2` is imported over SSH.
     url: String,
-    /// The image's checksum, as `ALGORITHM:HEX`.
+    /// The checksum of what `url` serves, as `ALGORITHM:HEX`.
     checksum: String,
     /// Whether the node checks the certificate of `url`. By default it does.
     validate_certs: Option<bool>,
@@ -72,7 +72,7 @@ pub(crate) struct VmTemplate {
     storage: String,
     /// The file storage that keeps the download. By default one that takes `import`, or over SSH `iso`.
     image_storage: Option<String>,
-    /// How the image becomes a disk. By default `api` from PVE 8.4, and `ssh` before.
+    /// How the image becomes a disk. By default `api` from PVE 8.4, and `ssh` before and for a compressed image.
     import_via: Option<Via>,
     /// Grow the disk to this size, if the image is smaller.
     disk_size: Option<DiskSize>,
@@ -112,15 +112,17 @@ impl Module for VmTemplate {
     type Seen = Ready<Seen>;
 
     fn check(&self) -> Result<()> {
-        let file = self.download()?.file_name();
-        if [".xz", ".gz", ".zst", ".bz2", ".zip", ".tar", ".ova", ".iso"]
-            .iter()
-            .any(|end| file.ends_with(end))
+        let download = self.download()?;
+        let file = download.file_name();
+        if file.contains(".tar.")
+            || [".tar", ".tgz", ".zip", ".7z", ".ova", ".iso"].iter().any(|end| file.ends_with(end))
         {
-            return Err(Error::invalid(format!(
-                "{file} is not a plain disk image, and PVE imports no other"
-            ))
-            .help("give the URL of an uncompressed .qcow2, .img, .raw or .vmdk"));
+            return Err(Error::invalid(format!("{file} is not a disk image, and PVE imports nothing else"))
+                .help("give the URL of a .qcow2, .img, .raw or .vmdk"));
+        }
+        if download.is_compressed() && self.import_via == Some(Via::Api) {
+            return Err(Error::invalid("PVE cannot import a compressed image through the API")
+                .help("leave `import_via` out, or give the URL of an uncompressed one"));
         }
         if self.vmid.is_some() && self.nodes.len() > 1 {
             return Err(Error::invalid("one `vmid` cannot be on several `nodes`")
@@ -141,7 +143,7 @@ impl Module for VmTemplate {
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let pve = look.pve()?;
-        self.download()?.hide_password(look);
+        self.download()?.hide_secrets(look);
         let (sites, warning) = site::all(self, look, &pve).await?;
         let (mut first, mut copies) = (None, Vec::<Json>::new());
         for site in sites {

@@ -1,4 +1,4 @@
-//! `vm_backup` and `ct_backup`, through vzdump; and `vm_restore`.
+//! `vm_backup` and `ct_backup`, through vzdump; and restoring.
 
 mod archives;
 pub(super) mod restore;
@@ -101,6 +101,8 @@ pub(crate) struct Seen {
     /// With any notes, oldest first.
     all: Vec<Archive>,
     due: bool,
+    /// The login may set the storage's retention aside.
+    unlimited: bool,
 }
 
 impl Backup {
@@ -129,6 +131,13 @@ impl Backup {
         search.allow_template = self.allow_template;
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
         let storage = pve.storage(&guest.node, &self.storage, Some("backup")).await?;
+        if storage.kind == "pbs" && self.compress.is_some() {
+            return Err(Error::setup(format!(
+                "`{}` is a backup server, and would ignore `compress`",
+                storage.id
+            ))
+            .help("leave it out"));
+        }
         let taken = ready!(has_run(look, pve, &guest, BACK_UP, "vzdump").await?);
         // Before the list is read: an interrupted run's backup may be about to join it.
         let busy = if taken { None } else { at_work(pve, &guest).await? };
@@ -147,13 +156,14 @@ impl Backup {
             .is_some_and(|(archive, most)| archives::now().saturating_sub(archive.time) < most);
         let due = !taken && !recent;
         let wait = if due { hindrance(look, pve, &guest).await?.or(busy) } else { None };
+        let unlimited = due && pve.may(&storage.acl(), "Datastore.Allocate").await?;
         Ok(match wait {
             Some(wait) => Ready::After(wait),
-            None => Ready::Now(Seen { guest, storage, all, due }),
+            None => Ready::Now(Seen { guest, storage, all, due, unlimited }),
         })
     }
 
-    fn request(&self, guest: &Guest, storage: &Storage) -> Request {
+    fn request(&self, guest: &Guest, storage: &Storage, unlimited: bool) -> Request {
         let compress = match self.compress.unwrap_or(Compression::Zstd) {
             Compression::Zstd => "zstd",
             Compression::Gzip => "gzip",
@@ -173,10 +183,12 @@ impl Backup {
             // By default vzdump goes on to prune the guest's other backups.
             .param("remove", 0);
         let request = mode.into_iter().fold(request, |request, mode| request.param("mode", mode));
+        // A retention that may not prune becomes a limit on the number of backups.
+        let request = if unlimited { request.param("prune-backups", "keep-all=1") } else { request };
         if self.protected { request.param("protected", 1) } else { request }
     }
 
-    fn plan(&self, Seen { guest, storage, mut all, due }: Seen) -> Result<Plan> {
+    fn plan(&self, Seen { guest, storage, mut all, due, unlimited }: Seen) -> Result<Plan> {
         let notes = self.notes(&guest);
         let own = all.iter().filter(|archive| archive.notes == notes).cloned().collect::<Vec<_>>();
         let report = Report::about(guest.subject())
@@ -193,11 +205,16 @@ impl Backup {
                     guest.vmid,
                     all.len()
                 );
+                let over_limit = format!(
+                    "the storage's retention is a limit for a login without Datastore.Allocate on {}",
+                    storage.acl()
+                );
                 // A node runs one vzdump at a time.
-                let step = Step::api(BACK_UP, self.request(&guest, &storage))
+                let step = Step::api(BACK_UP, self.request(&guest, &storage, unlimited))
                     .exclusive(format!("vzdump on {}", guest.node))
                     .heavy(&guest.node)
-                    .loads(&storage);
+                    .loads(&storage)
+                    .explain(move |text| text.contains("max backup limit").then(|| over_limit.clone()));
                 let step = archives::predict_config(step, &volid, &guest);
                 all.push(Archive { volid, notes, time: archives::now(), protected: self.protected });
                 (step, Diff::value("backup", None, Some(format!("on {}", storage.id))))

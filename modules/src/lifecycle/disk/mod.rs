@@ -125,8 +125,8 @@ impl VmDisk {
     /// The settings to write, given whether the slot is `empty`.
     fn settings(&self, empty: bool) -> Result<Settings> {
         match self.state {
-            State::Absent => return Ok(Settings::default()),
-            State::Detached => return Settings::one("delete", &self.disk),
+            State::Detached if !empty => return Settings::one("delete", &self.disk),
+            State::Detached | State::Absent => return Ok(Settings::default()),
             State::Present => {}
         }
         let mut parts = self.options.clone();
@@ -218,11 +218,13 @@ impl Module for VmDisk {
         let mut search = self.guest.search(look, GuestKind::Vm).await?;
         search.allow_template = self.allow_template;
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
-        let drive = self.drive(&guest)?;
+        let mut drive = self.drive(&guest)?;
         let (mut destruction, mut relocation, mut growth) = (None, None, None);
         let mut volume = json!(drive.as_ref().map(Drive::volume));
         if self.state != State::Present {
             volume = look.pin("volume", || Ok(volume))?;
+            // PVE reuses slots, and only the volume that the task found there is meant.
+            drive = drive.filter(|drive| volume == drive.volume());
         }
         match (&drive, self.state) {
             (Some(drive), State::Absent) => {

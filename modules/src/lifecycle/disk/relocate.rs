@@ -1,7 +1,7 @@
 //! Moving a disk to another storage or format.
 
 use pvbook_converge::{Change, Diff, Error, Guest, Plan, Report, Result, Step, Storage};
-use pvbook_pve::Request;
+use pvbook_pve::{Request, Vmid};
 
 use super::{Format, VmDisk};
 use crate::guest::{Ready, Search, at_work, hindrance};
@@ -18,11 +18,17 @@ fn format_of(drive: &Drive) -> &str {
     drive.props.get("format").or(extension).unwrap_or("raw")
 }
 
+/// The guest whose id is in a volume's name.
+fn owner(volume: &str) -> Option<Vmid> {
+    let (kind, rest) = volume.rsplit([':', '/']).next()?.split_once('-')?;
+    rest.split_once('-').filter(|_| matches!(kind, "vm" | "base"))?.0.parse().ok()
+}
+
 /// A move to a storage that lacks the format would quietly end in another.
 pub(super) fn check_format(storage: &Storage, format: Format) -> Result<()> {
     let Storage { id, kind, .. } = storage;
     if format == Format::Raw
-        || !matches!(kind.as_str(), "lvmthin" | "rbd" | "zfspool" | "zfs" | "iscsi" | "iscsidirect")
+        || !matches!(kind.as_str(), "lvmthin" | "rbd" | "zfspool" | "zfs" | "btrfs" | "iscsi" | "iscsidirect")
     {
         return Ok(());
     }
@@ -58,6 +64,14 @@ impl Relocation {
         // A move sets no `lock`, so one that an interrupted run began shows only as a task.
         if let Some(wait) = hindrance(search.look, pve, guest).await?.or(at_work(pve, guest).await?) {
             return Ok(Ready::After(wait));
+        }
+        // PVE frees the source whoever owns it.
+        if let Some(owner) = owner(drive.volume()).filter(|owner| *owner != guest.vmid && !task.keep_source) {
+            return Err(Error::failed(format!(
+                "{slot} of {guest} is {}, which belongs to guest {owner}, and a move would destroy it",
+                drive.volume()
+            ))
+            .help("set `keep_source: true` to copy it"));
         }
         if !task.keep_source
             && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?

@@ -20,14 +20,14 @@ pub(crate) static SPEC: Spec = Spec::pve::<NodeDrain>("node_drain")
     .returns(&[
         ("node", "The drained node."),
         ("moved", "Each guest that left it: `vmid`, `name` and its new `node`."),
-        ("left", "The ids of those that `exclude` or `running_only` left there."),
+        ("left", "The ids of those that were left there."),
     ])
     .example("\n- node_drain: { node: pve1, restart_containers: true }\n  run_once: true\n");
 
 /// Migrates every VM, container and template off a node, each to a node that has the memory for it.
 ///
-/// If any of them cannot leave, none is moved. They go one after another; `vm_migrate` with `away_from` moves
-/// inventory hosts in parallel. The node is not put into HA's maintenance mode.
+/// If any of them cannot leave, none is moved. Up to `pve_node_limit` move at once. A template stays if another
+/// node has one of its name. The node is not put into HA's maintenance mode.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct NodeDrain {
     /// The node to empty.
@@ -91,6 +91,11 @@ impl NodeDrain {
 
     async fn stays(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
         if self.exclude.iter().any(|word| word == guest.name() || *word == guest.vmid.to_string()) {
+            return Ok(true);
+        }
+        // Two templates of one name on a node could no longer be cloned by it.
+        let twin = |other: &Guest| other.is_template() && other.node != guest.node;
+        if guest.is_template() && pve.all_named(guest.kind, guest.name()).await?.iter().any(twin) {
             return Ok(true);
         }
         if !self.running_only {
@@ -188,6 +193,6 @@ impl Module for NodeDrain {
         let add = |change: Change, (key, journey): (String, Journey)| {
             change.diff(journey.diff(&key)).step(journey.step())
         };
-        Ok(seen.journeys.into_iter().fold(Change::new(report), add).into())
+        Ok(seen.journeys.into_iter().fold(Change::new(report).together(), add).into())
     }
 }

@@ -4,7 +4,7 @@ use pvbook_converge::{Diff, Error, Guest, GuestKind, Impact, Look, Newcomer, Nod
 use pvbook_pve::Request;
 use pvbook_pve::props::Props;
 
-use super::route::{Route, snippets_left_behind, volume_part};
+use super::route::{Route, check_copies, snippets_left_behind};
 use crate::guest::{Ready, at_work, hindrance};
 use crate::lifecycle::attempts::Attempts;
 use crate::vm::power::follow_up;
@@ -94,6 +94,7 @@ impl Journey {
         }
         look.pin(&running_key(&guest), || Ok(power.running.into()))?;
         let route = choose(pve, &guest, power.running, choices, manner.storage).await?;
+        check_copies(pve, &guest, &route, power.running).await?;
         let warnings = snippets_left_behind(pve, &guest, &route.target).await?;
         let storage = manner.storage.filter(|_| !route.copies.is_empty());
         let request = request(&guest, &route, power.running, Manner { storage, ..manner });
@@ -179,10 +180,10 @@ fn arrived(guest: &Guest, route: &Route) -> Result<Guest> {
     let mut after = guest.clone();
     after.node = route.target.clone();
     for (key, storage) in &route.copies {
-        let (mut props, part) =
-            (Props::parse(key, guest.get(key).unwrap_or_default())?, volume_part(key).unwrap_or("file"));
-        let name = props.get(part).and_then(|volume| volume.split_once(':')).unwrap_or_default().1.to_owned();
-        props.set(part, &format!("{}:{name}", storage.id))?;
+        let mut props = Props::parse(key, guest.get(key).unwrap_or_default())?;
+        let name =
+            props.get("file").and_then(|volume| volume.split_once(':')).unwrap_or_default().1.to_owned();
+        props.set("file", &format!("{}:{name}", storage.id))?;
         after.config.insert(key.clone(), props.to_string());
     }
     Ok(after)

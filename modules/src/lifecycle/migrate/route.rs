@@ -4,7 +4,8 @@ use pvbook_converge::{Error, Guest, GuestKind, Node, Pve, Result, Storage};
 use pvbook_pve::NodeName;
 use pvbook_pve::props::Props;
 
-use crate::vm::drive::{Drive, bus};
+use crate::lifecycle::snapshot::holder_of;
+use crate::vm::drive::{Drive, bus, is_mount};
 
 /// A guest's way to one node.
 pub(super) struct Route {
@@ -17,13 +18,8 @@ fn family(key: &str) -> &str {
     key.trim_end_matches(|c: char| c.is_ascii_digit())
 }
 
-/// The sub-key that names the volume, if `key` holds one.
-pub(super) fn volume_part(key: &str) -> Option<&'static str> {
-    match family(key) {
-        "rootfs" | "mp" => Some("volume"),
-        "unused" => Some("file"),
-        _ => bus(key).map(|_| "file"),
-    }
+fn holds_volume(key: &str) -> bool {
+    bus(key).is_some() || is_mount(key) || family(key) == "unused"
 }
 
 impl Route {
@@ -42,7 +38,7 @@ impl Route {
                 {
                     problems.push(missing);
                 }
-            } else if volume_part(key).is_some() {
+            } else if holds_volume(key) {
                 let drive = Drive { slot: key.clone(), props };
                 match receiver(pve, guest, &drive, &target, storage).await {
                     Ok(receiver) => copies.extend(receiver.map(|storage| (key.clone(), storage))),
@@ -61,6 +57,36 @@ impl Route {
     }
 }
 
+/// Refuses a local volume that PVE cannot copy to any node.
+pub(super) async fn check_copies(pve: &Pve<'_>, guest: &Guest, route: &Route, running: bool) -> Result<()> {
+    let live = running && guest.kind == GuestKind::Vm;
+    for (slot, _) in &route.copies {
+        let drive =
+            Drive { slot: slot.clone(), props: Props::parse(slot, guest.get(slot).unwrap_or_default())? };
+        let (id, name) = drive.volume().split_once(':').unwrap_or_default();
+        let stuck = |why: String| {
+            Error::failed(format!("cannot migrate {guest}: {slot}, on the local `{id}`, {why}"))
+        };
+        if name.rsplit('/').skip(1).any(|part| part.starts_with("base")) {
+            return Err(stuck("is a linked clone".into())
+                .help("move it to another storage first, which makes it whole"));
+        }
+        let source = pve.storage(&guest.node, id, None).await?;
+        // Under a running VM, ZFS carries snapshots only if it is replicated. That is left to PVE.
+        let carries =
+            source.kind == "zfspool" || (!live && (source.kind == "btrfs" || name.ends_with(".qcow2")));
+        if !carries
+            && !drive.is_cloud_init()
+            && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?
+        {
+            return Err(stuck(format!("is part of the snapshot `{snapshot}`")).help(
+                "remove the snapshot: only ZFS carries one along, and for a stopped guest Btrfs and qcow2",
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// The storage that a volume is copied to; `None` if it stays where it is.
 async fn receiver(
     pve: &Pve<'_>,
@@ -69,7 +95,7 @@ async fn receiver(
     target: &NodeName,
     storage: Option<&str>,
 ) -> Result<Option<Storage>> {
-    let volume = volume_part(&drive.slot).and_then(|part| drive.props.get(part)).unwrap_or_default();
+    let volume = drive.volume();
     let tied = |help: &str| {
         Error::failed(format!("{} of {guest} is {volume}, which only {} has", drive.slot, guest.node))
             .help(help)
@@ -93,8 +119,7 @@ async fn receiver(
     if drive.is_cdrom() && !drive.is_cloud_init() {
         return Err(tied(&format!("eject it first: `vm_config: {{ {}: none }}`", drive.slot)));
     }
-    let content = if guest.kind == GuestKind::Vm { "images" } else { "rootdir" };
-    pve.storage(target, storage.unwrap_or(id), Some(content)).await.map(Some)
+    pve.storage(target, storage.unwrap_or(id), Some(guest.kind.disk_content())).await.map(Some)
 }
 
 /// PVE moves no snippet, and misses one only at the VM's next start.

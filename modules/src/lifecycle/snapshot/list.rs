@@ -20,7 +20,8 @@ fn list_fact(guest: &Guest) -> String {
     format!("snapshots of {}", guest.vmid)
 }
 
-pub(super) fn config_fact(guest: &Guest, name: &str) -> String {
+/// The key under which a forecast has the config of a snapshot that is yet to be taken.
+pub(crate) fn config_fact(guest: &Guest, name: &str) -> String {
     format!("snapshot {name} of {}", guest.vmid)
 }
 
@@ -64,6 +65,10 @@ pub(super) fn predict(step: Step, guest: &Guest, entries: &[Entry]) -> Step {
     step.predicts_fact(list_fact(guest), rows.collect::<Json>())
 }
 
+pub(crate) fn predict_none(step: Step, guest: &Guest) -> Step {
+    predict(step, guest, &[])
+}
+
 /// The guest's config as the snapshot holds it.
 pub(super) async fn config(pve: &Pve<'_>, guest: &Guest, name: &str) -> Result<IndexMap<String, String>> {
     let reply =
@@ -91,6 +96,11 @@ pub(crate) async fn holder_of(pve: &Pve<'_>, guest: &Guest, volume: &str) -> Res
         }
     }
     Ok(None)
+}
+
+/// Oldest first. The config's `parent` is no guide: a guest can have snapshots and descend from none.
+pub(crate) async fn names(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
+    Ok(read(pve, guest).await?.into_iter().map(|entry| entry.name).collect())
 }
 
 /// Whether the snapshot holds the guest's memory; `None` if there is no such snapshot.

@@ -1,5 +1,6 @@
 //! `vm_snapshot` and `ct_snapshot`: one planner for both kinds of guest.
 
+mod fitness;
 mod list;
 mod rollback;
 
@@ -13,8 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::list::Entry;
-pub(super) use self::list::holder_of;
-pub(crate) use self::list::holds_memory;
+pub(crate) use self::list::{config_fact, holder_of, holds_memory, names, predict_none};
 use self::rollback::Rollback;
 use super::attempts::unanswered;
 use crate::arguments::refuse_if;
@@ -162,8 +162,15 @@ impl Snapshot {
     }
 
     async fn observe(&self, look: &Look, kind: GuestKind, vmstate: bool) -> Result<Ready<Seen>> {
-        let search = self.guest.search(look, kind).await?;
+        let mut search = self.guest.search(look, kind).await?;
+        // A rollback also restores the name.
+        let rollback = rollback::label(&self.snapshot);
+        if look.done(&rollback).is_some() || look.uncertain(&rollback) {
+            search.selector.vmid = look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+            search.selector.name = None;
+        }
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
+        look.pin("vmid", || Ok(guest.vmid.get().into()))?;
         let entries = list::read(pve, &guest).await?;
         let own = entries.iter().find(|entry| entry.name == self.snapshot);
         if let Some(phase) =
@@ -180,6 +187,7 @@ impl Snapshot {
         }
         let due = match (self.state, own) {
             (State::Present, None) => {
+                fitness::check(pve, &guest).await?;
                 Some(Due::Take { with_memory: vmstate && pve.power(&guest).await?.running })
             }
             (State::Present, Some(own))
@@ -234,12 +242,15 @@ impl Snapshot {
                     with_memory,
                     ..Entry::default()
                 });
+                let kind = guest.kind;
                 let config = guest.config.iter().map(|(key, value)| (key.as_str(), value.as_str()));
                 let step = Step::api(label, request)
                     .heavy(&guest.node)
                     .raced_if("already used")
-                    .predicts_fact(list::config_fact(&guest, name), config.collect::<Json>())
-                    .explain(explain);
+                    .predicts_fact(config_fact(&guest, name), config.collect::<Json>())
+                    .explain(move |text| {
+                        text.contains("feature is not available").then(|| fitness::help(kind).into())
+                    });
                 (step, Diff::value(format!("snapshot {name}"), None, Some("taken".into())))
             }
             Due::Describe => {
@@ -269,13 +280,6 @@ impl Snapshot {
         let step = step.on_guest(guest.vmid).requires(guest.acl(), "VM.Snapshot");
         Ok(Change::new(report).step(list::predict(step, &guest, &entries)).diff(diff).into())
     }
-}
-
-fn explain(text: &str) -> Option<String> {
-    text.contains("snapshot feature is not available").then(|| {
-        "every disk must be qcow2, or on LVM-thin, ZFS or Ceph; `vm_disk` moves a VM's disks, and `vm_backup` needs none of these"
-            .to_owned()
-    })
 }
 
 impl Module for VmSnapshot {

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::settings::{Context, Settings, Update};
-use crate::guest::{AUTO, Description, Marker, Naming, Ready, check_name, ready};
+use crate::guest::{AUTO, Description, Marker, Naming, Ready, Sought, check_name, ready, seek};
 use placement::Move;
 pub(crate) use route::LINKABLE;
 use route::Route;
@@ -66,6 +66,9 @@ pub(crate) struct VmClone {
     pub bwlimit: Option<u64>,
     /// A name that the VM may still have. It is then renamed to `name`.
     pub rename_from: Option<String>,
+    /// Let the VM have become a template since it was made.
+    #[serde(default)]
+    pub allow_template: bool,
     #[serde(flatten)]
     pub settings: Settings,
 }
@@ -98,24 +101,16 @@ impl Module for VmClone {
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let kind = self.settings.kind();
-        let mut search = self.guest.search(look, kind).await?;
+        let mut search = self.guest.search(look, self.settings.kind()).await?;
         search.former_name.clone_from(&self.rename_from);
-        let name = search.selector.name.clone().ok_or_else(|| {
-            Error::invalid(format!(
-                "{}_clone needs a `name`, by which to tell its {} from a stranger's on the next run",
-                kind.prefix(),
-                kind.noun()
-            ))
-        })?;
-        let (found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
-        let seen = match (ready!(search.judge(found).await?), vmid) {
-            (None, None) => return Err(search.absent()),
-            (None, Some(vmid)) => {
+        search.allow_template = self.allow_template;
+        let (name, sought) = ready!(seek(&search, Some(&self.template)).await?);
+        let seen = match sought {
+            Sought::Absent(vmid) => {
                 Seen::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
             }
-            (Some(guest), _) => {
-                search.owned(&guest, "count it as this clone")?;
+            Sought::Present(guest) => {
+                let guest = *guest;
                 let place = Description::of(&guest)?.field(Marker::PLACE).map(str::to_owned);
                 // Until it has been placed, the playbook may still change its mind.
                 let place = place

@@ -4,6 +4,7 @@ use pvbook_converge::{Error, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Vmid};
 
 use crate::guest::{Search, hindrance};
+use crate::lifecycle::snapshot::config_fact;
 use crate::vm::drive::Drive;
 
 /// The guest that `template` names, preferring the copy on `node`.
@@ -80,7 +81,11 @@ pub(super) async fn check_container(pve: &Pve<'_>, source: &Guest, from_snapshot
 
 /// The source as it was at a snapshot.
 pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str) -> Result<Guest> {
-    let config = match pve.shared(&source.path("/config"), &[("snapshot", snapshot)]).await {
+    let config = match pve.fact(&config_fact(&source, snapshot)) {
+        Some(foreseen) => Ok(foreseen.into()),
+        None => pve.shared(&source.path("/config"), &[("snapshot", snapshot)]).await,
+    };
+    let config = match config {
         Err(error) if error.pve_said("does not exist") => {
             return Err(Error::setup(format!("{source} has no snapshot `{snapshot}`")));
         }

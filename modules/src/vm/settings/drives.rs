@@ -3,7 +3,7 @@
 
 use pvbook_converge::{Error, Guest, GuestKind, Json, Result};
 use pvbook_pve::props::Props;
-use pvbook_pve::{DiskSize, text};
+use pvbook_pve::{DiskSize, segment, text};
 
 use crate::vm::drive::{Drive, bus, is_mount};
 
@@ -30,6 +30,13 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     // YAML reads a bare `on` as true, and this is no boolean to PVE.
     if let Some(on) = props.get("discard").and_then(super::parse::switch) {
         props.set("discard", if on { "on" } else { "ignore" })?;
+    }
+    // PVE wants these two percent-encoded. Text that already is stays as it is.
+    for key in ["serial", "model"] {
+        let plain = |c: char| c.is_ascii_alphanumeric() || "-%_.!~*'()".contains(c);
+        if let Some(encoded) = props.get(key).filter(|text| !text.chars().all(plain)).map(segment) {
+            props.set(key, &encoded)?;
+        }
     }
     let size = props.get("size").map(str::parse::<DiskSize>).transpose();
     let size = size.map_err(|error| Error::invalid(format!("`{slot}`: {error}")))?;

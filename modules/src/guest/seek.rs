@@ -1,0 +1,53 @@
+//! For a task that makes its guest if it is absent: the guest, or an id for it.
+
+use pvbook_converge::{Error, Found, Guest, Result};
+use pvbook_pve::Vmid;
+
+use super::{Description, Marker, Ready, Search, ready};
+
+pub(crate) enum Sought {
+    /// The id to create it under.
+    Absent(Vmid),
+    Present(Box<Guest>),
+}
+
+/// The guest's name, and the guest if it is there and the task's own. `source` is what a clone is made from.
+pub(crate) async fn seek(search: &Search<'_>, source: Option<&str>) -> Result<Ready<(String, Sought)>> {
+    let (noun, prefix) = (search.selector.kind.noun(), search.selector.kind.prefix());
+    let (verb, made) = if source.is_some() { ("clone", "clone") } else { ("create", noun) };
+    let name = search.selector.name.clone().ok_or_else(|| {
+        Error::invalid(format!(
+            "{prefix}_{verb} needs a `name`, by which to tell its {noun} from a stranger's on the next run"
+        ))
+    })?;
+    let (mut found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
+    if matches!(found, Found::Absent) && search.selector.vmid.is_none() && source != Some(&name) {
+        found = converted(search, &name).await?;
+    }
+    let sought = match (ready!(search.judge(found).await?), vmid) {
+        (None, None) => return Err(search.absent()),
+        (None, Some(vmid)) => Sought::Absent(vmid),
+        (Some(guest), _) => {
+            search.owned(&guest, &format!("count it as this {made}"))?;
+            Sought::Present(Box::new(guest))
+        }
+    };
+    Ok(Ready::Now((name, sought)))
+}
+
+/// The template that an earlier run's guest has become. A search by name passes templates over, so without this
+/// every run would make another.
+async fn converted(search: &Search<'_>, name: &str) -> Result<Found> {
+    for guest in
+        search.pve.all_named(search.selector.kind, name).await?.into_iter().filter(Guest::is_template)
+    {
+        if Description::of(&guest)?
+            .marker
+            .is_some_and(|marker| marker.made && marker.get(Marker::IMAGE).is_none())
+        {
+            // Templates are read once for the whole run, and its settings may be about to change.
+            return search.pve.guest(guest.vmid).await;
+        }
+    }
+    Ok(Found::Absent)
+}

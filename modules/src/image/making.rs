@@ -1,0 +1,37 @@
+//! What `vm_create` and `ct_create` share: a new guest's node, and the claim on its id.
+
+use pvbook_converge::{Error, Guest, Result, Step};
+use pvbook_pve::NodeName;
+
+use crate::guest::{AUTO, Search};
+use crate::vm::settings::Settings;
+
+pub(crate) async fn node(search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
+    let pve = &search.pve;
+    let node = match search.selector.node.as_deref() {
+        Some(AUTO) => return crate::vm::place(pve, name, None, settings, None).await,
+        Some(node) => pve.node(node).await?,
+        None => <[_; 1]>::try_from(pve.nodes().await?).map(|[only]| only).map_err(|_| {
+            Error::invalid(format!("`{name}` does not exist, and the task does not say where to create it"))
+                .help("give `node` or `pve_node`: a node's name, or `auto`")
+        })?,
+    };
+    if !node.online {
+        return Err(Error::unreachable(format!("cannot make `{name}`: node {} is offline", node.name)));
+    }
+    Ok(node.name)
+}
+
+/// Completes the step that creates `guest`, whose id is the task's own or else `automatic`.
+pub(crate) fn claim(step: Step, guest: &Guest, automatic: bool, pool: Option<&str>) -> Step {
+    let step = match automatic {
+        true => step.allocates(guest.vmid).exclusive(format!("the name {}", guest.name())),
+        false => step.on_guest(guest.vmid),
+    };
+    let step = step
+        .heavy(&guest.node)
+        .requires(guest.acl(), "VM.Allocate")
+        .raced_if("already exists on node")
+        .predicts_running(guest.vmid, false);
+    pool.into_iter().fold(step, |step, pool| step.predicts_fact(format!("pool of {}", guest.acl()), pool))
+}
