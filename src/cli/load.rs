@@ -54,7 +54,7 @@ pub fn refuse(errors: &[Diagnostic]) -> Result<(), Failure> {
 }
 
 pub fn refusal(errors: &[Diagnostic]) -> Failure {
-    let rendered: indexmap::IndexSet<String> = errors.iter().map(|error| error.render(false)).collect();
+    let rendered: indexmap::IndexSet<String> = errors.iter().map(|error| error.render()).collect();
     let mut messages = Vec::from_iter(rendered);
     if messages.len() > 1 {
         messages.push(format!("{} errors; nothing ran", messages.len()));

@@ -1,5 +1,6 @@
 //! The command line: one file per command, and all the wiring between the other parts.
 
+mod api;
 mod capture;
 mod completions;
 mod connection;

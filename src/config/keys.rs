@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use pvbook_converge::boolean;
 use serde_json::Value;
 
 use super::ini::Entry;
@@ -265,12 +266,4 @@ fn unquote(text: &str) -> &str {
     let inside =
         |quote| text.strip_prefix(quote)?.strip_suffix(quote).filter(|inner: &&str| !inner.contains(quote));
     inside('"').or_else(|| inside('\'')).unwrap_or(text)
-}
-
-fn boolean(text: &str) -> Option<bool> {
-    match text.to_lowercase().as_str() {
-        "true" | "yes" | "on" | "1" | "y" | "t" => Some(true),
-        "false" | "no" | "off" | "0" | "n" | "f" => Some(false),
-        _ => None,
-    }
 }

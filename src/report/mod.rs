@@ -50,7 +50,7 @@ pub fn error(text: &str) {
 
 /// Prints the warnings that reading the user's files has queued.
 pub fn source_warnings() {
-    crate::source::take_warnings().iter().for_each(|warning| warn(&warning.render(false)));
+    crate::source::take_warnings().iter().for_each(|warning| warn(&warning.render()));
 }
 
 /// Prints data that the user asked for, such as a decrypted vault: nothing is masked or added.

@@ -108,7 +108,7 @@ impl Sink {
     pub fn emit(&self, event: Event) {
         let mut reporters = self.0.borrow_mut();
         for warning in crate::source::take_warnings() {
-            reporters.note(Event::Warning(warning.render(false)));
+            reporters.note(Event::Warning(warning.render()));
         }
         match event {
             Event::TaskFinished(finished) => reporters.finished(*finished),

@@ -117,7 +117,7 @@ impl Engine {
 
     pub fn recap(&self, ended: Result<(), Vec<Diagnostic>>) -> Recap {
         for problem in ended.as_ref().err().into_iter().flatten() {
-            self.sink.emit(Event::Error(problem.render(false)));
+            self.sink.emit(Event::Error(problem.render()));
         }
         for (host, stats) in self.stats.take() {
             let whose = host.as_deref().unwrap_or("the run");

@@ -146,7 +146,7 @@ impl Eval {
     }
 
     pub fn flag(&self, node: &Option<Node>) -> Result<Option<bool>, Stop> {
-        self.typed(node, "true or false", flag)
+        self.typed(node, "true or false", pvbook_converge::boolean)
     }
 
     pub fn number(&self, node: &Option<Node>) -> Result<Option<f64>, Stop> {
@@ -215,13 +215,4 @@ impl Eval {
 
 pub fn to_map(arguments: &Arguments) -> Map {
     arguments.iter().map(|(name, value)| (name.to_string(), template::to_json(value))).collect()
-}
-
-/// Ansible's words for a boolean.
-pub fn flag(text: &str) -> Option<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "true" | "yes" | "on" | "y" | "t" | "1" | "1.0" => Some(true),
-        "false" | "no" | "off" | "n" | "f" | "0" | "0.0" => Some(false),
-        _ => None,
-    }
 }

@@ -141,7 +141,7 @@ impl Call {
         finished.show_result = outcome.show;
         finished.show_diff =
             self.eval.flag(&self.task.context.diff).ok().flatten().unwrap_or(engine.options.diff);
-        finished.diagnostic = diagnostic.filter(|_| !no_log).map(|problem| problem.render(false));
+        finished.diagnostic = diagnostic.filter(|_| !no_log).map(|problem| problem.render());
         engine.sink.emit(Event::TaskFinished(Box::new(finished)));
     }
 

@@ -180,7 +180,7 @@ fn report(play: &PlayRun, host: HostId, prepared: &Prepared, message: String) {
     let mut finished =
         Finished::new(unit, engine.vars.name(host), info, Status::Failed, outcome.result.into());
     finished.no_log = engine.options.no_log || may_be_true(&prepared.task.context.no_log);
-    finished.diagnostic = blamed.map(|problem| problem.render(false));
+    finished.diagnostic = blamed.map(|problem| problem.render());
     engine.count(host, |counts| counts.failed += 1);
     engine.sink.emit(Event::TaskFinished(Box::new(finished)));
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::builtin::specs;
 use super::engine::Engine;
-use super::evaluate::flag;
 use super::handlers::Handler;
 use super::outline::Top;
 use crate::config::Gathering;
@@ -64,7 +63,9 @@ pub fn location(span: &Span) -> Option<String> {
 
 /// Whether a boolean keyword is given, and not plainly false.
 pub fn may_be_true(keyword: &Option<Node>) -> bool {
-    keyword.as_ref().is_some_and(|node| !node.is_null() && node.text().and_then(flag) != Some(false))
+    keyword
+        .as_ref()
+        .is_some_and(|node| !node.is_null() && node.text().and_then(pvbook_converge::boolean) != Some(false))
 }
 
 /// Tasks that Ansible runs on the first host only, with no `run_once`.

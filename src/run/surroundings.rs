@@ -10,7 +10,7 @@ use pvbook_converge::{self as converge, Error, Json, Map, Mode, Progress, Surrou
 use pvbook_remote::{Defaults, Target};
 
 use super::call::{Delegate, Turn};
-use super::evaluate::{Eval, Stop, flag};
+use super::evaluate::{Eval, Stop};
 use super::unit::Unit;
 use crate::inventory::HostId;
 use crate::playbook::Context;
@@ -216,7 +216,9 @@ fn from_settings(settings: &Vars) -> Defaults {
             .map(Duration::from_secs),
         retries: text("ansible_ssh_retries").and_then(|retries| retries.parse().ok()),
         host_key_checking: text("ansible_host_key_checking"),
-        become_enabled: text("ansible_become").and_then(|text| flag(&text)).unwrap_or(false),
+        become_enabled: text("ansible_become")
+            .and_then(|text| pvbook_converge::boolean(&text))
+            .unwrap_or(false),
         become_method: text("ansible_become_method"),
         become_user: text("ansible_become_user"),
         become_password: text("ansible_become_password"),

@@ -85,8 +85,8 @@ impl Diagnostic {
         self
     }
 
-    /// The form that rustc uses, with no line end after it.
-    pub fn render(&self, colour: bool) -> String {
+    /// The form that rustc uses, with no colour, and no line end after it.
+    pub fn render(&self) -> String {
         let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
         // A module's error comes as one text, with its fix on the last line.
         let parts = self.message.split_once("\nhelp: ").filter(|(_, help)| !help.contains('\n'));
@@ -110,8 +110,7 @@ impl Diagnostic {
         for help in parts.map(|(_, help)| help).into_iter().chain(self.help.as_deref()) {
             group = group.element(Level::HELP.message(printable(help)));
         }
-        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-        renderer.render(&[group])
+        Renderer::plain().render(&[group])
     }
 
     /// The span's first line and the part of it to underline.

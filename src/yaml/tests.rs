@@ -93,7 +93,7 @@ proptest! {
         text in r#"(- |: |\n|  |&a |\*a|<<: |!unsafe |!!int |---|\? |\{\{|[aé東1\t\u{a0}\[\]{},"'|>#%\\]){0,24}"#
     ) {
         if let Err(error) = read(&text) {
-            prop_assert!(error.render(false).contains("test.yml:"));
+            prop_assert!(error.render().contains("test.yml:"));
         }
     }
 }

@@ -17,6 +17,7 @@ use pvbook_sim::{
 };
 use serde_json::Value;
 
+use crate::cli::api::list;
 use crate::cli::hosts::{ClusterFlags, Hosts};
 use crate::cli::load::rendered;
 use crate::cli::{Exit, Failure, block_on, settings};
@@ -73,10 +74,6 @@ fn save(path: &Path, text: &str) -> std::io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
     file.write_all(text.as_bytes())?;
     file.persist(path).map(drop).map_err(|error| error.error)
-}
-
-async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Error> {
-    decode(path, client.read(&Request::get(path)).await?)
 }
 
 /// For what the twin can do without: a refusal is a warning.

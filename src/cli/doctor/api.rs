@@ -1,9 +1,9 @@
 //! Each URL's certificate, the login, the version and the quorum.
 
 use pvbook_pve::{Client, Connection, Error, NodeName, Request, Version, decode, flag, text};
-use serde_json::Value;
 
 use super::{Finding, Findings, Verdict};
+use crate::cli::api::list;
 
 const OLDEST: Version = Version::new(7, 4);
 const NEWEST_MAJOR: u32 = 9;
@@ -73,10 +73,6 @@ async fn endpoint(connection: &Connection, findings: &mut Findings) -> Result<(C
         _ => Finding::new(Verdict::Ok, "version", running),
     });
     Ok((client, version))
-}
-
-pub(super) async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Error> {
-    decode(path, client.read(&Request::get(path)).await?)
 }
 
 /// Reports the quorum and any node that is down, and returns the others.

@@ -9,8 +9,9 @@ use pvbook_pve::{Client, Error, flag, text};
 use pvbook_remote::{Pool, Script, Target, quote};
 use serde_json::Value;
 
-use super::api::{Node, list};
+use super::api::Node;
 use super::{Finding, Findings, Verdict};
+use crate::cli::api::list;
 use crate::cli::hosts::Hosts;
 use crate::template::Vars;
 

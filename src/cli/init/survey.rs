@@ -9,6 +9,7 @@ use pvbook_pve::{Client, DiskSize, Request, flag, number, segment, text};
 use serde_json::Value;
 
 use crate::cli::Failure;
+use crate::cli::api::list;
 use crate::report;
 
 const READS_AT_ONCE: usize = 4;
@@ -124,13 +125,6 @@ async fn guest(client: &Client, vmid: u64, kind: GuestKind, node: String) -> Res
     };
     let is_template = config.get("template").is_some_and(|on| on == "1");
     Ok(Some(Guest { kind, vmid, name, node, is_template, config }))
-}
-
-async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Failure> {
-    match client.read(&Request::get(path)).await? {
-        Value::Array(items) => Ok(items),
-        _ => Err(format!("GET {path} did not return a list").into()),
-    }
 }
 
 fn field(object: &Value, key: &str) -> String {

@@ -208,7 +208,7 @@ mod tests {
             let mut reader = Reader { graph: &mut graph, file: Path::new("hosts").into(), entries: 0 };
             match read(&mut reader, &Source::new("hosts", text.as_str())) {
                 Ok(()) => accepted += 1,
-                Err(error) => assert!(error.render(false).contains("hosts:"), "{text:?}"),
+                Err(error) => assert!(error.render().contains("hosts:"), "{text:?}"),
             }
             graph.settle();
             assert_eq!(graph.members(ALL).len(), graph.host_ids().count(), "{text:?}");
