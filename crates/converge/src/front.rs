@@ -13,6 +13,11 @@ impl Look {
         self.least_task_seconds.set(seconds);
     }
 
+    /// Whether the module is planning for a front, which may not ask it again after its first change.
+    pub fn is_delegated(&self) -> bool {
+        self.delegating.get()
+    }
+
     /// What another module would do next with these arguments, as part of this task.
     pub async fn plan_of(&self, spec: &Spec, args: Map) -> Result<Plan> {
         let module = spec.instantiate(args)?;

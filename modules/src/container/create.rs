@@ -139,6 +139,7 @@ impl CtCreate {
         let Search { look, pve, selector, .. } = search;
         pve.usable(vmid)?;
         let settings = self.settings.for_creation(self.storage.as_deref())?;
+        let settings = making::first_settings(search, vmid, self.pool.as_deref(), settings).await?;
         let mut guest = Guest::new(GuestKind::Container, vmid, self.node(search, name, &settings).await?);
         let privileged = self.unprivileged == Some(false);
         guest.config.insert("hostname".into(), name.to_owned());

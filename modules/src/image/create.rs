@@ -112,9 +112,11 @@ impl Module for VmCreate {
         search.allow_template = self.allow_template;
         let (name, sought) = ready!(seek(&search, None).await?);
         Ok(Ready::Now(match sought {
-            Sought::Absent(vmid) => Seen::Absent(Box::new(
-                Creation::observe(&search, (vmid, &name), &self.settings, self.pool.as_deref()).await?,
-            )),
+            Sought::Absent(vmid) => {
+                let pool = self.pool.as_deref();
+                let settings = making::first_settings(&search, vmid, pool, self.settings.clone()).await?;
+                Seen::Absent(Box::new(Creation::observe(&search, (vmid, &name), &settings, pool).await?))
+            }
             Sought::Present(guest) => {
                 let renames = guest.name() != name;
                 let context = Context::observe(look, &search.pve, *guest, &self.settings, renames).await?;

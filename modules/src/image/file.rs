@@ -11,7 +11,6 @@ use super::download::{Checksum, Download, under_way};
 use super::shelf::{self, Content, Shelf, stored_name};
 use crate::arguments::{Presence, refuse_if};
 use crate::guest::{AUTO, Ready};
-use crate::lifecycle::attempts::unanswered;
 
 pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
     .returns(&[
@@ -220,14 +219,9 @@ impl Module for StorageFile {
             if let Some(download) = self.download()? {
                 download.check_version(&pve, &shelf).await?;
             }
-            let removal = shelf.label("remove", &name);
-            let wait = match work {
-                Work::Download(_) => under_way(&pve, &shelf, &name).await?,
-                // A late copy would remove the file that takes this one's place.
-                Work::Remove => pve.may_still_land(&removal).then(|| unanswered(&removal)),
-                Work::Upload(..) | Work::Verify(_) => None,
-            };
-            if let Some(wait) = wait {
+            if matches!(work, Work::Download(_))
+                && let Some(wait) = under_way(&pve, &shelf, &name).await?
+            {
                 return Ok(Ready::After(wait));
             }
             return Ok(Ready::Now(Seen { name, report, next: Some((shelf, size, work)) }));
@@ -257,7 +251,10 @@ impl Module for StorageFile {
                     };
                     change.step(download.step("verify", &shelf, &name).explain(help).bookkeeping())
                 }
-                Work::Remove => change.step(shelf.remove(&name)).diff(diff(None).impact(Impact::Destroys)),
+                // A late copy would remove the file that takes this one's place.
+                Work::Remove => {
+                    change.step(shelf.remove(&name).patient()).diff(diff(None).impact(Impact::Destroys))
+                }
             };
             Ok(change.into())
         })

@@ -1,7 +1,7 @@
-//! What `vm_create` and `ct_create` share: a new guest's node, and the claim on its id.
+//! What `vm_create` and `ct_create` share: a new guest's node, its first settings, and the claim on its id.
 
 use pvbook_converge::{Error, Guest, Result, Step};
-use pvbook_pve::NodeName;
+use pvbook_pve::{NodeName, Vmid};
 
 use crate::guest::{AUTO, Search};
 use crate::vm::settings::Settings;
@@ -20,6 +20,19 @@ pub(crate) async fn node(search: &Search<'_>, name: &str, settings: &Settings) -
         return Err(Error::unreachable(format!("cannot make `{name}`: node {} is offline", node.name)));
     }
     Ok(node.name)
+}
+
+/// The settings that go with the create itself. PVE checks the right to set tags before the guest has joined its
+/// pool, so for a login with rights only there they are left to the next round.
+pub(crate) async fn first_settings(
+    search: &Search<'_>,
+    vmid: Vmid,
+    pool: Option<&str>,
+    settings: Settings,
+) -> Result<Settings> {
+    let pooled = pool.is_some() && !search.look.is_delegated();
+    let later = pooled && !search.pve.may(&format!("/vms/{vmid}"), "VM.Config.Options").await?;
+    Ok(if later { settings.without(&["tags"]) } else { settings })
 }
 
 /// Completes the step that creates `guest`, whose id is the task's own or else `automatic`.

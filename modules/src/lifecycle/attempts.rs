@@ -69,13 +69,8 @@ pub(crate) async fn has_run(
             .help(format!("see the log of the last {kind} task on {}", guest.node)));
     }
     Ok(if under_way && !attempts.succeeded() {
-        Ready::After(unanswered(label))
+        Ready::After(Wait::new(format!("an unanswered request to {label} to land or lapse")))
     } else {
         Ready::Now(attempts.succeeded())
     })
-}
-
-/// The wait for a request that cannot be fenced, so that a second copy is not sent while the first may still land.
-pub(crate) fn unanswered(label: &str) -> Wait {
-    Wait::new(format!("an unanswered request to {label} to land or lapse"))
 }

@@ -39,3 +39,25 @@ fn the_privileges_that_are_asked_for_suffice_on_the_oldest_and_newest_pve() {
         assert_eq!((lab.guest(101).node.as_str(), lab.vmids()), ("pve2", vec![101, 150]));
     }
 }
+
+#[test]
+fn a_login_with_rights_on_a_pool_makes_tagged_guests_in_it() {
+    let lab = Lab::new(
+        "
+        templates: []
+        files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]
+        users: {ops@pve: {tokens: {ci: {privsep: false}}}}
+        login: ops@pve!ci
+        acl: [{path: /pool/team, to: ops@pve, role: PVEVMAdmin}, {path: /storage, to: ops@pve, role: PVEDatastoreUser}]
+        pools: {team: {}}",
+    );
+    lab.play(
+        "
+        - vm_create: {pool: team, tags: [x]}
+        - ct_create: {vmid: 200, name: box, ostemplate: 'local:vztmpl/debian.tar.zst', storage: ceph, pool: team, tags: [x]}",
+    );
+    lab.plan("").success().says("tags");
+    lab.run().success();
+    assert_eq!([101, 200].map(|vmid| lab.value(vmid, "tags")), ["x", "x"]);
+    lab.settled();
+}

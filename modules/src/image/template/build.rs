@@ -9,6 +9,7 @@ use super::{DISK, VmTemplate};
 use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
 use crate::image::convert::Conversion;
 use crate::image::create::Creation;
+use crate::image::making;
 use crate::vm::disk_resize::DiskResize;
 use crate::vm::drive::Drive;
 use crate::vm::settings::{Context, Settings, Update};
@@ -25,7 +26,7 @@ pub(crate) enum Stage {
 }
 
 /// What the VM is created with: all but what refers to the disk, which it does not have yet.
-fn first_settings(task: &VmTemplate) -> Result<Settings> {
+fn over_defaults(task: &VmTemplate) -> Result<Settings> {
     let efi = task.efi || task.settings.text("bios").as_deref() == Some("ovmf");
     let mut defaults = vec![
         ("ostype", "l26".to_owned()),
@@ -76,10 +77,9 @@ pub(super) async fn observe(
         Copy::Present(guest) => *guest,
         Copy::Absent(vmid) => {
             // This comes first so that nothing is downloaded for a VM that could not be made.
-            let (search, settings) = (site.search(task, look, pve), first_settings(task)?);
-            let creation =
-                Creation::observe(&search, (vmid, &site.working_name), &settings, task.pool.as_deref())
-                    .await?;
+            let (search, pool) = (site.search(task, look, pve), task.pool.as_deref());
+            let settings = making::first_settings(&search, vmid, pool, over_defaults(task)?).await?;
+            let creation = Creation::observe(&search, (vmid, &site.working_name), &settings, pool).await?;
             let image = ready!(Image::observe(task, look, pve, &site.node).await?);
             return Ok(Ready::Now(match image.is_there {
                 true => Stage::Create(Box::new(creation.marked(Marker::IMAGE, task.image_id()?))),

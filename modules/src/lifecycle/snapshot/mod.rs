@@ -16,7 +16,6 @@ use serde::Deserialize;
 use self::list::Entry;
 pub(crate) use self::list::{config_fact, holder_of, holds_memory, names, predict_none};
 use self::rollback::Rollback;
-use super::attempts::unanswered;
 use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, hindrance, ready};
 use crate::vm::{NAME, NODE, VMID};
@@ -208,14 +207,10 @@ impl Snapshot {
                     .help(format!("its snapshots: {names}")));
             }
         };
-        if let Some(due) = &due {
-            if let Some(wait) = hindrance(look, pve, &guest).await? {
-                return Ok(Ready::After(wait));
-            }
-            // PVE takes no digest here, and a late copy could undo what a later task does under the same name.
-            if matches!(due, Due::Take { .. } | Due::Remove(_)) && pve.may_still_land(&self.label(due)) {
-                return Ok(Ready::After(unanswered(&self.label(due))));
-            }
+        if due.is_some()
+            && let Some(wait) = hindrance(look, pve, &guest).await?
+        {
+            return Ok(Ready::After(wait));
         }
         Ok(Ready::Now(Seen { guest, entries, due }))
     }
@@ -277,7 +272,8 @@ impl Snapshot {
                 )
             }
         };
-        let step = step.on_guest(guest.vmid).requires(guest.acl(), "VM.Snapshot");
+        // PVE takes no digest here, and a late copy could undo what a later task does under the same name.
+        let step = step.patient().on_guest(guest.vmid).requires(guest.acl(), "VM.Snapshot");
         Ok(Change::new(report).step(list::predict(step, &guest, &entries)).diff(diff).into())
     }
 }

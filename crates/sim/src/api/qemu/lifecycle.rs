@@ -123,6 +123,7 @@ async fn fill(call: &Context, job: &Job, settings: Config, created: &mut Vec<Str
         config.set("cipassword", update::stored_password(call, &settings, password));
     }
     if let Some(tags) = settings.get("tags").filter(|_| call.sim.since(9, 2)) {
+        permits::check_tags(call, "", tags)?;
         config.set("tags", call.sim.world().normal_tags(tags));
     }
     call.sim.world_mut().add_identity(&mut config);

@@ -126,7 +126,8 @@ pub(in crate::api) fn check_tags(call: &Context, old: &str, new: &str) -> Outcom
     if registered.iter().any(|tag| has(old, tag) != has(new, tag)) {
         call.require("/", &["Sys.Modify"])?;
     }
-    require(call, &["VM.Config.Options"])
+    // Unlike other settings, not by way of the pool that a new guest joins.
+    call.require(&format!("/vms/{}", call.vmid()), &["VM.Config.Options"])
 }
 
 pub(super) fn check_holds_images(call: &Context, node: &str, storage: &str) -> Outcome {
