@@ -18,6 +18,7 @@ pub(crate) enum Effect {
 pub(crate) enum Prediction {
     Guest(Box<Guest>),
     Running(Vmid, bool),
+    Paused(Vmid),
     Gone(Vmid),
     Fact(String, Json),
 }
@@ -159,6 +160,11 @@ impl Step {
 
     pub fn predicts_running(mut self, vmid: Vmid, running: bool) -> Self {
         self.predictions.push(Prediction::Running(vmid, running));
+        self
+    }
+
+    pub fn predicts_paused(mut self, vmid: Vmid) -> Self {
+        self.predictions.push(Prediction::Paused(vmid));
         self
     }
 

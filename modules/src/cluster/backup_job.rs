@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::fields::{check_id, check_options, field, wire};
 use super::listed_guest;
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{ASCII, Kind, PLAIN, RETURNS, Seen};
 use super::pool::POOL;
 use super::storage::STORAGE;
 use crate::arguments::Presence;
@@ -24,6 +24,8 @@ static JOB: Kind = Kind {
         ("stdexcludes", "1"),
     ],
     repeated: "exclude-path",
+    widest: ASCII,
+    unicode: "comment",
     ..PLAIN
 };
 
@@ -83,10 +85,16 @@ struct BackupJob {
 
 impl BackupJob {
     fn fields(&self, guests: Option<Vec<String>>, exclude: Option<Vec<String>>) -> Json {
+        // PVE stores limits that are all 0 as `keep-all`.
+        let unlimited = |limits: &Map| !limits.is_empty() && limits.values().all(|limit| wire(limit) == "0");
+        let retention = self
+            .prune_backups
+            .as_ref()
+            .map(|limits| if unlimited(limits) { json!({ "keep-all": 1 }) } else { json!(limits) });
         json!({
             "id": null, "schedule": self.schedule, "vmid": guests, "pool": self.pool, "all": self.all, "exclude": exclude,
             "node": self.node, "storage": self.storage, "mode": self.mode, "compress": self.compress,
-            "prune-backups": self.prune_backups, "notes-template": self.notes_template, "enabled": self.enabled,
+            "prune-backups": retention, "notes-template": self.notes_template, "enabled": self.enabled,
             "comment": self.comment,
         })
     }
@@ -150,6 +158,16 @@ impl Module for BackupJob {
         }
         if let Some(node) = seen.sets("node") {
             pve.node(&wire(node)).await?;
+        }
+        // PVE takes these only in a request that also has the storage.
+        if let Some(key) = ["notes-template", "protected"].into_iter().find(|key| seen.sets(key).is_some())
+            && seen.sets("storage").is_none()
+        {
+            let storage = seen.after().map(|job| field(&job, "storage")).filter(|id| !id.is_empty());
+            let storage = storage.ok_or_else(|| {
+                Error::setup(format!("PVE takes `{key}` only for a job that has a `storage`"))
+            })?;
+            seen.object.update = seen.object.update.param("storage", storage);
         }
         // PVE accepts any storage, and the job then fails at night.
         if let Some(id) = seen.sets("storage").map(wire) {

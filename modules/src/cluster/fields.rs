@@ -5,6 +5,8 @@ use pvbook_pve::{Request, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::arguments::refuse_if;
+
 /// A whole number, or `""` to unset the field.
 #[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "Json")]
@@ -98,6 +100,11 @@ pub(super) fn check_id(what: &str, id: &str, extra: &str, longest: usize) -> Res
         Error::invalid(format!("{id:?} is not a valid name for {what}"))
             .help(format!("PVE takes a letter, then 1 to {} letters or digits{others}", longest - 1))
     })
+}
+
+/// Perl takes this text for nothing, so PVE drops it.
+pub(super) fn check_comment(comment: &str) -> Result<()> {
+    refuse_if([(comment.trim() == "0", "PVE does not keep a `comment` that is only 0")])
 }
 
 /// Refuses a key of `options` that has an argument of its own, or that pvbook sends itself.

@@ -9,7 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::{check_id, field, rows};
+use super::fields::{check_comment, check_id, field, rows};
 use super::firewall_group::{check_name, commented};
 use super::object::{Kind, PLAIN, RETURNS, Seen};
 use super::{any_guest, firewall_list};
@@ -149,6 +149,7 @@ impl Module for IpSet {
         if self.scope == Scope::Cluster && (self.vmid.is_some() || self.guest.is_some()) {
             return Err(Error::invalid("`vmid` and `guest` need `scope: guest`"));
         }
+        self.wanted().iter().try_for_each(|entry| check_comment(&field(entry, "comment")))?;
         let mut seen = std::collections::HashSet::new();
         for cidr in self.wanted().iter().map(|entry| field(entry, "cidr")) {
             let address =

@@ -289,7 +289,7 @@ impl Module for Rule {
                 "`comment` must be one line, and not empty",
             ),
             (
-                self.comment.trim() == "-" || self.comment.trim().ends_with(DRAFT),
+                matches!(self.comment.trim(), "-" | "0") || self.comment.trim().ends_with(DRAFT),
                 "that `comment` is reserved",
             ),
             ((self.scope == Scope::Group) != self.group.is_some(), "`group` and `scope: group` go together"),

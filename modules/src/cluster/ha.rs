@@ -13,7 +13,7 @@ use crate::arguments::Presence;
 use crate::guest::{Naming, Ready, ready};
 
 const RULES: Version = Version::new(9, 0);
-const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), ..PLAIN };
+const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), widest: '\u{ff}', ..PLAIN };
 
 static RESOURCE: Kind = Kind {
     noun: "HA resource",
@@ -29,6 +29,7 @@ static RULE: Kind = Kind {
     key: "rule",
     defaults: &[("disable", "0")],
     fixed: "type",
+    unicode: "comment",
     encoded: "comment",
     resent: "type resources nodes affinity",
     ..HA
@@ -44,12 +45,6 @@ fn explain_groups(error: Error) -> Error {
             .help("use `ha_rule` with `nodes` and the guests as `resources`"),
         false => error,
     }
-}
-
-/// PVE writes the files of resources and groups without an encoding, so one such character garbles every comment.
-fn check_comment(comment: Option<&String>) -> Result<()> {
-    let wide = comment.and_then(|comment| comment.chars().find(|c| u8::try_from(*c).is_err()));
-    wide.map_or(Ok(()), |c| Err(Error::invalid(format!("PVE cannot store {c:?} in this `comment`"))))
 }
 
 /// `NODE` or `NODE:PRIORITY`, as PVE stores them.
@@ -122,10 +117,6 @@ const REQUESTED: &str = "HA state requested";
 impl Module for Resource {
     /// `Err` is the result for a guest that does not exist. The rest is the power state that the write leads to.
     type Seen = Ready<std::result::Result<(Seen, Option<(Vmid, bool)>), Report>>;
-
-    fn check(&self) -> Result<()> {
-        check_comment(self.comment.as_ref())
-    }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let (pve, guest) = match ready!(any_guest(&self.guest, look).await?) {
@@ -220,7 +211,6 @@ impl Module for Group {
     type Seen = Seen;
 
     fn check(&self) -> Result<()> {
-        check_comment(self.comment.as_ref())?;
         check_id("an HA group", &self.name, "_-", 128)
     }
 

@@ -8,7 +8,7 @@ use pvbook_converge::{
 use pvbook_pve::{Request, segment};
 
 use super::acl;
-use super::fields::{field, is_empty, is_secret, rows, same, send, wire};
+use super::fields::{check_comment, field, is_empty, is_secret, rows, same, send, wire};
 use crate::arguments::Presence;
 
 pub(super) const RETURNS: &[(&str, &str)] =
@@ -36,6 +36,10 @@ pub(super) struct Kind {
     pub fixed: &'static str,
     /// Lists that are sent as one parameter for each item.
     pub repeated: &'static str,
+    /// The last character that PVE's file keeps whole. A later one may garble other objects' fields too.
+    pub widest: char,
+    /// Fields that take any character all the same.
+    pub unicode: &'static str,
     /// Fields that PVE percent-decodes when they arrive.
     pub encoded: &'static str,
     /// Fields that every update must carry.
@@ -55,10 +59,14 @@ pub(super) const PLAIN: Kind = Kind {
     defaults: &[],
     fixed: "",
     repeated: "",
+    widest: char::MAX,
+    unicode: "",
     encoded: "",
     resent: "",
     unsets_by_empty: false,
 };
+
+pub(super) const ASCII: char = '\x7f';
 
 fn names(list: &str, key: &str) -> bool {
     list.split_whitespace().any(|name| name == key)
@@ -100,6 +108,16 @@ impl Kind {
             facts: Vec::new(),
             implied: Map::new(),
         }
+    }
+
+    fn check_text(&self, key: &str, text: &str) -> Result<()> {
+        if key == "comment" && self.unsets_by_empty {
+            check_comment(text)?;
+        }
+        let wide = text.chars().find(|c| *c > self.widest && !names(self.unicode, key));
+        wide.map_or(Ok(()), |c| {
+            Err(Error::invalid(format!("PVE cannot store {c:?} in the `{key}` of this {}", self.noun)))
+        })
     }
 
     async fn hidden(&self, pve: &Pve<'_>, id: &str) -> Result<Option<Error>> {
@@ -296,6 +314,7 @@ impl Seen {
         let with_secrets = |request: Request| {
             object.secrets.iter().fold(request, |all, (key, value)| all.secret_param(key, value))
         };
+        self.changes().try_for_each(|(key, value)| object.kind.check_text(key, &wire(value)))?;
         if self.removes() {
             return Ok(Some(("remove", object.delete.clone())));
         }

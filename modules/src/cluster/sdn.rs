@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{Number, check_id, check_options, field, wire};
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{ASCII, Kind, PLAIN, RETURNS, Seen};
 use crate::arguments::Presence;
 
 /// In a forecast: whether there are edits that have not been applied.
@@ -27,6 +27,7 @@ static ZONE: Kind = Kind {
     resent: "advertise-subnets bridge bridge-disable-mac-learning controller dhcp disable-arp-nd-suppression dns \
              dnszone dp-id exitnodes exitnodes-local-routing exitnodes-primary fabric ipam mac mtu nodes peers \
              reversedns rt-import tag vlan-protocol vrf-vxlan vxlan-port",
+    widest: ASCII,
     ..PLAIN
 };
 pub(super) static VNET: Kind = Kind {
@@ -34,6 +35,7 @@ pub(super) static VNET: Kind = Kind {
     list: "/cluster/sdn/vnets",
     key: "vnet",
     resent: "zone tag alias vlanaware isolate-ports",
+    widest: ASCII,
     ..PLAIN
 };
 static SUBNET: Kind = Kind {
@@ -41,6 +43,7 @@ static SUBNET: Kind = Kind {
     key: "cidr",
     repeated: "dhcp-range",
     resent: "gateway snat dnszoneprefix dhcp-range dhcp-dns-server",
+    widest: ASCII,
     ..PLAIN
 };
 

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{check_id, check_options, field, rows};
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{ASCII, Kind, PLAIN, RETURNS, Seen};
 use crate::arguments::Presence;
 
 pub(super) static STORAGE: Kind = Kind {
@@ -21,6 +21,7 @@ pub(super) static STORAGE: Kind = Kind {
     granted: Some(("path", "/storage/")),
     defaults: &[("mkdir", "1"), ("create-base-path", "1"), ("create-subdirs", "1")],
     fixed: "type path export share vgname thinpool datastore portal target base iscsiprovider snapshot-as-volume-chain",
+    widest: ASCII,
     ..PLAIN
 };
 

@@ -212,7 +212,7 @@ impl<'a> Front<'a> {
             return Ok(Report::about(guest.subject()).with("msg", why.as_str()).warn(why).into());
         }
         self.look.pin("removing", || Ok(guest.vmid.get().into()))?;
-        let args = json!({ "stop": force, "allow_template": true,
+        let args = json!({ "stop": force || guest.lock() == Some("suspended"), "allow_template": true,
             "purge": removal.purge, "unreferenced_disks": removal.destroy_unreferenced_disks });
         let plan = self.ask_about(&guest, &format!("{}_destroy", who.kind.prefix()), args).await?;
         Ok(self.saying(plan, format!("VM {} removed", guest.vmid), "VM is already absent"))

@@ -25,7 +25,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
 pub(crate) struct VmDestroy {
     #[serde(flatten)]
     pub guest: Naming,
-    /// Cut the power of a running guest first.
+    /// Cut the power of a running guest first, and let a hibernated one lose its memory.
     #[serde(default)]
     #[schemars(extend("x-aliases" = ["force"]))]
     pub stop: bool,
@@ -81,7 +81,9 @@ impl VmDestroy {
                 "{guest} is an HA resource, which PVE destroys only with `purge`"
             )));
         }
-        if let Some(wait) = hindrance(look, pve, &guest).await? {
+        // PVE destroys a hibernated VM despite its lock.
+        let drops_memory = self.stop && guest.lock() == Some("suspended");
+        if !drops_memory && let Some(wait) = hindrance(look, pve, &guest).await? {
             return Ok(Ready::After(wait));
         }
         if power.running {

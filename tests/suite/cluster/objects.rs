@@ -219,6 +219,14 @@ fn backup_jobs_change_what_they_select() {
     has(&lab, &[("jobs/nightly", &format!("all=1 enabled=0 exclude=102 {}", job("")))]);
     converge(&lab, "- backup_job: {name: nightly, pool: web}");
     has(&lab, &[("jobs/nightly", &format!("enabled=0 pool=web {}", job("")))]);
+    converge(
+        &lab,
+        "- backup_job: {name: nightly, notes_template: nightly, comment: ✓, prune_backups: {keep-last: 0}}",
+    );
+    let noted = "comment=✓ enabled=0 notes-template=nightly pool=web prune-backups=keep-all=1 schedule=02:30 storage=local";
+    has(&lab, &[("jobs/nightly", &format!("{noted} type=vzdump"))]);
+    lab.refuses("- backup_job: {name: other, schedule: daily, all: true, notes_template: x}")
+        .says("has a `storage`");
     lab.refuses("- backup_job: {name: nightly, storage: ceph}").says("content type `backup`");
     converge(&lab, "- backup_job: {name: nightly, state: absent}");
     lacks(&lab, &["jobs/"]);
@@ -234,6 +242,7 @@ fn bad_arguments_are_all_named_before_any_request() {
         ("sdn_vnet: {name: much-too-long}", "1 to 7 letters"),
         ("sdn_subnet: {vnet: net1, cidr: 192.0.2.0/24, gateway: 198.51.100.1}", "not an address in"),
         ("firewall_rule: {scope: cluster, vmid: 101, comment: x, action: DROP}", "need `scope: guest`"),
+        ("firewall_rule: {scope: cluster, comment: '0', action: DROP}", "is reserved"),
         ("firewall_ipset: {name: office, entries: [192.0.2.300]}", "is no address"),
         ("backup_job: {name: job, all: true, pool: web}", "only one of"),
         ("pve_api: {path: '/pools?poolid=a'}", "not a plain API path"),
@@ -323,4 +332,6 @@ fn values_that_pve_stores_in_a_form_of_its_own_settle() {
         ],
     );
     lab.refuses("- ha_resource: {comment: done ✓}").says("cannot store '✓'");
+    lab.refuses("- sdn_vnet: {name: net1, zone: lab, alias: Büro}").says("cannot store 'ü'");
+    lab.refuses("- pve_pool: {name: web, comment: '0'}").says("only 0");
 }

@@ -99,6 +99,8 @@ fn devices_keep_their_identity_and_what_no_task_names() {
 fn a_running_vm_is_paused_resumed_and_reset() {
     let lab = lab(&with_web1("", "running: true"));
     let boots = lab.guest(101).boots.len();
+    lab.play("- proxmox_kvm: {vmid: 101, state: paused}\n- proxmox_kvm: {vmid: 101, state: started}");
+    assert_eq!(lab.run_with("--check").success().changed(), 2);
     lab.apply("- proxmox_kvm: {vmid: 101, state: paused}").success();
     assert!(lab.guest(101).paused);
     lab.settled();
@@ -187,6 +189,8 @@ fn a_vm_hibernates_and_wakes_without_a_boot() {
     lab.apply("- proxmox_kvm: {vmid: 101, state: started}").success();
     let web = lab.guest(101);
     assert_eq!((web.running, web.lock(), web.boots.len()), (true, None, boots));
+    lab.apply("- proxmox_kvm: {vmid: 101, state: '{{ item }}'}\n  loop: [hibernated, absent]").success();
+    assert!(lab.vmids().is_empty());
     assert!(lab.sim.state().strays().is_empty());
 }
 

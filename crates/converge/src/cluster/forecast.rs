@@ -15,6 +15,7 @@ pub(crate) struct Forecast {
     /// Every id that has been predicted under a name; a later prediction may have renamed it.
     names: HashMap<String, Vec<Vmid>>,
     running: HashMap<Vmid, bool>,
+    paused: HashSet<Vmid>,
     booted: HashSet<Vmid>,
     facts: HashMap<String, Json>,
 }
@@ -31,7 +32,12 @@ impl Forecast {
             }
             Prediction::Running(vmid, running) => {
                 self.running.insert(vmid, running);
+                self.paused.remove(&vmid);
                 self.booted.extend(running.then_some(vmid));
+            }
+            Prediction::Paused(vmid) => {
+                self.running.insert(vmid, true);
+                self.paused.insert(vmid);
             }
             Prediction::Gone(vmid) => {
                 self.guests.insert(vmid, None);
@@ -73,6 +79,10 @@ impl Pve<'_> {
 
     pub(super) fn foreseen_named(&self, name: &str) -> Vec<Vmid> {
         self.foreseen(|forecast| forecast.names.get(name).cloned()).unwrap_or_default()
+    }
+
+    pub(super) fn foreseen_paused(&self, vmid: Vmid) -> bool {
+        self.foreseen(|forecast| forecast.paused.get(&vmid).copied()).is_some()
     }
 
     pub(super) fn foreseen_running(&self, vmid: Vmid) -> Option<bool> {

@@ -198,7 +198,12 @@ impl Power {
 impl Pve<'_> {
     pub(super) fn foreseen_power(&self, guest: &Guest) -> Option<Power> {
         let running = self.foreseen_running(guest.vmid).or(guest.is_foreseen().then_some(false))?;
-        Some(Power { running, foreseen: true, ..Power::default() })
+        Some(Power {
+            running,
+            paused: running && self.foreseen_paused(guest.vmid),
+            foreseen: true,
+            ..Power::default()
+        })
     }
 
     pub async fn power(&self, guest: &Guest) -> Result<Power> {

@@ -143,7 +143,7 @@ impl Call<'_> {
         for prediction in &step.predictions {
             let unborn = match prediction {
                 Prediction::Guest(guest) if guest.is_foreseen() => Some(guest.name()),
-                Prediction::Running(..) | Prediction::Gone(_) => self.subject_name(),
+                Prediction::Running(..) | Prediction::Paused(_) | Prediction::Gone(_) => self.subject_name(),
                 Prediction::Guest(_) | Prediction::Fact(..) => None,
             };
             look.world.foreseen_hosts.borrow_mut().extend(unborn.map(str::to_owned));
@@ -321,7 +321,7 @@ fn refresh_after(step: &Step, session: &Session, succeeded: bool) {
             Prediction::Gone(vmid) if succeeded => cluster.directory.borrow_mut().remove(*vmid),
             Prediction::Fact(key, _) => cluster.forget(key),
             Prediction::Running(vmid, true) => drop(cluster.unbooted.borrow_mut().remove(vmid)),
-            Prediction::Gone(_) | Prediction::Running(..) => {}
+            Prediction::Gone(_) | Prediction::Running(..) | Prediction::Paused(_) => {}
         }
     }
     if matches!(step.effect, Effect::Api(_)) && step.guest.is_none() && step.allocates.is_none() {

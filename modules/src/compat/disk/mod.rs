@@ -174,7 +174,8 @@ impl Disk {
                     matches!(part, "file" | "size" | "format" | "media") || props.get(part).is_some()
                 };
                 let warning = kept_warning(&self.disk, &drive.props, &named);
-                unapplied.extend(self.unlike(&drive));
+                unapplied
+                    .extend(self.unlike(&drive).filter(|_| first == drive.volume() && !drive.is_cdrom()));
                 (props, warning)
             }
         };
@@ -186,13 +187,15 @@ impl Disk {
 
     /// The arguments for a new disk that `drive` does not match.
     fn unlike(&self, drive: &Drive) -> impl Iterator<Item = &str> {
+        // PVE chooses the size of these itself.
+        let fixed = matches!(bus(&self.disk), Some("efidisk" | "tpmstate"));
         let size = self
             .size
             .as_ref()
             .and_then(|size| format!("{}G", size.trim_end_matches('G')).parse::<DiskSize>().ok());
         super::guest::idle([
             ("storage", self.storage.is_some(), drive.storage() == self.storage.as_deref()),
-            ("size", size.is_some(), drive.size() >= size),
+            ("size", size.is_some(), fixed || drive.size() >= size),
         ])
     }
 

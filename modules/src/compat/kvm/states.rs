@@ -55,7 +55,11 @@ async fn signal(front: &Front<'_>, guest: &Guest, verb: &str) -> Result<Plan> {
     let step = Step::api(format!("{verb} the VM"), Request::post(guest.path(&format!("/status/{verb}"))))
         .on_guest(guest.vmid)
         .requires(guest.acl(), "VM.PowerMgmt");
-    let (step, after) = if verb == "reset" { (step.action(), "reset") } else { (step.unfenced(), "paused") };
+    let (step, after) = if verb == "reset" {
+        (step.action(), "reset")
+    } else {
+        (step.unfenced().predicts_paused(guest.vmid), "paused")
+    };
     let diff = Diff::value("status", Some("running".into()), Some(after.into()));
     Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).last().into())
 }

@@ -13,11 +13,11 @@ use crate::world::property;
 pub(super) fn routes(table: &mut Table) {
     let fields = [
         formatted("id", formats::config_id),
-        boolean("all|enabled|protected|quiet|remove|repeat-missed|stdexcludes|stop"),
+        boolean("all|enabled|quiet|remove|repeat-missed|stdexcludes|stop"),
         int("bwlimit|ionice|lockwait|maxfiles|pigz|stopwait|zstd").min(0),
-        text(
-            "comment|dow|dumpdir|mailto|notes-template|performance|pool|prune-backups|script|starttime|tmpdir",
-        ),
+        text("comment|dow|dumpdir|mailto|performance|pool|prune-backups|script|starttime|tmpdir"),
+        boolean("protected").requires("storage"),
+        text("notes-template").requires("storage"),
         text("schedule").max_length(128),
         list("vmid|exclude", formats::vmid),
         array("exclude-path"),

@@ -191,7 +191,9 @@ async fn destroy(call: Call) -> Outcome<String> {
         let vmid = call.vmid();
         let _held = job.lock_vm(vmid).await?;
         let mut volumes = check_destroy(&call)?.volume_ids();
-        call.unlocked_vm()?;
+        if call.vm()?.lock() != Some("suspended") {
+            call.unlocked_vm()?;
+        }
         volumes.retain(|volid| volume_owner(volid) == Some(vmid));
         if let Some(base) = volumes.iter().find(|volid| call.sim.world().has_linked_clones(&call.node, volid))
         {
