@@ -78,23 +78,25 @@ fn the_example_playbook_builds_a_copy_on_every_node() {
     assert_eq!(lab.without_writes(|| lab.run_with(&flags)).success().changed(), 0);
 }
 
-/// Runs `task`, whose import must be a `qm set` on pve1.
-fn imported_on_the_node(cluster: &str, task: &str) -> Lab {
-    let lab = Lab::new(cluster);
+/// Runs `task`, whose import must be a `qm set` on pve1. Also returns the commands that `qm` got. If there is a file
+/// `bin/qm.earlier`, it holds the arguments of another run's `qm`, which ends just before this run's first.
+fn imported_on_the_node(lab: Lab, task: &str) -> (Lab, Vec<String>) {
     // This `qm` hands its command to the test, which runs it on the simulator as root.
-    let qm = "#!/bin/sh\n[ \"$1\" = list ] && exit\necho \"qm $*\" >\"$0.new\"; mv \"$0.new\" \"$0.asked\"\n\
+    let qm = "#!/bin/sh\n[ \"$1\" = list ] && exit\n\
+              [ -e \"$0.earlier\" ] && [ \"$1\" = config ] && echo 'scsi0: imported' && set -- $(cat \"$0.earlier\")\n\
+              [ \"$1\" = config ] && exit\necho \"qm $*\" >\"$0.new\"; mv \"$0.new\" \"$0.asked\"\n\
               while [ -e \"$0.asked\" ]; do sleep 0.05; done\n";
     let project = lab.project.with_script("bin/qm", qm);
     let path = format!("{}:{}", project.path("bin").display(), std::env::var("PATH").unwrap());
     let lab = Lab { project: project.with_env("PATH", path), sim: lab.sim };
     let mut run = lab.play(task).command("run", "").spawn();
-    let asked = lab.project.path("bin/qm.asked");
+    let (asked, mut commands) = (lab.project.path("bin/qm.asked"), Vec::new());
     eventually("the run's end", || {
         if let Ok(command) = std::fs::read_to_string(&asked) {
-            assert!(command.contains("--digest"), "{command}");
             let done = lab.sim.shell("pve1", &command);
             std::fs::remove_file(&asked).unwrap();
             done.unwrap();
+            commands.push(command);
         }
         run.has_ended()
     });
@@ -104,19 +106,32 @@ fn imported_on_the_node(cluster: &str, task: &str) -> Lab {
         (copies(&lab, "noble").len(), lab.sim.state().disk(9100, "scsi0").unwrap().size),
         (1, 3 * GIB)
     );
-    lab
+    (lab, commands)
 }
 
 #[test]
 fn before_8_4_the_import_runs_on_the_node() {
-    imported_on_the_node("pve_version: 7.4", &build("vmid: 9100, storage: local-lvm, image_storage: local"))
-        .settled();
+    let task = build("vmid: 9100, storage: local-lvm, image_storage: local");
+    let (lab, commands) = imported_on_the_node(Lab::new("pve_version: 7.4"), &task);
+    assert!(commands.len() == 1 && commands[0].contains("--digest"), "{commands:?}");
+    lab.settled();
+}
+
+#[test]
+fn an_import_that_a_killed_run_left_running_on_the_node_is_not_repeated() {
+    let lab = Lab::new("pve_version: 7.4");
+    let image = lab.sim.file_path("pve1", "local:iso/noble-9f86d081884c7d65.img").unwrap();
+    let earlier = format!("set 9100 --scsi0 local-lvm:0,import-from={}", image.display());
+    lab.project.write("bin/qm.earlier", &earlier);
+    let (_, commands) =
+        imported_on_the_node(lab, &build("vmid: 9100, storage: local-lvm, image_storage: local"));
+    assert_eq!(commands, [format!("qm {earlier}\n")]);
 }
 
 #[test]
 fn a_compressed_image_is_unpacked_by_the_node_and_imported_there() {
     let task = build("vmid: 9100, storage: local-lvm, image_storage: local").replace(".img", ".raw.xz");
-    let lab = imported_on_the_node("", &task);
+    let (lab, _) = imported_on_the_node(Lab::new(""), &task);
     lab.settled();
     lab.refuses(&task.replace("vmid", "import_via: api, vmid")).says("compressed");
 }

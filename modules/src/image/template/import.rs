@@ -5,7 +5,7 @@
 //! goes that way on every version, as PVE unpacks nothing but ISOs.
 
 use pvbook_converge::{Change, Diff, Error, Guest, Look, Plan, Pve, Report, Result, Step, Storage};
-use pvbook_pve::{NodeName, Request, Version};
+use pvbook_pve::{NodeName, Request, Version, Vmid};
 use pvbook_remote::{Script, quote};
 
 use super::{DISK, Via, VmTemplate};
@@ -25,8 +25,18 @@ pub(crate) struct Image {
 }
 
 /// A login other than root's has no `sbin` on its path.
-fn qm(arguments: &str) -> Script {
-    Script::new(format!("PATH=$PATH:/usr/sbin\nqm {arguments}"))
+fn with_qm(commands: &str) -> Script {
+    Script::new(format!("PATH=$PATH:/usr/sbin\n{commands}"))
+}
+
+/// `qm set` is no PVE task, so one that a killed run began shows only in the VM's lock file. It prints its progress
+/// nowhere, so that it outlives its connection instead of leaving half a disk.
+fn import_script(vmid: Vmid, options: &str) -> Script {
+    with_qm(&format!(
+        "lock=/var/lock/qemu-server/lock-{vmid}.conf\n\
+         [ ! -e $lock ] || flock $lock true\n\
+         qm config {vmid} | grep -q '^{DISK}:' || qm set {vmid}{options} >/dev/null"
+    ))
 }
 
 async fn route(task: &VmTemplate, pve: &Pve<'_>) -> Result<Via> {
@@ -50,7 +60,8 @@ async fn check_ssh(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
     }
     let why =
         "before PVE 8.4, when it is compressed, or with `import_via: ssh`, an image is imported over SSH";
-    let output = pve.read_on_node(node, &qm("list >/dev/null")).await.map_err(|error| error.context(why))?;
+    let output =
+        pve.read_on_node(node, &with_qm("qm list >/dev/null")).await.map_err(|error| error.context(why))?;
     if !output.success() {
         return Err(Error::setup(format!("{why}, and `qm` fails on {node}: {}", output.complaint())).help(
             format!("if the login is not root, set `ansible_become: true` on the inventory host {node}"),
@@ -117,7 +128,7 @@ impl Image {
         let label = format!("import {name} into {guest}");
         let step = if path.is_some() {
             let options = fields.map(|(key, value)| format!(" --{key} {}", quote(value))).collect::<String>();
-            Step::node_script(label, &guest.node, qm(&format!("set {vmid}{options}")))
+            Step::node_script(label, &guest.node, import_script(vmid, &options))
         } else {
             let request = Request::post(guest.path("/config"));
             Step::api(label, fields.fold(request, |request, (key, value)| request.param(key, value)))
