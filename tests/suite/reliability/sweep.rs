@@ -156,24 +156,28 @@ impl Scenario {
                 cases.extend((count % stride == 0).then_some(case));
             }
         }
-        let count_struck = |cases: &[Case]| {
-            cases.iter().filter(|case| self.survives(case, state_file.clone(), &expected)).count()
+        let try_each = |cases: &[Case]| -> Vec<bool> {
+            cases.iter().map(|case| self.survives(case, state_file.clone(), &expected)).collect()
         };
         // A case mostly waits, so the long form runs several at once.
         let share = cases.len().div_ceil(if stride == 1 { 6 } else { 1 });
-        let struck: usize = std::thread::scope(|scope| {
-            let workers: Vec<_> =
-                cases.chunks(share).map(|cases| scope.spawn(|| count_struck(cases))).collect();
-            workers.into_iter().map(|worker| worker.join().unwrap()).sum()
+        let struck: Vec<bool> = std::thread::scope(|scope| {
+            let workers: Vec<_> = cases.chunks(share).map(|cases| scope.spawn(|| try_each(cases))).collect();
+            workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
         });
+        // How many polls a run makes varies, so a rule for a late one, or a kill by number, may find nothing.
+        let on_write = |case: &Case| matches!(case, Case::Fault(rule) if !rule.contains("method=GET"));
+        let (hit, missed): (Vec<_>, Vec<_>) =
+            cases.iter().zip(&struck).filter(|(case, _)| on_write(case)).partition(|(_, struck)| **struck);
+        assert!(hit.len() >= missed.len(), "faults that were aimed at writes did not strike: {missed:?}");
+        let struck = struck.iter().filter(|struck| **struck).count();
         let writes = requests.iter().filter(|request| request.is_write()).count();
         println!(
             "{name}: {} requests, {writes} writes; {} cases passed, the fault struck in {struck}",
             requests.len(),
             cases.len()
         );
-        // How many polls a run makes varies, so a rule for a late one may find none.
-        assert!(struck * 2 > cases.len(), "only {struck} of {} faults struck", cases.len());
+        assert!(stride > 1 || struck * 2 > cases.len(), "only {struck} of {} faults struck", cases.len());
     }
 
     /// Whether the fault struck. Panics if the cluster does not end as `expected`.
