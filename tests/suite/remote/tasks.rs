@@ -199,6 +199,25 @@ fn reboot_waits_for_a_new_boot_and_orders_it_once() {
 
 #[test]
 #[ignore = "needs sshd"]
+fn a_file_task_takes_one_round_trip_to_look_and_one_to_change() {
+    let sshd = Sshd::start();
+    let tasks = "
+        file: {path: HERE/d, state: directory}
+        copy: {content: x, dest: HERE/d/a}
+        lineinfile: {path: HERE/b, line: two}
+        file: {path: HERE/d/c, src: HERE/d/a, state: link}
+    ";
+    let project = project(&sshd.inventory(&["box"]), tasks).with("b", "one\n");
+    let project = project.with_script("tap", "#!/bin/sh\ntee sent | ssh \"$@\"\n");
+    for (changed, scripts) in [(4, 8), (0, 4)] {
+        let ran = project.json(&format!("{RUN} -e ansible_ssh_executable=./tap")).success();
+        assert_eq!((ran.changed(), project.read("sent").matches("(eval ").count()), (changed, scripts));
+    }
+    assert_eq!(sshd.logins(), 2);
+}
+
+#[test]
+#[ignore = "needs sshd"]
 fn more_hosts_than_descriptors_allow_shells_for() {
     let sshd = Sshd::start();
     let hosts: Vec<_> = (0..24).map(|n| format!("h{n}")).collect();
