@@ -40,3 +40,16 @@ fn a_strangers_vm_and_a_missing_node_are_refused() {
     lab.refuses("- vm_create:").says("was not made by pvbook");
     lab.hosts("new: {}").refuses("- vm_create:").says("does not say where");
 }
+
+#[test]
+fn a_spread_group_counts_its_members_that_exist_outside_the_play() {
+    let lab = Lab::new(
+        "nodes: [{name: pve1, memory_gib: 8}, {name: pve2, memory_gib: 64}, {name: pve3, memory_gib: 16}]\n\
+         guests: [{vmid: 101, name: db1, node: pve2}]",
+    )
+    .hosts("db2: {pve_node: auto, pve_spread: db}");
+    lab.project.write("inventory/db.yml", "db: {hosts: {db1: {}, db2: {}}}\n");
+    lab.apply("- vm_create: {vmid: 102}").success();
+    assert_eq!(lab.guest(102).node, "pve3");
+    lab.hosts("db3: {pve_node: auto, pve_spread: dbs}").refuses("- vm_create:").says("no inventory group");
+}
