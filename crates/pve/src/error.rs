@@ -203,7 +203,7 @@ impl Error {
     }
 
     /// The ACL path and the privileges that a 403 asks for.
-    pub fn missing_privilege(&self) -> Option<(&str, &str)> {
+    fn missing_privilege(&self) -> Option<(&str, &str)> {
         let (_, rest) = self.0.text.split_once("Permission check failed (")?;
         rest.split_once(')')?.0.split_once(", ").filter(|(path, _)| path.starts_with('/'))
     }
@@ -216,10 +216,6 @@ impl Error {
 
     pub fn is_storage_lock_timeout(&self) -> bool {
         self.class() == Class::Busy && (self.mentions("/pve-storage-") || self.mentions("'storage-"))
-    }
-
-    pub fn is_stale_digest(&self) -> bool {
-        self.mentions("file change by other user") || self.mentions("detected modified configuration")
     }
 
     /// A create, a clone or `/cluster/nextid` found the VMID in use.

@@ -77,12 +77,6 @@ impl Script {
         self
     }
 
-    /// Streams a local file to the script.
-    pub fn stdin_file(mut self, path: impl Into<PathBuf>) -> Self {
-        self.stdin = Some(Content::File(path.into()));
-        self
-    }
-
     pub fn input(mut self, content: Option<Content>) -> Self {
         self.stdin = content;
         self

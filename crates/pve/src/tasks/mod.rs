@@ -121,7 +121,7 @@ impl Client {
     }
 
     /// A task's whole log.
-    pub async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, Error> {
+    async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, Error> {
         Ok(log_lines(&self.read(&Request::get(task_path(upid, "log")).param("limit", 0)).await?))
     }
 
