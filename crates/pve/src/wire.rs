@@ -15,7 +15,7 @@ use crate::error::Cause;
 use crate::link::{self, Body, Pool};
 use crate::request::form;
 use crate::tls::{Untrusted, Verifier};
-use crate::upload::FIELDS;
+use crate::upload::{FIELDS, Upload};
 use crate::{Endpoint, Error, Invalid, Method, Request};
 
 /// Longer than PVE's two inner hops of 30 s, so that its own error arrives first.
@@ -50,7 +50,10 @@ impl Wire {
         progress: Progress<'_>,
     ) -> Result<Value, Error> {
         let started = Instant::now();
-        let result = self.send(request, login, progress).await;
+        let result = match &request.upload {
+            Some(upload) => self.upload(request, upload, login, progress).await,
+            None => self.send(request, login).await,
+        };
         let ms = started.elapsed().as_millis();
         // Parameters stay out of the log: any of them may hold a vaulted value.
         match &result {
@@ -60,44 +63,35 @@ impl Wire {
         result?.data(request)
     }
 
-    async fn send(
+    /// A POST or a PUT carries its parameters as a form, and any other request as its query.
+    async fn send(&self, request: &Request, login: HeaderMap) -> Result<Reply, Error> {
+        let params = form(&request.params);
+        let (head, body) = if matches!(request.method, Method::Post | Method::Put) {
+            let head =
+                self.head(request, "", login).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+            (head.header(CONTENT_LENGTH, params.len()), params)
+        } else {
+            (self.head(request, &params, login), String::new())
+        };
+        let body = Full::from(body).map_err(|never| match never {}).boxed_unsync();
+        timeout(SILENCE_TIMEOUT, self.receive(request, head, body))
+            .await
+            .map_err(|_| self.silence(request))?
+    }
+
+    /// An upload may take any time, as long as it moves.
+    async fn upload(
         &self,
         request: &Request,
+        upload: &Upload,
         login: HeaderMap,
         progress: Progress<'_>,
     ) -> Result<Reply, Error> {
-        let in_body = |key: &str| match request.upload {
-            Some(_) => FIELDS.contains(&key),
-            None => matches!(request.method, Method::Post | Method::Put),
-        };
-        let query = form(request.params.iter().filter(|(key, _)| !in_body(key)));
-        let mut builder = hyper::Request::builder()
-            .method(request.method.as_str())
-            .uri(self.endpoint.api(&request.path, &query))
-            .header(USER_AGENT, concat!("pvbook/", env!("CARGO_PKG_VERSION")));
-        builder.headers_mut().into_iter().for_each(|headers| headers.extend(login.clone()));
-        let silent = || {
-            let text = format!("nothing came for {} s", SILENCE_TIMEOUT.as_secs());
-            Error::new(request, text, Cause::Lost(self.endpoint.clone()))
-        };
-
-        let Some(upload) = &request.upload else {
-            let mut text = String::new();
-            if in_body("") {
-                text = form(&request.params);
-                builder = builder
-                    .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
-                    .header(CONTENT_LENGTH, text.len());
-            }
-            let body = Full::from(text).map_err(|never| match never {}).boxed_unsync();
-            return timeout(SILENCE_TIMEOUT, self.receive(request, builder, body))
-                .await
-                .map_err(|_| silent())?;
-        };
-
+        let query = form(request.params.iter().filter(|(key, _)| !FIELDS.contains(&key.as_str())));
         let parts = upload.multipart(&request.params).await.map_err(|cause| Error::local(request, cause))?;
-        let builder = builder.header(CONTENT_TYPE, parts.content_type).header(CONTENT_LENGTH, parts.length);
-        let mut reply = std::pin::pin!(self.receive(request, builder, parts.body));
+        let head = self.head(request, &query, login);
+        let head = head.header(CONTENT_TYPE, parts.content_type).header(CONTENT_LENGTH, parts.length);
+        let mut reply = std::pin::pin!(self.receive(request, head, parts.body));
         let (mut sent, mut moved) = (0, Instant::now());
         while moved.elapsed() < SILENCE_TIMEOUT {
             let outcome = timeout(PROGRESS_EVERY, &mut reply).await;
@@ -110,7 +104,23 @@ impl Wire {
                 return reply;
             }
         }
-        Err(silent())
+        Err(self.silence(request))
+    }
+
+    fn head(&self, request: &Request, query: &str, login: HeaderMap) -> Builder {
+        let mut head = hyper::Request::builder()
+            .method(request.method.as_str())
+            .uri(self.endpoint.api(&request.path, query))
+            .header(USER_AGENT, concat!("pvbook/", env!("CARGO_PKG_VERSION")));
+        if let Some(headers) = head.headers_mut() {
+            headers.extend(login);
+        }
+        head
+    }
+
+    fn silence(&self, request: &Request) -> Error {
+        let text = format!("nothing came for {} s", SILENCE_TIMEOUT.as_secs());
+        Error::new(request, text, Cause::Lost(self.endpoint.clone()))
     }
 
     async fn receive(&self, request: &Request, head: Builder, body: Body) -> Result<Reply, Error> {
