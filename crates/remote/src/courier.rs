@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 
-use crate::session::{Download, local, measure, open_input};
+use crate::files::{Download, local, measure, open_input};
 use crate::wire::{self, Feed};
 use crate::{Error, Output, Script, Target, quote};
 

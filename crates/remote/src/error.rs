@@ -1,3 +1,5 @@
+//! How a script can fail to give a result.
+
 use std::path::PathBuf;
 use std::time::Duration;
 

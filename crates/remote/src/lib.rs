@@ -6,6 +6,7 @@
 
 mod courier;
 mod error;
+mod files;
 mod login;
 mod pool;
 mod quote;

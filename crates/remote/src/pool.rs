@@ -137,7 +137,7 @@ impl Pool {
                     state.open += 1;
                     return Lease { pool: self.clone(), session: None, parked: false };
                 }
-                // Hosts take turns, so the shell unused for longest is the one needed next.
+                // Any one goes, not the one unused for longest: as hosts take turns, that one is needed next.
                 let count = state.idle.len();
                 (count > 0).then(|| state.idle.swap_remove(fastrand::usize(..count)).1)
             };

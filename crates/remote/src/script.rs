@@ -1,3 +1,5 @@
+//! What to run, what it promises about itself, and what it left.
+
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,16 +1,15 @@
 //! One open shell, running one script at a time.
 
 use std::io;
-use std::path::Path;
 use std::process::Stdio;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process_group};
-use sha2::{Digest, Sha256};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::process::{Child, ChildStderr, ChildStdin, ChildStdout, Command};
 use tokio::time::timeout;
 
+use crate::files::{Download, local, measure, open_input};
 use crate::stream::{Broken, Stream};
 use crate::wire::{self, Feed};
 use crate::{Content, Error, Output, Script, Target};
@@ -212,30 +211,6 @@ impl Drop for Session {
     }
 }
 
-pub(crate) fn local(action: &'static str, path: &Path, source: io::Error) -> Error {
-    Error::LocalFile { action, path: path.to_owned(), source }
-}
-
-pub(crate) async fn open_input(
-    script: &Script,
-) -> Result<(Feed<'_>, Box<dyn AsyncRead + Unpin + '_>), Error> {
-    Ok(match &script.stdin {
-        None => (Feed::Inline(&[]), Box::new(tokio::io::empty())),
-        Some(Content::Bytes(bytes)) if bytes.len() <= wire::INLINE_LIMIT => {
-            (Feed::Inline(bytes), Box::new(tokio::io::empty()))
-        }
-        Some(Content::Bytes(bytes)) => (Feed::Stream(bytes.len() as u64), Box::new(&bytes[..])),
-        Some(Content::File(path)) => {
-            let file = tokio::fs::File::open(path).await.map_err(|error| local("read", path, error))?;
-            let metadata = file.metadata().await.map_err(|error| local("read", path, error))?;
-            if !metadata.is_file() {
-                return Err(local("read", path, io::Error::other("it is not a regular file")));
-            }
-            (Feed::Stream(metadata.len()), Box::new(file))
-        }
-    })
-}
-
 async fn copy_exactly(
     from: &mut (dyn AsyncRead + Unpin),
     to: &mut ChildStdin,
@@ -251,51 +226,4 @@ async fn copy_exactly(
         to.write_all(&buffer[..count]).await.map_err(|_| Broken::Link)?;
     }
     Ok(())
-}
-
-/// The size and SHA-256 of the script's input, if it wants them.
-pub(crate) async fn measure(script: &Script) -> Result<Option<(u64, String)>, Error> {
-    let path = match &script.stdin {
-        Some(Content::Bytes(bytes)) if script.measured => {
-            return Ok(Some((bytes.len() as u64, hex::encode(Sha256::digest(bytes)))));
-        }
-        Some(Content::File(path)) if script.measured => path,
-        _ => return Ok(None),
-    };
-    let (_, mut input) = open_input(script).await?;
-    let (mut size, mut hash, mut buffer) = (0, Sha256::new(), vec![0; 256 * 1024]);
-    loop {
-        let count = input.read(&mut buffer).await.map_err(|error| local("read", path, error))?;
-        if count == 0 {
-            return Ok(Some((size, hex::encode(hash.finalize()))));
-        }
-        size += count as u64;
-        hash.update(&buffer[..count]);
-    }
-}
-
-/// A local file that takes its name only once it is complete.
-pub(crate) struct Download<'a> {
-    pub file: tokio::fs::File,
-    temporary: tempfile::TempPath,
-    path: &'a Path,
-}
-
-impl<'a> Download<'a> {
-    pub fn start(path: &'a Path) -> Result<Self, Error> {
-        use std::os::unix::fs::PermissionsExt;
-        let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        let permissions =
-            std::fs::metadata(path).map_or(PermissionsExt::from_mode(0o666), |old| old.permissions());
-        let made = std::fs::create_dir_all(directory).and_then(|()| {
-            tempfile::Builder::new().prefix(".pvbook-").permissions(permissions).tempfile_in(directory)
-        });
-        let (file, temporary) = made.map_err(|error| local("write", path, error))?.into_parts();
-        Ok(Self { file: file.into(), temporary, path })
-    }
-
-    pub async fn finish(mut self) -> Result<(), Error> {
-        self.file.flush().await.map_err(|error| local("write", self.path, error))?;
-        self.temporary.persist(self.path).map_err(|failure| local("write", self.path, failure.error))
-    }
 }
