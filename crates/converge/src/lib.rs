@@ -15,6 +15,7 @@ mod permits;
 mod plan;
 mod reach;
 mod spec;
+mod spelling;
 mod step;
 mod task;
 
@@ -26,7 +27,8 @@ pub use module::Module;
 pub use outcome::{Outcome, Status};
 pub use plan::{Change, Diff, Impact, Plan, Report, Subject, Wait};
 pub use reach::NodeFile;
-pub use spec::{ArgProblem, Kind, Param, Spec, boolean, closest};
+pub use spec::{ArgProblem, Kind, Param, Spec, boolean};
+pub use spelling::closest;
 pub use step::{Done, Step};
 pub use task::{Mode, Progress, Surroundings, Task};
 

@@ -90,8 +90,8 @@ impl Look {
         self.began.elapsed()
     }
 
-    /// Whether this is check mode. It is for handing work to another program, and for skipping a read that only
-    /// a prediction needs: what a module plans must not depend on it.
+    /// Whether this is check mode. It is for handing work to another program, for a read that only a prediction
+    /// needs, and for doing without what only a real write gives. Holding writes back is the executor's job.
     pub fn check_mode(&self) -> bool {
         self.forecasting()
     }

@@ -109,7 +109,7 @@ impl Step {
         self.exclusive(format!("guest {vmid}"))
     }
 
-    /// The step creates a guest under an id from [`crate::Pve::free_vmid`].
+    /// The step creates a guest under an id from [`crate::Pve::find_or_allocate`].
     pub fn allocates(mut self, vmid: Vmid) -> Self {
         self.allocates = Some(vmid);
         self

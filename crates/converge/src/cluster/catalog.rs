@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use pvbook_pve::{NodeName, Version};
-use pvbook_pve::{flag, number, text};
+use pvbook_pve::{NodeName, Version, flag, number, text};
 
 use super::Pve;
 use crate::{Error, Json, Result, closest};

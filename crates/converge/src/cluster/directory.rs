@@ -4,8 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use pvbook_pve::{NodeName, Vmid};
-use pvbook_pve::{number, text};
+use pvbook_pve::{NodeName, Vmid, number, text};
 use tokio::time::Instant;
 
 use super::catalog::entries;

@@ -1,31 +1,10 @@
 //! Finding the guest that a task means, on whichever node it is now.
 
 use pvbook_pve::{NodeName, Vmid};
-use pvbook_pve::{number, text};
 use tokio::time::Instant;
 
-use super::{Guest, GuestKind, Pve};
+use super::{Guest, GuestKind, Pve, Selector};
 use crate::{Error, ErrorKind, Result, closest};
-
-/// How a task names its guest.
-#[derive(Debug, Clone)]
-pub struct Selector {
-    pub kind: GuestKind,
-    pub vmid: Option<Vmid>,
-    pub name: Option<String>,
-    /// Where the guest is first placed. It plays no part in finding it. [`Pve::node`] checks it.
-    pub node: Option<String>,
-}
-
-impl std::fmt::Display for Selector {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match (self.vmid, &self.name) {
-            (Some(vmid), Some(name)) => write!(f, "{} {vmid} ({name})", self.kind.noun()),
-            (Some(vmid), None) => write!(f, "{} {vmid}", self.kind.noun()),
-            (None, name) => write!(f, "{} `{}`", self.kind.noun(), name.as_deref().unwrap_or_default()),
-        }
-    }
-}
 
 #[derive(Debug, Clone)]
 pub enum Found {
@@ -39,58 +18,12 @@ pub enum Found {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Reading {
+pub(super) enum Reading {
     Config,
     Status,
 }
 
 impl Pve<'_> {
-    /// Fills in what a task leaves out from `pve_vmid`, the inventory name and `pve_node`.
-    pub fn selector(
-        &self,
-        kind: GuestKind,
-        vmid: Option<Vmid>,
-        name: Option<&str>,
-        node: Option<&str>,
-    ) -> Result<Selector> {
-        // A front has checked the task's own words. An id that it found in a forecast is not one that was asked for.
-        if self.look.by_arguments.get() && self.look.delegating.get() && vmid.is_some() {
-            return Ok(Selector { kind, vmid, name: name.map(str::to_owned), node: node.map(str::to_owned) });
-        }
-        // An empty variable must not come to mean some guest that has no name.
-        if name.is_some_and(|name| name.trim().is_empty()) {
-            return Err(
-                Error::invalid("`name` is empty").help("give the guest's name, or leave the argument out")
-            );
-        }
-        self.cluster().asked_for.borrow_mut().extend(vmid);
-        if self.look.by_arguments.get() {
-            return Ok(Selector { kind, vmid, name: name.map(str::to_owned), node: node.map(str::to_owned) });
-        }
-        let own_vmid = if vmid.is_none() { self.typed_var::<Vmid>("pve_vmid")? } else { None };
-        if let (Some(vmid), Some(host), None) = (own_vmid, self.look.host(), name) {
-            let mut pinned = self.cluster().pinned.borrow_mut();
-            let first = pinned.entry(vmid).or_insert_with(|| host.to_owned());
-            if first != host {
-                return Err(Error::invalid(format!("VMID {vmid} is given to both {first} and {host}"))
-                    .help("give each host its own `pve_vmid`"));
-            }
-        }
-        let node = match node {
-            Some(node) => Some(node.to_owned()),
-            None => self.look.var("pve_node")?.map(|node| text(&node).unwrap_or_else(|| node.to_string())),
-        };
-        // The control machine is no guest, also when the inventory lists it.
-        let host = self.look.host().filter(|host| !matches!(*host, "localhost" | "127.0.0.1" | "::1"));
-        let name = name.or(host).map(str::to_owned);
-        Ok(Selector { kind, vmid: vmid.or(own_vmid), name, node })
-    }
-
-    fn typed_var<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
-        let value = self.look.var(name)?.map(serde_json::from_value).transpose();
-        value.map_err(|error| Error::invalid(format!("bad value for `{name}`: {error}")))
-    }
-
     /// Looks by VMID if there is one, else by name. Templates are found only by VMID.
     pub async fn find(&self, selector: &Selector) -> Result<Found> {
         self.find_reading(selector, Reading::Config).await
@@ -119,70 +52,8 @@ impl Pve<'_> {
         self.locate(vmid, Reading::Config).await
     }
 
-    /// For a task that creates the guest if it is absent: what is found, and the id to create it under.
-    ///
-    /// An automatic id is the lowest that is free just before every existing guest is named and none is found to
-    /// be this one. Two processes that race for a name therefore pick the same id, and PVE lets only one have it.
-    pub async fn find_or_allocate(&self, selector: &Selector) -> Result<(Found, Option<Vmid>)> {
-        let (None, Some(name)) = (selector.vmid, &selector.name) else {
-            return Ok((self.find(selector).await?, selector.vmid));
-        };
-        let earlier = self.look.history.borrow().allocated;
-        if let Some(vmid) = earlier {
-            match self.guest(vmid).await? {
-                Found::Guest(guest) if !is_unnamed(&guest) && guest.name() != name => {}
-                Found::Hidden(_) if self.look.history.borrow().uncertain.is_empty() => {}
-                Found::Absent if self.look.history.borrow().uncertain.is_empty() => {}
-                found => return Ok((found, Some(vmid))),
-            }
-            self.cluster().reserved.borrow_mut().remove(&vmid);
-            let mut history = self.look.history.borrow_mut();
-            (history.allocated, history.uncertain) = Default::default();
-        }
-        let found = self.search(selector.kind, name, Reading::Config, None).await;
-        if let Ok(found @ Found::Guest(_)) = found {
-            return Ok((found, None));
-        }
-        // Until the executor holds the permit to allocate, any id will do: it observes again then.
-        let exact = self.look.confirming.get() && !self.look.forecasting();
-        let vmid = self.free_vmid(exact).await?;
-        let found = match found {
-            Ok(Found::Absent) if !exact => Found::Absent,
-            stale if self.look.forecasting() => stale?,
-            _ => self.search(selector.kind, name, Reading::Config, Some(Instant::now())).await?,
-        };
-        Ok((found, Some(vmid)))
-    }
-
-    async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
-        if !self.cluster().knows_inventory.replace(true) {
-            let ids = self.look.task.surroundings.var_of_every_host("pve_vmid");
-            self.cluster()
-                .asked_for
-                .borrow_mut()
-                .extend(ids.into_iter().filter_map(|id| serde_json::from_value::<Vmid>(id).ok()));
-        }
-        let lowest = self.shared_since(exact.then(Instant::now), "/cluster/nextid", &[]).await?;
-        let odd = || Error::failed(format!("PVE offers no usable VMID: {lowest:.200}"));
-        let lowest = number(&lowest).ok_or_else(odd)?;
-        for candidate in lowest.. {
-            let vmid: Vmid = candidate.to_string().parse().map_err(|_| odd())?;
-            let cluster = self.cluster();
-            let spoken_for = cluster.quarantined.borrow().contains(&vmid)
-                || cluster.reserved.borrow().contains(&vmid)
-                || cluster.pinned.borrow().contains_key(&vmid)
-                || cluster.asked_for.borrow().contains(&vmid)
-                || matches!(self.foreseen_guest(vmid), Some(Some(_)))
-                || (candidate > lowest && cluster.directory.borrow().place(vmid).is_some());
-            if !spoken_for && (!exact || candidate == lowest || self.is_free(vmid).await?) {
-                return Ok(vmid);
-            }
-        }
-        Err(odd())
-    }
-
     /// Live and cluster-wide, and true to guests that the login may not see.
-    async fn is_free(&self, vmid: Vmid) -> Result<bool> {
+    pub(super) async fn is_free(&self, vmid: Vmid) -> Result<bool> {
         match self.query("/cluster/nextid", &[("vmid", &vmid.to_string())]).await {
             Ok(_) => Ok(true),
             Err(error) if error.pve().is_some_and(pvbook_pve::Error::is_vmid_taken) => Ok(false),
@@ -267,7 +138,7 @@ impl Pve<'_> {
         Ok(ids)
     }
 
-    async fn search(
+    pub(super) async fn search(
         &self,
         kind: GuestKind,
         name: &str,
@@ -391,6 +262,6 @@ impl Pve<'_> {
     }
 }
 
-fn is_unnamed(guest: &Guest) -> bool {
+pub(super) fn is_unnamed(guest: &Guest) -> bool {
     guest.name().is_empty() && matches!(guest.lock(), Some("clone" | "create"))
 }

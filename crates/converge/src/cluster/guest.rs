@@ -1,8 +1,7 @@
 //! A guest's configuration and power state.
 
 use indexmap::IndexMap;
-use pvbook_pve::{NodeName, Vmid};
-use pvbook_pve::{flag, number, text};
+use pvbook_pve::{NodeName, Vmid, flag, number, text};
 
 use super::Pve;
 use crate::{Error, Json, Result, Subject};

@@ -2,6 +2,7 @@
 //! forecast that stands in for writes in check mode.
 
 mod agent;
+mod allocate;
 mod catalog;
 mod directory;
 mod find;
@@ -11,6 +12,7 @@ mod limits;
 mod placement;
 mod privileges;
 pub(crate) mod read;
+mod selector;
 mod slot;
 
 use std::cell::{Cell, RefCell};
@@ -22,16 +24,18 @@ use tokio::time::Instant;
 
 pub use catalog::{Node, Storage};
 use directory::Directory;
-pub use find::{Found, Selector};
+pub use find::Found;
 pub(crate) use forecast::Forecast;
 pub use guest::{Guest, GuestKind, Power};
 pub(crate) use limits::Limits;
 pub use placement::Newcomer;
+pub use selector::Selector;
 use slot::Slot;
 
 use crate::{Error, Json, Look, Map, Result};
 
 /// What the whole run knows of one cluster.
+#[derive(Default)]
 pub(crate) struct Cluster {
     /// Tells clusters apart in permit keys.
     pub id: usize,
@@ -66,26 +70,7 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub fn new(id: usize) -> Self {
-        Self {
-            id,
-            directory: RefCell::default(),
-            forecast: RefCell::default(),
-            index: Slot::default(),
-            first_nodes: Slot::default(),
-            placements: RefCell::default(),
-            shared: RefCell::default(),
-            rehearsed: RefCell::default(),
-            offline_since: RefCell::default(),
-            without_ssh: RefCell::default(),
-            quarantined: RefCell::default(),
-            reserved: RefCell::default(),
-            creating: RefCell::default(),
-            pinned: RefCell::default(),
-            asked_for: RefCell::default(),
-            knows_inventory: Cell::new(false),
-            unbooted: RefCell::default(),
-            agreed: RefCell::default(),
-        }
+        Self { id, ..Self::default() }
     }
 
     /// Drops the shared copies of every path that contains `part`.

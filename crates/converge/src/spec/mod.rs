@@ -13,7 +13,7 @@ pub use param::Param;
 use param::Params;
 
 use crate::module::AnyModule;
-use crate::{Error, Json, Map, Module, Result};
+use crate::{Error, Json, Map, Module, Result, closest};
 
 /// Where a module does its work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -326,16 +326,4 @@ fn is_missing_argument(error: &serde_path_to_error::Error<serde_json::Error>) ->
 
 fn did_you_mean(name: &str) -> String {
     format!("did you mean `{name}`?")
-}
-
-/// The candidate that `typed` most likely misspells.
-pub fn closest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    let allowed = (typed.chars().count() / 3).max(1);
-    candidates
-        .into_iter()
-        .map(|candidate| (strsim::osa_distance(&typed, &candidate.to_lowercase()), candidate))
-        .filter(|(distance, _)| *distance <= allowed)
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, candidate)| candidate)
 }

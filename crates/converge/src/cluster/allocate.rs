@@ -1,0 +1,72 @@
+//! Choosing the id of a new guest that was given none.
+
+use pvbook_pve::{Vmid, number};
+use tokio::time::Instant;
+
+use super::find::{Reading, is_unnamed};
+use super::{Found, Pve, Selector};
+use crate::{Error, Result};
+
+impl Pve<'_> {
+    /// For a task that creates the guest if it is absent: what is found, and the id to create it under.
+    ///
+    /// An automatic id is the lowest that is free just before every existing guest is named and none is found to
+    /// be this one. Two processes that race for a name therefore pick the same id, and PVE lets only one have it.
+    pub async fn find_or_allocate(&self, selector: &Selector) -> Result<(Found, Option<Vmid>)> {
+        let (None, Some(name)) = (selector.vmid, &selector.name) else {
+            return Ok((self.find(selector).await?, selector.vmid));
+        };
+        let earlier = self.look.history.borrow().allocated;
+        if let Some(vmid) = earlier {
+            match self.guest(vmid).await? {
+                Found::Guest(guest) if !is_unnamed(&guest) && guest.name() != name => {}
+                Found::Hidden(_) if self.look.history.borrow().uncertain.is_empty() => {}
+                Found::Absent if self.look.history.borrow().uncertain.is_empty() => {}
+                found => return Ok((found, Some(vmid))),
+            }
+            self.cluster().reserved.borrow_mut().remove(&vmid);
+            let mut history = self.look.history.borrow_mut();
+            (history.allocated, history.uncertain) = Default::default();
+        }
+        let found = self.search(selector.kind, name, Reading::Config, None).await;
+        if let Ok(found @ Found::Guest(_)) = found {
+            return Ok((found, None));
+        }
+        // Until the executor holds the permit to allocate, any id will do: it observes again then.
+        let exact = self.look.confirming.get() && !self.look.forecasting();
+        let vmid = self.free_vmid(exact).await?;
+        let found = match found {
+            Ok(Found::Absent) if !exact => Found::Absent,
+            stale if self.look.forecasting() => stale?,
+            _ => self.search(selector.kind, name, Reading::Config, Some(Instant::now())).await?,
+        };
+        Ok((found, Some(vmid)))
+    }
+
+    async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
+        if !self.cluster().knows_inventory.replace(true) {
+            let ids = self.look.task.surroundings.var_of_every_host("pve_vmid");
+            self.cluster()
+                .asked_for
+                .borrow_mut()
+                .extend(ids.into_iter().filter_map(|id| serde_json::from_value::<Vmid>(id).ok()));
+        }
+        let lowest = self.shared_since(exact.then(Instant::now), "/cluster/nextid", &[]).await?;
+        let odd = || Error::failed(format!("PVE offers no usable VMID: {lowest:.200}"));
+        let lowest = number(&lowest).ok_or_else(odd)?;
+        for candidate in lowest.. {
+            let vmid: Vmid = candidate.to_string().parse().map_err(|_| odd())?;
+            let cluster = self.cluster();
+            let spoken_for = cluster.quarantined.borrow().contains(&vmid)
+                || cluster.reserved.borrow().contains(&vmid)
+                || cluster.pinned.borrow().contains_key(&vmid)
+                || cluster.asked_for.borrow().contains(&vmid)
+                || matches!(self.foreseen_guest(vmid), Some(Some(_)))
+                || (candidate > lowest && cluster.directory.borrow().place(vmid).is_some());
+            if !spoken_for && (!exact || candidate == lowest || self.is_free(vmid).await?) {
+                return Ok(vmid);
+            }
+        }
+        Err(odd())
+    }
+}
