@@ -14,6 +14,7 @@ use super::limits::Held;
 use super::outcome::Outcome;
 use super::program::Prepared;
 use super::unit::Unit;
+use super::unknown::mark_unknown;
 use crate::inventory::HostId;
 use crate::playbook::{Action, Task};
 use crate::report::{Event, Status, TaskInfo};
@@ -48,6 +49,7 @@ pub struct Call {
     notified: Notified,
 }
 
+#[derive(Clone)]
 pub struct Delegate {
     pub name: String,
     /// Absent if it is in no inventory.
@@ -55,6 +57,7 @@ pub struct Delegate {
 }
 
 /// The task's keywords as they are for one item of its loop.
+#[derive(Clone)]
 pub struct Turn {
     pub eval: Eval,
     pub delegate: Option<Delegate>,
@@ -205,7 +208,7 @@ impl Call {
 
     pub fn stopped(&self, stop: Stop) -> Outcome {
         if matches!(stop, Stop::Undetermined(_)) {
-            super::preflight::mark_unknown(&self.task, &mut self.pending.borrow_mut());
+            mark_unknown(&self.task, &mut self.pending.borrow_mut());
         }
         let stop = match stop {
             Stop::Undefined(problem) => Stop::Undefined(self.hint_at_race(problem)),

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::call::Call;
 use super::handlers::Notified;
 use super::outcome::Outcome;
+use super::unknown::mark_unknown;
 use crate::inventory::HostId;
 use crate::playbook::Action;
 use crate::report::{Counts, Event, Finished, Status};
@@ -156,7 +157,7 @@ impl Call {
                 continue;
             }
             let mut writes = Written::default();
-            item.each_task(&mut |task| super::preflight::mark_unknown(task, &mut writes));
+            item.each_task(&mut |task| mark_unknown(task, &mut writes));
             if let Some(name) = words.iter().find(|word| writes.has(word)) {
                 let other = graph.node(node);
                 let fix = match &other.id {

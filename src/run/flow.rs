@@ -3,10 +3,10 @@
 use std::rc::Rc;
 
 use super::call::{Call, Turn};
+use super::connection;
 use super::evaluate::Stop;
 use super::outcome::Outcome;
 use super::program::Purpose;
-use super::surroundings;
 use crate::playbook::{Include, Meta, Target};
 use crate::schedule::{Fragment, Part, Standing, Verdict};
 use crate::source::Diagnostic;
@@ -89,7 +89,7 @@ impl Call {
             Meta::RefreshInventory => self.refresh_inventory().await?,
             Meta::ResetConnection if engine.options.simulated => {}
             Meta::ResetConnection => {
-                let target = self.settled(|| surroundings::target(turn, &self.task.context)).await?;
+                let target = self.settled(|| connection::target(turn, &self.task.context)).await?;
                 engine.executor.reset_connection(&target).await;
             }
         }

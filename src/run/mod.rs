@@ -2,14 +2,16 @@
 //!
 //! `play` takes a play through its batches; `dispatch` turns the schedule's jobs into futures; `call` is one
 //! task on one host (`when`, `loop`, `until`), which `module` hands to the executor or `builtin` does on the
-//! spot. All of it is on one thread. Nothing here decides an order, writes to a machine or prints.
+//! spot. All tasks share one thread. Nothing here decides an order, writes to a machine or prints.
 
 mod blame;
 pub mod builtin;
 mod call;
+mod connection;
 mod dispatch;
 mod engine;
 mod evaluate;
+mod facts;
 mod finish;
 mod flow;
 mod handlers;
@@ -26,6 +28,7 @@ mod program;
 mod signals;
 mod surroundings;
 mod unit;
+mod unknown;
 
 use std::path::PathBuf;
 use std::rc::Rc;

@@ -11,8 +11,6 @@ use super::outcome::Outcome;
 use super::surroundings::Site;
 use crate::playbook::{Action, Args, External};
 use crate::report::secrets;
-use crate::template::{self, Var};
-use crate::vars::Level;
 
 const DEFAULT_POLL: usize = 15;
 
@@ -151,63 +149,13 @@ impl Call {
                 .iter()
                 .for_each(|warning| self.engine().warn(format!("{}: {warning}", self.unit.host)));
         }
-        let mut outcome = Outcome::from(done);
+        let outcome = Outcome::from(done);
         match site.stop.take() {
             // Nothing was written, so the call can be made again or put down to its true cause.
             Some(stop) if outcome.is("failed") && !outcome.is("changed") => return Err(stop),
             _ if outcome.is("undetermined") => self.mark_facts_unknown(spec, turn),
-            _ => self.keep_facts(spec, turn, &mut outcome),
+            _ => self.keep_facts(spec, turn, &outcome),
         }
         Ok(outcome)
     }
-
-    fn mark_facts_unknown(&self, spec: &Spec, turn: &Turn) {
-        if spec.name != "vm_wait" {
-            super::preflight::mark_unknown(&self.task, &mut self.pending.borrow_mut());
-        } else if matches!(turn.eval.view.given("ansible_host"), Ok(None)) {
-            self.write(turn, Level::Fact, "ansible_host".into(), None);
-        }
-    }
-
-    fn keep_facts(&self, spec: &Spec, turn: &Turn, outcome: &mut Outcome) {
-        let Some(Json::Object(facts)) = outcome.result.get("ansible_facts") else { return };
-        for (name, value) in facts {
-            if spec.kind == Kind::Host && steers_connection(name) {
-                self.engine().warn(format!(
-                    "{}: the fact `{name}` is ignored, as a target may not set it",
-                    self.unit.host
-                ));
-            } else {
-                self.write(
-                    turn,
-                    Level::Fact,
-                    name.as_str().into(),
-                    Some(Var::Data(template::from_json(value))),
-                );
-            }
-        }
-    }
-}
-
-/// A variable that says where commands and credentials go, or which program runs on this machine.
-fn steers_connection(name: &str) -> bool {
-    const NAMES: [&str; 9] = [
-        "connection",
-        "host",
-        "host_key_checking",
-        "password",
-        "port",
-        "private_key_file",
-        "shell_executable",
-        "timeout",
-        "user",
-    ];
-    let steers = |setting: &str| {
-        NAMES.contains(&setting)
-            || ["become", "sudo_", "su_", "ssh_"].iter().any(|start| setting.starts_with(start))
-                && !setting.starts_with("ssh_host_key_")
-            || setting == "ssh_host_key_checking"
-            || setting.ends_with("_interpreter")
-    };
-    name.starts_with("pve_") || name.strip_prefix("ansible_").is_some_and(steers)
 }

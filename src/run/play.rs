@@ -9,6 +9,7 @@ use super::engine::Engine;
 use super::evaluate::{Eval, Stop};
 use super::play_vars::{VarsFiles, prompt_all};
 use super::program::{Program, is_named};
+use super::unknown::Unknowns;
 use super::{needs, outline, preflight};
 use crate::inventory::HostId;
 use crate::playbook::{Play, Playbook, Target};
@@ -224,7 +225,7 @@ impl PlayRun {
     /// Finds what can be found wrong before the play's first task.
     fn prepare(&self, hosts: &[HostId]) -> Result<(), Refusal> {
         if !self.vars.play.vars_files.iter().all(Node::is_literal) {
-            let facts_may_come = preflight::Unknowns::of_play(self).gap() != Gap::None;
+            let facts_may_come = Unknowns::of_play(self).gap() != Gap::None;
             for host in hosts {
                 self.files.choose(&self.engine, &self.vars, Some(*host), facts_may_come).map_err(refuse)?;
             }

@@ -18,62 +18,12 @@ use super::outcome::Outcome;
 use super::play::PlayRun;
 use super::program::{Prepared, may_be_true};
 use super::surroundings::Site;
+use super::unknown::{Unknowns, mark_unknown};
 use crate::inventory::HostId;
 use crate::playbook::{Action, Args, Item, Meta, Task};
 use crate::report::{Event, Finished, Status, UnitId};
 use crate::template::Var;
-use crate::vars::{Gap, Level, View, Written};
-
-/// Marks whatever a task may write as not known.
-pub fn mark_unknown(task: &Task, written: &mut Written) {
-    if let Some(name) = &task.register {
-        written.set(Level::Set, name.clone(), None);
-    }
-    let gap = match &task.action {
-        Action::Builtin(spec, args) if std::ptr::eq(*spec, &specs::SET_FACT) => {
-            args.named.named().for_each(|(name, ..)| written.set(Level::Set, name.into(), None));
-            if args.spread.is_empty() && args.named.iter().all(|(key, _)| key.is_literal()) {
-                Gap::None
-            } else {
-                Gap::Any
-            }
-        }
-        Action::Builtin(spec, _) if ["include_vars", "add_host", "group_by"].contains(&spec.name) => Gap::Any,
-        Action::Module(spec, _) if spec.name == "getent" => Gap::Any,
-        Action::Module(spec, _) if spec.name == "setup" || spec.name.ends_with("_facts") => Gap::Facts,
-        Action::Include(_) => Gap::Any,
-        Action::External(..) => Gap::Facts,
-        _ => Gap::None,
-    };
-    written.gap = written.gap.max(gap);
-}
-
-/// What tasks that have not run yet may write.
-#[derive(Default)]
-pub struct Unknowns(Rc<Written>);
-
-impl Unknowns {
-    pub fn of_play(play: &PlayRun) -> Self {
-        let mut unknowns = Self::default();
-        play.program.planned().iter().for_each(|prepared| unknowns.add(&prepared.task));
-        unknowns
-    }
-
-    pub fn gap(&self) -> Gap {
-        self.0.gap
-    }
-
-    fn add(&mut self, task: &Task) {
-        mark_unknown(task, Rc::make_mut(&mut self.0));
-    }
-
-    /// A view in which those are undetermined, and so is a lookup that would run a program or reach out.
-    pub fn view(&self, play: &PlayRun, host: HostId) -> View {
-        let mut view = play.view(Some(host));
-        view.unknown = Some(self.0.clone());
-        view
-    }
-}
+use crate::vars::{Gap, Level, Written};
 
 /// The tasks whose failure would be final. Others are the playbook's own business.
 fn unguarded<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
@@ -108,8 +58,9 @@ struct Forecast {
 /// Reports each problem as a failure of its host and task, and says whether there was any.
 pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     let planned = play.program.planned();
-    let is_pve = |prepared: &Rc<Prepared>| matches!(prepared.task.action, Action::Module(spec, _) if spec.kind == Kind::Pve && !spec.read_only);
-    if play.engine.options.mode != Mode::Apply || !planned.iter().any(is_pve) {
+    if play.engine.options.mode != Mode::Apply
+        || !planned.iter().any(|prepared| writes_to_pve(&prepared.task))
+    {
         return false;
     }
     play.engine.sink.emit(Event::Checking { hosts: hosts.len() });
@@ -120,7 +71,7 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
         let task = &prepared.task;
         let is_checked = checked.iter().any(|other| Arc::ptr_eq(other, task));
         match &task.action {
-            Action::Module(spec, args) if is_pve(prepared) => {
+            Action::Module(spec, args) if writes_to_pve(task) => {
                 if is_checked {
                     forecast.add(play, hosts, prepared, spec, args)
                 } else {
@@ -163,6 +114,10 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
         report(play, *host, prepared, Vec::from_iter(messages.iter().map(String::as_str)).join("\n"));
     }
     !by_task.is_empty()
+}
+
+fn writes_to_pve(task: &Task) -> bool {
+    matches!(task.action, Action::Module(spec, _) if spec.kind == Kind::Pve && !spec.read_only)
 }
 
 fn holds(item: &Item, task: &Arc<Task>) -> bool {
