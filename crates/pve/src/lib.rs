@@ -25,7 +25,7 @@ pub use client::Client;
 pub use connection::{Connection, Credentials, Endpoint};
 pub use error::{Class, Error, Invalid};
 pub use names::{NodeName, Upid, Version, Vmid, VolumeId};
-pub use reply::{decode, flag, number, text};
+pub use reply::{boolean, decode, flag, number, text};
 pub use request::{Method, Request, segment};
 pub use secret::Secret;
 pub use size::DiskSize;

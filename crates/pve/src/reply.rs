@@ -33,7 +33,8 @@ pub fn decode<T: DeserializeOwned>(what: &str, value: Value) -> Result<T, Error>
     serde_json::from_value(value).map_err(|cause| Error::unexpected(what, &cause.to_string()))
 }
 
-pub(crate) fn boolean(text: &str) -> Option<bool> {
+/// PVE's words for true and false.
+pub fn boolean(text: &str) -> Option<bool> {
     match text.trim().to_ascii_lowercase().as_str() {
         "1" | "on" | "yes" | "true" => Some(true),
         "0" | "off" | "no" | "false" => Some(false),

@@ -55,10 +55,8 @@ impl Module for VmConfig {
         }
         let Some(guest) = ready!(search.optional().await?) else {
             let mut problems = vec![search.absent()];
-            if let Some(Ok(node)) = futures_util::future::OptionFuture::from(
-                search.selector.node.as_deref().map(|node| search.pve.node(node)),
-            )
-            .await
+            if let Some(node) = &search.selector.node
+                && let Ok(node) = search.pve.node(node).await
             {
                 problems.extend(self.settings.problems_on(&search.pve, &node.name).await);
             }

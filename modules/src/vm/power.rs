@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::cloudinit::awaits_restart;
+use crate::arguments::refuse_if;
 use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
 
 /// HA acts in rounds of 10 s, and a reboot's start follows as a task of its own.
@@ -157,7 +158,7 @@ impl Module for VmPower {
     type Seen = Ready<Seen>;
 
     fn check(&self) -> Result<()> {
-        let misplaced = [
+        refuse_if([
             (
                 self.only_if_needed && self.state != State::Rebooted,
                 "`only_if_needed` goes with `state: rebooted`",
@@ -167,8 +168,7 @@ impl Module for VmPower {
                 self.timeout.is_some() && self.state == State::Started,
                 "`timeout` is for a shutdown; `vm_wait` or `ct_wait` waits for a boot",
             ),
-        ];
-        Error::all(misplaced.into_iter().filter(|(wrong, _)| *wrong).map(|(_, why)| Error::invalid(why)))
+        ])
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {

@@ -74,8 +74,12 @@ impl VmWait {
         self.interface.as_deref().unwrap_or("net0")
     }
 
+    fn timeout(&self) -> Duration {
+        Duration::from_secs(self.timeout.unwrap_or(300).into())
+    }
+
     fn wait(&self, what: String) -> Wait {
-        Wait::new(what).at_most(Duration::from_secs(self.timeout.unwrap_or(300).into()))
+        Wait::new(what).at_most(self.timeout())
     }
 
     /// The wait for a VM whose agent gives no answer.
@@ -98,8 +102,9 @@ impl VmWait {
         let nic = self.nic();
         let fixed = addresses::configured(guest, nic);
         let container = guest.kind == GuestKind::Container;
+        let no_nic = || Error::failed(format!("{guest} has no NIC `{nic}`"));
         if container && guest.get(nic).is_none() {
-            return Err(Error::failed(format!("{guest} has no NIC `{nic}`")));
+            return Err(no_nic());
         }
         let mut found = if addresses::can_report(pve, guest).await? {
             let Some(interfaces) = addresses::interfaces(pve, guest).await? else {
@@ -108,8 +113,7 @@ impl VmWait {
             if self.goal() == Goal::Agent {
                 return Ok(Ready::Now(Vec::new()));
             }
-            let mac = addresses::mac(guest, nic)
-                .ok_or_else(|| Error::failed(format!("{guest} has no NIC `{nic}`")))?;
+            let mac = addresses::mac(guest, nic).ok_or_else(no_nic)?;
             addresses::reported(&interfaces, &mac)
         } else if fixed.is_empty() && container {
             return Err(Error::failed(format!("before 8.1, PVE cannot tell the address of {guest}"))
@@ -132,7 +136,7 @@ impl VmWait {
                 let now = look.elapsed().as_secs_f64();
                 now - look.pin("first IPv6", || Ok(now.into()))?.as_f64().unwrap_or_default()
                     < IPV4_GRACE.as_secs_f64()
-                    && look.elapsed() + IPV4_GRACE < Duration::from_secs(self.timeout.unwrap_or(300).into())
+                    && look.elapsed() + IPV4_GRACE < self.timeout()
             }
             first => first.is_none(),
         };

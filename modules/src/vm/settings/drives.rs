@@ -28,7 +28,7 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
         props.set(part, &format!("{storage}:{}", size.bytes() as f64 / GIB))?;
     }
     // YAML reads a bare `on` as true, and this is no boolean to PVE.
-    if let Some(on) = props.get("discard").and_then(super::parse::switch) {
+    if let Some(on) = props.get("discard").and_then(pvbook_pve::boolean) {
         props.set("discard", if on { "on" } else { "ignore" })?;
     }
     // PVE wants these two percent-encoded. Text that already is stays as it is.

@@ -3,7 +3,7 @@
 use base64::Engine;
 use pvbook_converge::{Error, GuestKind, Json, Result, closest};
 use pvbook_pve::props::Props;
-use pvbook_pve::{DiskSize, Secret, VolumeId, number, sshkeys, tags, text};
+use pvbook_pve::{DiskSize, Secret, VolumeId, boolean, number, sshkeys, tags, text};
 
 use super::keys::{Form, Key};
 use super::{Settings, Wanted, container, drives, password};
@@ -53,15 +53,6 @@ fn key(kind: GuestKind, name: &str) -> Result<&'static Key> {
     })
 }
 
-/// What YAML, or a template, makes of `on` and `off`.
-pub(super) fn switch(word: &str) -> Option<bool> {
-    match word.to_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" => Some(true),
-        "0" | "false" | "no" | "off" => Some(false),
-        _ => None,
-    }
-}
-
 /// Text, or a list joined by line feeds.
 fn words(name: &str, value: &Json) -> Result<String> {
     let items = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
@@ -95,8 +86,8 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
             let choice = value.as_str().map(str::trim).filter(|word| choices.contains(word));
             choice.ok_or_else(|| expected(&format!("one of {}", choices.join(", "))))?.to_owned()
         }
-        Form::Words(_) if name == "hotplug" && value.as_str().and_then(switch).is_some() => {
-            u8::from(value.as_str().and_then(switch) == Some(true)).to_string()
+        Form::Words(_) if name == "hotplug" && value.as_str().and_then(boolean).is_some() => {
+            u8::from(value.as_str().and_then(boolean) == Some(true)).to_string()
         }
         Form::Words(between) => tags::split(&words(name, value)?).collect::<Vec<_>>().join(between),
         Form::Tags => tags::encode(&words(name, value)?)?,
