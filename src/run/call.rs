@@ -271,7 +271,7 @@ impl Call {
             host,
             task,
             attempt: attempt as u64,
-            attempts: retries as u64 + 1,
+            attempts: (retries as u64).saturating_add(1),
         });
         // With no delay, a built-in would never let a signal in.
         tokio::task::yield_now().await;

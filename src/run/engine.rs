@@ -98,12 +98,11 @@ impl Engine {
 
     /// A plan does not sit out the user's delays: nothing that it waits for would have started.
     pub async fn sleep(&self, seconds: f64) -> Result<(), Stop> {
-        match Duration::try_from_secs_f64(seconds) {
-            Ok(time) if !time.is_zero() && self.options.mode != Mode::Plan => {
-                Box::pin(self.unless_interrupted(tokio::time::sleep(time))).await
-            }
-            _ => Ok(()),
+        if seconds <= 0.0 || self.options.mode == Mode::Plan {
+            return Ok(());
         }
+        let time = Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX);
+        Box::pin(self.unless_interrupted(tokio::time::sleep(time))).await
     }
 
     /// Asks on the terminal. `None` if there is none.

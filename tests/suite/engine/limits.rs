@@ -81,6 +81,21 @@ fn a_task_past_its_timeout_fails() {
 }
 
 #[test]
+fn a_number_too_large_to_count_means_without_end() {
+    let project = project(
+        "
+        - hosts: a
+          tasks:
+            - {name: tries, debug: , register: r, until: r.attempts > 1, retries: '{{ 10**30 }}', delay: 0}
+            - {name: pause, pause: {seconds: 1.0e+30}, timeout: 1}
+        ",
+    );
+    let ran = project.json("run site.yml").exits(2);
+    assert_eq!(ran.task("a", "tries").result["attempts"], 2);
+    assert!(message(&ran, "a", "pause").contains("timed out after 1 s"));
+}
+
+#[test]
 fn a_module_that_only_waits_lends_its_fork() {
     project(
         "
