@@ -62,6 +62,13 @@ impl Error {
         Self::new(ErrorKind::Undetermined, message)
     }
 
+    /// A reply from PVE that is not shaped as expected: `problem`, and then how the reply begins.
+    pub fn odd_reply(problem: impl fmt::Display, reply: &Json) -> Self {
+        // A JSON value's own `Display` ignores a precision.
+        let reply = reply.to_string();
+        Self::failed(format!("{problem}: {reply:.200}"))
+    }
+
     /// `Ok` when there are none; otherwise one error that lists them all.
     pub fn all(errors: impl IntoIterator<Item = Error>) -> Result<()> {
         let mut errors = errors.into_iter().flat_map(Error::split);

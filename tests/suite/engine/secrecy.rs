@@ -5,6 +5,14 @@ use super::{message, project};
 const OUTPUTS: [&str; 3] = ["-vvv -D", "--output json", "--check -vvv -D"];
 
 #[test]
+fn an_odd_reply_from_pve_is_quoted_only_in_part() {
+    let reply = serde_json::json!({ "first": "é".repeat(5000), "last": 1 });
+    let error = pvbook_converge::Error::odd_reply("no list", &reply);
+    assert!(error.message().starts_with(r#"no list: {"first":"é"#));
+    assert_eq!(error.message().chars().count(), "no list: ".len() + 200);
+}
+
+#[test]
 fn nothing_of_a_no_log_task_is_shown() {
     let project = project(
         "

@@ -52,7 +52,7 @@ impl Pve<'_> {
                 .extend(ids.into_iter().filter_map(|id| serde_json::from_value::<Vmid>(id).ok()));
         }
         let lowest = self.shared_since(exact.then(Instant::now), "/cluster/nextid", &[]).await?;
-        let odd = || Error::failed(format!("PVE offers no usable VMID: {lowest:.200}"));
+        let odd = || Error::odd_reply("PVE offers no usable VMID", &lowest);
         let lowest = number(&lowest).ok_or_else(odd)?;
         for candidate in lowest.. {
             let vmid: Vmid = candidate.to_string().parse().map_err(|_| odd())?;

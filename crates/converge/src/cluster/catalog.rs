@@ -75,7 +75,7 @@ impl Storage {
 
 pub(super) fn entries<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
     let list = reply.as_array().map(Vec::as_slice);
-    list.ok_or_else(|| Error::failed(format!("PVE's list of {what} is not a list: {reply:.200}")))
+    list.ok_or_else(|| Error::odd_reply(format!("PVE's list of {what} is not a list"), reply))
 }
 
 fn named<'a>(list: &'a [Json], key: &str, name: &str) -> Option<&'a Json> {
@@ -109,7 +109,7 @@ impl Pve<'_> {
     pub async fn version(&self) -> Result<Version> {
         let reply = self.shared("/version", &[]).await?;
         let version = reply.get("version").and_then(text).and_then(|version| version.parse().ok());
-        version.ok_or_else(|| Error::failed(format!("PVE gives no version: {reply:.200}")))
+        version.ok_or_else(|| Error::odd_reply("PVE gives no version", &reply))
     }
 
     pub async fn nodes(&self) -> Result<Vec<Node>> {

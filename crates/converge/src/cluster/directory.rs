@@ -92,7 +92,7 @@ impl Directory {
             let field = |key| entry.get(key).and_then(text);
             let (Some(vmid), Some(node)) = (vmid_of(entry), field("node").and_then(|node| node.parse().ok()))
             else {
-                return Err(Error::failed(format!("PVE lists a guest with no id or node: {entry:.200}")));
+                return Err(Error::odd_reply("PVE lists a guest with no id or node", entry));
             };
             let lagging_name = field("name").filter(|name| !is_placeholder(name, vmid));
             let lock = field("lock");

@@ -91,7 +91,7 @@ impl Guest {
 
     /// Reads the reply of `GET .../pending`, which has both the wanted and the effective values.
     pub(super) fn read_config(mut self, reply: &Json) -> Result<Self> {
-        let odd = || Error::failed(format!("PVE's config of {self} is not a list of keys: {reply:.200}"));
+        let odd = || Error::odd_reply(format!("PVE's config of {self} is not a list of keys"), reply);
         let (mut config, mut pending) = (IndexMap::new(), IndexMap::new());
         for entry in reply.as_array().ok_or_else(odd)? {
             let key = entry.get("key").and_then(text).ok_or_else(odd)?;
@@ -179,7 +179,7 @@ impl Power {
         let running = match reply.get("status").and_then(Json::as_str) {
             Some("running") => true,
             Some("stopped") => false,
-            _ => return Err(Error::failed(format!("PVE gives no known status for {guest}: {reply:.200}"))),
+            _ => return Err(Error::odd_reply(format!("PVE gives no known status for {guest}"), reply)),
         };
         Ok(Self {
             running,
