@@ -3,6 +3,7 @@
 mod apply;
 mod backoff;
 mod preflight;
+mod recover;
 mod rounds;
 mod together;
 

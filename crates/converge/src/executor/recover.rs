@@ -1,0 +1,95 @@
+//! What each class of failure leads to.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use pvbook_pve::Class;
+use tokio::time::Instant;
+
+use super::Backoff;
+use super::apply::{Applied, key};
+use super::rounds::Call;
+use crate::cluster::Session;
+use crate::cluster::read::unanswered;
+use crate::permits::Grant;
+use crate::step::Effect;
+use crate::{Error, ErrorKind, Progress, Result, Step};
+
+/// How long a storage stays at one task after its lock timed out.
+const NARROW_FOR: Duration = Duration::from_secs(120);
+/// How often the very same step may lose a race before the refusal is taken at its word.
+const MOST_RACES: u32 = 12;
+
+impl Call<'_> {
+    /// Decides what a failed step leads to: another look, after a pause, or the end of the task.
+    pub(super) async fn recover(
+        &mut self,
+        step: &Step,
+        error: Error,
+        session: Option<Rc<Session>>,
+        grant: Grant,
+    ) -> Result<Applied> {
+        let look = self.look;
+        let (Some(cause), Some(session), Effect::Api(request)) =
+            (error.pve().cloned(), session, &step.effect)
+        else {
+            return Err(error);
+        };
+        let failure = |error: Error| {
+            let help = step.explain.as_ref().and_then(|explain| explain(&cause.to_string()));
+            help.into_iter().fold(error.context(format_args!("cannot {}", step.label)), Error::help)
+        };
+        let raced = (step.guest.is_some() && cause.is_missing_guest())
+            || step.raced.iter().any(|text| cause.mentions(text));
+        let class = cause.class();
+        if class == Class::Unknown {
+            look.history.borrow_mut().uncertain.insert(step.label.clone(), Instant::now());
+            session.cluster.quarantined.borrow_mut().extend(step.guest.filter(|_| step.unfenced));
+        }
+        if cause.is_storage_lock_timeout() {
+            for place in &step.storages {
+                look.world
+                    .permits
+                    .narrow(&key(Some(&session), &format!("storage {place}")), look.world.scaled(NARROW_FOR));
+            }
+        }
+        drop(grant);
+
+        let backoff: &mut Backoff = match class {
+            Class::Unknown if cause.is_unfinished_task() && look.elapsed() >= session.limits.task => {
+                return Err(failure(error.help("a rerun waits for it; `pve_task_timeout` sets how long")));
+            }
+            Class::NotSent | Class::Unknown => {
+                if let Some(down) = look.pve()?.given_up_node(&request.path, &cause).await {
+                    return Err(failure(down));
+                }
+                if self.unanswered.exhausted(session.limits.retry) {
+                    return Err(failure(unanswered(error, &self.unanswered)));
+                }
+                &mut self.unanswered
+            }
+            Class::Busy if !self.busy.exhausted(session.limits.lock) => &mut self.busy,
+            Class::Busy => {
+                let waited = self.busy.elapsed();
+                let error = error.context(format_args!("still busy after {waited:.0?}"));
+                return Err(failure(error.help("`pve_lock_timeout` sets how long to wait")));
+            }
+            Class::Rejected => {
+                let races = self.races.entry(step.fingerprint()).or_default();
+                *races += 1;
+                if !raced || *races > MOST_RACES {
+                    return Err(failure(error.of_kind(ErrorKind::Failed)));
+                }
+                &mut self.busy
+            }
+        };
+        tracing::info!("{}: {cause}; looking again", step.label);
+        look.progress(Progress::Waiting {
+            what: format!("another try to {} ({})", step.label, cause.text()),
+            limit: (class == Class::Busy).then_some("pve_lock_timeout"),
+        });
+        // An interrupt during the pause is met at the next step, so that a change that was made is still seen.
+        drop(look.world.pause(backoff.next_delay()).await);
+        Ok(if class == Class::Unknown { Applied::Uncertain } else { Applied::Again })
+    }
+}
