@@ -1,4 +1,4 @@
-//! The built-in modules. Each is one file in its family's folder and one line in that family's `SPECS`.
+//! The built-in modules. Each is a file or a folder in its family, and one line in that family's `SPECS`.
 
 mod admin;
 mod arguments;
