@@ -77,10 +77,17 @@ impl Module for Group {
                 .await?;
         if seen.creates() {
             seen.predicts(group_path(&self.name), json!([]));
-        } else if seen.removes() && *look.pve()?.shared_now(&group_path(&self.name), &[]).await? != json!([])
-        {
-            return Err(Error::failed(format!("security group {} still has rules", self.name))
-                .help("remove them first, with `firewall_rule` and `state: absent`"));
+        } else if seen.removes() {
+            match look.pve()?.shared_now(&group_path(&self.name), &[]).await {
+                // It has gone since it was listed, as when an unanswered removal lands.
+                Err(error) if error.pve_said("no such security group") => {}
+                Err(error) => return Err(error),
+                Ok(rules) if *rules == json!([]) => {}
+                Ok(_) => {
+                    return Err(Error::failed(format!("security group {} still has rules", self.name))
+                        .help("remove them first, with `firewall_rule` and `state: absent`"));
+                }
+            }
         }
         Ok(seen)
     }

@@ -146,7 +146,11 @@ impl Module for Pool {
             }
             seen.predicts(format!("pool {}", self.name), true);
         } else if seen.removes() {
-            self.check_empty(&pve).await?;
+            match self.check_empty(&pve).await {
+                // It has gone since it was listed, as when an unanswered removal lands.
+                Err(error) if error.pve_said("does not exist") => {}
+                checked => checked?,
+            }
         }
         Ok(seen)
     }

@@ -18,6 +18,7 @@ const GUESTS: &str = "
     guests:
       - {vmid: 101, name: web, config: {scsi0: 'ceph:8', scsi1: 'ceph:1', scsi2: 'ceph:1', net0: e1000}, snapshots: [first]}
       - {vmid: 102, name: db, running: true, config: {cores: 1, tablet: 0, scsi0: 'ceph:1', scsi1: 'ceph:1'}, pending: {cores: 2}}
+      - {vmid: 103, name: spare, config: {scsi2: 'ceph:1'}}
       - {vmid: 200, type: lxc, name: proxy, running: true, config: {rootfs: 'ceph:2'}}
       - {vmid: 201, type: lxc, name: gold, config: {rootfs: 'ceph:2'}}
 ";
@@ -83,7 +84,7 @@ fn full_sweep_of_proxmox() {
 fn full_sweep_of_devices_snapshots_and_files() {
     each(&[
         ("a disk moved", "- proxmox_disk: {vmid: 102, disk: scsi1, state: moved, target_storage: local-lvm}"),
-        ("a disk given away", "- proxmox_disk: {vmid: 101, disk: scsi2, state: moved, target_vmid: 102}"),
+        ("a disk given away", "- proxmox_disk: {vmid: 103, disk: scsi2, state: moved, target_vmid: 102}"),
         ("a disk detached", "- proxmox_disk: {vmid: 102, disk: scsi1, state: detached}"),
         ("a disk destroyed", "- proxmox_disk: {vmid: 102, disk: scsi1, state: absent}"),
         ("a NIC changed", "- proxmox_nic: {vmid: 101, interface: net0, bridge: vmbr0, tag: 5}"),
