@@ -85,7 +85,7 @@ impl Shelf {
     pub async fn listing(&self, pve: &Pve<'_>) -> Result<IndexMap<String, u64>> {
         let reply = pve.shared_now(&self.path("/content"), &[("content", self.content.word())]).await?;
         let entries = reply.as_array().ok_or_else(|| {
-            Error::failed(format!("PVE's list of files on {} is not a list: {reply:.200}", self.storage.id))
+            Error::odd_reply(format!("PVE's list of files on {} is not a list", self.storage.id), &reply)
         })?;
         let prefix = self.volid("");
         let file = |entry: &Json| {

@@ -38,7 +38,7 @@ pub(super) async fn read(pve: &Pve<'_>, storage: &Storage, guest: &Guest) -> Res
         }
     };
     let rows = reply.as_array().ok_or_else(|| {
-        Error::failed(format!("PVE's backups on `{}` are not a list: {reply:.200}", storage.id))
+        Error::odd_reply(format!("PVE's backups on `{}` are not a list", storage.id), &reply)
     })?;
     // An id may once have been a guest of the other kind.
     let rows = rows.iter().filter(|row| row.get("subtype").is_none_or(|kind| kind == guest.kind.segment()));

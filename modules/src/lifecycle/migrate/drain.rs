@@ -63,7 +63,7 @@ async fn residents(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<BTreeS
         let list = pve.get(&format!("/nodes/{node}/{}", kind.segment())).await?;
         let rows = list
             .as_array()
-            .ok_or_else(|| Error::failed(format!("PVE's guests on {node} are not a list: {list:.200}")))?;
+            .ok_or_else(|| Error::odd_reply(format!("PVE's guests on {node} are not a list"), &list))?;
         for row in rows {
             ids.insert(row.get("vmid").and_then(text).unwrap_or_default().parse()?);
         }

@@ -34,7 +34,7 @@ pub(super) async fn read(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<Entry>> {
     };
     let rows = reply
         .as_array()
-        .ok_or_else(|| Error::failed(format!("PVE's snapshots of {guest} are not a list: {reply:.200}")))?;
+        .ok_or_else(|| Error::odd_reply(format!("PVE's snapshots of {guest} are not a list"), &reply))?;
     let entries = rows.iter().filter_map(|row| {
         let field = |key| row.get(key).and_then(text);
         Some(Entry {
