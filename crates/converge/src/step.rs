@@ -180,7 +180,7 @@ impl Step {
         self
     }
 
-    /// A refusal with this text means that someone got there first: observe again instead of failing.
+    /// A refusal, or a failed task's log, with this text means that someone got there first: observe again instead of failing.
     pub fn raced_if(mut self, text: impl Into<String>) -> Self {
         self.raced.push(text.into());
         self

@@ -1,4 +1,5 @@
 use crate::fleet::lab::{Lab, with_web1};
+use crate::support::eventually;
 
 pub fn archives(lab: &Lab) -> Vec<String> {
     let folder = lab.sim.file_path("pve1", "local:backup/any").unwrap().with_file_name("");
@@ -40,4 +41,15 @@ fn a_storages_own_retention_neither_prunes_nor_limits() {
     assert_eq!(archives(&lab).len(), 2);
     let limited = lab.command("run", "").env("PVE_TOKEN", lab.sim.token_of("ops@pve!ci").unwrap()).run();
     limited.exits(2).says("max backup limit of 1").says("Datastore.Allocate on /storage/local");
+}
+
+#[test]
+fn a_backup_waits_for_the_vms_file_lock() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.sim.hold_vm_lock(101, 1e6).unwrap();
+    let mut run = lab.play("- vm_backup: {storage: local}").command("run", "").spawn();
+    eventually("a second try", || lab.sent("POST", "/vzdump") > 1 || run.has_ended());
+    lab.sim.release_locks();
+    run.wait().success();
+    assert_eq!(archives(&lab).len(), 1);
 }

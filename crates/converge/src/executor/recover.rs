@@ -40,7 +40,10 @@ impl Call<'_> {
             help.into_iter().fold(error.context(format_args!("cannot {}", step.label)), Error::help)
         };
         let raced = (step.guest.is_some() && cause.is_missing_guest())
-            || step.raced.iter().any(|text| cause.mentions(text));
+            || step
+                .raced
+                .iter()
+                .any(|text| cause.mentions(text) || cause.log().iter().any(|line| line.contains(text)));
         let class = cause.class();
         if class == Class::Unknown {
             look.history.borrow_mut().uncertain.insert(step.label.clone(), Instant::now());

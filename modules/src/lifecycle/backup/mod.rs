@@ -214,6 +214,8 @@ impl Backup {
                     .exclusive(format!("vzdump on {}", guest.node))
                     .heavy(&guest.node)
                     .loads(&storage)
+                    // The task ends with "job errors", whatever the cause. `qm cleanup` holds this lock after a stop.
+                    .raced_if("failed - can't lock file")
                     .explain(move |text| text.contains("max backup limit").then(|| over_limit.clone()));
                 let step = archives::predict_config(step, &volid, &guest);
                 all.push(Archive { volid, notes, time: archives::now(), protected: self.protected });
