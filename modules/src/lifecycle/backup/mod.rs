@@ -218,7 +218,9 @@ impl Backup {
                     .raced_if("failed - can't lock file")
                     .explain(move |text| text.contains("max backup limit").then(|| over_limit.clone()));
                 let step = archives::predict_config(step, &volid, &guest);
-                all.push(Archive { volid, notes, time: archives::now(), protected: self.protected });
+                // It will be the newest, also if the node's clock is ahead of this machine's.
+                let time = archives::now().max(all.last().map_or(0, |newest| newest.time.saturating_add(1)));
+                all.push(Archive { volid, notes, time, protected: self.protected });
                 (step, Diff::value("backup", None, Some(format!("on {}", storage.id))))
             }
             Some(Archive { volid, .. }) => {
