@@ -31,8 +31,9 @@ fn campaign(count: u32, seed: u64) {
     lab.sim.hook(u64::from(count) * 25, When::After, move || down.node_down(node).unwrap());
     lab.sim.hook(u64::from(count) * 30, When::Before, move || up.node_up(node).unwrap());
     lab.inject("transient,rate=0.2");
-    let both =
-        [lab.command("run", "").json().spawn(), lab.command("run", "").json().spawn()].map(|run| run.wait());
+    // A migration that dies with its node leaves a lock, which by default is waited on for ten minutes.
+    let flags = "-e pve_lock_timeout=20";
+    let both = [(); 2].map(|()| lab.command("run", flags).json().spawn()).map(|run| run.wait());
     assert!(both.iter().all(|ran| matches!(ran.code, Some(0 | 2 | 4))), "{}", both[0]);
     let failed = |ran: &crate::support::Ran| {
         ran.recap().values().filter(|counts| counts.failed + counts.unreachable > 0).count()
@@ -43,7 +44,7 @@ fn campaign(count: u32, seed: u64) {
     let (mut reruns, mut recoveries) = (0, 0);
     loop {
         reruns += 1;
-        let ran = lab.run_with("-e pve_lock_timeout=20");
+        let ran = lab.run_with(flags);
         if ran.code == Some(0) {
             break;
         }
