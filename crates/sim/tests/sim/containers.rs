@@ -85,6 +85,8 @@ fn a_container_is_rolled_back_migrated_with_a_restart_and_destroyed_by_force() {
     assert_eq!(pve.state().disk(200, "rootfs").unwrap().size, 4 << 30);
     pve.send(&ct("POST 200/migrate target=pve2")).fails(500, "without --online or --restart");
     assert!(pve.task(&ct("POST 200/migrate target=pve2 online=1")).contains("not implemented"));
+    assert!(pve.task(&ct("POST 200/migrate target=pve2 restart=1")).contains("non-migratable snapshot"));
+    pve.done(&ct("DELETE 200/snapshot/before"));
     pve.done(&ct("POST 200/migrate target=pve2 restart=1"));
     let moved = pve.guest(200);
     assert_eq!((moved.node.as_str(), moved.running, moved.boots.len()), ("pve2", true, 3));
