@@ -140,6 +140,8 @@ fn what_a_login_cannot_see_is_not_taken_for_absent() {
 fn a_token_is_delivered_although_two_replies_in_a_row_are_lost() {
     let lab = lab(USER);
     lab.inject("596,method=POST,path=/token,nth=1").inject("596,method=POST,path=/token,nth=2");
+    // Each unanswered request is given a third of this to land.
+    lab.project.write("inventory/group_vars/all.yml", "pve_retry_timeout: 9");
     deliver(&lab, "");
     assert_eq!(lab.sent("POST", "/deploy"), 3);
 }
