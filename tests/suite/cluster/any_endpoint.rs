@@ -91,3 +91,38 @@ fn a_field_that_pve_drops_in_an_update_is_named() {
         .says("dropped `comment`");
     lab.refuses(&format!("- pve_resource: {{{entry}, id: '', state: absent}}")).says("`id`");
 }
+
+#[test]
+fn pve_resource_turns_the_firewall_on_and_keeps_aliases() {
+    let lab = lab("");
+    let tasks = |cidr: &str, policy: &str| {
+        format!(
+            "
+            - pve_resource: {{path: /cluster/options, fields: {{keyboard: de, max_workers: 8}}}}
+            - pve_resource: {{path: /cluster/firewall/options, fields: {{enable: true}}}}
+            - pve_resource: {{path: /nodes/pve2/firewall/options, fields: {{nosmurfs: false}}}}
+            - pve_resource: {{path: /nodes/pve1/qemu/101/firewall/options, fields: {{enable: true, policy_in: '{policy}'}}}}
+            - pve_resource: {{path: /cluster/firewall/aliases, key: name, id: Gateway, fields: {{cidr: {cidr}}}}}
+            "
+        )
+    };
+    converge(&lab, &tasks("192.0.2.1", "DROP"));
+    has(&lab, &[("firewall/guest/101/options", "enable=1 policy_in=DROP")]);
+    converge(&lab, &tasks("192.0.2.0/24", ""));
+    has(
+        &lab,
+        &[
+            ("datacenter/options", "keyboard=de max_workers=8"),
+            ("firewall/options", "enable=1"),
+            ("firewall/node/pve2/options", "nosmurfs=0"),
+            ("firewall/guest/101/options", "enable=1"),
+            ("firewall/aliases/gateway", "cidr=192.0.2.0/24 name=Gateway"),
+        ],
+    );
+    converge(
+        &lab,
+        "- pve_resource: {path: /cluster/firewall/aliases, key: name, id: Gateway, state: absent}",
+    );
+    lab.apply("- vm_destroy: {vmid: 101}").success();
+    lacks(&lab, &["firewall/aliases", "firewall/guest"]);
+}

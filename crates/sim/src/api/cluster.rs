@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::call::Call;
 use super::route::{Data, Table};
-use super::{nodes, storage};
+use super::{nodes, objects, storage};
 use crate::error::{Outcome, die, reject};
 use crate::schema::{one_of, vmid};
 use crate::world::World;
@@ -110,10 +110,14 @@ async fn next_id(call: Call) -> Outcome<String> {
 
 async fn options(call: Call) -> Outcome<Value> {
     let datacenter = call.sim.world().datacenter.clone();
-    let mut options = json!({ "allowed-tags": [] });
+    let mut options = objects::options::datacenter(&call);
     if !call.allows("/", &["Sys.Audit"]) {
-        return Ok(options);
+        return Ok(match options.get("console") {
+            Some(console) => json!({ "allowed-tags": [], "console": console }),
+            None => json!({ "allowed-tags": [] }),
+        });
     }
+    options["allowed-tags"] = json!([]);
     options["description"] = json!("");
     if call.sim.since(8, 1) {
         options["mac_prefix"] = json!("BC:24:11");

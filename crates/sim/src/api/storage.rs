@@ -76,7 +76,7 @@ pub(super) fn resource_row(world: &World, node: &str, spec: &StorageSpec) -> Val
         "plugintype": spec.kind, "content": spec.content.join(","), "shared": u8::from(spec.is_shared()),
         "status": "unknown",
     });
-    if world.is_online(node) {
+    if world.is_online(node) && spec.is_active_on(node) {
         row["status"] = json!("available");
         (row["maxdisk"], row["disk"]) = (json!(spec.size_gib << 30), json!(world.used_bytes(node, spec)));
     }
@@ -85,11 +85,12 @@ pub(super) fn resource_row(world: &World, node: &str, spec: &StorageSpec) -> Val
 
 fn usage(call: &Context, spec: &StorageSpec) -> Value {
     let enabled = !spec.disabled && spec.is_on(&call.node);
+    let active = spec.is_active_on(&call.node);
     let (total, used) =
-        if enabled { (spec.size_gib << 30, call.sim.world().used_bytes(&call.node, spec)) } else { (0, 0) };
+        if active { (spec.size_gib << 30, call.sim.world().used_bytes(&call.node, spec)) } else { (0, 0) };
     json!({
         "type": spec.kind, "content": call.sim.shuffled(spec.content.clone()).join(","),
-        "shared": u8::from(spec.is_shared()), "enabled": u8::from(enabled), "active": u8::from(enabled),
+        "shared": u8::from(spec.is_shared()), "enabled": u8::from(enabled), "active": u8::from(active),
         "total": total, "used": used, "avail": total - used,
     })
 }

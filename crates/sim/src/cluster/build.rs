@@ -53,7 +53,9 @@ fn add_storages(world: &mut World, cluster: &Cluster) -> Outcome {
         for content in &spec.content {
             formats::content(content).map_err(wrong)?;
         }
-        if let Some(node) = spec.nodes.iter().find(|node| !world.nodes.contains_key(*node)) {
+        if let Some(node) =
+            spec.nodes.iter().chain(&spec.inactive_on).find(|node| !world.nodes.contains_key(*node))
+        {
             return Err(wrong(format!("there is no node '{node}'")));
         }
         let mut paths = spec.path.iter().chain(spec.content_dirs.values());

@@ -23,6 +23,9 @@ pub struct StorageSpec {
     pub nodes: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub disabled: bool,
+    /// The nodes on which it cannot be activated.
+    #[serde(skip_serializing_if = "is_default")]
+    pub inactive_on: Vec<String>,
     /// Where a file storage is on its nodes: by default `/var/lib/vz` for `local`, else `/mnt/pve/NAME`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
@@ -43,6 +46,7 @@ impl Default for StorageSpec {
             shared: false,
             nodes: Vec::new(),
             disabled: false,
+            inactive_on: Vec::new(),
             path: None,
             content_dirs: BTreeMap::new(),
             size_gib: 4096,
@@ -83,6 +87,10 @@ impl StorageSpec {
 
     pub(crate) fn is_on(&self, node: &str) -> bool {
         self.nodes.is_empty() || self.nodes.iter().any(|name| name == node)
+    }
+
+    pub(crate) fn is_active_on(&self, node: &str) -> bool {
+        !self.disabled && self.is_on(node) && !self.inactive_on.iter().any(|name| name == node)
     }
 
     pub(crate) fn mount_point(&self) -> String {

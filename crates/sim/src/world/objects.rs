@@ -52,10 +52,10 @@ impl Objects {
         }
         self.lists.remove(&format!("rules/guest/{vmid}"));
         self.lists.retain(|name, _| !name.starts_with(&format!("guest/{vmid}/")));
-        self.files.remove(&format!("firewall/guest/{vmid}/ipset"));
+        self.files.retain(|name, _| !format!("{name}/").starts_with(&format!("firewall/guest/{vmid}/")));
     }
 
-    /// Gives a clone its source's rules and IP sets.
+    /// Gives a clone its source's firewall.
     pub fn copy_firewall(&mut self, from: u32, to: u32) {
         fn copy<T: Clone>(all: &mut BTreeMap<String, T>, from: u32, to: u32) {
             let (from, to) = (format!("guest/{from}"), format!("guest/{to}"));

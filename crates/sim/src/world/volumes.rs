@@ -106,6 +106,14 @@ impl World {
             storage if !storage.is_on(node) => {
                 die(format!("storage '{name}' is not available on node '{node}'"))
             }
+            storage if !storage.is_active_on(node) => die(match storage.kind {
+                StorageKind::Dir => format!(
+                    "unable to activate storage '{name}' - directory '{}' does not exist or is unreachable",
+                    storage.mount_point()
+                ),
+                _ if storage.is_shared() => format!("storage '{name}' is not online"),
+                _ => format!("could not activate storage '{name}'"),
+            }),
             storage => Ok(storage),
         }
     }

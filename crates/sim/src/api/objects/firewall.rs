@@ -12,7 +12,8 @@ use crate::error::{Failure, Outcome, die, reject};
 use crate::schema::{boolean, int, one_of, pattern, text};
 use crate::world::property::split_list;
 
-const NAME: &str = "[A-Za-z][A-Za-z0-9_-]+";
+pub(super) const NAME: &str = "[A-Za-z][A-Za-z0-9_-]+";
+pub(super) const LOG_LEVELS: &str = "emerg|alert|crit|err|warning|notice|info|debug|nolog";
 const AUDIT: &[&str] = &["Sys.Audit"];
 const MODIFY: &[&str] = &["Sys.Modify"];
 const FIELDS: &str = "type action enable comment source dest proto sport dport iface macro log icmp-type";
@@ -36,7 +37,7 @@ pub(super) fn routes(table: &mut Table) {
     let (action, kind) = (pattern("action", NAME).max_length(20), one_of("type", "in|out|forward|group"));
     let fields = [
         text("comment|dest|dport|icmp-type|iface|macro|proto|source|sport"),
-        one_of("log", "emerg|alert|crit|err|warning|notice|info|debug|nolog"),
+        one_of("log", LOG_LEVELS),
         int("enable|pos").min(0),
         DIGEST,
     ];
@@ -103,7 +104,7 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 /// A route's ACL path, and the privileges to read and to write there.
-fn rights(route: &str) -> (&'static str, &'static [&'static str], &'static [&'static str]) {
+pub(super) fn rights(route: &str) -> (&'static str, &'static [&'static str], &'static [&'static str]) {
     match (route.contains("{vmid}"), route.contains("{node}")) {
         (true, _) => ("/vms/{vmid}", &["VM.Audit"], &["VM.Config.Network"]),
         (_, true) => ("/nodes/{node}", AUDIT, MODIFY),

@@ -1,9 +1,11 @@
 //! The cluster's objects other than guests. Most are a [`section::Section`]: one declaration and a few routes.
 
 mod acl;
+mod aliases;
 mod backup;
 mod firewall;
 mod ha;
+pub(super) mod options;
 mod sdn;
 mod section;
 mod storage;
@@ -14,9 +16,11 @@ use super::route::Table;
 pub(super) fn routes(table: &mut Table) {
     let families = [
         acl::routes,
+        aliases::routes,
         backup::routes,
         firewall::routes,
         ha::routes,
+        options::routes,
         sdn::routes,
         storage::routes,
         users::routes,
