@@ -84,6 +84,10 @@ fn force_destroys_a_container_only_if_all_that_belongs_to_it_can_be_made_again()
     let task = task("'local:vztmpl/a.tar.zst'");
     lab.apply(&task).success();
     assert_eq!((lab.guest(200).pool.as_deref(), lab.sent("POST", "/lxc")), (Some("web"), 1));
+    let firewall = "/nodes/pve1/lxc/200/firewall";
+    lab.sim.api("PUT", &format!("{firewall}/options"), &[("enable", "1")]).unwrap();
+    lab.sim.api("POST", &format!("{firewall}/aliases"), &[("name", "db"), ("cidr", "192.0.2.5")]).unwrap();
+    lab.refuses(&task).says("firewall options").says("firewall aliases");
     lab.apply("- firewall_rule: {scope: guest, vmid: 200, name: box, comment: closed, action: DROP}")
         .success();
     lab.refuses(&task).says("firewall rules");

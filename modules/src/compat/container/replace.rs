@@ -12,11 +12,14 @@ pub(super) const POOL: &str = "former pool";
 /// PVE's own overwrite keeps these, and a destroy does not.
 async fn check_nothing_else_goes(front: &Front<'_>, guest: &Guest) -> Result<()> {
     let mut lost = Vec::new();
-    for (list, what) in [("rules", "firewall rules"), ("ipset", "IP sets")] {
+    for (list, what) in [("rules", "firewall rules"), ("ipset", "IP sets"), ("aliases", "firewall aliases")] {
         lost.extend(
             (front.pve.get(&guest.path(&format!("/firewall/{list}"))).await? != json!([])).then_some(what),
         );
     }
+    let options = front.pve.get(&guest.path("/firewall/options")).await?;
+    let mut keys = options.as_object().into_iter().flat_map(|options| options.keys());
+    lost.extend(keys.any(|key| key != "digest").then_some("firewall options"));
     let grants = front.pve.shared_now("/access/acl", &[]).await?;
     let own = |grant: &Json| grant["path"] == guest.acl().as_str();
     lost.extend(grants.as_array().is_some_and(|grants| grants.iter().any(own)).then_some("grants"));
