@@ -79,7 +79,7 @@ static KEYS: &[Key] = &[
     many("virtio", 16, Drive, Disk, "A VirtIO disk, given as for `scsi`."),
     many("sata", 6, Drive, Disk, "A SATA drive, given as for `scsi`."),
     many("ide", 4, Drive, Disk, "An IDE drive, given as for `scsi`; an ISO is `STORAGE:iso/NAME`."),
-    one("efidisk0", Drive, Disk, "The disk for OVMF's variables."),
+    one("efidisk0", Drive, Disk, "The disk for OVMF's variables. Give a new one `efitype: 4m`: PVE's default is the old 2m, without Secure Boot."),
     one("tpmstate0", Drive, Disk, "The disk for the TPM's state."),
     many("virtiofs", 10, Props, Disk, "A mapped host directory (PVE 8.4)."),
     one("boot", Props, Disk, "The boot order, as `order: [scsi0, net0]`."),
