@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use pvbook_converge::{Change, Diff, Error, Impact, Look, Module, Plan, Pve, Report, Result, Spec, Storage};
+use pvbook_converge::{Change, Copies, Diff, Error, Impact, Look, Module, Plan, Pve, Report, Result, Spec};
 use pvbook_pve::Version;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::download::{Checksum, Download, under_way};
-use super::shelf::{self, Content, Shelf, stored_name};
+use super::shelf::{Content, Shelf, stored_name};
 use crate::arguments::{Presence, refuse_if};
 use crate::guest::{AUTO, Ready};
 
@@ -107,15 +107,15 @@ impl StorageFile {
         Ok((name, *content))
     }
 
-    async fn storages(&self, look: &Look, pve: &Pve<'_>, content: &str) -> Result<Vec<Storage>> {
+    async fn storages(&self, look: &Look, pve: &Pve<'_>, content: &str) -> Result<Copies> {
         let own = look.var("pve_node")?.as_ref().and_then(pvbook_pve::text);
         let itself = pve.nodes().await?.into_iter().find(|node| Some(node.name.as_str()) == look.host());
         let node = self.node.clone().or(own).or(itself.map(|node| node.name.to_string()));
         if let Some(node) = node.as_deref().filter(|node| !self.all_nodes && *node != AUTO) {
-            return Ok(vec![pve.storage(&pve.node(node).await?.name, &self.storage, Some(content)).await?]);
+            return Ok(pve.storage(&pve.node(node).await?.name, &self.storage, Some(content)).await?.into());
         }
-        let all = shelf::everywhere(pve, &self.storage, content).await?;
-        if all.len() > 1 && node.is_none() && !self.all_nodes {
+        let all = pve.storage_copies(&self.storage, content).await?;
+        if all.found.len() > 1 && node.is_none() && !self.all_nodes {
             return Err(Error::invalid(format!(
                 "storage `{}` is not shared, and the task does not say which node's is meant",
                 self.storage
@@ -206,12 +206,9 @@ impl Module for StorageFile {
             check_version(&pve, &name).await?;
         }
         let storages = self.storages(look, &pve, content.word()).await?;
-        let nodes = storages.iter().map(|storage| storage.node.to_string()).collect::<Vec<_>>();
-        let mut report = Report::new().with("nodes", nodes);
-        if self.all_nodes && storages.iter().any(|storage| !storage.shared) {
-            report = report.warn_all(shelf::left_out(&pve, &name).await?);
-        }
-        for shelf in storages.into_iter().map(|storage| Shelf { storage, content }) {
+        let nodes = storages.found.iter().map(|storage| storage.node.to_string()).collect::<Vec<_>>();
+        let mut report = Report::new().with("nodes", nodes).warn_all(storages.warnings(&name));
+        for shelf in storages.found.into_iter().map(|storage| Shelf { storage, content }) {
             let size = shelf.size(&pve, &name).await?;
             report = report.with("volid", shelf.volid(&name)).with("size", size);
             let Some(work) = self.work(look, &shelf, &name, size)? else { continue };

@@ -126,26 +126,3 @@ impl Shelf {
         self.step("remove", name, request, None).requires(self.storage.acl(), "Datastore.Allocate")
     }
 }
-
-/// The storage `id` on each node that is up and has it; a shared one only once.
-pub(super) async fn everywhere(pve: &Pve<'_>, id: &str, content: &str) -> Result<Vec<Storage>> {
-    let (mut found, mut problem) = (Vec::<Storage>::new(), None);
-    for node in pve.nodes().await?.iter().filter(|node| node.online) {
-        match pve.storage(&node.name, id, Some(content)).await {
-            Ok(storage) if storage.shared => return Ok(vec![storage]),
-            Ok(storage) => found.push(storage),
-            Err(error) if error.pve().is_some() => return Err(error),
-            Err(error) => problem = problem.or(Some(error)),
-        }
-    }
-    match found.is_empty() {
-        true => Err(problem.unwrap_or_else(|| Error::unreachable("no node of the cluster is online"))),
-        false => Ok(found),
-    }
-}
-
-/// The warning for a task that means every node, when one is down.
-pub(super) async fn left_out(pve: &Pve<'_>, what: &str) -> Result<Option<String>> {
-    let down = pve.nodes().await?.into_iter().find(|node| !node.online);
-    Ok(down.map(|node| format!("node {} is offline, so it is left out for {what}", node.name)))
-}

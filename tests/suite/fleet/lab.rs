@@ -65,7 +65,7 @@ impl Lab {
     }
 
     pub fn reach_nodes(&self, variables: &str) {
-        let nodes = format!("nodes: {{hosts: {{'pve[1:3]': {{{variables}}}}}}}\n");
+        let nodes = format!("nodes: {{hosts: {{'pve[1:9]': {{{variables}}}}}}}\n");
         self.project.write("inventory/nodes.yml", &nodes);
     }
 

@@ -137,3 +137,25 @@ fn a_terminal_shows_how_far_an_upload_is() {
     let on_terminal = lab.project.program("script", "-qe /dev/null -c").arg(run).env("TERM", "xterm");
     on_terminal.run().success().says("upload local:iso/disc.iso on pve1").says("100%");
 }
+
+#[test]
+fn a_task_for_every_node_names_each_node_that_it_leaves_out() {
+    let lab = per_node(
+        "{nodes: [{name: pve1}, {name: pve2}, {name: pve3, online: false}, {name: pve4}, {name: pve5}], templates: [], \
+          storages: [{name: local, content: [iso, snippets, images, import], inactive_on: [pve2], nodes: [pve1, pve2, pve3, pve4]}]}",
+    )
+    .hosts("a: {}");
+    for task in [
+        "storage_file: {storage: local, all_nodes: true, url: 'https://example.com/x.iso'}",
+        &format!(
+            "vm_template: {{name: base, storage: local, url: 'https://example.com/x.qcow2', checksum: '{}'}}",
+            checksum(b"")
+        ),
+        "snippet_upload: {storage: local, all_nodes: true, filename: a.yml, content: '#cloud-config'}",
+    ] {
+        let ran = lab.play(&format!("- {task}")).plan("").success();
+        ran.says("storage `local` is not active on node pve2")
+            .says("node pve3 is offline")
+            .never_says("pve5");
+    }
+}

@@ -129,3 +129,37 @@ fn an_unanswered_removal_of_an_old_iso_does_not_keep_the_vm_from_starting() {
     lab.apply("- cloudinit_iso: {user_data: {n: 2}}\n- vm_power: {state: started}").success();
     assert_eq!((stored(&lab, "pve1", "iso").len(), lab.guest(101).running), (1, true));
 }
+
+#[test]
+fn an_iso_that_a_clone_still_has_in_its_drive_is_kept() {
+    let lab = Lab::new(&with_web1("", ""));
+    let seed = |n: u32| format!("- cloudinit_iso: {{storage: local, user_data: {{n: {n}}}}}\n");
+    let clone = "- vm_clone: {template: 101, vmid: 102, name: copy}\n";
+    lab.apply(&seed(1)).success();
+    lab.play(&(clone.to_owned() + &seed(2))).plan("").success().says("is kept").never_says("cloud-init data");
+    lab.run().success();
+    assert_eq!(stored(&lab, "pve1", "iso").len(), 2);
+    lab.play(&seed(2)).settled();
+
+    lab.apply("- vm_destroy: {vmid: 101}").success().says("VM 102 (copy)");
+    let [kept] = &stored(&lab, "pve1", "iso")[..] else { panic!("one ISO is left") };
+    assert!(lab.value(102, "ide0").contains(kept));
+    lab.apply("- vm_power: {vmid: 102, name: copy, state: started}").success();
+}
+
+#[test]
+fn an_iso_goes_once_the_clone_has_its_own() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply(
+        "
+        - cloudinit_iso: {storage: local, user_data: {n: 1}}
+        - vm_clone: {template: 101, vmid: 102, name: copy}
+        - cloudinit_iso: {user_data: {n: 2}}
+        - cloudinit_iso: {vmid: 102, name: copy, user_data: {n: 3}}
+        - vm_destroy: {vmid: 101}
+        ",
+    )
+    .success();
+    let left = stored(&lab, "pve1", "iso");
+    assert!(left.len() == 1 && left[0].starts_with("pvbook-ci-102-"), "{left:?}");
+}

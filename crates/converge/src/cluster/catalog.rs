@@ -27,6 +27,27 @@ pub struct Storage {
     pub available_bytes: Option<u64>,
 }
 
+/// A storage on every node.
+#[derive(Debug, Default)]
+pub struct Copies {
+    pub found: Vec<Storage>,
+    /// Why each node that may have a copy is not among them.
+    gaps: Vec<String>,
+}
+
+impl From<Storage> for Copies {
+    fn from(only: Storage) -> Self {
+        Self { found: vec![only], gaps: Vec::new() }
+    }
+}
+
+impl Copies {
+    /// For a task that brings `what` to every node.
+    pub fn warnings(&self, what: &str) -> Vec<String> {
+        self.gaps.iter().map(|why| format!("{why}, so that node is left out for {what}")).collect()
+    }
+}
+
 /// Storage types that hold plain files.
 const FILE_TYPES: &[&str] = &["dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"];
 
@@ -80,6 +101,11 @@ pub(super) fn entries<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
 
 fn named<'a>(list: &'a [Json], key: &str, name: &str) -> Option<&'a Json> {
     list.iter().find(|entry| entry.get(key).and_then(Json::as_str) == Some(name))
+}
+
+/// Whether a storage's row has this flag, or does not say.
+fn is(entry: &Json, key: &str) -> bool {
+    entry.get(key).is_none_or(flag)
 }
 
 /// The help for a wrong name: the likeliest right one, and all of them.
@@ -150,12 +176,11 @@ impl Pve<'_> {
                     ),
                 )
             })?;
-            let is = |key, default| entry.get(key).map_or(default, flag);
-            if !is("enabled", true) {
+            if !is(entry, "enabled") {
                 return Err(Error::setup(format!("storage `{id}` is disabled on node {node}"))
                     .help("enable it, or add the node to it, under Datacenter > Storage"));
             }
-            if !is("active", true) {
+            if !is(entry, "active") {
                 return Err(Error::setup(format!("storage `{id}` is not active on node {node}"))
                     .help(format!("`pvesm status --storage {id}` on {node} shows why")));
             }
@@ -163,6 +188,35 @@ impl Pve<'_> {
             content.map_or(Ok(()), |content| storage.holds(content)).map(|()| storage)
         })
         .await
+    }
+
+    /// Each physical copy of the storage `id`: one if it is shared, else that of each node that can use it now.
+    pub async fn storage_copies(&self, id: &str, content: &str) -> Result<Copies> {
+        let (mut copies, mut problem) = (Copies::default(), None);
+        for Node { name: node, online, .. } in self.nodes().await? {
+            if !online {
+                copies.gaps.push(format!("node {node} is offline"));
+                continue;
+            }
+            match self.storage(&node, id, Some(content)).await {
+                Ok(storage) if storage.shared => return Ok(storage.into()),
+                Ok(storage) => copies.found.push(storage),
+                Err(error) if error.pve().is_some() => return Err(error),
+                Err(error) => {
+                    let listed = self.shared(&format!("/nodes/{node}/storage"), &[]).await?;
+                    if named(entries("storages", &listed)?, "storage", id)
+                        .is_some_and(|entry| is(entry, "enabled"))
+                    {
+                        copies.gaps.push(error.message().to_owned());
+                    }
+                    problem = problem.or(Some(error));
+                }
+            }
+        }
+        match copies.found.is_empty() {
+            true => Err(problem.unwrap_or_else(|| Error::unreachable("no node of the cluster is online"))),
+            false => Ok(copies),
+        }
     }
 
     /// The directory on the node in which a file storage keeps `content`; `default` is PVE's name for it.
@@ -184,7 +238,7 @@ impl Pve<'_> {
     /// The storages that are usable on `node`.
     pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>> {
         let reply = self.shared(&format!("/nodes/{node}/storage"), &[]).await?;
-        let usable = |entry: &&Json| ["enabled", "active"].iter().all(|key| entry.get(key).is_none_or(flag));
+        let usable = |entry: &&Json| is(entry, "enabled") && is(entry, "active");
         Ok(entries("storages", &reply)?
             .iter()
             .filter(usable)

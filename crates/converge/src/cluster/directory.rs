@@ -43,6 +43,11 @@ impl Directory {
         self.named.keys().map(String::as_str)
     }
 
+    pub(super) fn all(&self, kind: GuestKind) -> Vec<Guest> {
+        let places = self.places.iter().filter(|(_, place)| place.kind == kind);
+        places.map(|(vmid, place)| Guest::new(kind, *vmid, place.node.clone())).collect()
+    }
+
     /// The guests of this kind whose live name is not known.
     pub(super) fn unnamed(&self, kind: GuestKind) -> Vec<(Vmid, Place)> {
         let places = self.unnamed.iter().filter_map(|vmid| Some((*vmid, self.place(*vmid)?)));

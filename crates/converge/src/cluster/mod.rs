@@ -8,6 +8,7 @@ mod directory;
 mod find;
 mod forecast;
 mod guest;
+mod holders;
 mod limits;
 mod placement;
 mod privileges;
@@ -22,7 +23,7 @@ use std::rc::Rc;
 use pvbook_pve::{Client, Connection, NodeName, Vmid};
 use tokio::time::Instant;
 
-pub use catalog::{Node, Storage};
+pub use catalog::{Copies, Node, Storage};
 use directory::Directory;
 pub use find::Found;
 pub(crate) use forecast::Forecast;

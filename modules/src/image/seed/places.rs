@@ -55,12 +55,12 @@ pub(crate) struct Leftovers {
 }
 
 impl Leftovers {
-    /// All of them, for a VM that is about to be destroyed. One without the marker's field costs no request.
+    /// All that no other VM needs, for one that is about to be destroyed. One without the marker's field costs no request.
     pub async fn all(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
         Self::find(pve, guest, true).await
     }
 
-    /// Those that neither the VM nor a snapshot of it refers to.
+    /// Those that neither the VM, a snapshot of it nor another VM refers to.
     pub(super) async fn superseded(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
         Self::find(pve, guest, false).await
     }
@@ -88,8 +88,16 @@ impl Leftovers {
                     continue;
                 }
                 if all || !is_used(pve, guest, &shelf, &name).await? {
-                    found.files.push((shelf.clone(), name));
-                } else if !found.occupied.contains(&place) {
+                    let Some(other) = borrower(pve, guest, &shelf, &name).await? else {
+                        found.files.push((shelf.clone(), name));
+                        continue;
+                    };
+                    found.warnings.push(format!(
+                        "{} is kept, as {other} has it in a drive and would not start without it",
+                        shelf.title(&name)
+                    ));
+                }
+                if !found.occupied.contains(&place) {
                     found.occupied.push(place.clone());
                 }
             }
@@ -113,9 +121,14 @@ impl Leftovers {
 
 async fn is_used(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<bool> {
     let volid = shelf.volid(name);
-    let mut values = guest.config.values().chain(guest.pending.values().flatten());
-    let attached = shelf.storage.node == guest.node && values.any(|value| value.contains(&volid));
+    let attached = shelf.storage.node == guest.node && guest.mentions(&volid);
     Ok(attached || holder_of(pve, guest, &volid).await?.is_some())
+}
+
+/// Another VM that has the ISO in a drive, as a clone of `guest` does.
+async fn borrower(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<Option<Guest>> {
+    let holders = pve.holders(&shelf.volid(name), guest.vmid).await?;
+    Ok(holders.into_iter().find(|other| shelf.storage.shared || other.node == shelf.storage.node))
 }
 
 /// The inner error is why a place is out of reach, which must not keep the VM from being changed or destroyed.

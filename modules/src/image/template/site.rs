@@ -5,7 +5,6 @@ use pvbook_pve::{NodeName, Vmid};
 
 use super::VmTemplate;
 use crate::guest::{AUTO, Ready, Search, ready};
-use crate::image::shelf;
 
 pub(super) struct Site {
     /// Where the copy is built.
@@ -21,16 +20,13 @@ pub(super) enum Copy {
     Present(Box<Guest>),
 }
 
-/// The copies that the task needs, and a warning if a node had to be left out.
-pub(super) async fn all(
-    task: &VmTemplate,
-    look: &Look,
-    pve: &Pve<'_>,
-) -> Result<(Vec<Site>, Option<String>)> {
+/// The copies that the task needs, and a warning for each node that had to be left out.
+pub(super) async fn all(task: &VmTemplate, look: &Look, pve: &Pve<'_>) -> Result<(Vec<Site>, Vec<String>)> {
     let mut nodes = task.nodes.clone();
-    let mut storages = Vec::new();
+    let (mut storages, mut warnings) = (Vec::new(), Vec::new());
     if nodes.is_empty() {
-        storages = shelf::everywhere(pve, &task.storage, "images").await?;
+        let copies = pve.storage_copies(&task.storage, "images").await?;
+        (warnings, storages) = (copies.warnings(&task.name), copies.found);
         // For a shared storage all hosts take the same node, and so share one download.
         if storages.iter().any(|storage| !storage.shared) {
             nodes.extend(look.var("pve_node")?.as_ref().and_then(pvbook_pve::text).filter(|own| own != AUTO));
@@ -51,12 +47,14 @@ pub(super) async fn all(
     }
     let sole = task.vmid.is_some() || storages.iter().any(|storage| storage.shared);
     storages.truncate(if sole { 1 } else { usize::MAX });
-    let warning = if sole || !nodes.is_empty() { None } else { shelf::left_out(pve, &task.name).await? };
+    if sole || !nodes.is_empty() {
+        warnings.clear();
+    }
     let sites = storages.into_iter().map(|storage| {
         let suffix = if sole { String::new() } else { format!("-{}", storage.node) };
         Site { working_name: format!("{}-unfinished{suffix}", task.name), node: storage.node, sole }
     });
-    Ok((sites.collect(), warning))
+    Ok((sites.collect(), warnings))
 }
 
 impl Site {

@@ -64,7 +64,7 @@ pub(crate) struct Seen {
     content: Vec<u8>,
     /// The content came from Vault, so no diff shows it.
     secret: bool,
-    warning: Option<String>,
+    warnings: Vec<String>,
     copies: Vec<Copy>,
 }
 
@@ -133,7 +133,7 @@ impl SnippetUpload {
         {
             return Ok(Some(node.name.clone()));
         }
-        match self.everywhere(pve).await?.into_iter().next() {
+        match pve.storage_copies(&self.storage, "snippets").await?.found.into_iter().next() {
             Some(storage) if storage.shared => Ok(Some(storage.node)),
             _ => Err(Error::setup(format!(
                 "storage `{}` is not shared, and the task does not say on which node to write",
@@ -141,22 +141,6 @@ impl SnippetUpload {
             ))
             .help("give `node`, set the host's `pve_node`, or set `all_nodes: true`")),
         }
-    }
-
-    /// Each physical copy of the storage, on the nodes that are up.
-    async fn everywhere(&self, pve: &Pve<'_>) -> Result<Vec<Storage>> {
-        let (mut found, mut problem) = (Vec::<Storage>::new(), None);
-        for node in pve.nodes().await?.iter().filter(|node| node.online) {
-            match pve.storage(&node.name, &self.storage, Some("snippets")).await {
-                Ok(storage) if found.iter().all(|known| known.place() != storage.place()) => {
-                    found.push(storage)
-                }
-                Ok(_) => {}
-                Err(error) if error.pve().is_some() => return Err(error),
-                Err(error) => problem = problem.or(Some(error)),
-            }
-        }
-        problem.filter(|_| found.is_empty()).map_or(Ok(found), Err)
     }
 }
 
@@ -185,21 +169,17 @@ impl Module for SnippetUpload {
     async fn observe(&self, look: &Look) -> Result<Seen> {
         let (content, secret) = self.content(look)?;
         let content = content::clean(content);
-        let mut warning = content::check(look, &format!("snippet {}", self.filename), &content)?;
+        let warning = content::check(look, &format!("snippet {}", self.filename), &content)?;
         let search = self.guest.search(look, GuestKind::Vm).await?;
         let pve = &search.pve;
         let node = if self.all_nodes { None } else { self.node(&search).await? };
-        let storages = if let Some(node) = node {
-            vec![pve.storage(&node, &self.storage, Some("snippets")).await?]
-        } else {
-            let down = pve.nodes().await?.into_iter().find(|node| !node.online);
-            warning = warning
-                .or(down
-                    .map(|node| format!("node {} is offline, so it may lack {}", node.name, self.filename)));
-            self.everywhere(pve).await?
+        let storages = match node {
+            Some(node) => pve.storage(&node, &self.storage, Some("snippets")).await?.into(),
+            None => pve.storage_copies(&self.storage, "snippets").await?,
         };
+        let warnings = warning.into_iter().chain(storages.warnings(&self.filename)).collect();
         let mut copies = Vec::new();
-        for storage in storages {
+        for storage in storages.found {
             if let Some(other) = pve.disagreement(&fact(&storage, &self.filename), &sha256(&content)) {
                 return Err(Error::invalid(format!("{other} wants other content in {} on {}", self.filename, storage.place()))
                     .help("a snippet that differs by host needs a name that does: `filename: \"{{ inventory_hostname }}.yml\"`"));
@@ -212,10 +192,10 @@ impl Module for SnippetUpload {
             };
             copies.push(Copy { storage, path, file });
         }
-        Ok(Seen { content, secret: secret || !look.wants_diff(), warning, copies })
+        Ok(Seen { content, secret: secret || !look.wants_diff(), warnings, copies })
     }
 
-    fn plan(&self, Seen { content, secret, warning, copies }: Seen) -> Result<Plan> {
+    fn plan(&self, Seen { content, secret, warnings, copies }: Seen) -> Result<Plan> {
         let checksum = sha256(&content);
         let volid = format!("{}:snippets/{}", self.storage, self.filename);
         let report = Report::new()
@@ -223,7 +203,7 @@ impl Module for SnippetUpload {
             .with("node", copies.first().map(|copy| copy.storage.node.to_string()))
             .with("path", copies.first().map(|copy| copy.path.as_str()))
             .with("checksum", checksum.as_str())
-            .warn_all(warning);
+            .warn_all(warnings);
         let Some(Copy { storage, path, file }) =
             copies.into_iter().find(|copy| copy.file.as_ref().is_none_or(|file| file.sha256 != checksum))
         else {
