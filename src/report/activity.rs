@@ -27,6 +27,21 @@ pub(super) struct Play {
     pub finished: usize,
     pub done: HashSet<Arc<str>>,
     pub failed: HashSet<Arc<str>>,
+    /// With its leading dot, if every host's name has it.
+    domain: String,
+}
+
+impl Play {
+    fn new(hosts: &[Arc<str>], tasks: usize) -> Self {
+        let domain = hosts.first().and_then(|host| host.get(host.find('.')?..)).filter(|domain| {
+            domain.contains(char::is_alphabetic) && hosts.iter().all(|host| host.ends_with(domain))
+        });
+        Self { hosts: hosts.len(), tasks, domain: domain.unwrap_or_default().to_owned(), ..Self::default() }
+    }
+
+    pub fn short<'a>(&self, host: &'a str) -> &'a str {
+        host.strip_suffix(&self.domain).unwrap_or(host)
+    }
 }
 
 pub(super) struct Running {
@@ -54,7 +69,7 @@ impl Activity {
             Event::Checking { hosts } => self.checking = Some(*hosts),
             Event::PlayStarted { hosts, tasks, .. } => {
                 self.checking = None;
-                self.play = Play { hosts: hosts.len(), tasks: *tasks, ..Play::default() };
+                self.play = Play::new(hosts, *tasks);
                 self.held.clear();
             }
             Event::TaskStarted { unit, host, task } => {

@@ -1,10 +1,14 @@
 //! The live view: overall progress, then what the busy hosts are doing, within a few lines.
 
+use std::borrow::Cow;
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use regex::Regex;
 
 use super::activity::Activity;
+use super::secrets;
 use super::text::{Text, Tone, count, one_line};
 
 const MOST_ROWS: usize = 16;
@@ -55,7 +59,7 @@ pub(super) fn frame(activity: &Activity, now: Duration, (columns, lines): (usize
 
 fn rows(activity: &Activity) -> Vec<Row<'_>> {
     let running = activity.running.values().map(|running| Row {
-        host: &running.host,
+        host: activity.play.short(&running.host),
         task: &running.task.name,
         doing: running.wait.as_ref().map_or(&running.doing, |(wait, _)| &wait.what),
         percent: running.percent.filter(|_| running.wait.is_none()),
@@ -63,7 +67,7 @@ fn rows(activity: &Activity) -> Vec<Row<'_>> {
         since: running.start,
     });
     let held = activity.held.iter().map(|(host, (wait, since))| Row {
-        host,
+        host: activity.play.short(host),
         task: "",
         doing: &wait.what,
         percent: None,
@@ -91,19 +95,18 @@ fn overall(activity: &Activity, now: Duration) -> String {
 
 /// The most common waits, a line each.
 fn waits(rows: &[Row], most: usize) -> Vec<String> {
-    let mut groups: IndexMap<String, (usize, &str)> = IndexMap::new();
+    let mut groups: IndexMap<_, (usize, &str)> = IndexMap::new();
     for row in rows.iter().filter(|row| row.waiting) {
-        // "the agent of VM 101" and "the agent of VM 102" are one kind of wait.
-        groups.entry(row.doing.replace(|c: char| c.is_ascii_digit(), "")).or_insert((0, row.doing)).0 += 1;
+        groups.entry(without_guest(row.doing)).or_insert((0, row.doing)).0 += 1;
     }
     groups.sort_by(|_, a, _, b| b.0.cmp(&a.0));
     let listed = if groups.len() > most { most.saturating_sub(1) } else { most };
     let mut lines: Vec<String> = groups
-        .values()
+        .iter()
         .take(listed)
-        .map(|&(hosts, what)| {
-            let alike = rows.iter().filter(|row| row.waiting && row.doing == what).count() < hosts;
-            format!("{hosts} waiting for {what}{}", if alike { " or the like" } else { "" })
+        .map(|(general, &(hosts, first))| {
+            let same = rows.iter().filter(|row| row.waiting && row.doing == first).count() == hosts;
+            format!("{hosts} waiting for {}", if same { first } else { general })
         })
         .collect();
     match groups.values().skip(listed).map(|(hosts, _)| hosts).sum::<usize>() {
@@ -113,10 +116,31 @@ fn waits(rows: &[Row], most: usize) -> Vec<String> {
     lines
 }
 
+/// "the agent of VM 101 (web1)" becomes "the agent of their VM", so that such waits are counted together.
+fn without_guest(wait: &str) -> Cow<'_, str> {
+    static GUEST: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"\b(VM|container) \d+( \(\S*\))?").ok());
+    GUEST.as_ref().map_or(wait.into(), |guest| guest.replace(wait, "their $1"))
+}
+
+/// Cuts the start of a name that is too long, as hosts mostly differ at the end.
+fn tail(name: &str, width: usize) -> String {
+    let excess = name.chars().count().saturating_sub(width);
+    if excess == 0 {
+        name.to_owned()
+    } else {
+        format!("…{}", name.chars().skip(excess + 1).collect::<String>())
+    }
+}
+
 fn line(row: &Row, (host_width, task_width): (usize, usize), now: Duration) -> String {
-    let fit = |text, width| console::truncate_str(&one_line(text), width, "…").into_owned();
+    let fit = |text: &str, width| console::truncate_str(&one_line(text), width, "…").into_owned();
     let mut text = Text::out();
-    text.spaces(2).cell(Tone::Bold, &fit(row.host, host_width), host_width);
+    text.spaces(2).cell(
+        Tone::Bold,
+        &fit(&tail(&secrets::redact(row.host), host_width), host_width),
+        host_width,
+    );
     text.add(Tone::Dim, &format!(" {:>5}", clock(now - row.since)));
     text.spaces(2).cell(Tone::Plain, &fit(row.task, task_width), task_width).spaces(2);
     if let Some(percent) = row.percent {
@@ -124,6 +148,8 @@ fn line(row: &Row, (host_width, task_width): (usize, usize), now: Duration) -> S
     }
     if row.waiting {
         text.cell(Tone::Dim, &format!("waiting for {}", row.doing), 0).take()
+    } else if row.doing.eq_ignore_ascii_case(row.task) {
+        text.take()
     } else {
         text.cell(Tone::Cyan, row.doing, 0).take()
     }
@@ -140,6 +166,28 @@ mod tests {
 
     use super::*;
     use crate::report::{Event, TaskInfo, UnitId, Wait};
+
+    #[test]
+    fn long_names_keep_their_ends_and_a_count_names_no_guest() {
+        let hosts: Vec<Arc<str>> = (0..40).map(|n| format!("k8s-worker-eu-central-{n:03}").into()).collect();
+        let task = Rc::new(TaskInfo { name: "Start the VM".into(), ..TaskInfo::default() });
+        let mut activity = Activity::default();
+        let mut note = |event| activity.note(&event, Duration::ZERO);
+        note(Event::PlayStarted { name: "fleet".into(), hosts: hosts.clone(), tasks: 5, lockstep: false });
+        for (host, n) in hosts.into_iter().zip(0..) {
+            let (unit, letter) = (UnitId(n), char::from(b'a' + (n % 26) as u8));
+            let what = format!("the guest agent of VM {} (db-{letter}) to answer", 100 + n);
+            note(Event::TaskStarted { unit, host, task: task.clone() });
+            note(match n {
+                0..2 => Event::Progress { unit, doing: "start the VM".into(), percent: None },
+                _ => Event::Waiting { unit, wait: Wait { limit: "", what } },
+            });
+        }
+        let screen =
+            console::strip_ansi_codes(&frame(&activity, Duration::ZERO, (80, 24)).join("\n")).into_owned();
+        assert!(screen.contains("central-001") && !screen.contains("start the VM"), "{screen}");
+        assert!(screen.contains("38 waiting for the guest agent of their VM to answer"), "{screen}");
+    }
 
     #[test]
     fn five_hundred_hosts_fit_a_small_terminal() {
@@ -167,6 +215,7 @@ mod tests {
         );
         let screen = console::strip_ansi_codes(&frame.join("\n")).into_owned();
         assert_eq!(screen.lines().count(), frame.len());
+        assert!(screen.contains("web-13 ") && !screen.contains("example"), "{screen}");
         for text in ["0 of 500 hosts done", "40% cloning", "6 more at work", "480 waiting for storage ceph"] {
             assert!(screen.contains(text), "{text} in\n{screen}");
         }
