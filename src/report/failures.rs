@@ -28,7 +28,7 @@ struct Group {
 #[derive(PartialEq)]
 pub(super) enum Novelty {
     New,
-    /// It differs from an earlier one only in the host's name or VMID.
+    /// It differs from an earlier one only in the host's name, its VMID or the details of a PVE task.
     Alike,
     SameAs(Arc<str>),
 }
@@ -36,7 +36,7 @@ pub(super) enum Novelty {
 impl Failures {
     pub fn add(&mut self, finished: &Finished) -> Novelty {
         let message = finished.message();
-        let mut general = replace_word(&message, &finished.host);
+        let mut general = cause(&replace_word(&message, &finished.host));
         if let Some(Value::Number(vmid)) = finished.result.get("vmid") {
             general = replace_word(&general, &vmid.to_string());
         }
@@ -75,6 +75,13 @@ impl Failures {
             text.end().line(Tone::Red, &format!("{} other failures are above.", groups.len() - MOST_GROUPS));
         }
     }
+}
+
+/// A failed PVE task's message without its id, log, node and numbers, which differ for every guest.
+fn cause(message: &str) -> String {
+    let Some((head, upid)) = message.split_once("\nUPID:") else { return message.to_owned() };
+    let node = upid.split(':').next().unwrap_or_default();
+    replace_word(head, node).replace(|c: char| c.is_ascii_digit(), "")
 }
 
 fn replace_word(text: &str, word: &str) -> String {

@@ -99,3 +99,16 @@ fn lines_are_out_while_the_run_goes_on_so_a_kill_keeps_them() {
     running.wait_for("early");
     running.kill().exits(137).never_says("RECAP");
 }
+
+#[test]
+fn the_recap_groups_pve_tasks_that_failed_for_one_cause() {
+    for (path, task) in [("resize", "Grow the disk"), ("clone", "Clone the template")] {
+        let lab = crate::fleet::lab::Lab::new("").numbered(4);
+        lab.inject(&format!("task-fails=out of space,path=/{path},rate=1")).play(
+            "- {name: Clone the template, vm_clone: {template: debian-12}}\n\
+             - {name: Grow the disk, disk_resize: {disk: scsi0, size: 9G}}",
+        );
+        let ran = lab.command("run", "").run().exits(2).says(&format!(": {task} (site.yml"));
+        assert_eq!(ran.stdout.matches("Failed on ").count(), 1, "{ran}");
+    }
+}
