@@ -71,7 +71,9 @@ impl Walk<'_> {
         let no_log = context.no_log.as_ref().is_some_and(|no_log| keywords::flag(no_log) != Some(false));
         let hides_values = no_log || call.span.source().is_secret();
         for problem in spec.validate(literal, &later).into_iter().take(MAX_ERRORS) {
-            let entry = args.named.named().find(|(name, ..)| Some(*name) == problem.argument.as_deref());
+            let given = |wanted: &str| args.named.named().find(|(name, ..)| *name == wanted);
+            let entry = problem.argument.as_deref().and_then(given);
+            let quoted = problem.message.split('`').skip(1).step_by(2).find_map(given);
             let message = match problem.argument.as_deref().and_then(|name| spec.param(name)) {
                 // The module's own message repeats the value.
                 Some(param) if hides_values => {
@@ -79,7 +81,7 @@ impl Walk<'_> {
                 }
                 _ => problem.message,
             };
-            let mut error = Diagnostic::new(message).at(match entry {
+            let mut error = Diagnostic::new(message).at(match entry.or(quoted) {
                 Some((name, _, value)) if spec.param(name).is_some() && !value.is_null() => value.span(),
                 Some((_, key, _)) => key.span(),
                 None => &call.span,

@@ -14,6 +14,21 @@ const ANYWHERE_FROM: usize = 6;
 /// The lines of a long secret (a private key in a diff) are secrets too, unless they are trivial.
 const LINE_FROM: usize = 12;
 
+/// `list` is `chpasswd`'s, and `content` a file's.
+const SECRET_KEYS: &[&str] = &[
+    "password",
+    "passwd",
+    "pass",
+    "passphrase",
+    "token",
+    "secret",
+    "key",
+    "private",
+    "psk",
+    "list",
+    "content",
+];
+
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const FORM: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
 const PATH: &AsciiSet = &UNRESERVED.remove(b'/');
@@ -32,6 +47,23 @@ pub fn register_strings(value: &Value) {
         Value::Array(items) => items.iter().for_each(register_strings),
         Value::Object(map) => map.values().for_each(register_strings),
         Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+/// Registers what may be secret in a document such as a cloud-config: the values of keys that say so, and whole
+/// command lines. Its other words are also those of hosts, users and packages, which must stay readable.
+pub fn register_document(key: &str, value: &Value) {
+    let secret = || key.to_ascii_lowercase().split(['_', '-']).any(|word| SECRET_KEYS.contains(&word));
+    match value {
+        Value::String(text)
+            if secret() || (text.len() >= LINE_FROM && text.contains(char::is_whitespace)) =>
+        {
+            register(text)
+        }
+        Value::Number(number) if secret() => register(&number.to_string()),
+        Value::Array(items) => items.iter().for_each(|item| register_document(key, item)),
+        Value::Object(map) => map.iter().for_each(|(key, item)| register_document(key, item)),
+        _ => {}
     }
 }
 

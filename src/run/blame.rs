@@ -28,7 +28,7 @@ pub fn explain(message: &str, task: &Task, scope: &dyn Scope) -> Option<Diagnost
     let values = reachable(given.chain(variable("pve_node")).collect(), &variable);
     // In `net0: virtio,bridge=vmbr9` it is a part of a value.
     let as_part = |node: &Node| {
-        let mut parts = node.text().filter(|_| node.is_literal())?.split([',', '=', ':']);
+        let mut parts = node.text().filter(|_| node.is_literal())?.split([',', '=', ':', '/']);
         parts.find(|part| quoted.contains(part)).map(|part| node.span().narrow(part))
     };
     let by_name = || args.named.iter().find(|(key, _)| is_quoted(key)).map(|(_, value)| value.span().clone());

@@ -36,8 +36,9 @@ pub fn arguments(spec: Option<&Spec>, args: &Args, turn: &Turn) -> Result<Map, S
         });
     }
     for (name, value) in &map {
-        if spec.param(name).is_some_and(|param| param.secret) {
+        if let Some(param) = spec.param(name).filter(|param| param.secret && !is_unknown(value)) {
             match value {
+                Json::Object(_) if param.document => secrets::register_document("", value),
                 Json::Number(number) => secrets::register(&number.to_string()),
                 other => secrets::register_strings(other),
             }
@@ -62,6 +63,16 @@ fn hide_url_logins(value: &Json) {
         Json::Array(items) => items.iter().for_each(hide_url_logins),
         Json::Object(map) => map.values().for_each(hide_url_logins),
         Json::Null | Json::Bool(_) | Json::Number(_) => {}
+    }
+}
+
+/// Whether a value was made from [`converge::UNKNOWN`].
+fn is_unknown(value: &Json) -> bool {
+    match value {
+        Json::String(text) => text.to_ascii_lowercase().contains(converge::UNKNOWN),
+        Json::Array(items) => items.iter().any(is_unknown),
+        Json::Object(map) => map.values().any(is_unknown),
+        Json::Null | Json::Bool(_) | Json::Number(_) => false,
     }
 }
 
@@ -102,6 +113,13 @@ impl Call {
     fn request(&self, spec: Option<&'static Spec>, args: &Args, turn: &Turn) -> Result<Request, Stop> {
         let (task, eval, options) = (&self.task, &turn.eval, &self.engine().options);
         let args = arguments(spec, args, turn)?;
+        if let Some((name, _)) =
+            args.iter().find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
+        {
+            return Err(Stop::Undetermined(format!(
+                "its `{name}` is known only after an earlier task has run"
+            )));
+        }
         let (mut spec, mut args) = match &task.action {
             Action::Module(spec, _) => (*spec, args),
             Action::External(External::Library(path), _) => {

@@ -92,11 +92,11 @@ impl Outcome {
 
 impl From<converge::Outcome> for Outcome {
     fn from(outcome: converge::Outcome) -> Self {
-        let converge::Outcome { mut result, diffs, subject, warnings, .. } = outcome;
+        let converge::Outcome { mut result, diffs, warnings, .. } = outcome;
         if !warnings.is_empty() {
             result.entry("warnings").or_insert(warnings.into());
         }
-        let changes = diffs.into_iter().map(|diff| Change { guest: subject.clone(), diff }).collect();
+        let changes = diffs.into_iter().map(|(guest, diff)| Change { guest, diff }).collect();
         Self { result, changes, ..Self::default() }
     }
 }

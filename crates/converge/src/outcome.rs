@@ -17,11 +17,10 @@ pub struct Outcome {
     pub status: Status,
     /// What `register` gets: the module's values, `changed`, `failed`, and `msg` when something went wrong.
     pub result: Map,
-    /// What was changed, or would be. Filled whether or not diffs are shown, except for file contents.
-    pub diffs: Vec<Diff>,
+    /// What was changed, or would be, each with the guest that it is about. Filled whether or not diffs are shown,
+    /// except for file contents.
+    pub diffs: Vec<(Option<Subject>, Diff)>,
     pub warnings: Vec<String>,
-    /// The guest that the task was about.
-    pub subject: Option<Subject>,
 }
 
 impl Outcome {
@@ -38,7 +37,7 @@ impl Outcome {
         if status != Status::Unreachable {
             result.insert("failed".into(), (status == Status::Failed).into());
         }
-        Self { status, result, diffs: Vec::new(), warnings: Vec::new(), subject: None }
+        Self { status, result, diffs: Vec::new(), warnings: Vec::new() }
     }
 
     pub(crate) fn of_report(mut report: Report, changed: bool) -> Self {
@@ -53,9 +52,8 @@ impl Outcome {
             None => Status::Ok,
         };
         Self {
-            diffs: report.diffs,
+            diffs: report.diffs.into_iter().map(|diff| (report.subject.clone(), diff)).collect(),
             warnings: report.warnings,
-            subject: report.subject,
             ..Self::new(status, changed, report.values)
         }
     }

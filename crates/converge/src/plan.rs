@@ -23,6 +23,10 @@ pub struct Subject {
     pub node: NodeName,
 }
 
+/// In a forecast's results, stands for a value that only the run will tell, such as a new MAC address. A task that
+/// is given it is undetermined.
+pub const UNKNOWN: &str = "(known after the run)";
+
 /// A module's return values.
 #[derive(Debug, Clone, Default)]
 pub struct Report {

@@ -77,6 +77,7 @@ impl Module for Api {
         let reply = if request.is_write() {
             look.done(&request.to_string()).map(|done| done.reply)
         } else {
+            pve.path_is_current(&request.path)?;
             let params: Vec<_> =
                 request.params.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
             Some(pve.query(&request.path, &params).await?)

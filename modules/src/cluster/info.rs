@@ -120,6 +120,12 @@ impl Module for StorageInfo {
                     continue;
                 }
                 let is = |key| row.get(key).is_some_and(flag);
+                if self.volumes {
+                    pve.volumes_are_current(
+                        &id,
+                        &self.content.as_deref().map_or(content.clone(), |only| vec![only]),
+                    )?;
+                }
                 let mut entry = with(with(row.clone(), "node", node.to_string()), "content", content);
                 entry = ["shared", "active", "enabled"]
                     .into_iter()

@@ -1,6 +1,6 @@
 //! `pve_token`
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step, UNKNOWN};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -64,8 +64,8 @@ struct Token {
 }
 
 enum Found {
-    /// This task made it. In a forecast there is no secret.
-    Made(Option<String>),
+    /// This task made it, with this secret.
+    Made(String),
     /// It exists, and must go before it is made anew. With the step's label and what a forecast is to know.
     Stale(String, Option<(String, Json)>),
     Listed(Box<Seen>),
@@ -153,10 +153,9 @@ impl Module for Token {
         if let Some(done) = look.done(&create) {
             let secret = done.reply.get("value").and_then(Json::as_str).map(str::to_owned);
             secret.iter().for_each(|secret| look.secret(secret));
-            if secret.is_none() && !look.check_mode() {
-                return Err(Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST));
-            }
-            return Ok(Found::Made(secret));
+            let secret = secret.or_else(|| look.check_mode().then(|| UNKNOWN.to_owned()));
+            let none = || Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST);
+            return secret.map(Found::Made).ok_or_else(none);
         }
         if pve.identity() == id && (self.regenerate || self.state == Presence::Absent) {
             return Err(Error::invalid(format!("pvbook is logged in with {id}, and would lock itself out"))
@@ -178,7 +177,7 @@ impl Module for Token {
             step.explain(|text| (!text.contains("Permission check")).then(|| MAY_EXIST.to_owned()))
         };
         match found {
-            Found::Made(secret) => Ok(self.report(secret).into()),
+            Found::Made(secret) => Ok(self.report(Some(secret)).into()),
             Found::Ownerless => Ok(self.report(None).into()),
             Found::Stale(label, grants) => {
                 let step = Step::api(label, Request::delete(self.path())).raced_if("no such token").patient();

@@ -212,18 +212,18 @@ impl Module for Role {
 
     async fn observe(&self, look: &Look) -> Result<Seen> {
         let pve = look.pve()?;
-        let seen =
-            ROLE.object(&self.name, self.state, json!({ "privs": self.privileges })).observe(look).await?;
+        let privileges = self
+            .privileges
+            .as_ref()
+            .map(|given| given.iter().flat_map(|names| names.split_whitespace()).collect::<Vec<_>>());
+        let seen = ROLE.object(&self.name, self.state, json!({ "privs": privileges })).observe(look).await?;
         if seen.writes() && seen.current.as_ref().and_then(|role| role.get("special")).is_some_and(flag) {
             return Err(Error::setup(format!("role {} is built in and cannot be changed", self.name)));
         }
         if let (Some(_), Some(admin)) = (seen.sets("privs"), ROLE.find(&pve, "Administrator").await?) {
             let (all, version) = (field(&admin, "privs"), pve.version().await?);
-            let unknown = self
-                .privileges
-                .iter()
-                .flatten()
-                .filter(|name| !all.split(',').any(|known| known == name.trim()));
+            let unknown =
+                privileges.into_iter().flatten().filter(|name| !all.split(',').any(|known| known == *name));
             Error::all(unknown.map(|name| {
                 let guess = closest(name, all.split(',')).map(|guess| format!("did you mean `{guess}`?"));
                 guess

@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pvbook_converge::{
-    Error, Found, GuestKind, Json, Look, Map, Module, Plan, Pve, Report, Result, Selector, Spec,
-};
+use pvbook_converge::{Found, GuestKind, Json, Look, Map, Module, Plan, Pve, Report, Result, Selector, Spec};
 use pvbook_pve::{Vmid, flag, number};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -84,15 +82,17 @@ impl VmInfo {
             && self.node.as_deref().is_none_or(|node| node == field(entry, "node"))
     }
 
-    /// PVE has no answer about a guest that only a forecast has made.
-    async fn exists_yet(&self, pve: &Pve<'_>) -> Result<()> {
-        for kind in [GuestKind::Vm, GuestKind::Container] {
-            let selector = Selector { kind, vmid: self.vmid, name: self.name.clone(), node: None };
-            if let Ok(Found::Guest(guest)) = pve.find(&selector).await
-                && (guest.is_foreseen() || (self.network && pve.power(&guest).await?.foreseen))
-            {
-                return Err(Error::undetermined(format!("{guest} has yet to be made or started")));
+    /// PVE's answers do not show what a forecast has done.
+    async fn check_current(&self, pve: &Pve<'_>) -> Result<()> {
+        let kinds = [(Kind::Qemu, GuestKind::Vm), (Kind::Lxc, GuestKind::Container)];
+        for (_, kind) in kinds.into_iter().filter(|(own, _)| [Kind::All, *own].contains(&self.kind)) {
+            let mut only = self.vmid;
+            if only.is_none() && self.name.is_some() {
+                let selector = Selector { kind, vmid: None, name: self.name.clone(), node: None };
+                let Ok(Found::Guest(guest)) = pve.find(&selector).await else { continue };
+                only = Some(guest.vmid);
             }
+            pve.guests_are_current(kind, only)?;
         }
         Ok(())
     }
@@ -140,7 +140,7 @@ impl Module for VmInfo {
             pve.node(node).await?;
         }
         if look.check_mode() {
-            self.exists_yet(&pve).await?;
+            self.check_current(&pve).await?;
         }
         let resources = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
         let mut guests: BTreeMap<_, _> =

@@ -1,7 +1,7 @@
 //! The files of one content type on one storage, as one node sees them.
 
 use indexmap::IndexMap;
-use pvbook_converge::{Error, Json, Pve, Result, Step, Storage};
+use pvbook_converge::{Error, Json, Pve, Result, Step, Storage, closest};
 use pvbook_pve::{NodeName, Request, Source, number, segment, text};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -101,6 +101,18 @@ impl Shelf {
             Some(foreseen) => Ok(foreseen.as_u64()),
             None => Ok(self.listing(pve).await?.get(name).copied()),
         }
+    }
+
+    pub async fn must_hold(&self, pve: &Pve<'_>, name: &str) -> Result<()> {
+        if self.size(pve, name).await?.is_some() {
+            return Ok(());
+        }
+        let (Storage { id, node, .. }, held) = (&self.storage, self.listing(pve).await?);
+        let help = match closest(name, held.keys().map(String::as_str)) {
+            Some(meant) => format!("did you mean `{meant}`?"),
+            None => "`storage_file` puts one there".to_owned(),
+        };
+        Err(Error::setup(format!("there is no `{name}` in storage {id} on node {node}")).help(help))
     }
 
     /// A write after which the file has this size, or is gone.

@@ -134,8 +134,10 @@ impl Module for VmNic {
         seen.plan(|(context, settings)| {
             let props =
                 pvbook_pve::props::Props::parse(&self.nic, context.guest.get(&self.nic).unwrap_or_default())?;
+            // PVE draws one for every NIC, so only a foreseen one lacks it.
+            let mac = props.get("macaddr").or((!props.is_empty()).then_some(pvbook_converge::UNKNOWN));
             Update::new(context, &settings)
-                .plan(|report| report.with("nic", self.nic.as_str()).with("macaddr", props.get("macaddr")))
+                .plan(|report| report.with("nic", self.nic.as_str()).with("macaddr", mac))
         })
     }
 }

@@ -90,6 +90,7 @@ impl VmInfo {
         search.allow_template = true;
         let pve = &search.pve;
         if search.selector.vmid.is_none() && search.selector.name.is_none() {
+            pve.guests_are_current(kind, None)?;
             let all = pve.query("/cluster/resources", &[("type", "vm")]).await?;
             let mut vms = all.as_array().cloned().unwrap_or_default();
             vms.retain(|vm| {

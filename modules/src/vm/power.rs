@@ -28,7 +28,8 @@ pub(super) static SPEC: Spec = Spec::pve::<VmPower>("vm_power")
 pub(crate) struct VmPower {
     #[serde(flatten)]
     pub guest: Naming,
-    /// The state to bring it to. `started` also resumes a VM that is paused or hibernated.
+    /// The state to bring it to. `started` also resumes a VM that is paused or hibernated, and `restarted` is
+    /// taken for `rebooted`.
     pub state: State,
     /// With `rebooted`: reboot only a running guest that has pending settings or new cloud-init data.
     #[serde(default)]
@@ -45,6 +46,7 @@ pub(crate) struct VmPower {
 pub(crate) enum State {
     Started,
     Stopped,
+    #[serde(alias = "restarted")]
     Rebooted,
 }
 

@@ -66,3 +66,15 @@ fn sim_serve_prints_how_to_reach_it_and_saves_its_state_when_stopped() {
     assert_eq!(project.read("log").lines().filter(|line| line.ends_with(clone)).count(), 1);
     assert_eq!(project.json(&format!("{CLONE} --sim-state state")).success().changed(), 0);
 }
+
+#[test]
+fn a_call_that_the_simulator_does_not_model_is_undetermined() {
+    let project = Project::new();
+    for task in [
+        "pve_api method=POST path=/nodes/pve1/apt/update",
+        "pve_resource path=/cluster/metrics/server key=id id=a",
+    ] {
+        let ran = project.json(&format!("exec {task} --sim")).success().says("does not model");
+        assert_eq!(ran.tasks()[0].status, "undetermined");
+    }
+}

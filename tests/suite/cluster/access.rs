@@ -163,3 +163,17 @@ fn a_plan_knows_that_grants_go_with_what_they_name() {
     converge(&lab, &format!("{removals}{}", grants.replace("STATE", "absent")));
     lacks(&lab, &["acl"]);
 }
+
+#[test]
+fn a_plan_does_not_skip_the_task_that_stores_a_new_token() {
+    let lab = lab(USER);
+    let plan = lab.without_writes(|| lab.play(TOKEN).command("plan", "").json().run()).success();
+    assert_eq!(plan.task("web1", "copy").status, "undetermined");
+}
+
+#[test]
+fn privileges_may_be_separated_by_spaces_as_for_pveum() {
+    let lab = lab("");
+    converge(&lab, "- pve_role: {name: Operator, privs: VM.Audit VM.Clone}");
+    lab.play("- pve_role: {name: Operator, privs: [VM.Clone, VM.Audit]}").settled();
+}

@@ -268,3 +268,42 @@ fn yamls_booleans_become_what_pve_takes_and_an_empty_value_is_refused() {
     lab.settled();
     lab.refuses("- vm_config: {net0: ''}").says("delete: net0");
 }
+
+#[test]
+fn what_pve_does_to_the_boot_order_is_in_the_plan() {
+    let lab = Lab::new(&with_web1("net0: 'virtio,bridge=vmbr0', boot: 'order=scsi0;net0'", ""));
+    for (settings, order) in
+        [("sata0: none", "order=scsi0;net0;sata0"), ("delete: net0", "order=scsi0;sata0")]
+    {
+        lab.play(&format!("- vm_config: {{{settings}}}")).plan("").success().says(&format!("-> {order}"));
+        lab.run().success();
+        assert_eq!(lab.value(101, "boot"), order);
+        lab.settled();
+    }
+}
+
+#[test]
+fn an_iso_is_looked_for_before_the_first_write_and_takes_its_size_along_when_ejected() {
+    let lab = Lab::new("files: [{volid: 'local:iso/debian.iso', content: a}]");
+    let tasks = |iso: &str| format!("- vm_clone: {{template: debian-12}}\n- vm_config: {{ide0: '{iso}'}}");
+    lab.refuses(&tasks("local:iso/debain.iso")).says("did you mean `debian.iso`?");
+    lab.apply(&tasks("local:iso/debian.iso")).success();
+    lab.play(&tasks("none")).plan("").success().says("- ide0.size");
+    lab.run().success();
+    assert_eq!(lab.value(101, "ide0"), "none,media=cdrom");
+}
+
+#[test]
+fn restarted_is_another_word_for_rebooted() {
+    let lab = Lab::new(&with_web1("", "running: true"));
+    let before = lab.guest(101).boots.len();
+    lab.apply("- vm_power: {state: restarted}").success();
+    assert_eq!(lab.guest(101).boots.len(), before + 1);
+}
+
+#[test]
+fn the_caret_is_under_the_argument_that_a_message_names() {
+    let lab = Lab::new("");
+    lab.refuses("- vm_config: {net0: {brige: vmbr0}}").says("site.yml:5:25");
+    lab.refuses("- firewall_rule: {comment: a, action: accept}").says("site.yml:5:43");
+}

@@ -163,3 +163,53 @@ fn an_iso_goes_once_the_clone_has_its_own() {
     let left = stored(&lab, "pve1", "iso");
     assert!(left.len() == 1 && left[0].starts_with("pvbook-ci-102-"), "{left:?}");
 }
+
+#[test]
+fn the_iso_stays_out_of_the_boot_order() {
+    let lab = Lab::new("");
+    let tasks = "
+        - vm_clone: {template: debian-12, boot: {order: [scsi0]}}
+        - cloudinit_iso: {user_data: {n: '{{ n }}'}}
+        - vm_power: {state: started}
+    ";
+    for flags in ["-e n=1", "-e n=2"] {
+        lab.play(tasks).plan(flags).success().never_says("ide0;").never_says(";ide0");
+        lab.run_with(flags).success().never_says("new boot");
+        assert_eq!(
+            (lab.value(101, "boot"), lab.guest(101).pending.get("boot")),
+            ("order=scsi0".into(), None)
+        );
+        assert_eq!(lab.without_writes(|| lab.run_with(flags)).success().changed(), 0);
+    }
+}
+
+#[test]
+fn a_migration_that_a_local_iso_hinders_says_how_to_keep_the_data() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- cloudinit_iso: {storage: local}").success();
+    lab.refuses("- vm_migrate: {target: pve2}")
+        .says("`cloudinit_iso` a shared `storage`")
+        .never_says("eject");
+}
+
+#[test]
+fn the_secrets_of_a_cloud_config_are_masked_and_its_plain_words_are_not() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.play(
+        "
+        - set_fact:
+            config:
+              hostname: '{{ inventory_hostname }}'
+              packages: [nginx]
+              users: [{name: debian, plain_text_passwd: canary-one}]
+              chpasswd: {list: ['root:canary-two']}
+              runcmd: [tailscale up --authkey canary-three]
+              write_files: [{path: /etc/a, content: canary-four}]
+          no_log: true
+        - cloudinit_iso: {user_data: '{{ config }}'}
+        - debug: {var: config}
+        ",
+    );
+    let ran = lab.command("run", "").run().success().never_says("canary");
+    ran.says("web1 : ok=3").says("nginx").says("debian");
+}

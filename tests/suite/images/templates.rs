@@ -186,3 +186,13 @@ fn a_conversion_that_stopped_half_way_is_finished() {
     assert!(lab.value(101, "scsi0").contains("base-101"));
     lab.settled();
 }
+
+#[test]
+fn each_copy_is_planned_as_a_guest_of_its_own_under_the_id_that_it_gets() {
+    let lab = per_node("").hosts("a: {}");
+    let plan = lab.play(&build("storage: local-lvm, disk_size: 8G")).plan("").success().says("3 to create");
+    lab.run().success();
+    let made: Vec<_> = copies(&lab, "noble").into_iter().map(|copy| (copy.vmid, copy.node)).collect();
+    assert_eq!(made, [(100, "pve1".into()), (101, "pve2".into()), (102, "pve3".into())]);
+    made.iter().fold(plan, |plan, (vmid, node)| plan.says(&format!("+ noble ({vmid} on {node})")));
+}

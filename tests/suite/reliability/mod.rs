@@ -7,3 +7,4 @@ mod preflight;
 mod secrets;
 pub mod sweep;
 mod tasks;
+mod unforeseen;

@@ -1,6 +1,6 @@
 //! In check mode, what the steps so far would have done. Reads consult it before the cluster.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use pvbook_pve::{NodeName, Vmid};
 
@@ -75,6 +75,18 @@ impl Pve<'_> {
 
     pub(super) fn foreseen_guest(&self, vmid: Vmid) -> Option<Option<Guest>> {
         self.foreseen(|forecast| forecast.guests.get(&vmid).cloned())
+    }
+
+    /// The guests that a forecast has changed, in order.
+    pub(super) fn foreseen_ids(&self) -> BTreeSet<Vmid> {
+        self.foreseen(|forecast| {
+            Some(forecast.guests.keys().chain(forecast.running.keys()).copied().collect())
+        })
+        .unwrap_or_default()
+    }
+
+    pub(super) fn any_fact(&self, fits: impl Fn(&str) -> bool) -> bool {
+        self.foreseen(|forecast| Some(forecast.facts.keys().any(|key| fits(key)))).unwrap_or_default()
     }
 
     pub(super) fn foreseen_named(&self, name: &str) -> Vec<Vmid> {

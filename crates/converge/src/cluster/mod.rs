@@ -15,6 +15,7 @@ mod privileges;
 pub(crate) mod read;
 mod selector;
 mod slot;
+mod stale;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};

@@ -2,7 +2,7 @@
 
 use pvbook_pve::{Vmid, text};
 
-use super::{GuestKind, Pve};
+use super::{Guest, GuestKind, Pve};
 use crate::{Error, Result};
 
 /// How a task names its guest.
@@ -46,7 +46,12 @@ impl Pve<'_> {
                 Error::invalid("`name` is empty").help("give the guest's name, or leave the argument out")
             );
         }
-        self.cluster().asked_for.borrow_mut().extend(vmid);
+        // Nor is one that a forecast gave to this very guest, which the run must be free to give it too.
+        let given_out = |vmid: &Vmid| {
+            let foreseen = self.foreseen_guest(*vmid).flatten().filter(Guest::is_foreseen);
+            foreseen.is_some_and(|guest| name.or(self.look.host()) == Some(guest.name()))
+        };
+        self.cluster().asked_for.borrow_mut().extend(vmid.filter(|vmid| !given_out(vmid)));
         if self.look.by_arguments.get() {
             return Ok(as_given());
         }

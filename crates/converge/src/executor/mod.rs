@@ -2,6 +2,7 @@
 
 mod apply;
 mod backoff;
+mod doubt;
 mod preflight;
 mod recover;
 mod rounds;
@@ -22,7 +23,7 @@ pub use preflight::Upcoming;
 
 use crate::cluster::Cluster;
 use crate::permits::Permits;
-use crate::{Error, ErrorKind, Look, Map, Outcome, Result, Spec, Task};
+use crate::{Error, ErrorKind, Kind, Look, Map, Outcome, Result, Spec, Status, Task};
 
 #[derive(Default)]
 pub struct Settings {
@@ -54,6 +55,8 @@ pub(crate) struct World {
     last_write: RefCell<HashMap<String, u64>>,
     /// Hosts that a forecast has created or started, and that therefore cannot be reached.
     pub foreseen_hosts: RefCell<HashSet<String>>,
+    /// The module of a task that was not run, and that would have changed the cluster in a way that is not forecast.
+    unforeseen: Cell<Option<&'static str>>,
     running: RefCell<BTreeSet<String>>,
     interrupted: watch::Sender<bool>,
 }
@@ -115,6 +118,7 @@ impl Executor {
             clock: Cell::new(0),
             last_write: RefCell::default(),
             foreseen_hosts: RefCell::default(),
+            unforeseen: Cell::new(None),
             running: RefCell::default(),
             interrupted: watch::Sender::new(false),
         };
@@ -125,8 +129,16 @@ impl Executor {
     pub async fn run(&self, spec: &Spec, args: Map, task: Task) -> Outcome {
         let look = Look::new(self.world.clone(), task, false);
         let mut call = rounds::Call::new(&look);
+        let not_real = look.forecasting() || self.world.settings.simulation.is_some();
+        let works_on_pve = not_real && doubt::works_on_pve(spec, &args);
         let end = Box::pin(call.run(spec, args)).await;
-        call.outcome(end)
+        let end = end.map_err(|error| if spec.kind == Kind::Pve { call.doubted(error) } else { error });
+        let unforeseen = call.unforeseen && spec.kind == Kind::Pve;
+        let outcome = call.outcome(end);
+        if unforeseen || (works_on_pve && outcome.status != Status::Ok) {
+            self.world.unforeseen.set(Some(spec.name));
+        }
+        outcome
     }
 
     /// From now on no step begins and every wait ends. PVE tasks that are running are still seen to their end.

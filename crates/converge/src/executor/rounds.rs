@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use pvbook_pve::Vmid;
 use tokio::time::Instant;
 
 use super::Backoff;
@@ -11,6 +12,7 @@ use super::together::Lane;
 use crate::cluster::Limits;
 use crate::permits::Grant;
 use crate::plan::Limit;
+use crate::step::Prediction;
 use crate::{
     Change, Diff, Error, Look, Map, Mode, Outcome, Plan, Progress, Report, Result, Spec, Subject, Wait,
 };
@@ -37,7 +39,12 @@ struct Waiting {
 pub(super) struct Call<'a> {
     pub look: &'a Look,
     pub changed: bool,
-    diffs: Vec<Diff>,
+    /// It came to a change that cannot be foreseen.
+    pub unforeseen: bool,
+    /// Each with the guest that it is about.
+    diffs: Vec<(Option<Vmid>, Diff)>,
+    /// Those guests, as they last were.
+    subjects: HashMap<Vmid, Subject>,
     pub warnings: Vec<String>,
     subject: Option<Subject>,
     pub missing_privileges: Vec<Error>,
@@ -60,7 +67,9 @@ impl<'a> Call<'a> {
         Self {
             look,
             changed: false,
+            unforeseen: false,
             diffs: Vec::new(),
+            subjects: HashMap::new(),
             warnings: Vec::new(),
             subject: None,
             missing_privileges: Vec::new(),
@@ -134,6 +143,10 @@ impl<'a> Call<'a> {
         if let (Some(vmid), Some(session), true) = (allocated, &*self.look.session.borrow(), end.is_ok()) {
             session.cluster.reserved.borrow_mut().remove(&vmid);
         }
+        let reported = match &end {
+            Ok(End::Report(report)) => report.subject.clone(),
+            _ => None,
+        };
         let mut outcome = match end {
             Ok(End::Report(report)) => Outcome::of_report(report, self.changed),
             Ok(End::Skipped(report)) => Outcome::skipped(report),
@@ -147,8 +160,12 @@ impl<'a> Call<'a> {
                 outcome.warnings.push(warning);
             }
         }
-        self.diffs.append(&mut outcome.diffs);
-        Outcome { diffs: self.diffs, subject: outcome.subject.or(self.subject), ..outcome }
+        let own = reported.or(self.subject);
+        self.subjects.extend(own.clone().map(|subject| (subject.vmid, subject)));
+        let about =
+            |vmid: Option<Vmid>| vmid.and_then(|vmid| self.subjects.get(&vmid)).or(own.as_ref()).cloned();
+        let diffs = self.diffs.into_iter().map(|(vmid, diff)| (about(vmid), diff));
+        Outcome { diffs: diffs.chain(outcome.diffs).collect(), ..outcome }
     }
 
     /// Time in a queue, or in a wait with its own deadline, does not count against the deadlines for retries.
@@ -161,7 +178,8 @@ impl<'a> Call<'a> {
         self.subject.as_ref().map(|subject| subject.name.as_str())
     }
 
-    fn unforeseeable(&self, report: Report, what: &str) -> Result<End> {
+    fn unforeseeable(&mut self, report: Report, what: &str) -> Result<End> {
+        self.unforeseen = true;
         match self.look.task.mode {
             Mode::Plan => Err(Error::undetermined(format!("the effect of `{what}` cannot be foreseen"))),
             Mode::Check | Mode::Apply => Ok(End::Skipped(report)),
@@ -226,6 +244,15 @@ impl<'a> Call<'a> {
             ));
         }
         self.subject = change.report.subject.clone().or(self.subject.take());
+        let predicted =
+            change.steps.iter().flat_map(|step| &step.predictions).filter_map(
+                |prediction| match prediction {
+                    Prediction::Guest(guest) => Some(guest.subject()),
+                    _ => None,
+                },
+            );
+        let subjects = change.report.subject.clone().into_iter().chain(predicted);
+        self.subjects.extend(subjects.map(|subject| (subject.vmid, subject)));
         if change.together && !look.forecasting() {
             if self.apply_together(&mut change).await? {
                 self.applied.push(fingerprint);
@@ -260,13 +287,15 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// Keeps a change's diffs, one for each key: from its first old value to its last new one.
+    /// Keeps a change's diffs, one for each guest and key: from its first old value to its last new one.
     pub fn record(&mut self, change: &mut Change) {
         self.warnings.extend(change.report.warnings.iter().cloned());
+        let vmid = change.report.subject.as_ref().map(|subject| subject.vmid);
         for diff in change.diffs.drain(..) {
-            match self.diffs.iter_mut().find(|known| known.key == diff.key && known.text == diff.text) {
+            let mut own = self.diffs.iter_mut().filter(|(about, _)| *about == vmid).map(|(_, known)| known);
+            match own.find(|known| known.key == diff.key && known.text == diff.text) {
                 Some(known) => (known.after, known.impact) = (diff.after, known.impact.max(diff.impact)),
-                None => self.diffs.push(diff),
+                None => self.diffs.push((vmid, diff)),
             }
         }
     }

@@ -11,6 +11,8 @@ pub struct Param {
     pub aliases: Vec<String>,
     pub required: bool,
     pub secret: bool,
+    /// A secret that, given as a map, also holds plain values such as host names.
+    pub document: bool,
     pub schema: Json,
 }
 
@@ -47,6 +49,7 @@ impl Param {
             aliases: strings(schema.get("x-aliases")),
             required,
             secret: schema.get("writeOnly").and_then(Json::as_bool).unwrap_or(false),
+            document: schema.get("x-document").is_some(),
             schema: schema.clone(),
         }
     }

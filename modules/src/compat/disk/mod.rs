@@ -239,10 +239,15 @@ impl Disk {
         let (present, (size, relative)) = (self.drive(guest)?.size(), self.resize()?);
         // What goes on the wire is absolute, so a request that is sent twice grows the disk once.
         let size = front.look.pin("size", || {
-            let unknown =
-                || Error::failed(format!("PVE gives no size for {} of {guest} to grow from", self.disk));
+            let unknown = || match front.look.check_mode() {
+                true => Error::undetermined(format!("{} of {guest} has no size yet to grow from", self.disk)),
+                false => {
+                    Error::failed(format!("PVE gives no size for {} of {guest} to grow from", self.disk))
+                }
+            };
             let base = if relative { present.ok_or_else(unknown)?.bytes() } else { 0 };
-            Ok(base.saturating_add(size.bytes()).into())
+            // An imported disk can have any size, and `disk_resize` takes whole KiB.
+            Ok(base.saturating_add(size.bytes()).div_ceil(1024).saturating_mul(1024).into())
         })?;
         let size = DiskSize::from_bytes(size.as_u64().unwrap_or_default());
         if present == Some(size) {

@@ -96,7 +96,9 @@ impl Kvm {
             return Ok(front.saying(plan, "VM deployed", "VM already exists"));
         };
         let part = |slots: Vec<&str>, part: &str| {
-            let value = |slot| Some(Json::from(Props::parse(slot, guest.get(slot)?).ok()?.get(part)?));
+            let unknown = guest.is_foreseen().then_some(pvbook_converge::UNKNOWN);
+            let value =
+                |slot| Some(Json::from(Props::parse(slot, guest.get(slot)?).ok()?.get(part).or(unknown)?));
             slots.into_iter().filter_map(|slot| Some((slot.to_owned(), value(slot)?))).collect::<Map>()
         };
         let (mac, devices) =

@@ -17,7 +17,7 @@ use super::shelf::{Content, Shelf};
 use crate::guest::{Marker, Naming, Ready, ready};
 use crate::vm::cloudinit::process;
 use crate::vm::drive::{Drive, bus};
-use crate::vm::settings::{Context, Settings, Update};
+use crate::vm::settings::{Context, Settings, Update, boot};
 use crate::vm::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 use data::Seed;
 pub(crate) use places::{Leftovers, attached};
@@ -56,10 +56,10 @@ pub(crate) struct CloudinitIso {
     /// A storage with the `iso` content type. By default the one in use, else a shared one, else `local`.
     storage: Option<String>,
     /// Replaces PVE's user data. A map becomes cloud-config.
-    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true))]
+    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true, "x-document" = true))]
     user_data: Option<Json>,
     /// Adds to the user data. A map becomes cloud-config.
-    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true))]
+    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true, "x-document" = true))]
     vendor_data: Option<Json>,
     /// Replaces PVE's network data, in cloud-init's version 1 or 2.
     #[schemars(extend("type" = ["string", "object"], "x-aliases" = ["network_config"]))]
@@ -119,6 +119,12 @@ impl Module for CloudinitIso {
                 || (current && shelf.size(&pve, &name).await?.is_some()));
         if uploaded {
             wanted.insert(slot.clone(), format!("{volid},media=cdrom").into());
+            // PVE takes any CD-ROM for one to boot from.
+            wanted.extend(
+                boot::without_appended(&guest, &slot)
+                    .filter(|_| current)
+                    .map(|order| (boot::KEY.to_owned(), order.into())),
+            );
             // Of two drives labelled `cidata`, the guest would read either.
             wanted.extend(own_drive.as_ref().map(|drive| ("delete".to_owned(), drive.slot.as_str().into())));
         }
@@ -154,6 +160,7 @@ impl Module for CloudinitIso {
             }
         }
         let mut update = Update::new(context, &settings);
+        update.shows_boot = false;
         let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
         places::note(marker, kept, &shelf);
         if uploaded && !current {

@@ -116,6 +116,9 @@ async fn receiver(
     if here.shared {
         return pve.storage(target, id, None).await.map(|_| None);
     }
+    if crate::image::seed::attached(guest)?.is_some_and(|seed| seed.slot == drive.slot) {
+        return Err(tied("it holds the VM's cloud-init data: give `cloudinit_iso` a shared `storage`"));
+    }
     if drive.is_cdrom() && !drive.is_cloud_init() {
         return Err(tied(&format!("eject it first: `vm_config: {{ {}: none }}`", drive.slot)));
     }

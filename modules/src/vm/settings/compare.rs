@@ -102,6 +102,10 @@ fn merged(kind: GuestKind, name: &str, before: &Props, wanted: &Props, removed: 
     for part in removed {
         after.remove(part);
     }
+    // A medium's size goes with it.
+    if before.get("file") != after.get("file") && before.get("media") == Some("cdrom") {
+        after.remove("size");
+    }
     let nic = name.strip_prefix("net").filter(|_| !after.is_empty());
     match (kind, nic) {
         (GuestKind::Vm, Some(_)) if after.get("model").is_none() => after.set("model", "virtio")?,

@@ -8,6 +8,7 @@ use super::compare::{Edit, edits};
 use super::keys::Form;
 use super::{Settings, Wanted, container, drives, password, rights};
 use crate::guest::{Description, Marker, hindrance};
+use crate::image::shelf::{Content, Shelf};
 use crate::vm::drive::Drive;
 
 pub(crate) struct Context {
@@ -81,12 +82,14 @@ impl Context {
                 }
                 "cicustom" => snippet_storages(pve, node, &props).await,
                 _ if edit.key.form == Form::Drive => {
+                    let changes_file = changes("file");
                     let drive = Drive { slot: edit.name.clone(), props };
                     match drive.storage().filter(|_| drives::allocates(&drive)) {
                         Some(id) => pve
                             .storage(node, id, Some(self.guest.kind.disk_content()))
                             .await
                             .map(|storage| self.storages.push(storage)),
+                        None if changes_file => medium(pve, node, &drive).await,
                         None => Ok(()),
                     }
                 }
@@ -116,6 +119,18 @@ impl Context {
     }
 }
 
+/// Checks that the node has the ISO, if the drive names one that a listing would show.
+async fn medium(pve: &Pve<'_>, node: &NodeName, drive: &Drive) -> Result<()> {
+    match drive
+        .volume()
+        .split_once(":iso/")
+        .filter(|(_, name)| Content::Iso.takes(name) && !name.contains('/'))
+    {
+        Some((id, name)) => Shelf::open(pve, node, id, Content::Iso).await?.must_hold(pve, name).await,
+        None => Ok(()),
+    }
+}
+
 fn root_only(kind: GuestKind, privileged: bool, edit: &Edit) -> Option<Error> {
     let features = container::restricted_features(privileged, edit).filter(|_| kind == GuestKind::Container);
     features.or_else(|| rights::root_only(edit))
@@ -136,7 +151,7 @@ impl Settings {
                     let drive = Drive { slot: name.clone(), props: props.clone() };
                     match drive.storage().filter(|_| drives::allocates(&drive)) {
                         Some(id) => pve.storage(node, id, Some(self.kind.disk_content())).await.err(),
-                        None => None,
+                        None => medium(pve, node, &drive).await.err(),
                     }
                 }
                 _ => None,

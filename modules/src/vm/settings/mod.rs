@@ -1,6 +1,7 @@
 //! A guest's settings, under PVE's own key names: reading them from a task, and the one config write that makes
 //! them hold. Every module that changes a guest's config goes through here.
 
+pub(crate) mod boot;
 mod compare;
 mod container;
 mod context;

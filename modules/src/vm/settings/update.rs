@@ -5,7 +5,7 @@ use pvbook_pve::{Method, Request};
 
 use super::compare::Edit;
 use super::keys::Form;
-use super::{Context, Settings, drives, impact, password, rights};
+use super::{Context, Settings, boot, drives, impact, password, rights};
 use crate::guest::{Description, Marker};
 use crate::vm::cloudinit::{self, inputs};
 use crate::vm::drive::Drive;
@@ -17,6 +17,8 @@ pub(crate) struct Update {
     pub name: Option<String>,
     /// Write although the guest is locked, which only root@pam may.
     pub skiplock: bool,
+    /// False for a caller that puts the boot order back as it was.
+    pub shows_boot: bool,
 }
 
 /// A VM's identity, and what waits for its next restart.
@@ -39,7 +41,7 @@ impl Update {
         if let Some(text) = settings.description() {
             text.clone_into(&mut description.text);
         }
-        Self { context, description, name: None, skiplock: false }
+        Self { context, description, name: None, skiplock: false, shows_boot: true }
     }
 
     /// `finish` adds the module's own values to the result.
@@ -76,6 +78,9 @@ impl Update {
             };
             diffs.extend(edit.diffs.iter().map(|diff| diff.clone().impact(impact)));
         }
+        let impact = if after.pending.contains_key(boot::KEY) { Impact::NeedsReboot } else { Impact::Live };
+        diffs.extend(boot::side_effect(guest, edits).map(|diff| diff.impact(impact)));
+        diffs.retain(|diff| self.shows_boot || diff.key != boot::KEY);
         if let Some(name) = &self.name {
             let impact = if redoes("name") { Impact::RerunsCloudInit } else { Impact::Live };
             diffs.push(
@@ -132,6 +137,18 @@ impl Update {
             after.pending.clear();
         }
         after.config.extend(self.name.clone().map(|name| (guest.kind.name_key().to_owned(), name)));
+        let mut set = |name: &str, value: Option<String>, hot_plugs: bool| {
+            let old = impact::in_effect(guest, name).map(str::to_owned);
+            if power.running && !hot_plugs && old != value {
+                after.pending.insert(name.to_owned(), old);
+            } else {
+                after.pending.shift_remove(name);
+            }
+            match value {
+                Some(value) => after.config.insert(name.to_owned(), value),
+                None => after.config.shift_remove(name),
+            };
+        };
         for edit in edits {
             let value = match (edit.key.form, edit.new_props()) {
                 (Form::Drive, Some(props)) => {
@@ -140,16 +157,10 @@ impl Update {
                 (Form::Password, _) => edit.new.as_ref().map(|_| password::MASK.to_owned()),
                 _ => edit.new.clone(),
             };
-            let old = impact::in_effect(guest, &edit.name).map(str::to_owned);
-            if power.running && !impact::hot_plugs(guest, edit) && old != value {
-                after.pending.insert(edit.name.clone(), old);
-            } else {
-                after.pending.shift_remove(&edit.name);
-            }
-            match value {
-                Some(value) => after.config.insert(edit.name.clone(), value),
-                None => after.config.shift_remove(&edit.name),
-            };
+            set(&edit.name, value, impact::hot_plugs(guest, edit));
+        }
+        if let Some(diff) = boot::side_effect(guest, edits) {
+            set(boot::KEY, diff.after, false);
         }
         after.config.sort_keys();
         after.pending.sort_keys();
@@ -167,6 +178,7 @@ impl Update {
         let request = Request::new(if slow { Method::Post } else { Method::Put }, guest.path("/config"));
         let mut keys = diffs.iter().filter_map(|diff| diff.key.split('.').next()).collect::<Vec<_>>();
         keys.dedup();
+        keys.extend(edits.first().filter(|_| keys.is_empty()).map(|edit| edit.name.as_str()));
         let label = if keys.is_empty() {
             format!("update the marker of {guest}")
         } else {

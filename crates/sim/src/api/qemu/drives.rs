@@ -117,6 +117,9 @@ pub(super) async fn realise(
     if let Some((other, _)) = attached.filter(|_| drive.is_cloudinit()) {
         return die(format!("{key} - cloud-init drive is already attached at '{other}'"));
     }
+    if matches!(drive.file.as_str(), "none" | "cdrom") {
+        drive.options.remove("size");
+    }
     let Some(storage) = storage_of(&drive.file).map(String::from) else { return Ok(drive) };
     if drive.file.ends_with(":cloudinit") {
         let usual = NewVolume::cloudinit(call.vmid());

@@ -1,0 +1,75 @@
+//! What a plan cannot know is undetermined: never a failure that the run does not have, nor stale data.
+
+use crate::fleet::lab::{GIB, Lab, with_web1};
+
+const CLONE: &str = "- vm_clone: {template: debian-12, vmid: 150, name: new}\n";
+
+/// The status of each task in the plan. The run must then succeed.
+#[track_caller]
+fn planned(lab: &Lab, tasks: &str) -> Vec<String> {
+    let plan = lab.without_writes(|| lab.play(tasks).command("plan", "").json().run()).success();
+    lab.run().success();
+    plan.tasks().into_iter().map(|task| task.status).collect()
+}
+
+#[test]
+fn a_read_of_what_the_plan_has_changed_is_undetermined() {
+    let lab = Lab::new(&with_web1("", "")).hosts("localhost: {}");
+    let reads = "- proxmox_vm_info: {type: qemu}\n\
+                 - vm_info:\n\
+                 - pve_api: {path: /nodes/pve1/qemu/150/config}\n\
+                 - pve_api: {path: /cluster/resources}\n\
+                 - storage_info: {name: ceph, volumes: true}\n";
+    let untouched = "- proxmox_vm_info: {vmid: 101}\n\
+                     - ct_info:\n\
+                     - pve_api: {path: /nodes/pve1/qemu/101/config}\n\
+                     - pve_api: {path: /version}\n\
+                     - storage_info: {content: iso, volumes: true}\n";
+    let statuses = planned(&lab, &[CLONE, reads, untouched].concat());
+    assert_eq!(statuses, [&["changed"][..], &["undetermined"; 5], &["ok"; 5]].concat());
+    assert_eq!(planned(&lab, &[CLONE, reads].concat()), ["ok"; 6]);
+
+    let tasks = "- storage_file: {storage: cephfs, url: 'https://example.com/a.iso'}\n\
+                 - pve_pool: {name: web}\n\
+                 - storage_info: {name: cephfs, volumes: true}\n\
+                 - pve_api: {path: /nodes/pve2/storage/cephfs/content}\n\
+                 - pve_api: {path: /pools/web}\n\
+                 - storage_info: {name: local, volumes: true}\n";
+    assert_eq!(
+        planned(&lab, tasks),
+        ["changed", "changed", "undetermined", "undetermined", "undetermined", "ok"]
+    );
+}
+
+#[test]
+fn a_task_that_counts_on_a_raw_call_or_a_command_is_undetermined() {
+    let lab = Lab::new("");
+    let configure = "- vm_config: {vmid: 700, name: raw, cores: 2}\n";
+    lab.play(&format!("- command: hostname\n{configure}")).plan("").exits(2).says("does not exist");
+    lab.play(&format!("- command: qm create 700\n{configure}")).plan("").success().says("does not exist");
+    let create = "- pve_api: {method: POST, path: /nodes/pve1/qemu, params: {vmid: 700, name: raw}}\n";
+    assert_eq!(planned(&lab, &[create, configure].concat()), ["undetermined"; 2]);
+}
+
+#[test]
+fn a_task_that_uses_a_new_mac_address_is_undetermined() {
+    let lab = Lab::new(&with_web1("", ""));
+    let tasks = "
+        - {proxmox_kvm: {node: pve1, vmid: 150, name: new, net: {net0: 'virtio,bridge=vmbr0'}}, register: vm}
+        - {vm_nic: {nic: net1, bridge: vmbr0}, register: nic}
+        - vm_config: {description: '{{ vm.mac.net0 | upper }}'}
+        - vm_config: {description: '{{ nic.macaddr }}'}
+    ";
+    assert_eq!(planned(&lab, tasks), ["changed", "changed", "undetermined", "undetermined"]);
+}
+
+#[test]
+fn growing_an_imported_disk_by_an_amount_is_undetermined() {
+    let lab = Lab::new(&format!("{}files: [{{volid: 'local:import/a.raw', content: a}}]", with_web1("", "")));
+    let tasks = "
+        - proxmox_disk: {vmid: 101, disk: scsi1, storage: local-lvm, import_from: 'local:import/a.raw'}
+        - proxmox_disk: {vmid: 101, disk: scsi1, size: +5G, state: resized}
+    ";
+    assert_eq!(planned(&lab, tasks), ["changed", "undetermined"]);
+    assert_eq!(lab.sim.state().disk(101, "scsi1").unwrap().size / GIB, 5);
+}
