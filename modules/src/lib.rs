@@ -16,7 +16,7 @@ pub mod python_regex;
 mod system;
 mod vm;
 
-pub use command::{ansible_fallback, in_background, library, needs_ansible};
+pub use command::{ansible_fallback, check_unpolled, in_background, library, needs_ansible};
 use pvbook_converge::Spec;
 
 static FAMILIES: &[&[&Spec]] = &[

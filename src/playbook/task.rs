@@ -138,6 +138,14 @@ impl Walk<'_> {
                 );
             }
         }
+        let unpolled = fields.get("poll").filter(|poll| poll.as_int() == Some(0));
+        let detached = fields.get("async").is_some_and(|limit| limit.as_int().is_some_and(|limit| limit > 0));
+        if let (Action::Module(spec, _), Some(poll), true) = (&task.action, unpolled, detached)
+            && let Err(error) = pvbook_modules::check_unpolled(spec)
+        {
+            let refusal = Diagnostic::new(error.message()).at(poll.span());
+            self.error(error.fix().into_iter().fold(refusal, Diagnostic::help));
+        }
         if let (Action::Meta(_), Some(looping)) = (&task.action, &looping) {
             self.error(Diagnostic::new("meta cannot loop").at(looping.items.span()));
         }

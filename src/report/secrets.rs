@@ -126,7 +126,9 @@ impl Secrets {
         for set in [NON_ALPHANUMERIC, UNRESERVED, PATH] {
             self.add_form(&utf8_percent_encode(secret, set).to_string());
         }
-        for line in secret.lines().map(str::trim).filter(|line| line.len() >= LINE_FROM) {
+        for line in
+            secret.lines().map(str::trim).filter(|line| line.len() >= LINE_FROM && *line != "#cloud-config")
+        {
             self.add_form(line);
         }
     }

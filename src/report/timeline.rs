@@ -141,7 +141,8 @@ impl<'a> Chart<'a> {
                  <div class=\"track\" style=\"height:{height}px\">{bars}</div></div>\n"
             ));
         }
-        html + "</div>\n"
+        let longest = self.rows.keys().map(|host| host.chars().count()).max().unwrap_or_default();
+        format!("<div style=\"--names:{}ch\">{html}</div></div>\n", longest.max(8) + 2)
     }
 }
 

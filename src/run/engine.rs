@@ -11,6 +11,7 @@ use serde_json::json;
 use tokio::sync::watch;
 
 use super::evaluate::Stop;
+use super::jobs::Jobs;
 use super::{Options, Services};
 use crate::inventory::HostId;
 use crate::playbook::Loader;
@@ -34,6 +35,7 @@ pub struct Engine {
     pub stats: RefCell<BTreeMap<Option<Arc<str>>, Map>>,
     /// The name given to `--start-at-task`, until that task is found.
     pub start_at: RefCell<Option<String>>,
+    pub jobs: Jobs,
     counts: RefCell<HashMap<HostId, Counts>>,
     numbers: Cell<u64>,
     interrupted: watch::Sender<bool>,
@@ -54,6 +56,7 @@ impl Engine {
             start_at: RefCell::new(options.start_at_task.clone()),
             options,
             vars: Rc::new(vars),
+            jobs: Jobs::default(),
             loader: services.loader,
             executor: services.executor,
             sink: services.sink,

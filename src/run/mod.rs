@@ -15,6 +15,7 @@ mod facts;
 mod finish;
 mod flow;
 mod handlers;
+mod jobs;
 mod limits;
 mod looping;
 mod module;

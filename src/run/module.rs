@@ -21,6 +21,8 @@ struct Request {
     mode: Mode,
     diff: bool,
     timeout: Option<u64>,
+    /// It is to return a job for `async_status`, and is not one that runs detached.
+    as_job: bool,
 }
 
 /// Renders a module's arguments, and hides the secret ones from all output.
@@ -138,20 +140,26 @@ impl Call {
             (Mode::Check, Some(false)) => Mode::Apply,
             (mode, _) => mode,
         };
-        let mut timeout = self.timeout(eval)?;
+        let (mut timeout, mut as_job) = (self.timeout(eval)?, false);
         if let Some(limit) = eval.count(&task.async_limit)?.filter(|limit| *limit > 0) {
             let (poll, plain) = (eval.count(&task.poll)?.unwrap_or(DEFAULT_POLL), spec);
             (spec, args) = pvbook_modules::in_background(spec, args, limit as u64, poll as u64)?;
             if std::ptr::eq(spec, plain) {
                 timeout = Some(timeout.unwrap_or(u64::MAX).min(limit as u64));
+                as_job = poll == 0;
             }
         }
         let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.no_log.get();
-        Ok(Request { spec, args, mode, diff, timeout })
+        Ok(Request { spec, args, mode, diff, timeout, as_job })
     }
 
     async fn execute(&self, request: Request, turn: &Turn) -> Result<Outcome, Stop> {
-        let Request { spec, args, mode, diff, timeout } = request;
+        let Request { spec, args, mode, diff, timeout, as_job } = request;
+        if let Some(outcome) =
+            (spec.name == "async_status").then(|| self.engine().jobs.status(&args)).flatten()
+        {
+            return Ok(outcome);
+        }
         let site = Rc::new(Site::new(turn, &self.task.context, Some(self.unit.clone())));
         let task = converge::Task { mode, diff, priority: self.progress(), ..site.task(self.id, self.host) };
         self.unit.start();
@@ -167,7 +175,10 @@ impl Call {
                 .iter()
                 .for_each(|warning| self.engine().warn(format!("{}: {warning}", self.unit.host)));
         }
-        let outcome = Outcome::from(done);
+        let mut outcome = Outcome::from(done);
+        if as_job {
+            self.engine().jobs.keep(self.engine().next_number(), &mut outcome);
+        }
         match site.stop.take() {
             // Nothing was written, so the call can be made again or put down to its true cause.
             Some(stop) if outcome.is("failed") && !outcome.is("changed") => return Err(stop),

@@ -1,11 +1,11 @@
 //! Before a play's first write: renders what can be known of its PVE tasks, for the executor to check.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use indexmap::{IndexMap, IndexSet};
+use indexmap::IndexMap;
 use pvbook_converge::{Kind, Mode, Spec, Upcoming};
 
 use super::blame;
@@ -97,21 +97,21 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     let Forecast { calls, owners, .. } = forecast;
     let problems =
         play.engine.unless_interrupted(play.engine.executor.preflight(calls)).await.unwrap_or_default();
-    let mut by_task: IndexMap<(HostId, u64), (&Prepared, IndexSet<String>)> = IndexMap::new();
+    let mut by_task: IndexMap<(HostId, u64), (&Prepared, Vec<String>)> = IndexMap::new();
+    let mut said = HashSet::new();
     for ((host, prepared), error) in
         problems.iter().filter_map(|(index, error)| Some((owners.get(*index)?, error)))
     {
-        by_task
-            .entry((*host, prepared.id))
-            .or_insert((prepared, IndexSet::new()))
-            .1
-            .insert(error.to_string());
+        // A cause that stops all of a host's tasks is said once.
+        if said.insert((*host, error.to_string())) {
+            by_task.entry((*host, prepared.id)).or_insert((prepared, Vec::new())).1.push(error.to_string());
+        }
     }
     if !by_task.is_empty() {
         play.announce(hosts, 0);
     }
     for ((host, _), (prepared, messages)) in &by_task {
-        report(play, *host, prepared, Vec::from_iter(messages.iter().map(String::as_str)).join("\n"));
+        report(play, *host, prepared, messages.join("\n"));
     }
     !by_task.is_empty()
 }

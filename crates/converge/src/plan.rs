@@ -25,7 +25,7 @@ pub struct Subject {
 
 /// In a forecast's results, stands for a value that only the run will tell, such as a new MAC address. A task that
 /// is given it is undetermined.
-pub const UNKNOWN: &str = "(known after the run)";
+pub const UNKNOWN: &str = "(undetermined)";
 
 /// A module's return values.
 #[derive(Debug, Clone, Default)]

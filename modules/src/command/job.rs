@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use pvbook_converge::{Change, Error, ErrorKind, Json, Look, Map, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Error, ErrorKind, Json, Kind, Look, Map, Module, Plan, Report, Result, Spec, Step,
+};
 use pvbook_remote::{Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -37,9 +39,20 @@ pub fn in_background(spec: &'static Spec, args: Map, limit: u64, poll: u64) -> R
             Ok((&SPEC, super::library::as_map(&job)))
         }
         _ if poll > 0 => Ok((spec, args)),
-        name => Err(Error::invalid(format!("`poll: 0` works with command and shell, not with {name}"))
-            .help("under `strategy: graph`, `after:` lets later tasks run beside this one")),
+        _ => check_unpolled(spec).map(|()| (spec, args)),
     }
+}
+
+/// Refuses `poll: 0` for a module that would then have to go on beside later tasks, and cannot.
+pub fn check_unpolled(spec: &Spec) -> Result<()> {
+    if spec.kind == Kind::Pve || matches!(spec.name, "command" | "shell") {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "`poll: 0` works with command and shell and the Proxmox modules, not with {}",
+        spec.name
+    ))
+    .help("under `strategy: graph`, `after:` lets later tasks run beside this one"))
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]

@@ -18,7 +18,7 @@ mod wait_for_connection;
 mod words;
 
 pub use fallback::ansible_fallback;
-pub use job::in_background;
+pub use job::{check_unpolled, in_background};
 pub use library::{library, needs_ansible};
 pub(crate) use run::{last_output, with_streams};
 pub(crate) use words::split;

@@ -8,8 +8,9 @@ use crate::guest::Naming;
 use crate::vm::clone::VmClone;
 use crate::vm::settings::CtSettings;
 
-pub(super) static SPEC: Spec = Spec::pve::<CtClone>("ct_clone").returns(super::RETURNS).example(
-    r#"
+pub(super) static SPEC: Spec =
+    Spec::pve::<CtClone>("ct_clone").refuses(super::REFUSED).returns(super::RETURNS).example(
+        r#"
 - ct_clone:
     template: debian-base
     vmid: 302
@@ -18,7 +19,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CtClone>("ct_clone").returns(super::R
     memory: 1024
     net0: { ip: dhcp }
 "#,
-);
+    );
 
 /// Makes a container exist as a clone of another, with any of `ct_config`'s settings.
 ///

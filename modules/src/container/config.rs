@@ -8,8 +8,9 @@ use crate::guest::Naming;
 use crate::vm::config::VmConfig;
 use crate::vm::settings::CtSettings;
 
-pub(super) static SPEC: Spec = Spec::pve::<CtConfig>("ct_config").returns(super::RETURNS).example(
-    r#"
+pub(super) static SPEC: Spec =
+    Spec::pve::<CtConfig>("ct_config").refuses(super::REFUSED).returns(super::RETURNS).example(
+        r#"
 - ct_config:
     cores: 2
     memory: 1024
@@ -19,7 +20,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CtConfig>("ct_config").returns(super:
     tags: [cache, prod]
     delete: [net0.tag]
 "#,
-);
+    );
 
 /// Makes a container's settings hold, under PVE's own key names. Its `hostname` is the task's `name`.
 ///

@@ -13,8 +13,9 @@ use crate::image::shelf::{Content, Shelf};
 use crate::vm::place;
 use crate::vm::settings::{Context, CtSettings, Settings, Update, public_keys};
 
-pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create").returns(super::RETURNS).example(
-    r#"
+pub(super) static SPEC: Spec =
+    Spec::pve::<CtCreate>("ct_create").refuses(super::REFUSED).returns(super::RETURNS).example(
+        r#"
 - ct_create:
     ostemplate: local:vztmpl/debian-12-standard_12.7-1_amd64.tar.zst
     vmid: 301
@@ -25,7 +26,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create").returns(super:
     net0: { bridge: vmbr0, ip: dhcp }
     features: { nesting: true }
 "#,
-);
+    );
 
 /// Makes a container exist, unpacked from a system archive, with any of `ct_config`'s settings.
 ///

@@ -1,7 +1,8 @@
 //! `vm_destroy`, which also does the work of `ct_destroy`.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Look, Module, Plan, Report, Result, Spec, Step, Storage,
+    Change, Diff, Error, Guest, GuestKind, Impact, Look, Module, Plan, Pve, Report, Result, Spec, Step,
+    Storage,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -51,6 +52,24 @@ pub(crate) enum Seen {
     Stopped(Guest, Vec<Storage>, Vec<String>),
 }
 
+/// PVE refuses this too, but names no clone.
+async fn check_no_linked_clones(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
+    for drive in Drive::all(guest)?.iter().filter(|drive| guest.is_template() && !drive.is_cdrom()) {
+        let mut clones = pve.holders(guest.kind, &format!("{}/", drive.volume()), guest.vmid).await?;
+        let storages = pve.storages(&guest.node).await?;
+        let shared = storages.iter().any(|storage| storage.shared && drive.storage() == Some(&storage.id));
+        clones.retain(|clone| shared || clone.node == guest.node);
+        if !clones.is_empty() {
+            let names = clones.iter().take(10).map(Guest::to_string).collect::<Vec<_>>().join(", ");
+            let more =
+                if clones.len() > 10 { format!(" and {} more", clones.len() - 10) } else { String::new() };
+            return Err(Error::failed(format!("{guest} has linked clones: {names}{more}"))
+                .help("destroy them first, or move their disks to another storage, which copies them"));
+        }
+    }
+    Ok(())
+}
+
 impl VmDestroy {
     pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
         let mut search = self.guest.search(look, kind).await?;
@@ -70,6 +89,7 @@ impl VmDestroy {
         }
         look.pin("vm", || Ok(serde_json::json!(guest.subject())))?;
         let pve = &search.pve;
+        check_no_linked_clones(pve, &guest).await?;
         let power = pve.power(&guest).await?;
         if power.running && !self.stop {
             return Err(

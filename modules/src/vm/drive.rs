@@ -81,6 +81,20 @@ impl Drive {
         self.storage().is_some() && (!self.is_cdrom() || self.is_cloud_init())
     }
 
+    /// The guest whose id is in the volume's name.
+    pub fn owner(&self) -> Option<Vmid> {
+        let (kind, rest) = self.volume().rsplit([':', '/']).next()?.split_once('-')?;
+        rest.split_once('-').filter(|_| matches!(kind, "vm" | "base" | "subvol"))?.0.parse().ok()
+    }
+
+    /// For a forecast: PVE keeps a guest's own disk that has left its slot as the first free `unusedN`.
+    pub fn set_aside(&self, guest: &mut Guest) {
+        let mut slots = (0..256).map(|index| format!("unused{index}"));
+        let free = slots.find(|slot| guest.get(slot).is_none());
+        let kept = !self.is_cdrom() && self.owner() == Some(guest.vmid);
+        guest.config.extend(free.filter(|_| kept).map(|slot| (slot, self.volume().to_owned())));
+    }
+
     /// The drive as a forecast shows it once `vmid` has a new volume for it on `storage`.
     pub fn foreseen(mut self, vmid: Vmid, storage: &str) -> Result<Self> {
         let name = if self.is_cloud_init() { "cloudinit" } else { "disk-new" };

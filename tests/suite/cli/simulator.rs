@@ -78,3 +78,19 @@ fn a_call_that_the_simulator_does_not_model_is_undetermined() {
         assert_eq!(ran.tasks()[0].status, "undetermined");
     }
 }
+
+#[test]
+fn a_run_without_a_cluster_says_so_once() {
+    let project = Project::new();
+    project.run("init .").success();
+    let ran = project.run("run playbooks/fleet.yml").exits(2);
+    assert_eq!(ran.stdout.matches("Failed on ").count(), 1, "{ran}");
+}
+
+#[test]
+fn running_guests_use_their_nodes_memory() {
+    let sim = Sim::of("guests: [{vmid: 101, name: a, node: pve2, running: true, config: {memory: 8192}}]");
+    let nodes = Project::new().against(&sim).json("exec node_info").success().tasks().remove(0).result;
+    let used = |index: usize| nodes["nodes"][index]["mem"].as_u64().unwrap();
+    assert_eq!(used(1) - used(0), 8 << 30);
+}

@@ -53,7 +53,9 @@ fn a_play_clones_into_the_pool_storage_and_vnet_that_it_makes() {
         - firewall_rule: {scope: guest, comment: https, action: ACCEPT, proto: tcp, dport: 443}
         - ha_resource: {state: started}
         ";
-    lab.refuses(&tasks.replace("sdn_apply:", "node_info:")).says("no bridge `front`");
+    lab.refuses(&tasks.replace("sdn_apply:", "node_info:"))
+        .says("does not have the vnet `front`")
+        .says("sdn_apply");
     lab.play(tasks).plan("").success().says("2 to create").never_says("would fail").never_says("FAILED");
     assert_eq!(
         lab.without_writes(|| lab.run_with("--check")).success().changed(),

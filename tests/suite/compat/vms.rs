@@ -252,3 +252,30 @@ fn local_disks_follow_a_running_vm_unless_the_task_forbids_it() {
     lab.apply(&task(true)).success();
     assert_eq!(lab.guest(101).node, "pve2");
 }
+
+#[test]
+fn tasks_that_are_sent_to_the_background_are_done_and_can_be_asked_about() {
+    let lab = lab("");
+    lab.play(
+        "
+        - proxmox_kvm: {node: pve1, clone: debian-12, name: 'web{{ item }}', newid: '{{ item }}'}
+          loop: [101, 102]
+          async: 600
+          poll: 0
+          register: jobs
+        - async_status: {jid: '{{ item.ansible_job_id }}'}
+          loop: '{{ jobs.results }}'
+          register: done
+          until: done.finished
+        - assert: {that: 'done.results[1].vmid == 102'}
+        - async_status: {jid: '{{ jobs.results[0].ansible_job_id }}', mode: cleanup}
+        ",
+    );
+    lab.plan("").success().says("2 to create");
+    lab.run().success();
+    assert_eq!(lab.vmids(), [101, 102]);
+    lab.settled();
+    lab.refuses("- vm_destroy: {vmid: 101, name: web101}\n- {file: {path: a}, async: 9, poll: 0}")
+        .exits(1)
+        .says("`poll: 0`");
+}

@@ -305,5 +305,33 @@ fn restarted_is_another_word_for_rebooted() {
 fn the_caret_is_under_the_argument_that_a_message_names() {
     let lab = Lab::new("");
     lab.refuses("- vm_config: {net0: {brige: vmbr0}}").says("site.yml:5:25");
-    lab.refuses("- firewall_rule: {comment: a, action: accept}").says("site.yml:5:43");
+    lab.refuses("- firewall_rule: {comment: a, action: accept, scope: cluster}").says("site.yml:5:43");
+}
+
+#[test]
+fn a_size_is_read_cleanly_or_refused() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.refuses("- vm_config: {scsi1: 'ceph:40,size=50G'}").says("two sizes");
+    lab.apply("- vm_config: {scsi1: 'ceph: 2', memory: '{{ 4096 / 2 }} '}").success();
+    assert_eq!(
+        (lab.value(101, "memory"), lab.value(101, "scsi1").ends_with("size=2G")),
+        ("2048".into(), true)
+    );
+}
+
+#[test]
+fn a_new_clones_description_is_in_the_plan() {
+    Lab::new("")
+        .play("- vm_clone: {template: debian-12, description: hello}")
+        .plan("")
+        .success()
+        .says("+ description: hello");
+}
+
+#[test]
+fn a_wrong_name_gets_the_help_that_fits() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- sdn_zone: {name: lab, type: simple}\n- sdn_vnet: {name: v1, zone: lab}").success();
+    lab.refuses("- vm_config: {net0: {bridge: v1}}").says("`sdn_apply`");
+    lab.refuses("- ct_config: {hostname: box}").says("`name`");
 }

@@ -213,3 +213,13 @@ fn the_secrets_of_a_cloud_config_are_masked_and_its_plain_words_are_not() {
     let ran = lab.command("run", "").run().success().never_says("canary");
     ran.says("web1 : ok=3").says("nginx").says("debian");
 }
+
+#[test]
+fn the_header_of_text_data_is_no_secret_and_utf16_without_a_mark_is_refused() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.refuses("- cloudinit_iso: {vendor_data: \"#cloud-config\\na: b\", user_data: oops}")
+        .says("begin it with `#cloud-config`");
+    let wide: Vec<u8> = "#cloud-config\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    lab.project.write_bytes("wide.yml", &wide);
+    lab.refuses("- snippet_upload: {storage: local, filename: a.yml, src: wide.yml}").says("UTF-16");
+}

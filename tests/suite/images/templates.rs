@@ -196,3 +196,18 @@ fn each_copy_is_planned_as_a_guest_of_its_own_under_the_id_that_it_gets() {
     assert_eq!(made, [(100, "pve1".into()), (101, "pve2".into()), (102, "pve3".into())]);
     made.iter().fold(plan, |plan, (vmid, node)| plan.says(&format!("+ noble ({vmid} on {node})")));
 }
+
+#[test]
+fn a_template_with_linked_clones_is_not_planned_away() {
+    let lab = Lab::new("");
+    let (clone, destroy) = (
+        "- vm_clone: {template: debian-12}\n",
+        "- vm_destroy: {vmid: 9000, name: debian-12, allow_template: true}\n",
+    );
+    lab.play(&[clone, destroy].concat()).plan("").exits(2).says("linked clones: VM 101 (web1)");
+    lab.apply(clone).success();
+    lab.refuses(destroy).says("linked clones: VM 101 (web1)");
+    lab.play(&["- vm_destroy:\n", destroy].concat()).plan("").success();
+    lab.run().success();
+    assert!(lab.sim.state().guests.is_empty());
+}

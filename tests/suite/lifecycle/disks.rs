@@ -137,3 +137,34 @@ fn a_disk_that_takes_the_slot_of_a_destroyed_one_is_not_destroyed_too() {
     lab.run().success();
     assert_eq!(size(&lab, "unused0"), 7 * GIB);
 }
+
+#[test]
+fn a_plan_knows_the_unused_disk_that_an_earlier_task_leaves() {
+    for leave in [
+        "vm_disk: {disk: scsi1, state: detached}",
+        "vm_config: {delete: scsi1}",
+        "vm_disk: {disk: scsi1, storage: ceph, keep_source: true}",
+        "proxmox_disk: {vmid: 101, disk: scsi1, storage: ceph, size: 1, create: forced}",
+    ] {
+        let lab = Lab::new(&with_web1("scsi1: 'local-lvm:2'", ""));
+        let volume = lab.sim.state().disk(101, "scsi1").unwrap().volid.clone();
+        lab.play(&format!("- {leave}\n- vm_disk: {{disk: unused0, state: absent}}"));
+        lab.plan("").success().says(&format!("- unused0: {volume}  [destroys]"));
+        lab.run().success();
+        assert!(lab.sim.state().volumes.iter().all(|left| left.volid != volume), "{leave}");
+    }
+}
+
+#[test]
+fn a_plan_knows_that_an_attached_volume_is_no_longer_unused() {
+    let lab = Lab::new(&with_web1("scsi1: 'local-lvm:2'", ""));
+    lab.play(
+        "
+        - {vm_disk: {disk: scsi1, state: detached}, register: old}
+        - vm_disk: {disk: scsi2, volume: '{{ old.volume }}'}
+        - vm_disk: {disk: unused0, state: absent}
+        ",
+    );
+    lab.plan("").success().never_says("destroys");
+    assert_eq!(lab.run().success().changed(), 2);
+}

@@ -281,7 +281,16 @@ impl Pve<'_> {
         });
         match checked.await {
             Err(error) if error.is_forbidden() || self.fact(&format!("bridge {name}")).is_some() => Ok(false),
+            Err(error) if error.pve().is_none() && self.is_vnet(name).await => Err(Error::setup(format!(
+                "node {node} does not have the vnet `{name}`, or this login may not use it"
+            ))
+            .help("a vnet is only pending until `sdn_apply`, and is then on its zone's nodes; using it takes SDN.Use")),
             checked => checked,
         }
+    }
+
+    async fn is_vnet(&self, name: &str) -> bool {
+        let vnets = self.shared("/cluster/sdn/vnets", &[]).await;
+        vnets.is_ok_and(|vnets| vnets.as_array().is_some_and(|vnets| named(vnets, "vnet", name).is_some()))
     }
 }

@@ -1,4 +1,4 @@
-//! Which VMs have a volume in a drive. PVE keeps no such list, so every VM's config is read, once for the run.
+//! Which guests refer to a volume. PVE keeps no such list, so every guest's config is read, once for the run.
 
 use std::collections::BTreeSet;
 
@@ -9,11 +9,11 @@ use super::{Found, Guest, GuestKind, Pve};
 use crate::{ErrorKind, Json, Result};
 
 impl Pve<'_> {
-    /// The VMs, bar `owner`, whose settings name `volid`. Those out of reach or out of sight are left out.
-    pub async fn holders(&self, volid: &str, owner: Vmid) -> Result<Vec<Guest>> {
+    /// The guests of a kind, bar `owner`, whose settings name `volid`. Those out of reach or out of sight are left out.
+    pub async fn holders(&self, kind: GuestKind, volid: &str, owner: Vmid) -> Result<Vec<Guest>> {
         self.index(None).await?;
         let nodes = self.nodes().await?;
-        let mut listed = self.cluster().directory.borrow().all(GuestKind::Vm);
+        let mut listed = self.cluster().directory.borrow().all(kind);
         listed.retain(|vm| vm.vmid != owner && nodes.iter().any(|node| node.name == vm.node && node.online));
         let suspects = join_all(listed.iter().map(|vm| async move {
             // One that cannot be read here may have moved, and gets the closer look.

@@ -123,7 +123,7 @@ impl Connection {
         if urls.is_empty() {
             return Err(Invalid(
                 "no Proxmox VE cluster is named: set pve_url in the inventory or PVE_URL in the environment, \
-                 or try the simulator with --sim"
+                 or run the playbook on the simulator with --sim"
                     .into(),
             ));
         }

@@ -6,6 +6,7 @@ use super::call::{Call, Context};
 use super::route::Table;
 use crate::error::Outcome;
 use crate::schema::{boolean, one_of};
+use crate::world::World;
 use crate::world::cloudinit::NODE_DNS;
 use crate::{Guest, GuestKind, NodeSpec, Version};
 
@@ -33,6 +34,15 @@ fn uptime(call: &Context) -> u64 {
 }
 
 /// A node's row in `/nodes` and `/cluster/resources`.
+/// A sixteenth for the node itself, and all that its running guests may take.
+fn used_memory(world: &World, node: &NodeSpec) -> u64 {
+    let running = world.guests.values().filter(|guest| guest.running && guest.node == node.name);
+    running
+        .map(Guest::memory_bytes)
+        .fold(node.memory_gib << 26, u64::saturating_add)
+        .min(node.memory_gib << 30)
+}
+
 pub(super) fn row(call: &Context, node: &NodeSpec) -> Value {
     let status = match (node.online, node.just_started) {
         (false, _) => "offline",
@@ -45,7 +55,8 @@ pub(super) fn row(call: &Context, node: &NodeSpec) -> Value {
         (row["level"], row["uptime"]) = (json!(""), json!(uptime(call)));
         if call.allows(&format!("/nodes/{}", node.name), &["Sys.Audit"]) {
             (row["maxcpu"], row["cpu"]) = (json!(node.cpus), json!(0.02));
-            (row["maxmem"], row["mem"]) = (json!(node.memory_gib << 30), json!(node.memory_gib << 26));
+            (row["maxmem"], row["mem"]) =
+                (json!(node.memory_gib << 30), json!(used_memory(&call.sim.world(), node)));
             (row["maxdisk"], row["disk"]) = (json!(ROOT_DISK), json!(ROOT_DISK / 20));
         }
     }
@@ -66,7 +77,7 @@ async fn list(call: Call) -> Outcome<Vec<Value>> {
 async fn status(call: Call) -> Outcome<Value> {
     let world = call.sim.world();
     let node = world.node(&call.node)?;
-    let (memory, used) = (node.memory_gib << 30, node.memory_gib << 26);
+    let (memory, used) = (node.memory_gib << 30, used_memory(&world, node));
     let free = ROOT_DISK - ROOT_DISK / 20;
     Ok(json!({
         "pveversion": format!("pve-manager/{}/00000000", world.version.full()),

@@ -215,6 +215,7 @@ impl Disk {
         let request = Request::post(guest.path("/config")).param(slot, &fresh.props);
         let mut after = guest.clone();
         after.config.insert(slot.clone(), fresh.foreseen(guest.vmid, &storage.id)?.props.to_string());
+        old.set_aside(&mut after);
         let step = fenced(label, guest, request)
             .loads(&storage)
             .requires(guest.acl(), "VM.Config.Disk")

@@ -127,7 +127,7 @@ async fn is_used(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Res
 
 /// Another VM that has the ISO in a drive, as a clone of `guest` does.
 async fn borrower(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<Option<Guest>> {
-    let holders = pve.holders(&shelf.volid(name), guest.vmid).await?;
+    let holders = pve.holders(guest.kind, &shelf.volid(name), guest.vmid).await?;
     Ok(holders.into_iter().find(|other| shelf.storage.shared || other.node == shelf.storage.node))
 }
 

@@ -1,7 +1,7 @@
 //! Moving a disk to another storage or format.
 
 use pvbook_converge::{Change, Diff, Error, Guest, Plan, Report, Result, Step, Storage};
-use pvbook_pve::{Request, Vmid};
+use pvbook_pve::Request;
 
 use super::{Format, VmDisk};
 use crate::guest::{Ready, Search, at_work, hindrance};
@@ -16,12 +16,6 @@ pub(super) struct Relocation {
 fn format_of(drive: &Drive) -> &str {
     let extension = drive.volume().rsplit('.').next().filter(|end| matches!(*end, "qcow2" | "vmdk"));
     drive.props.get("format").or(extension).unwrap_or("raw")
-}
-
-/// The guest whose id is in a volume's name.
-fn owner(volume: &str) -> Option<Vmid> {
-    let (kind, rest) = volume.rsplit([':', '/']).next()?.split_once('-')?;
-    rest.split_once('-').filter(|_| matches!(kind, "vm" | "base"))?.0.parse().ok()
 }
 
 /// A move to a storage that lacks the format would quietly end in another.
@@ -66,7 +60,7 @@ impl Relocation {
             return Ok(Ready::After(wait));
         }
         // PVE frees the source whoever owns it.
-        if let Some(owner) = owner(drive.volume()).filter(|owner| *owner != guest.vmid && !task.keep_source) {
+        if let Some(owner) = drive.owner().filter(|owner| *owner != guest.vmid && !task.keep_source) {
             return Err(Error::failed(format!(
                 "{slot} of {guest} is {}, which belongs to guest {owner}, and a move would destroy it",
                 drive.volume()
@@ -103,6 +97,9 @@ impl Relocation {
         moved.props.set("format", format.unwrap_or_default())?;
         let mut after = guest.clone();
         after.config.insert(slot.clone(), moved.props.to_string());
+        if task.keep_source {
+            drive.set_aside(&mut after);
+        }
         let step = Step::api(format!("move {slot} to {}", storage.id), request)
             .on_guest(guest.vmid)
             .heavy(&guest.node)

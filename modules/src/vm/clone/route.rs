@@ -184,13 +184,20 @@ impl Route {
                     let storage =
                         self.storage.as_ref().map(|storage| storage.id.as_str()).or(drive.storage());
                     let storage = storage.unwrap_or_default().to_owned();
-                    drive.foreseen(clone.vmid, &storage)?.props.to_string()
+                    let mut own = drive.clone().foreseen(clone.vmid, &storage)?;
+                    // A linked volume's name begins with its base's, where it depends on that.
+                    let depends =
+                        |on: &Storage| on.id == storage && !matches!(on.kind.as_str(), "lvmthin" | "btrfs");
+                    if !self.full && !drive.is_cloud_init() && self.loaded.iter().any(depends) {
+                        own.props.set("file", &format!("{}/vm-{}-disk-new", drive.volume(), clone.vmid))?;
+                    }
+                    own.props.to_string()
                 }
                 _ if key.starts_with("net") => {
                     let mut nic = Props::parse(key, value)?;
                     nic.set(
                         if clone.kind == GuestKind::Vm { "macaddr" } else { "hwaddr" },
-                        "(undetermined)",
+                        pvbook_converge::UNKNOWN,
                     )?;
                     nic.to_string()
                 }
@@ -293,7 +300,9 @@ impl Route {
             None,
             Some(format!("{kind} clone of {source} on {}{on}", self.destination)),
         );
-        Ok(Change::new(Report::about(clone.subject())).step(step).diff(diff).into())
+        let text = task.settings.description().filter(|text| !text.is_empty());
+        let description = text.map(|text| Diff::value("description", None, Some(text.to_owned())));
+        Ok(Change::new(Report::about(clone.subject())).step(step).diff(diff).diffs(description).into())
     }
 }
 

@@ -23,9 +23,17 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     // PVE would take the `40G` of `ceph:40G` for the name of a volume.
     let part = if is_mount(slot) { "volume" } else { "file" };
     if let Some((storage, size)) = props.get(part).and_then(|volume| volume.split_once(':'))
-        && let Ok(size) = size.parse::<DiskSize>()
+        && let Some(gib) = gibibytes(size)
     {
-        props.set(part, &format!("{storage}:{}", size.bytes() as f64 / GIB))?;
+        if props.get("size").is_some_and(|other| {
+            other.parse::<DiskSize>().is_ok_and(|other| other.bytes() as f64 != gib * GIB)
+        }) && gib > 0.0
+            && !has_fixed_size(slot)
+        {
+            return Err(Error::invalid(format!("`{slot}` has two sizes"))
+                .help("give it after the storage, or as `size`"));
+        }
+        props.set(part, &format!("{}:{gib}", storage.trim()))?;
     }
     // YAML reads a bare `on` as true, and this is no boolean to PVE.
     if let Some(on) = props.get("discard").and_then(pvbook_pve::boolean) {
@@ -60,6 +68,12 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
         props.set("media", "cdrom")?;
     }
     Ok(props)
+}
+
+/// What follows the storage in `ceph:40` or `ceph:40G`, unless it is a volume's name.
+fn gibibytes(text: &str) -> Option<f64> {
+    let size = text.parse::<DiskSize>().or_else(|_| format!("{}G", text.trim()).parse()).ok()?;
+    Some(text.trim().parse().unwrap_or(size.bytes() as f64 / GIB))
 }
 
 fn has_fixed_size(slot: &str) -> bool {

@@ -110,7 +110,7 @@ fn mebibytes(size: &str) -> Option<u64> {
     // Rounded down, a size in KiB could become the 0 that turns the thing off.
     let with_unit =
         || size.parse::<DiskSize>().ok().map(DiskSize::bytes).filter(|bytes| !(1..1 << 20).contains(bytes));
-    size.trim().parse().ok().or_else(|| with_unit().map(|bytes| bytes >> 20))
+    size.trim().trim_end_matches(".0").parse().ok().or_else(|| with_unit().map(|bytes| bytes >> 20))
 }
 
 fn props(kind: GuestKind, name: &str, value: &Json) -> Result<Props> {

@@ -162,6 +162,17 @@ impl Update {
         if let Some(diff) = boot::side_effect(guest, edits) {
             set(boot::KEY, diff.after, false);
         }
+        for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
+            match (Drive::at(guest, &edit.name)?, edit.new_props()) {
+                (Some(old), None) if !after.pending.contains_key(&edit.name) => old.set_aside(&mut after),
+                (None, Some(props)) => {
+                    after.config.retain(|key, volume| {
+                        !key.starts_with("unused") || props.get("file") != Some(volume)
+                    });
+                }
+                _ => {}
+            }
+        }
         after.config.sort_keys();
         after.pending.sort_keys();
         Ok(after)

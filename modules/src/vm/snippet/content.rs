@@ -48,6 +48,10 @@ pub(crate) fn check(look: &Look, what: &str, content: &[u8]) -> Result<Option<St
             content.len()
         )));
     }
+    if content.starts_with(b"#\0") || content.starts_with(b"\0#") {
+        return Err(Error::invalid(format!("{what} looks like UTF-16, which cloud-init would ignore"))
+            .help("save it as UTF-8"));
+    }
     let text = std::str::from_utf8(content);
     let first_line = content.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
     if first_line.trim_ascii_end() == b"#cloud-config" {
