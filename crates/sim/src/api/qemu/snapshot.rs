@@ -90,7 +90,12 @@ pub(in crate::api) async fn config(call: Call) -> Outcome<Value> {
     let Snapshot { mut config, description, time, .. } = named(&call, &call.vm()?)?;
     config.set("snaptime", time.to_string());
     config.set("description", description);
-    Ok(read::render(&call, &config))
+    let mut shown = read::render(&call, &config);
+    // Unlike the VM's own config, this one is not masked.
+    if let Some(stored) = config.get("cipassword") {
+        shown["cipassword"] = stored.into();
+    }
+    Ok(shown)
 }
 
 pub(in crate::api) async fn describe(call: Call) -> Outcome {
