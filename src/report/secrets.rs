@@ -14,20 +14,9 @@ const ANYWHERE_FROM: usize = 6;
 /// The lines of a long secret (a private key in a diff) are secrets too, unless they are trivial.
 const LINE_FROM: usize = 12;
 
-/// `list` is `chpasswd`'s, and `content` a file's.
-const SECRET_KEYS: &[&str] = &[
-    "password",
-    "passwd",
-    "pass",
-    "passphrase",
-    "token",
-    "secret",
-    "key",
-    "private",
-    "psk",
-    "list",
-    "content",
-];
+/// How a word ends that announces a secret. `list` is `chpasswd`'s.
+const SECRET_WORDS: &[&str] =
+    &["password", "passwd", "pass", "passphrase", "token", "secret", "key", "private", "psk", "list"];
 
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const FORM: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
@@ -50,21 +39,35 @@ pub fn register_strings(value: &Value) {
     }
 }
 
-/// Registers what may be secret in a document such as a cloud-config: the values of keys that say so, and whole
-/// command lines. Its other words are also those of hosts, users and packages, which must stay readable.
+/// Registers what may be secret in a document such as a cloud-config: the values of keys and options that say so,
+/// files' contents and whole command lines. Its other words are also those of hosts, users and packages, which
+/// must stay readable.
 pub fn register_document(key: &str, value: &Value) {
-    let secret = || key.to_ascii_lowercase().split(['_', '-']).any(|word| SECRET_KEYS.contains(&word));
     match value {
-        Value::String(text)
-            if secret() || (text.len() >= LINE_FROM && text.contains(char::is_whitespace)) =>
-        {
-            register(text)
+        Value::String(text) => {
+            let is_line = text.len() >= LINE_FROM && text.contains(char::is_whitespace);
+            if announces_secret(key) || is_line || (key == "content" && text.len() >= ANYWHERE_FROM) {
+                register(text);
+            } else if let Some((option, value)) = text.split_once('=') {
+                register_document(option, &value.into());
+            }
         }
-        Value::Number(number) if secret() => register(&number.to_string()),
-        Value::Array(items) => items.iter().for_each(|item| register_document(key, item)),
+        Value::Number(number) if announces_secret(key) => register(&number.to_string()),
+        Value::Array(items) => {
+            let mut option: Option<&str> = None;
+            for item in items {
+                register_document(option.filter(|option| announces_secret(option)).unwrap_or(key), item);
+                option = item.as_str().filter(|text| text.starts_with('-') && !text.contains('='));
+            }
+        }
         Value::Object(map) => map.iter().for_each(|(key, item)| register_document(key, item)),
         _ => {}
     }
+}
+
+fn announces_secret(key: &str) -> bool {
+    let is_one = |word: &str| SECRET_WORDS.iter().any(|ending| word.ends_with(ending));
+    key.to_ascii_lowercase().split(['_', '-']).any(is_one)
 }
 
 pub fn redact(text: &str) -> Cow<'_, str> {

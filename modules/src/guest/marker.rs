@@ -36,6 +36,8 @@ impl Marker {
     pub const IMAGE: &str = "image";
     /// The id of the QEMU process that was running when its cloud-init data changed.
     pub const STALE_PROCESS: &str = "boot";
+    /// The slot of a cloud-init ISO that PVE has appended to the boot order, until it is taken out again.
+    pub const APPENDED: &str = "appended";
 
     pub fn new(vmid: Vmid) -> Self {
         Self { vmid, made: false, fields: BTreeMap::new() }

@@ -184,6 +184,16 @@ fn the_iso_stays_out_of_the_boot_order() {
 }
 
 #[test]
+fn a_boot_order_that_names_the_iso_is_left_alone() {
+    let lab = Lab::new(&with_web1("", ""));
+    let seed = "- cloudinit_iso: {user_data: {n: '{{ n | default(1) }}'}}";
+    lab.apply(&format!("{seed}\n- vm_config: {{boot: {{order: [scsi0, ide0]}}}}")).success();
+    lab.play(seed).settled();
+    assert_eq!(lab.run_with("-e n=2").success().changed(), 1);
+    assert_eq!(lab.value(101, "boot"), "order=scsi0;ide0");
+}
+
+#[test]
 fn a_migration_that_a_local_iso_hinders_says_how_to_keep_the_data() {
     let lab = Lab::new(&with_web1("", ""));
     lab.apply("- cloudinit_iso: {storage: local}").success();
@@ -203,8 +213,9 @@ fn the_secrets_of_a_cloud_config_are_masked_and_its_plain_words_are_not() {
               packages: [nginx]
               users: [{name: debian, plain_text_passwd: canary-one}]
               chpasswd: {list: ['root:canary-two']}
-              runcmd: [tailscale up --authkey canary-three]
-              write_files: [{path: /etc/a, content: canary-four}]
+              runcmd: [tailscale up --authkey canary-three, [k3s, agent, --token, canary-five, --psk=canary-six]]
+              write_files: [{path: /etc/a, content: canary-four}, {path: /etc/b, content: '3'}]
+              tailscale: {authkey: canary-seven}
           no_log: true
         - cloudinit_iso: {user_data: '{{ config }}'}
         - debug: {var: config}

@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::shelf::{Content, Shelf};
-use crate::guest::{Marker, Naming, Ready, ready};
+use crate::guest::{Description, Marker, Naming, Ready, ready};
 use crate::vm::cloudinit::process;
 use crate::vm::drive::{Drive, bus};
 use crate::vm::settings::{Context, Settings, Update, boot};
@@ -117,12 +117,13 @@ impl Module for CloudinitIso {
         let uploaded = noted
             && (look.done(&shelf.label("upload", &name)).is_some()
                 || (current && shelf.size(&pve, &name).await?.is_some()));
+        let appended = Description::of(&guest)?.field(Marker::APPENDED) == Some(&slot);
         if uploaded {
             wanted.insert(slot.clone(), format!("{volid},media=cdrom").into());
             // PVE takes any CD-ROM for one to boot from.
             wanted.extend(
                 boot::without_appended(&guest, &slot)
-                    .filter(|_| current)
+                    .filter(|_| current && appended)
                     .map(|order| (boot::KEY.to_owned(), order.into())),
             );
             // Of two drives labelled `cidata`, the guest would read either.
@@ -163,6 +164,10 @@ impl Module for CloudinitIso {
         update.shows_boot = false;
         let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
         places::note(marker, kept, &shelf);
+        if uploaded {
+            let owed = !current && (appended || boot::would_append(&guest, &slot));
+            marker.set(Marker::APPENDED, owed.then(|| slot.clone()));
+        }
         if uploaded && !current {
             marker.set(Marker::STALE_PROCESS, power.running.then(|| process(&power)));
         }

@@ -37,6 +37,19 @@ pub(super) fn side_effect(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
     (!stands).then(|| Diff::value(KEY, value(&before), value(&after)))
 }
 
+/// The change to `boot` that comes with removing the device at `slot`.
+pub(crate) fn without(guest: &Guest, slot: &str) -> Option<Diff> {
+    let before = order(guest);
+    let after = before.iter().filter(|device| *device != slot).cloned().collect::<Vec<_>>();
+    (after != before).then(|| Diff::value(KEY, value(&before), value(&after)))
+}
+
+/// Whether PVE appends `slot` to the order when it gets a CD-ROM.
+pub(crate) fn would_append(guest: &Guest, slot: &str) -> bool {
+    let order = order(guest);
+    !order.is_empty() && !order.iter().any(|device| device == slot)
+}
+
 /// The setting that takes `slot` out of the order again, if it is where PVE appends it.
 pub(crate) fn without_appended(guest: &Guest, slot: &str) -> Option<String> {
     order(guest).split_last().filter(|(last, _)| *last == slot).and_then(|(_, rest)| value(rest))
