@@ -175,7 +175,7 @@ impl Call {
                 outcome
             }
             Ok(Err(skipped)) => return skipped,
-            Err(stop) => self.stopped(stop),
+            Err(stop) => self.stopped(stop, eval),
         };
         if let Err(stop) = self.follow_up(eval, &mut outcome).await {
             outcome.stop(stop, &self.task.span);
@@ -206,9 +206,10 @@ impl Call {
         Ok(Ok(turn))
     }
 
-    pub fn stopped(&self, stop: Stop) -> Outcome {
+    pub fn stopped(&self, stop: Stop, eval: &Eval) -> Outcome {
         if matches!(stop, Stop::Undetermined(_)) {
             mark_unknown(&self.task, &mut self.pending.borrow_mut());
+            self.pass_over(eval);
         }
         let stop = match stop {
             Stop::Undefined(problem) => Stop::Undefined(self.hint_at_race(problem)),
@@ -225,12 +226,12 @@ impl Call {
         };
         let (retries, delay) = match self.settled(limits).await {
             Ok(limits) => limits,
-            Err(stop) => return self.stopped(stop),
+            Err(stop) => return self.stopped(stop, eval),
         };
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let mut outcome = self.act(turn).await.unwrap_or_else(|stop| self.stopped(stop));
+            let mut outcome = self.act(turn).await.unwrap_or_else(|stop| self.stopped(stop, eval));
             if outcome.cancelled
                 || outcome.diagnostic.is_some()
                 || outcome.is("undetermined")

@@ -46,6 +46,7 @@ impl Engine {
         let vars = RunVars {
             inventory: RefCell::new(services.inventory),
             simulated: options.simulated,
+            forecasting: options.mode != pvbook_converge::Mode::Apply,
             settings: settings(&options),
             playbook_dir: RefCell::default(),
             extra: options.extra_vars.clone(),

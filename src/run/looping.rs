@@ -106,7 +106,7 @@ impl Call {
             let rested = if index > 0 { self.rest(items.pause, "the next item").await } else { Ok(()) };
             let mut outcome = match rested {
                 Ok(()) => self.run_item(&eval).await,
-                Err(stop) => self.stopped(stop),
+                Err(stop) => self.stopped(stop, &eval),
             };
             if outcome.cancelled {
                 return total.cut_short(outcome);
@@ -127,7 +127,7 @@ impl Call {
         {
             return Outcome::skipped(condition);
         }
-        let mut outcome = self.stopped(stop);
+        let mut outcome = self.stopped(stop, &self.eval);
         if let Err(stop) = self.follow_up(&self.eval, &mut outcome).await {
             outcome.stop(stop, &self.task.span);
         }

@@ -11,6 +11,8 @@ use super::outcome::Outcome;
 use super::surroundings::Site;
 use crate::playbook::{Action, Args, External};
 use crate::report::secrets;
+use crate::template;
+use crate::yaml::Node;
 
 const DEFAULT_POLL: usize = 15;
 
@@ -110,6 +112,15 @@ impl Call {
                 done => return done,
             }
         }
+    }
+
+    /// Has the executor doubt what this task might have changed, had it been determined.
+    pub fn pass_over(&self, eval: &Eval) {
+        let Action::Module(spec, args) = &self.task.action else { return };
+        let known = |node: &Node| eval.value(node).map(|value| template::to_json(&value)).ok();
+        let value = |node: &Node| known(node).unwrap_or_else(|| node.text().into());
+        let args = args.named.named().map(|(name, _, node)| (name.to_owned(), value(node))).collect();
+        self.engine().executor.pass_over(spec, &args, &self.unit.host);
     }
 
     fn request(&self, spec: Option<&'static Spec>, args: &Args, turn: &Turn) -> Result<Request, Stop> {

@@ -8,11 +8,12 @@ use std::rc::Rc;
 
 use indexmap::IndexMap;
 use minijinja::Value;
+use pvbook_converge::UNKNOWN;
 
 use super::compile::{self, Dialect};
 use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
 use super::lazy::{HostVars, ScopeVars};
-use super::{Abort, Scope, Var, convert, is_template, python, runtime, work};
+use super::{Abort, Scope, Templar, Var, convert, is_template, python, runtime, work};
 use crate::source::{Diagnostic, Span};
 use crate::yaml::{Kind, Node};
 
@@ -25,6 +26,7 @@ pub type ScopeId = usize;
 #[derive(Default)]
 pub struct Evaluation {
     pub simulated: bool,
+    forecasting: bool,
     scopes: RefCell<Vec<Rc<dyn Scope>>>,
     hosts: RefCell<HashMap<String, ScopeId>>,
     scope: Cell<ScopeId>,
@@ -63,12 +65,16 @@ pub fn shown(value: &Value) -> String {
 
 pub fn enter<T>(
     scope: &Rc<dyn Scope>,
-    simulated: bool,
+    &Templar { simulated, forecasting }: &Templar,
     task: impl FnOnce(&Evaluation) -> Res<T>,
 ) -> Result<T, Error> {
     let _allowance = work::Allowance::begin();
-    let evaluation =
-        Rc::new(Evaluation { simulated, scopes: vec![scope.clone()].into(), ..Evaluation::default() });
+    let evaluation = Rc::new(Evaluation {
+        simulated,
+        forecasting,
+        scopes: vec![scope.clone()].into(),
+        ..Evaluation::default()
+    });
     let outer = CURRENT.replace(Some(evaluation.clone()));
     let result = task(&evaluation).map_err(|fault| evaluation.explain(fault));
     CURRENT.set(outer);
@@ -157,6 +163,10 @@ impl Evaluation {
             Some(Var::Raw(node)) => node,
             Some(Var::Data(value)) => {
                 let value = python::descend(&value, path)?;
+                if self.forecasting && value.as_str().is_some_and(|text| text.contains(UNKNOWN)) {
+                    let reason = format!("it reads a part of `{name}` that only a run can tell");
+                    return Err(Fault::new(Class::Undetermined, Diagnostic::new(reason)));
+                }
                 if !value.is_number() && value.kind() != minijinja::value::ValueKind::Bool {
                     self.read_data.set(true);
                 }

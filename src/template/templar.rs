@@ -16,13 +16,19 @@ use crate::yaml::{Kind, Node};
 
 #[derive(Clone, Debug)]
 pub struct Templar {
-    simulated: bool,
+    pub(super) simulated: bool,
+    pub(super) forecasting: bool,
 }
 
 impl Templar {
     /// In a simulated run, a lookup that would reach outside gives [`Error::Undetermined`].
     pub fn new(simulated: bool) -> Self {
-        Self { simulated }
+        Self { simulated, forecasting: false }
+    }
+
+    /// In a forecast, so does reading a result that only a run can tell.
+    pub fn forecasting(self, forecasting: bool) -> Self {
+        Self { forecasting, ..self }
     }
 
     /// Renders a YAML value to its depths. `omit` is dropped from lists and maps; the value itself may be it.
@@ -30,7 +36,7 @@ impl Templar {
         if node.is_literal() {
             return Ok(convert::literal(node));
         }
-        enter(scope, self.simulated, |evaluation| render(evaluation, node))
+        enter(scope, self, |evaluation| render(evaluation, node))
     }
 
     /// A variable's rendered value, or nothing if it is not set or is `omit`.
@@ -46,9 +52,7 @@ impl Templar {
 
     /// Evaluates a bare expression, as in `debug: var=` or an inventory's `compose`.
     pub fn evaluate(&self, node: &Node, scope: &Rc<dyn Scope>) -> Result<Value, Error> {
-        enter(scope, self.simulated, |evaluation| {
-            finish(evaluation, expression(evaluation, node), node.span())
-        })
+        enter(scope, self, |evaluation| finish(evaluation, expression(evaluation, node), node.span()))
     }
 
     /// Evaluates `when:` and its kin. A list holds if all of its items do.
@@ -71,7 +75,7 @@ impl Templar {
             Kind::Map(_) => Err(Error::Failed(
                 node.mismatch("a condition", "an expression").help("quote it, as YAML reads `: ` as a map"),
             )),
-            _ => enter(scope, self.simulated, |evaluation| {
+            _ => enter(scope, self, |evaluation| {
                 let value = expression(evaluation, node)?;
                 let verdict = python::truth(&value).map_err(|fault| fault.within(node.span()))?;
                 Ok(if value.kind() == ValueKind::Bool {
@@ -90,12 +94,12 @@ impl Templar {
         options: &FileOptions,
         scope: &Rc<dyn Scope>,
     ) -> Result<String, Error> {
-        enter(scope, self.simulated, |evaluation| file::render(evaluation, path, options))
+        enter(scope, self, |evaluation| file::render(evaluation, path, options))
     }
 
     /// The items of `with_NAME: terms`.
     pub fn lookup(&self, name: &str, terms: &Node, scope: &Rc<dyn Scope>) -> Result<Vec<Value>, Error> {
-        enter(scope, self.simulated, |evaluation| {
+        enter(scope, self, |evaluation| {
             let run = || {
                 let terms = evaluation.node(terms, 0)?;
                 let terms = if python::is_list(&terms) { python::loose_items(&terms)? } else { vec![terms] };

@@ -26,6 +26,8 @@ use crate::template::Vars;
 pub struct RunVars {
     pub inventory: RefCell<Inventory>,
     pub simulated: bool,
+    /// It is a plan, or runs in check mode.
+    pub forecasting: bool,
     /// The magic variables that say how the run was started.
     pub settings: Vars,
     pub playbook_dir: RefCell<Option<PathBuf>>,

@@ -88,7 +88,7 @@ impl View {
 
     /// Looking ahead must not run a `pipe` lookup or make a password, so it renders as a simulation does.
     pub fn templar(&self) -> Templar {
-        Templar::new(self.run.simulated || self.unknown.is_some())
+        Templar::new(self.run.simulated || self.unknown.is_some()).forecasting(self.run.forecasting)
     }
 
     /// The same view with a task's own variables, role and search path.

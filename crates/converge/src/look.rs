@@ -31,6 +31,8 @@ pub struct Look {
     pub(crate) least_task_seconds: Cell<u32>,
     /// Another module is planning for this task, whose id and name may come from a guest that was found.
     pub(crate) delegating: Cell<bool>,
+    /// The ids and names of the guests that the task has looked for.
+    pub(crate) guest_names: RefCell<Vec<String>>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
     pub(crate) history: RefCell<History>,
     notes: RefCell<HashMap<String, Json>>,
@@ -59,6 +61,7 @@ impl Look {
             by_arguments: Cell::new(false),
             least_task_seconds: Cell::new(0),
             delegating: Cell::new(false),
+            guest_names: RefCell::default(),
             session: RefCell::default(),
             history: RefCell::default(),
             notes: RefCell::default(),

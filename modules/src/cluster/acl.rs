@@ -10,7 +10,7 @@ use super::fields::{field, rows};
 use super::users::{GROUP, ROLE, USER, check_user};
 use crate::arguments::Presence;
 
-const ACL: &str = "/access/acl";
+pub(super) const ACL: &str = "/access/acl";
 
 pub(super) static SPEC: Spec = Spec::pve::<Acl>("pve_acl")
     .returns(&[("path", "The path, as PVE stores it.")])

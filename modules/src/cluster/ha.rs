@@ -15,7 +15,7 @@ use crate::guest::{Naming, Ready, ready};
 const RULES: Version = Version::new(9, 0);
 const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), widest: '\u{ff}', ..PLAIN };
 
-static RESOURCE: Kind = Kind {
+pub(super) static RESOURCE: Kind = Kind {
     noun: "HA resource",
     list: "/cluster/ha/resources",
     key: "sid",
@@ -23,7 +23,7 @@ static RESOURCE: Kind = Kind {
     ..HA
 };
 static GROUP: Kind = Kind { noun: "HA group", list: "/cluster/ha/groups", key: "group", ..HA };
-static RULE: Kind = Kind {
+pub(super) static RULE: Kind = Kind {
     noun: "HA rule",
     list: "/cluster/ha/rules",
     key: "rule",
@@ -35,8 +35,16 @@ static RULE: Kind = Kind {
     ..HA
 };
 
-fn sid(guest: &Guest) -> String {
+pub(super) fn sid(guest: &Guest) -> String {
     format!("{}:{}", if guest.kind == GuestKind::Container { "ct" } else { "vm" }, guest.vmid)
+}
+
+/// Whether HA lists the guest. Its own status does not tell, as one that HA ignores counts as unmanaged.
+pub(crate) async fn is_resource(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
+    match pve.shared_now(RESOURCE.list, &[]).await {
+        Err(error) if error.is_forbidden() => Ok(false),
+        listed => Ok(rows("HA resources", &*listed?)?.iter().any(|row| field(row, "sid") == sid(guest))),
+    }
 }
 
 fn explain_groups(error: Error) -> Error {
@@ -62,7 +70,7 @@ async fn check_nodes(pve: &Pve<'_>, seen: &Seen) -> Result<()> {
 }
 
 /// The rules once PVE has taken a removed resource out of them, and dropped those that it leaves empty.
-async fn rules_without(pve: &Pve<'_>, sid: &str) -> Result<Json> {
+pub(super) async fn rules_without(pve: &Pve<'_>, sid: &str) -> Result<Json> {
     let listed = pve.shared_now(RULE.list, &[]).await?;
     let rest = rows("HA rules", &listed)?.iter().filter_map(|rule| {
         let (resources, mut rule) = (field(rule, "resources"), rule.as_object()?.clone());

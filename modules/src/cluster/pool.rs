@@ -90,10 +90,13 @@ impl Members {
         let listed =
             rows("a pool's members", reply.get(0).unwrap_or(&reply).get("members").unwrap_or(&Json::Null))?;
         let stays = |vmid: &Vmid| pve.fact(&pool_fact(&format!("/vms/{vmid}"))).is_none_or(|now| now == pool);
-        let storages = match pve.fact(&storages_fact(pool)) {
+        let mut storages: BTreeSet<_> = match pve.fact(&storages_fact(pool)) {
             Some(foreseen) => rows("storages", &foreseen)?.iter().map(wire).collect(),
             None => listed.iter().filter_map(|member| member.get("storage")).map(wire).collect(),
         };
+        if let Some(Json::Array(defined)) = pve.fact("/storage") {
+            storages.retain(|id| defined.iter().any(|storage| field(storage, "storage") == *id));
+        }
         let guests = listed.iter().filter_map(|member| field(member, "vmid").parse().ok());
         Ok(Self { guests: guests.filter(stays).collect(), storages })
     }

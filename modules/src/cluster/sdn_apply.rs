@@ -66,7 +66,12 @@ impl Module for SdnApply {
         let applied = look.done(APPLY).is_some();
         let mut seen = Seen { sent: applied || look.uncertain(APPLY), ..Seen::default() };
         match pve.fact(PENDING) {
-            Some(pending) if pending == true => seen.pending.push(("SDN".to_owned(), "changed".to_owned())),
+            Some(foreseen) if foreseen == true => {
+                if pve.fact(APPLY).is_none() {
+                    seen.pending = pending(&pve).await?;
+                }
+                seen.pending.push(("SDN".to_owned(), "changed".to_owned()));
+            }
             Some(_) => return Ok(seen),
             None if applied => {}
             None => seen.pending = pending(&pve).await?,
@@ -101,7 +106,10 @@ impl Module for SdnApply {
         let reloads = seen.leads && !seen.sent && (seen.began_with_edits || !edits.is_empty());
         if reloads || !seen.pending.is_empty() {
             let step = Step::api(APPLY, Request::put("/cluster/sdn")).exclusive(PENDING).patient();
-            let step = step.requires("/sdn", "SDN.Allocate").predicts_fact(PENDING, false);
+            let step = step
+                .requires("/sdn", "SDN.Allocate")
+                .predicts_fact(PENDING, false)
+                .predicts_fact(APPLY, true);
             let step =
                 seen.vnets.iter().fold(step, |step, vnet| step.predicts_fact(format!("bridge {vnet}"), true));
             let diffs =

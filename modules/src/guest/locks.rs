@@ -105,10 +105,17 @@ pub(crate) async fn hindrance(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Resu
                 .help("resume it first, with `vm_power: { state: started }`"))
         }
         Some(lock) => {
-            let wait = Wait::new(format!("the `{lock}` lock on {guest} to go")).help(format!(
+            let mut help = format!(
                 "if no task holds it, run `{} unlock {vmid}` on {node}; `pve_lock_timeout` sets how long to wait",
                 tool(guest)
-            ));
+            );
+            if lock == "migrate" {
+                help += &format!(
+                    ". A migration that died leaves copies of local disks: `pvesm list STORAGE --vmid {vmid}` on \
+                     its other node shows them"
+                );
+            }
+            let wait = Wait::new(format!("the `{lock}` lock on {guest} to go")).help(help);
             // A backup of several guests is one task, with no id.
             let tasks = pve.running_tasks(node, Some(*vmid).filter(|_| lock != "backup")).await?;
             let held =

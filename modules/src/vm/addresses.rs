@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Pve, Result};
+use pvbook_converge::{Guest, GuestKind, Json, Pve, Result};
 use pvbook_pve::Version;
 use pvbook_pve::props::Props;
 use serde_json::json;
@@ -31,9 +31,7 @@ pub(crate) async fn interfaces(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Js
     if guest.kind == GuestKind::Vm {
         return pve.agent(guest, "network-get-interfaces").await;
     }
-    if pve.power(guest).await?.foreseen {
-        return Err(Error::undetermined(format!("{guest} has addresses only once it really runs")));
-    }
+    pve.answerable(guest)?;
     let reply = pve.query(&guest.path("/interfaces"), &[]).await?;
     let in_full = |interface: &Json| {
         // At first PVE gave one address of each family, with its prefix length.
@@ -46,8 +44,22 @@ pub(crate) async fn interfaces(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Js
     Ok(reply.as_array().map(|interfaces| interfaces.iter().map(in_full).collect()))
 }
 
+fn mac_key(kind: GuestKind) -> &'static str {
+    if kind == GuestKind::Vm { "macaddr" } else { "hwaddr" }
+}
+
 pub(crate) fn mac(guest: &Guest, nic: &str) -> Option<String> {
-    props(guest, nic)?.get(if guest.kind == GuestKind::Vm { "macaddr" } else { "hwaddr" }).map(str::to_owned)
+    props(guest, nic)?.get(mac_key(guest.kind)).map(str::to_owned)
+}
+
+/// For a forecast: every NIC gets a new MAC address.
+pub(crate) fn draw_macs(guest: &mut Guest) -> Result<()> {
+    for (key, value) in guest.config.iter_mut().filter(|(key, _)| key.starts_with("net")) {
+        let mut nic = Props::parse(key, value)?;
+        nic.set(mac_key(guest.kind), pvbook_converge::UNKNOWN)?;
+        *value = nic.to_string();
+    }
+    Ok(())
 }
 
 /// The addresses that other machines can use, of the interface with this MAC address. IPv4 comes first.

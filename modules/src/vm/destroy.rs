@@ -10,6 +10,8 @@ use serde::Deserialize;
 
 use super::drive::Drive;
 use super::power::follow_up;
+use crate::cluster::ha;
+use crate::cluster::ripple::Ripple;
 use crate::guest::{Naming, Ready, hindrance, ready};
 use crate::image::seed::Leftovers;
 
@@ -49,7 +51,7 @@ pub(crate) enum Seen {
     Running(Guest),
     /// Its cloud-init ISOs go first: once the VM is gone, nothing says where they are.
     Seeded(Guest, Leftovers),
-    Stopped(Guest, Vec<Storage>, Vec<String>),
+    Stopped(Guest, Vec<Storage>, Vec<String>, Ripple),
 }
 
 /// PVE refuses this too, but names no clone.
@@ -96,7 +98,7 @@ impl VmDestroy {
                 Error::failed(format!("{guest} is running")).help("shut it down first, or set `stop: true`")
             );
         }
-        if power.ha_managed && self.purge == Some(false) {
+        if self.purge == Some(false) && (power.ha_managed || ha::is_resource(pve, &guest).await?) {
             return Err(Error::failed(format!(
                 "{guest} is an HA resource, which PVE destroys only with `purge`"
             )));
@@ -122,7 +124,8 @@ impl VmDestroy {
         for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
             storages.extend(pve.storage(&guest.node, drive.storage().unwrap_or_default(), None).await.ok());
         }
-        Ok(Ready::Now(Seen::Stopped(guest, storages, isos.warnings)))
+        let ripple = Ripple::of_destroy(look, &guest).await?;
+        Ok(Ready::Now(Seen::Stopped(guest, storages, isos.warnings, ripple)))
     }
 }
 
@@ -146,7 +149,7 @@ impl Module for VmDestroy {
                     (guest, step, Diff::value("status", Some("running".into()), Some("stopped".into())))
                 }
                 Seen::Seeded(guest, isos) => return Ok(isos.removal(Report::about(guest.subject())).into()),
-                Seen::Stopped(guest, storages, left) => {
+                Seen::Stopped(guest, storages, left, ripple) => {
                     warnings = left;
                     let request =
                         Request::delete(guest.path("")).param("purge", u8::from(self.purge != Some(false)));
@@ -170,7 +173,11 @@ impl Module for VmDestroy {
                         Some(format!("{guest} on {}{disks}", guest.node)),
                         None,
                     );
-                    (guest, storages.iter().fold(step, alone_on), diff.impact(Impact::Destroys))
+                    (
+                        guest,
+                        storages.iter().fold(ripple.follows(step), alone_on),
+                        diff.impact(Impact::Destroys),
+                    )
                 }
             };
             Ok(Change::new(Report::about(guest.subject()).warn_all(warnings))

@@ -10,7 +10,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::cloudinit::awaits_restart;
+use super::drive::apply_pending;
 use crate::arguments::refuse_if;
+use crate::cluster::ripple::Ripple;
 use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
 
 /// HA acts in rounds of 10 s, and a reboot's start follows as a task of its own.
@@ -55,6 +57,7 @@ pub(crate) struct Seen {
     power: Power,
     /// The request to send, if one is due.
     verb: Option<&'static str>,
+    ripple: Ripple,
 }
 
 fn status(running: bool) -> &'static str {
@@ -152,7 +155,11 @@ impl VmPower {
                 guest = pve.configured(guest).await?;
             }
         }
-        Ok(Ready::Now(Seen { guest, power, verb }))
+        let ripple = match verb {
+            None | Some("resume" | "reboot") => Ripple::default(),
+            Some(verb) => Ripple::of_power(look, &guest, &power, verb == "start").await?,
+        };
+        Ok(Ready::Now(Seen { guest, power, verb, ripple }))
     }
 }
 
@@ -178,7 +185,7 @@ impl Module for VmPower {
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { guest, power, verb }| {
+        seen.plan(|Seen { guest, power, verb, ripple }| {
             let report = Report::about(guest.subject()).with("status", status(power.running));
             let Some(verb) = verb else { return Ok(report.into()) };
             let mut request = Request::post(guest.path(&format!("/status/{verb}")));
@@ -198,7 +205,8 @@ impl Module for VmPower {
                 "reboot" => step,
                 _ => step.unfenced().raced_if(format!("CT {} not running", guest.vmid)),
             };
-            let step = step
+            let step = ripple
+                .follows(step)
                 .predicts(restarted(&guest, verb)?)
                 .predicts_running(guest.vmid, running)
                 .explain(explain);
@@ -218,7 +226,7 @@ fn restarted(guest: &Guest, verb: &str) -> Result<Guest> {
     let mut description = Description::of(guest)?;
     after.config.shift_remove("lock");
     if verb != "resume" {
-        after.pending.clear();
+        apply_pending(&mut after)?;
         if description.field(Marker::STALE_PROCESS).is_some() {
             description.set(Marker::STALE_PROCESS, None);
             after.config.insert("description".into(), description.encode()?);

@@ -144,3 +144,26 @@ fn a_local_disk_that_cannot_leave_stops_a_drain_before_it_begins() {
     lab.refuses("- vm_migrate: {target: pve2}").says("linked clone");
     lab.apply("- vm_migrate: {vmid: 110, name: whole, target: pve2}").success();
 }
+
+#[test]
+fn a_cloud_init_volume_that_a_dead_migration_left_is_named_with_a_fix_that_works() {
+    let left = "volumes: [{volid: 'local-lvm:vm-101-cloudinit', node: pve2}]";
+    let existing = with_web1("ide2: 'local-lvm:cloudinit'", "");
+    for (guests, task) in [
+        (&*existing, "- vm_migrate: {target: pve2}"),
+        ("", "- vm_clone: {template: debian-12, node: pve2, storage: local-lvm}"),
+    ] {
+        let lab = Lab::new(&format!("{guests}{left}"));
+        let ran = lab.apply(task).exits(2).says("`pvesm free local-lvm:vm-101-cloudinit` on pve2");
+        assert_eq!(lab.follow_advice(&ran), 1);
+        lab.run().success();
+        assert_eq!(on(&lab, "pve2"), [101]);
+    }
+}
+
+#[test]
+fn a_dead_migrations_lock_says_where_its_copies_are() {
+    let lab = Lab::new(&with_web1("lock: migrate", ""));
+    let ran = lab.play("- vm_migrate: {target: pve2}").run_with("-e pve_lock_timeout=1");
+    ran.exits(2).says("qm unlock 101").says("pvesm list STORAGE --vmid 101");
+}

@@ -1,6 +1,6 @@
 //! Everything at once: one request in five faulted, a node lost and restored, and two pvbook processes.
 
-use pvbook_sim::{Options, When};
+use pvbook_sim::{Options, TaskRecord, When};
 
 use super::sweep::{ROLLOUT, end_state};
 use crate::fleet::lab::Lab;
@@ -40,7 +40,7 @@ fn campaign(count: u32, seed: u64) {
     };
     let first_failures = both.each_ref().map(failed);
 
-    // The faults go on. A rerun may fail only for a lock that PVE left, and then its advice must work.
+    // The faults go on. A rerun may fail only for what PVE left, and then its advice must work.
     let (mut reruns, mut recoveries) = (0, 0);
     loop {
         reruns += 1;
@@ -58,7 +58,18 @@ fn campaign(count: u32, seed: u64) {
     }
     lab.sim.clear_faults();
     lab.sim.wait_idle();
-    let mut found = end_state(&lab.sim.state());
+    // A migration that dies with its node leaves copies of disks, on either side.
+    let mut state = lab.sim.state();
+    let died = |task: &&TaskRecord| {
+        task.kind == "qmigrate"
+            && task.node == node
+            && task.exit_status.as_deref() == Some("unexpected status")
+    };
+    let cut_off = state.tasks.iter().filter(died).map(|task| task.id.clone()).collect::<Vec<_>>();
+    let copies = state.strays().into_iter().filter(|volume| cut_off.contains(&volume.owner.to_string()));
+    let copies = copies.map(|volume| (volume.node.clone(), volume.volid.clone())).collect::<Vec<_>>();
+    state.volumes.retain(|volume| !copies.contains(&(volume.node.clone(), volume.volid.clone())));
+    let mut found = end_state(&state);
     // Guests of the lost node were started a second time.
     for state in [&mut expected, &mut found] {
         state.retain(|key, _| !key.ends_with(" boots"));
@@ -71,8 +82,9 @@ fn campaign(count: u32, seed: u64) {
     assert!(faulted * 10 > requests.len());
     println!(
         "seed {seed}: {count} VMs, {} requests, {faulted} faulted; hosts unfinished in the two first runs {first_failures:?}; \
-         {reruns} reruns, {recoveries} recovery commands",
-        requests.len()
+         {reruns} reruns, {recoveries} recovery commands, {} copies of disks left",
+        requests.len(),
+        copies.len()
     );
 }
 

@@ -1,6 +1,7 @@
 //! A rerun finishes the job, and the plan is true.
 
 mod campaign;
+mod foreseen;
 mod interrupts;
 mod plan;
 mod preflight;

@@ -52,6 +52,90 @@ fn a_task_that_counts_on_a_raw_call_or_a_command_is_undetermined() {
 }
 
 #[test]
+fn a_raw_call_or_a_command_casts_doubt_only_on_what_it_names() {
+    let lab = Lab::new(&with_web1("", ""));
+    for raw in [
+        "- pve_api: {method: PUT, path: /cluster/options, params: {keyboard: de}}\n",
+        "- command: qm set 102 --cores 2\n",
+        "- command: qm status 101\n",
+        "- shell: ls /etc/pve\n",
+    ] {
+        for wrong in [
+            "- disk_resize: {disk: scsi0, size: 1G}",
+            "- vm_config: {net0: {bridge: vmbr9}}",
+            "- vm_clone: {template: debain-12, vmid: 150, name: new}",
+        ] {
+            lab.play(&[raw, wrong].concat()).plan("").exits(2);
+        }
+    }
+    let bridge = "- command: pvesh create /nodes/pve1/network --iface vmbr9 --type bridge\n\
+                  - vm_config: {net0: {bridge: vmbr9}}";
+    lab.play(bridge).plan("").success().says("no bridge `vmbr9`");
+}
+
+#[test]
+fn a_guest_that_a_raw_call_makes_is_not_planned_as_absent() {
+    let tasks = "- pve_api: {method: POST, path: /nodes/pve1/qemu, params: {vmid: 700, name: raw}}\n\
+                 - vm_destroy: {vmid: 700, name: raw}\n";
+    assert_eq!(planned(&Lab::new(""), tasks), ["undetermined"; 2]);
+}
+
+#[test]
+fn a_write_that_fails_on_the_simulator_is_a_failure_whatever_came_before() {
+    let lab = Lab::new("");
+    lab.play(&format!("- command: qm destroy 150\n{CLONE}"));
+    let ran =
+        lab.command("run", "--sim --sim-time-scale 0.005 --sim-fault task-fails=full,path=/clone").run();
+    ran.exits(2).says("failed=1");
+}
+
+#[test]
+fn a_wait_for_a_guest_that_would_have_moved_is_undetermined() {
+    let lab = Lab::new("files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]");
+    let container = "{vmid: 300, name: ct, ";
+    lab.apply(&format!(
+        "- vm_clone: {{template: debian-12}}\n\
+         - vm_power: {{state: started}}\n\
+         - ct_create: {container}ostemplate: 'local:vztmpl/debian.tar.zst', storage: ceph, net0: {{bridge: vmbr0, ip: dhcp}}}}\n\
+         - ct_power: {container}state: started}}\n"
+    ))
+    .success();
+    let tasks = format!(
+        "- vm_migrate: {{target: pve2}}\n- vm_wait:\n\
+         - ct_migrate: {container}target: pve2, restart: true}}\n- ct_wait: {container}timeout: 20}}\n"
+    );
+    assert_eq!(planned(&lab, &tasks), ["changed", "undetermined", "changed", "undetermined"]);
+}
+
+#[test]
+fn a_listing_of_new_snapshots_or_members_is_undetermined() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- pve_pool: {name: web}").success();
+    let snapshot = "- vm_snapshot: {snapshot: s1}\n- pve_api: {path: /nodes/pve1/qemu/101/snapshot}\n";
+    assert_eq!(planned(&lab, snapshot), ["changed", "undetermined"]);
+    let member =
+        "- pve_pool_member: {pool: web}\n- pve_api: {path: /pools/web}\n- proxmox_vm_info: {vmid: 101}\n";
+    assert_eq!(planned(&lab, member), ["changed", "undetermined", "undetermined"]);
+}
+
+#[test]
+fn what_follows_from_a_new_mac_address_is_undetermined() {
+    let lab = Lab::new(&with_web1("", ""));
+    let tasks = "
+        - {vm_nic: {nic: net1, bridge: vmbr0}, register: nic}
+        - vm_clone: {template: debian-12, vmid: 150, name: new, description: '{{ nic.macaddr.split(\":\")[5] }}'}
+        - vm_power: {vmid: 150, name: new, state: started}
+        - {vm_backup: {storage: local}, register: backup}
+        - vm_restore: {vmid: 151, name: copy, archive: '{{ backup.archive }}', unique: true}
+        - {vm_nic: {vmid: 151, name: copy, nic: net0, tag: 5}, register: copy}
+        - debug: {var: copy.macaddr}
+        - {vm_destroy: , when: 'nic.macaddr is match(\"BC:\")'}
+    ";
+    let (changed, unsure) = ("changed", "undetermined");
+    assert_eq!(planned(&lab, tasks), [changed, unsure, unsure, changed, changed, changed, unsure, unsure]);
+}
+
+#[test]
 fn a_task_that_uses_a_new_mac_address_is_undetermined() {
     let lab = Lab::new(&with_web1("", ""));
     let tasks = "

@@ -2,7 +2,7 @@
 
 use pvbook_pve::{Request, flag, number, text};
 
-use super::{Guest, Power, Pve};
+use super::{Guest, Pve};
 use crate::executor::Backoff;
 use crate::{Error, Json, Result};
 
@@ -49,12 +49,12 @@ impl Pve<'_> {
         Ok(None)
     }
 
-    fn answerable(&self, guest: &Guest) -> Result<()> {
-        match self.foreseen_power(guest) {
-            Some(Power { .. }) => {
-                Err(Error::undetermined(format!("{guest} can be asked only once it really runs")))
-            }
-            None => Ok(()),
+    /// Undetermined for a guest that only a forecast has started, stopped or moved.
+    pub fn answerable(&self, guest: &Guest) -> Result<()> {
+        let moved = guest.origin.as_ref().is_some_and(|(node, _)| *node != guest.node);
+        match moved || self.foreseen_power(guest).is_some() {
+            true => Err(Error::undetermined(format!("{guest} can be asked only once it really runs there"))),
+            false => Ok(()),
         }
     }
 }

@@ -35,6 +35,21 @@ impl Pve<'_> {
     }
 
     async fn find_reading(&self, selector: &Selector, reading: Reading) -> Result<Found> {
+        let found = self.seek(selector, reading).await;
+        let (vmid, name) = match &found {
+            Ok(Found::Guest(guest)) => (Some(guest.vmid), Some(guest.name())),
+            _ => (selector.vmid, selector.name.as_deref()),
+        };
+        let mut known = self.look.guest_names.borrow_mut();
+        for name in vmid.map(|vmid| vmid.to_string()).into_iter().chain(name.map(str::to_owned)) {
+            if !known.contains(&name) {
+                known.push(name);
+            }
+        }
+        found
+    }
+
+    async fn seek(&self, selector: &Selector, reading: Reading) -> Result<Found> {
         match (selector.vmid, &selector.name) {
             (Some(vmid), _) => self.locate(vmid, reading).await,
             (None, Some(name)) => match self.search(selector.kind, name, reading, None).await {

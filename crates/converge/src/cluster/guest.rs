@@ -206,13 +206,19 @@ impl Pve<'_> {
     }
 
     pub async fn power(&self, guest: &Guest) -> Result<Power> {
-        if let Some(power) = self.foreseen_power(guest) {
-            return Ok(power);
+        let known = self.foreseen_power(guest).or_else(|| guest.power.clone());
+        let mut power = match (known, guest.origin_path("/status/current")) {
+            (Some(power), _) => power,
+            (None, path) => Power::read(guest, &self.get(&path.unwrap_or_default()).await?)?,
+        };
+        if let Some(Json::Array(resources)) = self.fact("/cluster/ha/resources") {
+            let id = format!(":{}", guest.vmid);
+            power.ha_managed = resources.iter().any(|resource| {
+                resource["sid"].as_str().is_some_and(|sid| sid.ends_with(&id))
+                    && resource["state"] != "ignored"
+            });
         }
-        match (&guest.power, guest.origin_path("/status/current")) {
-            (Some(power), _) => Ok(power.clone()),
-            (None, path) => Power::read(guest, &self.get(&path.unwrap_or_default()).await?),
-        }
+        Ok(power)
     }
 
     /// The whole config of a guest that was found by its status.

@@ -14,8 +14,15 @@ fn refuse(stale: bool, what: &str) -> Result<()> {
 }
 
 impl Pve<'_> {
+    /// Whether a forecast has put any guest, or `only` one, into a pool or taken it out.
+    fn changes_pool(&self, only: Option<Vmid>) -> bool {
+        let is_meant = |id: &str| only.is_none_or(|only| only.to_string() == id);
+        self.any_fact(|key| key.strip_prefix("pool of /vms/").is_some_and(is_meant))
+    }
+
     /// Call before listing the guests of a kind, or `only` one of them.
     pub fn guests_are_current(&self, kind: GuestKind, only: Option<Vmid>) -> Result<()> {
+        refuse(self.changes_pool(only), "the members of a pool")?;
         let kind_of = |vmid| {
             let foreseen = self.foreseen_guest(vmid).flatten().map(|guest| guest.kind);
             foreseen.or_else(|| Some(self.cluster().directory.borrow().place(vmid)?.kind))
@@ -43,10 +50,12 @@ impl Pve<'_> {
     pub fn path_is_current(&self, path: &str) -> Result<()> {
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             ["nodes", _, "qemu" | "lxc", id, ..] => {
-                refuse(id.parse().is_ok_and(|vmid| self.foreseen_ids().contains(&vmid)), path)
+                let snapshots =
+                    path.contains("/snapshot") && self.fact(&format!("snapshots of {id}")).is_some();
+                refuse(snapshots || id.parse().is_ok_and(|vmid| self.foreseen_ids().contains(&vmid)), path)
             }
-            ["nodes", _, "qemu" | "lxc"] | ["cluster", "resources" | "nextid"] | ["pools", _] => {
-                refuse(!self.foreseen_ids().is_empty(), path)
+            ["nodes", _, "qemu" | "lxc"] | ["cluster", "resources" | "nextid"] | ["pools", ..] => {
+                refuse(!self.foreseen_ids().is_empty() || self.changes_pool(None), path)
             }
             ["nodes", _, "storage", id, "content", ..] => {
                 self.volumes_are_current(id, &["images", "iso", "vztmpl", "import", "snippets", "backup"])

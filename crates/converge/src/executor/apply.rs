@@ -91,6 +91,7 @@ impl Call<'_> {
             tracing::info!("{}: {}", look.host().unwrap_or("localhost"), step.label);
             look.progress(Progress::Working { what: step.label.clone(), percent: None });
             world.clusters().iter().for_each(|cluster| drop(cluster.rehearsed.take()));
+            self.has_written = true;
             let result = self.write(step, &mut grant).await;
             if !matches!(step.effect, Effect::Api(_)) {
                 // A script may have put a file on a storage.

@@ -55,8 +55,7 @@ pub(crate) struct World {
     last_write: RefCell<HashMap<String, u64>>,
     /// Hosts that a forecast has created or started, and that therefore cannot be reached.
     pub foreseen_hosts: RefCell<HashSet<String>>,
-    /// The module of a task that was not run, and that would have changed the cluster in a way that is not forecast.
-    unforeseen: Cell<Option<&'static str>>,
+    unforeseen: doubt::Unforeseen,
     running: RefCell<BTreeSet<String>>,
     interrupted: watch::Sender<bool>,
 }
@@ -118,7 +117,7 @@ impl Executor {
             clock: Cell::new(0),
             last_write: RefCell::default(),
             foreseen_hosts: RefCell::default(),
-            unforeseen: Cell::new(None),
+            unforeseen: doubt::Unforeseen::default(),
             running: RefCell::default(),
             interrupted: watch::Sender::new(false),
         };
@@ -130,15 +129,29 @@ impl Executor {
         let look = Look::new(self.world.clone(), task, false);
         let mut call = rounds::Call::new(&look);
         let not_real = look.forecasting() || self.world.settings.simulation.is_some();
-        let works_on_pve = not_real && doubt::works_on_pve(spec, &args);
+        let wording = not_real.then(|| doubt::wording(spec, &args)).flatten();
         let end = Box::pin(call.run(spec, args)).await;
-        let end = end.map_err(|error| if spec.kind == Kind::Pve { call.doubted(error) } else { error });
-        let unforeseen = call.unforeseen && spec.kind == Kind::Pve;
+        let end = if spec.kind == Kind::Pve { call.doubted(end) } else { end };
+        let passed_over = call.unforeseen;
         let outcome = call.outcome(end);
-        if unforeseen || (works_on_pve && outcome.status != Status::Ok) {
-            self.world.unforeseen.set(Some(spec.name));
+        let unseen = match outcome.status {
+            Status::Undetermined => true,
+            Status::Changed => spec.kind == Kind::Host,
+            _ => passed_over,
+        };
+        if let Some(wording) = wording.filter(|_| unseen) {
+            self.world.unforeseen.note(spec, &[wording, look.guest_names.take().join(" ")].join(" "));
         }
         outcome
+    }
+
+    /// Tells of a call that was not made because it depends on something undetermined. `args` are those that
+    /// could be rendered.
+    pub fn pass_over(&self, spec: &Spec, args: &Map, host: &str) {
+        if let Some(wording) = doubt::wording(spec, args) {
+            let is_about_host = spec.param("vmid").is_some() && !args.contains_key("name");
+            self.world.unforeseen.note(spec, &format!("{wording} {}", if is_about_host { host } else { "" }));
+        }
     }
 
     /// From now on no step begins and every wait ends. PVE tasks that are running are still seen to their end.

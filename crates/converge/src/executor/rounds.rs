@@ -39,6 +39,8 @@ struct Waiting {
 pub(super) struct Call<'a> {
     pub look: &'a Look,
     pub changed: bool,
+    /// A write has really been sent.
+    pub has_written: bool,
     /// It came to a change that cannot be foreseen.
     pub unforeseen: bool,
     /// Each with the guest that it is about.
@@ -67,6 +69,7 @@ impl<'a> Call<'a> {
         Self {
             look,
             changed: false,
+            has_written: false,
             unforeseen: false,
             diffs: Vec::new(),
             subjects: HashMap::new(),

@@ -214,7 +214,7 @@ impl Disk {
         let diff = Diff::value(slot, Some(old.props.to_string()), Some(fresh.props.to_string()));
         let request = Request::post(guest.path("/config")).param(slot, &fresh.props);
         let mut after = guest.clone();
-        after.config.insert(slot.clone(), fresh.foreseen(guest.vmid, &storage.id)?.props.to_string());
+        after.config.insert(slot.clone(), fresh.foreseen(guest.vmid, &storage.id, None)?.props.to_string());
         old.set_aside(&mut after);
         let step = fenced(label, guest, request)
             .loads(&storage)

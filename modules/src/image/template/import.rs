@@ -12,7 +12,7 @@ use super::{DISK, Via, VmTemplate};
 use crate::guest::Ready;
 use crate::image::download::under_way;
 use crate::image::shelf::{Content, Shelf};
-use crate::vm::clone::Format;
+use crate::vm::drive::Format;
 
 pub(crate) struct Image {
     shelf: Shelf,
@@ -136,7 +136,7 @@ impl Image {
                 .requires(target.acl(), "Datastore.AllocateSpace")
         };
         let mut after = guest.clone();
-        after.config.insert(DISK.into(), format!("{}:vm-{vmid}-disk-new,discard=on", target.id));
+        after.config.insert(DISK.into(), format!("{}:vm-{vmid}-{DISK}-new,discard=on", target.id));
         after.config.insert("boot".into(), boot);
         let step = step.on_guest(vmid).heavy(&guest.node).loads(&target).predicts(after);
         let diff = Diff::value(DISK, None, Some(format!("{volid}, imported to {}", target.id)));

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::download::Download;
 use crate::guest::{Ready, check_name, ready};
-use crate::vm::clone::Format;
+use crate::vm::drive::Format;
 use crate::vm::settings::Settings;
 use crate::vm::{NAME, NODE, VMID};
 use build::Stage;

@@ -1,8 +1,9 @@
 //! The backups on a storage, as they are or as a forecast has them.
 
 use indexmap::IndexMap;
+use percent_encoding::percent_decode_str;
 use pvbook_converge::{Error, Guest, Json, Pve, Result, Step, Storage};
-use pvbook_pve::{NodeName, flag, number, text};
+use pvbook_pve::{NodeName, flag, number, segment, text};
 use serde_json::json;
 
 #[derive(Debug, Clone)]
@@ -63,14 +64,14 @@ pub(super) fn predict(step: Step, storage: &Storage, guest: &Guest, archives: &[
 }
 
 pub(super) fn predict_config(step: Step, volid: &str, guest: &Guest) -> Step {
+    let notes =
+        guest.get("description").unwrap_or_default().lines().map(|line| format!("#{}\n", segment(line)));
     let kept = guest.config.iter().filter(|(key, _)| *key != "description" && !key.starts_with("unused"));
-    step.predicts_fact(
-        config_fact(volid),
-        kept.map(|(key, value)| format!("{key}: {value}\n")).collect::<String>(),
-    )
+    let lines = notes.chain(kept.map(|(key, value)| format!("{key}: {value}\n")));
+    step.predicts_fact(config_fact(volid), lines.collect::<String>())
 }
 
-/// The config that an archive holds, its description aside.
+/// The config that an archive holds. Its comments are the description, but for vzdump's own.
 pub(super) async fn config(pve: &Pve<'_>, node: &NodeName, volid: &str) -> Result<IndexMap<String, String>> {
     let reply = match pve.fact(&config_fact(volid)) {
         Some(foreseen) => foreseen,
@@ -79,9 +80,14 @@ pub(super) async fn config(pve: &Pve<'_>, node: &NodeName, volid: &str) -> Resul
             .await
             .map_err(|error| error.context(format_args!("cannot read the backup {volid} on {node}")))?,
     };
-    let lines = reply.as_str().unwrap_or_default().lines().filter(|line| !line.starts_with('#'));
-    Ok(lines
-        .filter_map(|line| line.split_once(": "))
-        .map(|(key, value)| (key.into(), value.into()))
-        .collect())
+    let (mut config, mut notes) = (IndexMap::new(), Vec::new());
+    for line in reply.as_str().unwrap_or_default().lines() {
+        match line.strip_prefix('#') {
+            Some(own) if own.starts_with("qmdump#") || own.starts_with("vzdump#") => {}
+            Some(note) => notes.push(percent_decode_str(note).decode_utf8_lossy()),
+            None => config.extend(line.split_once(": ").map(|(key, value)| (key.into(), value.into()))),
+        }
+    }
+    config.extend((!notes.is_empty()).then(|| ("description".into(), notes.join("\n"))));
+    Ok(config)
 }

@@ -6,9 +6,12 @@ use pvbook_pve::Request;
 use crate::guest::{Ready, Search, hindrance};
 use crate::lifecycle::snapshot::holder_of;
 use crate::vm::drive::Drive;
+use crate::vm::settings::boot;
 
 pub(super) struct Destruction {
     drive: Drive,
+    /// The change to the boot order, which waits for a running VM's next start.
+    boot: Option<Diff>,
 }
 
 impl Destruction {
@@ -27,7 +30,11 @@ impl Destruction {
             return Err(Error::failed(format!("{slot} of {guest} is part of the snapshot `{snapshot}`"))
                 .help("remove the snapshot first, or use `state: detached`"));
         }
-        Ok(Ready::Now(Self { drive: drive.clone() }))
+        let mut boot = boot::without(guest, slot);
+        if boot.is_some() && search.pve.power(guest).await?.running {
+            boot = boot.map(|diff| diff.impact(Impact::NeedsReboot));
+        }
+        Ok(Ready::Now(Self { drive: drive.clone(), boot }))
     }
 
     pub fn plan(self, guest: &Guest) -> Plan {
@@ -36,6 +43,13 @@ impl Destruction {
         let request = guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));
         let mut after = guest.clone();
         after.config.shift_remove(slot);
+        if let Some(diff) = &self.boot {
+            after.config.shift_remove(boot::KEY);
+            after.config.extend(diff.after.clone().map(|order| (boot::KEY.to_owned(), order)));
+            if diff.impact == Impact::NeedsReboot {
+                after.pending.entry(boot::KEY.to_owned()).or_insert_with(|| diff.before.clone());
+            }
+        }
         let step = Step::api(format!("destroy {slot} of {guest}"), request)
             .on_guest(guest.vmid)
             .requires(guest.acl(), "VM.Config.Disk")
@@ -43,6 +57,6 @@ impl Destruction {
         let storage = self.drive.storage().map(|id| format!("/storage/{id}"));
         let step = storage.into_iter().fold(step, |step, acl| step.requires(acl, "Datastore.AllocateSpace"));
         let diff = Diff::value(slot, Some(props.to_string()), None).impact(Impact::Destroys);
-        Change::new(Report::about(guest.subject())).step(step).diff(diff).into()
+        Change::new(Report::about(guest.subject())).step(step).diff(diff).diffs(self.boot).into()
     }
 }

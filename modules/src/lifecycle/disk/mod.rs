@@ -15,7 +15,7 @@ use self::relocate::Relocation;
 use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, ready};
 use crate::vm::disk_resize::DiskResize;
-use crate::vm::drive::{Drive, bus};
+use crate::vm::drive::{Drive, Format, bus};
 use crate::vm::settings::{Context, Settings, Update};
 use crate::vm::{NAME, NODE, VMID};
 
@@ -84,24 +84,6 @@ pub(crate) enum State {
     Present,
     Detached,
     Absent,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Format {
-    Raw,
-    Qcow2,
-    Vmdk,
-}
-
-impl Format {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Raw => "raw",
-            Self::Qcow2 => "qcow2",
-            Self::Vmdk => "vmdk",
-        }
-    }
 }
 
 pub(crate) struct Seen {

@@ -93,7 +93,7 @@ impl Relocation {
         for (key, value) in optional {
             request = value.into_iter().fold(request, |request, value| request.param(key, value));
         }
-        let mut moved = drive.clone().foreseen(guest.vmid, &storage.id)?;
+        let mut moved = drive.clone().foreseen(guest.vmid, &storage.id, format)?;
         moved.props.set("format", format.unwrap_or_default())?;
         let mut after = guest.clone();
         after.config.insert(slot.clone(), moved.props.to_string());

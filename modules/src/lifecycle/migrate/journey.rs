@@ -124,7 +124,7 @@ impl Journey {
                     .requires(guest.acl(), "VM.Config.Disk");
             }
         }
-        step
+        crate::vm::cloudinit::explain_arrival(step, &guest, &route.copies)
     }
 }
 

@@ -21,9 +21,10 @@ pub(super) async fn check(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
     for drive in Drive::all(guest)?.into_iter().filter(|drive| !drive.is_cdrom()) {
         let (volume, storage) =
             (drive.volume(), storages.iter().find(|known| Some(&*known.id) == drive.storage()));
-        // A forecast does not always know a new disk's format.
-        let may_be_qcow2 =
-            guest.kind == GuestKind::Vm && (volume.ends_with(".qcow2") || volume.ends_with("-new"));
+        // An LVM storage can be set up to make qcow2 volumes.
+        let unsure = drive.may_have_any_format()
+            || (volume.ends_with("-new.raw") && storage.is_some_and(|on| on.kind == "lvm"));
+        let may_be_qcow2 = guest.kind == GuestKind::Vm && (volume.ends_with(".qcow2") || unsure);
         let plain =
             storage.is_some_and(|on| matches!(&*on.kind, "dir" | "nfs" | "cifs" | "glusterfs" | "lvm"));
         if volume.starts_with('/') || (plain && !may_be_qcow2) {

@@ -6,7 +6,9 @@ use pvbook_pve::Request;
 use super::list::{self, Entry};
 use crate::guest::{Ready, Search, at_work, ready};
 use crate::lifecycle::attempts::has_run;
+use crate::vm::drive::keep_unused;
 use crate::vm::power::follow_up;
+use crate::vm::settings::password;
 
 const START: &str = "start the guest after its rollback";
 
@@ -61,6 +63,7 @@ impl Rollback {
             after.config = list::config(pve, guest, &to.name).await?;
             after.config.extend(guest.get("description").map(|text| ("description".into(), text.into())));
             after.pending.clear();
+            keep_unused(guest, &mut after, |_| true)?;
         }
         Ok(Ready::Now(Some(Self::Send { after: Box::new(after), start, resumes: to.with_memory })))
     }
@@ -76,11 +79,10 @@ impl Rollback {
         if start && !resumes {
             request = request.param("start", 1);
         }
-        let mut step = Step::api(label(snapshot), request)
+        let mut step = password::predict(Step::api(label(snapshot), request), *after)
             .on_guest(guest.vmid)
             .heavy(&guest.node)
             .requires_any(guest.acl(), &["VM.Snapshot.Rollback", "VM.Snapshot"])
-            .predicts(*after)
             .predicts_running(guest.vmid, start || resumes)
             .explain(|text| {
                 text.contains("is not most recent snapshot").then(|| {

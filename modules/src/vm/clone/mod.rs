@@ -10,6 +10,7 @@ use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::drive::Format;
 use super::settings::{Context, Settings, Update};
 use crate::guest::{AUTO, Description, Marker, Naming, Ready, Sought, check_name, ready, seek};
 use placement::Move;
@@ -71,14 +72,6 @@ pub(crate) struct VmClone {
     pub allow_template: bool,
     #[serde(flatten)]
     pub settings: Settings,
-}
-
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Format {
-    Raw,
-    Qcow2,
-    Vmdk,
 }
 
 pub(crate) enum Seen {

@@ -5,13 +5,14 @@ use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
 use crate::guest::{Ready, Search, hindrance};
+use crate::vm::cloudinit::explain_arrival;
 use crate::vm::drive::Drive;
 
 pub(crate) struct Move {
     guest: Guest,
     destination: NodeName,
-    /// The destination's storages that receive a disk.
-    receiving: Vec<Storage>,
+    /// For each slot, the destination's storage that receives its disk.
+    receiving: Vec<(String, Storage)>,
     /// Some disk is on a storage that the task does not ask for.
     changes_storage: bool,
 }
@@ -22,7 +23,9 @@ pub(super) fn arrived(guest: &Guest, node: &NodeName, storage: Option<&str>) -> 
     after.node = node.clone();
     for drive in Drive::all(guest)?.into_iter().filter(Drive::is_owned) {
         if let Some(storage) = storage.filter(|storage| drive.storage() != Some(storage)) {
-            after.config.insert(drive.slot.clone(), drive.foreseen(guest.vmid, storage)?.props.to_string());
+            after
+                .config
+                .insert(drive.slot.clone(), drive.foreseen(guest.vmid, storage, None)?.props.to_string());
         }
     }
     Ok(after)
@@ -56,7 +59,10 @@ impl Move {
         for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
             let id = task.storage.as_deref().or(drive.storage()).unwrap_or_default();
             changes_storage |= drive.storage() != Some(id);
-            receiving.push(pve.storage(&destination.name, id, Some(guest.kind.disk_content())).await?);
+            receiving.push((
+                drive.slot.clone(),
+                pve.storage(&destination.name, id, Some(guest.kind.disk_content())).await?,
+            ));
         }
         Ok(Ready::Now(Self { guest, destination: destination.name, receiving, changes_storage }))
     }
@@ -77,7 +83,8 @@ impl Move {
             .heavy(&guest.node)
             .requires(guest.acl(), "VM.Migrate")
             .predicts(after);
-        let step = self.receiving.iter().fold(step, Step::loads);
+        let step = self.receiving.iter().fold(step, |step, (_, storage)| step.loads(storage));
+        let step = explain_arrival(step, guest, &self.receiving);
         let diff = Diff::value("node", Some(guest.node.to_string()), Some(destination.to_string()));
         Ok(Change::new(report).step(step).diff(diff).into())
     }

@@ -9,8 +9,9 @@ use pvbook_pve::{NodeName, Request, Vmid};
 
 use super::{CLONE, VmClone, source};
 use crate::guest::{AUTO, Description, Marker, Ready, Search, check_name};
+use crate::vm::addresses::draw_macs;
 use crate::vm::cloudinit::explain_stale_volume;
-use crate::vm::drive::Drive;
+use crate::vm::drive::{Drive, Format};
 use crate::vm::settings::{self, Context};
 
 /// Storage types whose templates can be linked to.
@@ -184,27 +185,21 @@ impl Route {
                     let storage =
                         self.storage.as_ref().map(|storage| storage.id.as_str()).or(drive.storage());
                     let storage = storage.unwrap_or_default().to_owned();
-                    let mut own = drive.clone().foreseen(clone.vmid, &storage)?;
+                    let mut own =
+                        drive.clone().foreseen(clone.vmid, &storage, task.format.map(Format::word))?;
                     // A linked volume's name begins with its base's, where it depends on that.
                     let depends =
                         |on: &Storage| on.id == storage && !matches!(on.kind.as_str(), "lvmthin" | "btrfs");
                     if !self.full && !drive.is_cloud_init() && self.loaded.iter().any(depends) {
-                        own.props.set("file", &format!("{}/vm-{}-disk-new", drive.volume(), clone.vmid))?;
+                        own.props.set("file", &format!("{}/vm-{}-{key}-new", drive.volume(), clone.vmid))?;
                     }
                     own.props.to_string()
-                }
-                _ if key.starts_with("net") => {
-                    let mut nic = Props::parse(key, value)?;
-                    nic.set(
-                        if clone.kind == GuestKind::Vm { "macaddr" } else { "hwaddr" },
-                        pvbook_converge::UNKNOWN,
-                    )?;
-                    nic.to_string()
                 }
                 _ => value.to_owned(),
             };
             clone.config.insert(key.clone(), value);
         }
+        draw_macs(clone)?;
         clone.config.insert(clone.kind.name_key().into(), name.to_owned());
         clone.config.insert("description".into(), Description { text, marker: Some(marker) }.encode()?);
         clone.origin.clone_from(&source.origin);
@@ -232,7 +227,7 @@ impl Route {
 
     pub(super) fn plan(self, task: &VmClone) -> Result<Plan> {
         let Self { source, clone, .. } = &self;
-        let format = task.format.map(|format| format!("{format:?}").to_lowercase());
+        let format = task.format.map(|format| format.word().to_owned());
         let optional = [
             ("description", clone.get("description").map(str::to_owned)),
             ("target", (clone.node != source.node).then(|| clone.node.to_string())),

@@ -66,8 +66,16 @@ pub(crate) fn explain_stale_volume(text: &str, vmid: Vmid, storage: &Storage) ->
     let name = extension.map_or_else(|| name.clone(), |extension| format!("{vmid}/{name}.{extension}"));
     let Storage { id, node, .. } = storage;
     Some(format!(
-        "an earlier VM {vmid} left the volume {id}:{name} behind; if nothing uses it, run `pvesm free {id}:{name}` on {node}"
+        "an earlier VM {vmid}, or a migration that died, left the volume {id}:{name} behind; if nothing uses it, run `pvesm free {id}:{name}` on {node}"
     ))
+}
+
+/// Has a migration's step explain that refusal. `receivers` are the storages that get each of the guest's slots.
+pub(crate) fn explain_arrival(step: Step, guest: &Guest, receivers: &[(String, Storage)]) -> Step {
+    let slot = Drive::cloud_init(guest).ok().flatten().map(|drive| drive.slot);
+    let storage = receivers.iter().find(|(key, _)| Some(key) == slot.as_ref()).map(|(_, to)| to.clone());
+    let vmid = guest.vmid;
+    step.explain(move |text| explain_stale_volume(text, vmid, storage.as_ref()?))
 }
 
 pub(crate) enum Seen {

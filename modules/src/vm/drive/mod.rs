@@ -1,8 +1,14 @@
 //! The drives in a VM's config, and the mounts in a container's.
 
+mod forecast;
+
 use pvbook_converge::{Error, Guest, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Vmid};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use forecast::{apply_pending, keep_unused};
 
 /// Each bus, with its number of slots.
 const BUSES: [(&str, u8); 6] =
@@ -21,6 +27,24 @@ pub(crate) fn is_mount(slot: &str) -> bool {
     let index = slot.strip_prefix("mp");
     slot == "rootfs"
         || index.is_some_and(|text| text.parse::<u8>().is_ok_and(|index| index.to_string() == text))
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Format {
+    Raw,
+    Qcow2,
+    Vmdk,
+}
+
+impl Format {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Qcow2 => "qcow2",
+            Self::Vmdk => "vmdk",
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -85,20 +109,5 @@ impl Drive {
     pub fn owner(&self) -> Option<Vmid> {
         let (kind, rest) = self.volume().rsplit([':', '/']).next()?.split_once('-')?;
         rest.split_once('-').filter(|_| matches!(kind, "vm" | "base" | "subvol"))?.0.parse().ok()
-    }
-
-    /// For a forecast: PVE keeps a guest's own disk that has left its slot as the first free `unusedN`.
-    pub fn set_aside(&self, guest: &mut Guest) {
-        let mut slots = (0..256).map(|index| format!("unused{index}"));
-        let free = slots.find(|slot| guest.get(slot).is_none());
-        let kept = !self.is_cdrom() && self.owner() == Some(guest.vmid);
-        guest.config.extend(free.filter(|_| kept).map(|slot| (slot, self.volume().to_owned())));
-    }
-
-    /// The drive as a forecast shows it once `vmid` has a new volume for it on `storage`.
-    pub fn foreseen(mut self, vmid: Vmid, storage: &str) -> Result<Self> {
-        let name = if self.is_cloud_init() { "cloudinit" } else { "disk-new" };
-        self.props.set("file", &format!("{storage}:vm-{vmid}-{name}"))?;
-        Ok(self)
     }
 }

@@ -167,7 +167,7 @@ pub(super) fn foreseen(guest: &Guest, drive: Drive) -> Result<Props> {
     };
     let size =
         allocation(&drive).filter(|gib| *gib > 0.0).map(|gib| DiskSize::from_bytes((gib * GIB) as u64));
-    let mut drive = drive.foreseen(guest.vmid, &storage)?;
+    let mut drive = drive.foreseen(guest.vmid, &storage, None)?;
     drive.props.remove("import-from");
     drive.props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;
     if drive.is_cloud_init() {

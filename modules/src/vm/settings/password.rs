@@ -1,7 +1,7 @@
 //! `cipassword` reads back as asterisks and is salted anew on every write, so it is compared with the hash that
 //! the cloud-init dump shows.
 
-use pvbook_converge::{Error, Guest, Pve, Result};
+use pvbook_converge::{Error, Guest, Pve, Result, Step, UNKNOWN};
 use sha_crypt::{PasswordHashRef, PasswordVerifier, ShaCrypt};
 
 /// PVE stores these as they are, and hashes anything else.
@@ -33,12 +33,25 @@ pub(super) fn fact(guest: &Guest) -> String {
     format!("cipassword of {}", guest.vmid)
 }
 
+/// Has a forecast show `after`, whose config comes from a snapshot or a backup, where the password is not masked.
+pub(crate) fn predict(mut step: Step, mut after: Guest) -> Step {
+    let key = fact(&after);
+    if let Some(shown) = after.config.get_mut("cipassword") {
+        let stored = std::mem::replace(shown, MASK.to_owned());
+        step = step.predicts_fact(key, if stored == MASK { UNKNOWN.to_owned() } else { stored });
+    }
+    step.predicts(after)
+}
+
 /// What PVE holds: a hash, or for Windows the password itself.
 pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
     if guest.get("cipassword").is_none() {
         return Ok(None);
     }
     if let Some(foreseen) = pve.fact(&fact(guest)) {
+        if foreseen == UNKNOWN {
+            return Err(Error::undetermined(format!("which `cipassword` {guest} would have is not known")));
+        }
         return Ok(foreseen.as_str().map(str::to_owned));
     }
     let Some(path) = guest.origin_path("/cloudinit/dump") else { return Ok(None) };

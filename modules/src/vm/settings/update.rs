@@ -8,7 +8,7 @@ use super::keys::Form;
 use super::{Context, Settings, boot, drives, impact, password, rights};
 use crate::guest::{Description, Marker};
 use crate::vm::cloudinit::{self, inputs};
-use crate::vm::drive::Drive;
+use crate::vm::drive::{Drive, apply_pending};
 
 pub(crate) struct Update {
     context: Context,
@@ -134,7 +134,7 @@ impl Update {
         let Context { guest, power, edits, .. } = &self.context;
         let mut after = guest.clone();
         if !power.running {
-            after.pending.clear();
+            apply_pending(&mut after)?;
         }
         after.config.extend(self.name.clone().map(|name| (guest.kind.name_key().to_owned(), name)));
         let mut set = |name: &str, value: Option<String>, hot_plugs: bool| {

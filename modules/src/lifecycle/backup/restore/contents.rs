@@ -5,7 +5,8 @@ use pvbook_pve::Version;
 
 use crate::guest::Search;
 use crate::lifecycle::backup::archives;
-use crate::vm::drive::Drive;
+use crate::vm::addresses::draw_macs;
+use crate::vm::drive::{Drive, keep_unused};
 
 pub(crate) struct Contents {
     pub(super) after: Guest,
@@ -35,8 +36,9 @@ impl Contents {
         mut after: Guest,
         archive: &str,
         storage: Option<&str>,
+        unique: bool,
     ) -> Result<Self> {
-        let (pve, kind) = (&search.pve, after.kind);
+        let (pve, kind, before) = (&search.pve, after.kind, after.clone());
         after.config = archives::config(pve, &after.node, archive).await?;
         after.config.extend(search.selector.name.clone().map(|name| (kind.name_key().to_owned(), name)));
         after.pending.clear();
@@ -51,7 +53,9 @@ impl Contents {
                 let id = storage.as_deref().or(drive.storage()).unwrap_or_default().to_owned();
                 receivers.push(pve.storage(&after.node, &id, Some(kind.disk_content())).await?);
                 saved.extend(is_saved(&drive).then(|| drive.slot.clone()));
-                after.config.insert(drive.slot.clone(), drive.foreseen(after.vmid, &id)?.props.to_string());
+                after
+                    .config
+                    .insert(drive.slot.clone(), drive.foreseen(after.vmid, &id, None)?.props.to_string());
             } else if kind == GuestKind::Container && !pve.is_root() {
                 return Err(Error::setup(format!(
                     "{} in {archive} is the host path {}, which only root@pam may restore",
@@ -62,6 +66,12 @@ impl Contents {
                     "log in with `pve_user: root@pam` and `pve_password`; a token of root's is not enough",
                 ));
             }
+        }
+        if kind == GuestKind::Vm {
+            keep_unused(&before, &mut after, |drive| !saved.contains(&drive.slot))?;
+        }
+        if unique {
+            draw_macs(&mut after)?;
         }
         let guards_privileged = is_privileged(&after) && pve.version().await? >= Version::new(9, 0);
         Ok(Self { after, storage, receivers, saved, guards_privileged })

@@ -14,6 +14,7 @@ use crate::arguments::refuse_if;
 use crate::guest::{AUTO, Naming, Ready, Search, at_work, check_name, hindrance, ready};
 use crate::lifecycle::attempts::has_run;
 use crate::lifecycle::snapshot;
+use crate::vm::settings::password;
 use crate::vm::{NAME, NODE, VMID};
 
 pub(crate) static VM_SPEC: Spec = Spec::pve::<VmRestore>("vm_restore").returns(&[VMID, NAME, NODE]).example(
@@ -180,7 +181,7 @@ impl Restore {
             None => (self.newcomer(&search).await?, None),
         };
         search.pve.usable(target.vmid)?;
-        let contents = Contents::read(&search, target, &self.archive, storage).await?;
+        let contents = Contents::read(&search, target, &self.archive, storage, self.unique).await?;
         // With only an id to go by, the backup's own name tells a mistyped one.
         let name = contents.after.name();
         if let Some(old) = old.as_ref().filter(|old| search.selector.name.is_none() && old.name() != name)
@@ -242,7 +243,10 @@ impl Restore {
             let made = format!("{after} on {node}, from {}", self.archive);
             Diff::value(kind.noun().to_lowercase(), None, Some(made))
         };
-        Ok(Change::new(Report::about(after.subject())).step(step.predicts(contents.after)).diff(diff).into())
+        Ok(Change::new(Report::about(after.subject()))
+            .step(password::predict(step, contents.after))
+            .diff(diff)
+            .into())
     }
 }
 
