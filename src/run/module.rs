@@ -117,7 +117,9 @@ impl Call {
     /// Has the executor doubt what this task might have changed, had it been determined.
     pub fn pass_over(&self, eval: &Eval) {
         let Action::Module(spec, args) = &self.task.action else { return };
-        let known = |node: &Node| eval.value(node).map(|value| template::to_json(&value)).ok();
+        // As a simulation does, so that no lookup runs for a task that might not.
+        let rendered = |node: &Node| template::Templar::new(true).render(node, &eval.scope).ok();
+        let known = |node: &Node| rendered(node).map(|value| template::to_json(&value));
         let value = |node: &Node| known(node).unwrap_or_else(|| node.text().into());
         let args = args.named.named().map(|(name, _, node)| (name.to_owned(), value(node))).collect();
         self.engine().executor.pass_over(spec, &args, &self.unit.host);

@@ -157,3 +157,14 @@ fn growing_an_imported_disk_by_an_amount_is_undetermined() {
     assert_eq!(planned(&lab, tasks), ["changed", "undetermined"]);
     assert_eq!(lab.sim.state().disk(101, "scsi1").unwrap().size / GIB, 5);
 }
+
+#[test]
+fn a_task_that_a_plan_passes_over_runs_no_lookup() {
+    let lab = Lab::new(&with_web1("", ""));
+    let tasks = "
+        - {command: hostname, delegate_to: localhost, register: probe}
+        - {vm_config: {description: \"{{ lookup('pipe', 'touch ran') }}\"}, when: probe.rc == 1}
+    ";
+    assert_eq!(planned(&lab, tasks), ["undetermined"; 2]);
+    assert!(!lab.project.path("ran").exists());
+}

@@ -63,6 +63,9 @@ pub(crate) fn keep_unused(
 
 /// The guest once what was pending is in effect.
 pub(crate) fn apply_pending(guest: &mut Guest) -> Result<()> {
+    if guest.pending.is_empty() {
+        return Ok(());
+    }
     let before = guest.clone();
     guest.pending.clear();
     keep_unused(&before, guest, |_| true)
