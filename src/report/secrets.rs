@@ -14,9 +14,9 @@ const ANYWHERE_FROM: usize = 6;
 /// The lines of a long secret (a private key in a diff) are secrets too, unless they are trivial.
 const LINE_FROM: usize = 12;
 
-/// How a word ends that announces a secret. `list` is `chpasswd`'s.
+/// How a word ends that announces a secret.
 const SECRET_WORDS: &[&str] =
-    &["password", "passwd", "pass", "passphrase", "token", "secret", "key", "private", "psk", "list"];
+    &["password", "passwd", "pass", "passphrase", "token", "secret", "key", "private", "psk"];
 
 const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 const FORM: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
@@ -46,13 +46,13 @@ pub fn register_document(key: &str, value: &Value) {
     match value {
         Value::String(text) => {
             let is_line = text.len() >= LINE_FROM && text.contains(char::is_whitespace);
-            if announces_secret(key) || is_line || (key == "content" && text.len() >= ANYWHERE_FROM) {
+            if announces_secret(key) || is_line || (key.ends_with("content") && text.len() >= ANYWHERE_FROM) {
                 register(text);
             } else if let Some((option, value)) = text.split_once('=') {
                 register_document(option, &value.into());
             }
         }
-        Value::Number(number) if announces_secret(key) => register(&number.to_string()),
+        Value::Number(number) => register_document(key, &number.to_string().into()),
         Value::Array(items) => {
             let mut option: Option<&str> = None;
             for item in items {
@@ -67,7 +67,8 @@ pub fn register_document(key: &str, value: &Value) {
 
 fn announces_secret(key: &str) -> bool {
     let is_one = |word: &str| SECRET_WORDS.iter().any(|ending| word.ends_with(ending));
-    key.to_ascii_lowercase().split(['_', '-']).any(is_one)
+    // `list` is `chpasswd`'s.
+    key == "list" || key.to_ascii_lowercase().split(['_', '-']).any(is_one)
 }
 
 pub fn redact(text: &str) -> Cow<'_, str> {

@@ -10,7 +10,7 @@ use super::fields::{field, rows};
 use super::users::{GROUP, ROLE, USER, check_user};
 use crate::arguments::Presence;
 
-pub(super) const ACL: &str = "/access/acl";
+const ACL: &str = "/access/acl";
 
 pub(super) static SPEC: Spec = Spec::pve::<Acl>("pve_acl")
     .returns(&[("path", "The path, as PVE stores it.")])
@@ -47,6 +47,11 @@ struct Grant {
     row: Json,
     /// Whether it propagates, if it exists.
     before: Option<bool>,
+}
+
+/// The key under which a forecast has that the grants on `path` went with their guest.
+pub(crate) fn cleared_fact(path: &str) -> String {
+    format!("no grants on {path}")
 }
 
 fn same_grant(a: &Json, b: &Json) -> bool {
@@ -138,7 +143,10 @@ impl Module for Acl {
             return Err(Error::setup(format!("this login may neither see nor change the grants on {path}"))
                 .help(format!("that takes {} there", self.privileges().join(" or "))));
         }
-        let listed = rows("grants", &*pve.shared_now(ACL, &[]).await?)?.to_vec();
+        let mut listed = rows("grants", &*pve.shared_now(ACL, &[]).await?)?.to_vec();
+        if pve.fact(&cleared_fact(&path)).is_some_and(|cleared| cleared == true) {
+            listed.retain(|row| field(row, "path") != path);
+        }
         for Grant { row, .. } in self.wrong(&listed).iter().filter(|grant| grant.before.is_none()) {
             ROLE.must_exist(&pve, &field(row, "roleid")).await?;
             let kind = if field(row, "type") == "group" { &GROUP } else { &USER };
@@ -175,7 +183,8 @@ impl Module for Acl {
                     step.exclusive(ACL)
                         .patient()
                         .requires_any(&path, &self.privileges())
-                        .predicts_fact(ACL, listed.clone()),
+                        .predicts_fact(ACL, listed.clone())
+                        .predicts_fact(cleared_fact(&path), false),
                 )
                 .diff(Diff::value(format!("{role} on {path} for {name}"), before.map(reach), after))
         });

@@ -15,7 +15,7 @@ use crate::guest::{Naming, Ready, ready};
 const RULES: Version = Version::new(9, 0);
 const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), widest: '\u{ff}', ..PLAIN };
 
-pub(super) static RESOURCE: Kind = Kind {
+static RESOURCE: Kind = Kind {
     noun: "HA resource",
     list: "/cluster/ha/resources",
     key: "sid",
@@ -23,7 +23,7 @@ pub(super) static RESOURCE: Kind = Kind {
     ..HA
 };
 static GROUP: Kind = Kind { noun: "HA group", list: "/cluster/ha/groups", key: "group", ..HA };
-pub(super) static RULE: Kind = Kind {
+static RULE: Kind = Kind {
     noun: "HA rule",
     list: "/cluster/ha/rules",
     key: "rule",
@@ -35,12 +35,15 @@ pub(super) static RULE: Kind = Kind {
     ..HA
 };
 
-pub(super) fn sid(guest: &Guest) -> String {
+fn sid(guest: &Guest) -> String {
     format!("{}:{}", if guest.kind == GuestKind::Container { "ct" } else { "vm" }, guest.vmid)
 }
 
 /// Whether HA lists the guest. Its own status does not tell, as one that HA ignores counts as unmanaged.
 pub(crate) async fn is_resource(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
+    if let Some(state) = pve.fact(&guest.ha_fact()) {
+        return Ok(!state.is_null());
+    }
     match pve.shared_now(RESOURCE.list, &[]).await {
         Err(error) if error.is_forbidden() => Ok(false),
         listed => Ok(rows("HA resources", &*listed?)?.iter().any(|row| field(row, "sid") == sid(guest))),
@@ -70,7 +73,7 @@ async fn check_nodes(pve: &Pve<'_>, seen: &Seen) -> Result<()> {
 }
 
 /// The rules once PVE has taken a removed resource out of them, and dropped those that it leaves empty.
-pub(super) async fn rules_without(pve: &Pve<'_>, sid: &str) -> Result<Json> {
+async fn rules_without(pve: &Pve<'_>, sid: &str) -> Result<Json> {
     let listed = pve.shared_now(RULE.list, &[]).await?;
     let rest = rows("HA rules", &listed)?.iter().filter_map(|rule| {
         let (resources, mut rule) = (field(rule, "resources"), rule.as_object()?.clone());
@@ -145,6 +148,11 @@ impl Module for Resource {
         });
         let mut seen = RESOURCE.object(&sid(&guest), state, fields).observe(look).await?;
         seen.report = Report::about(guest.subject());
+        match (pve.fact(&guest.ha_fact()), &mut seen.current) {
+            (Some(Json::Null), current) => *current = None,
+            (Some(state), Some(Json::Object(row))) => drop(row.insert("state".into(), state)),
+            _ => {}
+        }
         if let Some(old) =
             seen.current.as_mut().and_then(|row| row.get_mut("state")).filter(|old| *old == "enabled")
         {
@@ -164,6 +172,11 @@ impl Module for Resource {
         if seen.creates() && self.state == Requested::Present {
             let running = pve.power(&guest).await?.running;
             seen.object.fields.insert("state".into(), if running { "started" } else { "stopped" }.into());
+        }
+        match seen.sets("state").cloned() {
+            _ if seen.removes() => seen.predicts(guest.ha_fact(), Json::Null),
+            Some(state) => seen.predicts(guest.ha_fact(), state),
+            None => {}
         }
         let running = self.state == Requested::Started;
         let awaited = (running || self.state == Requested::Stopped) && self.wait != Some(false);

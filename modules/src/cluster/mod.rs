@@ -1,7 +1,7 @@
 //! The cluster's objects other than guests. `object` makes one have the fields that a task gives; most modules
 //! here only declare their kind on it.
 
-mod acl;
+pub(crate) mod acl;
 mod api;
 mod backup_job;
 mod fields;
@@ -14,7 +14,6 @@ mod object;
 mod pool;
 mod pool_member;
 mod resource;
-pub(crate) mod ripple;
 mod sdn;
 mod sdn_apply;
 mod storage;

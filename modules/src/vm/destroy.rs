@@ -1,7 +1,7 @@
 //! `vm_destroy`, which also does the work of `ct_destroy`.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Look, Module, Plan, Pve, Report, Result, Spec, Step,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Pve, Report, Result, Spec, Step,
     Storage,
 };
 use pvbook_pve::Request;
@@ -10,8 +10,7 @@ use serde::Deserialize;
 
 use super::drive::Drive;
 use super::power::follow_up;
-use crate::cluster::ha;
-use crate::cluster::ripple::Ripple;
+use crate::cluster::{acl, ha};
 use crate::guest::{Naming, Ready, hindrance, ready};
 use crate::image::seed::Leftovers;
 
@@ -51,7 +50,7 @@ pub(crate) enum Seen {
     Running(Guest),
     /// Its cloud-init ISOs go first: once the VM is gone, nothing says where they are.
     Seeded(Guest, Leftovers),
-    Stopped(Guest, Vec<Storage>, Vec<String>, Ripple),
+    Stopped(Guest, Vec<Storage>, Vec<String>),
 }
 
 /// PVE refuses this too, but names no clone.
@@ -124,8 +123,7 @@ impl VmDestroy {
         for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
             storages.extend(pve.storage(&guest.node, drive.storage().unwrap_or_default(), None).await.ok());
         }
-        let ripple = Ripple::of_destroy(look, &guest).await?;
-        Ok(Ready::Now(Seen::Stopped(guest, storages, isos.warnings, ripple)))
+        Ok(Ready::Now(Seen::Stopped(guest, storages, isos.warnings)))
     }
 }
 
@@ -149,7 +147,7 @@ impl Module for VmDestroy {
                     (guest, step, Diff::value("status", Some("running".into()), Some("stopped".into())))
                 }
                 Seen::Seeded(guest, isos) => return Ok(isos.removal(Report::about(guest.subject())).into()),
-                Seen::Stopped(guest, storages, left, ripple) => {
+                Seen::Stopped(guest, storages, left) => {
                     warnings = left;
                     let request =
                         Request::delete(guest.path("")).param("purge", u8::from(self.purge != Some(false)));
@@ -162,7 +160,9 @@ impl Module for VmDestroy {
                         .requires(guest.acl(), "VM.Allocate")
                         .raced_if("is running - destroy failed")
                         .raced_if("container is running")
-                        .predicts_gone(guest.vmid);
+                        .predicts_gone(guest.vmid)
+                        .predicts_fact(guest.ha_fact(), Json::Null)
+                        .predicts_fact(acl::cleared_fact(&guest.acl()), true);
                     let disks = Drive::all(&guest)?
                         .into_iter()
                         .filter(|drive| !drive.is_cdrom() && drive.storage().is_some())
@@ -173,11 +173,7 @@ impl Module for VmDestroy {
                         Some(format!("{guest} on {}{disks}", guest.node)),
                         None,
                     );
-                    (
-                        guest,
-                        storages.iter().fold(ripple.follows(step), alone_on),
-                        diff.impact(Impact::Destroys),
-                    )
+                    (guest, storages.iter().fold(step, alone_on), diff.impact(Impact::Destroys))
                 }
             };
             Ok(Change::new(Report::about(guest.subject()).warn_all(warnings))

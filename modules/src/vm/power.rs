@@ -12,7 +12,6 @@ use serde::Deserialize;
 use super::cloudinit::awaits_restart;
 use super::drive::apply_pending;
 use crate::arguments::refuse_if;
-use crate::cluster::ripple::Ripple;
 use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
 
 /// HA acts in rounds of 10 s, and a reboot's start follows as a task of its own.
@@ -57,7 +56,6 @@ pub(crate) struct Seen {
     power: Power,
     /// The request to send, if one is due.
     verb: Option<&'static str>,
-    ripple: Ripple,
 }
 
 fn status(running: bool) -> &'static str {
@@ -155,11 +153,7 @@ impl VmPower {
                 guest = pve.configured(guest).await?;
             }
         }
-        let ripple = match verb {
-            None | Some("resume" | "reboot") => Ripple::default(),
-            Some(verb) => Ripple::of_power(look, &guest, &power, verb == "start").await?,
-        };
-        Ok(Ready::Now(Seen { guest, power, verb, ripple }))
+        Ok(Ready::Now(Seen { guest, power, verb }))
     }
 }
 
@@ -185,7 +179,7 @@ impl Module for VmPower {
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { guest, power, verb, ripple }| {
+        seen.plan(|Seen { guest, power, verb }| {
             let report = Report::about(guest.subject()).with("status", status(power.running));
             let Some(verb) = verb else { return Ok(report.into()) };
             let mut request = Request::post(guest.path(&format!("/status/{verb}")));
@@ -205,8 +199,12 @@ impl Module for VmPower {
                 "reboot" => step,
                 _ => step.unfenced().raced_if(format!("CT {} not running", guest.vmid)),
             };
-            let step = ripple
-                .follows(step)
+            // PVE starts and stops an HA guest by changing the state that is asked of HA.
+            let step = match power.ha_managed && !matches!(verb, "resume" | "reboot") {
+                true => step.predicts_fact(guest.ha_fact(), if running { "started" } else { "stopped" }),
+                false => step,
+            };
+            let step = step
                 .predicts(restarted(&guest, verb)?)
                 .predicts_running(guest.vmid, running)
                 .explain(explain);

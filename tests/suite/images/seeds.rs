@@ -215,14 +215,14 @@ fn the_secrets_of_a_cloud_config_are_masked_and_its_plain_words_are_not() {
               chpasswd: {list: ['root:canary-two']}
               runcmd: [tailscale up --authkey canary-three, [k3s, agent, --token, canary-five, --psk=canary-six]]
               write_files: [{path: /etc/a, content: canary-four}, {path: /etc/b, content: '3'}]
-              tailscale: {authkey: canary-seven}
+              tailscale: {authkey: canary-seven, allowlist: [web1], cert_content: canary-eight, content: 48213377}
           no_log: true
         - cloudinit_iso: {user_data: '{{ config }}'}
         - debug: {var: config}
         ",
     );
     let ran = lab.command("run", "").run().success().never_says("canary");
-    ran.says("web1 : ok=3").says("nginx").says("debian");
+    ran.says("web1 : ok=3").says("nginx").says("debian").never_says("48213377");
 }
 
 #[test]

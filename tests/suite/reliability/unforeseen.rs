@@ -168,3 +168,23 @@ fn a_task_that_a_plan_passes_over_runs_no_lookup() {
     assert_eq!(planned(&lab, tasks), ["undetermined"; 2]);
     assert!(!lab.project.path("ran").exists());
 }
+
+#[test]
+fn a_volume_that_a_command_fetches_may_be_missing_in_a_plan_and_on_the_simulator() {
+    let lab = Lab::new("");
+    for tasks in [
+        "- command: pveam download local a.tar.xz\n- ct_create: {ostemplate: 'local:vztmpl/a.tar.xz', storage: ceph}",
+        "- command: cp a.vma /var/lib/vz/dump\n- vm_restore: {archive: 'local:backup/a.vma'}",
+        "- command: cp a.raw /var/lib/vz/import\n- vm_create: {scsi0: 'ceph:0,import-from=local:import/a.raw'}",
+    ] {
+        lab.play(tasks).plan("").success();
+        lab.command("run", "--sim --sim-time-scale 0.005").run().success().says("undetermined=2");
+    }
+}
+
+#[test]
+fn a_clone_of_what_a_raw_call_converts_is_undetermined() {
+    let convert = "- pve_api: {method: POST, path: /nodes/pve1/qemu/101/template}\n";
+    let tasks = [convert, &CLONE.replace("debian-12", "web1")].concat();
+    assert_eq!(planned(&Lab::new(&with_web1("", "")), &tasks), ["undetermined"; 2]);
+}

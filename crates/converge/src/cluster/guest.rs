@@ -157,6 +157,11 @@ impl Guest {
         format!("/vms/{}", self.vmid)
     }
 
+    /// The key under which a forecast has the state that HA is asked to keep it in: null once it is no HA resource.
+    pub fn ha_fact(&self) -> String {
+        format!("HA state of {}", self.vmid)
+    }
+
     pub fn subject(&self) -> Subject {
         Subject { vmid: self.vmid, name: self.name().to_owned(), node: self.node.clone() }
     }
@@ -211,12 +216,8 @@ impl Pve<'_> {
             (Some(power), _) => power,
             (None, path) => Power::read(guest, &self.get(&path.unwrap_or_default()).await?)?,
         };
-        if let Some(Json::Array(resources)) = self.fact("/cluster/ha/resources") {
-            let id = format!(":{}", guest.vmid);
-            power.ha_managed = resources.iter().any(|resource| {
-                resource["sid"].as_str().is_some_and(|sid| sid.ends_with(&id))
-                    && resource["state"] != "ignored"
-            });
+        if let Some(state) = self.fact(&guest.ha_fact()) {
+            power.ha_managed = !state.is_null() && state != "ignored";
         }
         Ok(power)
     }

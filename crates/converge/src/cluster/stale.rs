@@ -57,6 +57,8 @@ impl Pve<'_> {
             ["nodes", _, "qemu" | "lxc"] | ["cluster", "resources" | "nextid"] | ["pools", ..] => {
                 refuse(!self.foreseen_ids().is_empty() || self.changes_pool(None), path)
             }
+            ["cluster", "ha", ..] => refuse(self.any_fact(|key| key.starts_with("HA state of")), path),
+            ["access", "acl"] => refuse(self.any_fact(|key| key.starts_with("no grants on")), path),
             ["nodes", _, "storage", id, "content", ..] => {
                 self.volumes_are_current(id, &["images", "iso", "vztmpl", "import", "snippets", "backup"])
             }

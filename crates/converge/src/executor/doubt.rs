@@ -67,11 +67,18 @@ impl Unforeseen {
     }
 }
 
-/// The things that an error says the cluster lacks: those in backticks, and the number that it ends with.
+/// The things that an error may say the cluster lacks: the files that it names and, if it is about the cluster's
+/// setup, what it has in backticks and the ids that end its message and its fix.
 fn missed(error: &Error) -> impl Iterator<Item = &str> {
-    let text = if error.kind() == ErrorKind::Setup { error.message() } else { "" };
-    let id = words(text).last().filter(|word| word.parse::<u32>().is_ok());
-    text.split('`').skip(1).step_by(2).filter_map(|quoted| words(quoted).last()).chain(id)
+    let is_volume = |word: &&str| word.split_once(':').is_some_and(|(_, name)| name.contains('/'));
+    let files = error.message().split_whitespace().filter(is_volume);
+    let setup = |text| if error.kind() == ErrorKind::Setup { text } else { "" };
+    let (message, fix) = (setup(error.message()), setup(error.fix().unwrap_or_default()));
+    let ids = [message, fix]
+        .into_iter()
+        .filter_map(|text| words(text).last())
+        .filter(|id| id.parse::<u32>().is_ok());
+    files.chain(message.split('`').skip(1).step_by(2)).filter_map(|text| words(text).last()).chain(ids)
 }
 
 impl Call<'_> {
@@ -96,8 +103,8 @@ impl Call<'_> {
         let about_state = matches!(error.kind(), ErrorKind::Failed | ErrorKind::Setup)
             && !matches!(status, Some(400..=403));
         let unreal = look.forecasting() || look.world.settings.simulation.is_some();
-        match own.or_else(|| unforeseen.naming(missed(&error))) {
-            Some(module) if about_state && unreal && !self.has_written => Err(error
+        match own.filter(|_| !self.has_written).or_else(|| unforeseen.naming(missed(&error))) {
+            Some(module) if about_state && unreal => Err(error
                 .context(format_args!("unless an earlier `{module}` task sees to it"))
                 .of_kind(ErrorKind::Undetermined)),
             _ => Err(error),
