@@ -94,6 +94,73 @@ fn new_disks_are_told_apart() {
 }
 
 #[test]
+fn an_attached_disk_has_its_size() {
+    let detach = "- {vm_disk: {disk: sata1, state: detached}, register: old}\n";
+    let attach = "- vm_disk: {disk: scsi2, volume: '{{ old.volume }}'}\n";
+    let grow = "- disk_resize: {disk: sata1, size: 9G}\n";
+    for (setup, tasks, size, last) in [
+        ([CLONE, ""], ["", detach, attach], "8G", "disk_resize ok"),
+        ([CLONE, ""], ["", detach, attach], "4G", "disk_resize failed"),
+        ([CLONE, ""], [grow, detach, attach], "9G", "disk_resize ok"),
+        (["", ""], [CLONE, detach, attach], "8G", "disk_resize ok"),
+    ] {
+        let resize = format!("- disk_resize: {{disk: scsi2, size: {size}}}\n");
+        assert_eq!(as_planned(&after(&setup), &[&tasks.concat(), &resize]), last, "{tasks:?}");
+    }
+
+    let lab = after(&[CLONE, detach]);
+    let attach = format!("- vm_config: {{scsi2: '{}'}}\n", lab.value(101, "unused0"));
+    assert_eq!(as_planned(&lab, &[&attach, "- disk_resize: {disk: scsi2, size: 8G}\n"]), "disk_resize ok");
+}
+
+#[test]
+fn a_forced_disk_has_its_size() {
+    let tasks = "- proxmox_disk: {vmid: 101, disk: sata1, storage: ceph, size: 2, create: forced}\n\
+                 - disk_resize: {disk: sata1, size: 2G}\n";
+    assert_eq!(as_planned(&after(&[CLONE]), &[tasks]), "disk_resize ok");
+}
+
+#[test]
+fn a_disk_that_is_given_away_has_its_size_and_its_new_owner() {
+    let taker = "- vm_create: {vmid: 102, name: db, node: pve1}\n";
+    let giver = "- vm_create: {node: pve1, sata1: 'ceph:8'}\n- vm_disk: {disk: sata1, state: detached}\n";
+    let give =
+        "- proxmox_disk: {vmid: 101, disk: unused0, state: moved, target_vmid: 102, target_disk: scsi1}\n";
+    let resize = "- disk_resize: {vmid: 102, name: db, disk: scsi1, size: 8G}\n";
+    let destroy = "- vm_disk: {vmid: 102, name: db, disk: scsi1, state: detached}\n\
+                   - vm_disk: {vmid: 102, name: db, disk: unused0, state: absent}\n";
+    assert_eq!(as_planned(&after(&[giver, taker]), &[give, resize]), "disk_resize ok");
+    assert_eq!(as_planned(&after(&[giver, taker]), &[give, destroy]), "vm_disk changed unused0 destroys");
+
+    let lab = after(&[giver, taker, "- vm_power: {vmid: 102, name: db, state: started}\n"]);
+    let pending = [give, resize].concat().replace("scsi1", "sata1");
+    assert_eq!(as_planned(&lab, &[&pending]), "disk_resize failed");
+}
+
+#[test]
+fn a_disk_of_an_odd_size_can_be_given_away() {
+    let lab = Lab::new("files: [{volid: 'local:import/odd.raw', content: odd}]");
+    lab.apply(
+        "- vm_create: {node: pve1, scsi1: {storage: ceph, import-from: 'local:import/odd.raw'}}\n\
+         - vm_create: {vmid: 102, name: db, node: pve1}\n",
+    )
+    .success();
+    assert!(lab.value(101, "scsi1").ends_with("size=3"), "{}", lab.value(101, "scsi1"));
+    let give = "- proxmox_disk: {vmid: 101, disk: scsi1, state: moved, target_vmid: 102}\n";
+    assert_eq!(as_planned(&lab, &[give]), "proxmox_disk changed scsi1 live boot live");
+}
+
+#[test]
+fn a_disk_that_is_given_away_leaves_the_boot_order() {
+    let giver = "- vm_create: {node: pve1, scsi0: 'ceph:1', sata1: 'ceph:8'}\n";
+    let order = "- vm_config: {boot: {order: [sata1, scsi0]}}\n";
+    let lab = after(&[giver, order, "- vm_create: {vmid: 102, name: db, node: pve1}\n"]);
+    let replace = "- proxmox_disk: {vmid: 101, disk: sata1, state: moved, target_vmid: 102}\n\
+                   - vm_disk: {disk: sata1, storage: ceph, size: 9G}\n";
+    assert!(as_planned(&lab, &[replace, order]).starts_with("vm_config changed"));
+}
+
+#[test]
 fn a_new_raw_file_takes_no_snapshot() {
     for (make, status) in [
         ("- vm_create: {scsi0: 'nas:8'}\n", "failed"),

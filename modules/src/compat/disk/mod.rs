@@ -16,6 +16,7 @@ use super::{Api, COLLECTIONS, Front};
 use crate::arguments::refuse_if;
 use crate::guest::hindrance;
 use crate::vm::drive::{Drive, bus};
+use crate::vm::settings::foreseen_drive;
 
 pub(super) static SPEC: Spec = Spec::pve::<Disk>("proxmox_disk")
     .collections(COLLECTIONS)
@@ -214,9 +215,10 @@ impl Disk {
         let diff = Diff::value(slot, Some(old.props.to_string()), Some(fresh.props.to_string()));
         let request = Request::post(guest.path("/config")).param(slot, &fresh.props);
         let mut after = guest.clone();
-        after.config.insert(slot.clone(), fresh.foreseen(guest.vmid, &storage.id, None)?.props.to_string());
+        after.config.insert(slot.clone(), foreseen_drive(guest, fresh)?.to_string());
         old.set_aside(&mut after);
-        let step = fenced(label, guest, request)
+        let step = old
+            .leaves(guest, fenced(label, guest, request))
             .loads(&storage)
             .requires(guest.acl(), "VM.Config.Disk")
             .requires(storage.acl(), "Datastore.AllocateSpace")

@@ -1,12 +1,15 @@
 //! Giving a disk to another VM.
 
 use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Report, Result, Wait};
+use pvbook_pve::props::Props;
 use pvbook_pve::{Request, Vmid};
 use serde_json::json;
 
 use crate::compat::Front;
 use crate::compat::guest::{Who, fenced, now, unchanged};
 use crate::guest::hindrance;
+use crate::vm::drive::{Drive, bus};
+use crate::vm::settings::{Context, Settings, Update, boot};
 
 /// Why PVE would not hand the disk over.
 async fn obstacle(
@@ -27,6 +30,25 @@ async fn obstacle(
     } else {
         return Ok(None);
     }))
+}
+
+/// `target` once it has the disk. PVE renames the volume, and attaches it as it would for any setting.
+async fn with_disk(front: &Front<'_>, target: &Guest, slot: &str, value: &str) -> Result<Guest> {
+    let mut drive = Drive { slot: slot.to_owned(), props: Props::parse(slot, value)? };
+    let mut after = target.clone();
+    if front.look.check_mode() && bus(slot).is_some() {
+        // Only the volume: PVE spells a size in ways that a task may not.
+        let settings = Settings::one(slot, drive.volume())?;
+        let context = Context::observe(front.look, &front.pve, after, &settings, false).await?;
+        after = Update::new(context, &settings).foresee()?;
+        let size = drive.size().or(Drive::at(&after, slot)?.and_then(|attached| attached.size()));
+        drive.props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;
+    }
+    let storage = drive.storage().unwrap_or_default().to_owned();
+    let drive = drive.foreseen(target.vmid, &storage, None)?;
+    let value = if bus(slot).is_some() { drive.props.to_string() } else { drive.volume().to_owned() };
+    after.config.insert(slot.to_owned(), value);
+    Ok(after)
 }
 
 pub(super) async fn plan(
@@ -64,9 +86,13 @@ pub(super) async fn plan(
     let request = request.param("target-disk", to);
     let request =
         target.digest.iter().fold(request, |request, digest| request.param("target-digest", digest));
-    let (mut giver, mut taker) = (source.clone(), target.clone());
+    let (mut giver, taker) = (source.clone(), with_disk(front, &target, to, value).await?);
     giver.config.shift_remove(from);
-    taker.config.insert(to.to_owned(), value.to_owned());
+    let order = boot::without(source, from);
+    if let Some(diff) = &order {
+        giver.config.shift_remove(boot::KEY);
+        giver.config.extend(diff.after.clone().map(|order| (boot::KEY.to_owned(), order)));
+    }
     let step = fenced(format!("give {from} to {target}"), source, request)
         .exclusive(format!("guest {vmid}"))
         .requires(source.acl(), "VM.Config.Disk")
@@ -74,5 +100,5 @@ pub(super) async fn plan(
         .predicts(giver)
         .predicts(taker);
     let diff = Diff::value(from, Some(value.to_owned()), Some(format!("{to} of {target}")));
-    Ok(Change::new(Report::about(source.subject())).step(step).diff(diff).into())
+    Ok(Change::new(Report::about(source.subject())).step(step).diff(diff).diffs(order).into())
 }

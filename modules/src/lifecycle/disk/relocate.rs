@@ -107,6 +107,7 @@ impl Relocation {
             .requires(guest.acl(), "VM.Config.Disk")
             .requires(storage.acl(), "Datastore.AllocateSpace")
             .predicts(after);
+        let step = drive.leaves(guest, step);
         let parts = [
             ("storage", drive.storage(), Some(storage.id.as_str())),
             ("format", Some(format_of(&drive)), format),

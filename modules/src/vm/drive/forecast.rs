@@ -1,7 +1,8 @@
 //! Drives as a forecast shows them: new volumes, and those that PVE sets aside.
 
-use pvbook_converge::{Guest, Result};
-use pvbook_pve::Vmid;
+use pvbook_converge::{Guest, Pve, Result, Step};
+use pvbook_pve::{DiskSize, Vmid, segment};
+use serde_json::json;
 
 use super::Drive;
 
@@ -12,6 +13,26 @@ impl Drive {
         let free = slots.find(|slot| guest.get(slot).is_none());
         let kept = !self.is_cdrom() && self.owner() == Some(guest.vmid);
         guest.config.extend(free.filter(|_| kept).map(|slot| (slot, self.volume().to_owned())));
+    }
+
+    fn volume_path(&self, guest: &Guest) -> Option<String> {
+        let (storage, volume) = (segment(self.storage()?), segment(self.volume()));
+        Some(format!("/nodes/{}/storage/{storage}/content/{volume}", guest.node))
+    }
+
+    /// For a step that takes the drive out of its slot. An `unusedN` has no size, and the storage does not know one
+    /// that the forecast has given the volume.
+    pub fn leaves(&self, guest: &Guest, step: Step) -> Step {
+        match self.volume_path(guest).zip(self.size()) {
+            Some((path, size)) => step.predicts_fact(path, json!({ "size": size.bytes() })),
+            None => step,
+        }
+    }
+
+    /// The size that PVE writes when it attaches the volume to a VM. Attaching does not need the right to read it.
+    pub async fn stored_size(&self, pve: &Pve<'_>, guest: &Guest) -> Option<DiskSize> {
+        let volume = pve.get(&self.volume_path(guest)?).await.ok()?;
+        volume["size"].as_u64().map(DiskSize::from_bytes)
     }
 
     /// Whether a forecast has made up the volume, and does not know its format.

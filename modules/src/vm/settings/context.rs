@@ -2,7 +2,7 @@
 
 use pvbook_converge::{Error, Guest, GuestKind, Look, Power, Pve, Result, Storage, Wait};
 use pvbook_pve::props::Props;
-use pvbook_pve::{NodeName, Version};
+use pvbook_pve::{DiskSize, NodeName, Version};
 
 use super::compare::{Edit, edits};
 use super::keys::Form;
@@ -22,6 +22,8 @@ pub(crate) struct Context {
     pub(super) warnings: Vec<String>,
     /// Storages that a new volume is allocated on.
     pub(super) storages: Vec<Storage>,
+    /// In a forecast, the sizes of the existing volumes that are attached, by slot.
+    pub(super) sizes: Vec<(String, DiskSize)>,
     /// The ACL paths of the bridges that changed NICs use.
     pub(super) bridges: Vec<String>,
     /// Why no write can be sent yet.
@@ -54,8 +56,9 @@ impl Context {
         let hindrance = if writes { hindrance(look, pve, &guest).await? } else { None };
         let (storages, bridges) = (Vec::new(), Vec::new());
         let unused = pve.never_booted(&guest);
+        let sizes = if look.check_mode() { attached_sizes(pve, &guest, &edits).await } else { Vec::new() };
         let mut context =
-            Self { unused, guest, description, power, edits, warnings, storages, bridges, hindrance };
+            Self { unused, guest, description, power, edits, warnings, storages, sizes, bridges, hindrance };
         context.check(pve).await.map(|()| context)
     }
 
@@ -117,6 +120,21 @@ impl Context {
         }
         Error::all(problems)
     }
+}
+
+async fn attached_sizes(pve: &Pve<'_>, guest: &Guest, edits: &[Edit]) -> Vec<(String, DiskSize)> {
+    let mut sizes = Vec::new();
+    let fills =
+        |edit: &&Edit| guest.kind == GuestKind::Vm && edit.key.form == Form::Drive && edit.old.is_none();
+    for edit in edits.iter().filter(fills) {
+        let Some(drive) = edit.new_props().map(|props| Drive { slot: edit.name.clone(), props }) else {
+            continue;
+        };
+        if !drive.is_cdrom() && !drives::allocates(&drive) && drive.size().is_none() {
+            sizes.extend(drive.stored_size(pve, guest).await.map(|size| (drive.slot, size)));
+        }
+    }
+    sizes
 }
 
 /// Checks that the node has the ISO, if the drive names one that a listing would show.

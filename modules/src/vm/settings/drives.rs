@@ -161,7 +161,7 @@ pub(super) fn resolve(guest: &Guest, slot: &str, wanted: &Props) -> Result<Resol
 }
 
 /// A drive as PVE would show it once it is allocated.
-pub(super) fn foreseen(guest: &Guest, drive: Drive) -> Result<Props> {
+pub(crate) fn foreseen(guest: &Guest, drive: Drive) -> Result<Props> {
     let Some(storage) = drive.storage().filter(|_| allocates(&drive)).map(str::to_owned) else {
         return Ok(drive.props);
     };

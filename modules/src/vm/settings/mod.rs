@@ -22,6 +22,7 @@ use serde::Deserialize;
 
 pub(crate) use container::CtSettings;
 pub(crate) use context::{Context, bridge};
+pub(crate) use drives::foreseen as foreseen_drive;
 pub(crate) use impact::in_effect;
 use keys::Key;
 pub(crate) use parse::public_keys;

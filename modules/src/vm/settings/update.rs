@@ -110,6 +110,9 @@ impl Update {
             None => {}
         }
         let mut step = self.step(description.as_deref(), &diffs).predicts(after);
+        for edit in edits.iter().filter(|edit| edit.new.is_none()) {
+            step = Drive::at(guest, &edit.name)?.into_iter().fold(step, |step, old| old.leaves(guest, step));
+        }
         if diffs.is_empty() {
             step = step.bookkeeping();
         }
@@ -130,8 +133,8 @@ impl Update {
     }
 
     /// The config as PVE will hold it, the description aside.
-    fn foresee(&self) -> Result<Guest> {
-        let Context { guest, power, edits, .. } = &self.context;
+    pub fn foresee(&self) -> Result<Guest> {
+        let Context { guest, power, edits, sizes, .. } = &self.context;
         let mut after = guest.clone();
         if !power.running {
             apply_pending(&mut after)?;
@@ -151,7 +154,10 @@ impl Update {
         };
         for edit in edits {
             let value = match (edit.key.form, edit.new_props()) {
-                (Form::Drive, Some(props)) => {
+                (Form::Drive, Some(mut props)) => {
+                    if let Some((_, size)) = sizes.iter().find(|(slot, _)| *slot == edit.name) {
+                        props.set("size", &size.to_string())?;
+                    }
                     Some(drives::foreseen(guest, Drive { slot: edit.name.clone(), props })?.to_string())
                 }
                 (Form::Password, _) => edit.new.as_ref().map(|_| password::MASK.to_owned()),

@@ -88,6 +88,7 @@ pub(super) fn reassign(call: &Call) -> Outcome<String> {
         // For a moment, neither VM has it.
         job.work(call.sim.durations.config).await?;
         let (key, mut world) = (target(&call).1, call.sim.world_mut());
+        drive.set_size(world.existing_volume(&call.node, &drive.file)?.size);
         let value = if property::is_drive(key) { drive.to_string() } else { drive.file };
         let vm = world.guest_mut(target_id)?;
         let waits = vm.running && (key.starts_with("ide") || key.starts_with("sata"));
