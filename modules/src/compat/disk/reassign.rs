@@ -90,8 +90,7 @@ pub(super) async fn plan(
     giver.config.shift_remove(from);
     let order = boot::without(source, from);
     if let Some(diff) = &order {
-        giver.config.shift_remove(boot::KEY);
-        giver.config.extend(diff.after.clone().map(|order| (boot::KEY.to_owned(), order)));
+        boot::foresee(&mut giver, diff);
     }
     let step = fenced(format!("give {from} to {target}"), source, request)
         .exclusive(format!("guest {vmid}"))

@@ -44,8 +44,7 @@ impl Destruction {
         let mut after = guest.clone();
         after.config.shift_remove(slot);
         if let Some(diff) = &self.boot {
-            after.config.shift_remove(boot::KEY);
-            after.config.extend(diff.after.clone().map(|order| (boot::KEY.to_owned(), order)));
+            boot::foresee(&mut after, diff);
             if diff.impact == Impact::NeedsReboot {
                 after.pending.entry(boot::KEY.to_owned()).or_insert_with(|| diff.before.clone());
             }

@@ -44,6 +44,12 @@ pub(crate) fn without(guest: &Guest, slot: &str) -> Option<Diff> {
     (after != before).then(|| Diff::value(KEY, value(&before), value(&after)))
 }
 
+/// Gives a forecast's `guest` the order that `change` ends with.
+pub(crate) fn foresee(guest: &mut Guest, change: &Diff) {
+    guest.config.shift_remove(KEY);
+    guest.config.extend(change.after.clone().map(|order| (KEY.to_owned(), order)));
+}
+
 /// Whether PVE appends `slot` to the order when it gets a CD-ROM.
 pub(crate) fn would_append(guest: &Guest, slot: &str) -> bool {
     let order = order(guest);

@@ -54,12 +54,11 @@ impl Context {
         let power =
             if (writes || may_be_stale) && !just_made { pve.power(&guest).await? } else { Power::default() };
         let hindrance = if writes { hindrance(look, pve, &guest).await? } else { None };
-        let (storages, bridges) = (Vec::new(), Vec::new());
+        let (storages, sizes, bridges) = (Vec::new(), Vec::new(), Vec::new());
         let unused = pve.never_booted(&guest);
-        let sizes = if look.check_mode() { attached_sizes(pve, &guest, &edits).await } else { Vec::new() };
         let mut context =
             Self { unused, guest, description, power, edits, warnings, storages, sizes, bridges, hindrance };
-        context.check(pve).await.map(|()| context)
+        context.check(look, pve).await.map(|()| context)
     }
 
     /// Whether the settings that this was observed for need no write.
@@ -71,7 +70,7 @@ impl Context {
         self.hindrance
     }
 
-    async fn check(&mut self, pve: &Pve<'_>) -> Result<()> {
+    async fn check(&mut self, look: &Look, pve: &Pve<'_>) -> Result<()> {
         let node = &self.guest.node;
         let mut problems = Vec::new();
         for edit in &self.edits {
@@ -92,7 +91,14 @@ impl Context {
                             .storage(node, id, Some(self.guest.kind.disk_content()))
                             .await
                             .map(|storage| self.storages.push(storage)),
-                        None if changes_file => medium(pve, node, &drive).await,
+                        None if changes_file => {
+                            let is_vm_disk = self.guest.kind == GuestKind::Vm && !drive.is_cdrom();
+                            if look.check_mode() && is_vm_disk && drive.size().is_none() {
+                                let size = drive.stored_size(pve, &self.guest).await;
+                                self.sizes.extend(size.map(|size| (edit.name.clone(), size)));
+                            }
+                            medium(pve, node, &drive).await
+                        }
                         None => Ok(()),
                     }
                 }
@@ -120,21 +126,6 @@ impl Context {
         }
         Error::all(problems)
     }
-}
-
-async fn attached_sizes(pve: &Pve<'_>, guest: &Guest, edits: &[Edit]) -> Vec<(String, DiskSize)> {
-    let mut sizes = Vec::new();
-    let fills =
-        |edit: &&Edit| guest.kind == GuestKind::Vm && edit.key.form == Form::Drive && edit.old.is_none();
-    for edit in edits.iter().filter(fills) {
-        let Some(drive) = edit.new_props().map(|props| Drive { slot: edit.name.clone(), props }) else {
-            continue;
-        };
-        if !drive.is_cdrom() && !drives::allocates(&drive) && drive.size().is_none() {
-            sizes.extend(drive.stored_size(pve, guest).await.map(|size| (drive.slot, size)));
-        }
-    }
-    sizes
 }
 
 /// Checks that the node has the ISO, if the drive names one that a listing would show.
