@@ -74,7 +74,10 @@ fn campaign(count: u32, seed: u64) {
     for state in [&mut expected, &mut found] {
         state.retain(|key, _| !key.ends_with(" boots"));
     }
-    assert_eq!(found.iter().filter(|(key, value)| expected.get(*key) != Some(value)).collect::<Vec<_>>(), []);
+    let differences = found.iter().filter(|(key, value)| expected.get(*key) != Some(value));
+    let owners = state.strays().into_iter().map(|volume| volume.owner.to_string()).collect::<Vec<_>>();
+    let their_tasks = state.tasks.iter().filter(|task| owners.contains(&task.id)).collect::<Vec<_>>();
+    assert_eq!(differences.collect::<Vec<_>>(), [], "{their_tasks:#?}");
     assert_eq!(found.len(), expected.len());
     lab.settled();
     let requests = lab.sim.requests();
