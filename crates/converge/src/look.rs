@@ -25,6 +25,10 @@ pub struct Look {
     pub(crate) confirming: Cell<bool>,
     /// This round was answered from the rehearsal's reads.
     pub(crate) second_hand: Cell<bool>,
+    /// This round's automatic id passes over a free one that another task is still trying for.
+    pub(crate) out_of_turn: Cell<bool>,
+    /// Lasts as long as the task, however that ends.
+    pub(crate) life: Rc<()>,
     /// Host variables do not fill in which guest is meant.
     pub(crate) by_arguments: Cell<bool>,
     /// Seconds that a PVE task gets even if `pve_task_timeout` is less.
@@ -58,6 +62,8 @@ impl Look {
             since: Cell::new(Instant::now()),
             confirming: Cell::new(false),
             second_hand: Cell::new(false),
+            out_of_turn: Cell::new(false),
+            life: Rc::new(()),
             by_arguments: Cell::new(false),
             least_task_seconds: Cell::new(0),
             delegating: Cell::new(false),

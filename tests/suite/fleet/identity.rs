@@ -186,6 +186,40 @@ fn two_processes_make_one_vm_for_each_name() {
     lab.settled();
 }
 
+/// Another process would take the lowest free id, so a higher one could give one name two VMs.
+#[test]
+fn no_automatic_id_passes_over_one_that_is_still_free() {
+    for fault in ["595", "596-unsent", "no-worker"] {
+        let lab = Lab::new("").hosts("a: {}, b: {}");
+        lab.inject(&format!("{fault},path=/clone,times=3")).apply(CLONE).success();
+        let clones = lab.sim.writes().into_iter().filter(|request| request.path.ends_with("/clone"));
+        let ids = clones.map(|request| request.param("newid").unwrap().to_owned()).collect::<Vec<_>>();
+        assert_eq!(ids, ["100", "100", "100", "100", "101"], "{fault}");
+        assert_eq!(lab.vmids(), [100, 101]);
+    }
+}
+
+#[test]
+fn an_automatic_id_that_stays_in_doubt_holds_others_up_only_until_its_host_gives_up() {
+    let lab = Lab::new("templates: [{vmid: 9000, name: a}, {vmid: 9001, name: b}]").hosts("a: {}, b: {}");
+    lab.inject("596-unsent,path=/9000/clone,times=always");
+    lab.play("- vm_clone: {template: '{{ inventory_hostname }}'}")
+        .run_with("-e pve_retry_timeout=9")
+        .exits(2);
+    assert_eq!(lab.vmids().iter().map(|vmid| lab.value(*vmid, "name")).collect::<Vec<_>>(), ["b"]);
+}
+
+#[test]
+fn a_clone_that_got_no_answer_is_not_repeated_once_another_process_has_made_the_vm() {
+    let lab = Lab::new("templates: [{vmid: 9000, name: one}, {vmid: 9001, name: other}]").hosts("web1: {}");
+    lab.inject("596-unsent,path=/9000/clone,times=always");
+    let run = lab.play("- vm_clone: {template: '{{ from | default(9000) }}'}").command("run", "").spawn();
+    eventually("a first try", || lab.sent("POST", "/clone") > 0);
+    lab.run_with("-e from=9001 -e pve_vmid=150").success();
+    run.wait().success();
+    assert_eq!(lab.vmids(), [150]);
+}
+
 #[test]
 fn renaming_is_explicit() {
     for hosts in ["www: {pve_vmid: 100}", "www: {}"] {

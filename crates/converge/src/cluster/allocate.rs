@@ -1,11 +1,13 @@
 //! Choosing the id of a new guest that was given none.
 
+use std::rc::Rc;
+
 use pvbook_pve::{Vmid, number};
 use tokio::time::Instant;
 
 use super::find::{Reading, is_unnamed};
 use super::{Found, Pve, Selector};
-use crate::{Error, Result};
+use crate::{Error, Look, Result};
 
 impl Pve<'_> {
     /// For a task that creates the guest if it is absent: what is found, and the id to create it under.
@@ -22,11 +24,16 @@ impl Pve<'_> {
                 Found::Guest(guest) if !is_unnamed(&guest) && guest.name() != name => {}
                 Found::Hidden(_) if self.look.history.borrow().uncertain.is_empty() => {}
                 Found::Absent if self.look.history.borrow().uncertain.is_empty() => {}
+                Found::Absent => {
+                    // Another process may have made it meanwhile, under another id.
+                    let found =
+                        self.search(selector.kind, name, Reading::Config, Some(Instant::now())).await?;
+                    return Ok((found, Some(vmid)));
+                }
                 found => return Ok((found, Some(vmid))),
             }
-            self.cluster().reserved.borrow_mut().remove(&vmid);
-            let mut history = self.look.history.borrow_mut();
-            (history.allocated, history.uncertain) = Default::default();
+            self.look.release_vmid();
+            self.look.history.borrow_mut().uncertain.clear();
         }
         let found = self.search(selector.kind, name, Reading::Config, None).await;
         if let Ok(found @ Found::Guest(_)) = found {
@@ -58,15 +65,39 @@ impl Pve<'_> {
             let vmid: Vmid = candidate.to_string().parse().map_err(|_| odd())?;
             let cluster = self.cluster();
             let spoken_for = cluster.quarantined.borrow().contains(&vmid)
-                || cluster.reserved.borrow().contains(&vmid)
                 || cluster.pinned.borrow().contains_key(&vmid)
                 || cluster.asked_for.borrow().contains(&vmid)
                 || matches!(self.foreseen_guest(vmid), Some(Some(_)))
                 || (candidate > lowest && cluster.directory.borrow().place(vmid).is_some());
-            if !spoken_for && (!exact || candidate == lowest || self.is_free(vmid).await?) {
-                return Ok(vmid);
+            let being_tried = cluster.reserved.borrow().get(&vmid).map(|life| life.strong_count() > 0);
+            if spoken_for || being_tried == Some(false) {
+                continue;
+            }
+            if !exact || candidate == lowest || self.is_free(vmid).await? {
+                match being_tried {
+                    None => return Ok(vmid),
+                    Some(_) => self.look.out_of_turn.set(exact),
+                }
             }
         }
         Err(odd())
+    }
+}
+
+impl Look {
+    /// Keeps the run's other tasks off an automatic id that this one is sending a request with.
+    pub(crate) fn reserve_vmid(&self, vmid: Vmid) {
+        self.release_vmid();
+        self.history.borrow_mut().allocated = Some(vmid);
+        if let Some(session) = &*self.session.borrow() {
+            session.cluster.reserved.borrow_mut().insert(vmid, Rc::downgrade(&self.life));
+        }
+    }
+
+    pub(crate) fn release_vmid(&self) {
+        let allocated = self.history.borrow_mut().allocated.take();
+        if let (Some(vmid), Some(session)) = (allocated, &*self.session.borrow()) {
+            session.cluster.reserved.borrow_mut().remove(&vmid);
+        }
     }
 }

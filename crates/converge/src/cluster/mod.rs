@@ -19,7 +19,7 @@ mod stale;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use pvbook_pve::{Client, Connection, NodeName, Vmid};
 use tokio::time::Instant;
@@ -55,8 +55,8 @@ pub(crate) struct Cluster {
     pub without_ssh: RefCell<HashMap<NodeName, Error>>,
     /// Ids that a lost stop or destroy may still hit.
     pub quarantined: RefCell<BTreeSet<Vmid>>,
-    /// Automatic ids that a task has sent a request with.
-    pub reserved: RefCell<BTreeSet<Vmid>>,
+    /// Automatic ids that a task has sent a request with, each with that task's life. One that failed keeps its id.
+    reserved: RefCell<BTreeMap<Vmid, Weak<()>>>,
     /// Guests that this run is creating, by the names that they will have.
     pub creating: RefCell<BTreeMap<Vmid, String>>,
     /// The inventory host that each `pve_vmid` belongs to.

@@ -75,7 +75,8 @@ impl Call<'_> {
         let session = look.session.borrow().clone();
         let asked = Instant::now();
         let (mut grant, queued) = self.permits(claims(step, session.as_deref())).await?;
-        self.excuse(asked.elapsed());
+        let queue_time = asked.elapsed();
+        self.excuse(queue_time);
         let exclusive = step.exclusive.iter().map(|what| key(session.as_deref(), what)).collect::<Vec<_>>();
         let overtaken =
             exclusive.iter().any(|key| world.last_write.borrow().get(key) > Some(&self.observed_at));
@@ -83,6 +84,14 @@ impl Call<'_> {
             (step.allocates.is_some() && (queued || !look.confirming.get())) || (step.unfenced && queued);
         if first && (overtaken || unconfirmed || look.second_hand.get()) {
             self.held = Some(grant);
+            return Ok(Applied::Again);
+        }
+        if step.allocates.is_some() && look.out_of_turn.get() {
+            // Another process would take the lower id for the same name, and PVE would make both guests.
+            drop(grant);
+            look.progress(Progress::Waiting { what: ALLOCATION.to_owned(), limit: None });
+            world.pause(self.turn.next_delay()).await?;
+            self.excuse(look.since.get().elapsed().saturating_sub(queue_time));
             return Ok(Applied::Again);
         }
         let result = if look.forecasting() {
@@ -176,8 +185,7 @@ impl Call<'_> {
         let look = self.look;
         let session = look.pve()?.session;
         if let Some(vmid) = step.allocates {
-            look.history.borrow_mut().allocated = Some(vmid);
-            session.cluster.reserved.borrow_mut().insert(vmid);
+            look.reserve_vmid(vmid);
         }
         let on_sent = |sent: u64, total: u64| {
             let percent = Some(100.0 * sent as f32 / total.max(1) as f32);

@@ -86,6 +86,9 @@ impl Call<'_> {
                 &mut self.busy
             }
         };
+        if step.allocates.is_some() && !look.uncertain(&step.label) {
+            look.release_vmid();
+        }
         tracing::info!("{}: {cause}; looking again", step.label);
         look.progress(Progress::Waiting {
             what: format!("another try to {} ({})", step.label, cause.text()),

@@ -59,6 +59,8 @@ pub(super) struct Call<'a> {
     waiting: Option<Waiting>,
     pub unanswered: Backoff,
     pub busy: Backoff,
+    /// For the wait behind another task's automatic id, which that task's deadlines bound.
+    pub turn: Backoff,
     /// How often each step has lost a race.
     pub races: HashMap<String, u32>,
     pub lanes: HashMap<String, Lane<'a>>,
@@ -82,6 +84,7 @@ impl<'a> Call<'a> {
             waiting: None,
             unanswered: Backoff::default(),
             busy: Backoff::default(),
+            turn: Backoff::default(),
             races: HashMap::new(),
             lanes: HashMap::new(),
         }
@@ -106,6 +109,7 @@ impl<'a> Call<'a> {
             look.since.set(Instant::now());
             look.confirming.set(self.held.is_some());
             look.second_hand.set(false);
+            look.out_of_turn.set(false);
             let plan = match module.next(look).await {
                 Err(error)
                     if vanishings < MOST_VANISHINGS
@@ -142,9 +146,8 @@ impl<'a> Call<'a> {
     }
 
     pub fn outcome(mut self, end: Result<End>) -> Outcome {
-        let allocated = self.look.history.borrow().allocated;
-        if let (Some(vmid), Some(session), true) = (allocated, &*self.look.session.borrow(), end.is_ok()) {
-            session.cluster.reserved.borrow_mut().remove(&vmid);
+        if end.is_ok() {
+            self.look.release_vmid();
         }
         let reported = match &end {
             Ok(End::Report(report)) => report.subject.clone(),
