@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 pub(crate) use locks::{at_work, being_made, hindrance};
 pub(crate) use marker::{Description, Marker};
-pub(crate) use seek::{Sought, seek};
+pub(crate) use seek::{Sought, claim_id, seek};
 
 /// The `node` that leaves the choice to pvbook.
 pub(crate) const AUTO: &str = "auto";

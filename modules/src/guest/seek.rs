@@ -1,6 +1,6 @@
 //! For a task that makes its guest if it is absent: the guest, or an id for it.
 
-use pvbook_converge::{Error, Found, Guest, Result};
+use pvbook_converge::{Error, Found, Guest, Result, Step};
 use pvbook_pve::Vmid;
 
 use super::{Description, Marker, Ready, Search, ready};
@@ -50,4 +50,12 @@ async fn converted(search: &Search<'_>, name: &str) -> Result<Found> {
         }
     }
     Ok(Found::Absent)
+}
+
+/// Has the step that writes `guest` hold its id, which is the task's own or else `automatic`.
+pub(crate) fn claim_id(step: Step, guest: &Guest, automatic: bool) -> Step {
+    match automatic {
+        true => step.allocates(guest.vmid).exclusive(format!("the name {}", guest.name())),
+        false => step.on_guest(guest.vmid),
+    }
 }

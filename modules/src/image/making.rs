@@ -3,7 +3,7 @@
 use pvbook_converge::{Error, Guest, Result, Step};
 use pvbook_pve::{NodeName, Vmid};
 
-use crate::guest::{AUTO, Search};
+use crate::guest::{AUTO, Search, claim_id};
 use crate::vm::settings::Settings;
 
 pub(crate) async fn node(search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
@@ -37,11 +37,7 @@ pub(crate) async fn first_settings(
 
 /// Completes the step that creates `guest`, whose id is the task's own or else `automatic`.
 pub(crate) fn claim(step: Step, guest: &Guest, automatic: bool, pool: Option<&str>) -> Step {
-    let step = match automatic {
-        true => step.allocates(guest.vmid).exclusive(format!("the name {}", guest.name())),
-        false => step.on_guest(guest.vmid),
-    };
-    let step = step
+    let step = claim_id(step, guest, automatic)
         .heavy(&guest.node)
         .requires(guest.acl(), "VM.Allocate")
         .raced_if("already exists on node")

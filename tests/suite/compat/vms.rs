@@ -153,6 +153,25 @@ fn an_archive_is_restored_once_under_a_free_id() {
 }
 
 #[test]
+fn hosts_that_restore_at_once_each_get_an_id() {
+    for module in ["proxmox_kvm", "vm_restore"] {
+        let lab = Lab::new(&with_web1("", ""));
+        let backup = lab.apply("- vm_backup: {storage: local}").success();
+        let archive = &backup.tasks()[0].result["archive"];
+        let lab = lab.hosts("'copy[1:4]': {ansible_connection: local}");
+        lab.play(&format!(
+            "- {module}: {{node: pve1, name: '{{{{ inventory_hostname }}}}', archive: {archive}}}"
+        ));
+        lab.plan("").success();
+        lab.inject("596,method=POST,path=/qemu$,times=1").run().success();
+        let mut names: Vec<_> = lab.vmids().iter().map(|vmid| lab.value(*vmid, "name")).collect();
+        names.sort();
+        assert_eq!(names, ["copy1", "copy2", "copy3", "copy4", "web1"]);
+        lab.settled();
+    }
+}
+
+#[test]
 fn an_argument_that_the_state_has_no_use_for_is_named() {
     let lab = Lab::new(
         "guests: [{vmid: 101, name: web1, config: {scsi0: 'ceph:8'}}, {vmid: 102, type: lxc, name: box}]",

@@ -65,10 +65,8 @@ impl Kvm {
     }
 
     async fn restored(&self, front: &Front<'_>, archive: &str) -> Result<Plan> {
-        // `vm_restore` takes an id, which must be the same on every attempt.
-        let (_, free) = front.pve.find_or_allocate(&front.search(self.who()).await?.selector).await?;
         let args = json!({
-            "vmid": front.look.pin("restored id", || Ok(json!(free)))?, "name": self.name, "node": self.node,
+            "vmid": self.vmid, "name": self.name, "node": self.node,
             "pool": self.pool, "archive": archive, "storage": self.storage,
         });
         Ok(without_effect(front.ask("vm_restore", args).await?, self.settings.names(), "with `archive`"))

@@ -8,7 +8,7 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
 
 use super::{CLONE, VmClone, source};
-use crate::guest::{AUTO, Description, Marker, Ready, Search, check_name};
+use crate::guest::{AUTO, Description, Marker, Ready, Search, check_name, claim_id};
 use crate::vm::addresses::draw_macs;
 use crate::vm::cloudinit::explain_stale_volume;
 use crate::vm::drive::{Drive, Format};
@@ -253,12 +253,7 @@ impl Route {
                 .exclusive(format!("guest {}", source.vmid))
                 .raced_if("already exists on node"),
         };
-        let step = if self.automatic {
-            step.allocates(clone.vmid).exclusive(format!("the name {}", clone.name()))
-        } else {
-            step.on_guest(clone.vmid)
-        };
-        let mut step = step
+        let mut step = claim_id(step, clone, self.automatic)
             .heavy(&source.node)
             .workload(format!("{source} {} {:?}", self.full, task.storage))
             .requires(source.acl(), "VM.Clone")

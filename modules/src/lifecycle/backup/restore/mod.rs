@@ -5,13 +5,13 @@ mod contents;
 use pvbook_converge::{
     Change, Diff, Error, Guest, GuestKind, Impact, Look, Module, Plan, Report, Result, Spec, Step,
 };
-use pvbook_pve::{Request, VolumeId};
+use pvbook_pve::{Request, Vmid, VolumeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::contents::Contents;
 use crate::arguments::refuse_if;
-use crate::guest::{AUTO, Naming, Ready, Search, at_work, check_name, hindrance, ready};
+use crate::guest::{AUTO, Naming, Ready, Search, at_work, check_name, claim_id, hindrance, ready};
 use crate::lifecycle::attempts::has_run;
 use crate::lifecycle::snapshot;
 use crate::vm::settings::password;
@@ -41,7 +41,8 @@ pub(crate) static CT_SPEC: Spec = Spec::pve::<CtRestore>("ct_restore").returns(&
 
 /// Makes a VM from a backup. It is left stopped.
 ///
-/// A VM that exists is left as it is, unless `replace` is set. A new one needs its `vmid` and `node`.
+/// A VM that exists is left as it is, unless `replace` is set. A new one needs a `node`, and takes a
+/// free id if it has no `vmid`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmRestore {
     #[serde(flatten)]
@@ -52,7 +53,8 @@ pub(crate) struct VmRestore {
 
 /// Makes a container from a backup. It is left stopped.
 ///
-/// A container that exists is left as it is, unless `replace` is set. A new one needs its `vmid` and `node`.
+/// A container that exists is left as it is, unless `replace` is set. A new one needs a `node`, and takes a
+/// free id if it has no `vmid`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct CtRestore {
     #[serde(flatten)]
@@ -84,10 +86,11 @@ struct Restore {
 
 pub(crate) enum Seen {
     Done(Guest),
-    /// `old` is the guest that is overwritten.
+    /// `old` is the guest that is overwritten, and `automatic` whether pvbook chose the id.
     Due {
         contents: Contents,
         old: Option<Box<Guest>>,
+        automatic: bool,
     },
 }
 
@@ -147,14 +150,11 @@ impl Restore {
         Ok(at_work(pve, guest).await?.map_or(Ready::Now(true), Ready::After))
     }
 
-    async fn newcomer(&self, search: &Search<'_>) -> Result<Guest> {
+    async fn newcomer(&self, search: &Search<'_>, vmid: Option<Vmid>) -> Result<Guest> {
         let Search { look, pve, selector, .. } = search;
-        let (Some(vmid), Some(node)) = (selector.vmid, selector.node.as_deref().filter(|node| *node != AUTO))
-        else {
-            return Err(Error::failed(format!(
-                "{selector} does not exist, and restoring it takes an id and a node"
-            ))
-            .help("give `vmid` and `node`, or set `pve_vmid` and `pve_node`"));
+        let (Some(vmid), Some(node)) = (vmid, selector.node.as_deref().filter(|node| *node != AUTO)) else {
+            return Err(Error::failed(format!("{selector} does not exist, and restoring it takes a node"))
+                .help("name one as `node` or `pve_node`"));
         };
         selector.name.as_deref().map_or(Ok(()), check_name)?;
         if let Some(pool) = &self.pool {
@@ -169,7 +169,8 @@ impl Restore {
         // The backup may be a template's, which PVE restores as one.
         search.allow_template =
             !self.replace || look.done(&label(kind)).is_some() || look.uncertain(&label(kind));
-        let (target, old) = match ready!(search.optional().await?) {
+        let (found, vmid) = search.pve.find_or_allocate(&search.selector).await?;
+        let (target, old) = match ready!(search.judge(found).await?) {
             Some(guest) if ready!(self.replaces(&search, &guest).await?) => {
                 (guest.clone(), Some(Box::new(guest)))
             }
@@ -178,7 +179,7 @@ impl Restore {
                     .help(leftover(&guest)));
             }
             Some(guest) => return Ok(Ready::Now(Seen::Done(guest))),
-            None => (self.newcomer(&search).await?, None),
+            None => (self.newcomer(&search, vmid).await?, None),
         };
         search.pve.usable(target.vmid)?;
         let contents = Contents::read(&search, target, &self.archive, storage, self.unique).await?;
@@ -193,7 +194,8 @@ impl Restore {
             ))
             .help("to overwrite it all the same, give its `name` as well"));
         }
-        Ok(Ready::Now(Seen::Due { contents, old }))
+        let automatic = old.is_none() && search.selector.vmid.is_none();
+        Ok(Ready::Now(Seen::Due { contents, old, automatic }))
     }
 
     fn request(&self, contents: &Contents, replaces: bool) -> Request {
@@ -216,14 +218,14 @@ impl Restore {
     }
 
     fn plan(&self, seen: Seen) -> Result<Plan> {
-        let (contents, old) = match seen {
+        let (contents, old, automatic) = match seen {
             Seen::Done(guest) => return Ok(Report::about(guest.subject()).into()),
-            Seen::Due { contents, old } => (contents, old),
+            Seen::Due { contents, old, automatic } => (contents, old, automatic),
         };
         let after = &contents.after;
-        let Guest { vmid, node, kind, .. } = after;
-        let step =
-            Step::api(label(*kind), self.request(&contents, old.is_some())).on_guest(*vmid).heavy(node);
+        let Guest { node, kind, .. } = after;
+        let step = Step::api(label(*kind), self.request(&contents, old.is_some())).heavy(node);
+        let step = claim_id(step, after, automatic);
         let mut step = snapshot::predict_none(contents.demands(step, old.as_deref()), after);
         let diff = if old.is_some() {
             step = step.requires_any(after.acl(), &["VM.Backup", "VM.Allocate"]);
@@ -283,7 +285,7 @@ impl Module for CtRestore {
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| {
-            if let (Seen::Due { contents, old: Some(old) }, false) = (&seen, self.destroy_unsaved) {
+            if let (Seen::Due { contents, old: Some(old), .. }, false) = (&seen, self.destroy_unsaved) {
                 contents.check_covers(old)?;
             }
             self.common.plan(seen)
