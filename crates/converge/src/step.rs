@@ -32,6 +32,7 @@ pub struct Done {
 }
 
 type Explain = Box<dyn Fn(&str) -> Option<String>>;
+type Excuse = Box<dyn Fn(&[String]) -> Option<Vec<String>>>;
 
 pub struct Step {
     pub(crate) label: String,
@@ -44,6 +45,7 @@ pub struct Step {
     pub(crate) predictions: Vec<Prediction>,
     pub(crate) raced: Vec<String>,
     pub(crate) explain: Option<Explain>,
+    pub(crate) excuse: Option<Excuse>,
     pub(crate) guest: Option<Vmid>,
     pub(crate) allocates: Option<Vmid>,
     pub(crate) unfenced: bool,
@@ -66,6 +68,7 @@ impl Step {
             predictions: Vec::new(),
             raced: Vec::new(),
             explain: None,
+            excuse: None,
             guest: None,
             allocates: None,
             unfenced: false,
@@ -189,6 +192,12 @@ impl Step {
     /// Turns PVE's text for a failure into a fix.
     pub fn explain(mut self, explain: impl Fn(&str) -> Option<String> + 'static) -> Self {
         self.explain = Some(Box::new(explain));
+        self
+    }
+
+    /// Reads the end of a failed task's log. If it gives warnings, the task did its work and the step is done.
+    pub fn excuse(mut self, excuse: impl Fn(&[String]) -> Option<Vec<String>> + 'static) -> Self {
+        self.excuse = Some(Box::new(excuse));
         self
     }
 

@@ -10,7 +10,7 @@ use super::fields::{check_id, field, rows, wire};
 use super::object::{Kind, PLAIN, RETURNS, Seen};
 use super::{any_guest, listed_guest};
 use crate::arguments::Presence;
-use crate::guest::{Naming, Ready, ready};
+use crate::guest::{Naming, Ready, check_ha, ready};
 
 const RULES: Version = Version::new(9, 0);
 const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), widest: '\u{ff}', ..PLAIN };
@@ -105,8 +105,8 @@ enum Requested {
 struct Resource {
     #[serde(flatten)]
     guest: Naming,
-    /// What HA should do with it. `present` keeps it running or stopped as it is; `absent` ends HA's management
-    /// and leaves the guest alone.
+    /// What HA should do with it. `present` keeps it running or stopped as it is; `disabled` stops it and clears
+    /// HA's error state; `absent` ends HA's management and leaves the guest alone.
     #[serde(default)]
     state: Requested,
     /// The HA group that places it, through PVE 8.
@@ -119,7 +119,7 @@ struct Resource {
     max_relocate: Option<u32>,
     /// A note.
     comment: Option<String>,
-    /// After changing the state to `started` or `stopped`, wait until HA has brought the guest there. By default true.
+    /// After changing the state to `started`, `stopped` or `disabled`, wait until HA has brought the guest there. By default true.
     wait: Option<bool>,
 }
 
@@ -179,12 +179,21 @@ impl Module for Resource {
             None => {}
         }
         let running = self.state == Requested::Started;
-        let awaited = (running || self.state == Requested::Stopped) && self.wait != Some(false);
+        let awaited = (running || matches!(self.state, Requested::Stopped | Requested::Disabled))
+            && self.wait != Some(false);
         if awaited && seen.sets("state").is_some() {
             look.pin(REQUESTED, || Ok(true.into()))?;
             return Ok(Ready::Now(Ok((seen, Some((guest.vmid, running))))));
         }
-        if look.pinned(REQUESTED).is_some() && !seen.writes() && pve.power(&guest).await?.running != running {
+        if look.pinned(REQUESTED).is_some()
+            && !seen.writes()
+            && let power = pve.power(&guest).await?
+            && power.running != running
+        {
+            // Disabling clears the error state, but only in the manager's next round.
+            if self.state != Requested::Disabled {
+                check_ha(&guest, &power)?;
+            }
             let wait = Wait::new(format!("HA to {} {guest}", if running { "start" } else { "stop" }));
             return Ok(Ready::After(
                 wait.help(

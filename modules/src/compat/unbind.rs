@@ -12,9 +12,8 @@ use serde_json::json;
 
 use super::guest::fenced;
 use super::{Front, SHUTDOWN_SECONDS};
-use crate::guest::{Description, Marker, at_work, hindrance};
+use crate::guest::{Description, Marker, at_work, follow_up, ha_at_work, hindrance};
 use crate::vm::drive::Drive;
-use crate::vm::power::follow_up;
 
 const FIELD: &str = "unbound";
 const SHUT_DOWN: &str = "shut down the container to take its mount points off";
@@ -102,7 +101,8 @@ pub(super) async fn take_off(front: &Front<'_>, guest: &Guest, timeout: Option<u
     if let Some(wait) = at_work(&front.pve, guest).await? {
         return Ok(Some(wait.into()));
     }
-    let (mut note, running) = (Note::of(guest)?.unwrap_or_default(), front.pve.power(guest).await?.running);
+    let power = front.pve.power(guest).await?;
+    let (mut note, running) = (Note::of(guest)?.unwrap_or_default(), power.running);
     if mounts.iter().any(|(slot, value)| note.mounts.get(slot) != Some(value)) || running && !note.running {
         check(front, guest, &Drive::all(guest)?).await?;
         note.mounts.extend(mounts);
@@ -112,6 +112,9 @@ pub(super) async fn take_off(front: &Front<'_>, guest: &Guest, timeout: Option<u
     if !running {
         let edits = mounts.into_keys().map(|slot| (slot, None)).collect();
         return write(front, guest, "take the mount points off", edits).await.map(Some);
+    }
+    if let Some(wait) = ha_at_work(guest, &power)? {
+        return Ok(Some(wait.into()));
     }
     if front.look.done(SHUT_DOWN).is_some() {
         return Ok(Some(follow_up(guest, "stop").into()));

@@ -1,5 +1,6 @@
 //! What all guest modules share: how a task names its guest, how it is told from a stranger's, and when to wait.
 
+mod ha;
 mod locks;
 mod marker;
 mod seek;
@@ -9,6 +10,7 @@ use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_at_work};
 pub(crate) use locks::{at_work, being_made, hindrance};
 pub(crate) use marker::{Description, Marker};
 pub(crate) use seek::{Sought, claim_id, seek};

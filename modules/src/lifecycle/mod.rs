@@ -3,7 +3,7 @@
 pub(crate) mod attempts;
 mod backup;
 pub(crate) mod disk;
-mod migrate;
+pub(crate) mod migrate;
 pub(crate) mod nic;
 pub(crate) mod snapshot;
 

@@ -9,9 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::drive::Drive;
-use super::power::follow_up;
 use crate::cluster::{acl, ha};
-use crate::guest::{Naming, Ready, hindrance, ready};
+use crate::guest::{Naming, Ready, follow_up, ha_at_work, hindrance, ready};
 use crate::image::seed::Leftovers;
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
@@ -109,11 +108,8 @@ impl VmDestroy {
         }
         if power.running {
             let asked = look.done(&stop_label(&guest)).is_some();
-            return Ok(if asked {
-                Ready::After(follow_up(&guest, "stop"))
-            } else {
-                Ready::Now(Seen::Running(guest))
-            });
+            let wait = ha_at_work(&guest, &power)?.or_else(|| asked.then(|| follow_up(&guest, "stop")));
+            return Ok(wait.map_or(Ready::Now(Seen::Running(guest)), Ready::After));
         }
         let isos = Leftovers::all(pve, &guest).await?;
         if !isos.is_empty() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Power, Report, Result, Spec, Step, Wait,
+    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Power, Report, Result, Spec, Step,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -12,10 +12,11 @@ use serde::Deserialize;
 use super::cloudinit::awaits_restart;
 use super::drive::apply_pending;
 use crate::arguments::refuse_if;
-use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
+use crate::guest::{
+    Description, FOLLOW_UP, Marker, Naming, Ready, at_work, check_ha, follow_up, ha_at_work, hindrance, ready,
+};
 
-/// HA acts in rounds of 10 s, and a reboot's start follows as a task of its own.
-const FOLLOW_UP: Duration = Duration::from_secs(300);
+const SHUTDOWN_SECONDS: u32 = 180;
 
 pub(super) static SPEC: Spec = Spec::pve::<VmPower>("vm_power")
     .returns(&[super::VMID, super::NAME, super::NODE, ("status", "`running` or `stopped`.")])
@@ -37,7 +38,8 @@ pub(crate) struct VmPower {
     pub only_if_needed: bool,
     /// Seconds for the guest to shut itself down; 180 by default.
     pub timeout: Option<u32>,
-    /// With `stopped`: cut the power if the guest has not shut down by then. With `timeout: 0`, at once.
+    /// With `stopped`: cut the power if the guest has not shut down by then. With `timeout: 0`, at once. Under
+    /// HA, a VM's power is always cut by then, and a container's only with `timeout: 0`.
     #[serde(default)]
     pub force: bool,
 }
@@ -66,14 +68,31 @@ fn label(verb: &str, guest: &Guest) -> String {
     format!("{} the {}", if verb == "shutdown" { "shut down" } else { verb }, guest.kind.noun())
 }
 
-/// The wait for a state that PVE has accepted a request for and not yet reached.
-pub(crate) fn follow_up(guest: &Guest, to: &str) -> Wait {
-    Wait::new(format!("{guest} to {to}"))
-        .at_most(FOLLOW_UP)
-        .help("its task log, or `ha-manager status` for an HA guest, may say why")
-}
-
 impl VmPower {
+    fn seconds(&self) -> u32 {
+        self.timeout.unwrap_or(SHUTDOWN_SECONDS)
+    }
+
+    /// HA has its own rule for a guest that outlasts a shutdown, whatever `force` says.
+    fn warning_under_ha(&self, guest: &Guest) -> Result<Option<String>> {
+        let seconds = self.seconds();
+        if seconds == 0 {
+            return Err(Error::failed(format!(
+                "with `timeout: 0`, HA would cut the power of {guest} at once"
+            ))
+            .help("set `force: true` if that is meant"));
+        }
+        Ok(match (guest.kind, self.force) {
+            (GuestKind::Vm, false) => {
+                Some(format!("HA cuts the power of {guest} unless it shuts down within {seconds} s"))
+            }
+            (GuestKind::Container, true) => {
+                Some(format!("under HA, `force` has no effect on {guest} unless `timeout` is 0"))
+            }
+            _ => None,
+        })
+    }
+
     fn verb(&self, power: &Power) -> Option<&'static str> {
         match self.state {
             State::Started if !power.running => Some("start"),
@@ -126,12 +145,15 @@ impl VmPower {
             }
         }
         if let Some(verb) = verb {
+            let stops = self.state == State::Stopped;
+            let patience = FOLLOW_UP + Duration::from_secs(if stops { self.seconds().into() } else { 0 });
+            if stops || verb == "start" {
+                check_ha(&guest, &power)?;
+            }
             if look.done(&label(verb, &guest)).is_some() {
+                let to = if stops { "be stopped by HA" } else { "be started by HA" };
                 return match power.ha_managed {
-                    true => Ok(Ready::After(follow_up(
-                        &guest,
-                        if verb == "start" { "be started by HA" } else { "be stopped by HA" },
-                    ))),
+                    true => Ok(Ready::After(follow_up(&guest, to).at_most(patience))),
                     false => Err(Error::failed(format!(
                         "PVE did {} but {guest} is {}",
                         label(verb, &guest),
@@ -147,6 +169,9 @@ impl VmPower {
                 && let Some(wait) = hindrance(look, pve, &guest).await?
             {
                 return Ok(Ready::After(wait));
+            }
+            if stops && let Some(wait) = ha_at_work(&guest, &power)? {
+                return Ok(Ready::After(wait.at_most(patience)));
             }
             // Only a forecast has use for the config, and with it the whole of what a restart applies.
             if look.check_mode() {
@@ -182,9 +207,13 @@ impl Module for VmPower {
         seen.plan(|Seen { guest, power, verb }| {
             let report = Report::about(guest.subject()).with("status", status(power.running));
             let Some(verb) = verb else { return Ok(report.into()) };
+            let report = match power.ha_managed && verb == "shutdown" {
+                true => report.warn_all(self.warning_under_ha(&guest)?),
+                false => report,
+            };
             let mut request = Request::post(guest.path(&format!("/status/{verb}")));
             if matches!(verb, "shutdown" | "reboot") {
-                request = request.param("timeout", self.timeout.unwrap_or(180));
+                request = request.param("timeout", self.seconds());
             }
             if verb == "shutdown" && self.force {
                 request = request.param("forceStop", 1);

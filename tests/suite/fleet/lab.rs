@@ -166,11 +166,13 @@ impl Lab {
             .count()
     }
 
-    /// Runs each command that a failure's help gave as "on NODE, run `...`" or "run `...` on NODE".
+    /// Runs each command that a failure's help or a warning gave as "on NODE, run `...`" or "run `...` on NODE".
     #[track_caller]
     pub fn follow_advice(&self, ran: &Ran) -> usize {
         let advice = regex::Regex::new(r"on (pve\d), run `([^`]+)`|run `([^`]+)` on (pve\d)").unwrap();
-        let messages: Vec<_> = ran.tasks().into_iter().map(|task| task.result["msg"].to_string()).collect();
+        let said =
+            |key| ran.tasks().into_iter().filter_map(move |task| Some(task.result.get(key)?.to_string()));
+        let messages: Vec<_> = said("msg").chain(said("warnings")).collect();
         let found = messages.iter().flat_map(|message| advice.captures_iter(message));
         let commands: std::collections::BTreeSet<_> = found
             .map(|found| {

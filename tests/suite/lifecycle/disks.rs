@@ -168,3 +168,22 @@ fn a_plan_knows_that_an_attached_volume_is_no_longer_unused() {
     lab.plan("").success().never_says("destroys");
     assert_eq!(lab.run().success().changed(), 2);
 }
+
+#[test]
+fn plain_lvm_takes_qcow2_only_as_a_volume_chain() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply(
+        "
+        - pve_storage: {name: thick, type: lvm, vgname: one, content: [images]}
+        - pve_storage: {name: chain, type: lvm, vgname: two, content: [images], options: {snapshot-as-volume-chain: true}}
+        ",
+    )
+    .success();
+    lab.refuses("- vm_disk: {disk: scsi0, storage: thick, format: qcow2}").says("only raw");
+    lab.refuses("- vm_disk: {disk: scsi1, storage: thick, size: 1G, format: qcow2}").says("only raw");
+    lab.refuses("- vm_disk: {disk: scsi0, storage: chain, format: vmdk}").says("not vmdk");
+    lab.play("- vm_disk: {disk: scsi0, storage: chain, format: qcow2}")
+        .plan("")
+        .success()
+        .says("scsi0.format");
+}

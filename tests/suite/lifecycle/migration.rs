@@ -167,3 +167,79 @@ fn a_dead_migrations_lock_says_where_its_copies_are() {
     let ran = lab.play("- vm_migrate: {target: pve2}").run_with("-e pve_lock_timeout=1");
     ran.exits(2).says("qm unlock 101").says("pvesm list STORAGE --vmid 101");
 }
+
+#[test]
+fn a_disk_that_pve_could_not_free_after_a_move_is_named_with_a_fix_that_works() {
+    let container =
+        "guests: [{vmid: 101, type: lxc, name: web1, running: true, config: {rootfs: 'local-lvm:2'}}]";
+    let vm = with_web1("scsi1: 'local-lvm:4'", "running: true");
+    for (cluster, task) in [
+        (&*vm, "- vm_migrate: {target: pve2}"),
+        (&vm, "- node_drain: {node: pve1}"),
+        (&vm, "- vm_disk: {disk: scsi1, storage: ceph}"),
+        (container, "- ct_migrate: {target: pve2, restart: true}"),
+    ] {
+        let lab = Lab::new(cluster);
+        lab.sim.hold_storage_lock("pve1", "local-lvm", f64::INFINITY).unwrap();
+        let ran = lab.apply(task).success();
+        lab.sim.release_locks();
+        assert_eq!((ran.changed(), lab.sim.state().strays().len()), (1, 1), "{ran}");
+        assert_eq!(lab.follow_advice(&ran), 1, "{ran}");
+        assert!(lab.guest(101).running && lab.sim.state().strays().is_empty());
+        lab.settled().never_says("pvesm");
+    }
+}
+
+#[test]
+fn a_container_that_does_not_shut_down_stays_where_it_is() {
+    let lab = Lab::new(
+        "guests: [{vmid: 101, type: lxc, name: web1, running: true, behaviour: {ignores_shutdown: true}}]",
+    );
+    lab.apply("- ct_migrate: {target: pve2, restart: true, timeout: 5}").exits(2).says("raise `timeout`");
+    assert_eq!((lab.guest(101).node.as_str(), lab.guest(101).running), ("pve1", true));
+}
+
+#[test]
+fn a_volume_that_cannot_be_streamed_to_the_target_storage_is_refused() {
+    let lab = |config: &str, more: &str| {
+        let storages = "storages: [{name: tank, type: zfspool}, {name: thin, type: lvmthin}, \
+                        {name: files, type: dir, content: [images]}]\ntemplates: []";
+        Lab::new(&format!("{storages}\nguests: [{{vmid: 101, name: web1, config: {{{config}}}, {more}}}]"))
+    };
+    let task = "- vm_migrate: {target: pve2, target_storage: thin}";
+    let raw = "- pve_api: {method: POST, path: /nodes/pve1/qemu/101/migrate, \
+               params: {target: pve2, targetstorage: thin, online: true, with-local-disks: true}}";
+    for (config, more, slot) in [
+        ("scsi0: 'tank:1'", "", "scsi0"),
+        ("scsi0: 'files:vm-101-disk-0.qcow2,size=1G'", "", "scsi0"),
+        ("scsi0: 'tank:1', ide2: 'tank:cloudinit'", "running: true", "ide2"),
+        ("scsi0: 'tank:1', tpmstate0: 'tank:1'", "running: true", "tpmstate0"),
+    ] {
+        let lab = lab(&config.replace("files:vm", "files:101/vm"), more);
+        lab.refuses(task).says(&format!("{slot}, on the local")).says("`thin`");
+        lab.apply(raw).exits(2).says("cannot migrate from storage type");
+    }
+    let mirrored = lab("scsi0: 'tank:1'", "running: true");
+    mirrored.apply(task).success();
+    assert!(mirrored.value(101, "scsi0").starts_with("thin:"));
+}
+
+#[test]
+fn a_replicated_guest_goes_to_a_node_that_has_its_copy() {
+    let lab = Lab::new(
+        "
+nodes: [{name: pve1}, {name: pve2, memory_gib: 8}, {name: pve3, memory_gib: 512}]
+storages: [{name: tank, type: zfspool}]
+templates: []
+guests:
+  - {vmid: 101, name: web1, running: true, replicated_to: [pve2], config: {scsi0: 'tank:1'}}
+  - {vmid: 102, name: cold, replicated_to: [pve2], config: {scsi0: 'tank:1'}}
+  - {vmid: 200, type: lxc, name: big, running: true, replicated_to: [pve2], config: {memory: 16384, rootfs: 'tank:1'}}
+",
+    );
+    lab.refuses("- vm_migrate: {target: pve3}").says("replicated to pve2");
+    lab.play("- node_drain: {node: pve1, restart_containers: true}\n- vm_migrate: {away_from: pve2}");
+    lab.plan("").success();
+    lab.run().success();
+    assert_eq!([1, 2, 3].map(|n| on(&lab, &format!("pve{n}"))), [[101], [102], [200]]);
+}

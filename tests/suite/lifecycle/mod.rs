@@ -4,6 +4,7 @@ pub mod backups;
 mod disks;
 mod examples;
 mod faults;
+mod high_availability;
 mod migration;
 mod restores;
 mod rights;

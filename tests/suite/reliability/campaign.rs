@@ -58,14 +58,14 @@ fn campaign(count: u32, seed: u64) {
     }
     lab.sim.clear_faults();
     lab.sim.wait_idle();
-    // A migration that dies with its node leaves copies of disks, on either side.
+    // A migration that dies with its node leaves copies of disks, on either side, and so does one that times out on
+    // its storage's lock.
     let mut state = lab.sim.state();
-    let died = |task: &&TaskRecord| {
-        task.kind == "qmigrate"
-            && task.node == node
-            && task.exit_status.as_deref() == Some("unexpected status")
+    let untidy = |task: &&TaskRecord| match task.exit_status.as_deref() {
+        Some("unexpected status") => task.kind == "qmigrate" && task.node == node,
+        end => end == Some("migration problems"),
     };
-    let cut_off = state.tasks.iter().filter(died).map(|task| task.id.clone()).collect::<Vec<_>>();
+    let cut_off = state.tasks.iter().filter(untidy).map(|task| task.id.clone()).collect::<Vec<_>>();
     let copies = state.strays().into_iter().filter(|volume| cut_off.contains(&volume.owner.to_string()));
     let copies = copies.map(|volume| (volume.node.clone(), volume.volid.clone())).collect::<Vec<_>>();
     state.volumes.retain(|volume| !copies.contains(&(volume.node.clone(), volume.volid.clone())));

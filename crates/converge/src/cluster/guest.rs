@@ -78,6 +78,8 @@ pub struct Power {
     /// Changes whenever the guest is really restarted.
     pub pid: Option<u64>,
     pub ha_managed: bool,
+    /// The HA manager's state for the guest, unless that is `started` or `stopped`; `queued` before it has one.
+    pub ha_busy: Option<String>,
     /// The state comes from a forecast, so nothing inside the guest can be asked.
     pub foreseen: bool,
 }
@@ -186,6 +188,8 @@ impl Power {
             Some("stopped") => false,
             _ => return Err(Error::odd_reply(format!("PVE gives no known status for {guest}"), reply)),
         };
+        let ha_managed = reply.pointer("/ha/managed").is_some_and(flag);
+        let ha_state = reply.pointer("/ha/state").and_then(Json::as_str).unwrap_or("queued");
         Ok(Self {
             running,
             paused: matches!(
@@ -193,7 +197,8 @@ impl Power {
                 Some("paused" | "suspended" | "prelaunch")
             ),
             pid: reply.get("pid").and_then(number),
-            ha_managed: reply.pointer("/ha/managed").is_some_and(flag),
+            ha_managed,
+            ha_busy: (ha_managed && !matches!(ha_state, "started" | "stopped")).then(|| ha_state.to_owned()),
             foreseen: false,
         })
     }
@@ -218,6 +223,7 @@ impl Pve<'_> {
         };
         if let Some(state) = self.fact(&guest.ha_fact()) {
             power.ha_managed = !state.is_null() && state != "ignored";
+            power.ha_busy = None;
         }
         Ok(power)
     }

@@ -223,7 +223,11 @@ impl Call<'_> {
                     end
                 }
             };
-        self.warnings.extend(end?.warnings.iter().map(|warning| format!("{}: {warning}", step.label)));
+        let warnings = match end {
+            Ok(end) => end.warnings,
+            Err(error) => step.excuse.as_ref().and_then(|excuse| excuse(error.log())).ok_or(error)?,
+        };
+        self.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", step.label)));
         Ok(reply)
     }
 }

@@ -17,6 +17,22 @@ pub(super) fn routes(table: &mut Table) {
     table.add("GET /cluster/resources", resources).params(&[one_of("type", "vm|storage|node|sdn")]);
     table.add("GET /cluster/nextid", next_id).params(&[vmid("vmid")]);
     table.add("GET /cluster/options", options);
+    table.add("GET /cluster/replication", replication_jobs);
+}
+
+async fn replication_jobs(call: Call) -> Outcome<Vec<Value>> {
+    let world = call.sim.world();
+    let seen =
+        world.guests.values().filter(|guest| call.allows(&format!("/vms/{}", guest.vmid), &["VM.Audit"]));
+    let jobs = seen.flat_map(|Guest { vmid, node, replicated_to, .. }| {
+        replicated_to.iter().enumerate().map(move |(number, target)| {
+            json!({
+                "id": format!("{vmid}-{number}"), "type": "local", "guest": vmid, "jobnum": number,
+                "source": node, "target": target,
+            })
+        })
+    });
+    Ok(jobs.collect())
 }
 
 async fn version(call: Call) -> Outcome<Value> {

@@ -8,6 +8,7 @@ mod backup;
 mod call;
 mod cluster;
 mod dispatch;
+mod ha_manager;
 mod lxc;
 mod nodes;
 mod objects;

@@ -164,6 +164,9 @@ fn make_guest(world: &mut World, spec: &GuestSpec) -> Outcome<Guest> {
     if spec.kind == GuestKind::Qemu {
         world.add_identity(&mut guest.config);
     }
+    for node in &spec.replicated_to {
+        world.node(node)?;
+    }
     if let Some(pool) = &spec.pool {
         world.pools.entry(pool.clone()).or_default();
     }
@@ -176,6 +179,7 @@ fn make_guest(world: &mut World, spec: &GuestSpec) -> Outcome<Guest> {
         running: spec.running,
         pool: spec.pool.clone(),
         ha: spec.ha,
+        replicated_to: spec.replicated_to.clone(),
         pending: spec.pending.clone(),
         behaviour: spec.behaviour.clone(),
         snapshots,

@@ -27,6 +27,9 @@ pub struct GuestSpec {
     /// Puts the guest under HA, with this requested state.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ha: Option<HaState>,
+    /// Gives it a replication job to each of these nodes.
+    #[serde(skip_serializing_if = "is_default")]
+    pub replicated_to: Vec<String>,
     /// Proxmox VE's own keys. The volumes that it names are created; `STORAGE:GIB` and
     /// `STORAGE:cloudinit` allocate one, and a NIC without a MAC gets one.
     pub config: Config,

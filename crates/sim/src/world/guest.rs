@@ -27,6 +27,8 @@ pub struct Guest {
     pub paused: bool,
     pub pool: Option<String>,
     pub ha: Option<HaState>,
+    /// The nodes that its replication jobs send to.
+    pub replicated_to: Vec<String>,
     /// Every boot so far, oldest first.
     pub boots: Vec<Boot>,
     /// Files written through the guest agent.
@@ -42,6 +44,18 @@ pub struct Guest {
     pub(crate) booting_since: Option<Instant>,
     #[serde(skip)]
     pub(crate) processes: BTreeMap<u64, Process>,
+    #[serde(skip)]
+    pub(crate) ha_activity: Option<HaActivity>,
+}
+
+/// The HA manager's state for a guest, when that is neither `started` nor `stopped`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HaActivity {
+    /// The manager has yet to see the new resource.
+    Queued,
+    Stopping,
+    Migrating,
+    Failed,
 }
 
 /// What a guest really received at one boot.
@@ -144,6 +158,17 @@ impl Guest {
 
     pub(crate) fn agent_enabled(&self) -> bool {
         self.config.get("agent").is_some_and(|text| property::parse(text, "enabled").flag("enabled"))
+    }
+
+    /// The state that the HA manager has recorded for it.
+    pub(crate) fn ha_status(&self) -> Option<&'static str> {
+        match self.ha_activity {
+            Some(HaActivity::Queued) => None,
+            Some(HaActivity::Stopping) => Some("request_stop"),
+            Some(HaActivity::Migrating) => Some("migrate"),
+            Some(HaActivity::Failed) => Some("error"),
+            None => Some(if self.ha == Some(HaState::Started) { "started" } else { "stopped" }),
+        }
     }
 
     pub(crate) fn is_ha_managed(&self) -> bool {

@@ -24,7 +24,7 @@ pub use config::Config;
 pub use files::Layout;
 pub(crate) use files::{Files, split_file_volid};
 pub use guest::{Boot, Guest};
-pub(crate) use guest::{Process, Snapshot};
+pub(crate) use guest::{HaActivity, Process, Snapshot};
 pub(crate) use objects::Entries;
 pub use volumes::Volume;
 pub(crate) use volumes::{NewVolume, storage_of, volume_owner};

@@ -93,6 +93,7 @@ pub(crate) struct Seen {
     context: Context,
     settings: Settings,
     values: Map,
+    warning: Option<String>,
 }
 
 impl VmDisk {
@@ -201,7 +202,7 @@ impl Module for VmDisk {
         search.allow_template = self.allow_template;
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
         let mut drive = self.drive(&guest)?;
-        let (mut destruction, mut relocation, mut growth) = (None, None, None);
+        let (mut destruction, mut relocation, mut growth, mut warning) = (None, None, None, None);
         let mut volume = json!(drive.as_ref().map(Drive::volume));
         if self.state != State::Present {
             volume = look.pin("volume", || Ok(volume))?;
@@ -214,6 +215,7 @@ impl Module for VmDisk {
             }
             (Some(drive), State::Present) => {
                 relocation = ready!(Relocation::observe(self, &search, &guest, drive).await?);
+                warning = relocate::unfreed(self, &search, &guest, drive).await?;
                 if let Some(size) = self.size.filter(|size| drive.size() != Some(*size)) {
                     let resize = DiskResize { guest: self.guest.clone(), disk: self.disk.clone(), size };
                     let seen = resize.observe(look).await?;
@@ -222,7 +224,8 @@ impl Module for VmDisk {
             }
             (None, State::Present) => {
                 if let (Some(id), Some(format)) = (&self.storage, self.format) {
-                    relocate::check_format(&pve.storage(&guest.node, id, Some("images")).await?, format)?;
+                    relocate::check_format(pve, &pve.storage(&guest.node, id, Some("images")).await?, format)
+                        .await?;
                 }
             }
             (_, State::Detached) | (None, State::Absent) => {}
@@ -232,18 +235,19 @@ impl Module for VmDisk {
         let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
         let settings = self.settings(drive.is_none())?;
         let context = Context::observe(look, pve, guest, &settings, false).await?;
-        Ok(Ready::Now(Seen { destruction, relocation, growth, context, settings, values }))
+        Ok(Ready::Now(Seen { destruction, relocation, growth, context, settings, values, warning }))
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { destruction, relocation, growth, context, settings, values }| {
+        seen.plan(|Seen { destruction, relocation, growth, context, settings, values, warning }| {
             // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
             let growth = growth.map(|(resize, seen)| resize.plan(seen)).transpose()?;
             match (destruction, relocation, growth) {
                 (Some(destruction), ..) => Ok(destruction.plan(&context.guest)),
                 (_, Some(relocation), _) => relocation.plan(self, &context.guest),
                 (.., Some(plan @ (Plan::Change(_) | Plan::Wait(_)))) => Ok(plan),
-                _ => Update::new(context, &settings).plan(|report: Report| report.with_all(values)),
+                _ => Update::new(context, &settings)
+                    .plan(|report: Report| report.with_all(values).warn_all(warning)),
             }
         })
     }

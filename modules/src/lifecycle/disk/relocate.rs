@@ -1,12 +1,14 @@
 //! Moving a disk to another storage or format.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Plan, Report, Result, Step, Storage};
-use pvbook_pve::Request;
+use pvbook_converge::{Change, Diff, Error, Guest, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_pve::{Request, flag};
 
 use super::{Format, VmDisk};
 use crate::guest::{Ready, Search, at_work, hindrance};
 use crate::lifecycle::snapshot::holder_of;
-use crate::vm::drive::Drive;
+use crate::vm::drive::{Drive, left_behind};
+
+const SOURCE: &str = "volume before the move";
 
 pub(super) struct Relocation {
     drive: Drive,
@@ -19,15 +21,51 @@ fn format_of(drive: &Drive) -> &str {
 }
 
 /// A move to a storage that lacks the format would quietly end in another.
-pub(super) fn check_format(storage: &Storage, format: Format) -> Result<()> {
+pub(super) async fn check_format(pve: &Pve<'_>, storage: &Storage, format: Format) -> Result<()> {
     let Storage { id, kind, .. } = storage;
-    if format == Format::Raw
-        || !matches!(kind.as_str(), "lvmthin" | "rbd" | "zfspool" | "zfs" | "btrfs" | "iscsi" | "iscsidirect")
-    {
-        return Ok(());
-    }
-    Err(Error::setup(format!("storage `{id}`, of type {kind}, holds only raw disks, not {}", format.word()))
-        .help("leave `format` out"))
+    let holds = match kind.as_str() {
+        _ if format == Format::Raw => return Ok(()),
+        "lvm" if is_volume_chain(pve, id).await? => match format {
+            Format::Qcow2 => return Ok(()),
+            _ => "raw and qcow2",
+        },
+        "lvm" | "lvmthin" | "rbd" | "zfspool" | "zfs" | "btrfs" | "iscsi" | "iscsidirect" => "raw",
+        _ => return Ok(()),
+    };
+    Err(Error::setup(format!(
+        "storage `{id}`, of type {kind}, holds only {holds} disks, not {}",
+        format.word()
+    ))
+    .help("leave `format` out"))
+}
+
+async fn is_volume_chain(pve: &Pve<'_>, id: &str) -> Result<bool> {
+    let definitions = pve.shared("/storage", &[]).await?;
+    let own = definitions.as_array().into_iter().flatten().find(|definition| definition["storage"] == id);
+    Ok(own.is_some_and(|definition| flag(&definition["snapshot-as-volume-chain"])))
+}
+
+fn label(slot: &str, storage: &str) -> String {
+    format!("move {slot} to {storage}")
+}
+
+/// The warning for the volume that this task's move was to free, if it is still there. PVE ends the move with `OK`
+/// all the same.
+pub(super) async fn unfreed(
+    task: &VmDisk,
+    search: &Search<'_>,
+    guest: &Guest,
+    drive: &Drive,
+) -> Result<Option<String>> {
+    let Search { look, pve, .. } = search;
+    let moved = look.done(&label(&drive.slot, drive.storage().unwrap_or_default())).is_some();
+    let Some(source) = look.pinned(SOURCE).filter(|_| moved && !task.keep_source && !look.check_mode())
+    else {
+        return Ok(None);
+    };
+    let mut old = drive.clone();
+    old.props.set("file", source.as_str().unwrap_or_default())?;
+    Ok(old.stored_size(pve, guest).await.map(|_| left_behind(&guest.node, old.volume())))
 }
 
 impl Relocation {
@@ -50,7 +88,9 @@ impl Relocation {
             )));
         };
         let storage = pve.storage(&guest.node, id, Some("images")).await?;
-        task.format.map_or(Ok(()), |format| check_format(&storage, format))?;
+        if let Some(format) = task.format {
+            check_format(pve, &storage, format).await?;
+        }
         if guest.pending.contains_key(slot) {
             return Err(Error::failed(format!("{slot} of {guest} has a change that waits for a restart"))
                 .help("restart it before moving the disk"));
@@ -75,6 +115,7 @@ impl Relocation {
             ))
             .help("remove the snapshot first, or set `keep_source: true`"));
         }
+        search.look.pin(SOURCE, || Ok(drive.volume().into()))?;
         Ok(Ready::Now(Some(Self { drive: drive.clone(), storage })))
     }
 
@@ -100,7 +141,7 @@ impl Relocation {
         if task.keep_source {
             drive.set_aside(&mut after);
         }
-        let step = Step::api(format!("move {slot} to {}", storage.id), request)
+        let step = Step::api(label(slot, &storage.id), request)
             .on_guest(guest.vmid)
             .heavy(&guest.node)
             .loads(&storage)

@@ -1,13 +1,13 @@
 //! One guest's migration: choosing its node, the request, and waiting for HA and for its arrival.
 
 use pvbook_converge::{Diff, Error, Guest, GuestKind, Impact, Look, Newcomer, Node, Pve, Result, Step, Wait};
-use pvbook_pve::Request;
 use pvbook_pve::props::Props;
+use pvbook_pve::{NodeName, Request};
 
-use super::route::{Route, check_copies, snippets_left_behind};
-use crate::guest::{Ready, at_work, hindrance};
+use super::outcome::interpret;
+use super::route::{Route, check_copies, replicas, snippets_left_behind};
+use crate::guest::{Ready, at_work, follow_up, ha_at_work, hindrance};
 use crate::lifecycle::attempts::Attempts;
-use crate::vm::power::follow_up;
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Manner<'a> {
@@ -76,11 +76,14 @@ impl Journey {
         if let Some(wait) = hindrance(look, pve, &guest).await?.or(at_work(pve, &guest).await?) {
             return Ok(Ready::After(wait));
         }
+        let power = pve.power(&guest).await?;
+        if let Some(wait) = ha_at_work(&guest, &power)? {
+            return Ok(Ready::After(wait));
+        }
         if look.done(&label).is_some() {
             // Under HA the task only files a request.
             return Ok(Ready::After(follow_up(&guest, &format!("be moved off {} by HA", guest.node))));
         }
-        let power = pve.power(&guest).await?;
         if let Some(help) = manner.if_running.filter(|_| power.running) {
             return Err(Error::failed(format!("{guest} is running")).help(help));
         }
@@ -124,7 +127,7 @@ impl Journey {
                     .requires(guest.acl(), "VM.Config.Disk");
             }
         }
-        crate::vm::cloudinit::explain_arrival(step, &guest, &route.copies)
+        interpret(step, &guest, &route.copies)
     }
 }
 
@@ -136,7 +139,17 @@ async fn choose(
     storage: Option<&str>,
 ) -> Result<Route> {
     let (mut routes, mut reasons) = (Vec::new(), Vec::<Error>::new());
+    let replicas = replicas(pve, guest).await?;
+    let live = running && guest.kind == GuestKind::Vm;
     for node in choices.iter().filter(|node| node.name != guest.node) {
+        if live && !replicas.is_empty() && !replicas.contains(&node.name) {
+            let names = replicas.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
+            reasons.push(
+                Error::failed(format!("it is replicated to {names}, and PVE moves it live to no other node"))
+                    .help("stop it first, or add a replication job for the target"),
+            );
+            continue;
+        }
         match Route::to(pve, guest, node, storage).await {
             Ok(route) => routes.push(route),
             Err(problems) => reasons.extend(problems.split()),
@@ -153,7 +166,14 @@ async fn choose(
         let memory_bytes = if running { crate::vm::memory_bytes(guest.get("memory")) } else { 0 };
         let name = format!("{guest} from {}", guest.node);
         let eligible = routes.iter().map(|route| route.target.clone()).collect::<Vec<_>>();
-        let chosen = pve.place(&Newcomer { kind: guest.kind, name: &name, memory_bytes }, &eligible).await;
+        let newcomer = Newcomer { kind: guest.kind, name: &name, memory_bytes };
+        // A node that has a replica is sent only what has changed.
+        let preferred = eligible.iter().filter(|node| replicas.contains(node)).cloned().collect::<Vec<_>>();
+        let mut chosen =
+            pve.place(&newcomer, if preferred.is_empty() { &eligible } else { &preferred }).await;
+        if chosen.is_err() && !preferred.is_empty() {
+            chosen = pve.place(&newcomer, &eligible).await;
+        }
         let chosen = chosen.map_err(|error| error.help("name one node as the target to overcommit it"))?;
         routes.retain(|route| route.target == chosen);
     }

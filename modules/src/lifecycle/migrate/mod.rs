@@ -2,6 +2,7 @@
 
 pub(super) mod drain;
 mod journey;
+pub(crate) mod outcome;
 mod route;
 
 use pvbook_converge::{Change, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
@@ -45,7 +46,7 @@ pub(crate) struct CtMigrate {
     /// Shut a running container down, and start it again on the target.
     #[serde(default)]
     restart: bool,
-    /// With `restart`: seconds for it to shut down before it is killed; 180 by default.
+    /// With `restart`: seconds for it to shut down; 180 by default. One that takes longer is not moved.
     timeout: Option<u32>,
 }
 

@@ -1,8 +1,10 @@
 //! What a guest needs of another node, checked before PVE has copied anything.
 
+use std::collections::BTreeSet;
+
 use pvbook_converge::{Error, Guest, GuestKind, Node, Pve, Result, Storage};
-use pvbook_pve::NodeName;
 use pvbook_pve::props::Props;
+use pvbook_pve::{NodeName, text};
 
 use crate::lifecycle::snapshot::holder_of;
 use crate::vm::drive::{Drive, bus, is_mount};
@@ -57,10 +59,40 @@ impl Route {
     }
 }
 
-/// Refuses a local volume that PVE cannot copy to any node.
+/// The other nodes that hold a replica of the guest.
+pub(super) async fn replicas(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<NodeName>> {
+    let (storages, drives) = (pve.storages(&guest.node).await?, Drive::all(guest)?);
+    let holds_one = |storage: &Storage| drives.iter().any(|drive| drive.storage() == Some(&storage.id));
+    if !storages.iter().any(|storage| storage.kind == "zfspool" && holds_one(storage)) {
+        return Ok(Vec::new());
+    }
+    let (listed, vmid) = (pve.shared_now("/cluster/replication", &[]).await?, guest.vmid.to_string());
+    let jobs = listed.as_array().into_iter().flatten();
+    // A migration swaps a job's two ends, so taking both also holds after one that is only foreseen.
+    let ends = jobs
+        .filter(|job| job.get("guest").and_then(text).as_ref() == Some(&vmid))
+        .flat_map(|job| [&job["source"], &job["target"]]);
+    let nodes = ends.filter_map(|node| node.as_str()?.parse().ok()).filter(|node| *node != guest.node);
+    Ok(nodes.collect::<BTreeSet<_>>().into_iter().collect())
+}
+
+/// Why two storages have no stream format in common for a volume. A third party's plugin is left to PVE.
+fn no_stream(from: &Storage, volume: &str, to: &Storage) -> Option<&'static str> {
+    let blocks = |storage: &Storage| matches!(storage.kind.as_str(), "lvm" | "lvmthin" | "rbd");
+    let other = |storage: &Storage| {
+        blocks(storage) || matches!(storage.kind.as_str(), "dir" | "nfs" | "cifs" | "btrfs")
+    };
+    if (from.kind == "zfspool" && other(to)) || (other(from) && to.kind == "zfspool") {
+        return Some("PVE sends such a volume from ZFS only to ZFS, and to ZFS from nothing else");
+    }
+    let is_image = volume.ends_with(".qcow2") || volume.ends_with(".vmdk");
+    (is_image && blocks(to)).then_some("PVE sends an image file only to a file storage")
+}
+
+/// Refuses a local volume that PVE cannot copy.
 pub(super) async fn check_copies(pve: &Pve<'_>, guest: &Guest, route: &Route, running: bool) -> Result<()> {
     let live = running && guest.kind == GuestKind::Vm;
-    for (slot, _) in &route.copies {
+    for (slot, receiver) in &route.copies {
         let drive =
             Drive { slot: slot.clone(), props: Props::parse(slot, guest.get(slot).unwrap_or_default())? };
         let (id, name) = drive.volume().split_once(':').unwrap_or_default();
@@ -72,6 +104,11 @@ pub(super) async fn check_copies(pve: &Pve<'_>, guest: &Guest, route: &Route, ru
                 .help("move it to another storage first, which makes it whole"));
         }
         let source = pve.storage(&guest.node, id, None).await?;
+        let mirrored = live && !drive.is_cloud_init() && !matches!(family(slot), "tpmstate" | "unused");
+        if !mirrored && let Some(why) = no_stream(&source, name, receiver) {
+            return Err(stuck(format!("cannot be sent to `{}`: {why}", receiver.id))
+                .help("choose another `target_storage`, or move the volume to one of that type first"));
+        }
         // Under a running VM, ZFS carries snapshots only if it is replicated. That is left to PVE.
         let carries =
             source.kind == "zfspool" || (!live && (source.kind == "btrfs" || name.ends_with(".qcow2")));

@@ -4,10 +4,9 @@ use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Impact, Plan, Repor
 use pvbook_pve::Request;
 
 use super::list::{self, Entry};
-use crate::guest::{Ready, Search, at_work, ready};
+use crate::guest::{Ready, Search, at_work, follow_up, ready};
 use crate::lifecycle::attempts::has_run;
 use crate::vm::drive::keep_unused;
-use crate::vm::power::follow_up;
 use crate::vm::settings::password;
 
 const START: &str = "start the guest after its rollback";

@@ -5,7 +5,7 @@ use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
 use crate::guest::{Ready, Search, hindrance};
-use crate::vm::cloudinit::explain_arrival;
+use crate::lifecycle::migrate::outcome::interpret;
 use crate::vm::drive::Drive;
 
 pub(crate) struct Move {
@@ -84,7 +84,7 @@ impl Move {
             .requires(guest.acl(), "VM.Migrate")
             .predicts(after);
         let step = self.receiving.iter().fold(step, |step, (_, storage)| step.loads(storage));
-        let step = explain_arrival(step, guest, &self.receiving);
+        let step = interpret(step, guest, &self.receiving);
         let diff = Diff::value("node", Some(guest.node.to_string()), Some(destination.to_string()));
         Ok(Change::new(report).step(step).diff(diff).into())
     }

@@ -4,7 +4,7 @@ mod forecast;
 
 use pvbook_converge::{Error, Guest, Result};
 use pvbook_pve::props::Props;
-use pvbook_pve::{DiskSize, Vmid};
+use pvbook_pve::{DiskSize, NodeName, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -110,4 +110,11 @@ impl Drive {
         let (kind, rest) = self.volume().rsplit([':', '/']).next()?.split_once('-')?;
         rest.split_once('-').filter(|_| matches!(kind, "vm" | "base" | "subvol"))?.0.parse().ok()
     }
+}
+
+/// The warning for a volume that a move has replaced and PVE has failed to free.
+pub(crate) fn left_behind(node: &NodeName, volume: &str) -> String {
+    format!(
+        "PVE could not free the old {volume}, which is no longer attached: on {node}, run `pvesm free {volume}`"
+    )
 }

@@ -85,7 +85,10 @@ pub(in crate::api) async fn relocate(call: &Context, job: &Job) -> Outcome {
     let container = call.unlocked_vm()?;
     let volumes = prepare(call, &container)?;
     let timeout = call.number("timeout").unwrap_or(180) as f64;
-    power::halt(job, &container, Stop::Shutdown { timeout, force: true }).await?;
+    if container.running {
+        job.log(format!("shutdown CT {vmid}"));
+        power::halt(job, &container, Stop::Shutdown { timeout, force: false }).await?;
+    }
     job.log(format!("starting migration of CT {vmid} to node '{target}'"));
     let moved = match volumes.iter().find_map(|volume| Some((&volume.volid, volume.base.as_ref()?))) {
         Some((volid, base)) => die(format!("can't migrate local volume '{volid}': clone of '{base}'")),

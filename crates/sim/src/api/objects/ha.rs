@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::section::{DELETE, DIGEST, PLAIN, Section, create, delete, index, read, sort_list, update};
 use crate::api::call::{Call, Context};
-use crate::api::power;
+use crate::api::ha_manager;
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
 use crate::schema::{boolean, formats, formatted, int, list, one_of, pattern, text};
@@ -145,12 +145,10 @@ fn store_resource(call: &Context, sid: &str, config: Option<&mut Config>) -> Out
     let vmid = call.sim.world().guests.values().find(|guest| sid_of(guest) == sid).map(|guest| guest.vmid);
     let vmid = vmid.ok_or_else(|| Failure::died(format!("resource '{sid}' does not exist in cluster")))?;
     let Some(config) = config else {
-        let mut world = call.sim.world_mut();
-        world.guest_mut(vmid)?.ha = None;
         if call.get("purge") != Some("0") {
-            world.objects.purge_from_rules(sid);
+            call.sim.world_mut().objects.purge_from_rules(sid);
         }
-        return Ok(());
+        return ha_manager::request(&call.sim, vmid, None);
     };
     if let Some(group) = call.get("group") {
         if call.sim.since(9, 0) {
@@ -162,14 +160,16 @@ fn store_resource(call: &Context, sid: &str, config: Option<&mut Config>) -> Out
         }
     }
     config.remove("type");
-    call.sim.world_mut().guest_mut(vmid)?.ha = Some(match config.get("state") {
+    if call.get("state") != Some("disabled") {
+        ha_manager::check_usable(call, vmid)?;
+    }
+    let state = match config.get("state") {
         Some("stopped") => HaState::Stopped,
         Some("disabled") => HaState::Disabled,
         Some("ignored") => HaState::Ignored,
         _ => HaState::Started,
-    });
-    power::ha_state_changed(&call.sim, vmid);
-    Ok(())
+    };
+    ha_manager::request(&call.sim, vmid, Some(state))
 }
 
 async fn unmanage(call: Call) -> Outcome {

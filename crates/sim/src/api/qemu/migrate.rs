@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use super::VM;
 use crate::api::call::{Call, Context};
-use crate::api::lxc;
 use crate::api::route::Table;
+use crate::api::{ha_manager, lxc};
 use crate::error::{Outcome, die, reject};
 use crate::runtime::{Boxed, Job};
 use crate::schema::{boolean, formats, formatted, int, list, one_of, text};
 use crate::world::property::{Drive, slot, split_list};
-use crate::world::{Caller, NewVolume, Volume, storage_of};
+use crate::world::{Caller, HaActivity, NewVolume, Volume, storage_of};
 use crate::{Config, Guest, GuestKind, StorageKind};
 
 pub(super) fn routes(table: &mut Table) {
@@ -41,6 +41,12 @@ fn check(call: &Context) -> Outcome<Guest> {
     let vm = call.unlocked_vm()?;
     if vm.running && !call.flag("online") {
         return die("can't migrate running VM without --online");
+    }
+    let has_copy = vm.replicated_to.is_empty() || vm.replicated_to.iter().any(|node| node == target);
+    if vm.running && !has_copy && !call.flag("force") {
+        return die(format!(
+            "Cannot live-migrate replicated VM to node '{target}' - not a replication target. Use 'force' to override."
+        ));
     }
     for storage in split_list(call.text("targetstorage"))
         .filter(|entry| *entry != "1")
@@ -76,12 +82,12 @@ pub(in crate::api) fn begin(call: &Call, guest: &Guest, kind: &'static str) -> O
         let (noun, target) = (call.kind.noun(), call.text("target"));
         job.log(format!("Requesting HA migration for {noun} {} to node {target}", call.vmid()));
         job.work(0.0).await?;
-        job.sim.in_background(Box::pin(async move {
-            call.sim.sleep(call.sim.durations.ha).await;
+        ha_manager::check_usable(&call, call.vmid())?;
+        ha_manager::command(&job.sim, call.vmid(), HaActivity::Migrating, move |sim, _| {
             let request = Rc::clone(&call);
             let body = move |job: Job| -> Boxed<Outcome> { Box::pin(migrate(request, job)) };
-            call.sim.fork((&call.node, &Caller::root()), (kind, call.text("vmid")), None, Box::new(body));
-        }));
+            sim.fork((&call.node, &Caller::root()), (kind, call.text("vmid")), None, Box::new(body))
+        });
         Ok(())
     })
 }
@@ -91,16 +97,19 @@ async fn migrate(call: Call, job: Job) -> Outcome {
         GuestKind::Qemu => relocate(&call, &job).await,
         GuestKind::Lxc => lxc::migrate::relocate(&call, &job).await,
     };
+    let logged = |start: &str| {
+        job.task.as_ref().is_some_and(|task| task.log.borrow().iter().any(|line| line.starts_with(start)))
+    };
     let Err(failure) = moved else {
+        if logged("ERROR: ") {
+            job.log("ERROR: migration finished with problems");
+            return die("migration problems");
+        }
         job.log("migration finished successfully");
         return Ok(());
     };
     // Once it is under way, the cause is only in the log.
-    if job
-        .task
-        .as_ref()
-        .is_some_and(|task| task.log.borrow().iter().any(|line| line.starts_with("starting migration")))
-    {
+    if logged("starting migration") || logged("shutdown CT") {
         job.log(format!("ERROR: migration aborted: {}", failure.one_line()));
         return die("migration aborted");
     }
@@ -161,19 +170,25 @@ fn local_volumes(call: &Context, vm: &Guest) -> Outcome<Vec<Volume>> {
     Ok(volumes)
 }
 
-/// A volume that QEMU does not mirror travels as a stream, and ZFS neither writes nor reads any but its own
-/// (pve-storage, `volume_transfer_formats`).
+/// A volume that QEMU does not mirror travels as a stream. ZFS neither writes nor reads any but its own, and only a
+/// file storage reads that of an image file (pve-storage, `volume_transfer_formats`).
 fn check_stream(call: &Context, volume: &Volume, target: &str) -> Outcome {
     let world = call.sim.world();
-    if world.guests.get(&call.vmid()).is_some_and(|guest| guest.running) {
+    let guest = world.guest(call.vmid())?;
+    let mirrored = |(key, drive): (&str, Drive)| {
+        drive.file == volume.volid && !drive.is_cloudinit() && slot(key, "tpmstate").is_none()
+    };
+    if guest.running && guest.config.drives().any(mirrored) {
         return Ok(());
     }
-    let (from, to) =
-        (world.storage_holding(&volume.volid)?.kind, world.storage_holding(&format!("{target}:x"))?.kind);
-    if (from == StorageKind::Zfspool) == (to == StorageKind::Zfspool) {
+    let (from, to) = (world.storage_holding(&volume.volid)?, world.storage(target)?);
+    let is_image = matches!(volume.format.as_str(), "qcow2" | "vmdk");
+    if (from.kind == StorageKind::Zfspool) == (to.kind == StorageKind::Zfspool)
+        && (!is_image || to.has_files())
+    {
         return Ok(());
     }
-    die(format!("cannot migrate from storage type '{from:?}' to '{to:?}'").to_lowercase())
+    die(format!("cannot migrate from storage type '{:?}' to '{:?}'", from.kind, to.kind).to_lowercase())
 }
 
 /// Copies volumes to the target, and notes each one's new id.
@@ -240,10 +255,18 @@ pub(in crate::api) async fn carry(call: &Context, job: &Job, volumes: &[Volume])
     call.edit_vm(|vm| {
         let snapshots = vm.snapshots.values_mut().map(|snapshot| &mut snapshot.config);
         snapshots.chain([&mut vm.config, &mut vm.pending]).for_each(|config| rename(config, &renamed));
+        vm.replicated_to
+            .iter_mut()
+            .filter(|node| *node == target)
+            .for_each(|node| node.clone_from(&call.node));
         target.clone_into(&mut vm.node);
     })?;
     // The VM is on the target, still locked, while the old copies are freed.
-    job.discard(&renamed.into_keys().collect::<Vec<_>>()).await;
+    for volid in renamed.keys() {
+        if let Err(failure) = job.free(volid).await {
+            job.log(format!("ERROR: removing local copy of '{volid}' failed - {}", failure.one_line()));
+        }
+    }
     call.sim.world_mut().guest_mut(call.vmid())?.config.remove("lock");
     Ok(())
 }

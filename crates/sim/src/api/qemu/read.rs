@@ -83,9 +83,9 @@ pub(in crate::api) async fn status(call: Call) -> Outcome<Value> {
     if call.kind == GuestKind::Qemu {
         row["qmpstatus"] = json!(if vm.paused { "paused" } else { vm.status() });
     }
-    row["ha"] = match vm.ha.filter(|_| vm.is_ha_managed()) {
-        Some(state) => json!({ "managed": 1, "state": state }),
-        None => json!({ "managed": 0 }),
+    row["ha"] = match vm.is_ha_managed() {
+        true => json!({ "managed": 1, "state": vm.ha_status() }),
+        false => json!({ "managed": 0 }),
     };
     if vm.agent_enabled() {
         row["agent"] = json!(1);
