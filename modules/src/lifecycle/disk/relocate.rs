@@ -16,8 +16,7 @@ pub(super) struct Relocation {
 }
 
 fn format_of(drive: &Drive) -> &str {
-    let extension = drive.volume().rsplit('.').next().filter(|end| matches!(*end, "qcow2" | "vmdk"));
-    drive.props.get("format").or(extension).unwrap_or("raw")
+    drive.props.get("format").or(drive.image_format()).unwrap_or("raw")
 }
 
 /// A move to a storage that lacks the format would quietly end in another.

@@ -77,7 +77,7 @@ pub(super) async fn replicas(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<NodeNam
 }
 
 /// Why two storages have no stream format in common for a volume. A third party's plugin is left to PVE.
-fn no_stream(from: &Storage, volume: &str, to: &Storage) -> Option<&'static str> {
+fn no_stream(from: &Storage, drive: &Drive, to: &Storage) -> Option<&'static str> {
     let blocks = |storage: &Storage| matches!(storage.kind.as_str(), "lvm" | "lvmthin" | "rbd");
     let other = |storage: &Storage| {
         blocks(storage) || matches!(storage.kind.as_str(), "dir" | "nfs" | "cifs" | "btrfs")
@@ -85,8 +85,7 @@ fn no_stream(from: &Storage, volume: &str, to: &Storage) -> Option<&'static str>
     if (from.kind == "zfspool" && other(to)) || (other(from) && to.kind == "zfspool") {
         return Some("PVE sends such a volume from ZFS only to ZFS, and to ZFS from nothing else");
     }
-    let is_image = volume.ends_with(".qcow2") || volume.ends_with(".vmdk");
-    (is_image && blocks(to)).then_some("PVE sends an image file only to a file storage")
+    (drive.image_format().is_some() && blocks(to)).then_some("PVE sends an image file only to a file storage")
 }
 
 /// Refuses a local volume that PVE cannot copy.
@@ -105,7 +104,7 @@ pub(super) async fn check_copies(pve: &Pve<'_>, guest: &Guest, route: &Route, ru
         }
         let source = pve.storage(&guest.node, id, None).await?;
         let mirrored = live && !drive.is_cloud_init() && !matches!(family(slot), "tpmstate" | "unused");
-        if !mirrored && let Some(why) = no_stream(&source, name, receiver) {
+        if !mirrored && let Some(why) = no_stream(&source, &drive, receiver) {
             return Err(stuck(format!("cannot be sent to `{}`: {why}", receiver.id))
                 .help("choose another `target_storage`, or move the volume to one of that type first"));
         }

@@ -43,7 +43,7 @@ impl Drive {
     /// The drive as a forecast shows it once `vmid` has a new volume for it on `storage`. PVE gives a copy the
     /// format that is asked for, or else its source's; `.raw` ends the name of one that is sure to be raw.
     pub fn foreseen(mut self, vmid: Vmid, storage: &str, format: Option<&str>) -> Result<Self> {
-        let is_image = [".qcow2", ".vmdk"].iter().any(|ending| self.volume().ends_with(ending));
+        let is_image = self.image_format().is_some();
         let raw = match format.or(self.props.get("format")) {
             Some(format) => format == "raw",
             None => !is_image && !self.may_have_any_format() && self.props.get("import-from").is_none(),

@@ -84,6 +84,11 @@ impl Drive {
             .map(|(storage, _)| storage)
     }
 
+    /// `qcow2` or `vmdk`, if the volume's name ends so.
+    pub fn image_format(&self) -> Option<&str> {
+        self.volume().rsplit_once('.').map(|(_, end)| end).filter(|end| matches!(*end, "qcow2" | "vmdk"))
+    }
+
     pub fn size(&self) -> Option<DiskSize> {
         DiskSize::from_pve(self.props.get("size")?).ok()
     }
