@@ -70,6 +70,10 @@ fn a_container_that_ha_failed_to_stop_is_reported_with_the_way_out() {
         .says("state: disabled");
     lab.refuses("- ct_power: {state: stopped, force: true, timeout: 0}").says("error state");
     lab.refuses("- ct_migrate: {target: pve2, restart: true}").says("error state");
+    for verb in ["stop", "shutdown"] {
+        let raw = format!("- pve_api: {{method: POST, path: /nodes/pve1/lxc/200/status/{verb}}}");
+        lab.apply(&raw).exits(2).says("must be disabled and fixed first");
+    }
 
     let lab = stubborn_container();
     lab.play("- ha_resource: {state: stopped}")

@@ -70,10 +70,8 @@ fn ask_ha(call: &Call, stop: Option<Stop>) -> Option<Outcome<String>> {
         job.work(0.0).await?;
         call.sim.world().check_quorum()?;
         let (sim, vmid) = (&call.sim, call.vmid());
-        let Some(how) = stop else {
-            ha_manager::check_usable(&call, vmid)?;
-            return ha_manager::request(sim, vmid, Some(HaState::Started));
-        };
+        ha_manager::check_usable(&call, vmid)?;
+        let Some(how) = stop else { return ha_manager::request(sim, vmid, Some(HaState::Started)) };
         if ha_manager::command(sim, vmid, HaActivity::Stopping, move |sim, guest| {
             ha_manager::stop(sim, guest, how)
         }) {
