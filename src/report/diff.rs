@@ -14,6 +14,7 @@ pub(super) fn impact_name(impact: Impact) -> (&'static str, Tone) {
         Impact::Live => ("live", Tone::Dim),
         Impact::NeedsReboot => ("needs reboot", Tone::Yellow),
         Impact::RerunsCloudInit => ("re-runs cloud-init", Tone::Magenta),
+        Impact::Downtime => ("downtime", Tone::Red),
         Impact::Destroys => ("destroys", Tone::Red),
     }
 }

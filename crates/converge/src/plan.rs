@@ -145,6 +145,8 @@ pub enum Impact {
     Live,
     NeedsReboot,
     RerunsCloudInit,
+    /// A running guest is stopped, restarted or paused.
+    Downtime,
     Destroys,
 }
 
