@@ -25,6 +25,9 @@ pub(super) fn censor(finished: &mut Finished) {
         let diff = &mut change.diff;
         mask(&mut diff.key);
         change.guest.iter_mut().for_each(|guest| mask(&mut guest.name));
+        if diff.private {
+            super::diff::withhold(diff);
+        }
         hide_former_secret(diff);
         for side in [&mut diff.before, &mut diff.after].into_iter().flatten() {
             if finished.no_log { *side = secrets::MASK.into() } else { mask(side) }

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use pvbook_converge::{Diff, Impact};
+use similar::ChangeTag;
 
-use super::text::{Text, Tone};
+use super::secrets::MASK;
+use super::text::{Text, Tone, count};
 
 /// Past this, the diff is still right but no longer the shortest.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -23,11 +25,36 @@ pub(super) fn impact_name(impact: Impact) -> (&'static str, Tone) {
 pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
     heading(text, diff, mark_live);
     let (before, after) = (diff.before.as_deref(), diff.after.as_deref());
-    if is_file(diff) && before.is_some() && before == after {
+    if diff.private && diff.text {
+        for (sign, tone, side) in [("-", Tone::Red, before), ("+", Tone::Green, after)] {
+            if let Some(summary) = side.filter(|summary| !summary.is_empty()) {
+                text.spaces(6).line(tone, &format!("{sign}{summary}"));
+            }
+        }
+    } else if is_file(diff) && before.is_some() && before == after {
         text.indented(6, Tone::Dim, "(only hidden values differ)");
     } else if is_file(diff) {
         unified(text, before.unwrap_or_default(), after.unwrap_or_default());
     }
+}
+
+/// Replaces the two sides of a private diff by the number of lines that go and come.
+pub(super) fn withhold(diff: &mut Diff) {
+    let (before, after) =
+        (diff.before.as_deref().unwrap_or_default(), diff.after.as_deref().unwrap_or_default());
+    let lines = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
+    let summary = |tag: ChangeTag, noun: &str| match lines
+        .iter_all_changes()
+        .filter(|change| change.tag() == tag)
+        .count()
+    {
+        _ if !diff.text => MASK.to_owned(),
+        0 => String::new(),
+        changed => format!("({}, private and not shown)", count(changed, noun)),
+    };
+    let (removed, added) = (summary(ChangeTag::Delete, "old line"), summary(ChangeTag::Insert, "new line"));
+    diff.before = diff.before.is_some().then_some(removed);
+    diff.after = diff.after.is_some().then_some(added);
 }
 
 pub(super) fn is_file(diff: &Diff) -> bool {

@@ -159,11 +159,14 @@ pub struct Diff {
     /// The two sides are file contents, to be shown as a unified diff.
     pub text: bool,
     pub impact: Impact,
+    /// The two sides are not for every reader, so reports say only how much changes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub private: bool,
 }
 
 impl Diff {
     pub fn value(key: impl Into<String>, before: Option<String>, after: Option<String>) -> Self {
-        Self { key: key.into(), before, after, text: false, impact: Impact::Live }
+        Self { key: key.into(), before, after, text: false, impact: Impact::Live, private: false }
     }
 
     pub fn text(path: impl Into<String>, before: Option<String>, after: Option<String>) -> Self {
@@ -173,6 +176,17 @@ impl Diff {
     pub fn impact(mut self, impact: Impact) -> Self {
         self.impact = impact;
         self
+    }
+
+    /// Keeps both sides out of the reports if `private` is true. It never lifts an earlier mark.
+    pub fn private(mut self, private: bool) -> Self {
+        self.private |= private;
+        self
+    }
+
+    /// Marks the diff as private unless a file with these permission bits can be read by everyone.
+    pub fn with_file_mode(self, mode: u32) -> Self {
+        self.private(mode & 0o004 == 0)
     }
 }
 

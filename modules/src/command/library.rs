@@ -68,6 +68,8 @@ pub(super) fn adopt(mut result: Map) -> Report {
     }
     let message = result.get("msg").map_or("the module failed".to_owned(), plain_text);
     let warnings = warnings.iter().filter_map(Json::as_str).map(str::to_owned);
+    // Ansible's modules give the mode of the file that they worked on.
+    let mode = result.get("mode").and_then(Json::as_str).and_then(|mode| u32::from_str_radix(mode, 8).ok());
     let report = Report::new().with_all(result).changed(is_true(&changed)).warn_all(warnings);
     let diff = |diff: &Json| {
         let side = |name| {
@@ -75,7 +77,8 @@ pub(super) fn adopt(mut result: Map) -> Report {
                 .map(|side: &Json| side.as_str().map_or_else(|| format!("{side:#}\n"), str::to_owned))
         };
         let header = diff.get("after_header").and_then(Json::as_str).unwrap_or("state");
-        (side("before") != side("after")).then(|| Diff::text(header, side("before"), side("after")))
+        let diff = Diff::text(header, side("before"), side("after")).with_file_mode(mode.unwrap_or(0o644));
+        (diff.before != diff.after).then_some(diff)
     };
     let report = report.with_diffs(diffs.iter().filter_map(diff).collect());
     if failed { report.fail(message) } else { report }

@@ -168,7 +168,16 @@ impl File {
             Err(_) => format!("({} bytes, not shown)\n", bytes.len()),
         });
         let text = format!("rm -f -- {}", quote(&self.path));
-        self.exists().then(|| self.change("remove", text, vec![Diff::text(&self.path, before, None)]))
+        self.exists().then(|| self.change("remove", text, vec![self.content_diff(before, None)]))
+    }
+
+    /// A diff of this file's content, which is private if the file is so now.
+    fn content_diff(&self, before: Option<String>, after: Option<String>) -> Diff {
+        let diff = Diff::text(&self.path, before, after);
+        match &self.entry {
+            Some(entry) => diff.with_file_mode(entry.mode()),
+            None => diff,
+        }
     }
 
     /// Any other change to this path. `verb` leads the step's name.
@@ -211,7 +220,7 @@ impl File {
             _ => shown(None, None),
         };
         let before = self.entry.as_ref().map(|entry| shown(self.content.as_deref(), Some(entry.size)));
-        let mut diffs = vec![Diff::text(&self.path, before, Some(after))];
+        let mut diffs = vec![self.content_diff(before, Some(after)).with_file_mode(mode.unwrap_or(current))];
         if let Some(entry) = old {
             diffs.extend(how.access.adjust(&self.path, entry, self.umask)?.diffs);
         }

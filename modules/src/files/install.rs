@@ -158,7 +158,13 @@ impl Placement {
             file.adjust(&access)
         } else {
             access.mode = access.mode.or(payload.mode.filter(|_| keep_mode).map(Mode::Bits));
-            file.replace(payload.source.clone(), self.writing(&access)).map(Some)
+            let mut edit = file.replace(payload.source.clone(), self.writing(&access))?;
+            // The group's bits do not count here: a umask of 027 takes nothing private into a checkout.
+            let source_is_private = payload.mode.is_some_and(|mode| mode & 0o044 == 0);
+            for diff in edit.diffs.iter_mut().filter(|diff| diff.text) {
+                diff.private |= source_is_private;
+            }
+            Ok(Some(edit))
         }
     }
 

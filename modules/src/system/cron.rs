@@ -254,7 +254,7 @@ impl Module for Cron {
                 let install = script(&format!("{}; crontab \"$@\" -", self.whose())).stdin(new.clone());
                 let key =
                     self.user.as_ref().map_or("crontab".to_owned(), |user| format!("crontab of {user}"));
-                let [old, new] = [old, &new].map(|bytes| Some(String::from_utf8_lossy(bytes).into_owned()));
+                let [old, new] = [changed_entries(old, &new), changed_entries(&new, old)].map(Some);
                 work.add(
                     answer.step("crontabs", "install the crontab", install),
                     [Diff::text(key, old, new)],
@@ -263,4 +263,20 @@ impl Module for Cron {
         }
         Ok(work.plan(report))
     }
+}
+
+/// The lines of `crontab` that `other` lacks, each with the comment that names its job. A user's crontab is a private
+/// file, so a diff leaves out the entries that the task does not touch.
+fn changed_entries(crontab: &[u8], other: &[u8]) -> String {
+    let (crontab, other) = (String::from_utf8_lossy(crontab), String::from_utf8_lossy(other));
+    let is_changed = |line: &str| !other.lines().any(|kept| kept == line);
+    let mut shown = String::new();
+    let mut lines = crontab.lines().peekable();
+    while let Some(line) = lines.next() {
+        let names_changed_job = line.starts_with(MARKER) && lines.peek().is_some_and(|job| is_changed(job));
+        if is_changed(line) || names_changed_job {
+            shown.extend([line, "\n"]);
+        }
+    }
+    shown
 }

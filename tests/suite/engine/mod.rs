@@ -7,6 +7,7 @@ mod graph;
 mod interrupts;
 mod limits;
 mod machines;
+mod private_output;
 mod secrecy;
 
 use crate::support::{Project, Ran};
