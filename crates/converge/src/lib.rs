@@ -19,7 +19,7 @@ mod spelling;
 mod step;
 mod task;
 
-pub use cluster::{Copies, Found, Guest, GuestKind, Newcomer, Node, Power, Pve, Selector, Storage};
+pub use cluster::{Copies, Found, Guest, GuestKind, Intent, Newcomer, Node, Power, Pve, Selector, Storage};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{Executor, Settings, Simulation, Upcoming};
 pub use look::Look;

@@ -68,11 +68,19 @@ pub struct Request {
     pub params: Vec<(String, String)>,
     secret_keys: Vec<String>,
     pub(crate) upload: Option<Upload>,
+    pub(crate) whole_reply: bool,
 }
 
 impl Request {
     pub fn new(method: Method, path: impl Into<String>) -> Self {
-        Self { method, path: path.into(), params: Vec::new(), secret_keys: Vec::new(), upload: None }
+        Self {
+            method,
+            path: path.into(),
+            params: Vec::new(),
+            secret_keys: Vec::new(),
+            upload: None,
+            whole_reply: false,
+        }
     }
 
     pub fn get(path: impl Into<String>) -> Self {
@@ -110,6 +118,13 @@ impl Request {
     #[must_use]
     pub fn upload(mut self, source: impl Into<Source>, filename: impl Into<String>) -> Self {
         self.upload = Some(Upload { source: source.into(), filename: filename.into() });
+        self
+    }
+
+    /// Asks for the whole reply instead of its `data`, for what PVE puts beside that, such as `changes`.
+    #[must_use]
+    pub fn whole_reply(mut self) -> Self {
+        self.whole_reply = true;
         self
     }
 

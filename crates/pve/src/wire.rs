@@ -187,6 +187,9 @@ impl Reply {
         if (200..300).contains(&self.code) {
             let text = "it is not the JSON of PVE's API; check that the URL leads to a node";
             let unreadable = || Error::new(request, text, Cause::Shape { after_write: request.is_write() });
+            if request.whole_reply && json.get("data").is_some() {
+                return Ok(json);
+            }
             return json.get_mut("data").map(Value::take).ok_or_else(unreadable);
         }
         // Before PVE 8.4 the reason phrase is the only text, and it is cut to one line.

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use pvbook_converge::{Error, Json, Look, Map, Pve, Result, boolean};
-use pvbook_pve::Connection;
+use pvbook_pve::{Connection, Trust};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -31,7 +31,8 @@ pub(crate) struct Api {
     /// The token's secret. Defaults to `PROXMOX_TOKEN_SECRET`.
     #[schemars(extend("writeOnly" = true))]
     api_token_secret: Option<String>,
-    /// Verify the server's certificate. Defaults to `PROXMOX_VALIDATE_CERTS`, else to false as in the collection before 2.0.
+    /// Verify the server's certificate. Defaults to `PROXMOX_VALIDATE_CERTS`, else to true. A `pve_fingerprint`
+    /// for the same server holds either way.
     validate_certs: Option<bool>,
     /// A file of certificate authorities to verify it against. Defaults to `PROXMOX_CA_PATH`.
     ca_path: Option<String>,
@@ -55,7 +56,7 @@ impl Api {
             return Err(Error::invalid("pvbook takes no second factor, as `api_otp` or PROXMOX_OTP gives")
                 .help("log in with a token, which needs none: `api_token_id` and `api_token_secret`"));
         }
-        look.pve_with(&api.variables(target.address().filter(|_| !target.is_local()))?)
+        look.pve_with(&api.variables(look, target.address().filter(|_| !target.is_local()))?)
     }
 
     /// With the environment's values for what the task leaves out.
@@ -88,11 +89,11 @@ impl Api {
         })
     }
 
-    /// The `pve_*` variables that stand for these arguments. The server, the login and the trust come all from here
-    /// or all from pvbook's own settings, so that neither's secret is sent to the other's server.
+    /// The `pve_*` variables that stand for these arguments. The server and the login come both from here or both
+    /// from pvbook's own settings, so that neither's secret is sent to the other's server.
     ///
     /// `remote` is the machine that Ansible would have run the module on, if that is not this one.
-    fn variables(&self, remote: Option<&str>) -> Result<Map> {
+    fn variables(&self, look: &Look, remote: Option<&str>) -> Result<Map> {
         let Some(host) = &self.api_host else {
             let login = [&self.api_user, &self.api_password, &self.api_token_id, &self.api_token_secret];
             let stray = login.into_iter().chain([&self.ca_path]).any(Option::is_some)
@@ -107,7 +108,9 @@ impl Api {
         let hidden = Connection::VARIABLES.into_iter().filter(|name| *name != "pve_request_limit");
         let mut variables: Map = hidden.map(|name| (name.to_owned(), Json::Null)).collect();
         let mut set = |name: &str, value: Json| drop(variables.insert(name.to_owned(), value));
-        set("pve_url", url(host.trim(), self.api_port, remote)?.into());
+        let server = url(host.trim(), self.api_port, remote)?;
+        let own = own_trust(look, &server)?;
+        set("pve_url", server.into());
         match (&self.api_password, &self.api_token_id, &self.api_token_secret) {
             (Some(password), ..) => {
                 set("pve_user", user.into());
@@ -126,11 +129,22 @@ impl Api {
                     .help("give `api_password`, or `api_token_id` and `api_token_secret`; PVE_TOKEN is never sent to an `api_host`"));
             }
         }
-        let validate = self.validate_certs.unwrap_or(self.ca_path.is_some());
+        let validate = self.validate_certs.unwrap_or(true);
+        let ca_file = self.ca_path.clone().or(own.ca_file.map(|path| path.display().to_string()));
         set("pve_validate_certs", validate.into());
-        set("pve_ca_file", self.ca_path.clone().filter(|_| validate).into());
+        set("pve_ca_file", ca_file.filter(|_| validate).into());
+        set("pve_fingerprint", own.fingerprints.iter().map(ToString::to_string).collect());
         Ok(variables)
     }
+}
+
+/// What pvbook's own settings demand of this server's certificate.
+fn own_trust(look: &Look, server: &str) -> Result<Trust> {
+    let mut variables = Map::new();
+    for name in ["pve_url", "pve_fingerprint", "pve_ca_file"] {
+        variables.insert(name.to_owned(), look.var(name)?.into());
+    }
+    Ok(Connection::trust_in(&server.parse()?, &|name| variables.get(name).cloned())?)
 }
 
 fn missing(argument: &str, variable: &str) -> Error {

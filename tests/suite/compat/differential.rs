@@ -67,6 +67,7 @@ fn served(
     let project = project
         .with_env("PROXMOX_HOST", "127.0.0.1")
         .with_env("PROXMOX_PORT", greeting["url"].as_str().unwrap().rsplit(':').next().unwrap())
+        .with_env("PVE_FINGERPRINT", greeting["fingerprint"].as_str().unwrap())
         .with_env("PROXMOX_USER", user)
         .with_env("PROXMOX_TOKEN_ID", id)
         .with_env("PROXMOX_TOKEN_SECRET", secret);

@@ -24,7 +24,8 @@ fn the_group_of_defaults_names_the_cluster_under_every_name_of_the_module() {
     let (own, other) = (Sim::start(), Sim::start());
     let (user, id, secret) = token(&own);
     let login = format!(
-        "{{api_host: 127.0.0.1, api_port: {}, api_user: {user}, api_token_id: {id}, api_token_secret: {secret}}}",
+        "{{api_host: 127.0.0.1, api_port: {}, api_user: {user}, api_token_id: {id}, api_token_secret: {secret}, \
+         validate_certs: false}}",
         port(&own)
     );
     let project = Project::new().against(&other);
@@ -50,7 +51,8 @@ fn variables_come_from_the_environment_keyword_before_the_process() {
         .with("site.yml", &play(&keywords, CLONE))
         .with_env("PROXMOX_USER", "nobody@pve")
         .with_env("PROXMOX_PASSWORD", &password);
-    project.run("run site.yml -vvv").success().never_says(&password);
+    let lax = project.pvbook("run site.yml -vvv").env("PROXMOX_VALIDATE_CERTS", "no");
+    lax.run().success().never_says(&password);
     assert_eq!(sim.state().named("one").len(), 1);
 
     let strict =
@@ -97,4 +99,45 @@ fn ca_path_is_what_the_server_is_verified_against() {
     let node =
         &project.json(&format!("{task} ca_path=own.pem")).success().tasks()[0].result["proxmox_nodes"][0];
     assert!(node["version"]["release"].is_string() && node["network"][0]["iface"].is_string(), "{node}");
+}
+
+#[test]
+fn no_login_goes_to_a_certificate_that_nothing_vouches_for() {
+    let sim = Sim::start();
+    let (_, id, secret) = token(&sim);
+    let task = format!(
+        "exec proxmox_vm_info api_host=127.0.0.1:{} api_token_id={id} api_token_secret={secret}",
+        port(&sim)
+    );
+    let (right, wrong) = (sim.fingerprints().join(","), ["AB"; 32].join(":"));
+    let pinned =
+        |url: &str, pin: &str| Project::new().with_env("PVE_URL", url).with_env("PVE_FINGERPRINT", pin);
+
+    Project::new().run(&task).exits(2).says("is not trusted");
+    pinned("pve.example.com", &right).run(&task).exits(2).says("is not trusted");
+    let lax = format!("{task} validate_certs=false");
+    pinned(sim.url(), &wrong).run(&lax).exits(2).says("pinned fingerprint");
+    Project::new().run(&format!("{lax} -e pve_fingerprint={wrong}")).exits(2).says("pinned fingerprint");
+    assert!(sim.requests().is_empty());
+
+    pinned(sim.url(), &right).run(&task).success();
+    pinned("pve.example.com", &wrong).run(&lax).success();
+}
+
+#[test]
+fn a_pin_holds_against_an_inventory_that_does_not_validate() {
+    let sim = Sim::start();
+    let (user, id, secret) = token(&sim);
+    let source = format!(
+        "{{plugin: community.proxmox.proxmox, url: '{}', user: {user}, token_id: {id}, token_secret: {secret}",
+        sim.url()
+    );
+    let project = Project::new()
+        .with("strict.proxmox.yml", &format!("{source}}}"))
+        .with("lax.proxmox.yml", &format!("{source}, validate_certs: false}}"));
+    project.run("inventory -i strict.proxmox.yml --list").says("is not trusted");
+    let lax = || project.pvbook("inventory -i lax.proxmox.yml --list");
+    lax().env("PVE_FINGERPRINT", ["AB"; 32].join(":")).run().says("pinned fingerprint");
+    assert!(sim.requests().is_empty());
+    lax().run().success();
 }

@@ -4,6 +4,7 @@
 mod agent;
 mod allocate;
 mod catalog;
+mod checksum;
 mod directory;
 mod find;
 mod forecast;
@@ -15,6 +16,7 @@ mod privileges;
 pub(crate) mod read;
 mod selector;
 mod slot;
+mod staged;
 mod stale;
 
 use std::cell::{Cell, RefCell};
@@ -33,6 +35,7 @@ pub(crate) use limits::Limits;
 pub use placement::Newcomer;
 pub use selector::Selector;
 use slot::Slot;
+pub use staged::Intent;
 
 use crate::{Error, Json, Look, Map, Result};
 
@@ -66,6 +69,8 @@ pub(crate) struct Cluster {
     knows_inventory: Cell<bool>,
     /// Guests that this run has made and not started.
     pub unbooted: RefCell<BTreeSet<Vmid>>,
+    /// What this run's tasks have asked of objects whose changes PVE only stages.
+    requested: RefCell<staged::Requested>,
     /// For a playbook task and a key: the first host to want a value, and that value.
     agreed: RefCell<HashMap<(u64, String), (String, String)>>,
 }

@@ -105,8 +105,9 @@ impl Connection {
     /// As [`Self::from_lookup`], with the environment given.
     ///
     /// The login and the trust settings are each taken whole from one source, so that a stray `PVE_TOKEN` or
-    /// `PVE_VALIDATE_CERTS` cannot override the inventory. If `PVE_URL` names other servers than `pve_url`,
-    /// the environment describes another cluster and none of it is used.
+    /// `PVE_VALIDATE_CERTS` cannot override the inventory; only a pin is added where the inventory has neither
+    /// a pin nor an authority. If `PVE_URL` names other servers than `pve_url`, the environment describes
+    /// another cluster and none of it is used.
     pub fn from_sources(
         variables: Lookup<'_>,
         environment: &dyn Fn(&str) -> Option<String>,
@@ -149,12 +150,35 @@ impl Connection {
                 .ok_or_else(|| named("pve_request_limit", "expected a whole number from 1 to 65535"))?
                 .into(),
         };
-        Ok(Self {
-            urls,
-            credentials: credentials(&login, elsewhere)?,
-            trust: if names_any(&TRUST) { trust(&host)? } else { trust(&env)? },
-            request_limit,
-        })
+        let mut demands = if names_any(&TRUST) { trust(&host)? } else { trust(&env)? };
+        // `pve_validate_certs` by itself names nothing that vouches for the server, so the environment's pin holds.
+        let has_authority = demands.ca_file.is_some() && demands.validate_certs;
+        if demands.fingerprints.is_empty() && !has_authority {
+            demands.fingerprints = trust(&env)?.fingerprints;
+        }
+        Ok(Self { urls, credentials: credentials(&login, elsewhere)?, trust: demands, request_limit })
+    }
+
+    /// The pins and the authority that a host's `pve_*` variables, or else the environment, give for `server`.
+    /// Those that stand beside the URLs of other servers are not for it.
+    pub fn trust_in(server: &Endpoint, variables: Lookup<'_>) -> Result<Trust, Invalid> {
+        let host = |name: &str| variables(name).filter(is_set);
+        let env =
+            |name: &str| std::env::var(name.to_ascii_uppercase()).ok().map(Value::String).filter(is_set);
+        let sources: [(Lookup<'_>, Lookup<'_>); 2] = [(&host, &env), (&env, &host)];
+        for (source, other) in sources {
+            let mut urls: Vec<Endpoint> = list(source, "pve_url")?;
+            if urls.is_empty() {
+                urls = list(other, "pve_url")?;
+            }
+            if urls.is_empty() || urls.contains(server) {
+                let given = trust(source)?;
+                if !given.fingerprints.is_empty() || given.ca_file.is_some() {
+                    return Ok(given);
+                }
+            }
+        }
+        Ok(Trust::default())
     }
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::call::{Call, Context};
-use super::route::Table;
+use super::route::{Data, Table};
 use crate::error::Outcome;
 use crate::schema::{boolean, one_of};
 use crate::world::World;
@@ -94,7 +94,7 @@ async fn dns(_: Call) -> Outcome<Value> {
     Ok(json!({ "dns1": NODE_DNS.0, "search": NODE_DNS.1 }))
 }
 
-async fn network(call: Call) -> Outcome<Vec<Value>> {
+async fn network(call: Call) -> Outcome<Data> {
     let world = call.sim.world();
     let node = world.node(&call.node)?;
     let interface = |name: &str, kind: &str| json!({ "iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual", "families": ["inet"] });
@@ -112,6 +112,7 @@ async fn network(call: Call) -> Outcome<Vec<Value>> {
             all.push(row);
         }
     }
+    all.extend(node.staged_bridges.iter().map(|name| json!({ "iface": name, "type": "bridge" })));
     let wanted = call.get("type").map(|kind| if kind.starts_with("any_") { "bridge" } else { kind });
     all.retain(|row| wanted.is_none_or(|kind| kind == "include_sdn" || row["type"] == kind));
     if matches!(call.get("type"), Some("any_bridge" | "include_sdn")) {
@@ -121,7 +122,10 @@ async fn network(call: Call) -> Outcome<Vec<Value>> {
         });
         all.extend(usable.map(|(vnet, _)| json!({ "iface": vnet, "type": "vnet", "active": "1" })));
     }
-    Ok(call.sim.shuffled(all))
+    let all = call.sim.shuffled(all);
+    let changes: String =
+        node.staged_bridges.iter().map(|name| format!("+iface {name} inet manual\n")).collect();
+    Ok(if changes.is_empty() { all.into() } else { Data::Staged(all, changes) })
 }
 
 /// What a node's guest list and `status/current` have in common.

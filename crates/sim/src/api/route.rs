@@ -13,6 +13,8 @@ pub(crate) enum Data {
     Json(Value),
     /// One page of a list, and the length of the whole list.
     Page(Vec<Value>, usize),
+    /// A list, and the difference that a staged configuration would make.
+    Staged(Vec<Value>, String),
     /// JSON that is already text.
     Rendered(String),
 }
@@ -29,6 +31,9 @@ impl Data {
             Self::Json(value) => format!(r#"{{"data":{value}}}"#),
             Self::Page(items, 0) => Self::from(items).into_body(),
             Self::Page(items, total) => format!(r#"{{"data":{},"total":{total}}}"#, Value::from(items)),
+            Self::Staged(items, changes) => {
+                serde_json::json!({ "data": items, "changes": changes }).to_string()
+            }
             Self::Rendered(text) => format!(r#"{{"data":{text}}}"#),
         }
     }

@@ -118,6 +118,9 @@ pub struct NodeSpec {
     pub cpus: u32,
     pub memory_gib: u64,
     pub bridges: Vec<String>,
+    /// Bridges that someone has added to its network configuration and not yet applied.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub staged_bridges: Vec<String>,
 }
 
 impl NodeSpec {
@@ -133,6 +136,7 @@ impl Default for NodeSpec {
             name: String::new(),
             address: None,
             online: true,
+            staged_bridges: Vec::new(),
             just_started: false,
             cpus: 32,
             memory_gib: 256,

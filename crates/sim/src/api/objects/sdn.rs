@@ -90,6 +90,11 @@ pub(super) fn routes(table: &mut Table) {
     table.add("DELETE /cluster/sdn/vnets/{vnet}/subnets/{subnet}", |c| delete(c, &SUBNET)).params(&[lock]);
 
     table.add("GET /cluster/sdn/controllers", |c| view(c, &CONTROLLER)).params(&[views, text("type")]);
+    // No fabric can be made, so both lists are empty.
+    table
+        .add("GET /cluster/sdn/fabrics/all", |_| async { Ok(json!({ "fabrics": [], "nodes": [] })) })
+        .since(9, 0)
+        .params(&[views]);
     table
         .add("PUT /cluster/sdn", apply)
         .needs("/sdn", ALLOCATE)
@@ -228,6 +233,10 @@ async fn view(call: Call, section: &Section) -> Outcome<Vec<Value>> {
         if old != new {
             let mut changes = new.cloned().unwrap_or_default();
             changes.retain(|key, value| shown.get(key) != Some(value));
+            let unset = shown.iter().filter(|(key, _)| new.is_some_and(|new| !new.has(key)));
+            for (key, _) in unset {
+                changes.set(key, "deleted");
+            }
             row["pending"] = typed(&changes, section.numbers);
             row["state"] = json!(old.map_or("new", |_| new.map_or("deleted", |_| "changed")));
         }
@@ -260,6 +269,11 @@ async fn apply(call: Call) -> Outcome<String> {
             let mut world = sim.world_mut();
             let online: Vec<_> = world.nodes.keys().filter(|node| world.is_online(node)).cloned().collect();
             for node in online {
+                // A reload first puts the node's own staged configuration in place (pve-manager, `API2/Network.pm`).
+                if let Some(reloaded) = world.nodes.get_mut(&node) {
+                    let spec = &mut reloaded.spec;
+                    spec.bridges.append(&mut spec.staged_bridges);
+                }
                 let vnets = world.objects.entries("running/sdn/vnets");
                 let vnets = vnets.filter_map(|(id, vnet)| Some((id.as_str(), vnet.get("zone")?)));
                 let bridges: Config =

@@ -1,0 +1,70 @@
+//! Checksums of large files. The hosts of a run share each one until something is written to the cluster.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use pvbook_pve::NodeName;
+use pvbook_remote::{Script, quote};
+use sha2::{Digest, Sha256};
+
+use super::Pve;
+use crate::reach::succeeded;
+use crate::{Error, Json, Result};
+
+impl Pve<'_> {
+    async fn shared_checksum(
+        &self,
+        key: String,
+        work: impl Future<Output = Result<String>>,
+    ) -> Result<String> {
+        let slot = self.cluster().shared.borrow_mut().entry(key).or_default().clone();
+        let digits = slot.get(None, Box::pin(async { Ok(Rc::new(Json::from(work.await?))) })).await?;
+        Ok(digits.as_str().unwrap_or_default().to_owned())
+    }
+
+    /// Whether the inventory says how to run commands on this node.
+    pub fn inventory_reaches(&self, node: &NodeName) -> Result<bool> {
+        let simulated = self.look.world.settings.simulation.is_some();
+        Ok(!simulated && self.look.task.surroundings.node_target(node.as_str())?.is_some())
+    }
+
+    /// The checksum of a file on a node, in hexadecimal. `algorithm` is one of coreutils', such as `sha256`.
+    pub async fn node_checksum(
+        &self,
+        node: &NodeName,
+        path: &str,
+        algorithm: &'static str,
+    ) -> Result<String> {
+        let key = format!("{algorithm} of {path} on {node}");
+        let work = async {
+            let script = Script::new(format!("{algorithm}sum <{}", quote(path)));
+            let output =
+                succeeded(&format!("read {path} on {node}"), self.read_on_node(node, &script).await?)?;
+            let printed = String::from_utf8_lossy(&output.stdout);
+            Ok(printed.split_whitespace().next().unwrap_or_default().to_owned())
+        };
+        self.shared_checksum(key, work).await
+    }
+
+    /// The SHA-256 of a file on the control machine, which is read off the runtime's thread.
+    pub async fn local_sha256(&self, path: &Path) -> Result<String> {
+        let owned = path.to_owned();
+        let hash = move || {
+            let mut file = std::fs::File::open(owned)?;
+            let (mut hash, mut buffer) = (Sha256::new(), vec![0; 256 * 1024]);
+            loop {
+                match std::io::Read::read(&mut file, &mut buffer)? {
+                    0 => return std::io::Result::Ok(hex::encode(hash.finalize())),
+                    count => hash.update(&buffer[..count]),
+                }
+            }
+        };
+        let work = async {
+            let digits = async { tokio::task::spawn_blocking(hash).await? }.await;
+            digits.map_err(|error| Error::failed(format!("cannot read {}: {error}", path.display())))
+        };
+        // A task may write the file anew, which no write to the cluster would tell.
+        let modified = path.metadata().and_then(|file| file.modified()).ok();
+        self.shared_checksum(format!("sha256 of {} at {modified:?}", path.display()), work).await
+    }
+}
