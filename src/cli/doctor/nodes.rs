@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use indexmap::IndexMap;
+use pvbook_pve::props::Props;
 use pvbook_pve::{Client, Error, flag, text};
 use pvbook_remote::{Pool, Script, Target, quote};
 use serde_json::Value;
@@ -101,8 +102,8 @@ fn snippet_storages(storages: &[Value]) -> Result<Vec<String>, String> {
 }
 
 fn snippets_directory(storage: &Value) -> Option<String> {
-    let mut overrides = storage["content-dirs"].as_str().unwrap_or_default().split(',');
-    let directory = overrides.find_map(|entry| entry.strip_prefix("snippets=")).unwrap_or("snippets");
+    let overrides = Props::from_json("content-dirs", &storage["content-dirs"]).ok();
+    let directory = overrides.as_ref().and_then(|overrides| overrides.get("snippets")).unwrap_or("snippets");
     Some(format!("{}/{directory}", storage["path"].as_str()?))
 }
 

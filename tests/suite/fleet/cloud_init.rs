@@ -1,5 +1,7 @@
 //! Cloud-init data reaches the guest, or the reason is named (field cases A4, A5, C7, E1 and F1).
 
+mod snippets;
+
 use pvbook_sim::{Layout, Options};
 
 use super::lab::{GIB, KEY_A, Lab, with_web1};

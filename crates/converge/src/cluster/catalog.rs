@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Version, flag, number, text};
 
 use super::Pve;
@@ -228,8 +229,10 @@ impl Pve<'_> {
             let path = field("path").filter(|path| path.starts_with('/'));
             let path =
                 path.ok_or_else(|| Error::setup(format!("PVE gives no directory for storage `{id}`")))?;
-            let overrides = field("content-dirs").unwrap_or_default();
-            let own = overrides.split(',').find_map(|pair| pair.strip_prefix(content)?.strip_prefix('='));
+            // PVE takes this setting as text, and gives it back as a map (pve-storage, `decode_value`).
+            let overrides = entry.and_then(|entry| entry.get("content-dirs"));
+            let overrides = overrides.map(|value| Props::from_json("content-dirs", value)).transpose()?;
+            let own = overrides.as_ref().and_then(|overrides| overrides.get(content));
             Ok(format!("{}/{}", path.trim_end_matches('/'), own.unwrap_or(default).trim_matches('/')))
         })
         .await

@@ -1,7 +1,7 @@
 //! Scripts and files on a PVE node. The API can neither write nor read a snippet, so these go over SSH.
 
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use pvbook_pve::NodeName;
@@ -17,9 +17,24 @@ pub struct NodeFile {
     pub size: u64,
     /// The time of its last change, which PVE's content listing also gives.
     pub ctime: u64,
+    /// Its permission bits.
+    pub mode: u32,
     pub sha256: String,
     /// As much of its beginning as was asked for.
     pub head: Vec<u8>,
+}
+
+impl NodeFile {
+    /// The mode that a file gets when `content` is written over one of mode `old`. It may hold passwords, and PVE
+    /// reads snippets and runs hookscripts as root, so only the owner keeps access. A hookscript must be executable.
+    pub fn private_mode(old: Option<u32>, content: &[u8]) -> u32 {
+        let executable = if is_script(content) { 0o100 } else { 0 };
+        (old.unwrap_or(0o600) & 0o700) | executable
+    }
+}
+
+fn is_script(content: &[u8]) -> bool {
+    content.starts_with(b"#!")
 }
 
 impl Pve<'_> {
@@ -74,7 +89,7 @@ impl Pve<'_> {
         }
         let script = format!(
             "f={}; [ -e \"$f\" ] || exit 0\n\
-             stat -L -c '%s %Z' \"$f\" && sha256sum <\"$f\" && head -c {head} \"$f\"",
+             stat -L -c '%s %Z %a' \"$f\" && sha256sum <\"$f\" && head -c {head} \"$f\"",
             quote(path)
         );
         let output = succeeded(&what, self.read_on_node(node, &Script::new(script)).await?)?;
@@ -110,10 +125,11 @@ impl Pve<'_> {
             return write_local(&local, content)
                 .map_err(|error| Error::failed(format!("cannot {what}: {error}")));
         }
+        let mode = if is_script(content) { "u+x,go=" } else { "go=" };
         let script = Script::write_file(
             path,
             content.to_vec(),
-            &Attributes { parents: true, ..Attributes::default() },
+            &Attributes { parents: true, mode: Some(mode.to_owned()), ..Attributes::default() },
         );
         // Writing the same bytes twice is harmless, so a lost link may repeat it as it would a read.
         let written = succeeded(&what, self.on_node(node, &script.read_only()).await?);
@@ -128,11 +144,13 @@ impl Pve<'_> {
 fn parse(output: &[u8]) -> Option<NodeFile> {
     let mut parts = output.splitn(3, |byte| *byte == b'\n');
     let mut line = || std::str::from_utf8(parts.next()?).ok();
-    let (size, ctime) = line()?.split_once(' ')?;
+    let (size, rest) = line()?.split_once(' ')?;
+    let (ctime, mode) = rest.split_once(' ')?;
     let sha256 = line()?.split(' ').next()?.to_owned();
     Some(NodeFile {
         size: size.parse().ok()?,
         ctime: ctime.parse().ok()?,
+        mode: u32::from_str_radix(mode, 8).ok()? & 0o777,
         sha256,
         head: parts.next()?.to_vec(),
     })
@@ -145,7 +163,9 @@ fn read_local(path: &Path, head: usize) -> std::io::Result<Option<NodeFile>> {
     };
     let (size, sha256) = (content.len() as u64, hex::encode(Sha256::digest(&content)));
     content.truncate(head);
-    Ok(Some(NodeFile { size, ctime: path.metadata()?.ctime().unsigned_abs(), sha256, head: content }))
+    let metadata = path.metadata()?;
+    let (ctime, mode) = (metadata.ctime().unsigned_abs(), metadata.mode() & 0o777);
+    Ok(Some(NodeFile { size, ctime, mode, sha256, head: content }))
 }
 
 fn write_local(path: &Path, content: &[u8]) -> std::io::Result<()> {
@@ -153,5 +173,7 @@ fn write_local(path: &Path, content: &[u8]) -> std::io::Result<()> {
     std::fs::create_dir_all(directory)?;
     let mut file = tempfile::NamedTempFile::new_in(directory)?;
     file.write_all(content)?;
+    let old = path.metadata().ok().map(|metadata| metadata.mode());
+    file.as_file().set_permissions(PermissionsExt::from_mode(NodeFile::private_mode(old, content)))?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }

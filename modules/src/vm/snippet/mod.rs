@@ -3,8 +3,8 @@
 pub(crate) mod content;
 
 use pvbook_converge::{
-    Change, Diff, Error, Found, GuestKind, Json, Look, Map, Module, NodeFile, Plan, Pve, Report, Result,
-    Spec, Step, Storage,
+    Change, Copies, Diff, Error, ErrorKind, Found, Guest, GuestKind, Json, Look, Map, Module, NodeFile, Plan,
+    Pve, Report, Result, Spec, Step, Storage,
 };
 use pvbook_pve::NodeName;
 use schemars::JsonSchema;
@@ -38,9 +38,10 @@ pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
 /// Puts a file in a storage's snippets directory, atomically, if its content differs.
 ///
 /// PVE's API cannot do this, so it goes over SSH: to the inventory host that has the node's name, or else as root to
-/// the node's cluster address. The node is the one that the host's VM is on, or `node` until it is there. Hosts
-/// that ask for the same file share one write. Cloud-config is checked to be YAML, and a byte order mark and its
-/// CRLF line ends are removed.
+/// the node's cluster address. Unless the storage is shared, every node gets a copy, so that the VM can start wherever
+/// it is moved. Hosts that ask for the same file share one write. Cloud-config is checked to be YAML, and a byte order
+/// mark and its CRLF line ends are removed. Only the file's owner may read it, and one that begins with `#!` is
+/// executable, as a hookscript must be.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SnippetUpload {
     #[serde(flatten)]
@@ -55,9 +56,10 @@ pub(crate) struct SnippetUpload {
     src: Option<String>,
     /// A Jinja template on the control machine, looked for in `templates/` too.
     template: Option<String>,
-    /// Write it on every node that has the storage, so that the VM can start wherever it is moved.
-    #[serde(default)]
-    all_nodes: bool,
+    /// `true` fails unless every online node with the storage can be written to. `false`, the default when the task
+    /// gives `node`, writes only where the host's VM is, or on `node` until it is there. Otherwise a node that the VM
+    /// is not on and that cannot be reached is left out, with a warning, unless the VM is under HA.
+    all_nodes: Option<bool>,
 }
 
 pub(crate) struct Seen {
@@ -72,6 +74,29 @@ struct Copy {
     storage: Storage,
     path: String,
     file: Option<NodeFile>,
+    /// The storage decides the mode, whatever is asked for.
+    fixed_mode: bool,
+}
+
+impl Copy {
+    fn has(&self, checksum: &str) -> bool {
+        self.file.as_ref().is_some_and(|file| file.sha256 == checksum)
+    }
+
+    /// The file's mode and the one that it should have, if they differ.
+    fn wrong_mode(&self, content: &[u8]) -> Option<(u32, u32)> {
+        let mode = self.file.as_ref()?.mode;
+        let wanted = NodeFile::private_mode(Some(mode), content);
+        (mode != wanted).then_some((mode, wanted))
+    }
+
+    fn title(&self, volid: &str) -> String {
+        if self.storage.shared { volid.to_owned() } else { format!("{volid} on {}", self.storage.node) }
+    }
+}
+
+fn label(title: &str) -> String {
+    format!("write {title}")
 }
 
 fn fact(storage: &Storage, filename: &str) -> String {
@@ -85,6 +110,7 @@ pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Opti
     Some(NodeFile {
         size: fact.get("size")?.as_u64()?,
         ctime: 0,
+        mode: u32::try_from(fact.get("mode")?.as_u64()?).ok()?,
         sha256: text("sha256"),
         head: text("text").into_bytes(),
     })
@@ -109,17 +135,35 @@ impl SnippetUpload {
         Ok((text.as_str().unwrap_or_default().into(), look.decrypted(&path)?.is_some()))
     }
 
-    /// Where the host's VM is, or is going to be. `None` if that could be any node.
-    async fn node(&self, search: &Search<'_>) -> Result<Option<NodeName>> {
-        let Search { pve, selector, look, .. } = search;
+    fn volid(&self) -> String {
+        format!("{}:snippets/{}", self.storage, self.filename)
+    }
+
+    /// Whether the nodes other than the VM's own get a copy.
+    fn spreads(&self) -> bool {
+        self.all_nodes.unwrap_or(self.guest.node.as_deref().is_none_or(|node| node == AUTO))
+    }
+
+    /// The host's VM, if it is there.
+    async fn vm(search: &Search<'_>) -> Result<Option<Guest>> {
+        let Search { pve, selector, .. } = search;
         if pve.whereabouts(selector).await?.is_some()
             && let Found::Guest(guest) = pve.find(selector).await?
             && selector.name.as_deref().is_none_or(|name| name == guest.name())
             && !crate::guest::being_made(&guest)
         {
-            return match Description::of(&guest)?.field(Marker::PLACE) {
+            return Ok(Some(*guest));
+        }
+        Ok(None)
+    }
+
+    /// Where the host's VM is, or is going to be. `None` if that could be any node.
+    async fn node(&self, search: &Search<'_>, vm: Option<&Guest>) -> Result<Option<NodeName>> {
+        let Search { pve, selector, look, .. } = search;
+        if let Some(guest) = vm {
+            return match Description::of(guest)?.field(Marker::PLACE) {
                 Some(place) => Ok(Some(pve.node(place).await?.name)),
-                None => Ok(Some(guest.node)),
+                None => Ok(Some(guest.node.clone())),
             };
         }
         match selector.node.as_deref() {
@@ -135,12 +179,25 @@ impl SnippetUpload {
         }
         match pve.storage_copies(&self.storage, "snippets").await?.found.into_iter().next() {
             Some(storage) if storage.shared => Ok(Some(storage.node)),
+            _ if self.spreads() => Ok(None),
             _ => Err(Error::setup(format!(
                 "storage `{}` is not shared, and the task does not say on which node to write",
                 self.storage
             ))
-            .help("give `node`, set the host's `pve_node`, or set `all_nodes: true`")),
+            .help("give `node`, set the host's `pve_node`, or leave `all_nodes: false` out")),
         }
+    }
+
+    /// The storage's copies that get the file, beginning with that of the VM's `own` node.
+    async fn storages(&self, pve: &Pve<'_>, own: Option<&NodeName>) -> Result<Copies> {
+        let Some(node) = own else { return pve.storage_copies(&self.storage, "snippets").await };
+        let storage = pve.storage(node, &self.storage, Some("snippets")).await?;
+        if storage.shared || !self.spreads() {
+            return Ok(storage.into());
+        }
+        let mut copies = pve.storage_copies(&self.storage, "snippets").await?;
+        copies.found.sort_by_key(|storage| storage.node != *node);
+        Ok(copies)
     }
 }
 
@@ -172,12 +229,10 @@ impl Module for SnippetUpload {
         let warning = content::check(look, &format!("snippet {}", self.filename), &content)?;
         let search = self.guest.search(look, GuestKind::Vm).await?;
         let pve = &search.pve;
-        let node = if self.all_nodes { None } else { self.node(&search).await? };
-        let storages = match node {
-            Some(node) => pve.storage(&node, &self.storage, Some("snippets")).await?.into(),
-            None => pve.storage_copies(&self.storage, "snippets").await?,
-        };
-        let warnings = warning.into_iter().chain(storages.warnings(&self.filename)).collect();
+        let vm = if self.all_nodes == Some(true) { None } else { Self::vm(&search).await? };
+        let own = if self.all_nodes == Some(true) { None } else { self.node(&search, vm.as_ref()).await? };
+        let storages = self.storages(pve, own.as_ref()).await?;
+        let mut warnings: Vec<_> = warning.into_iter().chain(storages.warnings(&self.filename)).collect();
         let mut copies = Vec::new();
         for storage in storages.found {
             if let Some(other) = pve.disagreement(&fact(&storage, &self.filename), &sha256(&content)) {
@@ -186,31 +241,62 @@ impl Module for SnippetUpload {
             }
             let path = path(pve, &storage, &self.filename).await?;
             let head = if look.wants_diff() { content::LARGEST } else { 0 };
+            let is_spare = own.as_ref().is_some_and(|own| *own != storage.node);
             let file = match foreseen(pve, &storage, &self.filename) {
                 Some(file) => Some(file),
-                None => pve.node_file(&storage.node, &path, head).await?,
+                None if !is_spare => pve.node_file(&storage.node, &path, head).await?,
+                None => match pve.node_file_if_reachable(&storage.node, &path, head).await {
+                    Ok(file) => file,
+                    Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                    Err(error) => {
+                        if let Some(vm) = &vm
+                            && pve.power(vm).await?.ha_managed
+                        {
+                            return Err(error.context(format_args!("HA may start {vm} on {}", storage.node)));
+                        }
+                        warnings.push(format!(
+                            "{} is left out for {}, so a VM that moves there will miss it: {}",
+                            storage.node,
+                            self.filename,
+                            error.message()
+                        ));
+                        continue;
+                    }
+                },
             };
-            copies.push(Copy { storage, path, file });
+            let mut copy = Copy { fixed_mode: storage.kind == "cifs", storage, path, file };
+            let title = copy.title(&self.volid());
+            copy.fixed_mode |= look.done(&label(&title)).is_some();
+            if let Some((mode, _)) = copy.wrong_mode(&content).filter(|_| copy.fixed_mode) {
+                warnings.push(format!(
+                    "{title} has mode {mode:04o}, which its file system does not let pvbook change"
+                ));
+            }
+            copies.push(copy);
         }
         Ok(Seen { content, secret: secret || !look.wants_diff(), warnings, copies })
     }
 
     fn plan(&self, Seen { content, secret, warnings, copies }: Seen) -> Result<Plan> {
         let checksum = sha256(&content);
-        let volid = format!("{}:snippets/{}", self.storage, self.filename);
+        let volid = self.volid();
         let report = Report::new()
             .with("volid", volid.as_str())
             .with("node", copies.first().map(|copy| copy.storage.node.to_string()))
             .with("path", copies.first().map(|copy| copy.path.as_str()))
             .with("checksum", checksum.as_str())
             .warn_all(warnings);
-        let Some(Copy { storage, path, file }) =
-            copies.into_iter().find(|copy| copy.file.as_ref().is_none_or(|file| file.sha256 != checksum))
-        else {
-            return Ok(report.into());
-        };
+        let is_due =
+            |copy: &Copy| !copy.has(&checksum) || (!copy.fixed_mode && copy.wrong_mode(&content).is_some());
+        let Some(copy) = copies.into_iter().find(is_due) else { return Ok(report.into()) };
+        let what = copy.title(&volid);
+        let mode_diff = copy.wrong_mode(&content).filter(|_| !copy.fixed_mode).map(|(old, new)| {
+            Diff::value(format!("mode of {what}"), Some(format!("{old:04o}")), Some(format!("{new:04o}")))
+        });
+        let same_content = copy.has(&checksum);
+        let Copy { storage, path, file, .. } = copy;
+        let mode = NodeFile::private_mode(file.as_ref().map(|file| file.mode), &content);
         let text = String::from_utf8_lossy(&content).into_owned();
-        let what = if storage.shared { volid } else { format!("{volid} on {}", storage.node) };
         let diff = if secret || std::str::from_utf8(&content).is_err() {
             let short = |sum: &str| format!("sha256 {sum:.12}");
             Diff::value(&what, file.map(|file| short(&file.sha256)), Some(short(&checksum)))
@@ -222,11 +308,11 @@ impl Module for SnippetUpload {
             )
         };
         let key = fact(&storage, &self.filename);
-        let foreseen = json!({ "sha256": checksum, "size": content.len(), "text": text });
-        let step = Step::node_file(format!("write {what}"), &storage.node, path, content)
+        let foreseen = json!({ "sha256": checksum, "size": content.len(), "mode": mode, "text": text });
+        let step = Step::node_file(label(&what), &storage.node, path, content)
             .exclusive(&key)
             .predicts_fact(key, foreseen);
-        Ok(Change::new(report).step(step).diff(diff).into())
+        Ok(Change::new(report).step(step).diffs((!same_content).then_some(diff)).diffs(mode_diff).into())
     }
 }
 
