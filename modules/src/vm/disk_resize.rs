@@ -1,17 +1,19 @@
 //! `disk_resize`, which also does the work of `ct_resize`.
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec, Step,
+    Change, Diff, Error, ErrorKind, Guest, GuestKind, Impact, Look, Module, Plan, Report, Result, Spec, Step,
 };
-use pvbook_pve::{DiskSize, Request};
+use pvbook_pve::props::Props;
+use pvbook_pve::{DiskSize, Method, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::drive::{Drive, bus};
+use super::settings::{in_effect, staged};
 use crate::guest::{Naming, Ready, at_work, hindrance, ready};
 
 /// Storages round a size up, LVM by the most.
-const ROUNDING: u64 = 4 << 20;
+pub(crate) const ROUNDING: u64 = 4 << 20;
 
 pub(super) static SPEC: Spec = Spec::pve::<DiskResize>("disk_resize")
     .returns(&[super::VMID, super::NAME, super::NODE, ("disk", "The disk's slot."), ("size", "Its size.")])
@@ -19,8 +21,8 @@ pub(super) static SPEC: Spec = Spec::pve::<DiskResize>("disk_resize")
 
 /// Grows a VM's disk to an absolute size.
 ///
-/// An equal size is no change, and a smaller one fails. The guest's partitions are not touched; cloud images grow
-/// theirs at boot.
+/// An equal size is no change, and a smaller one fails. The guest's partitions and file systems are not touched.
+/// Cloud images grow their root file system at each boot, so for a running VM the plan says *needs reboot*.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct DiskResize {
     #[serde(flatten)]
@@ -32,14 +34,16 @@ pub(crate) struct DiskResize {
 }
 
 pub(crate) struct Seen {
-    guest: Guest,
-    drive: Drive,
-    /// PVE has already said that the volume has this size.
+    pub guest: Guest,
+    pub drive: Drive,
+    /// The volume has the size already, and only the config is behind.
     resized: bool,
+    /// It is a VM that runs, so nothing inside it follows the disk yet.
+    needs_reboot: bool,
 }
 
 impl DiskResize {
-    fn label(&self, guest: &Guest) -> String {
+    pub fn label(&self, guest: &Guest) -> String {
         format!("resize {} of {guest} to {}", self.disk, self.size)
     }
 
@@ -71,9 +75,8 @@ impl DiskResize {
     pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
         let (pve, guest) = ready!(self.guest.existing(look, kind).await?);
         let drive = self.drive(&guest)?;
-        if drive.size().is_none_or(|size| size < self.size)
-            && let Some(wait) = hindrance(look, &pve, &guest).await?
-        {
+        let grows = drive.size().is_none_or(|size| size < self.size);
+        if grows && let Some(wait) = hindrance(look, &pve, &guest).await? {
             return Ok(Ready::After(wait));
         }
         // A container's new size is written first, and its file system grown afterwards.
@@ -83,8 +86,21 @@ impl DiskResize {
         {
             return Ok(Ready::After(wait));
         }
-        let resized = kind == GuestKind::Vm && look.done(&self.label(&guest)).is_some();
-        Ok(Ready::Now(Seen { guest, drive, resized }))
+        let is_pending = guest.pending.contains_key(&self.disk);
+        let mut needs_reboot = false;
+        if grows && kind == GuestKind::Vm && !pve.never_booted(&guest) {
+            let power = pve.power(&guest).await?;
+            needs_reboot = power.running;
+            // PVE leaves the old size in a pending value of the disk, and correcting that is a write to the config.
+            if is_pending {
+                staged::check(&guest, &power, |_| false)?;
+            }
+        }
+        let props = Props::parse(&self.disk, in_effect(&guest, &self.disk).unwrap_or_default())?;
+        let size_in_effect = Drive { slot: self.disk.clone(), props }.size();
+        let resized = size_in_effect == Some(self.size)
+            || (kind == GuestKind::Vm && look.done(&self.label(&guest)).is_some());
+        Ok(Ready::Now(Seen { guest, drive, resized, needs_reboot }))
     }
 }
 
@@ -103,7 +119,7 @@ impl Module for DiskResize {
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { guest, mut drive, resized }| {
+        seen.plan(|Seen { guest, mut drive, resized, needs_reboot }| {
             let Self { disk, size, .. } = self;
             let report =
                 Report::about(guest.subject()).with("disk", disk.as_str()).with("size", size.to_string());
@@ -125,9 +141,10 @@ impl Module for DiskResize {
             let (label, request) = if resized {
                 // A resize that timed out after growing the volume leaves the config behind, and a second one,
                 // finding nothing to do, writes nothing. Sending the drive again makes PVE read its true size.
+                let method = if guest.kind == GuestKind::Vm { Method::Post } else { Method::Put };
                 (
                     format!("record the size of {disk}"),
-                    Request::post(guest.path("/config")).param(disk, &drive.props),
+                    Request::new(method, guest.path("/config")).param(disk, &drive.props),
                 )
             } else {
                 (
@@ -153,7 +170,13 @@ impl Module for DiskResize {
                 before.map(|size| size.to_string()),
                 Some(size.to_string()),
             );
-            Ok(Change::new(report).step(step).diff(diff).into())
+            if !needs_reboot {
+                return Ok(Change::new(report).step(step).diff(diff).into());
+            }
+            let report = report.warn(format!(
+                "{guest} is running, and the file system on {disk} does not grow with it: a cloud image grows its root file system at the next boot, and any other must be grown in the guest"
+            ));
+            Ok(Change::new(report).step(step).diff(diff.impact(Impact::NeedsReboot)).into())
         })
     }
 }

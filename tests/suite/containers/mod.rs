@@ -3,6 +3,7 @@
 mod cloning;
 mod creating;
 mod restoring;
+mod rewrites;
 mod running;
 mod settings;
 mod sweeps;

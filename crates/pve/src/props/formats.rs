@@ -48,8 +48,19 @@ impl Format {
         match (self.default_key, name) {
             // A VM's drive has a `file` and a container's mount a `volume`; either word means both.
             (Some(own @ ("file" | "volume")), "file" | "volume") => own,
+            // PVE stores these four under their longer names (qemu-server, `Drive.pm`).
+            (Some("file"), "bps_rd_length") => "bps_rd_max_length",
+            (Some("file"), "bps_wr_length") => "bps_wr_max_length",
+            (Some("file"), "iops_rd_length") => "iops_rd_max_length",
+            (Some("file"), "iops_wr_length") => "iops_wr_max_length",
             _ => name,
         }
+    }
+
+    /// Every name of a sub-key that PVE stores under whichever name it was given, and takes only once.
+    pub fn synonyms(self, name: &str) -> &'static [&'static str] {
+        const FREEZE: &[&str] = &["freeze-fs", "freeze-fs-on-backup", "guest-fsfreeze"];
+        if self.default_key == Some("enabled") && FREEZE.contains(&name) { FREEZE } else { &[] }
     }
 
     /// The sub-keys that cannot stand beside this one.
@@ -69,6 +80,8 @@ pub(super) fn meaning(name: &str, value: &str) -> String {
     match name {
         "macaddr" | "hwaddr" | "uuid" | "ip6" | "gw6" => value.to_ascii_lowercase(),
         "size" => DiskSize::from_pve(value).map_or_else(|_| value.to_owned(), |size| size.to_string()),
+        // PVE splits a list at spaces too, and stores it with semicolons.
+        "order" => crate::tags::split(value).collect::<Vec<_>>().join(";"),
         // Free text, where `on` and `1` are different names.
         "file" | "volume" | "serial" | "name" | "bridge" | "mapping" | "model" | "product" | "vendor"
         | "mp" | "host" | "dirid" => value.to_owned(),

@@ -71,7 +71,7 @@ impl Props {
     }
 
     pub fn get(&self, name: &str) -> Option<&str> {
-        self.parts.get(self.format.canonical_name(name)).map(String::as_str)
+        self.parts.get(self.stored_name(name)).map(String::as_str)
     }
 
     /// Sets a sub-key. An empty value removes it, as PVE refuses `name=`.
@@ -92,13 +92,13 @@ impl Props {
         if value.is_empty() {
             self.remove(name);
         } else {
-            self.parts.insert(self.format.canonical_name(name).to_owned(), value.to_owned());
+            self.parts.insert(self.stored_name(name).to_owned(), value.to_owned());
         }
         Ok(())
     }
 
     pub fn remove(&mut self, name: &str) -> Option<String> {
-        self.parts.shift_remove(self.format.canonical_name(name))
+        self.parts.shift_remove(self.stored_name(name))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -114,7 +114,7 @@ impl Props {
     pub fn merge(&mut self, other: &Self) {
         for (name, value) in other.iter() {
             if !self.holds(name, value) {
-                self.parts.insert(name.to_owned(), value.to_owned());
+                self.parts.insert(self.stored_name(name).to_owned(), value.to_owned());
             }
             for rival in self.format.rivals(name).iter().filter(|rival| other.get(rival).is_none()) {
                 self.remove(rival);
@@ -127,7 +127,14 @@ impl Props {
         self.parts.len() == other.parts.len() && other.iter().all(|(name, value)| self.holds(name, value))
     }
 
-    fn holds(&self, name: &str, value: &str) -> bool {
+    /// The name under which this value has, or would have, the sub-key.
+    fn stored_name<'a>(&self, name: &'a str) -> &'a str {
+        let in_use = self.format.synonyms(name).iter().find(|synonym| self.parts.contains_key(**synonym));
+        in_use.copied().unwrap_or_else(|| self.format.canonical_name(name))
+    }
+
+    /// Whether the sub-key has this value, in any spelling.
+    pub fn holds(&self, name: &str, value: &str) -> bool {
         self.get(name).is_some_and(|own| formats::meaning(name, own) == formats::meaning(name, value))
     }
 
@@ -135,7 +142,7 @@ impl Props {
     fn add(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
         let mut part = Self::new(&self.key);
         part.set(name, value)?;
-        if let Some((name, _)) = part.iter().find(|(name, _)| self.parts.contains_key(*name)) {
+        if let Some((name, _)) = part.iter().find(|(name, _)| self.get(name).is_some()) {
             return Err(self.invalid(&format!("{name} is given twice")));
         }
         self.parts.extend(part.parts);

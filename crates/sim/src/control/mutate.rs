@@ -151,6 +151,11 @@ impl Control {
         })
     }
 
+    /// Ends a guest as its own `poweroff` does, after which PVE applies nothing that is pending.
+    pub fn power_off_from_inside(&self, vmid: u32) -> Result<(), Error> {
+        self.change("", move |sim, _| sim.world_mut().guest_mut(vmid).map(|guest| guest.power_off()))
+    }
+
     /// Puts a guest on another node at once, as an HA recovery does. Its local volumes come along.
     pub fn move_guest(&self, vmid: u32, node: &str) -> Result<(), Error> {
         self.change(node, move |sim, node| {

@@ -7,6 +7,8 @@ use serde_json::json;
 use crate::compat::guest::{fenced, unchanged};
 use crate::compat::{Front, disk};
 use crate::guest::hindrance;
+use crate::vm::drive::Drive;
+use crate::vm::settings::staged;
 
 fn keys(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ';', ' ']).filter(|key| !key.is_empty())
@@ -38,11 +40,18 @@ pub(super) async fn revert(front: &Front<'_>, guest: Guest, list: &str) -> Resul
     } else if let Some(wait) = hindrance(front.look, &front.pve, &guest).await? {
         wait.into()
     } else {
+        staged::check(&guest, &front.pve.power(&guest).await?, |key| pending.contains(&key))?;
         let (mut after, mut change) = (guest.clone(), Change::new(Report::about(guest.subject())));
         for key in &pending {
             let in_effect = after.pending.shift_remove(*key).flatten();
             change = change.diff(Diff::value(*key, after.config.shift_remove(*key), in_effect.clone()));
             after.config.extend(in_effect.map(|value| ((*key).to_owned(), value)));
+        }
+        // A disk that was waiting to be attached is kept as an unused one.
+        for key in &pending {
+            if let Some(drive) = Drive::at(&guest, key)?.filter(|drive| !after.mentions(drive.volume())) {
+                drive.set_aside(&mut after);
+            }
         }
         let request = Request::put(guest.path("/config")).param("revert", pending.join(","));
         change.step(fenced(format!("revert {}", pending.join(", ")), &guest, request).predicts(after)).into()

@@ -44,7 +44,17 @@ impl Kvm {
             let warning = format!("the id is taken by {guest}, which pvbook made, so nothing new was made");
             return Ok(Report::about(guest.subject()).warn(warning).into());
         }
-        if made_by_us(guest)? { self.sealed(front, guest).await } else { Ok(unchanged(guest)) }
+        let plan = if made_by_us(guest)? { self.sealed(front, guest).await? } else { unchanged(guest) };
+        if self.archive.is_some() {
+            return Ok(plan);
+        }
+        // `guarded` reports the disks and NICs that a clone does not get.
+        let settings = Settings::parse(self.translated(self.clone.is_none() || self.update_unsafe)?)?;
+        Ok(without_effect(
+            plan,
+            settings.unmet(guest),
+            "to an existing VM without `update: true`, and different there",
+        ))
     }
 
     /// `template` and then `lock`, after each of which less can be changed.

@@ -31,8 +31,13 @@ impl Drive {
 
     /// The size that PVE writes when it attaches the volume to a VM. Attaching does not need the right to read it.
     pub async fn stored_size(&self, pve: &Pve<'_>, guest: &Guest) -> Option<DiskSize> {
-        let volume = pve.get(&self.volume_path(guest)?).await.ok()?;
-        volume["size"].as_u64().map(DiskSize::from_bytes)
+        self.read_size(pve, guest).await.ok()?
+    }
+
+    /// The volume's size, as its storage gives it.
+    pub async fn read_size(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Option<DiskSize>> {
+        let Some(path) = self.volume_path(guest) else { return Ok(None) };
+        Ok(pve.get(&path).await?.get("size").and_then(pvbook_pve::number).map(DiskSize::from_bytes))
     }
 
     /// Whether a forecast has made up the volume, and does not know its format.

@@ -97,7 +97,9 @@ pub(super) fn parts(family: &str) -> &'static str {
 /// Whether PVE applies the edit to a running container, rather than keeping it for the next start.
 pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
     let added = matches!(edit.key.name, "mp" | "dev") && in_effect(guest, &edit.name).is_none();
-    added || AT_ONCE.contains(&edit.key.name)
+    // PVE's pattern for a NIC that it can unplug takes one digit only.
+    let stays_plugged = edit.key.name == "net" && edit.new.is_none() && edit.name.len() > "net9".len();
+    added || (AT_ONCE.contains(&edit.key.name) && !stays_plugged)
 }
 
 /// Why only root@pam may make this change to `features`, if that is so.

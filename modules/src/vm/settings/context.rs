@@ -1,12 +1,12 @@
 //! Observing what an update of a guest's settings depends on, and checking what it names.
 
-use pvbook_converge::{Error, Guest, GuestKind, Look, Power, Pve, Result, Storage, Wait};
+use pvbook_converge::{Diff, Error, Guest, GuestKind, Look, Power, Pve, Result, Storage, Wait};
 use pvbook_pve::props::Props;
-use pvbook_pve::{DiskSize, NodeName, Version};
+use pvbook_pve::{DiskSize, NodeName, Version, flag, tags};
 
-use super::compare::{Edit, edits};
+use super::compare::{Edit, Known, edits, tags_are_identical};
 use super::keys::Form;
-use super::{Settings, Wanted, container, drives, password, rights};
+use super::{Settings, Wanted, container, drives, password, refusals, rights, staged, windows};
 use crate::guest::{Description, Marker, hindrance};
 use crate::image::shelf::{Content, Shelf};
 use crate::vm::drive::Drive;
@@ -26,6 +26,8 @@ pub(crate) struct Context {
     pub(super) sizes: Vec<(String, DiskSize)>,
     /// The ACL paths of the bridges that changed NICs use.
     pub(super) bridges: Vec<String>,
+    /// The machine version that PVE pins along with the edits.
+    pub(super) pinning: Option<Diff>,
     /// Why no write can be sent yet.
     pub(super) hindrance: Option<Wait>,
 }
@@ -39,11 +41,11 @@ impl Context {
         settings: &Settings,
         writes_anyway: bool,
     ) -> Result<Self> {
-        let stored = match settings.values.contains_key("cipassword") {
-            true => password::stored(pve, &guest).await?,
-            false => None,
+        let known = Known {
+            password: usable_password(pve, &guest, settings).await?,
+            tags_keep_case: case_of_tags_counts(pve, &guest, settings).await?,
         };
-        let (edits, warnings) = edits(settings, &guest, stored.as_deref())?;
+        let (edits, warnings) = edits_keeping_boot_order(look, &guest, settings, &known)?;
         let description = Description::of(&guest)?;
         let writes = writes_anyway
             || !edits.is_empty()
@@ -54,10 +56,34 @@ impl Context {
         let power =
             if (writes || may_be_stale) && !just_made { pve.power(&guest).await? } else { Power::default() };
         let hindrance = if writes { hindrance(look, pve, &guest).await? } else { None };
+        if writes && hindrance.is_none() {
+            staged::check(&guest, &power, |key| settings.names().contains(key))?;
+        }
+        let new_password = edits.iter().find(|edit| edit.key.form == Form::Password);
+        if let Some(given) = new_password.and_then(|edit| edit.new.as_deref())
+            && settings.leaves_windows(&guest)
+        {
+            password::check_for_windows(&guest, power.running, given)?;
+        }
+        let pinning = match windows::pinning(&guest, &edits) {
+            Some(diff) if pve.version().await? >= Version::new(8, 4) => Some(diff),
+            _ => None,
+        };
         let (storages, sizes, bridges) = (Vec::new(), Vec::new(), Vec::new());
         let unused = pve.never_booted(&guest);
-        let mut context =
-            Self { unused, guest, description, power, edits, warnings, storages, sizes, bridges, hindrance };
+        let mut context = Self {
+            unused,
+            guest,
+            description,
+            power,
+            edits,
+            warnings,
+            storages,
+            sizes,
+            bridges,
+            pinning,
+            hindrance,
+        };
         context.check(look, pve).await.map(|()| context)
     }
 
@@ -76,6 +102,7 @@ impl Context {
         for edit in &self.edits {
             let privileged = self.guest.get("unprivileged") != Some("1");
             problems.extend(root_only(self.guest.kind, privileged, edit).filter(|_| !pve.is_root()));
+            problems.extend(refusals::check(pve, &self.guest, edit, &self.edits).await.err());
             let Some(props) = edit.new_props() else { continue };
             let changes = |part| edit.old_props().is_none_or(|old| old.get(part) != props.get(part));
             let checked = match edit.key.name {
@@ -126,6 +153,47 @@ impl Context {
         }
         Error::all(problems)
     }
+}
+
+/// The stored `cipassword`, if the task has one to compare it with. A hash is of no use to Windows, so it counts as
+/// none wherever PVE can store the plain password instead.
+async fn usable_password(pve: &Pve<'_>, guest: &Guest, settings: &Settings) -> Result<Option<String>> {
+    if !settings.values.contains_key("cipassword") {
+        return Ok(None);
+    }
+    let stored = password::stored(pve, guest).await?;
+    let is_useless = settings.leaves_windows(guest)
+        && stored.as_deref().is_some_and(password::is_hash)
+        && pve.version().await? >= Version::new(8, 3);
+    Ok(stored.filter(|_| !is_useless))
+}
+
+/// The cluster is asked whether it tells `Web` from `web` only when nothing but case sets the tags apart.
+async fn case_of_tags_counts(pve: &Pve<'_>, guest: &Guest, settings: &Settings) -> Result<bool> {
+    let (Some(old), Some(new)) = (guest.get("tags"), settings.text("tags")) else { return Ok(false) };
+    if tags::set(old) != tags::set(&new) || tags_are_identical(old, &new) {
+        return Ok(false);
+    }
+    match pve.shared("/cluster/options", &[]).await {
+        Ok(options) => Ok(options.pointer("/tag-style/case-sensitive").is_some_and(flag)),
+        Err(error) if error.pve().and_then(pvbook_pve::Error::status) == Some(403) => Ok(false),
+        Err(error) => Err(error),
+    }
+}
+
+fn edits_keeping_boot_order(
+    look: &Look,
+    guest: &Guest,
+    settings: &Settings,
+    known: &Known,
+) -> Result<(Vec<Edit>, Vec<String>)> {
+    let (mut all, warnings) = edits(settings, guest, known)?;
+    if !settings.names().contains(super::boot::KEY)
+        && let Some(order) = staged::boot_order(look, guest, &all)?
+    {
+        all.extend(edits(&order, guest, known)?.0);
+    }
+    Ok((all, warnings))
 }
 
 /// Checks that the node has the ISO, if the drive names one that a listing would show.

@@ -1,7 +1,6 @@
-//! Drive settings. `STORE:32` allocates a disk each time that it is sent and pushes the old one aside, so it is
-//! sent only to an empty slot; and no setting ever replaces a disk.
+//! A drive setting as a task gives it, put into the form that PVE stores.
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Result};
+use pvbook_converge::{Error, Guest, Json, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, segment, text};
 
@@ -67,7 +66,76 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     {
         props.set("media", "cdrom")?;
     }
-    Ok(props)
+    convert_byte_limits(slot, &mut props)?;
+    let drive = Drive { slot: slot.to_owned(), props };
+    refuse_rewritten(&drive)?;
+    Ok(drive.props)
+}
+
+const BYTE_LIMITS: [&str; 3] = ["bps", "bps_rd", "bps_wr"];
+
+/// The name under which PVE keeps a drive's option.
+pub(super) fn stored_name(option: &str) -> String {
+    if BYTE_LIMITS.contains(&option) { format!("m{option}") } else { option.to_owned() }
+}
+
+/// PVE turns a limit in bytes a second into one in MiB a second, but always into 0, which is no limit (qemu-server,
+/// `parse_drive`). So the limit is sent in MiB.
+fn convert_byte_limits(slot: &str, props: &mut Props) -> Result<()> {
+    for option in BYTE_LIMITS {
+        let Some(given) = props.remove(option) else { continue };
+        let in_mebibytes = stored_name(option);
+        if props.get(&in_mebibytes).is_some() {
+            return Err(Error::invalid(format!("`{slot}` takes `{option}` or `{in_mebibytes}`, not both")));
+        }
+        let bytes: u64 = given.parse().map_err(|_| {
+            Error::invalid(format!(
+                "`{slot}`: `{option}` takes a whole number of bytes a second, not {given}"
+            ))
+        })?;
+        props.set(&in_mebibytes, &(bytes as f64 / (1024.0 * 1024.0)).to_string())?;
+    }
+    Ok(())
+}
+
+/// Refuses what PVE would accept and then store as something else (qemu-server, `create_disks` and
+/// `cleanup_drive_path`).
+fn refuse_rewritten(drive: &Drive) -> Result<()> {
+    let (slot, volume) = (&drive.slot, drive.volume());
+    let gib = allocation(drive);
+    let has_size = drive.size().is_some_and(|size| size.bytes() > 0) || gib.is_some_and(|gib| gib > 0.0);
+    if drive.props.get("import-from").is_some() {
+        if gib.is_none() {
+            return Err(Error::invalid(format!("`{slot}` needs the `storage` that `import-from` copies to")));
+        }
+        if has_size {
+            return Err(Error::invalid(format!(
+                "`{slot}` gets the size of what it imports, so it takes none"
+            ))
+            .help("grow it afterwards with `disk_resize`"));
+        }
+    } else if gib == Some(0.0) && has_size && !has_fixed_size(slot) {
+        return Err(
+            Error::invalid(format!("`{slot}` has two sizes")).help("give it after the storage, or as `size`")
+        );
+    }
+    if drive.is_cloud_init() && drive.props.get("media") == Some("disk") {
+        return Err(Error::invalid(format!(
+            "`{slot}`: PVE makes a cloud-init drive a CD-ROM, whatever its `media`"
+        )));
+    }
+    if drive.is_cdrom() && gib.is_some() {
+        return Err(Error::invalid(format!(
+            "`{slot}` is a CD-ROM, which takes an ISO or `none`, not a size"
+        )));
+    }
+    if !is_mount(slot) && volume.starts_with('/') && !volume.starts_with("/dev/") && !volume.contains(':') {
+        return Err(Error::invalid(format!(
+            "`{slot}` names the file {volume}, which PVE would store as a volume id"
+        ))
+        .help("give that id, as in local:iso/debian.iso"));
+    }
+    Ok(())
 }
 
 /// What follows the storage in `ceph:40` or `ceph:40G`, unless it is a volume's name.
@@ -76,88 +144,18 @@ fn gibibytes(text: &str) -> Option<f64> {
     Some(text.trim().parse().unwrap_or(size.bytes() as f64 / GIB))
 }
 
-fn has_fixed_size(slot: &str) -> bool {
+pub(super) fn has_fixed_size(slot: &str) -> bool {
     matches!(bus(slot), Some("efidisk" | "tpmstate"))
 }
 
 /// The GiB that `STORE:GIB` asks for.
-fn allocation(drive: &Drive) -> Option<f64> {
+pub(super) fn allocation(drive: &Drive) -> Option<f64> {
     let (_, size) = drive.volume().split_once(':')?;
     size.parse().ok().filter(|_| size.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 pub(super) fn allocates(drive: &Drive) -> bool {
     allocation(drive).is_some() || drive.volume().ends_with(":cloudinit")
-}
-
-pub(super) enum Resolved {
-    /// Merge this into the slot.
-    Merge(Props),
-    /// Leave everything, with this warning.
-    Leave(String),
-}
-
-/// What of `wanted` still applies, given what the slot holds.
-pub(super) fn resolve(guest: &Guest, slot: &str, wanted: &Props) -> Result<Resolved> {
-    let mut wanted = Drive { slot: slot.to_owned(), props: wanted.clone() };
-    if let Some(iso) = crate::image::seed::attached(guest)?.filter(|_| wanted.is_cloud_init()) {
-        let why = format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot);
-        return Ok(Resolved::Leave(format!("{why}, so no cloud-init drive is added at {slot}")));
-    }
-    if let Some(own) = Drive::cloud_init(guest)?.filter(|own| wanted.is_cloud_init() && own.slot != slot) {
-        return Ok(Resolved::Leave(format!(
-            "{guest} has its cloud-init drive at {}, so none is added at {slot}",
-            own.slot
-        )));
-    }
-    let Some(present) = Drive::at(guest, slot)? else {
-        if wanted.volume().is_empty() {
-            return Err(Error::failed(format!("{guest} has no drive at {slot}"))
-                .help("to add one, give its `storage` and `size`"));
-        }
-        if slot.starts_with("mp") && wanted.props.get("mp").is_none() {
-            return Err(Error::failed(format!("the new {slot} of {guest} needs the path to mount it at"))
-                .help("give it as `mp`, as in `mp: /srv/data`"));
-        }
-        return Ok(Resolved::Merge(wanted.props));
-    };
-    let refusal = |why: String| Error::failed(format!("{slot} of {guest} {why}"));
-    let size = present.size();
-    // PVE rounds a new disk down to KiB, and a container's volume to MiB.
-    let (module, rounding) = match guest.kind {
-        GuestKind::Vm => ("disk_resize", 1024.0),
-        GuestKind::Container => ("ct_resize", 1024.0 * 1024.0),
-    };
-    let resize = format!("grow it with `{module}: {{ disk: {slot}, size: ... }}`");
-    if wanted.is_cloud_init() && present.is_cloud_init() {
-        wanted.props.remove("file");
-    } else if let Some(gib) = allocation(&wanted).filter(|_| !present.is_cdrom()) {
-        if present.storage() != wanted.storage() {
-            return Err(refusal(format!(
-                "is {}, which is not on {}",
-                present.volume(),
-                wanted.storage().unwrap_or_default()
-            ))
-            .help("name the storage that it is on, or move it first"));
-        }
-        if let Some(size) = size
-            .filter(|size| !has_fixed_size(slot) && (size.bytes() as f64) < (gib * GIB).floor() - rounding)
-        {
-            return Err(refusal(format!("exists with {size}, and a setting resizes nothing")).help(resize));
-        }
-        for creation_only in ["file", "import-from", "format"] {
-            wanted.props.remove(creation_only);
-        }
-    } else if !wanted.volume().is_empty() && wanted.volume() != present.volume() {
-        if present.is_owned() || !present.is_cdrom() || !wanted.is_cdrom() {
-            return Err(refusal(format!("holds {}, which a setting never replaces", present.volume()))
-                .help(format!("use a free slot, or detach it first with `delete: {slot}`")));
-        }
-    } else if wanted.size().is_some_and(|asked| Some(asked) != size) && !present.is_cdrom() {
-        return Err(refusal("has another size, and a setting resizes nothing".into()).help(resize));
-    }
-    wanted.props.remove("size");
-    Ok(Resolved::Merge(wanted.props))
 }
 
 /// A drive as PVE would show it once it is allocated.

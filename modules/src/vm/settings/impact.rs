@@ -48,13 +48,17 @@ pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
     };
     match edit.key.name {
         name if AT_ONCE.contains(&name) || edit.key.right == Right::CloudInit => true,
-        "net" => allows("network") || keeps(NIC_IDENTITY),
+        "net" => {
+            let bridged =
+                both.as_ref().is_some_and(|(old, new)| old.get("bridge").and(new.get("bridge")).is_some());
+            allows("network") || (bridged && keeps(NIC_IDENTITY))
+        }
         "memory" => allows("memory"),
         "vcpus" => allows("cpu"),
         "tablet" => allows("usb"),
         "usb" => allows("usb") && matches!(guest.get("ostype"), Some("l26" | "win8" | "win10" | "win11")),
         "balloon" => (old == Some("0")) == (edit.new.as_deref() == Some("0")),
-        "agent" => keeps(&["enabled", "type", "freeze-fs", "freeze-fs-on-backup"]),
+        "agent" => keeps(&["enabled", "type", "freeze-fs"]),
         "hotplug" => ![old, edit.new.as_deref()]
             .iter()
             .flatten()

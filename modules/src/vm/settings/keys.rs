@@ -64,10 +64,10 @@ static KEYS: &[Key] = &[
     one("vcpus", Count(1), Cpu, "How many of the CPUs are plugged in."),
     one("cpu", Props, Cpu, "The CPU model and its flags."),
     one("cpulimit", Number, Cpu, "The most host CPUs' worth of time to use; 0 is no limit."),
-    one("cpuunits", Count(1), Cpu, "Its weight in the host's CPU scheduler."),
+    one("cpuunits", Count(1), Cpu, "Its weight in the host's CPU scheduler, up to 10000."),
     one("numa", Flag, Cpu, "Show the guest a NUMA topology."),
     many("numa", 8, Props, Cpu, "One NUMA node."),
-    one("smp", Count(1), Cpu, "An older way to count CPUs; prefer `sockets`."),
+    one("smp", Count(1), Cpu, "Refused, as PVE never stores it; give `sockets` and `cores`."),
     one("affinity", Text, Root, "The host cores to run on. Only root@pam may set it."),
     one("memory", Props, Memory, "Memory in MiB, or with a unit: `4G`."),
     one("balloon", Mebibytes, Memory, "The least memory when ballooning, in MiB or with a unit; 0 removes the balloon device."),
@@ -113,7 +113,7 @@ static KEYS: &[Key] = &[
     one("migrate_downtime", Number, Options, "The longest pause in seconds during a migration."),
     one("migrate_speed", Count(0), Options, "The most MB/s for a migration; 0 is no limit."),
     one("freeze", Flag, Power, "Start it paused."),
-    one("machine", Props, Hardware, "The machine type, such as `q35`."),
+    one("machine", Props, Hardware, "The machine type, such as `q35`. A Windows VM keeps the version that PVE has pinned."),
     one("acpi", Flag, Hardware, "ACPI."),
     one("kvm", Flag, Hardware, "Hardware virtualisation."),
     one("hotplug", Words(","), Hardware, "What may change while it runs: `network`, `disk`, `usb`, `cpu`, `memory`, `cloudinit`."),
@@ -130,7 +130,7 @@ static KEYS: &[Key] = &[
     one("arch", Choice(&["x86_64", "aarch64"]), Root, "The CPU architecture. Only root@pam may set it."),
     one("args", Text, Root, "Extra QEMU arguments. Only root@pam may set them."),
     one("hookscript", Text, Root, "A snippet to run at start and stop. Only root@pam may set it."),
-    one("vmgenid", Text, Root, "Its generation id. Only root@pam may set it."),
+    one("vmgenid", Text, Root, "Its generation id: a UUID, 1 for any, or 0 for none. Only root@pam may set it."),
     one("ivshmem", Props, Root, "Memory shared with the host. Only root@pam may set it."),
     one("spice_enhancements", Props, Root, "SPICE options. Only root@pam may set them."),
     one("amd-sev", Props, Root, "AMD memory encryption. Only root@pam may set it."),
@@ -141,7 +141,7 @@ static KEYS: &[Key] = &[
 static CONTAINER_KEYS: &[Key] = &[
     one("cores", Count(1), Cpu, "How many cores it may use; all by default."),
     one("cpulimit", Number, Cpu, "The most host CPUs' worth of time to use; 0 is no limit."),
-    one("cpuunits", Count(1), Cpu, "Its weight in the host's CPU scheduler."),
+    one("cpuunits", Count(1), Cpu, "Its weight in the host's CPU scheduler, up to 10000."),
     one("memory", Props, Memory, "Memory in MiB, or with a unit: `4G`."),
     one("swap", Mebibytes, Memory, "Swap in MiB, or with a unit: `1G`."),
     one("rootfs", Drive, Disk, "The root volume: `storage` and `size`, or `STORAGE:GIB`, and its options."),
@@ -174,7 +174,9 @@ impl Key {
 
     pub fn find(kind: GuestKind, name: &str) -> Option<&'static Self> {
         Self::all(kind).iter().find(|key| match name.strip_prefix(key.name) {
-            Some(index) if key.slots > 0 => index.parse::<u16>().is_ok_and(|index| index < key.slots),
+            Some(text) if key.slots > 0 => {
+                text.parse::<u16>().is_ok_and(|index| index < key.slots && index.to_string() == text)
+            }
             rest => rest == Some(""),
         })
     }

@@ -8,13 +8,18 @@ mod context;
 mod drives;
 mod impact;
 mod keys;
+pub(crate) mod origin;
 mod parse;
 pub(crate) mod password;
+mod refusals;
 mod rights;
+mod slots;
+pub(crate) mod staged;
 mod update;
+mod windows;
 
-use indexmap::IndexMap;
-use pvbook_converge::{Error, GuestKind, Map, Result};
+use indexmap::{IndexMap, IndexSet};
+use pvbook_converge::{Error, Guest, GuestKind, Map, Result};
 use pvbook_pve::Secret;
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
@@ -101,6 +106,20 @@ impl Settings {
     pub fn without(mut self, names: &[&str]) -> Self {
         self.values.retain(|name, _| !names.contains(&name.as_str()));
         self
+    }
+
+    /// The keys that are set or deleted, in whole or in part.
+    fn names(&self) -> IndexSet<&str> {
+        let removed = self.removals.iter().map(|(name, _)| name);
+        self.values.keys().chain(removed).map(String::as_str).collect()
+    }
+
+    /// Whether the guest is a Windows VM once these settings hold.
+    fn leaves_windows(&self, guest: &Guest) -> bool {
+        match self.names().contains("ostype") {
+            true => windows::is_windows(self.text("ostype").as_deref()),
+            false => windows::is_windows(guest.get("ostype")),
+        }
     }
 
     pub fn adds_cloud_init_drive(&self) -> bool {

@@ -14,7 +14,10 @@ pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<(
     if name == "delete" {
         for entry in words(name, value)?.split([',', ';', ' ', '\n']).filter(|entry| !entry.is_empty()) {
             let (name, part) = entry.split_once('.').map_or((entry, None), |(name, part)| (name, Some(part)));
-            let removable = matches!(key(kind, name)?.form, Form::Props | Form::Drive)
+            let key = key(kind, name)?;
+            // PVE gives a container's NIC its `type` back.
+            let removable = matches!(key.form, Form::Props | Form::Drive)
+                && (key.name, part) != ("net", Some("type"))
                 && !matches!(
                     part,
                     Some("macaddr" | "file" | "hwaddr" | "name" | "mp" | "volume" | "model" | "size")
@@ -25,7 +28,7 @@ pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<(
             if kind == GuestKind::Container && matches!(entry, "memory" | "rootfs" | "ostype") {
                 return Err(Error::invalid(format!("a container cannot be without `{entry}`")));
             }
-            settings.removals.push((name.to_owned(), part.map(str::to_owned)));
+            settings.removals.push((name.to_owned(), part.map(drives::stored_name)));
         }
         return Ok(());
     }
@@ -45,6 +48,10 @@ pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<(
 }
 
 fn key(kind: GuestKind, name: &str) -> Result<&'static Key> {
+    if name.starts_with("unused") || name == "vmstate" {
+        return Err(Error::invalid(format!("`{name}` is no setting: PVE destroys its volume when it is deleted"))
+            .help("`vm_disk` with `state: absent` destroys a VM's unused disk; naming the volume in a free slot attaches it"));
+    }
     Key::find(kind, name).ok_or_else(|| {
         let error = Error::invalid(format!("a {} has no setting `{name}`", kind.noun()));
         closest(name, Key::names(kind))
@@ -66,6 +73,13 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
     let expected = |what: &str| Error::invalid(format!("`{name}` takes {what}, not {value}"));
     let plain = match key.form {
         Form::Flag => u8::from(value.as_bool().ok_or_else(|| expected("true or false"))?).to_string(),
+        // See `write_vm_config` in qemu-server.
+        Form::Count(_) if name == "smp" => {
+            return Err(Error::invalid(
+                "PVE never stores `smp`: it ignores it, or sets `sockets` and drops `cores`",
+            )
+            .help("give `sockets` and `cores`"));
+        }
         Form::Count(least) => {
             let count = number(value).filter(|count| *count >= least);
             count.ok_or_else(|| expected(&format!("a whole number of at least {least}")))?.to_string()
@@ -80,7 +94,15 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
         }
         Form::Text => {
             let line = value.as_str().map(str::trim).filter(|line| !line.contains(char::is_control));
-            line.ok_or_else(|| expected("one line of text"))?.to_owned()
+            let line = line.ok_or_else(|| expected("one line of text"))?;
+            // See `check_type` in qemu-server.
+            if kind == GuestKind::Vm && line.len() > 1 && line.starts_with('"') && line.ends_with('"') {
+                return Err(Error::invalid(format!(
+                    "`{name}` begins and ends with a double quote, and PVE would strip both"
+                ))
+                .help("leave them out, or use single quotes"));
+            }
+            line.to_owned()
         }
         Form::Choice(choices) => {
             let choice = value.as_str().map(str::trim).filter(|word| choices.contains(word));
@@ -89,9 +111,11 @@ fn read(kind: GuestKind, key: &Key, name: &str, value: &Json) -> Result<Wanted> 
         Form::Words(_) if name == "hotplug" && value.as_str().and_then(boolean).is_some() => {
             u8::from(value.as_str().and_then(boolean) == Some(true)).to_string()
         }
+        // Without the key, PVE hot-plugs NICs, disks and USB devices.
+        Form::Words(_) if name == "hotplug" && value.as_array().is_some_and(Vec::is_empty) => "0".to_owned(),
         Form::Words(between) => tags::split(&words(name, value)?).collect::<Vec<_>>().join(between),
         Form::Tags => tags::encode(&words(name, value)?)?,
-        Form::SshKeys => sshkeys::encode(&public_keys(name, &words(name, value)?)?),
+        Form::SshKeys => sshkeys::encode(&cloud_init_keys(name, &words(name, value)?)?),
         Form::Password => {
             let given = value.as_str().ok_or_else(|| Error::invalid("`cipassword` takes text"))?;
             return password::check(given).map(|()| Wanted::Password(Secret::new(given)));
@@ -157,6 +181,7 @@ fn props(kind: GuestKind, name: &str, value: &Json) -> Result<Props> {
                 value.parse::<std::net::Ipv6Addr>().is_err().then_some("takes an IPv6 address")
             }
             ("ipconfig", _) => Some("is not one of ip, gw, ip6 and gw6"),
+            ("boot", "legacy") if props.get("order").is_some() => Some("is dropped by PVE beside `order`"),
             ("net", "tag") => (!value.parse().is_ok_and(|tag: u16| (1..=4094).contains(&tag)))
                 .then_some("takes a VLAN id from 1 to 4094"),
             ("net", "macaddr" | "model") if kind == GuestKind::Container => {
@@ -194,6 +219,21 @@ fn spelt(kind: GuestKind, name: &str, props: Props) -> Result<Props> {
         }
     }
     Ok(props)
+}
+
+/// The keys in a form that survives PVE's user data.
+fn cloud_init_keys(name: &str, given: &str) -> Result<Vec<String>> {
+    let mut keys = Vec::new();
+    for (index, key) in public_keys(name, given)?.iter().enumerate() {
+        keys.push(sshkeys::as_yaml_text(key).ok_or_else(|| {
+            Error::invalid(format!(
+                "key {} of `{name}` would break the YAML that PVE writes it into",
+                index + 1
+            ))
+            .help("its options cannot hold `: ` or ` #`, nor its comment a control character")
+        })?);
+    }
+    Ok(keys)
 }
 
 /// A key's text is never quoted in an error, in case it is the private half.

@@ -2,7 +2,10 @@
 //! the cloud-init dump shows.
 
 use pvbook_converge::{Error, Guest, Pve, Result, Step, UNKNOWN};
-use sha_crypt::{PasswordHashRef, PasswordVerifier, ShaCrypt};
+use sha_crypt::{PasswordHashRef, PasswordHasher, PasswordVerifier, ShaCrypt};
+
+use super::in_effect;
+use super::windows::is_windows;
 
 /// PVE stores these as they are, and hashes anything else.
 const KEPT: [&str; 5] = ["$1$", "$5$", "$6$", "$2a$", "$2y$"];
@@ -69,6 +72,36 @@ pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String
 pub(super) fn matches(given: &str, stored: &str) -> bool {
     let verified = |hash| ShaCrypt::SHA256.verify_password(given.as_bytes(), hash).is_ok();
     given == stored || (!is_hash(given) && PasswordHashRef::new(stored).is_ok_and(verified))
+}
+
+/// The password as a salted hash, for the writes in which PVE would store it plain although the VM is no Windows one.
+pub(super) fn hashed(given: &str) -> Result<String> {
+    if is_hash(given) {
+        return Ok(given.to_owned());
+    }
+    let mut salt = [0; 12];
+    fastrand::fill(&mut salt);
+    let hash = ShaCrypt::SHA256.hash_password_with_salt(given.as_bytes(), &salt);
+    hash.map(|hash| hash.to_string())
+        .map_err(|error| Error::failed(format!("cannot hash `cipassword`: {error}")))
+}
+
+/// Checks that a Windows VM can get the password. Cloudbase-init takes whatever it is given for the password itself,
+/// and PVE leaves it plain only if the `ostype` in effect is a Windows one (qemu-server, `update_vm_api`).
+pub(super) fn check_for_windows(guest: &Guest, running: bool, given: &str) -> Result<()> {
+    if is_hash(given) {
+        return Err(Error::failed(format!(
+            "{guest} runs Windows, which would take the hash in `cipassword` for the password itself"
+        ))
+        .help("give the plain password"));
+    }
+    if running && !is_windows(in_effect(guest, "ostype")) {
+        return Err(Error::failed(format!(
+            "PVE would hash `cipassword`, as {guest} is no Windows VM until its next start"
+        ))
+        .help("stop it first, or set `ostype` and reboot it in earlier tasks"));
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -5,7 +5,8 @@ use pvbook_pve::{Method, Request};
 
 use super::compare::Edit;
 use super::keys::Form;
-use super::{Context, Settings, boot, drives, impact, password, rights};
+use super::windows::is_windows;
+use super::{Context, Settings, boot, drives, impact, origin, password, refusals, rights};
 use crate::guest::{Description, Marker};
 use crate::vm::cloudinit::{self, inputs};
 use crate::vm::drive::{Drive, apply_pending};
@@ -58,6 +59,9 @@ impl Update {
             return Ok(wait.into());
         }
 
+        self.keep_what_must_go_first();
+        origin::record_imports(&mut self.description, &self.context.edits);
+        let Context { guest, power, edits, .. } = &self.context;
         let mut after = self.foresee()?;
         let reaches = |name: &str| inputs::changed_parts(guest, &after, name);
         let redoes = |name: &str| {
@@ -78,8 +82,11 @@ impl Update {
             };
             diffs.extend(edit.diffs.iter().map(|diff| diff.clone().impact(impact)));
         }
-        let impact = if after.pending.contains_key(boot::KEY) { Impact::NeedsReboot } else { Impact::Live };
-        diffs.extend(boot::side_effect(guest, edits).map(|diff| diff.impact(impact)));
+        for diff in self.side_effects() {
+            let impact =
+                if after.pending.contains_key(&diff.key) { Impact::NeedsReboot } else { Impact::Live };
+            diffs.push(diff.impact(impact));
+        }
         diffs.retain(|diff| self.shows_boot || diff.key != boot::KEY);
         if let Some(name) = &self.name {
             let impact = if redoes("name") { Impact::RerunsCloudInit } else { Impact::Live };
@@ -109,7 +116,7 @@ impl Update {
             Some(whole) => drop(after.config.insert("description".into(), whole.clone())),
             None => {}
         }
-        let mut step = self.step(description.as_deref(), &diffs).predicts(after);
+        let mut step = self.step(description.as_deref(), &diffs)?.predicts(after);
         for edit in edits.iter().filter(|edit| edit.new.is_none()) {
             step = Drive::at(guest, &edit.name)?.into_iter().fold(step, |step, old| old.leaves(guest, step));
         }
@@ -119,15 +126,46 @@ impl Update {
         Ok(Change::new(finish(Report::about(guest.subject()))).step(step).diffs(diffs).into())
     }
 
+    /// PVE judges a request by the config as it was before, so a drive is still protected and a password still hashed
+    /// although the same request ends that. Such an edit goes alone, and all else is left to the next round.
+    fn keep_what_must_go_first(&mut self) {
+        let Context { guest, edits, description, pinning, .. } = &mut self.context;
+        let frees_drive = guest.get("protection") == Some("1")
+            && edits.iter().any(|edit| refusals::is_guarded(guest, edit));
+        let password_needs_windows = !is_windows(impact::in_effect(guest, "ostype"))
+            && edits.iter().any(|edit| edit.name == "ostype" && is_windows(edit.new.as_deref()))
+            && edits.iter().any(|edit| edit.key.form == Form::Password && edit.new.is_some());
+        if frees_drive {
+            edits.retain(refusals::lifts_protection);
+            *pinning = None;
+        } else if password_needs_windows {
+            edits.retain(|edit| matches!(edit.name.as_str(), "ostype" | "machine"));
+        } else {
+            return;
+        }
+        (self.description, self.name) = (description.clone(), None);
+    }
+
+    /// What PVE changes unasked in an existing guest.
+    fn side_effects(&self) -> Vec<Diff> {
+        let Context { guest, edits, pinning, .. } = &self.context;
+        let mut diffs = Vec::from_iter(boot::side_effect(guest, edits));
+        diffs.extend(boot::drops_bootdisk(guest, edits));
+        diffs.extend(pinning.clone());
+        diffs
+    }
+
     /// For a guest that is yet to be: `request` with the settings added, as a step, and the settings as diffs.
     pub fn creation(&self, label: String, request: Request) -> Result<(Step, Vec<Diff>)> {
-        let (mut after, description) = (self.foresee()?, self.description.encode()?);
+        let mut description = self.description.clone();
+        origin::record_imports(&mut description, &self.context.edits);
+        let (mut after, description) = (self.foresee()?, description.encode()?);
         after.config.insert("description".into(), description.clone());
         for key in ["memory", "swap"].into_iter().filter(|_| self.context.guest.kind == GuestKind::Container)
         {
             after.config.entry(key.to_owned()).or_insert_with(|| "512".to_owned());
         }
-        let step = Step::api(label, self.parameters(request, Some(&description)));
+        let step = Step::api(label, self.parameters(request, Some(&description), true)?);
         let diffs = self.context.edits.iter().flat_map(|edit| edit.diffs.clone()).collect();
         Ok((self.needs(step, true).predicts(after), diffs))
     }
@@ -136,7 +174,8 @@ impl Update {
     pub fn foresee(&self) -> Result<Guest> {
         let Context { guest, power, edits, sizes, .. } = &self.context;
         let mut after = guest.clone();
-        if !power.running {
+        // A stopped container takes only the keys that the write names.
+        if !power.running && guest.kind == GuestKind::Vm {
             apply_pending(&mut after)?;
         }
         after.config.extend(self.name.clone().map(|name| (guest.kind.name_key().to_owned(), name)));
@@ -165,8 +204,8 @@ impl Update {
             };
             set(&edit.name, value, impact::hot_plugs(guest, edit));
         }
-        if let Some(diff) = boot::side_effect(guest, edits) {
-            set(boot::KEY, diff.after, false);
+        for diff in self.side_effects() {
+            set(&diff.key, diff.after, false);
         }
         for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
             match (Drive::at(guest, &edit.name)?, edit.new_props()) {
@@ -184,7 +223,7 @@ impl Update {
         Ok(after)
     }
 
-    fn step(&self, description: Option<&str>, diffs: &[Diff]) -> Step {
+    fn step(&self, description: Option<&str>, diffs: &[Diff]) -> Result<Step> {
         let Context { guest, power, edits, .. } = &self.context;
         // PUT answers at once but must do so within PVE's 30 s; POST is a task, for whatever may be slow.
         let is_device = |edit: &Edit| matches!(edit.key.name, "net" | "usb" | "memory" | "vcpus");
@@ -201,28 +240,44 @@ impl Update {
         } else {
             format!("set {} on {guest}", keys.join(", "))
         };
-        let step = Step::api(label, self.parameters(request, description)).on_guest(guest.vmid);
-        self.needs(step, description.is_some() || (self.name.is_some() && guest.kind == GuestKind::Vm))
+        let step = Step::api(label, self.parameters(request, description, false)?).on_guest(guest.vmid);
+        Ok(self.needs(step, description.is_some() || (self.name.is_some() && guest.kind == GuestKind::Vm)))
     }
 
-    fn parameters(&self, mut request: Request, description: Option<&str>) -> Request {
+    fn parameters(&self, mut request: Request, description: Option<&str>, creates: bool) -> Result<Request> {
         let Context { guest, edits, .. } = &self.context;
-        let mut deleted = Vec::new();
+        // PVE hashes no password when it creates a VM, nor while the `ostype` in effect is a Windows one.
+        let ostype = edits
+            .iter()
+            .find(|edit| edit.name == "ostype")
+            .map_or(guest.get("ostype"), |edit| edit.new.as_deref());
+        let needs_hashing =
+            !is_windows(ostype) && (creates || is_windows(impact::in_effect(guest, "ostype")));
+        let (mut deleted, mut reverted) = (Vec::new(), Vec::new());
         for edit in edits {
             match &edit.new {
                 Some(value) if edit.key.form == Form::Password => {
-                    request = request.secret_param(&edit.name, value)
+                    let value = if needs_hashing { password::hashed(value)? } else { value.clone() };
+                    request = request.secret_param(&edit.name, &value);
                 }
                 Some(value) => request = request.param(&edit.name, value),
+                // Deleting a container's key leaves its pending value, which a start would apply (pve-container,
+                // `update_pct_config`). That is reverted, and the next round deletes what is in effect.
+                None if guest.kind == GuestKind::Container && guest.pending.contains_key(&edit.name) => {
+                    reverted.push(edit.name.as_str());
+                }
                 None => deleted.push(edit.name.as_str()),
             }
         }
         deleted.extend((description == Some("")).then_some("description"));
-        let deleted = deleted.join(",");
+        let (deleted, reverted) = (deleted.join(","), reverted.join(","));
+        // Perl takes the text 0 for false, and PVE would store no description.
+        let description = description.map(|text| if text == "0" { "0\n" } else { text });
         let own = [
             (guest.kind.name_key(), self.name.as_deref()),
             ("description", description),
             ("delete", Some(&deleted)),
+            ("revert", Some(&reverted)),
             ("skiplock", self.skiplock.then_some("1")),
             ("digest", guest.digest.as_deref()),
         ];
@@ -232,7 +287,7 @@ impl Update {
                 .into_iter()
                 .fold(request, |request, value| request.param(name, value));
         }
-        request
+        Ok(request)
     }
 
     /// Adds the privileges and permits. `options` is whether the name or the description is written.

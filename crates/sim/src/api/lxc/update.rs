@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::permits;
 use crate::api::call::{Call, Context};
-use crate::api::qemu::VM;
+use crate::api::qemu::{VM, rewrites};
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die, reject};
 use crate::schema::{container, formats, list, text};
@@ -33,6 +33,7 @@ pub(super) fn settings(call: &Context) -> Config {
     let stored = |key: &str, value: &str| match key {
         "tags" => call.sim.world().normal_tags(value),
         "nameserver" | "searchdomain" => split_list(value).collect::<Vec<_>>().join(" "),
+        "cpuunits" => rewrites::cpu_units(value),
         "description" => value.trim_end_matches('\n').to_owned(),
         _ => value.to_owned(),
     };
@@ -74,7 +75,7 @@ fn queue(call: &Context, container: &mut Guest, settings: &Config) -> Outcome {
             }
             _ => {}
         }
-        container.pending.remove(key);
+        // A pending value of the key stays, and is applied after the deletion.
         container.pending_delete.insert(key.to_owned(), false);
     }
     for (key, value) in settings {
@@ -135,13 +136,16 @@ async fn update(call: Call) -> Outcome {
 }
 
 fn waiting(container: &Guest) -> Vec<String> {
-    container.pending_delete.keys().chain(container.pending.iter().map(|(key, _)| key)).cloned().collect()
+    let deleted = container.pending_delete.keys().filter(|key| !container.pending.has(key));
+    deleted.chain(container.pending.iter().map(|(key, _)| key)).cloned().collect()
 }
 
 fn is_pluggable(container: &Guest, key: &str) -> bool {
     let numbered = |prefix| slot(key, prefix).is_some();
     let added = (numbered("mp") || numbered("dev")) && !container.config.has(key);
-    IMMEDIATE.split(' ').any(|known| known == key) || numbered("net") || numbered("unused") || added
+    // Only a NIC with a one-digit number is unplugged.
+    let nic = slot(key, "net").is_some_and(|index| index < 10 || container.pending.has(key));
+    IMMEDIATE.split(' ').any(|known| known == key) || nic || numbered("unused") || added
 }
 
 /// Applies everything, as a start does. What cannot be applied stays pending.

@@ -4,6 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use percent_encoding::percent_decode_str;
 
+use super::rewrites;
 use crate::Config;
 use crate::api::call::Context;
 use crate::api::transfer::virtual_size;
@@ -35,6 +36,7 @@ fn is_public_key(line: &str) -> bool {
 
 fn checked_drive(call: &Context, key: &str, value: &str) -> Outcome<Drive> {
     let mut drive = Drive::from_parts(vm::parts(key, value, call.sim.version));
+    rewrites::drive_limits(key, &mut drive)?;
     if drive.options.has("import-from") && drive.requested_size() != Some(0) {
         return reject(
             key,
@@ -72,6 +74,7 @@ pub(super) fn settings(call: &Context) -> Outcome<Config> {
             _ if property::is_drive(key) => checked_drive(call, key, &value)?.to_string(),
             _ if property::slot(key, "net").is_some() => call.sim.world_mut().nic_with_mac(&value, false),
             "vmgenid" if value == "1" => property::uuid(&mut call.sim.world_mut().random),
+            "cpuunits" => rewrites::cpu_units(&value),
             "description" => value.trim_end().to_owned(),
             // The file then holds `KEY: `, whose space is read back as the value.
             _ if value.is_empty() => " ".to_owned(),

@@ -1,6 +1,6 @@
 //! Creating a VM, making it a template, and destroying it.
 
-use super::{VM, disk, drives, permits, update};
+use super::{VM, disk, drives, permits, rewrites};
 use crate::api::call::{Call, Context};
 use crate::api::power;
 use crate::api::route::Table;
@@ -119,9 +119,13 @@ async fn fill(call: &Context, job: &Job, settings: Config, created: &mut Vec<Str
     if !config.has("boot") {
         config.set("boot", if order.is_empty() { " ".into() } else { format!("order={order}") });
     }
-    if let Some(password) = settings.get("cipassword") {
-        config.set("cipassword", update::stored_password(call, &settings, password));
+    // Unlike an update, this stores `cipassword` as it is given.
+    if let Some(machine) =
+        rewrites::pinned_machine(call, config.get("machine")).filter(|_| config.is_windows())
+    {
+        config.set("machine", machine);
     }
+    rewrites::drop_smp(&mut config);
     if let Some(tags) = settings.get("tags").filter(|_| call.sim.since(9, 2)) {
         permits::check_tags(call, "", tags)?;
         config.set("tags", call.sim.world().normal_tags(tags));

@@ -15,6 +15,7 @@ pub(super) mod power;
 pub(super) mod read;
 mod reassign;
 mod restore;
+pub(super) mod rewrites;
 pub(super) mod snapshot;
 mod update;
 

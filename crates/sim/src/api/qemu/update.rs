@@ -1,6 +1,6 @@
 //! Changing a VM's configuration. Deletions go first, then one key at a time, so a failure leaves part behind.
 
-use super::{VM, drives, pending, permits};
+use super::{VM, drives, pending, permits, rewrites};
 use crate::api::call::{Call, Context};
 use crate::api::route::Table;
 use crate::error::{Outcome, die, reject};
@@ -121,7 +121,10 @@ impl Change {
     async fn apply(&self, call: &Context, job: &Job) -> Outcome {
         let vmid = call.vmid();
         let _held = job.lock_vm(vmid).await?;
-        let running = self.check(call)?.running;
+        let before = self.check(call)?;
+        let running = before.running;
+        // PVE edits the order that is in effect, and writes the result over a pending one.
+        let mut order = before.config.boot_order();
         job.log(format!("update VM {vmid}:{}", arguments(call)));
         job.work(call.sim.durations.config).await?;
         call.check_writable()?;
@@ -129,15 +132,17 @@ impl Change {
             call.edit_vm(|vm| (vm.pending.remove(key), vm.pending_delete.remove(key)))?;
         }
         for key in &self.delete {
-            remove(call, job, key).await?;
+            remove(call, job, key, &mut order).await?;
         }
         for (key, value) in &self.set {
-            self.stage(call, job, key, value).await?;
+            self.stage(call, job, (key, value), &mut order).await?;
         }
         call.edit_vm(pending::tidy)?;
         let mut world = call.sim.world_mut();
         if !running {
-            return pending::apply_all(&mut world, &call.sim.files, vmid);
+            pending::apply_all(&mut world, &call.sim.files, vmid)?;
+            rewrites::drop_smp(&mut world.guest_mut(vmid)?.config);
+            return Ok(());
         }
         let changed: Vec<String> =
             self.delete.iter().chain(self.set.iter().map(|(key, _)| key)).cloned().collect();
@@ -145,7 +150,13 @@ impl Change {
     }
 
     /// Writes one key to the pending section.
-    async fn stage(&self, call: &Context, job: &Job, key: &str, value: &str) -> Outcome {
+    async fn stage(
+        &self,
+        call: &Context,
+        job: &Job,
+        (key, value): (&str, &str),
+        order: &mut Vec<String>,
+    ) -> Outcome {
         let vm = call.vm()?;
         [vm.config.get(key), Some(value)]
             .into_iter()
@@ -153,7 +164,7 @@ impl Change {
             .try_for_each(|value| permits::check_value(call, key, value))?;
         let stored = match key {
             _ if vm.pending.get(key) == Some(value) => return Ok(()),
-            _ if property::is_drive(key) => stage_drive(call, job, &vm, key, value).await?,
+            _ if property::is_drive(key) => stage_drive(call, job, &vm, (key, value), order).await?,
             "tags" => {
                 permits::check_tags(call, vm.config.get(key).unwrap_or_default(), value)?;
                 call.sim.world().normal_tags(value)
@@ -162,7 +173,20 @@ impl Change {
             "cipassword" => stored_password(call, &vm.config, value),
             _ => value.to_owned(),
         };
+        let pins = key == "ostype"
+            && value.starts_with('w')
+            && call.sim.since(8, 4)
+            && !(self.set.has("machine")
+                || vm.pending.has("machine")
+                || self.delete.iter().any(|key| key == "machine"));
+        let pinned = rewrites::pinned_machine(call, vm.config.get("machine")).filter(|_| pins);
         call.edit_vm(|vm| {
+            if let Some(machine) = pinned {
+                vm.pending.set("machine", machine);
+            }
+            if key == "boot" && stored.starts_with("order=") && vm.config.has("bootdisk") {
+                vm.pending_delete.insert("bootdisk".to_owned(), false);
+            }
             vm.pending_delete.remove(key);
             match key {
                 // An empty description is no comment lines at all.
@@ -187,7 +211,7 @@ impl Change {
     }
 }
 
-pub(super) fn stored_password(call: &Context, config: &Config, password: &str) -> String {
+fn stored_password(call: &Context, config: &Config, password: &str) -> String {
     if cloudinit::is_hash(password) || (config.is_windows() && call.sim.since(8, 2)) {
         return password.to_owned();
     }
@@ -205,17 +229,24 @@ fn arguments(call: &Context) -> String {
 }
 
 /// Changes the boot order that the next start will use, if the VM has one.
-fn edit_boot_order(vm: &mut Guest, change: impl FnOnce(&mut Vec<String>)) {
-    let before = vm.with_pending().boot_order();
-    let mut order = before.clone();
-    change(&mut order);
-    if !before.is_empty() && order != before {
+fn edit_boot_order(vm: &mut Guest, order: &mut Vec<String>, change: impl FnOnce(&mut Vec<String>)) {
+    let before = order.clone();
+    if !before.is_empty() {
+        change(order);
+    }
+    if *order != before {
         vm.pending
             .set("boot", if order.is_empty() { " ".into() } else { format!("order={}", order.join(";")) });
     }
 }
 
-async fn stage_drive(call: &Context, job: &Job, vm: &Guest, key: &str, value: &str) -> Outcome<String> {
+async fn stage_drive(
+    call: &Context,
+    job: &Job,
+    vm: &Guest,
+    (key, value): (&str, &str),
+    order: &mut Vec<String>,
+) -> Outcome<String> {
     if let Some(replaced) = vm.pending.get(key).map(Drive::parse) {
         let still_attached =
             vm.config.get(key).is_some_and(|current| Drive::parse(current).file == replaced.file);
@@ -234,12 +265,12 @@ async fn stage_drive(call: &Context, job: &Job, vm: &Guest, key: &str, value: &s
     if drive.is_medium() {
         let append =
             |order: &mut Vec<String>| order.extend((!order.iter().any(|k| k == key)).then(|| key.to_owned()));
-        call.edit_vm(|vm| edit_boot_order(vm, append))?;
+        call.edit_vm(|vm| edit_boot_order(vm, order, append))?;
     }
     Ok(drive.to_string())
 }
 
-async fn remove(call: &Context, job: &Job, key: &str) -> Outcome {
+async fn remove(call: &Context, job: &Job, key: &str, order: &mut Vec<String>) -> Outcome {
     let vm = call.vm()?;
     let Some(value) = vm.config.get(key).or(vm.pending.get(key)) else {
         job.log(format!("cannot delete '{key}' - not set in current configuration!"));
@@ -265,7 +296,7 @@ async fn remove(call: &Context, job: &Job, key: &str) -> Outcome {
         pending::detach(&mut call.sim.world_mut(), vm.vmid, &drive, false)?;
     }
     call.edit_vm(|vm| {
-        edit_boot_order(vm, |order| order.retain(|device| device != key));
+        edit_boot_order(vm, order, |order| order.retain(|device| device != key));
         vm.pending.remove(key);
         vm.pending_delete.insert(key.to_owned(), call.flag("force"));
     })

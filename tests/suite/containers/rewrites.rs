@@ -1,0 +1,50 @@
+//! Where PVE does something other than what a container's setting or resize asks, and still answers OK.
+
+use super::with_box;
+
+#[test]
+fn a_host_path_can_be_exchanged_for_another_but_a_volume_cannot() {
+    let lab = with_box("mp0: '/srv/old,mp=/data,ro=1', mp1: 'ceph:2,mp=/more'", "");
+    let password = lab.sim.password("root@pam").unwrap();
+    lab.project.write(
+        "inventory/group_vars/all.yml",
+        &format!("{{pve_user: root@pam, pve_password: '{password}'}}"),
+    );
+    lab.apply("- ct_config: {mp0: '/srv/new,mp=/data'}").success();
+    assert_eq!(lab.value(201, "mp0"), "/srv/new,mp=/data,ro=1");
+    lab.settled();
+    lab.refuses("- ct_config: {mp1: /srv/new}").says("never replaces");
+}
+
+#[test]
+fn what_pve_would_not_store_is_refused() {
+    let lab = with_box("", "");
+    lab.refuses("- ct_config: {cpuunits: 20000}").says("lower `cpuunits`");
+    lab.refuses("- ct_config: {delete: net0.type}").says("cannot be deleted");
+    lab.refuses("- ct_config: {mp0: 'ceph:vm-201-disk-9,mp=/data'}").says("must exist");
+}
+
+#[test]
+fn a_deleted_key_does_not_come_back_from_its_pending_value() {
+    let lab = with_box("nameserver: 192.0.2.1", "running: true");
+    lab.apply("- ct_config: {nameserver: 192.0.2.2, searchdomain: example.com}").success();
+    lab.apply("- ct_config: {delete: [nameserver, searchdomain]}\n- ct_power: {state: rebooted}").success();
+    assert_eq!([lab.value(201, "nameserver"), lab.value(201, "searchdomain")], ["", ""]);
+}
+
+#[test]
+fn protection_is_lifted_before_a_volume_is_added() {
+    let lab = with_box("protection: 1", "");
+    lab.refuses("- ct_config: {mp0: 'ceph:2,mp=/data'}").says("is protected");
+    lab.apply("- ct_config: {mp0: 'ceph:2,mp=/data', protection: false}").success();
+    assert!(lab.value(201, "mp0").contains("size=2G"));
+    lab.settled();
+}
+
+#[test]
+fn a_volume_with_a_pending_option_grows() {
+    let lab = with_box("", "running: true");
+    lab.apply("- ct_config: {rootfs: {acl: true}}\n- ct_resize: {size: 10G}").success();
+    assert!(lab.value(201, "rootfs").ends_with("disk-0,size=10G"));
+    lab.settled().says("pending reboot");
+}
