@@ -63,6 +63,8 @@ pub struct Turn {
     pub delegate: Option<Delegate>,
     /// Set by `delegate_facts`.
     pub facts_to: Option<HostId>,
+    /// The task's `vmid` argument, as it is written.
+    pub vmid: Option<crate::yaml::Node>,
 }
 
 impl Turn {
@@ -82,7 +84,11 @@ impl Turn {
             };
             facts_to = Some(host.ok_or_else(unknown)?);
         }
-        Ok(Self { eval: eval.clone(), delegate, facts_to })
+        let vmid = match &task.action {
+            Action::Module(_, args) => args.named.get("vmid").cloned(),
+            _ => None,
+        };
+        Ok(Self { eval: eval.clone(), delegate, facts_to, vmid })
     }
 
     /// The variables of the machine that the task runs on.

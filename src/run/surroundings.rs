@@ -6,6 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use pvbook_converge::{self as converge, Error, Json, Map, Mode, Progress, Surroundings};
+use pvbook_pve::Vmid;
 use pvbook_remote::Target;
 
 use super::call::Turn;
@@ -73,6 +74,23 @@ impl Surroundings for Site {
         let hosts = run.inventory.borrow().hosts();
         let value = |host| Eval::new(View::new(run, None, Some(host))).view.given(name).ok().flatten();
         hosts.into_iter().filter_map(value).map(|value| template::to_json(&value)).collect()
+    }
+
+    fn is_live_vmid(&self, vmid: Vmid) -> bool {
+        let argument = self.turn.vmid.as_ref();
+        if argument.is_some_and(|node| node.is_literal()) {
+            return false;
+        }
+        let view = &self.turn.eval.view;
+        let listed_as = view.run.inventory.borrow().live_hosts(vmid);
+        if view.host.is_some_and(|host| listed_as.contains(&host)) {
+            return !view.is_literal("pve_vmid");
+        }
+        // A task on another host, such as a loop on localhost, reaches the listed id through `hostvars`.
+        let reads_hostvars =
+            argument.and_then(|node| node.as_str()).is_some_and(|text| text.contains("hostvars"));
+        let is_written = |host| View::new(&view.run, None, Some(host)).is_literal("pve_vmid");
+        reads_hostvars && !listed_as.into_iter().all(is_written)
     }
 
     fn target(&self) -> converge::Result<Target> {

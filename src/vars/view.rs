@@ -135,6 +135,11 @@ impl View {
             .inspect(|value| secret::hide_if_secret(name, value)))
     }
 
+    /// Whether the variable's value stands in a file or on the command line as it is, with no template.
+    pub fn is_literal(&self, name: &str) -> bool {
+        matches!(self.find(name), Ok(Some(Var::Raw(node))) if node.is_literal())
+    }
+
     /// What undetermined tasks may have written here under names that are not known.
     pub fn gap(&self) -> Gap {
         let written = self.run.written.borrow();

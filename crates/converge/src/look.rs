@@ -115,6 +115,16 @@ impl Look {
         Ok(self.task.surroundings.var(name)?.filter(|value| !value.is_null()))
     }
 
+    /// Whether the task has this guest's id from the live inventory, rather than from something that the user wrote.
+    pub fn is_live_vmid(&self, vmid: pvbook_pve::Vmid) -> bool {
+        self.task.surroundings.is_live_vmid(vmid)
+    }
+
+    /// Whether this is the silent check ahead of a play, whose changes nobody sees.
+    pub fn is_preflight(&self) -> bool {
+        self.rehearsal
+    }
+
     /// Finds a file on the control machine by Ansible's search path; `folder` is `files` or `templates`.
     pub fn find_file(&self, folder: &str, name: &str) -> Result<PathBuf> {
         self.task.surroundings.find_file(folder, name)

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use pvbook_pve::Vmid;
 use pvbook_remote::Target;
 
 use crate::{Json, Map, Result};
@@ -55,6 +56,9 @@ pub trait Surroundings {
 
     /// The values that the inventory gives a variable, over all its hosts, where they can be evaluated.
     fn var_of_every_host(&self, name: &str) -> Vec<Json>;
+
+    /// Whether the task has this guest's id from the live inventory, rather than from something that the user wrote.
+    fn is_live_vmid(&self, vmid: Vmid) -> bool;
 
     /// How to reach the machine that the task runs on, after delegation, with become and environment.
     fn target(&self) -> Result<Target>;

@@ -80,7 +80,7 @@ async fn any_guest<'a>(naming: &Naming, look: &'a Look) -> Result<Ready<(Search<
 }
 
 /// A list below the guest's `/firewall`. A foreseen clone has its source's.
-async fn firewall_list(pve: &Pve<'_>, guest: &Guest, list: &str) -> Result<Rc<Json>> {
+pub(crate) async fn firewall_list(pve: &Pve<'_>, guest: &Guest, list: &str) -> Result<Rc<Json>> {
     let tail = format!("/firewall/{list}");
     if !guest.is_foreseen() || pve.fact(&guest.path(&tail)).is_some() {
         return pve.shared_now(&guest.path(&tail), &[]).await;

@@ -1,10 +1,6 @@
 //! What the fronts for guests share: finding one as the collection names it, and changing a VM's config.
 
-use std::time::Duration;
-
-use pvbook_converge::{
-    Change, Diff, Error, Found, Guest, GuestKind, Json, Map, Plan, Report, Result, Step, Wait,
-};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Map, Plan, Report, Result, Step};
 use pvbook_pve::props::{Props, is_property_string};
 use pvbook_pve::{Request, Vmid};
 use schemars::JsonSchema;
@@ -13,7 +9,8 @@ use serde_json::json;
 
 use super::Front;
 use super::front::joined;
-use crate::guest::{Description, Naming, Ready, Search, at_work, hindrance, ready};
+use crate::guest::{Description, Naming, Ready, Search, ready};
+use crate::image::convert::check_no_snapshots;
 use crate::vm::settings::{Context, Settings, Update};
 
 /// Takes the value out of a [`Ready`], or returns its wait as the enclosing function's plan.
@@ -50,9 +47,10 @@ pub(super) struct Removal {
     /// With `absent`: also take it out of HA, backup and replication jobs.
     #[serde(default)]
     purge: bool,
-    /// With `absent`: also destroy the volumes that bear its id and that its config does not name.
+    /// With `absent`: also destroy the volumes that bear its id and that its config does not name, and its
+    /// detached disks. Without it, a guest that has detached disks is refused.
     #[serde(default)]
-    destroy_unreferenced_disks: bool,
+    pub destroy_unreferenced_disks: bool,
 }
 
 impl Removal {
@@ -75,17 +73,7 @@ impl<'a> Front<'a> {
 
     /// The guest, or `None` if it provably does not exist. A name also finds a template, if no other guest has it.
     pub(super) async fn optional(&self, who: Who<'_>) -> Result<Ready<Option<Guest>>> {
-        let search = self.search(who).await?;
-        let found = ready!(search.optional().await?);
-        let (None, None, Some(name)) = (&found, who.vmid, who.name) else { return Ok(Ready::Now(found)) };
-        let mut templates = self.pve.all_named(who.kind, name).await?;
-        templates.retain(Guest::is_template);
-        match templates.as_slice() {
-            [] => Ok(Ready::Now(None)),
-            [only] => search.judge(self.pve.guest(only.vmid).await?).await,
-            _ => Err(Error::failed(format!("{} templates are named `{name}`", templates.len()))
-                .help("say which one is meant with `vmid`")),
-        }
+        self.search(who).await?.optional().await
     }
 
     pub(super) async fn existing(&self, who: Who<'_>) -> Result<Ready<Guest>> {
@@ -98,7 +86,10 @@ impl<'a> Front<'a> {
     /// Refuses a guest that pvbook did not make, unless the task gives its id.
     pub(super) async fn owned(&self, who: Who<'_>, guest: &Guest, in_order_to: &str) -> Result<()> {
         let refusal = self.search(who).await?.owned(guest, in_order_to);
-        refusal.map_err(|error| error.help(format!("if it is the right one, give `vmid: {}`", guest.vmid)))
+        refusal.map_err(|error| match who.vmid {
+            None => error.help(format!("if it is the right one, give `vmid: {}`", guest.vmid)),
+            Some(_) => error,
+        })
     }
 
     /// Whether the id or the name is a container's rather than a VM's.
@@ -163,45 +154,24 @@ impl<'a> Front<'a> {
     pub(super) async fn templated(&self, guest: &Guest, force: Option<u32>) -> Result<Plan> {
         let is_vm = guest.kind == GuestKind::Vm;
         if !guest.is_template() && self.pve.power(guest).await?.running {
+            self.owned(Who::of(guest), guest, "make it a template").await?;
+            check_no_snapshots(&self.pve, guest).await?;
             let running =
-                || Error::failed(format!("{guest} is running")).help("stop it first, or set `force: true`");
+                || Error::setup(format!("{guest} is running")).help("stop it first, or set `force: true`");
             let args = json!({ "state": "stopped", "force": true, "timeout": force.ok_or_else(running)? });
             return self.ask_about(guest, if is_vm { "vm_power" } else { "ct_power" }, args).await;
         }
-        match guest.kind {
-            GuestKind::Vm => self.ask_about(guest, "vm_to_template", json!({})).await,
-            GuestKind::Container if guest.is_template() => Ok(unchanged(guest)),
-            GuestKind::Container => self.container_template(guest).await,
-        }
-    }
-
-    /// PVE converts a container in a task whose id it does not give, and sets `template` last.
-    async fn container_template(&self, guest: &Guest) -> Result<Plan> {
-        let label = format!("convert container {} to a template", guest.vmid);
-        if let Some(wait) = hindrance(self.look, &self.pve, guest).await?.or(at_work(&self.pve, guest).await?)
-        {
-            return Ok(wait.into());
-        }
-        if self.look.done(&label).is_some() {
-            let wait = Wait::new(format!("{guest} to become a template")).at_most(Duration::from_secs(30));
-            return Ok(wait.help("the log of its `vztemplate` task says why it has not").into());
-        }
-        let mut after = guest.clone();
-        after.config.insert("template".into(), "1".into());
-        let step = Step::api(label, Request::post(guest.path("/template")))
-            .on_guest(guest.vmid)
-            .unfenced()
-            .requires(guest.acl(), "VM.Allocate")
-            .raced_if("convert a template to a template")
-            .predicts(after);
-        let diff = Diff::value("template", None, Some("1".into()));
-        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+        self.ask_about(guest, &format!("{}_to_template", guest.kind.prefix()), json!({})).await
     }
 
     /// `state: absent`. A running guest stays unless `force` is set.
     pub(super) async fn remove(&self, who: Who<'_>, force: bool, removal: &Removal) -> Result<Plan> {
-        let Some(guest) = now!(self.optional(who).await?) else {
-            let vmid = self.look.pinned("removing").unwrap_or_else(|| json!(who.vmid));
+        // Once the guest is gone, its name may lead to a template, which is not meant.
+        let removing = self.look.pinned("removing");
+        let found = now!(self.optional(who).await?);
+        let is_meant = |guest: &Guest| removing.as_ref().is_none_or(|vmid| *vmid == guest.vmid.get());
+        let Some(guest) = found.filter(is_meant) else {
+            let vmid = removing.unwrap_or_else(|| json!(who.vmid));
             let plan = Report::new().with("vmid", vmid.clone()).into();
             return Ok(self.saying(plan, format!("VM {vmid} removed"), "VM is already absent"));
         };

@@ -37,7 +37,8 @@ struct Snap {
     /// Keep only this many snapshots, of any name; 0 keeps all.
     #[serde(default)]
     retention: usize,
-    /// With `absent`: drop it from the config even if its data cannot be removed.
+    /// With `absent`: drop it from the config even if its data cannot be removed. With `rollback`: cut the power of a
+    /// running guest instead of shutting it down.
     #[serde(default)]
     force: bool,
     /// Take a container's mount points off for the snapshot and put them back, which stops it meanwhile.
@@ -99,7 +100,8 @@ impl Snap {
                 (Report::about(guest.subject()).warn(why).into(), "", "does not exist")
             }
             (State::Rollback, Some(resumes)) => (
-                ask(json!({ "snapshot": name, "state": "rollback", "start": resumes })).await?,
+                ask(json!({ "snapshot": name, "state": "rollback", "start": resumes, "force": self.force }))
+                    .await?,
                 "rolled back",
                 "",
             ),
@@ -126,7 +128,7 @@ impl Module for Snap {
             ("vmstate", self.vmstate, takes),
             ("retention", self.retention > 0, takes),
             ("unbind", self.unbind, takes),
-            ("force", self.force, self.state == State::Absent),
+            ("force", self.force, !takes),
         ]);
         let plan = without_effect(plan, idle, "with this `state`");
         Ok(front.saying(plan, format!("Snapshot {name} {changed}"), format!("Snapshot {name} {same}")))

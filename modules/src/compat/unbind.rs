@@ -14,6 +14,7 @@ use super::guest::fenced;
 use super::{Front, SHUTDOWN_SECONDS};
 use crate::guest::{Description, Marker, at_work, follow_up, ha_at_work, hindrance};
 use crate::vm::drive::Drive;
+use crate::vm::power::check_gentle;
 
 const FIELD: &str = "unbound";
 const SHUT_DOWN: &str = "shut down the container to take its mount points off";
@@ -72,7 +73,7 @@ async fn keep(front: &Front<'_>, guest: &Guest, note: Option<&Note>) -> Result<P
 
 /// Refuses, before the container is stopped, what would fail while its mount points are off.
 async fn check(front: &Front<'_>, guest: &Guest, drives: &[Drive]) -> Result<()> {
-    let refusal = |why: String| Err(Error::failed(format!("cannot snapshot {guest} with `unbind`: {why}")));
+    let refusal = |why: String| Err(Error::setup(format!("cannot snapshot {guest} with `unbind`: {why}")));
     if guest.get("protection") == Some("1") {
         return refusal("it is protected".into());
     }
@@ -116,6 +117,7 @@ pub(super) async fn take_off(front: &Front<'_>, guest: &Guest, timeout: Option<u
     if let Some(wait) = ha_at_work(guest, &power)? {
         return Ok(Some(wait.into()));
     }
+    check_gentle(guest, &power, timeout.unwrap_or(SHUTDOWN_SECONDS))?;
     if front.look.done(SHUT_DOWN).is_some() {
         return Ok(Some(follow_up(guest, "stop").into()));
     }
@@ -128,8 +130,7 @@ pub(super) async fn take_off(front: &Front<'_>, guest: &Guest, timeout: Option<u
         .requires(guest.acl(), "VM.PowerMgmt")
         .raced_if("not running")
         .predicts_running(guest.vmid, false);
-    let diff =
-        Diff::value("status", Some("running".into()), Some("stopped".into())).impact(Impact::NeedsReboot);
+    let diff = Diff::value("status", Some("running".into()), Some("stopped".into())).impact(Impact::Downtime);
     Ok(Some(Change::new(Report::about(guest.subject())).step(step).diff(diff).into()))
 }
 

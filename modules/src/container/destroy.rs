@@ -13,8 +13,10 @@ pub(super) static SPEC: Spec = Spec::pve::<CtDestroy>("ct_destroy")
 
 /// Destroys a container and its volumes. What it mounts from the host stays.
 ///
-/// It takes both the name and the id; for a container that pvbook made, the name is enough. One with `protection`
-/// is refused, and so is a running one without `stop`.
+/// It takes both the name and the id; for a container that pvbook made, the name is enough. An id from the live
+/// inventory does not count. These are refused: a container with `protection`, a running one without `stop`, one with
+/// detached volumes without `detached_disks`, and one whose volume another container uses. The plan lists what else
+/// goes with it.
 #[derive(Deserialize, JsonSchema)]
 struct CtDestroy {
     #[serde(flatten)]

@@ -13,7 +13,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CtPower>("ct_power")
 
 /// Starts, shuts down or reboots a container, and waits until it is in that state, also under HA.
 ///
-/// A reboot applies pending settings. PVE kills a container that has not shut down for it within `timeout`.
+/// A reboot applies pending settings. A container that has not shut down within `timeout` is killed only with `force`.
 #[derive(Deserialize, JsonSchema)]
 struct CtPower {
     #[serde(flatten)]
@@ -24,7 +24,7 @@ impl Module for CtPower {
     type Seen = <VmPower as Module>::Seen;
 
     fn check(&self) -> Result<()> {
-        self.task.check()
+        self.task.check_as(GuestKind::Container)
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {

@@ -1,16 +1,19 @@
 //! What all guest modules share: how a task names its guest, how it is told from a stranger's, and when to wait.
 
+mod consent;
 mod ha;
 mod locks;
 mod marker;
 mod seek;
+pub(crate) mod volumes;
 
 use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Plan, Pve, Report, Result, Selector, Wait};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_at_work};
+pub(crate) use consent::{check_no_other_user, check_unprotected};
+pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_at_work, ha_id};
 pub(crate) use locks::{at_work, being_made, hindrance};
 pub(crate) use marker::{Description, Marker};
 pub(crate) use seek::{Sought, claim_id, seek};
@@ -88,9 +91,30 @@ impl Naming {
 }
 
 impl Search<'_> {
-    /// The guest, or `None` if it provably does not exist.
+    /// The guest, or `None` if it provably does not exist. With `allow_template`, a name also finds a template, if no
+    /// other guest has it.
     pub async fn optional(&self) -> Result<Ready<Option<Guest>>> {
-        self.judge(self.pve.find(&self.selector).await?).await
+        let found = ready!(self.judge(self.pve.find(&self.selector).await?).await?);
+        if found.is_some() || !self.allow_template {
+            return Ok(Ready::Now(found));
+        }
+        match self.templates().await?.as_slice() {
+            [] => Ok(Ready::Now(None)),
+            // Templates are read once for the whole run, and this one may be about to change.
+            [only] => self.judge(self.pve.guest(only.vmid).await?).await,
+            several @ [first, ..] => {
+                Err(Error::setup(format!("{} templates are named `{}`", several.len(), first.name()))
+                    .help("say which one is meant with `vmid`"))
+            }
+        }
+    }
+
+    /// For a task that gives no id, the templates of its name, which [`Pve::find`] passes over.
+    pub async fn templates(&self) -> Result<Vec<Guest>> {
+        let (None, Some(name)) = (self.selector.vmid, &self.selector.name) else { return Ok(Vec::new()) };
+        let mut named = self.pve.all_named(self.selector.kind, name).await?;
+        named.retain(Guest::is_template);
+        Ok(named)
     }
 
     pub async fn existing(&self) -> Result<Ready<Guest>> {
@@ -159,18 +183,6 @@ impl Search<'_> {
                 .help("modules that may work on a template take `allow_template: true`"));
         }
         Ok(())
-    }
-
-    /// Refuses a guest that only its name ties to the task.
-    pub fn owned(&self, guest: &Guest, in_order_to: &str) -> Result<()> {
-        if self.selector.vmid.is_some() || Description::of(guest)?.marker.is_some_and(|marker| marker.made) {
-            return Ok(());
-        }
-        Err(Error::failed(format!(
-            "{guest} on {} has that name but was not made by pvbook, and a name alone is not enough to {in_order_to}",
-            guest.node
-        ))
-        .help(format!("if it is the right one, give `vmid: {0}` or set `pve_vmid: {0}`", guest.vmid)))
     }
 
     pub fn absent(&self) -> Error {

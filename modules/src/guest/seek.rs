@@ -28,7 +28,7 @@ pub(crate) async fn seek(search: &Search<'_>, source: Option<&str>) -> Result<Re
         (None, None) => return Err(search.absent()),
         (None, Some(vmid)) => Sought::Absent(vmid),
         (Some(guest), _) => {
-            search.owned(&guest, &format!("count it as this {made}"))?;
+            search.identified(&guest, &format!("count it as this {made}"))?;
             Sought::Present(Box::new(guest))
         }
     };

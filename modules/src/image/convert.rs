@@ -39,12 +39,16 @@ fn label(guest: &Guest, disk: &str) -> String {
 
 pub(crate) async fn check_convertible(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
     if pve.power(guest).await?.running {
-        return Err(Error::failed(format!("{guest} is running, so it cannot become a template"))
+        return Err(Error::setup(format!("{guest} is running, so it cannot become a template"))
             .help(format!("shut it down first: `{}_power: {{ state: stopped }}`", guest.kind.prefix())));
     }
+    check_no_snapshots(pve, guest).await
+}
+
+pub(crate) async fn check_no_snapshots(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
     match snapshot::names(pve, guest).await?.first() {
         Some(name) => {
-            Err(Error::failed(format!("{guest} has snapshots, such as `{name}`, and a template has none"))
+            Err(Error::setup(format!("{guest} has snapshots, such as `{name}`, and a template has none"))
                 .help("delete them first, or convert a full clone"))
         }
         None => Ok(()),
@@ -54,18 +58,14 @@ pub(crate) async fn check_convertible(pve: &Pve<'_>, guest: &Guest) -> Result<()
 /// The guest that a task is to convert, or the template that it has become.
 pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Ready<Guest>> {
     search.allow_template = true;
-    // A template is not found by its name, so once the guest is known the task holds on to its id.
+    // Another template may have the same name, so once the guest is known the task holds on to its id.
     let known = search.look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
     search.selector.vmid = search.selector.vmid.or(known);
-    let guest = match (ready!(search.optional().await?), search.selector.vmid, &search.selector.name) {
-        (Some(guest), ..) => guest,
-        (None, None, Some(name)) => {
-            let named = search.pve.all_named(search.selector.kind, name).await?;
-            named.into_iter().find(Guest::is_template).ok_or_else(|| search.absent())?
-        }
-        (None, ..) => return Err(search.absent()),
-    };
-    search.owned(&guest, "make it a template")?;
+    let guest = ready!(search.existing().await?);
+    match guest.is_template() {
+        true => search.identified(&guest, "make it a template")?,
+        false => search.owned(&guest, "make it a template")?,
+    }
     search.look.pin("vmid", || Ok(guest.vmid.get().into()))?;
     Ok(Ready::Now(guest))
 }

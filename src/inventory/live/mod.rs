@@ -11,7 +11,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use pvbook_pve::Client;
+use pvbook_pve::{Client, Vmid};
 use serde_json::{Value, json};
 
 pub(super) use config::Dialect;
@@ -78,6 +78,21 @@ pub(super) async fn load(
         builder.guest(guest, vars, shared)?;
     }
     cluster.pools.iter().try_for_each(|pool| builder.group(&format!("pool_{pool}"), None))
+}
+
+impl Inventory {
+    /// The hosts that a live inventory has listed with this id: one at most for each cluster.
+    pub fn live_hosts(&self, vmid: Vmid) -> Vec<HostId> {
+        let mut hosts = self.hosts();
+        hosts.retain(|host| {
+            self.graph[*host].cluster.is_some() && self.own_vmid(*host) == Some(vmid.get().into())
+        });
+        hosts
+    }
+
+    fn own_vmid(&self, host: HostId) -> Option<u64> {
+        pvbook_pve::number(&export::plain(self.graph[host].vars.get("pve_vmid")?))
+    }
 }
 
 async fn add_facts(
@@ -215,9 +230,7 @@ impl Builder<'_> {
 
     /// PVE's names need not be unique. Two machines must never become one host, so a clash gets the VMID added.
     fn host_name(&self, guest: &Guest, shared: bool) -> String {
-        let graph = &self.inventory.graph;
-        let pinned = graph.host(&guest.name).and_then(|host| graph[host].vars.get("pve_vmid"));
-        let pinned = pinned.and_then(|vmid| pvbook_pve::number(&export::plain(vmid)));
+        let pinned = self.inventory.graph.host(&guest.name).and_then(|host| self.inventory.own_vmid(host));
         let clashes = pinned.map_or(shared, |vmid| vmid != guest.vmid);
         if !(clashes || names::is_local(&guest.name) || self.is_from_another_cluster(&guest.name)) {
             return guest.name.clone();
@@ -232,13 +245,17 @@ impl Builder<'_> {
         name
     }
 
-    fn guest(&mut self, guest: &Guest, vars: Vars, shared: bool) -> Result<(), Diagnostic> {
+    fn guest(&mut self, guest: &Guest, mut vars: Vars, shared: bool) -> Result<(), Diagnostic> {
         let qmp = vars
             .get(&self.config.fact("qmpstatus"))
             .filter(|_| self.config.extended_statuses)
             .map(export::plain);
         let status = qmp.as_ref().and_then(Value::as_str).unwrap_or(&guest.status);
         let host = self.host(&self.host_name(guest, shared))?;
+        // An id that the user wrote stays theirs, as it is their consent to destroy the guest.
+        if self.inventory.own_vmid(host) == Some(guest.vmid) {
+            vars.shift_remove("pve_vmid");
+        }
         self.inventory.graph.add_host_vars(host, &Arc::new(vars));
         let vars = self.own_vars(host);
         self.config.rules.apply(self.inventory, host, vars)?;

@@ -39,14 +39,16 @@ fn a_destroy_stops_a_guest_that_ha_has_only_just_taken_on() {
 }
 
 #[test]
-fn a_shutdown_says_that_ha_cuts_a_vms_power() {
+fn a_shutdown_that_ha_would_turn_into_a_power_cut_is_refused() {
     let lab = Lab::new(&with_web1("", "running: true, ha: started"));
     lab.refuses("- vm_power: {state: stopped, timeout: 0}").says("`force: true`");
-    lab.play("- vm_power: {state: stopped, force: true}").plan("").never_says("HA cuts");
-    lab.play("- vm_power: {state: stopped, timeout: 30}").plan("").says("HA cuts the power");
-    lab.run().success().says("within 30 s");
+    let rights = "users: {ops@pve: {tokens: {ci: {privsep: false}}}}\nlogin: ops@pve!ci\n\
+                  acl: [{path: /, to: ops@pve, role: PVEVMAdmin}]";
+    let lab = Lab::new(&format!("{}{rights}", with_web1("", "running: true, ha: started")));
+    lab.refuses("- vm_power: {state: stopped, timeout: 30}").says("would cut the power").says("Sys.Console");
+    lab.apply("- vm_power: {state: stopped, force: true}").success();
     assert!(!lab.guest(101).running);
-    lab.settled().never_says("HA cuts");
+    lab.settled();
 }
 
 #[test]
@@ -63,9 +65,8 @@ fn a_long_shutdown_under_ha_gets_all_of_its_timeout() {
 #[test]
 fn a_container_that_ha_failed_to_stop_is_reported_with_the_way_out() {
     let lab = stubborn_container();
-    lab.apply("- ct_power: {state: stopped, force: true, timeout: 5}")
+    lab.apply("- ct_power: {state: stopped, timeout: 5}")
         .exits(2)
-        .says("`force` has no effect")
         .says("error state")
         .says("state: disabled");
     lab.refuses("- ct_power: {state: stopped, force: true, timeout: 0}").says("error state");

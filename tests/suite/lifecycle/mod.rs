@@ -1,11 +1,13 @@
 //! Disks, NICs, snapshots, migration and backups, and the example playbooks that use them.
 
 pub mod backups;
+mod destroying;
 mod disks;
 mod examples;
 mod faults;
 mod high_availability;
 mod migration;
+mod power_cuts;
 mod restores;
 mod rights;
 mod snapshots;

@@ -28,6 +28,7 @@ pub(crate) struct Directory {
     places: BTreeMap<Vmid, Place>,
     named: HashMap<String, BTreeSet<Vmid>>,
     unnamed: BTreeSet<Vmid>,
+    under_ha: BTreeSet<Vmid>,
 }
 
 impl Directory {
@@ -107,6 +108,9 @@ impl Directory {
                     lagging_name.is_none() || [&old.name, &old.lagging_name].contains(&&lagging_name);
                 old.name.clone().filter(|_| steady && lock.as_deref() != Some("clone"))
             });
+            if entry.get("hastate").is_some() {
+                fresh.under_ha.insert(vmid);
+            }
             fresh.insert(vmid, Place { node, kind, lock, name, lagging_name });
         }
         *self = fresh;
@@ -126,6 +130,11 @@ impl Pve<'_> {
             self.cluster().directory.borrow_mut().reload(&resources)
         };
         self.cluster().index.get(not_before, Box::pin(load)).await
+    }
+
+    /// Whether the index has the guest as an HA resource. Unlike its status, that counts one which HA ignores.
+    pub fn is_listed_under_ha(&self, vmid: Vmid) -> bool {
+        self.cluster().directory.borrow().under_ha.contains(&vmid)
     }
 
     /// Learns the names that the index lacks from the nodes' live lists. Those on a node that is down stay unknown.

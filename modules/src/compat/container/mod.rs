@@ -14,6 +14,7 @@ use super::guest::{Removal, Who, now, one_of, replacing, unchanged, without_effe
 use super::{Api, COLLECTIONS, Defaults, Front, SHUTDOWN_SECONDS};
 use crate::arguments::refuse_if;
 use crate::guest::{Description, Marker, at_work};
+use crate::vm::power::is_owed_a_start;
 use settings::Given;
 
 /// Noted once the container that `force` replaces is gone.
@@ -107,6 +108,9 @@ enum CloneType {
     Full,
     Linked,
 }
+
+/// The key under which a task remembers that it has found a restart half done.
+const INTERRUPTED: &str = "restart under way";
 
 impl Container {
     fn who(&self) -> Who<'_> {
@@ -230,7 +234,11 @@ impl Container {
 
     async fn in_state(&self, front: &Front<'_>) -> Result<Plan> {
         let guest = now!(front.existing(self.who()).await?);
-        let running = front.was_running(&guest).await?;
+        let mut running = front.was_running(&guest).await?;
+        if self.state == State::Restarted && is_owed_a_start(&guest)? {
+            front.look.pin(INTERRUPTED, || Ok(true.into()))?;
+        }
+        running |= front.look.pinned(INTERRUPTED).is_some();
         let timeout = self.timeout.unwrap_or(SHUTDOWN_SECONDS);
         let power = async |args| front.ask_about(&guest, "ct_power", args).await;
         let (start, stop) = (
@@ -307,7 +315,10 @@ impl Module for Container {
             ("delete", !self.delete.is_empty(), present && !clones),
             ("force", self.force, self.state != State::Started),
         ]);
-        let idle = idle.chain(self.removal.idle(self.state == State::Absent));
+        let replaces = present && self.force && self.ostemplate.is_some();
+        let for_removal = self.removal.idle(self.state == State::Absent);
+        let idle =
+            idle.chain(for_removal.filter(|name| !(replaces && *name == "destroy_unreferenced_disks")));
         let settings = self.settings.names().into_iter().filter(|_| !present);
         let names: Vec<String> = idle.map(str::to_owned).chain(settings).collect();
         Ok(without_effect(plan, names.iter().map(String::as_str), "by this kind of task"))

@@ -1,6 +1,6 @@
 //! The states of `proxmox_kvm` that are about power.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 use serde_json::json;
 
@@ -60,7 +60,7 @@ async fn signal(front: &Front<'_>, guest: &Guest, verb: &str) -> Result<Plan> {
     } else {
         (step.unfenced().predicts_paused(guest.vmid), "paused")
     };
-    let diff = Diff::value("status", Some("running".into()), Some(after.into()));
+    let diff = Diff::value("status", Some("running".into()), Some(after.into())).impact(Impact::Downtime);
     Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).last().into())
 }
 
@@ -76,7 +76,7 @@ async fn hibernated(front: &Front<'_>, guest: &Guest) -> Result<Plan> {
         return Ok(unchanged(guest));
     }
     if power.ha_managed {
-        return Err(Error::failed(format!("{guest} is under HA, where PVE does not hibernate it")));
+        return Err(Error::setup(format!("{guest} is under HA, where PVE does not hibernate it")));
     }
     let mut after = guest.clone();
     after.config.insert("lock".into(), "suspended".into());
@@ -88,6 +88,7 @@ async fn hibernated(front: &Front<'_>, guest: &Guest) -> Result<Plan> {
         .raced_if("not running")
         .predicts(after)
         .predicts_running(guest.vmid, false);
-    let diff = Diff::value("status", Some("running".into()), Some("hibernated".into()));
+    let diff =
+        Diff::value("status", Some("running".into()), Some("hibernated".into())).impact(Impact::Downtime);
     Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
 }

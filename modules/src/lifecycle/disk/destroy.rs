@@ -3,7 +3,7 @@
 use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 
-use crate::guest::{Ready, Search, hindrance};
+use crate::guest::{Ready, Search, check_no_other_user, check_unprotected, hindrance};
 use crate::lifecycle::snapshot::holder_of;
 use crate::vm::drive::Drive;
 use crate::vm::settings::boot;
@@ -18,16 +18,17 @@ impl Destruction {
     pub async fn observe(search: &Search<'_>, guest: &Guest, drive: &Drive) -> Result<Ready<Self>> {
         let slot = &drive.slot;
         search.owned(guest, "destroy its disk")?;
-        if guest.get("protection") == Some("1") {
-            return Err(Error::failed(format!("{guest} is protected, and so are its disks"))
-                .help("lift that first: `vm_config: { protection: false }`"));
+        check_unprotected(guest)?;
+        let is_freed = drive.owner() == Some(guest.vmid);
+        if is_freed {
+            check_no_other_user(&search.pve, guest, std::slice::from_ref(drive)).await?;
         }
         if let Some(wait) = hindrance(search.look, &search.pve, guest).await? {
             return Ok(Ready::After(wait));
         }
         // PVE finds this out only after it has unplugged the disk.
         if let Some(snapshot) = holder_of(&search.pve, guest, drive.volume()).await? {
-            return Err(Error::failed(format!("{slot} of {guest} is part of the snapshot `{snapshot}`"))
+            return Err(Error::setup(format!("{slot} of {guest} is part of the snapshot `{snapshot}`"))
                 .help("remove the snapshot first, or use `state: detached`"));
         }
         let mut boot = boot::without(guest, slot);
@@ -55,7 +56,16 @@ impl Destruction {
             .predicts(after);
         let storage = self.drive.storage().map(|id| format!("/storage/{id}"));
         let step = storage.into_iter().fold(step, |step, acl| step.requires(acl, "Datastore.AllocateSpace"));
-        let diff = Diff::value(slot, Some(props.to_string()), None).impact(Impact::Destroys);
-        Change::new(Report::about(guest.subject())).step(step).diff(diff).diffs(self.boot).into()
+        let mut diff = Diff::value(slot, Some(props.to_string()), None);
+        let mut report = Report::about(guest.subject());
+        // PVE frees only a volume that bears the VM's id (qemu-server, `try_deallocate_drive`).
+        if self.drive.owner() == Some(guest.vmid) {
+            diff = diff.impact(Impact::Destroys);
+        } else {
+            let volume = self.drive.volume();
+            report = report
+                .warn(format!("{volume} does not belong to {guest}, so it is detached and keeps its data"));
+        }
+        Change::new(report).step(step).diff(diff).diffs(self.boot).into()
     }
 }

@@ -137,7 +137,7 @@ impl VmDisk {
         let Some(value) = guest.get(disk) else {
             let sized = self.size.is_some() || self.import_from.is_some() || self.has_fixed_size();
             if self.state == State::Present && self.volume.is_none() && !(sized && self.storage.is_some()) {
-                return Err(Error::failed(format!("{guest} has no disk at {disk}")).help(
+                return Err(Error::setup(format!("{guest} has no disk at {disk}")).help(
                     "to add one, give `storage` with `size` or `import_from`; to attach one, its `volume`",
                 ));
             }
@@ -145,13 +145,13 @@ impl VmDisk {
         };
         let drive = Drive { slot: disk.clone(), props: pvbook_pve::props::Props::parse(disk, value)? };
         if drive.is_cdrom() {
-            return Err(Error::failed(format!(
+            return Err(Error::setup(format!(
                 "{disk} of {guest} is a CD-ROM or cloud-init drive, not a disk"
             ))
             .help("use a free slot; `vm_config` changes such drives"));
         }
         match self.volume.as_deref().filter(|volume| *volume != drive.volume()) {
-            Some(volume) => Err(Error::failed(format!(
+            Some(volume) => Err(Error::setup(format!(
                 "{disk} of {guest} holds {}, not {volume}; nothing was changed",
                 drive.volume()
             ))),

@@ -4,7 +4,7 @@ use pvbook_converge::{Change, Diff, Error, Guest, Plan, Pve, Report, Result, Ste
 use pvbook_pve::{Request, flag};
 
 use super::{Format, VmDisk};
-use crate::guest::{Ready, Search, at_work, hindrance};
+use crate::guest::{Ready, Search, at_work, check_no_other_user, hindrance};
 use crate::lifecycle::snapshot::holder_of;
 use crate::vm::drive::{Drive, left_behind};
 
@@ -81,7 +81,7 @@ impl Relocation {
             return Ok(Ready::Now(None));
         }
         let Some(id) = id.filter(|_| drive.storage().is_some()) else {
-            return Err(Error::failed(format!(
+            return Err(Error::setup(format!(
                 "{slot} of {guest} is the host's {}, which is on no storage",
                 drive.volume()
             )));
@@ -91,7 +91,7 @@ impl Relocation {
             check_format(pve, &storage, format).await?;
         }
         if guest.pending.contains_key(slot) {
-            return Err(Error::failed(format!("{slot} of {guest} has a change that waits for a restart"))
+            return Err(Error::setup(format!("{slot} of {guest} has a change that waits for a restart"))
                 .help("restart it before moving the disk"));
         }
         // A move sets no `lock`, so one that an interrupted run began shows only as a task.
@@ -100,7 +100,7 @@ impl Relocation {
         }
         // PVE frees the source whoever owns it.
         if let Some(owner) = drive.owner().filter(|owner| *owner != guest.vmid && !task.keep_source) {
-            return Err(Error::failed(format!(
+            return Err(Error::setup(format!(
                 "{slot} of {guest} is {}, which belongs to guest {owner}, and a move would destroy it",
                 drive.volume()
             ))
@@ -109,10 +109,13 @@ impl Relocation {
         if !task.keep_source
             && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?
         {
-            return Err(Error::failed(format!(
+            return Err(Error::setup(format!(
                 "{slot} of {guest} is part of the snapshot `{snapshot}`, which a move leaves behind"
             ))
             .help("remove the snapshot first, or set `keep_source: true`"));
+        }
+        if !task.keep_source {
+            check_no_other_user(pve, guest, std::slice::from_ref(drive)).await?;
         }
         search.look.pin(SOURCE, || Ok(drive.volume().into()))?;
         Ok(Ready::Now(Some(Self { drive: drive.clone(), storage })))

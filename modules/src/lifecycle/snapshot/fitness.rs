@@ -28,7 +28,7 @@ pub(super) async fn check(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
         let plain =
             storage.is_some_and(|on| matches!(&*on.kind, "dir" | "nfs" | "cifs" | "glusterfs" | "lvm"));
         if volume.starts_with('/') || (plain && !may_be_qcow2) {
-            return Err(Error::failed(format!(
+            return Err(Error::setup(format!(
                 "PVE cannot take a snapshot of {volume}, which is {} of {guest}",
                 drive.slot
             ))

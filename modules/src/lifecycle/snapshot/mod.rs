@@ -3,6 +3,7 @@
 mod fitness;
 mod list;
 mod rollback;
+mod rollback_steps;
 
 use std::time::Duration;
 
@@ -15,7 +16,6 @@ use serde::Deserialize;
 
 use self::list::Entry;
 pub(crate) use self::list::{config_fact, holder_of, holds_memory, names, predict_none};
-use self::rollback::Rollback;
 use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, hindrance, ready};
 use crate::vm::{NAME, NODE, VMID};
@@ -45,6 +45,7 @@ pub(super) static CT_SPEC: Spec = Spec::pve::<CtSnapshot>("ct_snapshot").returns
 /// Takes, removes or rolls back to a snapshot of a VM, and removes old ones.
 ///
 /// A snapshot that exists is never taken anew. A rollback happens on every run, and discards all that came after.
+/// A running guest is shut down for it.
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct VmSnapshot {
     #[serde(flatten)]
@@ -57,6 +58,7 @@ pub(crate) struct VmSnapshot {
 /// Takes, removes or rolls back to a snapshot of a container, and removes old ones.
 ///
 /// A snapshot that exists is never taken anew. A rollback happens on every run, and discards all that came after.
+/// A running guest is shut down for it.
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct CtSnapshot {
     #[serde(flatten)]
@@ -81,9 +83,12 @@ pub(crate) struct Snapshot {
     pub prefix: Option<String>,
     /// Whether the guest runs after a rollback. By default it does if it did before.
     pub start: Option<bool>,
-    /// With `absent`: drop it from the config even if its data cannot be removed from the storage.
+    /// With `absent`: drop it from the config even if its data cannot be removed from the storage. With `rollback`: cut
+    /// the power of a running guest instead of shutting it down.
     #[serde(default)]
     pub force: bool,
+    /// With `rollback`: seconds for a running guest to shut down first; 180 by default.
+    pub timeout: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -102,10 +107,13 @@ pub(crate) struct Seen {
 }
 
 enum Due {
-    Take { with_memory: bool },
+    Take {
+        with_memory: bool,
+    },
     Describe,
     Remove(String),
-    Rollback(Box<Rollback>),
+    /// The next step of a rollback.
+    Rollback(Box<Plan>),
 }
 
 impl Snapshot {
@@ -126,7 +134,11 @@ impl Snapshot {
                 "`description`, `vmstate` and `keep` go with `state: present`",
             ),
             (self.start.is_some() && self.state != State::Rollback, "`start` goes with `state: rollback`"),
-            (self.force && self.state != State::Absent, "`force` goes with `state: absent`"),
+            (self.force && self.state == State::Present, "`force` goes with `state: absent` or `rollback`"),
+            (
+                self.timeout.is_some() && (self.state != State::Rollback || self.force),
+                "`timeout` is for the shutdown before a rollback without `force`",
+            ),
             (self.keep == Some(0), "`keep` counts this snapshot too, so it is at least 1"),
             (
                 self.keep.is_some() != self.prefix.is_some(),
@@ -197,13 +209,14 @@ impl Snapshot {
             (State::Present, Some(_)) => self.surplus(&entries).map(Due::Remove),
             (State::Absent, own) => own.map(|own| Due::Remove(own.name.clone())),
             (State::Rollback, Some(own)) => {
-                ready!(Rollback::observe(&search, &guest, own, self.start).await?)
-                    .map(|due| Due::Rollback(Box::new(due)))
+                let report = self.report(&guest, &entries);
+                let next = ready!(self.roll_back(&search, &guest, &entries, own, report).await?);
+                return Ok(Ready::Now(Seen { guest, entries, due: next.map(Box::new).map(Due::Rollback) }));
             }
             (State::Rollback, None) => {
                 let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>();
                 let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-                return Err(Error::failed(format!("{guest} has no snapshot `{}`", self.snapshot))
+                return Err(Error::setup(format!("{guest} has no snapshot `{}`", self.snapshot))
                     .help(format!("its snapshots: {names}")));
             }
         };
@@ -215,14 +228,18 @@ impl Snapshot {
         Ok(Ready::Now(Seen { guest, entries, due }))
     }
 
+    fn report(&self, guest: &Guest, entries: &[Entry]) -> Report {
+        let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Json>();
+        Report::about(guest.subject()).with("snapshot", self.snapshot.as_str()).with("snapshots", names)
+    }
+
     fn plan(&self, Seen { guest, mut entries, due }: Seen) -> Result<Plan> {
         let name = &self.snapshot;
-        let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Json>();
-        let report = Report::about(guest.subject()).with("snapshot", name.as_str()).with("snapshots", names);
+        let report = self.report(&guest, &entries);
         let Some(due) = due else { return Ok(report.into()) };
         let (label, description) = (self.label(&due), self.description.as_deref().unwrap_or_default().trim());
         let (step, diff) = match due {
-            Due::Rollback(rollback) => return Ok(rollback.plan(&guest, name, report)),
+            Due::Rollback(plan) => return Ok(*plan),
             Due::Take { with_memory } => {
                 let mut request = Request::post(guest.path("/snapshot")).param("snapname", name);
                 if !description.is_empty() {

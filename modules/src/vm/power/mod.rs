@@ -1,14 +1,23 @@
 //! `vm_power`, which also does the work of `ct_power`.
 
+mod container_reboot;
+mod ha_pause;
+mod outage;
+mod shutdown;
+
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Power, Report, Result, Spec, Step,
+    Change, Diff, Error, Guest, GuestKind, Impact, Look, Module, Plan, Power, Pve, Report, Result, Spec, Step,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::ha_pause::HaResource;
+pub(crate) use self::outage::{Outage, is_owed_a_start};
+pub(crate) use self::shutdown::check_gentle;
+use self::shutdown::{Progress, Shutdown};
 use super::cloudinit::awaits_restart;
 use super::drive::apply_pending;
 use crate::arguments::refuse_if;
@@ -25,7 +34,8 @@ pub(super) static SPEC: Spec = Spec::pve::<VmPower>("vm_power")
 /// Starts, shuts down or reboots a VM, and waits until it is in that state, also under HA.
 ///
 /// A reboot is a shutdown and a fresh start, so pending settings and new cloud-init data take effect. With
-/// `only_if_needed` in a play with `serial`, it is a rolling change.
+/// `only_if_needed` in a play with `serial`, it is a rolling change. HA would cut the power of a VM that is slow to
+/// shut down, so without `force` HA is told to ignore the VM meanwhile, which takes `Sys.Console` and `Sys.Audit` on `/`.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmPower {
     #[serde(flatten)]
@@ -38,8 +48,8 @@ pub(crate) struct VmPower {
     pub only_if_needed: bool,
     /// Seconds for the guest to shut itself down; 180 by default.
     pub timeout: Option<u32>,
-    /// With `stopped`: cut the power if the guest has not shut down by then. With `timeout: 0`, at once. Under
-    /// HA, a VM's power is always cut by then, and a container's only with `timeout: 0`.
+    /// With `stopped`, or a container's `rebooted`: cut the power if the guest has not shut down by then. With
+    /// `timeout: 0`, at once. Without it the power is never cut, also under HA.
     #[serde(default)]
     pub force: bool,
 }
@@ -53,7 +63,14 @@ pub(crate) enum State {
     Rebooted,
 }
 
-pub(crate) struct Seen {
+pub(crate) enum Seen {
+    /// One request at most brings the guest to its state.
+    Simple(Box<Switch>),
+    /// The next of several steps.
+    Staged(Box<Plan>),
+}
+
+pub(crate) struct Switch {
     guest: Guest,
     power: Power,
     /// The request to send, if one is due.
@@ -68,29 +85,54 @@ fn label(verb: &str, guest: &Guest) -> String {
     format!("{} the {}", if verb == "shutdown" { "shut down" } else { verb }, guest.kind.noun())
 }
 
+fn stopped_cannot_reboot(guest: &Guest) -> Error {
+    Error::setup(format!("{guest} is stopped, so it cannot be rebooted")).help("use `state: started`")
+}
+
 impl VmPower {
     fn seconds(&self) -> u32 {
         self.timeout.unwrap_or(SHUTDOWN_SECONDS)
     }
 
-    /// HA has its own rule for a guest that outlasts a shutdown, whatever `force` says.
-    fn warning_under_ha(&self, guest: &Guest) -> Result<Option<String>> {
-        let seconds = self.seconds();
-        if seconds == 0 {
-            return Err(Error::failed(format!(
-                "with `timeout: 0`, HA would cut the power of {guest} at once"
-            ))
-            .help("set `force: true` if that is meant"));
+    pub fn check_as(&self, kind: GuestKind) -> Result<()> {
+        let reboots_vm = self.state == State::Rebooted && kind == GuestKind::Vm;
+        refuse_if([
+            (
+                self.only_if_needed && self.state != State::Rebooted,
+                "`only_if_needed` goes with `state: rebooted`",
+            ),
+            (
+                self.force && (self.state == State::Started || reboots_vm),
+                "`force` goes with `state: stopped`",
+            ),
+            (
+                self.timeout.is_some() && self.state == State::Started,
+                "`timeout` is for a shutdown; `vm_wait` or `ct_wait` waits for a boot",
+            ),
+        ])
+    }
+
+    /// The next step of a shutdown for which HA has to ignore the guest, or of handing the guest back afterwards.
+    async fn beside_ha(
+        &self,
+        look: &Look,
+        pve: &Pve<'_>,
+        guest: &Guest,
+        power: &Power,
+    ) -> Result<Option<Plan>> {
+        let paused = HaResource::paused(look, pve, guest, power.ha_managed).await?;
+        let shutdown = Shutdown { seconds: self.seconds(), force: self.force, ends_as: "stopped" };
+        if self.verb(power) == Some("shutdown")
+            && (paused.is_some() || shutdown.conflicts_with_ha(guest, power))
+        {
+            let guest = if look.check_mode() { pve.configured(guest.clone()).await? } else { guest.clone() };
+            match shutdown.next(look, pve, &guest, power).await? {
+                Progress::Next(plan) => return Ok(Some(*plan)),
+                Progress::Failed(error) => return Err(error),
+                Progress::Stopped => {}
+            }
         }
-        Ok(match (guest.kind, self.force) {
-            (GuestKind::Vm, false) => {
-                Some(format!("HA cuts the power of {guest} unless it shuts down within {seconds} s"))
-            }
-            (GuestKind::Container, true) => {
-                Some(format!("under HA, `force` has no effect on {guest} unless `timeout` is 0"))
-            }
-            _ => None,
-        })
+        Ok(paused.map(|resource| resource.resume(guest, power.running)))
     }
 
     fn verb(&self, power: &Power) -> Option<&'static str> {
@@ -124,8 +166,7 @@ impl VmPower {
         }
         match power.running {
             true => Ok(Ready::Now(true)),
-            false => Err(Error::failed(format!("{guest} is stopped, so it cannot be rebooted"))
-                .help("use `state: started`")),
+            false => Err(stopped_cannot_reboot(guest)),
         }
     }
 
@@ -134,10 +175,22 @@ impl VmPower {
         let pve = &search.pve;
         let mut guest = ready!(search.existing_by_status().await?);
         let power = pve.power(&guest).await?;
+        if let Some(plan) = self.beside_ha(look, pve, &guest, &power).await? {
+            return Ok(Ready::Now(Seen::Staged(Box::new(plan))));
+        }
         let mut verb = self.verb(&power);
+        if verb == Some("shutdown") && !self.force {
+            check_gentle(&guest, &power, self.seconds())?;
+        }
         if self.state == State::Rebooted {
             guest = pve.configured(guest).await?;
-            if !ready!(self.reboot_due(look, &guest, &power)?) {
+            if kind == GuestKind::Container && !self.force {
+                let outage = Outage { look, pve, guest: &guest, power: &power };
+                if let Some(plan) = container_reboot::next(self, &outage).await? {
+                    return Ok(Ready::Now(Seen::Staged(Box::new(plan))));
+                }
+                verb = None;
+            } else if !ready!(self.reboot_due(look, &guest, &power)?) {
                 verb = None;
             } else if let Some(wait) = at_work(pve, &guest).await? {
                 // It may be the reboot that an interrupted run asked for.
@@ -178,7 +231,7 @@ impl VmPower {
                 guest = pve.configured(guest).await?;
             }
         }
-        Ok(Ready::Now(Seen { guest, power, verb }))
+        Ok(Ready::Now(Seen::Simple(Box::new(Switch { guest, power, verb }))))
     }
 }
 
@@ -186,17 +239,7 @@ impl Module for VmPower {
     type Seen = Ready<Seen>;
 
     fn check(&self) -> Result<()> {
-        refuse_if([
-            (
-                self.only_if_needed && self.state != State::Rebooted,
-                "`only_if_needed` goes with `state: rebooted`",
-            ),
-            (self.force && self.state != State::Stopped, "`force` goes with `state: stopped`"),
-            (
-                self.timeout.is_some() && self.state == State::Started,
-                "`timeout` is for a shutdown; `vm_wait` or `ct_wait` waits for a boot",
-            ),
-        ])
+        self.check_as(GuestKind::Vm)
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
@@ -204,13 +247,13 @@ impl Module for VmPower {
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { guest, power, verb }| {
+        seen.plan(|seen| {
+            let Switch { guest, power, verb } = match seen {
+                Seen::Simple(switch) => *switch,
+                Seen::Staged(plan) => return Ok(*plan),
+            };
             let report = Report::about(guest.subject()).with("status", status(power.running));
             let Some(verb) = verb else { return Ok(report.into()) };
-            let report = match power.ha_managed && verb == "shutdown" {
-                true => report.warn_all(self.warning_under_ha(&guest)?),
-                false => report,
-            };
             let mut request = Request::post(guest.path(&format!("/status/{verb}")));
             if matches!(verb, "shutdown" | "reboot") {
                 request = request.param("timeout", self.seconds());
@@ -239,10 +282,9 @@ impl Module for VmPower {
                 .explain(explain);
             let before = if power.paused { "paused" } else { status(power.running) };
             let after = if verb == "reboot" { "rebooted" } else { status(running) };
-            Ok(Change::new(report)
-                .step(step)
-                .diff(Diff::value("status", Some(before.into()), Some(after.into())))
-                .into())
+            let impact = if self.state == State::Started { Impact::Live } else { Impact::Downtime };
+            let diff = Diff::value("status", Some(before.into()), Some(after.into())).impact(impact);
+            Ok(Change::new(report).step(step).diff(diff).into())
         })
     }
 }

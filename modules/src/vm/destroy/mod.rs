@@ -1,5 +1,7 @@
 //! `vm_destroy`, which also does the work of `ct_destroy`.
 
+mod losses;
+
 use pvbook_converge::{
     Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Pve, Report, Result, Spec, Step,
     Storage,
@@ -8,9 +10,13 @@ use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+pub(crate) use self::losses::{firewall_contents, grants_on, pool_of};
 use super::drive::Drive;
 use crate::cluster::{acl, ha};
-use crate::guest::{Naming, Ready, follow_up, ha_at_work, hindrance, ready};
+use crate::guest::{
+    Naming, Ready, Search, check_no_other_user, check_unprotected, follow_up, ha_at_work, hindrance, ready,
+    volumes,
+};
 use crate::image::seed::Leftovers;
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
@@ -19,9 +25,10 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
 
 /// Destroys a VM and its disks.
 ///
-/// It takes both the name and the id; for a VM that pvbook made, the name is enough. A VM with `protection` is
-/// refused, and so is a running one without `stop`. Its HA, backup and replication entries go with it, as do the
-/// ISOs of `cloudinit_iso`.
+/// It takes both the name and the id; for a VM that pvbook made, the name is enough. An id from the live inventory
+/// does not count. These are refused: a VM with `protection`, a running one without `stop`, one with detached disks
+/// without `detached_disks`, and one whose disk another VM uses. Its snapshots, firewall, grants, pool membership and
+/// its HA, backup and replication entries go with it, as do the ISOs of `cloudinit_iso`. The plan lists them.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmDestroy {
     #[serde(flatten)]
@@ -35,7 +42,11 @@ pub(crate) struct VmDestroy {
     pub allow_template: bool,
     /// Also remove its HA, backup and replication entries; true by default.
     pub purge: Option<bool>,
-    /// Also destroy the volumes that bear its id and that its config does not name, on every storage of its node.
+    /// Let its detached disks (`unusedN`) be destroyed with it. PVE cannot destroy a guest and keep them.
+    #[serde(default)]
+    pub detached_disks: bool,
+    /// Also destroy the volumes that bear its id and that its config does not name, on every storage of its node. It
+    /// implies `detached_disks`.
     #[serde(default)]
     pub unreferenced_disks: bool,
 }
@@ -49,28 +60,61 @@ pub(crate) enum Seen {
     Running(Guest),
     /// Its cloud-init ISOs go first: once the VM is gone, nothing says where they are.
     Seeded(Guest, Leftovers),
-    Stopped(Guest, Vec<Storage>, Vec<String>),
+    Stopped {
+        guest: Guest,
+        storages: Vec<Storage>,
+        losses: Vec<Diff>,
+        warnings: Vec<String>,
+    },
 }
 
-/// PVE refuses this too, but names no clone.
-async fn check_no_linked_clones(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
-    for drive in Drive::all(guest)?.iter().filter(|drive| guest.is_template() && !drive.is_cdrom()) {
-        let mut clones = pve.holders(guest.kind, &format!("{}/", drive.volume()), guest.vmid).await?;
-        let storages = pve.storages(&guest.node).await?;
-        let shared = storages.iter().any(|storage| storage.shared && drive.storage() == Some(&storage.id));
-        clones.retain(|clone| shared || clone.node == guest.node);
-        if !clones.is_empty() {
-            let names = clones.iter().take(10).map(Guest::to_string).collect::<Vec<_>>().join(", ");
-            let more =
-                if clones.len() > 10 { format!(" and {} more", clones.len() - 10) } else { String::new() };
-            return Err(Error::failed(format!("{guest} has linked clones: {names}{more}"))
-                .help("destroy them first, or move their disks to another storage, which copies them"));
-        }
+/// The key under which the task remembers the guest that it has found.
+const FOUND: &str = "vm";
+
+/// The result once there is no such guest.
+async fn absent(search: &Search<'_>) -> Result<Report> {
+    let mut report = search.report_absent();
+    if let Some(Json::Object(destroyed)) = search.look.pinned(FOUND) {
+        return Ok(report.with_all(destroyed));
     }
-    Ok(())
+    for template in search.templates().await? {
+        report = report.warn(format!("{template} has that name, and stays unless `allow_template` is set"));
+    }
+    Ok(report)
 }
 
 impl VmDestroy {
+    fn check_detached_disks(&self, guest: &Guest, disks: &[Drive]) -> Result<()> {
+        let detached = disks.iter().filter(|disk| volumes::is_detached(guest, disk));
+        let names: Vec<_> = detached.map(|disk| format!("{} ({})", disk.slot, disk.volume())).collect();
+        if names.is_empty() || self.detached_disks || self.unreferenced_disks {
+            return Ok(());
+        }
+        Err(Error::setup(format!(
+            "{guest} has detached disks, which PVE would destroy with it: {}",
+            names.join(", ")
+        ))
+        .help(
+            "if they may go, set `detached_disks: true` (in community.proxmox's modules, \
+                 `destroy_unreferenced_disks: true`); to keep one, first reassign it to another guest",
+        ))
+    }
+
+    /// Without `purge`, PVE refuses a guest that HA or a replication job refers to.
+    async fn check_purge(&self, pve: &Pve<'_>, guest: &Guest, ha_managed: bool) -> Result<()> {
+        if self.purge != Some(false) {
+            return Ok(());
+        }
+        let tie = if ha_managed || ha::is_resource(pve, guest).await? {
+            "is an HA resource"
+        } else if !losses::replication_jobs(pve, guest).await?.is_empty() {
+            "has a replication job"
+        } else {
+            return Ok(());
+        };
+        Err(Error::setup(format!("{guest} {tie}, which PVE destroys only with `purge`")))
+    }
+
     pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
         let mut search = self.guest.search(look, kind).await?;
         search.allow_template = self.allow_template;
@@ -78,29 +122,33 @@ impl VmDestroy {
             return Err(Error::invalid(format!("{}_destroy never goes by an id alone", kind.prefix()))
                 .help(format!("give the {}'s `name` as well", kind.noun())));
         }
-        let Some(guest) = ready!(search.optional().await?) else {
-            let known = look.pinned("vm").and_then(|vm| vm.as_object().cloned());
-            return Ok(Ready::Now(Seen::Absent(search.report_absent().with_all(known.unwrap_or_default()))));
+        // Once the guest is gone, its name may lead to a template, which is not meant.
+        let known = look.pinned(FOUND);
+        let is_meant = |guest: &Guest| known.as_ref().is_none_or(|known| known["vmid"] == guest.vmid.get());
+        let Some(guest) = ready!(search.optional().await?).filter(is_meant) else {
+            return Ok(Ready::Now(Seen::Absent(absent(&search).await?)));
         };
         search.owned(&guest, "destroy it")?;
-        if guest.get("protection") == Some("1") {
-            return Err(Error::failed(format!("{guest} is protected"))
-                .help(format!("lift that first: `{}_config: {{ protection: false }}`", kind.prefix())));
-        }
-        look.pin("vm", || Ok(serde_json::json!(guest.subject())))?;
+        check_unprotected(&guest)?;
         let pve = &search.pve;
-        check_no_linked_clones(pve, &guest).await?;
+        let mut disks = volumes::own_disks(&guest)?;
+        self.check_detached_disks(&guest, &disks)?;
+        let unreferenced = match self.unreferenced_disks {
+            true => losses::unreferenced_volumes(pve, &guest).await?,
+            false => Vec::new(),
+        };
+        disks.extend(unreferenced.iter().cloned());
+        if known.is_none() {
+            check_no_other_user(pve, &guest, &disks).await?;
+        }
+        look.pin(FOUND, || Ok(serde_json::json!(guest.subject())))?;
         let power = pve.power(&guest).await?;
         if power.running && !self.stop {
             return Err(
-                Error::failed(format!("{guest} is running")).help("shut it down first, or set `stop: true`")
+                Error::setup(format!("{guest} is running")).help("shut it down first, or set `stop: true`")
             );
         }
-        if self.purge == Some(false) && (power.ha_managed || ha::is_resource(pve, &guest).await?) {
-            return Err(Error::failed(format!(
-                "{guest} is an HA resource, which PVE destroys only with `purge`"
-            )));
-        }
+        self.check_purge(pve, &guest, power.ha_managed).await?;
         // PVE destroys a hibernated VM despite its lock.
         let drops_memory = self.stop && guest.lock() == Some("suspended");
         if !drops_memory && let Some(wait) = hindrance(look, pve, &guest).await? {
@@ -116,10 +164,12 @@ impl VmDestroy {
             return Ok(Ready::Now(Seen::Seeded(guest, isos)));
         }
         let mut storages = Vec::new();
-        for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
+        for drive in volumes::in_config(&guest)?.iter().filter(|drive| drive.is_owned()) {
             storages.extend(pve.storage(&guest.node, drive.storage().unwrap_or_default(), None).await.ok());
         }
-        Ok(Ready::Now(Seen::Stopped(guest, storages, isos.warnings)))
+        let mut losses = losses::disks(&guest, &unreferenced)?;
+        losses.extend(losses::besides_disks(look, pve, &guest, self.purge != Some(false)).await?);
+        Ok(Ready::Now(Seen::Stopped { guest, storages, losses, warnings: isos.warnings }))
     }
 }
 
@@ -133,17 +183,18 @@ impl Module for VmDestroy {
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| {
             let mut warnings = Vec::new();
-            let (guest, step, diff) = match seen {
+            let (guest, step, diffs) = match seen {
                 Seen::Absent(report) => return Ok(report.into()),
                 Seen::Running(guest) => {
                     let step = Step::api(stop_label(&guest), Request::post(guest.path("/status/stop")))
                         .requires(guest.acl(), "VM.PowerMgmt")
                         .raced_if(format!("CT {} not running", guest.vmid))
                         .predicts_running(guest.vmid, false);
-                    (guest, step, Diff::value("status", Some("running".into()), Some("stopped".into())))
+                    let diff = Diff::value("status", Some("running".into()), Some("stopped".into()));
+                    (guest, step, vec![diff.impact(Impact::Downtime)])
                 }
                 Seen::Seeded(guest, isos) => return Ok(isos.removal(Report::about(guest.subject())).into()),
-                Seen::Stopped(guest, storages, left) => {
+                Seen::Stopped { guest, storages, losses, warnings: left } => {
                     warnings = left;
                     let request =
                         Request::delete(guest.path("")).param("purge", u8::from(self.purge != Some(false)));
@@ -159,22 +210,12 @@ impl Module for VmDestroy {
                         .predicts_gone(guest.vmid)
                         .predicts_fact(guest.ha_fact(), Json::Null)
                         .predicts_fact(acl::cleared_fact(&guest.acl()), true);
-                    let disks = Drive::all(&guest)?
-                        .into_iter()
-                        .filter(|drive| !drive.is_cdrom() && drive.storage().is_some())
-                        .map(|drive| drive.slot);
-                    let disks = disks.map(|slot| format!(", {slot}")).collect::<String>();
-                    let diff = Diff::value(
-                        guest.kind.noun().to_lowercase(),
-                        Some(format!("{guest} on {}{disks}", guest.node)),
-                        None,
-                    );
-                    (guest, storages.iter().fold(step, alone_on), diff.impact(Impact::Destroys))
+                    (guest, storages.iter().fold(step, alone_on), losses)
                 }
             };
             Ok(Change::new(Report::about(guest.subject()).warn_all(warnings))
                 .step(step.on_guest(guest.vmid).unfenced())
-                .diff(diff)
+                .diffs(diffs)
                 .into())
         })
     }
