@@ -7,6 +7,7 @@ mod playbook;
 mod report;
 mod run;
 mod schedule;
+mod signals;
 mod source;
 mod template;
 mod vars;

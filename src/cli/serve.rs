@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use pvbook_sim::{Fault, Layout, Options, Request, Simulator, Version};
 use serde_json::json;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::{Exit, Failure, block_on, simulation};
 use crate::report;
+use crate::signals::Signals;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -70,12 +70,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     })?;
     block_on(async {
         // Before the greeting, as whoever reads it may signal at once.
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut signals = Signals::listen()?;
         let greeting =
             json!({"url": handle.url(), "token": handle.token(), "fingerprint": handle.fingerprint()});
         report::out_verbatim(format!("{greeting}\n").as_bytes());
-        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        signals.next().await;
         Ok(())
     })?;
     let requests = handle.requests();

@@ -14,6 +14,8 @@ use crate::inventory::Reach;
 use crate::playbook::{Loader, Playbook};
 use crate::report::{self, Event, Format, Recap, Retry, Sink};
 use crate::run;
+use crate::signals::Signals;
+use crate::template::Vars;
 
 const NO_INVENTORY: &str = "there is no inventory: pass one with -i, or run in the directory of ansible.cfg";
 
@@ -76,11 +78,29 @@ impl SessionFlags {
     }
 
     pub fn run(&self, job: Job, settings: &Settings) -> Result<Recap, Failure> {
+        // Before the signals are caught, so that Ctrl-C at a password prompt ends the program.
+        let fallback_vars = self.connection.variables(settings)?;
+        let mut simulation = None;
+        let recap = block_on(async {
+            let signals = Signals::listen()?;
+            simulation = self.sim.start()?;
+            self.play(job, settings, fallback_vars, simulation.as_ref(), signals).await
+        });
+        simulation.map(Simulation::stop).transpose()?;
+        recap
+    }
+
+    async fn play(
+        &self,
+        job: Job,
+        settings: &Settings,
+        fallback_vars: Vars,
+        simulation: Option<&Simulation>,
+        mut signals: Signals,
+    ) -> Result<Recap, Failure> {
         let reporting = self.reporting(&job, settings);
         let sources = self.inventory.sources(settings);
-        let fallback_vars = self.connection.variables(settings)?;
-        let simulation = self.sim.start()?;
-        let reach = simulation.as_ref().map_or(Reach::Real, Simulation::reach);
+        let reach = simulation.map_or(Reach::Real, Simulation::reach);
         let options = run::Options {
             diff: job.options.diff || settings.diff,
             forks: self.forks.map(|forks| forks as usize).or(settings.forks).unwrap_or(job.options.forks),
@@ -98,26 +118,32 @@ impl SessionFlags {
             reload: Some(reloader(sources.clone(), reach.clone())),
             ..job.options
         };
-        let recap = block_on(async {
-            let inventory = load::inventory(&sources, reach).await.map_err(load::rendered)?;
-            let sink = Sink::start(reporting)?;
-            let executor = Executor::new(pvbook_converge::Settings {
-                simulation: simulation.as_ref().map(Simulation::for_executor),
-                live_progress: sink.is_live(),
-            });
-            let loader = Rc::new(job.loader);
-            let services =
-                run::Services { inventory, loader, executor: executor.clone(), sink: sink.clone() };
-            let recap = run::play_all(&job.playbooks, services, options).await;
-            if sources.is_empty() && recap.hosts.is_empty() && !recap.refused && !recap.interrupted {
-                sink.emit(Event::Warning(NO_INVENTORY.into()));
+        let inventory = tokio::select! {
+            inventory = load::inventory(&sources, reach) => inventory.map_err(load::rendered)?,
+            _ = signals.next() => {
+                let recap = Recap { interrupted: true, ..Recap::default() };
+                Sink::start(reporting)?.finish(&recap);
+                return Ok(recap);
             }
-            sink.finish(&recap);
-            executor.close().await;
-            Ok(recap)
+        };
+        let sink = Sink::start(reporting)?;
+        let executor = Executor::new(pvbook_converge::Settings {
+            simulation: simulation.map(Simulation::for_executor),
+            live_progress: sink.is_live(),
         });
-        simulation.map(Simulation::stop).transpose()?;
-        recap
+        let loader = Rc::new(job.loader);
+        let services = run::Services { inventory, loader, executor: executor.clone(), sink: sink.clone() };
+        let is_plan = options.mode == Mode::Plan;
+        let mut recap = run::play_all(&job.playbooks, services, options, &mut signals).await;
+        if is_plan && !recap.interrupted {
+            recap.clusters = executor.clusters_used().await;
+        }
+        if sources.is_empty() && recap.hosts.is_empty() && !recap.refused && !recap.interrupted {
+            sink.emit(Event::Warning(NO_INVENTORY.into()));
+        }
+        sink.finish(&recap);
+        executor.close().await;
+        Ok(recap)
     }
 
     fn reporting(&self, job: &Job, settings: &Settings) -> report::Options {

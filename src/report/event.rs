@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
-use pvbook_converge::{Diff, Subject};
+use pvbook_converge::{ClusterUsed, Diff, Subject};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -177,15 +177,23 @@ impl Finished {
     }
 }
 
-/// Why a result is a failure, or is undetermined.
+/// Why a result is a failure, or is undetermined. For a loop, that includes its first failed item.
 pub(super) fn message(result: &Value) -> String {
+    let own = message_without_items(result);
+    let mut items = result.get("results").and_then(Value::as_array).into_iter().flatten();
+    match items.find(|item| item.get("failed") == Some(&Value::Bool(true))) {
+        Some(item) => format!("{own}\n{}", message(item)).trim_start().to_owned(),
+        None => own,
+    }
+}
+
+pub(super) fn message_without_items(result: &Value) -> String {
     let field = |key: &str| match result.get(key)? {
         Value::Null => None,
         Value::String(text) => Some(text.trim_end().to_owned()).filter(|text| !text.is_empty()),
         other => Some(other.to_string()),
     };
     let labelled = |key: &str| field(key).map(|text| format!("{key}: {text}"));
-    let items = result.get("results").and_then(Value::as_array);
     let parts = [
         field("msg").or_else(|| field("censored")),
         labelled("assertion"),
@@ -193,9 +201,6 @@ pub(super) fn message(result: &Value) -> String {
         labelled("stderr").or_else(|| labelled("stdout")),
         (result.get("failed_when_result") == Some(&Value::Bool(true)))
             .then(|| "`failed_when` is true".into()),
-        items
-            .and_then(|items| items.iter().find(|item| item.get("failed") == Some(&Value::Bool(true))))
-            .map(message),
     ];
     parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
 }
@@ -228,4 +233,16 @@ pub struct Recap {
     pub interrupted: bool,
     /// Bad input or a failed preflight stopped the run; it was reported as an `Event::Error`.
     pub refused: bool,
+    pub unfinished: Unfinished,
+    /// Filled in only for a plan.
+    pub clusters: Vec<ClusterUsed>,
+}
+
+/// What a failure kept from running, besides the rest of the failed hosts' own tasks.
+#[derive(Debug, Default)]
+pub struct Unfinished {
+    /// The hosts of a stopped play that had not reached its end.
+    pub hosts: Vec<Arc<str>>,
+    /// Whole plays were left out. Their hosts are not known, as earlier tasks may add hosts and groups.
+    pub plays: bool,
 }

@@ -6,10 +6,12 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::Finished;
-use super::text::{Text, Tone, some_of};
+use super::text::{Text, Tone, replace_word, some_of};
 
 const MOST_GROUPS: usize = 10;
 const MOST_LINES: usize = 12;
+/// An error that began fewer lines ago than this is still in sight, and the summary does not repeat it.
+const IN_SIGHT: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Failures {
@@ -22,6 +24,8 @@ struct Group {
     /// As the first host had it.
     message: String,
     location: Option<String>,
+    /// The line of the output at which the first host's error was printed.
+    printed_at: usize,
 }
 
 /// How a failure compares with those before it.
@@ -34,16 +38,17 @@ pub(super) enum Novelty {
 }
 
 impl Failures {
-    pub fn add(&mut self, finished: &Finished) -> Novelty {
+    pub fn add(&mut self, finished: &Finished, printed_at: usize) -> Novelty {
         let message = finished.message();
-        let mut general = cause(&replace_word(&message, &finished.host));
+        let mut general = cause(&replace_word(&message, &finished.host, ""));
         if let Some(Value::Number(vmid)) = finished.result.get("vmid") {
-            general = replace_word(&general, &vmid.to_string());
+            general = replace_word(&general, &vmid.to_string(), "");
         }
         let group = self.groups.entry((finished.task.name.clone(), general)).or_insert_with(|| Group {
             hosts: Vec::new(),
             message: message.clone(),
             location: finished.task.location.clone(),
+            printed_at,
         });
         let novelty = match group.hosts.first() {
             None => Novelty::New,
@@ -54,7 +59,9 @@ impl Failures {
         novelty
     }
 
-    pub fn show(&self, text: &mut Text) {
+    /// `printed` is the number of lines that were printed before `text`.
+    pub fn show(&self, text: &mut Text, printed: usize) {
+        let summary_at = printed + text.line_count();
         let mut groups: Vec<_> = self.groups.iter().collect();
         groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.hosts.len()));
         for ((task, _), group) in groups.iter().take(MOST_GROUPS) {
@@ -64,6 +71,9 @@ impl Failures {
                 text.add(Tone::Dim, &format!(" ({location})"));
             }
             text.end();
+            if summary_at - group.printed_at < IN_SIGHT {
+                continue;
+            }
             for line in group.message.lines().take(MOST_LINES) {
                 text.indented(4, Tone::Plain, line);
             }
@@ -81,14 +91,5 @@ impl Failures {
 fn cause(message: &str) -> String {
     let Some((head, upid)) = message.split_once("\nUPID:") else { return message.to_owned() };
     let node = upid.split(':').next().unwrap_or_default();
-    replace_word(head, node).replace(|c: char| c.is_ascii_digit(), "")
-}
-
-fn replace_word(text: &str, word: &str) -> String {
-    text.split_inclusive(|c: char| !(c.is_alphanumeric() || word.contains(c)))
-        .map(|token| match token.strip_prefix(word) {
-            Some(rest) if !rest.contains(char::is_alphanumeric) => rest,
-            _ => token,
-        })
-        .collect()
+    replace_word(head, node, "").replace(|c: char| c.is_ascii_digit(), "")
 }

@@ -24,6 +24,8 @@ pub(super) struct Lines {
     /// The tasks that some hosts have yet to finish, by location and name.
     tallies: IndexMap<(Option<String>, String), IndexMap<Status, usize>>,
     pub live: bool,
+    /// How many lines about tasks have been printed.
+    pub printed: usize,
 }
 
 impl Lines {
@@ -67,7 +69,7 @@ impl Lines {
             }
             _ => return,
         }
-        text.print();
+        self.print(text);
     }
 
     pub fn finished(
@@ -91,7 +93,10 @@ impl Lines {
                 match (novelty, &finished.diagnostic) {
                     (Novelty::SameAs(host), _) => text.indented(4, Tone::Dim, &format!("(as on {host})")),
                     (Novelty::New, Some(diagnostic)) => text.indented(4, Tone::Plain, diagnostic),
-                    _ => text.indented(4, Tone::Plain, &finished.message()),
+                    // A loop's failed items have their own lines.
+                    _ => {
+                        text.indented(4, Tone::Plain, &super::event::message_without_items(&finished.result))
+                    }
                 };
             } else if status == Status::Undetermined {
                 text.indented(4, Tone::Dim, &finished.message());
@@ -104,11 +109,16 @@ impl Lines {
                 .iter()
                 .filter(|_| diffs)
                 .for_each(|change| diff::show(&mut text, &change.diff, false));
-            text.print();
+            self.print(text);
         }
         if self.condensed && !options.plan {
             self.tally(finished, play);
         }
+    }
+
+    fn print(&mut self, mut text: Text) {
+        self.printed += text.line_count();
+        text.print();
     }
 
     fn start(&self, text: &mut Text, status: Status, host: &str, task: &str) {

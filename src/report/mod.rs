@@ -22,7 +22,7 @@ mod text;
 mod timeline;
 mod timing;
 
-pub use event::{Change, Counts, Event, Finished, Recap, Status, TaskInfo, UnitId, Wait};
+pub use event::{Change, Counts, Event, Finished, Recap, Status, TaskInfo, Unfinished, UnitId, Wait};
 pub use retry::Retry;
 pub use sink::{Format, Options, Sink};
 use terminal::Stream;

@@ -1,15 +1,18 @@
-//! The summary of `pvbook plan`: a block per guest, then totals.
+//! The summary of `pvbook plan`: its clusters, a block for each guest or for guests that change alike, then totals.
 
 use std::collections::{BTreeMap, HashMap};
 
 use indexmap::IndexMap;
-use pvbook_converge::{Diff, Impact, Subject};
+use pvbook_converge::{ClusterUsed, Diff, Impact, Subject};
 use serde_json::{Value, json};
 
-use super::text::{Text, Tone, count};
+use super::text::{Text, Tone, count, replace_word};
 use super::{Finished, Status, diff};
 
-const IMPACTS: [Impact; 4] = [Impact::Live, Impact::NeedsReboot, Impact::RerunsCloudInit, Impact::Destroys];
+const IMPACTS: [Impact; 5] =
+    [Impact::Live, Impact::NeedsReboot, Impact::RerunsCloudInit, Impact::Downtime, Impact::Destroys];
+/// A list of hosts goes on in a new line past this column.
+const LINE_WIDTH: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -25,26 +28,50 @@ struct Block {
     undetermined: IndexMap<String, String>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Fate {
     Create,
     Change,
     Destroy,
+    /// Destroyed, and then made again.
+    Replace,
     Unknown,
+}
+
+impl Fate {
+    fn sign(self) -> (&'static str, Tone) {
+        match self {
+            Self::Create => ("+ ", Tone::Green),
+            Self::Change => ("~ ", Tone::Yellow),
+            Self::Destroy => ("- ", Tone::Red),
+            Self::Replace => ("-/+ ", Tone::Red),
+            Self::Unknown => ("? ", Tone::Magenta),
+        }
+    }
 }
 
 impl Block {
     fn fate(&self) -> Fate {
-        let whole =
-            self.diffs.iter().rfind(|diff| self.guest.is_some() && matches!(&*diff.key, "vm" | "container"));
-        match whole.map(|diff| (&diff.before, &diff.after)) {
-            Some((None, Some(_))) => Fate::Create,
-            Some((Some(_), None)) => Fate::Destroy,
-            _ if self.diffs.is_empty() => Fate::Unknown,
-            _ => Fate::Change,
+        let mut fate = if self.diffs.is_empty() { Fate::Unknown } else { Fate::Change };
+        for diff in &self.diffs {
+            if self.guest.is_none() || !matches!(&*diff.key, "vm" | "container") {
+                continue;
+            }
+            fate = match (&diff.before, &diff.after) {
+                (None, Some(_)) if fate == Fate::Destroy => Fate::Replace,
+                (None, Some(_)) => Fate::Create,
+                (Some(_), None) => Fate::Destroy,
+                _ => fate,
+            };
         }
+        fate
     }
 }
+
+/// A guest or host, as a heading names it.
+type Member<'a> = (&'a str, Option<&'a Subject>);
+/// Undetermined tasks, each with its reason. In a reason, `the host` stands for the host's own name.
+type Undetermined<'a> = Vec<(&'a str, String)>;
 
 impl Plan {
     pub fn add(&mut self, finished: &Finished) {
@@ -79,8 +106,11 @@ impl Plan {
         self.blocks.values().flatten()
     }
 
+    /// A guest that is replaced counts both as destroyed and as created.
     fn with_fate(&self, fate: Fate) -> usize {
-        self.all().filter(|block| block.fate() == fate).count()
+        let counts_replaced = matches!(fate, Fate::Create | Fate::Destroy);
+        let fates = self.all().map(Block::fate);
+        fates.filter(|other| *other == fate || (counts_replaced && *other == Fate::Replace)).count()
     }
 
     fn with_impact(&self, impact: Impact) -> usize {
@@ -91,9 +121,10 @@ impl Plan {
         self.all().map(|block| block.undetermined.len()).sum()
     }
 
-    pub fn event(&self) -> Value {
+    pub fn event(&self, clusters: &[ClusterUsed]) -> Value {
         json!({
             "event": "plan",
+            "clusters": clusters,
             "create": self.with_fate(Fate::Create),
             "change": self.with_fate(Fate::Change),
             "destroy": self.with_fate(Fate::Destroy),
@@ -102,28 +133,37 @@ impl Plan {
                 "live": self.with_impact(Impact::Live),
                 "needs_reboot": self.with_impact(Impact::NeedsReboot),
                 "reruns_cloud_init": self.with_impact(Impact::RerunsCloudInit),
+                "downtime": self.with_impact(Impact::Downtime),
                 "destroys": self.with_impact(Impact::Destroys),
             },
         })
     }
 
+    /// Changes and undetermined tasks are grouped apart, as hosts that differ in one often agree in the other.
     pub fn show_blocks(&self, text: &mut Text) {
-        let mut files = HashMap::new();
-        for (name, block) in self.blocks.iter().flat_map(|(name, alike)| alike.iter().map(move |b| (name, b)))
-        {
-            let (sign, tone) = match block.fate() {
-                Fate::Create => ("+ ", Tone::Green),
-                Fate::Change => ("~ ", Tone::Yellow),
-                Fate::Destroy => ("- ", Tone::Red),
-                Fate::Unknown => ("? ", Tone::Magenta),
-            };
-            text.end().add(tone, sign).cell(Tone::Bold, name, 0);
-            if let Some(guest) = &block.guest {
-                text.add(Tone::Plain, &format!(" ({} on {})", guest.vmid, guest.node));
+        let mut changing: IndexMap<(Fate, &[Diff]), Vec<Member>> = IndexMap::new();
+        let mut undetermined: IndexMap<Undetermined, Vec<Member>> = IndexMap::new();
+        for (name, blocks) in &self.blocks {
+            for block in blocks {
+                let member = (name.as_str(), block.guest.as_ref());
+                if !block.diffs.is_empty() {
+                    changing.entry((block.fate(), &block.diffs)).or_default().push(member);
+                }
+                if !block.undetermined.is_empty() {
+                    let tasks = block.undetermined.iter();
+                    let tasks = tasks.map(|(task, why)| (task.as_str(), replace_word(why, name, "the host")));
+                    undetermined.entry(tasks.collect()).or_default().push(member);
+                }
             }
-            text.end();
-            for change in &block.diffs {
-                let has_lines = diff::is_file(change) && change.before != change.after;
+        }
+        let mut undetermined: IndexMap<Vec<Member>, Option<Undetermined>> =
+            undetermined.into_iter().map(|(tasks, members)| (members, Some(tasks))).collect();
+        let mut files = HashMap::new();
+        for ((fate, diffs), members) in &changing {
+            show_heading(text, *fate, members);
+            let Some(&(name, _)) = members.first() else { continue };
+            for change in *diffs {
+                let has_lines = diff::is_file(change) && change.before != change.after && !change.private;
                 let first = has_lines.then(|| *files.entry((&change.before, &change.after)).or_insert(name));
                 if let Some(first) = first.filter(|first| *first != name) {
                     diff::heading(text, change, true);
@@ -132,10 +172,15 @@ impl Plan {
                     diff::show(text, change, true);
                 }
             }
-            for (task, why) in &block.undetermined {
-                text.spaces(4).add(Tone::Magenta, "? ").cell(Tone::Plain, task, 0);
-                text.spaces(2).line(Tone::Magenta, "[undetermined]").indented(6, Tone::Dim, why);
+            if let Some(tasks) = undetermined.get_mut(members).and_then(Option::take) {
+                show_undetermined(text, &tasks);
             }
+        }
+        for (members, tasks) in undetermined {
+            let Some(tasks) = tasks else { continue };
+            let names_only: Vec<Member> = members.into_iter().map(|(name, _)| (name, None)).collect();
+            show_heading(text, Fate::Unknown, &names_only);
+            show_undetermined(text, &tasks);
         }
     }
 
@@ -164,5 +209,51 @@ impl Plan {
         if !complete {
             text.line(Tone::Red, "The plan is incomplete, because it did not reach the end on every host.");
         }
+    }
+}
+
+pub(super) fn show_clusters(text: &mut Text, clusters: &[ClusterUsed]) {
+    for cluster in clusters {
+        let label = match (&cluster.name, &cluster.url) {
+            (Some(name), Some(url)) => format!("{name} at {url}"),
+            (None, Some(url)) => url.clone(),
+            (Some(name), None) => format!("{name} (simulated)"),
+            (None, None) => "(simulated)".to_owned(),
+        };
+        text.end().add(Tone::Plain, "Cluster: ").cell(Tone::Bold, &label, 0).end();
+        if clusters.len() > 1 {
+            let members: Vec<Member> = cluster.hosts.iter().map(|host| (host.as_str(), None)).collect();
+            show_members(text.spaces(4), &members, 4);
+        }
+    }
+}
+
+fn show_heading(text: &mut Text, fate: Fate, members: &[Member]) {
+    let (sign, tone) = fate.sign();
+    show_members(text.end().add(tone, sign), members, sign.len());
+}
+
+/// Every one is named, however many there are: a reviewer must be able to find a host.
+fn show_members(text: &mut Text, members: &[Member], indent: usize) {
+    let mut column = indent;
+    for (index, (name, guest)) in members.iter().enumerate() {
+        let place = guest.map(|guest| format!(" ({} on {})", guest.vmid, guest.node)).unwrap_or_default();
+        let width = name.len() + place.len() + ", ".len();
+        if index > 0 && column + width > LINE_WIDTH {
+            text.line(Tone::Plain, ",").spaces(indent);
+            column = indent;
+        } else if index > 0 {
+            text.add(Tone::Plain, ", ");
+        }
+        text.cell(Tone::Bold, name, 0).add(Tone::Plain, &place);
+        column += width;
+    }
+    text.end();
+}
+
+fn show_undetermined(text: &mut Text, tasks: &Undetermined) {
+    for (task, why) in tasks {
+        text.spaces(4).add(Tone::Magenta, "? ").cell(Tone::Plain, task, 0);
+        text.spaces(2).line(Tone::Magenta, "[undetermined]").indented(6, Tone::Dim, why);
     }
 }

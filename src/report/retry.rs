@@ -1,4 +1,6 @@
-//! The command that retries the failed hosts.
+//! The command that finishes a failed run.
+
+use std::collections::BTreeSet;
 
 use super::{Recap, secrets};
 
@@ -18,14 +20,17 @@ impl Retry {
     /// With `wary`, no `key=value` is repeated: a `no_log` task may have used it.
     pub(super) fn command(&self, recap: &Recap, wary: bool) -> Option<String> {
         let failed = recap.hosts.iter().filter(|(_, counts)| counts.failed + counts.unreachable > 0);
-        let failed: Vec<&str> = failed.map(|(host, _)| &**host).collect();
-        if failed.is_empty() {
+        let mut not_done: BTreeSet<&str> = failed.map(|(host, _)| &**host).collect();
+        if not_done.is_empty() {
             return None;
         }
-        let mut words: Vec<String> = self.words.iter().map(|word| conceal(word, wary)).collect();
+        not_done.extend(recap.unfinished.hosts.iter().map(|host| &**host));
+        let some_are_done = recap.hosts.keys().any(|host| !not_done.contains(&**host));
         // A play on localhost may be what makes the other hosts, so a limit would leave them out.
-        let narrow = failed.len() < recap.hosts.len() && !recap.hosts.contains_key("localhost");
-        if let Some(limit) = if narrow { Some(failed.join(",")) } else { self.limit.clone() } {
+        let narrow = some_are_done && !recap.unfinished.plays && !recap.hosts.contains_key("localhost");
+        let limit = if narrow { Some(Vec::from_iter(not_done).join(",")) } else { self.limit.clone() };
+        let mut words: Vec<String> = self.words.iter().map(|word| conceal(word, wary)).collect();
+        if let Some(limit) = limit {
             words.extend(["-l".into(), limit]);
         }
         Some(words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))

@@ -12,7 +12,7 @@ use super::failures::{Failures, Novelty};
 use super::junit::Junit;
 use super::lines::Lines;
 use super::markup::ReportFile;
-use super::plan::Plan;
+use super::plan::{self, Plan};
 use super::text::{Text, Tone};
 use super::{Event, Finished, Recap, Retry, Status, json, live, recap, secrets, terminal, timeline};
 
@@ -172,7 +172,11 @@ impl Reporters {
         if self.options.format == Format::Json {
             return json::finished(&finished, took);
         }
-        let novelty = if finished.stops_host() { self.failures.add(&finished) } else { Novelty::New };
+        let novelty = if finished.stops_host() {
+            self.failures.add(&finished, self.lines.printed)
+        } else {
+            Novelty::New
+        };
         self.lines.finished(&finished, took, &novelty, &self.activity.play, &self.options);
     }
 
@@ -194,7 +198,7 @@ impl Reporters {
         terminal::draw_live(Vec::new());
         if self.options.format == Format::Json {
             if self.options.plan {
-                json::emit(&self.plan.event());
+                json::emit(&self.plan.event(&recap.clusters));
             }
             json::recap(recap, &self.activity.timing, total);
         } else {
@@ -216,8 +220,9 @@ impl Reporters {
         let mut text = Text::out();
         let retry = self.options.retry.command(recap, self.saw_no_log);
         if self.options.plan {
+            plan::show_clusters(&mut text, &recap.clusters);
             self.plan.show_blocks(&mut text);
-            self.failures.show(&mut text);
+            self.failures.show(&mut text, self.lines.printed);
             self.plan.show_totals(&mut text, retry.is_none() && !recap.interrupted && !recap.refused);
             return text;
         }
@@ -229,7 +234,7 @@ impl Reporters {
             }
             // After an interrupt, most failures are only the tasks that it cut short.
             if let Some(command) = retry.filter(|_| !recap.interrupted) {
-                self.failures.show(&mut text);
+                self.failures.show(&mut text, self.lines.printed);
                 text.end().line(Tone::Plain, "To retry:").indented(4, Tone::Bold, &command);
             }
         }

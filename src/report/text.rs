@@ -125,6 +125,10 @@ impl Text {
         self
     }
 
+    pub fn line_count(&self) -> usize {
+        self.text.lines().count()
+    }
+
     pub fn print(&mut self) {
         terminal::write(self.stream, self.take().as_bytes());
     }
@@ -159,4 +163,16 @@ pub(super) fn some_of<S: AsRef<str>>(names: &[S], shown: usize) -> String {
         0 => first.join(", "),
         rest => format!("{} and {rest} more", first.join(", ")),
     }
+}
+
+/// Replaces `word` where it stands as a whole word.
+pub(super) fn replace_word(text: &str, word: &str, replacement: &str) -> String {
+    let mut replaced = String::with_capacity(text.len());
+    for token in text.split_inclusive(|c: char| !(c.is_alphanumeric() || word.contains(c))) {
+        match token.strip_prefix(word) {
+            Some(rest) if !rest.contains(char::is_alphanumeric) => replaced.extend([replacement, rest]),
+            _ => replaced.push_str(token),
+        }
+    }
+    replaced
 }

@@ -15,7 +15,7 @@ use super::jobs::Jobs;
 use super::{Options, Services};
 use crate::inventory::HostId;
 use crate::playbook::Loader;
-use crate::report::{Counts, Event, Recap, Sink};
+use crate::report::{Counts, Event, Recap, Sink, Unfinished};
 use crate::source::Diagnostic;
 use crate::template::{self, Var, Vars};
 use crate::vars::RunVars;
@@ -31,6 +31,7 @@ pub struct Engine {
     pub sink: Sink,
     /// Hosts that have failed or were unreachable. Later plays leave them out.
     pub lost: RefCell<HashSet<HostId>>,
+    pub unfinished: RefCell<Unfinished>,
     /// From `set_stats`, for the run or for one host.
     pub stats: RefCell<BTreeMap<Option<Arc<str>>, Map>>,
     /// The name given to `--start-at-task`, until that task is found.
@@ -62,6 +63,7 @@ impl Engine {
             executor: services.executor,
             sink: services.sink,
             lost: RefCell::default(),
+            unfinished: RefCell::default(),
             stats: RefCell::default(),
             counts: RefCell::default(),
             numbers: Cell::new(0),
@@ -126,8 +128,12 @@ impl Engine {
             let whose = host.as_deref().unwrap_or("the run");
             self.sink.emit(Event::Notice(format!("stats of {whose}: {}", Json::Object(stats))));
         }
-        let mut recap =
-            Recap { interrupted: self.is_interrupted(), refused: ended.is_err(), ..Recap::default() };
+        let mut recap = Recap {
+            interrupted: self.is_interrupted(),
+            refused: ended.is_err(),
+            unfinished: self.unfinished.take(),
+            ..Recap::default()
+        };
         recap
             .hosts
             .extend(self.counts.take().into_iter().map(|(host, counts)| (self.vars.name(host), counts)));

@@ -15,6 +15,7 @@ mod facts;
 mod finish;
 mod flow;
 mod handlers;
+mod interrupts;
 mod jobs;
 mod limits;
 mod looping;
@@ -26,7 +27,6 @@ mod play;
 mod play_vars;
 mod preflight;
 mod program;
-mod signals;
 mod surroundings;
 mod unit;
 mod unknown;
@@ -43,6 +43,7 @@ use crate::config::Gathering;
 use crate::inventory::Inventory;
 use crate::playbook::{Loader, Playbook};
 use crate::report::{Recap, Sink};
+use crate::signals::Signals;
 use crate::source::Diagnostic;
 use crate::template::Vars;
 
@@ -111,12 +112,17 @@ pub struct Services {
 }
 
 /// Runs the playbooks in order, inside a `LocalSet`. Whatever goes wrong is sent to the sink.
-pub async fn play_all(playbooks: &[Playbook], services: Services, options: Options) -> Recap {
+pub async fn play_all(
+    playbooks: &[Playbook],
+    services: Services,
+    options: Options,
+    signals: &mut Signals,
+) -> Recap {
     let engine = Rc::new(engine::Engine::new(services, options));
     let ended = tokio::select! {
-        // First, so that the handlers are in place before anything starts.
+        // First, so that nothing starts after a signal that has already come.
         biased;
-        () = signals::watch(&engine) => Ok(()),
+        () = interrupts::watch(&engine, signals) => Ok(()),
         ended = play::run_all(&engine, playbooks) => ended,
     };
     engine.recap(ended)

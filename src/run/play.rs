@@ -54,17 +54,24 @@ enum Then {
 
 pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), Refusal> {
     check(engine, playbooks)?;
-    for playbook in playbooks {
+    let mut plays_left: usize = playbooks.iter().map(|playbook| playbook.plays.len()).sum();
+    'playbooks: for playbook in playbooks {
         for play in &playbook.plays {
             let then = run_play(engine, Rc::new(PlayVars::new(play))).await;
-            if engine.is_interrupted() || then? == Then::Stop {
+            if engine.is_interrupted() {
                 return Ok(());
+            }
+            let then = then.inspect_err(|_| engine.unfinished.borrow_mut().plays = true)?;
+            plays_left -= 1;
+            if then == Then::Stop {
+                break 'playbooks;
             }
         }
         if !engine.lost.borrow().is_empty() {
             break;
         }
     }
+    engine.unfinished.borrow_mut().plays = plays_left > 0;
     Ok(())
 }
 
@@ -148,6 +155,7 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
         engine.sink.emit(Event::Notice(
             "stopping: these problems were found before the play changed anything".into(),
         ));
+        run.leave_unfinished(&remaining);
         return Ok(Then::Stop);
     }
     Ok(run.run_batches(&batches, percentage).await)
@@ -213,6 +221,11 @@ impl PlayRun {
         hosts.iter().copied().filter(|host| !lost.contains(host)).collect()
     }
 
+    fn leave_unfinished(&self, hosts: &[HostId]) {
+        let names = hosts.iter().map(|host| self.engine.vars.name(*host));
+        self.engine.unfinished.borrow_mut().hosts.extend(names);
+    }
+
     pub fn announce(&self, hosts: &[HostId], tasks: usize) {
         self.engine.sink.emit(Event::PlayStarted {
             name: self.vars.name.borrow().clone(),
@@ -254,6 +267,9 @@ impl PlayRun {
                     self.engine
                         .sink
                         .emit(Event::Notice("stopping: these failures end the run for every host".into()));
+                }
+                for hosts in batches.iter().skip(number) {
+                    self.leave_unfinished(hosts);
                 }
                 return Then::Stop;
             }

@@ -2,7 +2,9 @@
 
 use std::fmt;
 
-use pvbook_pve::Class;
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use pvbook_pve::{Class, NodeName};
 
 use crate::{Json, Map};
 
@@ -75,6 +77,29 @@ impl Error {
         let Some(mut first) = errors.next() else { return Ok(()) };
         first.0.others.extend(errors);
         Err(first)
+    }
+
+    /// As [`Error::all`], for what each of several nodes lacks. A problem that they share is said once.
+    pub fn on_nodes(problems: impl IntoIterator<Item = (NodeName, Error)>) -> Result<()> {
+        let mut alike: IndexMap<String, (Error, Vec<String>)> = IndexMap::new();
+        for (node, errors) in problems {
+            for error in errors.split() {
+                match alike.entry(error.message().replace(node.as_str(), "")) {
+                    Entry::Vacant(entry) => drop(entry.insert((error, Vec::new()))),
+                    Entry::Occupied(entry) if entry.get().0.message() == error.message() => {}
+                    Entry::Occupied(mut entry) => entry.get_mut().1.push(node.to_string()),
+                }
+            }
+        }
+        Self::all(alike.into_values().map(|(mut error, other_nodes)| {
+            let others = match other_nodes.as_slice() {
+                [] => return error,
+                [only] => only.clone(),
+                [most @ .., last] => format!("{} and {last}", most.join(", ")),
+            };
+            error.0.message += &format!("; the same holds for {others}");
+            error
+        }))
     }
 
     /// The separate problems that [`Error::all`] joined.

@@ -21,7 +21,7 @@ mod task;
 
 pub use cluster::{Copies, Found, Guest, GuestKind, Intent, Newcomer, Node, Power, Pve, Selector, Storage};
 pub use error::{Error, ErrorKind, Result};
-pub use executor::{Executor, Settings, Simulation, Upcoming};
+pub use executor::{ClusterUsed, Executor, Settings, Simulation, Upcoming};
 pub use look::Look;
 pub use module::Module;
 pub use outcome::{Outcome, Status};

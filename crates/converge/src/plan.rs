@@ -16,7 +16,7 @@ pub enum Plan {
 }
 
 /// The guest that a result or a change is about.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Subject {
     pub vmid: Vmid,
     pub name: String,
@@ -138,7 +138,7 @@ impl Wait {
 }
 
 /// What a change does to a running guest.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Impact {
     #[default]
@@ -151,7 +151,7 @@ pub enum Impact {
 }
 
 /// One changed value or file. `None` is "absent".
-#[derive(Debug, Clone, PartialEq, Serialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
 pub struct Diff {
     pub key: String,
     pub before: Option<String>,

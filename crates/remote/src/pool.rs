@@ -25,6 +25,10 @@ struct State {
     ending: usize,
     doors: HashMap<(String, Option<u16>), Arc<Semaphore>>,
     askpass: Option<tempfile::TempPath>,
+    /// A host's name for each running script that may change something.
+    writing: Vec<String>,
+    /// The process is about to end, and such scripts are to go on without it.
+    leaving: bool,
 }
 
 struct Shared {
@@ -43,10 +47,29 @@ struct Lease {
     session: Option<Session>,
     /// The place has passed to the idle list.
     parked: bool,
+    /// The host's name, while a script that may change something runs.
+    writing: Option<String>,
+}
+
+impl Lease {
+    fn new(pool: &Pool, session: Option<Session>) -> Self {
+        Self { pool: pool.clone(), session, parked: false, writing: None }
+    }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
+        if let Some(host) = &self.writing {
+            let mut state = self.pool.state();
+            if let Some(index) = state.writing.iter().position(|other| other == host) {
+                state.writing.swap_remove(index);
+            }
+            if state.leaving
+                && let Some(session) = &mut self.session
+            {
+                session.detach();
+            }
+        }
         if let Some(session) = self.session.take() {
             self.pool.retire(session);
         } else if !self.parked {
@@ -70,7 +93,7 @@ impl Pool {
         Self(Arc::new(Shared { state: Mutex::default(), freed: Notify::new(), capacity }))
     }
 
-    /// Runs `script` to its end. Dropping the future stops it.
+    /// Runs `script` to its end. Dropping the future stops it, except after [`Pool::leave_running`].
     pub async fn run(&self, target: &Target, script: &Script) -> Result<Output, Error> {
         if !script.read_only {
             return match self.run_once(target, script).await {
@@ -94,6 +117,17 @@ impl Pool {
         self.end_idle(&|login| login.same_machine(&target.login)).await;
     }
 
+    /// From now on, a script that may change something is left to finish when its future is dropped: a half-run
+    /// `apt` is worse than a finished one. Returns the hosts that are running such a script.
+    pub fn leave_running(&self) -> Vec<String> {
+        let mut state = self.state();
+        state.leaving = true;
+        let mut hosts = state.writing.clone();
+        hosts.sort();
+        hosts.dedup();
+        hosts
+    }
+
     /// Closes every idle shell, and waits until stopped scripts have been told so.
     pub async fn close(&self) {
         self.end_idle(&|_| true).await;
@@ -115,6 +149,10 @@ impl Pool {
         if script.changes_accounts {
             self.reset(target).await;
         }
+        if !script.read_only {
+            self.state().writing.push(target.name().to_owned());
+            lease.writing = Some(target.name().to_owned());
+        }
         let result = session.run(target, script).await;
         if let Some(session) = lease.session.take_if(|session| session.is_reusable()) {
             self.state().idle.push((target.login.clone(), session));
@@ -131,18 +169,18 @@ impl Pool {
                 let mut state = self.state();
                 if let Some(index) = state.idle.iter().position(|(other, _)| other == login) {
                     let session = Some(state.idle.swap_remove(index).1);
-                    return Lease { pool: self.clone(), session, parked: false };
+                    return Lease::new(self, session);
                 }
                 if state.open < self.0.capacity {
                     state.open += 1;
-                    return Lease { pool: self.clone(), session: None, parked: false };
+                    return Lease::new(self, None);
                 }
                 // Any one goes, not the one unused for longest: as hosts take turns, that one is needed next.
                 let count = state.idle.len();
                 (count > 0).then(|| state.idle.swap_remove(fastrand::usize(..count)).1)
             };
             if let Some(mut session) = evicted {
-                let lease = Lease { pool: self.clone(), session: None, parked: false };
+                let lease = Lease::new(self, None);
                 session.end().await;
                 return lease;
             }

@@ -169,6 +169,11 @@ impl Session {
         status.parse().map_err(|_| Broken::Link)
     }
 
+    /// Gives the shell up as a lost link would, which stops nothing that it runs.
+    pub fn detach(&mut self) {
+        self.state = State::Spent;
+    }
+
     /// Tells a running script to stop and the shell to end, without waiting for either.
     pub fn hang_up(&mut self) {
         if let Some(stdin) = self.stdin.take()

@@ -15,6 +15,9 @@ pub(crate) const DONE: &[u8] = b"#\n";
 /// Empty lines, and more of them than a shell reads ahead along with the request.
 pub(crate) const STOP: &[u8] = &[b'\n'; 12 * 1024];
 
+/// Passes a script's output on. Once the link is lost it discards the rest, so that the script gets no SIGPIPE.
+const RELAY: &str = "{ cat || exec cat >/dev/null; }";
+
 /// Input up to this size travels inside the request, which saves a round trip.
 pub(crate) const INLINE_LIMIT: usize = 32 * 1024;
 
@@ -100,7 +103,7 @@ pub(crate) fn request(body: &str, feed: &Feed<'_>, script: &Script, mark: &str) 
         quote(body)
     );
     if !script.self_contained {
-        run = format!("{{ {{ {run} 2>&1 >&3 | cat >&2 3>&-; }} 3>&1 | cat; echo {mark}; }}");
+        run = format!("{{ {{ {run} 2>&1 >&3 | {RELAY} >&2 3>&-; }} 3>&1 | {RELAY}; echo {mark}; }}");
     }
     format!(
         "{}; {{ {source}; exec >/dev/null; read -r pv_x && [ -z \"$pv_x\" ] && pv_stop; }} | {run}\n",

@@ -127,11 +127,11 @@ impl CtCreate {
         for node in place::eligible(&search.pve, None, settings).await? {
             match self.check_archive(&search.pve, &node).await {
                 Ok(()) => holders.push(node),
-                Err(reason) => reasons.push(reason),
+                Err(reason) => reasons.push((node, reason)),
             }
         }
         if holders.is_empty() {
-            Error::all(reasons)?;
+            Error::on_nodes(reasons)?;
         }
         place::place_among(&search.pve, name, settings, None, &holders).await
     }

@@ -38,11 +38,13 @@ pub(crate) async fn eligible(
         if let Some(id) = storage {
             problems.extend(pve.storage(&node.name, id, Some(settings.kind().disk_content())).await.err());
         }
-        eligible.extend(problems.is_empty().then_some(node.name));
-        reasons.extend(problems);
+        match Error::all(problems) {
+            Ok(()) => eligible.push(node.name),
+            Err(problems) => reasons.push((node.name, problems)),
+        }
     }
     if eligible.is_empty() {
-        Error::all(reasons)?;
+        Error::on_nodes(reasons)?;
     }
     Ok(eligible)
 }

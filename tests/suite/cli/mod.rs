@@ -10,6 +10,7 @@ mod saved_files;
 mod secrets;
 mod settings;
 mod simulator;
+mod summaries;
 mod terminal;
 mod usage;
 

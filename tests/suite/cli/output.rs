@@ -41,7 +41,7 @@ fn the_recap_groups_failures_and_its_retry_command_works() {
     let project = project(&[failing]);
     for limit in ["", "-l web", "--limit=web", "-vlweb"] {
         let ran = project.run(&format!("run site.yml {limit} -i hosts -e spared=web2")).exits(2);
-        let ran = ran.says("Failed on web1, web3: check (site.yml:5)\n    web1 is full\n\nTo retry:");
+        let ran = ran.says("Failed on web1, web3: check (site.yml:5)\n\nTo retry:");
         let (_, arguments) = ran.stdout.lines().last().unwrap().split_once("pvbook ").unwrap();
         assert_eq!(Vec::from_iter(project.json(arguments).exits(2).recap().into_keys()), ["web1", "web3"]);
     }

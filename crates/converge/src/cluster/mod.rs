@@ -114,7 +114,12 @@ impl Look {
             return Ok(Pve { look: self, session });
         }
         let connection = match &self.world.settings.simulation {
-            Some(simulation) => simulation.connection.clone(),
+            Some(simulation) => {
+                // A rehearsal needs none of the real connection, so a `pve_url` that cannot be read is no error.
+                let urls = Connection::urls_in(&|name| self.var(name).ok().flatten());
+                self.world.check_simulated(urls.unwrap_or_default())?;
+                simulation.connection.clone()
+            }
             None => self.connection(overrides)?,
         };
         let (client, cluster) = self.world.connect(&connection)?;

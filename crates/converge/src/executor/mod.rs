@@ -2,6 +2,7 @@
 
 mod apply;
 mod backoff;
+mod clusters;
 mod doubt;
 mod preflight;
 mod recover;
@@ -9,16 +10,17 @@ mod rounds;
 mod together;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
 
-use pvbook_pve::{Client, Connection};
+use pvbook_pve::{Client, Connection, Endpoint};
 use pvbook_remote::{Pool, Target};
 use tokio::sync::watch;
 
 pub(crate) use backoff::Backoff;
+pub use clusters::ClusterUsed;
 pub use preflight::Upcoming;
 
 use crate::cluster::Cluster;
@@ -50,6 +52,10 @@ pub(crate) struct World {
     pub pool: Pool,
     permits: Permits,
     clients: RefCell<HashMap<Connection, Login>>,
+    /// By the cluster's id, with a client to ask it.
+    clusters_used: RefCell<BTreeMap<usize, (ClusterUsed, Rc<Client>)>>,
+    /// The addresses of the real cluster that the simulator stands in for.
+    simulated_urls: RefCell<Vec<Endpoint>>,
     /// Counts writes, so that a plan can tell whether one happened since its observation.
     clock: Cell<u64>,
     last_write: RefCell<HashMap<String, u64>>,
@@ -114,6 +120,8 @@ impl Executor {
             pool: Pool::new(),
             permits: Permits::default(),
             clients: RefCell::default(),
+            clusters_used: RefCell::default(),
+            simulated_urls: RefCell::default(),
             clock: Cell::new(0),
             last_write: RefCell::default(),
             foreseen_hosts: RefCell::default(),
@@ -132,6 +140,7 @@ impl Executor {
         let wording = not_real.then(|| doubt::wording(spec, &args)).flatten();
         let end = Box::pin(call.run(spec, args)).await;
         let end = if spec.kind == Kind::Pve { call.doubted(end) } else { end };
+        self.world.note_cluster(&look);
         let passed_over = call.unforeseen;
         let outcome = call.outcome(end);
         let unseen = match outcome.status {
@@ -162,6 +171,11 @@ impl Executor {
     /// The UPIDs of the PVE tasks that are being waited for.
     pub fn running_tasks(&self) -> Vec<String> {
         self.world.running.borrow().iter().cloned().collect()
+    }
+
+    /// Lets the commands that are running on hosts outlive this process, and returns those hosts.
+    pub fn leave_commands_running(&self) -> Vec<String> {
+        self.world.pool.leave_running()
     }
 
     /// Closes the idle shells on a target, so that the next task logs in afresh.

@@ -102,6 +102,11 @@ impl Connection {
         Self::from_sources(&|name| given.get(name).cloned(), &|_| None)
     }
 
+    /// The servers that a host's `pve_url` names.
+    pub fn urls_in(variables: Lookup<'_>) -> Result<Vec<Endpoint>, Invalid> {
+        list(&|name| variables(name).filter(is_set), "pve_url")
+    }
+
     /// As [`Self::from_lookup`], with the environment given.
     ///
     /// The login and the trust settings are each taken whole from one source, so that a stray `PVE_TOKEN` or
