@@ -2,6 +2,9 @@
 //!
 //! The script and its input are spooled to a private directory in the guest, in as many calls as
 //! that takes; the last one also runs it. A small script is therefore one call.
+//!
+//! The script is a job of its own that leaves its result in that directory, so it outlives the agent, which an
+//! upgrade of the agent's own package restarts.
 
 use std::pin::Pin;
 use std::time::Instant;
@@ -19,8 +22,19 @@ const SENT_AT_ONCE: usize = 32 * 1024;
 /// The agent keeps 16 MiB of a command's output.
 const READ_AT_ONCE: usize = 1024 * 1024;
 
-/// Has root's `/bin/sh` read an ASCII text, and gives its output.
-pub type Courier<'a, E> = &'a dyn Fn(String) -> Pin<Box<dyn Future<Output = Result<String, E>> + 'a>>;
+/// Has root's `/bin/sh` read an ASCII text, and gives its output. If the channel loses track of that text, the second
+/// one, where there is one, waits for the same output and starts nothing.
+pub type Courier<'a, E> =
+    &'a dyn Fn(String, Option<String>) -> Pin<Box<dyn Future<Output = Result<String, E>> + 'a>>;
+
+/// Runs the file `job` and waits for it. systemd stops a service by killing its whole control group, so the job
+/// moves to a scope of its own. The file `owner` shows that it has begun, so it never runs twice.
+const RUN_IN_OWN_SCOPE: &str = "[ ! -d /run/systemd/system ] || systemd-run --quiet --scope sh job\n\
+    [ -e owner ] || sh job";
+
+/// Waits while the job runs. After a reboot, its process id may be another's.
+const AWAIT_JOB: &str = "read -r pid boot <owner || exit\n\
+    while [ ! -e status ] && [ \"$boot\" = \"$(cat /proc/sys/kernel/random/boot_id)\" ] && kill -0 $pid; do sleep 1; done";
 
 impl Script {
     /// Runs the script with `target`'s user and environment. Dropping the future does not stop it.
@@ -32,7 +46,9 @@ impl Script {
         let host = || target.name().to_owned();
         let garbled = || Error::OutcomeUnknown {
             host: host(),
-            reason: "the guest's answer cannot be read; it needs base64 and room in /var/tmp".into(),
+            reason:
+                "the guest left no result; it may have restarted, and it needs base64 and room in /var/tmp"
+                    .into(),
         };
         let body = wire::body(target, self, measure(self).await?)?;
         let input: Box<dyn AsyncRead + Unpin> = match open_input(self).await? {
@@ -52,7 +68,7 @@ impl Script {
             if piece.len() < SENT_AT_ONCE {
                 break;
             }
-            send(std::mem::replace(&mut text, enter.clone())).await?;
+            send(std::mem::replace(&mut text, enter.clone()), None).await?;
         }
         let shell =
             format!("{} -c 'cd 2>/dev/null || cd /; eval \"$(cat <&3)\" 3<&-'", quote(&target.login.shell));
@@ -63,17 +79,30 @@ impl Script {
         let limit =
             self.timeout.map(|limit| format!("timeout {} ", limit.as_secs().max(1))).unwrap_or_default();
         // The agent has no home directory, and may have no umask.
-        text.push_str(&format!(
-            "[ $(wc -c <bundle) = {size} ] && head -c {0} bundle >script || {{ rm -rf {spool}; exit; }}\n\
+        let job = format!(
+            "echo $$ $(cat /proc/sys/kernel/random/boot_id) >owner\n\
              HOME=~root; export HOME\n\
-             tail -c +{1} bundle | (umask 022; {limit}{run}) 3<script >stdout 2>stderr\n\
-             echo $? $(wc -c <stdout); head -c {READ_AT_ONCE} stderr | base64; echo :; head -c {READ_AT_ONCE} stdout | base64\n\
-             [ $(wc -c <stdout) -gt {READ_AT_ONCE} ] || rm -rf {spool}\n",
-            body.len(),
+             tail -c +{} bundle | (umask 022; {limit}{run}) 3<script >stdout 2>stderr\n\
+             echo $? >ended; rm -f bundle script; mv ended status\n",
             body.len() + 1
+        );
+        let start = if self.read_only || self.brief { "sh job" } else { RUN_IN_OWN_SCOPE };
+        let report = format!(
+            "[ -e status ] || {{ rm -rf {spool}; exit; }}\n\
+             echo $(cat status) $(wc -c <stdout); head -c {READ_AT_ONCE} stderr | base64; echo :; head -c {READ_AT_ONCE} stdout | base64\n\
+             [ $(wc -c <stdout) -gt {READ_AT_ONCE} ] || rm -rf {spool}\n"
+        );
+        text.push_str(&format!(
+            "[ $(wc -c <bundle) = {size} ] && head -c {} bundle >script || {{ rm -rf {spool}; exit; }}\n\
+             printf %s {} >job\n\
+             {{ {start}\n}} </dev/null >/dev/null 2>&1\n\
+             {report}",
+            body.len(),
+            quote(&job)
         ));
+        let resume = if self.ends_the_link { None } else { Some(format!("{enter}{AWAIT_JOB}\n{report}")) };
         let began = Instant::now();
-        let answer = send(text).await?;
+        let answer = send(text, resume).await?;
         let decode = |text: &str| STANDARD.decode(text.replace('\n', "")).map_err(|_| garbled());
         let parts = || {
             let ((status, size), streams) =
@@ -99,8 +128,9 @@ impl Script {
                 if received + READ_AT_ONCE >= size { format!("rm -rf {spool}") } else { String::new() };
             let page =
                 format!("{enter}tail -c +{} stdout | head -c {READ_AT_ONCE} | base64\n{last}", received + 1);
-            piece =
-                Some(decode(&send(page).await?)?).filter(|piece| !piece.is_empty()).ok_or_else(garbled)?;
+            piece = Some(decode(&send(page, None).await?)?)
+                .filter(|piece| !piece.is_empty())
+                .ok_or_else(garbled)?;
         }
         if let Some(after) =
             self.timeout.filter(|limit| matches!(status, 124 | 143) && began.elapsed() >= *limit)

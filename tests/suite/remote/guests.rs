@@ -24,7 +24,7 @@ async fn agent(text: String) -> Result<String, Error> {
 async fn short_texts_carry_any_script_input_and_output() {
     let (scratch, calls) = (tempfile::tempdir().unwrap(), Cell::new(0));
     let run = async |script: Script| {
-        let send = |text| {
+        let send = |text, _| {
             calls.set(calls.get() + 1);
             Box::pin(agent(text)) as _
         };
@@ -43,6 +43,30 @@ async fn short_texts_carry_any_script_input_and_output() {
     assert!(
         run(Script::new(format!("cat{}", format!(" {path}").repeat(25)))).await.stdout == data.repeat(25)
     );
+}
+
+#[tokio::test]
+async fn a_result_is_collected_after_the_agent_has_lost_its_command() {
+    let scratch = tempfile::tempdir().unwrap();
+    let (started, runs) = (scratch.path().join("started"), scratch.path().join("runs"));
+    let script = Script::new(format!(
+        "echo once >>{}; touch {}; sleep 1; echo upgraded; exit 3",
+        runs.display(),
+        started.display()
+    ));
+    let restarting_agent = async |text: String, resume: Option<String>| {
+        let mut shell = tokio::process::Command::new("/bin/sh").stdin(Stdio::piped()).spawn().unwrap();
+        shell.stdin.take().unwrap().write_all(text.as_bytes()).await.unwrap();
+        crate::support::eventually("the script to start", || started.exists());
+        shell.kill().await.unwrap();
+        agent(resume.unwrap()).await
+    };
+    let output = script
+        .by_courier(&Target::local(), &|text, resume| Box::pin(restarting_agent(text, resume)))
+        .await
+        .unwrap();
+    assert_eq!((output.status, output.stdout_text()), (3, "upgraded\n".into()));
+    assert_eq!(std::fs::read_to_string(runs).unwrap(), "once\n");
 }
 
 #[test]

@@ -6,7 +6,8 @@ use pvbook_pve::{Class, NodeName, Request, Vmid, flag, text};
 use pvbook_remote::{Guest as Way, Output, Script, Target};
 use serde_json::json;
 
-use crate::{Error, Found, GuestKind, Mode, Pve, Result, Selector};
+use crate::executor::Backoff;
+use crate::{Error, ErrorKind, Found, GuestKind, Mode, Pve, Result, Selector};
 
 impl Pve<'_> {
     pub(super) async fn in_guest(
@@ -31,7 +32,9 @@ impl Pve<'_> {
         }
         let agent = format!("/nodes/{node}/qemu/{vmid}/agent");
         match script
-            .by_courier(target, &|text| Box::pin(self.through_agent(&agent, target.name(), text)))
+            .by_courier(target, &|text, resume| {
+                Box::pin(self.outlasting_agent(&agent, target.name(), text, resume))
+            })
             .await
         {
             Err(error) if error.values().contains_key(SENT) && script.expects_to_be_cut_off() => {
@@ -59,6 +62,31 @@ impl Pve<'_> {
         }
         self.look.pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
         Ok((guest.vmid, guest.node))
+    }
+
+    /// An agent that restarts forgets its commands. This waits for it to come back, and asks for the result again.
+    async fn outlasting_agent(
+        &self,
+        agent: &str,
+        host: &str,
+        text: String,
+        resume: Option<String>,
+    ) -> Result<String> {
+        let lost = match self.through_agent(agent, host, text).await {
+            Err(error) if error.values().contains_key(SENT) => error,
+            answer => return answer,
+        };
+        let Some(resume) = resume else { return Err(lost) };
+        let (mut backoff, mut losses) = (Backoff::default(), 1);
+        while backoff.elapsed() < self.session.limits.retry && losses < MOST_LOSSES {
+            tokio::time::sleep(backoff.next_delay()).await;
+            match self.through_agent(agent, host, resume.clone()).await {
+                Ok(answer) => return Ok(answer),
+                Err(error) if error.kind() == ErrorKind::Unreachable => {}
+                Err(_) => (backoff, losses) = (Backoff::default(), losses + 1),
+            }
+        }
+        Err(lost)
     }
 
     async fn through_agent(&self, agent: &str, host: &str, script: String) -> Result<String> {
@@ -90,6 +118,9 @@ impl Pve<'_> {
             let status = self.query(&format!("{agent}/exec-status"), &[("pid", &pid)]).await;
             let status = status.map_err(|error| unknown(&error))?;
             if status.get("exited").is_some_and(flag) {
+                if status.get("signal").is_some() {
+                    return Err(unknown(&"its shell was killed"));
+                }
                 return Ok(status.get("out-data").and_then(text).unwrap_or_default());
             }
         }
@@ -98,3 +129,5 @@ impl Pve<'_> {
 
 /// A field of the failure of a command that may have run.
 const SENT: &str = "outcome_unknown";
+/// How often the agent may lose track of one command before pvbook gives up on its result.
+const MOST_LOSSES: u32 = 8;
