@@ -1,5 +1,7 @@
 //! Cloud-init data reaches the guest, or the reason is named (field cases A4, A5, C7, E1 and F1).
 
+mod delivery;
+mod restarts;
 mod snippets;
 
 use pvbook_sim::{Layout, Options};
@@ -58,10 +60,20 @@ fn a5_a_missing_drive_is_added_where_the_guest_sees_it() {
 }
 
 #[test]
-fn a5_a_drive_that_ovmf_guests_miss_is_named_and_moved_on_request() {
+fn a5_a_drive_that_ovmf_guests_miss_is_moved() {
     let lab = Lab::new(&with_web1("bios: ovmf", ""));
-    lab.apply(BOOT).success().says("move_drive: true");
+    lab.apply(BOOT).success();
+    assert!(user_data(&lab).unwrap().contains("user: me") && lab.sim.state().strays().is_empty());
+    lab.settled();
+}
+
+#[test]
+fn a5_a_drive_that_ovmf_guests_miss_is_left_on_request_and_never_moved_under_a_running_vm() {
+    let lab = Lab::new(&with_web1("bios: ovmf", ""));
+    lab.apply(&BOOT.replace("cloudinit_regen: ", "cloudinit_regen: {move_drive: false}")).success();
     assert_eq!(user_data(&lab), None);
+    lab.play(BOOT).settled().says("move_drive: true");
+    lab.refuses("- vm_config: {ciuser: other}\n- cloudinit_regen:").says("stop it first");
     lab.refuses("- cloudinit_regen: {move_drive: true}").says("stop it first");
     lab.apply(
         "- vm_power: {state: stopped}\n- cloudinit_regen: {move_drive: true}\n- vm_power: {state: started}",
@@ -141,12 +153,14 @@ fn a5_voided_settings_and_a_missing_header_are_named() {
     let lab = Lab::new(&with_web1("ciuser: me", ""));
     lab.apply(&format!("- vm_config: {{sshkeys: '{KEY_A}'}}")).success();
     lab.project.write("s.yml", "packages: [vim]\n");
-    let ran = lab.apply(&with_snippet("user")).success();
-    ran.says("voids ciuser, sshkeys, the hostname")
-        .says("lacks the first line `#cloud-config`")
-        .says("will ignore it");
+    lab.refuses(&with_snippet("user")).says("voids ciuser, sshkeys");
+    lab.apply("- vm_config: {delete: [ciuser, sshkeys]}").success();
+    lab.refuses(&with_snippet("user")).says("will ignore it");
+    lab.project.write("s.yml", "#cloud-config\npackages: [vim]\n");
+    lab.apply(&with_snippet("user")).success().says("sets no `hostname`");
     // A void setting is no input.
-    assert_eq!(lab.apply("- vm_config: {ciuser: other}\n- cloudinit_regen:").success().changed(), 1);
+    lab.sim.edit_config(101, "ciuser", Some("other")).unwrap();
+    lab.play("- cloudinit_regen:").settled().says("voids ciuser");
 }
 
 #[test]

@@ -144,7 +144,8 @@ fn an_iso_that_a_clone_still_has_in_its_drive_is_kept() {
     lab.apply("- vm_destroy: {vmid: 101}").success().says("VM 102 (copy)");
     let [kept] = &stored(&lab, "pve1", "iso")[..] else { panic!("one ISO is left") };
     assert!(lab.value(102, "ide0").contains(kept));
-    lab.apply("- vm_power: {vmid: 102, name: copy, state: started}").success();
+    lab.sim.api("POST", "/nodes/pve1/qemu/102/status/start", &[]).unwrap();
+    assert!(lab.guest(102).running);
 }
 
 #[test]

@@ -45,10 +45,9 @@ fn what_the_target_lacks_is_named_before_the_move() {
     lab.apply("- vm_nic: {nic: net1, state: absent}").success();
     lab.refuses("- vm_migrate: {target: pve2}").says("eject it first");
     lab.refuses("- vm_migrate: {target: pve9}").says("no node `pve9`");
-    lab.apply("- vm_config: {ide0: none}\n- vm_migrate: {target: pve2}")
-        .success()
-        .says("pve2 lacks the snippet");
-    lab.apply("- vm_migrate: {target: pve1}").success().never_says("lacks the snippet");
+    lab.reach_nodes("ansible_ssh_executable: 'false'");
+    lab.refuses("- vm_config: {ide0: none}\n- vm_migrate: {target: pve2}").says("pve2 lacks the snippet");
+    lab.apply("- vm_config: {ide0: none, delete: cicustom}\n- vm_migrate: {target: pve2}").success();
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use pvbook_converge::{Error, Guest, Json, Look, Map, Pve, Result};
 
 use super::{CloudinitIso, places};
-use crate::vm::cloudinit::inputs;
+use crate::vm::cloudinit::{delivery, inputs, vendor};
 use crate::vm::settings::password;
 use crate::vm::snippet::{content, sha256};
 
@@ -21,6 +21,10 @@ pub(super) struct Seed {
     /// `pvbook-ci-VMID-INSTANCE-ALL.iso`, with hashes of the instance-id and of all the inputs.
     pub file_name: String,
     instance: String,
+    /// The task's `meta_data` sets the instance-id.
+    pub has_own_id: bool,
+    /// Why the guest would not get all of the VM's data.
+    pub problems: Vec<Error>,
     pub warnings: Vec<String>,
 }
 
@@ -46,14 +50,31 @@ fn map(look: &Look, name: &str, bytes: &[u8]) -> Result<Map> {
     }
 }
 
+/// The task's user data, if it is not for cloud-init and so takes no header.
+fn for_another_program(task: &CloudinitIso) -> Result<Option<Vec<u8>>> {
+    if let (true, Some(Json::String(text))) = (task.raw, &task.user_data) {
+        return Ok(Some(text.clone().into_bytes()));
+    }
+    let bytes = bytes("user_data", "", task.user_data.as_ref())?;
+    let is_talos_map =
+        task.user_data.as_ref().is_some_and(|map| map.get("machine").and(map.get("version")).is_some());
+    Ok(bytes.filter(|bytes| {
+        task.raw || is_talos_map || (!content::has_header(bytes) && content::is_for_another_program(bytes))
+    }))
+}
+
 impl Given {
     pub fn read(task: &CloudinitIso, look: &Look) -> Result<Self> {
         let mut warnings = Vec::new();
         let mut config = |name: &str, value: Option<&Json>| {
+            let is_user_data = name == "user_data";
+            if is_user_data && let Some(bytes) = for_another_program(task)? {
+                return Ok(Some(bytes));
+            }
             let Some(bytes) = bytes(name, "#cloud-config\n", value)? else { return Ok(None) };
             if !content::has_header(&bytes) && !bytes.trim_ascii().is_empty() {
                 return Err(Error::invalid(format!("cloud-init would ignore `{name}`: its first line is no header"))
-                    .help("begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, use `lookup('file', ...)`"));
+                    .help("begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, use `lookup('file', ...)`; user data for another program takes `raw: true`"));
             }
             warnings.extend(content::check(look, &format!("`{name}`"), &bytes)?);
             Ok(Some(bytes))
@@ -87,16 +108,25 @@ fn slow_hash(look: &Look, guest: &Guest, text: &str) -> Result<String> {
     Ok(slow.as_str().unwrap_or_default().to_owned())
 }
 
-/// The warning for settings of the VM that do not reach the guest.
-fn voided(given: &Given, guest: &Guest) -> Option<String> {
-    let void = guest.config.keys().map(String::as_str).filter(|key| match *key {
-        "ciuser" | "cipassword" | "sshkeys" | "ciupgrade" => given.user.is_some(),
-        key if key.starts_with("ipconfig") || key == "nameserver" => given.network.is_some(),
-        key => key == "cicustom",
-    });
-    let void = void.collect::<Vec<_>>().join(", ");
-    (!void.is_empty())
-        .then(|| format!("the ISO of {guest} voids its {void}; `vendor_data` alone adds to PVE's own data"))
+/// The settings of the VM and the keys of the vendor data that would not reach the guest.
+fn problems(given: &Given, look: &Look, guest: &Guest) -> Vec<Error> {
+    let mut problems = Vec::new();
+    for (part, data) in [("user", &given.user), ("network", &given.network)] {
+        let void = delivery::settings_in(guest, part);
+        if data.is_some() && !void.is_empty() {
+            problems.push(delivery::voided(guest, &format!("`{part}_data`"), part, &void));
+        }
+    }
+    if guest.get("cicustom").is_some() {
+        let error = Error::setup(format!("the ISO of {guest} voids its cicustom"));
+        problems.push(
+            error.help("give the snippets to this task, and remove the setting with `delete: cicustom`"),
+        );
+    }
+    if let (None, Some(data)) = (&given.user, &given.vendor) {
+        problems.extend(vendor::check(look, guest, "`vendor_data`", data));
+    }
+    problems
 }
 
 impl Seed {
@@ -129,9 +159,17 @@ impl Seed {
         }
         let rest = (given.vendor.as_deref().map(sha256), Json::Object(given.meta.clone()).to_string());
         let all = slow_hash(look, guest, &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1))?;
+        let has_own_id = own_id.is_some();
         let instance = format!("{}{}-", places::prefix(guest.vmid), own_id.unwrap_or(id));
-        let warnings = std::mem::take(&mut given.warnings).into_iter().chain(voided(&given, guest)).collect();
-        Ok(Self { given, file_name: format!("{instance}{all}.iso"), instance, warnings })
+        let (problems, warnings) = (problems(&given, look, guest), std::mem::take(&mut given.warnings));
+        Ok(Self {
+            given,
+            file_name: format!("{instance}{all}.iso"),
+            instance,
+            has_own_id,
+            problems,
+            warnings,
+        })
     }
 
     /// Whether the ISO `volid` has the same instance-id.

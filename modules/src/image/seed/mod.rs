@@ -14,9 +14,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::shelf::{Content, Shelf};
+use crate::arguments::refuse_if;
 use crate::guest::{Description, Marker, Naming, Ready, ready};
-use crate::vm::cloudinit::process;
-use crate::vm::drive::{Drive, bus};
+use crate::vm::cloudinit::delivery::{self, Obstacle};
+use crate::vm::cloudinit::inputs;
+use crate::vm::drive::Drive;
 use crate::vm::settings::{Context, Settings, Update, boot};
 use crate::vm::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 use data::Seed;
@@ -55,7 +57,7 @@ pub(crate) struct CloudinitIso {
     guest: Naming,
     /// A storage with the `iso` content type. By default the one in use, else a shared one, else `local`.
     storage: Option<String>,
-    /// Replaces PVE's user data. A map becomes cloud-config.
+    /// Replaces PVE's user data. A map becomes cloud-config. An Ignition or Talos config is recognised, and gets no header.
     #[schemars(extend("type" = ["string", "object"], "writeOnly" = true, "x-document" = true))]
     user_data: Option<Json>,
     /// Adds to the user data. A map becomes cloud-config.
@@ -68,6 +70,13 @@ pub(crate) struct CloudinitIso {
     /// and network data.
     #[schemars(extend("type" = ["string", "object"]))]
     meta_data: Option<Json>,
+    /// `user_data` is for another program than cloud-init: write it as it is, unchecked.
+    #[serde(default)]
+    raw: bool,
+    /// Accept new data although `meta_data` keeps the instance-id. A guest that has booted then takes only what
+    /// cloud-init does at every boot.
+    #[serde(default)]
+    keep_instance: bool,
 }
 
 pub(crate) enum Seen {
@@ -85,17 +94,12 @@ pub(crate) struct Upload {
     diff: Diff,
 }
 
-/// The slot of the present ISO, or a free one. Under OVMF, some cloud images see the drive only on SCSI.
-fn slot(guest: &Guest, present: Option<&Drive>) -> Result<String> {
-    let ide = ["ide2", "ide0", "ide3", "ide1"].into_iter().filter(|_| guest.get("bios") != Some("ovmf"));
-    let mut slots = ide.map(str::to_owned).chain((0..=30).rev().map(|index| format!("scsi{index}")));
-    let free = || slots.find(|slot| guest.get(slot).is_none() && !guest.pending.contains_key(slot));
-    let slot = present.map(|drive| drive.slot.clone()).or_else(free);
-    slot.ok_or_else(|| Error::failed(format!("{guest} has no free slot for a CD-ROM drive")))
-}
-
 impl Module for CloudinitIso {
     type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        refuse_if([(self.raw && self.user_data.is_none(), "`raw` goes with `user_data`")])
+    }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let given = data::Given::read(self, look)?;
@@ -104,12 +108,30 @@ impl Module for CloudinitIso {
         let storage = self.storage.as_deref().or(present.as_ref().and_then(Drive::storage));
         let shelf = Shelf::choose(&pve, &guest.node, storage, Content::Iso).await?;
         let mut seed = Seed::observe(given, look, &pve, &guest).await?;
-        let (name, slot) = (seed.file_name.clone(), slot(&guest, present.as_ref())?);
+        let name = seed.file_name.clone();
+        let slot = match &present {
+            Some(drive) => drive.slot.clone(),
+            None => delivery::free_slot(&guest)?,
+        };
         let volid = shelf.volid(&name);
         let current = present.as_ref().is_some_and(|drive| drive.volume() == volid);
         let old = present.as_ref().map(Drive::volume);
+        let may_have_booted = !pve.never_booted(&guest);
+        let same_instance = old.is_some_and(|old| seed.is_instance_of(old));
+        let had_data = old.is_some() || own_drive.is_some();
         let reruns =
-            look.pin("reruns", || Ok(old.is_some_and(|old| !seed.is_instance_of(old)).into()))? == true;
+            look.pin("reruns", || Ok((may_have_booted && had_data && !same_instance).into()))? == true;
+        // The same file on another storage or node is nothing new to the guest.
+        let new_data = !old.is_some_and(|old| old.ends_with(&name));
+        if new_data && same_instance && may_have_booted && seed.has_own_id && !self.keep_instance {
+            seed.problems.push(Obstacle::FixedInstanceId.error(&guest));
+        }
+        // What is wrong with data that the guest already has is no reason to stop a play.
+        let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
+        if new_data || blocked {
+            Error::all(std::mem::take(&mut seed.problems))?;
+        }
+        seed.warnings.extend(seed.problems.iter().map(delivery::as_warning));
 
         let mut wanted = Map::new();
         let noted = places::is_noted(&guest, &shelf)?;
@@ -130,13 +152,20 @@ impl Module for CloudinitIso {
             wanted.extend(own_drive.as_ref().map(|drive| ("delete".to_owned(), drive.slot.as_str().into())));
         }
         let settings = Settings::parse(wanted)?;
-        let context = Context::observe(look, &pve, guest.clone(), &settings, !uploaded).await?;
+        let context = Context::observe(look, &pve, guest.clone(), &settings, !uploaded || blocked).await?;
         let power = context.power.clone();
+        if !current && power.ha_managed && !shelf.storage.shared {
+            return Err(Error::setup(format!(
+                "HA could not start {guest} on another node with its ISO on `{}`, which is not shared",
+                shelf.storage.id
+            ))
+            .help("give a shared `storage`"));
+        }
         if noted && !uploaded {
             if let Some(wait) = context.into_hindrance() {
                 return Ok(Ready::After(wait));
             }
-            let impact = match (reruns || (power.running && old.is_none()), power.running) {
+            let impact = match (reruns || (power.running && old.is_none()), power.running && new_data) {
                 (true, _) => Impact::RerunsCloudInit,
                 (false, true) => Impact::NeedsReboot,
                 (false, false) => Impact::Live,
@@ -168,10 +197,13 @@ impl Module for CloudinitIso {
             let owed = !current && (appended || boot::would_append(&guest, &slot));
             marker.set(Marker::APPENDED, owed.then(|| slot.clone()));
         }
-        if uploaded && !current {
-            marker.set(Marker::STALE_PROCESS, power.running.then(|| process(&power)));
+        if uploaded {
+            update.description.set(inputs::OBSTACLE, None);
         }
-        if guest.get("bios") == Some("ovmf") && bus(&slot) != Some("scsi") {
+        if uploaded && new_data {
+            update.await_restart();
+        }
+        if delivery::may_be_unseen(&guest, &slot) {
             seed.warnings.push(format!(
                 "{guest} boots with OVMF and has its ISO at {slot}, where some cloud images miss it; \
                  after `vm_config: {{ delete: {slot} }}` it is attached on SCSI"

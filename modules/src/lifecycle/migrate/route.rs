@@ -7,6 +7,7 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, text};
 
 use crate::lifecycle::snapshot::holder_of;
+use crate::vm::cloudinit::snippets;
 use crate::vm::drive::{Drive, bus, is_mount};
 
 /// A guest's way to one node.
@@ -55,6 +56,7 @@ impl Route {
                 );
             }
         }
+        problems.extend(snippets::check_copies_on(pve, guest, &target).await.err());
         Error::all(problems).map(|()| Self { target, copies })
     }
 }

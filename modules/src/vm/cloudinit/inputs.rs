@@ -17,6 +17,18 @@ pub(crate) const PARTS: [&str; 4] = ["user", "network", "meta", "vendor"];
 pub(super) const USER_KEYS: [&str; 6] =
     ["name", "searchdomain", "ciuser", "cipassword", "sshkeys", "ciupgrade"];
 
+/// The marker's field for what keeps settings that pvbook has written from reaching the guest.
+pub(crate) const OBSTACLE: &str = "ci.blocked";
+/// Its field for a hash of the settings as pvbook has changed them since it last built the image.
+pub(crate) const OWN_CHANGE: &str = "ci.set";
+/// Its field for a hash of the DNS settings that the image took from the node.
+pub(super) const NODE_DNS: &str = "ci.dns";
+/// Its field for a hash of the instance-id that a meta snippet gave the image.
+pub(super) const INSTANCE_ID: &str = "ci.id";
+/// Its field for a hash of `vmgenid` when the image was built. PVE draws a new one at a rollback or a restore.
+pub(super) const GENERATION: &str = "ci.gen";
+
+/// Its field for the fingerprint of `part`.
 pub(super) fn field(part: &str) -> String {
     format!("ci.{part}")
 }
@@ -32,12 +44,12 @@ pub(crate) fn note_new_password(description: &mut Description) {
     }
 }
 
-fn short(text: &str) -> String {
+pub(super) fn short(text: &str) -> String {
     format!("{:.12}", sha256(text.as_bytes()))
 }
 
 /// The snippet that replaces `part`, if one does.
-pub(super) fn snippet(guest: &Guest, part: &str) -> Option<String> {
+pub(crate) fn snippet(guest: &Guest, part: &str) -> Option<String> {
     Props::parse("cicustom", guest.get("cicustom")?).ok()?.get(part).map(str::to_owned)
 }
 
@@ -67,6 +79,12 @@ pub(crate) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&s
         _ => Vec::new(),
     };
     format!("g:{}", short(&lines.join("\0")))
+}
+
+/// One hash of the settings behind all parts, bar the password.
+pub(crate) fn of_settings(guest: &Guest) -> String {
+    let parts = PARTS.map(|part| snippet(guest, part).unwrap_or_else(|| of_generated(guest, part, None)));
+    short(&parts.join("\0"))
 }
 
 pub(crate) fn is_windows(guest: &Guest) -> bool {
@@ -108,6 +126,11 @@ pub(crate) fn changed_parts(before: &Guest, after: &Guest, key: &str) -> Vec<&'s
     if !crate::vm::drive::Drive::cloud_init(after).is_ok_and(|drive| drive.is_some()) {
         return Vec::new();
     }
+    parts_fed_by(before, after, key)
+}
+
+/// As [`changed_parts`], whether or not the VM has a drive for the image.
+pub(crate) fn parts_fed_by(before: &Guest, after: &Guest, key: &str) -> Vec<&'static str> {
     let mut alone = before.clone();
     match after.get(key) {
         Some(value) => alone.config.insert(key.to_owned(), value.to_owned()),

@@ -1,18 +1,24 @@
 //! `cloudinit_regen`, and what other modules need to know of cloud-init.
 
+pub(crate) mod delivery;
+mod image;
 pub(crate) mod inputs;
-mod snippets;
+mod node_dns;
+pub(crate) mod restart;
+pub(crate) mod snippets;
+pub(crate) mod vendor;
 
-use pvbook_converge::{
-    Change, Diff, Error, Guest, Impact, Look, Module, Plan, Power, Pve, Result, Spec, Step, Storage,
-};
-use pvbook_pve::{Request, Vmid};
+use pvbook_converge::{Error, Guest, Look, Module, Plan, Result, Spec, Step, Storage};
+use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::drive::{Drive, bus};
-use super::settings::{self, Context, Settings, Update, password};
-use crate::guest::{Description, Marker, Naming, Ready, ready};
+use self::delivery::Obstacle;
+use self::image::{Image, Inputs};
+pub(crate) use self::restart::awaits_restart;
+use super::drive::Drive;
+use super::settings::{Context, Settings, Update};
+use crate::guest::{Naming, Ready, ready};
 
 pub(super) static SPEC: Spec = Spec::pve::<CloudinitRegen>("cloudinit_regen")
     .returns(&[
@@ -31,7 +37,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CloudinitRegen>("cloudinit_regen")
 
 /// Rebuilds a VM's cloud-init image exactly when one of its inputs has changed, snippet contents included.
 ///
-/// It adds a cloud-init drive if there is none, and names each reason why the data would not reach the guest. A
+/// It adds a cloud-init drive if there is none, and refuses new data that would not reach the guest. A
 /// running guest reads the new image at its next boot, which is reported until then. It needs no handler: what
 /// the image was last built from is kept in the VM's marker.
 #[derive(Deserialize, JsonSchema)]
@@ -40,19 +46,13 @@ pub(crate) struct CloudinitRegen {
     guest: Naming,
     /// The storage for a drive that has to be added. By default, that of the VM's first disk.
     storage: Option<String>,
-    /// Move the drive of a stopped OVMF VM from IDE or SATA to SCSI, where cloud images find it.
+    /// Move the drive of an OVMF VM from IDE or SATA to SCSI, where all cloud images find it. The VM must be
+    /// stopped for that. By default it is moved when there is new data; `false` says that the guest sees it where it is.
+    move_drive: Option<bool>,
+    /// Accept new user or network data although a `meta` snippet keeps the instance-id. A guest that has booted then
+    /// takes only what cloud-init does at every boot.
     #[serde(default)]
-    move_drive: bool,
-}
-
-/// The marker's value for the QEMU process that is running now.
-pub(crate) fn process(power: &Power) -> String {
-    power.pid.map_or_else(|| "new".to_owned(), |pid| pid.to_string())
-}
-
-/// Whether the VM has run on since before its cloud-init data last changed.
-pub(crate) fn awaits_restart(description: &Description, power: &Power) -> bool {
-    power.running && description.field(Marker::STALE_PROCESS) == Some(&process(power))
+    keep_instance: bool,
 }
 
 /// The fix for PVE's refusal to allocate a cloud-init volume whose fixed name is taken.
@@ -84,33 +84,10 @@ pub(crate) enum Seen {
     Image(Box<Image>),
 }
 
-pub(crate) struct Image {
-    context: Context,
-    slot: String,
-    fingerprints: Vec<(&'static str, String)>,
-    /// The parts that differ from the marker's record.
-    stale: Vec<&'static str>,
-    rebuilt: bool,
-    reruns: bool,
-    warnings: Vec<String>,
-}
-
-/// The label differs with the inputs, so that an image that was rebuilt from older ones does not count.
-fn label(fingerprints: &[(&str, String)]) -> String {
-    format!("regenerate cloud-init ({:.6})", super::snippet::sha256(format!("{fingerprints:?}").as_bytes()))
-}
-
 impl CloudinitRegen {
-    /// The setting that adds the drive. Under OVMF, Debian's cloud images see it only on SCSI.
+    /// The setting that adds the drive.
     fn new_drive(&self, look: &Look, guest: &Guest) -> Result<Settings> {
-        let ide = ["ide2", "ide0", "ide3", "ide1"]
-            .into_iter()
-            .filter(|_| guest.get("bios") != Some("ovmf"))
-            .map(str::to_owned);
-        let mut slots = ide.chain((0..=30).rev().map(|index| format!("scsi{index}")));
-        let slot = slots.find(|slot| guest.get(slot).is_none() && !guest.pending.contains_key(slot));
-        let slot =
-            slot.ok_or_else(|| Error::failed(format!("{guest} has no free slot for a cloud-init drive")))?;
+        let slot = delivery::free_slot(guest)?;
         let disks = Drive::all(guest)?;
         let former = look.pinned("storage");
         let own = former
@@ -123,64 +100,6 @@ impl CloudinitRegen {
         })?;
         Settings::one(&slot, &format!("{storage}:cloudinit"))
     }
-
-    async fn image(
-        look: &Look,
-        pve: &Pve<'_>,
-        guest: Guest,
-        slot: String,
-        mut warnings: Vec<String>,
-    ) -> Result<Image> {
-        let mut fingerprints = Vec::new();
-        for part in inputs::PARTS {
-            let fingerprint = match inputs::snippet(&guest, part) {
-                Some(volid) => {
-                    let (fingerprint, warning) = snippets::examine(pve, &guest, part, &volid).await?;
-                    warnings.extend(warning.into_iter().chain(voided(&guest, part)));
-                    fingerprint
-                }
-                None if part == "user" => {
-                    inputs::of_generated(&guest, part, password::stored(pve, &guest).await?.as_deref())
-                }
-                None => inputs::of_generated(&guest, part, None),
-            };
-            fingerprints.push((part, fingerprint));
-        }
-        let description = Description::of(&guest)?;
-        let differs = |(part, now): &&(&str, String)| {
-            description.field(&inputs::field(part)).is_none_or(|old| !inputs::same(old, now))
-        };
-        let stale = fingerprints.iter().filter(differs).map(|(part, _)| *part).collect::<Vec<_>>();
-        let known = description.marker.as_ref().is_some_and(inputs::recorded);
-        let reruns = look.pin("reruns", || {
-            Ok((known && stale.iter().any(|part| inputs::sets_instance(&guest, part))).into())
-        })? == true;
-        if known && stale == ["vendor"] {
-            warnings.push(format!(
-                "only the vendor data of {guest} changed, which keeps its instance-id: a guest that has booted does not redo its first-boot work"
-            ));
-        }
-        let rebuilt = look.done(&label(&fingerprints)).is_some();
-        let context = Context::observe(look, pve, guest, &Settings::default(), !stale.is_empty()).await?;
-        Ok(Image { context, slot, fingerprints, stale, rebuilt, reruns, warnings })
-    }
-}
-
-/// The warning for settings that a snippet makes void.
-fn voided(guest: &Guest, part: &str) -> Option<String> {
-    let set = guest.config.keys().map(String::as_str).filter(|key| match part {
-        "user" => matches!(*key, "ciuser" | "cipassword" | "sshkeys" | "ciupgrade"),
-        "network" => key.starts_with("ipconfig") || *key == "nameserver",
-        _ => false,
-    });
-    let set = set.chain((part == "user").then_some("the hostname")).collect::<Vec<_>>();
-    let advice = if part == "user" { "; `vendor` data adds to them instead" } else { "" };
-    (!set.is_empty()).then(|| {
-        format!(
-            "`cicustom` {part}= replaces PVE's {part} data for {guest}, which voids {}{advice}",
-            set.join(", ")
-        )
-    })
 }
 
 impl Module for CloudinitRegen {
@@ -195,30 +114,44 @@ impl Module for CloudinitRegen {
                     iso.slot
                 )));
         }
+        let mut inputs = Inputs::observe(look, &pve, &guest).await?;
+        if inputs.need_new_instance_id() && !self.keep_instance && !pve.never_booted(&guest) {
+            inputs.problems.push(Obstacle::FixedInstanceId.error(&guest));
+        }
         let settings = match Drive::cloud_init(&guest)? {
             None => self.new_drive(look, &guest)?,
             Some(drive) => {
-                let unseen = guest.get("bios") == Some("ovmf") && bus(&drive.slot) != Some("scsi");
-                if !(unseen && self.move_drive) {
-                    let warning = format!(
-                        "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud images miss it; `move_drive: true` moves it to SCSI",
-                        drive.slot
-                    );
-                    let image =
-                        Self::image(look, &pve, guest, drive.slot, Vec::from_iter(unseen.then_some(warning)))
-                            .await?;
+                let unseen = delivery::may_be_unseen(&guest, &drive.slot) && self.move_drive != Some(false);
+                let problem = format!(
+                    "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud images miss it",
+                    drive.slot
+                );
+                if !(unseen && self.move_drive.unwrap_or(inputs.are_new())) {
+                    if unseen {
+                        inputs.warnings.push(format!("{problem}; `move_drive: true` moves it to SCSI"));
+                    }
+                    if let Some(wanted) = self.storage.as_deref().filter(|id| drive.storage() != Some(id)) {
+                        inputs.warnings.push(format!(
+                            "the cloud-init drive of {guest} is {}, which is not on `{wanted}`; after `vm_config: {{ delete: {} }}` a new one is made there",
+                            drive.volume(),
+                            drive.slot
+                        ));
+                    }
+                    let image = Image::observe(look, &pve, guest, drive.slot, inputs).await?;
                     return Ok(Ready::Now(Seen::Image(Box::new(image))));
                 }
                 if pve.power(&guest).await?.running {
-                    return Err(Error::failed(format!(
-                        "cannot move the cloud-init drive of {guest} while it runs"
-                    ))
-                    .help("stop it first"));
+                    return Err(Error::setup(problem).help(
+                        "stop it first, so that the drive can move to SCSI; or if the guest does see it, set `move_drive: false`",
+                    ));
                 }
                 look.pin("storage", || Ok(drive.storage().into()))?;
                 Settings::one("delete", &drive.slot)?
             }
         };
+        if inputs.are_new() {
+            Error::all(inputs.problems)?;
+        }
         let context = Context::observe(look, &pve, guest, &settings, true).await?;
         Ok(Ready::Now(Seen::Drive(Box::new(context), settings)))
     }
@@ -228,49 +161,5 @@ impl Module for CloudinitRegen {
             Seen::Drive(context, settings) => Update::new(*context, &settings).plan(|report| report),
             Seen::Image(image) => image.plan(),
         })
-    }
-}
-
-impl Image {
-    fn plan(self) -> Result<Plan> {
-        let Self { context, slot, fingerprints, stale, rebuilt, reruns, warnings } = self;
-        let (guest, power) = (context.guest.clone(), context.power.clone());
-        let finish = |report: pvbook_converge::Report| {
-            report.with("drive", slot).with("reruns_first_boot", reruns).warn_all(warnings)
-        };
-        if stale.is_empty() {
-            return Ok(finish(settings::report(&guest, &context.description, &power)).into());
-        }
-        if rebuilt {
-            // Only now that the image is known to be built is that recorded; a run killed before this builds it again.
-            let mut update = Update::new(context, &Settings::default());
-            let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
-            for (part, fingerprint) in fingerprints {
-                marker.set(&inputs::field(part), Some(fingerprint));
-            }
-            marker.set(Marker::STALE_PROCESS, power.running.then(|| process(&power)));
-            return update.plan(finish);
-        }
-        let known = context.description.marker.as_ref().is_some_and(inputs::recorded);
-        if let Some(wait) = context.into_hindrance() {
-            return Ok(wait.into());
-        }
-        let impact = match (reruns, power.running) {
-            (true, _) => Impact::RerunsCloudInit,
-            (false, true) => Impact::NeedsReboot,
-            (false, false) => Impact::Live,
-        };
-        let after = if known {
-            format!("regenerated with new {} data", stale.join(", "))
-        } else {
-            "generated".to_owned()
-        };
-        let step = Step::api(label(&fingerprints), Request::put(guest.path("/cloudinit")))
-            .on_guest(guest.vmid)
-            .requires(guest.acl(), "VM.Config.Cloudinit")
-            .requires(guest.acl(), "VM.Config.Options")
-            .predicts(guest.clone());
-        let diff = Diff::value("cloud-init", known.then(|| "stale".to_owned()), Some(after)).impact(impact);
-        Ok(Change::new(finish(pvbook_converge::Report::about(guest.subject()))).step(step).diff(diff).into())
     }
 }

@@ -18,7 +18,7 @@ use self::ha_pause::HaResource;
 pub(crate) use self::outage::{Outage, is_owed_a_start};
 pub(crate) use self::shutdown::check_gentle;
 use self::shutdown::{Progress, Shutdown};
-use super::cloudinit::awaits_restart;
+use super::cloudinit::{awaits_restart, delivery};
 use super::drive::apply_pending;
 use crate::arguments::refuse_if;
 use crate::guest::{
@@ -161,7 +161,7 @@ impl VmPower {
             }
         }
         if self.only_if_needed {
-            let waiting = !guest.pending.is_empty() || awaits_restart(&Description::of(guest)?, power);
+            let waiting = !guest.pending.is_empty() || awaits_restart(guest, &Description::of(guest)?, power);
             return Ok(Ready::Now(power.running && waiting));
         }
         match power.running {
@@ -226,9 +226,13 @@ impl VmPower {
             if stops && let Some(wait) = ha_at_work(&guest, &power)? {
                 return Ok(Ready::After(wait.at_most(patience)));
             }
-            // Only a forecast has use for the config, and with it the whole of what a restart applies.
-            if look.check_mode() {
+            let boots_vm = kind == GuestKind::Vm && matches!(verb, "start" | "reboot");
+            // A forecast needs the config for what a restart applies.
+            if boots_vm || look.check_mode() {
                 guest = pve.configured(guest).await?;
+            }
+            if boots_vm {
+                delivery::check_start(&guest)?;
             }
         }
         Ok(Ready::Now(Seen::Simple(Box::new(Switch { guest, power, verb }))))

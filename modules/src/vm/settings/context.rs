@@ -84,6 +84,7 @@ impl Context {
             pinning,
             hindrance,
         };
+        context.check_cloud_init(settings)?;
         context.check(look, pve).await.map(|()| context)
     }
 

@@ -2,6 +2,7 @@
 //! them hold. Every module that changes a guest's config goes through here.
 
 pub(crate) mod boot;
+mod cloud_init;
 mod compare;
 mod container;
 mod context;

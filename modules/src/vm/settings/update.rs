@@ -7,12 +7,13 @@ use super::compare::Edit;
 use super::keys::Form;
 use super::windows::is_windows;
 use super::{Context, Settings, boot, drives, impact, origin, password, refusals, rights};
-use crate::guest::{Description, Marker};
-use crate::vm::cloudinit::{self, inputs};
+use crate::guest::Description;
+use crate::vm::cloudinit::delivery::{self, Obstacle};
+use crate::vm::cloudinit::{self, inputs, restart};
 use crate::vm::drive::{Drive, apply_pending};
 
 pub(crate) struct Update {
-    context: Context,
+    pub(super) context: Context,
     /// The description to end with. Callers may edit its marker.
     pub description: Description,
     pub name: Option<String>,
@@ -25,9 +26,12 @@ pub(crate) struct Update {
 /// A VM's identity, and what waits for its next restart.
 pub(crate) fn report(guest: &Guest, description: &Description, power: &Power) -> Report {
     let mut pending = guest.pending.keys().map(String::as_str).collect::<Vec<_>>();
-    pending.extend(cloudinit::awaits_restart(description, power).then_some("cloud-init"));
+    pending.retain(|key| *key != restart::REMINDER || !restart::has_reminder(guest, description));
+    pending.extend(cloudinit::awaits_restart(guest, description, power).then_some("cloud-init"));
     pending.retain(|_| power.running);
+    let obstacle = Obstacle::noted(guest, description).map(|obstacle| obstacle.error(guest));
     let report = Report::about(guest.subject())
+        .warn_all(obstacle.iter().map(delivery::as_warning))
         .with("reboot_needed", !pending.is_empty())
         .with("pending", pending.clone());
     if pending.is_empty() {
@@ -47,9 +51,10 @@ impl Update {
 
     /// `finish` adds the module's own values to the result.
     pub fn plan(mut self, finish: impl FnOnce(Report) -> Report) -> Result<Plan> {
+        self.name = self.name.filter(|name| name != self.context.guest.name());
+        self.note_cloud_init()?;
         let Context { guest, power, edits, .. } = &self.context;
         let report = report(guest, &self.context.description, power);
-        self.name = self.name.filter(|name| name != guest.name());
         if edits.is_empty() && self.name.is_none() && self.description == self.context.description {
             return Ok(finish(report).warn_all(self.context.warnings).into());
         }
@@ -70,15 +75,14 @@ impl Update {
         };
         let mut diffs = Vec::new();
         for edit in edits {
-            let impact = match Drive::at(guest, &edit.name)? {
-                Some(drive) if edit.new.is_none() && drive.is_cloud_init() => Impact::Destroys,
-                _ if redoes(&edit.name) => Impact::RerunsCloudInit,
-                _ if after.pending.contains_key(&edit.name)
-                    || (power.running && !reaches(&edit.name).is_empty()) =>
-                {
-                    Impact::NeedsReboot
-                }
-                _ => Impact::Live,
+            let waits =
+                after.pending.contains_key(&edit.name) || (power.running && !reaches(&edit.name).is_empty());
+            let impact = if redoes(&edit.name) {
+                Impact::RerunsCloudInit
+            } else if waits {
+                Impact::NeedsReboot
+            } else {
+                Impact::Live
             };
             diffs.extend(edit.diffs.iter().map(|diff| diff.clone().impact(impact)));
         }
@@ -98,15 +102,6 @@ impl Update {
         let text = |description: &Description| Some(description.text.clone()).filter(|text| !text.is_empty());
         if self.description.text != self.context.description.text {
             diffs.push(Diff::value("description", text(&self.context.description), text(&self.description)));
-        }
-        let mut names = edits.iter().map(|edit| edit.name.as_str()).chain(self.name.as_ref().map(|_| "name"));
-        if power.running && names.any(|name| !reaches(name).is_empty()) {
-            // PVE shows these as applied at once, so only the marker can say that the guest has yet to see them.
-            let marker = self.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
-            marker.set(Marker::STALE_PROCESS, Some(cloudinit::process(power)));
-        }
-        if edits.iter().any(|edit| edit.name == "cipassword") {
-            inputs::note_new_password(&mut self.description);
         }
 
         let description =
@@ -157,9 +152,10 @@ impl Update {
 
     /// For a guest that is yet to be: `request` with the settings added, as a step, and the settings as diffs.
     pub fn creation(&self, label: String, request: Request) -> Result<(Step, Vec<Diff>)> {
-        let mut description = self.description.clone();
+        let mut after = self.foresee()?;
+        let mut description = self.first_description(&after);
         origin::record_imports(&mut description, &self.context.edits);
-        let (mut after, description) = (self.foresee()?, description.encode()?);
+        let description = description.encode()?;
         after.config.insert("description".into(), description.clone());
         for key in ["memory", "swap"].into_iter().filter(|_| self.context.guest.kind == GuestKind::Container)
         {

@@ -1,9 +1,9 @@
 //! Checking a snippet's content before cloud-init gets the chance to ignore it.
 
-use pvbook_converge::{Error, Json, Look, Result};
+use pvbook_converge::{Error, Json, Look, Map, Result};
 
 /// PVE reads no more of a snippet than this.
-pub(super) const LARGEST: usize = 1 << 20;
+pub(crate) const LARGEST: usize = 1 << 20;
 /// How cloud-init tells user and vendor data apart from noise. The last two are MIME and gzip.
 const HEADERS: &[&[u8]] = &[
     b"#cloud-config",
@@ -24,6 +24,43 @@ pub(crate) fn has_header(content: &[u8]) -> bool {
     HEADERS
         .iter()
         .any(|header| content.get(..header.len()).is_some_and(|start| start.eq_ignore_ascii_case(header)))
+}
+
+/// Whether it is user data for a program that reads cloud-init's drive but has a format of its own: Ignition, Talos,
+/// or a script for Cloudbase-init.
+pub(crate) fn is_for_another_program(content: &[u8]) -> bool {
+    let Ok(text) = std::str::from_utf8(content) else { return false };
+    let is_ignition = serde_json::from_str::<Json>(text).is_ok_and(|config| is_ignition(&config));
+    let has_line = |start| text.lines().any(|line| line.starts_with(start));
+    let is_talos = has_line("machine:") && has_line("version:");
+    let is_windows_script =
+        ["#ps1", "rem cmd", "<powershell>", "<script>"].iter().any(|start| text.starts_with(start));
+    is_ignition || is_talos || is_windows_script
+}
+
+fn is_ignition(config: &Json) -> bool {
+    config.pointer("/ignition/version").is_some()
+}
+
+/// The settings, if it is plain cloud-config.
+pub(crate) fn cloud_config(look: &Look, content: &[u8]) -> Option<Map> {
+    let text = std::str::from_utf8(content).ok()?;
+    if text.trim_start().lines().next()?.trim_end() != "#cloud-config" {
+        return None;
+    }
+    match look.parse_yaml(text) {
+        Ok(Json::Object(settings)) => Some(settings),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_cloud_config_without_header(look: &Look, content: &[u8]) -> bool {
+    let Ok(text) = std::str::from_utf8(content) else { return false };
+    if has_header(content) || is_for_another_program(content) {
+        return false;
+    }
+    let has_keys = |value: Json| CLOUD_CONFIG_KEYS.iter().any(|key| value.get(key).is_some());
+    text.lines().any(|line| line.trim() == "#cloud-config") || look.parse_yaml(text).is_ok_and(has_keys)
 }
 
 /// Takes off a byte order mark, which hides the header, and the CRLF that breaks a script. Other files, and so
@@ -64,10 +101,6 @@ pub(crate) fn check(look: &Look, what: &str, content: &[u8]) -> Result<Option<St
             Err(error) => Err(Error::invalid(format!("{what} is cloud-config but not valid YAML: {error}"))),
         };
     }
-    let looks_like_it = text.ok().filter(|_| !has_header(content)).is_some_and(|text| {
-        let has_keys = |value: Json| CLOUD_CONFIG_KEYS.iter().any(|key| value.get(key).is_some());
-        text.lines().any(|line| line.trim() == "#cloud-config") || look.parse_yaml(text).is_ok_and(has_keys)
-    });
-    Ok(looks_like_it
+    Ok(is_cloud_config_without_header(look, content)
         .then(|| format!("{what} lacks the first line `#cloud-config`, without which cloud-init ignores it")))
 }

@@ -1,0 +1,94 @@
+//! A guest is rebooted for new cloud-init data exactly when it has not booted with it.
+
+use crate::fleet::lab::{Lab, with_web1};
+
+const CONVERGE: &str =
+    "- {name: regen, cloudinit_regen: }\n- vm_power: {state: rebooted, only_if_needed: true}";
+
+/// A running VM whose image pvbook has built.
+fn running() -> Lab {
+    let lab = Lab::new(&with_web1("ciuser: first, ipconfig0: ip=192.0.2.5/24", ""));
+    lab.apply("- cloudinit_regen:\n- vm_power: {state: started}").success();
+    lab
+}
+
+fn boots(lab: &Lab) -> usize {
+    lab.guest(101).boots.len()
+}
+
+#[track_caller]
+fn converges_without_a_reboot(lab: &Lab) {
+    let before = boots(lab);
+    lab.play(CONVERGE).plan("--exit-code").success().never_says("re-runs cloud-init");
+    assert_eq!((lab.run().success().changed(), boots(lab)), (0, before));
+    lab.settled();
+}
+
+#[test]
+fn a_pending_reboot_survives_migrations_by_anyone() {
+    let lab = running();
+    // The second change finds the first one's reminder in effect.
+    for (user, route) in [("second", &["pve2"][..]), ("third", &["pve3", "pve2"])] {
+        lab.apply(&format!("- vm_config: {{ciuser: {user}}}\n- cloudinit_regen:")).success();
+        route.iter().for_each(|node| lab.sim.move_guest(101, node).unwrap());
+        let result = lab.play("- {name: regen, cloudinit_regen: }").settled().task("web1", "regen").result;
+        assert_eq!(result["pending"], serde_json::json!(["cloud-init"]));
+        lab.apply(CONVERGE).success();
+        assert!(lab.guest(101).received().unwrap().user_data.contains(user));
+        lab.settled();
+    }
+    assert_eq!(boots(&lab), 3);
+}
+
+#[test]
+fn a_restart_by_anyone_settles_it_and_a_later_migration_does_not_bring_it_back() {
+    let lab = running();
+    lab.apply("- vm_config: {ciuser: second}\n- cloudinit_regen:").success();
+    for verb in ["stop", "start"] {
+        lab.sim.api("POST", &format!("/nodes/pve1/qemu/101/status/{verb}"), &[]).unwrap();
+    }
+    lab.apply("- vm_migrate: {target: pve2}").success();
+    converges_without_a_reboot(&lab);
+}
+
+#[test]
+fn a_task_that_names_the_reminders_key_does_not_cancel_it() {
+    let lab = running();
+    lab.apply(
+        "- vm_config: {ciuser: second}\n- vm_config: {delete: autostart}\n- vm_migrate: {target: pve2}",
+    )
+    .success();
+    assert!(!lab.guest(101).pending.is_empty());
+}
+
+#[test]
+fn a_restart_without_a_regeneration_needs_no_second_one() {
+    let lab = running();
+    lab.apply(
+        "- vm_config: {ipconfig0: ip=192.0.2.6/24, cipassword: sesame-42}\n- vm_power: {state: rebooted}",
+    )
+    .success();
+    converges_without_a_reboot(&lab);
+}
+
+#[test]
+fn a_vm_that_booted_with_its_settings_is_not_rebooted_when_first_seen() {
+    converges_without_a_reboot(&Lab::new(&with_web1("ciuser: first", "running: true")));
+}
+
+#[test]
+fn somebody_elses_change_is_delivered() {
+    let unrecorded = Lab::new(&with_web1("ciuser: first", "running: true"));
+    for (lab, change) in [(running(), ("ipconfig0", "ip=192.0.2.7/24")), (unrecorded, ("ciuser", "other"))] {
+        lab.sim.api("PUT", "/nodes/pve1/qemu/101/config", &[change]).unwrap();
+        lab.apply(CONVERGE).success();
+        assert_eq!(boots(&lab), 2);
+    }
+}
+
+#[test]
+fn a_drive_that_is_added_to_a_running_vm_needs_a_reboot() {
+    let lab = Lab::new(&with_web1("ide2: ~, bios: ovmf, ciuser: first", "running: true"));
+    lab.apply(CONVERGE).success();
+    assert!(lab.guest(101).received().unwrap().user_data.contains("first"));
+}
