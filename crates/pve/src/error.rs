@@ -237,7 +237,7 @@ impl Error {
     }
 
     /// Without quorum `/etc/pve` is read-only, and most writes notice only when they open their file.
-    fn lacks_quorum(&self) -> bool {
+    pub fn lacks_quorum(&self) -> bool {
         self.mentions("no quorum") || (self.mentions("'/etc/pve/") && self.mentions("Permission denied"))
     }
 

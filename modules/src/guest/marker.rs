@@ -32,6 +32,10 @@ pub(crate) struct Description {
 impl Marker {
     /// The node that a first placement has yet to reach.
     pub const PLACE: &str = "place";
+    /// Whether a new guest is known to be the only one of its name.
+    pub const CLAIM: &str = "claim";
+    /// A hash of the id of the backup that the guest was restored from.
+    pub const RESTORED: &str = "restored";
     /// The image that a template is built from.
     pub const IMAGE: &str = "image";
     /// The id of the QEMU process that was running when its cloud-init data changed.

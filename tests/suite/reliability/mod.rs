@@ -3,6 +3,7 @@
 mod campaign;
 mod foreseen;
 mod interrupts;
+mod killed_runs;
 mod plan;
 mod preflight;
 mod secrets;

@@ -130,7 +130,7 @@ impl Pve<'_> {
     }
 
     /// The ids that may bear `name`, by an index no older than `not_before`.
-    async fn candidates(
+    pub(super) async fn candidates(
         &self,
         kind: GuestKind,
         name: &str,
@@ -164,13 +164,16 @@ impl Pve<'_> {
         for vmid in self.candidates(kind, name, not_before).await? {
             match self.locate(vmid, reading).await? {
                 Found::Guest(guest) if guest.kind == kind && guest.name() == name && !guest.is_template() => {
-                    matches.push(guest);
+                    matches.push(*guest);
                 }
                 Found::Guest(guest) if is_unnamed(&guest) && matches.is_empty() => {
                     return Ok(Found::Unnamed(guest));
                 }
                 _ => {}
             }
+        }
+        if matches.len() > 1 {
+            matches = self.without_duplicates(matches).await?;
         }
         if matches.len() > 1 {
             let list =
@@ -183,9 +186,28 @@ impl Pve<'_> {
             .help("say which one is meant with `vmid` or `pve_vmid`"));
         }
         match matches.pop() {
-            Some(guest) => Ok(Found::Guest(guest)),
+            Some(guest) => Ok(Found::Guest(Box::new(guest))),
             None => self.absent_unless_unnamed(kind, name).await,
         }
+    }
+
+    /// Of several guests of one name, sets aside those that overlapping runs have made and will take back.
+    async fn without_duplicates(&self, matches: Vec<Guest>) -> Result<Vec<Guest>> {
+        let (mut confirmed, mut unconfirmed) = (Vec::new(), Vec::new());
+        let made_by_this_task = self.look.history.borrow().allocated;
+        for guest in matches {
+            let guest = self.configured(guest).await?;
+            if !guest.may_be_duplicate() {
+                confirmed.push(guest);
+            } else if Some(guest.vmid) == made_by_this_task {
+                return Ok(vec![guest]);
+            } else {
+                unconfirmed.push(guest);
+            }
+        }
+        // Among unconfirmed guests the lowest id keeps the name.
+        unconfirmed.truncate(1);
+        Ok(if confirmed.is_empty() { unconfirmed } else { confirmed })
     }
 
     /// "Absent" holds only once every guest of the kind is known to have another name.
@@ -214,7 +236,44 @@ impl Pve<'_> {
                 }
             }
         }
+        for guest in self.nameless(kind) {
+            if self.is_being_restored(&guest).await?
+                && let Found::Guest(guest) = self.guest(guest.vmid).await?
+            {
+                if guest.name().is_empty() {
+                    return Ok(Found::Unnamed(guest));
+                }
+                if guest.name() == name && !guest.is_template() {
+                    return Ok(Found::Guest(guest));
+                }
+            }
+        }
         Ok(Found::Absent)
+    }
+
+    /// The guests that the index knows to have no name, each with only its id and node.
+    pub fn nameless(&self, kind: GuestKind) -> Vec<Guest> {
+        let directory = self.cluster().directory.borrow();
+        let mut guests = Vec::new();
+        for vmid in directory.named("") {
+            if let Some(place) = directory.place(vmid).filter(|place| place.kind == kind) {
+                guests.push(Guest::new(kind, vmid, place.node));
+            }
+        }
+        guests
+    }
+
+    /// While PVE restores a VM from a file, its config is only `memory: 128`, with no name and no lock (qemu-server,
+    /// `restore_vma_archive`). Only the task shows what is going on.
+    pub async fn is_being_restored(&self, guest: &Guest) -> Result<bool> {
+        let ours = self.cluster().creating.borrow().contains_key(&guest.vmid);
+        if guest.kind != GuestKind::Vm || !guest.name().is_empty() || ours {
+            return Ok(false);
+        }
+        if !self.nodes().await?.iter().any(|node| node.name == guest.node && node.online) {
+            return Ok(false);
+        }
+        Ok(self.running_tasks(&guest.node, Some(guest.vmid)).await?.iter().any(|kind| kind == "qmrestore"))
     }
 
     /// Every guest of this kind that bears `name`, templates included, from reads that the run shares.

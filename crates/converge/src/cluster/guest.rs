@@ -139,6 +139,14 @@ impl Guest {
         self.get("template") == Some("1")
     }
 
+    /// Whether pvbook's marker says that this new guest has not been confirmed as the only one of its name.
+    pub(super) fn may_be_duplicate(&self) -> bool {
+        let own_marker = format!("[//]: # (pvbook v1 vmid={} ", self.vmid);
+        let mut lines = self.get("description").unwrap_or_default().lines();
+        let fields = lines.find_map(|line| line.strip_prefix(&own_marker)).unwrap_or_default();
+        fields.split([' ', ')']).any(|field| matches!(field, "claim=pending" | "claim=lost"))
+    }
+
     /// Whether the guest exists only in a forecast.
     pub fn is_foreseen(&self) -> bool {
         self.origin.as_ref().is_none_or(|(_, vmid)| *vmid != self.vmid)
@@ -190,13 +198,15 @@ impl Power {
         };
         let ha_managed = reply.pointer("/ha/managed").is_some_and(flag);
         let ha_state = reply.pointer("/ha/state").and_then(Json::as_str).unwrap_or("queued");
+        let qemu_status = reply.get("qmpstatus").and_then(Json::as_str);
+        // To back up a stopped VM, PVE starts a QEMU process that never runs the guest, and reports the VM as
+        // running (qemu-server, `enforce_vm_running_for_backup` in VZDump/QemuServer.pm).
+        let only_for_backup = qemu_status == Some("prelaunch") && reply["lock"] == "backup";
+        let running = running && !only_for_backup;
         Ok(Self {
             running,
-            paused: matches!(
-                reply.get("qmpstatus").and_then(Json::as_str),
-                Some("paused" | "suspended" | "prelaunch")
-            ),
-            pid: reply.get("pid").and_then(number),
+            paused: running && matches!(qemu_status, Some("paused" | "suspended" | "prelaunch")),
+            pid: reply.get("pid").and_then(number).filter(|_| !only_for_backup),
             ha_managed,
             ha_busy: (ha_managed && !matches!(ha_state, "started" | "stopped")).then(|| ha_state.to_owned()),
             foreseen: false,

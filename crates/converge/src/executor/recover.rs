@@ -72,6 +72,14 @@ impl Call<'_> {
                 &mut self.unanswered
             }
             Class::Busy if !self.busy.exhausted(session.limits.lock) => &mut self.busy,
+            Class::Busy if cause.lacks_quorum() => {
+                let waited = self.busy.elapsed();
+                let error = error.context(format_args!("the cluster still has no quorum after {waited:.0?}"));
+                return Err(failure(error.help(
+                    "without quorum PVE accepts no change: `pvecm status` on a node shows the votes that are \
+                     missing; `pve_lock_timeout` sets how long to wait",
+                )));
+            }
             Class::Busy => {
                 let waited = self.busy.elapsed();
                 let error = error.context(format_args!("still busy after {waited:.0?}"));
@@ -90,8 +98,10 @@ impl Call<'_> {
             look.release_vmid();
         }
         tracing::info!("{}: {cause}; looking again", step.label);
+        // Most writes meet a lost quorum as "Permission denied" on a file in /etc/pve.
+        let why = if cause.lacks_quorum() { "the cluster has no quorum" } else { cause.text() };
         look.progress(Progress::Waiting {
-            what: format!("another try to {} ({})", step.label, cause.text()),
+            what: format!("another try to {} ({why})", step.label),
             limit: (class == Class::Busy).then_some("pve_lock_timeout"),
         });
         // An interrupt during the pause is met at the next step, so that a change that was made is still seen.

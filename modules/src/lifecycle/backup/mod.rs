@@ -4,7 +4,7 @@ mod archives;
 pub(super) mod restore;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Report, Result, Spec, Step,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Pve, Report, Result, Spec, Step,
     Storage,
 };
 use pvbook_pve::{Request, segment};
@@ -12,12 +12,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::archives::Archive;
-use super::attempts::has_run;
+use super::attempts::{Outcome, outcome};
 use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, at_work, hindrance, ready};
+use crate::vm::drive::Drive;
 use crate::vm::{NAME, NODE, VMID};
 
 const BACK_UP: &str = "back up the guest";
+const INTERRUPTS: &str = "the backup interrupts the guest";
+/// The types of storage that can take a snapshot of a container's volume.
+const SNAPSHOTS_CONTAINERS: &[&str] = &["zfspool", "lvmthin", "rbd", "btrfs"];
 
 const RETURNS: &[(&str, &str)] = &[
     VMID,
@@ -68,7 +72,7 @@ struct Backup {
     /// Protect the new backup from removal.
     #[serde(default)]
     protected: bool,
-    /// Take none if one is younger than this many seconds.
+    /// Take none if one is younger than this many seconds. With `protected`, only a protected one counts.
     max_age: Option<u64>,
     /// Afterwards keep only this many of the newest. Protected ones are neither counted nor removed.
     keep: Option<usize>,
@@ -101,6 +105,10 @@ pub(crate) struct Seen {
     /// With any notes, oldest first.
     all: Vec<Archive>,
     due: bool,
+    /// The backup that a killed run began stands for this task's.
+    inherited: bool,
+    /// The guest is running, and is stopped or frozen for the backup.
+    interrupts: bool,
     /// The login may set the storage's retention aside.
     unlimited: bool,
 }
@@ -138,7 +146,8 @@ impl Backup {
             ))
             .help("leave it out"));
         }
-        let taken = ready!(has_run(look, pve, &guest, BACK_UP, "vzdump").await?);
+        let outcome = ready!(outcome(look, pve, &guest, BACK_UP, "vzdump").await?);
+        let taken = matches!(outcome, Outcome::Done);
         // Before the list is read: an interrupted run's backup may be about to join it.
         let busy = if taken { None } else { at_work(pve, &guest).await? };
         let (all, notes) = (archives::read(pve, &storage, &guest).await?, self.notes(&guest));
@@ -151,16 +160,54 @@ impl Backup {
             ))
             .help("it does so for a guest that has just moved to another node; run again"));
         }
-        let recent = newest
+        if taken && look.pinned(INTERRUPTS).is_some() && !pve.power(&guest).await?.running {
+            // vzdump only logs a failure to start the guest again, and ends OK (pve-manager, `exec_backup_task`).
+            return Err(Error::failed(format!(
+                "the backup was taken, but PVE has not started {guest} again"
+            ))
+            .help(format!("the cause is in the log of the last vzdump task on {}", guest.node))
+            .with("archive", volid));
+        }
+        let suitable =
+            all.iter().rfind(|archive| archive.notes == notes && (archive.protected || !self.protected));
+        let recent = suitable
             .zip(self.max_age)
             .is_some_and(|(archive, most)| archives::now().saturating_sub(archive.time) < most);
-        let due = !taken && !recent;
+        // A backup bears the time at which it began.
+        let inherited = match (&outcome, suitable) {
+            (Outcome::Inherited(task), Some(archive)) => archive.time >= task.upid.started(),
+            _ => false,
+        };
+        let due = !taken && !inherited && !recent;
         let wait = if due { hindrance(look, pve, &guest).await?.or(busy) } else { None };
         let unlimited = due && pve.may(&storage.acl(), "Datastore.Allocate").await?;
-        Ok(match wait {
-            Some(wait) => Ready::After(wait),
-            None => Ready::Now(Seen { guest, storage, all, due, unlimited }),
-        })
+        if let Some(wait) = wait {
+            return Ok(Ready::After(wait));
+        }
+        let interrupts = due && self.holds_still(pve, &guest).await? && pve.power(&guest).await?.running;
+        if interrupts {
+            look.pin(INTERRUPTS, || Ok(true.into()))?;
+        }
+        Ok(Ready::Now(Seen { guest, storage, all, due, inherited, interrupts, unlimited }))
+    }
+
+    /// Whether vzdump stops or freezes the guest if it is running.
+    async fn holds_still(&self, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
+        if matches!(self.mode, Some(Mode::Stop | Mode::Suspend)) {
+            return Ok(true);
+        }
+        if guest.kind == GuestKind::Vm {
+            return Ok(false);
+        }
+        // vzdump falls back to `suspend` for a container with a volume that cannot have a snapshot.
+        let storages = pve.storages(&guest.node).await?;
+        for drive in Drive::all(guest)?.iter().filter(|drive| restore::is_saved(drive)) {
+            let storage = storages.iter().find(|storage| drive.storage() == Some(&storage.id));
+            if storage.is_some_and(|storage| !SNAPSHOTS_CONTAINERS.contains(&storage.kind.as_str())) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn request(&self, guest: &Guest, storage: &Storage, unlimited: bool) -> Request {
@@ -188,11 +235,13 @@ impl Backup {
         if self.protected { request.param("protected", 1) } else { request }
     }
 
-    fn plan(&self, Seen { guest, storage, mut all, due, unlimited }: Seen) -> Result<Plan> {
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        let Seen { guest, storage, mut all, due, inherited, interrupts, unlimited } = seen;
         let notes = self.notes(&guest);
         let own = all.iter().filter(|archive| archive.notes == notes).cloned().collect::<Vec<_>>();
+        let suitable = own.iter().rfind(|archive| archive.protected || !self.protected);
         let report = Report::about(guest.subject())
-            .with("archive", own.last().map(|archive| archive.volid.as_str()))
+            .with("archive", suitable.map(|archive| archive.volid.as_str()))
             .with("archives", own.iter().map(|archive| archive.volid.as_str()).collect::<Json>());
         let removable = own.iter().filter(|archive| !archive.protected).collect::<Vec<_>>();
         let surplus = removable.first().filter(|_| self.keep.is_some_and(|keep| removable.len() > keep));
@@ -221,7 +270,8 @@ impl Backup {
                 // It will be the newest, also if the node's clock is ahead of this machine's.
                 let time = archives::now().max(all.last().map_or(0, |newest| newest.time.saturating_add(1)));
                 all.push(Archive { volid, notes, time, protected: self.protected });
-                (step, Diff::value("backup", None, Some(format!("on {}", storage.id))))
+                let diff = Diff::value("backup", None, Some(format!("on {}", storage.id)));
+                (step, diff.impact(if interrupts { Impact::Downtime } else { Impact::Live }))
             }
             Some(Archive { volid, .. }) => {
                 all.retain(|archive| archive.volid != *volid);
@@ -229,6 +279,7 @@ impl Backup {
                 let diff = Diff::value(format!("backup {volid}"), Some("kept".into()), None);
                 (Step::api(format!("remove {volid}"), request), diff.impact(Impact::Destroys))
             }
+            None if inherited => return Ok(report.changed(true).into()),
             None => return Ok(report.into()),
         };
         let step = step

@@ -4,10 +4,9 @@ use pvbook_converge::{Diff, Error, Guest, GuestKind, Impact, Look, Newcomer, Nod
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request};
 
-use super::outcome::interpret;
+use super::outcome::{self, Arrival, departures, interpret};
 use super::route::{Route, check_copies, replicas, snippets_left_behind};
-use crate::guest::{Ready, at_work, follow_up, ha_at_work, hindrance};
-use crate::lifecycle::attempts::Attempts;
+use crate::guest::{Ready, at_work, follow_up, ha_at_work, hindrance, ready};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Manner<'a> {
@@ -41,7 +40,8 @@ pub(super) fn task_type(kind: GuestKind) -> &'static str {
 }
 
 /// Waits out the end of a migration: the config moves before the lock goes, and a container starts after that.
-pub(super) async fn arrival(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<()>> {
+pub(super) async fn arrival(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
+    let arrival = ready!(outcome::arrived(look, pve, guest, &label(guest)).await?);
     if guest.lock() == Some("migrate") {
         let wait = Wait::new(format!("the migration of {guest} to end")).help(format!(
             "if no task is moving it, it is left locked on {}: see the task history",
@@ -53,7 +53,7 @@ pub(super) async fn arrival(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result
     if ran && !pve.power(guest).await?.running {
         return Ok(Ready::After(follow_up(guest, &format!("run again on {}", guest.node))));
     }
-    Ok(Ready::Now(()))
+    Ok(Ready::Now(arrival))
 }
 
 impl Journey {
@@ -66,7 +66,7 @@ impl Journey {
         manner: Manner<'_>,
     ) -> Result<Ready<Self>> {
         let label = label(&guest);
-        let attempts = Attempts::observe(look, pve, &guest, task_type(guest.kind)).await?;
+        let attempts = departures(look, pve, &guest).await?;
         if let Some(why) =
             attempts.failure().filter(|_| look.done(&label).is_some() || look.uncertain(&label))
         {
@@ -109,7 +109,7 @@ impl Journey {
     pub fn diff(&self, key: &str) -> Diff {
         let restarts = self.running && self.guest.kind == GuestKind::Container;
         Diff::value(key, Some(self.guest.node.to_string()), Some(self.route.target.to_string()))
-            .impact(if restarts { Impact::NeedsReboot } else { Impact::Live })
+            .impact(if restarts { Impact::Downtime } else { Impact::Live })
     }
 
     pub fn step(self) -> Step {

@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::journey::{Journey, Manner, arrival};
+use self::outcome::Arrival;
 use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, ready};
 use crate::vm::{NAME, NODE, VMID};
@@ -71,6 +72,7 @@ pub(crate) struct Seen {
     guest: Guest,
     source: String,
     journey: Option<Journey>,
+    arrival: Arrival,
 }
 
 impl Migrate {
@@ -91,20 +93,23 @@ impl Migrate {
         let source =
             look.pin("source", || Ok(guest.node.as_str().into()))?.as_str().unwrap_or_default().to_owned();
         if (guest.node == named.name) == self.target.is_some() {
-            ready!(arrival(look, pve, &guest).await?);
-            return Ok(Ready::Now(Seen { guest, source, journey: None }));
+            let arrival = ready!(arrival(look, pve, &guest).await?);
+            return Ok(Ready::Now(Seen { guest, source, journey: None, arrival }));
         }
         let manner = Manner { storage: self.target_storage.as_deref(), bwlimit: self.bwlimit, ..manner };
         let choices = if self.target.is_some() { vec![named] } else { pve.nodes().await? };
         let journey = ready!(Journey::observe(look, pve, guest.clone(), &choices, manner).await?);
-        Ok(Ready::Now(Seen { guest, source, journey: Some(journey) }))
+        Ok(Ready::Now(Seen { guest, source, journey: Some(journey), arrival: Arrival::default() }))
     }
 }
 
 impl Seen {
     fn plan(self) -> Result<Plan> {
         let report = Report::about(self.guest.subject()).with("source", self.source);
-        let Some(journey) = self.journey else { return Ok(report.into()) };
+        let Some(journey) = self.journey else {
+            let report = report.warn_all(self.arrival.warnings);
+            return Ok(if self.arrival.moved { report.changed(true) } else { report }.into());
+        };
         let (diff, report) = (journey.diff("node"), report.warn_all(journey.warnings.clone()));
         Ok(Change::new(report).step(journey.step()).diff(diff).into())
     }

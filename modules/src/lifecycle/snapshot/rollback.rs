@@ -1,11 +1,11 @@
 //! Rolling back, once, and seeing the guest run again.
 
-use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Impact, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Found, Guest, GuestKind, Impact, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 
 use super::list::{self, Entry};
 use crate::guest::{Ready, Search, at_work, follow_up, ready};
-use crate::lifecycle::attempts::has_run;
+use crate::lifecycle::attempts::{Outcome, outcome};
 use crate::vm::drive::keep_unused;
 use crate::vm::settings::password;
 
@@ -19,6 +19,8 @@ pub(super) enum Rollback {
     },
     /// PVE's own start is a separate task, whose failure the rollback does not report. Ours would.
     Start,
+    /// A killed run began the rollback, and this task has seen it end.
+    Inherited,
 }
 
 pub(super) fn label(snapshot: &str) -> String {
@@ -43,15 +45,18 @@ impl Rollback {
             .help("leave `start` out, and stop it afterwards"));
         }
         let kind = if guest.kind == GuestKind::Vm { "qmrollback" } else { "vzrollback" };
-        let rolled_back = ready!(has_run(look, pve, guest, &label(&to.name), kind).await?);
+        let outcome = ready!(outcome(look, pve, guest, &label(&to.name), kind).await?);
         if let Some(wait) = at_work(pve, guest).await? {
             return Ok(Ready::After(wait));
         }
         let running = pve.power(guest).await?.running;
         let start = look.pin("start", || Ok(start.unwrap_or(running).into()))? == true;
-        if rolled_back {
+        // A rollback makes its snapshot the guest's `parent`. `guest` may have been read before it ended.
+        let inherited = matches!(outcome, Outcome::Inherited(_))
+            && matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.get("parent") == Some(&to.name));
+        if inherited || matches!(outcome, Outcome::Done) {
             return Ok(match (start && !running, look.done(START)) {
-                (false, _) => Ready::Now(None),
+                (false, _) => Ready::Now(inherited.then_some(Self::Inherited)),
                 (true, None) => Ready::Now(Some(Self::Start)),
                 (true, Some(_)) => Ready::After(follow_up(guest, "run again")),
             });
@@ -68,6 +73,9 @@ impl Rollback {
     }
 
     pub fn plan(self, guest: &Guest, snapshot: &str, report: Report) -> Plan {
+        if matches!(self, Self::Inherited) {
+            return report.changed(true).into();
+        }
         let Self::Send { after, start, resumes } = self else {
             let step = Step::api(START, Request::post(guest.path("/status/start")))
                 .on_guest(guest.vmid)

@@ -4,7 +4,7 @@ use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Report, Resul
 use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
-use crate::guest::{Ready, Search, hindrance};
+use crate::guest::{Ready, Search, at_work, hindrance};
 use crate::lifecycle::migrate::outcome::interpret;
 use crate::vm::drive::Drive;
 
@@ -39,7 +39,8 @@ impl Move {
         place: &str,
     ) -> Result<Ready<Self>> {
         let pve = &search.pve;
-        if let Some(wait) = hindrance(search.look, pve, &guest).await? {
+        // A migration that a killed run began takes its lock only after it has reached the other node over SSH.
+        if let Some(wait) = hindrance(search.look, pve, &guest).await?.or(at_work(pve, &guest).await?) {
             return Ok(Ready::After(wait));
         }
         let destination = pve.node(place).await?;

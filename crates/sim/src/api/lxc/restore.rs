@@ -55,6 +55,7 @@ pub(super) fn restore(call: Call) -> Outcome<String> {
     call.edit_vm(|container| container.config.set("lock", "create"))?;
     call.fork("vzrestore", vmid, async move |call, job| {
         let _held = job.lock_vm(vmid).await?;
+        job.log(format!("recovering backed-up configuration from '{}'", call.text("ostemplate")));
         let (archive, mut created) = (read(&call, settings, old.as_ref()), Vec::new());
         // Once it has begun on the volumes, a failure takes the old container with it.
         let keeps_old = old.is_some() && archive.is_err();

@@ -14,6 +14,8 @@ use crate::world::property::{Drive, slot, split_list};
 use crate::world::{Caller, HaActivity, NewVolume, Volume, storage_of};
 use crate::{Config, Guest, GuestKind, StorageKind};
 
+const SSH_CHECK_SECONDS: f64 = 1.0;
+
 pub(super) fn routes(table: &mut Table) {
     table.add("POST /nodes/{node}/qemu/{vmid}/migrate", start).needs(VM, &["VM.Migrate"]).params(&[
         formatted("target", formats::node).required(),
@@ -237,6 +239,8 @@ fn rename(config: &mut Config, renamed: &BTreeMap<String, String>) {
 async fn relocate(call: &Context, job: &Job) -> Outcome {
     let target = call.text("target");
     let _held = job.lock_vm(call.vmid()).await?;
+    // The task first tries SSH to the target. Until that has answered, the config has no lock.
+    call.sim.sleep(SSH_CHECK_SECONDS).await;
     let vm = check(call)?;
     job.log(format!("starting migration of VM {} to node '{target}'", vm.vmid));
     carry(call, job, &local_volumes(call, &vm)?).await

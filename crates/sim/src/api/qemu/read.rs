@@ -82,6 +82,11 @@ pub(in crate::api) async fn status(call: Call) -> Outcome<Value> {
     let mut row = nodes::live_row(vm, world.version);
     if call.kind == GuestKind::Qemu {
         row["qmpstatus"] = json!(if vm.paused { "paused" } else { vm.status() });
+        // To back up a stopped VM, PVE starts a QEMU process that stays paused before its first instruction.
+        if !vm.running && vm.lock() == Some("backup") {
+            (row["status"], row["qmpstatus"]) = (json!("running"), json!("prelaunch"));
+            row["pid"] = json!(9_000);
+        }
     }
     row["ha"] = match vm.is_ha_managed() {
         true => json!({ "managed": 1, "state": vm.ha_status() }),

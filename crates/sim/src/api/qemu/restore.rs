@@ -54,7 +54,7 @@ pub(super) async fn restore(call: Call) -> Outcome<String> {
     let (settings, vmid) = (check(&call)?, call.vmid());
     claim(&call).map_err(|failure| failure.after(&format!("unable to restore VM {vmid} - ")))?;
     call.fork("qmrestore", vmid, async move |call, job| {
-        // A failure is not cleaned up: a new VM stays, with an empty config.
+        // A failure is not cleaned up: the VM stays, with whatever config it has by then.
         let outcome = unpack(&call, &job, settings).await;
         call.edit_vm(|vm| vm.config.remove("lock"))?;
         if outcome.is_ok() && call.flag("start") {
@@ -72,6 +72,15 @@ async fn unpack(call: &Context, job: &Job, settings: Config) -> Outcome {
     }
     let _held = job.lock_vm(vmid).await?;
     let Archive { mut config, disks, files, behaviour, .. } = Archive::read(call, call.text("archive"))?;
+    let file = call.text("archive").rsplit('/').next().unwrap_or_default();
+    job.log(format!(
+        "restore vma archive: vma extract -v -r /var/tmp/vzdumptmp.fifo {file} /var/tmp/vzdumptmp"
+    ));
+    // Once the archive's header is read, the config is a placeholder with no name, no disks and no lock.
+    call.edit_vm(|vm| {
+        (vm.config, vm.pending) = (Config::from_iter([("memory", "128")]), Config::default());
+        vm.snapshots.clear();
+    })?;
     // The old disks go first. Those that the archive has nothing for are kept as unused ones.
     let own = old
         .config
@@ -93,8 +102,7 @@ async fn unpack(call: &Context, job: &Job, settings: Config) -> Outcome {
     call.sim.world_mut().add_identity(&mut config);
     call.edit_vm(|vm| {
         vm.config = config.iter().chain(&settings).collect();
-        (vm.files, vm.behaviour, vm.pending) = (files, behaviour, Config::default());
-        vm.snapshots.clear();
+        (vm.files, vm.behaviour) = (files, behaviour);
         vm.pool = call.get("pool").map(String::from).or(vm.pool.take());
         kept.iter().for_each(|(_, drive)| vm.add_unused(&drive.file));
     })?;

@@ -1,12 +1,15 @@
 //! The guest that a backup turns into, and what making it takes.
 
-use pvbook_converge::{Error, Guest, GuestKind, Result, Step, Storage};
+use pvbook_converge::{Diff, Error, Guest, GuestKind, Result, Step, Storage};
 use pvbook_pve::Version;
 
-use crate::guest::Search;
+use super::Restore;
+use super::copy::{self, Override};
+use crate::guest::{Description, Marker, Search};
 use crate::lifecycle::backup::archives;
 use crate::vm::addresses::draw_macs;
 use crate::vm::drive::{Drive, keep_unused};
+use crate::vm::snippet::sha256;
 
 pub(crate) struct Contents {
     pub(super) after: Guest,
@@ -14,7 +17,11 @@ pub(crate) struct Contents {
     pub(super) storage: Option<String>,
     receivers: Vec<Storage>,
     /// The slots whose data is in the backup.
-    saved: Vec<String>,
+    pub(super) saved: Vec<String>,
+    /// The guest gets new MAC addresses.
+    pub(super) unique: bool,
+    pub(super) overrides: Vec<Override>,
+    pub(super) warnings: Vec<String>,
     /// From 9.0 on, a privileged container takes a right of its own.
     guards_privileged: bool,
 }
@@ -24,9 +31,14 @@ fn is_privileged(guest: &Guest) -> bool {
 }
 
 /// A VM's disk is saved unless it says otherwise, and a mount point only if it says so.
-fn is_saved(drive: &Drive) -> bool {
+pub(crate) fn is_saved(drive: &Drive) -> bool {
     let flag = drive.props.get("backup").map(|flag| !matches!(flag, "0" | "no" | "off" | "false"));
     flag.unwrap_or(!drive.slot.starts_with("mp"))
+}
+
+/// What a marker keeps of the backup that its guest came from.
+pub(super) fn archive_hash(archive: &str) -> String {
+    format!("{:.12}", sha256(archive.as_bytes()))
 }
 
 impl Contents {
@@ -34,10 +46,10 @@ impl Contents {
     pub(super) async fn read(
         search: &Search<'_>,
         mut after: Guest,
-        archive: &str,
+        task: &Restore,
         storage: Option<&str>,
-        unique: bool,
     ) -> Result<Self> {
+        let archive = task.archive.as_str();
         let (pve, kind, before) = (&search.pve, after.kind, after.clone());
         after.config = archives::config(pve, &after.node, archive).await?;
         after.config.extend(search.selector.name.clone().map(|name| (kind.name_key().to_owned(), name)));
@@ -46,7 +58,12 @@ impl Contents {
         let root = Drive::at(&after, "rootfs")?;
         let storage = storage.or(root.as_ref().and_then(Drive::storage)).map(str::to_owned);
         let (mut receivers, mut saved) = (Vec::new(), Vec::new());
+        let mut warnings = Vec::new();
         for drive in Drive::all(&after)? {
+            if drive.is_owned() && !is_saved(&drive) {
+                let fate = if kind == GuestKind::Vm { "is left out" } else { "comes back empty" };
+                warnings.push(format!("the backup does not hold the data of {}, which {fate}", drive.slot));
+            }
             if kind == GuestKind::Vm && !is_saved(&drive) {
                 after.config.shift_remove(&drive.slot);
             } else if drive.is_owned() {
@@ -70,32 +87,56 @@ impl Contents {
         if kind == GuestKind::Vm {
             keep_unused(&before, &mut after, |drive| !saved.contains(&drive.slot))?;
         }
+        let custom = after.config.keys().filter(|key| key.starts_with("lxc.")).cloned().collect::<Vec<_>>();
+        if !custom.is_empty() && !pve.is_root() {
+            // PVE skips them and still ends OK (pve-container, `sanitize_and_merge_config`).
+            warnings.push(format!(
+                "only root@pam may restore {}, so the container lacks them",
+                custom.join(", ")
+            ));
+        }
+        let unique = task.unique.unwrap_or(copy::source_id(archive) != Some(after.vmid));
+        let mut overrides = Vec::new();
         if unique {
+            if copy::source_remains(pve, archive, &after).await? {
+                overrides = copy::overrides(&after)?;
+            }
+            after.config.extend(overrides.iter().map(|own| (own.key.clone(), own.value.clone())));
             draw_macs(&mut after)?;
         }
         let guards_privileged = is_privileged(&after) && pve.version().await? >= Version::new(9, 0);
-        Ok(Self { after, storage, receivers, saved, guards_privileged })
+        Ok(Self { after, storage, receivers, saved, unique, overrides, warnings, guards_privileged })
     }
 
-    /// Refuses to overwrite a container that has data which the backup cannot bring back.
-    pub(super) fn check_covers(&self, old: &Guest) -> Result<()> {
-        let volumes = Drive::all(old)?.into_iter().filter(Drive::is_owned).map(|drive| drive.slot);
-        let unused = old.config.keys().filter(|key| key.starts_with("unused")).cloned();
-        let lost = volumes.chain(unused).filter(|slot| !self.saved.contains(slot)).collect::<Vec<_>>();
-        if lost.is_empty() {
-            return Ok(());
+    /// Has the guest's marker say which backup it came from, and how its claim on its name stands.
+    pub(super) fn mark(&mut self, archive: &str, claim: Option<&str>) -> Result<()> {
+        let mut description = Description::of(&self.after)?;
+        let marker = description.marker.get_or_insert_with(|| Marker::new(self.after.vmid));
+        marker.set(Marker::RESTORED, Some(archive_hash(archive)));
+        marker.set(Marker::CLAIM, claim.map(str::to_owned));
+        let (key, value) = ("description".to_owned(), description.encode()?);
+        self.after.config.insert(key.clone(), value.clone());
+        self.overrides.push(Override { key, value, privileges: &[], diffs: Vec::new() });
+        Ok(())
+    }
+
+    /// How the guest differs from the one that was backed up.
+    pub(super) fn diffs(&self) -> Vec<Diff> {
+        let mut diffs = Vec::new();
+        if self.unique && self.after.config.keys().any(|key| key.starts_with("net")) {
+            diffs.push(Diff::value("MAC addresses", Some("the backup's".into()), Some("new".into())));
         }
-        Err(Error::failed(format!(
-            "the backup lacks {} of {old}, which a restore would destroy",
-            lost.join(", ")
-        ))
-        .help("restore under another id, or set `destroy_unsaved: true`"))
+        diffs.extend(self.overrides.iter().flat_map(|own| own.diffs.clone()));
+        diffs
     }
 
     /// Adds the permits and privileges that the contents call for.
     pub(super) fn demands(&self, mut step: Step, old: Option<&Guest>) -> Step {
         for storage in &self.receivers {
             step = step.loads(storage).requires(storage.acl(), "Datastore.AllocateSpace");
+        }
+        for own in &self.overrides {
+            step = step.requires_any(self.after.acl(), own.privileges);
         }
         // PVE sees the name as a setting that overrides the archive's.
         if !self.after.name().is_empty() {

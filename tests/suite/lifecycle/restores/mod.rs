@@ -1,3 +1,5 @@
+mod copies;
+
 use super::backups::archives;
 use super::succeeded;
 use crate::fleet::lab::{GIB, Lab, with_web1};
