@@ -8,8 +8,18 @@ use tokio::signal::unix::{self, SignalKind};
 
 const ALWAYS_CAUGHT: [Signal; 2] = [Signal::INT, Signal::TERM];
 /// These stay ignored if the process was started so, as `nohup` starts it for SIGHUP.
-const CAUGHT_UNLESS_IGNORED: [Signal; 6] =
-    [Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::ALARM, Signal::XCPU];
+const CAUGHT_UNLESS_IGNORED: [Signal; 10] = [
+    Signal::HUP,
+    Signal::QUIT,
+    Signal::USR1,
+    Signal::USR2,
+    Signal::ALARM,
+    Signal::VTALARM,
+    Signal::PROF,
+    Signal::XCPU,
+    Signal::XFSZ,
+    Signal::ABORT,
+];
 
 pub struct Signals(Vec<(Signal, unix::Signal)>);
 

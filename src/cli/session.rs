@@ -48,6 +48,9 @@ struct OutputFlags {
     /// The form of standard output; auto adds a live view on a terminal
     #[arg(long, value_enum, value_name = "FORMAT", default_value_t)]
     output: Format,
+    /// Also show private files, passwords and text made from Vault values. `no_log` still hides a task
+    #[arg(long)]
+    show_private: bool,
     /// Write a JUnit XML report
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -71,6 +74,9 @@ impl SessionFlags {
         let mut settings = super::settings()?;
         settings.verbosity = settings.verbosity.max(self.output.verbose);
         report::log::start(settings.verbosity);
+        if self.output.show_private {
+            report::secrets::show_private();
+        }
         if let Some(file) = &settings.file {
             tracing::info!("settings from {}", file.display());
         }

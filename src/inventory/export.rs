@@ -94,7 +94,7 @@ fn object(vars: &Vars) -> Map<String, Value> {
 pub fn plain(value: &Var) -> Value {
     match value {
         Var::Raw(node) => raw(node),
-        Var::Data(value) => inert(template::to_json(value)),
+        Var::Data(value) | Var::Secret(value, _) => inert(template::to_json(value)),
     }
 }
 

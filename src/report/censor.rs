@@ -1,7 +1,6 @@
 //! Takes the secrets out of a finished task, before any reporter sees it.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
 use serde_json::json;
 
@@ -25,31 +24,21 @@ pub(super) fn censor(finished: &mut Finished) {
         let diff = &mut change.diff;
         mask(&mut diff.key);
         change.guest.iter_mut().for_each(|guest| mask(&mut guest.name));
+        diff.private &= !secrets::shows_private();
         if diff.private {
             super::diff::withhold(diff);
         }
-        hide_former_secret(diff);
         for side in [&mut diff.before, &mut diff.after].into_iter().flatten() {
             if finished.no_log { *side = secrets::MASK.into() } else { mask(side) }
         }
-        if finished.no_log && change.guest.is_none() {
+        // A guest's setting, such as `memory`, is PVE's word. Any other key may hold an argument.
+        let is_setting = change.guest.is_some() && !diff.key.contains([' ', ':', '/']);
+        if finished.no_log && !is_setting {
             diff.key.clone_from(&finished.task.name);
         }
         // File contents are shown only to those who asked for diffs.
         if diff.text && !finished.show_diff {
             (diff.before, diff.after) = (None, None);
         }
-    }
-}
-
-/// What a secret replaces is most likely its former value, which nobody has registered.
-fn hide_former_secret(diff: &mut pvbook_converge::Diff) {
-    let (Some(before), Some(after)) = (&mut diff.before, &diff.after) else { return };
-    if secrets::redact(after) != after.as_str() {
-        let kept: HashSet<&str> = after.lines().collect();
-        let lines = before
-            .split('\n')
-            .map(|line| if line.is_empty() || kept.contains(line) { line } else { secrets::MASK });
-        *before = lines.collect::<Vec<_>>().join("\n");
     }
 }

@@ -6,6 +6,8 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
+use super::secrets::TaskSecrets;
+
 pub fn start(verbosity: u8) {
     let level = match verbosity {
         0 => return,
@@ -36,6 +38,8 @@ impl Write for Record {
 
 impl Drop for Record {
     fn drop(&mut self) {
-        super::err(String::from_utf8_lossy(&self.0).trim_end());
+        if !TaskSecrets::running_has_no_log() {
+            super::err(&TaskSecrets::mask_for_running(String::from_utf8_lossy(&self.0).trim_end()));
+        }
     }
 }

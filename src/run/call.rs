@@ -17,6 +17,7 @@ use super::unit::Unit;
 use super::unknown::mark_unknown;
 use crate::inventory::HostId;
 use crate::playbook::{Action, Task};
+use crate::report::secrets::TaskSecrets;
 use crate::report::{Event, Status, TaskInfo};
 use crate::schedule::{Job, LaneId, Place};
 use crate::template::{self, Var};
@@ -107,9 +108,11 @@ impl Call {
         let mut view = batch.view(job, lane).of_task(task);
         view.pending = Some(pending.clone());
         let eval = Eval::new(view);
-        let unit = Unit::new(&engine.sink, engine.next_number(), batch.name(slot), info(prepared, &eval));
+        let secrets = Rc::new(TaskSecrets::new(engine.vars.forecasting));
+        let unit =
+            Unit::new(&engine.sink, engine.next_number(), batch.name(slot), info(prepared, &eval), secrets);
         // Until the keyword has been rendered, a failure must take it as set.
-        unit.no_log.set(engine.options.no_log || super::program::may_be_true(&task.context.no_log));
+        unit.secrets.no_log.set(engine.options.no_log || super::program::may_be_true(&task.context.no_log));
         Self {
             batch: batch.clone(),
             task: task.clone(),
@@ -137,20 +140,22 @@ impl Call {
         self.batch.vars.schedule.borrow().progress(self.lane)
     }
 
-    pub async fn run(self) {
-        let outcome = match &self.task.looping {
-            Some(looping) => Box::pin(self.run_loop(looping)).await,
-            None => self.run_item(&self.eval).await,
-        };
-        self.release();
-        self.finish(outcome);
+    pub fn run(self) -> impl Future<Output = ()> {
+        self.unit.secrets.clone().guard(async move {
+            let outcome = match &self.task.looping {
+                Some(looping) => Box::pin(self.run_loop(looping)).await,
+                None => self.run_item(&self.eval).await,
+            };
+            self.release();
+            self.finish(outcome);
+        })
     }
 
     /// Evaluates something, first waiting for each peer that it turns out to read.
     pub async fn settled<T>(&self, evaluate: impl Fn() -> Result<T, Stop>) -> Result<T, Stop> {
         let mut awaited = 0;
         loop {
-            match evaluate() {
+            match self.unit.secrets.collect(&evaluate) {
                 Err(Stop::Peer(peer)) => Box::pin(self.await_peer(peer, &mut awaited)).await?,
                 done => return done,
             }
@@ -195,7 +200,7 @@ impl Call {
         if self.task.looping.is_none()
             && let Ok(Some(no_log)) = eval.flag(&context.no_log)
         {
-            self.unit.no_log.set(no_log);
+            self.unit.secrets.no_log.set(no_log);
         }
         if let Some(condition) = eval.first_false(&context.when)? {
             return Ok(Err(Outcome::skipped(condition)));
@@ -357,9 +362,14 @@ impl Call {
             let fields =
                 || outcome.result.iter().map(|(key, value)| (key.as_str(), template::from_json(value)));
             let value =
-                (!outcome.is("undetermined")).then(|| Var::Data(template::Value::from_pairs(fields())));
+                (!outcome.is("undetermined")).then(|| self.kept(template::Value::from_pairs(fields())));
             self.pending.borrow_mut().set(Level::Set, name.clone(), value);
         }
+    }
+
+    /// A value for later tasks, which remembers the parts that came from a secret.
+    pub fn kept(&self, value: template::Value) -> Var {
+        Var::kept(value, &self.unit.secrets)
     }
 
     /// Writes a variable on the task's host, or with `delegate_facts` on the delegate.
@@ -374,9 +384,11 @@ impl Call {
         }
     }
 
-    pub fn censored(&self, result: &pvbook_converge::Map) -> Json {
-        if !self.unit.no_log.get() {
-            return Json::Object(result.clone());
+    pub fn censored(&self, result: pvbook_converge::Map) -> Json {
+        if !self.unit.secrets.no_log.get() {
+            let mut result = Json::Object(result);
+            self.unit.secrets.mask_json(&mut result);
+            return result;
         }
         serde_json::json!({"censored": "the result is hidden by `no_log`", "changed": result.get("changed")})
     }
@@ -387,7 +399,7 @@ fn info(prepared: &Prepared, eval: &Eval) -> Rc<TaskInfo> {
     let task = &prepared.task;
     let mut info = prepared.info.borrow_mut();
     if let Some(node) = task.name.as_ref().filter(|name| !name.is_literal()) {
-        let name = eval.text(node).map_or_else(|_| task.title(), |name| task.titled(&name));
+        let name = eval.name_to_show(node).map_or_else(|_| task.title(), |name| task.titled(&name));
         if name != info.name {
             *info = Rc::new(TaskInfo {
                 name,

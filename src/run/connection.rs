@@ -64,7 +64,7 @@ fn connect(name: &str, machine: &Eval, defaults: &Defaults) -> Result<Target, St
 
 fn from_settings(settings: &Vars) -> Defaults {
     let text = |name: &str| match settings.get(name)? {
-        Var::Data(value) => Some(template::to_text(value)),
+        Var::Data(value) | Var::Secret(value, _) => Some(template::to_text(value)),
         Var::Raw(node) => node.text().map(str::to_owned),
     };
     Defaults {

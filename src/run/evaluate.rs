@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use pvbook_converge::{Json, Map};
 
 use crate::playbook::Args;
+use crate::report::secrets::TaskSecrets;
 use crate::source::Diagnostic;
 use crate::template::{self, Scope, Templar, Value};
 use crate::vars::{Gap, Hold, View};
@@ -111,6 +112,13 @@ impl Eval {
             Some(text) => Ok(text.to_owned()),
             None => Ok(template::to_text(&self.value(node)?)),
         }
+    }
+
+    /// The name of a play or a task, without what it takes from a secret.
+    pub fn name_to_show(&self, node: &Node) -> Result<String, Stop> {
+        let secrets = TaskSecrets::new(self.view.run.forecasting);
+        let name = secrets.collect(|| self.text(node))?;
+        Ok(secrets.mask(&name))
     }
 
     pub fn optional_text(&self, node: &Option<Node>) -> Result<Option<String>, Stop> {

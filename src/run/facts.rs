@@ -5,7 +5,7 @@ use pvbook_converge::{Json, Kind, Spec};
 use super::call::{Call, Turn};
 use super::outcome::Outcome;
 use super::unknown::mark_unknown;
-use crate::template::{self, Var};
+use crate::template;
 use crate::vars::Level;
 
 impl Call {
@@ -30,7 +30,7 @@ impl Call {
                     turn,
                     Level::Fact,
                     name.as_str().into(),
-                    Some(Var::Data(template::from_json(value))),
+                    Some(self.kept(template::from_json(value))),
                 );
             }
         }

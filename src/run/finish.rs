@@ -11,7 +11,7 @@ use crate::playbook::Action;
 use crate::report::{Counts, Event, Finished, Status};
 use crate::schedule::Verdict;
 use crate::source::Diagnostic;
-use crate::template::{self, Var};
+use crate::template;
 use crate::vars::{Gap, Level, Written};
 
 impl Call {
@@ -106,7 +106,7 @@ impl Call {
         for (name, value) in
             [("ansible_failed_task", task), ("ansible_failed_result", outcome.result.clone().into())]
         {
-            written.set(Level::Set, name.into(), Some(Var::Data(template::from_json(&value))));
+            written.set(Level::Set, name.into(), Some(self.kept(template::from_json(&value))));
         }
         self.engine().vars.write(self.host, |own| own.absorb(&written, Some(&self.place)));
     }
@@ -122,7 +122,7 @@ impl Call {
 
     fn report(&self, outcome: Outcome, status: Status, rescued: bool) {
         let (unit, engine) = (&self.unit, self.engine());
-        let no_log = unit.no_log.get();
+        let no_log = unit.secrets.no_log.get();
         let message = outcome.result.get("msg").and_then(|message| message.as_str());
         let blamed = || {
             super::blame::explain(
@@ -132,17 +132,21 @@ impl Call {
             )
         };
         let diagnostic = outcome.diagnostic.or_else(blamed);
-        let result = if no_log { self.censored(&outcome.result) } else { outcome.result.into() };
+        let result = self.censored(outcome.result);
         let mut finished = Finished::new(unit.id, unit.host.clone(), unit.info.clone(), status, result);
         finished.changes = outcome.changes;
-        finished.delegated_to = outcome.delegated_to;
+        for change in &mut finished.changes {
+            unit.secrets.mask_diff(&mut change.diff);
+        }
+        finished.delegated_to = outcome.delegated_to.map(|name| unit.secrets.mask(&name));
         finished.ignored = outcome.ignored;
         finished.rescued = rescued;
         finished.no_log = no_log;
         finished.show_result = outcome.show;
         finished.show_diff =
             self.eval.flag(&self.task.context.diff).ok().flatten().unwrap_or(engine.options.diff);
-        finished.diagnostic = diagnostic.filter(|_| !no_log).map(|problem| problem.render());
+        finished.diagnostic =
+            diagnostic.filter(|_| !no_log).map(|problem| unit.secrets.mask(&problem.render()));
         engine.sink.emit(Event::TaskFinished(Box::new(finished)));
     }
 

@@ -21,7 +21,7 @@ impl Call {
         let mut tag = self.batch.vars.schedule.borrow().tag(self.lane);
         if let Some(locals) = eval.view.locals.as_ref().filter(|_| self.task.looping.is_some()) {
             // As in Ansible, only hosts with the same item go through the file together.
-            key.extend(locals.vars.first().map(|(_, item)| template::to_text(item)));
+            key.extend(locals.vars.first().and_then(|(_, item)| item.data()).map(template::to_text));
             let mut all = play.locals.borrow_mut();
             tag = Some(all.len());
             all.push(locals.clone());

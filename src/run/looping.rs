@@ -10,9 +10,10 @@ use super::call::Call;
 use super::evaluate::{Eval, Stop};
 use super::outcome::Outcome;
 use crate::playbook::Loop;
+use crate::report::secrets::TaskSecrets;
 use crate::report::{Event, Status};
 use crate::source::Diagnostic;
-use crate::template::{self, Value};
+use crate::template::{self, Value, Var};
 use crate::vars::{Locals, View};
 
 /// A loop's items, rendered.
@@ -22,27 +23,39 @@ pub struct Items<'a> {
     extended: bool,
     all: Option<Value>,
     pause: f64,
+    /// The parts of the items that came from a secret.
+    secrets: TaskSecrets,
 }
 
 impl<'a> Items<'a> {
     pub fn new(looping: &'a Loop, eval: &Eval) -> Result<Self, Stop> {
-        let values = match &looping.lookup {
-            Some(lookup) => eval.lift(eval.templar().lookup(lookup, &looping.items, &eval.scope))?,
-            None => {
-                let list = eval.value(&looping.items)?;
-                if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
-                    let problem =
-                        Diagnostic::new(format!("`loop` needs a list, but this is of type {}", list.kind()));
-                    let help = "use `dict2items` on a map, and `query` in place of `lookup`";
-                    return Err(problem.at(looping.items.span()).help(help).into());
-                }
-                list.try_iter().into_iter().flatten().collect()
-            }
-        };
+        let secrets = TaskSecrets::default();
+        let values = secrets.collect(|| Self::render(looping, eval))?;
         let extended = eval.flag(&looping.extended)? == Some(true);
         let all = (extended && eval.flag(&looping.extended_allitems)? != Some(false))
             .then(|| values.clone().into());
-        Ok(Self { looping, values, extended, all, pause: eval.number(&looping.pause)?.unwrap_or(0.0) })
+        Ok(Self {
+            looping,
+            values,
+            extended,
+            all,
+            pause: eval.number(&looping.pause)?.unwrap_or(0.0),
+            secrets,
+        })
+    }
+
+    fn render(looping: &Loop, eval: &Eval) -> Result<Vec<Value>, Stop> {
+        if let Some(lookup) = &looping.lookup {
+            return eval.lift(eval.templar().lookup(lookup, &looping.items, &eval.scope));
+        }
+        let list = eval.value(&looping.items)?;
+        if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
+            let problem =
+                Diagnostic::new(format!("`loop` needs a list, but this is of type {}", list.kind()));
+            let help = "use `dict2items` on a map, and `query` in place of `lookup`";
+            return Err(problem.at(looping.items.span()).help(help).into());
+        }
+        Ok(list.try_iter().into_iter().flatten().collect())
     }
 
     /// `eval` with the loop's variables for one item.
@@ -57,6 +70,7 @@ impl<'a> Items<'a> {
         if self.extended {
             vars.push(("ansible_loop".into(), self.position(index)));
         }
+        let vars = vars.into_iter().map(|(name, value)| (name, Var::kept(value, &self.secrets))).collect();
         let mut view = View::clone(&eval.view);
         view.locals = Some(Rc::new(Locals { vars, outer: view.locals.take() }));
         Eval::new(view)
@@ -99,7 +113,7 @@ impl Call {
         // One item under `no_log` hides the whole task, whose result holds them all.
         let no_log = &self.task.context.no_log;
         if no_log.is_some() && evals.clone().all(|eval| matches!(eval.flag(no_log), Ok(Some(false)))) {
-            self.unit.no_log.set(false);
+            self.unit.secrets.no_log.set(false);
         }
         let mut total = Total::default();
         for (index, eval) in evals.enumerate() {
@@ -137,14 +151,17 @@ impl Call {
     /// Reports an item, and says whether it ends the loop.
     async fn close_item(&self, looping: &Loop, eval: &Eval, outcome: &mut Outcome) -> bool {
         let locals = eval.view.locals.iter().flat_map(|locals| &locals.vars);
+        let mut locals = locals.filter_map(|(name, var)| Some((name, var.data()?)));
         locals.clone().for_each(|(name, value)| outcome.set(name, template::to_json(value)));
         self.register(outcome);
         let breaks =
             self.settled(|| Ok(!looping.break_when.is_empty() && eval.holds(&looping.break_when)?)).await;
         let label = match &looping.label {
-            _ if self.unit.no_log.get() => "(hidden by no_log)".to_owned(),
-            Some(label) => eval.text(label).unwrap_or_else(|_| label.text().unwrap_or_default().to_owned()),
-            None => locals.take(1).map(|(_, item)| template::to_text(item)).collect(),
+            _ if self.unit.secrets.no_log.get() => "(hidden by no_log)".to_owned(),
+            Some(label) => {
+                eval.name_to_show(label).unwrap_or_else(|_| label.text().unwrap_or_default().to_owned())
+            }
+            None => locals.next().map(|(_, item)| self.item_label(item)).unwrap_or_default(),
         };
         let ends = breaks.unwrap_or_else(|stop| {
             outcome.stop(stop, &self.task.span);
@@ -155,9 +172,21 @@ impl Call {
             task: self.unit.info.clone(),
             label,
             status: outcome.status(),
-            result: self.censored(&outcome.result),
+            result: self.censored(outcome.result.clone()),
         });
         ends
+    }
+
+    /// Masks the item's values before they are quoted and joined.
+    fn item_label(&self, item: &Value) -> String {
+        let plain = template::to_json(item);
+        let mut masked = plain.clone();
+        self.unit.secrets.mask_json(&mut masked);
+        if masked == plain {
+            template::to_text(item)
+        } else {
+            template::to_text(&template::from_json(&masked))
+        }
     }
 }
 

@@ -127,7 +127,8 @@ impl Call {
 
     fn request(&self, spec: Option<&'static Spec>, args: &Args, turn: &Turn) -> Result<Request, Stop> {
         let (task, eval, options) = (&self.task, &turn.eval, &self.engine().options);
-        let args = arguments(spec, args, turn)?;
+        let args = self.unit.secrets.collect_for_module(|| arguments(spec, args, turn))?;
+        args.values().filter_map(Json::as_str).for_each(|text| self.unit.secrets.remember_lines(text));
         if let Some((name, _)) =
             args.iter().find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
         {
@@ -162,7 +163,7 @@ impl Call {
                 as_job = poll == 0;
             }
         }
-        let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.no_log.get();
+        let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.secrets.no_log.get();
         Ok(Request { spec, args, mode, diff, timeout, as_job })
     }
 
@@ -183,11 +184,12 @@ impl Call {
             Ok(done) => done,
             Err(late) => return Ok(*late),
         };
-        if !self.unit.no_log.get() {
-            done.warnings
-                .iter()
-                .for_each(|warning| self.engine().warn(format!("{}: {warning}", self.unit.host)));
+        if !self.unit.secrets.no_log.get() {
+            for warning in &done.warnings {
+                self.engine().warn(format!("{}: {}", self.unit.host, self.unit.secrets.mask(warning)));
+            }
         }
+        self.unit.secrets.add_output(&done.result);
         let mut outcome = Outcome::from(done);
         if as_job {
             self.engine().jobs.keep(self.engine().next_number(), &mut outcome);

@@ -14,6 +14,7 @@ use super::{needs, outline, preflight};
 use crate::inventory::HostId;
 use crate::playbook::{Play, Playbook, Target};
 use crate::report::Event;
+use crate::report::secrets::TaskSecrets;
 use crate::schedule::{Fragment, Graph, Schedule, Standing};
 use crate::source::Diagnostic;
 use crate::vars::{BatchVars, Gap, Locals, PlayVars, View};
@@ -102,12 +103,17 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
     let files = VarsFiles::default();
     files.choose(engine, &vars, None, true).map_err(refuse)?;
     let eval = Eval::new(View::new(&engine.vars, Some(&vars), None));
-    if let Ok(Some(name)) = eval.optional_text(&play.name) {
+    let secrets = TaskSecrets::new(engine.vars.forecasting);
+    if let Ok(Some(name)) = secrets.collect(|| eval.optional_text(&play.name)) {
+        vars.name_to_show.replace(secrets.mask(&name));
         vars.name.replace(name);
     }
     let pattern = match eval.texts(&play.hosts) {
         Err(Stop::Undetermined(reason)) => {
-            engine.warn(format!("the hosts of the play `{}` are undetermined: {reason}", vars.name.borrow()));
+            engine.warn(format!(
+                "the hosts of the play `{}` are undetermined: {reason}",
+                vars.name_to_show.borrow()
+            ));
             return Ok(Then::GoOn);
         }
         patterns => patterns.map_err(refuse)?.join(","),
@@ -228,7 +234,7 @@ impl PlayRun {
 
     pub fn announce(&self, hosts: &[HostId], tasks: usize) {
         self.engine.sink.emit(Event::PlayStarted {
-            name: self.vars.name.borrow().clone(),
+            name: self.vars.name_to_show.borrow().clone(),
             hosts: hosts.iter().map(|host| self.engine.vars.name(*host)).collect(),
             tasks,
             lockstep: self.program.lockstep,

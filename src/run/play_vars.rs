@@ -1,7 +1,7 @@
 //! `vars_prompt` and `vars_files`.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::inventory::HostId;
 use crate::playbook::{self, Prompt};
 use crate::report::secrets;
 use crate::source::Diagnostic;
-use crate::template::{Value, Var, Vars};
+use crate::template::{self, Value, Var, Vars};
 use crate::vars::{Gap, Locals, PlayVars, View};
 use crate::yaml::Node;
 
@@ -25,6 +25,10 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
             // A password that happens to hold braces must not be quoted in a template's error.
             let var = match value.as_str().filter(|_| !prompt.is_unsafe && !prompt.private) {
                 Some(text) => Var::Raw(Node::string(text, prompt.span.clone())),
+                None if prompt.private && engine.vars.forecasting => {
+                    let secret = HashSet::from([template::to_text(&value).into()]);
+                    Var::Secret(value, Arc::new(secret))
+                }
                 None => Var::Data(value),
             };
             play.prompted.borrow_mut().insert(prompt.name.clone(), var);
@@ -77,8 +81,10 @@ async fn answer(engine: &Engine, prompt: &Prompt, eval: &Eval) -> Result<Value, 
     let vars =
         [("answer", value), ("scheme", scheme.as_str().into()), ("salt", salt.unwrap_or_default().into())];
     let mut view = View::clone(&eval.view);
-    view.locals =
-        Some(Rc::new(Locals { vars: vars.map(|(name, value)| (name.into(), value)).into(), outer: None }));
+    view.locals = Some(Rc::new(Locals {
+        vars: vars.map(|(name, value)| (name.into(), Var::Data(value))).into(),
+        outer: None,
+    }));
     eval.lift(eval.templar().evaluate(&Node::string(call, prompt.span.clone()), &view.scope()))
 }
 

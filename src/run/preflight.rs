@@ -21,6 +21,7 @@ use super::surroundings::Site;
 use super::unknown::{Unknowns, mark_unknown};
 use crate::inventory::HostId;
 use crate::playbook::{Action, Args, Item, Meta, Task};
+use crate::report::secrets::TaskSecrets;
 use crate::report::{Event, Finished, Status, UnitId};
 use crate::template::Var;
 use crate::vars::{Gap, Level, Written};
@@ -53,6 +54,8 @@ struct Forecast {
     owners: Vec<(HostId, Rc<Prepared>)>,
     /// An earlier task may have changed the cluster in a way that is not forecast.
     blind: bool,
+    /// Those of all the calls, which share one log.
+    secrets: Rc<TaskSecrets>,
 }
 
 /// Reports each problem as a failure of its host and task, and says whether there was any.
@@ -94,9 +97,11 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
             break;
         }
     }
-    let Forecast { calls, owners, .. } = forecast;
-    let problems =
-        play.engine.unless_interrupted(play.engine.executor.preflight(calls)).await.unwrap_or_default();
+    let Forecast { calls, owners, secrets, .. } = forecast;
+    let has_no_log = owners.iter().any(|(_, prepared)| may_be_true(&prepared.task.context.no_log));
+    secrets.no_log.set(play.engine.options.no_log || has_no_log);
+    let checking = secrets.clone().guard(play.engine.executor.preflight(calls));
+    let problems = play.engine.unless_interrupted(checking).await.unwrap_or_default();
     let mut by_task: IndexMap<(HostId, u64), (&Prepared, Vec<String>)> = IndexMap::new();
     let mut said = HashSet::new();
     for ((host, prepared), error) in
@@ -111,7 +116,7 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
         play.announce(hosts, 0);
     }
     for ((host, _), (prepared, messages)) in &by_task {
-        report(play, *host, prepared, messages.join("\n"));
+        report(play, *host, prepared, secrets.mask(&messages.join("\n")));
     }
     !by_task.is_empty()
 }
@@ -164,8 +169,9 @@ impl Forecast {
             // A copy, as the calls that are already listed look at the variables only later.
             let mut facts = self.facts.get(&host).map(|facts| facts.borrow().clone()).unwrap_or_default();
             mark_unknown(task, &mut facts);
-            for (name, value) in runs.and_then(|args| eval.arguments(args, &[]).ok()).unwrap_or_default() {
-                facts.set(Level::Set, name, Some(Var::Data(value)));
+            let values = self.secrets.collect(|| runs.and_then(|args| eval.arguments(args, &[]).ok()));
+            for (name, value) in values.unwrap_or_default() {
+                facts.set(Level::Set, name, Some(Var::kept(value, &self.secrets)));
             }
             self.facts.insert(host, Rc::new(RefCell::new(facts)));
         }
@@ -188,7 +194,7 @@ impl Forecast {
             let mut add_item = |eval: &Eval| {
                 if eval.holds(&task.context.when)? {
                     let turn = Turn::new(task, eval)?;
-                    let args = arguments(Some(spec), args, &turn)?;
+                    let args = self.secrets.collect(|| arguments(Some(spec), args, &turn))?;
                     let task = Rc::new(Site::new(&turn, &task.context, None)).task(prepared.id, host);
                     self.calls.push(Upcoming { spec, args, task, blind: self.blind });
                     self.owners.push((host, prepared.clone()));

@@ -94,7 +94,9 @@ impl Surroundings for Site {
     }
 
     fn target(&self) -> converge::Result<Target> {
-        self.pass(connection::target(&self.turn, &self.context))
+        let target = || connection::target(&self.turn, &self.context);
+        // The task's `environment` may come from a secret.
+        self.pass(self.unit.as_ref().map_or_else(target, |unit| unit.secrets.collect(target)))
     }
 
     fn node_target(&self, node: &str) -> converge::Result<Option<Target>> {
@@ -130,6 +132,9 @@ impl Surroundings for Site {
         if let Ok(text) = std::str::from_utf8(&plain) {
             secrets::register(text);
         }
+        if let Some(unit) = &self.unit {
+            unit.secrets.add_for_module(vec![String::from_utf8_lossy(&plain).into()]);
+        }
         Ok(Some(plain))
     }
 
@@ -143,7 +148,9 @@ impl Surroundings for Site {
             }
         }
         let eval = &self.turn.eval;
-        self.pass(eval.lift(eval.templar().render_file(path, &options, &eval.scope)))
+        let render = || self.pass(eval.lift(eval.templar().render_file(path, &options, &eval.scope)));
+        let Some(unit) = &self.unit else { return render() };
+        unit.secrets.collect_for_module(render).inspect(|text| unit.secrets.remember_lines(text))
     }
 
     fn parse_yaml(&self, text: &str) -> converge::Result<Json> {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use pvbook_converge::Progress;
 
+use crate::report::secrets::TaskSecrets;
 use crate::report::{Event, Sink, TaskInfo, UnitId, Wait};
 
 pub struct Unit {
     pub id: UnitId,
     pub host: Arc<str>,
     pub info: Rc<TaskInfo>,
-    pub no_log: Cell<bool>,
+    pub secrets: Rc<TaskSecrets>,
     /// The module has said that it only waits.
     pub idle: Cell<bool>,
     sink: Sink,
@@ -20,9 +21,9 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub fn new(sink: &Sink, id: u64, host: Arc<str>, info: Rc<TaskInfo>) -> Self {
-        let [no_log, idle, started] = [false; 3].map(Cell::new);
-        Self { id: UnitId(id), host, info, no_log, idle, sink: sink.clone(), started }
+    pub fn new(sink: &Sink, id: u64, host: Arc<str>, info: Rc<TaskInfo>, secrets: Rc<TaskSecrets>) -> Self {
+        let [idle, started] = [false; 2].map(Cell::new);
+        Self { id: UnitId(id), host, info, secrets, idle, sink: sink.clone(), started }
     }
 
     /// Only a task that takes time is announced.
@@ -47,7 +48,9 @@ impl Unit {
 
     /// A module's own words may hold its arguments, so `no_log` drops them.
     pub fn progress(&self, progress: Progress) {
-        let or = |what: String, plain: &str| if self.no_log.get() { plain.to_owned() } else { what };
+        let or = |what: String, plain: &str| {
+            if self.secrets.no_log.get() { plain.to_owned() } else { self.secrets.mask(&what) }
+        };
         self.idle.set(matches!(progress, Progress::Waiting { .. }));
         match progress {
             Progress::Waiting { what, limit } => self.wait(limit.unwrap_or_default(), or(what, "its turn")),

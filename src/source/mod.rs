@@ -14,4 +14,4 @@ pub use diagnostic::Diagnostic;
 pub use file::{Source, decode, read, shown};
 pub use span::Span;
 pub use suggest::did_you_mean;
-pub use warnings::{pointing_at, take_warnings, warn};
+pub use warnings::{pointing_at, take_warnings, warn, without_warnings};

@@ -5,6 +5,7 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use minijinja::Value;
@@ -13,7 +14,7 @@ use pvbook_converge::UNKNOWN;
 use super::compile::{self, Dialect};
 use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
 use super::lazy::{HostVars, ScopeVars};
-use super::{Abort, Scope, Templar, Var, convert, is_template, python, runtime, work};
+use super::{Abort, Scope, Templar, Var, convert, is_template, provenance, python, runtime, work};
 use crate::source::{Diagnostic, Span};
 use crate::yaml::{Kind, Node};
 
@@ -26,21 +27,30 @@ pub type ScopeId = usize;
 #[derive(Default)]
 pub struct Evaluation {
     pub simulated: bool,
-    forecasting: bool,
+    pub forecasting: bool,
     scopes: RefCell<Vec<Rc<dyn Scope>>>,
     hosts: RefCell<HashMap<String, ScopeId>>,
     scope: Cell<ScopeId>,
     /// The variables being rendered, outermost first, with the node of each.
     resolving: RefCell<Vec<(ScopeId, usize, String)>>,
-    /// The node is kept so that its id stays its own.
-    rendered: RefCell<HashMap<(ScopeId, usize), (Node, Value)>>,
+    rendered: RefCell<HashMap<(ScopeId, usize), Rendered>>,
     abort: RefCell<Option<Abort>>,
     /// Something from a vault was read, so no message may quote a value.
     pub read_secret: Cell<bool>,
+    /// A template file was encrypted, so its own text is secret too.
+    pub read_secret_template: Cell<bool>,
     /// Text from outside was read, so the result may not be taken as an expression.
     pub read_data: Cell<bool>,
     /// The plain text of each `!vault` value that was read.
     pub decrypted: RefCell<Vec<Value>>,
+}
+
+/// A variable's value, kept for the next time that it is read.
+struct Rendered {
+    /// The node is kept so that its id stays its own.
+    _node: Node,
+    value: Value,
+    secrets: Vec<Arc<str>>,
 }
 
 thread_local! {
@@ -158,19 +168,30 @@ impl Evaluation {
     }
 
     /// The value of `name`, followed down `path`. Only the part that the path leads to is templated.
-    pub fn resolve(&self, scope: ScopeId, name: &str, mut path: &[Value]) -> Res {
+    pub fn resolve(&self, scope: ScopeId, name: &str, path: &[Value]) -> Res {
+        let value = self.follow(scope, name, path)?;
+        provenance::note_if_named_secret(path.last().and_then(Value::as_str).unwrap_or(name), &value);
+        Ok(value)
+    }
+
+    fn data(&self, name: &str, value: &Value, path: &[Value]) -> Res {
+        let value = python::descend(value, path)?;
+        if self.forecasting && value.as_str().is_some_and(|text| text.contains(UNKNOWN)) {
+            let reason = format!("it reads a part of `{name}` that only a run can tell");
+            return Err(Fault::new(Class::Undetermined, Diagnostic::new(reason)));
+        }
+        if !value.is_number() && value.kind() != minijinja::value::ValueKind::Bool {
+            self.read_data.set(true);
+        }
+        Ok(value)
+    }
+
+    fn follow(&self, scope: ScopeId, name: &str, mut path: &[Value]) -> Res {
         let root = match self.var(scope, name)? {
             Some(Var::Raw(node)) => node,
-            Some(Var::Data(value)) => {
-                let value = python::descend(&value, path)?;
-                if self.forecasting && value.as_str().is_some_and(|text| text.contains(UNKNOWN)) {
-                    let reason = format!("it reads a part of `{name}` that only a run can tell");
-                    return Err(Fault::new(Class::Undetermined, Diagnostic::new(reason)));
-                }
-                if !value.is_number() && value.kind() != minijinja::value::ValueKind::Bool {
-                    self.read_data.set(true);
-                }
-                return Ok(value);
+            Some(Var::Data(value)) => return self.data(name, &value, path),
+            Some(Var::Secret(value, secret)) => {
+                return self.data(name, &value, path).inspect(|part| provenance::note_stored(part, &secret));
             }
             None => {
                 let fault = Fault::undefined(format!("`{name}` is undefined"));
@@ -190,8 +211,9 @@ impl Evaluation {
         if node.is_literal() && !matches!(node.kind(), Kind::Seq(_) | Kind::Map(_)) {
             return self.node(node, scope);
         }
-        if let Some((_, value)) = self.rendered.borrow().get(&(scope, node.id())) {
-            return Ok(value.clone());
+        if let Some(known) = self.rendered.borrow().get(&(scope, node.id())) {
+            known.secrets.iter().for_each(|text| provenance::note(text));
+            return Ok(known.value.clone());
         }
         {
             let mut resolving = self.resolving.borrow_mut();
@@ -209,10 +231,12 @@ impl Evaluation {
             }
             resolving.push((scope, node.id(), name.into()));
         }
-        let value = deferred(self.node(node, scope));
+        let (value, secrets) = provenance::watch(|| deferred(self.node(node, scope)));
         self.resolving.borrow_mut().pop();
         let value = value?;
-        self.rendered.borrow_mut().insert((scope, node.id()), (node.clone(), value.clone()));
+        self.rendered
+            .borrow_mut()
+            .insert((scope, node.id()), Rendered { _node: node.clone(), value: value.clone(), secrets });
         Ok(value)
     }
 
@@ -221,6 +245,9 @@ impl Evaluation {
         work::charge(1).map_err(|fault| fault.within(node.span()))?;
         if node.span().source().is_secret() {
             self.read_secret.set(true);
+            if node.is_literal() && !matches!(node.kind(), Kind::Seq(_) | Kind::Map(_)) {
+                provenance::note_value(&convert::literal(node));
+            }
         }
         match node.kind() {
             Kind::Str(text) if !node.is_literal() => self.text(text, Dialect::Value, node.span(), scope),
@@ -230,7 +257,9 @@ impl Evaluation {
             }
             Kind::Map(map) => {
                 let entry = |(key, value): &(Node, Node)| {
-                    Ok((convert::literal(key), deferred(self.node(value, scope))?))
+                    let value = deferred(self.node(value, scope))?;
+                    provenance::note_if_named_secret(key.text().unwrap_or_default(), &value);
+                    Ok((convert::literal(key), value))
                 };
                 Ok(Value::from_object(map.iter().map(entry).collect::<Res<IndexMap<_, _>>>()?))
             }
@@ -247,6 +276,7 @@ impl Evaluation {
         self.read_data.set(true);
         match crate::vault::decrypt_value(text) {
             Ok(plain) => {
+                provenance::note(&plain);
                 let plain = Value::from(plain);
                 self.decrypted.borrow_mut().push(plain.clone());
                 Ok(plain)
@@ -282,6 +312,10 @@ impl Evaluation {
                 }
             };
             defined(&value)?;
+            // A variable of an encrypted file that only passes another one on has no text of its own.
+            if holder.source().is_secret() && template.rewritten.path.is_none() {
+                provenance::note_value(&value);
+            }
             Ok(match value.as_str() {
                 Some(result) if dialect == Dialect::Value && text.ends_with('\n') => {
                     super::file::with_trailing_newlines(result.into(), text).into()

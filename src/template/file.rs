@@ -129,6 +129,7 @@ fn read(evaluation: &Evaluation, path: &Path) -> Res<std::sync::Arc<source::Sour
     work::charge_bytes(source.text().len())?;
     if source.is_secret() {
         evaluation.read_secret.set(true);
+        evaluation.read_secret_template.set(true);
     }
     Ok(source)
 }

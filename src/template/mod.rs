@@ -16,6 +16,7 @@ mod globals;
 mod lazy;
 mod lookups;
 mod predicates;
+mod provenance;
 mod python;
 mod rewrite;
 mod runtime;
@@ -28,6 +29,7 @@ pub use convert::{from_json, is_omit, literal, to_json, to_text};
 pub use error::Error;
 pub use file::{FileOptions, expand_user, find_file};
 pub use minijinja::Value;
+pub use provenance::watch;
 pub use scope::{Abort, Scope, Var, Vars};
 pub use templar::Templar;
 

@@ -14,7 +14,7 @@ use super::compile::{self, Compiled, Dialect, Site};
 use super::error::{Fault, Res, deferred, defined, fail};
 use super::evaluation::{self, ScopeId};
 use super::python::{self, Dict};
-use super::{convert, file, filters, globals, predicates, work};
+use super::{convert, file, filters, globals, predicates, provenance, work};
 use crate::source::Span;
 
 /// One running template.
@@ -28,6 +28,21 @@ struct Frame {
     pieces: usize,
     first: Option<Value>,
     last_site: Option<Site>,
+    /// The trail's position at the template's start, and after the last piece that it put out.
+    trail_at_start: usize,
+    trail_at_piece: usize,
+    /// Since the last piece, it has read one of its own variables, which may have been set from a secret.
+    read_own_variable: bool,
+    secret_pieces: Vec<Value>,
+}
+
+impl Frame {
+    /// Whether the expression that has just been evaluated may have used a secret.
+    fn ends_secret_piece(&mut self) -> bool {
+        let now = provenance::position();
+        let through_variable = std::mem::take(&mut self.read_own_variable) && now > self.trail_at_start;
+        std::mem::replace(&mut self.trail_at_piece, now) < now || through_variable
+    }
 }
 
 thread_local! {
@@ -143,7 +158,16 @@ const HELPERS: &[(&str, Helper)] = &[
         )
     }),
     ("keep", |call| piece(call.input).map(|()| "".into())),
-    ("emit", |call| piece(call.input).and_then(|()| output(call.input))),
+    ("emit", |call| {
+        piece(call.input)?;
+        let text = output(call.input)?;
+        frame(|frame| {
+            if frame.ends_secret_piece() {
+                frame.secret_pieces.push(text.clone());
+            }
+        })?;
+        Ok(text)
+    }),
     ("capture", |call| output(call.input)),
     ("load", |call| load(call, true)),
     ("load_if_found", |call| load(call, false)),
@@ -188,15 +212,37 @@ pub fn run(template: &Rc<Compiled>, holder: &Span) -> Res<Output> {
         pieces: 0,
         first: None,
         last_site: None,
+        trail_at_start: provenance::position(),
+        trail_at_piece: provenance::position(),
+        read_own_variable: false,
+        secret_pieces: Vec::new(),
     };
     FRAMES.with_borrow_mut(|frames| frames.push(frame));
     let text = ENVIRONMENT.get_template(&template.name).and_then(|found| found.render(()));
     let frame = FRAMES.with_borrow_mut(Vec::pop).ok_or_else(|| Fault::failed("no template is running"))?;
+    if let Ok(text) = &text {
+        note_secrets(&frame, text)?;
+    }
     match text {
         Ok(text) if frame.pieces == 0 && text.is_empty() => Ok(Output { text, only: Some(().into()) }),
         Ok(text) => Ok(Output { text, only: frame.first.filter(|_| frame.pieces == 1) }),
         Err(error) => Err(frame.last_site.into_iter().fold(fault(&error), Fault::at)),
     }
+}
+
+fn note_secrets(frame: &Frame, text: &str) -> Res<()> {
+    if evaluation::current()?.read_secret_template.get() {
+        provenance::note(text);
+    }
+    if provenance::position() > frame.trail_at_start {
+        if let Some(only) = frame.first.as_ref().filter(|_| frame.pieces == 1) {
+            provenance::note_derived(only);
+        }
+        if !text.is_empty() {
+            provenance::note_output(text, &frame.secret_pieces);
+        }
+    }
+    Ok(())
 }
 
 /// Finds the helper's fault inside minijinja's error, or describes minijinja's own.
@@ -218,13 +264,17 @@ pub fn fault(mut error: &minijinja::Error) -> Fault {
 fn variable(call: &Call) -> Res {
     let (name, path) = call.named();
     if !call.input.is_undefined() {
+        frame(|frame| frame.read_own_variable = true)?;
         return python::descend(call.input, path);
     }
     let evaluation = evaluation::current()?;
     let scope: ScopeId = evaluation.scope_id();
     let copy = match frame(|frame| frame.mutates.then(|| frame.copies.get(name).cloned()))? {
         None => return evaluation.resolve(scope, name, path),
-        Some(Some(copy)) => copy,
+        Some(Some(copy)) => {
+            frame(|frame| frame.read_own_variable = true)?;
+            copy
+        }
         Some(None) => {
             let copy = python::deep_copy(&evaluation.resolve(scope, name, &[])?)?;
             frame(|frame| frame.copies.insert(name.into(), copy.clone()))?;

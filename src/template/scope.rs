@@ -1,6 +1,7 @@
 //! What a template can see, as the runner supplies it.
 
 use std::any::Any;
+use std::collections::HashSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -8,6 +9,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use minijinja::Value;
 
+use super::provenance;
+use crate::report::secrets::TaskSecrets;
 use crate::source::Diagnostic;
 use crate::yaml::Node;
 
@@ -17,6 +20,31 @@ pub enum Var {
     Raw(Node),
     /// A result, a fact or anything else from outside. It is never templated.
     Data(Value),
+    /// Data in which these texts came from a secret.
+    Secret(Value, Arc<HashSet<Arc<str>>>),
+}
+
+impl Var {
+    /// A value that a task keeps for later ones, which are to hide the same parts of it.
+    pub fn kept(value: Value, secrets: &TaskSecrets) -> Self {
+        let mut secret = HashSet::new();
+        if !secrets.is_empty() {
+            provenance::each_text(&value, 0, &mut |text| {
+                if secrets.shows_in(text) {
+                    secret.insert(text.into());
+                }
+            });
+        }
+        if secret.is_empty() { Self::Data(value) } else { Self::Secret(value, Arc::new(secret)) }
+    }
+
+    /// The value, unless it is yet to be templated.
+    pub fn data(&self) -> Option<&Value> {
+        match self {
+            Self::Raw(_) => None,
+            Self::Data(value) | Self::Secret(value, _) => Some(value),
+        }
+    }
 }
 
 pub type Vars = IndexMap<Arc<str>, Var>;

@@ -10,7 +10,7 @@ use super::args::Args;
 use super::compile::{self, Dialect};
 use super::error::{Error, Fault, Res};
 use super::evaluation::{Evaluation, enter};
-use super::{FileOptions, Scope, Var, convert, file, is_template, lookups, python};
+use super::{FileOptions, Scope, Var, convert, file, is_template, lookups, provenance, python};
 use crate::source::{self, Diagnostic, Span};
 use crate::yaml::{Kind, Node};
 
@@ -34,7 +34,7 @@ impl Templar {
     /// Renders a YAML value to its depths. `omit` is dropped from lists and maps; the value itself may be it.
     pub fn render(&self, node: &Node, scope: &Rc<dyn Scope>) -> Result<Value, Error> {
         if node.is_literal() {
-            return Ok(convert::literal(node));
+            return Ok(literal(node));
         }
         enter(scope, self, |evaluation| render(evaluation, node))
     }
@@ -43,7 +43,7 @@ impl Templar {
     pub fn variable(&self, name: &str, scope: &Rc<dyn Scope>) -> Result<Option<Value>, Error> {
         match scope.get(name).map_err(Error::Aborted)? {
             None => Ok(None),
-            Some(Var::Data(value)) => Ok(Some(value)),
+            Some(Var::Data(value) | Var::Secret(value, _)) => Ok(Some(value)),
             Some(Var::Raw(node)) => {
                 Ok(Some(self.render(&node, scope)?).filter(|value| !convert::is_omit(value)))
             }
@@ -111,6 +111,14 @@ impl Templar {
     }
 }
 
+fn literal(node: &Node) -> Value {
+    let value = convert::literal(node);
+    if node.span().source().is_secret() {
+        provenance::note_value(&value);
+    }
+    value
+}
+
 fn finish(evaluation: &Evaluation, value: Res, span: &Span) -> Res {
     value.and_then(|value| evaluation.finish(value)).map_err(|fault| fault.within(span))
 }
@@ -118,7 +126,7 @@ fn finish(evaluation: &Evaluation, value: Res, span: &Span) -> Res {
 /// Finishes each string on its own, so that a fault points at the string and not at the whole map.
 fn render(evaluation: &Evaluation, node: &Node) -> Res {
     match node.kind() {
-        _ if node.is_literal() => Ok(convert::literal(node)),
+        _ if node.is_literal() => Ok(literal(node)),
         Kind::Seq(nodes) => {
             let items = nodes.iter().map(|node| render(evaluation, node)).collect::<Res<Vec<_>>>()?;
             Ok(items.into_iter().filter(|item| !convert::is_omit(item)).collect::<Vec<_>>().into())

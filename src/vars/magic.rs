@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::{Hold, PlayVars, View};
+use super::{PlayVars, View};
 use crate::inventory::{self, HostId};
 use crate::playbook::Role;
 use crate::template::{Value, Var};
@@ -33,9 +33,8 @@ fn list(items: impl Iterator<Item = Value>) -> Value {
 }
 
 impl View {
-    pub(super) fn magic(&self, name: &str) -> Result<Option<Value>, Hold> {
-        Ok(match name {
-            "ansible_facts" if self.host.is_some() => Some(self.facts()?),
+    pub(super) fn magic(&self, name: &str) -> Option<Value> {
+        match name {
             "playbook_dir" => self.run.playbook_dir.borrow().as_deref().map(path),
             _ if inventory::MAGIC.contains(&name) => {
                 let inventory = self.run.inventory.borrow();
@@ -48,7 +47,7 @@ impl View {
                 Some(Var::Data(value)) => Some(value.clone()),
                 _ => None,
             },
-        })
+        }
     }
 
     pub(super) fn magic_names(&self) -> impl Iterator<Item = Arc<str>> {
@@ -57,7 +56,8 @@ impl View {
             .chain(OF_PLAY)
             .chain(OF_ROLE)
             .chain(["ansible_facts", "playbook_dir"]);
-        let defined = fixed.filter(|name| !matches!(self.magic(name), Ok(None)));
+        let defined = fixed
+            .filter(|name| self.magic(name).is_some() || (*name == "ansible_facts" && self.host.is_some()));
         defined.map(Arc::from).chain(self.run.settings.keys().cloned())
     }
 

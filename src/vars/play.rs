@@ -13,6 +13,8 @@ use crate::template::{Value, Vars};
 pub struct PlayVars {
     pub play: Arc<Play>,
     pub name: RefCell<String>,
+    /// The name without what it takes from a secret.
+    pub name_to_show: RefCell<String>,
     pub prompted: RefCell<Vars>,
     /// `include_role` with `public` adds to the play's own.
     pub roles: RefCell<Vec<Arc<Role>>>,
@@ -30,6 +32,7 @@ impl PlayVars {
         Self {
             play: play.clone(),
             name: RefCell::new(play.title()),
+            name_to_show: RefCell::new(play.title()),
             prompted: RefCell::default(),
             roles: RefCell::new(play.roles.clone()),
             files: RefCell::default(),

@@ -34,7 +34,7 @@ impl From<Hold> for Abort {
 
 /// Loop variables, on top of those of the includes around the task.
 pub struct Locals {
-    pub vars: Vec<(Arc<str>, Value)>,
+    pub vars: Vec<(Arc<str>, Var)>,
     pub outer: Option<Rc<Locals>>,
 }
 
@@ -124,8 +124,10 @@ impl View {
     pub fn given(&self, name: &str) -> Result<Option<Value>, template::Error> {
         let value = match self.find(name).map_err(|hold| template::Error::Aborted(hold.into()))? {
             None => None,
-            Some(Var::Data(value)) => Some(value),
-            Some(Var::Raw(node)) if node.is_literal() => Some(template::literal(&node)),
+            Some(Var::Data(value) | Var::Secret(value, _)) => Some(value),
+            Some(Var::Raw(node)) if node.is_literal() && !node.span().source().is_secret() => {
+                Some(template::literal(&node))
+            }
             Some(Var::Raw(_)) => {
                 self.templar().variable(name, &Self { hiding: true, ..self.clone() }.scope())?
             }
@@ -189,29 +191,34 @@ impl View {
     }
 
     /// `ansible_facts`: the facts without their prefix.
-    pub(super) fn facts(&self) -> Result<Value, Hold> {
+    pub(super) fn facts(&self) -> Result<Var, Hold> {
         if self.gap() != Gap::None {
             return Err(Hold::Undetermined("ansible_facts".into()));
         }
         let mut facts = std::collections::BTreeMap::new();
+        let mut secret = std::collections::HashSet::new();
         self.each_store(&mut |store| {
             for (name, versions) in store.iter() {
                 let levels = versions.partition_point(|version| version.level == Level::Fact);
-                if let Some(Version { value: Some(Var::Data(value)), .. }) = self.newest(&versions[..levels])
+                if let Some(Version { value: Some(var), .. }) = self.newest(&versions[..levels])
+                    && let Some(value) = var.data()
                 {
+                    if let Var::Secret(_, texts) = var {
+                        secret.extend(texts.iter().cloned());
+                    }
                     let short = name.strip_prefix("ansible_").filter(|short| *short != "local");
                     facts.insert(short.unwrap_or(name).to_owned(), value.clone());
                 }
             }
         });
-        Ok(Value::from(facts))
+        Ok(if secret.is_empty() { Var::Data(facts.into()) } else { Var::Secret(facts.into(), secret.into()) })
     }
 
     pub(super) fn role(&self) -> Option<&Arc<Role>> {
         self.context.as_ref()?.role.as_ref()
     }
 
-    fn locals(&self) -> impl Iterator<Item = &(Arc<str>, Value)> {
+    fn locals(&self) -> impl Iterator<Item = &(Arc<str>, Var)> {
         std::iter::successors(self.locals.as_deref(), |locals| locals.outer.as_deref())
             .flat_map(|locals| &locals.vars)
     }
@@ -248,10 +255,13 @@ impl View {
     }
 
     fn find(&self, name: &str) -> Result<Option<Var>, Hold> {
-        if let Some((_, value)) = self.locals().find(|(local, _)| **local == *name) {
-            return Ok(Some(Var::Data(value.clone())));
+        if let Some((_, var)) = self.locals().find(|(local, _)| **local == *name) {
+            return Ok(Some(var.clone()));
         }
-        if let Some(value) = self.magic(name)? {
+        if name == "ansible_facts" && self.host.is_some() {
+            return self.facts().map(Some);
+        }
+        if let Some(value) = self.magic(name) {
             return Ok(Some(Var::Data(value)));
         }
         let mut ask = |vars: &Vars| vars.get(name).cloned();

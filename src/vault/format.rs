@@ -9,12 +9,12 @@ use super::{Error, Key};
 const MAGIC: &str = "$ANSIBLE_VAULT";
 const BLOCK: usize = 16;
 
-pub fn is_encrypted(text: &[u8]) -> bool {
-    without_lead(text).starts_with(MAGIC.as_bytes())
-}
+/// Enough of a file to tell whether it is a vault.
+const HEAD: usize = 1024;
 
-fn without_lead(text: &[u8]) -> &[u8] {
-    text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text).trim_ascii_start()
+pub fn is_encrypted(bytes: &[u8]) -> bool {
+    let (head, ..) = encoding_rs::UTF_8.decode(bytes.get(..HEAD).unwrap_or(bytes));
+    head.trim_ascii_start().starts_with(MAGIC)
 }
 
 pub struct Envelope {
@@ -28,8 +28,9 @@ pub struct Envelope {
 impl Envelope {
     pub fn parse(text: &[u8]) -> Result<Self, Error> {
         let bad = |why: &str| Error::Malformed(why.into());
-        let text = String::from_utf8_lossy(without_lead(text));
-        let (header, rest) = text.split_once('\n').unwrap_or((&text, ""));
+        let (text, ..) = encoding_rs::UTF_8.decode(text);
+        let text = text.trim_ascii_start();
+        let (header, rest) = text.split_once(['\n', '\r']).unwrap_or((text, ""));
         let id = match header.split(';').map(str::trim).collect::<Vec<_>>().as_slice() {
             [MAGIC, "1.1" | "1.2", "AES256"] => None,
             [MAGIC, "1.1" | "1.2", "AES256", id] => Some(id.to_string()),
@@ -51,7 +52,7 @@ impl Envelope {
         if keys.is_empty() {
             return Err(Error::NoPassword);
         }
-        let mut likely_first: Vec<&Key> = keys.iter().collect();
+        let mut likely_first: Vec<&Key> = keys.iter().flat_map(Key::spellings).collect();
         likely_first.sort_by_key(|key| key.id != self.id);
         for key in likely_first {
             let (mut cipher, mut mac) = derive(key.password(), &self.salt)?;

@@ -33,11 +33,23 @@ pub enum Prompt {
 pub struct Key {
     pub id: Option<String>,
     password: Vec<u8>,
+    /// The password with its file's byte-order mark. Ansible takes the mark as part of the password, so a vault that
+    /// it made with the same file opens only with this one.
+    with_mark: Option<Box<Key>>,
 }
 
 impl Key {
     pub fn new(id: Option<&str>, password: &[u8]) -> Self {
-        Self { id: id.filter(|id| !matches!(*id, "" | "default")).map(Into::into), password: password.into() }
+        Self {
+            id: id.filter(|id| !matches!(*id, "" | "default")).map(Into::into),
+            password: password.into(),
+            with_mark: None,
+        }
+    }
+
+    /// The keys to try on a vault.
+    pub fn spellings(&self) -> impl Iterator<Item = &Key> {
+        std::iter::once(self).chain(self.with_mark.as_deref())
     }
 
     pub fn name(&self) -> &str {
@@ -76,10 +88,27 @@ fn read_key(id: Option<&str>, source: &str, prompt: Prompt) -> Result<Key, Error
         "prompt" | "prompt_ask_vault_pass" => ask(id, prompt),
         _ => from_file(id, Path::new(&crate::template::expand_user(source))),
     };
-    match password.map_err(fail)? {
-        password if password.is_empty() => Err(fail("it is empty".into())),
-        password => Ok(Key::new(id, &password)),
+    let saved = password.map_err(fail)?;
+    let mut key = Key::new(id, &saved);
+    if let Some((encoding, _)) = encoding_rs::Encoding::for_bom(&saved)
+        && let (text, false) = encoding.decode_with_bom_removal(&saved)
+    {
+        key = Key::new(id, text.trim_ascii().as_bytes());
+        key.with_mark = Some(Box::new(Key::new(id, saved.trim_ascii())));
+        if prompt == Prompt::Twice {
+            let warning = format!(
+                "{source} begins with a byte-order mark, which Ansible takes as part of the password"
+            );
+            source::warn(
+                Diagnostic::new(warning)
+                    .help("save it as UTF-8 without one, to open this vault with Ansible"),
+            );
+        }
     }
+    if key.password.is_empty() {
+        return Err(fail("it is empty".into()));
+    }
+    Ok(key)
 }
 
 fn ask(id: Option<&str>, prompt: Prompt) -> Result<Vec<u8>, String> {
@@ -108,15 +137,9 @@ fn from_file(id: Option<&str>, path: &Path) -> Result<Vec<u8>, String> {
     let metadata = std::fs::metadata(path).map_err(|e| e.to_string())?;
     if !metadata.is_file() || metadata.permissions().mode() & 0o111 == 0 {
         let bytes = std::fs::read(path).map_err(|e| e.to_string())?;
-        // The mark is kept, as Ansible keeps it: a vault may have been made with it.
-        if matches!(bytes[..], [0xef, 0xbb, 0xbf, ..] | [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
-            let warning = format!(
-                "{} begins with a byte-order mark, which counts as part of the password",
-                path.display()
-            );
-            source::warn(Diagnostic::new(warning).help("save it as UTF-8 without one"));
-        }
-        return Ok(bytes.trim_ascii().into());
+        // Trimming the bytes of UTF-16 could cut a character in two.
+        let is_marked = encoding_rs::Encoding::for_bom(&bytes).is_some();
+        return Ok(if is_marked { bytes } else { bytes.trim_ascii().into() });
     }
     // A bare name must not be looked up on PATH.
     let mut script = Command::new(Path::new(".").join(path));

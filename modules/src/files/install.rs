@@ -57,16 +57,14 @@ pub(crate) fn local_content(look: &Look, path: &Path, decrypt: bool) -> Result<C
     if !metadata.is_file() {
         return Err(Error::failed(format!("{} is not a regular file", path.display())));
     }
-    let mut head = Vec::new();
-    let most = if metadata.len() <= IN_MEMORY { u64::MAX } else { 32 };
-    std::fs::File::open(path).and_then(|file| file.take(most).read_to_end(&mut head)).map_err(failed)?;
-    if decrypt
-        && head.starts_with(b"$ANSIBLE_VAULT")
-        && let Some(plain) = look.decrypted(path)?
-    {
+    if decrypt && let Some(plain) = look.decrypted(path)? {
         return Ok(plain.into());
     }
-    Ok(if metadata.len() <= IN_MEMORY { head.into() } else { path.to_owned().into() })
+    Ok(if metadata.len() <= IN_MEMORY {
+        std::fs::read(path).map_err(failed)?.into()
+    } else {
+        path.to_owned().into()
+    })
 }
 
 impl Payload {

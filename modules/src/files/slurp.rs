@@ -27,7 +27,12 @@ impl Module for Slurp {
     type Seen = File;
 
     async fn observe(&self, look: &Look) -> Result<File> {
-        File::read(look, &self.src).await
+        let file = File::read(look, &self.src).await?;
+        let is_private = file.entry.as_ref().is_some_and(|entry| entry.mode() & 0o004 == 0);
+        if let Some(content) = file.content.as_ref().filter(|_| is_private && look.check_mode()) {
+            look.secret(&STANDARD.encode(content));
+        }
+        Ok(file)
     }
 
     fn plan(&self, file: File) -> Result<Plan> {

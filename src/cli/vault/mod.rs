@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use super::{Exit, Failure};
 use crate::config::Settings;
 use crate::report;
+use crate::signals::Signals;
 use crate::vault::format::{Envelope, seal};
 use crate::vault::{Key, Passwords, Prompt, is_encrypted};
 
@@ -170,7 +171,14 @@ impl Files {
                 .and_then(|bytes| conversion(&bytes))
                 .map_err(|why| about(path)(why) + "; no file was changed")
         });
-        for (path, bytes) in self.paths.iter().zip(converted.collect::<Result<Vec<_>, _>>()?) {
+        let converted = converted.collect::<Result<Vec<_>, _>>()?;
+        if self.output.as_deref().or(self.paths.first().map(PathBuf::as_path)) != Some(Path::new("-")) {
+            // A signal must not leave a temporary file behind, so the few writes that remain go on through it.
+            super::block_on(async {
+                Signals::listen().map_err(|error| format!("cannot catch signals: {error}").into())
+            })?;
+        }
+        for (path, bytes) in self.paths.iter().zip(converted) {
             let target = self.output.as_ref().unwrap_or(path);
             if target == Path::new("-") {
                 report::out_verbatim(&bytes);

@@ -61,11 +61,11 @@ async fn ask(program: &Path, args: &[&str]) -> Result<Node, Diagnostic> {
     if !complaint.trim().is_empty() {
         source::warn(Diagnostic::new(format!("`{command}` said: {}", complaint.trim())));
     }
-    let json = if args.len() > 1 && output.stdout.trim_ascii().is_empty() {
+    let (text, ..) = encoding_rs::UTF_8.decode(&output.stdout);
+    let json = if args.len() > 1 && text.trim().is_empty() {
         Value::Null
     } else {
-        serde_json::from_slice(&output.stdout)
-            .map_err(|error| failed(format!("its output is not JSON: {error}")))?
+        serde_json::from_str(&text).map_err(|error| failed(format!("its output is not JSON: {error}")))?
     };
     Ok(node(&json, &Span::whole(&Source::new(program, command.as_str()))))
 }

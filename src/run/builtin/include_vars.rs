@@ -33,23 +33,23 @@ impl Call {
             raw.map(|(name, node)| (Node::string(name, node.span().clone()), node.clone())).collect()
         };
         if nodes(&vars).iter().any(|(_, node)| node.span().source().is_secret()) {
-            self.unit.no_log.set(true);
+            self.unit.secrets.no_log.set(true);
         }
         if let Some(name) = &args.name {
             let whole = Node::new(Kind::Map(yaml::Map::new(nodes(&vars))), self.task.span.clone());
             vars = Vars::from_iter([(name.as_str().into(), Var::Raw(whole))]);
         }
-        let eval = &turn.eval;
+        let (eval, secrets) = (&turn.eval, &self.unit.secrets);
         let mut facts = Map::new();
         for (name, mut var) in vars {
             let Var::Raw(node) = var.clone() else { continue };
             if args.hash_behaviour == Some(HashBehaviour::Merge)
                 && let Some(Json::Object(mut base)) =
-                    eval.lift(eval.view.given(&name))?.as_ref().map(template::to_json)
-                && let Json::Object(over) = template::to_json(&eval.value(&node)?)
+                    eval.lift(secrets.collect(|| eval.view.given(&name)))?.as_ref().map(template::to_json)
+                && let Json::Object(over) = template::to_json(&secrets.collect(|| eval.value(&node))?)
             {
                 super::merge(&mut base, over);
-                var = Var::Data(template::from_json(&base.into()));
+                var = self.kept(template::from_json(&base.into()));
             }
             let shown = template::literal(&node);
             if node.is_literal() {

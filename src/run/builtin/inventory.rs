@@ -7,19 +7,22 @@ use crate::playbook::Args;
 use crate::run::call::Call;
 use crate::run::evaluate::{Arguments, Eval, Stop, to_map};
 use crate::run::outcome::Outcome;
-use crate::template::Var;
 use crate::vars::hide_if_secret;
 
 impl Call {
     pub(super) fn add_host(&self, args: &Args, eval: &Eval) -> Result<Outcome, Stop> {
-        let (own, vars): (Arguments, Arguments) =
-            eval.arguments(args, &[])?.into_iter().partition(|(name, _)| ADD_HOST.param(name).is_some());
+        let (own, vars): (Arguments, Arguments) = self
+            .unit
+            .secrets
+            .collect(|| eval.arguments(args, &[]))?
+            .into_iter()
+            .partition(|(name, _)| ADD_HOST.param(name).is_some());
         let AddHost { name, groups } = ADD_HOST.parse(to_map(&own))?;
         let groups: Vec<String> =
             groups.iter().map(|group| group.trim().to_owned()).filter(|group| !group.is_empty()).collect();
         vars.iter().for_each(|(name, value)| hide_if_secret(name, value));
         let added = json!({"host_name": name, "groups": groups, "host_vars": to_map(&vars)});
-        let vars = vars.into_iter().map(|(name, value)| (name, Var::Data(value))).collect();
+        let vars = vars.into_iter().map(|(name, value)| (name, self.kept(value))).collect();
         let (_, changed) = self.engine().vars.inventory.borrow_mut().add_host(&name, &groups, vars)?;
         Ok(Outcome::of([("changed", changed.into()), ("add_host", added)]))
     }

@@ -54,7 +54,7 @@ impl Call {
             "include_vars" => self.include_vars(parse(spec, args, eval)?, turn),
             "add_host" => self.add_host(args, eval),
             "group_by" => self.group_by(parse(spec, args, eval)?),
-            "set_stats" => Ok(self.set_stats(parse(spec, args, eval)?)),
+            "set_stats" => Ok(self.set_stats(self.unit.secrets.collect(|| parse(spec, args, eval))?)),
             "validate_argument_spec" => validate::run(parse(spec, args, eval)?, eval),
             other => Err(Stop::failed(format!("`{other}` is not built into the engine"))),
         })
@@ -63,15 +63,15 @@ impl Call {
 
     /// A value that is undetermined leaves the task's other variables known.
     fn set_fact(&self, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
-        let eval = &turn.eval;
+        let (eval, secrets) = (&turn.eval, &self.unit.secrets);
         let mut facts = Arguments::with_capacity(args.named.len());
         for spread in &args.spread {
-            facts.extend(eval.entries(spread, "the arguments of `set_fact`")?);
+            facts.extend(secrets.collect(|| eval.entries(spread, "the arguments of `set_fact`"))?);
         }
         let mut unknown = Vec::new();
         for (name, key, node) in args.named.named() {
             let name = eval.name(name, key)?;
-            match eval.value(node) {
+            match secrets.collect(|| eval.value(node)) {
                 Ok(value) if template::is_omit(&value) => {}
                 Ok(value) => drop(facts.insert(name, value)),
                 Err(stop @ Stop::Undetermined(_)) => unknown.push((name, stop)),
@@ -93,9 +93,9 @@ impl Call {
         for (name, value) in facts {
             hide_if_secret(&name, &value);
             if cacheable {
-                self.write(turn, Level::Fact, name.clone(), Some(Var::Data(value.clone())));
+                self.write(turn, Level::Fact, name.clone(), Some(self.kept(value.clone())));
             }
-            self.write(turn, Level::Set, name, Some(Var::Data(value)));
+            self.write(turn, Level::Set, name, Some(self.kept(value)));
         }
         for (name, stop) in unknown {
             self.write(turn, Level::Set, name, None);
@@ -110,7 +110,8 @@ impl Call {
             serde_json::json!({"data": args.data, "per_host": args.per_host, "aggregate": aggregate});
         let mut all = self.engine().stats.borrow_mut();
         let stats = all.entry(args.per_host.then(|| self.unit.host.clone())).or_default();
-        for (name, value) in args.data.into_iter().filter(|_| !self.unit.no_log.get()) {
+        for (name, mut value) in args.data.into_iter().filter(|_| !self.unit.secrets.no_log.get()) {
+            self.unit.secrets.mask_json(&mut value);
             match stats.get_mut(&name).filter(|_| aggregate) {
                 Some(total) => add_to(total, value),
                 None => drop(stats.insert(name, value)),

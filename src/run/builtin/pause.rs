@@ -22,8 +22,8 @@ impl Call {
         };
         let mut answer = String::new();
         if let Some(seconds) = seconds.map(|seconds| seconds.max(1.0)) {
-            if let Some(prompt) = args.prompt.filter(|_| !self.unit.no_log.get()) {
-                engine.sink.emit(Event::Notice(prompt));
+            if let Some(prompt) = args.prompt.filter(|_| !self.unit.secrets.no_log.get()) {
+                engine.sink.emit(Event::Notice(self.unit.secrets.mask(&prompt)));
             }
             self.rest(seconds, &format!("a pause of {seconds} s")).await?;
         } else if engine.options.mode == Mode::Plan {

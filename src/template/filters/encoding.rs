@@ -90,6 +90,7 @@ pub const FILTERS: Table = &[
         let opened = vault::format::Envelope::parse(text).and_then(|envelope| envelope.open(&keys));
         let plain = String::from_utf8_lossy(&opened.or_else(|error| fail(error.to_string()))?.0).into_owned();
         crate::report::secrets::register(&plain);
+        crate::template::provenance::note(&plain);
         Ok(plain.into())
     }),
 ];

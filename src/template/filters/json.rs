@@ -31,7 +31,7 @@ pub const FILTERS: Table = &[
     ("from_json", |value, args| {
         let text = args.none().and(string(value))?;
         work::charge(text.len() / 4)?;
-        serde_json::from_str(text)
+        serde_json::from_str(text.trim_start_matches('\u{FEFF}'))
             .map(|json| convert::from_json(&json))
             .or_else(|error| fail(format!("it is not JSON: {error}")))
     }),

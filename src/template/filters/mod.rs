@@ -23,6 +23,7 @@ use minijinja::Value;
 use super::args::{Args, find_plugin};
 use super::error::{Fault, Res, defined};
 use super::{python, work};
+use crate::report::secrets;
 
 pub use hashing::{crypt, random_salt};
 pub use lists::{flatten, product, subelements, zip};
@@ -49,6 +50,22 @@ const TABLES: &[Table] = &[
     ip::FILTERS,
 ];
 
+/// The filters that write a text in another way.
+const ENCODINGS: &[&str] = &[
+    "b64decode",
+    "b64encode",
+    "checksum",
+    "e",
+    "escape",
+    "forceescape",
+    "hash",
+    "md5",
+    "password_hash",
+    "quote",
+    "regex_escape",
+    "sha1",
+];
+
 /// An input that must already be text.
 pub fn string(value: &Value) -> Res<&str> {
     let text = defined(value)?.as_str();
@@ -65,5 +82,12 @@ pub fn apply(name: &str, input: &Value, args: Args) -> Res {
         defined(input)?;
     }
     work::charge_bytes(input.as_bytes().map_or(0, <[u8]>::len))?;
-    filter(input, args).map_err(|fault| fault.context(format_args!("the filter `{name}`")))
+    let output = filter(input, args).map_err(|fault| fault.context(format_args!("the filter `{name}`")))?;
+    // A later task may come upon the encoded secret, as in a file that it reads.
+    if ENCODINGS.contains(&name.rsplit('.').next().unwrap_or(name))
+        && input.as_str().is_some_and(secrets::is_registered)
+    {
+        secrets::register(output.as_str().unwrap_or_default());
+    }
+    Ok(output)
 }

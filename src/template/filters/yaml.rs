@@ -4,6 +4,7 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::{Table, json};
+use crate::report::secrets;
 use crate::source::Source;
 use crate::template::args::Args;
 use crate::template::error::{Fault, Res, fail};
@@ -30,16 +31,18 @@ fn load(value: &Value, args: Args) -> Res<Option<Vec<Value>>> {
     let Some(text) = args.none().map(|()| value.as_str())? else { return Ok(None) };
     work::charge(50 + text.len())?;
     let hidden = evaluation::current()?.read_secret.get();
-    // The parser registers a secret source's values with the redactor.
-    let source = if hidden { Source::secret } else { Source::new };
-    let documents =
-        yaml::parse_all(&source("the input of from_yaml", text.replace("\r\n", "\n"))).map_err(|error| {
-            let line = error.span.as_ref().map_or(1, |span| span.line());
-            Fault::failed(format!(
-                "line {line} is not YAML{}",
-                if hidden { String::new() } else { format!(": {}", error.message) }
-            ))
-        })?;
+    // The parser registers a secret source's values for the whole run, which suits only a whole vault.
+    let source = if secrets::is_registered(text) { Source::secret } else { Source::new };
+    let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
+    let parse = || yaml::parse_all(&source("the input of from_yaml", text));
+    let documents = if hidden { crate::source::without_warnings(parse) } else { parse() };
+    let documents = documents.map_err(|error| {
+        let line = error.span.as_ref().map_or(1, |span| span.line());
+        Fault::failed(format!(
+            "line {line} is not YAML{}",
+            if hidden { String::new() } else { format!(": {}", error.message) }
+        ))
+    })?;
     // Aliases can make far more values than there is text; finishing charges for each.
     documents
         .iter()

@@ -1,7 +1,9 @@
 //! Lookups that read files on this machine.
 
 use std::io::Read;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::string::FromUtf8Error;
 
 use minijinja::Value;
 
@@ -11,15 +13,15 @@ use crate::template::error::{Fault, Res, fail};
 use crate::template::evaluation::{self, shown};
 use crate::template::filters::string;
 use crate::template::python::{self, regex};
-use crate::template::{FileOptions, Var, file, work};
-use crate::vault;
+use crate::template::{FileOptions, Var, file, provenance, work};
+use crate::{source, vault};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub const LOOKUPS: Table = &[
     ("file", |mut args| {
         let (left, right) = (switch(&args.take("lstrip"), false)?, switch(&args.take("rstrip"), true)?);
-        let read = |name: &Value| match String::from_utf8(read(name)?) {
+        let read = |name: &Value| match as_text(read(name)?) {
             Ok(text) => {
                 let text = if left { text.trim_start() } else { &text };
                 Ok(if right { text.trim_end() } else { text }.into())
@@ -71,19 +73,37 @@ fn locate(folder: &str, name: &Value) -> Res<PathBuf> {
 
 /// Decrypts the file if it is a vault.
 fn read(name: &Value) -> Res<Vec<u8>> {
-    let bytes = read_bytes(&locate("files", name)?)?;
+    let path = locate("files", name)?;
+    let bytes = read_bytes(&path)?;
     if !vault::is_encrypted(&bytes) {
+        let is_private = path.metadata().is_ok_and(|file| file.mode() & 0o044 == 0);
+        // A public key is for anyone to read, whatever its file's mode.
+        let is_public_key = path.extension().is_some_and(|extension| extension == "pub");
+        if is_private && !is_public_key && evaluation::current()?.forecasting {
+            provenance::note(&String::from_utf8_lossy(&bytes));
+        }
         return Ok(bytes);
     }
     let plain =
         vault::decrypt(&bytes).or_else(|error| fail(format!("cannot decrypt {}: {error}", shown(name))))?;
-    evaluation::current()?.read_secret.set(true);
-    crate::report::secrets::register(String::from_utf8_lossy(&plain).trim());
+    let text = as_lossy_text(plain.clone());
+    provenance::note(&text);
+    crate::report::secrets::register(&text);
     Ok(plain)
 }
 
+/// Text as a playbook is read, with no byte-order mark and with `\n` line ends. Binary data stays as it is.
+fn as_text(bytes: Vec<u8>) -> Result<String, FromUtf8Error> {
+    source::decode(Path::new(""), &bytes).or_else(|_| String::from_utf8(bytes))
+}
+
+/// As `as_text`, for what is text even if it is damaged.
+pub fn as_lossy_text(bytes: Vec<u8>) -> String {
+    as_text(bytes).unwrap_or_else(|damaged| String::from_utf8_lossy(damaged.as_bytes()).into_owned())
+}
+
 fn read_text(name: &Value) -> Res<String> {
-    String::from_utf8(read(name)?).or_else(|_| fail(format!("{} is not UTF-8 text", shown(name))))
+    as_text(read(name)?).or_else(|_| fail(format!("{} is not UTF-8 text", shown(name))))
 }
 
 /// In name order. As in Python, `*` passes over hidden files and `**` is no more than `*`.
@@ -111,10 +131,15 @@ fn template(mut args: Args) -> Res<Vec<Value>> {
     for (name, value) in std::mem::take(&mut args.named) {
         options.set(string(&name)?, &python::text(&value)?)?;
     }
-    args.rest()?
-        .iter()
-        .map(|name| Ok(file::render(&evaluation, &locate("templates", name)?, &options)?.into()))
-        .collect()
+    let mut texts = Vec::new();
+    for name in args.rest()? {
+        texts.push(file::render(&evaluation, &locate("templates", &name)?, &options)?.into());
+    }
+    if !options.vars.is_empty() {
+        // The file cannot tell which of these variables are secret.
+        provenance::distrust_last_output();
+    }
+    Ok(texts)
 }
 
 /// Names and lists of names. An undefined one is passed over, as `{{ ansible_distribution }}.yml` may be.
@@ -230,7 +255,6 @@ fn csv(term: &Value, shared: &Args) -> Res<Option<Value>> {
         match c {
             '"' if quoted && chars.next_if_eq(&'"').is_some() => cell.push(c),
             '"' if quoted || cell.is_empty() => quoted = !quoted,
-            '\r' if !quoted => {}
             _ if quoted || c != delimiter && c != '\n' => cell.push(c),
             _ => row.push(std::mem::take(&mut cell)),
         }

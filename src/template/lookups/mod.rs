@@ -11,10 +11,10 @@ use minijinja::Value;
 use super::args::{Arg, Args, find_plugin};
 use super::error::{Class, Fault, Res, fail};
 use super::filters::parse_bool;
-use super::{evaluation, python};
+use super::{evaluation, provenance, python};
 use crate::source;
 
-pub use files::{glob_files, read_bytes};
+pub use files::{as_lossy_text, glob_files, read_bytes};
 
 type Lookup = fn(Args) -> Res<Vec<Value>>;
 type Table = &'static [(&'static str, Lookup)];
@@ -29,7 +29,12 @@ pub fn find(name: &str) -> Res<Lookup> {
 
 pub fn run(name: &str, args: Args) -> Res<Vec<Value>> {
     evaluation::current()?.read_data.set(true);
-    find(name)?(args).map_err(|fault| fault.context(format_args!("the lookup `{name}`")))
+    let before = provenance::position();
+    let items = find(name)?(args).map_err(|fault| fault.context(format_args!("the lookup `{name}`")))?;
+    if provenance::position() > before {
+        items.iter().for_each(provenance::note_derived);
+    }
+    Ok(items)
 }
 
 /// `lookup()` and `query()`.

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 
 use minijinja::Value;
 
-use super::{Table, real_world};
+use super::{Table, as_lossy_text, real_world};
 use crate::template::args::Args;
 use crate::template::error::{Res, fail};
 use crate::template::evaluation::shown;
@@ -96,7 +96,7 @@ fn output_of(mut program: Command, command: &Value) -> Res<String> {
         _ if output.len() as u64 > MAX_OUTPUT_BYTES => {
             fail(format!("the output is over {} MiB", MAX_OUTPUT_BYTES >> 20))
         }
-        Ok(status) if status.success() => Ok(String::from_utf8_lossy(&output).into()),
+        Ok(status) if status.success() => Ok(as_lossy_text(output)),
         Ok(status) => fail(format!("{} ended with {status}", shown(command))),
         Err(error) => fail(format!("cannot run {}: {error}", shown(command))),
     }

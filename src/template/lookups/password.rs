@@ -6,12 +6,12 @@ use std::path::Path;
 
 use minijinja::Value;
 
-use super::{Table, inline_options, loops, number, read_bytes, real_world};
+use super::{Table, as_lossy_text, inline_options, loops, number, read_bytes, real_world};
 use crate::template::args::Args;
 use crate::template::error::{Res, fail};
 use crate::template::filters::{crypt, random_salt, string};
 use crate::template::python::random::Random;
-use crate::template::{evaluation, file};
+use crate::template::{evaluation, file, provenance};
 
 const LOWER: &str = "abcdefghijklmnopqrstuvwxyz";
 const UPPER: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
@@ -55,7 +55,7 @@ fn password(term: &Value, shared: &Args) -> Res {
     if stored.as_deref().is_some_and(crate::vault::is_encrypted) {
         return fail("the password file is a vault; read it with the `file` lookup");
     }
-    let stored = stored.map(|bytes| String::from_utf8_lossy(&bytes).trim_end().to_owned());
+    let stored = stored.map(|bytes| as_lossy_text(bytes).trim_end().to_owned());
     let line = match &stored {
         Some(line) => line.clone(),
         None => {
@@ -81,7 +81,9 @@ fn password(term: &Value, shared: &Args) -> Res {
         save(&path, &line, stored.is_some())
             .or_else(|error| fail(format!("cannot write {}: {error}", path.display())))?;
     }
-    Ok(result.into())
+    let result = Value::from(result);
+    provenance::note_if_named_secret("password", &result);
+    Ok(result)
 }
 
 /// A file that another run made meanwhile is never replaced.

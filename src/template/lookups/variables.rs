@@ -7,6 +7,7 @@ use crate::template::error::{Fault, Res, defined};
 use crate::template::evaluation::{self, shown};
 use crate::template::filters::string;
 use crate::template::lazy::ScopeVars;
+use crate::template::provenance;
 use crate::template::python::{self, regex};
 
 pub const LOOKUPS: Table = &[
@@ -34,7 +35,11 @@ pub const LOOKUPS: Table = &[
         let default = args.take("default").value.unwrap_or("".into());
         let read =
             |name: &Value| match std::env::var(string(name)?.split_whitespace().next().unwrap_or_default()) {
-                Ok(value) => Ok(value.into()),
+                Ok(value) => {
+                    let value = Value::from(value);
+                    provenance::note_if_named_secret(string(name)?, &value);
+                    Ok(value)
+                }
                 Err(_) => defined(&default).cloned().map_err(|_| {
                     Fault::undefined(format!("the environment variable {} is not set", shown(name)))
                 }),

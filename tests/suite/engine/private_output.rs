@@ -59,3 +59,154 @@ fn a_file_that_is_or_becomes_private_shows_only_how_many_lines_change() {
         check(&all_output(&project, command), &shown, &["canary"]);
     }
 }
+
+#[test]
+fn passwords_and_keys_in_a_public_file_are_masked_and_the_rest_of_its_diff_is_shown() {
+    let project = project(&[
+        "template: {src: app.j2, dest: app.conf}",
+        "{lineinfile: {path: other.conf, line: 'user {{ item.name }}'}, loop: [{name: ann, password: canary-item}]}",
+        "{name: 'call with {{ db_password }}', command: 'backup --token canary-command'}",
+        "{slurp: {src: private}, register: read}",
+        "copy: {dest: copied, content: '{{ read.content | b64decode }}'}",
+        "copy: {dest: looked-up, content: \"{{ lookup('file', 'private') }}\"}",
+    ])
+    .with(
+        "app.j2",
+        "port=81\npassword=canary-new\n<login>{{ db_password }}</login>\nsmtp {{ lookup('env', 'SMTP_TOKEN') }}\n",
+    )
+    .with("app.conf", "port=80\npassword=canary-old\n")
+    .with("other.conf", "-----BEGIN PRIVATE KEY-----\ncanary-key\n-----END PRIVATE KEY-----\n")
+    .with_env("SMTP_TOKEN", "canary-environment");
+    write_with_mode(&project, "private", "canary-private", 0o600);
+    let shown = ["-port=80", "+port=81", "+password=********", "+<login>********</login>", "+user ann"];
+    check(&all_output(&project, "plan -e db_password=canary-extra"), &shown, &["canary", "Y2FuYXJ5"]);
+}
+
+#[test]
+fn a_changed_password_shows_as_a_changed_line() {
+    let project = project(&["copy: {dest: app.conf, content: \"a=2\\npassword=canary-new\\n\"}"])
+        .with("app.conf", "a=1\npassword=canary-old\n");
+    check(
+        &all_output(&project, "plan"),
+        &["-password=********", "+password=******** (new value)"],
+        &["canary"],
+    );
+}
+
+const VAULT: &str = r#"
+    word: canary&word
+    short: cnr
+    pin: 01234567
+    codes: "canaryA\ncanaryB\n"
+    dsn: "host={{ inventory_hostname }} canary-dsn"
+    users: [{name: canary-user}]
+"#;
+/// What the filters below make of the values in `VAULT`.
+const DERIVED: [&str; 8] = ["canary", "CANARY", "yranac", "Y2FuYXJ5", "cnr", "CNR", "342391", "nary&"];
+const UNLOCKED: &str = "-e @vault.yml --vault-id key";
+
+fn with_vault(project: Project) -> Project {
+    let project = project.with("vault.yml", VAULT).with("key", "sesame");
+    project.run("vault encrypt vault.yml --vault-id key").success();
+    project
+}
+
+#[test]
+fn what_a_template_makes_of_a_vault_value_is_hidden_and_its_other_lines_are_shown() {
+    let template = r#"
+        port={{ 80 + 1 }}
+        a=<{{ word | e }}> {{ word | upper }} {{ word[2:] }}
+        b={{ codes | indent(2) }}
+        c=x{{ short | upper }}x {{ pin }} {{ dsn | reverse }}
+        workers={{ 2 * 2 }}
+        {{ {'d': word | upper} | to_nice_yaml }}
+        {% set own = word | reverse %}e={{ word }} {{ own }}
+        {% for user in users %}f={{ user.name }} {{ user.name | upper }}{% endfor %}
+        {% macro loud(text) %}{{ text | upper }}{% endmacro %}g={{ loud(codes) | reverse }}
+        {% filter b64encode %}{{ dsn[15:] }}{% endfilter %}
+        {% include 'part.j2' %}
+    "#;
+    let project = with_vault(project(&[
+        "template: {src: app.j2, dest: app.conf}",
+        "copy: {dest: nested.conf, content: \"{{ lookup('template', 'nested.j2') }}\"}",
+        "template: {src: sealed.j2, dest: sealed.conf}",
+        "replace: {path: app.conf, regexp: '(port)=80', replace: '\\1 {{ word | upper }}'}",
+    ]))
+    .with("app.j2", template)
+    .with("part.j2", "h={{ word | reverse }}\n")
+    .with("nested.j2", "size=5\ni={{ word | upper }}\n")
+    .with("sealed.j2", "canary {{ 1 + 1 }}\n")
+    .with("app.conf", "port=80\na=<canary-former>\n");
+    project.run("vault encrypt sealed.j2 --vault-id key").success();
+    let shown = ["-port=80", "+port=81", "+a=<********>", "+workers=4", "+size=5"];
+    check(&all_output(&project, &format!("plan {UNLOCKED}")), &shown, &DERIVED);
+    project.run(&format!("run site.yml --diff {UNLOCKED}")).success().never_says("CANARY");
+    assert!(project.read("app.conf").contains("CANARY&WORD"));
+}
+
+#[test]
+fn a_vault_value_stays_hidden_through_facts_loops_results_names_and_errors() {
+    let project = with_vault(project(&[
+        "set_fact: {both: {open: public-part, closed: '{{ word | upper }}'}}",
+        "debug: {msg: '{{ both.open }} {{ both.closed | reverse | lower }}'}",
+        "debug: {var: hostvars.localhost.both}",
+        "{name: 'as {{ word | reverse }}', debug: {msg: '{{ item.name | upper }}'}, loop: '{{ users }}'}",
+        "{debug: , loop: ['{{ word | upper }}', plain-item], loop_control: {label: '{{ item | reverse }}'}}",
+        "{include_tasks: more.yml, loop: ['{{ short | upper }}']}",
+        "{shell: 'echo {{ word | quote }} | tr a-z A-Z', register: said}",
+        "debug: {msg: '{{ said.stdout | reverse | lower }} ended with {{ said.rc }}'}",
+        "{shell: 'echo $X', environment: {X: '{{ word | upper }}'}}",
+        "{command: 'ls {{ dsn | upper }}', ignore_errors: true}",
+        "{file: {path: '{{ word | upper }}', state: touch}}",
+        "{debug: {msg: '{{ both.closed | lower | reverse | human_to_bytes }}'}, ignore_errors: true}",
+        "{block: [{fail: {msg: '{{ word | upper }}'}}], rescue: [{debug: {var: ansible_failed_result}}]}",
+        "add_host: {name: other, note: '{{ word | upper }}'}",
+        "debug: {var: hostvars.other.note}",
+        "set_stats: {data: {kept: '{{ word | upper }}'}}",
+    ]))
+    .with("more.yml", "- {name: 'with {{ item }}', debug: {msg: '{{ item }}'}}\n");
+    let shown = ["public-part ********", "meti-nialp", "******** ended with 0"];
+    check(&all_output(&project, &format!("run --diff {UNLOCKED}")), &shown, &DERIVED);
+    check(&all_output(&project, &format!("plan {UNLOCKED}")), &[], &DERIVED);
+}
+
+#[test]
+fn what_is_hidden_in_one_task_does_not_garble_another() {
+    let project = with_vault(project(&[
+        "debug: {msg: \"{{ 'enabled' if word else 'disabled' }} {{ word | length }}\"}",
+        "{user: {name: nobody, password: '*'}, check_mode: true, ignore_errors: true}",
+        "debug: {msg: 'enabled at */11 * * * *'}",
+    ]));
+    project.run(&format!("run site.yml {UNLOCKED}")).success().says("enabled at */11 * * * *");
+}
+
+#[test]
+fn no_log_keeps_a_task_out_of_the_log_and_the_warnings() {
+    let project = project(&[
+        "{copy: {dest: canary-file, content: text}, no_log: true}",
+        "{wait_for: {path: site.yml, search_regex: 'canary{9}', timeout: 1}, no_log: true, ignore_errors: true}",
+        "{debug: {msg: \"{{ lookup('file', 'canary-missing', errors='warn') }}\"}, no_log: true}",
+        "copy: {dest: open-file, content: text}",
+    ]);
+    project.run("run site.yml -vvv").success().says("write open-file").never_says("canary");
+}
+
+#[test]
+fn a_snippet_shows_its_settings_but_not_its_passwords() {
+    let project = project(&["snippet_upload: {storage: local, node: pve1, filename: v.yml, src: v.yml}"])
+        .with(
+            "v.yml",
+            "#cloud-config\ntimezone: UTC\npassword: canary-1\nchpasswd:\n  list: |\n    root:canary-2\n",
+        );
+    check(&all_output(&project, "plan --sim"), &["+timezone: UTC", "+password: ********"], &["canary"]);
+}
+
+#[test]
+fn show_private_shows_all_but_no_log_and_the_vault_values_themselves() {
+    let project = with_vault(project(&[
+        "copy: {dest: a, content: \"password=plain-one\\n{{ word | upper }} {{ word }}\", mode: '0600'}",
+        "{copy: {dest: b, content: canary-no-log}, no_log: true}",
+    ]));
+    let output = all_output(&project, &format!("plan --show-private {UNLOCKED}"));
+    check(&output, &["+password=plain-one", "+CANARY&WORD ********"], &["canary"]);
+}

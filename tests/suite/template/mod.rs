@@ -3,6 +3,7 @@
 mod behaviour;
 mod cases;
 mod fuzz;
+mod saved_files;
 mod vault;
 
 use serde_json::Value;

@@ -1,5 +1,7 @@
 //! `pvbook vault`, and vaults in a run.
 
+use rustix::process::Signal;
+
 use crate::support::Project;
 
 const PLAIN: &str = "from_file: tulip-4711\n";
@@ -40,13 +42,48 @@ fn a_file_survives_the_round_trip() {
 }
 
 #[test]
-fn a_byte_order_mark_is_named_as_the_reason_that_a_password_does_not_fit() {
+fn a_password_file_fits_with_a_byte_order_mark_and_any_line_end() {
     let project = sealed().with("marked", "\u{feff}sesame\r\n");
-    for command in ["vault view secrets.yml", "run site.yml"] {
-        project
-            .run(&format!("{command} --vault-id marked"))
-            .exits(1)
-            .says("marked begins with a byte-order mark");
+    let wide: Vec<u8> = "\u{feff}sesame\r\n".encode_utf16().flat_map(u16::to_be_bytes).collect();
+    project.write_bytes("wide", &wide);
+    for file in ["marked", "wide"] {
+        assert_eq!(project.run(&format!("vault view secrets.yml --vault-id {file}")).success().stdout, PLAIN);
+        project.run(&format!("run site.yml --vault-id {file} --vault-id other")).success();
+    }
+    project.write("new.yml", PLAIN);
+    project
+        .run("vault encrypt new.yml --vault-id marked")
+        .success()
+        .says("marked begins with a byte-order mark");
+    project.run("vault view new.yml --vault-id key").success();
+}
+
+#[test]
+fn a_vault_that_was_made_with_the_mark_in_its_password_still_opens() {
+    let project = project().with("marked", "\u{feff}sesame\r\n");
+    let line = "exec copy \"dest=old.yml content={{ 'old text' | vault('\u{feff}sesame') }}\"";
+    project.run(line).success();
+    project.run("vault view old.yml --vault-id key").exits(1);
+    assert_eq!(project.run("vault view old.yml --vault-id marked").success().stdout, "old text");
+}
+
+#[test]
+fn a_signal_during_an_edit_leaves_no_plain_text_and_keeps_what_was_saved() {
+    let editor = "#!/bin/sh\necho 'more: 1' >>\"$1\"\necho editing\nexec sleep 60\n";
+    for signal in [Signal::TERM, Signal::USR1, Signal::ALARM] {
+        let project = sealed().with_script("editor", editor).with("tmp/other", "");
+        let before = project.read("secrets.yml");
+        let edit = project.pvbook("vault edit secrets.yml --vault-id key").env("EDITOR", "./editor");
+        let mut edit = edit.env("TMPDIR", project.path("tmp")).spawn();
+        edit.wait_for("editing");
+        edit.signal(signal);
+        edit.wait().exits(1).says("the file is unchanged");
+        assert_eq!(project.read("secrets.yml"), before);
+        let entries = std::fs::read_dir(project.path("tmp")).unwrap().map(|entry| entry.unwrap().path());
+        let left: Vec<_> = entries.filter(|path| !path.ends_with("other")).collect();
+        assert_eq!(left.len(), 1, "{left:?}");
+        let kept = project.pvbook("vault view --vault-id key").arg(&left[0]).run().success();
+        assert_eq!(kept.stdout, format!("{PLAIN}more: 1\n"));
     }
 }
 

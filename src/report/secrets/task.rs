@@ -1,0 +1,151 @@
+//! What one task on one host must not show.
+//!
+//! The templar says which texts it made from a secret. They are masked in this task's output alone, so that a short
+//! or common one, such as a Vault value's length, garbles nothing else.
+
+use std::borrow::Cow;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::matcher::Secrets;
+use super::{MASK, appearance, shows_private};
+use crate::template;
+
+/// A shorter part of a secret, such as `tcp`, says nothing of it.
+const SHORTEST_PART: usize = 4;
+
+tokio::task_local! {
+    static RUNNING: Rc<TaskSecrets>;
+}
+
+#[derive(Default)]
+pub struct TaskSecrets {
+    pub no_log: Cell<bool>,
+    /// The module's arguments or files came from a secret, and not only a condition or the connection.
+    pub(super) given_to_module: Cell<bool>,
+    /// Results and names are also searched for what looks like a secret, as diffs always are.
+    by_appearance: bool,
+    matcher: RefCell<Secrets>,
+    /// All the secrets, each followed by a NUL.
+    texts: RefCell<String>,
+}
+
+impl TaskSecrets {
+    /// `forecasting` is true in a plan and in check mode.
+    pub fn new(forecasting: bool) -> Self {
+        Self { by_appearance: forecasting && !shows_private(), ..Self::default() }
+    }
+
+    /// Runs `render`, and takes in the texts that it makes from a secret.
+    pub fn collect<T>(&self, render: impl FnOnce() -> T) -> T {
+        let (rendered, texts) = template::watch(render);
+        self.add(texts);
+        rendered
+    }
+
+    /// As `collect`, for what the module is given.
+    pub fn collect_for_module<T>(&self, render: impl FnOnce() -> T) -> T {
+        let (rendered, texts) = template::watch(render);
+        self.add_for_module(texts);
+        rendered
+    }
+
+    fn add(&self, texts: impl IntoIterator<Item = Arc<str>>) {
+        for text in texts {
+            if !shows_private() && self.matcher.borrow_mut().add(&text, 1) {
+                self.texts.borrow_mut().extend([&*text, "\0"]);
+            }
+        }
+    }
+
+    /// Takes in secret texts that the module is given.
+    pub fn add_for_module(&self, texts: Vec<Arc<str>>) {
+        if !texts.is_empty() && !shows_private() {
+            self.given_to_module.set(true);
+        }
+        self.add(texts);
+    }
+
+    /// Makes the log and the warnings of `work` keep this task's secrets.
+    pub fn guard<T>(self: Rc<Self>, work: impl Future<Output = T>) -> impl Future<Output = T> {
+        RUNNING.scope(self, work)
+    }
+
+    pub fn running_has_no_log() -> bool {
+        RUNNING.try_with(|task| task.no_log.get()).unwrap_or(false)
+    }
+
+    /// Masks the secrets of the running task, if there is one.
+    pub fn mask_for_running(text: &str) -> String {
+        RUNNING.try_with(|task| task.mask(text)).unwrap_or_else(|_| text.to_owned())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.texts.borrow().is_empty()
+    }
+
+    pub(super) fn mask_own<'a>(&self, text: &'a str) -> Cow<'a, str> {
+        self.matcher.borrow().redact(text)
+    }
+
+    /// Whether a module could have cut `text` out of a secret, as it splits a command into words.
+    pub(super) fn is_part(&self, text: &str) -> bool {
+        text.len() >= SHORTEST_PART && self.texts.borrow().contains(text)
+    }
+
+    /// Whether `text` holds one of these secrets, or is a part of one.
+    pub fn shows_in(&self, text: &str) -> bool {
+        matches!(self.mask_own(text), Cow::Owned(_)) || self.is_part(text)
+    }
+
+    pub fn mask(&self, text: &str) -> String {
+        // The registered secrets go first, as one that has lost a part to another mask could not be recognised.
+        let text = super::redact(text);
+        let text = self.mask_own(&text);
+        if self.by_appearance { appearance::mask_lines(&text).join("\n") } else { text.into_owned() }
+    }
+
+    /// Counts a program's output as secret if the program was given one: it can print that in any form.
+    pub fn add_output(&self, result: &serde_json::Map<String, Value>) {
+        let Some(stdout) = result.get("stdout").and_then(Value::as_str) else { return };
+        if self.given_to_module.get() {
+            // Its complaints quote single arguments, into which a secret may have been split.
+            let texts = self.texts.borrow().clone();
+            let words = texts.split(|c: char| c.is_whitespace() || c == '\0');
+            self.add(words.filter(|word| word.len() >= SHORTEST_PART).chain([stdout]).map(Arc::from));
+        }
+    }
+
+    pub fn mask_json(&self, value: &mut Value) {
+        if self.by_appearance || !self.is_empty() {
+            self.mask_field("", value);
+        }
+    }
+
+    fn mask_field(&self, name: &str, value: &mut Value) {
+        let is_named = |text: &str| self.by_appearance && appearance::is_named_secret(name, text);
+        match value {
+            Value::String(text) if is_named(text) => *text = MASK.into(),
+            Value::String(text) => {
+                let masked = self.mask(text);
+                *text = if masked == *text && self.is_part(text) { MASK.into() } else { masked };
+            }
+            // Scripts depend on `rc`, which a secret can equal only by chance.
+            Value::Number(number) if name != "rc" => {
+                let digits = number.to_string();
+                if self.matcher.borrow().contains(&digits) || is_named(&digits) {
+                    *value = MASK.into();
+                }
+            }
+            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_field(name, item)),
+            Value::Object(map) => {
+                map.iter_mut().for_each(|(name, item)| self.mask_field(name, item));
+                self.matcher.borrow().redact_keys(map);
+            }
+            Value::Number(_) | Value::Null | Value::Bool(_) => {}
+        }
+    }
+}
