@@ -20,6 +20,7 @@ fn a_host_path_can_be_exchanged_for_another_but_a_volume_cannot() {
 fn what_pve_would_not_store_is_refused() {
     let lab = with_box("", "");
     lab.refuses("- ct_config: {cpuunits: 20000}").says("lower `cpuunits`");
+    lab.refuses("- ct_config: {delete: arch}").says("cannot be without `arch`");
     lab.refuses("- ct_config: {delete: net0.type}").says("cannot be deleted");
     lab.refuses("- ct_config: {mp0: 'ceph:vm-201-disk-9,mp=/data'}").says("must exist");
 }

@@ -32,6 +32,16 @@ fn a_limit_in_bytes_reaches_the_disk() {
 }
 
 #[test]
+fn proxmox_kvm_keeps_a_limit_in_bytes() {
+    let lab = Lab::new(&with_web1("", ""));
+    converges(
+        &lab,
+        "- proxmox_kvm: {node: pve1, name: web1, update: true, update_unsafe: true, scsi: {scsi0: 'ceph:32,bps=2097152'}}",
+    );
+    assert!(lab.value(101, "scsi0").contains(",mbps=2,"));
+}
+
+#[test]
 fn what_pve_would_store_as_something_else_is_refused() {
     let lab = Lab::new(&with_web1("", ""));
     as_root(&lab);
@@ -45,6 +55,9 @@ fn what_pve_would_store_as_something_else_is_refused() {
         ("scsi1: 'ceph:0,import-from=ceph:vm-101-disk-0,size=40G'", "size of what it imports"),
         ("boot: 'cdn,order=scsi0'", "dropped by PVE"),
         ("cores: 2, boot: {order: [scsi7]}", "does not have"),
+        ("delete: ide2.media", "cannot be deleted by itself"),
+        ("cores: 2, scsi0: {format: qcow2}", "is raw, not qcow2"),
+        ("scsi0: {bps: 1, mbps: 1}", "given twice"),
         ("delete: unused0", "destroys its volume"),
         ("delete: vmstate", "destroys its volume"),
     ] {

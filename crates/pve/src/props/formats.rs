@@ -44,10 +44,18 @@ impl Format {
         self.default_key == Some("model") && NIC_MODELS.contains(&name)
     }
 
+    /// Whether the sub-key is a drive's limit in bytes a second, which PVE stores in MiB a second.
+    pub fn is_limit_in_bytes(self, name: &str) -> bool {
+        self.default_key == Some("file") && matches!(name, "bps" | "bps_rd" | "bps_wr")
+    }
+
     pub fn canonical_name(self, name: &str) -> &str {
         match (self.default_key, name) {
             // A VM's drive has a `file` and a container's mount a `volume`; either word means both.
             (Some(own @ ("file" | "volume")), "file" | "volume") => own,
+            (Some("file"), "bps") => "mbps",
+            (Some("file"), "bps_rd") => "mbps_rd",
+            (Some("file"), "bps_wr") => "mbps_wr",
             // PVE stores these four under their longer names (qemu-server, `Drive.pm`).
             (Some("file"), "bps_rd_length") => "bps_rd_max_length",
             (Some("file"), "bps_wr_length") => "bps_wr_max_length",

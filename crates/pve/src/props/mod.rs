@@ -91,6 +91,12 @@ impl Props {
         }
         if value.is_empty() {
             self.remove(name);
+        } else if self.format.is_limit_in_bytes(name) {
+            // PVE's own conversion always gives 0, which is no limit (qemu-server, `parse_drive`).
+            let wrong =
+                |_| self.invalid(&format!("{name} takes a whole number of bytes a second, not {value}"));
+            let mebibytes = value.parse::<u64>().map_err(wrong)? as f64 / (1024.0 * 1024.0);
+            self.parts.insert(self.stored_name(name).to_owned(), mebibytes.to_string());
         } else {
             self.parts.insert(self.stored_name(name).to_owned(), value.to_owned());
         }

@@ -89,6 +89,11 @@ impl Drive {
         self.volume().rsplit_once('.').map(|(_, end)| end).filter(|end| matches!(*end, "qcow2" | "vmdk"))
     }
 
+    /// The format of a storage's volume, which PVE tells by its name.
+    pub fn format(&self) -> &str {
+        self.image_format().unwrap_or("raw")
+    }
+
     pub fn size(&self) -> Option<DiskSize> {
         DiskSize::from_pve(self.props.get("size")?).ok()
     }

@@ -66,36 +66,9 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     {
         props.set("media", "cdrom")?;
     }
-    convert_byte_limits(slot, &mut props)?;
     let drive = Drive { slot: slot.to_owned(), props };
     refuse_rewritten(&drive)?;
     Ok(drive.props)
-}
-
-const BYTE_LIMITS: [&str; 3] = ["bps", "bps_rd", "bps_wr"];
-
-/// The name under which PVE keeps a drive's option.
-pub(super) fn stored_name(option: &str) -> String {
-    if BYTE_LIMITS.contains(&option) { format!("m{option}") } else { option.to_owned() }
-}
-
-/// PVE turns a limit in bytes a second into one in MiB a second, but always into 0, which is no limit (qemu-server,
-/// `parse_drive`). So the limit is sent in MiB.
-fn convert_byte_limits(slot: &str, props: &mut Props) -> Result<()> {
-    for option in BYTE_LIMITS {
-        let Some(given) = props.remove(option) else { continue };
-        let in_mebibytes = stored_name(option);
-        if props.get(&in_mebibytes).is_some() {
-            return Err(Error::invalid(format!("`{slot}` takes `{option}` or `{in_mebibytes}`, not both")));
-        }
-        let bytes: u64 = given.parse().map_err(|_| {
-            Error::invalid(format!(
-                "`{slot}`: `{option}` takes a whole number of bytes a second, not {given}"
-            ))
-        })?;
-        props.set(&in_mebibytes, &(bytes as f64 / (1024.0 * 1024.0)).to_string())?;
-    }
-    Ok(())
 }
 
 /// Refuses what PVE would accept and then store as something else (qemu-server, `create_disks` and

@@ -20,15 +20,17 @@ pub(super) fn add(settings: &mut Settings, name: &str, value: &Json) -> Result<(
                 && (key.name, part) != ("net", Some("type"))
                 && !matches!(
                     part,
-                    Some("macaddr" | "file" | "hwaddr" | "name" | "mp" | "volume" | "model" | "size")
+                    Some(
+                        "macaddr" | "file" | "hwaddr" | "name" | "mp" | "volume" | "model" | "size" | "media"
+                    )
                 );
             if part.is_some() && !removable {
                 return Err(Error::invalid(format!("`{entry}` cannot be deleted by itself")));
             }
-            if kind == GuestKind::Container && matches!(entry, "memory" | "rootfs" | "ostype") {
+            if kind == GuestKind::Container && matches!(entry, "memory" | "rootfs" | "ostype" | "arch") {
                 return Err(Error::invalid(format!("a container cannot be without `{entry}`")));
             }
-            settings.removals.push((name.to_owned(), part.map(drives::stored_name)));
+            settings.removals.push((name.to_owned(), part.map(str::to_owned)));
         }
         return Ok(());
     }

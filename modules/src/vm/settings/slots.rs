@@ -7,7 +7,7 @@ use pvbook_converge::{Error, Guest, GuestKind, Result};
 use pvbook_pve::DiskSize;
 use pvbook_pve::props::Props;
 
-use super::drives::{GIB, allocation, has_fixed_size};
+use super::drives::{GIB, allocates, allocation, has_fixed_size};
 use super::{in_effect, origin};
 use crate::vm::disk_resize::ROUNDING;
 use crate::vm::drive::{Drive, is_mount};
@@ -41,18 +41,21 @@ pub(super) fn resolve(
         return check_new(guest, &wanted).map(|()| Some(wanted.props));
     };
     let present = Drive { slot: slot.to_owned(), props: Props::parse(slot, present)? };
-    let allocates = allocation(&wanted).is_some() && !present.is_cdrom();
-    if allocates || (wanted.is_cloud_init() && present.is_cloud_init()) {
+    let asks_for_a_disk = allocation(&wanted).is_some() && !present.is_cdrom();
+    if asks_for_a_disk || (wanted.is_cloud_init() && present.is_cloud_init()) {
         warnings.extend(creation_differences(guest, &wanted, &present)?);
         for creation_only in ["file", "import-from", "format"] {
             wanted.props.remove(creation_only);
         }
     } else if !wanted.volume().is_empty() && wanted.volume() != present.volume() {
         check_replacement(guest, &wanted, &present)?;
-    } else if wanted.size().is_some_and(|asked| Some(asked) != present.size()) && !present.is_cdrom() {
+    } else if wanted.size().is_some_and(|asked| !has_size(&present, asked)) && !present.is_cdrom() {
         return Err(no_resizing(guest, slot, "has another size"));
     }
     wanted.props.remove("size");
+    if wanted.props.holds("format", present.format()) {
+        wanted.props.remove("format");
+    }
     // PVE enrols all the certificates that it has, and notes the latest. Their names sort by age.
     if let (Some(asked), Some(enrolled)) = (wanted.props.get("ms-cert"), present.props.get("ms-cert"))
         && asked.starts_with("2023")
@@ -66,6 +69,14 @@ pub(super) fn resolve(
         }
     }
     Ok(Some(wanted.props))
+}
+
+/// Whether the volume has the size that was `asked` for, or what a storage makes of that.
+fn has_size(drive: &Drive, asked: DiskSize) -> bool {
+    drive
+        .size()
+        .and_then(|size| size.bytes().checked_sub(asked.bytes()))
+        .is_some_and(|excess| excess < ROUNDING)
 }
 
 fn check_new(guest: &Guest, wanted: &Drive) -> Result<()> {
@@ -136,7 +147,7 @@ fn creation_differences(guest: &Guest, wanted: &Drive, present: &Drive) -> Resul
             ));
         }
     }
-    let format = present.image_format().unwrap_or("raw");
+    let format = present.format();
     if let Some(asked) = wanted.props.get("format")
         && asked != format
         && !present.may_have_any_format()
@@ -164,6 +175,18 @@ pub(super) fn check_merged(guest: &Guest, slot: &str, before: &Props, after: &Pr
             return Err(Error::failed(format!("{slot} of {guest} was made with {option}={made_with}, and `{option}` cannot change in an existing volume"))
                 .help(format!("to start afresh, without the keys that it holds, detach it with `delete: {slot}` and then give its `storage` again")));
         }
+    }
+    let drive = Drive { slot: slot.to_owned(), props: after.clone() };
+    let is_known = drive.storage().is_some() && !allocates(&drive) && !drive.may_have_any_format();
+    if let Some(asked) = after
+        .get("format")
+        .filter(|asked| is_known && *asked != drive.format() && !before.holds("format", asked))
+    {
+        return Err(Error::failed(format!(
+            "{slot} of {guest} is {}, not {asked}, and a setting converts nothing",
+            drive.format()
+        ))
+        .help("`vm_disk` converts a disk to another `format`"));
     }
     // PVE drops the note if it has enrolled nothing (qemu-server, `drive_change`).
     let enrols =

@@ -131,7 +131,12 @@ async fn update(call: Call) -> Outcome {
     if !errors.is_empty() {
         return Err(Failure::parameters(errors));
     }
+    // `update_lxc_config` needs the key, and runs once the file is written.
+    let lost_arch = named("arch") && !container.config.has("arch");
     world.insert_guest(container);
+    if lost_arch {
+        return die("missing 'arch' - internal error");
+    }
     Ok(())
 }
 
