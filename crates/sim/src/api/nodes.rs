@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 use super::call::{Call, Context};
 use super::route::{Data, Table};
 use crate::error::Outcome;
-use crate::schema::{boolean, one_of};
+use crate::schema::{boolean, one_of, text};
 use crate::world::World;
-use crate::world::cloudinit::NODE_DNS;
+use crate::world::cloudinit::DNS_FILE;
 use crate::{Guest, GuestKind, NodeSpec, Version};
 
 const ROOT_DISK: u64 = 100 << 30;
@@ -19,6 +19,10 @@ pub(super) fn routes(table: &mut Table) {
     table.add("GET /nodes", list);
     table.add("GET /nodes/{node}/status", status).needs("/nodes/{node}", &["Sys.Audit"]);
     table.add("GET /nodes/{node}/dns", dns).needs("/nodes/{node}", &["Sys.Audit"]);
+    table
+        .add("PUT /nodes/{node}/dns", set_dns)
+        .needs("/nodes/{node}", &["Sys.Modify"])
+        .params(&[text("search").required(), text("dns1|dns2|dns3")]);
     table
         .add("GET /nodes/{node}/network", network)
         .params(&[one_of("type", types).before(9, 0), one_of("type", newer).since(9, 0)]);
@@ -90,8 +94,14 @@ async fn status(call: Call) -> Outcome<Value> {
     }))
 }
 
-async fn dns(_: Call) -> Outcome<Value> {
-    Ok(json!({ "dns1": NODE_DNS.0, "search": NODE_DNS.1 }))
+async fn dns(call: Call) -> Outcome<Value> {
+    Ok(json!(call.sim.world().node_dns(&call.node)))
+}
+
+async fn set_dns(call: Call) -> Outcome {
+    let given = ["search", "dns1", "dns2", "dns3"].into_iter().filter_map(|key| Some((key, call.get(key)?)));
+    call.sim.world_mut().objects.file(DNS_FILE).insert(call.node.clone(), given.collect());
+    Ok(())
 }
 
 async fn network(call: Call) -> Outcome<Data> {
@@ -128,6 +138,12 @@ async fn network(call: Call) -> Outcome<Data> {
     Ok(if changes.is_empty() { all.into() } else { Data::Staged(all, changes) })
 }
 
+/// A guest has another process after each boot, and on each node that it migrates to.
+fn pid(guest: &Guest) -> u32 {
+    let on_node: u32 = guest.node.bytes().map(u32::from).sum();
+    on_node * 1000 + guest.vmid % 1_000_000 + guest.boots.len() as u32
+}
+
 /// What a node's guest list and `status/current` have in common.
 pub(super) fn live_row(guest: &Guest, version: Version) -> Value {
     let memory = guest.memory_bytes();
@@ -140,7 +156,7 @@ pub(super) fn live_row(guest: &Guest, version: Version) -> Value {
         ("lock", guest.lock().map(Value::from)),
         ("tags", guest.config.get("tags").map(Value::from)),
         ("template", guest.is_template().then(|| json!(1))),
-        ("pid", guest.running.then(|| json!(10_000 + guest.vmid % 1_000_000 + guest.boots.len() as u32))),
+        ("pid", guest.running.then(|| json!(pid(guest)))),
         ("type", (guest.kind == GuestKind::Lxc).then(|| json!("lxc"))),
         ("memhost", (version >= Version(9, 0) && guest.kind == GuestKind::Qemu).then(|| json!(0))),
     ];

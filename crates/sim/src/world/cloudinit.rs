@@ -17,8 +17,8 @@ pub(crate) const DRIVE_SIZE: u64 = 4 << 20;
 pub(crate) const KEYS: [&str; 8] =
     ["cicustom", "cipassword", "citype", "ciuser", "ciupgrade", "nameserver", "searchdomain", "sshkeys"];
 
-/// The resolver of every node, which a guest gets when it names none.
-pub(crate) const NODE_DNS: (&str, &str) = ("192.0.2.53", "example.com");
+/// Where each node's resolver settings are kept once they have been changed.
+pub(crate) const DNS_FILE: &str = "resolv.conf";
 
 /// The contents of a cloud-init drive.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -117,7 +117,7 @@ fn subnets(ipconfig: &Config) -> Vec<String> {
     lines
 }
 
-pub(crate) fn network_data(config: &Config) -> String {
+pub(crate) fn network_data(config: &Config, node_dns: &Config) -> String {
     let mut lines = Vec::new();
     for (key, nic) in config {
         let Some(index) = property::slot(key, "net") else { continue };
@@ -132,8 +132,10 @@ pub(crate) fn network_data(config: &Config) -> String {
         lines.extend(subnets(&property::parse(ipconfig, "")).iter().map(|line| format!("  {line}")));
     }
     lines.push("- type: nameserver".into());
+    let servers = ["dns1", "dns2", "dns3"].map(|key| node_dns.get(key).unwrap_or_default()).join(" ");
+    let search = node_dns.get("search").unwrap_or_default();
     for (heading, key, fallback) in
-        [("address", "nameserver", NODE_DNS.0), ("search", "searchdomain", NODE_DNS.1)]
+        [("address", "nameserver", servers.as_str()), ("search", "searchdomain", search)]
     {
         lines.push(format!("  {heading}:"));
         // Split on white space only, so a list with commas reaches the guest as one broken entry.
@@ -149,6 +151,12 @@ pub(crate) fn meta_data(user_data: &str, network_data: &str) -> String {
 }
 
 impl World {
+    /// The node's resolver settings, which a guest gets when it names none.
+    pub(crate) fn node_dns(&self, node: &str) -> Config {
+        let usual = || [("dns1", "192.0.2.53"), ("search", "example.com")].into_iter().collect();
+        self.objects.get(DNS_FILE, node).cloned().unwrap_or_else(usual)
+    }
+
     fn read_snippet(&self, files: &Files, node: &str, volid: Option<&str>) -> Outcome<Option<String>> {
         let Some(volid) = volid else { return Ok(None) };
         if split_file_volid(volid).is_some_and(|(_, content, _)| content != "snippets") {
@@ -168,7 +176,7 @@ impl World {
         let Some((_, drive)) = config.cloudinit_drive() else { return Ok(()) };
         let custom = property::parse(config.get("cicustom").unwrap_or_default(), "");
         let read = |part| self.read_snippet(files, &node, custom.get(part));
-        let network_data = read("network")?.unwrap_or_else(|| network_data(config));
+        let network_data = read("network")?.unwrap_or_else(|| network_data(config, &self.node_dns(&node)));
         let user_data = read("user")?.unwrap_or_else(|| user_data(config, vmid, self.version));
         let meta_data = read("meta")?.unwrap_or_else(|| meta_data(&user_data, &network_data));
         let vendor_data = read("vendor")?.unwrap_or_default();

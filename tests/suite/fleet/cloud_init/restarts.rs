@@ -92,3 +92,22 @@ fn a_drive_that_is_added_to_a_running_vm_needs_a_reboot() {
     lab.apply(CONVERGE).success();
     assert!(lab.guest(101).received().unwrap().user_data.contains("first"));
 }
+
+#[test]
+fn new_dns_settings_on_the_node_are_reported_as_a_new_instance() {
+    let change = |lab: &Lab| {
+        lab.sim.api("PUT", "/nodes/pve1/dns", &[("search", "example.org"), ("dns1", "192.0.2.54")]).unwrap();
+    };
+    let lab = running();
+    change(&lab);
+    lab.play(CONVERGE).plan("--exit-code").exits(3).says("re-runs cloud-init").says("DNS settings from pve1");
+    assert_eq!((lab.run().success().changed(), boots(&lab)), (1, 1));
+    lab.settled();
+    lab.apply("- vm_power: {state: rebooted}").success();
+    assert!(lab.guest(101).boots[1].first_boot);
+
+    let lab = Lab::new(&with_web1("nameserver: 192.0.2.1, searchdomain: example.net", ""));
+    lab.apply("- cloudinit_regen:").success();
+    change(&lab);
+    lab.settled();
+}

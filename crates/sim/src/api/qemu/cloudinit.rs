@@ -67,9 +67,10 @@ async fn dump(call: Call) -> Outcome<String> {
         config.set("cipassword", MASK);
     }
     let user = cloudinit::user_data(&config, call.vmid(), call.sim.version);
+    let network = cloudinit::network_data(&config, &call.sim.world().node_dns(&call.node));
     Ok(match call.text("type") {
         "user" => user,
-        "network" => cloudinit::network_data(&config),
-        _ => cloudinit::meta_data(&user, &cloudinit::network_data(&config)),
+        "network" => network,
+        _ => cloudinit::meta_data(&user, &network),
     })
 }
