@@ -87,6 +87,21 @@ pv_field architecture; dpkg --print-architecture; pv_field database
 dpkg-query -W -f '${Package}\t${Architecture}\t${Version}\t${db:Status-Status}\t${Provides}\n' || exit
 "#;
 
+/// Reports that dpkg's journal has entries, which is how apt tells that dpkg was interrupted
+/// (`debSystem::CheckUpdates`). It also has them while dpkg runs.
+pub(super) const JOURNAL: &str = "set -- /var/lib/dpkg/updates/[0-9]*; [ ! -e \"$1\" ] || pv_field journal\n";
+
+/// What finishing each package would change that dpkg has begun to install.
+pub(super) fn unfinished(answer: &Answer) -> Vec<Diff> {
+    let mut diffs = Vec::new();
+    for package in Package::all(answer) {
+        if !matches!(package.status.as_str(), "installed" | "not-installed" | "config-files") {
+            diffs.push(Diff::value(package.name, Some(package.status), Some("finished".into())));
+        }
+    }
+    diffs
+}
+
 /// A package that dpkg knows.
 pub(super) struct Package {
     /// With `:architecture` if that is a foreign one.

@@ -9,14 +9,25 @@ use crate::files::expand_path;
 use crate::packages::dpkg::transaction;
 use crate::packages::listed;
 
+/// Takes away a `policy-rc.d` of ours, which a power cut can leave, and puts the system's own back.
+const RESTORE_POLICY: &str = r#"p=/usr/sbin/policy-rc.d
+pv_restore() {
+  if [ -e $p.pvbook ]; then mv -f $p.pvbook $p; elif grep -qsx '# Temporary, by pvbook' $p; then rm -f $p; fi
+}
+pv_restore
+"#;
+
 impl Apt {
+    fn dpkg_options(&self) -> impl Iterator<Item = String> {
+        let names = self.dpkg_options.as_deref().unwrap_or("force-confdef,force-confold").split(',');
+        names.map(str::trim).filter(|name| !name.is_empty()).map(|name| format!("--{name}"))
+    }
+
     /// Without Pattern-Only, an unknown name with a dot in it is taken for a regular expression.
     fn apt_get(&self) -> String {
-        let dpkg = self.dpkg_options.as_deref().unwrap_or("force-confdef,force-confold").split(',');
-        let dpkg = dpkg.map(str::trim).filter(|name| !name.is_empty());
         let parts = [
             "apt-get -q -y -o APT::Cmd::Pattern-Only=true".to_owned(),
-            dpkg.map(|name| option("-o", Some(format!("Dpkg::Options::=--{name}")))).collect(),
+            self.dpkg_options().map(|flag| option("-o", Some(format!("Dpkg::Options::={flag}")))).collect(),
             option("-o", self.install_recommends.map(|on| format!("APT::Install-Recommends={on}"))),
             option("-o", self.default_release.as_ref().map(|name| format!("APT::Default-Release={name}"))),
             flags(&[
@@ -44,7 +55,7 @@ impl Apt {
             return Ok(format!("{fetch}[ -z \"$pv_ok\" ] || mv \"$pv_body\" \"$pv_tmp/package.deb\"\n"));
         }
         Ok(format!(
-            "pv_tmp=$(mktemp -d) || exit; trap 'rm -rf \"$pv_tmp\"' EXIT\n\
+            "pv_tmp=$(mktemp -d) || exit; trap 'rm -rf \"$pv_tmp\"' EXIT; trap 'exit 1' HUP INT TERM PIPE\n\
              ln -s \"$(readlink -f {})\" \"$pv_tmp/package.deb\"\n",
             expand_path(deb)
         ))
@@ -68,7 +79,12 @@ impl Apt {
         Ok(main.into_iter().chain(self.autoclean.then(|| "autoclean".to_owned())).collect())
     }
 
-    pub(super) async fn rehearse(&self, look: &Look, arguments: &str) -> Result<Vec<Diff>> {
+    pub(super) async fn rehearse(
+        &self,
+        look: &Look,
+        arguments: &str,
+        unfinished: &[Diff],
+    ) -> Result<Vec<Diff>> {
         let mut text = self.fetch_deb()?;
         if self.deb.is_some() {
             text += "pv_field deb; dpkg-deb -W --showformat '${Package} ${Version}' \"$pv_tmp/package.deb\" || { pv_field bad; exit 0; }\n";
@@ -84,8 +100,11 @@ impl Apt {
             return Err(answer.missing(format!("cannot install {deb}: {why}")));
         }
         if answer.get("status") == "0" {
-            // For a file, apt may plan to replace a version by itself.
-            return Ok(transaction(&output).into_iter().filter(|diff| diff.before != diff.after).collect());
+            // For a file, apt may plan to replace a version by itself, which only a broken package needs.
+            let is_broken = |name: &str| unfinished.iter().any(|diff| diff.key == name);
+            let mut diffs = transaction(&output);
+            diffs.retain(|diff| diff.before != diff.after || is_broken(&diff.key));
+            return Ok(diffs);
         }
         if let Some(name) = output.lines().find_map(|line| line.strip_prefix("E: Unable to locate package "))
         {
@@ -96,17 +115,36 @@ impl Apt {
         Err(answer.missing(format!("apt-get cannot {arguments}:\n{said}")))
     }
 
-    pub(super) fn command(&self, arguments: &str) -> Result<String> {
+    /// Shell text that runs `commands` under the task's `policy_rc_d`.
+    fn under_policy(&self, commands: &str) -> String {
         let policy = self.policy_rc_d.map(|status| {
             format!(
-                "p=/usr/sbin/policy-rc.d; [ ! -e $p ] || [ -e $p.pvbook ] || mv $p $p.pvbook || exit\n\
-                 trap 'rm -f $p; [ ! -e $p.pvbook ] || mv $p.pvbook $p' EXIT; trap 'exit 1' HUP INT TERM\n\
-                 printf '#!/bin/sh\\nexit {status}\\n' >$p && chmod 755 $p || exit\n"
+                "[ ! -e $p ] || [ -e $p.pvbook ] || mv $p $p.pvbook || exit\n\
+                 trap pv_restore EXIT; trap 'exit 1' HUP INT TERM PIPE\n\
+                 printf '#!/bin/sh\\n# Temporary, by pvbook\\nexit {status}\\n' >$p && chmod 755 $p || exit\n"
             )
         });
+        format!("(\n{RESTORE_POLICY}{}{commands}\n)", policy.unwrap_or_default())
+    }
+
+    /// Shell text that completes what an interrupted dpkg began. Only apt can fetch a package again that
+    /// was half unpacked, or what an unpacked one still lacks.
+    pub(super) fn finish_interrupted(&self) -> String {
+        let options = words(self.dpkg_options());
+        // Removing a package, or installing its file again, is how a system is repaired that apt cannot repair.
+        let tolerance = if self.state == State::Absent || self.deb.is_some() { " || :" } else { "" };
+        self.under_policy(&format!(
+            "pv_patient dpkg{options} --configure -a\n\
+             half=$(dpkg-query -W -f '${{db:Status-Abbrev}} ${{binary:Package}}\\n' | sed -n 's/^iH. //p')\n\
+             pv_patient {} install --fix-broken --no-remove --reinstall $half{tolerance}",
+            self.apt_get()
+        ))
+    }
+
+    pub(super) fn command(&self, arguments: &str) -> Result<String> {
         let fetch = self.fetch_deb()?;
         let fetch =
             if fetch.is_empty() { fetch } else { format!("pv_field() {{ :; }}\n{{\n{fetch}}} >/dev/null\n") };
-        Ok(format!("{fetch}(\n{}pv_patient {} {arguments}\n)", policy.unwrap_or_default(), self.apt_get()))
+        Ok(fetch + &self.under_policy(&format!("pv_patient {} {arguments}", self.apt_get())))
     }
 }

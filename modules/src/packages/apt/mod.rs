@@ -112,10 +112,13 @@ pub(super) struct Apt {
 }
 
 const UPDATE: &str = "update the package lists";
+const FINISH: &str = "finish the interrupted installation";
 
 pub(super) struct Seen {
     answer: Answer,
     must_update: bool,
+    /// dpkg is in the middle of its work, or was stopped there.
+    must_finish: bool,
     new_lists: bool,
     /// The arguments of each apt-get that would do something, and what.
     commands: Vec<(String, Vec<Diff>)>,
@@ -185,8 +188,15 @@ impl Module for Apt {
             && look.done(UPDATE).is_none()
             // Check mode cannot update, so it answers from the lists as they are.
             && (!look.check_mode() || self.only_updates());
-        let mut seen = Seen { answer, must_update, new_lists, commands: Vec::new(), automatic: Vec::new() };
-        if must_update || self.only_updates() {
+        let unfinished = dpkg::unfinished(&answer);
+        // A run that is killed between two calls of dpkg leaves unfinished packages and an empty journal.
+        let is_named = |package: &Diff| listed(&self.name).any(|spec| parts(spec).0 == package.key);
+        let concerns_task = self.state != State::Absent && unfinished.iter().any(is_named);
+        let must_finish =
+            (answer.has("journal") || concerns_task) && !self.only_updates() && look.done(FINISH).is_none();
+        let mut seen =
+            Seen { answer, must_update, must_finish, new_lists, commands: Vec::new(), automatic: Vec::new() };
+        if must_update || self.only_updates() || (must_finish && !look.check_mode()) {
             return Ok(seen);
         }
         let (mut pending, mut there) =
@@ -197,7 +207,7 @@ impl Module for Apt {
         for arguments in self.candidates(&pending)? {
             let diffs = match lock_wait(&seen.answer, 0) {
                 Some(_) => Vec::new(),
-                None => self.rehearse(look, &arguments).await?,
+                None => self.rehearse(look, &arguments, &unfinished).await?,
             };
             if !diffs.is_empty() || lock_wait(&seen.answer, 0).is_some() {
                 seen.commands.push((arguments, diffs));
@@ -214,11 +224,14 @@ impl Module for Apt {
         Ok(Seen { automatic: there, ..seen })
     }
 
-    fn plan(&self, Seen { answer, must_update, new_lists, commands, automatic }: Seen) -> Result<Plan> {
+    fn plan(
+        &self,
+        Seen { answer, must_update, must_finish, new_lists, commands, automatic }: Seen,
+    ) -> Result<Plan> {
         let mut report = Report::new()
             .with("cache_updated", new_lists || must_update)
             .with("cache_update_time", last_update(&answer));
-        let busy = must_update || self.clean || !commands.is_empty() || !automatic.is_empty();
+        let busy = must_update || must_finish || self.clean || !commands.is_empty() || !automatic.is_empty();
         if let Some(wait) = lock_wait(&answer, self.lock_timeout).filter(|_| busy) {
             return Ok(wait.into());
         }
@@ -230,6 +243,15 @@ impl Module for Apt {
             return Ok(Change::new(report).step(step(UPDATE, &text).bookkeeping()).into());
         }
         let mut work = Work::default();
+        if must_finish {
+            let mut diffs = vec![transition("dpkg", "interrupted", "finished")];
+            diffs.extend(dpkg::unfinished(&answer));
+            work.add(step(FINISH, &self.finish_interrupted()), diffs);
+            // Only afterwards can apt tell what else the task needs.
+            if !answer.forecast {
+                return Ok(work.round(report));
+            }
+        }
         if !automatic.is_empty() {
             // Otherwise a later autoremove would take away what the task asked for.
             let text = format!("pv_patient apt-mark manual{} >/dev/null", words(automatic));

@@ -5,7 +5,7 @@ use pvbook_remote::quote;
 
 use super::{Apt, State};
 use crate::admin::{Answer, ask, words};
-use crate::packages::dpkg::{DATABASE, LOCKS, Package};
+use crate::packages::dpkg::{DATABASE, JOURNAL, LOCKS, Package};
 use crate::packages::listed;
 
 const LISTS: &str = r#"pv_field now; date +%s
@@ -30,8 +30,9 @@ fn matches(pattern: &str, text: &str) -> bool {
 
 impl Apt {
     pub(super) fn probe(&self) -> String {
-        let mut text =
-            format!("{DATABASE}{LOCKS}{LISTS}pv_field automatic; cat /var/lib/apt/extended_states\n");
+        let mut text = format!(
+            "{DATABASE}{JOURNAL}{LOCKS}{LISTS}pv_field automatic; cat /var/lib/apt/extended_states\n"
+        );
         for spec in listed(&self.name) {
             let (name, sign, version) = parts(spec);
             let (stem, name) = (quote(name.split(['*', '?', '[']).next().unwrap_or(name)), quote(name));

@@ -51,3 +51,17 @@ steps:
     apt: {name: late}
     shows: late 1.0 ii
     alone: it saves time
+  - first: |
+      cp /var/lib/dpkg/info/late.postinst /run/postinst; dpkg --unpack /srv/repo/late_1.0.deb
+      echo 'kill -KILL $PPID' >>/var/lib/dpkg/info/late.postinst; dpkg --configure late
+      cp /run/postinst /var/lib/dpkg/info/late.postinst
+    apt: {name: tool-b}
+    shows: "late 1.0 ii \nlib 1.0 ii \nlocal 1.0 ii \ntool-b 1.0 ii"
+    alone: Ansible fails once dpkg was killed
+  - first: |
+      sed -i '/^Package: late$/,/^$/s/^Status: .*/Status: install reinstreq half-installed/' /var/lib/dpkg/status
+      rm /usr/sbin/policy-rc.d; printf '#!/bin/sh\n# Temporary, by pvbook\nexit 101\n' >/usr/sbin/policy-rc.d
+      chmod 755 /usr/sbin/policy-rc.d
+    apt: {name: late}
+    shows: late 127
+    alone: the policy that a power cut left is ours
