@@ -111,7 +111,7 @@ impl Script {
         };
         let (status, size, (stderr, stdout)) = parts().ok_or_else(garbled)?;
         let mut output = Output { status, stdout: Vec::new(), stderr: decode(stderr)? };
-        let mut download = self.stdout_to.as_deref().map(Download::start).transpose()?;
+        let mut download = Download::of(self)?;
         let (mut piece, mut received) = (decode(stdout)?, 0);
         loop {
             received += piece.len();

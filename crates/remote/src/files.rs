@@ -63,15 +63,17 @@ pub(crate) struct Download<'a> {
 }
 
 impl<'a> Download<'a> {
-    pub fn start(path: &'a Path) -> Result<Self, Error> {
+    /// The file for the script's output, if that goes to one.
+    pub fn of(script: &'a Script) -> Result<Option<Self>, Error> {
+        let Some(path) = script.stdout_to.as_deref() else { return Ok(None) };
         let directory = path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
-        let permissions =
-            std::fs::metadata(path).map_or(PermissionsExt::from_mode(0o666), |old| old.permissions());
+        let mode = std::fs::metadata(path).map_or(0o666, |old| old.permissions().mode() & 0o777);
+        let permissions = PermissionsExt::from_mode(if script.private_output { mode & 0o700 } else { mode });
         let made = std::fs::create_dir_all(directory).and_then(|()| {
             tempfile::Builder::new().prefix(".pvbook-").permissions(permissions).tempfile_in(directory)
         });
         let (file, temporary) = made.map_err(|error| local("write", path, error))?.into_parts();
-        Ok(Self { file: file.into(), temporary, path })
+        Ok(Some(Self { file: file.into(), temporary, path }))
     }
 
     pub async fn finish(mut self) -> Result<(), Error> {

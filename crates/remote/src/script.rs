@@ -46,6 +46,7 @@ pub struct Script {
     pub(crate) text: String,
     pub(crate) stdin: Option<Content>,
     pub(crate) stdout_to: Option<PathBuf>,
+    pub(crate) private_output: bool,
     pub(crate) timeout: Option<Duration>,
     pub(crate) connect_timeout: Option<Duration>,
     pub(crate) ends_the_link: bool,
@@ -63,6 +64,7 @@ impl Script {
             text: text.into(),
             stdin: None,
             stdout_to: None,
+            private_output: false,
             timeout: None,
             connect_timeout: None,
             ends_the_link: false,
@@ -88,6 +90,12 @@ impl Script {
     /// replaced only if the script ends with status 0. Missing directories are made.
     pub fn stdout_to(mut self, path: impl Into<PathBuf>) -> Self {
         self.stdout_to = Some(path.into());
+        self
+    }
+
+    /// Keeps the file of [`Script::stdout_to`] to its owner, from its first byte on.
+    pub fn private_output(mut self, private: bool) -> Self {
+        self.private_output = private;
         self
     }
 

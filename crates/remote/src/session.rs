@@ -92,7 +92,7 @@ impl Session {
         let host = || target.name().to_owned();
         let body = wire::body(target, script, measure(script).await?)?;
         let (feed, mut input) = open_input(script).await?;
-        let mut download = script.stdout_to.as_deref().map(Download::start).transpose()?;
+        let mut download = Download::of(script)?;
         let mark = wire::mark();
         let request = wire::request(&body, &feed, script, &mark);
         let mut output = Output::default();

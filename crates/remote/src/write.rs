@@ -14,6 +14,10 @@ pub struct Attributes {
     pub group: Option<String>,
     /// As `chmod` takes it.
     pub mode: Option<String>,
+    /// Nobody asked for `mode`, so a file system that has modes of its own, as /etc/pve does, may refuse it.
+    pub mode_is_optional: bool,
+    /// Not everyone may read the finished file.
+    pub private: bool,
     /// Options for `chcon`, as shell words. They have no effect where SELinux is off.
     pub context: Option<String>,
     /// Make missing parent directories.
@@ -36,10 +40,12 @@ trap 'rm -rf "$pv_part"' EXIT
 trap 'exit 1' HUP INT TERM PIPE
 "#;
 
-/// The new file has the old one's permissions on its way to those that were asked for, which may
-/// be stricter. Nobody must open it meanwhile.
-const HIDE: &str = r#"
-if [ "$pv_old" ]; then mkdir -m 700 "$pv_part" || pv_cannot; pv_new=$pv_part/${pv_dest##*/}; fi
+/// Has the new file made in a directory that nobody else can enter. Its own mode is not enough: it has
+/// the old file's on its way to the one that was asked for, and a default ACL overrides the umask.
+/// In /etc/pve, `mkdir -m` makes the directory and then fails, as pmxcfs allows no other mode than its
+/// own (`cfs_fuse_chmod` in pve-cluster).
+const HIDE: &str = r#"mkdir -m 700 "$pv_part" 2>/dev/null || [ -O "$pv_part" ] || pv_cannot
+pv_new=$pv_part/${pv_dest##*/}
 "#;
 
 const VERIFY: &str = r#"
@@ -84,8 +90,10 @@ impl Attributes {
     /// Makes `$pv_new` from the output of `feed`, open to nobody whom the final file shuts out.
     fn receive(&self, feed: &str) -> String {
         let private = "(umask 077; set -C; pv_feed >\"$pv_new\") || pv_cannot";
-        let make = if self.sets_access() {
+        let make = if self.private {
             format!("{HIDE}{private}")
+        } else if self.sets_access() {
+            format!("if [ \"$pv_old\" ]; then {HIDE}fi\n{private}")
         } else {
             format!(
                 "if [ \"$pv_old\" ]; then {private}; else set -C; pv_feed >\"$pv_new\" || pv_cannot; set +C; fi"
@@ -116,7 +124,8 @@ impl Attributes {
             text.push_str("chmod \"$pv_mode\" \"$pv_new\" 2>/dev/null\n");
         }
         if let Some(mode) = &self.mode {
-            text.push_str(&format!("chmod -- {} \"$pv_new\" || exit\n", quote(mode)));
+            let otherwise = if self.mode_is_optional { "2>/dev/null || :" } else { "|| exit" };
+            text.push_str(&format!("chmod -- {} \"$pv_new\" {otherwise}\n", quote(mode)));
         }
         text
     }
@@ -173,7 +182,10 @@ impl Script {
             text.push_str(&format!("[ ! -e \"$pv_dest\" ] || cp -p \"$pv_dest\" {backup} || exit\n"));
         }
         let otherwise = if attributes.unsafe_writes {
-            format!("cat \"$pv_new\" >\"$pv_dest\" || exit; pv_new=$pv_dest\n{settle}")
+            // The mode is set before the content arrives, and again because a write clears the set-id bits.
+            format!(
+                "pv_whole=$pv_new pv_new=$pv_dest\n{settle}cat \"$pv_whole\" >\"$pv_dest\" || exit\n{settle}"
+            )
         } else {
             "exit 1\n".to_owned()
         };

@@ -20,11 +20,13 @@ pub(crate) struct Writing<'a> {
     pub validate: Option<&'a str>,
     /// Make missing parent directories.
     pub parents: bool,
+    /// Permissions that the file does not get unless `access` has a mode, because its source lacks them.
+    pub withheld: u32,
 }
 
 impl<'a> Writing<'a> {
     pub fn new(access: &'a Access) -> Self {
-        Self { access, backup: false, validate: None, parents: false }
+        Self { access, backup: false, validate: None, parents: false, withheld: 0 }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -38,7 +40,7 @@ impl<'a> Writing<'a> {
 pub(super) struct Saving {
     /// Keep a dated copy of the old file.
     #[serde(default)]
-    backup: bool,
+    pub backup: bool,
     /// A command that must accept the new file, `%s`, first.
     validate: Option<String>,
     #[serde(flatten)]
@@ -192,6 +194,12 @@ impl File {
         }
     }
 
+    /// A new name beside the file, as Ansible gives to a backup.
+    pub(super) fn backup_path(&self) -> String {
+        let now = jiff::ZonedDateTime::now().strftime("%Y-%m-%d@%H:%M:%S");
+        format!("{}.{}.{now}~", self.path, fastrand::u32(1000..1_000_000))
+    }
+
     /// Replaces the content, whatever it is now.
     pub fn replace(&self, source: Source, how: Writing<'_>) -> Result<Edit> {
         if matches!(self.kind(), Some(Kind::Directory | Kind::Other)) {
@@ -199,16 +207,17 @@ impl File {
         }
         let old = self.entry.as_ref().filter(|entry| entry.kind() == Kind::File);
         let current = old.map_or(0o666 & !self.umask, Entry::mode);
-        let mode =
+        let asked =
             how.access.mode.as_ref().map(|mode| mode.resolve(current, false, self.umask)).transpose()?;
-        let backup = (how.backup && self.exists()).then(|| {
-            let now = jiff::ZonedDateTime::now().strftime("%Y-%m-%d@%H:%M:%S");
-            format!("{}.{}.{now}~", self.path, fastrand::u32(1000..1_000_000))
-        });
+        let narrowed = Some(current & !how.withheld).filter(|bits| asked.is_none() && *bits != current);
+        let mode = asked.or(narrowed);
+        let backup = (how.backup && self.exists()).then(|| self.backup_path());
         let attributes = Attributes {
             owner: how.access.owner.clone(),
             group: how.access.group.clone(),
             mode: mode.map(|bits| format!("{bits:04o}")),
+            mode_is_optional: narrowed.is_some(),
+            private: mode.or(old.map(Entry::mode)).is_some_and(|bits| bits & 0o004 == 0),
             context: how.access.context.options(),
             parents: how.parents,
             backup: backup.clone(),
@@ -223,6 +232,10 @@ impl File {
         let mut diffs = vec![self.content_diff(before, Some(after)).with_file_mode(mode.unwrap_or(current))];
         if let Some(entry) = old {
             diffs.extend(how.access.adjust(&self.path, entry, self.umask)?.diffs);
+        }
+        if let Some(bits) = narrowed {
+            let before = old.map(|_| format!("{current:04o}"));
+            diffs.push(Diff::value(format!("{} mode", self.path), before, Some(format!("{bits:04o}"))));
         }
         let script = match source {
             Source::Local(content) => Script::write_file(&self.real, content, &attributes),

@@ -18,7 +18,8 @@ pub(super) static SPEC: Spec = Spec::host::<Fetch>("fetch")
         ("file", "The path on the target."),
     ]);
 
-/// Copies a file from the target to the control machine.
+/// Copies a file from the target to the control machine. If not everyone may read it there, only you may read
+/// the copy.
 #[derive(Deserialize, JsonSchema)]
 struct Fetch {
     /// The file on the target.
@@ -109,7 +110,10 @@ impl Module for Fetch {
         if fetched || equal {
             return Ok(report.into());
         }
-        let script = Script::new(format!("cat <{}", file.word())).stdout_to(&dest).read_only();
+        // The target's groups mean nothing here, so a file for a group becomes a file for its owner.
+        let private = file.entry.as_ref().is_some_and(|entry| entry.mode() & 0o004 == 0);
+        let script =
+            Script::new(format!("cat <{}", file.word())).stdout_to(&dest).private_output(private).read_only();
         let step = Step::script(STEP, script).exclusive(format!("local file {shown}"));
         Ok(Change::new(report).step(step).diff(Diff::value(shown, local_sha1, Some(checksum.clone()))).into())
     }

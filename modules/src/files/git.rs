@@ -43,7 +43,7 @@ struct Git {
     refspec: Option<String>,
     /// A repository on the target to borrow objects from.
     reference: Option<String>,
-    /// Discard changes to tracked files.
+    /// Discard changes to tracked files, unpushed commits of the branch, and untracked files that are in the way.
     #[serde(default)]
     force: bool,
     /// Fetch only this many commits of a branch or tag.
@@ -186,9 +186,11 @@ impl Git {
             let tags = if depth.is_empty() { " --tags" } else { "" };
             lines.push(format!("g fetch -q --force{depth}{tags} \"$remote\" {fetch} {refspec}"));
         }
-        lines.push(format!("g checkout -q --force {switch} --"));
+        // Without `--force`, git refuses to overwrite a file that it does not track.
+        let force = if self.force { " --force" } else { "" };
+        lines.push(format!("g checkout -q{force} {switch} --"));
         if self.recursive {
-            lines.push("[ ! -e .gitmodules ] || { g submodule -q sync && g submodule -q update --init --recursive --force; }".into());
+            lines.push(format!("[ ! -e .gitmodules ] || {{ g submodule -q sync && g submodule -q update --init --recursive{force}; }}"));
         }
         lines.push("g rev-parse HEAD".into());
         Ok(format!("{}{} || exit", self.preamble()?, lines.join(" || exit\n")))
@@ -222,6 +224,8 @@ impl Module for Git {
              pv_field changes; g -C \"$dest\" --no-optional-locks status --porcelain -uno || exit\n\
              pv_field head; g -C \"$dest\" rev-parse -q --verify HEAD\n\
              pv_field branch; g -C \"$dest\" symbolic-ref -q --short HEAD\n\
+             pv_field unpushed; g -C \"$dest\" for-each-ref --format='%(refname:lstrip=2)' refs/heads | while read -r b; do\n\
+             [ -z \"$(g -C \"$dest\" rev-list -1 \"refs/heads/$b\" --not --remotes --tags)\" ] || printf '%s\\n' \"$b\"; done\n\
              pv_field local; g -C \"$dest\" rev-parse -q --verify {version}'^{{commit}}'\n\
              url=$(g -C \"$dest\" config \"remote.$remote.url\"); url=${{url#file://}}; bare=${{repo#file://}}\n\
              [ \"${{url%/}}\" = \"${{bare%/}}\" ] || pv_field moved\n\
@@ -260,6 +264,15 @@ impl Module for Git {
         let on_branch = !matches!(&revision, Revision::Branch(name) if line("branch").as_ref() != Some(name));
         if before.as_ref() == Some(&commit) && on_branch && !modified && !moved {
             return Ok(report.into());
+        }
+        // Checking out a branch moves it to the remote's commit.
+        if let Revision::Branch(branch) = &revision
+            && seen.text("unpushed").unwrap_or_default().lines().any(|name| name == branch)
+            && line("local").as_ref() != Some(&commit)
+            && !self.force
+        {
+            return Err(Error::failed(format!("the branch {branch} has commits that were never pushed"))
+                .help("push them, or set `force: true` to discard them"));
         }
         let step = Step::script(
             format!("check out {}", self.version()),

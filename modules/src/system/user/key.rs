@@ -79,13 +79,16 @@ impl UserKey {
             }
             None => "ssh-keygen -N ''".to_owned(),
         };
-        // Made in a private directory, so that an old key survives a failure.
+        // Made in a private directory, and brought to the home's file system before it takes the old key's
+        // name, so that the old key survives a failure.
         let text = format!(
             "pv_need ssh-keygen; k={} o={}:{}; d=${{k%/*}}/\n\
              [ -d \"$d\" ] || {{ mkdir -m 700 \"$d\" && chown -h $o \"${{k%/*}}\"; }} || exit\n\
-             t=$(mktemp -d) || exit; trap 'rm -rf \"$t\"' EXIT\n\
+             t=$(mktemp -d) || exit; trap 'rm -rf \"$t\" \"$k.pvbook\" \"$k.pub.pvbook\"' EXIT\n\
+             trap 'exit 1' HUP INT TERM PIPE\n\
              {keygen} -q -t {}{} -C {comment} -f \"$t/key\" && chown $o \"$t/key\" \"$t/key.pub\" &&\n\
-             rm -f \"$k\" \"$k.pub\" && mv \"$t/key\" \"$k\" && mv \"$t/key.pub\" \"$k.pub\" || exit\n\
+             mv -fT \"$t/key\" \"$k.pvbook\" && mv -fT \"$t/key.pub\" \"$k.pub.pvbook\" &&\n\
+             mv -fT \"$k.pvbook\" \"$k\" && mv -fT \"$k.pub.pvbook\" \"$k.pub\" || exit\n\
              ! pv_has restorecon || restorecon -R \"$d\" || :",
             quote(&path),
             account.uid,

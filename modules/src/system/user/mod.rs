@@ -231,14 +231,21 @@ impl Module for User {
         let mut work = Work::default();
         match (self.state, &seen.account) {
             (Presence::Absent, None) => {}
-            (Presence::Absent, Some(_)) => {
+            (Presence::Absent, Some(account)) => {
                 let tool = if answer.has("busybox") {
                     format!("deluser{}", flags(&[("--remove-home", self.remove)]))
                 } else {
                     format!("userdel{}", flags(&[("-f", self.force), ("-r", self.remove)]))
                 };
                 let step = account::step(answer, self.label(), &[tool + &words([name])]);
-                work.add(step, [transition(format!("user {name}"), "present", "absent")]);
+                let mut diffs = vec![transition(format!("user {name}"), "present", "absent")];
+                if self.remove && !answer.has("homeless") {
+                    diffs.push(transition(&account.home, "home directory, with all that it holds", "absent"));
+                }
+                if self.remove {
+                    diffs.push(transition(format!("any mail of {name}"), "kept", "deleted"));
+                }
+                work.add(step, diffs);
             }
             (Presence::Present, None) => {
                 let edits = self.create(answer)?;
