@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::http::plain_text;
 use super::last_output;
 use super::script::SCRATCH;
-use crate::files::lines_of;
+use crate::files::{lines_of, normalized, runnable};
 
 static SPEC: Spec = Spec::host::<Library>("library");
 
@@ -23,7 +23,7 @@ pub fn library(path: &Path, name: &str, args: Map) -> (&'static Spec, Map) {
 
 /// Whether a module in `library/` is written against Ansible's Python code, so that only Ansible can run it.
 pub fn needs_ansible(path: &Path) -> bool {
-    let source = std::fs::read_to_string(path).unwrap_or_default();
+    let source = normalized(&std::fs::read(path).unwrap_or_default());
     let imports = |line: &str| {
         ["from ansible", "import ansible"].iter().any(|start| line.trim_start().starts_with(start))
     };
@@ -119,8 +119,8 @@ impl Library {
             Ok(text) => (text.into_bytes(), json),
             Err(binary) => (binary.into_bytes(), json),
         };
-        let runnable = Attributes { mode: Some("700".into()), ..Attributes::default() };
-        Script::write_file("module", program, &runnable)
+        let executable = Attributes { mode: Some("700".into()), ..Attributes::default() };
+        Script::write_file("module", program, &executable)
             .preceded_by(&format!("{SCRATCH}(cd \"$pv_tmp\" || exit"))
             .followed_by(&format!(
                 ") || exit\nprintf %s {} >\"$pv_tmp/args\" || exit\n\"$pv_tmp/module\" \"$pv_tmp/args\"",
@@ -138,7 +138,7 @@ impl Module for Library {
             return Err(Error::invalid(format!("{} imports Ansible's module_utils", self.path.display()))
                 .help("pass --ansible-fallback to have Ansible run it"));
         }
-        let program = look.file_contents(&self.path)?;
+        let program = runnable(&look.file_contents(&self.path)?);
         if !look.check_mode() {
             return Ok(Seen::ToRun(self.script(look, program)));
         }

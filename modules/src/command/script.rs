@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::run::{Guards, Needless};
 use super::split;
 use crate::arguments::yes;
-use crate::files::local_content;
+use crate::files::{local_content, runnable};
 
 pub(super) static SPEC: Spec = Spec::host::<LocalScript>("script")
     .free_form("cmd")
@@ -63,7 +63,8 @@ impl Module for LocalScript {
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         let content = match seen {
-            Ok(content) => content,
+            Ok(Content::Bytes(bytes)) => runnable(&bytes).into(),
+            Ok(large) => large,
             Err(Needless { path, exists }) => {
                 let why =
                     if exists { "exists, matching creates" } else { "does not exist, matching removes" };

@@ -155,7 +155,7 @@ impl Uri {
                 save.script.text()
             ));
         }
-        Ok(Script::new(text).input(input).self_contained())
+        Ok(Script::new(text).input(input))
     }
 }
 

@@ -6,7 +6,7 @@ use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::files::{Fields, Pattern, Probe, decode};
+use crate::files::{Fields, Pattern, Probe, TextFile};
 
 pub(super) static SPEC: Spec = Spec::host::<WaitFor>("wait_for")
     .read_only()
@@ -210,7 +210,9 @@ impl Module for WaitFor {
         }
         let probe = Probe::new(self.path.as_deref().unwrap_or_default()).follow(true);
         let file = if self.search_regex.is_some() { probe.content() } else { probe }.on(look).await?;
-        let found = file.exists().then(|| decode(file.content.as_deref().unwrap_or_default()));
+        let content = file.content.as_deref().unwrap_or_default();
+        let text = TextFile::read_for(content, self.search_regex.as_deref().as_slice()).text();
+        let found = file.exists().then_some(text);
         Ok((look.elapsed(), found, file.summary()))
     }
 

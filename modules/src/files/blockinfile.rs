@@ -1,3 +1,5 @@
+use std::ops::RangeInclusive;
+
 use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -5,8 +7,7 @@ use serde::Deserialize;
 use super::access::REFUSED;
 use super::edit::{Saving, finish, with_access_note};
 use super::pattern::is_multiline;
-use super::text::{encode, insert_lines, split_lines};
-use super::{File, Pattern, Writing};
+use super::{File, Pattern, TextFile, Writing};
 use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::host::<BlockInFile>("blockinfile")
@@ -82,6 +83,23 @@ impl BlockInFile {
     }
 }
 
+/// The last block, with its markers. A marker that has lost its partner delimits nothing, so the lines
+/// between it and another block are safe.
+fn find_block(lines: &[String], begin: &str, end: &str) -> Option<RangeInclusive<usize>> {
+    let is = |line: &str, marker: &str| {
+        line.trim_end_matches(['\r', '\n']) == marker.trim_end_matches(['\r', '\n'])
+    };
+    let (mut block, mut first) = (None, None);
+    for (index, line) in lines.iter().enumerate() {
+        if let Some(first) = first.take_if(|_| is(line, end)) {
+            block = Some(first..=index);
+        } else if is(line, begin) {
+            first = Some(index);
+        }
+    }
+    block
+}
+
 impl Module for BlockInFile {
     type Seen = File;
 
@@ -97,20 +115,27 @@ impl Module for BlockInFile {
     }
 
     fn plan(&self, file: File) -> Result<Plan> {
-        let mut lines = split_lines(file.editable(self.create)?);
+        let mut expressions = Vec::from_iter(self.insertafter.as_deref().or(self.insertbefore.as_deref()));
+        // A block with carriage returns of its own is written as it is given.
+        expressions.extend(
+            [&self.block]
+                .into_iter()
+                .chain(&self.marker)
+                .filter(|text| text.contains('\r'))
+                .map(String::as_str),
+        );
+        let saved = TextFile::read_for(file.editable(self.create)?, &expressions);
+        let mut lines = saved.whole_lines();
         let present = self.state == Presence::Present;
         if !present && !file.exists() {
             return Ok(Report::new().with("msg", format!("File {} not present", file.path)).into());
         }
         let (begin, end) = (self.marker(&self.marker_begin, "BEGIN"), self.marker(&self.marker_end, "END"));
-        // An editor may have dropped the line break after a marker that ends the file.
-        let find = |marker: &str| {
-            lines.iter().rposition(|line| line == marker || marker.strip_suffix('\n') == Some(line))
-        };
-        let mut at = match find(&begin).zip(find(&end)) {
-            Some((first, last)) => {
-                lines.drain(first.min(last)..=first.max(last));
-                first.min(last)
+        let mut at = match find_block(&lines, &begin, &end) {
+            Some(block) => {
+                let first = *block.start();
+                lines.drain(block);
+                first
             }
             None => self.place(&lines)?,
         };
@@ -121,16 +146,16 @@ impl Module for BlockInFile {
         } else {
             Vec::new()
         };
-        let blank = || ["\n".to_owned()];
         if present && self.prepend_newline && lines[..at].last().is_some_and(|line| line != "\n") {
-            insert_lines(&mut lines, at, blank());
+            lines.insert(at, "\n".to_owned());
             at += 1;
         }
         if present && self.append_newline && lines.get(at).is_some_and(|line| line != "\n") {
-            insert_lines(&mut lines, at, blank());
+            lines.insert(at, "\n".to_owned());
         }
-        insert_lines(&mut lines, at, block);
-        let edit = file.edit(&encode(&lines.concat()), Writing { parents: true, ..self.saving.writing() })?;
+        lines.splice(at..at, block);
+        let content = saved.with_whole_lines(&lines.concat())?;
+        let edit = file.edit(&content, Writing { parents: true, ..self.saving.writing() })?;
         let message = match &edit {
             None => "",
             Some(_) if !file.exists() => "File created",

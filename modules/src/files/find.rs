@@ -6,9 +6,8 @@ use serde::Deserialize;
 use super::entry::Kind;
 use super::path::base_name;
 use super::stat::Algorithm;
-use super::text::decode;
 use super::tree::{Listed, listed, stat_command};
-use super::{Fields, Mode, Pattern, Probe, expand_path};
+use super::{Fields, Mode, Pattern, Probe, TextFile, expand_path};
 use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Find>("find")
@@ -201,7 +200,7 @@ impl Find {
             let batch: Vec<_> = items.by_ref().take(32).collect();
             let probes: Vec<_> = batch.iter().map(|item| Probe::exact(&item.path_text()).content()).collect();
             for (item, file) in batch.into_iter().zip(Probe::all(look, &probes).await?) {
-                let text = decode(&file.content.unwrap_or_default());
+                let text = TextFile::read_for(&file.content.unwrap_or_default(), &[source]).text();
                 let mut found = self.read_whole_file && pattern.is_match(&text)?;
                 for line in text.split_inclusive('\n').filter(|_| !self.read_whole_file) {
                     found = found || pattern.matches_start(line)?;

@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::entry::{Entry, FORMAT, Kind};
 use super::path::{base_name, join};
 use super::stat::Algorithm;
-use super::{Access, Fields, File, Probe, Source, Writing};
+use super::{Access, Fields, File, Probe, Source, Writing, normalized};
 use crate::command::http::{Client, REFUSED, Request, Response, file_name};
 use crate::command::last_output;
 
@@ -96,7 +96,8 @@ impl GetUrl {
             if !response.is_success() {
                 return Err(refused(&response, &client.shown_url()));
             }
-            let (list, name) = (fields.text("body").unwrap_or_default(), file_name(&self.client.url));
+            let list = normalized(fields.all("body").next().unwrap_or_default());
+            let name = file_name(&self.client.url);
             let missing = || {
                 Error::failed(format!(
                     "Unable to find a checksum for file '{name}' in '{}'",
@@ -194,7 +195,7 @@ impl Module for GetUrl {
             edit.script.text(),
             file.word()
         ));
-        let (script, mark) = Fields::prepare(Script::new(text).self_contained());
+        let (script, mark) = Fields::prepare(Script::new(text));
         let change =
             Change::new(report).step(Step::script(format!("download {url}"), script)).diffs(edit.diffs);
         let (backup, start) = (edit.backup, Instant::now());

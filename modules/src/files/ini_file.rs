@@ -6,8 +6,7 @@ use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::entry::Kind;
-use super::text::{encode, insert_lines, split_lines};
-use super::{Access, File, Probe, Writing};
+use super::{Access, File, Probe, TextFile, Writing};
 use crate::arguments::{Presence, yes};
 
 pub(super) static SPEC: Spec = Spec::host::<IniFile>("ini_file")
@@ -168,7 +167,7 @@ impl IniFile {
         }
         let is_filler = |line: &String| line.trim().is_empty() || line.trim_start().starts_with(['#', ';']);
         let at = body.iter().rposition(|line| !is_filler(line)).map_or(0, |index| index + 1);
-        insert_lines(body, at, missing.into_iter().map(|value| self.line(option, value)));
+        body.splice(at..at, missing.into_iter().map(|value| self.line(option, value)));
         "option added"
     }
 
@@ -237,20 +236,19 @@ impl Module for IniFile {
     }
 
     fn plan(&self, file: File) -> Result<Plan> {
-        let mut lines = split_lines(file.editable(self.create)?);
-        // Ansible starts a new file with a blank line, and always completes the last one.
-        match lines.last_mut() {
-            None => lines.push("\n".to_owned()),
-            Some(last) if !last.ends_with('\n') => last.push('\n'),
-            Some(_) => {}
+        let saved = TextFile::read(file.editable(self.create)?);
+        let mut lines = saved.whole_lines();
+        // Ansible starts a new file with a blank line.
+        if lines.is_empty() {
+            lines.push("\n".to_owned());
         }
         let message = self.apply(&mut lines);
         let report = Report::new().with("path", file.path.as_str()).with("msg", message);
-        let edit = if message == "OK" && file.content.as_ref().is_none_or(Vec::is_empty) {
+        let edit = if message == "OK" && saved.lines().is_empty() {
             file.adjust(&self.access)?
         } else {
             let how = Writing { backup: self.backup, parents: true, ..Writing::new(&self.access) };
-            file.edit(&encode(&lines.concat()), how)?
+            file.edit(&saved.with_whole_lines(&lines.concat())?, how)?
         };
         if file.kind() == Some(Kind::Link) && edit.is_none() && self.access.mode.is_some() {
             return Ok(report.warn("the mode was not set, as the path is a link and follow is off").into());

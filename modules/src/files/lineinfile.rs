@@ -4,8 +4,7 @@ use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::edit::{Saving, finish, with_access_note};
-use super::text::{encode, insert_lines, split_lines};
-use super::{File, Pattern, Writing};
+use super::{File, Pattern, TextFile, Writing};
 use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::host::<LineInFile>("lineinfile")
@@ -48,6 +47,18 @@ struct LineInFile {
 }
 
 impl LineInFile {
+    fn read(&self, content: &[u8]) -> TextFile {
+        let mut expressions = Vec::new();
+        for expression in [&self.regexp, &self.insertafter, &self.insertbefore] {
+            expressions.extend(expression.as_deref());
+        }
+        for text in [&self.line, &self.search_string] {
+            // Without `backrefs` a backslash in these is only a backslash.
+            expressions.extend(text.as_deref().filter(|text| self.backrefs || text.contains('\r')));
+        }
+        TextFile::read_for(content, &expressions)
+    }
+
     fn pick(&self, lines: &[String], test: &dyn Fn(&str) -> Result<bool>) -> Result<Option<usize>> {
         let mut picked = None;
         for (index, line) in lines.iter().enumerate() {
@@ -62,7 +73,10 @@ impl LineInFile {
     }
 
     fn is_the_line(&self, line: &str) -> bool {
-        self.line.as_deref() == Some(line.trim_end_matches(['\r', '\n']))
+        let ends = ['\r', '\n'];
+        self.line
+            .as_deref()
+            .is_some_and(|wanted| wanted.trim_end_matches(ends) == line.trim_end_matches(ends))
     }
 
     fn is_sought(&self, regexp: Option<&Pattern>, line: &str) -> Result<bool> {
@@ -101,7 +115,7 @@ impl LineInFile {
             (Some(after), _) => anchor(after)?.map(|index| index + 1),
             (None, Some(before)) => anchor(before)?,
         };
-        insert_lines(lines, at.unwrap_or(lines.len()), [wanted]);
+        lines.insert(at.unwrap_or(lines.len()), wanted);
         Ok("line added")
     }
 }
@@ -137,7 +151,8 @@ impl Module for LineInFile {
         if self.state == Presence::Absent && !file.exists() {
             return Ok(Report::new().with("msg", "file not present").into());
         }
-        let mut lines = split_lines(file.editable(self.create)?);
+        let saved = self.read(file.editable(self.create)?);
+        let mut lines = saved.whole_lines();
         let regexp = self.regexp.as_deref().map(Pattern::line).transpose()?;
         let mut report = Report::new();
         if [&self.regexp, &self.search_string].into_iter().any(|text| text.as_deref() == Some("")) {
@@ -157,8 +172,8 @@ impl Module for LineInFile {
             report = report.with("found", found);
             if found == 0 { String::new() } else { format!("{found} line(s) removed") }
         };
-        let mut edit =
-            file.edit(&encode(&lines.concat()), Writing { parents: true, ..self.saving.writing() })?;
+        let content = saved.with_whole_lines(&lines.concat())?;
+        let mut edit = file.edit(&content, Writing { parents: true, ..self.saving.writing() })?;
         let backup = edit.as_mut().and_then(|edit| edit.backup.take()).unwrap_or_default();
         let report = report.with("msg", with_access_note(&message, edit.as_ref())).with("backup", backup);
         Ok(finish(edit, report))

@@ -2,22 +2,16 @@
 
 use pvbook_converge::Result;
 
-use super::{Access, Edit, File, Writing, decode, encode};
-
-/// The lines of `bytes`, without their line breaks.
-pub(crate) fn lines(bytes: &[u8]) -> Vec<String> {
-    decode(bytes).split_terminator('\n').map(str::to_owned).collect()
-}
-
-/// The inverse of [`lines`].
-pub(crate) fn joined(lines: &[String]) -> Vec<u8> {
-    encode(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())
-}
+use super::{Access, Edit, File, TextFile, Writing};
 
 impl File {
-    /// Its lines; none if there is no file.
+    fn text_file(&self) -> Result<TextFile> {
+        self.editable(true).map(TextFile::read)
+    }
+
+    /// Its lines, without their ends; none if there is no file.
     pub fn lines(&self) -> Result<Vec<String>> {
-        self.editable(true).map(lines)
+        Ok(self.text_file()?.lines())
     }
 
     /// What it takes to give it these lines. A file that has them keeps its bytes, and is not made if there are none.
@@ -25,6 +19,17 @@ impl File {
         if self.lines()? == wanted {
             return Ok(None);
         }
-        self.edit(&joined(wanted), Writing { parents: true, ..Writing::new(&Access::default()) })
+        self.edit_lines(wanted, Writing { parents: true, ..Writing::new(&Access::default()) })
+    }
+
+    /// As [`File::edit`], for lines. The file keeps its byte-order mark and its line ends.
+    pub fn edit_lines(&self, wanted: &[String], how: Writing<'_>) -> Result<Option<Edit>> {
+        self.edit(&self.text_file()?.with_lines(wanted)?, how)
+    }
+
+    /// A warning for a table that is saved in a way that the program which reads it does not understand.
+    pub fn format_warning(&self) -> Option<String> {
+        let obstacle = self.text_file().ok()?.obstacle_for_unix()?;
+        Some(format!("{} {obstacle}; save it as plain UTF-8 with line feeds", self.path))
     }
 }

@@ -9,6 +9,7 @@ mod context;
 mod copy;
 mod copy_tree;
 mod edit;
+mod encoding;
 mod entry;
 mod fetch;
 mod fields;
@@ -31,6 +32,7 @@ mod stat;
 mod tempfile;
 mod template;
 mod text;
+mod text_file;
 mod tree;
 mod unarchive;
 
@@ -38,12 +40,12 @@ pub(crate) use access::Access;
 pub(crate) use edit::{Edit, Source, Writing};
 pub(crate) use fields::Fields;
 pub(crate) use install::local_content;
-pub(crate) use lines::{joined, lines};
 pub(crate) use mode::Mode;
 pub(crate) use path::{expand, expand_path};
 pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
-pub(crate) use text::{decode, encode, lines_of, python_json};
+pub(crate) use text::{lines_of, python_json};
+pub(crate) use text_file::{TextFile, normalized, runnable};
 
 use pvbook_converge::Spec;
 

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::edit::{Saving, finish, with_access_note};
-use super::text::{Encoding, decode, encode};
-use super::{File, Pattern};
+use super::encoding::Encoding;
+use super::{File, Pattern, TextFile};
 
 pub(super) static SPEC: Spec = Spec::host::<Replace>("replace")
     .refuses(REFUSED)
@@ -27,7 +27,7 @@ struct Replace {
     after: Option<String>,
     /// Only replace before the match of this expression.
     before: Option<String>,
-    /// The file's encoding: `utf-8` (the default) or `latin-1`.
+    /// The file's encoding, such as `latin-1` or `windows-1252`. The default is `utf-8`.
     encoding: Option<String>,
     #[serde(flatten)]
     saving: Saving,
@@ -47,7 +47,7 @@ impl Module for Replace {
 
     fn check(&self) -> Result<()> {
         Pattern::multiline(&self.regexp)?;
-        Encoding::named(self.encoding.as_deref())?;
+        self.encoding.as_deref().map(Encoding::named).transpose()?;
         self.saving.writing().check()
     }
 
@@ -56,16 +56,16 @@ impl Module for Replace {
     }
 
     fn plan(&self, file: File) -> Result<Plan> {
-        let encoding = Encoding::named(self.encoding.as_deref())?;
-        let old = file.editable(false)?;
-        let mut text = if encoding == Encoding::Utf8 {
-            decode(old)
-        } else {
-            old.iter().map(|b| char::from(*b)).collect()
+        let (old, section) = (file.editable(false)?, self.section());
+        let expressions = [&self.regexp, &self.replace, section.as_deref().unwrap_or_default()];
+        let saved = match &self.encoding {
+            Some(name) => TextFile::read_as(old, name, &expressions)?,
+            None => TextFile::read_for(old, &expressions),
         };
+        let mut text = saved.text();
         let report = Report::new().with("rc", 0);
         let mut range = 0..text.len();
-        if let Some(section) = self.section() {
+        if let Some(section) = section {
             match Pattern::whole(&section, "(?s)")?.search(&text)? {
                 Some(found) => {
                     let part = found.name("subsection").map(|part| part.range());
@@ -82,8 +82,7 @@ impl Module for Replace {
         let (new, count) =
             Pattern::multiline(&self.regexp)?.replace_all(&text[range.clone()], &self.replace)?;
         text.replace_range(range, &new);
-        let bytes = if encoding == Encoding::Utf8 { encode(&text) } else { encoding.encode(&text)? };
-        let edit = file.edit(&bytes, self.saving.writing())?;
+        let edit = file.edit(&saved.with_text(&text)?, self.saving.writing())?;
         let message = if edit.is_some() { format!("{count} replacements made") } else { String::new() };
         let report = report.with("msg", with_access_note(&message, edit.as_ref()));
         Ok(finish(edit, report))

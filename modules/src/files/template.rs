@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::File;
 use super::access::REFUSED;
+use super::encoding::{BYTE_ORDER_MARK, Encoding};
 use super::install::{Payload, Placement, unreadable};
 use super::path::base_name;
-use super::text::Encoding;
 
 pub(super) static SPEC: Spec = Spec::host::<Template>("template")
     .refuses(REFUSED)
@@ -20,7 +20,8 @@ pub(super) static SPEC: Spec = Spec::host::<Template>("template")
 struct Template {
     /// The template, looked for in `templates/`.
     src: String,
-    /// The file's encoding: `utf-8` (the default) or `latin-1`.
+    /// The file's encoding, such as `windows-1252` or `utf-16`. The default is `utf-8`, and `utf-8-sig` adds
+    /// a byte-order mark.
     output_encoding: Option<String>,
     #[serde(flatten)]
     syntax: Syntax,
@@ -51,6 +52,10 @@ struct Syntax {
 }
 
 impl Template {
+    fn encoding(&self) -> &str {
+        self.output_encoding.as_deref().unwrap_or("utf-8")
+    }
+
     /// The line break, which a task may also spell with backslashes.
     fn newline(&self) -> Option<String> {
         self.syntax.newline_sequence.as_ref().map(|text| text.replace("\\n", "\n").replace("\\r", "\r"))
@@ -64,7 +69,7 @@ impl Module for Template {
         if !matches!(self.newline().as_deref(), None | Some("\n" | "\r" | "\r\n")) {
             return Err(Error::invalid(r"newline_sequence must be \n, \r or \r\n"));
         }
-        Encoding::named(self.output_encoding.as_deref())?;
+        Encoding::named(self.encoding())?;
         self.placement.check()
     }
 
@@ -75,8 +80,10 @@ impl Module for Template {
         options.insert("dest".into(), self.placement.dest.as_str().into());
         options.retain(|_, value| !value.is_null());
         let text = look.pin("rendered", || look.render_template(&path, &options).map(Json::from))?;
-        let bytes =
-            Encoding::named(self.output_encoding.as_deref())?.encode(text.as_str().unwrap_or_default())?;
+        let mut output =
+            String::from_iter(Encoding::name_implies_mark(self.encoding()).then_some(BYTE_ORDER_MARK));
+        output.push_str(text.as_str().unwrap_or_default());
+        let bytes = Encoding::named(self.encoding())?.encode(&output)?;
         let mode = path.metadata().map_err(|error| unreadable(&path, &error))?.mode() & 0o7777;
         let payload = Payload {
             mode: Some(mode),

@@ -1,12 +1,12 @@
 //! File contents as text, and text as Python would give it.
 
-use pvbook_converge::{Error, Json, Result};
+use pvbook_converge::Json;
 
 /// A byte that is not UTF-8 stands in text as this private-use code point plus the byte.
 const ESCAPES: u32 = 0x10_FF00;
 
 /// Text that [`encode`] turns back into exactly `bytes`.
-pub(crate) fn decode(bytes: &[u8]) -> String {
+pub(super) fn decode(bytes: &[u8]) -> String {
     let escape = |byte: &u8| char::from_u32(ESCAPES + u32::from(*byte));
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -22,7 +22,7 @@ pub(crate) fn decode(bytes: &[u8]) -> String {
     text
 }
 
-pub(crate) fn encode(text: &str) -> Vec<u8> {
+pub(super) fn encode(text: &str) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(text.len());
     for character in text.chars() {
         match u32::from(character).checked_sub(ESCAPES) {
@@ -31,19 +31,6 @@ pub(crate) fn encode(text: &str) -> Vec<u8> {
         }
     }
     bytes
-}
-
-/// The lines of a file, each with its line break.
-pub(crate) fn split_lines(bytes: &[u8]) -> Vec<String> {
-    decode(bytes).split_inclusive('\n').map(str::to_owned).collect()
-}
-
-/// Inserts whole lines, completing the one before them if it had no line break.
-pub(super) fn insert_lines(lines: &mut Vec<String>, at: usize, new: impl IntoIterator<Item = String>) {
-    if let Some(previous) = lines[..at].last_mut().filter(|line| !line.ends_with('\n')) {
-        previous.push('\n');
-    }
-    lines.splice(at..at, new);
 }
 
 /// `stdout_lines`: a carriage return alone also ends a line.
@@ -67,32 +54,6 @@ pub(crate) fn python_json(value: &Json) -> String {
                 _ => format!("\\u{unit:04x}"),
             };
             scalar.to_string().encode_utf16().map(escape).collect()
-        }
-    }
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Encoding {
-    Utf8,
-    Latin1,
-}
-
-impl Encoding {
-    pub fn named(name: Option<&str>) -> Result<Self> {
-        let name = name.unwrap_or("utf-8");
-        match name.to_lowercase().replace(['-', '_'], "").as_str() {
-            "utf8" => Ok(Self::Utf8),
-            "latin1" | "iso88591" => Ok(Self::Latin1),
-            _ => Err(Error::invalid(format!("the encoding `{name}` is not supported; use utf-8 or latin-1"))),
-        }
-    }
-
-    pub fn encode(self, text: &str) -> Result<Vec<u8>> {
-        let narrow =
-            |c| u8::try_from(c).map_err(|_| Error::failed(format!("latin-1 has no character `{c}`")));
-        match self {
-            Self::Utf8 => Ok(text.into()),
-            Self::Latin1 => text.chars().map(narrow).collect(),
         }
     }
 }

@@ -7,7 +7,7 @@ use super::dpkg::{self, Retries, lock_seconds};
 use super::openpgp;
 use crate::admin::{Answer, Work, ask, check_file_name, check_line, download};
 use crate::arguments::{Presence, yes};
-use crate::files::{Access, File, Mode, Probe, Writing, joined};
+use crate::files::{Access, File, Mode, Probe, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Repository>("apt_repository")
     .example("- apt_repository:\n    repo: deb http://deb.debian.org/debian trixie-backports main\n    filename: backports\n")
@@ -182,7 +182,7 @@ impl Module for Repository {
                     removed.push(file.path.as_str());
                     work.edit(file.remove());
                 } else {
-                    work.edit(file.edit(&joined(&lines), Writing::new(&access(file)))?);
+                    work.edit(file.edit_lines(&lines, Writing::new(&access(file)))?);
                 }
             }
         } else if listing.peek().is_none() {
@@ -193,9 +193,7 @@ impl Module for Repository {
                     Some(line) => *line = line.trim_start_matches(['#', ' ', '\t']).to_owned(),
                     None => lines.push(source),
                 }
-                work.edit(
-                    file.edit(&joined(&lines), Writing { parents: true, ..Writing::new(&access(file)) })?,
-                );
+                work.edit(file.edit_lines(&lines, Writing { parents: true, ..Writing::new(&access(file)) })?);
                 gained = Some(*file);
             }
         }
@@ -205,6 +203,7 @@ impl Module for Repository {
         let added: Json =
             gained.iter().filter(|file| !file.exists()).map(|file| file.path.as_str()).collect();
         let report = Report::new().with("repo", self.repo.as_str()).with("state", self.state.name());
+        let report = report.warn_all(files.iter().filter_map(|(file, _)| file.format_warning()));
         Ok(work.plan(report.with("sources_added", added).with("sources_removed", removed)))
     }
 }

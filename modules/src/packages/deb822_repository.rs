@@ -18,6 +18,10 @@ pub(super) static SPEC: Spec = Spec::host::<Repository>("deb822_repository")
         ("key_filename", "The key's file, if it has one."),
     ]);
 
+/// Lists the files of sources that name the key `$f`. A key stays while another repository needs it.
+const USERS: &str = r#"pv_field users
+grep -lsF -- "$f" /etc/apt/sources.list /etc/apt/sources.list.d/*.list /etc/apt/sources.list.d/*.sources"#;
+
 /// Writes or removes a `.sources` file of apt. It does not update the package lists.
 #[derive(Deserialize, JsonSchema)]
 struct Repository {
@@ -154,7 +158,9 @@ impl Module for Repository {
         let slug = self.slug();
         let probes = [("sources.list.d", "sources"), ("keyrings", "asc"), ("keyrings", "gpg")].map(
             |(folder, suffix)| {
-                Probe::exact(&format!("/etc/apt/{folder}/{slug}.{suffix}")).follow(true).content()
+                let probe =
+                    Probe::exact(&format!("/etc/apt/{folder}/{slug}.{suffix}")).follow(true).content();
+                if self.state.wanted() || folder != "keyrings" { probe } else { probe.also(USERS) }
             },
         );
         let key = match self.key_url().filter(|_| self.state.wanted()) {
@@ -172,7 +178,12 @@ impl Module for Repository {
         let (mut work, mut key_file, mut content) = (Work::default(), path, None);
         if let Some(key) = &key {
             openpgp::keys(key).map_err(|error| error.context("cannot use what `signed_by` leads to"))?;
-            let file = if openpgp::is_armoured(key) { armoured } else { binary };
+            // apt cannot read an armoured key that has a byte-order mark.
+            let (file, key) = if openpgp::is_armoured(key) {
+                (armoured, key.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(key))
+            } else {
+                (binary, key.as_slice())
+            };
             let access = Access { mode: Some(Mode::Bits(0o644)), ..Access::default() };
             work.edit(file.edit(key, Writing { parents: true, ..Writing::new(&access) })?);
             key_file = Some(file.path.as_str());
@@ -183,7 +194,12 @@ impl Module for Repository {
                     .edit(content.insert(self.content(key_file)).as_bytes(), Writing::new(&self.access()))?,
             );
         } else {
-            files.iter().for_each(|file| work.edit(file.remove()));
+            for file in &files {
+                let users = file.fields.text("users").unwrap_or_default();
+                if users.lines().all(|user| user == sources.path) {
+                    work.edit(file.remove());
+                }
+            }
             key_file = Some(if armoured.exists() { &armoured.path } else { &binary.path });
         }
         Ok(work.plan(

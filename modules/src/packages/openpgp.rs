@@ -5,6 +5,8 @@ use base64::engine::general_purpose::STANDARD;
 use pvbook_converge::{Error, Result};
 use sha1::{Digest, Sha1};
 
+use crate::files::normalized;
+
 const SECRET_KEY: u8 = 5;
 const PUBLIC_KEY: u8 = 6;
 const PUBLIC_SUBKEY: u8 = 14;
@@ -26,7 +28,8 @@ impl Key {
 }
 
 pub(super) fn is_armoured(bytes: &[u8]) -> bool {
-    bytes.first().is_some_and(u8::is_ascii) && String::from_utf8_lossy(bytes).contains(BEGIN)
+    let text = normalized(bytes);
+    text.starts_with(|first: char| first.is_ascii()) && text.contains(BEGIN)
 }
 
 fn unarmour(text: &str) -> Option<Vec<u8>> {
@@ -88,7 +91,7 @@ fn split(mut bytes: &[u8]) -> Option<Vec<Key>> {
 /// The keys in a keyring, binary or armoured.
 pub(super) fn keys(bytes: &[u8]) -> Result<Vec<Key>> {
     let found = if is_armoured(bytes) {
-        unarmour(&String::from_utf8_lossy(bytes)).and_then(|bytes| split(&bytes))
+        unarmour(&normalized(bytes)).and_then(|bytes| split(&bytes))
     } else {
         split(bytes)
     };

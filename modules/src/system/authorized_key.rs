@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::account::{Account, LOOKUP, check_account_name};
 use crate::admin::{Answer, Work, ask_with, check_line, download, script, transition};
 use crate::arguments::{Presence, yes};
-use crate::files::{Access, File, Mode, Probe, Writing, joined};
+use crate::files::{Access, File, Mode, Probe, Writing, normalized};
 
 pub(super) static SPEC: Spec = Spec::host::<AuthorizedKey>("authorized_key")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -108,6 +108,7 @@ impl AuthorizedKey {
 
     fn keys(&self, text: &str) -> Result<Vec<Key>> {
         let mut keys = Vec::new();
+        let text = normalized(text.as_bytes());
         let given = text.lines().map(str::trim).enumerate();
         for (index, line) in given.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             // The line is not shown, as it may be a private key given by mistake.
@@ -169,7 +170,7 @@ impl Module for AuthorizedKey {
             file = Probe::exact(&path).follow(true).content().on(look).await?;
         }
         let keys = if self.is_url() {
-            String::from_utf8_lossy(&download(look, &self.key, self.validate_certs).await?).into_owned()
+            normalized(&download(look, &self.key, self.validate_certs).await?)
         } else {
             self.key.clone()
         };
@@ -188,7 +189,8 @@ impl Module for AuthorizedKey {
             .with("path", self.path.clone())
             .with("manage_dir", self.manage_dir)
             .with("follow", self.follow)
-            .with("validate_certs", self.validate_certs);
+            .with("validate_certs", self.validate_certs)
+            .warn_all(file.format_warning());
         let before = file.lines()?;
         let after = self.edited(before.clone(), &self.keys(&keys)?);
         if before == after {
@@ -223,7 +225,7 @@ impl Module for AuthorizedKey {
             ..Access::default()
         };
         let access = if file.link.is_some() { Access::default() } else { private };
-        work.edit(file.edit(&joined(&after), Writing { parents: true, ..Writing::new(&access) })?);
+        work.edit(file.edit_lines(&after, Writing { parents: true, ..Writing::new(&access) })?);
         Ok(work.plan(report))
     }
 }

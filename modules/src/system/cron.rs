@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::admin::{Answer, Work, ask, ask_with, check_line, check_name, script};
 use crate::arguments::{Presence, refuse_if};
-use crate::files::{Access, File, Writing, joined, lines};
+use crate::files::{Access, File, TextFile, Writing, normalized};
 
 pub(super) static SPEC: Spec = Spec::host::<Cron>("cron")
     .example("- cron:\n    name: trim disks\n    special_time: weekly\n    job: /sbin/fstrim -a\n")
@@ -114,6 +114,10 @@ impl Cron {
         )
     }
 
+    fn variable_line(&self) -> String {
+        format!("{}=\"{}\"", self.name, self.command())
+    }
+
     fn edit_job(&self, lines: &mut Vec<String>) {
         let entry = [format!("{MARKER}{}", self.name), self.job_line()];
         let marked = |lines: &[String]| {
@@ -137,7 +141,7 @@ impl Cron {
 
     fn edit_variable(&self, lines: &mut Vec<String>) -> Result<()> {
         let find = |name: &str| lines.iter().position(|line| variable(line) == Some(name));
-        let line = format!("{}=\"{}\"", self.name, self.command());
+        let line = self.variable_line();
         if !self.state.wanted() {
             lines.retain(|line| variable(line) != Some(&self.name));
         } else if find(&self.name).is_some() {
@@ -218,7 +222,8 @@ impl Module for Cron {
             Some(file) => file.editable(true)?,
             None => answer.fields.all("table").next().unwrap_or_default(),
         };
-        let before = lines(old);
+        let mut saved = TextFile::read(old);
+        let before = saved.lines();
         let mut after = before.clone();
         if self.env {
             self.edit_variable(&mut after)?;
@@ -236,11 +241,14 @@ impl Module for Cron {
                     .warn(format!("Debian's cron ignores {name}: use only letters, digits, `_` and `-`"));
             }
         }
-        // Cron ignores a last line that has no line break.
-        if before == after && (old.is_empty() || old.ends_with(b"\n") || !self.state.wanted()) {
+        report = report.warn_all(file.as_ref().and_then(File::format_warning));
+        // Cron takes a carriage return for part of the command, and ignores a last line that has no line feed.
+        saved.use_line_feeds(&[format!("{MARKER}{}", self.name), self.job_line(), self.variable_line()]);
+        let new = saved.with_lines(&after)?;
+        if new == old || (before == after && !self.state.wanted()) {
             return Ok(report.into());
         }
-        let (new, mut work) = (joined(&after), Work::default());
+        let mut work = Work::default();
         if self.backup {
             let path = format!("/tmp/crontab{:08x}", fastrand::u32(..));
             let save = script(&format!("umask 077; set -C; cat >{path}")).stdin(old);
@@ -268,7 +276,7 @@ impl Module for Cron {
 /// The lines of `crontab` that `other` lacks, each with the comment that names its job. A user's crontab is a private
 /// file, so a diff leaves out the entries that the task does not touch.
 fn changed_entries(crontab: &[u8], other: &[u8]) -> String {
-    let (crontab, other) = (String::from_utf8_lossy(crontab), String::from_utf8_lossy(other));
+    let (crontab, other) = (normalized(crontab), normalized(other));
     let is_changed = |line: &str| !other.lines().any(|kept| kept == line);
     let mut shown = String::new();
     let mut lines = crontab.lines().peekable();

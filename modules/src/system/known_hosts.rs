@@ -74,7 +74,11 @@ impl<'a> Line<'a> {
 
 impl KnownHosts {
     fn given(&self) -> impl Iterator<Item = &str> {
-        let lines = self.key.iter().flat_map(|key| key.lines()).map(str::trim);
+        let lines = self
+            .key
+            .iter()
+            .flat_map(|key| key.trim_start_matches('\u{FEFF}').split(['\r', '\n']))
+            .map(str::trim);
         lines.filter(|line| !line.is_empty() && !line.starts_with('#'))
     }
 
@@ -149,7 +153,8 @@ impl Module for KnownHosts {
             .with("key", self.key.clone())
             .with("path", file.path.as_str())
             .with("state", self.state.name())
-            .with("hash_host", self.hash_host);
+            .with("hash_host", self.hash_host)
+            .warn_all(file.format_warning());
         let mut work = Work::default();
         work.edit(file.with_lines(&self.edited(file.lines()?))?);
         Ok(work.plan(report))

@@ -142,6 +142,7 @@ impl Module for Modprobe {
         self.persist(LOAD, &load, &files, &mut work)?;
         self.persist(OPTIONS, &options, &files, &mut work)?;
         let report = Report::new().with("name", name.as_str()).with("params", self.params.as_str());
+        let report = report.warn_all(files.iter().filter_map(File::format_warning));
         Ok(work.plan(report.with("state", self.state.name())))
     }
 }

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Diff, Error, Look, Module, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::fstab::Entry;
 use crate::admin::{Answer, Work, ask_with, check_name, script, transition};
 use crate::arguments::{refuse_if, yes};
-use crate::files::{Access, File, Writing, joined};
+use crate::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Mount>("mount")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -242,8 +242,8 @@ impl Module for Mount {
         let mut backup = None;
         if before != after {
             let access = Access::default();
-            let edit = file.edit(
-                &joined(&after),
+            let edit = file.edit_lines(
+                &after,
                 Writing { backup: self.backup, parents: true, ..Writing::new(&access) },
             )?;
             backup = edit.as_ref().and_then(|edit| edit.backup.clone());
@@ -252,7 +252,8 @@ impl Module for Mount {
         if self.state == State::Absent && !work.is_empty() && self.path.starts_with('/') {
             // A directory that still holds files stays.
             let tidy = script(&format!("rmdir {} 2>/dev/null || :", quote(&self.path)));
-            work.add(answer.step("mounts", format!("remove {}", self.path), tidy), []);
+            let diff = Diff::value(format!("the directory {}", self.path), Some("if empty".into()), None);
+            work.add(answer.step("mounts", format!("remove {}", self.path), tidy), [diff]);
         }
         let mut report = Report::new()
             .with("name", new.path)
@@ -261,7 +262,8 @@ impl Module for Mount {
             .with("passno", new.pass)
             .with("fstab", file.path.as_str())
             .with("boot", if self.boot { "yes" } else { "no" })
-            .with("backup_file", backup.unwrap_or_default());
+            .with("backup_file", backup.unwrap_or_default())
+            .warn_all(file.format_warning());
         for (key, value) in [("src", &self.src), ("fstype", &self.fstype)] {
             report = value.iter().fold(report, |report, value| report.with(key, value.as_str()));
         }

@@ -130,6 +130,6 @@ impl Module for Sysctl {
             let load = script(&self.run(&format!("-p {}", file.word())));
             work.add(answer.step("sysctl", format!("load {}", file.path), load), []);
         }
-        Ok(work.plan(Report::new()))
+        Ok(work.plan(Report::new().warn_all(file.format_warning())))
     }
 }

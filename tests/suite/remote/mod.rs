@@ -5,6 +5,7 @@ mod differential;
 mod foreign;
 mod guests;
 mod logins;
+mod saved_text;
 pub mod sshd;
 mod tasks;
 mod transport;

@@ -43,6 +43,11 @@ steps:
   - {apt_key: {file: /srv/key.gpg, keyring: /srv/ring.gpg}}
   - {apt_key: {url: "file:///srv/key.gpg", id: DEADBEEF}, expect: failed, alone: the refusal is ours}
   - {apt_key: {file: /srv/key.gpg, keyring: /srv/ring.asc}, alone: writing an armoured keyring is ours}
+  - {deb822_repository: {name: first, uris: "file:/srv/repo", suites: ./, signed_by: "file:///srv/key.asc"}, alone: it prepares the next step}
+  - first: echo '# deb [signed-by=/etc/apt/keyrings/first.asc] file:/srv/repo ./' >/etc/apt/sources.list.d/second.list
+    deb822_repository: {name: first, state: absent}
+    shows: keyrings/first.asc 644
+    alone: Ansible removes a key that another source names
   - first: printf '# caf\351\n' >/etc/apt/sources.list.d/latin.list
     apt_repository: {repo: "deb file:/srv/none ./", filename: latin, update_cache_retries: 1}
     expect: failed
