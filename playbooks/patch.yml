@@ -44,6 +44,7 @@
           vm_snapshot:
             snapshot: "{{ patch_snapshot }}"
             state: rollback
+            force: true # a broken guest may not shut down, and its disks are rolled back anyway
             start: true
 
         - name: Wait for the VM as it was

@@ -23,10 +23,10 @@ pub(super) static SPEC: Spec =
 
 /// Makes a container exist as a clone of another, with any of `ct_config`'s settings.
 ///
-/// `template`, `node`, `storage`, `full`, `pool`, `snapshot` and `bwlimit` say how it is made: one that exists is
-/// never rebuilt or moved. The settings are applied on every run. PVE locks the source, so its clones are made one
-/// after another. Without a `vmid` it gets the lowest free one, and is found again by its name and pvbook's marker.
-/// It is not started.
+/// `template`, `node`, `storage`, `full`, `pool` and `snapshot` say how it is made. One that exists is never rebuilt or
+/// moved, and each of these that it does not match is a warning on every run. The settings are applied on every run.
+/// PVE locks the source, so its clones are made one after another. Without a `vmid` it gets the lowest free one, and
+/// is found again by its name and pvbook's marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
 struct CtClone {
     #[serde(flatten)]

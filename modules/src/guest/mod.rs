@@ -1,6 +1,7 @@
 //! What all guest modules share: how a task names its guest, how it is told from a stranger's, and when to wait.
 
 mod consent;
+mod differences;
 mod ha;
 mod locks;
 mod marker;
@@ -13,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use consent::{check_no_other_user, check_unprotected};
+pub(crate) use differences::{placement_differences, pool_of, storage_differences};
 pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_at_work, ha_id};
 pub(crate) use locks::{at_work, being_made, hindrance};
 pub(crate) use marker::{Description, Marker};

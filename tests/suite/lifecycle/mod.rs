@@ -7,6 +7,7 @@ mod examples;
 mod faults;
 mod high_availability;
 mod migration;
+mod placement_rules;
 mod power_cuts;
 mod restores;
 mod rights;

@@ -29,6 +29,7 @@ pub(crate) struct Directory {
     named: HashMap<String, BTreeSet<Vmid>>,
     unnamed: BTreeSet<Vmid>,
     under_ha: BTreeSet<Vmid>,
+    pools: HashMap<Vmid, String>,
 }
 
 impl Directory {
@@ -108,6 +109,7 @@ impl Directory {
                     lagging_name.is_none() || [&old.name, &old.lagging_name].contains(&&lagging_name);
                 old.name.clone().filter(|_| steady && lock.as_deref() != Some("clone"))
             });
+            fresh.pools.extend(field("pool").map(|pool| (vmid, pool)));
             if entry.get("hastate").is_some() {
                 fresh.under_ha.insert(vmid);
             }
@@ -135,6 +137,11 @@ impl Pve<'_> {
     /// Whether the index has the guest as an HA resource. Unlike its status, that counts one which HA ignores.
     pub fn is_listed_under_ha(&self, vmid: Vmid) -> bool {
         self.cluster().directory.borrow().under_ha.contains(&vmid)
+    }
+
+    /// The guest's pool when the index was loaded. PVE lists it only to a login with `Pool.Audit` on that pool.
+    pub fn listed_pool(&self, vmid: Vmid) -> Option<String> {
+        self.cluster().directory.borrow().pools.get(&vmid).cloned()
     }
 
     /// Learns the names that the index lacks from the nodes' live lists. Those on a node that is down stay unknown.

@@ -14,6 +14,7 @@ use super::guest::{Removal, Who, now, one_of, replacing, unchanged, without_effe
 use super::{Api, COLLECTIONS, Defaults, Front, SHUTDOWN_SECONDS};
 use crate::arguments::refuse_if;
 use crate::guest::{Description, Marker, at_work};
+use crate::vm::clone::Recipe;
 use crate::vm::power::is_owed_a_start;
 use settings::Given;
 
@@ -197,7 +198,22 @@ impl Container {
     async fn cloned(&self, front: &Front<'_>, found: Option<Guest>, source: Vmid) -> Result<Plan> {
         let (vmid, full) = match &found {
             Some(guest) if Description::of(guest)?.field(Marker::PLACE).is_none() => {
-                return Ok(unchanged(guest));
+                let full = match self.clone_type {
+                    CloneType::Opportunistic => None,
+                    CloneType::Full => Some(true),
+                    CloneType::Linked => Some(false),
+                };
+                let recipe = Recipe {
+                    template: &source.to_string(),
+                    snapshot: None,
+                    full,
+                    storage: self.storage.as_deref(),
+                    format: None,
+                    node: self.node.as_deref(),
+                    pool: self.pool.as_deref(),
+                };
+                let differences = recipe.differences(&front.pve, guest).await?;
+                return Ok(unchanged(guest).map_report(|report| report.warn_all(differences)));
             }
             Some(guest) => (Some(guest.vmid), self.storage.is_some()),
             None => {

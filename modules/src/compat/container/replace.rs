@@ -5,7 +5,8 @@ use serde_json::json;
 
 use super::Container;
 use crate::compat::Front;
-use crate::vm::destroy::{firewall_contents, grants_on, pool_of};
+use crate::guest::pool_of;
+use crate::vm::destroy::{firewall_contents, grants_on};
 
 /// The pool that the old container was in, which the new one joins.
 pub(super) const POOL: &str = "former pool";

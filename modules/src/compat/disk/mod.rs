@@ -15,6 +15,7 @@ use super::guest::{Who, fenced, kept_warning, now, one_of, unchanged, without_ef
 use super::{Api, COLLECTIONS, Front};
 use crate::arguments::refuse_if;
 use crate::guest::hindrance;
+use crate::lifecycle::disk::format_of;
 use crate::vm::drive::{Drive, bus};
 use crate::vm::settings::foreseen_drive;
 
@@ -197,6 +198,11 @@ impl Disk {
         super::guest::idle([
             ("storage", self.storage.is_some(), drive.storage() == self.storage.as_deref()),
             ("size", size.is_some(), fixed || drive.size() >= size),
+            (
+                "format",
+                self.format.is_some(),
+                drive.may_have_any_format() || self.format.as_deref() == Some(format_of(drive)),
+            ),
         ])
     }
 
@@ -265,7 +271,7 @@ impl Disk {
             return reassign::plan(front, (guest, &self.disk), (vmid, slot)).await;
         }
         let drive = self.drive(guest)?;
-        if drive.storage() == self.target_storage.as_deref() {
+        if drive.storage() == self.target_storage.as_deref() && self.format.is_none() {
             return Ok(unchanged(guest));
         }
         let args = json!({

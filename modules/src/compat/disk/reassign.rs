@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::compat::Front;
 use crate::compat::guest::{Who, fenced, now, unchanged};
-use crate::guest::hindrance;
+use crate::guest::{check_no_other_user, hindrance};
 use crate::vm::drive::{Drive, bus};
 use crate::vm::settings::{Context, Settings, Update, boot};
 
@@ -77,8 +77,11 @@ pub(super) async fn plan(
         return Ok(unchanged(source));
     }
     if let Some(why) = obstacle(front, (source, from), (&target, to)).await? {
-        return Err(Error::failed(format!("cannot give {from} of {source} to {target}: {why}")));
+        return Err(Error::setup(format!("cannot give {from} of {source} to {target}: {why}")));
     }
+    // PVE renames the volume, which any other VM that has it attached would then miss.
+    let drive = Drive { slot: from.to_owned(), props: Props::parse(from, value)? };
+    check_no_other_user(pve, source, &[drive]).await?;
     if let Some(wait) = hindrance(look, pve, source).await?.or(hindrance(look, pve, &target).await?) {
         return Ok(wait.into());
     }

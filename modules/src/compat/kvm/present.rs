@@ -12,6 +12,7 @@ use crate::compat::guest::{Who, fenced, made_by_us, now, replacing, unchanged, w
 use crate::compat::{Defaults, Front};
 use crate::guest::{Description, Marker, Ready, check_name, hindrance};
 use crate::image::create::Creation;
+use crate::vm::clone::Recipe;
 use crate::vm::drive::Drive;
 use crate::vm::settings::Settings;
 
@@ -146,7 +147,19 @@ impl Kvm {
         let found = now!(self.occupant(front, who).await?);
         let plan = match &found {
             Some(guest) if Description::of(guest)?.field(Marker::PLACE).is_none() => {
-                self.finished(front, guest, Some(&name)).await?
+                let template = self.vmid.map_or_else(|| from.to_owned(), |vmid| vmid.to_string());
+                let recipe = Recipe {
+                    template: &template,
+                    snapshot: self.snapname.as_deref(),
+                    full: self.full,
+                    storage: self.storage.as_deref(),
+                    format: self.format.as_deref().filter(|format| *format != "unspecified"),
+                    node: self.target.as_deref(),
+                    pool: self.pool.as_deref(),
+                };
+                let differences = recipe.differences(&front.pve, guest).await?;
+                let plan = self.finished(front, guest, Some(&name)).await?;
+                plan.map_report(|report| report.warn_all(differences))
             }
             Some(guest) => {
                 let settings = replacing(guest, self.translated(self.update_unsafe)?)?;

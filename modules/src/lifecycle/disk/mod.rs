@@ -12,6 +12,7 @@ use serde_json::json;
 
 use self::destroy::Destruction;
 use self::relocate::Relocation;
+pub(crate) use self::relocate::{check_format, format_of};
 use crate::arguments::refuse_if;
 use crate::guest::{Naming, Ready, ready};
 use crate::vm::disk_resize::DiskResize;
@@ -224,8 +225,7 @@ impl Module for VmDisk {
             }
             (None, State::Present) => {
                 if let (Some(id), Some(format)) = (&self.storage, self.format) {
-                    relocate::check_format(pve, &pve.storage(&guest.node, id, Some("images")).await?, format)
-                        .await?;
+                    check_format(pve, &pve.storage(&guest.node, id, Some("images")).await?, format).await?;
                 }
             }
             (_, State::Detached) | (None, State::Absent) => {}

@@ -15,12 +15,12 @@ pub(super) struct Relocation {
     storage: Storage,
 }
 
-fn format_of(drive: &Drive) -> &str {
+pub(crate) fn format_of(drive: &Drive) -> &str {
     drive.props.get("format").or(drive.image_format()).unwrap_or("raw")
 }
 
 /// A move to a storage that lacks the format would quietly end in another.
-pub(super) async fn check_format(pve: &Pve<'_>, storage: &Storage, format: Format) -> Result<()> {
+pub(crate) async fn check_format(pve: &Pve<'_>, storage: &Storage, format: Format) -> Result<()> {
     let Storage { id, kind, .. } = storage;
     let holds = match kind.as_str() {
         _ if format == Format::Raw => return Ok(()),

@@ -27,7 +27,7 @@ pub(crate) static SPEC: Spec = Spec::pve::<NodeDrain>("node_drain")
 /// Migrates every VM, container and template off a node, each to a node that has the memory for it.
 ///
 /// If any of them cannot leave, none is moved. Up to `pve_node_limit` move at once. A template stays if another
-/// node has one of its name. The node is not put into HA's maintenance mode.
+/// node has one of its name. HA's rules and groups are obeyed, but the node is not put into HA's maintenance mode.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct NodeDrain {
     /// The node to empty.
@@ -53,6 +53,9 @@ pub(crate) struct Seen {
     waits: Vec<Wait>,
     moved: Vec<Json>,
     left: Vec<u32>,
+    /// A migration that the task has only waited for has ended.
+    has_moved_any: bool,
+    warnings: Vec<String>,
     partly_blind: bool,
 }
 
@@ -89,8 +92,12 @@ impl NodeDrain {
         Manner { if_running: refused.then_some(help), bwlimit: self.bwlimit, ..Manner::default() }
     }
 
+    fn excludes(&self, guest: &Guest) -> bool {
+        self.exclude.iter().any(|word| word == guest.name() || *word == guest.vmid.to_string())
+    }
+
     async fn stays(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
-        if self.exclude.iter().any(|word| word == guest.name() || *word == guest.vmid.to_string()) {
+        if self.excludes(guest) {
             return Ok(true);
         }
         // Two templates of one name on a node could no longer be cloned by it.
@@ -123,7 +130,7 @@ impl NodeDrain {
                 let guess = pve.similar_name(word).map(|name| format!("did you mean `{name}`?"));
                 guess
                     .into_iter()
-                    .fold(Error::failed(format!("`exclude` names `{word}`, which is no guest")), Error::help)
+                    .fold(Error::setup(format!("`exclude` names `{word}`, which is no guest")), Error::help)
             }));
         }
         Ok(problems)
@@ -152,8 +159,12 @@ impl Module for NodeDrain {
         for vmid in residents(look, pve, &node).await? {
             let (Found::Guest(guest) | Found::Unnamed(guest)) = pve.guest(vmid).await? else { continue };
             if guest.node != node {
-                if let Ready::After(wait) = arrival(look, pve, &guest).await? {
-                    seen.waits.push(wait);
+                match arrival(look, pve, &guest).await? {
+                    Ready::Now(arrival) => {
+                        seen.has_moved_any |= arrival.moved;
+                        seen.warnings.extend(arrival.warnings);
+                    }
+                    Ready::After(wait) => seen.waits.push(wait),
                 }
                 seen.moved.push(json!(guest.subject()));
             } else if self.stays(look, pve, &guest).await? {
@@ -168,6 +179,15 @@ impl Module for NodeDrain {
                 }
             }
         }
+        let companions = seen.journeys.iter().flat_map(|(_, journey)| &journey.companions);
+        for excluded in companions.filter(|companion| self.excludes(companion)) {
+            problems.push(
+                Error::setup(format!(
+                    "`exclude` names {excluded}, which an HA rule would move along with another guest"
+                ))
+                .help("exclude all of the rule's guests, or none"),
+            );
+        }
         Error::all(problems)?;
         // A guest that an interrupted run sent off is listed on its target while this node still works on it.
         let tasks = pve.running_tasks(&node, None).await?;
@@ -180,6 +200,10 @@ impl Module for NodeDrain {
     fn plan(&self, seen: Seen) -> Result<Plan> {
         let mut report =
             Report::new().with("node", self.node.as_str()).with("moved", seen.moved).with("left", seen.left);
+        report = report.warn_all(seen.warnings);
+        if seen.has_moved_any {
+            report = report.changed(true);
+        }
         if seen.partly_blind {
             report = report.warn(format!(
                 "without VM.Audit on /vms, {} may hold guests that this login cannot see",

@@ -4,6 +4,8 @@ use pvbook_converge::{Diff, Error, Guest, GuestKind, Impact, Look, Newcomer, Nod
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request};
 
+use super::devices;
+use super::ha_rules::HaRules;
 use super::outcome::{self, Arrival, departures, interpret};
 use super::route::{Route, check_copies, replicas, snippets_left_behind};
 use crate::guest::{Ready, at_work, follow_up, ha_at_work, hindrance, ready};
@@ -24,6 +26,8 @@ pub(super) struct Journey {
     request: Request,
     running: bool,
     renames_storage: bool,
+    /// The guests that HA moves along with it.
+    pub companions: Vec<Guest>,
     pub warnings: Vec<String>,
 }
 
@@ -96,14 +100,24 @@ impl Journey {
             .help("leave them out"));
         }
         look.pin(&running_key(&guest), || Ok(power.running.into()))?;
-        let route = choose(pve, &guest, power.running, choices, manner.storage).await?;
+        let (rules, mut warnings) = HaRules::with_warnings(pve, &guest, &power).await?;
+        let route = choose(pve, &guest, power.running, choices, &rules, manner.storage).await?;
         check_copies(pve, &guest, &route, power.running).await?;
-        let warnings = snippets_left_behind(pve, &guest, &route.target).await?;
+        warnings.extend(snippets_left_behind(pve, &guest, &route.target).await?);
         let storage = manner.storage.filter(|_| !route.copies.is_empty());
         let request = request(&guest, &route, power.running, Manner { storage, ..manner });
         let after = arrived(&guest, &route)?;
         let (running, renames_storage) = (power.running, storage.is_some());
-        Ok(Ready::Now(Self { guest, after, route, request, running, renames_storage, warnings }))
+        Ok(Ready::Now(Self {
+            guest,
+            after,
+            route,
+            request,
+            running,
+            renames_storage,
+            companions: rules.companions,
+            warnings,
+        }))
     }
 
     pub fn diff(&self, key: &str) -> Diff {
@@ -131,11 +145,30 @@ impl Journey {
     }
 }
 
+/// The route to a node that HA accepts, and that has what the guest and its companions need.
+async fn route_to(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    running: bool,
+    node: &Node,
+    rules: &HaRules,
+    storage: Option<&str>,
+) -> Result<Route> {
+    rules.check(&node.name)?;
+    devices::check(pve, guest, running, &node.name).await?;
+    for companion in rules.companions.iter().filter(|companion| companion.node != node.name) {
+        devices::check(pve, companion, pve.power(companion).await?.running, &node.name).await?;
+        Route::to(pve, companion, node, None).await?;
+    }
+    Route::to(pve, guest, node, storage).await
+}
+
 async fn choose(
     pve: &Pve<'_>,
     guest: &Guest,
     running: bool,
     choices: &[Node],
+    rules: &HaRules,
     storage: Option<&str>,
 ) -> Result<Route> {
     let (mut routes, mut reasons) = (Vec::new(), Vec::<Error>::new());
@@ -150,7 +183,7 @@ async fn choose(
             );
             continue;
         }
-        match Route::to(pve, guest, node, storage).await {
+        match route_to(pve, guest, running, node, rules, storage).await {
             Ok(route) => routes.push(route),
             Err(problems) => reasons.extend(problems.split()),
         }
@@ -163,8 +196,12 @@ async fn choose(
         return Err(nowhere());
     }
     if choices.len() > 1 {
-        let memory_bytes = if running { crate::vm::memory_bytes(guest.get("memory")) } else { 0 };
-        let name = format!("{guest} from {}", guest.node);
+        // Guests that HA keeps together are placed as one, under the same name.
+        let party: Vec<_> = rules.companions.iter().chain([guest]).collect();
+        let memory = party.iter().map(|member| crate::vm::memory_bytes(member.get("memory")));
+        let memory_bytes = if running { memory.sum() } else { 0 };
+        let first = party.iter().min_by_key(|member| member.vmid).unwrap_or(&guest);
+        let name = format!("{first} from {}", guest.node);
         let eligible = routes.iter().map(|route| route.target.clone()).collect::<Vec<_>>();
         let newcomer = Newcomer { kind: guest.kind, name: &name, memory_bytes };
         // A node that has a replica is sent only what has changed.

@@ -1,6 +1,8 @@
 //! `vm_migrate` and `ct_migrate`; `node_drain` makes the same journeys for a whole node.
 
+mod devices;
 pub(super) mod drain;
+mod ha_rules;
 mod journey;
 pub(crate) mod outcome;
 mod route;

@@ -307,7 +307,18 @@ impl Module for VmSnapshot {
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| self.common.plan(seen))
+        seen.plan(|seen| {
+            let name = &self.common.snapshot;
+            let lacks_memory = self.vmstate && seen.entries.iter().any(|own| own.name == *name && !own.with_memory);
+            let warning = lacks_memory.then(|| {
+                format!(
+                    "the snapshot `{name}` of {} holds no memory, though `vmstate` is set: it was taken without \
+                     `vmstate`, or of a stopped VM, and is never taken anew",
+                    seen.guest
+                )
+            });
+            Ok(self.common.plan(seen)?.map_report(|report| report.warn_all(warning)))
+        })
     }
 }
 

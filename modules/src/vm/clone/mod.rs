@@ -2,6 +2,7 @@
 //!
 //! `ct_clone` is the same with a container's settings, whose kind then decides what is cloned.
 
+mod origin;
 mod placement;
 mod route;
 mod source;
@@ -13,12 +14,16 @@ use serde::Deserialize;
 use super::drive::Format;
 use super::settings::{Context, Settings, Update};
 use crate::guest::{AUTO, Description, Marker, Naming, Ready, Sought, check_name, ready, seek};
+pub(crate) use origin::Recipe;
 use placement::Move;
 pub(crate) use route::LINKABLE;
 use route::Route;
 
 /// The label of the step that clones.
 pub(crate) const CLONE: &str = "clone the VM";
+
+/// The key under which the task remembers that it found no guest, so that the one it finds later is its own work.
+const MADE_HERE: &str = "cloned by this task";
 
 const UNTIL_FINISHED: &str = "mark the clone until it is finished";
 
@@ -44,9 +49,10 @@ pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::R
 
 /// Makes a VM exist as a clone of a template, with any of `vm_config`'s settings.
 ///
-/// `template`, `node`, `storage`, `full`, `pool`, `snapshot`, `format` and `bwlimit` say how the VM is made: one
-/// that exists is never rebuilt or moved. The settings are applied on every run. Without a `vmid` it gets the
-/// lowest free one, and is found again by its name and pvbook's marker. It is not started.
+/// `template`, `node`, `storage`, `full`, `pool`, `snapshot` and `format` say how the VM is made. One that exists is
+/// never rebuilt or moved, and each of these that it does not match is a warning on every run. The settings are
+/// applied on every run. Without a `vmid` it gets the lowest free one, and is found again by its name and pvbook's
+/// marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmClone {
     #[serde(flatten)]
@@ -77,7 +83,21 @@ pub(crate) struct VmClone {
 pub(crate) enum Seen {
     Absent(Box<Route>),
     Misplaced(Box<Move>),
-    Present { context: Box<Context>, name: String },
+    Present { context: Box<Context>, name: String, differences: Vec<String> },
+}
+
+impl VmClone {
+    fn recipe(&self) -> Recipe<'_> {
+        Recipe {
+            template: &self.template,
+            snapshot: self.snapshot.as_deref(),
+            full: self.full,
+            storage: self.storage.as_deref(),
+            format: self.format.map(Format::word),
+            node: self.guest.node.as_deref(),
+            pool: self.pool.as_deref(),
+        }
+    }
 }
 
 impl Module for VmClone {
@@ -100,6 +120,7 @@ impl Module for VmClone {
         let (name, sought) = ready!(seek(&search, Some(&self.template)).await?);
         let seen = match sought {
             Sought::Absent(vmid) => {
+                look.pin(MADE_HERE, || Ok(true.into()))?;
                 Seen::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
             }
             Sought::Present(guest) => {
@@ -113,10 +134,16 @@ impl Module for VmClone {
                         Seen::Misplaced(Box::new(ready!(Move::observe(self, &search, guest, place).await?)))
                     }
                     None => {
+                        // A front compares its own arguments, as it passes on defaults that the task did not give.
+                        let is_new = look.pinned(MADE_HERE).is_some();
+                        let differences = match is_new || look.is_delegated() {
+                            true => Vec::new(),
+                            false => self.recipe().differences(&search.pve, &guest).await?,
+                        };
                         let writes = place.is_some() || guest.name() != name;
                         let context =
                             Context::observe(look, &search.pve, guest, &self.settings, writes).await?;
-                        Seen::Present { context: Box::new(context), name }
+                        Seen::Present { context: Box::new(context), name, differences }
                     }
                 }
             }
@@ -128,11 +155,11 @@ impl Module for VmClone {
         seen.plan(|seen| match seen {
             Seen::Absent(route) => route.plan(self),
             Seen::Misplaced(journey) => journey.plan(self),
-            Seen::Present { context, name } => {
+            Seen::Present { context, name, differences } => {
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);
                 update.description.set(Marker::PLACE, None);
-                update.plan(|report| report)
+                update.plan(|report| report.warn_all(differences))
             }
         })
     }

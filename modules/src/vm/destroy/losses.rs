@@ -8,7 +8,7 @@ use pvbook_pve::{number, segment, text};
 use serde_json::json;
 
 use crate::cluster::{acl, firewall_list, ha};
-use crate::guest::{ha_id, volumes};
+use crate::guest::{ha_id, pool_of, volumes};
 use crate::lifecycle::snapshot;
 use crate::vm::drive::Drive;
 
@@ -151,18 +151,6 @@ pub(crate) async fn grants_on(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String
     }
     grants.sort();
     Ok(grants)
-}
-
-pub(crate) async fn pool_of(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
-    if let Some(pool) = pve.fact(&format!("pool of {}", guest.acl())) {
-        return Ok(text(&pool));
-    }
-    if guest.is_foreseen() {
-        return Ok(None);
-    }
-    let guests = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
-    let own = guests.as_array().into_iter().flatten().find(|row| row["vmid"] == guest.vmid.get());
-    Ok(own.and_then(|row| text(&row["pool"])))
 }
 
 /// PVE 9 takes the guest out of each rule, and removes a rule that it leaves empty.

@@ -10,7 +10,7 @@ use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) use self::losses::{firewall_contents, grants_on, pool_of};
+pub(crate) use self::losses::{firewall_contents, grants_on};
 use super::drive::Drive;
 use crate::cluster::{acl, ha};
 use crate::guest::{

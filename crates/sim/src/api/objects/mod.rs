@@ -5,6 +5,7 @@ mod aliases;
 mod backup;
 mod firewall;
 mod ha;
+pub(super) mod mappings;
 pub(super) mod options;
 mod sdn;
 mod section;
@@ -20,6 +21,7 @@ pub(super) fn routes(table: &mut Table) {
         backup::routes,
         firewall::routes,
         ha::routes,
+        mappings::routes,
         options::routes,
         sdn::routes,
         storage::routes,

@@ -147,6 +147,7 @@ fn local_volumes(call: &Context, vm: &Guest) -> Outcome<Vec<Volume>> {
     if let Some((key, _)) = vm.config.iter().find(is_device).filter(|_| !call.flag("force")) {
         return die(format!("can't migrate VM which uses local devices: {key}"));
     }
+    crate::api::objects::mappings::check_migration(call, vm, call.text("target"))?;
     let is_local = |volid: &str| world.storage_holding(volid).is_ok_and(|storage| !storage.is_shared());
     if let Some((_, drive)) = vm.config.drives().find(|(_, drive)| drive.is_medium() && is_local(&drive.file))
     {
