@@ -5,6 +5,7 @@ fleet:
     vm_template: debian-12
     snippet_storage: local
     vm_user: admin
+    ansible_user: "{{ vm_user }}"
     vm_network: { ip: dhcp }
     # vm_ssh_keys: "{{ lookup('file', '~/.ssh/id_ed25519.pub') }}"
   children:

@@ -11,7 +11,6 @@ k3s:
     vm_gateway: 192.0.2.1
     # vm_ssh_keys: "{{ lookup('file', '~/.ssh/id_ed25519.pub') }}"
     ansible_user: admin
-    ansible_host_key_checking: accept-new # a new VM has a new host key
   children:
     k3s_server:
       hosts:

@@ -34,6 +34,12 @@ static FAMILIES: &[&[&Spec]] = &[
     facts::SPECS,
 ];
 
+/// Whether the guest's marker says that pvbook created it.
+pub fn made_by_pvbook(guest: &pvbook_converge::Guest) -> bool {
+    guest::Description::of(guest)
+        .is_ok_and(|description| description.marker.is_some_and(|marker| marker.made))
+}
+
 /// Every built-in module.
 pub fn all() -> impl Iterator<Item = &'static Spec> {
     FAMILIES.iter().copied().flatten().copied()

@@ -99,6 +99,15 @@ impl Surroundings for Site {
         self.pass(self.unit.as_ref().map_or_else(target, |unit| unit.secrets.collect(target)))
     }
 
+    fn target_var(&self, name: &str) -> converge::Result<Option<Json>> {
+        let machine = self.pass(self.turn.machine())?;
+        Ok(self.pass(machine.lift(machine.view.given(name)))?.as_ref().map(template::to_json))
+    }
+
+    fn made_by_pvbook(&self, guest: &converge::Guest) -> bool {
+        pvbook_modules::made_by_pvbook(guest)
+    }
+
     fn node_target(&self, node: &str) -> converge::Result<Option<Target>> {
         self.pass(connection::target_of_host(&self.turn.eval.view.run, node))
     }

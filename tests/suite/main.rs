@@ -15,6 +15,7 @@ mod load;
 mod reliability;
 mod remote;
 mod sim;
+mod ssh_keys;
 mod support;
 mod system;
 mod template;

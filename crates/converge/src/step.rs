@@ -53,6 +53,7 @@ pub struct Step {
     pub(crate) action: bool,
     pub(crate) any_status: bool,
     pub(crate) bookkeeping: bool,
+    pub(crate) replaces_host_keys: bool,
 }
 
 impl Step {
@@ -76,6 +77,7 @@ impl Step {
             action: false,
             any_status: false,
             bookkeeping: false,
+            replaces_host_keys: false,
         }
     }
 
@@ -223,6 +225,12 @@ impl Step {
     /// A script's non-zero exit is for the module to judge.
     pub fn any_status(mut self) -> Self {
         self.any_status = true;
+        self
+    }
+
+    /// The step gives a guest disks from another time, which may hold other SSH host keys.
+    pub fn replaces_host_keys(mut self) -> Self {
+        self.replaces_host_keys = true;
         self
     }
 

@@ -63,6 +63,12 @@ pub trait Surroundings {
     /// How to reach the machine that the task runs on, after delegation, with become and environment.
     fn target(&self) -> Result<Target>;
 
+    /// A variable of that machine, templated.
+    fn target_var(&self, name: &str) -> Result<Option<Json>>;
+
+    /// Whether the guest's marker, which only the modules can read, says that pvbook created it.
+    fn made_by_pvbook(&self, guest: &crate::Guest) -> bool;
+
     /// How to reach the inventory host named `node` by its own `ansible_*` variables, if there is one.
     fn node_target(&self, node: &str) -> Result<Option<Target>>;
 

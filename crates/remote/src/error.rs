@@ -25,3 +25,12 @@ pub enum Error {
     #[error("cannot {action} the local file {}: {source}", path.display())]
     LocalFile { action: &'static str, path: PathBuf, source: std::io::Error },
 }
+
+impl Error {
+    /// Whether `ssh` refused a host key for being unknown or changed. It says so only in words. A key that the
+    /// user has marked `@revoked` does not count, as nothing may overrule that.
+    pub fn is_host_key_refusal(&self) -> bool {
+        let Self::Unreachable { reason, .. } = self else { return false };
+        reason.contains("Host key verification failed") && !reason.contains("revoked")
+    }
+}

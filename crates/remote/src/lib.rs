@@ -7,6 +7,7 @@
 mod courier;
 mod error;
 mod files;
+mod host_key;
 mod login;
 mod pool;
 mod quote;
@@ -19,6 +20,7 @@ mod wire;
 mod write;
 
 pub use error::Error;
+pub use host_key::HostKey;
 pub use pool::Pool;
 pub use quote::{quote, quote_path};
 pub use script::{Content, Output, Script};

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use crate::session::Session;
 use crate::stream::find;
 use crate::target::{Become, Login, Method, Route, Ssh};
-use crate::{Error, quote, wire};
+use crate::{Error, host_key, quote, wire};
 
 /// Answers `ssh`'s password prompts from the environment, and declines its questions.
 pub(crate) const ASKPASS: &str = "#!/bin/sh\n\
@@ -40,7 +40,8 @@ impl Ssh {
         let mut command = Command::new(&self.program);
         // `ssh` keeps the first value that it is given for an option. These come before the user's
         // because the protocol needs them; a shell that we close must not be others' master.
-        command.args(["-o", "ControlMaster=no", "-o", "RemoteCommand=none"]).args(&self.arguments);
+        command.args(["-o", "ControlMaster=no", "-o", "RemoteCommand=none"]);
+        command.args(host_key::accept_only(&self.learnt_keys)).args(&self.arguments);
         let mut option = |text: String| {
             command.arg("-o").arg(text);
         };
@@ -175,7 +176,8 @@ fn is_prompt(method: Method, pending: &[u8]) -> bool {
     // su's prompt is translated, but is always an unfinished line that ends in a colon.
     let line = text.rsplit('\n').next().unwrap_or_default().trim_end();
     match method {
-        Method::Sudo => line.ends_with(SUDO_PROMPT),
+        // sudo-rs puts the prompt in brackets, before PAM's own: `[sudo: PROMPT] Password: ` (src/pam/converse.rs).
+        Method::Sudo => line.ends_with(SUDO_PROMPT) || line.contains(&format!("[sudo: {SUDO_PROMPT}]")),
         Method::Su => line.ends_with([':', '：']) && !matches!(line, "su:" | "sudo:"),
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use crate::session::Session;
 use crate::target::{DEFAULT_TIMEOUT, Login};
-use crate::{Error, Output, Script, Target, login};
+use crate::{Error, HostKey, Output, Script, Target, login};
 
 /// sshd starts to drop connections when ten have not yet logged in.
 const LOGINS_AT_ONCE: usize = 8;
@@ -29,6 +29,8 @@ struct State {
     writing: Vec<String>,
     /// The process is about to end, and such scripts are to go on without it.
     leaving: bool,
+    /// By inventory name, so that one host's keys never let another pass.
+    learnt_keys: HashMap<String, Vec<HostKey>>,
 }
 
 struct Shared {
@@ -112,6 +114,20 @@ impl Pool {
         }
     }
 
+    /// From now on, logins to this inventory host accept these host keys and no other. With none, `known_hosts`
+    /// decides again.
+    pub fn learn_host_keys(&self, target: &Target, keys: Vec<HostKey>) {
+        self.state().learnt_keys.insert(target.name().to_owned(), keys);
+    }
+
+    /// The target with the host keys that were learnt for it.
+    pub fn with_learnt_host_keys(&self, target: &Target) -> Target {
+        match self.state().learnt_keys.get(target.name()) {
+            Some(keys) => target.with_ssh(|ssh| ssh.learnt_keys.clone_from(keys)),
+            None => target.clone(),
+        }
+    }
+
     /// Closes the idle shells on the target's machine, so that the next script logs in afresh.
     pub async fn reset(&self, target: &Target) {
         self.end_idle(&|login| login.same_machine(&target.login)).await;
@@ -144,7 +160,10 @@ impl Pool {
         }
         let session = match &mut lease.session {
             Some(session) => session,
-            empty => empty.insert(self.log_in(&target.login.with_timeout(script.connect_timeout)).await?),
+            empty => {
+                let login = self.with_learnt_host_keys(target).login.with_timeout(script.connect_timeout);
+                empty.insert(self.log_in(&login).await?)
+            }
         };
         if script.changes_accounts {
             self.reset(target).await;

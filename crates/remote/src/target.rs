@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::HostKey;
+
 pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,6 +28,8 @@ pub(crate) struct Ssh {
     pub arguments: Vec<String>,
     /// A value of `StrictHostKeyChecking`; without one, the user's SSH configuration decides.
     pub host_keys: Option<&'static str>,
+    /// If there are any, they are the only host keys that are accepted.
+    pub learnt_keys: Vec<HostKey>,
     pub timeout: Duration,
     pub retries: u32,
 }
@@ -140,6 +144,7 @@ impl Target {
             password: None,
             arguments: Vec::new(),
             host_keys: None,
+            learnt_keys: Vec::new(),
             timeout: DEFAULT_TIMEOUT,
             retries: 0,
         };
@@ -152,6 +157,24 @@ impl Target {
 
     pub fn is_local(&self) -> bool {
         self.login.route == Route::Local
+    }
+
+    /// Whether `ssh` logs in to the machine itself, and not to a node on the way to it.
+    pub fn is_ssh(&self) -> bool {
+        matches!(self.login.route, Route::Ssh(_))
+    }
+
+    /// This target at another address, if it is reached over SSH.
+    pub fn at_address(&self, address: std::net::IpAddr) -> Self {
+        self.with_ssh(|ssh| ssh.address = address.to_string())
+    }
+
+    pub(crate) fn with_ssh(&self, change: impl FnOnce(&mut Ssh)) -> Self {
+        let mut login = Login::clone(&self.login);
+        if let Route::Ssh(ssh) = &mut login.route {
+            change(ssh);
+        }
+        Self { login: Arc::new(login), environment: self.environment.clone() }
     }
 
     /// The address that `ssh` is given.
@@ -169,6 +192,11 @@ impl Target {
             Route::Guest(guest, vmid) => Some((guest, vmid)),
             _ => None,
         }
+    }
+
+    /// Root inside container `vmid` of `node`.
+    pub fn root_of_container(node: &Target, vmid: u32) -> Self {
+        Self::new(&format!("container {vmid}"), Route::Local).in_container(node, vmid)
     }
 
     /// This target's user and environment, inside container `vmid` of `node`.

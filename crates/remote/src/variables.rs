@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use crate::target::{Become, DEFAULT_TIMEOUT, Guest, Login, Method, Password, Route, Ssh};
-use crate::{Error, Target};
+use crate::{Error, Target, host_key};
 
 /// What keywords, flags and configuration say about connections. `ansible_*` variables win over it.
 #[derive(Clone, Default)]
@@ -105,6 +105,7 @@ impl Variables<'_> {
             password: self.text(&password, &defaults.password)?.map(Password),
             arguments,
             host_keys,
+            learnt_keys: Vec::new(),
             timeout: timeout
                 .map(|s| Duration::from_secs(s.into()))
                 .or(defaults.timeout)
@@ -174,6 +175,7 @@ impl Target {
             Route::Local => json!({"connection": "local"}),
             Route::Ssh(ssh) => {
                 let host_keys = ssh.host_keys.map(|setting| format!("-oStrictHostKeyChecking={setting}"));
+                let learnt_keys = host_key::accept_only(&ssh.learnt_keys);
                 json!({
                     "connection": "ssh",
                     "host": ssh.address,
@@ -184,7 +186,7 @@ impl Target {
                     "ssh_executable": ssh.program,
                     "ssh_timeout": ssh.timeout.as_secs(),
                     // These also reach sftp and scp, which the extra arguments do not.
-                    "ssh_common_args": shell_words::join(ssh.arguments.iter().chain(&host_keys)),
+                    "ssh_common_args": shell_words::join(learnt_keys.iter().chain(&ssh.arguments).chain(&host_keys)),
                 })
             }
             Route::Guest(..) | Route::Container { .. } => {

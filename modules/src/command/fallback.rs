@@ -69,8 +69,8 @@ fn literal(value: &Json) -> String {
 }
 
 impl Fallback {
-    fn prepare(&self, look: &Look) -> Result<Call> {
-        let target = look.target()?;
+    async fn prepare(&self, look: &Look) -> Result<Call> {
+        let target = look.target_with_host_keys().await?;
         let mut variables = target.ansible_variables()?;
         let is_own = look.host().is_none_or(|host| host == look.target_host());
         let interpreter = look.var("ansible_python_interpreter")?.filter(|_| is_own);
@@ -176,9 +176,9 @@ impl Module for Fallback {
         if look.check_mode() {
             // This also tells a machine that only the forecast has started from one that is down.
             look.read(&pvbook_remote::Script::new("true")).await?;
-            return self.prepare(look)?.run().await.map(Seen::Checked);
+            return self.prepare(look).await?.run().await.map(Seen::Checked);
         }
-        Ok(Seen::ToRun(self.prepare(look)?.into()))
+        Ok(Seen::ToRun(self.prepare(look).await?.into()))
     }
 
     fn plan(&self, seen: Seen) -> Result<Plan> {

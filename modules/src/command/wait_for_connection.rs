@@ -28,7 +28,8 @@ struct WaitForConnection {
 }
 
 /// The output of a script that changes nothing, or why the machine is not ready for it. A machine
-/// that is still starting may lack its keys, its user or its sudoers file, so any failure counts.
+/// that is still starting may lack its keys, its user or its sudoers file, so any failure counts, except a
+/// guest's host key that nothing can confirm.
 pub(super) async fn attempt(
     look: &Look,
     text: &str,
@@ -39,6 +40,7 @@ pub(super) async fn attempt(
     match look.read(&script).await {
         Ok(output) if output.success() => Ok(Ok(output)),
         Ok(output) => Ok(Err(output.complaint())),
+        Err(error) if error.is_unverifiable_host_key() => Err(error),
         Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Failed) => {
             Ok(Err(error.to_string()))
         }

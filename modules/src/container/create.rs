@@ -7,6 +7,7 @@ use pvbook_pve::{NodeName, Request, Version, Vmid, VolumeId};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::login::{self, Login};
 use crate::guest::{AUTO, Marker, Naming, Ready, Search, Sought, at_work, check_name, ready, seek};
 use crate::image::making;
 use crate::image::shelf::{Content, Shelf};
@@ -30,8 +31,9 @@ pub(super) static SPEC: Spec =
 
 /// Makes a container exist, unpacked from a system archive, with any of `ct_config`'s settings.
 ///
-/// `ostemplate`, `node`, `pool`, `password` and `ssh_public_keys` say how it is made: one that exists is never
-/// rebuilt or moved, and PVE cannot change its login later. The settings are applied on every run. Without a `vmid`
+/// `ostemplate`, `node` and `pool` say how it is made: one that exists is never rebuilt or moved. The settings are
+/// applied on every run. A changed `password` or `ssh_public_keys` is set inside the running container, over SSH to
+/// its node; until that can be done, every run reports it as unfinished. Without a `vmid`
 /// it gets the lowest free one, and is found again by its name and pvbook's marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
 struct CtCreate {
@@ -46,10 +48,9 @@ struct CtCreate {
     /// Its root password, of at least 5 characters.
     #[schemars(extend("writeOnly" = true))]
     password: Option<String>,
-    /// Its root's public keys.
-    #[serde(default)]
+    /// Its root's public keys. They replace those that an earlier run gave it; keys that were added otherwise stay.
     #[schemars(extend("x-aliases" = ["sshkeys", "ssh-public-keys"]))]
-    ssh_public_keys: Keys,
+    ssh_public_keys: Option<Keys>,
     /// A pool for the container to join.
     pool: Option<String>,
     /// A name that the container may still have. It is then renamed to `name`.
@@ -69,15 +70,11 @@ enum Keys {
     List(Vec<String>),
 }
 
-impl Default for Keys {
-    fn default() -> Self {
-        Self::List(Vec::new())
-    }
-}
-
 enum Seen {
     Absent(Box<Creation>),
-    Present(Box<Update>),
+    /// The write to the config, if any is due, and the warning for a login that cannot be set.
+    Present(Box<Update>, Option<String>),
+    OtherLogin(Box<Change>),
 }
 
 struct Creation {
@@ -89,11 +86,13 @@ struct Creation {
 }
 
 impl CtCreate {
-    fn keys(&self) -> Result<Vec<String>> {
-        match &self.ssh_public_keys {
-            Keys::Text(text) => public_keys("ssh_public_keys", text),
-            Keys::List(list) => public_keys("ssh_public_keys", &list.join("\n")),
-        }
+    fn login(&self) -> Result<Login<'_>> {
+        let keys = match &self.ssh_public_keys {
+            Some(Keys::Text(text)) => Some(public_keys("ssh_public_keys", text)?),
+            Some(Keys::List(list)) => Some(public_keys("ssh_public_keys", &list.join("\n"))?),
+            None => None,
+        };
+        Ok(Login { keys, password: self.password.as_deref() })
     }
 
     fn archive(&self) -> Result<VolumeId> {
@@ -154,12 +153,14 @@ impl CtCreate {
         let context = Context::observe(look, pve, guest.clone(), &settings, false).await;
         Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
         let mut update = Update::new(context?, &settings);
-        (update.name, update.description.marker) = (Some(name.to_owned()), Some(Marker::made(vmid)));
+        let mut marker = Marker::made(vmid);
+        self.login()?.record(vmid, &mut marker);
+        (update.name, update.description.marker) = (Some(name.to_owned()), Some(marker));
         let needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
         Ok(Creation { guest, update, automatic: selector.vmid.is_none(), needs_sys_modify })
     }
 
-    async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Ready<Update>> {
+    async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Ready<Seen>> {
         let Search { look, pve, .. } = search;
         if self.unprivileged.is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1"))) {
             let is = if self.unprivileged == Some(true) { "privileged" } else { "unprivileged" };
@@ -174,10 +175,20 @@ impl CtCreate {
             return Ok(Ready::After(wait));
         }
         let (settings, renames) = (self.settings.on_storage(self.storage.as_deref())?, guest.name() != name);
-        let mut update =
-            Update::new(Context::observe(look, pve, guest, &settings, renames).await?, &settings);
+        let (login, vmid) = (self.login()?, guest.vmid);
+        let (records_login, warning) = match login.observe(look, pve, &guest).await? {
+            login::State::Due(change) => return Ok(Ready::Now(Seen::OtherLogin(change))),
+            login::State::Recorded => (false, None),
+            login::State::Unrecorded => (true, None),
+            login::State::Unapplied(warning) => (false, Some(warning)),
+        };
+        let context = Context::observe(look, pve, guest, &settings, renames || records_login).await?;
+        let mut update = Update::new(context, &settings);
         update.name = Some(name);
-        Ok(Ready::Now(update))
+        if records_login {
+            login.record(vmid, update.description.marker.get_or_insert_with(|| Marker::new(vmid)));
+        }
+        Ok(Ready::Now(Seen::Present(Box::new(update), warning)))
     }
 
     fn create(&self, Creation { guest, update, automatic, needs_sys_modify }: Creation) -> Result<Plan> {
@@ -190,7 +201,7 @@ impl CtCreate {
         let request = self.pool.iter().fold(request, |request, pool| request.param("pool", pool));
         let mut request =
             self.password.iter().fold(request, |request, text| request.secret_param("password", text));
-        let keys = self.keys()?;
+        let keys = self.login()?.keys.unwrap_or_default();
         if !keys.is_empty() {
             request = request.param("ssh-public-keys", keys.join("\n") + "\n");
         }
@@ -213,7 +224,7 @@ impl Module for CtCreate {
         let problems = [
             self.guest.name.as_deref().and_then(|name| check_name(name).err()),
             self.archive().err(),
-            self.keys().err(),
+            self.login().err(),
             short.then(|| Error::invalid("`password` takes at least 5 characters")),
         ];
         Error::all(problems.into_iter().flatten())
@@ -226,16 +237,15 @@ impl Module for CtCreate {
         let (name, sought) = ready!(seek(&search, None).await?);
         Ok(Ready::Now(match sought {
             Sought::Absent(vmid) => Seen::Absent(Box::new(self.creation(&search, vmid, &name).await?)),
-            Sought::Present(guest) => {
-                Seen::Present(Box::new(ready!(self.existing(&search, *guest, name).await?)))
-            }
+            Sought::Present(guest) => ready!(self.existing(&search, *guest, name).await?),
         }))
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
             Seen::Absent(creation) => self.create(*creation),
-            Seen::Present(update) => update.plan(|report| report),
+            Seen::Present(update, warning) => update.plan(|report| report.warn_all(warning)),
+            Seen::OtherLogin(change) => Ok((*change).into()),
         })
     }
 }

@@ -1,11 +1,11 @@
 //! `ct_wait`
 
-use pvbook_converge::{GuestKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{GuestKind, Look, Module, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::guest::{Naming, Ready};
-use crate::vm::wait::{Family, VmWait};
+use crate::vm::wait::{Family, Seen, VmWait};
 use crate::vm::{NAME, NODE, VMID};
 
 pub(super) static SPEC: Spec = Spec::pve::<CtWait>("ct_wait")
@@ -38,7 +38,7 @@ struct CtWait {
 }
 
 impl Module for CtWait {
-    type Seen = Ready<Report>;
+    type Seen = Ready<Seen>;
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let Self { port, family, timeout, .. } = *self;
@@ -48,6 +48,6 @@ impl Module for CtWait {
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|report| Ok(report.into()))
+        seen.plan(Seen::plan)
     }
 }

@@ -13,15 +13,10 @@ fn props(guest: &Guest, key: &str) -> Option<Props> {
     Props::parse(key, in_effect(guest, key)?).ok()
 }
 
-pub(crate) fn has_agent(guest: &Guest) -> bool {
-    props(guest, "agent")
-        .is_some_and(|agent| agent.get("enabled").is_some_and(|on| pvbook_pve::flag(&on.into())))
-}
-
 /// Whether PVE can tell the guest's addresses: a VM's through its agent, a container's from 8.1 on.
 pub(crate) async fn can_report(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
     Ok(match guest.kind {
-        GuestKind::Vm => has_agent(guest),
+        GuestKind::Vm => guest.has_agent(),
         GuestKind::Container => pve.version().await? >= Version::new(8, 1),
     })
 }
@@ -62,15 +57,52 @@ pub(crate) fn draw_macs(guest: &mut Guest) -> Result<()> {
     Ok(())
 }
 
+/// The MAC addresses of all of the guest's NICs.
+pub(crate) fn macs(guest: &Guest) -> Vec<String> {
+    guest.config.keys().filter(|key| key.starts_with("net")).filter_map(|nic| mac(guest, nic)).collect()
+}
+
+fn has_mac(interface: &Json, mac: &str) -> bool {
+    interface.get("hardware-address").and_then(Json::as_str).is_some_and(|own| own.eq_ignore_ascii_case(mac))
+}
+
 /// The addresses that other machines can use, of the interface with this MAC address. IPv4 comes first.
 pub(crate) fn reported(interfaces: &Json, mac: &str) -> Vec<IpAddr> {
-    let own = interfaces.as_array().into_iter().flatten().filter(|interface| {
-        interface
-            .get("hardware-address")
-            .and_then(Json::as_str)
-            .is_some_and(|own| own.eq_ignore_ascii_case(mac))
-    });
-    let listed = own.filter_map(|interface| interface.get("ip-addresses")?.as_array()).flatten();
+    usable(interfaces.as_array().into_iter().flatten().filter(|interface| has_mac(interface, mac)))
+}
+
+/// For a NIC that has no address itself: those of the bridge or bond in the guest that it is a port of.
+///
+/// The agent does not say which interface is a port of which. So this is the interface that has the NIC's static
+/// address, or else the only one that is named as administrators name a bridge, if no other NIC could be its port.
+pub(crate) fn bridged(interfaces: &Json, guest: &Guest, mac: &str, fixed: &[IpAddr]) -> Vec<IpAddr> {
+    let all = interfaces.as_array().map(Vec::as_slice).unwrap_or_default();
+    let macs = macs(guest);
+    let mut bridges = Vec::new();
+    for interface in all.iter().filter(|interface| !macs.iter().any(|mac| has_mac(interface, mac))) {
+        let addresses = usable([interface].into_iter());
+        if addresses.iter().any(|address| fixed.contains(address)) {
+            return addresses;
+        }
+        if !addresses.is_empty() && interface.get("name").and_then(Json::as_str).is_some_and(is_bridge_name) {
+            bridges.push(addresses);
+        }
+    }
+    let is_port = |mac: &str| {
+        all.iter().any(|interface| has_mac(interface, mac)) && reported(interfaces, mac).is_empty()
+    };
+    let only_port = is_port(mac) && macs.iter().filter(|mac| is_port(mac)).count() == 1;
+    if only_port && bridges.len() == 1 { bridges.concat() } else { Vec::new() }
+}
+
+/// Container engines and libvirt name their private bridges otherwise: `docker0`, `br-1a2b3c`, `cni0`, `virbr0`.
+fn is_bridge_name(name: &str) -> bool {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    ["br", "bridge", "vmbr", "ovsbr", "cloudbr", "bond", "team", "br-ex", "br-lan"].contains(&stem)
+}
+
+fn usable<'a>(interfaces: impl Iterator<Item = &'a Json>) -> Vec<IpAddr> {
+    let listed = interfaces.filter_map(|interface| interface.get("ip-addresses")?.as_array()).flatten();
     let parsed = listed.filter_map(|entry| entry.get("ip-address")?.as_str()?.parse::<IpAddr>().ok());
     let mut addresses = parsed
         .filter(|address| match address {

@@ -79,7 +79,12 @@ async fn nics(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Map> {
     };
     let nics = guest.config.keys().filter(|key| key.starts_with("net"));
     let found = |nic: &String| {
-        Some((nic.clone(), json!(addresses::reported(interfaces.as_ref()?, &addresses::mac(guest, nic)?))))
+        let (interfaces, mac) = (interfaces.as_ref()?, addresses::mac(guest, nic)?);
+        let mut found = addresses::reported(interfaces, &mac);
+        if found.is_empty() {
+            found = addresses::bridged(interfaces, guest, &mac, &addresses::configured(guest, nic));
+        }
+        Some((nic.clone(), json!(found)))
     };
     Ok(nics.filter_map(found).collect())
 }

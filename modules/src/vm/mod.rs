@@ -12,6 +12,7 @@ pub(crate) mod drive;
 pub(crate) mod info;
 pub(crate) mod place;
 pub(crate) mod power;
+pub(crate) mod revoked_keys;
 pub(crate) mod settings;
 pub(crate) mod snippet;
 pub(crate) mod wait;

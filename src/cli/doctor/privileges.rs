@@ -34,6 +34,13 @@ fn needs(version: Version) -> Vec<Need> {
         need("/nodes", "Sys.Audit", Some("seeing the nodes' addresses, bridges and tasks")),
         need("/pool", "Pool.Audit", Some("seeing pools")),
     ];
+    if version.major >= 9 {
+        needs.push(need(
+            "/vms",
+            "VM.GuestAgent.FileRead",
+            Some("learning a VM's SSH host key from its agent"),
+        ));
+    }
     if version.major >= 8 {
         needs.push(need("/sdn", "SDN.Use", None));
     }

@@ -116,12 +116,43 @@ impl Choices {
     }
 }
 
-/// The line that lets the user's own key log in; a comment if they have none.
+/// The keys that `ssh` offers without being told to, the most usual first.
+const DEFAULT_KEYS: [&str; 5] = ["id_ed25519", "id_ecdsa", "id_rsa", "id_ed25519_sk", "id_ecdsa_sk"];
+
+/// The names of the key pairs in `~/.ssh` whose public half is there.
+fn own_keys() -> Vec<String> {
+    let mut names = Vec::new();
+    for entry in std::fs::read_dir(crate::config::expand("~/.ssh")).into_iter().flatten().flatten() {
+        let file = entry.file_name();
+        let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".pub")) else { continue };
+        // The name goes into a template as it is.
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-@+".contains(c));
+        if is_plain && !name.ends_with("-cert") && entry.path().is_file() {
+            names.push(name.to_owned());
+        }
+    }
+    names.sort();
+    names
+}
+
+/// The lines that let the user's own key log in. Without one that is plainly theirs, a comment and a warning.
 fn ssh_keys() -> String {
-    let usual = ["ed25519", "ecdsa", "rsa"].map(|kind| format!("~/.ssh/id_{kind}.pub"));
-    let line = |file: &str| format!("vm_ssh_keys: \"{{{{ lookup('file', '{file}') }}}}\"");
-    let found = usual.iter().find(|file| crate::config::expand(file).is_file());
-    found.map_or_else(|| format!("# {}", line(&usual[0])), |file| line(file))
+    let line = |name: &str| format!("vm_ssh_keys: \"{{{{ lookup('file', '~/.ssh/{name}.pub') }}}}\"");
+    let own = own_keys();
+    if let Some(name) = DEFAULT_KEYS.iter().find(|name| own.iter().any(|own| own == *name)) {
+        return line(name);
+    }
+    if let [name] = own.as_slice() {
+        return format!("{}\n    ansible_ssh_private_key_file: ~/.ssh/{name}", line(name));
+    }
+    let why = match own.is_empty() {
+        true => "~/.ssh has no public key".to_owned(),
+        false => format!("~/.ssh has several public keys ({})", own.join(", ")),
+    };
+    report::warn(&format!(
+        "{why}, so the VMs get no login until you set `vm_ssh_keys` in inventory/fleet.yml"
+    ));
+    format!("# {}", line(DEFAULT_KEYS[0]))
 }
 
 /// The nodes that a linked clone of the template can be on.

@@ -25,6 +25,19 @@ fn the_users_own_key_may_log_in() {
 }
 
 #[test]
+fn an_only_key_of_any_name_is_used_and_otherwise_init_says_that_it_set_none() {
+    const KEY: &str = "ssh-rsa AAAAB3NzaC1yc2E= me@laptop\n";
+    for name in ["id_ed25519_sk", "work"] {
+        let project = Project::new().with(&format!("../home/.ssh/{name}.pub"), KEY);
+        project.run("init .").success().never_says("no login");
+        project.run("plan playbooks/fleet.yml --sim").success().says("me@laptop");
+    }
+    Project::new().run("init .").success().says("no public key").says("vm_ssh_keys");
+    let several = Project::new().with("../home/.ssh/work.pub", KEY).with("../home/.ssh/shop.pub", KEY);
+    several.run("init .").success().says("(shop, work)").says("vm_ssh_keys");
+}
+
+#[test]
 fn existing_containers_are_written_out_too() {
     let sim = Sim::of(
         r#"

@@ -99,3 +99,13 @@ fn a_key_that_only_the_agent_holds_logs_in() {
     project.program("ssh-agent", &run).run().success();
     assert_eq!(sshd.logins(), 1);
 }
+
+#[test]
+fn the_prompt_of_sudo_rs_is_answered() {
+    let sudo = "#!/bin/sh\nwhile [ \"$1\" != -p ]; do shift; done\nprintf '[sudo: %s] Password: ' \"$2\" >&2\n\
+                shift 4; read -r password; [ \"$password\" = sesame ] && exec \"$@\"\n";
+    let hosts = "all: {hosts: {box: {ansible_connection: local, ansible_become_password: sesame}}}";
+    let project =
+        project(hosts, "command: 'true', become: true, become_user: nobody").with_script("sudo", sudo);
+    project.run(&format!("{RUN} -e ansible_become_exe={}", project.path("sudo").display())).success();
+}

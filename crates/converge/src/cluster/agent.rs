@@ -1,12 +1,51 @@
 //! Asking the QEMU guest agent.
 
-use pvbook_pve::{Request, flag, number, text};
+use pvbook_pve::props::Props;
+use pvbook_pve::{Request, Version, flag, number, text};
 
 use super::{Guest, Pve};
 use crate::executor::Backoff;
 use crate::{Error, Json, Result};
 
+fn is_enabled(setting: Option<&str>) -> bool {
+    let agent = setting.and_then(|text| Props::parse("agent", text).ok());
+    agent.is_some_and(|agent| agent.get("enabled").is_some_and(|on| flag(&on.into())))
+}
+
+impl Guest {
+    /// Whether the settings that are in effect give the VM a channel to a guest agent.
+    pub fn has_agent(&self) -> bool {
+        is_enabled(self.pending.get("agent").map_or(self.get("agent"), Option::as_deref))
+    }
+
+    pub(crate) fn has_agent_after_restart(&self) -> bool {
+        is_enabled(self.get("agent"))
+    }
+}
+
 impl Pve<'_> {
+    /// The privileges, any one of which allows what PVE 9 has `privilege` for. Until then `VM.Monitor` covered
+    /// the whole agent (qemu-server: API2/Qemu/Agent.pm).
+    pub async fn agent_privileges(&self, privilege: &str) -> Result<Vec<String>> {
+        Ok(match self.version().await? >= Version::new(9, 0) {
+            true => vec![privilege.to_owned(), "VM.GuestAgent.Unrestricted".to_owned()],
+            false => vec!["VM.Monitor".to_owned()],
+        })
+    }
+
+    /// A text file in the guest, or `None` if there is no such file. To PVE this is a read, so a plan may do it.
+    pub async fn agent_file(&self, guest: &Guest, path: &str) -> Result<Option<String>> {
+        self.answerable(guest)?;
+        match self.query(&guest.path("/agent/file-read"), &[("file", path)]).await {
+            Ok(reply) if reply.get("truncated").is_some_and(flag) => {
+                Err(Error::failed(format!("{path} in {guest} is too large for the guest agent to read")))
+            }
+            Ok(reply) => Ok(Some(reply.get("content").and_then(text).unwrap_or_default())),
+            Err(error) if error.pve_said("No such file or directory") => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
     /// The answer to one of the agent's queries, such as `network-get-interfaces`. `None` while the agent, or the
     /// VM, is not running.
     pub async fn agent(&self, guest: &Guest, query: &str) -> Result<Option<Json>> {

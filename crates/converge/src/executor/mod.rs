@@ -61,6 +61,8 @@ pub(crate) struct World {
     last_write: RefCell<HashMap<String, u64>>,
     /// Hosts that a forecast has created or started, and that therefore cannot be reached.
     pub foreseen_hosts: RefCell<HashSet<String>>,
+    /// Guests that this run has started or restarted, or would have.
+    pub started: RefCell<HashSet<pvbook_pve::Vmid>>,
     unforeseen: doubt::Unforeseen,
     running: RefCell<BTreeSet<String>>,
     interrupted: watch::Sender<bool>,
@@ -125,6 +127,7 @@ impl Executor {
             clock: Cell::new(0),
             last_write: RefCell::default(),
             foreseen_hosts: RefCell::default(),
+            started: RefCell::default(),
             unforeseen: doubt::Unforeseen::default(),
             running: RefCell::default(),
             interrupted: watch::Sender::new(false),

@@ -249,6 +249,7 @@ impl<'a> Call<'a> {
                 "something else is changing it back, or it is stored in a form that pvbook does not expect",
             ));
         }
+        self.warnings.extend(Box::pin(look.host_key_warning(&change)).await);
         self.subject = change.report.subject.clone().or(self.subject.take());
         let predicted =
             change.steps.iter().flat_map(|step| &step.predictions).filter_map(
@@ -300,7 +301,10 @@ impl<'a> Call<'a> {
         for diff in change.diffs.drain(..) {
             let mut own = self.diffs.iter_mut().filter(|(about, _)| *about == vmid).map(|(_, known)| known);
             match own.find(|known| known.key == diff.key && known.text == diff.text) {
-                Some(known) => (known.after, known.impact) = (diff.after, known.impact.max(diff.impact)),
+                Some(known) => {
+                    known.private |= diff.private;
+                    (known.after, known.impact) = (diff.after, known.impact.max(diff.impact));
+                }
                 None => self.diffs.push((vmid, diff)),
             }
         }

@@ -1,6 +1,8 @@
 //! Getting a script to the machine that it is for: the task's target, or a PVE node.
 
 mod guest;
+mod host_keys;
+mod new_host_keys;
 mod node;
 
 use pvbook_remote::{Output, Script, Target, quote};
@@ -9,7 +11,12 @@ pub use node::NodeFile;
 
 use crate::{Error, Json, Look, Result};
 
+const FOUND_ADDRESS: &str = "the target's address";
+
 impl Look {
+    /// The fact in which a wait for a guest records whose address `ansible_host` is: `vmid`, `interface`, `address`.
+    pub const ADDRESS_SOURCE: &str = "pve_address_source";
+
     /// Runs a script that changes nothing on the task's target. A non-zero exit is not an error.
     pub async fn read(&self, script: &Script) -> Result<Output> {
         self.on_target(&script.clone().read_only()).await
@@ -22,7 +29,31 @@ impl Look {
 
     /// How the task's target is reached.
     pub fn target(&self) -> Result<Target> {
-        self.task.surroundings.target()
+        let target = self.task.surroundings.target()?;
+        let address = self.pinned(FOUND_ADDRESS).and_then(|address| address.as_str()?.parse().ok());
+        Ok(address.map(|address| target.at_address(address)).unwrap_or(target))
+    }
+
+    /// Has the rest of this task use the address that it is about to make the host's `ansible_host`.
+    pub fn reach_target_at(&self, address: std::net::IpAddr) -> Result<()> {
+        if self.host() != Some(self.target_host()) {
+            return Ok(());
+        }
+        self.pin(FOUND_ADDRESS, || Ok(address.to_string().into())).map(drop)
+    }
+
+    /// As [`Look::target`], for another program's `ssh`: with the guest's host keys, if `known_hosts` lacks them.
+    pub async fn target_with_host_keys(&self) -> Result<Target> {
+        let target = self.target()?;
+        if target.is_ssh() && self.cluster_of_target()?.is_some() {
+            // Any other failure to log in is for that program to report.
+            if let Err(error) = self.read(&Script::new("true")).await
+                && error.is_unverifiable_host_key()
+            {
+                return Err(error);
+            }
+        }
+        Ok(self.world.pool.with_learnt_host_keys(&target))
     }
 
     /// Closes the idle shells on the task's target, so that the next script logs in afresh.
@@ -42,7 +73,13 @@ impl Look {
         let host = &self.task.target_host;
         self.real_world(&format!("commands on {host}"))?;
         if self.forecasting() && self.world.foreseen_hosts.borrow().contains(host) {
-            return Err(Error::undetermined(format!("{host} is not running yet, so it cannot be examined")));
+            let mut reason = format!("{host} is not running yet, so it cannot be examined");
+            if self.target().is_ok_and(|target| target.is_ssh())
+                && let Some(warning) = Box::pin(self.first_host_key_warning()).await
+            {
+                reason += &format!(". {warning}");
+            }
+            return Err(Error::undetermined(reason));
         }
         let target = self.target()?;
         match target.guest() {
@@ -51,7 +88,7 @@ impl Look {
             None if target.is_local() => {
                 Ok(self.world.pool.run(&target, &self.beside_playbook(script)?).await?)
             }
-            None => Ok(self.world.pool.run(&target, script).await?),
+            None => self.run_checking_host_key(&target, script).await,
         }
     }
 }

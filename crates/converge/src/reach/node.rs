@@ -9,7 +9,7 @@ use pvbook_remote::{Attributes, Output, Script, Target, quote};
 use sha2::{Digest, Sha256};
 
 use super::succeeded;
-use crate::{Error, Json, Pve, Result};
+use crate::{Error, Guest, Json, Pve, Result};
 
 /// A file on a node.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -69,6 +69,13 @@ impl Pve<'_> {
             Error::from(error)
                 .help(format!("the inventory host named {node} says how to log in to that node"))
         })
+    }
+
+    /// Runs a script that changes nothing as root in a running container, through its node.
+    pub(super) async fn read_in_container(&self, container: &Guest, script: &Script) -> Result<Output> {
+        let inside =
+            Target::root_of_container(&self.node_target(&container.node).await?, container.vmid.get());
+        Ok(self.look.world.pool.run(&inside, &script.clone().read_only()).await?)
     }
 
     fn simulated(&self, node: &NodeName, path: &str) -> Option<PathBuf> {

@@ -107,6 +107,10 @@ pub struct Behaviour {
     pub extra_interfaces: Vec<String>,
     /// The address that DHCP gives the first NIC, in place of a documentation address.
     pub address: Option<String>,
+    /// The first NIC is a port of this bridge in the guest, which has the addresses and its own MAC address.
+    pub bridge: Option<String>,
+    /// The line of the public host key that cloud-init makes, in place of a new one each time.
+    pub host_key: Option<String>,
     /// Overrides `durations.boot`.
     pub boot_seconds: Option<f64>,
     pub cloud_init: CloudInitOutcome,

@@ -31,7 +31,7 @@ pub struct Guest {
     pub replicated_to: Vec<String>,
     /// Every boot so far, oldest first.
     pub boots: Vec<Boot>,
-    /// Files written through the guest agent.
+    /// The files on its disk that cloud-init or the guest agent has written.
     pub files: BTreeMap<String, Vec<u8>>,
     pub(crate) behaviour: Behaviour,
     pub(crate) snapshots: BTreeMap<String, Snapshot>,
@@ -75,13 +75,16 @@ pub(crate) struct Snapshot {
     pub description: String,
     pub time: u64,
     pub with_memory: bool,
+    /// The files on the disk. `None` for a snapshot from before they were known, which leaves them as they are.
+    #[serde(default)]
+    pub files: Option<BTreeMap<String, Vec<u8>>>,
 }
 
 impl Snapshot {
     pub fn of(config: &Config, description: &str, time: u64, with_memory: bool) -> Self {
         let mut config = config.clone();
         config.retain(|key, _| !matches!(key, "lock" | "description") && !key.starts_with("unused"));
-        Self { config, description: description.to_owned(), time, with_memory }
+        Self { config, description: description.to_owned(), time, with_memory, files: None }
     }
 }
 
@@ -254,6 +257,9 @@ impl World {
         self.leases.insert(lease, vmid);
         let guest = self.guest_mut(vmid)?;
         guest.boots.push(Boot { cloud_init, first_boot, config: guest.config.clone() });
+        if first_boot {
+            guest.set_up_ssh();
+        }
         guest.power_off();
         (guest.running, guest.started, guest.booting_since) = (true, unix_time(), now);
         guest.lease = Some(lease);

@@ -9,6 +9,7 @@ pub(crate) mod network;
 mod nocloud;
 mod objects;
 pub(crate) mod property;
+pub(crate) mod sshd;
 mod stats;
 mod volumes;
 

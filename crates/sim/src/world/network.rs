@@ -137,6 +137,10 @@ pub(crate) fn interfaces(guest: &Guest, leased: bool) -> Vec<Interface> {
         if online && (setup.dynamic6 || (setup.dhcp4 && behaviour.ipv6_only)) {
             addresses.push((v6(0x2001, 0xdb8).into(), 64));
         }
+        if let Some(bridge) = behaviour.bridge.clone().filter(|_| position == 0) {
+            let addresses = std::mem::take(&mut addresses);
+            all.push(Interface { name: bridge, mac: "5a:00:00:00:00:01".into(), addresses });
+        }
         all.push(Interface { name, mac, addresses });
     }
     all

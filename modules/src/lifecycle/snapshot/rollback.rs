@@ -89,6 +89,7 @@ impl Rollback {
         let mut step = password::predict(Step::api(label(snapshot), request), *after)
             .on_guest(guest.vmid)
             .heavy(&guest.node)
+            .replaces_host_keys()
             .requires_any(guest.acl(), &["VM.Snapshot.Rollback", "VM.Snapshot"])
             .predicts_running(guest.vmid, start || resumes)
             .explain(|text| {

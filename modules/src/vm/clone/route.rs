@@ -175,6 +175,7 @@ impl Route {
             Marker::PLACE,
             (marked || source.node != self.destination).then(|| self.destination.to_string()),
         );
+        crate::vm::revoked_keys::note_inherited(source, &mut marker)?;
         let inherited = Description::plain(source.get("description").unwrap_or_default());
         let text = task.settings.description().map_or(inherited, str::to_owned);
         for key in source.config.keys().chain(source.pending.keys()) {

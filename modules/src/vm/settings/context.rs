@@ -10,6 +10,7 @@ use super::{Settings, Wanted, container, drives, password, refusals, rights, sta
 use crate::guest::{Description, Marker, hindrance};
 use crate::image::shelf::{Content, Shelf};
 use crate::vm::drive::Drive;
+use crate::vm::revoked_keys::Revocation;
 
 pub(crate) struct Context {
     pub guest: Guest,
@@ -28,6 +29,8 @@ pub(crate) struct Context {
     pub(super) bridges: Vec<String>,
     /// The machine version that PVE pins along with the edits.
     pub(super) pinning: Option<Diff>,
+    /// What is left to do about keys that were taken out of `sshkeys`. It is looked at once the settings hold.
+    pub(super) revocation: Revocation,
     /// Why no write can be sent yet.
     pub(super) hindrance: Option<Wait>,
 }
@@ -50,6 +53,11 @@ impl Context {
         let writes = writes_anyway
             || !edits.is_empty()
             || settings.description().is_some_and(|text| text != description.text);
+        let revocation = match writes {
+            true => Revocation::default(),
+            false => Box::pin(Revocation::observe(look, pve, &guest, &description)).await?,
+        };
+        let writes = writes || revocation.is_finished();
         let may_be_stale = !guest.pending.is_empty() || description.field(Marker::STALE_PROCESS).is_some();
         // A clone that this very task has just made has not been started.
         let just_made = look.done(crate::vm::clone::CLONE).is_some();
@@ -82,6 +90,7 @@ impl Context {
             sizes,
             bridges,
             pinning,
+            revocation,
             hindrance,
         };
         context.check_cloud_init(settings)?;

@@ -69,7 +69,7 @@ pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String
     Ok(stored.map(str::to_owned))
 }
 
-pub(super) fn matches(given: &str, stored: &str) -> bool {
+pub(crate) fn matches(given: &str, stored: &str) -> bool {
     let verified = |hash| ShaCrypt::SHA256.verify_password(given.as_bytes(), hash).is_ok();
     given == stored || (!is_hash(given) && PasswordHashRef::new(stored).is_ok_and(verified))
 }

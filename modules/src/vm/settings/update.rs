@@ -11,6 +11,7 @@ use crate::guest::Description;
 use crate::vm::cloudinit::delivery::{self, Obstacle};
 use crate::vm::cloudinit::{self, inputs, restart};
 use crate::vm::drive::{Drive, apply_pending};
+use crate::vm::revoked_keys;
 
 pub(crate) struct Update {
     pub(super) context: Context,
@@ -51,6 +52,10 @@ impl Update {
 
     /// `finish` adds the module's own values to the result.
     pub fn plan(mut self, finish: impl FnOnce(Report) -> Report) -> Result<Plan> {
+        let Context { guest, revocation, warnings, .. } = &mut self.context;
+        if let Some(plan) = std::mem::take(revocation).plan(guest, &mut self.description, warnings) {
+            return Ok(plan);
+        }
         self.name = self.name.filter(|name| name != self.context.guest.name());
         self.note_cloud_init()?;
         let Context { guest, power, edits, .. } = &self.context;
@@ -68,6 +73,8 @@ impl Update {
         origin::record_imports(&mut self.description, &self.context.edits);
         let Context { guest, power, edits, .. } = &self.context;
         let mut after = self.foresee()?;
+        let former_user =
+            revoked_keys::note_change(guest, &after, self.context.unused, &mut self.description);
         let reaches = |name: &str| inputs::changed_parts(guest, &after, name);
         let redoes = |name: &str| {
             (power.running || !self.context.unused)
@@ -118,7 +125,8 @@ impl Update {
         if diffs.is_empty() {
             step = step.bookkeeping();
         }
-        Ok(Change::new(finish(Report::about(guest.subject()))).step(step).diffs(diffs).into())
+        let report = finish(Report::about(guest.subject())).warn_all(former_user);
+        Ok(Change::new(report).step(step).diffs(diffs).into())
     }
 
     /// PVE judges a request by the config as it was before, so a drive is still protected and a password still hashed

@@ -15,6 +15,7 @@ fleet:
     vm_disk: @DISK@
     vm_disk_size: @DISK_SIZE@
     vm_user: admin
+    ansible_user: "{{ vm_user }}"
     # Public keys that may log in as that user.
     @SSH_KEYS@
     # Storages for snippets: @SNIPPET_STORAGES@

@@ -126,7 +126,12 @@ fn file_systems(_: &Context, vm: &Guest) -> Value {
 async fn exec(call: Call) -> Outcome<Value> {
     let vm = reach(&call).await?;
     let words: Vec<&str> = call.text("command").split('\0').collect();
-    let (result, ends) = guest_os::run(&call.sim, &vm, &words)?;
+    let (result, ends) = match words.as_slice() {
+        ["sed", "-i", arguments @ ..] => {
+            (call.edit_vm(|vm| guest_os::delete_lines(vm, arguments))??, Instant::now())
+        }
+        _ => guest_os::run(&call.sim, &vm, &words)?,
+    };
     let pid =
         (1000 + call.sim.journal.borrow().count()).max(vm.processes.keys().max().map_or(0, |pid| pid + 1));
     call.edit_vm(|vm| vm.processes.insert(pid, Process { result, ends }))?;

@@ -163,9 +163,9 @@ fn write_stub(call: &Context, source: &Source) -> Outcome {
         return die(format!("close (rename) atomic file '{path}' failed: File exists"));
     }
     let stub = Config::from_iter([("lock", "clone"), ("description", " qmclone temporary file")]);
-    let behaviour = source.vm.behaviour.clone();
+    let (behaviour, files) = (source.vm.behaviour.clone(), source.vm.files.clone());
     world.objects.copy_firewall(call.vmid(), newid);
-    world.insert_guest(Guest { behaviour, ..Guest::new(newid, GuestKind::Qemu, &call.node, stub) });
+    world.insert_guest(Guest { behaviour, files, ..Guest::new(newid, GuestKind::Qemu, &call.node, stub) });
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use serde_json::json;
 
 use crate::error::{Failure, Outcome, die};
 use crate::runtime::Sim;
+use crate::world::sshd;
 use crate::{CloudInitOutcome, ExecResult, Guest};
 
 /// The moment at which the guest has been up for so many simulated seconds. `None` if that is long ago.
@@ -32,8 +33,35 @@ fn cloud_init_status(vm: &Guest, finished: bool) -> (&'static str, i32) {
         CloudInitOutcome::Hangs => ("running", 0),
         CloudInitOutcome::Error => ("error", 1),
         CloudInitOutcome::Degraded => ("done", 2),
+        CloudInitOutcome::Done if !recoverable_errors(vm).is_empty() => ("done", 2),
         CloudInitOutcome::Done | CloudInitOutcome::NotInstalled => ("done", 0),
     }
+}
+
+/// Each with its log level. Proxmox VE's own `user: NAME` is a deprecated form (cloud-init: distros/ug_util.py).
+fn recoverable_errors(vm: &Guest) -> Vec<(&'static str, &'static str)> {
+    let mut errors = Vec::new();
+    if vm.received().is_some_and(|image| image.user_data.contains("\nuser: ")) {
+        errors.push((
+            "DEPRECATED",
+            "'user' of type string is deprecated in 22.2 and scheduled to be removed in 27.2. Use 'users' list instead.",
+        ));
+    }
+    if vm.behaviour.cloud_init == CloudInitOutcome::Degraded {
+        errors.push(("WARNING", "cloud-config failed schema validation!"));
+    }
+    errors
+}
+
+/// The output of `status --long`, whose first line never says `degraded` (cloud-init: cmd/status.py).
+fn long_status(vm: &Guest, status: &str) -> String {
+    let errors = recoverable_errors(vm);
+    let degraded = if errors.is_empty() || status == "error" { "" } else { "degraded " };
+    let mut text = format!("status: {status}\nextended_status: {degraded}{status}\nrecoverable_errors:");
+    for (level, message) in &errors {
+        text += &format!("\n{level}:\n\t- {message}");
+    }
+    text + if errors.is_empty() { " {}\n" } else { "\n" }
 }
 
 fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) {
@@ -43,6 +71,7 @@ fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) 
     let errors: &[&str] = if status == "error" { &["a module failed"] } else { &[] };
     let stdout = match has(&["json", "--format=json"]) {
         true => format!("{:#}\n", json!({ "status": status, "errors": errors, "datasource": "nocloud" })),
+        false if has(&["--long", "-l"]) => long_status(vm, status),
         false => format!("status: {status}\n"),
     };
     let ends = match status {
@@ -57,6 +86,10 @@ pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
     let finished = cloud_init_status(vm, is_up_for(sim, vm, sim.durations.cloud_init)).0 != "running";
     match (vm.files.get(path), path) {
         (Some(bytes), _) => Some(String::from_utf8_lossy(bytes).into_owned()),
+        (_, "/etc/passwd") => Some(sshd::IMAGE_PASSWD.into()),
+        (_, "/etc/cloud/cloud.cfg") => {
+            Some(format!("system_info:\n  default_user:\n    name: {}\n", sshd::DEFAULT_USER))
+        }
         (_, "/etc/hostname") => Some(format!("{}\n", host_name(vm))),
         (_, "/var/lib/cloud/data/instance-id") => Some(format!("{}\n", vm.received()?.instance_id)),
         (_, "/var/lib/cloud/instance/boot-finished") if finished => {
@@ -64,6 +97,31 @@ pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// The one use of `sed -i` that is modelled: `-e '\|TEXT|d'` any number of times, then `--` and the files.
+pub(super) fn delete_lines(vm: &mut Guest, mut arguments: &[&str]) -> Outcome<ExecResult> {
+    let not_modelled = || Failure::not_modelled("this use of sed in a guest");
+    let mut texts = Vec::new();
+    while let ["-e", expression, rest @ ..] = arguments {
+        let text = expression.strip_prefix("\\|").and_then(|rest| rest.strip_suffix("|d"));
+        texts.push(
+            text.filter(|text| !text.contains(['.', '*', '[', '\\', '^', '$'])).ok_or_else(not_modelled)?,
+        );
+        arguments = rest;
+    }
+    let ["--", paths @ ..] = arguments else { return Err(not_modelled()) };
+    let mut result = ExecResult::default();
+    for path in paths {
+        if !vm.files.contains_key(*path) {
+            result.exit = 2;
+            continue;
+        }
+        let old = vm.file(path);
+        let kept = old.split_inclusive('\n').filter(|line| !texts.iter().any(|text| line.contains(text)));
+        vm.files.insert((*path).to_owned(), kept.collect::<String>().into());
+    }
+    Ok(result)
 }
 
 /// Runs a command, and returns its result and when it ends.

@@ -139,7 +139,8 @@ pub(in crate::api) async fn take(call: Call) -> Outcome<String> {
                 job.log(format!("snapshotting 'drive-{key}' ({})", drive.file));
             }
             let with_memory = vm.running && call.flag("vmstate");
-            let snapshot = Snapshot::of(&vm.config, call.text("description"), unix_time(), with_memory);
+            let mut snapshot = Snapshot::of(&vm.config, call.text("description"), unix_time(), with_memory);
+            snapshot.files = Some(vm.files.clone());
             vm.snapshots.insert(call.text("snapname").to_owned(), snapshot);
             vm.config.set("parent", call.text("snapname"));
         })
@@ -168,6 +169,9 @@ pub(in crate::api) async fn roll_back(call: Call) -> Outcome<String> {
         let snapshot = named(&call, &call.vm()?)?;
         call.edit_vm(|vm| {
             vm.power_off();
+            if let Some(files) = &snapshot.files {
+                vm.files.clone_from(files);
+            }
             let replaced = std::mem::replace(&mut vm.config, snapshot.config.clone());
             replaced.get("description").map(|description| vm.config.set("description", description));
             vm.config.set("parent", call.text("snapname"));

@@ -347,7 +347,7 @@ impl Restore {
         let step = claim_id(step, after, matches!(target, Target::Free { automatic: true }));
         let mut step = snapshot::predict_none(contents.demands(step, old), after);
         let diff = if old.is_some() {
-            step = step.requires_any(after.acl(), &["VM.Backup", "VM.Allocate"]);
+            step = step.requires_any(after.acl(), &["VM.Backup", "VM.Allocate"]).replaces_host_keys();
             Diff::value("state", Some("current".into()), Some(self.archive.clone())).impact(Impact::Destroys)
         } else {
             let advice = (*kind == GuestKind::Vm).then(|| stub::advice(after));

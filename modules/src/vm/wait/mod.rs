@@ -1,5 +1,8 @@
 //! `vm_wait`, which also does the work of `ct_wait`.
 
+mod ansible_host;
+mod cloud_init_status;
+
 use std::net::IpAddr;
 use std::time::Duration;
 
@@ -8,11 +11,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::addresses;
-use crate::guest::{Naming, Ready, at_work, ready};
+use super::settings::{Context, Settings, Update};
+use super::{addresses, revoked_keys};
+use crate::guest::{Description, Naming, Ready, at_work, ready};
+use cloud_init_status::Status;
 
-/// An IPv6 address often comes a moment before DHCP's answer.
-const IPV4_GRACE: Duration = Duration::from_secs(5);
+/// An IPv6 address, or that of a bridge in the guest, often comes a moment before DHCP's answer.
+const DHCP_GRACE: Duration = Duration::from_secs(5);
 /// A VM is down for a moment in the middle of a reboot.
 const STOPPED_GRACE: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -31,7 +36,10 @@ pub(super) static SPEC: Spec = Spec::pve::<VmWait>("vm_wait")
 /// Waits until a running VM's agent answers, it has an address, a port is open, or cloud-init has finished.
 ///
 /// The address is that of the NIC's MAC address as the guest agent reports it; with no agent, the static one in
-/// `ipconfig`. A host with no `ansible_host` gets it as that.
+/// `ipconfig`. A host with no `ansible_host` gets it as that, and an `ansible_host` that was the guest's address
+/// follows when that changes.
+///
+/// It changes nothing, except that it removes keys which were taken out of `sshkeys` while the VM was stopped.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmWait {
     #[serde(flatten)]
@@ -63,6 +71,22 @@ pub(crate) enum Goal {
 pub(crate) enum Family {
     Ipv4,
     Ipv6,
+}
+
+/// The result of a wait that is over.
+pub(crate) struct Seen {
+    report: Report,
+    /// Set if the VM may still hold revoked SSH keys. This is the first chance to remove them after a start.
+    revocation: Option<Box<Update>>,
+}
+
+impl Seen {
+    pub fn plan(self) -> Result<Plan> {
+        match self.revocation {
+            Some(update) => update.plan(|_| self.report),
+            None => Ok(self.report.into()),
+        }
+    }
 }
 
 impl VmWait {
@@ -106,6 +130,7 @@ impl VmWait {
         if container && guest.get(nic).is_none() {
             return Err(no_nic());
         }
+        let mut on_bridge = false;
         let mut found = if addresses::can_report(pve, guest).await? {
             let Some(interfaces) = addresses::interfaces(pve, guest).await? else {
                 return self.silent(pve, guest).await.map(Ready::After);
@@ -114,7 +139,9 @@ impl VmWait {
                 return Ok(Ready::Now(Vec::new()));
             }
             let mac = addresses::mac(guest, nic).ok_or_else(no_nic)?;
-            addresses::reported(&interfaces, &mac)
+            let own = addresses::reported(&interfaces, &mac);
+            on_bridge = own.is_empty();
+            if on_bridge { addresses::bridged(&interfaces, guest, &mac, &fixed) } else { own }
         } else if fixed.is_empty() && container {
             return Err(Error::failed(format!("before 8.1, PVE cannot tell the address of {guest}"))
                 .help(format!("give {nic} a static `ip`")));
@@ -129,14 +156,15 @@ impl VmWait {
         found
             .retain(|address| self.family.is_none_or(|family| address.is_ipv4() == (family == Family::Ipv4)));
         found.sort_by_key(|address| (address.is_ipv6(), !fixed.contains(address)));
+        let second_best = |first: &IpAddr| {
+            (on_bridge && !fixed.contains(first))
+                || (first.is_ipv6() && self.family.is_none() && addresses::expects_ipv4(guest, nic))
+        };
         let early = match found.first() {
-            Some(first)
-                if first.is_ipv6() && self.family.is_none() && addresses::expects_ipv4(guest, nic) =>
-            {
+            Some(first) if second_best(first) => {
                 let now = look.elapsed().as_secs_f64();
-                now - look.pin("first IPv6", || Ok(now.into()))?.as_f64().unwrap_or_default()
-                    < IPV4_GRACE.as_secs_f64()
-                    && look.elapsed() + IPV4_GRACE < self.timeout()
+                let since = look.pin("first address", || Ok(now.into()))?.as_f64().unwrap_or_default();
+                now - since < DHCP_GRACE.as_secs_f64() && look.elapsed() + DHCP_GRACE < self.timeout()
             }
             first => first.is_none(),
         };
@@ -153,41 +181,50 @@ impl VmWait {
         let output =
             pve.agent_read(guest, &["cloud-init", "status", "--long"]).await?.map(|(_, output)| output);
         let output = output.unwrap_or_default();
-        let status = output.lines().find_map(|line| line.trim().strip_prefix("status: "));
         let help = "/var/log/cloud-init-output.log in the guest has the details";
-        match status.map(str::trim) {
-            Some("done") => Ok(Ready::Now(report)),
-            Some(status) if status.starts_with("degraded done") => {
-                Ok(Ready::Now(report.warn(format!("cloud-init in {guest} ended with warnings"))))
+        match Status::parse(&output) {
+            Status::Done => Ok(Ready::Now(report)),
+            Status::Degraded(problems) => {
+                let warning = format!("cloud-init in {guest} ended degraded: {}", problems.join("; "));
+                Ok(Ready::Now(report.warn(warning)))
             }
-            Some(status @ ("error" | "disabled")) => {
+            Status::Failed(status) => {
                 Err(Error::failed(format!("cloud-init in {guest} reports `{status}`:\n{}", output.trim()))
                     .help(help))
             }
-            _ => Ok(Ready::After(self.wait(format!("cloud-init in {guest} to finish")).help(help))),
+            Status::Unfinished => {
+                Ok(Ready::After(self.wait(format!("cloud-init in {guest} to finish")).help(help)))
+            }
         }
     }
 
-    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Report>> {
+    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
         let (pve, guest) = ready!(self.guest.existing(look, kind).await?);
-        let found = ready!(self.addresses(look, &pve, &guest).await?);
+        let report = ready!(self.goal_reached(look, &pve, &guest).await?);
+        if revoked_keys::revoked(&guest, &Description::of(&guest)?).is_empty() {
+            return Ok(Ready::Now(Seen { report, revocation: None }));
+        }
+        let unchanged = Settings::default();
+        let context = Context::observe(look, &pve, guest, &unchanged, false).await?;
+        Ok(Ready::Now(Seen { report, revocation: Some(Box::new(Update::new(context, &unchanged))) }))
+    }
+
+    async fn goal_reached(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Report>> {
+        let found = ready!(self.addresses(look, pve, guest).await?);
         let report = Report::about(guest.subject());
         let Some(first) = found.first().copied() else { return Ok(Ready::Now(report)) };
         let mut report = report.with("address", first.to_string()).with("addresses", json!(found));
         let own = self.guest.name.is_none() || self.guest.name.as_deref() == look.host();
-        if own
-            && look.host().is_some()
-            && look.var("ansible_host")?.is_none_or(|host| host.as_str() == look.host())
-        {
-            report = report.with("ansible_facts", json!({ "ansible_host": first }));
+        if own && let Some(facts) = ansible_host::facts(self, look, guest, &found)? {
+            report = report.with("ansible_facts", facts);
         }
         match self.goal() {
             Goal::Agent | Goal::Address => Ok(Ready::Now(report)),
-            Goal::CloudInit => self.cloud_init(&pve, &guest, report).await,
+            Goal::CloudInit => self.cloud_init(pve, guest, report).await,
             Goal::Port => {
                 let port = self.port.unwrap_or(22);
                 look.real_world(&format!("port {port} of {guest}"))?;
-                if pve.power(&guest).await?.foreseen {
+                if pve.power(guest).await?.foreseen {
                     return Err(Error::undetermined(format!("{guest} is not running yet")));
                 }
                 let connected =
@@ -201,7 +238,7 @@ impl VmWait {
 }
 
 impl Module for VmWait {
-    type Seen = Ready<Report>;
+    type Seen = Ready<Seen>;
 
     fn check(&self) -> Result<()> {
         if self.port.is_some() && self.goal() != Goal::Port {
@@ -220,6 +257,6 @@ impl Module for VmWait {
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|report| Ok(report.into()))
+        seen.plan(Seen::plan)
     }
 }
