@@ -1,6 +1,6 @@
 //! `pve_acl`
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Pve, Report, Result, Spec, Step};
 use pvbook_pve::{Request, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use super::fields::{field, rows};
 use super::users::{GROUP, ROLE, USER, check_user};
 use crate::arguments::Presence;
 
-const ACL: &str = "/access/acl";
+pub(super) const ACL: &str = "/access/acl";
 
 pub(super) static SPEC: Spec = Spec::pve::<Acl>("pve_acl")
     .returns(&[("path", "The path, as PVE stores it.")])
@@ -58,16 +58,20 @@ fn same_grant(a: &Json, b: &Json) -> bool {
     ["path", "type", "ugid", "roleid"].iter().all(|key| field(a, key) == field(b, key))
 }
 
-/// For a forecast, the fact that the grants whose `key` names `gone` go with it, as do those of a user's tokens.
-pub(super) async fn without(look: &Look, key: &str, gone: &str) -> Result<Option<(String, Json)>> {
-    if !look.check_mode() {
-        return Ok(None);
-    }
-    let listed = look.pve()?.shared_now(ACL, &[]).await?;
-    let goes =
-        |named: String| named.strip_prefix(gone).is_some_and(|rest| rest.is_empty() || rest.starts_with('!'));
-    let rest = rows("grants", &listed)?.iter().filter(|grant| !goes(field(grant, key))).cloned();
-    Ok(Some((ACL.to_owned(), rest.collect())))
+/// Splits the grants into those whose `key` names `gone`, or a token of that user, and the rest.
+pub(super) async fn grants_naming(pve: &Pve<'_>, key: &str, gone: &str) -> Result<(Vec<Json>, Vec<Json>)> {
+    let mut listed = rows("grants", &*pve.shared_now(ACL, &[]).await?)?.to_vec();
+    listed
+        .retain(|grant| pve.fact(&cleared_fact(&field(grant, "path"))).is_none_or(|cleared| cleared != true));
+    listed.sort_by_key(describe);
+    let goes = |grant: &Json| {
+        field(grant, key).strip_prefix(gone).is_some_and(|rest| rest.is_empty() || rest.starts_with('!'))
+    };
+    Ok(listed.into_iter().partition(goes))
+}
+
+pub(super) fn describe(grant: &Json) -> String {
+    format!("{} on {} for {}", field(grant, "roleid"), field(grant, "path"), field(grant, "ugid"))
 }
 
 impl Acl {
@@ -186,7 +190,7 @@ impl Module for Acl {
                         .predicts_fact(ACL, listed.clone())
                         .predicts_fact(cleared_fact(&path), false),
                 )
-                .diff(Diff::value(format!("{role} on {path} for {name}"), before.map(reach), after))
+                .diff(Diff::value(describe(row), before.map(reach), after))
         });
         Ok(change.into())
     }

@@ -1,6 +1,8 @@
 //! `pve_api`
 
-use pvbook_converge::{Change, Error, Json, Look, Map, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Error, Intent, Json, Look, Map, Module, Plan, Pve, Report, Result, Spec, Step,
+};
 use pvbook_pve::{Method, Request};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -54,6 +56,27 @@ fn secrets(reply: &Json) -> impl Iterator<Item = &str> {
     known.into_iter().chain([token]).flatten().chain(named.map(|(_, value)| value)).filter_map(Json::as_str)
 }
 
+/// Lets `sdn_apply` tell what this call stages from other people's changes.
+fn note_intent(pve: &Pve<'_>, request: &Request) {
+    let mut keys = Vec::new();
+    for (key, value) in &request.params {
+        match key.as_str() {
+            "delete" => keys.extend(value.split(',').map(str::to_owned)),
+            _ => keys.push(key.clone()),
+        }
+    }
+    match request.method {
+        Method::Delete => pve.note_intent(&request.path, Intent::Absent),
+        Method::Post => {
+            let ids = ["zone", "vnet", "controller", "id", "node_id"];
+            for (_, id) in request.params.iter().filter(|(key, _)| ids.contains(&key.as_str())) {
+                pve.note_intent(&format!("{}/{id}", request.path), Intent::Present(keys.clone()));
+            }
+        }
+        _ => pve.note_intent(&request.path, Intent::Present(keys)),
+    }
+}
+
 impl Api {
     fn request(&self) -> Result<Request> {
         let method = self.method.as_deref().map_or(Ok(Method::Get), str::parse)?;
@@ -75,6 +98,7 @@ impl Module for Api {
         let (pve, request) = (look.pve()?, self.request()?);
         request.params.iter().filter(|(key, _)| is_secret(key)).for_each(|(_, value)| look.secret(value));
         let reply = if request.is_write() {
+            note_intent(&pve, &request);
             look.done(&request.to_string()).map(|done| done.reply)
         } else {
             pve.path_is_current(&request.path)?;

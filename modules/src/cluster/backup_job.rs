@@ -133,6 +133,12 @@ impl Module for BackupJob {
             return Err(Error::invalid("`guests` is empty, and PVE keeps no job without any")
                 .help("use `state: absent`"));
         }
+        // PVE turns these into a `schedule`, and never shows them again.
+        if let Some(key) = ["starttime", "dow"].into_iter().find(|key| self.options.contains_key(*key)) {
+            return Err(
+                Error::invalid(format!("`{key}` does not belong in `options`")).help("give `schedule`")
+            );
+        }
         check_id("a backup job", &self.name, "_-", 50)?;
         check_options(&self.options, &self.fields(None, None))
     }
@@ -151,6 +157,20 @@ impl Module for BackupJob {
                 "backup job {} does not exist, and creating it takes `guests`, `pool` or `all`",
                 self.name
             )));
+        }
+        // A job has one way to select guests, so PVE drops the others (pve-manager, `update_job` in `API2/Backup.pm`).
+        if seen.sets("vmid").is_some() {
+            seen.object.displaced = vec!["all", "exclude", "pool"];
+        } else if seen.sets("pool").is_some() {
+            seen.object.displaced = vec!["all", "exclude", "vmid"];
+        } else if self.all == Some(true) && seen.sets("all").is_some() {
+            seen.object.displaced = vec!["pool", "vmid"];
+        }
+        let selects =
+            |job: &Json| ["vmid", "pool", "all"].iter().any(|key| !matches!(&*field(job, key), "" | "0"));
+        if seen.writes() && seen.after().is_some_and(|job| !selects(&job)) {
+            return Err(Error::setup(format!("backup job {} would select no guest", self.name))
+                .help("give `guests`, `pool` or `all: true`; `enabled: false` pauses it"));
         }
         if let Some(pool) = seen.sets("pool").map(wire) {
             POOL.must_exist(&pve, &pool).await?;

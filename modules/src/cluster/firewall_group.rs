@@ -42,13 +42,16 @@ pub(super) static SPEC: Spec = Spec::pve::<Group>("firewall_group")
 
 /// Creates, changes or removes a security group: a named list of firewall rules.
 ///
-/// `firewall_rule` with `scope: group` fills it. A group that still has rules is not removed.
+/// `firewall_rule` with `scope: group` fills it. A group that still has rules, or that a rule inserts, is not removed.
 #[derive(Deserialize, JsonSchema)]
 struct Group {
     /// The group's name, in lower case.
     name: String,
     /// A note.
     comment: Option<String>,
+    /// Remove it even though rules insert it.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
@@ -73,6 +76,7 @@ impl Module for Group {
     async fn observe(&self, look: &Look) -> Result<Seen> {
         let mut seen =
             commented(&SECURITY_GROUP, SECURITY_GROUP.list, &self.name, self.state, self.comment.as_ref())
+                .forced(self.force)
                 .observe(look)
                 .await?;
         if seen.creates() {

@@ -55,6 +55,9 @@ struct IpSet {
     entries: Option<Vec<Entry>>,
     /// A note.
     comment: Option<String>,
+    /// Remove it even though rules name it.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
@@ -98,7 +101,16 @@ impl IpSet {
     /// Additions come before removals, so that an address which stays covered is never out of the set in between.
     /// Exclusions are the first to come and the last to go.
     fn writes(&self, path: &str, current: &[Json]) -> Vec<(Step, Diff)> {
-        let wanted = self.wanted();
+        let mut wanted = self.wanted();
+        // PVE's update of an entry drops a comment that it is not sent again.
+        for entry in &mut wanted {
+            let kept = find(current, entry).and_then(|old| old.get("comment")).cloned();
+            if let (Some(kept), Some(fields)) = (kept, entry.as_object_mut())
+                && fields.get("comment").is_none_or(Json::is_null)
+            {
+                fields.insert("comment".to_owned(), kept);
+            }
+        }
         let item = |entry: &Json| format!("{path}/{}", segment(&field(entry, "cidr")));
         let mut writes = Vec::new();
         for entry in &wanted {
@@ -188,7 +200,8 @@ impl Module for IpSet {
         };
         let tail = format!("/{}", segment(&self.name));
         let path = format!("{list}{tail}");
-        let mut object = commented(&IP_SET, &list, &self.name, self.state, self.comment.as_ref());
+        let mut object =
+            commented(&IP_SET, &list, &self.name, self.state, self.comment.as_ref()).forced(self.force);
         object.delete = object.delete.param("force", 1);
         object.requires.push(right);
         let mut set = object.observe_in(look, read("").await?).await?;

@@ -63,8 +63,8 @@ enum Direction {
 
 /// Adds, changes, moves or removes one firewall rule.
 ///
-/// The comment identifies the rule; others in the list are left alone. The task states the whole rule, so a match
-/// that it leaves out is removed. A new rule goes last unless it is placed.
+/// The comment identifies the rule; others in the list are left alone. Its matches are one value, which the task
+/// states whole, so a match that it leaves out is removed. A new rule goes last unless it is placed.
 #[derive(Deserialize, JsonSchema)]
 struct Rule {
     /// Whose list it is in. `group` takes `group`, `node` takes `node`, and `guest` is the host's guest.
@@ -97,9 +97,9 @@ struct Rule {
     icmp_type: Option<String>,
     /// The interface; for a guest, such as `net0`.
     iface: Option<String>,
-    /// The log level, such as `info`.
+    /// The log level, such as `info`; `nolog` turns logging off. Left out, it stays as it is.
     log: Option<String>,
-    /// Whether it is in force. By default true.
+    /// Whether it is in force. A new rule is, and an existing one stays as it is.
     enabled: Option<bool>,
     /// Keep it ahead of the rule with this comment.
     before: Option<String>,
@@ -254,7 +254,11 @@ impl Rule {
             });
             return Ok(change.diffs(diff).into());
         }
-        let wanted = self.wanted(comment, self.enabled != Some(false));
+        let was_enabled = real.is_none() || value(&current, "enable") != "0";
+        let mut wanted = self.wanted(comment, self.enabled.unwrap_or(was_enabled));
+        if let (None, Some(level), Some(fields)) = (&self.log, current.get("log"), wanted.as_object_mut()) {
+            fields.insert("log".to_owned(), level.clone());
+        }
         if real.is_some() && FIELDS.iter().all(|key| value(&wanted, key) == value(&current, key)) {
             return Ok(list.report.with("position", at).into());
         }

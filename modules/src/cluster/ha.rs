@@ -1,6 +1,8 @@
 //! `ha_resource`, `ha_group` and `ha_rule`
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Module, Plan, Pve, Report, Result, Spec, Wait};
+use pvbook_converge::{
+    Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Pve, Report, Result, Spec, Wait,
+};
 use pvbook_pve::{Version, Vmid};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,6 +10,7 @@ use serde_json::json;
 
 use super::fields::{check_id, field, rows, wire};
 use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::removal::loss;
 use super::{any_guest, listed_guest};
 use crate::arguments::Presence;
 use crate::guest::{Naming, Ready, check_ha, ready};
@@ -15,7 +18,7 @@ use crate::guest::{Naming, Ready, check_ha, ready};
 const RULES: Version = Version::new(9, 0);
 const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), widest: '\u{ff}', ..PLAIN };
 
-static RESOURCE: Kind = Kind {
+pub(super) static RESOURCE: Kind = Kind {
     noun: "HA resource",
     list: "/cluster/ha/resources",
     key: "sid",
@@ -72,16 +75,48 @@ async fn check_nodes(pve: &Pve<'_>, seen: &Seen) -> Result<()> {
     Ok(())
 }
 
-/// The rules once PVE has taken a removed resource out of them, and dropped those that it leaves empty.
-async fn rules_without(pve: &Pve<'_>, sid: &str) -> Result<Json> {
-    let listed = pve.shared_now(RULE.list, &[]).await?;
-    let rest = rows("HA rules", &listed)?.iter().filter_map(|rule| {
-        let (resources, mut rule) = (field(rule, "resources"), rule.as_object()?.clone());
-        let others: Vec<_> = resources.split(',').filter(|other| *other != sid).collect();
-        rule.insert("resources".into(), others.join(",").into());
-        (!others.is_empty()).then_some(rule)
-    });
-    Ok(rest.collect())
+/// Whether a forecast has taken the guest with this `sid` out of HA, as destroying it does.
+pub(super) fn has_left(pve: &Pve<'_>, sid: &str) -> bool {
+    let Some(("vm" | "ct", vmid)) = sid.split_once(':') else { return false };
+    pve.fact(&format!("HA state of {vmid}")).is_some_and(|state| state.is_null())
+}
+
+/// From PVE 9, removing a resource takes it out of every rule, and removes each rule that this leaves empty
+/// (pve-ha-manager, `delete_service_from_config`). Returns those changes.
+pub(super) async fn leave_rules(pve: &Pve<'_>, sid: &str, seen: &mut Seen) -> Result<Vec<Diff>> {
+    if pve.version().await? < RULES {
+        return Ok(Vec::new());
+    }
+    let mut rules = rows("HA rules", &*pve.shared_now(RULE.list, &[]).await?)?.to_vec();
+    rules.sort_by_key(|rule| field(rule, RULE.key));
+    let (mut diffs, mut rest) = (Vec::new(), Vec::new());
+    for mut rule in rules {
+        let (name, before) = (format!("{} {}", RULE.noun, field(&rule, RULE.key)), field(&rule, "resources"));
+        let after = before.split(',').filter(|other| *other != sid).collect::<Vec<_>>().join(",");
+        if after.is_empty() {
+            diffs.push(loss(name));
+            continue;
+        }
+        if after != before {
+            diffs.push(Diff::value(format!("{name}: {sid}"), Some("member".into()), None));
+        }
+        if let Some(fields) = rule.as_object_mut() {
+            fields.insert("resources".into(), after.into());
+        }
+        rest.push(rule);
+    }
+    seen.predicts(RULE.list, rest);
+    Ok(diffs)
+}
+
+async fn shut_down(look: &Look, guest: &Guest) -> Result<Plan> {
+    look.pin(SHUTTING_DOWN, || Ok(true.into()))?;
+    crate::arguments::plan_of(
+        look,
+        "vm_power",
+        json!({ "vmid": guest.vmid, "name": guest.name(), "state": "stopped" }),
+    )
+    .await
 }
 
 pub(super) static RESOURCE_SPEC: Spec = Spec::pve::<Resource>("ha_resource")
@@ -121,22 +156,33 @@ struct Resource {
     comment: Option<String>,
     /// After changing the state to `started`, `stopped` or `disabled`, wait until HA has brought the guest there. By default true.
     wait: Option<bool>,
+    /// Leave the stop of a running VM to HA, which cuts its power after a minute. By default the VM is first shut
+    /// down as by `vm_power`, unless `wait` is false.
+    #[serde(default)]
+    force: bool,
 }
 
+const SHUTTING_DOWN: &str = "shutting down";
 const REQUESTED: &str = "HA state requested";
 
 impl Module for Resource {
-    /// `Err` is the result for a guest that does not exist. The rest is the power state that the write leads to.
-    type Seen = Ready<std::result::Result<(Seen, Option<(Vmid, bool)>), Report>>;
+    /// `Err` is the plan for a guest that does not exist or has to shut down first. The rest is the power state that the write leads to.
+    type Seen = Ready<std::result::Result<(Seen, Option<(Vmid, bool)>), Plan>>;
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let (pve, guest) = match ready!(any_guest(&self.guest, look).await?) {
             (search, Some(guest)) => (search.pve, guest),
             (search, None) if self.state == Requested::Absent => {
-                return Ok(Ready::Now(Err(search.report_absent().with("object", Json::Null))));
+                return Ok(Ready::Now(Err(search.report_absent().with("object", Json::Null).into())));
             }
             (search, None) => return Err(search.absent()),
         };
+        if look.pinned(SHUTTING_DOWN).is_some() {
+            match shut_down(look, &guest).await? {
+                Plan::Converged(_) => {}
+                unfinished => return Ok(Ready::Now(Err(unfinished))),
+            }
+        }
         let state = if self.state == Requested::Absent { Presence::Absent } else { Presence::Present };
         if guest.is_template() && state == Presence::Present {
             return Err(Error::failed(format!("{guest} is a template, which HA cannot start")));
@@ -165,8 +211,19 @@ impl Module for Resource {
             return Err(Error::setup("`failback` needs PVE 9")
                 .help("before that, set `nofailback` on the `ha_group`"));
         }
-        if seen.removes() && look.check_mode() && pve.version().await? >= RULES {
-            seen.predicts(RULE.list, rules_without(&pve, &sid(&guest)).await?);
+        let stops =
+            matches!(self.state, Requested::Stopped | Requested::Disabled) && seen.sets("state").is_some();
+        if stops
+            && let power = pve.power(&guest).await?
+            && power.running
+        {
+            // HA's own shutdown of a VM ends in a power cut (pve-ha-manager, `shutdown` in `Resources/PVEVM.pm`).
+            let is_gentle = guest.kind == GuestKind::Vm && !self.force && self.wait != Some(false);
+            if is_gentle && power.ha_busy.as_deref() != Some("error") {
+                return Ok(Ready::Now(Err(shut_down(look, &guest).await?)));
+            }
+            let power = Diff::value("power", Some("running".into()), Some("stopped".into()));
+            seen.side_effects.push(power.impact(Impact::Downtime));
         }
         // PVE's own default would start a guest that someone has stopped.
         if seen.creates() && self.state == Requested::Present {
@@ -206,7 +263,7 @@ impl Module for Resource {
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
-            Err(absent) => Ok(absent.into()),
+            Err(plan) => Ok(plan),
             Ok((seen, Some((vmid, running)))) => seen.plan_with(|step| step.predicts_running(vmid, running)),
             Ok((seen, None)) => seen.plan(),
         })

@@ -4,6 +4,7 @@
 pub(crate) mod acl;
 mod api;
 mod backup_job;
+mod encryption_key;
 mod fields;
 mod firewall_group;
 mod firewall_ipset;
@@ -13,9 +14,11 @@ mod info;
 mod object;
 mod pool;
 mod pool_member;
+mod removal;
 mod resource;
 mod sdn;
 mod sdn_apply;
+mod sdn_pending;
 mod storage;
 mod token;
 mod users;
@@ -24,6 +27,7 @@ use std::rc::Rc;
 
 pub(crate) use pool::Members;
 use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Look, Pve, Result, Selector, Spec};
+pub(crate) use removal::Usage;
 
 use crate::guest::{Naming, Ready, Search, ready};
 

@@ -3,12 +3,13 @@
 use std::rc::Rc;
 
 use pvbook_converge::{
-    Change, Diff, Error, Impact, Json, Look, Map, Plan, Pve, Report, Result, Step, closest,
+    Change, Diff, Error, Intent, Json, Look, Map, Plan, Pve, Report, Result, Step, closest,
 };
 use pvbook_pve::{Request, segment};
 
-use super::acl;
+use super::encryption_key::{self, KeyChange};
 use super::fields::{check_comment, field, is_empty, is_secret, rows, same, send, wire};
+use super::removal;
 use crate::arguments::Presence;
 
 pub(super) const RETURNS: &[(&str, &str)] =
@@ -28,8 +29,6 @@ pub(super) struct Kind {
     /// PVE silently leaves an object out of the list for a login without this.
     pub sees: Option<Right>,
     pub writes: Option<Right>,
-    /// The field of a grant that names such an object, and what stands before the id there.
-    pub granted: Option<(&'static str, &'static str)>,
     /// What an absent field means. Otherwise it means false, or nothing.
     pub defaults: &'static [(&'static str, &'static str)],
     /// Fields that cannot change once the object exists.
@@ -55,7 +54,6 @@ pub(super) const PLAIN: Kind = Kind {
     key: "id",
     sees: None,
     writes: None,
-    granted: None,
     defaults: &[],
     fixed: "",
     repeated: "",
@@ -103,7 +101,14 @@ impl Kind {
             fixed: self.fixed,
             repeated: self.repeated.to_owned(),
             secrets: Vec::new(),
-            resend_secrets: false,
+            update_secrets: None,
+            secrets_help: "`update_secrets: true` sends it, and `update_secrets: false` says that it is for creation only",
+            resent: self.resent,
+            unsets_by_empty: self.unsets_by_empty,
+            displaced: Vec::new(),
+            force: false,
+            may_discard_key: false,
+            has_written: false,
             requires: Vec::new(),
             facts: Vec::new(),
             implied: Map::new(),
@@ -156,9 +161,9 @@ pub(super) struct Object {
     kind: &'static Kind,
     /// Such as "pool web".
     pub name: String,
-    id: String,
+    pub id: String,
     key: String,
-    list: String,
+    pub list: String,
     state: Presence,
     pub fields: Map,
     /// The three writes, as yet without fields.
@@ -169,9 +174,22 @@ pub(super) struct Object {
     pub required: &'static str,
     pub fixed: &'static str,
     pub repeated: String,
-    /// Fields that PVE never shows again. They are sent on creation, or with `resend_secrets`.
+    /// Fields that PVE never shows again. They are sent on creation.
     pub secrets: Vec<(String, String)>,
-    pub resend_secrets: bool,
+    /// Whether the secrets are sent to an existing object too. If the task does not say, it gets a warning.
+    pub update_secrets: Option<bool>,
+    /// That warning's advice.
+    pub secrets_help: &'static str,
+    /// Fields that every update must carry.
+    pub resent: &'static str,
+    pub unsets_by_empty: bool,
+    /// Fields that PVE unsets by itself when it takes this update.
+    pub displaced: Vec<&'static str>,
+    /// Remove it even if it is in use.
+    pub force: bool,
+    pub may_discard_key: bool,
+    /// This task has created or updated it, or may have.
+    pub has_written: bool,
     /// Privileges that the write needs beyond the kind's.
     pub requires: Vec<(String, &'static str)>,
     /// What else the write leads to, for the forecast.
@@ -188,12 +206,20 @@ pub(super) struct Seen {
     /// An absent field is not known to mean false.
     pub literal: bool,
     pub report: Report,
+    /// What the write changes besides the task's fields.
+    pub side_effects: Vec<Diff>,
+    pub key_change: Option<KeyChange>,
 }
 
 impl Object {
     pub fn with_options(mut self, options: &Map) -> Self {
         let given = options.iter().filter(|(_, value)| !value.is_null());
         self.fields.extend(given.map(|(key, value)| (key.clone(), value.clone())));
+        self
+    }
+
+    pub fn forced(mut self, force: bool) -> Self {
+        self.force = force;
         self
     }
 
@@ -214,34 +240,62 @@ impl Object {
         self.observe_in(look, listed).await
     }
 
-    pub async fn observe_in(mut self, look: &Look, listed: Rc<Json>) -> Result<Seen> {
+    pub async fn observe_in(self, look: &Look, listed: Rc<Json>) -> Result<Seen> {
         let pve = look.pve()?;
         let current = rows(&self.list, &listed)?.iter().find(|row| field(row, &self.key) == self.id).cloned();
         if current.is_none() {
             self.kind.hidden(&pve, &self.id).await?.map_or(Ok(()), Err)?;
-        } else if let (Presence::Absent, Some((key, prefix))) = (self.state, self.kind.granted) {
-            self.facts.extend(acl::without(look, key, &format!("{prefix}{}", self.id)).await?);
         }
-        self.found(look, listed, current)
+        self.found(look, listed, current).await
     }
 
     /// For an object that was read in some other way. `listed` is its list, or null.
-    pub fn found(mut self, look: &Look, listed: Rc<Json>, current: Option<Json>) -> Result<Seen> {
-        let hidden: Vec<_> = self.fields.keys().filter(|key| is_secret(key)).cloned().collect();
-        for key in hidden {
-            self.secrets.extend(self.fields.shift_remove(&key).map(|value| (key, wire(&value))));
+    pub async fn found(mut self, look: &Look, listed: Rc<Json>, current: Option<Json>) -> Result<Seen> {
+        let pve = look.pve()?;
+        let is_storage = self.update.path.starts_with("/storage/");
+        let hidden =
+            self.fields.keys().filter(|key| is_secret(key) || (is_storage && *key == "master-pubkey"));
+        for key in hidden.cloned().collect::<Vec<_>>() {
+            let value = self.fields.shift_remove(&key).unwrap_or_default();
+            // A key file is JSON, which a template may already have parsed.
+            let text = if key == encryption_key::FIELD && value.is_object() {
+                value.to_string()
+            } else {
+                wire(&value)
+            };
+            self.secrets.push((key, text));
         }
         self.secrets.iter().for_each(|(_, secret)| look.secret(secret));
-        self.resend_secrets &= !self.secrets.is_empty() && look.done(&self.label("update")).is_none();
-        self.resend_secrets &= look.done(&self.label("create")).is_none();
+        let key_at = self.secrets.iter().position(|(name, _)| is_storage && name == encryption_key::FIELD);
+        let wanted_key = key_at.map(|at| self.secrets.remove(at).1);
+        let (create, update) = (self.label("create"), self.label("update"));
+        let was_created = look.done(&create).is_some() || look.uncertain(&create);
+        self.has_written = was_created || look.done(&update).is_some() || look.uncertain(&update);
+        if was_created || (look.done(&update).is_some() && self.update_secrets == Some(true)) {
+            self.update_secrets = Some(false);
+        }
         let wish = format!("{} {:?}", self.state == Presence::Present, self.fields);
-        if let Some(host) = look.pve()?.disagreement(&format!("{} {}", self.list, self.id), &wish) {
+        if let Some(host) = pve.disagreement(&format!("{} {}", self.list, self.id), &wish) {
             return Err(Error::invalid(format!("this host and {host} want {} to be different", self.name))
                 .help(
                     "there is one for the whole cluster: give all hosts the same values, or use `run_once`",
                 ));
         }
-        Ok(Seen { object: self, listed, current, literal: false, report: Report::new() })
+        let intent = match self.state {
+            Presence::Present => Intent::Present(self.fields.keys().cloned().collect()),
+            Presence::Absent => Intent::Absent,
+        };
+        pve.note_intent(&self.update.path, intent);
+        let (report, side_effects) = (Report::new(), Vec::new());
+        let mut seen =
+            Seen { object: self, listed, current, literal: false, report, side_effects, key_change: None };
+        if is_storage {
+            encryption_key::settle(&mut seen, wanted_key)?;
+        }
+        if seen.removes() {
+            removal::prepare(&pve, &mut seen).await?;
+        }
+        Ok(seen)
     }
 }
 
@@ -260,7 +314,35 @@ impl Seen {
     }
 
     pub fn writes(&self) -> bool {
-        self.creates() || self.removes() || self.changes().next().is_some()
+        self.creates() || self.removes() || self.changes().next().is_some() || self.key_change.is_some()
+    }
+
+    fn sends_secrets(&self) -> bool {
+        let Object { secrets, update_secrets, state, .. } = &self.object;
+        !secrets.is_empty()
+            && *state == Presence::Present
+            && (self.creates() || *update_secrets == Some(true))
+    }
+
+    /// PVE never shows a secret again, so a rotated one cannot be told from the old one.
+    fn unsent_secrets(&self) -> Vec<String> {
+        let Object { name, secrets, update_secrets, secrets_help, state, .. } = &self.object;
+        if *state == Presence::Absent || self.creates() || update_secrets.is_some() {
+            return Vec::new();
+        }
+        let warning = |(key, _): &(String, String)| {
+            format!(
+                "{name} keeps the `{key}` that it has, which PVE does not show and may differ from the task's; {secrets_help}"
+            )
+        };
+        secrets.iter().map(warning).collect()
+    }
+
+    /// The fields that the object has and will lose although the task does not name them.
+    fn displaced(&self) -> impl Iterator<Item = (&str, &Json)> {
+        let unnamed =
+            self.object.displaced.iter().filter(|key| !self.changes().any(|(changed, _)| changed == **key));
+        unnamed.filter_map(|key| Some((*key, self.value(key)?)))
     }
 
     pub fn predicts(&mut self, key: impl Into<String>, value: impl Into<Json>) {
@@ -292,6 +374,9 @@ impl Seen {
         let fresh = || implied.clone().into_iter().chain([(key.clone(), id.as_str().into())]).collect();
         let mut row: Map = self.current.as_ref().and_then(Json::as_object).cloned().unwrap_or_else(fresh);
         row.retain(|name, _| name == key || !(name == "digest" || is_secret(name)));
+        for (key, _) in self.displaced() {
+            row.shift_remove(key);
+        }
         for (key, value) in self.changes() {
             match value {
                 value if is_empty(value) => row.shift_remove(key),
@@ -304,6 +389,19 @@ impl Seen {
         (*state == Presence::Present).then_some(row.into())
     }
 
+    /// The object's row in its list after the write, in which a storage shows whether it has a key.
+    fn foreseen_row(&self) -> Option<Json> {
+        let mut row = self.after()?;
+        let key = match &self.key_change {
+            Some(change) => change.shown.clone().map(Json::from),
+            None => self.value(encryption_key::FIELD).cloned(),
+        };
+        if let (Some(key), Some(fields)) = (key, row.as_object_mut()) {
+            fields.insert(encryption_key::FIELD.to_owned(), key);
+        }
+        Some(row)
+    }
+
     /// The next write, without its fence and predictions.
     pub fn request(&self) -> Result<Option<(&'static str, Request)>> {
         let object = &self.object;
@@ -311,8 +409,14 @@ impl Seen {
             true => request.param(key, segment(&wire(value))),
             false => send(request, key, value, names(&object.repeated, key)),
         };
-        let with_secrets = |request: Request| {
-            object.secrets.iter().fold(request, |all, (key, value)| all.secret_param(key, value))
+        let with_secrets = |mut request: Request| {
+            for (key, value) in object.secrets.iter().filter(|_| self.sends_secrets()) {
+                request = request.secret_param(key, value);
+            }
+            match self.key_change.as_ref().filter(|change| change.shown.is_some()) {
+                Some(change) => request.secret_param(encryption_key::FIELD, &change.key),
+                None => request,
+            }
         };
         self.changes().try_for_each(|(key, value)| object.kind.check_text(key, &wire(value)))?;
         if self.removes() {
@@ -327,49 +431,65 @@ impl Seen {
             }
             return Ok(Some(("create", with_secrets(self.changes().fold(object.create.clone(), add)))));
         }
-        let Some(current) = self.current.as_ref().filter(|_| self.writes() || object.resend_secrets) else {
+        let Some(current) = self.current.as_ref().filter(|_| self.writes() || self.sends_secrets()) else {
             return Ok(None);
         };
         if let Some((key, wanted)) = self.changes().find(|(key, _)| names(object.fixed, key)) {
             let (has, wanted) = (field(current, key), wire(wanted));
-            return Err(Error::failed(format!(
+            let has_key = self.value(encryption_key::FIELD).is_some();
+            return Err(Error::setup(format!(
                 "{} has {key} `{has}`, which cannot become `{wanted}`",
                 object.name
             ))
-            .help("remove it first with `state: absent`, or choose another name"));
+            .help(if has_key {
+                "define a second storage under another name, and keep this one for its encryption key"
+            } else {
+                "remove it first with `state: absent`, or choose another name"
+            }));
         }
         let (unset, set): (Vec<_>, Vec<_>) =
-            self.changes().partition(|(_, value)| is_empty(value) && !object.kind.unsets_by_empty);
+            self.changes().partition(|(_, value)| is_empty(value) && !object.unsets_by_empty);
         let kept = current.as_object().into_iter().flatten().filter(|(key, value)| {
-            names(object.kind.resent, key)
+            names(object.resent, key)
                 && !is_empty(value)
                 && !self.changes().any(|(changed, _)| changed == *key)
         });
         let mut request = set.into_iter().chain(kept).fold(object.update.clone(), add);
+        let mut unset: Vec<&str> = unset.iter().map(|(key, _)| key.as_str()).collect();
+        if self.key_change.as_ref().is_some_and(|change| change.shown.is_none()) {
+            unset.push(encryption_key::FIELD);
+        }
         if !unset.is_empty() {
-            request =
-                request.param("delete", Vec::from_iter(unset.iter().map(|(key, _)| key.as_str())).join(","));
+            request = request.param("delete", unset.join(","));
         }
         if let Some(digest) = self.value("digest") {
             request = request.param("digest", wire(digest));
         }
-        Ok(Some(("update", if object.resend_secrets { with_secrets(request) } else { request })))
+        Ok(Some(("update", with_secrets(request))))
     }
 
     pub fn diffs(&self) -> Vec<Diff> {
         let name = &self.object.name;
         if self.removes() {
-            return vec![Diff::value(name, Some("present".into()), None).impact(Impact::Destroys)];
+            return std::iter::once(removal::loss(name)).chain(self.side_effects.clone()).collect();
         }
         let made = self.creates().then(|| Diff::value(name, None, Some("present".into())));
         let fields = self.changes().map(|(key, value)| {
             let after = Some(wire(value)).filter(|_| !is_empty(value));
             Diff::value(format!("{name}: {key}"), self.value(key).map(wire), after)
         });
-        let secrets = self.object.secrets.iter().filter(|_| self.creates() || self.object.resend_secrets);
+        let secrets = self.object.secrets.iter().filter(|_| self.sends_secrets());
         let secrets =
             secrets.map(|(key, _)| Diff::value(format!("{name}: {key}"), None, Some("(hidden)".into())));
-        made.into_iter().chain(fields).chain(secrets).collect()
+        let displaced = self
+            .displaced()
+            .map(|(key, value)| Diff::value(format!("{name}: {key}"), Some(wire(value)), None));
+        made.into_iter()
+            .chain(fields)
+            .chain(displaced)
+            .chain(secrets)
+            .chain(self.side_effects.clone())
+            .collect()
     }
 
     pub fn step(&self) -> Result<Option<Step>> {
@@ -385,7 +505,7 @@ impl Seen {
         step = object.entitled(step);
         if let Some(listed) = self.listed.as_array() {
             let others = listed.iter().filter(|row| field(row, &object.key) != object.id).cloned();
-            step = step.predicts_fact(&object.list, others.chain(self.after()).collect::<Json>());
+            step = step.predicts_fact(&object.list, others.chain(self.foreseen_row()).collect::<Json>());
         }
         Ok(Some(object.facts.iter().fold(step, |step, (key, value)| step.predicts_fact(key, value.clone()))))
     }
@@ -395,7 +515,7 @@ impl Seen {
     }
 
     pub fn plan_with(self, amend: impl FnOnce(Step) -> Step) -> Result<Plan> {
-        let report = self.report.clone().with("object", self.after());
+        let report = self.report.clone().with("object", self.after()).warn_all(self.unsent_secrets());
         Ok(match self.step()? {
             Some(step) => Change::new(report).step(amend(step)).diffs(self.diffs()).into(),
             None => report.into(),

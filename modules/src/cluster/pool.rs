@@ -21,7 +21,6 @@ pub(super) static POOL: Kind = Kind {
     key: "poolid",
     sees: Some(("/pool/{id}", &["Pool.Audit"])),
     writes: Some(("/pool/{id}", &["Pool.Allocate"])),
-    granted: Some(("path", "/pool/")),
     unsets_by_empty: true,
     ..PLAIN
 };
@@ -32,7 +31,7 @@ pub(super) static SPEC: Spec = Spec::pve::<Pool>("pve_pool")
 
 /// Creates, changes or removes a resource pool.
 ///
-/// A pool that still has members is not removed.
+/// A pool that still has members, or that a backup job selects, is not removed.
 #[derive(Deserialize, JsonSchema)]
 struct Pool {
     /// From PVE 8.1, `parent/child` nests it in an existing pool.
@@ -40,6 +39,9 @@ struct Pool {
     name: String,
     /// A note.
     comment: Option<String>,
+    /// Remove it even though a backup job selects it.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
@@ -117,7 +119,7 @@ impl Pool {
             }
         }
         held.is_empty().then_some(()).ok_or_else(|| {
-            Error::failed(format!("pool {} is not empty: it has {}", self.name, held.join(", ")))
+            Error::setup(format!("pool {} is not empty: it has {}", self.name, held.join(", ")))
                 .help("take them out first, with `pve_pool_member` and `state: absent`")
         })
     }
@@ -133,7 +135,8 @@ impl Module for Pool {
     async fn observe(&self, look: &Look) -> Result<Seen> {
         let pve = look.pve()?;
         let version = pve.version().await?;
-        let mut object = POOL.object(&self.name, self.state, json!({ "comment": self.comment }));
+        let mut object =
+            POOL.object(&self.name, self.state, json!({ "comment": self.comment })).forced(self.force);
         object.update = request(version, Method::Put, &self.name);
         object.delete = request(version, Method::Delete, &self.name);
         let mut seen = object.observe(look).await?;

@@ -6,8 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::api_path;
-use super::fields::{field, is_empty, is_secret, rows, send, wire};
+use super::fields::{field, is_empty, is_secret, rows, same, send, wire};
 use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::sdn::{SUBNET, VNET, ZONE};
 use crate::arguments::Presence;
 
 static ANY: Kind = Kind { noun: "resource", ..PLAIN };
@@ -38,29 +39,58 @@ struct Resource {
     /// Under PVE's names. A list is unordered, a map is a property string, and an empty value unsets the field.
     #[serde(default)]
     fields: Map,
-    /// Fields that are sent on creation only, and never compared.
+    /// Fields that are sent on creation only. One that differs later gets a warning.
     #[serde(default)]
     create_only: Map,
     /// Fields that PVE never shows again. They are sent on creation, or with `update_secrets`, and never printed.
     #[serde(default)]
     #[schemars(extend("writeOnly" = true))]
     secrets: Map,
-    /// Send the secrets to an existing object too. That is a change on every run.
-    #[serde(default)]
-    update_secrets: bool,
+    /// `true` sends the secrets to an existing object too, which is a change on every run. `false` keeps them for
+    /// creation. Left out, it is `false` with a warning.
+    update_secrets: Option<bool>,
     /// Lists that PVE takes as an array, not as text with commas.
     #[serde(default)]
     arrays: Vec<String>,
     /// It is created by a POST to `PATH/ID`, not to `PATH`.
     #[serde(default)]
     create_at_id: bool,
+    /// Remove it even though it is in use, as far as pvbook knows its kind.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
 }
 
+/// For an endpoint whose update is known to replace the whole object: the fields to send again, so that they stay.
+fn replaced_fields(path: &str) -> &'static str {
+    match path.split('/').skip(1).collect::<Vec<_>>()[..] {
+        [.., "firewall", "aliases", _] => "cidr comment",
+        [.., "firewall", "ipset", _, _] | [.., "firewall", "ipset", _, _, _] => "nomatch comment",
+        ["nodes", _, "dns"] => "search dns1 dns2 dns3",
+        ["cluster", "sdn", "zones", _] => ZONE.resent,
+        ["cluster", "sdn", "vnets", _] => VNET.resent,
+        ["cluster", "sdn", "vnets", _, "subnets", _] => SUBNET.resent,
+        _ => "",
+    }
+}
+
 impl Resource {
-    /// Some endpoints replace the whole object, and nothing says which. This tells of what an update has cost.
+    /// A warning for each field of `create_only` that the existing object has with another value.
+    fn unapplied(&self, seen: &Seen) -> Vec<String> {
+        let Some(current) = seen.current.as_ref().filter(|_| !seen.removes()) else { return Vec::new() };
+        let mut warnings = Vec::new();
+        for (key, wanted) in self.create_only.iter().filter(|(key, _)| !is_secret(key)) {
+            if let Some(has) = current.get(key).filter(|has| !same(wanted, has)) {
+                let (name, has, wanted) = (&seen.object.name, wire(has), wire(wanted));
+                warnings.push(format!("{name} keeps {key} `{has}`, as `{wanted}` is in `create_only`"));
+            }
+        }
+        warnings
+    }
+
+    /// Other endpoints may replace the whole object too, and nothing says which. This tells of what an update has cost.
     fn dropped(&self, look: &Look, seen: &Seen) -> Result<Vec<String>> {
         let now = seen.after().unwrap_or_default();
         let (before, update) = (look.pin("before", || Ok(now.clone()))?, seen.object.label("update"));
@@ -96,7 +126,7 @@ impl Module for Resource {
             ));
         }
         if self.id.is_none()
-            && !self.update_secrets
+            && self.update_secrets != Some(true)
             && (!self.secrets.is_empty() || self.fields.keys().any(|key| is_secret(key)))
         {
             return Err(Error::invalid(
@@ -113,7 +143,13 @@ impl Module for Resource {
                 Error::invalid(format!("pvbook sends `{key}` itself")).help("an empty value unsets a field")
             );
         }
-        api_path(&self.path).map(drop)
+        let path = api_path(&self.path)?;
+        let is_guests = matches!(path.split('/').collect::<Vec<_>>()[..], ["", "nodes", _, "qemu" | "lxc"]);
+        if is_guests && self.state == Presence::Absent {
+            return Err(Error::invalid("pve_resource does not destroy guests")
+                .help("use `vm_destroy` or `ct_destroy`"));
+        }
+        Ok(())
     }
 
     async fn observe(&self, look: &Look) -> Result<Seen> {
@@ -132,7 +168,10 @@ impl Module for Resource {
             object.create = send(object.create, key, value, self.arrays.contains(key));
         }
         object.secrets = self.secrets.iter().map(|(key, value)| (key.clone(), wire(value))).collect();
-        (object.repeated, object.resend_secrets) = (self.arrays.join(" "), self.update_secrets);
+        (object.repeated, object.update_secrets) = (self.arrays.join(" "), self.update_secrets);
+        (object.force, object.resent) = (self.force, replaced_fields(&path));
+        // Aliases and the entries of IP sets have no `delete` parameter.
+        object.unsets_by_empty = path.contains("/firewall/") && !object.resent.is_empty();
         let (listed, exists) = match self.id {
             Some(_) => {
                 let listed = pve.shared_now(&list, &[]).await?;
@@ -162,17 +201,22 @@ impl Module for Resource {
                 Err(error) => return Err(error.clone()),
             }
         }
-        let mut seen = object.found(look, listed, current)?;
+        let mut seen = object.found(look, listed, current).await?;
         seen.literal = true;
-        let lost = self.dropped(look, &seen)?;
-        seen.report = seen.report.warn_all(lost);
+        let (lost, unapplied) = (self.dropped(look, &seen)?, self.unapplied(&seen));
+        seen.report = seen.report.warn_all(lost).warn_all(unapplied);
         // Many endpoints require some fields on every update.
-        let unchanged =
-            seen.object.fields.iter().filter(|(key, value)| !is_empty(value) && seen.sets(key).is_none());
+        let unchanged = seen.object.fields.iter().filter(|(key, value)| {
+            let is_resent = seen.object.resent.split_whitespace().any(|name| name == *key);
+            !is_empty(value) && seen.sets(key).is_none() && !is_resent
+        });
         let update = unchanged.fold(Request::put(&path), |update, (key, value)| {
             send(update, key, value, self.arrays.contains(key))
         });
         seen.object.update = update;
+        if path.starts_with("/cluster/sdn/") {
+            seen.predicts(super::sdn::PENDING, true);
+        }
         seen.predicts(path, seen.after());
         Ok(seen)
     }

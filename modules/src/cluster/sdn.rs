@@ -17,7 +17,7 @@ use crate::arguments::Presence;
 pub(super) const PENDING: &str = "SDN is pending";
 const ALLOCATE: &str = "SDN.Allocate";
 
-static ZONE: Kind = Kind {
+pub(super) static ZONE: Kind = Kind {
     noun: "SDN zone",
     list: "/cluster/sdn/zones",
     key: "zone",
@@ -38,7 +38,7 @@ pub(super) static VNET: Kind = Kind {
     widest: ASCII,
     ..PLAIN
 };
-static SUBNET: Kind = Kind {
+pub(super) static SUBNET: Kind = Kind {
     noun: "subnet",
     key: "cidr",
     repeated: "dhcp-range",
@@ -49,6 +49,10 @@ static SUBNET: Kind = Kind {
 
 pub(super) fn subnets_path(vnet: &str) -> String {
     format!("{}/{}/subnets", VNET.list, segment(vnet))
+}
+
+pub(super) fn rules_path(vnet: &str) -> String {
+    format!("{}/{}/firewall/rules", VNET.list, segment(vnet))
 }
 
 fn plan(seen: Seen) -> Result<Plan> {
@@ -158,6 +162,9 @@ struct Vnet {
     vlanaware: Option<bool>,
     /// Its guests on one node cannot reach each other.
     isolate_ports: Option<bool>,
+    /// Remove it even though NICs or firewall rules use it.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
@@ -175,7 +182,7 @@ impl Module for Vnet {
             "zone": self.zone, "tag": self.tag, "alias": self.alias, "vlanaware": self.vlanaware,
             "isolate-ports": self.isolate_ports,
         });
-        let mut seen = VNET.object(&self.name, self.state, fields).observe(look).await?;
+        let mut seen = VNET.object(&self.name, self.state, fields).forced(self.force).observe(look).await?;
         seen.object.required = "zone";
         if let Some(zone) = seen.sets("zone").map(wire) {
             ZONE.must_exist(&look.pve()?, &zone).await?;
@@ -185,6 +192,7 @@ impl Module for Vnet {
         }
         if seen.creates() {
             seen.predicts(subnets_path(&self.name), json!([]));
+            seen.predicts(rules_path(&self.name), json!([]));
         }
         Ok(seen)
     }
@@ -215,6 +223,9 @@ struct Subnet {
     dhcp_dns_server: Option<String>,
     /// Goes between a guest's name and the zone's DNS domain.
     dns_zone_prefix: Option<String>,
+    /// Remove it even though guests have addresses in it.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
@@ -263,12 +274,13 @@ impl Module for Subnet {
             "gateway": self.gateway, "snat": self.snat, "dhcp-range": self.ranges()?,
             "dhcp-dns-server": self.dhcp_dns_server, "dnszoneprefix": self.dns_zone_prefix,
         });
-        let mut object = SUBNET.object_in(list.clone(), SUBNET.key, &cidr, self.state, fields);
+        let mut object =
+            SUBNET.object_in(list.clone(), SUBNET.key, &cidr, self.state, fields).forced(self.force);
         let Some(vnet) = VNET.find(&pve, &self.vnet).await? else {
             if self.state == Presence::Present {
                 VNET.must_exist(&pve, &self.vnet).await?;
             }
-            return object.found(look, Json::Null.into(), None);
+            return object.found(look, Json::Null.into(), None).await;
         };
         let zone = field(&vnet, "zone");
         let path = format!("{list}/{}", segment(&format!("{zone}-{}", cidr.replace('/', "-"))));

@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use pvbook_converge::{Change, Diff, Look, Module, Plan, Pve, Report, Result, Spec, Step, Wait};
+use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Pve, Report, Result, Spec, Step, Wait};
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fields::{field, rows};
-use super::sdn::{PENDING, VNET, subnets_path};
+use super::sdn::{PENDING, VNET};
+use super::sdn_pending::staged;
 
 const APPLY: &str = "apply the SDN configuration";
+const OTHERS_HELP: &str =
+    "have those applied or reverted first, or set `all_pending: true` to apply them too";
 
 pub(super) static SPEC: Spec = Spec::pve::<SdnApply>("sdn_apply")
     .returns(&[("zones", "For each node that is online, the status of each of its zones.")])
@@ -18,17 +21,23 @@ pub(super) static SPEC: Spec = Spec::pve::<SdnApply>("sdn_apply")
 
 /// Applies pending SDN changes, if there are any, and waits until each node has its zones up.
 ///
-/// PVE applies all pending changes, whoever made them, and reloads the network of every node.
+/// PVE can only apply all that is staged, in SDN and in each node's own network. So the task refuses while anything
+/// is staged that no earlier task of the run asked for.
 #[derive(Deserialize, JsonSchema)]
 struct SdnApply {
     /// Seconds to wait for the nodes. By default 120.
     timeout: Option<u64>,
+    /// Also apply what other people, or other runs, have staged.
+    #[serde(default)]
+    all_pending: bool,
 }
 
 #[derive(Default)]
 struct Seen {
     /// Each object with an edit that is not applied, and the kind of edit.
     pending: Vec<(String, String)>,
+    /// The nodes' own networks, as far as they have staged changes.
+    networks: Vec<String>,
     /// Node, zone and status.
     zones: Vec<(String, String, String)>,
     /// The vnets that applying makes usable, for the forecast.
@@ -41,21 +50,54 @@ struct Seen {
     began_with_edits: bool,
 }
 
-async fn pending(pve: &Pve<'_>) -> Result<Vec<(String, String)>> {
-    let mut lists: Vec<_> =
-        ["zone", "controller", "vnet"].map(|key| (key, format!("/cluster/sdn/{key}s"))).into();
-    let mut found = Vec::new();
-    while let Some((key, path)) = lists.pop() {
-        for row in rows(&path, &pve.query(&path, &[("pending", "1")]).await?)? {
-            let (id, state) = (field(row, key), field(row, "state"));
-            if key == "vnet" && state != "deleted" {
-                lists.push(("subnet", subnets_path(&id)));
-            }
-            found.extend((!state.is_empty()).then(|| (format!("SDN {key} {id}"), state)));
+impl SdnApply {
+    /// The staged changes, each with its kind of edit. Refuses those that no task of this run asked for.
+    async fn pending(&self, look: &Look, pve: &Pve<'_>) -> Result<Vec<(String, String)>> {
+        let staged = staged(pve).await?;
+        let others: Vec<String> =
+            staged.iter().filter_map(|edit| edit.unrequested(pve, look.check_mode())).collect();
+        if !others.is_empty() && !self.all_pending {
+            let message = format!(
+                "applying would also apply what no task of this run asked for: {}",
+                others.join(", ")
+            );
+            return Err(Error::setup(message).help(OTHERS_HELP));
         }
+        Ok(staged.into_iter().map(|edit| (edit.what, edit.state)).collect())
     }
-    found.sort();
-    Ok(found)
+
+    /// The nodes with staged changes to their own network. A reload puts those in place too (pve-manager,
+    /// `reload_network_config` in `API2/Network.pm`), so they are refused as other people's SDN changes are.
+    async fn staged_networks(&self, pve: &Pve<'_>) -> Result<Vec<String>> {
+        let mut staged = Vec::new();
+        for node in pve.nodes().await?.iter().filter(|node| node.online) {
+            if pve.has_staged_network(&node.name).await? {
+                staged.push(format!("the network of node {}", node.name));
+            }
+        }
+        if !staged.is_empty() && !self.all_pending {
+            let message = format!("applying would also apply the staged changes to {}", staged.join(" and "));
+            return Err(Error::setup(message).help(OTHERS_HELP));
+        }
+        Ok(staged)
+    }
+}
+
+impl Seen {
+    /// What is pending, and the zones that a node has not caught up with.
+    fn edits(&self) -> Vec<(String, String)> {
+        // PVE commits first and reloads afterwards, so the nodes can be behind although nothing is pending. They
+        // show it only by their zones, of which there may be none left.
+        let behind = self.zones.iter().filter(|(.., status)| status == "pending");
+        let behind =
+            behind.map(|(node, zone, _)| (format!("SDN zone {zone} on {node}"), "pending".to_owned()));
+        self.pending.iter().cloned().chain(behind).collect()
+    }
+
+    fn applies(&self) -> bool {
+        let reloads = self.leads && !self.sent && (self.began_with_edits || !self.edits().is_empty());
+        reloads || !self.pending.is_empty()
+    }
 }
 
 impl Module for SdnApply {
@@ -68,15 +110,20 @@ impl Module for SdnApply {
         match pve.fact(PENDING) {
             Some(foreseen) if foreseen == true => {
                 if pve.fact(APPLY).is_none() {
-                    seen.pending = pending(&pve).await?;
+                    seen.pending = self.pending(look, &pve).await?;
                 }
                 seen.pending.push(("SDN".to_owned(), "changed".to_owned()));
             }
             Some(_) => return Ok(seen),
             None if applied => {}
-            None => seen.pending = pending(&pve).await?,
+            None => seen.pending = self.pending(look, &pve).await?,
         }
         seen.began_with_edits = look.pin("edits", || Ok((!seen.pending.is_empty()).into()))? == true;
+        // This is read before the lead is taken, so that the host that leads is also the first to apply.
+        let reads_networks = pve.fact(APPLY).is_none();
+        if reads_networks && !seen.pending.is_empty() {
+            seen.networks = self.staged_networks(&pve).await?;
+        }
         let role = format!("reloading the network, in a forecast: {}", look.check_mode());
         seen.leads = pve.disagreement(&role, look.host().unwrap_or_default()).is_none();
         if look.check_mode() {
@@ -90,6 +137,9 @@ impl Module for SdnApply {
                 zones.map(|zone| (node.name.to_string(), field(zone, "zone"), field(zone, "status"))),
             );
         }
+        if reads_networks && seen.pending.is_empty() && seen.applies() {
+            seen.networks = self.staged_networks(&pve).await?;
+        }
         Ok(seen)
     }
 
@@ -97,14 +147,9 @@ impl Module for SdnApply {
         let down: Vec<_> = seen.zones.iter().filter(|(.., status)| status != "available").collect();
         let told =
             |(node, zone, status): &&(String, String, String)| format!("zone {zone} on {node} ({status})");
-        // PVE commits first and reloads afterwards, so the nodes can be behind although nothing is pending. They
-        // show it only by their zones, of which there may be none left.
-        let behind = down.iter().filter(|(.., status)| status == "pending");
-        let behind =
-            behind.map(|(node, zone, _)| (format!("SDN zone {zone} on {node}"), "pending".to_owned()));
-        let edits: Vec<_> = seen.pending.iter().cloned().chain(behind).collect();
-        let reloads = seen.leads && !seen.sent && (seen.began_with_edits || !edits.is_empty());
-        if reloads || !seen.pending.is_empty() {
+        let mut edits = seen.edits();
+        if seen.applies() {
+            edits.extend(seen.networks.iter().map(|network| (network.clone(), "changed".to_owned())));
             let step = Step::api(APPLY, Request::put("/cluster/sdn")).exclusive(PENDING).patient();
             let step = step
                 .requires("/sdn", "SDN.Allocate")

@@ -2,13 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use pvbook_converge::{Error, Found, Json, Look, Map, Module, Plan, Pve, Result, Spec};
+use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Pve, Result, Spec};
 use pvbook_pve::flag;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::fields::{check_id, check_options, field, rows};
+use super::fields::{check_id, check_options, field, rows, wire};
 use super::object::{ASCII, Kind, PLAIN, RETURNS, Seen};
 use crate::arguments::Presence;
 
@@ -18,13 +18,13 @@ pub(super) static STORAGE: Kind = Kind {
     key: "storage",
     sees: Some(("/storage/{id}", &["Datastore.Audit", "Datastore.AllocateSpace"])),
     writes: Some(("/storage", &["Datastore.Allocate"])),
-    granted: Some(("path", "/storage/")),
     defaults: &[("mkdir", "1"), ("create-base-path", "1"), ("create-subdirs", "1")],
     fixed: "type path export share vgname thinpool datastore portal target base iscsiprovider snapshot-as-volume-chain",
     widest: ASCII,
     ..PLAIN
 };
 
+const PASSWORD_SENT: &str = "password sent";
 const NETWORK_FILES: &[&str] = &["nfs", "cifs", "cephfs", "glusterfs"];
 const NETWORK_OTHER: &[&str] = &["rbd", "pbs", "iscsi", "iscsidirect", "zfs"];
 
@@ -35,7 +35,8 @@ pub(super) static SPEC: Spec = Spec::pve::<PveStorage>("pve_storage").returns(RE
 
 /// Defines a storage, changes its definition, or removes it.
 ///
-/// Removing a definition deletes no data.
+/// Removing a definition leaves the volumes where they are. PVE deletes its password, its keyring and its
+/// encryption key, so one that has a key is removed only with `discard_encryption_key`.
 #[derive(Deserialize, JsonSchema)]
 struct PveStorage {
     /// The storage's id.
@@ -72,18 +73,22 @@ struct PveStorage {
     fingerprint: Option<String>,
     /// The login on the server.
     username: Option<String>,
-    /// Its password. PVE never shows it, so it is sent only on creation or with `update_secrets`.
+    /// Its password. PVE never shows it, so an existing storage gets it only with `update_secrets`.
     #[schemars(extend("writeOnly" = true))]
     password: Option<String>,
     /// How many backups to keep, such as `{keep-daily: 7, keep-weekly: 4}`.
     prune_backups: Option<Map>,
-    /// Any other fields, under PVE's names. `keyring` and `encryption-key` are treated as `password` is.
+    /// Any other fields, under PVE's names. `keyring` and `master-pubkey` are treated as `password` is.
+    /// `encryption-key` is compared by its fingerprint; `autogen` makes one if there is none.
     #[serde(default)]
     options: Map,
-    /// Send the secrets to an existing storage too. That is a change on every run.
+    /// `true` sends the secrets to an existing storage too, which is a change on every run. `false` keeps them for
+    /// creation. Left out, it is `false` with a warning.
+    update_secrets: Option<bool>,
+    /// Let PVE delete the storage's encryption key, or replace it. Its backups then need a copy of that key.
     #[serde(default)]
-    update_secrets: bool,
-    /// Remove the definition even though guests have disks on it.
+    discard_encryption_key: bool,
+    /// Remove the definition even though guests or backup jobs use it.
     #[serde(default)]
     force: bool,
     /// Whether it should be defined.
@@ -112,35 +117,29 @@ impl PveStorage {
         format!("/nodes/{node}/storage/{}/content", self.name)
     }
 
-    /// PVE would remove it and leave those guests unable to start. A storage that cannot be listed may go.
-    async fn check_unused(&self, pve: &Pve<'_>) -> Result<()> {
-        for node in pve.nodes().await?.iter().filter(|node| node.online) {
-            let volumes = match pve.get(&self.content_path(&node.name)).await {
-                Err(error) if error.pve().and_then(|refusal| refusal.status()) == Some(500) => continue,
-                volumes => volumes?,
-            };
-            let disks = rows("volumes", &volumes)?.iter();
-            for disk in
-                disks.filter(|volume| matches!(field(volume, "content").as_str(), "images" | "rootdir"))
-            {
-                let Ok(vmid) = field(disk, "vmid").parse() else { continue };
-                let prefix = format!("{}:", self.name);
-                let owner = match pve.guest(vmid).await? {
-                    Found::Guest(guest) if guest.config.values().any(|value| value.starts_with(&prefix)) => {
-                        guest.to_string()
-                    }
-                    Found::Hidden(vmid) => format!("guest {vmid}"),
-                    _ => continue,
-                };
-                return Err(Error::failed(format!(
-                    "storage {} holds {} of {owner}",
-                    self.name,
-                    field(disk, "volid")
-                ))
-                .help("move or destroy the guests that use it first, or set `force: true`"));
-            }
+    /// Refuses what PVE would take and then store otherwise (pve-storage, `decode_value` and `parse_config` in
+    /// `Plugin.pm`).
+    fn check_kept(&self, seen: &Seen) -> Result<()> {
+        if self.name == "local" && (seen.removes() || seen.sets("nodes").is_some()) {
+            return Err(Error::setup("PVE always has the storage `local`, on every node")
+                .help("`enabled: false` takes it out of use"));
         }
-        Ok(())
+        let kind = seen.after().map(|storage| field(&storage, "type")).unwrap_or_default();
+        let possible: &[&str] = match kind.as_str() {
+            "lvm" | "lvmthin" | "rbd" | "zfspool" => &["images", "rootdir"],
+            "iscsi" | "iscsidirect" => &["images", "none"],
+            "cephfs" => &["vztmpl", "iso", "backup", "snippets", "import"],
+            "pbs" => &["backup", "none"],
+            _ => return Ok(()),
+        };
+        let content = seen.sets("content").map(wire).unwrap_or_default();
+        match content.split_terminator(',').map(str::trim).find(|content| !possible.contains(content)) {
+            Some(content) => {
+                Err(Error::setup(format!("a storage of type {kind} cannot have the content `{content}`"))
+                    .help(format!("it takes {}", possible.join(", "))))
+            }
+            None => Ok(()),
+        }
     }
 
     /// Later tasks ask each node what storages it has.
@@ -177,9 +176,11 @@ impl Module for PveStorage {
     type Seen = Seen;
 
     fn check(&self) -> Result<()> {
-        if self.update_secrets && self.options.get("encryption-key").is_some_and(|key| key == "autogen") {
-            return Err(Error::invalid("`update_secrets` would have PVE make a new key on every run, and drop the one that earlier backups need")
-                .help("leave out `update_secrets`, or `encryption-key: autogen`"));
+        if self.update_secrets == Some(true)
+            && self.options.get("encryption-key").is_some_and(|key| key == "autogen")
+        {
+            return Err(Error::invalid("`update_secrets` with `autogen` asks for a new key on every run, and earlier backups need the old one")
+                .help("leave out `update_secrets`, or `encryption-key: autogen`; the storage keeps its key"));
         }
         check_id("a storage", &self.name, "._-", 128)?;
         check_options(&self.options, &self.fields())
@@ -200,7 +201,8 @@ impl Module for PveStorage {
             "cephfs" => ("", "backup"),
             _ => ("type", "images"),
         };
-        (object.required, object.resend_secrets) = (required, self.update_secrets);
+        (object.required, object.update_secrets) = (required, self.update_secrets);
+        (object.force, object.may_discard_key) = (self.force, self.discard_encryption_key);
         object.implied.insert("content".into(), content.into());
         if NETWORK_FILES.contains(&kind) {
             object.implied.insert("path".into(), format!("/mnt/pve/{}", self.name).into());
@@ -216,8 +218,14 @@ impl Module for PveStorage {
         for node in self.nodes.iter().flatten().filter(|_| seen.sets("nodes").is_some()) {
             pve.node(node).await?;
         }
-        if seen.removes() && !self.force {
-            self.check_unused(&pve).await?;
+        self.check_kept(&seen)?;
+        let is_new_login = seen.sets("username").is_some() && self.password.is_some();
+        if is_new_login && !seen.creates() && self.update_secrets.is_none() {
+            // The old user's password would not do for the new one.
+            seen.object.update_secrets = Some(true);
+            look.pin(PASSWORD_SENT, || Ok(true.into()))?;
+        } else if look.pinned(PASSWORD_SENT).is_some() {
+            seen.object.update_secrets = Some(false);
         }
         if seen.writes() && look.check_mode() {
             self.foresee(&pve, &mut seen).await?;

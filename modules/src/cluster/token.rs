@@ -9,6 +9,7 @@ use serde_json::json;
 use super::acl;
 use super::fields::{check_id, field};
 use super::object::{Kind, PLAIN, Seen};
+use super::removal::loss;
 use super::users::{USER, check_user, tokens_path};
 use crate::arguments::Presence;
 
@@ -66,8 +67,8 @@ struct Token {
 enum Found {
     /// This task made it, with this secret.
     Made(String),
-    /// It exists, and must go before it is made anew. With the step's label and what a forecast is to know.
-    Stale(String, Option<(String, Json)>),
+    /// It exists, and must go before it is made anew. With the step's label, and the grants that go and stay.
+    Stale(String, Option<(Vec<Json>, Vec<Json>)>),
     Listed(Box<Seen>),
     Ownerless,
 }
@@ -118,12 +119,9 @@ impl Token {
             return Ok(Found::Stale(label.unwrap_or_default(), None));
         }
         let replaces = seen.current.is_some() && self.regenerate && look.done(DISCARD_OLD).is_none();
-        if replaces || seen.removes() {
-            let grants = acl::without(look, "ugid", &self.id()).await?;
-            if replaces {
-                return Ok(Found::Stale(DISCARD_OLD.to_owned(), grants));
-            }
-            seen.object.facts.extend(grants);
+        if replaces {
+            let grants = acl::grants_naming(&pve, "ugid", &self.id()).await?;
+            return Ok(Found::Stale(DISCARD_OLD.to_owned(), Some(grants)));
         }
         if let Some(old) = look.pinned("old") {
             seen.current = None;
@@ -181,13 +179,17 @@ impl Module for Token {
             Found::Ownerless => Ok(self.report(None).into()),
             Found::Stale(label, grants) => {
                 let step = Step::api(label, Request::delete(self.path())).raced_if("no such token").patient();
-                let step = grants.into_iter().fold(step, |step, (key, rest)| step.predicts_fact(key, rest));
+                let (step, lost) = match grants {
+                    Some((lost, rest)) => (step.predicts_fact(acl::ACL, rest), lost),
+                    None => (step, Vec::new()),
+                };
+                let lost = lost.iter().map(|grant| loss(acl::describe(grant)));
                 let diff = Diff::value(
                     format!("token {}: secret", self.id()),
                     Some("(old)".into()),
                     Some("(new)".into()),
                 );
-                Ok(Change::new(self.report(None)).step(announced(step)).diff(diff).into())
+                Ok(Change::new(self.report(None)).step(announced(step)).diff(diff).diffs(lost).into())
             }
             Found::Listed(mut seen) if seen.creates() => {
                 seen.report = self.report(None);

@@ -1,7 +1,7 @@
 //! `pve_user`, `pve_group` and `pve_role`
 
-use pvbook_converge::{Error, Look, Module, Plan, Result, Spec, closest};
-use pvbook_pve::{flag, segment};
+use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step, closest};
+use pvbook_pve::{Request, flag, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -18,7 +18,6 @@ pub(super) static USER: Kind = Kind {
     query: &[("full", "1")],
     key: "userid",
     sees: Some(("/access/groups", &["User.Modify", "Sys.Audit"])),
-    granted: Some(("ugid", "")),
     defaults: &[("enable", "1"), ("expire", "0")],
     ..ACCESS
 };
@@ -28,7 +27,6 @@ pub(super) static GROUP: Kind = Kind {
     key: "groupid",
     sees: Some(("/access/groups/{id}", &["Group.Allocate", "User.Modify", "Sys.Audit"])),
     writes: Some(("/access/groups", &["Group.Allocate"])),
-    granted: Some(("ugid", "")),
     ..ACCESS
 };
 pub(super) static ROLE: Kind = Kind {
@@ -36,7 +34,6 @@ pub(super) static ROLE: Kind = Kind {
     list: "/access/roles",
     key: "roleid",
     writes: Some(("/access", &["Sys.Modify"])),
-    granted: Some(("roleid", "")),
     ..ACCESS
 };
 
@@ -81,9 +78,11 @@ struct User {
     /// `NAME@REALM`.
     #[schemars(extend("x-aliases" = ["userid"]))]
     name: String,
-    /// The password that a new user gets. An existing user's is left alone.
+    /// The password that a new user gets. PVE never shows it again, so an existing user keeps theirs, with a warning.
     #[schemars(extend("writeOnly" = true))]
     initial_password: Option<String>,
+    /// `on_create` does without that warning. `always` sets the password on every run, which takes root@pam's own login.
+    update_password: Option<UpdatePassword>,
     /// All groups that the user is in.
     groups: Option<Vec<String>>,
     /// Whether the user may log in.
@@ -103,14 +102,31 @@ struct User {
     state: Presence,
 }
 
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum UpdatePassword {
+    Always,
+    OnCreate,
+}
+
+impl User {
+    fn password_label(&self) -> String {
+        format!("set the password of user {}", self.name)
+    }
+}
+
 impl Module for User {
-    type Seen = Seen;
+    /// With whether the password is still to be set.
+    type Seen = (Seen, bool);
 
     fn check(&self) -> Result<()> {
+        if self.update_password.is_some() && self.initial_password.is_none() {
+            return Err(Error::invalid("`update_password` needs `initial_password`"));
+        }
         check_user(&self.name).map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let pve = look.pve()?;
         if pve.identity().split('!').next() == Some(self.name.as_str())
             && (self.state == Presence::Absent || self.enabled == Some(false))
@@ -125,7 +141,22 @@ impl Module for User {
             "password": self.initial_password, "groups": self.groups, "enable": self.enabled, "expire": self.expire,
             "email": self.email, "firstname": self.firstname, "lastname": self.lastname, "comment": self.comment,
         });
-        let mut seen = USER.object(&self.name, self.state, fields).observe(look).await?;
+        let mut object = USER.object(&self.name, self.state, fields);
+        // PVE's update of a user takes no password.
+        object.update_secrets = self.update_password.map(|_| false);
+        object.secrets_help = "`update_password: always` sets it, and `update_password: on_create` says that it is for creation only";
+        let was_created = look.done(&object.label("create")).is_some();
+        let mut seen = object.observe(look).await?;
+        let exists = self.state == Presence::Present && !seen.creates() && !was_created;
+        let sets_password = exists
+            && self.update_password == Some(UpdatePassword::Always)
+            && look.done(&self.password_label()).is_none();
+        if sets_password && !pve.is_root() {
+            return Err(Error::setup(
+                "`update_password: always` needs root@pam's own login, as PVE lets no token set a password",
+            )
+            .help("log in with `pve_user: root@pam` and `pve_password`"));
+        }
         for group in self.groups.iter().flatten().filter(|_| seen.sets("groups").is_some()) {
             GROUP.must_exist(&pve, group.trim()).await?;
         }
@@ -142,11 +173,19 @@ impl Module for User {
                 .push((format!("/access/realm/{}", check_user(&self.name)?), "Realm.AllocateUser"));
             seen.predicts(tokens_path(&self.name), json!([]));
         }
-        Ok(seen)
+        Ok((seen, sets_password))
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, (seen, sets_password): Self::Seen) -> Result<Plan> {
+        let Some(password) = self.initial_password.as_ref().filter(|_| sets_password && !seen.writes())
+        else {
+            return seen.plan();
+        };
+        let request =
+            Request::put("/access/password").param("userid", &self.name).secret_param("password", password);
+        let diff = Diff::value(format!("{}: password", seen.object.name), None, Some("(hidden)".into()));
+        let change = Change::new(Report::new().with("object", seen.after()));
+        Ok(change.step(Step::api(self.password_label(), request).patient()).diff(diff).into())
     }
 }
 
@@ -164,6 +203,9 @@ struct Group {
     name: String,
     /// A note.
     comment: Option<String>,
+    /// Remove it even though it has members.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
@@ -177,7 +219,11 @@ impl Module for Group {
     }
 
     async fn observe(&self, look: &Look) -> Result<Seen> {
-        GROUP.object(&self.name, self.state, json!({ "comment": self.comment })).observe(look).await
+        GROUP
+            .object(&self.name, self.state, json!({ "comment": self.comment }))
+            .forced(self.force)
+            .observe(look)
+            .await
     }
 
     fn plan(&self, seen: Seen) -> Result<Plan> {
@@ -198,6 +244,9 @@ struct Role {
     /// All of its privileges.
     #[schemars(extend("x-aliases" = ["privs"]))]
     privileges: Option<Vec<String>>,
+    /// Remove it even though it is granted. Those grants go with it.
+    #[serde(default)]
+    force: bool,
     /// Whether it should exist.
     #[serde(default)]
     state: Presence,
@@ -216,7 +265,11 @@ impl Module for Role {
             .privileges
             .as_ref()
             .map(|given| given.iter().flat_map(|names| names.split_whitespace()).collect::<Vec<_>>());
-        let seen = ROLE.object(&self.name, self.state, json!({ "privs": privileges })).observe(look).await?;
+        let seen = ROLE
+            .object(&self.name, self.state, json!({ "privs": privileges }))
+            .forced(self.force)
+            .observe(look)
+            .await?;
         if seen.writes() && seen.current.as_ref().and_then(|role| role.get("special")).is_some_and(flag) {
             return Err(Error::setup(format!("role {} is built in and cannot be changed", self.name)));
         }

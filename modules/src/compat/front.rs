@@ -1,6 +1,6 @@
 //! One round of a front: asking our planners in turn, and wording the result as the collection does.
 
-use pvbook_converge::{Error, Json, Look, Map, Plan, Pve, Result};
+use pvbook_converge::{Json, Look, Map, Plan, Pve, Result};
 
 use super::Api;
 
@@ -27,12 +27,7 @@ impl<'a> Front<'a> {
 
     /// What our module `name` would do next. `args` is an object, whose nulls count as not given.
     pub async fn ask(&self, name: &str, args: Json) -> Result<Plan> {
-        let spec = crate::find(name).ok_or_else(|| Error::failed(format!("this build has no `{name}`")))?;
-        let Json::Object(mut args) = args else {
-            return Err(Error::failed(format!("the arguments for `{name}` are not a map")));
-        };
-        args.retain(|_, value| !value.is_null());
-        self.look.plan_of(spec, args).await
+        crate::arguments::plan_of(self.look, name, args).await
     }
 
     /// Sets `msg`, to `changed` if this plan or an earlier one of the task is a change.

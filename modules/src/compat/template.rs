@@ -44,7 +44,7 @@ struct Template {
     checksum: Option<String>,
     /// `md5`, `sha1`, `sha224`, `sha256`, `sha384` or `sha512`.
     checksum_algorithm: Option<String>,
-    /// Fetch it on every run, also if it is there.
+    /// Fetch it on every run, also if it is there. With `state: absent`, remove it even though a guest uses it.
     #[serde(default)]
     force: bool,
     /// Whether the file is to exist.
@@ -99,7 +99,7 @@ impl Template {
         let place =
             json!({ "node": self.node, "storage": self.storage(), "content_type": self.content().word() });
         let own = match self.state {
-            Presence::Absent => json!({ "filename": self.template, "state": "absent" }),
+            Presence::Absent => json!({ "filename": self.template, "state": "absent", "force": self.force }),
             Presence::Present => {
                 let checksum = self.checksum_algorithm.as_ref().zip(self.checksum.as_ref());
                 json!({

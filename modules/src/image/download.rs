@@ -3,9 +3,12 @@
 use percent_encoding::percent_decode_str;
 use pvbook_converge::{Error, Json, Look, Pve, Result, Step, Wait};
 use pvbook_pve::{Request, Version};
+use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::shelf::{Content, Shelf, stored_name};
+
+const SPARE: &str = "pvbook-spare-";
 
 /// PVE's algorithms, with the hex digits of each.
 const ALGORITHMS: [(&str, usize); 6] =
@@ -30,7 +33,7 @@ const PACKINGS: [Packing; 5] = [
 
 #[derive(Debug, Clone)]
 pub(super) struct Checksum {
-    algorithm: &'static str,
+    pub algorithm: &'static str,
     pub digits: String,
 }
 
@@ -124,6 +127,14 @@ impl Download {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
+    /// The name under which a second copy stands by while the file `name` is replaced. It is another for each URL
+    /// and checksum, so that a copy left by a run for another edition is never relied on.
+    pub fn spare_name(&self, name: &str) -> String {
+        let digits = self.checksum.as_ref().map(|sum| sum.digits.as_str()).unwrap_or_default();
+        let edition = hex::encode(Sha256::digest(format!("{} {digits}", self.shown())));
+        format!("{SPARE}{edition:.8}-{name}")
+    }
+
     /// If the file is there, PVE fetches nothing and only holds it against the checksum.
     pub fn step(&self, verb: &str, shelf: &Shelf, name: &str) -> Step {
         let request = Request::post(shelf.path("/download-url"))
@@ -147,6 +158,12 @@ impl Download {
         // An unpacked file that has appeared meanwhile cannot have the checksum of the compressed one.
         if packing.is_some() { step.raced_if("', aborting") } else { step }
     }
+}
+
+/// Whether `file` is a spare copy of any edition of the file `name`.
+pub(super) fn is_spare(file: &str, name: &str) -> bool {
+    let edition = file.strip_prefix(SPARE).and_then(|rest| rest.strip_suffix(name)?.strip_suffix('-'));
+    edition.is_some_and(|digits| digits.len() == 8 && digits.bytes().all(|digit| digit.is_ascii_hexdigit()))
 }
 
 fn explain(text: &str, node: &str) -> Option<String> {

@@ -25,6 +25,15 @@ impl Content {
         }
     }
 
+    /// Where a file storage keeps it, unless the storage's `content-dirs` says otherwise.
+    pub fn directory(self) -> &'static str {
+        match self {
+            Self::Iso => "template/iso",
+            Self::Vztmpl => "template/cache",
+            Self::Import => "import",
+        }
+    }
+
     /// The endings that some version of PVE takes.
     pub fn endings(self) -> &'static [&'static str] {
         match self {
@@ -75,6 +84,11 @@ impl Shelf {
             true => self.volid(name),
             false => format!("{} on {}", self.volid(name), self.storage.node),
         }
+    }
+
+    /// The node whose guests alone can use its files, unless the storage is shared.
+    pub fn sole_node(&self) -> Option<&NodeName> {
+        (!self.storage.shared).then_some(&self.storage.node)
     }
 
     pub fn path(&self, tail: &str) -> String {

@@ -82,13 +82,22 @@ fn a_raw_call_prints_neither_a_password_nor_a_new_token() {
 }
 
 #[test]
-fn a_field_that_pve_drops_in_an_update_is_named() {
+fn a_field_that_pve_would_drop_in_an_update_is_kept() {
     let lab = lab("");
     lab.apply("- firewall_ipset: {name: office, entries: [{cidr: 192.0.2.7, comment: kiosk}]}").success();
     let entry = "path: /cluster/firewall/ipset/office, key: cidr";
-    lab.apply(&format!("- pve_resource: {{{entry}, id: 192.0.2.7, fields: {{nomatch: true}}}}"))
-        .success()
-        .says("dropped `comment`");
+    lab.apply(&format!("- pve_resource: {{{entry}, id: 192.0.2.7, fields: {{nomatch: true}}}}")).success();
+    has(&lab, &[("ipset/office/0", "cidr=192.0.2.7 comment=kiosk nomatch=1")]);
+    let alias = |fields: &str| {
+        format!(
+            "- pve_resource: {{path: /cluster/firewall/aliases, key: name, id: gw, fields: {{{fields}}}}}"
+        )
+    };
+    converge(&lab, &alias("cidr: 192.0.2.1, comment: router"));
+    converge(&lab, &alias("cidr: 192.0.2.2"));
+    has(&lab, &[("firewall/aliases/gw", "cidr=192.0.2.2 comment=router name=gw")]);
+    converge(&lab, &alias("comment: ''"));
+    has(&lab, &[("firewall/aliases/gw", "cidr=192.0.2.2 name=gw")]);
     lab.refuses(&format!("- pve_resource: {{{entry}, id: '', state: absent}}")).says("`id`");
 }
 

@@ -96,11 +96,12 @@ fn groups_and_sets_are_used_by_rules_of_every_scope() {
     );
     assert_eq!(entries(), ["cidr=192.0.2.7 comment=kiosk", "cidr=2001:db8::/32"]);
     has(&lab, &[("firewall/groups/web", ""), ("firewall/ipset/office", "comment=new")]);
-    lab.refuses("- firewall_group: {name: web, state: absent}").says("still has rules");
+    lab.refuses("- firewall_group: {name: web, state: absent, force: true}").says("still has rules");
     converge(
         &lab,
         "
         - firewall_rule: {scope: group, group: web, comment: office, state: absent}
+        - firewall_rule: {scope: guest, comment: web, state: absent}
         - firewall_group: {name: web, state: absent}
         - firewall_ipset: {name: office, state: absent}
         ",
@@ -162,4 +163,24 @@ fn a_guest_has_sets_of_its_own_and_a_clone_inherits_its_firewall() {
     lacks(&lab, &["firewall/guest/200"]);
     assert_eq!(lab.sent("POST", "/103/firewall/rules"), 0);
     lab.refuses("- firewall_ipset: {name: office, vmid: 101}").says("`scope: guest`");
+}
+
+#[test]
+fn a_rule_stays_off_and_logged_and_an_entry_keeps_its_comment_unless_the_task_says_otherwise() {
+    let lab = lab("");
+    let tasks = |rule: &str, entry: &str| {
+        format!(
+            "- firewall_rule: {{scope: cluster, comment: a, {rule}}}\n- firewall_ipset: {{name: office, entries: [{entry}]}}"
+        )
+    };
+    lab.apply(&tasks("action: DROP, enabled: false, log: info", "{cidr: 192.0.2.7, comment: kiosk}"))
+        .success();
+    converge(&lab, &tasks("action: REJECT", "{cidr: 192.0.2.7, nomatch: true}"));
+    has(
+        &lab,
+        &[
+            ("rules/cluster/0", "action=REJECT comment=a enable=0 log=info type=in"),
+            ("ipset/office/0", "cidr=192.0.2.7 comment=kiosk nomatch=1"),
+        ],
+    );
 }

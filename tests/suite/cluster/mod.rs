@@ -5,6 +5,9 @@ mod any_endpoint;
 mod firewall;
 mod fronts;
 mod objects;
+mod removals;
+mod secrets;
+mod staged;
 mod sweep;
 
 use std::collections::BTreeMap;

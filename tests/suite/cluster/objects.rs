@@ -186,7 +186,7 @@ fn sdn_edits_wait_for_an_apply_that_reaches_every_node() {
     // The commit is made and no reload follows.
     lab.inject("no-worker");
     lab.project.write("inventory/group_vars/all.yml", "pve_retry_timeout: 3");
-    converge(&lab, "- sdn_apply:");
+    converge(&lab, "- sdn_apply: {all_pending: true}");
     assert_eq!(Vec::from_iter(objects(&lab, "sdn/bridges/").into_values()), ["net1=lab", "net1=lab", ""]);
     converge(
         &lab,
@@ -336,4 +336,18 @@ fn values_that_pve_stores_in_a_form_of_its_own_settle() {
     lab.refuses("- ha_resource: {comment: done ✓}").says("cannot store '✓'");
     lab.refuses("- sdn_vnet: {name: net1, zone: lab, alias: Büro}").says("cannot store 'ü'");
     lab.refuses("- pve_pool: {name: web, comment: '0'}").says("only 0");
+}
+
+#[test]
+fn ha_is_not_left_to_cut_the_power_of_a_vm_that_it_is_asked_to_stop() {
+    let lab = lab("");
+    lab.apply("- ha_resource: {name: db1}").success();
+    lab.sim.wait_idle();
+    lab.play("- ha_resource: {name: db1, state: disabled, comment: off duty}")
+        .plan("")
+        .success()
+        .says("downtime");
+    converge(&lab, "- ha_resource: {name: db1, state: disabled, comment: off duty}");
+    assert_eq!((lab.guest(102).running, lab.sent("POST", "/102/status/shutdown")), (false, 1));
+    has(&lab, &[("ha/resources/vm:102", "comment=off duty state=disabled")]);
 }

@@ -14,6 +14,18 @@ fn checksum(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
+/// No script reaches the files of a node that has its own, so a rerun has PVE hash each of the three.
+#[track_caller]
+fn only_hashes(lab: &Lab) {
+    let (ran, requests) = lab.recording(|| lab.run().success());
+    let writes: Vec<_> = requests.iter().filter(|request| request.is_write()).collect();
+    assert!(
+        writes.iter().all(|write| write.path.ends_with("/download-url") && write.param("checksum").is_some())
+    );
+    assert_eq!(ran.changed(), 0);
+    assert!(writes.len() >= 3, "{writes:#?}");
+}
+
 #[test]
 fn hosts_share_one_upload_for_each_node_and_a_changed_file_replaces_it() {
     let lab = per_node("").numbered(5);
@@ -26,7 +38,7 @@ fn hosts_share_one_upload_for_each_node_and_a_changed_file_replaces_it() {
     lab.plan("").success().says("local:iso/my_disc.iso on pve3");
     assert_eq!(lab.run().success().changed(), 3);
     assert_eq!((lab.sent("POST", "/upload"), content(&lab, "pve2", "local:iso/my_disc.iso")), (3, bytes));
-    lab.settled();
+    only_hashes(&lab);
 
     lab.project.write_bytes("files/my disc.iso", b"second");
     lab.run().exits(2).says("checksum mismatch");
@@ -50,7 +62,7 @@ fn a_url_is_fetched_once_verified_on_request_and_removed() {
     let ran = lab.apply(&task("all_nodes: true")).success();
     assert_eq!(ran.tasks()[0].result["volid"], "local:vztmpl/a_b.tar.zst");
     assert_eq!(content(&lab, "pve3", "local:vztmpl/a_b.tar.zst"), b"rootfs");
-    lab.settled();
+    only_hashes(&lab);
     assert_eq!(lab.apply(&task("verify: true")).success().changed(), 0);
 
     std::fs::write(lab.sim.file_path("pve1", "local:vztmpl/a_b.tar.zst").unwrap(), "spoilt").unwrap();

@@ -3,6 +3,7 @@
 mod create;
 mod files;
 mod readers;
+mod replacing;
 mod seeds;
 mod sweeps;
 mod templates;

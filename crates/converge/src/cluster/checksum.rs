@@ -22,6 +22,26 @@ impl Pve<'_> {
         Ok(digits.as_str().unwrap_or_default().to_owned())
     }
 
+    /// Whether this is the silent forecast ahead of a play, for which no large file is worth reading.
+    pub fn is_preflight(&self) -> bool {
+        self.look.rehearsal
+    }
+
+    /// Tells the other hosts of this playbook task that the file that `key` describes is right.
+    pub fn note_checked_file(&self, key: &str) {
+        if !self.look.forecasting() {
+            let host = self.look.host().unwrap_or("localhost").to_owned();
+            self.cluster()
+                .agreed
+                .borrow_mut()
+                .insert((self.look.task.id, key.to_owned()), (host, "right".into()));
+        }
+    }
+
+    pub fn is_checked_file(&self, key: &str) -> bool {
+        self.cluster().agreed.borrow().contains_key(&(self.look.task.id, key.to_owned()))
+    }
+
     /// Whether the inventory says how to run commands on this node.
     pub fn inventory_reaches(&self, node: &NodeName) -> Result<bool> {
         let simulated = self.look.world.settings.simulation.is_some();

@@ -5,7 +5,7 @@ use pvbook_pve::DiskSize;
 
 use super::import::Image;
 use super::site::{Copy, Site};
-use super::{DISK, VmTemplate};
+use super::{DISK, VmTemplate, drift};
 use crate::guest::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
 use crate::image::convert::Conversion;
 use crate::image::create::Creation;
@@ -22,12 +22,14 @@ pub(crate) enum Stage {
     Convert(Conversion),
     /// The task's settings, and with them the name.
     Configure(Context),
+    /// Joins the task's pool.
+    Join(Box<Plan>),
     Whole(Guest),
 }
 
 /// What the VM is created with: all but what refers to the disk, which it does not have yet.
 fn over_defaults(task: &VmTemplate) -> Result<Settings> {
-    let efi = task.efi || task.settings.text("bios").as_deref() == Some("ovmf");
+    let efi = task.efi == Some(true) || task.settings.text("bios").as_deref() == Some("ovmf");
     let mut defaults = vec![
         ("ostype", "l26".to_owned()),
         ("memory", "2048".into()),
@@ -92,6 +94,12 @@ pub(super) async fn observe(
     if unfinished && let Some(stage) = ready!(building(task, look, pve, &guest).await?) {
         return Ok(Ready::Now(stage));
     }
+    if !unfinished {
+        drift::refuse_other_build(task, pve, site, &guest).await?;
+        if let Some(plan) = drift::join_pool(task, look, pve, &guest).await? {
+            return Ok(Ready::Now(Stage::Join(Box::new(plan))));
+        }
+    }
     let context = Context::observe(look, pve, guest, &task.settings, unfinished).await?;
     Ok(Ready::Now(match unfinished || !context.holds(&task.settings) {
         true => Stage::Configure(context),
@@ -142,6 +150,7 @@ impl Stage {
                 update.name = Some(task.name.clone());
                 update.plan(|report| report)
             }
+            Self::Join(plan) => Ok(*plan),
             Self::Whole(guest) => Ok(Report::about(guest.subject()).into()),
         }
     }

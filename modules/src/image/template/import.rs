@@ -94,7 +94,7 @@ impl Image {
             check_ssh(look, pve, node).await?;
             path = Some(format!(
                 "{}/{name}",
-                pve.storage_directory(&shelf.storage, "iso", "template/iso").await?
+                pve.storage_directory(&shelf.storage, content.word(), content.directory()).await?
             ));
         }
         let is_there = shelf.size(pve, &name).await?.is_some();

@@ -4,6 +4,7 @@
 //! the VM alone says which step is next.
 
 mod build;
+mod drift;
 mod import;
 mod site;
 
@@ -48,7 +49,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmTemplate>("vm_template")
 /// A shared `storage` gets one template. Otherwise each node gets a copy of the same name, which `vm_clone` prefers
 /// there. A new one has 2048 MiB, the image at `scsi0` on `virtio-scsi-single`, a cloud-init drive, the guest agent,
 /// a serial port and `net0` on `vmbr0`; the settings change any of that, and are applied on every run. The other
-/// arguments say how it is built: a template is never rebuilt, and one from another image is refused.
+/// arguments say how it is built: a template is never rebuilt, and one that was built otherwise is refused.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmTemplate {
     /// The template's name.
@@ -77,8 +78,7 @@ pub(crate) struct VmTemplate {
     /// Grow the disk to this size, if the image is smaller.
     disk_size: Option<DiskSize>,
     /// Boot with OVMF on a `q35` machine, with an EFI disk and without Secure Boot's keys.
-    #[serde(default)]
-    efi: bool,
+    efi: Option<bool>,
     /// A pool for the template to join.
     pool: Option<String>,
     #[serde(flatten)]
@@ -135,7 +135,7 @@ impl Module for VmTemplate {
             ))
             .help("`storage` and `disk_size` say where it goes and how large it is"));
         }
-        if self.efi && self.settings.text("bios").is_some_and(|bios| bios != "ovmf") {
+        if self.efi == Some(true) && self.settings.text("bios").is_some_and(|bios| bios != "ovmf") {
             return Err(Error::invalid("`efi: true` needs `bios: ovmf`"));
         }
         check_name(&self.name)

@@ -57,6 +57,8 @@ pub(super) fn routes(table: &mut Table) {
         ]);
         table.add(remove, remove_rule).needs(path, change).params(&[int("pos").min(0), DIGEST]);
     }
+    // No rule of a vnet can be made, so the list is empty.
+    table.add("GET /cluster/sdn/vnets/{vnet}/firewall/rules", |_| async { Ok(json!([])) }).since(8, 3);
     let named = [pattern("rename", NAME), text("comment"), DIGEST];
     table.add("GET /cluster/firewall/groups", |c| index(c, &GROUP));
     table

@@ -144,12 +144,30 @@ fn show(call: &Context, id: &str, row: &mut Value) {
     let world = call.sim.world();
     let Ok(spec) = world.storage(id) else { return };
     row["content"] = json!(call.sim.shuffled(spec.content.clone()).join(","));
+    // PVE returns this one parsed (pve-storage, `decode_value` in `Plugin.pm`).
+    if let Some(text) = row.get("content-dirs").and_then(Value::as_str) {
+        let dirs = split_list(text).filter_map(|pair| pair.split_once('='));
+        row["content-dirs"] = dirs.collect();
+    }
     if spec.is_shared() {
         row["shared"] = json!(1);
     }
     // A path that a client chose must read back as it was sent.
     if spec.has_files() && world.objects.get("storage/paths", id).is_none() {
         row["path"] = json!(call.sim.files.reported_path(spec));
+    }
+}
+
+fn key_fingerprint(key: &str) -> Outcome<String> {
+    if key == "autogen" {
+        return Ok(std::iter::repeat_with(|| format!("{:02x}", fastrand::u8(..)))
+            .take(32)
+            .collect::<Vec<_>>()
+            .join(":"));
+    }
+    match serde_json::from_str::<Value>(key).ok().filter(|file| file.get("data").is_some()) {
+        Some(file) => Ok(file["fingerprint"].as_str().unwrap_or("1").to_owned()),
+        None => die("Value does not seems like a valid, JSON formatted encryption key!"),
     }
 }
 
@@ -162,7 +180,14 @@ fn store(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome {
         world.access.acl.retain(|entry| entry.path != format!("/storage/{id}"));
         return Ok(());
     };
-    config.retain(|key, _| !matches!(key, "password" | "keyring" | "encryption-key"));
+    config.retain(|key, _| !matches!(key, "password" | "keyring"));
+    // The section keeps only a sign of each key (pve-storage, `on_add_hook` in `PBSPlugin.pm`).
+    if let Some(key) = call.get("encryption-key") {
+        config.set("encryption-key", key_fingerprint(key)?);
+    }
+    if call.get("master-pubkey").is_some() {
+        config.set("master-pubkey", "1");
+    }
     let name = config.get("type").unwrap_or_default().to_owned();
     let kind: StorageKind = serde_json::from_value(json!(name))
         .map_err(|_| Failure::not_modelled(&format!("a storage of type {name}")))?;

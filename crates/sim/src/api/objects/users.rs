@@ -38,6 +38,10 @@ pub(super) fn routes(table: &mut Table) {
         .add("DELETE /access/users/{userid}", |c| delete(c, &USER))
         .permission(Permission::Custom(may_allocate));
 
+    table
+        .add("PUT /access/password", change_password)
+        .params(&[text("userid").required(), text("password").required()]);
+
     let own = || Permission::Custom(may_manage_tokens);
     let fields = [
         pattern("tokenid", "[A-Za-z][A-Za-z0-9._-]+"),
@@ -158,6 +162,23 @@ fn store_user(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome 
     user.groups.retain(|group| call.flag("append") && !split_list(&listed).any(|new| new == group));
     user.groups.extend(split_list(&listed).map(String::from));
     config.set("groups", user.groups.join(","));
+    Ok(())
+}
+
+async fn change_password(call: Call) -> Outcome {
+    if call.caller.token.is_some() {
+        return Err(Failure::forbidden(
+            "URI '/access/password' not available with API token, need proper ticket.",
+        ));
+    }
+    if !call.caller.is_root() {
+        return Err(Failure::not_modelled("a change of password by anyone but root"));
+    }
+    let id = call.text("userid");
+    USER.find(&call, id)?;
+    let mut world = call.sim.world_mut();
+    world.check_quorum()?;
+    world.access.users.entry(id.to_owned()).or_default().password = Some(call.text("password").to_owned());
     Ok(())
 }
 

@@ -1,16 +1,22 @@
 //! `storage_file`
 
+mod compare;
+
 use std::path::PathBuf;
 
-use pvbook_converge::{Change, Copies, Diff, Error, Impact, Look, Module, Plan, Pve, Report, Result, Spec};
+use pvbook_converge::{
+    Change, Copies, Diff, Error, Impact, Look, Module, Plan, Pve, Report, Result, Spec, Step,
+};
 use pvbook_pve::Version;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::download::{Checksum, Download, under_way};
+use super::download::{Checksum, Download, is_spare, under_way};
 use super::shelf::{Content, Shelf, stored_name};
 use crate::arguments::{Presence, refuse_if};
+use crate::cluster::Usage;
 use crate::guest::{AUTO, Ready};
+use compare::{Stored, Verdict};
 
 pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
     .returns(&[
@@ -32,9 +38,8 @@ pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
 
 /// Uploads, downloads or removes an ISO, a container template or a disk image, through the API.
 ///
-/// An upload is streamed from the control machine; a URL is fetched by the node. PVE lists only a file's name and
-/// size, so a file that is there counts as right if it has the size of `src`, and always for a `url`. `verify` and
-/// `force` go further.
+/// An upload is streamed from the control machine; a URL is fetched by the node. A file that is there is compared
+/// with `checksum`, or else with `src`, and replaced if it differs. For a `url` without a `checksum` it is kept.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct StorageFile {
     /// A file storage that takes the content type.
@@ -53,14 +58,16 @@ pub(crate) struct StorageFile {
     /// By default the name's ending tells: `.iso` and `.img` are `iso`, `.tar.*` is `vztmpl`, and `.qcow2`, `.raw`,
     /// `.vmdk` (PVE 8.4) and `.ova` (8.3) are `import`.
     pub content_type: Option<Content>,
-    /// `ALGORITHM:HEX`. PVE checks what it receives against this before it puts the file in place.
+    /// `ALGORITHM:HEX`. PVE checks what it receives against this before it puts the file in place, and a file that is
+    /// already there is compared with it.
     pub checksum: Option<String>,
-    /// Have the node hold a file that is already there against the `checksum` of the `url`, and fail if it differs.
+    /// Fail instead of replacing a file that differs from the `checksum` of the `url`.
     #[serde(default)]
     pub verify: bool,
     /// Whether the node checks the certificate of `url`. By default it does.
     pub validate_certs: Option<bool>,
-    /// `true` replaces a file that is there on every run, and `false` never does.
+    /// `true` replaces a file that is there on every run, and `false` never does. `true` also lets a file go
+    /// that a guest uses.
     pub force: Option<bool>,
     /// Whether the file should be there.
     #[serde(default)]
@@ -77,7 +84,13 @@ pub(crate) struct Seen {
 enum Work {
     Upload(PathBuf, u64),
     Download(Download),
-    Verify(Download),
+    /// Has PVE hash the file.
+    Verify(Box<Step>),
+    /// Downloads the successor under this spare name, as PVE neither downloads over a file nor renames one.
+    DownloadSpare(Download, String),
+    /// The file makes room for its successor, of which there is a spare copy.
+    MakeRoom,
+    RemoveSpare(String),
     Remove,
 }
 
@@ -135,28 +148,106 @@ impl StorageFile {
         }
     }
 
-    fn work(&self, look: &Look, shelf: &Shelf, name: &str, size: Option<u64>) -> Result<Option<Work>> {
-        let done = |verb| look.done(&shelf.label(verb, name)).is_some();
-        if size.is_none() {
-            look.pin(&shelf.title(name), || Ok(true.into()))?;
+    /// The next thing to do to one copy, which has this size if it is there. Adds to `warnings`.
+    async fn work(
+        &self,
+        stored: &Stored<'_>,
+        size: Option<u64>,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Work>> {
+        let Stored { look, pve, shelf, name, .. } = stored;
+        let (title, source) = (shelf.title(name), self.local_file(look)?);
+        let Some(size) = size else {
+            look.pin(&title, || Ok(true.into()))?;
+            return match (source, self.download()?) {
+                (Some((path, own)), _) => Ok(Some(Work::Upload(path, own))),
+                (_, Some(download)) => Ok(Some(Work::Download(download))),
+                _ => leftover_spare(pve, shelf, name).await,
+            };
+        };
+        if self.state == Presence::Absent {
+            if self.force != Some(true) {
+                Usage::of_volume(pve, &shelf.volid(name), shelf.sole_node()).await?.refuse_removal(&title)?;
+            }
+            return Ok(Some(Work::Remove));
         }
         // A file that has appeared during this task is as new as `force` could make it.
-        let fresh = look.pinned(&shelf.title(name)).is_some() || done("upload");
-        let forced = self.force == Some(true) && !fresh;
-        Ok(match (self.local_file(look)?, self.download()?, size) {
-            (Some((path, own)), _, size) => {
-                let differs = size.is_none_or(|size| size != own && self.force != Some(false));
-                (differs || forced).then_some(Work::Upload(path, own))
+        let is_new = look.pinned(&title).is_some() || look.done(&shelf.label("upload", name)).is_some();
+        let has_other_size =
+            source.as_ref().is_some_and(|(_, own)| *own != size) && self.force != Some(false);
+        let verdict = if has_other_size || (self.force == Some(true) && !is_new) {
+            Verdict::Differs
+        } else if is_new {
+            stored.note_right();
+            Verdict::Same
+        } else {
+            stored.compare(source.as_ref().map(|(path, _)| path.as_path())).await?
+        };
+        match verdict {
+            Verdict::Same => {}
+            Verdict::Unknown(why) => warnings.push(format!("the content of {title} was not compared: {why}")),
+            Verdict::Ask(step) => return Ok(Some(Work::Verify(step))),
+            Verdict::Differs => return self.replacement(stored, source, size).await.map(Some),
+        }
+        leftover_spare(pve, shelf, name).await
+    }
+
+    /// The next step in replacing a file of this size.
+    async fn replacement(
+        &self,
+        stored: &Stored<'_>,
+        source: Option<(PathBuf, u64)>,
+        size: u64,
+    ) -> Result<Work> {
+        let Stored { pve, shelf, name, .. } = stored;
+        let title = shelf.title(name);
+        if self.force == Some(false) || (self.verify && self.force.is_none()) {
+            return Err(Error::failed(format!(
+                "checksum mismatch: {title} is not the file that `checksum` describes"
+            ))
+            .help("`force: true` replaces the file"));
+        }
+        if let Some((path, own)) = source {
+            // PVE copies an upload over the old file, and removes both if that fails (pve-storage, `upload` in
+            // `API2/Storage/Status.pm`).
+            if shelf.storage.available_bytes.is_some_and(|free| own.saturating_sub(size) > free) {
+                return Err(Error::setup(format!(
+                    "storage `{}` has no room for the new {name}",
+                    shelf.storage.id
+                )));
             }
-            (_, Some(download), None) => Some(Work::Download(download)),
-            // PVE downloads over nothing.
-            (_, Some(_), Some(_)) if forced => Some(Work::Remove),
-            (_, Some(download), Some(_)) => {
-                (self.verify && !fresh && !done("verify")).then_some(Work::Verify(download))
+            if self.force != Some(true)
+                && let Some(guest) =
+                    Usage::running_with_volume(pve, &shelf.volid(name), shelf.sole_node()).await?
+            {
+                return Err(Error::setup(format!(
+                    "an upload would overwrite {title} while {guest} runs with it"
+                ))
+                .help("give the new file another `filename`, stop the guest first, or set `force: true`"));
             }
-            (None, None, size) => size.map(|_| Work::Remove),
+            return Ok(Work::Upload(path, own));
+        }
+        let download = self.download()?.ok_or_else(|| Error::invalid("storage_file needs `src` or `url`"))?;
+        let spare = download.spare_name(name);
+        Ok(match shelf.size(pve, &spare).await? {
+            Some(_) => Work::MakeRoom,
+            None => Work::DownloadSpare(download, spare),
         })
     }
+}
+
+/// The removal of a spare copy that has served, or that a killed run left.
+async fn leftover_spare(pve: &Pve<'_>, shelf: &Shelf, name: &str) -> Result<Option<Work>> {
+    // A forecast has no use for it: it is no change that a plan would show.
+    if pve.fact(&shelf.title(name)).is_some() {
+        return Ok(None);
+    }
+    for file in shelf.listing(pve).await?.into_keys().filter(|file| is_spare(file, name)) {
+        if shelf.size(pve, &file).await?.is_some() {
+            return Ok(Some(Work::RemoveSpare(file)));
+        }
+    }
+    Ok(None)
 }
 
 async fn check_version(pve: &Pve<'_>, name: &str) -> Result<()> {
@@ -176,10 +267,10 @@ impl Module for StorageFile {
 
     fn check(&self) -> Result<()> {
         let (src, url, absent) = (self.src.is_some(), self.url.is_some(), self.state == Presence::Absent);
-        let (checksum, force) = (self.checksum.is_some(), self.force.is_some());
+        let checksum = self.checksum.is_some();
         refuse_if([
             (!absent && src == url, "storage_file takes exactly one of `src` and `url`"),
-            (absent && (src || url || checksum || force), "`state: absent` goes by `filename` alone"),
+            (absent && (src || url || checksum), "`state: absent` goes by `filename` alone"),
             (self.all_nodes && self.node.is_some(), "give `node` or `all_nodes`, not both"),
             (self.validate_certs.is_some() && !url, "`validate_certs` is only for a `url`"),
             (self.verify && !(url && checksum), "`verify` needs a `url` and a `checksum`"),
@@ -211,15 +302,21 @@ impl Module for StorageFile {
         for shelf in storages.found.into_iter().map(|storage| Shelf { storage, content }) {
             let size = shelf.size(&pve, &name).await?;
             report = report.with("volid", shelf.volid(&name)).with("size", size);
-            let Some(work) = self.work(look, &shelf, &name, size)? else { continue };
-            // Also before the removal that makes room for it.
-            if let Some(download) = self.download()? {
+            let mut warnings = Vec::new();
+            let stored = Stored { task: self, look, pve: &pve, shelf: &shelf, name: &name };
+            let work = self.work(&stored, size, &mut warnings).await?;
+            report = report.warn_all(warnings);
+            let Some(work) = work else { continue };
+            let fetched = match &work {
+                Work::Download(download) => Some((download, &name)),
+                Work::DownloadSpare(download, spare) => Some((download, spare)),
+                _ => None,
+            };
+            if let Some((download, file)) = fetched {
                 download.check_version(&pve, &shelf).await?;
-            }
-            if matches!(work, Work::Download(_))
-                && let Some(wait) = under_way(&pve, &shelf, &name).await?
-            {
-                return Ok(Ready::After(wait));
+                if let Some(wait) = under_way(&pve, &shelf, file).await? {
+                    return Ok(Ready::After(wait));
+                }
             }
             return Ok(Ready::Now(Seen { name, report, next: Some((shelf, size, work)) }));
         }
@@ -242,14 +339,15 @@ impl Module for StorageFile {
                 Work::Download(download) => change
                     .step(download.step("download", &shelf, &name))
                     .diff(diff(Some(format!("from {}", download.shown())))),
-                Work::Verify(download) => {
-                    let help = |text: &str| {
-                        text.contains("checksum mismatch").then(|| "`force: true` replaces the file".into())
-                    };
-                    change.step(download.step("verify", &shelf, &name).explain(help).bookkeeping())
-                }
+                // With `verify` the answer can only fail the task. Otherwise it decides what is written.
+                Work::Verify(step) if self.verify => change.step(*step),
+                Work::Verify(step) => change.step(*step).unforeseeable(),
+                Work::DownloadSpare(download, spare) => change.step(
+                    download.step("download", &shelf, &spare).exclusive(shelf.title(&name)).bookkeeping(),
+                ),
+                Work::RemoveSpare(spare) => change.step(shelf.remove(&spare).patient().bookkeeping()),
                 // A late copy would remove the file that takes this one's place.
-                Work::Remove => {
+                Work::MakeRoom | Work::Remove => {
                     change.step(shelf.remove(&name).patient()).diff(diff(None).impact(Impact::Destroys))
                 }
             };

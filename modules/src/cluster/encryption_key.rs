@@ -1,0 +1,85 @@
+//! The key with which a backup server's storage encrypts backups.
+//!
+//! The cluster may have the only copy. PVE deletes it with the storage and overwrites it with any key that it is
+//! sent, and no earlier backup can be read after that (pve-storage, `PBSPlugin.pm`). The storage's definition shows
+//! the key's fingerprint, or 1 for a key that has none.
+
+use pvbook_converge::{Diff, Error, Impact, Json, Result};
+
+use super::fields::field;
+use super::object::Seen;
+
+pub(super) const FIELD: &str = "encryption-key";
+/// Has PVE make a key.
+const AUTOGEN: &str = "autogen";
+const NO_FINGERPRINT: &str = "1";
+
+/// The fingerprint in a key file, in the form in which the storage's definition would show it.
+fn fingerprint(key: &str) -> Result<String> {
+    let file = serde_json::from_str::<Json>(key).ok().filter(|file| file.get("data").is_some());
+    let file =
+        file.ok_or_else(|| Error::invalid("`encryption-key` takes `autogen`, or the JSON of a key file"))?;
+    let shown = field(&file, "fingerprint");
+    Ok(if shown.is_empty() { NO_FINGERPRINT.to_owned() } else { shown })
+}
+
+fn require_consent(seen: &Seen, deed: &str) -> Result<()> {
+    let (name, id) = (&seen.object.name, &seen.object.id);
+    if seen.object.may_discard_key {
+        return Ok(());
+    }
+    Err(Error::setup(format!("{deed} {name} deletes its encryption key, without which its backups cannot be read"))
+        .help(format!(
+            "keep a copy of /etc/pve/priv/storage/{id}.enc, then give `pve_storage` `discard_encryption_key: true`"
+        )))
+}
+
+/// Decides what becomes of the key. `wanted` is the task's, if it gives one; empty text asks for none.
+pub(super) fn settle(seen: &mut Seen, wanted: Option<String>) -> Result<()> {
+    let present =
+        seen.current.as_ref().map(|storage| field(storage, FIELD)).filter(|shown| !shown.is_empty());
+    if seen.removes() && present.is_some() {
+        return require_consent(seen, "removing");
+    }
+    let Some(wanted) = wanted.filter(|_| seen.after().is_some()) else { return Ok(()) };
+    let after = match wanted.trim() {
+        "" => None,
+        AUTOGEN => present.clone().or(Some(NO_FINGERPRINT.to_owned())),
+        key => Some(fingerprint(key)?),
+    };
+    if after == present {
+        if present.as_deref() == Some(NO_FINGERPRINT) && wanted.trim() != AUTOGEN && !seen.object.has_written
+        {
+            let name = &seen.object.name;
+            let warning = format!(
+                "{name} keeps its encryption key, which has no fingerprint to compare with the task's"
+            );
+            seen.report = std::mem::take(&mut seen.report).warn(warning);
+        }
+        return Ok(());
+    }
+    if present.is_some() {
+        require_consent(
+            seen,
+            if after.is_some() { "giving another key to" } else { "ending the encryption of" },
+        )?;
+    }
+    let impact = if present.is_some() { Impact::Destroys } else { Impact::Live };
+    let hidden = |key: &Option<String>, word: &str| key.as_ref().map(|_| word.to_owned());
+    let diff = Diff::value(
+        format!("{}: {FIELD}", seen.object.name),
+        hidden(&present, "(old)"),
+        hidden(&after, "(new)"),
+    );
+    seen.side_effects.push(diff.impact(impact));
+    seen.key_change = Some(KeyChange { key: wanted.trim().to_owned(), shown: after });
+    Ok(())
+}
+
+/// A write of the key.
+pub(super) struct KeyChange {
+    /// What is sent; empty to remove the key.
+    pub key: String,
+    /// What the storage's definition will show.
+    pub shown: Option<String>,
+}
