@@ -9,6 +9,7 @@ use super::graph::HostId;
 use super::plugin::{check_keys, expression, flag, option, text};
 use super::vars_dir::entries;
 use super::{Inventory, Options, Reach, layers};
+use crate::report::secrets::TaskSecrets;
 use crate::source::Diagnostic;
 use crate::template::{self, Scope, Templar, Var, Vars};
 use crate::yaml::Node;
@@ -117,11 +118,12 @@ impl Rules {
         let mut vars = Rc::new(vars);
         let scope: Rc<dyn Scope> = vars.clone();
         for (name, expression) in &self.compose {
-            if let Some(value) =
-                self.tolerate(inventory.name(host), self.templar.evaluate(expression, &scope))?
-            {
-                Rc::make_mut(&mut vars).insert(Arc::clone(name), Var::Data(value.clone()));
-                inventory.graph.set_host_var(host, Arc::clone(name), Var::Data(value));
+            let secrets = TaskSecrets::default();
+            let value = secrets.collect(|| self.templar.evaluate(expression, &scope));
+            if let Some(value) = self.tolerate(inventory.name(host), value)? {
+                let var = Var::kept(value, &secrets);
+                Rc::make_mut(&mut vars).insert(Arc::clone(name), var.clone());
+                inventory.graph.set_host_var(host, Arc::clone(name), var);
             }
         }
         Ok(vars)

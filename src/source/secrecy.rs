@@ -9,6 +9,7 @@ const SECRET_WORDS: &[&str] =
 /// Whether `line`, or a key in `before` that it is indented under, names a secret.
 pub(super) fn may_hold_secret(before: &str, line: &str) -> bool {
     if secrets::redact(line) != line
+        || secrets::looks_secret(line)
         || assigns_secret(line)
         || has_credentials(line)
         || line.contains("PRIVATE KEY")

@@ -15,6 +15,7 @@ use super::compile::{self, Dialect};
 use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
 use super::lazy::{HostVars, ScopeVars};
 use super::{Abort, Scope, Templar, Var, convert, is_template, provenance, python, runtime, work};
+use crate::report::secrets;
 use crate::source::{Diagnostic, Span};
 use crate::yaml::{Kind, Node};
 
@@ -258,7 +259,12 @@ impl Evaluation {
             Kind::Map(map) => {
                 let entry = |(key, value): &(Node, Node)| {
                     let value = deferred(self.node(value, scope))?;
-                    provenance::note_if_named_secret(key.text().unwrap_or_default(), &value);
+                    let name = key.text().unwrap_or_default();
+                    provenance::note_if_named_secret(name, &value);
+                    // A map may lead from tokens to their users.
+                    if key.span().source().is_secret() && !secrets::is_field_name(name) {
+                        provenance::note(name);
+                    }
                     Ok((convert::literal(key), value))
                 };
                 Ok(Value::from_object(map.iter().map(entry).collect::<Res<IndexMap<_, _>>>()?))

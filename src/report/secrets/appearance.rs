@@ -198,6 +198,10 @@ fn mask_whole(line: &str) -> Cow<'_, str> {
     }
 }
 
+pub fn looks_secret(line: &str) -> bool {
+    mask_line(line) != line
+}
+
 fn mask_line(line: &str) -> Cow<'_, str> {
     let mut secrets = Vec::new();
     let is_in_name = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);

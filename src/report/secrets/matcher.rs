@@ -22,6 +22,7 @@ pub(super) struct Secrets {
     starts: Vec<bool>,
 }
 
+const LONGEST_OVERLAP: usize = 256;
 const SLOTS: usize = 1 << 16;
 
 /// The slot of a form of [`ANYWHERE_FROM`] bytes or more, which is a hash of its first bytes. A shorter form has
@@ -116,6 +117,10 @@ impl Secrets {
         let mut masked = String::new();
         let mut done = 0;
         for start in 0..text.len() {
+            // Comparing at every position inside a long secret that repeats itself would take quadratic time.
+            if start + LONGEST_OVERLAP < done {
+                continue;
+            }
             let Some(end) = self.end_of_match(text, start) else { continue };
             // Overlapping secrets share one mask, so that neither leaves a tail.
             if start >= done {
@@ -164,8 +169,7 @@ impl Secrets {
 
     /// Scripts look results up by key, so a password such as `changed` must not rename one.
     fn hides_key(&self, key: &str) -> bool {
-        let field_name = key.len() < 16 && key.bytes().all(|b| b.is_ascii_lowercase() || b == b'_');
-        !field_name && matches!(self.redact(key), Cow::Owned(_))
+        !super::is_field_name(key) && matches!(self.redact(key), Cow::Owned(_))
     }
 }
 

@@ -12,7 +12,7 @@ use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
-pub use appearance::is_named_secret;
+pub use appearance::{is_named_secret, looks_secret};
 use matcher::Secrets;
 use serde_json::Value;
 pub use task::TaskSecrets;
@@ -40,6 +40,11 @@ pub fn register(secret: &str) {
 pub fn is_registered(text: &str) -> bool {
     let secrets = SECRETS.read().unwrap_or_else(PoisonError::into_inner);
     text.len() >= ANYWHERE_FROM && secrets.as_ref().is_some_and(|secrets| secrets.contains(text))
+}
+
+/// Whether a map's key is a word such as `changed` or `user_name`, and so is no secret.
+pub fn is_field_name(key: &str) -> bool {
+    key.len() < 16 && key.bytes().all(|b| b.is_ascii_lowercase() || b == b'_')
 }
 
 /// `--show-private`: from now on only registered secrets and `no_log` hide anything.

@@ -108,10 +108,16 @@ impl TaskSecrets {
         if self.by_appearance { appearance::mask_lines(&text).join("\n") } else { text.into_owned() }
     }
 
-    /// Counts a program's output as secret if the program was given one: it can print that in any form.
+    /// Takes in what a module that was given a secret may have made of it.
     pub fn add_output(&self, result: &serde_json::Map<String, Value>) {
-        let Some(stdout) = result.get("stdout").and_then(Value::as_str) else { return };
-        if self.given_to_module.get() {
+        if !self.given_to_module.get() {
+            return;
+        }
+        let field = |name: &str| result.get(name).and_then(Value::as_str);
+        // A short password can be found from the checksum of a file that holds it.
+        self.add(["checksum", "md5sum"].into_iter().filter_map(field).map(Arc::from));
+        // A program can print a secret in any form.
+        if let Some(stdout) = field("stdout") {
             // Its complaints quote single arguments, into which a secret may have been split.
             let texts = self.texts.borrow().clone();
             let words = texts.split(|c: char| c.is_whitespace() || c == '\0');

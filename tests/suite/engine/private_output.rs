@@ -100,6 +100,7 @@ const VAULT: &str = r#"
     codes: "canaryA\ncanaryB\n"
     dsn: "host={{ inventory_hostname }} canary-dsn"
     users: [{name: canary-user}]
+    owners: {canary-token: {rank: 1}}
 "#;
 /// What the filters below make of the values in `VAULT`.
 const DERIVED: [&str; 8] = ["canary", "CANARY", "yranac", "Y2FuYXJ5", "cnr", "CNR", "342391", "nary&"];
@@ -150,6 +151,7 @@ fn a_vault_value_stays_hidden_through_facts_loops_results_names_and_errors() {
         "set_fact: {both: {open: public-part, closed: '{{ word | upper }}'}}",
         "debug: {msg: '{{ both.open }} {{ both.closed | reverse | lower }}'}",
         "debug: {var: hostvars.localhost.both}",
+        "{debug: {var: owners}, with_dict: '{{ owners }}'}",
         "{name: 'as {{ word | reverse }}', debug: {msg: '{{ item.name | upper }}'}, loop: '{{ users }}'}",
         "{debug: , loop: ['{{ word | upper }}', plain-item], loop_control: {label: '{{ item | reverse }}'}}",
         "{include_tasks: more.yml, loop: ['{{ short | upper }}']}",
@@ -209,4 +211,21 @@ fn show_private_shows_all_but_no_log_and_the_vault_values_themselves() {
     ]));
     let output = all_output(&project, &format!("plan --show-private {UNLOCKED}"));
     check(&output, &["+password=plain-one", "+CANARY&WORD ********"], &["canary"]);
+}
+
+#[test]
+fn the_checksum_of_a_vault_value_is_hidden() {
+    let project = with_vault(project(&[
+        "{copy: {dest: out, content: '{{ short }}'}, register: copied}",
+        "copy: {dest: sum, content: '{{ copied.checksum }}'}",
+    ]));
+    let ran = project.json(&format!("run site.yml --diff {UNLOCKED}")).success();
+    assert_eq!(project.read("sum").len(), 40);
+    ran.never_says(&project.read("sum"));
+}
+
+#[test]
+fn an_error_in_the_playbook_does_not_quote_a_password_on_a_command_line() {
+    let project = project(&["{command: mysql -u root -pcanary app, wen: true}"]);
+    project.run("plan site.yml").exits(1).says("site.yml:5").never_says("canary");
 }

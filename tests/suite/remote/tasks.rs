@@ -43,7 +43,7 @@ fn a_local_relative_path_starts_at_the_playbook_and_only_the_environment_expands
 #[test]
 fn a_plan_shows_file_changes_and_makes_none() {
     let tasks = r#"
-        copy: {content: "new\n", dest: HERE/old, mode: "0600"}
+        copy: {content: "new\n", dest: HERE/old, mode: "0664"}
         file: {path: HERE/made, state: directory}
         name: command, command: touch HERE/ran
     "#;
