@@ -21,7 +21,9 @@ pub(super) static SPEC: Spec = Spec::host::<Copy>("copy")
     .example("- copy:\n    src: motd\n    dest: /etc/motd\n    mode: '0644'\n")
     .returns(RETURNS);
 
-/// Copies a file, a directory or given text to the target. Each file is replaced atomically.
+/// Copies a file, a directory or given text to the target. Each file is replaced atomically. Without
+/// `mode`, a copy of a private file or of a vault is private. For a directory with `remote_src`, `mode` is
+/// that directory's, and what it holds keeps its own.
 #[derive(Deserialize, JsonSchema)]
 struct Copy {
     /// A file or directory, looked for in `files/`. With a final `/`, only a directory's contents.
@@ -53,12 +55,11 @@ impl Module for Copy {
     type Seen = Seen;
 
     fn check(&self) -> Result<()> {
-        let preserves = self.placement.saving.access.mode.as_ref().is_some_and(Mode::is_preserve);
         let problem = match (self.src.as_deref(), &self.content) {
             (None | Some(""), None) => "src (or content) is required",
             (Some(_), Some(_)) => "src and content are mutually exclusive",
             (None, Some(_)) if self.placement.dest.ends_with('/') => "can not use content with a dir as dest",
-            (None, Some(_)) if preserves => "mode: preserve needs a src",
+            (None, Some(_)) if self.placement.preserves_mode() => "mode: preserve needs a src",
             _ => {
                 self.directory_mode.as_ref().map(|mode| mode.resolve(0, true, 0)).transpose()?;
                 return self.placement.check();

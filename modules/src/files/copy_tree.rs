@@ -1,5 +1,6 @@
 //! `copy` of a whole directory. One round trip observes all of it.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use pvbook_converge::{Change, Diff, Error, Look, Plan, Report, Result};
@@ -7,13 +8,15 @@ use pvbook_remote::{Script, quote};
 
 use super::entry::{Entry, Kind};
 use super::install::{Payload, Placement, unreadable};
-use super::path::{base_name, join};
+use super::link::replace_with_link;
+use super::path::{base_name, exact, join, parent};
+use super::privacy::Privacy;
 use super::tree::{abridged, list_command, listed};
-use super::{Fields, File, Mode, Probe, Source};
+use super::{Access, Edit, Fields, File, Mode, Probe};
 
 enum Item {
-    /// With the mode to make it with, unless the task gives one.
-    Directory(Option<u32>),
+    /// With the source's mode.
+    Directory(u32),
     File(Payload),
     Link(String),
 }
@@ -21,11 +24,20 @@ enum Item {
 /// Each entry of the source, parents first, with what is at its destination.
 pub(super) struct Tree {
     origin: String,
+    is_remote: bool,
     items: Vec<(Item, File)>,
 }
 
 fn not_utf8(name: impl std::fmt::Debug) -> Error {
     Error::failed(format!("cannot copy {name:?}: its name is not UTF-8")).help("pack it, and use unarchive")
+}
+
+fn local_mode(path: &Path) -> Result<u32> {
+    Ok(path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777)
+}
+
+fn remote_mode(file: &File) -> u32 {
+    file.entry.as_ref().map_or(0o700, Entry::mode)
 }
 
 /// Lists what is below `directory`. `above` holds the directories being listed, to notice a loop.
@@ -49,7 +61,7 @@ fn walk(
             let text = path.read_link().map_err(failed)?.into_os_string().into_string().map_err(not_utf8)?;
             found.push((name, Some(Item::Link(text))));
         } else if path.is_dir() {
-            found.push((name.clone(), Some(Item::Directory(None))));
+            found.push((name.clone(), Some(Item::Directory(local_mode(&path)?))));
             walk(&path, &format!("{name}/"), follow, above, found)?;
         } else {
             found.push((name, None));
@@ -57,6 +69,18 @@ fn walk(
     }
     above.pop();
     Ok(())
+}
+
+/// Makes `file` a symbolic link with this text.
+fn link(file: &File, text: &str, place: &Placement) -> Result<Edit> {
+    let mut script = String::new();
+    if place.saving.backup && file.kind() == Some(Kind::File) {
+        script = format!("cp -p {} {} || exit\n", file.word(), exact(&file.backup_path()));
+    }
+    script += &replace_with_link(file, &format!("ln -s -- {}", quote(text)));
+    script += &place.directory_access(None).for_new(Kind::Link, file.umask)?.script(&file.word());
+    let before = file.entry.as_ref().map(|entry| entry.state().to_owned());
+    Ok(file.change("link", script, vec![Diff::value(&file.path, before, Some(format!("link to {text}")))]))
 }
 
 impl Tree {
@@ -78,7 +102,7 @@ impl Tree {
             };
             items.push((name, item));
         }
-        let tree = Self::observe(look, src, None, items, place).await?;
+        let tree = Self::observe(look, src, local_mode(root)?, items, place).await?;
         Ok(Self {
             origin: root.display().to_string().trim_end_matches('/').to_owned()
                 + if src.ends_with('/') { "/" } else { "" },
@@ -102,25 +126,20 @@ impl Tree {
         let probe = |name: &String| Probe::exact(&join(&root.real, name)).follow(follow).checksum("sha1");
         let sources = Probe::all(look, &names.iter().map(probe).collect::<Vec<_>>()).await?;
         let item = |source: File| match (source.kind(), &source.link) {
-            (Some(Kind::Directory), _) => Ok(Item::Directory(source.entry.as_ref().map(Entry::mode))),
+            (Some(Kind::Directory), _) => Ok(Item::Directory(remote_mode(&source))),
             (Some(Kind::Link), Some((_, text))) => Ok(Item::Link(text.clone())),
             _ => Payload::of_remote(&source).map(Item::File),
         };
         let items = sources.into_iter().map(item).collect::<Result<Vec<_>>>()?;
-        Self::observe(
-            look,
-            src,
-            root.entry.as_ref().map(Entry::mode),
-            names.into_iter().zip(items).collect(),
-            place,
-        )
-        .await
+        let tree = Self::observe(look, src, remote_mode(root), names.into_iter().zip(items).collect(), place)
+            .await?;
+        Ok(Self { is_remote: true, ..tree })
     }
 
     async fn observe(
         look: &Look,
         src: &str,
-        root_mode: Option<u32>,
+        root_mode: u32,
         items: Vec<(String, Item)>,
         place: &Placement,
     ) -> Result<Self> {
@@ -137,28 +156,58 @@ impl Tree {
         }));
         let items =
             std::iter::once(Item::Directory(root_mode)).chain(items.into_iter().map(|(_, item)| item));
-        Ok(Self { origin: src.to_owned(), items: items.zip(Probe::all(look, &probes).await?).collect() })
+        Ok(Self {
+            origin: src.to_owned(),
+            is_remote: false,
+            items: items.zip(Probe::all(look, &probes).await?).collect(),
+        })
+    }
+
+    /// As in Ansible, the task's `mode` is for the top directory if the source is on the target.
+    fn top_mode(&self, place: &Placement, source_mode: u32) -> Option<Mode> {
+        place.access_for(Some(source_mode)).mode.filter(|_| self.is_remote)
+    }
+
+    /// The mode for a directory that is made, if the task gives none.
+    fn inherited_mode(&self, file: &File, source_mode: u32) -> Option<Mode> {
+        if self.is_remote {
+            return Some(Mode::Bits(source_mode));
+        }
+        let withheld = Privacy::of_local(source_mode).withheld_from(file);
+        (withheld != 0).then_some(Mode::Bits(0o777 & !file.umask & !withheld))
     }
 
     pub fn plan(&self, place: &Placement, directory_mode: Option<&Mode>) -> Result<Plan> {
         let mut edits = Vec::new();
         for (index, (item, file)) in self.items.iter().enumerate() {
-            let made = |what: String| vec![Diff::value(&file.path, None, Some(what))];
+            let top_mode = match item {
+                Item::Directory(source_mode) if index == 0 => self.top_mode(place, *source_mode),
+                _ => None,
+            };
             edits.extend(match (item, file.kind()) {
-                (Item::File(payload), _) => {
-                    place.edit(file, payload, matches!(payload.source, Source::Remote(_)))?
-                }
+                (Item::File(payload), _) => place.edit(file, payload, self.is_remote)?,
                 // A directory that only receives the contents is not the source's to change.
                 (Item::Directory(_), Some(Kind::Directory)) if index == 0 && self.origin.ends_with('/') => {
-                    None
+                    file.adjust(&Access {
+                        mode: top_mode.filter(|_| !place.preserves_mode()),
+                        ..Access::default()
+                    })?
                 }
-                (Item::Directory(_), Some(Kind::Directory)) => file.adjust(&place.directory_access(None))?,
-                (Item::Directory(mode), None) => {
-                    let mode = mode.map(Mode::Bits);
-                    let text = place
-                        .directory_access(directory_mode.or(mode.as_ref()))
-                        .make_directories(&file.word(), file.umask)?;
-                    Some(file.change("make", text, made("directory".into())).brief())
+                (Item::Directory(_), Some(Kind::Directory)) => {
+                    file.adjust(&place.directory_access(top_mode.as_ref()))?
+                }
+                (Item::Directory(source_mode), None) => {
+                    let mode =
+                        top_mode.or(directory_mode.cloned()).or(self.inherited_mode(file, *source_mode));
+                    let mut text = String::new();
+                    if index == 0 {
+                        let above = exact(parent(file.real.trim_end_matches('/')));
+                        text = place.directory_access(directory_mode).make_directories(&above, file.umask)?;
+                    }
+                    text +=
+                        &place.directory_access(mode.as_ref()).make_directories(&file.word(), file.umask)?;
+                    let diff = Diff::value(&file.path, None, Some("directory".into()));
+                    Some(file.change("make", text, vec![diff]).brief())
                 }
                 (Item::Directory(_), _) | (Item::Link(_), Some(Kind::Directory)) => {
                     return Err(Error::failed(format!(
@@ -167,11 +216,10 @@ impl Tree {
                     )));
                 }
                 (Item::Link(_), Some(_)) if !place.force => None,
-                (Item::Link(text), _) if file.link.as_ref().is_some_and(|(_, old)| old == text) => None,
-                (Item::Link(text), _) => {
-                    let command = format!("ln -sfn -- {} {}", quote(text), file.word());
-                    Some(file.change("link", command, made(format!("link to {text}"))))
+                (Item::Link(text), _) if file.link.as_ref().is_some_and(|(_, old)| old == text) => {
+                    file.adjust(&place.directory_access(None))?
                 }
+                (Item::Link(text), _) => Some(link(file, text, place)?),
             });
         }
         let report = Report::new().with("dest", join(&place.dest, "")).with("src", self.origin.as_str());

@@ -53,6 +53,17 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
+    /// An entry that is yet to be made.
+    pub(super) fn new(kind: Kind, mode: u32) -> Self {
+        let type_bits = match kind {
+            Kind::File => 0o10,
+            Kind::Directory => 0o04,
+            Kind::Link => 0o12,
+            Kind::Other => 0,
+        };
+        Self { raw_mode: type_bits << 12 | mode, ..Self::default() }
+    }
+
     /// Reads [`FORMAT`], and returns what follows it less a final line break.
     pub(super) fn parse(line: &[u8]) -> Option<(Self, &[u8])> {
         let mut parts = line.splitn(FIELDS + 1, |&byte| byte == b'/');

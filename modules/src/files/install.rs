@@ -14,6 +14,7 @@ use sha1::{Digest, Sha1};
 use super::edit::{Edit, Saving, Source};
 use super::entry::Kind;
 use super::path::{exact, parent};
+use super::privacy::Privacy;
 use super::{Access, File, Mode, Probe, Writing};
 use crate::arguments::yes;
 
@@ -29,6 +30,7 @@ pub(crate) struct Payload {
     pub mode: Option<u32>,
     /// The source's path.
     pub origin: Option<String>,
+    pub privacy: Privacy,
 }
 
 pub(super) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
@@ -70,7 +72,14 @@ pub(crate) fn local_content(look: &Look, path: &Path, decrypt: bool) -> Result<C
 impl Payload {
     pub fn of_bytes(bytes: &[u8]) -> Self {
         let (size, sha1) = (bytes.len() as u64, hex::encode(Sha1::digest(bytes)));
-        Self { source: Source::Local(bytes.into()), size, sha1, mode: None, origin: None }
+        Self {
+            source: Source::Local(bytes.into()),
+            size,
+            sha1,
+            mode: None,
+            origin: None,
+            privacy: Privacy::default(),
+        }
     }
 
     pub async fn of_local(look: &Look, path: &Path, decrypt: bool) -> Result<Self> {
@@ -79,10 +88,25 @@ impl Payload {
             Content::Bytes(bytes) => Self::of_bytes(&bytes),
             file @ Content::File(_) => {
                 let sha1 = local_sha1(path).await.map_err(|error| unreadable(path, &error))?;
-                Self { source: Source::Local(file), size: metadata.len(), sha1, mode: None, origin: None }
+                Self {
+                    source: Source::Local(file),
+                    size: metadata.len(),
+                    sha1,
+                    mode: None,
+                    origin: None,
+                    privacy: Privacy::default(),
+                }
             }
         };
-        Ok(Self { mode: Some(metadata.mode() & 0o7777), origin: Some(path.display().to_string()), ..payload })
+        payload.made_from(look, path, decrypt)
+    }
+
+    /// Records the file on the control machine that the content comes from.
+    pub fn made_from(self, look: &Look, path: &Path, decrypt: bool) -> Result<Self> {
+        let mode = path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777;
+        let is_vault = decrypt && look.decrypted(path)?.is_some();
+        let privacy = if is_vault { Privacy::of_vault() } else { Privacy::of_local(mode) };
+        Ok(Self { mode: Some(mode), origin: Some(path.display().to_string()), privacy, ..self })
     }
 
     /// A file on the target that was probed for its SHA-1.
@@ -94,6 +118,7 @@ impl Payload {
                 sha1: sha1.clone(),
                 mode: Some(entry.mode()),
                 origin: Some(file.path.clone()),
+                privacy: Privacy::of_remote(entry.mode()),
             }),
             (Some(_), None) => Err(Error::failed(format!("Source {} not readable", file.path))),
             (None, _) => Err(Error::failed(format!("Source {} not found", file.path))),
@@ -125,9 +150,13 @@ impl Placement {
         Writing { access, ..self.saving.writing() }
     }
 
-    fn access_for(&self, source_mode: Option<u32>) -> Access {
-        let preserve = self.saving.access.mode.as_ref().is_some_and(Mode::is_preserve);
-        let mode = if preserve { source_mode.map(Mode::Bits) } else { self.saving.access.mode.clone() };
+    pub fn preserves_mode(&self) -> bool {
+        self.saving.access.mode.as_ref().is_some_and(Mode::is_preserve)
+    }
+
+    pub fn access_for(&self, source_mode: Option<u32>) -> Access {
+        let mode =
+            if self.preserves_mode() { source_mode.map(Mode::Bits) } else { self.saving.access.mode.clone() };
         Access { mode, ..self.saving.access.clone() }
     }
 
@@ -147,16 +176,21 @@ impl Placement {
         self.probe(look, Probe::new(&self.dest).or_inside(name), payload).on(look).await
     }
 
-    /// With `keep_mode`, a file that is written takes the source's mode unless the task gives one.
+    /// With `keep_mode`, a file that is written takes the source's mode, and a `mode` other than `preserve`
+    /// is not for this file.
     pub fn edit(&self, file: &File, payload: &Payload, keep_mode: bool) -> Result<Option<Edit>> {
         let mut access = self.access_for(payload.mode);
+        if keep_mode && !self.preserves_mode() {
+            access.mode = None;
+        }
         if file.exists() && !self.force {
             Ok(None)
         } else if file.kind() == Some(Kind::File) && payload.is_in(file) {
             file.adjust(&access)
         } else {
             access.mode = access.mode.or(payload.mode.filter(|_| keep_mode).map(Mode::Bits));
-            let mut edit = file.replace(payload.source.clone(), self.writing(&access))?;
+            let how = Writing { withheld: payload.privacy.withheld_from(file), ..self.writing(&access) };
+            let mut edit = file.replace(payload.source.clone(), how)?;
             // The group's bits do not count here: a umask of 027 takes nothing private into a checkout.
             let source_is_private = payload.mode.is_some_and(|mode| mode & 0o044 == 0);
             for diff in edit.diffs.iter_mut().filter(|diff| diff.text) {

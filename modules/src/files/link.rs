@@ -18,6 +18,18 @@ pub(super) struct Link {
     hard: bool,
 }
 
+/// Shell text that puts a link in the place of `file`. `link` is an `ln` command without its last argument.
+pub(super) fn replace_with_link(file: &File, link: &str) -> String {
+    let word = file.word();
+    // Renaming over the old entry leaves no moment without one.
+    let new = exact(&join(parent(&file.path), &format!(".pvbook-{:016x}.tmp", fastrand::u64(..))));
+    match file.kind() {
+        None => format!("{link} {word} || exit\n"),
+        Some(Kind::Directory) => format!("rmdir {word} && {link} {word} || exit\n"),
+        Some(_) => format!("{link} {new} && mv -fT {new} {word} || {{ rm -f {new}; exit 1; }}\n"),
+    }
+}
+
 impl Link {
     pub async fn observe(look: &Look, path: &str, src: Option<&str>, hard: bool) -> Result<Self> {
         let mut own = Probe::new(path)
@@ -83,20 +95,14 @@ impl Link {
             (Some(entry), Some(wanted)) if *hard => entry.is_same_file(wanted),
             _ => !*hard && current.as_ref() == Some(&src),
         };
-        let (word, mut text, mut diffs) = (file.word(), String::new(), Vec::new());
+        let (mut text, mut diffs) = (String::new(), Vec::new());
         if !is_right {
             if let Some(obstacle) = self.obstacle(force) {
                 return refuse(obstacle);
             }
             let link =
                 if *hard { format!("ln {}", source.word()) } else { format!("ln -s -- {}", quote(&src)) };
-            // Renaming over the old entry leaves no moment without one.
-            let new = exact(&join(parent(&file.path), &format!(".pvbook-{:016x}.tmp", fastrand::u64(..))));
-            text = match file.kind() {
-                None => format!("{link} {word} || exit\n"),
-                Some(Kind::Directory) => format!("rmdir {word} && {link} {word} || exit\n"),
-                Some(_) => format!("{link} {new} && mv -fT {new} {word} || {{ rm -f {new}; exit 1; }}\n"),
-            };
+            text = replace_with_link(file, &link);
             let before = file
                 .entry
                 .as_ref()

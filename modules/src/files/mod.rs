@@ -4,6 +4,7 @@
 //! script that gives it the wanted content and [`Access`].
 
 mod access;
+mod archive;
 mod blockinfile;
 mod context;
 mod copy;
@@ -25,6 +26,7 @@ mod link;
 mod mode;
 mod path;
 mod pattern;
+mod privacy;
 mod probe;
 mod replace;
 mod slurp;

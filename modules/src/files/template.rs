@@ -1,5 +1,3 @@
-use std::os::unix::fs::MetadataExt;
-
 use pvbook_converge::{Error, Json, Look, Module, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -7,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::File;
 use super::access::REFUSED;
 use super::encoding::{BYTE_ORDER_MARK, Encoding};
-use super::install::{Payload, Placement, unreadable};
+use super::install::{Payload, Placement};
 use super::path::base_name;
 
 pub(super) static SPEC: Spec = Spec::host::<Template>("template")
@@ -84,12 +82,7 @@ impl Module for Template {
             String::from_iter(Encoding::name_implies_mark(self.encoding()).then_some(BYTE_ORDER_MARK));
         output.push_str(text.as_str().unwrap_or_default());
         let bytes = Encoding::named(self.encoding())?.encode(&output)?;
-        let mode = path.metadata().map_err(|error| unreadable(&path, &error))?.mode() & 0o7777;
-        let payload = Payload {
-            mode: Some(mode),
-            origin: Some(path.display().to_string()),
-            ..Payload::of_bytes(&bytes)
-        };
+        let payload = Payload::of_bytes(&bytes).made_from(look, &path, true)?;
         Ok((self.placement.observe(look, base_name(&self.src), &payload).await?, payload))
     }
 

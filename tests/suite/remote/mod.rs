@@ -1,10 +1,13 @@
 //! Connections, and the modules that work on files and commands.
 
+mod archives;
 mod attributes;
 mod differential;
 mod foreign;
 mod guests;
 mod logins;
+mod losses;
+mod privacy;
 mod saved_text;
 pub mod sshd;
 mod tasks;
