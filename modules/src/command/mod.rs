@@ -21,6 +21,7 @@ pub use fallback::ansible_fallback;
 pub use job::{check_unpolled, in_background};
 pub use library::{library, needs_ansible};
 pub(crate) use run::{last_output, with_streams};
+pub(crate) use script::receive;
 pub(crate) use words::split;
 
 use pvbook_converge::Spec;

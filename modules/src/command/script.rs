@@ -37,6 +37,15 @@ pub(super) const SCRATCH: &str = r#"pv_tmp=$({ [ -O "$HOME" ] && mktemp -d "$HOM
 trap 'rm -rf "$pv_tmp"' EXIT; trap 'exit 1' HUP INT TERM PIPE
 "#;
 
+/// Runs `scratch`, which makes `"$pv_tmp"`, and stores `content` there as `"$pv_upload"`. The script ends
+/// unless all of it arrived, so nothing is run, sent or unpacked that a lost link cut short.
+pub(crate) fn receive(scratch: &str, content: Content) -> Script {
+    Script::write_file("upload", content, &Default::default())
+        .preceded_by(&format!("{scratch}\n(cd \"$pv_tmp\" || exit"))
+        .followed_by(") || exit\npv_upload=$pv_tmp/upload")
+        .may_start_daemons()
+}
+
 impl LocalScript {
     /// The script's name, and the rest of the line as it was written.
     fn parts(&self) -> Result<(String, &str)> {
@@ -76,14 +85,12 @@ impl Module for LocalScript {
         };
         let (name, arguments) = self.parts()?;
         let copy = format!("\"$pv_tmp\"/{}", quote(name.rsplit('/').next().unwrap_or_default()));
-        // A script that was cut short by a lost link must not run.
-        let write = Script::write_file("script", content, &Default::default());
-        let script = write.preceded_by(&format!("{SCRATCH}(cd \"$pv_tmp\" || exit")).followed_by(&format!(
-            ") || exit\n[ -e {copy} ] || mv \"$pv_tmp/script\" {copy}; chmod u+x {copy}\n{}({} {copy}{arguments}\n)",
+        let script = receive(SCRATCH, content).followed_by(&format!(
+            "[ -e {copy} ] || mv \"$pv_upload\" {copy}; chmod u+x {copy}\n{}({} {copy}{arguments}\n)",
             self.guards.enter(),
             self.executable.as_deref().unwrap_or_default()
         ));
-        let step = Step::script(format!("run {name}"), script.may_start_daemons()).action().any_status();
+        let step = Step::script(format!("run {name}"), script).action().any_status();
         let change = Change::new(Report::new()).step(step).finish(super::raw::report);
         Ok(if self.guards.are_given() { change } else { change.unforeseeable() }.into())
     }

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use super::http::{Client, REFUSED, Response, plain_text};
 use super::last_output;
 use super::run::{Guards, Needless};
+use super::script::{SCRATCH, receive};
 use crate::files::{Access, Fields, File, Probe, Source, Writing, expand_path, local_content, python_json};
 
 pub(super) static SPEC: Spec = Spec::host::<Uri>("uri")
@@ -123,9 +124,10 @@ impl Uri {
 
     fn script(&self, upload: Option<Content>, dest: Option<&File>) -> Result<Script> {
         let mut request = self.client.request(30);
-        let input = upload.or(self.body()?.map(|text| text.into_bytes().into()));
+        let input = self.body()?.map(|text| text.into_bytes().into());
         let remote = self.src.as_deref().filter(|_| self.remote_src).map(expand_path);
-        let data = remote.or(input.as_ref().map(|_| "-".to_owned()));
+        let uploaded = upload.as_ref().map(|_| "\"$pv_upload\"".to_owned());
+        let data = remote.or(uploaded).or(input.as_ref().map(|_| "-".to_owned()));
         match (self.method().as_str(), &data) {
             ("HEAD", _) => request.argument("--head"),
             ("POST", None) => request.argument("--data-binary ''"),
@@ -155,7 +157,10 @@ impl Uri {
                 save.script.text()
             ));
         }
-        Ok(Script::new(text).input(input))
+        Ok(match upload {
+            Some(content) => receive(SCRATCH, content).followed_by(&format!("({text}\n)")),
+            None => Script::new(text).input(input),
+        })
     }
 }
 

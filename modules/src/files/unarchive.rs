@@ -1,7 +1,7 @@
 use std::collections::HashMap;
 
 use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
-use pvbook_remote::{Attributes, Content, Script, quote};
+use pvbook_remote::{Content, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -11,6 +11,7 @@ use super::tree::{Batch, Listed, abridged, listed, stat_command};
 use super::{Access, Fields, File, Probe, expand_path, local_content};
 use crate::arguments::yes;
 use crate::command::http::Client;
+use crate::command::receive;
 
 pub(super) static SPEC: Spec = Spec::host::<Unarchive>("unarchive")
     .refuses(&[
@@ -121,11 +122,7 @@ impl Unarchive {
     /// run the tools on the members that the task selects.
     fn with_archive(&self, upload: Option<&Content>, text: &str) -> Result<Script> {
         let acquire = if let Some(content) = upload {
-            // An archive that a lost link cut short must not be unpacked.
-            Script::write_file("archive", content.clone(), &Attributes::default())
-                .preceded_by(&format!("{SCRATCH}\n{TIDY}\n(cd \"$pv_tmp\" || exit"))
-                .followed_by(") || exit\na=$pv_tmp/archive")
-                .may_start_daemons()
+            receive(&format!("{SCRATCH}\n{TIDY}"), content.clone()).followed_by("a=$pv_upload")
         } else if self.src.contains("://") {
             let client = Client::plain(&self.src, self.validate_certs)?;
             client.check()?;

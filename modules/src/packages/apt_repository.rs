@@ -27,7 +27,7 @@ struct Repository {
     state: Presence,
     /// The file for a new line, without `.list`. The default is made from the address.
     filename: Option<String>,
-    /// A new file's permissions. The default is `0644`.
+    /// The permissions of the file that `filename` names. For a new one the default is `0644`.
     mode: Option<Mode>,
     /// Update the package lists after a change. If that fails, a new line is taken back.
     #[serde(default = "yes")]
@@ -191,7 +191,7 @@ impl Module for Repository {
                 let mut lines = lines.clone();
                 match has(&lines, false, &source).and_then(|at| lines.get_mut(at)) {
                     Some(line) => *line = line.trim_start_matches(['#', ' ', '\t']).to_owned(),
-                    None => lines.push(source),
+                    None => lines.push(source.clone()),
                 }
                 work.edit(file.edit_lines(&lines, Writing { parents: true, ..Writing::new(&access(file)) })?);
                 gained = Some(*file);
@@ -199,6 +199,11 @@ impl Module for Repository {
         }
         if self.update_cache && !work.is_empty() {
             work.add(answer.step("packages", "update the package lists", self.update(gained)), []);
+        }
+        let has_line =
+            |(file, lines): &&(&File, Vec<String>)| file.path == own && has(lines, true, &source).is_some();
+        if let Some((file, _)) = files.iter().find(has_line).filter(|_| self.state.wanted()) {
+            work.edit(file.adjust(&access(file))?);
         }
         let added: Json =
             gained.iter().filter(|file| !file.exists()).map(|file| file.path.as_str()).collect();

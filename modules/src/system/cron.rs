@@ -178,6 +178,12 @@ impl Module for Cron {
                 self.special_time.is_some() && self.times() != ["*"; 5],
                 "give `special_time` or time fields, not both",
             ),
+            (
+                present
+                    && self.env
+                    && (self.disabled || self.special_time.is_some() || self.times() != ["*"; 5]),
+                "a variable has no schedule, and cannot be `disabled`",
+            ),
             (placed && !self.env, "`insertafter` and `insertbefore` need `env: true`"),
             (
                 self.insertafter.is_some() && self.insertbefore.is_some(),

@@ -31,7 +31,7 @@ struct Modprobe {
     /// Whether it should be loaded.
     #[serde(default)]
     state: Presence,
-    /// Its parameters, as `a=1 b=2`. They do not reach a module that is already loaded.
+    /// Its parameters, as `a=1 b=2`. A loaded module is not reloaded; each value that differs is reported.
     #[serde(default)]
     params: String,
     /// Whether it is loaded, with `params`, at boot. `disabled` leaves that as it is.
@@ -54,6 +54,28 @@ impl Modprobe {
             ["options", name, ref rest @ ..] if self.is_it(name) => Some(rest.to_vec()),
             _ => None,
         }
+    }
+
+    /// A warning for each of `params` that the loaded module has with another value.
+    fn unapplied_parameters(&self, answer: &Answer) -> Result<Vec<String>> {
+        let (running, mut warnings) = (answer.get("running"), Vec::new());
+        for parameter in split(&self.params)?.iter().filter(|_| self.state.wanted()) {
+            let Some((key, wanted)) = parameter.split_once('=') else { continue };
+            let heading = format!("/parameters/{}:", key.replace('-', "_"));
+            let Some((_, value)) = running.lines().find_map(|line| line.split_once(&heading)) else {
+                continue;
+            };
+            // The kernel shows a boolean as Y or N, however it was given.
+            let is_same =
+                value.eq_ignore_ascii_case(wanted) || matches!((value, wanted), ("Y", "1") | ("N", "0"));
+            if !is_same {
+                warnings.push(format!(
+                    "{} runs with {key}={value}; {parameter} needs it to be loaded again",
+                    self.name
+                ));
+            }
+        }
+        Ok(warnings)
     }
 
     /// Makes `wanted` the module's only lines in one directory's files. Others are commented out.
@@ -103,6 +125,7 @@ impl Module for Modprobe {
         let text = format!(
             "! grep -qs '^{pattern} ' /proc/modules || pv_field loaded\n\
              ! grep -qs '/{pattern}\\.ko$' \"/lib/modules/$(uname -r)/modules.builtin\" || pv_field built_in\n\
+             pv_field running; grep -sH '' /sys/module/{pattern}/parameters/*\n\
              pv_field files; grep -ls '{pattern}' {LOAD}/*.conf {OPTIONS}/*.conf"
         );
         let answer = ask(look, &text).await?;
@@ -142,7 +165,9 @@ impl Module for Modprobe {
         self.persist(LOAD, &load, &files, &mut work)?;
         self.persist(OPTIONS, &options, &files, &mut work)?;
         let report = Report::new().with("name", name.as_str()).with("params", self.params.as_str());
-        let report = report.warn_all(files.iter().filter_map(File::format_warning));
+        let report = report
+            .warn_all(self.unapplied_parameters(&answer)?)
+            .warn_all(files.iter().filter_map(File::format_warning));
         Ok(work.plan(report.with("state", self.state.name())))
     }
 }

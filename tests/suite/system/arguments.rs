@@ -19,6 +19,7 @@ const REFUSED: &[(&str, &str)] = &[
     ("known_hosts: {name: a.example.com, key: 'b.example.com ssh-rsa AAAA'}", "`key` is for b.example.com"),
     ("cron: {name: a, job: \"one\\ntwo\"}", "`job` must be one line"),
     ("cron: {name: a, job: b, cron_file: c}", "needs a `user`"),
+    ("cron: {name: A, job: b, env: true, disabled: true}", "a variable has no schedule"),
     ("hostname: {name: 'a b'}", "is not a valid host name"),
     ("timezone: {name: ../../etc/shadow}", "not a path"),
     ("sysctl: {name: vm.swappiness}", "`value` is needed"),
