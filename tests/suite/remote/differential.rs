@@ -213,7 +213,7 @@ fn compare(text: &str, shared: &str, setup: &str) {
 fn files_agree_with_ansible() {
     let shared = r#"
         mkdir -p files/tree/sub files/tree/empty templates
-        printf 'plain\n' >files/plain; printf '\377\000\376' >files/binary; chmod 751 files/binary
+        printf 'plain\n' >files/plain; printf '\377\000\376' >files/binary; chmod 754 files/binary
         echo one >files/tree/one; echo two >'files/tree/sub/t w'; ln -s one files/tree/link
         printf '{%% for n in [1, 2] %%}\n{{ n }} {{ inventory_hostname }}\n{%% endfor %%}\n' >templates/t.j2
     "#;
