@@ -86,6 +86,11 @@ impl Snapshot {
         let power = pve.power(guest).await?;
         let outage = Outage { look, pve, guest, power: &power };
         let Some(rollback) = rollback else { return outage.end().await.map(Ready::Now) };
+        if matches!(rollback, Rollback::Inherited)
+            && let Some(plan) = outage.end().await?
+        {
+            return Ok(Ready::Now(Some(plan)));
+        }
         if let Some(wait) = hindrance(look, pve, guest).await? {
             return Ok(Ready::After(wait));
         }
