@@ -174,3 +174,16 @@ fn the_plan_lists_what_goes_with_the_guest() {
     lab.run().success();
     assert!(lab.vmids().is_empty());
 }
+
+#[test]
+fn a_teardown_costs_the_same_for_each_guest_however_many_there_are() {
+    let per_guest = |count: u32| {
+        let guest = |n| format!("{{vmid: {}, name: vm{n}, config: {{scsi0: 'ceph:1'}}}}", 100 + n);
+        let guests: Vec<_> = (1..=count).map(guest).collect();
+        let lab = Lab::new(&format!("guests: [{}]", guests.join(", "))).numbered(count);
+        let (_, requests) = lab.recording(|| lab.apply("- vm_destroy:").success());
+        requests.iter().filter(|request| request.path.ends_with("/pending")).count() / count as usize
+    };
+    let (few, many) = (per_guest(3), per_guest(24));
+    assert!(many <= few + 2, "{few} and {many} reads of a config for each guest");
+}
