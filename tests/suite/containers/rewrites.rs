@@ -49,3 +49,17 @@ fn a_volume_with_a_pending_option_grows() {
     assert!(lab.value(201, "rootfs").ends_with("disk-0,size=10G"));
     lab.settled().says("pending reboot");
 }
+
+#[test]
+fn a_file_system_that_did_not_grow_fails_every_run_until_it_has() {
+    for loses_the_reply in [false, true] {
+        let lab = with_box("", "behaviour: {resize2fs_fails_up_to_gib: 10}");
+        if loses_the_reply {
+            lab.inject("597,method=PUT,path=/resize");
+        }
+        lab.apply("- ct_resize: {size: 10G}").exits(2).says("'resize2fs' failed");
+        lab.refuses("- ct_resize: {size: 10G}").says("its file system has not");
+        lab.apply("- ct_resize: {size: 11G}").success();
+        lab.settled();
+    }
+}

@@ -58,6 +58,7 @@ fn what_pve_would_store_as_something_else_is_refused() {
         ("delete: ide2.media", "cannot be deleted by itself"),
         ("cores: 2, scsi0: {format: qcow2}", "is raw, not qcow2"),
         ("scsi0: {bps: 1, mbps: 1}", "given twice"),
+        ("description: '0'", "only 0"),
         ("delete: unused0", "destroys its volume"),
         ("delete: vmstate", "destroys its volume"),
     ] {
@@ -136,6 +137,7 @@ fn a_password_is_plain_for_windows_and_hashed_for_any_other_system() {
     converges(&lab, "- vm_power: {state: stopped}\n- vm_config: {ostype: win11, cipassword: sesame-43}");
     assert_eq!(lab.value(101, "cipassword"), "sesame-43");
     lab.refuses("- vm_config: {cipassword: '$6$salt$hash'}").says("plain password");
+    lab.refuses("- vm_config: {cipassword: 'sesame-45 '}").says("strip the spaces");
 }
 
 #[test]

@@ -113,6 +113,8 @@ pub struct Behaviour {
     pub host_key: Option<String>,
     /// Overrides `durations.boot`.
     pub boot_seconds: Option<f64>,
+    /// When a container's volume grows to at most this size, its file system does not.
+    pub resize2fs_fails_up_to_gib: Option<u64>,
     pub cloud_init: CloudInitOutcome,
     /// What the agent's `exec` gives for a command line, its words joined by spaces.
     pub commands: BTreeMap<String, ExecResult>,

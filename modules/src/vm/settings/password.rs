@@ -95,6 +95,11 @@ pub(super) fn check_for_windows(guest: &Guest, running: bool, given: &str) -> Re
         ))
         .help("give the plain password"));
     }
+    if given != given.trim() || (given.len() > 1 && given.starts_with('"') && given.ends_with('"')) {
+        return Err(Error::failed(format!(
+            "{guest} runs Windows, for which PVE would strip the spaces or double quotes around `cipassword`"
+        )));
+    }
     if running && !is_windows(in_effect(guest, "ostype")) {
         return Err(Error::failed(format!(
             "PVE would hash `cipassword`, as {guest} is no Windows VM until its next start"

@@ -1,6 +1,6 @@
 //! The one config write that makes a guest's settings hold, fenced by the digest of the config that was read.
 
-use pvbook_converge::{Change, Diff, Guest, GuestKind, Impact, Plan, Power, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Impact, Plan, Power, Report, Result, Step};
 use pvbook_pve::{Method, Request};
 
 use super::compare::Edit;
@@ -276,7 +276,9 @@ impl Update {
         deleted.extend((description == Some("")).then_some("description"));
         let (deleted, reverted) = (deleted.join(","), reverted.join(","));
         // Perl takes the text 0 for false, and PVE would store no description.
-        let description = description.map(|text| if text == "0" { "0\n" } else { text });
+        if description == Some("0") {
+            return Err(Error::invalid("PVE cannot store a `description` that is only 0"));
+        }
         let own = [
             (guest.kind.name_key(), self.name.as_deref()),
             ("description", description),

@@ -52,6 +52,11 @@ async fn resize(call: Call) -> Outcome<String> {
         }
         call.check_writable()?;
         mount.set_size(size);
-        call.edit_vm(|container| drop(container.config.set(call.text("disk"), mount.to_string())))
+        call.edit_vm(|container| drop(container.config.set(call.text("disk"), mount.to_string())))?;
+        // The failure is no warning of the task's, which ends `OK`.
+        if call.vm()?.behaviour.resize2fs_fails_up_to_gib.is_some_and(|gib| size >> 30 <= gib) {
+            job.log("Failed to update the container's filesystem: command 'resize2fs' failed: exit code 1");
+        }
+        Ok(())
     })
 }
