@@ -50,7 +50,8 @@ impl TaskSecrets {
             diff.private = true;
             return;
         }
-        if diff.text {
+        // A value of several lines, such as a guest's description, is shown as a file is.
+        if diff.text || after.len() > 1 {
             for line in before.iter_mut().chain(&mut after) {
                 if !line.has_known_secret && was_hidden_earlier(&diff.key, line.plain) {
                     line.shown = MASK.into();

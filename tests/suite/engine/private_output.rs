@@ -229,3 +229,12 @@ fn an_error_in_the_playbook_does_not_quote_a_password_on_a_command_line() {
     let project = project(&["{command: mysql -u root -pcanary app, wen: true}"]);
     project.run("plan site.yml").exits(1).says("site.yml:5").never_says("canary");
 }
+
+#[test]
+fn a_changed_password_in_a_description_shows_as_a_changed_line() {
+    let project = project(&[
+        "vm_clone: {template: debian-12, name: a, description: \"db\\npassword: canary-1\"}",
+        "vm_config: {name: a, description: \"db\\npassword: canary-2\"}",
+    ]);
+    check(&all_output(&project, "plan --sim"), &["+password: ******** (new value)"], &["canary"]);
+}
