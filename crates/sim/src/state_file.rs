@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -28,7 +29,14 @@ pub(crate) struct SavedFile {
     volid: String,
     /// Kept because a client without SSH tells snippets apart by size and time.
     modified: u64,
+    /// Its permission bits. A state file without them holds snippets that were written for their owner alone.
+    #[serde(default = "owner_only")]
+    mode: u32,
     base64: String,
+}
+
+fn owner_only() -> u32 {
+    0o600
 }
 
 impl SavedFile {
@@ -38,7 +46,9 @@ impl SavedFile {
             files.write(world, &self.node, &self.volid, &STANDARD.decode(&self.base64).map_err(damaged)?)?;
         let time = UNIX_EPOCH.checked_add(Duration::from_secs(self.modified)).unwrap_or(UNIX_EPOCH);
         let dated = fs::File::options().write(true).open(&path).and_then(|file| file.set_modified(time));
-        dated.map_err(Error::io(format!("set the time of {}", path.display())))
+        dated.map_err(Error::io(format!("set the time of {}", path.display())))?;
+        fs::set_permissions(&path, fs::Permissions::from_mode(self.mode & 0o777))
+            .map_err(Error::io(format!("set the mode of {}", path.display())))
     }
 }
 
@@ -91,10 +101,12 @@ pub(crate) fn save(path: &Path, world: &World, files: &Files) -> Result<(), Erro
             for file in files.list(node, storage) {
                 if !storage.is_shared() || seen.insert(file.volid.clone()) {
                     let base64 = STANDARD.encode(Files::read(&file.path)?);
+                    let metadata = fs::metadata(&file.path).map_err(cannot_write(path))?;
                     saved.push(SavedFile {
                         node: node.clone(),
                         volid: file.volid,
                         modified: file.modified,
+                        mode: metadata.permissions().mode() & 0o777,
                         base64,
                     });
                 }

@@ -81,12 +81,16 @@ fn the_first_command_of_the_readme_works_and_its_state_is_kept() {
         format!("run {playbook:?} -i {inventory:?} --sim --sim-state state.json --sim-time-scale 0.01");
     let first = project.json(&line).success();
     assert_eq!(first.recap().len(), 12);
-    // Two files on each of three nodes, however many hosts ask for them.
+    // Two files on each of three nodes, however many hosts ask for them. One host may write all three.
     let uploads = first
         .tasks()
         .into_iter()
         .filter(|task| task.name.contains("vendor snippet") && task.status == "changed");
-    assert_eq!(uploads.count(), 6);
+    assert!((2..=6).contains(&uploads.count()));
+    let state: serde_json::Value = serde_json::from_str(&project.read("state.json")).unwrap();
+    for file in ["snippets/pvbook-web.yml", "snippets/pvbook-db.yml"] {
+        assert_eq!(state["files"].to_string().matches(file).count(), 3, "{file}");
+    }
     assert_eq!(project.json(&line).success().changed(), 0);
 }
 

@@ -22,7 +22,7 @@ use crate::vm::drive::Drive;
 use crate::vm::settings::{Context, Settings, Update, boot};
 use crate::vm::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
 use data::Seed;
-pub(crate) use places::{Leftovers, attached};
+pub(crate) use places::{Leftovers, attached, is_inherited};
 
 pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
     .returns(&[
@@ -130,6 +130,11 @@ impl Module for CloudinitIso {
         let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         if new_data || blocked {
             Error::all(std::mem::take(&mut seed.problems))?;
+        }
+        if look.pin("same instance", || Ok((new_data && same_instance && may_have_booted).into()))? == true {
+            seed.warnings.push(format!(
+                "the new data of {guest} keeps its instance-id: a guest that has booted does not redo its first-boot work"
+            ));
         }
         seed.warnings.extend(seed.problems.iter().map(delivery::as_warning));
 

@@ -22,6 +22,11 @@ pub(crate) fn attached(guest: &Guest) -> Result<Option<Drive>> {
     Ok(Drive::all(guest)?.into_iter().find(|drive| drive.volume().contains(&mark)))
 }
 
+/// Whether the VM has another VM's ISO in its drive, as a clone or a restored copy does at first.
+pub(crate) fn is_inherited(guest: &Guest) -> bool {
+    matches!(attached(guest), Ok(Some(drive)) if !drive.volume().contains(&prefix(guest.vmid)))
+}
+
 fn entry(shelf: &Shelf) -> String {
     let storage = &shelf.storage;
     if storage.shared { storage.id.clone() } else { format!("{}@{}", storage.id, storage.node) }

@@ -7,7 +7,7 @@ use pvbook_pve::{NodeName, Request};
 use super::devices;
 use super::ha_rules::HaRules;
 use super::outcome::{self, Arrival, departures, interpret};
-use super::route::{Route, check_copies, replicas, snippets_left_behind};
+use super::route::{Route, check_copies, replicas};
 use crate::guest::{Ready, at_work, follow_up, ha_at_work, hindrance, ready};
 
 #[derive(Clone, Copy, Default)]
@@ -100,10 +100,9 @@ impl Journey {
             .help("leave them out"));
         }
         look.pin(&running_key(&guest), || Ok(power.running.into()))?;
-        let (rules, mut warnings) = HaRules::with_warnings(pve, &guest, &power).await?;
+        let (rules, warnings) = HaRules::with_warnings(pve, &guest, &power).await?;
         let route = choose(pve, &guest, power.running, choices, &rules, manner.storage).await?;
         check_copies(pve, &guest, &route, power.running).await?;
-        warnings.extend(snippets_left_behind(pve, &guest, &route.target).await?);
         let storage = manner.storage.filter(|_| !route.copies.is_empty());
         let request = request(&guest, &route, power.running, Manner { storage, ..manner });
         let after = arrived(&guest, &route)?;

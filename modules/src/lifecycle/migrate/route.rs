@@ -162,28 +162,3 @@ async fn receiver(
     }
     pve.storage(target, storage.unwrap_or(id), Some(guest.kind.disk_content())).await.map(Some)
 }
-
-/// PVE moves no snippet, and misses one only at the VM's next start.
-pub(super) async fn snippets_left_behind(
-    pve: &Pve<'_>,
-    guest: &Guest,
-    target: &NodeName,
-) -> Result<Vec<String>> {
-    let mut warnings = Vec::new();
-    for (_, volume) in Props::parse("cicustom", guest.get("cicustom").unwrap_or_default())?.iter() {
-        let id = volume.split(':').next().unwrap_or_default();
-        // Snippets are listed only to a login with this right.
-        if !pve.may(&format!("/storage/{id}"), "Datastore.Allocate").await? {
-            continue;
-        }
-        let listed =
-            pve.shared(&format!("/nodes/{target}/storage/{id}/content"), &[("content", "snippets")]).await;
-        let files = listed.as_ref().ok().and_then(|files| files.as_array());
-        if !files.into_iter().flatten().any(|file| file.get("volid").is_some_and(|volid| volid == volume)) {
-            warnings.push(format!(
-                "{target} lacks the snippet {volume}, so {guest} cannot be started there until `snippet_upload` has run for it"
-            ));
-        }
-    }
-    Ok(warnings)
-}

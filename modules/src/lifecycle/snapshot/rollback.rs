@@ -66,6 +66,8 @@ impl Rollback {
         if look.check_mode() {
             after.config = list::config(pve, guest, &to.name).await?;
             after.config.extend(guest.get("description").map(|text| ("description".into(), text.into())));
+            // PVE draws a new generation id (qemu-server, `__snapshot_rollback_hook`).
+            after.config.entry("vmgenid".into()).and_modify(|id| *id = pvbook_converge::UNKNOWN.into());
             after.pending.clear();
             keep_unused(guest, &mut after, |_| true)?;
         }

@@ -80,8 +80,12 @@ impl Obstacle {
         marker.set(inputs::OBSTACLE, Some(self.word().to_owned()));
     }
 
-    /// The obstacle that the marker names, if it is still there.
+    /// The obstacle that the marker names, if it is still there. An ISO that pvbook's own copy of a VM has
+    /// inherited needs no note, as its name gives it away.
     pub fn noted(guest: &Guest, description: &Description) -> Option<Self> {
+        if description.marker.as_ref().is_some_and(|marker| marker.made) && seed::is_inherited(guest) {
+            return Some(Self::OldIso);
+        }
         let word = description.field(inputs::OBSTACLE)?;
         Self::ALL.into_iter().find(|obstacle| obstacle.word() == word && obstacle.is_in(guest))
     }
@@ -93,7 +97,7 @@ impl Obstacle {
                 "run `cloudinit_regen`, which adds one, or `cloudinit_iso` before the VM is started",
             ),
             Self::OldIso => (
-                "it reads an ISO that was built from other settings",
+                "it reads an ISO that was built from older settings, or for another VM",
                 "run `cloudinit_iso` for this VM after its settings are changed and before it is started",
             ),
             Self::FixedInstanceId => (

@@ -60,7 +60,8 @@ pub(crate) fn is_cloud_config_without_header(look: &Look, content: &[u8]) -> boo
         return false;
     }
     let has_keys = |value: Json| CLOUD_CONFIG_KEYS.iter().any(|key| value.get(key).is_some());
-    text.lines().any(|line| line.trim() == "#cloud-config") || look.parse_yaml(text).is_ok_and(has_keys)
+    text.lines().any(|line| line.trim_start_matches('\u{feff}').trim() == "#cloud-config")
+        || look.parse_yaml(text).is_ok_and(has_keys)
 }
 
 /// Takes off a byte order mark, which hides the header, and the CRLF that breaks a script. Other files, and so

@@ -153,3 +153,13 @@ fn user_data_for_other_programs_is_on_the_iso_as_it_is() {
         assert_eq!(user_data(&lab, 101), data);
     }
 }
+
+#[test]
+fn a_clone_is_not_started_from_its_sources_iso() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- cloudinit_iso:").success();
+    let lab = lab.hosts("copy: {pve_vmid: 102}");
+    lab.refuses(&format!("- vm_clone: {{template: 101}}\n{START}")).says("`cloudinit_iso`");
+    lab.apply(&format!("- vm_clone: {{template: 101}}\n- cloudinit_iso:\n{START}")).success();
+    assert!(user_data(&lab, 102).contains("hostname: copy"));
+}

@@ -111,3 +111,14 @@ fn new_dns_settings_on_the_node_are_reported_as_a_new_instance() {
     change(&lab);
     lab.settled();
 }
+
+#[test]
+fn a_rollback_needs_no_reboot() {
+    let lab = running();
+    lab.apply(&format!("- vm_snapshot: {{snapshot: before}}\n- vm_config: {{ciuser: second}}\n{CONVERGE}"))
+        .success();
+    let rollback = "- vm_snapshot: {snapshot: before, state: rollback}";
+    lab.play(&format!("{rollback}\n{CONVERGE}")).plan("").success().never_says("regenerated");
+    lab.apply(rollback).success();
+    converges_without_a_reboot(&lab);
+}

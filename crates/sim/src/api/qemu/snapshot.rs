@@ -9,7 +9,7 @@ use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
 use crate::runtime::Job;
 use crate::schema::{boolean, formats, formatted, text};
-use crate::world::property::is_mount;
+use crate::world::property::{is_mount, uuid};
 use crate::world::{Snapshot, unix_time, volume_owner};
 use crate::{Guest, GuestKind};
 
@@ -167,6 +167,7 @@ pub(in crate::api) async fn roll_back(call: Call) -> Outcome<String> {
     call.fork(task_kind(&call, "qmrollback", "vzrollback"), call.vmid(), async |call, job| {
         while_locked(&call, &job, "rollback", |call, vm| named(call, vm).map(drop)).await?;
         let snapshot = named(&call, &call.vm()?)?;
+        let generation = uuid(&mut call.sim.world_mut().random);
         call.edit_vm(|vm| {
             vm.power_off();
             if let Some(files) = &snapshot.files {
@@ -175,6 +176,9 @@ pub(in crate::api) async fn roll_back(call: Call) -> Outcome<String> {
             let replaced = std::mem::replace(&mut vm.config, snapshot.config.clone());
             replaced.get("description").map(|description| vm.config.set("description", description));
             vm.config.set("parent", call.text("snapname"));
+            if vm.config.get("vmgenid").is_some_and(|id| id != "0") {
+                vm.config.set("vmgenid", generation);
+            }
             // Disks that were added since are kept, as unused ones.
             for (_, drive) in replaced.volumes().filter(|(_, drive)| !drive.is_cdrom()) {
                 if volume_owner(&drive.file) == Some(vm.vmid)
