@@ -39,6 +39,20 @@ fn an_unknown_or_changed_key_is_confirmed_by_the_agent_and_known_hosts_is_left_a
 }
 
 #[test]
+#[ignore = "needs Ansible and sshd"]
+fn ansible_is_given_the_key_that_the_agent_confirmed() {
+    let sshd = Sshd::start();
+    let lab = web1_at(&sshd, "", "");
+    let module = "#!/usr/bin/python3\nfrom ansible.module_utils.basic import AnsibleModule\n\
+                  AnsibleModule({}).exit_json(said='hello')\n";
+    lab.project.write("library/greet.py", module);
+    lab.play("- {greet: {}, vars: {ansible_python_interpreter: /usr/bin/python3}}");
+    let ran = lab.run_with("--ansible-fallback").success();
+    assert_eq!(ran.task("web1", "greet").result["said"], "hello");
+    assert_eq!(fs::read_to_string(sshd.path("known_hosts")).unwrap(), "");
+}
+
+#[test]
 #[ignore = "needs sshd"]
 fn a_known_key_costs_no_request() {
     let sshd = Sshd::start();

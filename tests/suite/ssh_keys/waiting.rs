@@ -35,6 +35,14 @@ fn ansible_host_follows_a_changed_address_unless_it_is_the_users_own() {
 }
 
 #[test]
+fn an_address_from_the_live_inventory_follows_too() {
+    let lab = Lab::new(&with_web1("ipconfig0: ip=192.0.2.9/24", "running: true"))
+        .hosts("web1: {pve_vmid: 101, ansible_host: 192.0.2.8, pve_ipconfig0: {ip: 192.0.2.8/24}}");
+    let ran = lab.apply(&format!("- vm_wait:\n{SHOW}")).success();
+    assert_eq!(ran.task("web1", "show").result["ansible_host"], "192.0.2.9");
+}
+
+#[test]
 fn a_wait_for_another_nic_leaves_ansible_host() {
     let config = "ipconfig0: ip=192.0.2.8/24, net1: 'virtio,bridge=vmbr0', ipconfig1: ip=198.51.100.8/24";
     let lab = Lab::new(&with_web1(config, "running: true"));

@@ -65,7 +65,10 @@ impl Look {
         match answer {
             Err(error) if error.kind() == crate::ErrorKind::Interrupted => Err(error),
             Err(error) => Err(error
-                .context(format_args!("{refusal}.\nPVE cannot confirm the key"))
+                .context(format_args!(
+                    "cannot reach {}: Host key verification failed, and PVE cannot confirm the key",
+                    target.name()
+                ))
                 .of_kind(crate::ErrorKind::Unreachable)),
             Ok(_) => Err(refusal.into()),
         }

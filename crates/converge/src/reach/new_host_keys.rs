@@ -3,7 +3,20 @@
 use pvbook_pve::Vmid;
 
 use crate::step::Prediction;
-use crate::{Change, Error, Found, Guest, GuestKind, Impact, Look, Pve, Result};
+use crate::{Change, Error, Found, Guest, GuestKind, Impact, Look, Plan, Pve, Result};
+
+impl Plan {
+    /// Marks the shutdown that comes before a step which [replaces host keys](crate::Step::replaces_host_keys). It is
+    /// the last chance to see whether the guest's agent answers.
+    pub fn before_new_host_keys(mut self) -> Self {
+        if let Self::Change(change) = &mut self {
+            for step in &mut change.steps {
+                step.replaces_host_keys = true;
+            }
+        }
+        self
+    }
+}
 
 impl Look {
     /// The warning for a change that gives a VM other host keys, if its agent cannot tell them.

@@ -102,7 +102,7 @@ impl Snapshot {
             if !self.force
                 && let Some(plan) = outage.begin(self.timeout, restarts_as).await?
             {
-                return Ok(Ready::Now(Some(plan)));
+                return Ok(Ready::Now(Some(plan.before_new_host_keys())));
             }
             if power.running {
                 let after = restarts_as.unwrap_or("stopped");
