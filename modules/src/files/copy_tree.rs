@@ -222,12 +222,16 @@ impl Tree {
                 (Item::Link(text), _) => Some(link(file, text, place)?),
             });
         }
-        let report = Report::new().with("dest", join(&place.dest, "")).with("src", self.origin.as_str());
-        let report = report.with_all(self.items.first().map(|(_, root)| root.summary()).unwrap_or_default());
+        let Some((_, root)) = self.items.first() else { return Ok(Report::new().into()) };
+        // Ansible adds no slash to a directory that a copy on the target makes.
+        let dest = if self.is_remote && !root.exists() { place.dest.clone() } else { join(&place.dest, "") };
+        let report =
+            Report::new().with("dest", dest).with("src", self.origin.as_str()).with_all(root.summary());
         if edits.is_empty() {
             return Ok(report.into());
         }
         let change = edits.iter().fold(Change::new(report), |change, edit| change.step(edit.step()));
-        Ok(change.diffs(abridged(edits.into_iter().flat_map(|edit| edit.diffs).collect())).last().into())
+        let change = change.diffs(abridged(edits.into_iter().flat_map(|edit| edit.diffs).collect()));
+        Ok(root.then(change, root.change("look at", String::new(), Vec::new())))
     }
 }
