@@ -70,7 +70,10 @@ fn the_old_file_stays_when_its_successor_cannot_be_had() {
 fn a_rerun_finishes_a_replacement_that_broke_off() {
     let lab = Lab::new(SERVED);
     lab.apply(&download("one", "")).success();
-    lab.inject("500=broken,method=POST,path=/download-url,nth=2").apply(&download("two", "")).exits(2);
+    lab.inject("500=broken,method=POST,path=/download-url,nth=2")
+        .apply(&download("two", ""))
+        .exits(2)
+        .says("a rerun finishes");
     assert!(stored(&lab, "pve1", "iso")[0].starts_with("pvbook-spare-"));
     lab.run().success();
     assert_eq!((content(&lab), stored(&lab, "pve1", "iso").len()), ("two".into(), 1));

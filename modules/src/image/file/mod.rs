@@ -83,7 +83,8 @@ pub(crate) struct Seen {
 
 enum Work {
     Upload(PathBuf, u64),
-    Download(Download),
+    /// With the name of its spare copy, if it is replacing a file.
+    Download(Download, Option<String>),
     /// Has PVE hash the file.
     Verify(Box<Step>),
     /// Downloads the successor under this spare name, as PVE neither downloads over a file nor renames one.
@@ -161,7 +162,11 @@ impl StorageFile {
             look.pin(&title, || Ok(true.into()))?;
             return match (source, self.download()?) {
                 (Some((path, own)), _) => Ok(Some(Work::Upload(path, own))),
-                (_, Some(download)) => Ok(Some(Work::Download(download))),
+                (_, Some(download)) => {
+                    let spare = download.spare_name(name);
+                    let has_spare = shelf.size(pve, &spare).await?.is_some();
+                    Ok(Some(Work::Download(download, has_spare.then_some(spare))))
+                }
                 _ => leftover_spare(pve, shelf, name).await,
             };
         };
@@ -308,7 +313,7 @@ impl Module for StorageFile {
             report = report.warn_all(warnings);
             let Some(work) = work else { continue };
             let fetched = match &work {
-                Work::Download(download) => Some((download, &name)),
+                Work::Download(download, _) => Some((download, &name)),
                 Work::DownloadSpare(download, spare) => Some((download, spare)),
                 _ => None,
             };
@@ -336,9 +341,16 @@ impl Module for StorageFile {
                     let fields = Checksum::fields(checksum.as_ref());
                     change.step(shelf.upload(&name, path.into(), own, &fields)).diff(diff(Some(after)))
                 }
-                Work::Download(download) => change
-                    .step(download.step("download", &shelf, &name))
-                    .diff(diff(Some(format!("from {}", download.shown())))),
+                Work::Download(download, spare) => {
+                    let mut step = download.step("download", &shelf, &name);
+                    if let Some(spare) = spare {
+                        let help = format!(
+                            "the old file is gone, and the new one is there as {spare}; a rerun finishes"
+                        );
+                        step = step.explain(move |_| Some(help.clone()));
+                    }
+                    change.step(step).diff(diff(Some(format!("from {}", download.shown()))))
+                }
                 // With `verify` the answer can only fail the task. Otherwise it decides what is written.
                 Work::Verify(step) if self.verify => change.step(*step),
                 Work::Verify(step) => change.step(*step).unforeseeable(),
