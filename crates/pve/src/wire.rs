@@ -1,5 +1,6 @@
 //! One HTTP exchange with one server: encoding the request and making sense of what comes back.
 
+use std::cell::Cell;
 use std::error::Error as StdError;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -30,6 +31,8 @@ pub(crate) type Progress<'a> = &'a dyn Fn(u64, u64);
 pub(crate) struct Wire {
     pub endpoint: Endpoint,
     pool: Pool,
+    /// A reverse proxy has hidden the text of an error, so requests go to `/api2/extjs`, which puts it in the body.
+    extjs: Cell<bool>,
 }
 
 struct Reply {
@@ -40,7 +43,11 @@ struct Reply {
 
 impl Wire {
     pub fn new(endpoint: &Endpoint, verifier: &Arc<Verifier>) -> Result<Self, Invalid> {
-        Ok(Self { endpoint: endpoint.clone(), pool: link::pool(endpoint, verifier.config()?) })
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            pool: link::pool(endpoint, verifier.config()?),
+            extjs: Cell::new(false),
+        })
     }
 
     pub async fn exchange(
@@ -49,10 +56,10 @@ impl Wire {
         login: HeaderMap,
         progress: Progress<'_>,
     ) -> Result<Value, Error> {
-        let started = Instant::now();
+        let (started, was_extjs) = (Instant::now(), self.extjs.get());
         let result = match &request.upload {
-            Some(upload) => self.upload(request, upload, login, progress).await,
-            None => self.send(request, login).await,
+            Some(upload) => self.upload(request, upload, login.clone(), progress).await,
+            None => self.send(request, login.clone()).await,
         };
         let ms = started.elapsed().as_millis();
         // Parameters stay out of the log: any of them may hold a vaulted value.
@@ -60,7 +67,17 @@ impl Wire {
             Ok(reply) => tracing::debug!("{request}: {} in {ms} ms from {}", reply.code, self.endpoint),
             Err(error) => tracing::debug!("{request}: {} after {ms} ms from {}", error.text(), self.endpoint),
         }
-        result?.data(request)
+        let reply = result?;
+        if !reply.lacks_error_text() || request.upload.is_some() || was_extjs {
+            return reply.data(request);
+        }
+        self.extjs.set(true);
+        // A write that ended in a 500 may have done part of its work, so the caller has to look first.
+        if request.is_write() && reply.code == 500 {
+            let text = "it is a 500 whose text a reverse proxy has replaced";
+            return Err(Error::new(request, text, Cause::Shape { after_write: true }));
+        }
+        self.send(request, login).await?.data(request)
     }
 
     /// A POST or a PUT carries its parameters as a form, and any other request as its query.
@@ -108,9 +125,10 @@ impl Wire {
     }
 
     fn head(&self, request: &Request, query: &str, login: HeaderMap) -> Builder {
+        let format = if self.extjs.get() && request.upload.is_none() { "extjs" } else { "json" };
         let mut head = hyper::Request::builder()
             .method(request.method.as_str())
-            .uri(self.endpoint.api(&request.path, query))
+            .uri(self.endpoint.api(format, &request.path, query))
             .header(USER_AGENT, concat!("pvbook/", env!("CARGO_PKG_VERSION")));
         if let Some(headers) = head.headers_mut() {
             headers.extend(login);
@@ -182,8 +200,24 @@ fn root_cause(error: &(dyn StdError + 'static)) -> String {
 }
 
 impl Reply {
-    fn data(self, request: &Request) -> Result<Value, Error> {
+    /// Before PVE 8.4 an error's text is only in the reason phrase, which a proxy may replace by the standard one.
+    fn lacks_error_text(&self) -> bool {
+        let standard = matches!(
+            (self.code, self.reason.trim()),
+            (500, "Internal Server Error" | "") | (403, "Forbidden" | "")
+        );
+        let is_from_pve = |json: Value| json.get("data").is_some() && json.get("message").is_none();
+        standard && serde_json::from_slice(&self.body).is_ok_and(is_from_pve)
+    }
+
+    fn data(mut self, request: &Request) -> Result<Value, Error> {
         let mut json: Value = serde_json::from_slice(&self.body).unwrap_or_default();
+        // Under `/api2/extjs` an error comes as a 200, with its own status in the body (pve-http-server,
+        // `prepare_response_data`).
+        let success = json.as_object_mut().and_then(|body| body.remove("success"));
+        if success.is_some_and(|success| !crate::flag(&success)) {
+            self.code = crate::number(&json["status"]).and_then(|code| code.try_into().ok()).unwrap_or(500);
+        }
         if (200..300).contains(&self.code) {
             let text = "it is not the JSON of PVE's API; check that the URL leads to a node";
             let unreadable = || Error::new(request, text, Cause::Shape { after_write: request.is_write() });

@@ -31,6 +31,8 @@ pub enum Effect {
     Error(String),
     /// `slow[=SECONDS]`: the answer is held back.
     Slow(f64),
+    /// `standard-phrase`: a reverse proxy replaces the reason phrase of a 403 or a 500 by the standard one.
+    StandardPhrase,
     /// `no-worker`: 500 `got no worker upid`, after whatever the handler does before it forks.
     NoWorker,
     /// `task-fails[=TEXT]`: the task fails half-way, and cleans up as it would after any error.
@@ -46,7 +48,7 @@ pub enum Effect {
 }
 
 const EFFECTS: &str = "595, 596, 596-unsent, 596-late, 597, 599, drop, drop-unsent, 500, slow, no-worker, \
-                       task-fails, task-fails-after, task-warns, task-killed, transient";
+                       standard-phrase, task-fails, task-fails-after, task-warns, task-killed, transient";
 
 impl Effect {
     /// The faults that a client should survive within one run.
@@ -88,6 +90,7 @@ impl Effect {
             "drop-unsent" => plain(Self::DroppedUnsent),
             "500" => Ok(Self::Error(text("simulated permanent failure"))),
             "slow" => seconds(12.0).map(Self::Slow),
+            "standard-phrase" => plain(Self::StandardPhrase),
             "no-worker" => plain(Self::NoWorker),
             "task-fails" => Ok(Self::TaskFails(text("simulated task failure"))),
             "task-fails-after" => Ok(Self::TaskFailsAfter(text("got timeout"))),
@@ -112,6 +115,7 @@ impl fmt::Display for Effect {
             Self::DroppedUnsent => f.write_str("drop-unsent"),
             Self::Error(text) => write!(f, "500={text}"),
             Self::Slow(seconds) => write!(f, "slow={seconds}"),
+            Self::StandardPhrase => f.write_str("standard-phrase"),
             Self::NoWorker => f.write_str("no-worker"),
             Self::TaskFails(text) => write!(f, "task-fails={text}"),
             Self::TaskFailsAfter(text) => write!(f, "task-fails-after={text}"),

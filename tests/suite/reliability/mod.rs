@@ -6,6 +6,7 @@ mod interrupts;
 mod killed_runs;
 mod plan;
 mod preflight;
+mod reverse_proxy;
 mod secrets;
 pub mod sweep;
 mod tasks;

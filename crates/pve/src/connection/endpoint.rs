@@ -19,10 +19,10 @@ impl Endpoint {
         self.0.host_str().unwrap_or_default().trim_matches(['[', ']'])
     }
 
-    /// The URL of an API path. Whatever a URL cannot hold is percent-encoded.
-    pub(crate) fn api(&self, path: &str, query: &str) -> String {
+    /// The URL of an API path, in the `json` or `extjs` format. Whatever a URL cannot hold is percent-encoded.
+    pub(crate) fn api(&self, format: &str, path: &str, query: &str) -> String {
         let mut url = self.0.clone();
-        url.set_path(&format!("{}/api2/json{path}", self.0.path().trim_end_matches('/')));
+        url.set_path(&format!("{}/api2/{format}{path}", self.0.path().trim_end_matches('/')));
         url.set_query(Some(query).filter(|query| !query.is_empty()));
         url.into()
     }

@@ -36,7 +36,9 @@ pub(crate) async fn answer(
     mut incoming: Incoming,
 ) -> Option<Response> {
     let _busy = sim.busy();
-    let Some(path) = incoming.path.strip_prefix("/api2/json").map(String::from) else {
+    let extjs_path = incoming.path.strip_prefix("/api2/extjs");
+    let is_extjs = extjs_path.is_some();
+    let Some(path) = extjs_path.or(incoming.path.strip_prefix("/api2/json")).map(String::from) else {
         return Some(Response::refusal(501, &format!("no such file '{}'", incoming.path), sim.version));
     };
     incoming.path = path;
@@ -56,6 +58,7 @@ pub(crate) async fn answer(
     let effect = sim.faults.borrow_mut().strike(&picks, false);
     sim.journal.borrow_mut().amend(Some(number), |request| request.fault.clone_from(&effect));
     let passage = Passage { sim: Rc::clone(&sim), entry, incoming, picks, number: Some(number) };
+    let is_proxied = effect == Some(Effect::StandardPhrase);
     let response = passage.suffer(effect).await;
 
     run_hooks(&sim, number, When::After).await;
@@ -64,7 +67,8 @@ pub(crate) async fn answer(
         request.status = response.as_ref().map(|response| response.status);
         request.reason = response.as_ref().map(|response| response.reason.clone()).unwrap_or_default();
     });
-    response
+    let response = if is_extjs { response.map(Response::for_extjs) } else { response };
+    if is_proxied { response.map(Response::with_standard_phrase) } else { response }
 }
 
 async fn run_hooks(sim: &Sim, number: u64, when: When) {

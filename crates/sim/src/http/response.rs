@@ -44,6 +44,31 @@ impl Response {
         Self { body: Some(body.to_string()), is_json: true, ..Self::bare(failure.status, &failure.message) }
     }
 
+    /// The same reply under `/api2/extjs`, where a handler's error is a 200 with its status and text in the body.
+    pub fn for_extjs(self) -> Self {
+        let json = self.body.as_deref().filter(|_| self.is_json);
+        let Some(mut body) = json.and_then(|json| serde_json::from_str::<serde_json::Value>(json).ok())
+        else {
+            return self;
+        };
+        body["success"] = json!(u8::from(self.status == 200));
+        if self.status != 200 {
+            body["status"] = json!(self.status);
+            if body.get("message").is_none() {
+                body["message"] = json!(self.reason);
+            }
+        }
+        Self { status: 200, reason: "OK".into(), body: Some(body.to_string()), ..self }
+    }
+
+    pub fn with_standard_phrase(self) -> Self {
+        match self.status {
+            403 => Self { reason: "Forbidden".into(), ..self },
+            500 => Self { reason: "Internal Server Error".into(), ..self },
+            _ => self,
+        }
+    }
+
     pub(super) fn to_bytes(&self) -> Vec<u8> {
         let mut text = format!("HTTP/1.1 {} {}\r\nCache-Control: max-age=0\r\n", self.status, self.reason);
         text.extend((self.relayed || !self.keep_alive).then_some("Connection: close\r\n"));
