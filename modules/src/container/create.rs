@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::login::{self, Login};
+use crate::guest::claim::Claim;
 use crate::guest::{AUTO, Marker, Naming, Ready, Search, Sought, at_work, check_name, ready, seek};
 use crate::image::making;
 use crate::image::shelf::{Content, Shelf};
@@ -72,6 +73,7 @@ enum Keys {
 
 enum Seen {
     Absent(Box<Creation>),
+    Unsettled(Plan),
     /// The write to the config, if any is due, and the warning for a login that cannot be set.
     Present(Box<Update>, Option<String>),
     OtherLogin(Box<Change>),
@@ -156,6 +158,8 @@ impl CtCreate {
         let mut marker = Marker::made(vmid);
         self.login()?.record(vmid, &mut marker);
         (update.name, update.description.marker) = (Some(name.to_owned()), Some(marker));
+        let claim = Claim::first(search, &update.foresee()?, self.pool.as_deref()).await?;
+        update.description.set(Marker::CLAIM, claim.map(|claim| claim.word().into()));
         let needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
         Ok(Creation { guest, update, automatic: selector.vmid.is_none(), needs_sys_modify })
     }
@@ -237,6 +241,7 @@ impl Module for CtCreate {
         let (name, sought) = ready!(seek(&search, None).await?);
         Ok(Ready::Now(match sought {
             Sought::Absent(vmid) => Seen::Absent(Box::new(self.creation(&search, vmid, &name).await?)),
+            Sought::Unsettled(plan) => Seen::Unsettled(plan),
             Sought::Present(guest) => ready!(self.existing(&search, *guest, name).await?),
         }))
     }
@@ -244,6 +249,7 @@ impl Module for CtCreate {
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
             Seen::Absent(creation) => self.create(*creation),
+            Seen::Unsettled(plan) => Ok(plan),
             Seen::Present(update, warning) => update.plan(|report| report.warn_all(warning)),
             Seen::OtherLogin(change) => Ok((*change).into()),
         })

@@ -29,7 +29,7 @@ impl Search<'_> {
     /// live inventory has a name and an id for every guest, so there the two agree whatever the user meant.
     pub fn owned(&self, guest: &Guest, in_order_to: &str) -> Result<()> {
         self.identified(guest, in_order_to)?;
-        if is_made_by_pvbook(guest)? || !self.look.is_live_vmid(guest.vmid) || self.trusts_live_vmid()? {
+        if is_made_by_pvbook(guest)? || !self.look.is_live_vmid(guest.vmid) || self.is_set(TRUST_LIVE_VMID)? {
             return Ok(());
         }
         Err(Error::setup(format!(
@@ -43,11 +43,12 @@ impl Search<'_> {
         )))
     }
 
-    fn trusts_live_vmid(&self) -> Result<bool> {
-        let Some(value) = self.look.var(TRUST_LIVE_VMID)? else { return Ok(false) };
+    /// Whether a host variable that gives consent is true.
+    pub(super) fn is_set(&self, variable: &str) -> Result<bool> {
+        let Some(value) = self.look.var(variable)? else { return Ok(false) };
         pvbook_pve::text(&value)
             .and_then(|text| pvbook_pve::boolean(&text))
-            .ok_or_else(|| Error::invalid(format!("`{TRUST_LIVE_VMID}` takes true or false, not {value}")))
+            .ok_or_else(|| Error::invalid(format!("`{variable}` takes true or false, not {value}")))
     }
 }
 

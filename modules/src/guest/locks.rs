@@ -65,6 +65,20 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     .help(recovery))
 }
 
+/// For a task that knows its guest `by_name`, the wait for a VM that has none because it is being restored.
+pub(super) async fn restoring(pve: &Pve<'_>, guest: &Guest, by_name: bool) -> Result<Option<Wait>> {
+    if !by_name || !guest.name().is_empty() || guest.lock().is_some() || guest.is_foreseen() {
+        return Ok(None);
+    }
+    let wait = Wait::new(format!("the restore of {guest} to end"));
+    if pve.is_being_restored(guest).await? {
+        return Ok(Some(wait.on_task()));
+    }
+    // The restore may have ended since the guest was read.
+    let is_nameless = matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.name().is_empty());
+    Ok((!is_nameless).then_some(wait))
+}
+
 /// The containers beside `clone` that are locked as a clone's source is, with no task working on them.
 async fn stranded_sources(pve: &Pve<'_>, clone: &Guest) -> Result<Vec<Vmid>> {
     let mut stranded = Vec::new();

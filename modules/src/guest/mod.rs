@@ -1,5 +1,6 @@
 //! What all guest modules share: how a task names its guest, how it is told from a stranger's, and when to wait.
 
+pub(crate) mod claim;
 mod consent;
 mod differences;
 mod ha;
@@ -142,6 +143,9 @@ impl Search<'_> {
             Found::Hidden(vmid) => return locks::hidden(&self.pve, vmid).await.map(Ready::After),
             Found::Guest(guest) | Found::Unnamed(guest) => *guest,
         };
+        if let Some(wait) = locks::restoring(&self.pve, &guest, self.selector.name.is_some()).await? {
+            return Ok(Ready::After(wait));
+        }
         let unfinished = being_made(&guest) || guest.lock() == Some("destroyed");
         if !(unfinished && guest.name().is_empty() && guest.kind == self.selector.kind) {
             self.recognise(&guest)?;

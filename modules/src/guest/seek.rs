@@ -1,14 +1,17 @@
 //! For a task that makes its guest if it is absent: the guest, or an id for it.
 
-use pvbook_converge::{Error, Found, Guest, Result, Step};
+use pvbook_converge::{Error, Found, Guest, Plan, Result, Step};
 use pvbook_pve::Vmid;
 
-use super::{Description, Marker, Ready, Search, ready};
+use super::{Description, Marker, Ready, Search, claim, ready};
 
 pub(crate) enum Sought {
     /// The id to create it under.
     Absent(Vmid),
+    /// A clone may still have a pending claim, which the write of its settings clears.
     Present(Box<Guest>),
+    /// What has to happen first, for the guest to be the only one of its name.
+    Unsettled(Plan),
 }
 
 /// The guest's name, and the guest if it is there and the task's own. `source` is what a clone is made from.
@@ -29,7 +32,11 @@ pub(crate) async fn seek(search: &Search<'_>, source: Option<&str>) -> Result<Re
         (None, Some(vmid)) => Sought::Absent(vmid),
         (Some(guest), _) => {
             search.identified(&guest, &format!("count it as this {made}"))?;
-            Sought::Present(Box::new(guest))
+            let first = match source {
+                Some(_) => claim::resolve(search, &guest).await?,
+                None => claim::settle(search, &guest).await?,
+            };
+            first.map_or(Sought::Present(Box::new(guest)), Sought::Unsettled)
         }
     };
     Ok(Ready::Now((name, sought)))

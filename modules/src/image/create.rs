@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::making;
+use crate::guest::claim::Claim;
 use crate::guest::{Marker, Naming, Ready, Search, Sought, check_name, ready, seek};
 use crate::vm::settings::{Context, Settings, Update};
 
@@ -47,6 +48,7 @@ pub(crate) struct VmCreate {
 
 pub(crate) enum Seen {
     Absent(Box<Creation>),
+    Unsettled(Plan),
     Present { context: Box<Context>, name: String },
 }
 
@@ -87,6 +89,16 @@ impl Creation {
         self
     }
 
+    /// The VM as it will be.
+    pub fn foresee(&self) -> Result<Guest> {
+        self.update.foresee()
+    }
+
+    pub fn claiming(mut self, claim: Option<Claim>) -> Self {
+        self.update.description.set(Marker::CLAIM, claim.map(|claim| claim.word().into()));
+        self
+    }
+
     pub fn plan(self) -> Result<Plan> {
         let Self { guest, update, pool, automatic } = self;
         let Guest { vmid, node, .. } = &guest;
@@ -115,8 +127,11 @@ impl Module for VmCreate {
             Sought::Absent(vmid) => {
                 let pool = self.pool.as_deref();
                 let settings = making::first_settings(&search, vmid, pool, self.settings.clone()).await?;
-                Seen::Absent(Box::new(Creation::observe(&search, (vmid, &name), &settings, pool).await?))
+                let creation = Creation::observe(&search, (vmid, &name), &settings, pool).await?;
+                let claim = Claim::first(&search, &creation.foresee()?, pool).await?;
+                Seen::Absent(Box::new(creation.claiming(claim)))
             }
+            Sought::Unsettled(plan) => Seen::Unsettled(plan),
             Sought::Present(guest) => {
                 let renames = guest.name() != name;
                 let context = Context::observe(look, &search.pve, *guest, &self.settings, renames).await?;
@@ -128,6 +143,7 @@ impl Module for VmCreate {
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
             Seen::Absent(creation) => creation.plan(),
+            Seen::Unsettled(plan) => Ok(plan),
             Seen::Present { context, name } => {
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);

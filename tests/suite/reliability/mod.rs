@@ -4,6 +4,7 @@ mod campaign;
 mod foreseen;
 mod interrupts;
 mod killed_runs;
+mod overlapping_runs;
 mod plan;
 mod preflight;
 mod reverse_proxy;

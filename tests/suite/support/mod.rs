@@ -16,7 +16,7 @@ mod project;
 mod ran;
 
 pub use cluster::Sim;
-pub use process::Invocation;
+pub use process::{Invocation, Running};
 pub use project::Project;
 pub use ran::Ran;
 

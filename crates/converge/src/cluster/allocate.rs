@@ -1,13 +1,14 @@
-//! Choosing the id of a new guest that was given none.
+//! Choosing the id of a new guest that was given none, and finding the other guests of its name.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use pvbook_pve::{Vmid, number};
 use tokio::time::Instant;
 
 use super::find::{Reading, is_unnamed};
-use super::{Found, Pve, Selector};
-use crate::{Error, Look, Result};
+use super::{Found, Guest, Pve, Selector};
+use crate::{Error, ErrorKind, Look, Result};
 
 impl Pve<'_> {
     /// For a task that creates the guest if it is absent: what is found, and the id to create it under.
@@ -23,7 +24,10 @@ impl Pve<'_> {
             match self.guest(vmid).await? {
                 Found::Guest(guest) if !is_unnamed(&guest) && guest.name() != name => {}
                 Found::Hidden(_) if self.look.history.borrow().uncertain.is_empty() => {}
-                Found::Absent if self.look.history.borrow().uncertain.is_empty() => {}
+                // What the task did to a guest that it has since taken back says nothing of the one that stays.
+                Found::Absent if self.look.history.borrow().uncertain.is_empty() => {
+                    self.look.history.borrow_mut().done.clear();
+                }
                 Found::Absent => {
                     // Another process may have made it meanwhile, under another id.
                     let found =
@@ -81,6 +85,51 @@ impl Pve<'_> {
             }
         }
         Err(odd())
+    }
+}
+
+impl Pve<'_> {
+    /// The other guests of its kind that bear one of `names`, by lists that are read once for the run.
+    pub async fn namesakes(&self, guest: &Guest, names: &[&str]) -> Result<Vec<Guest>> {
+        let mut ids = Vec::new();
+        for name in names {
+            ids.extend(self.candidates(guest.kind, name, None).await?);
+        }
+        self.read_namesakes(guest, names, ids).await
+    }
+
+    /// As [`Pve::namesakes`], but it sends no request unless the index has a second guest of that name.
+    pub async fn known_namesakes(&self, guest: &Guest, names: &[&str]) -> Result<Vec<Guest>> {
+        let ids = names.iter().flat_map(|name| self.cluster().directory.borrow().named(name)).collect();
+        self.read_namesakes(guest, names, ids).await
+    }
+
+    /// As [`Pve::namesakes`], by lists that are read from now on. Every node is
+    /// asked, as the index cannot tell when an id has just changed hands.
+    pub async fn namesakes_now(&self, guest: &Guest, names: &[&str]) -> Result<Vec<Guest>> {
+        let nodes = self.nodes().await?.into_iter().map(|node| node.name).collect();
+        self.read_node_lists(guest.kind, nodes, Some(Instant::now()), names).await?;
+        self.known_namesakes(guest, names).await
+    }
+
+    /// A guest on a node that is down is left out.
+    async fn read_namesakes(&self, guest: &Guest, names: &[&str], ids: Vec<Vmid>) -> Result<Vec<Guest>> {
+        let mut namesakes = Vec::new();
+        for vmid in ids.into_iter().filter(|vmid| *vmid != guest.vmid) {
+            match self.guest(vmid).await {
+                Ok(Found::Guest(other)) if other.kind == guest.kind && names.contains(&other.name()) => {
+                    namesakes.push(*other);
+                }
+                Err(error) if error.kind() != ErrorKind::Unreachable => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(namesakes)
+    }
+
+    /// How long another run gets to take its next step before it is taken for dead: 10 s by default.
+    pub fn time_for_another_run(&self) -> Duration {
+        self.session.limits.retry / 9
     }
 }
 

@@ -107,7 +107,8 @@ impl Directory {
             let name = self.places.get(&vmid).filter(|old| old.kind == kind).and_then(|old| {
                 let steady =
                     lagging_name.is_none() || [&old.name, &old.lagging_name].contains(&&lagging_name);
-                old.name.clone().filter(|_| steady && lock.as_deref() != Some("clone"))
+                // A VM with no name may be one that is being restored, and gets it at the end.
+                old.name.clone().filter(|name| steady && !name.is_empty() && lock.as_deref() != Some("clone"))
             });
             fresh.pools.extend(field("pool").map(|pool| (vmid, pool)));
             if entry.get("hastate").is_some() {
@@ -150,7 +151,18 @@ impl Pve<'_> {
         let ours = self.cluster().creating.borrow().clone();
         let nodes =
             unnamed.into_iter().filter(|(vmid, _)| !ours.contains_key(vmid)).map(|(_, place)| place.node);
-        let lists = nodes.collect::<BTreeSet<_>>().into_iter().map(|node| async move {
+        self.read_node_lists(kind, nodes.collect(), not_before, &[]).await
+    }
+
+    /// Notes each listed guest whose name the index lacks, or that bears one of the `wanted` names.
+    pub(super) async fn read_node_lists(
+        &self,
+        kind: GuestKind,
+        nodes: BTreeSet<NodeName>,
+        not_before: Option<Instant>,
+        wanted: &[&str],
+    ) -> Result<()> {
+        let lists = nodes.into_iter().map(|node| async move {
             if self.nodes().await?.iter().any(|listed| listed.name == node && !listed.online) {
                 return Ok(());
             }
@@ -163,10 +175,12 @@ impl Pve<'_> {
             };
             let mut directory = self.cluster().directory.borrow_mut();
             for entry in entries("guests", &list)? {
-                let Some(vmid) = vmid_of(entry).filter(|vmid| directory.unnamed.contains(vmid)) else {
-                    continue;
-                };
+                let Some(vmid) = vmid_of(entry) else { continue };
                 let name = entry.get("name").and_then(text).filter(|name| !is_placeholder(name, vmid));
+                let is_wanted = name.as_deref().is_some_and(|name| wanted.contains(&name));
+                if !is_wanted && !directory.unnamed.contains(&vmid) {
+                    continue;
+                }
                 let lock = entry.get("lock").and_then(Json::as_str);
                 directory.saw_live(vmid, kind, &node, &name.unwrap_or_default(), lock);
             }

@@ -13,7 +13,7 @@ use super::front::joined;
 use super::guest::{Removal, Who, now, one_of, replacing, unchanged, without_effect};
 use super::{Api, COLLECTIONS, Defaults, Front, SHUTDOWN_SECONDS};
 use crate::arguments::refuse_if;
-use crate::guest::{Description, Marker, at_work};
+use crate::guest::{Description, Marker, at_work, claim};
 use crate::vm::clone::Recipe;
 use crate::vm::power::is_owed_a_start;
 use settings::Given;
@@ -133,6 +133,11 @@ impl Container {
             && let Some(wait) = at_work(&front.pve, guest).await?
         {
             return Ok(wait.into());
+        }
+        if let Some(guest) = &found
+            && let Some(plan) = claim::settle(&front.search(who).await?, guest).await?
+        {
+            return Ok(plan);
         }
         let name = self.hostname.as_deref().unwrap_or_default();
         let existed = front.look.pin("existed", || Ok(json!(found.as_ref().map(|guest| guest.vmid))))?;

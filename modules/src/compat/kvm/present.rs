@@ -10,6 +10,7 @@ use super::settings::old_defaults;
 use crate::compat::front::joined;
 use crate::compat::guest::{Who, fenced, made_by_us, now, replacing, unchanged, without_effect};
 use crate::compat::{Defaults, Front};
+use crate::guest::claim;
 use crate::guest::{Description, Marker, Ready, check_name, hindrance};
 use crate::image::create::Creation;
 use crate::vm::clone::Recipe;
@@ -104,6 +105,9 @@ impl Kvm {
             };
             return Ok(front.saying(plan, "VM deployed", "VM already exists"));
         };
+        if let Some(plan) = claim::settle(&front.search(self.who()).await?, &guest).await? {
+            return Ok(plan);
+        }
         let part = |slots: Vec<&str>, part: &str| {
             let unknown = guest.is_foreseen().then_some(pvbook_converge::UNKNOWN);
             let value =
@@ -145,6 +149,11 @@ impl Kvm {
         };
         let who = Who { kind: GuestKind::Vm, vmid: self.newid, name: Some(&name) };
         let found = now!(self.occupant(front, who).await?);
+        if let Some(guest) = &found
+            && let Some(plan) = claim::settle(&front.search(who).await?, guest).await?
+        {
+            return Ok(plan);
+        }
         let plan = match &found {
             Some(guest) if Description::of(guest)?.field(Marker::PLACE).is_none() => {
                 let template = self.vmid.map_or_else(|| from.to_owned(), |vmid| vmid.to_string());

@@ -16,6 +16,7 @@ use crate::vm::settings::{Context, Settings, Update};
 
 pub(crate) enum Stage {
     Download(Image),
+    Unsettled(Plan),
     Create(Box<Creation>),
     Import(Image, Box<Guest>),
     Grow(DiskResize, <DiskResize as Module>::Seen),
@@ -77,11 +78,14 @@ pub(super) async fn observe(
 ) -> Result<Ready<Stage>> {
     let guest = match ready!(site.find(task, look, pve).await?) {
         Copy::Present(guest) => *guest,
+        Copy::Unsettled(plan) => return Ok(Ready::Now(Stage::Unsettled(plan))),
         Copy::Absent(vmid) => {
             // This comes first so that nothing is downloaded for a VM that could not be made.
             let (search, pool) = (site.search(task, look, pve), task.pool.as_deref());
             let settings = making::first_settings(&search, vmid, pool, over_defaults(task)?).await?;
             let creation = Creation::observe(&search, (vmid, &site.working_name), &settings, pool).await?;
+            let claim = site.first_claim(task, &search, &creation.foresee()?).await?;
+            let creation = creation.claiming(claim);
             let image = ready!(Image::observe(task, look, pve, &site.node).await?);
             return Ok(Ready::Now(match image.is_there {
                 true => Stage::Create(Box::new(creation.marked(Marker::IMAGE, task.image_id()?))),
@@ -141,6 +145,7 @@ impl Stage {
     pub(super) fn plan(self, task: &VmTemplate) -> Result<Plan> {
         match self {
             Self::Download(image) => image.download(task),
+            Self::Unsettled(plan) => Ok(plan),
             Self::Create(creation) => creation.plan(),
             Self::Import(image, guest) => image.import(&guest),
             Self::Grow(resize, seen) => resize.plan(seen),

@@ -1,9 +1,10 @@
 //! Which copies of a template a task needs, and finding each: whole, half-built or absent.
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Pve, Result, Selector};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Plan, Pve, Result, Selector};
 use pvbook_pve::{NodeName, Vmid};
 
 use super::VmTemplate;
+use crate::guest::claim::{self, Claim};
 use crate::guest::{AUTO, Ready, Search, ready};
 
 pub(super) struct Site {
@@ -11,6 +12,8 @@ pub(super) struct Site {
     pub node: NodeName,
     /// It is the only copy, so it counts wherever it is.
     sole: bool,
+    /// Its storage is shared, so a template of its name on any node would be a duplicate of it.
+    shared: bool,
     /// Its name until it is whole.
     pub working_name: String,
 }
@@ -18,6 +21,8 @@ pub(super) struct Site {
 pub(super) enum Copy {
     Absent(Vmid),
     Present(Box<Guest>),
+    /// What has to happen first, for it to be the only one.
+    Unsettled(Plan),
 }
 
 /// The copies that the task needs, and a warning for each node that had to be left out.
@@ -52,7 +57,12 @@ pub(super) async fn all(task: &VmTemplate, look: &Look, pve: &Pve<'_>) -> Result
     }
     let sites = storages.into_iter().map(|storage| {
         let suffix = if sole { String::new() } else { format!("-{}", storage.node) };
-        Site { working_name: format!("{}-unfinished{suffix}", task.name), node: storage.node, sole }
+        Site {
+            working_name: format!("{}-unfinished{suffix}", task.name),
+            node: storage.node,
+            sole,
+            shared: storage.shared,
+        }
     });
     Ok((sites.collect(), warnings))
 }
@@ -68,6 +78,14 @@ impl Site {
     async fn named(&self, pve: &Pve<'_>, name: &str, any: bool) -> Result<Option<Vmid>> {
         let mut found = pve.all_named(GuestKind::Vm, name).await?;
         found.retain(|guest| any || (guest.is_template() && (self.sole || guest.node == self.node)));
+        if any && found.len() > 1 {
+            // Overlapping runs may each have begun one, and a search by name knows which to go on with.
+            let selector =
+                Selector { kind: GuestKind::Vm, vmid: None, name: Some(name.to_owned()), node: None };
+            if let Found::Guest(guest) = pve.find(&selector).await? {
+                return Ok(Some(guest.vmid));
+            }
+        }
         if found.len() > 1 {
             let list =
                 found.iter().map(|guest| format!("{} on {}", guest.vmid, guest.node)).collect::<Vec<_>>();
@@ -75,6 +93,41 @@ impl Site {
                 .help("say which one is meant with `vmid`"));
         }
         Ok(found.first().map(|guest| guest.vmid))
+    }
+
+    /// Of guests that have the template's name or working name, those that would be a second copy at this site.
+    fn duplicates(&self, mut namesakes: Vec<Guest>) -> Vec<Guest> {
+        namesakes.retain(|other| {
+            (other.is_template() || other.name() == self.working_name)
+                && (self.shared || other.node == self.node)
+                && claim::competes(other).unwrap_or(true)
+        });
+        namesakes
+    }
+
+    /// The claim that `new` is made with.
+    pub async fn first_claim(
+        &self,
+        task: &VmTemplate,
+        search: &Search<'_>,
+        new: &Guest,
+    ) -> Result<Option<Claim>> {
+        let namesakes = search.pve.namesakes(new, &[&task.name, &self.working_name]).await?;
+        Claim::first_among(search, new, task.pool.as_deref(), &self.duplicates(namesakes)).await
+    }
+
+    async fn settle(&self, task: &VmTemplate, search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
+        let namesakes = match Claim::of(guest)? {
+            Some(Claim::Pending) => {
+                search.pve.namesakes_now(guest, &[&task.name, &self.working_name]).await?
+            }
+            None if task.vmid.is_none() => search.pve.known_namesakes(guest, &[&self.working_name]).await?,
+            _ => Vec::new(),
+        };
+        match claim::resolve_among(search, guest, self.duplicates(namesakes)).await? {
+            Some(plan) => Ok(Some(plan)),
+            None => claim::confirm(search, guest).await,
+        }
     }
 
     pub async fn find(&self, task: &VmTemplate, look: &Look, pve: &Pve<'_>) -> Result<Ready<Copy>> {
@@ -103,6 +156,9 @@ impl Site {
         search.former_name = search.selector.name.replace(task.name.clone());
         Ok(Ready::Now(match (ready!(search.judge(found).await?), vmid) {
             (Some(guest), _) => {
+                if let Some(plan) = self.settle(task, &search, &guest).await? {
+                    return Ok(Ready::Now(Copy::Unsettled(plan)));
+                }
                 look.pin(&key, || Ok(guest.vmid.get().into()))?;
                 Copy::Present(Box::new(guest))
             }

@@ -13,6 +13,7 @@ use serde::Deserialize;
 
 use super::drive::Format;
 use super::settings::{Context, Settings, Update};
+use crate::guest::claim::Claim;
 use crate::guest::{AUTO, Description, Marker, Naming, Ready, Sought, check_name, ready, seek};
 pub(crate) use origin::Recipe;
 use placement::Move;
@@ -82,6 +83,7 @@ pub(crate) struct VmClone {
 
 pub(crate) enum Seen {
     Absent(Box<Route>),
+    Unsettled(Plan),
     Misplaced(Box<Move>),
     Present { context: Box<Context>, name: String, differences: Vec<String> },
 }
@@ -123,6 +125,7 @@ impl Module for VmClone {
                 look.pin(MADE_HERE, || Ok(true.into()))?;
                 Seen::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
             }
+            Sought::Unsettled(plan) => Seen::Unsettled(plan),
             Sought::Present(guest) => {
                 let guest = *guest;
                 let place = Description::of(&guest)?.field(Marker::PLACE).map(str::to_owned);
@@ -136,11 +139,13 @@ impl Module for VmClone {
                     None => {
                         // A front compares its own arguments, as it passes on defaults that the task did not give.
                         let is_new = look.pinned(MADE_HERE).is_some();
-                        let differences = match is_new || look.is_delegated() {
+                        let mut differences = match is_new || look.is_delegated() {
                             true => Vec::new(),
                             false => self.recipe().differences(&search.pve, &guest).await?,
                         };
-                        let writes = place.is_some() || guest.name() != name;
+                        differences.extend(ready!(placement::arrival(&search, &guest).await?).warnings);
+                        let pending = Claim::of(&guest)? == Some(Claim::Pending);
+                        let writes = place.is_some() || pending || guest.name() != name;
                         let context =
                             Context::observe(look, &search.pve, guest, &self.settings, writes).await?;
                         Seen::Present { context: Box::new(context), name, differences }
@@ -154,11 +159,15 @@ impl Module for VmClone {
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
             Seen::Absent(route) => route.plan(self),
+            Seen::Unsettled(plan) => Ok(plan),
             Seen::Misplaced(journey) => journey.plan(self),
             Seen::Present { context, name, differences } => {
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);
                 update.description.set(Marker::PLACE, None);
+                if update.description.field(Marker::CLAIM) == Some(Claim::Pending.word()) {
+                    update.description.set(Marker::CLAIM, None);
+                }
                 update.plan(|report| report.warn_all(differences))
             }
         })

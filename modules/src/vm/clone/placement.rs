@@ -5,7 +5,7 @@ use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
 use crate::guest::{Ready, Search, at_work, hindrance};
-use crate::lifecycle::migrate::outcome::interpret;
+use crate::lifecycle::migrate::outcome::{self, Arrival, departures, interpret};
 use crate::vm::drive::Drive;
 
 pub(crate) struct Move {
@@ -31,6 +31,15 @@ pub(super) fn arrived(guest: &Guest, node: &NodeName, storage: Option<&str>) -> 
     Ok(after)
 }
 
+fn label(guest: &Guest, destination: &NodeName) -> String {
+    format!("move {guest} to {destination}")
+}
+
+/// The result of the move that has brought `guest` to its node, if this task did not see it end.
+pub(super) async fn arrival(search: &Search<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
+    outcome::arrived(search.look, &search.pve, guest, &label(guest, &guest.node)).await
+}
+
 impl Move {
     pub(super) async fn observe(
         task: &VmClone,
@@ -39,6 +48,7 @@ impl Move {
         place: &str,
     ) -> Result<Ready<Self>> {
         let pve = &search.pve;
+        departures(search.look, pve, &guest).await?;
         // A migration that a killed run began takes its lock only after it has reached the other node over SSH.
         if let Some(wait) = hindrance(search.look, pve, &guest).await?.or(at_work(pve, &guest).await?) {
             return Ok(Ready::After(wait));
@@ -79,7 +89,7 @@ impl Move {
             task.bwlimit.into_iter().fold(request, |request, limit| request.param("bwlimit", limit));
         let after = arrived(guest, destination, task.storage.as_deref())?;
         let report = Report::about(after.subject());
-        let step = Step::api(format!("move {guest} to {destination}"), request)
+        let step = Step::api(label(guest, destination), request)
             .on_guest(guest.vmid)
             .heavy(&guest.node)
             .requires(guest.acl(), "VM.Migrate")

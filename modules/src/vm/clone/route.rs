@@ -8,6 +8,7 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
 
 use super::{CLONE, VmClone, source};
+use crate::guest::claim::Claim;
 use crate::guest::{AUTO, Description, Marker, Ready, Search, check_name, claim_id};
 use crate::vm::addresses::draw_macs;
 use crate::vm::cloudinit::explain_stale_volume;
@@ -107,6 +108,11 @@ impl Route {
         };
         route.choose(task, pve).await?;
         route.foresee(task, name, search.look.pinned(super::UNTIL_FINISHED).is_some())?;
+        if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
+            let mut description = Description::of(&route.clone)?;
+            description.set(Marker::CLAIM, Some(claim.word().into()));
+            route.clone.config.insert("description".into(), description.encode()?);
+        }
         route.check(task, search).await.map(|()| Ready::Now(route))
     }
 

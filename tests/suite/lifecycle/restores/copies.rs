@@ -69,7 +69,10 @@ fn a_guest_that_is_left_as_it_is_is_compared_with_the_task() {
     let lab = backed_up("");
     lab.sim.api("POST", "/pools", &[("poolid", "web")]).unwrap();
     lab.play(&restore(&lab, "storage: local-lvm, pool: web"));
-    lab.settled().says("is not restored").says("not on `local-lvm`").says("not in the pool `web`");
+    lab.settled()
+        .says("is not restored")
+        .says("not on the `storage` local-lvm")
+        .says("not in the `pool` web");
 }
 
 #[test]

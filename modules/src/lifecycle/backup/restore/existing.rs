@@ -1,12 +1,12 @@
 //! A guest that is already there: what overwriting it destroys, and how it differs from the task if it stays.
 
 use pvbook_converge::{Diff, Error, Guest, GuestKind, Impact, Pve, Result};
-use pvbook_pve::text;
 
 use super::Restore;
 use super::contents::{Contents, archive_hash, is_saved};
-use crate::guest::{Description, Marker};
+use crate::guest::{Description, Marker, check_no_other_user, placement_differences, storage_differences};
 use crate::lifecycle::snapshot;
+use crate::vm::destroy::firewall_contents;
 use crate::vm::drive::Drive;
 
 /// All that PVE destroys or replaces when it restores over `old`. It refuses to lose data that no backup of the
@@ -17,7 +17,7 @@ pub(super) async fn losses(
     contents: &Contents,
     destroy_unsaved: bool,
 ) -> Result<Vec<Diff>> {
-    let (mut diffs, mut unsaved) = (Vec::new(), Vec::new());
+    let (mut diffs, mut unsaved, mut freed) = (Vec::new(), Vec::new(), Vec::new());
     let destroyed = |key: &str, before: String, after: Option<&str>| {
         Diff::value(key, Some(before), after.map(str::to_owned)).impact(Impact::Destroys)
     };
@@ -30,6 +30,11 @@ pub(super) async fn losses(
             diffs.push(Diff::value(&drive.slot, Some(disk), Some("detached".into())));
             continue;
         }
+        if drive.owner().is_some_and(|owner| owner != old.vmid) {
+            diffs.push(Diff::value(&drive.slot, Some(disk), Some("left to the guest that owns it".into())));
+            continue;
+        }
+        freed.push(drive.clone());
         if !in_backup || !is_saved(drive) {
             unsaved.push(drive.slot.clone());
         }
@@ -42,20 +47,18 @@ pub(super) async fn losses(
         }
     }
     if !unsaved.is_empty() && !destroy_unsaved {
-        return Err(Error::failed(format!(
+        return Err(Error::setup(format!(
             "the backup lacks {} of {old}, which a restore would destroy",
             unsaved.join(", ")
         ))
         .help("restore under another id, or set `destroy_unsaved: true`"));
     }
+    check_no_other_user(pve, old, &freed).await?;
     for name in snapshot::names(pve, old).await? {
         diffs.push(destroyed(&format!("snapshot {name}"), "taken".into(), None));
     }
-    if !old.is_foreseen() {
-        let rules = pve.get(&old.path("/firewall/rules")).await?;
-        if rules.as_array().is_some_and(|rules| !rules.is_empty()) {
-            diffs.push(destroyed("firewall", "current".into(), Some("the backup's, if it holds any rules")));
-        }
+    for part in firewall_contents(pve, old).await? {
+        diffs.push(destroyed(part, "current".into(), Some("the backup's, if it holds a firewall")));
     }
     Ok(diffs)
 }
@@ -77,32 +80,16 @@ pub(super) async fn differences(
             task.archive
         ));
     }
-    if let Some(wanted) = storage {
-        for drive in Drive::all(guest)?.iter().filter(|drive| drive.is_owned()) {
-            if let Some(actual) = drive.storage().filter(|actual| *actual != wanted) {
-                warnings.push(format!(
-                    "{} of {guest} is on `{actual}`, not on `{wanted}`, and stays there",
-                    drive.slot
-                ));
-            }
-        }
-    }
-    warnings.extend(outside_pool(pve, guest, task.pool.as_deref()).await?);
+    let mut disks = Drive::all(guest)?;
+    disks.retain(Drive::is_owned);
+    warnings.extend(storage_differences(guest, &disks, storage, None));
+    warnings.extend(task.misplaced(pve, guest).await?);
     Ok(warnings)
 }
 
-/// The warning for a guest that exists outside `pool`, which only a new guest joins.
-pub(super) async fn outside_pool(pve: &Pve<'_>, guest: &Guest, pool: Option<&str>) -> Result<Option<String>> {
-    let Some(pool) = pool else { return Ok(None) };
-    let actual = match pve.fact(&format!("pool of {}", guest.acl())) {
-        Some(foreseen) => text(&foreseen),
-        None => {
-            let guests = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
-            let row = guests.as_array().into_iter().flatten().find(|row| row["vmid"] == guest.vmid.get());
-            row.and_then(|row| text(&row["pool"]))
-        }
-    };
-    let warning =
-        format!("{guest} is not in the pool `{pool}`, which only a new guest joins; `pool_member` adds it");
-    Ok((actual.as_deref() != Some(pool)).then_some(warning))
+impl Restore {
+    /// Warnings for a guest that exists outside the task's `node` or `pool`, which only place a new one.
+    pub(super) async fn misplaced(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
+        placement_differences(pve, guest, self.guest.node.as_deref(), self.pool.as_deref()).await
+    }
 }

@@ -16,7 +16,10 @@ use serde::Deserialize;
 use self::contents::Contents;
 pub(super) use self::contents::is_saved;
 use crate::arguments::refuse_if;
-use crate::guest::{AUTO, Naming, Ready, Search, at_work, check_name, claim_id, hindrance, ready};
+use crate::guest::claim::{self, Claim};
+use crate::guest::{
+    AUTO, Naming, Ready, Search, at_work, check_name, check_unprotected, claim_id, hindrance, ready,
+};
 use crate::lifecycle::attempts::{Attempts, Outcome, outcome};
 use crate::lifecycle::snapshot;
 use crate::vm::settings::password;
@@ -89,6 +92,7 @@ struct Restore {
 
 pub(crate) enum Seen {
     Done(Report),
+    Unsettled(Plan),
     Due(Box<Due>),
 }
 
@@ -152,10 +156,7 @@ impl Restore {
         }
         search.owned(guest, "overwrite it")?;
         let prefix = guest.kind.prefix();
-        if guest.get("protection") == Some("1") {
-            return Err(Error::failed(format!("{guest} is protected"))
-                .help(format!("lift that first: `{prefix}_config: {{ protection: false }}`")));
-        }
+        check_unprotected(guest)?;
         if pve.power(guest).await?.running {
             return Err(Error::failed(format!("{guest} is running"))
                 .help(format!("stop it first: `{prefix}_power: {{ state: stopped }}`")));
@@ -235,6 +236,9 @@ impl Restore {
             due.contents.warnings.extend(warnings);
             return Ok(Ready::Now(Seen::Due(due)));
         };
+        if let Some(plan) = claim::settle(&search, &guest).await? {
+            return Ok(Ready::Now(Seen::Unsettled(plan)));
+        }
         let may_have_restored = self.replace || look.pinned(WAITED).is_some() || look.pinned(MAKES).is_some();
         let restored = may_have_restored && ready!(self.has_restored(&search, &guest).await?);
         if self.replace && !restored && look.pinned(MAKES).is_none() {
@@ -299,10 +303,16 @@ impl Restore {
                 .help("to overwrite it all the same, give its `name` as well"));
             }
             losses = existing::losses(pve, old, &contents, self.destroy_unsaved).await?;
-            contents.warnings.extend(existing::outside_pool(pve, old, self.pool.as_deref()).await?);
+            contents.warnings.extend(self.misplaced(pve, old).await?);
         }
-        if may_mark(pve, &contents.after, self.pool.as_deref()).await? {
-            contents.mark(&self.archive, None)?;
+        let (new, pool) = (&contents.after, self.pool.as_deref());
+        let claim = match &target {
+            Target::Guest(old) => Claim::of(old)?,
+            // A copy may not take the name of any guest, whoever made that one.
+            _ => Claim::first_among(search, new, pool, &claim::earlier_namesakes(search, new).await?).await?,
+        };
+        if claim::may_mark(pve, new, pool).await? {
+            contents.mark(&self.archive, claim.map(Claim::word))?;
         }
         Ok(Box::new(Due { contents, target, losses }))
     }
@@ -336,6 +346,7 @@ impl Restore {
     fn plan(&self, seen: Seen) -> Result<Plan> {
         let due = match seen {
             Seen::Done(report) => return Ok(report.into()),
+            Seen::Unsettled(plan) => return Ok(plan),
             Seen::Due(due) => due,
         };
         let request = self.request(&due);
@@ -368,16 +379,6 @@ impl Restore {
         let change = Change::new(report).diff(diff).diffs(losses).diffs(contents.diffs());
         Ok(change.step(password::predict(step, contents.after)).into())
     }
-}
-
-/// Whether the login may write the description of `new`, which joins `pool`.
-async fn may_mark(pve: &pvbook_converge::Pve<'_>, new: &Guest, pool: Option<&str>) -> Result<bool> {
-    for path in [Some(new.acl()), pool.map(|pool| format!("/pool/{pool}"))].into_iter().flatten() {
-        if pve.may(&path, "VM.Config.Options").await? {
-            return Ok(true);
-        }
-    }
-    Ok(false)
 }
 
 impl Module for VmRestore {
