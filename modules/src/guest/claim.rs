@@ -8,7 +8,7 @@
 
 use std::time::Duration;
 
-use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Pve, Report, Result, Step, Wait};
+use pvbook_converge::{Change, Diff, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait};
 use pvbook_pve::Request;
 
 use crate::guest::{Description, Marker, Search, at_work, being_made, hindrance, locks};
@@ -70,7 +70,7 @@ impl Claim {
             let may_share = look.is_delegated() && look.pinned(GAVE_WAY).is_none();
             match namesakes.first() {
                 Some(_) if may_share => return Ok(Some(Self::Shared)),
-                Some(other) => return Err(name_taken(new, other)),
+                Some(other) => return Err(name_taken(search, new, other)),
                 None => {}
             }
         }
@@ -114,15 +114,20 @@ fn is_new_volume(drive: &Drive) -> bool {
     drive.is_cloud_init() || drive.volume().trim_end_matches(".raw").ends_with("-new")
 }
 
-fn name_taken(new: &Guest, other: &Guest) -> Error {
-    Error::setup(format!(
-        "`{}` already exists as {} {} on {}, so no second one is kept as {}",
-        other.name(),
-        other.kind.noun(),
-        other.vmid,
-        other.node,
-        new.vmid
-    ))
+fn name_taken(search: &Search<'_>, new: &Guest, other: &Guest) -> Error {
+    // A setup error stops the play before its first write, which would keep a rerun from removing its duplicate.
+    let kind = if search.look.pinned(GAVE_WAY).is_some() { ErrorKind::Failed } else { ErrorKind::Setup };
+    Error::new(
+        kind,
+        format!(
+            "`{}` already exists as {} {} on {}, so no second one is kept as {}",
+            other.name(),
+            other.kind.noun(),
+            other.vmid,
+            other.node,
+            new.vmid
+        ),
+    )
     .help(format!(
         "give the id {}, or choose another name; to have both, set `{DUPLICATES_ALLOWED}: true`",
         other.vmid
