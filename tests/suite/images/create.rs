@@ -10,7 +10,7 @@ fn a_vm_is_made_in_one_request_and_forecast_with_its_disk() {
     let lab = Lab::new("");
     lab.play(CREATE).plan("").success().says("8G").says("10G").never_says("sesame-42");
     lab.run().success().never_says("sesame-42");
-    assert_eq!((lab.sent("POST", "/qemu"), lab.sim.writes().len()), (1, 2));
+    assert_eq!((lab.sent("POST", "/qemu"), lab.sent("POST", "/config") + lab.sent("PUT", "/config")), (1, 1));
     // The second write only confirms the VM's claim on its name.
     let keys: Vec<_> = lab.sim.writes()[1].params.iter().map(|(key, _)| key.clone()).collect();
     assert_eq!(keys, ["description", "digest"]);
