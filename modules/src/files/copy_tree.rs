@@ -15,10 +15,16 @@ use super::tree::{abridged, list_command, listed};
 use super::{Access, Edit, Fields, File, Mode, Probe};
 
 enum Item {
-    /// With the source's mode.
-    Directory(u32),
+    Directory(Directory),
     File(Payload),
     Link(String),
+}
+
+/// A directory of the source.
+#[derive(Clone, Copy)]
+struct Directory {
+    mode: u32,
+    privacy: Privacy,
 }
 
 /// Each entry of the source, parents first, with what is at its destination.
@@ -32,12 +38,14 @@ fn not_utf8(name: impl std::fmt::Debug) -> Error {
     Error::failed(format!("cannot copy {name:?}: its name is not UTF-8")).help("pack it, and use unarchive")
 }
 
-fn local_mode(path: &Path) -> Result<u32> {
-    Ok(path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777)
+fn local_directory(path: &Path) -> Result<Directory> {
+    let mode = path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777;
+    Ok(Directory { mode, privacy: Privacy::of_local(path, mode) })
 }
 
-fn remote_mode(file: &File) -> u32 {
-    file.entry.as_ref().map_or(0o700, Entry::mode)
+fn remote_directory(file: &File) -> Directory {
+    let mode = file.entry.as_ref().map_or(0o700, Entry::mode);
+    Directory { mode, privacy: Privacy::of_remote(mode) }
 }
 
 /// Lists what is below `directory`. `above` holds the directories being listed, to notice a loop.
@@ -61,7 +69,7 @@ fn walk(
             let text = path.read_link().map_err(failed)?.into_os_string().into_string().map_err(not_utf8)?;
             found.push((name, Some(Item::Link(text))));
         } else if path.is_dir() {
-            found.push((name.clone(), Some(Item::Directory(local_mode(&path)?))));
+            found.push((name.clone(), Some(Item::Directory(local_directory(&path)?))));
             walk(&path, &format!("{name}/"), follow, above, found)?;
         } else {
             found.push((name, None));
@@ -102,7 +110,7 @@ impl Tree {
             };
             items.push((name, item));
         }
-        let tree = Self::observe(look, src, local_mode(root)?, items, place).await?;
+        let tree = Self::observe(look, src, local_directory(root)?, items, place).await?;
         Ok(Self {
             origin: root.display().to_string().trim_end_matches('/').to_owned()
                 + if src.ends_with('/') { "/" } else { "" },
@@ -126,20 +134,21 @@ impl Tree {
         let probe = |name: &String| Probe::exact(&join(&root.real, name)).follow(follow).checksum("sha1");
         let sources = Probe::all(look, &names.iter().map(probe).collect::<Vec<_>>()).await?;
         let item = |source: File| match (source.kind(), &source.link) {
-            (Some(Kind::Directory), _) => Ok(Item::Directory(remote_mode(&source))),
+            (Some(Kind::Directory), _) => Ok(Item::Directory(remote_directory(&source))),
             (Some(Kind::Link), Some((_, text))) => Ok(Item::Link(text.clone())),
             _ => Payload::of_remote(&source).map(Item::File),
         };
         let items = sources.into_iter().map(item).collect::<Result<Vec<_>>>()?;
-        let tree = Self::observe(look, src, remote_mode(root), names.into_iter().zip(items).collect(), place)
-            .await?;
+        let tree =
+            Self::observe(look, src, remote_directory(root), names.into_iter().zip(items).collect(), place)
+                .await?;
         Ok(Self { is_remote: true, ..tree })
     }
 
     async fn observe(
         look: &Look,
         src: &str,
-        root_mode: u32,
+        top: Directory,
         items: Vec<(String, Item)>,
         place: &Placement,
     ) -> Result<Self> {
@@ -154,8 +163,7 @@ impl Tree {
                 Item::Link(_) => probe,
             }
         }));
-        let items =
-            std::iter::once(Item::Directory(root_mode)).chain(items.into_iter().map(|(_, item)| item));
+        let items = std::iter::once(Item::Directory(top)).chain(items.into_iter().map(|(_, item)| item));
         Ok(Self {
             origin: src.to_owned(),
             is_remote: false,
@@ -169,19 +177,32 @@ impl Tree {
     }
 
     /// The mode for a directory that is made, if the task gives none.
-    fn inherited_mode(&self, file: &File, source_mode: u32) -> Option<Mode> {
+    fn inherited_mode(&self, file: &File, source: Directory) -> Option<Mode> {
         if self.is_remote {
-            return Some(Mode::Bits(source_mode));
+            return Some(Mode::Bits(source.mode));
         }
-        let withheld = Privacy::of_local(source_mode).withheld_from(file);
+        let withheld = source.privacy.withheld_from(file);
         (withheld != 0).then_some(Mode::Bits(0o777 & !file.umask & !withheld))
+    }
+
+    /// See [`Privacy::umask_warning`]. One entry stands for them all.
+    fn umask_warning(&self, place: &Placement, directory_mode: Option<&Mode>) -> Option<String> {
+        self.items.iter().find_map(|(item, file)| match item {
+            Item::File(payload) if place.saving.access.mode.is_none() => {
+                payload.privacy.umask_warning(file, "mode")
+            }
+            Item::Directory(source) if directory_mode.is_none() => {
+                source.privacy.umask_warning(file, "directory_mode")
+            }
+            _ => None,
+        })
     }
 
     pub fn plan(&self, place: &Placement, directory_mode: Option<&Mode>) -> Result<Plan> {
         let mut edits = Vec::new();
         for (index, (item, file)) in self.items.iter().enumerate() {
             let top_mode = match item {
-                Item::Directory(source_mode) if index == 0 => self.top_mode(place, *source_mode),
+                Item::Directory(source) if index == 0 => self.top_mode(place, source.mode),
                 _ => None,
             };
             edits.extend(match (item, file.kind()) {
@@ -196,9 +217,8 @@ impl Tree {
                 (Item::Directory(_), Some(Kind::Directory)) => {
                     file.adjust(&place.directory_access(top_mode.as_ref()))?
                 }
-                (Item::Directory(source_mode), None) => {
-                    let mode =
-                        top_mode.or(directory_mode.cloned()).or(self.inherited_mode(file, *source_mode));
+                (Item::Directory(source), None) => {
+                    let mode = top_mode.or(directory_mode.cloned()).or(self.inherited_mode(file, *source));
                     let mut text = String::new();
                     if index == 0 {
                         let above = exact(parent(file.real.trim_end_matches('/')));
@@ -227,6 +247,7 @@ impl Tree {
         let dest = if self.is_remote && !root.exists() { place.dest.clone() } else { join(&place.dest, "") };
         let report =
             Report::new().with("dest", dest).with("src", self.origin.as_str()).with_all(root.summary());
+        let report = report.warn_all(self.umask_warning(place, directory_mode));
         if edits.is_empty() {
             return Ok(report.into());
         }

@@ -105,7 +105,7 @@ impl Payload {
     pub fn made_from(self, look: &Look, path: &Path, decrypt: bool) -> Result<Self> {
         let mode = path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777;
         let is_vault = decrypt && look.decrypted(path)?.is_some();
-        let privacy = if is_vault { Privacy::of_vault() } else { Privacy::of_local(mode) };
+        let privacy = if is_vault { Privacy::of_vault() } else { Privacy::of_local(path, mode) };
         Ok(Self { mode: Some(mode), origin: Some(path.display().to_string()), privacy, ..self })
     }
 
@@ -213,6 +213,9 @@ impl Placement {
         let mut report = Report::new().with("dest", file.path.as_str()).with("src", payload.origin.clone());
         if file.exists() && !self.force {
             return Ok(report.into());
+        }
+        if self.saving.access.mode.is_none() {
+            report = report.warn_all(payload.privacy.umask_warning(file, "mode"));
         }
         let mut edit = self.edit(file, payload, false)?;
         // Any other missing directory fails the write, and not the plan: in check mode an earlier

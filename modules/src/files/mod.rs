@@ -6,6 +6,7 @@
 mod access;
 mod archive;
 mod blockinfile;
+mod checkout;
 mod context;
 mod copy;
 mod copy_tree;

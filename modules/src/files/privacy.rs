@@ -2,9 +2,11 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::sync::LazyLock;
 
 use super::File;
+use super::checkout::has_mode_from_git;
 
 /// The mode of a new file on the control machine. Asking for the umask would mean setting it, under the
 /// feet of other threads.
@@ -17,7 +19,7 @@ static ORDINARY_MODE: LazyLock<u32> = LazyLock::new(|| {
 pub(crate) struct Privacy {
     /// All permissions of the group, and of others, if they may not read the source.
     closed: u32,
-    /// Somebody made it so. Under a strict umask, a checkout's /etc/hosts is as private as its keys.
+    /// Somebody made it so. Under a strict umask, a copy of /etc/hosts is as private as a key.
     deliberate: bool,
 }
 
@@ -28,9 +30,12 @@ impl Privacy {
         Self { closed: group | others, deliberate: true }
     }
 
-    pub fn of_local(mode: u32) -> Self {
+    pub fn of_local(path: &Path, mode: u32) -> Self {
         let closed = Self::of_remote(mode).closed;
-        Self { closed, deliberate: closed != 0 && closed & *ORDINARY_MODE & 0o044 != 0 }
+        if closed == 0 || has_mode_from_git(path, mode) {
+            return Self::default();
+        }
+        Self { closed, deliberate: closed & *ORDINARY_MODE & 0o044 != 0 }
     }
 
     pub fn of_vault() -> Self {
@@ -44,5 +49,16 @@ impl Privacy {
             Some(entry) if entry.mode() & 0o004 == 0 || !self.deliberate => 0,
             _ => self.closed,
         }
+    }
+
+    /// For a task without `argument`, a warning if `file` is closed only for the umask of the control machine.
+    pub fn umask_warning(self, file: &File, argument: &str) -> Option<String> {
+        if self.deliberate || self.withheld_from(file) & !file.umask & 0o044 == 0 {
+            return None;
+        }
+        Some(format!(
+            "{} is made private, as your umask makes its source; give `{argument}` if other users must read it",
+            file.path
+        ))
     }
 }

@@ -97,3 +97,45 @@ fn a_file_system_with_fixed_modes_takes_a_file() {
     );
     assert_eq!(project.read("cfg") + &project.read("made"), "newk\n");
 }
+
+#[test]
+#[ignore = "needs git"]
+fn the_umask_of_a_checkout_closes_only_what_git_does_not_track() {
+    for umask in ["027", "077"] {
+        let setup = format!(
+            "umask {umask}; git init -q role; cd role; mkdir -p site/css; echo p >page.j2; echo c >site/css/main
+             git add .; (umask 077; echo k >site/key); umask 022; echo old >../hosts"
+        );
+        let project = after(
+            "022",
+            &setup,
+            "template: {src: role/page.j2, dest: page}
+             template: {src: role/page.j2, dest: hosts}
+             copy: {src: role/site, dest: www}",
+        );
+        let found = modes(&project, "page hosts www/site www/site/css www/site/css/main www/site/key");
+        assert_eq!(found, "644 644 755 755 644 600", "{umask}");
+    }
+}
+
+#[test]
+#[ignore = "needs git"]
+fn a_tracked_file_that_was_closed_by_hand_stays_private() {
+    let setup = "umask 027; git init -q role; cd role; echo k >key; git add .; chmod 600 key";
+    assert_eq!(modes(&after("022", setup, "copy: {src: role/key, dest: key}"), "key"), "600");
+}
+
+#[test]
+fn a_task_warns_when_only_the_umask_makes_a_new_file_private() {
+    // The target is the control machine, so its shell needs a umask of its own.
+    let hosts = "all: {hosts: {box: {ansible_connection: local, ansible_shell_executable: ./shell}}}";
+    let project = project(hosts, "copy: {src: page, dest: HERE/sent}")
+        .with_script("shell", "#!/bin/sh\numask 022; exec sh \"$@\"\n")
+        .with("run.sh", &format!("umask 077; echo p >page; exec {:?} {RUN}", env!("CARGO_BIN_EXE_pvbook")));
+    project
+        .program("sh", "run.sh")
+        .run()
+        .success()
+        .says("sent is made private, as your umask makes its source");
+    assert_eq!(modes(&project, "sent"), "600");
+}
