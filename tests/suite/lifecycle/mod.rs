@@ -1,6 +1,7 @@
 //! Disks, NICs, snapshots, migration and backups, and the example playbooks that use them.
 
 pub mod backups;
+mod clone_arguments;
 mod destroying;
 mod disks;
 mod examples;

@@ -4,7 +4,7 @@ use pvbook_converge::{Guest, Pve, Result};
 use pvbook_pve::Vmid;
 use pvbook_pve::props::Props;
 
-use crate::guest::{Description, placement_differences, storage_differences};
+use crate::guest::{Description, Marker, placement_differences, storage_differences};
 use crate::vm::drive::Drive;
 
 /// The id of the source.
@@ -20,6 +20,16 @@ fn disks_of(guest: &Guest) -> Result<Vec<Drive>> {
     let mut drives = Drive::all(guest)?;
     drives.retain(|drive| drive.is_owned() && !drive.is_cloud_init());
     Ok(drives)
+}
+
+pub(super) fn record(marker: &mut Marker, source: &Guest, snapshot: Option<&str>, full: bool) -> Result<()> {
+    let slots: Vec<_> = disks_of(source)?.into_iter().map(|disk| disk.slot).collect();
+    marker.set(FROM, Some(source.vmid.to_string()));
+    marker.set(NAME, Some(source.name().to_owned()).filter(|name| !name.is_empty()));
+    marker.set(SNAPSHOT, snapshot.map(str::to_owned));
+    marker.set(KIND, Some(if full { "full" } else { "linked" }.to_owned()));
+    marker.set(DISKS, Some(slots.join(",")));
+    Ok(())
 }
 
 /// The id of the template that a linked volume depends on, as in `ceph:base-9000-disk-0/vm-101-disk-0`.

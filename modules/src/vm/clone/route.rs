@@ -10,6 +10,7 @@ use pvbook_pve::{NodeName, Request, Vmid};
 use super::{CLONE, VmClone, source};
 use crate::guest::claim::Claim;
 use crate::guest::{AUTO, Description, Marker, Ready, Search, check_name, claim_id};
+use crate::lifecycle::disk::check_format;
 use crate::vm::addresses::draw_macs;
 use crate::vm::cloudinit::explain_stale_volume;
 use crate::vm::drive::{Drive, Format};
@@ -106,7 +107,14 @@ impl Route {
             loaded: Vec::new(),
             bridges: Vec::new(),
         };
+        let wanted = route.storage.clone();
         route.choose(task, pve).await?;
+        // PVE falls back to the storage's own format in silence, which community.proxmox's playbooks rely on.
+        if let Some(format) = task.format.filter(|_| !search.look.is_delegated()) {
+            for storage in wanted.iter().chain(&route.loaded) {
+                check_format(pve, storage, format).await?;
+            }
+        }
         route.foresee(task, name, search.look.pinned(super::UNTIL_FINISHED).is_some())?;
         if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
             let mut description = Description::of(&route.clone)?;
@@ -120,7 +128,9 @@ impl Route {
     async fn choose(&mut self, task: &VmClone, pve: &Pve<'_>) -> Result<()> {
         let Self { source, destination, .. } = &*self;
         let content = source.kind.disk_content();
-        let (mut own, mut tied_by) = (Vec::new(), None);
+        // A local cloud-init drive rules out a direct clone to another node. It is always copied, so it ties no linked one.
+        let (mut own, mut tied_by, mut has_local) = (Vec::new(), None, false);
+        let mut no_link = (!source.is_template()).then(|| "it is no template".to_owned());
         for drive in Drive::all(source)? {
             let Some(id) = drive.storage() else { continue };
             let storage = match pve.storage(&source.node, id, None).await {
@@ -137,13 +147,26 @@ impl Route {
                 ))
                 .help("eject it from the template, or keep it on a shared storage"));
             }
-            tied_by = tied_by.or((!storage.shared).then(|| storage.clone()));
+            has_local |= !storage.shared;
+            if drive.is_owned() && !drive.is_cloud_init() {
+                tied_by = tied_by.or((!storage.shared).then(|| storage.clone()));
+                no_link = no_link.or(link_obstacle(source, &drive, &storage));
+            }
             own.extend(drive.is_owned().then_some(storage));
         }
         let moves = source.node != *destination
-            && (tied_by.is_some() || self.storage.as_ref().is_some_and(|storage| !storage.shared));
-        let linkable = source.is_template() && own.iter().all(|storage| can_link(source.kind, storage));
-        let full = task.full.unwrap_or(moves || !linkable || task.storage.is_some() || task.format.is_some());
+            && (has_local || self.storage.as_ref().is_some_and(|storage| !storage.shared));
+        let must_copy = no_link.is_some() || (moves && tied_by.is_some());
+        let full = task.full.unwrap_or(must_copy || task.storage.is_some() || task.format.is_some());
+        // LVM-thin and Ceph also link to a snapshot, of any guest.
+        if let Some(why) = no_link.filter(|_| !full && task.snapshot.is_none()) {
+            return Err(Error::setup(format!("PVE cannot make a linked clone of {source}: {why}")).help(
+                format!(
+                    "set `full: true`; or, where the storage can link, run `{}_to_template` on the source",
+                    source.kind.prefix()
+                ),
+            ));
+        }
         if let Some(local) = tied_by.as_ref().filter(|_| moves && !full) {
             return Err(Error::setup(format!(
                 "a linked clone of {source} cannot leave {}: `{}` is not shared",
@@ -182,6 +205,7 @@ impl Route {
             (marked || source.node != self.destination).then(|| self.destination.to_string()),
         );
         crate::vm::revoked_keys::note_inherited(source, &mut marker)?;
+        super::origin::record(&mut marker, source, task.snapshot.as_deref(), self.full)?;
         let inherited = Description::plain(source.get("description").unwrap_or_default());
         let text = task.settings.description().map_or(inherited, str::to_owned);
         for key in source.config.keys().chain(source.pending.keys()) {
@@ -301,6 +325,19 @@ impl Route {
         let description = text.map(|text| Diff::value("description", None, Some(text.to_owned())));
         Ok(Change::new(Report::about(clone.subject())).step(step).diff(diff).diffs(description).into())
     }
+}
+
+/// Why PVE cannot link to this disk of a template. It links only to a base volume, which a disk is not after
+/// `qm set --template 1` or a conversion that was cut short (pve-storage, `volume_has_feature`).
+fn link_obstacle(source: &Guest, disk: &Drive, storage: &Storage) -> Option<String> {
+    if !can_link(source.kind, storage) {
+        return Some(format!("{} is on `{}`, of type {}", disk.slot, storage.id, storage.kind));
+    }
+    let name = disk.volume().rsplit([':', '/']).next().unwrap_or_default();
+    // A forecast does not know the names that a conversion will give to new volumes, or to a container's.
+    let is_unknown =
+        source.digest.is_none() && (source.kind == GuestKind::Container || name.contains("-new"));
+    (!name.starts_with("base") && !is_unknown).then(|| format!("{} is no base volume", disk.slot))
 }
 
 /// Whether a template on this storage can be linked to. In files that takes qcow2, which no container can mount.
