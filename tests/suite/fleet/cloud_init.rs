@@ -3,6 +3,7 @@
 mod delivery;
 mod restarts;
 mod snippets;
+mod vendor_edits;
 
 use pvbook_sim::{Layout, Options};
 
@@ -177,11 +178,11 @@ fn a5_the_boot_order_survives_a_resize() {
 fn c7_the_plan_says_whether_an_edited_snippet_redoes_the_first_boot() {
     for (part, redoes) in [("user", true), ("vendor", false)] {
         let lab = Lab::new(&with_web1("", ""));
-        lab.project.write("s.yml", "#cloud-config\npackages: [a]\n");
+        lab.project.write("s.yml", "#cloud-config\nbootcmd: [a]\n");
         lab.apply(&with_snippet(part)).success();
         let disk = lab.value(101, "scsi0");
-        lab.project.write("s.yml", "#cloud-config\npackages: [b]\n");
-        let plan = lab.plan("--exit-code").exits(3).says("+packages: [b]");
+        lab.project.write("s.yml", "#cloud-config\nbootcmd: [b]\n");
+        let plan = lab.plan("--exit-code").exits(3).says("+bootcmd: [b]");
         let line = plan
             .stdout
             .lines()

@@ -106,7 +106,7 @@ fn a_fleet_is_made_changed_and_removed() {
     fleet.run("plan site.yml", "--exit-code").success();
     fleet.run("run site.yml", "-e size=20G").exits(2).says("cannot shrink");
 
-    fleet.project.write("vendor.yml", &format!("{VENDOR}# edited\n"));
+    fleet.project.write("vendor.yml", &format!("{VENDOR}final_message: edited\n"));
     let edited = fleet.run("run site.yml", "-e cores=1").success();
     let again = fleet.run("run site.yml", "-e cores=1").success();
     assert_eq!(again.changed(), 0);

@@ -7,7 +7,7 @@ const ROLLOUT: &str = r##"
       cloudinit_iso:
         storage: local
         user_data: "#cloud-config\npassword: {{ password | default('sesame-42') }}\n"
-        vendor_data: {packages: ["{{ package | default('nginx') }}"]}
+        vendor_data: {packages: [nginx], bootcmd: ["which {{ package | default('nginx') }}"]}
     - vm_power: {state: started}
 "##;
 

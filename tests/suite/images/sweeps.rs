@@ -18,7 +18,7 @@ const TEMPLATE: Scenario = Scenario {
 const SEEDED: &str = "
     - storage_file: {storage: local, src: site.yml, filename: tool.iso}
     - vm_create: {scsi0: 'ceph:2', ide2: 'ceph:cloudinit'}
-    - cloudinit_iso: {storage: local, vendor_data: {edition: '{{ edition | default(1) }}'}}
+    - cloudinit_iso: {storage: local, vendor_data: {bootcmd: ['echo {{ edition | default(1) }}']}}
     - vm_power: {state: started}
     - vm_power: {state: rebooted, only_if_needed: true}
 ";

@@ -3,7 +3,9 @@
 use pvbook_converge::{Error, Guest, Json, Look, Map, Pve, Result};
 
 use super::{CloudinitIso, places};
-use crate::vm::cloudinit::{delivery, inputs, vendor};
+use crate::vm::cloudinit::inputs::{self, slow_hash};
+use crate::vm::cloudinit::vendor_edit::VendorWork;
+use crate::vm::cloudinit::{delivery, vendor};
 use crate::vm::settings::password;
 use crate::vm::snippet::{content, sha256};
 
@@ -95,19 +97,6 @@ impl Given {
     }
 }
 
-/// A hash for the ISO's name, which anyone with `VM.Audit` reads. The data may hold a password, so testing a guess
-/// is made as slow as against the salted hash that PVE keeps of `cipassword`.
-fn slow_hash(look: &Look, guest: &Guest, text: &str) -> Result<String> {
-    let quick = sha256(format!("{} {text}", guest.vmid).as_bytes());
-    let slow = look.pin(&quick, || {
-        let salt = format!("pvbook{}", guest.vmid);
-        let digest =
-            sha_crypt::sha256_crypt(quick.as_bytes(), salt.as_bytes(), sha_crypt::Params::RECOMMENDED);
-        Ok(format!("{:.12}", hex::encode(digest)).into())
-    })?;
-    Ok(slow.as_str().unwrap_or_default().to_owned())
-}
-
 /// The settings of the VM and the keys of the vendor data that would not reach the guest.
 fn problems(given: &Given, look: &Look, guest: &Guest) -> Vec<Error> {
     let mut problems = Vec::new();
@@ -170,6 +159,13 @@ impl Seed {
             problems,
             warnings,
         })
+    }
+
+    /// What the guest does with the ISO's other parts than user and network data. It reads the meta data at every boot.
+    pub fn vendor_work(&self, look: &Look) -> VendorWork {
+        let mut work = VendorWork::of(look, self.given.vendor.as_deref().unwrap_or_default());
+        work.every_boot += &Json::Object(self.given.meta.clone()).to_string();
+        work
     }
 
     /// Whether the ISO `volid` has the same instance-id.

@@ -17,7 +17,7 @@ use super::shelf::{Content, Shelf};
 use crate::arguments::refuse_if;
 use crate::guest::{Description, Marker, Naming, Ready, ready};
 use crate::vm::cloudinit::delivery::{self, Obstacle};
-use crate::vm::cloudinit::inputs;
+use crate::vm::cloudinit::{inputs, vendor_edit};
 use crate::vm::drive::Drive;
 use crate::vm::settings::{Context, Settings, Update, boot};
 use crate::vm::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
@@ -73,8 +73,8 @@ pub(crate) struct CloudinitIso {
     /// `user_data` is for another program than cloud-init: write it as it is, unchecked.
     #[serde(default)]
     raw: bool,
-    /// Accept new data although `meta_data` keeps the instance-id. A guest that has booted then takes only what
-    /// cloud-init does at every boot.
+    /// Accept new data that keeps the instance-id: an edit of `vendor_data` alone, or any under an id that `meta_data`
+    /// sets. A guest that has booted then takes only what cloud-init does at every boot.
     #[serde(default)]
     keep_instance: bool,
 }
@@ -123,18 +123,23 @@ impl Module for CloudinitIso {
             look.pin("reruns", || Ok((may_have_booted && had_data && !same_instance).into()))? == true;
         // The same file on another storage or node is nothing new to the guest.
         let new_data = !old.is_some_and(|old| old.ends_with(&name));
-        if new_data && same_instance && may_have_booted && seed.has_own_id && !self.keep_instance {
-            seed.problems.push(Obstacle::FixedInstanceId.error(&guest));
+        let work = seed.vendor_work(look);
+        let mut needs_reboot = new_data;
+        if new_data && same_instance && may_have_booted {
+            let old_name = old.and_then(|old| old.rsplit('/').next()).unwrap_or_default();
+            let edit = work.compare(look, &guest, old_name)?;
+            // Under an id of the task's own, the user or network data may be new too.
+            needs_reboot = edit.needs_reboot || seed.has_own_id;
+            if seed.has_own_id && !self.keep_instance {
+                seed.problems.push(Obstacle::FixedInstanceId.error(&guest));
+            } else if edit.needs_new_instance && !self.keep_instance {
+                seed.problems.push(vendor_edit::not_repeated(&guest, "`meta_data`"));
+            }
         }
         // What is wrong with data that the guest already has is no reason to stop a play.
         let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         if new_data || blocked {
             Error::all(std::mem::take(&mut seed.problems))?;
-        }
-        if look.pin("same instance", || Ok((new_data && same_instance && may_have_booted).into()))? == true {
-            seed.warnings.push(format!(
-                "the new data of {guest} keeps its instance-id: a guest that has booted does not redo its first-boot work"
-            ));
         }
         seed.warnings.extend(seed.problems.iter().map(delivery::as_warning));
 
@@ -170,7 +175,7 @@ impl Module for CloudinitIso {
             if let Some(wait) = context.into_hindrance() {
                 return Ok(Ready::After(wait));
             }
-            let impact = match (reruns || (power.running && old.is_none()), power.running && new_data) {
+            let impact = match (reruns || (power.running && old.is_none()), power.running && needs_reboot) {
                 (true, _) => Impact::RerunsCloudInit,
                 (false, true) => Impact::NeedsReboot,
                 (false, false) => Impact::Live,
@@ -206,6 +211,9 @@ impl Module for CloudinitIso {
             update.description.set(inputs::OBSTACLE, None);
         }
         if uploaded && new_data {
+            update.description.set(inputs::VENDOR_WORK, Some(work.fingerprint(look, &guest, &name)?));
+        }
+        if uploaded && needs_reboot {
             update.await_restart();
         }
         if delivery::may_be_unseen(&guest, &slot) {

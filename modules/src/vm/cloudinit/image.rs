@@ -5,9 +5,11 @@ use pvbook_pve::Request;
 
 use super::delivery::{self, Obstacle};
 use super::restart::awaits_restart;
+use super::vendor_edit::{self, VendorEdit, VendorWork};
 use super::{inputs, node_dns, snippets};
 use crate::guest::{Description, Marker};
 use crate::vm::settings::{self, Context, Settings, Update, password};
+use crate::vm::snippet::content;
 
 /// What the image would be built from now, and how that differs from the record.
 pub(super) struct Inputs {
@@ -20,6 +22,8 @@ pub(super) struct Inputs {
     node_dns_changed: bool,
     /// A meta snippet gives the instance-id that it gave before.
     same_fixed_id: bool,
+    /// What stale vendor data changes. `None` if it is not stale, or cannot be read for want of SSH.
+    vendor_edit: Option<VendorEdit>,
     /// Why the data would not reach the guest.
     pub problems: Vec<Error>,
     pub warnings: Vec<String>,
@@ -31,14 +35,22 @@ impl Inputs {
         let (mut record, mut stale) = (Vec::new(), Vec::new());
         let (mut problems, mut warnings) = (Vec::new(), Vec::new());
         let mut instance_id = None;
+        let mut vendor_data = Some(Vec::new());
+        let mut for_cloud_init = true;
         for part in inputs::PARTS {
             let fingerprint = match inputs::snippet(guest, part) {
                 Some(volid) => {
                     let snippet = snippets::examine(pve, guest, &volid).await?;
                     problems.extend(snippet.problems(look, guest, part));
                     warnings.extend(snippet.warning(look, guest, part));
-                    if part == "meta" {
-                        instance_id = snippet.instance_id(look);
+                    match (part, &snippet.content) {
+                        ("meta", _) => instance_id = snippet.instance_id(look),
+                        ("vendor", data) => vendor_data.clone_from(data),
+                        ("user", Some(data)) => {
+                            for_cloud_init =
+                                content::has_header(data) || !content::is_for_another_program(data);
+                        }
+                        _ => {}
                     }
                     snippet.fingerprint
                 }
@@ -53,8 +65,19 @@ impl Inputs {
             }
             record.push((field, Some(fingerprint)));
         }
-        if Obstacle::ConfigDrive.is_in(guest) {
+        if for_cloud_init && Obstacle::ConfigDrive.is_in(guest) {
             problems.push(Obstacle::ConfigDrive.error(guest));
+        }
+        let work = vendor_data.map(|data| VendorWork::of(look, &data));
+        let mut vendor_edit = None;
+        if let Some(work) = &work
+            && stale.contains(&"vendor")
+        {
+            vendor_edit = Some(work.compare(look, guest, "")?);
+        }
+        if stale.contains(&"vendor") || (work.is_some() && !stale.is_empty()) {
+            let fingerprint = work.map(|work| work.fingerprint(look, guest, "")).transpose()?;
+            record.push((inputs::VENDOR_WORK.to_owned(), fingerprint));
         }
 
         let node_dns = node_dns::fingerprint(look, pve, guest).await?;
@@ -74,7 +97,7 @@ impl Inputs {
             (inputs::OBSTACLE, None),
         ];
         record.extend(others.map(|(field, value)| (field.to_owned(), value)));
-        Ok(Self { record, known, stale, node_dns_changed, same_fixed_id, problems, warnings })
+        Ok(Self { record, known, stale, node_dns_changed, same_fixed_id, vendor_edit, problems, warnings })
     }
 
     /// Whether the VM has data that pvbook has not built into its image.
@@ -82,10 +105,27 @@ impl Inputs {
         !self.stale.is_empty()
     }
 
-    /// Whether a guest that has booted would pass over the new data.
-    pub fn need_new_instance_id(&self) -> bool {
-        let only_for_new_instances = self.stale.iter().any(|part| matches!(*part, "user" | "network"));
-        self.known && self.same_fixed_id && only_for_new_instances
+    /// As [`Self::are_new`], but not for a running VM that merely has no record yet.
+    pub async fn await_a_boot(&self, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
+        if self.known || !self.are_new() {
+            return Ok(self.are_new());
+        }
+        let power = pve.power(guest).await?;
+        Ok(!power.running || awaits_restart(guest, &Description::of(guest)?, &power))
+    }
+
+    /// The error if a guest that has booted would pass over the new data.
+    pub fn passed_over(&self, guest: &Guest) -> Option<Error> {
+        let same_id = self.same_fixed_id || (self.stale == ["vendor"] && !self.node_dns_changed);
+        if !self.known || !same_id {
+            None
+        } else if self.stale.iter().any(|part| matches!(*part, "user" | "network")) {
+            Some(Obstacle::FixedInstanceId.error(guest))
+        } else if self.vendor_edit.as_ref().is_some_and(|edit| edit.needs_new_instance) {
+            Some(vendor_edit::not_repeated(guest, "a `meta` snippet"))
+        } else {
+            None
+        }
     }
 
     /// The label differs with the inputs, so that an image that was rebuilt from older ones does not count.
@@ -102,6 +142,8 @@ pub(crate) struct Image {
     unread: Vec<&'static str>,
     /// The marker is out of date, even if the image is not.
     records: bool,
+    /// The guest would do something else at its next boot.
+    needs_reboot: bool,
     rebuilt: bool,
     reruns: bool,
 }
@@ -154,16 +196,22 @@ impl Image {
 
         let rebuilt = look.done(&inputs.label()).is_some();
         let mut unread = inputs.stale.clone();
-        // Rebuilding empties PVE's list of changes, which then proves nothing.
-        let touched = rebuilt || look.uncertain(&inputs.label());
-        if inputs.are_new() && !touched && booted_with_settings(pve, &context, inputs.known).await? {
+        // Rebuilding empties PVE's list of changes, so the answer from before it is kept.
+        let note = format!("booted before: {}", inputs.label());
+        let booted = match look.pinned(&note) {
+            Some(booted) => booted == true,
+            None => inputs.are_new() && booted_with_settings(pve, &context, inputs.known).await?,
+        };
+        if look.pin(&note, || Ok(booted.into()))? == true {
             unread.retain(|part| inputs::snippet(guest, part).is_some());
         }
+        let vendor_needs_reboot = inputs.vendor_edit.as_ref().is_none_or(|edit| edit.needs_reboot);
+        let needs_reboot = unread.iter().any(|part| *part != "vendor" || vendor_needs_reboot);
         let new_id = inputs.node_dns_changed || unread.iter().any(|part| *part != "vendor");
         let reruns = inputs.known && new_id && !inputs.same_fixed_id;
         let reruns = look.pin("reruns", || Ok(reruns.into()))? == true;
 
-        if inputs.known && unread == ["vendor"] {
+        if inputs.known && unread == ["vendor"] && inputs.vendor_edit.is_none() {
             inputs.warnings.push(format!(
                 "only the vendor data of {guest} changed, which keeps its instance-id: a guest that has booted does not redo its first-boot work"
             ));
@@ -174,11 +222,11 @@ impl Image {
                 guest.node
             ));
         }
-        Ok(Self { context, slot, inputs, unread, records, rebuilt, reruns })
+        Ok(Self { context, slot, inputs, unread, records, needs_reboot, rebuilt, reruns })
     }
 
     pub(super) fn plan(self) -> Result<Plan> {
-        let Self { context, slot, inputs, mut unread, records, rebuilt, reruns } = self;
+        let Self { context, slot, inputs, mut unread, records, needs_reboot, rebuilt, reruns } = self;
         let (guest, power, label) = (context.guest.clone(), context.power.clone(), inputs.label());
         let finish = |report: Report| {
             report.with("drive", slot).with("reruns_first_boot", reruns).warn_all(inputs.warnings)
@@ -194,7 +242,7 @@ impl Image {
                 marker.set(&field, value);
             }
             // No task has asked for the node's DNS settings, so they alone are no reason to reboot.
-            if !unread.is_empty() {
+            if needs_reboot {
                 update.await_restart();
             }
             return update.plan(finish);
@@ -202,7 +250,7 @@ impl Image {
         if let Some(wait) = context.into_hindrance() {
             return Ok(wait.into());
         }
-        let impact = match (reruns, power.running && !unread.is_empty()) {
+        let impact = match (reruns, power.running && needs_reboot) {
             (true, _) => Impact::RerunsCloudInit,
             (false, true) => Impact::NeedsReboot,
             (false, false) => Impact::Live,

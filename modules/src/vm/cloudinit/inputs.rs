@@ -4,7 +4,7 @@
 //! when the node could not be reached over SSH; then LISTING, a hash of the size and time that the API shows, stands
 //! in. Anyone with `VM.Audit` can read these, so no plain password enters them.
 
-use pvbook_converge::Guest;
+use pvbook_converge::{Guest, Look, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::sshkeys;
 
@@ -25,6 +25,8 @@ pub(crate) const OWN_CHANGE: &str = "ci.set";
 pub(super) const NODE_DNS: &str = "ci.dns";
 /// Its field for a hash of the instance-id that a meta snippet gave the image.
 pub(super) const INSTANCE_ID: &str = "ci.id";
+/// Its field for hashes of the work that the vendor data asks for, at a first boot and at every boot.
+pub(crate) const VENDOR_WORK: &str = "ci.work";
 /// Its field for a hash of `vmgenid` when the image was built. PVE draws a new one at a rollback or a restore.
 pub(super) const GENERATION: &str = "ci.gen";
 
@@ -46,6 +48,19 @@ pub(crate) fn note_new_password(description: &mut Description) {
 
 pub(super) fn short(text: &str) -> String {
     format!("{:.12}", sha256(text.as_bytes()))
+}
+
+/// A hash for the marker or an ISO's name, which anyone with `VM.Audit` reads. The data may hold a password, so
+/// testing a guess is made as slow as against the salted hash that PVE keeps of `cipassword`.
+pub(crate) fn slow_hash(look: &Look, guest: &Guest, text: &str) -> Result<String> {
+    let quick = sha256(format!("{} {text}", guest.vmid).as_bytes());
+    let slow = look.pin(&quick, || {
+        let salt = format!("pvbook{}", guest.vmid);
+        let digest =
+            sha_crypt::sha256_crypt(quick.as_bytes(), salt.as_bytes(), sha_crypt::Params::RECOMMENDED);
+        Ok(format!("{:.12}", hex::encode(digest)).into())
+    })?;
+    Ok(slow.as_str().unwrap_or_default().to_owned())
 }
 
 /// The snippet that replaces `part`, if one does.

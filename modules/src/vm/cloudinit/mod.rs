@@ -7,13 +7,13 @@ mod node_dns;
 pub(crate) mod restart;
 pub(crate) mod snippets;
 pub(crate) mod vendor;
+pub(crate) mod vendor_edit;
 
 use pvbook_converge::{Error, Guest, Look, Module, Plan, Result, Spec, Step, Storage};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::delivery::Obstacle;
 use self::image::{Image, Inputs};
 pub(crate) use self::restart::awaits_restart;
 use super::drive::Drive;
@@ -49,8 +49,8 @@ pub(crate) struct CloudinitRegen {
     /// Move the drive of an OVMF VM from IDE or SATA to SCSI, where all cloud images find it. The VM must be
     /// stopped for that. By default it is moved when there is new data; `false` says that the guest sees it where it is.
     move_drive: Option<bool>,
-    /// Accept new user or network data although a `meta` snippet keeps the instance-id. A guest that has booted then
-    /// takes only what cloud-init does at every boot.
+    /// Accept new data that keeps the instance-id: an edit of the `vendor` snippet alone, or any under an id that a
+    /// `meta` snippet sets. A guest that has booted then takes only what cloud-init does at every boot.
     #[serde(default)]
     keep_instance: bool,
 }
@@ -115,8 +115,8 @@ impl Module for CloudinitRegen {
                 )));
         }
         let mut inputs = Inputs::observe(look, &pve, &guest).await?;
-        if inputs.need_new_instance_id() && !self.keep_instance && !pve.never_booted(&guest) {
-            inputs.problems.push(Obstacle::FixedInstanceId.error(&guest));
+        if !self.keep_instance && !pve.never_booted(&guest) {
+            inputs.problems.extend(inputs.passed_over(&guest));
         }
         let settings = match Drive::cloud_init(&guest)? {
             None => self.new_drive(look, &guest)?,
@@ -126,7 +126,12 @@ impl Module for CloudinitRegen {
                     "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud images miss it",
                     drive.slot
                 );
-                if !(unseen && self.move_drive.unwrap_or(inputs.are_new())) {
+                let moves = match self.move_drive {
+                    _ if !unseen => false,
+                    Some(moves) => moves,
+                    None => inputs.await_a_boot(&pve, &guest).await?,
+                };
+                if !moves {
                     if unseen {
                         inputs.warnings.push(format!("{problem}; `move_drive: true` moves it to SCSI"));
                     }

@@ -19,7 +19,7 @@ pub(super) struct Snippet {
     /// `None` if it can be seen neither over SSH nor in a listing.
     size: Option<u64>,
     /// `None` without SSH.
-    content: Option<Vec<u8>>,
+    pub content: Option<Vec<u8>>,
 }
 
 impl Snippet {

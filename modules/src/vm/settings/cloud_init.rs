@@ -8,7 +8,7 @@ use super::{Context, Settings, Update};
 use crate::guest::{Description, Marker};
 use crate::vm::cloudinit::delivery::{self, Obstacle};
 use crate::vm::cloudinit::inputs;
-use crate::vm::cloudinit::restart::{self, REMINDER};
+use crate::vm::cloudinit::restart;
 use crate::vm::drive::Drive;
 
 impl Context {
@@ -18,10 +18,10 @@ impl Context {
             return Ok(());
         }
         if self.description.field(Marker::STALE_PROCESS).is_some() {
-            // Unset and 0 mean the same, and writing either could cancel the reminder of a restart.
+            // Unset and the default mean the same, and writing either could cancel the reminder of a restart.
             self.edits.retain(|edit| {
                 let values = [edit.old.as_deref(), edit.new.as_deref()];
-                edit.name != REMINDER || !values.into_iter().all(restart::is_default)
+                !values.into_iter().all(|value| restart::is_default(&edit.name, value))
             });
         }
         let mut after = self.guest.clone();
@@ -61,15 +61,22 @@ impl Update {
         }
         let marker = self.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
         marker.set(Marker::STALE_PROCESS, Some(restart::process(power)));
-        let old = guest.get(REMINDER);
-        let in_use = guest.pending.contains_key(REMINDER) || edits.iter().any(|edit| edit.name == REMINDER);
-        if !in_use
-            && restart::is_default(old)
-            && let Some(key) = Key::find(guest.kind, REMINDER)
-        {
-            let new = if old.is_none() { Some("0".to_owned()) } else { None };
-            let (name, old) = (REMINDER.to_owned(), old.map(str::to_owned));
-            edits.push(Edit { name, key, old, new, diffs: Vec::new() });
+        let is_reminder =
+            |edit: &Edit| restart::is_default(&edit.name, edit.new.as_deref()) && edit.diffs.is_empty();
+        if restart::has_reminder(guest) || edits.iter().any(is_reminder) {
+            return;
+        }
+        for (name, default) in restart::REMINDERS {
+            let old = guest.get(name);
+            let in_use = guest.pending.contains_key(name) || edits.iter().any(|edit| edit.name == name);
+            if !in_use
+                && restart::is_default(name, old)
+                && let Some(key) = Key::find(guest.kind, name)
+            {
+                let new = if old.is_none() { Some(default.to_owned()) } else { None };
+                let (name, old) = (name.to_owned(), old.map(str::to_owned));
+                return edits.push(Edit { name, key, old, new, diffs: Vec::new() });
+            }
         }
     }
 

@@ -4,6 +4,7 @@ use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Power, Result};
 
 use super::compare::Edit;
 use super::{Settings, boot};
+use crate::vm::cloudinit::restart;
 
 /// PVE applies everything that is pending with any write to a stopped VM's config (qemu-server,
 /// `vmconfig_apply_pending`), even a disk's destruction. A container takes only the keys that the write names.
@@ -19,7 +20,8 @@ pub(crate) fn check(guest: &Guest, power: &Power, names: impl Fn(&str) -> bool) 
         boot::KEY => names(key) || boot::differs_only_by(guest, &names),
         "machine" => names(key) || names("ostype"),
         "bootdisk" => names(key) || names(boot::KEY),
-        _ => names(key),
+        // A guest that powers itself off, or whose node fails, leaves the reminder of a restart pending.
+        _ => names(key) || restart::is_reminder(guest, key),
     };
     let others: Vec<&str> = guest.pending.keys().map(String::as_str).filter(|key| !is_own(key)).collect();
     if others.is_empty() {

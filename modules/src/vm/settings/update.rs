@@ -26,9 +26,10 @@ pub(crate) struct Update {
 
 /// A VM's identity, and what waits for its next restart.
 pub(crate) fn report(guest: &Guest, description: &Description, power: &Power) -> Report {
+    let awaits_restart = cloudinit::awaits_restart(guest, description, power);
     let mut pending = guest.pending.keys().map(String::as_str).collect::<Vec<_>>();
-    pending.retain(|key| *key != restart::REMINDER || !restart::has_reminder(guest, description));
-    pending.extend(cloudinit::awaits_restart(guest, description, power).then_some("cloud-init"));
+    pending.retain(|key| !(awaits_restart && restart::is_reminder(guest, key)));
+    pending.extend(awaits_restart.then_some("cloud-init"));
     pending.retain(|_| power.running);
     let obstacle = Obstacle::noted(guest, description).map(|obstacle| obstacle.error(guest));
     let report = Report::about(guest.subject())

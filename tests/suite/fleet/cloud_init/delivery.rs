@@ -163,3 +163,12 @@ fn a_clone_is_not_started_from_its_sources_iso() {
     lab.apply(&format!("- vm_clone: {{template: 101}}\n- cloudinit_iso:\n{START}")).success();
     assert!(user_data(&lab, 102).contains("hostname: copy"));
 }
+
+#[test]
+fn a_config_drive_for_ignition_needs_no_vendor_data() {
+    let lab = Lab::new(&with_web1("", ""));
+    let ignition = upload("user", r#"{"ignition": {"version": "3.4.0"}} "#);
+    lab.apply(&format!("- vm_config: {{citype: configdrive2}}\n{ignition}- cloudinit_regen:\n{START}"))
+        .success();
+    assert!(user_data(&lab, 101).contains("ignition"));
+}

@@ -122,3 +122,34 @@ fn a_rollback_needs_no_reboot() {
     lab.apply(rollback).success();
     converges_without_a_reboot(&lab);
 }
+
+#[test]
+fn a_guest_that_powers_itself_off_before_its_reboot_can_still_be_changed() {
+    for change in ["- vm_config: {cores: 2}", "- disk_resize: {disk: scsi0, size: 40G}", "- cloudinit_regen:"]
+    {
+        let lab = running();
+        lab.apply("- vm_config: {ciuser: second}").success();
+        lab.sim.power_off_from_inside(101).unwrap();
+        lab.apply(&format!("{change}\n- vm_power: {{state: started}}\n{CONVERGE}")).success();
+        assert!(lab.guest(101).received().unwrap().user_data.contains("second"));
+        assert_eq!(boots(&lab), 2);
+    }
+}
+
+#[test]
+fn a_vm_with_autostart_keeps_it_and_its_pending_reboot_through_a_migration() {
+    let lab = Lab::new(&with_web1("autostart: 1", "running: true"));
+    lab.apply("- vm_config: {ciuser: second, autostart: true}\n- cloudinit_regen:").success();
+    lab.sim.move_guest(101, "pve2").unwrap();
+    lab.apply("- vm_migrate: {target: pve3}").success();
+    let result = lab.play("- {name: regen, cloudinit_regen: }").settled().task("web1", "regen").result;
+    assert_eq!(result["pending"], serde_json::json!(["cloud-init"]));
+    lab.apply(CONVERGE).success();
+    assert_eq!((boots(&lab), lab.value(101, "autostart").as_str()), (2, "1"));
+    lab.settled();
+}
+
+#[test]
+fn a_running_ovmf_guest_with_its_drive_on_ide_is_not_refused_when_first_seen() {
+    converges_without_a_reboot(&Lab::new(&with_web1("bios: ovmf, ciuser: first", "running: true")));
+}
