@@ -8,7 +8,7 @@ use tokio::signal::unix::{self, SignalKind};
 
 const ALWAYS_CAUGHT: [Signal; 2] = [Signal::INT, Signal::TERM];
 /// These stay ignored if the process was started so, as `nohup` starts it for SIGHUP.
-const CAUGHT_UNLESS_IGNORED: [Signal; 10] = [
+const CAUGHT_UNLESS_IGNORED: [Signal; 12] = [
     Signal::HUP,
     Signal::QUIT,
     Signal::USR1,
@@ -19,28 +19,30 @@ const CAUGHT_UNLESS_IGNORED: [Signal; 10] = [
     Signal::XCPU,
     Signal::XFSZ,
     Signal::ABORT,
+    Signal::TRAP,
+    Signal::SYS,
 ];
 
-pub struct Signals(Vec<(Signal, unix::Signal)>);
+pub struct Signals(Vec<(SignalKind, unix::Signal)>);
 
 impl Signals {
     /// From here on, none of these signals ends the process by itself. Call it inside the runtime.
     pub fn listen() -> io::Result<Self> {
         let ignored = ignored_signals();
-        let mut signals = ALWAYS_CAUGHT.to_vec();
-        for signal in CAUGHT_UNLESS_IGNORED {
-            if ignored & (1 << (signal.as_raw() - 1)) == 0 {
-                signals.push(signal);
+        let mut numbers = ALWAYS_CAUGHT.map(Signal::as_raw).to_vec();
+        for number in CAUGHT_UNLESS_IGNORED.map(Signal::as_raw).into_iter().chain(system_specific()) {
+            if ignored & (1 << (number - 1)) == 0 {
+                numbers.push(number);
             }
         }
         let mut listeners = Vec::new();
-        for signal in signals {
-            listeners.push((signal, unix::signal(SignalKind::from_raw(signal.as_raw()))?));
+        for signal in numbers.into_iter().map(SignalKind::from_raw) {
+            listeners.push((signal, unix::signal(signal)?));
         }
         Ok(Self(listeners))
     }
 
-    pub async fn next(&mut self) -> Signal {
+    pub async fn next(&mut self) -> SignalKind {
         std::future::poll_fn(|context| {
             for (signal, listener) in &mut self.0 {
                 if listener.poll_recv(context).is_ready() {
@@ -51,6 +53,19 @@ impl Signals {
         })
         .await
     }
+}
+
+/// On Linux, SIGIO, SIGPWR and the real-time signals end a process too. The C library keeps the first two or three
+/// real-time signals for itself, and emulators and debuggers keep the last two.
+#[cfg(target_os = "linux")]
+fn system_specific() -> Vec<i32> {
+    let first_real_time = if cfg!(target_env = "musl") { 35 } else { 34 };
+    [Signal::IO.as_raw(), Signal::POWER.as_raw()].into_iter().chain(first_real_time..=62).collect()
+}
+
+#[cfg(not(target_os = "linux"))]
+fn system_specific() -> Vec<i32> {
+    Vec::new()
 }
 
 /// A bit for each ignored signal, the lowest for signal 1. Asking `sigaction` would take unsafe code, so this reads

@@ -245,4 +245,6 @@ pub struct Unfinished {
     pub hosts: Vec<Arc<str>>,
     /// Whole plays were left out. Their hosts are not known, as earlier tasks may add hosts and groups.
     pub plays: bool,
+    /// `add_host` ran. A rerun has those hosts only if the host that added them runs too.
+    pub added_hosts: bool,
 }

@@ -27,7 +27,8 @@ impl Retry {
         not_done.extend(recap.unfinished.hosts.iter().map(|host| &**host));
         let some_are_done = recap.hosts.keys().any(|host| !not_done.contains(&**host));
         // A play on localhost may be what makes the other hosts, so a limit would leave them out.
-        let narrow = some_are_done && !recap.unfinished.plays && !recap.hosts.contains_key("localhost");
+        let makes_hosts = recap.unfinished.added_hosts || recap.hosts.contains_key("localhost");
+        let narrow = some_are_done && !recap.unfinished.plays && !makes_hosts;
         let limit = if narrow { Some(Vec::from_iter(not_done).join(",")) } else { self.limit.clone() };
         let mut words: Vec<String> = self.words.iter().map(|word| conceal(word, wary)).collect();
         if let Some(limit) = limit {

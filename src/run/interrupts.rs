@@ -1,6 +1,6 @@
 //! What a run does at Ctrl-C and the other signals.
 
-use rustix::process::Signal;
+use tokio::signal::unix::SignalKind;
 
 use super::engine::Engine;
 use crate::report::Event;
@@ -10,7 +10,7 @@ use crate::signals::Signals;
 pub async fn watch(engine: &Engine, signals: &mut Signals) {
     let first = signals.next().await;
     engine.interrupt();
-    if first != Signal::QUIT {
+    if first != SignalKind::quit() {
         let notice = "interrupted: starting nothing new, and letting running work end; press Ctrl-C again to leave now";
         engine.sink.emit(Event::Notice(notice.into()));
         signals.next().await;

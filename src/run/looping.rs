@@ -30,7 +30,7 @@ pub struct Items<'a> {
 impl<'a> Items<'a> {
     pub fn new(looping: &'a Loop, eval: &Eval) -> Result<Self, Stop> {
         let secrets = TaskSecrets::default();
-        let values = secrets.collect(|| Self::render(looping, eval))?;
+        let values = secrets.collect_values(|| Self::render(looping, eval))?;
         let extended = eval.flag(&looping.extended)? == Some(true);
         let all = (extended && eval.flag(&looping.extended_allitems)? != Some(false))
             .then(|| values.clone().into());

@@ -10,7 +10,7 @@ use super::evaluate::{Eval, Stop, to_map};
 use super::outcome::Outcome;
 use super::surroundings::Site;
 use crate::playbook::{Action, Args, External};
-use crate::report::secrets;
+use crate::report::secrets::{self, VaultTexts};
 use crate::template;
 use crate::yaml::Node;
 
@@ -20,6 +20,8 @@ const DEFAULT_POLL: usize = 15;
 struct Request {
     spec: &'static Spec,
     args: Map,
+    /// What `args` took from a vault.
+    from_vault: VaultTexts,
     mode: Mode,
     diff: bool,
     timeout: Option<u64>,
@@ -127,7 +129,11 @@ impl Call {
 
     fn request(&self, spec: Option<&'static Spec>, args: &Args, turn: &Turn) -> Result<Request, Stop> {
         let (task, eval, options) = (&self.task, &turn.eval, &self.engine().options);
-        let args = self.unit.secrets.collect_for_module(|| arguments(spec, args, turn))?;
+        let (args, secret_texts) = template::watch(|| arguments(spec, args, turn));
+        let from_vault = VaultTexts::default();
+        from_vault.add(&secret_texts);
+        self.unit.secrets.add_for_module(secret_texts);
+        let args = args?;
         args.values().filter_map(Json::as_str).for_each(|text| self.unit.secrets.remember_lines(text));
         if let Some((name, _)) =
             args.iter().find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
@@ -164,17 +170,19 @@ impl Call {
             }
         }
         let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.secrets.no_log.get();
-        Ok(Request { spec, args, mode, diff, timeout, as_job })
+        Ok(Request { spec, args, from_vault, mode, diff, timeout, as_job })
     }
 
     async fn execute(&self, request: Request, turn: &Turn) -> Result<Outcome, Stop> {
-        let Request { spec, args, mode, diff, timeout, as_job } = request;
+        let Request { spec, args, from_vault, mode, diff, timeout, as_job } = request;
         if let Some(outcome) =
             (spec.name == "async_status").then(|| self.engine().jobs.status(&args)).flatten()
         {
             return Ok(outcome);
         }
-        let site = Rc::new(Site::new(turn, &self.task.context, Some(self.unit.clone())));
+        let site = Rc::new(
+            Site::new(turn, &self.task.context, Some(self.unit.clone())).with_vault_texts(from_vault),
+        );
         let task = converge::Task { mode, diff, priority: self.progress(), ..site.task(self.id, self.host) };
         self.unit.start();
         self.unit.resume();

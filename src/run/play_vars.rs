@@ -1,7 +1,7 @@
 //! `vars_prompt` and `vars_files`.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::inventory::HostId;
 use crate::playbook::{self, Prompt};
 use crate::report::secrets;
 use crate::source::Diagnostic;
-use crate::template::{self, Value, Var, Vars};
+use crate::template::{self, Origin, Value, Var, Vars};
 use crate::vars::{Gap, Locals, PlayVars, View};
 use crate::yaml::Node;
 
@@ -26,7 +26,7 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
             let var = match value.as_str().filter(|_| !prompt.is_unsafe && !prompt.private) {
                 Some(text) => Var::Raw(Node::string(text, prompt.span.clone())),
                 None if prompt.private && engine.vars.forecasting => {
-                    let secret = HashSet::from([template::to_text(&value).into()]);
+                    let secret = HashMap::from([(template::to_text(&value).into(), Origin::Other)]);
                     Var::Secret(value, Arc::new(secret))
                 }
                 None => Var::Data(value),

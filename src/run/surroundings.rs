@@ -15,9 +15,9 @@ use super::evaluate::{Eval, Stop};
 use super::unit::Unit;
 use crate::inventory::HostId;
 use crate::playbook::Context;
-use crate::report::secrets;
+use crate::report::secrets::{self, VaultTexts};
 use crate::source::Source;
-use crate::template::{self, FileOptions, Var};
+use crate::template::{self, FileOptions, Origin, SecretText, Var};
 use crate::vars::View;
 use crate::{vault, yaml};
 
@@ -29,13 +29,25 @@ pub struct Site {
     context: Arc<Context>,
     /// Absent in a preflight check, which is silent.
     unit: Option<Rc<Unit>>,
+    /// What this one call's arguments and templates took from a vault.
+    from_vault: VaultTexts,
     /// The first reason why something that the module asked for could not be rendered.
     pub stop: RefCell<Option<Stop>>,
 }
 
 impl Site {
     pub fn new(turn: &Turn, context: &Arc<Context>, unit: Option<Rc<Unit>>) -> Self {
-        Self { turn: turn.clone(), context: context.clone(), unit, stop: RefCell::default() }
+        Self {
+            turn: turn.clone(),
+            context: context.clone(),
+            unit,
+            from_vault: VaultTexts::default(),
+            stop: RefCell::default(),
+        }
+    }
+
+    pub fn with_vault_texts(self, from_vault: VaultTexts) -> Self {
+        Self { from_vault, ..self }
     }
 
     pub fn task(self: &Rc<Self>, id: u64, host: HostId) -> converge::Task {
@@ -142,7 +154,8 @@ impl Surroundings for Site {
             secrets::register(text);
         }
         if let Some(unit) = &self.unit {
-            unit.secrets.add_for_module(vec![String::from_utf8_lossy(&plain).into()]);
+            let text = String::from_utf8_lossy(&plain).into();
+            unit.secrets.add_for_module(vec![SecretText { text, origin: Origin::Vault }]);
         }
         Ok(Some(plain))
     }
@@ -157,9 +170,20 @@ impl Surroundings for Site {
             }
         }
         let eval = &self.turn.eval;
-        let render = || self.pass(eval.lift(eval.templar().render_file(path, &options, &eval.scope)));
-        let Some(unit) = &self.unit else { return render() };
-        unit.secrets.collect_for_module(render).inspect(|text| unit.secrets.remember_lines(text))
+        let (rendered, secret_texts) =
+            template::watch(|| eval.templar().render_file(path, &options, &eval.scope));
+        self.from_vault.add(&secret_texts);
+        if let Some(unit) = &self.unit {
+            unit.secrets.add_for_module(secret_texts);
+            if let Ok(text) = &rendered {
+                unit.secrets.remember_lines(text);
+            }
+        }
+        self.pass(eval.lift(rendered))
+    }
+
+    fn holds_vault_value(&self, text: &str) -> bool {
+        self.from_vault.occur_in(text)
     }
 
     fn parse_yaml(&self, text: &str) -> converge::Result<Json> {

@@ -5,7 +5,6 @@
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use indexmap::IndexMap;
 use minijinja::Value;
@@ -14,7 +13,9 @@ use pvbook_converge::UNKNOWN;
 use super::compile::{self, Dialect};
 use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
 use super::lazy::{HostVars, ScopeVars};
-use super::{Abort, Scope, Templar, Var, convert, is_template, provenance, python, runtime, work};
+use super::{
+    Abort, Origin, Scope, SecretText, Templar, Var, convert, is_template, provenance, python, runtime, work,
+};
 use crate::report::secrets;
 use crate::source::{Diagnostic, Span};
 use crate::yaml::{Kind, Node};
@@ -38,6 +39,8 @@ pub struct Evaluation {
     abort: RefCell<Option<Abort>>,
     /// Something from a vault was read, so no message may quote a value.
     pub read_secret: Cell<bool>,
+    /// A Vault value was read, and not only something that may be a secret.
+    pub read_vault: Cell<bool>,
     /// A template file was encrypted, so its own text is secret too.
     pub read_secret_template: Cell<bool>,
     /// Text from outside was read, so the result may not be taken as an expression.
@@ -51,7 +54,7 @@ struct Rendered {
     /// The node is kept so that its id stays its own.
     _node: Node,
     value: Value,
-    secrets: Vec<Arc<str>>,
+    secrets: Vec<SecretText>,
 }
 
 thread_local! {
@@ -213,7 +216,7 @@ impl Evaluation {
             return self.node(node, scope);
         }
         if let Some(known) = self.rendered.borrow().get(&(scope, node.id())) {
-            known.secrets.iter().for_each(|text| provenance::note(text));
+            known.secrets.iter().for_each(|secret| provenance::note(&secret.text, secret.origin));
             return Ok(known.value.clone());
         }
         {
@@ -247,7 +250,7 @@ impl Evaluation {
         if node.span().source().is_secret() {
             self.read_secret.set(true);
             if node.is_literal() && !matches!(node.kind(), Kind::Seq(_) | Kind::Map(_)) {
-                provenance::note_value(&convert::literal(node));
+                provenance::note_vault_value(&convert::literal(node));
             }
         }
         match node.kind() {
@@ -263,7 +266,7 @@ impl Evaluation {
                     provenance::note_if_named_secret(name, &value);
                     // A map may lead from tokens to their users.
                     if key.span().source().is_secret() && !secrets::is_field_name(name) {
-                        provenance::note(name);
+                        provenance::note(name, Origin::Vault);
                     }
                     Ok((convert::literal(key), value))
                 };
@@ -282,7 +285,7 @@ impl Evaluation {
         self.read_data.set(true);
         match crate::vault::decrypt_value(text) {
             Ok(plain) => {
-                provenance::note(&plain);
+                provenance::note(&plain, Origin::Vault);
                 let plain = Value::from(plain);
                 self.decrypted.borrow_mut().push(plain.clone());
                 Ok(plain)
@@ -320,7 +323,7 @@ impl Evaluation {
             defined(&value)?;
             // A variable of an encrypted file that only passes another one on has no text of its own.
             if holder.source().is_secret() && template.rewritten.path.is_none() {
-                provenance::note_value(&value);
+                provenance::note_vault_value(&value);
             }
             Ok(match value.as_str() {
                 Some(result) if dialect == Dialect::Value && text.ends_with('\n') => {

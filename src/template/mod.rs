@@ -29,7 +29,7 @@ pub use convert::{from_json, is_omit, literal, to_json, to_text};
 pub use error::Error;
 pub use file::{FileOptions, expand_user, find_file};
 pub use minijinja::Value;
-pub use provenance::watch;
+pub use provenance::{Origin, SecretText, watch};
 pub use scope::{Abort, Scope, Var, Vars};
 pub use templar::Templar;
 

@@ -4,7 +4,7 @@
 //! value is added too. The runner collects the list with [`watch`], and masks those texts in the task's output.
 
 use std::cell::RefCell;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use minijinja::Value;
@@ -17,10 +17,25 @@ use crate::report::secrets;
 const FEWEST_DIGITS: usize = 3;
 const MAX_DEPTH: usize = 200;
 
+/// Why a text is hidden.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// It was made from a Vault value, so a file that holds it is kept private too.
+    Vault,
+    /// It only may be a secret, as the value of `db_password` or a command's output may.
+    Other,
+}
+
+#[derive(Clone)]
+pub struct SecretText {
+    pub text: Arc<str>,
+    pub origin: Origin,
+}
+
 #[derive(Default)]
 struct Trail {
     watchers: usize,
-    texts: Vec<Arc<str>>,
+    texts: Vec<SecretText>,
     /// The last text that a template put out, whose secret parts are in `texts` already.
     last_output: Option<String>,
 }
@@ -30,7 +45,7 @@ thread_local! {
 }
 
 /// Runs `work`, and also gives the texts that it read from a secret or made from one.
-pub fn watch<T>(work: impl FnOnce() -> T) -> (T, Vec<Arc<str>>) {
+pub fn watch<T>(work: impl FnOnce() -> T) -> (T, Vec<SecretText>) {
     let start = position();
     TRAIL.with_borrow_mut(|trail| trail.watchers += 1);
     let result = work();
@@ -50,27 +65,45 @@ pub(super) fn position() -> usize {
 }
 
 /// Notes that a secret was read. From here on, no error of this evaluation quotes a value.
-pub(super) fn note(text: &str) {
+pub(super) fn note(text: &str, origin: Origin) {
     if let Ok(evaluation) = evaluation::current() {
         evaluation.read_secret.set(true);
+        if origin == Origin::Vault {
+            evaluation.read_vault.set(true);
+        }
     }
     TRAIL.with_borrow_mut(|trail| {
         if trail.watchers > 0 {
-            trail.texts.push(text.into());
+            trail.texts.push(SecretText { text: text.into(), origin });
         }
     });
 }
 
-/// Notes each text and number in `value`.
-pub(super) fn note_value(value: &Value) {
-    each_text(value, 0, &mut note);
+/// Notes a text that was made from the secrets that this evaluation has read.
+fn note_derived_text(text: &str) {
+    let read_vault = evaluation::current().is_ok_and(|evaluation| evaluation.read_vault.get());
+    note(text, if read_vault { Origin::Vault } else { Origin::Other });
+}
+
+/// Notes each text and number in a value from a vault.
+pub(super) fn note_vault_value(value: &Value) {
+    each_text(value, &mut |text| note(text, Origin::Vault));
+}
+
+/// Notes what a filter made of the secret that was just read. It may become a map's key, and the keys of an
+/// expression's value are otherwise left readable.
+pub(super) fn note_filtered(input: &Value, output: &Value) {
+    let (Some(input), Some(output)) = (input.as_str(), output.as_str()) else { return };
+    if TRAIL.with_borrow(|trail| trail.texts.last().is_some_and(|last| *last.text == *input)) {
+        note_derived_text(output);
+    }
 }
 
 /// Notes those of a stored value's texts that were secret when it was stored.
-pub(super) fn note_stored(value: &Value, secret: &HashSet<Arc<str>>) {
-    each_text(value, 0, &mut |text| {
-        if secret.contains(text) {
-            note(text);
+pub(super) fn note_stored(value: &Value, secret: &HashMap<Arc<str>, Origin>) {
+    each_text_and_key(value, &mut |text| {
+        if let Some(origin) = secret.get(text) {
+            note(text, *origin);
         }
     });
 }
@@ -81,7 +114,7 @@ pub(super) fn note_if_named_secret(name: &str, value: &Value) {
         && evaluation::current().is_ok_and(|evaluation| evaluation.forecasting)
         && secrets::is_named_secret(name, text)
     {
-        note(text);
+        note(text, Origin::Other);
     }
 }
 
@@ -90,7 +123,7 @@ pub(super) fn note_if_named_secret(name: &str, value: &Value) {
 pub(super) fn note_derived(value: &Value) {
     let text = value.as_str().map(str::trim_end);
     if text.is_none() || TRAIL.with_borrow(|trail| trail.last_output.as_deref() != text) {
-        note_value(value);
+        each_text(value, &mut note_derived_text);
     }
 }
 
@@ -101,13 +134,13 @@ pub(super) fn note_output(output: &str, parts: &[Value]) {
         let part = part.as_str().unwrap_or_default().trim();
         if !output.contains(part) {
             // A filter block has changed it since.
-            note(output);
+            note_derived_text(output);
         } else if !part.is_empty() && part.len() < secrets::ANYWHERE_FROM {
             // So short a text is masked only as a whole word, which it may not be here.
             let glued = |word: &&str| word.contains(part) && *word != part;
             let emitted = parts.iter().filter(|other| other.as_str().map(str::trim) == Some(part)).count();
             if output.split(|c: char| !c.is_alphanumeric()).filter(|word| *word == part).count() < emitted {
-                output.split_whitespace().filter(glued).for_each(note);
+                output.split_whitespace().filter(glued).for_each(note_derived_text);
             }
         }
     }
@@ -119,7 +152,16 @@ pub(super) fn distrust_last_output() {
     TRAIL.with_borrow_mut(|trail| trail.last_output = None);
 }
 
-pub(super) fn each_text(value: &Value, depth: usize, visit: &mut dyn FnMut(&str)) {
+fn each_text(value: &Value, visit: &mut dyn FnMut(&str)) {
+    walk(value, 0, false, visit);
+}
+
+/// Also visits the keys of maps, unless they are the names of fields.
+pub(super) fn each_text_and_key(value: &Value, visit: &mut dyn FnMut(&str)) {
+    walk(value, 0, true, visit);
+}
+
+fn walk(value: &Value, depth: usize, with_keys: bool, visit: &mut dyn FnMut(&str)) {
     match value.kind() {
         ValueKind::String => visit(value.as_str().unwrap_or_default()),
         ValueKind::Bytes => visit(&String::from_utf8_lossy(value.as_bytes().unwrap_or_default())),
@@ -132,13 +174,20 @@ pub(super) fn each_text(value: &Value, depth: usize, visit: &mut dyn FnMut(&str)
         // `hostvars` and `vars` note each entry as it is read.
         _ if depth > MAX_DEPTH || lazy::is_lazy(value) => {}
         ValueKind::Seq | ValueKind::Iterable => {
-            python::loose_items(value).iter().flatten().for_each(|item| each_text(item, depth + 1, visit));
+            for item in python::loose_items(value).iter().flatten() {
+                walk(item, depth + 1, with_keys, visit);
+            }
         }
         ValueKind::Map => {
-            python::loose_pairs(value)
-                .iter()
-                .flatten()
-                .for_each(|(_, item)| each_text(item, depth + 1, visit));
+            for (key, item) in python::loose_pairs(value).iter().flatten() {
+                if with_keys
+                    && let Some(key) = key.as_str()
+                    && !secrets::is_field_name(key)
+                {
+                    visit(key);
+                }
+                walk(item, depth + 1, with_keys, visit);
+            }
         }
         _ => {}
     }

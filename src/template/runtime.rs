@@ -14,7 +14,7 @@ use super::compile::{self, Compiled, Dialect, Site};
 use super::error::{Fault, Res, deferred, defined, fail};
 use super::evaluation::{self, ScopeId};
 use super::python::{self, Dict};
-use super::{convert, file, filters, globals, predicates, provenance, work};
+use super::{Origin, convert, file, filters, globals, predicates, provenance, work};
 use crate::source::Span;
 
 /// One running template.
@@ -232,7 +232,7 @@ pub fn run(template: &Rc<Compiled>, holder: &Span) -> Res<Output> {
 
 fn note_secrets(frame: &Frame, text: &str) -> Res<()> {
     if evaluation::current()?.read_secret_template.get() {
-        provenance::note(text);
+        provenance::note(text, Origin::Vault);
     }
     if provenance::position() > frame.trail_at_start {
         if let Some(only) = frame.first.as_ref().filter(|_| frame.pieces == 1) {

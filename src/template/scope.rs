@@ -1,7 +1,7 @@
 //! What a template can see, as the runner supplies it.
 
 use std::any::Any;
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::provenance;
+use super::provenance::{self, Origin};
 use crate::report::secrets::TaskSecrets;
 use crate::source::Diagnostic;
 use crate::yaml::Node;
@@ -21,17 +21,17 @@ pub enum Var {
     /// A result, a fact or anything else from outside. It is never templated.
     Data(Value),
     /// Data in which these texts came from a secret.
-    Secret(Value, Arc<HashSet<Arc<str>>>),
+    Secret(Value, Arc<HashMap<Arc<str>, Origin>>),
 }
 
 impl Var {
     /// A value that a task keeps for later ones, which are to hide the same parts of it.
     pub fn kept(value: Value, secrets: &TaskSecrets) -> Self {
-        let mut secret = HashSet::new();
+        let mut secret = HashMap::new();
         if !secrets.is_empty() {
-            provenance::each_text(&value, 0, &mut |text| {
-                if secrets.shows_in(text) {
-                    secret.insert(text.into());
+            provenance::each_text_and_key(&value, &mut |text| {
+                if let Some(origin) = secrets.origin_of(text) {
+                    secret.insert(text.into(), origin);
                 }
             });
         }

@@ -114,7 +114,7 @@ impl Templar {
 fn literal(node: &Node) -> Value {
     let value = convert::literal(node);
     if node.span().source().is_secret() {
-        provenance::note_value(&value);
+        provenance::note_vault_value(&value);
     }
     value
 }

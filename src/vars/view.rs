@@ -196,7 +196,7 @@ impl View {
             return Err(Hold::Undetermined("ansible_facts".into()));
         }
         let mut facts = std::collections::BTreeMap::new();
-        let mut secret = std::collections::HashSet::new();
+        let mut secret = std::collections::HashMap::new();
         self.each_store(&mut |store| {
             for (name, versions) in store.iter() {
                 let levels = versions.partition_point(|version| version.level == Level::Fact);
@@ -204,7 +204,7 @@ impl View {
                     && let Some(value) = var.data()
                 {
                     if let Var::Secret(_, texts) = var {
-                        secret.extend(texts.iter().cloned());
+                        secret.extend(texts.iter().map(|(text, origin)| (text.clone(), *origin)));
                     }
                     let short = name.strip_prefix("ansible_").filter(|short| *short != "local");
                     facts.insert(short.unwrap_or(name).to_owned(), value.clone());

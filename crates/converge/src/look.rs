@@ -148,6 +148,11 @@ impl Look {
         self.task.surroundings.render_template(path, options)
     }
 
+    /// Whether `text` holds something that the task's arguments or templates made from a Vault value.
+    pub fn holds_vault_value(&self, text: &str) -> bool {
+        self.task.surroundings.holds_vault_value(text)
+    }
+
     pub fn parse_yaml(&self, text: &str) -> Result<Json> {
         self.task.surroundings.parse_yaml(text)
     }

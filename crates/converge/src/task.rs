@@ -82,6 +82,9 @@ pub trait Surroundings {
     /// Renders a template file. `options` are the `template` module's (`trim_blocks` and so on).
     fn render_template(&self, path: &Path, options: &Map) -> Result<String>;
 
+    /// Whether `text` holds something that the task's arguments or templates made from a Vault value.
+    fn holds_vault_value(&self, text: &str) -> bool;
+
     /// Reads YAML 1.1 text; the error has the line and the cause.
     fn parse_yaml(&self, text: &str) -> Result<Json>;
 

@@ -101,7 +101,8 @@ fn find_block(lines: &[String], begin: &str, end: &str) -> Option<RangeInclusive
 }
 
 impl Module for BlockInFile {
-    type Seen = File;
+    /// The file, and the permissions that it does not get unless the task gives a `mode`.
+    type Seen = (File, u32);
 
     fn check(&self) -> Result<()> {
         if self.insertafter.is_some() && self.insertbefore.is_some() {
@@ -110,11 +111,13 @@ impl Module for BlockInFile {
         self.saving.writing().check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<File> {
-        File::read(look, &self.path).await
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let file = File::read(look, &self.path).await?;
+        let withheld = file.withheld_for(look, &self.block);
+        Ok((file, withheld))
     }
 
-    fn plan(&self, file: File) -> Result<Plan> {
+    fn plan(&self, (file, withheld): Self::Seen) -> Result<Plan> {
         let mut expressions = Vec::from_iter(self.insertafter.as_deref().or(self.insertbefore.as_deref()));
         // A block with carriage returns of its own is written as it is given.
         expressions.extend(
@@ -155,7 +158,7 @@ impl Module for BlockInFile {
         }
         lines.splice(at..at, block);
         let content = saved.with_whole_lines(&lines.concat())?;
-        let edit = file.edit(&content, Writing { parents: true, ..self.saving.writing() })?;
+        let edit = file.edit(&content, Writing { parents: true, withheld, ..self.saving.writing() })?;
         let message = match &edit {
             None => "",
             Some(_) if !file.exists() => "File created",

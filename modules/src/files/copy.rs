@@ -6,6 +6,7 @@ use super::access::REFUSED;
 use super::copy_tree::Tree;
 use super::install::{Payload, Placement};
 use super::path::base_name;
+use super::privacy::Privacy;
 use super::{File, Mode, Probe, python_json};
 use crate::arguments::yes;
 
@@ -76,7 +77,10 @@ impl Module for Copy {
                 Some(Json::Bool(flag)) => if *flag { "True" } else { "False" }.to_owned(),
                 other => other.as_ref().map(python_json).unwrap_or_default(),
             };
-            let payload = Payload::of_bytes(text.as_bytes());
+            let mut payload = Payload::of_bytes(text.as_bytes());
+            if look.holds_vault_value(&text) {
+                payload.privacy = Privacy::of_vault();
+            }
             return Ok(Seen::One(
                 place.probe(look, Probe::new(&place.dest), &payload).on(look).await?.into(),
                 payload,

@@ -1,12 +1,13 @@
 //! Planning the script that brings one file to the wanted content and access.
 
-use pvbook_converge::{Change, Diff, Error, Map, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Look, Map, Plan, Report, Result, Step};
 use pvbook_remote::{Attributes, Content, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::entry::{Entry, FORMAT, Kind};
 use super::path::exact;
+use super::privacy::Privacy;
 use super::probe::DIFF_LIMIT;
 use super::{Access, File};
 use crate::command::split;
@@ -115,6 +116,16 @@ fn shown(content: Option<&[u8]>, size: Option<u64>) -> String {
 }
 
 impl File {
+    /// The permissions to withhold from this file when `text` is added to it. Only a new file is kept private for a
+    /// Vault value: the other lines of an existing one have readers of their own.
+    pub(super) fn withheld_for(&self, look: &Look, text: &str) -> u32 {
+        if !self.exists() && look.holds_vault_value(text) {
+            Privacy::of_vault().withheld_from(self)
+        } else {
+            0
+        }
+    }
+
     /// What it takes to give this file, observed with its content, `wanted` as its content.
     pub fn edit(&self, wanted: &[u8], how: Writing<'_>) -> Result<Option<Edit>> {
         if self.content.as_deref() == Some(wanted) {

@@ -213,7 +213,8 @@ impl IniFile {
 }
 
 impl Module for IniFile {
-    type Seen = File;
+    /// The file, and the permissions that it does not get unless the task gives a `mode`.
+    type Seen = (File, u32);
 
     fn check(&self) -> Result<()> {
         if self.value.is_some() && self.values.is_some() {
@@ -229,13 +230,15 @@ impl Module for IniFile {
         self.access.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<File> {
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
         let through_link =
             "if [ -L \"$f\" ] && [ -f \"$f\" ]; then pv_field content; cat <\"$f\" || exit; fi";
-        Probe::new(&self.path).follow(self.follow).content().also(through_link).on(look).await
+        let file = Probe::new(&self.path).follow(self.follow).content().also(through_link).on(look).await?;
+        let withheld = file.withheld_for(look, &self.values().join("\n"));
+        Ok((file, withheld))
     }
 
-    fn plan(&self, file: File) -> Result<Plan> {
+    fn plan(&self, (file, withheld): Self::Seen) -> Result<Plan> {
         let saved = TextFile::read(file.editable(self.create)?);
         let mut lines = saved.whole_lines();
         // Ansible starts a new file with a blank line.
@@ -247,7 +250,7 @@ impl Module for IniFile {
         let edit = if message == "OK" && saved.lines().is_empty() {
             file.adjust(&self.access)?
         } else {
-            let how = Writing { backup: self.backup, parents: true, ..Writing::new(&self.access) };
+            let how = Writing { backup: self.backup, parents: true, withheld, ..Writing::new(&self.access) };
             file.edit(&saved.with_whole_lines(&lines.concat())?, how)?
         };
         if file.kind() == Some(Kind::Link) && edit.is_none() && self.access.mode.is_some() {

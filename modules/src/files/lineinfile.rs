@@ -121,7 +121,8 @@ impl LineInFile {
 }
 
 impl Module for LineInFile {
-    type Seen = File;
+    /// The file, and the permissions that it does not get unless the task gives a `mode`.
+    type Seen = (File, u32);
 
     fn check(&self) -> Result<()> {
         let present = self.state == Presence::Present;
@@ -143,11 +144,13 @@ impl Module for LineInFile {
         Err(Error::invalid(problem))
     }
 
-    async fn observe(&self, look: &Look) -> Result<File> {
-        File::read(look, &self.path).await
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let file = File::read(look, &self.path).await?;
+        let withheld = file.withheld_for(look, self.line.as_deref().unwrap_or_default());
+        Ok((file, withheld))
     }
 
-    fn plan(&self, file: File) -> Result<Plan> {
+    fn plan(&self, (file, withheld): Self::Seen) -> Result<Plan> {
         if self.state == Presence::Absent && !file.exists() {
             return Ok(Report::new().with("msg", "file not present").into());
         }
@@ -173,7 +176,7 @@ impl Module for LineInFile {
             if found == 0 { String::new() } else { format!("{found} line(s) removed") }
         };
         let content = saved.with_whole_lines(&lines.concat())?;
-        let mut edit = file.edit(&content, Writing { parents: true, ..self.saving.writing() })?;
+        let mut edit = file.edit(&content, Writing { parents: true, withheld, ..self.saving.writing() })?;
         let backup = edit.as_mut().and_then(|edit| edit.backup.take()).unwrap_or_default();
         let report = report.with("msg", with_access_note(&message, edit.as_ref())).with("backup", backup);
         Ok(finish(edit, report))

@@ -7,6 +7,7 @@ use super::access::REFUSED;
 use super::encoding::{BYTE_ORDER_MARK, Encoding};
 use super::install::{Payload, Placement};
 use super::path::base_name;
+use super::privacy::Privacy;
 
 pub(super) static SPEC: Spec = Spec::host::<Template>("template")
     .refuses(REFUSED)
@@ -82,7 +83,10 @@ impl Module for Template {
             String::from_iter(Encoding::name_implies_mark(self.encoding()).then_some(BYTE_ORDER_MARK));
         output.push_str(text.as_str().unwrap_or_default());
         let bytes = Encoding::named(self.encoding())?.encode(&output)?;
-        let payload = Payload::of_bytes(&bytes).made_from(look, &path, true)?;
+        let mut payload = Payload::of_bytes(&bytes).made_from(look, &path, true)?;
+        if look.holds_vault_value(&output) {
+            payload.privacy = Privacy::of_vault();
+        }
         Ok((self.placement.observe(look, base_name(&self.src), &payload).await?, payload))
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, Signal};
 use tokio::process::{Child, Command};
+use tokio::signal::unix::SignalKind;
 
 use super::{close, replace};
 use crate::signals::Signals;
@@ -23,7 +24,7 @@ pub(super) fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
     let (edited, ended) = crate::cli::block_on(async { Ok(edit_draft(path, &plain).await) })
         .map_err(|_| "cannot start the editor")??;
     if let Some(signal) = ended {
-        let stopped = format!("stopped by signal {}; the file is unchanged", signal.as_raw());
+        let stopped = format!("stopped by signal {}; the file is unchanged", signal.as_raw_value());
         if edited == plain {
             return Err(stopped);
         }
@@ -49,7 +50,7 @@ pub(super) fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
 }
 
 /// Gives the text as the editor left it, and the signal that ended the session, if one did.
-async fn edit_draft(path: &Path, plain: &[u8]) -> Result<(Vec<u8>, Option<Signal>), String> {
+async fn edit_draft(path: &Path, plain: &[u8]) -> Result<(Vec<u8>, Option<SignalKind>), String> {
     // Dying of a signal from here on would leave the plain text on disk.
     let mut signals = Signals::listen().map_err(|error| format!("cannot catch signals: {error}"))?;
     // A private folder also takes in the editor's swap and backup files.
@@ -72,7 +73,7 @@ fn rescue(sealed: &str) -> std::io::Result<PathBuf> {
     Ok(file.keep()?.1)
 }
 
-async fn run_editor(draft: &Path, signals: &mut Signals) -> Result<Option<Signal>, String> {
+async fn run_editor(draft: &Path, signals: &mut Signals) -> Result<Option<SignalKind>, String> {
     let editor = ["ANSIBLE_EDITOR", "EDITOR"]
         .iter()
         .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
@@ -86,7 +87,7 @@ async fn run_editor(draft: &Path, signals: &mut Signals) -> Result<Option<Signal
             biased;
             signal = signals.next() => {
                 // The terminal sends these two to the editor as well, and they are the editor's to handle.
-                if signal != Signal::INT && signal != Signal::QUIT {
+                if signal != SignalKind::interrupt() && signal != SignalKind::quit() {
                     stop(&mut child).await;
                     return Ok(Some(signal));
                 }

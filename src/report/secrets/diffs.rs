@@ -13,6 +13,8 @@ thread_local! {
     static RENDERED_LINES: RefCell<HashSet<String>> = RefCell::default();
     /// By file, the lines that were hidden as former secrets. In a plan they are still there for later tasks.
     static FORMER_LINES: RefCell<HashMap<String, HashSet<String>>> = RefCell::default();
+    /// The files that a plan has shown as private. Later tasks still see their old modes, as nothing was written.
+    static PRIVATE_FILES: RefCell<HashSet<String>> = RefCell::default();
 }
 
 /// One line of one side.
@@ -38,6 +40,14 @@ impl TaskSecrets {
 
     pub fn mask_diff(&self, diff: &mut Diff) {
         diff.key = self.mask_own(&super::redact(&diff.key)).into_owned();
+        if diff.text && self.by_appearance {
+            PRIVATE_FILES.with_borrow_mut(|files| {
+                if diff.private {
+                    files.insert(diff.key.clone());
+                }
+                diff.private = files.contains(&diff.key);
+            });
+        }
         if diff.private && !shows_private() {
             return;
         }

@@ -50,6 +50,11 @@ impl Secrets {
         if is_mark || self.contains(secret) {
             return false;
         }
+        if secret.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
+            // No encoding writes it in another way.
+            self.add_form(secret);
+            return true;
+        }
         let json = Value::from(secret).to_string();
         let json = json.strip_prefix('"').and_then(|s| s.strip_suffix('"')).unwrap_or(secret);
         self.add_form(secret);

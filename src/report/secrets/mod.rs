@@ -7,6 +7,7 @@ mod appearance;
 mod diffs;
 mod matcher;
 mod task;
+mod vault_texts;
 
 use std::borrow::Cow;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -16,6 +17,7 @@ pub use appearance::{is_named_secret, looks_secret};
 use matcher::Secrets;
 use serde_json::Value;
 pub use task::TaskSecrets;
+pub use vault_texts::VaultTexts;
 
 pub const MASK: &str = "********";
 

@@ -5,14 +5,15 @@
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use serde_json::Value;
 
 use super::matcher::Secrets;
-use super::{MASK, appearance, shows_private};
-use crate::template;
+use super::{MASK, VaultTexts, appearance, shows_private};
+use crate::template::{self, Origin, SecretText};
 
 /// A shorter part of a secret, such as `tcp`, says nothing of it.
 const SHORTEST_PART: usize = 4;
@@ -27,10 +28,17 @@ pub struct TaskSecrets {
     /// The module's arguments or files came from a secret, and not only a condition or the connection.
     pub(super) given_to_module: Cell<bool>,
     /// Results and names are also searched for what looks like a secret, as diffs always are.
-    by_appearance: bool,
+    pub(super) by_appearance: bool,
     matcher: RefCell<Secrets>,
     /// All the secrets, each followed by a NUL.
     texts: RefCell<String>,
+    /// How much of `texts` has been split into a command's arguments.
+    split_up_to: Cell<usize>,
+    /// The runs of letters and digits in them. They rule out most texts as parts, with no search of `texts`.
+    words: RefCell<HashSet<Box<str>>>,
+    /// Those that the task's values took from a vault. A login does not count: the user name `root` in a vault
+    /// must not make every fact that holds the word a Vault value.
+    from_vault: VaultTexts,
 }
 
 impl TaskSecrets {
@@ -42,14 +50,15 @@ impl TaskSecrets {
     /// Runs `render`, and takes in the texts that it makes from a secret.
     pub fn collect<T>(&self, render: impl FnOnce() -> T) -> T {
         let (rendered, texts) = template::watch(render);
-        self.add(texts);
+        self.add(texts.into_iter().map(|secret| secret.text));
         rendered
     }
 
-    /// As `collect`, for what the module is given.
-    pub fn collect_for_module<T>(&self, render: impl FnOnce() -> T) -> T {
+    /// As `collect`, for values that are kept as variables.
+    pub fn collect_values<T>(&self, render: impl FnOnce() -> T) -> T {
         let (rendered, texts) = template::watch(render);
-        self.add_for_module(texts);
+        self.from_vault.add(&texts);
+        self.add(texts.into_iter().map(|secret| secret.text));
         rendered
     }
 
@@ -57,16 +66,18 @@ impl TaskSecrets {
         for text in texts {
             if !shows_private() && self.matcher.borrow_mut().add(&text, 1) {
                 self.texts.borrow_mut().extend([&*text, "\0"]);
+                self.words.borrow_mut().extend(words_of(&text).map(Box::from));
             }
         }
     }
 
     /// Takes in secret texts that the module is given.
-    pub fn add_for_module(&self, texts: Vec<Arc<str>>) {
+    pub fn add_for_module(&self, texts: Vec<SecretText>) {
         if !texts.is_empty() && !shows_private() {
             self.given_to_module.set(true);
         }
-        self.add(texts);
+        self.from_vault.add(&texts);
+        self.add(texts.into_iter().map(|secret| secret.text));
     }
 
     /// Makes the log and the warnings of `work` keep this task's secrets.
@@ -84,7 +95,7 @@ impl TaskSecrets {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.texts.borrow().is_empty()
+        self.texts.borrow().is_empty() && self.from_vault.is_empty()
     }
 
     pub(super) fn mask_own<'a>(&self, text: &'a str) -> Cow<'a, str> {
@@ -93,12 +104,21 @@ impl TaskSecrets {
 
     /// Whether a module could have cut `text` out of a secret, as it splits a command into words.
     pub(super) fn is_part(&self, text: &str) -> bool {
-        text.len() >= SHORTEST_PART && self.texts.borrow().contains(text)
+        let words = self.words.borrow();
+        text.len() >= SHORTEST_PART
+            && words_of(text).all(|word| words.contains(word))
+            && self.texts.borrow().contains(text)
     }
 
-    /// Whether `text` holds one of these secrets, or is a part of one.
-    pub fn shows_in(&self, text: &str) -> bool {
-        matches!(self.mask_own(text), Cow::Owned(_)) || self.is_part(text)
+    /// Why `text` is secret, if it holds one of these secrets or is a part of one.
+    pub fn origin_of(&self, text: &str) -> Option<Origin> {
+        if self.from_vault.occur_in(text) {
+            Some(Origin::Vault)
+        } else if matches!(self.mask_own(text), Cow::Owned(_)) || self.is_part(text) {
+            Some(Origin::Other)
+        } else {
+            None
+        }
     }
 
     pub fn mask(&self, text: &str) -> String {
@@ -119,9 +139,12 @@ impl TaskSecrets {
         // A program can print a secret in any form.
         if let Some(stdout) = field("stdout") {
             // Its complaints quote single arguments, into which a secret may have been split.
-            let texts = self.texts.borrow().clone();
+            // A loop comes here for each item, so the secrets that were split before are passed over.
+            let texts = self.texts.borrow()[self.split_up_to.get()..].to_owned();
             let words = texts.split(|c: char| c.is_whitespace() || c == '\0');
-            self.add(words.filter(|word| word.len() >= SHORTEST_PART).chain([stdout]).map(Arc::from));
+            self.add(words.filter(|word| word.len() >= SHORTEST_PART).map(Arc::from));
+            self.split_up_to.set(self.texts.borrow().len());
+            self.add([Arc::from(stdout)]);
         }
     }
 
@@ -154,4 +177,8 @@ impl TaskSecrets {
             Value::Number(_) | Value::Null | Value::Bool(_) => {}
         }
     }
+}
+
+fn words_of(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }

@@ -44,9 +44,11 @@ impl Call {
         for (name, mut var) in vars {
             let Var::Raw(node) = var.clone() else { continue };
             if args.hash_behaviour == Some(HashBehaviour::Merge)
-                && let Some(Json::Object(mut base)) =
-                    eval.lift(secrets.collect(|| eval.view.given(&name)))?.as_ref().map(template::to_json)
-                && let Json::Object(over) = template::to_json(&secrets.collect(|| eval.value(&node))?)
+                && let Some(Json::Object(mut base)) = eval
+                    .lift(secrets.collect_values(|| eval.view.given(&name)))?
+                    .as_ref()
+                    .map(template::to_json)
+                && let Json::Object(over) = template::to_json(&secrets.collect_values(|| eval.value(&node))?)
             {
                 super::merge(&mut base, over);
                 var = self.kept(template::from_json(&base.into()));

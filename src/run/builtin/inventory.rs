@@ -14,7 +14,7 @@ impl Call {
         let (own, vars): (Arguments, Arguments) = self
             .unit
             .secrets
-            .collect(|| eval.arguments(args, &[]))?
+            .collect_values(|| eval.arguments(args, &[]))?
             .into_iter()
             .partition(|(name, _)| ADD_HOST.param(name).is_some());
         let AddHost { name, groups } = ADD_HOST.parse(to_map(&own))?;
@@ -24,6 +24,7 @@ impl Call {
         let added = json!({"host_name": name, "groups": groups, "host_vars": to_map(&vars)});
         let vars = vars.into_iter().map(|(name, value)| (name, self.kept(value))).collect();
         let (_, changed) = self.engine().vars.inventory.borrow_mut().add_host(&name, &groups, vars)?;
+        self.engine().unfinished.borrow_mut().added_hosts = true;
         Ok(Outcome::of([("changed", changed.into()), ("add_host", added)]))
     }
 

@@ -66,12 +66,12 @@ impl Call {
         let (eval, secrets) = (&turn.eval, &self.unit.secrets);
         let mut facts = Arguments::with_capacity(args.named.len());
         for spread in &args.spread {
-            facts.extend(secrets.collect(|| eval.entries(spread, "the arguments of `set_fact`"))?);
+            facts.extend(secrets.collect_values(|| eval.entries(spread, "the arguments of `set_fact`"))?);
         }
         let mut unknown = Vec::new();
         for (name, key, node) in args.named.named() {
             let name = eval.name(name, key)?;
-            match secrets.collect(|| eval.value(node)) {
+            match secrets.collect_values(|| eval.value(node)) {
                 Ok(value) if template::is_omit(&value) => {}
                 Ok(value) => drop(facts.insert(name, value)),
                 Err(stop @ Stop::Undetermined(_)) => unknown.push((name, stop)),

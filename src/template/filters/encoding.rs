@@ -8,6 +8,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_perc
 use super::{Table, string};
 use crate::template::args::Args;
 use crate::template::error::{Fault, Res, fail};
+use crate::template::provenance::{self, Origin};
 use crate::template::{evaluation, python, work};
 use crate::vault::{self, Key};
 
@@ -90,7 +91,7 @@ pub const FILTERS: Table = &[
         let opened = vault::format::Envelope::parse(text).and_then(|envelope| envelope.open(&keys));
         let plain = String::from_utf8_lossy(&opened.or_else(|error| fail(error.to_string()))?.0).into_owned();
         crate::report::secrets::register(&plain);
-        crate::template::provenance::note(&plain);
+        provenance::note(&plain, Origin::Vault);
         Ok(plain.into())
     }),
 ];

@@ -22,7 +22,7 @@ use minijinja::Value;
 
 use super::args::{Args, find_plugin};
 use super::error::{Fault, Res, defined};
-use super::{python, work};
+use super::{provenance, python, work};
 use crate::report::secrets;
 
 pub use hashing::{crypt, random_salt};
@@ -83,6 +83,7 @@ pub fn apply(name: &str, input: &Value, args: Args) -> Res {
     }
     work::charge_bytes(input.as_bytes().map_or(0, <[u8]>::len))?;
     let output = filter(input, args).map_err(|fault| fault.context(format_args!("the filter `{name}`")))?;
+    provenance::note_filtered(input, &output);
     // A later task may come upon the encoded secret, as in a file that it reads.
     if ENCODINGS.contains(&name.rsplit('.').next().unwrap_or(name))
         && input.as_str().is_some_and(secrets::is_registered)

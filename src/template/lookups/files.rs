@@ -13,7 +13,7 @@ use crate::template::error::{Fault, Res, fail};
 use crate::template::evaluation::{self, shown};
 use crate::template::filters::string;
 use crate::template::python::{self, regex};
-use crate::template::{FileOptions, Var, file, provenance, work};
+use crate::template::{FileOptions, Origin, Var, file, provenance, work};
 use crate::{source, vault};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -80,14 +80,14 @@ fn read(name: &Value) -> Res<Vec<u8>> {
         // A public key is for anyone to read, whatever its file's mode.
         let is_public_key = path.extension().is_some_and(|extension| extension == "pub");
         if is_private && !is_public_key && evaluation::current()?.forecasting {
-            provenance::note(&String::from_utf8_lossy(&bytes));
+            provenance::note(&String::from_utf8_lossy(&bytes), Origin::Other);
         }
         return Ok(bytes);
     }
     let plain =
         vault::decrypt(&bytes).or_else(|error| fail(format!("cannot decrypt {}: {error}", shown(name))))?;
     let text = as_lossy_text(plain.clone());
-    provenance::note(&text);
+    provenance::note(&text, Origin::Vault);
     crate::report::secrets::register(&text);
     Ok(plain)
 }

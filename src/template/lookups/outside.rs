@@ -6,9 +6,10 @@ use std::process::{Command, Stdio};
 use minijinja::Value;
 
 use super::{Table, as_lossy_text, real_world};
+use crate::report::secrets::{self, TaskSecrets};
 use crate::template::args::Args;
 use crate::template::error::{Res, fail};
-use crate::template::evaluation::shown;
+use crate::template::evaluation::{self, shown};
 use crate::template::{file, python, work};
 
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
@@ -74,6 +75,11 @@ fn shell(command: &Value) -> Res<String> {
     if let Some(playbook_folder) = file::running_scope()?.search_path().pop().filter(|folder| folder.is_dir())
     {
         shell.current_dir(playbook_folder);
+    }
+    // A program's complaints go straight to the terminal, where nothing masks them, and they often quote an argument.
+    let may_hold_secret = evaluation::current()?.read_secret.get() && !secrets::shows_private();
+    if may_hold_secret || TaskSecrets::running_has_no_log() {
+        shell.stderr(Stdio::null());
     }
     output_of(shell, command)
 }

@@ -129,6 +129,16 @@ fn the_retry_command_covers_every_host_that_is_not_done() {
 }
 
 #[test]
+fn the_retry_command_reaches_a_host_that_another_host_added() {
+    let plays = "
+        - {hosts: node, gather_facts: false, tasks: [add_host: {name: new, groups: made}]}
+        - {hosts: made, gather_facts: false, tasks: [{fail: , when: mended is undefined}]}";
+    let project = Project::new().with("hosts", "node").with("site.yml", plays);
+    let failed = project.run("run site.yml -i hosts").exits(2);
+    assert_eq!(retried(&project, &failed), ["new", "node"]);
+}
+
+#[test]
 fn the_retry_command_covers_the_hosts_of_a_refused_play() {
     let sim = four_vms();
     let bridge = "{{ 'nowhere' if inventory_hostname == 'web2' and mended is undefined else 'vmbr0' }}";

@@ -90,7 +90,9 @@ fn a_command_that_prints_goes_on_however_pvbook_ends() {
 
 #[test]
 fn every_signal_leaves_whole_reports_and_no_temporary_file() {
-    for signal in [Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::ALARM] {
+    for signal in
+        [Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::ALARM, Signal::SYS]
+    {
         let project = project("[{hosts: a, tasks: [{name: early, debug: }, {pause: {seconds: 600}}]}]");
         project.write("tmp/kept", "");
         let command = project.pvbook("run site.yml --sim --junit junit.xml --timeline timeline.html");

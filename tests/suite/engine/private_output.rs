@@ -42,6 +42,7 @@ fn check(output: &str, shown: &[&str], hidden: &[&str]) {
 fn a_file_that_is_or_becomes_private_shows_only_how_many_lines_change() {
     let project = project(&[
         "copy: {dest: becomes, content: \"canary-new\\nmore\\n\", mode: '0640'}",
+        "lineinfile: {path: becomes, line: canary-later}",
         "copy: {dest: was, content: canary-opened, mode: '0644'}",
         "copy: {dest: fresh, content: canary-fresh, mode: 'go='}",
         "copy: {dest: copied, src: source}",
@@ -128,8 +129,8 @@ fn what_a_template_makes_of_a_vault_value_is_hidden_and_its_other_lines_are_show
         {% include 'part.j2' %}
     "#;
     let project = with_vault(project(&[
-        "template: {src: app.j2, dest: app.conf}",
-        "copy: {dest: nested.conf, content: \"{{ lookup('template', 'nested.j2') }}\"}",
+        "template: {src: app.j2, dest: app.conf, mode: '0644'}",
+        "copy: {dest: nested.conf, content: \"{{ lookup('template', 'nested.j2') }}\", mode: '0644'}",
         "template: {src: sealed.j2, dest: sealed.conf}",
         "replace: {path: app.conf, regexp: '(port)=80', replace: '\\1 {{ word | upper }}'}",
     ]))
@@ -162,6 +163,10 @@ fn a_vault_value_stays_hidden_through_facts_loops_results_names_and_errors() {
         "{file: {path: '{{ word | upper }}', state: touch}}",
         "{debug: {msg: '{{ both.closed | lower | reverse | human_to_bytes }}'}, ignore_errors: true}",
         "{block: [{fail: {msg: '{{ word | upper }}'}}], rescue: [{debug: {var: ansible_failed_result}}]}",
+        "debug: {msg: '{{ {word | upper: 1} }}'}",
+        "set_fact: {keyed: '{{ {word | lower | upper: 1} }}'}",
+        "debug: {var: keyed}",
+        "debug: {msg: \"{{ lookup('pipe', 'echo ' ~ word | upper | quote ~ ' >&2') }}\"}",
         "add_host: {name: other, note: '{{ word | upper }}'}",
         "debug: {var: hostvars.other.note}",
         "set_stats: {data: {kept: '{{ word | upper }}'}}",
@@ -170,6 +175,58 @@ fn a_vault_value_stays_hidden_through_facts_loops_results_names_and_errors() {
     let shown = ["public-part ********", "meti-nialp", "******** ended with 0"];
     check(&all_output(&project, &format!("run --diff {UNLOCKED}")), &shown, &DERIVED);
     check(&all_output(&project, &format!("plan {UNLOCKED}")), &[], &DERIVED);
+}
+
+#[track_caller]
+fn check_modes(project: &Project, expected: u32, paths: &str) {
+    for path in paths.split(' ') {
+        let mode = project.path(path).metadata().unwrap().permissions().mode() & 0o777;
+        assert_eq!(mode, expected, "{path} has the mode {mode:o}");
+    }
+}
+
+#[test]
+fn a_file_that_is_made_from_a_vault_value_is_private_unless_somebody_chose_its_mode() {
+    for flags in ["", "--show-private"] {
+        let project = with_vault(project(&[
+            "template: {src: secret.j2, dest: rendered}",
+            "copy: {content: '{{ word | upper }}', dest: content}",
+            "copy: {content: {users: '{{ users }}'}, dest: json}",
+            "copy: {content: '{{ word }}', dest: open}",
+            "set_fact: {fact: 'x{{ word | reverse }}'}",
+            "copy: {content: '{{ fact | b64encode }}', dest: from-fact}",
+            "{copy: {content: '{{ item }}', dest: 'item{{ n }}'}, loop: ['{{ word }}', plain], loop_control: {index_var: n}}",
+            "lineinfile: {path: line, line: '{{ word }}', create: true}",
+            "blockinfile: {path: block, block: '{{ word }}', create: true}",
+            "ini_file: {path: ini, option: pw, value: '{{ word }}'}",
+            "lineinfile: {path: edited, line: '{{ word }}'}",
+            "template: {src: secret.j2, dest: asked, mode: '0644'}",
+            "template: {src: secret.j2, dest: for-group}",
+            "{copy: {content: '{{ db_password }}', dest: named}, vars: {db_password: hunter22}, when: word != ''}",
+        ]))
+        .with("secret.j2", "port=80\npw={{ word | b64encode }}\n");
+        for (name, mode) in [("open", 0o644), ("edited", 0o644), ("for-group", 0o640)] {
+            write_with_mode(&project, name, "old\n", mode);
+        }
+        let plan = project.run(&format!("plan site.yml {UNLOCKED} {flags}")).success();
+        plan.says("open mode: 0644 -> 0600").says("rendered mode").never_says("named mode");
+        let run = format!("run site.yml {UNLOCKED} {flags}");
+        project.run(&run).success();
+        check_modes(&project, 0o600, "rendered content json open from-fact item0 line block ini");
+        check_modes(&project, 0o644, "item1 edited asked named");
+        check_modes(&project, 0o640, "for-group");
+        assert_eq!(project.json(&run).success().changed(), 0);
+    }
+}
+
+#[test]
+fn a_login_from_a_vault_does_not_make_a_file_private() {
+    let project = with_vault(project(&[
+        "{shell: 'echo $X', environment: {X: '{{ word }}'}, register: said, vars: {ansible_user: '{{ word }}'}}",
+        "copy: {content: '{{ said.stdout }}', dest: public}",
+    ]));
+    project.run(&format!("run site.yml {UNLOCKED}")).success();
+    check_modes(&project, 0o644, "public");
 }
 
 #[test]
@@ -186,6 +243,7 @@ fn what_is_hidden_in_one_task_does_not_garble_another() {
 fn no_log_keeps_a_task_out_of_the_log_and_the_warnings() {
     let project = project(&[
         "{copy: {dest: canary-file, content: text}, no_log: true}",
+        "{debug: {msg: \"{{ lookup('pipe', 'echo canary >&2') }}\"}, no_log: true}",
         "{wait_for: {path: site.yml, search_regex: 'canary{9}', timeout: 1}, no_log: true, ignore_errors: true}",
         "{debug: {msg: \"{{ lookup('file', 'canary-missing', errors='warn') }}\"}, no_log: true}",
         "copy: {dest: open-file, content: text}",
