@@ -25,7 +25,7 @@ pub use executor::{ClusterUsed, Executor, Settings, Simulation, Upcoming};
 pub use look::Look;
 pub use module::Module;
 pub use outcome::{Outcome, Status};
-pub use plan::{Change, Diff, Impact, Plan, Report, Subject, UNKNOWN, Wait};
+pub use plan::{Change, Diff, Impact, Plan, Report, Subject, UNFINISHED, UNKNOWN, Wait};
 pub use reach::NodeFile;
 pub use spec::{ArgProblem, Kind, Param, Spec, boolean};
 pub use spelling::closest;

@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 
 use super::login_with;
 use crate::fleet::lab::{KEY_A, Lab, with_web1};
+use crate::lifecycle::backups::archives;
 use crate::remote::sshd::Sshd;
 
 /// `web1` is `sshd`, whose key the user does not know.
@@ -129,4 +130,68 @@ fn the_plan_warns_of_a_host_key_that_cannot_be_learnt() {
         plan("", "", "no_agent: true").says(WARNING).says("qemu-guest-agent");
         plan(&login_with("VM.GuestAgent.Audit"), "", "").says(WARNING).says("VM.GuestAgent.FileRead");
     }
+}
+
+#[test]
+fn the_plan_of_a_restore_warns_of_a_host_key_that_cannot_be_learnt() {
+    let plan = |config: &str| {
+        let lab = Lab::new(&with_web1(config, ""));
+        lab.apply("- vm_backup: {storage: local}").success();
+        lab.play(&format!("- vm_restore: {{archive: '{}', replace: true}}", archives(&lab)[0]))
+            .plan("")
+            .success()
+    };
+    plan("").never_says("SSH host key");
+    plan("agent: ~").says("SSH host key of VM 101 (web1) may change").says("agent: true");
+}
+
+#[test]
+fn the_plan_of_a_first_boot_warns_if_an_ssh_task_follows_and_the_key_cannot_be_learnt() {
+    let plan = |agent: bool| {
+        let lab = Lab::new(&with_web1("", ""))
+            .hosts("web2: {pve_vmid: 102, pve_node: pve1, ansible_ssh_executable: 'false'}");
+        let clone = format!("- vm_clone: {{template: 101, agent: {agent}}}");
+        lab.play(&format!("{clone}\n- vm_power: {{state: started}}\n- ping:")).plan("").success()
+    };
+    plan(true).never_says("new SSH host key");
+    plan(false).says("new SSH host key").says("agent: true");
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_containers_key_is_confirmed_through_its_node() {
+    let sshd = Sshd::start();
+    fs::write(sshd.path("known_hosts"), "").unwrap();
+    let mut lab = Lab::new("guests: [{vmid: 201, type: lxc, name: box, running: true}]").hosts(&host(
+        &sshd,
+        "box",
+        json!({"pve_vmid": 201}),
+    ));
+    // In container 201 alone, `cat` prints the file `key` whatever it is asked for.
+    let pct = "#!/bin/sh\n[ \"$2\" = 201 ] || exit 1\nshift 3; PATH=$INSIDE:$PATH exec \"$@\"\n";
+    let cat = "#!/bin/sh\ncase $1 in /etc/ssh/*) set -- \"$INSIDE/key\";; esac\nexec /bin/cat \"$@\"\n";
+    let path = format!("{}:{}", lab.project.path("bin").display(), std::env::var("PATH").unwrap());
+    let inside = lab.project.path("inside").display().to_string();
+    lab.project = (lab.project.with_script("bin/pct", pct).with_script("inside/cat", cat))
+        .with_env("PATH", path)
+        .with_env("INSIDE", inside);
+
+    lab.project.write("inside/key", KEY_A);
+    lab.apply("- ping:").exits(4).says("none of the host keys of container 201");
+    lab.project.write("inside/key", &fs::read_to_string(sshd.path("host_key.pub")).unwrap());
+    lab.run().success();
+    assert_eq!((sshd.logins(), fs::read_to_string(sshd.path("known_hosts")).unwrap()), (1, String::new()));
+}
+
+#[test]
+#[ignore = "needs sshd"]
+fn a_key_that_was_learnt_does_not_keep_known_hosts_from_deciding_on_the_next() {
+    let (first, second) = (Sshd::start(), Sshd::start());
+    let lab = web1_at(&first, "", "");
+    let tasks = format!("- ping:\n- {{ping: {{}}, vars: {}}}", second.vars());
+    lab.apply(&tasks).success();
+
+    let key = fs::read_to_string(second.path("host_key.pub")).unwrap();
+    fs::write(second.path("known_hosts"), format!("@revoked * {key}")).unwrap();
+    lab.run().exits(4).says("revoked");
 }

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::login_with;
 use crate::fleet::lab::{KEY_A, KEY_B, Lab, with_web1};
+use crate::lifecycle::backups::archives;
 use crate::remote::sshd::Sshd;
 
 const ADMINS: &str = "/home/admin/.ssh/authorized_keys";
@@ -136,6 +137,108 @@ fn a_former_user_remains_and_loses_keys_that_are_revoked_later() {
     assert_only_b_is_left(&lab, 101, "/home/other/.ssh/authorized_keys");
 }
 
+const START: &str = "- vm_power: {state: started}\n- vm_wait:\n";
+const STOP: &str = "- vm_power: {state: stopped}\n";
+
+/// Backs up `web1`, and gives the backup's volume id.
+fn back_up(lab: &Lab) -> String {
+    lab.apply("- vm_backup: {storage: local}").success();
+    archives(lab).remove(0)
+}
+
+#[test]
+fn a_snapshot_from_before_the_removal_does_not_bring_the_key_back_for_good() {
+    let lab = booted_as_admin();
+    lab.apply(&format!("{STOP}{}- vm_snapshot: {{snapshot: between}}\n{START}", set_keys(&[KEY_B])))
+        .success();
+    assert_only_b_is_left(&lab, 101, ADMINS);
+    lab.play(&set_keys(&[KEY_B])).settled().never_says(UNFINISHED);
+
+    lab.apply("- vm_snapshot: {snapshot: between, state: rollback}").success();
+    assert!(lab.guest(101).file(ADMINS).contains(KEY_A));
+    lab.apply("- vm_wait:").success();
+    assert_only_b_is_left(&lab, 101, ADMINS);
+    lab.settled().never_says(UNFINISHED);
+
+    let lab = lab.hosts("copy: {pve_vmid: 102, pve_node: pve1}");
+    lab.apply(&format!("- vm_clone: {{template: 101, snapshot: between}}\n{START}")).success();
+    assert_only_b_is_left(&lab, 102, ADMINS);
+}
+
+#[test]
+fn a_copy_that_is_restored_from_before_the_removal_loses_the_key() {
+    let lab = booted_as_admin();
+    lab.apply(&format!("{STOP}{}", set_keys(&[KEY_B]))).success();
+    let archive = back_up(&lab);
+    let lab = lab.hosts("copy: {pve_vmid: 102, pve_node: pve1}");
+    lab.apply(&format!("- vm_restore: {{archive: '{archive}'}}\n{START}")).success();
+    assert_only_b_is_left(&lab, 102, ADMINS);
+}
+
+#[test]
+fn a_rollback_or_a_restore_warns_that_it_puts_a_key_back_into_sshkeys() {
+    const WARNING: &str = "puts a key back";
+    let lab = booted_as_admin();
+    lab.apply(&format!("{STOP}- vm_snapshot: {{snapshot: before}}")).success();
+    let tasks = [
+        "- vm_snapshot: {snapshot: before, state: rollback}".to_owned(),
+        format!("- vm_restore: {{archive: '{}', replace: true}}", back_up(&lab)),
+    ];
+    for task in &tasks {
+        lab.play(task).plan("").success().never_says(WARNING);
+        lab.apply(&set_keys(&[KEY_B])).success();
+        lab.play(task).plan("").success().says(WARNING);
+        lab.run().success().says(WARNING);
+    }
+}
+
+#[test]
+fn a_key_that_a_template_lists_is_removed_if_it_is_there_and_otherwise_not_mentioned() {
+    let lab = booted_as_admin();
+    lab.apply(STOP).success();
+    lab.sim.api("POST", "/nodes/pve1/qemu/101/template", &[]).unwrap();
+    for (vmid, agent) in [(102, true), (103, false)] {
+        let clone = format!(
+            "- vm_clone: {{template: 101, name: c{vmid}, vmid: {vmid}, agent: {agent}, sshkeys: '{KEY_B}'}}\n\
+             - vm_power: {{name: c{vmid}, vmid: {vmid}, state: started}}\n"
+        );
+        lab.apply(&clone).success().never_says(UNFINISHED);
+        lab.run().success().never_says(UNFINISHED);
+        lab.settled().never_says(UNFINISHED);
+    }
+    assert_only_b_is_left(&lab, 102, ADMINS);
+}
+
+#[test]
+fn a_key_that_moves_from_sshkeys_to_a_snippet_stays() {
+    for part in ["user", "vendor"] {
+        let lab = booted_as_admin();
+        lab.project
+            .write("s.yml", &format!("#cloud-config\nuser: admin\nssh_authorized_keys: ['{KEY_B}']\n"));
+        lab.apply(&format!(
+            "{STOP}- snippet_upload: {{storage: local, filename: s.yml, src: s.yml}}\n\
+             - vm_config: {{cicustom: {{{part}: 'local:snippets/s.yml'}}, delete: [sshkeys, ciuser]}}\n{START}"
+        ))
+        .success();
+        assert_only_b_is_left(&lab, 101, ADMINS);
+        lab.play("- vm_wait:").settled().never_says(UNFINISHED);
+    }
+}
+
+#[test]
+fn the_user_can_say_that_a_key_is_gone_from_a_guest_that_cannot_be_entered() {
+    let lab =
+        booted("", "agent: ~, ciuser: admin", "").hosts("web1: {pve_vmid: 101, ansible_connection: local}");
+    let ran = lab.apply(&set_keys(&[KEY_B])).success().says(UNFINISHED).to_string();
+    let advice =
+        regex::Regex::new("`(-e pve_removed_keys=[^`]+)`").unwrap().captures(&ran).unwrap()[1].to_owned();
+    lab.run_with("-e pve_removed_keys=yes").exits(2).says("the text that the warning gives");
+    lab.run_with(&advice).success().never_says(UNFINISHED);
+    lab.settled().never_says(UNFINISHED);
+    // It speaks for that key alone.
+    lab.play("- vm_config: {delete: sshkeys}").run_with(&advice).success().says(UNFINISHED);
+}
+
 #[test]
 #[ignore = "needs root and sshd"]
 fn without_an_agent_the_key_goes_over_ssh_but_only_from_the_vm_itself() {
@@ -143,7 +246,7 @@ fn without_an_agent_the_key_goes_over_ssh_but_only_from_the_vm_itself() {
     let sshd = Sshd::with_accounts(&format!(
         "mkdir -p \"$DIR/root/.ssh\" \"$DIR/net/eth0\"; mount --bind \"$DIR/root\" /root\n\
          mount --bind \"$DIR/net\" /sys/class/net; ln -s /root/.ssh /home/trusted/.ssh\n\
-         printf '%s\\n' '{KEY_A}' '{KEY_B}' >/root/.ssh/authorized_keys"
+         printf '%s\\n' '{KEY_A}' '{KEY_B}' >/root/team_keys; ln -s ../team_keys /root/.ssh/authorized_keys"
     ));
     let keys = || std::fs::read_to_string(sshd.path("root/.ssh/authorized_keys")).unwrap();
     let mut variables = sshd.vars();
@@ -157,5 +260,6 @@ fn without_an_agent_the_key_goes_over_ssh_but_only_from_the_vm_itself() {
     std::fs::write(sshd.path("net/eth0/address"), "bc:24:11:00:00:07\n").unwrap();
     lab.run().success().never_says(UNFINISHED);
     assert_eq!(keys(), format!("{KEY_B}\n"));
+    assert!(sshd.path("root/.ssh/authorized_keys").is_symlink());
     lab.settled();
 }

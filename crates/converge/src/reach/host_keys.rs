@@ -35,8 +35,17 @@ impl Look {
     /// Runs a script on a target that is reached directly.
     pub(super) async fn run_checking_host_key(&self, target: &Target, script: &Script) -> Result<Output> {
         let pool = &self.world.pool;
-        let had_learnt = pool.with_learnt_host_keys(target) != *target;
-        let refusal = match pool.run(target, script).await {
+        let tried = pool.with_learnt_host_keys(target);
+        let mut result = pool.run(target, script).await;
+        if tried != *target && result.as_ref().is_err_and(|error| error.is_host_key_refusal()) {
+            // The key has changed again, so `known_hosts` has the first word again: it may have the new key, or mark
+            // it as revoked. Another task may have learnt the new key meanwhile.
+            if pool.with_learnt_host_keys(target) == tried {
+                pool.learn_host_keys(target, Vec::new());
+            }
+            result = pool.run(target, script).await;
+        }
+        let refusal = match result {
             Err(refusal) if refusal.is_host_key_refusal() => refusal,
             other => return Ok(other?),
         };
@@ -53,14 +62,6 @@ impl Look {
                 .help("check that `ansible_host` is this guest's address, that no other machine has it, and that any jump host is in known_hosts")),
                 other => Ok(other?),
             };
-        }
-        if had_learnt {
-            // After a rollback the guest may be back at the key that `known_hosts` has.
-            pool.learn_host_keys(target, Vec::new());
-            match pool.run(target, script).await {
-                Err(error) if error.is_host_key_refusal() => {}
-                other => return Ok(other?),
-            }
         }
         match answer {
             Err(error) if error.kind() == crate::ErrorKind::Interrupted => Err(error),

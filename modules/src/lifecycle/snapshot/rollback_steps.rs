@@ -8,6 +8,7 @@ use super::rollback::Rollback;
 use crate::guest::{Ready, Search, hindrance, ready};
 use crate::vm::drive::Drive;
 use crate::vm::power::{Outage, is_owed_a_start};
+use crate::vm::revoked_keys;
 
 /// Keys that a rollback keeps, or that PVE writes for its own bookkeeping.
 const NOT_SETTINGS: &[&str] = &[
@@ -54,8 +55,8 @@ async fn check_newest(pve: &Pve<'_>, guest: &Guest, entries: &[Entry], to: &Entr
 
 /// A rollback replaces the whole config, and leaves a disk that was added since as an unused one. Only keys are listed,
 /// as values may be secret.
-async fn undone(pve: &Pve<'_>, guest: &Guest, to: &Entry) -> Result<Option<Diff>> {
-    let then = list::config(pve, guest, &to.name).await?;
+fn undone(guest: &Guest, then: &Guest) -> Option<Diff> {
+    let then = &then.config;
     let mut keys: Vec<&str> = guest.config.keys().chain(then.keys()).map(String::as_str).collect();
     keys.retain(|key| !NOT_SETTINGS.contains(key) && !key.starts_with("unused"));
     // PVE hides the password in a live config, so there is nothing to compare but whether one is set.
@@ -67,7 +68,7 @@ async fn undone(pve: &Pve<'_>, guest: &Guest, to: &Entry) -> Result<Option<Diff>
     keys.dedup();
     let diff =
         Diff::value("settings changed since", Some(keys.join(", ")), Some("as in the snapshot".into()));
-    Ok((!keys.is_empty()).then_some(diff))
+    (!keys.is_empty()).then_some(diff)
 }
 
 impl Snapshot {
@@ -78,7 +79,7 @@ impl Snapshot {
         guest: &Guest,
         entries: &[Entry],
         to: &Entry,
-        report: Report,
+        mut report: Report,
     ) -> Result<Ready<Option<Plan>>> {
         let Search { look, pve, .. } = search;
         let start = self.start.or(is_owed_a_start(guest)?.then_some(true));
@@ -111,7 +112,10 @@ impl Snapshot {
                         .impact(Impact::Downtime),
                 );
             }
-            diffs.extend(undone(pve, guest, to).await?);
+            let mut then = guest.clone();
+            then.config = list::config(pve, guest, &to.name).await?;
+            diffs.extend(undone(guest, &then));
+            report = report.warn_all(revoked_keys::warn_of_return(guest, &then));
         }
         Ok(Ready::Now(Some(match rollback.plan(guest, &to.name, report) {
             Plan::Change(change) => change.diffs(diffs).into(),

@@ -3,7 +3,7 @@
 use pvbook_converge::{Error, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Vmid};
 
-use crate::guest::{Search, hindrance};
+use crate::guest::{Description, Search, hindrance};
 use crate::lifecycle::snapshot::config_fact;
 use crate::vm::drive::Drive;
 
@@ -93,8 +93,14 @@ pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str
     };
     let values = config.as_object().into_iter().flatten().filter(|(key, _)| *key != "digest");
     let own = ["template", "lock"].map(|key| Some((key.to_owned(), source.get(key)?.to_owned())));
+    let marker = Description::of(&source)?.marker;
     source.config = values.filter_map(|(key, value)| Some((key.clone(), pvbook_pve::text(value)?))).collect();
     source.config.extend(own.into_iter().flatten());
+    // A snapshot has a description of its own, and only the live one says which SSH keys the disks may hold.
+    if marker.is_some() {
+        let description = Description { marker, ..Description::of(&source)? };
+        source.config.insert("description".into(), description.encode()?);
+    }
     source.pending.clear();
     Ok(source)
 }

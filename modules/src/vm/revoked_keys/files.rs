@@ -59,6 +59,26 @@ fn user_named_by_roots_copy(line: &str) -> Option<String> {
     rest.split('\\').next().map(str::to_owned)
 }
 
+/// The fingerprints of the keys in the snippets that cloud-init last ran with. A key that has moved from `sshkeys`
+/// to a snippet is not revoked, and cloud-init would not add it a second time.
+pub(super) async fn keys_from_snippets(access: &Access<'_>) -> Result<BTreeSet<String>> {
+    let guest = access.guest;
+    let mut keys = BTreeSet::new();
+    for part in ["user", "vendor"] {
+        // `sshkeys` overrides the keys of vendor data.
+        let overridden = !record::has_snippet(guest, "user") && !record::configured_keys(guest).is_empty();
+        if overridden || !record::has_snippet(guest, part) {
+            continue;
+        }
+        let text = access.read(&format!("/var/lib/cloud/instance/{part}-data.txt")).await?;
+        for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+            let words = line.split([' ', '\t', '"', '\'', ',', ']']);
+            keys.extend(words.filter_map(record::key_in).map(record::fingerprint));
+        }
+    }
+    Ok(keys)
+}
+
 /// The files that still hold one of the `revoked` fingerprints. Other accounts are not looked at: the same key
 /// there is not cloud-init's doing.
 pub(super) async fn holders(

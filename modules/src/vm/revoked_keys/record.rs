@@ -13,7 +13,13 @@ use crate::guest::{Description, Marker};
 use crate::vm::snippet::sha256;
 
 /// Fingerprints of keys that may be on the disk. Those that `sshkeys` no longer has are the revoked ones.
-pub(super) const KEYS: &str = "ssh.keys";
+const KEYS: &str = "ssh.keys";
+/// The same for keys that a copy's source may never have had on its disk, such as those that a template lists.
+const UNCERTAIN: &str = "ssh.maybe";
+/// Fingerprints of keys that are gone from the disk, and that a snapshot may still hold.
+const REMOVED: &str = "ssh.gone";
+/// A hash of `vmgenid` when those were last seen to be gone.
+const GENERATION: &str = "ssh.gen";
 /// The values that `ciuser` had when keys were put there.
 const USERS: &str = "ssh.users";
 /// Stands for an unset `ciuser`. An account's name is percent-encoded, so it is never this.
@@ -32,15 +38,16 @@ pub(super) fn fingerprint(key: &str) -> String {
     format!("{:.12}", sha256(key.as_bytes()))
 }
 
-fn configured_keys(guest: &Guest) -> BTreeSet<String> {
+pub(super) fn configured_keys(guest: &Guest) -> BTreeSet<String> {
     let lines = sshkeys::decode(guest.get("sshkeys").unwrap_or_default());
     lines.iter().filter_map(|line| key_in(line)).map(fingerprint).collect()
 }
 
-/// A `user` snippet replaces PVE's user data, so `sshkeys` and `ciuser` then put nothing in the guest.
-fn has_user_snippet(guest: &Guest) -> bool {
+/// Whether `cicustom` has this part. A `user` snippet replaces PVE's user data, so `sshkeys` and `ciuser`
+/// then put nothing in the guest.
+pub(super) fn has_snippet(guest: &Guest, part: &str) -> bool {
     let custom = guest.get("cicustom").and_then(|text| Props::parse("cicustom", text).ok());
-    custom.is_some_and(|custom| custom.get("user").is_some())
+    custom.is_some_and(|custom| custom.get(part).is_some())
 }
 
 fn account(guest: &Guest) -> String {
@@ -71,7 +78,7 @@ pub(crate) fn note_change(
     never_booted: bool,
     description: &mut Description,
 ) -> Option<String> {
-    if before.kind != GuestKind::Vm || has_user_snippet(before) {
+    if before.kind != GuestKind::Vm || has_snippet(before, "user") {
         return None;
     }
     let had_login = ["ciuser", "sshkeys", "cipassword"].iter().any(|key| before.get(key).is_some());
@@ -80,7 +87,7 @@ pub(crate) fn note_change(
 
     let mut left_behind = configured_keys(before);
     let had_keys = !left_behind.is_empty();
-    if !has_user_snippet(after) {
+    if !has_snippet(after, "user") {
         left_behind = &left_behind - &configured_keys(after);
     }
     if !never_booted && had_keys && (leaves_account || !left_behind.is_empty()) {
@@ -97,26 +104,56 @@ pub(crate) fn note_change(
     })
 }
 
-/// Notes in a new clone's marker what the disk that it copies may hold.
+/// Notes in the marker of a clone, or of a restored copy, what the disk that it copies may hold.
 pub(crate) fn note_inherited(source: &Guest, marker: &mut Marker) -> Result<()> {
     let description = Description::of(source)?;
     // A template that pvbook built from an image has never run.
     if source.kind != GuestKind::Vm || description.field(Marker::IMAGE).is_some() {
         return Ok(());
     }
-    add(marker, KEYS, list(description.field(KEYS)));
-    add(marker, USERS, list(description.field(USERS)));
+    for field in [KEYS, UNCERTAIN, USERS] {
+        add(marker, field, list(description.field(field)));
+    }
+    // The copy may be of a snapshot from before their removal.
+    add(marker, UNCERTAIN, list(description.field(REMOVED)));
     let keys = configured_keys(source);
-    if !keys.is_empty() && !has_user_snippet(source) {
-        add(marker, KEYS, keys);
+    if !keys.is_empty() && !has_snippet(source, "user") {
+        add(marker, if source.is_template() { UNCERTAIN } else { KEYS }, keys);
         add(marker, USERS, [account(source)]);
     }
     Ok(())
 }
 
+/// PVE draws a new `vmgenid` at a rollback, and leaves the description as it is (qemu-server,
+/// `__snapshot_rollback_hook`).
+fn generation(guest: &Guest) -> String {
+    fingerprint(guest.get("vmgenid").unwrap_or_default())
+}
+
 /// The fingerprints of the keys that were taken out of `sshkeys` and are not known to be gone from the guest.
+pub(super) fn taken_out(guest: &Guest, description: &Description) -> BTreeSet<String> {
+    let mut keys = list(description.field(KEYS));
+    if description.field(GENERATION) != Some(&generation(guest)) {
+        keys.extend(list(description.field(REMOVED)));
+    }
+    &keys - &configured_keys(guest)
+}
+
+/// The fingerprints of all keys to look for: those [taken out](taken_out), and those that a copy may have inherited.
 pub(crate) fn revoked(guest: &Guest, description: &Description) -> BTreeSet<String> {
-    &list(description.field(KEYS)) - &configured_keys(guest)
+    let inherited = &list(description.field(UNCERTAIN)) - &configured_keys(guest);
+    &taken_out(guest, description) | &inherited
+}
+
+/// The warning for a rollback or a restore to a time when `sshkeys` had keys that it has `now` lost.
+pub(crate) fn warn_of_return(now: &Guest, then: &Guest) -> Option<String> {
+    let returning = &configured_keys(then) - &configured_keys(now);
+    (!returning.is_empty() && !has_snippet(then, "user")).then(|| {
+        format!(
+            "this puts {} back into the `sshkeys` of {now}, and so lets a revoked key log in until a task sets `sshkeys` again",
+            super::count(returning.len())
+        )
+    })
 }
 
 /// The accounts that `sshkeys` has served. `None` is the image's default user.
@@ -126,13 +163,20 @@ pub(super) fn accounts(description: &Description) -> Vec<Option<String>> {
 }
 
 /// Notes that the revoked keys are gone. Former accounts stay noted, as they keep the keys that are revoked next.
-pub(super) fn forget_revoked(guest: &Guest, description: &mut Description) {
-    let Some(marker) = &mut description.marker else { return };
-    let kept = &list(marker.get(KEYS)) & &configured_keys(guest);
-    let mut users = list(marker.get(USERS));
-    if kept.is_empty() {
-        users.remove(&account(guest));
+pub(super) fn forget_revoked(guest: &Guest, description: &mut Description, has_snapshots: bool) {
+    let mut removed = BTreeSet::new();
+    if has_snapshots {
+        removed = &list(description.field(REMOVED)) | &revoked(guest, description);
     }
-    store(marker, KEYS, kept);
-    store(marker, USERS, users);
+    let Some(marker) = &mut description.marker else { return };
+    marker.set(GENERATION, (!removed.is_empty()).then(|| generation(guest)));
+    store(marker, REMOVED, removed);
+    for field in [KEYS, UNCERTAIN] {
+        store(marker, field, &list(marker.get(field)) & &configured_keys(guest));
+    }
+    if [KEYS, UNCERTAIN, REMOVED].iter().all(|field| marker.get(field).is_none()) {
+        let mut users = list(marker.get(USERS));
+        users.remove(&account(guest));
+        store(marker, USERS, users);
+    }
 }

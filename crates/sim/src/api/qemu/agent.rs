@@ -127,8 +127,8 @@ async fn exec(call: Call) -> Outcome<Value> {
     let vm = reach(&call).await?;
     let words: Vec<&str> = call.text("command").split('\0').collect();
     let (result, ends) = match words.as_slice() {
-        ["sed", "-i", arguments @ ..] => {
-            (call.edit_vm(|vm| guest_os::delete_lines(vm, arguments))??, Instant::now())
+        ["sh", "-c", script, "sh", commands, paths @ ..] if script.contains("sed -i -e") => {
+            (call.edit_vm(|vm| guest_os::delete_lines(vm, commands, paths))??, Instant::now())
         }
         _ => guest_os::run(&call.sim, &vm, &words)?,
     };

@@ -92,6 +92,8 @@ pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
         }
         (_, "/etc/hostname") => Some(format!("{}\n", host_name(vm))),
         (_, "/var/lib/cloud/data/instance-id") => Some(format!("{}\n", vm.received()?.instance_id)),
+        (_, "/var/lib/cloud/instance/user-data.txt") => Some(vm.received()?.user_data.clone()),
+        (_, "/var/lib/cloud/instance/vendor-data.txt") => Some(vm.received()?.vendor_data.clone()),
         (_, "/var/lib/cloud/instance/boot-finished") if finished => {
             vm.received().map(|_| "finished\n".into())
         }
@@ -99,18 +101,16 @@ pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
     }
 }
 
-/// The one use of `sed -i` that is modelled: `-e '\|TEXT|d'` any number of times, then `--` and the files.
-pub(super) fn delete_lines(vm: &mut Guest, mut arguments: &[&str]) -> Outcome<ExecResult> {
+/// The one use of `sed -i` that is modelled: a script that applies commands of the form `\|TEXT|d` to each file.
+pub(super) fn delete_lines(vm: &mut Guest, commands: &str, paths: &[&str]) -> Outcome<ExecResult> {
     let not_modelled = || Failure::not_modelled("this use of sed in a guest");
     let mut texts = Vec::new();
-    while let ["-e", expression, rest @ ..] = arguments {
-        let text = expression.strip_prefix("\\|").and_then(|rest| rest.strip_suffix("|d"));
+    for command in commands.split(';') {
+        let text = command.strip_prefix("\\|").and_then(|rest| rest.strip_suffix("|d"));
         texts.push(
             text.filter(|text| !text.contains(['.', '*', '[', '\\', '^', '$'])).ok_or_else(not_modelled)?,
         );
-        arguments = rest;
     }
-    let ["--", paths @ ..] = arguments else { return Err(not_modelled()) };
     let mut result = ExecResult::default();
     for path in paths {
         if !vm.files.contains_key(*path) {

@@ -9,6 +9,7 @@ use crate::guest::{Description, Marker, Search};
 use crate::lifecycle::backup::archives;
 use crate::vm::addresses::draw_macs;
 use crate::vm::drive::{Drive, keep_unused};
+use crate::vm::revoked_keys;
 use crate::vm::snippet::sha256;
 
 pub(crate) struct Contents {
@@ -59,6 +60,9 @@ impl Contents {
         let storage = storage.or(root.as_ref().and_then(Drive::storage)).map(str::to_owned);
         let (mut receivers, mut saved) = (Vec::new(), Vec::new());
         let mut warnings = Vec::new();
+        if !before.config.is_empty() {
+            warnings.extend(revoked_keys::warn_of_return(&before, &after));
+        }
         for drive in Drive::all(&after)? {
             if drive.is_owned() && !is_saved(&drive) {
                 let fate = if kind == GuestKind::Vm { "is left out" } else { "comes back empty" };
@@ -112,6 +116,12 @@ impl Contents {
     pub(super) fn mark(&mut self, archive: &str, claim: Option<&str>) -> Result<()> {
         let mut description = Description::of(&self.after)?;
         let marker = description.marker.get_or_insert_with(|| Marker::new(self.after.vmid));
+        // Under another id the backup's marker counts as none, but its disk holds the same keys.
+        if let Some(source) = copy::source_id(archive).filter(|source| *source != self.after.vmid) {
+            let mut original = self.after.clone();
+            original.vmid = source;
+            revoked_keys::note_inherited(&original, marker)?;
+        }
         marker.set(Marker::RESTORED, Some(archive_hash(archive)));
         marker.set(Marker::CLAIM, claim.map(str::to_owned));
         let (key, value) = ("description".to_owned(), description.encode()?);
