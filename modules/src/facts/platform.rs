@@ -4,6 +4,7 @@ use pvbook_converge::{Json, Map};
 use serde_json::json;
 
 use super::survey::{Collector, Survey, entries};
+use crate::files::normalized;
 
 const fn minimal(
     names: &'static [&'static str],
@@ -226,6 +227,7 @@ pub(super) fn local_facts(survey: &Survey) -> (Map, Vec<String>) {
     let (mut facts, mut warnings) = (Map::new(), Vec::new());
     for field in survey.answer.fields.all("local").map(String::from_utf8_lossy) {
         let [status, file, text] = field.splitn(3, '/').collect::<Vec<_>>()[..] else { continue };
+        let text = &normalized(text.as_bytes());
         let value = match status {
             "0" => {
                 serde_json::from_str(text).ok().or_else(|| ini(text)).ok_or("is neither JSON nor INI".into())

@@ -124,14 +124,16 @@ impl TextFile {
         }
     }
 
-    /// Has new lines, those in `own` and the last one end with a plain line feed. So do all the lines
-    /// of a file that has no line feed yet, which could not be told apart afterwards.
-    pub fn use_line_feeds(&mut self, own: &[String]) {
-        self.usual_end = "\n".to_owned();
-        for line in &mut self.lines {
-            if own.contains(&line.text) || !line.end.ends_with('\n') {
-                line.end = "\n".to_owned();
-            }
+    /// Whether the line with this text, or else a new line, ends with a carriage return and a line feed.
+    pub fn ends_with_crlf(&self, text: &str) -> bool {
+        let line = self.lines.iter().find(|line| line.text == text);
+        line.map_or(&self.usual_end, |line| &line.end).ends_with("\r\n")
+    }
+
+    /// Gives the last line a line break, if it has none.
+    pub fn end_last_line(&mut self) {
+        if let Some(line) = self.lines.last_mut().filter(|line| line.end.is_empty()) {
+            line.end.clone_from(&self.usual_end);
         }
     }
 

@@ -189,10 +189,8 @@ impl Module for Repository {
             key_file = Some(file.path.as_str());
         }
         if self.state.wanted() {
-            work.edit(
-                sources
-                    .edit(content.insert(self.content(key_file)).as_bytes(), Writing::new(&self.access()))?,
-            );
+            let lines: Vec<_> = content.insert(self.content(key_file)).lines().map(str::to_owned).collect();
+            work.edit(sources.edit_lines(&lines, Writing::new(&self.access()))?);
         } else {
             for file in &files {
                 let users = file.fields.text("users").unwrap_or_default();
@@ -206,6 +204,7 @@ impl Module for Repository {
             Report::new()
                 .with("dest", sources.path.as_str())
                 .with("repo", content)
+                .warn_all(sources.format_warning().filter(|_| self.state.wanted()))
                 .with("key_filename", key_file),
         ))
     }

@@ -211,6 +211,9 @@ impl Dnf {
     fn candidates(&self, answer: &Answer) -> Vec<(String, Vec<&str>)> {
         let there = |spec: &&str| answer.fields.all("installed").any(|name| name == spec.as_bytes());
         let (installed, missing): (Vec<_>, Vec<_>) = listed(&self.name).partition(there);
+        // A pattern can stand for installed packages and for missing ones at once.
+        let matches = |spec: &&str| answer.fields.all("matched").any(|pattern| pattern == spec.as_bytes());
+        let upgradable: Vec<_> = listed(&self.name).filter(|spec| there(spec) || matches(spec)).collect();
         let solving = flags(&[("--allowerasing", self.allowerasing), ("--skip-broken", self.skip_broken)]);
         let fixes = flags(&[("--security", self.security), ("--bugfix", self.bugfix)]);
         let (install, upgrade) = (format!("install{solving}"), format!("upgrade{solving}{fixes}"));
@@ -219,8 +222,8 @@ impl Dnf {
                 return vec![("autoremove".into(), Vec::new())];
             }
             Some(State::Latest) if listed(&self.name).eq(["*"]) => return vec![(upgrade, Vec::new())],
-            Some(State::Latest) if self.update_only => vec![(upgrade, installed)],
-            Some(State::Latest) => vec![(upgrade, installed), (install, missing)],
+            Some(State::Latest) if self.update_only => vec![(upgrade, upgradable)],
+            Some(State::Latest) => vec![(upgrade, upgradable), (install, missing)],
             Some(state) if state.removes() => {
                 let unsure = missing.into_iter().filter(|spec| spec.contains(['@', '*', '?', ' ']));
                 vec![("remove".to_owned(), installed.into_iter().chain(unsure).collect())]
@@ -260,16 +263,23 @@ impl Module for Dnf {
                 !latest && listed(&self.name).any(|name| name == "*"),
                 "`name: '*'` works only with `state: latest`",
             ),
+            (
+                self.state.is_some_and(State::removes)
+                    && listed(&self.name).any(|name| name.ends_with(".rpm")),
+                "to remove a package, give its name and not its file",
+            ),
         ])
     }
 
     async fn observe(&self, look: &Look) -> Result<Seen> {
         // rpm answers at once, where dnf first loads every repository. It would read a file's name as that file.
         let names = words(listed(&self.name).filter(|name| !name.ends_with(".rpm") && !name.contains('*')));
+        let patterns = words(listed(&self.name).filter(|name| name.contains(['*', '?'])));
         let refresh = self.update_cache && !look.check_mode();
         let text = format!(
             "pv_need rpm 'this module is for the RHEL family'; r() {{ rpm{} \"$@\"; }}\n\
              for n in{names}; do if r -q --quiet \"$n\" || r -q --quiet --whatprovides \"$n\"; then pv_field installed \"$n\"; fi; done\n\
+             for n in{patterns}; do [ -z \"$(r -qa \"$n\")\" ] || pv_field matched \"$n\"; done\n\
              pv_field versions; r -qa --qf '%{{NAME}} %{{VERSION}}-%{{RELEASE}}.%{{ARCH}}\\n'\n{}",
             option("--root", self.installroot.as_ref()),
             if refresh {
@@ -279,6 +289,11 @@ impl Module for Dnf {
             },
         );
         let mut seen = Seen { answer: ask(look, &text).await?, commands: Vec::new(), warnings: Vec::new() };
+        for spec in listed(&self.name).filter(|_| self.state == Some(State::Latest)) {
+            if spec.starts_with('@') || (self.update_only && spec.ends_with(".rpm")) {
+                seen.warnings.push(format!("{spec} is not checked for upgrades; name its packages instead"));
+            }
+        }
         for (verb, mut specs) in self.candidates(&seen.answer) {
             let mut rows = self.rehearse(look, &format!("{verb}{}", words(&specs))).await?;
             let lowered: Vec<_> =

@@ -154,6 +154,43 @@ impl Pip {
         })
     }
 
+    /// Shell text that lists what is installed. Only `pip freeze` tells two commits of one version apart.
+    fn listing(&self) -> String {
+        let may_name_a_repository =
+            self.requirements.is_some() || self.specs().iter().any(|spec| spec.contains('+'));
+        if may_name_a_repository {
+            format!("{{ {LIST} && {{ py_pip freeze 2>/dev/null | grep @ || :; }}; }}")
+        } else {
+            LIST.to_owned()
+        }
+    }
+
+    /// A warning for each argument that shapes a new virtual environment, and that this one does not match.
+    fn unapplied_arguments(&self, answer: &Answer) -> Vec<String> {
+        let arguments = [
+            ("virtualenv_site_packages", self.virtualenv_site_packages, answer.has("isolated")),
+            ("virtualenv_python", self.virtualenv_python.is_some(), answer.has("other_python")),
+        ];
+        let mut warnings = Vec::new();
+        for (argument, _, differs) in arguments.into_iter().filter(|(_, given, _)| *given) {
+            match &self.virtualenv {
+                None => warnings.push(format!("`{argument}` has no effect without `virtualenv`")),
+                Some(path) if differs => {
+                    warnings
+                        .push(format!("{path} does not match `{argument}`; remove it to have it made again"));
+                }
+                Some(_) => {}
+            }
+        }
+        warnings
+    }
+
+    /// Whether pip installs into a directory that its list of packages leaves out.
+    fn installs_out_of_sight(&self) -> bool {
+        let mut words = self.extra_args.iter().flat_map(|more| more.split_whitespace());
+        words.any(|word| matches!(word.split('=').next(), Some("-t" | "--target" | "--prefix" | "--root")))
+    }
+
     /// Whether there is something to do, if the list of installed packages can tell.
     fn is_needed(&self, listing: &str) -> Option<bool> {
         let known: Vec<_> = self.specs().iter().map(|spec| is_installed(spec, listing)).collect();
@@ -213,9 +250,17 @@ impl Module for Pip {
             self.virtualenv.is_some(),
         )]);
         let mut text = format!(
-            "{}{unmade}pv_field listing; {LIST} || pv_field broken \"$(py_pip list 2>&1)\"\n",
-            self.prelude()
+            "{}{unmade}pv_field listing; {} || pv_field broken \"$(py_pip list 2>&1)\"\n\
+             ! grep -qis '^include-system-site-packages *= *false' \"$v/pyvenv.cfg\" || pv_field isolated\n",
+            self.prelude(),
+            self.listing(),
         );
+        if let Some(python) = self.virtualenv_python.as_ref().filter(|_| self.virtualenv.is_some()) {
+            text += &format!(
+                "! p=$({} -V 2>&1) || [ \"$p\" = \"$(\"$v/bin/python\" -V 2>&1)\" ] || pv_field other_python\n",
+                words([python])
+            );
+        }
         if look.check_mode() && matches!(self.state, State::Present | State::Latest) {
             text += &format!("t=$(py_pip {} --dry-run 2>&1) && pv_field trial \"$t\"", self.arguments()?);
         }
@@ -234,7 +279,8 @@ impl Module for Pip {
             .with("requirements", self.requirements.clone())
             .with("virtualenv", self.virtualenv.clone())
             .with("state", format!("{:?}", self.state).to_lowercase())
-            .with("cmd", split(&arguments)?);
+            .with("cmd", split(&arguments)?)
+            .warn_all(self.unapplied_arguments(&answer));
         let rehearsed = answer.has("trial").then(|| answer.get("trial").contains("Would install"));
         let needed =
             if unmade { Some(self.state != State::Absent) } else { self.is_needed(&before).or(rehearsed) };
@@ -260,14 +306,22 @@ impl Module for Pip {
             return Ok(change.finish(|report, done| Ok(with_output(report, &done))).into());
         }
         // Only the outcome tells, as pip reinstalls a directory or a repository every time.
+        let out_of_sight = self.installs_out_of_sight();
         let finish = move |report: Report, mut done: Vec<Done>| {
             let after = done
                 .pop()
                 .and_then(|done| done.output)
                 .map(|output| output.stdout_text())
                 .unwrap_or_default();
-            Ok(with_output(report, &done).changed(after.trim() != before.trim()))
+            let mut outputs = done.iter().filter_map(|done| done.output.as_ref());
+            let installed = outputs.any(|output| output.stdout_text().contains("Successfully installed"));
+            let changed = after.trim() != before.trim() || (out_of_sight && installed);
+            Ok(with_output(report, &done).changed(changed))
         };
-        Ok(change.step(run("list the Python packages", LIST)).unforeseeable().finish(finish).into())
+        Ok(change
+            .step(run("list the Python packages", &self.listing()))
+            .unforeseeable()
+            .finish(finish)
+            .into())
     }
 }

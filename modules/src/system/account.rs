@@ -49,6 +49,48 @@ impl Group {
     }
 }
 
+/// The arguments that choose the number of a new user or group.
+pub(super) struct Numbering {
+    /// `uid` or `gid`.
+    pub kind: &'static str,
+    pub system: bool,
+    pub min: Option<u32>,
+    pub max: Option<u32>,
+}
+
+impl Numbering {
+    /// Shell text that reports the first number that is not for the system's accounts.
+    pub fn probe(&self) -> String {
+        if !self.system {
+            return String::new();
+        }
+        let key = self.kind.to_uppercase();
+        format!(
+            "pv_field first_ordinary; awk '$1 == \"{key}_MIN\" {{ print $2 }}' /etc/login.defs 2>/dev/null\n"
+        )
+    }
+
+    /// A warning if an existing account has a number that these arguments would not have chosen. As in Ansible it
+    /// keeps that number, which its files carry.
+    pub fn warning(&self, answer: &Answer, name: &str, number: u32) -> Option<String> {
+        // `nobody` and `nogroup` are the system's too, above the ordinary range.
+        let ordinary = answer.get("first_ordinary").parse().unwrap_or(1000)..65_534;
+        let kind = self.kind;
+        let argument = if self.min.is_some_and(|min| number < min) {
+            format!("{kind}_min")
+        } else if self.max.is_some_and(|max| number > max) {
+            format!("{kind}_max")
+        } else if self.system && self.min.is_none() && ordinary.contains(&number) {
+            "system".to_owned()
+        } else {
+            return None;
+        };
+        Some(format!(
+            "{name} keeps the {kind} {number}, which does not fit `{argument}`; give `{kind}` to change it"
+        ))
+    }
+}
+
 /// A value that becomes a field of `/etc/passwd` or its kin.
 pub(super) fn check_field(argument: &str, value: &str) -> Result<()> {
     if value.contains([':', '\n', '\r']) {

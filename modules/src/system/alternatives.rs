@@ -178,7 +178,9 @@ impl Module for Alternatives {
             let after = format!("priority {}", self.priority.or(now.priority).unwrap_or(50));
             run(format!("register {path}"), arguments, transition(key, registered, after));
         }
-        if self.state == State::Selected && now.current != Some(path) {
+        // In automatic mode, a lower priority can hand the name to another program.
+        let may_lose = !now.manual && self.priority.zip(now.priority).is_some_and(|(new, old)| new < old);
+        if self.state == State::Selected && (now.current != Some(path) || may_lose) {
             let diff = transition(name, now.current.unwrap_or("absent"), path);
             run(format!("select {path}"), format!("--set{}", words([name, path])), diff);
         }
@@ -189,6 +191,15 @@ impl Module for Alternatives {
                 transition(name, "manual", "auto"),
             );
         }
-        Ok(work.plan(Report::new().with("msg", messages.join(", "))))
+        let mut report = Report::new().with("msg", messages.join(", "));
+        if let Some((wanted, link)) = self.link.as_deref().zip(now.link)
+            && wanted != link
+            && self.state != State::Absent
+            && self.registration(&now)?.is_none()
+        {
+            report =
+                report.warn(format!("the link of {name} stays {link}; `link` counts only in registering"));
+        }
+        Ok(work.plan(report))
     }
 }

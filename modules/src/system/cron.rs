@@ -114,12 +114,22 @@ impl Cron {
         )
     }
 
+    /// The job's line in this table. Cron takes a carriage return for part of the command, so in a file with CRLF
+    /// the command ends with an empty comment, which takes it. After a `%`, the rest is input and not command.
+    fn job_line_in(&self, table: &TextFile) -> String {
+        let line = self.job_line();
+        let has_input = line.replace("\\%", "").contains('%');
+        let commented = format!("{line} #");
+        let needs_comment = table.ends_with_crlf(&line) && !has_input;
+        if needs_comment || table.lines().contains(&commented) { commented } else { line }
+    }
+
     fn variable_line(&self) -> String {
         format!("{}=\"{}\"", self.name, self.command())
     }
 
-    fn edit_job(&self, lines: &mut Vec<String>) {
-        let entry = [format!("{MARKER}{}", self.name), self.job_line()];
+    fn edit_job(&self, lines: &mut Vec<String>, job: String) {
+        let entry = [format!("{MARKER}{}", self.name), job];
         let marked = |lines: &[String]| {
             let at = lines.iter().position(|line| *line == entry[0])?;
             // If the job's line was deleted, what follows is another's.
@@ -133,7 +143,8 @@ impl Cron {
             return;
         }
         let unmarked = (0..lines.len()).find(|&at| {
-            lines[at] == entry[1] && !lines[..at].last().is_some_and(|line| line.starts_with(MARKER))
+            (lines[at] == entry[1] || lines[at] == self.job_line())
+                && !lines[..at].last().is_some_and(|line| line.starts_with(MARKER))
         });
         let place = marked(lines).or(unmarked.map(|at| at..at + 1)).unwrap_or(lines.len()..lines.len());
         lines.splice(place, entry);
@@ -229,12 +240,14 @@ impl Module for Cron {
             None => answer.fields.all("table").next().unwrap_or_default(),
         };
         let mut saved = TextFile::read(old);
+        // Cron ignores a last line that has no line break.
+        saved.end_last_line();
         let before = saved.lines();
         let mut after = before.clone();
         if self.env {
             self.edit_variable(&mut after)?;
         } else {
-            self.edit_job(&mut after);
+            self.edit_job(&mut after, self.job_line_in(&saved));
         }
         let mut report = Report::new()
             .with("jobs", after.iter().filter_map(|line| line.strip_prefix(MARKER)).collect::<Json>())
@@ -248,8 +261,6 @@ impl Module for Cron {
             }
         }
         report = report.warn_all(file.as_ref().and_then(File::format_warning));
-        // Cron takes a carriage return for part of the command, and ignores a last line that has no line feed.
-        saved.use_line_feeds(&[format!("{MARKER}{}", self.name), self.job_line(), self.variable_line()]);
         let new = saved.with_lines(&after)?;
         if new == old || (before == after && !self.state.wanted()) {
             return Ok(report.into());

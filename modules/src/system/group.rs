@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::account::{self, LOCAL, LOOKUP, check_account_name, needs_shadow, rewrite_field};
+use super::account::{self, LOCAL, LOOKUP, Numbering, check_account_name, needs_shadow, rewrite_field};
 use crate::admin::{Answer, Work, ask, flags, option, transition};
 use crate::arguments::Presence;
 
@@ -43,6 +43,10 @@ struct Group {
 }
 
 impl Group {
+    fn numbering(&self) -> Numbering {
+        Numbering { kind: "gid", system: self.system, min: self.gid_min, max: self.gid_max }
+    }
+
     fn command(&self, exists: bool, busybox: bool) -> Result<String> {
         let name = quote(&self.name);
         let number = option("-g", self.gid) + &flags(&[("-o", self.non_unique)]);
@@ -78,7 +82,8 @@ impl Module for Group {
     }
 
     async fn observe(&self, look: &Look) -> Result<Answer> {
-        ask(look, &format!("{LOOKUP}pv_field group; pv_entry group {}", quote(&self.name))).await
+        let numbering = self.numbering().probe();
+        ask(look, &format!("{LOOKUP}{numbering}pv_field group; pv_entry group {}", quote(&self.name))).await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
@@ -87,6 +92,9 @@ impl Module for Group {
         let mut report = Report::new().with("name", name.as_str()).with("state", self.state.name());
         if let Some(group) = &found {
             report = report.with("gid", group.gid).with("system", self.system);
+            if self.state.wanted() && self.gid.is_none() {
+                report = report.warn_all(self.numbering().warning(&answer, name, group.gid));
+            }
         }
         let key = format!("group {name}");
         let (verb, diff) = match (self.state, &found, self.gid) {

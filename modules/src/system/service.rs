@@ -138,6 +138,9 @@ impl Module for Service {
             );
         }
         let (mut report, mut work) = (Report::new().with("name", name.as_str()), Work::default());
+        if self.runlevel.is_some() && init != "openrc" {
+            report = report.warn("`runlevel` has no effect under System V init");
+        }
         if let Some(enable) = self.enabled {
             if enable != answer.has("boots") {
                 let label = format!("{} {name}", if enable { "enable" } else { "disable" });

@@ -107,10 +107,15 @@ impl Systemd {
         format!("pv_need systemctl\n{runtime}ctl() {{ systemctl{scope} \"$@\"; }}\n")
     }
 
+    /// Of an alias, `is-enabled` says only that it is one, so the unit behind it is asked.
     pub(super) fn probe(&self) -> String {
         let Some(unit) = self.name.as_deref().map(quote) else { return String::new() };
         format!(
-            "{}pv_field show; ctl show {unit} 2>&1; pv_field shown $?; pv_field enabled; ctl is-enabled {unit} 2>/dev/null\n",
+            "{}pv_field show; ctl show {unit} 2>&1; pv_field shown $?\n\
+             e=$(ctl is-enabled {unit} 2>/dev/null)\n\
+             if [ \"$e\" = alias ] && id=$(ctl show -p Id {unit} 2>/dev/null | grep ^Id=); then\n\
+             e=$(ctl is-enabled \"${{id#Id=}}\" 2>/dev/null); fi\n\
+             pv_field enabled \"$e\"\n",
             self.prelude()
         )
     }
@@ -141,11 +146,18 @@ impl Systemd {
             work.add(answer.step("services", format!("{verb} {name}"), script(&text)).action(), [diff]);
         };
         let force = || flags(&[("--force", self.force)]);
+        // Such a mask is in /run. It is gone at the next boot, and a plain `unmask` does not find it.
+        let masked_until_boot = boot == "masked-runtime";
         if self.masked == Some(false) && masked {
-            run("unmask", force(), transition(format!("{name} masked"), true, false));
+            let options = force() + &flags(&[("--runtime", masked_until_boot)]);
+            run("unmask", options, transition(format!("{name} masked"), true, false));
         }
-        // Static and generated units have no switch: they count as whichever is asked for.
+        // Static and generated units have no switch: they count as enabled if that is asked for.
         let fixed = matches!(boot.as_str(), "static" | "generated" | "transient");
+        if fixed && self.enabled == Some(false) && self.masked != Some(true) {
+            report =
+                report.warn(format!("{name} is a {boot} unit, which cannot be disabled; `masked` bars it"));
+        }
         let stays_masked = masked && self.masked != Some(false);
         let enable = match self.enabled {
             Some(true) => (!fixed && !matches!(boot.as_str(), "enabled" | "alias")).then_some(true),
@@ -166,6 +178,9 @@ impl Systemd {
                 Some(active) => {
                     let running = matches!(active, "active" | "activating" | "reloading" | "refreshing")
                         || (active == "deactivating" && state == State::Stopped);
+                    if state == State::Started && property("SubState") == Some("auto-restart") {
+                        report = report.warn(format!("{name} has ended, and systemd is about to restart it"));
+                    }
                     if let Some(verb) = state.verb(running) {
                         run(
                             verb,
@@ -185,7 +200,7 @@ impl Systemd {
             report = report.with("state", state.outcome());
         }
         // Last, as a masked unit can no longer be disabled.
-        if self.masked == Some(true) && !masked {
+        if self.masked == Some(true) && (!masked || masked_until_boot) {
             run("mask", force(), transition(format!("{name} masked"), false, true));
         }
         let report = self.enabled.into_iter().fold(report, |report, enabled| report.with("enabled", enabled));

@@ -1,3 +1,5 @@
+use std::collections::BTreeSet;
+
 use pvbook_converge::{Diff, Json, Look, Module, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -123,6 +125,10 @@ struct Ufw {
 
 const TUPLE: &str = "### tuple ### ";
 
+/// Reports the rules from ufw's files, as `ufw status` lists none while the firewall is disabled.
+const RULES: &str = "pv_field IPv4; grep '^### tuple' /etc/ufw/user.rules
+pv_field IPv6; grep '^### tuple' /etc/ufw/user6.rules";
+
 /// A choice as the task spelt it.
 fn word(choice: impl Serialize) -> String {
     serde_json::to_value(choice).ok().as_ref().and_then(Json::as_str).unwrap_or_default().to_owned()
@@ -136,6 +142,36 @@ fn tuples(rules: &str) -> String {
     rules.lines().filter_map(|line| line.strip_prefix(TUPLE)).flat_map(|rule| [rule, "\n"]).collect()
 }
 
+/// How many numbers ufw gives to these rules. An application's rules share one (`get_app_tuple` in ufw).
+fn count_numbered(rules: &str) -> i64 {
+    let mut distinct = BTreeSet::new();
+    for rule in tuples(rules).lines() {
+        let fields: Vec<_> = rule.split(' ').filter(|field| !field.starts_with("comment=")).collect();
+        distinct.insert(match fields[..] {
+            [_, _, _, to, _, from, to_app, from_app, direction] => {
+                [to, from, to_app, from_app, direction].join(" ")
+            }
+            _ => rule.to_owned(),
+        });
+    }
+    distinct.len() as i64
+}
+
+/// Whether a rule with another verdict comes between the place `wanted` and the rule that is in `rules` and not in
+/// `others`. Both are one family's tuples.
+fn is_overtaken(rules: &str, others: &str, wanted: usize) -> bool {
+    let verdict = |rule: &str| rule.split([' ', '_']).next().map(str::to_owned);
+    let place = rules.lines().zip(others.lines()).take_while(|(rule, other)| rule == other).count();
+    let Some(own) = rules.lines().nth(place) else { return false };
+    rules.lines().take(place).skip(wanted.saturating_sub(1)).any(|rule| verdict(rule) != verdict(own))
+}
+
+/// The family and the tuples of each table that a dry run prints: those that the rule touches.
+fn tables(trial: &str) -> impl Iterator<Item = (&'static str, String)> {
+    let family = |table: &str| if table.contains(":ufw6-user-input") { "IPv6" } else { "IPv4" };
+    trial.split("*filter").skip(1).map(move |table| (family(table), tuples(table)))
+}
+
 impl Ufw {
     fn logging(&self) -> Option<&str> {
         // YAML reads a bare `on` as a boolean.
@@ -146,15 +182,12 @@ impl Ufw {
         })
     }
 
-    /// The number for a new rule, given `ufw status numbered`. Past the end there is none.
-    fn position(&self, numbered: &str) -> Option<i64> {
-        let rules = || numbered.lines().filter(|line| line.starts_with('['));
-        let (all, four) =
-            (rules().count() as i64, rules().filter(|line| !line.contains("(v6)")).count() as i64);
+    /// The number for a new rule. Past the end there is none.
+    fn position(&self, rules: &Answer) -> Option<i64> {
+        let four = count_numbered(&rules.get("IPv4"));
+        let all = four + count_numbered(&rules.get("IPv6"));
         let origin = match self.insert_relative_to {
-            Origin::Zero => {
-                return self.insert.filter(|number| *number <= all || !numbered.contains(": active"));
-            }
+            Origin::Zero => 0,
             Origin::FirstIpv4 => 1,
             Origin::LastIpv4 => four.max(1),
             Origin::FirstIpv6 => four + 1,
@@ -163,14 +196,47 @@ impl Ufw {
         Some(self.insert?.saturating_add(origin)).filter(|number| *number <= all)
     }
 
-    fn rule(&self, position: Option<i64>) -> Option<String> {
+    /// A warning for each part of the task that has no effect.
+    fn warnings(&self, answer: &Answer) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let for_a_rule = [
+            ("route", self.route),
+            ("log", self.log),
+            ("insert", self.insert.is_some()),
+            ("comment", given(&self.comment).is_some()),
+        ];
+        for (argument, _) in for_a_rule.iter().filter(|(_, given)| *given && self.rule.is_none()) {
+            warnings.push(format!("`{argument}` has no effect without a `rule`"));
+        }
+        if self.state == Some(State::Reloaded) && !answer.get("status").contains("Status: active") {
+            warnings.push("the firewall is disabled, so ufw loads no rules".to_owned());
+        }
+        // A place that counts from the last rule moves as rules are added.
+        let is_fixed =
+            matches!(self.insert_relative_to, Origin::Zero | Origin::FirstIpv4 | Origin::FirstIpv6);
+        if let Some(position) = self.position(answer).filter(|_| is_fixed)
+            && let Some((family, others)) = tables(&answer.get("without")).next()
+        {
+            let earlier = if family == "IPv6" { count_numbered(&answer.get("IPv4")) } else { 0 };
+            let wanted = usize::try_from(position - earlier).unwrap_or(0);
+            if is_overtaken(&tuples(&answer.get(family)), &others, wanted) {
+                warnings.push(
+                    "the rule stays behind one with another verdict; `insert` places only a new rule"
+                        .to_owned(),
+                );
+            }
+        }
+        warnings
+    }
+
+    fn rule(&self, delete: bool, position: Option<i64>) -> Option<String> {
         let direction = self.direction.map(|direction| match direction {
             Direction::Out | Direction::Outgoing => " out",
             _ => " in",
         });
         let parts = [
-            flags(&[("route", self.route), ("delete", self.delete)]),
-            option("insert", position.filter(|_| !self.delete)),
+            flags(&[("route", self.route), ("delete", delete)]),
+            option("insert", position.filter(|_| !delete)),
             format!(" {}{}", word(self.rule?), direction.unwrap_or_default()),
             option("on", given(&self.interface)),
             option("in on", given(&self.interface_in)),
@@ -204,11 +270,9 @@ impl Ufw {
                     answer.missing(format!("ufw refuses the rule `{rule}`: {}", answer.get("trial").trim()))
                 );
             }
-            // A dry run prints the whole table of each address family that the rule touches.
             let trial = answer.get("trial");
-            let diffs = trial.split("*filter").skip(1).filter_map(|table| {
-                let family = if table.contains(":ufw6-user-input") { "IPv6" } else { "IPv4" };
-                let (before, after) = (tuples(&answer.get(family)), tuples(table));
+            let diffs = tables(&trial).filter_map(|(family, after)| {
+                let before = tuples(&answer.get(family));
                 (before != after)
                     .then(|| Diff::text(format!("ufw's {family} rules"), Some(before), Some(after)))
             });
@@ -295,20 +359,23 @@ impl Module for Ufw {
     }
 
     async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut position = None;
+        let (mut position, mut removal) = (None, None);
         if self.insert.is_some() {
-            position = self.position(&ask(look, "pv_field rules; ufw status numbered").await?.get("rules"));
+            position = self.position(&ask(look, RULES).await?);
+            // A rehearsal of its removal shows where a rule is.
+            removal = self.rule(true, None).filter(|_| !self.delete);
         }
-        let rule = self.rule(position);
+        let rule = self.rule(self.delete, position);
+        let removal = removal.map(|rule| format!("pv_field without; ufw --dry-run {rule} 2>&1"));
         let trial =
             rule.as_ref().map(|rule| format!("pv_field trial; ufw --dry-run {rule} 2>&1; pv_field tried $?"));
         let status = self.state.map(|_| "pv_field status; ufw status verbose || exit");
         let text = format!(
             "pv_has ufw || exit 0; pv_field settings; cat /etc/default/ufw /etc/ufw/ufw.conf || exit\n\
-             pv_field IPv4; grep '^{TUPLE}' /etc/ufw/user.rules; pv_field IPv6; grep '^{TUPLE}' /etc/ufw/user6.rules\n\
-             {}\n{}",
+             {RULES}\n{}\n{}\n{}",
             status.unwrap_or_default(),
-            trial.unwrap_or_default()
+            trial.unwrap_or_default(),
+            removal.unwrap_or_default(),
         );
         Ok((ask(look, &text).await?, rule))
     }
@@ -323,6 +390,6 @@ impl Module for Ufw {
             work.add(answer.step("ufw", format!("run `{command}`"), script(&command)), diffs);
             commands.push(command);
         }
-        Ok(work.plan(Report::new().with("commands", commands)))
+        Ok(work.plan(Report::new().with("commands", commands).warn_all(self.warnings(&answer))))
     }
 }

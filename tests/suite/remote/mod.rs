@@ -2,6 +2,7 @@
 
 mod archives;
 mod attributes;
+mod checkouts;
 mod differential;
 mod foreign;
 mod guests;

@@ -77,10 +77,15 @@ fn a_task_that_spells_out_a_carriage_return_or_a_mark_can_remove_it() {
 }
 
 #[test]
-fn a_cron_job_is_found_in_a_windows_file_and_ends_as_cron_needs() {
+fn a_cron_job_keeps_windows_line_ends_out_of_its_command() {
     let task = "cron: {cron_file: HERE/file, name: trim, user: root, job: fstrim}";
     let after = edited(task, b"# note\r\n#Ansible: trim\r\n* * * * * root fstrim\r\n");
-    assert_eq!(after, b"# note\r\n#Ansible: trim\n* * * * * root fstrim\n");
+    assert_eq!(after, b"# note\r\n#Ansible: trim\r\n* * * * * root fstrim #\r\n");
+    assert_eq!(edited(task, b"a=1\r\nb=1"), b"a=1\r\nb=1\r\n#Ansible: trim\r\n* * * * * root fstrim #\r\n");
+    let mixed = edited(task, b"a=1\n#Ansible: trim\n* * * * * root fstrim\r\n");
+    assert_eq!(mixed, b"a=1\n#Ansible: trim\n* * * * * root fstrim #\n");
+    assert_eq!(edited(task, b"a=1\r"), b"a=1\r#Ansible: trim\r* * * * * root fstrim\r");
+    check("cron: {cron_file: HERE/file, name: a, env: true, job: two}", "a=1\nb=1\n", "a=\"two\"\nb=1\n");
 }
 
 #[test]

@@ -11,6 +11,7 @@ const REFUSED: &[(&str, &str)] = &[
     ("apt_key: {id: xyz}", "hexadecimal digits"),
     ("deb822_repository: {name: a, uris: 'http://a.example.com', suites: b}", "`components` is needed"),
     ("dnf: {list: updates}", "dnf does not support the argument `list`"),
+    ("dnf: {name: /srv/app.rpm, state: absent}", "give its name and not its file"),
     ("pip: {name: [a, b], version: '1'}", "exactly one `name`"),
     ("user: {name: ann, seuser: x}", "user does not support the argument `seuser`"),
     ("user: {name: ann, password: \"x\\nroot:y\"}", "`password` cannot hold a colon or a line break"),

@@ -80,7 +80,7 @@ fn setup_names_other_distributions() {
 #[test]
 #[cfg(target_os = "linux")]
 fn subsets_and_filters_choose_the_facts() {
-    let project = Project::new().with("facts.d/app.fact", "[db]\nport=5432\n").with("facts.d/bad.fact", "?").with(
+    let project = Project::new().with("facts.d/app.fact", "\u{FEFF}[db]\r\nport=5432\r\n").with("facts.d/bad.fact", "?").with(
         "site.yml",
         "
         - hosts: localhost

@@ -37,6 +37,7 @@ pretend_systemd() {
 for word; do case $word in -*) ;; *) unit=${verb:+${word%.service}}; verb=${verb:-$word};; esac; done
 case $verb in
   show)
+    for unit; do :; done; unit=$(basename "$(readlink -f "/lib/systemd/system/${unit%.service}.service")" .service)
     if [ -e "/lib/systemd/system/$unit.service" ]; then load=loaded; else load=not-found; fi
     [ ! -L "/etc/systemd/system/$unit.service" ] || load=masked
     if [ -e "/run/active/$unit" ]; then state=active; else state=inactive; fi

@@ -29,6 +29,8 @@ struct Step {
     shows: Option<String>,
     /// Text that pvbook's result must hold.
     says: Option<String>,
+    /// Text that a warning or a diff must hold, in check mode and in the run.
+    notes: Option<String>,
     /// Shell text to run first.
     first: Option<String>,
     /// Why Ansible is not asked. Such a step changes nothing, or no compared step follows it.
@@ -73,7 +75,7 @@ pub fn project(prepare: &str) -> Project {
 }
 
 pub fn pvbook(project: &Project, playbook: &str, busybox: bool) -> Ran {
-    let arguments = format!("sandbox {:?} run -i hosts {playbook}", env!("CARGO_BIN_EXE_pvbook"));
+    let arguments = format!("sandbox {:?} run --diff -i hosts {playbook}", env!("CARGO_BIN_EXE_pvbook"));
     project.program("sh", &arguments).env("BUSYBOX", if busybox { "1" } else { "" }).json().run().success()
 }
 
@@ -101,15 +103,21 @@ fn playbook(cases: &Cases, ours: bool) -> String {
     json!([{"hosts": "box", "gather_facts": false, "tasks": tasks}]).to_string()
 }
 
-struct Run(Vec<(String, String, Value)>);
+/// The events of the finished tasks.
+struct Run(Vec<Value>);
 
 impl Run {
     fn of(ran: &Ran) -> Self {
-        Self(ran.tasks().into_iter().map(|task| (task.name, task.status, task.result)).collect())
+        Self(ran.events("task"))
+    }
+
+    fn event(&self, label: &str, index: usize) -> Option<&Value> {
+        self.0.iter().find(|event| event["name"] == format!("{label} {index}"))
     }
 
     fn task(&self, label: &str, index: usize) -> Option<(&str, &Value)> {
-        let (_, status, result) = self.0.iter().find(|(name, ..)| *name == format!("{label} {index}"))?;
+        let event = self.event(label, index)?;
+        let (status, result) = (event["status"].as_str()?, &event["result"]);
         Some((if status == "ignored" { "failed" } else { status }, result))
     }
 
@@ -146,6 +154,11 @@ fn problems(cases: &Cases, index: usize, step: &Step, ours: &Run, theirs: Option
             .filter(|text| !result.to_string().contains(*text))
             .map(|text| format!("no {text:?} in {result}")),
     ];
+    for label in ["check", "apply"] {
+        let event = ours.event(label, index).unwrap().to_string();
+        let missing = step.notes.as_ref().filter(|text| !event.contains(*text));
+        found.push(missing.map(|text| format!("no {text:?} in {event}")));
+    }
     match step.expect {
         Expect::Ok | Expect::Failed => found.push(difference("it wrote", before, after)),
         Expect::Once => {}

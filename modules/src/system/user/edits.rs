@@ -57,8 +57,13 @@ impl User {
                 flags(&[("-H", !self.create_home), ("-S", self.system)]),
             ));
         } else {
+            // Where login.defs sets HOME_MODE, useradd ignores UMASK. Before shadow 4.8.1 it refuses HOME_MODE.
+            let home_mode = self
+                .home_mode()
+                .map(|mode| format!(" $(grep -qs ^HOME_MODE /etc/login.defs && echo -K HOME_MODE=0{mode:o})"))
+                .unwrap_or_default();
             edits.commands.push(format!(
-                "useradd{common}{settings}{}{}{}{}{} {name}",
+                "useradd{common}{settings}{home_mode}{}{}{}{}{} {name}",
                 flags(&[
                     ("-o", self.non_unique && self.uid.is_some()),
                     ("-N", namesake && primary.is_none()),

@@ -58,6 +58,29 @@ impl UserKey {
             .with("ssh_public_key", answer.get("public"))
     }
 
+    /// A warning if the key that is there has another type, size or comment than the task gives.
+    pub fn difference(&self, answer: &Answer) -> Option<String> {
+        // ssh-keygen prints `BITS FINGERPRINT COMMENT (TYPE)`.
+        let fingerprint = answer.get("fingerprint");
+        let (bits, rest) = fingerprint.split_once(' ')?;
+        let (comment, kind) = rest.split_once(' ')?.1.strip_suffix(')')?.rsplit_once(" (")?;
+        let has_one_size = kind.starts_with("ED25519");
+        let argument = if self.ssh_key_type.as_ref().is_some_and(|wanted| !wanted.eq_ignore_ascii_case(kind))
+        {
+            "ssh_key_type"
+        } else if !has_one_size
+            && self.ssh_key_bits.is_some_and(|wanted| wanted > 0 && bits.parse() != Ok(wanted))
+        {
+            "ssh_key_bits"
+        } else if self.ssh_key_comment.as_ref().is_some_and(|wanted| !wanted.is_empty() && wanted != comment)
+        {
+            "ssh_key_comment"
+        } else {
+            return None;
+        };
+        Some(format!("{} does not match `{argument}`; `force` replaces the key", answer.get("key_file")))
+    }
+
     pub fn generate(&self, answer: &Answer, account: &Account, force: bool, work: &mut Work) -> Result<()> {
         if !self.generate_ssh_key || (answer.has("public") && !force) {
             return Ok(());

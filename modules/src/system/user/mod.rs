@@ -11,7 +11,7 @@ use serde::Deserialize;
 
 use self::edits::Edits;
 use self::key::UserKey;
-use super::account::{self, Account, LOCAL, LOOKUP, check_account_name, check_field};
+use super::account::{self, Account, LOCAL, LOOKUP, Numbering, check_account_name, check_field};
 use crate::admin::{Answer, Work, ask, flags, script, transition, words};
 use crate::arguments::{Presence, yes};
 
@@ -144,6 +144,35 @@ impl User {
         names.map(str::trim).filter(|name| !name.is_empty())
     }
 
+    fn numbering(&self) -> Numbering {
+        Numbering { kind: "uid", system: self.system, min: self.uid_min, max: self.uid_max }
+    }
+
+    /// The mode that `umask` gives a new home.
+    fn home_mode(&self) -> Option<u32> {
+        let umask = u32::from_str_radix(self.umask.as_ref()?, 8).ok()?;
+        self.create_home.then_some(0o777 & !umask)
+    }
+
+    /// A warning for each argument that the account does not match, and that the task leaves unapplied.
+    fn unapplied_arguments(&self, answer: &Answer, account: &Account) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.uid.is_none() {
+            warnings.extend(self.numbering().warning(answer, &self.name, account.uid));
+        }
+        if let Some(wanted) = self.home_mode()
+            && let Ok(mode) = u32::from_str_radix(&answer.get("home_mode"), 8)
+            && mode & 0o777 != wanted
+        {
+            warnings
+                .push(format!("{} keeps the mode {mode:04o}; `umask` is only for a new home", account.home));
+        }
+        if !self.force {
+            warnings.extend(self.key.difference(answer));
+        }
+        warnings
+    }
+
     fn report(&self, seen: &Seen) -> Report {
         let mut report = Report::new().with("name", self.name.as_str()).with("state", self.state.name());
         if !self.state.wanted() {
@@ -170,7 +199,8 @@ impl User {
             .with("group", account.gid)
             .with("comment", account.comment.as_str())
             .with("home", account.home.as_str())
-            .with("shell", account.shell.as_str());
+            .with("shell", account.shell.as_str())
+            .warn_all(self.unapplied_arguments(&seen.answer, account));
         self.key.describe(report, &seen.answer)
     }
 }
@@ -214,6 +244,10 @@ impl Module for User {
         if self.groups.is_some() {
             text += "pv_field groups; cat /etc/group\n";
         }
+        if self.umask.is_some() {
+            text += "pv_field home_mode; stat -L -c %a \"$h\" 2>/dev/null\n";
+        }
+        text += &self.numbering().probe();
         if self.needs_entry() {
             text += "pv_field shadow; pv_entry shadow \"$n\"\n";
         }

@@ -34,11 +34,15 @@ impl User {
         let new = self.password.as_ref().filter(|new| {
             self.update_password == UpdatePassword::Always && new.trim_start_matches('!') != bare
         });
+        // A `password` that begins with `!` asks for a lock, also where the hash behind it is the same.
+        let locks_by_password = self.update_password == UpdatePassword::Always
+            && self.password.as_ref().is_some_and(|new| new.starts_with('!'));
+        let wanted_lock = self.password_lock.or(locks_by_password.then_some(true));
         if let Some(new) = new {
             edits.commands.push(self.set_password(new));
             edits.diffs.push(transition(self.key("password"), "(old)", "(new)"));
         // Unlocking an account that has no password would let anyone in.
-        } else if self.password_lock == Some(!locked) && !(locked && bare.is_empty()) {
+        } else if wanted_lock == Some(!locked) && !(locked && bare.is_empty()) {
             let tool = match (answer.has("busybox"), locked) {
                 (false, false) => "usermod -L",
                 (false, true) => "usermod -U",

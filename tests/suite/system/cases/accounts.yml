@@ -28,7 +28,7 @@ steps:
   - {getent: {database: group, key: nowhere, fail_key: false}, expect: ok}
   - {getent: {database: group, key: nowhere}, expect: failed}
   - {group: {name: crew, state: absent}, expect: failed}
-  - {user: {name: ann, state: absent, remove: true}}
+  - {user: {name: ann, state: absent, remove: true}, notes: "home directory, with all that it holds"}
   - {group: {name: crew, state: absent}}
   - user: {name: bob, generate_ssh_key: true, ssh_key_type: ed25519, ssh_key_passphrase: open sesame}
     alone: the next step looks at the key
@@ -37,3 +37,16 @@ steps:
     says: '"rc":7'
     alone: it is no module
   - {user: {name: bob, password_lock: false}, expect: ok, alone: it follows a step that Ansible did not take}
+  - {user: {name: bob, system: true}, expect: ok, notes: does not fit `system`, alone: &why Ansible does not compare it}
+  - {user: {name: bob, uid_min: 50000}, expect: ok, notes: does not fit `uid_min`, alone: *why}
+  - {group: {name: ops, gid_max: 10}, expect: ok, notes: does not fit `gid_max`, alone: *why}
+  - user: {name: bob, generate_ssh_key: true, ssh_key_type: rsa, ssh_key_file: .ssh/id_ed25519}
+    expect: ok
+    notes: does not match `ssh_key_type`
+    alone: *why
+  - {first: passwd -d bob, user: {name: bob, password: "!"}, shows: "bob:!:", alone: Ansible leaves the empty password}
+  - first: echo HOME_MODE 0755 >>/etc/login.defs
+    user: {name: ann, umask: "0027"}
+    shows: /home/ann 750
+    alone: under Ansible HOME_MODE wins
+  - {user: {name: ann, umask: "0077"}, expect: ok, notes: keeps the mode 0750, alone: *why}

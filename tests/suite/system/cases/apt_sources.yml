@@ -52,3 +52,11 @@ steps:
     apt_repository: {repo: "deb file:/srv/none ./", filename: latin, update_cache_retries: 1}
     expect: failed
     alone: Ansible cannot read a file that is not UTF-8
+  - {apt_repository: {repo: "deb file:/srv/m ./", filename: m, update_cache: false}, shows: m.list 644, alone: it prepares the next step}
+  - apt_repository: {repo: "deb file:/srv/m ./", filename: m, mode: "0600", update_cache: false}
+    shows: m.list 600
+    alone: Ansible applies `mode` only along with a change
+  - first: printf 'Types:deb\r\n' >/etc/apt/sources.list.d/crlf.sources
+    deb822_repository: {name: crlf, uris: "file:/srv/repo", suites: ./}
+    shows: "crlf.sources:URIs: file:/srv/repo\r\n"
+    alone: Ansible rewrites the line ends

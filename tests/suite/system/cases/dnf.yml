@@ -21,3 +21,7 @@ steps:
   - {dnf: {use_backend: dnf4, autoremove: true}}
   - {yum: {name: /srv/rpms/noarch/loose-1.0-1.noarch.rpm}, expect: failed, says: not signed, alone: it saves time}
   - {package: {name: /srv/rpms/noarch/loose-1.0-1.noarch.rpm, use: dnf, disable_gpg_check: true}, alone: it saves time}
+  - first: rpm -i /srv/rpms/noarch/lib-1.0-1.noarch.rpm /srv/rpms/noarch/app-1.0-1.noarch.rpm
+    dnf: {use_backend: dnf4, name: "ap*", state: latest, update_only: true, disable_gpg_check: true}
+    shows: app-2.0
+    alone: it saves time

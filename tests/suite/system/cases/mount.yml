@@ -11,7 +11,7 @@ steps:
   - {mount: {path: /srv/my data, state: remounted}, expect: once}
   - {mount: {path: /srv/my data, state: unmounted}}
   - {mount: {path: /srv/my data, src: none, fstype: tmpfs, opts: size=2m, state: mounted}}
-  - {mount: {path: /srv/my data, state: absent}}
+  - {mount: {path: /srv/my data, state: absent}, notes: the directory /srv/my data}
   - {mount: {path: /srv/my-bind, src: /srv/from, fstype: none, opts: bind, state: mounted}}
   - {mount: {path: /srv/my-bind, state: absent_from_fstab}}
   - {mount: {path: none, src: /dev/b, fstype: swap, opts: sw, state: present}, shows: "/dev/a\tnone"}

@@ -24,3 +24,8 @@ steps:
   - {pip: {name: my-app, state: latest, virtualenv: /srv/env}, shows: my_app-2.0}
   - {pip: {requirements: /srv/requirements.txt, virtualenv: /srv/env}, shows: my_app-1.0}
   - {pip: {name: my-app, state: absent, virtualenv: /srv/env}}
+  - pip: {name: my-app, state: absent, virtualenv: /srv/env, virtualenv_site_packages: true}
+    expect: ok
+    notes: does not match `virtualenv_site_packages`
+    alone: the warning is ours
+  - {pip: {name: my-app, virtualenv: /srv/env, extra_args: --target /srv/apart}, expect: once, alone: it saves time}

@@ -27,9 +27,23 @@ steps:
   - {systemd: {name: nothing, state: started}, expect: failed, says: Could not find the requested service nothing}
   - {systemd: {name: broken, state: started}, expect: failed, says: cannot bind port 80}
   - {service: {name: web, state: started}, alone: Ansible picks the init system by the name of process 1}
+  - first: printf '[Service]\nExecStart=/bin/true\n' >/lib/systemd/system/fixed.service
+    systemd: {name: fixed, enabled: false}
+    expect: ok
+    notes: cannot be disabled
+    alone: Ansible reports a change every time
+  - first: ln -s web.service /lib/systemd/system/www.service; real-systemctl --root / disable web
+    systemd: {name: www, enabled: true}
+    shows: multi-user.target.wants/web.service
+    alone: Ansible reports a change every time
+  - first: mkdir -p /run/systemd/system; ln -s /dev/null /run/systemd/system/web.service
+    systemd: {name: web, masked: true}
+    shows: /etc/systemd/system/web.service /dev/null
+    alone: it follows a step that Ansible did not take
   - first: rm -r /run/systemd; cp /usr/bin/real-systemctl /usr/bin/systemctl; cp /run/old /etc/init.d
     service: {name: old, state: started, enabled: true, arguments: "'a b'"}
     shows: S01old
     alone: it follows a step that Ansible did not take
   - {service: {name: old, state: restarted, sleep: 0}, expect: once, shows: "old stop\nold start\n", alone: as above}
   - {service: {name: old, state: stopped, enabled: false}, shows: K01old, alone: as above}
+  - {service: {name: old, enabled: false, runlevel: boot}, expect: ok, notes: "`runlevel` has no effect", alone: as above}

@@ -43,6 +43,14 @@ steps:
       : >/run/modules; ln -sf /run/modules /proc/modules
     modprobe: {name: dummy, params: numdummies=2, persistent: present}
     shows: modprobe dummy numdummies=2
+  - first: |
+      mount -t tmpfs none /sys; mkdir -p /sys/module/dummy/parameters; echo 1 >/sys/module/dummy/parameters/numdummies
+    modprobe: {name: dummy, params: numdummies=2}
+    expect: ok
+    notes: dummy runs with numdummies=1
   - {modprobe: {name: inside}, expect: ok}
   - {modprobe: {name: dummy, state: absent, persistent: absent}, shows: "#dummy"}
   - {first: touch /run/running, hostname: {name: plain}, shows: "plain\nplain\n", alone: there is no running systemd for Ansible to use}
+  - {alternatives: {name: tool, path: /opt/two, link: /opt/other, state: present}, expect: ok, notes: stays /usr/bin/tool, alone: the warning is ours}
+  - {alternatives: {name: tool, path: /opt/one, priority: 20, state: auto}, alone: it prepares the next step}
+  - {alternatives: {name: tool, path: /opt/one, priority: 5}, shows: "Value: /opt/one", alone: Ansible lets the other win}

@@ -14,3 +14,8 @@ steps:
   - {ufw: {logging: "off"}}
   - {ufw: {rule: reject, src: 198.51.100.1, insert: 0, insert_relative_to: first-ipv4}}
   - {ufw: {state: disabled}}
+  - ufw: {rule: deny, src: 198.51.100.2, insert: 0, insert_relative_to: first-ipv4}
+    shows: "any 198.51.100.2 in\n### tuple ### reject"
+    alone: Ansible appends the rule while the firewall is disabled
+  - {ufw: {rule: reject, src: 198.51.100.1, insert: 1}, expect: ok, notes: stays behind one, alone: the warning is ours}
+  - {ufw: {logging: "off", comment: x}, expect: ok, notes: "`comment` has no effect", alone: the warning is ours}

@@ -1,9 +1,15 @@
+//! The `git` module.
+
+mod login;
+
 use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use self::login::Login;
 use super::{Fields, Mode, expand, expand_path};
+use crate::admin::transition;
 use crate::arguments::yes;
 use crate::command::last_output;
 
@@ -30,7 +36,7 @@ pub(super) static SPEC: Spec = Spec::host::<Git>("git")
 /// Keeps a git checkout on the target at a branch, tag or commit.
 #[derive(Deserialize, JsonSchema)]
 struct Git {
-    /// The repository's address.
+    /// The repository's address. A password in it is not saved in the checkout.
     #[schemars(extend("x-aliases" = ["name"]))]
     repo: String,
     /// The checkout's path. Needed unless `clone` is off.
@@ -100,18 +106,63 @@ impl Git {
             ssh.push_str(&format!(" -o IdentitiesOnly=yes -i {}", expand_path(key)));
         }
         let umask = self.umask.as_ref().map(|mask| mask.resolve(0, false, 0)).transpose()?;
+        let login = Login::in_url(&self.repo);
+        let repo = login.as_ref().map_or(&self.repo, |login| &login.url);
         Ok(format!(
-            "{}export GIT_TERMINAL_PROMPT=0 LC_ALL=C GIT_SSH_COMMAND=\"${{GIT_SSH_COMMAND:-${{GIT_SSH:-ssh}}}}\"{}\n\
+            "{}{}export GIT_TERMINAL_PROMPT=0 LC_ALL=C GIT_SSH_COMMAND=\"${{GIT_SSH_COMMAND:-${{GIT_SSH:-ssh}}}}\"{}\n\
              repo={} dest={} remote={}\n\
              case $repo in /*) repo=file://$repo;; esac\n\
-             g() {{ {} \"$@\"; }}\n",
+             g() {{ {}{} \"$@\"; }}\n",
+            login.as_ref().map(Login::exports).transpose()?.unwrap_or_default(),
             umask.map(|mask| format!("umask {mask:o}\n")).unwrap_or_default(),
             quote(&ssh),
-            if self.repo.starts_with('~') { expand(&self.repo) } else { quote(&self.repo) },
+            if repo.starts_with('~') { expand(repo) } else { quote(repo) },
             expand_path(self.dest.as_deref().unwrap_or("/dev/null")),
             quote(self.remote.as_deref().unwrap_or("origin")),
             expand_path(self.executable.as_deref().unwrap_or("git")),
+            login.as_ref().map(Login::options).unwrap_or_default(),
         ))
+    }
+
+    /// The ref in the repository that `refspec` fetches under the name `version`.
+    fn fetched_ref(&self) -> Option<String> {
+        let refspec = self.refspec.as_deref()?.trim_start_matches('+');
+        let (theirs, ours) = refspec.split_once(':').unwrap_or((refspec, "FETCH_HEAD"));
+        for prefix in ["", "refs/", "refs/tags/", "refs/heads/", "refs/remotes/"] {
+            let name = format!("{prefix}{}", self.version());
+            if name == ours {
+                return Some(theirs.to_owned());
+            }
+            if let Some((start, end)) = ours.split_once('*')
+                && let Some(middle) = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end))
+            {
+                return Some(theirs.replace('*', middle));
+            }
+        }
+        None
+    }
+
+    /// A warning for each argument that shapes a new clone, and that the checkout does not match.
+    fn unapplied_arguments(&self, seen: &Fields, revision: &Revision, fetches: bool) -> Vec<String> {
+        let mut warnings = Vec::new();
+        let mut differs = |argument: &str, fact: &str| {
+            warnings.push(format!("the checkout {fact}; `{argument}` counts only for a new clone"));
+        };
+        if self.single_branch && seen.text("fetches").is_some_and(|refspecs| refspecs.contains('*')) {
+            differs("single_branch", "follows every branch");
+        }
+        if self.reference.is_some() && seen.has("self_contained") {
+            differs("reference", "borrows no objects");
+        }
+        let Some(depth) = self.depth.filter(|depth| *depth > 0) else { return warnings };
+        let commits = seen.line("commits").and_then(|count| count.parse::<u32>().ok());
+        if matches!(revision, Revision::Commit) {
+            warnings.push("`depth` has no effect unless `version` is a branch or a tag".to_owned());
+        } else if !fetches && commits.is_some_and(|commits| commits > depth) {
+            warnings
+                .push("the checkout has more history than `depth`, which counts only when it fetches".into());
+        }
+        warnings
     }
 
     /// The commit that `version` names in `ls-remote`'s listing.
@@ -130,7 +181,7 @@ impl Git {
             commit(&format!("refs/tags/{version}^{{}}")).or(commit(&format!("refs/tags/{version}")))
         {
             Ok((id, Revision::Tag))
-        } else if let Some(id) = commit(version) {
+        } else if let Some(id) = commit(version).or_else(|| commit(&self.fetched_ref()?)) {
             Ok((id, Revision::Commit))
         } else if self.refspec.is_some()
             || (version.len() >= 4 && version.chars().all(|c| c.is_ascii_hexdigit()))
@@ -219,6 +270,23 @@ impl Module for Git {
 
     async fn observe(&self, look: &Look) -> Result<Fields> {
         let version = quote(self.version());
+        let mut details = String::new();
+        if self.recursive {
+            // A submodule with `update = none` is never checked out.
+            details += "[ ! -e \"$dest/.gitmodules\" ] ||\n\
+                g config -f \"$dest/.gitmodules\" --get-regexp '\\.update$' '^none$' >/dev/null ||\n\
+                ! g -C \"$dest\" submodule status --recursive | grep -q '^-' || pv_field incomplete\n";
+        }
+        if self.single_branch {
+            details += "pv_field fetches; g -C \"$dest\" config --get-all \"remote.$remote.fetch\"\n";
+        }
+        if self.reference.is_some() {
+            details += "g -C \"$dest\" count-objects -v | grep -q ^alternate: || pv_field self_contained\n";
+        }
+        if self.depth.is_some() {
+            details += "[ -e \"$dest/.git/shallow\" ] ||\n\
+                { pv_field commits; g -C \"$dest\" rev-list --count --first-parent HEAD; }\n";
+        }
         let text = format!(
             "{}if [ -e \"$dest/.git\" ]; then\n\
              pv_field changes; g -C \"$dest\" --no-optional-locks status --porcelain -uno || exit\n\
@@ -229,7 +297,7 @@ impl Module for Git {
              pv_field local; g -C \"$dest\" rev-parse -q --verify {version}'^{{commit}}'\n\
              url=$(g -C \"$dest\" config \"remote.$remote.url\"); url=${{url#file://}}; bare=${{repo#file://}}\n\
              [ \"${{url%/}}\" = \"${{bare%/}}\" ] || pv_field moved\n\
-             {}fi\n\
+             {details}{}fi\n\
              pv_field listing; g ls-remote --symref -- \"$repo\"",
             self.preamble()?,
             if self.update { "" } else { "exit 0\n" }
@@ -262,7 +330,10 @@ impl Module for Git {
             report = report.with("remote_url_changed", moved);
         }
         let on_branch = !matches!(&revision, Revision::Branch(name) if line("branch").as_ref() != Some(name));
-        if before.as_ref() == Some(&commit) && on_branch && !modified && !moved {
+        let is_current =
+            before.as_ref() == Some(&commit) && on_branch && !modified && !moved && !seen.has("incomplete");
+        report = report.warn_all(self.unapplied_arguments(&seen, &revision, !is_current));
+        if is_current {
             return Ok(report.into());
         }
         // Checking out a branch moves it to the remote's commit.
@@ -278,8 +349,15 @@ impl Module for Git {
             format!("check out {}", self.version()),
             Script::new(self.checkout(exists, &commit, &revision)?),
         );
-        let diff = Diff::value(self.dest.as_deref().unwrap_or_default(), before, Some(commit));
-        Ok(Plan::from(Change::new(report).step(step).diff(diff).finish(|report, done| {
+        let dest = self.dest.as_deref().unwrap_or_default();
+        let mut diffs = vec![Diff::value(dest, before, Some(commit))];
+        if moved {
+            diffs.push(transition(format!("{dest} remote URL"), "(old)", "`repo`, without any password"));
+        }
+        if seen.has("incomplete") {
+            diffs.push(transition(format!("{dest} submodules"), "missing", "checked out"));
+        }
+        Ok(Plan::from(Change::new(report).step(step).diffs(diffs).finish(|report, done| {
             let output = last_output(done).stdout_text();
             Ok(report.with("after", output.lines().last()))
         })))
