@@ -53,6 +53,7 @@ pub struct Step {
     pub(crate) action: bool,
     pub(crate) any_status: bool,
     pub(crate) bookkeeping: bool,
+    pub(crate) shared_as: Option<String>,
     pub(crate) replaces_host_keys: bool,
 }
 
@@ -77,6 +78,7 @@ impl Step {
             action: false,
             any_status: false,
             bookkeeping: false,
+            shared_as: None,
             replaces_host_keys: false,
         }
     }
@@ -231,6 +233,13 @@ impl Step {
     /// The step gives a guest disks from another time, which may hold other SSH host keys.
     pub fn replaces_host_keys(mut self) -> Self {
         self.replaces_host_keys = true;
+        self
+    }
+
+    /// The step does the work of all hosts of the playbook task. They find its reply under `key`, with
+    /// [`crate::Pve::shared_result`], before any of them gets its turn at what the step holds exclusively.
+    pub fn shared_as(mut self, key: impl Into<String>) -> Self {
+        self.shared_as = Some(key.into());
         self
     }
 

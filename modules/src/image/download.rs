@@ -127,12 +127,9 @@ impl Download {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    /// The name under which a second copy stands by while the file `name` is replaced. It is another for each URL
-    /// and checksum, so that a copy left by a run for another edition is never relied on.
     pub fn spare_name(&self, name: &str) -> String {
         let digits = self.checksum.as_ref().map(|sum| sum.digits.as_str()).unwrap_or_default();
-        let edition = hex::encode(Sha256::digest(format!("{} {digits}", self.shown())));
-        format!("{SPARE}{edition:.8}-{name}")
+        spare_name(name, &format!("{} {digits}", self.shown()))
     }
 
     /// If the file is there, PVE fetches nothing and only holds it against the checksum.
@@ -158,6 +155,12 @@ impl Download {
         // An unpacked file that has appeared meanwhile cannot have the checksum of the compressed one.
         if packing.is_some() { step.raced_if("', aborting") } else { step }
     }
+}
+
+/// The name under which a copy of its successor stands by while the file `name` is replaced. It is another for each
+/// `edition`, so that a copy left by a run for another edition is never relied on.
+pub(super) fn spare_name(name: &str, edition: &str) -> String {
+    format!("{SPARE}{:.8}-{name}", hex::encode(Sha256::digest(edition)))
 }
 
 /// Whether `file` is a spare copy of any edition of the file `name`.

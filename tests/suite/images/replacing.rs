@@ -80,6 +80,43 @@ fn a_rerun_finishes_a_replacement_that_broke_off() {
 }
 
 #[test]
+fn an_upload_overwrites_a_file_only_once_a_spare_copy_is_there() {
+    let lab = Lab::new("");
+    lab.project.write("files/disc.iso", "one");
+    lab.apply("- storage_file: {storage: local, src: disc.iso}").success();
+    lab.project.write("files/disc.iso", "second");
+    lab.inject("500=broken,method=POST,path=/upload,nth=2").run().exits(2).says("a rerun finishes");
+    let spare =
+        stored(&lab, "pve1", "iso").into_iter().find(|name| name.starts_with("pvbook-spare-")).unwrap();
+    let spare = lab.sim.file_path("pve1", &format!("local:iso/{spare}")).unwrap();
+    assert_eq!(std::fs::read_to_string(spare).unwrap(), "second");
+    assert_eq!(lab.run().success().changed(), 1);
+    assert_eq!((content(&lab), stored(&lab, "pve1", "iso").len()), ("second".into(), 1));
+}
+
+#[test]
+fn many_hosts_hash_and_replace_a_file_once() {
+    let lab = without_ssh(Lab::new("").numbered(12));
+    let hashes_and_uploads = || (lab.sent("POST", "/download-url"), lab.sent("POST", "/upload"));
+    lab.play("- storage_file: {storage: local, node: pve1, src: disc.iso}");
+    for (edition, changed, sent) in [("one", 1, (0, 1)), ("one", 0, (1, 1)), ("two", 1, (2, 3))] {
+        lab.project.write("files/disc.iso", edition);
+        assert_eq!((lab.run().success().changed(), hashes_and_uploads()), (changed, sent));
+    }
+    lab.play("- storage_file: {storage: local, node: pve1, src: disc.iso, force: true}");
+    assert_eq!(lab.run_with("--check").success().changed(), 1);
+    assert_eq!((lab.run().success().changed(), hashes_and_uploads()), (1, (2, 5)));
+    assert_eq!((content(&lab), stored(&lab, "pve1", "iso").len()), ("two".into(), 1));
+}
+
+#[test]
+fn a_plan_is_settled_for_a_file_that_is_never_replaced() {
+    let lab = without_ssh(Lab::new(SERVED));
+    lab.apply(&download("one", "force: false")).success();
+    lab.plan("").success().never_says("undetermined");
+}
+
+#[test]
 fn a_disc_is_not_overwritten_under_a_running_guest() {
     let files = "files: [{volid: 'local:iso/disc.iso', node: pve1, content: one}]";
     let lab = Lab::new(&(with_web1("ide0: 'local:iso/disc.iso,media=cdrom'", "running: true") + files));

@@ -35,6 +35,11 @@ sweeps! {
     a_new_vm_with_an_iso: SEED;
     a_changed_iso: RESEED;
     a_destroy_with_an_iso: REMOVE;
+    a_replaced_upload: Scenario {
+        setup: Some("- storage_file: {storage: local, src: site.yml, filename: tool.iso}"),
+        tasks: "- storage_file: {storage: local, src: inventory/fleet.yml, filename: tool.iso}",
+        ..TEMPLATE
+    };
     a_download: Scenario {
         tasks: "- storage_file: {storage: local, url: 'https://images.example.com/rootfs.tar.zst'}",
         ..TEMPLATE

@@ -1,4 +1,4 @@
-//! Checksums of large files. The hosts of a run share each one until something is written to the cluster.
+//! Checksums of large files. The hosts of a run share each one for as long as the file cannot have changed.
 
 use std::path::Path;
 use std::rc::Rc;
@@ -7,39 +7,20 @@ use pvbook_pve::NodeName;
 use pvbook_remote::{Script, quote};
 use sha2::{Digest, Sha256};
 
-use super::Pve;
+use super::{Pve, Slot};
 use crate::reach::succeeded;
 use crate::{Error, Json, Result};
 
-impl Pve<'_> {
-    async fn shared_checksum(
-        &self,
-        key: String,
-        work: impl Future<Output = Result<String>>,
-    ) -> Result<String> {
-        let slot = self.cluster().shared.borrow_mut().entry(key).or_default().clone();
-        let digits = slot.get(None, Box::pin(async { Ok(Rc::new(Json::from(work.await?))) })).await?;
-        Ok(digits.as_str().unwrap_or_default().to_owned())
-    }
+/// Only the first to ask does the `work`.
+async fn once(slot: Rc<Slot<Rc<Json>>>, work: impl Future<Output = Result<String>>) -> Result<String> {
+    let digits = slot.get(None, Box::pin(async { Ok(Rc::new(Json::from(work.await?))) })).await?;
+    Ok(digits.as_str().unwrap_or_default().to_owned())
+}
 
+impl Pve<'_> {
     /// Whether this is the silent forecast ahead of a play, for which no large file is worth reading.
     pub fn is_preflight(&self) -> bool {
         self.look.rehearsal
-    }
-
-    /// Tells the other hosts of this playbook task that the file that `key` describes is right.
-    pub fn note_checked_file(&self, key: &str) {
-        if !self.look.forecasting() {
-            let host = self.look.host().unwrap_or("localhost").to_owned();
-            self.cluster()
-                .agreed
-                .borrow_mut()
-                .insert((self.look.task.id, key.to_owned()), (host, "right".into()));
-        }
-    }
-
-    pub fn is_checked_file(&self, key: &str) -> bool {
-        self.cluster().agreed.borrow().contains_key(&(self.look.task.id, key.to_owned()))
     }
 
     /// Whether the inventory says how to run commands on this node.
@@ -63,7 +44,8 @@ impl Pve<'_> {
             let printed = String::from_utf8_lossy(&output.stdout);
             Ok(printed.split_whitespace().next().unwrap_or_default().to_owned())
         };
-        self.shared_checksum(key, work).await
+        let slot = self.cluster().shared.borrow_mut().entry(key).or_default().clone();
+        self.if_reachable(node, once(slot, work)).await
     }
 
     /// The SHA-256 of a file on the control machine, which is read off the runtime's thread.
@@ -83,8 +65,10 @@ impl Pve<'_> {
             let digits = async { tokio::task::spawn_blocking(hash).await? }.await;
             digits.map_err(|error| Error::failed(format!("cannot read {}: {error}", path.display())))
         };
-        // A task may write the file anew, which no write to the cluster would tell.
+        // A task may write the file anew.
         let modified = path.metadata().and_then(|file| file.modified()).ok();
-        self.shared_checksum(format!("sha256 of {} at {modified:?}", path.display()), work).await
+        let key = format!("{} at {modified:?}", path.display());
+        let slot = self.cluster().local_checksums.borrow_mut().entry(key).or_default().clone();
+        once(slot, work).await
     }
 }

@@ -18,6 +18,7 @@ mod selector;
 mod slot;
 mod staged;
 mod stale;
+mod task_results;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -73,6 +74,10 @@ pub(crate) struct Cluster {
     requested: RefCell<staged::Requested>,
     /// For a playbook task and a key: the first host to want a value, and that value.
     agreed: RefCell<HashMap<(u64, String), (String, String)>>,
+    /// What one host has done or found out for the other hosts of its playbook task.
+    task_results: RefCell<HashMap<task_results::Key, Json>>,
+    /// The checksums of files on the control machine, which no write to the cluster outdates.
+    local_checksums: RefCell<HashMap<String, Rc<Slot<Rc<Json>>>>>,
 }
 
 impl Cluster {

@@ -117,6 +117,9 @@ impl Call<'_> {
             Ok(done) => {
                 (self.unanswered, self.busy) = Default::default();
                 look.history.borrow_mut().done.insert(step.label.clone(), done.clone());
+                if let (Some(key), Some(session)) = (&step.shared_as, &session) {
+                    session.cluster.share_result(look, key, done.reply.clone());
+                }
                 Ok(Applied::Done(done))
             }
             Err(error) => self.recover(step, error, session, grant).await,

@@ -108,18 +108,26 @@ impl Pve<'_> {
             .ok_or_else(|| Error::failed(format!("cannot {what}: stat or sha256sum gave odd output")))
     }
 
-    /// As [`Pve::node_file`], for a caller that can do without: a node that could not be reached once is not
-    /// tried again, as each try may take a whole connect timeout.
+    /// As [`Pve::node_file`], for a caller that can do without.
     pub async fn node_file_if_reachable(
         &self,
         node: &NodeName,
         path: &str,
         head: usize,
     ) -> Result<Option<NodeFile>> {
+        self.if_reachable(node, self.node_file(node, path, head)).await
+    }
+
+    /// A node that could not be reached once is not tried again, as each try may take a whole connect timeout.
+    pub(crate) async fn if_reachable<T>(
+        &self,
+        node: &NodeName,
+        read: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
         if let Some(error) = self.cluster().without_ssh.borrow().get(node) {
             return Err(error.clone());
         }
-        self.node_file(node, path, head).await.inspect_err(|error| {
+        read.await.inspect_err(|error| {
             if error.kind() == crate::ErrorKind::Unreachable {
                 self.cluster().without_ssh.borrow_mut().insert(node.clone(), error.clone());
             }

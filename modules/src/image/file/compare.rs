@@ -4,12 +4,11 @@
 //! PVE is asked to download it again with the checksum: for a file that is there it fetches nothing, and only
 //! hashes it (pve-common, `download_file_from_url`). That is a PVE task, which a plan does not start.
 
-use std::path::Path;
-
-use pvbook_converge::{ErrorKind, Json, Look, Pve, Result, Step};
+use pvbook_converge::{ErrorKind, Json, Pve, Result, Step};
 use pvbook_pve::segment;
 
 use super::StorageFile;
+use super::upload::LocalFile;
 use crate::image::download::{Checksum, Download};
 use crate::image::shelf::{Content, Shelf};
 
@@ -28,34 +27,41 @@ pub(super) enum Verdict {
 
 pub(super) struct Stored<'a> {
     pub task: &'a StorageFile,
-    pub look: &'a Look,
     pub pve: &'a Pve<'a>,
     pub shelf: &'a Shelf,
     pub name: &'a str,
+    pub source: Option<LocalFile>,
 }
 
 impl Stored<'_> {
-    /// The same for all hosts that want this content in this file.
-    fn key(&self) -> String {
-        let StorageFile { src, url, checksum, .. } = self.task;
-        format!("{} {src:?} {url:?} {checksum:?}", self.shelf.title(self.name))
+    /// Names what the task's hosts share about this content in this file.
+    fn key(&self, what: &str) -> String {
+        let StorageFile { url, checksum, .. } = self.task;
+        format!("{what} {} {:?} {url:?} {checksum:?}", self.shelf.title(self.name), self.source)
+    }
+
+    /// The key of the step that puts the wanted file in place.
+    pub fn written_key(&self) -> String {
+        self.key("written")
     }
 
     /// Spares the task's other hosts the comparison.
     pub fn note_right(&self) {
-        self.pve.note_checked_file(&self.key());
+        self.pve.share_result(&self.key("right"), true.into());
     }
 
-    /// `source` is the task's `src`, which stands in for a missing `checksum`.
-    pub async fn compare(&self, source: Option<&Path>) -> Result<Verdict> {
-        let Self { task, look, pve, shelf, name } = self;
+    /// The task's `src` stands in for a missing `checksum`.
+    pub async fn compare(&self) -> Result<Verdict> {
+        let Self { task, pve, shelf, name, source } = self;
         let is_foreseen = pve.fact(&shelf.title(name)).is_some();
-        if is_foreseen || pve.is_preflight() || pve.is_checked_file(&self.key()) {
+        if is_foreseen || pve.is_preflight() || pve.shared_result(&self.key("right")).is_some() {
             return Ok(Verdict::Same);
         }
         let expected = match (&task.checksum, source) {
             (Some(given), _) => Checksum::parse(given)?,
-            (None, Some(path)) if task.force.is_none() => Checksum::parse(&pve.local_sha256(path).await?)?,
+            (None, Some(file)) if task.force.is_none() => {
+                Checksum::parse(&pve.local_sha256(&file.path).await?)?
+            }
             (None, _) => return Ok(Verdict::Same),
         };
         if task.download()?.is_some_and(|download| download.is_compressed()) && shelf.content == Content::Iso
@@ -67,8 +73,8 @@ impl Stored<'_> {
                 }
             });
         }
-        let matches = match look.done(&shelf.label("verify", name)) {
-            Some(done) => Some(self.task_succeeded(&done.reply).await?),
+        let matches = match pve.shared_result(&self.key("hashed")) {
+            Some(upid) => Some(self.task_succeeded(&upid).await?),
             None if task.verify => None,
             None => self.hashed_over_ssh(&expected).await?,
         };
@@ -111,7 +117,8 @@ impl Stored<'_> {
         let mut download = task.download()?.unwrap_or(Download::parse(NO_URL, None, None)?);
         download.checksum = Some(expected);
         let is_mismatch = |log: &[String]| log.iter().any(|line| line.contains(MISMATCH)).then(Vec::new);
-        Ok(Verdict::Ask(Box::new(download.step("verify", shelf, name).excuse(is_mismatch).bookkeeping())))
+        let step = download.step("verify", shelf, name).excuse(is_mismatch).bookkeeping();
+        Ok(Verdict::Ask(Box::new(step.shared_as(self.key("hashed")))))
     }
 
     async fn task_succeeded(&self, upid: &Json) -> Result<bool> {

@@ -1,8 +1,7 @@
 //! `storage_file`
 
 mod compare;
-
-use std::path::PathBuf;
+mod upload;
 
 use pvbook_converge::{
     Change, Copies, Diff, Error, Impact, Look, Module, Plan, Pve, Report, Result, Spec, Step,
@@ -17,6 +16,7 @@ use crate::arguments::{Presence, refuse_if};
 use crate::cluster::Usage;
 use crate::guest::{AUTO, Ready};
 use compare::{Stored, Verdict};
+use upload::LocalFile;
 
 pub(super) static SPEC: Spec = Spec::pve::<StorageFile>("storage_file")
     .returns(&[
@@ -67,7 +67,7 @@ pub(crate) struct StorageFile {
     /// Whether the node checks the certificate of `url`. By default it does.
     pub validate_certs: Option<bool>,
     /// `true` replaces a file that is there on every run, and `false` never does. `true` also lets a file go
-    /// that a guest uses.
+    /// that a guest uses, and an upload go ahead where no spare copy is possible.
     pub force: Option<bool>,
     /// Whether the file should be there.
     #[serde(default)]
@@ -77,18 +77,29 @@ pub(crate) struct StorageFile {
 pub(crate) struct Seen {
     name: String,
     report: Report,
-    /// The first copy that needs work, with the size that it has.
-    next: Option<(Shelf, Option<u64>, Work)>,
+    next: Option<Next>,
+}
+
+/// The first copy that needs work.
+struct Next {
+    shelf: Shelf,
+    size: Option<u64>,
+    work: Work,
+    /// Under this key the task's other hosts learn that the file has been put in place.
+    written_key: String,
 }
 
 enum Work {
-    Upload(PathBuf, u64),
+    /// With the name of its spare copy, if it is replacing a file.
+    Upload(LocalFile, Option<String>),
     /// With the name of its spare copy, if it is replacing a file.
     Download(Download, Option<String>),
     /// Has PVE hash the file.
     Verify(Box<Step>),
     /// Downloads the successor under this spare name, as PVE neither downloads over a file nor renames one.
     DownloadSpare(Download, String),
+    /// Uploads the successor under this spare name.
+    UploadSpare(LocalFile, String),
     /// The file makes room for its successor, of which there is a spare copy.
     MakeRoom,
     RemoveSpare(String),
@@ -99,6 +110,10 @@ impl StorageFile {
     fn download(&self) -> Result<Option<Download>> {
         let parse = |url| Download::parse(url, self.checksum.as_deref(), self.validate_certs);
         self.url.as_deref().map(parse).transpose()
+    }
+
+    fn never_replaces(&self) -> bool {
+        self.force == Some(false) || (self.verify && self.force.is_none())
     }
 
     fn name(&self) -> Result<(String, Content)> {
@@ -139,29 +154,20 @@ impl StorageFile {
         Ok(all)
     }
 
-    fn local_file(&self, look: &Look) -> Result<Option<(PathBuf, u64)>> {
-        let Some(src) = &self.src else { return Ok(None) };
-        let path = look.find_file("files", src)?;
-        match std::fs::metadata(&path) {
-            Ok(file) if file.is_file() && file.len() > 0 => Ok(Some((path, file.len()))),
-            Ok(_) => Err(Error::failed(format!("{} is empty, or not a regular file", path.display()))),
-            Err(error) => Err(Error::failed(format!("cannot read {}: {error}", path.display()))),
-        }
-    }
-
     /// The next thing to do to one copy, which has this size if it is there. Adds to `warnings`.
     async fn work(
         &self,
+        look: &Look,
         stored: &Stored<'_>,
         size: Option<u64>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Work>> {
-        let Stored { look, pve, shelf, name, .. } = stored;
-        let (title, source) = (shelf.title(name), self.local_file(look)?);
+        let Stored { pve, shelf, name, source, .. } = stored;
+        let title = shelf.title(name);
         let Some(size) = size else {
             look.pin(&title, || Ok(true.into()))?;
             return match (source, self.download()?) {
-                (Some((path, own)), _) => Ok(Some(Work::Upload(path, own))),
+                (Some(file), _) => Ok(Some(Work::Upload(file.clone(), None))),
                 (_, Some(download)) => {
                     let spare = download.spare_name(name);
                     let has_spare = shelf.size(pve, &spare).await?.is_some();
@@ -177,60 +183,38 @@ impl StorageFile {
             return Ok(Some(Work::Remove));
         }
         // A file that has appeared during this task is as new as `force` could make it.
-        let is_new = look.pinned(&title).is_some() || look.done(&shelf.label("upload", name)).is_some();
+        let is_new = look.pinned(&title).is_some() || pve.shared_result(&stored.written_key()).is_some();
         let has_other_size =
-            source.as_ref().is_some_and(|(_, own)| *own != size) && self.force != Some(false);
+            source.as_ref().is_some_and(|file| file.size != size) && self.force != Some(false);
         let verdict = if has_other_size || (self.force == Some(true) && !is_new) {
             Verdict::Differs
         } else if is_new {
             stored.note_right();
             Verdict::Same
         } else {
-            stored.compare(source.as_ref().map(|(path, _)| path.as_path())).await?
+            stored.compare().await?
         };
         match verdict {
             Verdict::Same => {}
             Verdict::Unknown(why) => warnings.push(format!("the content of {title} was not compared: {why}")),
             Verdict::Ask(step) => return Ok(Some(Work::Verify(step))),
-            Verdict::Differs => return self.replacement(stored, source, size).await.map(Some),
+            Verdict::Differs => return self.replacement(stored, size).await.map(Some),
         }
         leftover_spare(pve, shelf, name).await
     }
 
     /// The next step in replacing a file of this size.
-    async fn replacement(
-        &self,
-        stored: &Stored<'_>,
-        source: Option<(PathBuf, u64)>,
-        size: u64,
-    ) -> Result<Work> {
-        let Stored { pve, shelf, name, .. } = stored;
+    async fn replacement(&self, stored: &Stored<'_>, size: u64) -> Result<Work> {
+        let Stored { pve, shelf, name, source, .. } = stored;
         let title = shelf.title(name);
-        if self.force == Some(false) || (self.verify && self.force.is_none()) {
+        if self.never_replaces() {
             return Err(Error::failed(format!(
                 "checksum mismatch: {title} is not the file that `checksum` describes"
             ))
             .help("`force: true` replaces the file"));
         }
-        if let Some((path, own)) = source {
-            // PVE copies an upload over the old file, and removes both if that fails (pve-storage, `upload` in
-            // `API2/Storage/Status.pm`).
-            if shelf.storage.available_bytes.is_some_and(|free| own.saturating_sub(size) > free) {
-                return Err(Error::setup(format!(
-                    "storage `{}` has no room for the new {name}",
-                    shelf.storage.id
-                )));
-            }
-            if self.force != Some(true)
-                && let Some(guest) =
-                    Usage::running_with_volume(pve, &shelf.volid(name), shelf.sole_node()).await?
-            {
-                return Err(Error::setup(format!(
-                    "an upload would overwrite {title} while {guest} runs with it"
-                ))
-                .help("give the new file another `filename`, stop the guest first, or set `force: true`"));
-            }
-            return Ok(Work::Upload(path, own));
+        if let Some(file) = source {
+            return upload::replacement(stored, file, size).await;
         }
         let download = self.download()?.ok_or_else(|| Error::invalid("storage_file needs `src` or `url`"))?;
         let spare = download.spare_name(name);
@@ -308,8 +292,10 @@ impl Module for StorageFile {
             let size = shelf.size(&pve, &name).await?;
             report = report.with("volid", shelf.volid(&name)).with("size", size);
             let mut warnings = Vec::new();
-            let stored = Stored { task: self, look, pve: &pve, shelf: &shelf, name: &name };
-            let work = self.work(&stored, size, &mut warnings).await?;
+            let source = self.src.as_deref().map(|src| LocalFile::find(look, src)).transpose()?;
+            let stored = Stored { task: self, pve: &pve, shelf: &shelf, name: &name, source };
+            let work = self.work(look, &stored, size, &mut warnings).await?;
+            let written_key = stored.written_key();
             report = report.warn_all(warnings);
             let Some(work) = work else { continue };
             let fetched = match &work {
@@ -323,36 +309,46 @@ impl Module for StorageFile {
                     return Ok(Ready::After(wait));
                 }
             }
-            return Ok(Ready::Now(Seen { name, report, next: Some((shelf, size, work)) }));
+            return Ok(Ready::Now(Seen {
+                name,
+                report,
+                next: Some(Next { shelf, size, work, written_key }),
+            }));
         }
         Ok(Ready::Now(Seen { name, report, next: None }))
     }
 
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|Seen { name, report, next }| {
-            let Some((shelf, size, work)) = next else { return Ok(report.into()) };
+            let Some(Next { shelf, size, work, written_key }) = next else { return Ok(report.into()) };
             let bytes = |size| format!("{size} bytes");
             let diff = |after| Diff::value(shelf.title(&name), size.map(bytes), after);
             let change = Change::new(report);
+            let checksum = self.checksum.as_deref().map(Checksum::parse).transpose()?;
+            let fields = Checksum::fields(checksum.as_ref());
+            let upload =
+                |file: LocalFile, name: &str| shelf.upload(name, file.path.into(), file.size, &fields);
+            let in_place = |step: Step, spare: Option<String>| {
+                let help = spare.map(|spare| {
+                    format!("the old file may be gone, and the new one is there as {spare}; a rerun finishes")
+                });
+                let step = step.shared_as(written_key);
+                if help.is_some() { step.explain(move |_| help.clone()) } else { step }
+            };
             let change = match work {
-                Work::Upload(path, own) => {
-                    let checksum = self.checksum.as_deref().map(Checksum::parse).transpose()?;
-                    let after = format!("{} from {}", bytes(own), path.display());
-                    let fields = Checksum::fields(checksum.as_ref());
-                    change.step(shelf.upload(&name, path.into(), own, &fields)).diff(diff(Some(after)))
+                Work::Upload(file, spare) => {
+                    let after = format!("{} from {}", bytes(file.size), file.path.display());
+                    change.step(in_place(upload(file, &name), spare)).diff(diff(Some(after)))
                 }
-                Work::Download(download, spare) => {
-                    let mut step = download.step("download", &shelf, &name);
-                    if let Some(spare) = spare {
-                        let help = format!(
-                            "the old file is gone, and the new one is there as {spare}; a rerun finishes"
-                        );
-                        step = step.explain(move |_| Some(help.clone()));
-                    }
-                    change.step(step).diff(diff(Some(format!("from {}", download.shown()))))
+                Work::Download(download, spare) => change
+                    .step(in_place(download.step("download", &shelf, &name), spare))
+                    .diff(diff(Some(format!("from {}", download.shown())))),
+                Work::UploadSpare(file, spare) => {
+                    change.step(upload(file, &spare).exclusive(shelf.title(&name)).bookkeeping())
                 }
-                // With `verify` the answer can only fail the task. Otherwise it decides what is written.
-                Work::Verify(step) if self.verify => change.step(*step),
+                // Where the file is never replaced, the answer can only fail the task. Otherwise it decides what is
+                // written.
+                Work::Verify(step) if self.never_replaces() => change.step(*step),
                 Work::Verify(step) => change.step(*step).unforeseeable(),
                 Work::DownloadSpare(download, spare) => change.step(
                     download.step("download", &shelf, &spare).exclusive(shelf.title(&name)).bookkeeping(),
