@@ -64,7 +64,7 @@ struct IpSet {
 }
 
 /// An entry as PVE stores it: no host bits, and no prefix on a single address.
-fn canonical(cidr: &str) -> String {
+pub(super) fn canonical(cidr: &str) -> String {
     match (cidr.trim().parse::<IpNet>(), cidr.trim().parse::<IpAddr>()) {
         (Ok(net), _) if net.prefix_len() == net.max_prefix_len() => net.addr().to_string(),
         (Ok(net), _) => net.trunc().to_string(),

@@ -1,12 +1,15 @@
 //! `pve_resource`
 
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Result, Spec};
+use std::rc::Rc;
+
+use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Pve, Result, Spec};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::api::api_path;
 use super::fields::{field, is_empty, is_secret, rows, same, send, wire};
+use super::firewall_ipset::canonical;
 use super::object::{Kind, PLAIN, RETURNS, Seen};
 use super::sdn::{SUBNET, VNET, ZONE};
 use crate::arguments::Presence;
@@ -36,7 +39,7 @@ struct Resource {
     key: Option<String>,
     /// The item's id. It is read, updated and removed at `PATH/ID`.
     id: Option<String>,
-    /// Under PVE's names. A list is unordered, a map is a property string, and an empty value unsets the field.
+    /// Under PVE's names. A list is unordered, a map sets keys of a property string, and an empty value unsets.
     #[serde(default)]
     fields: Map,
     /// Fields that are sent on creation only. One that differs later gets a warning.
@@ -76,7 +79,42 @@ fn replaced_fields(path: &str) -> &'static str {
     }
 }
 
+/// Whether two spellings name the same item of the list at `path`. PVE's firewall takes a name in any case, and an
+/// IP set's entry in any notation (pve-firewall, `API2/Firewall/Aliases.pm` and `IPSet.pm`).
+fn is_same_id(path: &str, one: &str, other: &str) -> bool {
+    if path.contains("/firewall/") { canonical(one) == canonical(other) } else { one == other }
+}
+
 impl Resource {
+    /// The task's fields as PVE will store them. It keeps an alias for one address without its prefix (pve-firewall,
+    /// `parse_ip_or_cidr` in `Firewall.pm`).
+    fn stored_fields(&self, list: &str) -> Map {
+        let mut fields = self.fields.clone();
+        if list.ends_with("/firewall/aliases")
+            && let Some(Json::String(cidr)) = fields.get_mut("cidr")
+        {
+            let whole = if cidr.contains(':') { "/128" } else { "/32" };
+            *cidr = cidr.trim_end_matches(whole).to_owned();
+        }
+        fields
+    }
+
+    /// The list that the item is in, and its row there. An object that always exists has no list, and an empty row.
+    async fn listed(&self, pve: &Pve<'_>, list: &str) -> Result<(Rc<Json>, Option<Json>)> {
+        let (Some(key), Some(id)) = (&self.key, &self.id) else {
+            return Ok((Json::Null.into(), Some(Map::new().into())));
+        };
+        let listed = pve.shared_now(list, &[]).await?;
+        let items = rows(list, &listed)?;
+        if items.first().is_some_and(|item| item.get(key).is_none()) {
+            let known = items.iter().take(1).filter_map(Json::as_object).flat_map(Map::keys).cloned();
+            return Err(Error::setup(format!("the items of {list} have no field `{key}`"))
+                .help(format!("they have: {}", known.collect::<Vec<_>>().join(", "))));
+        }
+        let row = items.iter().find(|item| is_same_id(list, &field(item, key), id)).cloned();
+        Ok((listed, row))
+    }
+
     /// A warning for each field of `create_only` that the existing object has with another value.
     fn unapplied(&self, seen: &Seen) -> Vec<String> {
         let Some(current) = seen.current.as_ref().filter(|_| !seen.removes()) else { return Vec::new() };
@@ -154,10 +192,17 @@ impl Module for Resource {
 
     async fn observe(&self, look: &Look) -> Result<Seen> {
         let (pve, list) = (look.pve()?, api_path(&self.path)?);
-        let (key, id) = (self.key.as_deref().unwrap_or_default(), self.id.as_deref().unwrap_or_default());
-        let path = self.id.iter().fold(list.clone(), |list, id| format!("{list}/{}", segment(id)));
-        let mut object = ANY.object_in(list.clone(), key, id, self.state, self.fields.clone().into());
-        (object.name, object.update) = (path.clone(), Request::put(&path));
+        let key = self.key.as_deref().unwrap_or_default();
+        let (listed, exists) = self.listed(&pve, &list).await?;
+        let id = match &exists {
+            Some(row) => field(row, key),
+            None => self.id.clone().unwrap_or_default(),
+        };
+        let path = if self.id.is_some() { format!("{list}/{}", segment(&id)) } else { list.clone() };
+        let mut object = ANY.object_in(list.clone(), key, &id, self.state, self.stored_fields(&list).into());
+        // The name labels the task's steps, so it must not change when PVE gives the id another spelling.
+        object.name = self.id.iter().fold(list.clone(), |list, id| format!("{list}/{}", segment(id)));
+        object.update = Request::put(&path);
         if self.create_at_id {
             object.create = Request::post(&path);
         }
@@ -172,20 +217,6 @@ impl Module for Resource {
         (object.force, object.resent) = (self.force, replaced_fields(&path));
         // Aliases and the entries of IP sets have no `delete` parameter.
         object.unsets_by_empty = path.contains("/firewall/") && !object.resent.is_empty();
-        let (listed, exists) = match self.id {
-            Some(_) => {
-                let listed = pve.shared_now(&list, &[]).await?;
-                let items = rows(&list, &listed)?;
-                if items.first().is_some_and(|item| item.get(key).is_none()) {
-                    let known = items.iter().take(1).filter_map(Json::as_object).flat_map(Map::keys).cloned();
-                    return Err(Error::setup(format!("the items of {list} have no field `{key}`"))
-                        .help(format!("they have: {}", known.collect::<Vec<_>>().join(", "))));
-                }
-                let row = items.iter().find(|item| field(item, key) == id).cloned();
-                (listed, row)
-            }
-            None => (Json::Null.into(), Some(Map::new().into())),
-        };
         // A list may give only some fields, and the item itself not all of those.
         let mut current = exists;
         if let Some(Json::Object(row)) = current.as_mut().filter(|_| self.state == Presence::Present) {

@@ -102,6 +102,21 @@ fn a_field_that_pve_would_drop_in_an_update_is_kept() {
 }
 
 #[test]
+fn aliases_and_entries_are_found_in_any_spelling() {
+    let lab = lab("");
+    let alias = "- pve_resource: {path: /cluster/firewall/aliases, key: name";
+    converge(&lab, &format!("{alias}, id: Gateway, fields: {{cidr: 192.0.2.1/32}}}}"));
+    converge(&lab, &format!("{alias}, id: gateway, fields: {{cidr: '2001:db8::1/128'}}}}"));
+    has(&lab, &[("firewall/aliases/gateway", "cidr=2001:db8::1 name=Gateway")]);
+    converge(&lab, &format!("{alias}, id: GATEWAY, state: absent}}"));
+    lab.apply("- firewall_ipset: {name: office}").success();
+    let entry = "- pve_resource: {path: /cluster/firewall/ipset/office, key: cidr, id: 192.0.2.7/32";
+    converge(&lab, &format!("{entry}}}"));
+    converge(&lab, &format!("{entry}, state: absent}}"));
+    lacks(&lab, &["firewall/aliases", "ipset/office/"]);
+}
+
+#[test]
 fn pve_resource_turns_the_firewall_on_and_keeps_aliases() {
     let lab = lab("");
     let tasks = |cidr: &str, policy: &str| {
