@@ -67,7 +67,7 @@ struct BackupJob {
     mode: Option<Mode>,
     /// `zstd`, `gzip`, `lzo`, or `0` for none.
     compress: Option<String>,
-    /// How many backups to keep, such as `{keep-daily: 7, keep-weekly: 4}`.
+    /// How many backups to keep, such as `{keep-daily: 7, keep-weekly: 4}`. A limit that is left out stays; 0 ends it.
     prune_backups: Option<Map>,
     /// The note on each backup. Tag it `!unsafe` to keep PVE's `{{guestname}}` from being templated.
     notes_template: Option<String>,
@@ -85,16 +85,10 @@ struct BackupJob {
 
 impl BackupJob {
     fn fields(&self, guests: Option<Vec<String>>, exclude: Option<Vec<String>>) -> Json {
-        // PVE stores limits that are all 0 as `keep-all`.
-        let unlimited = |limits: &Map| !limits.is_empty() && limits.values().all(|limit| wire(limit) == "0");
-        let retention = self
-            .prune_backups
-            .as_ref()
-            .map(|limits| if unlimited(limits) { json!({ "keep-all": 1 }) } else { json!(limits) });
         json!({
             "id": null, "schedule": self.schedule, "vmid": guests, "pool": self.pool, "all": self.all, "exclude": exclude,
             "node": self.node, "storage": self.storage, "mode": self.mode, "compress": self.compress,
-            "prune-backups": retention, "notes-template": self.notes_template, "enabled": self.enabled,
+            "prune-backups": self.prune_backups, "notes-template": self.notes_template, "enabled": self.enabled,
             "comment": self.comment,
         })
     }

@@ -14,6 +14,7 @@ mod info;
 mod object;
 mod pool;
 mod pool_member;
+mod property_map;
 mod removal;
 mod resource;
 mod sdn;

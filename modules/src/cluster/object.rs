@@ -9,7 +9,7 @@ use pvbook_pve::{Request, segment};
 
 use super::encryption_key::{self, KeyChange};
 use super::fields::{check_comment, field, is_empty, is_secret, rows, same, send, wire};
-use super::removal;
+use super::{property_map, removal};
 use crate::arguments::Presence;
 
 pub(super) const RETURNS: &[(&str, &str)] =
@@ -286,6 +286,11 @@ impl Object {
             Presence::Absent => Intent::Absent,
         };
         pve.note_intent(&self.update.path, intent);
+        for (name, wanted) in &mut self.fields {
+            if let Json::Object(given) = wanted {
+                *wanted = property_map::merged(name, given, current.as_ref().and_then(|row| row.get(name)));
+            }
+        }
         let (report, side_effects) = (Report::new(), Vec::new());
         let mut seen =
             Seen { object: self, listed, current, literal: false, report, side_effects, key_change: None };

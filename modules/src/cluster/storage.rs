@@ -76,7 +76,7 @@ struct PveStorage {
     /// Its password. PVE never shows it, so an existing storage gets it only with `update_secrets`.
     #[schemars(extend("writeOnly" = true))]
     password: Option<String>,
-    /// How many backups to keep, such as `{keep-daily: 7, keep-weekly: 4}`.
+    /// How many backups to keep, such as `{keep-daily: 7, keep-weekly: 4}`. A limit that is left out stays; 0 ends it.
     prune_backups: Option<Map>,
     /// Any other fields, under PVE's names. `keyring` and `master-pubkey` are treated as `password` is.
     /// `encryption-key` is compared by its fingerprint; `autogen` makes one if there is none.

@@ -206,6 +206,26 @@ fn sdn_edits_wait_for_an_apply_that_reaches_every_node() {
 }
 
 #[test]
+fn limits_that_a_task_leaves_out_of_prune_backups_stay() {
+    let lab = lab("");
+    for task in ["backup_job: {name: nightly, schedule: daily, all: true", "pve_storage: {name: local"] {
+        for (given, stored) in [
+            ("keep-daily: 7, keep-monthly: 12", "keep-daily=7,keep-monthly=12"),
+            ("keep-daily: 14", "keep-daily=14,keep-monthly=12"),
+            ("keep-daily: '', keep-all: false", "keep-monthly=12"),
+            ("keep-all: true", "keep-all=1"),
+            ("keep-last: 3", "keep-last=3"),
+            ("keep-last: 0", "keep-all=1"),
+        ] {
+            converge(&lab, &format!("- {task}, prune_backups: {{{given}}}}}"));
+            let name = if task.starts_with("backup_job") { "jobs/nightly" } else { "storage/local" };
+            let fields = objects(&lab, name).remove("").unwrap();
+            assert!(fields.split(' ').any(|field| field == format!("prune-backups={stored}")), "{fields}");
+        }
+    }
+}
+
+#[test]
 fn backup_jobs_change_what_they_select() {
     let lab = lab("pools: {web: {}}");
     converge(
@@ -223,7 +243,7 @@ fn backup_jobs_change_what_they_select() {
     has(&lab, &[("jobs/nightly", &format!("enabled=0 pool=web {}", job("")))]);
     converge(
         &lab,
-        "- backup_job: {name: nightly, notes_template: nightly, comment: ✓, prune_backups: {keep-last: 0}}",
+        "- backup_job: {name: nightly, notes_template: nightly, comment: ✓, prune_backups: {keep-last: 0, keep-daily: 0}}",
     );
     let noted = "comment=✓ enabled=0 notes-template=nightly pool=web prune-backups=keep-all=1 schedule=02:30 storage=local";
     has(&lab, &[("jobs/nightly", &format!("{noted} type=vzdump"))]);

@@ -112,5 +112,16 @@ fn store(call: &Context, _: &str, job: Option<&mut Config>) -> Outcome {
     if !job.has("enabled") {
         job.set("enabled", "1");
     }
+    // As pve-storage's `validate_prune_backups`.
+    if let Some(text) = call.get("prune-backups") {
+        let limits: Vec<&str> = text.split(',').filter(|part| !part.starts_with("keep-all=")).collect();
+        if limits.iter().all(|limit| limit.ends_with("=0")) {
+            job.set("prune-backups", "keep-all=1");
+        } else if text.contains("keep-all=1") {
+            return reject("prune-backups", "keep-all cannot be set together with other options.");
+        } else {
+            job.set("prune-backups", limits.join(","));
+        }
+    }
     Ok(())
 }
