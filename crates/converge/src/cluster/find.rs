@@ -237,7 +237,10 @@ impl Pve<'_> {
             }
         }
         for guest in self.nameless(kind) {
-            if self.is_being_restored(&guest).await?
+            // What this run is restoring is known by the name that it will have.
+            let ours = self.cluster().creating.borrow().contains_key(&guest.vmid);
+            if !ours
+                && self.is_being_restored(&guest).await?
                 && let Found::Guest(guest) = self.guest(guest.vmid).await?
             {
                 if guest.name().is_empty() {
@@ -266,8 +269,7 @@ impl Pve<'_> {
     /// While PVE restores a VM from a file, its config is only `memory: 128`, with no name and no lock (qemu-server,
     /// `restore_vma_archive`). Only the task shows what is going on.
     pub async fn is_being_restored(&self, guest: &Guest) -> Result<bool> {
-        let ours = self.cluster().creating.borrow().contains_key(&guest.vmid);
-        if guest.kind != GuestKind::Vm || !guest.name().is_empty() || ours {
+        if guest.kind != GuestKind::Vm || !guest.name().is_empty() {
             return Ok(false);
         }
         if !self.nodes().await?.iter().any(|node| node.name == guest.node && node.online) {
