@@ -4,13 +4,14 @@
 //! clears the field only if no other guest of pvbook's has the name. Of two guests, the run of the later one is sure
 //! to see the earlier, so both cannot be confirmed. The one that gives way is first marked `claim=lost` and then
 //! destroyed. Both marker writes carry the config's digest, so no guest is both confirmed and lost, and a rerun can
-//! tell from the marker alone how far a killed run had come.
+//! tell from the marker alone how far a killed run had come. [`Birth`] decides whether a duplicate may be destroyed.
 
 use std::time::Duration;
 
 use pvbook_converge::{Change, Diff, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait};
 use pvbook_pve::Request;
 
+use super::birth::{Birth, is_protected};
 use crate::guest::{Description, Marker, Search, at_work, being_made, hindrance, locks};
 use crate::vm::destroy::grants_on;
 use crate::vm::drive::Drive;
@@ -23,26 +24,39 @@ const GAVE_WAY: &str = "gave way to another run";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Claim {
     /// It has just been made, and no run has yet checked that it is the only one.
-    Pending,
+    Pending(Birth),
     /// Another guest has the name, so this one is to be destroyed.
-    Lost,
+    Lost(Birth),
     /// It was meant to share its name, so it is nobody's duplicate.
     Shared,
 }
 
 impl Claim {
-    pub fn word(self) -> &'static str {
+    /// The value of the marker's field.
+    pub fn word(self) -> String {
         match self {
-            Self::Pending => "pending",
-            Self::Lost => "lost",
-            Self::Shared => "shared",
+            Self::Pending(birth) => format!("pending:{birth}"),
+            Self::Lost(birth) => format!("lost:{birth}"),
+            Self::Shared => "shared".to_owned(),
         }
     }
 
     pub fn of(guest: &Guest) -> Result<Option<Self>> {
         let description = Description::of(guest)?;
-        let word = description.field(Marker::CLAIM);
-        Ok([Self::Pending, Self::Lost, Self::Shared].into_iter().find(|claim| Some(claim.word()) == word))
+        let value = description.field(Marker::CLAIM).unwrap_or_default();
+        let (state, birth) = value.split_once(':').unwrap_or((value, ""));
+        // A birth that cannot be read counts as long ago, which keeps the guest from being destroyed.
+        let birth = Birth::parse(birth).unwrap_or_default();
+        Ok(match state {
+            "pending" => Some(Self::Pending(birth)),
+            "lost" => Some(Self::Lost(birth)),
+            "shared" => Some(Self::Shared),
+            _ => None,
+        })
+    }
+
+    pub fn is_pending(guest: &Guest) -> Result<bool> {
+        Ok(matches!(Self::of(guest)?, Some(Self::Pending(_))))
     }
 
     /// The claim that `new`, a guest as it is predicted, is made with. It refuses a name that pvbook has already
@@ -86,7 +100,11 @@ impl Claim {
         if look.check_mode() || new.name().is_empty() || attaches_own_volume {
             return Ok(None);
         }
-        Ok(may_mark(pve, new, pool).await?.then_some(Self::Pending))
+        if !may_mark(pve, new, pool).await? {
+            return Ok(None);
+        }
+        pve.expect_name_check();
+        Ok(Some(Self::Pending(Birth::of(look, new)?)))
     }
 }
 
@@ -152,7 +170,7 @@ pub(crate) async fn settle(search: &Search<'_>, guest: &Guest) -> Result<Option<
 /// As [`settle`], for a task that clears a pending claim with a write of its own, fenced by `guest`'s digest.
 pub(super) async fn resolve(search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
     let mut namesakes = match Claim::of(guest)? {
-        Some(Claim::Pending) => search.pve.namesakes_now(guest, &[guest.name()]).await?,
+        Some(Claim::Pending(_) | Claim::Lost(_)) => search.pve.namesakes_now(guest, &[guest.name()]).await?,
         // A search by name has seen any duplicate that a killed run left.
         None if search.selector.vmid.is_none() => search.pve.known_namesakes(guest, &[guest.name()]).await?,
         _ => Vec::new(),
@@ -169,19 +187,33 @@ pub(crate) async fn resolve_among(
 ) -> Result<Option<Plan>> {
     let Search { look, pve, .. } = search;
     let own = Claim::of(guest)?;
-    let is_pending = own == Some(Claim::Pending);
-    let mut has_lost = own == Some(Claim::Lost);
+    let is_uncontested = namesakes.is_empty() && !matches!(own, Some(Claim::Lost(_)));
+    if is_uncontested || !competes(guest)? {
+        return Ok(None);
+    }
+    if own.is_some() && search.selector.vmid.is_some() && search.is_set(DUPLICATES_ALLOWED)? {
+        return mark_when_free(search, guest, Some(Claim::Shared)).await.map(Some);
+    }
+    let mut has_lost = false;
     let mut duplicate = None;
     for other in namesakes {
         // The run of a guest that is still being made has yet to look, and will then see this one.
-        if !competes(&other)? || (is_pending && being_made(&other)) {
+        if !competes(&other)? || (own.is_some() && being_made(&other)) {
             continue;
         }
-        match Claim::of(&other)? {
-            None => has_lost |= is_pending,
-            Some(Claim::Pending) if is_pending && other.vmid < guest.vmid => has_lost = true,
-            Some(_) => duplicate = Some(other),
+        match (own, Claim::of(&other)?) {
+            (None, None) => {}
+            (Some(_), None) | (Some(Claim::Lost(_)), Some(Claim::Pending(_))) => has_lost = true,
+            (Some(_), Some(Claim::Pending(_))) if other.vmid < guest.vmid => has_lost = true,
+            (_, Some(_)) => duplicate = Some(other),
         }
+    }
+    if let Some(Claim::Lost(birth)) = own {
+        // The guest that it gave way to may have been destroyed or renamed since. It then claims the name anew.
+        if !has_lost && pve.nodes().await?.iter().all(|node| node.online) {
+            return mark_when_free(search, guest, Some(Claim::Pending(birth))).await.map(Some);
+        }
+        has_lost = true;
     }
     if has_lost {
         look.pin(GAVE_WAY, || Ok(true.into()))?;
@@ -203,18 +235,22 @@ pub(crate) async fn resolve_among(
 
 /// Clears a pending claim that has met no other.
 pub(crate) async fn confirm(search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
-    if Claim::of(guest)? != Some(Claim::Pending) {
+    if !Claim::is_pending(guest)? {
         return Ok(None);
     }
-    if let Some(wait) = hindrance(search.look, &search.pve, guest).await? {
-        return Ok(Some(wait.into()));
+    mark_when_free(search, guest, None).await.map(Some)
+}
+
+async fn mark_when_free(search: &Search<'_>, guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
+    match hindrance(search.look, &search.pve, guest).await? {
+        Some(wait) => Ok(wait.into()),
+        None => mark(guest, claim),
     }
-    mark(guest, None).map(Some)
 }
 
 fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
     let mut description = Description::of(guest)?;
-    description.set(Marker::CLAIM, claim.map(|claim| claim.word().to_owned()));
+    description.set(Marker::CLAIM, claim.map(Claim::word));
     let description = description.encode()?;
     let mut request = Request::put(guest.path("/config")).param("description", &description);
     if let Some(digest) = &guest.digest {
@@ -222,12 +258,18 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
     }
     let mut after = guest.clone();
     after.config.insert("description".into(), description);
-    // A new guest has `protection` from its template or its task, and PVE would not destroy it.
-    if claim == Some(Claim::Lost) && after.config.shift_remove("protection").is_some() {
+    // A new guest has `protection` from its template or its task, and PVE would not destroy it. It gets that back
+    // if it stays after all.
+    if matches!(claim, Some(Claim::Lost(_))) && after.config.shift_remove("protection").is_some() {
         request = request.param("delete", "protection");
+    } else if matches!(Claim::of(guest)?, Some(Claim::Lost(birth)) if birth.protected) {
+        request = request.param("protection", 1);
+        after.config.insert("protection".into(), "1".into());
     }
     let label = match claim {
-        Some(_) => format!("mark {guest} as a duplicate"),
+        Some(Claim::Lost(_)) => format!("mark {guest} as a duplicate"),
+        Some(Claim::Pending(_)) => format!("mark {guest} as claiming its name again"),
+        Some(Claim::Shared) => format!("mark {guest} as sharing its name"),
         None => format!("mark {guest} as the only one of its name"),
     };
     let step = Step::api(label, request)
@@ -244,15 +286,25 @@ async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
         return Ok(wait.into());
     }
-    if let Some(sign) = sign_of_use(pve, guest).await? {
+    let (birth, is_marked) = match Claim::of(guest)? {
+        Some(Claim::Pending(birth)) => (birth, false),
+        Some(Claim::Lost(birth)) => (birth, true),
+        Some(Claim::Shared) | None => (Birth::default(), false),
+    };
+    // Marking it took its protection off.
+    let sign = match is_marked && is_protected(guest) {
+        true => Some("it has been protected".to_owned()),
+        false => birth.sign_of_use(search, guest).await?,
+    };
+    if let Some(sign) = sign {
         return Err(Error::failed(format!(
             "{guest} on {} is a duplicate from overlapping runs, but {sign}, so it is not removed",
             guest.node
         ))
         .help("rename or destroy it, or the other guest of that name, by its `vmid`"));
     }
-    if Claim::of(guest)? != Some(Claim::Lost) {
-        return mark(guest, Some(Claim::Lost));
+    if !is_marked {
+        return mark(guest, Some(Claim::Lost(birth)));
     }
     let step = Step::api(format!("remove the duplicate {guest}"), Request::delete(guest.path("")))
         .on_guest(guest.vmid)
@@ -272,26 +324,4 @@ async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
             .diff(Diff::value(format!("grant {grant}"), Some(guest.acl()), None).impact(Impact::Destroys));
     }
     Ok(change.into())
-}
-
-/// Why the guest may hold something that its making did not put there.
-async fn sign_of_use(pve: &Pve<'_>, guest: &Guest) -> Result<Option<&'static str>> {
-    if pve.power(guest).await?.running {
-        return Ok(Some("it is running"));
-    }
-    // After a restore, PVE lists every older volume that bears the id as unused, and a destroy frees those too.
-    if guest.config.keys().any(|key| key.starts_with("unused")) {
-        return Ok(Some("it has a detached disk"));
-    }
-    let (path, vmid) = (format!("/nodes/{}/tasks", guest.node), guest.vmid.to_string());
-    let tasks = pve.query(&path, &[("source", "all"), ("vmid", &vmid)]).await?;
-    // The list is newest first. What came before a destroy belongs to an earlier guest of this id.
-    for task in tasks.as_array().into_iter().flatten() {
-        match task["type"].as_str() {
-            Some("qmstart" | "vzstart") => return Ok(Some("it has been started")),
-            Some("qmdestroy" | "vzdestroy") if task["status"] == "OK" => break,
-            _ => {}
-        }
-    }
-    Ok(None)
 }

@@ -1,5 +1,6 @@
 //! What all guest modules share: how a task names its guest, how it is told from a stranger's, and when to wait.
 
+mod birth;
 pub(crate) mod claim;
 mod consent;
 mod differences;

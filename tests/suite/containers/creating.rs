@@ -40,6 +40,7 @@ fn the_example_is_planned_rolls_out_and_settles() {
         assert_eq!(ran.task("dns2", "Wait for an address").result["address"], "192.0.2.54");
         let leased = ran.task("cache1", "Wait for an address").result["address"].to_string();
         assert!(leased.contains("203.0.113."), "{leased}");
+        assert_eq!(lab.sent("PUT", "/config"), 5, "each container's claim on its name is cleared once");
         for write in lab.sim.writes().iter().filter(|write| write.path.ends_with("/config")) {
             let keys: Vec<_> = write.params.iter().map(|(key, _)| key.as_str()).collect();
             assert_eq!(keys, ["description", "digest"], "the settings go with the create");

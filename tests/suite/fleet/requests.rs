@@ -18,13 +18,15 @@ const FLEET: &str = "
 const VMS: usize = 50;
 
 #[test]
-fn a_vm_costs_twenty_one_requests_and_an_unchanged_one_a_read_for_each_task() {
+fn a_vm_costs_seventeen_requests_and_an_unchanged_one_a_read_for_each_task() {
     let hosts: Vec<_> = (0..VMS).map(|n| format!("vm{n}: {{pve_vmid: {}}}", 100 + n)).collect();
     let lab = Lab::start(Options { time_scale: 0.02, ..Lab::options("") }).hosts(&hosts.join(", "));
     lab.play(FLEET);
     let (_, first) = lab.recording(|| lab.run().success());
-    // Five of them check that no other run has made the name: a list from each node, a write and its reading back.
-    assert!(first.len() <= VMS * 21, "{}", first.len());
+    assert!(first.len() <= VMS * 17, "{}", first.len());
+    // Polls of tasks vary with the machine's speed. The rest is 15 for each VM, and reads that the hosts share.
+    let steady = first.iter().filter(|request| !request.path.contains("/tasks")).count();
+    assert!(steady <= VMS * 15 + 36, "{steady}");
     // PVE ends a connection after 100 requests, but not after a write.
     let connections: BTreeSet<_> = first.iter().map(|request| request.connection).collect();
     assert!(connections.len() <= VMS / 2 + 15, "{}", connections.len());

@@ -179,16 +179,95 @@ fn a_rerun_finishes_taking_back_a_duplicate() {
 
 #[test]
 fn a_duplicate_that_has_been_started_is_not_destroyed() {
+    let lab = with_abandoned_duplicate();
+    for verb in ["start", "stop"] {
+        lab.sim.api("POST", &format!("/nodes/pve1/qemu/150/status/{verb}"), &[]).unwrap();
+    }
+    lab.without_writes(|| start(&lab, "a", "pve_vmid: 150").wait()).exits(2).says("has been started");
+}
+
+/// A cluster on which a killed run has left the duplicate 150 of VM 160.
+fn with_abandoned_duplicate() -> Lab {
     let lab = Lab::new("");
     let (late, release) = overtaken(lab.play(CLONE), "pve_vmid: 150", "pve_vmid: 160");
     late.kill();
     drop(release);
     eventually("the duplicate", || holders_of(&lab, "new").len() == 2);
     lab.sim.wait_idle();
-    for verb in ["start", "stop"] {
-        lab.sim.api("POST", &format!("/nodes/pve1/qemu/150/status/{verb}"), &[]).unwrap();
+    lab
+}
+
+fn by_hand(lab: &Lab, method: &str, path: &str, params: &[(&str, &str)]) {
+    lab.sim.api(method, path, params).unwrap();
+    lab.sim.wait_idle();
+}
+
+/// Neither the duplicate's own rerun nor a run that goes by the name writes anything.
+fn keeps_duplicate(lab: &Lab, why: &str) {
+    for variables in ["pve_vmid: 150", ""] {
+        lab.without_writes(|| start(lab, "a", variables).wait()).exits(2).says(why);
     }
-    lab.without_writes(|| start(&lab, "a", "pve_vmid: 150").wait()).exits(2).says("has been started");
+}
+
+#[test]
+fn a_duplicate_that_ran_on_another_node_is_not_destroyed() {
+    let lab = with_abandoned_duplicate();
+    for verb in ["start", "stop"] {
+        by_hand(&lab, "POST", &format!("/nodes/pve1/qemu/150/status/{verb}"), &[]);
+    }
+    by_hand(&lab, "POST", "/nodes/pve1/qemu/150/migrate", &[("target", "pve2")]);
+    keeps_duplicate(&lab, "so it is not removed");
+}
+
+#[test]
+fn a_duplicate_is_kept_while_a_node_cannot_tell_its_history() {
+    let lab = with_abandoned_duplicate();
+    lab.sim.node_down("pve3").unwrap();
+    lab.without_writes(|| start(&lab, "a", "pve_vmid: 150").wait()).says("pve3 is offline");
+}
+
+#[test]
+fn a_duplicate_that_someone_has_worked_on_is_not_destroyed() {
+    let cases = [
+        ("PUT", "config", ("scsi1", "ceph:1"), "has been given a disk"),
+        ("PUT", "config", ("protection", "1"), "has been protected"),
+        ("POST", "snapshot", ("snapname", "mine"), "has a snapshot"),
+    ];
+    for (method, path, param, why) in cases {
+        let lab = with_abandoned_duplicate();
+        by_hand(&lab, method, &format!("/nodes/pve1/qemu/150/{path}"), &[param]);
+        keeps_duplicate(&lab, why);
+    }
+}
+
+#[test]
+fn an_old_claim_as_a_rollback_brings_it_back_destroys_nothing() {
+    let lab = with_abandoned_duplicate();
+    let marker = "[//]: # (pvbook v1 vmid=150 made claim=pending:1700000000:1:0)";
+    by_hand(&lab, "PUT", "/nodes/pve1/qemu/150/config", &[("description", marker)]);
+    keeps_duplicate(&lab, "over an hour ago");
+    start(&lab, "a", "pve_vmid: 150, pve_duplicate_names: true").wait().success();
+    assert_eq!(holders_of(&lab, "new"), [150, 160]);
+}
+
+#[test]
+fn a_duplicate_that_was_restored_by_hand_is_not_destroyed() {
+    let lab = with_abandoned_duplicate();
+    by_hand(&lab, "POST", "/nodes/pve1/vzdump", &[("vmid", "150"), ("storage", "local")]);
+    by_hand(&lab, "DELETE", "/nodes/pve1/qemu/150", &[]);
+    by_hand(&lab, "POST", "/nodes/pve1/qemu", &[("vmid", "150"), ("archive", &archives(&lab)[0])]);
+    keeps_duplicate(&lab, "qmrestore task");
+}
+
+#[test]
+fn a_duplicate_stays_once_the_guest_that_it_gave_way_to_is_gone() {
+    let lab = with_abandoned_duplicate();
+    let marker = lab.value(150, "description").replace("pending", "lost");
+    by_hand(&lab, "PUT", "/nodes/pve1/qemu/150/config", &[("description", &marker)]);
+    by_hand(&lab, "DELETE", "/nodes/pve1/qemu/160", &[]);
+    let (_, requests) = lab.recording(|| start(&lab, "a", "pve_vmid: 150").wait().success());
+    assert!(requests.iter().all(|request| request.method != "DELETE"));
+    assert!(!lab.value(150, "description").contains("claim"));
 }
 
 #[test]

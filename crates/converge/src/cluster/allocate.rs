@@ -1,6 +1,6 @@
 //! Choosing the id of a new guest that was given none, and finding the other guests of its name.
 
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::Duration;
 
 use pvbook_pve::{Vmid, number};
@@ -9,6 +9,18 @@ use tokio::time::Instant;
 use super::find::{Reading, is_unnamed};
 use super::{Found, Guest, Pve, Selector};
 use crate::{Error, ErrorKind, Look, Result};
+
+/// The longest that a task waits for others to make their guests, so that one list from each node serves them all.
+const GATHERING: Duration = Duration::from_secs(2);
+
+/// The tasks that will soon need fresh lists of the nodes' guests.
+#[derive(Default)]
+pub(super) struct NameChecks {
+    /// The life of each task that is still making its guest.
+    expected: Vec<Weak<()>>,
+    /// When the tasks that are waiting go ahead without the rest.
+    deadline: Option<Instant>,
+}
 
 impl Pve<'_> {
     /// For a task that creates the guest if it is absent: what is found, and the id to create it under.
@@ -22,6 +34,10 @@ impl Pve<'_> {
         let earlier = self.look.history.borrow().allocated;
         if let Some(vmid) = earlier {
             match self.guest(vmid).await? {
+                // A VM has no name until its restore ends, so this may well be the one that the task sent for.
+                Found::Guest(guest) if self.is_being_restored(&guest).await? => {
+                    return Ok((Found::Unnamed(guest), Some(vmid)));
+                }
                 Found::Guest(guest) if !is_unnamed(&guest) && guest.name() != name => {}
                 Found::Hidden(_) if self.look.history.borrow().uncertain.is_empty() => {}
                 // What the task did to a guest that it has since taken back says nothing of the one that stays.
@@ -107,9 +123,38 @@ impl Pve<'_> {
     /// As [`Pve::namesakes`], by lists that are read from now on. Every node is
     /// asked, as the index cannot tell when an id has just changed hands.
     pub async fn namesakes_now(&self, guest: &Guest, names: &[&str]) -> Result<Vec<Guest>> {
+        let asked = Instant::now();
+        self.gather_name_checks().await?;
         let nodes = self.nodes().await?.into_iter().map(|node| node.name).collect();
-        self.read_node_lists(guest.kind, nodes, Some(Instant::now()), names).await?;
+        self.read_node_lists(guest.kind, nodes, Some(asked), names).await?;
         self.known_namesakes(guest, names).await
+    }
+
+    /// Says that this task is making a guest, and will then call [`Pve::namesakes_now`].
+    pub fn expect_name_check(&self) {
+        let life = Rc::downgrade(&self.look.life);
+        let expected = &mut self.cluster().directory.borrow_mut().name_checks.expected;
+        if !expected.iter().any(|other| other.ptr_eq(&life)) {
+            expected.push(life);
+        }
+    }
+
+    /// A node's list grows with its guests, so one for each new guest would make a rollout's cost quadratic.
+    async fn gather_name_checks(&self) -> Result<()> {
+        let (now, life) = (Instant::now(), Rc::downgrade(&self.look.life));
+        let deadline = {
+            let checks = &mut self.cluster().directory.borrow_mut().name_checks;
+            checks.expected.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&life));
+            let shared = checks.deadline.filter(|deadline| *deadline > now);
+            *checks.deadline.insert(shared.unwrap_or(now + GATHERING))
+        };
+        let others_are_due = || {
+            self.cluster().directory.borrow().name_checks.expected.iter().any(|task| task.strong_count() > 0)
+        };
+        while others_are_due() && Instant::now() < deadline {
+            self.look.world.pause(GATHERING / 100).await?;
+        }
+        Ok(())
     }
 
     /// A guest on a node that is down is left out.

@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use pvbook_pve::{NodeName, Vmid, number, text};
 use tokio::time::Instant;
 
+use super::allocate::NameChecks;
 use super::catalog::entries;
 use super::guest::is_placeholder;
 use super::{Guest, GuestKind, Pve};
@@ -30,6 +31,7 @@ pub(crate) struct Directory {
     unnamed: BTreeSet<Vmid>,
     under_ha: BTreeSet<Vmid>,
     pools: HashMap<Vmid, String>,
+    pub(super) name_checks: NameChecks,
 }
 
 impl Directory {
@@ -116,6 +118,7 @@ impl Directory {
             }
             fresh.insert(vmid, Place { node, kind, lock, name, lagging_name });
         }
+        fresh.name_checks = std::mem::take(&mut self.name_checks);
         *self = fresh;
         Ok(())
     }

@@ -144,7 +144,7 @@ impl Guest {
         let own_marker = format!("[//]: # (pvbook v1 vmid={} ", self.vmid);
         let mut lines = self.get("description").unwrap_or_default().lines();
         let fields = lines.find_map(|line| line.strip_prefix(&own_marker)).unwrap_or_default();
-        fields.split([' ', ')']).any(|field| matches!(field, "claim=pending" | "claim=lost"))
+        fields.split([' ', ')', ':']).any(|field| matches!(field, "claim=pending" | "claim=lost"))
     }
 
     /// Whether the guest exists only in a forecast.

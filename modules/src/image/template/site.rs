@@ -118,7 +118,7 @@ impl Site {
 
     async fn settle(&self, task: &VmTemplate, search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
         let namesakes = match Claim::of(guest)? {
-            Some(Claim::Pending) => {
+            Some(Claim::Pending(_) | Claim::Lost(_)) => {
                 search.pve.namesakes_now(guest, &[&task.name, &self.working_name]).await?
             }
             None if task.vmid.is_none() => search.pve.known_namesakes(guest, &[&self.working_name]).await?,

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::drive::Format;
 use super::settings::{Context, Settings, Update};
-use crate::guest::claim::Claim;
+use crate::guest::claim::{self, Claim};
 use crate::guest::{AUTO, Description, Marker, Naming, Ready, Sought, check_name, ready, seek};
 pub(crate) use origin::Recipe;
 use placement::Move;
@@ -85,7 +85,13 @@ pub(crate) enum Seen {
     Absent(Box<Route>),
     Unsettled(Plan),
     Misplaced(Box<Move>),
-    Present { context: Box<Context>, name: String, differences: Vec<String> },
+    Present {
+        context: Box<Context>,
+        name: String,
+        differences: Vec<String>,
+        /// The write that clears a pending claim, if the settings need none that could do so.
+        confirmation: Option<Box<Plan>>,
+    },
 }
 
 impl VmClone {
@@ -144,11 +150,14 @@ impl Module for VmClone {
                             false => self.recipe().differences(&search.pve, &guest).await?,
                         };
                         differences.extend(ready!(placement::arrival(&search, &guest).await?).warnings);
-                        let pending = Claim::of(&guest)? == Some(Claim::Pending);
-                        let writes = place.is_some() || pending || guest.name() != name;
+                        let writes = place.is_some() || guest.name() != name;
                         let context =
                             Context::observe(look, &search.pve, guest, &self.settings, writes).await?;
-                        Seen::Present { context: Box::new(context), name, differences }
+                        let confirmation = match !writes && context.holds(&self.settings) {
+                            true => claim::confirm(&search, &context.guest).await?.map(Box::new),
+                            false => None,
+                        };
+                        Seen::Present { context: Box::new(context), name, differences, confirmation }
                     }
                 }
             }
@@ -161,14 +170,23 @@ impl Module for VmClone {
             Seen::Absent(route) => route.plan(self),
             Seen::Unsettled(plan) => Ok(plan),
             Seen::Misplaced(journey) => journey.plan(self),
-            Seen::Present { context, name, differences } => {
+            Seen::Present { context, name, differences, confirmation } => {
+                let clears_claim = confirmation.is_none() && Claim::is_pending(&context.guest)?;
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);
                 update.description.set(Marker::PLACE, None);
-                if update.description.field(Marker::CLAIM) == Some(Claim::Pending.word()) {
+                if clears_claim {
                     update.description.set(Marker::CLAIM, None);
                 }
-                update.plan(|report| report.warn_all(differences))
+                let plan = update.plan(|report| report.warn_all(differences))?;
+                Ok(match (plan, confirmation.map(|plan| *plan)) {
+                    // The digest shows that nothing else has changed, so the clone is not read again.
+                    (Plan::Converged(report), Some(Plan::Change(change))) => {
+                        change.finish(|_, _| Ok(report)).into()
+                    }
+                    (Plan::Converged(_), Some(wait)) => wait,
+                    (plan, _) => plan,
+                })
             }
         })
     }

@@ -118,7 +118,7 @@ impl Route {
         route.foresee(task, name, search.look.pinned(super::UNTIL_FINISHED).is_some())?;
         if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
             let mut description = Description::of(&route.clone)?;
-            description.set(Marker::CLAIM, Some(claim.word().into()));
+            description.set(Marker::CLAIM, Some(claim.word()));
             route.clone.config.insert("description".into(), description.encode()?);
         }
         route.check(task, search).await.map(|()| Ready::Now(route))

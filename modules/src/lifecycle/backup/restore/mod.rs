@@ -312,7 +312,7 @@ impl Restore {
             _ => Claim::first_among(search, new, pool, &claim::earlier_namesakes(search, new).await?).await?,
         };
         if claim::may_mark(pve, new, pool).await? {
-            contents.mark(&self.archive, claim.map(Claim::word))?;
+            contents.mark(&self.archive, claim.map(Claim::word).as_deref())?;
         }
         Ok(Box::new(Due { contents, target, losses }))
     }
