@@ -2,6 +2,7 @@
 
 use std::io;
 use std::task::Poll;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::signal::unix::{self, SignalKind};
@@ -23,6 +24,9 @@ const CAUGHT_UNLESS_IGNORED: [Signal; 12] = [
     Signal::SYS,
 ];
 
+/// How much later than a child this process may learn of a signal that both were sent.
+const DELIVERY_DELAY: Duration = Duration::from_millis(200);
+
 pub struct Signals(Vec<(SignalKind, unix::Signal)>);
 
 impl Signals {
@@ -40,6 +44,12 @@ impl Signals {
             listeners.push((signal, unix::signal(signal)?));
         }
         Ok(Self(listeners))
+    }
+
+    /// A terminal signals the whole process group, so a child may be seen to fail before the signal that ended it is
+    /// seen. This gives that signal, if there is one.
+    pub async fn after_child_failed(&mut self) -> Option<SignalKind> {
+        tokio::time::timeout(DELIVERY_DELAY, self.next()).await.ok()
     }
 
     pub async fn next(&mut self) -> SignalKind {

@@ -124,9 +124,16 @@ impl SessionFlags {
             reload: Some(reloader(sources.clone(), reach.clone())),
             ..job.options
         };
-        let inventory = tokio::select! {
-            inventory = load::inventory(&sources, reach) => inventory.map_err(load::rendered)?,
-            _ = signals.next() => {
+        let loaded = tokio::select! {
+            inventory = load::inventory(&sources, reach) => Some(inventory),
+            _ = signals.next() => None,
+        };
+        let inventory = match loaded {
+            Some(Ok(inventory)) => inventory,
+            Some(Err(problem)) if signals.after_child_failed().await.is_none() => {
+                return Err(load::rendered(problem));
+            }
+            _ => {
                 let recap = Recap { interrupted: true, ..Recap::default() };
                 Sink::start(reporting)?.finish(&recap);
                 return Ok(recap);

@@ -94,7 +94,13 @@ async fn run_editor(draft: &Path, signals: &mut Signals) -> Result<Option<Signal
             }
             status = child.wait() => {
                 let status = status.map_err(cannot_run)?;
-                return if status.success() { Ok(None) } else { Err(format!("`{editor}` ended with {status}")) };
+                if status.success() {
+                    return Ok(None);
+                }
+                return match signals.after_child_failed().await {
+                    Some(signal) => Ok(Some(signal)),
+                    None => Err(format!("`{editor}` ended with {status}")),
+                };
             }
         }
     }

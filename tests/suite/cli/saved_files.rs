@@ -34,12 +34,19 @@ fn a_key_file_that_cannot_be_used_says_why() {
     let lab = Lab::new(&with_web1("", ""));
     let putty = "---- BEGIN SSH2 PUBLIC KEY ----\nAAAAC3Nz\n---- END SSH2 PUBLIC KEY ----\n";
     let latin1 = [KEY_A.as_bytes(), b" jos\xe9"].concat();
-    for (bytes, cause) in
-        [(utf16(KEY_A), "not UTF-8"), (latin1, "not UTF-8"), (putty.into(), "ssh-keygen -i")]
-    {
+    for (bytes, cause) in [(latin1, "not UTF-8"), (putty.into(), "ssh-keygen -i")] {
         lab.project.write_bytes("key.pub", &bytes);
         lab.refuses("- vm_config: {sshkeys: \"{{ lookup('file', 'key.pub') }}\"}").says(cause);
     }
+}
+
+#[test]
+fn a_key_file_in_utf16_gives_its_key() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.project.write_bytes("key.pub", &utf16(KEY_A));
+    lab.apply("- vm_config: {sshkeys: \"{{ lookup('file', 'key.pub') }}\"}").success();
+    lab.play(&format!("- vm_config: {{sshkeys: '{KEY_A}'}}"));
+    assert_eq!(lab.run().success().changed(), 0);
 }
 
 #[test]
