@@ -41,6 +41,8 @@ fn rolls_out_settles_and_follows_a_snippet(version: Version) {
     lab.settled();
 
     lab.project.write("files/db.yml", "#cloud-config\npackages: [mariadb-server]\n");
+    lab.without_writes(|| lab.run()).exits(2).says("keeps its instance-id");
+    lab.project.write("files/db.yml", "#cloud-config\nbootcmd: [apt-get install mariadb-server]\n");
     let (edited, requests) = lab.recording(|| lab.run().success());
     let mut rebuilt: Vec<_> = requests
         .iter()

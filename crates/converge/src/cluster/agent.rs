@@ -88,6 +88,11 @@ impl Pve<'_> {
         Ok(None)
     }
 
+    /// Whether this run has started or restarted the guest, or a plan would have.
+    pub fn has_started(&self, guest: &Guest) -> bool {
+        self.look.world.started.borrow().contains(&guest.vmid)
+    }
+
     /// Undetermined for a guest that only a forecast has started, stopped or moved.
     pub fn answerable(&self, guest: &Guest) -> Result<()> {
         let moved = guest.origin.as_ref().is_some_and(|(node, _)| *node != guest.node);

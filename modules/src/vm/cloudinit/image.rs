@@ -6,10 +6,13 @@ use pvbook_pve::Request;
 use super::delivery::{self, Obstacle};
 use super::restart::awaits_restart;
 use super::vendor_edit::{self, VendorEdit, VendorWork};
-use super::{inputs, node_dns, snippets};
+use super::{inputs, instance, node_dns, snippets};
 use crate::guest::{Description, Marker};
 use crate::vm::settings::{self, Context, Settings, Update, password};
 use crate::vm::snippet::content;
+
+/// The name of the node's DNS settings in a list of parts.
+const NODE_DNS: &str = "DNS";
 
 /// What the image would be built from now, and how that differs from the record.
 pub(super) struct Inputs {
@@ -162,18 +165,24 @@ async fn lists_changes(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
     })
 }
 
-/// Whether the running guest booted with the VM's present settings. PVE rebuilds the image at every start, so a
-/// record that differs may only be behind.
-async fn booted_with_settings(pve: &Pve<'_>, context: &Context, known: bool) -> Result<bool> {
+/// The stale parts that the guest has not booted with. PVE rebuilds the image at every start, so a record that differs
+/// may only be behind.
+async fn unread_parts(pve: &Pve<'_>, context: &Context, inputs: &Inputs) -> Result<Vec<&'static str>> {
     let Context { guest, description, power, .. } = context;
-    if !power.running || awaits_restart(guest, description, power) {
-        return Ok(false);
+    let mut unread = inputs.stale.clone();
+    unread.extend(inputs.node_dns_changed.then_some(NODE_DNS));
+    if unread.is_empty() || !power.running || awaits_restart(guest, description, power) {
+        return Ok(unread);
     }
-    // Somebody else has changed a setting, and nothing says whether that was before the last start.
-    if known && description.field(inputs::OWN_CHANGE) != Some(&inputs::of_settings(guest)) {
-        return Ok(false);
+    // Of a change by somebody else, or to a snippet, the marker cannot say whether it came before the last start.
+    let is_own_change = description.field(inputs::OWN_CHANGE) == Some(&inputs::of_settings(guest));
+    if (!inputs.known || is_own_change) && (power.foreseen || !lists_changes(pve, guest).await?) {
+        unread.retain(|part| *part == NODE_DNS || inputs::snippet(guest, part).is_some());
     }
-    Ok(power.foreseen || !lists_changes(pve, guest).await?)
+    if unread.iter().any(|part| *part != "vendor") && instance::is_current(pve, guest).await? {
+        unread.retain(|part| *part == "vendor");
+    }
+    Ok(unread)
 }
 
 impl Image {
@@ -195,16 +204,19 @@ impl Image {
         let guest = &context.guest;
 
         let rebuilt = look.done(&inputs.label()).is_some();
-        let mut unread = inputs.stale.clone();
         // Rebuilding empties PVE's list of changes, so the answer from before it is kept.
-        let note = format!("booted before: {}", inputs.label());
-        let booted = match look.pinned(&note) {
-            Some(booted) => booted == true,
-            None => inputs.are_new() && booted_with_settings(pve, &context, inputs.known).await?,
+        let note = format!("unread before: {}", inputs.label());
+        let noted = match look.pinned(&note) {
+            Some(noted) => noted,
+            None => {
+                let parts = unread_parts(pve, &context, &inputs).await?;
+                look.pin(&note, || Ok(parts.into()))?
+            }
         };
-        if look.pin(&note, || Ok(booted.into()))? == true {
-            unread.retain(|part| inputs::snippet(guest, part).is_some());
-        }
+        let is_unread = |part: &str| noted.as_array().is_some_and(|noted| noted.contains(&part.into()));
+        let mut unread = inputs.stale.clone();
+        unread.retain(|part| is_unread(part));
+        inputs.node_dns_changed = is_unread(NODE_DNS);
         let vendor_needs_reboot = inputs.vendor_edit.as_ref().is_none_or(|edit| edit.needs_reboot);
         let needs_reboot = unread.iter().any(|part| *part != "vendor" || vendor_needs_reboot);
         let new_id = inputs.node_dns_changed || unread.iter().any(|part| *part != "vendor");
@@ -256,7 +268,7 @@ impl Image {
             (false, false) => Impact::Live,
         };
         if inputs.node_dns_changed && !unread.contains(&"network") {
-            unread.push("DNS");
+            unread.push(NODE_DNS);
         }
         let diff = if inputs.known {
             let after = format!("regenerated with new {} data", unread.join(", "));

@@ -3,6 +3,7 @@
 pub(crate) mod delivery;
 mod image;
 pub(crate) mod inputs;
+mod instance;
 mod node_dns;
 pub(crate) mod restart;
 pub(crate) mod snippets;

@@ -153,3 +153,41 @@ fn a_vm_with_autostart_keeps_it_and_its_pending_reboot_through_a_migration() {
 fn a_running_ovmf_guest_with_its_drive_on_ide_is_not_refused_when_first_seen() {
     converges_without_a_reboot(&Lab::new(&with_web1("bios: ovmf, ciuser: first", "running: true")));
 }
+
+/// Restarts the VM behind pvbook's back, and waits for its agent.
+fn restart_by_hand(lab: &Lab) {
+    for verb in ["stop", "start"] {
+        lab.sim.api("POST", &format!("/nodes/pve1/qemu/101/status/{verb}"), &[]).unwrap();
+    }
+    lab.apply("- vm_wait:").success();
+}
+
+#[test]
+fn somebody_elses_change_needs_no_reboot_after_their_own() {
+    let lab = running();
+    lab.sim.api("PUT", "/nodes/pve1/qemu/101/config", &[("ipconfig0", "ip=192.0.2.7/24")]).unwrap();
+    restart_by_hand(&lab);
+    converges_without_a_reboot(&lab);
+}
+
+#[test]
+fn a_user_snippet_that_the_guest_booted_with_needs_no_reboot() {
+    let file = r##"{volid: 'cephfs:snippets/u.yml', content: "#cloud-config\nhostname: a\n"}"##;
+    let guests = with_web1("cicustom: 'user=cephfs:snippets/u.yml'", "running: true");
+    let lab = Lab::new(&format!("files: [{file}]\n{guests}"));
+    restart_by_hand(&lab);
+    converges_without_a_reboot(&lab);
+    let path = lab.sim.file_path("pve1", "cephfs:snippets/u.yml").unwrap();
+    std::fs::write(path, "#cloud-config\nhostname: b\n").unwrap();
+    lab.plan("--exit-code").exits(3).says("re-runs cloud-init");
+    restart_by_hand(&lab);
+    converges_without_a_reboot(&lab);
+}
+
+#[test]
+fn node_dns_settings_that_the_guest_booted_with_are_no_new_instance() {
+    let lab = running();
+    lab.sim.api("PUT", "/nodes/pve1/dns", &[("search", "example.org"), ("dns1", "192.0.2.54")]).unwrap();
+    restart_by_hand(&lab);
+    converges_without_a_reboot(&lab);
+}
