@@ -133,9 +133,11 @@ impl Module for CloudinitIso {
             if seed.has_own_id && !self.keep_instance {
                 seed.problems.push(Obstacle::FixedInstanceId.error(&guest));
             } else if edit.needs_new_instance && !self.keep_instance {
-                seed.problems.push(vendor_edit::not_repeated(&guest, "`meta_data`"));
+                let warning = vendor_edit::not_repeated(&pve, &guest, "`meta_data`").await?;
+                look.pin("not repeated", || Ok(warning.into()))?;
             }
         }
+        seed.warnings.extend(look.pinned("not repeated").as_ref().and_then(Json::as_str).map(str::to_owned));
         // What is wrong with data that the guest already has is no reason to stop a play.
         let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         if new_data || blocked {

@@ -117,18 +117,19 @@ impl Inputs {
         Ok(!power.running || awaits_restart(guest, &Description::of(guest)?, &power))
     }
 
-    /// The error if a guest that has booted would pass over the new data.
-    pub fn passed_over(&self, guest: &Guest) -> Option<Error> {
+    /// Notes the problem if a guest that has booted would pass over the new data.
+    pub async fn check_instance_id(&mut self, pve: &Pve<'_>, guest: &Guest) -> Result<()> {
         let same_id = self.same_fixed_id || (self.stale == ["vendor"] && !self.node_dns_changed);
         if !self.known || !same_id {
-            None
-        } else if self.stale.iter().any(|part| matches!(*part, "user" | "network")) {
-            Some(Obstacle::FixedInstanceId.error(guest))
-        } else if self.vendor_edit.as_ref().is_some_and(|edit| edit.needs_new_instance) {
-            Some(vendor_edit::not_repeated(guest, "a `meta` snippet"))
-        } else {
-            None
+            return Ok(());
         }
+        if self.stale.iter().any(|part| matches!(*part, "user" | "network")) {
+            self.problems.push(Obstacle::FixedInstanceId.error(guest));
+        } else if self.vendor_edit.as_ref().is_some_and(|edit| edit.needs_new_instance) {
+            let warning = vendor_edit::not_repeated(pve, guest, "a `meta` snippet").await?;
+            self.warnings.push(warning);
+        }
+        Ok(())
     }
 
     /// The label differs with the inputs, so that an image that was rebuilt from older ones does not count.

@@ -117,7 +117,7 @@ impl Module for CloudinitRegen {
         }
         let mut inputs = Inputs::observe(look, &pve, &guest).await?;
         if !self.keep_instance && !pve.never_booted(&guest) {
-            inputs.problems.extend(inputs.passed_over(&guest));
+            inputs.check_instance_id(&pve, &guest).await?;
         }
         let settings = match Drive::cloud_init(&guest)? {
             None => self.new_drive(look, &guest)?,

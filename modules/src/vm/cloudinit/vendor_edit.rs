@@ -4,9 +4,9 @@
 //! it at every boot, but repeats only the modules whose frequency is `PER_ALWAYS`. So the marker keeps two hashes of
 //! it: one of the work for a first boot, which an edit cannot bring about, and one of the work for every boot.
 
-use pvbook_converge::{Error, Guest, Json, Look, Map, Result};
+use pvbook_converge::{Error, Guest, Json, Look, Map, Pve, Result};
 
-use super::inputs;
+use super::{delivery, inputs};
 use crate::guest::Description;
 use crate::vm::snippet::{content, sha256};
 
@@ -101,12 +101,14 @@ fn is_empty_cloud_config(look: &Look, text: &str) -> bool {
     text.lines().next() == Some("#cloud-config") && look.parse_yaml(text).is_ok_and(|config| config.is_null())
 }
 
-/// The error for first-boot work that the guest will not do. `meta` says where the task's user can set an instance-id.
-pub(crate) fn not_repeated(guest: &Guest, meta: &str) -> Error {
-    Error::setup(format!(
+/// Refuses first-boot work that a running guest will not do. A stopped one may never have booted, which PVE does not
+/// record, so for that this returns a warning. `meta` says where the task's user can set an instance-id.
+pub(crate) async fn not_repeated(pve: &Pve<'_>, guest: &Guest, meta: &str) -> Result<String> {
+    let problem = Error::setup(format!(
         "the new vendor data of {guest} keeps its instance-id, so a guest that has booted does not do its first-boot work, such as `packages` and `runcmd`"
     ))
     .help(format!(
         "to have the guest redo its first boot, give it a new `instance-id` in {meta}; if the edit is meant only for new VMs, set `keep_instance: true`"
-    ))
+    ));
+    if pve.power(guest).await?.running { Err(problem) } else { Ok(delivery::as_warning(&problem)) }
 }

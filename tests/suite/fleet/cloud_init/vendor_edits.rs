@@ -71,3 +71,14 @@ fn a_running_vm_with_a_vendor_snippet_is_not_rebooted_when_first_seen() {
     assert_eq!(lab.guest(101).boots.len(), 1);
     lab.settled();
 }
+
+#[test]
+fn a_vm_that_has_not_booted_yet_takes_new_first_boot_work() {
+    for tasks in [as_snippet as Tasks, as_iso] {
+        let lab = Lab::new(&with_web1("", ""));
+        lab.apply(&tasks(FIRST, "").replace(BOOT, "")).success();
+        lab.apply(&tasks("packages: [git]", "")).success().says("keeps its instance-id");
+        let guest = lab.guest(101);
+        assert!(guest.boots[0].first_boot && guest.received().unwrap().vendor_data.contains("git"));
+    }
+}
