@@ -7,7 +7,7 @@ use super::{Exit, Failure};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Exit with 3 when a run would change something
+    /// Exit with 3 when a run would change something, or a task warns `unfinished`
     #[arg(long)]
     exit_code: bool,
     /// Implied: a plan changes nothing
@@ -27,7 +27,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     // What a plan counts as changed was only foreseen.
     let foreseen: u32 = recap.hosts.values_mut().map(|counts| std::mem::take(&mut counts.changed)).sum();
     Ok(match Exit::of(&recap) {
-        Exit::Done if args.exit_code && foreseen > 0 => Exit::Changes,
+        Exit::Done if args.exit_code && (foreseen > 0 || recap.left_undone) => Exit::Changes,
         other => other,
     })
 }

@@ -234,6 +234,8 @@ pub struct Recap {
     /// Bad input or a failed preflight stopped the run; it was reported as an `Event::Error`.
     pub refused: bool,
     pub unfinished: Unfinished,
+    /// A task that did not fail has warned of work that it could not do.
+    pub left_undone: bool,
     /// Filled in only for a plan.
     pub clusters: Vec<ClusterUsed>,
 }

@@ -32,6 +32,7 @@ pub struct Engine {
     /// Hosts that have failed or were unreachable. Later plays leave them out.
     pub lost: RefCell<HashSet<HostId>>,
     pub unfinished: RefCell<Unfinished>,
+    pub left_undone: Cell<bool>,
     /// From `set_stats`, for the run or for one host.
     pub stats: RefCell<BTreeMap<Option<Arc<str>>, Map>>,
     /// The name given to `--start-at-task`, until that task is found.
@@ -64,6 +65,7 @@ impl Engine {
             sink: services.sink,
             lost: RefCell::default(),
             unfinished: RefCell::default(),
+            left_undone: Cell::new(false),
             stats: RefCell::default(),
             counts: RefCell::default(),
             numbers: Cell::new(0),
@@ -132,6 +134,7 @@ impl Engine {
             interrupted: self.is_interrupted(),
             refused: ended.is_err(),
             unfinished: self.unfinished.take(),
+            left_undone: self.left_undone.get(),
             ..Recap::default()
         };
         recap

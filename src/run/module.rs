@@ -192,6 +192,9 @@ impl Call {
             Ok(done) => done,
             Err(late) => return Ok(*late),
         };
+        if done.warnings.iter().any(|warning| warning.starts_with(converge::UNFINISHED)) {
+            self.engine().left_undone.set(true);
+        }
         if !self.unit.secrets.no_log.get() {
             for warning in &done.warnings {
                 self.engine().warn(format!("{}: {}", self.unit.host, self.unit.secrets.mask(warning)));

@@ -81,7 +81,9 @@ fn a_stopped_vm_is_reported_on_every_run_and_loses_the_key_once_it_is_up() {
     let lab = booted_as_admin();
     lab.apply(&format!("- vm_power: {{state: stopped}}\n{}", set_keys(&[KEY_B]))).success().says(UNFINISHED);
     lab.settled().says(UNFINISHED);
+    lab.plan("--exit-code").exits(3).says(UNFINISHED);
     lab.apply("- vm_power: {state: started}\n- vm_wait:").success().never_says(UNFINISHED);
+    lab.plan("--exit-code").success();
     assert_only_b_is_left(&lab, 101, ADMINS);
     lab.settled();
 }
