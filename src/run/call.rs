@@ -15,6 +15,7 @@ use super::outcome::Outcome;
 use super::program::Prepared;
 use super::unit::Unit;
 use super::unknown::mark_unknown;
+use super::written_id::GuestArguments;
 use crate::inventory::HostId;
 use crate::playbook::{Action, Task};
 use crate::report::secrets::TaskSecrets;
@@ -64,8 +65,7 @@ pub struct Turn {
     pub delegate: Option<Delegate>,
     /// Set by `delegate_facts`.
     pub facts_to: Option<HostId>,
-    /// The task's `vmid` argument, as it is written.
-    pub vmid: Option<crate::yaml::Node>,
+    pub guest: GuestArguments,
 }
 
 impl Turn {
@@ -85,11 +85,7 @@ impl Turn {
             };
             facts_to = Some(host.ok_or_else(unknown)?);
         }
-        let vmid = match &task.action {
-            Action::Module(_, args) => args.named.get("vmid").cloned(),
-            _ => None,
-        };
-        Ok(Self { eval: eval.clone(), delegate, facts_to, vmid })
+        Ok(Self { eval: eval.clone(), delegate, facts_to, guest: GuestArguments::of(task) })
     }
 
     /// The variables of the machine that the task runs on.

@@ -30,6 +30,7 @@ mod program;
 mod surroundings;
 mod unit;
 mod unknown;
+mod written_id;
 
 use std::path::PathBuf;
 use std::rc::Rc;

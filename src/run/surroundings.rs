@@ -89,20 +89,7 @@ impl Surroundings for Site {
     }
 
     fn is_live_vmid(&self, vmid: Vmid) -> bool {
-        let argument = self.turn.vmid.as_ref();
-        if argument.is_some_and(|node| node.is_literal()) {
-            return false;
-        }
-        let view = &self.turn.eval.view;
-        let listed_as = view.run.inventory.borrow().live_hosts(vmid);
-        if view.host.is_some_and(|host| listed_as.contains(&host)) {
-            return !view.is_literal("pve_vmid");
-        }
-        // A task on another host, such as a loop on localhost, reaches the listed id through `hostvars`.
-        let reads_hostvars =
-            argument.and_then(|node| node.as_str()).is_some_and(|text| text.contains("hostvars"));
-        let is_written = |host| View::new(&view.run, None, Some(host)).is_literal("pve_vmid");
-        reads_hostvars && !listed_as.into_iter().all(is_written)
+        self.turn.guest.is_live_vmid(&self.turn.eval.view, vmid)
     }
 
     fn target(&self) -> converge::Result<Target> {

@@ -137,9 +137,12 @@ impl View {
             .inspect(|value| secret::hide_if_secret(name, value)))
     }
 
-    /// Whether the variable's value stands in a file or on the command line as it is, with no template.
-    pub fn is_literal(&self, name: &str) -> bool {
-        matches!(self.find(name), Ok(Some(Var::Raw(node))) if node.is_literal())
+    /// The variable as it stands in a file or on the command line. Facts and results have no such form.
+    pub fn as_written(&self, name: &str) -> Option<crate::yaml::Node> {
+        match self.find(name) {
+            Ok(Some(Var::Raw(node))) => Some(node),
+            _ => None,
+        }
     }
 
     /// What undetermined tasks may have written here under names that are not known.

@@ -13,7 +13,7 @@ fn has_data_disk(lab: &Lab) -> bool {
 
 /// Runs these tasks with the cluster itself as the only inventory, or after the inventory `first`.
 fn run_live(lab: &Lab, first: &str, tasks: &str, flags: &str) -> Ran {
-    lab.project.write("pve.yml", "plugin: pve\n");
+    lab.project.write("pve.yml", "plugin: pve\nfacts_prefix: proxmox_\n");
     lab.project.write("live.yml", &format!("- {{hosts: web1, gather_facts: false, tasks: [{tasks}]}}\n"));
     lab.project.pvbook(&format!("run live.yml {first} -i pve.yml {flags}")).json().run()
 }
@@ -109,6 +109,46 @@ fn an_id_from_the_live_inventory_is_no_consent() {
     lab.project.write("loop.yml", from_localhost);
     lab.without_writes(|| lab.project.pvbook("run loop.yml -i pve.yml").run())
         .says("live inventory is not enough");
+}
+
+/// Runs these tasks on localhost, beside the live inventory.
+fn run_on_localhost(lab: &Lab, tasks: &str) -> Ran {
+    lab.project.write("pve.yml", "plugin: pve\nfacts_prefix: proxmox_\n");
+    let vars = "{doomed: [{name: web1, id: 101}], again: '{{ doomed }}'}";
+    lab.project.write(
+        "local.yml",
+        &format!("- {{hosts: localhost, gather_facts: false, vars: {vars}, tasks: [{tasks}]}}\n"),
+    );
+    lab.project.pvbook("run local.yml -i pve.yml").json().run()
+}
+
+#[test]
+fn a_live_id_is_no_consent_however_it_reaches_the_task() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- vm_snapshot: {snapshot: old}").success();
+    for tasks in [
+        "{set_fact: {id: '{{ hostvars.web1.proxmox_vmid }}'}}, {vm_destroy: {name: web1, vmid: '{{ id }}'}}",
+        "{vm_destroy: {name: web1, vmid: '{{ item }}'}, loop: ['{{ hostvars.web1.pve_vmid }}']}",
+        "{vm_destroy: {name: web1}, vars: {pve_vmid: '{{ hostvars.web1.pve_vmid }}'}}",
+        "{proxmox_snap: {hostname: '{{ item }}', snapname: old, state: rollback}, loop: '{{ query(\"inventory_hostnames\", \"web*\") }}'}",
+    ] {
+        lab.without_writes(|| run_on_localhost(&lab, tasks)).says("live inventory is not enough");
+    }
+    lab.without_writes(|| run_live(&lab, "", "{vm_destroy: {vmid: '{{ proxmox_vmid }}'}}", ""))
+        .says("live inventory is not enough");
+}
+
+#[test]
+fn an_id_in_the_users_own_variables_is_consent() {
+    let lab = Lab::new(&with_web1("", ""));
+    lab.apply("- vm_snapshot: {snapshot: old}").success();
+    run_live(&lab, "", "{proxmox_snap: {hostname: web1, snapname: old, state: rollback}}", "").success();
+    run_on_localhost(
+        &lab,
+        "{vm_destroy: {name: '{{ item.name }}', vmid: '{{ item.id }}'}, loop: '{{ again }}'}",
+    )
+    .success();
+    assert!(lab.vmids().is_empty());
 }
 
 #[test]
