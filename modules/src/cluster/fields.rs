@@ -1,6 +1,6 @@
 //! A field's value on the wire, and whether PVE's form of it is the one that a task wants.
 
-use pvbook_converge::{Error, Json, Map, Result};
+use pvbook_converge::{Error, Json, Map, Pve, Result};
 use pvbook_pve::{Request, text};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -74,13 +74,18 @@ pub(super) fn is_empty(value: &Json) -> bool {
 }
 
 /// The text of a row's field; empty if it has none.
-pub(super) fn field(row: &Json, key: &str) -> String {
+pub(crate) fn field(row: &Json, key: &str) -> String {
     row.get(key).map(wire).unwrap_or_default()
 }
 
 pub(super) fn rows<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
     let list = reply.as_array().map(Vec::as_slice);
     list.ok_or_else(|| Error::failed(format!("PVE's answer for {what} is not a list")))
+}
+
+/// The list at `path`, as it is now.
+pub(crate) async fn read_rows(pve: &Pve<'_>, path: &str, params: &[(&str, &str)]) -> Result<Vec<Json>> {
+    Ok(rows(path, &*pve.shared_now(path, params).await?)?.to_vec())
 }
 
 /// Whether a parameter's name says that its value must not be shown.

@@ -5,7 +5,7 @@ pub(crate) mod acl;
 mod api;
 mod backup_job;
 mod encryption_key;
-mod fields;
+pub(crate) mod fields;
 mod firewall_group;
 mod firewall_ipset;
 mod firewall_rule;

@@ -4,8 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use pvbook_converge::{Error, Found, Guest, Json, Power, Pve, Result};
-use pvbook_pve::{NodeName, Version, flag, text};
+use pvbook_pve::{NodeName, Version, flag};
 
+use crate::cluster::fields::{field, read_rows};
 use crate::guest::ha_id;
 
 /// A node affinity rule, or before PVE 9 a group.
@@ -32,16 +33,8 @@ pub(super) struct HaRules {
     pub companions: Vec<Guest>,
 }
 
-fn field(row: &Json, key: &str) -> String {
-    row.get(key).and_then(text).unwrap_or_default()
-}
-
 fn members(rule: &Json) -> Vec<String> {
     field(rule, "resources").split(',').map(str::to_owned).collect()
-}
-
-async fn rows(pve: &Pve<'_>, path: &str, params: &[(&str, &str)]) -> Result<Vec<Json>> {
-    Ok(pve.shared_now(path, params).await?.as_array().cloned().unwrap_or_default())
 }
 
 impl NodeAffinity {
@@ -76,14 +69,14 @@ impl HaRules {
     }
 
     async fn of(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Self> {
-        let resources = rows(pve, "/cluster/ha/resources", &[]).await?;
+        let resources = read_rows(pve, "/cluster/ha/resources", &[]).await?;
         let Some(own) = resources.iter().find(|row| field(row, "sid") == ha_id(guest)) else {
             return Ok(Self::default());
         };
         let mut rules = Self { fails_back: own.get("failback").is_none_or(flag), ..Self::default() };
         let group = field(own, "group");
         if !group.is_empty() {
-            let groups = rows(pve, "/cluster/ha/groups", &[]).await?;
+            let groups = read_rows(pve, "/cluster/ha/groups", &[]).await?;
             if let Some(row) = groups.iter().find(|row| field(row, "group") == group) {
                 rules.affinity =
                     Some(NodeAffinity::read(format!("the HA group `{group}`"), row, "restricted"));
@@ -94,7 +87,7 @@ impl HaRules {
         }
         // HA leaves a stopped guest where it is.
         rules.fails_back &= running;
-        for row in rows(pve, "/cluster/resources", &[("type", "node")]).await? {
+        for row in read_rows(pve, "/cluster/resources", &[("type", "node")]).await? {
             if row["hastate"] == "maintenance" {
                 rules.in_maintenance.insert(field(&row, "node"));
             } else if row["status"] != "offline" {
@@ -105,7 +98,7 @@ impl HaRules {
     }
 
     async fn read_rules(&mut self, pve: &Pve<'_>, guest: &Guest, resources: &[Json]) -> Result<()> {
-        let mut rules = rows(pve, "/cluster/ha/rules", &[]).await?;
+        let mut rules = read_rows(pve, "/cluster/ha/rules", &[]).await?;
         rules.retain(|rule| !flag(&rule["disable"]) && rule["errors"].is_null());
         // Guests that are kept together share each other's rules, also by way of a third.
         let mut together = BTreeSet::from([ha_id(guest)]);

@@ -4,9 +4,10 @@
 
 use pvbook_converge::{Diff, Guest, Impact, Json, Look, Pve, Result};
 use pvbook_pve::props::Props;
-use pvbook_pve::{number, segment, text};
+use pvbook_pve::{number, segment};
 use serde_json::json;
 
+use crate::cluster::fields::{field, read_rows};
 use crate::cluster::{acl, firewall_list, ha};
 use crate::guest::{ha_id, pool_of, volumes};
 use crate::lifecycle::snapshot;
@@ -14,14 +15,6 @@ use crate::vm::drive::Drive;
 
 /// The key under which the task remembers the list, which takes many requests to make.
 const LISTED: &str = "what goes with the guest";
-
-fn field(row: &Json, key: &str) -> String {
-    row.get(key).and_then(text).unwrap_or_default()
-}
-
-async fn rows(pve: &Pve<'_>, path: &str) -> Result<Vec<Json>> {
-    Ok(pve.shared_now(path, &[]).await?.as_array().cloned().unwrap_or_default())
-}
 
 fn destroyed(key: String, what: String) -> Diff {
     Diff::value(key, Some(what), None).impact(Impact::Destroys)
@@ -146,7 +139,9 @@ pub(crate) async fn grants_on(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String
         return Ok(Vec::new());
     }
     let mut grants = Vec::new();
-    for row in rows(pve, "/access/acl").await?.iter().filter(|row| field(row, "path") == guest.acl()) {
+    for row in
+        read_rows(pve, "/access/acl", &[]).await?.iter().filter(|row| field(row, "path") == guest.acl())
+    {
         grants.push(format!("{} for {}", field(row, "roleid"), field(row, "ugid")));
     }
     grants.sort();
@@ -158,19 +153,19 @@ async fn ha_rules(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
     if pve.version().await? < pvbook_pve::Version::new(9, 0) {
         return Ok(Vec::new());
     }
-    let rules = rows(pve, "/cluster/ha/rules").await?;
+    let rules = read_rows(pve, "/cluster/ha/rules", &[]).await?;
     Ok(lists_with(&rules, "rule", "resources", &ha_id(guest)))
 }
 
 pub(super) async fn replication_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    let mut jobs = rows(pve, "/cluster/replication").await?;
+    let mut jobs = read_rows(pve, "/cluster/replication", &[]).await?;
     jobs.retain(|job| !guest.is_foreseen() && number(&job["guest"]) == Some(guest.vmid.get().into()));
     Ok(jobs.iter().map(|job| format!("{} to {}", field(job, "id"), field(job, "target"))).collect())
 }
 
 /// PVE takes the id out of each job's `vmid` or `exclude`, and removes a job whose `vmid` it leaves empty.
 async fn backup_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    let (jobs, vmid) = (rows(pve, "/cluster/backup").await?, guest.vmid.to_string());
+    let (jobs, vmid) = (read_rows(pve, "/cluster/backup", &[]).await?, guest.vmid.to_string());
     let mut found = lists_with(&jobs, "id", "vmid", &vmid);
     for job in jobs.iter().filter(|job| field(job, "exclude").split(',').any(|id| id == vmid)) {
         found.push(format!("{} (as an exclusion)", field(job, "id")));
