@@ -4,6 +4,7 @@ use futures_util::future::LocalBoxFuture;
 use pvbook_pve::{NodeName, Request, Vmid};
 use pvbook_remote::{Output, Script};
 
+use crate::executor::interim::Interim;
 use crate::{Guest, Json, Result, Storage};
 
 pub(crate) enum Effect {
@@ -53,6 +54,7 @@ pub struct Step {
     pub(crate) action: bool,
     pub(crate) any_status: bool,
     pub(crate) bookkeeping: bool,
+    pub(crate) interim: Option<Interim>,
     pub(crate) shared_as: Option<String>,
     pub(crate) replaces_host_keys: bool,
 }
@@ -78,6 +80,7 @@ impl Step {
             action: false,
             any_status: false,
             bookkeeping: false,
+            interim: None,
             shared_as: None,
             replaces_host_keys: false,
         }

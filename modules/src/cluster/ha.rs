@@ -13,7 +13,8 @@ use super::object::{Kind, PLAIN, RETURNS, Seen};
 use super::removal::loss;
 use super::{any_guest, listed_guest};
 use crate::arguments::Presence;
-use crate::guest::{Naming, Ready, check_ha, ready};
+use crate::guest::{Naming, Ready, check_ha, ha_id, ready};
+use crate::vm::power::hand_back;
 
 const RULES: Version = Version::new(9, 0);
 const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), widest: '\u{ff}', ..PLAIN };
@@ -38,10 +39,6 @@ static RULE: Kind = Kind {
     ..HA
 };
 
-fn sid(guest: &Guest) -> String {
-    format!("{}:{}", if guest.kind == GuestKind::Container { "ct" } else { "vm" }, guest.vmid)
-}
-
 /// Whether HA lists the guest. Its own status does not tell, as one that HA ignores counts as unmanaged.
 pub(crate) async fn is_resource(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
     if let Some(state) = pve.fact(&guest.ha_fact()) {
@@ -49,7 +46,7 @@ pub(crate) async fn is_resource(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
     }
     match pve.shared_now(RESOURCE.list, &[]).await {
         Err(error) if error.is_forbidden() => Ok(false),
-        listed => Ok(rows("HA resources", &*listed?)?.iter().any(|row| field(row, "sid") == sid(guest))),
+        listed => Ok(rows("HA resources", &*listed?)?.iter().any(|row| field(row, "sid") == ha_id(guest))),
     }
 }
 
@@ -192,12 +189,18 @@ impl Module for Resource {
             "group": self.group, "failback": self.failback, "comment": self.comment,
             "max_restart": self.max_restart, "max_relocate": self.max_relocate,
         });
-        let mut seen = RESOURCE.object(&sid(&guest), state, fields).observe(look).await?;
+        let mut seen = RESOURCE.object(&ha_id(&guest), state, fields).observe(look).await?;
         seen.report = Report::about(guest.subject());
         match (pve.fact(&guest.ha_fact()), &mut seen.current) {
             (Some(Json::Null), current) => *current = None,
             (Some(state), Some(Json::Object(row))) => drop(row.insert("state".into(), state)),
             _ => {}
+        }
+        // Another `comment` would erase the only sign that HA was to ignore the guest for no more than a shutdown.
+        if let Some(entry) = seen.current.as_ref().filter(|_| self.state != Requested::Absent)
+            && let Some(plan) = hand_back(&pve, &guest, entry).await?
+        {
+            return Ok(Ready::Now(Err(plan)));
         }
         if let Some(old) =
             seen.current.as_mut().and_then(|row| row.get_mut("state")).filter(|old| *old == "enabled")
@@ -377,7 +380,7 @@ impl Module for Rule {
         for item in self.resources.iter().flatten().filter(|_| self.state == Presence::Present) {
             resources.push(match item.contains(':') {
                 true => item.trim().to_owned(),
-                false => sid(&listed_guest(look, item).await?),
+                false => ha_id(&listed_guest(look, item).await?),
             });
         }
         let kind =

@@ -35,16 +35,66 @@ fn a_shutdown_under_ha_leaves_the_resource_stopped_with_its_comment() {
 }
 
 #[test]
+fn a_shutdown_that_pve_refuses_leaves_the_vm_under_ha() {
+    let lab = Lab::new(&with_web1("", "running: true, ha: started"));
+    lab.apply("- ha_resource: {comment: ours}").success();
+    lab.inject("500=refused,path=/shutdown$");
+    lab.apply("- vm_power: {state: stopped}").exits(2).never_says("may still ignore");
+    let guest = lab.guest(101);
+    assert_eq!((guest.running, guest.ha), (true, Some(HaState::Started)));
+    lab.play("- ha_resource: {comment: ours}").settled();
+}
+
+#[test]
+fn a_task_that_fails_after_the_shutdown_says_that_ha_ignores_the_vm() {
+    let lab = Lab::new(&with_web1("", "running: true, ha: started"));
+    lab.apply("- vm_snapshot: {snapshot: old}").success();
+    lab.inject("500=refused,path=/rollback$");
+    lab.apply("- vm_snapshot: {snapshot: old, state: rollback}").exits(2).says("HA may still ignore VM 101");
+    lab.sim.clear_faults();
+    lab.run().success().never_says("may still ignore");
+    let guest = lab.guest(101);
+    assert_eq!((guest.running, guest.ha), (true, Some(HaState::Started)));
+}
+
+#[test]
 fn the_next_run_hands_a_guest_back_to_ha_after_an_interrupted_shutdown() {
-    for (state, ha) in [("stopped", HaState::Stopped), ("started", HaState::Started)] {
+    for (task, ha) in [
+        ("vm_power: {state: stopped}", HaState::Stopped),
+        ("vm_power: {state: started}", HaState::Started),
+        ("ha_resource: {comment: ours}", HaState::Started),
+        ("ha_resource: {state: stopped}", HaState::Stopped),
+    ] {
         let lab = Lab::new(&with_web1("", "running: true, ha: started"));
-        lab.inject("500=refused,path=/shutdown$");
-        lab.apply("- vm_power: {state: stopped}").exits(2);
-        assert_eq!(lab.guest(101).ha, Some(HaState::Ignored));
-        lab.sim.clear_faults();
-        lab.apply(&format!("- vm_power: {{state: {state}}}")).success();
-        assert_eq!(lab.guest(101).ha, Some(ha));
+        lab.apply(
+            "- pve_api: {method: PUT, path: '/cluster/ha/resources/vm:101', \
+             params: {state: ignored, comment: 'ours [ignored while pvbook shuts it down]'}}",
+        )
+        .success();
+        lab.apply(&format!("- {task}")).success();
+        assert_eq!(lab.guest(101).ha, Some(ha), "{task}");
+        lab.play("- ha_resource: {comment: ours}").settled();
     }
+}
+
+#[test]
+fn a_login_that_may_not_have_ha_ignore_a_vm_stops_it_only_with_force() {
+    let lab = Lab::new(&format!(
+        "users: {{ops@pve: {{tokens: {{ci: {{privsep: false}}}}}}}}\nlogin: ops@pve!ci\n\
+         roles: {{Ops: [VM.Audit, VM.PowerMgmt, Sys.Audit]}}\nacl: [{{path: /, to: ops@pve, role: Ops}}]\n{}",
+        with_web1("", "running: true, ha: started")
+    ));
+    lab.refuses("- vm_power: {state: stopped}").says("Sys.Console").says("force: true");
+    lab.apply("- vm_power: {state: stopped, force: true}").success();
+    assert!(!lab.guest(101).running);
+}
+
+#[test]
+fn one_stopped_vm_does_not_keep_the_others_from_their_reboot() {
+    let lab = Lab::new("guests: [{vmid: 101, name: web1, running: true}, {vmid: 102, name: web2}]")
+        .hosts("web1: {pve_vmid: 101}, web2: {pve_vmid: 102}");
+    lab.apply("- vm_power: {state: rebooted}").exits(2).says("(web2) is stopped");
+    assert_eq!(succeeded(&lab, "qmreboot"), 1);
 }
 
 #[test]

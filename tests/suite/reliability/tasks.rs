@@ -227,7 +227,11 @@ fn an_ha_guest_is_started_and_stopped_by_its_real_state() {
         lab.apply(&format!("- vm_power: {{state: {state}}}")).success();
         assert_eq!(lab.guest(101).running, running);
     }
-    assert_eq!(lab.sim.writes().len(), 2);
+    // HA ignores the VM for its shutdown, as it would cut the power of a slow one, and then has it back.
+    let writes = lab.sim.writes();
+    let sent: Vec<_> = writes.iter().filter_map(|write| write.path.rsplit('/').next()).collect();
+    assert_eq!(sent, ["start", "vm:101", "shutdown", "vm:101"]);
+    assert_eq!(lab.guest(101).ha, Some(pvbook_sim::HaState::Stopped));
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod apply;
 mod backoff;
 mod clusters;
 mod doubt;
+pub(crate) mod interim;
 mod preflight;
 mod recover;
 mod rounds;
@@ -142,6 +143,9 @@ impl Executor {
         let not_real = look.forecasting() || self.world.settings.simulation.is_some();
         let wording = not_real.then(|| doubt::wording(spec, &args)).flatten();
         let end = Box::pin(call.run(spec, args)).await;
+        if end.is_err() {
+            Box::pin(call.leave_interim()).await;
+        }
         let end = if spec.kind == Kind::Pve { call.doubted(end) } else { end };
         self.world.note_cluster(&look);
         let passed_over = call.unforeseen;

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::Backoff;
 use super::apply::Applied;
+use super::interim::Interim;
 use super::together::Lane;
 use crate::cluster::Limits;
 use crate::permits::Grant;
@@ -64,6 +65,7 @@ pub(super) struct Call<'a> {
     /// How often each step has lost a race.
     pub races: HashMap<String, u32>,
     pub lanes: HashMap<String, Lane<'a>>,
+    pub interim: Interim,
 }
 
 impl<'a> Call<'a> {
@@ -87,6 +89,7 @@ impl<'a> Call<'a> {
             turn: Backoff::default(),
             races: HashMap::new(),
             lanes: HashMap::new(),
+            interim: Interim::Ends,
         }
     }
 
@@ -273,6 +276,7 @@ impl<'a> Call<'a> {
             if matches!(applied, Ok(Applied::Done(_) | Applied::Uncertain)) {
                 // Sticky: if the reply was lost and the change is then found made, it was ours.
                 self.changed |= !step.bookkeeping;
+                self.note_interim(&step, matches!(applied, Ok(Applied::Done(_))));
                 self.record(&mut change);
             }
             match applied? {

@@ -145,7 +145,7 @@ impl VmDestroy {
         let power = pve.power(&guest).await?;
         if power.running && !self.stop {
             return Err(
-                Error::setup(format!("{guest} is running")).help("shut it down first, or set `stop: true`")
+                Error::failed(format!("{guest} is running")).help("shut it down first, or set `stop: true`")
             );
         }
         self.check_purge(pve, &guest, power.ha_managed).await?;

@@ -52,11 +52,10 @@ impl HaResource {
         }
         let asked = look.done(PAUSE).is_some() || look.uncertain(PAUSE);
         let suspect = asked || pve.is_listed_under_ha(guest.vmid);
-        if !suspect || !may_pause(pve).await? {
+        if !suspect || !pve.may("/", "Sys.Audit").await? {
             return Ok(None);
         }
-        let is_paused = |own: &Self| own.entry["state"] == "ignored" && own.comment().ends_with(NOTE);
-        Ok(Self::read(pve, guest).await?.filter(is_paused))
+        Ok(Self::read(pve, guest).await?.filter(|own| is_paused(&own.entry)))
     }
 
     fn comment(&self) -> &str {
@@ -66,36 +65,68 @@ impl HaResource {
     pub async fn pause(pve: &Pve<'_>, guest: &Guest) -> Result<Plan> {
         let missing = || Error::failed(format!("HA manages {guest}, but does not list it"));
         let resource = Self::read(pve, guest).await?.ok_or_else(missing)?;
+        let undo = request(guest, "started", resource.comment());
         let comment = format!("{} {NOTE}", resource.comment());
-        Ok(resource.write(PAUSE, guest, "ignored", comment.trim()))
+        let step = resource.step(PAUSE, guest, "ignored", comment.trim());
+        Ok(change(guest, step.leaves_interim(Some(undo), still_ignored(guest)), "started", "ignored"))
     }
 
     /// Hands the guest back to HA, to be kept as it now is.
     pub fn resume(self, guest: &Guest, running: bool) -> Plan {
         let comment = self.comment().trim_end_matches(NOTE).trim().to_owned();
-        self.write("hand the guest back to HA", guest, if running { "started" } else { "stopped" }, &comment)
+        let state = if running { "started" } else { "stopped" };
+        let step = self.step("hand the guest back to HA", guest, state, &comment);
+        change(guest, step.ends_interim(), "ignored", state)
     }
 
-    fn write(self, label: &str, guest: &Guest, state: &str, comment: &str) -> Plan {
+    fn step(self, label: &str, guest: &Guest, state: &str, comment: &str) -> Step {
         let Self { mut entry, mut others } = self;
-        let mut request = Request::put(format!("{RESOURCES}/{}", ha_id(guest))).param("state", state);
-        request = match comment {
-            "" => request.param("delete", "comment"),
-            comment => request.param("comment", comment),
-        };
-        let before = if label == PAUSE { "started" } else { "ignored" };
         if let Some(fields) = entry.as_object_mut() {
             fields.insert("state".into(), state.into());
             fields.insert("comment".into(), comment.into());
         }
         others.push(entry);
-        // The digest covers every resource, so it would set a fleet's shutdowns against each other.
-        let step = Step::api(label, request)
+        Step::api(label, request(guest, state, comment))
             .on_guest(guest.vmid)
             .patient()
+            .requires("/", "Sys.Console")
             .predicts_fact(RESOURCES, others)
-            .predicts_fact(guest.ha_fact(), state);
-        let diff = Diff::value("HA state", Some(before.into()), Some(state.into()));
-        Change::new(Report::about(guest.subject())).step(step).diff(diff).into()
+            .predicts_fact(guest.ha_fact(), state)
     }
+}
+
+/// It has no digest, which covers every resource and so would set a fleet's shutdowns against each other.
+fn request(guest: &Guest, state: &str, comment: &str) -> Request {
+    let request = Request::put(format!("{RESOURCES}/{}", ha_id(guest))).param("state", state);
+    match comment {
+        "" => request.param("delete", "comment"),
+        comment => request.param("comment", comment),
+    }
+}
+
+fn change(guest: &Guest, step: Step, before: &str, after: &str) -> Plan {
+    let diff = Diff::value("HA state", Some(before.into()), Some(after.into()));
+    Change::new(Report::about(guest.subject())).step(step).diff(diff).into()
+}
+
+/// The warning of a task that fails before it has handed the guest back.
+pub(super) fn still_ignored(guest: &Guest) -> String {
+    format!(
+        "HA may still ignore {guest}, and would then not recover it: run the task again, or `ha_resource`, to hand it back"
+    )
+}
+
+/// Whether an entry among the HA resources is `ignored` only for a shutdown.
+fn is_paused(entry: &Json) -> bool {
+    entry["state"] == "ignored"
+        && entry["comment"].as_str().is_some_and(|comment| comment.trim().ends_with(NOTE))
+}
+
+/// The change that ends a pause which an interrupted run has left in `entry`, the guest's HA resource.
+pub(crate) async fn hand_back(pve: &Pve<'_>, guest: &Guest, entry: &Json) -> Result<Option<Plan>> {
+    if !is_paused(entry) {
+        return Ok(None);
+    }
+    let running = pve.power(guest).await?.running;
+    Ok(HaResource::read(pve, guest).await?.map(|resource| resource.resume(guest, running)))
 }

@@ -15,6 +15,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::ha_pause::HaResource;
+pub(crate) use self::ha_pause::hand_back;
 pub(crate) use self::outage::{Outage, is_owed_a_start};
 pub(crate) use self::shutdown::check_gentle;
 use self::shutdown::{Progress, Shutdown};
@@ -86,7 +87,7 @@ fn label(verb: &str, guest: &Guest) -> String {
 }
 
 fn stopped_cannot_reboot(guest: &Guest) -> Error {
-    Error::setup(format!("{guest} is stopped, so it cannot be rebooted")).help("use `state: started`")
+    Error::failed(format!("{guest} is stopped, so it cannot be rebooted")).help("use `state: started`")
 }
 
 impl VmPower {

@@ -40,7 +40,7 @@ pub(crate) fn check_gentle(guest: &Guest, power: &Power, seconds: u32) -> Result
     } else {
         return Ok(());
     };
-    Err(Error::setup(problem).help("set `force: true` if its power may be cut"))
+    Err(Error::failed(problem).help("set `force: true` if its power may be cut"))
 }
 
 impl Shutdown {
@@ -109,11 +109,11 @@ impl Shutdown {
         Ok(Progress::Next(Box::new(match wait {
             Some(wait) => wait.into(),
             None if self.conflicts_with_ha(guest, power) => HaResource::pause(pve, guest).await?,
-            None => self.request(guest, power)?,
+            None => self.request(guest, power, paused.is_some())?,
         })))
     }
 
-    fn request(&self, guest: &Guest, power: &Power) -> Result<Plan> {
+    fn request(&self, guest: &Guest, power: &Power, ha_is_paused: bool) -> Result<Plan> {
         let mut request = Request::post(guest.path("/status/shutdown")).param("timeout", self.seconds);
         if self.force {
             request = request.param("forceStop", 1);
@@ -129,6 +129,10 @@ impl Shutdown {
             .predicts_running(guest.vmid, false);
         if power.ha_managed {
             step = step.predicts_fact(guest.ha_fact(), "stopped");
+        }
+        // From here on, no state is safe to give HA without a look at the guest.
+        if ha_is_paused {
+            step = step.leaves_interim(None, ha_pause::still_ignored(guest));
         }
         let diff = Diff::value("status", Some("running".into()), Some(self.ends_as.into()));
         Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff.impact(Impact::Downtime)).into())
