@@ -1,7 +1,7 @@
 //! Arguments that take effect when a guest is made, compared with a guest that exists.
 //!
-//! Each difference is a warning on every run, which names the module that would apply it. None is applied unasked: a
-//! move costs a copy or a restart, and a pool decides who may use the guest.
+//! Each difference is a warning on every run, which names the module that would apply it. A move costs a copy or a
+//! restart, and leaving a pool takes the guest from those who have rights on it, so neither is done unasked.
 
 use pvbook_converge::{Guest, GuestKind, Pve, Result};
 use pvbook_pve::text;
@@ -53,7 +53,7 @@ pub(crate) async fn placement_differences(
         None if pve.may(&format!("/pool/{wanted}"), "Pool.Audit").await? => "is not".to_owned(),
         None => return Ok(warnings),
     };
-    warnings.push(format!("{guest} {actual} in the `pool` {wanted}; `pool_member` puts it there"));
+    warnings.push(format!("{guest} {actual} in the `pool` {wanted}; `pve_pool_member` puts it there"));
     Ok(warnings)
 }
 

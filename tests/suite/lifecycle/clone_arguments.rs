@@ -45,6 +45,19 @@ fn each_argument_that_a_clone_does_not_match_is_reported_on_every_run() {
 }
 
 #[test]
+fn a_clone_that_is_in_no_pool_joins_the_tasks() {
+    let lab = Lab::new(CLUSTER);
+    lab.apply("- vm_clone: {template: debian-12}").success();
+    lab.play("- vm_clone: {template: debian-12, pool: gold, cores: 3}")
+        .plan("")
+        .says("gold")
+        .never_says("`pool`");
+    lab.run().success();
+    assert_eq!((lab.guest(101).pool.as_deref(), lab.value(101, "cores").as_str()), (Some("gold"), "3"));
+    lab.settled().never_says("`pool`");
+}
+
+#[test]
 fn a_renamed_template_and_a_migration_are_no_difference() {
     let lab = Lab::new(CLUSTER);
     lab.apply("- vm_clone: {template: debian-12}\n- vm_migrate: {target: pve2}").success();
@@ -82,7 +95,8 @@ fn a_containers_clone_is_compared_too() {
     let lab = Lab::new(CLUSTER);
     lab.apply("- ct_clone: {template: base}").success();
     warns(&lab, "- ct_clone: {template: other}", "`template` other");
-    warns(&lab, "- ct_clone: {template: base, pool: gold}", "is not in the `pool` gold");
+    lab.apply("- ct_clone: {template: base, pool: silver}").success();
+    warns(&lab, "- ct_clone: {template: base, pool: gold}", "is in the pool silver, not in the `pool` gold");
     warns(
         &lab,
         "- community.proxmox.proxmox: {clone: 9201, vmid: 101, hostname: web1, node: pve1}",

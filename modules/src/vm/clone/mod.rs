@@ -52,7 +52,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::R
 ///
 /// `template`, `node`, `storage`, `full`, `pool`, `snapshot` and `format` say how the VM is made. One that exists is
 /// never rebuilt or moved, and each of these that it does not match is a warning on every run. The settings are
-/// applied on every run. Without a `vmid` it gets the lowest free one, and is found again by its name and pvbook's
+/// applied on every run, and a VM that is in no pool joins `pool`. Without a `vmid` it gets the lowest free one, and is found again by its name and pvbook's
 /// marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmClone {
@@ -145,10 +145,13 @@ impl Module for VmClone {
                     None => {
                         // A front compares its own arguments, as it passes on defaults that the task did not give.
                         let is_new = look.pinned(MADE_HERE).is_some();
-                        let mut differences = match is_new || look.is_delegated() {
-                            true => Vec::new(),
-                            false => self.recipe().differences(&search.pve, &guest).await?,
-                        };
+                        let mut differences = Vec::new();
+                        if !is_new && !look.is_delegated() {
+                            if let Some(plan) = self.recipe().join_pool(look, &search.pve, &guest).await? {
+                                return Ok(Ready::Now(Seen::Unsettled(plan)));
+                            }
+                            differences = self.recipe().differences(&search.pve, &guest).await?;
+                        }
                         differences.extend(ready!(placement::arrival(&search, &guest).await?).warnings);
                         let writes = place.is_some() || guest.name() != name;
                         let context =

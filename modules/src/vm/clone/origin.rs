@@ -1,10 +1,12 @@
 //! What a clone was made from: its record in the marker, and how a later task differs from it.
 
-use pvbook_converge::{Guest, Pve, Result};
+use pvbook_converge::{Guest, Look, Plan, Pve, Result};
 use pvbook_pve::Vmid;
 use pvbook_pve::props::Props;
+use serde_json::json;
 
-use crate::guest::{Description, Marker, placement_differences, storage_differences};
+use crate::arguments::plan_of;
+use crate::guest::{Description, Marker, placement_differences, pool_of, storage_differences};
 use crate::vm::drive::Drive;
 
 /// The id of the source.
@@ -65,6 +67,20 @@ pub(crate) struct Recipe<'a> {
 }
 
 impl Recipe<'_> {
+    /// The change that puts a guest which is in no pool into the task's, if the login may see and do that.
+    pub async fn join_pool(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Plan>> {
+        let Some(pool) = self.pool.filter(|_| pve.listed_pool(guest.vmid).is_none()) else { return Ok(None) };
+        // Without Pool.Audit on every pool, a guest that seems to be in none may be in a hidden one.
+        let may_join = pve.may("/pool", "Pool.Audit").await?
+            && pve.may(&format!("/pool/{pool}"), "Pool.Allocate").await?
+            && pve.may(&guest.acl(), "VM.Allocate").await?;
+        if !may_join || pool_of(pve, guest).await?.is_some() {
+            return Ok(None);
+        }
+        let arguments = json!({ "pool": pool, "vmid": guest.vmid, "name": guest.name() });
+        plan_of(look, "pve_pool_member", arguments).await.map(Some)
+    }
+
     /// A warning for each argument that the guest does not match.
     pub async fn differences(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
         const NO_REBUILD: &str = "an existing guest is not rebuilt";
