@@ -13,7 +13,7 @@ use crate::guest::{AUTO, Marker, Naming, Ready, Search, Sought, at_work, check_n
 use crate::image::making;
 use crate::image::shelf::{Content, Shelf};
 use crate::vm::place;
-use crate::vm::settings::{Context, CtSettings, Settings, Update, public_keys};
+use crate::vm::settings::{Context, CtSettings, Settings, Update, origin, public_keys};
 
 pub(super) static SPEC: Spec =
     Spec::pve::<CtCreate>("ct_create").refuses(super::REFUSED).returns(super::RETURNS).example(
@@ -32,9 +32,9 @@ pub(super) static SPEC: Spec =
 
 /// Makes a container exist, unpacked from a system archive, with any of `ct_config`'s settings.
 ///
-/// `ostemplate`, `node` and `pool` say how it is made: one that exists is never rebuilt or moved. The settings are
-/// applied on every run. A changed `password` or `ssh_public_keys` is set inside the running container, over SSH to
-/// its node; until that can be done, every run reports it as unfinished. Without a `vmid`
+/// `ostemplate`, `node` and `pool` say how it is made: one that exists is never rebuilt or moved, and a difference
+/// gets a warning. The settings are applied on every run. A changed `password` or `ssh_public_keys` is set inside the
+/// running container, over SSH to its node; until that can be done, every run reports it as unfinished. Without a `vmid`
 /// it gets the lowest free one, and is found again by its name and pvbook's marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
 struct CtCreate {
@@ -74,8 +74,8 @@ enum Keys {
 enum Seen {
     Absent(Box<Creation>),
     Unsettled(Plan),
-    /// The write to the config, if any is due, and the warning for a login that cannot be set.
-    Present(Box<Update>, Option<String>),
+    /// The write to the config, if any is due, and warnings for the arguments that it cannot apply.
+    Present(Box<Update>, Vec<String>),
     OtherLogin(Box<Change>),
 }
 
@@ -140,6 +140,7 @@ impl CtCreate {
     async fn creation(&self, search: &Search<'_>, vmid: Vmid, name: &str) -> Result<Creation> {
         let Search { look, pve, selector, .. } = search;
         pve.usable(vmid)?;
+        look.pin(making::MADE_HERE, || Ok(true.into()))?;
         let settings = self.settings.for_creation(self.storage.as_deref())?;
         let settings = making::first_settings(search, vmid, self.pool.as_deref(), settings).await?;
         let mut guest = Guest::new(GuestKind::Container, vmid, self.node(search, name, &settings).await?);
@@ -160,6 +161,7 @@ impl CtCreate {
         (update.name, update.description.marker) = (Some(name.to_owned()), Some(marker));
         let claim = Claim::first(search, &update.foresee()?, self.pool.as_deref()).await?;
         update.description.set(Marker::CLAIM, claim.map(|claim| claim.word().into()));
+        origin::record(&mut update.description, origin::ARCHIVE, &self.ostemplate);
         let needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
         Ok(Creation { guest, update, automatic: selector.vmid.is_none(), needs_sys_modify })
     }
@@ -186,13 +188,17 @@ impl CtCreate {
             login::State::Unrecorded => (true, None),
             login::State::Unapplied(warning) => (false, Some(warning)),
         };
+        let mut warnings =
+            making::differences(search, &guest, self.guest.node.as_deref(), self.pool.as_deref()).await?;
+        warnings.extend(origin::other_archive(&guest, &self.ostemplate)?);
+        warnings.extend(warning);
         let context = Context::observe(look, pve, guest, &settings, renames || records_login).await?;
         let mut update = Update::new(context, &settings);
         update.name = Some(name);
         if records_login {
             login.record(vmid, update.description.marker.get_or_insert_with(|| Marker::new(vmid)));
         }
-        Ok(Ready::Now(Seen::Present(Box::new(update), warning)))
+        Ok(Ready::Now(Seen::Present(Box::new(update), warnings)))
     }
 
     fn create(&self, Creation { guest, update, automatic, needs_sys_modify }: Creation) -> Result<Plan> {
@@ -250,7 +256,7 @@ impl Module for CtCreate {
         seen.plan(|seen| match seen {
             Seen::Absent(creation) => self.create(*creation),
             Seen::Unsettled(plan) => Ok(plan),
-            Seen::Present(update, warning) => update.plan(|report| report.warn_all(warning)),
+            Seen::Present(update, warnings) => update.plan(|report| report.warn_all(warnings)),
             Seen::OtherLogin(change) => Ok((*change).into()),
         })
     }

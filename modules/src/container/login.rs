@@ -22,7 +22,7 @@ const EXAMINE: &str = r#"set -e; hash=$(grep '^root:' /etc/shadow | cut -d: -f2)
 file=~root/.ssh/authorized_keys; [ ! -e "$file" ] || cat "$file""#;
 
 /// What the task gives. `None` leaves a part as it is.
-pub(super) struct Login<'a> {
+pub(crate) struct Login<'a> {
     pub keys: Option<Vec<String>>,
     pub password: Option<&'a str>,
 }
@@ -62,7 +62,16 @@ impl Login<'_> {
         }
     }
 
-    pub async fn observe(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<State> {
+    /// Whether the marker has another value than the task gives. A part that it does not have is no difference.
+    pub fn differs_from_record(&self, guest: &Guest) -> Result<bool> {
+        let description = Description::of(guest)?;
+        let differs = |(argument, hash): &(&str, String)| {
+            description.field(&field(argument)).is_some_and(|recorded| recorded != hash)
+        };
+        Ok(self.hashes(guest.vmid).iter().any(differs))
+    }
+
+    pub(super) async fn observe(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<State> {
         let description = Description::of(guest)?;
         let mut differing = Vec::new();
         for (argument, hash) in self.hashes(guest.vmid) {

@@ -9,7 +9,7 @@ mod convert;
 mod create;
 mod destroy;
 mod info;
-mod login;
+pub(crate) mod login;
 mod power;
 mod resize;
 mod wait;

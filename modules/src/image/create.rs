@@ -28,9 +28,9 @@ pub(super) static SPEC: Spec = Spec::pve::<VmCreate>("vm_create").returns(crate:
 
 /// Makes a VM exist without a template, with any of `vm_config`'s settings.
 ///
-/// `node` and `pool` say how the VM is made: one that exists is never rebuilt or moved. The settings are applied
-/// on every run. Without a `vmid` it gets the lowest free one, and is found again by its name and pvbook's marker.
-/// It is not started.
+/// `node` and `pool` say how the VM is made: one that exists is never rebuilt or moved, and a difference gets a
+/// warning. The settings are applied on every run. Without a `vmid` it gets the lowest free one, and is found again by
+/// its name and pvbook's marker. It is not started.
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmCreate {
     #[serde(flatten)]
@@ -49,7 +49,7 @@ pub(crate) struct VmCreate {
 pub(crate) enum Seen {
     Absent(Box<Creation>),
     Unsettled(Plan),
-    Present { context: Box<Context>, name: String },
+    Present { context: Box<Context>, name: String, warnings: Vec<String> },
 }
 
 /// A VM that is about to be created, its settings checked against its node.
@@ -125,6 +125,7 @@ impl Module for VmCreate {
         let (name, sought) = ready!(seek(&search, None).await?);
         Ok(Ready::Now(match sought {
             Sought::Absent(vmid) => {
+                look.pin(making::MADE_HERE, || Ok(true.into()))?;
                 let pool = self.pool.as_deref();
                 let settings = making::first_settings(&search, vmid, pool, self.settings.clone()).await?;
                 let creation = Creation::observe(&search, (vmid, &name), &settings, pool).await?;
@@ -133,9 +134,11 @@ impl Module for VmCreate {
             }
             Sought::Unsettled(plan) => Seen::Unsettled(plan),
             Sought::Present(guest) => {
+                let (node, pool) = (self.guest.node.as_deref(), self.pool.as_deref());
+                let warnings = making::differences(&search, &guest, node, pool).await?;
                 let renames = guest.name() != name;
                 let context = Context::observe(look, &search.pve, *guest, &self.settings, renames).await?;
-                Seen::Present { context: Box::new(context), name }
+                Seen::Present { context: Box::new(context), name, warnings }
             }
         }))
     }
@@ -144,10 +147,10 @@ impl Module for VmCreate {
         seen.plan(|seen| match seen {
             Seen::Absent(creation) => creation.plan(),
             Seen::Unsettled(plan) => Ok(plan),
-            Seen::Present { context, name } => {
+            Seen::Present { context, name, warnings } => {
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);
-                update.plan(|report| report)
+                update.plan(|report| report.warn_all(warnings))
             }
         })
     }

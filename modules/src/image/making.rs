@@ -3,8 +3,24 @@
 use pvbook_converge::{Error, Guest, Result, Step};
 use pvbook_pve::{NodeName, Vmid};
 
-use crate::guest::{AUTO, Search, claim_id};
+use crate::guest::{AUTO, Search, claim_id, placement_differences};
 use crate::vm::settings::Settings;
+
+/// Noted by a task that has found its guest absent.
+pub(crate) const MADE_HERE: &str = "made here";
+
+/// How a guest differs from the task's `node` and `pool`. One that the task has just made is not looked up again.
+pub(crate) async fn differences(
+    search: &Search<'_>,
+    guest: &Guest,
+    node: Option<&str>,
+    pool: Option<&str>,
+) -> Result<Vec<String>> {
+    match search.look.pinned(MADE_HERE) {
+        Some(_) => Ok(Vec::new()),
+        None => placement_differences(&search.pve, guest, node, pool).await,
+    }
+}
 
 pub(crate) async fn node(search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
     let pve = &search.pve;

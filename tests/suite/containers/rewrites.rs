@@ -63,3 +63,37 @@ fn a_file_system_that_did_not_grow_fails_every_run_until_it_has() {
         lab.settled();
     }
 }
+
+#[test]
+fn a_container_that_exists_is_compared_with_how_it_was_to_be_made() {
+    let lab = with_box("", "");
+    let create = |archive: &str, node: &str| {
+        format!(
+            "- ct_create: {{vmid: 202, name: new, storage: ceph, node: {node}, ostemplate: 'local:vztmpl/{archive}.tar.zst'}}"
+        )
+    };
+    lab.apply(&create("debian", "pve1")).success();
+    lab.settled().never_says("other than").never_says("not on");
+    lab.play(&create("alpine", "pve2"))
+        .settled()
+        .says("`ostemplate` other than")
+        .says("not on the `node` pve2");
+    lab.play("- proxmox: {vmid: 202, hostname: new, node: pve1, ostemplate: 'local:vztmpl/alpine.tar.zst', unprivileged: false, update: false, cores: 3}");
+    lab.settled()
+        .says("`ostemplate` other than")
+        .says("another `unprivileged`")
+        .says("different there: `cores`");
+}
+
+#[test]
+fn proxmox_says_that_it_does_not_change_a_password() {
+    let lab = with_box("", "");
+    let task = |password: &str| {
+        format!(
+            "- proxmox: {{vmid: 202, hostname: new, node: pve1, disk: 'ceph:2', ostemplate: 'local:vztmpl/debian.tar.zst', password: {password}}}\n- ct_resize: {{vmid: 202, name: new, size: 4G}}"
+        )
+    };
+    lab.apply(&task("first-one")).success();
+    lab.settled().never_says("old login").never_says("resizes nothing");
+    lab.play(&task("second-one")).settled().says("its old login still works").never_says("second-one");
+}

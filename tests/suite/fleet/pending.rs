@@ -52,3 +52,45 @@ fn a_disk_with_a_pending_option_grows_and_the_option_stays_pending() {
     assert_eq!(lab.guest(101).pending.get("scsi0"), Some("ceph:vm-101-disk-0,cache=writeback,size=40G"));
     lab.settled();
 }
+
+#[test]
+fn what_earlier_tasks_left_pending_does_not_stop_a_later_one() {
+    let lab = Lab::new(&with_web1("sata0: 'ceph:8', hotplug: 0", "running: true"));
+    let earlier = "
+        - vm_config: {cores: 4, sata1: 'ceph:2', ciuser: admin}
+        - vm_config: {memory: 4096, delete: sata0}
+        - vm_nic: {nic: net1, bridge: vmbr0}
+        ";
+    lab.apply(earlier).success();
+    lab.sim.power_off_from_inside(101).unwrap();
+    lab.play(&format!("{earlier}- vm_config: {{onboot: true}}\n"));
+    lab.plan("").success();
+    lab.run().success();
+    assert_eq!(["cores", "memory", "onboot", "sata0"].map(|key| lab.value(101, key)), ["4", "4096", "1", ""]);
+    assert!(!lab.value(101, "description").contains("pending="));
+    lab.settled();
+}
+
+#[test]
+fn a_pending_value_that_someone_has_altered_is_no_longer_ours() {
+    let lab = Lab::new(&with_web1("", "running: true"));
+    lab.apply("- vm_config: {cores: 4, memory: 4096}").success();
+    lab.sim.api("PUT", "/nodes/pve1/qemu/101/config", &[("cores", "8")]).unwrap();
+    lab.apply("- vm_config: {sockets: 2}").success();
+    lab.sim.power_off_from_inside(101).unwrap();
+    lab.refuses("- vm_config: {onboot: true}").says("pending changes to cores, which");
+}
+
+#[test]
+fn no_module_for_disks_applies_what_someone_else_left_pending() {
+    let lab = running_with("scsi1: 'ceph:8'", &[("cores", "4")]);
+    lab.apply("- vm_create: {vmid: 102, name: giver, scsi0: 'ceph:1'}").success();
+    lab.sim.power_off_from_inside(101).unwrap();
+    for task in [
+        "proxmox_disk: {vmid: 101, disk: scsi1, storage: ceph, size: 1, create: forced}",
+        "proxmox_disk: {vmid: 102, disk: scsi0, state: moved, target_vmid: 101, target_disk: scsi2}",
+        "vm_disk: {vmid: 101, disk: scsi1, state: absent}",
+    ] {
+        lab.refuses(&format!("- {task}")).says("pending changes to cores");
+    }
+}

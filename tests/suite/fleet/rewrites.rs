@@ -222,3 +222,42 @@ fn proxmox_kvm_names_the_settings_that_an_existing_vm_does_not_get() {
     lab.play("- proxmox_kvm: {node: pve1, name: web1, cores: 4, memory: 2048}");
     lab.settled().says("without `update: true`, and different there: `cores`\"");
 }
+
+#[test]
+fn a_disk_that_has_grown_since_still_matches_the_size_that_it_was_made_with() {
+    let lab = Lab::new("");
+    let tasks = |size: &str| {
+        format!(
+            "- vm_create: {{scsi0: {{storage: ceph, size: {size}}}}}\n- vm_config: {{scsi1: 'ceph:2'}}\n\
+             - disk_resize: {{disk: scsi0, size: 20G}}\n- disk_resize: {{disk: scsi1, size: 5G}}"
+        )
+    };
+    lab.apply(&tasks("8G")).success();
+    lab.settled().never_says("resizes nothing");
+    lab.play(&tasks("4G")).settled().says("has 20G, not the 4G");
+}
+
+#[test]
+fn a_forced_disk_is_checked_like_any_setting() {
+    let lab = Lab::new(&with_web1("sata0: 'ceph:8'", "running: true"));
+    let forced = |more: &str| {
+        format!("- proxmox_disk: {{vmid: 101, disk: sata0, storage: ceph, size: 2, create: forced, {more}}}")
+    };
+    lab.refuses(&forced("mbps: 5, mbps_rd: 5")).says("`mbps_rd` beside `mbps`");
+    lab.refuses(&forced("cyls: 100")).says("no longer stores");
+    lab.play(&forced("ssd: true")).plan("").success().says("needs reboot");
+    lab.run().success().says("gets its new sata0");
+}
+
+#[test]
+fn a_vm_that_exists_is_compared_with_the_node_that_it_was_to_be_made_on() {
+    let lab = Lab::new(&with_web1("", ""));
+    for module in ["vm_create", "proxmox_kvm"] {
+        lab.play(&format!("- {module}: {{vmid: 101, name: web1, node: pve1}}"))
+            .settled()
+            .never_says("not on");
+        lab.play(&format!("- {module}: {{vmid: 101, name: web1, node: pve2}}"))
+            .settled()
+            .says("not on the `node` pve2");
+    }
+}

@@ -13,9 +13,12 @@ use super::front::joined;
 use super::guest::{Removal, Who, now, one_of, replacing, unchanged, without_effect};
 use super::{Api, COLLECTIONS, Defaults, Front, SHUTDOWN_SECONDS};
 use crate::arguments::refuse_if;
+use crate::container::login::Login;
 use crate::guest::{Description, Marker, at_work, claim};
+use crate::image::making;
 use crate::vm::clone::Recipe;
 use crate::vm::power::is_owed_a_start;
+use crate::vm::settings::{Settings, origin, public_keys};
 use settings::Given;
 
 /// Noted once the container that `force` replaces is gone.
@@ -153,11 +156,57 @@ impl Container {
                 front.owned(who, &guest, "replace it").await?;
                 self.cleared(front, &guest).await?
             }
-            (Some(guest), None) if replaces || self.update == Some(false) => unchanged(&guest),
-            (Some(guest), None) => self.updated(front, &guest, name).await?,
+            (Some(guest), None) if replaces => unchanged(&guest),
+            (Some(guest), None) => {
+                let plan = match self.update {
+                    Some(false) => self.left_alone(&guest)?,
+                    _ => self.updated(front, &guest, name).await?,
+                };
+                let differences = self.creation_differences(front, &guest).await?;
+                plan.map_report(|report| report.warn_all(differences))
+            }
         };
         let changed = if existed.is_null() || replaces { "has been created" } else { "has been updated" };
         Ok(front.saying(plan, format!("VM {name} {changed}."), format!("VM {name} already exists.")))
+    }
+
+    /// No change, and a warning of the settings that the container does not have.
+    fn left_alone(&self, guest: &Guest) -> Result<Plan> {
+        let given = self.settings.translated(Some(guest), self.storage())?;
+        let settings = Settings::parse_for(GuestKind::Container, given)?;
+        Ok(without_effect(
+            unchanged(guest),
+            settings.unmet(guest),
+            "to an existing container by this task, and different there",
+        ))
+    }
+
+    /// How the container differs from the arguments that count only when it is made.
+    async fn creation_differences(&self, front: &Front<'_>, guest: &Guest) -> Result<Vec<String>> {
+        let mut warnings = making::differences(
+            &front.search(Who::of(guest)).await?,
+            guest,
+            self.node.as_deref(),
+            self.pool.as_deref(),
+        )
+        .await?;
+        if let Some(archive) = &self.ostemplate {
+            warnings.extend(origin::other_archive(guest, archive)?);
+        }
+        if self.unprivileged.is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1"))) {
+            warnings.push(format!("{guest} was made with another `unprivileged`, which PVE cannot change"));
+        }
+        if let Some(ostype) =
+            self.ostype.as_deref().filter(|ostype| *ostype != "auto" && guest.get("ostype") != Some(ostype))
+        {
+            warnings.push(format!("{guest} does not have the `ostype` {ostype}; `ct_config` sets it"));
+        }
+        let keys = self.pubkey.as_deref().map(|keys| public_keys("pubkey", keys)).transpose()?;
+        let login = Login { keys, password: self.password.as_deref() };
+        if login.differs_from_record(guest)? {
+            warnings.push(format!("{guest} was made with another `password` or `pubkey`, and its old login still works; `ct_create` sets a new one"));
+        }
+        Ok(warnings)
     }
 
     /// The collection writes whole values, but only if some part that the task names is missing.
@@ -218,7 +267,7 @@ impl Container {
                     pool: self.pool.as_deref(),
                 };
                 let differences = recipe.differences(&front.pve, guest).await?;
-                return Ok(unchanged(guest).map_report(|report| report.warn_all(differences)));
+                return Ok(self.left_alone(guest)?.map_report(|report| report.warn_all(differences)));
             }
             Some(guest) => (Some(guest.vmid), self.storage.is_some()),
             None => {

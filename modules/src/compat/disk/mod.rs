@@ -2,22 +2,19 @@
 
 mod reassign;
 
-use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Report, Result, Spec,
-};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Report, Result, Spec};
 use pvbook_pve::props::Props;
-use pvbook_pve::{DiskSize, Request, Vmid};
+use pvbook_pve::{DiskSize, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::guest::{Who, fenced, kept_warning, now, one_of, unchanged, without_effect};
+use super::guest::{Who, kept_warning, now, one_of, unchanged, without_effect};
 use super::{Api, COLLECTIONS, Front};
 use crate::arguments::refuse_if;
-use crate::guest::hindrance;
 use crate::lifecycle::disk::format_of;
 use crate::vm::drive::{Drive, bus};
-use crate::vm::settings::foreseen_drive;
+use crate::vm::settings::{Context, Settings, Update, origin};
 
 pub(super) static SPEC: Spec = Spec::pve::<Disk>("proxmox_disk")
     .collections(COLLECTIONS)
@@ -168,7 +165,7 @@ impl Disk {
             }
             None => (self.fresh()?, None),
             Some(drive) if self.create == Create::Forced && !drive.is_cdrom() && first == drive.volume() => {
-                return self.replaced(front, &guest, &drive).await;
+                return self.replaced(front, &guest).await;
             }
             Some(drive) => {
                 let props = self.options()?;
@@ -176,8 +173,9 @@ impl Disk {
                     matches!(part, "file" | "size" | "format" | "media") || props.get(part).is_some()
                 };
                 let warning = kept_warning(&self.disk, &drive.props, &named);
-                unapplied
-                    .extend(self.unlike(&drive).filter(|_| first == drive.volume() && !drive.is_cdrom()));
+                if first == drive.volume() && !drive.is_cdrom() {
+                    unapplied = self.unlike(&guest, &drive)?;
+                }
                 (props, warning)
             }
         };
@@ -188,48 +186,45 @@ impl Disk {
     }
 
     /// The arguments for a new disk that `drive` does not match.
-    fn unlike(&self, drive: &Drive) -> impl Iterator<Item = &str> {
+    fn unlike(&self, guest: &Guest, drive: &Drive) -> Result<Vec<&str>> {
+        let slot = &self.disk;
+        let mut unlike = Vec::new();
+        if self.storage.is_some() && drive.storage() != self.storage.as_deref() {
+            unlike.push("storage");
+        }
         // PVE chooses the size of these itself.
-        let fixed = matches!(bus(&self.disk), Some("efidisk" | "tpmstate"));
-        let size = self
-            .size
-            .as_ref()
-            .and_then(|size| format!("{}G", size.trim_end_matches('G')).parse::<DiskSize>().ok());
-        super::guest::idle([
-            ("storage", self.storage.is_some(), drive.storage() == self.storage.as_deref()),
-            ("size", size.is_some(), fixed || drive.size() >= size),
-            (
-                "format",
-                self.format.is_some(),
-                drive.may_have_any_format() || self.format.as_deref() == Some(format_of(drive)),
-            ),
-        ])
+        let fixed = matches!(bus(slot), Some("efidisk" | "tpmstate"));
+        if let Some(size) = &self.size
+            && let Ok(size) = format!("{}G", size.trim_end_matches('G')).parse::<DiskSize>()
+            && !fixed
+            && drive.size() < Some(size)
+        {
+            unlike.push("size");
+        }
+        if self.format.as_deref().is_some_and(|format| format != format_of(drive))
+            && !drive.may_have_any_format()
+        {
+            unlike.push("format");
+        }
+        if let Some(source) = &self.import_from
+            && origin::differs(guest, &origin::import_field(slot), source)?
+        {
+            unlike.push("import_from");
+        }
+        Ok(unlike)
     }
 
     /// `create: forced`. In one write, as a slot that is emptied first drops out of the boot order.
-    async fn replaced(&self, front: &Front<'_>, guest: &Guest, old: &Drive) -> Result<Plan> {
-        let (slot, fresh) = (&self.disk, Drive { slot: self.disk.clone(), props: self.fresh()? });
-        let label = format!("replace {slot} of {guest}");
+    async fn replaced(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
+        let label = format!("replace {} of {guest}", self.disk);
         if front.look.done(&label).is_some() {
             return Ok(unchanged(guest));
         }
-        if let Some(wait) = hindrance(front.look, &front.pve, guest).await? {
-            return Ok(wait.into());
-        }
-        let storage =
-            front.pve.storage(&guest.node, fresh.storage().unwrap_or_default(), Some("images")).await?;
-        let diff = Diff::value(slot, Some(old.props.to_string()), Some(fresh.props.to_string()));
-        let request = Request::post(guest.path("/config")).param(slot, &fresh.props);
-        let mut after = guest.clone();
-        after.config.insert(slot.clone(), foreseen_drive(guest, fresh)?.to_string());
-        old.set_aside(&mut after);
-        let step = old
-            .leaves(guest, fenced(label, guest, request))
-            .loads(&storage)
-            .requires(guest.acl(), "VM.Config.Disk")
-            .requires(storage.acl(), "Datastore.AllocateSpace")
-            .predicts(after);
-        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+        let settings = Settings::one(&self.disk, &self.fresh()?.to_string())?.replacing_disks();
+        let context = Context::observe(front.look, &front.pve, guest.clone(), &settings, false).await?;
+        let mut update = Update::new(context, &settings);
+        update.label = Some(label);
+        update.plan(|report| report)
     }
 
     fn drive(&self, guest: &Guest) -> Result<Drive> {

@@ -9,7 +9,7 @@ use crate::compat::Front;
 use crate::compat::guest::{Who, fenced, now, unchanged};
 use crate::guest::{check_no_other_user, hindrance};
 use crate::vm::drive::{Drive, bus};
-use crate::vm::settings::{Context, Settings, Update, boot};
+use crate::vm::settings::{Context, Settings, Update, boot, staged};
 
 /// Why PVE would not hand the disk over.
 async fn obstacle(
@@ -84,6 +84,10 @@ pub(super) async fn plan(
     check_no_other_user(pve, source, &[drive]).await?;
     if let Some(wait) = hindrance(look, pve, source).await?.or(hindrance(look, pve, &target).await?) {
         return Ok(wait.into());
+    }
+    // PVE attaches the disk with an ordinary write to the target's config.
+    if bus(to).is_some() {
+        staged::refuse_others(pve, &target).await?;
     }
     let request = Request::post(source.path("/move_disk")).param("disk", from).param("target-vmid", vmid);
     let request = request.param("target-disk", to);

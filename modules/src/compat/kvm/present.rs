@@ -13,6 +13,7 @@ use crate::compat::{Defaults, Front};
 use crate::guest::claim;
 use crate::guest::{Description, Marker, Ready, check_name, hindrance};
 use crate::image::create::Creation;
+use crate::image::making;
 use crate::vm::clone::Recipe;
 use crate::vm::drive::Drive;
 use crate::vm::settings::Settings;
@@ -117,7 +118,15 @@ impl Kvm {
         let (mac, devices) =
             (part(self.settings.nic_slots(), "macaddr"), part(self.settings.drive_slots(), "file"));
         let plan = self.finished(front, &guest, self.name.as_deref()).await?;
-        let plan = plan.map_report(|report| report.with("mac", mac).with("devices", devices));
+        let elsewhere = making::differences(
+            &front.search(self.who()).await?,
+            &guest,
+            self.node.as_deref(),
+            self.pool.as_deref(),
+        )
+        .await?;
+        let plan =
+            plan.map_report(|report| report.with("mac", mac).with("devices", devices).warn_all(elsewhere));
         let (name, vmid) = (guest.name(), guest.vmid);
         let deployed = format!("VM {name} with vmid {vmid} deployed");
         Ok(front.saying(plan, deployed, format!("VM with vmid <{vmid}> already exists")))

@@ -6,7 +6,7 @@ use pvbook_pve::Request;
 use crate::guest::{Ready, Search, check_no_other_user, check_unprotected, hindrance};
 use crate::lifecycle::snapshot::holder_of;
 use crate::vm::drive::Drive;
-use crate::vm::settings::boot;
+use crate::vm::settings::{boot, staged};
 
 pub(super) struct Destruction {
     drive: Drive,
@@ -25,6 +25,9 @@ impl Destruction {
         }
         if let Some(wait) = hindrance(search.look, &search.pve, guest).await? {
             return Ok(Ready::After(wait));
+        }
+        if !guest.pending.is_empty() {
+            staged::check(guest, &search.pve.power(guest).await?, |key| key == slot)?;
         }
         // PVE finds this out only after it has unplugged the disk.
         if let Some(snapshot) = holder_of(&search.pve, guest, drive.volume()).await? {

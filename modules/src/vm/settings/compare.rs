@@ -7,8 +7,9 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{sshkeys, tags};
 
 use super::keys::{Form, Key};
-use super::{Settings, Wanted, in_effect, password, refusals, slots, windows};
+use super::{Settings, Wanted, drives, in_effect, password, refusals, slots, windows};
 use crate::guest::Description;
+use crate::vm::drive::Drive;
 
 /// One key to write.
 pub(super) struct Edit {
@@ -30,6 +31,12 @@ impl Edit {
 
     pub fn new_props(&self) -> Option<Props> {
         Props::parse(&self.name, self.new.as_deref()?).ok()
+    }
+
+    /// Whether it puts a new disk in the place of one that is there.
+    pub fn replaces_disk(&self) -> bool {
+        let Some(props) = self.new_props().filter(|_| self.key.form == Form::Drive) else { return false };
+        self.old.is_some() && drives::allocation(&Drive { slot: self.name.clone(), props }).is_some()
     }
 
     pub fn old_props(&self) -> Option<Props> {
@@ -111,6 +118,10 @@ impl Comparison<'_> {
                 let holds =
                     known.password.as_ref().is_some_and(|stored| password::matches(new.expose(), stored));
                 Ok((!holds).then(|| whole(Some(new.expose()))))
+            }
+            Some(Wanted::Props(wanted)) if key.form == Form::Drive && settings.replaces_disks => {
+                slots::check_merged(guest, name, &Props::new(name), wanted)?;
+                Ok(Some(whole(Some(&wanted.to_string()))))
             }
             Some(Wanted::Props(wanted)) if key.form == Form::Drive => {
                 match slots::resolve(guest, name, wanted, &mut self.warnings)? {

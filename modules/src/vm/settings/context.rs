@@ -31,6 +31,8 @@ pub(crate) struct Context {
     pub(super) pinning: Option<Diff>,
     /// What is left to do about keys that were taken out of `sshkeys`. It is looked at once the settings hold.
     pub(super) revocation: Revocation,
+    /// The login may write the description, so the marker can keep a record of the edits.
+    pub(super) may_record: bool,
     /// Why no write can be sent yet.
     pub(super) hindrance: Option<Wait>,
 }
@@ -77,6 +79,7 @@ impl Context {
             Some(diff) if pve.version().await? >= Version::new(8, 4) => Some(diff),
             _ => None,
         };
+        let may_record = !edits.is_empty() && pve.may(&guest.acl(), "VM.Config.Options").await?;
         let (storages, sizes, bridges) = (Vec::new(), Vec::new(), Vec::new());
         let unused = pve.never_booted(&guest);
         let mut context = Self {
@@ -91,6 +94,7 @@ impl Context {
             bridges,
             pinning,
             revocation,
+            may_record,
             hindrance,
         };
         context.check_cloud_init(settings)?;

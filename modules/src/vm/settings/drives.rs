@@ -117,7 +117,7 @@ fn gibibytes(text: &str) -> Option<f64> {
     Some(text.trim().parse().unwrap_or(size.bytes() as f64 / GIB))
 }
 
-pub(super) fn has_fixed_size(slot: &str) -> bool {
+fn has_fixed_size(slot: &str) -> bool {
     matches!(bus(slot), Some("efidisk" | "tpmstate"))
 }
 
@@ -127,12 +127,18 @@ pub(super) fn allocation(drive: &Drive) -> Option<f64> {
     size.parse().ok().filter(|_| size.starts_with(|c: char| c.is_ascii_digit()))
 }
 
+/// The size that `STORE:GIB` asks for, unless PVE chooses it.
+pub(super) fn allocated_size(drive: &Drive) -> Option<DiskSize> {
+    let gib = allocation(drive).filter(|gib| *gib > 0.0 && !has_fixed_size(&drive.slot))?;
+    Some(DiskSize::from_bytes((gib * GIB) as u64))
+}
+
 pub(super) fn allocates(drive: &Drive) -> bool {
     allocation(drive).is_some() || drive.volume().ends_with(":cloudinit")
 }
 
 /// A drive as PVE would show it once it is allocated.
-pub(crate) fn foreseen(guest: &Guest, drive: Drive) -> Result<Props> {
+pub(super) fn foreseen(guest: &Guest, drive: Drive) -> Result<Props> {
     let Some(storage) = drive.storage().filter(|_| allocates(&drive)).map(str::to_owned) else {
         return Ok(drive.props);
     };

@@ -65,11 +65,11 @@ pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
             .any(|set| set.contains("cpu") || set.contains("memory")),
         "efidisk0" | "tpmstate0" => false,
         bus if edit.key.form == Form::Drive => match &both {
-            Some((old, _)) => {
+            Some((old, _)) if !edit.replaces_disk() => {
                 Drive { slot: edit.name.clone(), props: old.clone() }.is_cdrom()
                     || keeps(FIXED_WHILE_ATTACHED)
             }
-            None => allows("disk") && matches!(bus, "scsi" | "virtio"),
+            _ => allows("disk") && matches!(bus, "scsi" | "virtio"),
         },
         _ => false,
     }

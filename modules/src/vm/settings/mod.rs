@@ -28,7 +28,6 @@ use serde::Deserialize;
 
 pub(crate) use container::CtSettings;
 pub(crate) use context::{Context, bridge};
-pub(crate) use drives::foreseen as foreseen_drive;
 pub(crate) use impact::in_effect;
 use keys::Key;
 pub(crate) use parse::public_keys;
@@ -50,6 +49,8 @@ pub(crate) struct Settings {
     values: IndexMap<String, (&'static Key, Wanted)>,
     /// Keys to remove, and with a sub-key only that part.
     removals: Vec<(String, Option<String>)>,
+    /// Each drive is made anew, and the disk that its slot holds is detached.
+    replaces_disks: bool,
 }
 
 impl Settings {
@@ -58,7 +59,7 @@ impl Settings {
         Self::parse_for(GuestKind::Vm, given)
     }
 
-    fn parse_for(kind: GuestKind, given: Map) -> Result<Self> {
+    pub fn parse_for(kind: GuestKind, given: Map) -> Result<Self> {
         let mut settings = Self { kind, ..Self::default() };
         let mut problems = Vec::new();
         for (name, value) in given {
@@ -72,6 +73,11 @@ impl Settings {
             problems.extend(set.then(|| Error::invalid(format!("`{name}` is both set and deleted"))));
         }
         Error::all(problems).map(|()| settings)
+    }
+
+    /// These settings, for a task that asks for new disks in the place of the old.
+    pub fn replacing_disks(self) -> Self {
+        Self { replaces_disks: true, ..self }
     }
 
     /// The kind of guest that they are for.

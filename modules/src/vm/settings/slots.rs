@@ -7,7 +7,7 @@ use pvbook_converge::{Error, Guest, GuestKind, Result};
 use pvbook_pve::DiskSize;
 use pvbook_pve::props::Props;
 
-use super::drives::{GIB, allocates, allocation, has_fixed_size};
+use super::drives::{allocated_size, allocates, allocation};
 use super::{in_effect, origin};
 use crate::vm::disk_resize::ROUNDING;
 use crate::vm::drive::{Drive, is_mount};
@@ -133,15 +133,15 @@ fn creation_differences(guest: &Guest, wanted: &Drive, present: &Drive) -> Resul
             "the cloud-init drive at {slot} of {guest} is not on {storage}, and a setting moves nothing"
         ));
     }
-    let gib = allocation(wanted).filter(|gib| *gib > 0.0 && !has_fixed_size(slot));
-    if let (Some(gib), Some(size)) = (gib, present.size()) {
-        let asked = DiskSize::from_bytes((gib * GIB) as u64);
+    if let (Some(asked), Some(size)) = (allocated_size(wanted), present.size()) {
         // PVE rounds a new disk down to KiB, and a container's volume to MiB.
         let rounded_off = if guest.kind == GuestKind::Vm { 1 << 10 } else { 1 << 20 };
         if size.bytes().saturating_add(rounded_off) < asked.bytes() {
             return Err(no_resizing(guest, slot, &format!("exists with {size}")));
         }
-        if size.bytes() >= asked.bytes().saturating_add(ROUNDING) {
+        if size.bytes() >= asked.bytes().saturating_add(ROUNDING)
+            && !origin::was_made_with(guest, slot, asked)?
+        {
             differences.push(format!(
                 "{slot} of {guest} has {size}, not the {asked} that the task gives, and a setting resizes nothing"
             ));

@@ -6,7 +6,7 @@ use pvbook_pve::{Method, Request};
 use super::compare::Edit;
 use super::keys::Form;
 use super::windows::is_windows;
-use super::{Context, Settings, boot, drives, impact, origin, password, refusals, rights};
+use super::{Context, Settings, boot, drives, impact, origin, password, refusals, rights, staged};
 use crate::guest::Description;
 use crate::vm::cloudinit::delivery::{self, Obstacle};
 use crate::vm::cloudinit::{self, inputs, restart};
@@ -22,6 +22,8 @@ pub(crate) struct Update {
     pub skiplock: bool,
     /// False for a caller that puts the boot order back as it was.
     pub shows_boot: bool,
+    /// The step's label, for a caller that needs to know later whether the step was done.
+    pub label: Option<String>,
 }
 
 /// A VM's identity, and what waits for its next restart.
@@ -48,7 +50,7 @@ impl Update {
         if let Some(text) = settings.description() {
             text.clone_into(&mut description.text);
         }
-        Self { context, description, name: None, skiplock: false, shows_boot: true }
+        Self { context, description, name: None, skiplock: false, shows_boot: true, label: None }
     }
 
     /// `finish` adds the module's own values to the result.
@@ -71,9 +73,12 @@ impl Update {
         }
 
         self.keep_what_must_go_first();
-        origin::record_imports(&mut self.description, &self.context.edits);
         let Context { guest, power, edits, .. } = &self.context;
         let mut after = self.foresee()?;
+        if self.context.may_record {
+            origin::record_disks(&mut self.description, edits);
+            staged::record(guest, &after, &mut self.description);
+        }
         let former_user =
             revoked_keys::note_change(guest, &after, self.context.unused, &mut self.description);
         let reaches = |name: &str| inputs::changed_parts(guest, &after, name);
@@ -120,7 +125,7 @@ impl Update {
             None => {}
         }
         let mut step = self.step(description.as_deref(), &diffs)?.predicts(after);
-        for edit in edits.iter().filter(|edit| edit.new.is_none()) {
+        for edit in edits.iter().filter(|edit| edit.new.is_none() || edit.replaces_disk()) {
             step = Drive::at(guest, &edit.name)?.into_iter().fold(step, |step, old| old.leaves(guest, step));
         }
         if diffs.is_empty() {
@@ -163,7 +168,7 @@ impl Update {
     pub fn creation(&self, label: String, request: Request) -> Result<(Step, Vec<Diff>)> {
         let mut after = self.foresee()?;
         let mut description = self.first_description(&after);
-        origin::record_imports(&mut description, &self.context.edits);
+        origin::record_disks(&mut description, &self.context.edits);
         let description = description.encode()?;
         after.config.insert("description".into(), description.clone());
         for key in ["memory", "swap"].into_iter().filter(|_| self.context.guest.kind == GuestKind::Container)
@@ -215,6 +220,9 @@ impl Update {
         for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
             match (Drive::at(guest, &edit.name)?, edit.new_props()) {
                 (Some(old), None) if !after.pending.contains_key(&edit.name) => old.set_aside(&mut after),
+                (Some(old), Some(_)) if edit.replaces_disk() && !after.pending.contains_key(&edit.name) => {
+                    old.set_aside(&mut after)
+                }
                 (None, Some(props)) => {
                     after.config.retain(|key, volume| {
                         !key.starts_with("unused") || props.get("file") != Some(volume)
@@ -240,7 +248,9 @@ impl Update {
         let mut keys = diffs.iter().filter_map(|diff| diff.key.split('.').next()).collect::<Vec<_>>();
         keys.dedup();
         keys.extend(edits.first().filter(|_| keys.is_empty()).map(|edit| edit.name.as_str()));
-        let label = if keys.is_empty() {
+        let label = if let Some(label) = &self.label {
+            label.clone()
+        } else if keys.is_empty() {
             format!("update the marker of {guest}")
         } else {
             format!("set {} on {guest}", keys.join(", "))
