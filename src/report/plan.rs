@@ -70,7 +70,7 @@ impl Block {
 
 /// A guest or host, as a heading names it.
 type Member<'a> = (&'a str, Option<&'a Subject>);
-/// Undetermined tasks, each with its reason. In a reason, `the host` stands for the host's own name.
+/// Undetermined tasks, each with its reason. In a reason that hosts share, `the host` stands for the name of each.
 type Undetermined<'a> = Vec<(&'a str, String)>;
 
 impl Plan {
@@ -142,7 +142,7 @@ impl Plan {
     /// Changes and undetermined tasks are grouped apart, as hosts that differ in one often agree in the other.
     pub fn show_blocks(&self, text: &mut Text) {
         let mut changing: IndexMap<(Fate, &[Diff]), Vec<Member>> = IndexMap::new();
-        let mut undetermined: IndexMap<Undetermined, Vec<Member>> = IndexMap::new();
+        let mut undetermined: IndexMap<Undetermined, (Vec<Member>, &Block)> = IndexMap::new();
         for (name, blocks) in &self.blocks {
             for block in blocks {
                 let member = (name.as_str(), block.guest.as_ref());
@@ -152,12 +152,18 @@ impl Plan {
                 if !block.undetermined.is_empty() {
                     let tasks = block.undetermined.iter();
                     let tasks = tasks.map(|(task, why)| (task.as_str(), replace_word(why, name, "the host")));
-                    undetermined.entry(tasks.collect()).or_default().push(member);
+                    undetermined.entry(tasks.collect()).or_insert((Vec::new(), block)).0.push(member);
                 }
             }
         }
-        let mut undetermined: IndexMap<Vec<Member>, Option<Undetermined>> =
-            undetermined.into_iter().map(|(tasks, members)| (members, Some(tasks))).collect();
+        let mut undetermined: IndexMap<Vec<Member>, Option<Undetermined>> = undetermined
+            .into_iter()
+            .map(|(shared, (members, first))| {
+                let own = first.undetermined.iter().map(|(task, why)| (task.as_str(), why.clone()));
+                let tasks = if members.len() == 1 { own.collect() } else { shared };
+                (members, Some(tasks))
+            })
+            .collect();
         let mut files = HashMap::new();
         for ((fate, diffs), members) in &changing {
             show_heading(text, *fate, members);

@@ -172,7 +172,8 @@ fn a_new_raw_file_takes_no_snapshot() {
             "changed",
         ),
     ] {
-        let last = as_planned(&after(&[NAS]), &[make, "- vm_snapshot: {snapshot: s1}\n"]);
+        let last =
+            as_planned(&after(&[NAS]), &[make, "- {vm_snapshot: {snapshot: s1}, ignore_errors: true}\n"]);
         assert!(last.starts_with(&format!("vm_snapshot {status}")), "{make}{last}");
     }
 }
@@ -228,7 +229,8 @@ fn a_removed_storage_leaves_its_pool() {
 #[test]
 fn a_plan_names_the_sdn_edits_of_others_that_it_would_apply_once() {
     let lab = after(&["- sdn_zone: {name: theirs, type: simple}\n"]);
-    let edit = |name| format!("- sdn_zone: {{name: {name}, type: simple}}\n- sdn_apply:\n");
+    let edit =
+        |name| format!("- sdn_zone: {{name: {name}, type: simple}}\n- sdn_apply: {{all_pending: true}}\n");
     let plan =
         outline(&lab.play(&[edit("one"), edit("two")].concat()).command("plan", "").json().run().success());
     assert_eq!(
