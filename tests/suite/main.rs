@@ -12,6 +12,7 @@ mod images;
 mod inventory;
 mod lifecycle;
 mod load;
+mod released;
 mod reliability;
 mod remote;
 mod sim;

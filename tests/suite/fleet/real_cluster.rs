@@ -1,4 +1,4 @@
-//! The VM modules against a real cluster. Nothing runs unless `PVBOOK_TEST_VMIDS` gives ids to work in.
+//! The VM modules against a real cluster. The test fails at once unless `PVBOOK_TEST_VMIDS` gives ids to work in.
 //!
 //! `docs/testing.md` lists the variables.
 
@@ -62,9 +62,7 @@ impl Drop for Fleet {
 #[test]
 #[ignore = "needs a real cluster and PVBOOK_TEST_VMIDS"]
 fn a_fleet_is_made_changed_and_removed() {
-    let Ok(range) = var("PVBOOK_TEST_VMIDS") else {
-        return eprintln!("PVBOOK_TEST_VMIDS is not set, so no cluster is touched");
-    };
+    let range = var("PVBOOK_TEST_VMIDS").expect("PVBOOK_TEST_VMIDS gives the ids that the test may use");
     let (first, last) = range.split_once('-').expect("PVBOOK_TEST_VMIDS is FIRST-LAST");
     let (first, last): (u32, u32) = (first.parse().unwrap(), last.parse().unwrap());
     assert!(first < last, "the test needs two ids");

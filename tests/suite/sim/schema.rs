@@ -1,8 +1,9 @@
 //! Checks requests against `../shared/pve-api/`.
 
 use std::collections::BTreeSet;
+use std::io::Write;
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Once, OnceLock};
 
 use pvbook_sim::{Request, Version};
 use serde_json::{Map, Value};
@@ -17,10 +18,16 @@ pub struct Schema {
 
 /// Fails the test if a request does not fit the schema of that version. Those that the simulator itself
 /// turned down as malformed are passed over, since tests send some on purpose and see the refusal.
-/// Does nothing where `../shared` is absent.
+/// Where `../shared` is absent, it says once that the check is skipped.
 #[track_caller]
 pub fn assert_requests_fit_schema(version: Version, requests: &[Request]) {
-    let Some(schema) = Schema::of(version) else { return };
+    let Some(schema) = Schema::of(version) else {
+        static REPORTED: Once = Once::new();
+        // Not `eprintln!`, whose output the test harness hides for a test that passes.
+        let notice =
+            b"\nSKIPPED: requests are not checked against PVE's API schema, as ../shared is absent\n";
+        return REPORTED.call_once(|| std::io::stderr().write_all(notice).unwrap());
+    };
     let accepted =
         requests.iter().filter(|request| request.ran || !matches!(request.status, Some(400 | 501)));
     let problems: BTreeSet<String> = accepted.flat_map(|request| schema.problems(request)).collect();

@@ -1,0 +1,4 @@
+format: 1
+name: released
+guests:
+  - { vmid: 200, type: lxc, node: pve1, name: proxy }
