@@ -6,7 +6,7 @@
 mod client;
 mod connection;
 mod error;
-mod link;
+mod http;
 mod login;
 mod names;
 pub mod props;
@@ -24,6 +24,7 @@ mod wire;
 pub use client::Client;
 pub use connection::{Connection, Credentials, Endpoint};
 pub use error::{Class, Error, Invalid};
+pub use http::{http_client, root_cause};
 pub use names::{NodeName, Upid, Version, Vmid, VolumeId};
 pub use reply::{boolean, decode, flag, number, text};
 pub use request::{Method, Request, segment};

@@ -67,6 +67,19 @@ pub(crate) struct Untrusted {
     pub seen: Fingerprint,
 }
 
+/// The TLS error behind a failed request, if that is its cause.
+pub(crate) fn tls_error(error: &reqwest::Error) -> Option<&rustls::Error> {
+    crate::http::causes(error).find_map(|cause| cause.downcast_ref())
+}
+
+/// Why [`Verifier`] refused the server's certificate, if that is why a request failed.
+pub(crate) fn refusal(error: &reqwest::Error) -> Option<&Untrusted> {
+    match tls_error(error)? {
+        rustls::Error::InvalidCertificate(CertificateError::Other(other)) => other.0.downcast_ref(),
+        _ => None,
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Verifier {
     trust: Trust,
@@ -87,6 +100,9 @@ impl Verifier {
         Ok(Arc::new(Self { trust: trust.clone(), provider, own_authorities, system, last_seen }))
     }
 
+    /// Each config has its own cache of TLS sessions. pveproxy ends the connection after every write and status
+    /// read, by passing on its inner hop's `Connection: close` (pve-http-server: AnyEvent.pm, `response`), so most
+    /// requests begin with a handshake. A resumed one needs no certificate and no signature.
     pub fn config(self: &Arc<Self>) -> Result<ClientConfig, Invalid> {
         let builder = ClientConfig::builder_with_provider(Arc::clone(&self.provider))
             .with_safe_default_protocol_versions()

@@ -7,14 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
-use http_body_util::{BodyExt, StreamBody};
-use hyper::body::Frame;
+use futures_util::{StreamExt, stream};
+use reqwest::Body;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::ReaderStream;
 
 use crate::Invalid;
-use crate::link::Body;
 
 /// The parameters that travel in the body, in order. Any other goes in the query string.
 pub(crate) const FIELDS: [&str; 3] = ["content", "checksum-algorithm", "checksum"];
@@ -81,12 +79,7 @@ impl Upload {
                 counter.fetch_add(chunk.as_ref().map_or(0, Bytes::len) as u64, Ordering::Relaxed);
             });
         let content_type = format!("multipart/form-data; boundary={boundary}");
-        Ok(Multipart {
-            content_type,
-            length,
-            sent,
-            body: StreamBody::new(chunks.map_ok(Frame::data)).boxed_unsync(),
-        })
+        Ok(Multipart { content_type, length, sent, body: Body::wrap_stream(chunks) })
     }
 }
 

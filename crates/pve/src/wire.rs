@@ -1,24 +1,25 @@
 //! One HTTP exchange with one server: encoding the request and making sense of what comes back.
 
 use std::cell::Cell;
-use std::error::Error as StdError;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full};
-use hyper::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap, USER_AGENT};
-use hyper::http::request::Builder;
+use reqwest::RequestBuilder;
+use reqwest::header::{CONTENT_LENGTH, CONTENT_TYPE, HeaderMap};
+use reqwest::redirect::Policy;
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
 use crate::error::Cause;
-use crate::link::{self, Body, Pool};
 use crate::request::form;
-use crate::tls::{Untrusted, Verifier};
+use crate::tls::{self, Untrusted, Verifier};
 use crate::upload::{FIELDS, Upload};
-use crate::{Endpoint, Error, Invalid, Method, Request};
+use crate::{Endpoint, Error, Invalid, Method, Request, http};
 
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// PVE closes an idle connection after 5 s. A write must not meet that close.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
 /// Longer than PVE's two inner hops of 30 s, so that its own error arrives first.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(75);
 const PROGRESS_EVERY: Duration = Duration::from_millis(250);
@@ -30,7 +31,7 @@ pub(crate) type Progress<'a> = &'a dyn Fn(u64, u64);
 
 pub(crate) struct Wire {
     pub endpoint: Endpoint,
-    pool: Pool,
+    client: reqwest::Client,
     /// A reverse proxy has hidden the text of an error, so requests go to `/api2/extjs`, which puts it in the body.
     extjs: Cell<bool>,
 }
@@ -43,11 +44,15 @@ struct Reply {
 
 impl Wire {
     pub fn new(endpoint: &Endpoint, verifier: &Arc<Verifier>) -> Result<Self, Invalid> {
-        Ok(Self {
-            endpoint: endpoint.clone(),
-            pool: link::pool(endpoint, verifier.config()?),
-            extjs: Cell::new(false),
-        })
+        let mut builder = http::with_verifier(verifier)?
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .pool_idle_timeout(IDLE_TIMEOUT);
+        if endpoint.is_loopback() {
+            builder = builder.no_proxy();
+        }
+        let client = builder.build().map_err(|cause| Invalid(http::root_cause(&cause)))?;
+        Ok(Self { endpoint: endpoint.clone(), client, extjs: Cell::new(false) })
     }
 
     pub async fn exchange(
@@ -83,17 +88,15 @@ impl Wire {
     /// A POST or a PUT carries its parameters as a form, and any other request as its query.
     async fn send(&self, request: &Request, login: HeaderMap) -> Result<Reply, Error> {
         let params = form(&request.params);
-        let (head, body) = if matches!(request.method, Method::Post | Method::Put) {
-            let head =
-                self.head(request, "", login).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-            (head.header(CONTENT_LENGTH, params.len()), params)
+        let message = if matches!(request.method, Method::Post | Method::Put) {
+            self.head(request, "", login)
+                .header(CONTENT_TYPE, "application/x-www-form-urlencoded")
+                .header(CONTENT_LENGTH, params.len())
+                .body(params)
         } else {
-            (self.head(request, &params, login), String::new())
+            self.head(request, &params, login)
         };
-        let body = Full::from(body).map_err(|never| match never {}).boxed_unsync();
-        timeout(SILENCE_TIMEOUT, self.receive(request, head, body))
-            .await
-            .map_err(|_| self.silence(request))?
+        timeout(SILENCE_TIMEOUT, self.receive(request, message)).await.map_err(|_| self.silence(request))?
     }
 
     /// An upload may take any time, as long as it moves.
@@ -108,7 +111,7 @@ impl Wire {
         let parts = upload.multipart(&request.params).await.map_err(|cause| Error::local(request, cause))?;
         let head = self.head(request, &query, login);
         let head = head.header(CONTENT_TYPE, parts.content_type).header(CONTENT_LENGTH, parts.length);
-        let mut reply = std::pin::pin!(self.receive(request, head, parts.body));
+        let mut reply = std::pin::pin!(self.receive(request, head.body(parts.body)));
         let (mut sent, mut moved) = (0, Instant::now());
         while moved.elapsed() < SILENCE_TIMEOUT {
             let outcome = timeout(PROGRESS_EVERY, &mut reply).await;
@@ -124,16 +127,15 @@ impl Wire {
         Err(self.silence(request))
     }
 
-    fn head(&self, request: &Request, query: &str, login: HeaderMap) -> Builder {
+    fn head(&self, request: &Request, query: &str, login: HeaderMap) -> RequestBuilder {
+        let method = match request.method {
+            Method::Get => reqwest::Method::GET,
+            Method::Post => reqwest::Method::POST,
+            Method::Put => reqwest::Method::PUT,
+            Method::Delete => reqwest::Method::DELETE,
+        };
         let format = if self.extjs.get() && request.upload.is_none() { "extjs" } else { "json" };
-        let mut head = hyper::Request::builder()
-            .method(request.method.as_str())
-            .uri(self.endpoint.api(format, &request.path, query))
-            .header(USER_AGENT, concat!("pvbook/", env!("CARGO_PKG_VERSION")));
-        if let Some(headers) = head.headers_mut() {
-            headers.extend(login);
-        }
-        head
+        self.client.request(method, self.endpoint.api(format, &request.path, query)).headers(login)
     }
 
     fn silence(&self, request: &Request) -> Error {
@@ -141,11 +143,8 @@ impl Wire {
         Error::new(request, text, Cause::Lost(self.endpoint.clone()))
     }
 
-    async fn receive(&self, request: &Request, head: Builder, body: Body) -> Result<Reply, Error> {
-        let message =
-            head.body(body).map_err(|cause| Error::new(request, cause.to_string(), Cause::Local))?;
-        let sent = self.pool.request(message).await;
-        let mut response = sent.map_err(|cause| self.link_error(request, &cause, cause.is_connect()))?;
+    async fn receive(&self, request: &Request, message: RequestBuilder) -> Result<Reply, Error> {
+        let mut response = message.send().await.map_err(|cause| self.link_error(request, &cause))?;
         let status = response.status();
         let reason = match response.extensions().get::<hyper::ext::ReasonPhrase>() {
             Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
@@ -153,9 +152,9 @@ impl Wire {
         };
         let mut body = Vec::new();
         while body.len() <= REPLY_LIMIT {
-            match response.frame().await.transpose() {
-                Ok(Some(frame)) => body.extend_from_slice(&frame.into_data().unwrap_or_default()),
-                Err(cause) if status.is_success() => return Err(self.link_error(request, &cause, false)),
+            match response.chunk().await {
+                Ok(Some(chunk)) => body.extend_from_slice(&chunk),
+                Err(cause) if status.is_success() => return Err(self.link_error(request, &cause)),
                 // A 401 or 59x has no length and ends when PVE drops the socket. The status says it all.
                 Ok(None) | Err(_) => break,
             }
@@ -163,39 +162,26 @@ impl Wire {
         Ok(Reply { code: status.as_u16(), reason, body })
     }
 
-    fn link_error(&self, request: &Request, error: &(dyn StdError + 'static), connecting: bool) -> Error {
+    /// Only a failure to build the request or to connect shows that nothing was sent.
+    fn link_error(&self, request: &Request, error: &reqwest::Error) -> Error {
         let endpoint = self.endpoint.clone();
-        let tls = causes(error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
-        if let Some(rustls::Error::InvalidCertificate(rustls::CertificateError::Other(other))) = tls
-            && let Some(Untrusted { reason, seen }) = other.0.downcast_ref()
-        {
+        if let Some(Untrusted { reason, seen }) = tls::refusal(error) {
             return Error::new(request, reason, Cause::Certificate { endpoint, seen: *seen });
         }
-        let text = root_cause(error);
-        match tls {
-            Some(cause) if connecting => Error::local(
+        let text = http::root_cause(error);
+        if error.is_builder() {
+            return Error::new(request, text, Cause::Local);
+        }
+        if !error.is_connect() {
+            return Error::new(request, text, Cause::Lost(endpoint));
+        }
+        match tls::tls_error(error) {
+            Some(cause) => Error::local(
                 format!("cannot connect to {endpoint}"),
                 Invalid(format!("the TLS handshake failed ({cause}); is this the port of PVE's API?")),
             ),
-            _ if connecting => Error::new(request, text, Cause::Connect(endpoint)),
-            _ => Error::new(request, text, Cause::Lost(endpoint)),
+            None => Error::new(request, text, Cause::Connect(endpoint)),
         }
-    }
-}
-
-/// The chain of causes. An `io::Error` skips the error that it wraps, so that one is fetched by hand.
-fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error), |&error| match error.downcast_ref::<std::io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as &(dyn StdError + 'static)),
-        None => error.source(),
-    })
-}
-
-fn root_cause(error: &(dyn StdError + 'static)) -> String {
-    match causes(error).last() {
-        Some(cause) if cause.is::<tokio::time::error::Elapsed>() => "timed out".into(),
-        Some(cause) if cause.to_string().contains("close_notify") => "the connection was closed".into(),
-        cause => cause.map(ToString::to_string).unwrap_or_default(),
     }
 }
 

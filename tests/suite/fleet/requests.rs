@@ -1,6 +1,5 @@
 //! What a rollout costs in requests and connections. Counts are stable where times are not; `benches/` has the times.
 
-use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader, Write, copy};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc;
@@ -27,9 +26,8 @@ fn a_vm_costs_seventeen_requests_and_an_unchanged_one_a_read_for_each_task() {
     // Polls of tasks vary with the machine's speed. The rest is 15 for each VM, and reads that the hosts share.
     let steady = first.iter().filter(|request| !request.path.contains("/tasks")).count();
     assert!(steady <= VMS * 15 + 36, "{steady}");
-    // PVE ends a connection after 100 requests, but not after a write.
-    let connections: BTreeSet<_> = first.iter().map(|request| request.connection).collect();
-    assert!(connections.len() <= VMS / 2 + 15, "{}", connections.len());
+    // PVE ends a connection after each write, and the next one resumes its TLS session.
+    assert!(lab.sim.full_handshakes() <= (VMS / 2 + 15) as u64, "{}", lab.sim.full_handshakes());
     let (_, again) = lab.recording(|| lab.settled());
     assert!(again.len() <= VMS * 4 + 5, "{}", again.len());
     let (_, planned) = lab.recording(|| lab.plan("--exit-code").success());

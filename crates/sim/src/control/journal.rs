@@ -60,6 +60,8 @@ pub(crate) struct Journal {
     recording: bool,
     count: u64,
     connections: u64,
+    /// The connections that resumed no earlier TLS session.
+    pub(super) full_handshakes: u64,
     pub(super) requests: Vec<Request>,
     pub(super) hooks: Vec<(u64, When, Hook)>,
 }
@@ -73,7 +75,8 @@ impl Journal {
         self.count
     }
 
-    pub fn new_connection(&mut self) -> u64 {
+    pub fn new_connection(&mut self, resumed: bool) -> u64 {
+        self.full_handshakes += u64::from(!resumed);
         self.connections += 1;
         self.connections
     }

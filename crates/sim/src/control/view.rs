@@ -121,6 +121,11 @@ impl Control {
         self.ask(move |sim| sim.journal.borrow().requests.iter().skip(count as usize).cloned().collect())
     }
 
+    /// How many connections so far have resumed no earlier TLS session.
+    pub fn full_handshakes(&self) -> u64 {
+        self.ask(|sim| sim.journal.borrow().full_handshakes)
+    }
+
     pub fn request_count(&self) -> u64 {
         self.ask(|sim| sim.journal.borrow().count())
     }

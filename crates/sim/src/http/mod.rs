@@ -90,8 +90,10 @@ async fn converse(sim: &Rc<Sim>, node: &str, stream: TcpStream, tls: &TlsAccepto
         let Ok(head) = reader.head().await? else { return Ok(()) };
         return reader.stream.write_all(&response::redirect(&head)).await;
     }
-    let connection = sim.journal.borrow_mut().new_connection();
-    let mut reader = Reader::new(Box::new(in_time(tls.accept(stream)).await?));
+    let stream = in_time(tls.accept(stream)).await?;
+    let resumed = stream.get_ref().1.handshake_kind() == Some(rustls::HandshakeKind::Resumed);
+    let connection = sim.journal.borrow_mut().new_connection(resumed);
+    let mut reader = Reader::new(Box::new(stream));
     for served in 1..=REQUESTS_PER_CONNECTION {
         let mut response = match reader.request(sim.version).await? {
             Ok(incoming) => {
