@@ -4,6 +4,7 @@ mod files;
 mod loops;
 mod outside;
 mod password;
+mod url;
 mod variables;
 
 use minijinja::Value;

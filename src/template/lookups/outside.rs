@@ -1,13 +1,12 @@
 //! Lookups that run a program or fetch a URL. Like Ansible's, they run in check mode too.
 
-use std::io::{Read, Seek, Write};
+use std::io::Read;
 use std::process::{Command, Stdio};
 
 use minijinja::Value;
 
 use super::{Table, as_lossy_text, real_world};
 use crate::report::secrets::{self, TaskSecrets};
-use crate::template::args::Args;
 use crate::template::error::{Res, fail};
 use crate::template::evaluation::{self, shown};
 use crate::template::{file, python, work};
@@ -20,53 +19,8 @@ pub const LOOKUPS: Table = &[
         let outputs = args.rest()?.iter().map(shell).collect::<Res<Vec<_>>>()?;
         Ok(outputs.iter().flat_map(|output| output.lines()).map(Value::from).collect())
     }),
-    ("url", url),
+    ("url", super::url::lookup),
 ];
-
-/// Fetches with `curl`, which gets everything on its input, as a URL or a header may hold a secret.
-fn url(mut args: Args) -> Res<Vec<Value>> {
-    let mut settings = vec![("max-time", args.take("timeout").int_or(10)?.to_string())];
-    let mut switches = String::from("silent\nshow-error\nfail\nlocation\ngloboff\nproto = \"=http,https\"\n");
-    let split_lines = args.take("split_lines").flag(true)?;
-    if !args.take("validate_certs").flag(true)? {
-        switches += "insecure\n";
-    }
-    if !args.take("use_proxy").flag(true)? {
-        settings.push(("noproxy", "*".into()));
-    }
-    if !args.take("force_basic_auth").flag(false)? {
-        switches += "anyauth\n";
-    }
-    if let Some(user) = args.take("username").optional_str()? {
-        settings.push(("user", format!("{user}:{}", args.take("password").str_or("")?)));
-    }
-    for (option, setting) in [("ca_path", "cacert"), ("http_agent", "user-agent")] {
-        settings.extend(args.take(option).optional_str()?.map(|value| (setting, value.to_owned())));
-    }
-    for (name, value) in args.take("headers").optional()?.map(python::pairs).transpose()?.unwrap_or_default()
-    {
-        settings.push(("header", format!("{}: {}", python::text(&name)?, python::text(&value)?)));
-    }
-    let mut found = Vec::new();
-    for term in args.rest()? {
-        real_world("use the network")?;
-        let (mut config, address) = (switches.clone(), ("url", python::text(&term)?.into_owned()));
-        for (name, value) in settings.iter().chain([&address]) {
-            if value.contains(char::is_control) {
-                return fail(format!("the {name} holds a control character"));
-            }
-            config += &format!("{name} = \"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\""));
-        }
-        let input = tempfile::tempfile()
-            .and_then(|mut file| file.write_all(config.as_bytes()).and(file.rewind()).map(|()| file));
-        let mut curl = Command::new("curl");
-        curl.args(["-q", "--config", "-"])
-            .stdin(input.or_else(|error| fail(format!("cannot make a temporary file: {error}")))?);
-        let text = output_of(curl, &"curl".into())?;
-        if split_lines { found.extend(text.lines().map(Value::from)) } else { found.push(text.into()) }
-    }
-    Ok(found)
-}
 
 fn shell(command: &Value) -> Res<String> {
     real_world("start programs")?;

@@ -80,25 +80,3 @@ fn a_simulated_run_starts_no_program_and_writes_no_password() {
     assert_eq!(["pipe", "password"].map(|name| ran.task("localhost", name).status), ["undetermined"; 2]);
     assert!(!project.path("ran").exists() && !project.path("kept").exists());
 }
-
-#[test]
-#[ignore = "needs curl"]
-fn the_url_lookup_fetches_lines_but_not_on_the_simulator() {
-    use std::io::{BufRead, BufReader, Write};
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let lookup =
-        format!("query('url', 'http://{}/keys', headers={{'X-Key': 'a b'}})", listener.local_addr().unwrap());
-    let project = Project::new();
-    project.write(
-        "site.yml",
-        &format!("- {{hosts: localhost, gather_facts: no, tasks: [debug: {{msg: \"{{{{ {lookup} }}}}\"}}]}}"),
-    );
-    assert_eq!(project.json("run site.yml --sim").success().tasks()[0].status, "undetermined");
-    let run = project.pvbook("run site.yml").json().spawn();
-    let (mut stream, _) = listener.accept().unwrap();
-    let request: Vec<_> =
-        BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
-    stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 8\r\n\r\none\ntwo\n").unwrap();
-    assert!(request.contains(&"X-Key: a b".to_owned()));
-    assert_eq!(run.wait().success().tasks()[0].result["msg"], serde_json::json!(["one", "two"]));
-}

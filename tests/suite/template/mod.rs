@@ -4,6 +4,7 @@ mod behaviour;
 mod cases;
 mod fuzz;
 mod saved_files;
+mod url_lookup;
 mod vault;
 
 use serde_json::Value;
