@@ -3,7 +3,7 @@
 //! PVE takes both only at creation and never shows them. So the marker has a hash of each, and when a task gives
 //! another value it is set inside the container, with `pct exec` on its node.
 
-use pvbook_converge::{Change, Diff, ErrorKind, Guest, Look, Pve, Report, Result, Step};
+use pvbook_converge::{Change, Diff, ErrorKind, Guest, Look, Pve, Report, Result, Step, UNFINISHED};
 use pvbook_pve::{Vmid, sshkeys};
 use pvbook_remote::{Script, quote};
 
@@ -87,12 +87,16 @@ impl Login<'_> {
         }
         let unapplied = |why: &str| {
             let known = differing.iter().all(|argument| description.field(&field(argument)).is_some());
-            State::Unapplied(format!(
-                "unfinished: {guest} {} the task's `{}`, and its old login still works; pvbook sets it with `pct exec` over SSH to {}, but {why}",
-                if known { "does not have" } else { "may not have" },
-                differing.join("` and `"),
-                guest.node
-            ))
+            let arguments = differing.join("` and `");
+            let way = format!("with `pct exec` over SSH to {}, but {why}", guest.node);
+            // A container that has no hash in its marker may well have the task's login.
+            State::Unapplied(if known {
+                format!(
+                    "{UNFINISHED}{guest} does not have the task's `{arguments}`, and its old login still works; pvbook sets it {way}"
+                )
+            } else {
+                format!("{guest} may not have the task's `{arguments}`; pvbook compares it once {way}")
+            })
         };
         let power = pve.power(guest).await?;
         if !power.running || power.foreseen {

@@ -41,3 +41,15 @@ fn a_changed_login_is_reported_on_every_run_until_it_is_set_inside() {
     assert_eq!(lab.project.read("inside/chpasswd"), "root:it's the $second\n");
     lab.settled().never_says("unfinished");
 }
+
+#[test]
+fn a_login_that_cannot_be_compared_is_not_drift() {
+    let lab = Lab::new("files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]")
+        .hosts("box: {pve_vmid: 201, pve_node: pve1}");
+    lab.apply(&create("first secret", KEY_A)).success();
+    lab.play(&create("second secret", KEY_A)).plan("--exit-code").exits(3).says("unfinished");
+
+    let without_hashes = [("description", "[//]: # (pvbook v1 vmid=201 made)")];
+    lab.sim.api("PUT", "/nodes/pve1/lxc/201/config", &without_hashes).unwrap();
+    lab.plan("--exit-code").success().says("may not have");
+}
