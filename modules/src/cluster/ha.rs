@@ -391,7 +391,11 @@ impl Module for Rule {
             // PVE drops `disable=0` from an update, so the field is unset instead.
             "disable": self.enabled.map(|enabled| if enabled { "" } else { "1" }),
         });
-        let mut seen = RULE.object(&self.name, self.state, fields).observe(look).await?;
+        // PVE removes a rule with its last guest, which an earlier task of a forecast may have destroyed.
+        let mut rules = rows("HA rules", &*pve.shared_now(RULE.list, RULE.query).await?)?.to_vec();
+        rules.retain(|rule| !field(rule, "resources").split(',').all(|sid| has_left(&pve, sid)));
+        let object = RULE.object(&self.name, self.state, fields);
+        let mut seen = object.observe_in(look, Json::from(rules).into()).await?;
         seen.object.required = if self.affinity.is_some() { "resources" } else { "resources nodes" };
         for sid in resources.iter().filter(|_| seen.sets("resources").is_some()) {
             // Another host may be about to add it, so this does not stop a play ahead of its start.

@@ -152,6 +152,16 @@ fn a_plan_lists_the_ha_rules_and_the_selection_that_a_write_takes_along() {
 }
 
 #[test]
+fn a_plan_knows_that_an_ha_rule_goes_with_its_last_guest() {
+    let lab = lab("");
+    lab.apply("- ha_resource:\n- ha_rule: {name: home, resources: [101], nodes: pve1}").success();
+    assert_eq!(
+        super::as_planned(&lab, "- vm_destroy:\n- ha_rule: {name: home, state: absent}"),
+        [true, false]
+    );
+}
+
+#[test]
 fn an_ha_group_with_a_resource_stays() {
     let lab = lab("pve_version: 8.4");
     lab.apply("- ha_group: {name: front, nodes: pve1}\n- ha_resource: {group: front}").success();
