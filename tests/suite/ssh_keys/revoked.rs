@@ -265,3 +265,12 @@ fn without_an_agent_the_key_goes_over_ssh_but_only_from_the_vm_itself() {
     assert!(sshd.path("root/.ssh/authorized_keys").is_symlink());
     lab.settled();
 }
+
+#[test]
+fn a_deleted_password_is_said_to_remain() {
+    let lab = booted_as_admin();
+    lab.apply("- vm_config: {cipassword: first secret}").success().never_says("still works");
+    lab.play("- vm_config: {delete: cipassword}");
+    lab.plan("").says("the password of `admin` still works");
+    lab.run().success().says("the password of `admin` still works");
+}

@@ -71,7 +71,7 @@ fn add(marker: &mut Marker, field: &str, items: impl IntoIterator<Item = String>
     store(marker, field, all);
 }
 
-/// Notes what a config write leaves behind in the guest, and returns the warning for a former `ciuser`.
+/// Notes what a config write leaves behind in the guest, and returns the warning for a former `ciuser` or `cipassword`.
 pub(crate) fn note_change(
     before: &Guest,
     after: &Guest,
@@ -97,6 +97,12 @@ pub(crate) fn note_change(
     }
     let former =
         before.get("ciuser").map_or("the image's default user".to_owned(), |name| format!("`{name}`"));
+    let leaves_password = before.get("cipassword").is_some() && after.get("cipassword").is_none();
+    if leaves_password && !leaves_account && !never_booted {
+        return Some(format!(
+            "the password of {former} still works in {before} if it has booted with it, as cloud-init removes none; the `user` module with `password: '!'` does"
+        ));
+    }
     leaves_account.then(|| {
         format!(
             "the account of {former} remains in {before} if it has booted with it, with its keys, password and sudo rights, as cloud-init removes no account; the `user` module with `state: absent` does"
