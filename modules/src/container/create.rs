@@ -73,7 +73,7 @@ enum Keys {
 
 enum Seen {
     Absent(Box<Creation>),
-    Unsettled(Plan),
+    Unsettled(Box<Plan>),
     /// The write to the config, if any is due, and warnings for the arguments that it cannot apply.
     Present(Box<Update>, Vec<String>),
     OtherLogin(Box<Change>),
@@ -160,7 +160,7 @@ impl CtCreate {
         self.login()?.record(vmid, &mut marker);
         (update.name, update.description.marker) = (Some(name.to_owned()), Some(marker));
         let claim = Claim::first(search, &update.foresee()?, self.pool.as_deref()).await?;
-        update.description.set(Marker::CLAIM, claim.map(|claim| claim.word().into()));
+        update.description.set(Marker::CLAIM, claim.map(|claim| claim.word()));
         origin::record(&mut update.description, origin::ARCHIVE, &self.ostemplate);
         let needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
         Ok(Creation { guest, update, automatic: selector.vmid.is_none(), needs_sys_modify })
@@ -255,7 +255,7 @@ impl Module for CtCreate {
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
             Seen::Absent(creation) => self.create(*creation),
-            Seen::Unsettled(plan) => Ok(plan),
+            Seen::Unsettled(plan) => Ok(*plan),
             Seen::Present(update, warnings) => update.plan(|report| report.warn_all(warnings)),
             Seen::OtherLogin(change) => Ok((*change).into()),
         })

@@ -11,7 +11,7 @@ pub(crate) enum Sought {
     /// A clone may still have a pending claim, which the write of its settings clears.
     Present(Box<Guest>),
     /// What has to happen first, for the guest to be the only one of its name.
-    Unsettled(Plan),
+    Unsettled(Box<Plan>),
 }
 
 /// The guest's name, and the guest if it is there and the task's own. `source` is what a clone is made from.
@@ -36,7 +36,7 @@ pub(crate) async fn seek(search: &Search<'_>, source: Option<&str>) -> Result<Re
                 Some(_) => claim::resolve(search, &guest).await?,
                 None => claim::settle(search, &guest).await?,
             };
-            first.map_or(Sought::Present(Box::new(guest)), Sought::Unsettled)
+            first.map(Box::new).map_or(Sought::Present(Box::new(guest)), Sought::Unsettled)
         }
     };
     Ok(Ready::Now((name, sought)))

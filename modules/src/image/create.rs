@@ -48,7 +48,7 @@ pub(crate) struct VmCreate {
 
 pub(crate) enum Seen {
     Absent(Box<Creation>),
-    Unsettled(Plan),
+    Unsettled(Box<Plan>),
     Present { context: Box<Context>, name: String, warnings: Vec<String> },
 }
 
@@ -95,7 +95,7 @@ impl Creation {
     }
 
     pub fn claiming(mut self, claim: Option<Claim>) -> Self {
-        self.update.description.set(Marker::CLAIM, claim.map(|claim| claim.word().into()));
+        self.update.description.set(Marker::CLAIM, claim.map(|claim| claim.word()));
         self
     }
 
@@ -146,7 +146,7 @@ impl Module for VmCreate {
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
             Seen::Absent(creation) => creation.plan(),
-            Seen::Unsettled(plan) => Ok(plan),
+            Seen::Unsettled(plan) => Ok(*plan),
             Seen::Present { context, name, warnings } => {
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);

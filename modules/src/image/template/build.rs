@@ -16,7 +16,7 @@ use crate::vm::settings::{Context, Settings, Update};
 
 pub(crate) enum Stage {
     Download(Image),
-    Unsettled(Plan),
+    Unsettled(Box<Plan>),
     Create(Box<Creation>),
     Import(Image, Box<Guest>),
     Grow(DiskResize, <DiskResize as Module>::Seen),
@@ -145,7 +145,7 @@ impl Stage {
     pub(super) fn plan(self, task: &VmTemplate) -> Result<Plan> {
         match self {
             Self::Download(image) => image.download(task),
-            Self::Unsettled(plan) => Ok(plan),
+            Self::Unsettled(plan) => Ok(*plan),
             Self::Create(creation) => creation.plan(),
             Self::Import(image, guest) => image.import(&guest),
             Self::Grow(resize, seen) => resize.plan(seen),

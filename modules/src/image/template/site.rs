@@ -22,7 +22,7 @@ pub(super) enum Copy {
     Absent(Vmid),
     Present(Box<Guest>),
     /// What has to happen first, for it to be the only one.
-    Unsettled(Plan),
+    Unsettled(Box<Plan>),
 }
 
 /// The copies that the task needs, and a warning for each node that had to be left out.
@@ -157,7 +157,7 @@ impl Site {
         Ok(Ready::Now(match (ready!(search.judge(found).await?), vmid) {
             (Some(guest), _) => {
                 if let Some(plan) = self.settle(task, &search, &guest).await? {
-                    return Ok(Ready::Now(Copy::Unsettled(plan)));
+                    return Ok(Ready::Now(Copy::Unsettled(Box::new(plan))));
                 }
                 look.pin(&key, || Ok(guest.vmid.get().into()))?;
                 Copy::Present(Box::new(guest))

@@ -83,7 +83,7 @@ pub(crate) struct VmClone {
 
 pub(crate) enum Seen {
     Absent(Box<Route>),
-    Unsettled(Plan),
+    Unsettled(Box<Plan>),
     Misplaced(Box<Move>),
     Present {
         context: Box<Context>,
@@ -148,7 +148,7 @@ impl Module for VmClone {
                         let mut differences = Vec::new();
                         if !is_new && !look.is_delegated() {
                             if let Some(plan) = self.recipe().join_pool(look, &search.pve, &guest).await? {
-                                return Ok(Ready::Now(Seen::Unsettled(plan)));
+                                return Ok(Ready::Now(Seen::Unsettled(Box::new(plan))));
                             }
                             differences = self.recipe().differences(&search.pve, &guest).await?;
                         }
@@ -171,7 +171,7 @@ impl Module for VmClone {
     fn plan(&self, seen: Self::Seen) -> Result<Plan> {
         seen.plan(|seen| match seen {
             Seen::Absent(route) => route.plan(self),
-            Seen::Unsettled(plan) => Ok(plan),
+            Seen::Unsettled(plan) => Ok(*plan),
             Seen::Misplaced(journey) => journey.plan(self),
             Seen::Present { context, name, differences, confirmation } => {
                 let clears_claim = confirmation.is_none() && Claim::is_pending(&context.guest)?;

@@ -81,7 +81,7 @@ pub(crate) fn check(guest: &Guest, power: &Power, names: impl Fn(&str) -> bool) 
     let is_own = |key: &str| match key {
         // Nobody can stage these two. They are what a write left that failed half-way.
         "name" | "description" => true,
-        boot::KEY => names(key) || boot::differs_only_by(guest, &names),
+        boot::KEY => names(key) || boot::differs_only_by(guest, names),
         "machine" => names(key) || names("ostype"),
         "bootdisk" => names(key) || names(boot::KEY),
         // A guest that powers itself off, or whose node fails, leaves the reminder of a restart pending.

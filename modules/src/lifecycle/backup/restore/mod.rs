@@ -92,7 +92,7 @@ struct Restore {
 
 pub(crate) enum Seen {
     Done(Report),
-    Unsettled(Plan),
+    Unsettled(Box<Plan>),
     Due(Box<Due>),
 }
 
@@ -237,7 +237,7 @@ impl Restore {
             return Ok(Ready::Now(Seen::Due(due)));
         };
         if let Some(plan) = claim::settle(&search, &guest).await? {
-            return Ok(Ready::Now(Seen::Unsettled(plan)));
+            return Ok(Ready::Now(Seen::Unsettled(Box::new(plan))));
         }
         let may_have_restored = self.replace || look.pinned(WAITED).is_some() || look.pinned(MAKES).is_some();
         let restored = may_have_restored && ready!(self.has_restored(&search, &guest).await?);
@@ -346,7 +346,7 @@ impl Restore {
     fn plan(&self, seen: Seen) -> Result<Plan> {
         let due = match seen {
             Seen::Done(report) => return Ok(report.into()),
-            Seen::Unsettled(plan) => return Ok(plan),
+            Seen::Unsettled(plan) => return Ok(*plan),
             Seen::Due(due) => due,
         };
         let request = self.request(&due);
