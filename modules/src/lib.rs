@@ -1,42 +1,31 @@
 //! The built-in modules. Each is a file or a folder in its family, and one line in that family's `SPECS`.
 
-mod admin;
 mod arguments;
-mod cluster;
-mod command;
-mod compat;
-mod container;
-mod facts;
-mod files;
-mod guest;
-mod image;
-mod lifecycle;
-mod packages;
+mod host;
+mod pve;
 pub mod python_regex;
-mod system;
-mod vm;
 
-pub use command::{ansible_fallback, check_unpolled, in_background, library, needs_ansible};
+pub use host::commands::{ansible_fallback, check_unpolled, in_background, library, needs_ansible};
 use pvbook_converge::Spec;
 
 static FAMILIES: &[&[&Spec]] = &[
-    vm::SPECS,
-    lifecycle::SPECS,
-    image::SPECS,
-    container::SPECS,
-    cluster::SPECS,
-    compat::SPECS,
-    compat::cluster::SPECS,
-    command::SPECS,
-    files::SPECS,
-    packages::SPECS,
-    system::SPECS,
-    facts::SPECS,
+    pve::guest::SPECS,
+    pve::cloudinit::SPECS,
+    pve::storage::SPECS,
+    pve::guest::container::SPECS,
+    pve::cluster::SPECS,
+    pve::community::SPECS,
+    pve::community::cluster::SPECS,
+    host::commands::SPECS,
+    host::files::SPECS,
+    host::packages::SPECS,
+    host::system::SPECS,
+    host::facts::SPECS,
 ];
 
 /// Whether the guest's marker says that pvbook created it.
 pub fn made_by_pvbook(guest: &pvbook_converge::Guest) -> bool {
-    guest::Description::of(guest)
+    pve::guest::common::Description::of(guest)
         .is_ok_and(|description| description.marker.is_some_and(|marker| marker.made))
 }
 

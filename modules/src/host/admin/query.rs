@@ -1,0 +1,74 @@
+//! Asking a target's administration tools, in one round trip.
+
+use pvbook_converge::{Error, Look, Result, Step};
+use pvbook_remote::Script;
+
+use crate::host::commands::http::{Client, Response};
+use crate::host::files::{Fields, File, Probe};
+
+/// Under `su` the `sbin` directories are not on the path, and a translated answer cannot be parsed.
+const PRELUDE: &str = r#"export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin" LC_ALL=C.UTF-8 LANGUAGE=
+pv_has() { command -v "$1" >/dev/null; }
+pv_need() { pv_has "$1" || { printf 'the target has no `%s`%s\n' "$1" "${2:+: $2}" >&2; exit 1; }; }
+"#;
+
+pub(crate) fn script(text: &str) -> Script {
+    Script::new(format!("{PRELUDE}{text}"))
+}
+
+/// What a target said through `pv_field`.
+pub(crate) struct Answer {
+    pub fields: Fields,
+    machine: String,
+    /// Nothing was applied by earlier tasks, as this is check mode.
+    pub forecast: bool,
+}
+
+/// Runs shell text that changes nothing. Only an explicit `exit` fails the task.
+pub(crate) async fn ask(look: &Look, text: &str) -> Result<Answer> {
+    Ok(Answer::new(look, Fields::read(look, script(text).followed_by("true")).await?))
+}
+
+/// As [`ask`], in the same round trip as reading a file. The text finds the file's path in `$f`.
+pub(crate) async fn ask_with(look: &Look, path: &str, text: &str) -> Result<(File, Answer)> {
+    let mut file = Probe::new(path).follow(true).content().also(PRELUDE).also(text).on(look).await?;
+    let answer = Answer::new(look, std::mem::take(&mut file.fields));
+    Ok((file, answer))
+}
+
+impl Answer {
+    pub fn new(look: &Look, fields: Fields) -> Self {
+        Self { fields, machine: look.target_host().to_owned(), forecast: look.check_mode() }
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.fields.has(name)
+    }
+
+    /// A field without its final line break; empty if there is none.
+    pub fn get(&self, name: &str) -> String {
+        self.fields.line(name).unwrap_or_default()
+    }
+
+    /// Something that the task needs is not there. In check mode an earlier task may be what makes it.
+    pub fn missing(&self, message: impl Into<String>) -> Error {
+        if self.forecast { Error::undetermined(message) } else { Error::failed(message) }
+    }
+
+    /// Hosts that delegate to one machine take turns at its `resource`.
+    pub fn step(&self, resource: &str, label: impl Into<String>, script: Script) -> Step {
+        Step::script(label, script).exclusive(format!("{resource} on {}", self.machine))
+    }
+}
+
+/// A small document, fetched by the target.
+pub(crate) async fn download(look: &Look, url: &str, validate_certs: bool) -> Result<Vec<u8>> {
+    let client = Client::plain(url, validate_certs)?;
+    client.check()?;
+    let text =
+        client.request(30).script(true, None) + "[ -z \"$pv_ok\" ] || { pv_field body; cat \"$pv_body\"; }";
+    let mut fields = ask(look, &text).await?.fields;
+    fields.take("body").ok_or_else(|| {
+        Error::failed(format!("cannot fetch {}: {}", client.shown_url(), Response::read(&fields).message))
+    })
+}

@@ -1,0 +1,56 @@
+//! Gathering the steps and diffs of a task.
+
+use pvbook_converge::{Change, Diff, Done, Plan, Report, Step};
+
+use crate::host::commands::with_streams;
+use crate::host::files::Edit;
+
+/// The steps and diffs that a task turns out to need, if any.
+#[derive(Default)]
+pub(crate) struct Work {
+    pub steps: Vec<Step>,
+    pub diffs: Vec<Diff>,
+}
+
+impl Work {
+    pub fn add(&mut self, step: Step, diffs: impl IntoIterator<Item = Diff>) {
+        self.steps.push(step);
+        self.diffs.extend(diffs);
+    }
+
+    pub fn edit(&mut self, edit: Option<Edit>) {
+        if let Some(edit) = edit {
+            self.add(edit.step(), edit.diffs);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+
+    pub fn change(self, report: Report) -> Change {
+        self.steps.into_iter().fold(Change::new(report), Change::step).diffs(self.diffs)
+    }
+
+    /// The task looks again after these steps.
+    pub fn round(self, report: Report) -> Plan {
+        if self.is_empty() { report.into() } else { self.change(report).into() }
+    }
+
+    /// The task ends with these steps.
+    pub fn plan(self, report: Report) -> Plan {
+        if self.is_empty() { report.into() } else { self.change(report).last().into() }
+    }
+}
+
+pub(crate) fn transition(key: impl Into<String>, before: impl ToString, after: impl ToString) -> Diff {
+    Diff::value(key, Some(before.to_string()), Some(after.to_string()))
+}
+
+/// Adds what the steps printed.
+pub(crate) fn with_output(report: Report, done: &[Done]) -> Report {
+    let outputs = || done.iter().filter_map(|done| done.output.as_ref());
+    let stdout: String = outputs().map(|output| output.stdout_text()).collect();
+    let stderr: String = outputs().map(|output| output.stderr_text()).collect();
+    with_streams(report, &stdout, &stderr)
+}

@@ -1,0 +1,287 @@
+//! An HTTP request made from the target, by its `curl` or, for a plain download, its `wget`.
+
+use indexmap::IndexMap;
+use pvbook_converge::{Error, Json, Map, Result};
+use pvbook_remote::quote;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::arguments::yes;
+use crate::host::files::{Fields, expand_path};
+
+pub(crate) const REFUSED: &[(&str, &str)] = &[
+    ("use_gssapi", "run `curl --negotiate` with the command module"),
+    (
+        "unredirected_headers",
+        "Authorization and Cookie never follow a redirect to another host; others always do",
+    ),
+    ("attributes", "run chattr with the command module"),
+];
+
+/// The arguments that `uri` and `get_url` share.
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(crate) struct Client {
+    /// The address.
+    pub url: String,
+    /// Headers to send.
+    #[serde(default)]
+    pub headers: Map,
+    /// The user to log in as.
+    #[schemars(extend("x-aliases" = ["user", "username"]))]
+    url_username: Option<String>,
+    /// That user's password.
+    #[schemars(extend("x-aliases" = ["password"], "writeOnly" = true))]
+    url_password: Option<String>,
+    /// Send Basic credentials at once, without waiting to be asked.
+    #[serde(default)]
+    force_basic_auth: bool,
+    /// Check the server's certificate.
+    #[serde(default = "yes")]
+    validate_certs: bool,
+    /// A file of trusted certificates on the target.
+    ca_path: Option<String>,
+    /// A client certificate on the target.
+    client_cert: Option<String>,
+    /// Its key, if that is a separate file.
+    client_key: Option<String>,
+    /// The TLS ciphers to offer.
+    #[serde(default)]
+    ciphers: Vec<String>,
+    /// Seconds of silence after which to give up: 10 for `get_url`, 30 for `uri`.
+    pub timeout: Option<u32>,
+    /// The User-Agent header, `ansible-httpget` by default.
+    http_agent: Option<String>,
+    /// Use the proxy that the target's environment names.
+    #[serde(default = "yes")]
+    use_proxy: bool,
+    /// Use the credentials in `~/.netrc`.
+    #[serde(default = "yes")]
+    use_netrc: bool,
+    /// Undo a Content-Encoding that `headers` asked for.
+    #[serde(default = "yes")]
+    decompress: bool,
+}
+
+/// A request's lines of curl configuration, which keep secrets out of the process list.
+pub(crate) struct Request<'a> {
+    client: &'a Client,
+    configuration: String,
+    arguments: String,
+    timeout: u32,
+    /// `wget` can do as well.
+    plain: bool,
+}
+
+impl Client {
+    /// With every default, for a module that only has a URL.
+    pub fn plain(url: &str, validate_certs: bool) -> Result<Self> {
+        serde_json::from_value(serde_json::json!({"url": url, "validate_certs": validate_certs}))
+            .map_err(|error| Error::invalid(error.to_string()))
+    }
+
+    /// The same settings for another address.
+    pub fn at(&self, url: &str) -> Result<Self> {
+        let client = Self { url: url.to_owned(), ..self.clone() };
+        client.check().map(|()| client)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let scheme = self.url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        if !matches!(scheme.as_deref(), Some("http" | "https" | "ftp" | "file")) {
+            return Err(Error::invalid("url must start with http://, https://, ftp:// or file://"));
+        }
+        match self
+            .headers
+            .iter()
+            .find(|(name, value)| format!("{name}{}", plain_text(value)).contains(['\r', '\n']))
+        {
+            Some((name, _)) => Err(Error::invalid(format!("the header {name:?} holds a line break"))),
+            None => Ok(()),
+        }
+    }
+
+    pub fn has_header(&self, name: &str) -> bool {
+        self.headers.keys().any(|key| key.eq_ignore_ascii_case(name))
+    }
+
+    /// The URL without its credentials, for messages.
+    pub fn shown_url(&self) -> String {
+        let Ok(mut url) = url::Url::parse(&self.url) else { return self.url.clone() };
+        let _ = (url.set_username(""), url.set_password(None));
+        url.into()
+    }
+
+    pub fn request(&self, default_timeout: u32) -> Request<'_> {
+        let timeout = self.timeout.unwrap_or(default_timeout);
+        let mut request = Request {
+            client: self,
+            configuration: String::new(),
+            arguments: String::new(),
+            timeout,
+            plain: true,
+        };
+        request.hint("url", &self.url);
+        request.hint("user-agent", self.http_agent.as_deref().unwrap_or("ansible-httpget"));
+        for name in ["connect-timeout", "speed-time"] {
+            request.hint(name, &timeout.to_string());
+        }
+        let decompresses = self.decompress && self.has_header("Accept-Encoding");
+        for (flag, on) in [
+            ("insecure", !self.validate_certs),
+            ("netrc-optional", self.use_netrc),
+            ("compressed", decompresses),
+        ] {
+            if on {
+                request.configuration.push_str(&format!("{flag}\n"));
+            }
+        }
+        for (name, value) in &self.headers {
+            let value = plain_text(value);
+            request.set(
+                "header",
+                &if value.is_empty() { format!("{name};") } else { format!("{name}: {value}") },
+            );
+        }
+        if let Some(user) = &self.url_username {
+            request.set("user", &format!("{user}:{}", self.url_password.as_deref().unwrap_or_default()));
+            request.argument(if self.force_basic_auth { "--basic" } else { "--basic --digest" });
+        }
+        if !self.use_proxy {
+            request.set("noproxy", "*");
+        }
+        if !self.ciphers.is_empty() {
+            request.set("ciphers", &self.ciphers.join(":"));
+        }
+        for (flag, path) in
+            [("cacert", &self.ca_path), ("cert", &self.client_cert), ("key", &self.client_key)]
+        {
+            if let Some(path) = path {
+                request.argument(&format!("--{flag} {}", expand_path(path)));
+            }
+        }
+        request
+    }
+}
+
+pub(crate) fn plain_text(value: &Json) -> String {
+    match value {
+        Json::String(text) => text.clone(),
+        Json::Bool(flag) => if *flag { "True" } else { "False" }.to_owned(),
+        other => other.to_string(),
+    }
+}
+
+impl Request<'_> {
+    /// An option that the request also works without.
+    pub fn hint(&mut self, name: &str, value: &str) {
+        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('\r', r"\r");
+        self.configuration.push_str(&format!("{name} = \"{value}\"\n"));
+    }
+
+    pub fn set(&mut self, name: &str, value: &str) {
+        self.hint(name, value);
+        self.plain = false;
+    }
+
+    /// Shell text to add to curl's command line.
+    pub fn argument(&mut self, text: &str) {
+        self.arguments.push_str(&format!(" {text}"));
+        self.plain = false;
+    }
+
+    /// Shell text that makes the request, leaves the body in `"$pv_body"` and the HTTP status (or
+    /// nothing) in `$pv_code`, and prints what [`Response::read`] needs. `$pv_ok` is set on success.
+    /// Its scratch directory `"$pv_tmp"` goes when the script ends.
+    pub fn script(&self, follow_redirects: bool, scratch: Option<&str>) -> String {
+        let scratch = scratch.map_or("\"${TMPDIR:-/var/tmp}\"".to_owned(), expand_path);
+        let Self { client, configuration, arguments, timeout, plain } = self;
+        let insecure = if client.validate_certs { "" } else { " --no-check-certificate" };
+        let wget = if *plain && follow_redirects && !client.url.contains('@') {
+            format!(
+                "elif command -v wget >/dev/null; then\n\
+                 case $(wget --help 2>&1) in *-T*) t='-T {timeout}';; *) t=;; esac\n\
+                 wget -q -S $t{insecure} -O \"$pv_body\" {} 2>\"$pv_tmp/error\"; pv_rc=$?\n\
+                 sed -n 's/^  //p' \"$pv_tmp/error\" >\"$pv_tmp/head\"\n",
+                quote(&client.url)
+            )
+        } else {
+            String::new()
+        };
+        let location = if follow_redirects { " -L" } else { "" };
+        format!(
+            "pv_tmp=$(mktemp -d {scratch}/pvbook-XXXXXX) || exit\n\
+             trap 'rm -rf \"$pv_tmp\"' EXIT; trap 'exit 1' HUP INT TERM PIPE\n\
+             pv_body=$pv_tmp/body; : >\"$pv_body\"; : >\"$pv_tmp/head\"\n\
+             if command -v curl >/dev/null; then\n\
+             printf %s {} >\"$pv_tmp/config\"; pv_field url\n\
+             curl -q -sSg{location} -K \"$pv_tmp/config\"{arguments} -D \"$pv_tmp/head\" -o \"$pv_body\" \
+             -w '%{{url_effective}}' 2>\"$pv_tmp/error\"; pv_rc=$?\n\
+             {wget}else echo 'this request needs curl on the target' >&2; exit 1; fi\n\
+             pv_code=$(sed -n 's/^HTTP[^ ]* \\([0-9]*\\).*/\\1/p' \"$pv_tmp/head\" | tail -n 1) pv_ok=\n\
+             pv_field head; cat \"$pv_tmp/head\"\n\
+             if [ $pv_rc != 0 ]; then pv_field error \"status $pv_rc: \"; cat \"$pv_tmp/error\"\n\
+             else case $pv_code in 2??|'') pv_ok=1;; esac; fi\n",
+            quote(configuration)
+        )
+    }
+}
+
+pub(crate) struct Response {
+    /// `None` for a scheme without one, and -1 if there was no whole answer.
+    pub status: Option<i64>,
+    /// As Ansible words it: `OK (5 bytes)`, `HTTP Error 404: Not Found`, or why there was no answer.
+    pub message: String,
+    /// By lower-case name.
+    pub headers: IndexMap<String, String>,
+    pub cookies: IndexMap<String, String>,
+    pub url: Option<String>,
+    pub redirected: bool,
+}
+
+impl Response {
+    pub fn read(fields: &Fields) -> Self {
+        let (mut status, mut reason, mut redirected) = (None, String::new(), false);
+        let (mut headers, mut cookies) = (IndexMap::<String, String>::new(), IndexMap::new());
+        for line in fields.text("head").unwrap_or_default().lines() {
+            if line.starts_with("HTTP/") {
+                let mut words = line.trim().splitn(3, ' ').skip(1);
+                redirected |= matches!(status, Some(300..400));
+                status = words.next().and_then(|code| code.parse().ok());
+                reason = words.next().unwrap_or_default().to_owned();
+                headers.clear();
+            } else if let Some((name, value)) = line.split_once(':') {
+                let (name, value) = (name.to_ascii_lowercase(), value.trim());
+                let cookie = value.split(';').next().and_then(|pair| pair.split_once('='));
+                cookies.extend(
+                    cookie.filter(|_| name == "set-cookie").map(|(k, v)| (k.to_owned(), v.to_owned())),
+                );
+                headers
+                    .entry(name)
+                    .and_modify(|old| *old = format!("{old}, {value}"))
+                    .or_insert(value.to_owned());
+            }
+        }
+        let message = match (status, fields.line("error")) {
+            (Some(code @ 400..), _) | (Some(code @ 300..), None) => format!("HTTP Error {code}: {reason}"),
+            (_, Some(error)) => {
+                status = Some(-1);
+                format!("Request failed: {}", error.trim())
+            }
+            (_, None) => {
+                format!("OK ({} bytes)", headers.get("content-length").map_or("unknown", String::as_str))
+            }
+        };
+        Self { status, message, headers, cookies, url: fields.text("url"), redirected }
+    }
+
+    pub fn is_success(&self) -> bool {
+        matches!(self.status, None | Some(200..300))
+    }
+}
+
+/// The name that a download of `url` is saved under.
+pub(crate) fn file_name(url: &str) -> String {
+    let url = url::Url::parse(url).ok();
+    let name = url.as_ref().and_then(|url| url.path_segments()?.next_back());
+    name.filter(|name| !name.is_empty()).unwrap_or("index.html").to_owned()
+}

@@ -1,0 +1,237 @@
+//! `async`: a command that runs detached on the target, and so outlives the connection.
+//!
+//! A job is a directory under `ansible_async_dir`, with `account` (versioned JSON), `start`,
+//! `stdout`, `stderr`, and once it is over `end`, which holds the status and the time.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use pvbook_converge::{
+    Change, Error, ErrorKind, Json, Kind, Look, Map, Module, Plan, Report, Result, Spec, Step,
+};
+use pvbook_remote::{Output, Script, quote};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::run::{Account, Needless, Run, with_streams};
+use super::wait_for::{again, seconds};
+use super::{program, shell};
+use crate::host::files::{Fields, expand_path};
+
+static SPEC: Spec = Spec::host::<Job>("async");
+
+const VERSION: u32 = 1;
+const STEP: &str = "start the job";
+
+/// The module and arguments that run a task with `async: limit` and `poll: poll`. A module that
+/// cannot be detached comes back as it is, for the caller to run with `limit` as its timeout.
+pub fn in_background(spec: &'static Spec, args: Map, limit: u64, poll: u64) -> Result<(&'static Spec, Map)> {
+    match spec.name {
+        "command" | "shell" => {
+            let clamp = |seconds: u64| u32::try_from(seconds).unwrap_or(u32::MAX);
+            let job = Job {
+                shell: spec.name == "shell",
+                args: args.into(),
+                limit: clamp(limit),
+                poll: clamp(poll),
+            };
+            Ok((&SPEC, super::library::as_map(&job)))
+        }
+        _ if poll > 0 => Ok((spec, args)),
+        _ => check_unpolled(spec).map(|()| (spec, args)),
+    }
+}
+
+/// Refuses `poll: 0` for a module that would then have to go on beside later tasks, and cannot.
+pub fn check_unpolled(spec: &Spec) -> Result<()> {
+    if spec.kind == Kind::Pve || matches!(spec.name, "command" | "shell") {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "`poll: 0` works with command and shell and the Proxmox modules, not with {}",
+        spec.name
+    ))
+    .help("under `strategy: graph`, `after:` lets later tasks run beside this one"))
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+struct Job {
+    shell: bool,
+    args: Json,
+    limit: u32,
+    poll: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    account: Account,
+    limit: u32,
+}
+
+/// A job's place on the target.
+pub(super) struct Handle {
+    id: String,
+    pub path: String,
+    word: String,
+}
+
+pub(super) enum Progress {
+    Missing,
+    Running(Report),
+    Finished(Report),
+}
+
+impl Handle {
+    pub fn new(look: &Look, id: &str) -> Result<Self> {
+        if !id.starts_with(char::is_alphanumeric)
+            || !id.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')
+        {
+            return Err(Error::invalid(format!("`{id}` is not a job's id")));
+        }
+        let directory = look.var("ansible_async_dir")?;
+        let directory = directory.as_ref().and_then(Json::as_str).unwrap_or("~/.ansible_async");
+        let path = format!("{directory}/{id}");
+        Ok(Self { id: id.to_owned(), word: expand_path(&path), path })
+    }
+
+    pub fn describe(&self, report: Report, finished: bool) -> Report {
+        report.with("ansible_job_id", self.id.as_str()).with("started", true).with("finished", finished)
+    }
+
+    pub async fn progress(&self, look: &Look) -> Result<Progress> {
+        let text = format!(
+            "cd {} 2>/dev/null || exit 0; pv_field path \"$PWD\"; [ -e end ] || exit 0\n\
+             for f in account start end stdout stderr; do pv_field $f; cat $f || exit; done",
+            self.word
+        );
+        let mut fields = Fields::read(look, Script::new(text)).await?;
+        let Some(path) = fields.text("path") else { return Ok(Progress::Missing) };
+        let Some(end) = fields.line("end") else {
+            let report = with_streams(Report::new(), "", "").with("results_file", path);
+            return Ok(Progress::Running(self.describe(report, false)));
+        };
+        let stored = fields.take("account").and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
+        let stored = stored.filter(|stored| stored.version == VERSION);
+        let stored = stored
+            .ok_or_else(|| Error::failed(format!("this version of pvbook cannot read the job in {path}")))?;
+        let (status, end) = end.split_once(' ').unwrap_or((&end, ""));
+        let time = |text: &str| {
+            Timestamp::from_second(text.parse().unwrap_or_default())
+                .unwrap_or_default()
+                .to_zoned_datetime(TimeZone::system())
+        };
+        let (stdout, stderr) =
+            (fields.take("stdout").unwrap_or_default(), fields.take("stderr").unwrap_or_default());
+        let output = Output { status: status.parse().unwrap_or(137), stdout, stderr };
+        let mut report =
+            stored.account.report(&output, &time(&fields.line("start").unwrap_or_default()), &time(end));
+        if status == "timeout" {
+            report = report
+                .fail(format!("async task did not complete within the requested time - {}s", stored.limit));
+        }
+        Ok(Progress::Finished(self.describe(report.with("results_file", path), true)))
+    }
+
+    /// Removes the job's files, and ends the task with `report`.
+    pub fn erase(&self, report: Report) -> Plan {
+        let script = Script::new(format!("rm -rf {}", self.word)).self_contained();
+        Change::new(report).step(Step::script("remove the job's files", script).bookkeeping()).last().into()
+    }
+}
+
+enum Seen {
+    Unstarted(Option<Needless>),
+    /// `None` while the machine does not answer.
+    Started(Option<Progress>, Duration),
+}
+
+impl Job {
+    fn run(&self) -> Result<Run> {
+        let args = self.args.as_object().cloned().unwrap_or_default();
+        match self.shell {
+            true => Ok(shell::SPEC.parse::<shell::Shell>(args)?.run()),
+            false => program::SPEC.parse::<program::Command>(args)?.run(),
+        }
+    }
+
+    fn launch(&self, handle: &Handle, run: &Run) -> Script {
+        // The job leads its own process group, so `kill 0` ends it and nothing else.
+        let job = format!(
+            "unset PVBOOK_JOB\n\
+             end() {{ echo \"$1 $(date +%s)\" >\"$pv_job/ending\" && mv \"$pv_job/ending\" \"$pv_job/end\"; }}\n\
+             (trap 'kill $!; exit' TERM; sleep {} & wait; end timeout; kill -KILL 0) &\n\
+             pv_timer=$!\n\
+             printf %s {} | (eval {}) >>\"$pv_job/stdout\" 2>>\"$pv_job/stderr\"\n\
+             pv_status=$?; kill $pv_timer; end $pv_status",
+            self.limit,
+            quote(&run.input),
+            quote(&run.text)
+        );
+        let stored = Stored { version: VERSION, account: run.account.clone(), limit: self.limit };
+        Script::new(format!(
+            "command -v setsid >/dev/null || {{ echo 'async needs setsid on the target' >&2; exit 1; }}\n\
+             pv_job=$(umask 077; mkdir -p {0} && cd {0} && printf %s {1} >account && date +%s >start && \
+             : >stdout && : >stderr && pwd) || exit\n\
+             export pv_job PVBOOK_JOB={2}\n\
+             setsid /bin/sh -c 'eval \"$PVBOOK_JOB\"' </dev/null >/dev/null 2>&1 &\n\
+             printf %s \"$pv_job\"",
+            handle.word,
+            quote(&serde_json::json!(stored).to_string()),
+            quote(&job)
+        ))
+    }
+}
+
+impl Module for Job {
+    type Seen = (Handle, Seen);
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let id =
+            look.pin("job", || Ok(format!("j{}.{}", fastrand::u64(..1 << 40), std::process::id()).into()))?;
+        let handle = Handle::new(look, id.as_str().unwrap_or_default())?;
+        if look.done(STEP).is_none() {
+            return Ok((handle, Seen::Unstarted(self.run()?.guards.observe(look).await?)));
+        }
+        let progress = match handle.progress(look).await {
+            Err(error) if error.kind() == ErrorKind::Unreachable => None,
+            progress => Some(progress?),
+        };
+        Ok((handle, Seen::Started(progress, look.elapsed())))
+    }
+
+    fn plan(&self, (handle, seen): Self::Seen) -> Result<Plan> {
+        let run = self.run()?;
+        match seen {
+            Seen::Unstarted(Some(needless)) if self.poll > 0 => Ok(run.needless(&needless)),
+            Seen::Unstarted(needless) => {
+                // Whoever asks for a job's id expects to find that job.
+                let idle = needless.is_some().then(|| Run { text: "true".into(), ..run.clone() });
+                let step = Step::script(STEP, self.launch(&handle, idle.as_ref().unwrap_or(&run))).action();
+                let mut change = Change::new(handle.describe(Report::new(), false)).step(step);
+                if self.poll == 0 {
+                    change = change.finish(|report, mut done| {
+                        Ok(report.with(
+                            "results_file",
+                            done.pop().and_then(|done| done.output).map(|o| o.stdout_text()),
+                        ))
+                    });
+                }
+                Ok(change.unforeseeable().into())
+            }
+            Seen::Started(Some(Progress::Finished(report)), _) => Ok(handle.erase(report)),
+            Seen::Started(Some(Progress::Missing), _) => {
+                Err(Error::failed("outcome unknown: the job's files are gone"))
+            }
+            // A job that reaches its limit says so itself, unless the machine went down under it.
+            Seen::Started(_, elapsed) if elapsed > seconds(self.limit) + seconds(60) => {
+                Err(Error::failed(format!(
+                    "outcome unknown: async task did not complete within the requested time - {}s",
+                    self.limit
+                )))
+            }
+            Seen::Started(_, elapsed) => Ok(again("the job to end", (elapsed / 2).min(seconds(self.poll)))),
+        }
+    }
+}

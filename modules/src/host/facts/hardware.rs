@@ -1,0 +1,265 @@
+//! Processors, memory, disks, mounts, firmware and virtualization.
+
+use std::collections::BTreeSet;
+
+use pvbook_converge::{Json, Map};
+use serde_json::json;
+
+use super::survey::{Collector, Survey, entries};
+use crate::host::system::fstab::unescape;
+
+pub(super) const COLLECTORS: &[Collector] = &[
+    Collector {
+        names: &["hardware", "devices", "mounts", "processor", "processor_cores", "processor_count"],
+        minimal: false,
+        files: "/proc/cpuinfo /proc/meminfo /proc/uptime /proc/mounts /sys/class/dmi/id/[bcps][hiory]*_* \
+                /sys/block/*/size /sys/block/*/removable /sys/block/*/queue/rotational \
+                /sys/block/*/queue/logical_block_size /sys/block/*/queue/discard_granularity \
+                /sys/block/*/device/model /sys/block/*/device/vendor /sys/block/*/serial \
+                /sys/block/*/*/start /sys/block/*/*[0-9]/size",
+        script: r#"pv_field nproc; nproc
+        pv_field links; ls -l /dev/disk/by-id /dev/disk/by-label /dev/disk/by-uuid
+        while read -r d m t x; do
+          case $d in /*|*:/*) ;; *) continue;; esac
+          pv_field usage "$m "
+          case $m in *\\*) m=$(printf '%s\n' "$m" | sed 's/\\/\\0/g'); m=$(printf %b "$m");; esac
+          pv_timed stat -f -c '%S %b %a %c %d' "$m"
+        done </proc/mounts"#,
+        read: hardware,
+    },
+    Collector {
+        names: &[
+            "virtual",
+            "virtualization_role",
+            "virtualization_type",
+            "virtualization_tech_guest",
+            "virtualization_tech_host",
+        ],
+        minimal: false,
+        files: "/proc/cpuinfo /proc/modules /run/systemd/container /sys/class/dmi/id/[bcps][hiory]*_*",
+        script: r#"pv_field container; tr '\0' '\n' </proc/1/environ | sed -n 's/^container=//p'
+        for f in /.dockerenv /run/.containerenv /dev/kvm /proc/xen; do [ ! -e $f ] || pv_field $f; done"#,
+        read: virtualization,
+    },
+    Collector {
+        names: &["loadavg"],
+        minimal: false,
+        files: "/proc/loadavg",
+        script: "",
+        read: |survey| {
+            let loads = survey.text("/proc/loadavg").split(' ').map(|load| load.parse::<f64>().ok());
+            json!({"loadavg": (["1m", "5m", "15m"].into_iter().zip(loads).collect::<Json>())})
+        },
+    },
+    Collector {
+        names: &["chroot", "is_chroot"],
+        minimal: false,
+        files: "",
+        script: "[ ! -e /proc/1/root/. ] || [ / -ef /proc/1/root/. ] || pv_field chroot",
+        read: |survey| json!({"is_chroot": survey.answer.has("chroot")}),
+    },
+];
+
+fn hardware(survey: &Survey) -> Json {
+    let parts = [processors(survey), memory(survey), firmware(survey), storage(survey)];
+    Json::Object(parts.into_iter().flat_map(entries).collect())
+}
+
+fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines().filter_map(|line| line.split_once(':')).map(|(key, value)| (key.trim(), value.trim()))
+}
+
+fn processors(survey: &Survey) -> Json {
+    let text = survey.text("/proc/cpuinfo");
+    let values =
+        |name: &'static str| pairs(text).filter(move |(key, _)| *key == name).map(|(_, value)| value);
+    let number = |name| values(name).next().and_then(|value| value.parse::<usize>().ok());
+    let threads = values("processor").count();
+    let sockets = values("physical id").collect::<BTreeSet<_>>().len();
+    let cores = number("cpu cores").unwrap_or(1).max(1);
+    let described = pairs(text).filter(|(key, _)| matches!(*key, "processor" | "vendor_id" | "model name"));
+    let uptime = survey.text("/proc/uptime").split('.').next().and_then(|text| text.parse::<u64>().ok());
+    json!({
+        "processor": described.map(|(_, value)| value).collect::<Json>(),
+        "processor_count": if sockets == 0 { threads } else { sockets },
+        "processor_cores": cores,
+        "processor_threads_per_core": number("siblings").unwrap_or(cores) / cores,
+        "processor_vcpus": threads,
+        "processor_nproc": survey.answer.get("nproc").parse().unwrap_or(threads),
+        "flags": values("flags").next().unwrap_or_default().split_whitespace().collect::<Json>(),
+        "uptime_seconds": uptime,
+    })
+}
+
+fn memory(survey: &Survey) -> Json {
+    let megabytes = |name: &str| {
+        let value = pairs(survey.text("/proc/meminfo")).find(|(key, _)| *key == name);
+        value.and_then(|(_, value)| value.split(' ').next()?.parse::<i64>().ok()).unwrap_or(0) / 1024
+    };
+    let [total, free, swap, swap_free] = ["MemTotal", "MemFree", "SwapTotal", "SwapFree"].map(megabytes);
+    let reclaimable = free + megabytes("Cached") + megabytes("Buffers");
+    json!({
+        "memtotal_mb": total,
+        "memfree_mb": free,
+        "swaptotal_mb": swap,
+        "swapfree_mb": swap_free,
+        "memory_mb": {
+            "real": {"total": total, "free": free, "used": total - free},
+            "nocache": {"free": reclaimable, "used": total - reclaimable},
+            "swap": {"total": swap, "free": swap_free, "used": swap - swap_free, "cached": megabytes("SwapCached")},
+        },
+    })
+}
+
+fn dmi<'a>(survey: &'a Survey, name: &str) -> &'a str {
+    survey.file(&format!("/sys/class/dmi/id/{name}")).filter(|value| !value.is_empty()).unwrap_or("NA")
+}
+
+fn firmware(survey: &Survey) -> Json {
+    let names = "bios_date bios_vendor bios_version board_asset_tag board_name board_serial board_vendor \
+                 board_version chassis_asset_tag chassis_serial chassis_vendor chassis_version product_name \
+                 product_serial product_uuid product_version";
+    let form = match dmi(survey, "chassis_type") {
+        "NA" => "NA",
+        "1" => "Other",
+        "3" => "Desktop",
+        "6" => "Mini Tower",
+        "7" => "Tower",
+        "9" => "Laptop",
+        "10" => "Notebook",
+        "17" => "Main Server Chassis",
+        "23" => "Rack Mount Chassis",
+        "28" => "Blade",
+        "35" => "Mini PC",
+        _ => "Unknown",
+    };
+    let more = [("system_vendor", dmi(survey, "sys_vendor")), ("form_factor", form)];
+    names.split(' ').map(|name| (name, dmi(survey, name))).chain(more).collect()
+}
+
+fn human_size(sectors: i64) -> String {
+    let (mut size, mut unit) = (sectors as f64 * 512.0, "Bytes");
+    for larger in ["KB", "MB", "GB", "TB", "PB"] {
+        if size >= 1024.0 {
+            (size, unit) = (size / 1024.0, larger);
+        }
+    }
+    format!("{size:.2} {unit}")
+}
+
+/// The kind (`uuid`), name and device of each link under `/dev/disk`.
+fn disk_links(listing: &str) -> Vec<(&str, &str, &str)> {
+    let (mut kind, mut links) = ("", Vec::new());
+    for line in listing.lines() {
+        if let Some(heading) = line.strip_prefix("/dev/disk/by-") {
+            kind = heading.trim_end_matches(':');
+        } else if let Some((left, device)) = line.split_once(" -> ../../") {
+            links.push((kind, left.rsplit(' ').next().unwrap_or_default(), device));
+        }
+    }
+    links
+}
+
+fn storage(survey: &Survey) -> Json {
+    let listing = survey.answer.get("links");
+    let links = disk_links(&listing);
+    let linked = |kind: &str, device: &str| -> Vec<&str> {
+        links.iter().filter(|link| link.0 == kind && link.2 == device).map(|link| link.1).collect()
+    };
+    let links_of = |device: &str| json!({"ids": linked("id", device), "labels": linked("label", device), "uuids": linked("uuid", device)});
+    let mut devices = Map::new();
+    for name in survey.between("/sys/block/", "/size") {
+        let base = format!("/sys/block/{name}/");
+        let file = |part: &str| survey.file(&format!("{base}{part}"));
+        let sectors = |part: &str| survey.number(&format!("{base}{part}size")).unwrap_or(0);
+        let partition = |part: &str| {
+            let sectors = sectors(&format!("{part}/"));
+            json!({
+                "start": file(&format!("{part}/start")),
+                "sectors": sectors,
+                "sectorsize": survey.number(&format!("{base}queue/logical_block_size")),
+                "size": human_size(sectors),
+                "uuid": linked("uuid", part).first(),
+                "links": links_of(part),
+            })
+        };
+        let device = json!({
+            "model": file("device/model"),
+            "vendor": file("device/vendor"),
+            "serial": file("serial"),
+            "removable": file("removable"),
+            "rotational": file("queue/rotational"),
+            "support_discard": file("queue/discard_granularity"),
+            "sectors": sectors(""),
+            "sectorsize": file("queue/logical_block_size"),
+            "size": human_size(sectors("")),
+            "links": links_of(name),
+            "partitions": survey.between(&base, "/start").map(|part| (part, partition(part))).collect::<Json>(),
+        });
+        devices.insert(name.to_owned(), device);
+    }
+    let usages: Vec<_> = survey.answer.fields.all("usage").map(String::from_utf8_lossy).collect();
+    let mount = |line: &str| {
+        let [device, path, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
+        let usage = usages.iter().find_map(|usage| usage.strip_prefix(path)?.strip_prefix(' '))?;
+        let uuid = linked("uuid", device.trim_start_matches("/dev/")).first().copied().unwrap_or("N/A");
+        let mut mount = entries(json!({
+            "device": unescape(device), "mount": unescape(path), "fstype": kind, "options": options,
+            "dump": 0, "passno": 0, "uuid": uuid,
+        }));
+        let numbers: Vec<u64> = usage.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+        if let [size, blocks, free, inodes, free_inodes] = numbers[..] {
+            mount.extend(entries(json!({
+                "size_total": blocks.saturating_mul(size), "size_available": free.saturating_mul(size),
+                "block_size": size, "block_total": blocks, "block_available": free,
+                "block_used": blocks.saturating_sub(free),
+                "inode_total": inodes, "inode_available": free_inodes,
+                "inode_used": inodes.saturating_sub(free_inodes),
+            })));
+        }
+        Some(mount).filter(|_| device.starts_with('/') || device.contains(":/"))
+    };
+    json!({"devices": devices, "mounts": survey.text("/proc/mounts").lines().filter_map(mount).collect::<Json>()})
+}
+
+fn virtualization(survey: &Survey) -> Json {
+    let seen = |path| survey.answer.has(path);
+    let declared = survey.answer.get("container");
+    let container = survey
+        .file("/run/systemd/container")
+        .or(declared.lines().next())
+        .or(seen("/.dockerenv").then_some("docker"))
+        .or(seen("/run/.containerenv").then_some("podman"));
+    let maker = format!("{} {}", dmi(survey, "sys_vendor"), dmi(survey, "product_name"));
+    let signs = [
+        ("QEMU", "kvm"),
+        ("KVM", "kvm"),
+        ("Amazon EC2", "kvm"),
+        ("Google", "kvm"),
+        ("Hetzner", "kvm"),
+        ("DigitalOcean", "kvm"),
+        ("OpenStack", "openstack"),
+        ("VMware", "VMware"),
+        ("VirtualBox", "virtualbox"),
+        ("Microsoft Corporation Virtual", "VirtualPC"),
+    ];
+    let hypervisor = signs.iter().find(|(sign, _)| maker.contains(sign)).map(|(_, name)| *name);
+    let processor = survey.text("/proc/cpuinfo");
+    let hypervisor = hypervisor
+        .or(seen("/proc/xen").then_some("xen"))
+        .or((processor.contains("QEMU") || processor.contains("Common KVM")).then_some("kvm"));
+    let hosts = seen("/dev/kvm") || survey.text("/proc/modules").lines().any(|line| line.starts_with("kvm "));
+    let (kind, role) = match container.or(hypervisor) {
+        Some(kind) => (kind, "guest"),
+        None if hosts => ("kvm", "host"),
+        None => ("NA", "NA"),
+    };
+    let guest: BTreeSet<_> =
+        [container, container.and(Some("container")), hypervisor].into_iter().flatten().collect();
+    json!({
+        "virtualization_type": kind,
+        "virtualization_role": role,
+        "virtualization_tech_guest": guest,
+        "virtualization_tech_host": hosts.then_some("kvm").as_slice(),
+    })
+}

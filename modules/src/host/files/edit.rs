@@ -1,0 +1,274 @@
+//! Planning the script that brings one file to the wanted content and access.
+
+use pvbook_converge::{Change, Diff, Error, Look, Map, Plan, Report, Result, Step};
+use pvbook_remote::{Attributes, Content, Script, quote};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::entry::{Entry, FORMAT, Kind};
+use super::path::exact;
+use super::privacy::Privacy;
+use super::probe::DIFF_LIMIT;
+use super::{Access, File};
+use crate::host::commands::split;
+
+/// How a file is written.
+#[derive(Clone, Copy)]
+pub(crate) struct Writing<'a> {
+    pub access: &'a Access,
+    pub backup: bool,
+    /// A command in which `%s` stands for the new file.
+    pub validate: Option<&'a str>,
+    /// Make missing parent directories.
+    pub parents: bool,
+    /// Permissions that the file does not get unless `access` has a mode, because its source lacks them.
+    pub withheld: u32,
+}
+
+impl<'a> Writing<'a> {
+    pub fn new(access: &'a Access) -> Self {
+        Self { access, backup: false, validate: None, parents: false, withheld: 0 }
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.validate.map(validator).transpose()?;
+        self.access.check()
+    }
+}
+
+/// The arguments of a module that saves a file's new content.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Saving {
+    /// Keep a dated copy of the old file.
+    #[serde(default)]
+    pub backup: bool,
+    /// A command that must accept the new file, `%s`, first.
+    validate: Option<String>,
+    #[serde(flatten)]
+    pub access: Access,
+}
+
+impl Saving {
+    pub fn writing(&self) -> Writing<'_> {
+        Writing { backup: self.backup, validate: self.validate.as_deref(), ..Writing::new(&self.access) }
+    }
+}
+
+fn validator(command: &str) -> Result<String> {
+    if !command.contains("%s") {
+        return Err(Error::invalid(format!("validate must contain %s: {command}")));
+    }
+    let word = |word: &String| {
+        let parts =
+            word.split("%%").map(|part| part.split("%s").map(quote).collect::<Vec<_>>().join("\"$pv_new\""));
+        parts.collect::<Vec<_>>().join("%")
+    };
+    Ok(split(command)?.iter().map(word).collect::<Vec<_>>().join(" "))
+}
+
+/// Where new content comes from.
+#[derive(Clone)]
+pub(crate) enum Source {
+    Local(Content),
+    /// A shell word for a file on the target.
+    Remote(String),
+}
+
+/// One script, and what it changes.
+pub(crate) struct Edit {
+    pub script: Script,
+    pub diffs: Vec<Diff>,
+    pub backup: Option<String>,
+    /// The content is replaced, as opposed to only the owner or mode.
+    pub rewrites: bool,
+    label: String,
+    lock: String,
+}
+
+impl Edit {
+    /// Hosts that delegate edits of one file to one machine take turns, so none is lost.
+    pub fn step(&self) -> Step {
+        Step::script(&self.label, self.script.clone()).exclusive(&self.lock)
+    }
+
+    /// See [`Script::brief`].
+    pub(super) fn brief(self) -> Self {
+        Self { script: self.script.brief(), ..self }
+    }
+
+    /// The whole of a task's change.
+    pub fn plan(self, mut report: Report) -> Plan {
+        if let Some(backup) = &self.backup {
+            report = report.with("backup_file", backup.as_str());
+        }
+        Change::new(report).step(self.step()).diffs(self.diffs).last().into()
+    }
+}
+
+/// A file's content for a diff. `None` stands for content that was not fetched.
+fn shown(content: Option<&[u8]>, size: Option<u64>) -> String {
+    let text = content.filter(|bytes| bytes.len() as u64 <= DIFF_LIMIT && !bytes.contains(&0));
+    match (text, size) {
+        (Some(text), _) => String::from_utf8_lossy(text).into_owned(),
+        (None, Some(size)) => format!("({size} bytes, not shown)\n"),
+        (None, None) => "(new content, not shown)\n".to_owned(),
+    }
+}
+
+impl File {
+    /// The permissions to withhold from this file when `text` is added to it. Only a new file is kept private for a
+    /// Vault value: the other lines of an existing one have readers of their own.
+    pub(super) fn withheld_for(&self, look: &Look, text: &str) -> u32 {
+        if !self.exists() && look.holds_vault_value(text) {
+            Privacy::of_vault().withheld_from(self)
+        } else {
+            0
+        }
+    }
+
+    /// What it takes to give this file, observed with its content, `wanted` as its content.
+    pub fn edit(&self, wanted: &[u8], how: Writing<'_>) -> Result<Option<Edit>> {
+        if self.content.as_deref() == Some(wanted) {
+            return self.adjust(how.access);
+        }
+        self.replace(Source::Local(wanted.into()), how).map(Some)
+    }
+
+    /// What it takes to give this file the owner, group and mode, if it exists.
+    pub fn adjust(&self, access: &Access) -> Result<Option<Edit>> {
+        let Some(entry) = &self.entry else { return Ok(None) };
+        let adjustment = access.adjust(&self.path, entry, self.umask)?;
+        let text = adjustment.script(&self.word());
+        Ok((!text.is_empty())
+            .then(|| self.change("set the owner and mode of", text, adjustment.diffs).brief()))
+    }
+
+    /// The path's own mode, owner and size, as results give them.
+    pub fn summary(&self) -> Map {
+        self.link
+            .as_ref()
+            .map(|(link, _)| link)
+            .or(self.entry.as_ref())
+            .map(Entry::summary)
+            .unwrap_or_default()
+    }
+
+    /// The plan for `edit`, whose result describes the path as it is afterwards.
+    pub fn conclude(&self, edit: Option<Edit>, report: Report) -> Plan {
+        let report = report.with_all(self.summary());
+        match edit {
+            Some(edit) => self.then(Change::new(report), edit),
+            None => report.into(),
+        }
+    }
+
+    /// Ends `change` with `edit`, as `conclude` does.
+    pub(super) fn then(&self, change: Change, mut edit: Edit) -> Plan {
+        edit.script = edit.script.followed_by(&format!("stat -c \"{FORMAT}\" {}", exact(&self.path)));
+        let (step, backup) = (edit.step(), edit.backup);
+        Plan::from(change.step(step).diffs(edit.diffs).finish(|report, done| {
+            let output = done.last().and_then(|done| done.output.as_ref());
+            let entry = output.and_then(|output| Entry::parse(&output.stdout));
+            let report = backup.into_iter().fold(report, |report, path| report.with("backup_file", path));
+            Ok(report.with_all(entry.map(|(entry, _)| entry.summary()).unwrap_or_default()))
+        }))
+    }
+
+    /// What it takes to delete this file, if it exists.
+    pub fn remove(&self) -> Option<Edit> {
+        let before = self.content.as_deref().map(|bytes| match str::from_utf8(bytes) {
+            Ok(text) => text.to_owned(),
+            Err(_) => format!("({} bytes, not shown)\n", bytes.len()),
+        });
+        let text = format!("rm -f -- {}", quote(&self.path));
+        self.exists().then(|| self.change("remove", text, vec![self.content_diff(before, None)]))
+    }
+
+    /// A diff of this file's content, which is private if the file is so now.
+    fn content_diff(&self, before: Option<String>, after: Option<String>) -> Diff {
+        let diff = Diff::text(&self.path, before, after);
+        match &self.entry {
+            Some(entry) => diff.with_file_mode(entry.mode()),
+            None => diff,
+        }
+    }
+
+    /// Any other change to this path. `verb` leads the step's name.
+    pub fn change(&self, verb: &str, text: String, diffs: Vec<Diff>) -> Edit {
+        Edit {
+            script: Script::new(text).self_contained(),
+            diffs,
+            backup: None,
+            rewrites: false,
+            label: format!("{verb} {}", self.path),
+            lock: format!("file {} on {}", self.real, self.machine),
+        }
+    }
+
+    /// A new name beside the file, as Ansible gives to a backup.
+    pub(super) fn backup_path(&self) -> String {
+        let now = jiff::ZonedDateTime::now().strftime("%Y-%m-%d@%H:%M:%S");
+        format!("{}.{}.{now}~", self.path, fastrand::u32(1000..1_000_000))
+    }
+
+    /// Replaces the content, whatever it is now.
+    pub fn replace(&self, source: Source, how: Writing<'_>) -> Result<Edit> {
+        if matches!(self.kind(), Some(Kind::Directory | Kind::Other)) {
+            return Err(Error::failed(format!("{} is not a regular file, so it is not replaced", self.path)));
+        }
+        let old = self.entry.as_ref().filter(|entry| entry.kind() == Kind::File);
+        let current = old.map_or(0o666 & !self.umask, Entry::mode);
+        let asked =
+            how.access.mode.as_ref().map(|mode| mode.resolve(current, false, self.umask)).transpose()?;
+        let narrowed = Some(current & !how.withheld).filter(|bits| asked.is_none() && *bits != current);
+        let mode = asked.or(narrowed);
+        let backup = (how.backup && self.exists()).then(|| self.backup_path());
+        let attributes = Attributes {
+            owner: how.access.owner.clone(),
+            group: how.access.group.clone(),
+            mode: mode.map(|bits| format!("{bits:04o}")),
+            mode_is_optional: narrowed.is_some(),
+            private: mode.or(old.map(Entry::mode)).is_some_and(|bits| bits & 0o004 == 0),
+            context: how.access.context.options(),
+            parents: how.parents,
+            backup: backup.clone(),
+            validate: how.validate.map(validator).transpose()?,
+            unsafe_writes: how.access.unsafe_writes,
+        };
+        let after = match &source {
+            Source::Local(Content::Bytes(bytes)) => shown(Some(bytes), Some(bytes.len() as u64)),
+            _ => shown(None, None),
+        };
+        let before = self.entry.as_ref().map(|entry| shown(self.content.as_deref(), Some(entry.size)));
+        let mut diffs = vec![self.content_diff(before, Some(after)).with_file_mode(mode.unwrap_or(current))];
+        if let Some(entry) = old {
+            diffs.extend(how.access.adjust(&self.path, entry, self.umask)?.diffs);
+        }
+        if let Some(bits) = narrowed {
+            let before = old.map(|_| format!("{current:04o}"));
+            diffs.push(Diff::value(format!("{} mode", self.path), before, Some(format!("{bits:04o}"))));
+        }
+        let script = match source {
+            Source::Local(content) => Script::write_file(&self.real, content, &attributes),
+            Source::Remote(word) => Script::copy_file(&word, &self.real, &attributes),
+        };
+        Ok(Edit { script, backup, rewrites: true, ..self.change("write", String::new(), diffs) })
+    }
+}
+
+/// The `msg` of a text module: its own, and whether the owner or mode changed.
+pub(super) fn with_access_note(message: &str, edit: Option<&Edit>) -> String {
+    const NOTE: &str = "ownership, perms or SE linux context changed";
+    match edit {
+        Some(edit) if !edit.rewrites => NOTE.to_owned(),
+        Some(edit) if edit.diffs.len() > 1 => format!("{message} and {NOTE}"),
+        _ => message.to_owned(),
+    }
+}
+
+pub(super) fn finish(edit: Option<Edit>, report: Report) -> Plan {
+    match edit {
+        Some(edit) => edit.plan(report),
+        None => report.into(),
+    }
+}

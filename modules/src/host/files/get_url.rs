@@ -1,0 +1,223 @@
+use std::time::Instant;
+
+use pvbook_converge::{Change, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_remote::Script;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::entry::{Entry, FORMAT, Kind};
+use super::path::{base_name, join};
+use super::stat::Algorithm;
+use super::{Access, Fields, File, Probe, Source, Writing, normalized};
+use crate::host::commands::http::{Client, REFUSED, Request, Response, file_name};
+use crate::host::commands::last_output;
+
+pub(super) static SPEC: Spec = Spec::host::<GetUrl>("get_url")
+    .refuses(REFUSED)
+    .example("- get_url:\n    url: https://get.k3s.io\n    dest: /usr/local/bin/k3s-install.sh\n    mode: '0755'\n")
+    .returns(&[
+        ("dest", "The file's path, with its `mode`, `owner`, `group` and `size`."),
+        ("status_code", "The HTTP status, if a request was made."),
+        ("checksum_src", "The SHA-1 of what was downloaded."),
+        ("backup_file", "The backup's path."),
+    ]);
+
+/// Downloads a file on the target, which needs `curl` (or `wget`, without headers or credentials).
+#[derive(Deserialize, JsonSchema)]
+struct GetUrl {
+    #[serde(flatten)]
+    client: Client,
+    /// The file's path. In a directory, the server or the URL names it.
+    dest: String,
+    /// `ALGORITHM:SUM`, or `ALGORITHM:URL` of a list of sums. A file that has it is not downloaded again.
+    checksum: Option<String>,
+    /// Download and compare, even if the server's copy is no newer.
+    #[serde(default)]
+    force: bool,
+    /// Keep a dated copy of the old file.
+    #[serde(default)]
+    backup: bool,
+    /// The directory to download into first.
+    tmp_dest: Option<String>,
+    #[serde(flatten)]
+    access: Access,
+}
+
+struct Seen {
+    file: File,
+    /// The sum that the download must have.
+    expected: Option<String>,
+    /// If the file is already right, what the server said, if it was asked.
+    current: Option<Option<Response>>,
+}
+
+fn refused(response: &Response, url: &str) -> Error {
+    Error::failed(format!("Request failed for {url}: {}", response.message))
+        .with("status_code", response.status)
+        .with("response", response.message.as_str())
+        .with("url", url)
+}
+
+/// The sum for `name` in a list as `sha256sum` or its BSD form writes it.
+fn listed_sum<'a>(list: &'a str, name: &str) -> Option<&'a str> {
+    if let [only] = list.split_whitespace().collect::<Vec<_>>()[..] {
+        return Some(only);
+    }
+    list.lines().find_map(|line| {
+        let bsd = line.split_once(" (").and_then(|(_, rest)| rest.rsplit_once(") = "));
+        let (file, sum) = bsd.or_else(|| line.split_once(' ').map(|(sum, file)| (file, sum)))?;
+        (file.trim().trim_start_matches('*').trim_start_matches("./") == name).then_some(sum.trim())
+    })
+}
+
+impl GetUrl {
+    fn checksum(&self) -> Result<Option<(&str, &str)>> {
+        let Some(text) = self.checksum.as_deref().filter(|text| !text.is_empty()) else { return Ok(None) };
+        match text.split_once(':') {
+            Some((algorithm, sum)) if Algorithm::NAMES.contains(&algorithm) => Ok(Some((algorithm, sum))),
+            _ => Err(Error::invalid("checksum has to be in the format <algorithm>:<checksum>")
+                .help(format!("the algorithms are {}", Algorithm::NAMES.join(", ")))),
+        }
+    }
+
+    async fn ask(&self, look: &Look, request: &Request<'_>, then: &str) -> Result<(Response, Fields)> {
+        let fields =
+            Fields::read(look, Script::new(request.script(true, self.tmp_dest.as_deref()) + then)).await?;
+        Ok((Response::read(&fields), fields))
+    }
+
+    async fn expected_sum(&self, look: &Look) -> Result<Option<String>> {
+        let Some((_, given)) = self.checksum()? else { return Ok(None) };
+        let mut sum = given.to_owned();
+        if given.contains("://") {
+            let client = self.client.at(given)?;
+            let (response, fields) =
+                self.ask(look, &client.request(10), "pv_field body; cat \"$pv_body\"").await?;
+            if !response.is_success() {
+                return Err(refused(&response, &client.shown_url()));
+            }
+            let list = normalized(fields.all("body").next().unwrap_or_default());
+            let name = file_name(&self.client.url);
+            let missing = || {
+                Error::failed(format!(
+                    "Unable to find a checksum for file '{name}' in '{}'",
+                    client.shown_url()
+                ))
+            };
+            sum = listed_sum(&list, &name).ok_or_else(missing)?.to_owned();
+        }
+        let sum: String = sum.chars().filter(|c| c.is_alphanumeric()).collect();
+        if sum.is_empty() || !sum.chars().all(|c| c.is_ascii_hexdigit()) {
+            return Err(Error::failed("The checksum format is invalid"));
+        }
+        Ok(Some(sum.to_ascii_lowercase()))
+    }
+
+    /// The name that the server gives the file, asked for with one byte of it.
+    async fn served_name(&self, look: &Look) -> Result<String> {
+        let mut request = self.client.request(10);
+        request.hint("range", "0-0");
+        let (response, _) = self.ask(look, &request, "").await?;
+        let offered = response.headers.get("content-disposition").and_then(|value| {
+            let name = value.split(';').find_map(|part| part.trim().strip_prefix("filename="))?;
+            Some(base_name(name.trim_matches('"')).to_owned())
+        });
+        let offered = offered.filter(|name| !matches!(name.as_str(), "" | "." | ".."));
+        Ok(offered.unwrap_or_else(|| file_name(response.url.as_ref().unwrap_or(&self.client.url))))
+    }
+}
+
+impl Module for GetUrl {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        self.checksum()?;
+        self.access.check()?;
+        self.client.check()
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let expected = self.expected_sum(look).await?;
+        let algorithm = self.checksum()?.map_or("sha1", |(algorithm, _)| algorithm);
+        let mut file = Probe::new(&self.dest).follow(true).checksum(algorithm).on(look).await?;
+        if file.is_directory() {
+            let path = join(&file.path, &self.served_name(look).await?);
+            file = Probe::exact(&path).checksum(algorithm).on(look).await?;
+        }
+        let current = match file.entry.as_ref().filter(|entry| entry.kind() == Kind::File) {
+            None => None,
+            Some(_) if expected.is_some() => (expected == file.checksum).then_some(None),
+            Some(entry) => {
+                let mut request = self.client.request(10);
+                let since = jiff::Timestamp::from_second(entry.modified.seconds as i64).unwrap_or_default();
+                let condition = since.strftime("If-Modified-Since: %a, %d %b %Y %H:%M:%S GMT").to_string();
+                request.hint("header", if self.force { "Cache-Control: no-cache" } else { &condition });
+                let (response, fields) =
+                    self.ask(look, &request, "pv_field sum; sha1sum <\"$pv_body\"").await?;
+                if !response.is_success() && response.status != Some(304) {
+                    return Err(refused(&response, &self.client.shown_url()));
+                }
+                let same = fields
+                    .text("sum")
+                    .zip(file.checksum.as_ref())
+                    .is_some_and(|(new, old)| new.starts_with(old));
+                (same || response.status == Some(304)).then_some(Some(response))
+            }
+        };
+        Ok(Seen { file, expected, current })
+    }
+
+    fn plan(&self, Seen { file, expected, current }: Seen) -> Result<Plan> {
+        let url = self.client.shown_url();
+        let report = Report::new().with("dest", file.path.as_str()).with("url", url.as_str());
+        if let Some(response) = current {
+            let edit = file.adjust(&self.access)?;
+            let report = match response {
+                Some(response) => report.with("msg", response.message).with("status_code", response.status),
+                None if edit.is_some() => {
+                    report.with("msg", "file already exists but file attributes changed")
+                }
+                None => report.with("msg", "file already exists"),
+            };
+            return Ok(file.conclude(edit, report.with("elapsed", 0)));
+        }
+        let how = Writing { backup: self.backup, ..Writing::new(&self.access) };
+        let edit = file.replace(Source::Remote("\"$pv_body\"".into()), how)?;
+        let mut text =
+            self.client.request(10).script(true, self.tmp_dest.as_deref()) + "[ \"$pv_ok\" ] || exit 0\n";
+        if let Some(((algorithm, _), sum)) = self.checksum()?.zip(expected.as_ref()) {
+            text.push_str(&format!(
+                "s=$({algorithm}sum <\"$pv_body\") || exit\n[ \"${{s%% *}}\" = {sum} ] || {{ pv_field wrong \"${{s%% *}}\"; exit 0; }}\n"
+            ));
+        }
+        text.push_str(&format!(
+            "s=$(sha1sum <\"$pv_body\"); pv_field sum \"${{s%% *}}\"\n({}\n) || exit\npv_field entry; stat -c \"{FORMAT}\" {}",
+            edit.script.text(),
+            file.word()
+        ));
+        let (script, mark) = Fields::prepare(Script::new(text));
+        let change =
+            Change::new(report).step(Step::script(format!("download {url}"), script)).diffs(edit.diffs);
+        let (backup, start) = (edit.backup, Instant::now());
+        Ok(Plan::from(change.finish(move |report, done| {
+            let fields = Fields::parse(&last_output(done).stdout, &mark);
+            let response = Response::read(&fields);
+            let report =
+                report.with("status_code", response.status).with("elapsed", start.elapsed().as_secs());
+            let Some((entry, _)) = fields.all("entry").next().and_then(Entry::parse) else {
+                let message = match fields.text("wrong").zip(expected) {
+                    Some((found, sum)) => {
+                        format!("The checksum for {url} did not match {sum}; it was {found}.")
+                    }
+                    None => refused(&response, &url).to_string(),
+                };
+                return Ok(report.with("response", response.message).changed(false).fail(message));
+            };
+            let report = backup.into_iter().fold(report, |report, path| report.with("backup_file", path));
+            Ok(report
+                .with("msg", response.message)
+                .with("checksum_src", fields.text("sum"))
+                .with_all(entry.summary()))
+        })))
+    }
+}

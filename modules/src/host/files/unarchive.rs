@@ -1,0 +1,338 @@
+use std::collections::HashMap;
+
+use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_remote::{Content, Script, quote};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::archive::{Contents, Extractor, LIST_TAR, LIST_ZIP, UNKNOWN_ID, list_scratch_copy};
+use super::entry::{Entry, Kind};
+use super::tree::{Batch, Listed, abridged, listed, stat_command};
+use super::{Access, Fields, File, Probe, expand_path, local_content};
+use crate::arguments::yes;
+use crate::host::commands::http::Client;
+use crate::host::commands::receive;
+
+pub(super) static SPEC: Spec = Spec::host::<Unarchive>("unarchive")
+    .refuses(&[
+        ("keep_newer", "leave those files out with `exclude`"),
+        ("io_buffer_size", "the target's tar or unzip does the reading; remove it"),
+        ("attributes", "run chattr with the command module"),
+    ])
+    .example("- unarchive:\n    src: https://example.com/app.tar.gz\n    remote_src: true\n    dest: /opt\n    creates: /opt/app\n")
+    .returns(&[("dest", "The directory."), ("files", "The archive's entries, with `list_files`.")]);
+
+/// Unpacks a tar or zip archive, if the directory differs from it. To tell, the whole archive is
+/// read; `creates` saves that.
+#[derive(Deserialize, JsonSchema)]
+struct Unarchive {
+    /// The archive, looked for in `files/`; with `remote_src`, a path on the target or a URL.
+    src: String,
+    /// The directory to unpack into, which must exist.
+    dest: String,
+    /// `src` is not on the control machine.
+    remote_src: Option<bool>,
+    /// The opposite of `remote_src`.
+    copy: Option<bool>,
+    /// Do nothing if this path exists.
+    creates: Option<String>,
+    /// Unpack only these entries.
+    #[serde(default)]
+    include: Vec<String>,
+    /// Leave out these entries.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// More options for `tar` or `unzip`.
+    #[serde(default)]
+    extra_opts: Vec<String>,
+    /// Return the entries' names as `files`.
+    #[serde(default)]
+    list_files: bool,
+    /// Decrypt an archive that is a vault.
+    #[serde(default = "yes")]
+    decrypt: bool,
+    /// For a URL, check the server's certificate.
+    #[serde(default = "yes")]
+    validate_certs: bool,
+    #[serde(flatten)]
+    access: Access,
+}
+
+struct Comparison {
+    dest: File,
+    upload: Option<Content>,
+    is_zip: bool,
+    contents: Contents,
+    /// What the destination has under the members' paths.
+    found: HashMap<Vec<u8>, Entry>,
+    /// What unpacking would change.
+    diffs: Vec<Diff>,
+}
+
+const SCRATCH: &str = r#"pv_tmp=$(mktemp -d "${TMPDIR:-/var/tmp}/pvbook-XXXXXX") || exit"#;
+
+/// A scratch copy may hold directories that their owner cannot write.
+const TIDY: &str =
+    r#"trap 'cd /; chmod -R u+rwX "$pv_tmp"; rm -rf "$pv_tmp"' EXIT; trap 'exit 1' HUP INT TERM PIPE"#;
+
+/// Tells the format of the archive `$a`, and which tools there are.
+const IDENTIFY: &str = r#"m=$(head -c 4 "$a" | od -An -tx1 | tr -d ' ') zip= gnu=
+case $m in 1f8b*) z=-z;; 425a68*) z=-j;; fd377a58) z=-J;; 504b0304) zip=1; pv_field zip;; *) z=;; esac
+case $(tar --version 2>&1) in *'GNU tar'*) gnu=1;; esac
+pv_field uid; id -u"#;
+
+/// Options of tar whose effect its listing shows, or that [`Extractor`] allows for.
+const LISTED_OPTIONS: &[&str] =
+    &["--strip", "--transform", "--xform", "--wildcards", "--no-anchored", "--exclude=", "--no-same-owner"];
+
+fn member_name(member: &Listed) -> String {
+    member.path_text().replacen("./", "", 1)
+}
+
+/// Runs `command` in the destination, with `paths` as its arguments.
+async fn ask_about<'a>(
+    look: &Look,
+    dest: &File,
+    command: &str,
+    paths: impl IntoIterator<Item = &'a Vec<u8>>,
+) -> Result<Fields> {
+    let input: Vec<u8> = paths.into_iter().flat_map(|path| path.iter().chain(b"\0")).copied().collect();
+    if input.is_empty() {
+        return Ok(Fields::default());
+    }
+    let text = format!("cd {} || exit; pv_field output; xargs -0 {command}; true", dest.word());
+    Fields::read(look, Script::new(text).stdin(input)).await
+}
+
+impl Unarchive {
+    fn is_remote(&self) -> bool {
+        self.remote_src.or(self.copy.map(|copy| !copy)).unwrap_or(false)
+    }
+
+    fn has_option(&self, names: &[&str]) -> bool {
+        self.extra_opts.iter().any(|option| names.contains(&option.as_str()))
+    }
+
+    /// The task asks the tool to leave alone the files that are there.
+    fn keeps_old_files(&self) -> bool {
+        self.has_option(&["--skip-old-files", "--keep-old-files", "-k", "-n"])
+    }
+
+    /// A script that gets hold of the archive and then runs `text`, in which `pv_tar` and `pv_unzip`
+    /// run the tools on the members that the task selects.
+    fn with_archive(&self, upload: Option<&Content>, text: &str) -> Result<Script> {
+        let acquire = if let Some(content) = upload {
+            receive(&format!("{SCRATCH}\n{TIDY}"), content.clone()).followed_by("a=$pv_upload")
+        } else if self.src.contains("://") {
+            let client = Client::plain(&self.src, self.validate_certs)?;
+            client.check()?;
+            Script::new(format!(
+                "{}{TIDY}\n[ \"$pv_ok\" ] || {{ echo Failure downloading {}: $pv_code; cat \"$pv_tmp/error\"; exit 1; }} >&2\na=$pv_body",
+                client.request(10).script(true, None),
+                quote(&client.shown_url())
+            ))
+        } else {
+            let exists = "[ -f \"$a\" ] || { printf \"Source '%s' does not exist\" \"$a\" >&2; exit 1; }";
+            Script::new(format!("a={}; {exists}\n{SCRATCH}\n{TIDY}", expand_path(&self.src)))
+        };
+        let words = |list: &[String], prefix: &str| {
+            list.iter().map(|word| format!(" {prefix}{}", quote(word))).collect::<String>()
+        };
+        let (extra, include) = (words(&self.extra_opts, ""), words(&self.include, ""));
+        let zip_exclude =
+            if self.exclude.is_empty() { String::new() } else { format!(" -x{}", words(&self.exclude, "")) };
+        let tar_exclude = words(&self.exclude, "--exclude=");
+        // Unless it is told not to, GNU's tar replaces a link to a directory, such as /bin, by a directory.
+        Ok(acquire.followed_by(&format!(
+            "{IDENTIFY}\n\
+             pv_tar() {{ tar -x $z \"$@\"{extra}{tar_exclude} -f \"$a\"{include} </dev/null; }}\n\
+             pv_unzip() {{ unzip \"$@\"{extra} \"$a\"{include}{zip_exclude} </dev/null; }}\n\
+             pv_unpack() {{\n\
+             if [ \"$zip\" ]; then pv_unzip -q -o -d \"$1\"; else pv_tar ${{gnu:+--keep-directory-symlink $2}} -C \"$1\"; fi >&2\n\
+             }}\n{text}"
+        )))
+    }
+
+    /// Whether the archive is a zip file, and what it holds.
+    async fn contents(&self, look: &Look, dest: &File, upload: Option<&Content>) -> Result<(bool, Contents)> {
+        let copy =
+            format!("mkdir -m 713 \"$pv_tmp/x\" && pv_unpack \"$pv_tmp/x\" || exit{}", list_scratch_copy());
+        let is_listed = |word: &String| {
+            !word.starts_with('-') || LISTED_OPTIONS.iter().any(|option| word.starts_with(option))
+        };
+        let (lists_tar, lists_zip) = (self.extra_opts.iter().all(is_listed), self.extra_opts.is_empty());
+        let listing = format!(
+            "if {lists_tar} && [ \"$gnu\" ] && [ -z \"$zip\" ]; then {LIST_TAR}\n\
+             elif {lists_zip} && [ \"$zip\" ] && unzip -Z -h \"$a\" >/dev/null 2>&1; then {LIST_ZIP}\n\
+             else {copy}\nfi"
+        );
+        for text in [listing, copy] {
+            let fields = Fields::read(look, self.with_archive(upload, &text)?).await;
+            let fields = fields.map_err(|error| error.context("cannot unpack the archive"))?;
+            let uid = fields.line("uid").and_then(|uid| uid.parse().ok()).unwrap_or(UNKNOWN_ID);
+            let restores_owners =
+                uid == 0 && !fields.has("zip") && !self.has_option(&["--no-same-owner", "-o"]);
+            if let Some(contents) =
+                Contents::read(&fields, &Extractor { uid, umask: dest.umask, restores_owners })?
+            {
+                return Ok((fields.has("zip"), contents));
+            }
+        }
+        Err(Error::failed("cannot tell what the archive holds"))
+    }
+
+    /// Whether unpacking would change an entry, apart from its content and what the task's own access sets.
+    fn differs(&self, wanted: &Entry, found: &Entry, any_mode: bool) -> bool {
+        // As /bin is on most systems now, a link may stand in for a directory.
+        if self.keeps_old_files() || (wanted.is_directory() && found.kind() == Kind::Link) {
+            return false;
+        }
+        let is_plain = wanted.kind() == Kind::File;
+        // A directory inherits its parent's set-group-id bit, and a change of owner clears a file's.
+        let keeps_set_id = is_plain && self.access.owner.is_none() && self.access.group.is_none();
+        let bits = if keeps_set_id { 0o7777 } else { 0o777 };
+        let compares_mode = self.access.mode.is_none() && !any_mode && wanted.kind() != Kind::Link;
+        wanted.kind() != found.kind()
+            // A hard link is listed with no size.
+            || (is_plain && wanted.size != 0 && wanted.size != found.size)
+            || (compares_mode && (wanted.mode() ^ found.mode()) & bits != 0)
+            || (is_plain && self.access.owner.is_none() && wanted.uid != found.uid)
+            || (is_plain && self.access.group.is_none() && ![UNKNOWN_ID, found.gid].contains(&wanted.gid))
+    }
+
+    async fn compare(&self, look: &Look, dest: File, upload: Option<Content>) -> Result<Comparison> {
+        let (is_zip, mut contents) = self.contents(look, &dest, upload.as_ref()).await?;
+        contents.members.sort_by(|a, b| a.path.cmp(&b.path));
+        let paths = contents.members.iter().map(|member| &member.path);
+        let stats =
+            ask_about(look, &dest, &format!("{} 2>/dev/null", stat_command("found", false)), paths).await?;
+        let found: HashMap<_, _> =
+            listed(&stats, "found")?.into_iter().map(|item| (item.path, item.entry)).collect();
+        let mut diffs = Vec::new();
+        for member in &contents.members {
+            let old = found.get(&member.path);
+            if old
+                .is_none_or(|old| self.differs(&member.entry, old, contents.any_mode.contains(&member.path)))
+            {
+                diffs.push(Diff::value(
+                    member_name(member),
+                    old.map(|_| "differs".into()),
+                    Some("unpacked".into()),
+                ));
+            }
+        }
+        if diffs.is_empty() && !self.keeps_old_files() {
+            let sum = ask_about(look, &dest, "cat | sha1sum", &contents.files).await?.text("output");
+            let links = ask_about(look, &dest, "-n 1 readlink", &contents.links).await?.take("output");
+            if sum.is_some_and(|sum| sum != contents.sum)
+                || links.is_some_and(|links| links != contents.link_texts)
+            {
+                diffs.push(Diff::value(&dest.path, Some("contents differ".into()), Some("unpacked".into())));
+            }
+        }
+        Ok(Comparison { dest, upload, is_zip, contents, found, diffs })
+    }
+
+    /// Shell text that unpacks into `dest`.
+    fn unpack(&self, dest: &File) -> Result<String> {
+        if let Some(mode) = &self.access.mode {
+            let bits = mode.resolve(0, false, dest.umask)?;
+            // The task's mode is set afterwards. Meanwhile the members must be no more open than it.
+            if bits == mode.resolve(0o7777, true, dest.umask)? && bits & 0o7004 == 0 {
+                let umask = !bits & 0o077;
+                return Ok(format!("umask {umask:03o}; pv_unpack {} --no-same-permissions", dest.word()));
+            }
+        }
+        Ok(format!("pv_unpack {}", dest.word()))
+    }
+}
+
+impl Module for Unarchive {
+    /// Nothing, if `creates` exists.
+    type Seen = Option<Comparison>;
+
+    fn check(&self) -> Result<()> {
+        if self.copy.is_some() && self.remote_src.is_some() {
+            return Err(Error::invalid("copy and remote_src exclude each other"));
+        }
+        if !self.include.is_empty() && !self.exclude.is_empty() {
+            return Err(Error::invalid("include and exclude exclude each other"));
+        }
+        // The comparison is safe only while everything lands in the scratch directory.
+        let escapes = |word: &&String| {
+            ["-C", "-d", "-P", "-:", "--dir", "--abs", "--to-c"].iter().any(|o| word.starts_with(o))
+        };
+        if let Some(option) = self.extra_opts.iter().find(escapes) {
+            return Err(Error::invalid(format!(
+                "extra_opts cannot have `{option}`: only dest says where files go"
+            )));
+        }
+        self.access.check()
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut probe = Probe::new(&self.dest).follow(true);
+        if let Some(creates) = self.creates.as_deref().filter(|path| !path.is_empty()) {
+            probe = probe.also(&format!("[ ! -e {} ] || pv_field created", expand_path(creates)));
+        }
+        let dest = probe.on(look).await?;
+        if dest.fields.has("created") {
+            return Ok(None);
+        }
+        if !dest.is_directory() {
+            return Err(Error::failed(format!("dest '{}' must be an existing dir", dest.path)));
+        }
+        let upload = match self.is_remote() {
+            true => None,
+            false => Some(local_content(look, &look.find_file("files", &self.src)?, self.decrypt)?),
+        };
+        self.compare(look, dest, upload).await.map(Some)
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        let Some(Comparison { dest, upload, is_zip, contents, found, diffs }) = seen else {
+            let message = format!("skipped, since {} exists", self.creates.as_deref().unwrap_or_default());
+            return Ok(Report::new().with("skipped", true).with("msg", message).into());
+        };
+        let unpacks = !diffs.is_empty();
+
+        let mut batch = Batch::default();
+        for member in &contents.members {
+            let path = [dest.real.as_bytes(), member.path.get(1..).unwrap_or_default()].concat();
+            // What unpacking leaves of an existing entry's owner and mode depends on the tool.
+            for entry in
+                [Some(&member.entry).filter(|_| unpacks), found.get(&member.path)].into_iter().flatten()
+            {
+                let item = Listed { path: path.clone(), entry: entry.clone() };
+                batch.adjust(&self.access, &item, dest.umask, false)?;
+            }
+        }
+        // An entry that stands for the destination itself is given the task's access, as in Ansible.
+        let has_top = contents.has_top || self.extra_opts.iter().any(|option| option.starts_with("--strip"));
+        let mut top = if has_top { dest.adjust(&self.access)? } else { None };
+        if has_top && unpacks {
+            let again = self.access.for_new(Kind::Directory, dest.umask)?.script(&dest.word());
+            top = Some(dest.change("set the owner and mode of", again, Vec::new()));
+        }
+        let mut report = Report::new().with("dest", dest.path.as_str()).with("src", self.src.as_str());
+        report =
+            report.with("handler", if is_zip { "ZipArchive" } else { "TgzArchive" }).with_all(dest.summary());
+        if self.list_files {
+            let listing =
+                |item: &Listed| member_name(item) + if item.entry.is_directory() { "/" } else { "" };
+            report = report.with("files", contents.members.iter().map(listing).collect::<Json>());
+        }
+        if !unpacks && batch.is_empty() && top.is_none() {
+            return Ok(report.into());
+        }
+        let mut change = Change::new(report);
+        let (steps, adjusted) = batch.finish();
+        if unpacks {
+            let (script, _) = Fields::prepare(self.with_archive(upload.as_ref(), &self.unpack(&dest)?)?);
+            change = change.step(Step::script("unpack the archive", script));
+        }
+        let change = steps.into_iter().fold(change, Change::step);
+        let change = change.diffs(if unpacks { abridged(diffs) } else { adjusted });
+        Ok(dest.then(change, top.unwrap_or_else(|| dest.change("look at", String::new(), Vec::new()))))
+    }
+}

@@ -1,0 +1,170 @@
+use pvbook_converge::{Change, Diff, Look, Module, Plan, Report, Result, Spec};
+use pvbook_remote::quote;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::dnf::State;
+use super::listed;
+use crate::arguments::refuse_if;
+use crate::host::admin::{
+    Answer, Work, ask, check_name, flags, option, script, transition, with_output, words,
+};
+
+pub(super) static SPEC: Spec = Spec::host::<Apk>("apk")
+    .collections(&["community.general", "ansible.builtin"])
+    .example("- apk:\n    name: [curl, qemu-guest-agent]\n    update_cache: true\n")
+    .returns(&[("packages", "The packages that changed."), ("stdout", "What apk printed, if it ran.")]);
+
+/// Installs, upgrades or removes Alpine packages.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Apk {
+    /// Packages, each with a version (`name=1.2-r0`) or a repository's tag (`name@edge`) if need be.
+    #[serde(default)]
+    name: Vec<String>,
+    /// The default is `present`.
+    state: Option<State>,
+    /// Update the package indexes first.
+    #[serde(default)]
+    update_cache: bool,
+    /// Upgrade everything.
+    #[serde(default)]
+    upgrade: bool,
+    /// With `upgrade`, take the repositories' versions even where they are older.
+    #[serde(default)]
+    available: bool,
+    /// Fetch the indexes afresh, and keep nothing.
+    #[serde(default)]
+    no_cache: bool,
+    /// Repositories to use in place of the system's.
+    #[serde(default)]
+    repository: Vec<String>,
+    /// The file that lists the wanted packages. The default is `/etc/apk/world`.
+    world: Option<String>,
+}
+
+const UPDATE: &str = "update the package indexes";
+
+pub(super) enum Seen {
+    Stale(Answer),
+    /// The arguments of the apk that is needed, if one is, and what it changes.
+    Fresh(Answer, Option<(String, Vec<Diff>)>),
+}
+
+fn bare(spec: &str) -> &str {
+    spec.split(['=', '<', '>', '~', '@']).next().unwrap_or(spec)
+}
+
+/// Reads lines such as `(1/2) Upgrading curl (8.9-r0 -> 8.9-r1)`.
+fn transaction(output: &str) -> Vec<Diff> {
+    let change = |line: &str| {
+        let mut words = line.strip_prefix('(')?.split_once(") ")?.1.splitn(3, ' ');
+        let (verb, name, versions) = (words.next()?, words.next()?, words.next()?.trim_matches(['(', ')']));
+        let (before, after) = match versions.split_once(" -> ") {
+            Some((before, after)) => (Some(before), Some(after)),
+            None if verb == "Purging" => (Some(versions), None),
+            None => (None, Some(versions)),
+        };
+        Some(Diff::value(name, before.map(str::to_owned), after.map(str::to_owned)))
+    };
+    output.lines().filter_map(change).collect()
+}
+
+impl Apk {
+    fn apk(&self) -> String {
+        let own: String =
+            listed(&self.repository).map(|address| option("--repository", Some(address))).collect();
+        let only =
+            flags(&[("--repositories-file /dev/null", !own.is_empty()), ("--no-cache", self.no_cache)]);
+        format!("apk --wait 300{own}{only}")
+    }
+
+    /// The arguments of apk, and the specs that it would newly list as wanted.
+    fn candidate(&self, answer: &Answer) -> Option<(String, Vec<&str>)> {
+        let world = answer.get("world");
+        let installed = |spec: &str| answer.fields.all("installed").any(|name| name == bare(spec).as_bytes());
+        let wanted = |spec: &str| world.split_whitespace().any(|entry| entry == spec || bare(entry) == spec);
+        let unlisted: Vec<_> = listed(&self.name).filter(|spec| !installed(spec) || !wanted(spec)).collect();
+        let (verb, specs, unlisted) = match self.state {
+            _ if self.upgrade => {
+                return Some((format!("upgrade{}", flags(&[("--available", self.available)])), Vec::new()));
+            }
+            Some(state) if state.removes() => (
+                "del --purge",
+                listed(&self.name).filter(|spec| installed(spec)).map(bare).collect(),
+                Vec::new(),
+            ),
+            Some(State::Latest) => ("add --upgrade", listed(&self.name).collect(), unlisted),
+            _ => ("add", unlisted.clone(), unlisted),
+        };
+        (!specs.is_empty()).then(|| (format!("{verb}{}", words(specs)), unlisted))
+    }
+}
+
+impl Module for Apk {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        listed(&self.name).try_for_each(|name| check_name("name", name))?;
+        refuse_if([(
+            self.upgrade && listed(&self.name).next().is_some(),
+            "give `name` or `upgrade`, not both",
+        )])
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        if self.update_cache && !look.check_mode() && look.done(UPDATE).is_none() {
+            return Ok(Seen::Stale(Answer::new(look, Default::default())));
+        }
+        let text = format!(
+            "pv_need apk 'this module is for Alpine'; pv_field world; cat {}\n\
+             for n in{}; do ! apk info -e \"$n\" >/dev/null || pv_field installed \"$n\"; done",
+            quote(self.world.as_deref().unwrap_or("/etc/apk/world")),
+            words(listed(&self.name).map(bare)),
+        );
+        let answer = ask(look, &text).await?;
+        let Some((arguments, unlisted)) = self.candidate(&answer) else {
+            return Ok(Seen::Fresh(answer, None));
+        };
+        let trial = ask(
+            look,
+            &format!("pv_field output; {} {arguments} --simulate 2>&1; pv_field status $?", self.apk()),
+        )
+        .await?;
+        let output = trial.get("output");
+        let mut diffs = transaction(&output);
+        // apk reports a success when it keeps a package that another needs.
+        if trial.get("status") != "0" || output.contains("not removed due to") {
+            return Err(answer.missing(format!("apk cannot {arguments}:\n{output}")));
+        }
+        for spec in unlisted {
+            if diffs.iter().all(|diff| diff.key != bare(spec)) && !spec.ends_with(".apk") {
+                diffs.push(transition(bare(spec), "a dependency", "wanted"));
+            }
+        }
+        Ok(Seen::Fresh(answer, (!diffs.is_empty()).then_some((arguments, diffs))))
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        let run = |answer: &Answer, label: &str, arguments: &str| {
+            let text =
+                format!("pv_need apk 'this module is for Alpine'; {} {arguments} </dev/null", self.apk());
+            answer.step("packages", label, script(&text))
+        };
+        Ok(match seen {
+            Seen::Stale(answer) => {
+                Change::new(Report::new()).step(run(&answer, UPDATE, "update").bookkeeping()).into()
+            }
+            Seen::Fresh(_, None) => {
+                let only_updates = self.update_cache && !self.upgrade && listed(&self.name).next().is_none();
+                Report::new().with("packages", Vec::<String>::new()).changed(only_updates).into()
+            }
+            Seen::Fresh(answer, Some((arguments, diffs))) => {
+                let report = Report::new()
+                    .with("packages", diffs.iter().map(|diff| diff.key.as_str()).collect::<Vec<_>>());
+                let mut work = Work::default();
+                work.add(run(&answer, &arguments, &arguments), diffs);
+                work.change(report).finish(|report, done| Ok(with_output(report, &done))).into()
+            }
+        })
+    }
+}

@@ -1,0 +1,372 @@
+use pvbook_converge::{Diff, Look, Module, Plan, Report, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::listed;
+use crate::arguments::{refuse_if, yes};
+use crate::host::admin::{Answer, Work, ask, check_name, flags, option, script, words};
+
+pub(super) static SPEC: Spec = Spec::host::<Dnf>("dnf")
+    .aliases(&["yum", "dnf5"])
+    .refuses(&[
+        ("list", "use package_facts, or run `dnf list` with the command module"),
+        ("download_only", "run `dnf download` with the command module"),
+        ("download_dir", "run `dnf download` with the command module"),
+        ("install_repoquery", "it has no effect on dnf, so leave it out"),
+        ("lock_timeout", "dnf waits for its lock by itself; the task keyword `timeout` bounds that"),
+    ])
+    .example("- dnf:\n    name: [curl, qemu-guest-agent]\n    state: present\n")
+    .returns(&[
+        ("results", "A line for each package that was installed or removed."),
+        ("rc", "0."),
+        ("msg", "A summary."),
+    ]);
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum State {
+    Present,
+    Installed,
+    Latest,
+    Absent,
+    Removed,
+}
+
+impl State {
+    pub fn removes(self) -> bool {
+        matches!(self, Self::Absent | Self::Removed)
+    }
+}
+
+#[derive(Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Backend {
+    #[default]
+    Auto,
+    Dnf,
+    Yum,
+    Dnf4,
+    Yum4,
+    Dnf5,
+}
+
+/// Installs, upgrades or removes RPM packages with dnf.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct Dnf {
+    /// Packages, as dnf takes them: names, `name-1.2`, `@group`, or a file or URL that ends in `.rpm`.
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["pkg"]))]
+    name: Vec<String>,
+    /// The default is `present`.
+    state: Option<State>,
+    /// Treat the repositories' metadata as out of date.
+    #[serde(default)]
+    #[schemars(extend("x-aliases" = ["expire-cache"]))]
+    update_cache: bool,
+    /// With `latest`, leave out packages that are not installed yet.
+    #[serde(default)]
+    update_only: bool,
+    /// With `latest`, take only security fixes.
+    #[serde(default)]
+    security: bool,
+    /// With `latest`, take only bug fixes.
+    #[serde(default)]
+    bugfix: bool,
+    /// Remove packages that nothing needs any more.
+    #[serde(default)]
+    autoremove: bool,
+    /// Allow an older version to replace a newer.
+    #[serde(default)]
+    allow_downgrade: bool,
+    /// Allow removing packages that conflict.
+    #[serde(default)]
+    allowerasing: bool,
+    /// Insist on the newest version, or not. The default is the system's.
+    best: Option<bool>,
+    /// The opposite of `best`.
+    nobest: Option<bool>,
+    /// Leave out packages that cannot be installed.
+    #[serde(default)]
+    skip_broken: bool,
+    /// Install recommended packages too.
+    #[serde(default = "yes")]
+    install_weak_deps: bool,
+    /// Repositories to turn on for this task.
+    #[serde(default)]
+    enablerepo: Vec<String>,
+    /// Repositories to turn off for this task.
+    #[serde(default)]
+    disablerepo: Vec<String>,
+    /// Plugins to turn on for this task.
+    #[serde(default)]
+    enable_plugin: Vec<String>,
+    /// Plugins to turn off for this task.
+    #[serde(default)]
+    disable_plugin: Vec<String>,
+    /// Packages to leave alone.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// Whose configured exclusions to ignore: `all`, `main` or a repository's.
+    disable_excludes: Option<String>,
+    /// Do not check packages' signatures.
+    #[serde(default)]
+    disable_gpg_check: bool,
+    /// Check the certificates of repositories.
+    #[serde(default = "yes")]
+    sslverify: bool,
+    /// Check the certificate of a package's URL. To dnf this and `sslverify` are one setting.
+    #[serde(default = "yes")]
+    validate_certs: bool,
+    /// Use only what is already in dnf's cache.
+    #[serde(default)]
+    cacheonly: bool,
+    /// A configuration file in place of the system's.
+    conf_file: Option<String>,
+    /// Another root directory to work in.
+    installroot: Option<String>,
+    /// The release to take packages for.
+    releasever: Option<String>,
+    /// Which program to run.
+    #[serde(default)]
+    use_backend: Backend,
+}
+
+/// A row of dnf's transaction table.
+struct Row {
+    /// The first word of its section, such as `Installing`.
+    action: String,
+    name: String,
+    /// `version-release.architecture`.
+    version: String,
+}
+
+/// A long name has the rest of its row on the next line.
+fn table(output: &str) -> Vec<Row> {
+    let (mut rows, mut action, mut cells) = (Vec::new(), None, Vec::new());
+    for line in output.lines().take_while(|line| !line.starts_with("Transaction Summary")) {
+        if !line.starts_with(' ') {
+            let about_packages =
+                !["Groups", "groups", "module", "Skipping"].iter().any(|word| line.contains(word));
+            action = line
+                .strip_suffix(':')
+                .and_then(|heading| heading.split(' ').next())
+                .filter(|_| about_packages);
+            cells.clear();
+        } else if let Some(action) = action.filter(|_| !line.trim_start().starts_with("replacing ")) {
+            cells.extend(line.split_whitespace());
+            if let [name, architecture, version, _repository, _size, ..] = cells[..] {
+                let version = format!("{}.{architecture}", version.trim_start_matches("0:"));
+                rows.push(Row { action: action.to_owned(), name: name.to_owned(), version });
+                cells.clear();
+            }
+        }
+    }
+    rows
+}
+
+pub(super) struct Seen {
+    answer: Answer,
+    commands: Vec<(String, Vec<Row>)>,
+    warnings: Vec<String>,
+}
+
+impl Dnf {
+    fn dnf(&self) -> String {
+        let each =
+            |flag: &str, values: &[String]| listed(values).map(|value| option(flag, Some(value))).collect();
+        let program = match self.use_backend {
+            Backend::Auto | Backend::Dnf | Backend::Yum => {
+                "\"$(command -v dnf || command -v dnf5 || echo yum)\""
+            }
+            Backend::Dnf4 | Backend::Yum4 => "\"$(command -v dnf-3 || echo dnf)\"",
+            Backend::Dnf5 => "dnf5",
+        };
+        let best = self.best.or(self.nobest.map(|no| !no));
+        let parts: [String; 12] = [
+            program.to_owned(),
+            option("--config", self.conf_file.as_ref()),
+            option("--installroot", self.installroot.as_ref()),
+            option("--releasever", self.releasever.as_ref()),
+            option("--disableexcludes", self.disable_excludes.as_ref()),
+            option("--setopt", best.map(|best| format!("best={best}"))),
+            each("--disablerepo", &self.disablerepo),
+            each("--enablerepo", &self.enablerepo),
+            each("--disableplugin", &self.disable_plugin),
+            each("--enableplugin", &self.enable_plugin),
+            each("--exclude", &self.exclude),
+            flags(&[
+                ("--nogpgcheck", self.disable_gpg_check),
+                // By default dnf would install an unsigned file, which Ansible refuses.
+                ("--setopt=localpkg_gpgcheck=true", !self.disable_gpg_check),
+                ("--setopt=sslverify=false", !self.sslverify || !self.validate_certs),
+                ("--setopt=install_weak_deps=false", !self.install_weak_deps),
+                ("--setopt=clean_requirements_on_remove=true", self.autoremove),
+                ("--setopt=clean_requirements_on_remove=false", !self.autoremove),
+                ("--cacheonly", self.cacheonly),
+            ]),
+        ];
+        parts.concat()
+    }
+
+    fn candidates(&self, answer: &Answer) -> Vec<(String, Vec<&str>)> {
+        let there = |spec: &&str| answer.fields.all("installed").any(|name| name == spec.as_bytes());
+        let (installed, missing): (Vec<_>, Vec<_>) = listed(&self.name).partition(there);
+        // A pattern can stand for installed packages and for missing ones at once.
+        let matches = |spec: &&str| answer.fields.all("matched").any(|pattern| pattern == spec.as_bytes());
+        let upgradable: Vec<_> = listed(&self.name).filter(|spec| there(spec) || matches(spec)).collect();
+        let solving = flags(&[("--allowerasing", self.allowerasing), ("--skip-broken", self.skip_broken)]);
+        let fixes = flags(&[("--security", self.security), ("--bugfix", self.bugfix)]);
+        let (install, upgrade) = (format!("install{solving}"), format!("upgrade{solving}{fixes}"));
+        let commands = match self.state {
+            _ if self.autoremove && listed(&self.name).next().is_none() => {
+                return vec![("autoremove".into(), Vec::new())];
+            }
+            Some(State::Latest) if listed(&self.name).eq(["*"]) => return vec![(upgrade, Vec::new())],
+            Some(State::Latest) if self.update_only => vec![(upgrade, upgradable)],
+            Some(State::Latest) => vec![(upgrade, upgradable), (install, missing)],
+            Some(state) if state.removes() => {
+                let unsure = missing.into_iter().filter(|spec| spec.contains(['@', '*', '?', ' ']));
+                vec![("remove".to_owned(), installed.into_iter().chain(unsure).collect())]
+            }
+            _ => vec![(install, missing)],
+        };
+        commands.into_iter().filter(|(_, specs)| !specs.is_empty()).collect()
+    }
+
+    async fn rehearse(&self, look: &Look, arguments: &str) -> Result<Vec<Row>> {
+        let answer = ask(
+            look,
+            &format!("pv_field output; {} --assumeno {arguments} 2>&1; pv_field status $?", self.dnf()),
+        )
+        .await?;
+        let output = answer.get("output");
+        if answer.get("status") != "0"
+            && !output.contains("Operation aborted")
+            && !output.contains("Exiting on user command")
+        {
+            return Err(answer.missing(format!("dnf cannot {arguments}:\n{output}")).with("rc", 1));
+        }
+        Ok(table(&output))
+    }
+}
+
+impl Module for Dnf {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        listed(&self.name).try_for_each(|name| check_name("name", name))?;
+        let latest = self.state == Some(State::Latest);
+        refuse_if([
+            (self.best.is_some() && self.nobest.is_some(), "give `best` or `nobest`, not both"),
+            ((self.security || self.bugfix) && !latest, "`security` and `bugfix` need `state: latest`"),
+            (
+                !latest && listed(&self.name).any(|name| name == "*"),
+                "`name: '*'` works only with `state: latest`",
+            ),
+            (
+                self.state.is_some_and(State::removes)
+                    && listed(&self.name).any(|name| name.ends_with(".rpm")),
+                "to remove a package, give its name and not its file",
+            ),
+        ])
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        // rpm answers at once, where dnf first loads every repository. It would read a file's name as that file.
+        let names = words(listed(&self.name).filter(|name| !name.ends_with(".rpm") && !name.contains('*')));
+        let patterns = words(listed(&self.name).filter(|name| name.contains(['*', '?'])));
+        let refresh = self.update_cache && !look.check_mode();
+        let text = format!(
+            "pv_need rpm 'this module is for the RHEL family'; r() {{ rpm{} \"$@\"; }}\n\
+             for n in{names}; do if r -q --quiet \"$n\" || r -q --quiet --whatprovides \"$n\"; then pv_field installed \"$n\"; fi; done\n\
+             for n in{patterns}; do [ -z \"$(r -qa \"$n\")\" ] || pv_field matched \"$n\"; done\n\
+             pv_field versions; r -qa --qf '%{{NAME}} %{{VERSION}}-%{{RELEASE}}.%{{ARCH}}\\n'\n{}",
+            option("--root", self.installroot.as_ref()),
+            if refresh {
+                format!("{} -y --refresh makecache >&2 || exit", self.dnf())
+            } else {
+                String::new()
+            },
+        );
+        let mut seen = Seen { answer: ask(look, &text).await?, commands: Vec::new(), warnings: Vec::new() };
+        for spec in listed(&self.name).filter(|_| self.state == Some(State::Latest)) {
+            if spec.starts_with('@') || (self.update_only && spec.ends_with(".rpm")) {
+                seen.warnings.push(format!("{spec} is not checked for upgrades; name its packages instead"));
+            }
+        }
+        for (verb, mut specs) in self.candidates(&seen.answer) {
+            let mut rows = self.rehearse(look, &format!("{verb}{}", words(&specs))).await?;
+            let lowered: Vec<_> =
+                rows.iter().filter(|row| row.action == "Downgrading").map(|row| row.name.clone()).collect();
+            if !lowered.is_empty() && !self.allow_downgrade {
+                let names = |spec: &str, name: &str| {
+                    let rest = spec.rsplit('/').next().and_then(|file| file.strip_prefix(name));
+                    rest.is_some_and(|rest| {
+                        rest.trim_start_matches(['-', ' ', '<', '='])
+                            .starts_with(|c: char| c.is_ascii_digit())
+                    })
+                };
+                specs.retain(|spec| !lowered.iter().any(|name| names(spec, name)));
+                seen.warnings.push(format!(
+                    "a later {} is installed, and `allow_downgrade` is off",
+                    lowered.join(", ")
+                ));
+                rows = if specs.is_empty() {
+                    Vec::new()
+                } else {
+                    self.rehearse(look, &format!("{verb}{}", words(&specs))).await?
+                };
+                if rows.iter().any(|row| row.action == "Downgrading") {
+                    return Err(seen.answer.missing(seen.warnings.join("; ")));
+                }
+            }
+            if !rows.is_empty() {
+                seen.commands.push((format!("{verb}{}", words(&specs)), rows));
+            }
+        }
+        Ok(seen)
+    }
+
+    fn plan(&self, Seen { answer, commands, warnings }: Seen) -> Result<Plan> {
+        let (versions, mut work, mut results) = (answer.get("versions"), Work::default(), Vec::new());
+        for (arguments, rows) in commands {
+            let mut diffs = Vec::new();
+            for Row { action, name, version } in rows {
+                let old = versions
+                    .lines()
+                    .find_map(|line| line.strip_prefix(&name)?.strip_prefix(' '))
+                    .map(str::to_owned);
+                let (old, new) = match action.as_str() {
+                    "Removing" => (Some(version), None),
+                    "Installing" => (None, Some(version)),
+                    _ => (old, Some(version)),
+                };
+                results.extend(new.iter().map(|version| format!("Installed: {name}-{version}")));
+                results.extend(old.iter().map(|version| format!("Removed: {name}-{version}")));
+                diffs.push(Diff::value(name, old, new));
+            }
+            let command = script(&format!("{} -y {arguments} </dev/null", self.dnf()));
+            work.add(answer.step("packages", arguments, command), diffs);
+        }
+        let message = if work.is_empty() { "Nothing to do" } else { "" };
+        Ok(work.plan(
+            Report::new().with("rc", 0).with("msg", message).with("results", results).warn_all(warnings),
+        ))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::table;
+
+    #[test]
+    fn reads_wrapped_rows_and_skips_what_is_no_package() {
+        let output = "Package Arch Version Repository Size\nUpgrading:\n curl x86_64 0:8.9-2.fc41 updates 796.2 KiB\n   \
+            replacing curl x86_64 0:8.9-1.fc41 fedora 796.2 KiB\nInstalling dependencies:\n a-very-long-name\n   noarch 2:1-1 base 9 k\n\
+            Skipping packages with conflicts:\n bad x86_64 1-1 base 1 k\nInstalling Groups:\n One Two Three Four Five\n\n\
+            Transaction Summary:\n Installing: 1 package and so on\n";
+        let rows: Vec<_> =
+            table(output).iter().map(|row| format!("{} {} {}", row.action, row.name, row.version)).collect();
+        assert_eq!(rows, ["Upgrading curl 8.9-2.fc41.x86_64", "Installing a-very-long-name 2:1-1.noarch"]);
+    }
+}

@@ -1,0 +1,205 @@
+use std::collections::BTreeMap;
+
+use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_remote::quote;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::arguments::refuse_if;
+use crate::host::admin::{Answer, Work, ask, check_file_name, script, transition, words};
+
+pub(super) static SPEC: Spec = Spec::host::<Alternatives>("alternatives")
+    .collections(&["community.general", "ansible.builtin"])
+    .refuses(&[("family", "name the alternative by its `path`")])
+    .example("- alternatives:\n    name: editor\n    path: /usr/bin/vim.basic\n")
+    .returns(&[("msg", "What was done.")]);
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    /// Registered, and chosen.
+    #[default]
+    Selected,
+    /// Registered.
+    Present,
+    /// Registered, and the highest priority chooses.
+    Auto,
+    /// Not registered.
+    Absent,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Follower {
+    name: String,
+    path: String,
+    link: String,
+}
+
+/// Registers and chooses the program behind a generic name, through update-alternatives.
+#[derive(Deserialize, JsonSchema)]
+struct Alternatives {
+    /// The generic name, such as `editor`.
+    name: String,
+    /// The real program.
+    path: String,
+    /// The link that leads to it. It is needed for a new name, and to register a program on RHEL.
+    link: Option<String>,
+    /// Its priority. A new one gets 50.
+    priority: Option<i32>,
+    /// What should be true of it.
+    #[serde(default)]
+    state: State,
+    /// Links that follow this one, each with a `name`, `link` and `path`.
+    #[schemars(extend("x-aliases" = ["slaves"]))]
+    subcommands: Option<Vec<Follower>>,
+}
+
+/// What `--display` says about a name and one of its paths, in Debian's words or Red Hat's.
+#[derive(Default)]
+struct Display<'a> {
+    manual: bool,
+    current: Option<&'a str>,
+    link: Option<&'a str>,
+    priority: Option<i32>,
+    follower_links: BTreeMap<&'a str, &'a str>,
+    followers: BTreeMap<&'a str, &'a str>,
+}
+
+impl<'a> Display<'a> {
+    fn parse(text: &'a str, path: &str) -> Self {
+        let manual = text
+            .lines()
+            .next()
+            .and_then(|line| line.rsplit_once(" - "))
+            .is_some_and(|(_, mode)| mode.contains("manual"));
+        let (mut display, mut inside) = (Self { manual, ..Self::default() }, false);
+        for line in text.lines().skip(1).map(str::trim).filter(|line| !line.starts_with("link best ")) {
+            if let Some(current) = line.strip_prefix("link currently points to ") {
+                display.current = Some(current);
+            } else if let Some((_, link)) =
+                line.strip_prefix("link ").and_then(|rest| rest.split_once(" is "))
+            {
+                display.link = Some(link);
+            } else if let Some(rest) = line.strip_prefix("slave ").or(line.strip_prefix("follower ")) {
+                match rest.split_once(": ") {
+                    Some(follower) => {
+                        display.followers.extend(Some(follower).filter(|(_, to)| inside && *to != "(null)"))
+                    }
+                    None => display.follower_links.extend(rest.split_once(" is ")),
+                }
+            } else if let Some((candidate, rest)) = line.rsplit_once(" - ") {
+                inside = candidate == path;
+                if inside {
+                    display.priority = rest.rsplit(' ').next().and_then(|word| word.parse().ok());
+                }
+            }
+        }
+        display
+    }
+}
+
+impl Alternatives {
+    fn registration(&self, now: &Display<'_>) -> Result<Option<String>> {
+        let priority = self.priority.or(now.priority).unwrap_or(50);
+        let kept = now
+            .followers
+            .iter()
+            .filter_map(|(name, path)| Some([*now.follower_links.get(name)?, name, path]));
+        let followers: Vec<[&str; 3]> = match &self.subcommands {
+            Some(given) => given.iter().map(|one| [&*one.link, &one.name, &one.path]).collect(),
+            None => kept.collect(),
+        };
+        let same_followers = self.subcommands.is_none()
+            || (followers.iter().map(|[_, name, path]| (*name, *path)).collect::<BTreeMap<_, _>>()
+                == now.followers
+                && followers
+                    .iter()
+                    .all(|[link, name, _]| now.follower_links.get(name).is_none_or(|old| old == link)));
+        if now.priority == Some(priority) && same_followers {
+            return Ok(None);
+        }
+        let link = self.link.as_deref().or(now.link);
+        let link =
+            link.ok_or_else(|| Error::failed(format!("`link` is needed to register {}", self.path)))?;
+        let followers: String =
+            followers.into_iter().map(|follower| format!(" --slave{}", words(follower))).collect();
+        Ok(Some(format!("--install{} {priority}{followers}", words([link, &self.name, &self.path]))))
+    }
+}
+
+impl Module for Alternatives {
+    type Seen = Answer;
+
+    fn check(&self) -> Result<()> {
+        let followers = || self.subcommands.iter().flatten();
+        check_file_name("name", &self.name)?;
+        followers().try_for_each(|follower| check_file_name("subcommands", &follower.name))?;
+        let mut paths =
+            followers().flat_map(|one| [&one.path, &one.link]).chain(&self.link).chain([&self.path]);
+        refuse_if([(paths.any(|path| !path.starts_with('/')), "each `path` and `link` must be absolute")])
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Answer> {
+        let text = format!(
+            "pv_need update-alternatives; [ ! -e {} ] || pv_field exists\n\
+             pv_field display; update-alternatives --display {}",
+            quote(&self.path),
+            quote(&self.name)
+        );
+        ask(look, &text).await
+    }
+
+    fn plan(&self, answer: Answer) -> Result<Plan> {
+        let (name, path, text) = (&self.name, &self.path, answer.get("display"));
+        let now = Display::parse(&text, path);
+        let (mut work, mut messages) = (Work::default(), Vec::new());
+        let mut run = |label: String, arguments: String, diff| {
+            work.add(
+                answer.step("alternatives", &label, script(&format!("update-alternatives {arguments}"))),
+                [diff],
+            );
+            messages.push(label);
+        };
+        let registered = now.priority.map_or("absent".to_owned(), |priority| format!("priority {priority}"));
+        let key = format!("{name} alternative {path}");
+        if self.state == State::Absent {
+            if now.priority.is_some() {
+                run(
+                    format!("remove {path}"),
+                    format!("--remove{}", words([name, path])),
+                    transition(key, registered, "absent"),
+                );
+            }
+        } else if let Some(arguments) = self.registration(&now)? {
+            if !answer.has("exists") {
+                return Err(answer.missing(format!("Specified path {path} does not exist")));
+            }
+            let after = format!("priority {}", self.priority.or(now.priority).unwrap_or(50));
+            run(format!("register {path}"), arguments, transition(key, registered, after));
+        }
+        // In automatic mode, a lower priority can hand the name to another program.
+        let may_lose = !now.manual && self.priority.zip(now.priority).is_some_and(|(new, old)| new < old);
+        if self.state == State::Selected && (now.current != Some(path) || may_lose) {
+            let diff = transition(name, now.current.unwrap_or("absent"), path);
+            run(format!("select {path}"), format!("--set{}", words([name, path])), diff);
+        }
+        if self.state == State::Auto && now.manual {
+            run(
+                format!("let priority choose {name}"),
+                format!("--auto{}", words([name])),
+                transition(name, "manual", "auto"),
+            );
+        }
+        let mut report = Report::new().with("msg", messages.join(", "));
+        if let Some((wanted, link)) = self.link.as_deref().zip(now.link)
+            && wanted != link
+            && self.state != State::Absent
+            && self.registration(&now)?.is_none()
+        {
+            report =
+                report.warn(format!("the link of {name} stays {link}; `link` counts only in registering"));
+        }
+        Ok(work.plan(report))
+    }
+}

@@ -1,0 +1,94 @@
+use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::host::admin::{Answer, Work, ask_with, script, transition};
+use crate::host::files::{Access, File, Writing};
+
+pub(super) static SPEC: Spec = Spec::host::<Hostname>("hostname")
+    .example("- hostname:\n    name: '{{ inventory_hostname }}'\n")
+    .returns(&[("name", "The name."), ("ansible_facts", "The new hostname, nodename, fqdn and domain.")]);
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Strategy {
+    Systemd,
+    Debian,
+    Redhat,
+    Alpine,
+    Openrc,
+    Generic,
+}
+
+/// Sets the machine's name, now and for later boots. It does not touch `/etc/hosts`.
+#[derive(Deserialize, JsonSchema)]
+struct Hostname {
+    /// The name.
+    name: String,
+    /// `systemd` insists on hostnamectl; any other writes `/etc/hostname`. By default hostnamectl is used
+    /// where it works.
+    #[serde(rename = "use")]
+    strategy: Option<Strategy>,
+}
+
+impl Module for Hostname {
+    type Seen = (File, Answer);
+
+    fn check(&self) -> Result<()> {
+        let label = |label: &str| {
+            !label.is_empty()
+                && !label.starts_with('-')
+                && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        };
+        if self.name.len() > 64 || !self.name.split('.').all(label) {
+            return Err(Error::invalid(format!("{:?} is not a valid host name", self.name))
+                .help("use at most 64 letters, digits, hyphens and dots"));
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let text = format!(
+            "pv_field current; uname -n; pv_field names; getent hosts {}\n\
+             if [ -d /run/systemd/system ] && hostnamectl status >/dev/null 2>&1; then pv_field systemd; fi",
+            self.name
+        );
+        ask_with(look, "/etc/hostname", &text).await
+    }
+
+    fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
+        let (name, names) = (self.name.as_str(), answer.get("names"));
+        let known = names.lines().take(1).flat_map(|line| line.split_whitespace().skip(1));
+        let fqdn = known.into_iter().find(|name| name.contains('.')).unwrap_or(name);
+        let facts = json!({
+            "ansible_hostname": name.split('.').next(),
+            "ansible_nodename": name,
+            "ansible_fqdn": fqdn,
+            "ansible_domain": fqdn.split_once('.').map_or("", |(_, domain)| domain),
+        });
+        let saved = file.lines()?.into_iter().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+        let (saved, current) = (saved.unwrap_or_default().trim().to_owned(), answer.get("current"));
+        let diff = transition("hostname", if current == name { &saved } else { &current }, name);
+        let set = |command: String| answer.step("hostname", "set the host name", script(&command));
+        let mut work = Work::default();
+        if self.strategy.map_or(answer.has("systemd"), |strategy| strategy == Strategy::Systemd) {
+            if saved != name || current != name {
+                work.add(set(format!("hostnamectl --static --transient set-hostname {name}")), [diff]);
+            }
+        } else {
+            if current != name {
+                let command = format!(
+                    "if pv_has hostname; then hostname {name}; else echo {name} >/proc/sys/kernel/hostname; fi"
+                );
+                work.add(set(command), [diff]);
+            }
+            if saved != name {
+                // A container's file is often bind-mounted.
+                let access = Access { unsafe_writes: true, ..Access::default() };
+                work.edit(file.edit(format!("{name}\n").as_bytes(), Writing::new(&access))?);
+            }
+        }
+        Ok(work.plan(Report::new().with("name", name).with("ansible_facts", facts)))
+    }
+}

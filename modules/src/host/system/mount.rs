@@ -1,0 +1,272 @@
+use pvbook_converge::{Diff, Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_remote::quote;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::fstab::Entry;
+use crate::arguments::{refuse_if, yes};
+use crate::host::admin::{Answer, Work, ask_with, check_name, script, transition};
+use crate::host::files::{Access, File, Writing};
+
+pub(super) static SPEC: Spec = Spec::host::<Mount>("mount")
+    .collections(&["ansible.posix", "ansible.builtin"])
+    .example("- mount:\n    path: /srv/data\n    src: LABEL=data\n    fstype: ext4\n    state: mounted\n")
+    .returns(&[
+        ("name", "The mount point."),
+        ("src", "As given."),
+        ("fstype", "As given."),
+        ("opts", "The options."),
+        ("fstab", "The table's path."),
+        ("backup_file", "The backup's path, or nothing."),
+    ]);
+
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum State {
+    /// In the table, and mounted.
+    Mounted,
+    /// In the table.
+    Present,
+    /// Mounted, with the table untouched.
+    Ephemeral,
+    /// Not mounted, with the table untouched.
+    Unmounted,
+    /// Mounted again, which is always a change.
+    Remounted,
+    /// Not in the table, not mounted, and the mount point removed.
+    Absent,
+    /// Not in the table.
+    AbsentFromFstab,
+}
+
+/// Manages a mount, and its line in `/etc/fstab`.
+#[derive(Deserialize, JsonSchema)]
+struct Mount {
+    /// The mount point, or `none` for swap.
+    #[schemars(extend("x-aliases" = ["name"]))]
+    path: String,
+    /// What should be true of the mount and the table.
+    state: State,
+    /// The device, or whatever else is mounted.
+    src: Option<String>,
+    /// The type of file system.
+    fstype: Option<String>,
+    /// Mount options. The default is `defaults`.
+    opts: Option<String>,
+    /// Keep `opts` out of all output.
+    #[serde(default)]
+    opts_no_log: bool,
+    /// The table's fifth field.
+    #[serde(default)]
+    dump: u32,
+    /// The table's sixth field: the order of checks at boot.
+    #[serde(default)]
+    passno: u32,
+    /// Mount it at boot. Without this, `noauto` is added.
+    #[serde(default = "yes")]
+    boot: bool,
+    /// The table. The default is `/etc/fstab`.
+    fstab: Option<String>,
+    /// Keep a dated copy of the old table.
+    #[serde(default)]
+    backup: bool,
+}
+
+fn trimmed(path: &str) -> &str {
+    Some(path.trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or("/")
+}
+
+impl Mount {
+    fn entry(&self) -> Entry {
+        let mut options = self.opts.clone().filter(|opts| !opts.is_empty()).unwrap_or("defaults".into());
+        if !self.boot && !options.split(',').any(|option| option == "noauto") {
+            options.push_str(",noauto");
+        }
+        Entry {
+            source: self.src.clone().unwrap_or_default(),
+            path: self.path.clone(),
+            kind: self.fstype.clone().unwrap_or_default(),
+            options,
+            dump: self.dump.to_string(),
+            pass: self.passno.to_string(),
+        }
+    }
+
+    /// Swap areas all have the same mount point, so their source tells them apart.
+    fn is_it(&self, old: &Entry) -> bool {
+        let by_source =
+            !self.path.starts_with('/') || matches!(self.state, State::Absent | State::AbsentFromFstab);
+        trimmed(&old.path) == trimmed(&self.path)
+            && (!by_source || self.src.as_ref().is_none_or(|source| *source == old.source))
+    }
+
+    fn edited(&self, before: &[String]) -> Vec<String> {
+        let (new, mut after) = (self.entry(), before.to_vec());
+        let found = |line: &str| Entry::parse(line).filter(|old| self.is_it(old));
+        match self.state {
+            State::Absent | State::AbsentFromFstab => after.retain(|line| found(line).is_none()),
+            State::Mounted | State::Present if before.iter().all(|line| found(line).is_none()) => {
+                after.push(new.line())
+            }
+            State::Mounted | State::Present => {
+                let differs = |old: Entry| Entry { path: new.path.clone(), ..old } != new;
+                after
+                    .iter_mut()
+                    .filter(|line| found(line).is_some_and(differs))
+                    .for_each(|line| *line = new.line());
+            }
+            State::Ephemeral | State::Unmounted | State::Remounted => {}
+        }
+        after
+    }
+
+    /// The verb and the command that the running system needs. `old` is the table's entry.
+    fn action(&self, answer: &Answer, old: Option<&Entry>, relisted: bool) -> Result<Option<(&str, String)>> {
+        let (new, path, real) = (self.entry(), quote(&self.path), answer.get("real_path"));
+        let mounted = answer.get("mounts").lines().filter_map(Entry::parse).rfind(|entry| entry.path == real);
+        let mount = |entry: &Entry| {
+            format!(
+                "mount -t {} -o {} {} {path}",
+                quote(&entry.kind),
+                quote(&entry.options),
+                quote(&entry.source)
+            )
+        };
+        let remount = |options: &str| format!("mount -o {} {path}", quote(&format!("remount,{options}")));
+        let same_source = |now: &Entry| {
+            answer.has("bound")
+                || [&new.source, &answer.get("device"), &answer.get("loop")].contains(&&now.source)
+        };
+        Ok(match (self.state, &mounted) {
+            (State::Mounted | State::Ephemeral, None) => Some((
+                "mount",
+                format!(
+                    "made=; [ -e {path} ] || {{ mkdir -p {path} && made=1; }} || exit\n\
+                     {} || {{ [ -z \"$made\" ] || rmdir {path}; exit 1; }}",
+                    mount(&new)
+                ),
+            )),
+            (State::Mounted, Some(_)) if !relisted => None,
+            (State::Mounted, Some(now))
+                if same_source(now) || old.is_some_and(|old| old.source == new.source) =>
+            {
+                // Network file systems refuse most changes of options while mounted.
+                Some((
+                    "remount",
+                    format!("{} || {{ umount {path} && {}; }}", remount(&new.options), mount(&new)),
+                ))
+            }
+            (State::Mounted, Some(_)) if old.is_some() => {
+                Some(("replace", format!("umount {path} && {}", mount(&new))))
+            }
+            (State::Ephemeral, Some(now)) if same_source(now) => Some(("remount", remount(&new.options))),
+            (State::Mounted | State::Ephemeral, Some(now)) => {
+                return Err(Error::failed(format!(
+                    "{} is mounted from {}, not {}",
+                    self.path, now.source, new.source
+                ))
+                .help("unmount it first, with `state: unmounted`"));
+            }
+            (State::Remounted, Some(_)) => {
+                let options = self.opts.as_ref().or(old.map(|old| &old.options));
+                Some((
+                    "remount",
+                    options.map_or(format!("mount -o remount {path}"), |options| remount(options)),
+                ))
+            }
+            (State::Remounted, None) => {
+                let unlisted =
+                    || answer.missing(format!("{} is neither mounted nor in the table", self.path));
+                Some(("mount", mount(old.ok_or_else(unlisted)?)))
+            }
+            (State::Unmounted, Some(_)) => Some(("unmount", format!("umount {path}"))),
+            (State::Absent, Some(_)) if relisted || self.src.is_none() => {
+                Some(("unmount", format!("umount {path}")))
+            }
+            _ => None,
+        })
+    }
+}
+
+impl Module for Mount {
+    type Seen = (File, Answer);
+
+    fn check(&self) -> Result<()> {
+        self.src.iter().try_for_each(|source| check_name("src", source))?;
+        self.fstype.iter().try_for_each(|kind| check_name("fstype", kind))?;
+        let describes = matches!(self.state, State::Mounted | State::Present | State::Ephemeral);
+        let only_table = matches!(self.state, State::Present | State::Absent | State::AbsentFromFstab);
+        let swap = only_table && matches!(self.path.as_str(), "none" | "swap");
+        refuse_if([
+            (
+                describes && (self.src.is_none() || self.fstype.is_none()),
+                "this state needs `src` and `fstype`",
+            ),
+            (
+                !self.path.starts_with('/') && !swap,
+                "`path` must be absolute (or `none` for swap, in the table only)",
+            ),
+        ])
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.opts.iter().filter(|_| self.opts_no_log).for_each(|options| look.secret(options));
+        let text = format!(
+            "p={} s={}; pv_field real_path; readlink -f \"$p\" || printf %s \"$p\"\n\
+             pv_field mounts; cat /proc/mounts || exit; pv_field device\n\
+             case $s in /*) readlink -f \"$s\"; [ ! \"$s\" -ef \"$p\" ] || pv_field bound;; *=*) findfs \"$s\";; esac\n\
+             [ ! -f \"$s\" ] || {{ d=$(losetup -j \"$s\" 2>/dev/null); pv_field loop \"${{d%%:*}}\"; }}",
+            quote(trimmed(&self.path)),
+            quote(self.src.as_deref().unwrap_or_default())
+        );
+        ask_with(look, self.fstab.as_deref().unwrap_or("/etc/fstab"), &text).await
+    }
+
+    fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
+        let (before, new) = (file.lines()?, self.entry());
+        let after = self.edited(&before);
+        let old = before.iter().filter_map(|line| Entry::parse(line)).rfind(|old| self.is_it(old));
+        let mut work = Work::default();
+        // Mounting comes first: a line that cannot be mounted would stop the next boot.
+        if let Some((verb, command)) = self.action(&answer, old.as_ref(), before != after)? {
+            let (from, to) = match verb {
+                "mount" => ("unmounted", "mounted"),
+                "unmount" => ("mounted", "unmounted"),
+                _ => ("mounted", "remounted"),
+            };
+            work.add(
+                answer.step("mounts", format!("{verb} {}", self.path), script(&command)),
+                [transition(&self.path, from, to)],
+            );
+        }
+        let mut backup = None;
+        if before != after {
+            let access = Access::default();
+            let edit = file.edit_lines(
+                &after,
+                Writing { backup: self.backup, parents: true, ..Writing::new(&access) },
+            )?;
+            backup = edit.as_ref().and_then(|edit| edit.backup.clone());
+            work.edit(edit);
+        }
+        if self.state == State::Absent && !work.is_empty() && self.path.starts_with('/') {
+            // A directory that still holds files stays.
+            let tidy = script(&format!("rmdir {} 2>/dev/null || :", quote(&self.path)));
+            let diff = Diff::value(format!("the directory {}", self.path), Some("if empty".into()), None);
+            work.add(answer.step("mounts", format!("remove {}", self.path), tidy), [diff]);
+        }
+        let mut report = Report::new()
+            .with("name", new.path)
+            .with("opts", new.options)
+            .with("dump", new.dump)
+            .with("passno", new.pass)
+            .with("fstab", file.path.as_str())
+            .with("boot", if self.boot { "yes" } else { "no" })
+            .with("backup_file", backup.unwrap_or_default())
+            .warn_all(file.format_warning());
+        for (key, value) in [("src", &self.src), ("fstype", &self.fstype)] {
+            report = value.iter().fold(report, |report, value| report.with(key, value.as_str()));
+        }
+        Ok(work.plan(report))
+    }
+}

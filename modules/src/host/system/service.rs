@@ -1,0 +1,174 @@
+use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use pvbook_remote::quote;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::systemd::{State, Systemd};
+use crate::arguments::refuse_if;
+use crate::host::admin::{Answer, Work, ask, check_file_name, script, transition, words};
+use crate::host::commands::split;
+use crate::host::facts::SERVICE_MANAGER;
+
+pub(super) static SPEC: Spec = Spec::host::<Service>("service")
+    .example("- service:\n    name: nginx\n    state: started\n    enabled: true\n")
+    .returns(&[
+        ("name", "The service."),
+        ("state", "`started` or `stopped`, if a state was given."),
+        ("enabled", "As given."),
+        ("status", "Under systemd, the unit's properties before any change."),
+    ]);
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Manager {
+    #[default]
+    Auto,
+    Service,
+    Systemd,
+    SystemdService,
+    Openrc,
+    Sysvinit,
+}
+
+/// Starts, stops or enables a service under systemd, OpenRC or System V init.
+#[derive(Deserialize, JsonSchema)]
+struct Service {
+    /// The service.
+    name: String,
+    /// `restarted` and `reloaded` always act, and start a service that is stopped.
+    state: Option<State>,
+    /// Whether it starts at boot.
+    enabled: Option<bool>,
+    /// Which init system to use, in place of the one that is running.
+    #[serde(default, rename = "use")]
+    manager: Manager,
+    /// More words for the init script. Not for systemd.
+    #[schemars(extend("x-aliases" = ["args"]))]
+    arguments: Option<String>,
+    /// The service is running if a process's command line holds this. Not for systemd.
+    pattern: Option<String>,
+    /// Restart by stopping, waiting this many seconds, and starting. Not for systemd.
+    sleep: Option<u32>,
+    /// OpenRC's runlevel for `enabled`. The default is `default`.
+    runlevel: Option<String>,
+}
+
+impl Service {
+    fn unit(&self) -> Systemd {
+        Systemd::service(&self.name, self.state, self.enabled)
+    }
+
+    fn runlevel(&self) -> String {
+        quote(self.runlevel.as_deref().unwrap_or("default"))
+    }
+
+    fn switch(&self, openrc: bool, enable: bool) -> String {
+        let name = quote(&self.name);
+        match (openrc, enable) {
+            (true, true) => format!("rc-update add {name} {}", self.runlevel()),
+            (true, false) => format!("rc-update del {name} {}", self.runlevel()),
+            (false, true) => format!(
+                "if pv_has update-rc.d; then update-rc.d {name} defaults && update-rc.d {name} enable; \
+                 else chkconfig {name} on; fi"
+            ),
+            (false, false) => {
+                format!(
+                    "if pv_has update-rc.d; then update-rc.d {name} disable; else chkconfig {name} off; fi"
+                )
+            }
+        }
+    }
+}
+
+impl Module for Service {
+    type Seen = Answer;
+
+    fn check(&self) -> Result<()> {
+        check_file_name("name", &self.name)?;
+        self.runlevel.iter().try_for_each(|level| check_file_name("runlevel", level))?;
+        split(self.arguments.as_deref().unwrap_or_default())?;
+        refuse_if([(self.state.is_none() && self.enabled.is_none(), "service needs `state` or `enabled`")])?;
+        self.unit().check()
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Answer> {
+        let choose = match self.manager {
+            Manager::Auto | Manager::Service => SERVICE_MANAGER,
+            Manager::Systemd | Manager::SystemdService => "pv_init=systemd",
+            Manager::Openrc => "pv_init=openrc",
+            Manager::Sysvinit => "pv_init=sysvinit",
+        };
+        let running = match &self.pattern {
+            Some(pattern) => format!(
+                "case $(cat /proc/[0-9]*/cmdline 2>/dev/null | tr '\\0' ' ') in *{}*) ;; *) false;; esac",
+                quote(pattern)
+            ),
+            None => "\"/etc/init.d/$n\" status >/dev/null 2>&1 </dev/null".to_owned(),
+        };
+        let text = format!(
+            "{choose}\npv_field init $pv_init; n={}\n\
+             if [ $pv_init = systemd ]; then\n{}\
+             elif [ -x \"/etc/init.d/$n\" ]; then\n\
+             pv_field found; if {running}; then pv_field running; fi\n\
+             for f in /etc/runlevels/{}/\"$n\" /etc/rc[2-5].d/S??\"$n\"; do [ ! -L \"$f\" ] || pv_field boots; done\n\
+             fi",
+            quote(&self.name),
+            self.unit().probe(),
+            self.runlevel(),
+        );
+        ask(look, &text).await
+    }
+
+    fn plan(&self, answer: Answer) -> Result<Plan> {
+        let (name, init) = (&self.name, answer.get("init"));
+        if init == "systemd" {
+            let given = [
+                ("arguments", self.arguments.is_some()),
+                ("pattern", self.pattern.is_some()),
+                ("sleep", self.sleep.is_some()),
+                ("runlevel", self.runlevel.is_some()),
+            ];
+            let unused = given.iter().filter(|(_, given)| *given);
+            let warnings = unused.map(|(argument, _)| format!("`{argument}` has no effect under systemd"));
+            return self.unit().decide(&answer, Report::new().warn_all(warnings));
+        }
+        if !answer.has("found") {
+            return Err(
+                answer.missing(format!("Could not find the requested service {name}: no /etc/init.d/{name}"))
+            );
+        }
+        let (mut report, mut work) = (Report::new().with("name", name.as_str()), Work::default());
+        if self.runlevel.is_some() && init != "openrc" {
+            report = report.warn("`runlevel` has no effect under System V init");
+        }
+        if let Some(enable) = self.enabled {
+            if enable != answer.has("boots") {
+                let label = format!("{} {name}", if enable { "enable" } else { "disable" });
+                let step = answer.step("services", label, script(&self.switch(init == "openrc", enable)));
+                work.add(step, [transition(format!("{name} enabled"), !enable, enable)]);
+            }
+            report = report.with("enabled", enable);
+        }
+        if let Some(state) = self.state {
+            if let Some(verb) = state.verb(answer.has("running")) {
+                let more = words(split(self.arguments.as_deref().unwrap_or_default())?);
+                // `service` gives the daemon a clean environment.
+                let tool = if init == "openrc" { "rc-service" } else { "service" };
+                let run = |verb: &str| format!("ctl {verb}{more} </dev/null");
+                let command = match self.sleep.filter(|_| verb == "restart") {
+                    Some(seconds) => format!("{} && sleep {seconds} && {}", run("stop"), run("start")),
+                    None => run(verb),
+                };
+                let text = format!(
+                    "n={}; ctl() {{ if pv_has {tool}; then {tool} \"$n\" \"$@\"; else \"/etc/init.d/$n\" \"$@\"; fi; }}\n{command}",
+                    quote(name)
+                );
+                let before = if answer.has("running") { "started" } else { "stopped" };
+                let step = answer.step("services", format!("{verb} {name}"), script(&text)).action();
+                work.add(step, [transition(name, before, state.name())]);
+            }
+            report = report.with("state", state.outcome());
+        }
+        Ok(work.plan(report))
+    }
+}

@@ -1,0 +1,202 @@
+//! The four files of a NoCloud seed, and the ISO's name, which stands for all of them.
+
+use pvbook_converge::{Error, Guest, Json, Look, Map, Pve, Result};
+
+use super::{CloudinitIso, places};
+use crate::pve::cloudinit::regen::inputs::{self, slow_hash};
+use crate::pve::cloudinit::regen::vendor_edit::VendorWork;
+use crate::pve::cloudinit::regen::{delivery, vendor};
+use crate::pve::cloudinit::snippet::{content, sha256};
+use crate::pve::guest::settings::password;
+
+/// The task's own parts, checked.
+pub(super) struct Given {
+    user: Option<Vec<u8>>,
+    network: Option<Vec<u8>>,
+    vendor: Option<Vec<u8>>,
+    meta: Map,
+    warnings: Vec<String>,
+}
+
+pub(super) struct Seed {
+    given: Given,
+    /// `pvbook-ci-VMID-INSTANCE-ALL.iso`, with hashes of the instance-id and of all the inputs.
+    pub file_name: String,
+    instance: String,
+    /// The task's `meta_data` sets the instance-id.
+    pub has_own_id: bool,
+    /// Why the guest would not get all of the VM's data.
+    pub problems: Vec<Error>,
+    pub warnings: Vec<String>,
+}
+
+/// JSON is YAML, and keeps `"yes"` and `"0644"` text.
+fn yaml(header: &str, value: &Json) -> Vec<u8> {
+    format!("{header}{value:#}\n").into_bytes()
+}
+
+fn bytes(name: &str, header: &str, value: Option<&Json>) -> Result<Option<Vec<u8>>> {
+    match value {
+        None => Ok(None),
+        Some(Json::String(text)) => Ok(Some(content::clean(text.clone().into_bytes()))),
+        Some(map @ Json::Object(_)) => Ok(Some(yaml(header, map))),
+        Some(_) => Err(Error::invalid(format!("`{name}` takes text or a map"))),
+    }
+}
+
+fn map(look: &Look, name: &str, bytes: &[u8]) -> Result<Map> {
+    match look.parse_yaml(&String::from_utf8_lossy(bytes)) {
+        Ok(Json::Object(map)) => Ok(map),
+        Ok(_) => Err(Error::invalid(format!("`{name}` must be a YAML map"))),
+        Err(error) => Err(Error::invalid(format!("`{name}` is not valid YAML: {error}"))),
+    }
+}
+
+/// The task's user data, if it is not for cloud-init and so takes no header.
+fn for_another_program(task: &CloudinitIso) -> Result<Option<Vec<u8>>> {
+    if let (true, Some(Json::String(text))) = (task.raw, &task.user_data) {
+        return Ok(Some(text.clone().into_bytes()));
+    }
+    let bytes = bytes("user_data", "", task.user_data.as_ref())?;
+    let is_talos_map =
+        task.user_data.as_ref().is_some_and(|map| map.get("machine").and(map.get("version")).is_some());
+    Ok(bytes.filter(|bytes| {
+        task.raw || is_talos_map || (!content::has_header(bytes) && content::is_for_another_program(bytes))
+    }))
+}
+
+impl Given {
+    pub fn read(task: &CloudinitIso, look: &Look) -> Result<Self> {
+        let mut warnings = Vec::new();
+        let mut config = |name: &str, value: Option<&Json>| {
+            let is_user_data = name == "user_data";
+            if is_user_data && let Some(bytes) = for_another_program(task)? {
+                return Ok(Some(bytes));
+            }
+            let Some(bytes) = bytes(name, "#cloud-config\n", value)? else { return Ok(None) };
+            if !content::has_header(&bytes) && !bytes.trim_ascii().is_empty() {
+                return Err(Error::invalid(format!("cloud-init would ignore `{name}`: its first line is no header"))
+                    .help("begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, use `lookup('file', ...)`; user data for another program takes `raw: true`"));
+            }
+            warnings.extend(content::check(look, &format!("`{name}`"), &bytes)?);
+            Ok(Some(bytes))
+        };
+        let user = config("user_data", task.user_data.as_ref())?;
+        let vendor = config("vendor_data", task.vendor_data.as_ref())?;
+        let network = bytes("network_data", "", task.network_data.as_ref())?;
+        if let Some(network) = &network {
+            let network = map(look, "network_data", network)?;
+            if !["version", "network", "config"].iter().any(|key| network.contains_key(*key)) {
+                return Err(Error::invalid("`network_data` has no `version`")
+                    .help("give `version: 1` or `version: 2`"));
+            }
+        }
+        let meta = bytes("meta_data", "", task.meta_data.as_ref())?;
+        let meta = meta.map(|meta| map(look, "meta_data", &meta)).transpose()?.unwrap_or_default();
+        Ok(Self { user, network, vendor, meta, warnings })
+    }
+}
+
+/// The settings of the VM and the keys of the vendor data that would not reach the guest.
+fn problems(given: &Given, look: &Look, guest: &Guest) -> Vec<Error> {
+    let mut problems = Vec::new();
+    for (part, data) in [("user", &given.user), ("network", &given.network)] {
+        let void = delivery::settings_in(guest, part);
+        if data.is_some() && !void.is_empty() {
+            problems.push(delivery::voided(guest, &format!("`{part}_data`"), part, &void));
+        }
+    }
+    if guest.get("cicustom").is_some() {
+        let error = Error::setup(format!("the ISO of {guest} voids its cicustom"));
+        problems.push(
+            error.help("give the snippets to this task, and remove the setting with `delete: cicustom`"),
+        );
+    }
+    if let (None, Some(data)) = (&given.user, &given.vendor) {
+        problems.extend(vendor::check(look, guest, "`vendor_data`", data));
+    }
+    problems
+}
+
+impl Seed {
+    /// PVE's own parts enter the name by the settings that they are made from, which a forecast knows too.
+    pub async fn observe(mut given: Given, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+        let generates = given.user.is_none() || given.network.is_none();
+        let format = guest.get("citype").or(inputs::is_windows(guest).then_some("configdrive2"));
+        if let Some(format) = format.filter(|format| generates && *format != "nocloud") {
+            return Err(Error::failed(format!(
+                "PVE writes the data of {guest} as {format}, which is not NoCloud"
+            ))
+            .help("set `citype: nocloud`, or give both `user_data` and `network_data`"));
+        }
+        let user = match &given.user {
+            Some(bytes) => sha256(bytes),
+            None => {
+                let stored = password::stored(pve, guest).await?;
+                // A Windows guest's password is stored plain, and so is not in the fingerprint.
+                format!("{} {stored:?}", inputs::of_generated(guest, "user", stored.as_deref()))
+            }
+        };
+        let network =
+            given.network.as_deref().map_or_else(|| inputs::of_generated(guest, "network", None), sha256);
+        let id = slow_hash(look, guest, &format!("{user} {network}"))?;
+        let own_id =
+            given.meta.get("instance-id").map(|id| slow_hash(look, guest, &id.to_string())).transpose()?;
+        given.meta.entry("instance-id").or_insert_with(|| format!("pvbook-{}-{id}", guest.vmid).into());
+        if !guest.name().is_empty() {
+            given.meta.entry("local-hostname").or_insert_with(|| guest.name().into());
+        }
+        let rest = (given.vendor.as_deref().map(sha256), Json::Object(given.meta.clone()).to_string());
+        let all = slow_hash(look, guest, &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1))?;
+        let has_own_id = own_id.is_some();
+        let instance = format!("{}{}-", places::prefix(guest.vmid), own_id.unwrap_or(id));
+        let (problems, warnings) = (problems(&given, look, guest), std::mem::take(&mut given.warnings));
+        Ok(Self {
+            given,
+            file_name: format!("{instance}{all}.iso"),
+            instance,
+            has_own_id,
+            problems,
+            warnings,
+        })
+    }
+
+    /// What the guest does with the ISO's other parts than user and network data. It reads the meta data at every boot.
+    pub fn vendor_work(&self, look: &Look) -> VendorWork {
+        let mut work = VendorWork::of(look, self.given.vendor.as_deref().unwrap_or_default());
+        work.every_boot += &Json::Object(self.given.meta.clone()).to_string();
+        work
+    }
+
+    /// Whether the ISO `volid` has the same instance-id.
+    pub fn is_instance_of(&self, volid: &str) -> bool {
+        volid.contains(&self.instance)
+    }
+
+    pub async fn files(
+        self,
+        look: &Look,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<Vec<(&'static str, Vec<u8>)>> {
+        let Given { user, network, vendor, meta, .. } = self.given;
+        let mut files = vec![("meta-data", yaml("", &meta.into()))];
+        files.extend(vendor.map(|vendor| ("vendor-data", vendor)));
+        let has_addresses = guest.config.keys().any(|key| key.starts_with("ipconfig"));
+        for (file, part, given) in [("user-data", "user", user), ("network-config", "network", network)] {
+            match given {
+                Some(bytes) => files.push((file, bytes)),
+                // With no network data at all, cloud-init uses DHCP on the first NIC.
+                None if look.check_mode() || (part == "network" && !has_addresses) => {}
+                None => files.push((file, generated(pve, guest, part).await?)),
+            }
+        }
+        Ok(files)
+    }
+}
+
+async fn generated(pve: &Pve<'_>, guest: &Guest, part: &str) -> Result<Vec<u8>> {
+    let dump = pve.query(&guest.path("/cloudinit/dump"), &[("type", part)]).await?;
+    let text = dump.as_str().filter(|text| !text.is_empty());
+    text.map(Vec::from).ok_or_else(|| Error::failed(format!("PVE gives no {part} data for {guest}")))
+}

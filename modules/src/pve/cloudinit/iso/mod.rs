@@ -1,0 +1,246 @@
+//! `cloudinit_iso`: cloud-init's NoCloud seed as an ISO, which the API can upload where it cannot a snippet.
+//!
+//! The marker first notes the storage; then the ISO is uploaded and attached; then older ones are removed. So
+//! wherever a run is killed, every ISO of a VM is in a place that its marker names.
+
+mod data;
+mod iso9660;
+mod places;
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, Impact, Json, Look, Map, Module, Plan, Report, Result, Spec,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::arguments::refuse_if;
+use crate::pve::cloudinit::regen::delivery::{self, Obstacle};
+use crate::pve::cloudinit::regen::{inputs, vendor_edit};
+use crate::pve::guest::common::{Description, Marker, Naming, Ready, ready};
+use crate::pve::guest::drive::Drive;
+use crate::pve::guest::settings::{Context, Settings, Update, boot};
+use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
+use crate::pve::storage::content::{Content, Shelf};
+use data::Seed;
+pub(crate) use places::{Leftovers, attached, is_inherited};
+
+pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
+    .returns(&[
+        VMID,
+        NAME,
+        NODE,
+        ("volid", "The ISO."),
+        ("drive", "The slot that it is attached at."),
+        ("reruns_first_boot", "Whether this change gives the guest a new instance-id."),
+        PENDING,
+        REBOOT_NEEDED,
+    ])
+    .example(
+        r#"
+- cloudinit_iso:
+    storage: local
+    user_data: |
+      #cloud-config
+      packages: [qemu-guest-agent]
+- vm_power: { state: rebooted, only_if_needed: true }
+"#,
+    );
+
+/// Gives a VM custom cloud-init data with only an API token, as a NoCloud ISO in a CD-ROM drive.
+///
+/// The ISO takes the place of PVE's cloud-init drive, which is removed. It is replaced exactly when an input has
+/// changed, and `vm_destroy` removes it. Each part is text, or a map that is written as YAML. User and network data
+/// that are not given are PVE's own, from `ciuser`, `sshkeys`, `ipconfig0` and the rest, so run this after they are set.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct CloudinitIso {
+    #[serde(flatten)]
+    guest: Naming,
+    /// A storage with the `iso` content type. By default the one in use, else a shared one, else `local`.
+    storage: Option<String>,
+    /// Replaces PVE's user data. A map becomes cloud-config. An Ignition or Talos config is recognised, and gets no header.
+    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true, "x-document" = true))]
+    user_data: Option<Json>,
+    /// Adds to the user data. A map becomes cloud-config.
+    #[schemars(extend("type" = ["string", "object"], "writeOnly" = true, "x-document" = true))]
+    vendor_data: Option<Json>,
+    /// Replaces PVE's network data, in cloud-init's version 1 or 2.
+    #[schemars(extend("type" = ["string", "object"], "x-aliases" = ["network_config"]))]
+    network_data: Option<Json>,
+    /// Merged over the defaults: the VM's name as `local-hostname`, and an `instance-id` that changes with the user
+    /// and network data.
+    #[schemars(extend("type" = ["string", "object"]))]
+    meta_data: Option<Json>,
+    /// `user_data` is for another program than cloud-init: write it as it is, unchecked.
+    #[serde(default)]
+    raw: bool,
+    /// Accept new data that keeps the instance-id: an edit of `vendor_data` alone, or any under an id that `meta_data`
+    /// sets. A guest that has booted then takes only what cloud-init does at every boot.
+    #[serde(default)]
+    keep_instance: bool,
+}
+
+pub(crate) enum Seen {
+    /// A write to the config, if any is due, and the task's own results.
+    Config(Box<Update>, Map, Vec<String>),
+    Upload(Box<Upload>),
+    Tidy(Report, Leftovers),
+}
+
+pub(crate) struct Upload {
+    guest: Guest,
+    shelf: Shelf,
+    name: String,
+    image: Vec<u8>,
+    diff: Diff,
+}
+
+impl Module for CloudinitIso {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        refuse_if([(self.raw && self.user_data.is_none(), "`raw` goes with `user_data`")])
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let given = data::Given::read(self, look)?;
+        let (pve, guest) = ready!(self.guest.vm(look).await?);
+        let (present, own_drive) = (attached(&guest)?, Drive::cloud_init(&guest)?);
+        let storage = self.storage.as_deref().or(present.as_ref().and_then(Drive::storage));
+        let shelf = Shelf::choose(&pve, &guest.node, storage, Content::Iso).await?;
+        let mut seed = Seed::observe(given, look, &pve, &guest).await?;
+        let name = seed.file_name.clone();
+        let slot = match &present {
+            Some(drive) => drive.slot.clone(),
+            None => delivery::free_slot(&guest)?,
+        };
+        let volid = shelf.volid(&name);
+        let current = present.as_ref().is_some_and(|drive| drive.volume() == volid);
+        let old = present.as_ref().map(Drive::volume);
+        let may_have_booted = !pve.never_booted(&guest);
+        let same_instance = old.is_some_and(|old| seed.is_instance_of(old));
+        let had_data = old.is_some() || own_drive.is_some();
+        let reruns =
+            look.pin("reruns", || Ok((may_have_booted && had_data && !same_instance).into()))? == true;
+        // The same file on another storage or node is nothing new to the guest.
+        let new_data = !old.is_some_and(|old| old.ends_with(&name));
+        let work = seed.vendor_work(look);
+        let mut needs_reboot = new_data;
+        if new_data && same_instance && may_have_booted {
+            let old_name = old.and_then(|old| old.rsplit('/').next()).unwrap_or_default();
+            let edit = work.compare(look, &guest, old_name)?;
+            // Under an id of the task's own, the user or network data may be new too.
+            needs_reboot = edit.needs_reboot || seed.has_own_id;
+            if seed.has_own_id && !self.keep_instance {
+                seed.problems.push(Obstacle::FixedInstanceId.error(&guest));
+            } else if edit.needs_new_instance && !self.keep_instance {
+                let warning = vendor_edit::not_repeated(&pve, &guest, "`meta_data`").await?;
+                look.pin("not repeated", || Ok(warning.into()))?;
+            }
+        }
+        seed.warnings.extend(look.pinned("not repeated").as_ref().and_then(Json::as_str).map(str::to_owned));
+        // What is wrong with data that the guest already has is no reason to stop a play.
+        let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
+        if new_data || blocked {
+            Error::all(std::mem::take(&mut seed.problems))?;
+        }
+        seed.warnings.extend(seed.problems.iter().map(delivery::as_warning));
+
+        let mut wanted = Map::new();
+        let noted = places::is_noted(&guest, &shelf)?;
+        // A file that is listed but was never attached may be half of an upload.
+        let uploaded = noted
+            && (look.done(&shelf.label("upload", &name)).is_some()
+                || (current && shelf.size(&pve, &name).await?.is_some()));
+        let appended = Description::of(&guest)?.field(Marker::APPENDED) == Some(&slot);
+        if uploaded {
+            wanted.insert(slot.clone(), format!("{volid},media=cdrom").into());
+            // PVE takes any CD-ROM for one to boot from.
+            wanted.extend(
+                boot::without_appended(&guest, &slot)
+                    .filter(|_| current && appended)
+                    .map(|order| (boot::KEY.to_owned(), order.into())),
+            );
+            // Of two drives labelled `cidata`, the guest would read either.
+            wanted.extend(own_drive.as_ref().map(|drive| ("delete".to_owned(), drive.slot.as_str().into())));
+        }
+        let settings = Settings::parse(wanted)?;
+        let context = Context::observe(look, &pve, guest.clone(), &settings, !uploaded || blocked).await?;
+        let power = context.power.clone();
+        if !current && power.ha_managed && !shelf.storage.shared {
+            return Err(Error::setup(format!(
+                "HA could not start {guest} on another node with its ISO on `{}`, which is not shared",
+                shelf.storage.id
+            ))
+            .help("give a shared `storage`"));
+        }
+        if noted && !uploaded {
+            if let Some(wait) = context.into_hindrance() {
+                return Ok(Ready::After(wait));
+            }
+            let impact = match (reruns || (power.running && old.is_none()), power.running && needs_reboot) {
+                (true, _) => Impact::RerunsCloudInit,
+                (false, true) => Impact::NeedsReboot,
+                (false, false) => Impact::Live,
+            };
+            let after = Some(format!("an ISO on {}", shelf.storage.place()));
+            let diff = Diff::value("cloud-init", old.map(|_| "stale".into()), after).impact(impact);
+            let image = iso9660::build(seed.files(look, &pve, &guest).await?)?;
+            return Ok(Ready::Now(Seen::Upload(Box::new(Upload { guest, shelf, name, image, diff }))));
+        }
+
+        let mut kept = places::noted(&guest)?;
+        let mut context = context;
+        if uploaded && context.holds(&settings) {
+            let leftovers = Leftovers::superseded(&pve, &guest).await?;
+            if !leftovers.is_empty() {
+                return Ok(Ready::Now(Seen::Tidy(Report::about(guest.subject()), leftovers)));
+            }
+            seed.warnings.extend(leftovers.warnings);
+            if kept.len() > leftovers.occupied.len().max(1) {
+                kept = leftovers.occupied;
+                context = Context::observe(look, &pve, guest.clone(), &settings, true).await?;
+            }
+        }
+        let mut update = Update::new(context, &settings);
+        update.shows_boot = false;
+        let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
+        places::note(marker, kept, &shelf);
+        if uploaded {
+            let owed = !current && (appended || boot::would_append(&guest, &slot));
+            marker.set(Marker::APPENDED, owed.then(|| slot.clone()));
+        }
+        if uploaded {
+            update.description.set(inputs::OBSTACLE, None);
+        }
+        if uploaded && new_data {
+            update.description.set(inputs::VENDOR_WORK, Some(work.fingerprint(look, &guest, &name)?));
+        }
+        if uploaded && needs_reboot {
+            update.await_restart();
+        }
+        if delivery::may_be_unseen(&guest, &slot) {
+            seed.warnings.push(format!(
+                "{guest} boots with OVMF and has its ISO at {slot}, where some cloud images miss it; \
+                 after `vm_config: {{ delete: {slot} }}` it is attached on SCSI"
+            ));
+        }
+        let values = [("volid", volid.into()), ("drive", slot.into()), ("reruns_first_boot", reruns.into())];
+        let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        Ok(Ready::Now(Seen::Config(Box::new(update), values, seed.warnings)))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| match seen {
+            Seen::Config(update, values, warnings) => {
+                update.plan(|report| report.with_all(values).warn_all(warnings))
+            }
+            Seen::Upload(upload) => {
+                let Upload { guest, shelf, name, image, diff } = *upload;
+                let size = image.len() as u64;
+                let step = shelf.upload(&name, image.into(), size, &[]).on_guest(guest.vmid);
+                Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+            }
+            Seen::Tidy(report, leftovers) => Ok(leftovers.removal(report).into()),
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! Where a VM's ISOs are, so that none outlives its use.
+
+use pvbook_converge::{Change, Diff, Guest, Pve, Report, Result};
+use pvbook_pve::Vmid;
+
+use crate::pve::guest::common::{Description, Marker};
+use crate::pve::guest::drive::Drive;
+use crate::pve::guest::snapshot::holder_of;
+use crate::pve::storage::content::{Content, Shelf};
+
+/// The marker's field: a comma-separated list of `STORAGE` for shared ones and `STORAGE@NODE` for others.
+const FIELD: &str = "iso";
+const STEM: &str = "pvbook-ci-";
+
+pub(super) fn prefix(vmid: Vmid) -> String {
+    format!("{STEM}{vmid}-")
+}
+
+/// The drive that holds a `cloudinit_iso` image; in a clone, that may be its source's.
+pub(crate) fn attached(guest: &Guest) -> Result<Option<Drive>> {
+    let mark = format!(":iso/{STEM}");
+    Ok(Drive::all(guest)?.into_iter().find(|drive| drive.volume().contains(&mark)))
+}
+
+/// Whether the VM has another VM's ISO in its drive, as a clone or a restored copy does at first.
+pub(crate) fn is_inherited(guest: &Guest) -> bool {
+    matches!(attached(guest), Ok(Some(drive)) if !drive.volume().contains(&prefix(guest.vmid)))
+}
+
+fn entry(shelf: &Shelf) -> String {
+    let storage = &shelf.storage;
+    if storage.shared { storage.id.clone() } else { format!("{}@{}", storage.id, storage.node) }
+}
+
+pub(super) fn noted(guest: &Guest) -> Result<Vec<String>> {
+    let description = Description::of(guest)?;
+    Ok(description.field(FIELD).unwrap_or_default().split_terminator(',').map(str::to_owned).collect())
+}
+
+pub(super) fn is_noted(guest: &Guest, shelf: &Shelf) -> Result<bool> {
+    Ok(noted(guest)?.contains(&entry(shelf)))
+}
+
+pub(super) fn note(marker: &mut Marker, mut places: Vec<String>, shelf: &Shelf) {
+    if !places.contains(&entry(shelf)) {
+        places.push(entry(shelf));
+    }
+    marker.set(FIELD, Some(places.join(",")));
+}
+
+/// A VM's ISOs that are due for removal.
+pub(crate) struct Leftovers {
+    vmid: Vmid,
+    /// The VM goes too.
+    all: bool,
+    files: Vec<(Shelf, String)>,
+    /// The noted places that keep an ISO, or could not be looked at.
+    pub(super) occupied: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+impl Leftovers {
+    /// All that no other VM needs, for one that is about to be destroyed. One without the marker's field costs no request.
+    pub async fn all(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+        Self::find(pve, guest, true).await
+    }
+
+    /// Those that neither the VM, a snapshot of it nor another VM refers to.
+    pub(super) async fn superseded(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+        Self::find(pve, guest, false).await
+    }
+
+    async fn find(pve: &Pve<'_>, guest: &Guest, all: bool) -> Result<Self> {
+        let mut found =
+            Self { vmid: guest.vmid, all, files: Vec::new(), occupied: Vec::new(), warnings: Vec::new() };
+        let prefix = prefix(guest.vmid);
+        for place in noted(guest)? {
+            let shelf = match open(pve, guest, &place).await? {
+                Ok(shelf) => shelf,
+                Err(why) => {
+                    found.warnings.push(format!("{prefix}*.iso of {guest} may be left on {place}: {why}"));
+                    found.occupied.push(place);
+                    continue;
+                }
+            };
+            let mut names = shelf.listing(pve).await?.into_keys().collect::<indexmap::IndexSet<_>>();
+            // In a forecast, the attached one may not have been uploaded yet.
+            names.extend(
+                attached(guest)?.and_then(|drive| Some(drive.volume().rsplit_once('/')?.1.to_owned())),
+            );
+            for name in names.into_iter().filter(|name| name.starts_with(&prefix)) {
+                if shelf.size(pve, &name).await?.is_none() {
+                    continue;
+                }
+                if all || !is_used(pve, guest, &shelf, &name).await? {
+                    let Some(other) = borrower(pve, guest, &shelf, &name).await? else {
+                        found.files.push((shelf.clone(), name));
+                        continue;
+                    };
+                    found.warnings.push(format!(
+                        "{} is kept, as {other} has it in a drive and would not start without it",
+                        shelf.title(&name)
+                    ));
+                }
+                if !found.occupied.contains(&place) {
+                    found.occupied.push(place.clone());
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    pub fn removal(self, report: Report) -> Change {
+        self.files.iter().fold(Change::new(report), |change, (shelf, name)| {
+            let diff = Diff::value(shelf.title(name), Some("cloud-init data".into()), None);
+            let step = shelf.remove(name).on_guest(self.vmid);
+            // A VM that is made again under the id gets an ISO of the same name.
+            change.step(if self.all { step.unfenced() } else { step }).diff(diff)
+        })
+    }
+}
+
+async fn is_used(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<bool> {
+    let volid = shelf.volid(name);
+    let attached = shelf.storage.node == guest.node && guest.mentions(&volid);
+    Ok(attached || holder_of(pve, guest, &volid).await?.is_some())
+}
+
+/// Another VM that has the ISO in a drive, as a clone of `guest` does.
+async fn borrower(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<Option<Guest>> {
+    let holders = pve.holders(guest.kind, &shelf.volid(name), guest.vmid).await?;
+    Ok(holders.into_iter().find(|other| shelf.storage.shared || other.node == shelf.storage.node))
+}
+
+/// The inner error is why a place is out of reach, which must not keep the VM from being changed or destroyed.
+async fn open(pve: &Pve<'_>, guest: &Guest, place: &str) -> Result<std::result::Result<Shelf, String>> {
+    let (id, node) = place.split_once('@').unwrap_or((place, guest.node.as_str()));
+    let Some(node) = pve.nodes().await?.into_iter().find(|known| known.name.as_str() == node && known.online)
+    else {
+        return Ok(Err(format!("node {node} is not online")));
+    };
+    match Shelf::open(pve, &node.name, id, Content::Iso).await {
+        Err(error) if error.pve().is_some() => Err(error),
+        opened => Ok(opened.map_err(|error| error.message().to_owned())),
+    }
+}

@@ -1,0 +1,171 @@
+//! `cloudinit_regen`, and what other modules need to know of cloud-init.
+
+pub(crate) mod delivery;
+mod image;
+pub(crate) mod inputs;
+mod instance;
+mod node_dns;
+pub(crate) mod restart;
+pub(crate) mod snippets;
+pub(crate) mod vendor;
+pub(crate) mod vendor_edit;
+
+use pvbook_converge::{Error, Guest, Look, Module, Plan, Result, Spec, Step, Storage};
+use pvbook_pve::Vmid;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::image::{Image, Inputs};
+pub(crate) use self::restart::awaits_restart;
+use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::drive::Drive;
+use crate::pve::guest::settings::{Context, Settings, Update};
+
+pub(super) static SPEC: Spec = Spec::pve::<CloudinitRegen>("cloudinit_regen")
+    .returns(&[
+        crate::pve::guest::VMID,
+        crate::pve::guest::NAME,
+        crate::pve::guest::NODE,
+        ("drive", "The slot of the cloud-init drive."),
+        (
+            "reruns_first_boot",
+            "Whether this change gives the guest a new instance-id, so that it redoes its first-boot work.",
+        ),
+        crate::pve::guest::PENDING,
+        crate::pve::guest::REBOOT_NEEDED,
+    ])
+    .example("\n- cloudinit_regen:\n- vm_power: { state: rebooted, only_if_needed: true }\n");
+
+/// Rebuilds a VM's cloud-init image exactly when one of its inputs has changed, snippet contents included.
+///
+/// It adds a cloud-init drive if there is none, and refuses new data that would not reach the guest. A
+/// running guest reads the new image at its next boot, which is reported until then. It needs no handler: what
+/// the image was last built from is kept in the VM's marker.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct CloudinitRegen {
+    #[serde(flatten)]
+    guest: Naming,
+    /// The storage for a drive that has to be added. By default, that of the VM's first disk.
+    storage: Option<String>,
+    /// Move the drive of an OVMF VM from IDE or SATA to SCSI, where all cloud images find it. The VM must be
+    /// stopped for that. By default it is moved when there is new data; `false` says that the guest sees it where it is.
+    move_drive: Option<bool>,
+    /// Accept new data that keeps the instance-id: an edit of the `vendor` snippet alone, or any under an id that a
+    /// `meta` snippet sets. A guest that has booted then takes only what cloud-init does at every boot.
+    #[serde(default)]
+    keep_instance: bool,
+}
+
+/// The fix for PVE's refusal to allocate a cloud-init volume whose fixed name is taken.
+pub(crate) fn explain_stale_volume(text: &str, vmid: Vmid, storage: &Storage) -> Option<String> {
+    let name = format!("vm-{vmid}-cloudinit");
+    if !text.contains(&name) || !(text.contains("already exists") || text.contains("File exists")) {
+        return None;
+    }
+    let extension =
+        ["qcow2", "raw"].into_iter().find(|extension| text.contains(&format!("{name}.{extension}")));
+    let name = extension.map_or_else(|| name.clone(), |extension| format!("{vmid}/{name}.{extension}"));
+    let Storage { id, node, .. } = storage;
+    Some(format!(
+        "an earlier VM {vmid}, or a migration that died, left the volume {id}:{name} behind; if nothing uses it, run `pvesm free {id}:{name}` on {node}"
+    ))
+}
+
+/// Has a migration's step explain that refusal. `receivers` are the storages that get each of the guest's slots.
+pub(crate) fn explain_arrival(step: Step, guest: &Guest, receivers: &[(String, Storage)]) -> Step {
+    let slot = Drive::cloud_init(guest).ok().flatten().map(|drive| drive.slot);
+    let storage = receivers.iter().find(|(key, _)| Some(key) == slot.as_ref()).map(|(_, to)| to.clone());
+    let vmid = guest.vmid;
+    step.explain(move |text| explain_stale_volume(text, vmid, storage.as_ref()?))
+}
+
+pub(crate) enum Seen {
+    /// The drive has to be added, or taken off a bus where it is not seen.
+    Drive(Box<Context>, Settings),
+    Image(Box<Image>),
+}
+
+impl CloudinitRegen {
+    /// The setting that adds the drive.
+    fn new_drive(&self, look: &Look, guest: &Guest) -> Result<Settings> {
+        let slot = delivery::free_slot(guest)?;
+        let disks = Drive::all(guest)?;
+        let former = look.pinned("storage");
+        let own = former
+            .as_ref()
+            .and_then(|id| id.as_str())
+            .or_else(|| disks.iter().find(|drive| drive.is_owned())?.storage());
+        let storage = self.storage.as_deref().or(own).ok_or_else(|| {
+            Error::failed(format!("{guest} has no cloud-init drive, and no disk to put one beside"))
+                .help("give `storage`")
+        })?;
+        Settings::one(&slot, &format!("{storage}:cloudinit"))
+    }
+}
+
+impl Module for CloudinitRegen {
+    type Seen = Ready<Seen>;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let (pve, guest) = ready!(self.guest.vm(look).await?);
+        if let Some(iso) = crate::pve::cloudinit::iso::attached(&guest)? {
+            return Err(Error::failed(format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot))
+                .help(format!(
+                    "`cloudinit_iso` keeps that up to date; to go back to PVE's drive, first `vm_config: {{ delete: {} }}`",
+                    iso.slot
+                )));
+        }
+        let mut inputs = Inputs::observe(look, &pve, &guest).await?;
+        if !self.keep_instance && !pve.never_booted(&guest) {
+            inputs.check_instance_id(&pve, &guest).await?;
+        }
+        let settings = match Drive::cloud_init(&guest)? {
+            None => self.new_drive(look, &guest)?,
+            Some(drive) => {
+                let unseen = delivery::may_be_unseen(&guest, &drive.slot) && self.move_drive != Some(false);
+                let problem = format!(
+                    "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud images miss it",
+                    drive.slot
+                );
+                let moves = match self.move_drive {
+                    _ if !unseen => false,
+                    Some(moves) => moves,
+                    None => inputs.await_a_boot(&pve, &guest).await?,
+                };
+                if !moves {
+                    if unseen {
+                        inputs.warnings.push(format!("{problem}; `move_drive: true` moves it to SCSI"));
+                    }
+                    if let Some(wanted) = self.storage.as_deref().filter(|id| drive.storage() != Some(id)) {
+                        inputs.warnings.push(format!(
+                            "the cloud-init drive of {guest} is {}, which is not on `{wanted}`; after `vm_config: {{ delete: {} }}` a new one is made there",
+                            drive.volume(),
+                            drive.slot
+                        ));
+                    }
+                    let image = Image::observe(look, &pve, guest, drive.slot, inputs).await?;
+                    return Ok(Ready::Now(Seen::Image(Box::new(image))));
+                }
+                if pve.power(&guest).await?.running {
+                    return Err(Error::setup(problem).help(
+                        "stop it first, so that the drive can move to SCSI; or if the guest does see it, set `move_drive: false`",
+                    ));
+                }
+                look.pin("storage", || Ok(drive.storage().into()))?;
+                Settings::one("delete", &drive.slot)?
+            }
+        };
+        if inputs.are_new() {
+            Error::all(inputs.problems)?;
+        }
+        let context = Context::observe(look, &pve, guest, &settings, true).await?;
+        Ok(Ready::Now(Seen::Drive(Box::new(context), settings)))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| match seen {
+            Seen::Drive(context, settings) => Update::new(*context, &settings).plan(|report| report),
+            Seen::Image(image) => image.plan(),
+        })
+    }
+}

@@ -1,0 +1,321 @@
+//! `snippet_upload`, and reading a snippet where it lies.
+
+pub(crate) mod content;
+
+use pvbook_converge::{
+    Change, Copies, Diff, Error, ErrorKind, Found, Guest, GuestKind, Json, Look, Map, Module, NodeFile, Plan,
+    Pve, Report, Result, Spec, Step, Storage,
+};
+use pvbook_pve::NodeName;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+use sha2::{Digest, Sha256};
+
+use crate::pve::guest::common::{AUTO, Description, Marker, Naming, Search};
+
+pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
+    .returns(&[
+        ("volid", "The snippet's id for `cicustom`, such as `local:snippets/vendor.yml`."),
+        ("node", "The node that it was written on."),
+        ("path", "The file on that node."),
+        ("checksum", "The SHA-256 of its content."),
+    ])
+    .example(
+        r#"
+- snippet_upload:
+    storage: local
+    filename: vendor.yml
+    content: |
+      #cloud-config
+      packages: [qemu-guest-agent]
+  register: vendor
+- vm_config:
+    cicustom: { vendor: "{{ vendor.volid }}" }
+"#,
+    );
+
+/// Puts a file in a storage's snippets directory, atomically, if its content differs.
+///
+/// PVE's API cannot do this, so it goes over SSH: to the inventory host that has the node's name, or else as root to
+/// the node's cluster address. Unless the storage is shared, every node gets a copy, so that the VM can start wherever
+/// it is moved. Hosts that ask for the same file share one write. Cloud-config is checked to be YAML, and a byte order
+/// mark and its CRLF line ends are removed. Only the file's owner may read it, and one that begins with `#!` is
+/// executable, as a hookscript must be.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SnippetUpload {
+    #[serde(flatten)]
+    guest: Naming,
+    /// A storage with the `snippets` content type.
+    storage: String,
+    /// The file's name, with no directory.
+    filename: String,
+    /// The content itself.
+    content: Option<String>,
+    /// A file on the control machine, looked for in `files/` too.
+    src: Option<String>,
+    /// A Jinja template on the control machine, looked for in `templates/` too.
+    template: Option<String>,
+    /// `true` fails unless every online node with the storage can be written to. `false`, the default when the task
+    /// gives `node`, writes only where the host's VM is, or on `node` until it is there. Otherwise a node that the VM
+    /// is not on and that cannot be reached is left out, with a warning, unless the VM is under HA.
+    all_nodes: Option<bool>,
+}
+
+pub(crate) struct Seen {
+    content: Vec<u8>,
+    /// The content came from Vault, so no diff shows it.
+    secret: bool,
+    warnings: Vec<String>,
+    copies: Vec<Copy>,
+}
+
+struct Copy {
+    storage: Storage,
+    path: String,
+    file: Option<NodeFile>,
+    /// The storage decides the mode, whatever is asked for.
+    fixed_mode: bool,
+}
+
+impl Copy {
+    fn has(&self, checksum: &str) -> bool {
+        self.file.as_ref().is_some_and(|file| file.sha256 == checksum)
+    }
+
+    /// The file's mode and the one that it should have, if they differ.
+    fn wrong_mode(&self, content: &[u8]) -> Option<(u32, u32)> {
+        let mode = self.file.as_ref()?.mode;
+        let wanted = NodeFile::private_mode(Some(mode), content);
+        (mode != wanted).then_some((mode, wanted))
+    }
+
+    fn title(&self, volid: &str) -> String {
+        if self.storage.shared { volid.to_owned() } else { format!("{volid} on {}", self.storage.node) }
+    }
+}
+
+fn label(title: &str) -> String {
+    format!("write {title}")
+}
+
+fn fact(storage: &Storage, filename: &str) -> String {
+    format!("snippet {filename} in {}", storage.place())
+}
+
+/// What the forecast says of a snippet that would have been written.
+pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Option<NodeFile> {
+    let fact = pve.fact(&fact(storage, filename))?;
+    let text = |key| fact.get(key).and_then(Json::as_str).unwrap_or_default().to_owned();
+    Some(NodeFile {
+        size: fact.get("size")?.as_u64()?,
+        ctime: 0,
+        mode: u32::try_from(fact.get("mode")?.as_u64()?).ok()?,
+        sha256: text("sha256"),
+        head: text("text").into_bytes(),
+    })
+}
+
+pub(crate) async fn path(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Result<String> {
+    Ok(format!("{}/{filename}", pve.storage_directory(storage, "snippets", "snippets").await?))
+}
+
+impl SnippetUpload {
+    fn content(&self, look: &Look) -> Result<(Vec<u8>, bool)> {
+        if let Some(name) = &self.src {
+            let path = look.find_file("files", name)?;
+            return Ok((look.file_contents(&path)?, look.decrypted(&path)?.is_some()));
+        }
+        let Some(name) = &self.template else {
+            return Ok((self.content.clone().unwrap_or_default().into_bytes(), false));
+        };
+        let path = look.find_file("templates", name)?;
+        // Rendered once: a template with the time or a random value in it would never converge.
+        let text = look.pin("rendered", || look.render_template(&path, &Map::new()).map(Json::from))?;
+        Ok((text.as_str().unwrap_or_default().into(), look.decrypted(&path)?.is_some()))
+    }
+
+    fn volid(&self) -> String {
+        format!("{}:snippets/{}", self.storage, self.filename)
+    }
+
+    /// Whether the nodes other than the VM's own get a copy.
+    fn spreads(&self) -> bool {
+        self.all_nodes.unwrap_or(self.guest.node.as_deref().is_none_or(|node| node == AUTO))
+    }
+
+    /// The host's VM, if it is there.
+    async fn vm(search: &Search<'_>) -> Result<Option<Guest>> {
+        let Search { pve, selector, .. } = search;
+        if pve.whereabouts(selector).await?.is_some()
+            && let Found::Guest(guest) = pve.find(selector).await?
+            && selector.name.as_deref().is_none_or(|name| name == guest.name())
+            && !crate::pve::guest::common::being_made(&guest)
+        {
+            return Ok(Some(*guest));
+        }
+        Ok(None)
+    }
+
+    /// Where the host's VM is, or is going to be. `None` if that could be any node.
+    async fn node(&self, search: &Search<'_>, vm: Option<&Guest>) -> Result<Option<NodeName>> {
+        let Search { pve, selector, look, .. } = search;
+        if let Some(guest) = vm {
+            return match Description::of(guest)?.field(Marker::PLACE) {
+                Some(place) => Ok(Some(pve.node(place).await?.name)),
+                None => Ok(Some(guest.node.clone())),
+            };
+        }
+        match selector.node.as_deref() {
+            Some(AUTO) => return Ok(None),
+            Some(node) => return Ok(Some(pve.node(node).await?.name)),
+            None => {}
+        }
+        let nodes = pve.nodes().await?;
+        if let Some(node) =
+            nodes.iter().find(|node| nodes.len() == 1 || Some(node.name.as_str()) == look.host())
+        {
+            return Ok(Some(node.name.clone()));
+        }
+        match pve.storage_copies(&self.storage, "snippets").await?.found.into_iter().next() {
+            Some(storage) if storage.shared => Ok(Some(storage.node)),
+            _ if self.spreads() => Ok(None),
+            _ => Err(Error::setup(format!(
+                "storage `{}` is not shared, and the task does not say on which node to write",
+                self.storage
+            ))
+            .help("give `node`, set the host's `pve_node`, or leave `all_nodes: false` out")),
+        }
+    }
+
+    /// The storage's copies that get the file, beginning with that of the VM's `own` node.
+    async fn storages(&self, pve: &Pve<'_>, own: Option<&NodeName>) -> Result<Copies> {
+        let Some(node) = own else { return pve.storage_copies(&self.storage, "snippets").await };
+        let storage = pve.storage(node, &self.storage, Some("snippets")).await?;
+        if storage.shared || !self.spreads() {
+            return Ok(storage.into());
+        }
+        let mut copies = pve.storage_copies(&self.storage, "snippets").await?;
+        copies.found.sort_by_key(|storage| storage.node != *node);
+        Ok(copies)
+    }
+}
+
+impl Module for SnippetUpload {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        if [&self.content, &self.src, &self.template].into_iter().flatten().count() != 1 {
+            return Err(Error::invalid(
+                "snippet_upload takes exactly one of `content`, `src` and `template`",
+            ));
+        }
+        let name = &self.filename;
+        // PVE lists no dot-file, and `cicustom` cannot hold a comma, an equals sign or an outer space.
+        if name.is_empty()
+            || name.starts_with('.')
+            || name.trim() != name
+            || name.contains(|c: char| c.is_control() || "/,=".contains(c))
+        {
+            return Err(Error::invalid(format!("{name:?} cannot be a snippet's `filename`"))
+                .help("give a plain file name: no directory, comma, equals sign or leading dot"));
+        }
+        Ok(())
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let (content, secret) = self.content(look)?;
+        let content = content::clean(content);
+        let warning = content::check(look, &format!("snippet {}", self.filename), &content)?;
+        let search = self.guest.search(look, GuestKind::Vm).await?;
+        let pve = &search.pve;
+        let vm = if self.all_nodes == Some(true) { None } else { Self::vm(&search).await? };
+        let own = if self.all_nodes == Some(true) { None } else { self.node(&search, vm.as_ref()).await? };
+        let storages = self.storages(pve, own.as_ref()).await?;
+        let mut warnings: Vec<_> = warning.into_iter().chain(storages.warnings(&self.filename)).collect();
+        let mut copies = Vec::new();
+        for storage in storages.found {
+            if let Some(other) = pve.disagreement(&fact(&storage, &self.filename), &sha256(&content)) {
+                return Err(Error::invalid(format!("{other} wants other content in {} on {}", self.filename, storage.place()))
+                    .help("a snippet that differs by host needs a name that does: `filename: \"{{ inventory_hostname }}.yml\"`"));
+            }
+            let path = path(pve, &storage, &self.filename).await?;
+            let head = if look.wants_diff() { content::LARGEST } else { 0 };
+            let is_spare = own.as_ref().is_some_and(|own| *own != storage.node);
+            let file = match foreseen(pve, &storage, &self.filename) {
+                Some(file) => Some(file),
+                None if !is_spare => pve.node_file(&storage.node, &path, head).await?,
+                None => match pve.node_file_if_reachable(&storage.node, &path, head).await {
+                    Ok(file) => file,
+                    Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
+                    Err(error) => {
+                        if let Some(vm) = &vm
+                            && pve.power(vm).await?.ha_managed
+                        {
+                            return Err(error.context(format_args!("HA may start {vm} on {}", storage.node)));
+                        }
+                        warnings.push(format!(
+                            "{} is left out for {}, so a VM that moves there will miss it: {}",
+                            storage.node,
+                            self.filename,
+                            error.message()
+                        ));
+                        continue;
+                    }
+                },
+            };
+            let mut copy = Copy { fixed_mode: storage.kind == "cifs", storage, path, file };
+            let title = copy.title(&self.volid());
+            copy.fixed_mode |= look.done(&label(&title)).is_some();
+            if let Some((mode, _)) = copy.wrong_mode(&content).filter(|_| copy.fixed_mode) {
+                warnings.push(format!(
+                    "{title} has mode {mode:04o}, which its file system does not let pvbook change"
+                ));
+            }
+            copies.push(copy);
+        }
+        Ok(Seen { content, secret: secret || !look.wants_diff(), warnings, copies })
+    }
+
+    fn plan(&self, Seen { content, secret, warnings, copies }: Seen) -> Result<Plan> {
+        let checksum = sha256(&content);
+        let volid = self.volid();
+        let report = Report::new()
+            .with("volid", volid.as_str())
+            .with("node", copies.first().map(|copy| copy.storage.node.to_string()))
+            .with("path", copies.first().map(|copy| copy.path.as_str()))
+            .with("checksum", checksum.as_str())
+            .warn_all(warnings);
+        let is_due =
+            |copy: &Copy| !copy.has(&checksum) || (!copy.fixed_mode && copy.wrong_mode(&content).is_some());
+        let Some(copy) = copies.into_iter().find(is_due) else { return Ok(report.into()) };
+        let what = copy.title(&volid);
+        let mode_diff = copy.wrong_mode(&content).filter(|_| !copy.fixed_mode).map(|(old, new)| {
+            Diff::value(format!("mode of {what}"), Some(format!("{old:04o}")), Some(format!("{new:04o}")))
+        });
+        let same_content = copy.has(&checksum);
+        let Copy { storage, path, file, .. } = copy;
+        let mode = NodeFile::private_mode(file.as_ref().map(|file| file.mode), &content);
+        let text = String::from_utf8_lossy(&content).into_owned();
+        let diff = if secret || std::str::from_utf8(&content).is_err() {
+            let short = |sum: &str| format!("sha256 {sum:.12}");
+            Diff::value(&what, file.map(|file| short(&file.sha256)), Some(short(&checksum)))
+        } else {
+            Diff::text(
+                &what,
+                file.map(|file| String::from_utf8_lossy(&file.head).into_owned()),
+                Some(text.clone()),
+            )
+        };
+        let key = fact(&storage, &self.filename);
+        let foreseen = json!({ "sha256": checksum, "size": content.len(), "mode": mode, "text": text });
+        let step = Step::node_file(label(&what), &storage.node, path, content)
+            .exclusive(&key)
+            .predicts_fact(key, foreseen);
+        Ok(Change::new(report).step(step).diffs((!same_content).then_some(diff)).diffs(mode_diff).into())
+    }
+}
+
+pub(crate) fn sha256(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
+}

@@ -1,0 +1,122 @@
+//! The cluster's objects other than guests. `object` makes one have the fields that a task gives; most modules
+//! here only declare their kind on it.
+
+pub(crate) mod acl;
+mod api;
+mod backup_job;
+mod encryption_key;
+pub(crate) mod fields;
+mod firewall_group;
+mod firewall_ipset;
+mod firewall_rule;
+pub(crate) mod ha;
+mod info;
+mod object;
+mod pool;
+mod pool_member;
+mod property_map;
+mod removal;
+mod resource;
+mod sdn;
+mod sdn_apply;
+mod sdn_pending;
+mod storage;
+mod token;
+mod users;
+
+use std::rc::Rc;
+
+pub(crate) use pool::Members;
+use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Look, Pve, Result, Selector, Spec};
+pub(crate) use removal::Usage;
+
+use crate::pve::guest::common::{Naming, Ready, Search, ready};
+
+pub(crate) static SPECS: &[&Spec] = &[
+    &pool::SPEC,
+    &pool_member::SPEC,
+    &ha::RESOURCE_SPEC,
+    &ha::GROUP_SPEC,
+    &ha::RULE_SPEC,
+    &storage::SPEC,
+    &users::USER_SPEC,
+    &users::GROUP_SPEC,
+    &users::ROLE_SPEC,
+    &token::SPEC,
+    &acl::SPEC,
+    &firewall_rule::SPEC,
+    &firewall_group::SPEC,
+    &firewall_ipset::SPEC,
+    &sdn::ZONE_SPEC,
+    &sdn::VNET_SPEC,
+    &sdn::SUBNET_SPEC,
+    &sdn_apply::SPEC,
+    &backup_job::SPEC,
+    &info::NODE_SPEC,
+    &info::STORAGE_SPEC,
+    &info::TASK_SPEC,
+    &resource::SPEC,
+    &api::SPEC,
+];
+
+/// The task's guest, be it a VM or a container.
+async fn any_guest<'a>(naming: &Naming, look: &'a Look) -> Result<Ready<(Search<'a>, Option<Guest>)>> {
+    let mut search = naming.search(look, GuestKind::Vm).await?;
+    let mut found = search.pve.find(&search.selector).await?;
+    if search.selector.vmid.is_none() {
+        let other =
+            search.pve.find(&Selector { kind: GuestKind::Container, ..search.selector.clone() }).await?;
+        match (&found, &other) {
+            (Found::Guest(vm), Found::Guest(container)) => {
+                return Err(
+                    Error::failed(format!("both {vm} and {container} have that name")).help("give the id")
+                );
+            }
+            (Found::Absent, _) | (_, Found::Guest(_)) => found = other,
+            _ => {}
+        }
+    }
+    if let Found::Guest(guest) | Found::Unnamed(guest) = &found {
+        search.selector.kind = guest.kind;
+    }
+    search.allow_template = true;
+    let guest = ready!(search.judge(found).await?);
+    Ok(Ready::Now((search, guest)))
+}
+
+/// A list below the guest's `/firewall`. A foreseen clone has its source's.
+pub(crate) async fn firewall_list(pve: &Pve<'_>, guest: &Guest, list: &str) -> Result<Rc<Json>> {
+    let tail = format!("/firewall/{list}");
+    if !guest.is_foreseen() || pve.fact(&guest.path(&tail)).is_some() {
+        return pve.shared_now(&guest.path(&tail), &[]).await;
+    }
+    match guest.origin_path(&tail) {
+        Some(source) => pve.shared(&source, &[]).await,
+        None => Ok(Json::Array(Vec::new()).into()),
+    }
+}
+
+/// The guest that an item of a list names by its id or its name.
+async fn listed_guest(look: &Look, item: &str) -> Result<Guest> {
+    let (pve, item) = (look.pve()?, item.trim());
+    let mut guests = Vec::new();
+    match item.parse() {
+        Ok(vmid) => {
+            if let Found::Guest(guest) = pve.guest(vmid).await? {
+                guests.push(*guest);
+            }
+        }
+        Err(_) => {
+            for kind in [GuestKind::Vm, GuestKind::Container] {
+                guests.extend(pve.all_named(kind, item).await?);
+            }
+        }
+    }
+    match (guests.pop(), guests.pop()) {
+        (Some(guest), None) => Ok(guest),
+        (Some(one), Some(other)) => {
+            Err(Error::failed(format!("both {other} and {one} have that name")).help("give the id"))
+        }
+        (None, _) => Err(Error::failed(format!("there is no guest `{item}`, or this login may not see it"))),
+    }
+}

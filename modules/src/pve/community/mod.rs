@@ -1,0 +1,38 @@
+//! The modules of Ansible's `community.proxmox`, as fronts: each translates the collection's arguments for our
+//! planners, and their results back. `docs/community-proxmox.md` lists where they differ on purpose.
+
+mod adapter;
+mod api;
+pub(crate) mod cluster;
+mod container;
+mod disk;
+mod guest;
+mod kvm;
+mod nic;
+mod snap;
+mod template;
+mod unbind;
+mod vm_info;
+
+pub(crate) use adapter::{COLLECTIONS, Front};
+pub(crate) use api::Api;
+use pvbook_converge::Spec;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) static SPECS: &[&Spec] =
+    &[&kvm::SPEC, &container::SPEC, &disk::SPEC, &nic::SPEC, &snap::SPEC, &template::SPEC, &vm_info::SPEC];
+
+/// The collection's default `timeout`.
+const SHUTDOWN_SECONDS: u32 = 30;
+
+const MSG: (&str, &str) = ("msg", "What was done, in words.");
+
+/// community.general's `proxmox_default_behavior`.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum Defaults {
+    #[default]
+    NoDefaults,
+    Compatibility,
+}

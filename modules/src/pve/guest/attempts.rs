@@ -1,0 +1,146 @@
+//! Learning from a node's task history what became of a request that leaves no state to observe.
+
+use pvbook_converge::{Error, Guest, Json, Look, Pve, Result, Wait};
+use pvbook_pve::{NodeName, Upid, Vmid, segment, text};
+
+use crate::pve::guest::common::Ready;
+
+/// One PVE task.
+#[derive(Debug, Clone)]
+pub(crate) struct Attempt {
+    pub upid: Upid,
+    /// Its exit status; `None` while it runs.
+    pub end: Option<String>,
+}
+
+impl Attempt {
+    fn read(row: &Json) -> Option<Self> {
+        let end = row.get("endtime").and(row.get("status")).and_then(text);
+        Some(Self { upid: row.get("upid")?.as_str()?.parse().ok()?, end })
+    }
+
+    pub fn succeeded(&self) -> bool {
+        self.end.as_ref().is_some_and(|end| end == "OK" || end.starts_with("WARNINGS"))
+    }
+
+    /// A UPID ends with the user or token that began the task.
+    fn is_by(&self, login: &str) -> bool {
+        self.upid.as_str().ends_with(&format!(":{login}:"))
+    }
+
+    pub async fn log(&self, pve: &Pve<'_>) -> Result<Vec<String>> {
+        let path = format!("/nodes/{}/tasks/{}/log", self.upid.node(), segment(self.upid.as_str()));
+        let lines = pve.query(&path, &[("limit", "0")]).await?;
+        Ok(lines.as_array().into_iter().flatten().filter_map(|line| text(&line["t"])).collect())
+    }
+}
+
+/// The tasks of `kind` on a guest, newest first.
+pub(crate) async fn history(pve: &Pve<'_>, node: &NodeName, vmid: Vmid, kind: &str) -> Result<Vec<Attempt>> {
+    let params = [("source", "all"), ("typefilter", kind), ("vmid", &vmid.to_string())];
+    let listed = pve.query(&format!("/nodes/{node}/tasks"), &params).await?;
+    Ok(listed.as_array().into_iter().flatten().filter_map(Attempt::read).collect())
+}
+
+/// The tasks of one type on a guest that had not ended when this playbook task first looked. Each list is newest first.
+#[derive(Default)]
+pub(crate) struct Attempts {
+    /// Those that began later.
+    new: Vec<Attempt>,
+    /// Those that were already running, as a killed run leaves them.
+    inherited: Vec<Attempt>,
+}
+
+impl Attempts {
+    /// The first call, which must come before the request is sent, notes the tasks that are already there.
+    pub async fn observe(look: &Look, pve: &Pve<'_>, guest: &Guest, kind: &str) -> Result<Self> {
+        Self::on_node(look, pve, &guest.node, guest.vmid, kind).await
+    }
+
+    pub async fn on_node(
+        look: &Look,
+        pve: &Pve<'_>,
+        node: &NodeName,
+        vmid: Vmid,
+        kind: &str,
+    ) -> Result<Self> {
+        let mut attempts = Self::default();
+        if look.check_mode() {
+            return Ok(attempts);
+        }
+        let tasks = history(pve, node, vmid, kind).await?;
+        let was_running = look.pin(&format!("{kind} tasks of {vmid} on {node}"), || {
+            Ok(tasks.iter().map(|task| (task.upid.as_str(), task.end.is_none())).collect())
+        })?;
+        for task in tasks {
+            match was_running[task.upid.as_str()].as_bool() {
+                None => attempts.new.push(task),
+                Some(true) => attempts.inherited.push(task),
+                Some(false) => {}
+            }
+        }
+        Ok(attempts)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Attempt> {
+        self.new.iter().chain(&self.inherited)
+    }
+
+    pub fn running(&self) -> bool {
+        self.all().any(|task| task.end.is_none())
+    }
+
+    fn succeeded(&self) -> bool {
+        self.new.iter().any(Attempt::succeeded)
+    }
+
+    /// Why the newest one failed. One that only met a lock has done nothing, and does not count.
+    pub fn failure(&self) -> Option<&str> {
+        let end = self.new.first()?.end.as_deref().filter(|_| !self.succeeded())?;
+        Some(end).filter(|end| !end.contains("is locked") && !end.contains("can't lock"))
+    }
+}
+
+/// Whether the work of a step has been done.
+pub(crate) enum Outcome {
+    NotDone,
+    Done,
+    /// This login had already begun a task of that type, and it has succeeded. If the caller finds that it did the
+    /// same work, it is that of a killed run, and is not done again.
+    Inherited(Attempt),
+}
+
+/// What has become of the step `label`, which starts a task of type `kind`. After a lost reply it is not done only
+/// when the node lists no such task and the request can no longer be under way.
+pub(crate) async fn outcome(
+    look: &Look,
+    pve: &Pve<'_>,
+    guest: &Guest,
+    label: &str,
+    kind: &str,
+) -> Result<Ready<Outcome>> {
+    if look.done(label).is_some() {
+        return Ok(Ready::Now(Outcome::Done));
+    }
+    // Asked before the list is read, so that a request which lands between the two is not missed.
+    let under_way = pve.may_still_land(label);
+    let attempts = Attempts::observe(look, pve, guest, kind).await?;
+    if attempts.running() {
+        return Ok(Ready::After(Wait::new(format!("the {kind} task on {guest} to end")).on_task()));
+    }
+    if !look.uncertain(label) {
+        let own = attempts.inherited.into_iter().find(|task| task.succeeded() && task.is_by(pve.identity()));
+        return Ok(Ready::Now(own.map_or(Outcome::NotDone, Outcome::Inherited)));
+    }
+    if let Some(why) = attempts.failure() {
+        return Err(Error::failed(format!("cannot {label}: {why}"))
+            .help(format!("see the log of the last {kind} task on {}", guest.node)));
+    }
+    Ok(if attempts.succeeded() {
+        Ready::Now(Outcome::Done)
+    } else if under_way {
+        Ready::After(Wait::new(format!("an unanswered request to {label} to land or lapse")))
+    } else {
+        Ready::Now(Outcome::NotDone)
+    })
+}

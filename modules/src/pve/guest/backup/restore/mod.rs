@@ -1,0 +1,414 @@
+//! `vm_restore` and `ct_restore`
+
+mod contents;
+mod copy;
+mod existing;
+mod stub;
+
+use pvbook_converge::{
+    Change, Diff, Error, Found, Guest, GuestKind, Impact, Look, Module, Plan, Report, Result, Spec, Step,
+    Wait,
+};
+use pvbook_pve::{Request, Vmid, VolumeId};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::contents::Contents;
+pub(super) use self::contents::is_saved;
+use crate::arguments::refuse_if;
+use crate::pve::guest::attempts::{Attempts, Outcome, outcome};
+use crate::pve::guest::common::claim::{self, Claim};
+use crate::pve::guest::common::{
+    AUTO, Naming, Ready, Search, at_work, check_name, check_unprotected, claim_id, hindrance, ready,
+};
+use crate::pve::guest::settings::password;
+use crate::pve::guest::snapshot;
+use crate::pve::guest::{NAME, NODE, VMID};
+
+pub(crate) static VM_SPEC: Spec = Spec::pve::<VmRestore>("vm_restore").returns(&[VMID, NAME, NODE]).example(
+    r#"
+- vm_restore:
+    archive: local:backup/vzdump-qemu-101-2025_01_31-02_00_00.vma.zst
+    vmid: 901
+    name: web1-copy
+    node: pve1
+"#,
+);
+
+pub(crate) static CT_SPEC: Spec = Spec::pve::<CtRestore>("ct_restore").returns(&[VMID, NAME, NODE]).example(
+    r#"
+- ct_restore:
+    archive: local:backup/vzdump-lxc-301-2025_01_31-02_00_00.tar.zst
+    vmid: 902
+    name: cache1-copy
+    node: pve1
+"#,
+);
+
+/// Makes a VM from a backup. It is left stopped.
+///
+/// A VM that exists is left as it is, unless `replace` is set. A new one needs a `node`, and takes a
+/// free id if it has no `vmid`.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct VmRestore {
+    #[serde(flatten)]
+    common: Restore,
+    /// The storage for all of its disks; by default each goes to the one that it was on.
+    storage: Option<String>,
+}
+
+/// Makes a container from a backup. It is left stopped.
+///
+/// A container that exists is left as it is, unless `replace` is set. A new one needs a `node`, and takes a
+/// free id if it has no `vmid`.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct CtRestore {
+    #[serde(flatten)]
+    common: Restore,
+    /// The storage for all of its volumes; by default the one that its root volume was on.
+    storage: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Restore {
+    #[serde(flatten)]
+    guest: Naming,
+    /// The backup's volume id, as `vm_backup` and `ct_backup` return it.
+    archive: String,
+    /// The pool that a new guest joins.
+    pool: Option<String>,
+    /// Make it a copy that can run beside the original: new MAC addresses and, while the original exists, DHCP in
+    /// place of static addresses and no `onboot`. By default that is so when its id is not the original's.
+    unique: Option<bool>,
+    /// Overwrite the guest if it exists, on every run. It must be stopped, and loses its disks and snapshots.
+    #[serde(default)]
+    replace: bool,
+    /// With `replace`: go ahead although that destroys volumes of the guest that are in no backup.
+    #[serde(default)]
+    destroy_unsaved: bool,
+    /// The most KiB/s.
+    bwlimit: Option<u64>,
+}
+
+pub(crate) enum Seen {
+    Done(Report),
+    Unsettled(Box<Plan>),
+    Due(Box<Due>),
+}
+
+pub(crate) struct Due {
+    contents: Contents,
+    target: Target,
+    /// What is destroyed or replaced of a guest that is overwritten.
+    losses: Vec<Diff>,
+}
+
+/// What is restored into.
+enum Target {
+    /// `automatic` is whether pvbook chose the id.
+    Free {
+        automatic: bool,
+    },
+    /// What a failed restore left, which holds nothing.
+    Stub,
+    Guest(Box<Guest>),
+}
+
+/// Pinned once the task has set out to make its guest, so that `replace` does not then overwrite it.
+const MAKES: &str = "new";
+/// Pinned once the task has seen its guest being restored.
+const WAITED: &str = "waited for a restore";
+
+fn label(kind: GuestKind) -> String {
+    format!("restore the {}", kind.noun())
+}
+
+fn task_type(kind: GuestKind) -> &'static str {
+    if kind == GuestKind::Vm { "qmrestore" } else { "vzrestore" }
+}
+
+impl Restore {
+    fn check(&self, kind: GuestKind) -> Result<()> {
+        refuse_if([(self.destroy_unsaved && !self.replace, "`destroy_unsaved` goes with `replace: true`")])?;
+        let volume = self.archive.parse::<VolumeId>().ok();
+        let Some(name) = volume.as_ref().and_then(|volume| volume.name().strip_prefix("backup/")) else {
+            return Err(Error::invalid(format!(
+                "`archive` takes a backup's volume id, not {:?}",
+                self.archive
+            ))
+            .help("it reads STORAGE:backup/NAME; `pvesm list STORAGE` shows them"));
+        };
+        let other = if kind == GuestKind::Vm { GuestKind::Container } else { GuestKind::Vm };
+        // As a backup server names it, and as a file storage does.
+        let starts = [format!("{}/", other.prefix()), format!("vzdump-{}-", other.segment())];
+        if starts.iter().any(|start| name.starts_with(start)) {
+            return Err(Error::invalid(format!("{} is a {}'s backup", self.archive, other.noun()))
+                .help(format!("use `{}_restore`", other.prefix())));
+        }
+        Ok(())
+    }
+
+    /// Refuses to overwrite a guest that is not the task's, or that is in use.
+    async fn check_replaceable(&self, search: &Search<'_>, guest: &Guest) -> Result<Ready<()>> {
+        let Search { look, pve, .. } = search;
+        if let Some(wait) = hindrance(look, pve, guest).await? {
+            return Ok(Ready::After(wait));
+        }
+        search.owned(guest, "overwrite it")?;
+        let prefix = guest.kind.prefix();
+        check_unprotected(guest)?;
+        if pve.power(guest).await?.running {
+            return Err(Error::failed(format!("{guest} is running"))
+                .help(format!("stop it first: `{prefix}_power: {{ state: stopped }}`")));
+        }
+        Ok(at_work(pve, guest).await?.map_or(Ready::Now(()), Ready::After))
+    }
+
+    async fn newcomer(&self, search: &Search<'_>, vmid: Option<Vmid>) -> Result<Guest> {
+        let Search { look, pve, selector, .. } = search;
+        let (Some(vmid), Some(node)) = (vmid, selector.node.as_deref().filter(|node| *node != AUTO)) else {
+            return Err(Error::failed(format!("{selector} does not exist, and restoring it takes a node"))
+                .help("name one as `node` or `pve_node`"));
+        };
+        selector.name.as_deref().map_or(Ok(()), check_name)?;
+        if let Some(pool) = &self.pool {
+            pve.pool(pool).await?;
+        }
+        look.pin(MAKES, || Ok(true.into()))?;
+        Ok(Guest::new(selector.kind, vmid, pve.node(node).await?.name))
+    }
+
+    /// The task's guest or the stub of it, or else the id for a new one; and warnings of other stubs.
+    async fn find(&self, search: &Search<'_>) -> Result<(Found, Option<Vmid>, Vec<String>)> {
+        let Search { pve, selector, .. } = search;
+        let (found, vmid) = pve.find_or_allocate(selector).await?;
+        let mut warnings = Vec::new();
+        if matches!(found, Found::Absent) && selector.vmid.is_none() && selector.kind == GuestKind::Vm {
+            for stub in stub::all(pve).await? {
+                if stub::is_left_by(pve, &stub, &self.archive).await? {
+                    return Ok((Found::Guest(Box::new(stub)), None, Vec::new()));
+                }
+                let Guest { vmid, node, .. } = stub;
+                warnings.push(format!(
+                    "VM {vmid} on {node} has no name and no disks, as a failed restore leaves it"
+                ));
+            }
+        }
+        Ok((found, vmid, warnings))
+    }
+
+    /// Whether this task, or a killed run whose restore it has waited for, has restored `guest`.
+    async fn has_restored(&self, search: &Search<'_>, guest: &Guest) -> Result<Ready<bool>> {
+        let Search { look, pve, .. } = search;
+        if look.pinned(MAKES).is_some() {
+            return Ok(Ready::Now(look.done(&label(guest.kind)).is_some() || look.anything_uncertain()));
+        }
+        Ok(Ready::Now(
+            match ready!(outcome(look, pve, guest, &label(guest.kind), task_type(guest.kind)).await?) {
+                Outcome::NotDone => false,
+                Outcome::Done => true,
+                Outcome::Inherited(task) => stub::restores(pve, &task, &self.archive).await?,
+            },
+        ))
+    }
+
+    async fn observe(&self, look: &Look, kind: GuestKind, storage: Option<&str>) -> Result<Ready<Seen>> {
+        let mut search = self.guest.search(look, kind).await?;
+        // The backup may be a template's, which PVE restores as one.
+        search.allow_template =
+            !self.replace || look.done(&label(kind)).is_some() || look.uncertain(&label(kind));
+        let (found, vmid, warnings) = self.find(&search).await?;
+        let pve = &search.pve;
+        if let Found::Guest(guest) | Found::Unnamed(guest) = &found {
+            // Noted before any wait, so that the result of a killed run's restore can be taken afterwards.
+            if guest.lock() == Some("create") || stub::is_stub(guest) {
+                look.pin(WAITED, || Ok(true.into()))?;
+                Attempts::observe(look, pve, guest, task_type(kind)).await?;
+            }
+            if stub::is_stub(guest) {
+                return self.over_stub(&search, guest, storage).await;
+            }
+        }
+        let Some(guest) = ready!(search.judge(found).await?) else {
+            let new = self.newcomer(&search, vmid).await?;
+            let target = Target::Free { automatic: search.selector.vmid.is_none() };
+            let mut due = self.due(&search, new, target, storage).await?;
+            due.contents.warnings.extend(warnings);
+            return Ok(Ready::Now(Seen::Due(due)));
+        };
+        if let Some(plan) = claim::settle(&search, &guest).await? {
+            return Ok(Ready::Now(Seen::Unsettled(Box::new(plan))));
+        }
+        let may_have_restored = self.replace || look.pinned(WAITED).is_some() || look.pinned(MAKES).is_some();
+        let restored = may_have_restored && ready!(self.has_restored(&search, &guest).await?);
+        if self.replace && !restored && look.pinned(MAKES).is_none() {
+            ready!(self.check_replaceable(&search, &guest).await?);
+            let target = Target::Guest(Box::new(guest.clone()));
+            return Ok(Ready::Now(Seen::Due(self.due(&search, guest, target, storage).await?)));
+        }
+        let report = Report::about(guest.subject());
+        Ok(Ready::Now(Seen::Done(if restored {
+            report.changed(true)
+        } else {
+            report.warn_all(existing::differences(pve, &guest, self, storage).await?)
+        })))
+    }
+
+    async fn over_stub(
+        &self,
+        search: &Search<'_>,
+        stub: &Guest,
+        storage: Option<&str>,
+    ) -> Result<Ready<Seen>> {
+        let Search { look, pve, selector, .. } = search;
+        if let Some(wait) = at_work(pve, stub).await? {
+            return Ok(Ready::After(wait));
+        }
+        // The restore may have ended between the two reads.
+        if !matches!(pve.guest(stub.vmid).await?, Found::Guest(now) if stub::is_stub(&now)) {
+            return Ok(Ready::After(Wait::new(format!("the restore of {stub} to end"))));
+        }
+        let has_sent = look.uncertain(&label(stub.kind));
+        if has_sent || (selector.name.is_none() && !self.replace) {
+            let help = match has_sent {
+                true => stub::advice(stub),
+                false => "to restore over it, give `name` or set `replace: true`".to_owned(),
+            };
+            return Err(Error::failed(format!("{stub} is empty, as a failed restore leaves it")).help(help));
+        }
+        look.pin(MAKES, || Ok(true.into()))?;
+        Ok(Ready::Now(Seen::Due(self.due(search, stub.clone(), Target::Stub, storage).await?)))
+    }
+
+    /// The restore that makes `guest`, of which only the id and the node count unless it is overwritten.
+    async fn due(
+        &self,
+        search: &Search<'_>,
+        guest: Guest,
+        target: Target,
+        storage: Option<&str>,
+    ) -> Result<Box<Due>> {
+        let pve = &search.pve;
+        pve.usable(guest.vmid)?;
+        let mut contents = Contents::read(search, guest, self, storage).await?;
+        let mut losses = Vec::new();
+        if let Target::Guest(old) = &target {
+            // With only an id to go by, the backup's own name tells a mistyped one.
+            let name = contents.after.name();
+            if search.selector.name.is_none() && old.name() != name {
+                return Err(Error::failed(format!(
+                    "{} is a backup of `{name}`, not of {old}; nothing was changed",
+                    self.archive
+                ))
+                .help("to overwrite it all the same, give its `name` as well"));
+            }
+            losses = existing::losses(pve, old, &contents, self.destroy_unsaved).await?;
+            contents.warnings.extend(self.misplaced(pve, old).await?);
+        }
+        let (new, pool) = (&contents.after, self.pool.as_deref());
+        let claim = match &target {
+            Target::Guest(old) => Claim::of(old)?,
+            // A copy may not take the name of any guest, whoever made that one.
+            _ => Claim::first_among(search, new, pool, &claim::earlier_namesakes(search, new).await?).await?,
+        };
+        if claim::may_mark(pve, new, pool).await? {
+            contents.mark(&self.archive, claim.map(Claim::word).as_deref())?;
+        }
+        Ok(Box::new(Due { contents, target, losses }))
+    }
+
+    fn request(&self, Due { contents, target, .. }: &Due) -> Request {
+        let after = &contents.after;
+        let (vm, flag) = (after.kind == GuestKind::Vm, |on: bool| on.then(|| "1".to_owned()));
+        let optional = [
+            ("restore", flag(!vm)),
+            (after.kind.name_key(), Some(after.name().to_owned()).filter(|name| !name.is_empty())),
+            ("storage", contents.storage.clone()),
+            ("pool", self.pool.clone().filter(|_| !matches!(target, Target::Guest(_)))),
+            ("unique", flag(contents.unique)),
+            ("force", flag(!matches!(target, Target::Free { .. }))),
+            ("bwlimit", self.bwlimit.map(|limit| limit.to_string())),
+        ];
+        let mut request = Request::post(format!("/nodes/{}/{}", after.node, after.kind.segment()))
+            .param("vmid", after.vmid)
+            .param(if vm { "archive" } else { "ostemplate" }, &self.archive);
+        for (key, value) in optional {
+            if let Some(value) = value {
+                request = request.param(key, value);
+            }
+        }
+        for own in &contents.overrides {
+            request = request.param(&own.key, &own.value);
+        }
+        request
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        let due = match seen {
+            Seen::Done(report) => return Ok(report.into()),
+            Seen::Unsettled(plan) => return Ok(*plan),
+            Seen::Due(due) => due,
+        };
+        let request = self.request(&due);
+        let Due { contents, target, losses } = *due;
+        let after = &contents.after;
+        let Guest { node, kind, .. } = after;
+        let old = if let Target::Guest(old) = &target { Some(&**old) } else { None };
+        let step = Step::api(label(*kind), request).heavy(node);
+        let step = claim_id(step, after, matches!(target, Target::Free { automatic: true }));
+        let mut step = snapshot::predict_none(contents.demands(step, old), after);
+        let diff = if old.is_some() {
+            step = step.requires_any(after.acl(), &["VM.Backup", "VM.Allocate"]).replaces_host_keys();
+            Diff::value("state", Some("current".into()), Some(self.archive.clone())).impact(Impact::Destroys)
+        } else {
+            let advice = (*kind == GuestKind::Vm).then(|| stub::advice(after));
+            step = step
+                .requires(
+                    self.pool.as_ref().map_or(after.acl(), |pool| format!("/pool/{pool}")),
+                    "VM.Allocate",
+                )
+                .raced_if("already exists on node")
+                .explain(move |text| advice.clone().filter(|_| text.contains("task")));
+            if let Some(pool) = &self.pool {
+                step = step.predicts_fact(format!("pool of {}", after.acl()), pool.as_str());
+            }
+            let made = format!("{after} on {node}, from {}", self.archive);
+            Diff::value(kind.noun().to_lowercase(), None, Some(made))
+        };
+        let report = Report::about(after.subject()).warn_all(contents.warnings.clone());
+        let change = Change::new(report).diff(diff).diffs(losses).diffs(contents.diffs());
+        Ok(change.step(password::predict(step, contents.after)).into())
+    }
+}
+
+impl Module for VmRestore {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        self.common.check(GuestKind::Vm)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.common.observe(look, GuestKind::Vm, self.storage.as_deref()).await
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| self.common.plan(seen))
+    }
+}
+
+impl Module for CtRestore {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        self.common.check(GuestKind::Container)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.common.observe(look, GuestKind::Container, self.storage.as_deref()).await
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| self.common.plan(seen))
+    }
+}

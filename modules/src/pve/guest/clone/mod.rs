@@ -1,0 +1,196 @@
+//! `vm_clone`: a clone, the move to its node if PVE cannot put it there directly, and its settings.
+//!
+//! `ct_clone` is the same with a container's settings, whose kind then decides what is cloned.
+
+mod origin;
+mod placement;
+mod route;
+mod source;
+
+use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::drive::Format;
+use super::settings::{Context, Settings, Update};
+use crate::pve::guest::common::claim::{self, Claim};
+use crate::pve::guest::common::{AUTO, Description, Marker, Naming, Ready, Sought, check_name, ready, seek};
+pub(crate) use origin::Recipe;
+use placement::Move;
+pub(crate) use route::LINKABLE;
+use route::Route;
+
+/// The label of the step that clones.
+pub(crate) const CLONE: &str = "clone the VM";
+
+/// The key under which the task remembers that it found no guest, so that the one it finds later is its own work.
+const MADE_HERE: &str = "cloned by this task";
+
+const UNTIL_FINISHED: &str = "mark the clone until it is finished";
+
+/// Has this task's clone carry [`Marker::PLACE`] until its settings are written, also if it need not move. A caller
+/// that applies settings only once can then tell an unfinished clone on the next run.
+pub(crate) fn mark_until_finished(look: &Look) -> Result<()> {
+    look.pin(UNTIL_FINISHED, || Ok(true.into())).map(drop)
+}
+
+pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::RETURNS).example(
+    r#"
+- vm_clone:
+    template: debian-12
+    vmid: 101
+    name: web1
+    node: pve2
+    storage: local-lvm
+    cores: 2
+    memory: 4096
+    ipconfig0: { ip: dhcp }
+"#,
+);
+
+/// Makes a VM exist as a clone of a template, with any of `vm_config`'s settings.
+///
+/// `template`, `node`, `storage`, `full`, `pool`, `snapshot` and `format` say how the VM is made. One that exists is
+/// never rebuilt or moved, and each of these that it does not match is a warning on every run. The settings are
+/// applied on every run, and a VM that is in no pool joins `pool`. Without a `vmid` it gets the lowest free one, and is found again by its name and pvbook's
+/// marker. It is not started.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct VmClone {
+    #[serde(flatten)]
+    pub guest: Naming,
+    /// The name of a template, or the id of any VM. Of several templates of one name, the one on `node` is used.
+    pub template: String,
+    /// The storage for the clone's disks, which makes it a full clone. By default they stay on the template's.
+    pub storage: Option<String>,
+    /// Copy the disks instead of linking them. By default a clone is linked wherever PVE can link it.
+    pub full: Option<bool>,
+    /// A pool for the VM to join.
+    pub pool: Option<String>,
+    /// A snapshot of the source to clone, instead of its present state.
+    pub snapshot: Option<String>,
+    /// The image format of a full clone on a file storage.
+    pub format: Option<Format>,
+    /// The most KiB/s to copy at.
+    pub bwlimit: Option<u64>,
+    /// A name that the VM may still have. It is then renamed to `name`.
+    pub rename_from: Option<String>,
+    /// Let the VM have become a template since it was made.
+    #[serde(default)]
+    pub allow_template: bool,
+    #[serde(flatten)]
+    pub settings: Settings,
+}
+
+pub(crate) enum Seen {
+    Absent(Box<Route>),
+    Unsettled(Box<Plan>),
+    Misplaced(Box<Move>),
+    Present {
+        context: Box<Context>,
+        name: String,
+        differences: Vec<String>,
+        /// The write that clears a pending claim, if the settings need none that could do so.
+        confirmation: Option<Box<Plan>>,
+    },
+}
+
+impl VmClone {
+    fn recipe(&self) -> Recipe<'_> {
+        Recipe {
+            template: &self.template,
+            snapshot: self.snapshot.as_deref(),
+            full: self.full,
+            storage: self.storage.as_deref(),
+            format: self.format.map(Format::word),
+            node: self.guest.node.as_deref(),
+            pool: self.pool.as_deref(),
+        }
+    }
+}
+
+impl Module for VmClone {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        if self.full == Some(false) && (self.storage.is_some() || self.format.is_some()) {
+            return Err(Error::invalid(
+                "a linked clone stays on its template's storage, so it takes no `storage` or `format`",
+            )
+            .help("remove them, or set `full: true`"));
+        }
+        self.guest.name.as_deref().map_or(Ok(()), check_name)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut search = self.guest.search(look, self.settings.kind()).await?;
+        search.former_name.clone_from(&self.rename_from);
+        search.allow_template = self.allow_template;
+        let (name, sought) = ready!(seek(&search, Some(&self.template)).await?);
+        let seen = match sought {
+            Sought::Absent(vmid) => {
+                look.pin(MADE_HERE, || Ok(true.into()))?;
+                Seen::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
+            }
+            Sought::Unsettled(plan) => Seen::Unsettled(plan),
+            Sought::Present(guest) => {
+                let guest = *guest;
+                let place = Description::of(&guest)?.field(Marker::PLACE).map(str::to_owned);
+                // Until it has been placed, the playbook may still change its mind.
+                let place = place
+                    .map(|place| search.selector.node.clone().filter(|node| node != AUTO).unwrap_or(place));
+                match place.as_deref().filter(|place| *place != guest.node.as_str()) {
+                    Some(place) => {
+                        Seen::Misplaced(Box::new(ready!(Move::observe(self, &search, guest, place).await?)))
+                    }
+                    None => {
+                        // A front compares its own arguments, as it passes on defaults that the task did not give.
+                        let is_new = look.pinned(MADE_HERE).is_some();
+                        let mut differences = Vec::new();
+                        if !is_new && !look.is_delegated() {
+                            if let Some(plan) = self.recipe().join_pool(look, &search.pve, &guest).await? {
+                                return Ok(Ready::Now(Seen::Unsettled(Box::new(plan))));
+                            }
+                            differences = self.recipe().differences(&search.pve, &guest).await?;
+                        }
+                        differences.extend(ready!(placement::arrival(&search, &guest).await?).warnings);
+                        let writes = place.is_some() || guest.name() != name;
+                        let context =
+                            Context::observe(look, &search.pve, guest, &self.settings, writes).await?;
+                        let confirmation = match !writes && context.holds(&self.settings) {
+                            true => claim::confirm(&search, &context.guest).await?.map(Box::new),
+                            false => None,
+                        };
+                        Seen::Present { context: Box::new(context), name, differences, confirmation }
+                    }
+                }
+            }
+        };
+        Ok(Ready::Now(seen))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| match seen {
+            Seen::Absent(route) => route.plan(self),
+            Seen::Unsettled(plan) => Ok(*plan),
+            Seen::Misplaced(journey) => journey.plan(self),
+            Seen::Present { context, name, differences, confirmation } => {
+                let clears_claim = confirmation.is_none() && Claim::is_pending(&context.guest)?;
+                let mut update = Update::new(*context, &self.settings);
+                update.name = Some(name);
+                update.description.set(Marker::PLACE, None);
+                if clears_claim {
+                    update.description.set(Marker::CLAIM, None);
+                }
+                let plan = update.plan(|report| report.warn_all(differences))?;
+                Ok(match (plan, confirmation.map(|plan| *plan)) {
+                    // The digest shows that nothing else has changed, so the clone is not read again.
+                    (Plan::Converged(report), Some(Plan::Change(change))) => {
+                        change.finish(|_, _| Ok(report)).into()
+                    }
+                    (Plan::Converged(_), Some(wait)) => wait,
+                    (plan, _) => plan,
+                })
+            }
+        })
+    }
+}

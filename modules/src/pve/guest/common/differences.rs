@@ -1,0 +1,88 @@
+//! Arguments that take effect when a guest is made, compared with a guest that exists.
+//!
+//! Each difference is a warning on every run, which names the module that would apply it. A move costs a copy or a
+//! restart, and leaving a pool takes the guest from those who have rights on it, so neither is done unasked.
+
+use pvbook_converge::{Guest, GuestKind, Pve, Result};
+use pvbook_pve::text;
+
+use super::AUTO;
+use crate::pve::guest::disk::format_of;
+use crate::pve::guest::drive::Drive;
+
+fn pool_fact(pve: &Pve<'_>, guest: &Guest) -> Option<Option<String>> {
+    pve.fact(&format!("pool of {}", guest.acl())).map(|pool| text(&pool))
+}
+
+/// The guest's pool, if it has one that the login may see.
+pub(crate) async fn pool_of(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
+    if let Some(pool) = pool_fact(pve, guest) {
+        return Ok(pool);
+    }
+    if guest.is_foreseen() {
+        return Ok(None);
+    }
+    let guests = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
+    let own = guests.as_array().into_iter().flatten().find(|row| row["vmid"] == guest.vmid.get());
+    Ok(own.and_then(|row| text(&row["pool"])))
+}
+
+/// `node` is the task's own argument. The host's `pve_node` is only where a guest begins, and is not compared.
+pub(crate) async fn placement_differences(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    node: Option<&str>,
+    pool: Option<&str>,
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    if let Some(node) = node.map(str::trim).filter(|node| *node != AUTO && *node != guest.node.as_str()) {
+        let prefix = guest.kind.prefix();
+        warnings.push(format!(
+            "{guest} is on {}, not on the `node` {node}; `{prefix}_migrate` moves it",
+            guest.node
+        ));
+    }
+    let Some(wanted) = pool else { return Ok(warnings) };
+    // The run's index answers without a request, and only a difference is worth a fresh look.
+    if pool_fact(pve, guest).is_none() && pve.listed_pool(guest.vmid).as_deref() == Some(wanted) {
+        return Ok(warnings);
+    }
+    let actual = match pool_of(pve, guest).await? {
+        Some(actual) if actual == wanted => return Ok(warnings),
+        Some(actual) => format!("is in the pool {actual}, not"),
+        None if pve.may(&format!("/pool/{wanted}"), "Pool.Audit").await? => "is not".to_owned(),
+        None => return Ok(warnings),
+    };
+    warnings.push(format!("{guest} {actual} in the `pool` {wanted}; `pve_pool_member` puts it there"));
+    Ok(warnings)
+}
+
+/// `disks` are those that the task made. A disk that was added later may well be on another storage.
+pub(crate) fn storage_differences(
+    guest: &Guest,
+    disks: &[Drive],
+    storage: Option<&str>,
+    format: Option<&str>,
+) -> Vec<String> {
+    let mover = if guest.kind == GuestKind::Vm { "`vm_disk`" } else { "`pct move-volume`" };
+    let mut warnings = Vec::new();
+    for disk in disks {
+        let slot = &disk.slot;
+        if let (Some(wanted), Some(actual)) = (storage, disk.storage())
+            && wanted != actual
+        {
+            warnings.push(format!(
+                "{slot} of {guest} is on {actual}, not on the `storage` {wanted}; {mover} moves it"
+            ));
+        }
+        // PVE keeps a TPM's state raw, whatever is asked for.
+        let is_known = !disk.may_have_any_format() && !slot.starts_with("tpmstate");
+        let actual = format_of(disk);
+        if let Some(wanted) = format.filter(|wanted| is_known && *wanted != actual) {
+            warnings.push(format!(
+                "{slot} of {guest} is {actual}, not in the `format` {wanted}; {mover} converts it"
+            ));
+        }
+    }
+    warnings
+}

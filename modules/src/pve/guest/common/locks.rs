@@ -1,0 +1,155 @@
+//! Guests that are locked, half-made or hidden: what to wait for, and when waiting cannot help.
+
+use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Pve, Result, Wait};
+use pvbook_pve::Vmid;
+
+use crate::pve::guest::drive::Drive;
+
+/// The tasks that hold `lock: clone` or `lock: create` on a new guest. A clone's task bears the source's id.
+const MAKERS: &[&str] = &["qmclone", "qmcreate", "qmrestore", "vzclone", "vzcreate", "vzrestore"];
+/// Tasks that only watch a guest.
+const CONSOLES: &[&str] = &["vncproxy", "termproxy", "spiceproxy"];
+
+pub(crate) fn being_made(guest: &Guest) -> bool {
+    matches!(guest.lock(), Some("clone" | "create"))
+}
+
+fn tool(guest: &Guest) -> &'static str {
+    if guest.kind == GuestKind::Vm { "qm" } else { "pct" }
+}
+
+async fn maker_runs(pve: &Pve<'_>, node: &pvbook_pve::NodeName) -> Result<bool> {
+    Ok(pve.running_tasks(node, None).await?.iter().any(|kind| MAKERS.contains(&kind.as_str())))
+}
+
+/// The wait for a guest that is being made or removed; an error if provably nothing is working on it.
+pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
+    let Guest { vmid, node, .. } = guest;
+    let (lock, tool) = (guest.lock().unwrap_or_default(), tool(guest));
+    let recovery = |first: &str| {
+        format!(
+            "on {node}, run `{first}{tool} unlock {vmid} && {tool} destroy {vmid} --purge --destroy-unreferenced-disks 1`, \
+         then run the playbook again"
+        )
+    };
+    if !being_made(guest) {
+        return Ok(Wait::new(format!("{guest} to be removed"))
+            .help(format!("if no task is removing it: {}", recovery(""))));
+    }
+    let wait = Wait::new(format!("the {lock} of {guest} on {node} to end"));
+    if maker_runs(pve, node).await? {
+        return Ok(wait.on_task());
+    }
+    let sources = stranded_sources(pve, guest).await?;
+    // A restore over a guest takes this lock too, and until it begins the guest is whole.
+    let whole = lock == "create" && sources.is_empty() && Drive::all(guest)?.iter().any(Drive::is_owned);
+    let recovery = match whole {
+        true => format!("on {node}, run `{tool} unlock {vmid}`, then run the playbook again"),
+        false => recovery(&sources.iter().map(|id| format!("pct unlock {id} && ")).collect::<String>()),
+    };
+    if !pve.sees_all_tasks(node).await? {
+        return Ok(wait.help(format!(
+            "without Sys.Audit on /nodes/{node}, pvbook cannot tell whether it still runs; if it does not: {recovery}"
+        )));
+    }
+    // The task may have ended, and another begun, between the reads.
+    let still = matches!(pve.guest(*vmid).await?, Found::Guest(now) if being_made(&now) && now.node == *node);
+    if !still || maker_runs(pve, node).await? {
+        return Ok(wait);
+    }
+    let lock = if whole { "restore" } else { lock };
+    Err(Error::failed(format!(
+        "{guest} on {node} is what an interrupted {lock} left behind: it is locked and no {lock} is running there. \
+         Only root can clear the lock"
+    ))
+    .help(recovery))
+}
+
+/// For a task that knows its guest `by_name`, the wait for a VM that has none because it is being restored.
+pub(super) async fn restoring(pve: &Pve<'_>, guest: &Guest, by_name: bool) -> Result<Option<Wait>> {
+    if !by_name || !guest.name().is_empty() || guest.lock().is_some() || guest.is_foreseen() {
+        return Ok(None);
+    }
+    let wait = Wait::new(format!("the restore of {guest} to end"));
+    if pve.is_being_restored(guest).await? {
+        return Ok(Some(wait.on_task()));
+    }
+    // The restore may have ended since the guest was read.
+    let is_nameless = matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.name().is_empty());
+    Ok((!is_nameless).then_some(wait))
+}
+
+/// The containers beside `clone` that are locked as a clone's source is, with no task working on them.
+async fn stranded_sources(pve: &Pve<'_>, clone: &Guest) -> Result<Vec<Vmid>> {
+    let mut stranded = Vec::new();
+    if clone.kind == GuestKind::Container {
+        let listed = pve.query(&format!("/nodes/{}/lxc", clone.node), &[]).await?;
+        let locked = listed.as_array().into_iter().flatten().filter(|entry| entry["lock"] == "disk");
+        for vmid in locked.filter_map(|entry| pvbook_pve::text(&entry["vmid"])?.parse().ok()) {
+            let tasks = pve.running_tasks(&clone.node, Some(vmid)).await?;
+            stranded.extend((!tasks.iter().any(|kind| is_work(kind))).then_some(vmid));
+        }
+    }
+    Ok(stranded)
+}
+
+/// A login that is limited to a pool sees a clone only once it has joined the pool, at the very end.
+pub(super) async fn hidden(pve: &Pve<'_>, vmid: Vmid) -> Result<Wait> {
+    let wait = Wait::new(format!("guest {vmid}, which may be a clone in progress, to become visible"));
+    for node in pve.nodes().await?.iter().filter(|node| node.online) {
+        if maker_runs(pve, &node.name).await? {
+            return Ok(wait.on_task());
+        }
+    }
+    if !matches!(pve.guest(vmid).await?, Found::Hidden(_)) {
+        return Ok(wait);
+    }
+    Err(Error::failed(format!(
+        "id {vmid} is taken by a guest that this login may not see; nothing was changed"
+    ))
+    .help(format!("choose a free id, or grant VM.Audit on /vms/{vmid}")))
+}
+
+/// What keeps a write to `guest` from being sent now: its lock, or a task that an unanswered request began.
+pub(crate) async fn hindrance(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
+    let Guest { vmid, node, .. } = guest;
+    match guest.lock() {
+        Some("suspended") => {
+            Err(Error::failed(format!("{guest} is hibernated, and PVE changes nothing on it then"))
+                .help("resume it first, with `vm_power: { state: started }`"))
+        }
+        Some(lock) => {
+            let mut help = format!(
+                "if no task holds it, run `{} unlock {vmid}` on {node}; `pve_lock_timeout` sets how long to wait",
+                tool(guest)
+            );
+            if lock == "migrate" {
+                help += &format!(
+                    ". A migration that died leaves copies of local disks: `pvesm list STORAGE --vmid {vmid}` on \
+                     its other node shows them"
+                );
+            }
+            let wait = Wait::new(format!("the `{lock}` lock on {guest} to go")).help(help);
+            // A backup of several guests is one task, with no id.
+            let tasks = pve.running_tasks(node, Some(*vmid).filter(|_| lock != "backup")).await?;
+            let held =
+                tasks.iter().any(|kind| if lock == "backup" { kind == "vzdump" } else { is_work(kind) });
+            Ok(Some(if held { wait.on_task() } else { wait }))
+        }
+        None if look.anything_uncertain() => at_work(pve, guest).await,
+        None => Ok(None),
+    }
+}
+
+fn is_work(kind: &str) -> bool {
+    !CONSOLES.contains(&kind)
+}
+
+/// The wait for a task that is running on `guest`, if there is one.
+pub(crate) async fn at_work(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
+    if guest.is_foreseen() {
+        return Ok(None);
+    }
+    let task = pve.running_tasks(&guest.node, Some(guest.vmid)).await?.into_iter().find(|kind| is_work(kind));
+    Ok(task.map(|kind| Wait::new(format!("the {kind} task on {guest} to end")).on_task()))
+}

@@ -1,0 +1,227 @@
+//! What all guest modules share: how a task names its guest, how it is told from a stranger's, and when to wait.
+
+mod birth;
+pub(crate) mod claim;
+mod consent;
+mod differences;
+mod ha;
+mod locks;
+mod marker;
+mod seek;
+pub(crate) mod volumes;
+
+use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Plan, Pve, Report, Result, Selector, Wait};
+use pvbook_pve::Vmid;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+pub(crate) use consent::{check_no_other_user, check_unprotected};
+pub(crate) use differences::{placement_differences, pool_of, storage_differences};
+pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_at_work, ha_id};
+pub(crate) use locks::{at_work, being_made, hindrance};
+pub(crate) use marker::{Description, Marker};
+pub(crate) use seek::{Sought, claim_id, seek};
+
+/// The `node` that leaves the choice to pvbook.
+pub(crate) const AUTO: &str = "auto";
+
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
+pub(crate) struct Naming {
+    /// The guest's id. Defaults to the host's `pve_vmid`.
+    pub vmid: Option<Vmid>,
+    /// The guest's name. Defaults to the inventory name. A guest of another name at `vmid` is refused.
+    pub name: Option<String>,
+    /// Where a new guest is placed. Defaults to the host's `pve_node`; `auto` chooses by free memory. An existing
+    /// guest is found wherever it is.
+    pub node: Option<String>,
+}
+
+/// An observation, or what has to be waited for before there can be one.
+pub(crate) enum Ready<T> {
+    Now(T),
+    After(Wait),
+}
+
+impl<T> Ready<T> {
+    pub fn plan(self, plan: impl FnOnce(T) -> Result<Plan>) -> Result<Plan> {
+        match self {
+            Self::Now(seen) => plan(seen),
+            Self::After(wait) => Ok(wait.into()),
+        }
+    }
+}
+
+/// Takes the value out of a [`Ready`], or returns its wait from the enclosing `observe`.
+macro_rules! ready {
+    ($ready:expr) => {
+        match $ready {
+            $crate::pve::guest::common::Ready::Now(seen) => seen,
+            $crate::pve::guest::common::Ready::After(wait) => {
+                return Ok($crate::pve::guest::common::Ready::After(wait))
+            }
+        }
+    };
+}
+pub(crate) use ready;
+
+/// The search for one task's guest.
+pub(crate) struct Search<'a> {
+    pub look: &'a Look,
+    pub pve: Pve<'a>,
+    pub selector: Selector,
+    /// A name that the guest may still have.
+    pub former_name: Option<String>,
+    pub allow_template: bool,
+}
+
+impl Naming {
+    pub async fn search<'a>(&self, look: &'a Look, kind: GuestKind) -> Result<Search<'a>> {
+        let pve = look.pve()?;
+        if let Some(node) = self.node.as_deref().filter(|node| *node != AUTO) {
+            pve.node(node).await?;
+        }
+        let selector = pve.selector(kind, self.vmid, self.name.as_deref(), self.node.as_deref())?;
+        Ok(Search { look, pve, selector, former_name: None, allow_template: false })
+    }
+
+    /// The task's VM, which must exist.
+    pub async fn vm<'a>(&self, look: &'a Look) -> Result<Ready<(Pve<'a>, Guest)>> {
+        self.existing(look, GuestKind::Vm).await
+    }
+
+    pub async fn existing<'a>(&self, look: &'a Look, kind: GuestKind) -> Result<Ready<(Pve<'a>, Guest)>> {
+        let search = self.search(look, kind).await?;
+        let guest = ready!(search.existing().await?);
+        Ok(Ready::Now((search.pve, guest)))
+    }
+}
+
+impl Search<'_> {
+    /// The guest, or `None` if it provably does not exist. With `allow_template`, a name also finds a template, if no
+    /// other guest has it.
+    pub async fn optional(&self) -> Result<Ready<Option<Guest>>> {
+        let found = ready!(self.judge(self.pve.find(&self.selector).await?).await?);
+        if found.is_some() || !self.allow_template {
+            return Ok(Ready::Now(found));
+        }
+        match self.templates().await?.as_slice() {
+            [] => Ok(Ready::Now(None)),
+            // Templates are read once for the whole run, and this one may be about to change.
+            [only] => self.judge(self.pve.guest(only.vmid).await?).await,
+            several @ [first, ..] => {
+                Err(Error::setup(format!("{} templates are named `{}`", several.len(), first.name()))
+                    .help("say which one is meant with `vmid`"))
+            }
+        }
+    }
+
+    /// For a task that gives no id, the templates of its name, which [`Pve::find`] passes over.
+    pub async fn templates(&self) -> Result<Vec<Guest>> {
+        let (None, Some(name)) = (self.selector.vmid, &self.selector.name) else { return Ok(Vec::new()) };
+        let mut named = self.pve.all_named(self.selector.kind, name).await?;
+        named.retain(Guest::is_template);
+        Ok(named)
+    }
+
+    pub async fn existing(&self) -> Result<Ready<Guest>> {
+        ready!(self.optional().await?).map(Ready::Now).ok_or_else(|| self.absent())
+    }
+
+    /// As [`Search::existing`], read by its status instead of its config.
+    pub async fn existing_by_status(&self) -> Result<Ready<Guest>> {
+        let found = self.pve.find_by_status(&self.selector).await?;
+        ready!(self.judge(found).await?).map(Ready::Now).ok_or_else(|| self.absent())
+    }
+
+    /// Decides whether what was found is the task's guest, a stranger, or not yet to be told.
+    pub async fn judge(&self, found: Found) -> Result<Ready<Option<Guest>>> {
+        let found = match (found, &self.former_name, self.selector.vmid) {
+            (Found::Absent, Some(former), None) => {
+                self.pve.find(&Selector { name: Some(former.clone()), ..self.selector.clone() }).await?
+            }
+            (found, ..) => found,
+        };
+        let guest = match found {
+            Found::Absent => return Ok(Ready::Now(None)),
+            Found::Hidden(vmid) => return locks::hidden(&self.pve, vmid).await.map(Ready::After),
+            Found::Guest(guest) | Found::Unnamed(guest) => *guest,
+        };
+        if let Some(wait) = locks::restoring(&self.pve, &guest, self.selector.name.is_some()).await? {
+            return Ok(Ready::After(wait));
+        }
+        let unfinished = being_made(&guest) || guest.lock() == Some("destroyed");
+        if !(unfinished && guest.name().is_empty() && guest.kind == self.selector.kind) {
+            self.recognise(&guest)?;
+        }
+        if unfinished {
+            return locks::unfinished(&self.pve, &guest).await.map(Ready::After);
+        }
+        Ok(Ready::Now(Some(guest)))
+    }
+
+    fn recognise(&self, guest: &Guest) -> Result<()> {
+        let wanted = &self.selector;
+        let refusal = |why: String| Error::failed(format!("{why}; nothing was changed"));
+        if guest.kind != wanted.kind {
+            return Err(refusal(format!(
+                "id {} belongs to {guest}, not to a {}",
+                guest.vmid,
+                wanted.kind.noun()
+            ))
+            .help("VMs and containers share their ids; choose a free one"));
+        }
+        if guest.is_foreseen()
+            && wanted.name.as_ref().is_some_and(|name| name != guest.name())
+            && self.former_name.is_none()
+        {
+            return Err(Error::setup(format!(
+                "{wanted} would have the id of {guest}, which this play also makes"
+            ))
+            .help("give each its own id"));
+        }
+        let known = |name: &String| name == guest.name() || self.former_name.as_deref() == Some(guest.name());
+        if let Some(name) = wanted.name.as_ref().filter(|name| !known(name)) {
+            return Err(refusal(format!(
+                "id {} belongs to {guest} on {}, not to `{name}`",
+                guest.vmid, guest.node
+            ))
+            .help("choose a free id, give the guest's own `name`, or rename it with `rename_from`"));
+        }
+        if guest.is_template() && !self.allow_template {
+            return Err(refusal(format!("{guest} is a template"))
+                .help("modules that may work on a template take `allow_template: true`"));
+        }
+        Ok(())
+    }
+
+    pub fn absent(&self) -> Error {
+        let error = Error::failed(format!("{} does not exist", self.selector));
+        let similar = self.selector.name.as_deref().and_then(|name| self.pve.similar_name(name));
+        match (self.selector.vmid, similar) {
+            (None, Some(name)) => error.help(format!("did you mean `{name}`?")),
+            (None, None) => error.help("a guest is seen only with VM.Audit on it"),
+            (Some(_), _) => error,
+        }
+    }
+
+    /// The result for a guest that is not there.
+    pub fn report_absent(&self) -> Report {
+        let Selector { vmid, name, node, .. } = &self.selector;
+        Report::new().with("vmid", vmid.map(Vmid::get)).with("name", name.clone()).with("node", node.clone())
+    }
+}
+
+/// PVE's rule for a guest's name.
+pub(crate) fn check_name(name: &str) -> Result<()> {
+    let label = |label: &str| {
+        !(label.is_empty() || label.starts_with('-') || label.ends_with('-'))
+            && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+    };
+    if name.split('.').all(label) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "{name:?} is not a valid guest name: PVE takes letters, digits, inner hyphens and dots"
+    ))
+    .help("rename the host, or give the task a `name`"))
+}

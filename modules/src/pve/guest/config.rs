@@ -1,0 +1,79 @@
+//! `vm_config`
+
+use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::settings::{Context, Settings, Update};
+use crate::pve::guest::common::{Naming, Ready, check_name, ready};
+
+pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config").returns(super::RETURNS).example(
+    r#"
+- vm_config:
+    cores: 4
+    memory: 8192
+    net0: { bridge: vmbr0, tag: 20 }
+    ipconfig0: { ip: 192.0.2.10/24, gw: 192.0.2.1 }
+    scsi1: { storage: ceph, size: 100G, discard: "on" }
+    tags: [web, prod]
+    delete: [balloon]
+"#,
+);
+
+/// Makes a VM's settings hold, under PVE's own key names.
+///
+/// Only the keys that are named change. A property string, given as text or as a map, merges into what is there,
+/// and empty parts are left out. A change that a running VM cannot take stays pending, and is reported until
+/// the VM has been restarted; this module never restarts one.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct VmConfig {
+    #[serde(flatten)]
+    pub guest: Naming,
+    /// A name that the VM may still have. It is then renamed to `name`.
+    pub rename_from: Option<String>,
+    /// Let the VM be a template.
+    #[serde(default)]
+    pub allow_template: bool,
+    #[serde(flatten)]
+    pub settings: Settings,
+}
+
+impl Module for VmConfig {
+    type Seen = Ready<(Context, Option<String>)>;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut search = self.guest.search(look, self.settings.kind()).await?;
+        (search.former_name, search.allow_template) = (self.rename_from.clone(), self.allow_template);
+        if self.rename_from.is_some() {
+            check_name(
+                search
+                    .selector
+                    .name
+                    .as_deref()
+                    .ok_or_else(|| Error::invalid("`rename_from` needs the new `name`"))?,
+            )?;
+        }
+        let Some(guest) = ready!(search.optional().await?) else {
+            let mut problems = vec![search.absent()];
+            if let Some(node) = &search.selector.node
+                && let Ok(node) = search.pve.node(node).await
+            {
+                problems.extend(self.settings.problems_on(&search.pve, &node.name).await);
+            }
+            return Err(Error::all(problems).err().unwrap_or_else(|| search.absent()));
+        };
+        let name = search.selector.name.clone().filter(|name| name != guest.name());
+        Ok(Ready::Now((
+            Context::observe(look, &search.pve, guest, &self.settings, name.is_some()).await?,
+            name,
+        )))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|(context, name)| {
+            let mut update = Update::new(context, &self.settings);
+            update.name = name;
+            update.plan(|report| report)
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! `ct_to_template`
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec, Step, Wait,
+};
+use pvbook_pve::Request;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::pve::guest::attempts::Attempts;
+use crate::pve::guest::common::{Naming, Ready, at_work, hindrance, ready};
+use crate::pve::guest::convert::{check_convertible, subject};
+use crate::pve::guest::{NAME, NODE, VMID};
+
+const CONVERT: &str = "convert the container to a template";
+
+pub(super) static SPEC: Spec = Spec::pve::<CtToTemplate>("ct_to_template")
+    .returns(&[VMID, NAME, NODE])
+    .example("\n- ct_to_template: { vmid: 9200, name: debian-base }\n");
+
+/// Converts a stopped container to a template, which cannot be undone.
+///
+/// It takes the id, or the name of a container that pvbook made. One that runs or has snapshots is refused.
+#[derive(Deserialize, JsonSchema)]
+struct CtToTemplate {
+    #[serde(flatten)]
+    guest: Naming,
+}
+
+impl Module for CtToTemplate {
+    type Seen = Ready<Guest>;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut search = self.guest.search(look, GuestKind::Container).await?;
+        let guest = ready!(subject(&mut search).await?);
+        if guest.is_template() {
+            return Ok(Ready::Now(guest));
+        }
+        let pve = &search.pve;
+        // PVE does the work in a task, but answers with no id for it.
+        let attempts = Attempts::observe(look, pve, &guest, "vztemplate").await?;
+        if let Some(why) = attempts.failure() {
+            return Err(Error::failed(format!("cannot {CONVERT}: {why}")));
+        }
+        if let Some(wait) = hindrance(look, pve, &guest).await?.or(at_work(pve, &guest).await?) {
+            return Ok(Ready::After(wait));
+        }
+        if look.done(CONVERT).is_some() {
+            return Ok(Ready::After(Wait::new(format!("{guest} to become a template"))));
+        }
+        check_convertible(pve, &guest).await?;
+        Ok(Ready::Now(guest))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|mut guest| {
+            let report = Report::about(guest.subject());
+            if guest.is_template() {
+                return Ok(report.into());
+            }
+            guest.config.insert("template".into(), "1".into());
+            let step = Step::api(CONVERT, Request::post(guest.path("/template")))
+                .on_guest(guest.vmid)
+                .unfenced()
+                .requires(guest.acl(), "VM.Allocate")
+                .raced_if("convert a template to a template")
+                .predicts(guest);
+            Ok(Change::new(report).step(step).diff(Diff::value("template", None, Some("1".into()))).into())
+        })
+    }
+}

@@ -1,0 +1,36 @@
+//! `ct_destroy`
+
+use pvbook_converge::{GuestKind, Look, Module, Plan, Result, Spec};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::pve::guest::destroy::VmDestroy;
+use crate::pve::guest::{NAME, NODE, VMID};
+
+pub(super) static SPEC: Spec = Spec::pve::<CtDestroy>("ct_destroy")
+    .returns(&[VMID, NAME, NODE])
+    .example("\n- ct_destroy: { vmid: 301, name: cache1, stop: true }\n");
+
+/// Destroys a container and its volumes. What it mounts from the host stays.
+///
+/// It takes both the name and the id; for a container that pvbook made, the name is enough. An id from the live
+/// inventory does not count. These are refused: a container with `protection`, a running one without `stop`, one with
+/// detached volumes without `detached_disks`, and one whose volume another container uses. The plan lists what else
+/// goes with it.
+#[derive(Deserialize, JsonSchema)]
+struct CtDestroy {
+    #[serde(flatten)]
+    task: VmDestroy,
+}
+
+impl Module for CtDestroy {
+    type Seen = <VmDestroy as Module>::Seen;
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.task.observe_as(look, GuestKind::Container).await
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        self.task.plan(seen)
+    }
+}

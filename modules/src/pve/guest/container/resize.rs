@@ -1,0 +1,117 @@
+//! `ct_resize`
+
+use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Module, Plan, Pve, Result, Spec};
+use pvbook_pve::{DiskSize, segment};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::pve::guest::common::{Description, Marker, Naming, Ready, ready};
+use crate::pve::guest::disk_resize::{self, DiskResize};
+use crate::pve::guest::drive::is_mount;
+use crate::pve::guest::settings::{Context, Settings, Update};
+use crate::pve::guest::{NAME, NODE, VMID};
+
+pub(super) static SPEC: Spec = Spec::pve::<CtResize>("ct_resize")
+    .returns(&[VMID, NAME, NODE, ("disk", "The volume's key."), ("size", "Its size.")])
+    .example("\n- ct_resize: { size: 16G }\n- ct_resize: { disk: mp0, size: 100G }\n");
+
+/// Grows a container's volume, and the file system on it, to an absolute size.
+///
+/// An equal size is no change, and a smaller one fails. The container may be running. If the volume grows and its
+/// file system does not, the task fails, also on later runs, until a larger size has grown both.
+#[derive(Deserialize, JsonSchema)]
+struct CtResize {
+    #[serde(flatten)]
+    guest: Naming,
+    /// `rootfs`, which is the default, or a mount point such as `mp0`.
+    disk: Option<String>,
+    /// The size to end with, with its unit: `16G`.
+    size: DiskSize,
+}
+
+impl CtResize {
+    fn task(&self) -> DiskResize {
+        let disk = self.disk.as_deref().unwrap_or("rootfs").to_owned();
+        DiskResize { guest: self.guest.clone(), disk, size: self.size }
+    }
+}
+
+/// PVE writes the new size first, and only logs this if `resize2fs` then fails: its task still ends `OK`
+/// (pve-container, `resize_vm`).
+const FAILURE: &str = "Failed to update the container's filesystem: ";
+
+enum Seen {
+    Resize(Box<disk_resize::Seen>),
+    /// The write that notes in the marker that the file system has stayed behind, as the config does not show it.
+    Ungrown(Box<Update>),
+}
+
+/// The log's reason why the resize that this task sent did not grow the file system.
+async fn logged_failure(look: &Look, pve: &Pve<'_>, guest: &Guest, label: &str) -> Result<Option<String>> {
+    let tasks = format!("/nodes/{}/tasks", guest.node);
+    let upid = match look.done(label) {
+        Some(done) => done.reply,
+        // The reply that named the task was lost, so it is the latest of its kind.
+        None if look.uncertain(label) => {
+            let filter = [
+                ("vmid", &*guest.vmid.to_string()),
+                ("typefilter", "resize"),
+                ("source", "all"),
+                ("limit", "1"),
+            ];
+            pve.query(&tasks, &filter).await?.pointer("/0/upid").cloned().unwrap_or_default()
+        }
+        None => Json::Null,
+    };
+    let Some(upid) = upid.as_str() else { return Ok(None) };
+    let log = pve.query(&format!("{tasks}/{}/log", segment(upid)), &[("limit", "0")]).await?;
+    let mut lines = log.as_array().into_iter().flatten().filter_map(|line| line.get("t")?.as_str());
+    Ok(lines.find_map(|line| line.strip_prefix(FAILURE)).map(str::to_owned))
+}
+
+impl Module for CtResize {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        match self.disk.as_deref().filter(|disk| !is_mount(disk)) {
+            Some(disk) => Err(Error::invalid(format!("{disk:?} is not a container's volume"))
+                .help("give rootfs, or a mount point such as mp0")),
+            None => Ok(()),
+        }
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let task = self.task();
+        let seen = ready!(task.observe_as(look, GuestKind::Container).await?);
+        let Some(size) = seen.drive.size().filter(|size| *size >= self.size) else {
+            return Ok(Ready::Now(Seen::Resize(Box::new(seen))));
+        };
+        let (pve, guest, disk) = (look.pve()?, &seen.guest, &task.disk);
+        let field = format!("ungrown.{disk}");
+        let is_noted = Description::of(guest)?.field(&field) == Some(&size.to_string());
+        let reason = logged_failure(look, &pve, guest, &task.label(guest)).await?;
+        if !is_noted && reason.is_none() {
+            return Ok(Ready::Now(Seen::Resize(Box::new(seen))));
+        }
+        if is_noted || !pve.may(&guest.acl(), "VM.Config.Options").await? {
+            let reason = reason.unwrap_or_else(|| "see the log of its last resize task".to_owned());
+            return Err(Error::failed(format!("{disk} of {guest} has grown to {size}, but its file system has not: {reason}"))
+                .help("mend the cause, then ask for a slightly larger `size`: PVE grows the file system only along with the volume"));
+        }
+        let context = Context::observe(look, &pve, guest.clone(), &Settings::default(), true).await?;
+        let mut update = Update::new(context, &Settings::default());
+        update
+            .description
+            .marker
+            .get_or_insert_with(|| Marker::new(guest.vmid))
+            .set(&field, Some(size.to_string()));
+        Ok(Ready::Now(Seen::Ungrown(Box::new(update))))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| match seen {
+            Seen::Resize(seen) => self.task().plan(Ready::Now(*seen)),
+            Seen::Ungrown(update) => update.plan(|report| report),
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! All that PVE removes along with a guest, for the plan to list.
+//!
+//! The source is `destroy_vm` in qemu-server's `API2/Qemu.pm` and `QemuServer.pm`; pve-container does the same.
+
+use pvbook_converge::{Diff, Guest, Impact, Json, Look, Pve, Result};
+use pvbook_pve::props::Props;
+use pvbook_pve::{number, segment};
+use serde_json::json;
+
+use crate::pve::cluster::fields::{field, read_rows};
+use crate::pve::cluster::{acl, firewall_list, ha};
+use crate::pve::guest::common::{ha_id, pool_of, volumes};
+use crate::pve::guest::drive::Drive;
+use crate::pve::guest::snapshot;
+
+/// The key under which the task remembers the list, which takes many requests to make.
+const LISTED: &str = "what goes with the guest";
+
+fn destroyed(key: String, what: String) -> Diff {
+    Diff::value(key, Some(what), None).impact(Impact::Destroys)
+}
+
+/// The guest itself with its attached disks, then each other volume that is freed.
+pub(super) fn disks(guest: &Guest, unreferenced: &[Drive]) -> Result<Vec<Diff>> {
+    let mut summary = format!("{guest} on {}", guest.node);
+    let mut diffs = Vec::new();
+    for disk in volumes::own_disks(guest)? {
+        match volumes::is_detached(guest, &disk) {
+            true => diffs.push(destroyed(format!("detached disk {}", disk.slot), disk.volume().into())),
+            false => summary += &format!(", {}", disk.slot),
+        }
+    }
+    if !unreferenced.is_empty() {
+        let names: Vec<_> = unreferenced.iter().map(Drive::volume).collect();
+        diffs.push(destroyed("unreferenced disks".into(), names.join(", ")));
+    }
+    diffs.insert(0, destroyed(guest.kind.noun().to_lowercase(), summary));
+    Ok(diffs)
+}
+
+/// The volumes on the guest's node that bear its id, and that its config does not name.
+pub(super) async fn unreferenced_volumes(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<Drive>> {
+    let (content, vmid) = (guest.kind.disk_content(), guest.vmid.to_string());
+    let named = volumes::in_config(guest)?;
+    let mut found = Vec::new();
+    for storage in pve.storages(&guest.node).await? {
+        if !storage.content.iter().any(|held| held == content) {
+            continue;
+        }
+        let path = format!("/nodes/{}/storage/{}/content", guest.node, segment(&storage.id));
+        let listed = pve.shared_now(&path, &[("content", content), ("vmid", &vmid)]).await?;
+        for row in listed.as_array().into_iter().flatten() {
+            let volume = field(row, "volid");
+            if !named.iter().any(|drive| drive.volume() == volume) {
+                found.push(Drive { slot: "unused0".into(), props: Props::parse("unused0", &volume)? });
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// One line for each kind of thing that goes, and one for the kinds that the login may not list.
+pub(super) async fn besides_disks(
+    look: &Look,
+    pve: &Pve<'_>,
+    guest: &Guest,
+    purge: bool,
+) -> Result<Vec<Diff>> {
+    if look.is_preflight() {
+        return Ok(Vec::new());
+    }
+    let lines = match look.pinned(LISTED) {
+        Some(lines) => lines,
+        None => {
+            let lines = list(pve, guest, purge).await?;
+            look.pin(LISTED, || Ok(json!(lines)))?
+        }
+    };
+    let lines: Vec<(String, String)> = serde_json::from_value(lines).unwrap_or_default();
+    Ok(lines.into_iter().map(|(kind, what)| destroyed(kind, what)).collect())
+}
+
+async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static str, String)>> {
+    let firewall = firewall_contents(pve, guest).await;
+    let mut kinds = vec![
+        ("snapshots", snapshot::names(pve, guest).await),
+        ("firewall", firewall.map(|parts| parts.into_iter().map(String::from).collect())),
+        ("grants", grants_on(pve, guest).await),
+        ("pool membership", pool_of(pve, guest).await.map(Vec::from_iter)),
+    ];
+    if purge {
+        if pve.power(guest).await?.ha_managed || ha::is_resource(pve, guest).await? {
+            kinds.push(("HA resource", Ok(vec![ha_id(guest)])));
+            kinds.push(("place in HA rules", ha_rules(pve, guest).await));
+        }
+        kinds.push(("replication jobs", replication_jobs(pve, guest).await));
+        kinds.push(("place in backup jobs", backup_jobs(pve, guest).await));
+    }
+    let (mut lines, mut hidden) = (Vec::new(), Vec::new());
+    for (kind, found) in kinds {
+        match found {
+            Ok(found) if found.is_empty() => {}
+            Ok(found) => lines.push((kind, found.join(", "))),
+            Err(error) if error.is_forbidden() => hidden.push(kind),
+            Err(error) => return Err(error),
+        }
+    }
+    if !hidden.is_empty() {
+        lines.push(("hidden from this login", format!("any {}", hidden.join(" or "))));
+    }
+    Ok(lines)
+}
+
+/// The parts of the guest's firewall file that hold anything.
+pub(crate) async fn firewall_contents(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<&'static str>> {
+    let parts = [
+        ("rules", "firewall rules"),
+        ("ipset", "IP sets"),
+        ("aliases", "firewall aliases"),
+        ("options", "firewall options"),
+    ];
+    let mut found = Vec::new();
+    for (list, what) in parts {
+        let holds_any = match &*firewall_list(pve, guest, list).await? {
+            Json::Array(entries) => !entries.is_empty(),
+            Json::Object(options) => options.keys().any(|key| key != "digest"),
+            _ => false,
+        };
+        if holds_any {
+            found.push(what);
+        }
+    }
+    Ok(found)
+}
+
+/// PVE lists only the grants that the login may audit or change.
+pub(crate) async fn grants_on(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
+    if pve.fact(&acl::cleared_fact(&guest.acl())).is_some_and(|cleared| cleared == true) {
+        return Ok(Vec::new());
+    }
+    let mut grants = Vec::new();
+    for row in
+        read_rows(pve, "/access/acl", &[]).await?.iter().filter(|row| field(row, "path") == guest.acl())
+    {
+        grants.push(format!("{} for {}", field(row, "roleid"), field(row, "ugid")));
+    }
+    grants.sort();
+    Ok(grants)
+}
+
+/// PVE 9 takes the guest out of each rule, and removes a rule that it leaves empty.
+async fn ha_rules(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
+    if pve.version().await? < pvbook_pve::Version::new(9, 0) {
+        return Ok(Vec::new());
+    }
+    let rules = read_rows(pve, "/cluster/ha/rules", &[]).await?;
+    Ok(lists_with(&rules, "rule", "resources", &ha_id(guest)))
+}
+
+pub(super) async fn replication_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
+    let mut jobs = read_rows(pve, "/cluster/replication", &[]).await?;
+    jobs.retain(|job| !guest.is_foreseen() && number(&job["guest"]) == Some(guest.vmid.get().into()));
+    Ok(jobs.iter().map(|job| format!("{} to {}", field(job, "id"), field(job, "target"))).collect())
+}
+
+/// PVE takes the id out of each job's `vmid` or `exclude`, and removes a job whose `vmid` it leaves empty.
+async fn backup_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
+    let (jobs, vmid) = (read_rows(pve, "/cluster/backup", &[]).await?, guest.vmid.to_string());
+    let mut found = lists_with(&jobs, "id", "vmid", &vmid);
+    for job in jobs.iter().filter(|job| field(job, "exclude").split(',').any(|id| id == vmid)) {
+        found.push(format!("{} (as an exclusion)", field(job, "id")));
+    }
+    Ok(found)
+}
+
+/// The names of the objects whose comma-separated `list` has `member`. The wording holds however many of their other
+/// members the same run destroys, and in whatever order.
+fn lists_with(objects: &[Json], name: &str, list: &str, member: &str) -> Vec<String> {
+    let with_member =
+        objects.iter().filter(|object| field(object, list).split(',').any(|item| item == member));
+    with_member.map(|object| format!("{} (which goes with its last guest)", field(object, name))).collect()
+}

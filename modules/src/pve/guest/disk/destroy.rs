@@ -1,0 +1,74 @@
+//! Destroying a disk, in one write: a run that died between detaching and destroying would lose track of it.
+
+use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
+use pvbook_pve::Request;
+
+use crate::pve::guest::common::{Ready, Search, check_no_other_user, check_unprotected, hindrance};
+use crate::pve::guest::drive::Drive;
+use crate::pve::guest::settings::{boot, staged};
+use crate::pve::guest::snapshot::holder_of;
+
+pub(super) struct Destruction {
+    drive: Drive,
+    /// The change to the boot order, which waits for a running VM's next start.
+    boot: Option<Diff>,
+}
+
+impl Destruction {
+    pub async fn observe(search: &Search<'_>, guest: &Guest, drive: &Drive) -> Result<Ready<Self>> {
+        let slot = &drive.slot;
+        search.owned(guest, "destroy its disk")?;
+        check_unprotected(guest)?;
+        let is_freed = drive.owner() == Some(guest.vmid);
+        if is_freed {
+            check_no_other_user(&search.pve, guest, std::slice::from_ref(drive)).await?;
+        }
+        if let Some(wait) = hindrance(search.look, &search.pve, guest).await? {
+            return Ok(Ready::After(wait));
+        }
+        if !guest.pending.is_empty() {
+            staged::check(guest, &search.pve.power(guest).await?, |key| key == slot)?;
+        }
+        // PVE finds this out only after it has unplugged the disk.
+        if let Some(snapshot) = holder_of(&search.pve, guest, drive.volume()).await? {
+            return Err(Error::setup(format!("{slot} of {guest} is part of the snapshot `{snapshot}`"))
+                .help("remove the snapshot first, or use `state: detached`"));
+        }
+        let mut boot = boot::without(guest, slot);
+        if boot.is_some() && search.pve.power(guest).await?.running {
+            boot = boot.map(|diff| diff.impact(Impact::NeedsReboot));
+        }
+        Ok(Ready::Now(Self { drive: drive.clone(), boot }))
+    }
+
+    pub fn plan(self, guest: &Guest) -> Plan {
+        let Drive { slot, props } = &self.drive;
+        let request = Request::post(guest.path("/config")).param("delete", slot).param("force", 1);
+        let request = guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));
+        let mut after = guest.clone();
+        after.config.shift_remove(slot);
+        if let Some(diff) = &self.boot {
+            boot::foresee(&mut after, diff);
+            if diff.impact == Impact::NeedsReboot {
+                after.pending.entry(boot::KEY.to_owned()).or_insert_with(|| diff.before.clone());
+            }
+        }
+        let step = Step::api(format!("destroy {slot} of {guest}"), request)
+            .on_guest(guest.vmid)
+            .requires(guest.acl(), "VM.Config.Disk")
+            .predicts(after);
+        let storage = self.drive.storage().map(|id| format!("/storage/{id}"));
+        let step = storage.into_iter().fold(step, |step, acl| step.requires(acl, "Datastore.AllocateSpace"));
+        let mut diff = Diff::value(slot, Some(props.to_string()), None);
+        let mut report = Report::about(guest.subject());
+        // PVE frees only a volume that bears the VM's id (qemu-server, `try_deallocate_drive`).
+        if self.drive.owner() == Some(guest.vmid) {
+            diff = diff.impact(Impact::Destroys);
+        } else {
+            let volume = self.drive.volume();
+            report = report
+                .warn(format!("{volume} does not belong to {guest}, so it is detached and keeps its data"));
+        }
+        Change::new(report).step(step).diff(diff).diffs(self.boot).into()
+    }
+}

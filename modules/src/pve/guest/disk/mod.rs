@@ -1,0 +1,254 @@
+//! `vm_disk`. Adding, attaching, detaching and options are VM settings, and growing is `disk_resize`; only moving and
+//! destroying are written here.
+
+mod destroy;
+mod relocate;
+
+use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_pve::DiskSize;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use self::destroy::Destruction;
+use self::relocate::Relocation;
+pub(crate) use self::relocate::{check_format, format_of};
+use crate::arguments::refuse_if;
+use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::disk_resize::DiskResize;
+use crate::pve::guest::drive::{Drive, Format, bus};
+use crate::pve::guest::settings::{Context, Settings, Update};
+use crate::pve::guest::{NAME, NODE, VMID};
+
+pub(super) static SPEC: Spec = Spec::pve::<VmDisk>("vm_disk")
+    .returns(&[
+        VMID,
+        NAME,
+        NODE,
+        ("disk", "The disk's slot."),
+        ("volume", "The volume in the slot, or the one that this task took out of it."),
+        ("size", "The size of the disk in the slot."),
+        ("pending", "The keys whose change waits for a restart."),
+        ("reboot_needed", "Whether anything is pending."),
+    ])
+    .example(
+        r#"
+- vm_disk: { disk: scsi1, storage: ceph, size: 100G, options: { discard: "on", ssd: true } }
+- vm_disk: { disk: scsi2, storage: ceph, import_from: "local:import/data.qcow2" }
+- vm_disk: { disk: scsi3, state: detached }
+"#,
+    );
+
+/// Adds, imports, moves, grows, detaches or destroys a VM's disk.
+///
+/// An empty slot gets a new disk. A disk that is there is never replaced: it is moved if it is on another storage
+/// or in another format, and grown if it is smaller, also while the VM runs.
+#[derive(Default, Deserialize, JsonSchema)]
+pub(crate) struct VmDisk {
+    #[serde(flatten)]
+    pub guest: Naming,
+    /// The disk's slot, such as `scsi1`. With `state: absent` also a detached one, such as `unused0`.
+    pub disk: String,
+    /// `detached` keeps the volume as an unused disk; `absent` destroys it.
+    #[serde(default)]
+    pub state: State,
+    /// The storage that it is to be on.
+    pub storage: Option<String>,
+    /// The size to end with, with its unit: `40G`.
+    pub size: Option<DiskSize>,
+    /// The image format, on a storage that has a choice.
+    pub format: Option<Format>,
+    /// An image or another VM's volume to copy into an empty slot, such as `local:import/data.qcow2`.
+    pub import_from: Option<String>,
+    /// An existing volume to attach. With `detached` or `absent`, any other volume in the slot is refused.
+    pub volume: Option<String>,
+    /// PVE's drive options, such as `cache`, `discard`, `iothread`, `ssd` and `backup`. They merge into those there.
+    #[serde(default)]
+    pub options: Map,
+    /// Options to remove.
+    #[serde(default)]
+    pub delete: Vec<String>,
+    /// After a move, keep the old volume as an unused disk.
+    #[serde(default)]
+    pub keep_source: bool,
+    /// The most KiB/s for a move.
+    pub bwlimit: Option<u64>,
+    /// Let the VM be a template. Its disks cannot be grown.
+    #[serde(default)]
+    pub allow_template: bool,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    #[default]
+    Present,
+    Detached,
+    Absent,
+}
+
+pub(crate) struct Seen {
+    destruction: Option<Destruction>,
+    relocation: Option<Relocation>,
+    growth: Option<(DiskResize, <DiskResize as Module>::Seen)>,
+    context: Context,
+    settings: Settings,
+    values: Map,
+    warning: Option<String>,
+}
+
+impl VmDisk {
+    fn is_unused(&self) -> bool {
+        (0..256).any(|index| self.disk == format!("unused{index}"))
+    }
+
+    fn has_fixed_size(&self) -> bool {
+        matches!(bus(&self.disk), Some("efidisk" | "tpmstate"))
+    }
+
+    /// The settings to write, given whether the slot is `empty`.
+    fn settings(&self, empty: bool) -> Result<Settings> {
+        match self.state {
+            State::Detached if !empty => return Settings::one("delete", &self.disk),
+            State::Detached | State::Absent => return Ok(Settings::default()),
+            State::Present => {}
+        }
+        let mut parts = self.options.clone();
+        let mut own = vec![("file", json!(self.volume))];
+        if empty && self.volume.is_none() {
+            // An import has its source's size, and is grown afterwards.
+            let size = self.size.filter(|_| self.import_from.is_none());
+            own.extend([
+                ("storage", json!(self.storage)),
+                ("size", json!(size.map(|size| size.to_string()))),
+                ("format", json!(self.format.map(Format::word))),
+                ("import-from", json!(self.import_from)),
+            ]);
+        }
+        parts.extend(
+            own.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)),
+        );
+        let removed = self.delete.iter().map(|part| format!("{}.{part}", self.disk)).collect::<Json>();
+        Settings::parse(Map::from_iter([(self.disk.clone(), parts.into()), ("delete".into(), removed)]))
+    }
+
+    /// What the slot holds, if that is something that the task may touch.
+    fn drive(&self, guest: &Guest) -> Result<Option<Drive>> {
+        let disk = &self.disk;
+        let Some(value) = guest.get(disk) else {
+            let sized = self.size.is_some() || self.import_from.is_some() || self.has_fixed_size();
+            if self.state == State::Present && self.volume.is_none() && !(sized && self.storage.is_some()) {
+                return Err(Error::setup(format!("{guest} has no disk at {disk}")).help(
+                    "to add one, give `storage` with `size` or `import_from`; to attach one, its `volume`",
+                ));
+            }
+            return Ok(None);
+        };
+        let drive = Drive { slot: disk.clone(), props: pvbook_pve::props::Props::parse(disk, value)? };
+        if drive.is_cdrom() {
+            return Err(Error::setup(format!(
+                "{disk} of {guest} is a CD-ROM or cloud-init drive, not a disk"
+            ))
+            .help("use a free slot; `vm_config` changes such drives"));
+        }
+        match self.volume.as_deref().filter(|volume| *volume != drive.volume()) {
+            Some(volume) => Err(Error::setup(format!(
+                "{disk} of {guest} holds {}, not {volume}; nothing was changed",
+                drive.volume()
+            ))),
+            None => Ok(Some(drive)),
+        }
+    }
+}
+
+impl Module for VmDisk {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        let makes = self.storage.is_some() || self.format.is_some() || self.import_from.is_some();
+        let moves = self.keep_source || self.bwlimit.is_some();
+        let sets =
+            makes || moves || self.size.is_some() || !self.options.is_empty() || !self.delete.is_empty();
+        let own = ["file", "volume", "storage", "size", "format", "import-from", "media"];
+        refuse_if([
+            (
+                bus(&self.disk).is_none() && !(self.is_unused() && self.state == State::Absent),
+                "`disk` takes a slot such as scsi1, virtio0 or sata0, and with `state: absent` one such as unused0",
+            ),
+            (self.state != State::Present && sets, "`detached` and `absent` take only `disk` and `volume`"),
+            (
+                self.volume.is_some() && makes,
+                "`volume` does not go with `storage`, `format` or `import_from`",
+            ),
+            (
+                self.import_from.is_some() && self.storage.is_none(),
+                "`import_from` needs the `storage` to copy to",
+            ),
+            (
+                moves && self.storage.is_none() && self.format.is_none(),
+                "`keep_source` and `bwlimit` are for a move, so give `storage`",
+            ),
+            (self.size.is_some() && self.has_fixed_size(), "an EFI or TPM disk has a fixed size"),
+            (self.size.is_some_and(|size| size.bytes() == 0), "`size` must be above 0"),
+            (
+                own.iter().any(|key| self.options.contains_key(*key)),
+                "`options` cannot hold the volume, storage, size, format, media or source; use the task's own arguments",
+            ),
+        ])?;
+        self.settings(false).map(drop)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+        search.allow_template = self.allow_template;
+        let (pve, guest) = (&search.pve, ready!(search.existing().await?));
+        let mut drive = self.drive(&guest)?;
+        let (mut destruction, mut relocation, mut growth, mut warning) = (None, None, None, None);
+        let mut volume = json!(drive.as_ref().map(Drive::volume));
+        if self.state != State::Present {
+            volume = look.pin("volume", || Ok(volume))?;
+            // PVE reuses slots, and only the volume that the task found there is meant.
+            drive = drive.filter(|drive| volume == drive.volume());
+        }
+        match (&drive, self.state) {
+            (Some(drive), State::Absent) => {
+                destruction = Some(ready!(Destruction::observe(&search, &guest, drive).await?))
+            }
+            (Some(drive), State::Present) => {
+                relocation = ready!(Relocation::observe(self, &search, &guest, drive).await?);
+                warning = relocate::unfreed(self, &search, &guest, drive).await?;
+                if let Some(size) = self.size.filter(|size| drive.size() != Some(*size)) {
+                    let resize = DiskResize { guest: self.guest.clone(), disk: self.disk.clone(), size };
+                    let seen = resize.observe(look).await?;
+                    growth = Some((resize, seen));
+                }
+            }
+            (None, State::Present) => {
+                if let (Some(id), Some(format)) = (&self.storage, self.format) {
+                    check_format(pve, &pve.storage(&guest.node, id, Some("images")).await?, format).await?;
+                }
+            }
+            (_, State::Detached) | (None, State::Absent) => {}
+        }
+        let size = drive.as_ref().and_then(Drive::size).map(|size| size.to_string());
+        let values = [("disk", json!(self.disk)), ("volume", volume), ("size", json!(size))];
+        let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        let settings = self.settings(drive.is_none())?;
+        let context = Context::observe(look, pve, guest, &settings, false).await?;
+        Ok(Ready::Now(Seen { destruction, relocation, growth, context, settings, values, warning }))
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|Seen { destruction, relocation, growth, context, settings, values, warning }| {
+            // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
+            let growth = growth.map(|(resize, seen)| resize.plan(seen)).transpose()?;
+            match (destruction, relocation, growth) {
+                (Some(destruction), ..) => Ok(destruction.plan(&context.guest)),
+                (_, Some(relocation), _) => relocation.plan(self, &context.guest),
+                (.., Some(plan @ (Plan::Change(_) | Plan::Wait(_)))) => Ok(plan),
+                _ => Update::new(context, &settings)
+                    .plan(|report: Report| report.with_all(values).warn_all(warning)),
+            }
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! Moving a disk to another storage or format.
+
+use pvbook_converge::{Change, Diff, Error, Guest, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_pve::{Request, flag};
+
+use super::{Format, VmDisk};
+use crate::pve::guest::common::{Ready, Search, at_work, check_no_other_user, hindrance};
+use crate::pve::guest::drive::{Drive, left_behind};
+use crate::pve::guest::snapshot::holder_of;
+
+const SOURCE: &str = "volume before the move";
+
+pub(super) struct Relocation {
+    drive: Drive,
+    storage: Storage,
+}
+
+pub(crate) fn format_of(drive: &Drive) -> &str {
+    drive.props.get("format").or(drive.image_format()).unwrap_or("raw")
+}
+
+/// A move to a storage that lacks the format would quietly end in another.
+pub(crate) async fn check_format(pve: &Pve<'_>, storage: &Storage, format: Format) -> Result<()> {
+    let Storage { id, kind, .. } = storage;
+    let holds = match kind.as_str() {
+        _ if format == Format::Raw => return Ok(()),
+        "lvm" if is_volume_chain(pve, id).await? => match format {
+            Format::Qcow2 => return Ok(()),
+            _ => "raw and qcow2",
+        },
+        "lvm" | "lvmthin" | "rbd" | "zfspool" | "zfs" | "btrfs" | "iscsi" | "iscsidirect" => "raw",
+        _ => return Ok(()),
+    };
+    Err(Error::setup(format!(
+        "storage `{id}`, of type {kind}, holds only {holds} disks, not {}",
+        format.word()
+    ))
+    .help("leave `format` out"))
+}
+
+async fn is_volume_chain(pve: &Pve<'_>, id: &str) -> Result<bool> {
+    let definitions = pve.shared("/storage", &[]).await?;
+    let own = definitions.as_array().into_iter().flatten().find(|definition| definition["storage"] == id);
+    Ok(own.is_some_and(|definition| flag(&definition["snapshot-as-volume-chain"])))
+}
+
+fn label(slot: &str, storage: &str) -> String {
+    format!("move {slot} to {storage}")
+}
+
+/// The warning for the volume that this task's move was to free, if it is still there. PVE ends the move with `OK`
+/// all the same.
+pub(super) async fn unfreed(
+    task: &VmDisk,
+    search: &Search<'_>,
+    guest: &Guest,
+    drive: &Drive,
+) -> Result<Option<String>> {
+    let Search { look, pve, .. } = search;
+    let moved = look.done(&label(&drive.slot, drive.storage().unwrap_or_default())).is_some();
+    let Some(source) = look.pinned(SOURCE).filter(|_| moved && !task.keep_source && !look.check_mode())
+    else {
+        return Ok(None);
+    };
+    let mut old = drive.clone();
+    old.props.set("file", source.as_str().unwrap_or_default())?;
+    Ok(old.stored_size(pve, guest).await.map(|_| left_behind(&guest.node, old.volume())))
+}
+
+impl Relocation {
+    /// `None` if the disk is where and how the task wants it.
+    pub async fn observe(
+        task: &VmDisk,
+        search: &Search<'_>,
+        guest: &Guest,
+        drive: &Drive,
+    ) -> Result<Ready<Option<Self>>> {
+        let (pve, slot) = (&search.pve, &drive.slot);
+        let id = task.storage.as_deref().or(drive.storage());
+        if id == drive.storage() && task.format.is_none_or(|format| format.word() == format_of(drive)) {
+            return Ok(Ready::Now(None));
+        }
+        let Some(id) = id.filter(|_| drive.storage().is_some()) else {
+            return Err(Error::setup(format!(
+                "{slot} of {guest} is the host's {}, which is on no storage",
+                drive.volume()
+            )));
+        };
+        let storage = pve.storage(&guest.node, id, Some("images")).await?;
+        if let Some(format) = task.format {
+            check_format(pve, &storage, format).await?;
+        }
+        if guest.pending.contains_key(slot) {
+            return Err(Error::setup(format!("{slot} of {guest} has a change that waits for a restart"))
+                .help("restart it before moving the disk"));
+        }
+        // A move sets no `lock`, so one that an interrupted run began shows only as a task.
+        if let Some(wait) = hindrance(search.look, pve, guest).await?.or(at_work(pve, guest).await?) {
+            return Ok(Ready::After(wait));
+        }
+        // PVE frees the source whoever owns it.
+        if let Some(owner) = drive.owner().filter(|owner| *owner != guest.vmid && !task.keep_source) {
+            return Err(Error::setup(format!(
+                "{slot} of {guest} is {}, which belongs to guest {owner}, and a move would destroy it",
+                drive.volume()
+            ))
+            .help("set `keep_source: true` to copy it"));
+        }
+        if !task.keep_source
+            && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?
+        {
+            return Err(Error::setup(format!(
+                "{slot} of {guest} is part of the snapshot `{snapshot}`, which a move leaves behind"
+            ))
+            .help("remove the snapshot first, or set `keep_source: true`"));
+        }
+        if !task.keep_source {
+            check_no_other_user(pve, guest, std::slice::from_ref(drive)).await?;
+        }
+        search.look.pin(SOURCE, || Ok(drive.volume().into()))?;
+        Ok(Ready::Now(Some(Self { drive: drive.clone(), storage })))
+    }
+
+    pub fn plan(self, task: &VmDisk, guest: &Guest) -> Result<Plan> {
+        let Self { drive, storage } = self;
+        let (slot, format) = (&drive.slot, task.format.map(Format::word));
+        let optional = [
+            ("format", format.map(str::to_owned)),
+            ("bwlimit", task.bwlimit.map(|limit| limit.to_string())),
+            ("digest", guest.digest.clone()),
+        ];
+        let mut request = Request::post(guest.path("/move_disk"))
+            .param("disk", slot)
+            .param("storage", &storage.id)
+            .param("delete", u8::from(!task.keep_source));
+        for (key, value) in optional {
+            request = value.into_iter().fold(request, |request, value| request.param(key, value));
+        }
+        let mut moved = drive.clone().foreseen(guest.vmid, &storage.id, format)?;
+        moved.props.set("format", format.unwrap_or_default())?;
+        let mut after = guest.clone();
+        after.config.insert(slot.clone(), moved.props.to_string());
+        if task.keep_source {
+            drive.set_aside(&mut after);
+        }
+        let step = Step::api(label(slot, &storage.id), request)
+            .on_guest(guest.vmid)
+            .heavy(&guest.node)
+            .loads(&storage)
+            .requires(guest.acl(), "VM.Config.Disk")
+            .requires(storage.acl(), "Datastore.AllocateSpace")
+            .predicts(after);
+        let step = drive.leaves(guest, step);
+        let parts = [
+            ("storage", drive.storage(), Some(storage.id.as_str())),
+            ("format", Some(format_of(&drive)), format),
+        ];
+        let diffs =
+            parts.into_iter().filter(|(_, old, new)| new.is_some() && old != new).map(|(part, old, new)| {
+                Diff::value(format!("{slot}.{part}"), old.map(str::to_owned), new.map(str::to_owned))
+            });
+        Ok(Change::new(Report::about(guest.subject())).step(step).diffs(diffs).into())
+    }
+}

@@ -1,0 +1,222 @@
+//! `node_drain`
+
+use std::collections::BTreeSet;
+
+use pvbook_converge::{
+    Change, Error, Found, Guest, GuestKind, Json, Look, Module, Node, Plan, Pve, Report, Result, Spec, Wait,
+};
+use pvbook_pve::{NodeName, Vmid, text};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::journey::{Journey, Manner, arrival, task_type};
+use crate::arguments::refuse_if;
+use crate::pve::guest::common::Ready;
+
+const KINDS: [GuestKind; 2] = [GuestKind::Vm, GuestKind::Container];
+
+pub(crate) static SPEC: Spec = Spec::pve::<NodeDrain>("node_drain")
+    .returns(&[
+        ("node", "The drained node."),
+        ("moved", "Each guest that left it: `vmid`, `name` and its new `node`."),
+        ("left", "The ids of those that were left there."),
+    ])
+    .example("\n- node_drain: { node: pve1, restart_containers: true }\n  run_once: true\n");
+
+/// Migrates every VM, container and template off a node, each to a node that has the memory for it.
+///
+/// If any of them cannot leave, none is moved. Up to `pve_node_limit` move at once. A template stays if another
+/// node has one of its name. HA's rules and groups are obeyed, but the node is not put into HA's maintenance mode.
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct NodeDrain {
+    /// The node to empty.
+    node: String,
+    /// The nodes to choose from; by default all others that are up. A single one is used whatever its free memory.
+    targets: Option<Vec<String>>,
+    /// The ids or names of guests to leave there.
+    #[serde(default)]
+    exclude: Vec<String>,
+    /// Leave stopped guests and templates there, as for a reboot.
+    #[serde(default)]
+    running_only: bool,
+    /// Let running containers be shut down and started again, which is the only way that they can move.
+    #[serde(default)]
+    restart_containers: bool,
+    /// The most KiB/s for each migration.
+    bwlimit: Option<u64>,
+}
+
+#[derive(Default)]
+pub(crate) struct Seen {
+    journeys: Vec<(String, Journey)>,
+    waits: Vec<Wait>,
+    moved: Vec<Json>,
+    left: Vec<u32>,
+    /// A migration that the task has only waited for has ended.
+    has_moved_any: bool,
+    warnings: Vec<String>,
+    partly_blind: bool,
+}
+
+/// The guests that are on the node, and those that were when the task began.
+async fn residents(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<BTreeSet<Vmid>> {
+    let mut ids = pve.foreseen_on(node).into_iter().collect::<BTreeSet<_>>();
+    for kind in KINDS {
+        let list = pve.get(&format!("/nodes/{node}/{}", kind.segment())).await?;
+        let rows = list
+            .as_array()
+            .ok_or_else(|| Error::odd_reply(format!("PVE's guests on {node} are not a list"), &list))?;
+        for row in rows {
+            ids.insert(row.get("vmid").and_then(text).unwrap_or_default().parse()?);
+        }
+    }
+    let first = look.pin("residents", || Ok(json!(ids)))?;
+    ids.extend(serde_json::from_value::<Vec<Vmid>>(first).unwrap_or_default());
+    Ok(ids)
+}
+
+impl NodeDrain {
+    async fn choices(&self, pve: &Pve<'_>) -> Result<Vec<Node>> {
+        let Some(names) = &self.targets else { return pve.nodes().await };
+        let mut nodes = Vec::new();
+        for name in names {
+            nodes.push(pve.node(name).await?);
+        }
+        Ok(nodes)
+    }
+
+    fn manner(&self, guest: &Guest) -> Manner<'static> {
+        let refused = guest.kind == GuestKind::Container && !self.restart_containers;
+        let help = "a container cannot move live: set `restart_containers: true`, or `exclude` it";
+        Manner { if_running: refused.then_some(help), bwlimit: self.bwlimit, ..Manner::default() }
+    }
+
+    fn excludes(&self, guest: &Guest) -> bool {
+        self.exclude.iter().any(|word| word == guest.name() || *word == guest.vmid.to_string())
+    }
+
+    async fn stays(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
+        if self.excludes(guest) {
+            return Ok(true);
+        }
+        // Two templates of one name on a node could no longer be cloned by it.
+        let twin = |other: &Guest| other.is_template() && other.node != guest.node;
+        if guest.is_template() && pve.all_named(guest.kind, guest.name()).await?.iter().any(twin) {
+            return Ok(true);
+        }
+        if !self.running_only {
+            return Ok(false);
+        }
+        // A container is down in the middle of its own migration.
+        let stopped = !pve.power(guest).await?.running && guest.lock() != Some("migrate");
+        Ok(look.pin(&format!("{} stays", guest.vmid), || Ok(stopped.into()))? == true)
+    }
+
+    /// A misspelt exclusion would move the very guest that it was meant to keep.
+    async fn unknown_exclusions(&self, pve: &Pve<'_>) -> Result<Vec<Error>> {
+        let mut problems = Vec::new();
+        for word in &self.exclude {
+            let mut known = false;
+            match word.parse::<Vmid>() {
+                Ok(vmid) => known = !matches!(pve.guest(vmid).await?, Found::Absent),
+                Err(_) => {
+                    for kind in KINDS {
+                        known |= !pve.all_named(kind, word).await?.is_empty();
+                    }
+                }
+            }
+            problems.extend((!known).then(|| {
+                let guess = pve.similar_name(word).map(|name| format!("did you mean `{name}`?"));
+                guess
+                    .into_iter()
+                    .fold(Error::setup(format!("`exclude` names `{word}`, which is no guest")), Error::help)
+            }));
+        }
+        Ok(problems)
+    }
+}
+
+impl Module for NodeDrain {
+    type Seen = Seen;
+
+    fn check(&self) -> Result<()> {
+        let targets = self.targets.as_ref();
+        refuse_if([
+            (targets.is_some_and(Vec::is_empty), "`targets` is empty"),
+            (
+                targets.is_some_and(|targets| targets.contains(&self.node)),
+                "`targets` holds the node that is drained",
+            ),
+        ])
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Seen> {
+        let pve = &look.pve()?;
+        let (node, choices) = (pve.node(&self.node).await?.name, self.choices(pve).await?);
+        let mut problems = self.unknown_exclusions(pve).await?;
+        let mut seen = Seen { partly_blind: !pve.may("/vms", "VM.Audit").await?, ..Seen::default() };
+        for vmid in residents(look, pve, &node).await? {
+            let (Found::Guest(guest) | Found::Unnamed(guest)) = pve.guest(vmid).await? else { continue };
+            if guest.node != node {
+                match arrival(look, pve, &guest).await? {
+                    Ready::Now(arrival) => {
+                        seen.has_moved_any |= arrival.moved;
+                        seen.warnings.extend(arrival.warnings);
+                    }
+                    Ready::After(wait) => seen.waits.push(wait),
+                }
+                seen.moved.push(json!(guest.subject()));
+            } else if self.stays(look, pve, &guest).await? {
+                seen.left.push(vmid.get());
+            } else {
+                let (key, manner) = (format!("node of {guest}"), self.manner(&guest));
+                match Journey::observe(look, pve, *guest, &choices, manner).await {
+                    Ok(Ready::Now(journey)) => seen.journeys.push((key, journey)),
+                    Ok(Ready::After(wait)) => seen.waits.push(wait),
+                    Err(error) if error.pve().is_some() => return Err(error),
+                    Err(problem) => problems.push(problem),
+                }
+            }
+        }
+        let companions = seen.journeys.iter().flat_map(|(_, journey)| &journey.companions);
+        for excluded in companions.filter(|companion| self.excludes(companion)) {
+            problems.push(
+                Error::setup(format!(
+                    "`exclude` names {excluded}, which an HA rule would move along with another guest"
+                ))
+                .help("exclude all of the rule's guests, or none"),
+            );
+        }
+        Error::all(problems)?;
+        // A guest that an interrupted run sent off is listed on its target while this node still works on it.
+        let tasks = pve.running_tasks(&node, None).await?;
+        if tasks.iter().any(|task| KINDS.map(task_type).contains(&task.as_str())) {
+            seen.waits.insert(0, Wait::new(format!("the migrations from {node} to end")).on_task());
+        }
+        Ok(seen)
+    }
+
+    fn plan(&self, seen: Seen) -> Result<Plan> {
+        let mut report =
+            Report::new().with("node", self.node.as_str()).with("moved", seen.moved).with("left", seen.left);
+        report = report.warn_all(seen.warnings);
+        if seen.has_moved_any {
+            report = report.changed(true);
+        }
+        if seen.partly_blind {
+            report = report.warn(format!(
+                "without VM.Audit on /vms, {} may hold guests that this login cannot see",
+                self.node
+            ));
+        }
+        if seen.journeys.is_empty() {
+            return Ok(seen.waits.into_iter().next().map_or(report.into(), Plan::from));
+        }
+        let report = report.warn_all(seen.journeys.iter().flat_map(|(_, journey)| journey.warnings.clone()));
+        let add = |change: Change, (key, journey): (String, Journey)| {
+            change.diff(journey.diff(&key)).step(journey.step())
+        };
+        Ok(seen.journeys.into_iter().fold(Change::new(report).together(), add).into())
+    }
+}

@@ -1,0 +1,135 @@
+//! Making sense of how a migration task ended.
+
+use pvbook_converge::{Error, Guest, GuestKind, Look, Pve, Result, Step, Storage, Wait};
+use pvbook_pve::NodeName;
+
+use super::journey::task_type;
+use crate::pve::cloudinit::regen::explain_arrival;
+use crate::pve::guest::attempts::Attempts;
+use crate::pve::guest::common::Ready;
+use crate::pve::guest::drive::left_behind;
+
+/// Completes the step that migrates `guest`. `receivers` are the storages that get each of its slots.
+pub(crate) fn interpret(step: Step, guest: &Guest, receivers: &[(String, Storage)]) -> Step {
+    let source = guest.node.clone();
+    // A second migration of a guest waits for the first, and then finds the guest gone.
+    let step = step.raced_if(format!("/{}.conf' does not exist", guest.vmid)).excuse(move |log| {
+        Some(unfreed(log)?.into_iter().map(|volume| left_behind(&source, volume)).collect())
+    });
+    match guest.kind {
+        GuestKind::Vm => explain_arrival(step, guest, receivers),
+        GuestKind::Container => step.explain(|text| {
+            let help = "PVE does not kill it for a migration, and it may yet go down by itself: raise `timeout` \
+                        of `ct_migrate`, or stop it first";
+            text.contains("container did not stop").then(|| help.to_owned())
+        }),
+    }
+}
+
+/// A migration that has brought a guest to its node.
+#[derive(Default)]
+pub(crate) struct Arrival {
+    /// It was under way during this task, whoever began it.
+    pub moved: bool,
+    pub warnings: Vec<String>,
+}
+
+fn source_key(guest: &Guest) -> String {
+    format!("the node that {} leaves", guest.vmid)
+}
+
+/// The migrations of a guest that is still on the node which it is to leave. [`arrived`] reads their result.
+pub(crate) async fn departures(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Attempts> {
+    look.pin(&source_key(guest), || Ok(guest.node.as_str().into()))?;
+    Attempts::observe(look, pve, guest, task_type(guest.kind)).await
+}
+
+/// The node that `guest` has come from during this task.
+async fn source(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<NodeName>> {
+    let key = source_key(guest);
+    // The config moves before the task ends, so a rerun may first see the guest on its new node.
+    if look.pinned(&key).is_none() && guest.lock() == Some("migrate") {
+        for node in pve.nodes().await?.iter().filter(|node| node.online && node.name != guest.node) {
+            let running = pve.running_tasks(&node.name, Some(guest.vmid)).await?;
+            if running.iter().any(|kind| kind == task_type(guest.kind)) {
+                look.pin(&key, || Ok(node.name.as_str().into()))?;
+            }
+        }
+    }
+    let source = look.pinned(&key).and_then(|node| node.as_str()?.parse().ok());
+    Ok(source.filter(|source| *source != guest.node))
+}
+
+/// Takes the result of a migration whose end the step `label` did not see: one that a killed run or HA began, or
+/// whose reply was lost.
+pub(crate) async fn arrived(
+    look: &Look,
+    pve: &Pve<'_>,
+    guest: &Guest,
+    label: &str,
+) -> Result<Ready<Arrival>> {
+    let kind = task_type(guest.kind);
+    let reply = look.done(label).map(|done| done.reply).unwrap_or_default();
+    let followed = reply.as_str().is_some_and(|upid| upid.contains(&format!(":{kind}:")));
+    let Some(source) = source(look, pve, guest).await?.filter(|_| !followed) else {
+        return Ok(Ready::Now(Arrival::default()));
+    };
+    if !pve.nodes().await?.iter().any(|node| node.name == source && node.online) {
+        return Ok(Ready::Now(Arrival::default()));
+    }
+    let attempts = Attempts::on_node(look, pve, &source, guest.vmid, kind).await?;
+    if attempts.running() {
+        return Ok(Ready::After(Wait::new(format!("the migration of {guest} to end")).on_task()));
+    }
+    let mut arrival = Arrival { moved: attempts.all().next().is_some(), warnings: Vec::new() };
+    // This is how a migration ends that failed after the guest had moved.
+    for task in attempts.all().filter(|task| task.end.as_deref() == Some("migration problems")) {
+        let log = task.log(pve).await?;
+        let Some(volumes) = unfreed(&log) else {
+            let errors = log.iter().filter_map(|line| Some(line.split_once("ERROR: ")?.1));
+            return Err(Error::failed(format!(
+                "{guest} is on {}, but its migration ended with problems: {}",
+                guest.node,
+                errors.collect::<Vec<_>>().join("; ")
+            ))
+            .help(format!("see the log of {}", task.upid)));
+        };
+        arrival.warnings.extend(volumes.into_iter().map(|volume| left_behind(&source, volume)));
+    }
+    Ok(Ready::Now(arrival))
+}
+
+/// The volumes that PVE could not free once the guest had moved, if nothing else went wrong.
+fn unfreed(log: &[String]) -> Option<Vec<&str>> {
+    let errors = log.iter().filter_map(|line| Some(line.split_once("ERROR: ")?.1));
+    let (endings, causes): (Vec<_>, Vec<_>) = errors.partition(|error| {
+        error.starts_with("migration finished with problems") || *error == "migration problems"
+    });
+    let volumes =
+        causes.iter().map(|cause| cause.strip_prefix("removing local copy of '")?.split('\'').next());
+    volumes.collect::<Option<Vec<_>>>().filter(|volumes| !volumes.is_empty() && !endings.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::unfreed;
+
+    #[test]
+    fn only_a_failure_to_free_is_excused() {
+        let freeing =
+            "2025-01-31 02:00:09 ERROR: removing local copy of 'local-lvm:vm-101-disk-0' failed - in use";
+        let ending = "2025-01-31 02:00:10 ERROR: migration finished with problems (duration 00:00:10)";
+        let resuming = "2025-01-31 02:00:08 ERROR: tunnel replied 'ERR: resume failed'";
+        let read = |lines: &[&str]| {
+            let log: Vec<_> = lines.iter().map(|line| (*line).to_owned()).collect();
+            unfreed(&log).map(|volumes| volumes.join(" "))
+        };
+        assert_eq!(
+            read(&[freeing, ending, "TASK ERROR: migration problems"]).unwrap(),
+            "local-lvm:vm-101-disk-0"
+        );
+        for lines in [&[resuming, freeing, ending][..], &[ending], &[freeing], &[]] {
+            assert_eq!(read(lines), None, "{lines:?}");
+        }
+    }
+}

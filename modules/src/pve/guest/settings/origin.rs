@@ -1,0 +1,65 @@
+//! What a guest or a disk was made from. PVE does not keep that, so the marker holds a hash of it, with which a later
+//! run compares its own arguments.
+
+use pvbook_converge::{Guest, Result};
+use pvbook_pve::DiskSize;
+use sha2::{Digest, Sha256};
+
+use super::compare::Edit;
+use super::drives;
+use super::keys::Form;
+use crate::pve::guest::common::Description;
+use crate::pve::guest::drive::Drive;
+
+/// The marker's field for the source of the disk at `slot`.
+pub(crate) fn import_field(slot: &str) -> String {
+    format!("from.{slot}")
+}
+
+/// The marker's field for the size that the disk at `slot` was made with.
+fn size_field(slot: &str) -> String {
+    format!("size.{slot}")
+}
+
+/// Whether the disk at `slot` is on record as having been made with `size`, whatever it has grown to since.
+pub(super) fn was_made_with(guest: &Guest, slot: &str, size: DiskSize) -> Result<bool> {
+    Ok(Description::of(guest)?.field(&size_field(slot)) == Some(&size.to_string()))
+}
+
+pub(super) fn fingerprint(source: &str) -> String {
+    format!("{:.12}", hex::encode(Sha256::digest(source)))
+}
+
+/// Adds the field to the description's marker, if it has one.
+pub(crate) fn record(description: &mut Description, field: &str, source: &str) {
+    description.set(field, Some(fingerprint(source)));
+}
+
+/// False where nothing was recorded.
+pub(crate) fn differs(guest: &Guest, field: &str, source: &str) -> Result<bool> {
+    Ok(Description::of(guest)?.field(field).is_some_and(|recorded| recorded != fingerprint(source)))
+}
+
+/// Records the source or the size of each disk that the edits make, and forgets those of each disk that leaves its slot.
+pub(super) fn record_disks(description: &mut Description, edits: &[Edit]) {
+    for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
+        let slot = &edit.name;
+        if edit.old.is_some() && edit.new.is_some() && !edit.replaces_disk() {
+            continue;
+        }
+        let drive = edit.new_props().map(|props| Drive { slot: slot.clone(), props });
+        let source = drive.as_ref().and_then(|drive| drive.props.get("import-from"));
+        let size = drive.as_ref().and_then(drives::allocated_size);
+        description.set(&import_field(slot), source.map(fingerprint));
+        description.set(&size_field(slot), size.map(|size| size.to_string()));
+    }
+}
+
+/// The marker's field for the archive that a container was unpacked from.
+pub(crate) const ARCHIVE: &str = "from.ostemplate";
+
+/// The warning for a container that was unpacked from another archive.
+pub(crate) fn other_archive(guest: &Guest, archive: &str) -> Result<Option<String>> {
+    let warning = format!("{guest} was made from an `ostemplate` other than {archive}, and is never rebuilt");
+    Ok(differs(guest, ARCHIVE, archive)?.then_some(warning))
+}

@@ -1,0 +1,339 @@
+//! `vm_snapshot` and `ct_snapshot`: one planner for both kinds of guest.
+
+mod fitness;
+mod list;
+mod rollback;
+mod rollback_steps;
+
+use std::time::Duration;
+
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Report, Result, Spec, Step, Wait,
+};
+use pvbook_pve::Request;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use self::list::Entry;
+pub(crate) use self::list::{config_fact, holder_of, holds_memory, names, predict_none};
+use crate::arguments::refuse_if;
+use crate::pve::guest::common::{Naming, Ready, hindrance, ready};
+use crate::pve::guest::{NAME, NODE, VMID};
+
+const RETURNS: &[(&str, &str)] = &[
+    VMID,
+    NAME,
+    NODE,
+    ("snapshot", "The snapshot's name."),
+    ("snapshots", "The names of all, oldest first."),
+];
+
+pub(super) static VM_SPEC: Spec = Spec::pve::<VmSnapshot>("vm_snapshot").returns(RETURNS).example(
+    "
+- vm_snapshot: { snapshot: release-42, keep: 3, prefix: release- }
+- vm_snapshot: { snapshot: release-42, state: rollback }
+",
+);
+
+pub(super) static CT_SPEC: Spec = Spec::pve::<CtSnapshot>("ct_snapshot").returns(RETURNS).example(
+    "
+- ct_snapshot: { snapshot: before-upgrade }
+- ct_snapshot: { snapshot: before-upgrade, state: absent }
+",
+);
+
+/// Takes, removes or rolls back to a snapshot of a VM, and removes old ones.
+///
+/// A snapshot that exists is never taken anew. A rollback happens on every run, and discards all that came after.
+/// A running guest is shut down for it.
+#[derive(Default, Deserialize, JsonSchema)]
+pub(crate) struct VmSnapshot {
+    #[serde(flatten)]
+    pub common: Snapshot,
+    /// Also save the memory of a running VM, so that a rollback resumes it.
+    #[serde(default)]
+    pub vmstate: bool,
+}
+
+/// Takes, removes or rolls back to a snapshot of a container, and removes old ones.
+///
+/// A snapshot that exists is never taken anew. A rollback happens on every run, and discards all that came after.
+/// A running guest is shut down for it.
+#[derive(Default, Deserialize, JsonSchema)]
+pub(crate) struct CtSnapshot {
+    #[serde(flatten)]
+    pub common: Snapshot,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+pub(crate) struct Snapshot {
+    #[serde(flatten)]
+    pub guest: Naming,
+    /// The snapshot's name: a letter, then 1 to 39 letters, digits, `_` and `-`.
+    #[schemars(extend("x-aliases" = ["snapname"]))]
+    pub snapshot: String,
+    /// Whether it exists, or `rollback` to return to it.
+    #[serde(default)]
+    pub state: State,
+    /// The snapshot's notes.
+    pub description: Option<String>,
+    /// Of the snapshots whose names begin with `prefix`, keep only this many: this one and the newest others.
+    pub keep: Option<usize>,
+    /// Which snapshots `keep` may remove. An empty text means all.
+    pub prefix: Option<String>,
+    /// Whether the guest runs after a rollback. By default it does if it did before.
+    pub start: Option<bool>,
+    /// With `absent`: drop it from the config even if its data cannot be removed from the storage. With `rollback`: cut
+    /// the power of a running guest instead of shutting it down.
+    #[serde(default)]
+    pub force: bool,
+    /// With `rollback`: seconds for a running guest to shut down first; 180 by default.
+    pub timeout: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum State {
+    #[default]
+    Present,
+    Absent,
+    Rollback,
+}
+
+pub(crate) struct Seen {
+    guest: Guest,
+    entries: Vec<Entry>,
+    due: Option<Due>,
+}
+
+enum Due {
+    Take {
+        with_memory: bool,
+    },
+    Describe,
+    Remove(String),
+    /// The next step of a rollback.
+    Rollback(Box<Plan>),
+}
+
+impl Snapshot {
+    fn check(&self, vmstate: bool) -> Result<()> {
+        let name = &self.snapshot;
+        let valid = (2..=40).contains(&name.len())
+            && name.starts_with(|c: char| c.is_ascii_alphabetic())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let takes = vmstate || self.description.is_some() || self.keep.is_some();
+        refuse_if([
+            (!valid, "`snapshot` takes a letter, then 1 to 39 letters, digits, `_` and `-`"),
+            (
+                matches!(name.as_str(), "current" | "vzdump") || name.eq_ignore_ascii_case("pending"),
+                "`current`, `pending` and `vzdump` are names that PVE keeps for itself",
+            ),
+            (
+                takes && self.state != State::Present,
+                "`description`, `vmstate` and `keep` go with `state: present`",
+            ),
+            (self.start.is_some() && self.state != State::Rollback, "`start` goes with `state: rollback`"),
+            (self.force && self.state == State::Present, "`force` goes with `state: absent` or `rollback`"),
+            (
+                self.timeout.is_some() && (self.state != State::Rollback || self.force),
+                "`timeout` is for the shutdown before a rollback without `force`",
+            ),
+            (self.keep == Some(0), "`keep` counts this snapshot too, so it is at least 1"),
+            (
+                self.keep.is_some() != self.prefix.is_some(),
+                "`keep` and `prefix` go together: only snapshots whose names begin with `prefix` are removed",
+            ),
+            (
+                self.prefix.as_ref().is_some_and(|prefix| !name.starts_with(prefix)),
+                "`snapshot` must begin with `prefix`",
+            ),
+        ])
+    }
+
+    /// The oldest snapshot that retention has no room for.
+    fn surplus(&self, entries: &[Entry]) -> Option<String> {
+        let (keep, prefix) = self.keep.zip(self.prefix.as_ref())?;
+        // `vzdump` belongs to a container's running backup.
+        let others = entries
+            .iter()
+            .map(|entry| &entry.name)
+            .filter(|name| **name != self.snapshot && *name != "vzdump");
+        let others = others.filter(|name| name.starts_with(prefix)).collect::<Vec<_>>();
+        others.first().filter(|_| others.len() >= keep).map(|name| (*name).clone())
+    }
+
+    fn label(&self, due: &Due) -> String {
+        match due {
+            Due::Take { .. } => format!("take the snapshot `{}`", self.snapshot),
+            Due::Describe => format!("describe the snapshot `{}`", self.snapshot),
+            Due::Remove(name) => format!("remove the snapshot `{name}`"),
+            Due::Rollback(_) => rollback::label(&self.snapshot),
+        }
+    }
+
+    async fn observe(&self, look: &Look, kind: GuestKind, vmstate: bool) -> Result<Ready<Seen>> {
+        let mut search = self.guest.search(look, kind).await?;
+        // A rollback also restores the name.
+        let rollback = rollback::label(&self.snapshot);
+        if look.done(&rollback).is_some() || look.uncertain(&rollback) {
+            search.selector.vmid = look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+            search.selector.name = None;
+        }
+        let (pve, guest) = (&search.pve, ready!(search.existing().await?));
+        look.pin("vmid", || Ok(guest.vmid.get().into()))?;
+        let entries = list::read(pve, &guest).await?;
+        let own = entries.iter().find(|entry| entry.name == self.snapshot);
+        if let Some(phase) =
+            own.and_then(|own| own.unfinished.as_ref()).filter(|_| self.state != State::Absent)
+        {
+            // It may have begun after the guest was read, so its lock gets a moment to show.
+            let stuck = Wait::new(format!(
+                "the snapshot `{}` of {guest} to leave the state `{phase}`",
+                self.snapshot
+            ))
+            .at_most(Duration::from_secs(10))
+            .help("an interrupted task left it incomplete: remove it with `state: absent` and `force: true`");
+            return Ok(Ready::After(hindrance(look, pve, &guest).await?.unwrap_or(stuck)));
+        }
+        let due = match (self.state, own) {
+            (State::Present, None) => {
+                fitness::check(pve, &guest).await?;
+                Some(Due::Take { with_memory: vmstate && pve.power(&guest).await?.running })
+            }
+            (State::Present, Some(own))
+                if self.description.as_ref().is_some_and(|text| text.trim() != own.description) =>
+            {
+                Some(Due::Describe)
+            }
+            (State::Present, Some(_)) => self.surplus(&entries).map(Due::Remove),
+            (State::Absent, own) => own.map(|own| Due::Remove(own.name.clone())),
+            (State::Rollback, Some(own)) => {
+                let report = self.report(&guest, &entries);
+                let next = ready!(self.roll_back(&search, &guest, &entries, own, report).await?);
+                return Ok(Ready::Now(Seen { guest, entries, due: next.map(Box::new).map(Due::Rollback) }));
+            }
+            (State::Rollback, None) => {
+                let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>();
+                let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+                return Err(Error::setup(format!("{guest} has no snapshot `{}`", self.snapshot))
+                    .help(format!("its snapshots: {names}")));
+            }
+        };
+        if due.is_some()
+            && let Some(wait) = hindrance(look, pve, &guest).await?
+        {
+            return Ok(Ready::After(wait));
+        }
+        Ok(Ready::Now(Seen { guest, entries, due }))
+    }
+
+    fn report(&self, guest: &Guest, entries: &[Entry]) -> Report {
+        let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Json>();
+        Report::about(guest.subject()).with("snapshot", self.snapshot.as_str()).with("snapshots", names)
+    }
+
+    fn plan(&self, Seen { guest, mut entries, due }: Seen) -> Result<Plan> {
+        let name = &self.snapshot;
+        let report = self.report(&guest, &entries);
+        let Some(due) = due else { return Ok(report.into()) };
+        let (label, description) = (self.label(&due), self.description.as_deref().unwrap_or_default().trim());
+        let (step, diff) = match due {
+            Due::Rollback(plan) => return Ok(*plan),
+            Due::Take { with_memory } => {
+                let mut request = Request::post(guest.path("/snapshot")).param("snapname", name);
+                if !description.is_empty() {
+                    request = request.param("description", description);
+                }
+                if with_memory {
+                    request = request.param("vmstate", 1);
+                }
+                entries.push(Entry {
+                    name: name.clone(),
+                    description: description.into(),
+                    with_memory,
+                    ..Entry::default()
+                });
+                let kind = guest.kind;
+                let config = guest.config.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+                let step = Step::api(label, request)
+                    .heavy(&guest.node)
+                    .raced_if("already used")
+                    .predicts_fact(config_fact(&guest, name), config.collect::<Json>())
+                    .explain(move |text| {
+                        text.contains("feature is not available").then(|| fitness::help(kind).into())
+                    });
+                (step, Diff::value(format!("snapshot {name}"), None, Some("taken".into())))
+            }
+            Due::Describe => {
+                let own = entries.iter_mut().find(|entry| entry.name == *name);
+                let before = own.map(|own| std::mem::replace(&mut own.description, description.into()));
+                let request = Request::put(guest.path(&format!("/snapshot/{name}/config")))
+                    .param("description", description);
+                (
+                    Step::api(label, request),
+                    Diff::value(format!("snapshot {name}.description"), before, Some(description.into())),
+                )
+            }
+            Due::Remove(old) => {
+                entries.retain(|entry| entry.name != old);
+                let request = Request::delete(guest.path(&format!("/snapshot/{old}")));
+                let request = if self.force { request.param("force", 1) } else { request };
+                let step = Step::api(label, request)
+                    .heavy(&guest.node)
+                    .raced_if(format!("snapshot '{old}' does not exist"));
+                (
+                    step,
+                    Diff::value(format!("snapshot {old}"), Some("taken".into()), None)
+                        .impact(Impact::Destroys),
+                )
+            }
+        };
+        // PVE takes no digest here, and a late copy could undo what a later task does under the same name.
+        let step = step.patient().on_guest(guest.vmid).requires(guest.acl(), "VM.Snapshot");
+        Ok(Change::new(report).step(list::predict(step, &guest, &entries)).diff(diff).into())
+    }
+}
+
+impl Module for VmSnapshot {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        self.common.check(self.vmstate)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.common.observe(look, GuestKind::Vm, self.vmstate).await
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| {
+            let name = &self.common.snapshot;
+            let lacks_memory = self.vmstate && seen.entries.iter().any(|own| own.name == *name && !own.with_memory);
+            let warning = lacks_memory.then(|| {
+                format!(
+                    "the snapshot `{name}` of {} holds no memory, though `vmstate` is set: it was taken without \
+                     `vmstate`, or of a stopped VM, and is never taken anew",
+                    seen.guest
+                )
+            });
+            Ok(self.common.plan(seen)?.map_report(|report| report.warn_all(warning)))
+        })
+    }
+}
+
+impl Module for CtSnapshot {
+    type Seen = Ready<Seen>;
+
+    fn check(&self) -> Result<()> {
+        self.common.check(false)
+    }
+
+    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+        self.common.observe(look, GuestKind::Container, false).await
+    }
+
+    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
+        seen.plan(|seen| self.common.plan(seen))
+    }
+}

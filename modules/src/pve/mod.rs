@@ -1,0 +1,7 @@
+//! Modules that work through PVE's API.
+
+pub(crate) mod cloudinit;
+pub(crate) mod cluster;
+pub(crate) mod community;
+pub(crate) mod guest;
+pub(crate) mod storage;

@@ -1,0 +1,133 @@
+//! Whether a file on a storage has the content that a task wants.
+//!
+//! The API lists only names and sizes. So the file is hashed over SSH where the inventory has the node. Otherwise
+//! PVE is asked to download it again with the checksum: for a file that is there it fetches nothing, and only
+//! hashes it (pve-common, `download_file_from_url`). That is a PVE task, which a plan does not start.
+
+use pvbook_converge::{ErrorKind, Json, Pve, Result, Step};
+use pvbook_pve::segment;
+
+use super::StorageFile;
+use super::upload::LocalFile;
+use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::download::{Checksum, Download};
+
+/// Stands in for the URL of a file that was uploaded. No name under `.invalid` resolves.
+const NO_URL: &str = "https://pvbook.invalid/";
+const MISMATCH: &str = "checksum mismatch";
+
+pub(super) enum Verdict {
+    Same,
+    Differs,
+    /// This step will tell.
+    Ask(Box<Step>),
+    /// With the reason.
+    Unknown(String),
+}
+
+pub(super) struct Stored<'a> {
+    pub task: &'a StorageFile,
+    pub pve: &'a Pve<'a>,
+    pub shelf: &'a Shelf,
+    pub name: &'a str,
+    pub source: Option<LocalFile>,
+}
+
+impl Stored<'_> {
+    /// Names what the task's hosts share about this content in this file.
+    fn key(&self, what: &str) -> String {
+        let StorageFile { url, checksum, .. } = self.task;
+        format!("{what} {} {:?} {url:?} {checksum:?}", self.shelf.title(self.name), self.source)
+    }
+
+    /// The key of the step that puts the wanted file in place.
+    pub fn written_key(&self) -> String {
+        self.key("written")
+    }
+
+    /// Spares the task's other hosts the comparison.
+    pub fn note_right(&self) {
+        self.pve.share_result(&self.key("right"), true.into());
+    }
+
+    /// The task's `src` stands in for a missing `checksum`.
+    pub async fn compare(&self) -> Result<Verdict> {
+        let Self { task, pve, shelf, name, source } = self;
+        let is_foreseen = pve.fact(&shelf.title(name)).is_some();
+        if is_foreseen || pve.is_preflight() || pve.shared_result(&self.key("right")).is_some() {
+            return Ok(Verdict::Same);
+        }
+        let expected = match (&task.checksum, source) {
+            (Some(given), _) => Checksum::parse(given)?,
+            (None, Some(file)) if task.force.is_none() => {
+                Checksum::parse(&pve.local_sha256(&file.path).await?)?
+            }
+            (None, _) => return Ok(Verdict::Same),
+        };
+        if task.download()?.is_some_and(|download| download.is_compressed()) && shelf.content == Content::Iso
+        {
+            return Ok(match task.force {
+                Some(_) => Verdict::Same,
+                None => {
+                    Verdict::Unknown("it is unpacked, and `checksum` is that of the compressed file".into())
+                }
+            });
+        }
+        let matches = match pve.shared_result(&self.key("hashed")) {
+            Some(upid) => Some(self.task_succeeded(&upid).await?),
+            None if task.verify => None,
+            None => self.hashed_over_ssh(&expected).await?,
+        };
+        match matches {
+            Some(true) => {
+                self.note_right();
+                Ok(Verdict::Same)
+            }
+            Some(false) => Ok(Verdict::Differs),
+            None => self.ask(expected).await,
+        }
+    }
+
+    /// `None` if the node cannot be asked that way.
+    async fn hashed_over_ssh(&self, expected: &Checksum) -> Result<Option<bool>> {
+        let Self { pve, shelf, name, .. } = self;
+        let node = &shelf.storage.node;
+        if !pve.inventory_reaches(node)? {
+            return Ok(None);
+        }
+        let directory =
+            pve.storage_directory(&shelf.storage, shelf.content.word(), shelf.content.directory()).await?;
+        match pve.node_checksum(node, &format!("{directory}/{name}"), expected.algorithm).await {
+            Ok(digits) => Ok(Some(digits == expected.digits)),
+            Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
+            Err(_) => Ok(None),
+        }
+    }
+
+    async fn ask(&self, expected: Checksum) -> Result<Verdict> {
+        let Self { task, pve, shelf, name, .. } = self;
+        let node = &shelf.storage.node;
+        let on_node = format!("/nodes/{node}");
+        let may_download = pve.may(&shelf.storage.acl(), "Datastore.AllocateTemplate").await?
+            && (pve.may(&on_node, "Sys.AccessNetwork").await? || pve.may("/", "Sys.Modify").await?);
+        if !may_download && !task.verify {
+            let ways = format!("an inventory host named {node}, or the privileges for a download there");
+            return Ok(Verdict::Unknown(format!("hashing it takes {ways}")));
+        }
+        let mut download = task.download()?.unwrap_or(Download::parse(NO_URL, None, None)?);
+        download.checksum = Some(expected);
+        let is_mismatch = |log: &[String]| log.iter().any(|line| line.contains(MISMATCH)).then(Vec::new);
+        let step = download.step("verify", shelf, name).excuse(is_mismatch).bookkeeping();
+        Ok(Verdict::Ask(Box::new(step.shared_as(self.key("hashed")))))
+    }
+
+    async fn task_succeeded(&self, upid: &Json) -> Result<bool> {
+        let path = format!(
+            "/nodes/{}/tasks/{}/status",
+            self.shelf.storage.node,
+            segment(upid.as_str().unwrap_or_default())
+        );
+        let status = self.pve.query(&path, &[]).await?;
+        Ok(!status.get("exitstatus").and_then(Json::as_str).is_some_and(|exit| exit.contains(MISMATCH)))
+    }
+}

@@ -1,0 +1,162 @@
+//! The next step for one copy of a template.
+
+use pvbook_converge::{Error, Guest, Look, Map, Module, Plan, Pve, Report, Result};
+use pvbook_pve::DiskSize;
+
+use super::import::Image;
+use super::site::{Copy, Site};
+use super::{DISK, VmTemplate, drift};
+use crate::pve::guest::common::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
+use crate::pve::guest::convert::Conversion;
+use crate::pve::guest::create::Creation;
+use crate::pve::guest::creation;
+use crate::pve::guest::disk_resize::DiskResize;
+use crate::pve::guest::drive::Drive;
+use crate::pve::guest::settings::{Context, Settings, Update};
+
+pub(crate) enum Stage {
+    Download(Image),
+    Unsettled(Box<Plan>),
+    Create(Box<Creation>),
+    Import(Image, Box<Guest>),
+    Grow(DiskResize, <DiskResize as Module>::Seen),
+    Convert(Conversion),
+    /// The task's settings, and with them the name.
+    Configure(Context),
+    /// Joins the task's pool.
+    Join(Box<Plan>),
+    Whole(Guest),
+}
+
+/// What the VM is created with: all but what refers to the disk, which it does not have yet.
+fn over_defaults(task: &VmTemplate) -> Result<Settings> {
+    let efi = task.efi == Some(true) || task.settings.text("bios").as_deref() == Some("ovmf");
+    let mut defaults = vec![
+        ("ostype", "l26".to_owned()),
+        ("memory", "2048".into()),
+        ("scsihw", "virtio-scsi-single".into()),
+        ("agent", "1".into()),
+        // Debian's cloud images panic at their first boot after a resize if they have no serial port.
+        ("serial0", "socket".into()),
+        ("net0", "virtio,bridge=vmbr0".into()),
+    ];
+    if efi {
+        let disk = format!("{}:1,efitype=4m,pre-enrolled-keys=0", task.storage);
+        defaults.extend([("bios", "ovmf".into()), ("machine", "q35".into()), ("efidisk0", disk)]);
+    }
+    // Under OVMF, some cloud images see the drive only on SCSI.
+    let slots = ["ide2", "scsi30", "scsi29"].into_iter().skip(efi.into());
+    let slot = slots
+        .filter(|_| !task.settings.adds_cloud_init_drive())
+        .find(|slot| task.settings.text(slot).is_none());
+    defaults.extend(slot.map(|slot| (slot, format!("{}:cloudinit", task.storage))));
+    let defaults = defaults.into_iter().map(|(key, value)| (key.to_owned(), value.into()));
+    Ok(task.settings.over(Settings::parse(defaults.collect::<Map>())?).without(&[DISK, "boot", "bootdisk"]))
+}
+
+/// Refuses what is not this task's template.
+fn recognise(task: &VmTemplate, site: &Site, guest: &Guest) -> Result<()> {
+    let why = match Description::of(guest)?.field(Marker::IMAGE) {
+        None => "was not built by vm_template",
+        Some(image) if image != task.image_id()? => "was built from an image with another checksum",
+        Some(_) if guest.is_template() || guest.name() == site.working_name => return Ok(()),
+        Some(_) => "is not a template",
+    };
+    Err(Error::setup(format!("{guest} on {} {why}; nothing was changed", guest.node)).help(format!(
+        "build under another name and id, or remove it first: \
+         `vm_destroy: {{ vmid: {}, name: {}, allow_template: true }}`",
+        guest.vmid,
+        guest.name()
+    )))
+}
+
+pub(super) async fn observe(
+    task: &VmTemplate,
+    look: &Look,
+    pve: &Pve<'_>,
+    site: &Site,
+) -> Result<Ready<Stage>> {
+    let guest = match ready!(site.find(task, look, pve).await?) {
+        Copy::Present(guest) => *guest,
+        Copy::Unsettled(plan) => return Ok(Ready::Now(Stage::Unsettled(plan))),
+        Copy::Absent(vmid) => {
+            // This comes first so that nothing is downloaded for a VM that could not be made.
+            let (search, pool) = (site.search(task, look, pve), task.pool.as_deref());
+            let settings = creation::first_settings(&search, vmid, pool, over_defaults(task)?).await?;
+            let creation = Creation::observe(&search, (vmid, &site.working_name), &settings, pool).await?;
+            let claim = site.first_claim(task, &search, &creation.foresee()?).await?;
+            let creation = creation.claiming(claim);
+            let image = ready!(Image::observe(task, look, pve, &site.node).await?);
+            return Ok(Ready::Now(match image.is_there {
+                true => Stage::Create(Box::new(creation.marked(Marker::IMAGE, task.image_id()?))),
+                false => Stage::Download(image),
+            }));
+        }
+    };
+    recognise(task, site, &guest)?;
+    let unfinished = guest.name() != task.name;
+    if unfinished && let Some(stage) = ready!(building(task, look, pve, &guest).await?) {
+        return Ok(Ready::Now(stage));
+    }
+    if !unfinished {
+        drift::refuse_other_build(task, pve, site, &guest).await?;
+        if let Some(plan) = drift::join_pool(task, look, pve, &guest).await? {
+            return Ok(Ready::Now(Stage::Join(Box::new(plan))));
+        }
+    }
+    let context = Context::observe(look, pve, guest, &task.settings, unfinished).await?;
+    Ok(Ready::Now(match unfinished || !context.holds(&task.settings) {
+        true => Stage::Configure(context),
+        false => Stage::Whole(context.guest),
+    }))
+}
+
+/// `None` once only the name is missing.
+async fn building(
+    task: &VmTemplate,
+    look: &Look,
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<Ready<Option<Stage>>> {
+    // An import that a killed run began shows in no lock.
+    if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
+        return Ok(Ready::After(wait));
+    }
+    let Some(disk) = Drive::at(guest, DISK)? else {
+        let image = ready!(Image::observe(task, look, pve, &guest.node).await?);
+        let stage = if image.is_there {
+            Stage::Import(image, Box::new(guest.clone()))
+        } else {
+            Stage::Download(image)
+        };
+        return Ok(Ready::Now(Some(stage)));
+    };
+    let short = |wanted: &DiskSize| !guest.is_template() && disk.size().is_none_or(|size| size < *wanted);
+    if let Some(size) = task.disk_size.filter(short) {
+        let naming = Naming { vmid: Some(guest.vmid), name: Some(guest.name().to_owned()), node: None };
+        let resize = DiskResize { guest: naming, disk: DISK.into(), size };
+        let seen = resize.observe(look).await?;
+        return Ok(Ready::Now(Some(Stage::Grow(resize, seen))));
+    }
+    Ok(Ready::Now(ready!(Conversion::observe(look, pve, guest).await?).map(Stage::Convert)))
+}
+
+impl Stage {
+    pub(super) fn plan(self, task: &VmTemplate) -> Result<Plan> {
+        match self {
+            Self::Download(image) => image.download(task),
+            Self::Unsettled(plan) => Ok(*plan),
+            Self::Create(creation) => creation.plan(),
+            Self::Import(image, guest) => image.import(&guest),
+            Self::Grow(resize, seen) => resize.plan(seen),
+            Self::Convert(conversion) => conversion.plan(),
+            Self::Configure(context) => {
+                let mut update = Update::new(context, &task.settings);
+                update.name = Some(task.name.clone());
+                update.plan(|report| report)
+            }
+            Self::Join(plan) => Ok(*plan),
+            Self::Whole(guest) => Ok(Report::about(guest.subject()).into()),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! A cloud image's way from its URL to a VM's disk.
+//!
+//! From 8.4, PVE downloads it as `import` content, which a token may import. Before that it can be downloaded only
+//! as an ISO named `.img`, and imported only by its path, which takes root on the node. A compressed image
+//! goes that way on every version, as PVE unpacks nothing but ISOs.
+
+use pvbook_converge::{Change, Diff, Error, Guest, Look, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_pve::{NodeName, Request, Version, Vmid};
+use pvbook_remote::{Script, quote};
+
+use super::{DISK, Via, VmTemplate};
+use crate::pve::guest::common::Ready;
+use crate::pve::guest::drive::Format;
+use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::download::under_way;
+
+pub(crate) struct Image {
+    shelf: Shelf,
+    name: String,
+    /// Its name holds its checksum, and PVE gives a download its name only once that has been checked.
+    pub is_there: bool,
+    /// The file on the node, for an import over SSH.
+    path: Option<String>,
+    target: Storage,
+}
+
+/// A login other than root's has no `sbin` on its path.
+fn with_qm(commands: &str) -> Script {
+    Script::new(format!("PATH=$PATH:/usr/sbin\n{commands}"))
+}
+
+/// `qm set` is no PVE task, so one that a killed run began shows only in the VM's lock file. It prints its progress
+/// nowhere, so that it outlives its connection instead of leaving half a disk.
+fn import_script(vmid: Vmid, options: &str) -> Script {
+    with_qm(&format!(
+        "lock=/var/lock/qemu-server/lock-{vmid}.conf\n\
+         [ ! -e $lock ] || flock $lock true\n\
+         qm config {vmid} | grep -q '^{DISK}:' || qm set {vmid}{options} >/dev/null"
+    ))
+}
+
+async fn route(task: &VmTemplate, pve: &Pve<'_>) -> Result<Via> {
+    if task.download()?.is_compressed() {
+        return Ok(Via::Ssh);
+    }
+    let version = pve.version().await?;
+    match (task.import_via, version >= Version::new(8, 4)) {
+        (Some(Via::Api), false) => {
+            Err(Error::setup(format!("`import_via: api` needs PVE 8.4, and this cluster has {version}")))
+        }
+        (via, recent) => Ok(via.unwrap_or(if recent { Via::Api } else { Via::Ssh })),
+    }
+}
+
+/// Fails unless `qm` can be run on the node, so that this is known before the download.
+async fn check_ssh(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
+    let key = format!("qm on {node}");
+    if look.pinned(&key).is_some() {
+        return Ok(());
+    }
+    let why =
+        "before PVE 8.4, when it is compressed, or with `import_via: ssh`, an image is imported over SSH";
+    let output =
+        pve.read_on_node(node, &with_qm("qm list >/dev/null")).await.map_err(|error| error.context(why))?;
+    if !output.success() {
+        return Err(Error::setup(format!("{why}, and `qm` fails on {node}: {}", output.complaint())).help(
+            format!("if the login is not root, set `ansible_become: true` on the inventory host {node}"),
+        ));
+    }
+    look.pin(&key, || Ok(true.into())).map(drop)
+}
+
+impl Image {
+    pub(super) async fn observe(
+        task: &VmTemplate,
+        look: &Look,
+        pve: &Pve<'_>,
+        node: &NodeName,
+    ) -> Result<Ready<Self>> {
+        let file = task.download()?.file_name();
+        let (stem, ending) = file.rsplit_once('.').unwrap_or((&file, ""));
+        let (content, ending) = match (route(task, pve).await?, task.format, ending) {
+            (Via::Ssh, ..) => (Content::Iso, "img"),
+            (_, Some(Format::Raw), _) | (_, None, "raw") => (Content::Import, "raw"),
+            (_, Some(Format::Vmdk), _) | (_, None, "vmdk") => (Content::Import, "vmdk"),
+            _ => (Content::Import, "qcow2"),
+        };
+        let stem = Some(stem.trim_start_matches('.')).filter(|stem| !stem.is_empty()).unwrap_or("image");
+        let name = format!("{stem:.100}-{}.{ending}", task.image_id()?);
+        let shelf = Shelf::choose(pve, node, task.image_storage.as_deref(), content).await?;
+        let target = pve.storage(node, &task.storage, Some("images")).await?;
+        let mut path = None;
+        if content == Content::Iso {
+            check_ssh(look, pve, node).await?;
+            path = Some(format!(
+                "{}/{name}",
+                pve.storage_directory(&shelf.storage, content.word(), content.directory()).await?
+            ));
+        }
+        let is_there = shelf.size(pve, &name).await?.is_some();
+        if !is_there {
+            task.download()?.check_version(pve, &shelf).await?;
+            if let Some(wait) = under_way(pve, &shelf, &name).await? {
+                return Ok(Ready::After(wait));
+            }
+        }
+        Ok(Ready::Now(Self { shelf, name, is_there, path, target }))
+    }
+
+    pub(super) fn download(self, task: &VmTemplate) -> Result<Plan> {
+        let download = task.download()?;
+        let diff =
+            Diff::value(self.shelf.title(&self.name), None, Some(format!("from {}", download.shown())));
+        Ok(Change::new(Report::new())
+            .step(download.step("download", &self.shelf, &self.name))
+            .diff(diff)
+            .into())
+    }
+
+    /// Every send allocates another disk, so both routes are fenced by the config's digest.
+    pub(super) fn import(self, guest: &Guest) -> Result<Plan> {
+        let Self { shelf, name, path, target, .. } = self;
+        let (volid, vmid) = (shelf.volid(&name), guest.vmid);
+        let disk = format!("{}:0,import-from={},discard=on", target.id, path.as_ref().unwrap_or(&volid));
+        let boot = format!("order={DISK}");
+        let digest = guest.digest.as_ref().map(|digest| ("digest", digest));
+        let fields = [(DISK, &disk), ("boot", &boot)].into_iter().chain(digest);
+        let label = format!("import {name} into {guest}");
+        let step = if path.is_some() {
+            let options = fields.map(|(key, value)| format!(" --{key} {}", quote(value))).collect::<String>();
+            Step::node_script(label, &guest.node, import_script(vmid, &options))
+        } else {
+            let request = Request::post(guest.path("/config"));
+            Step::api(label, fields.fold(request, |request, (key, value)| request.param(key, value)))
+                .requires(guest.acl(), "VM.Config.Disk")
+                .requires(target.acl(), "Datastore.AllocateSpace")
+        };
+        let mut after = guest.clone();
+        after.config.insert(DISK.into(), format!("{}:vm-{vmid}-{DISK}-new,discard=on", target.id));
+        after.config.insert("boot".into(), boot);
+        let step = step.on_guest(vmid).heavy(&guest.node).loads(&target).predicts(after);
+        let diff = Diff::value(DISK, None, Some(format!("{volid}, imported to {}", target.id)));
+        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+    }
+}
