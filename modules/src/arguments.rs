@@ -1,6 +1,6 @@
 //! What the arguments of many modules have in common.
 
-use pvbook_converge::{Error, Json, Look, Plan, Result};
+use pvbook_converge::{Error, Json, Observer, Plan, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -33,11 +33,11 @@ pub(crate) fn refuse_if<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) ->
 }
 
 /// What the module `name` would do next, as part of this task. `args` is an object, whose nulls count as not given.
-pub(crate) async fn plan_of(look: &Look, name: &str, args: Json) -> Result<Plan> {
+pub(crate) async fn plan_of(observer: &Observer, name: &str, args: Json) -> Result<Plan> {
     let spec = crate::find(name).ok_or_else(|| Error::failed(format!("this build has no `{name}`")))?;
     let Json::Object(mut args) = args else {
         return Err(Error::failed(format!("the arguments for `{name}` are not a map")));
     };
     args.retain(|_, value| !value.is_null());
-    look.plan_of(spec, args).await
+    observer.plan_of(spec, args).await
 }

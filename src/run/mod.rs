@@ -27,7 +27,7 @@ mod play;
 mod play_vars;
 mod preflight;
 mod program;
-mod surroundings;
+mod task_context;
 mod unit;
 mod unknown;
 mod written_id;

@@ -8,7 +8,7 @@ use pvbook_converge::{self as converge, Json, Kind, Map, Mode, Spec};
 use super::call::{Call, Turn};
 use super::evaluate::{Eval, Stop, to_map};
 use super::outcome::Outcome;
-use super::surroundings::Site;
+use super::task_context::Site;
 use crate::playbook::{Action, Args, External};
 use crate::report::secrets::{self, VaultTexts};
 use crate::template;

@@ -17,7 +17,7 @@ use super::module::arguments;
 use super::outcome::Outcome;
 use super::play::PlayRun;
 use super::program::{Prepared, may_be_true};
-use super::surroundings::Site;
+use super::task_context::Site;
 use super::unknown::{Unknowns, mark_unknown};
 use crate::inventory::HostId;
 use crate::playbook::{Action, Args, Item, Meta, Task};

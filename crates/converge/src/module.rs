@@ -4,7 +4,7 @@ use futures_util::future::LocalBoxFuture;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{Look, Plan, Result};
+use crate::{Observer, Plan, Result};
 
 /// A module, implemented by its argument struct.
 ///
@@ -14,7 +14,7 @@ use crate::{Look, Plan, Result};
 /// marks a secret. Serde's own `alias` does not reach the schema, so do not use it.
 pub trait Module: DeserializeOwned + JsonSchema + 'static {
     /// All that `plan` needs to know.
-    type Seen;
+    type Observed;
 
     /// Checks the arguments against each other, offline.
     fn check(&self) -> Result<()> {
@@ -22,19 +22,19 @@ pub trait Module: DeserializeOwned + JsonSchema + 'static {
     }
 
     /// Reads the present state. It is called again after every change and every wait.
-    fn observe(&self, look: &Look) -> impl Future<Output = Result<Self::Seen>>;
+    fn observe(&self, observer: &Observer) -> impl Future<Output = Result<Self::Observed>>;
 
     /// Decides what to do, with no I/O.
-    fn plan(&self, seen: Self::Seen) -> Result<Plan>;
+    fn plan(&self, observed: Self::Observed) -> Result<Plan>;
 }
 
 /// A module whose type is not known to the executor.
 pub(crate) trait AnyModule {
-    fn next<'a>(&'a self, look: &'a Look) -> LocalBoxFuture<'a, Result<Plan>>;
+    fn next<'a>(&'a self, observer: &'a Observer) -> LocalBoxFuture<'a, Result<Plan>>;
 }
 
 impl<M: Module> AnyModule for M {
-    fn next<'a>(&'a self, look: &'a Look) -> LocalBoxFuture<'a, Result<Plan>> {
-        Box::pin(async move { self.plan(self.observe(look).await?) })
+    fn next<'a>(&'a self, observer: &'a Observer) -> LocalBoxFuture<'a, Result<Plan>> {
+        Box::pin(async move { self.plan(self.observe(observer).await?) })
     }
 }

@@ -50,7 +50,7 @@ pub struct Step {
     pub(crate) guest: Option<Vmid>,
     pub(crate) allocates: Option<Vmid>,
     pub(crate) unfenced: bool,
-    pub(crate) patient: bool,
+    pub(crate) wait_before_resending: bool,
     pub(crate) action: bool,
     pub(crate) any_status: bool,
     pub(crate) bookkeeping: bool,
@@ -76,7 +76,7 @@ impl Step {
             guest: None,
             allocates: None,
             unfenced: false,
-            patient: false,
+            wait_before_resending: false,
             action: false,
             any_status: false,
             bookkeeping: false,
@@ -88,7 +88,7 @@ impl Step {
 
     /// A write to the cluster that the module observed. If PVE answers with a task, the step ends with it.
     ///
-    /// `label` reads as an order ("resize scsi0") and names the step in messages and to [`crate::Look::done`].
+    /// `label` reads as an order ("resize scsi0") and names the step in messages and to [`crate::Observer::done`].
     pub fn api(label: impl Into<String>, request: Request) -> Self {
         Self::new(label, Effect::Api(request))
     }
@@ -216,8 +216,8 @@ impl Step {
     }
 
     /// A late copy of this request could undo a later write, so it is not sent again while one may still land.
-    pub fn patient(mut self) -> Self {
-        self.patient = true;
+    pub fn wait_before_resending(mut self) -> Self {
+        self.wait_before_resending = true;
         self
     }
 

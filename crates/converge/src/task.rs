@@ -31,7 +31,7 @@ pub struct Task {
     pub diff: bool,
     /// Of two tasks that wait for a permit, the higher goes first.
     pub priority: u64,
-    pub surroundings: Rc<dyn Surroundings>,
+    pub context: Rc<dyn TaskContext>,
 }
 
 /// What a running task is doing.
@@ -50,7 +50,7 @@ pub enum Progress {
 }
 
 /// The engine's side of a task. Everything is evaluated only when asked for.
-pub trait Surroundings {
+pub trait TaskContext {
     /// A variable of the task's own host (not the delegate's), templated.
     fn var(&self, name: &str) -> Result<Option<Json>>;
 

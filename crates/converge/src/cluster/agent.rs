@@ -61,16 +61,17 @@ impl Pve<'_> {
     /// the agent is not running.
     pub async fn agent_read(&self, guest: &Guest, command: &[&str]) -> Result<Option<(u64, String)>> {
         self.answerable(guest)?;
-        if self.look.forecasting() {
+        if self.observer.forecasting() {
             return Err(Error::undetermined(format!("a forecast runs no command in {guest}")));
         }
         let start = Request::post(guest.path("/agent/exec"));
-        let started =
-            match self.ask(&command.iter().fold(start, |request, word| request.param("command", word))).await
-            {
-                Err(error) if error.pve_said("is not running") => return Ok(None),
-                started => started?,
-            };
+        let started = match self
+            .send_read(&command.iter().fold(start, |request, word| request.param("command", word)))
+            .await
+        {
+            Err(error) if error.pve_said("is not running") => return Ok(None),
+            started => started?,
+        };
         let pid = started.get("pid").and_then(text).unwrap_or_default();
         let mut backoff = Backoff::default();
         while backoff.elapsed() < self.session.limits.retry {
@@ -83,14 +84,14 @@ impl Pve<'_> {
                 let output = status.get("out-data").and_then(text).unwrap_or_default();
                 return Ok(Some((status.get("exitcode").and_then(number).unwrap_or(255), output)));
             }
-            self.look.world.pause(backoff.next_delay()).await?;
+            self.observer.run_state.pause(backoff.next_delay()).await?;
         }
         Ok(None)
     }
 
     /// Whether this run has started or restarted the guest, or a plan would have.
     pub fn has_started(&self, guest: &Guest) -> bool {
-        self.look.world.started.borrow().contains(&guest.vmid)
+        self.observer.run_state.started.borrow().contains(&guest.vmid)
     }
 
     /// Undetermined for a guest that only a forecast has started, stopped or moved.

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::find::{Reading, is_unnamed};
 use super::{Found, Guest, Pve, Selector};
-use crate::{Error, ErrorKind, Look, Result};
+use crate::{Error, ErrorKind, Observer, Result};
 
 /// The longest that a task waits for others to make their guests, so that one list from each node serves them all.
 const GATHERING: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ impl Pve<'_> {
         let (None, Some(name)) = (selector.vmid, &selector.name) else {
             return Ok((self.find(selector).await?, selector.vmid));
         };
-        let earlier = self.look.history.borrow().allocated;
+        let earlier = self.observer.history.borrow().allocated;
         if let Some(vmid) = earlier {
             match self.guest(vmid).await? {
                 // A VM has no name until its restore ends, so this may well be the one that the task sent for.
@@ -39,10 +39,10 @@ impl Pve<'_> {
                     return Ok((Found::Unnamed(guest), Some(vmid)));
                 }
                 Found::Guest(guest) if !is_unnamed(&guest) && guest.name() != name => {}
-                Found::Hidden(_) if self.look.history.borrow().uncertain.is_empty() => {}
+                Found::Hidden(_) if self.observer.history.borrow().uncertain.is_empty() => {}
                 // What the task did to a guest that it has since taken back says nothing of the one that stays.
-                Found::Absent if self.look.history.borrow().uncertain.is_empty() => {
-                    self.look.history.borrow_mut().done.clear();
+                Found::Absent if self.observer.history.borrow().uncertain.is_empty() => {
+                    self.observer.history.borrow_mut().done.clear();
                 }
                 Found::Absent => {
                     // Another process may have made it meanwhile, under another id.
@@ -52,19 +52,19 @@ impl Pve<'_> {
                 }
                 found => return Ok((found, Some(vmid))),
             }
-            self.look.release_vmid();
-            self.look.history.borrow_mut().uncertain.clear();
+            self.observer.release_vmid();
+            self.observer.history.borrow_mut().uncertain.clear();
         }
         let found = self.search(selector.kind, name, Reading::Config, None).await;
         if let Ok(found @ Found::Guest(_)) = found {
             return Ok((found, None));
         }
         // Until the executor holds the permit to allocate, any id will do: it observes again then.
-        let exact = self.look.confirming.get() && !self.look.forecasting();
+        let exact = self.observer.confirming.get() && !self.observer.forecasting();
         let vmid = self.free_vmid(exact).await?;
         let found = match found {
             Ok(Found::Absent) if !exact => Found::Absent,
-            stale if self.look.forecasting() => stale?,
+            stale if self.observer.forecasting() => stale?,
             _ => self.search(selector.kind, name, Reading::Config, Some(Instant::now())).await?,
         };
         Ok((found, Some(vmid)))
@@ -72,7 +72,7 @@ impl Pve<'_> {
 
     async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
         if !self.cluster().knows_inventory.replace(true) {
-            let ids = self.look.task.surroundings.var_of_every_host("pve_vmid");
+            let ids = self.observer.task.context.var_of_every_host("pve_vmid");
             self.cluster()
                 .asked_for
                 .borrow_mut()
@@ -96,7 +96,7 @@ impl Pve<'_> {
             if !exact || candidate == lowest || self.is_free(vmid).await? {
                 match being_tried {
                     None => return Ok(vmid),
-                    Some(_) => self.look.out_of_turn.set(exact),
+                    Some(_) => self.observer.out_of_turn.set(exact),
                 }
             }
         }
@@ -132,7 +132,7 @@ impl Pve<'_> {
 
     /// Says that this task is making a guest, and will then call [`Pve::namesakes_now`].
     pub fn expect_name_check(&self) {
-        let life = Rc::downgrade(&self.look.life);
+        let life = Rc::downgrade(&self.observer.life);
         let expected = &mut self.cluster().directory.borrow_mut().name_checks.expected;
         if !expected.iter().any(|other| other.ptr_eq(&life)) {
             expected.push(life);
@@ -141,7 +141,7 @@ impl Pve<'_> {
 
     /// A node's list grows with its guests, so one for each new guest would make a rollout's cost quadratic.
     async fn gather_name_checks(&self) -> Result<()> {
-        let (now, life) = (Instant::now(), Rc::downgrade(&self.look.life));
+        let (now, life) = (Instant::now(), Rc::downgrade(&self.observer.life));
         let deadline = {
             let checks = &mut self.cluster().directory.borrow_mut().name_checks;
             checks.expected.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&life));
@@ -152,7 +152,7 @@ impl Pve<'_> {
             self.cluster().directory.borrow().name_checks.expected.iter().any(|task| task.strong_count() > 0)
         };
         while others_are_due() && Instant::now() < deadline {
-            self.look.world.pause(GATHERING / 100).await?;
+            self.observer.run_state.pause(GATHERING / 100).await?;
         }
         Ok(())
     }
@@ -178,7 +178,7 @@ impl Pve<'_> {
     }
 }
 
-impl Look {
+impl Observer {
     /// Keeps the run's other tasks off an automatic id that this one is sending a request with.
     pub(crate) fn reserve_vmid(&self, vmid: Vmid) {
         self.release_vmid();

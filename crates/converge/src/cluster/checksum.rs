@@ -20,13 +20,13 @@ async fn once(slot: Rc<Slot<Rc<Json>>>, work: impl Future<Output = Result<String
 impl Pve<'_> {
     /// Whether this is the silent forecast ahead of a play, for which no large file is worth reading.
     pub fn is_preflight(&self) -> bool {
-        self.look.rehearsal
+        self.observer.is_preflight
     }
 
     /// Whether the inventory says how to run commands on this node.
     pub fn inventory_reaches(&self, node: &NodeName) -> Result<bool> {
-        let simulated = self.look.world.settings.simulation.is_some();
-        Ok(!simulated && self.look.task.surroundings.node_target(node.as_str())?.is_some())
+        let simulated = self.observer.run_state.settings.simulation.is_some();
+        Ok(!simulated && self.observer.task.context.node_target(node.as_str())?.is_some())
     }
 
     /// The checksum of a file on a node, in hexadecimal. `algorithm` is one of coreutils', such as `sha256`.

@@ -40,7 +40,7 @@ impl Pve<'_> {
             Ok(Found::Guest(guest)) => (Some(guest.vmid), Some(guest.name())),
             _ => (selector.vmid, selector.name.as_deref()),
         };
-        let mut known = self.look.guest_names.borrow_mut();
+        let mut known = self.observer.guest_names.borrow_mut();
         for name in vmid.map(|vmid| vmid.to_string()).into_iter().chain(name.map(str::to_owned)) {
             if !known.contains(&name) {
                 known.push(name);
@@ -54,8 +54,8 @@ impl Pve<'_> {
             (Some(vmid), _) => self.locate(vmid, reading).await,
             (None, Some(name)) => match self.search(selector.kind, name, reading, None).await {
                 Ok(found @ Found::Guest(_)) => Ok(found),
-                stale if self.look.forecasting() => stale,
-                _ => self.search(selector.kind, name, reading, Some(self.look.since.get())).await,
+                stale if self.observer.forecasting() => stale,
+                _ => self.search(selector.kind, name, reading, Some(self.observer.since.get())).await,
             },
             (None, None) => Err(Error::invalid("the task names no guest")
                 .help("give `vmid` or `name`, or run it on an inventory host that is the guest")),
@@ -86,7 +86,7 @@ impl Pve<'_> {
         // A guest that is migrating or being placed can slip away between the index and the read.
         for _ in 0..8 {
             let Some(here) = place() else {
-                if self.look.rehearsal || self.is_free(vmid).await? {
+                if self.observer.is_preflight || self.is_free(vmid).await? {
                     return Ok(Found::Absent);
                 }
                 unseen += 1;
@@ -194,7 +194,7 @@ impl Pve<'_> {
     /// Of several guests of one name, sets aside those that overlapping runs have made and will take back.
     async fn without_duplicates(&self, matches: Vec<Guest>) -> Result<Vec<Guest>> {
         let (mut confirmed, mut unconfirmed) = (Vec::new(), Vec::new());
-        let made_by_this_task = self.look.history.borrow().allocated;
+        let made_by_this_task = self.observer.history.borrow().allocated;
         for guest in matches {
             let guest = self.configured(guest).await?;
             if !guest.may_be_duplicate() {
@@ -282,7 +282,7 @@ impl Pve<'_> {
     /// Guests on a node that is down are left out.
     pub async fn all_named(&self, kind: GuestKind, name: &str) -> Result<Vec<Guest>> {
         let mut guests = Vec::new();
-        for not_before in [None, Some(self.look.since.get())] {
+        for not_before in [None, Some(self.observer.since.get())] {
             for vmid in self.candidates(kind, name, not_before).await? {
                 match self.source(vmid).await {
                     Ok(guest) => {
@@ -292,7 +292,7 @@ impl Pve<'_> {
                     Err(error) => return Err(error),
                 }
             }
-            if !guests.is_empty() || self.look.rehearsal {
+            if !guests.is_empty() || self.observer.is_preflight {
                 break;
             }
         }

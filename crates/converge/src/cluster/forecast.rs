@@ -51,7 +51,7 @@ impl Forecast {
 
 impl Pve<'_> {
     fn foreseen<T>(&self, read: impl FnOnce(&Forecast) -> Option<T>) -> Option<T> {
-        self.look.forecasting().then(|| read(&self.cluster().forecast.borrow())).flatten()
+        self.observer.forecasting().then(|| read(&self.cluster().forecast.borrow())).flatten()
     }
 
     /// What a step predicted under `key` with `Step::predicts_fact`. Always `None` in a real run.

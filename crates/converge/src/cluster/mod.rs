@@ -33,12 +33,12 @@ pub use find::Found;
 pub(crate) use forecast::Forecast;
 pub use guest::{Guest, GuestKind, Power};
 pub(crate) use limits::Limits;
-pub use placement::Newcomer;
+pub use placement::NewGuest;
 pub use selector::Selector;
 use slot::Slot;
 pub use staged::Intent;
 
-use crate::{Error, Json, Look, Map, Result};
+use crate::{Error, Json, Map, Observer, Result};
 
 /// What the whole run knows of one cluster.
 #[derive(Default)]
@@ -51,8 +51,8 @@ pub(crate) struct Cluster {
     first_nodes: Slot<Rc<Json>>,
     placements: RefCell<placement::Placements>,
     shared: RefCell<HashMap<String, Rc<Slot<Rc<Json>>>>>,
-    /// The rehearsal's reads, each good for one more use until something is written.
-    pub rehearsed: RefCell<HashMap<String, (Instant, Json)>>,
+    /// The preflight check's reads, each good for one more use until something is written.
+    pub preflight_reads: RefCell<HashMap<String, (Instant, Json)>>,
     /// When each node was first seen offline.
     offline_since: RefCell<HashMap<NodeName, Instant>>,
     /// Nodes that SSH could not reach for a read that can do without it.
@@ -102,36 +102,36 @@ pub(crate) struct Session {
 /// A read-only handle on a cluster. In check mode its answers include what earlier steps predicted.
 #[derive(Clone)]
 pub struct Pve<'a> {
-    pub(crate) look: &'a Look,
+    pub(crate) observer: &'a Observer,
     pub(crate) session: Rc<Session>,
 }
 
-impl Look {
+impl Observer {
     /// The cluster that the host's `pve_*` variables, or the environment, name.
     pub fn pve(&self) -> Result<Pve<'_>> {
         self.pve_with(&Map::new())
     }
 
-    /// As [`Look::pve`], where `overrides` replace variables of the same names; null hides one. The first call
+    /// As [`Observer::pve`], where `overrides` replace variables of the same names; null hides one. The first call
     /// in a task decides the cluster, also for its steps.
     pub fn pve_with(&self, overrides: &Map) -> Result<Pve<'_>> {
         if let Some(session) = self.session.borrow().clone() {
-            return Ok(Pve { look: self, session });
+            return Ok(Pve { observer: self, session });
         }
-        let connection = match &self.world.settings.simulation {
+        let connection = match &self.run_state.settings.simulation {
             Some(simulation) => {
                 // A rehearsal needs none of the real connection, so a `pve_url` that cannot be read is no error.
                 let urls = Connection::urls_in(&|name| self.var(name).ok().flatten());
-                self.world.check_simulated(urls.unwrap_or_default())?;
+                self.run_state.check_simulated(urls.unwrap_or_default())?;
                 simulation.connection.clone()
             }
             None => self.connection(overrides)?,
         };
-        let (client, cluster) = self.world.connect(&connection)?;
+        let (client, cluster) = self.run_state.connect(&connection)?;
         let limits = Limits::read(self)?;
         let session = Rc::new(Session { connection, client, cluster, limits });
         *self.session.borrow_mut() = Some(session.clone());
-        Ok(Pve { look: self, session })
+        Ok(Pve { observer: self, session })
     }
 
     fn connection(&self, overrides: &Map) -> Result<Connection> {
@@ -169,10 +169,10 @@ impl Pve<'_> {
 
     /// Has the hosts of one playbook task agree on `key`. Returns the host that wanted another value first.
     pub fn disagreement(&self, key: &str, value: &str) -> Option<String> {
-        let host = self.look.host().unwrap_or("localhost");
+        let host = self.observer.host().unwrap_or("localhost");
         let mut agreed = self.cluster().agreed.borrow_mut();
         let (first, wanted) = agreed
-            .entry((self.look.task.id, key.to_owned()))
+            .entry((self.observer.task.id, key.to_owned()))
             .or_insert_with(|| (host.to_owned(), value.to_owned()));
         (first != host && wanted != value).then(|| first.clone())
     }
@@ -190,8 +190,8 @@ impl Pve<'_> {
     }
 
     /// Whether the step with this label was sent, got no answer, and may yet begin.
-    pub fn may_still_land(&self, label: &str) -> bool {
-        let history = self.look.history.borrow();
+    pub fn may_still_be_in_flight(&self, label: &str) -> bool {
+        let history = self.observer.history.borrow();
         history.uncertain.get(label).is_some_and(|sent| sent.elapsed() < self.session.limits.retry / 3)
     }
 }

@@ -19,7 +19,7 @@ pub(crate) struct Placements {
 }
 
 /// A guest that needs a node.
-pub struct Newcomer<'a> {
+pub struct NewGuest<'a> {
     pub kind: GuestKind,
     pub name: &'a str,
     pub memory_bytes: u64,
@@ -28,7 +28,7 @@ pub struct Newcomer<'a> {
 impl Pve<'_> {
     /// Of the `eligible` nodes with enough free memory, the one with the fewest of the guest's group, and of those
     /// the one with the most free. The group is the inventory group `pve_spread`, else the hosts of the play.
-    pub async fn place(&self, guest: &Newcomer<'_>, eligible: &[NodeName]) -> Result<NodeName> {
+    pub async fn place(&self, guest: &NewGuest<'_>, eligible: &[NodeName]) -> Result<NodeName> {
         let placements = &self.cluster().placements;
         if let Some(chosen) =
             placements.borrow().chosen.get(guest.name).filter(|node| eligible.contains(node))
@@ -72,18 +72,18 @@ impl Pve<'_> {
 
     /// The key of the host's group, whose existing members have then been counted.
     async fn group(&self, kind: GuestKind) -> Result<String> {
-        let named = self.look.var("pve_spread")?.map(|name| pvbook_pve::text(&name).unwrap_or_default());
-        let key = named.clone().unwrap_or_else(|| format!("task {}", self.look.task.id));
+        let named = self.observer.var("pve_spread")?.map(|name| pvbook_pve::text(&name).unwrap_or_default());
+        let key = named.clone().unwrap_or_else(|| format!("task {}", self.observer.task.id));
         if self.cluster().placements.borrow().members.contains_key(&key) {
             return Ok(key);
         }
         let members = match &named {
             Some(name) => {
-                self.look.var("groups")?.and_then(|groups| groups.get(name).cloned()).ok_or_else(|| {
-                    Error::invalid(format!("`pve_spread` names `{name}`, which is no inventory group"))
-                })?
+                self.observer.var("groups")?.and_then(|groups| groups.get(name).cloned()).ok_or_else(
+                    || Error::invalid(format!("`pve_spread` names `{name}`, which is no inventory group")),
+                )?
             }
-            None => self.look.var("ansible_play_hosts_all")?.unwrap_or_default(),
+            None => self.observer.var("ansible_play_hosts_all")?.unwrap_or_default(),
         };
         self.index(None).await?;
         self.learn_names(kind, None).await?;

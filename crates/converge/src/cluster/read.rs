@@ -10,8 +10,8 @@ use super::Pve;
 use crate::executor::Backoff;
 use crate::{Error, ErrorKind, Json, Progress, Result};
 
-/// A rehearsal's read stands in for the task's own only this long.
-const REHEARSAL_KEEPS: Duration = Duration::from_secs(10);
+/// A preflight check's read stands in for the task's own only this long.
+const PREFLIGHT_READ_LIFETIME: Duration = Duration::from_secs(10);
 
 impl Pve<'_> {
     /// A GET of `path`, which may carry no query.
@@ -19,28 +19,33 @@ impl Pve<'_> {
         if let Some(foreseen) = self.fact(path) {
             return Ok(foreseen);
         }
-        if self.look.rehearsal {
-            let known = self.cluster().rehearsed.borrow().get(path).cloned();
+        if self.observer.is_preflight {
+            let known = self.cluster().preflight_reads.borrow().get(path).cloned();
             if let Some((_, answer)) = known {
                 return Ok(answer);
             }
-            let answer = self.ask(&Request::get(path)).await?;
-            self.cluster().rehearsed.borrow_mut().insert(path.to_owned(), (Instant::now(), answer.clone()));
+            let answer = self.send_read(&Request::get(path)).await?;
+            self.cluster()
+                .preflight_reads
+                .borrow_mut()
+                .insert(path.to_owned(), (Instant::now(), answer.clone()));
             return Ok(answer);
         }
-        let rehearsed = self.cluster().rehearsed.borrow_mut().remove(path);
-        match rehearsed {
-            Some((read, answer)) if read.elapsed() < REHEARSAL_KEEPS && !self.look.confirming.get() => {
-                self.look.second_hand.set(true);
+        let preflight_reads = self.cluster().preflight_reads.borrow_mut().remove(path);
+        match preflight_reads {
+            Some((read, answer))
+                if read.elapsed() < PREFLIGHT_READ_LIFETIME && !self.observer.confirming.get() =>
+            {
+                self.observer.from_preflight.set(true);
                 Ok(answer)
             }
-            _ => self.ask(&Request::get(path)).await,
+            _ => self.send_read(&Request::get(path)).await,
         }
     }
 
     /// A GET with a query. The forecast does not reach it.
     pub async fn query(&self, path: &str, params: &[(&str, &str)]) -> Result<Json> {
-        self.ask(&get(path, params)).await
+        self.send_read(&get(path, params)).await
     }
 
     /// A GET of something that rarely changes, fetched once for the whole run.
@@ -50,7 +55,8 @@ impl Pve<'_> {
 
     /// As [`Pve::shared`], but no older than this observation. Hosts that ask together still share one request.
     pub async fn shared_now(&self, path: &str, params: &[(&str, &str)]) -> Result<Rc<Json>> {
-        self.shared_since((!self.look.rehearsal).then(|| self.look.since.get()), path, params).await
+        self.shared_since((!self.observer.is_preflight).then(|| self.observer.since.get()), path, params)
+            .await
     }
 
     /// As [`Pve::shared`], but no older than `age`.
@@ -60,7 +66,7 @@ impl Pve<'_> {
         path: &str,
         params: &[(&str, &str)],
     ) -> Result<Rc<Json>> {
-        self.shared_since(Instant::now().checked_sub(self.look.world.scaled(age)), path, params).await
+        self.shared_since(Instant::now().checked_sub(self.observer.run_state.scaled(age)), path, params).await
     }
 
     /// Picks something out of a shared read, and before giving up looks once more at a fresh one.
@@ -87,18 +93,18 @@ impl Pve<'_> {
         }
         let key = format!("{path} {params:?} {}", self.session.connection.credentials.identity());
         let slot = self.cluster().shared.borrow_mut().entry(key).or_default().clone();
-        slot.get(not_before, Box::pin(async { self.ask(&get(path, params)).await.map(Rc::new) })).await
+        slot.get(not_before, Box::pin(async { self.send_read(&get(path, params)).await.map(Rc::new) })).await
     }
 
     /// Sends a request that changes nothing, again and again until it is answered or the deadline passes.
-    pub(crate) async fn ask(&self, request: &Request) -> Result<Json> {
+    pub(crate) async fn send_read(&self, request: &Request) -> Result<Json> {
         let mut backoff = Backoff::default();
-        let patience = self.session.limits.retry / if self.look.rehearsal { 9 } else { 1 };
+        let patience = self.session.limits.retry / if self.observer.is_preflight { 9 } else { 1 };
         loop {
             let error = match self.session.client.send(request).await {
                 Ok(answer) => {
                     if backoff.has_begun() {
-                        self.look.progress(Progress::Working { what: "reading".into(), percent: None });
+                        self.observer.progress(Progress::Working { what: "reading".into(), percent: None });
                     }
                     return Ok(answer);
                 }
@@ -112,11 +118,11 @@ impl Pve<'_> {
                 return Err(unanswered(error.into(), &backoff));
             }
             tracing::info!("{error}; trying again");
-            self.look.progress(Progress::Waiting {
+            self.observer.progress(Progress::Waiting {
                 what: format!("an answer from PVE ({})", error.text()),
                 limit: None,
             });
-            self.look.world.pause(backoff.next_delay()).await?;
+            self.observer.run_state.pause(backoff.next_delay()).await?;
         }
     }
 
@@ -134,7 +140,7 @@ impl Pve<'_> {
             return None;
         }
         let since = offline_since.entry(node.clone()).or_insert_with(Instant::now);
-        (self.look.rehearsal || since.elapsed() >= self.session.limits.retry / 9).then(|| {
+        (self.observer.is_preflight || since.elapsed() >= self.session.limits.retry / 9).then(|| {
             Error::from(error.clone())
                 .context(format_args!("node {node} is offline"))
                 .help("run again when the node is back; its guests are left as they are")

@@ -36,8 +36,8 @@ impl Pve<'_> {
     ) -> Result<Selector> {
         let as_given =
             || Selector { kind, vmid, name: name.map(str::to_owned), node: node.map(str::to_owned) };
-        // A front has checked the task's own words. An id that it found in a forecast is not one that was asked for.
-        if self.look.by_arguments.get() && self.look.delegating.get() && vmid.is_some() {
+        // An adapter has checked the task's own words. An id that it found in a forecast is not one that was asked for.
+        if self.observer.by_arguments.get() && self.observer.delegating.get() && vmid.is_some() {
             return Ok(as_given());
         }
         // An empty variable must not come to mean some guest that has no name.
@@ -49,14 +49,14 @@ impl Pve<'_> {
         // Nor is one that a forecast gave to this very guest, which the run must be free to give it too.
         let given_out = |vmid: &Vmid| {
             let foreseen = self.foreseen_guest(*vmid).flatten().filter(Guest::is_foreseen);
-            foreseen.is_some_and(|guest| name.or(self.look.host()) == Some(guest.name()))
+            foreseen.is_some_and(|guest| name.or(self.observer.host()) == Some(guest.name()))
         };
         self.cluster().asked_for.borrow_mut().extend(vmid.filter(|vmid| !given_out(vmid)));
-        if self.look.by_arguments.get() {
+        if self.observer.by_arguments.get() {
             return Ok(as_given());
         }
         let own_vmid = if vmid.is_none() { self.vmid_of_host()? } else { None };
-        if let (Some(vmid), Some(host), None) = (own_vmid, self.look.host(), name) {
+        if let (Some(vmid), Some(host), None) = (own_vmid, self.observer.host(), name) {
             let mut pinned = self.cluster().pinned.borrow_mut();
             let first = pinned.entry(vmid).or_insert_with(|| host.to_owned());
             if first != host {
@@ -66,16 +66,18 @@ impl Pve<'_> {
         }
         let node = match node {
             Some(node) => Some(node.to_owned()),
-            None => self.look.var("pve_node")?.map(|node| text(&node).unwrap_or_else(|| node.to_string())),
+            None => {
+                self.observer.var("pve_node")?.map(|node| text(&node).unwrap_or_else(|| node.to_string()))
+            }
         };
         // The control machine is no guest, also when the inventory lists it.
-        let host = self.look.host().filter(|host| !matches!(*host, "localhost" | "127.0.0.1" | "::1"));
+        let host = self.observer.host().filter(|host| !matches!(*host, "localhost" | "127.0.0.1" | "::1"));
         let name = name.or(host).map(str::to_owned);
         Ok(Selector { kind, vmid: vmid.or(own_vmid), name, node })
     }
 
     fn vmid_of_host(&self) -> Result<Option<Vmid>> {
-        let vmid = self.look.var("pve_vmid")?.map(serde_json::from_value).transpose();
+        let vmid = self.observer.var("pve_vmid")?.map(serde_json::from_value).transpose();
         vmid.map_err(|error| Error::invalid(format!("bad value for `pve_vmid`: {error}")))
     }
 }

@@ -30,7 +30,7 @@ impl Pve<'_> {
     pub fn note_intent(&self, path: &str, intent: Intent) {
         let mut requested = self.cluster().requested.borrow_mut();
         let by_path =
-            if self.look.forecasting() { &mut requested.in_forecast } else { &mut requested.in_run };
+            if self.observer.forecasting() { &mut requested.in_forecast } else { &mut requested.in_run };
         let known = by_path.entry(path.to_owned()).or_default();
         if !known.contains(&intent) {
             known.push(intent);
@@ -41,7 +41,7 @@ impl Pve<'_> {
     pub fn intents(&self, path: &str) -> Vec<Intent> {
         let requested = self.cluster().requested.borrow();
         let mut intents = requested.in_run.get(path).cloned().unwrap_or_default();
-        if self.look.forecasting() {
+        if self.observer.forecasting() {
             intents.extend(requested.in_forecast.get(path).cloned().unwrap_or_default());
         }
         intents
@@ -50,7 +50,7 @@ impl Pve<'_> {
     /// Whether the node has an `/etc/network/interfaces.new` that differs from its network's configuration. PVE
     /// gives the difference as `changes`, beside the reply's `data` (pve-manager, `API2/Network.pm`).
     pub async fn has_staged_network(&self, node: &NodeName) -> Result<bool> {
-        let reply = self.ask(&Request::get(format!("/nodes/{node}/network")).whole_reply()).await?;
+        let reply = self.send_read(&Request::get(format!("/nodes/{node}/network")).whole_reply()).await?;
         Ok(reply.get("changes").and_then(Json::as_str).is_some_and(|changes| !changes.is_empty()))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use pvbook_pve::{Request, Upid};
 use tokio::time::Instant;
 
-use super::rounds::Call;
+use super::rounds::ModuleCall;
 use crate::cluster::Session;
 use crate::permits::{Claim, Grant};
 use crate::reach::succeeded;
@@ -63,62 +63,65 @@ fn claims(step: &Step, session: Option<&Session>) -> Vec<Claim> {
     claims
 }
 
-impl Call<'_> {
+impl ModuleCall<'_> {
     /// `first` is whether nothing has been applied since the observation.
     pub(super) async fn apply(&mut self, step: &mut Step, first: bool) -> Result<Applied> {
-        let look = self.look;
-        let world = &look.world;
-        if step.action && look.uncertain(&step.label) {
+        let observer = self.observer;
+        let run_state = &observer.run_state;
+        if step.action && observer.uncertain(&step.label) {
             return Err(Error::failed(format!("outcome unknown: `{}` got no answer", step.label))
                 .help("it is not safe to repeat, so check its effect by hand"));
         }
-        let session = look.session.borrow().clone();
+        let session = observer.session.borrow().clone();
         let asked = Instant::now();
         let (mut grant, queued) = self.permits(claims(step, session.as_deref())).await?;
         let queue_time = asked.elapsed();
         self.excuse(queue_time);
         let exclusive = step.exclusive.iter().map(|what| key(session.as_deref(), what)).collect::<Vec<_>>();
         let overtaken =
-            exclusive.iter().any(|key| world.last_write.borrow().get(key) > Some(&self.observed_at));
+            exclusive.iter().any(|key| run_state.last_write.borrow().get(key) > Some(&self.observed_at));
         let unconfirmed =
-            (step.allocates.is_some() && (queued || !look.confirming.get())) || (step.unfenced && queued);
-        if first && (overtaken || unconfirmed || look.second_hand.get()) {
+            (step.allocates.is_some() && (queued || !observer.confirming.get())) || (step.unfenced && queued);
+        if first && (overtaken || unconfirmed || observer.from_preflight.get()) {
             self.held = Some(grant);
             return Ok(Applied::Again);
         }
-        if step.allocates.is_some() && look.out_of_turn.get() {
+        if step.allocates.is_some() && observer.out_of_turn.get() {
             // Another process would take the lower id for the same name, and PVE would make both guests.
             drop(grant);
-            look.progress(Progress::Waiting { what: ALLOCATION.to_owned(), limit: None });
-            world.pause(self.turn.next_delay()).await?;
-            self.excuse(look.since.get().elapsed().saturating_sub(queue_time));
+            observer.progress(Progress::Waiting { what: ALLOCATION.to_owned(), limit: None });
+            run_state.pause(self.turn.next_delay()).await?;
+            self.excuse(observer.since.get().elapsed().saturating_sub(queue_time));
             return Ok(Applied::Again);
         }
-        let result = if look.forecasting() {
+        let result = if observer.forecasting() {
             self.predict(step, session.as_deref()).await
         } else {
-            tracing::info!("{}: {}", look.host().unwrap_or("localhost"), step.label);
-            look.progress(Progress::Working { what: step.label.clone(), percent: None });
-            world.clusters().iter().for_each(|cluster| drop(cluster.rehearsed.take()));
+            tracing::info!("{}: {}", observer.host().unwrap_or("localhost"), step.label);
+            observer.progress(Progress::Working { what: step.label.clone(), percent: None });
+            run_state.clusters().iter().for_each(|cluster| drop(cluster.preflight_reads.take()));
             self.has_written = true;
             let result = self.write(step, &mut grant).await;
             if !matches!(step.effect, Effect::Api(_)) {
                 // A script may have put a file on a storage.
-                world.clusters().iter().for_each(|cluster| cluster.forget("/content"));
+                run_state.clusters().iter().for_each(|cluster| cluster.forget("/content"));
             }
             result
         };
-        world.clock.set(world.clock.get() + 1);
-        world.last_write.borrow_mut().extend(exclusive.into_iter().map(|key| (key, world.clock.get())));
-        if let Some(session) = session.as_deref().filter(|_| !look.forecasting()) {
+        run_state.clock.set(run_state.clock.get() + 1);
+        run_state
+            .last_write
+            .borrow_mut()
+            .extend(exclusive.into_iter().map(|key| (key, run_state.clock.get())));
+        if let Some(session) = session.as_deref().filter(|_| !observer.forecasting()) {
             refresh_after(step, session, result.is_ok());
         }
         match result {
             Ok(done) => {
                 (self.unanswered, self.busy) = Default::default();
-                look.history.borrow_mut().done.insert(step.label.clone(), done.clone());
+                observer.history.borrow_mut().done.insert(step.label.clone(), done.clone());
                 if let (Some(key), Some(session)) = (&step.shared_as, &session) {
-                    session.cluster.share_result(look, key, done.reply.clone());
+                    session.cluster.share_result(observer, key, done.reply.clone());
                 }
                 Ok(Applied::Done(done))
             }
@@ -128,23 +131,23 @@ impl Call<'_> {
 
     /// The permits, and whether they had to be waited for.
     async fn permits(&mut self, claims: Vec<Claim>) -> Result<(Grant, bool)> {
-        let world = &self.look.world;
-        world.unless_interrupted(async {}).await?;
+        let run_state = &self.observer.run_state;
+        run_state.unless_interrupted(async {}).await?;
         if let Some(grant) = self.held.take().filter(|grant| grant.covers(&claims)) {
             return Ok((grant, false));
         }
-        match world.permits.request(claims, self.look.task.priority) {
+        match run_state.permits.request(claims, self.observer.task.priority) {
             Ok(grant) => Ok((grant, false)),
             Err((obstacle, granted)) => {
-                self.look.progress(Progress::Waiting { what: obstacle.what, limit: obstacle.setting });
-                let grant = world.unless_interrupted(granted).await?;
+                self.observer.progress(Progress::Waiting { what: obstacle.what, limit: obstacle.setting });
+                let grant = run_state.unless_interrupted(granted).await?;
                 Ok((grant.map_err(|_| Error::failed("the run ended while this task waited its turn"))?, true))
             }
         }
     }
 
     async fn predict(&mut self, step: &Step, session: Option<&Session>) -> Result<Done> {
-        let look = self.look;
+        let observer = self.observer;
         let Some(session) = session else { return Ok(Done::default()) };
         for prediction in &step.predictions {
             let unborn = match prediction {
@@ -152,32 +155,32 @@ impl Call<'_> {
                 Prediction::Running(..) | Prediction::Paused(_) | Prediction::Gone(_) => self.subject_name(),
                 Prediction::Guest(_) | Prediction::Fact(..) => None,
             };
-            look.world.foreseen_hosts.borrow_mut().extend(unborn.map(str::to_owned));
+            observer.run_state.foreseen_hosts.borrow_mut().extend(unborn.map(str::to_owned));
             session.cluster.forecast.borrow_mut().record(prediction.clone());
         }
         for (path, privileges) in &step.privileges {
-            self.missing_privileges.extend(look.pve()?.lacks(path, privileges).await);
+            self.missing_privileges.extend(observer.pve()?.lacks(path, privileges).await);
         }
         Ok(Done::default())
     }
 
     async fn write(&mut self, step: &mut Step, grant: &mut Grant) -> Result<Done> {
-        let look = self.look;
+        let observer = self.observer;
         let output = match &mut step.effect {
             Effect::Api(request) => {
                 let request = request.clone();
                 return self.request(step, &request, grant).await.map(|reply| Done { reply, output: None });
             }
             Effect::Local(work) => {
-                look.real_world(&format!("`{}`", step.label))?;
+                observer.real_world(&format!("`{}`", step.label))?;
                 let work = work.take().ok_or_else(|| Error::failed("a local step cannot be repeated"))?;
                 return work.await.map(|reply| Done { reply, output: None });
             }
             Effect::NodeFile { node, path, content } => {
-                return look.pve()?.write_node_file(node, path, content).await.map(|()| Done::default());
+                return observer.pve()?.write_node_file(node, path, content).await.map(|()| Done::default());
             }
-            Effect::Script(script) => look.on_target(script).await?,
-            Effect::NodeScript(node, script) => look.pve()?.on_node(node, script).await?,
+            Effect::Script(script) => observer.on_target(script).await?,
+            Effect::NodeScript(node, script) => observer.pve()?.on_node(node, script).await?,
         };
         let output = if step.any_status { output } else { succeeded(&step.label, output)? };
         Ok(Done { reply: Json::Null, output: Some(output) })
@@ -185,27 +188,27 @@ impl Call<'_> {
 
     /// Sends the request and, if PVE answers with a task, sees it to its end.
     async fn request(&mut self, step: &Step, request: &Request, grant: &mut Grant) -> Result<Json> {
-        let look = self.look;
-        let session = look.pve()?.session;
+        let observer = self.observer;
+        let session = observer.pve()?.session;
         if let Some(vmid) = step.allocates {
-            look.reserve_vmid(vmid);
+            observer.reserve_vmid(vmid);
         }
         let on_sent = |sent: u64, total: u64| {
             let percent = Some(100.0 * sent as f32 / total.max(1) as f32);
-            look.progress(Progress::Working { what: step.label.clone(), percent });
+            observer.progress(Progress::Working { what: step.label.clone(), percent });
         };
         let reply = session.client.send_with_progress(request, &on_sent).await?;
         let Some(upid) = reply.as_str().filter(|text| text.starts_with("UPID:")) else { return Ok(reply) };
         let upid: Upid =
             upid.parse().map_err(|error| Error::failed(format!("cannot follow PVE's task: {error}")))?;
-        let _listed = Listed::new(look, &upid);
+        let _listed = Listed::new(observer, &upid);
 
         let on_log = |line: &str| {
             if let Some(percent) = percent(line) {
-                look.progress(Progress::Working { what: step.label.clone(), percent: Some(percent) });
+                observer.progress(Progress::Working { what: step.label.clone(), percent: Some(percent) });
             }
         };
-        let watched = look.world.settings.live_progress && step.heavy_node.is_some();
+        let watched = observer.run_state.settings.live_progress && step.heavy_node.is_some();
         let on_log = watched.then_some(&on_log as &dyn Fn(&str));
         let mut ended = Box::pin(session.client.wait_task(
             &upid,
@@ -214,18 +217,20 @@ impl Call<'_> {
             session.limits.retry,
             on_log,
         ));
-        let end =
-            match (tokio::time::timeout(look.world.scaled(ID_SETTLES), &mut ended).await, new_guest(step)) {
-                (Ok(end), _) => end,
-                (Err(_), None) => ended.await,
-                (Err(_), Some(guest)) => {
-                    session.cluster.creating.borrow_mut().insert(guest.vmid, guest.name().to_owned());
-                    grant.release(&key(Some(&session), ALLOCATION));
-                    let end = ended.await;
-                    session.cluster.creating.borrow_mut().remove(&guest.vmid);
-                    end
-                }
-            };
+        let end = match (
+            tokio::time::timeout(observer.run_state.scaled(ID_SETTLES), &mut ended).await,
+            new_guest(step),
+        ) {
+            (Ok(end), _) => end,
+            (Err(_), None) => ended.await,
+            (Err(_), Some(guest)) => {
+                session.cluster.creating.borrow_mut().insert(guest.vmid, guest.name().to_owned());
+                grant.release(&key(Some(&session), ALLOCATION));
+                let end = ended.await;
+                session.cluster.creating.borrow_mut().remove(&guest.vmid);
+                end
+            }
+        };
         let warnings = match end {
             Ok(end) => end.warnings,
             Err(error) => step.excuse.as_ref().and_then(|excuse| excuse(error.log())).ok_or(error)?,
@@ -273,17 +278,17 @@ fn percent(line: &str) -> Option<f32> {
 }
 
 /// Keeps a task in the list that a second Ctrl-C prints.
-struct Listed<'a>(&'a crate::Look, String);
+struct Listed<'a>(&'a crate::Observer, String);
 
 impl<'a> Listed<'a> {
-    fn new(look: &'a crate::Look, upid: &Upid) -> Self {
-        look.world.running.borrow_mut().insert(upid.to_string());
-        Self(look, upid.to_string())
+    fn new(observer: &'a crate::Observer, upid: &Upid) -> Self {
+        observer.run_state.running.borrow_mut().insert(upid.to_string());
+        Self(observer, upid.to_string())
     }
 }
 
 impl Drop for Listed<'_> {
     fn drop(&mut self) {
-        self.0.world.running.borrow_mut().remove(&self.1);
+        self.0.run_state.running.borrow_mut().remove(&self.1);
     }
 }

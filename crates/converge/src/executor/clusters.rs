@@ -7,8 +7,8 @@ use std::time::Duration;
 use pvbook_pve::{Client, Endpoint, Request, flag, text};
 use serde::Serialize;
 
-use super::{Executor, World};
-use crate::{Error, Look, Result};
+use super::{Executor, RunState};
+use crate::{Error, Observer, Result};
 
 /// The name is a courtesy, so a cluster that does not answer must not hold up the report.
 const NAME_TIMEOUT: Duration = Duration::from_secs(5);
@@ -23,10 +23,10 @@ pub struct ClusterUsed {
     pub hosts: BTreeSet<String>,
 }
 
-impl World {
+impl RunState {
     /// Notes the cluster that a finished task has used, if any.
-    pub(super) fn note_cluster(&self, look: &Look) {
-        let Some(session) = look.session.borrow().clone() else { return };
+    pub(super) fn note_cluster(&self, observer: &Observer) {
+        let Some(session) = observer.session.borrow().clone() else { return };
         let mut clusters = self.clusters_used.borrow_mut();
         let (used, _) = clusters.entry(session.cluster.id).or_insert_with(|| {
             let real_url = session.connection.urls.first().filter(|_| self.settings.simulation.is_none());
@@ -34,7 +34,7 @@ impl World {
                 ClusterUsed { name: None, url: real_url.map(Endpoint::to_string), hosts: BTreeSet::new() };
             (used, session.client.clone())
         });
-        used.hosts.insert(look.host().unwrap_or("localhost").to_owned());
+        used.hosts.insert(observer.host().unwrap_or("localhost").to_owned());
     }
 
     /// Refuses to let the one simulated cluster stand in for a second real one.
@@ -63,7 +63,7 @@ impl Executor {
     /// The clusters that tasks have used so far. Each is asked for its name.
     pub async fn clusters_used(&self) -> Vec<ClusterUsed> {
         let known: Vec<(ClusterUsed, Rc<Client>)> =
-            self.world.clusters_used.borrow().values().cloned().collect();
+            self.run_state.clusters_used.borrow().values().cloned().collect();
         let mut clusters = Vec::new();
         for (cluster, client) in known {
             clusters.push(ClusterUsed { name: cluster_name(&client).await, ..cluster });

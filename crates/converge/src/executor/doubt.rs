@@ -6,7 +6,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use super::rounds::{Call, End};
+use super::rounds::{End, ModuleCall};
 use crate::{Error, ErrorKind, Json, Kind, Map, Mode, Result, Spec};
 
 /// What a task on a host mentions when it changes PVE without the API.
@@ -81,20 +81,20 @@ fn missed(error: &Error) -> impl Iterator<Item = &str> {
     files.chain(message.split('`').skip(1).step_by(2)).filter_map(|text| words(text).last()).chain(ids)
 }
 
-impl Call<'_> {
+impl ModuleCall<'_> {
     /// The end of a PVE task, as it is to be reported.
     pub(super) fn doubted(&self, end: Result<End>) -> Result<End> {
-        let (look, unforeseen) = (self.look, &self.look.world.unforeseen);
-        let own = unforeseen.naming(look.guest_names.borrow().iter().map(String::as_str));
+        let (observer, unforeseen) = (self.observer, &self.observer.run_state.unforeseen);
+        let own = unforeseen.naming(observer.guest_names.borrow().iter().map(String::as_str));
         let error = match (end, own) {
-            (Ok(End::Report(_)), Some(module)) if look.task.mode == Mode::Plan && !self.changed => {
+            (Ok(End::Report(_)), Some(module)) if observer.task.mode == Mode::Plan && !self.changed => {
                 return Err(Error::undetermined(format!("an earlier `{module}` task may change this guest")));
             }
             (Ok(end), _) => return Ok(end),
             (Err(error), _) => error,
         };
         let status = error.pve().and_then(pvbook_pve::Error::status);
-        if look.world.settings.simulation.is_some()
+        if observer.run_state.settings.simulation.is_some()
             && status == Some(501)
             && error.pve_said("not implemented")
         {
@@ -102,7 +102,7 @@ impl Call<'_> {
         }
         let about_state = matches!(error.kind(), ErrorKind::Failed | ErrorKind::Setup)
             && !matches!(status, Some(400..=403));
-        let unreal = look.forecasting() || look.world.settings.simulation.is_some();
+        let unreal = observer.forecasting() || observer.run_state.settings.simulation.is_some();
         match own.filter(|_| !self.has_written).or_else(|| unforeseen.naming(missed(&error))) {
             Some(module) if about_state && unreal => Err(error
                 .context(format_args!("unless an earlier `{module}` task sees to it"))

@@ -2,7 +2,7 @@
 
 use pvbook_pve::Request;
 
-use super::rounds::Call;
+use super::rounds::ModuleCall;
 use crate::Step;
 
 #[derive(Clone)]
@@ -26,12 +26,12 @@ impl Step {
     }
 }
 
-impl Call<'_> {
+impl ModuleCall<'_> {
     /// Takes note of a step that was sent. `is_done` is false if its outcome is unknown.
     pub(super) fn note_interim(&mut self, step: &Step, is_done: bool) {
         match &step.interim {
             Some(Interim::Ends) if !is_done => {}
-            Some(interim) if !self.look.forecasting() => self.interim = interim.clone(),
+            Some(interim) if !self.observer.forecasting() => self.interim = interim.clone(),
             _ => {}
         }
     }
@@ -39,12 +39,12 @@ impl Call<'_> {
     /// For a task that has failed.
     pub(super) async fn leave_interim(&mut self) {
         let Interim::Holds { undo, warning } = self.interim.clone() else { return };
-        let is_undone = match (undo, self.look.pve()) {
+        let is_undone = match (undo, self.observer.pve()) {
             (Some(undo), Ok(pve)) => pve.session.client.send(&undo).await.is_ok(),
             _ => false,
         };
         // A late copy of an unanswered request could bring the state back.
-        if !is_undone || self.look.anything_uncertain() {
+        if !is_undone || self.observer.anything_uncertain() {
             self.warnings.push(warning);
         }
     }

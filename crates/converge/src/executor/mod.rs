@@ -26,7 +26,7 @@ pub use preflight::Upcoming;
 
 use crate::cluster::Cluster;
 use crate::permits::Permits;
-use crate::{Error, ErrorKind, Kind, Look, Map, Outcome, Result, Spec, Status, Task};
+use crate::{Error, ErrorKind, Kind, Map, Observer, Outcome, Result, Spec, Status, Task};
 
 #[derive(Default)]
 pub struct Settings {
@@ -48,7 +48,7 @@ type NodePath = dyn Fn(&str, &str) -> PathBuf;
 type Login = (Rc<Client>, Rc<Cluster>);
 
 /// What all tasks of a run share.
-pub(crate) struct World {
+pub(crate) struct RunState {
     pub settings: Settings,
     pub pool: Pool,
     permits: Permits,
@@ -69,7 +69,7 @@ pub(crate) struct World {
     interrupted: watch::Sender<bool>,
 }
 
-impl World {
+impl RunState {
     pub fn connect(&self, connection: &Connection) -> Result<Login> {
         let mut clients = self.clients.borrow_mut();
         if let Some(known) = clients.get(connection) {
@@ -113,12 +113,12 @@ impl World {
 /// Runs modules. One serves a whole run, on a single thread.
 #[derive(Clone)]
 pub struct Executor {
-    world: Rc<World>,
+    run_state: Rc<RunState>,
 }
 
 impl Executor {
     pub fn new(settings: Settings) -> Self {
-        let world = World {
+        let run_state = RunState {
             settings,
             pool: Pool::new(),
             permits: Permits::default(),
@@ -133,21 +133,21 @@ impl Executor {
             running: RefCell::default(),
             interrupted: watch::Sender::new(false),
         };
-        Self { world: Rc::new(world) }
+        Self { run_state: Rc::new(run_state) }
     }
 
     /// Runs one module call to its end. `args` are rendered, with `omit` left out.
     pub async fn run(&self, spec: &Spec, args: Map, task: Task) -> Outcome {
-        let look = Look::new(self.world.clone(), task, false);
-        let mut call = rounds::Call::new(&look);
-        let not_real = look.forecasting() || self.world.settings.simulation.is_some();
+        let observer = Observer::new(self.run_state.clone(), task, false);
+        let mut call = rounds::ModuleCall::new(&observer);
+        let not_real = observer.forecasting() || self.run_state.settings.simulation.is_some();
         let wording = not_real.then(|| doubt::wording(spec, &args)).flatten();
         let end = Box::pin(call.run(spec, args)).await;
         if end.is_err() {
             Box::pin(call.leave_interim()).await;
         }
         let end = if spec.kind == Kind::Pve { call.doubted(end) } else { end };
-        self.world.note_cluster(&look);
+        self.run_state.note_cluster(&observer);
         let passed_over = call.unforeseen;
         let outcome = call.outcome(end);
         let unseen = match outcome.status {
@@ -156,7 +156,7 @@ impl Executor {
             _ => passed_over,
         };
         if let Some(wording) = wording.filter(|_| unseen) {
-            self.world.unforeseen.note(spec, &[wording, look.guest_names.take().join(" ")].join(" "));
+            self.run_state.unforeseen.note(spec, &[wording, observer.guest_names.take().join(" ")].join(" "));
         }
         outcome
     }
@@ -166,32 +166,34 @@ impl Executor {
     pub fn pass_over(&self, spec: &Spec, args: &Map, host: &str) {
         if let Some(wording) = doubt::wording(spec, args) {
             let is_about_host = spec.param("vmid").is_some() && !args.contains_key("name");
-            self.world.unforeseen.note(spec, &format!("{wording} {}", if is_about_host { host } else { "" }));
+            self.run_state
+                .unforeseen
+                .note(spec, &format!("{wording} {}", if is_about_host { host } else { "" }));
         }
     }
 
     /// From now on no step begins and every wait ends. PVE tasks that are running are still seen to their end.
     pub fn interrupt(&self) {
-        self.world.interrupted.send_replace(true);
+        self.run_state.interrupted.send_replace(true);
     }
 
     /// The UPIDs of the PVE tasks that are being waited for.
     pub fn running_tasks(&self) -> Vec<String> {
-        self.world.running.borrow().iter().cloned().collect()
+        self.run_state.running.borrow().iter().cloned().collect()
     }
 
     /// Lets the commands that are running on hosts outlive this process, and returns those hosts.
     pub fn leave_commands_running(&self) -> Vec<String> {
-        self.world.pool.leave_running()
+        self.run_state.pool.leave_running()
     }
 
     /// Closes the idle shells on a target, so that the next task logs in afresh.
     pub async fn reset_connection(&self, target: &Target) {
-        self.world.pool.reset(target).await;
+        self.run_state.pool.reset(target).await;
     }
 
     /// Closes the SSH connections.
     pub async fn close(&self) {
-        self.world.pool.close().await;
+        self.run_state.pool.close().await;
     }
 }

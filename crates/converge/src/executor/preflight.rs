@@ -9,8 +9,8 @@ use std::rc::Rc;
 use futures_util::StreamExt;
 
 use super::Executor;
-use super::rounds::Call;
-use crate::{Error, ErrorKind, Look, Map, Mode, Spec, Task};
+use super::rounds::ModuleCall;
+use crate::{Error, ErrorKind, Map, Mode, Observer, Spec, Task};
 
 /// Hosts forecast at once. Requests are limited by the client; this bounds memory.
 const AT_ONCE: usize = 64;
@@ -72,16 +72,17 @@ impl Executor {
                 }
             }
         }
-        for cluster in self.world.clusters() {
+        for cluster in self.run_state.clusters() {
             cluster.forecast.take();
         }
-        self.world.foreseen_hosts.take();
+        self.run_state.foreseen_hosts.take();
         problems
     }
 
     async fn rehearse(&self, upcoming: Upcoming) -> Vec<Error> {
-        let look = Look::new(Rc::clone(&self.world), Task { mode: Mode::Plan, ..upcoming.task }, true);
-        let mut call = Call::new(&look);
+        let observer =
+            Observer::new(Rc::clone(&self.run_state), Task { mode: Mode::Plan, ..upcoming.task }, true);
+        let mut call = ModuleCall::new(&observer);
         let end = Box::pin(call.run(upcoming.spec, upcoming.args)).await;
         let mut errors = std::mem::take(&mut call.missing_privileges);
         errors.extend(end.err().into_iter().flat_map(Error::split));

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Backoff;
 use super::apply::{Applied, key};
-use super::rounds::Call;
+use super::rounds::ModuleCall;
 use crate::cluster::Session;
 use crate::cluster::read::unanswered;
 use crate::permits::Grant;
@@ -20,7 +20,7 @@ const NARROW_FOR: Duration = Duration::from_secs(120);
 /// How often the very same step may lose a race before the refusal is taken at its word.
 const MOST_RACES: u32 = 12;
 
-impl Call<'_> {
+impl ModuleCall<'_> {
     /// Decides what a failed step leads to: another look, after a pause, or the end of the task.
     pub(super) async fn recover(
         &mut self,
@@ -29,7 +29,7 @@ impl Call<'_> {
         session: Option<Rc<Session>>,
         grant: Grant,
     ) -> Result<Applied> {
-        let look = self.look;
+        let observer = self.observer;
         let (Some(cause), Some(session), Effect::Api(request)) =
             (error.pve().cloned(), session, &step.effect)
         else {
@@ -46,24 +46,25 @@ impl Call<'_> {
                 .any(|text| cause.mentions(text) || cause.log().iter().any(|line| line.contains(text)));
         let class = cause.class();
         if class == Class::Unknown {
-            look.history.borrow_mut().uncertain.insert(step.label.clone(), Instant::now());
+            observer.history.borrow_mut().uncertain.insert(step.label.clone(), Instant::now());
             session.cluster.quarantined.borrow_mut().extend(step.guest.filter(|_| step.unfenced));
         }
         if cause.is_storage_lock_timeout() {
             for place in &step.storages {
-                look.world
-                    .permits
-                    .narrow(&key(Some(&session), &format!("storage {place}")), look.world.scaled(NARROW_FOR));
+                observer.run_state.permits.narrow(
+                    &key(Some(&session), &format!("storage {place}")),
+                    observer.run_state.scaled(NARROW_FOR),
+                );
             }
         }
         drop(grant);
 
         let backoff: &mut Backoff = match class {
-            Class::Unknown if cause.is_unfinished_task() && look.elapsed() >= session.limits.task => {
+            Class::Unknown if cause.is_unfinished_task() && observer.elapsed() >= session.limits.task => {
                 return Err(failure(error.help("a rerun waits for it; `pve_task_timeout` sets how long")));
             }
             Class::NotSent | Class::Unknown => {
-                if let Some(down) = look.pve()?.given_up_node(&request.path, &cause).await {
+                if let Some(down) = observer.pve()?.given_up_node(&request.path, &cause).await {
                     return Err(failure(down));
                 }
                 if self.unanswered.exhausted(session.limits.retry) {
@@ -94,18 +95,18 @@ impl Call<'_> {
                 &mut self.busy
             }
         };
-        if step.allocates.is_some() && !look.uncertain(&step.label) {
-            look.release_vmid();
+        if step.allocates.is_some() && !observer.uncertain(&step.label) {
+            observer.release_vmid();
         }
         tracing::info!("{}: {cause}; looking again", step.label);
         // Most writes meet a lost quorum as "Permission denied" on a file in /etc/pve.
         let why = if cause.lacks_quorum() { "the cluster has no quorum" } else { cause.text() };
-        look.progress(Progress::Waiting {
+        observer.progress(Progress::Waiting {
             what: format!("another try to {} ({why})", step.label),
             limit: (class == Class::Busy).then_some("pve_lock_timeout"),
         });
         // An interrupt during the pause is met at the next step, so that a change that was made is still seen.
-        drop(look.world.pause(backoff.next_delay()).await);
+        drop(observer.run_state.pause(backoff.next_delay()).await);
         Ok(if class == Class::Unknown { Applied::Uncertain } else { Applied::Again })
     }
 }

@@ -15,7 +15,7 @@ use crate::permits::Grant;
 use crate::plan::Limit;
 use crate::step::Prediction;
 use crate::{
-    Change, Diff, Error, Look, Map, Mode, Outcome, Plan, Progress, Report, Result, Spec, Subject, Wait,
+    Change, Diff, Error, Map, Mode, Observer, Outcome, Plan, Progress, Report, Result, Spec, Subject, Wait,
 };
 
 /// No module needs this many applied changes; one that does is going in circles.
@@ -37,8 +37,8 @@ struct Waiting {
     backoff: Backoff,
 }
 
-pub(super) struct Call<'a> {
-    pub look: &'a Look,
+pub(super) struct ModuleCall<'a> {
+    pub observer: &'a Observer,
     pub changed: bool,
     /// A write has really been sent.
     pub has_written: bool,
@@ -68,10 +68,10 @@ pub(super) struct Call<'a> {
     pub interim: Interim,
 }
 
-impl<'a> Call<'a> {
-    pub fn new(look: &'a Look) -> Self {
+impl<'a> ModuleCall<'a> {
+    pub fn new(observer: &'a Observer) -> Self {
         Self {
-            look,
+            observer,
             changed: false,
             has_written: false,
             unforeseen: false,
@@ -94,26 +94,26 @@ impl<'a> Call<'a> {
     }
 
     pub async fn run(&mut self, spec: &Spec, args: Map) -> Result<End> {
-        let look = self.look;
+        let observer = self.observer;
         for (name, value) in &args {
             if let Some(secret) =
                 value.as_str().filter(|_| spec.param(name).is_some_and(|param| param.secret))
             {
-                look.secret(secret);
+                observer.secret(secret);
             }
         }
         let module = spec.instantiate(args)?;
-        if spec.no_check_mode && look.forecasting() {
+        if spec.no_check_mode && observer.forecasting() {
             return self.unforeseeable(Report::new(), spec.name);
         }
         let mut vanishings = 0;
         loop {
-            self.observed_at = look.world.clock.get();
-            look.since.set(Instant::now());
-            look.confirming.set(self.held.is_some());
-            look.second_hand.set(false);
-            look.out_of_turn.set(false);
-            let plan = match module.next(look).await {
+            self.observed_at = observer.run_state.clock.get();
+            observer.since.set(Instant::now());
+            observer.confirming.set(self.held.is_some());
+            observer.from_preflight.set(false);
+            observer.out_of_turn.set(false);
+            let plan = match module.next(observer).await {
                 Err(error)
                     if vanishings < MOST_VANISHINGS
                         && error.pve().is_some_and(|pve| pve.is_missing_guest()) =>
@@ -136,11 +136,11 @@ impl<'a> Call<'a> {
         }
     }
 
-    /// The plan, or the wait for an unanswered copy of one of its patient steps.
+    /// The plan, or the wait for an unanswered copy of a step that must not be sent twice at once.
     fn once_settled(&self, plan: Plan) -> Plan {
         let Plan::Change(change) = &plan else { return plan };
-        let under_way = |label| self.look.pve().is_ok_and(|pve| pve.may_still_land(label));
-        match change.steps.iter().find(|step| step.patient && under_way(&step.label)) {
+        let under_way = |label| self.observer.pve().is_ok_and(|pve| pve.may_still_be_in_flight(label));
+        match change.steps.iter().find(|step| step.wait_before_resending && under_way(&step.label)) {
             Some(step) => {
                 Wait::new(format!("an unanswered request to {} to land or lapse", step.label)).into()
             }
@@ -150,7 +150,7 @@ impl<'a> Call<'a> {
 
     pub fn outcome(mut self, end: Result<End>) -> Outcome {
         if end.is_ok() {
-            self.look.release_vmid();
+            self.observer.release_vmid();
         }
         let reported = match &end {
             Ok(End::Report(report)) => report.subject.clone(),
@@ -189,24 +189,24 @@ impl<'a> Call<'a> {
 
     fn unforeseeable(&mut self, report: Report, what: &str) -> Result<End> {
         self.unforeseen = true;
-        match self.look.task.mode {
+        match self.observer.task.mode {
             Mode::Plan => Err(Error::undetermined(format!("the effect of `{what}` cannot be foreseen"))),
             Mode::Check | Mode::Apply => Ok(End::Skipped(report)),
         }
     }
 
     async fn wait(&mut self, wait: Wait) -> Result<()> {
-        let look = self.look;
+        let observer = self.observer;
         self.held = None;
-        if look.rehearsal {
+        if observer.is_preflight {
             return Err(Error::undetermined(format!("waiting for {}", wait.what)));
         }
-        if look.second_hand.get() {
+        if observer.from_preflight.get() {
             return Ok(());
         }
-        let session = look.session.borrow().clone();
+        let session = observer.session.borrow().clone();
         let (limit, setting) = match (wait.limit, &session) {
-            (Limit::Exactly(limit), _) => (look.world.scaled(limit), None),
+            (Limit::Exactly(limit), _) => (observer.run_state.scaled(limit), None),
             (Limit::Task, Some(session)) => (session.limits.task, Some("pve_task_timeout")),
             (Limit::Lock, Some(session)) => (session.limits.lock, Some("pve_lock_timeout")),
             (_, None) => (Duration::from_secs(Limits::LOCK_SECONDS.into()), None),
@@ -214,7 +214,7 @@ impl<'a> Call<'a> {
         // What is waited for can change, as when a long task ends and its lock lingers. Each deadline has its own clock.
         let waiting = self.waiting.get_or_insert_with(|| Waiting {
             limit,
-            since: look.since.get(),
+            since: observer.since.get(),
             spent: HashMap::new(),
             backoff: Backoff::default(),
         });
@@ -229,15 +229,15 @@ impl<'a> Call<'a> {
         let delay = wait.interval.unwrap_or_else(|| waiting.backoff.next_delay()).min(left);
         self.excuse(lately);
         tracing::debug!("waiting for {}", wait.what);
-        look.progress(Progress::Waiting { what: wait.what, limit: setting });
-        look.world.pause(delay).await
+        observer.progress(Progress::Waiting { what: wait.what, limit: setting });
+        observer.run_state.pause(delay).await
     }
 
     /// Applies a change, or in check mode predicts it. `None` means "observe again".
     async fn change(&mut self, mut change: Change) -> Result<Option<End>> {
-        let look = self.look;
+        let observer = self.observer;
         let first = change.steps.first().map(|step| step.label.clone()).unwrap_or_default();
-        if look.forecasting() && !change.foreseeable {
+        if observer.forecasting() && !change.foreseeable {
             return self.unforeseeable(change.report, &first).map(Some);
         }
         let fingerprint = change.steps.iter().map(|step| step.fingerprint()).collect::<Vec<_>>().join("\n");
@@ -252,7 +252,7 @@ impl<'a> Call<'a> {
                 "something else is changing it back, or it is stored in a form that pvbook does not expect",
             ));
         }
-        self.warnings.extend(Box::pin(look.host_key_warning(&change)).await);
+        self.warnings.extend(Box::pin(observer.host_key_warning(&change)).await);
         self.subject = change.report.subject.clone().or(self.subject.take());
         let predicted =
             change.steps.iter().flat_map(|step| &step.predictions).filter_map(
@@ -263,7 +263,7 @@ impl<'a> Call<'a> {
             );
         let subjects = change.report.subject.clone().into_iter().chain(predicted);
         self.subjects.extend(subjects.map(|subject| (subject.vmid, subject)));
-        if change.together && !look.forecasting() {
+        if change.together && !observer.forecasting() {
             if self.apply_together(&mut change).await? {
                 self.applied.push(fingerprint);
             }
@@ -290,10 +290,10 @@ impl<'a> Call<'a> {
         }
         self.applied.push(fingerprint);
         match change.finish {
-            Some(finish) if !look.forecasting() => {
+            Some(finish) if !observer.forecasting() => {
                 finish(change.report, results).map(|report| Some(End::Report(report)))
             }
-            None if !results.is_empty() && (predicts || !look.forecasting()) => Ok(None),
+            None if !results.is_empty() && (predicts || !observer.forecasting()) => Ok(None),
             _ => Ok(Some(End::Report(change.report))),
         }
     }

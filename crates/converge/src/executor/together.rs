@@ -4,22 +4,22 @@ use futures_util::future::join_all;
 use tokio::time::Instant;
 
 use super::apply::Applied;
-use super::rounds::Call;
+use super::rounds::ModuleCall;
 use crate::{Change, Error, Result};
 
 /// One step's own deadlines for retries, which last over the rounds, and when it was last at work.
-pub(super) type Lane<'a> = (Call<'a>, Instant);
+pub(super) type Lane<'a> = (ModuleCall<'a>, Instant);
 
-impl Call<'_> {
+impl ModuleCall<'_> {
     /// Whether every step was done. Failures are reported once all have ended.
     pub(super) async fn apply_together(&mut self, change: &mut Change) -> Result<bool> {
-        let look = self.look;
-        if look.second_hand.get() {
+        let observer = self.observer;
+        if observer.from_preflight.get() {
             return Ok(false);
         }
         let lanes = std::mem::take(&mut change.steps).into_iter().map(|mut step| {
             let (mut lane, idle) =
-                self.lanes.remove(&step.label).unwrap_or_else(|| (Call::new(look), Instant::now()));
+                self.lanes.remove(&step.label).unwrap_or_else(|| (ModuleCall::new(observer), Instant::now()));
             lane.excuse(idle.elapsed());
             async move {
                 let applied = lane.apply(&mut step, false).await;

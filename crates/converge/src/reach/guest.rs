@@ -19,7 +19,7 @@ impl Pve<'_> {
     ) -> Result<Output> {
         let kind = if way == Way::Agent { GuestKind::Vm } else { GuestKind::Container };
         // To PVE, a command in a guest is a write, even one that only looks; and a plan sends none.
-        if way == Way::Agent && self.look.task.mode == Mode::Plan {
+        if way == Way::Agent && self.observer.task.mode == Mode::Plan {
             return Err(Error::undetermined(format!(
                 "a plan sends no command to {}'s guest agent; `run --check` can look inside",
                 target.name()
@@ -28,7 +28,7 @@ impl Pve<'_> {
         let (vmid, node) = self.place_of(kind, target.name(), vmid).await?;
         if way == Way::Container {
             let inside = target.in_container(&self.node_target(&node).await?, vmid.get());
-            return Ok(self.look.world.pool.run(&inside, script).await?);
+            return Ok(self.observer.run_state.pool.run(&inside, script).await?);
         }
         let agent = format!("/nodes/{node}/qemu/{vmid}/agent");
         match script
@@ -47,7 +47,7 @@ impl Pve<'_> {
     /// The guest that is the inventory host `name`. It is looked up once for each task.
     async fn place_of(&self, kind: GuestKind, name: &str, vmid: Option<u32>) -> Result<(Vmid, NodeName)> {
         const KEY: &str = "the target's guest";
-        if let Some(place) = self.look.pinned(KEY).and_then(|place| serde_json::from_value(place).ok()) {
+        if let Some(place) = self.observer.pinned(KEY).and_then(|place| serde_json::from_value(place).ok()) {
             return Ok(place);
         }
         let vmid = serde_json::from_value(json!(vmid));
@@ -60,7 +60,7 @@ impl Pve<'_> {
             return Err(Error::unreachable(format!("{guest} is not {selector}, so nothing was run in it"))
                 .help("the inventory host must have the guest's name"));
         }
-        self.look.pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
+        self.observer.pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
         Ok((guest.vmid, guest.node))
     }
 

@@ -11,7 +11,7 @@ use pvbook_remote::{HostKey, Output, Script, Target};
 
 use crate::cluster::{Limits, Session};
 use crate::executor::Backoff;
-use crate::{Error, Found, Guest, GuestKind, Json, Look, Progress, Pve, Result, Selector};
+use crate::{Error, Found, Guest, GuestKind, Json, Observer, Progress, Pve, Result, Selector};
 
 /// A field of the failure of a login that waiting will not mend.
 const UNVERIFIABLE: &str = "host_key_unverifiable";
@@ -31,10 +31,10 @@ enum Answer {
     NoGuest,
 }
 
-impl Look {
+impl Observer {
     /// Runs a script on a target that is reached directly.
     pub(super) async fn run_checking_host_key(&self, target: &Target, script: &Script) -> Result<Output> {
-        let pool = &self.world.pool;
+        let pool = &self.run_state.pool;
         let tried = pool.with_learnt_host_keys(target);
         let mut result = pool.run(target, script).await;
         if tried != *target && result.as_ref().is_err_and(|error| error.is_host_key_refusal()) {
@@ -99,13 +99,13 @@ impl Look {
         let variable = |name: &str| self.target_var(name).ok().flatten();
         let Ok(connection) = Connection::from_lookup(&variable) else { return Ok(None) };
         self.secret(connection.credentials.secret().expose());
-        let (client, cluster) = self.world.connect(&connection)?;
+        let (client, cluster) = self.run_state.connect(&connection)?;
         let session = Session { connection, client, cluster, limits: Limits::read(self)? };
-        Ok(Some(Pve { look: self, session: Rc::new(session) }))
+        Ok(Some(Pve { observer: self, session: Rc::new(session) }))
     }
 
     fn target_var(&self, name: &str) -> Result<Option<Json>> {
-        Ok(self.task.surroundings.target_var(name)?.filter(|value| !value.is_null()))
+        Ok(self.task.context.target_var(name)?.filter(|value| !value.is_null()))
     }
 }
 
@@ -113,9 +113,9 @@ impl Pve<'_> {
     /// The guest that may speak for the task's target. It must have the inventory host's name, and more than that
     /// must tie the two, as a stranger's guest may be named like a machine that is no guest at all.
     pub(super) async fn guest_of_target(&self) -> Result<Option<Guest>> {
-        let name = self.look.target_host();
-        let address_source = self.look.target_var(Look::ADDRESS_SOURCE)?;
-        let vmid = self.look.target_var("pve_vmid")?.or_else(|| address_source?.get("vmid").cloned());
+        let name = self.observer.target_host();
+        let address_source = self.observer.target_var(Observer::ADDRESS_SOURCE)?;
+        let vmid = self.observer.target_var("pve_vmid")?.or_else(|| address_source?.get("vmid").cloned());
         let vmid: Option<Vmid> = serde_json::from_value(vmid.unwrap_or_default())
             .map_err(|error| Error::invalid(format!("bad value for `pve_vmid`: {error}")))?;
         for kind in [GuestKind::Vm, GuestKind::Container] {
@@ -125,7 +125,7 @@ impl Pve<'_> {
                 return Err(Error::failed(format!("id {} belongs to {guest}, not to `{name}`", guest.vmid))
                     .help("the inventory host must have its guest's name"));
             }
-            if vmid.is_none() && !self.look.task.surroundings.made_by_pvbook(&guest) {
+            if vmid.is_none() && !self.observer.task.context.made_by_pvbook(&guest) {
                 return Err(Error::failed(format!("only its name ties {guest} to this host"))
                     .help(format!("if it is the same machine, set `pve_vmid: {}`", guest.vmid)));
             }
@@ -160,8 +160,9 @@ impl Pve<'_> {
                 return Err(Error::failed(format!("the guest agent of {vm} does not answer"))
                     .help(format!("install and start qemu-guest-agent in it, or {BY_HAND}")));
             }
-            self.look.progress(Progress::Waiting { what: format!("the guest agent of {vm}"), limit: None });
-            self.look.world.pause(backoff.next_delay()).await?;
+            self.observer
+                .progress(Progress::Waiting { what: format!("the guest agent of {vm}"), limit: None });
+            self.observer.run_state.pause(backoff.next_delay()).await?;
         }
     }
 

@@ -9,11 +9,11 @@ use pvbook_remote::{Output, Script, Target, quote};
 
 pub use node::NodeFile;
 
-use crate::{Error, Json, Look, Result};
+use crate::{Error, Json, Observer, Result};
 
 const FOUND_ADDRESS: &str = "the target's address";
 
-impl Look {
+impl Observer {
     /// The fact in which a wait for a guest records whose address `ansible_host` is: `vmid`, `interface`, `address`.
     pub const ADDRESS_SOURCE: &str = "pve_address_source";
 
@@ -22,14 +22,14 @@ impl Look {
         self.on_target(&script.clone().read_only()).await
     }
 
-    /// As [`Look::read`], where a non-zero exit is an error that begins with `what`. Returns stdout.
+    /// As [`Observer::read`], where a non-zero exit is an error that begins with `what`. Returns stdout.
     pub async fn read_ok(&self, what: &str, script: &Script) -> Result<Vec<u8>> {
         succeeded(what, self.read(script).await?).map(|output| output.stdout)
     }
 
     /// How the task's target is reached.
     pub fn target(&self) -> Result<Target> {
-        let target = self.task.surroundings.target()?;
+        let target = self.task.context.target()?;
         let address = self.pinned(FOUND_ADDRESS).and_then(|address| address.as_str()?.parse().ok());
         Ok(address.map(|address| target.at_address(address)).unwrap_or(target))
     }
@@ -42,7 +42,7 @@ impl Look {
         self.pin(FOUND_ADDRESS, || Ok(address.to_string().into())).map(drop)
     }
 
-    /// As [`Look::target`], for another program's `ssh`: with the guest's host keys, if `known_hosts` lacks them.
+    /// As [`Observer::target`], for another program's `ssh`: with the guest's host keys, if `known_hosts` lacks them.
     pub async fn target_with_host_keys(&self) -> Result<Target> {
         let target = self.target()?;
         if target.is_ssh() && self.cluster_of_target()?.is_some() {
@@ -53,12 +53,12 @@ impl Look {
                 return Err(error);
             }
         }
-        Ok(self.world.pool.with_learnt_host_keys(&target))
+        Ok(self.run_state.pool.with_learnt_host_keys(&target))
     }
 
     /// Closes the idle shells on the task's target, so that the next script logs in afresh.
     pub async fn reset_connection(&self) -> Result<()> {
-        self.world.pool.reset(&self.target()?).await;
+        self.run_state.pool.reset(&self.target()?).await;
         Ok(())
     }
 
@@ -72,7 +72,7 @@ impl Look {
     pub(crate) async fn on_target(&self, script: &Script) -> Result<Output> {
         let host = &self.task.target_host;
         self.real_world(&format!("commands on {host}"))?;
-        if self.forecasting() && self.world.foreseen_hosts.borrow().contains(host) {
+        if self.forecasting() && self.run_state.foreseen_hosts.borrow().contains(host) {
             let mut reason = format!("{host} is not running yet, so it cannot be examined");
             if self.target().is_ok_and(|target| target.is_ssh())
                 && let Some(warning) = Box::pin(self.first_host_key_warning()).await
@@ -86,7 +86,7 @@ impl Look {
             // Boxed, so that every other task's future stays small.
             Some((way, vmid)) => Box::pin(self.pve()?.in_guest(&target, way, vmid, script)).await,
             None if target.is_local() => {
-                Ok(self.world.pool.run(&target, &self.beside_playbook(script)?).await?)
+                Ok(self.run_state.pool.run(&target, &self.beside_playbook(script)?).await?)
             }
             None => self.run_checking_host_key(&target, script).await,
         }

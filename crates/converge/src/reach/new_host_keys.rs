@@ -3,7 +3,7 @@
 use pvbook_pve::Vmid;
 
 use crate::step::Prediction;
-use crate::{Change, Error, Found, Guest, GuestKind, Impact, Look, Plan, Pve, Result};
+use crate::{Change, Error, Found, Guest, GuestKind, Impact, Observer, Plan, Pve, Result};
 
 impl Plan {
     /// Marks the shutdown that comes before a step which [replaces host keys](crate::Step::replaces_host_keys). It is
@@ -18,15 +18,15 @@ impl Plan {
     }
 }
 
-impl Look {
+impl Observer {
     /// The warning for a change that gives a VM other host keys, if its agent cannot tell them.
     pub(crate) async fn host_key_warning(&self, change: &Change) -> Option<String> {
         let warning = self.warning_of(change).await;
         for prediction in change.steps.iter().flat_map(|step| &step.predictions) {
             if let Prediction::Running(vmid, true) = prediction
-                && !self.rehearsal
+                && !self.is_preflight
             {
-                self.world.started.borrow_mut().insert(*vmid);
+                self.run_state.started.borrow_mut().insert(*vmid);
             }
         }
         warning
@@ -36,7 +36,7 @@ impl Look {
         let mut predictions = change.steps.iter().flat_map(|step| &step.predictions);
         let reruns_cloud_init = change.diffs.iter().any(|diff| diff.impact == Impact::RerunsCloudInit);
         let replaces_disks = change.steps.iter().any(|step| step.replaces_host_keys);
-        if self.rehearsal || !(reruns_cloud_init || replaces_disks) {
+        if self.is_preflight || !(reruns_cloud_init || replaces_disks) {
             return None;
         }
         let pve = self.pve().ok()?;
@@ -87,7 +87,7 @@ impl Pve<'_> {
             return Ok(Some(obstacle));
         }
         // The silence of an agent means nothing in a VM that this run has only just started.
-        if self.look.world.started.borrow().contains(&vm.vmid) || self.answerable(vm).is_err() {
+        if self.observer.run_state.started.borrow().contains(&vm.vmid) || self.answerable(vm).is_err() {
             return Ok(None);
         }
         match self.query(&vm.path("/agent/info"), &[]).await {

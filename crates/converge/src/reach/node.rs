@@ -40,7 +40,7 @@ fn is_script(content: &[u8]) -> bool {
 impl Pve<'_> {
     /// The inventory host of the node's name; failing that, root at the node's cluster address.
     pub(crate) async fn node_target(&self, node: &NodeName) -> Result<Target> {
-        if let Some(target) = self.look.task.surroundings.node_target(node.as_str())? {
+        if let Some(target) = self.observer.task.context.node_target(node.as_str())? {
             return Ok(target);
         }
         let help =
@@ -63,9 +63,9 @@ impl Pve<'_> {
     }
 
     pub(crate) async fn on_node(&self, node: &NodeName, script: &Script) -> Result<Output> {
-        self.look.real_world(&format!("commands on node {node}"))?;
+        self.observer.real_world(&format!("commands on node {node}"))?;
         let target = self.node_target(node).await?;
-        self.look.world.pool.run(&target, script).await.map_err(|error| {
+        self.observer.run_state.pool.run(&target, script).await.map_err(|error| {
             Error::from(error)
                 .help(format!("the inventory host named {node} says how to log in to that node"))
         })
@@ -75,12 +75,12 @@ impl Pve<'_> {
     pub(super) async fn read_in_container(&self, container: &Guest, script: &Script) -> Result<Output> {
         let inside =
             Target::root_of_container(&self.node_target(&container.node).await?, container.vmid.get());
-        Ok(self.look.world.pool.run(&inside, &script.clone().read_only()).await?)
+        Ok(self.observer.run_state.pool.run(&inside, &script.clone().read_only()).await?)
     }
 
     fn simulated(&self, node: &NodeName, path: &str) -> Option<PathBuf> {
-        self.look
-            .world
+        self.observer
+            .run_state
             .settings
             .simulation
             .as_ref()

@@ -1,6 +1,6 @@
 //! Asking a target's administration tools, in one round trip.
 
-use pvbook_converge::{Error, Look, Result, Step};
+use pvbook_converge::{Error, Observer, Result, Step};
 use pvbook_remote::Script;
 
 use crate::host::commands::http::{Client, Response};
@@ -25,20 +25,20 @@ pub(crate) struct Answer {
 }
 
 /// Runs shell text that changes nothing. Only an explicit `exit` fails the task.
-pub(crate) async fn ask(look: &Look, text: &str) -> Result<Answer> {
-    Ok(Answer::new(look, Fields::read(look, script(text).followed_by("true")).await?))
+pub(crate) async fn query(observer: &Observer, text: &str) -> Result<Answer> {
+    Ok(Answer::new(observer, Fields::read(observer, script(text).followed_by("true")).await?))
 }
 
-/// As [`ask`], in the same round trip as reading a file. The text finds the file's path in `$f`.
-pub(crate) async fn ask_with(look: &Look, path: &str, text: &str) -> Result<(File, Answer)> {
-    let mut file = Probe::new(path).follow(true).content().also(PRELUDE).also(text).on(look).await?;
-    let answer = Answer::new(look, std::mem::take(&mut file.fields));
+/// As [`query`], in the same round trip as reading a file. The text finds the file's path in `$f`.
+pub(crate) async fn query_with_file(observer: &Observer, path: &str, text: &str) -> Result<(File, Answer)> {
+    let mut file = Probe::new(path).follow(true).content().also(PRELUDE).also(text).on(observer).await?;
+    let answer = Answer::new(observer, std::mem::take(&mut file.fields));
     Ok((file, answer))
 }
 
 impl Answer {
-    pub fn new(look: &Look, fields: Fields) -> Self {
-        Self { fields, machine: look.target_host().to_owned(), forecast: look.check_mode() }
+    pub fn new(observer: &Observer, fields: Fields) -> Self {
+        Self { fields, machine: observer.target_host().to_owned(), forecast: observer.check_mode() }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -62,12 +62,12 @@ impl Answer {
 }
 
 /// A small document, fetched by the target.
-pub(crate) async fn download(look: &Look, url: &str, validate_certs: bool) -> Result<Vec<u8>> {
+pub(crate) async fn download(observer: &Observer, url: &str, validate_certs: bool) -> Result<Vec<u8>> {
     let client = Client::plain(url, validate_certs)?;
     client.check()?;
     let text =
         client.request(30).script(true, None) + "[ -z \"$pv_ok\" ] || { pv_field body; cat \"$pv_body\"; }";
-    let mut fields = ask(look, &text).await?.fields;
+    let mut fields = query(observer, &text).await?.fields;
     fields.take("body").ok_or_else(|| {
         Error::failed(format!("cannot fetch {}: {}", client.shown_url(), Response::read(&fields).message))
     })

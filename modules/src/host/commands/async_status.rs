@@ -1,4 +1,4 @@
-use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -27,15 +27,15 @@ struct AsyncStatus {
 }
 
 impl Module for AsyncStatus {
-    type Seen = (Handle, Progress);
+    type Observed = (Handle, Progress);
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let handle = Handle::new(look, &self.jid)?;
-        let progress = handle.progress(look).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let handle = Handle::new(observer, &self.jid)?;
+        let progress = handle.progress(observer).await?;
         Ok((handle, progress))
     }
 
-    fn plan(&self, (handle, progress): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (handle, progress): Self::Observed) -> Result<Plan> {
         Ok(match (progress, self.mode) {
             (Progress::Missing, _) => handle.describe(Report::new(), true).fail("could not find job").into(),
             (_, Mode::Cleanup) => {

@@ -9,7 +9,7 @@ use std::process::Stdio;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pvbook_converge::{Change, Error, Json, Look, Map, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
@@ -37,7 +37,7 @@ struct Call {
     _files: tempfile::TempDir,
 }
 
-enum Seen {
+enum Observed {
     ToRun(Box<Call>),
     Checked(Map),
 }
@@ -69,17 +69,17 @@ fn literal(value: &Json) -> String {
 }
 
 impl Fallback {
-    async fn prepare(&self, look: &Look) -> Result<Call> {
-        let target = look.target_with_host_keys().await?;
+    async fn prepare(&self, observer: &Observer) -> Result<Call> {
+        let target = observer.target_with_host_keys().await?;
         let mut variables = target.ansible_variables()?;
-        let is_own = look.host().is_none_or(|host| host == look.target_host());
-        let interpreter = look.var("ansible_python_interpreter")?.filter(|_| is_own);
+        let is_own = observer.host().is_none_or(|host| host == observer.target_host());
+        let interpreter = observer.var("ansible_python_interpreter")?.filter(|_| is_own);
         let default = if target.is_local() { "\"{{ ansible_playbook_python }}\"" } else { "auto_silent" };
         let interpreter = interpreter.as_ref().map_or(default.to_owned(), literal);
         variables.retain(|_, value| !value.is_null());
         let inventory = format!(
             "all: {{vars: {{ansible_python_interpreter: {interpreter}}}, hosts: {{{}: {}}}}}\n",
-            yaml_text(&look.target_host().replace([':', '[', ']'], "_")),
+            yaml_text(&observer.target_host().replace([':', '[', ']'], "_")),
             literal(&variables.into())
         );
         let mark = format!("result{:016x}", fastrand::u64(..));
@@ -112,7 +112,9 @@ impl Fallback {
             .args(["all", "-m", "ansible.builtin.include_tasks", "-a"])
             .arg(files.path().join("tasks.yml"));
         command.arg("-i").arg(files.path().join("inventory.yml"));
-        command.args(look.check_mode().then_some("--check")).args(look.wants_diff().then_some("--diff"));
+        command
+            .args(observer.check_mode().then_some("--check"))
+            .args(observer.wants_diff().then_some("--diff"));
         if let Some(playbook) = self.search.first().filter(|path| !path.as_os_str().is_empty()) {
             command.arg("--playbook-dir").arg(playbook);
         }
@@ -169,22 +171,22 @@ impl Call {
 }
 
 impl Module for Fallback {
-    type Seen = Seen;
+    type Observed = Observed;
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        look.real_world(&format!("Ansible's module {}", self.name))?;
-        if look.check_mode() {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        observer.real_world(&format!("Ansible's module {}", self.name))?;
+        if observer.check_mode() {
             // This also tells a machine that only the forecast has started from one that is down.
-            look.read(&pvbook_remote::Script::new("true")).await?;
-            return self.prepare(look).await?.run().await.map(Seen::Checked);
+            observer.read(&pvbook_remote::Script::new("true")).await?;
+            return self.prepare(observer).await?.run().await.map(Observed::Checked);
         }
-        Ok(Seen::ToRun(self.prepare(look).await?.into()))
+        Ok(Observed::ToRun(self.prepare(observer).await?.into()))
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        let call = match seen {
-            Seen::Checked(result) => return Ok(adopt(result).into()),
-            Seen::ToRun(call) => call,
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        let call = match observed {
+            Observed::Checked(result) => return Ok(adopt(result).into()),
+            Observed::ToRun(call) => call,
         };
         let step = Step::local(format!("run {} with Ansible", self.name), async {
             call.run().await.map(Json::from)

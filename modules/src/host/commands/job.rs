@@ -8,7 +8,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use pvbook_converge::{
-    Change, Error, ErrorKind, Json, Kind, Look, Map, Module, Plan, Report, Result, Spec, Step,
+    Change, Error, ErrorKind, Json, Kind, Map, Module, Observer, Plan, Report, Result, Spec, Step,
 };
 use pvbook_remote::{Output, Script, quote};
 use schemars::JsonSchema;
@@ -84,13 +84,13 @@ pub(super) enum Progress {
 }
 
 impl Handle {
-    pub fn new(look: &Look, id: &str) -> Result<Self> {
+    pub fn new(observer: &Observer, id: &str) -> Result<Self> {
         if !id.starts_with(char::is_alphanumeric)
             || !id.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')
         {
             return Err(Error::invalid(format!("`{id}` is not a job's id")));
         }
-        let directory = look.var("ansible_async_dir")?;
+        let directory = observer.var("ansible_async_dir")?;
         let directory = directory.as_ref().and_then(Json::as_str).unwrap_or("~/.ansible_async");
         let path = format!("{directory}/{id}");
         Ok(Self { id: id.to_owned(), word: expand_path(&path), path })
@@ -100,13 +100,13 @@ impl Handle {
         report.with("ansible_job_id", self.id.as_str()).with("started", true).with("finished", finished)
     }
 
-    pub async fn progress(&self, look: &Look) -> Result<Progress> {
+    pub async fn progress(&self, observer: &Observer) -> Result<Progress> {
         let text = format!(
             "cd {} 2>/dev/null || exit 0; pv_field path \"$PWD\"; [ -e end ] || exit 0\n\
              for f in account start end stdout stderr; do pv_field $f; cat $f || exit; done",
             self.word
         );
-        let mut fields = Fields::read(look, Script::new(text)).await?;
+        let mut fields = Fields::read(observer, Script::new(text)).await?;
         let Some(path) = fields.text("path") else { return Ok(Progress::Missing) };
         let Some(end) = fields.line("end") else {
             let report = with_streams(Report::new(), "", "").with("results_file", path);
@@ -141,7 +141,7 @@ impl Handle {
     }
 }
 
-enum Seen {
+enum Observed {
     Unstarted(Option<Needless>),
     /// `None` while the machine does not answer.
     Started(Option<Progress>, Duration),
@@ -185,27 +185,27 @@ impl Job {
 }
 
 impl Module for Job {
-    type Seen = (Handle, Seen);
+    type Observed = (Handle, Observed);
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let id =
-            look.pin("job", || Ok(format!("j{}.{}", fastrand::u64(..1 << 40), std::process::id()).into()))?;
-        let handle = Handle::new(look, id.as_str().unwrap_or_default())?;
-        if look.done(STEP).is_none() {
-            return Ok((handle, Seen::Unstarted(self.run()?.guards.observe(look).await?)));
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let id = observer
+            .pin("job", || Ok(format!("j{}.{}", fastrand::u64(..1 << 40), std::process::id()).into()))?;
+        let handle = Handle::new(observer, id.as_str().unwrap_or_default())?;
+        if observer.done(STEP).is_none() {
+            return Ok((handle, Observed::Unstarted(self.run()?.guards.observe(observer).await?)));
         }
-        let progress = match handle.progress(look).await {
+        let progress = match handle.progress(observer).await {
             Err(error) if error.kind() == ErrorKind::Unreachable => None,
             progress => Some(progress?),
         };
-        Ok((handle, Seen::Started(progress, look.elapsed())))
+        Ok((handle, Observed::Started(progress, observer.elapsed())))
     }
 
-    fn plan(&self, (handle, seen): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (handle, observed): Self::Observed) -> Result<Plan> {
         let run = self.run()?;
-        match seen {
-            Seen::Unstarted(Some(needless)) if self.poll > 0 => Ok(run.needless(&needless)),
-            Seen::Unstarted(needless) => {
+        match observed {
+            Observed::Unstarted(Some(needless)) if self.poll > 0 => Ok(run.needless(&needless)),
+            Observed::Unstarted(needless) => {
                 // Whoever asks for a job's id expects to find that job.
                 let idle = needless.is_some().then(|| Run { text: "true".into(), ..run.clone() });
                 let step = Step::script(STEP, self.launch(&handle, idle.as_ref().unwrap_or(&run))).action();
@@ -220,18 +220,20 @@ impl Module for Job {
                 }
                 Ok(change.unforeseeable().into())
             }
-            Seen::Started(Some(Progress::Finished(report)), _) => Ok(handle.erase(report)),
-            Seen::Started(Some(Progress::Missing), _) => {
+            Observed::Started(Some(Progress::Finished(report)), _) => Ok(handle.erase(report)),
+            Observed::Started(Some(Progress::Missing), _) => {
                 Err(Error::failed("outcome unknown: the job's files are gone"))
             }
             // A job that reaches its limit says so itself, unless the machine went down under it.
-            Seen::Started(_, elapsed) if elapsed > seconds(self.limit) + seconds(60) => {
+            Observed::Started(_, elapsed) if elapsed > seconds(self.limit) + seconds(60) => {
                 Err(Error::failed(format!(
                     "outcome unknown: async task did not complete within the requested time - {}s",
                     self.limit
                 )))
             }
-            Seen::Started(_, elapsed) => Ok(again("the job to end", (elapsed / 2).min(seconds(self.poll)))),
+            Observed::Started(_, elapsed) => {
+                Ok(again("the job to end", (elapsed / 2).min(seconds(self.poll))))
+            }
         }
     }
 }

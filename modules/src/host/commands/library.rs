@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Map, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Attributes, Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,7 +44,7 @@ struct Library {
     args: Json,
 }
 
-enum Seen {
+enum Observed {
     ToRun(Script),
     Checked(Output),
     Unforeseeable,
@@ -99,10 +99,10 @@ fn parse(name: &str, output: &Output) -> Result<Map> {
 }
 
 impl Library {
-    fn script(&self, look: &Look, program: Vec<u8>) -> Script {
+    fn script(&self, observer: &Observer, program: Vec<u8>) -> Script {
         let mut args = self.args.as_object().cloned().unwrap_or_default();
-        args.insert("_ansible_check_mode".into(), look.check_mode().into());
-        args.insert("_ansible_diff".into(), look.wants_diff().into());
+        args.insert("_ansible_check_mode".into(), observer.check_mode().into());
+        args.insert("_ansible_diff".into(), observer.wants_diff().into());
         args.insert("_ansible_module_name".into(), self.name.as_str().into());
         let json = Json::from(args.clone()).to_string();
         let pairs = || {
@@ -131,32 +131,32 @@ impl Library {
 }
 
 impl Module for Library {
-    type Seen = Seen;
+    type Observed = Observed;
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         if needs_ansible(&self.path) {
             return Err(Error::invalid(format!("{} imports Ansible's module_utils", self.path.display()))
                 .help("pass --ansible-fallback to have Ansible run it"));
         }
-        let program = runnable(&look.file_contents(&self.path)?);
-        if !look.check_mode() {
-            return Ok(Seen::ToRun(self.script(look, program)));
+        let program = runnable(&observer.file_contents(&self.path)?);
+        if !observer.check_mode() {
+            return Ok(Observed::ToRun(self.script(observer, program)));
         }
         // A module that never mentions check mode would do its work for real.
         if !String::from_utf8_lossy(&program).contains("_ansible_check_mode") {
-            return Ok(Seen::Unforeseeable);
+            return Ok(Observed::Unforeseeable);
         }
-        look.read(&self.script(look, program)).await.map(Seen::Checked)
+        observer.read(&self.script(observer, program)).await.map(Observed::Checked)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
+    fn plan(&self, observed: Observed) -> Result<Plan> {
         let name = self.name.clone();
         let change =
             |script| Change::new(Report::new()).step(Step::script(&self.name, script).action().any_status());
-        Ok(match seen {
-            Seen::Checked(output) => adopt(parse(&name, &output)?).into(),
-            Seen::Unforeseeable => change(Script::new("")).unforeseeable().into(),
-            Seen::ToRun(script) => {
+        Ok(match observed {
+            Observed::Checked(output) => adopt(parse(&name, &output)?).into(),
+            Observed::Unforeseeable => change(Script::new("")).unforeseeable().into(),
+            Observed::ToRun(script) => {
                 Plan::from(change(script).finish(move |_, done| Ok(adopt(parse(&name, &last_output(done))?))))
             }
         })

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,10 +14,10 @@ struct Ping {
 }
 
 impl Module for Ping {
-    type Seen = ();
+    type Observed = ();
 
-    async fn observe(&self, look: &Look) -> Result<()> {
-        look.read_ok("run a shell", &Script::new("true")).await.map(drop)
+    async fn observe(&self, observer: &Observer) -> Result<()> {
+        observer.read_ok("run a shell", &Script::new("true")).await.map(drop)
     }
 
     fn plan(&self, (): ()) -> Result<Plan> {

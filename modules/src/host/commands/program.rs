@@ -1,6 +1,6 @@
 //! The `command` module.
 
-use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -48,17 +48,17 @@ impl Command {
 }
 
 impl Module for Command {
-    type Seen = Option<Needless>;
+    type Observed = Option<Needless>;
 
     fn check(&self) -> Result<()> {
         self.run().map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.guards.observe(look).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.guards.observe(observer).await
     }
 
-    fn plan(&self, needless: Self::Seen) -> Result<Plan> {
+    fn plan(&self, needless: Self::Observed) -> Result<Plan> {
         Ok(self.run()?.plan(needless))
     }
 }

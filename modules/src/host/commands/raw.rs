@@ -1,4 +1,4 @@
-use pvbook_converge::{Change, Done, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Done, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,9 +34,9 @@ pub(super) fn report(report: Report, done: Vec<Done>) -> Result<Report> {
 }
 
 impl Module for Raw {
-    type Seen = ();
+    type Observed = ();
 
-    async fn observe(&self, _: &Look) -> Result<()> {
+    async fn observe(&self, _: &Observer) -> Result<()> {
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -39,7 +39,7 @@ struct Reboot {
     reboot_command: Option<String>,
 }
 
-enum Seen {
+enum Observed {
     NotAsked,
     /// The time since the order, and what is still wrong.
     Asked(Duration, Option<String>),
@@ -63,58 +63,62 @@ impl Reboot {
 }
 
 impl Module for Reboot {
-    type Seen = Seen;
+    type Observed = Observed;
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let boot = self.boot_time_command.as_deref().unwrap_or("cat /proc/sys/kernel/random/boot_id");
-        let Some(done) = look.done(STEP) else {
-            if look.target()?.is_local() {
+        let Some(done) = observer.done(STEP) else {
+            if observer.target()?.is_local() {
                 return Err(Error::failed("reboot over a local connection would reboot the control machine"));
             }
-            let before = look.read_ok("tell when the machine booted", &Script::new(boot)).await?;
-            look.pin("boot", || Ok(String::from_utf8_lossy(&before).into()))?;
-            return Ok(Seen::NotAsked);
+            let before = observer.read_ok("tell when the machine booted", &Script::new(boot)).await?;
+            observer.pin("boot", || Ok(String::from_utf8_lossy(&before).into()))?;
+            return Ok(Observed::NotAsked);
         };
         // A shell that the shutdown itself killed ends with a signal's status.
         if let Some(output) = done.output.filter(|output| (1..128).contains(&output.status)) {
             return Err(Error::failed(format!("Reboot command failed: {}", output.complaint()))
                 .with("rebooted", false));
         }
-        let asked =
-            look.pin("asked", || Ok(look.elapsed().as_secs_f64().into()))?.as_f64().unwrap_or_default();
-        let since = || look.elapsed().saturating_sub(Duration::from_secs_f64(asked));
+        let asked = observer
+            .pin("asked", || Ok(observer.elapsed().as_secs_f64().into()))?
+            .as_f64()
+            .unwrap_or_default();
+        let since = || observer.elapsed().saturating_sub(Duration::from_secs_f64(asked));
         if since() < seconds(self.post_reboot_delay) {
-            return Ok(Seen::Asked(since(), Some("the delay has not passed".into())));
+            return Ok(Observed::Asked(since(), Some("the delay has not passed".into())));
         }
-        let problem = match attempt(look, boot, self.connect_timeout).await? {
+        let problem = match attempt(observer, boot, self.connect_timeout).await? {
             Err(problem) => Some(problem),
-            Ok(now) if now.stdout.is_empty() || look.pinned("boot") == Some(now.stdout_text().into()) => {
+            Ok(now) if now.stdout.is_empty() || observer.pinned("boot") == Some(now.stdout_text().into()) => {
                 Some("it has not gone down".into())
             }
             Ok(_) => {
-                look.reset_connection().await?;
-                attempt(look, self.test_command.as_deref().unwrap_or("whoami"), self.connect_timeout)
+                observer.reset_connection().await?;
+                attempt(observer, self.test_command.as_deref().unwrap_or("whoami"), self.connect_timeout)
                     .await?
                     .err()
             }
         };
-        Ok(Seen::Asked(since(), problem))
+        Ok(Observed::Asked(since(), problem))
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
+    fn plan(&self, observed: Observed) -> Result<Plan> {
         let report =
             |elapsed: Duration| Report::new().with("rebooted", true).with("elapsed", elapsed.as_secs());
         let limit = seconds(self.reboot_timeout.unwrap_or(600)) + seconds(self.post_reboot_delay);
-        Ok(match seen {
-            Seen::NotAsked => {
+        Ok(match observed {
+            Observed::NotAsked => {
                 let step =
                     Step::script(STEP, Script::new(self.order()).ends_the_link()).action().any_status();
                 let diff = Diff::value("machine", Some("running".into()), Some("rebooted".into()));
                 Change::new(report(Duration::ZERO)).step(step).diff(diff).into()
             }
-            Seen::Asked(elapsed, None) => report(elapsed).into(),
-            Seen::Asked(elapsed, Some(_)) if elapsed < limit => again("the machine to come back", seconds(1)),
-            Seen::Asked(elapsed, Some(problem)) => report(elapsed)
+            Observed::Asked(elapsed, None) => report(elapsed).into(),
+            Observed::Asked(elapsed, Some(_)) if elapsed < limit => {
+                again("the machine to come back", seconds(1))
+            }
+            Observed::Asked(elapsed, Some(problem)) => report(elapsed)
                 .fail(format!("timed out waiting for the machine to come back: {problem}"))
                 .into(),
         })

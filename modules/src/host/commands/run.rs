@@ -1,7 +1,7 @@
 //! What `command`, `shell` and `script` share: their guards, their script and their result.
 
 use jiff::{SignedDuration, ZonedDateTime};
-use pvbook_converge::{Change, Done, Error, Json, Look, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Done, Error, Json, Observer, Plan, Report, Result, Step};
 use pvbook_remote::{Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -61,7 +61,7 @@ impl Guards {
         }
     }
 
-    pub async fn observe(&self, look: &Look) -> Result<Option<Needless>> {
+    pub async fn observe(&self, observer: &Observer) -> Result<Option<Needless>> {
         if !self.are_given() {
             return Ok(None);
         }
@@ -74,7 +74,7 @@ impl Guards {
                 expand(path)
             ));
         }
-        let fields = Fields::read(look, Script::new(text + "true")).await.map_err(|error| {
+        let fields = Fields::read(observer, Script::new(text + "true")).await.map_err(|error| {
             if error.message() == NO_DIRECTORY {
                 Error::failed(no_directory(self.chdir.as_deref()))
             } else {

@@ -1,4 +1,4 @@
-use pvbook_converge::{Change, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Error, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Content, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -57,21 +57,23 @@ impl LocalScript {
 }
 
 impl Module for LocalScript {
-    type Seen = std::result::Result<Content, Needless>;
+    type Observed = std::result::Result<Content, Needless>;
 
     fn check(&self) -> Result<()> {
         self.parts().map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        match self.guards.observe(look).await? {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        match self.guards.observe(observer).await? {
             Some(needless) => Ok(Err(needless)),
-            None => local_content(look, &look.find_file("files", &self.parts()?.0)?, self.decrypt).map(Ok),
+            None => {
+                local_content(observer, &observer.find_file("files", &self.parts()?.0)?, self.decrypt).map(Ok)
+            }
         }
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        let content = match seen {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        let content = match observed {
             Ok(Content::Bytes(bytes)) => runnable(&bytes).into(),
             Ok(large) => large,
             Err(Needless { path, exists }) => {

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -45,17 +45,17 @@ impl Shell {
 }
 
 impl Module for Shell {
-    type Seen = Option<Needless>;
+    type Observed = Option<Needless>;
 
     fn check(&self) -> Result<()> {
         if self.cmd.trim().is_empty() { Err(Error::invalid("no command given")) } else { Ok(()) }
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.guards.observe(look).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.guards.observe(observer).await
     }
 
-    fn plan(&self, needless: Self::Seen) -> Result<Plan> {
+    fn plan(&self, needless: Self::Observed) -> Result<Plan> {
         Ok(self.run().plan(needless))
     }
 }

@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use pvbook_converge::{Change, Error, Json, Look, Map, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Content, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -73,7 +73,7 @@ struct Uri {
     access: Access,
 }
 
-struct Seen {
+struct Observed {
     needless: Option<Needless>,
     upload: Option<Content>,
     dest: Option<File>,
@@ -194,7 +194,7 @@ fn describe(response: Response, body: &str, url: String, return_content: bool) -
 }
 
 impl Module for Uri {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.body.is_some() && self.src.is_some() {
@@ -209,20 +209,20 @@ impl Module for Uri {
         self.client.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let guards = Guards { creates: self.creates.clone(), removes: self.removes.clone(), chdir: None };
-        let mut seen = Seen { needless: guards.observe(look).await?, upload: None, dest: None };
+        let mut observed = Observed { needless: guards.observe(observer).await?, upload: None, dest: None };
         if let Some(src) = self.src.as_ref().filter(|_| !self.remote_src) {
-            seen.upload = Some(local_content(look, &look.find_file("files", src)?, true)?);
+            observed.upload = Some(local_content(observer, &observer.find_file("files", src)?, true)?);
         }
         if let Some(dest) = &self.dest {
             let name = super::http::file_name(&self.client.url);
-            seen.dest = Some(Probe::new(dest).or_inside(&name).follow(true).on(look).await?);
+            observed.dest = Some(Probe::new(dest).or_inside(&name).follow(true).on(observer).await?);
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, Seen { needless, upload, dest }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { needless, upload, dest }: Observed) -> Result<Plan> {
         if let Some(Needless { path, exists }) = needless {
             let state = if exists { "exists" } else { "does not exist" };
             return Ok(Report::new().with("stdout", format!("skipped, since '{path}' {state}")).into());

@@ -1,7 +1,7 @@
 use std::net::IpAddr;
 use std::time::Duration;
 
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Report, Result, Spec, Wait};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Wait};
 use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -178,7 +178,7 @@ impl WaitFor {
 
 impl Module for WaitFor {
     /// The time so far, and what the file or port holds if it is there, and the file's description.
-    type Seen = (Duration, Option<String>, Map);
+    type Observed = (Duration, Option<String>, Map);
 
     fn check(&self) -> Result<()> {
         let mut states = self.active_connection_states.iter().flatten();
@@ -198,25 +198,26 @@ impl Module for WaitFor {
         Err(Error::invalid(problem))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        look.real_world("a wait on the target")?;
-        let elapsed = look.elapsed();
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        observer.real_world("a wait on the target")?;
+        let elapsed = observer.elapsed();
         if elapsed < self.first_look() || self.only_sleeps() {
             return Ok((elapsed, None, Map::new()));
         }
         if let Some(port) = self.port {
-            let found = Fields::read(look, Script::new(self.port_script(port.get()))).await?.text("there");
-            return Ok((look.elapsed(), found, Map::new()));
+            let found =
+                Fields::read(observer, Script::new(self.port_script(port.get()))).await?.text("there");
+            return Ok((observer.elapsed(), found, Map::new()));
         }
         let probe = Probe::new(self.path.as_deref().unwrap_or_default()).follow(true);
-        let file = if self.search_regex.is_some() { probe.content() } else { probe }.on(look).await?;
+        let file = if self.search_regex.is_some() { probe.content() } else { probe }.on(observer).await?;
         let content = file.content.as_deref().unwrap_or_default();
         let text = TextFile::read_for(content, self.search_regex.as_deref().as_slice()).text();
         let found = file.exists().then_some(text);
-        Ok((look.elapsed(), found, file.summary()))
+        Ok((observer.elapsed(), found, file.summary()))
     }
 
-    fn plan(&self, (elapsed, found, summary): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (elapsed, found, summary): Self::Observed) -> Result<Plan> {
         if let Some(left) = self.first_look().checked_sub(elapsed).filter(|left| !left.is_zero()) {
             return Ok(again("the delay to pass", left));
         }

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use pvbook_converge::{ErrorKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{ErrorKind, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::{Output, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,13 +31,13 @@ struct WaitForConnection {
 /// that is still starting may lack its keys, its user or its sudoers file, so any failure counts, except a
 /// guest's host key that nothing can confirm.
 pub(super) async fn attempt(
-    look: &Look,
+    observer: &Observer,
     text: &str,
     connect_timeout: Option<u32>,
 ) -> Result<Result<Output, String>> {
-    look.target()?;
+    observer.target()?;
     let script = Script::new(text).connect_timeout(connect_timeout.map(seconds)).timeout(seconds(60));
-    match look.read(&script).await {
+    match observer.read(&script).await {
         Ok(output) if output.success() => Ok(Ok(output)),
         Ok(output) => Ok(Err(output.complaint())),
         Err(error) if error.is_unverifiable_host_key() => Err(error),
@@ -50,20 +50,20 @@ pub(super) async fn attempt(
 
 impl Module for WaitForConnection {
     /// The time so far, and what is still wrong.
-    type Seen = (Duration, Option<String>);
+    type Observed = (Duration, Option<String>);
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        look.real_world(&format!("a login to {}", look.target_host()))?;
-        let elapsed = look.elapsed();
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        observer.real_world(&format!("a login to {}", observer.target_host()))?;
+        let elapsed = observer.elapsed();
         if elapsed < seconds(self.delay) {
             return Ok((elapsed, None));
         }
-        look.reset_connection().await?;
-        let problem = attempt(look, "true", self.connect_timeout).await?.err();
-        Ok((look.elapsed(), problem))
+        observer.reset_connection().await?;
+        let problem = attempt(observer, "true", self.connect_timeout).await?.err();
+        Ok((observer.elapsed(), problem))
     }
 
-    fn plan(&self, (elapsed, problem): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (elapsed, problem): Self::Observed) -> Result<Plan> {
         let report = Report::new().with("elapsed", elapsed.as_secs());
         let Some(waited) = elapsed.checked_sub(seconds(self.delay)) else {
             return Ok(again("the delay to pass", seconds(self.delay) - elapsed));

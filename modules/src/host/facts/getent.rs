@@ -1,10 +1,10 @@
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::arguments::yes;
-use crate::host::admin::{Answer, ask, check_name, option, words};
+use crate::host::admin::{Answer, check_name, option, query, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Getent>("getent")
     .read_only()
@@ -50,16 +50,17 @@ impl Getent {
 }
 
 impl Module for Getent {
-    type Seen = Answer;
+    type Observed = Answer;
 
     fn check(&self) -> Result<()> {
         check_name("database", &self.database)?;
         self.key.iter().try_for_each(|key| check_name("key", key))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
         let arguments = option("-s", self.service.as_ref()) + &words([&self.database]) + &words(&self.key);
-        ask(look, &format!("pv_need getent; pv_field entries; getent{arguments}; pv_field status $?")).await
+        query(observer, &format!("pv_need getent; pv_field entries; getent{arguments}; pv_field status $?"))
+            .await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {

@@ -223,13 +223,13 @@ fn storage(survey: &Survey) -> Json {
 }
 
 fn virtualization(survey: &Survey) -> Json {
-    let seen = |path| survey.answer.has(path);
+    let observed = |path| survey.answer.has(path);
     let declared = survey.answer.get("container");
     let container = survey
         .file("/run/systemd/container")
         .or(declared.lines().next())
-        .or(seen("/.dockerenv").then_some("docker"))
-        .or(seen("/run/.containerenv").then_some("podman"));
+        .or(observed("/.dockerenv").then_some("docker"))
+        .or(observed("/run/.containerenv").then_some("podman"));
     let maker = format!("{} {}", dmi(survey, "sys_vendor"), dmi(survey, "product_name"));
     let signs = [
         ("QEMU", "kvm"),
@@ -246,9 +246,10 @@ fn virtualization(survey: &Survey) -> Json {
     let hypervisor = signs.iter().find(|(sign, _)| maker.contains(sign)).map(|(_, name)| *name);
     let processor = survey.text("/proc/cpuinfo");
     let hypervisor = hypervisor
-        .or(seen("/proc/xen").then_some("xen"))
+        .or(observed("/proc/xen").then_some("xen"))
         .or((processor.contains("QEMU") || processor.contains("Common KVM")).then_some("kvm"));
-    let hosts = seen("/dev/kvm") || survey.text("/proc/modules").lines().any(|line| line.starts_with("kvm "));
+    let hosts =
+        observed("/dev/kvm") || survey.text("/proc/modules").lines().any(|line| line.starts_with("kvm "));
     let (kind, role) = match container.or(hypervisor) {
         Some(kind) => (kind, "guest"),
         None if hosts => ("kvm", "host"),

@@ -1,10 +1,10 @@
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::PACKAGE_MANAGER;
-use crate::host::admin::{Answer, ask};
+use crate::host::admin::{Answer, query};
 
 pub(super) static SPEC: Spec = Spec::host::<PackageFacts>("package_facts")
     .read_only()
@@ -67,9 +67,9 @@ fn package(line: &str) -> Option<Json> {
 }
 
 impl Module for PackageFacts {
-    type Seen = Answer;
+    type Observed = Answer;
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
         let readers =
             self.manager.as_deref().unwrap_or(&[Manager::Auto]).iter().map(|manager| match manager {
                 Manager::Auto => " $own apt rpm apk",
@@ -86,7 +86,7 @@ impl Module for PackageFacts {
             readers.collect::<String>(),
             if self.strategy == Strategy::First { "break" } else { "continue" }
         );
-        ask(look, &text).await
+        query(observer, &text).await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {

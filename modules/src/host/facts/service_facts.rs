@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 
-use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::SERVICE_MANAGER;
-use crate::host::admin::{Answer, ask};
+use crate::host::admin::{Answer, query};
 
 pub(super) static SPEC: Spec = Spec::host::<ServiceFacts>("service_facts")
     .read_only()
@@ -44,10 +44,10 @@ fn rows(text: &str) -> impl Iterator<Item = Vec<&str>> {
 }
 
 impl Module for ServiceFacts {
-    type Seen = Answer;
+    type Observed = Answer;
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
-        ask(look, &format!("{SERVICE_MANAGER}{SCRIPT}")).await
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
+        query(observer, &format!("{SERVICE_MANAGER}{SCRIPT}")).await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Report, Result, Spec, closest};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, closest};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -84,7 +84,7 @@ impl Setup {
 }
 
 impl Module for Setup {
-    type Seen = Survey;
+    type Observed = Survey;
 
     fn check(&self) -> Result<()> {
         let known = || {
@@ -103,7 +103,7 @@ impl Module for Setup {
         self.patterns().map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Survey> {
+    async fn observe(&self, observer: &Observer) -> Result<Survey> {
         // A file that was read twice would have its lines twice.
         let mut files: Vec<_> =
             self.chosen().flat_map(|collector| collector.files.split_whitespace()).collect();
@@ -121,7 +121,7 @@ impl Module for Setup {
         // The environment is noted before anything is added to it.
         let script =
             script(&text).preceded_by("pv_field env; cat /proc/self/environ 2>/dev/null").followed_by("true");
-        Ok(Survey::new(Answer::new(look, Fields::read(look, script).await?)))
+        Ok(Survey::new(Answer::new(observer, Fields::read(observer, script).await?)))
     }
 
     fn plan(&self, survey: Survey) -> Result<Plan> {

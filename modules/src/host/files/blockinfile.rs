@@ -1,6 +1,6 @@
 use std::ops::RangeInclusive;
 
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -102,7 +102,7 @@ fn find_block(lines: &[String], begin: &str, end: &str) -> Option<RangeInclusive
 
 impl Module for BlockInFile {
     /// The file, and the permissions that it does not get unless the task gives a `mode`.
-    type Seen = (File, u32);
+    type Observed = (File, u32);
 
     fn check(&self) -> Result<()> {
         if self.insertafter.is_some() && self.insertbefore.is_some() {
@@ -111,13 +111,13 @@ impl Module for BlockInFile {
         self.saving.writing().check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let file = File::read(look, &self.path).await?;
-        let withheld = file.withheld_for(look, &self.block);
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let file = File::read(observer, &self.path).await?;
+        let withheld = file.withheld_for(observer, &self.block);
         Ok((file, withheld))
     }
 
-    fn plan(&self, (file, withheld): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, withheld): Self::Observed) -> Result<Plan> {
         let mut expressions = Vec::from_iter(self.insertafter.as_deref().or(self.insertbefore.as_deref()));
         // A block with carriage returns of its own is written as it is given.
         expressions.extend(

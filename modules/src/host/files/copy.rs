@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Json, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Json, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -47,13 +47,13 @@ struct Copy {
     placement: Placement,
 }
 
-enum Seen {
+enum Observed {
     One(Box<File>, Payload),
     Tree(Tree),
 }
 
 impl Module for Copy {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let problem = match (self.src.as_deref(), &self.content) {
@@ -69,7 +69,7 @@ impl Module for Copy {
         Err(Error::invalid(problem))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let place = &self.placement;
         let Some(src) = &self.src else {
             let text = match &self.content {
@@ -78,45 +78,47 @@ impl Module for Copy {
                 other => other.as_ref().map(python_json).unwrap_or_default(),
             };
             let mut payload = Payload::of_bytes(text.as_bytes());
-            if look.holds_vault_value(&text) {
+            if observer.holds_vault_value(&text) {
                 payload.privacy = Privacy::of_vault();
             }
-            return Ok(Seen::One(
-                place.probe(look, Probe::new(&place.dest), &payload).on(look).await?.into(),
+            return Ok(Observed::One(
+                place.probe(observer, Probe::new(&place.dest), &payload).on(observer).await?.into(),
                 payload,
             ));
         };
         let payload = if self.remote_src {
-            let source = Probe::new(src).follow(true).checksum("sha1").on(look).await?;
+            let source = Probe::new(src).follow(true).checksum("sha1").on(observer).await?;
             if source.is_directory() {
                 let follow = self.local_follow.unwrap_or(false);
-                return Tree::of_remote(look, src, &source, follow, place).await.map(Seen::Tree);
+                return Tree::of_remote(observer, src, &source, follow, place).await.map(Observed::Tree);
             }
             Payload::of_remote(&source)?
         } else {
-            let path = look.find_file("files", src)?;
+            let path = observer.find_file("files", src)?;
             if path.is_dir() {
                 let follow = self.local_follow.unwrap_or(true);
-                return Tree::of_local(look, src, &path, follow, self.decrypt, place).await.map(Seen::Tree);
+                return Tree::of_local(observer, src, &path, follow, self.decrypt, place)
+                    .await
+                    .map(Observed::Tree);
             }
-            Payload::of_local(look, &path, self.decrypt).await?
+            Payload::of_local(observer, &path, self.decrypt).await?
         };
-        Ok(Seen::One(place.observe(look, base_name(src), &payload).await?.into(), payload))
+        Ok(Observed::One(place.observe(observer, base_name(src), &payload).await?.into(), payload))
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
+    fn plan(&self, observed: Observed) -> Result<Plan> {
         let directory_mode = self.directory_mode.as_ref();
-        match (seen, &self.checksum) {
-            (Seen::One(_, payload), Some(expected)) if !expected.eq_ignore_ascii_case(&payload.sha1) => {
+        match (observed, &self.checksum) {
+            (Observed::One(_, payload), Some(expected)) if !expected.eq_ignore_ascii_case(&payload.sha1) => {
                 Err(Error::failed("Copied file does not match the expected checksum. Transfer failed.")
                     .with("checksum", payload.sha1)
                     .with("expected_checksum", expected.as_str()))
             }
-            (Seen::One(file, payload), _) => self.placement.plan(*file, &payload, directory_mode),
-            (Seen::Tree(_), Some(_)) => {
+            (Observed::One(file, payload), _) => self.placement.plan(*file, &payload, directory_mode),
+            (Observed::Tree(_), Some(_)) => {
                 Err(Error::failed("checksum is for one file, and src is a directory"))
             }
-            (Seen::Tree(tree), None) => tree.plan(&self.placement, directory_mode),
+            (Observed::Tree(tree), None) => tree.plan(&self.placement, directory_mode),
         }
     }
 }

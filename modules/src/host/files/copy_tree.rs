@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use pvbook_converge::{Change, Diff, Error, Look, Plan, Report, Result};
+use pvbook_converge::{Change, Diff, Error, Observer, Plan, Report, Result};
 use pvbook_remote::{Script, quote};
 
 use super::entry::{Entry, Kind};
@@ -93,7 +93,7 @@ fn link(file: &File, text: &str, place: &Placement) -> Result<Edit> {
 
 impl Tree {
     pub async fn of_local(
-        look: &Look,
+        observer: &Observer,
         src: &str,
         root: &Path,
         follow: bool,
@@ -106,11 +106,11 @@ impl Tree {
         for (name, item) in found {
             let item = match item {
                 Some(item) => item,
-                None => Item::File(Payload::of_local(look, &root.join(&name), decrypt).await?),
+                None => Item::File(Payload::of_local(observer, &root.join(&name), decrypt).await?),
             };
             items.push((name, item));
         }
-        let tree = Self::observe(look, src, local_directory(root)?, items, place).await?;
+        let tree = Self::observe(observer, src, local_directory(root)?, items, place).await?;
         Ok(Self {
             origin: root.display().to_string().trim_end_matches('/').to_owned()
                 + if src.ends_with('/') { "/" } else { "" },
@@ -119,7 +119,7 @@ impl Tree {
     }
 
     pub async fn of_remote(
-        look: &Look,
+        observer: &Observer,
         src: &str,
         root: &File,
         follow: bool,
@@ -127,39 +127,44 @@ impl Tree {
     ) -> Result<Self> {
         let script = Script::new(format!("cd {} && {}", root.word(), list_command("item", ".", follow)));
         let mut names = Vec::new();
-        for item in listed(&Fields::read(look, script).await?, "item")? {
+        for item in listed(&Fields::read(observer, script).await?, "item")? {
             let name = str::from_utf8(&item.path).map_err(|_| not_utf8(item.path_text()))?;
             names.push(name.strip_prefix("./").unwrap_or(name).to_owned());
         }
         let probe = |name: &String| Probe::exact(&join(&root.real, name)).follow(follow).checksum("sha1");
-        let sources = Probe::all(look, &names.iter().map(probe).collect::<Vec<_>>()).await?;
+        let sources = Probe::all(observer, &names.iter().map(probe).collect::<Vec<_>>()).await?;
         let item = |source: File| match (source.kind(), &source.link) {
             (Some(Kind::Directory), _) => Ok(Item::Directory(remote_directory(&source))),
             (Some(Kind::Link), Some((_, text))) => Ok(Item::Link(text.clone())),
             _ => Payload::of_remote(&source).map(Item::File),
         };
         let items = sources.into_iter().map(item).collect::<Result<Vec<_>>>()?;
-        let tree =
-            Self::observe(look, src, remote_directory(root), names.into_iter().zip(items).collect(), place)
-                .await?;
+        let tree = Self::observe(
+            observer,
+            src,
+            remote_directory(root),
+            names.into_iter().zip(items).collect(),
+            place,
+        )
+        .await?;
         Ok(Self { is_remote: true, ..tree })
     }
 
     async fn observe(
-        look: &Look,
+        observer: &Observer,
         src: &str,
         top: Directory,
         items: Vec<(String, Item)>,
         place: &Placement,
     ) -> Result<Self> {
-        let dest = Probe::new(&place.dest).on(look).await?.path;
+        let dest = Probe::new(&place.dest).on(observer).await?.path;
         let root = if src.ends_with('/') { dest } else { join(&dest, base_name(src)) };
         let mut probes = vec![Probe::exact(&root).follow(true)];
         probes.extend(items.iter().map(|(name, item)| {
             let probe = Probe::exact(&join(&root, name));
             match item {
                 Item::Directory(_) => probe.follow(true),
-                Item::File(payload) => place.probe(look, probe, payload),
+                Item::File(payload) => place.probe(observer, probe, payload),
                 Item::Link(_) => probe,
             }
         }));
@@ -167,7 +172,7 @@ impl Tree {
         Ok(Self {
             origin: src.to_owned(),
             is_remote: false,
-            items: items.zip(Probe::all(look, &probes).await?).collect(),
+            items: items.zip(Probe::all(observer, &probes).await?).collect(),
         })
     }
 

@@ -1,6 +1,6 @@
 //! Planning the script that brings one file to the wanted content and access.
 
-use pvbook_converge::{Change, Diff, Error, Look, Map, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Map, Observer, Plan, Report, Result, Step};
 use pvbook_remote::{Attributes, Content, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -118,8 +118,8 @@ fn shown(content: Option<&[u8]>, size: Option<u64>) -> String {
 impl File {
     /// The permissions to withhold from this file when `text` is added to it. Only a new file is kept private for a
     /// Vault value: the other lines of an existing one have readers of their own.
-    pub(super) fn withheld_for(&self, look: &Look, text: &str) -> u32 {
-        if !self.exists() && look.holds_vault_value(text) {
+    pub(super) fn withheld_for(&self, observer: &Observer, text: &str) -> u32 {
+        if !self.exists() && observer.holds_vault_value(text) {
             Privacy::of_vault().withheld_from(self)
         } else {
             0

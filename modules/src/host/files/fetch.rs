@@ -1,6 +1,6 @@
 use std::path::{Component, Path, PathBuf};
 
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -37,7 +37,7 @@ struct Fetch {
     validate_checksum: bool,
 }
 
-struct Seen {
+struct Observed {
     file: File,
     dest: PathBuf,
     local_sha1: Option<String>,
@@ -47,8 +47,9 @@ struct Seen {
 const STEP: &str = "fetch the file";
 
 impl Fetch {
-    fn destination(&self, look: &Look, source: &str) -> Result<PathBuf> {
-        let text = |name| Ok::<_, Error>(look.var(name)?.and_then(|value| value.as_str().map(str::to_owned)));
+    fn destination(&self, observer: &Observer, source: &str) -> Result<PathBuf> {
+        let text =
+            |name| Ok::<_, Error>(observer.var(name)?.and_then(|value| value.as_str().map(str::to_owned)));
         let dest = match (self.dest.strip_prefix("~/"), std::env::home_dir()) {
             (Some(below), Some(home)) => home.join(below),
             _ => Path::new(&text("playbook_dir")?.unwrap_or_default()).join(&self.dest),
@@ -63,7 +64,7 @@ impl Fetch {
         }
         let below = match self.flat {
             true => base_name(source).to_owned(),
-            false => format!("{}/{source}", look.host().unwrap_or("localhost")),
+            false => format!("{}/{source}", observer.host().unwrap_or("localhost")),
         };
         // The target has a say in `source`, and must not choose where the copy goes.
         if Path::new(&below).components().any(|part| !matches!(part, Component::Normal(_))) {
@@ -74,15 +75,20 @@ impl Fetch {
 }
 
 impl Module for Fetch {
-    type Seen = Seen;
+    type Observed = Observed;
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let file = Probe::new(&self.src).follow(true).checksum("sha1").on(look).await?;
-        let dest = self.destination(look, &file.path)?;
-        Ok(Seen { local_sha1: local_sha1(&dest).await.ok(), file, dest, fetched: look.done(STEP).is_some() })
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let file = Probe::new(&self.src).follow(true).checksum("sha1").on(observer).await?;
+        let dest = self.destination(observer, &file.path)?;
+        Ok(Observed {
+            local_sha1: local_sha1(&dest).await.ok(),
+            file,
+            dest,
+            fetched: observer.done(STEP).is_some(),
+        })
     }
 
-    fn plan(&self, Seen { file, dest, local_sha1, fetched }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { file, dest, local_sha1, fetched }: Observed) -> Result<Plan> {
         let report = Report::new().with("file", file.path.as_str());
         let Some(checksum) = &file.checksum else {
             let problem = match &file.entry {

@@ -1,6 +1,6 @@
 //! Values on their way out of a script.
 
-use pvbook_converge::{Error, Look, Result};
+use pvbook_converge::{Error, Observer, Result};
 use pvbook_remote::Script;
 
 /// Named values that a script printed, each after `pv_field NAME`. They may hold any byte.
@@ -9,9 +9,9 @@ pub(crate) struct Fields(Vec<(String, Vec<u8>)>);
 
 impl Fields {
     /// Runs a script that changes nothing. Its failure is the task's.
-    pub async fn read(look: &Look, script: Script) -> Result<Self> {
+    pub async fn read(observer: &Observer, script: Script) -> Result<Self> {
         let (script, mark) = Self::prepare(script);
-        let output = look.read(&script).await?;
+        let output = observer.read(&script).await?;
         if !output.success() {
             return Err(Error::failed(output.complaint()));
         }

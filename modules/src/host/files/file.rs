@@ -1,5 +1,5 @@
 use jiff::civil::DateTime;
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -62,7 +62,7 @@ struct Path {
     access: Access,
 }
 
-enum Seen {
+enum Observed {
     /// With what is below it, if that matters, and whether each of those was reached by following links.
     Plain(Box<File>, Vec<(Listed, bool)>),
     Link(Box<Link>),
@@ -134,12 +134,12 @@ impl Path {
         Ok(file.change("remove", format!("rm -rf {}", file.word()), vec![diff]).plan(report))
     }
 
-    async fn below(&self, look: &Look, file: &File) -> Result<Vec<(Listed, bool)>> {
+    async fn below(&self, observer: &Observer, file: &File) -> Result<Vec<(Listed, bool)>> {
         let list = async |follow: bool| {
             // With links followed, find complains of loops and still lists all there is.
             let text =
                 list_command("item", &file.word(), follow) + if follow { " 2>/dev/null; true" } else { "" };
-            let items = listed(&Fields::read(look, Script::new(text)).await?, "item")?;
+            let items = listed(&Fields::read(observer, Script::new(text)).await?, "item")?;
             Ok::<Vec<_>, Error>(items.into_iter().map(|item| (item, follow)).collect())
         };
         let mut items = list(false).await?;
@@ -210,7 +210,7 @@ impl Path {
 }
 
 impl Module for Path {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let problem = if self.path.is_empty() {
@@ -226,27 +226,28 @@ impl Module for Path {
         Err(Error::invalid(problem))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         // With its slash, a link would be taken for the directory that it leads to.
         let path = Some(self.path.trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or("/");
         if self.is_link() || self.src.is_some() {
             let link =
-                Link::observe(look, path, self.src.as_deref(), self.state == Some(State::Hard)).await?;
+                Link::observe(observer, path, self.src.as_deref(), self.state == Some(State::Hard)).await?;
             if self.state.is_none() && link.file.link.is_none() {
                 return Err(Error::failed("src option requires state to be 'link' or 'hard'"));
             }
-            return Ok(Seen::Link(link.into()));
+            return Ok(Observed::Link(link.into()));
         }
-        let file = Probe::new(path).follow(self.follow && self.state != Some(State::Absent)).on(look).await?;
+        let file =
+            Probe::new(path).follow(self.follow && self.state != Some(State::Absent)).on(observer).await?;
         let below =
-            if self.recurse && file.is_directory() { self.below(look, &file).await? } else { Vec::new() };
-        Ok(Seen::Plain(file.into(), below))
+            if self.recurse && file.is_directory() { self.below(observer, &file).await? } else { Vec::new() };
+        Ok(Observed::Plain(file.into(), below))
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        match seen {
-            Seen::Plain(file, below) => self.plan_plain(&file, &below),
-            Seen::Link(link) => {
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        match observed {
+            Observed::Plain(file, below) => self.plan_plain(&file, &below),
+            Observed::Link(link) => {
                 link.plan(self.force, self.follow, &|file, entry| self.settle(file, entry, Kind::Link))
             }
         }

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -99,7 +99,7 @@ struct Find {
     limit: Option<std::num::NonZeroUsize>,
 }
 
-struct Seen {
+struct Observed {
     files: Vec<Json>,
     examined: usize,
     skipped: Map,
@@ -192,14 +192,14 @@ impl Find {
         Ok(kept)
     }
 
-    async fn containing(&self, look: &Look, items: Vec<Listed>, source: &str) -> Result<Vec<Listed>> {
+    async fn containing(&self, observer: &Observer, items: Vec<Listed>, source: &str) -> Result<Vec<Listed>> {
         let pattern = if self.read_whole_file { Pattern::whole(source, "") } else { Pattern::line(source) }?;
         let (mut kept, mut items) = (Vec::new(), items.into_iter().peekable());
         while items.peek().is_some() {
             // A few files at a time, so that a large tree is never in memory at once.
             let batch: Vec<_> = items.by_ref().take(32).collect();
             let probes: Vec<_> = batch.iter().map(|item| Probe::exact(&item.path_text()).content()).collect();
-            for (item, file) in batch.into_iter().zip(Probe::all(look, &probes).await?) {
+            for (item, file) in batch.into_iter().zip(Probe::all(observer, &probes).await?) {
                 let text = TextFile::read_for(&file.content.unwrap_or_default(), &[source]).text();
                 let mut found = self.read_whole_file && pattern.is_match(&text)?;
                 for line in text.split_inclusive('\n').filter(|_| !self.read_whole_file) {
@@ -228,26 +228,26 @@ impl Find {
 }
 
 impl Module for Find {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.contains.as_deref().map(Pattern::line).transpose()?;
         self.sift(Vec::new(), 0.0).map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let fields = Fields::read(look, self.listing()).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let fields = Fields::read(observer, self.listing()).await?;
         let items = listed(&fields, "item")?;
         let examined = items.len();
         let now: f64 = fields.line("now").and_then(|now| now.parse().ok()).unwrap_or_default();
         let mut items = self.sift(items, now)?;
         if let Some(source) = self.contains.as_ref().filter(|_| self.file_type == FileType::File) {
-            items = self.containing(look, items, source).await?;
+            items = self.containing(observer, items, source).await?;
         }
         items.truncate(self.limit.map_or(usize::MAX, usize::from));
         let probe = |item: &Listed| Probe::exact(&item.path_text()).checksum(self.checksum_algorithm.name());
         let probes: Vec<_> = items.iter().filter(|_| self.get_checksum).map(probe).collect();
-        let mut checksums = Probe::all(look, &probes).await?.into_iter().map(|file| file.checksum);
+        let mut checksums = Probe::all(observer, &probes).await?.into_iter().map(|file| file.checksum);
         let describe = |item: Listed| {
             let mut file = Map::from_iter([("path".to_owned(), item.path_text().into())]);
             file.extend(item.entry.details());
@@ -261,10 +261,10 @@ impl Module for Find {
             let paths = fields.all(name).map(String::from_utf8_lossy);
             skipped.extend(paths.map(|path| (path.to_string(), format!("'{path}' {reason}").into())));
         }
-        Ok(Seen { files: items.into_iter().map(describe).collect(), examined, skipped })
+        Ok(Observed { files: items.into_iter().map(describe).collect(), examined, skipped })
     }
 
-    fn plan(&self, Seen { files, examined, skipped }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { files, examined, skipped }: Observed) -> Result<Plan> {
         let message = match self.limit {
             Some(limit) if files.len() == limit.get() => "Limit of matches reached",
             _ if skipped.is_empty() => "All paths examined",

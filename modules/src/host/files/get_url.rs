@@ -1,6 +1,6 @@
 use std::time::Instant;
 
-use pvbook_converge::{Change, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Error, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -43,7 +43,7 @@ struct GetUrl {
     access: Access,
 }
 
-struct Seen {
+struct Observed {
     file: File,
     /// The sum that the download must have.
     expected: Option<String>,
@@ -80,19 +80,25 @@ impl GetUrl {
         }
     }
 
-    async fn ask(&self, look: &Look, request: &Request<'_>, then: &str) -> Result<(Response, Fields)> {
+    async fn query(
+        &self,
+        observer: &Observer,
+        request: &Request<'_>,
+        then: &str,
+    ) -> Result<(Response, Fields)> {
         let fields =
-            Fields::read(look, Script::new(request.script(true, self.tmp_dest.as_deref()) + then)).await?;
+            Fields::read(observer, Script::new(request.script(true, self.tmp_dest.as_deref()) + then))
+                .await?;
         Ok((Response::read(&fields), fields))
     }
 
-    async fn expected_sum(&self, look: &Look) -> Result<Option<String>> {
+    async fn expected_sum(&self, observer: &Observer) -> Result<Option<String>> {
         let Some((_, given)) = self.checksum()? else { return Ok(None) };
         let mut sum = given.to_owned();
         if given.contains("://") {
             let client = self.client.at(given)?;
             let (response, fields) =
-                self.ask(look, &client.request(10), "pv_field body; cat \"$pv_body\"").await?;
+                self.query(observer, &client.request(10), "pv_field body; cat \"$pv_body\"").await?;
             if !response.is_success() {
                 return Err(refused(&response, &client.shown_url()));
             }
@@ -114,10 +120,10 @@ impl GetUrl {
     }
 
     /// The name that the server gives the file, asked for with one byte of it.
-    async fn served_name(&self, look: &Look) -> Result<String> {
+    async fn served_name(&self, observer: &Observer) -> Result<String> {
         let mut request = self.client.request(10);
         request.hint("range", "0-0");
-        let (response, _) = self.ask(look, &request, "").await?;
+        let (response, _) = self.query(observer, &request, "").await?;
         let offered = response.headers.get("content-disposition").and_then(|value| {
             let name = value.split(';').find_map(|part| part.trim().strip_prefix("filename="))?;
             Some(base_name(name.trim_matches('"')).to_owned())
@@ -128,7 +134,7 @@ impl GetUrl {
 }
 
 impl Module for GetUrl {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.checksum()?;
@@ -136,13 +142,13 @@ impl Module for GetUrl {
         self.client.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let expected = self.expected_sum(look).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let expected = self.expected_sum(observer).await?;
         let algorithm = self.checksum()?.map_or("sha1", |(algorithm, _)| algorithm);
-        let mut file = Probe::new(&self.dest).follow(true).checksum(algorithm).on(look).await?;
+        let mut file = Probe::new(&self.dest).follow(true).checksum(algorithm).on(observer).await?;
         if file.is_directory() {
-            let path = join(&file.path, &self.served_name(look).await?);
-            file = Probe::exact(&path).checksum(algorithm).on(look).await?;
+            let path = join(&file.path, &self.served_name(observer).await?);
+            file = Probe::exact(&path).checksum(algorithm).on(observer).await?;
         }
         let current = match file.entry.as_ref().filter(|entry| entry.kind() == Kind::File) {
             None => None,
@@ -153,7 +159,7 @@ impl Module for GetUrl {
                 let condition = since.strftime("If-Modified-Since: %a, %d %b %Y %H:%M:%S GMT").to_string();
                 request.hint("header", if self.force { "Cache-Control: no-cache" } else { &condition });
                 let (response, fields) =
-                    self.ask(look, &request, "pv_field sum; sha1sum <\"$pv_body\"").await?;
+                    self.query(observer, &request, "pv_field sum; sha1sum <\"$pv_body\"").await?;
                 if !response.is_success() && response.status != Some(304) {
                     return Err(refused(&response, &self.client.shown_url()));
                 }
@@ -164,10 +170,10 @@ impl Module for GetUrl {
                 (same || response.status == Some(304)).then_some(Some(response))
             }
         };
-        Ok(Seen { file, expected, current })
+        Ok(Observed { file, expected, current })
     }
 
-    fn plan(&self, Seen { file, expected, current }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { file, expected, current }: Observed) -> Result<Plan> {
         let url = self.client.shown_url();
         let report = Report::new().with("dest", file.path.as_str()).with("url", url.as_str());
         if let Some(response) = current {

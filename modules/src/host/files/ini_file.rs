@@ -1,6 +1,6 @@
 use std::ops::Range;
 
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -214,7 +214,7 @@ impl IniFile {
 
 impl Module for IniFile {
     /// The file, and the permissions that it does not get unless the task gives a `mode`.
-    type Seen = (File, u32);
+    type Observed = (File, u32);
 
     fn check(&self) -> Result<()> {
         if self.value.is_some() && self.values.is_some() {
@@ -230,15 +230,16 @@ impl Module for IniFile {
         self.access.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let through_link =
             "if [ -L \"$f\" ] && [ -f \"$f\" ]; then pv_field content; cat <\"$f\" || exit; fi";
-        let file = Probe::new(&self.path).follow(self.follow).content().also(through_link).on(look).await?;
-        let withheld = file.withheld_for(look, &self.values().join("\n"));
+        let file =
+            Probe::new(&self.path).follow(self.follow).content().also(through_link).on(observer).await?;
+        let withheld = file.withheld_for(observer, &self.values().join("\n"));
         Ok((file, withheld))
     }
 
-    fn plan(&self, (file, withheld): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, withheld): Self::Observed) -> Result<Plan> {
         let saved = TextFile::read(file.editable(self.create)?);
         let mut lines = saved.whole_lines();
         // Ansible starts a new file with a blank line.

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use md5::Md5;
-use pvbook_converge::{Error, Look, Plan, Report, Result};
+use pvbook_converge::{Error, Observer, Plan, Report, Result};
 use pvbook_remote::Content;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -53,13 +53,13 @@ pub(super) async fn local_sha1(path: &Path) -> std::io::Result<String> {
 }
 
 /// A file on the control machine as a script's input, decrypted if `decrypt` and it is a vault.
-pub(crate) fn local_content(look: &Look, path: &Path, decrypt: bool) -> Result<Content> {
+pub(crate) fn local_content(observer: &Observer, path: &Path, decrypt: bool) -> Result<Content> {
     let failed = |error| unreadable(path, &error);
     let metadata = path.metadata().map_err(failed)?;
     if !metadata.is_file() {
         return Err(Error::failed(format!("{} is not a regular file", path.display())));
     }
-    if decrypt && let Some(plain) = look.decrypted(path)? {
+    if decrypt && let Some(plain) = observer.decrypted(path)? {
         return Ok(plain.into());
     }
     Ok(if metadata.len() <= IN_MEMORY {
@@ -82,9 +82,9 @@ impl Payload {
         }
     }
 
-    pub async fn of_local(look: &Look, path: &Path, decrypt: bool) -> Result<Self> {
+    pub async fn of_local(observer: &Observer, path: &Path, decrypt: bool) -> Result<Self> {
         let metadata = path.metadata().map_err(|error| unreadable(path, &error))?;
-        let payload = match local_content(look, path, decrypt)? {
+        let payload = match local_content(observer, path, decrypt)? {
             Content::Bytes(bytes) => Self::of_bytes(&bytes),
             file @ Content::File(_) => {
                 let sha1 = local_sha1(path).await.map_err(|error| unreadable(path, &error))?;
@@ -98,13 +98,13 @@ impl Payload {
                 }
             }
         };
-        payload.made_from(look, path, decrypt)
+        payload.made_from(observer, path, decrypt)
     }
 
     /// Records the file on the control machine that the content comes from.
-    pub fn made_from(self, look: &Look, path: &Path, decrypt: bool) -> Result<Self> {
+    pub fn made_from(self, observer: &Observer, path: &Path, decrypt: bool) -> Result<Self> {
         let mode = path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777;
-        let is_vault = decrypt && look.decrypted(path)?.is_some();
+        let is_vault = decrypt && observer.decrypted(path)?.is_some();
         let privacy = if is_vault { Privacy::of_vault() } else { Privacy::of_local(path, mode) };
         Ok(Self { mode: Some(mode), origin: Some(path.display().to_string()), privacy, ..self })
     }
@@ -167,13 +167,13 @@ impl Placement {
         self.writing(&self.access_for(None)).check()
     }
 
-    pub fn probe(&self, look: &Look, probe: Probe, payload: &Payload) -> Probe {
+    pub fn probe(&self, observer: &Observer, probe: Probe, payload: &Payload) -> Probe {
         let probe = probe.follow(self.follow);
-        if self.force { probe.compared_with(payload.size, look.wants_diff()) } else { probe }
+        if self.force { probe.compared_with(payload.size, observer.wants_diff()) } else { probe }
     }
 
-    pub async fn observe(&self, look: &Look, name: &str, payload: &Payload) -> Result<File> {
-        self.probe(look, Probe::new(&self.dest).or_inside(name), payload).on(look).await
+    pub async fn observe(&self, observer: &Observer, name: &str, payload: &Payload) -> Result<File> {
+        self.probe(observer, Probe::new(&self.dest).or_inside(name), payload).on(observer).await
     }
 
     /// With `keep_mode`, a file that is written takes the source's mode, and a `mode` other than `preserve`

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -122,7 +122,7 @@ impl LineInFile {
 
 impl Module for LineInFile {
     /// The file, and the permissions that it does not get unless the task gives a `mode`.
-    type Seen = (File, u32);
+    type Observed = (File, u32);
 
     fn check(&self) -> Result<()> {
         let present = self.state == Presence::Present;
@@ -144,13 +144,13 @@ impl Module for LineInFile {
         Err(Error::invalid(problem))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let file = File::read(look, &self.path).await?;
-        let withheld = file.withheld_for(look, self.line.as_deref().unwrap_or_default());
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let file = File::read(observer, &self.path).await?;
+        let withheld = file.withheld_for(observer, self.line.as_deref().unwrap_or_default());
         Ok((file, withheld))
     }
 
-    fn plan(&self, (file, withheld): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, withheld): Self::Observed) -> Result<Plan> {
         if self.state == Presence::Absent && !file.exists() {
             return Ok(Report::new().with("msg", "file not present").into());
         }

@@ -1,6 +1,6 @@
 //! The `file` module's symbolic and hard links.
 
-use pvbook_converge::{Diff, Error, Look, Plan, Report, Result};
+use pvbook_converge::{Diff, Error, Observer, Plan, Report, Result};
 use pvbook_remote::quote;
 
 use super::access::Adjustment;
@@ -31,7 +31,7 @@ pub(super) fn replace_with_link(file: &File, link: &str) -> String {
 }
 
 impl Link {
-    pub async fn observe(look: &Look, path: &str, src: Option<&str>, hard: bool) -> Result<Self> {
+    pub async fn observe(observer: &Observer, path: &str, src: Option<&str>, hard: bool) -> Result<Self> {
         let mut own = Probe::new(path)
             .also("if [ -d \"$f\" ] && [ ! -L \"$f\" ]; then pv_field holds; ls -A \"$f\"; fi");
         if let Some(src) = src {
@@ -45,7 +45,7 @@ impl Link {
             Some(src) => join(parent(path), src),
             None => path.to_owned(),
         };
-        let mut files = Probe::all(look, &[own, Probe::new(&source).follow(true)]).await?.into_iter();
+        let mut files = Probe::all(observer, &[own, Probe::new(&source).follow(true)]).await?.into_iter();
         let (file, source) =
             files.next().zip(files.next()).ok_or_else(|| Error::failed("the target said too little"))?;
         Ok(Self { file, source, hard })

@@ -1,6 +1,6 @@
 //! Observing paths on the target, any number in one round trip.
 
-use pvbook_converge::{Error, Look, Result};
+use pvbook_converge::{Error, Observer, Result};
 use pvbook_remote::{Script, quote};
 
 use super::entry::{Entry, FORMAT, Kind};
@@ -122,11 +122,11 @@ impl Probe {
         self
     }
 
-    pub async fn on(self, look: &Look) -> Result<File> {
-        Self::all(look, &[self]).await?.pop().ok_or_else(garbled)
+    pub async fn on(self, observer: &Observer) -> Result<File> {
+        Self::all(observer, &[self]).await?.pop().ok_or_else(garbled)
     }
 
-    pub async fn all(look: &Look, probes: &[Self]) -> Result<Vec<File>> {
+    pub async fn all(observer: &Observer, probes: &[Self]) -> Result<Vec<File>> {
         if probes.is_empty() {
             return Ok(Vec::new());
         }
@@ -144,11 +144,11 @@ impl Probe {
             }
             text.push_str(more);
         }
-        let groups = Fields::read(look, Script::new(text + "true").brief()).await?.groups("path");
+        let groups = Fields::read(observer, Script::new(text + "true").brief()).await?.groups("path");
         if groups.len() != probes.len() {
             return Err(garbled());
         }
-        groups.into_iter().map(|fields| File::parse(fields, look.target_host())).collect()
+        groups.into_iter().map(|fields| File::parse(fields, observer.target_host())).collect()
     }
 }
 
@@ -159,8 +159,8 @@ fn garbled() -> Error {
 
 impl File {
     /// The file at `path`, through any link, with its content.
-    pub async fn read(look: &Look, path: &str) -> Result<Self> {
-        Probe::new(path).follow(true).content().on(look).await
+    pub async fn read(observer: &Observer, path: &str) -> Result<Self> {
+        Probe::new(path).follow(true).content().on(observer).await
     }
 
     fn parse(mut fields: Fields, machine: &str) -> Result<Self> {

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -43,7 +43,7 @@ impl Replace {
 }
 
 impl Module for Replace {
-    type Seen = File;
+    type Observed = File;
 
     fn check(&self) -> Result<()> {
         Pattern::multiline(&self.regexp)?;
@@ -51,8 +51,8 @@ impl Module for Replace {
         self.saving.writing().check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<File> {
-        File::read(look, &self.path).await
+    async fn observe(&self, observer: &Observer) -> Result<File> {
+        File::read(observer, &self.path).await
     }
 
     fn plan(&self, file: File) -> Result<Plan> {

@@ -1,6 +1,6 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -24,13 +24,13 @@ struct Slurp {
 }
 
 impl Module for Slurp {
-    type Seen = File;
+    type Observed = File;
 
-    async fn observe(&self, look: &Look) -> Result<File> {
-        let file = File::read(look, &self.src).await?;
+    async fn observe(&self, observer: &Observer) -> Result<File> {
+        let file = File::read(observer, &self.src).await?;
         let is_private = file.entry.as_ref().is_some_and(|entry| entry.mode() & 0o004 == 0);
-        if let Some(content) = file.content.as_ref().filter(|_| is_private && look.check_mode()) {
-            look.secret(&STANDARD.encode(content));
+        if let Some(content) = file.content.as_ref().filter(|_| is_private && observer.check_mode()) {
+            observer.secret(&STANDARD.encode(content));
         }
         Ok(file)
     }

@@ -1,4 +1,4 @@
-use pvbook_converge::{Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Json, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -81,9 +81,9 @@ const ATTRIBUTES: &[(char, &str)] = &[
 ];
 
 impl Module for Stat {
-    type Seen = File;
+    type Observed = File;
 
-    async fn observe(&self, look: &Look) -> Result<File> {
+    async fn observe(&self, observer: &Observer) -> Result<File> {
         let mut probe = Probe::new(&self.path).follow(self.follow).also(RIGHTS);
         if self.get_checksum {
             probe = probe.checksum(self.checksum_algorithm.name());
@@ -98,7 +98,7 @@ impl Module for Stat {
                 ));
             }
         }
-        probe.on(look).await
+        probe.on(observer).await
     }
 
     fn plan(&self, file: File) -> Result<Plan> {

@@ -1,4 +1,4 @@
-use pvbook_converge::{Change, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Error, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -36,9 +36,9 @@ struct TempFile {
 }
 
 impl Module for TempFile {
-    type Seen = ();
+    type Observed = ();
 
-    async fn observe(&self, _: &Look) -> Result<()> {
+    async fn observe(&self, _: &Observer) -> Result<()> {
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Json, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Json, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -62,7 +62,7 @@ impl Template {
 }
 
 impl Module for Template {
-    type Seen = (File, Payload);
+    type Observed = (File, Payload);
 
     fn check(&self) -> Result<()> {
         if !matches!(self.newline().as_deref(), None | Some("\n" | "\r" | "\r\n")) {
@@ -72,25 +72,25 @@ impl Module for Template {
         self.placement.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let path = look.find_file("templates", &self.src)?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let path = observer.find_file("templates", &self.src)?;
         let mut options = serde_json::json!(self.syntax).as_object().cloned().unwrap_or_default();
         options.insert("newline_sequence".into(), self.newline().into());
         options.insert("dest".into(), self.placement.dest.as_str().into());
         options.retain(|_, value| !value.is_null());
-        let text = look.pin("rendered", || look.render_template(&path, &options).map(Json::from))?;
+        let text = observer.pin("rendered", || observer.render_template(&path, &options).map(Json::from))?;
         let mut output =
             String::from_iter(Encoding::name_implies_mark(self.encoding()).then_some(BYTE_ORDER_MARK));
         output.push_str(text.as_str().unwrap_or_default());
         let bytes = Encoding::named(self.encoding())?.encode(&output)?;
-        let mut payload = Payload::of_bytes(&bytes).made_from(look, &path, true)?;
-        if look.holds_vault_value(&output) {
+        let mut payload = Payload::of_bytes(&bytes).made_from(observer, &path, true)?;
+        if observer.holds_vault_value(&output) {
             payload.privacy = Privacy::of_vault();
         }
-        Ok((self.placement.observe(look, base_name(&self.src), &payload).await?, payload))
+        Ok((self.placement.observe(observer, base_name(&self.src), &payload).await?, payload))
     }
 
-    fn plan(&self, (file, payload): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, payload): Self::Observed) -> Result<Plan> {
         self.placement.plan(file, &payload, None)
     }
 }

@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Content, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -91,7 +91,7 @@ fn member_name(member: &Listed) -> String {
 
 /// Runs `command` in the destination, with `paths` as its arguments.
 async fn ask_about<'a>(
-    look: &Look,
+    observer: &Observer,
     dest: &File,
     command: &str,
     paths: impl IntoIterator<Item = &'a Vec<u8>>,
@@ -101,7 +101,7 @@ async fn ask_about<'a>(
         return Ok(Fields::default());
     }
     let text = format!("cd {} || exit; pv_field output; xargs -0 {command}; true", dest.word());
-    Fields::read(look, Script::new(text).stdin(input)).await
+    Fields::read(observer, Script::new(text).stdin(input)).await
 }
 
 impl Unarchive {
@@ -154,7 +154,12 @@ impl Unarchive {
     }
 
     /// Whether the archive is a zip file, and what it holds.
-    async fn contents(&self, look: &Look, dest: &File, upload: Option<&Content>) -> Result<(bool, Contents)> {
+    async fn contents(
+        &self,
+        observer: &Observer,
+        dest: &File,
+        upload: Option<&Content>,
+    ) -> Result<(bool, Contents)> {
         let copy =
             format!("mkdir -m 713 \"$pv_tmp/x\" && pv_unpack \"$pv_tmp/x\" || exit{}", list_scratch_copy());
         let is_listed = |word: &String| {
@@ -167,7 +172,7 @@ impl Unarchive {
              else {copy}\nfi"
         );
         for text in [listing, copy] {
-            let fields = Fields::read(look, self.with_archive(upload, &text)?).await;
+            let fields = Fields::read(observer, self.with_archive(upload, &text)?).await;
             let fields = fields.map_err(|error| error.context("cannot unpack the archive"))?;
             let uid = fields.line("uid").and_then(|uid| uid.parse().ok()).unwrap_or(UNKNOWN_ID);
             let restores_owners =
@@ -200,12 +205,13 @@ impl Unarchive {
             || (is_plain && self.access.group.is_none() && ![UNKNOWN_ID, found.gid].contains(&wanted.gid))
     }
 
-    async fn compare(&self, look: &Look, dest: File, upload: Option<Content>) -> Result<Comparison> {
-        let (is_zip, mut contents) = self.contents(look, &dest, upload.as_ref()).await?;
+    async fn compare(&self, observer: &Observer, dest: File, upload: Option<Content>) -> Result<Comparison> {
+        let (is_zip, mut contents) = self.contents(observer, &dest, upload.as_ref()).await?;
         contents.members.sort_by(|a, b| a.path.cmp(&b.path));
         let paths = contents.members.iter().map(|member| &member.path);
         let stats =
-            ask_about(look, &dest, &format!("{} 2>/dev/null", stat_command("found", false)), paths).await?;
+            ask_about(observer, &dest, &format!("{} 2>/dev/null", stat_command("found", false)), paths)
+                .await?;
         let found: HashMap<_, _> =
             listed(&stats, "found")?.into_iter().map(|item| (item.path, item.entry)).collect();
         let mut diffs = Vec::new();
@@ -222,8 +228,8 @@ impl Unarchive {
             }
         }
         if diffs.is_empty() && !self.keeps_old_files() {
-            let sum = ask_about(look, &dest, "cat | sha1sum", &contents.files).await?.text("output");
-            let links = ask_about(look, &dest, "-n 1 readlink", &contents.links).await?.take("output");
+            let sum = ask_about(observer, &dest, "cat | sha1sum", &contents.files).await?.text("output");
+            let links = ask_about(observer, &dest, "-n 1 readlink", &contents.links).await?.take("output");
             if sum.is_some_and(|sum| sum != contents.sum)
                 || links.is_some_and(|links| links != contents.link_texts)
             {
@@ -249,7 +255,7 @@ impl Unarchive {
 
 impl Module for Unarchive {
     /// Nothing, if `creates` exists.
-    type Seen = Option<Comparison>;
+    type Observed = Option<Comparison>;
 
     fn check(&self) -> Result<()> {
         if self.copy.is_some() && self.remote_src.is_some() {
@@ -270,12 +276,12 @@ impl Module for Unarchive {
         self.access.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut probe = Probe::new(&self.dest).follow(true);
         if let Some(creates) = self.creates.as_deref().filter(|path| !path.is_empty()) {
             probe = probe.also(&format!("[ ! -e {} ] || pv_field created", expand_path(creates)));
         }
-        let dest = probe.on(look).await?;
+        let dest = probe.on(observer).await?;
         if dest.fields.has("created") {
             return Ok(None);
         }
@@ -284,13 +290,13 @@ impl Module for Unarchive {
         }
         let upload = match self.is_remote() {
             true => None,
-            false => Some(local_content(look, &look.find_file("files", &self.src)?, self.decrypt)?),
+            false => Some(local_content(observer, &observer.find_file("files", &self.src)?, self.decrypt)?),
         };
-        self.compare(look, dest, upload).await.map(Some)
+        self.compare(observer, dest, upload).await.map(Some)
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        let Some(Comparison { dest, upload, is_zip, contents, found, diffs }) = seen else {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        let Some(Comparison { dest, upload, is_zip, contents, found, diffs }) = observed else {
             let message = format!("skipped, since {} exists", self.creates.as_deref().unwrap_or_default());
             return Ok(Report::new().with("skipped", true).with("msg", message).into());
         };

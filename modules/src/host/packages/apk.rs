@@ -1,4 +1,4 @@
-use pvbook_converge::{Change, Diff, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Diff, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -7,7 +7,7 @@ use super::dnf::State;
 use super::listed;
 use crate::arguments::refuse_if;
 use crate::host::admin::{
-    Answer, Work, ask, check_name, flags, option, script, transition, with_output, words,
+    Answer, Work, check_name, flags, option, query, script, transition, with_output, words,
 };
 
 pub(super) static SPEC: Spec = Spec::host::<Apk>("apk")
@@ -44,7 +44,7 @@ pub(super) struct Apk {
 
 const UPDATE: &str = "update the package indexes";
 
-pub(super) enum Seen {
+pub(super) enum Observed {
     Stale(Answer),
     /// The arguments of the apk that is needed, if one is, and what it changes.
     Fresh(Answer, Option<(String, Vec<Diff>)>),
@@ -101,7 +101,7 @@ impl Apk {
 }
 
 impl Module for Apk {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         listed(&self.name).try_for_each(|name| check_name("name", name))?;
@@ -111,9 +111,9 @@ impl Module for Apk {
         )])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        if self.update_cache && !look.check_mode() && look.done(UPDATE).is_none() {
-            return Ok(Seen::Stale(Answer::new(look, Default::default())));
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        if self.update_cache && !observer.check_mode() && observer.done(UPDATE).is_none() {
+            return Ok(Observed::Stale(Answer::new(observer, Default::default())));
         }
         let text = format!(
             "pv_need apk 'this module is for Alpine'; pv_field world; cat {}\n\
@@ -121,12 +121,12 @@ impl Module for Apk {
             quote(self.world.as_deref().unwrap_or("/etc/apk/world")),
             words(listed(&self.name).map(bare)),
         );
-        let answer = ask(look, &text).await?;
+        let answer = query(observer, &text).await?;
         let Some((arguments, unlisted)) = self.candidate(&answer) else {
-            return Ok(Seen::Fresh(answer, None));
+            return Ok(Observed::Fresh(answer, None));
         };
-        let trial = ask(
-            look,
+        let trial = query(
+            observer,
             &format!("pv_field output; {} {arguments} --simulate 2>&1; pv_field status $?", self.apk()),
         )
         .await?;
@@ -141,24 +141,24 @@ impl Module for Apk {
                 diffs.push(transition(bare(spec), "a dependency", "wanted"));
             }
         }
-        Ok(Seen::Fresh(answer, (!diffs.is_empty()).then_some((arguments, diffs))))
+        Ok(Observed::Fresh(answer, (!diffs.is_empty()).then_some((arguments, diffs))))
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
+    fn plan(&self, observed: Observed) -> Result<Plan> {
         let run = |answer: &Answer, label: &str, arguments: &str| {
             let text =
                 format!("pv_need apk 'this module is for Alpine'; {} {arguments} </dev/null", self.apk());
             answer.step("packages", label, script(&text))
         };
-        Ok(match seen {
-            Seen::Stale(answer) => {
+        Ok(match observed {
+            Observed::Stale(answer) => {
                 Change::new(Report::new()).step(run(&answer, UPDATE, "update").bookkeeping()).into()
             }
-            Seen::Fresh(_, None) => {
+            Observed::Fresh(_, None) => {
                 let only_updates = self.update_cache && !self.upgrade && listed(&self.name).next().is_none();
                 Report::new().with("packages", Vec::<String>::new()).changed(only_updates).into()
             }
-            Seen::Fresh(answer, Some((arguments, diffs))) => {
+            Observed::Fresh(answer, Some((arguments, diffs))) => {
                 let report = Report::new()
                     .with("packages", diffs.iter().map(|diff| diff.key.as_str()).collect::<Vec<_>>());
                 let mut work = Work::default();

@@ -1,10 +1,10 @@
-use pvbook_converge::{Error, Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Json, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::openpgp::{self, Key};
 use crate::arguments::{Presence, refuse_if, yes};
-use crate::host::admin::{Work, ask, download};
+use crate::host::admin::{Work, download, query};
 use crate::host::files::{Access, File, Mode, Probe, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<AptKey>("apt_key")
@@ -41,7 +41,7 @@ struct AptKey {
     validate_certs: bool,
 }
 
-struct Seen {
+struct Observed {
     rings: Vec<(File, Vec<Key>)>,
     /// The keys that the source offers, unless `id` alone settles the matter.
     offered: Vec<Key>,
@@ -83,10 +83,10 @@ impl AptKey {
         Some(format!("{base}/pks/lookup?op=get&options=mr&search=0x{}", self.id()?))
     }
 
-    async fn source(&self, look: &Look) -> Result<Vec<Key>> {
+    async fn source(&self, observer: &Observer) -> Result<Vec<Key>> {
         let bytes = match (self.address(), &self.file, &self.data) {
-            (Some(url), ..) => download(look, &url, self.validate_certs).await?,
-            (_, Some(path), _) => File::read(look, path).await?.editable(false)?.to_vec(),
+            (Some(url), ..) => download(observer, &url, self.validate_certs).await?,
+            (_, Some(path), _) => File::read(observer, path).await?.editable(false)?.to_vec(),
             (_, _, Some(data)) => data.clone().into_bytes(),
             _ => {
                 return Err(Error::failed("the key is not there: give `url`, `data`, `file` or `keyserver`"));
@@ -105,7 +105,7 @@ impl AptKey {
 }
 
 impl Module for AptKey {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let sources = [&self.url, &self.data, &self.file, &self.keyserver].into_iter().flatten().count();
@@ -121,18 +121,18 @@ impl Module for AptKey {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let probes: Vec<_> = match &self.keyring {
             Some(path) => vec![Probe::new(path).follow(true).content()],
             None => {
                 let text = "for f in /etc/apt/trusted.gpg /etc/apt/trusted.gpg.d/*.gpg /etc/apt/trusted.gpg.d/*.asc; do\n\
                             [ ! -f \"$f\" ] || pv_field ring \"$f\"; done";
                 let probe = |path| Probe::exact(&String::from_utf8_lossy(path)).follow(true).content();
-                ask(look, text).await?.fields.all("ring").map(probe).collect()
+                query(observer, text).await?.fields.all("ring").map(probe).collect()
             }
         };
         let mut rings = Vec::new();
-        for file in Probe::all(look, &probes).await? {
+        for file in Probe::all(observer, &probes).await? {
             match openpgp::keys(file.editable(true)?) {
                 Ok(keys) => rings.push((file, keys)),
                 Err(error) if self.keyring.is_some() => {
@@ -144,18 +144,18 @@ impl Module for AptKey {
         }
         let trusted = |id: &str| rings.iter().flat_map(|(_, keys)| keys).any(|key| key.answers_to(id));
         let settled = self.id().is_some_and(|id| !self.state.wanted() || trusted(&id));
-        let offered = if settled { Vec::new() } else { self.source(look).await? };
+        let offered = if settled { Vec::new() } else { self.source(observer).await? };
         let new = offered.iter().filter_map(|key| key.fingerprints.first()).find(|id| !trusted(id));
         let destination = match new.filter(|_| self.keyring.is_none() && self.state.wanted()) {
             Some(id) => {
-                Some(File::read(look, &format!("/etc/apt/trusted.gpg.d/{}.gpg", ending(id, 16))).await?)
+                Some(File::read(observer, &format!("/etc/apt/trusted.gpg.d/{}.gpg", ending(id, 16))).await?)
             }
             None => None,
         };
-        Ok(Seen { rings, offered, destination })
+        Ok(Observed { rings, offered, destination })
     }
 
-    fn plan(&self, Seen { rings, offered, destination }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { rings, offered, destination }: Observed) -> Result<Plan> {
         let trusted = || rings.iter().flat_map(|(_, keys)| keys);
         let primary = |key: &Key| key.fingerprints.first().cloned().unwrap_or_default();
         let wanted: Vec<_> = self.id().map_or_else(|| offered.iter().map(primary).collect(), |id| vec![id]);

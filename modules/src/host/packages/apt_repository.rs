@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Json, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::{Attributes, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -6,7 +6,7 @@ use serde::Deserialize;
 use super::dpkg::{self, Retries, lock_seconds};
 use super::openpgp;
 use crate::arguments::{Presence, yes};
-use crate::host::admin::{Answer, Work, ask, check_file_name, check_line, download};
+use crate::host::admin::{Answer, Work, check_file_name, check_line, download, query};
 use crate::host::files::{Access, File, Mode, Probe, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Repository>("apt_repository")
@@ -45,7 +45,7 @@ struct Repository {
     _install_python_apt: Option<bool>,
 }
 
-struct Seen {
+struct Observed {
     answer: Answer,
     source: String,
     /// Where a new line goes.
@@ -95,13 +95,13 @@ impl Repository {
         let undo = undo.map(|undo| format!("{undo}\necho 'the repository was taken out again' >&2\n"));
         let text =
             format!("{}pv_update && exit\n{}exit 1", self.retries.function(), undo.unwrap_or_default());
-        dpkg::patient(lock_seconds(), &text)
+        dpkg::waiting_for_lock(lock_seconds(), &text)
             .stdin(file.and_then(|file| file.content.clone()).unwrap_or_default())
     }
 }
 
 impl Module for Repository {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_line("repo", self.repo.trim())?;
@@ -119,11 +119,11 @@ impl Module for Repository {
         Access { mode: self.mode.clone(), ..Access::default() }.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let text = "pv_need apt-get 'this module is for Debian and its kin'\n\
             for f in /etc/apt/sources.list /etc/apt/sources.list.d/*.list; do [ ! -f \"$f\" ] || pv_field file \"$f\"; done\n\
             . /etc/os-release; pv_field codename \"${UBUNTU_CODENAME-}\"";
-        let answer = ask(look, text).await?;
+        let answer = query(observer, text).await?;
         let (source, name) = match self.ppa() {
             Some((owner, name)) => {
                 let codename = self.codename.clone().unwrap_or_else(|| answer.get("codename"));
@@ -147,22 +147,22 @@ impl Module for Repository {
             paths.push(own.clone());
         }
         let probes: Vec<_> = paths.iter().map(|path| Probe::exact(path).follow(true).content()).collect();
-        let (files, mut key) = (Probe::all(look, &probes).await?, None);
+        let (files, mut key) = (Probe::all(observer, &probes).await?, None);
         let listed =
             files.iter().any(|file| file.lines().is_ok_and(|lines| has(&lines, true, &source).is_some()));
         if let Some((owner, archive)) = self.ppa().filter(|_| self.state.wanted() && !listed) {
             let url = format!(
                 "https://api.launchpad.net/devel/~{owner}/+archive/ubuntu/{archive}?ws.op=getSigningKeyData"
             );
-            let reply = download(look, &url, self.validate_certs).await?;
+            let reply = download(observer, &url, self.validate_certs).await?;
             let armoured = serde_json::from_slice::<String>(&reply).map_or(reply, String::into_bytes);
             let bytes = openpgp::keys(&armoured)?.into_iter().flat_map(|key| key.bytes).collect();
-            key = Some((File::read(look, &format!("/etc/apt/trusted.gpg.d/{name}.gpg")).await?, bytes));
+            key = Some((File::read(observer, &format!("/etc/apt/trusted.gpg.d/{name}.gpg")).await?, bytes));
         }
-        Ok(Seen { answer, source, own, files, key })
+        Ok(Observed { answer, source, own, files, key })
     }
 
-    fn plan(&self, Seen { answer, source, own, files, key }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { answer, source, own, files, key }: Observed) -> Result<Plan> {
         let files = files.iter().map(|file| Ok((file, file.lines()?))).collect::<Result<Vec<_>>>()?;
         let access = |file: &File| {
             let readable = (!file.exists()).then_some(Mode::Bits(0o644));

@@ -1,4 +1,4 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -134,7 +134,7 @@ impl Repository {
 
 impl Module for Repository {
     /// The sources file and the two names that a fetched key can have, and the key.
-    type Seen = (Vec<File>, Option<Vec<u8>>);
+    type Observed = (Vec<File>, Option<Vec<u8>>);
 
     fn check(&self) -> Result<()> {
         self.fields(None).try_for_each(|(name, value)| check_line(name, &value))?;
@@ -154,7 +154,7 @@ impl Module for Repository {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let slug = self.slug();
         let probes = [("sources.list.d", "sources"), ("keyrings", "asc"), ("keyrings", "gpg")].map(
             |(folder, suffix)| {
@@ -164,13 +164,13 @@ impl Module for Repository {
             },
         );
         let key = match self.key_url().filter(|_| self.state.wanted()) {
-            Some(url) => Some(download(look, url, true).await?),
+            Some(url) => Some(download(observer, url, true).await?),
             None => None,
         };
-        Ok((Probe::all(look, &probes).await?, key))
+        Ok((Probe::all(observer, &probes).await?, key))
     }
 
-    fn plan(&self, (files, key): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (files, key): Self::Observed) -> Result<Plan> {
         let [sources, armoured, binary] = &files[..] else {
             return Err(Error::failed("cannot look at /etc/apt"));
         };

@@ -1,10 +1,10 @@
-use pvbook_converge::{Diff, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Diff, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::listed;
 use crate::arguments::{refuse_if, yes};
-use crate::host::admin::{Answer, Work, ask, check_name, flags, option, script, words};
+use crate::host::admin::{Answer, Work, check_name, flags, option, query, script, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Dnf>("dnf")
     .aliases(&["yum", "dnf5"])
@@ -164,7 +164,7 @@ fn table(output: &str) -> Vec<Row> {
     rows
 }
 
-pub(super) struct Seen {
+pub(super) struct Observed {
     answer: Answer,
     commands: Vec<(String, Vec<Row>)>,
     warnings: Vec<String>,
@@ -233,9 +233,9 @@ impl Dnf {
         commands.into_iter().filter(|(_, specs)| !specs.is_empty()).collect()
     }
 
-    async fn rehearse(&self, look: &Look, arguments: &str) -> Result<Vec<Row>> {
-        let answer = ask(
-            look,
+    async fn rehearse(&self, observer: &Observer, arguments: &str) -> Result<Vec<Row>> {
+        let answer = query(
+            observer,
             &format!("pv_field output; {} --assumeno {arguments} 2>&1; pv_field status $?", self.dnf()),
         )
         .await?;
@@ -251,7 +251,7 @@ impl Dnf {
 }
 
 impl Module for Dnf {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         listed(&self.name).try_for_each(|name| check_name("name", name))?;
@@ -271,11 +271,11 @@ impl Module for Dnf {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         // rpm answers at once, where dnf first loads every repository. It would read a file's name as that file.
         let names = words(listed(&self.name).filter(|name| !name.ends_with(".rpm") && !name.contains('*')));
         let patterns = words(listed(&self.name).filter(|name| name.contains(['*', '?'])));
-        let refresh = self.update_cache && !look.check_mode();
+        let refresh = self.update_cache && !observer.check_mode();
         let text = format!(
             "pv_need rpm 'this module is for the RHEL family'; r() {{ rpm{} \"$@\"; }}\n\
              for n in{names}; do if r -q --quiet \"$n\" || r -q --quiet --whatprovides \"$n\"; then pv_field installed \"$n\"; fi; done\n\
@@ -288,14 +288,17 @@ impl Module for Dnf {
                 String::new()
             },
         );
-        let mut seen = Seen { answer: ask(look, &text).await?, commands: Vec::new(), warnings: Vec::new() };
+        let mut observed =
+            Observed { answer: query(observer, &text).await?, commands: Vec::new(), warnings: Vec::new() };
         for spec in listed(&self.name).filter(|_| self.state == Some(State::Latest)) {
             if spec.starts_with('@') || (self.update_only && spec.ends_with(".rpm")) {
-                seen.warnings.push(format!("{spec} is not checked for upgrades; name its packages instead"));
+                observed
+                    .warnings
+                    .push(format!("{spec} is not checked for upgrades; name its packages instead"));
             }
         }
-        for (verb, mut specs) in self.candidates(&seen.answer) {
-            let mut rows = self.rehearse(look, &format!("{verb}{}", words(&specs))).await?;
+        for (verb, mut specs) in self.candidates(&observed.answer) {
+            let mut rows = self.rehearse(observer, &format!("{verb}{}", words(&specs))).await?;
             let lowered: Vec<_> =
                 rows.iter().filter(|row| row.action == "Downgrading").map(|row| row.name.clone()).collect();
             if !lowered.is_empty() && !self.allow_downgrade {
@@ -307,27 +310,27 @@ impl Module for Dnf {
                     })
                 };
                 specs.retain(|spec| !lowered.iter().any(|name| names(spec, name)));
-                seen.warnings.push(format!(
+                observed.warnings.push(format!(
                     "a later {} is installed, and `allow_downgrade` is off",
                     lowered.join(", ")
                 ));
                 rows = if specs.is_empty() {
                     Vec::new()
                 } else {
-                    self.rehearse(look, &format!("{verb}{}", words(&specs))).await?
+                    self.rehearse(observer, &format!("{verb}{}", words(&specs))).await?
                 };
                 if rows.iter().any(|row| row.action == "Downgrading") {
-                    return Err(seen.answer.missing(seen.warnings.join("; ")));
+                    return Err(observed.answer.missing(observed.warnings.join("; ")));
                 }
             }
             if !rows.is_empty() {
-                seen.commands.push((format!("{verb}{}", words(&specs)), rows));
+                observed.commands.push((format!("{verb}{}", words(&specs)), rows));
             }
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, Seen { answer, commands, warnings }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { answer, commands, warnings }: Observed) -> Result<Plan> {
         let (versions, mut work, mut results) = (answer.get("versions"), Work::default(), Vec::new());
         for (arguments, rows) in commands {
             let mut diffs = Vec::new();

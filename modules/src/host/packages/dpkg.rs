@@ -31,13 +31,13 @@ pub(super) fn lock_wait(answer: &Answer, seconds: u32) -> Option<Wait> {
     (answer.has("locked") && !answer.forecast).then_some(wait)
 }
 
-/// A step that runs `text` as [`patient`] does.
+/// A step that runs `text` as [`waiting_for_lock`] does.
 pub(super) fn step(answer: &Answer, label: impl Into<String>, seconds: u32, text: &str) -> Step {
-    answer.step("packages", label, patient(seconds, text))
+    answer.step("packages", label, waiting_for_lock(seconds, text))
 }
 
 /// A script in which `pv_patient COMMAND` repeats a command that finds a lock taken after all.
-pub(super) fn patient(seconds: u32, text: &str) -> Script {
+pub(super) fn waiting_for_lock(seconds: u32, text: &str) -> Script {
     let text = format!(
         "export DEBIAN_FRONTEND=noninteractive DEBIAN_PRIORITY=critical\n\
          pv_patient() {{\n\

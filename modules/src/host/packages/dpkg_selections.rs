@@ -1,11 +1,11 @@
-use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::dpkg::{self, LOCKS, lock_seconds, lock_wait};
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, ask, check_name, transition};
+use crate::host::admin::{Answer, Work, check_name, query, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Selections>("dpkg_selections")
     .example("- dpkg_selections:\n    name: kubelet\n    selection: hold\n")
@@ -30,16 +30,16 @@ struct Selections {
 }
 
 impl Module for Selections {
-    type Seen = Answer;
+    type Observed = Answer;
 
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
         refuse_if([(self.name.contains([' ', '\t', '*', '?', '[']), "`name` must be one package")])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
-        ask(
-            look,
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
+        query(
+            observer,
             &format!("pv_need dpkg\n{LOCKS}pv_field selection; dpkg --get-selections {}", quote(&self.name)),
         )
         .await

@@ -1,9 +1,9 @@
-use pvbook_converge::{Error, Look, Map, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Map, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{apk, apt, dnf};
-use crate::host::admin::ask;
+use crate::host::admin::query;
 use crate::host::facts::PACKAGE_MANAGER;
 
 pub(super) static SPEC: Spec = Spec::host::<Package>("package")
@@ -28,7 +28,7 @@ struct Package {
 }
 
 impl Package {
-    async fn through<M: Module>(&self, spec: &Spec, look: &Look) -> Result<Plan> {
+    async fn through<M: Module>(&self, spec: &Spec, observer: &Observer) -> Result<Plan> {
         let mut arguments = self.rest.clone();
         arguments.insert("name".into(), self.name.clone().into());
         let state = self.state.as_deref().map(|state| match state {
@@ -39,29 +39,29 @@ impl Package {
         arguments.insert("state".into(), state.into());
         let module: M = spec.parse(arguments)?;
         module.check()?;
-        module.plan(module.observe(look).await?)
+        module.plan(module.observe(observer).await?)
     }
 }
 
 impl Module for Package {
     /// The plan of the module that it stands for.
-    type Seen = Plan;
+    type Observed = Plan;
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let chosen = self.manager.clone().filter(|name| name != "auto");
-        let variable = look.var("ansible_package_use")?.and_then(|name| name.as_str().map(str::to_owned));
+        let variable = observer.var("ansible_package_use")?.and_then(|name| name.as_str().map(str::to_owned));
         let manager = match chosen.or(variable) {
             Some(name) => name,
-            None => {
-                ask(look, &format!("{PACKAGE_MANAGER}pv_field manager $pv_manager")).await?.get("manager")
-            }
+            None => query(observer, &format!("{PACKAGE_MANAGER}pv_field manager $pv_manager"))
+                .await?
+                .get("manager"),
         };
         if apt::SPEC.answers_to(&manager) {
-            self.through::<apt::Apt>(&apt::SPEC, look).await
+            self.through::<apt::Apt>(&apt::SPEC, observer).await
         } else if dnf::SPEC.answers_to(&manager) {
-            self.through::<dnf::Dnf>(&dnf::SPEC, look).await
+            self.through::<dnf::Dnf>(&dnf::SPEC, observer).await
         } else if apk::SPEC.answers_to(&manager) {
-            self.through::<apk::Apk>(&apk::SPEC, look).await
+            self.through::<apk::Apk>(&apk::SPEC, observer).await
         } else {
             Err(Error::failed(format!("the package manager is {manager}, and pvbook knows apt, dnf and apk")))
         }

@@ -1,10 +1,10 @@
-use pvbook_converge::{Change, Diff, Done, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Diff, Done, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::listed;
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, ask, check_name, flags, option, script, transition, with_output, words};
+use crate::host::admin::{Answer, check_name, flags, option, query, script, transition, with_output, words};
 use crate::host::commands::split;
 use crate::host::files::{expand, expand_path};
 
@@ -221,7 +221,7 @@ impl Pip {
 }
 
 impl Module for Pip {
-    type Seen = Answer;
+    type Observed = Answer;
 
     fn check(&self) -> Result<()> {
         self.specs().iter().try_for_each(|spec| check_name("name", spec))?;
@@ -244,7 +244,7 @@ impl Module for Pip {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
         let unmade = flags(&[(
             "[ -e \"$v/bin/python\" ] || { pv_field unmade; exit 0; }\n",
             self.virtualenv.is_some(),
@@ -261,10 +261,10 @@ impl Module for Pip {
                 words([python])
             );
         }
-        if look.check_mode() && matches!(self.state, State::Present | State::Latest) {
+        if observer.check_mode() && matches!(self.state, State::Present | State::Latest) {
             text += &format!("t=$(py_pip {} --dry-run 2>&1) && pv_field trial \"$t\"", self.arguments()?);
         }
-        ask(look, &text).await
+        query(observer, &text).await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {

@@ -1,12 +1,12 @@
 use std::collections::BTreeMap;
 
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, ask, check_file_name, script, transition, words};
+use crate::host::admin::{Answer, Work, check_file_name, query, script, transition, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Alternatives>("alternatives")
     .collections(&["community.general", "ansible.builtin"])
@@ -129,7 +129,7 @@ impl Alternatives {
 }
 
 impl Module for Alternatives {
-    type Seen = Answer;
+    type Observed = Answer;
 
     fn check(&self) -> Result<()> {
         let followers = || self.subcommands.iter().flatten();
@@ -140,14 +140,14 @@ impl Module for Alternatives {
         refuse_if([(paths.any(|path| !path.starts_with('/')), "each `path` and `link` must be absolute")])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
         let text = format!(
             "pv_need update-alternatives; [ ! -e {} ] || pv_field exists\n\
              pv_field display; update-alternatives --display {}",
             quote(&self.path),
             quote(&self.name)
         );
-        ask(look, &text).await
+        query(observer, &text).await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {

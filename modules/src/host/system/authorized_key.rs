@@ -1,11 +1,11 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::account::{Account, LOOKUP, check_account_name};
 use crate::arguments::{Presence, yes};
-use crate::host::admin::{Answer, Work, ask_with, check_line, download, script, transition};
+use crate::host::admin::{Answer, Work, check_line, download, query_with_file, script, transition};
 use crate::host::files::{Access, File, Mode, Probe, Writing, normalized};
 
 pub(super) static SPEC: Spec = Spec::host::<AuthorizedKey>("authorized_key")
@@ -94,7 +94,7 @@ impl Key {
     }
 }
 
-struct Seen {
+struct Observed {
     answer: Answer,
     account: Account,
     file: File,
@@ -150,7 +150,7 @@ impl AuthorizedKey {
 }
 
 impl Module for AuthorizedKey {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_account_name("user", &self.user)?;
@@ -158,26 +158,26 @@ impl Module for AuthorizedKey {
         if self.is_url() { Ok(()) } else { self.keys(&self.key).map(drop) }
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let lookup = format!("{LOOKUP}pv_field account; pv_entry passwd {}", quote(&self.user));
         let guess = self.path.clone().unwrap_or_else(|| format!("~{}/.ssh/authorized_keys", self.user));
-        let (mut file, answer) = ask_with(look, &guess, &lookup).await?;
+        let (mut file, answer) = query_with_file(observer, &guess, &lookup).await?;
         let account = Account::parse(&answer.get("account"), &self.user)
             .ok_or_else(|| answer.missing(format!("there is no user {}", self.user)))?;
         // The shell expands `~name` only for plain names.
         if self.path.is_none() && file.path.starts_with('~') {
             let path = format!("{}/.ssh/authorized_keys", account.home);
-            file = Probe::exact(&path).follow(true).content().on(look).await?;
+            file = Probe::exact(&path).follow(true).content().on(observer).await?;
         }
         let keys = if self.is_url() {
-            normalized(&download(look, &self.key, self.validate_certs).await?)
+            normalized(&download(observer, &self.key, self.validate_certs).await?)
         } else {
             self.key.clone()
         };
-        Ok(Seen { answer, account, file, keys })
+        Ok(Observed { answer, account, file, keys })
     }
 
-    fn plan(&self, Seen { answer, account, file, keys }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { answer, account, file, keys }: Observed) -> Result<Plan> {
         let report = Report::new()
             .with("user", self.user.as_str())
             .with("key", self.key.as_str())

@@ -1,10 +1,10 @@
-use pvbook_converge::{Diff, Error, Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if};
-use crate::host::admin::{Answer, Work, ask, ask_with, check_line, check_name, script};
+use crate::host::admin::{Answer, Work, check_line, check_name, query, query_with_file, script};
 use crate::host::files::{Access, File, TextFile, Writing, normalized};
 
 pub(super) static SPEC: Spec = Spec::host::<Cron>("cron")
@@ -172,7 +172,7 @@ impl Cron {
 }
 
 impl Module for Cron {
-    type Seen = (Option<File>, Answer);
+    type Observed = (Option<File>, Answer);
 
     fn check(&self) -> Result<()> {
         check_line("name", &self.name)?;
@@ -216,9 +216,9 @@ impl Module for Cron {
         refuse_if(problems)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         if let Some(path) = self.path() {
-            return ask_with(look, &path, "").await.map(|(file, answer)| (Some(file), answer));
+            return query_with_file(observer, &path, "").await.map(|(file, answer)| (Some(file), answer));
         }
         // Any other failure must not pass for an empty table, which would then replace the real one.
         let text = format!(
@@ -228,10 +228,10 @@ impl Module for Cron {
              case $e in *'no crontab for'*|*\"can't open\"*'No such file'*) ;; *) pv_field problem \"$e\";; esac",
             self.whose()
         );
-        Ok((None, ask(look, &text).await?))
+        Ok((None, query(observer, &text).await?))
     }
 
-    fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         if answer.has("problem") {
             return Err(answer.missing(format!("cannot read the crontab: {}", answer.get("problem"))));
         }

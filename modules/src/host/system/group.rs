@@ -1,11 +1,11 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::account::{self, LOCAL, LOOKUP, Numbering, check_account_name, needs_shadow, rewrite_field};
 use crate::arguments::Presence;
-use crate::host::admin::{Answer, Work, ask, flags, option, transition};
+use crate::host::admin::{Answer, Work, flags, option, query, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Group>("group")
     .refuses(&[LOCAL])
@@ -72,7 +72,7 @@ impl Group {
 }
 
 impl Module for Group {
-    type Seen = Answer;
+    type Observed = Answer;
 
     fn check(&self) -> Result<()> {
         if self.non_unique && self.gid.is_none() {
@@ -81,9 +81,10 @@ impl Module for Group {
         check_account_name("name", &self.name)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
         let numbering = self.numbering().probe();
-        ask(look, &format!("{LOOKUP}{numbering}pv_field group; pv_entry group {}", quote(&self.name))).await
+        query(observer, &format!("{LOOKUP}{numbering}pv_field group; pv_entry group {}", quote(&self.name)))
+            .await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {

@@ -1,9 +1,9 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::host::admin::{Answer, Work, ask_with, script, transition};
+use crate::host::admin::{Answer, Work, query_with_file, script, transition};
 use crate::host::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Hostname>("hostname")
@@ -33,7 +33,7 @@ struct Hostname {
 }
 
 impl Module for Hostname {
-    type Seen = (File, Answer);
+    type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
         let label = |label: &str| {
@@ -48,16 +48,16 @@ impl Module for Hostname {
         Ok(())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let text = format!(
             "pv_field current; uname -n; pv_field names; getent hosts {}\n\
              if [ -d /run/systemd/system ] && hostnamectl status >/dev/null 2>&1; then pv_field systemd; fi",
             self.name
         );
-        ask_with(look, "/etc/hostname", &text).await
+        query_with_file(observer, "/etc/hostname", &text).await
     }
 
-    fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         let (name, names) = (self.name.as_str(), answer.get("names"));
         let known = names.lines().take(1).flat_map(|line| line.split_whitespace().skip(1));
         let fqdn = known.into_iter().find(|name| name.contains('.')).unwrap_or(name);

@@ -1,7 +1,7 @@
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use hmac::{Hmac, KeyInit, Mac};
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use sha1::Sha1;
@@ -115,7 +115,7 @@ impl KnownHosts {
 }
 
 impl Module for KnownHosts {
-    type Seen = File;
+    type Observed = File;
 
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
@@ -143,8 +143,8 @@ impl Module for KnownHosts {
         Ok(())
     }
 
-    async fn observe(&self, look: &Look) -> Result<File> {
-        File::read(look, self.path.as_deref().unwrap_or("~/.ssh/known_hosts")).await
+    async fn observe(&self, observer: &Observer) -> Result<File> {
+        File::read(observer, self.path.as_deref().unwrap_or("~/.ssh/known_hosts")).await
     }
 
     fn plan(&self, file: File) -> Result<Plan> {

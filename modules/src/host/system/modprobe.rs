@@ -1,11 +1,11 @@
 use std::collections::BTreeSet;
 
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if};
-use crate::host::admin::{Answer, Work, ask, check_line, script, transition, words};
+use crate::host::admin::{Answer, Work, check_line, query, script, transition, words};
 use crate::host::commands::split;
 use crate::host::files::{File, Probe};
 
@@ -106,7 +106,7 @@ impl Modprobe {
 }
 
 impl Module for Modprobe {
-    type Seen = (Answer, Vec<File>);
+    type Observed = (Answer, Vec<File>);
 
     fn check(&self) -> Result<()> {
         check_line("params", &self.params)?;
@@ -120,7 +120,7 @@ impl Module for Modprobe {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (name, pattern) = (&self.name, self.name.replace('-', "_").replace('_', "[-_]"));
         let text = format!(
             "! grep -qs '^{pattern} ' /proc/modules || pv_field loaded\n\
@@ -128,17 +128,17 @@ impl Module for Modprobe {
              pv_field running; grep -sH '' /sys/module/{pattern}/parameters/*\n\
              pv_field files; grep -ls '{pattern}' {LOAD}/*.conf {OPTIONS}/*.conf"
         );
-        let answer = ask(look, &text).await?;
+        let answer = query(observer, &text).await?;
         let mut paths = BTreeSet::new();
         if self.persistent != Persistence::Disabled {
             paths.extend(answer.get("files").lines().map(str::to_owned));
             paths.extend([LOAD, OPTIONS].map(|directory| format!("{directory}/{name}.conf")));
         }
         let probes: Vec<_> = paths.iter().map(|path| Probe::exact(path).follow(true).content()).collect();
-        Ok((answer, Probe::all(look, &probes).await?))
+        Ok((answer, Probe::all(observer, &probes).await?))
     }
 
-    fn plan(&self, (answer, files): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (answer, files): Self::Observed) -> Result<Plan> {
         let (name, mut work) = (&self.name, Work::default());
         if answer.has("built_in") && !self.state.wanted() {
             return Err(Error::failed(format!("{name} is built into the kernel, so it cannot be unloaded")));

@@ -1,11 +1,11 @@
-use pvbook_converge::{Diff, Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Diff, Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::fstab::Entry;
 use crate::arguments::{refuse_if, yes};
-use crate::host::admin::{Answer, Work, ask_with, check_name, script, transition};
+use crate::host::admin::{Answer, Work, check_name, query_with_file, script, transition};
 use crate::host::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Mount>("mount")
@@ -189,7 +189,7 @@ impl Mount {
 }
 
 impl Module for Mount {
-    type Seen = (File, Answer);
+    type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
         self.src.iter().try_for_each(|source| check_name("src", source))?;
@@ -209,8 +209,8 @@ impl Module for Mount {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.opts.iter().filter(|_| self.opts_no_log).for_each(|options| look.secret(options));
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.opts.iter().filter(|_| self.opts_no_log).for_each(|options| observer.secret(options));
         let text = format!(
             "p={} s={}; pv_field real_path; readlink -f \"$p\" || printf %s \"$p\"\n\
              pv_field mounts; cat /proc/mounts || exit; pv_field device\n\
@@ -219,10 +219,10 @@ impl Module for Mount {
             quote(trimmed(&self.path)),
             quote(self.src.as_deref().unwrap_or_default())
         );
-        ask_with(look, self.fstab.as_deref().unwrap_or("/etc/fstab"), &text).await
+        query_with_file(observer, self.fstab.as_deref().unwrap_or("/etc/fstab"), &text).await
     }
 
-    fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         let (before, new) = (file.lines()?, self.entry());
         let after = self.edited(&before);
         let old = before.iter().filter_map(|line| Entry::parse(line)).rfind(|old| self.is_it(old));

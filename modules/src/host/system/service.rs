@@ -1,11 +1,11 @@
-use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::systemd::{State, Systemd};
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, ask, check_file_name, script, transition, words};
+use crate::host::admin::{Answer, Work, check_file_name, query, script, transition, words};
 use crate::host::commands::split;
 use crate::host::facts::SERVICE_MANAGER;
 
@@ -81,7 +81,7 @@ impl Service {
 }
 
 impl Module for Service {
-    type Seen = Answer;
+    type Observed = Answer;
 
     fn check(&self) -> Result<()> {
         check_file_name("name", &self.name)?;
@@ -91,7 +91,7 @@ impl Module for Service {
         self.unit().check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Answer> {
+    async fn observe(&self, observer: &Observer) -> Result<Answer> {
         let choose = match self.manager {
             Manager::Auto | Manager::Service => SERVICE_MANAGER,
             Manager::Systemd | Manager::SystemdService => "pv_init=systemd",
@@ -116,7 +116,7 @@ impl Module for Service {
             self.unit().probe(),
             self.runlevel(),
         );
-        ask(look, &text).await
+        query(observer, &text).await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {

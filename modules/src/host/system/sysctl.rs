@@ -1,10 +1,10 @@
-use pvbook_converge::{Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if, yes};
-use crate::host::admin::{Answer, Work, ask_with, check_line, check_name, flags, script, transition};
+use crate::host::admin::{Answer, Work, check_line, check_name, flags, query_with_file, script, transition};
 use crate::host::files::File;
 
 pub(super) static SPEC: Spec = Spec::host::<Sysctl>("sysctl")
@@ -80,7 +80,7 @@ impl Sysctl {
 }
 
 impl Module for Sysctl {
-    type Seen = (File, Answer);
+    type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
@@ -94,7 +94,7 @@ impl Module for Sysctl {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         // In the dotted form, a slash stands for a dot, as in net.ipv4.conf.eth0/5.forwarding.
         let name = self.name.trim();
         let dotted = name.chars().find(|c| "./".contains(*c)) == Some('.');
@@ -106,10 +106,10 @@ impl Module for Sysctl {
         let path = quote(&format!("/proc/sys/{}", name.chars().map(swap).collect::<String>()));
         let text =
             format!("if [ -f {path} ]; then pv_field known; v=$(cat {path}) && pv_field running \"$v\"; fi");
-        ask_with(look, self.sysctl_file.as_deref().unwrap_or("/etc/sysctl.conf"), &text).await
+        query_with_file(observer, self.sysctl_file.as_deref().unwrap_or("/etc/sysctl.conf"), &text).await
     }
 
-    fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         let (name, value) = (self.name.trim(), self.value());
         let live = self.state.wanted() && (self.reload || self.sysctl_set);
         if live && !answer.has("known") && !self.ignoreerrors && !name.contains('*') {

@@ -1,10 +1,10 @@
-use pvbook_converge::{Change, Error, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, ask, check_name, flags, script, transition};
+use crate::host::admin::{Answer, Work, check_name, flags, query, script, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Systemd>("systemd_service")
     .aliases(&["systemd"])
@@ -210,7 +210,7 @@ impl Systemd {
 
 impl Module for Systemd {
     /// And whether the reload is still to do.
-    type Seen = (Answer, bool);
+    type Observed = (Answer, bool);
 
     fn check(&self) -> Result<()> {
         self.name.iter().try_for_each(|name| check_name("name", name))?;
@@ -230,16 +230,17 @@ impl Module for Systemd {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let reload =
-            (self.daemon_reload || self.daemon_reexec) && !look.check_mode() && look.done(RELOAD).is_none();
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let reload = (self.daemon_reload || self.daemon_reexec)
+            && !observer.check_mode()
+            && observer.done(RELOAD).is_none();
         if reload || self.name.is_none() {
-            return Ok((Answer::new(look, Default::default()), reload));
+            return Ok((Answer::new(observer, Default::default()), reload));
         }
-        Ok((ask(look, &self.probe()).await?, false))
+        Ok((query(observer, &self.probe()).await?, false))
     }
 
-    fn plan(&self, (answer, reload): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (answer, reload): Self::Observed) -> Result<Plan> {
         if !reload {
             return self.decide(&answer, Report::new());
         }

@@ -1,10 +1,10 @@
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, ask_with, check_name, script, transition};
+use crate::host::admin::{Answer, Work, check_name, query_with_file, script, transition};
 use crate::host::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Timezone>("timezone")
@@ -31,7 +31,7 @@ struct Timezone {
 }
 
 impl Module for Timezone {
-    type Seen = (File, Answer);
+    type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
         self.name.iter().try_for_each(|name| check_name("name", name))?;
@@ -45,7 +45,7 @@ impl Module for Timezone {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let text = format!(
             "z=/usr/share/zoneinfo/{}\n\
              [ \"$(head -c 4 \"$z\" 2>/dev/null)\" != TZif ] || pv_field known\n\
@@ -55,10 +55,10 @@ impl Module for Timezone {
              if [ -d /run/systemd/system ] && timedatectl status >/dev/null 2>&1; then pv_field systemd; fi",
             quote(self.name.as_deref().unwrap_or("UTC"))
         );
-        ask_with(look, "/etc/timezone", &text).await
+        query_with_file(observer, "/etc/timezone", &text).await
     }
 
-    fn plan(&self, (file, answer): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         let (mut report, mut work) = (Report::new(), Work::default());
         if let Some(name) = &self.name {
             if !answer.has("known") {

@@ -1,11 +1,11 @@
 use std::collections::BTreeSet;
 
-use pvbook_converge::{Diff, Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Diff, Json, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, ask, check_line, check_name, flags, option, script, transition};
+use crate::host::admin::{Answer, Work, check_line, check_name, flags, option, query, script, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Ufw>("ufw")
     .collections(&["community.general", "ansible.builtin"])
@@ -312,7 +312,7 @@ impl Ufw {
 
 impl Module for Ufw {
     /// And the rule's words.
-    type Seen = (Answer, Option<String>);
+    type Observed = (Answer, Option<String>);
 
     fn check(&self) -> Result<()> {
         let matchers = [
@@ -358,10 +358,10 @@ impl Module for Ufw {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (mut position, mut removal) = (None, None);
         if self.insert.is_some() {
-            position = self.position(&ask(look, RULES).await?);
+            position = self.position(&query(observer, RULES).await?);
             // A rehearsal of its removal shows where a rule is.
             removal = self.rule(true, None).filter(|_| !self.delete);
         }
@@ -377,10 +377,10 @@ impl Module for Ufw {
             trial.unwrap_or_default(),
             removal.unwrap_or_default(),
         );
-        Ok((ask(look, &text).await?, rule))
+        Ok((query(observer, &text).await?, rule))
     }
 
-    fn plan(&self, (answer, rule): Self::Seen) -> Result<Plan> {
+    fn plan(&self, (answer, rule): Self::Observed) -> Result<Plan> {
         if !answer.has("settings") {
             return Err(answer.missing("the target has no `ufw`: install it first"));
         }

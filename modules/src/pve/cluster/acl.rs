@@ -1,6 +1,6 @@
 //! `pve_acl`
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Pve, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Pve, Report, Result, Spec, Step};
 use pvbook_pve::{Request, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -117,7 +117,7 @@ impl Acl {
 }
 
 impl Module for Acl {
-    type Seen = Vec<Json>;
+    type Observed = Vec<Json>;
 
     fn check(&self) -> Result<()> {
         if !self.path.starts_with('/') {
@@ -137,8 +137,8 @@ impl Module for Acl {
         self.users.iter().try_for_each(|user| check_user(user.trim()).map(drop))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Vec<Json>> {
-        let (pve, path) = (look.pve()?, self.path());
+    async fn observe(&self, observer: &Observer) -> Result<Vec<Json>> {
+        let (pve, path) = (observer.pve()?, self.path());
         let mut sees = pve.may("/access", "Sys.Audit").await?;
         for privilege in self.privileges() {
             sees |= pve.may(&path, privilege).await?;
@@ -185,7 +185,7 @@ impl Module for Acl {
             change
                 .step(
                     step.exclusive(ACL)
-                        .patient()
+                        .wait_before_resending()
                         .requires_any(&path, &self.privileges())
                         .predicts_fact(ACL, listed.clone())
                         .predicts_fact(cleared_fact(&path), false),

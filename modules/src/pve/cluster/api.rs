@@ -1,7 +1,7 @@
 //! `pve_api`
 
 use pvbook_converge::{
-    Change, Error, Intent, Json, Look, Map, Module, Plan, Pve, Report, Result, Spec, Step,
+    Change, Error, Intent, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
 };
 use pvbook_pve::{Method, Request};
 use schemars::JsonSchema;
@@ -88,25 +88,25 @@ impl Api {
 
 impl Module for Api {
     /// The answer, once there is one.
-    type Seen = Option<Json>;
+    type Observed = Option<Json>;
 
     fn check(&self) -> Result<()> {
         self.request().map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Option<Json>> {
-        let (pve, request) = (look.pve()?, self.request()?);
-        request.params.iter().filter(|(key, _)| is_secret(key)).for_each(|(_, value)| look.secret(value));
+    async fn observe(&self, observer: &Observer) -> Result<Option<Json>> {
+        let (pve, request) = (observer.pve()?, self.request()?);
+        request.params.iter().filter(|(key, _)| is_secret(key)).for_each(|(_, value)| observer.secret(value));
         let reply = if request.is_write() {
             note_intent(&pve, &request);
-            look.done(&request.to_string()).map(|done| done.reply)
+            observer.done(&request.to_string()).map(|done| done.reply)
         } else {
             pve.path_is_current(&request.path)?;
             let params: Vec<_> =
                 request.params.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
             Some(pve.query(&request.path, &params).await?)
         };
-        reply.iter().flat_map(secrets).for_each(|secret| look.secret(secret));
+        reply.iter().flat_map(secrets).for_each(|secret| observer.secret(secret));
         Ok(reply)
     }
 

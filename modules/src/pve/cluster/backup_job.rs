@@ -1,13 +1,13 @@
 //! `backup_job`
 
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{check_id, check_options, field, wire};
 use super::listed_guest;
-use super::object::{ASCII, Kind, PLAIN, RETURNS, Seen};
+use super::object::{ASCII, Kind, Observed, PLAIN, RETURNS};
 use super::pool::POOL;
 use super::storage::STORAGE;
 use crate::arguments::Presence;
@@ -93,13 +93,13 @@ impl BackupJob {
         })
     }
 
-    async fn ids(&self, look: &Look, items: Option<&Vec<String>>) -> Result<Option<Vec<String>>> {
+    async fn ids(&self, observer: &Observer, items: Option<&Vec<String>>) -> Result<Option<Vec<String>>> {
         let Some(items) = items.filter(|_| self.state == Presence::Present) else { return Ok(None) };
         let mut ids = Vec::new();
         for item in items {
             ids.push(match item.trim().parse::<pvbook_pve::Vmid>() {
                 Ok(vmid) => vmid.to_string(),
-                Err(_) => listed_guest(look, item).await?.vmid.to_string(),
+                Err(_) => listed_guest(observer, item).await?.vmid.to_string(),
             });
         }
         Ok(Some(ids))
@@ -114,7 +114,7 @@ impl BackupJob {
 }
 
 impl Module for BackupJob {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.selections() > 1 {
@@ -137,65 +137,66 @@ impl Module for BackupJob {
         check_options(&self.options, &self.fields(None, None))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let pve = observer.pve()?;
         let fields = self.fields(
-            self.ids(look, self.guests.as_ref()).await?,
-            self.ids(look, self.exclude.as_ref()).await?,
+            self.ids(observer, self.guests.as_ref()).await?,
+            self.ids(observer, self.exclude.as_ref()).await?,
         );
-        let mut seen =
-            JOB.object(&self.name, self.state, fields).with_options(&self.options).observe(look).await?;
-        seen.object.required = "schedule";
-        if seen.creates() && self.selections() == 0 {
+        let mut observed =
+            JOB.object(&self.name, self.state, fields).with_options(&self.options).observe(observer).await?;
+        observed.object.required = "schedule";
+        if observed.creates() && self.selections() == 0 {
             return Err(Error::setup(format!(
                 "backup job {} does not exist, and creating it takes `guests`, `pool` or `all`",
                 self.name
             )));
         }
         // A job has one way to select guests, so PVE drops the others (pve-manager, `update_job` in `API2/Backup.pm`).
-        if seen.sets("vmid").is_some() {
-            seen.object.displaced = vec!["all", "exclude", "pool"];
-        } else if seen.sets("pool").is_some() {
-            seen.object.displaced = vec!["all", "exclude", "vmid"];
-        } else if self.all == Some(true) && seen.sets("all").is_some() {
-            seen.object.displaced = vec!["pool", "vmid"];
+        if observed.sets("vmid").is_some() {
+            observed.object.displaced = vec!["all", "exclude", "pool"];
+        } else if observed.sets("pool").is_some() {
+            observed.object.displaced = vec!["all", "exclude", "vmid"];
+        } else if self.all == Some(true) && observed.sets("all").is_some() {
+            observed.object.displaced = vec!["pool", "vmid"];
         }
         let selects =
             |job: &Json| ["vmid", "pool", "all"].iter().any(|key| !matches!(&*field(job, key), "" | "0"));
-        if seen.writes() && seen.after().is_some_and(|job| !selects(&job)) {
+        if observed.writes() && observed.after().is_some_and(|job| !selects(&job)) {
             return Err(Error::setup(format!("backup job {} would select no guest", self.name))
                 .help("give `guests`, `pool` or `all: true`; `enabled: false` pauses it"));
         }
-        if let Some(pool) = seen.sets("pool").map(wire) {
+        if let Some(pool) = observed.sets("pool").map(wire) {
             POOL.must_exist(&pve, &pool).await?;
-            seen.object.requires.push((format!("/pool/{pool}"), "VM.Backup"));
+            observed.object.requires.push((format!("/pool/{pool}"), "VM.Backup"));
         }
-        if let Some(node) = seen.sets("node") {
+        if let Some(node) = observed.sets("node") {
             pve.node(&wire(node)).await?;
         }
         // PVE takes these only in a request that also has the storage.
-        if let Some(key) = ["notes-template", "protected"].into_iter().find(|key| seen.sets(key).is_some())
-            && seen.sets("storage").is_none()
+        if let Some(key) =
+            ["notes-template", "protected"].into_iter().find(|key| observed.sets(key).is_some())
+            && observed.sets("storage").is_none()
         {
-            let storage = seen.after().map(|job| field(&job, "storage")).filter(|id| !id.is_empty());
+            let storage = observed.after().map(|job| field(&job, "storage")).filter(|id| !id.is_empty());
             let storage = storage.ok_or_else(|| {
                 Error::setup(format!("PVE takes `{key}` only for a job that has a `storage`"))
             })?;
-            seen.object.update = seen.object.update.param("storage", storage);
+            observed.object.update = observed.object.update.param("storage", storage);
         }
         // PVE accepts any storage, and the job then fails at night.
-        if let Some(id) = seen.sets("storage").map(wire) {
+        if let Some(id) = observed.sets("storage").map(wire) {
             STORAGE.must_exist(&pve, &id).await?;
             let content = STORAGE.find(&pve, &id).await?.map(|storage| field(&storage, "content"));
             if content.is_some_and(|content| !content.split(',').any(|held| held == "backup")) {
                 return Err(Error::setup(format!("storage `{id}` does not have the content type `backup`")));
             }
-            seen.object.requires.push((format!("/storage/{id}"), "Datastore.Allocate"));
+            observed.object.requires.push((format!("/storage/{id}"), "Datastore.Allocate"));
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }

@@ -7,7 +7,7 @@
 use pvbook_converge::{Diff, Error, Impact, Json, Result};
 
 use super::fields::field;
-use super::object::Seen;
+use super::object::Observed;
 
 pub(super) const FIELD: &str = "encryption-key";
 /// Has PVE make a key.
@@ -23,9 +23,9 @@ fn fingerprint(key: &str) -> Result<String> {
     Ok(if shown.is_empty() { NO_FINGERPRINT.to_owned() } else { shown })
 }
 
-fn require_consent(seen: &Seen, deed: &str) -> Result<()> {
-    let (name, id) = (&seen.object.name, &seen.object.id);
-    if seen.object.may_discard_key {
+fn require_consent(observed: &Observed, deed: &str) -> Result<()> {
+    let (name, id) = (&observed.object.name, &observed.object.id);
+    if observed.object.may_discard_key {
         return Ok(());
     }
     Err(Error::setup(format!("{deed} {name} deletes its encryption key, without which its backups cannot be read"))
@@ -35,44 +35,46 @@ fn require_consent(seen: &Seen, deed: &str) -> Result<()> {
 }
 
 /// Decides what becomes of the key. `wanted` is the task's, if it gives one; empty text asks for none.
-pub(super) fn settle(seen: &mut Seen, wanted: Option<String>) -> Result<()> {
+pub(super) fn settle(observed: &mut Observed, wanted: Option<String>) -> Result<()> {
     let present =
-        seen.current.as_ref().map(|storage| field(storage, FIELD)).filter(|shown| !shown.is_empty());
-    if seen.removes() && present.is_some() {
-        return require_consent(seen, "removing");
+        observed.current.as_ref().map(|storage| field(storage, FIELD)).filter(|shown| !shown.is_empty());
+    if observed.removes() && present.is_some() {
+        return require_consent(observed, "removing");
     }
-    let Some(wanted) = wanted.filter(|_| seen.after().is_some()) else { return Ok(()) };
+    let Some(wanted) = wanted.filter(|_| observed.after().is_some()) else { return Ok(()) };
     let after = match wanted.trim() {
         "" => None,
         AUTOGEN => present.clone().or(Some(NO_FINGERPRINT.to_owned())),
         key => Some(fingerprint(key)?),
     };
     if after == present {
-        if present.as_deref() == Some(NO_FINGERPRINT) && wanted.trim() != AUTOGEN && !seen.object.has_written
+        if present.as_deref() == Some(NO_FINGERPRINT)
+            && wanted.trim() != AUTOGEN
+            && !observed.object.has_written
         {
-            let name = &seen.object.name;
+            let name = &observed.object.name;
             let warning = format!(
                 "{name} keeps its encryption key, which has no fingerprint to compare with the task's"
             );
-            seen.report = std::mem::take(&mut seen.report).warn(warning);
+            observed.report = std::mem::take(&mut observed.report).warn(warning);
         }
         return Ok(());
     }
     if present.is_some() {
         require_consent(
-            seen,
+            observed,
             if after.is_some() { "giving another key to" } else { "ending the encryption of" },
         )?;
     }
     let impact = if present.is_some() { Impact::Destroys } else { Impact::Live };
     let hidden = |key: &Option<String>, word: &str| key.as_ref().map(|_| word.to_owned());
     let diff = Diff::value(
-        format!("{}: {FIELD}", seen.object.name),
+        format!("{}: {FIELD}", observed.object.name),
         hidden(&present, "(old)"),
         hidden(&after, "(new)"),
     );
-    seen.side_effects.push(diff.impact(impact));
-    seen.key_change = Some(KeyChange { key: wanted.trim().to_owned(), shown: after });
+    observed.side_effects.push(diff.impact(impact));
+    observed.key_change = Some(KeyChange { key: wanted.trim().to_owned(), shown: after });
     Ok(())
 }
 

@@ -1,13 +1,13 @@
 //! `firewall_group`
 
-use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::segment;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::check_id;
-use super::object::{Kind, Object, PLAIN, RETURNS, Seen};
+use super::object::{Kind, Object, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
 pub(super) static SECURITY_GROUP: Kind = Kind {
@@ -67,22 +67,22 @@ pub(super) fn check_name(what: &str, name: &str, longest: usize) -> Result<()> {
 }
 
 impl Module for Group {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_name("a security group", &self.name, 18)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let mut seen =
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let mut observed =
             commented(&SECURITY_GROUP, SECURITY_GROUP.list, &self.name, self.state, self.comment.as_ref())
                 .forced(self.force)
-                .observe(look)
+                .observe(observer)
                 .await?;
-        if seen.creates() {
-            seen.predicts(group_path(&self.name), json!([]));
-        } else if seen.removes() {
-            match look.pve()?.shared_now(&group_path(&self.name), &[]).await {
+        if observed.creates() {
+            observed.predicts(group_path(&self.name), json!([]));
+        } else if observed.removes() {
+            match observer.pve()?.shared_now(&group_path(&self.name), &[]).await {
                 // It has gone since it was listed, as when an unanswered removal lands.
                 Err(error) if error.pve_said("no such security group") => {}
                 Err(error) => return Err(error),
@@ -93,10 +93,10 @@ impl Module for Group {
                 }
             }
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_pve::{Request, Vmid, flag, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::fields::{check_comment, check_id, field, rows};
 use super::firewall_group::{check_name, commented};
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{Kind, Observed, PLAIN, RETURNS};
 use super::{any_guest, firewall_list};
 use crate::arguments::Presence;
-use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, ready};
 
 static IP_SET: Kind =
     Kind { noun: "IP set", list: "/cluster/firewall/ipset", key: "name", unsets_by_empty: true, ..PLAIN };
@@ -138,7 +138,7 @@ impl IpSet {
             let cidr = old.or(new).map(|entry| field(entry, "cidr")).unwrap_or_default();
             let verb = if new.is_some() { "set" } else { "remove" };
             let step = Step::api(format!("{verb} {cidr} in IP set {}", self.name), request);
-            let step = step.exclusive(path).patient().raced_if("already exists");
+            let step = step.exclusive(path).wait_before_resending().raced_if("already exists");
             let step = if at + 1 == count { step.predicts_fact(path, wanted.clone()) } else { step };
             (step, Diff::value(format!("IP set {}: {cidr}", self.name), old.map(describe), new.map(describe)))
         });
@@ -147,7 +147,7 @@ impl IpSet {
 }
 
 struct Found {
-    set: Seen,
+    set: Observed,
     path: String,
     /// Read once the set is otherwise right.
     entries: Option<Vec<Json>>,
@@ -155,14 +155,14 @@ struct Found {
 
 impl Module for IpSet {
     /// `None` if its guest does not exist.
-    type Seen = Ready<Option<Found>>;
+    type Observed = Ready<Option<Found>>;
 
     fn check(&self) -> Result<()> {
         if self.scope == Scope::Cluster && (self.vmid.is_some() || self.guest.is_some()) {
             return Err(Error::invalid("`vmid` and `guest` need `scope: guest`"));
         }
         self.wanted().iter().try_for_each(|entry| check_comment(&field(entry, "comment")))?;
-        let mut seen = std::collections::HashSet::new();
+        let mut observed = std::collections::HashSet::new();
         for cidr in self.wanted().iter().map(|entry| field(entry, "cidr")) {
             let address =
                 cidr.parse::<IpAddr>().is_ok() || cidr.parse::<IpNet>().is_ok_and(|net| net.prefix_len() > 0);
@@ -172,19 +172,19 @@ impl Module for IpSet {
                     "{cidr:?} is no address, network or alias that an IP set takes"
                 )));
             }
-            if !seen.insert(cidr.clone()) {
+            if !observed.insert(cidr.clone()) {
                 return Err(Error::invalid(format!("`entries` has {cidr} twice")));
             }
         }
         check_name("an IP set", &self.name, 64)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let pve = look.pve()?;
-        let naming = Naming { vmid: self.vmid, name: self.guest.clone(), node: None };
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let pve = observer.pve()?;
+        let naming = GuestSelector { vmid: self.vmid, name: self.guest.clone(), node: None };
         let guest = match self.scope {
             Scope::Cluster => None,
-            Scope::Guest => match ready!(any_guest(&naming, look).await?) {
+            Scope::Guest => match ready!(any_guest(&naming, observer).await?) {
                 (_, Some(guest)) => Some(guest),
                 _ if self.state == Presence::Absent => return Ok(Ready::Now(None)),
                 (search, None) => return Err(search.absent()),
@@ -204,7 +204,7 @@ impl Module for IpSet {
             commented(&IP_SET, &list, &self.name, self.state, self.comment.as_ref()).forced(self.force);
         object.delete = object.delete.param("force", 1);
         object.requires.push(right);
-        let mut set = object.observe_in(look, read("").await?).await?;
+        let mut set = object.observe_in(observer, read("").await?).await?;
         if let Some(guest) = &guest {
             set.report = Report::about(guest.subject());
         }
@@ -225,8 +225,8 @@ impl Module for IpSet {
         Ok(Ready::Now(Some(Found { set, path, entries })))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|found| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|found| {
             let Some(Found { set, path, entries }) = found else {
                 return Ok(Report::new().with("object", Json::Null).into());
             };

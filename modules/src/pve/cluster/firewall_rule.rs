@@ -4,7 +4,7 @@
 //! starts as a disabled draft, which a late or repeated request can copy without harm. Moving it into place and
 //! turning it into the rule are both fenced.
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,7 +14,7 @@ use super::fields::{field, rows};
 use super::firewall_group::{SECURITY_GROUP, group_path};
 use super::{any_guest, firewall_list};
 use crate::arguments::{Presence, refuse_if};
-use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, ready};
 
 const DRAFT: &str = " [pvbook draft]";
 /// All that PVE stores of a rule, besides its comment.
@@ -72,7 +72,7 @@ struct Rule {
     /// The security group, for `scope: group`.
     group: Option<String>,
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// The rule's comment, which no other rule in the list may have.
     comment: String,
     /// The direction; or `group`, to insert the security group that `action` names.
@@ -180,8 +180,10 @@ impl List {
 
     fn change(mut self, label: String, request: Request, edit: impl FnOnce(&mut Vec<Json>)) -> Change {
         edit(&mut self.rules);
-        let step =
-            Step::api(label, request).patient().exclusive(&self.path).requires(self.right.0, self.right.1);
+        let step = Step::api(label, request)
+            .wait_before_resending()
+            .exclusive(&self.path)
+            .requires(self.right.0, self.right.1);
         Change::new(self.report).step(step.predicts_fact(self.path, self.rules))
     }
 }
@@ -278,10 +280,10 @@ impl Rule {
 
 impl Module for Rule {
     /// `None` if the list's owner does not exist.
-    type Seen = Ready<Option<List>>;
+    type Observed = Ready<Option<List>>;
 
     fn check(&self) -> Result<()> {
-        let (Naming { vmid, name, node }, rule) = (&self.guest, self.wanted("", true));
+        let (GuestSelector { vmid, name, node }, rule) = (&self.guest, self.wanted("", true));
         let (inserts_group, action) = (self.direction == Direction::Group, self.action.as_deref());
         let matches = FIELDS.iter().any(|key| {
             !matches!(*key, "type" | "action" | "iface" | "enable") && !value(&rule, key).is_empty()
@@ -326,12 +328,12 @@ impl Module for Rule {
         refuse_if(problems)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, absent) = (look.pve()?, self.state == Presence::Absent);
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let (pve, absent) = (observer.pve()?, self.state == Presence::Absent);
         let (mut report, mut right, mut owner) = (Report::new(), ("/".to_owned(), "Sys.Modify"), None);
         let path = match (self.scope, &self.group, &self.guest.node) {
             (Scope::Guest, ..) => {
-                let guest = match ready!(any_guest(&self.guest, look).await?) {
+                let guest = match ready!(any_guest(&self.guest, observer).await?) {
                     (_, Some(guest)) => guest,
                     _ if absent => return Ok(Ready::Now(None)),
                     (search, None) => return Err(search.absent()),
@@ -372,8 +374,8 @@ impl Module for Rule {
         Ok(Ready::Now(Some(List { path, rules, right, report })))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|list| match list {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|list| match list {
             Some(list) => self.next(list),
             None => Ok(Report::new().with("position", Json::Null).into()),
         })

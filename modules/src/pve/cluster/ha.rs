@@ -1,7 +1,7 @@
 //! `ha_resource`, `ha_group` and `ha_rule`
 
 use pvbook_converge::{
-    Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Pve, Report, Result, Spec, Wait,
+    Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec, Wait,
 };
 use pvbook_pve::{Version, Vmid};
 use schemars::JsonSchema;
@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::fields::{check_id, field, rows, wire};
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{Kind, Observed, PLAIN, RETURNS};
 use super::removal::loss;
 use super::{any_guest, listed_guest};
 use crate::arguments::Presence;
-use crate::pve::guest::common::{Naming, Ready, check_ha, ha_id, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, check_ha, ha_id, ready};
 use crate::pve::guest::power::hand_back;
 
 const RULES: Version = Version::new(9, 0);
@@ -65,8 +65,8 @@ fn ranked(nodes: Option<&Vec<String>>) -> Option<Vec<&str>> {
     })
 }
 
-async fn check_nodes(pve: &Pve<'_>, seen: &Seen) -> Result<()> {
-    for node in seen.sets("nodes").and_then(Json::as_array).into_iter().flatten().map(wire) {
+async fn check_nodes(pve: &Pve<'_>, observed: &Observed) -> Result<()> {
+    for node in observed.sets("nodes").and_then(Json::as_array).into_iter().flatten().map(wire) {
         pve.node(node.split(':').next().unwrap_or_default()).await?;
     }
     Ok(())
@@ -80,7 +80,7 @@ pub(super) fn has_left(pve: &Pve<'_>, sid: &str) -> bool {
 
 /// From PVE 9, removing a resource takes it out of every rule, and removes each rule that this leaves empty
 /// (pve-ha-manager, `delete_service_from_config`). Returns those changes.
-pub(super) async fn leave_rules(pve: &Pve<'_>, sid: &str, seen: &mut Seen) -> Result<Vec<Diff>> {
+pub(super) async fn leave_rules(pve: &Pve<'_>, sid: &str, observed: &mut Observed) -> Result<Vec<Diff>> {
     if pve.version().await? < RULES {
         return Ok(Vec::new());
     }
@@ -102,14 +102,14 @@ pub(super) async fn leave_rules(pve: &Pve<'_>, sid: &str, seen: &mut Seen) -> Re
         }
         rest.push(rule);
     }
-    seen.predicts(RULE.list, rest);
+    observed.predicts(RULE.list, rest);
     Ok(diffs)
 }
 
-async fn shut_down(look: &Look, guest: &Guest) -> Result<Plan> {
-    look.pin(SHUTTING_DOWN, || Ok(true.into()))?;
+async fn shut_down(observer: &Observer, guest: &Guest) -> Result<Plan> {
+    observer.pin(SHUTTING_DOWN, || Ok(true.into()))?;
     crate::arguments::plan_of(
-        look,
+        observer,
         "vm_power",
         json!({ "vmid": guest.vmid, "name": guest.name(), "state": "stopped" }),
     )
@@ -136,7 +136,7 @@ enum Requested {
 #[derive(Deserialize, JsonSchema)]
 struct Resource {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// What HA should do with it. `present` keeps it running or stopped as it is; `disabled` stops it and clears
     /// HA's error state; `absent` ends HA's management and leaves the guest alone.
     #[serde(default)]
@@ -164,18 +164,18 @@ const REQUESTED: &str = "HA state requested";
 
 impl Module for Resource {
     /// `Err` is the plan for a guest that does not exist or has to shut down first. The rest is the power state that the write leads to.
-    type Seen = Ready<std::result::Result<(Seen, Option<(Vmid, bool)>), Plan>>;
+    type Observed = Ready<std::result::Result<(Observed, Option<(Vmid, bool)>), Plan>>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, guest) = match ready!(any_guest(&self.guest, look).await?) {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let (pve, guest) = match ready!(any_guest(&self.guest, observer).await?) {
             (search, Some(guest)) => (search.pve, guest),
             (search, None) if self.state == Requested::Absent => {
                 return Ok(Ready::Now(Err(search.report_absent().with("object", Json::Null).into())));
             }
             (search, None) => return Err(search.absent()),
         };
-        if look.pinned(SHUTTING_DOWN).is_some() {
-            match shut_down(look, &guest).await? {
+        if observer.pinned(SHUTTING_DOWN).is_some() {
+            match shut_down(observer, &guest).await? {
                 Plan::Converged(_) => {}
                 unfinished => return Ok(Ready::Now(Err(unfinished))),
             }
@@ -189,33 +189,33 @@ impl Module for Resource {
             "group": self.group, "failback": self.failback, "comment": self.comment,
             "max_restart": self.max_restart, "max_relocate": self.max_relocate,
         });
-        let mut seen = RESOURCE.object(&ha_id(&guest), state, fields).observe(look).await?;
-        seen.report = Report::about(guest.subject());
-        match (pve.fact(&guest.ha_fact()), &mut seen.current) {
+        let mut observed = RESOURCE.object(&ha_id(&guest), state, fields).observe(observer).await?;
+        observed.report = Report::about(guest.subject());
+        match (pve.fact(&guest.ha_fact()), &mut observed.current) {
             (Some(Json::Null), current) => *current = None,
             (Some(state), Some(Json::Object(row))) => drop(row.insert("state".into(), state)),
             _ => {}
         }
         // Another `comment` would erase the only sign that HA was to ignore the guest for no more than a shutdown.
-        if let Some(entry) = seen.current.as_ref().filter(|_| self.state != Requested::Absent)
+        if let Some(entry) = observed.current.as_ref().filter(|_| self.state != Requested::Absent)
             && let Some(plan) = hand_back(&pve, &guest, entry).await?
         {
             return Ok(Ready::Now(Err(plan)));
         }
         if let Some(old) =
-            seen.current.as_mut().and_then(|row| row.get_mut("state")).filter(|old| *old == "enabled")
+            observed.current.as_mut().and_then(|row| row.get_mut("state")).filter(|old| *old == "enabled")
         {
             *old = "started".into();
         }
-        if let Some(group) = seen.sets("group") {
+        if let Some(group) = observed.sets("group") {
             GROUP.must_exist(&pve, &wire(group)).await.map_err(explain_groups)?;
         }
-        if seen.sets("failback").is_some() && pve.version().await? < RULES {
+        if observed.sets("failback").is_some() && pve.version().await? < RULES {
             return Err(Error::setup("`failback` needs PVE 9")
                 .help("before that, set `nofailback` on the `ha_group`"));
         }
-        let stops =
-            matches!(self.state, Requested::Stopped | Requested::Disabled) && seen.sets("state").is_some();
+        let stops = matches!(self.state, Requested::Stopped | Requested::Disabled)
+            && observed.sets("state").is_some();
         if stops
             && let power = pve.power(&guest).await?
             && power.running
@@ -223,30 +223,30 @@ impl Module for Resource {
             // HA's own shutdown of a VM ends in a power cut (pve-ha-manager, `shutdown` in `Resources/PVEVM.pm`).
             let is_gentle = guest.kind == GuestKind::Vm && !self.force && self.wait != Some(false);
             if is_gentle && power.ha_busy.as_deref() != Some("error") {
-                return Ok(Ready::Now(Err(shut_down(look, &guest).await?)));
+                return Ok(Ready::Now(Err(shut_down(observer, &guest).await?)));
             }
             let power = Diff::value("power", Some("running".into()), Some("stopped".into()));
-            seen.side_effects.push(power.impact(Impact::Downtime));
+            observed.side_effects.push(power.impact(Impact::Downtime));
         }
         // PVE's own default would start a guest that someone has stopped.
-        if seen.creates() && self.state == Requested::Present {
+        if observed.creates() && self.state == Requested::Present {
             let running = pve.power(&guest).await?.running;
-            seen.object.fields.insert("state".into(), if running { "started" } else { "stopped" }.into());
+            observed.object.fields.insert("state".into(), if running { "started" } else { "stopped" }.into());
         }
-        match seen.sets("state").cloned() {
-            _ if seen.removes() => seen.predicts(guest.ha_fact(), Json::Null),
-            Some(state) => seen.predicts(guest.ha_fact(), state),
+        match observed.sets("state").cloned() {
+            _ if observed.removes() => observed.predicts(guest.ha_fact(), Json::Null),
+            Some(state) => observed.predicts(guest.ha_fact(), state),
             None => {}
         }
         let running = self.state == Requested::Started;
         let awaited = (running || matches!(self.state, Requested::Stopped | Requested::Disabled))
             && self.wait != Some(false);
-        if awaited && seen.sets("state").is_some() {
-            look.pin(REQUESTED, || Ok(true.into()))?;
-            return Ok(Ready::Now(Ok((seen, Some((guest.vmid, running))))));
+        if awaited && observed.sets("state").is_some() {
+            observer.pin(REQUESTED, || Ok(true.into()))?;
+            return Ok(Ready::Now(Ok((observed, Some((guest.vmid, running))))));
         }
-        if look.pinned(REQUESTED).is_some()
-            && !seen.writes()
+        if observer.pinned(REQUESTED).is_some()
+            && !observed.writes()
             && let power = pve.power(&guest).await?
             && power.running != running
         {
@@ -261,14 +261,16 @@ impl Module for Resource {
                 ),
             ));
         }
-        Ok(Ready::Now(Ok((seen, None))))
+        Ok(Ready::Now(Ok((observed, None))))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
             Err(plan) => Ok(plan),
-            Ok((seen, Some((vmid, running)))) => seen.plan_with(|step| step.predicts_running(vmid, running)),
-            Ok((seen, None)) => seen.plan(),
+            Ok((observed, Some((vmid, running)))) => {
+                observed.plan_with(|step| step.predicts_running(vmid, running))
+            }
+            Ok((observed, None)) => observed.plan(),
         })
     }
 }
@@ -298,25 +300,25 @@ struct Group {
 }
 
 impl Module for Group {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_id("an HA group", &self.name, "_-", 128)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let fields = json!({
             "nodes": ranked(self.nodes.as_ref()), "restricted": self.restricted,
             "nofailback": self.nofailback, "comment": self.comment,
         });
-        let mut seen =
-            GROUP.object(&self.name, self.state, fields).observe(look).await.map_err(explain_groups)?;
-        seen.object.required = "nodes";
-        check_nodes(&look.pve()?, &seen).await.map(|()| seen)
+        let mut observed =
+            GROUP.object(&self.name, self.state, fields).observe(observer).await.map_err(explain_groups)?;
+        observed.object.required = "nodes";
+        check_nodes(&observer.pve()?, &observed).await.map(|()| observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }
 
@@ -357,7 +359,7 @@ struct Rule {
 }
 
 impl Module for Rule {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.affinity.is_some() && (self.nodes.is_some() || self.strict.is_some()) {
@@ -368,8 +370,8 @@ impl Module for Rule {
         check_id("an HA rule", &self.name, "_-", 128)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let pve = observer.pve()?;
         let version = pve.version().await?;
         if version < RULES {
             return Err(
@@ -380,7 +382,7 @@ impl Module for Rule {
         for item in self.resources.iter().flatten().filter(|_| self.state == Presence::Present) {
             resources.push(match item.contains(':') {
                 true => item.trim().to_owned(),
-                false => ha_id(&listed_guest(look, item).await?),
+                false => ha_id(&listed_guest(observer, item).await?),
             });
         }
         let kind =
@@ -395,9 +397,9 @@ impl Module for Rule {
         let mut rules = rows("HA rules", &*pve.shared_now(RULE.list, RULE.query).await?)?.to_vec();
         rules.retain(|rule| !field(rule, "resources").split(',').all(|sid| has_left(&pve, sid)));
         let object = RULE.object(&self.name, self.state, fields);
-        let mut seen = object.observe_in(look, Json::from(rules).into()).await?;
-        seen.object.required = if self.affinity.is_some() { "resources" } else { "resources nodes" };
-        for sid in resources.iter().filter(|_| seen.sets("resources").is_some()) {
+        let mut observed = object.observe_in(observer, Json::from(rules).into()).await?;
+        observed.object.required = if self.affinity.is_some() { "resources" } else { "resources nodes" };
+        for sid in resources.iter().filter(|_| observed.sets("resources").is_some()) {
             // Another host may be about to add it, so this does not stop a play ahead of its start.
             if RESOURCE.find(&pve, sid).await?.is_none() {
                 return Err(
@@ -405,10 +407,10 @@ impl Module for Rule {
                 );
             }
         }
-        check_nodes(&pve, &seen).await.map(|()| seen)
+        check_nodes(&pve, &observed).await.map(|()| observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }

@@ -1,6 +1,6 @@
 //! `node_info`, `storage_info` and `task_info`
 
-use pvbook_converge::{Error, Json, Look, Module, Plan, Pve, Report, Result, Spec};
+use pvbook_converge::{Error, Json, Module, Observer, Plan, Pve, Report, Result, Spec};
 use pvbook_pve::{NodeName, Upid, Vmid, flag, number, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -46,10 +46,10 @@ struct NodeInfo {
 }
 
 impl Module for NodeInfo {
-    type Seen = Report;
+    type Observed = Report;
 
-    async fn observe(&self, look: &Look) -> Result<Report> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Report> {
+        let pve = observer.pve()?;
         let only = match &self.node {
             Some(name) => Some(pve.node(name).await?.name.to_string()),
             None => None,
@@ -101,10 +101,10 @@ struct StorageInfo {
 }
 
 impl Module for StorageInfo {
-    type Seen = Vec<Json>;
+    type Observed = Vec<Json>;
 
-    async fn observe(&self, look: &Look) -> Result<Vec<Json>> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Vec<Json>> {
+        let pve = observer.pve()?;
         if let Some(name) = &self.name {
             STORAGE.must_exist(&pve, name).await?;
         }
@@ -223,7 +223,7 @@ impl TaskInfo {
 }
 
 impl Module for TaskInfo {
-    type Seen = Vec<Json>;
+    type Observed = Vec<Json>;
 
     fn check(&self) -> Result<()> {
         let filtered =
@@ -240,8 +240,8 @@ impl Module for TaskInfo {
         }
     }
 
-    async fn observe(&self, look: &Look) -> Result<Vec<Json>> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Vec<Json>> {
+        let pve = observer.pve()?;
         let mut tasks = Vec::new();
         for (task, exit) in self.tasks(&pve).await? {
             let failed = !(exit.is_empty() || exit == "OK" || exit.starts_with("WARNINGS"));

@@ -27,10 +27,10 @@ mod users;
 use std::rc::Rc;
 
 pub(crate) use pool::Members;
-use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Look, Pve, Result, Selector, Spec};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Observer, Pve, Result, Selector, Spec};
 pub(crate) use removal::Usage;
 
-use crate::pve::guest::common::{Naming, Ready, Search, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, Search, ready};
 
 pub(crate) static SPECS: &[&Spec] = &[
     &pool::SPEC,
@@ -60,8 +60,11 @@ pub(crate) static SPECS: &[&Spec] = &[
 ];
 
 /// The task's guest, be it a VM or a container.
-async fn any_guest<'a>(naming: &Naming, look: &'a Look) -> Result<Ready<(Search<'a>, Option<Guest>)>> {
-    let mut search = naming.search(look, GuestKind::Vm).await?;
+async fn any_guest<'a>(
+    naming: &GuestSelector,
+    observer: &'a Observer,
+) -> Result<Ready<(Search<'a>, Option<Guest>)>> {
+    let mut search = naming.search(observer, GuestKind::Vm).await?;
     let mut found = search.pve.find(&search.selector).await?;
     if search.selector.vmid.is_none() {
         let other =
@@ -80,7 +83,7 @@ async fn any_guest<'a>(naming: &Naming, look: &'a Look) -> Result<Ready<(Search<
         search.selector.kind = guest.kind;
     }
     search.allow_template = true;
-    let guest = ready!(search.judge(found).await?);
+    let guest = ready!(search.check_identity(found).await?);
     Ok(Ready::Now((search, guest)))
 }
 
@@ -97,8 +100,8 @@ pub(crate) async fn firewall_list(pve: &Pve<'_>, guest: &Guest, list: &str) -> R
 }
 
 /// The guest that an item of a list names by its id or its name.
-async fn listed_guest(look: &Look, item: &str) -> Result<Guest> {
-    let (pve, item) = (look.pve()?, item.trim());
+async fn listed_guest(observer: &Observer, item: &str) -> Result<Guest> {
+    let (pve, item) = (observer.pve()?, item.trim());
     let mut guests = Vec::new();
     match item.parse() {
         Ok(vmid) => {

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use pvbook_converge::{
-    Change, Diff, Error, Intent, Json, Look, Map, Plan, Pve, Report, Result, Step, closest,
+    Change, Diff, Error, Intent, Json, Map, Observer, Plan, Pve, Report, Result, Step, closest,
 };
 use pvbook_pve::{Request, segment};
 
@@ -199,7 +199,7 @@ pub(super) struct Object {
 }
 
 /// An object, and what the cluster has of it.
-pub(super) struct Seen {
+pub(super) struct Observed {
     pub object: Object,
     listed: Rc<Json>,
     pub current: Option<Json>,
@@ -235,23 +235,28 @@ impl Object {
         self.requires.iter().fold(step, |step, (path, privilege)| step.requires(path, privilege))
     }
 
-    pub async fn observe(self, look: &Look) -> Result<Seen> {
-        let listed = look.pve()?.shared_now(&self.list, self.kind.query).await?;
-        self.observe_in(look, listed).await
+    pub async fn observe(self, observer: &Observer) -> Result<Observed> {
+        let listed = observer.pve()?.shared_now(&self.list, self.kind.query).await?;
+        self.observe_in(observer, listed).await
     }
 
-    pub async fn observe_in(self, look: &Look, listed: Rc<Json>) -> Result<Seen> {
-        let pve = look.pve()?;
+    pub async fn observe_in(self, observer: &Observer, listed: Rc<Json>) -> Result<Observed> {
+        let pve = observer.pve()?;
         let current = rows(&self.list, &listed)?.iter().find(|row| field(row, &self.key) == self.id).cloned();
         if current.is_none() {
             self.kind.hidden(&pve, &self.id).await?.map_or(Ok(()), Err)?;
         }
-        self.found(look, listed, current).await
+        self.found(observer, listed, current).await
     }
 
     /// For an object that was read in some other way. `listed` is its list, or null.
-    pub async fn found(mut self, look: &Look, listed: Rc<Json>, current: Option<Json>) -> Result<Seen> {
-        let pve = look.pve()?;
+    pub async fn found(
+        mut self,
+        observer: &Observer,
+        listed: Rc<Json>,
+        current: Option<Json>,
+    ) -> Result<Observed> {
+        let pve = observer.pve()?;
         let is_storage = self.update.path.starts_with("/storage/");
         let hidden =
             self.fields.keys().filter(|key| is_secret(key) || (is_storage && *key == "master-pubkey"));
@@ -265,13 +270,13 @@ impl Object {
             };
             self.secrets.push((key, text));
         }
-        self.secrets.iter().for_each(|(_, secret)| look.secret(secret));
+        self.secrets.iter().for_each(|(_, secret)| observer.secret(secret));
         let key_at = self.secrets.iter().position(|(name, _)| is_storage && name == encryption_key::FIELD);
         let wanted_key = key_at.map(|at| self.secrets.remove(at).1);
         let (create, update) = (self.label("create"), self.label("update"));
-        let was_created = look.done(&create).is_some() || look.uncertain(&create);
-        self.has_written = was_created || look.done(&update).is_some() || look.uncertain(&update);
-        if was_created || (look.done(&update).is_some() && self.update_secrets == Some(true)) {
+        let was_created = observer.done(&create).is_some() || observer.uncertain(&create);
+        self.has_written = was_created || observer.done(&update).is_some() || observer.uncertain(&update);
+        if was_created || (observer.done(&update).is_some() && self.update_secrets == Some(true)) {
             self.update_secrets = Some(false);
         }
         let wish = format!("{} {:?}", self.state == Presence::Present, self.fields);
@@ -292,19 +297,26 @@ impl Object {
             }
         }
         let (report, side_effects) = (Report::new(), Vec::new());
-        let mut seen =
-            Seen { object: self, listed, current, literal: false, report, side_effects, key_change: None };
+        let mut observed = Observed {
+            object: self,
+            listed,
+            current,
+            literal: false,
+            report,
+            side_effects,
+            key_change: None,
+        };
         if is_storage {
-            encryption_key::settle(&mut seen, wanted_key)?;
+            encryption_key::settle(&mut observed, wanted_key)?;
         }
-        if seen.removes() {
-            removal::prepare(&pve, &mut seen).await?;
+        if observed.removes() {
+            removal::prepare(&pve, &mut observed).await?;
         }
-        Ok(seen)
+        Ok(observed)
     }
 }
 
-impl Seen {
+impl Observed {
     pub fn creates(&self) -> bool {
         self.object.state == Presence::Present && self.current.is_none()
     }
@@ -500,7 +512,7 @@ impl Seen {
     pub fn step(&self) -> Result<Option<Step>> {
         let Some((verb, request)) = self.request()? else { return Ok(None) };
         let object = &self.object;
-        let mut step = Step::api(object.label(verb), request).exclusive(&object.list).patient();
+        let mut step = Step::api(object.label(verb), request).exclusive(&object.list).wait_before_resending();
         let races: &[&str] = match verb {
             "create" => &["already exists", "already defined"],
             "remove" => &["does not exist", "no such", "No such", "not HA managed"],

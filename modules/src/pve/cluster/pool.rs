@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use pvbook_converge::{Error, Found, Json, Look, Module, Plan, Pve, Result, Spec};
+use pvbook_converge::{Error, Found, Json, Module, Observer, Plan, Pve, Result, Spec};
 use pvbook_pve::{Method, Request, Version, Vmid, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{field, rows, wire};
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
 /// From here on pools nest, and are addressed by a parameter.
@@ -126,21 +126,21 @@ impl Pool {
 }
 
 impl Module for Pool {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_name(&self.name)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let pve = observer.pve()?;
         let version = pve.version().await?;
         let mut object =
             POOL.object(&self.name, self.state, json!({ "comment": self.comment })).forced(self.force);
         object.update = request(version, Method::Put, &self.name);
         object.delete = request(version, Method::Delete, &self.name);
-        let mut seen = object.observe(look).await?;
-        if seen.creates() {
+        let mut observed = object.observe(observer).await?;
+        if observed.creates() {
             match self.name.rsplit_once('/') {
                 Some(_) if version < NESTING => {
                     return Err(Error::setup(format!(
@@ -150,18 +150,18 @@ impl Module for Pool {
                 Some((parent, _)) => POOL.must_exist(&pve, parent).await?,
                 None => {}
             }
-            seen.predicts(format!("pool {}", self.name), true);
-        } else if seen.removes() {
+            observed.predicts(format!("pool {}", self.name), true);
+        } else if observed.removes() {
             match self.check_empty(&pve).await {
                 // It has gone since it was listed, as when an unanswered removal lands.
                 Err(error) if error.pve_said("does not exist") => {}
                 checked => checked?,
             }
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use pvbook_converge::{Change, Diff, Error, Guest, Json, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Guest, Json, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_pve::{Method, Version};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use super::fields::{field, rows, wire};
 use super::pool::{Members, NESTING, POOL, check_name, pool_fact, request, storages_fact};
 use super::storage::STORAGE;
 use crate::arguments::Presence;
-use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, ready};
 
 pub(super) static SPEC: Spec = Spec::pve::<Member>("pve_pool_member")
     .returns(&[("pool", "The pool."), ("vmid", "The guest's id, if the member is a guest.")])
@@ -27,7 +27,7 @@ struct Member {
     /// The pool, which must exist.
     pool: String,
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// The member is this storage.
     storage: Option<String>,
     /// Take the guest from another pool. That changes who has rights on it, so by default it is refused.
@@ -48,20 +48,20 @@ enum Membership {
 }
 
 impl Module for Member {
-    type Seen = Ready<(Version, Membership)>;
+    type Observed = Ready<(Version, Membership)>;
 
     fn check(&self) -> Result<()> {
-        let Naming { vmid, name, node } = &self.guest;
+        let GuestSelector { vmid, name, node } = &self.guest;
         if self.storage.is_some() && (vmid.is_some() || name.is_some() || node.is_some() || self.may_move) {
             return Err(Error::invalid("`storage` goes with none of `vmid`, `name`, `node` and `move`"));
         }
         check_name(&self.pool)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let pve = observer.pve()?;
         let version = pve.version().await?;
-        if POOL.object(&self.pool, Presence::Present, Json::Null).observe(look).await?.creates() {
+        if POOL.object(&self.pool, Presence::Present, Json::Null).observe(observer).await?.creates() {
             if self.state == Presence::Present {
                 POOL.must_exist(&pve, &self.pool).await?;
             }
@@ -76,7 +76,7 @@ impl Module for Member {
                 Membership::Storage(storage.clone(), Members::of(&pve, &self.pool).await?.storages),
             )));
         }
-        let guest = match ready!(any_guest(&self.guest, look).await?) {
+        let guest = match ready!(any_guest(&self.guest, observer).await?) {
             (_, Some(guest)) => guest,
             (search, None) if self.state == Presence::Present => return Err(search.absent()),
             _ => return Ok(Ready::Now((version, Membership::Void))),
@@ -95,8 +95,8 @@ impl Module for Member {
         Ok(Ready::Now((version, Membership::Guest(Box::new(guest), pool.filter(|pool| !pool.is_empty())))))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|(version, membership)| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|(version, membership)| {
             let wanted = self.state == Presence::Present;
             let write = |pool: &str, what: &str, joins: bool, params: &[(&str, String)]| {
                 let put = params
@@ -106,7 +106,9 @@ impl Module for Member {
                     true => Step::api(format!("add {what} to pool {pool}"), put),
                     false => Step::api(format!("take {what} out of pool {pool}"), put.param("delete", 1)),
                 };
-                step.requires(format!("/pool/{pool}"), "Pool.Allocate").raced_if("a pool member").patient()
+                step.requires(format!("/pool/{pool}"), "Pool.Allocate")
+                    .raced_if("a pool member")
+                    .wait_before_resending()
             };
             let (report, step, diff) = match membership {
                 Membership::Void => return Ok(Report::new().with("pool", self.pool.as_str()).into()),

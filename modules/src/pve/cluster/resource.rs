@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Pve, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Pve, Result, Spec};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use super::api::api_path;
 use super::fields::{field, is_empty, is_secret, rows, same, send, wire};
 use super::firewall_ipset::canonical;
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{Kind, Observed, PLAIN, RETURNS};
 use super::sdn::{SUBNET, VNET, ZONE};
 use crate::arguments::Presence;
 
@@ -116,12 +116,14 @@ impl Resource {
     }
 
     /// A warning for each field of `create_only` that the existing object has with another value.
-    fn unapplied(&self, seen: &Seen) -> Vec<String> {
-        let Some(current) = seen.current.as_ref().filter(|_| !seen.removes()) else { return Vec::new() };
+    fn unapplied(&self, observed: &Observed) -> Vec<String> {
+        let Some(current) = observed.current.as_ref().filter(|_| !observed.removes()) else {
+            return Vec::new();
+        };
         let mut warnings = Vec::new();
         for (key, wanted) in self.create_only.iter().filter(|(key, _)| !is_secret(key)) {
             if let Some(has) = current.get(key).filter(|has| !same(wanted, has)) {
-                let (name, has, wanted) = (&seen.object.name, wire(has), wire(wanted));
+                let (name, has, wanted) = (&observed.object.name, wire(has), wire(wanted));
                 warnings.push(format!("{name} keeps {key} `{has}`, as `{wanted}` is in `create_only`"));
             }
         }
@@ -129,10 +131,10 @@ impl Resource {
     }
 
     /// Other endpoints may replace the whole object too, and nothing says which. This tells of what an update has cost.
-    fn dropped(&self, look: &Look, seen: &Seen) -> Result<Vec<String>> {
-        let now = seen.after().unwrap_or_default();
-        let (before, update) = (look.pin("before", || Ok(now.clone()))?, seen.object.label("update"));
-        let updated = look.done(&update).is_some() || look.uncertain(&update);
+    fn dropped(&self, observer: &Observer, observed: &Observed) -> Result<Vec<String>> {
+        let now = observed.after().unwrap_or_default();
+        let (before, update) = (observer.pin("before", || Ok(now.clone()))?, observed.object.label("update"));
+        let updated = observer.done(&update).is_some() || observer.uncertain(&update);
         let lost = before.as_object().into_iter().flatten().filter(|(key, value)| {
             updated && !self.fields.contains_key(*key) && !is_empty(value) && field(&now, key).is_empty()
         });
@@ -140,7 +142,7 @@ impl Resource {
             format!(
                 "PVE dropped `{key}` ({}) from {}; name it in `fields` to keep it",
                 wire(value),
-                seen.object.name
+                observed.object.name
             )
         };
         Ok(lost.map(warning).collect())
@@ -148,7 +150,7 @@ impl Resource {
 }
 
 impl Module for Resource {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let for_items = self.state == Presence::Absent || self.create_at_id || !self.create_only.is_empty();
@@ -190,8 +192,8 @@ impl Module for Resource {
         Ok(())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let (pve, list) = (look.pve()?, api_path(&self.path)?);
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let (pve, list) = (observer.pve()?, api_path(&self.path)?);
         let key = self.key.as_deref().unwrap_or_default();
         let (listed, exists) = self.listed(&pve, &list).await?;
         let id = match &exists {
@@ -208,7 +210,7 @@ impl Module for Resource {
         }
         for (key, value) in &self.create_only {
             if is_secret(key) {
-                look.secret(&wire(value));
+                observer.secret(&wire(value));
             }
             object.create = send(object.create, key, value, self.arrays.contains(key));
         }
@@ -232,27 +234,27 @@ impl Module for Resource {
                 Err(error) => return Err(error.clone()),
             }
         }
-        let mut seen = object.found(look, listed, current).await?;
-        seen.literal = true;
-        let (lost, unapplied) = (self.dropped(look, &seen)?, self.unapplied(&seen));
-        seen.report = seen.report.warn_all(lost).warn_all(unapplied);
+        let mut observed = object.found(observer, listed, current).await?;
+        observed.literal = true;
+        let (lost, unapplied) = (self.dropped(observer, &observed)?, self.unapplied(&observed));
+        observed.report = observed.report.warn_all(lost).warn_all(unapplied);
         // Many endpoints require some fields on every update.
-        let unchanged = seen.object.fields.iter().filter(|(key, value)| {
-            let is_resent = seen.object.resent.split_whitespace().any(|name| name == *key);
-            !is_empty(value) && seen.sets(key).is_none() && !is_resent
+        let unchanged = observed.object.fields.iter().filter(|(key, value)| {
+            let is_resent = observed.object.resent.split_whitespace().any(|name| name == *key);
+            !is_empty(value) && observed.sets(key).is_none() && !is_resent
         });
         let update = unchanged.fold(Request::put(&path), |update, (key, value)| {
             send(update, key, value, self.arrays.contains(key))
         });
-        seen.object.update = update;
+        observed.object.update = update;
         if path.starts_with("/cluster/sdn/") {
-            seen.predicts(super::sdn::PENDING, true);
+            observed.predicts(super::sdn::PENDING, true);
         }
-        seen.predicts(path, seen.after());
-        Ok(seen)
+        observed.predicts(path, observed.after());
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }

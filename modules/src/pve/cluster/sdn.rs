@@ -3,14 +3,14 @@
 //! Older releases replace the whole object on an update, so every update carries all fields.
 
 use ipnet::IpNet;
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{Number, check_id, check_options, field, wire};
-use super::object::{ASCII, Kind, PLAIN, RETURNS, Seen};
+use super::object::{ASCII, Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
 /// In a forecast: whether there are edits that have not been applied.
@@ -55,8 +55,8 @@ pub(super) fn rules_path(vnet: &str) -> String {
     format!("{}/{}/firewall/rules", VNET.list, segment(vnet))
 }
 
-fn plan(seen: Seen) -> Result<Plan> {
-    seen.plan_with(|step| step.exclusive(PENDING).predicts_fact(PENDING, true))
+fn plan(observed: Observed) -> Result<Plan> {
+    observed.plan_with(|step| step.exclusive(PENDING).predicts_fact(PENDING, true))
 }
 
 pub(super) static ZONE_SPEC: Spec = Spec::pve::<Zone>("sdn_zone")
@@ -113,33 +113,33 @@ impl Zone {
 }
 
 impl Module for Zone {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_id("an SDN zone", &self.name, "", 8)?;
         check_options(&self.options, &self.fields())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let mut seen = ZONE
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let mut observed = ZONE
             .object(&self.name, self.state, self.fields())
             .with_options(&self.options)
-            .observe(look)
+            .observe(observer)
             .await?;
-        seen.object.required = match self.kind {
+        observed.object.required = match self.kind {
             Some(ZoneType::Vlan) => "bridge",
             Some(ZoneType::Qinq) => "bridge tag",
             Some(ZoneType::Evpn) => "controller vrf-vxlan",
             _ => "type",
         };
-        for node in self.nodes.iter().flatten().filter(|_| seen.sets("nodes").is_some()) {
-            look.pve()?.node(node).await?;
+        for node in self.nodes.iter().flatten().filter(|_| observed.sets("nodes").is_some()) {
+            observer.pve()?.node(node).await?;
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        plan(seen)
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        plan(observed)
     }
 }
 
@@ -171,34 +171,35 @@ struct Vnet {
 }
 
 impl Module for Vnet {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_id("a vnet", &self.name, "", 8)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let fields = json!({
             "zone": self.zone, "tag": self.tag, "alias": self.alias, "vlanaware": self.vlanaware,
             "isolate-ports": self.isolate_ports,
         });
-        let mut seen = VNET.object(&self.name, self.state, fields).forced(self.force).observe(look).await?;
-        seen.object.required = "zone";
-        if let Some(zone) = seen.sets("zone").map(wire) {
-            ZONE.must_exist(&look.pve()?, &zone).await?;
-            seen.object.requires.push((format!("/sdn/zones/{zone}"), ALLOCATE));
-        } else if let Some(zone) = seen.current.as_ref().map(|vnet| field(vnet, "zone")) {
-            seen.object.requires.push((format!("/sdn/zones/{zone}/{}", self.name), ALLOCATE));
+        let mut observed =
+            VNET.object(&self.name, self.state, fields).forced(self.force).observe(observer).await?;
+        observed.object.required = "zone";
+        if let Some(zone) = observed.sets("zone").map(wire) {
+            ZONE.must_exist(&observer.pve()?, &zone).await?;
+            observed.object.requires.push((format!("/sdn/zones/{zone}"), ALLOCATE));
+        } else if let Some(zone) = observed.current.as_ref().map(|vnet| field(vnet, "zone")) {
+            observed.object.requires.push((format!("/sdn/zones/{zone}/{}", self.name), ALLOCATE));
         }
-        if seen.creates() {
-            seen.predicts(subnets_path(&self.name), json!([]));
-            seen.predicts(rules_path(&self.name), json!([]));
+        if observed.creates() {
+            observed.predicts(subnets_path(&self.name), json!([]));
+            observed.predicts(rules_path(&self.name), json!([]));
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        plan(seen)
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        plan(observed)
     }
 }
 
@@ -255,7 +256,7 @@ impl Subnet {
 }
 
 impl Module for Subnet {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let network = self.network()?;
@@ -268,8 +269,8 @@ impl Module for Subnet {
         self.ranges().map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let (pve, cidr, list) = (look.pve()?, self.network()?.to_string(), subnets_path(&self.vnet));
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let (pve, cidr, list) = (observer.pve()?, self.network()?.to_string(), subnets_path(&self.vnet));
         let fields = json!({
             "gateway": self.gateway, "snat": self.snat, "dhcp-range": self.ranges()?,
             "dhcp-dns-server": self.dhcp_dns_server, "dnszoneprefix": self.dns_zone_prefix,
@@ -280,17 +281,17 @@ impl Module for Subnet {
             if self.state == Presence::Present {
                 VNET.must_exist(&pve, &self.vnet).await?;
             }
-            return object.found(look, Json::Null.into(), None).await;
+            return object.found(observer, Json::Null.into(), None).await;
         };
         let zone = field(&vnet, "zone");
         let path = format!("{list}/{}", segment(&format!("{zone}-{}", cidr.replace('/', "-"))));
         object.create = Request::post(list).param("subnet", cidr).param("type", "subnet");
         (object.update, object.delete) = (Request::put(&path), Request::delete(path));
         object.requires.push((format!("/sdn/zones/{zone}/{}", self.vnet), ALLOCATE));
-        object.observe(look).await
+        object.observe(observer).await
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        plan(seen)
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        plan(observed)
     }
 }

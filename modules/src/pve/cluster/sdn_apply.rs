@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Pve, Report, Result, Spec, Step, Wait};
+use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Pve, Report, Result, Spec, Step, Wait};
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -33,7 +33,7 @@ struct SdnApply {
 }
 
 #[derive(Default)]
-struct Seen {
+struct Observed {
     /// Each object with an edit that is not applied, and the kind of edit.
     pending: Vec<(String, String)>,
     /// The nodes' own networks, as far as they have staged changes.
@@ -52,10 +52,10 @@ struct Seen {
 
 impl SdnApply {
     /// The staged changes, each with its kind of edit. Refuses those that no task of this run asked for.
-    async fn pending(&self, look: &Look, pve: &Pve<'_>) -> Result<Vec<(String, String)>> {
+    async fn pending(&self, observer: &Observer, pve: &Pve<'_>) -> Result<Vec<(String, String)>> {
         let staged = staged(pve).await?;
         let others: Vec<String> =
-            staged.iter().filter_map(|edit| edit.unrequested(pve, look.check_mode())).collect();
+            staged.iter().filter_map(|edit| edit.unrequested(pve, observer.check_mode())).collect();
         if !others.is_empty() && !self.all_pending {
             let message = format!(
                 "applying would also apply what no task of this run asked for: {}",
@@ -83,7 +83,7 @@ impl SdnApply {
     }
 }
 
-impl Seen {
+impl Observed {
     /// What is pending, and the zones that a node has not caught up with.
     fn edits(&self) -> Vec<(String, String)> {
         // PVE commits first and reloads afterwards, so the nodes can be behind although nothing is pending. They
@@ -101,67 +101,73 @@ impl Seen {
 }
 
 impl Module for SdnApply {
-    type Seen = Seen;
+    type Observed = Observed;
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let pve = look.pve()?;
-        let applied = look.done(APPLY).is_some();
-        let mut seen = Seen { sent: applied || look.uncertain(APPLY), ..Seen::default() };
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let pve = observer.pve()?;
+        let applied = observer.done(APPLY).is_some();
+        let mut observed = Observed { sent: applied || observer.uncertain(APPLY), ..Observed::default() };
         match pve.fact(PENDING) {
             Some(foreseen) if foreseen == true => {
                 if pve.fact(APPLY).is_none() {
-                    seen.pending = self.pending(look, &pve).await?;
+                    observed.pending = self.pending(observer, &pve).await?;
                 }
-                seen.pending.push(("SDN".to_owned(), "changed".to_owned()));
+                observed.pending.push(("SDN".to_owned(), "changed".to_owned()));
             }
-            Some(_) => return Ok(seen),
+            Some(_) => return Ok(observed),
             None if applied => {}
-            None => seen.pending = self.pending(look, &pve).await?,
+            None => observed.pending = self.pending(observer, &pve).await?,
         }
-        seen.began_with_edits = look.pin("edits", || Ok((!seen.pending.is_empty()).into()))? == true;
+        observed.began_with_edits =
+            observer.pin("edits", || Ok((!observed.pending.is_empty()).into()))? == true;
         // This is read before the lead is taken, so that the host that leads is also the first to apply.
         let reads_networks = pve.fact(APPLY).is_none();
-        if reads_networks && !seen.pending.is_empty() {
-            seen.networks = self.staged_networks(&pve).await?;
+        if reads_networks && !observed.pending.is_empty() {
+            observed.networks = self.staged_networks(&pve).await?;
         }
-        let role = format!("reloading the network, in a forecast: {}", look.check_mode());
-        seen.leads = pve.disagreement(&role, look.host().unwrap_or_default()).is_none();
-        if look.check_mode() {
+        let role = format!("reloading the network, in a forecast: {}", observer.check_mode());
+        observed.leads = pve.disagreement(&role, observer.host().unwrap_or_default()).is_none();
+        if observer.check_mode() {
             let vnets = pve.shared(VNET.list, &[]).await?;
-            seen.vnets = rows("vnets", &vnets)?.iter().map(|vnet| field(vnet, "vnet")).collect();
+            observed.vnets = rows("vnets", &vnets)?.iter().map(|vnet| field(vnet, "vnet")).collect();
         }
-        for node in pve.nodes().await?.iter().filter(|node| node.online && seen.pending.is_empty()) {
+        for node in pve.nodes().await?.iter().filter(|node| node.online && observed.pending.is_empty()) {
             let zones = pve.shared_now(&format!("/nodes/{}/sdn/zones", node.name), &[]).await?;
             let zones = rows("zones", &zones)?.iter();
-            seen.zones.extend(
+            observed.zones.extend(
                 zones.map(|zone| (node.name.to_string(), field(zone, "zone"), field(zone, "status"))),
             );
         }
-        if reads_networks && seen.pending.is_empty() && seen.applies() {
-            seen.networks = self.staged_networks(&pve).await?;
+        if reads_networks && observed.pending.is_empty() && observed.applies() {
+            observed.networks = self.staged_networks(&pve).await?;
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        let down: Vec<_> = seen.zones.iter().filter(|(.., status)| status != "available").collect();
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        let down: Vec<_> = observed.zones.iter().filter(|(.., status)| status != "available").collect();
         let told =
             |(node, zone, status): &&(String, String, String)| format!("zone {zone} on {node} ({status})");
-        let mut edits = seen.edits();
-        if seen.applies() {
-            edits.extend(seen.networks.iter().map(|network| (network.clone(), "changed".to_owned())));
-            let step = Step::api(APPLY, Request::put("/cluster/sdn")).exclusive(PENDING).patient();
+        let mut edits = observed.edits();
+        if observed.applies() {
+            edits.extend(observed.networks.iter().map(|network| (network.clone(), "changed".to_owned())));
+            let step =
+                Step::api(APPLY, Request::put("/cluster/sdn")).exclusive(PENDING).wait_before_resending();
             let step = step
                 .requires("/sdn", "SDN.Allocate")
                 .predicts_fact(PENDING, false)
                 .predicts_fact(APPLY, true);
-            let step =
-                seen.vnets.iter().fold(step, |step, vnet| step.predicts_fact(format!("bridge {vnet}"), true));
+            let step = observed
+                .vnets
+                .iter()
+                .fold(step, |step, vnet| step.predicts_fact(format!("bridge {vnet}"), true));
             let diffs =
                 edits.into_iter().map(|(what, state)| Diff::value(what, Some(state), Some("applied".into())));
             return Ok(Change::new(Report::new()).step(step).diffs(diffs).into());
         }
-        if let Some(zone) = down.first().filter(|_| seen.sent || seen.began_with_edits || !edits.is_empty()) {
+        if let Some(zone) =
+            down.first().filter(|_| observed.sent || observed.began_with_edits || !edits.is_empty())
+        {
             let wait = Wait::new(format!("{} to come up", told(zone)))
                 .at_most(Duration::from_secs(self.timeout.unwrap_or(120)));
             return Ok(wait
@@ -169,7 +175,7 @@ impl Module for SdnApply {
                 .into());
         }
         let mut zones = serde_json::json!({});
-        for (node, zone, status) in &seen.zones {
+        for (node, zone, status) in &observed.zones {
             zones[node][zone] = status.as_str().into();
         }
         Ok(Report::new()

@@ -2,14 +2,14 @@
 
 use std::path::{Path, PathBuf};
 
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Pve, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Pve, Result, Spec};
 use pvbook_pve::flag;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::{check_id, check_options, field, rows, wire};
-use super::object::{ASCII, Kind, PLAIN, RETURNS, Seen};
+use super::object::{ASCII, Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
 pub(super) static STORAGE: Kind = Kind {
@@ -119,12 +119,12 @@ impl PveStorage {
 
     /// Refuses what PVE would take and then store otherwise (pve-storage, `decode_value` and `parse_config` in
     /// `Plugin.pm`).
-    fn check_kept(&self, seen: &Seen) -> Result<()> {
-        if self.name == "local" && (seen.removes() || seen.sets("nodes").is_some()) {
+    fn check_kept(&self, observed: &Observed) -> Result<()> {
+        if self.name == "local" && (observed.removes() || observed.sets("nodes").is_some()) {
             return Err(Error::setup("PVE always has the storage `local`, on every node")
                 .help("`enabled: false` takes it out of use"));
         }
-        let kind = seen.after().map(|storage| field(&storage, "type")).unwrap_or_default();
+        let kind = observed.after().map(|storage| field(&storage, "type")).unwrap_or_default();
         let possible: &[&str] = match kind.as_str() {
             "lvm" | "lvmthin" | "rbd" | "zfspool" => &["images", "rootdir"],
             "iscsi" | "iscsidirect" => &["images", "none"],
@@ -132,7 +132,7 @@ impl PveStorage {
             "pbs" => &["backup", "none"],
             _ => return Ok(()),
         };
-        let content = seen.sets("content").map(wire).unwrap_or_default();
+        let content = observed.sets("content").map(wire).unwrap_or_default();
         match content.split_terminator(',').map(str::trim).find(|content| !possible.contains(content)) {
             Some(content) => {
                 Err(Error::setup(format!("a storage of type {kind} cannot have the content `{content}`"))
@@ -143,8 +143,8 @@ impl PveStorage {
     }
 
     /// Later tasks ask each node what storages it has.
-    async fn foresee(&self, pve: &Pve<'_>, seen: &mut Seen) -> Result<()> {
-        let after = seen.after();
+    async fn foresee(&self, pve: &Pve<'_>, observed: &mut Observed) -> Result<()> {
+        let after = observed.after();
         for node in pve.nodes().await?.iter().filter(|node| node.online) {
             let path = format!("/nodes/{}/storage", node.name);
             let listed = pve.shared(&path, &[]).await?;
@@ -163,17 +163,17 @@ impl PveStorage {
                     "avail": own.first().and_then(|row| row.get("avail")).filter(|avail| **avail != 0),
                 }));
             }
-            if seen.creates() {
-                seen.predicts(self.content_path(&node.name), json!([]));
+            if observed.creates() {
+                observed.predicts(self.content_path(&node.name), json!([]));
             }
-            seen.predicts(path, all);
+            observed.predicts(path, all);
         }
         Ok(())
     }
 }
 
 impl Module for PveStorage {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.update_secrets == Some(true)
@@ -186,8 +186,8 @@ impl Module for PveStorage {
         check_options(&self.options, &self.fields())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let pve = observer.pve()?;
         let mut object = STORAGE.object(&self.name, self.state, self.fields()).with_options(&self.options);
         let kind = self.kind.as_deref().unwrap_or_default();
         let (required, content) = match kind {
@@ -207,33 +207,33 @@ impl Module for PveStorage {
         if NETWORK_FILES.contains(&kind) {
             object.implied.insert("path".into(), format!("/mnt/pve/{}", self.name).into());
         }
-        let mut seen = object.observe(look).await?;
-        match seen.current.as_ref().map(|storage| field(storage, "type")).as_deref() {
+        let mut observed = object.observe(observer).await?;
+        match observed.current.as_ref().map(|storage| field(storage, "type")).as_deref() {
             Some("nfs" | "cifs" | "pbs") => {
-                seen.object.fixed = "type path server export share datastore snapshot-as-volume-chain"
+                observed.object.fixed = "type path server export share datastore snapshot-as-volume-chain"
             }
-            Some("zfspool") => seen.object.fixed = "type pool",
+            Some("zfspool") => observed.object.fixed = "type pool",
             _ => {}
         }
-        for node in self.nodes.iter().flatten().filter(|_| seen.sets("nodes").is_some()) {
+        for node in self.nodes.iter().flatten().filter(|_| observed.sets("nodes").is_some()) {
             pve.node(node).await?;
         }
-        self.check_kept(&seen)?;
-        let is_new_login = seen.sets("username").is_some() && self.password.is_some();
-        if is_new_login && !seen.creates() && self.update_secrets.is_none() {
+        self.check_kept(&observed)?;
+        let is_new_login = observed.sets("username").is_some() && self.password.is_some();
+        if is_new_login && !observed.creates() && self.update_secrets.is_none() {
             // The old user's password would not do for the new one.
-            seen.object.update_secrets = Some(true);
-            look.pin(PASSWORD_SENT, || Ok(true.into()))?;
-        } else if look.pinned(PASSWORD_SENT).is_some() {
-            seen.object.update_secrets = Some(false);
+            observed.object.update_secrets = Some(true);
+            observer.pin(PASSWORD_SENT, || Ok(true.into()))?;
+        } else if observer.pinned(PASSWORD_SENT).is_some() {
+            observed.object.update_secrets = Some(false);
         }
-        if seen.writes() && look.check_mode() {
-            self.foresee(&pve, &mut seen).await?;
+        if observed.writes() && observer.check_mode() {
+            self.foresee(&pve, &mut observed).await?;
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }

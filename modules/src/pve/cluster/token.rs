@@ -1,6 +1,8 @@
 //! `pve_token`
 
-use pvbook_converge::{Change, Diff, Error, Json, Look, Module, Plan, Report, Result, Spec, Step, UNKNOWN};
+use pvbook_converge::{
+    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step, UNKNOWN,
+};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +10,7 @@ use serde_json::json;
 
 use super::acl;
 use super::fields::{check_id, field};
-use super::object::{Kind, PLAIN, Seen};
+use super::object::{Kind, Observed, PLAIN};
 use super::removal::loss;
 use super::users::{USER, check_user, tokens_path};
 use crate::arguments::Presence;
@@ -69,7 +71,7 @@ enum Found {
     Made(String),
     /// It exists, and must go before it is made anew. With the step's label, and the grants that go and stay.
     Stale(String, Option<(Vec<Json>, Vec<Json>)>),
-    Listed(Box<Seen>),
+    Listed(Box<Observed>),
     Ownerless,
 }
 
@@ -87,12 +89,12 @@ impl Token {
         Report::new().with("id", self.id()).with("secret", secret).with("token", token)
     }
 
-    async fn look_up(&self, look: &Look, create: &str) -> Result<Found> {
-        let pve = look.pve()?;
+    async fn look_up(&self, observer: &Observer, create: &str) -> Result<Found> {
+        let pve = observer.pve()?;
         let fields = json!({ "privsep": self.privsep, "expire": self.expire, "comment": self.comment });
         let mut object = TOKEN.object_in(tokens_path(&self.user), TOKEN.key, &self.name, self.state, fields);
         (object.name, object.create) = (format!("token {}", self.id()), Request::post(self.path()));
-        let mut seen = match object.observe(look).await {
+        let mut observed = match object.observe(observer).await {
             Err(error) if error.pve_said("no such user") && self.state == Presence::Absent => {
                 return Ok(Found::Ownerless);
             }
@@ -101,40 +103,40 @@ impl Token {
             }
             // To anyone but root, PVE answers 403 for a user that does not exist.
             Err(error) if error.is_forbidden() => {
-                let owner = USER.object(&self.user, Presence::Present, Json::Null).observe(look).await?;
+                let owner = USER.object(&self.user, Presence::Present, Json::Null).observe(observer).await?;
                 if owner.creates() && self.state == Presence::Absent {
                     return Ok(Found::Ownerless);
                 }
                 return USER.must_exist(&pve, &self.user).await.and(Err(error));
             }
-            seen => seen?,
+            observed => observed?,
         };
-        if let Some(old) = seen.current.as_ref().filter(|_| self.regenerate) {
-            look.pin("old", || Ok(old.clone()))?;
+        if let Some(old) = observed.current.as_ref().filter(|_| self.regenerate) {
+            observer.pin("old", || Ok(old.clone()))?;
         }
-        if seen.current.is_some() && look.uncertain(create) {
+        if observed.current.is_some() && observer.uncertain(create) {
             // More than one reply may be lost, and the executor takes the same step twice for a circle.
             let labels = (1..).map(|nth| format!("remove the token whose secret was lost (try {nth})"));
-            let label = labels.into_iter().find(|label| look.done(label).is_none());
+            let label = labels.into_iter().find(|label| observer.done(label).is_none());
             return Ok(Found::Stale(label.unwrap_or_default(), None));
         }
-        let replaces = seen.current.is_some() && self.regenerate && look.done(DISCARD_OLD).is_none();
+        let replaces = observed.current.is_some() && self.regenerate && observer.done(DISCARD_OLD).is_none();
         if replaces {
             let grants = acl::grants_naming(&pve, "ugid", &self.id()).await?;
             return Ok(Found::Stale(DISCARD_OLD.to_owned(), Some(grants)));
         }
-        if let Some(old) = look.pinned("old") {
-            seen.current = None;
+        if let Some(old) = observer.pinned("old") {
+            observed.current = None;
             for key in ["privsep", "expire", "comment"] {
-                seen.object.fields.entry(key).or_insert_with(|| field(&old, key).into());
+                observed.object.fields.entry(key).or_insert_with(|| field(&old, key).into());
             }
         }
-        Ok(Found::Listed(Box::new(seen)))
+        Ok(Found::Listed(Box::new(observed)))
     }
 }
 
 impl Module for Token {
-    type Seen = Found;
+    type Observed = Found;
 
     fn check(&self) -> Result<()> {
         if self.regenerate && self.state == Presence::Absent {
@@ -144,14 +146,14 @@ impl Module for Token {
         check_id("a token", &self.name, "._-", 64)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Found> {
-        let (pve, id) = (look.pve()?, self.id());
+    async fn observe(&self, observer: &Observer) -> Result<Found> {
+        let (pve, id) = (observer.pve()?, self.id());
         let create = format!("create token {id}");
         // No read comes between the reply and the result: one that failed would take the secret with it.
-        if let Some(done) = look.done(&create) {
+        if let Some(done) = observer.done(&create) {
             let secret = done.reply.get("value").and_then(Json::as_str).map(str::to_owned);
-            secret.iter().for_each(|secret| look.secret(secret));
-            let secret = secret.or_else(|| look.check_mode().then(|| UNKNOWN.to_owned()));
+            secret.iter().for_each(|secret| observer.secret(secret));
+            let secret = secret.or_else(|| observer.check_mode().then(|| UNKNOWN.to_owned()));
             let none = || Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST);
             return secret.map(Found::Made).ok_or_else(none);
         }
@@ -159,15 +161,15 @@ impl Module for Token {
             return Err(Error::invalid(format!("pvbook is logged in with {id}, and would lock itself out"))
                 .help("run this task with another login"));
         }
-        let first = pve.disagreement(&format!("secret of {id}"), look.host().unwrap_or_default());
+        let first = pve.disagreement(&format!("secret of {id}"), observer.host().unwrap_or_default());
         if let Some(host) = first.filter(|_| self.state == Presence::Present) {
             return Err(Error::invalid(format!(
                 "this host and {host} both ask for token {id}, and only one can get its secret"
             ))
             .help("set `run_once: true`"));
         }
-        let found = self.look_up(look, &create).await;
-        found.map_err(|error| if look.uncertain(&create) { error.help(MAY_EXIST) } else { error })
+        let found = self.look_up(observer, &create).await;
+        found.map_err(|error| if observer.uncertain(&create) { error.help(MAY_EXIST) } else { error })
     }
 
     fn plan(&self, found: Found) -> Result<Plan> {
@@ -178,7 +180,9 @@ impl Module for Token {
             Found::Made(secret) => Ok(self.report(Some(secret)).into()),
             Found::Ownerless => Ok(self.report(None).into()),
             Found::Stale(label, grants) => {
-                let step = Step::api(label, Request::delete(self.path())).raced_if("no such token").patient();
+                let step = Step::api(label, Request::delete(self.path()))
+                    .raced_if("no such token")
+                    .wait_before_resending();
                 let (step, lost) = match grants {
                     Some((lost, rest)) => (step.predicts_fact(acl::ACL, rest), lost),
                     None => (step, Vec::new()),
@@ -191,19 +195,19 @@ impl Module for Token {
                 );
                 Ok(Change::new(self.report(None)).step(announced(step)).diff(diff).diffs(lost).into())
             }
-            Found::Listed(mut seen) if seen.creates() => {
-                seen.report = self.report(None);
-                seen.plan_with(announced)
+            Found::Listed(mut observed) if observed.creates() => {
+                observed.report = self.report(None);
+                observed.plan_with(announced)
             }
-            Found::Listed(mut seen) => {
-                seen.report = self.report(None);
+            Found::Listed(mut observed) => {
+                observed.report = self.report(None);
                 if self.state == Presence::Present {
-                    seen.report = seen.report.with(
+                    observed.report = observed.report.with(
                         "msg",
                         "the token exists, so its secret is not known; `regenerate: true` makes a new one",
                     );
                 }
-                seen.plan()
+                observed.plan()
             }
         }
     }

@@ -1,13 +1,13 @@
 //! `pve_user`, `pve_group` and `pve_role`
 
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step, closest};
+use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step, closest};
 use pvbook_pve::{Request, flag, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::fields::field;
-use super::object::{Kind, PLAIN, RETURNS, Seen};
+use super::object::{Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
 const ACCESS: Kind = Kind { unsets_by_empty: true, ..PLAIN };
@@ -117,7 +117,7 @@ impl User {
 
 impl Module for User {
     /// With whether the password is still to be set.
-    type Seen = (Seen, bool);
+    type Observed = (Observed, bool);
 
     fn check(&self) -> Result<()> {
         if self.update_password.is_some() && self.initial_password.is_none() {
@@ -126,8 +126,8 @@ impl Module for User {
         check_user(&self.name).map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let pve = observer.pve()?;
         if pve.identity().split('!').next() == Some(self.name.as_str())
             && (self.state == Presence::Absent || self.enabled == Some(false))
         {
@@ -145,47 +145,49 @@ impl Module for User {
         // PVE's update of a user takes no password.
         object.update_secrets = self.update_password.map(|_| false);
         object.secrets_help = "`update_password: always` sets it, and `update_password: on_create` says that it is for creation only";
-        let was_created = look.done(&object.label("create")).is_some();
-        let mut seen = object.observe(look).await?;
-        let exists = self.state == Presence::Present && !seen.creates() && !was_created;
+        let was_created = observer.done(&object.label("create")).is_some();
+        let mut observed = object.observe(observer).await?;
+        let exists = self.state == Presence::Present && !observed.creates() && !was_created;
         let sets_password = exists
             && self.update_password == Some(UpdatePassword::Always)
-            && look.done(&self.password_label()).is_none();
+            && observer.done(&self.password_label()).is_none();
         if sets_password && !pve.is_root() {
             return Err(Error::setup(
                 "`update_password: always` needs root@pam's own login, as PVE lets no token set a password",
             )
             .help("log in with `pve_user: root@pam` and `pve_password`"));
         }
-        for group in self.groups.iter().flatten().filter(|_| seen.sets("groups").is_some()) {
+        for group in self.groups.iter().flatten().filter(|_| observed.sets("groups").is_some()) {
             GROUP.must_exist(&pve, group.trim()).await?;
         }
         // The right may also be held on one of the user's groups.
         let group = self.groups.iter().flatten().next().map(|group| format!("/{}", group.trim()));
-        if seen.creates() {
-            seen.object
+        if observed.creates() {
+            observed
+                .object
                 .requires
                 .push((format!("/access/groups{}", group.unwrap_or_default()), "User.Modify"));
         }
-        if seen.creates() || seen.removes() {
-            seen.object
+        if observed.creates() || observed.removes() {
+            observed
+                .object
                 .requires
                 .push((format!("/access/realm/{}", check_user(&self.name)?), "Realm.AllocateUser"));
-            seen.predicts(tokens_path(&self.name), json!([]));
+            observed.predicts(tokens_path(&self.name), json!([]));
         }
-        Ok((seen, sets_password))
+        Ok((observed, sets_password))
     }
 
-    fn plan(&self, (seen, sets_password): Self::Seen) -> Result<Plan> {
-        let Some(password) = self.initial_password.as_ref().filter(|_| sets_password && !seen.writes())
+    fn plan(&self, (observed, sets_password): Self::Observed) -> Result<Plan> {
+        let Some(password) = self.initial_password.as_ref().filter(|_| sets_password && !observed.writes())
         else {
-            return seen.plan();
+            return observed.plan();
         };
         let request =
             Request::put("/access/password").param("userid", &self.name).secret_param("password", password);
-        let diff = Diff::value(format!("{}: password", seen.object.name), None, Some("(hidden)".into()));
-        let change = Change::new(Report::new().with("object", seen.after()));
-        Ok(change.step(Step::api(self.password_label(), request).patient()).diff(diff).into())
+        let diff = Diff::value(format!("{}: password", observed.object.name), None, Some("(hidden)".into()));
+        let change = Change::new(Report::new().with("object", observed.after()));
+        Ok(change.step(Step::api(self.password_label(), request).wait_before_resending()).diff(diff).into())
     }
 }
 
@@ -212,22 +214,22 @@ struct Group {
 }
 
 impl Module for Group {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_plain("group", &self.name)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         GROUP
             .object(&self.name, self.state, json!({ "comment": self.comment }))
             .forced(self.force)
-            .observe(look)
+            .observe(observer)
             .await
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }
 
@@ -253,27 +255,29 @@ struct Role {
 }
 
 impl Module for Role {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_plain("role", &self.name)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let pve = look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let pve = observer.pve()?;
         let privileges = self
             .privileges
             .as_ref()
             .map(|given| given.iter().flat_map(|names| names.split_whitespace()).collect::<Vec<_>>());
-        let seen = ROLE
+        let observed = ROLE
             .object(&self.name, self.state, json!({ "privs": privileges }))
             .forced(self.force)
-            .observe(look)
+            .observe(observer)
             .await?;
-        if seen.writes() && seen.current.as_ref().and_then(|role| role.get("special")).is_some_and(flag) {
+        if observed.writes()
+            && observed.current.as_ref().and_then(|role| role.get("special")).is_some_and(flag)
+        {
             return Err(Error::setup(format!("role {} is built in and cannot be changed", self.name)));
         }
-        if let (Some(_), Some(admin)) = (seen.sets("privs"), ROLE.find(&pve, "Administrator").await?) {
+        if let (Some(_), Some(admin)) = (observed.sets("privs"), ROLE.find(&pve, "Administrator").await?) {
             let (all, version) = (field(&admin, "privs"), pve.version().await?);
             let unknown =
                 privileges.into_iter().flatten().filter(|name| !all.split(',').any(|known| known == *name));
@@ -284,10 +288,10 @@ impl Module for Role {
                     .fold(Error::setup(format!("PVE {version} has no privilege `{name}`")), Error::help)
             }))?;
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        seen.plan()
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        observed.plan()
     }
 }

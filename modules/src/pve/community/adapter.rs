@@ -1,37 +1,37 @@
-//! One round of a front: asking our planners in turn, and wording the result as the collection does.
+//! One round of an adapter: asking our planners in turn, and wording the result as the collection does.
 
-use pvbook_converge::{Json, Look, Map, Plan, Pve, Result};
+use pvbook_converge::{Json, Map, Observer, Plan, Pve, Result};
 
 use super::Api;
 
 /// The prefixes that the collection's modules have had.
 pub(crate) const COLLECTIONS: &[&str] = &["community.proxmox", "community.general"];
 
-const CHANGED: &str = "front changed";
+const CHANGED: &str = "adapter changed";
 
-pub(crate) struct Front<'a> {
-    pub look: &'a Look,
+pub(crate) struct Adapter<'a> {
+    pub observer: &'a Observer,
     pub pve: Pve<'a>,
 }
 
-impl<'a> Front<'a> {
-    pub fn open(api: &Api, look: &'a Look) -> Result<Self> {
-        Ok(Self { pve: api.connect(look)?, look })
+impl<'a> Adapter<'a> {
+    pub fn open(api: &Api, observer: &'a Observer) -> Result<Self> {
+        Ok(Self { pve: api.connect(observer)?, observer })
     }
 
     /// For a module with a `timeout`, after which the collection would fail and leave PVE's task running.
-    pub(super) fn patient(api: &Api, look: &'a Look, timeout: Option<u32>) -> Result<Self> {
-        look.wait_for_tasks_at_least(timeout.max(api.api_timeout).unwrap_or_default());
-        Self::open(api, look)
+    pub(super) fn with_timeout(api: &Api, observer: &'a Observer, timeout: Option<u32>) -> Result<Self> {
+        observer.wait_for_tasks_at_least(timeout.max(api.api_timeout).unwrap_or_default());
+        Self::open(api, observer)
     }
 
     /// What our module `name` would do next. `args` is an object, whose nulls count as not given.
-    pub async fn ask(&self, name: &str, args: Json) -> Result<Plan> {
-        crate::arguments::plan_of(self.look, name, args).await
+    pub async fn plan_of(&self, name: &str, args: Json) -> Result<Plan> {
+        crate::arguments::plan_of(self.observer, name, args).await
     }
 
     /// Sets `msg`, to `changed` if this plan or an earlier one of the task is a change.
-    pub fn saying(&self, plan: Plan, changed: impl Into<String>, unchanged: impl Into<String>) -> Plan {
+    pub fn with_msg(&self, plan: Plan, changed: impl Into<String>, unchanged: impl Into<String>) -> Plan {
         let message = if self.changes(&plan) { changed.into() } else { unchanged.into() };
         plan.map_report(|report| report.with("msg", message))
     }
@@ -39,8 +39,8 @@ impl<'a> Front<'a> {
     /// Whether this plan, or an earlier one of the task that was passed here, is a change.
     pub fn changes(&self, plan: &Plan) -> bool {
         match plan {
-            Plan::Change(_) => self.look.pin(CHANGED, || Ok(true.into())).is_ok(),
-            _ => self.look.pinned(CHANGED).is_some(),
+            Plan::Change(_) => self.observer.pin(CHANGED, || Ok(true.into())).is_ok(),
+            _ => self.observer.pinned(CHANGED).is_some(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pvbook_converge::{Error, Json, Look, Map, Pve, Result, boolean};
+use pvbook_converge::{Error, Json, Map, Observer, Pve, Result, boolean};
 use pvbook_pve::{Connection, Trust};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,23 +40,23 @@ pub(crate) struct Api {
 
 impl Api {
     /// Makes this the task's cluster, and has guests named by arguments alone. Call it first in `observe`.
-    pub fn connect<'a>(&self, look: &'a Look) -> Result<Pve<'a>> {
-        look.name_guests_by_arguments();
-        let target = look.target()?;
+    pub fn connect<'a>(&self, observer: &'a Observer) -> Result<Pve<'a>> {
+        observer.name_guests_by_arguments();
+        let target = observer.target()?;
         let variable = |name: &str| {
             let of_task = target.environment().iter().find(|(key, _)| key == name);
             of_task.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
         };
         let api = self.completed(&variable)?;
-        api.api_password.iter().chain(&api.api_token_secret).for_each(|secret| look.secret(secret));
-        if look.real_world("a cluster").is_err() {
-            return look.pve();
+        api.api_password.iter().chain(&api.api_token_secret).for_each(|secret| observer.secret(secret));
+        if observer.real_world("a cluster").is_err() {
+            return observer.pve();
         }
         if api.api_otp.is_some() {
             return Err(Error::invalid("pvbook takes no second factor, as `api_otp` or PROXMOX_OTP gives")
                 .help("log in with a token, which needs none: `api_token_id` and `api_token_secret`"));
         }
-        look.pve_with(&api.variables(look, target.address().filter(|_| !target.is_local()))?)
+        observer.pve_with(&api.variables(observer, target.address().filter(|_| !target.is_local()))?)
     }
 
     /// With the environment's values for what the task leaves out.
@@ -93,7 +93,7 @@ impl Api {
     /// from pvbook's own settings, so that neither's secret is sent to the other's server.
     ///
     /// `remote` is the machine that Ansible would have run the module on, if that is not this one.
-    fn variables(&self, look: &Look, remote: Option<&str>) -> Result<Map> {
+    fn variables(&self, observer: &Observer, remote: Option<&str>) -> Result<Map> {
         let Some(host) = &self.api_host else {
             let login = [&self.api_user, &self.api_password, &self.api_token_id, &self.api_token_secret];
             let stray = login.into_iter().chain([&self.ca_path]).any(Option::is_some)
@@ -109,7 +109,7 @@ impl Api {
         let mut variables: Map = hidden.map(|name| (name.to_owned(), Json::Null)).collect();
         let mut set = |name: &str, value: Json| drop(variables.insert(name.to_owned(), value));
         let server = url(host.trim(), self.api_port, remote)?;
-        let own = own_trust(look, &server)?;
+        let own = own_trust(observer, &server)?;
         set("pve_url", server.into());
         match (&self.api_password, &self.api_token_id, &self.api_token_secret) {
             (Some(password), ..) => {
@@ -139,10 +139,10 @@ impl Api {
 }
 
 /// What pvbook's own settings demand of this server's certificate.
-fn own_trust(look: &Look, server: &str) -> Result<Trust> {
+fn own_trust(observer: &Observer, server: &str) -> Result<Trust> {
     let mut variables = Map::new();
     for name in ["pve_url", "pve_fingerprint", "pve_ca_file"] {
-        variables.insert(name.to_owned(), look.var(name)?.into());
+        variables.insert(name.to_owned(), observer.var(name)?.into());
     }
     Ok(Connection::trust_in(&server.parse()?, &|name| variables.get(name).cloned())?)
 }

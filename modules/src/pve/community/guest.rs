@@ -1,4 +1,4 @@
-//! What the fronts for guests share: finding one as the collection names it, and changing a VM's config.
+//! What the adapters for guests share: finding one as the collection names it, and changing a VM's config.
 
 use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Map, Plan, Report, Result, Step};
 use pvbook_pve::props::{Props, is_property_string};
@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::Front;
+use super::Adapter;
 use super::adapter::joined;
-use crate::pve::guest::common::{Description, Naming, Ready, Search, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Ready, Search, ready};
 use crate::pve::guest::convert::check_no_snapshots;
 use crate::pve::guest::settings::{Context, Settings, Update};
 
@@ -17,7 +17,7 @@ use crate::pve::guest::settings::{Context, Settings, Update};
 macro_rules! now {
     ($ready:expr) => {
         match $ready {
-            $crate::pve::guest::common::Ready::Now(seen) => seen,
+            $crate::pve::guest::common::Ready::Now(observed) => observed,
             $crate::pve::guest::common::Ready::After(wait) => return Ok(wait.into()),
         }
     };
@@ -63,10 +63,10 @@ impl Removal {
     }
 }
 
-impl<'a> Front<'a> {
+impl<'a> Adapter<'a> {
     pub(super) async fn search(&self, who: Who<'_>) -> Result<Search<'a>> {
-        let naming = Naming { vmid: who.vmid, name: who.name.map(str::to_owned), node: None };
-        let mut search = naming.search(self.look, who.kind).await?;
+        let naming = GuestSelector { vmid: who.vmid, name: who.name.map(str::to_owned), node: None };
+        let mut search = naming.search(self.observer, who.kind).await?;
         search.allow_template = true;
         Ok(search)
     }
@@ -115,7 +115,7 @@ impl<'a> Front<'a> {
             args.insert("vmid".into(), guest.vmid.get().into());
             args.insert("name".into(), guest.name().into());
         }
-        self.ask(name, args).await
+        self.plan_of(name, args).await
     }
 
     /// `vm_config`, for a VM that has been found.
@@ -123,11 +123,11 @@ impl<'a> Front<'a> {
         self.update(guest, settings, None).await?.plan(|report| report)
     }
 
-    /// The write that [`Front::configure`] plans. `name` renames the VM.
+    /// The write that [`Adapter::configure`] plans. `name` renames the VM.
     pub(super) async fn update(&self, guest: Guest, settings: Map, name: Option<&str>) -> Result<Update> {
         let settings = Settings::parse(settings)?;
         let name = name.filter(|name| *name != guest.name()).map(str::to_owned);
-        let context = Context::observe(self.look, &self.pve, guest, &settings, name.is_some()).await?;
+        let context = Context::observe(self.observer, &self.pve, guest, &settings, name.is_some()).await?;
         let mut update = Update::new(context, &settings);
         update.name = name;
         Ok(update)
@@ -135,19 +135,19 @@ impl<'a> Front<'a> {
 
     /// Whether the guest was running when the task began, which is the `status` that the collection returns.
     pub(super) async fn was_running(&self, guest: &Guest) -> Result<bool> {
-        let running = match self.look.pinned("was running") {
+        let running = match self.observer.pinned("was running") {
             Some(pinned) => pinned,
             None => self.pve.power(guest).await?.running.into(),
         };
-        Ok(self.look.pin("was running", || Ok(running))? == true)
+        Ok(self.observer.pin("was running", || Ok(running))? == true)
     }
 
     /// Our module `clone`, whose `settings` are applied only until the clone is finished. Its marker says when.
     pub(super) async fn clone_once(&self, clone: &str, settings: Map, own: Json) -> Result<Plan> {
         if !settings.is_empty() {
-            crate::pve::guest::clone::mark_until_finished(self.look)?;
+            crate::pve::guest::clone::mark_until_finished(self.observer)?;
         }
-        self.ask(clone, joined(settings, own).into()).await
+        self.plan_of(clone, joined(settings, own).into()).await
     }
 
     /// Makes the guest a template. With `force`, a running one first gets that many seconds to shut down.
@@ -167,13 +167,13 @@ impl<'a> Front<'a> {
     /// `state: absent`. A running guest stays unless `force` is set.
     pub(super) async fn remove(&self, who: Who<'_>, force: bool, removal: &Removal) -> Result<Plan> {
         // Once the guest is gone, its name may lead to a template, which is not meant.
-        let removing = self.look.pinned("removing");
+        let removing = self.observer.pinned("removing");
         let found = now!(self.optional(who).await?);
         let is_meant = |guest: &Guest| removing.as_ref().is_none_or(|vmid| *vmid == guest.vmid.get());
         let Some(guest) = found.filter(is_meant) else {
             let vmid = removing.unwrap_or_else(|| json!(who.vmid));
             let plan = Report::new().with("vmid", vmid.clone()).into();
-            return Ok(self.saying(plan, format!("VM {vmid} removed"), "VM is already absent"));
+            return Ok(self.with_msg(plan, format!("VM {vmid} removed"), "VM is already absent"));
         };
         self.owned(who, &guest, "destroy it").await?;
         if !force && self.pve.power(&guest).await?.running {
@@ -181,11 +181,11 @@ impl<'a> Front<'a> {
                 format!("{guest} is running, so it was not removed: stop it first, or set `force: true`");
             return Ok(Report::about(guest.subject()).with("msg", why.as_str()).warn(why).into());
         }
-        self.look.pin("removing", || Ok(guest.vmid.get().into()))?;
+        self.observer.pin("removing", || Ok(guest.vmid.get().into()))?;
         let args = json!({ "stop": force || guest.lock() == Some("suspended"), "allow_template": true,
             "purge": removal.purge, "unreferenced_disks": removal.destroy_unreferenced_disks });
         let plan = self.ask_about(&guest, &format!("{}_destroy", who.kind.prefix()), args).await?;
-        Ok(self.saying(plan, format!("VM {} removed", guest.vmid), "VM is already absent"))
+        Ok(self.with_msg(plan, format!("VM {} removed", guest.vmid), "VM is already absent"))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The modules of Ansible's `community.proxmox`, as fronts: each translates the collection's arguments for our
+//! The modules of Ansible's `community.proxmox`, as adapters: each translates the collection's arguments for our
 //! planners, and their results back. `docs/community-proxmox.md` lists where they differ on purpose.
 
 mod adapter;
@@ -14,7 +14,7 @@ mod template;
 mod unbind;
 mod vm_info;
 
-pub(crate) use adapter::{COLLECTIONS, Front};
+pub(crate) use adapter::{Adapter, COLLECTIONS};
 pub(crate) use api::Api;
 use pvbook_converge::Spec;
 use schemars::JsonSchema;

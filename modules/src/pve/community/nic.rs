@@ -1,6 +1,6 @@
 //! `proxmox_nic`
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::Vmid;
 use pvbook_pve::props::Props;
 use schemars::JsonSchema;
@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::guest::{Who, kept_warning, now, one_of};
-use super::{Api, COLLECTIONS, Front};
+use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::pve::<Nic>("proxmox_nic")
@@ -77,7 +77,7 @@ impl Nic {
         parts.into_iter().filter_map(|(part, value)| Some((part, set(value?)))).collect()
     }
 
-    async fn present(&self, front: &Front<'_>, guest: Guest) -> Result<Plan> {
+    async fn present(&self, adapter: &Adapter<'_>, guest: Guest) -> Result<Plan> {
         let (slot, parts) = (&self.interface, self.parts());
         let old = Props::parse(slot, guest.get(slot).unwrap_or_default())?;
         let named = |part: &str| part == "macaddr" || parts.iter().any(|(own, _)| *own == part);
@@ -90,12 +90,12 @@ impl Nic {
             }
         }
         let settings = Map::from_iter([(slot.clone(), Json::from(nic)), ("delete".into(), deleted.into())]);
-        Ok(front.configure(guest, settings).await?.map_report(|report| report.warn_all(warning)))
+        Ok(adapter.configure(guest, settings).await?.map_report(|report| report.warn_all(warning)))
     }
 }
 
 impl Module for Nic {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         if !self.interface.strip_prefix("net").is_some_and(|index| index.parse::<u8>().is_ok_and(|n| n < 32))
@@ -105,20 +105,20 @@ impl Module for Nic {
         one_of(self.vmid, self.name.as_deref(), "name")
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let front = Front::open(&self.api, look)?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let adapter = Adapter::open(&self.api, observer)?;
         let who = Who { kind: GuestKind::Vm, vmid: self.vmid, name: self.name.as_deref() };
-        let guest = now!(front.existing(who).await?);
+        let guest = now!(adapter.existing(who).await?);
         let (slot, vmid) = (&self.interface, guest.vmid);
         let (plan, changed, same) = match self.state {
-            Presence::Present => (self.present(&front, guest).await?, "updated", "unchanged"),
+            Presence::Present => (self.present(&adapter, guest).await?, "updated", "unchanged"),
             Presence::Absent => {
                 let settings = Map::from_iter([("delete".into(), json!(slot))]);
-                (front.configure(guest, settings).await?, "deleted", "does not exist")
+                (adapter.configure(guest, settings).await?, "deleted", "does not exist")
             }
         };
         let [changed, same] = [changed, same].map(|what| format!("Nic {slot} {what} on VM with vmid {vmid}"));
-        Ok(front.saying(plan, changed, same))
+        Ok(adapter.with_msg(plan, changed, same))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

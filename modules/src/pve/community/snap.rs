@@ -1,13 +1,13 @@
 //! `proxmox_snap`
 
-use pvbook_converge::{Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::guest::{Who, now, one_of, without_effect};
-use super::{Api, COLLECTIONS, Front, unbind};
+use super::{Adapter, Api, COLLECTIONS, unbind};
 use crate::pve::guest::snapshot::holds_memory;
 
 pub(super) static SPEC: Spec = Spec::pve::<Snap>("proxmox_snap")
@@ -60,20 +60,20 @@ enum State {
 impl Snap {
     async fn next(
         &self,
-        front: &Front<'_>,
+        adapter: &Adapter<'_>,
         guest: &Guest,
         name: &str,
     ) -> Result<(Plan, &'static str, &'static str)> {
         let is_vm = guest.kind == GuestKind::Vm;
-        let ask = async |args| {
-            front.ask_about(guest, if is_vm { "vm_snapshot" } else { "ct_snapshot" }, args).await
+        let plan_of = async |args| {
+            adapter.ask_about(guest, if is_vm { "vm_snapshot" } else { "ct_snapshot" }, args).await
         };
-        let found = holds_memory(&front.pve, guest, name).await?;
+        let found = holds_memory(&adapter.pve, guest, name).await?;
         let unbinds = self.unbind && self.state == State::Present && found.is_none();
         let mounts = match is_vm {
             true => None,
-            false if unbinds => unbind::take_off(front, guest, self.timeout).await?,
-            false => unbind::put_back(front, guest).await?,
+            false if unbinds => unbind::take_off(adapter, guest, self.timeout).await?,
+            false => unbind::put_back(adapter, guest).await?,
         };
         if let Some(plan) = mounts {
             return Ok((plan, "created", ""));
@@ -89,19 +89,25 @@ impl Snap {
                     "prefix": keep.map(|_| ""),
                 });
                 let idle = (self.vmstate && !is_vm).then_some("vmstate");
-                (without_effect(ask(args).await?, idle, "to a container"), "created", "is already present")
+                (
+                    without_effect(plan_of(args).await?, idle, "to a container"),
+                    "created",
+                    "is already present",
+                )
             }
             (State::Absent, _) => {
                 let args = json!({ "snapshot": name, "state": "absent", "force": self.force });
-                (ask(args).await?, "removed", "does not exist")
+                (plan_of(args).await?, "removed", "does not exist")
             }
             (State::Rollback, None) => {
                 let why = format!("{guest} has no snapshot `{name}`, so it was not rolled back");
                 (Report::about(guest.subject()).warn(why).into(), "", "does not exist")
             }
             (State::Rollback, Some(resumes)) => (
-                ask(json!({ "snapshot": name, "state": "rollback", "start": resumes, "force": self.force }))
-                    .await?,
+                plan_of(
+                    json!({ "snapshot": name, "state": "rollback", "start": resumes, "force": self.force }),
+                )
+                .await?,
                 "rolled back",
                 "",
             ),
@@ -110,18 +116,19 @@ impl Snap {
 }
 
 impl Module for Snap {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         one_of(self.vmid, self.hostname.as_deref(), "hostname")
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let front = Front::patient(&self.api, look, self.timeout)?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
         let (vmid, name) = (self.vmid, self.hostname.as_deref());
-        let guest = now!(front.existing(Who { kind: front.kind_of(vmid, name).await?, vmid, name }).await?);
+        let guest =
+            now!(adapter.existing(Who { kind: adapter.kind_of(vmid, name).await?, vmid, name }).await?);
         let name = self.snapname.as_deref().unwrap_or("ansible_snap");
-        let (plan, changed, same) = self.next(&front, &guest, name).await?;
+        let (plan, changed, same) = self.next(&adapter, &guest, name).await?;
         let takes = self.state == State::Present;
         let idle = super::guest::idle([
             ("description", self.description.is_some(), takes),
@@ -131,7 +138,7 @@ impl Module for Snap {
             ("force", self.force, !takes),
         ]);
         let plan = without_effect(plan, idle, "with this `state`");
-        Ok(front.saying(plan, format!("Snapshot {name} {changed}"), format!("Snapshot {name} {same}")))
+        Ok(adapter.with_msg(plan, format!("Snapshot {name} {changed}"), format!("Snapshot {name} {same}")))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -1,6 +1,6 @@
 //! `proxmox_template`
 
-use pvbook_converge::{Change, Diff, Error, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Diff, Error, Map, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,9 +8,9 @@ use serde_json::json;
 
 use super::adapter::joined;
 use super::guest::without_effect;
-use super::{Api, COLLECTIONS, Front};
+use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::{Presence, refuse_if};
-use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::content::{Content, StorageContent};
 use crate::pve::storage::download::under_way;
 
 pub(super) static SPEC: Spec = Spec::pve::<Template>("proxmox_template")
@@ -67,35 +67,37 @@ impl Template {
         self.state == Presence::Present && self.src.is_none() && self.url.is_none()
     }
 
-    async fn appliance(&self, front: &Front<'_>) -> Result<Plan> {
-        let (pve, name) = (&front.pve, self.template.as_deref().unwrap_or_default());
+    async fn appliance(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let (pve, name) = (&adapter.pve, self.template.as_deref().unwrap_or_default());
         let node = pve.node(&self.node).await?.name;
-        let shelf = Shelf::open(pve, &node, self.storage(), Content::Vztmpl).await?;
-        let report = Report::new().with("volid", shelf.volid(name));
-        let size = shelf.size(pve, name).await?;
-        let was_there = front.look.pin("was there", || Ok(size.is_some().into()))? == true;
-        let again = self.force && was_there && front.look.done(&shelf.label("download", name)).is_none();
+        let storage_content = StorageContent::open(pve, &node, self.storage(), Content::Vztmpl).await?;
+        let report = Report::new().with("volid", storage_content.volid(name));
+        let size = storage_content.size(pve, name).await?;
+        let was_there = adapter.observer.pin("was there", || Ok(size.is_some().into()))? == true;
+        let again = self.force
+            && was_there
+            && adapter.observer.done(&storage_content.label("download", name)).is_none();
         if size.is_some() && !again {
             return Ok(report.into());
         }
-        if let Some(wait) = under_way(pve, &shelf, name).await? {
+        if let Some(wait) = under_way(pve, &storage_content, name).await? {
             return Ok(wait.into());
         }
         let request = Request::post(format!("/nodes/{node}/aplinfo"))
             .param("storage", self.storage())
             .param("template", name);
         let help = format!("on {node}, `pveam update` and then `pveam available` list the names");
-        let step = shelf
+        let step = storage_content
             .step("download", name, request, Some(0))
             .heavy(&node)
-            .requires(shelf.storage.acl(), "Datastore.AllocateTemplate")
+            .requires(storage_content.storage.acl(), "Datastore.AllocateTemplate")
             .explain(move |text| text.contains("no such template").then(|| help.clone()));
         let before = size.map(|size| format!("{size} bytes"));
-        let diff = Diff::value(shelf.title(name), before, Some("from the appliance index".into()));
+        let diff = Diff::value(storage_content.title(name), before, Some("from the appliance index".into()));
         Ok(Change::new(report).step(step).diff(diff).into())
     }
 
-    async fn file(&self, front: &Front<'_>) -> Result<Plan> {
+    async fn file(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         let place =
             json!({ "node": self.node, "storage": self.storage(), "content_type": self.content().word() });
         let own = match self.state {
@@ -111,12 +113,12 @@ impl Template {
                 })
             }
         };
-        front.ask("storage_file", joined(joined(Map::new(), place), own).into()).await
+        adapter.plan_of("storage_file", joined(joined(Map::new(), place), own).into()).await
     }
 }
 
 impl Module for Template {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         let unnamed = self.template.is_none();
@@ -142,18 +144,18 @@ impl Module for Template {
         refuse_if(rules)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let front = Front::patient(&self.api, look, self.timeout)?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
         let uploads = self.src.as_deref().filter(|_| self.state == Presence::Present);
-        if uploads.is_some() && !look.target()?.is_local() {
+        if uploads.is_some() && !observer.target()?.is_local() {
             return Err(Error::invalid(format!(
                 "`src` would be a file on {}, and pvbook uploads only from this machine",
-                look.target_host()
+                observer.target_host()
             ))
             .help("keep the file here and add `delegate_to: localhost`, or give a `url`"));
         }
         let plan =
-            if self.is_appliance() { self.appliance(&front).await? } else { self.file(&front).await? };
+            if self.is_appliance() { self.appliance(&adapter).await? } else { self.file(&adapter).await? };
         let renamed =
             uploads.zip(self.template.as_deref()).filter(|(src, name)| src.rsplit('/').next() != Some(name));
         let plan = without_effect(plan, renamed.map(|_| "template"), "with `src`");
@@ -164,7 +166,7 @@ impl Module for Template {
             Presence::Present => ["uploaded", "already exists"],
         };
         let [changed, same] = words.map(|what| format!("template with volid={volid} {what}"));
-        Ok(front.saying(plan, changed, same))
+        Ok(adapter.with_msg(plan, changed, same))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -11,8 +11,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::guest::fenced;
-use super::{Front, SHUTDOWN_SECONDS};
-use crate::pve::guest::common::{Description, Marker, at_work, follow_up, ha_at_work, hindrance};
+use super::{Adapter, SHUTDOWN_SECONDS};
+use crate::pve::guest::common::{
+    Description, Marker, blocking_lock, follow_up, wait_for_ha_manager, wait_for_running_task,
+};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::power::check_gentle;
 
@@ -35,12 +37,12 @@ impl Note {
 
 /// One write to the config, in which `None` removes a key.
 async fn write(
-    front: &Front<'_>,
+    adapter: &Adapter<'_>,
     guest: &Guest,
     label: &str,
     edits: Vec<(String, Option<String>)>,
 ) -> Result<Plan> {
-    if let Some(wait) = hindrance(front.look, &front.pve, guest).await? {
+    if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
         return Ok(wait.into());
     }
     let (mut request, mut after) = (Request::put(guest.path("/config")), guest.clone());
@@ -62,29 +64,29 @@ async fn write(
     Ok(change.step(fenced(label.to_owned(), guest, request).predicts(after)).into())
 }
 
-async fn keep(front: &Front<'_>, guest: &Guest, note: Option<&Note>) -> Result<Plan> {
+async fn keep(adapter: &Adapter<'_>, guest: &Guest, note: Option<&Note>) -> Result<Plan> {
     let (mut description, bare) = (Description::of(guest)?, Marker::new(guest.vmid));
     let mut marker = description.marker.take().unwrap_or_else(|| bare.clone());
     marker.set(FIELD, note.map(|note| BASE64.encode(json!(note).to_string())));
     description.marker = Some(marker).filter(|marker| *marker != bare);
     let whole = Some(description.encode()?).filter(|whole| !whole.is_empty());
-    write(front, guest, "update the marker", vec![("description".into(), whole)]).await
+    write(adapter, guest, "update the marker", vec![("description".into(), whole)]).await
 }
 
 /// Refuses, before the container is stopped, what would fail while its mount points are off.
-async fn check(front: &Front<'_>, guest: &Guest, drives: &[Drive]) -> Result<()> {
+async fn check(adapter: &Adapter<'_>, guest: &Guest, drives: &[Drive]) -> Result<()> {
     let refusal = |why: String| Err(Error::setup(format!("cannot snapshot {guest} with `unbind`: {why}")));
     if guest.get("protection") == Some("1") {
         return refusal("it is protected".into());
     }
     for drive in drives {
         let Some(id) = drive.storage() else {
-            if front.pve.is_root() {
+            if adapter.pve.is_root() {
                 continue;
             }
             return refusal(format!("only root@pam may put back the host path at {}", drive.slot));
         };
-        let kind = front.pve.storage(&guest.node, id, None).await?.kind;
+        let kind = adapter.pve.storage(&guest.node, id, None).await?.kind;
         if drive.slot == "rootfs" && matches!(kind.as_str(), "dir" | "nfs" | "cifs" | "lvm") {
             return refusal(format!("its root volume is on {id}, which cannot snapshot one"));
         }
@@ -93,32 +95,36 @@ async fn check(front: &Front<'_>, guest: &Guest, drives: &[Drive]) -> Result<()>
 }
 
 /// The next step towards a container without mount points, if it has any.
-pub(super) async fn take_off(front: &Front<'_>, guest: &Guest, timeout: Option<u32>) -> Result<Option<Plan>> {
+pub(super) async fn take_off(
+    adapter: &Adapter<'_>,
+    guest: &Guest,
+    timeout: Option<u32>,
+) -> Result<Option<Plan>> {
     let mounts = guest.config.iter().filter(|(key, _)| key.starts_with("mp"));
     let mounts: BTreeMap<_, _> = mounts.map(|(key, value)| (key.clone(), value.clone())).collect();
     if mounts.is_empty() {
         return Ok(None);
     }
-    if let Some(wait) = at_work(&front.pve, guest).await? {
+    if let Some(wait) = wait_for_running_task(&adapter.pve, guest).await? {
         return Ok(Some(wait.into()));
     }
-    let power = front.pve.power(guest).await?;
+    let power = adapter.pve.power(guest).await?;
     let (mut note, running) = (Note::of(guest)?.unwrap_or_default(), power.running);
     if mounts.iter().any(|(slot, value)| note.mounts.get(slot) != Some(value)) || running && !note.running {
-        check(front, guest, &Drive::all(guest)?).await?;
+        check(adapter, guest, &Drive::all(guest)?).await?;
         note.mounts.extend(mounts);
         note.running |= running;
-        return keep(front, guest, Some(&note)).await.map(Some);
+        return keep(adapter, guest, Some(&note)).await.map(Some);
     }
     if !running {
         let edits = mounts.into_keys().map(|slot| (slot, None)).collect();
-        return write(front, guest, "take the mount points off", edits).await.map(Some);
+        return write(adapter, guest, "take the mount points off", edits).await.map(Some);
     }
-    if let Some(wait) = ha_at_work(guest, &power)? {
+    if let Some(wait) = wait_for_ha_manager(guest, &power)? {
         return Ok(Some(wait.into()));
     }
     check_gentle(guest, &power, timeout.unwrap_or(SHUTDOWN_SECONDS))?;
-    if front.look.done(SHUT_DOWN).is_some() {
+    if adapter.observer.done(SHUT_DOWN).is_some() {
         return Ok(Some(follow_up(guest, "stop").into()));
     }
     // `ct_power` would not start it again in a run in which the reply to its shutdown was lost.
@@ -126,7 +132,7 @@ pub(super) async fn take_off(front: &Front<'_>, guest: &Guest, timeout: Option<u
         Request::post(guest.path("/status/shutdown")).param("timeout", timeout.unwrap_or(SHUTDOWN_SECONDS));
     let step = Step::api(SHUT_DOWN, request)
         .on_guest(guest.vmid)
-        .patient()
+        .wait_before_resending()
         .requires(guest.acl(), "VM.PowerMgmt")
         .raced_if("not running")
         .predicts_running(guest.vmid, false);
@@ -135,18 +141,18 @@ pub(super) async fn take_off(front: &Front<'_>, guest: &Guest, timeout: Option<u
 }
 
 /// The next step in undoing [`take_off`], if there is one.
-pub(super) async fn put_back(front: &Front<'_>, guest: &Guest) -> Result<Option<Plan>> {
+pub(super) async fn put_back(adapter: &Adapter<'_>, guest: &Guest) -> Result<Option<Plan>> {
     let Some(Note { mounts, running }) = Note::of(guest)? else { return Ok(None) };
     let missing = mounts.into_iter().filter(|(slot, _)| guest.get(slot).is_none());
     let edits: Vec<_> = missing.map(|(slot, value)| (slot, Some(value))).collect();
     if !edits.is_empty() {
-        return write(front, guest, "put the mount points back", edits).await.map(Some);
+        return write(adapter, guest, "put the mount points back", edits).await.map(Some);
     }
     if running {
-        match front.ask_about(guest, "ct_power", json!({ "state": "started" })).await? {
+        match adapter.ask_about(guest, "ct_power", json!({ "state": "started" })).await? {
             Plan::Converged(_) => {}
             plan => return Ok(Some(plan)),
         }
     }
-    keep(front, guest, None).await.map(Some)
+    keep(adapter, guest, None).await.map(Some)
 }

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use pvbook_converge::{Found, GuestKind, Json, Look, Map, Module, Plan, Pve, Report, Result, Selector, Spec};
+use pvbook_converge::{
+    Found, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Selector, Spec,
+};
 use pvbook_pve::{Vmid, flag, number};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -132,14 +134,14 @@ fn without_marker(config: &mut Json) {
 }
 
 impl Module for VmInfo {
-    type Seen = Vec<Json>;
+    type Observed = Vec<Json>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let pve = self.api.connect(look)?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let pve = self.api.connect(observer)?;
         if let Some(node) = &self.node {
             pve.node(node).await?;
         }
-        if look.check_mode() {
+        if observer.check_mode() {
             self.check_current(&pve).await?;
         }
         let resources = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
@@ -165,7 +167,7 @@ impl Module for VmInfo {
         Ok(guests.into_values().map(Json::Object).collect())
     }
 
-    fn plan(&self, guests: Self::Seen) -> Result<Plan> {
+    fn plan(&self, guests: Self::Observed) -> Result<Plan> {
         Ok(Report::new().with("proxmox_vms", guests).into())
     }
 }

@@ -1,19 +1,19 @@
 //! Learning from a node's task history what became of a request that leaves no state to observe.
 
-use pvbook_converge::{Error, Guest, Json, Look, Pve, Result, Wait};
+use pvbook_converge::{Error, Guest, Json, Observer, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Upid, Vmid, segment, text};
 
 use crate::pve::guest::common::Ready;
 
 /// One PVE task.
 #[derive(Debug, Clone)]
-pub(crate) struct Attempt {
+pub(crate) struct PveTask {
     pub upid: Upid,
     /// Its exit status; `None` while it runs.
     pub end: Option<String>,
 }
 
-impl Attempt {
+impl PveTask {
     fn read(row: &Json) -> Option<Self> {
         let end = row.get("endtime").and(row.get("status")).and_then(text);
         Some(Self { upid: row.get("upid")?.as_str()?.parse().ok()?, end })
@@ -36,40 +36,40 @@ impl Attempt {
 }
 
 /// The tasks of `kind` on a guest, newest first.
-pub(crate) async fn history(pve: &Pve<'_>, node: &NodeName, vmid: Vmid, kind: &str) -> Result<Vec<Attempt>> {
+pub(crate) async fn history(pve: &Pve<'_>, node: &NodeName, vmid: Vmid, kind: &str) -> Result<Vec<PveTask>> {
     let params = [("source", "all"), ("typefilter", kind), ("vmid", &vmid.to_string())];
     let listed = pve.query(&format!("/nodes/{node}/tasks"), &params).await?;
-    Ok(listed.as_array().into_iter().flatten().filter_map(Attempt::read).collect())
+    Ok(listed.as_array().into_iter().flatten().filter_map(PveTask::read).collect())
 }
 
 /// The tasks of one type on a guest that had not ended when this playbook task first looked. Each list is newest first.
 #[derive(Default)]
-pub(crate) struct Attempts {
+pub(crate) struct PveTasks {
     /// Those that began later.
-    new: Vec<Attempt>,
+    new: Vec<PveTask>,
     /// Those that were already running, as a killed run leaves them.
-    inherited: Vec<Attempt>,
+    inherited: Vec<PveTask>,
 }
 
-impl Attempts {
+impl PveTasks {
     /// The first call, which must come before the request is sent, notes the tasks that are already there.
-    pub async fn observe(look: &Look, pve: &Pve<'_>, guest: &Guest, kind: &str) -> Result<Self> {
-        Self::on_node(look, pve, &guest.node, guest.vmid, kind).await
+    pub async fn observe(observer: &Observer, pve: &Pve<'_>, guest: &Guest, kind: &str) -> Result<Self> {
+        Self::on_node(observer, pve, &guest.node, guest.vmid, kind).await
     }
 
     pub async fn on_node(
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         node: &NodeName,
         vmid: Vmid,
         kind: &str,
     ) -> Result<Self> {
         let mut attempts = Self::default();
-        if look.check_mode() {
+        if observer.check_mode() {
             return Ok(attempts);
         }
         let tasks = history(pve, node, vmid, kind).await?;
-        let was_running = look.pin(&format!("{kind} tasks of {vmid} on {node}"), || {
+        let was_running = observer.pin(&format!("{kind} tasks of {vmid} on {node}"), || {
             Ok(tasks.iter().map(|task| (task.upid.as_str(), task.end.is_none())).collect())
         })?;
         for task in tasks {
@@ -82,7 +82,7 @@ impl Attempts {
         Ok(attempts)
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Attempt> {
+    pub fn all(&self) -> impl Iterator<Item = &PveTask> {
         self.new.iter().chain(&self.inherited)
     }
 
@@ -91,7 +91,7 @@ impl Attempts {
     }
 
     fn succeeded(&self) -> bool {
-        self.new.iter().any(Attempt::succeeded)
+        self.new.iter().any(PveTask::succeeded)
     }
 
     /// Why the newest one failed. One that only met a lock has done nothing, and does not count.
@@ -107,28 +107,28 @@ pub(crate) enum Outcome {
     Done,
     /// This login had already begun a task of that type, and it has succeeded. If the caller finds that it did the
     /// same work, it is that of a killed run, and is not done again.
-    Inherited(Attempt),
+    Inherited(PveTask),
 }
 
 /// What has become of the step `label`, which starts a task of type `kind`. After a lost reply it is not done only
 /// when the node lists no such task and the request can no longer be under way.
 pub(crate) async fn outcome(
-    look: &Look,
+    observer: &Observer,
     pve: &Pve<'_>,
     guest: &Guest,
     label: &str,
     kind: &str,
 ) -> Result<Ready<Outcome>> {
-    if look.done(label).is_some() {
+    if observer.done(label).is_some() {
         return Ok(Ready::Now(Outcome::Done));
     }
     // Asked before the list is read, so that a request which lands between the two is not missed.
-    let under_way = pve.may_still_land(label);
-    let attempts = Attempts::observe(look, pve, guest, kind).await?;
+    let under_way = pve.may_still_be_in_flight(label);
+    let attempts = PveTasks::observe(observer, pve, guest, kind).await?;
     if attempts.running() {
         return Ok(Ready::After(Wait::new(format!("the {kind} task on {guest} to end")).on_task()));
     }
-    if !look.uncertain(label) {
+    if !observer.uncertain(label) {
         let own = attempts.inherited.into_iter().find(|task| task.succeeded() && task.is_by(pve.identity()));
         return Ok(Ready::Now(own.map_or(Outcome::NotDone, Outcome::Inherited)));
     }

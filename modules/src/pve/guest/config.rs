@@ -1,11 +1,11 @@
 //! `vm_config`
 
-use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::settings::{Context, Settings, Update};
-use crate::pve::guest::common::{Naming, Ready, check_name, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, check_name, ready};
 
 pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config").returns(super::RETURNS).example(
     r#"
@@ -28,7 +28,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config").returns(super:
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmConfig {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// A name that the VM may still have. It is then renamed to `name`.
     pub rename_from: Option<String>,
     /// Let the VM be a template.
@@ -39,10 +39,10 @@ pub(crate) struct VmConfig {
 }
 
 impl Module for VmConfig {
-    type Seen = Ready<(Context, Option<String>)>;
+    type Observed = Ready<(Context, Option<String>)>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, self.settings.kind()).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let mut search = self.guest.search(observer, self.settings.kind()).await?;
         (search.former_name, search.allow_template) = (self.rename_from.clone(), self.allow_template);
         if self.rename_from.is_some() {
             check_name(
@@ -64,13 +64,13 @@ impl Module for VmConfig {
         };
         let name = search.selector.name.clone().filter(|name| name != guest.name());
         Ok(Ready::Now((
-            Context::observe(look, &search.pve, guest, &self.settings, name.is_some()).await?,
+            Context::observe(observer, &search.pve, guest, &self.settings, name.is_some()).await?,
             name,
         )))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|(context, name)| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|(context, name)| {
             let mut update = Update::new(context, &self.settings);
             update.name = name;
             update.plan(|report| report)

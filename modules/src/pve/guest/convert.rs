@@ -1,14 +1,14 @@
 //! `vm_to_template`, whose steps also end a `vm_template`.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Pve, Report, Result, Spec, Step,
+    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::pve::guest::clone::LINKABLE;
-use crate::pve::guest::common::{Naming, Ready, Search, at_work, hindrance, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, Search, blocking_lock, ready, wait_for_running_task};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::snapshot;
 use crate::pve::guest::{NAME, NODE, VMID};
@@ -24,7 +24,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmToTemplate>("vm_to_template")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmToTemplate {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
 }
 
 pub(crate) struct Conversion {
@@ -59,24 +59,24 @@ pub(crate) async fn check_no_snapshots(pve: &Pve<'_>, guest: &Guest) -> Result<(
 pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Ready<Guest>> {
     search.allow_template = true;
     // Another template may have the same name, so once the guest is known the task holds on to its id.
-    let known = search.look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+    let known = search.observer.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
     search.selector.vmid = search.selector.vmid.or(known);
     let guest = ready!(search.existing().await?);
     match guest.is_template() {
         true => search.identified(&guest, "make it a template")?,
         false => search.owned(&guest, "make it a template")?,
     }
-    search.look.pin("vmid", || Ok(guest.vmid.get().into()))?;
+    search.observer.pin("vmid", || Ok(guest.vmid.get().into()))?;
     Ok(Ready::Now(guest))
 }
 
 impl Conversion {
     /// `None` if `guest` is a whole template.
-    pub async fn observe(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Option<Self>>> {
+    pub async fn observe(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Option<Self>>> {
         let mut disks = Vec::new();
         for drive in Drive::all(guest)?.into_iter().filter(|drive| !drive.is_cdrom()) {
             let own = drive.volume().contains(&format!("vm-{}-disk-", guest.vmid));
-            let tried = look.done(&label(guest, &drive.slot)).is_some();
+            let tried = observer.done(&label(guest, &drive.slot)).is_some();
             let Some(id) = drive.storage().filter(|_| own && !tried) else { continue };
             // Other storages have no base volumes, and a template's disks keep their names there.
             let storages = pve.storages(&guest.node).await?;
@@ -88,7 +88,9 @@ impl Conversion {
             return Ok(Ready::Now(None));
         }
         // PVE writes `template: 1` first and converts the disks afterwards, under no lock that shows.
-        if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
+        if let Some(wait) =
+            blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+        {
             return Ok(Ready::After(wait));
         }
         check_convertible(pve, guest).await?;
@@ -127,16 +129,16 @@ impl Conversion {
 }
 
 impl Module for VmToTemplate {
-    type Seen = Ready<(Report, Option<Conversion>)>;
+    type Observed = Ready<(Report, Option<Conversion>)>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let mut search = self.guest.search(observer, GuestKind::Vm).await?;
         let guest = ready!(subject(&mut search).await?);
-        let conversion = ready!(Conversion::observe(look, &search.pve, &guest).await?);
+        let conversion = ready!(Conversion::observe(observer, &search.pve, &guest).await?);
         Ok(Ready::Now((Report::about(guest.subject()), conversion)))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|(report, conversion)| conversion.map_or(Ok(report.into()), Conversion::plan))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|(report, conversion)| conversion.map_or(Ok(report.into()), Conversion::plan))
     }
 }

@@ -1,13 +1,15 @@
 //! `vm_create`: a VM from nothing, in one request that carries its settings and its marker.
 
-use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::{Request, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::creation;
 use crate::pve::guest::common::claim::Claim;
-use crate::pve::guest::common::{Marker, Naming, Ready, Search, Sought, check_name, ready, seek};
+use crate::pve::guest::common::{
+    CreationTarget, GuestSelector, Marker, Ready, Search, check_name, ready, seek,
+};
 use crate::pve::guest::settings::{Context, Settings, Update};
 
 pub(super) static SPEC: Spec =
@@ -35,7 +37,7 @@ pub(super) static SPEC: Spec =
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmCreate {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// A pool for the VM to join.
     pub pool: Option<String>,
     /// A name that the VM may still have. It is then renamed to `name`.
@@ -47,7 +49,7 @@ pub(crate) struct VmCreate {
     pub settings: Settings,
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     Absent(Box<Creation>),
     Unsettled(Box<Plan>),
     Present { context: Box<Context>, name: String, warnings: Vec<String> },
@@ -69,7 +71,7 @@ impl Creation {
         settings: &Settings,
         pool: Option<&str>,
     ) -> Result<Self> {
-        let Search { look, pve, selector, .. } = search;
+        let Search { observer, pve, selector, .. } = search;
         pve.usable(vmid)?;
         let mut problems = Vec::from_iter(check_name(name).err().filter(|_| !name.is_empty()));
         if let Some(pool) = pool {
@@ -77,7 +79,7 @@ impl Creation {
         }
         let mut guest = Guest::new(GuestKind::Vm, vmid, creation::node(search, name, settings).await?);
         guest.config.extend((!name.is_empty()).then(|| ("name".to_owned(), name.to_owned())));
-        let context = Context::observe(look, pve, guest.clone(), settings, false).await;
+        let context = Context::observe(observer, pve, guest.clone(), settings, false).await;
         Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
         let mut update = Update::new(context?, settings);
         (update.name, update.description.marker) = (Some(name.to_owned()), Some(Marker::made(vmid)));
@@ -113,42 +115,43 @@ impl Creation {
 }
 
 impl Module for VmCreate {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.guest.name.as_deref().map_or(Ok(()), check_name)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let mut search = self.guest.search(observer, GuestKind::Vm).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
         let (name, sought) = ready!(seek(&search, None).await?);
         Ok(Ready::Now(match sought {
-            Sought::Absent(vmid) => {
-                look.pin(creation::MADE_HERE, || Ok(true.into()))?;
+            CreationTarget::Absent(vmid) => {
+                observer.pin(creation::MADE_HERE, || Ok(true.into()))?;
                 let pool = self.pool.as_deref();
                 let settings = creation::first_settings(&search, vmid, pool, self.settings.clone()).await?;
                 let creation = Creation::observe(&search, (vmid, &name), &settings, pool).await?;
                 let claim = Claim::first(&search, &creation.foresee()?, pool).await?;
-                Seen::Absent(Box::new(creation.claiming(claim)))
+                Observed::Absent(Box::new(creation.claiming(claim)))
             }
-            Sought::Unsettled(plan) => Seen::Unsettled(plan),
-            Sought::Present(guest) => {
+            CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
+            CreationTarget::Present(guest) => {
                 let (node, pool) = (self.guest.node.as_deref(), self.pool.as_deref());
                 let warnings = creation::differences(&search, &guest, node, pool).await?;
                 let renames = guest.name() != name;
-                let context = Context::observe(look, &search.pve, *guest, &self.settings, renames).await?;
-                Seen::Present { context: Box::new(context), name, warnings }
+                let context =
+                    Context::observe(observer, &search.pve, *guest, &self.settings, renames).await?;
+                Observed::Present { context: Box::new(context), name, warnings }
             }
         }))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
-            Seen::Absent(creation) => creation.plan(),
-            Seen::Unsettled(plan) => Ok(*plan),
-            Seen::Present { context, name, warnings } => {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
+            Observed::Absent(creation) => creation.plan(),
+            Observed::Unsettled(plan) => Ok(*plan),
+            Observed::Present { context, name, warnings } => {
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);
                 update.plan(|report| report.warn_all(warnings))

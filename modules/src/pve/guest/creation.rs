@@ -16,7 +16,7 @@ pub(crate) async fn differences(
     node: Option<&str>,
     pool: Option<&str>,
 ) -> Result<Vec<String>> {
-    match search.look.pinned(MADE_HERE) {
+    match search.observer.pinned(MADE_HERE) {
         Some(_) => Ok(Vec::new()),
         None => placement_differences(&search.pve, guest, node, pool).await,
     }
@@ -46,7 +46,7 @@ pub(crate) async fn first_settings(
     pool: Option<&str>,
     settings: Settings,
 ) -> Result<Settings> {
-    let pooled = pool.is_some() && !search.look.is_delegated();
+    let pooled = pool.is_some() && !search.observer.is_delegated();
     let later = pooled && !search.pve.may(&format!("/vms/{vmid}"), "VM.Config.Options").await?;
     Ok(if later { settings.without(&["tags"]) } else { settings })
 }

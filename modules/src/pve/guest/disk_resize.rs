@@ -1,7 +1,8 @@
 //! `disk_resize`, which also does the work of `ct_resize`.
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, GuestKind, Impact, Look, Module, Plan, Report, Result, Spec, Step,
+    Change, Diff, Error, ErrorKind, Guest, GuestKind, Impact, Module, Observer, Plan, Report, Result, Spec,
+    Step,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Method, Request};
@@ -10,7 +11,7 @@ use serde::Deserialize;
 
 use super::drive::{Drive, bus};
 use super::settings::{in_effect, staged};
-use crate::pve::guest::common::{Naming, Ready, at_work, hindrance, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready, wait_for_running_task};
 
 /// Storages round a size up, LVM by the most.
 pub(crate) const ROUNDING: u64 = 4 << 20;
@@ -26,14 +27,14 @@ pub(super) static SPEC: Spec = Spec::pve::<DiskResize>("disk_resize")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct DiskResize {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// The disk's slot, such as `scsi0`.
     pub disk: String,
     /// The size to end with, with its unit: `40G`.
     pub size: DiskSize,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     pub guest: Guest,
     pub drive: Drive,
     /// The volume has the size already, and only the config is behind.
@@ -72,17 +73,17 @@ impl DiskResize {
         Ok(drive.clone())
     }
 
-    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
-        let (pve, guest) = ready!(self.guest.existing(look, kind).await?);
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+        let (pve, guest) = ready!(self.guest.existing(observer, kind).await?);
         let drive = self.drive(&guest)?;
         let grows = drive.size().is_none_or(|size| size < self.size);
-        if grows && let Some(wait) = hindrance(look, &pve, &guest).await? {
+        if grows && let Some(wait) = blocking_lock(observer, &pve, &guest).await? {
             return Ok(Ready::After(wait));
         }
         // A container's new size is written first, and its file system grown afterwards.
         if kind == GuestKind::Container
-            && look.anything_uncertain()
-            && let Some(wait) = at_work(&pve, &guest).await?
+            && observer.anything_uncertain()
+            && let Some(wait) = wait_for_running_task(&pve, &guest).await?
         {
             return Ok(Ready::After(wait));
         }
@@ -99,13 +100,13 @@ impl DiskResize {
         let props = Props::parse(&self.disk, in_effect(&guest, &self.disk).unwrap_or_default())?;
         let size_in_effect = Drive { slot: self.disk.clone(), props }.size();
         let resized = size_in_effect == Some(self.size)
-            || (kind == GuestKind::Vm && look.done(&self.label(&guest)).is_some());
-        Ok(Ready::Now(Seen { guest, drive, resized, needs_reboot }))
+            || (kind == GuestKind::Vm && observer.done(&self.label(&guest)).is_some());
+        Ok(Ready::Now(Observed { guest, drive, resized, needs_reboot }))
     }
 }
 
 impl Module for DiskResize {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         bus(&self.disk).map(drop).ok_or_else(|| {
@@ -114,12 +115,12 @@ impl Module for DiskResize {
         })
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.observe_as(look, GuestKind::Vm).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.observe_as(observer, GuestKind::Vm).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { guest, mut drive, resized, needs_reboot }| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|Observed { guest, mut drive, resized, needs_reboot }| {
             let Self { disk, size, .. } = self;
             let report =
                 Report::about(guest.subject()).with("disk", disk.as_str()).with("size", size.to_string());

@@ -1,6 +1,6 @@
 //! `vm_info`, which also does the work of `ct_info`.
 
-use pvbook_converge::{Guest, GuestKind, Json, Look, Map, Module, Plan, Pve, Report, Result, Spec};
+use pvbook_converge::{Guest, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec};
 use pvbook_pve::{sshkeys, tags};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::drive::Drive;
 use super::{addresses, settings};
-use crate::pve::guest::common::{Description, Naming, Ready, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Ready, ready};
 
 /// Keys that stay text even when they look like a number.
 const TEXTUAL: &[&str] = &["name", "hostname", "description", "tags", "ciuser", "searchdomain", "parent"];
@@ -39,7 +39,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmInfo>("vm_info")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmInfo {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// Also ask the guest agent for addresses. An agent that is not running takes 3 s to say so.
     #[serde(default)]
     pub addresses: bool,
@@ -90,8 +90,8 @@ async fn nics(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Map> {
 }
 
 impl VmInfo {
-    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Report>> {
-        let mut search = self.guest.search(look, kind).await?;
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Report>> {
+        let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = true;
         let pve = &search.pve;
         if search.selector.vmid.is_none() && search.selector.name.is_none() {
@@ -128,13 +128,13 @@ impl VmInfo {
 }
 
 impl Module for VmInfo {
-    type Seen = Ready<Report>;
+    type Observed = Ready<Report>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.observe_as(look, GuestKind::Vm).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.observe_as(observer, GuestKind::Vm).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|report| Ok(report.into()))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|report| Ok(report.into()))
     }
 }

@@ -1,12 +1,12 @@
 //! `vm_nic`
 
-use pvbook_converge::{Error, Json, Look, Map, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::arguments::{Presence, refuse_if};
-use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, ready};
 use crate::pve::guest::settings::{Context, Settings, Update};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -28,7 +28,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmNic>("vm_nic")
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct VmNic {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// The NIC's slot, `net0` to `net31`.
     pub nic: String,
     /// Whether the VM has it.
@@ -92,7 +92,7 @@ impl VmNic {
 }
 
 impl Module for VmNic {
-    type Seen = Ready<(Context, Settings)>;
+    type Observed = Ready<(Context, Settings)>;
 
     fn check(&self) -> Result<()> {
         let sets = !self.parts().is_empty() || !self.delete.is_empty();
@@ -118,8 +118,8 @@ impl Module for VmNic {
         self.settings().map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, guest) = ready!(self.guest.vm(look).await?);
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let (pve, guest) = ready!(self.guest.vm(observer).await?);
         // PVE would take it, and put the VM behind QEMU's own NAT.
         if self.state == Presence::Present && self.bridge.is_none() && guest.get(&self.nic).is_none() {
             return Err(
@@ -127,11 +127,11 @@ impl Module for VmNic {
             );
         }
         let settings = self.settings()?;
-        Ok(Ready::Now((Context::observe(look, &pve, guest, &settings, false).await?, settings)))
+        Ok(Ready::Now((Context::observe(observer, &pve, guest, &settings, false).await?, settings)))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|(context, settings)| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|(context, settings)| {
             let props =
                 pvbook_pve::props::Props::parse(&self.nic, context.guest.get(&self.nic).unwrap_or_default())?;
             // PVE draws one for every NIC, so only a foreseen one lacks it.

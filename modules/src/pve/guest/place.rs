@@ -1,6 +1,6 @@
 //! `node: auto` for a new guest.
 
-use pvbook_converge::{Error, Newcomer, Pve, Result};
+use pvbook_converge::{Error, NewGuest, Pve, Result};
 use pvbook_pve::NodeName;
 use pvbook_pve::props::Props;
 
@@ -57,5 +57,5 @@ pub(crate) async fn place_among(
     eligible: &[NodeName],
 ) -> Result<NodeName> {
     let memory_bytes = memory_bytes(settings.text("memory").or(inherited).as_deref());
-    pve.place(&Newcomer { kind: settings.kind(), name, memory_bytes }, eligible).await
+    pve.place(&NewGuest { kind: settings.kind(), name, memory_bytes }, eligible).await
 }

@@ -54,12 +54,12 @@ pub(super) fn stored_name(name: &str) -> String {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Shelf {
+pub(crate) struct StorageContent {
     pub storage: Storage,
     pub content: Content,
 }
 
-impl Shelf {
+impl StorageContent {
     pub async fn open(pve: &Pve<'_>, node: &NodeName, id: &str, content: Content) -> Result<Self> {
         Ok(Self { storage: pve.storage(node, id, Some(content.word())).await?, content })
     }

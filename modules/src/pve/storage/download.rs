@@ -1,12 +1,12 @@
 //! Having a node fetch a URL onto a storage, and the checksum that it must have.
 
 use percent_encoding::percent_decode_str;
-use pvbook_converge::{Error, Json, Look, Pve, Result, Step, Wait};
+use pvbook_converge::{Error, Json, Observer, Pve, Result, Step, Wait};
 use pvbook_pve::{Request, Version};
 use sha2::{Digest, Sha256};
 use url::Url;
 
-use super::content::{Content, Shelf, stored_name};
+use super::content::{Content, StorageContent, stored_name};
 
 const SPARE: &str = "pvbook-spare-";
 
@@ -79,10 +79,10 @@ impl Download {
     }
 
     /// PVE's task log repeats the URL. A login without a password is a token, and a long query a signature.
-    pub fn hide_secrets(&self, look: &Look) {
+    pub fn hide_secrets(&self, observer: &Observer) {
         let long = [Some(self.url.username()).filter(|_| self.url.password().is_none()), self.url.query()];
         let long = long.into_iter().flatten().filter(|part| part.len() >= 16);
-        long.chain(self.url.password()).for_each(|secret| look.secret(secret));
+        long.chain(self.url.password()).for_each(|secret| observer.secret(secret));
     }
 
     fn served_name(&self) -> String {
@@ -107,9 +107,10 @@ impl Download {
         name.rsplit_once('.').filter(|_| self.is_compressed()).map_or(&*name, |(stem, _)| stem).to_owned()
     }
 
-    /// Refuses a compression that this cluster cannot undo on `shelf`.
-    pub async fn check_version(&self, pve: &Pve<'_>, shelf: &Shelf) -> Result<()> {
-        let Some(Packing { ending, since, .. }) = self.packing().filter(|_| shelf.content == Content::Iso)
+    /// Refuses a compression that this cluster cannot undo on `storage_content`.
+    pub async fn check_version(&self, pve: &Pve<'_>, storage_content: &StorageContent) -> Result<()> {
+        let Some(Packing { ending, since, .. }) =
+            self.packing().filter(|_| storage_content.content == Content::Iso)
         else {
             return Ok(());
         };
@@ -133,22 +134,22 @@ impl Download {
     }
 
     /// If the file is there, PVE fetches nothing and only holds it against the checksum.
-    pub fn step(&self, verb: &str, shelf: &Shelf, name: &str) -> Step {
-        let request = Request::post(shelf.path("/download-url"))
+    pub fn step(&self, verb: &str, storage_content: &StorageContent, name: &str) -> Step {
+        let request = Request::post(storage_content.path("/download-url"))
             .param("url", &self.url)
-            .param("content", shelf.content.word())
+            .param("content", storage_content.content.word())
             .param("filename", name);
         let trust =
             self.validate_certs.map(|validate| ("verify-certificates", u8::from(validate).to_string()));
-        let packing = self.packing().filter(|_| shelf.content == Content::Iso);
+        let packing = self.packing().filter(|_| storage_content.content == Content::Iso);
         let unpack = packing.map(|packing| ("compression", packing.tool.to_owned()));
         let fields = Checksum::fields(self.checksum.as_ref()).into_iter().chain(trust).chain(unpack);
         let request = fields.fold(request, |request, (key, value)| request.param(key, value));
-        let node = shelf.storage.node.clone();
-        let step = shelf
+        let node = storage_content.storage.node.clone();
+        let step = storage_content
             .step(verb, name, request, Some(0))
             .heavy(&node)
-            .requires(shelf.storage.acl(), "Datastore.AllocateTemplate")
+            .requires(storage_content.storage.acl(), "Datastore.AllocateTemplate")
             .requires_any(format!("/nodes/{node}"), &["Sys.AccessNetwork", "Sys.Modify"])
             .raced_if("refusing to override existing file")
             .explain(move |text| explain(text, node.as_str()));
@@ -182,13 +183,18 @@ fn explain(text: &str, node: &str) -> Option<String> {
 }
 
 /// The wait for a download of this file that an earlier run, or an unanswered request, began.
-pub(crate) async fn under_way(pve: &Pve<'_>, shelf: &Shelf, name: &str) -> Result<Option<Wait>> {
-    let path = format!("/nodes/{}/tasks", shelf.storage.node);
+pub(crate) async fn under_way(
+    pve: &Pve<'_>,
+    storage_content: &StorageContent,
+    name: &str,
+) -> Result<Option<Wait>> {
+    let path = format!("/nodes/{}/tasks", storage_content.storage.node);
     let tasks = pve.shared_now(&path, &[("source", "active"), ("limit", "10000")]).await?;
     let is = |task: &Json, key: &str, value: &str| task.get(key).and_then(Json::as_str) == Some(value);
     let running =
         tasks.as_array().into_iter().flatten().any(|task| {
             task.get("endtime").is_none() && is(task, "type", "download") && is(task, "id", name)
         });
-    Ok(running.then(|| Wait::new(format!("the download of {} to end", shelf.title(name))).on_task()))
+    Ok(running
+        .then(|| Wait::new(format!("the download of {} to end", storage_content.title(name))).on_task()))
 }

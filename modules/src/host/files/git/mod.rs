@@ -2,7 +2,7 @@
 
 mod login;
 
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step};
 use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -143,19 +143,19 @@ impl Git {
     }
 
     /// A warning for each argument that shapes a new clone, and that the checkout does not match.
-    fn unapplied_arguments(&self, seen: &Fields, revision: &Revision, fetches: bool) -> Vec<String> {
+    fn unapplied_arguments(&self, observed: &Fields, revision: &Revision, fetches: bool) -> Vec<String> {
         let mut warnings = Vec::new();
         let mut differs = |argument: &str, fact: &str| {
             warnings.push(format!("the checkout {fact}; `{argument}` counts only for a new clone"));
         };
-        if self.single_branch && seen.text("fetches").is_some_and(|refspecs| refspecs.contains('*')) {
+        if self.single_branch && observed.text("fetches").is_some_and(|refspecs| refspecs.contains('*')) {
             differs("single_branch", "follows every branch");
         }
-        if self.reference.is_some() && seen.has("self_contained") {
+        if self.reference.is_some() && observed.has("self_contained") {
             differs("reference", "borrows no objects");
         }
         let Some(depth) = self.depth.filter(|depth| *depth > 0) else { return warnings };
-        let commits = seen.line("commits").and_then(|count| count.parse::<u32>().ok());
+        let commits = observed.line("commits").and_then(|count| count.parse::<u32>().ok());
         if matches!(revision, Revision::Commit) {
             warnings.push("`depth` has no effect unless `version` is a branch or a tag".to_owned());
         } else if !fetches && commits.is_some_and(|commits| commits > depth) {
@@ -249,7 +249,7 @@ impl Git {
 }
 
 impl Module for Git {
-    type Seen = Fields;
+    type Observed = Fields;
 
     fn check(&self) -> Result<()> {
         if self.dest.is_none() && self.clone {
@@ -268,7 +268,7 @@ impl Module for Git {
         }
     }
 
-    async fn observe(&self, look: &Look) -> Result<Fields> {
+    async fn observe(&self, observer: &Observer) -> Result<Fields> {
         let version = quote(self.version());
         let mut details = String::new();
         if self.recursive {
@@ -302,15 +302,15 @@ impl Module for Git {
             self.preamble()?,
             if self.update { "" } else { "exit 0\n" }
         );
-        Fields::read(look, Script::new(text)).await
+        Fields::read(observer, Script::new(text)).await
     }
 
-    fn plan(&self, seen: Fields) -> Result<Plan> {
-        let exists = seen.has("changes");
-        let line = |name| seen.line(name).filter(|line| !line.is_empty());
+    fn plan(&self, observed: Fields) -> Result<Plan> {
+        let exists = observed.has("changes");
+        let line = |name| observed.line(name).filter(|line| !line.is_empty());
         let before = line("head");
         let report = Report::new().with("before", before.clone());
-        let Some(listing) = seen.text("listing") else { return Ok(report.with("after", before).into()) };
+        let Some(listing) = observed.text("listing") else { return Ok(report.with("after", before).into()) };
         let (mut commit, revision) = self.resolve(&listing)?;
         if !exists && !self.clone {
             return Ok(report.with("after", commit).changed(true).into());
@@ -318,7 +318,7 @@ impl Module for Git {
         if matches!(revision, Revision::Commit) && commit == self.version() {
             commit = line("local").unwrap_or(commit);
         }
-        let (modified, moved) = (line("changes").is_some(), seen.has("moved"));
+        let (modified, moved) = (line("changes").is_some(), observed.has("moved"));
         if modified && !self.force {
             let dest = self.dest.as_deref().unwrap_or_default();
             return Ok(report
@@ -330,15 +330,18 @@ impl Module for Git {
             report = report.with("remote_url_changed", moved);
         }
         let on_branch = !matches!(&revision, Revision::Branch(name) if line("branch").as_ref() != Some(name));
-        let is_current =
-            before.as_ref() == Some(&commit) && on_branch && !modified && !moved && !seen.has("incomplete");
-        report = report.warn_all(self.unapplied_arguments(&seen, &revision, !is_current));
+        let is_current = before.as_ref() == Some(&commit)
+            && on_branch
+            && !modified
+            && !moved
+            && !observed.has("incomplete");
+        report = report.warn_all(self.unapplied_arguments(&observed, &revision, !is_current));
         if is_current {
             return Ok(report.into());
         }
         // Checking out a branch moves it to the remote's commit.
         if let Revision::Branch(branch) = &revision
-            && seen.text("unpushed").unwrap_or_default().lines().any(|name| name == branch)
+            && observed.text("unpushed").unwrap_or_default().lines().any(|name| name == branch)
             && line("local").as_ref() != Some(&commit)
             && !self.force
         {
@@ -354,7 +357,7 @@ impl Module for Git {
         if moved {
             diffs.push(transition(format!("{dest} remote URL"), "(old)", "`repo`, without any password"));
         }
-        if seen.has("incomplete") {
+        if observed.has("incomplete") {
             diffs.push(transition(format!("{dest} submodules"), "missing", "checked out"));
         }
         Ok(Plan::from(Change::new(report).step(step).diffs(diffs).finish(|report, done| {

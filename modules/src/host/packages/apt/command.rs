@@ -1,9 +1,9 @@
 //! The apt-get commands of a task, and their rehearsal.
 
-use pvbook_converge::{Diff, Look, Result};
+use pvbook_converge::{Diff, Observer, Result};
 
 use super::{Apt, State};
-use crate::host::admin::{ask, flags, option, words};
+use crate::host::admin::{flags, option, query, words};
 use crate::host::commands::http::{Client, Response};
 use crate::host::files::expand_path;
 use crate::host::packages::dpkg::transaction;
@@ -81,7 +81,7 @@ impl Apt {
 
     pub(super) async fn rehearse(
         &self,
-        look: &Look,
+        observer: &Observer,
         arguments: &str,
         unfinished: &[Diff],
     ) -> Result<Vec<Diff>> {
@@ -91,7 +91,7 @@ impl Apt {
         }
         text +=
             &format!("pv_field output; {} --simulate {arguments} 2>&1; pv_field status $?", self.apt_get());
-        let answer = ask(look, &text).await?;
+        let answer = query(observer, &text).await?;
         let output = answer.get("output");
         if let Some(deb) = self.deb.as_ref().filter(|_| answer.has("bad")) {
             let response = Response::read(&answer.fields);

@@ -4,7 +4,7 @@
 mod command;
 mod selection;
 
-use pvbook_converge::{Change, Diff, Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -12,7 +12,7 @@ use self::selection::{drop_provided, parts};
 use super::dpkg::{self, Retries, lock_seconds, lock_wait};
 use super::listed;
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, ask, check_name, transition, with_output, words};
+use crate::host::admin::{Answer, Work, check_name, query, transition, with_output, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Apt>("apt")
     .example(
@@ -114,7 +114,7 @@ pub(super) struct Apt {
 const UPDATE: &str = "update the package lists";
 const FINISH: &str = "finish the interrupted installation";
 
-pub(super) struct Seen {
+pub(super) struct Observed {
     answer: Answer,
     must_update: bool,
     /// dpkg is in the middle of its work, or was stopped there.
@@ -149,7 +149,7 @@ fn last_update(answer: &Answer) -> u64 {
 }
 
 impl Module for Apt {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         for spec in listed(&self.name) {
@@ -177,43 +177,50 @@ impl Module for Apt {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let answer = ask(look, &self.probe()).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let answer = query(observer, &self.probe()).await?;
         let lists = answer.get("lists");
         let new_lists =
-            look.pin("lists", || Ok(lists.as_str().into()))? != lists && look.done(UPDATE).is_some();
+            observer.pin("lists", || Ok(lists.as_str().into()))? != lists && observer.done(UPDATE).is_some();
         let age = answer.get("now").parse::<u64>().unwrap_or(u64::MAX).saturating_sub(last_update(&answer));
         let must_update = self.update_cache.unwrap_or(self.cache_valid_time > 0)
             && (age >= self.cache_valid_time || lists.is_empty())
-            && look.done(UPDATE).is_none()
+            && observer.done(UPDATE).is_none()
             // Check mode cannot update, so it answers from the lists as they are.
-            && (!look.check_mode() || self.only_updates());
+            && (!observer.check_mode() || self.only_updates());
         let unfinished = dpkg::unfinished(&answer);
         // A run that is killed between two calls of dpkg leaves unfinished packages and an empty journal.
         let is_named = |package: &Diff| listed(&self.name).any(|spec| parts(spec).0 == package.key);
         let concerns_task = self.state != State::Absent && unfinished.iter().any(is_named);
-        let must_finish =
-            (answer.has("journal") || concerns_task) && !self.only_updates() && look.done(FINISH).is_none();
-        let mut seen =
-            Seen { answer, must_update, must_finish, new_lists, commands: Vec::new(), automatic: Vec::new() };
-        if must_update || self.only_updates() || (must_finish && !look.check_mode()) {
-            return Ok(seen);
+        let must_finish = (answer.has("journal") || concerns_task)
+            && !self.only_updates()
+            && observer.done(FINISH).is_none();
+        let mut observed = Observed {
+            answer,
+            must_update,
+            must_finish,
+            new_lists,
+            commands: Vec::new(),
+            automatic: Vec::new(),
+        };
+        if must_update || self.only_updates() || (must_finish && !observer.check_mode()) {
+            return Ok(observed);
         }
         let (mut pending, mut there) =
-            if self.upgrade()?.is_some() { Default::default() } else { self.sort_out(&seen.answer)? };
+            if self.upgrade()?.is_some() { Default::default() } else { self.sort_out(&observed.answer)? };
         if self.state == State::Present {
-            drop_provided(look, &seen.answer, &mut pending).await?;
+            drop_provided(observer, &observed.answer, &mut pending).await?;
         }
         for arguments in self.candidates(&pending)? {
-            let diffs = match lock_wait(&seen.answer, 0) {
+            let diffs = match lock_wait(&observed.answer, 0) {
                 Some(_) => Vec::new(),
-                None => self.rehearse(look, &arguments, &unfinished).await?,
+                None => self.rehearse(observer, &arguments, &unfinished).await?,
             };
-            if !diffs.is_empty() || lock_wait(&seen.answer, 0).is_some() {
-                seen.commands.push((arguments, diffs));
+            if !diffs.is_empty() || lock_wait(&observed.answer, 0).is_some() {
+                observed.commands.push((arguments, diffs));
             }
         }
-        let states = seen.answer.get("automatic");
+        let states = observed.answer.get("automatic");
         let marked = |name: &String| {
             let heading = format!("Package: {name}\n");
             states
@@ -221,12 +228,12 @@ impl Module for Apt {
                 .any(|stanza| stanza.starts_with(&heading) && stanza.contains("Auto-Installed: 1"))
         };
         there.retain(|name| self.state != State::BuildDep && !self.only_upgrade && marked(name));
-        Ok(Seen { automatic: there, ..seen })
+        Ok(Observed { automatic: there, ..observed })
     }
 
     fn plan(
         &self,
-        Seen { answer, must_update, must_finish, new_lists, commands, automatic }: Seen,
+        Observed { answer, must_update, must_finish, new_lists, commands, automatic }: Observed,
     ) -> Result<Plan> {
         let mut report = Report::new()
             .with("cache_updated", new_lists || must_update)

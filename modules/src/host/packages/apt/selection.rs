@@ -1,10 +1,10 @@
 //! Which of the named packages apt-get has to see, judged from dpkg's database.
 
-use pvbook_converge::{Look, Result};
+use pvbook_converge::{Observer, Result};
 use pvbook_remote::quote;
 
 use super::{Apt, State};
-use crate::host::admin::{Answer, ask, words};
+use crate::host::admin::{Answer, query, words};
 use crate::host::packages::dpkg::{DATABASE, JOURNAL, LOCKS, Package};
 use crate::host::packages::listed;
 
@@ -106,12 +106,16 @@ impl Apt {
 }
 
 /// Leaves out each name that is no real package, and that an installed one provides.
-pub(super) async fn drop_provided(look: &Look, answer: &Answer, pending: &mut Vec<String>) -> Result<()> {
+pub(super) async fn drop_provided(
+    observer: &Observer,
+    answer: &Answer,
+    pending: &mut Vec<String>,
+) -> Result<()> {
     let database = if pending.is_empty() { Vec::new() } else { Package::all(answer) };
     let provided = |name: &String| database.iter().any(|package| package.provides(name));
     if pending.iter().any(provided) {
         let names = words(pending.iter().filter(|name| provided(name)));
-        let real = ask(look, &format!("pv_field real; apt-cache show{names}")).await?.get("real");
+        let real = query(observer, &format!("pv_field real; apt-cache show{names}")).await?.get("real");
         pending.retain(|name| {
             !provided(name) || real.lines().any(|line| line.strip_prefix("Package: ") == Some(name))
         });

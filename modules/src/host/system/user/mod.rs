@@ -4,7 +4,7 @@ mod edits;
 mod key;
 mod shadow;
 
-use pvbook_converge::{Error, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use self::edits::Edits;
 use self::key::UserKey;
 use super::account::{self, Account, LOCAL, LOOKUP, Numbering, check_account_name, check_field};
 use crate::arguments::{Presence, yes};
-use crate::host::admin::{Answer, Work, ask, flags, script, transition, words};
+use crate::host::admin::{Answer, Work, flags, query, script, transition, words};
 
 const NOT_LINUX: &str = "it has no meaning on Linux";
 
@@ -122,7 +122,7 @@ struct User {
     key: UserKey,
 }
 
-struct Seen {
+struct Observed {
     answer: Answer,
     account: Option<Account>,
     /// An earlier round of this task made or removed the account.
@@ -173,13 +173,13 @@ impl User {
         warnings
     }
 
-    fn report(&self, seen: &Seen) -> Report {
+    fn report(&self, observed: &Observed) -> Report {
         let mut report = Report::new().with("name", self.name.as_str()).with("state", self.state.name());
         if !self.state.wanted() {
-            let acts = seen.made_or_removed || seen.account.is_some();
+            let acts = observed.made_or_removed || observed.account.is_some();
             return if acts { report.with("force", self.force).with("remove", self.remove) } else { report };
         }
-        report = if seen.made_or_removed || seen.account.is_none() {
+        report = if observed.made_or_removed || observed.account.is_none() {
             report.with("system", self.system).with("create_home", self.create_home)
         } else {
             report.with("append", self.append).with("move_home", self.move_home)
@@ -193,20 +193,20 @@ impl User {
         if let Some(groups) = &self.groups {
             report = report.with("groups", groups.join(","));
         }
-        let Some(account) = &seen.account else { return report };
+        let Some(account) = &observed.account else { return report };
         let report = report
             .with("uid", account.uid)
             .with("group", account.gid)
             .with("comment", account.comment.as_str())
             .with("home", account.home.as_str())
             .with("shell", account.shell.as_str())
-            .warn_all(self.unapplied_arguments(&seen.answer, account));
-        self.key.describe(report, &seen.answer)
+            .warn_all(self.unapplied_arguments(&observed.answer, account));
+        self.key.describe(report, &observed.answer)
     }
 }
 
 impl Module for User {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         check_account_name("name", &self.name)?;
@@ -232,7 +232,7 @@ impl Module for User {
         Ok(())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let named = self.listed_groups().chain(self.group.as_deref()).chain([self.name.as_str()]);
         let mut text = format!(
             "{LOOKUP}n={}; a=$(pv_entry passwd \"$n\"); pv_field account \"$a\"\n\
@@ -251,19 +251,19 @@ impl Module for User {
         if self.needs_entry() {
             text += "pv_field shadow; pv_entry shadow \"$n\"\n";
         }
-        let answer = ask(look, &(text + &self.key.probe())).await?;
-        Ok(Seen {
+        let answer = query(observer, &(text + &self.key.probe())).await?;
+        Ok(Observed {
             account: Account::parse(&answer.get("account"), &self.name),
             answer,
-            made_or_removed: look.done(&self.label()).is_some(),
-            key_is_new: look.done(UserKey::LABEL).is_some(),
+            made_or_removed: observer.done(&self.label()).is_some(),
+            key_is_new: observer.done(UserKey::LABEL).is_some(),
         })
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        let (answer, name, report) = (&seen.answer, &self.name, self.report(&seen));
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        let (answer, name, report) = (&observed.answer, &self.name, self.report(&observed));
         let mut work = Work::default();
-        match (self.state, &seen.account) {
+        match (self.state, &observed.account) {
             (Presence::Absent, None) => {}
             (Presence::Absent, Some(account)) => {
                 let tool = if answer.has("busybox") {
@@ -302,7 +302,7 @@ impl Module for User {
                         script(&self.make_home(account)),
                     );
                     work.add(step, [transition(&account.home, "absent", "directory")]);
-                } else if !seen.key_is_new {
+                } else if !observed.key_is_new {
                     self.key.generate(answer, account, self.force, &mut work)?;
                 }
             }

@@ -1,6 +1,6 @@
 //! The four files of a NoCloud seed, and the ISO's name, which stands for all of them.
 
-use pvbook_converge::{Error, Guest, Json, Look, Map, Pve, Result};
+use pvbook_converge::{Error, Guest, Json, Map, Observer, Pve, Result};
 
 use super::{CloudinitIso, places};
 use crate::pve::cloudinit::regen::inputs::{self, slow_hash};
@@ -44,8 +44,8 @@ fn bytes(name: &str, header: &str, value: Option<&Json>) -> Result<Option<Vec<u8
     }
 }
 
-fn map(look: &Look, name: &str, bytes: &[u8]) -> Result<Map> {
-    match look.parse_yaml(&String::from_utf8_lossy(bytes)) {
+fn map(observer: &Observer, name: &str, bytes: &[u8]) -> Result<Map> {
+    match observer.parse_yaml(&String::from_utf8_lossy(bytes)) {
         Ok(Json::Object(map)) => Ok(map),
         Ok(_) => Err(Error::invalid(format!("`{name}` must be a YAML map"))),
         Err(error) => Err(Error::invalid(format!("`{name}` is not valid YAML: {error}"))),
@@ -66,7 +66,7 @@ fn for_another_program(task: &CloudinitIso) -> Result<Option<Vec<u8>>> {
 }
 
 impl Given {
-    pub fn read(task: &CloudinitIso, look: &Look) -> Result<Self> {
+    pub fn read(task: &CloudinitIso, observer: &Observer) -> Result<Self> {
         let mut warnings = Vec::new();
         let mut config = |name: &str, value: Option<&Json>| {
             let is_user_data = name == "user_data";
@@ -78,27 +78,27 @@ impl Given {
                 return Err(Error::invalid(format!("cloud-init would ignore `{name}`: its first line is no header"))
                     .help("begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, use `lookup('file', ...)`; user data for another program takes `raw: true`"));
             }
-            warnings.extend(content::check(look, &format!("`{name}`"), &bytes)?);
+            warnings.extend(content::check(observer, &format!("`{name}`"), &bytes)?);
             Ok(Some(bytes))
         };
         let user = config("user_data", task.user_data.as_ref())?;
         let vendor = config("vendor_data", task.vendor_data.as_ref())?;
         let network = bytes("network_data", "", task.network_data.as_ref())?;
         if let Some(network) = &network {
-            let network = map(look, "network_data", network)?;
+            let network = map(observer, "network_data", network)?;
             if !["version", "network", "config"].iter().any(|key| network.contains_key(*key)) {
                 return Err(Error::invalid("`network_data` has no `version`")
                     .help("give `version: 1` or `version: 2`"));
             }
         }
         let meta = bytes("meta_data", "", task.meta_data.as_ref())?;
-        let meta = meta.map(|meta| map(look, "meta_data", &meta)).transpose()?.unwrap_or_default();
+        let meta = meta.map(|meta| map(observer, "meta_data", &meta)).transpose()?.unwrap_or_default();
         Ok(Self { user, network, vendor, meta, warnings })
     }
 }
 
 /// The settings of the VM and the keys of the vendor data that would not reach the guest.
-fn problems(given: &Given, look: &Look, guest: &Guest) -> Vec<Error> {
+fn problems(given: &Given, observer: &Observer, guest: &Guest) -> Vec<Error> {
     let mut problems = Vec::new();
     for (part, data) in [("user", &given.user), ("network", &given.network)] {
         let void = delivery::settings_in(guest, part);
@@ -113,14 +113,19 @@ fn problems(given: &Given, look: &Look, guest: &Guest) -> Vec<Error> {
         );
     }
     if let (None, Some(data)) = (&given.user, &given.vendor) {
-        problems.extend(vendor::check(look, guest, "`vendor_data`", data));
+        problems.extend(vendor::check(observer, guest, "`vendor_data`", data));
     }
     problems
 }
 
 impl Seed {
     /// PVE's own parts enter the name by the settings that they are made from, which a forecast knows too.
-    pub async fn observe(mut given: Given, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+    pub async fn observe(
+        mut given: Given,
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<Self> {
         let generates = given.user.is_none() || given.network.is_none();
         let format = guest.get("citype").or(inputs::is_windows(guest).then_some("configdrive2"));
         if let Some(format) = format.filter(|format| generates && *format != "nocloud") {
@@ -139,18 +144,21 @@ impl Seed {
         };
         let network =
             given.network.as_deref().map_or_else(|| inputs::of_generated(guest, "network", None), sha256);
-        let id = slow_hash(look, guest, &format!("{user} {network}"))?;
-        let own_id =
-            given.meta.get("instance-id").map(|id| slow_hash(look, guest, &id.to_string())).transpose()?;
+        let id = slow_hash(observer, guest, &format!("{user} {network}"))?;
+        let own_id = given
+            .meta
+            .get("instance-id")
+            .map(|id| slow_hash(observer, guest, &id.to_string()))
+            .transpose()?;
         given.meta.entry("instance-id").or_insert_with(|| format!("pvbook-{}-{id}", guest.vmid).into());
         if !guest.name().is_empty() {
             given.meta.entry("local-hostname").or_insert_with(|| guest.name().into());
         }
         let rest = (given.vendor.as_deref().map(sha256), Json::Object(given.meta.clone()).to_string());
-        let all = slow_hash(look, guest, &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1))?;
+        let all = slow_hash(observer, guest, &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1))?;
         let has_own_id = own_id.is_some();
         let instance = format!("{}{}-", places::prefix(guest.vmid), own_id.unwrap_or(id));
-        let (problems, warnings) = (problems(&given, look, guest), std::mem::take(&mut given.warnings));
+        let (problems, warnings) = (problems(&given, observer, guest), std::mem::take(&mut given.warnings));
         Ok(Self {
             given,
             file_name: format!("{instance}{all}.iso"),
@@ -162,8 +170,8 @@ impl Seed {
     }
 
     /// What the guest does with the ISO's other parts than user and network data. It reads the meta data at every boot.
-    pub fn vendor_work(&self, look: &Look) -> VendorWork {
-        let mut work = VendorWork::of(look, self.given.vendor.as_deref().unwrap_or_default());
+    pub fn vendor_work(&self, observer: &Observer) -> VendorWork {
+        let mut work = VendorWork::of(observer, self.given.vendor.as_deref().unwrap_or_default());
         work.every_boot += &Json::Object(self.given.meta.clone()).to_string();
         work
     }
@@ -175,7 +183,7 @@ impl Seed {
 
     pub async fn files(
         self,
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         guest: &Guest,
     ) -> Result<Vec<(&'static str, Vec<u8>)>> {
@@ -187,7 +195,7 @@ impl Seed {
             match given {
                 Some(bytes) => files.push((file, bytes)),
                 // With no network data at all, cloud-init uses DHCP on the first NIC.
-                None if look.check_mode() || (part == "network" && !has_addresses) => {}
+                None if observer.check_mode() || (part == "network" && !has_addresses) => {}
                 None => files.push((file, generated(pve, guest, part).await?)),
             }
         }

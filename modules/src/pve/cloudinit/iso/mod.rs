@@ -8,7 +8,7 @@ mod iso9660;
 mod places;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, Impact, Json, Look, Map, Module, Plan, Report, Result, Spec,
+    Change, Diff, Error, Guest, Impact, Json, Map, Module, Observer, Plan, Report, Result, Spec,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,11 +16,11 @@ use serde::Deserialize;
 use crate::arguments::refuse_if;
 use crate::pve::cloudinit::regen::delivery::{self, Obstacle};
 use crate::pve::cloudinit::regen::{inputs, vendor_edit};
-use crate::pve::guest::common::{Description, Marker, Naming, Ready, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Marker, Ready, ready};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{Context, Settings, Update, boot};
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
-use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::content::{Content, StorageContent};
 use data::Seed;
 pub(crate) use places::{Leftovers, attached, is_inherited};
 
@@ -54,7 +54,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct CloudinitIso {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// A storage with the `iso` content type. By default the one in use, else a shared one, else `local`.
     storage: Option<String>,
     /// Replaces PVE's user data. A map becomes cloud-config. An Ignition or Talos config is recognised, and gets no header.
@@ -79,7 +79,7 @@ pub(crate) struct CloudinitIso {
     keep_instance: bool,
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     /// A write to the config, if any is due, and the task's own results.
     Config(Box<Update>, Map, Vec<String>),
     Upload(Box<Upload>),
@@ -88,56 +88,57 @@ pub(crate) enum Seen {
 
 pub(crate) struct Upload {
     guest: Guest,
-    shelf: Shelf,
+    storage_content: StorageContent,
     name: String,
     image: Vec<u8>,
     diff: Diff,
 }
 
 impl Module for CloudinitIso {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         refuse_if([(self.raw && self.user_data.is_none(), "`raw` goes with `user_data`")])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let given = data::Given::read(self, look)?;
-        let (pve, guest) = ready!(self.guest.vm(look).await?);
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let given = data::Given::read(self, observer)?;
+        let (pve, guest) = ready!(self.guest.vm(observer).await?);
         let (present, own_drive) = (attached(&guest)?, Drive::cloud_init(&guest)?);
         let storage = self.storage.as_deref().or(present.as_ref().and_then(Drive::storage));
-        let shelf = Shelf::choose(&pve, &guest.node, storage, Content::Iso).await?;
-        let mut seed = Seed::observe(given, look, &pve, &guest).await?;
+        let storage_content = StorageContent::choose(&pve, &guest.node, storage, Content::Iso).await?;
+        let mut seed = Seed::observe(given, observer, &pve, &guest).await?;
         let name = seed.file_name.clone();
         let slot = match &present {
             Some(drive) => drive.slot.clone(),
             None => delivery::free_slot(&guest)?,
         };
-        let volid = shelf.volid(&name);
+        let volid = storage_content.volid(&name);
         let current = present.as_ref().is_some_and(|drive| drive.volume() == volid);
         let old = present.as_ref().map(Drive::volume);
         let may_have_booted = !pve.never_booted(&guest);
         let same_instance = old.is_some_and(|old| seed.is_instance_of(old));
         let had_data = old.is_some() || own_drive.is_some();
         let reruns =
-            look.pin("reruns", || Ok((may_have_booted && had_data && !same_instance).into()))? == true;
+            observer.pin("reruns", || Ok((may_have_booted && had_data && !same_instance).into()))? == true;
         // The same file on another storage or node is nothing new to the guest.
         let new_data = !old.is_some_and(|old| old.ends_with(&name));
-        let work = seed.vendor_work(look);
+        let work = seed.vendor_work(observer);
         let mut needs_reboot = new_data;
         if new_data && same_instance && may_have_booted {
             let old_name = old.and_then(|old| old.rsplit('/').next()).unwrap_or_default();
-            let edit = work.compare(look, &guest, old_name)?;
+            let edit = work.compare(observer, &guest, old_name)?;
             // Under an id of the task's own, the user or network data may be new too.
             needs_reboot = edit.needs_reboot || seed.has_own_id;
             if seed.has_own_id && !self.keep_instance {
                 seed.problems.push(Obstacle::FixedInstanceId.error(&guest));
             } else if edit.needs_new_instance && !self.keep_instance {
                 let warning = vendor_edit::not_repeated(&pve, &guest, "`meta_data`").await?;
-                look.pin("not repeated", || Ok(warning.into()))?;
+                observer.pin("not repeated", || Ok(warning.into()))?;
             }
         }
-        seed.warnings.extend(look.pinned("not repeated").as_ref().and_then(Json::as_str).map(str::to_owned));
+        seed.warnings
+            .extend(observer.pinned("not repeated").as_ref().and_then(Json::as_str).map(str::to_owned));
         // What is wrong with data that the guest already has is no reason to stop a play.
         let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         if new_data || blocked {
@@ -146,11 +147,11 @@ impl Module for CloudinitIso {
         seed.warnings.extend(seed.problems.iter().map(delivery::as_warning));
 
         let mut wanted = Map::new();
-        let noted = places::is_noted(&guest, &shelf)?;
+        let noted = places::is_noted(&guest, &storage_content)?;
         // A file that is listed but was never attached may be half of an upload.
         let uploaded = noted
-            && (look.done(&shelf.label("upload", &name)).is_some()
-                || (current && shelf.size(&pve, &name).await?.is_some()));
+            && (observer.done(&storage_content.label("upload", &name)).is_some()
+                || (current && storage_content.size(&pve, &name).await?.is_some()));
         let appended = Description::of(&guest)?.field(Marker::APPENDED) == Some(&slot);
         if uploaded {
             wanted.insert(slot.clone(), format!("{volid},media=cdrom").into());
@@ -164,12 +165,13 @@ impl Module for CloudinitIso {
             wanted.extend(own_drive.as_ref().map(|drive| ("delete".to_owned(), drive.slot.as_str().into())));
         }
         let settings = Settings::parse(wanted)?;
-        let context = Context::observe(look, &pve, guest.clone(), &settings, !uploaded || blocked).await?;
+        let context =
+            Context::observe(observer, &pve, guest.clone(), &settings, !uploaded || blocked).await?;
         let power = context.power.clone();
-        if !current && power.ha_managed && !shelf.storage.shared {
+        if !current && power.ha_managed && !storage_content.storage.shared {
             return Err(Error::setup(format!(
                 "HA could not start {guest} on another node with its ISO on `{}`, which is not shared",
-                shelf.storage.id
+                storage_content.storage.id
             ))
             .help("give a shared `storage`"));
         }
@@ -182,10 +184,16 @@ impl Module for CloudinitIso {
                 (false, true) => Impact::NeedsReboot,
                 (false, false) => Impact::Live,
             };
-            let after = Some(format!("an ISO on {}", shelf.storage.place()));
+            let after = Some(format!("an ISO on {}", storage_content.storage.place()));
             let diff = Diff::value("cloud-init", old.map(|_| "stale".into()), after).impact(impact);
-            let image = iso9660::build(seed.files(look, &pve, &guest).await?)?;
-            return Ok(Ready::Now(Seen::Upload(Box::new(Upload { guest, shelf, name, image, diff }))));
+            let image = iso9660::build(seed.files(observer, &pve, &guest).await?)?;
+            return Ok(Ready::Now(Observed::Upload(Box::new(Upload {
+                guest,
+                storage_content,
+                name,
+                image,
+                diff,
+            }))));
         }
 
         let mut kept = places::noted(&guest)?;
@@ -193,18 +201,18 @@ impl Module for CloudinitIso {
         if uploaded && context.holds(&settings) {
             let leftovers = Leftovers::superseded(&pve, &guest).await?;
             if !leftovers.is_empty() {
-                return Ok(Ready::Now(Seen::Tidy(Report::about(guest.subject()), leftovers)));
+                return Ok(Ready::Now(Observed::Tidy(Report::about(guest.subject()), leftovers)));
             }
             seed.warnings.extend(leftovers.warnings);
             if kept.len() > leftovers.occupied.len().max(1) {
                 kept = leftovers.occupied;
-                context = Context::observe(look, &pve, guest.clone(), &settings, true).await?;
+                context = Context::observe(observer, &pve, guest.clone(), &settings, true).await?;
             }
         }
         let mut update = Update::new(context, &settings);
         update.shows_boot = false;
         let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
-        places::note(marker, kept, &shelf);
+        places::note(marker, kept, &storage_content);
         if uploaded {
             let owed = !current && (appended || boot::would_append(&guest, &slot));
             marker.set(Marker::APPENDED, owed.then(|| slot.clone()));
@@ -213,7 +221,7 @@ impl Module for CloudinitIso {
             update.description.set(inputs::OBSTACLE, None);
         }
         if uploaded && new_data {
-            update.description.set(inputs::VENDOR_WORK, Some(work.fingerprint(look, &guest, &name)?));
+            update.description.set(inputs::VENDOR_WORK, Some(work.fingerprint(observer, &guest, &name)?));
         }
         if uploaded && needs_reboot {
             update.await_restart();
@@ -226,21 +234,21 @@ impl Module for CloudinitIso {
         }
         let values = [("volid", volid.into()), ("drive", slot.into()), ("reruns_first_boot", reruns.into())];
         let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        Ok(Ready::Now(Seen::Config(Box::new(update), values, seed.warnings)))
+        Ok(Ready::Now(Observed::Config(Box::new(update), values, seed.warnings)))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
-            Seen::Config(update, values, warnings) => {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
+            Observed::Config(update, values, warnings) => {
                 update.plan(|report| report.with_all(values).warn_all(warnings))
             }
-            Seen::Upload(upload) => {
-                let Upload { guest, shelf, name, image, diff } = *upload;
+            Observed::Upload(upload) => {
+                let Upload { guest, storage_content, name, image, diff } = *upload;
                 let size = image.len() as u64;
-                let step = shelf.upload(&name, image.into(), size, &[]).on_guest(guest.vmid);
+                let step = storage_content.upload(&name, image.into(), size, &[]).on_guest(guest.vmid);
                 Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
             }
-            Seen::Tidy(report, leftovers) => Ok(leftovers.removal(report).into()),
+            Observed::Tidy(report, leftovers) => Ok(leftovers.removal(report).into()),
         })
     }
 }

@@ -6,7 +6,7 @@ use pvbook_pve::Vmid;
 use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::snapshot::holder_of;
-use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::content::{Content, StorageContent};
 
 /// The marker's field: a comma-separated list of `STORAGE` for shared ones and `STORAGE@NODE` for others.
 const FIELD: &str = "iso";
@@ -27,8 +27,8 @@ pub(crate) fn is_inherited(guest: &Guest) -> bool {
     matches!(attached(guest), Ok(Some(drive)) if !drive.volume().contains(&prefix(guest.vmid)))
 }
 
-fn entry(shelf: &Shelf) -> String {
-    let storage = &shelf.storage;
+fn entry(storage_content: &StorageContent) -> String {
+    let storage = &storage_content.storage;
     if storage.shared { storage.id.clone() } else { format!("{}@{}", storage.id, storage.node) }
 }
 
@@ -37,13 +37,13 @@ pub(super) fn noted(guest: &Guest) -> Result<Vec<String>> {
     Ok(description.field(FIELD).unwrap_or_default().split_terminator(',').map(str::to_owned).collect())
 }
 
-pub(super) fn is_noted(guest: &Guest, shelf: &Shelf) -> Result<bool> {
-    Ok(noted(guest)?.contains(&entry(shelf)))
+pub(super) fn is_noted(guest: &Guest, storage_content: &StorageContent) -> Result<bool> {
+    Ok(noted(guest)?.contains(&entry(storage_content)))
 }
 
-pub(super) fn note(marker: &mut Marker, mut places: Vec<String>, shelf: &Shelf) {
-    if !places.contains(&entry(shelf)) {
-        places.push(entry(shelf));
+pub(super) fn note(marker: &mut Marker, mut places: Vec<String>, storage_content: &StorageContent) {
+    if !places.contains(&entry(storage_content)) {
+        places.push(entry(storage_content));
     }
     marker.set(FIELD, Some(places.join(",")));
 }
@@ -53,7 +53,7 @@ pub(crate) struct Leftovers {
     vmid: Vmid,
     /// The VM goes too.
     all: bool,
-    files: Vec<(Shelf, String)>,
+    files: Vec<(StorageContent, String)>,
     /// The noted places that keep an ISO, or could not be looked at.
     pub(super) occupied: Vec<String>,
     pub warnings: Vec<String>,
@@ -75,31 +75,32 @@ impl Leftovers {
             Self { vmid: guest.vmid, all, files: Vec::new(), occupied: Vec::new(), warnings: Vec::new() };
         let prefix = prefix(guest.vmid);
         for place in noted(guest)? {
-            let shelf = match open(pve, guest, &place).await? {
-                Ok(shelf) => shelf,
+            let storage_content = match open(pve, guest, &place).await? {
+                Ok(storage_content) => storage_content,
                 Err(why) => {
                     found.warnings.push(format!("{prefix}*.iso of {guest} may be left on {place}: {why}"));
                     found.occupied.push(place);
                     continue;
                 }
             };
-            let mut names = shelf.listing(pve).await?.into_keys().collect::<indexmap::IndexSet<_>>();
+            let mut names =
+                storage_content.listing(pve).await?.into_keys().collect::<indexmap::IndexSet<_>>();
             // In a forecast, the attached one may not have been uploaded yet.
             names.extend(
                 attached(guest)?.and_then(|drive| Some(drive.volume().rsplit_once('/')?.1.to_owned())),
             );
             for name in names.into_iter().filter(|name| name.starts_with(&prefix)) {
-                if shelf.size(pve, &name).await?.is_none() {
+                if storage_content.size(pve, &name).await?.is_none() {
                     continue;
                 }
-                if all || !is_used(pve, guest, &shelf, &name).await? {
-                    let Some(other) = borrower(pve, guest, &shelf, &name).await? else {
-                        found.files.push((shelf.clone(), name));
+                if all || !is_used(pve, guest, &storage_content, &name).await? {
+                    let Some(other) = borrower(pve, guest, &storage_content, &name).await? else {
+                        found.files.push((storage_content.clone(), name));
                         continue;
                     };
                     found.warnings.push(format!(
                         "{} is kept, as {other} has it in a drive and would not start without it",
-                        shelf.title(&name)
+                        storage_content.title(&name)
                     ));
                 }
                 if !found.occupied.contains(&place) {
@@ -115,35 +116,46 @@ impl Leftovers {
     }
 
     pub fn removal(self, report: Report) -> Change {
-        self.files.iter().fold(Change::new(report), |change, (shelf, name)| {
-            let diff = Diff::value(shelf.title(name), Some("cloud-init data".into()), None);
-            let step = shelf.remove(name).on_guest(self.vmid);
+        self.files.iter().fold(Change::new(report), |change, (storage_content, name)| {
+            let diff = Diff::value(storage_content.title(name), Some("cloud-init data".into()), None);
+            let step = storage_content.remove(name).on_guest(self.vmid);
             // A VM that is made again under the id gets an ISO of the same name.
             change.step(if self.all { step.unfenced() } else { step }).diff(diff)
         })
     }
 }
 
-async fn is_used(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<bool> {
-    let volid = shelf.volid(name);
-    let attached = shelf.storage.node == guest.node && guest.mentions(&volid);
+async fn is_used(pve: &Pve<'_>, guest: &Guest, storage_content: &StorageContent, name: &str) -> Result<bool> {
+    let volid = storage_content.volid(name);
+    let attached = storage_content.storage.node == guest.node && guest.mentions(&volid);
     Ok(attached || holder_of(pve, guest, &volid).await?.is_some())
 }
 
 /// Another VM that has the ISO in a drive, as a clone of `guest` does.
-async fn borrower(pve: &Pve<'_>, guest: &Guest, shelf: &Shelf, name: &str) -> Result<Option<Guest>> {
-    let holders = pve.holders(guest.kind, &shelf.volid(name), guest.vmid).await?;
-    Ok(holders.into_iter().find(|other| shelf.storage.shared || other.node == shelf.storage.node))
+async fn borrower(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    storage_content: &StorageContent,
+    name: &str,
+) -> Result<Option<Guest>> {
+    let holders = pve.holders(guest.kind, &storage_content.volid(name), guest.vmid).await?;
+    Ok(holders
+        .into_iter()
+        .find(|other| storage_content.storage.shared || other.node == storage_content.storage.node))
 }
 
 /// The inner error is why a place is out of reach, which must not keep the VM from being changed or destroyed.
-async fn open(pve: &Pve<'_>, guest: &Guest, place: &str) -> Result<std::result::Result<Shelf, String>> {
+async fn open(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    place: &str,
+) -> Result<std::result::Result<StorageContent, String>> {
     let (id, node) = place.split_once('@').unwrap_or((place, guest.node.as_str()));
     let Some(node) = pve.nodes().await?.into_iter().find(|known| known.name.as_str() == node && known.online)
     else {
         return Ok(Err(format!("node {node} is not online")));
     };
-    match Shelf::open(pve, &node.name, id, Content::Iso).await {
+    match StorageContent::open(pve, &node.name, id, Content::Iso).await {
         Err(error) if error.pve().is_some() => Err(error),
         opened => Ok(opened.map_err(|error| error.message().to_owned())),
     }

@@ -1,6 +1,6 @@
 //! Comparing the inputs of a VM's cloud-init image with the marker's record, and rebuilding the image.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Impact, Json, Look, Plan, Pve, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Error, Guest, Impact, Json, Observer, Plan, Pve, Report, Result, Step};
 use pvbook_pve::Request;
 
 use super::delivery::{self, Obstacle};
@@ -33,7 +33,7 @@ pub(super) struct Inputs {
 }
 
 impl Inputs {
-    pub async fn observe(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
+    pub async fn observe(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
         let description = Description::of(guest)?;
         let (mut record, mut stale) = (Vec::new(), Vec::new());
         let (mut problems, mut warnings) = (Vec::new(), Vec::new());
@@ -44,10 +44,10 @@ impl Inputs {
             let fingerprint = match inputs::snippet(guest, part) {
                 Some(volid) => {
                     let snippet = snippets::examine(pve, guest, &volid).await?;
-                    problems.extend(snippet.problems(look, guest, part));
-                    warnings.extend(snippet.warning(look, guest, part));
+                    problems.extend(snippet.problems(observer, guest, part));
+                    warnings.extend(snippet.warning(observer, guest, part));
                     match (part, &snippet.content) {
-                        ("meta", _) => instance_id = snippet.instance_id(look),
+                        ("meta", _) => instance_id = snippet.instance_id(observer),
                         ("vendor", data) => vendor_data.clone_from(data),
                         ("user", Some(data)) => {
                             for_cloud_init =
@@ -71,19 +71,19 @@ impl Inputs {
         if for_cloud_init && Obstacle::ConfigDrive.is_in(guest) {
             problems.push(Obstacle::ConfigDrive.error(guest));
         }
-        let work = vendor_data.map(|data| VendorWork::of(look, &data));
+        let work = vendor_data.map(|data| VendorWork::of(observer, &data));
         let mut vendor_edit = None;
         if let Some(work) = &work
             && stale.contains(&"vendor")
         {
-            vendor_edit = Some(work.compare(look, guest, "")?);
+            vendor_edit = Some(work.compare(observer, guest, "")?);
         }
         if stale.contains(&"vendor") || (work.is_some() && !stale.is_empty()) {
-            let fingerprint = work.map(|work| work.fingerprint(look, guest, "")).transpose()?;
+            let fingerprint = work.map(|work| work.fingerprint(observer, guest, "")).transpose()?;
             record.push((inputs::VENDOR_WORK.to_owned(), fingerprint));
         }
 
-        let node_dns = node_dns::fingerprint(look, pve, guest).await?;
+        let node_dns = node_dns::fingerprint(observer, pve, guest).await?;
         let generation = guest.get("vmgenid").map(inputs::short);
         // `None` unless both the record and the present value are there to compare.
         let differs = |field, now: &Option<String>| Some(description.field(field)? != now.as_deref()?);
@@ -188,7 +188,7 @@ async fn unread_parts(pve: &Pve<'_>, context: &Context, inputs: &Inputs) -> Resu
 
 impl Image {
     pub(super) async fn observe(
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         guest: Guest,
         slot: String,
@@ -201,17 +201,17 @@ impl Image {
         inputs.warnings.extend(inputs.problems.iter().map(delivery::as_warning));
         let has_obstacle = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         let records = inputs.are_new() || inputs.node_dns_changed || has_obstacle;
-        let context = Context::observe(look, pve, guest, &Settings::default(), records).await?;
+        let context = Context::observe(observer, pve, guest, &Settings::default(), records).await?;
         let guest = &context.guest;
 
-        let rebuilt = look.done(&inputs.label()).is_some();
+        let rebuilt = observer.done(&inputs.label()).is_some();
         // Rebuilding empties PVE's list of changes, so the answer from before it is kept.
         let note = format!("unread before: {}", inputs.label());
-        let noted = match look.pinned(&note) {
+        let noted = match observer.pinned(&note) {
             Some(noted) => noted,
             None => {
                 let parts = unread_parts(pve, &context, &inputs).await?;
-                look.pin(&note, || Ok(parts.into()))?
+                observer.pin(&note, || Ok(parts.into()))?
             }
         };
         let is_unread = |part: &str| noted.as_array().is_some_and(|noted| noted.contains(&part.into()));
@@ -222,7 +222,7 @@ impl Image {
         let needs_reboot = unread.iter().any(|part| *part != "vendor" || vendor_needs_reboot);
         let new_id = inputs.node_dns_changed || unread.iter().any(|part| *part != "vendor");
         let reruns = inputs.known && new_id && !inputs.same_fixed_id;
-        let reruns = look.pin("reruns", || Ok(reruns.into()))? == true;
+        let reruns = observer.pin("reruns", || Ok(reruns.into()))? == true;
 
         if inputs.known && unread == ["vendor"] && inputs.vendor_edit.is_none() {
             inputs.warnings.push(format!(

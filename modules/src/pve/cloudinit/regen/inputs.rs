@@ -4,7 +4,7 @@
 //! when the node could not be reached over SSH; then LISTING, a hash of the size and time that the API shows, stands
 //! in. Anyone with `VM.Audit` can read these, so no plain password enters them.
 
-use pvbook_converge::{Guest, Look, Result};
+use pvbook_converge::{Guest, Observer, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::sshkeys;
 
@@ -52,9 +52,9 @@ pub(super) fn short(text: &str) -> String {
 
 /// A hash for the marker or an ISO's name, which anyone with `VM.Audit` reads. The data may hold a password, so
 /// testing a guess is made as slow as against the salted hash that PVE keeps of `cipassword`.
-pub(crate) fn slow_hash(look: &Look, guest: &Guest, text: &str) -> Result<String> {
+pub(crate) fn slow_hash(observer: &Observer, guest: &Guest, text: &str) -> Result<String> {
     let quick = sha256(format!("{} {text}", guest.vmid).as_bytes());
-    let slow = look.pin(&quick, || {
+    let slow = observer.pin(&quick, || {
         let salt = format!("pvbook{}", guest.vmid);
         let digest =
             sha_crypt::sha256_crypt(quick.as_bytes(), salt.as_bytes(), sha_crypt::Params::RECOMMENDED);

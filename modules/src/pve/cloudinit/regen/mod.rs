@@ -10,14 +10,14 @@ pub(crate) mod snippets;
 pub(crate) mod vendor;
 pub(crate) mod vendor_edit;
 
-use pvbook_converge::{Error, Guest, Look, Module, Plan, Result, Spec, Step, Storage};
+use pvbook_converge::{Error, Guest, Module, Observer, Plan, Result, Spec, Step, Storage};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::image::{Image, Inputs};
 pub(crate) use self::restart::awaits_restart;
-use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, ready};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{Context, Settings, Update};
 
@@ -44,7 +44,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CloudinitRegen>("cloudinit_regen")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct CloudinitRegen {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// The storage for a drive that has to be added. By default, that of the VM's first disk.
     storage: Option<String>,
     /// Move the drive of an OVMF VM from IDE or SATA to SCSI, where all cloud images find it. The VM must be
@@ -79,7 +79,7 @@ pub(crate) fn explain_arrival(step: Step, guest: &Guest, receivers: &[(String, S
     step.explain(move |text| explain_stale_volume(text, vmid, storage.as_ref()?))
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     /// The drive has to be added, or taken off a bus where it is not seen.
     Drive(Box<Context>, Settings),
     Image(Box<Image>),
@@ -87,10 +87,10 @@ pub(crate) enum Seen {
 
 impl CloudinitRegen {
     /// The setting that adds the drive.
-    fn new_drive(&self, look: &Look, guest: &Guest) -> Result<Settings> {
+    fn new_drive(&self, observer: &Observer, guest: &Guest) -> Result<Settings> {
         let slot = delivery::free_slot(guest)?;
         let disks = Drive::all(guest)?;
-        let former = look.pinned("storage");
+        let former = observer.pinned("storage");
         let own = former
             .as_ref()
             .and_then(|id| id.as_str())
@@ -104,10 +104,10 @@ impl CloudinitRegen {
 }
 
 impl Module for CloudinitRegen {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, guest) = ready!(self.guest.vm(look).await?);
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let (pve, guest) = ready!(self.guest.vm(observer).await?);
         if let Some(iso) = crate::pve::cloudinit::iso::attached(&guest)? {
             return Err(Error::failed(format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot))
                 .help(format!(
@@ -115,12 +115,12 @@ impl Module for CloudinitRegen {
                     iso.slot
                 )));
         }
-        let mut inputs = Inputs::observe(look, &pve, &guest).await?;
+        let mut inputs = Inputs::observe(observer, &pve, &guest).await?;
         if !self.keep_instance && !pve.never_booted(&guest) {
             inputs.check_instance_id(&pve, &guest).await?;
         }
         let settings = match Drive::cloud_init(&guest)? {
-            None => self.new_drive(look, &guest)?,
+            None => self.new_drive(observer, &guest)?,
             Some(drive) => {
                 let unseen = delivery::may_be_unseen(&guest, &drive.slot) && self.move_drive != Some(false);
                 let problem = format!(
@@ -143,29 +143,29 @@ impl Module for CloudinitRegen {
                             drive.slot
                         ));
                     }
-                    let image = Image::observe(look, &pve, guest, drive.slot, inputs).await?;
-                    return Ok(Ready::Now(Seen::Image(Box::new(image))));
+                    let image = Image::observe(observer, &pve, guest, drive.slot, inputs).await?;
+                    return Ok(Ready::Now(Observed::Image(Box::new(image))));
                 }
                 if pve.power(&guest).await?.running {
                     return Err(Error::setup(problem).help(
                         "stop it first, so that the drive can move to SCSI; or if the guest does see it, set `move_drive: false`",
                     ));
                 }
-                look.pin("storage", || Ok(drive.storage().into()))?;
+                observer.pin("storage", || Ok(drive.storage().into()))?;
                 Settings::one("delete", &drive.slot)?
             }
         };
         if inputs.are_new() {
             Error::all(inputs.problems)?;
         }
-        let context = Context::observe(look, &pve, guest, &settings, true).await?;
-        Ok(Ready::Now(Seen::Drive(Box::new(context), settings)))
+        let context = Context::observe(observer, &pve, guest, &settings, true).await?;
+        Ok(Ready::Now(Observed::Drive(Box::new(context), settings)))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
-            Seen::Drive(context, settings) => Update::new(*context, &settings).plan(|report| report),
-            Seen::Image(image) => image.plan(),
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
+            Observed::Drive(context, settings) => Update::new(*context, &settings).plan(|report| report),
+            Observed::Image(image) => image.plan(),
         })
     }
 }

@@ -1,12 +1,12 @@
 //! A VM with no `nameserver` or no `searchdomain` gets its node's (qemu-server, `get_dns_conf`). They are part of the
 //! network data, so a change on the node, or a move to a node with others, gives the guest a new instance-id.
 
-use pvbook_converge::{Guest, Json, Look, Pve, Result};
+use pvbook_converge::{Guest, Json, Observer, Pve, Result};
 
 use super::inputs;
 
 /// A hash of what the VM takes from its node. `None` if it takes nothing, or that cannot be read.
-pub(super) async fn fingerprint(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
+pub(super) async fn fingerprint(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
     let takes_servers = guest.get("nameserver").is_none();
     let takes_search = guest.get("searchdomain").is_none();
     if !(takes_servers || takes_search) || inputs::snippet(guest, "network").is_some() {
@@ -18,7 +18,7 @@ pub(super) async fn fingerprint(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Re
     } else if guest.digest.is_some() {
         // Without that privilege, only the network data itself shows them, at a request for each VM.
         let dump = pve.query(&guest.path("/cloudinit/dump"), &[("type", "network")]).await?;
-        let data = look.parse_yaml(dump.as_str().unwrap_or_default()).unwrap_or_default();
+        let data = observer.parse_yaml(dump.as_str().unwrap_or_default()).unwrap_or_default();
         let Some(dns) = items(&data["config"]).iter().find(|entry| entry["type"] == "nameserver") else {
             return Ok(None);
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pvbook_converge::{Error, ErrorKind, Guest, Json, Look, Pve, Result, Storage};
+use pvbook_converge::{Error, ErrorKind, Guest, Json, Observer, Pve, Result, Storage};
 use pvbook_pve::{NodeName, VolumeId, number, segment};
 
 use super::delivery::{self, Obstacle};
@@ -24,7 +24,7 @@ pub(super) struct Snippet {
 
 impl Snippet {
     /// Why the guest would not get all of the VM's data, with this snippet as its `part`.
-    pub fn problems(&self, look: &Look, guest: &Guest, part: &str) -> Vec<Error> {
+    pub fn problems(&self, observer: &Observer, guest: &Guest, part: &str) -> Vec<Error> {
         let mut problems = Vec::new();
         let void = delivery::settings_in(guest, part);
         if !void.is_empty() {
@@ -35,16 +35,18 @@ impl Snippet {
             if serde_json::from_slice::<Json>(bytes).is_err() {
                 problems.push(Obstacle::ConfigDrive.error(guest));
             }
-        } else if matches!(part, "user" | "vendor") && content::is_cloud_config_without_header(look, bytes) {
+        } else if matches!(part, "user" | "vendor")
+            && content::is_cloud_config_without_header(observer, bytes)
+        {
             problems.push(Error::setup(self.lacks_header()));
         } else if part == "vendor" && inputs::snippet(guest, "user").is_none() {
-            problems.extend(vendor::check(look, guest, &self.volid, bytes));
+            problems.extend(vendor::check(observer, guest, &self.volid, bytes));
         }
         problems
     }
 
     /// What may be wrong, with this snippet as the VM's `part`.
-    pub fn warning(&self, look: &Look, guest: &Guest, part: &str) -> Option<String> {
+    pub fn warning(&self, observer: &Observer, guest: &Guest, part: &str) -> Option<String> {
         if self.size.is_none() {
             return Some(format!(
                 "cannot see {}, so edits to it go unnoticed: that takes SSH to {}, or Datastore.Allocate on its storage",
@@ -53,7 +55,7 @@ impl Snippet {
         }
         let bytes = self.content.as_deref().filter(|bytes| !bytes.is_empty())?;
         if part == "user"
-            && let Some(config) = content::cloud_config(look, bytes)
+            && let Some(config) = content::cloud_config(observer, bytes)
             && !["hostname", "fqdn", "preserve_hostname"].iter().any(|key| config.contains_key(*key))
             && inputs::snippet(guest, "meta").is_none()
         {
@@ -65,7 +67,7 @@ impl Snippet {
         let needs_header = part == "user" || (part == "vendor" && !delivery::is_linux_config_drive(guest));
         let is_unknown = !content::has_header(bytes)
             && !content::is_for_another_program(bytes)
-            && !content::is_cloud_config_without_header(look, bytes);
+            && !content::is_cloud_config_without_header(observer, bytes);
         (needs_header && is_unknown).then(|| self.lacks_header())
     }
 
@@ -74,8 +76,8 @@ impl Snippet {
     }
 
     /// A hash of the instance-id that it gives as meta data. One that gives none has cloud-init's fixed default.
-    pub fn instance_id(&self, look: &Look) -> Option<String> {
-        let meta = look.parse_yaml(std::str::from_utf8(self.content.as_ref()?).ok()?).ok()?;
+    pub fn instance_id(&self, observer: &Observer) -> Option<String> {
+        let meta = observer.parse_yaml(std::str::from_utf8(self.content.as_ref()?).ok()?).ok()?;
         Some(inputs::short(&format!("{} {}", meta["instance-id"], meta["uuid"])))
     }
 }

@@ -3,7 +3,7 @@
 //! Cloud-init merges vendor data beneath user data. Maps merge, and for anything else, lists included, the user
 //! data's value wins (cloud-init, `ConfigMerger` in `helpers.py`).
 
-use pvbook_converge::{Error, Guest, Json, Look, Map};
+use pvbook_converge::{Error, Guest, Json, Map, Observer};
 use pvbook_pve::sshkeys;
 use serde_json::json;
 
@@ -58,8 +58,8 @@ fn overridden(user: &Map, vendor: &Map) -> Vec<String> {
 
 /// The error for vendor data that PVE's own user data overrides. One's own user data is not judged, as overriding
 /// vendor data is what it is for.
-pub(crate) fn check(look: &Look, guest: &Guest, what: &str, vendor: &[u8]) -> Option<Error> {
-    let keys = overridden(&generated(guest), &content::cloud_config(look, vendor)?);
+pub(crate) fn check(observer: &Observer, guest: &Guest, what: &str, vendor: &[u8]) -> Option<Error> {
+    let keys = overridden(&generated(guest), &content::cloud_config(observer, vendor)?);
     if keys.is_empty() {
         return None;
     }

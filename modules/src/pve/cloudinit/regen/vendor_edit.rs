@@ -4,7 +4,7 @@
 //! it at every boot, but repeats only the modules whose frequency is `PER_ALWAYS`. So the marker keeps two hashes of
 //! it: one of the work for a first boot, which an edit cannot bring about, and one of the work for every boot.
 
-use pvbook_converge::{Error, Guest, Json, Look, Map, Pve, Result};
+use pvbook_converge::{Error, Guest, Json, Map, Observer, Pve, Result};
 
 use super::{delivery, inputs};
 use crate::pve::cloudinit::snippet::{content, sha256};
@@ -46,9 +46,9 @@ pub(crate) struct VendorEdit {
 }
 
 impl VendorWork {
-    pub fn of(look: &Look, data: &[u8]) -> Self {
+    pub fn of(observer: &Observer, data: &[u8]) -> Self {
         let text = String::from_utf8_lossy(data);
-        if let Some(mut config) = content::cloud_config(look, data) {
+        if let Some(mut config) = content::cloud_config(observer, data) {
             config.retain(|key, _| key != FOR_THE_NEXT_INSTANCE);
             let (every_boot, first_boot) =
                 config.into_iter().partition(|(key, _)| EVERY_BOOT.contains(&&**key));
@@ -57,7 +57,7 @@ impl VendorWork {
             Self { first_boot: sha256(data), ..Self::default() }
         } else if text.starts_with("#cloud-boothook") {
             Self { every_boot: sha256(data), ..Self::default() }
-        } else if text.trim().is_empty() || is_empty_cloud_config(look, &text) {
+        } else if text.trim().is_empty() || is_empty_cloud_config(observer, &text) {
             Self::default()
         } else {
             // An archive, an include or a template may hold either kind.
@@ -66,20 +66,20 @@ impl VendorWork {
     }
 
     /// The value for the marker. It matches only for the same `carrier`, such as the name of an ISO.
-    pub fn fingerprint(&self, look: &Look, guest: &Guest, carrier: &str) -> Result<String> {
+    pub fn fingerprint(&self, observer: &Observer, guest: &Guest, carrier: &str) -> Result<String> {
         let hash = |work: &str| match work {
             "" => Ok(String::new()),
-            work => inputs::slow_hash(look, guest, &format!("{carrier} {work}")),
+            work => inputs::slow_hash(observer, guest, &format!("{carrier} {work}")),
         };
         Ok(format!("{}:{}", hash(&self.first_boot)?, hash(&self.every_boot)?))
     }
 
     /// Without a record, all of the work counts as new.
-    pub fn compare(&self, look: &Look, guest: &Guest, carrier: &str) -> Result<VendorEdit> {
+    pub fn compare(&self, observer: &Observer, guest: &Guest, carrier: &str) -> Result<VendorEdit> {
         let description = Description::of(guest)?;
         let recorded = description.field(inputs::VENDOR_WORK).unwrap_or_default();
         let (old_first_boot, old_every_boot) = recorded.split_once(':').unwrap_or_default();
-        let fingerprint = self.fingerprint(look, guest, carrier)?;
+        let fingerprint = self.fingerprint(observer, guest, carrier)?;
         let (first_boot, every_boot) = fingerprint.split_once(':').unwrap_or_default();
         Ok(VendorEdit {
             needs_new_instance: !first_boot.is_empty() && first_boot != old_first_boot,
@@ -97,8 +97,9 @@ fn canonical(config: Map) -> String {
     config.to_string()
 }
 
-fn is_empty_cloud_config(look: &Look, text: &str) -> bool {
-    text.lines().next() == Some("#cloud-config") && look.parse_yaml(text).is_ok_and(|config| config.is_null())
+fn is_empty_cloud_config(observer: &Observer, text: &str) -> bool {
+    text.lines().next() == Some("#cloud-config")
+        && observer.parse_yaml(text).is_ok_and(|config| config.is_null())
 }
 
 /// Refuses first-boot work that a running guest will not do. A stopped one may never have booted, which PVE does not

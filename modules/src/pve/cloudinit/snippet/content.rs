@@ -1,6 +1,6 @@
 //! Checking a snippet's content before cloud-init gets the chance to ignore it.
 
-use pvbook_converge::{Error, Json, Look, Map, Result};
+use pvbook_converge::{Error, Json, Map, Observer, Result};
 
 /// PVE reads no more of a snippet than this.
 pub(crate) const LARGEST: usize = 1 << 20;
@@ -43,25 +43,25 @@ fn is_ignition(config: &Json) -> bool {
 }
 
 /// The settings, if it is plain cloud-config.
-pub(crate) fn cloud_config(look: &Look, content: &[u8]) -> Option<Map> {
+pub(crate) fn cloud_config(observer: &Observer, content: &[u8]) -> Option<Map> {
     let text = std::str::from_utf8(content).ok()?;
     if text.trim_start().lines().next()?.trim_end() != "#cloud-config" {
         return None;
     }
-    match look.parse_yaml(text) {
+    match observer.parse_yaml(text) {
         Ok(Json::Object(settings)) => Some(settings),
         _ => None,
     }
 }
 
-pub(crate) fn is_cloud_config_without_header(look: &Look, content: &[u8]) -> bool {
+pub(crate) fn is_cloud_config_without_header(observer: &Observer, content: &[u8]) -> bool {
     let Ok(text) = std::str::from_utf8(content) else { return false };
     if has_header(content) || is_for_another_program(content) {
         return false;
     }
     let has_keys = |value: Json| CLOUD_CONFIG_KEYS.iter().any(|key| value.get(key).is_some());
     text.lines().any(|line| line.trim_start_matches('\u{feff}').trim() == "#cloud-config")
-        || look.parse_yaml(text).is_ok_and(has_keys)
+        || observer.parse_yaml(text).is_ok_and(has_keys)
 }
 
 /// Takes off a byte order mark, which hides the header, and the CRLF that breaks a script. Other files, and so
@@ -79,7 +79,7 @@ pub(crate) fn clean(content: Vec<u8>) -> Vec<u8> {
 }
 
 /// Refuses cloud-config that cloud-init could not read. Returns a warning for what only looks wrong.
-pub(crate) fn check(look: &Look, what: &str, content: &[u8]) -> Result<Option<String>> {
+pub(crate) fn check(observer: &Observer, what: &str, content: &[u8]) -> Result<Option<String>> {
     if content.len() > LARGEST {
         return Err(Error::invalid(format!(
             "{what} has {} bytes, and PVE reads at most 1 MiB of a snippet",
@@ -96,12 +96,12 @@ pub(crate) fn check(look: &Look, what: &str, content: &[u8]) -> Result<Option<St
         let text = text.map_err(|_| {
             Error::invalid(format!("{what} is cloud-config but not UTF-8")).help("save it as UTF-8")
         })?;
-        return match look.parse_yaml(text) {
+        return match observer.parse_yaml(text) {
             Ok(Json::Object(_) | Json::Null) => Ok(None),
             Ok(_) => Err(Error::invalid(format!("{what} is cloud-config, which must be a map of settings"))),
             Err(error) => Err(Error::invalid(format!("{what} is cloud-config but not valid YAML: {error}"))),
         };
     }
-    Ok(is_cloud_config_without_header(look, content)
+    Ok(is_cloud_config_without_header(observer, content)
         .then(|| format!("{what} lacks the first line `#cloud-config`, without which cloud-init ignores it")))
 }

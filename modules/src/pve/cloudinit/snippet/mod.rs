@@ -3,8 +3,8 @@
 pub(crate) mod content;
 
 use pvbook_converge::{
-    Change, Copies, Diff, Error, ErrorKind, Found, Guest, GuestKind, Json, Look, Map, Module, NodeFile, Plan,
-    Pve, Report, Result, Spec, Step, Storage,
+    Change, Copies, Diff, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module, NodeFile, Observer,
+    Plan, Pve, Report, Result, Spec, Step, Storage,
 };
 use pvbook_pve::NodeName;
 use schemars::JsonSchema;
@@ -12,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 use sha2::{Digest, Sha256};
 
-use crate::pve::guest::common::{AUTO, Description, Marker, Naming, Search};
+use crate::pve::guest::common::{AUTO, Description, GuestSelector, Marker, Search};
 
 pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
     .returns(&[
@@ -45,7 +45,7 @@ pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct SnippetUpload {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// A storage with the `snippets` content type.
     storage: String,
     /// The file's name, with no directory.
@@ -62,7 +62,7 @@ pub(crate) struct SnippetUpload {
     all_nodes: Option<bool>,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     content: Vec<u8>,
     /// The content came from Vault, so no diff shows it.
     secret: bool,
@@ -121,18 +121,19 @@ pub(crate) async fn path(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Re
 }
 
 impl SnippetUpload {
-    fn content(&self, look: &Look) -> Result<(Vec<u8>, bool)> {
+    fn content(&self, observer: &Observer) -> Result<(Vec<u8>, bool)> {
         if let Some(name) = &self.src {
-            let path = look.find_file("files", name)?;
-            return Ok((look.file_contents(&path)?, look.decrypted(&path)?.is_some()));
+            let path = observer.find_file("files", name)?;
+            return Ok((observer.file_contents(&path)?, observer.decrypted(&path)?.is_some()));
         }
         let Some(name) = &self.template else {
             return Ok((self.content.clone().unwrap_or_default().into_bytes(), false));
         };
-        let path = look.find_file("templates", name)?;
+        let path = observer.find_file("templates", name)?;
         // Rendered once: a template with the time or a random value in it would never converge.
-        let text = look.pin("rendered", || look.render_template(&path, &Map::new()).map(Json::from))?;
-        Ok((text.as_str().unwrap_or_default().into(), look.decrypted(&path)?.is_some()))
+        let text =
+            observer.pin("rendered", || observer.render_template(&path, &Map::new()).map(Json::from))?;
+        Ok((text.as_str().unwrap_or_default().into(), observer.decrypted(&path)?.is_some()))
     }
 
     fn volid(&self) -> String {
@@ -150,7 +151,7 @@ impl SnippetUpload {
         if pve.whereabouts(selector).await?.is_some()
             && let Found::Guest(guest) = pve.find(selector).await?
             && selector.name.as_deref().is_none_or(|name| name == guest.name())
-            && !crate::pve::guest::common::being_made(&guest)
+            && !crate::pve::guest::common::is_being_created(&guest)
         {
             return Ok(Some(*guest));
         }
@@ -159,7 +160,7 @@ impl SnippetUpload {
 
     /// Where the host's VM is, or is going to be. `None` if that could be any node.
     async fn node(&self, search: &Search<'_>, vm: Option<&Guest>) -> Result<Option<NodeName>> {
-        let Search { pve, selector, look, .. } = search;
+        let Search { pve, selector, observer, .. } = search;
         if let Some(guest) = vm {
             return match Description::of(guest)?.field(Marker::PLACE) {
                 Some(place) => Ok(Some(pve.node(place).await?.name)),
@@ -173,7 +174,7 @@ impl SnippetUpload {
         }
         let nodes = pve.nodes().await?;
         if let Some(node) =
-            nodes.iter().find(|node| nodes.len() == 1 || Some(node.name.as_str()) == look.host())
+            nodes.iter().find(|node| nodes.len() == 1 || Some(node.name.as_str()) == observer.host())
         {
             return Ok(Some(node.name.clone()));
         }
@@ -202,7 +203,7 @@ impl SnippetUpload {
 }
 
 impl Module for SnippetUpload {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if [&self.content, &self.src, &self.template].into_iter().flatten().count() != 1 {
@@ -223,11 +224,11 @@ impl Module for SnippetUpload {
         Ok(())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let (content, secret) = self.content(look)?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let (content, secret) = self.content(observer)?;
         let content = content::clean(content);
-        let warning = content::check(look, &format!("snippet {}", self.filename), &content)?;
-        let search = self.guest.search(look, GuestKind::Vm).await?;
+        let warning = content::check(observer, &format!("snippet {}", self.filename), &content)?;
+        let search = self.guest.search(observer, GuestKind::Vm).await?;
         let pve = &search.pve;
         let vm = if self.all_nodes == Some(true) { None } else { Self::vm(&search).await? };
         let own = if self.all_nodes == Some(true) { None } else { self.node(&search, vm.as_ref()).await? };
@@ -240,7 +241,7 @@ impl Module for SnippetUpload {
                     .help("a snippet that differs by host needs a name that does: `filename: \"{{ inventory_hostname }}.yml\"`"));
             }
             let path = path(pve, &storage, &self.filename).await?;
-            let head = if look.wants_diff() { content::LARGEST } else { 0 };
+            let head = if observer.wants_diff() { content::LARGEST } else { 0 };
             let is_spare = own.as_ref().is_some_and(|own| *own != storage.node);
             let file = match foreseen(pve, &storage, &self.filename) {
                 Some(file) => Some(file),
@@ -266,7 +267,7 @@ impl Module for SnippetUpload {
             };
             let mut copy = Copy { fixed_mode: storage.kind == "cifs", storage, path, file };
             let title = copy.title(&self.volid());
-            copy.fixed_mode |= look.done(&label(&title)).is_some();
+            copy.fixed_mode |= observer.done(&label(&title)).is_some();
             if let Some((mode, _)) = copy.wrong_mode(&content).filter(|_| copy.fixed_mode) {
                 warnings.push(format!(
                     "{title} has mode {mode:04o}, which its file system does not let pvbook change"
@@ -274,10 +275,10 @@ impl Module for SnippetUpload {
             }
             copies.push(copy);
         }
-        Ok(Seen { content, secret: secret || !look.wants_diff(), warnings, copies })
+        Ok(Observed { content, secret: secret || !observer.wants_diff(), warnings, copies })
     }
 
-    fn plan(&self, Seen { content, secret, warnings, copies }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { content, secret, warnings, copies }: Observed) -> Result<Plan> {
         let checksum = sha256(&content);
         let volid = self.volid();
         let report = Report::new()

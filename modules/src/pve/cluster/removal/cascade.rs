@@ -5,7 +5,7 @@ use pvbook_pve::segment;
 
 use super::loss;
 use crate::pve::cluster::fields::{field, rows};
-use crate::pve::cluster::object::Seen;
+use crate::pve::cluster::object::Observed;
 use crate::pve::cluster::pool::{Members, POOL};
 use crate::pve::cluster::users::tokens_path;
 use crate::pve::cluster::{acl, firewall_list, ha};
@@ -15,9 +15,9 @@ pub(super) async fn add(
     list: &[&str],
     id: &str,
     object: &Json,
-    seen: &mut Seen,
+    observed: &mut Observed,
 ) -> Result<()> {
-    let name = seen.object.name.clone();
+    let name = observed.object.name.clone();
     let (mut losses, grants) = match list {
         ["storage"] => (of_storage(pve, &name, id, object).await?, Some(("path", format!("/storage/{id}")))),
         ["pools"] => (Vec::new(), Some(("path", format!("/pool/{id}")))),
@@ -28,16 +28,16 @@ pub(super) async fn add(
             let user = percent_encoding::percent_decode_str(user).decode_utf8_lossy();
             (Vec::new(), Some(("ugid", format!("{user}!{id}"))))
         }
-        ["cluster", "ha", "resources"] => (ha::leave_rules(pve, id, seen).await?, None),
+        ["cluster", "ha", "resources"] => (ha::leave_rules(pve, id, observed).await?, None),
         [.., "firewall", "ipset"] => (of_ip_set(pve, &name, list, id).await?, None),
         _ => (Vec::new(), None),
     };
     if let Some((key, named)) = grants {
         let (gone, rest) = acl::grants_naming(pve, key, &named).await?;
         losses.extend(gone.iter().map(|grant| loss(acl::describe(grant))));
-        seen.predicts(acl::ACL, rest);
+        observed.predicts(acl::ACL, rest);
     }
-    seen.side_effects.extend(losses);
+    observed.side_effects.extend(losses);
     Ok(())
 }
 

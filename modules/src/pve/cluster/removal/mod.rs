@@ -12,7 +12,7 @@ use pvbook_converge::{Diff, Error, ErrorKind, Guest, Json, Pve, Result};
 use pvbook_pve::NodeName;
 
 use super::fields::{field, rows};
-use super::object::{Kind, Seen};
+use super::object::{Kind, Observed};
 use super::users::USER;
 
 /// How many users of an object an error names.
@@ -185,8 +185,8 @@ async fn dependents(pve: &Pve<'_>, list: &[&str], id: &str) -> Result<Vec<String
 }
 
 /// Refuses the removal if the object is in use, and otherwise adds all that goes with it to the plan.
-pub(super) async fn prepare(pve: &Pve<'_>, seen: &mut Seen) -> Result<()> {
-    let (object, current) = (&seen.object, seen.current.clone().unwrap_or_default());
+pub(super) async fn prepare(pve: &Pve<'_>, observed: &mut Observed) -> Result<()> {
+    let (object, current) = (&observed.object, observed.current.clone().unwrap_or_default());
     let (path, id) = (object.list.clone(), object.id.clone());
     let list: Vec<&str> = path.split('/').skip(1).collect();
     let dependents = dependents(pve, &list, &id).await?;
@@ -197,7 +197,7 @@ pub(super) async fn prepare(pve: &Pve<'_>, seen: &mut Seen) -> Result<()> {
     if !object.force {
         usage(pve, &list, &id, &current).await?.refuse_removal(&object.name)?;
     }
-    cascade::add(pve, &list, &id, &current, seen).await
+    cascade::add(pve, &list, &id, &current, observed).await
 }
 
 /// The line of a plan for something that goes with a removed object.

@@ -1,6 +1,6 @@
 //! `proxmox_cluster_ha_resources`, `proxmox_cluster_ha_groups` and `proxmox_cluster_ha_rules`
 
-use pvbook_converge::{Error, Found, GuestKind, Json, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Found, GuestKind, Json, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::arguments::Presence;
 use crate::pve::community::guest::{idle, without_effect};
-use crate::pve::community::{Api, COLLECTIONS, Front};
+use crate::pve::community::{Adapter, Api, COLLECTIONS};
 
 const OBJECT: (&str, &str) = ("object", "Its fields under PVE's names, or null if it is absent.");
 
@@ -61,15 +61,15 @@ impl Resource {
 }
 
 impl Module for Resource {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         self.guest().map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let (front, (kind, vmid)) = (Front::open(&self.api, look)?, self.guest()?);
-        if let Found::Guest(guest) = front.pve.guest(vmid).await?
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let (adapter, (kind, vmid)) = (Adapter::open(&self.api, observer)?, self.guest()?);
+        if let Found::Guest(guest) = adapter.pve.guest(vmid).await?
             && kind.is_some_and(|kind| kind != guest.kind)
         {
             return Err(Error::failed(format!("{} is not {guest}; nothing was changed", self.name)));
@@ -79,7 +79,7 @@ impl Module for Resource {
             "vmid": vmid, "state": state, "group": self.group, "comment": self.comment, "wait": false,
             "max_restart": self.max_restart.unwrap_or(1), "max_relocate": self.max_relocate.unwrap_or(1),
         });
-        front.ask("ha_resource", args).await
+        adapter.plan_of("ha_resource", args).await
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {
@@ -114,14 +114,14 @@ struct Group {
 }
 
 impl Module for Group {
-    type Seen = Plan;
+    type Observed = Plan;
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let args = json!({
             "name": self.name, "state": self.state, "nodes": self.nodes, "nofailback": self.nofailback,
             "restricted": self.restricted, "comment": self.comment,
         });
-        Front::open(&self.api, look)?.ask("ha_group", args).await
+        Adapter::open(&self.api, observer)?.plan_of("ha_group", args).await
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {
@@ -176,7 +176,7 @@ struct Rule {
 }
 
 impl Module for Rule {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         let missing = match self.kind {
@@ -190,8 +190,8 @@ impl Module for Rule {
         Err(Error::invalid(format!("this rule needs `{missing}`")))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let front = Front::open(&self.api, look)?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let adapter = Adapter::open(&self.api, observer)?;
         // The collection passes over the arguments of the other type.
         let by_node = self.kind == Some(RuleType::NodeAffinity);
         let args = |name: &str, state: Presence| {
@@ -203,11 +203,11 @@ impl Module for Rule {
         };
         let mut state = self.state;
         if self.force && state == Presence::Present {
-            let rules = front.pve.shared_now("/cluster/ha/rules", &[]).await?;
+            let rules = adapter.pve.shared_now("/cluster/ha/rules", &[]).await?;
             let mut rules = rules.as_array().into_iter().flatten();
             if rules.any(|rule| rule["rule"] == self.name.as_str() && rule["type"] != json!(self.kind)) {
                 // Planning a twin, which is never made, finds a wrong resource or node while the old rule stands.
-                front.ask("ha_rule", args(&format!("new-{}", self.name), state)).await?;
+                adapter.plan_of("ha_rule", args(&format!("new-{}", self.name), state)).await?;
                 state = Presence::Absent;
             }
         }
@@ -216,7 +216,7 @@ impl Module for Rule {
             ("strict", self.strict.is_some(), by_node),
             ("affinity", self.affinity.is_some(), !by_node),
         ]);
-        let plan = front.ask("ha_rule", args(&self.name, state)).await?;
+        let plan = adapter.plan_of("ha_rule", args(&self.name, state)).await?;
         let plan =
             without_effect(plan, passed_over.filter(|_| state == Presence::Present), "with this `type`");
         Ok(plan.map_report(|report| {

@@ -4,7 +4,7 @@ mod ha;
 mod pool;
 mod pool_member;
 
-use pvbook_converge::{Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Json, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::segment;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -31,10 +31,10 @@ struct NodeInfo {
 }
 
 impl Module for NodeInfo {
-    type Seen = Report;
+    type Observed = Report;
 
-    async fn observe(&self, look: &Look) -> Result<Report> {
-        let pve = self.api.connect(look)?;
+    async fn observe(&self, observer: &Observer) -> Result<Report> {
+        let pve = self.api.connect(observer)?;
         let mut nodes = pve.query("/nodes", &[]).await?;
         let listed = nodes.as_array_mut().into_iter().flatten().filter(|node| node["status"] != "offline");
         for node in listed.filter_map(Json::as_object_mut) {

@@ -1,12 +1,12 @@
 //! `proxmox_pool`
 
-use pvbook_converge::{Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::arguments::Presence;
-use crate::pve::community::{Api, COLLECTIONS, Front};
+use crate::pve::community::{Adapter, Api, COLLECTIONS};
 
 pub(super) static SPEC: Spec = Spec::pve::<Pool>("proxmox_pool")
     .collections(COLLECTIONS)
@@ -29,13 +29,14 @@ struct Pool {
 }
 
 impl Module for Pool {
-    type Seen = Plan;
+    type Observed = Plan;
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let (front, id) = (Front::open(&self.api, look)?, self.poolid.as_str());
-        let mut plan = front.ask("pve_pool", json!({ "name": id, "state": self.state })).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let (adapter, id) = (Adapter::open(&self.api, observer)?, self.poolid.as_str());
+        let mut plan = adapter.plan_of("pve_pool", json!({ "name": id, "state": self.state })).await?;
         if self.state == Presence::Present {
-            let commented = front.ask("pve_pool", json!({ "name": id, "comment": self.comment })).await?;
+            let commented =
+                adapter.plan_of("pve_pool", json!({ "name": id, "comment": self.comment })).await?;
             plan = match (&plan, &commented) {
                 (Plan::Converged(_), Plan::Change(_)) => plan.map_report(|report| {
                     report.warn(format!("pool {id} keeps its other comment; `pve_pool` would change it"))
@@ -47,7 +48,7 @@ impl Module for Pool {
             Presence::Present => ("successfully created", "already exists"),
             Presence::Absent => ("successfully deleted", "doesn't exist"),
         };
-        let plan = front.saying(plan, format!("Pool {id} {done}"), format!("Pool {id} {unneeded}"));
+        let plan = adapter.with_msg(plan, format!("Pool {id} {done}"), format!("Pool {id} {unneeded}"));
         Ok(plan.map_report(|report| report.with("poolid", id)))
     }
 

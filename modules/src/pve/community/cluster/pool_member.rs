@@ -1,13 +1,13 @@
 //! `proxmox_pool_member`, which takes one `member` before the collection's 2.0 and a list of `members` from then on.
 
-use pvbook_converge::{Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Json, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use crate::arguments::{Presence, refuse_if};
 use crate::pve::cluster::Members;
-use crate::pve::community::{Api, COLLECTIONS, Front};
+use crate::pve::community::{Adapter, Api, COLLECTIONS};
 
 pub(super) static SPEC: Spec = Spec::pve::<PoolMember>("proxmox_pool_member")
     .collections(COLLECTIONS)
@@ -68,52 +68,60 @@ struct PoolMember {
 }
 
 impl PoolMember {
-    async fn ask(&self, front: &Front<'_>, kind: MemberType, member: &str, state: Presence) -> Result<Plan> {
+    async fn plan_of(
+        &self,
+        adapter: &Adapter<'_>,
+        kind: MemberType,
+        member: &str,
+        state: Presence,
+    ) -> Result<Plan> {
         let key = match kind {
             MemberType::Storage => "storage",
             MemberType::Vm if member.parse::<u32>().is_ok() => "vmid",
             MemberType::Vm => "name",
         };
         let moves = self.allow_move && kind == MemberType::Vm;
-        front
-            .ask(
+        adapter
+            .plan_of(
                 "pve_pool_member",
                 json!({ "pool": self.poolid, key: member, "state": state, "move": moves }),
             )
             .await
     }
 
-    async fn one(&self, front: &Front<'_>, member: &str) -> Result<Plan> {
-        let (plan, pool) = (self.ask(front, self.kind, member, self.state).await?, &self.poolid);
+    async fn one(&self, adapter: &Adapter<'_>, member: &str) -> Result<Plan> {
+        let (plan, pool) = (self.plan_of(adapter, self.kind, member, self.state).await?, &self.poolid);
         let noun = if self.kind == MemberType::Vm { "VM" } else { "Member" };
         let (done, standing) = match self.state {
             Presence::Present => (format!("New member {member} added to the pool {pool}"), "already"),
             Presence::Absent => (format!("Member {member} deleted from the pool {pool}"), "not"),
         };
-        let plan = front.saying(plan, done, format!("{noun} {member} is {standing} part of the pool {pool}"));
+        let plan =
+            adapter.with_msg(plan, done, format!("{noun} {member} is {standing} part of the pool {pool}"));
         Ok(plan.map_report(|report| report.with("member", member)))
     }
 
-    async fn many(&self, front: &Front<'_>, members: &[Listed]) -> Result<Plan> {
+    async fn many(&self, adapter: &Adapter<'_>, members: &[Listed]) -> Result<Plan> {
         let (mut guests, mut storages) = (Vec::new(), Vec::new());
         for Listed { vm, storage } in members {
             let kind = if vm.is_some() { MemberType::Vm } else { MemberType::Storage };
             let member = vm.as_deref().or(storage.as_deref()).unwrap_or_default();
             // One that is done is not looked at again in every later round.
             let key = format!("member {vm:?} {storage:?}");
-            if front.look.pinned(&key).is_none() {
-                match self.ask(front, kind, member, self.state).await? {
+            if adapter.observer.pinned(&key).is_none() {
+                match self.plan_of(adapter, kind, member, self.state).await? {
                     Plan::Converged(report) => {
-                        front.look.pin(&key, || Ok(report.get("vmid").cloned().into()))?
+                        adapter.observer.pin(&key, || Ok(report.get("vmid").cloned().into()))?
                     }
                     plan => return Ok(plan),
                 };
             }
-            guests
-                .extend(front.look.pinned(&key).and_then(|vmid| vmid.as_u64()).map(|vmid| vmid.to_string()));
+            guests.extend(
+                adapter.observer.pinned(&key).and_then(|vmid| vmid.as_u64()).map(|vmid| vmid.to_string()),
+            );
             storages.extend(storage.clone());
         }
-        let held = Members::of(&front.pve, &self.poolid).await?;
+        let held = Members::of(&adapter.pve, &self.poolid).await?;
         let held = held
             .guests
             .iter()
@@ -126,7 +134,7 @@ impl PoolMember {
                 all.push(json!({ key: member }));
                 continue;
             }
-            match self.ask(front, kind, &member, Presence::Absent).await? {
+            match self.plan_of(adapter, kind, &member, Presence::Absent).await? {
                 Plan::Converged(_) => {}
                 plan => return Ok(plan),
             }
@@ -136,7 +144,7 @@ impl PoolMember {
 }
 
 impl Module for PoolMember {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         let (single, mut listed) = (self.member.is_some(), self.members.iter().flatten());
@@ -155,13 +163,13 @@ impl Module for PoolMember {
         refuse_if(rules)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let (front, pool) = (Front::open(&self.api, look)?, self.poolid.as_str());
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let (adapter, pool) = (Adapter::open(&self.api, observer)?, self.poolid.as_str());
         let plan = match &self.member {
-            Some(member) => self.one(&front, member).await?,
+            Some(member) => self.one(&adapter, member).await?,
             None => {
-                let plan = self.many(&front, self.members.as_deref().unwrap_or_default()).await?;
-                front.saying(
+                let plan = self.many(&adapter, self.members.as_deref().unwrap_or_default()).await?;
+                adapter.with_msg(
                     plan,
                     format!("Pool {pool} membership updated"),
                     format!("Pool {pool} is up to date"),

@@ -3,7 +3,7 @@
 mod replace;
 mod settings;
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,10 +11,10 @@ use serde_json::json;
 
 use super::adapter::joined;
 use super::guest::{Removal, Who, now, one_of, replacing, unchanged, without_effect};
-use super::{Api, COLLECTIONS, Defaults, Front, SHUTDOWN_SECONDS};
+use super::{Adapter, Api, COLLECTIONS, Defaults, SHUTDOWN_SECONDS};
 use crate::arguments::refuse_if;
 use crate::pve::guest::clone::Recipe;
-use crate::pve::guest::common::{Description, Marker, at_work, claim};
+use crate::pve::guest::common::{Description, Marker, claim, wait_for_running_task};
 use crate::pve::guest::container::login::Login;
 use crate::pve::guest::creation;
 use crate::pve::guest::power::is_owed_a_start;
@@ -125,49 +125,50 @@ impl Container {
         self.storage.as_deref().unwrap_or("local")
     }
 
-    async fn present(&self, front: &Front<'_>) -> Result<Plan> {
+    async fn present(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         let renames = self.update == Some(true) && self.vmid.is_some();
         let who = Who { name: self.who().name.filter(|_| !renames), ..self.who() };
-        let found = now!(front.optional(who).await?);
+        let found = now!(adapter.optional(who).await?);
         // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
         let unfinished = |guest: &&Guest| guest.get("memory").and(guest.get("swap")).is_none();
         if let Some(guest) =
-            found.as_ref().filter(|guest| unfinished(guest) || front.look.anything_uncertain())
-            && let Some(wait) = at_work(&front.pve, guest).await?
+            found.as_ref().filter(|guest| unfinished(guest) || adapter.observer.anything_uncertain())
+            && let Some(wait) = wait_for_running_task(&adapter.pve, guest).await?
         {
             return Ok(wait.into());
         }
         if let Some(guest) = &found
-            && let Some(plan) = claim::settle(&front.search(who).await?, guest).await?
+            && let Some(plan) = claim::settle(&adapter.search(who).await?, guest).await?
         {
             return Ok(plan);
         }
         let name = self.hostname.as_deref().unwrap_or_default();
-        let existed = front.look.pin("existed", || Ok(json!(found.as_ref().map(|guest| guest.vmid))))?;
+        let existed =
+            adapter.observer.pin("existed", || Ok(json!(found.as_ref().map(|guest| guest.vmid))))?;
         let replaces = self.force && self.ostemplate.is_some();
         let plan = match (found, self.clone) {
-            (found, Some(source)) => self.cloned(front, found, source).await?,
+            (found, Some(source)) => self.cloned(adapter, found, source).await?,
             (None, None) => {
-                front.look.pin(CLEARED, || Ok(true.into()))?;
+                adapter.observer.pin(CLEARED, || Ok(true.into()))?;
                 let vmid = if existed.is_null() { json!(self.vmid) } else { existed.clone() };
-                self.created(front, vmid, name).await?
+                self.created(adapter, vmid, name).await?
             }
-            (Some(guest), None) if replaces && front.look.pinned(CLEARED).is_none() => {
-                front.owned(who, &guest, "replace it").await?;
-                self.cleared(front, &guest).await?
+            (Some(guest), None) if replaces && adapter.observer.pinned(CLEARED).is_none() => {
+                adapter.owned(who, &guest, "replace it").await?;
+                self.cleared(adapter, &guest).await?
             }
             (Some(guest), None) if replaces => unchanged(&guest),
             (Some(guest), None) => {
                 let plan = match self.update {
                     Some(false) => self.left_alone(&guest)?,
-                    _ => self.updated(front, &guest, name).await?,
+                    _ => self.updated(adapter, &guest, name).await?,
                 };
-                let differences = self.creation_differences(front, &guest).await?;
+                let differences = self.creation_differences(adapter, &guest).await?;
                 plan.map_report(|report| report.warn_all(differences))
             }
         };
         let changed = if existed.is_null() || replaces { "has been created" } else { "has been updated" };
-        Ok(front.saying(plan, format!("VM {name} {changed}."), format!("VM {name} already exists.")))
+        Ok(adapter.with_msg(plan, format!("VM {name} {changed}."), format!("VM {name} already exists.")))
     }
 
     /// No change, and a warning of the settings that the container does not have.
@@ -182,9 +183,9 @@ impl Container {
     }
 
     /// How the container differs from the arguments that count only when it is made.
-    async fn creation_differences(&self, front: &Front<'_>, guest: &Guest) -> Result<Vec<String>> {
+    async fn creation_differences(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Vec<String>> {
         let mut warnings = creation::differences(
-            &front.search(Who::of(guest)).await?,
+            &adapter.search(Who::of(guest)).await?,
             guest,
             self.node.as_deref(),
             self.pool.as_deref(),
@@ -210,22 +211,22 @@ impl Container {
     }
 
     /// The collection writes whole values, but only if some part that the task names is missing.
-    async fn updated(&self, front: &Front<'_>, guest: &Guest, name: &str) -> Result<Plan> {
+    async fn updated(&self, adapter: &Adapter<'_>, guest: &Guest, name: &str) -> Result<Plan> {
         let mut settings = self.settings.translated(Some(guest), self.storage())?;
         settings.insert("delete".into(), json!(self.delete));
         let former = Some(guest.name()).filter(|former| *former != name);
         let own = json!({ "vmid": guest.vmid, "name": name, "rename_from": former, "allow_template": true });
-        let ask = async |settings| {
+        let plan_of = async |settings| {
             let settings = self.settings.addressed(settings, Some(guest))?;
-            front.ask("ct_config", joined(settings, own.clone()).into()).await
+            adapter.plan_of("ct_config", joined(settings, own.clone()).into()).await
         };
-        match ask(settings.clone()).await? {
-            Plan::Change(_) => ask(replacing(guest, settings)?).await,
+        match plan_of(settings.clone()).await? {
+            Plan::Change(_) => plan_of(replacing(guest, settings)?).await,
             plan => Ok(plan),
         }
     }
 
-    async fn created(&self, front: &Front<'_>, vmid: Json, name: &str) -> Result<Plan> {
+    async fn created(&self, adapter: &Adapter<'_>, vmid: Json, name: &str) -> Result<Plan> {
         if self.ostemplate.is_none() {
             return Err(Error::failed(format!("container `{name}` does not exist"))
                 .help("to make it, give `ostemplate` or `clone`"));
@@ -236,7 +237,7 @@ impl Container {
             "node": self.node,
             "ostemplate": self.ostemplate,
             "storage": Some(self.storage()).filter(|_| !self.settings.has_root()),
-            "pool": self.pool.clone().map(Json::from).or(front.look.pinned(replace::POOL)),
+            "pool": self.pool.clone().map(Json::from).or(adapter.observer.pinned(replace::POOL)),
             "password": self.password,
             "ssh_public_keys": self.pubkey,
             "unprivileged": self.unprivileged.unwrap_or(true),
@@ -246,10 +247,10 @@ impl Container {
             .then(|| settings::old_defaults(self.storage()));
         let given = self.settings.addressed(self.settings.translated(None, self.storage())?, None)?;
         let settings = joined(joined(Map::new(), old.into()), given.into());
-        front.ask("ct_create", joined(settings, own).into()).await
+        adapter.plan_of("ct_create", joined(settings, own).into()).await
     }
 
-    async fn cloned(&self, front: &Front<'_>, found: Option<Guest>, source: Vmid) -> Result<Plan> {
+    async fn cloned(&self, adapter: &Adapter<'_>, found: Option<Guest>, source: Vmid) -> Result<Plan> {
         let (vmid, full) = match &found {
             Some(guest) if Description::of(guest)?.field(Marker::PLACE).is_none() => {
                 let full = match self.clone_type {
@@ -266,12 +267,12 @@ impl Container {
                     node: self.node.as_deref(),
                     pool: self.pool.as_deref(),
                 };
-                let differences = recipe.differences(&front.pve, guest).await?;
+                let differences = recipe.differences(&adapter.pve, guest).await?;
                 return Ok(self.left_alone(guest)?.map_report(|report| report.warn_all(differences)));
             }
             Some(guest) => (Some(guest.vmid), self.storage.is_some()),
             None => {
-                let linkable = front.pve.source(source).await?.is_some_and(|source| source.is_template());
+                let linkable = adapter.pve.source(source).await?.is_some_and(|source| source.is_template());
                 let copies = self.clone_type == CloneType::Opportunistic && !linkable;
                 (self.vmid, copies || self.clone_type == CloneType::Full)
             }
@@ -291,7 +292,7 @@ impl Container {
             "storage": full.then(|| self.storage()),
             "pool": self.pool,
         });
-        let plan = front.clone_once("ct_clone", settings, own).await?;
+        let plan = adapter.clone_once("ct_clone", settings, own).await?;
         let idle = [
             self.password.as_ref().map(|_| "password"),
             self.pubkey.as_ref().map(|_| "pubkey"),
@@ -302,22 +303,22 @@ impl Container {
         Ok(without_effect(plan, idle.into_iter().flatten(), "to this clone"))
     }
 
-    async fn in_state(&self, front: &Front<'_>) -> Result<Plan> {
-        let guest = now!(front.existing(self.who()).await?);
-        let mut running = front.was_running(&guest).await?;
+    async fn in_state(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let guest = now!(adapter.existing(self.who()).await?);
+        let mut running = adapter.was_running(&guest).await?;
         if self.state == State::Restarted && is_owed_a_start(&guest)? {
-            front.look.pin(INTERRUPTED, || Ok(true.into()))?;
+            adapter.observer.pin(INTERRUPTED, || Ok(true.into()))?;
         }
-        running |= front.look.pinned(INTERRUPTED).is_some();
+        running |= adapter.observer.pinned(INTERRUPTED).is_some();
         let timeout = self.timeout.unwrap_or(SHUTDOWN_SECONDS);
-        let power = async |args| front.ask_about(&guest, "ct_power", args).await;
+        let power = async |args| adapter.ask_about(&guest, "ct_power", args).await;
         let (start, stop) = (
             json!({ "state": "started" }),
             json!({ "state": "stopped", "force": self.force, "timeout": timeout }),
         );
         let (plan, changed, same) = match self.state {
             State::Template => {
-                let plan = front.templated(&guest, self.force.then_some(timeout)).await?;
+                let plan = adapter.templated(&guest, self.force.then_some(timeout)).await?;
                 (plan, "converted to template", "is already a template")
             }
             State::Stopped | State::Restarted if !running => (unchanged(&guest), "", "is not running"),
@@ -326,22 +327,23 @@ impl Container {
                 (power(json!({ "state": "rebooted", "timeout": self.timeout })).await?, "is restarted", "")
             }
             State::Restarted
-                if front.look.pinned("stopped").is_none() && front.pve.power(&guest).await?.running =>
+                if adapter.observer.pinned("stopped").is_none()
+                    && adapter.pve.power(&guest).await?.running =>
             {
                 (power(stop).await?, "is restarted", "")
             }
             _ => {
-                front.look.pin("stopped", || Ok(true.into()))?;
+                adapter.observer.pin("stopped", || Ok(true.into()))?;
                 (power(start).await?, "started", "is already running")
             }
         };
         let vm = format!("VM {} ({})", guest.name(), guest.vmid);
-        Ok(front.saying(plan, format!("{vm} {changed}."), format!("{vm} {same}.")))
+        Ok(adapter.with_msg(plan, format!("{vm} {changed}."), format!("{vm} {same}.")))
     }
 }
 
 impl Module for Container {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         let present = self.state == State::Present;
@@ -363,12 +365,12 @@ impl Module for Container {
         Error::all(problems.chain(others.into_iter().flatten()))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let front = Front::patient(&self.api, look, self.timeout)?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
         let plan = match self.state {
-            State::Present => self.present(&front).await?,
-            State::Absent => front.remove(self.who(), self.force, &self.removal).await?,
-            _ => self.in_state(&front).await?,
+            State::Present => self.present(&adapter).await?,
+            State::Absent => adapter.remove(self.who(), self.force, &self.removal).await?,
+            _ => self.in_state(&adapter).await?,
         };
         let (present, clones) = (self.state == State::Present, self.clone.is_some());
         let idle = crate::pve::community::guest::idle([

@@ -4,7 +4,7 @@ use pvbook_converge::{Error, Guest, Json, Plan, Result};
 use serde_json::json;
 
 use super::Container;
-use crate::pve::community::Front;
+use crate::pve::community::Adapter;
 use crate::pve::guest::common::pool_of;
 use crate::pve::guest::destroy::{firewall_contents, grants_on};
 
@@ -12,9 +12,9 @@ use crate::pve::guest::destroy::{firewall_contents, grants_on};
 pub(super) const POOL: &str = "former pool";
 
 /// PVE's own overwrite keeps these, and a destroy does not.
-async fn check_nothing_else_goes(front: &Front<'_>, guest: &Guest) -> Result<()> {
-    let mut lost = firewall_contents(&front.pve, guest).await?;
-    if !grants_on(&front.pve, guest).await?.is_empty() {
+async fn check_nothing_else_goes(adapter: &Adapter<'_>, guest: &Guest) -> Result<()> {
+    let mut lost = firewall_contents(&adapter.pve, guest).await?;
+    if !grants_on(&adapter.pve, guest).await?.is_empty() {
         lost.push("grants");
     }
     if lost.is_empty() {
@@ -25,15 +25,15 @@ async fn check_nothing_else_goes(front: &Front<'_>, guest: &Guest) -> Result<()>
 }
 
 impl Container {
-    pub(super) async fn cleared(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
-        if front.look.pinned(POOL).is_none() && !guest.is_foreseen() {
+    pub(super) async fn cleared(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
+        if adapter.observer.pinned(POOL).is_none() && !guest.is_foreseen() {
             // Planning a twin, which is never made, finds a missing image or storage while the old one still stands.
-            self.created(front, Json::Null, &format!("new.{}", guest.name())).await?;
-            check_nothing_else_goes(front, guest).await?;
-            let pool = pool_of(&front.pve, guest).await?;
-            front.look.pin(POOL, || Ok(pool.into()))?;
+            self.created(adapter, Json::Null, &format!("new.{}", guest.name())).await?;
+            check_nothing_else_goes(adapter, guest).await?;
+            let pool = pool_of(&adapter.pve, guest).await?;
+            adapter.observer.pin(POOL, || Ok(pool.into()))?;
         }
         let args = json!({ "purge": false, "unreferenced_disks": self.removal.destroy_unreferenced_disks });
-        front.ask_about(guest, "ct_destroy", args).await
+        adapter.ask_about(guest, "ct_destroy", args).await
     }
 }

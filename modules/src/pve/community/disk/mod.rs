@@ -2,7 +2,7 @@
 
 mod reassign;
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Vmid};
 use schemars::JsonSchema;
@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::guest::{Who, kept_warning, now, one_of, unchanged, without_effect};
-use super::{Api, COLLECTIONS, Front};
+use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::refuse_if;
 use crate::pve::guest::disk::format_of;
 use crate::pve::guest::drive::{Drive, bus};
@@ -154,9 +154,9 @@ impl Disk {
         Ok(props)
     }
 
-    async fn present(&self, front: &Front<'_>, guest: Guest) -> Result<Plan> {
+    async fn present(&self, adapter: &Adapter<'_>, guest: Guest) -> Result<Plan> {
         let drive = Drive::at(&guest, &self.disk)?;
-        let first = front.look.pin("first volume", || Ok(json!(drive.as_ref().map(Drive::volume))))?;
+        let first = adapter.observer.pin("first volume", || Ok(json!(drive.as_ref().map(Drive::volume))))?;
         let mut unapplied = Vec::new();
         let (props, warning) = match drive {
             None if self.create == Create::Disabled => {
@@ -165,7 +165,7 @@ impl Disk {
             }
             None => (self.fresh()?, None),
             Some(drive) if self.create == Create::Forced && !drive.is_cdrom() && first == drive.volume() => {
-                return self.replaced(front, &guest).await;
+                return self.replaced(adapter, &guest).await;
             }
             Some(drive) => {
                 let props = self.options()?;
@@ -181,7 +181,7 @@ impl Disk {
         };
         let value = (!props.is_empty()).then(|| (self.disk.clone(), Json::from(props.to_string())));
         let settings = Map::from_iter(value);
-        let plan = front.configure(guest, settings).await?.map_report(|report| report.warn_all(warning));
+        let plan = adapter.configure(guest, settings).await?.map_report(|report| report.warn_all(warning));
         Ok(without_effect(plan, unapplied, "to a disk that exists, but by `state: moved` or `resized`"))
     }
 
@@ -215,13 +215,14 @@ impl Disk {
     }
 
     /// `create: forced`. In one write, as a slot that is emptied first drops out of the boot order.
-    async fn replaced(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
+    async fn replaced(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
         let label = format!("replace {} of {guest}", self.disk);
-        if front.look.done(&label).is_some() {
+        if adapter.observer.done(&label).is_some() {
             return Ok(unchanged(guest));
         }
         let settings = Settings::one(&self.disk, &self.fresh()?.to_string())?.replacing_disks();
-        let context = Context::observe(front.look, &front.pve, guest.clone(), &settings, false).await?;
+        let context =
+            Context::observe(adapter.observer, &adapter.pve, guest.clone(), &settings, false).await?;
         let mut update = Update::new(context, &settings);
         update.label = Some(label);
         update.plan(|report| report)
@@ -239,11 +240,11 @@ impl Disk {
         Ok((size.trim_start_matches('+').parse()?, size.starts_with('+')))
     }
 
-    async fn resized(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
+    async fn resized(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
         let (present, (size, relative)) = (self.drive(guest)?.size(), self.resize()?);
         // What goes on the wire is absolute, so a request that is sent twice grows the disk once.
-        let size = front.look.pin("size", || {
-            let unknown = || match front.look.check_mode() {
+        let size = adapter.observer.pin("size", || {
+            let unknown = || match adapter.observer.check_mode() {
                 true => Error::undetermined(format!("{} of {guest} has no size yet to grow from", self.disk)),
                 false => {
                     Error::failed(format!("PVE gives no size for {} of {guest} to grow from", self.disk))
@@ -257,13 +258,13 @@ impl Disk {
         if present == Some(size) {
             return Ok(unchanged(guest));
         }
-        front.ask_about(guest, "disk_resize", json!({ "disk": self.disk, "size": size.to_string() })).await
+        adapter.ask_about(guest, "disk_resize", json!({ "disk": self.disk, "size": size.to_string() })).await
     }
 
-    async fn moved(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
+    async fn moved(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
         if let Some(vmid) = self.target_vmid {
             let slot = self.target_disk.as_ref().unwrap_or(&self.disk);
-            return reassign::plan(front, (guest, &self.disk), (vmid, slot)).await;
+            return reassign::plan(adapter, (guest, &self.disk), (vmid, slot)).await;
         }
         let drive = self.drive(guest)?;
         if drive.storage() == self.target_storage.as_deref() && self.format.is_none() {
@@ -276,27 +277,27 @@ impl Disk {
             "keep_source": !self.delete_moved,
             "bwlimit": self.bwlimit,
         });
-        front.ask_about(guest, "vm_disk", args).await
+        adapter.ask_about(guest, "vm_disk", args).await
     }
 }
 
-async fn detached(front: &Front<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
-    front.configure(guest.clone(), Map::from_iter([("delete".into(), Json::from(slot))])).await
+async fn detached(adapter: &Adapter<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
+    adapter.configure(guest.clone(), Map::from_iter([("delete".into(), Json::from(slot))])).await
 }
 
 /// Destroys what the slot held when the task began.
-pub(super) async fn destroyed(front: &Front<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
+pub(super) async fn destroyed(adapter: &Adapter<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
     let volume = json!(guest.get(slot).and_then(|value| value.split(',').next()));
-    let first = front.look.pin(&format!("volume at {slot}"), || Ok(volume.clone()))?;
+    let first = adapter.observer.pin(&format!("volume at {slot}"), || Ok(volume.clone()))?;
     match Drive::at(guest, slot)? {
         _ if volume.is_null() || volume != first => Ok(unchanged(guest)),
-        Some(drive) if drive.is_cdrom() => detached(front, guest, slot).await,
-        _ => front.ask_about(guest, "vm_disk", json!({ "disk": slot, "state": "absent" })).await,
+        Some(drive) if drive.is_cdrom() => detached(adapter, guest, slot).await,
+        _ => adapter.ask_about(guest, "vm_disk", json!({ "disk": slot, "state": "absent" })).await,
     }
 }
 
 impl Module for Disk {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         let is_unused =
@@ -326,22 +327,22 @@ impl Module for Disk {
         Error::all(problems.chain(others.into_iter().flatten()))
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let front = Front::patient(&self.api, look, self.timeout)?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
         let who = Who { kind: GuestKind::Vm, vmid: self.vmid, name: self.name.as_deref() };
-        let guest = now!(front.existing(who).await?);
+        let guest = now!(adapter.existing(who).await?);
         let (slot, vmid) = (&self.disk, guest.vmid);
-        let existed = look.pin("existed", || Ok(guest.get(slot).is_some().into()))? == true;
+        let existed = observer.pin("existed", || Ok(guest.get(slot).is_some().into()))? == true;
         let (plan, changed) = match self.state {
             State::Present => {
                 let updates = existed && self.create != Create::Forced;
-                (self.present(&front, guest).await?, if updates { "updated in" } else { "created in" })
+                (self.present(&adapter, guest).await?, if updates { "updated in" } else { "created in" })
             }
-            State::Resized => (self.resized(&front, &guest).await?, "resized in"),
-            State::Moved => (self.moved(&front, &guest).await?, "moved from"),
+            State::Resized => (self.resized(&adapter, &guest).await?, "resized in"),
+            State::Moved => (self.moved(&adapter, &guest).await?, "moved from"),
             State::Detached if bus(slot).is_none() => (unchanged(&guest), ""),
-            State::Detached => (detached(&front, &guest, slot).await?, "detached from"),
-            State::Absent => (destroyed(&front, &guest, slot).await?, "removed from"),
+            State::Detached => (detached(&adapter, &guest, slot).await?, "detached from"),
+            State::Absent => (destroyed(&adapter, &guest, slot).await?, "removed from"),
         };
         let (present, moved) = (self.state == State::Present, self.state == State::Moved);
         let copies = moved && self.target_vmid.is_none();
@@ -359,7 +360,7 @@ impl Module for Disk {
         ]);
         let options = self.options.0.keys().map(String::as_str).filter(|_| !present);
         let plan = without_effect(plan, idle.chain(options), "with this `state`");
-        Ok(front.saying(
+        Ok(adapter.with_msg(
             plan,
             format!("Disk {slot} {changed} VM {vmid}"),
             format!("Disk {slot} is up to date in VM {vmid}"),

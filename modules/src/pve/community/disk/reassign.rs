@@ -5,15 +5,15 @@ use pvbook_pve::props::Props;
 use pvbook_pve::{Request, Vmid};
 use serde_json::json;
 
-use crate::pve::community::Front;
+use crate::pve::community::Adapter;
 use crate::pve::community::guest::{Who, fenced, now, unchanged};
-use crate::pve::guest::common::{check_no_other_user, hindrance};
+use crate::pve::guest::common::{blocking_lock, check_no_other_user};
 use crate::pve::guest::drive::{Drive, bus};
 use crate::pve::guest::settings::{Context, Settings, Update, boot, staged};
 
 /// Why PVE would not hand the disk over.
 async fn obstacle(
-    front: &Front<'_>,
+    adapter: &Adapter<'_>,
     (source, from): (&Guest, &str),
     (target, to): (&Guest, &str),
 ) -> Result<Option<String>> {
@@ -25,7 +25,7 @@ async fn obstacle(
         format!("one is on {} and the other on {}", source.node, target.node)
     } else if source.is_template() || target.is_template() {
         "a template neither gives nor takes one".to_owned()
-    } else if !from.starts_with("unused") && front.pve.power(source).await?.running {
+    } else if !from.starts_with("unused") && adapter.pve.power(source).await?.running {
         "the VM is running; stop it, or detach the disk first".to_owned()
     } else {
         return Ok(None);
@@ -33,13 +33,13 @@ async fn obstacle(
 }
 
 /// `target` once it has the disk. PVE renames the volume, and attaches it as it would for any setting.
-async fn with_disk(front: &Front<'_>, target: &Guest, slot: &str, value: &str) -> Result<Guest> {
+async fn with_disk(adapter: &Adapter<'_>, target: &Guest, slot: &str, value: &str) -> Result<Guest> {
     let mut drive = Drive { slot: slot.to_owned(), props: Props::parse(slot, value)? };
     let mut after = target.clone();
-    if front.look.check_mode() && bus(slot).is_some() {
+    if adapter.observer.check_mode() && bus(slot).is_some() {
         // Only the volume: PVE spells a size in ways that a task may not.
         let settings = Settings::one(slot, drive.volume())?;
-        let context = Context::observe(front.look, &front.pve, after, &settings, false).await?;
+        let context = Context::observe(adapter.observer, &adapter.pve, after, &settings, false).await?;
         after = Update::new(context, &settings).foresee()?;
         let size = drive.size().or(Drive::at(&after, slot)?.and_then(|attached| attached.size()));
         drive.props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;
@@ -52,19 +52,19 @@ async fn with_disk(front: &Front<'_>, target: &Guest, slot: &str, value: &str) -
 }
 
 pub(super) async fn plan(
-    front: &Front<'_>,
+    adapter: &Adapter<'_>,
     (source, from): (&Guest, &str),
     (vmid, to): (Vmid, &str),
 ) -> Result<Plan> {
-    let (look, pve) = (front.look, &front.pve);
+    let (observer, pve) = (adapter.observer, &adapter.pve);
     // PVE frees the one slot before it fills the other, in a task that is listed under neither VM. So this is
     // asked before the target is read.
     let value = source.get(from);
     let moving =
         value.is_none() && pve.running_tasks(&source.node, None).await?.iter().any(|kind| kind == "qmmove");
-    let target = now!(front.existing(Who { kind: GuestKind::Vm, vmid: Some(vmid), name: None }).await?);
+    let target = now!(adapter.existing(Who { kind: GuestKind::Vm, vmid: Some(vmid), name: None }).await?);
     let volume = json!(value.and_then(|value| value.split(',').next()));
-    let first = look.pin("volume to give", || Ok(volume.clone()))?;
+    let first = observer.pin("volume to give", || Ok(volume.clone()))?;
     let Some(value) = value.filter(|_| volume == first) else {
         return match target.get(to) {
             Some(_) => Ok(unchanged(source)),
@@ -73,16 +73,18 @@ pub(super) async fn plan(
         };
     };
     // The move may have ended between the reads of the two VMs.
-    if target.get(to).is_some() && now!(front.existing(Who::of(source)).await?).get(from) != Some(value) {
+    if target.get(to).is_some() && now!(adapter.existing(Who::of(source)).await?).get(from) != Some(value) {
         return Ok(unchanged(source));
     }
-    if let Some(why) = obstacle(front, (source, from), (&target, to)).await? {
+    if let Some(why) = obstacle(adapter, (source, from), (&target, to)).await? {
         return Err(Error::setup(format!("cannot give {from} of {source} to {target}: {why}")));
     }
     // PVE renames the volume, which any other VM that has it attached would then miss.
     let drive = Drive { slot: from.to_owned(), props: Props::parse(from, value)? };
     check_no_other_user(pve, source, &[drive]).await?;
-    if let Some(wait) = hindrance(look, pve, source).await?.or(hindrance(look, pve, &target).await?) {
+    if let Some(wait) =
+        blocking_lock(observer, pve, source).await?.or(blocking_lock(observer, pve, &target).await?)
+    {
         return Ok(wait.into());
     }
     // PVE attaches the disk with an ordinary write to the target's config.
@@ -93,7 +95,7 @@ pub(super) async fn plan(
     let request = request.param("target-disk", to);
     let request =
         target.digest.iter().fold(request, |request, digest| request.param("target-digest", digest));
-    let (mut giver, taker) = (source.clone(), with_disk(front, &target, to, value).await?);
+    let (mut giver, taker) = (source.clone(), with_disk(adapter, &target, to, value).await?);
     giver.config.shift_remove(from);
     let order = boot::without(source, from);
     if let Some(diff) = &order {

@@ -5,8 +5,8 @@ use pvbook_pve::Request;
 use serde_json::json;
 
 use crate::pve::community::guest::{fenced, unchanged};
-use crate::pve::community::{Front, disk};
-use crate::pve::guest::common::hindrance;
+use crate::pve::community::{Adapter, disk};
+use crate::pve::guest::common::blocking_lock;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::staged;
 
@@ -14,33 +14,33 @@ fn keys(list: &str) -> impl Iterator<Item = &str> {
     list.split([',', ';', ' ']).filter(|key| !key.is_empty())
 }
 
-pub(super) async fn delete(front: &Front<'_>, guest: Guest, list: &str) -> Result<Plan> {
+pub(super) async fn delete(adapter: &Adapter<'_>, guest: Guest, list: &str) -> Result<Plan> {
     let (unused, settings): (Vec<_>, Vec<_>) = keys(list).partition(|key| key.starts_with("unused"));
     // Detaching a disk fills an unused slot, which must not then be taken for the one that the task meant.
     let mut plan = unchanged(&guest);
     for slot in unused {
         if let Plan::Converged(_) = plan {
-            plan = disk::destroyed(front, &guest, slot).await?;
+            plan = disk::destroyed(adapter, &guest, slot).await?;
         }
     }
     if let Plan::Converged(_) = plan {
-        plan = front.configure(guest.clone(), Map::from_iter([("delete".into(), json!(settings))])).await?;
+        plan = adapter.configure(guest.clone(), Map::from_iter([("delete".into(), json!(settings))])).await?;
     }
-    Ok(front.saying(
+    Ok(adapter.with_msg(
         plan,
         format!("Settings deleted on {guest}"),
         format!("{guest} has none of these settings"),
     ))
 }
 
-pub(super) async fn revert(front: &Front<'_>, guest: Guest, list: &str) -> Result<Plan> {
+pub(super) async fn revert(adapter: &Adapter<'_>, guest: Guest, list: &str) -> Result<Plan> {
     let pending: Vec<_> = keys(list).filter(|key| guest.pending.contains_key(*key)).collect();
     let plan = if pending.is_empty() {
         unchanged(&guest)
-    } else if let Some(wait) = hindrance(front.look, &front.pve, &guest).await? {
+    } else if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, &guest).await? {
         wait.into()
     } else {
-        staged::check(&guest, &front.pve.power(&guest).await?, |key| pending.contains(&key))?;
+        staged::check(&guest, &adapter.pve.power(&guest).await?, |key| pending.contains(&key))?;
         let (mut after, mut change) = (guest.clone(), Change::new(Report::about(guest.subject())));
         for key in &pending {
             let in_effect = after.pending.shift_remove(*key).flatten();
@@ -56,7 +56,7 @@ pub(super) async fn revert(front: &Front<'_>, guest: Guest, list: &str) -> Resul
         let request = Request::put(guest.path("/config")).param("revert", pending.join(","));
         change.step(fenced(format!("revert {}", pending.join(", ")), &guest, request).predicts(after)).into()
     };
-    Ok(front.saying(
+    Ok(adapter.with_msg(
         plan,
         format!("Settings reverted on {guest}"),
         format!("none of these is pending on {guest}"),

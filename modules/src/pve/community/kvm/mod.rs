@@ -5,13 +5,13 @@ mod present;
 mod settings;
 mod states;
 
-use pvbook_converge::{Error, GuestKind, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, GuestKind, Module, Observer, Plan, Result, Spec};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::guest::{Removal, Who, now, one_of, without_effect};
-use super::{Api, COLLECTIONS, Defaults, Front};
+use super::{Adapter, Api, COLLECTIONS, Defaults};
 use crate::arguments::refuse_if;
 use crate::pve::guest::settings::Settings;
 use settings::Given;
@@ -177,30 +177,30 @@ impl Kvm {
             .collect()
     }
 
-    async fn next(&self, front: &Front<'_>) -> Result<Plan> {
+    async fn next(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         if let Some(list) = &self.delete {
-            return keys::delete(front, now!(front.existing(self.who()).await?), list).await;
+            return keys::delete(adapter, now!(adapter.existing(self.who()).await?), list).await;
         }
         if let Some(list) = &self.revert {
-            return keys::revert(front, now!(front.existing(self.who()).await?), list).await;
+            return keys::revert(adapter, now!(adapter.existing(self.who()).await?), list).await;
         }
-        if (self.lock.is_some() || self.skiplock) && self.state == State::Present && !front.pve.is_root() {
+        if (self.lock.is_some() || self.skiplock) && self.state == State::Present && !adapter.pve.is_root() {
             return Err(Error::invalid("only root@pam may use `lock` and `skiplock`; a token is never root")
                 .help("log in as root@pam with `api_password`; `protection` guards a VM without that"));
         }
         match (self.state, &self.clone) {
-            _ if self.migrate => self.migrated(front).await,
-            (State::Present, Some(source)) => self.cloned(front, source).await,
-            (State::Present, None) if self.update => self.updated(front).await,
-            (State::Present, None) => self.created(front).await,
-            (State::Absent, _) => front.remove(self.who(), self.force, &self.removal).await,
-            _ => self.in_state(front).await,
+            _ if self.migrate => self.migrated(adapter).await,
+            (State::Present, Some(source)) => self.cloned(adapter, source).await,
+            (State::Present, None) if self.update => self.updated(adapter).await,
+            (State::Present, None) => self.created(adapter).await,
+            (State::Absent, _) => adapter.remove(self.who(), self.force, &self.removal).await,
+            _ => self.in_state(adapter).await,
         }
     }
 }
 
 impl Module for Kvm {
-    type Seen = Plan;
+    type Observed = Plan;
 
     fn check(&self) -> Result<()> {
         let jobs = [self.clone.is_some(), self.update, self.delete.is_some(), self.revert.is_some()];
@@ -225,8 +225,8 @@ impl Module for Kvm {
         )
     }
 
-    async fn observe(&self, look: &Look) -> Result<Plan> {
-        let plan = self.next(&Front::patient(&self.api, look, self.timeout)?).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Plan> {
+        let plan = self.next(&Adapter::with_timeout(&self.api, observer, self.timeout)?).await?;
         Ok(without_effect(plan, self.idle_arguments(), "by this kind of task"))
     }
 

@@ -9,10 +9,10 @@ use super::Kvm;
 use super::settings::old_defaults;
 use crate::pve::community::adapter::joined;
 use crate::pve::community::guest::{Who, fenced, made_by_us, now, replacing, unchanged, without_effect};
-use crate::pve::community::{Defaults, Front};
+use crate::pve::community::{Adapter, Defaults};
 use crate::pve::guest::clone::Recipe;
 use crate::pve::guest::common::claim;
-use crate::pve::guest::common::{Description, Marker, Ready, check_name, hindrance};
+use crate::pve::guest::common::{Description, Marker, Ready, blocking_lock, check_name};
 use crate::pve::guest::create::Creation;
 use crate::pve::guest::creation;
 use crate::pve::guest::drive::Drive;
@@ -30,24 +30,24 @@ impl Kvm {
     }
 
     /// The VM that a task which would make `who` finds in its place.
-    async fn occupant(&self, front: &Front<'_>, who: Who<'_>) -> Result<Ready<Option<Guest>>> {
+    async fn occupant(&self, adapter: &Adapter<'_>, who: Who<'_>) -> Result<Ready<Option<Guest>>> {
         // A later task of the playbook may have renamed what this one made.
         if let Some(vmid) = who.vmid
-            && let Found::Guest(guest) = front.pve.guest(vmid).await?
+            && let Found::Guest(guest) = adapter.pve.guest(vmid).await?
             && made_by_us(&guest)?
         {
-            return front.optional(Who { name: None, ..who }).await;
+            return adapter.optional(Who { name: None, ..who }).await;
         }
-        front.optional(who).await
+        adapter.optional(who).await
     }
 
     /// Finishes a VM that exists, if it is ours and `template` or `lock` is still to be done.
-    async fn finished(&self, front: &Front<'_>, guest: &Guest, name: Option<&str>) -> Result<Plan> {
+    async fn finished(&self, adapter: &Adapter<'_>, guest: &Guest, name: Option<&str>) -> Result<Plan> {
         if name.is_some_and(|name| name != guest.name()) {
             let warning = format!("the id is taken by {guest}, which pvbook made, so nothing new was made");
             return Ok(Report::about(guest.subject()).warn(warning).into());
         }
-        let plan = if made_by_us(guest)? { self.sealed(front, guest).await? } else { unchanged(guest) };
+        let plan = if made_by_us(guest)? { self.sealed(adapter, guest).await? } else { unchanged(guest) };
         if self.archive.is_some() {
             return Ok(plan);
         }
@@ -61,14 +61,14 @@ impl Kvm {
     }
 
     /// `template` and then `lock`, after each of which less can be changed.
-    async fn sealed(&self, front: &Front<'_>, guest: &Guest) -> Result<Plan> {
-        let plan = if self.template { front.templated(guest, None).await? } else { unchanged(guest) };
+    async fn sealed(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
+        let plan = if self.template { adapter.templated(guest, None).await? } else { unchanged(guest) };
         let lock = pvbook_pve::text(&json!(self.lock)).filter(|lock| guest.lock() != Some(lock));
         let (Plan::Converged(_), Some(lock)) = (&plan, lock) else { return Ok(plan) };
         let mut request = Request::put(guest.path("/config")).param("lock", &lock);
         if self.skiplock {
             request = request.param("skiplock", 1);
-        } else if let Some(wait) = hindrance(front.look, &front.pve, guest).await? {
+        } else if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
             return Ok(wait.into());
         }
         let mut after = guest.clone();
@@ -77,36 +77,40 @@ impl Kvm {
         Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
     }
 
-    async fn restored(&self, front: &Front<'_>, archive: &str) -> Result<Plan> {
+    async fn restored(&self, adapter: &Adapter<'_>, archive: &str) -> Result<Plan> {
         let args = json!({
             "vmid": self.vmid, "name": self.name, "node": self.node,
             "pool": self.pool, "archive": archive, "storage": self.storage,
         });
-        Ok(without_effect(front.ask("vm_restore", args).await?, self.settings.names(), "with `archive`"))
+        Ok(without_effect(
+            adapter.plan_of("vm_restore", args).await?,
+            self.settings.names(),
+            "with `archive`",
+        ))
     }
 
-    async fn built(&self, front: &Front<'_>) -> Result<Plan> {
+    async fn built(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         let defaults = (self.proxmox_default_behavior == Defaults::Compatibility).then(old_defaults);
         let settings = joined(joined(Map::new(), defaults.into()), self.translated(true)?.into());
         if let (Some(vmid), None) = (self.vmid, &self.name) {
-            let mut search = front.search(self.who()).await?;
+            let mut search = adapter.search(self.who()).await?;
             search.selector.node.clone_from(&self.node);
             let settings = Settings::parse(settings)?;
             return Creation::observe(&search, (vmid, ""), &settings, self.pool.as_deref()).await?.plan();
         }
         let own = json!({ "vmid": self.vmid, "name": self.name, "node": self.node, "pool": self.pool });
-        front.ask("vm_create", joined(settings, own).into()).await
+        adapter.plan_of("vm_create", joined(settings, own).into()).await
     }
 
-    pub(super) async fn created(&self, front: &Front<'_>) -> Result<Plan> {
-        let Some(guest) = now!(self.occupant(front, self.who()).await?) else {
+    pub(super) async fn created(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let Some(guest) = now!(self.occupant(adapter, self.who()).await?) else {
             let plan = match &self.archive {
-                Some(archive) => self.restored(front, archive).await?,
-                None => self.built(front).await?,
+                Some(archive) => self.restored(adapter, archive).await?,
+                None => self.built(adapter).await?,
             };
-            return Ok(front.saying(plan, "VM deployed", "VM already exists"));
+            return Ok(adapter.with_msg(plan, "VM deployed", "VM already exists"));
         };
-        if let Some(plan) = claim::settle(&front.search(self.who()).await?, &guest).await? {
+        if let Some(plan) = claim::settle(&adapter.search(self.who()).await?, &guest).await? {
             return Ok(plan);
         }
         let part = |slots: Vec<&str>, part: &str| {
@@ -117,9 +121,9 @@ impl Kvm {
         };
         let (mac, devices) =
             (part(self.settings.nic_slots(), "macaddr"), part(self.settings.drive_slots(), "file"));
-        let plan = self.finished(front, &guest, self.name.as_deref()).await?;
+        let plan = self.finished(adapter, &guest, self.name.as_deref()).await?;
         let elsewhere = creation::differences(
-            &front.search(self.who()).await?,
+            &adapter.search(self.who()).await?,
             &guest,
             self.node.as_deref(),
             self.pool.as_deref(),
@@ -129,15 +133,15 @@ impl Kvm {
             plan.map_report(|report| report.with("mac", mac).with("devices", devices).warn_all(elsewhere));
         let (name, vmid) = (guest.name(), guest.vmid);
         let deployed = format!("VM {name} with vmid {vmid} deployed");
-        Ok(front.saying(plan, deployed, format!("VM with vmid <{vmid}> already exists")))
+        Ok(adapter.with_msg(plan, deployed, format!("VM with vmid <{vmid}> already exists")))
     }
 
     /// The VM to clone: by its id, else the only one of that name, templates and those on `node` first.
-    async fn source(&self, front: &Front<'_>, name: &str) -> Result<Option<Guest>> {
+    async fn source(&self, adapter: &Adapter<'_>, name: &str) -> Result<Option<Guest>> {
         if let Some(vmid) = self.vmid {
-            return front.pve.source(vmid).await;
+            return adapter.pve.source(vmid).await;
         }
-        let mut named = front.pve.all_named(GuestKind::Vm, name).await?;
+        let mut named = adapter.pve.all_named(GuestKind::Vm, name).await?;
         let rank = |guest: &Guest| (guest.is_template(), self.node.as_deref() == Some(guest.node.as_str()));
         let best = named.iter().map(rank).max();
         named.retain(|guest| Some(rank(guest)) == best);
@@ -148,18 +152,18 @@ impl Kvm {
         Ok(named.pop())
     }
 
-    pub(super) async fn cloned(&self, front: &Front<'_>, from: &str) -> Result<Plan> {
+    pub(super) async fn cloned(&self, adapter: &Adapter<'_>, from: &str) -> Result<Plan> {
         let name = match &self.name {
             Some(name) => name.clone(),
             // The name that PVE would give it.
             None => {
-                format!("Copy-of-VM-{}", self.source(front, from).await?.as_ref().map_or(from, Guest::name))
+                format!("Copy-of-VM-{}", self.source(adapter, from).await?.as_ref().map_or(from, Guest::name))
             }
         };
         let who = Who { kind: GuestKind::Vm, vmid: self.newid, name: Some(&name) };
-        let found = now!(self.occupant(front, who).await?);
+        let found = now!(self.occupant(adapter, who).await?);
         if let Some(guest) = &found
-            && let Some(plan) = claim::settle(&front.search(who).await?, guest).await?
+            && let Some(plan) = claim::settle(&adapter.search(who).await?, guest).await?
         {
             return Ok(plan);
         }
@@ -175,18 +179,18 @@ impl Kvm {
                     node: self.target.as_deref(),
                     pool: self.pool.as_deref(),
                 };
-                let differences = recipe.differences(&front.pve, guest).await?;
-                let plan = self.finished(front, guest, Some(&name)).await?;
+                let differences = recipe.differences(&adapter.pve, guest).await?;
+                let plan = self.finished(adapter, guest, Some(&name)).await?;
                 plan.map_report(|report| report.warn_all(differences))
             }
             Some(guest) => {
                 let settings = replacing(guest, self.translated(self.update_unsafe)?)?;
-                self.clone_step(front, from, (Some(guest.vmid), &name), settings).await?
+                self.clone_step(adapter, from, (Some(guest.vmid), &name), settings).await?
             }
             None => {
-                let source = self.source(front, from).await?.map(|source| source.vmid).or(self.vmid);
+                let source = self.source(adapter, from).await?.map(|source| source.vmid).or(self.vmid);
                 let source = source.map_or_else(|| from.to_owned(), |vmid| vmid.to_string());
-                self.clone_step(front, &source, (self.newid, &name), self.translated(self.update_unsafe)?)
+                self.clone_step(adapter, &source, (self.newid, &name), self.translated(self.update_unsafe)?)
                     .await?
             }
         };
@@ -195,12 +199,12 @@ impl Kvm {
             format!("VM {name} with newid {vmid} cloned from {from}"),
             format!("vmid {vmid} with VM name {name} already exists"),
         );
-        Ok(front.saying(self.guarded(plan), cloned, exists))
+        Ok(adapter.with_msg(self.guarded(plan), cloned, exists))
     }
 
     async fn clone_step(
         &self,
-        front: &Front<'_>,
+        adapter: &Adapter<'_>,
         source: &str,
         (vmid, name): (Option<Vmid>, &str),
         settings: Map,
@@ -216,50 +220,54 @@ impl Kvm {
             "snapshot": self.snapname,
             "format": self.format.as_ref().filter(|format| *format != "unspecified"),
         });
-        front.clone_once("vm_clone", settings, own).await
+        adapter.clone_once("vm_clone", settings, own).await
     }
 
-    pub(super) async fn updated(&self, front: &Front<'_>) -> Result<Plan> {
+    pub(super) async fn updated(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         let who = Who { name: self.name.as_deref().filter(|_| self.vmid.is_none()), ..self.who() };
-        let guest = now!(front.existing(who).await?);
+        let guest = now!(adapter.existing(who).await?);
         self.name.as_deref().filter(|name| *name != guest.name()).map_or(Ok(()), check_name)?;
-        let first = front.look.pin("digest", || Ok(guest.digest.clone().into()))?;
+        let first = adapter.observer.pin("digest", || Ok(guest.digest.clone().into()))?;
         let settings = replacing(&guest, self.translated(self.update_unsafe)?)?;
-        let mut update = front.update(guest.clone(), settings, self.name.as_deref()).await?;
+        let mut update = adapter.update(guest.clone(), settings, self.name.as_deref()).await?;
         update.skiplock = self.skiplock;
         let plan = match update.plan(|report| report)? {
             Plan::Change(_) if self.digest.as_deref().is_some_and(|digest| first != digest) => {
                 return Err(Error::failed(format!("the config of {guest} has changed since that `digest`")));
             }
-            Plan::Converged(_) if self.template || self.lock.is_some() => self.sealed(front, &guest).await?,
+            Plan::Converged(_) if self.template || self.lock.is_some() => {
+                self.sealed(adapter, &guest).await?
+            }
             plan => plan,
         };
         let plan = self.guarded(plan);
         let vm = format!("VM {} with vmid {}", guest.name(), guest.vmid);
-        Ok(front.saying(plan, format!("{vm} updated"), format!("{vm} is up to date")))
+        Ok(adapter.with_msg(plan, format!("{vm} updated"), format!("{vm} is up to date")))
     }
 
-    pub(super) async fn migrated(&self, front: &Front<'_>) -> Result<Plan> {
-        let guest = now!(front.existing(self.who()).await?);
+    pub(super) async fn migrated(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let guest = now!(adapter.existing(self.who()).await?);
         let (vmid, node) = (guest.vmid, self.node.as_deref().unwrap_or_default());
         if self.with_local_disks == Some(false) && guest.node.as_str() != node {
-            refuse_local_disks(front, &guest).await?;
+            refuse_local_disks(adapter, &guest).await?;
         }
-        let plan = match guest.node.as_str() == node && !front.look.anything_uncertain() {
+        let plan = match guest.node.as_str() == node && !adapter.observer.anything_uncertain() {
             true => unchanged(&guest),
-            false => front.ask_about(&guest, "vm_migrate", json!({ "target": node, "online": true })).await?,
+            false => {
+                adapter.ask_about(&guest, "vm_migrate", json!({ "target": node, "online": true })).await?
+            }
         };
         let moved = format!("VM {vmid} has been migrated to {node}");
-        Ok(front.saying(plan, moved, format!("VM {vmid} is already on {node}")))
+        Ok(adapter.with_msg(plan, moved, format!("VM {vmid} is already on {node}")))
     }
 }
 
 /// PVE asks for `with-local-disks` only of a VM that runs.
-async fn refuse_local_disks(front: &Front<'_>, guest: &Guest) -> Result<()> {
-    let running = front.pve.power(guest).await?.running;
+async fn refuse_local_disks(adapter: &Adapter<'_>, guest: &Guest) -> Result<()> {
+    let running = adapter.pve.power(guest).await?.running;
     for drive in Drive::all(guest)?.iter().filter(|drive| running && !drive.is_cdrom()) {
         if let Some(id) = drive.storage()
-            && !front.pve.storage(&guest.node, id, None).await?.shared
+            && !adapter.pve.storage(&guest.node, id, None).await?.shared
         {
             return Err(Error::failed(format!("{} of {guest} is on the local storage {id}", drive.slot))
                 .help("`with_local_disks: true` moves it too"));

@@ -6,20 +6,20 @@ use serde_json::json;
 
 use super::{Kvm, State};
 use crate::pve::community::guest::{now, unchanged};
-use crate::pve::community::{Front, SHUTDOWN_SECONDS};
-use crate::pve::guest::common::hindrance;
+use crate::pve::community::{Adapter, SHUTDOWN_SECONDS};
+use crate::pve::guest::common::blocking_lock;
 
 impl Kvm {
-    pub(super) async fn in_state(&self, front: &Front<'_>) -> Result<Plan> {
-        let guest = now!(front.existing(self.who()).await?);
-        let running = front.was_running(&guest).await?;
+    pub(super) async fn in_state(&self, adapter: &Adapter<'_>) -> Result<Plan> {
+        let guest = now!(adapter.existing(self.who()).await?);
+        let running = adapter.was_running(&guest).await?;
         let status = if running { "running" } else { "stopped" };
         let timeout = self.timeout.unwrap_or(SHUTDOWN_SECONDS);
-        let power = async |args| front.ask_about(&guest, "vm_power", args).await;
+        let power = async |args| adapter.ask_about(&guest, "vm_power", args).await;
         let (plan, changed, same) = match self.state {
             State::Started => (power(json!({ "state": "started" })).await?, "started", "is already running"),
             State::Template => {
-                let plan = front.templated(&guest, self.force.then_some(timeout)).await?;
+                let plan = adapter.templated(&guest, self.force.then_some(timeout)).await?;
                 (plan, "converted to template", "is already a template")
             }
             State::Stopped if !running => (unchanged(&guest), "", "is already stopped"),
@@ -30,26 +30,26 @@ impl Kvm {
             State::Restarted | State::Paused | State::Hibernated if !running => {
                 (unchanged(&guest), "", "is not running")
             }
-            State::Hibernated => (hibernated(front, &guest).await?, "is hibernated", ""),
-            State::Restarted if self.force => (signal(front, &guest, "reset").await?, "is restarted", ""),
+            State::Hibernated => (hibernated(adapter, &guest).await?, "is hibernated", ""),
+            State::Restarted if self.force => (signal(adapter, &guest, "reset").await?, "is restarted", ""),
             State::Restarted => {
                 (power(json!({ "state": "rebooted", "timeout": self.timeout })).await?, "is restarted", "")
             }
-            State::Paused if front.pve.power(&guest).await?.paused => {
+            State::Paused if adapter.pve.power(&guest).await?.paused => {
                 (unchanged(&guest), "is paused", "is already paused")
             }
-            State::Paused => (signal(front, &guest, "suspend").await?, "is paused", ""),
+            State::Paused => (signal(adapter, &guest, "suspend").await?, "is paused", ""),
             _ => (unchanged(&guest), "", if running { "is running" } else { "is stopped" }),
         };
         let vmid = guest.vmid;
-        let plan = front.saying(plan, format!("VM {vmid} {changed}"), format!("VM {vmid} {same}"));
+        let plan = adapter.with_msg(plan, format!("VM {vmid} {changed}"), format!("VM {vmid} {same}"));
         Ok(plan.map_report(|report| report.with("status", status)))
     }
 }
 
 /// A reset or a pause, which `vm_power` does not have.
-async fn signal(front: &Front<'_>, guest: &Guest, verb: &str) -> Result<Plan> {
-    if let Some(wait) = hindrance(front.look, &front.pve, guest).await? {
+async fn signal(adapter: &Adapter<'_>, guest: &Guest, verb: &str) -> Result<Plan> {
+    if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
         return Ok(wait.into());
     }
     let step = Step::api(format!("{verb} the VM"), Request::post(guest.path(&format!("/status/{verb}"))))
@@ -64,12 +64,12 @@ async fn signal(front: &Front<'_>, guest: &Guest, verb: &str) -> Result<Plan> {
     Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).last().into())
 }
 
-async fn hibernated(front: &Front<'_>, guest: &Guest) -> Result<Plan> {
-    let power = front.pve.power(guest).await?;
+async fn hibernated(adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
+    let power = adapter.pve.power(guest).await?;
     if guest.lock() == Some("suspended") {
         return Ok(unchanged(guest));
     }
-    if let Some(wait) = hindrance(front.look, &front.pve, guest).await? {
+    if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
         return Ok(wait.into());
     }
     if !power.running {
@@ -82,7 +82,7 @@ async fn hibernated(front: &Front<'_>, guest: &Guest) -> Result<Plan> {
     after.config.insert("lock".into(), "suspended".into());
     let step = Step::api("hibernate the VM", Request::post(guest.path("/status/suspend")).param("todisk", 1))
         .on_guest(guest.vmid)
-        .patient()
+        .wait_before_resending()
         .requires(guest.acl(), "VM.PowerMgmt")
         .requires(guest.acl(), "VM.Config.Disk")
         .raced_if("not running")

@@ -4,8 +4,8 @@ mod archives;
 pub(super) mod restore;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Pve, Report, Result, Spec, Step,
-    Storage,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec,
+    Step, Storage,
 };
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use self::archives::Archive;
 use super::attempts::{Outcome, outcome};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{Naming, Ready, at_work, hindrance, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready, wait_for_running_task};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -60,7 +60,7 @@ pub(crate) struct CtBackup {
 #[derive(Deserialize, JsonSchema)]
 struct Backup {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// A storage with the content type `backup`.
     storage: String,
     /// How a running guest is held still; by default as the node's vzdump.conf says, which is `snapshot`.
@@ -99,7 +99,7 @@ enum Compression {
     Off,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     guest: Guest,
     storage: Storage,
     /// With any notes, oldest first.
@@ -134,8 +134,8 @@ impl Backup {
         self.notes.clone().unwrap_or_else(|| format!("pvbook: {}", guest.name())).trim().to_owned()
     }
 
-    async fn observe(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
-        let mut search = self.guest.search(look, kind).await?;
+    async fn observe(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+        let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
         let storage = pve.storage(&guest.node, &self.storage, Some("backup")).await?;
@@ -146,21 +146,21 @@ impl Backup {
             ))
             .help("leave it out"));
         }
-        let outcome = ready!(outcome(look, pve, &guest, BACK_UP, "vzdump").await?);
+        let outcome = ready!(outcome(observer, pve, &guest, BACK_UP, "vzdump").await?);
         let taken = matches!(outcome, Outcome::Done);
         // Before the list is read: an interrupted run's backup may be about to join it.
-        let busy = if taken { None } else { at_work(pve, &guest).await? };
+        let busy = if taken { None } else { wait_for_running_task(pve, &guest).await? };
         let (all, notes) = (archives::read(pve, &storage, &guest).await?, self.notes(&guest));
         let newest = all.iter().rfind(|archive| archive.notes == notes);
         let volid = newest.map(|archive| archive.volid.as_str());
-        if look.pin("newest", || Ok(volid.into()))?.as_str() == volid && taken && !look.check_mode() {
+        if observer.pin("newest", || Ok(volid.into()))?.as_str() == volid && taken && !observer.check_mode() {
             return Err(Error::failed(format!(
                 "PVE reported success, but `{}` holds no new backup of {guest}",
                 storage.id
             ))
             .help("it does so for a guest that has just moved to another node; run again"));
         }
-        if taken && look.pinned(INTERRUPTS).is_some() && !pve.power(&guest).await?.running {
+        if taken && observer.pinned(INTERRUPTS).is_some() && !pve.power(&guest).await?.running {
             // vzdump only logs a failure to start the guest again, and ends OK (pve-manager, `exec_backup_task`).
             return Err(Error::failed(format!(
                 "the backup was taken, but PVE has not started {guest} again"
@@ -179,16 +179,16 @@ impl Backup {
             _ => false,
         };
         let due = !taken && !inherited && !recent;
-        let wait = if due { hindrance(look, pve, &guest).await?.or(busy) } else { None };
+        let wait = if due { blocking_lock(observer, pve, &guest).await?.or(busy) } else { None };
         let unlimited = due && pve.may(&storage.acl(), "Datastore.Allocate").await?;
         if let Some(wait) = wait {
             return Ok(Ready::After(wait));
         }
         let interrupts = due && self.holds_still(pve, &guest).await? && pve.power(&guest).await?.running;
         if interrupts {
-            look.pin(INTERRUPTS, || Ok(true.into()))?;
+            observer.pin(INTERRUPTS, || Ok(true.into()))?;
         }
-        Ok(Ready::Now(Seen { guest, storage, all, due, inherited, interrupts, unlimited }))
+        Ok(Ready::Now(Observed { guest, storage, all, due, inherited, interrupts, unlimited }))
     }
 
     /// Whether vzdump stops or freezes the guest if it is running.
@@ -235,8 +235,8 @@ impl Backup {
         if self.protected { request.param("protected", 1) } else { request }
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        let Seen { guest, storage, mut all, due, inherited, interrupts, unlimited } = seen;
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        let Observed { guest, storage, mut all, due, inherited, interrupts, unlimited } = observed;
         let notes = self.notes(&guest);
         let own = all.iter().filter(|archive| archive.notes == notes).cloned().collect::<Vec<_>>();
         let suitable = own.iter().rfind(|archive| archive.protected || !self.protected);
@@ -291,33 +291,33 @@ impl Backup {
 }
 
 impl Module for VmBackup {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.common.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.common.observe(look, GuestKind::Vm).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.common.observe(observer, GuestKind::Vm).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| self.common.plan(seen))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| self.common.plan(observed))
     }
 }
 
 impl Module for CtBackup {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.common.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.common.observe(look, GuestKind::Container).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.common.observe(observer, GuestKind::Container).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| self.common.plan(seen))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| self.common.plan(observed))
     }
 }

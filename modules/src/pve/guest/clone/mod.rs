@@ -7,14 +7,16 @@ mod placement;
 mod route;
 mod source;
 
-use pvbook_converge::{Error, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Error, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::drive::Format;
 use super::settings::{Context, Settings, Update};
 use crate::pve::guest::common::claim::{self, Claim};
-use crate::pve::guest::common::{AUTO, Description, Marker, Naming, Ready, Sought, check_name, ready, seek};
+use crate::pve::guest::common::{
+    AUTO, CreationTarget, Description, GuestSelector, Marker, Ready, check_name, ready, seek,
+};
 pub(crate) use origin::Recipe;
 use placement::Move;
 pub(crate) use route::LINKABLE;
@@ -30,8 +32,8 @@ const UNTIL_FINISHED: &str = "mark the clone until it is finished";
 
 /// Has this task's clone carry [`Marker::PLACE`] until its settings are written, also if it need not move. A caller
 /// that applies settings only once can then tell an unfinished clone on the next run.
-pub(crate) fn mark_until_finished(look: &Look) -> Result<()> {
-    look.pin(UNTIL_FINISHED, || Ok(true.into())).map(drop)
+pub(crate) fn mark_until_finished(observer: &Observer) -> Result<()> {
+    observer.pin(UNTIL_FINISHED, || Ok(true.into())).map(drop)
 }
 
 pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::RETURNS).example(
@@ -57,7 +59,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::R
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmClone {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// The name of a template, or the id of any VM. Of several templates of one name, the one on `node` is used.
     pub template: String,
     /// The storage for the clone's disks, which makes it a full clone. By default they stay on the template's.
@@ -81,7 +83,7 @@ pub(crate) struct VmClone {
     pub settings: Settings,
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     Absent(Box<Route>),
     Unsettled(Box<Plan>),
     Misplaced(Box<Move>),
@@ -109,7 +111,7 @@ impl VmClone {
 }
 
 impl Module for VmClone {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         if self.full == Some(false) && (self.storage.is_some() || self.format.is_some()) {
@@ -121,59 +123,60 @@ impl Module for VmClone {
         self.guest.name.as_deref().map_or(Ok(()), check_name)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, self.settings.kind()).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let mut search = self.guest.search(observer, self.settings.kind()).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
         let (name, sought) = ready!(seek(&search, Some(&self.template)).await?);
-        let seen = match sought {
-            Sought::Absent(vmid) => {
-                look.pin(MADE_HERE, || Ok(true.into()))?;
-                Seen::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
+        let observed = match sought {
+            CreationTarget::Absent(vmid) => {
+                observer.pin(MADE_HERE, || Ok(true.into()))?;
+                Observed::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
             }
-            Sought::Unsettled(plan) => Seen::Unsettled(plan),
-            Sought::Present(guest) => {
+            CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
+            CreationTarget::Present(guest) => {
                 let guest = *guest;
                 let place = Description::of(&guest)?.field(Marker::PLACE).map(str::to_owned);
                 // Until it has been placed, the playbook may still change its mind.
                 let place = place
                     .map(|place| search.selector.node.clone().filter(|node| node != AUTO).unwrap_or(place));
                 match place.as_deref().filter(|place| *place != guest.node.as_str()) {
-                    Some(place) => {
-                        Seen::Misplaced(Box::new(ready!(Move::observe(self, &search, guest, place).await?)))
-                    }
+                    Some(place) => Observed::Misplaced(Box::new(ready!(
+                        Move::observe(self, &search, guest, place).await?
+                    ))),
                     None => {
-                        // A front compares its own arguments, as it passes on defaults that the task did not give.
-                        let is_new = look.pinned(MADE_HERE).is_some();
+                        // An adapter compares its own arguments, as it passes on defaults that the task did not give.
+                        let is_new = observer.pinned(MADE_HERE).is_some();
                         let mut differences = Vec::new();
-                        if !is_new && !look.is_delegated() {
-                            if let Some(plan) = self.recipe().join_pool(look, &search.pve, &guest).await? {
-                                return Ok(Ready::Now(Seen::Unsettled(Box::new(plan))));
+                        if !is_new && !observer.is_delegated() {
+                            if let Some(plan) = self.recipe().join_pool(observer, &search.pve, &guest).await?
+                            {
+                                return Ok(Ready::Now(Observed::Unsettled(Box::new(plan))));
                             }
                             differences = self.recipe().differences(&search.pve, &guest).await?;
                         }
                         differences.extend(ready!(placement::arrival(&search, &guest).await?).warnings);
                         let writes = place.is_some() || guest.name() != name;
                         let context =
-                            Context::observe(look, &search.pve, guest, &self.settings, writes).await?;
+                            Context::observe(observer, &search.pve, guest, &self.settings, writes).await?;
                         let confirmation = match !writes && context.holds(&self.settings) {
                             true => claim::confirm(&search, &context.guest).await?.map(Box::new),
                             false => None,
                         };
-                        Seen::Present { context: Box::new(context), name, differences, confirmation }
+                        Observed::Present { context: Box::new(context), name, differences, confirmation }
                     }
                 }
             }
         };
-        Ok(Ready::Now(seen))
+        Ok(Ready::Now(observed))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
-            Seen::Absent(route) => route.plan(self),
-            Seen::Unsettled(plan) => Ok(*plan),
-            Seen::Misplaced(journey) => journey.plan(self),
-            Seen::Present { context, name, differences, confirmation } => {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
+            Observed::Absent(route) => route.plan(self),
+            Observed::Unsettled(plan) => Ok(*plan),
+            Observed::Misplaced(migration) => migration.plan(self),
+            Observed::Present { context, name, differences, confirmation } => {
                 let clears_claim = confirmation.is_none() && Claim::is_pending(&context.guest)?;
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);

@@ -1,6 +1,6 @@
 //! What a clone was made from: its record in the marker, and how a later task differs from it.
 
-use pvbook_converge::{Guest, Look, Plan, Pve, Result};
+use pvbook_converge::{Guest, Observer, Plan, Pve, Result};
 use pvbook_pve::Vmid;
 use pvbook_pve::props::Props;
 use serde_json::json;
@@ -68,7 +68,7 @@ pub(crate) struct Recipe<'a> {
 
 impl Recipe<'_> {
     /// The change that puts a guest which is in no pool into the task's, if the login may see and do that.
-    pub async fn join_pool(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Plan>> {
+    pub async fn join_pool(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Plan>> {
         let Some(pool) = self.pool.filter(|_| pve.listed_pool(guest.vmid).is_none()) else { return Ok(None) };
         // Without Pool.Audit on every pool, a guest that seems to be in none may be in a hidden one.
         let may_join = pve.may("/pool", "Pool.Audit").await?
@@ -78,7 +78,7 @@ impl Recipe<'_> {
             return Ok(None);
         }
         let arguments = json!({ "pool": pool, "vmid": guest.vmid, "name": guest.name() });
-        plan_of(look, "pve_pool_member", arguments).await.map(Some)
+        plan_of(observer, "pve_pool_member", arguments).await.map(Some)
     }
 
     /// A warning for each argument that the guest does not match.

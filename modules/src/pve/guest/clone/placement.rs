@@ -4,7 +4,7 @@ use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Report, Resul
 use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
-use crate::pve::guest::common::{Ready, Search, at_work, hindrance};
+use crate::pve::guest::common::{Ready, Search, blocking_lock, wait_for_running_task};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::migrate::outcome::{self, Arrival, departures, interpret};
 
@@ -37,7 +37,7 @@ fn label(guest: &Guest, destination: &NodeName) -> String {
 
 /// The result of the move that has brought `guest` to its node, if this task did not see it end.
 pub(super) async fn arrival(search: &Search<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
-    outcome::arrived(search.look, &search.pve, guest, &label(guest, &guest.node)).await
+    outcome::arrived(search.observer, &search.pve, guest, &label(guest, &guest.node)).await
 }
 
 impl Move {
@@ -48,9 +48,11 @@ impl Move {
         place: &str,
     ) -> Result<Ready<Self>> {
         let pve = &search.pve;
-        departures(search.look, pve, &guest).await?;
+        departures(search.observer, pve, &guest).await?;
         // A migration that a killed run began takes its lock only after it has reached the other node over SSH.
-        if let Some(wait) = hindrance(search.look, pve, &guest).await?.or(at_work(pve, &guest).await?) {
+        if let Some(wait) =
+            blocking_lock(search.observer, pve, &guest).await?.or(wait_for_running_task(pve, &guest).await?)
+        {
             return Ok(Ready::After(wait));
         }
         let destination = pve.node(place).await?;

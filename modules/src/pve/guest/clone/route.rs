@@ -111,12 +111,12 @@ impl Route {
         let wanted = route.storage.clone();
         route.choose(task, pve).await?;
         // PVE falls back to the storage's own format in silence, which community.proxmox's playbooks rely on.
-        if let Some(format) = task.format.filter(|_| !search.look.is_delegated()) {
+        if let Some(format) = task.format.filter(|_| !search.observer.is_delegated()) {
             for storage in wanted.iter().chain(&route.loaded) {
                 check_format(pve, storage, format).await?;
             }
         }
-        route.foresee(task, name, search.look.pinned(super::UNTIL_FINISHED).is_some())?;
+        route.foresee(task, name, search.observer.pinned(super::UNTIL_FINISHED).is_some())?;
         if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
             let mut description = Description::of(&route.clone)?;
             description.set(Marker::CLAIM, Some(claim.word()));
@@ -244,7 +244,7 @@ impl Route {
         let mut placed = super::placement::arrived(&self.clone, &self.destination, task.storage.as_deref())?;
         placed.origin.clone_from(&self.clone.origin);
         let mut problems =
-            Vec::from_iter(Context::observe(search.look, pve, placed, &task.settings, false).await.err());
+            Vec::from_iter(Context::observe(search.observer, pve, placed, &task.settings, false).await.err());
         for (key, value) in &self.source.config {
             let device = settings::host_device(key, value).filter(|_| !pve.is_root());
             problems

@@ -3,7 +3,7 @@
 use pvbook_converge::{Error, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Vmid};
 
-use crate::pve::guest::common::{Description, Search, hindrance};
+use crate::pve::guest::common::{Description, Search, blocking_lock};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::snapshot::config_fact;
 
@@ -58,7 +58,7 @@ pub(super) async fn find(
 pub(super) async fn locked(search: &Search<'_>, source: &Guest) -> Result<Option<Wait>> {
     match (source.kind, source.lock()) {
         (GuestKind::Vm, Some(lock)) => Ok(Some(Wait::new(format!("the `{lock}` lock on {source} to go")))),
-        _ => hindrance(search.look, &search.pve, source).await,
+        _ => blocking_lock(search.observer, &search.pve, source).await,
     }
 }
 

@@ -5,7 +5,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use pvbook_converge::{Guest, Json, Look, Pve, Result};
+use pvbook_converge::{Guest, Json, Observer, Pve, Result};
 use pvbook_pve::{NodeName, number};
 
 use super::volumes::own_disks;
@@ -48,8 +48,8 @@ impl std::fmt::Display for Birth {
 
 impl Birth {
     /// The birth of `new`, a guest as it is predicted.
-    pub fn of(look: &Look, new: &Guest) -> Result<Self> {
-        let time = look.pin(&time_key(new), || Ok(now().into()))?.as_u64().unwrap_or_default();
+    pub fn of(observer: &Observer, new: &Guest) -> Result<Self> {
+        let time = observer.pin(&time_key(new), || Ok(now().into()))?.as_u64().unwrap_or_default();
         Ok(Self { time, disks: own_disks(new)?.len(), protected: is_protected(new) })
     }
 
@@ -60,8 +60,8 @@ impl Birth {
 
     /// Why `guest`, which was born so, may hold something that its making did not put there.
     pub async fn sign_of_use(self, search: &Search<'_>, guest: &Guest) -> Result<Option<String>> {
-        let Search { look, pve, .. } = search;
-        let made_by_this_task = look.pinned(&time_key(guest)) == Some(self.time.into());
+        let Search { observer, pve, .. } = search;
+        let made_by_this_task = observer.pinned(&time_key(guest)) == Some(self.time.into());
         if let Some(change) = self.change_in(pve, guest).await? {
             return Ok(Some(change.to_owned()));
         }

@@ -12,7 +12,9 @@ use pvbook_converge::{Change, Diff, Error, ErrorKind, Guest, Impact, Plan, Pve, 
 use pvbook_pve::Request;
 
 use super::birth::{Birth, is_protected};
-use crate::pve::guest::common::{Description, Marker, Search, at_work, being_made, hindrance, locks};
+use crate::pve::guest::common::{
+    Description, Marker, Search, blocking_lock, is_being_created, locks, wait_for_running_task,
+};
 use crate::pve::guest::destroy::grants_on;
 use crate::pve::guest::drive::Drive;
 
@@ -74,14 +76,14 @@ impl Claim {
         pool: Option<&str>,
         namesakes: &[Guest],
     ) -> Result<Option<Self>> {
-        let Search { look, pve, selector, .. } = search;
+        let Search { observer, pve, selector, .. } = search;
         // A guest with no id of its own is found again by its name, and so can never share it.
         if selector.vmid.is_some() {
             if search.is_set(DUPLICATES_ALLOWED)? {
                 return Ok(may_mark(pve, new, pool).await?.then_some(Self::Shared));
             }
             // community.proxmox's modules make a second guest of a name when they are given another id.
-            let may_share = look.is_delegated() && look.pinned(GAVE_WAY).is_none();
+            let may_share = observer.is_delegated() && observer.pinned(GAVE_WAY).is_none();
             match namesakes.first() {
                 Some(_) if may_share => return Ok(Some(Self::Shared)),
                 Some(other) => return Err(name_taken(search, new, other)),
@@ -93,18 +95,18 @@ impl Claim {
 
     /// [`Claim::Pending`], if the guest can later be confirmed, and can be destroyed with nothing lost.
     async fn pending(search: &Search<'_>, new: &Guest, pool: Option<&str>) -> Result<Option<Self>> {
-        let Search { look, pve, .. } = search;
+        let Search { observer, pve, .. } = search;
         let attaches_own_volume =
             Drive::all(new)?.iter().any(|drive| drive.owner() == Some(new.vmid) && !is_new_volume(drive));
         // A forecast meets no other run.
-        if look.check_mode() || new.name().is_empty() || attaches_own_volume {
+        if observer.check_mode() || new.name().is_empty() || attaches_own_volume {
             return Ok(None);
         }
         if !may_mark(pve, new, pool).await? {
             return Ok(None);
         }
         pve.expect_name_check();
-        Ok(Some(Self::Pending(Birth::of(look, new)?)))
+        Ok(Some(Self::Pending(Birth::of(observer, new)?)))
     }
 }
 
@@ -134,7 +136,7 @@ fn is_new_volume(drive: &Drive) -> bool {
 
 fn name_taken(search: &Search<'_>, new: &Guest, other: &Guest) -> Error {
     // A setup error stops the play before its first write, which would keep a rerun from removing its duplicate.
-    let kind = if search.look.pinned(GAVE_WAY).is_some() { ErrorKind::Failed } else { ErrorKind::Setup };
+    let kind = if search.observer.pinned(GAVE_WAY).is_some() { ErrorKind::Failed } else { ErrorKind::Setup };
     Error::new(
         kind,
         format!(
@@ -185,7 +187,7 @@ pub(crate) async fn resolve_among(
     guest: &Guest,
     namesakes: Vec<Guest>,
 ) -> Result<Option<Plan>> {
-    let Search { look, pve, .. } = search;
+    let Search { observer, pve, .. } = search;
     let own = Claim::of(guest)?;
     let is_uncontested = namesakes.is_empty() && !matches!(own, Some(Claim::Lost(_)));
     if is_uncontested || !competes(guest)? {
@@ -198,7 +200,7 @@ pub(crate) async fn resolve_among(
     let mut duplicate = None;
     for other in namesakes {
         // The run of a guest that is still being made has yet to look, and will then see this one.
-        if !competes(&other)? || (own.is_some() && being_made(&other)) {
+        if !competes(&other)? || (own.is_some() && is_being_created(&other)) {
             continue;
         }
         match (own, Claim::of(&other)?) {
@@ -216,17 +218,19 @@ pub(crate) async fn resolve_among(
         has_lost = true;
     }
     if has_lost {
-        look.pin(GAVE_WAY, || Ok(true.into()))?;
+        observer.pin(GAVE_WAY, || Ok(true.into()))?;
         return take_back(search, guest).await.map(Some);
     }
     let Some(duplicate) = duplicate else { return Ok(None) };
-    if being_made(&duplicate) {
+    if is_being_created(&duplicate) {
         return Ok(Some(locks::unfinished(pve, &duplicate).await?.into()));
     }
     // Its own run takes it back. Only if that does not happen was the run killed.
-    let seen_at = look.pin(&format!("saw {duplicate}"), || Ok(look.elapsed().as_secs_f64().into()))?;
-    let waited = look.elapsed().saturating_sub(Duration::from_secs_f64(seen_at.as_f64().unwrap_or_default()));
-    if !look.check_mode() && waited < pve.time_for_another_run() {
+    let seen_at =
+        observer.pin(&format!("saw {duplicate}"), || Ok(observer.elapsed().as_secs_f64().into()))?;
+    let waited =
+        observer.elapsed().saturating_sub(Duration::from_secs_f64(seen_at.as_f64().unwrap_or_default()));
+    if !observer.check_mode() && waited < pve.time_for_another_run() {
         let wait = Wait::new(format!("another run to take back {duplicate}")).on_task();
         return Ok(Some(wait.into()));
     }
@@ -242,7 +246,7 @@ pub(crate) async fn confirm(search: &Search<'_>, guest: &Guest) -> Result<Option
 }
 
 async fn mark_when_free(search: &Search<'_>, guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
-    match hindrance(search.look, &search.pve, guest).await? {
+    match blocking_lock(search.observer, &search.pve, guest).await? {
         Some(wait) => Ok(wait.into()),
         None => mark(guest, claim),
     }
@@ -282,8 +286,10 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
 
 /// The next step in removing a guest whose claim was never confirmed.
 async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
-    let Search { look, pve, .. } = search;
-    if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
+    let Search { observer, pve, .. } = search;
+    if let Some(wait) =
+        blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+    {
         return Ok(wait.into());
     }
     let (birth, is_marked) = match Claim::of(guest)? {

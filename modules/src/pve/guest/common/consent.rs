@@ -29,7 +29,10 @@ impl Search<'_> {
     /// live inventory has a name and an id for every guest, so there the two agree whatever the user meant.
     pub fn owned(&self, guest: &Guest, in_order_to: &str) -> Result<()> {
         self.identified(guest, in_order_to)?;
-        if is_made_by_pvbook(guest)? || !self.look.is_live_vmid(guest.vmid) || self.is_set(TRUST_LIVE_VMID)? {
+        if is_made_by_pvbook(guest)?
+            || !self.observer.is_live_vmid(guest.vmid)
+            || self.is_set(TRUST_LIVE_VMID)?
+        {
             return Ok(());
         }
         Err(Error::setup(format!(
@@ -45,7 +48,7 @@ impl Search<'_> {
 
     /// Whether a host variable that gives consent is true.
     pub(super) fn is_set(&self, variable: &str) -> Result<bool> {
-        let Some(value) = self.look.var(variable)? else { return Ok(false) };
+        let Some(value) = self.observer.var(variable)? else { return Ok(false) };
         pvbook_pve::text(&value)
             .and_then(|text| pvbook_pve::boolean(&text))
             .ok_or_else(|| Error::invalid(format!("`{variable}` takes true or false, not {value}")))

@@ -30,7 +30,7 @@ pub(crate) fn check_ha(guest: &Guest, power: &Power) -> Result<()> {
 
 /// The wait before a stop or a migration is asked for. The manager silently drops one that comes while it is busy
 /// with the guest, which lasts for up to a round after the work itself has ended.
-pub(crate) fn ha_at_work(guest: &Guest, power: &Power) -> Result<Option<Wait>> {
+pub(crate) fn wait_for_ha_manager(guest: &Guest, power: &Power) -> Result<Option<Wait>> {
     check_ha(guest, power)?;
     Ok(power.ha_busy.as_ref().map(|state| follow_up(guest, &format!("leave the HA state `{state}`"))))
 }

@@ -1,6 +1,6 @@
 //! Guests that are locked, half-made or hidden: what to wait for, and when waiting cannot help.
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Pve, Result, Wait};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Pve, Result, Wait};
 use pvbook_pve::Vmid;
 
 use crate::pve::guest::drive::Drive;
@@ -10,7 +10,7 @@ const MAKERS: &[&str] = &["qmclone", "qmcreate", "qmrestore", "vzclone", "vzcrea
 /// Tasks that only watch a guest.
 const CONSOLES: &[&str] = &["vncproxy", "termproxy", "spiceproxy"];
 
-pub(crate) fn being_made(guest: &Guest) -> bool {
+pub(crate) fn is_being_created(guest: &Guest) -> bool {
     matches!(guest.lock(), Some("clone" | "create"))
 }
 
@@ -32,7 +32,7 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
          then run the playbook again"
         )
     };
-    if !being_made(guest) {
+    if !is_being_created(guest) {
         return Ok(Wait::new(format!("{guest} to be removed"))
             .help(format!("if no task is removing it: {}", recovery(""))));
     }
@@ -53,7 +53,8 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
         )));
     }
     // The task may have ended, and another begun, between the reads.
-    let still = matches!(pve.guest(*vmid).await?, Found::Guest(now) if being_made(&now) && now.node == *node);
+    let still =
+        matches!(pve.guest(*vmid).await?, Found::Guest(now) if is_being_created(&now) && now.node == *node);
     if !still || maker_runs(pve, node).await? {
         return Ok(wait);
     }
@@ -111,7 +112,7 @@ pub(super) async fn hidden(pve: &Pve<'_>, vmid: Vmid) -> Result<Wait> {
 }
 
 /// What keeps a write to `guest` from being sent now: its lock, or a task that an unanswered request began.
-pub(crate) async fn hindrance(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
+pub(crate) async fn blocking_lock(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
     let Guest { vmid, node, .. } = guest;
     match guest.lock() {
         Some("suspended") => {
@@ -136,7 +137,7 @@ pub(crate) async fn hindrance(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Resu
                 tasks.iter().any(|kind| if lock == "backup" { kind == "vzdump" } else { is_work(kind) });
             Ok(Some(if held { wait.on_task() } else { wait }))
         }
-        None if look.anything_uncertain() => at_work(pve, guest).await,
+        None if observer.anything_uncertain() => wait_for_running_task(pve, guest).await,
         None => Ok(None),
     }
 }
@@ -146,7 +147,7 @@ fn is_work(kind: &str) -> bool {
 }
 
 /// The wait for a task that is running on `guest`, if there is one.
-pub(crate) async fn at_work(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
+pub(crate) async fn wait_for_running_task(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
     if guest.is_foreseen() {
         return Ok(None);
     }

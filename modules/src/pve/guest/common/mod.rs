@@ -10,23 +10,23 @@ mod marker;
 mod seek;
 pub(crate) mod volumes;
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Plan, Pve, Report, Result, Selector, Wait};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Plan, Pve, Report, Result, Selector, Wait};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use consent::{check_no_other_user, check_unprotected};
 pub(crate) use differences::{placement_differences, pool_of, storage_differences};
-pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_at_work, ha_id};
-pub(crate) use locks::{at_work, being_made, hindrance};
+pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_id, wait_for_ha_manager};
+pub(crate) use locks::{blocking_lock, is_being_created, wait_for_running_task};
 pub(crate) use marker::{Description, Marker};
-pub(crate) use seek::{Sought, claim_id, seek};
+pub(crate) use seek::{CreationTarget, claim_id, seek};
 
 /// The `node` that leaves the choice to pvbook.
 pub(crate) const AUTO: &str = "auto";
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
-pub(crate) struct Naming {
+pub(crate) struct GuestSelector {
     /// The guest's id. Defaults to the host's `pve_vmid`.
     pub vmid: Option<Vmid>,
     /// The guest's name. Defaults to the inventory name. A guest of another name at `vmid` is refused.
@@ -45,7 +45,7 @@ pub(crate) enum Ready<T> {
 impl<T> Ready<T> {
     pub fn plan(self, plan: impl FnOnce(T) -> Result<Plan>) -> Result<Plan> {
         match self {
-            Self::Now(seen) => plan(seen),
+            Self::Now(observed) => plan(observed),
             Self::After(wait) => Ok(wait.into()),
         }
     }
@@ -55,7 +55,7 @@ impl<T> Ready<T> {
 macro_rules! ready {
     ($ready:expr) => {
         match $ready {
-            $crate::pve::guest::common::Ready::Now(seen) => seen,
+            $crate::pve::guest::common::Ready::Now(observed) => observed,
             $crate::pve::guest::common::Ready::After(wait) => {
                 return Ok($crate::pve::guest::common::Ready::After(wait))
             }
@@ -66,7 +66,7 @@ pub(crate) use ready;
 
 /// The search for one task's guest.
 pub(crate) struct Search<'a> {
-    pub look: &'a Look,
+    pub observer: &'a Observer,
     pub pve: Pve<'a>,
     pub selector: Selector,
     /// A name that the guest may still have.
@@ -74,23 +74,27 @@ pub(crate) struct Search<'a> {
     pub allow_template: bool,
 }
 
-impl Naming {
-    pub async fn search<'a>(&self, look: &'a Look, kind: GuestKind) -> Result<Search<'a>> {
-        let pve = look.pve()?;
+impl GuestSelector {
+    pub async fn search<'a>(&self, observer: &'a Observer, kind: GuestKind) -> Result<Search<'a>> {
+        let pve = observer.pve()?;
         if let Some(node) = self.node.as_deref().filter(|node| *node != AUTO) {
             pve.node(node).await?;
         }
         let selector = pve.selector(kind, self.vmid, self.name.as_deref(), self.node.as_deref())?;
-        Ok(Search { look, pve, selector, former_name: None, allow_template: false })
+        Ok(Search { observer, pve, selector, former_name: None, allow_template: false })
     }
 
     /// The task's VM, which must exist.
-    pub async fn vm<'a>(&self, look: &'a Look) -> Result<Ready<(Pve<'a>, Guest)>> {
-        self.existing(look, GuestKind::Vm).await
+    pub async fn vm<'a>(&self, observer: &'a Observer) -> Result<Ready<(Pve<'a>, Guest)>> {
+        self.existing(observer, GuestKind::Vm).await
     }
 
-    pub async fn existing<'a>(&self, look: &'a Look, kind: GuestKind) -> Result<Ready<(Pve<'a>, Guest)>> {
-        let search = self.search(look, kind).await?;
+    pub async fn existing<'a>(
+        &self,
+        observer: &'a Observer,
+        kind: GuestKind,
+    ) -> Result<Ready<(Pve<'a>, Guest)>> {
+        let search = self.search(observer, kind).await?;
         let guest = ready!(search.existing().await?);
         Ok(Ready::Now((search.pve, guest)))
     }
@@ -100,14 +104,14 @@ impl Search<'_> {
     /// The guest, or `None` if it provably does not exist. With `allow_template`, a name also finds a template, if no
     /// other guest has it.
     pub async fn optional(&self) -> Result<Ready<Option<Guest>>> {
-        let found = ready!(self.judge(self.pve.find(&self.selector).await?).await?);
+        let found = ready!(self.check_identity(self.pve.find(&self.selector).await?).await?);
         if found.is_some() || !self.allow_template {
             return Ok(Ready::Now(found));
         }
         match self.templates().await?.as_slice() {
             [] => Ok(Ready::Now(None)),
             // Templates are read once for the whole run, and this one may be about to change.
-            [only] => self.judge(self.pve.guest(only.vmid).await?).await,
+            [only] => self.check_identity(self.pve.guest(only.vmid).await?).await,
             several @ [first, ..] => {
                 Err(Error::setup(format!("{} templates are named `{}`", several.len(), first.name()))
                     .help("say which one is meant with `vmid`"))
@@ -130,11 +134,11 @@ impl Search<'_> {
     /// As [`Search::existing`], read by its status instead of its config.
     pub async fn existing_by_status(&self) -> Result<Ready<Guest>> {
         let found = self.pve.find_by_status(&self.selector).await?;
-        ready!(self.judge(found).await?).map(Ready::Now).ok_or_else(|| self.absent())
+        ready!(self.check_identity(found).await?).map(Ready::Now).ok_or_else(|| self.absent())
     }
 
     /// Decides whether what was found is the task's guest, a stranger, or not yet to be told.
-    pub async fn judge(&self, found: Found) -> Result<Ready<Option<Guest>>> {
+    pub async fn check_identity(&self, found: Found) -> Result<Ready<Option<Guest>>> {
         let found = match (found, &self.former_name, self.selector.vmid) {
             (Found::Absent, Some(former), None) => {
                 self.pve.find(&Selector { name: Some(former.clone()), ..self.selector.clone() }).await?
@@ -149,7 +153,7 @@ impl Search<'_> {
         if let Some(wait) = locks::restoring(&self.pve, &guest, self.selector.name.is_some()).await? {
             return Ok(Ready::After(wait));
         }
-        let unfinished = being_made(&guest) || guest.lock() == Some("destroyed");
+        let unfinished = is_being_created(&guest) || guest.lock() == Some("destroyed");
         if !(unfinished && guest.name().is_empty() && guest.kind == self.selector.kind) {
             self.recognise(&guest)?;
         }

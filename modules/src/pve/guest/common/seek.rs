@@ -5,7 +5,7 @@ use pvbook_pve::Vmid;
 
 use super::{Description, Marker, Ready, Search, claim, ready};
 
-pub(crate) enum Sought {
+pub(crate) enum CreationTarget {
     /// The id to create it under.
     Absent(Vmid),
     /// A clone may still have a pending claim, which the write of its settings clears.
@@ -15,7 +15,10 @@ pub(crate) enum Sought {
 }
 
 /// The guest's name, and the guest if it is there and the task's own. `source` is what a clone is made from.
-pub(crate) async fn seek(search: &Search<'_>, source: Option<&str>) -> Result<Ready<(String, Sought)>> {
+pub(crate) async fn seek(
+    search: &Search<'_>,
+    source: Option<&str>,
+) -> Result<Ready<(String, CreationTarget)>> {
     let (noun, prefix) = (search.selector.kind.noun(), search.selector.kind.prefix());
     let (verb, made) = if source.is_some() { ("clone", "clone") } else { ("create", noun) };
     let name = search.selector.name.clone().ok_or_else(|| {
@@ -27,16 +30,16 @@ pub(crate) async fn seek(search: &Search<'_>, source: Option<&str>) -> Result<Re
     if matches!(found, Found::Absent) && search.selector.vmid.is_none() && source != Some(&name) {
         found = converted(search, &name).await?;
     }
-    let sought = match (ready!(search.judge(found).await?), vmid) {
+    let sought = match (ready!(search.check_identity(found).await?), vmid) {
         (None, None) => return Err(search.absent()),
-        (None, Some(vmid)) => Sought::Absent(vmid),
+        (None, Some(vmid)) => CreationTarget::Absent(vmid),
         (Some(guest), _) => {
             search.identified(&guest, &format!("count it as this {made}"))?;
             let first = match source {
                 Some(_) => claim::resolve(search, &guest).await?,
                 None => claim::settle(search, &guest).await?,
             };
-            first.map(Box::new).map_or(Sought::Present(Box::new(guest)), Sought::Unsettled)
+            first.map(Box::new).map_or(CreationTarget::Present(Box::new(guest)), CreationTarget::Unsettled)
         }
     };
     Ok(Ready::Now((name, sought)))

@@ -1,11 +1,11 @@
 //! `ct_clone`
 
-use pvbook_converge::{Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::pve::guest::clone::VmClone;
-use crate::pve::guest::common::Naming;
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::settings::CtSettings;
 
 pub(super) static SPEC: Spec =
@@ -30,7 +30,7 @@ pub(super) static SPEC: Spec =
 #[derive(Deserialize, JsonSchema)]
 struct CtClone {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// The name of a container that is a template, or the id of any container. For an archive, use `ct_create`.
     template: String,
     /// The storage for the clone's volumes, which makes it a full clone. By default they stay on the source's.
@@ -71,17 +71,17 @@ impl CtClone {
 }
 
 impl Module for CtClone {
-    type Seen = <VmClone as Module>::Seen;
+    type Observed = <VmClone as Module>::Observed;
 
     fn check(&self) -> Result<()> {
         self.task().check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.task().observe(look).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.task().observe(observer).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        self.task().plan(seen)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        self.task().plan(observed)
     }
 }

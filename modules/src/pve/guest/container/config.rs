@@ -1,10 +1,10 @@
 //! `ct_config`
 
-use pvbook_converge::{Look, Module, Plan, Result, Spec};
+use pvbook_converge::{Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::common::Naming;
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::config::VmConfig;
 use crate::pve::guest::settings::CtSettings;
 
@@ -30,7 +30,7 @@ pub(super) static SPEC: Spec =
 #[derive(Deserialize, JsonSchema)]
 struct CtConfig {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// A name that the container may still have. It is then renamed to `name`.
     rename_from: Option<String>,
     /// Let the container be a template.
@@ -52,13 +52,13 @@ impl CtConfig {
 }
 
 impl Module for CtConfig {
-    type Seen = <VmConfig as Module>::Seen;
+    type Observed = <VmConfig as Module>::Observed;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.task().observe(look).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.task().observe(observer).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        self.task().plan(seen)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        self.task().plan(observed)
     }
 }

@@ -1,14 +1,14 @@
 //! `ct_to_template`
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec, Step, Wait,
+    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec, Step, Wait,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::attempts::Attempts;
-use crate::pve::guest::common::{Naming, Ready, at_work, hindrance, ready};
+use crate::pve::guest::attempts::PveTasks;
+use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready, wait_for_running_task};
 use crate::pve::guest::convert::{check_convertible, subject};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -24,36 +24,38 @@ pub(super) static SPEC: Spec = Spec::pve::<CtToTemplate>("ct_to_template")
 #[derive(Deserialize, JsonSchema)]
 struct CtToTemplate {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
 }
 
 impl Module for CtToTemplate {
-    type Seen = Ready<Guest>;
+    type Observed = Ready<Guest>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Container).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let mut search = self.guest.search(observer, GuestKind::Container).await?;
         let guest = ready!(subject(&mut search).await?);
         if guest.is_template() {
             return Ok(Ready::Now(guest));
         }
         let pve = &search.pve;
         // PVE does the work in a task, but answers with no id for it.
-        let attempts = Attempts::observe(look, pve, &guest, "vztemplate").await?;
+        let attempts = PveTasks::observe(observer, pve, &guest, "vztemplate").await?;
         if let Some(why) = attempts.failure() {
             return Err(Error::failed(format!("cannot {CONVERT}: {why}")));
         }
-        if let Some(wait) = hindrance(look, pve, &guest).await?.or(at_work(pve, &guest).await?) {
+        if let Some(wait) =
+            blocking_lock(observer, pve, &guest).await?.or(wait_for_running_task(pve, &guest).await?)
+        {
             return Ok(Ready::After(wait));
         }
-        if look.done(CONVERT).is_some() {
+        if observer.done(CONVERT).is_some() {
             return Ok(Ready::After(Wait::new(format!("{guest} to become a template"))));
         }
         check_convertible(pve, &guest).await?;
         Ok(Ready::Now(guest))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|mut guest| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|mut guest| {
             let report = Report::about(guest.subject());
             if guest.is_template() {
                 return Ok(report.into());

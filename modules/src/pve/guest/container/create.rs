@@ -1,7 +1,7 @@
 //! `ct_create`: a container from a system archive, in one request that carries its settings and its marker.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Look, Module, Plan, Pve, Report, Result, Spec, closest,
+    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec, closest,
 };
 use pvbook_pve::{NodeName, Request, Version, Vmid, VolumeId};
 use schemars::JsonSchema;
@@ -10,12 +10,13 @@ use serde::Deserialize;
 use super::login::{self, Login};
 use crate::pve::guest::common::claim::Claim;
 use crate::pve::guest::common::{
-    AUTO, Marker, Naming, Ready, Search, Sought, at_work, check_name, ready, seek,
+    AUTO, CreationTarget, GuestSelector, Marker, Ready, Search, check_name, ready, seek,
+    wait_for_running_task,
 };
 use crate::pve::guest::creation;
 use crate::pve::guest::place;
 use crate::pve::guest::settings::{Context, CtSettings, Settings, Update, origin, public_keys};
-use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::content::{Content, StorageContent};
 
 pub(super) static SPEC: Spec =
     Spec::pve::<CtCreate>("ct_create").refuses(super::REFUSED).returns(super::RETURNS).example(
@@ -41,7 +42,7 @@ pub(super) static SPEC: Spec =
 #[derive(Deserialize, JsonSchema)]
 struct CtCreate {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// The archive, as `STORAGE:vztmpl/FILE`. It must be on the container's node.
     ostemplate: String,
     /// The storage for volumes that are given only a size. Without `rootfs`, the root volume has 4G there.
@@ -73,7 +74,7 @@ enum Keys {
     List(Vec<String>),
 }
 
-enum Seen {
+enum Observed {
     Absent(Box<Creation>),
     Unsettled(Box<Plan>),
     /// The write to the config, if any is due, and warnings for the arguments that it cannot apply.
@@ -111,13 +112,13 @@ impl CtCreate {
     async fn check_archive(&self, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
         let archive = self.archive()?;
         let file = archive.name().trim_start_matches("vztmpl/");
-        let shelf = Shelf::open(pve, node, archive.storage(), Content::Vztmpl).await?;
-        if shelf.size(pve, file).await?.is_some() {
+        let storage_content = StorageContent::open(pve, node, archive.storage(), Content::Vztmpl).await?;
+        if storage_content.size(pve, file).await?.is_some() {
             return Ok(());
         }
-        let listing = shelf.listing(pve).await?;
+        let listing = storage_content.listing(pve).await?;
         let guess = closest(file, listing.keys().map(String::as_str));
-        let guess = guess.map(|name| format!("did you mean `{}`? ", shelf.volid(name)));
+        let guess = guess.map(|name| format!("did you mean `{}`? ", storage_content.volid(name)));
         Err(Error::setup(format!("node {node} has no archive {archive}"))
             .help(format!("{}`storage_file` downloads or uploads one", guess.unwrap_or_default())))
     }
@@ -140,9 +141,9 @@ impl CtCreate {
     }
 
     async fn creation(&self, search: &Search<'_>, vmid: Vmid, name: &str) -> Result<Creation> {
-        let Search { look, pve, selector, .. } = search;
+        let Search { observer, pve, selector, .. } = search;
         pve.usable(vmid)?;
-        look.pin(creation::MADE_HERE, || Ok(true.into()))?;
+        observer.pin(creation::MADE_HERE, || Ok(true.into()))?;
         let settings = self.settings.for_creation(self.storage.as_deref())?;
         let settings = creation::first_settings(search, vmid, self.pool.as_deref(), settings).await?;
         let mut guest = Guest::new(GuestKind::Container, vmid, self.node(search, name, &settings).await?);
@@ -155,7 +156,7 @@ impl CtCreate {
         if let Some(pool) = &self.pool {
             problems.extend(pve.pool(pool).await.err());
         }
-        let context = Context::observe(look, pve, guest.clone(), &settings, false).await;
+        let context = Context::observe(observer, pve, guest.clone(), &settings, false).await;
         Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
         let mut update = Update::new(context?, &settings);
         let mut marker = Marker::made(vmid);
@@ -168,8 +169,8 @@ impl CtCreate {
         Ok(Creation { guest, update, automatic: selector.vmid.is_none(), needs_sys_modify })
     }
 
-    async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Ready<Seen>> {
-        let Search { look, pve, .. } = search;
+    async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Ready<Observed>> {
+        let Search { observer, pve, .. } = search;
         if self.unprivileged.is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1"))) {
             let is = if self.unprivileged == Some(true) { "privileged" } else { "unprivileged" };
             return Err(Error::failed(format!("{guest} is {is}, which PVE cannot change"))
@@ -177,15 +178,15 @@ impl CtCreate {
         }
         // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
         let unfinished = guest.get("memory").is_none() || guest.get("swap").is_none();
-        if (unfinished || look.anything_uncertain())
-            && let Some(wait) = at_work(pve, &guest).await?
+        if (unfinished || observer.anything_uncertain())
+            && let Some(wait) = wait_for_running_task(pve, &guest).await?
         {
             return Ok(Ready::After(wait));
         }
         let (settings, renames) = (self.settings.on_storage(self.storage.as_deref())?, guest.name() != name);
         let (login, vmid) = (self.login()?, guest.vmid);
-        let (records_login, warning) = match login.observe(look, pve, &guest).await? {
-            login::State::Due(change) => return Ok(Ready::Now(Seen::OtherLogin(change))),
+        let (records_login, warning) = match login.observe(observer, pve, &guest).await? {
+            login::State::Due(change) => return Ok(Ready::Now(Observed::OtherLogin(change))),
             login::State::Recorded => (false, None),
             login::State::Unrecorded => (true, None),
             login::State::Unapplied(warning) => (false, Some(warning)),
@@ -194,13 +195,13 @@ impl CtCreate {
             creation::differences(search, &guest, self.guest.node.as_deref(), self.pool.as_deref()).await?;
         warnings.extend(origin::other_archive(&guest, &self.ostemplate)?);
         warnings.extend(warning);
-        let context = Context::observe(look, pve, guest, &settings, renames || records_login).await?;
+        let context = Context::observe(observer, pve, guest, &settings, renames || records_login).await?;
         let mut update = Update::new(context, &settings);
         update.name = Some(name);
         if records_login {
             login.record(vmid, update.description.marker.get_or_insert_with(|| Marker::new(vmid)));
         }
-        Ok(Ready::Now(Seen::Present(Box::new(update), warnings)))
+        Ok(Ready::Now(Observed::Present(Box::new(update), warnings)))
     }
 
     fn create(&self, Creation { guest, update, automatic, needs_sys_modify }: Creation) -> Result<Plan> {
@@ -229,7 +230,7 @@ impl CtCreate {
 }
 
 impl Module for CtCreate {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         let short = self.password.as_ref().is_some_and(|password| password.chars().count() < 5);
@@ -242,24 +243,26 @@ impl Module for CtCreate {
         Error::all(problems.into_iter().flatten())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Container).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let mut search = self.guest.search(observer, GuestKind::Container).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
         let (name, sought) = ready!(seek(&search, None).await?);
         Ok(Ready::Now(match sought {
-            Sought::Absent(vmid) => Seen::Absent(Box::new(self.creation(&search, vmid, &name).await?)),
-            Sought::Unsettled(plan) => Seen::Unsettled(plan),
-            Sought::Present(guest) => ready!(self.existing(&search, *guest, name).await?),
+            CreationTarget::Absent(vmid) => {
+                Observed::Absent(Box::new(self.creation(&search, vmid, &name).await?))
+            }
+            CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
+            CreationTarget::Present(guest) => ready!(self.existing(&search, *guest, name).await?),
         }))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
-            Seen::Absent(creation) => self.create(*creation),
-            Seen::Unsettled(plan) => Ok(*plan),
-            Seen::Present(update, warnings) => update.plan(|report| report.warn_all(warnings)),
-            Seen::OtherLogin(change) => Ok((*change).into()),
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
+            Observed::Absent(creation) => self.create(*creation),
+            Observed::Unsettled(plan) => Ok(*plan),
+            Observed::Present(update, warnings) => update.plan(|report| report.warn_all(warnings)),
+            Observed::OtherLogin(change) => Ok((*change).into()),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! `ct_destroy`
 
-use pvbook_converge::{GuestKind, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{GuestKind, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -24,13 +24,13 @@ struct CtDestroy {
 }
 
 impl Module for CtDestroy {
-    type Seen = <VmDestroy as Module>::Seen;
+    type Observed = <VmDestroy as Module>::Observed;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.task.observe_as(look, GuestKind::Container).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.task.observe_as(observer, GuestKind::Container).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        self.task.plan(seen)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        self.task.plan(observed)
     }
 }

@@ -1,10 +1,10 @@
 //! `ct_info`
 
-use pvbook_converge::{GuestKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{GuestKind, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::common::{Naming, Ready};
+use crate::pve::guest::common::{GuestSelector, Ready};
 use crate::pve::guest::info::VmInfo;
 use crate::pve::guest::{NAME, NODE, REBOOT_NEEDED, VMID};
 
@@ -34,21 +34,21 @@ pub(super) static SPEC: Spec = Spec::pve::<CtInfo>("ct_info")
 #[derive(Deserialize, JsonSchema)]
 struct CtInfo {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// Also ask for its addresses, which PVE gives from 8.1 on.
     #[serde(default)]
     addresses: bool,
 }
 
 impl Module for CtInfo {
-    type Seen = Ready<Report>;
+    type Observed = Ready<Report>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let task = VmInfo { guest: self.guest.clone(), addresses: self.addresses };
-        task.observe_as(look, GuestKind::Container).await
+        task.observe_as(observer, GuestKind::Container).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|report| Ok(report.into()))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|report| Ok(report.into()))
     }
 }

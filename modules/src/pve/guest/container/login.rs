@@ -3,7 +3,7 @@
 //! PVE takes both only at creation and never shows them. So the marker has a hash of each, and when a task gives
 //! another value it is set inside the container, with `pct exec` on its node.
 
-use pvbook_converge::{Change, Diff, ErrorKind, Guest, Look, Pve, Report, Result, Step, UNFINISHED};
+use pvbook_converge::{Change, Diff, ErrorKind, Guest, Observer, Pve, Report, Result, Step, UNFINISHED};
 use pvbook_pve::{Vmid, sshkeys};
 use pvbook_remote::{Script, quote};
 
@@ -71,7 +71,7 @@ impl Login<'_> {
         Ok(self.hashes(guest.vmid).iter().any(differs))
     }
 
-    pub(super) async fn observe(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<State> {
+    pub(super) async fn observe(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<State> {
         let description = Description::of(guest)?;
         let mut differing = Vec::new();
         for (argument, hash) in self.hashes(guest.vmid) {
@@ -82,7 +82,7 @@ impl Login<'_> {
         if differing.is_empty() {
             return Ok(State::Recorded);
         }
-        if look.done(LABEL).is_some() {
+        if observer.done(LABEL).is_some() {
             return Ok(State::Unrecorded);
         }
         let unapplied = |why: &str| {

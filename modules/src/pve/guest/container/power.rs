@@ -1,6 +1,6 @@
 //! `ct_power`
 
-use pvbook_converge::{GuestKind, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{GuestKind, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -21,17 +21,17 @@ struct CtPower {
 }
 
 impl Module for CtPower {
-    type Seen = <VmPower as Module>::Seen;
+    type Observed = <VmPower as Module>::Observed;
 
     fn check(&self) -> Result<()> {
         self.task.check_as(GuestKind::Container)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.task.observe_as(look, GuestKind::Container).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.task.observe_as(observer, GuestKind::Container).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        self.task.plan(seen)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        self.task.plan(observed)
     }
 }

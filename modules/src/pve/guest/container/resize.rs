@@ -1,11 +1,11 @@
 //! `ct_resize`
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Module, Plan, Pve, Result, Spec};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Module, Observer, Plan, Pve, Result, Spec};
 use pvbook_pve::{DiskSize, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::common::{Description, Marker, Naming, Ready, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Marker, Ready, ready};
 use crate::pve::guest::disk_resize::{self, DiskResize};
 use crate::pve::guest::drive::is_mount;
 use crate::pve::guest::settings::{Context, Settings, Update};
@@ -22,7 +22,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CtResize>("ct_resize")
 #[derive(Deserialize, JsonSchema)]
 struct CtResize {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// `rootfs`, which is the default, or a mount point such as `mp0`.
     disk: Option<String>,
     /// The size to end with, with its unit: `16G`.
@@ -40,19 +40,24 @@ impl CtResize {
 /// (pve-container, `resize_vm`).
 const FAILURE: &str = "Failed to update the container's filesystem: ";
 
-enum Seen {
-    Resize(Box<disk_resize::Seen>),
+enum Observed {
+    Resize(Box<disk_resize::Observed>),
     /// The write that notes in the marker that the file system has stayed behind, as the config does not show it.
     Ungrown(Box<Update>),
 }
 
 /// The log's reason why the resize that this task sent did not grow the file system.
-async fn logged_failure(look: &Look, pve: &Pve<'_>, guest: &Guest, label: &str) -> Result<Option<String>> {
+async fn logged_failure(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+    label: &str,
+) -> Result<Option<String>> {
     let tasks = format!("/nodes/{}/tasks", guest.node);
-    let upid = match look.done(label) {
+    let upid = match observer.done(label) {
         Some(done) => done.reply,
         // The reply that named the task was lost, so it is the latest of its kind.
-        None if look.uncertain(label) => {
+        None if observer.uncertain(label) => {
             let filter = [
                 ("vmid", &*guest.vmid.to_string()),
                 ("typefilter", "resize"),
@@ -70,7 +75,7 @@ async fn logged_failure(look: &Look, pve: &Pve<'_>, guest: &Guest, label: &str) 
 }
 
 impl Module for CtResize {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         match self.disk.as_deref().filter(|disk| !is_mount(disk)) {
@@ -80,38 +85,38 @@ impl Module for CtResize {
         }
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let task = self.task();
-        let seen = ready!(task.observe_as(look, GuestKind::Container).await?);
-        let Some(size) = seen.drive.size().filter(|size| *size >= self.size) else {
-            return Ok(Ready::Now(Seen::Resize(Box::new(seen))));
+        let observed = ready!(task.observe_as(observer, GuestKind::Container).await?);
+        let Some(size) = observed.drive.size().filter(|size| *size >= self.size) else {
+            return Ok(Ready::Now(Observed::Resize(Box::new(observed))));
         };
-        let (pve, guest, disk) = (look.pve()?, &seen.guest, &task.disk);
+        let (pve, guest, disk) = (observer.pve()?, &observed.guest, &task.disk);
         let field = format!("ungrown.{disk}");
         let is_noted = Description::of(guest)?.field(&field) == Some(&size.to_string());
-        let reason = logged_failure(look, &pve, guest, &task.label(guest)).await?;
+        let reason = logged_failure(observer, &pve, guest, &task.label(guest)).await?;
         if !is_noted && reason.is_none() {
-            return Ok(Ready::Now(Seen::Resize(Box::new(seen))));
+            return Ok(Ready::Now(Observed::Resize(Box::new(observed))));
         }
         if is_noted || !pve.may(&guest.acl(), "VM.Config.Options").await? {
             let reason = reason.unwrap_or_else(|| "see the log of its last resize task".to_owned());
             return Err(Error::failed(format!("{disk} of {guest} has grown to {size}, but its file system has not: {reason}"))
                 .help("mend the cause, then ask for a slightly larger `size`: PVE grows the file system only along with the volume"));
         }
-        let context = Context::observe(look, &pve, guest.clone(), &Settings::default(), true).await?;
+        let context = Context::observe(observer, &pve, guest.clone(), &Settings::default(), true).await?;
         let mut update = Update::new(context, &Settings::default());
         update
             .description
             .marker
             .get_or_insert_with(|| Marker::new(guest.vmid))
             .set(&field, Some(size.to_string()));
-        Ok(Ready::Now(Seen::Ungrown(Box::new(update))))
+        Ok(Ready::Now(Observed::Ungrown(Box::new(update))))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
-            Seen::Resize(seen) => self.task().plan(Ready::Now(*seen)),
-            Seen::Ungrown(update) => update.plan(|report| report),
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
+            Observed::Resize(observed) => self.task().plan(Ready::Now(*observed)),
+            Observed::Ungrown(update) => update.plan(|report| report),
         })
     }
 }

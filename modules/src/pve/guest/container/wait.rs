@@ -1,11 +1,11 @@
 //! `ct_wait`
 
-use pvbook_converge::{GuestKind, Look, Module, Plan, Result, Spec};
+use pvbook_converge::{GuestKind, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::common::{Naming, Ready};
-use crate::pve::guest::wait::{Family, Seen, VmWait};
+use crate::pve::guest::common::{GuestSelector, Ready};
+use crate::pve::guest::wait::{Family, Observed, VmWait};
 use crate::pve::guest::{NAME, NODE, VMID};
 
 pub(super) static SPEC: Spec = Spec::pve::<CtWait>("ct_wait")
@@ -26,7 +26,7 @@ pub(super) static SPEC: Spec = Spec::pve::<CtWait>("ct_wait")
 #[derive(Deserialize, JsonSchema)]
 struct CtWait {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// Also wait until this TCP port takes a connection from the control machine.
     port: Option<u16>,
     /// The NIC whose address is meant; `net0` by default.
@@ -38,16 +38,16 @@ struct CtWait {
 }
 
 impl Module for CtWait {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let Self { port, family, timeout, .. } = *self;
         let (guest, interface) = (self.guest.clone(), self.interface.clone());
         let task = VmWait { guest, goal: None, port, interface, family, timeout };
-        task.observe_as(look, GuestKind::Container).await
+        task.observe_as(observer, GuestKind::Container).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(Seen::plan)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(Observed::plan)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The source is `destroy_vm` in qemu-server's `API2/Qemu.pm` and `QemuServer.pm`; pve-container does the same.
 
-use pvbook_converge::{Diff, Guest, Impact, Json, Look, Pve, Result};
+use pvbook_converge::{Diff, Guest, Impact, Json, Observer, Pve, Result};
 use pvbook_pve::props::Props;
 use pvbook_pve::{number, segment};
 use serde_json::json;
@@ -61,19 +61,19 @@ pub(super) async fn unreferenced_volumes(pve: &Pve<'_>, guest: &Guest) -> Result
 
 /// One line for each kind of thing that goes, and one for the kinds that the login may not list.
 pub(super) async fn besides_disks(
-    look: &Look,
+    observer: &Observer,
     pve: &Pve<'_>,
     guest: &Guest,
     purge: bool,
 ) -> Result<Vec<Diff>> {
-    if look.is_preflight() {
+    if observer.is_preflight() {
         return Ok(Vec::new());
     }
-    let lines = match look.pinned(LISTED) {
+    let lines = match observer.pinned(LISTED) {
         Some(lines) => lines,
         None => {
             let lines = list(pve, guest, purge).await?;
-            look.pin(LISTED, || Ok(json!(lines)))?
+            observer.pin(LISTED, || Ok(json!(lines)))?
         }
     };
     let lines: Vec<(String, String)> = serde_json::from_value(lines).unwrap_or_default();

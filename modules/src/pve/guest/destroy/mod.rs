@@ -3,8 +3,8 @@
 mod losses;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Pve, Report, Result, Spec, Step,
-    Storage,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec,
+    Step, Storage,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -15,8 +15,8 @@ use super::drive::Drive;
 use crate::pve::cloudinit::iso::Leftovers;
 use crate::pve::cluster::{acl, ha};
 use crate::pve::guest::common::{
-    Naming, Ready, Search, check_no_other_user, check_unprotected, follow_up, ha_at_work, hindrance, ready,
-    volumes,
+    GuestSelector, Ready, Search, blocking_lock, check_no_other_user, check_unprotected, follow_up, ready,
+    volumes, wait_for_ha_manager,
 };
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
@@ -32,7 +32,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmDestroy {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// Cut the power of a running guest first, and let a hibernated one lose its memory.
     #[serde(default)]
     #[schemars(extend("x-aliases" = ["force"]))]
@@ -55,7 +55,7 @@ fn stop_label(guest: &Guest) -> String {
     format!("stop the {}", guest.kind.noun())
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     Absent(Report),
     Running(Guest),
     /// Its cloud-init ISOs go first: once the VM is gone, nothing says where they are.
@@ -74,7 +74,7 @@ const FOUND: &str = "vm";
 /// The result once there is no such guest.
 async fn absent(search: &Search<'_>) -> Result<Report> {
     let mut report = search.report_absent();
-    if let Some(Json::Object(destroyed)) = search.look.pinned(FOUND) {
+    if let Some(Json::Object(destroyed)) = search.observer.pinned(FOUND) {
         return Ok(report.with_all(destroyed));
     }
     for template in search.templates().await? {
@@ -115,18 +115,18 @@ impl VmDestroy {
         Err(Error::setup(format!("{guest} {tie}, which PVE destroys only with `purge`")))
     }
 
-    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
-        let mut search = self.guest.search(look, kind).await?;
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+        let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         if search.selector.name.is_none() {
             return Err(Error::invalid(format!("{}_destroy never goes by an id alone", kind.prefix()))
                 .help(format!("give the {}'s `name` as well", kind.noun())));
         }
         // Once the guest is gone, its name may lead to a template, which is not meant.
-        let known = look.pinned(FOUND);
+        let known = observer.pinned(FOUND);
         let is_meant = |guest: &Guest| known.as_ref().is_none_or(|known| known["vmid"] == guest.vmid.get());
         let Some(guest) = ready!(search.optional().await?).filter(is_meant) else {
-            return Ok(Ready::Now(Seen::Absent(absent(&search).await?)));
+            return Ok(Ready::Now(Observed::Absent(absent(&search).await?)));
         };
         search.owned(&guest, "destroy it")?;
         check_unprotected(&guest)?;
@@ -141,7 +141,7 @@ impl VmDestroy {
         if known.is_none() {
             check_no_other_user(pve, &guest, &disks).await?;
         }
-        look.pin(FOUND, || Ok(serde_json::json!(guest.subject())))?;
+        observer.pin(FOUND, || Ok(serde_json::json!(guest.subject())))?;
         let power = pve.power(&guest).await?;
         if power.running && !self.stop {
             return Err(
@@ -151,41 +151,42 @@ impl VmDestroy {
         self.check_purge(pve, &guest, power.ha_managed).await?;
         // PVE destroys a hibernated VM despite its lock.
         let drops_memory = self.stop && guest.lock() == Some("suspended");
-        if !drops_memory && let Some(wait) = hindrance(look, pve, &guest).await? {
+        if !drops_memory && let Some(wait) = blocking_lock(observer, pve, &guest).await? {
             return Ok(Ready::After(wait));
         }
         if power.running {
-            let asked = look.done(&stop_label(&guest)).is_some();
-            let wait = ha_at_work(&guest, &power)?.or_else(|| asked.then(|| follow_up(&guest, "stop")));
-            return Ok(wait.map_or(Ready::Now(Seen::Running(guest)), Ready::After));
+            let asked = observer.done(&stop_label(&guest)).is_some();
+            let wait =
+                wait_for_ha_manager(&guest, &power)?.or_else(|| asked.then(|| follow_up(&guest, "stop")));
+            return Ok(wait.map_or(Ready::Now(Observed::Running(guest)), Ready::After));
         }
         let isos = Leftovers::all(pve, &guest).await?;
         if !isos.is_empty() {
-            return Ok(Ready::Now(Seen::Seeded(guest, isos)));
+            return Ok(Ready::Now(Observed::Seeded(guest, isos)));
         }
         let mut storages = Vec::new();
         for drive in volumes::in_config(&guest)?.iter().filter(|drive| drive.is_owned()) {
             storages.extend(pve.storage(&guest.node, drive.storage().unwrap_or_default(), None).await.ok());
         }
         let mut losses = losses::disks(&guest, &unreferenced)?;
-        losses.extend(losses::besides_disks(look, pve, &guest, self.purge != Some(false)).await?);
-        Ok(Ready::Now(Seen::Stopped { guest, storages, losses, warnings: isos.warnings }))
+        losses.extend(losses::besides_disks(observer, pve, &guest, self.purge != Some(false)).await?);
+        Ok(Ready::Now(Observed::Stopped { guest, storages, losses, warnings: isos.warnings }))
     }
 }
 
 impl Module for VmDestroy {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.observe_as(look, GuestKind::Vm).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.observe_as(observer, GuestKind::Vm).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| {
             let mut warnings = Vec::new();
-            let (guest, step, diffs) = match seen {
-                Seen::Absent(report) => return Ok(report.into()),
-                Seen::Running(guest) => {
+            let (guest, step, diffs) = match observed {
+                Observed::Absent(report) => return Ok(report.into()),
+                Observed::Running(guest) => {
                     let step = Step::api(stop_label(&guest), Request::post(guest.path("/status/stop")))
                         .requires(guest.acl(), "VM.PowerMgmt")
                         .raced_if(format!("CT {} not running", guest.vmid))
@@ -193,8 +194,10 @@ impl Module for VmDestroy {
                     let diff = Diff::value("status", Some("running".into()), Some("stopped".into()));
                     (guest, step, vec![diff.impact(Impact::Downtime)])
                 }
-                Seen::Seeded(guest, isos) => return Ok(isos.removal(Report::about(guest.subject())).into()),
-                Seen::Stopped { guest, storages, losses, warnings: left } => {
+                Observed::Seeded(guest, isos) => {
+                    return Ok(isos.removal(Report::about(guest.subject())).into());
+                }
+                Observed::Stopped { guest, storages, losses, warnings: left } => {
                     warnings = left;
                     let request =
                         Request::delete(guest.path("")).param("purge", u8::from(self.purge != Some(false)));

@@ -3,7 +3,7 @@
 use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 
-use crate::pve::guest::common::{Ready, Search, check_no_other_user, check_unprotected, hindrance};
+use crate::pve::guest::common::{Ready, Search, blocking_lock, check_no_other_user, check_unprotected};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{boot, staged};
 use crate::pve::guest::snapshot::holder_of;
@@ -23,7 +23,7 @@ impl Destruction {
         if is_freed {
             check_no_other_user(&search.pve, guest, std::slice::from_ref(drive)).await?;
         }
-        if let Some(wait) = hindrance(search.look, &search.pve, guest).await? {
+        if let Some(wait) = blocking_lock(search.observer, &search.pve, guest).await? {
             return Ok(Ready::After(wait));
         }
         if !guest.pending.is_empty() {

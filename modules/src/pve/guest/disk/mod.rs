@@ -4,7 +4,7 @@
 mod destroy;
 mod relocate;
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Map, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::DiskSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -14,7 +14,7 @@ use self::destroy::Destruction;
 use self::relocate::Relocation;
 pub(crate) use self::relocate::{check_format, format_of};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, ready};
 use crate::pve::guest::disk_resize::DiskResize;
 use crate::pve::guest::drive::{Drive, Format, bus};
 use crate::pve::guest::settings::{Context, Settings, Update};
@@ -46,7 +46,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDisk>("vm_disk")
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct VmDisk {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// The disk's slot, such as `scsi1`. With `state: absent` also a detached one, such as `unused0`.
     pub disk: String,
     /// `detached` keeps the volume as an unused disk; `absent` destroys it.
@@ -87,10 +87,10 @@ pub(crate) enum State {
     Absent,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     destruction: Option<Destruction>,
     relocation: Option<Relocation>,
-    growth: Option<(DiskResize, <DiskResize as Module>::Seen)>,
+    growth: Option<(DiskResize, <DiskResize as Module>::Observed)>,
     context: Context,
     settings: Settings,
     values: Map,
@@ -162,7 +162,7 @@ impl VmDisk {
 }
 
 impl Module for VmDisk {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         let makes = self.storage.is_some() || self.format.is_some() || self.import_from.is_some();
@@ -198,15 +198,15 @@ impl Module for VmDisk {
         self.settings(false).map(drop)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let mut search = self.guest.search(look, GuestKind::Vm).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let mut search = self.guest.search(observer, GuestKind::Vm).await?;
         search.allow_template = self.allow_template;
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
         let mut drive = self.drive(&guest)?;
         let (mut destruction, mut relocation, mut growth, mut warning) = (None, None, None, None);
         let mut volume = json!(drive.as_ref().map(Drive::volume));
         if self.state != State::Present {
-            volume = look.pin("volume", || Ok(volume))?;
+            volume = observer.pin("volume", || Ok(volume))?;
             // PVE reuses slots, and only the volume that the task found there is meant.
             drive = drive.filter(|drive| volume == drive.volume());
         }
@@ -219,8 +219,8 @@ impl Module for VmDisk {
                 warning = relocate::unfreed(self, &search, &guest, drive).await?;
                 if let Some(size) = self.size.filter(|size| drive.size() != Some(*size)) {
                     let resize = DiskResize { guest: self.guest.clone(), disk: self.disk.clone(), size };
-                    let seen = resize.observe(look).await?;
-                    growth = Some((resize, seen));
+                    let observed = resize.observe(observer).await?;
+                    growth = Some((resize, observed));
                 }
             }
             (None, State::Present) => {
@@ -234,14 +234,14 @@ impl Module for VmDisk {
         let values = [("disk", json!(self.disk)), ("volume", volume), ("size", json!(size))];
         let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
         let settings = self.settings(drive.is_none())?;
-        let context = Context::observe(look, pve, guest, &settings, false).await?;
-        Ok(Ready::Now(Seen { destruction, relocation, growth, context, settings, values, warning }))
+        let context = Context::observe(observer, pve, guest, &settings, false).await?;
+        Ok(Ready::Now(Observed { destruction, relocation, growth, context, settings, values, warning }))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { destruction, relocation, growth, context, settings, values, warning }| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|Observed { destruction, relocation, growth, context, settings, values, warning }| {
             // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
-            let growth = growth.map(|(resize, seen)| resize.plan(seen)).transpose()?;
+            let growth = growth.map(|(resize, observed)| resize.plan(observed)).transpose()?;
             match (destruction, relocation, growth) {
                 (Some(destruction), ..) => Ok(destruction.plan(&context.guest)),
                 (_, Some(relocation), _) => relocation.plan(self, &context.guest),

@@ -4,7 +4,7 @@ use pvbook_converge::{Change, Diff, Error, Guest, Plan, Pve, Report, Result, Ste
 use pvbook_pve::{Request, flag};
 
 use super::{Format, VmDisk};
-use crate::pve::guest::common::{Ready, Search, at_work, check_no_other_user, hindrance};
+use crate::pve::guest::common::{Ready, Search, blocking_lock, check_no_other_user, wait_for_running_task};
 use crate::pve::guest::drive::{Drive, left_behind};
 use crate::pve::guest::snapshot::holder_of;
 
@@ -56,9 +56,10 @@ pub(super) async fn unfreed(
     guest: &Guest,
     drive: &Drive,
 ) -> Result<Option<String>> {
-    let Search { look, pve, .. } = search;
-    let moved = look.done(&label(&drive.slot, drive.storage().unwrap_or_default())).is_some();
-    let Some(source) = look.pinned(SOURCE).filter(|_| moved && !task.keep_source && !look.check_mode())
+    let Search { observer, pve, .. } = search;
+    let moved = observer.done(&label(&drive.slot, drive.storage().unwrap_or_default())).is_some();
+    let Some(source) =
+        observer.pinned(SOURCE).filter(|_| moved && !task.keep_source && !observer.check_mode())
     else {
         return Ok(None);
     };
@@ -95,7 +96,9 @@ impl Relocation {
                 .help("restart it before moving the disk"));
         }
         // A move sets no `lock`, so one that an interrupted run began shows only as a task.
-        if let Some(wait) = hindrance(search.look, pve, guest).await?.or(at_work(pve, guest).await?) {
+        if let Some(wait) =
+            blocking_lock(search.observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+        {
             return Ok(Ready::After(wait));
         }
         // PVE frees the source whoever owns it.
@@ -117,7 +120,7 @@ impl Relocation {
         if !task.keep_source {
             check_no_other_user(pve, guest, std::slice::from_ref(drive)).await?;
         }
-        search.look.pin(SOURCE, || Ok(drive.volume().into()))?;
+        search.observer.pin(SOURCE, || Ok(drive.volume().into()))?;
         Ok(Ready::Now(Some(Self { drive: drive.clone(), storage })))
     }
 

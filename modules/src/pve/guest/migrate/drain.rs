@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 
 use pvbook_converge::{
-    Change, Error, Found, Guest, GuestKind, Json, Look, Module, Node, Plan, Pve, Report, Result, Spec, Wait,
+    Change, Error, Found, Guest, GuestKind, Json, Module, Node, Observer, Plan, Pve, Report, Result, Spec,
+    Wait,
 };
 use pvbook_pve::{NodeName, Vmid, text};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::journey::{Journey, Manner, arrival, task_type};
+use super::migration::{Migration, MigrationOptions, arrival, task_type};
 use crate::arguments::refuse_if;
 use crate::pve::guest::common::Ready;
 
@@ -48,8 +49,8 @@ pub(crate) struct NodeDrain {
 }
 
 #[derive(Default)]
-pub(crate) struct Seen {
-    journeys: Vec<(String, Journey)>,
+pub(crate) struct Observed {
+    migrations: Vec<(String, Migration)>,
     waits: Vec<Wait>,
     moved: Vec<Json>,
     left: Vec<u32>,
@@ -60,7 +61,7 @@ pub(crate) struct Seen {
 }
 
 /// The guests that are on the node, and those that were when the task began.
-async fn residents(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<BTreeSet<Vmid>> {
+async fn residents(observer: &Observer, pve: &Pve<'_>, node: &NodeName) -> Result<BTreeSet<Vmid>> {
     let mut ids = pve.foreseen_on(node).into_iter().collect::<BTreeSet<_>>();
     for kind in KINDS {
         let list = pve.get(&format!("/nodes/{node}/{}", kind.segment())).await?;
@@ -71,7 +72,7 @@ async fn residents(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<BTreeS
             ids.insert(row.get("vmid").and_then(text).unwrap_or_default().parse()?);
         }
     }
-    let first = look.pin("residents", || Ok(json!(ids)))?;
+    let first = observer.pin("residents", || Ok(json!(ids)))?;
     ids.extend(serde_json::from_value::<Vec<Vmid>>(first).unwrap_or_default());
     Ok(ids)
 }
@@ -86,17 +87,21 @@ impl NodeDrain {
         Ok(nodes)
     }
 
-    fn manner(&self, guest: &Guest) -> Manner<'static> {
+    fn manner(&self, guest: &Guest) -> MigrationOptions<'static> {
         let refused = guest.kind == GuestKind::Container && !self.restart_containers;
         let help = "a container cannot move live: set `restart_containers: true`, or `exclude` it";
-        Manner { if_running: refused.then_some(help), bwlimit: self.bwlimit, ..Manner::default() }
+        MigrationOptions {
+            if_running: refused.then_some(help),
+            bwlimit: self.bwlimit,
+            ..MigrationOptions::default()
+        }
     }
 
     fn excludes(&self, guest: &Guest) -> bool {
         self.exclude.iter().any(|word| word == guest.name() || *word == guest.vmid.to_string())
     }
 
-    async fn stays(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
+    async fn stays(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
         if self.excludes(guest) {
             return Ok(true);
         }
@@ -110,7 +115,7 @@ impl NodeDrain {
         }
         // A container is down in the middle of its own migration.
         let stopped = !pve.power(guest).await?.running && guest.lock() != Some("migrate");
-        Ok(look.pin(&format!("{} stays", guest.vmid), || Ok(stopped.into()))? == true)
+        Ok(observer.pin(&format!("{} stays", guest.vmid), || Ok(stopped.into()))? == true)
     }
 
     /// A misspelt exclusion would move the very guest that it was meant to keep.
@@ -138,7 +143,7 @@ impl NodeDrain {
 }
 
 impl Module for NodeDrain {
-    type Seen = Seen;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let targets = self.targets.as_ref();
@@ -151,35 +156,36 @@ impl Module for NodeDrain {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Seen> {
-        let pve = &look.pve()?;
+    async fn observe(&self, observer: &Observer) -> Result<Observed> {
+        let pve = &observer.pve()?;
         let (node, choices) = (pve.node(&self.node).await?.name, self.choices(pve).await?);
         let mut problems = self.unknown_exclusions(pve).await?;
-        let mut seen = Seen { partly_blind: !pve.may("/vms", "VM.Audit").await?, ..Seen::default() };
-        for vmid in residents(look, pve, &node).await? {
+        let mut observed =
+            Observed { partly_blind: !pve.may("/vms", "VM.Audit").await?, ..Observed::default() };
+        for vmid in residents(observer, pve, &node).await? {
             let (Found::Guest(guest) | Found::Unnamed(guest)) = pve.guest(vmid).await? else { continue };
             if guest.node != node {
-                match arrival(look, pve, &guest).await? {
+                match arrival(observer, pve, &guest).await? {
                     Ready::Now(arrival) => {
-                        seen.has_moved_any |= arrival.moved;
-                        seen.warnings.extend(arrival.warnings);
+                        observed.has_moved_any |= arrival.moved;
+                        observed.warnings.extend(arrival.warnings);
                     }
-                    Ready::After(wait) => seen.waits.push(wait),
+                    Ready::After(wait) => observed.waits.push(wait),
                 }
-                seen.moved.push(json!(guest.subject()));
-            } else if self.stays(look, pve, &guest).await? {
-                seen.left.push(vmid.get());
+                observed.moved.push(json!(guest.subject()));
+            } else if self.stays(observer, pve, &guest).await? {
+                observed.left.push(vmid.get());
             } else {
                 let (key, manner) = (format!("node of {guest}"), self.manner(&guest));
-                match Journey::observe(look, pve, *guest, &choices, manner).await {
-                    Ok(Ready::Now(journey)) => seen.journeys.push((key, journey)),
-                    Ok(Ready::After(wait)) => seen.waits.push(wait),
+                match Migration::observe(observer, pve, *guest, &choices, manner).await {
+                    Ok(Ready::Now(migration)) => observed.migrations.push((key, migration)),
+                    Ok(Ready::After(wait)) => observed.waits.push(wait),
                     Err(error) if error.pve().is_some() => return Err(error),
                     Err(problem) => problems.push(problem),
                 }
             }
         }
-        let companions = seen.journeys.iter().flat_map(|(_, journey)| &journey.companions);
+        let companions = observed.migrations.iter().flat_map(|(_, migration)| &migration.companions);
         for excluded in companions.filter(|companion| self.excludes(companion)) {
             problems.push(
                 Error::setup(format!(
@@ -192,31 +198,34 @@ impl Module for NodeDrain {
         // A guest that an interrupted run sent off is listed on its target while this node still works on it.
         let tasks = pve.running_tasks(&node, None).await?;
         if tasks.iter().any(|task| KINDS.map(task_type).contains(&task.as_str())) {
-            seen.waits.insert(0, Wait::new(format!("the migrations from {node} to end")).on_task());
+            observed.waits.insert(0, Wait::new(format!("the migrations from {node} to end")).on_task());
         }
-        Ok(seen)
+        Ok(observed)
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        let mut report =
-            Report::new().with("node", self.node.as_str()).with("moved", seen.moved).with("left", seen.left);
-        report = report.warn_all(seen.warnings);
-        if seen.has_moved_any {
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        let mut report = Report::new()
+            .with("node", self.node.as_str())
+            .with("moved", observed.moved)
+            .with("left", observed.left);
+        report = report.warn_all(observed.warnings);
+        if observed.has_moved_any {
             report = report.changed(true);
         }
-        if seen.partly_blind {
+        if observed.partly_blind {
             report = report.warn(format!(
                 "without VM.Audit on /vms, {} may hold guests that this login cannot see",
                 self.node
             ));
         }
-        if seen.journeys.is_empty() {
-            return Ok(seen.waits.into_iter().next().map_or(report.into(), Plan::from));
+        if observed.migrations.is_empty() {
+            return Ok(observed.waits.into_iter().next().map_or(report.into(), Plan::from));
         }
-        let report = report.warn_all(seen.journeys.iter().flat_map(|(_, journey)| journey.warnings.clone()));
-        let add = |change: Change, (key, journey): (String, Journey)| {
-            change.diff(journey.diff(&key)).step(journey.step())
+        let report =
+            report.warn_all(observed.migrations.iter().flat_map(|(_, migration)| migration.warnings.clone()));
+        let add = |change: Change, (key, migration): (String, Migration)| {
+            change.diff(migration.diff(&key)).step(migration.step())
         };
-        Ok(seen.journeys.into_iter().fold(Change::new(report).together(), add).into())
+        Ok(observed.migrations.into_iter().fold(Change::new(report).together(), add).into())
     }
 }

@@ -3,18 +3,18 @@
 mod devices;
 pub(super) mod drain;
 mod ha_rules;
-mod journey;
+mod migration;
 pub(crate) mod outcome;
 mod route;
 
-use pvbook_converge::{Change, Error, Guest, GuestKind, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Change, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use self::journey::{Journey, Manner, arrival};
+use self::migration::{Migration, MigrationOptions, arrival};
 use self::outcome::Arrival;
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{Naming, Ready, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, ready};
 use crate::pve::guest::{NAME, NODE, VMID};
 
 const RETURNS: &[(&str, &str)] =
@@ -56,7 +56,7 @@ pub(crate) struct CtMigrate {
 #[derive(Deserialize, JsonSchema)]
 struct Migrate {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// The node that it is to be on.
     target: Option<String>,
     /// In place of `target`: a node that it is not to be on. Another is chosen by free memory.
@@ -70,10 +70,10 @@ struct Migrate {
     allow_template: bool,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     guest: Guest,
     source: String,
-    journey: Option<Journey>,
+    migration: Option<Migration>,
     arrival: Arrival,
 }
 
@@ -85,57 +85,72 @@ impl Migrate {
         )])
     }
 
-    async fn observe(&self, look: &Look, kind: GuestKind, manner: Manner<'_>) -> Result<Ready<Seen>> {
-        let mut search = self.guest.search(look, kind).await?;
+    async fn observe(
+        &self,
+        observer: &Observer,
+        kind: GuestKind,
+        manner: MigrationOptions<'_>,
+    ) -> Result<Ready<Observed>> {
+        let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         let pve = &search.pve;
         let named =
             pve.node(self.target.as_deref().or(self.away_from.as_deref()).unwrap_or_default()).await?;
         let guest = ready!(search.existing().await?);
-        let source =
-            look.pin("source", || Ok(guest.node.as_str().into()))?.as_str().unwrap_or_default().to_owned();
+        let source = observer
+            .pin("source", || Ok(guest.node.as_str().into()))?
+            .as_str()
+            .unwrap_or_default()
+            .to_owned();
         if (guest.node == named.name) == self.target.is_some() {
-            let arrival = ready!(arrival(look, pve, &guest).await?);
-            return Ok(Ready::Now(Seen { guest, source, journey: None, arrival }));
+            let arrival = ready!(arrival(observer, pve, &guest).await?);
+            return Ok(Ready::Now(Observed { guest, source, migration: None, arrival }));
         }
-        let manner = Manner { storage: self.target_storage.as_deref(), bwlimit: self.bwlimit, ..manner };
+        let manner =
+            MigrationOptions { storage: self.target_storage.as_deref(), bwlimit: self.bwlimit, ..manner };
         let choices = if self.target.is_some() { vec![named] } else { pve.nodes().await? };
-        let journey = ready!(Journey::observe(look, pve, guest.clone(), &choices, manner).await?);
-        Ok(Ready::Now(Seen { guest, source, journey: Some(journey), arrival: Arrival::default() }))
+        let migration = ready!(Migration::observe(observer, pve, guest.clone(), &choices, manner).await?);
+        Ok(Ready::Now(Observed { guest, source, migration: Some(migration), arrival: Arrival::default() }))
     }
 }
 
-impl Seen {
+impl Observed {
     fn plan(self) -> Result<Plan> {
         let report = Report::about(self.guest.subject()).with("source", self.source);
-        let Some(journey) = self.journey else {
+        let Some(migration) = self.migration else {
             let report = report.warn_all(self.arrival.warnings);
             return Ok(if self.arrival.moved { report.changed(true) } else { report }.into());
         };
-        let (diff, report) = (journey.diff("node"), report.warn_all(journey.warnings.clone()));
-        Ok(Change::new(report).step(journey.step()).diff(diff).into())
+        let (diff, report) = (migration.diff("node"), report.warn_all(migration.warnings.clone()));
+        Ok(Change::new(report).step(migration.step()).diff(diff).into())
     }
 }
 
 impl Module for VmMigrate {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.common.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let refusal = (self.online == Some(false)).then_some("stop it first, or leave `online: false` out");
-        self.common.observe(look, GuestKind::Vm, Manner { if_running: refusal, ..Manner::default() }).await
+        self.common
+            .observe(
+                observer,
+                GuestKind::Vm,
+                MigrationOptions { if_running: refusal, ..MigrationOptions::default() },
+            )
+            .await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(Seen::plan)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(Observed::plan)
     }
 }
 
 impl Module for CtMigrate {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         if self.timeout.is_some() && !self.restart {
@@ -144,14 +159,15 @@ impl Module for CtMigrate {
         self.common.check()
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let refusal =
             (!self.restart).then_some("a container cannot move live: set `restart: true`, or stop it first");
-        let manner = Manner { if_running: refusal, timeout: self.timeout, ..Manner::default() };
-        self.common.observe(look, GuestKind::Container, manner).await
+        let manner =
+            MigrationOptions { if_running: refusal, timeout: self.timeout, ..MigrationOptions::default() };
+        self.common.observe(observer, GuestKind::Container, manner).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(Seen::plan)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(Observed::plan)
     }
 }

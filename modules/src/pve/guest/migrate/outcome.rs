@@ -1,11 +1,11 @@
 //! Making sense of how a migration task ended.
 
-use pvbook_converge::{Error, Guest, GuestKind, Look, Pve, Result, Step, Storage, Wait};
+use pvbook_converge::{Error, Guest, GuestKind, Observer, Pve, Result, Step, Storage, Wait};
 use pvbook_pve::NodeName;
 
-use super::journey::task_type;
+use super::migration::task_type;
 use crate::pve::cloudinit::regen::explain_arrival;
-use crate::pve::guest::attempts::Attempts;
+use crate::pve::guest::attempts::PveTasks;
 use crate::pve::guest::common::Ready;
 use crate::pve::guest::drive::left_behind;
 
@@ -39,45 +39,45 @@ fn source_key(guest: &Guest) -> String {
 }
 
 /// The migrations of a guest that is still on the node which it is to leave. [`arrived`] reads their result.
-pub(crate) async fn departures(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Attempts> {
-    look.pin(&source_key(guest), || Ok(guest.node.as_str().into()))?;
-    Attempts::observe(look, pve, guest, task_type(guest.kind)).await
+pub(crate) async fn departures(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<PveTasks> {
+    observer.pin(&source_key(guest), || Ok(guest.node.as_str().into()))?;
+    PveTasks::observe(observer, pve, guest, task_type(guest.kind)).await
 }
 
 /// The node that `guest` has come from during this task.
-async fn source(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<NodeName>> {
+async fn source(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Option<NodeName>> {
     let key = source_key(guest);
     // The config moves before the task ends, so a rerun may first see the guest on its new node.
-    if look.pinned(&key).is_none() && guest.lock() == Some("migrate") {
+    if observer.pinned(&key).is_none() && guest.lock() == Some("migrate") {
         for node in pve.nodes().await?.iter().filter(|node| node.online && node.name != guest.node) {
             let running = pve.running_tasks(&node.name, Some(guest.vmid)).await?;
             if running.iter().any(|kind| kind == task_type(guest.kind)) {
-                look.pin(&key, || Ok(node.name.as_str().into()))?;
+                observer.pin(&key, || Ok(node.name.as_str().into()))?;
             }
         }
     }
-    let source = look.pinned(&key).and_then(|node| node.as_str()?.parse().ok());
+    let source = observer.pinned(&key).and_then(|node| node.as_str()?.parse().ok());
     Ok(source.filter(|source| *source != guest.node))
 }
 
 /// Takes the result of a migration whose end the step `label` did not see: one that a killed run or HA began, or
 /// whose reply was lost.
 pub(crate) async fn arrived(
-    look: &Look,
+    observer: &Observer,
     pve: &Pve<'_>,
     guest: &Guest,
     label: &str,
 ) -> Result<Ready<Arrival>> {
     let kind = task_type(guest.kind);
-    let reply = look.done(label).map(|done| done.reply).unwrap_or_default();
+    let reply = observer.done(label).map(|done| done.reply).unwrap_or_default();
     let followed = reply.as_str().is_some_and(|upid| upid.contains(&format!(":{kind}:")));
-    let Some(source) = source(look, pve, guest).await?.filter(|_| !followed) else {
+    let Some(source) = source(observer, pve, guest).await?.filter(|_| !followed) else {
         return Ok(Ready::Now(Arrival::default()));
     };
     if !pve.nodes().await?.iter().any(|node| node.name == source && node.online) {
         return Ok(Ready::Now(Arrival::default()));
     }
-    let attempts = Attempts::on_node(look, pve, &source, guest.vmid, kind).await?;
+    let attempts = PveTasks::on_node(observer, pve, &source, guest.vmid, kind).await?;
     if attempts.running() {
         return Ok(Ready::After(Wait::new(format!("the migration of {guest} to end")).on_task()));
     }

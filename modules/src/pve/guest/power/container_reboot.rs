@@ -7,7 +7,7 @@ use pvbook_pve::Request;
 use super::outage::{Outage, is_owed_a_start};
 use super::shutdown::was_asked;
 use super::{VmPower, restarted, stopped_cannot_reboot};
-use crate::pve::guest::common::{at_work, check_ha, follow_up, hindrance};
+use crate::pve::guest::common::{blocking_lock, check_ha, follow_up, wait_for_running_task};
 
 const START: &str = "start the container again";
 /// The key under which the task remembers that it has seen the container stopped.
@@ -15,23 +15,25 @@ const WAS_DOWN: &str = "was down";
 
 /// The next step; `None` once there is none.
 pub(super) async fn next(task: &VmPower, outage: &Outage<'_>) -> Result<Option<Plan>> {
-    let Outage { look, pve, guest, power } = *outage;
+    let Outage { observer, pve, guest, power } = *outage;
     if power.running {
-        let is_due = was_asked(look) || !task.only_if_needed || !guest.pending.is_empty();
-        return match is_due && look.pinned(WAS_DOWN).is_none() {
+        let is_due = was_asked(observer) || !task.only_if_needed || !guest.pending.is_empty();
+        return match is_due && observer.pinned(WAS_DOWN).is_none() {
             true => outage.begin(task.timeout, Some("rebooted")).await,
             false => outage.end().await,
         };
     }
-    if !was_asked(look) && !is_owed_a_start(guest)? {
+    if !was_asked(observer) && !is_owed_a_start(guest)? {
         return if task.only_if_needed { Ok(None) } else { Err(stopped_cannot_reboot(guest)) };
     }
-    look.pin(WAS_DOWN, || Ok(true.into()))?;
+    observer.pin(WAS_DOWN, || Ok(true.into()))?;
     check_ha(guest, power)?;
-    if look.done(START).is_some() {
+    if observer.done(START).is_some() {
         return Ok(Some(follow_up(guest, "come up again").into()));
     }
-    if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
+    if let Some(wait) =
+        blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+    {
         return Ok(Some(wait.into()));
     }
     let mut step = Step::api(START, Request::post(guest.path("/status/start")))

@@ -4,7 +4,7 @@
 //! that of a container (pve-ha-manager, `shutdown` in `HA/Resources/PVEVM.pm` and `PVECT.pm`). For `force` to decide,
 //! the resource is set to `ignored`. The same write adds a note to its comment, by which a later run can end the pause.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Json, Look, Plan, Pve, Report, Result, Step, Wait};
+use pvbook_converge::{Change, Diff, Error, Guest, Json, Observer, Plan, Pve, Report, Result, Step, Wait};
 use pvbook_pve::Request;
 
 use crate::pve::guest::common::{follow_up, ha_id};
@@ -25,8 +25,12 @@ pub(super) async fn may_pause(pve: &Pve<'_>) -> Result<bool> {
 
 /// The HA manager drops an ignored resource only in its next round, and until then would start the guest again.
 /// `/cluster/resources` gives the manager's state while it has one, and the configured state after that.
-pub(super) async fn wait_for_manager(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
-    if look.check_mode() {
+pub(super) async fn wait_for_manager(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<Option<Wait>> {
+    if observer.check_mode() {
         return Ok(None);
     }
     let guests = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
@@ -46,11 +50,16 @@ impl HaResource {
     }
 
     /// The resource, if this run or an interrupted one has paused it.
-    pub async fn paused(look: &Look, pve: &Pve<'_>, guest: &Guest, ha_managed: bool) -> Result<Option<Self>> {
+    pub async fn paused(
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+        ha_managed: bool,
+    ) -> Result<Option<Self>> {
         if ha_managed {
             return Ok(None);
         }
-        let asked = look.done(PAUSE).is_some() || look.uncertain(PAUSE);
+        let asked = observer.done(PAUSE).is_some() || observer.uncertain(PAUSE);
         let suspect = asked || pve.is_listed_under_ha(guest.vmid);
         if !suspect || !pve.may("/", "Sys.Audit").await? {
             return Ok(None);
@@ -88,7 +97,7 @@ impl HaResource {
         others.push(entry);
         Step::api(label, request(guest, state, comment))
             .on_guest(guest.vmid)
-            .patient()
+            .wait_before_resending()
             .requires("/", "Sys.Console")
             .predicts_fact(RESOURCES, others)
             .predicts_fact(guest.ha_fact(), state)

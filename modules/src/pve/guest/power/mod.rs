@@ -8,7 +8,8 @@ mod shutdown;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Look, Module, Plan, Power, Pve, Report, Result, Spec, Step,
+    Change, Diff, Error, Guest, GuestKind, Impact, Module, Observer, Plan, Power, Pve, Report, Result, Spec,
+    Step,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -23,7 +24,8 @@ use super::drive::apply_pending;
 use crate::arguments::refuse_if;
 use crate::pve::cloudinit::regen::{awaits_restart, delivery};
 use crate::pve::guest::common::{
-    Description, FOLLOW_UP, Marker, Naming, Ready, at_work, check_ha, follow_up, ha_at_work, hindrance, ready,
+    Description, FOLLOW_UP, GuestSelector, Marker, Ready, blocking_lock, check_ha, follow_up, ready,
+    wait_for_ha_manager, wait_for_running_task,
 };
 
 const SHUTDOWN_SECONDS: u32 = 180;
@@ -40,7 +42,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmPower>("vm_power")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmPower {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// The state to bring it to. `started` also resumes a VM that is paused or hibernated, and `restarted` is
     /// taken for `rebooted`.
     pub state: State,
@@ -64,7 +66,7 @@ pub(crate) enum State {
     Rebooted,
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     /// One request at most brings the guest to its state.
     Simple(Box<Switch>),
     /// The next of several steps.
@@ -116,18 +118,19 @@ impl VmPower {
     /// The next step of a shutdown for which HA has to ignore the guest, or of handing the guest back afterwards.
     async fn beside_ha(
         &self,
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         guest: &Guest,
         power: &Power,
     ) -> Result<Option<Plan>> {
-        let paused = HaResource::paused(look, pve, guest, power.ha_managed).await?;
+        let paused = HaResource::paused(observer, pve, guest, power.ha_managed).await?;
         let shutdown = Shutdown { seconds: self.seconds(), force: self.force, ends_as: "stopped" };
         if self.verb(power) == Some("shutdown")
             && (paused.is_some() || shutdown.conflicts_with_ha(guest, power))
         {
-            let guest = if look.check_mode() { pve.configured(guest.clone()).await? } else { guest.clone() };
-            match shutdown.next(look, pve, &guest, power).await? {
+            let guest =
+                if observer.check_mode() { pve.configured(guest.clone()).await? } else { guest.clone() };
+            match shutdown.next(observer, pve, &guest, power).await? {
                 Progress::Next(plan) => return Ok(Some(*plan)),
                 Progress::Failed(error) => return Err(error),
                 Progress::Stopped => {}
@@ -149,15 +152,15 @@ impl VmPower {
     }
 
     /// Whether a reboot is still to be sent. It is done once another process runs.
-    fn reboot_due(&self, look: &Look, guest: &Guest, power: &Power) -> Result<Ready<bool>> {
+    fn reboot_due(&self, observer: &Observer, guest: &Guest, power: &Power) -> Result<Ready<bool>> {
         let reboot = label("reboot", guest);
-        let first = look.pin("process", || Ok(power.pid.into()))?.as_u64();
-        let done = look.done(&reboot).is_some();
-        if done || look.uncertain(&reboot) {
+        let first = observer.pin("process", || Ok(power.pid.into()))?.as_u64();
+        let done = observer.done(&reboot).is_some();
+        if done || observer.uncertain(&reboot) {
             if power.running && (power.pid != first || (done && power.pid.is_none())) {
                 return Ok(Ready::Now(false));
             }
-            if done || !power.running || look.pve()?.may_still_land(&reboot) {
+            if done || !power.running || observer.pve()?.may_still_be_in_flight(&reboot) {
                 return Ok(Ready::After(follow_up(guest, "come up again")));
             }
         }
@@ -171,13 +174,13 @@ impl VmPower {
         }
     }
 
-    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
-        let search = self.guest.search(look, kind).await?;
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+        let search = self.guest.search(observer, kind).await?;
         let pve = &search.pve;
         let mut guest = ready!(search.existing_by_status().await?);
         let power = pve.power(&guest).await?;
-        if let Some(plan) = self.beside_ha(look, pve, &guest, &power).await? {
-            return Ok(Ready::Now(Seen::Staged(Box::new(plan))));
+        if let Some(plan) = self.beside_ha(observer, pve, &guest, &power).await? {
+            return Ok(Ready::Now(Observed::Staged(Box::new(plan))));
         }
         let mut verb = self.verb(&power);
         if verb == Some("shutdown") && !self.force {
@@ -186,14 +189,14 @@ impl VmPower {
         if self.state == State::Rebooted {
             guest = pve.configured(guest).await?;
             if kind == GuestKind::Container && !self.force {
-                let outage = Outage { look, pve, guest: &guest, power: &power };
+                let outage = Outage { observer, pve, guest: &guest, power: &power };
                 if let Some(plan) = container_reboot::next(self, &outage).await? {
-                    return Ok(Ready::Now(Seen::Staged(Box::new(plan))));
+                    return Ok(Ready::Now(Observed::Staged(Box::new(plan))));
                 }
                 verb = None;
-            } else if !ready!(self.reboot_due(look, &guest, &power)?) {
+            } else if !ready!(self.reboot_due(observer, &guest, &power)?) {
                 verb = None;
-            } else if let Some(wait) = at_work(pve, &guest).await? {
+            } else if let Some(wait) = wait_for_running_task(pve, &guest).await? {
                 // It may be the reboot that an interrupted run asked for.
                 return Ok(Ready::After(wait));
             }
@@ -204,7 +207,7 @@ impl VmPower {
             if stops || verb == "start" {
                 check_ha(&guest, &power)?;
             }
-            if look.done(&label(verb, &guest)).is_some() {
+            if observer.done(&label(verb, &guest)).is_some() {
                 let to = if stops { "be stopped by HA" } else { "be started by HA" };
                 return match power.ha_managed {
                     true => Ok(Ready::After(follow_up(&guest, to).at_most(patience))),
@@ -220,42 +223,42 @@ impl VmPower {
                 pve.usable(guest.vmid)?;
             }
             if !(verb == "start" && guest.lock() == Some("suspended"))
-                && let Some(wait) = hindrance(look, pve, &guest).await?
+                && let Some(wait) = blocking_lock(observer, pve, &guest).await?
             {
                 return Ok(Ready::After(wait));
             }
-            if stops && let Some(wait) = ha_at_work(&guest, &power)? {
+            if stops && let Some(wait) = wait_for_ha_manager(&guest, &power)? {
                 return Ok(Ready::After(wait.at_most(patience)));
             }
             let boots_vm = kind == GuestKind::Vm && matches!(verb, "start" | "reboot");
             // A forecast needs the config for what a restart applies.
-            if boots_vm || look.check_mode() {
+            if boots_vm || observer.check_mode() {
                 guest = pve.configured(guest).await?;
             }
             if boots_vm {
                 delivery::check_start(&guest)?;
             }
         }
-        Ok(Ready::Now(Seen::Simple(Box::new(Switch { guest, power, verb }))))
+        Ok(Ready::Now(Observed::Simple(Box::new(Switch { guest, power, verb }))))
     }
 }
 
 impl Module for VmPower {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.check_as(GuestKind::Vm)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.observe_as(look, GuestKind::Vm).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.observe_as(observer, GuestKind::Vm).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| {
-            let Switch { guest, power, verb } = match seen {
-                Seen::Simple(switch) => *switch,
-                Seen::Staged(plan) => return Ok(*plan),
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| {
+            let Switch { guest, power, verb } = match observed {
+                Observed::Simple(switch) => *switch,
+                Observed::Staged(plan) => return Ok(*plan),
             };
             let report = Report::about(guest.subject()).with("status", status(power.running));
             let Some(verb) = verb else { return Ok(report.into()) };

@@ -2,18 +2,18 @@
 //!
 //! The marker says that the guest is to run again, so that a later run starts it if this one is interrupted.
 
-use pvbook_converge::{Change, Guest, Look, Plan, Power, Pve, Report, Result, Step};
+use pvbook_converge::{Change, Guest, Observer, Plan, Power, Pve, Report, Result, Step};
 use pvbook_pve::Request;
 
 use super::SHUTDOWN_SECONDS;
 use super::ha_pause::HaResource;
 use super::shutdown::{Progress, Shutdown, was_asked};
-use crate::pve::guest::common::{Description, Marker, hindrance};
+use crate::pve::guest::common::{Description, Marker, blocking_lock};
 
 const FIELD: &str = "restart";
 
 pub(crate) struct Outage<'a> {
-    pub look: &'a Look,
+    pub observer: &'a Observer,
     pub pve: &'a Pve<'a>,
     pub guest: &'a Guest,
     pub power: &'a Power,
@@ -32,17 +32,17 @@ impl Outage<'_> {
         timeout: Option<u32>,
         restarts_as: Option<&'static str>,
     ) -> Result<Option<Plan>> {
-        let Self { look, pve, guest, power } = *self;
+        let Self { observer, pve, guest, power } = *self;
         let seconds = timeout.unwrap_or(SHUTDOWN_SECONDS);
         let shutdown = Shutdown { seconds, force: false, ends_as: restarts_as.unwrap_or("stopped") };
-        if power.running && restarts_as.is_some() && !was_asked(look) && !is_owed_a_start(guest)? {
+        if power.running && restarts_as.is_some() && !was_asked(observer) && !is_owed_a_start(guest)? {
             shutdown.check(pve, guest, power).await?;
             // A login that may only switch the power does without the note.
             if pve.may(&guest.acl(), "VM.Config.Options").await? {
                 return self.note(true).await.map(Some);
             }
         }
-        match shutdown.next(look, pve, guest, power).await? {
+        match shutdown.next(observer, pve, guest, power).await? {
             Progress::Next(plan) => Ok(Some(*plan)),
             Progress::Stopped => Ok(None),
             Progress::Failed(_) if is_owed_a_start(guest)? => self.note(false).await.map(Some),
@@ -52,8 +52,8 @@ impl Outage<'_> {
 
     /// The next step in tidying up after [`Outage::begin`], once the guest is in the state that the task wants.
     pub async fn end(&self) -> Result<Option<Plan>> {
-        let Self { look, pve, guest, power } = *self;
-        if let Some(resource) = HaResource::paused(look, pve, guest, power.ha_managed).await? {
+        let Self { observer, pve, guest, power } = *self;
+        if let Some(resource) = HaResource::paused(observer, pve, guest, power.ha_managed).await? {
             return Ok(Some(resource.resume(guest, power.running)));
         }
         match is_owed_a_start(guest)? && pve.may(&guest.acl(), "VM.Config.Options").await? {
@@ -64,7 +64,7 @@ impl Outage<'_> {
 
     async fn note(&self, owed: bool) -> Result<Plan> {
         let guest = self.guest;
-        if let Some(wait) = hindrance(self.look, self.pve, guest).await? {
+        if let Some(wait) = blocking_lock(self.observer, self.pve, guest).await? {
             return Ok(wait.into());
         }
         let (mut description, bare) = (Description::of(guest)?, Marker::new(guest.vmid));

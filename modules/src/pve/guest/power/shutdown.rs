@@ -1,13 +1,15 @@
 //! A shutdown that has work before and after it, and that cuts the power only if it is told to.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Look, Plan, Power, Pve, Report, Result, Step,
+    Change, Diff, Error, Guest, GuestKind, Impact, Observer, Plan, Power, Pve, Report, Result, Step,
 };
 use pvbook_pve::Request;
 
 use super::ha_pause::{self, HaResource};
 use super::restarted;
-use crate::pve::guest::common::{FOLLOW_UP, at_work, check_ha, follow_up, ha_at_work, hindrance};
+use crate::pve::guest::common::{
+    FOLLOW_UP, blocking_lock, check_ha, follow_up, wait_for_ha_manager, wait_for_running_task,
+};
 
 const SHUT_DOWN: &str = "ask the guest to shut down";
 
@@ -27,8 +29,8 @@ pub(super) enum Progress {
 }
 
 /// Whether the task has asked the guest to shut down.
-pub(super) fn was_asked(look: &Look) -> bool {
-    look.done(SHUT_DOWN).is_some() || look.uncertain(SHUT_DOWN)
+pub(super) fn was_asked(observer: &Observer) -> bool {
+    observer.done(SHUT_DOWN).is_some() || observer.uncertain(SHUT_DOWN)
 }
 
 /// Refuses a shutdown without `force` that is sure to fail, or to cut the power.
@@ -69,12 +71,18 @@ impl Shutdown {
         .help(format!("grant Sys.Console and Sys.Audit on /, or {way_out}")))
     }
 
-    pub async fn next(&self, look: &Look, pve: &Pve<'_>, guest: &Guest, power: &Power) -> Result<Progress> {
+    pub async fn next(
+        &self,
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+        power: &Power,
+    ) -> Result<Progress> {
         if !power.running {
             return Ok(Progress::Stopped);
         }
-        let paused = HaResource::paused(look, pve, guest, power.ha_managed).await?;
-        let is_sent = look.done(SHUT_DOWN).is_some();
+        let paused = HaResource::paused(observer, pve, guest, power.ha_managed).await?;
+        let is_sent = observer.done(SHUT_DOWN).is_some();
         if is_sent && power.ha_managed && !self.conflicts_with_ha(guest, power) {
             // Under HA the request is only filed.
             if let Err(failure) = check_ha(guest, power) {
@@ -98,13 +106,13 @@ impl Shutdown {
             });
         }
         self.check(pve, guest, power).await?;
-        let mut wait = hindrance(look, pve, guest).await?.or(ha_at_work(guest, power)?);
+        let mut wait = blocking_lock(observer, pve, guest).await?.or(wait_for_ha_manager(guest, power)?);
         if wait.is_none() {
             // It may be the shutdown that an interrupted run asked for.
-            wait = at_work(pve, guest).await?;
+            wait = wait_for_running_task(pve, guest).await?;
         }
         if wait.is_none() && paused.is_some() {
-            wait = ha_pause::wait_for_manager(look, pve, guest).await?;
+            wait = ha_pause::wait_for_manager(observer, pve, guest).await?;
         }
         Ok(Progress::Next(Box::new(match wait {
             Some(wait) => wait.into(),
@@ -121,7 +129,7 @@ impl Shutdown {
         // A failure is reported only once what came before the shutdown has been undone.
         let mut step = Step::api(SHUT_DOWN, request)
             .on_guest(guest.vmid)
-            .patient()
+            .wait_before_resending()
             .requires(guest.acl(), "VM.PowerMgmt")
             .raced_if(format!("CT {} not running", guest.vmid))
             .excuse(|log| Some(log.last().cloned().into_iter().collect()))

@@ -1,6 +1,6 @@
 //! The two ways to a VM's files as root: its guest agent, and SSH to the task's host.
 
-use pvbook_converge::{Error, Guest, Look, Pve, Result, Step};
+use pvbook_converge::{Error, Guest, Observer, Pve, Result, Step};
 use pvbook_pve::Request;
 use pvbook_remote::{Script, quote};
 
@@ -16,7 +16,7 @@ pub(super) enum Way {
 }
 
 pub(super) struct Access<'a> {
-    pub look: &'a Look,
+    pub observer: &'a Observer,
     pub pve: &'a Pve<'a>,
     pub guest: &'a Guest,
     pub way: Way,
@@ -25,16 +25,16 @@ pub(super) struct Access<'a> {
 impl Access<'_> {
     /// Fails if this way does not lead into the guest.
     pub async fn check(&self) -> Result<()> {
-        let Self { look, guest, .. } = self;
+        let Self { observer, guest, .. } = self;
         if self.way == Way::Agent {
             return if guest.has_agent() { Ok(()) } else { Err(Error::failed("it has none")) };
         }
-        if look.target_host() != guest.name() || !look.target()?.is_ssh() {
+        if observer.target_host() != guest.name() || !observer.target()?.is_ssh() {
             return Err(Error::failed(format!("the task's host is not {} over SSH", guest.name())));
         }
         // `ansible_host` may lead anywhere, even to the node, and another machine must not lose its keys.
         let script = Script::new("cat /sys/class/net/*/address 2>/dev/null");
-        let present = look.read(&script).await?.stdout_text().to_lowercase();
+        let present = observer.read(&script).await?.stdout_text().to_lowercase();
         if addresses::macs(guest).iter().any(|mac| present.contains(&mac.to_lowercase())) {
             return Ok(());
         }
@@ -47,7 +47,7 @@ impl Access<'_> {
             return Ok(self.pve.agent_file(self.guest, path).await?.unwrap_or_default());
         }
         let text = format!("{AS_ROOT}\nas_root sh -c '[ ! -e \"$1\" ] || cat \"$1\"' sh {}", quote(path));
-        let content = self.look.read_ok(&format!("read {path}"), &Script::new(text)).await?;
+        let content = self.observer.read_ok(&format!("read {path}"), &Script::new(text)).await?;
         Ok(String::from_utf8_lossy(&content).into_owned())
     }
 

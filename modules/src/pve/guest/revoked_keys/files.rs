@@ -49,7 +49,7 @@ impl Layout {
 
 /// The account that cloud-init makes when `ciuser` is unset.
 async fn default_user(access: &Access<'_>) -> Result<Option<String>> {
-    let settings = access.look.parse_yaml(&access.read("/etc/cloud/cloud.cfg").await?)?;
+    let settings = access.observer.parse_yaml(&access.read("/etc/cloud/cloud.cfg").await?)?;
     Ok(settings.pointer("/system_info/default_user/name").and_then(|name| name.as_str()).map(str::to_owned))
 }
 

@@ -11,7 +11,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, Look, Plan, Pve, Report, Result, UNFINISHED, Wait,
+    Change, Diff, Error, ErrorKind, Guest, Observer, Plan, Pve, Report, Result, UNFINISHED, Wait,
 };
 
 use crate::pve::cloudinit::regen::awaits_restart;
@@ -48,7 +48,7 @@ pub(crate) enum Revocation {
 
 impl Revocation {
     pub async fn observe(
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         guest: &Guest,
         description: &Description,
@@ -57,7 +57,7 @@ impl Revocation {
         if revoked.is_empty() || guest.is_template() {
             return Ok(Self::NothingRevoked);
         }
-        if look.check_mode() && look.done(LABEL).is_some() {
+        if observer.check_mode() && observer.done(LABEL).is_some() {
             return Self::finished(pve, guest).await;
         }
         // A key that a template merely lists is worth no warning, and no wait for SSH, until it is seen in the guest.
@@ -73,7 +73,7 @@ impl Revocation {
             if way == Way::Ssh && feared.is_empty() {
                 return Ok(Self::NothingRevoked);
             }
-            let access = Access { look, pve, guest, way };
+            let access = Access { observer, pve, guest, way };
             let attempt = async {
                 access.check().await?;
                 let mut unwanted = revoked.clone();
@@ -96,7 +96,7 @@ impl Revocation {
                 other => return other,
             }
         }
-        if feared.is_subset(&removed_by_hand(look)?) {
+        if feared.is_subset(&removed_by_hand(observer)?) {
             return Self::finished(pve, guest).await;
         }
         let why = format!(
@@ -123,7 +123,7 @@ impl Revocation {
 
     async fn removal(access: &Access<'_>, holders: &[Holder]) -> Result<Self> {
         let guest = access.guest;
-        if access.look.done(LABEL).is_some() {
+        if access.observer.done(LABEL).is_some() {
             let wait = Wait::new(format!("the revoked SSH keys to go from {guest}"))
                 .at_most(COMMAND_TIMEOUT)
                 .help("its disk may be full or read-only, or something in it puts the keys back");
@@ -168,8 +168,8 @@ impl Revocation {
 }
 
 /// The fingerprints that the user has copied from the warning. `key-` keeps one from being read as a number.
-fn removed_by_hand(look: &Look) -> Result<BTreeSet<String>> {
-    let Some(given) = look.var(REMOVED_BY_HAND)? else { return Ok(BTreeSet::new()) };
+fn removed_by_hand(observer: &Observer) -> Result<BTreeSet<String>> {
+    let Some(given) = observer.var(REMOVED_BY_HAND)? else { return Ok(BTreeSet::new()) };
     let wrong =
         || Error::invalid(format!("`{REMOVED_BY_HAND}` takes the text that the warning gives, not {given}"));
     let names = given.as_str().ok_or_else(wrong)?.split(',');

@@ -1,16 +1,16 @@
 //! Observing what an update of a guest's settings depends on, and checking what it names.
 
-use pvbook_converge::{Diff, Error, Guest, GuestKind, Look, Power, Pve, Result, Storage, Wait};
+use pvbook_converge::{Diff, Error, Guest, GuestKind, Observer, Power, Pve, Result, Storage, Wait};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, NodeName, Version, flag, tags};
 
 use super::compare::{Edit, Known, edits, tags_are_identical};
 use super::keys::Form;
 use super::{Settings, Wanted, container, drives, password, refusals, rights, staged, windows};
-use crate::pve::guest::common::{Description, Marker, hindrance};
+use crate::pve::guest::common::{Description, Marker, blocking_lock};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::revoked_keys::Revocation;
-use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::content::{Content, StorageContent};
 
 pub(crate) struct Context {
     pub guest: Guest,
@@ -34,13 +34,13 @@ pub(crate) struct Context {
     /// The login may write the description, so the marker can keep a record of the edits.
     pub(super) may_record: bool,
     /// Why no write can be sent yet.
-    pub(super) hindrance: Option<Wait>,
+    pub(super) blocking_lock: Option<Wait>,
 }
 
 impl Context {
     /// `writes_anyway` is for a caller that will add a change of its own, such as a new name.
     pub async fn observe(
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         guest: Guest,
         settings: &Settings,
@@ -50,23 +50,23 @@ impl Context {
             password: usable_password(pve, &guest, settings).await?,
             tags_keep_case: case_of_tags_counts(pve, &guest, settings).await?,
         };
-        let (edits, warnings) = edits_keeping_boot_order(look, &guest, settings, &known)?;
+        let (edits, warnings) = edits_keeping_boot_order(observer, &guest, settings, &known)?;
         let description = Description::of(&guest)?;
         let writes = writes_anyway
             || !edits.is_empty()
             || settings.description().is_some_and(|text| text != description.text);
         let revocation = match writes {
             true => Revocation::default(),
-            false => Box::pin(Revocation::observe(look, pve, &guest, &description)).await?,
+            false => Box::pin(Revocation::observe(observer, pve, &guest, &description)).await?,
         };
         let writes = writes || revocation.is_finished();
         let may_be_stale = !guest.pending.is_empty() || description.field(Marker::STALE_PROCESS).is_some();
         // A clone that this very task has just made has not been started.
-        let just_made = look.done(crate::pve::guest::clone::CLONE).is_some();
+        let just_made = observer.done(crate::pve::guest::clone::CLONE).is_some();
         let power =
             if (writes || may_be_stale) && !just_made { pve.power(&guest).await? } else { Power::default() };
-        let hindrance = if writes { hindrance(look, pve, &guest).await? } else { None };
-        if writes && hindrance.is_none() {
+        let blocking_lock = if writes { blocking_lock(observer, pve, &guest).await? } else { None };
+        if writes && blocking_lock.is_none() {
             staged::check(&guest, &power, |key| settings.names().contains(key))?;
         }
         let new_password = edits.iter().find(|edit| edit.key.form == Form::Password);
@@ -95,10 +95,10 @@ impl Context {
             pinning,
             revocation,
             may_record,
-            hindrance,
+            blocking_lock,
         };
         context.check_cloud_init(settings)?;
-        context.check(look, pve).await.map(|()| context)
+        context.check(observer, pve).await.map(|()| context)
     }
 
     /// Whether the settings that this was observed for need no write.
@@ -107,10 +107,10 @@ impl Context {
     }
 
     pub fn into_hindrance(self) -> Option<Wait> {
-        self.hindrance
+        self.blocking_lock
     }
 
-    async fn check(&mut self, look: &Look, pve: &Pve<'_>) -> Result<()> {
+    async fn check(&mut self, observer: &Observer, pve: &Pve<'_>) -> Result<()> {
         let node = &self.guest.node;
         let mut problems = Vec::new();
         for edit in &self.edits {
@@ -134,7 +134,7 @@ impl Context {
                             .map(|storage| self.storages.push(storage)),
                         None if changes_file => {
                             let is_vm_disk = self.guest.kind == GuestKind::Vm && !drive.is_cdrom();
-                            if look.check_mode() && is_vm_disk && drive.size().is_none() {
+                            if observer.check_mode() && is_vm_disk && drive.size().is_none() {
                                 let size = drive.stored_size(pve, &self.guest).await;
                                 self.sizes.extend(size.map(|size| (edit.name.clone(), size)));
                             }
@@ -196,14 +196,14 @@ async fn case_of_tags_counts(pve: &Pve<'_>, guest: &Guest, settings: &Settings) 
 }
 
 fn edits_keeping_boot_order(
-    look: &Look,
+    observer: &Observer,
     guest: &Guest,
     settings: &Settings,
     known: &Known,
 ) -> Result<(Vec<Edit>, Vec<String>)> {
     let (mut all, warnings) = edits(settings, guest, known)?;
     if !settings.names().contains(super::boot::KEY)
-        && let Some(order) = staged::boot_order(look, guest, &all)?
+        && let Some(order) = staged::boot_order(observer, guest, &all)?
     {
         all.extend(edits(&order, guest, known)?.0);
     }
@@ -217,7 +217,9 @@ async fn medium(pve: &Pve<'_>, node: &NodeName, drive: &Drive) -> Result<()> {
         .split_once(":iso/")
         .filter(|(_, name)| Content::Iso.takes(name) && !name.contains('/'))
     {
-        Some((id, name)) => Shelf::open(pve, node, id, Content::Iso).await?.must_hold(pve, name).await,
+        Some((id, name)) => {
+            StorageContent::open(pve, node, id, Content::Iso).await?.must_hold(pve, name).await
+        }
         None => Ok(()),
     }
 }

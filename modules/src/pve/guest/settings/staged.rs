@@ -1,6 +1,6 @@
 //! Changes that someone has left pending, which a write to other keys must neither apply nor undo.
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Look, Power, Pve, Result};
+use pvbook_converge::{Error, Guest, GuestKind, Json, Observer, Power, Pve, Result};
 use pvbook_pve::props::{Props, is_property_string};
 
 use super::compare::Edit;
@@ -106,15 +106,15 @@ pub(crate) fn check(guest: &Guest, power: &Power, names: impl Fn(&str) -> bool) 
 ///
 /// When PVE drops a device from the order or appends a CD-ROM, it starts from the order in effect and overwrites a
 /// pending one. It takes the keys of a request in no fixed order, so the next round may have to send this again.
-pub(super) fn boot_order(look: &Look, guest: &Guest, edits: &[Edit]) -> Result<Option<Settings>> {
+pub(super) fn boot_order(observer: &Observer, guest: &Guest, edits: &[Edit]) -> Result<Option<Settings>> {
     let note = format!("pending boot order of {}", guest.vmid);
     if let Some(overwritten) = boot::overwritten(guest, edits) {
         let kept = boot::side_effect(guest, edits)
             .map_or(guest.get(boot::KEY).map(str::to_owned), |diff| diff.after);
-        look.pin(&note, || Ok(serde_json::json!({ "overwritten": overwritten, "kept": kept })))?;
+        observer.pin(&note, || Ok(serde_json::json!({ "overwritten": overwritten, "kept": kept })))?;
         return setting(kept.as_deref()).map(Some);
     }
-    match look.pinned(&note) {
+    match observer.pinned(&note) {
         Some(noted)
             if noted.get("overwritten").and_then(Json::as_str) == guest.get(boot::KEY).map(str::trim) =>
         {

@@ -67,7 +67,7 @@ impl Update {
             return Ok(finish(report).warn_all(self.context.warnings).into());
         }
         if !self.skiplock
-            && let Some(wait) = self.context.hindrance
+            && let Some(wait) = self.context.blocking_lock
         {
             return Ok(wait.into());
         }

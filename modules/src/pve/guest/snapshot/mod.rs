@@ -8,7 +8,8 @@ mod rollback_steps;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Look, Module, Plan, Report, Result, Spec, Step, Wait,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+    Wait,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -17,7 +18,7 @@ use serde::Deserialize;
 use self::list::Entry;
 pub(crate) use self::list::{config_fact, holder_of, holds_memory, names, predict_none};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{Naming, Ready, hindrance, ready};
+use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready};
 use crate::pve::guest::{NAME, NODE, VMID};
 
 const RETURNS: &[(&str, &str)] = &[
@@ -68,7 +69,7 @@ pub(crate) struct CtSnapshot {
 #[derive(Default, Deserialize, JsonSchema)]
 pub(crate) struct Snapshot {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// The snapshot's name: a letter, then 1 to 39 letters, digits, `_` and `-`.
     #[schemars(extend("x-aliases" = ["snapname"]))]
     pub snapshot: String,
@@ -100,7 +101,7 @@ pub(crate) enum State {
     Rollback,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     guest: Guest,
     entries: Vec<Entry>,
     due: Option<Due>,
@@ -172,16 +173,16 @@ impl Snapshot {
         }
     }
 
-    async fn observe(&self, look: &Look, kind: GuestKind, vmstate: bool) -> Result<Ready<Seen>> {
-        let mut search = self.guest.search(look, kind).await?;
+    async fn observe(&self, observer: &Observer, kind: GuestKind, vmstate: bool) -> Result<Ready<Observed>> {
+        let mut search = self.guest.search(observer, kind).await?;
         // A rollback also restores the name.
         let rollback = rollback::label(&self.snapshot);
-        if look.done(&rollback).is_some() || look.uncertain(&rollback) {
-            search.selector.vmid = look.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+        if observer.done(&rollback).is_some() || observer.uncertain(&rollback) {
+            search.selector.vmid = observer.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
             search.selector.name = None;
         }
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
-        look.pin("vmid", || Ok(guest.vmid.get().into()))?;
+        observer.pin("vmid", || Ok(guest.vmid.get().into()))?;
         let entries = list::read(pve, &guest).await?;
         let own = entries.iter().find(|entry| entry.name == self.snapshot);
         if let Some(phase) =
@@ -194,7 +195,7 @@ impl Snapshot {
             ))
             .at_most(Duration::from_secs(10))
             .help("an interrupted task left it incomplete: remove it with `state: absent` and `force: true`");
-            return Ok(Ready::After(hindrance(look, pve, &guest).await?.unwrap_or(stuck)));
+            return Ok(Ready::After(blocking_lock(observer, pve, &guest).await?.unwrap_or(stuck)));
         }
         let due = match (self.state, own) {
             (State::Present, None) => {
@@ -211,7 +212,11 @@ impl Snapshot {
             (State::Rollback, Some(own)) => {
                 let report = self.report(&guest, &entries);
                 let next = ready!(self.roll_back(&search, &guest, &entries, own, report).await?);
-                return Ok(Ready::Now(Seen { guest, entries, due: next.map(Box::new).map(Due::Rollback) }));
+                return Ok(Ready::Now(Observed {
+                    guest,
+                    entries,
+                    due: next.map(Box::new).map(Due::Rollback),
+                }));
             }
             (State::Rollback, None) => {
                 let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>();
@@ -221,11 +226,11 @@ impl Snapshot {
             }
         };
         if due.is_some()
-            && let Some(wait) = hindrance(look, pve, &guest).await?
+            && let Some(wait) = blocking_lock(observer, pve, &guest).await?
         {
             return Ok(Ready::After(wait));
         }
-        Ok(Ready::Now(Seen { guest, entries, due }))
+        Ok(Ready::Now(Observed { guest, entries, due }))
     }
 
     fn report(&self, guest: &Guest, entries: &[Entry]) -> Report {
@@ -233,7 +238,7 @@ impl Snapshot {
         Report::about(guest.subject()).with("snapshot", self.snapshot.as_str()).with("snapshots", names)
     }
 
-    fn plan(&self, Seen { guest, mut entries, due }: Seen) -> Result<Plan> {
+    fn plan(&self, Observed { guest, mut entries, due }: Observed) -> Result<Plan> {
         let name = &self.snapshot;
         let report = self.report(&guest, &entries);
         let Some(due) = due else { return Ok(report.into()) };
@@ -290,50 +295,50 @@ impl Snapshot {
             }
         };
         // PVE takes no digest here, and a late copy could undo what a later task does under the same name.
-        let step = step.patient().on_guest(guest.vmid).requires(guest.acl(), "VM.Snapshot");
+        let step = step.wait_before_resending().on_guest(guest.vmid).requires(guest.acl(), "VM.Snapshot");
         Ok(Change::new(report).step(list::predict(step, &guest, &entries)).diff(diff).into())
     }
 }
 
 impl Module for VmSnapshot {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.common.check(self.vmstate)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.common.observe(look, GuestKind::Vm, self.vmstate).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.common.observe(observer, GuestKind::Vm, self.vmstate).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| {
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| {
             let name = &self.common.snapshot;
-            let lacks_memory = self.vmstate && seen.entries.iter().any(|own| own.name == *name && !own.with_memory);
+            let lacks_memory = self.vmstate && observed.entries.iter().any(|own| own.name == *name && !own.with_memory);
             let warning = lacks_memory.then(|| {
                 format!(
                     "the snapshot `{name}` of {} holds no memory, though `vmstate` is set: it was taken without \
                      `vmstate`, or of a stopped VM, and is never taken anew",
-                    seen.guest
+                    observed.guest
                 )
             });
-            Ok(self.common.plan(seen)?.map_report(|report| report.warn_all(warning)))
+            Ok(self.common.plan(observed)?.map_report(|report| report.warn_all(warning)))
         })
     }
 }
 
 impl Module for CtSnapshot {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.common.check(false)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.common.observe(look, GuestKind::Container, false).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.common.observe(observer, GuestKind::Container, false).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| self.common.plan(seen))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| self.common.plan(observed))
     }
 }

@@ -5,7 +5,7 @@ use pvbook_pve::Request;
 
 use super::list::{self, Entry};
 use crate::pve::guest::attempts::{Outcome, outcome};
-use crate::pve::guest::common::{Ready, Search, at_work, follow_up, ready};
+use crate::pve::guest::common::{Ready, Search, follow_up, ready, wait_for_running_task};
 use crate::pve::guest::drive::keep_unused;
 use crate::pve::guest::settings::password;
 
@@ -35,7 +35,7 @@ impl Rollback {
         to: &Entry,
         start: Option<bool>,
     ) -> Result<Ready<Option<Self>>> {
-        let Search { look, pve, .. } = search;
+        let Search { observer, pve, .. } = search;
         search.owned(guest, "roll it back")?;
         if to.with_memory && start == Some(false) {
             return Err(Error::failed(format!(
@@ -45,17 +45,17 @@ impl Rollback {
             .help("leave `start` out, and stop it afterwards"));
         }
         let kind = if guest.kind == GuestKind::Vm { "qmrollback" } else { "vzrollback" };
-        let outcome = ready!(outcome(look, pve, guest, &label(&to.name), kind).await?);
-        if let Some(wait) = at_work(pve, guest).await? {
+        let outcome = ready!(outcome(observer, pve, guest, &label(&to.name), kind).await?);
+        if let Some(wait) = wait_for_running_task(pve, guest).await? {
             return Ok(Ready::After(wait));
         }
         let running = pve.power(guest).await?.running;
-        let start = look.pin("start", || Ok(start.unwrap_or(running).into()))? == true;
+        let start = observer.pin("start", || Ok(start.unwrap_or(running).into()))? == true;
         // A rollback makes its snapshot the guest's `parent`. `guest` may have been read before it ended.
         let inherited = matches!(outcome, Outcome::Inherited(_))
             && matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.get("parent") == Some(&to.name));
         if inherited || matches!(outcome, Outcome::Done) {
-            return Ok(match (start && !running, look.done(START)) {
+            return Ok(match (start && !running, observer.done(START)) {
                 (false, _) => Ready::Now(inherited.then_some(Self::Inherited)),
                 (true, None) => Ready::Now(Some(Self::Start)),
                 (true, Some(_)) => Ready::After(follow_up(guest, "run again")),
@@ -63,7 +63,7 @@ impl Rollback {
         }
         pve.usable(guest.vmid)?;
         let mut after = guest.clone();
-        if look.check_mode() {
+        if observer.check_mode() {
             after.config = list::config(pve, guest, &to.name).await?;
             after.config.extend(guest.get("description").map(|text| ("description".into(), text.into())));
             // PVE draws a new generation id (qemu-server, `__snapshot_rollback_hook`).

@@ -5,7 +5,7 @@ use pvbook_converge::{Diff, Error, Guest, Impact, Plan, Pve, Report, Result};
 use super::Snapshot;
 use super::list::{self, Entry};
 use super::rollback::Rollback;
-use crate::pve::guest::common::{Ready, Search, hindrance, ready};
+use crate::pve::guest::common::{Ready, Search, blocking_lock, ready};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::power::{Outage, is_owed_a_start};
 use crate::pve::guest::revoked_keys;
@@ -81,18 +81,18 @@ impl Snapshot {
         to: &Entry,
         mut report: Report,
     ) -> Result<Ready<Option<Plan>>> {
-        let Search { look, pve, .. } = search;
+        let Search { observer, pve, .. } = search;
         let start = self.start.or(is_owed_a_start(guest)?.then_some(true));
         let rollback = ready!(Rollback::observe(search, guest, to, start).await?);
         let power = pve.power(guest).await?;
-        let outage = Outage { look, pve, guest, power: &power };
+        let outage = Outage { observer, pve, guest, power: &power };
         let Some(rollback) = rollback else { return outage.end().await.map(Ready::Now) };
         if matches!(rollback, Rollback::Inherited)
             && let Some(plan) = outage.end().await?
         {
             return Ok(Ready::Now(Some(plan)));
         }
-        if let Some(wait) = hindrance(look, pve, guest).await? {
+        if let Some(wait) = blocking_lock(observer, pve, guest).await? {
             return Ok(Ready::After(wait));
         }
         let mut diffs = Vec::new();

@@ -2,35 +2,40 @@
 
 use std::net::IpAddr;
 
-use pvbook_converge::{Guest, Json, Look, Result};
+use pvbook_converge::{Guest, Json, Observer, Result};
 use serde_json::json;
 
 use super::{Family, VmWait};
 
 /// The facts that point the host at its guest, or `None` if its `ansible_host` is the user's own business, such as
 /// a DNS name or an address behind NAT.
-pub(super) fn facts(task: &VmWait, look: &Look, guest: &Guest, found: &[IpAddr]) -> Result<Option<Json>> {
-    let (Some(host), Some(first)) = (look.host(), found.first()) else { return Ok(None) };
-    let given = look.var("ansible_host")?.filter(|given| given != host);
+pub(super) fn facts(
+    task: &VmWait,
+    observer: &Observer,
+    guest: &Guest,
+    found: &[IpAddr],
+) -> Result<Option<Json>> {
+    let (Some(host), Some(first)) = (observer.host(), found.first()) else { return Ok(None) };
+    let given = observer.var("ansible_host")?.filter(|given| given != host);
     let address = match given.map(|given| given.as_str().and_then(|text| text.parse::<IpAddr>().ok())) {
         None => *first,
         Some(Some(given)) if found.contains(&given) => given,
-        Some(Some(given)) if was_address_of_nic(task, look, guest, given)? => *first,
+        Some(Some(given)) if was_address_of_nic(task, observer, guest, given)? => *first,
         Some(_) => return Ok(None),
     };
-    look.reach_target_at(address)?;
+    observer.reach_target_at(address)?;
     let source = json!({ "vmid": guest.vmid, "interface": task.nic(), "address": address });
-    Ok(Some(json!({ "ansible_host": address, Look::ADDRESS_SOURCE: source })))
+    Ok(Some(json!({ "ansible_host": address, Observer::ADDRESS_SOURCE: source })))
 }
 
 /// Whether an earlier wait, or the live inventory, saw this address on the NIC that the task is about.
-fn was_address_of_nic(task: &VmWait, look: &Look, guest: &Guest, address: IpAddr) -> Result<bool> {
+fn was_address_of_nic(task: &VmWait, observer: &Observer, guest: &Guest, address: IpAddr) -> Result<bool> {
     // A wait for one family says nothing of the other's addresses.
     if task.family.is_some_and(|family| address.is_ipv4() != (family == Family::Ipv4)) {
         return Ok(false);
     }
     let nic = task.nic();
-    if let Some(source) = look.var(Look::ADDRESS_SOURCE)?
+    if let Some(source) = observer.var(Observer::ADDRESS_SOURCE)?
         && source.get("address") == Some(&json!(address))
     {
         return Ok(source.get("interface") == Some(&json!(nic)));
@@ -41,10 +46,10 @@ fn was_address_of_nic(task: &VmWait, look: &Look, guest: &Guest, address: IpAddr
     for prefix in ["pve_", "proxmox_"] {
         let mut about_nic = Vec::new();
         for key in [nic, &nic.replace("net", "ipconfig")] {
-            about_nic.extend(look.var(&format!("{prefix}{key}"))?);
+            about_nic.extend(observer.var(&format!("{prefix}{key}"))?);
         }
         for key in ["agent_interfaces", "lxc_interfaces"] {
-            if let Some(Json::Array(interfaces)) = look.var(&format!("{prefix}{key}"))? {
+            if let Some(Json::Array(interfaces)) = observer.var(&format!("{prefix}{key}"))? {
                 about_nic.extend(interfaces.into_iter().filter(|interface| mentions(interface, &mac)));
             }
         }

@@ -6,14 +6,14 @@ mod cloud_init_status;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use pvbook_converge::{Error, Guest, GuestKind, Look, Module, Plan, Pve, Report, Result, Spec, Wait};
+use pvbook_converge::{Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec, Wait};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::settings::{Context, Settings, Update};
 use super::{addresses, revoked_keys};
-use crate::pve::guest::common::{Description, Naming, Ready, at_work, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Ready, ready, wait_for_running_task};
 use cloud_init_status::Status;
 
 /// An IPv6 address, or that of a bridge in the guest, often comes a moment before DHCP's answer.
@@ -43,7 +43,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmWait>("vm_wait")
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct VmWait {
     #[serde(flatten)]
-    pub guest: Naming,
+    pub guest: GuestSelector,
     /// What to wait for. The default is `port` if one is given, else `address`.
     #[serde(rename = "for")]
     pub goal: Option<Goal>,
@@ -74,13 +74,13 @@ pub(crate) enum Family {
 }
 
 /// The result of a wait that is over.
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     report: Report,
     /// Set if the VM may still hold revoked SSH keys. This is the first chance to remove them after a start.
     revocation: Option<Box<Update>>,
 }
 
-impl Seen {
+impl Observed {
     pub fn plan(self) -> Result<Plan> {
         match self.revocation {
             Some(update) => update.plan(|_| self.report),
@@ -109,7 +109,7 @@ impl VmWait {
     /// The wait for a VM whose agent gives no answer.
     async fn silent(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
         let power = pve.power(guest).await?;
-        if power.running || power.ha_managed || at_work(pve, guest).await?.is_some() {
+        if power.running || power.ha_managed || wait_for_running_task(pve, guest).await?.is_some() {
             if guest.kind == GuestKind::Container {
                 return Ok(self.wait(format!("{guest} to start")));
             }
@@ -122,7 +122,12 @@ impl VmWait {
             .help(format!("start it first, with `{}_power`", guest.kind.prefix())))
     }
 
-    async fn addresses(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Vec<IpAddr>>> {
+    async fn addresses(
+        &self,
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<Ready<Vec<IpAddr>>> {
         let nic = self.nic();
         let fixed = addresses::configured(guest, nic);
         let container = guest.kind == GuestKind::Container;
@@ -162,9 +167,9 @@ impl VmWait {
         };
         let early = match found.first() {
             Some(first) if second_best(first) => {
-                let now = look.elapsed().as_secs_f64();
-                let since = look.pin("first address", || Ok(now.into()))?.as_f64().unwrap_or_default();
-                now - since < DHCP_GRACE.as_secs_f64() && look.elapsed() + DHCP_GRACE < self.timeout()
+                let now = observer.elapsed().as_secs_f64();
+                let since = observer.pin("first address", || Ok(now.into()))?.as_f64().unwrap_or_default();
+                now - since < DHCP_GRACE.as_secs_f64() && observer.elapsed() + DHCP_GRACE < self.timeout()
             }
             first => first.is_none(),
         };
@@ -198,24 +203,24 @@ impl VmWait {
         }
     }
 
-    pub async fn observe_as(&self, look: &Look, kind: GuestKind) -> Result<Ready<Seen>> {
-        let (pve, guest) = ready!(self.guest.existing(look, kind).await?);
-        let report = ready!(self.goal_reached(look, &pve, &guest).await?);
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+        let (pve, guest) = ready!(self.guest.existing(observer, kind).await?);
+        let report = ready!(self.goal_reached(observer, &pve, &guest).await?);
         if revoked_keys::revoked(&guest, &Description::of(&guest)?).is_empty() {
-            return Ok(Ready::Now(Seen { report, revocation: None }));
+            return Ok(Ready::Now(Observed { report, revocation: None }));
         }
         let unchanged = Settings::default();
-        let context = Context::observe(look, &pve, guest, &unchanged, false).await?;
-        Ok(Ready::Now(Seen { report, revocation: Some(Box::new(Update::new(context, &unchanged))) }))
+        let context = Context::observe(observer, &pve, guest, &unchanged, false).await?;
+        Ok(Ready::Now(Observed { report, revocation: Some(Box::new(Update::new(context, &unchanged))) }))
     }
 
-    async fn goal_reached(&self, look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Report>> {
-        let found = ready!(self.addresses(look, pve, guest).await?);
+    async fn goal_reached(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Report>> {
+        let found = ready!(self.addresses(observer, pve, guest).await?);
         let report = Report::about(guest.subject());
         let Some(first) = found.first().copied() else { return Ok(Ready::Now(report)) };
         let mut report = report.with("address", first.to_string()).with("addresses", json!(found));
-        let own = self.guest.name.is_none() || self.guest.name.as_deref() == look.host();
-        if own && let Some(facts) = ansible_host::facts(self, look, guest, &found)? {
+        let own = self.guest.name.is_none() || self.guest.name.as_deref() == observer.host();
+        if own && let Some(facts) = ansible_host::facts(self, observer, guest, &found)? {
             report = report.with("ansible_facts", facts);
         }
         match self.goal() {
@@ -223,7 +228,7 @@ impl VmWait {
             Goal::CloudInit => self.cloud_init(pve, guest, report).await,
             Goal::Port => {
                 let port = self.port.unwrap_or(22);
-                look.real_world(&format!("port {port} of {guest}"))?;
+                observer.real_world(&format!("port {port} of {guest}"))?;
                 if pve.power(guest).await?.foreseen {
                     return Err(Error::undetermined(format!("{guest} is not running yet")));
                 }
@@ -238,7 +243,7 @@ impl VmWait {
 }
 
 impl Module for VmWait {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         if self.port.is_some() && self.goal() != Goal::Port {
@@ -252,11 +257,11 @@ impl Module for VmWait {
         Ok(())
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.observe_as(look, GuestKind::Vm).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.observe_as(observer, GuestKind::Vm).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(Seen::plan)
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(Observed::plan)
     }
 }

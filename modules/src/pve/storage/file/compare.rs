@@ -9,7 +9,7 @@ use pvbook_pve::segment;
 
 use super::StorageFile;
 use super::upload::LocalFile;
-use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::content::{Content, StorageContent};
 use crate::pve::storage::download::{Checksum, Download};
 
 /// Stands in for the URL of a file that was uploaded. No name under `.invalid` resolves.
@@ -28,7 +28,7 @@ pub(super) enum Verdict {
 pub(super) struct Stored<'a> {
     pub task: &'a StorageFile,
     pub pve: &'a Pve<'a>,
-    pub shelf: &'a Shelf,
+    pub storage_content: &'a StorageContent,
     pub name: &'a str,
     pub source: Option<LocalFile>,
 }
@@ -37,7 +37,7 @@ impl Stored<'_> {
     /// Names what the task's hosts share about this content in this file.
     fn key(&self, what: &str) -> String {
         let StorageFile { url, checksum, .. } = self.task;
-        format!("{what} {} {:?} {url:?} {checksum:?}", self.shelf.title(self.name), self.source)
+        format!("{what} {} {:?} {url:?} {checksum:?}", self.storage_content.title(self.name), self.source)
     }
 
     /// The key of the step that puts the wanted file in place.
@@ -52,8 +52,8 @@ impl Stored<'_> {
 
     /// The task's `src` stands in for a missing `checksum`.
     pub async fn compare(&self) -> Result<Verdict> {
-        let Self { task, pve, shelf, name, source } = self;
-        let is_foreseen = pve.fact(&shelf.title(name)).is_some();
+        let Self { task, pve, storage_content, name, source } = self;
+        let is_foreseen = pve.fact(&storage_content.title(name)).is_some();
         if is_foreseen || pve.is_preflight() || pve.shared_result(&self.key("right")).is_some() {
             return Ok(Verdict::Same);
         }
@@ -64,7 +64,8 @@ impl Stored<'_> {
             }
             (None, _) => return Ok(Verdict::Same),
         };
-        if task.download()?.is_some_and(|download| download.is_compressed()) && shelf.content == Content::Iso
+        if task.download()?.is_some_and(|download| download.is_compressed())
+            && storage_content.content == Content::Iso
         {
             return Ok(match task.force {
                 Some(_) => Verdict::Same,
@@ -84,19 +85,24 @@ impl Stored<'_> {
                 Ok(Verdict::Same)
             }
             Some(false) => Ok(Verdict::Differs),
-            None => self.ask(expected).await,
+            None => self.send_read(expected).await,
         }
     }
 
     /// `None` if the node cannot be asked that way.
     async fn hashed_over_ssh(&self, expected: &Checksum) -> Result<Option<bool>> {
-        let Self { pve, shelf, name, .. } = self;
-        let node = &shelf.storage.node;
+        let Self { pve, storage_content, name, .. } = self;
+        let node = &storage_content.storage.node;
         if !pve.inventory_reaches(node)? {
             return Ok(None);
         }
-        let directory =
-            pve.storage_directory(&shelf.storage, shelf.content.word(), shelf.content.directory()).await?;
+        let directory = pve
+            .storage_directory(
+                &storage_content.storage,
+                storage_content.content.word(),
+                storage_content.content.directory(),
+            )
+            .await?;
         match pve.node_checksum(node, &format!("{directory}/{name}"), expected.algorithm).await {
             Ok(digits) => Ok(Some(digits == expected.digits)),
             Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
@@ -104,11 +110,11 @@ impl Stored<'_> {
         }
     }
 
-    async fn ask(&self, expected: Checksum) -> Result<Verdict> {
-        let Self { task, pve, shelf, name, .. } = self;
-        let node = &shelf.storage.node;
+    async fn send_read(&self, expected: Checksum) -> Result<Verdict> {
+        let Self { task, pve, storage_content, name, .. } = self;
+        let node = &storage_content.storage.node;
         let on_node = format!("/nodes/{node}");
-        let may_download = pve.may(&shelf.storage.acl(), "Datastore.AllocateTemplate").await?
+        let may_download = pve.may(&storage_content.storage.acl(), "Datastore.AllocateTemplate").await?
             && (pve.may(&on_node, "Sys.AccessNetwork").await? || pve.may("/", "Sys.Modify").await?);
         if !may_download && !task.verify {
             let ways = format!("an inventory host named {node}, or the privileges for a download there");
@@ -117,14 +123,14 @@ impl Stored<'_> {
         let mut download = task.download()?.unwrap_or(Download::parse(NO_URL, None, None)?);
         download.checksum = Some(expected);
         let is_mismatch = |log: &[String]| log.iter().any(|line| line.contains(MISMATCH)).then(Vec::new);
-        let step = download.step("verify", shelf, name).excuse(is_mismatch).bookkeeping();
+        let step = download.step("verify", storage_content, name).excuse(is_mismatch).bookkeeping();
         Ok(Verdict::Ask(Box::new(step.shared_as(self.key("hashed")))))
     }
 
     async fn task_succeeded(&self, upid: &Json) -> Result<bool> {
         let path = format!(
             "/nodes/{}/tasks/{}/status",
-            self.shelf.storage.node,
+            self.storage_content.storage.node,
             segment(upid.as_str().unwrap_or_default())
         );
         let status = self.pve.query(&path, &[]).await?;

@@ -4,13 +4,13 @@ mod compare;
 mod upload;
 
 use pvbook_converge::{
-    Change, Copies, Diff, Error, Impact, Look, Module, Plan, Pve, Report, Result, Spec, Step,
+    Change, Copies, Diff, Error, Impact, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
 };
 use pvbook_pve::Version;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::content::{Content, Shelf, stored_name};
+use super::content::{Content, StorageContent, stored_name};
 use super::download::{Checksum, Download, is_spare, under_way};
 use crate::arguments::{Presence, refuse_if};
 use crate::pve::cluster::Usage;
@@ -74,7 +74,7 @@ pub(crate) struct StorageFile {
     pub state: Presence,
 }
 
-pub(crate) struct Seen {
+pub(crate) struct Observed {
     name: String,
     report: Report,
     next: Option<Next>,
@@ -82,7 +82,7 @@ pub(crate) struct Seen {
 
 /// The first copy that needs work.
 struct Next {
-    shelf: Shelf,
+    storage_content: StorageContent,
     size: Option<u64>,
     work: Work,
     /// Under this key the task's other hosts learn that the file has been put in place.
@@ -136,9 +136,9 @@ impl StorageFile {
         Ok((name, *content))
     }
 
-    async fn storages(&self, look: &Look, pve: &Pve<'_>, content: &str) -> Result<Copies> {
-        let own = look.var("pve_node")?.as_ref().and_then(pvbook_pve::text);
-        let itself = pve.nodes().await?.into_iter().find(|node| Some(node.name.as_str()) == look.host());
+    async fn storages(&self, observer: &Observer, pve: &Pve<'_>, content: &str) -> Result<Copies> {
+        let own = observer.var("pve_node")?.as_ref().and_then(pvbook_pve::text);
+        let itself = pve.nodes().await?.into_iter().find(|node| Some(node.name.as_str()) == observer.host());
         let node = self.node.clone().or(own).or(itself.map(|node| node.name.to_string()));
         if let Some(node) = node.as_deref().filter(|node| !self.all_nodes && *node != AUTO) {
             return Ok(pve.storage(&pve.node(node).await?.name, &self.storage, Some(content)).await?.into());
@@ -157,33 +157,35 @@ impl StorageFile {
     /// The next thing to do to one copy, which has this size if it is there. Adds to `warnings`.
     async fn work(
         &self,
-        look: &Look,
+        observer: &Observer,
         stored: &Stored<'_>,
         size: Option<u64>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Work>> {
-        let Stored { pve, shelf, name, source, .. } = stored;
-        let title = shelf.title(name);
+        let Stored { pve, storage_content, name, source, .. } = stored;
+        let title = storage_content.title(name);
         let Some(size) = size else {
-            look.pin(&title, || Ok(true.into()))?;
+            observer.pin(&title, || Ok(true.into()))?;
             return match (source, self.download()?) {
                 (Some(file), _) => Ok(Some(Work::Upload(file.clone(), None))),
                 (_, Some(download)) => {
                     let spare = download.spare_name(name);
-                    let has_spare = shelf.size(pve, &spare).await?.is_some();
+                    let has_spare = storage_content.size(pve, &spare).await?.is_some();
                     Ok(Some(Work::Download(download, has_spare.then_some(spare))))
                 }
-                _ => leftover_spare(pve, shelf, name).await,
+                _ => leftover_spare(pve, storage_content, name).await,
             };
         };
         if self.state == Presence::Absent {
             if self.force != Some(true) {
-                Usage::of_volume(pve, &shelf.volid(name), shelf.sole_node()).await?.refuse_removal(&title)?;
+                Usage::of_volume(pve, &storage_content.volid(name), storage_content.sole_node())
+                    .await?
+                    .refuse_removal(&title)?;
             }
             return Ok(Some(Work::Remove));
         }
         // A file that has appeared during this task is as new as `force` could make it.
-        let is_new = look.pinned(&title).is_some() || pve.shared_result(&stored.written_key()).is_some();
+        let is_new = observer.pinned(&title).is_some() || pve.shared_result(&stored.written_key()).is_some();
         let has_other_size =
             source.as_ref().is_some_and(|file| file.size != size) && self.force != Some(false);
         let verdict = if has_other_size || (self.force == Some(true) && !is_new) {
@@ -200,13 +202,13 @@ impl StorageFile {
             Verdict::Ask(step) => return Ok(Some(Work::Verify(step))),
             Verdict::Differs => return self.replacement(stored, size).await.map(Some),
         }
-        leftover_spare(pve, shelf, name).await
+        leftover_spare(pve, storage_content, name).await
     }
 
     /// The next step in replacing a file of this size.
     async fn replacement(&self, stored: &Stored<'_>, size: u64) -> Result<Work> {
-        let Stored { pve, shelf, name, source, .. } = stored;
-        let title = shelf.title(name);
+        let Stored { pve, storage_content, name, source, .. } = stored;
+        let title = storage_content.title(name);
         if self.never_replaces() {
             return Err(Error::failed(format!(
                 "checksum mismatch: {title} is not the file that `checksum` describes"
@@ -218,7 +220,7 @@ impl StorageFile {
         }
         let download = self.download()?.ok_or_else(|| Error::invalid("storage_file needs `src` or `url`"))?;
         let spare = download.spare_name(name);
-        Ok(match shelf.size(pve, &spare).await? {
+        Ok(match storage_content.size(pve, &spare).await? {
             Some(_) => Work::MakeRoom,
             None => Work::DownloadSpare(download, spare),
         })
@@ -226,13 +228,13 @@ impl StorageFile {
 }
 
 /// The removal of a spare copy that has served, or that a killed run left.
-async fn leftover_spare(pve: &Pve<'_>, shelf: &Shelf, name: &str) -> Result<Option<Work>> {
+async fn leftover_spare(pve: &Pve<'_>, storage_content: &StorageContent, name: &str) -> Result<Option<Work>> {
     // A forecast has no use for it: it is no change that a plan would show.
-    if pve.fact(&shelf.title(name)).is_some() {
+    if pve.fact(&storage_content.title(name)).is_some() {
         return Ok(None);
     }
-    for file in shelf.listing(pve).await?.into_keys().filter(|file| is_spare(file, name)) {
-        if shelf.size(pve, &file).await?.is_some() {
+    for file in storage_content.listing(pve).await?.into_keys().filter(|file| is_spare(file, name)) {
+        if storage_content.size(pve, &file).await?.is_some() {
             return Ok(Some(Work::RemoveSpare(file)));
         }
     }
@@ -252,7 +254,7 @@ async fn check_version(pve: &Pve<'_>, name: &str) -> Result<()> {
 }
 
 impl Module for StorageFile {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         let (src, url, absent) = (self.src.is_some(), self.url.is_some(), self.state == Presence::Absent);
@@ -279,22 +281,23 @@ impl Module for StorageFile {
         ])
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let (pve, (name, content)) = (look.pve()?, self.name()?);
-        self.download()?.inspect(|download| download.hide_secrets(look));
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let (pve, (name, content)) = (observer.pve()?, self.name()?);
+        self.download()?.inspect(|download| download.hide_secrets(observer));
         if content == Content::Import && self.state == Presence::Present {
             check_version(&pve, &name).await?;
         }
-        let storages = self.storages(look, &pve, content.word()).await?;
+        let storages = self.storages(observer, &pve, content.word()).await?;
         let nodes = storages.found.iter().map(|storage| storage.node.to_string()).collect::<Vec<_>>();
         let mut report = Report::new().with("nodes", nodes).warn_all(storages.warnings(&name));
-        for shelf in storages.found.into_iter().map(|storage| Shelf { storage, content }) {
-            let size = shelf.size(&pve, &name).await?;
-            report = report.with("volid", shelf.volid(&name)).with("size", size);
+        for storage_content in storages.found.into_iter().map(|storage| StorageContent { storage, content }) {
+            let size = storage_content.size(&pve, &name).await?;
+            report = report.with("volid", storage_content.volid(&name)).with("size", size);
             let mut warnings = Vec::new();
-            let source = self.src.as_deref().map(|src| LocalFile::find(look, src)).transpose()?;
-            let stored = Stored { task: self, pve: &pve, shelf: &shelf, name: &name, source };
-            let work = self.work(look, &stored, size, &mut warnings).await?;
+            let source = self.src.as_deref().map(|src| LocalFile::find(observer, src)).transpose()?;
+            let stored =
+                Stored { task: self, pve: &pve, storage_content: &storage_content, name: &name, source };
+            let work = self.work(observer, &stored, size, &mut warnings).await?;
             let written_key = stored.written_key();
             report = report.warn_all(warnings);
             let Some(work) = work else { continue };
@@ -304,30 +307,33 @@ impl Module for StorageFile {
                 _ => None,
             };
             if let Some((download, file)) = fetched {
-                download.check_version(&pve, &shelf).await?;
-                if let Some(wait) = under_way(&pve, &shelf, file).await? {
+                download.check_version(&pve, &storage_content).await?;
+                if let Some(wait) = under_way(&pve, &storage_content, file).await? {
                     return Ok(Ready::After(wait));
                 }
             }
-            return Ok(Ready::Now(Seen {
+            return Ok(Ready::Now(Observed {
                 name,
                 report,
-                next: Some(Next { shelf, size, work, written_key }),
+                next: Some(Next { storage_content, size, work, written_key }),
             }));
         }
-        Ok(Ready::Now(Seen { name, report, next: None }))
+        Ok(Ready::Now(Observed { name, report, next: None }))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|Seen { name, report, next }| {
-            let Some(Next { shelf, size, work, written_key }) = next else { return Ok(report.into()) };
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|Observed { name, report, next }| {
+            let Some(Next { storage_content, size, work, written_key }) = next else {
+                return Ok(report.into());
+            };
             let bytes = |size| format!("{size} bytes");
-            let diff = |after| Diff::value(shelf.title(&name), size.map(bytes), after);
+            let diff = |after| Diff::value(storage_content.title(&name), size.map(bytes), after);
             let change = Change::new(report);
             let checksum = self.checksum.as_deref().map(Checksum::parse).transpose()?;
             let fields = Checksum::fields(checksum.as_ref());
-            let upload =
-                |file: LocalFile, name: &str| shelf.upload(name, file.path.into(), file.size, &fields);
+            let upload = |file: LocalFile, name: &str| {
+                storage_content.upload(name, file.path.into(), file.size, &fields)
+            };
             let in_place = |step: Step, spare: Option<String>| {
                 let help = spare.map(|spare| {
                     format!("the old file may be gone, and the new one is there as {spare}; a rerun finishes")
@@ -341,23 +347,28 @@ impl Module for StorageFile {
                     change.step(in_place(upload(file, &name), spare)).diff(diff(Some(after)))
                 }
                 Work::Download(download, spare) => change
-                    .step(in_place(download.step("download", &shelf, &name), spare))
+                    .step(in_place(download.step("download", &storage_content, &name), spare))
                     .diff(diff(Some(format!("from {}", download.shown())))),
                 Work::UploadSpare(file, spare) => {
-                    change.step(upload(file, &spare).exclusive(shelf.title(&name)).bookkeeping())
+                    change.step(upload(file, &spare).exclusive(storage_content.title(&name)).bookkeeping())
                 }
                 // Where the file is never replaced, the answer can only fail the task. Otherwise it decides what is
                 // written.
                 Work::Verify(step) if self.never_replaces() => change.step(*step),
                 Work::Verify(step) => change.step(*step).unforeseeable(),
                 Work::DownloadSpare(download, spare) => change.step(
-                    download.step("download", &shelf, &spare).exclusive(shelf.title(&name)).bookkeeping(),
+                    download
+                        .step("download", &storage_content, &spare)
+                        .exclusive(storage_content.title(&name))
+                        .bookkeeping(),
                 ),
-                Work::RemoveSpare(spare) => change.step(shelf.remove(&spare).patient().bookkeeping()),
-                // A late copy would remove the file that takes this one's place.
-                Work::MakeRoom | Work::Remove => {
-                    change.step(shelf.remove(&name).patient()).diff(diff(None).impact(Impact::Destroys))
+                Work::RemoveSpare(spare) => {
+                    change.step(storage_content.remove(&spare).wait_before_resending().bookkeeping())
                 }
+                // A late copy would remove the file that takes this one's place.
+                Work::MakeRoom | Work::Remove => change
+                    .step(storage_content.remove(&name).wait_before_resending())
+                    .diff(diff(None).impact(Impact::Destroys)),
             };
             Ok(change.into())
         })

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use pvbook_converge::{Error, Look, Result};
+use pvbook_converge::{Error, Observer, Result};
 
 use super::Work;
 use super::compare::Stored;
@@ -19,8 +19,8 @@ pub(super) struct LocalFile {
 }
 
 impl LocalFile {
-    pub fn find(look: &Look, src: &str) -> Result<Self> {
-        let path = look.find_file("files", src)?;
+    pub fn find(observer: &Observer, src: &str) -> Result<Self> {
+        let path = observer.find_file("files", src)?;
         match std::fs::metadata(&path) {
             Ok(file) if file.is_file() && file.len() > 0 => {
                 Ok(Self { path, size: file.len(), modified: file.modified().ok() })
@@ -41,21 +41,23 @@ impl LocalFile {
 /// PVE copies an upload over the old file, and removes both if that fails (pve-storage, `upload` in
 /// `API2/Storage/Status.pm`). So the new file is first uploaded under a spare name.
 pub(super) async fn replacement(stored: &Stored<'_>, file: &LocalFile, old_size: u64) -> Result<Work> {
-    let Stored { task, pve, shelf, name, .. } = stored;
-    let (title, storage, is_forced) = (shelf.title(name), &shelf.storage, task.force == Some(true));
+    let Stored { task, pve, storage_content, name, .. } = stored;
+    let (title, storage, is_forced) =
+        (storage_content.title(name), &storage_content.storage, task.force == Some(true));
     let has_room = |bytes: u64| storage.available_bytes.is_none_or(|free| bytes <= free);
     let growth = file.size.saturating_sub(old_size);
     if !has_room(growth) {
         return Err(Error::setup(format!("storage `{}` has no room for the new {name}", storage.id)));
     }
     if !is_forced
-        && let Some(guest) = Usage::running_with_volume(pve, &shelf.volid(name), shelf.sole_node()).await?
+        && let Some(guest) =
+            Usage::running_with_volume(pve, &storage_content.volid(name), storage_content.sole_node()).await?
     {
         return Err(Error::setup(format!("an upload would overwrite {title} while {guest} runs with it"))
             .help("give the new file another `filename`, stop the guest first, or set `force: true`"));
     }
     let spare = file.spare_name(name);
-    if shelf.size(pve, &spare).await? == Some(file.size) {
+    if storage_content.size(pve, &spare).await? == Some(file.size) {
         return Ok(Work::Upload(file.clone(), Some(spare)));
     }
     let lacking = if !has_room(file.size.saturating_add(growth)) {

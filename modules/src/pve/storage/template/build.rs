@@ -1,12 +1,14 @@
 //! The next step for one copy of a template.
 
-use pvbook_converge::{Error, Guest, Look, Map, Module, Plan, Pve, Report, Result};
+use pvbook_converge::{Error, Guest, Map, Module, Observer, Plan, Pve, Report, Result};
 use pvbook_pve::DiskSize;
 
 use super::import::Image;
 use super::site::{Copy, Site};
 use super::{DISK, VmTemplate, drift};
-use crate::pve::guest::common::{Description, Marker, Naming, Ready, at_work, hindrance, ready};
+use crate::pve::guest::common::{
+    Description, GuestSelector, Marker, Ready, blocking_lock, ready, wait_for_running_task,
+};
 use crate::pve::guest::convert::Conversion;
 use crate::pve::guest::create::Creation;
 use crate::pve::guest::creation;
@@ -19,7 +21,7 @@ pub(crate) enum Stage {
     Unsettled(Box<Plan>),
     Create(Box<Creation>),
     Import(Image, Box<Guest>),
-    Grow(DiskResize, <DiskResize as Module>::Seen),
+    Grow(DiskResize, <DiskResize as Module>::Observed),
     Convert(Conversion),
     /// The task's settings, and with them the name.
     Configure(Context),
@@ -72,21 +74,21 @@ fn recognise(task: &VmTemplate, site: &Site, guest: &Guest) -> Result<()> {
 
 pub(super) async fn observe(
     task: &VmTemplate,
-    look: &Look,
+    observer: &Observer,
     pve: &Pve<'_>,
     site: &Site,
 ) -> Result<Ready<Stage>> {
-    let guest = match ready!(site.find(task, look, pve).await?) {
+    let guest = match ready!(site.find(task, observer, pve).await?) {
         Copy::Present(guest) => *guest,
         Copy::Unsettled(plan) => return Ok(Ready::Now(Stage::Unsettled(plan))),
         Copy::Absent(vmid) => {
             // This comes first so that nothing is downloaded for a VM that could not be made.
-            let (search, pool) = (site.search(task, look, pve), task.pool.as_deref());
+            let (search, pool) = (site.search(task, observer, pve), task.pool.as_deref());
             let settings = creation::first_settings(&search, vmid, pool, over_defaults(task)?).await?;
             let creation = Creation::observe(&search, (vmid, &site.working_name), &settings, pool).await?;
             let claim = site.first_claim(task, &search, &creation.foresee()?).await?;
             let creation = creation.claiming(claim);
-            let image = ready!(Image::observe(task, look, pve, &site.node).await?);
+            let image = ready!(Image::observe(task, observer, pve, &site.node).await?);
             return Ok(Ready::Now(match image.is_there {
                 true => Stage::Create(Box::new(creation.marked(Marker::IMAGE, task.image_id()?))),
                 false => Stage::Download(image),
@@ -95,16 +97,16 @@ pub(super) async fn observe(
     };
     recognise(task, site, &guest)?;
     let unfinished = guest.name() != task.name;
-    if unfinished && let Some(stage) = ready!(building(task, look, pve, &guest).await?) {
+    if unfinished && let Some(stage) = ready!(building(task, observer, pve, &guest).await?) {
         return Ok(Ready::Now(stage));
     }
     if !unfinished {
         drift::refuse_other_build(task, pve, site, &guest).await?;
-        if let Some(plan) = drift::join_pool(task, look, pve, &guest).await? {
+        if let Some(plan) = drift::join_pool(task, observer, pve, &guest).await? {
             return Ok(Ready::Now(Stage::Join(Box::new(plan))));
         }
     }
-    let context = Context::observe(look, pve, guest, &task.settings, unfinished).await?;
+    let context = Context::observe(observer, pve, guest, &task.settings, unfinished).await?;
     Ok(Ready::Now(match unfinished || !context.holds(&task.settings) {
         true => Stage::Configure(context),
         false => Stage::Whole(context.guest),
@@ -114,16 +116,18 @@ pub(super) async fn observe(
 /// `None` once only the name is missing.
 async fn building(
     task: &VmTemplate,
-    look: &Look,
+    observer: &Observer,
     pve: &Pve<'_>,
     guest: &Guest,
 ) -> Result<Ready<Option<Stage>>> {
     // An import that a killed run began shows in no lock.
-    if let Some(wait) = hindrance(look, pve, guest).await?.or(at_work(pve, guest).await?) {
+    if let Some(wait) =
+        blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+    {
         return Ok(Ready::After(wait));
     }
     let Some(disk) = Drive::at(guest, DISK)? else {
-        let image = ready!(Image::observe(task, look, pve, &guest.node).await?);
+        let image = ready!(Image::observe(task, observer, pve, &guest.node).await?);
         let stage = if image.is_there {
             Stage::Import(image, Box::new(guest.clone()))
         } else {
@@ -133,12 +137,13 @@ async fn building(
     };
     let short = |wanted: &DiskSize| !guest.is_template() && disk.size().is_none_or(|size| size < *wanted);
     if let Some(size) = task.disk_size.filter(short) {
-        let naming = Naming { vmid: Some(guest.vmid), name: Some(guest.name().to_owned()), node: None };
+        let naming =
+            GuestSelector { vmid: Some(guest.vmid), name: Some(guest.name().to_owned()), node: None };
         let resize = DiskResize { guest: naming, disk: DISK.into(), size };
-        let seen = resize.observe(look).await?;
-        return Ok(Ready::Now(Some(Stage::Grow(resize, seen))));
+        let observed = resize.observe(observer).await?;
+        return Ok(Ready::Now(Some(Stage::Grow(resize, observed))));
     }
-    Ok(Ready::Now(ready!(Conversion::observe(look, pve, guest).await?).map(Stage::Convert)))
+    Ok(Ready::Now(ready!(Conversion::observe(observer, pve, guest).await?).map(Stage::Convert)))
 }
 
 impl Stage {
@@ -148,7 +153,7 @@ impl Stage {
             Self::Unsettled(plan) => Ok(*plan),
             Self::Create(creation) => creation.plan(),
             Self::Import(image, guest) => image.import(&guest),
-            Self::Grow(resize, seen) => resize.plan(seen),
+            Self::Grow(resize, observed) => resize.plan(observed),
             Self::Convert(conversion) => conversion.plan(),
             Self::Configure(context) => {
                 let mut update = Update::new(context, &task.settings);

@@ -1,6 +1,6 @@
 //! The arguments that say how a template is built, compared with one that is there already.
 
-use pvbook_converge::{Error, Guest, Look, Plan, Pve, Result};
+use pvbook_converge::{Error, Guest, Observer, Plan, Pve, Result};
 use serde_json::json;
 
 use super::site::Site;
@@ -47,7 +47,7 @@ pub(super) async fn refuse_other_build(
 /// The change that puts the template into the task's pool, if it is not there.
 pub(super) async fn join_pool(
     task: &VmTemplate,
-    look: &Look,
+    observer: &Observer,
     pve: &Pve<'_>,
     guest: &Guest,
 ) -> Result<Option<Plan>> {
@@ -57,7 +57,7 @@ pub(super) async fn join_pool(
         return Ok(None);
     }
     let arguments = json!({ "pool": pool, "vmid": guest.vmid, "name": guest.name() });
-    let plan = crate::arguments::plan_of(look, "pve_pool_member", arguments).await;
+    let plan = crate::arguments::plan_of(observer, "pve_pool_member", arguments).await;
     Ok(match plan.map_err(|error| error.context("as `pve_pool_member`"))? {
         Plan::Converged(_) => None,
         plan => Some(plan),

@@ -4,18 +4,18 @@
 //! as an ISO named `.img`, and imported only by its path, which takes root on the node. A compressed image
 //! goes that way on every version, as PVE unpacks nothing but ISOs.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Look, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_converge::{Change, Diff, Error, Guest, Observer, Plan, Pve, Report, Result, Step, Storage};
 use pvbook_pve::{NodeName, Request, Version, Vmid};
 use pvbook_remote::{Script, quote};
 
 use super::{DISK, Via, VmTemplate};
 use crate::pve::guest::common::Ready;
 use crate::pve::guest::drive::Format;
-use crate::pve::storage::content::{Content, Shelf};
+use crate::pve::storage::content::{Content, StorageContent};
 use crate::pve::storage::download::under_way;
 
 pub(crate) struct Image {
-    shelf: Shelf,
+    storage_content: StorageContent,
     name: String,
     /// Its name holds its checksum, and PVE gives a download its name only once that has been checked.
     pub is_there: bool,
@@ -53,9 +53,9 @@ async fn route(task: &VmTemplate, pve: &Pve<'_>) -> Result<Via> {
 }
 
 /// Fails unless `qm` can be run on the node, so that this is known before the download.
-async fn check_ssh(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
+async fn check_ssh(observer: &Observer, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
     let key = format!("qm on {node}");
-    if look.pinned(&key).is_some() {
+    if observer.pinned(&key).is_some() {
         return Ok(());
     }
     let why =
@@ -67,13 +67,13 @@ async fn check_ssh(look: &Look, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
             format!("if the login is not root, set `ansible_become: true` on the inventory host {node}"),
         ));
     }
-    look.pin(&key, || Ok(true.into())).map(drop)
+    observer.pin(&key, || Ok(true.into())).map(drop)
 }
 
 impl Image {
     pub(super) async fn observe(
         task: &VmTemplate,
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         node: &NodeName,
     ) -> Result<Ready<Self>> {
@@ -87,40 +87,44 @@ impl Image {
         };
         let stem = Some(stem.trim_start_matches('.')).filter(|stem| !stem.is_empty()).unwrap_or("image");
         let name = format!("{stem:.100}-{}.{ending}", task.image_id()?);
-        let shelf = Shelf::choose(pve, node, task.image_storage.as_deref(), content).await?;
+        let storage_content =
+            StorageContent::choose(pve, node, task.image_storage.as_deref(), content).await?;
         let target = pve.storage(node, &task.storage, Some("images")).await?;
         let mut path = None;
         if content == Content::Iso {
-            check_ssh(look, pve, node).await?;
+            check_ssh(observer, pve, node).await?;
             path = Some(format!(
                 "{}/{name}",
-                pve.storage_directory(&shelf.storage, content.word(), content.directory()).await?
+                pve.storage_directory(&storage_content.storage, content.word(), content.directory()).await?
             ));
         }
-        let is_there = shelf.size(pve, &name).await?.is_some();
+        let is_there = storage_content.size(pve, &name).await?.is_some();
         if !is_there {
-            task.download()?.check_version(pve, &shelf).await?;
-            if let Some(wait) = under_way(pve, &shelf, &name).await? {
+            task.download()?.check_version(pve, &storage_content).await?;
+            if let Some(wait) = under_way(pve, &storage_content, &name).await? {
                 return Ok(Ready::After(wait));
             }
         }
-        Ok(Ready::Now(Self { shelf, name, is_there, path, target }))
+        Ok(Ready::Now(Self { storage_content, name, is_there, path, target }))
     }
 
     pub(super) fn download(self, task: &VmTemplate) -> Result<Plan> {
         let download = task.download()?;
-        let diff =
-            Diff::value(self.shelf.title(&self.name), None, Some(format!("from {}", download.shown())));
+        let diff = Diff::value(
+            self.storage_content.title(&self.name),
+            None,
+            Some(format!("from {}", download.shown())),
+        );
         Ok(Change::new(Report::new())
-            .step(download.step("download", &self.shelf, &self.name))
+            .step(download.step("download", &self.storage_content, &self.name))
             .diff(diff)
             .into())
     }
 
     /// Every send allocates another disk, so both routes are fenced by the config's digest.
     pub(super) fn import(self, guest: &Guest) -> Result<Plan> {
-        let Self { shelf, name, path, target, .. } = self;
-        let (volid, vmid) = (shelf.volid(&name), guest.vmid);
+        let Self { storage_content, name, path, target, .. } = self;
+        let (volid, vmid) = (storage_content.volid(&name), guest.vmid);
         let disk = format!("{}:0,import-from={},discard=on", target.id, path.as_ref().unwrap_or(&volid));
         let boot = format!("order={DISK}");
         let digest = guest.digest.as_ref().map(|digest| ("digest", digest));

@@ -8,7 +8,7 @@ mod drift;
 mod import;
 mod site;
 
-use pvbook_converge::{Error, Json, Look, Module, Plan, Report, Result, Spec};
+use pvbook_converge::{Error, Json, Module, Observer, Plan, Report, Result, Spec};
 use pvbook_pve::{DiskSize, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -92,7 +92,7 @@ enum Via {
     Ssh,
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     Whole(Report),
     Unfinished(Box<Stage>),
 }
@@ -109,7 +109,7 @@ impl VmTemplate {
 }
 
 impl Module for VmTemplate {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         let download = self.download()?;
@@ -141,27 +141,27 @@ impl Module for VmTemplate {
         check_name(&self.name)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        let pve = look.pve()?;
-        self.download()?.hide_secrets(look);
-        let (sites, warning) = site::all(self, look, &pve).await?;
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        let pve = observer.pve()?;
+        self.download()?.hide_secrets(observer);
+        let (sites, warning) = site::all(self, observer, &pve).await?;
         let (mut first, mut copies) = (None, Vec::<Json>::new());
         for site in sites {
-            match ready!(build::observe(self, look, &pve, &site).await?) {
+            match ready!(build::observe(self, observer, &pve, &site).await?) {
                 Stage::Whole(guest) => {
                     copies.push(json!({ "vmid": guest.vmid, "node": guest.node }));
                     first.get_or_insert_with(|| Report::about(guest.subject()));
                 }
-                stage => return Ok(Ready::Now(Seen::Unfinished(Box::new(stage)))),
+                stage => return Ok(Ready::Now(Observed::Unfinished(Box::new(stage)))),
             }
         }
-        Ok(Ready::Now(Seen::Whole(first.unwrap_or_default().with("copies", copies).warn_all(warning))))
+        Ok(Ready::Now(Observed::Whole(first.unwrap_or_default().with("copies", copies).warn_all(warning))))
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| match seen {
-            Seen::Whole(report) => Ok(report.into()),
-            Seen::Unfinished(stage) => stage.plan(self),
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| match observed {
+            Observed::Whole(report) => Ok(report.into()),
+            Observed::Unfinished(stage) => stage.plan(self),
         })
     }
 }

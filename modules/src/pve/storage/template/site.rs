@@ -1,6 +1,6 @@
 //! Which copies of a template a task needs, and finding each: whole, half-built or absent.
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Look, Plan, Pve, Result, Selector};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Plan, Pve, Result, Selector};
 use pvbook_pve::{NodeName, Vmid};
 
 use super::VmTemplate;
@@ -26,7 +26,11 @@ pub(super) enum Copy {
 }
 
 /// The copies that the task needs, and a warning for each node that had to be left out.
-pub(super) async fn all(task: &VmTemplate, look: &Look, pve: &Pve<'_>) -> Result<(Vec<Site>, Vec<String>)> {
+pub(super) async fn all(
+    task: &VmTemplate,
+    observer: &Observer,
+    pve: &Pve<'_>,
+) -> Result<(Vec<Site>, Vec<String>)> {
     let mut nodes = task.nodes.clone();
     let (mut storages, mut warnings) = (Vec::new(), Vec::new());
     if nodes.is_empty() {
@@ -34,7 +38,9 @@ pub(super) async fn all(task: &VmTemplate, look: &Look, pve: &Pve<'_>) -> Result
         (warnings, storages) = (copies.warnings(&task.name), copies.found);
         // For a shared storage all hosts take the same node, and so share one download.
         if storages.iter().any(|storage| !storage.shared) {
-            nodes.extend(look.var("pve_node")?.as_ref().and_then(pvbook_pve::text).filter(|own| own != AUTO));
+            nodes.extend(
+                observer.var("pve_node")?.as_ref().and_then(pvbook_pve::text).filter(|own| own != AUTO),
+            );
         }
     }
     if !nodes.is_empty() {
@@ -68,10 +74,10 @@ pub(super) async fn all(task: &VmTemplate, look: &Look, pve: &Pve<'_>) -> Result
 }
 
 impl Site {
-    pub fn search<'a>(&self, task: &VmTemplate, look: &'a Look, pve: &Pve<'a>) -> Search<'a> {
+    pub fn search<'a>(&self, task: &VmTemplate, observer: &'a Observer, pve: &Pve<'a>) -> Search<'a> {
         let (name, node) = (Some(self.working_name.clone()), Some(self.node.to_string()));
         let selector = Selector { kind: GuestKind::Vm, vmid: task.vmid, name, node };
-        Search { look, pve: pve.clone(), selector, former_name: None, allow_template: true }
+        Search { observer, pve: pve.clone(), selector, former_name: None, allow_template: true }
     }
 
     /// The guest of this name that is the site's, among templates or among all VMs.
@@ -130,16 +136,16 @@ impl Site {
         }
     }
 
-    pub async fn find(&self, task: &VmTemplate, look: &Look, pve: &Pve<'_>) -> Result<Ready<Copy>> {
+    pub async fn find(&self, task: &VmTemplate, observer: &Observer, pve: &Pve<'_>) -> Result<Ready<Copy>> {
         let key = format!("template on {}", self.node);
-        let mut vmid = task.vmid.or(look.pinned(&key).and_then(|vmid| serde_json::from_value(vmid).ok()));
+        let mut vmid = task.vmid.or(observer.pinned(&key).and_then(|vmid| serde_json::from_value(vmid).ok()));
         // A miss under the working name renews the index, so the second look sees a copy that was just renamed.
         for (name, any) in [(&task.name, false), (&self.working_name, true), (&task.name, false)] {
             if vmid.is_none() {
                 vmid = self.named(pve, name, any).await?;
             }
         }
-        let mut search = self.search(task, look, pve);
+        let mut search = self.search(task, observer, pve);
         let (found, vmid) = match vmid {
             Some(vmid) => (pve.guest(vmid).await?, Some(vmid)),
             None => pve.find_or_allocate(&search.selector).await?,
@@ -154,15 +160,17 @@ impl Site {
             .help("give `vmid`, or run again when the node is back"));
         }
         search.former_name = search.selector.name.replace(task.name.clone());
-        Ok(Ready::Now(match (ready!(search.judge(found).await?), vmid) {
+        Ok(Ready::Now(match (ready!(search.check_identity(found).await?), vmid) {
             (Some(guest), _) => {
                 if let Some(plan) = self.settle(task, &search, &guest).await? {
                     return Ok(Ready::Now(Copy::Unsettled(Box::new(plan))));
                 }
-                look.pin(&key, || Ok(guest.vmid.get().into()))?;
+                observer.pin(&key, || Ok(guest.vmid.get().into()))?;
                 Copy::Present(Box::new(guest))
             }
-            (None, Some(vmid)) if task.vmid.is_some() || look.pinned(&key).is_none() => Copy::Absent(vmid),
+            (None, Some(vmid)) if task.vmid.is_some() || observer.pinned(&key).is_none() => {
+                Copy::Absent(vmid)
+            }
             (None, _) => {
                 return Err(Error::failed(format!("`{}` was removed while it was being built", task.name)));
             }

@@ -6,7 +6,7 @@ mod existing;
 mod stub;
 
 use pvbook_converge::{
-    Change, Diff, Error, Found, Guest, GuestKind, Impact, Look, Module, Plan, Report, Result, Spec, Step,
+    Change, Diff, Error, Found, Guest, GuestKind, Impact, Module, Observer, Plan, Report, Result, Spec, Step,
     Wait,
 };
 use pvbook_pve::{Request, Vmid, VolumeId};
@@ -16,10 +16,11 @@ use serde::Deserialize;
 use self::contents::Contents;
 pub(super) use self::contents::is_saved;
 use crate::arguments::refuse_if;
-use crate::pve::guest::attempts::{Attempts, Outcome, outcome};
+use crate::pve::guest::attempts::{Outcome, PveTasks, outcome};
 use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
-    AUTO, Naming, Ready, Search, at_work, check_name, check_unprotected, claim_id, hindrance, ready,
+    AUTO, GuestSelector, Ready, Search, blocking_lock, check_name, check_unprotected, claim_id, ready,
+    wait_for_running_task,
 };
 use crate::pve::guest::settings::password;
 use crate::pve::guest::snapshot;
@@ -72,7 +73,7 @@ pub(crate) struct CtRestore {
 #[derive(Deserialize, JsonSchema)]
 struct Restore {
     #[serde(flatten)]
-    guest: Naming,
+    guest: GuestSelector,
     /// The backup's volume id, as `vm_backup` and `ct_backup` return it.
     archive: String,
     /// The pool that a new guest joins.
@@ -90,7 +91,7 @@ struct Restore {
     bwlimit: Option<u64>,
 }
 
-pub(crate) enum Seen {
+pub(crate) enum Observed {
     Done(Report),
     Unsettled(Box<Plan>),
     Due(Box<Due>),
@@ -150,8 +151,8 @@ impl Restore {
 
     /// Refuses to overwrite a guest that is not the task's, or that is in use.
     async fn check_replaceable(&self, search: &Search<'_>, guest: &Guest) -> Result<Ready<()>> {
-        let Search { look, pve, .. } = search;
-        if let Some(wait) = hindrance(look, pve, guest).await? {
+        let Search { observer, pve, .. } = search;
+        if let Some(wait) = blocking_lock(observer, pve, guest).await? {
             return Ok(Ready::After(wait));
         }
         search.owned(guest, "overwrite it")?;
@@ -161,11 +162,11 @@ impl Restore {
             return Err(Error::failed(format!("{guest} is running"))
                 .help(format!("stop it first: `{prefix}_power: {{ state: stopped }}`")));
         }
-        Ok(at_work(pve, guest).await?.map_or(Ready::Now(()), Ready::After))
+        Ok(wait_for_running_task(pve, guest).await?.map_or(Ready::Now(()), Ready::After))
     }
 
     async fn newcomer(&self, search: &Search<'_>, vmid: Option<Vmid>) -> Result<Guest> {
-        let Search { look, pve, selector, .. } = search;
+        let Search { observer, pve, selector, .. } = search;
         let (Some(vmid), Some(node)) = (vmid, selector.node.as_deref().filter(|node| *node != AUTO)) else {
             return Err(Error::failed(format!("{selector} does not exist, and restoring it takes a node"))
                 .help("name one as `node` or `pve_node`"));
@@ -174,7 +175,7 @@ impl Restore {
         if let Some(pool) = &self.pool {
             pve.pool(pool).await?;
         }
-        look.pin(MAKES, || Ok(true.into()))?;
+        observer.pin(MAKES, || Ok(true.into()))?;
         Ok(Guest::new(selector.kind, vmid, pve.node(node).await?.name))
     }
 
@@ -199,12 +200,14 @@ impl Restore {
 
     /// Whether this task, or a killed run whose restore it has waited for, has restored `guest`.
     async fn has_restored(&self, search: &Search<'_>, guest: &Guest) -> Result<Ready<bool>> {
-        let Search { look, pve, .. } = search;
-        if look.pinned(MAKES).is_some() {
-            return Ok(Ready::Now(look.done(&label(guest.kind)).is_some() || look.anything_uncertain()));
+        let Search { observer, pve, .. } = search;
+        if observer.pinned(MAKES).is_some() {
+            return Ok(Ready::Now(
+                observer.done(&label(guest.kind)).is_some() || observer.anything_uncertain(),
+            ));
         }
         Ok(Ready::Now(
-            match ready!(outcome(look, pve, guest, &label(guest.kind), task_type(guest.kind)).await?) {
+            match ready!(outcome(observer, pve, guest, &label(guest.kind), task_type(guest.kind)).await?) {
                 Outcome::NotDone => false,
                 Outcome::Done => true,
                 Outcome::Inherited(task) => stub::restores(pve, &task, &self.archive).await?,
@@ -212,42 +215,48 @@ impl Restore {
         ))
     }
 
-    async fn observe(&self, look: &Look, kind: GuestKind, storage: Option<&str>) -> Result<Ready<Seen>> {
-        let mut search = self.guest.search(look, kind).await?;
+    async fn observe(
+        &self,
+        observer: &Observer,
+        kind: GuestKind,
+        storage: Option<&str>,
+    ) -> Result<Ready<Observed>> {
+        let mut search = self.guest.search(observer, kind).await?;
         // The backup may be a template's, which PVE restores as one.
         search.allow_template =
-            !self.replace || look.done(&label(kind)).is_some() || look.uncertain(&label(kind));
+            !self.replace || observer.done(&label(kind)).is_some() || observer.uncertain(&label(kind));
         let (found, vmid, warnings) = self.find(&search).await?;
         let pve = &search.pve;
         if let Found::Guest(guest) | Found::Unnamed(guest) = &found {
             // Noted before any wait, so that the result of a killed run's restore can be taken afterwards.
             if guest.lock() == Some("create") || stub::is_stub(guest) {
-                look.pin(WAITED, || Ok(true.into()))?;
-                Attempts::observe(look, pve, guest, task_type(kind)).await?;
+                observer.pin(WAITED, || Ok(true.into()))?;
+                PveTasks::observe(observer, pve, guest, task_type(kind)).await?;
             }
             if stub::is_stub(guest) {
                 return self.over_stub(&search, guest, storage).await;
             }
         }
-        let Some(guest) = ready!(search.judge(found).await?) else {
+        let Some(guest) = ready!(search.check_identity(found).await?) else {
             let new = self.newcomer(&search, vmid).await?;
             let target = Target::Free { automatic: search.selector.vmid.is_none() };
             let mut due = self.due(&search, new, target, storage).await?;
             due.contents.warnings.extend(warnings);
-            return Ok(Ready::Now(Seen::Due(due)));
+            return Ok(Ready::Now(Observed::Due(due)));
         };
         if let Some(plan) = claim::settle(&search, &guest).await? {
-            return Ok(Ready::Now(Seen::Unsettled(Box::new(plan))));
+            return Ok(Ready::Now(Observed::Unsettled(Box::new(plan))));
         }
-        let may_have_restored = self.replace || look.pinned(WAITED).is_some() || look.pinned(MAKES).is_some();
+        let may_have_restored =
+            self.replace || observer.pinned(WAITED).is_some() || observer.pinned(MAKES).is_some();
         let restored = may_have_restored && ready!(self.has_restored(&search, &guest).await?);
-        if self.replace && !restored && look.pinned(MAKES).is_none() {
+        if self.replace && !restored && observer.pinned(MAKES).is_none() {
             ready!(self.check_replaceable(&search, &guest).await?);
             let target = Target::Guest(Box::new(guest.clone()));
-            return Ok(Ready::Now(Seen::Due(self.due(&search, guest, target, storage).await?)));
+            return Ok(Ready::Now(Observed::Due(self.due(&search, guest, target, storage).await?)));
         }
         let report = Report::about(guest.subject());
-        Ok(Ready::Now(Seen::Done(if restored {
+        Ok(Ready::Now(Observed::Done(if restored {
             report.changed(true)
         } else {
             report.warn_all(existing::differences(pve, &guest, self, storage).await?)
@@ -259,16 +268,16 @@ impl Restore {
         search: &Search<'_>,
         stub: &Guest,
         storage: Option<&str>,
-    ) -> Result<Ready<Seen>> {
-        let Search { look, pve, selector, .. } = search;
-        if let Some(wait) = at_work(pve, stub).await? {
+    ) -> Result<Ready<Observed>> {
+        let Search { observer, pve, selector, .. } = search;
+        if let Some(wait) = wait_for_running_task(pve, stub).await? {
             return Ok(Ready::After(wait));
         }
         // The restore may have ended between the two reads.
         if !matches!(pve.guest(stub.vmid).await?, Found::Guest(now) if stub::is_stub(&now)) {
             return Ok(Ready::After(Wait::new(format!("the restore of {stub} to end"))));
         }
-        let has_sent = look.uncertain(&label(stub.kind));
+        let has_sent = observer.uncertain(&label(stub.kind));
         if has_sent || (selector.name.is_none() && !self.replace) {
             let help = match has_sent {
                 true => stub::advice(stub),
@@ -276,8 +285,8 @@ impl Restore {
             };
             return Err(Error::failed(format!("{stub} is empty, as a failed restore leaves it")).help(help));
         }
-        look.pin(MAKES, || Ok(true.into()))?;
-        Ok(Ready::Now(Seen::Due(self.due(search, stub.clone(), Target::Stub, storage).await?)))
+        observer.pin(MAKES, || Ok(true.into()))?;
+        Ok(Ready::Now(Observed::Due(self.due(search, stub.clone(), Target::Stub, storage).await?)))
     }
 
     /// The restore that makes `guest`, of which only the id and the node count unless it is overwritten.
@@ -343,11 +352,11 @@ impl Restore {
         request
     }
 
-    fn plan(&self, seen: Seen) -> Result<Plan> {
-        let due = match seen {
-            Seen::Done(report) => return Ok(report.into()),
-            Seen::Unsettled(plan) => return Ok(*plan),
-            Seen::Due(due) => due,
+    fn plan(&self, observed: Observed) -> Result<Plan> {
+        let due = match observed {
+            Observed::Done(report) => return Ok(report.into()),
+            Observed::Unsettled(plan) => return Ok(*plan),
+            Observed::Due(due) => due,
         };
         let request = self.request(&due);
         let Due { contents, target, losses } = *due;
@@ -382,33 +391,33 @@ impl Restore {
 }
 
 impl Module for VmRestore {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.common.check(GuestKind::Vm)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.common.observe(look, GuestKind::Vm, self.storage.as_deref()).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.common.observe(observer, GuestKind::Vm, self.storage.as_deref()).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| self.common.plan(seen))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| self.common.plan(observed))
     }
 }
 
 impl Module for CtRestore {
-    type Seen = Ready<Seen>;
+    type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
         self.common.check(GuestKind::Container)
     }
 
-    async fn observe(&self, look: &Look) -> Result<Self::Seen> {
-        self.common.observe(look, GuestKind::Container, self.storage.as_deref()).await
+    async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
+        self.common.observe(observer, GuestKind::Container, self.storage.as_deref()).await
     }
 
-    fn plan(&self, seen: Self::Seen) -> Result<Plan> {
-        seen.plan(|seen| self.common.plan(seen))
+    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
+        observed.plan(|observed| self.common.plan(observed))
     }
 }

@@ -2,7 +2,7 @@
 
 use pvbook_converge::{Found, Guest, GuestKind, Pve, Result};
 
-use crate::pve::guest::attempts::{Attempt, history};
+use crate::pve::guest::attempts::{PveTask, history};
 
 /// PVE replaces the config by `memory: 128` before it makes the disks, and cleans nothing up after a failure
 /// (qemu-server, `restore_vma_archive`). Any VM that was created has more keys, such as `smbios1`.
@@ -12,7 +12,7 @@ pub(super) fn is_stub(guest: &Guest) -> bool {
 }
 
 /// Whether the task restored `archive`. Every kind of restore logs the name of the backup that it reads.
-pub(super) async fn restores(pve: &Pve<'_>, task: &Attempt, archive: &str) -> Result<bool> {
+pub(super) async fn restores(pve: &Pve<'_>, task: &PveTask, archive: &str) -> Result<bool> {
     let name = archive.split_once(":backup/").map_or(archive, |(_, name)| name);
     Ok(task.log(pve).await?.iter().any(|line| line.contains(name)))
 }

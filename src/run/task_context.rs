@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use pvbook_converge::{self as converge, Error, Json, Map, Mode, Progress, Surroundings};
+use pvbook_converge::{self as converge, Error, Json, Map, Mode, Progress, TaskContext};
 use pvbook_pve::Vmid;
 use pvbook_remote::Target;
 
@@ -60,7 +60,7 @@ impl Site {
             mode: Mode::Apply,
             diff: false,
             priority: 0,
-            surroundings: self.clone(),
+            context: self.clone(),
         }
     }
 
@@ -75,7 +75,7 @@ impl Site {
     }
 }
 
-impl Surroundings for Site {
+impl TaskContext for Site {
     fn var(&self, name: &str) -> converge::Result<Option<Json>> {
         let eval = &self.turn.eval;
         Ok(self.pass(eval.lift(eval.view.given(name)))?.as_ref().map(template::to_json))

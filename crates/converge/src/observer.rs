@@ -9,22 +9,22 @@ use pvbook_pve::Vmid;
 use tokio::time::Instant;
 
 use crate::cluster::Session;
-use crate::executor::World;
+use crate::executor::RunState;
 use crate::{Done, Error, Json, Map, Mode, Progress, Result, Task};
 
-/// Everything that `observe` may do. Scripts are in `reach`, and the cluster is behind [`Look::pve`].
-pub struct Look {
-    pub(crate) world: Rc<World>,
+/// Everything that `observe` may do. Scripts are in `reach`, and the cluster is behind [`Observer::pve`].
+pub struct Observer {
+    pub(crate) run_state: Rc<RunState>,
     pub(crate) task: Task,
     /// This is the silent forecast ahead of a play.
-    pub(crate) rehearsal: bool,
+    pub(crate) is_preflight: bool,
     began: Instant,
     /// When this round of observation began. A shared read that started later is as good as one's own.
     pub(crate) since: Cell<Instant>,
     /// The permits are held and the write follows at once, so nothing may come from an older read.
     pub(crate) confirming: Cell<bool>,
-    /// This round was answered from the rehearsal's reads.
-    pub(crate) second_hand: Cell<bool>,
+    /// This round was answered from the preflight check's reads.
+    pub(crate) from_preflight: Cell<bool>,
     /// This round's automatic id passes over a free one that another task is still trying for.
     pub(crate) out_of_turn: Cell<bool>,
     /// Lasts as long as the task, however that ends.
@@ -52,16 +52,16 @@ pub(crate) struct History {
     pub allocated: Option<Vmid>,
 }
 
-impl Look {
-    pub(crate) fn new(world: Rc<World>, task: Task, rehearsal: bool) -> Self {
+impl Observer {
+    pub(crate) fn new(run_state: Rc<RunState>, task: Task, is_preflight: bool) -> Self {
         Self {
-            world,
+            run_state,
             task,
-            rehearsal,
+            is_preflight,
             began: Instant::now(),
             since: Cell::new(Instant::now()),
             confirming: Cell::new(false),
-            second_hand: Cell::new(false),
+            from_preflight: Cell::new(false),
             out_of_turn: Cell::new(false),
             life: Rc::new(()),
             by_arguments: Cell::new(false),
@@ -79,8 +79,8 @@ impl Look {
     }
 
     pub(crate) fn progress(&self, progress: Progress) {
-        if !self.rehearsal {
-            self.task.surroundings.progress(progress);
+        if !self.is_preflight {
+            self.task.context.progress(progress);
         }
     }
 
@@ -107,32 +107,32 @@ impl Look {
 
     /// Whether diffs will be shown, so that old file contents are worth fetching.
     pub fn wants_diff(&self) -> bool {
-        self.task.diff && !self.rehearsal
+        self.task.diff && !self.is_preflight
     }
 
     /// A variable of the task's host.
     pub fn var(&self, name: &str) -> Result<Option<Json>> {
-        Ok(self.task.surroundings.var(name)?.filter(|value| !value.is_null()))
+        Ok(self.task.context.var(name)?.filter(|value| !value.is_null()))
     }
 
     /// Whether the task has this guest's id from the live inventory, rather than from something that the user wrote.
     pub fn is_live_vmid(&self, vmid: pvbook_pve::Vmid) -> bool {
-        self.task.surroundings.is_live_vmid(vmid)
+        self.task.context.is_live_vmid(vmid)
     }
 
     /// Whether this is the silent check ahead of a play, whose changes nobody sees.
     pub fn is_preflight(&self) -> bool {
-        self.rehearsal
+        self.is_preflight
     }
 
     /// Finds a file on the control machine by Ansible's search path; `folder` is `files` or `templates`.
     pub fn find_file(&self, folder: &str, name: &str) -> Result<PathBuf> {
-        self.task.surroundings.find_file(folder, name)
+        self.task.context.find_file(folder, name)
     }
 
     /// The plain contents of a Vault-encrypted file on the control machine, or `None` if it is not one.
     pub fn decrypted(&self, path: &Path) -> Result<Option<Vec<u8>>> {
-        self.task.surroundings.decrypted(path)
+        self.task.context.decrypted(path)
     }
 
     /// A whole file on the control machine, decrypted if need be.
@@ -145,26 +145,26 @@ impl Look {
     }
 
     pub fn render_template(&self, path: &Path, options: &Map) -> Result<String> {
-        self.task.surroundings.render_template(path, options)
+        self.task.context.render_template(path, options)
     }
 
     /// Whether `text` holds something that the task's arguments or templates made from a Vault value.
     pub fn holds_vault_value(&self, text: &str) -> bool {
-        self.task.surroundings.holds_vault_value(text)
+        self.task.context.holds_vault_value(text)
     }
 
     pub fn parse_yaml(&self, text: &str) -> Result<Json> {
-        self.task.surroundings.parse_yaml(text)
+        self.task.context.parse_yaml(text)
     }
 
     /// Keeps a value out of all output from now on.
     pub fn secret(&self, value: &str) {
-        self.task.surroundings.secret(value);
+        self.task.context.secret(value);
     }
 
-    /// Call this before any way out that does not go through the `Look`: on the simulator it is undetermined.
+    /// Call this before any way out that does not go through the `Observer`: on the simulator it is undetermined.
     pub fn real_world(&self, what: &str) -> Result<()> {
-        match self.world.settings.simulation {
+        match self.run_state.settings.simulation {
             Some(_) => Err(Error::undetermined(format!("the simulator cannot stand in for {what}"))),
             None => Ok(()),
         }

@@ -1,6 +1,8 @@
 //! One guest's migration: choosing its node, the request, and waiting for HA and for its arrival.
 
-use pvbook_converge::{Diff, Error, Guest, GuestKind, Impact, Look, Newcomer, Node, Pve, Result, Step, Wait};
+use pvbook_converge::{
+    Diff, Error, Guest, GuestKind, Impact, NewGuest, Node, Observer, Pve, Result, Step, Wait,
+};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request};
 
@@ -8,10 +10,12 @@ use super::devices;
 use super::ha_rules::HaRules;
 use super::outcome::{self, Arrival, departures, interpret};
 use super::route::{Route, check_copies, replicas};
-use crate::pve::guest::common::{Ready, at_work, follow_up, ha_at_work, hindrance, ready};
+use crate::pve::guest::common::{
+    Ready, blocking_lock, follow_up, ready, wait_for_ha_manager, wait_for_running_task,
+};
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Manner<'a> {
+pub(super) struct MigrationOptions<'a> {
     /// If a running guest is refused, what to tell the user.
     pub if_running: Option<&'a str>,
     pub storage: Option<&'a str>,
@@ -19,7 +23,7 @@ pub(super) struct Manner<'a> {
     pub timeout: Option<u32>,
 }
 
-pub(super) struct Journey {
+pub(super) struct Migration {
     guest: Guest,
     after: Guest,
     route: Route,
@@ -44,8 +48,8 @@ pub(super) fn task_type(kind: GuestKind) -> &'static str {
 }
 
 /// Waits out the end of a migration: the config moves before the lock goes, and a container starts after that.
-pub(super) async fn arrival(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
-    let arrival = ready!(outcome::arrived(look, pve, guest, &label(guest)).await?);
+pub(super) async fn arrival(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
+    let arrival = ready!(outcome::arrived(observer, pve, guest, &label(guest)).await?);
     if guest.lock() == Some("migrate") {
         let wait = Wait::new(format!("the migration of {guest} to end")).help(format!(
             "if no task is moving it, it is left locked on {}: see the task history",
@@ -53,38 +57,40 @@ pub(super) async fn arrival(look: &Look, pve: &Pve<'_>, guest: &Guest) -> Result
         ));
         return Ok(Ready::After(wait));
     }
-    let ran = look.pinned(&running_key(guest)).is_some_and(|ran| ran == true);
+    let ran = observer.pinned(&running_key(guest)).is_some_and(|ran| ran == true);
     if ran && !pve.power(guest).await?.running {
         return Ok(Ready::After(follow_up(guest, &format!("run again on {}", guest.node))));
     }
     Ok(Ready::Now(arrival))
 }
 
-impl Journey {
-    /// The journey to the best of `choices`. One choice is taken whatever its free memory.
+impl Migration {
+    /// The migration to the best of `choices`. One choice is taken whatever its free memory.
     pub async fn observe(
-        look: &Look,
+        observer: &Observer,
         pve: &Pve<'_>,
         guest: Guest,
         choices: &[Node],
-        manner: Manner<'_>,
+        manner: MigrationOptions<'_>,
     ) -> Result<Ready<Self>> {
         let label = label(&guest);
-        let attempts = departures(look, pve, &guest).await?;
+        let attempts = departures(observer, pve, &guest).await?;
         if let Some(why) =
-            attempts.failure().filter(|_| look.done(&label).is_some() || look.uncertain(&label))
+            attempts.failure().filter(|_| observer.done(&label).is_some() || observer.uncertain(&label))
         {
             return Err(Error::failed(format!("cannot {label}: {why}"))
                 .help(format!("the cause is in the log of its last migration task on {}", guest.node)));
         }
-        if let Some(wait) = hindrance(look, pve, &guest).await?.or(at_work(pve, &guest).await?) {
+        if let Some(wait) =
+            blocking_lock(observer, pve, &guest).await?.or(wait_for_running_task(pve, &guest).await?)
+        {
             return Ok(Ready::After(wait));
         }
         let power = pve.power(&guest).await?;
-        if let Some(wait) = ha_at_work(&guest, &power)? {
+        if let Some(wait) = wait_for_ha_manager(&guest, &power)? {
             return Ok(Ready::After(wait));
         }
-        if look.done(&label).is_some() {
+        if observer.done(&label).is_some() {
             // Under HA the task only files a request.
             return Ok(Ready::After(follow_up(&guest, &format!("be moved off {} by HA", guest.node))));
         }
@@ -99,12 +105,12 @@ impl Journey {
             ))
             .help("leave them out"));
         }
-        look.pin(&running_key(&guest), || Ok(power.running.into()))?;
+        observer.pin(&running_key(&guest), || Ok(power.running.into()))?;
         let (rules, warnings) = HaRules::with_warnings(pve, &guest, &power).await?;
         let route = choose(pve, &guest, power.running, choices, &rules, manner.storage).await?;
         check_copies(pve, &guest, &route, power.running).await?;
         let storage = manner.storage.filter(|_| !route.copies.is_empty());
-        let request = request(&guest, &route, power.running, Manner { storage, ..manner });
+        let request = request(&guest, &route, power.running, MigrationOptions { storage, ..manner });
         let after = arrived(&guest, &route)?;
         let (running, renames_storage) = (power.running, storage.is_some());
         Ok(Ready::Now(Self {
@@ -202,7 +208,7 @@ async fn choose(
         let first = party.iter().min_by_key(|member| member.vmid).unwrap_or(&guest);
         let name = format!("{first} from {}", guest.node);
         let eligible = routes.iter().map(|route| route.target.clone()).collect::<Vec<_>>();
-        let newcomer = Newcomer { kind: guest.kind, name: &name, memory_bytes };
+        let newcomer = NewGuest { kind: guest.kind, name: &name, memory_bytes };
         // A node that has a replica is sent only what has changed.
         let preferred = eligible.iter().filter(|node| replicas.contains(node)).cloned().collect::<Vec<_>>();
         let mut chosen =
@@ -216,7 +222,7 @@ async fn choose(
     routes.pop().ok_or_else(nowhere)
 }
 
-fn request(guest: &Guest, route: &Route, running: bool, manner: Manner<'_>) -> Request {
+fn request(guest: &Guest, route: &Route, running: bool, manner: MigrationOptions<'_>) -> Request {
     let vm = guest.kind == GuestKind::Vm;
     let flag = |on: bool| on.then(|| "1".to_owned());
     let optional = [

@@ -1,8 +1,8 @@
-//! What a module needs in order to be a front for others: their plans, with a result of its own.
+//! What a module needs in order to be an adapter for others: their plans, with a result of its own.
 
-use crate::{Json, Look, Map, Plan, Report, Result, Spec};
+use crate::{Json, Map, Observer, Plan, Report, Result, Spec};
 
-impl Look {
+impl Observer {
     /// From here on a guest is named by arguments alone: `pve_vmid`, `pve_node` and the inventory name play no part.
     pub fn name_guests_by_arguments(&self) {
         self.by_arguments.set(true);
@@ -13,7 +13,7 @@ impl Look {
         self.least_task_seconds.set(seconds);
     }
 
-    /// Whether the module is planning for a front, which may not ask it again after its first change.
+    /// Whether the module is planning for an adapter, which may not ask it again after its first change.
     pub fn is_delegated(&self) -> bool {
         self.delegating.get()
     }
