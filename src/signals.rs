@@ -34,7 +34,11 @@ impl Signals {
     pub fn listen() -> io::Result<Self> {
         let ignored = ignored_signals();
         let mut numbers = ALWAYS_CAUGHT.map(Signal::as_raw).to_vec();
-        for number in CAUGHT_UNLESS_IGNORED.map(Signal::as_raw).into_iter().chain(system_specific()) {
+        for number in CAUGHT_UNLESS_IGNORED
+            .map(Signal::as_raw)
+            .into_iter()
+            .chain(system_specific())
+        {
             if ignored & (1 << (number - 1)) == 0 {
                 numbers.push(number);
             }
@@ -70,7 +74,10 @@ impl Signals {
 #[cfg(target_os = "linux")]
 fn system_specific() -> Vec<i32> {
     let first_real_time = if cfg!(target_env = "musl") { 35 } else { 34 };
-    [Signal::IO.as_raw(), Signal::POWER.as_raw()].into_iter().chain(first_real_time..=62).collect()
+    [Signal::IO.as_raw(), Signal::POWER.as_raw()]
+        .into_iter()
+        .chain(first_real_time..=62)
+        .collect()
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -83,5 +90,6 @@ fn system_specific() -> Vec<i32> {
 fn ignored_signals() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok()).unwrap_or(1)
+    mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok())
+        .unwrap_or(1)
 }

@@ -29,14 +29,22 @@ pub(crate) fn yes() -> bool {
 
 /// Refuses arguments for each rule that they break.
 pub(crate) fn refuse_if<'a>(rules: impl IntoIterator<Item = (bool, &'a str)>) -> Result<()> {
-    Error::all(rules.into_iter().filter(|(broken, _)| *broken).map(|(_, why)| Error::invalid(why)))
+    Error::all(
+        rules
+            .into_iter()
+            .filter(|(broken, _)| *broken)
+            .map(|(_, why)| Error::invalid(why)),
+    )
 }
 
 /// What the module `name` would do next, as part of this task. `args` is an object, whose nulls count as not given.
 pub(crate) async fn plan_of(observer: &Observer, name: &str, args: Json) -> Result<Plan> {
-    let spec = crate::find(name).ok_or_else(|| Error::failed(format!("this build has no `{name}`")))?;
+    let spec =
+        crate::find(name).ok_or_else(|| Error::failed(format!("this build has no `{name}`")))?;
     let Json::Object(mut args) = args else {
-        return Err(Error::failed(format!("the arguments for `{name}` are not a map")));
+        return Err(Error::failed(format!(
+            "the arguments for `{name}` are not a map"
+        )));
     };
     args.retain(|_, value| !value.is_null());
     observer.plan_of(spec, args).await

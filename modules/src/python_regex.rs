@@ -34,9 +34,16 @@ pub fn translate(source: &str, dollar: &str) -> String {
             }
             '$' if !in_class => result.push_str(dollar),
             '{' if !in_class => {
-                let bounds = rest.split_once('}').map(|(bounds, _)| bounds).filter(|bounds| {
-                    !bounds.is_empty() && bounds.replacen(',', "", 1).chars().all(|c| c.is_ascii_digit())
-                });
+                let bounds = rest
+                    .split_once('}')
+                    .map(|(bounds, _)| bounds)
+                    .filter(|bounds| {
+                        !bounds.is_empty()
+                            && bounds
+                                .replacen(',', "", 1)
+                                .chars()
+                                .all(|c| c.is_ascii_digit())
+                    });
                 result.push_str(match bounds {
                     Some(bounds) if bounds.starts_with(',') => "{0",
                     Some(_) => "{",
@@ -80,26 +87,47 @@ pub fn replacement(mut rest: &str) -> Result<Vec<Piece<'_>>, BadEscape> {
     while let Some((before, after)) = rest.split_once('\\') {
         pieces.push(Piece::Text(before));
         let first = after.chars().next().ok_or(BadEscape::Unfinished)?;
-        let digits =
-            |radix, most| after.split_at(after.chars().take(most).take_while(|c| c.is_digit(radix)).count());
-        let control =
-            "abfnrtv\\".chars().zip("\x07\x08\x0c\n\r\t\x0b\\".chars()).find(|(letter, _)| *letter == first);
-        let (piece, tail) =
-            if let Some((name, tail)) = after.strip_prefix("g<").and_then(|tail| tail.split_once('>')) {
-                (Piece::Group(name), tail)
-            } else if first == '0' || digits(8, 3).0.len() == 3 {
-                let (code, tail) = digits(8, 3);
-                (Piece::Char(u8::from_str_radix(code, 8).map_err(|_| BadEscape::TooLarge)?.into()), tail)
-            } else if first.is_ascii_digit() {
-                let (number, tail) = digits(10, 2);
-                (Piece::Group(number), tail)
-            } else if let Some((_, meaning)) = control {
-                (Piece::Char(meaning), after.strip_prefix(first).unwrap_or_default())
-            } else if first.is_ascii_alphabetic() {
-                return Err(BadEscape::Unknown);
-            } else {
-                (Piece::Char('\\'), after)
-            };
+        let digits = |radix, most| {
+            after.split_at(
+                after
+                    .chars()
+                    .take(most)
+                    .take_while(|c| c.is_digit(radix))
+                    .count(),
+            )
+        };
+        let control = "abfnrtv\\"
+            .chars()
+            .zip("\x07\x08\x0c\n\r\t\x0b\\".chars())
+            .find(|(letter, _)| *letter == first);
+        let (piece, tail) = if let Some((name, tail)) = after
+            .strip_prefix("g<")
+            .and_then(|tail| tail.split_once('>'))
+        {
+            (Piece::Group(name), tail)
+        } else if first == '0' || digits(8, 3).0.len() == 3 {
+            let (code, tail) = digits(8, 3);
+            (
+                Piece::Char(
+                    u8::from_str_radix(code, 8)
+                        .map_err(|_| BadEscape::TooLarge)?
+                        .into(),
+                ),
+                tail,
+            )
+        } else if first.is_ascii_digit() {
+            let (number, tail) = digits(10, 2);
+            (Piece::Group(number), tail)
+        } else if let Some((_, meaning)) = control {
+            (
+                Piece::Char(meaning),
+                after.strip_prefix(first).unwrap_or_default(),
+            )
+        } else if first.is_ascii_alphabetic() {
+            return Err(BadEscape::Unknown);
+        } else {
+            (Piece::Char('\\'), after)
+        };
         pieces.push(piece);
         rest = tail;
     }

@@ -28,7 +28,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     if let Some(directory) = &args.man {
         std::fs::create_dir_all(directory)
             .and_then(|()| clap_mangen::generate_to(Cli::command(), directory))
-            .map_err(|error| format!("cannot write man pages into {}: {error}", directory.display()))?;
+            .map_err(|error| {
+                format!(
+                    "cannot write man pages into {}: {error}",
+                    directory.display()
+                )
+            })?;
     }
     Ok(Exit::Done)
 }
@@ -37,6 +42,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 fn with_module_names() -> clap::Command {
     let names = || PossibleValuesParser::new(super::modules().map(|spec| spec.name));
     Cli::command().mut_subcommands(|command| {
-        command.mut_args(|arg| if arg.get_id() == "module" { arg.value_parser(names()) } else { arg })
+        command.mut_args(|arg| {
+            if arg.get_id() == "module" {
+                arg.value_parser(names())
+            } else {
+                arg
+            }
+        })
     })
 }

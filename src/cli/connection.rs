@@ -35,7 +35,12 @@ pub struct ConnectionFlags {
     #[arg(short = 'k', long)]
     ask_pass: bool,
     /// Read the login password from a file, or from a program's output
-    #[arg(long, alias = "conn-pass-file", value_name = "FILE", conflicts_with = "ask_pass")]
+    #[arg(
+        long,
+        alias = "conn-pass-file",
+        value_name = "FILE",
+        conflicts_with = "ask_pass"
+    )]
     connection_password_file: Option<PathBuf>,
     /// Run tasks as another user, root by default
     #[arg(short = 'b', long = "become")]
@@ -50,7 +55,12 @@ pub struct ConnectionFlags {
     #[arg(short = 'K', long)]
     ask_become_pass: bool,
     /// Read the become password from a file, or from a program's output
-    #[arg(long, alias = "become-pass-file", value_name = "FILE", conflicts_with = "ask_become_pass")]
+    #[arg(
+        long,
+        alias = "become-pass-file",
+        value_name = "FILE",
+        conflicts_with = "ask_become_pass"
+    )]
     become_password_file: Option<PathBuf>,
 }
 
@@ -60,22 +70,39 @@ impl ConnectionFlags {
         let login = password(
             "SSH password",
             (self.ask_pass, self.connection_password_file.as_deref()),
-            (settings.ask_pass, settings.connection_password_file.as_deref()),
+            (
+                settings.ask_pass,
+                settings.connection_password_file.as_deref(),
+            ),
         )?;
         let escalation = password(
             "Become password",
             (self.ask_become_pass, self.become_password_file.as_deref()),
-            (settings.ask_become_pass, settings.become_password_file.as_deref()),
+            (
+                settings.ask_become_pass,
+                settings.become_password_file.as_deref(),
+            ),
         )?;
         // As in Ansible, an empty answer means the login password.
-        let escalation =
-            escalation.and_then(|given| if given.is_empty() { login.clone() } else { Some(given) });
-        let key = self.private_key.as_deref().map(|key| expand(key).to_string_lossy().into_owned());
+        let escalation = escalation.and_then(|given| {
+            if given.is_empty() {
+                login.clone()
+            } else {
+                Some(given)
+            }
+        });
+        let key = self
+            .private_key
+            .as_deref()
+            .map(|key| expand(key).to_string_lossy().into_owned());
         let flags = [
             ("ansible_user", self.user.clone()),
             ("ansible_connection", self.connection.clone()),
             ("ansible_ssh_private_key_file", key),
-            ("ansible_ssh_timeout", self.timeout.map(|seconds| seconds.to_string())),
+            (
+                "ansible_ssh_timeout",
+                self.timeout.map(|seconds| seconds.to_string()),
+            ),
             ("ansible_ssh_common_args", self.ssh_common_args.clone()),
             ("ansible_ssh_extra_args", self.ssh_extra_args.clone()),
             ("ansible_password", login),
@@ -84,8 +111,15 @@ impl ConnectionFlags {
             ("ansible_become_password", escalation),
         ];
         let mut values = settings.connection.clone();
-        values.extend(flags.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))));
-        values.extend(self.escalate.then(|| ("ansible_become".to_owned(), true.into())));
+        values.extend(
+            flags
+                .into_iter()
+                .filter_map(|(name, value)| Some((name.to_owned(), value?.into()))),
+        );
+        values.extend(
+            self.escalate
+                .then(|| ("ansible_become".to_owned(), true.into())),
+        );
         Ok(values
             .iter()
             .map(|(name, value)| (name.as_str().into(), Var::Data(template::from_json(value))))
@@ -97,9 +131,15 @@ impl ConnectionFlags {
 type Source<'a> = (bool, Option<&'a Path>);
 
 fn password(what: &str, flags: Source, settings: Source) -> Result<Option<String>, Failure> {
-    let password = match if flags == (false, None) { settings } else { flags } {
+    let password = match if flags == (false, None) {
+        settings
+    } else {
+        flags
+    } {
         (true, _) => report::ask(&format!("{what}: "), true)?.ok_or_else(|| {
-            format!("there is no terminal to ask for the {what} at; give a password file (see --help)")
+            format!(
+                "there is no terminal to ask for the {what} at; give a password file (see --help)"
+            )
         })?,
         (false, Some(file)) => read_password(file)
             .map_err(|why| format!("cannot get the {what} from {}: {why}", file.display()))?,

@@ -40,9 +40,15 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         Some(pattern) => pattern,
     };
     let loader = Loader::new(reading);
-    let playbook =
-        loader.ad_hoc(&args.module, &args.arguments, hosts).map_err(|errors| load::refusal(&errors))?;
-    let job =
-        Job { title: args.module.clone(), playbooks: vec![playbook], loader, options, show_results: true };
+    let playbook = loader
+        .ad_hoc(&args.module, &args.arguments, hosts)
+        .map_err(|errors| load::refusal(&errors))?;
+    let job = Job {
+        title: args.module.clone(),
+        playbooks: vec![playbook],
+        loader,
+        options,
+        show_results: true,
+    };
     Ok(Exit::of(&args.session.run(job, &settings)?))
 }

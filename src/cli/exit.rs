@@ -17,7 +17,9 @@ pub enum Exit {
 
 impl Exit {
     pub fn of(recap: &Recap) -> Self {
-        let any = |count: fn(&report::Counts) -> u32| recap.hosts.values().any(|counts| count(counts) > 0);
+        let any = |count: fn(&report::Counts) -> u32| {
+            recap.hosts.values().any(|counts| count(counts) > 0)
+        };
         if recap.interrupted {
             Self::Interrupted
         } else if any(|counts| counts.unreachable) {

@@ -52,7 +52,11 @@ impl LoadFlags {
             library: [&self.module_path[..], &settings.library].concat(),
             collections_path: settings.collections_path.clone(),
             ansible_fallback: self.ansible_fallback || settings.ansible_fallback,
-            default_strategy: settings.strategy.as_deref().map(Strategy::named).transpose()?,
+            default_strategy: settings
+                .strategy
+                .as_deref()
+                .map(Strategy::named)
+                .transpose()?,
             extra_vars: Arc::new(extra_vars),
             ..playbook::Options::default()
         })
@@ -79,11 +83,20 @@ impl TagFlags {
     /// As in Ansible, the flags add to the settings.
     pub fn loader(&self, options: playbook::Options, settings: &Settings) -> Loader {
         let (tags, skip_tags) = self.chosen(settings);
-        Loader::new(playbook::Options { tags, skip_tags, ..options })
+        Loader::new(playbook::Options {
+            tags,
+            skip_tags,
+            ..options
+        })
     }
 
     pub fn chosen(&self, settings: &Settings) -> (Vec<String>, Vec<String>) {
-        let both = |a: &[String], b: &[String]| a.iter().chain(b).map(|tag| tag.trim().to_owned()).collect();
-        (both(&settings.tags, &self.tags), both(&settings.skip_tags, &self.skip_tags))
+        let both = |a: &[String], b: &[String]| {
+            a.iter().chain(b).map(|tag| tag.trim().to_owned()).collect()
+        };
+        (
+            both(&settings.tags, &self.tags),
+            both(&settings.skip_tags, &self.skip_tags),
+        )
     }
 }

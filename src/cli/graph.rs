@@ -35,8 +35,13 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let (mut playbooks, errors) = load::playbooks(&loader, &args.paths);
     load::refuse(&errors)?;
     if settings.gathering == Gathering::Explicit {
-        let plays = playbooks.iter_mut().flat_map(|playbook| &mut playbook.plays).filter_map(Arc::get_mut);
-        plays.filter(|play| play.gather_facts.is_none()).for_each(|play| play.gather = None);
+        let plays = playbooks
+            .iter_mut()
+            .flat_map(|playbook| &mut playbook.plays)
+            .filter_map(Arc::get_mut);
+        plays
+            .filter(|play| play.gather_facts.is_none())
+            .for_each(|play| play.gather = None);
     }
     let format = match args.format {
         Format::Text => schedule::Format::Text,
@@ -45,8 +50,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     };
     let mut drawings = Vec::new();
     for play in playbooks.iter().flat_map(|playbook| &playbook.plays) {
-        drawings
-            .push(run::outline(play).map_err(|errors| load::refusal(&errors))?.render(format, &play.title()));
+        drawings.push(
+            run::outline(play)
+                .map_err(|errors| load::refusal(&errors))?
+                .render(format, &play.title()),
+        );
     }
     report::out(drawings.join("\n").trim_end());
     Ok(Exit::Done)

@@ -34,8 +34,11 @@ pub struct HostFlags {
 impl HostFlags {
     pub async fn load(&self, settings: &Settings) -> Result<Inventory, Failure> {
         unlock_vault(&self.vault, settings)?;
-        let inventory =
-            Inventory::load(&self.inventory.sources(settings), &inventory::Options::default()).await;
+        let inventory = Inventory::load(
+            &self.inventory.sources(settings),
+            &inventory::Options::default(),
+        )
+        .await;
         let mut inventory = inventory.map_err(rendered)?;
         let dir = self.playbook_dir.as_deref().unwrap_or(Path::new("."));
         if !dir.is_dir() {
@@ -77,7 +80,11 @@ impl Hosts {
     }
 
     fn scope(&self, host: HostId) -> HostScope {
-        HostScope { inventory: Rc::clone(&self.inventory), host, extra_vars: Rc::clone(&self.extra_vars) }
+        HostScope {
+            inventory: Rc::clone(&self.inventory),
+            host,
+            extra_vars: Rc::clone(&self.extra_vars),
+        }
     }
 
     /// The distinct connections of the selected hosts; failing that, localhost's. Never none.
@@ -85,7 +92,9 @@ impl Hosts {
         let mut found = IndexSet::new();
         for host in self.inventory.select("all")? {
             let names_one = self.scope(host).with_lookup(&self.templar, |lookup| {
-                ["pve_url", "pve_token", "pve_password"].into_iter().any(|name| lookup(name).is_some())
+                ["pve_url", "pve_token", "pve_password"]
+                    .into_iter()
+                    .any(|name| lookup(name).is_some())
             })?;
             match self.connection(host) {
                 Ok(connection) => drop(found.insert(connection)),
@@ -103,7 +112,9 @@ impl Hosts {
     }
 
     fn connection(&self, host: HostId) -> Result<Connection, Diagnostic> {
-        let connection = self.scope(host).with_lookup(&self.templar, Connection::from_lookup)?;
+        let connection = self
+            .scope(host)
+            .with_lookup(&self.templar, Connection::from_lookup)?;
         let connection = connection.map_err(|error| Diagnostic::new(error.to_string()))?;
         secrets::register(connection.credentials.secret().expose());
         Ok(connection)
@@ -111,12 +122,17 @@ impl Hosts {
 
     /// How to reach the inventory host of that name, if there is one. `defaults` rank below its variables.
     pub fn target(&self, name: &str, defaults: &Vars) -> Result<Option<Target>, Diagnostic> {
-        let Some(host) = self.inventory.find(name) else { return Ok(None) };
+        let Some(host) = self.inventory.find(name) else {
+            return Ok(None);
+        };
         let target = self.scope(host).with_lookup(&self.templar, |lookup| {
-            let lookup =
-                |name: &str| lookup(name).or_else(|| defaults.get(name).map(inventory::export::plain));
+            let lookup = |name: &str| {
+                lookup(name).or_else(|| defaults.get(name).map(inventory::export::plain))
+            };
             Target::from_vars(name, &lookup, &Defaults::default())
         })?;
-        target.map(Some).map_err(|error| Diagnostic::new(error.to_string()))
+        target
+            .map(Some)
+            .map_err(|error| Diagnostic::new(error.to_string()))
     }
 }

@@ -42,7 +42,8 @@ struct View {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = settings()?;
-    let text = block_on(async { describe(args, &args.hosts.load(&settings).await?).map_err(rendered) });
+    let text =
+        block_on(async { describe(args, &args.hosts.load(&settings).await?).map_err(rendered) });
     report::source_warnings();
     // Masked already, value by value, so that no secret can break the JSON.
     report::out_verbatim(text?.as_bytes());
@@ -57,17 +58,33 @@ fn describe(args: &Args, inventory: &Inventory) -> Result<String, Diagnostic> {
         }
         Ok(vars)
     };
-    let View { list, graph, host, pattern } = &args.view;
+    let View {
+        list,
+        graph,
+        host,
+        pattern,
+    } = &args.view;
     let text = if *list {
         format!("{:#}\n", export::list(inventory, &vars)?)
     } else if let Some(name) = host {
-        let unknown = || inventory.suggest(Diagnostic::new(format!("there is no host `{name}`")), name);
+        let unknown =
+            || inventory.suggest(Diagnostic::new(format!("there is no host `{name}`")), name);
         let host = inventory.find(name).ok_or_else(unknown)?;
         format!("{:#}\n", Value::Object(vars(host)?))
     } else if let Some(pattern) = pattern {
-        inventory.select(pattern)?.iter().map(|host| format!("{}\n", inventory.name(*host))).collect()
+        inventory
+            .select(pattern)?
+            .iter()
+            .map(|host| format!("{}\n", inventory.name(*host)))
+            .collect()
     } else {
-        let shown = |host| if args.vars { vars(host) } else { Ok(Map::new()) };
+        let shown = |host| {
+            if args.vars {
+                vars(host)
+            } else {
+                Ok(Map::new())
+            }
+        };
         export::tree(inventory, graph.as_deref().unwrap_or("all"), &shown)?
     };
     Ok(escape_controls(&text))
@@ -75,9 +92,12 @@ fn describe(args: &Args, inventory: &Inventory) -> Result<String, Diagnostic> {
 
 fn mask(vars: &mut Map<String, Value>) {
     for (name, value) in vars {
-        let by_name = ["password", "_pass", "_token", "_secret"].iter().any(|end| name.ends_with(end));
+        let by_name = ["password", "_pass", "_token", "_secret"]
+            .iter()
+            .any(|end| name.ends_with(end));
         // A template only says where the secret is, and a `!vault` value is still encrypted.
-        let in_clear = value.is_number() || value.as_str().is_some_and(|text| !text.starts_with("{{"));
+        let in_clear =
+            value.is_number() || value.as_str().is_some_and(|text| !text.starts_with("{{"));
         if by_name && (in_clear || value.get("__ansible_unsafe").is_some()) {
             *value = secrets::MASK.into();
         }
@@ -89,7 +109,11 @@ fn mask(vars: &mut Map<String, Value>) {
 fn escape_controls(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() && c != '\n' { shown += &format!("\\u{:04x}", u32::from(c)) } else { shown.push(c) }
+        if c.is_control() && c != '\n' {
+            shown += &format!("\\u{:04x}", u32::from(c))
+        } else {
+            shown.push(c)
+        }
     }
     shown
 }

@@ -40,15 +40,29 @@ impl ListFlags {
         self.list_hosts || self.list_tasks || self.list_tags
     }
 
-    pub fn show(&self, job: &Job, session: &SessionFlags, settings: &Settings) -> Result<Exit, Failure> {
-        let simulation = if self.list_hosts { session.sim.start()? } else { None };
-        let real = if self.list_hosts { Reach::Real } else { Reach::Offline };
+    pub fn show(
+        &self,
+        job: &Job,
+        session: &SessionFlags,
+        settings: &Settings,
+    ) -> Result<Exit, Failure> {
+        let simulation = if self.list_hosts {
+            session.sim.start()?
+        } else {
+            None
+        };
+        let real = if self.list_hosts {
+            Reach::Real
+        } else {
+            Reach::Offline
+        };
         let reach = simulation.as_ref().map_or(real, Simulation::reach);
         let sources = session.inventory.sources(settings);
         let templar = Templar::new(simulation.is_some());
         let listing = block_on(async {
             let inventory = load::inventory(&sources, reach).await;
-            let listing = inventory.and_then(|inventory| self.listing(job, inventory, session, &templar));
+            let listing =
+                inventory.and_then(|inventory| self.listing(job, inventory, session, &templar));
             listing.map_err(load::rendered)
         })?;
         report::out(&listing.join("\n"));
@@ -69,8 +83,12 @@ impl ListFlags {
         for playbook in &job.playbooks {
             lines.push(format!("\nplaybook: {}", playbook.path.display()));
             for (play, number) in playbook.plays.iter().zip(1..).filter(|_| self.lists()) {
-                let written: Vec<_> =
-                    play.hosts.one_or_many().iter().filter_map(|hosts| hosts.text()).collect();
+                let written: Vec<_> = play
+                    .hosts
+                    .one_or_many()
+                    .iter()
+                    .filter_map(|hosts| hosts.text())
+                    .collect();
                 let tags = play.context.tags.join(",");
                 lines.push(format!(
                     "\n  play #{number} ({}): {}\tTAGS: [{tags}]",
@@ -79,16 +97,32 @@ impl ListFlags {
                 ));
                 if self.list_hosts {
                     let pattern = pattern(play, &job.options.extra_vars, &inventory, templar)?;
-                    let hosts = source::pointing_at(play.hosts.span(), || inventory.select(&pattern))?;
-                    lines.push(format!("    pattern: ['{pattern}']\n    hosts ({}):", hosts.len()));
-                    lines.extend(hosts.iter().map(|&host| format!("      {}", inventory.name(host))));
+                    let hosts =
+                        source::pointing_at(play.hosts.span(), || inventory.select(&pattern))?;
+                    lines.push(format!(
+                        "    pattern: ['{pattern}']\n    hosts ({}):",
+                        hosts.len()
+                    ));
+                    lines.extend(
+                        hosts
+                            .iter()
+                            .map(|&host| format!("      {}", inventory.name(host))),
+                    );
                 }
                 if self.list_tasks {
                     lines.push("    tasks:".into());
-                    lines.extend(playbook::list_tasks(play).iter().map(|task| format!("      {task}")));
+                    lines.extend(
+                        playbook::list_tasks(play)
+                            .iter()
+                            .map(|task| format!("      {task}")),
+                    );
                 }
                 if self.list_tags {
-                    lines.extend(playbook::list_tags(play).iter().map(|tags| format!("      {tags}")));
+                    lines.extend(
+                        playbook::list_tags(play)
+                            .iter()
+                            .map(|tags| format!("      {tags}")),
+                    );
                 }
             }
         }
@@ -105,7 +139,11 @@ fn pattern(
     let mut vars = Vars::clone(&play.vars);
     vars.extend(extra_vars.clone());
     let (inventory, host) = (Rc::new(inventory.clone()), inventory.localhost());
-    let scope: Rc<dyn Scope> = Rc::new(HostScope { inventory, host, extra_vars: Rc::new(vars) });
+    let scope: Rc<dyn Scope> = Rc::new(HostScope {
+        inventory,
+        host,
+        extra_vars: Rc::new(vars),
+    });
     let hosts = templar.render(&play.hosts, &scope)?;
     Ok(match template::to_json(&hosts) {
         Value::Array(patterns) => patterns

@@ -17,15 +17,22 @@ pub fn playbooks(loader: &Loader, paths: &[PathBuf]) -> (Vec<Playbook>, Vec<Diag
             Err(found) => errors.extend(found),
         }
     }
-    let plays = playbooks.iter().flat_map(|playbook: &Playbook| &playbook.plays);
-    errors.extend(plays.filter_map(|play| crate::run::outline(play).err()).flatten());
+    let plays = playbooks
+        .iter()
+        .flat_map(|playbook: &Playbook| &playbook.plays);
+    errors.extend(
+        plays
+            .filter_map(|play| crate::run::outline(play).err())
+            .flatten(),
+    );
     (playbooks, errors)
 }
 
 /// Each task that was loaded, which leaves out what a dynamic include will bring.
 pub fn tasks(play: &Play) -> Vec<&Arc<Task>> {
     let mut tasks = Vec::new();
-    play.items().for_each(|item| item.each_task(&mut |task| tasks.push(task)));
+    play.items()
+        .for_each(|item| item.each_task(&mut |task| tasks.push(task)));
     tasks
 }
 
@@ -33,9 +40,13 @@ pub fn tasks(play: &Play) -> Vec<&Arc<Task>> {
 pub fn warn_of_unused_tags(playbooks: &[Playbook], tags: &[String]) {
     let plays = playbooks.iter().flat_map(|playbook| &playbook.plays);
     let tasks: Vec<_> = plays.flat_map(|play| tasks(play)).collect();
-    for tag in tags.iter().filter(|tag| !["all", "always", "tagged", "untagged"].contains(&tag.as_str())) {
+    for tag in tags
+        .iter()
+        .filter(|tag| !["all", "always", "tagged", "untagged"].contains(&tag.as_str()))
+    {
         let may_have = |task: &&Arc<Task>| {
-            matches!(task.action, Action::Include(_)) || task.context.tags.iter().any(|own| **own == **tag)
+            matches!(task.action, Action::Include(_))
+                || task.context.tags.iter().any(|own| **own == **tag)
         };
         if !tasks.iter().any(may_have) {
             let unused = Diagnostic::new(format!("no task to run has the tag `{tag}`"));
@@ -50,7 +61,11 @@ pub async fn inventory(sources: &[PathBuf], reach: Reach) -> Result<Inventory, D
 
 /// Fails with all of them, if there are any.
 pub fn refuse(errors: &[Diagnostic]) -> Result<(), Failure> {
-    if errors.is_empty() { Ok(()) } else { Err(refusal(errors)) }
+    if errors.is_empty() {
+        Ok(())
+    } else {
+        Err(refusal(errors))
+    }
 }
 
 pub fn refusal(errors: &[Diagnostic]) -> Failure {

@@ -25,7 +25,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = session.settings()?;
     let mut recap = session.run(args.playbooks.job(Mode::Plan, true, &settings)?, &settings)?;
     // What a plan counts as changed was only foreseen.
-    let foreseen: u32 = recap.hosts.values_mut().map(|counts| std::mem::take(&mut counts.changed)).sum();
+    let foreseen: u32 = recap
+        .hosts
+        .values_mut()
+        .map(|counts| std::mem::take(&mut counts.changed))
+        .sum();
     Ok(match Exit::of(&recap) {
         Exit::Done if args.exit_code && (foreseen > 0 || recap.left_undone) => Exit::Changes,
         other => other,

@@ -61,15 +61,30 @@ impl PlaybookFlags {
         let (playbooks, errors) = load::playbooks(&loader, &self.paths);
         load::refuse(&errors)?;
         load::warn_of_unused_tags(&playbooks, &options.tags);
-        let title = self.paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ");
-        Ok(Job { title, playbooks, loader, options, show_results: false })
+        let title = self
+            .paths
+            .iter()
+            .map(|path| path.to_string_lossy())
+            .collect::<Vec<_>>()
+            .join(", ");
+        Ok(Job {
+            title,
+            playbooks,
+            loader,
+            options,
+            show_results: false,
+        })
     }
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let session = &args.playbooks.session;
     let settings = session.settings()?;
-    let job = args.playbooks.job(if args.check { Mode::Check } else { Mode::Apply }, args.diff, &settings)?;
+    let job = args.playbooks.job(
+        if args.check { Mode::Check } else { Mode::Apply },
+        args.diff,
+        &settings,
+    )?;
     if args.list.wanted() {
         return args.list.show(&job, session, &settings);
     }

@@ -44,16 +44,23 @@ pub struct Args {
 }
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port_alone =
-        text.trim_start_matches(':').parse::<u16>().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    port_alone.or_else(|| text.to_socket_addrs().ok()?.next()).ok_or("expected PORT or ADDRESS:PORT")
+    let port_alone = text
+        .trim_start_matches(':')
+        .parse::<u16>()
+        .ok()
+        .map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    port_alone
+        .or_else(|| text.to_socket_addrs().ok()?.next())
+        .ok_or("expected PORT or ADDRESS:PORT")
 }
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let defaults = Options::default();
     // Made first, so that a bad path costs no recording.
-    let log =
-        args.requests.as_deref().map(|path| File::create(path).map_err(|cause| unwritable(path, &cause)));
+    let log = args
+        .requests
+        .as_deref()
+        .map(|path| File::create(path).map_err(|cause| unwritable(path, &cause)));
     let log = log.transpose()?;
     let handle = Simulator::start(Options {
         cluster: simulation::cluster(args.cluster.as_deref())?,
@@ -71,8 +78,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     block_on(async {
         // Before the greeting, as whoever reads it may signal at once.
         let mut signals = Signals::listen()?;
-        let greeting =
-            json!({"url": handle.url(), "token": handle.token(), "fingerprint": handle.fingerprint()});
+        let greeting = json!({"url": handle.url(), "token": handle.token(), "fingerprint": handle.fingerprint()});
         report::out_verbatim(format!("{greeting}\n").as_bytes());
         signals.next().await;
         Ok(())
@@ -92,7 +98,15 @@ fn unwritable(path: &Path, cause: &io::Error) -> String {
 /// Parameters are left out, as any of them may be a secret.
 fn list(requests: &[Request], file: File) -> io::Result<()> {
     let mut file = BufWriter::new(file);
-    for Request { received, connection, method, path, status, .. } in requests {
+    for Request {
+        received,
+        connection,
+        method,
+        path,
+        status,
+        ..
+    } in requests
+    {
         let seconds = received.as_secs_f64();
         let line = json!({"seconds": seconds, "connection": connection, "method": method, "path": path, "status": status});
         writeln!(file, "{line}")?;

@@ -17,7 +17,8 @@ use crate::run;
 use crate::signals::Signals;
 use crate::template::Vars;
 
-const NO_INVENTORY: &str = "there is no inventory: pass one with -i, or run in the directory of ansible.cfg";
+const NO_INVENTORY: &str =
+    "there is no inventory: pass one with -i, or run in the directory of ansible.cfg";
 
 #[derive(clap::Args)]
 pub struct SessionFlags {
@@ -90,7 +91,8 @@ impl SessionFlags {
         let recap = block_on(async {
             let signals = Signals::listen()?;
             simulation = self.sim.start()?;
-            self.play(job, settings, fallback_vars, simulation.as_ref(), signals).await
+            self.play(job, settings, fallback_vars, simulation.as_ref(), signals)
+                .await
         });
         simulation.map(Simulation::stop).transpose()?;
         recap
@@ -109,7 +111,11 @@ impl SessionFlags {
         let reach = simulation.map_or(Reach::Real, Simulation::reach);
         let options = run::Options {
             diff: job.options.diff || settings.diff,
-            forks: self.forks.map(|forks| forks as usize).or(settings.forks).unwrap_or(job.options.forks),
+            forks: self
+                .forks
+                .map(|forks| forks as usize)
+                .or(settings.forks)
+                .unwrap_or(job.options.forks),
             verbosity: settings.verbosity,
             limit: self.limit.clone(),
             fallback_vars,
@@ -134,7 +140,10 @@ impl SessionFlags {
                 return Err(load::rendered(problem));
             }
             _ => {
-                let recap = Recap { interrupted: true, ..Recap::default() };
+                let recap = Recap {
+                    interrupted: true,
+                    ..Recap::default()
+                };
                 Sink::start(reporting)?.finish(&recap);
                 return Ok(recap);
             }
@@ -145,7 +154,12 @@ impl SessionFlags {
             live_progress: sink.is_live(),
         });
         let loader = Rc::new(job.loader);
-        let services = run::Services { inventory, loader, executor: executor.clone(), sink: sink.clone() };
+        let services = run::Services {
+            inventory,
+            loader,
+            executor: executor.clone(),
+            sink: sink.clone(),
+        };
         let is_plan = options.mode == Mode::Plan;
         let mut recap = run::play_all(&job.playbooks, services, options, &mut signals).await;
         if is_plan && !recap.interrupted {

@@ -41,11 +41,16 @@ pub struct SimFlags {
 }
 
 pub fn time_scale(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|scale| (0.0..=1000.0).contains(scale)).ok_or("expected a number from 0 to 1000")
+    text.parse()
+        .ok()
+        .filter(|scale| (0.0..=1000.0).contains(scale))
+        .ok_or("expected a number from 0 to 1000")
 }
 
 pub fn cluster(file: Option<&Path>) -> Result<Cluster, Failure> {
-    let Some(file) = file else { return Ok(Cluster::default()) };
+    let Some(file) = file else {
+        return Ok(Cluster::default());
+    };
     let text = source::read(file).map_err(rendered)?;
     Cluster::parse(text.text()).map_err(|problem| match yaml::parse(&text) {
         // Our own reader says more of a tab or a stray fence.
@@ -62,7 +67,15 @@ pub struct Simulation {
 
 impl SimFlags {
     fn wanted(&self) -> bool {
-        let Self { sim, sim_state, sim_time_scale, sim_cluster, sim_pve_version, sim_fault, sim_seed } = self;
+        let Self {
+            sim,
+            sim_state,
+            sim_time_scale,
+            sim_cluster,
+            sim_pve_version,
+            sim_fault,
+            sim_seed,
+        } = self;
         let files = sim_state.is_some() || sim_cluster.is_some();
         let tuning = sim_time_scale.is_some() || sim_pve_version.is_some() || sim_seed.is_some();
         *sim || files || tuning || !sim_fault.is_empty()
@@ -94,7 +107,11 @@ impl SimFlags {
             ..defaults
         })?;
         let connection = Connection::pinned(&[handle.url()], handle.token(), handle.fingerprint())?;
-        Ok(Some(Simulation { handle: Rc::new(handle), connection, time_scale }))
+        Ok(Some(Simulation {
+            handle: Rc::new(handle),
+            connection,
+            time_scale,
+        }))
     }
 }
 
@@ -109,15 +126,25 @@ impl Simulation {
             // Nothing can be read or made below /dev/null, which suits a node that does not exist.
             let root = handle.upgrade().and_then(|handle| handle.node_root(node));
             let mut file = root.unwrap_or_else(|| "/dev/null".into());
-            file.extend(Path::new(path).components().filter(|part| matches!(part, Component::Normal(_))));
+            file.extend(
+                Path::new(path)
+                    .components()
+                    .filter(|part| matches!(part, Component::Normal(_))),
+            );
             file
         };
         let (connection, time_scale) = (self.connection.clone(), self.time_scale);
-        pvbook_converge::Simulation { connection, time_scale, node_path: Box::new(node_path) }
+        pvbook_converge::Simulation {
+            connection,
+            time_scale,
+            node_path: Box::new(node_path),
+        }
     }
 
     /// Saves the state file.
     pub fn stop(self) -> Result<(), Failure> {
-        Ok(Rc::into_inner(self.handle).ok_or("the simulator is still in use")?.stop()?)
+        Ok(Rc::into_inner(self.handle)
+            .ok_or("the simulator is still in use")?
+            .stop()?)
     }
 }

@@ -30,13 +30,22 @@ Exit codes:
 
 /// Prints a usage error, or the help or version that was asked for.
 pub fn print(mut error: clap::Error) -> Exit {
-    let typed = error.get(ContextKind::InvalidSubcommand).or(error.get(ContextKind::InvalidArg));
+    let typed = error
+        .get(ContextKind::InvalidSubcommand)
+        .or(error.get(ContextKind::InvalidArg));
     if let Some(tip) = typed.and_then(|typed| tip(&typed.to_string())) {
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+        error.insert(
+            ContextKind::Suggested,
+            ContextValue::StyledStrs(vec![tip.into()]),
+        );
     }
     // Nothing is left to tell a reader that has gone.
     let _ = error.print();
-    if error.use_stderr() { Exit::BadInput } else { Exit::Done }
+    if error.use_stderr() {
+        Exit::BadInput
+    } else {
+        Exit::Done
+    }
 }
 
 fn tip(typed: &str) -> Option<String> {

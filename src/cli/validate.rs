@@ -22,7 +22,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = super::settings()?;
-    let loader = Loader::new(playbook::Options { strict: true, ..args.load.options(&settings)? });
+    let loader = Loader::new(playbook::Options {
+        strict: true,
+        ..args.load.options(&settings)?
+    });
     let (playbooks, mut errors) = load::playbooks(&loader, &args.paths);
     let sources = args.inventory.sources(&settings);
     let inventory = block_on(async { Ok(load::inventory(&sources, Reach::Offline).await) })?;
@@ -35,7 +38,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     errors.extend(checked.err());
     load::refuse(&errors)?;
     report::source_warnings();
-    args.paths.iter().for_each(|path| report::out(&format!("{}: ok", path.display())));
+    args.paths
+        .iter()
+        .for_each(|path| report::out(&format!("{}: ok", path.display())));
     Ok(Exit::Done)
 }
 
@@ -43,12 +48,20 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 fn check_patterns(inventory: &Inventory, playbooks: &[Playbook]) -> Result<(), Diagnostic> {
     for play in playbooks.iter().flat_map(|playbook| &playbook.plays) {
         if play.hosts.is_literal() {
-            let patterns: Vec<_> = play.hosts.one_or_many().iter().filter_map(|hosts| hosts.text()).collect();
+            let patterns: Vec<_> = play
+                .hosts
+                .one_or_many()
+                .iter()
+                .filter_map(|hosts| hosts.text())
+                .collect();
             source::pointing_at(play.hosts.span(), || inventory.select(&patterns.join(",")))?;
         }
         let may_add = |action: &Action| match action {
             Action::Builtin(spec, _) => ["add_host", "group_by"].contains(&spec.name),
-            other => matches!(other, Action::Include(_) | Action::Meta(Meta::RefreshInventory)),
+            other => matches!(
+                other,
+                Action::Include(_) | Action::Meta(Meta::RefreshInventory)
+            ),
         };
         if load::tasks(play).iter().any(|task| may_add(&task.action)) {
             break;
@@ -57,12 +70,18 @@ fn check_patterns(inventory: &Inventory, playbooks: &[Playbook]) -> Result<(), D
     Ok(())
 }
 
-fn check_variable_files(mut inventory: Inventory, playbooks: &[Playbook]) -> Result<(), Diagnostic> {
+fn check_variable_files(
+    mut inventory: Inventory,
+    playbooks: &[Playbook],
+) -> Result<(), Diagnostic> {
     let mut hosts = inventory.hosts();
     hosts.push(inventory.localhost());
     inventory.check_vars(&hosts)?;
-    playbooks.iter().flat_map(|playbook| &playbook.plays).try_for_each(|play| {
-        inventory.set_playbook_dir(&play.dir)?;
-        inventory.check_vars(&hosts)
-    })
+    playbooks
+        .iter()
+        .flat_map(|playbook| &playbook.plays)
+        .try_for_each(|play| {
+            inventory.set_playbook_dir(&play.dir)?;
+            inventory.check_vars(&hosts)
+        })
 }

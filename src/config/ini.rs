@@ -26,25 +26,38 @@ pub(super) fn parse(file: &Arc<Source>) -> Result<Vec<Entry>, Diagnostic> {
         }
         let (at, indent) = (line.narrow(content), line.column());
         let wrong = |problem: &str| Diagnostic::new(problem).at(&at);
-        if let Some(last) = entries.last_mut().filter(|_| key_indent.is_some_and(|outer| indent > outer)) {
+        if let Some(last) = entries
+            .last_mut()
+            .filter(|_| key_indent.is_some_and(|outer| indent > outer))
+        {
             last.value.extend(["\n", content]);
         } else if let Some(header) = content.strip_prefix('[') {
-            let (name, _) = header.split_once(']').ok_or_else(|| wrong("this section has no closing `]`"))?;
+            let (name, _) = header
+                .split_once(']')
+                .ok_or_else(|| wrong("this section has no closing `]`"))?;
             section = Some(name.to_owned());
             key_indent = None;
         } else {
             let (key, value) = content
                 .split_once(['=', ':'])
                 .ok_or_else(|| wrong("expected `key = value` or `[section]`"))?;
-            let section = section
-                .clone()
-                .ok_or_else(|| wrong("this setting is in no section").help("put `[defaults]` above it"))?;
+            let section = section.clone().ok_or_else(|| {
+                wrong("this setting is in no section").help("put `[defaults]` above it")
+            })?;
             let key = key.trim().to_lowercase();
-            if let Some(first) = entries.iter().find(|entry| entry.section == section && entry.key == key) {
+            if let Some(first) = entries
+                .iter()
+                .find(|entry| entry.section == section && entry.key == key)
+            {
                 let twice = format!("`{key}` is already set on line {}", first.at.line());
                 return Err(wrong(&twice).help("keep one"));
             }
-            entries.push(Entry { section, key, value: value.trim().to_owned(), at });
+            entries.push(Entry {
+                section,
+                key,
+                value: value.trim().to_owned(),
+                at,
+            });
             key_indent = Some(indent);
         }
     }
@@ -59,13 +72,21 @@ mod tests {
     fn reads_comments_and_continuations() {
         let text = "# top\n[defaults]\nForks: 7 ; why\nargs = -o A=b#c\n  -o D=e\n";
         let entries = parse(&Source::new("ansible.cfg", text)).unwrap();
-        let found: Vec<_> = entries.iter().map(|e| (&*e.key, &*e.value, e.at.line())).collect();
+        let found: Vec<_> = entries
+            .iter()
+            .map(|e| (&*e.key, &*e.value, e.at.line()))
+            .collect();
         assert_eq!(found, [("forks", "7", 3), ("args", "-o A=b#c\n-o D=e", 4)]);
     }
 
     #[test]
     fn malformed_lines_are_located() {
-        for (text, line) in [("forks = 1", 1), ("[a\n", 1), ("[a]\nforks", 2), ("[a]\nb=1\nB=2", 3)] {
+        for (text, line) in [
+            ("forks = 1", 1),
+            ("[a\n", 1),
+            ("[a]\nforks", 2),
+            ("[a]\nb=1\nB=2", 3),
+        ] {
             let error = parse(&Source::new("ansible.cfg", text)).err().unwrap();
             assert_eq!(error.span.as_ref().unwrap().line(), line, "{text}");
         }

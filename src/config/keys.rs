@@ -129,26 +129,40 @@ struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     fn key(entry: &'a Entry) -> Self {
-        Self { name: format!("`{}`", entry.key), at: Some(&entry.at) }
+        Self {
+            name: format!("`{}`", entry.key),
+            at: Some(&entry.at),
+        }
     }
 
     fn variable(name: &str) -> Self {
-        Self { name: format!("ANSIBLE_{name}"), at: None }
+        Self {
+            name: format!("ANSIBLE_{name}"),
+            at: None,
+        }
     }
 
     fn says(&self, rest: &str) -> Diagnostic {
-        self.at.into_iter().fold(Diagnostic::new(format!("{} {rest}", self.name)), Diagnostic::at)
+        self.at.into_iter().fold(
+            Diagnostic::new(format!("{} {rest}", self.name)),
+            Diagnostic::at,
+        )
     }
 }
 
 pub(super) fn apply(settings: &mut Settings, entries: &[Entry]) -> Result<(), Diagnostic> {
     let file = settings.file.clone().unwrap_or_default();
     let directory = file.parent().unwrap_or(Path::new(""));
-    let mut in_file: Vec<_> =
-        entries.iter().map(|entry| (format!("{}.{}", entry.section, entry.key), entry)).collect();
+    let mut in_file: Vec<_> = entries
+        .iter()
+        .map(|entry| (format!("{}.{}", entry.section, entry.key), entry))
+        .collect();
     let mut in_environment: Vec<(String, String)> = std::env::vars_os()
         .filter_map(|(name, value)| {
-            Some((name.to_str()?.strip_prefix("ANSIBLE_")?.into(), value.into_string().ok()?))
+            Some((
+                name.to_str()?.strip_prefix("ANSIBLE_")?.into(),
+                value.into_string().ok()?,
+            ))
         })
         .filter(|(name, _)| name != "CONFIG" && name != "HOME")
         .collect();
@@ -157,16 +171,23 @@ pub(super) fn apply(settings: &mut Settings, entries: &[Entry]) -> Result<(), Di
         let mut found = None;
         for (_, entry) in keys.split(' ').filter_map(|key| take(&mut in_file, key)) {
             if [" #", "\t#"].iter().any(|mark| entry.value.contains(mark)) {
-                let kept = Origin::key(entry).says("has a `#`, and what follows it, as part of its value");
+                let kept =
+                    Origin::key(entry).says("has a `#`, and what follows it, as part of its value");
                 warn(kept.help("put a comment on its own line, or start it with `;`"));
             }
             found = Some((Origin::key(entry), entry.value.clone(), directory));
         }
-        for (name, value) in variables.split(' ').filter_map(|name| take(&mut in_environment, name)) {
+        for (name, value) in variables
+            .split(' ')
+            .filter_map(|name| take(&mut in_environment, name))
+        {
             found = Some((Origin::variable(&name), value, Path::new("")));
         }
         if let Some((origin, text, base)) = found {
-            let given = Given { text: unquote(text.trim()), base };
+            let given = Given {
+                text: unquote(text.trim()),
+                base,
+            };
             action
                 .apply(settings, &given, &origin)
                 .map_err(|wanted| origin.says(&format!("is `{text}`; expected {wanted}")))?;
@@ -174,15 +195,23 @@ pub(super) fn apply(settings: &mut Settings, entries: &[Entry]) -> Result<(), Di
     }
     if settings.forks == Some(0) {
         return Err(
-            Diagnostic::new("the `forks` setting is 0, so nothing could run").help("set it to 1 or more")
+            Diagnostic::new("the `forks` setting is 0, so nothing could run")
+                .help("set it to 1 or more"),
         );
     }
 
     const UNKNOWN: &str = "is not a setting that pvbook supports, and has no effect";
-    let matters = |name: &str| !COSMETIC.iter().any(|word| name.to_lowercase().contains(word));
+    let matters = |name: &str| {
+        !COSMETIC
+            .iter()
+            .any(|word| name.to_lowercase().contains(word))
+    };
     for (_, entry) in in_file.iter().filter(|(name, _)| matters(name)) {
-        let known =
-            || KEYS.iter().flat_map(|(keys, ..)| keys.split(' ')).filter_map(|key| key.split_once('.'));
+        let known = || {
+            KEYS.iter()
+                .flat_map(|(keys, ..)| keys.split(' '))
+                .filter_map(|key| key.split_once('.'))
+        };
         let unknown = Origin::key(entry).says(UNKNOWN);
         warn(match known().find(|(_, key)| *key == entry.key) {
             Some((section, _)) => unknown.help(format!("put it under `[{section}]`")),
@@ -196,7 +225,9 @@ pub(super) fn apply(settings: &mut Settings, entries: &[Entry]) -> Result<(), Di
 }
 
 fn take<T>(from: &mut Vec<(String, T)>, name: &str) -> Option<(String, T)> {
-    from.iter().position(|(known, _)| known == name).map(|index| from.remove(index))
+    from.iter()
+        .position(|(known, _)| known == name)
+        .map(|index| from.remove(index))
 }
 
 impl Use {
@@ -217,8 +248,12 @@ impl Use {
             }
             Variable(name) => settings.set(name, text),
             Fixed(always) => {
-                if text != *always && (boolean(always).is_none() || boolean(text) != boolean(always)) {
-                    warn(origin.says(&format!("is `{text}`, but pvbook always behaves as `{always}`")));
+                if text != *always
+                    && (boolean(always).is_none() || boolean(text) != boolean(always))
+                {
+                    warn(origin.says(&format!(
+                        "is `{text}`, but pvbook always behaves as `{always}`"
+                    )));
                 }
             }
         }
@@ -235,7 +270,10 @@ impl Settings {
 
 impl Given<'_> {
     fn list(&self, separator: char) -> impl Iterator<Item = &str> {
-        self.text.split(separator).map(|item| unquote(item.trim())).filter(|item| !item.is_empty())
+        self.text
+            .split(separator)
+            .map(|item| unquote(item.trim()))
+            .filter(|item| !item.is_empty())
     }
 
     fn path(&self) -> PathBuf {
@@ -243,13 +281,17 @@ impl Given<'_> {
     }
 
     fn paths(&self, separator: char) -> Vec<PathBuf> {
-        self.list(separator).map(|item| self.base.join(expand(item))).collect()
+        self.list(separator)
+            .map(|item| self.base.join(expand(item)))
+            .collect()
     }
 }
 
 fn set_managed(settings: &mut Settings, given: &Given) {
     if given.text.contains(['{', '%']) {
-        warn(Diagnostic::new("the `ansible_managed` setting is used as it is written, with no placeholders"));
+        warn(Diagnostic::new(
+            "the `ansible_managed` setting is used as it is written, with no placeholders",
+        ));
     }
     settings.set("ansible_managed", given.text);
 }
@@ -263,7 +305,10 @@ fn set_gathering(settings: &mut Settings, choice: &str) {
 }
 
 fn unquote(text: &str) -> &str {
-    let inside =
-        |quote| text.strip_prefix(quote)?.strip_suffix(quote).filter(|inner: &&str| !inner.contains(quote));
+    let inside = |quote| {
+        text.strip_prefix(quote)?
+            .strip_suffix(quote)
+            .filter(|inner: &&str| !inner.contains(quote))
+    };
     inside('"').or_else(|| inside('\'')).unwrap_or(text)
 }

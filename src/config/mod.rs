@@ -61,24 +61,39 @@ pub struct Settings {
 impl Settings {
     /// Queues a warning for each setting that cannot be honoured.
     pub fn load() -> Result<Self, Diagnostic> {
-        let mut settings = Self { file: find_file()?, ..Self::default() };
-        let entries =
-            settings.file.as_ref().map_or(Ok(Vec::new()), |file| ini::parse(&source::read(file)?))?;
+        let mut settings = Self {
+            file: find_file()?,
+            ..Self::default()
+        };
+        let entries = settings
+            .file
+            .as_ref()
+            .map_or(Ok(Vec::new()), |file| ini::parse(&source::read(file)?))?;
         keys::apply(&mut settings, &entries)?;
         if settings.roles_path.is_empty() {
-            settings.roles_path =
-                ["~/.ansible/roles", "/usr/share/ansible/roles", "/etc/ansible/roles"].map(expand).into();
+            settings.roles_path = [
+                "~/.ansible/roles",
+                "/usr/share/ansible/roles",
+                "/etc/ansible/roles",
+            ]
+            .map(expand)
+            .into();
         }
         if settings.collections_path.is_empty() {
             settings.collections_path =
-                ["~/.ansible/collections", "/usr/share/ansible/collections"].map(expand).into();
+                ["~/.ansible/collections", "/usr/share/ansible/collections"]
+                    .map(expand)
+                    .into();
         }
         Ok(settings)
     }
 
     /// The vault passwords that the settings name, as `--vault-id` takes them.
     pub fn vault_sources(&self) -> Vec<String> {
-        let file = self.vault_password_file.iter().map(|file| format!("default@{}", file.display()));
+        let file = self
+            .vault_password_file
+            .iter()
+            .map(|file| format!("default@{}", file.display()));
         self.vault_identities.iter().cloned().chain(file).collect()
     }
 }
@@ -87,9 +102,16 @@ impl Settings {
 fn find_file() -> Result<Option<PathBuf>, Diagnostic> {
     use std::os::unix::fs::PermissionsExt;
 
-    if let Some(named) = std::env::var("ANSIBLE_CONFIG").ok().filter(|named| !named.is_empty()) {
+    if let Some(named) = std::env::var("ANSIBLE_CONFIG")
+        .ok()
+        .filter(|named| !named.is_empty())
+    {
         let path = expand(&named);
-        let path = if path.is_dir() { path.join("ansible.cfg") } else { path };
+        let path = if path.is_dir() {
+            path.join("ansible.cfg")
+        } else {
+            path
+        };
         if !path.exists() {
             return Err(Diagnostic::new(format!(
                 "ANSIBLE_CONFIG names {}, which does not exist",
@@ -108,7 +130,10 @@ fn find_file() -> Result<Option<PathBuf>, Diagnostic> {
                 .help("run `chmod o-w .`, or set ANSIBLE_CONFIG=ansible.cfg"),
         );
     }
-    Ok(["~/.ansible.cfg", "/etc/ansible/ansible.cfg"].map(expand).into_iter().find(|path| path.is_file()))
+    Ok(["~/.ansible.cfg", "/etc/ansible/ansible.cfg"]
+        .map(expand)
+        .into_iter()
+        .find(|path| path.is_file()))
 }
 
 /// Expands a leading `~`, and variables.
@@ -121,10 +146,14 @@ pub fn expand_variables(text: &str) -> String {
     let mut pieces = text.split('$');
     let mut expanded = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {
-        let (name, rest) =
-            piece.strip_prefix('{').and_then(|braced| braced.split_once('}')).unwrap_or_else(|| {
+        let (name, rest) = piece
+            .strip_prefix('{')
+            .and_then(|braced| braced.split_once('}'))
+            .unwrap_or_else(|| {
                 piece.split_at(
-                    piece.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(piece.len()),
+                    piece
+                        .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                        .unwrap_or(piece.len()),
                 )
             });
         match std::env::var(name) {

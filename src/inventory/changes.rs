@@ -8,8 +8,16 @@ use crate::template::{Var, Vars};
 
 #[derive(Clone)]
 pub(super) enum Addition {
-    Host { name: String, groups: Vec<String>, vars: Vars },
-    Membership { host: HostId, group: String, parents: Vec<String> },
+    Host {
+        name: String,
+        groups: Vec<String>,
+        vars: Vars,
+    },
+    Membership {
+        host: HostId,
+        group: String,
+        parents: Vec<String>,
+    },
 }
 
 impl Inventory {
@@ -38,7 +46,11 @@ impl Inventory {
         for group in groups {
             changed |= self.join(host, group, &[])?;
         }
-        self.additions.push(Addition::Host { name: name.to_owned(), groups: groups.to_vec(), vars });
+        self.additions.push(Addition::Host {
+            name: name.to_owned(),
+            groups: groups.to_vec(),
+            vars,
+        });
         Ok((host, changed))
     }
 
@@ -80,8 +92,11 @@ impl Inventory {
     /// the limit, the playbook's variable files and what tasks have added all stay.
     pub fn refresh(&mut self, fresh: Self) -> Result<(), Diagnostic> {
         // A host that has gone may still be in a play, and must not lose how it is reached.
-        let gone: Vec<_> =
-            self.graph.host_ids().filter(|host| fresh.graph.host(self.name(*host)).is_none()).collect();
+        let gone: Vec<_> = self
+            .graph
+            .host_ids()
+            .filter(|host| fresh.graph.host(self.name(*host)).is_none())
+            .collect();
         for host in gone {
             if let Ok(layers) = self.layers(host) {
                 self.graph.host_mut(host).vars = Arc::new(layers::flatten(&layers));
@@ -96,7 +111,11 @@ impl Inventory {
         for addition in std::mem::take(&mut self.additions) {
             match addition {
                 Addition::Host { name, groups, vars } => drop(self.add_host(&name, &groups, vars)?),
-                Addition::Membership { host, group, parents } => {
+                Addition::Membership {
+                    host,
+                    group,
+                    parents,
+                } => {
                     if self.find(self.name(host)) == Some(host) {
                         self.add_to_group(host, &group, &parents)?;
                     }
@@ -114,7 +133,9 @@ mod tests {
     fn loaded(hosts: &[&str]) -> Inventory {
         let mut inventory = Inventory::default();
         for host in hosts {
-            inventory.add_host(host, &["web".into()], Vars::new()).unwrap();
+            inventory
+                .add_host(host, &["web".into()], Vars::new())
+                .unwrap();
         }
         inventory.additions.clear();
         inventory
@@ -129,9 +150,19 @@ mod tests {
             inventory.add_to_group(host, "picked", &[]).unwrap();
         }
         inventory.refresh(loaded(&["c", "b"])).unwrap();
-        assert_eq!(inventory.select("web").unwrap(), [inventory.find("c").unwrap(), b]);
+        assert_eq!(
+            inventory.select("web").unwrap(),
+            [inventory.find("c").unwrap(), b]
+        );
         assert_eq!(inventory.select("picked,added").unwrap(), [b, added]);
-        assert_eq!((inventory.find("a"), &**inventory.name(a), inventory.hosts().len()), (None, "a", 3));
+        assert_eq!(
+            (
+                inventory.find("a"),
+                &**inventory.name(a),
+                inventory.hosts().len()
+            ),
+            (None, "a", 3)
+        );
         inventory.refresh(loaded(&["a"])).unwrap();
         assert_eq!(inventory.find("a"), Some(a));
     }

@@ -14,10 +14,23 @@ use crate::source::Diagnostic;
 use crate::template::{self, Scope, Templar, Var, Vars};
 use crate::yaml::Node;
 
-pub(super) const KEYS: [&str; 7] =
-    ["plugin", "strict", "compose", "groups", "keyed_groups", "leading_separator", "use_extra_vars"];
-const KEYED_KEYS: [&str; 6] =
-    ["key", "prefix", "separator", "parent_group", "default_value", "trailing_separator"];
+pub(super) const KEYS: [&str; 7] = [
+    "plugin",
+    "strict",
+    "compose",
+    "groups",
+    "keyed_groups",
+    "leading_separator",
+    "use_extra_vars",
+];
+const KEYED_KEYS: [&str; 6] = [
+    "key",
+    "prefix",
+    "separator",
+    "parent_group",
+    "default_value",
+    "trailing_separator",
+];
 
 pub(super) struct Rules {
     pub templar: Templar,
@@ -39,7 +52,11 @@ struct Keyed {
 }
 
 /// `plugin: constructed`, which applies the rules to the hosts of the sources before it.
-pub(super) fn load(inventory: &mut Inventory, root: &Node, options: &Options) -> Result<(), Diagnostic> {
+pub(super) fn load(
+    inventory: &mut Inventory,
+    root: &Node,
+    options: &Options,
+) -> Result<(), Diagnostic> {
     check_keys(root, &[&KEYS, &["use_vars_plugins"]])?;
     let rules = Rules::read(root, options)?;
     let dirs = inventory.source_dirs.clone();
@@ -57,8 +74,13 @@ pub(super) fn load(inventory: &mut Inventory, root: &Node, options: &Options) ->
 
 /// A group name that is also a valid variable name.
 fn identifier(name: &str) -> String {
-    let valid =
-        |(at, c): (usize, char)| if c.is_alphanumeric() && (at > 0 || !c.is_numeric()) { c } else { '_' };
+    let valid = |(at, c): (usize, char)| {
+        if c.is_alphanumeric() && (at > 0 || !c.is_numeric()) {
+            c
+        } else {
+            '_'
+        }
+    };
     name.chars().enumerate().map(valid).collect()
 }
 
@@ -71,13 +93,18 @@ impl Rules {
                 .help("use lookup('env', ..)"));
         }
         let expressions = |name: &str| -> Result<Vec<_>, Diagnostic> {
-            let Some(map) = root.get(name) else { return Ok(Vec::new()) };
+            let Some(map) = root.get(name) else {
+                return Ok(Vec::new());
+            };
             entries(map, &format!("`{name}`"))?
                 .map(|(name, _, value)| Ok((name.into(), expression(value)?)))
                 .collect()
         };
         let leading_separator = flag(root, "leading_separator", true)?;
-        let keyed = root.get("keyed_groups").map(Node::one_or_many).unwrap_or_default();
+        let keyed = root
+            .get("keyed_groups")
+            .map(Node::one_or_many)
+            .unwrap_or_default();
         Ok(Self {
             templar: Templar::new(!matches!(options.reach, Reach::Real)),
             strict: flag(root, "strict", false)?,
@@ -113,7 +140,11 @@ impl Rules {
         mut vars: Vars,
     ) -> Result<Rc<Vars>, Diagnostic> {
         for name in super::MAGIC.into_iter().filter(|name| *name != "groups") {
-            vars.extend(inventory.magic(host, name).map(|value| (name.into(), Var::Data(value))));
+            vars.extend(
+                inventory
+                    .magic(host, name)
+                    .map(|value| (name.into(), Var::Data(value))),
+            );
         }
         let mut vars = Rc::new(vars);
         let scope: Rc<dyn Scope> = vars.clone();
@@ -129,7 +160,12 @@ impl Rules {
         Ok(vars)
     }
 
-    pub fn apply(&self, inventory: &mut Inventory, host: HostId, vars: Vars) -> Result<(), Diagnostic> {
+    pub fn apply(
+        &self,
+        inventory: &mut Inventory,
+        host: HostId,
+        vars: Vars,
+    ) -> Result<(), Diagnostic> {
         if self.compose.is_empty() && self.groups.is_empty() && self.keyed.is_empty() {
             return Ok(());
         }
@@ -147,21 +183,32 @@ impl Rules {
             let Some(key) = self.tolerate(&name, self.templar.evaluate(&keyed.key, &scope))? else {
                 continue;
             };
-            let parent = keyed.parent.as_ref().map(|parent| self.templar.render(parent, &scope)).transpose();
-            let Some(parent) = self.tolerate(&name, parent)? else { continue };
-            let parent =
-                parent.filter(|parent| !template::is_omit(parent)).map(|parent| template::to_text(&parent));
+            let parent = keyed
+                .parent
+                .as_ref()
+                .map(|parent| self.templar.render(parent, &scope))
+                .transpose();
+            let Some(parent) = self.tolerate(&name, parent)? else {
+                continue;
+            };
+            let parent = parent
+                .filter(|parent| !template::is_omit(parent))
+                .map(|parent| template::to_text(&parent));
             let key = template::to_json(&key);
             let names = keyed.names(&key);
             if self.strict && names.is_empty() && !key.is_array() && !key.is_object() {
-                return Err(Diagnostic::new(format!("this key is empty for `{name}`")).at(keyed.key.span()));
+                return Err(
+                    Diagnostic::new(format!("this key is empty for `{name}`")).at(keyed.key.span())
+                );
             }
             for group in names {
                 let group = graph.add_group(&identifier(&format!("{}{group}", keyed.lead)))?;
                 graph.join(host, group);
                 if let Some(parent) = parent.as_deref().filter(|parent| !parent.is_empty()) {
                     let parent = graph.add_group(&identifier(parent))?;
-                    graph.adopt(parent, group).map_err(|error| error.at(keyed.key.span()))?;
+                    graph
+                        .adopt(parent, group)
+                        .map_err(|error| error.at(keyed.key.span()))?;
                 }
             }
         }
@@ -173,13 +220,22 @@ impl Keyed {
     fn read(entry: &Node, leading_separator: bool) -> Result<Self, Diagnostic> {
         check_keys(entry, &[&KEYED_KEYS])?;
         let invalid = |why: &str| Diagnostic::new(why).at(entry.span());
-        if option(entry, "default_value").and(option(entry, "trailing_separator")).is_some() {
-            return Err(invalid("a keyed group takes `default_value` or `trailing_separator`, not both"));
+        if option(entry, "default_value")
+            .and(option(entry, "trailing_separator"))
+            .is_some()
+        {
+            return Err(invalid(
+                "a keyed group takes `default_value` or `trailing_separator`, not both",
+            ));
         }
-        let (prefix, separator) =
-            (text(entry, "prefix")?.unwrap_or(""), text(entry, "separator")?.unwrap_or("_"));
+        let (prefix, separator) = (
+            text(entry, "prefix")?.unwrap_or(""),
+            text(entry, "separator")?.unwrap_or("_"),
+        );
         Ok(Self {
-            key: expression(option(entry, "key").ok_or_else(|| invalid("a keyed group needs a `key`"))?)?,
+            key: expression(
+                option(entry, "key").ok_or_else(|| invalid("a keyed group needs a `key`"))?,
+            )?,
             lead: if prefix.is_empty() && !leading_separator {
                 String::new()
             } else {
@@ -200,7 +256,10 @@ impl Keyed {
             other => Some(template::to_text(&template::from_json(other))),
         };
         match key {
-            Value::Array(items) => items.iter().map(|item| word(item).unwrap_or_default()).collect(),
+            Value::Array(items) => items
+                .iter()
+                .map(|item| word(item).unwrap_or_default())
+                .collect(),
             Value::Object(map) => {
                 let pair = |(name, value): (&String, &Value)| match word(value) {
                     None if !self.trailing_separator => name.clone(),

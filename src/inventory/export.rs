@@ -28,12 +28,20 @@ pub fn list(inventory: &Inventory, vars: Shown<'_>) -> Result<Value, Diagnostic>
     let mut listing = Map::from_iter([("_meta".to_owned(), json!({ "hostvars": hostvars }))]);
     let shown: HashSet<HostId> = hosts.into_iter().collect();
     for group in graph.group_ids() {
-        let hosts: Vec<&str> =
-            shown_members(inventory, group, &shown).map(|host| &**inventory.name(host)).collect();
-        let children: Vec<&str> = graph[group].children.iter().map(|child| &*graph[*child].name).collect();
-        let sections =
-            [("hosts", hosts), ("children", children)].into_iter().filter(|(_, names)| !names.is_empty());
-        let body: Map<_, _> = sections.map(|(section, names)| (section.to_owned(), json!(names))).collect();
+        let hosts: Vec<&str> = shown_members(inventory, group, &shown)
+            .map(|host| &**inventory.name(host))
+            .collect();
+        let children: Vec<&str> = graph[group]
+            .children
+            .iter()
+            .map(|child| &*graph[*child].name)
+            .collect();
+        let sections = [("hosts", hosts), ("children", children)]
+            .into_iter()
+            .filter(|(_, names)| !names.is_empty());
+        let body: Map<_, _> = sections
+            .map(|(section, names)| (section.to_owned(), json!(names)))
+            .collect();
         if !body.is_empty() {
             listing.insert(graph[group].name.to_string(), body.into());
         }
@@ -49,11 +57,17 @@ pub fn host(inventory: &Inventory, host: HostId) -> Result<Map<String, Value>, D
 /// The groups from `root` down as an indented tree.
 pub fn tree(inventory: &Inventory, root: &str, vars: Shown<'_>) -> Result<String, Diagnostic> {
     let graph = &inventory.graph;
-    let unknown = || inventory.suggest(Diagnostic::new(format!("there is no group `{root}`")), root);
+    let unknown =
+        || inventory.suggest(Diagnostic::new(format!("there is no group `{root}`")), root);
     let shown: HashSet<HostId> = inventory.select("all")?.into_iter().collect();
     let mut text = String::new();
     let mut line = |depth: usize, item: &str| {
-        let _ = writeln!(text, "{}{}{item}", "  |".repeat(depth), if depth == 0 { "" } else { "--" });
+        let _ = writeln!(
+            text,
+            "{}{}{item}",
+            "  |".repeat(depth),
+            if depth == 0 { "" } else { "--" }
+        );
     };
     // A group's hosts come after its children, so it is on the stack once for each.
     let mut stack = vec![(graph.group(root).ok_or_else(unknown)?, 0, false)];
@@ -62,14 +76,22 @@ pub fn tree(inventory: &Inventory, root: &str, vars: Shown<'_>) -> Result<String
             for host in shown_members(inventory, group, &shown) {
                 line(depth + 1, inventory.name(host));
                 for (name, value) in vars(host)? {
-                    let value = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+                    let value = value
+                        .as_str()
+                        .map_or_else(|| value.to_string(), str::to_owned);
                     line(depth + 2, &format!("{{{name} = {value}}}"));
                 }
             }
         } else {
             line(depth, &format!("@{}:", graph[group].name));
             stack.push((group, depth, true));
-            stack.extend(graph[group].children.iter().rev().map(|child| (*child, depth + 1, false)));
+            stack.extend(
+                graph[group]
+                    .children
+                    .iter()
+                    .rev()
+                    .map(|child| (*child, depth + 1, false)),
+            );
         }
     }
     Ok(text)
@@ -81,11 +103,18 @@ fn shown_members(
     group: GroupId,
     shown: &HashSet<HostId>,
 ) -> impl Iterator<Item = HostId> {
-    inventory.graph.direct_members(group).into_iter().filter(move |host| group != ALL && shown.contains(host))
+    inventory
+        .graph
+        .direct_members(group)
+        .into_iter()
+        .filter(move |host| group != ALL && shown.contains(host))
 }
 
 fn object(vars: &Vars) -> Map<String, Value> {
-    let mut object: Map<_, _> = vars.iter().map(|(name, value)| (name.to_string(), plain(value))).collect();
+    let mut object: Map<_, _> = vars
+        .iter()
+        .map(|(name, value)| (name.to_string(), plain(value)))
+        .collect();
     object.sort_keys();
     object
 }
@@ -103,9 +132,11 @@ fn raw(node: &Node) -> Value {
         Kind::Unsafe(text) => json!({ "__ansible_unsafe": **text }),
         Kind::Vault(text) => json!({ "__ansible_vault": **text }),
         Kind::Seq(items) => items.iter().map(raw).collect(),
-        Kind::Map(map) => {
-            Value::Object(map.named().map(|(name, _, value)| (name.to_owned(), raw(value))).collect())
-        }
+        Kind::Map(map) => Value::Object(
+            map.named()
+                .map(|(name, _, value)| (name.to_owned(), raw(value)))
+                .collect(),
+        ),
         _ => template::to_json(&template::literal(node)),
     }
 }
@@ -115,7 +146,11 @@ fn inert(value: Value) -> Value {
     match value {
         Value::String(text) if template::is_template(&text) => json!({ "__ansible_unsafe": text }),
         Value::Array(items) => items.into_iter().map(inert).collect(),
-        Value::Object(map) => Value::Object(map.into_iter().map(|(key, item)| (key, inert(item))).collect()),
+        Value::Object(map) => Value::Object(
+            map.into_iter()
+                .map(|(key, item)| (key, inert(item)))
+                .collect(),
+        ),
         other => other,
     }
 }

@@ -72,7 +72,11 @@ pub(super) struct Graph {
 impl Default for Graph {
     fn default() -> Self {
         let local = Vars::from_iter([("ansible_connection".into(), Var::Data("local".into()))]);
-        let implicit = Host { name: "localhost".into(), vars: local.into(), ..Host::default() };
+        let implicit = Host {
+            name: "localhost".into(),
+            vars: local.into(),
+            ..Host::default()
+        };
         let mut graph = Self {
             hosts: vec![implicit],
             groups: Vec::new(),
@@ -104,7 +108,9 @@ impl Index<GroupId> for Graph {
 
 fn check_name(kind: &str, name: &str) -> Result<(), Diagnostic> {
     if name.trim().is_empty() || name.contains(char::is_control) {
-        return Err(Diagnostic::new(format!("{name:?} cannot be the name of a {kind}")));
+        return Err(Diagnostic::new(format!(
+            "{name:?} cannot be the name of a {kind}"
+        )));
     }
     Ok(())
 }
@@ -119,7 +125,10 @@ impl Graph {
     }
 
     pub fn host(&self, name: &str) -> Option<HostId> {
-        self.host_ids.get(name).copied().filter(|host| !self[*host].gone)
+        self.host_ids
+            .get(name)
+            .copied()
+            .filter(|host| !self[*host].gone)
     }
 
     pub fn group(&self, name: &str) -> Option<GroupId> {
@@ -128,7 +137,9 @@ impl Graph {
 
     /// In the order first named, without the implicit localhost.
     pub fn host_ids(&self) -> impl Iterator<Item = HostId> {
-        (1..self.hosts.len()).map(HostId).filter(|host| !self[*host].gone)
+        (1..self.hosts.len())
+            .map(HostId)
+            .filter(|host| !self[*host].gone)
     }
 
     pub fn group_ids(&self) -> impl Iterator<Item = GroupId> + use<> {
@@ -136,7 +147,11 @@ impl Graph {
     }
 
     /// Finds or adds a host.
-    pub fn add_host(&mut self, name: &str, source: Option<&Arc<Path>>) -> Result<HostId, Diagnostic> {
+    pub fn add_host(
+        &mut self,
+        name: &str,
+        source: Option<&Arc<Path>>,
+    ) -> Result<HostId, Diagnostic> {
         if let Some(id) = self.host_ids.get(name).copied() {
             self.hosts[id.0].gone = false;
             return Ok(id);
@@ -149,7 +164,11 @@ impl Graph {
         }
         let (id, name) = (HostId(self.hosts.len()), Arc::<str>::from(name));
         self.host_ids.insert(Arc::clone(&name), id);
-        self.hosts.push(Host { name, source: source.cloned(), ..Host::default() });
+        self.hosts.push(Host {
+            name,
+            source: source.cloned(),
+            ..Host::default()
+        });
         Ok(id)
     }
 
@@ -162,7 +181,11 @@ impl Graph {
     fn insert_group(&mut self, name: &str) -> GroupId {
         let (id, name) = (GroupId(self.groups.len()), Arc::<str>::from(name));
         self.group_ids.insert(Arc::clone(&name), id);
-        self.groups.push(Group { name, priority: 1, ..Group::default() });
+        self.groups.push(Group {
+            name,
+            priority: 1,
+            ..Group::default()
+        });
         id
     }
 
@@ -225,14 +248,24 @@ impl Graph {
         if own.is_empty() {
             *own = Arc::clone(vars);
         } else if !vars.is_empty() {
-            Arc::make_mut(own).extend(vars.iter().map(|(name, value)| (Arc::clone(name), value.clone())));
+            Arc::make_mut(own).extend(
+                vars.iter()
+                    .map(|(name, value)| (Arc::clone(name), value.clone())),
+            );
         }
     }
 
-    pub fn set_group_var(&mut self, group: GroupId, name: &str, value: Node) -> Result<(), Diagnostic> {
+    pub fn set_group_var(
+        &mut self,
+        group: GroupId,
+        name: &str,
+        value: Node,
+    ) -> Result<(), Diagnostic> {
         let group = &mut self.groups[group.0];
         if name == "ansible_group_priority" {
-            let priority = value.as_int().or_else(|| value.as_str()?.trim().parse().ok());
+            let priority = value
+                .as_int()
+                .or_else(|| value.as_str()?.trim().parse().ok());
             group.priority = priority.ok_or_else(|| value.mismatch(name, "a whole number"))?;
         } else {
             Arc::make_mut(&mut group.vars).insert(name.into(), Var::Raw(value));
@@ -252,11 +285,19 @@ impl Graph {
 
     /// Works out each depth, taking an orphan for a child of `all`, as a later source may still adopt it.
     pub fn measure(&mut self) {
-        let top = |group: &GroupId| *group != ALL && self[*group].parents.iter().all(|parent| *parent == ALL);
+        let top = |group: &GroupId| {
+            *group != ALL && self[*group].parents.iter().all(|parent| *parent == ALL)
+        };
         let (mut level, mut depth) = (self.group_ids().filter(top).collect::<HashSet<_>>(), 1);
         while !level.is_empty() {
-            level.iter().for_each(|group| self.groups[group.0].depth = depth);
-            level = level.iter().flat_map(|group| &self[*group].children).copied().collect();
+            level
+                .iter()
+                .for_each(|group| self.groups[group.0].depth = depth);
+            level = level
+                .iter()
+                .flat_map(|group| &self[*group].children)
+                .copied()
+                .collect();
             depth += 1;
         }
         self.forget_layers();
@@ -283,12 +324,21 @@ impl Graph {
     }
 
     pub fn forget_layers(&mut self) {
-        self.hosts.iter_mut().for_each(|host| drop(host.layers.take()));
+        self.hosts
+            .iter_mut()
+            .for_each(|host| drop(host.layers.take()));
     }
 
     pub fn warn_of_shared_names(&self) {
-        for group in self.groups.iter().filter(|group| self.host(&group.name).is_some()) {
-            source::warn(Diagnostic::new(format!("`{}` is the name of both a host and a group", group.name)));
+        for group in self
+            .groups
+            .iter()
+            .filter(|group| self.host(&group.name).is_some())
+        {
+            source::warn(Diagnostic::new(format!(
+                "`{}` is the name of both a host and a group",
+                group.name
+            )));
         }
     }
 
@@ -315,7 +365,12 @@ impl Graph {
         if group == UNGROUPED {
             let listed = &self[group].hosts;
             let others = self.host_ids().filter(|host| !listed.contains(host));
-            listed.iter().copied().chain(others).filter(|host| self[*host].groups.is_empty()).collect()
+            listed
+                .iter()
+                .copied()
+                .chain(others)
+                .filter(|host| self[*host].groups.is_empty())
+                .collect()
         } else {
             self[group].hosts.iter().copied().collect()
         }
@@ -324,9 +379,14 @@ impl Graph {
     /// A group's hosts in Ansible's order: its own, then its children's, level by level.
     pub fn members(&self, group: GroupId) -> Vec<HostId> {
         let (groups, _) = self.walk([group], |group| &group.children);
-        let hosts: IndexSet<HostId> =
-            groups.into_iter().flat_map(|group| self.direct_members(group)).collect();
-        hosts.into_iter().filter(|host| group != ALL || *host != IMPLICIT).collect()
+        let hosts: IndexSet<HostId> = groups
+            .into_iter()
+            .flat_map(|group| self.direct_members(group))
+            .collect();
+        hosts
+            .into_iter()
+            .filter(|host| group != ALL || *host != IMPLICIT)
+            .collect()
     }
 
     /// Every group that a host is in but `all`, from the weakest variables to the strongest.
@@ -335,7 +395,13 @@ impl Graph {
         let ungrouped = (own.is_empty() && host != IMPLICIT).then_some(UNGROUPED);
         let (groups, _) = self.walk(own.iter().copied().chain(ungrouped), |group| &group.parents);
         let mut groups: Vec<GroupId> = groups.into_iter().filter(|group| *group != ALL).collect();
-        groups.sort_by_key(|group| (self[*group].depth, self[*group].priority, &self[*group].name));
+        groups.sort_by_key(|group| {
+            (
+                self[*group].depth,
+                self[*group].priority,
+                &self[*group].name,
+            )
+        });
         groups
     }
 }

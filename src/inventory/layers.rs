@@ -26,7 +26,11 @@ impl Inventory {
     /// Takes the `group_vars/` and `host_vars/` beside a playbook, in place of the last playbook's.
     pub fn set_playbook_dir(&mut self, dir: &Path) -> Result<(), Diagnostic> {
         let dir = std::path::absolute(dir.join(".")).unwrap_or_else(|_| dir.to_owned());
-        if self.playbook_dir.as_ref().is_none_or(|known| known.path != dir) {
+        if self
+            .playbook_dir
+            .as_ref()
+            .is_none_or(|known| known.path != dir)
+        {
             self.playbook_dir = Some(self.vars_dir(&dir)?);
             self.graph.forget_layers();
         }
@@ -55,8 +59,11 @@ impl Inventory {
         let graph = &self.graph;
         let lineage = graph.lineage(host);
         let dirs = || self.source_dirs.iter().chain(&self.playbook_dir);
-        let mut layers: Vec<_> =
-            [ALL].iter().chain(&lineage).map(|group| Arc::clone(&graph[*group].vars)).collect();
+        let mut layers: Vec<_> = [ALL]
+            .iter()
+            .chain(&lineage)
+            .map(|group| Arc::clone(&graph[*group].vars))
+            .collect();
         for dir in dirs() {
             layers.extend(dir.groups.vars("all")?);
         }
@@ -84,17 +91,25 @@ impl Inventory {
 
     /// Reads all variable files of these hosts, so that a broken one stops a play before it starts.
     pub fn check_vars(&self, hosts: &[HostId]) -> Result<(), Diagnostic> {
-        hosts.iter().try_for_each(|host| self.layers(*host).map(drop))
+        hosts
+            .iter()
+            .try_for_each(|host| self.layers(*host).map(drop))
     }
 
     pub fn variable(&self, host: HostId, name: &str) -> Result<Option<Var>, Diagnostic> {
-        Ok(self.layers(host)?.iter().rev().find_map(|layer| layer.get(name)).cloned())
+        Ok(self
+            .layers(host)?
+            .iter()
+            .rev()
+            .find_map(|layer| layer.get(name))
+            .cloned())
     }
 
     /// One of [`MAGIC`]; `None` for any other name.
     pub fn magic(&self, host: HostId, name: &str) -> Option<Value> {
         let own = &self.graph[host];
-        let path = |path: Option<&Path>| template::from_json(&json!(path.map(Path::to_string_lossy)));
+        let path =
+            |path: Option<&Path>| template::from_json(&json!(path.map(Path::to_string_lossy)));
         Some(match name {
             "inventory_hostname" => Value::from(&*own.name),
             "inventory_hostname_short" if own.name.parse::<std::net::IpAddr>().is_ok() => {
@@ -102,22 +117,36 @@ impl Inventory {
             }
             "inventory_hostname_short" => Value::from(own.name.split('.').next()?),
             "group_names" => {
-                let mut names: Vec<&str> =
-                    self.graph.lineage(host).iter().map(|id| &*self.graph[*id].name).collect();
+                let mut names: Vec<&str> = self
+                    .graph
+                    .lineage(host)
+                    .iter()
+                    .map(|id| &*self.graph[*id].name)
+                    .collect();
                 names.sort_unstable();
                 template::from_json(&json!(names))
             }
             "groups" => self.groups.get_or_init(|| self.all_groups()).clone(),
             "inventory_file" if !self.is_implicit(host) => path(own.source.as_deref()),
-            "inventory_dir" if !self.is_implicit(host) => path(own.source.as_deref().and_then(Path::parent)),
+            "inventory_dir" if !self.is_implicit(host) => {
+                path(own.source.as_deref().and_then(Path::parent))
+            }
             _ => return None,
         })
     }
 
     fn all_groups(&self) -> Value {
-        let members =
-            |group| self.graph.members(group).iter().map(|host| json!(**self.name(*host))).collect();
-        let groups = self.graph.group_ids().map(|group| (self.graph[group].name.to_string(), members(group)));
+        let members = |group| {
+            self.graph
+                .members(group)
+                .iter()
+                .map(|host| json!(**self.name(*host)))
+                .collect()
+        };
+        let groups = self
+            .graph
+            .group_ids()
+            .map(|group| (self.graph[group].name.to_string(), members(group)));
         template::from_json(&serde_json::Value::Object(groups.collect()))
     }
 }

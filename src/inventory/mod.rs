@@ -89,12 +89,18 @@ impl Inventory {
 
     /// The host of that name. The names of the local machine are always found.
     pub fn find(&self, name: &str) -> Option<HostId> {
-        self.graph.host(name).or_else(|| names::is_local(name).then(|| self.localhost()))
+        self.graph
+            .host(name)
+            .or_else(|| names::is_local(name).then(|| self.localhost()))
     }
 
     /// The inventory's own entry for the local machine, or else the implicit one.
     pub fn localhost(&self) -> HostId {
-        names::LOCAL.iter().filter_map(|name| self.graph.host(name)).min().unwrap_or(graph::IMPLICIT)
+        names::LOCAL
+            .iter()
+            .filter_map(|name| self.graph.host(name))
+            .min()
+            .unwrap_or(graph::IMPLICIT)
     }
 
     pub fn is_implicit(&self, host: HostId) -> bool {

@@ -17,9 +17,15 @@ pub(super) fn is_local(name: &str) -> bool {
 
 /// Splits off a port. An IPv6 address has one only when it is in brackets.
 pub(super) fn split_port(written: &str) -> (&str, Option<u16>) {
-    let Some((name, port)) = written.rsplit_once(':') else { return (written, None) };
-    let Some(port) = port.parse().ok().filter(|_| !port.starts_with('+')) else { return (written, None) };
-    let bracketed = name.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
+    let Some((name, port)) = written.rsplit_once(':') else {
+        return (written, None);
+    };
+    let Some(port) = port.parse().ok().filter(|_| !port.starts_with('+')) else {
+        return (written, None);
+    };
+    let bracketed = name
+        .strip_prefix('[')
+        .and_then(|name| name.strip_suffix(']'));
     match bracketed.filter(|inner| is_ipv6(inner) || !inner.contains([':', '[', ']'])) {
         Some(inner) => (inner, Some(port)),
         None if name.is_empty() || without_ranges(name).contains(':') => (written, None),
@@ -29,11 +35,16 @@ pub(super) fn split_port(written: &str) -> (&str, Option<u16>) {
 
 /// Whether it is an IPv6 address, perhaps with ranges in it.
 pub(super) fn is_ipv6(written: &str) -> bool {
-    without_ranges(written).split('%').next().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok())
+    without_ranges(written)
+        .split('%')
+        .next()
+        .is_some_and(|address| address.parse::<Ipv6Addr>().is_ok())
 }
 
 fn without_ranges(written: &str) -> String {
-    let pieces = written.split('[').map(|piece| piece.split_once(']').map_or(piece, |(_, after)| after));
+    let pieces = written
+        .split('[')
+        .map(|piece| piece.split_once(']').map_or(piece, |(_, after)| after));
     pieces.collect::<Vec<_>>().join("0")
 }
 
@@ -44,7 +55,8 @@ pub(super) fn expand(written: &str) -> Result<(Vec<String>, Option<u16>), Diagno
             "a host's name is longer than {MAX_WRITTEN} bytes, which is the limit"
         )));
     }
-    let invalid = |why: &str| Diagnostic::new(format!("`{written}` is not a valid host")).cause(why);
+    let invalid =
+        |why: &str| Diagnostic::new(format!("`{written}` is not a valid host")).cause(why);
     let (mut rest, port) = split_port(written);
     if rest.matches('[').count() != rest.matches(']').count() {
         return Err(invalid("a bracket is not closed"));
@@ -54,14 +66,20 @@ pub(super) fn expand(written: &str) -> Result<(Vec<String>, Option<u16>), Diagno
     }
     let mut names = vec![String::new()];
     while let Some((before, after)) = rest.split_once('[') {
-        let (range, after) = after.split_once(']').ok_or_else(|| invalid("a `[` is not closed"))?;
+        let (range, after) = after
+            .split_once(']')
+            .ok_or_else(|| invalid("a `[` is not closed"))?;
         let steps = steps(range).map_err(|why| invalid(&why))?;
         if names.len() * steps.len() > MAX_RANGE {
             return Err(invalid(&too_many()));
         }
         names = names
             .iter()
-            .flat_map(|name| steps.iter().map(move |step| format!("{name}{before}{step}")))
+            .flat_map(|name| {
+                steps
+                    .iter()
+                    .map(move |step| format!("{name}{before}{step}"))
+            })
             .collect();
         rest = after;
     }
@@ -74,28 +92,50 @@ fn too_many() -> String {
 }
 
 fn steps(range: &str) -> Result<Vec<String>, String> {
-    let form = || "a range is [FIRST:LAST] or [FIRST:LAST:STEP], in numbers or in single letters".to_owned();
+    let form = || {
+        "a range is [FIRST:LAST] or [FIRST:LAST:STEP], in numbers or in single letters".to_owned()
+    };
     let (first, last, step) = match range.split(':').collect::<Vec<_>>()[..] {
         [first, last] => (first, last, 1),
-        [first, last, step] => (first, last, step.parse().ok().filter(|step| *step > 0).ok_or_else(form)?),
+        [first, last, step] => (
+            first,
+            last,
+            step.parse()
+                .ok()
+                .filter(|step| *step > 0)
+                .ok_or_else(form)?,
+        ),
         _ => return Err(form()),
     };
     let first = if first.is_empty() { "0" } else { first };
     let letter = |text: &str| LETTERS.find(text).filter(|_| text.len() == 1);
     let letters = letter(first).zip(letter(last));
-    let (from, to) = letters.or_else(|| first.parse().ok().zip(last.parse().ok())).ok_or_else(form)?;
-    let width = if first.len() > 1 && first.starts_with('0') { first.len() } else { 0 };
+    let (from, to) = letters
+        .or_else(|| first.parse().ok().zip(last.parse().ok()))
+        .ok_or_else(form)?;
+    let width = if first.len() > 1 && first.starts_with('0') {
+        first.len()
+    } else {
+        0
+    };
     if from > to {
         return Err("its range runs backwards".into());
     }
     if width > 0 && last.len() != width {
-        return Err("with leading zeros, both ends of a range need the same number of digits".into());
+        return Err(
+            "with leading zeros, both ends of a range need the same number of digits".into(),
+        );
     }
     if (to - from) / step >= MAX_RANGE {
         return Err(too_many());
     }
-    let name =
-        |at: usize| if letters.is_some() { LETTERS[at..=at].to_owned() } else { format!("{at:0width$}") };
+    let name = |at: usize| {
+        if letters.is_some() {
+            LETTERS[at..=at].to_owned()
+        } else {
+            format!("{at:0width$}")
+        }
+    };
     Ok((from..=to).step_by(step).map(name).collect())
 }
 

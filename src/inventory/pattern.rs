@@ -25,13 +25,21 @@ impl Inventory {
     /// Narrows every later [`Self::select`]. A term `@FILE` stands for the patterns in that file, one a line.
     pub fn set_limit(&mut self, pattern: &str) -> Result<(), Diagnostic> {
         let mut limit = Vec::new();
-        let written = if pattern.trim().starts_with('@') { split(pattern, ',') } else { terms(pattern) };
+        let written = if pattern.trim().starts_with('@') {
+            split(pattern, ',')
+        } else {
+            terms(pattern)
+        };
         for term in written {
             match term.strip_prefix('@') {
                 Some(file) => {
-                    let file =
-                        source::read(file).map_err(|error| error.context("cannot use the limit file"))?;
-                    limit.extend(split(file.text(), '\n').into_iter().filter(|line| !line.starts_with('#')));
+                    let file = source::read(file)
+                        .map_err(|error| error.context("cannot use the limit file"))?;
+                    limit.extend(
+                        split(file.text(), '\n')
+                            .into_iter()
+                            .filter(|line| !line.starts_with('#')),
+                    );
                 }
                 None => limit.push(term),
             }
@@ -43,13 +51,18 @@ impl Inventory {
         }
         // With no hosts at all, the limit is for those that `add_host` will bring.
         let mut unmatched = Vec::new();
-        let refused =
-            self.resolve(&limit, &mut unmatched)?.is_empty() && self.host_count() > 1 && !self.partial;
-        unmatched.iter().filter(|term| !refused || *term != pattern).for_each(|term| self.warn_of(term));
+        let refused = self.resolve(&limit, &mut unmatched)?.is_empty()
+            && self.host_count() > 1
+            && !self.partial;
+        unmatched
+            .iter()
+            .filter(|term| !refused || *term != pattern)
+            .for_each(|term| self.warn_of(term));
         if refused {
-            return Err(
-                self.suggest(Diagnostic::new(format!("no host matches the limit `{pattern}`")), pattern)
-            );
+            return Err(self.suggest(
+                Diagnostic::new(format!("no host matches the limit `{pattern}`")),
+                pattern,
+            ));
         }
         self.limit = Some(limit);
         Ok(())
@@ -63,19 +76,29 @@ impl Inventory {
     }
 
     fn warn_of(&self, term: &str) {
-        source::warn(self.suggest(Diagnostic::new(format!("no host or group matches `{term}`")), term));
+        source::warn(self.suggest(
+            Diagnostic::new(format!("no host or group matches `{term}`")),
+            term,
+        ));
     }
 
     /// Unions come first, then intersections, then exclusions, however they were ordered.
-    fn resolve(&self, terms: &[String], unmatched: &mut Vec<String>) -> Result<Vec<HostId>, Diagnostic> {
-        let (filters, unions): (Vec<_>, Vec<_>) = terms.iter().partition(|term| term.starts_with(['&', '!']));
+    fn resolve(
+        &self,
+        terms: &[String],
+        unmatched: &mut Vec<String>,
+    ) -> Result<Vec<HostId>, Diagnostic> {
+        let (filters, unions): (Vec<_>, Vec<_>) =
+            terms.iter().partition(|term| term.starts_with(['&', '!']));
         let mut hosts = IndexSet::new();
         if unions.is_empty() && !filters.is_empty() {
             hosts.extend(self.hosts());
         }
         for term in unions {
             hosts.extend(
-                self.graph.host(term).map_or_else(|| self.term(term, unmatched), |host| Ok(vec![host]))?,
+                self.graph
+                    .host(term)
+                    .map_or_else(|| self.term(term, unmatched), |host| Ok(vec![host]))?,
             );
         }
         for term in filters {
@@ -88,21 +111,31 @@ impl Inventory {
 
     fn term(&self, term: &str, unmatched: &mut Vec<String>) -> Result<Vec<HostId>, Diagnostic> {
         if term.is_empty() {
-            return Err(Diagnostic::new("a `!` or `&` in a host pattern has nothing after it"));
+            return Err(Diagnostic::new(
+                "a `!` or `&` in a host pattern has nothing after it",
+            ));
         }
-        let Some((base, subscript)) = subscript(term) else { return self.matches(term, unmatched) };
+        let Some((base, subscript)) = subscript(term) else {
+            return self.matches(term, unmatched);
+        };
         let hosts = self.matches(base, unmatched)?;
         let picked = match subscript {
             _ if hosts.is_empty() => return Ok(hosts),
             Subscript::Range(first, last) => {
-                return Ok(hosts.into_iter().take(last.saturating_add(1)).skip(first).collect());
+                return Ok(hosts
+                    .into_iter()
+                    .take(last.saturating_add(1))
+                    .skip(first)
+                    .collect());
             }
             Subscript::At(at) => hosts.get(at),
             Subscript::FromEnd(back) => hosts.len().checked_sub(back).and_then(|at| hosts.get(at)),
         };
         let beyond = || {
-            Diagnostic::new(format!("no host matches `{term}`"))
-                .cause(format!("`{base}` has {} hosts, counted from 0", hosts.len()))
+            Diagnostic::new(format!("no host matches `{term}`")).cause(format!(
+                "`{base}` has {} hosts, counted from 0",
+                hosts.len()
+            ))
         };
         Ok(vec![*picked.ok_or_else(beyond)?])
     }
@@ -111,8 +144,14 @@ impl Inventory {
         let graph = &self.graph;
         let (groups, named): (Vec<_>, Vec<_>) = match matcher(term)? {
             Some(matches) => (
-                graph.group_ids().filter(|group| matches(&graph[*group].name)).collect(),
-                graph.host_ids().filter(|host| matches(&graph[*host].name)).collect(),
+                graph
+                    .group_ids()
+                    .filter(|group| matches(&graph[*group].name))
+                    .collect(),
+                graph
+                    .host_ids()
+                    .filter(|host| matches(&graph[*host].name))
+                    .collect(),
             ),
             None => match graph.group(term) {
                 Some(group) => (vec![group], Vec::new()),
@@ -122,20 +161,30 @@ impl Inventory {
         if groups.is_empty() && named.is_empty() && !self.partial {
             unmatched.push(term.to_owned());
         }
-        let hosts: IndexSet<HostId> =
-            groups.into_iter().flat_map(|group| graph.members(group)).chain(named).collect();
+        let hosts: IndexSet<HostId> = groups
+            .into_iter()
+            .flat_map(|group| graph.members(group))
+            .chain(named)
+            .collect();
         Ok(hosts.into_iter().collect())
     }
 
     /// Adds "did you mean" from the names of hosts and groups.
     pub fn suggest(&self, diagnostic: Diagnostic, typed: &str) -> Diagnostic {
         let groups = self.graph.group_ids().map(|group| &self.graph[group].name);
-        diagnostic.suggest(typed, groups.chain(self.graph.host_ids().map(|host| self.name(host))))
+        diagnostic.suggest(
+            typed,
+            groups.chain(self.graph.host_ids().map(|host| self.name(host))),
+        )
     }
 }
 
 fn split(text: &str, separator: char) -> Vec<String> {
-    text.split(separator).map(str::trim).filter(|term| !term.is_empty()).map(str::to_owned).collect()
+    text.split(separator)
+        .map(str::trim)
+        .filter(|term| !term.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 /// Commas separate terms. Without any, so do colons and spaces, but not those in brackets or an IPv6 address.
@@ -146,7 +195,11 @@ fn terms(pattern: &str) -> Vec<String> {
     let mut bracketed = false;
     let marked = pattern.chars().map(|c| {
         bracketed = c == '[' || (bracketed && c != ']');
-        if !bracketed && (c == ':' || c.is_whitespace()) { ',' } else { c }
+        if !bracketed && (c == ':' || c.is_whitespace()) {
+            ','
+        } else {
+            c
+        }
     });
     split(&marked.collect::<String>(), ',')
 }
@@ -167,7 +220,13 @@ fn subscript(term: &str) -> Option<(&str, Subscript)> {
         None => Subscript::At(inside.parse().ok()?),
         Some(("", back)) if inside.starts_with('-') => Subscript::FromEnd(back.parse().ok()?),
         Some((first, last)) => {
-            let bound = |text: &str, open| if text.is_empty() { Some(open) } else { text.parse().ok() };
+            let bound = |text: &str, open| {
+                if text.is_empty() {
+                    Some(open)
+                } else {
+                    text.parse().ok()
+                }
+            };
             Subscript::Range(bound(first, 0)?, bound(last, usize::MAX)?)
         }
     };
@@ -178,9 +237,11 @@ type Matcher = Box<dyn Fn(&str) -> bool>;
 
 /// `None` for a plain name.
 fn matcher(term: &str) -> Result<Option<Matcher>, Diagnostic> {
-    let invalid = |why: String| Diagnostic::new(format!("`{term}` is not a valid host pattern")).cause(why);
+    let invalid =
+        |why: String| Diagnostic::new(format!("`{term}` is not a valid host pattern")).cause(why);
     if let Some(expression) = term.strip_prefix('~') {
-        let regex = fancy_regex::Regex::new(expression).map_err(|error| invalid(error.to_string()))?;
+        let regex =
+            fancy_regex::Regex::new(expression).map_err(|error| invalid(error.to_string()))?;
         // As with Python's `re.match`, only the start is anchored.
         return Ok(Some(Box::new(
             move |name| matches!(regex.find(name), Ok(Some(found)) if found.start() == 0),
@@ -192,8 +253,8 @@ fn matcher(term: &str) -> Result<Option<Matcher>, Diagnostic> {
     // `**` is special to the glob crate, and just `*` here.
     let mut chars: Vec<char> = term.chars().collect();
     chars.dedup_by(|one, other| *one == '*' && *other == '*');
-    let glob =
-        glob::Pattern::new(&String::from_iter(chars)).map_err(|error| invalid(error.msg.to_owned()))?;
+    let glob = glob::Pattern::new(&String::from_iter(chars))
+        .map_err(|error| invalid(error.msg.to_owned()))?;
     Ok(Some(Box::new(move |name| glob.matches(name))))
 }
 
@@ -204,8 +265,16 @@ mod tests {
 
     fn fleet() -> Inventory {
         let mut inventory = Inventory::default();
-        for (host, group) in [("w1", "web"), ("w2", "web"), ("w2", "db"), ("d1", "db"), ("é", "db")] {
-            inventory.add_host(host, &[group.to_owned()], Vars::new()).unwrap();
+        for (host, group) in [
+            ("w1", "web"),
+            ("w2", "web"),
+            ("w2", "db"),
+            ("d1", "db"),
+            ("é", "db"),
+        ] {
+            inventory
+                .add_host(host, &[group.to_owned()], Vars::new())
+                .unwrap();
         }
         inventory
     }
@@ -214,14 +283,23 @@ mod tests {
     fn any_pattern_gives_distinct_hosts_and_its_exclusion_the_rest() {
         let inventory = fleet();
         let pieces = [
-            "web", "db", "w", "1", "0", "é", "*", "?", "[", "]", "-", ":", ",", "!", "&", "~", "(", " ", "\\",
+            "web", "db", "w", "1", "0", "é", "*", "?", "[", "]", "-", ":", ",", "!", "&", "~", "(",
+            " ", "\\",
         ];
         let mut random = fastrand::Rng::with_seed(3);
         let mut complements = 0;
         for _ in 0..4000 {
-            let pattern: String = (0..random.usize(1..6)).map(|_| random.choice(pieces).unwrap()).collect();
-            let Ok(hosts) = inventory.select(&pattern) else { continue };
-            assert_eq!(hosts.iter().collect::<HashSet<_>>().len(), hosts.len(), "{pattern}");
+            let pattern: String = (0..random.usize(1..6))
+                .map(|_| random.choice(pieces).unwrap())
+                .collect();
+            let Ok(hosts) = inventory.select(&pattern) else {
+                continue;
+            };
+            assert_eq!(
+                hosts.iter().collect::<HashSet<_>>().len(),
+                hosts.len(),
+                "{pattern}"
+            );
             if !hosts.is_empty() && !pattern.contains([':', ',', ' ', '!', '&']) {
                 let rest = inventory.select(&format!("all,!{pattern}")).unwrap();
                 assert_eq!(hosts.len() + rest.len(), 4, "{pattern}");

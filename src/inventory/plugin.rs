@@ -21,18 +21,30 @@ pub(super) fn option<'a>(map: &'a Node, name: &str) -> Option<&'a Node> {
 }
 
 pub(super) fn flag(map: &Node, name: &str, default: bool) -> Result<bool, Diagnostic> {
-    let Some(value) = option(map, name) else { return Ok(default) };
-    let typed = value.text().map(|text| Node::plain(text, value.span().clone()));
-    let meant = typed.and_then(|typed| typed.as_bool().or(typed.as_int().map(|number| number != 0)));
+    let Some(value) = option(map, name) else {
+        return Ok(default);
+    };
+    let typed = value
+        .text()
+        .map(|text| Node::plain(text, value.span().clone()));
+    let meant =
+        typed.and_then(|typed| typed.as_bool().or(typed.as_int().map(|number| number != 0)));
     meant.ok_or_else(|| value.mismatch(&format!("`{name}`"), "true or false"))
 }
 
 pub(super) fn text<'a>(map: &'a Node, name: &str) -> Result<Option<&'a str>, Diagnostic> {
-    let text = |value: &'a Node| value.text().ok_or_else(|| value.mismatch(&format!("`{name}`"), "text"));
+    let text = |value: &'a Node| {
+        value
+            .text()
+            .ok_or_else(|| value.mismatch(&format!("`{name}`"), "text"))
+    };
     option(map, name).map(text).transpose()
 }
 
 /// An expression that can never work is an error even when the rules are not strict.
 pub(super) fn expression(node: &Node) -> Result<Node, Diagnostic> {
-    template::check_expression(node).into_iter().next().map_or_else(|| Ok(node.clone()), Err)
+    template::check_expression(node)
+        .into_iter()
+        .next()
+        .map_or_else(|| Ok(node.clone()), Err)
 }

@@ -27,7 +27,10 @@ impl HostScope {
         let scope: Rc<dyn Scope> = Rc::new(self.clone());
         let failure = RefCell::new(None);
         let result = read(&|name| match templar.variable(name, &scope) {
-            Ok(value) => value.filter(|value| !template::is_omit(value)).as_ref().map(template::to_json),
+            Ok(value) => value
+                .filter(|value| !template::is_omit(value))
+                .as_ref()
+                .map(template::to_json),
             Err(error) => {
                 failure.borrow_mut().get_or_insert(Diagnostic::from(error));
                 None
@@ -46,21 +49,37 @@ impl Scope for HostScope {
             .or_else(|| self.extra_vars.as_ref().get(name).cloned());
         match above {
             Some(value) => Ok(Some(value)),
-            None => self.inventory.variable(self.host, name).map_err(|error| Abort(Rc::new(error))),
+            None => self
+                .inventory
+                .variable(self.host, name)
+                .map_err(|error| Abort(Rc::new(error))),
         }
     }
 
     fn names(&self) -> Vec<Arc<str>> {
         let layers = self.inventory.layers(self.host).unwrap_or_default();
-        let own = layers.iter().flat_map(|layer| layer.keys()).chain(self.extra_vars.keys()).cloned();
+        let own = layers
+            .iter()
+            .flat_map(|layer| layer.keys())
+            .chain(self.extra_vars.keys())
+            .cloned();
         own.chain(MAGIC.map(Arc::from)).collect()
     }
 
     fn host(&self, name: &str) -> Result<Option<Rc<dyn Scope>>, Abort> {
-        Ok(self.inventory.find(name).map(|host| Rc::new(Self { host, ..self.clone() }) as Rc<dyn Scope>))
+        Ok(self.inventory.find(name).map(|host| {
+            Rc::new(Self {
+                host,
+                ..self.clone()
+            }) as Rc<dyn Scope>
+        }))
     }
 
     fn host_names(&self) -> Vec<Arc<str>> {
-        self.inventory.hosts().into_iter().map(|host| Arc::clone(self.inventory.name(host))).collect()
+        self.inventory
+            .hosts()
+            .into_iter()
+            .map(|host| Arc::clone(self.inventory.name(host)))
+            .collect()
     }
 }

@@ -28,15 +28,32 @@ pub(super) struct Folder {
 
 impl VarsDir {
     pub fn open(path: &Path) -> Result<Self, Diagnostic> {
-        let (groups, hosts) = (Folder::open(path.join("group_vars"))?, Folder::open(path.join("host_vars"))?);
-        Ok(Self { path: path.to_owned(), groups, hosts })
+        let (groups, hosts) = (
+            Folder::open(path.join("group_vars"))?,
+            Folder::open(path.join("host_vars"))?,
+        );
+        Ok(Self {
+            path: path.to_owned(),
+            groups,
+            hosts,
+        })
     }
 }
 
 impl Folder {
     fn open(path: PathBuf) -> Result<Self, Diagnostic> {
-        let names = if path.is_dir() { list(&path)? } else { Vec::new() };
-        Ok(Self { path, entries: names.into_iter().map(|name| (name, OnceCell::new())).collect() })
+        let names = if path.is_dir() {
+            list(&path)?
+        } else {
+            Vec::new()
+        };
+        Ok(Self {
+            path,
+            entries: names
+                .into_iter()
+                .map(|name| (name, OnceCell::new()))
+                .collect(),
+        })
     }
 
     /// The variables of the host or group of this name, if it has any here.
@@ -44,16 +61,22 @@ impl Folder {
         if self.entries.is_empty() {
             return Ok(None);
         }
-        let mut found =
-            SUFFIXES.iter().filter_map(|suffix| self.entries.get_key_value(&format!("{name}{suffix}")));
-        let Some((file, cell)) = found.next() else { return Ok(None) };
+        let mut found = SUFFIXES
+            .iter()
+            .filter_map(|suffix| self.entries.get_key_value(&format!("{name}{suffix}")));
+        let Some((file, cell)) = found.next() else {
+            return Ok(None);
+        };
         let read = || {
             for (shadowed, _) in found {
                 let path = self.path.join(shadowed);
-                let warning =
-                    format!("{} is not read, because `{file}` beside it comes first", path.display());
+                let warning = format!(
+                    "{} is not read, because `{file}` beside it comes first",
+                    path.display()
+                );
                 source::warn(
-                    Diagnostic::new(warning).help(format!("keep both as files in a directory `{name}/`")),
+                    Diagnostic::new(warning)
+                        .help(format!("keep both as files in a directory `{name}/`")),
                 );
             }
             let mut vars = Vars::new();
@@ -66,11 +89,18 @@ impl Folder {
 /// The sorted names in a directory, without hidden files and editors' backups.
 pub(super) fn list(dir: &Path) -> Result<Vec<String>, Diagnostic> {
     let unreadable = |error: std::io::Error| {
-        Diagnostic::new(format!("cannot read the directory {}", dir.display())).cause(error.to_string())
+        Diagnostic::new(format!("cannot read the directory {}", dir.display()))
+            .cause(error.to_string())
     };
     let mut names = Vec::new();
     for entry in std::fs::read_dir(dir).map_err(unreadable)? {
-        names.push(entry.map_err(unreadable)?.file_name().to_string_lossy().into_owned());
+        names.push(
+            entry
+                .map_err(unreadable)?
+                .file_name()
+                .to_string_lossy()
+                .into_owned(),
+        );
     }
     names.retain(|name| !name.starts_with('.') && !name.ends_with('~'));
     names.sort();
@@ -78,8 +108,11 @@ pub(super) fn list(dir: &Path) -> Result<Vec<String>, Diagnostic> {
 }
 
 pub(super) fn too_deep(dir: &Path) -> Diagnostic {
-    Diagnostic::new(format!("{} is more than {MAX_DIRECTORY_DEPTH} directories deep", dir.display()))
-        .help("look for a symbolic link that leads back up")
+    Diagnostic::new(format!(
+        "{} is more than {MAX_DIRECTORY_DEPTH} directories deep",
+        dir.display()
+    ))
+    .help("look for a symbolic link that leads back up")
 }
 
 fn read_into(vars: &mut Vars, path: &Path, depth: usize) -> Result<(), Diagnostic> {
@@ -91,7 +124,10 @@ fn read_into(vars: &mut Vars, path: &Path, depth: usize) -> Result<(), Diagnosti
         return Err(too_deep(path));
     }
     for name in list(path)? {
-        let (inner, suffix) = (path.join(&name), name.rfind('.').map_or("", |dot| &name[dot..]));
+        let (inner, suffix) = (
+            path.join(&name),
+            name.rfind('.').map_or("", |dot| &name[dot..]),
+        );
         if suffix.is_empty() || (SUFFIXES.contains(&suffix) && !inner.is_dir()) {
             read_into(vars, &inner, depth + 1)?;
         }
@@ -111,5 +147,7 @@ pub(super) fn entries<'a>(
 }
 
 pub(super) fn vars_of(node: &Node, what: &str) -> Result<Vars, Diagnostic> {
-    Ok(entries(node, what)?.map(|(name, _, value)| (name.into(), Var::Raw(value.clone()))).collect())
+    Ok(entries(node, what)?
+        .map(|(name, _, value)| (name.into(), Var::Raw(value.clone())))
+        .collect())
 }

@@ -8,10 +8,17 @@ use crate::source::{Diagnostic, Span};
 use crate::template;
 use crate::yaml::Node;
 
-const TYPES: [&str; 12] =
-    ["bits", "bool", "bytes", "dict", "float", "int", "json", "jsonarg", "list", "path", "raw", "str"];
-const RELATIONS: [&str; 5] =
-    ["mutually_exclusive", "required_by", "required_if", "required_one_of", "required_together"];
+const TYPES: [&str; 12] = [
+    "bits", "bool", "bytes", "dict", "float", "int", "json", "jsonarg", "list", "path", "raw",
+    "str",
+];
+const RELATIONS: [&str; 5] = [
+    "mutually_exclusive",
+    "required_by",
+    "required_if",
+    "required_one_of",
+    "required_together",
+];
 const KEYS: [&str; 12] = [
     "aliases",
     "apply_defaults",
@@ -57,7 +64,11 @@ impl ArgumentSpec {
         if let Some(summary) = spec.get("short_description").and_then(Node::text) {
             title = format!("{title} - {summary}");
         }
-        Ok(Self { span: spec.span().clone(), title, options: read_options(spec)? })
+        Ok(Self {
+            span: spec.span().clone(),
+            title,
+            options: read_options(spec)?,
+        })
     }
 
     /// The variables to look up for [`ArgumentSpec::check`].
@@ -77,8 +88,13 @@ fn read_options(spec: &Node) -> Result<Vec<Argument>, Diagnostic> {
     let Some(options) = spec.get("options").filter(|options| !options.is_null()) else {
         return Ok(Vec::new());
     };
-    let options = options.as_map().ok_or_else(|| options.mismatch("`options`", "a map"))?;
-    options.named().map(|(name, _, option)| read_option(name, option)).collect()
+    let options = options
+        .as_map()
+        .ok_or_else(|| options.mismatch("`options`", "a map"))?;
+    options
+        .named()
+        .map(|(name, _, option)| read_option(name, option))
+        .collect()
 }
 
 fn read_option(name: &str, option: &Node) -> Result<Argument, Diagnostic> {
@@ -87,34 +103,56 @@ fn read_option(name: &str, option: &Node) -> Result<Argument, Diagnostic> {
     }
     for (key, node, _) in option.as_map().into_iter().flat_map(|map| map.named()) {
         if !KEYS.contains(&key) && !RELATIONS.contains(&key) {
-            let warning = Diagnostic::new(format!("`{key}` means nothing in an argument's specification"));
+            let warning = Diagnostic::new(format!(
+                "`{key}` means nothing in an argument's specification"
+            ));
             crate::source::warn(warning.at(node.span()).suggest(key, KEYS));
         }
     }
     let type_in = |key| match option.get(key).and_then(|node| Some((node, node.text()?))) {
-        Some((node, kind)) if !TYPES.contains(&kind) => {
-            Err(Diagnostic::new(format!("there is no argument type `{kind}`"))
-                .at(node.span())
-                .help(format!("the types are {}", TYPES.join(", "))))
-        }
+        Some((node, kind)) if !TYPES.contains(&kind) => Err(Diagnostic::new(format!(
+            "there is no argument type `{kind}`"
+        ))
+        .at(node.span())
+        .help(format!("the types are {}", TYPES.join(", ")))),
         found => Ok(found.map(|(_, kind)| kind.to_owned())),
     };
-    let list = |key| option.get(key).map(Node::one_or_many).unwrap_or_default().iter();
+    let list = |key| {
+        option
+            .get(key)
+            .map(Node::one_or_many)
+            .unwrap_or_default()
+            .iter()
+    };
     let choices = option.get("choices");
     Ok(Argument {
         name: name.to_owned(),
-        aliases: list("aliases").filter_map(Node::text).map(str::to_owned).collect(),
+        aliases: list("aliases")
+            .filter_map(Node::text)
+            .map(str::to_owned)
+            .collect(),
         kind: type_in("type")?.unwrap_or_else(|| "str".to_owned()),
         elements: type_in("elements")?,
-        required: option.get("required").and_then(keywords::flag).unwrap_or(false),
-        has_default: option.get("default").is_some_and(|default| !default.is_null()),
+        required: option
+            .get("required")
+            .and_then(keywords::flag)
+            .unwrap_or(false),
+        has_default: option
+            .get("default")
+            .is_some_and(|default| !default.is_null()),
         choices: match choices.and_then(Node::as_map) {
             Some(described) => described.iter().map(|(choice, _)| json(choice)).collect(),
             // Choices that come from a template cannot be known here.
-            None => list("choices").filter(|_| choices.is_some_and(Node::is_literal)).map(json).collect(),
+            None => list("choices")
+                .filter(|_| choices.is_some_and(Node::is_literal))
+                .map(json)
+                .collect(),
         },
         options: read_options(option)?,
-        relations: RELATIONS.iter().filter_map(|rule| Some((*rule, json(option.get(rule)?)))).collect(),
+        relations: RELATIONS
+            .iter()
+            .filter_map(|rule| Some((*rule, json(option.get(rule)?))))
+            .collect(),
     })
 }
 
@@ -124,8 +162,14 @@ fn check_options(
     within: &str,
     faults: &mut Vec<String>,
 ) {
-    let spellings = |option: &'_ Argument| std::iter::once(option.name.clone()).chain(option.aliases.clone());
-    for name in given.keys().filter(|name| !options.iter().flat_map(spellings).any(|known| known == **name)) {
+    let spellings =
+        |option: &'_ Argument| std::iter::once(option.name.clone()).chain(option.aliases.clone());
+    for name in given.keys().filter(|name| {
+        !options
+            .iter()
+            .flat_map(spellings)
+            .any(|known| known == **name)
+    }) {
         faults.push(format!("`{within}{name}` is not a supported argument"));
     }
     for option in options {
@@ -137,12 +181,12 @@ fn check_options(
             Some(value) if !converts(value, &option.kind) => {
                 faults.push(format!("`{name}` must be of type {}", option.kind))
             }
-            Some(Json::Array(items)) if option.kind == "list" => {
-                items.iter().for_each(|item| option.check_one(item, &name, faults))
-            }
-            Some(Json::String(items)) if option.kind == "list" => {
-                items.split(',').for_each(|item| option.check_one(&item.into(), &name, faults))
-            }
+            Some(Json::Array(items)) if option.kind == "list" => items
+                .iter()
+                .for_each(|item| option.check_one(item, &name, faults)),
+            Some(Json::String(items)) if option.kind == "list" => items
+                .split(',')
+                .for_each(|item| option.check_one(&item.into(), &name, faults)),
             Some(value) => option.check_one(value, &name, faults),
         }
     }
@@ -160,7 +204,10 @@ impl Argument {
         };
         if !self.choices.is_empty() && !self.choices.iter().any(same) {
             let choices: Vec<_> = self.choices.iter().map(text).collect();
-            faults.push(format!("value of {name} must be one of: {}", choices.join(", ")));
+            faults.push(format!(
+                "value of {name} must be one of: {}",
+                choices.join(", ")
+            ));
         }
         if let Some(fields) = value.as_object().filter(|_| !self.options.is_empty()) {
             check_options(&self.options, fields, &format!("{name}."), faults);
@@ -178,13 +225,24 @@ impl Argument {
 /// The cases of a rule between options that `fields` does not keep.
 fn broken(rule: &str, cases: &Json, fields: &JsonMap<String, Json>) -> Vec<Json> {
     let count = |names: &Json| {
-        let names = names.as_array().map_or(std::slice::from_ref(names), Vec::as_slice);
-        (names.iter().filter(|name| fields.contains_key(&text(name))).count(), names.len())
+        let names = names
+            .as_array()
+            .map_or(std::slice::from_ref(names), Vec::as_slice);
+        (
+            names
+                .iter()
+                .filter(|name| fields.contains_key(&text(name)))
+                .count(),
+            names.len(),
+        )
     };
     if let Some(by) = cases.as_object() {
-        let unmet =
-            by.iter().filter(|(key, needed)| fields.contains_key(*key) && count(needed).0 < count(needed).1);
-        return unmet.map(|(key, needed)| serde_json::json!({ key: needed })).collect();
+        let unmet = by
+            .iter()
+            .filter(|(key, needed)| fields.contains_key(*key) && count(needed).0 < count(needed).1);
+        return unmet
+            .map(|(key, needed)| serde_json::json!({ key: needed }))
+            .collect();
     }
     let is_broken = |case: &&Json| match (rule, count(case), case.as_array().map(Vec::as_slice)) {
         ("mutually_exclusive", (given, _), _) => given > 1,
@@ -192,15 +250,28 @@ fn broken(rule: &str, cases: &Json, fields: &JsonMap<String, Json>) -> Vec<Json>
         ("required_together", (given, all), _) => given > 0 && given < all,
         (_, _, Some([key, value, needed, any @ ..])) if fields.get(&text(key)) == Some(value) => {
             let (given, all) = count(needed);
-            given < if any.first() == Some(&Json::Bool(true)) { 1 } else { all }
+            given
+                < if any.first() == Some(&Json::Bool(true)) {
+                    1
+                } else {
+                    all
+                }
         }
         _ => false,
     };
-    cases.as_array().into_iter().flatten().filter(is_broken).cloned().collect()
+    cases
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter(is_broken)
+        .cloned()
+        .collect()
 }
 
 fn text(value: &Json) -> String {
-    value.as_str().map_or_else(|| value.to_string(), str::to_owned)
+    value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned)
 }
 
 /// Whether Ansible would convert `value` to the type.

@@ -13,8 +13,11 @@ use super::{Args, Context, kv};
 use crate::source::{Diagnostic, Span};
 use crate::yaml::{Kind, Map, Node};
 
-const PROXMOX_GROUPS: [&str; 3] =
-    ["group/proxmox", "group/community.proxmox.proxmox", "group/community.general.proxmox"];
+const PROXMOX_GROUPS: [&str; 3] = [
+    "group/proxmox",
+    "group/community.proxmox.proxmox",
+    "group/community.general.proxmox",
+];
 
 /// A task's action as it was written.
 pub(super) struct Call {
@@ -29,7 +32,11 @@ pub(super) struct Call {
 
 impl Call {
     pub fn spec(&self) -> Option<&'static Spec> {
-        if let Found::Spec(spec) = self.found { Some(spec) } else { None }
+        if let Found::Spec(spec) = self.found {
+            Some(spec)
+        } else {
+            None
+        }
     }
 
     /// The argument that takes text which is not `k=v`.
@@ -47,19 +54,24 @@ impl Call {
 
     fn canonical<'n>(&self, name: &'n str) -> &'n str {
         match &self.found {
-            Found::Spec(spec) => {
-                spec.param(name).filter(|param| !param.numbered).map_or(name, |param| &param.name)
+            Found::Spec(spec) => spec
+                .param(name)
+                .filter(|param| !param.numbered)
+                .map_or(name, |param| &param.name),
+            Found::Directive(directive) if name == "role" && directive.name.ends_with("_role") => {
+                "name"
             }
-            Found::Directive(directive) if name == "role" && directive.name.ends_with("_role") => "name",
             _ => name,
         }
     }
 
     fn takes_defaults_of(&self, key: &str) -> bool {
         match self.spec() {
-            _ if PROXMOX_GROUPS.contains(&key) => {
-                self.name.rsplit('.').next().is_some_and(|name| name.starts_with("proxmox"))
-            }
+            _ if PROXMOX_GROUPS.contains(&key) => self
+                .name
+                .rsplit('.')
+                .next()
+                .is_some_and(|name| name.starts_with("proxmox")),
             Some(spec) => spec.answers_to(key),
             None => key.rsplit('.').next() == self.name.rsplit('.').next(),
         }
@@ -69,11 +81,20 @@ impl Call {
 impl Walk<'_> {
     pub(super) fn module_defaults(&mut self, value: &Node, context: &mut Context) {
         for part in value.one_or_many() {
-            for (name, key, args) in self.map(part, "`module_defaults`").into_iter().flat_map(Map::named) {
+            for (name, key, args) in self
+                .map(part, "`module_defaults`")
+                .into_iter()
+                .flat_map(Map::named)
+            {
                 if name.starts_with("group/") && !PROXMOX_GROUPS.contains(&name) {
                     let error =
-                        Diagnostic::new(format!("the module group `{name}` is not supported")).at(key.span());
-                    self.error(error.help("give the defaults for each module").suggest(name, PROXMOX_GROUPS));
+                        Diagnostic::new(format!("the module group `{name}` is not supported"))
+                            .at(key.span());
+                    self.error(
+                        error
+                            .help("give the defaults for each module")
+                            .suggest(name, PROXMOX_GROUPS),
+                    );
                 } else if !name.starts_with("group/") && self.loader.find_action(name).is_none() {
                     self.ok(self.loader.unknown_action(name, key.span()));
                 }
@@ -82,15 +103,20 @@ impl Walk<'_> {
                     continue;
                 }
                 let name = self.loader.spec(name).map_or(name, |spec| spec.name);
-                context.module_defaults.retain(|(known, _)| **known != *name);
+                context
+                    .module_defaults
+                    .retain(|(known, _)| **known != *name);
                 context.module_defaults.push((name.into(), args.clone()));
             }
         }
     }
 
     pub(super) fn args(&mut self, call: &Call, context: &Context) -> Args {
-        let mut defaults: Vec<_> =
-            context.module_defaults.iter().filter(|(key, _)| call.takes_defaults_of(key)).collect();
+        let mut defaults: Vec<_> = context
+            .module_defaults
+            .iter()
+            .filter(|(key, _)| call.takes_defaults_of(key))
+            .collect();
         defaults.sort_by_key(|(key, _)| !key.starts_with("group/"));
         let has_defaults = !defaults.is_empty();
         let mut merged = Merged::default();
@@ -101,8 +127,13 @@ impl Walk<'_> {
                 _ => self.error(layer.mismatch("`args`", "a map")),
             }
         }
-        call.layers.iter().for_each(|layer| self.add_layer(call, layer, &mut merged));
-        let args = Args { spread: merged.spread, named: Map::new(merged.named.into_values().collect()) };
+        call.layers
+            .iter()
+            .for_each(|layer| self.add_layer(call, layer, &mut merged));
+        let args = Args {
+            spread: merged.spread,
+            named: Map::new(merged.named.into_values().collect()),
+        };
         if self.first_sight(&call.span) || has_defaults {
             self.check_args(call, &args, context, merged.unreadable);
         }
@@ -115,7 +146,9 @@ impl Walk<'_> {
             Kind::Map(map) => map.iter().cloned().collect(),
             _ => match split_text(call, layer) {
                 Ok((entries, spread)) => {
-                    spread.into_iter().for_each(|template| merged.spread(template));
+                    spread
+                        .into_iter()
+                        .for_each(|template| merged.spread(template));
                     entries
                 }
                 Err(error) => {
@@ -129,7 +162,8 @@ impl Walk<'_> {
             let written = key.text().unwrap_or_default();
             let name = call.canonical(written);
             if !given.insert(name) {
-                let twice = Diagnostic::new(format!("the argument `{name}` is given twice")).at(key.span());
+                let twice =
+                    Diagnostic::new(format!("the argument `{name}` is given twice")).at(key.span());
                 self.error(if name == written {
                     twice
                 } else {
@@ -137,10 +171,16 @@ impl Walk<'_> {
                 });
             }
             let value = match call.spec().and_then(|spec| Some((spec, spec.param(name)?))) {
-                Some((spec, param)) => as_typed(value, Some(&param.schema), spec.kind == ModuleKind::Pve),
+                Some((spec, param)) => {
+                    as_typed(value, Some(&param.schema), spec.kind == ModuleKind::Pve)
+                }
                 None => value.clone(),
             };
-            let key = if name == written { key.clone() } else { Node::string(name, key.span().clone()) };
+            let key = if name == written {
+                key.clone()
+            } else {
+                Node::string(name, key.span().clone())
+            };
             merged.named.insert(name.to_owned(), (key, value));
         }
     }
@@ -158,7 +198,8 @@ impl Merged {
     fn spread(&mut self, template: Node) {
         if !self.named.is_empty() {
             let below = Map::new(std::mem::take(&mut self.named).into_values().collect());
-            self.spread.push(Node::new(Kind::Map(below), template.span().clone()));
+            self.spread
+                .push(Node::new(Kind::Map(below), template.span().clone()));
         }
         self.spread.push(template);
     }
@@ -171,19 +212,29 @@ fn as_typed(value: &Node, schema: Option<&Json>, is_pve: bool) -> Node {
     let part = |key: &str| branches.iter().find_map(|branch| branch.get(key));
     let allows = |name: &str| {
         let mut declared = branches.iter().filter_map(|branch| branch.get("type"));
-        declared
-            .any(|types| types == name || types.as_array().is_some_and(|types| types.contains(&name.into())))
+        declared.any(|types| {
+            types == name
+                || types
+                    .as_array()
+                    .is_some_and(|types| types.contains(&name.into()))
+        })
     };
     let kind = match (value.kind(), value.text()) {
-        (Kind::Seq(items), _) => {
-            Kind::Seq(items.iter().map(|item| as_typed(item, part("items"), is_pve)).collect())
-        }
+        (Kind::Seq(items), _) => Kind::Seq(
+            items
+                .iter()
+                .map(|item| as_typed(item, part("items"), is_pve))
+                .collect(),
+        ),
         (Kind::Map(map), _) => {
             let field = |name| {
-                part("properties").and_then(|fields| fields.get(name)).or(part("additionalProperties"))
+                part("properties")
+                    .and_then(|fields| fields.get(name))
+                    .or(part("additionalProperties"))
             };
-            let entries =
-                map.named().map(|(name, key, value)| (key.clone(), as_typed(value, field(name), is_pve)));
+            let entries = map
+                .named()
+                .map(|(name, key, value)| (key.clone(), as_typed(value, field(name), is_pve)));
             Kind::Map(Map::new(entries.collect()))
         }
         (Kind::Bool(_) | Kind::Int(_) | Kind::Float(_), Some(typed)) => {
@@ -206,8 +257,13 @@ fn as_typed(value: &Node, schema: Option<&Json>, is_pve: bool) -> Node {
 }
 
 fn branches(schema: &Json) -> Vec<&Json> {
-    let inner = ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema.get(key)?.as_array()).flatten();
-    std::iter::once(schema).chain(inner.flat_map(branches)).collect()
+    let inner = ["anyOf", "oneOf", "allOf"]
+        .iter()
+        .filter_map(|key| schema.get(key)?.as_array())
+        .flatten();
+    std::iter::once(schema)
+        .chain(inner.flat_map(branches))
+        .collect()
 }
 
 type Entries = Vec<(Node, Node)>;
@@ -216,32 +272,46 @@ type Entries = Vec<(Node, Node)>;
 fn split_text(call: &Call, layer: &Node) -> Result<(Entries, Option<Node>), Diagnostic> {
     let span = layer.span();
     let text = layer.text().ok_or_else(|| {
-        layer.mismatch(&format!("the arguments of {}", call.name), "a map or `key=value` text")
+        layer.mismatch(
+            &format!("the arguments of {}", call.name),
+            "a map or `key=value` text",
+        )
     })?;
     let parsed = kv::parse(text, call.is_command()).map_err(|mark| {
-        Diagnostic::new(format!("the arguments of {} lack a closing {mark}", call.name))
-            .at(span)
-            .help("close it, or write the arguments as a map")
+        Diagnostic::new(format!(
+            "the arguments of {} lack a closing {mark}",
+            call.name
+        ))
+        .at(span)
+        .help("close it, or write the arguments as a map")
     })?;
     let like_layer = |text: &str| match layer.kind() {
         Kind::Unsafe(_) => Node::new(Kind::Unsafe(text.into()), span.narrow(text)),
         _ => Node::string(text, span.narrow(text)),
     };
     let key = |name: &str| Node::string(name, span.narrow(&format!("{name}=")).narrow(name));
-    let mut entries: Entries =
-        parsed.pairs.iter().map(|(name, value)| (key(name), like_layer(value))).collect();
+    let mut entries: Entries = parsed
+        .pairs
+        .iter()
+        .map(|(name, value)| (key(name), like_layer(value)))
+        .collect();
     if parsed.rest.is_empty() {
         return Ok((entries, None));
     }
     let is_template = parsed.rest.starts_with("{{") && parsed.rest.trim_end().ends_with("}}");
     let is_external = matches!(call.found, Found::Library(_) | Found::Ansible);
-    match call.free_form().filter(|_| !(is_template && is_external) || call.is_command()) {
+    match call
+        .free_form()
+        .filter(|_| !(is_template && is_external) || call.is_command())
+    {
         Some(name) => entries.push((Node::string(name, span.clone()), like_layer(&parsed.rest))),
         None if is_template => return Ok((entries, Some(like_layer(&parsed.rest)))),
         None => {
-            return Err(Diagnostic::new(format!("{} takes only `key=value` arguments", call.name))
-                .at(&span.narrow(&parsed.rest))
-                .help("put quotes around a value with spaces, or write the arguments as a map"));
+            return Err(
+                Diagnostic::new(format!("{} takes only `key=value` arguments", call.name))
+                    .at(&span.narrow(&parsed.rest))
+                    .help("put quotes around a value with spaces, or write the arguments as a map"),
+            );
         }
     }
     Ok((entries, None))

@@ -13,20 +13,26 @@ use crate::yaml::{Kind, Map, Node};
 
 impl Walk<'_> {
     /// The task's action, and the key that names it if that is no keyword.
-    pub(super) fn call<'n>(&mut self, node: &Node, map: &'n Map) -> (Option<Call>, Option<&'n str>) {
+    pub(super) fn call<'n>(
+        &mut self,
+        node: &Node,
+        map: &'n Map,
+    ) -> (Option<Call>, Option<&'n str>) {
         let spelt_out = ["action", "local_action"].map(|key| map.get(key));
         let (written, key) = match spelt_out {
             [Some(_), Some(second)] => {
                 self.error(
-                    Diagnostic::new("a task cannot have both `action` and `local_action`").at(second.span()),
+                    Diagnostic::new("a task cannot have both `action` and `local_action`")
+                        .at(second.span()),
                 );
                 (None, None)
             }
             [Some(value), None] | [None, Some(value)] => (self.ok(spelt_out_action(value)), None),
             [None, None] => match self.action_key(map) {
-                Some((name, key, value)) => {
-                    (Some((name.to_owned(), key.span().clone(), vec![value.clone()])), Some(name))
-                }
+                Some((name, key, value)) => (
+                    Some((name.to_owned(), key.span().clone(), vec![value.clone()])),
+                    Some(name),
+                ),
                 None => {
                     let error = Diagnostic::new("this task has no module").at(node.span());
                     self.error(error.help("check for a stray `-` before the module's name"));
@@ -34,7 +40,9 @@ impl Walk<'_> {
                 }
             },
         };
-        let Some((name, span, layers)) = written else { return (None, key) };
+        let Some((name, span, layers)) = written else {
+            return (None, key);
+        };
         let args = map.get("args").cloned();
         if key == Some("hosts") {
             self.error(
@@ -44,37 +52,61 @@ impl Walk<'_> {
             );
             return (None, key);
         }
-        let found =
-            self.loader.find_action(&name).map_or_else(|| self.loader.unknown_action(&name, &span), Ok);
-        (self.ok(found).map(|found| Call { name: name.into(), span, found, args, layers }), key)
+        let found = self
+            .loader
+            .find_action(&name)
+            .map_or_else(|| self.loader.unknown_action(&name, &span), Ok);
+        (
+            self.ok(found).map(|found| Call {
+                name: name.into(),
+                span,
+                found,
+                args,
+                layers,
+            }),
+            key,
+        )
     }
 
     /// Of the keys that are no keywords: a known module, else the one least like a misspelt keyword.
     fn action_key<'n>(&self, map: &'n Map) -> Option<Extra<'n>> {
         const ANY_TASK: Places = TASK | HANDLER;
         let others = || {
-            map.named()
-                .filter(|(name, ..)| keywords::find(name, ANY_TASK).is_none() && !name.starts_with("with_"))
+            map.named().filter(|(name, ..)| {
+                keywords::find(name, ANY_TASK).is_none() && !name.starts_with("with_")
+            })
         };
         others()
             .find(|(name, ..)| self.loader.find_action(name).is_some())
             .or_else(|| {
-                others().find(|(name, ..)| did_you_mean(name, keywords::names(ANY_TASK | BLOCK)).is_none())
+                others().find(|(name, ..)| {
+                    did_you_mean(name, keywords::names(ANY_TASK | BLOCK)).is_none()
+                })
             })
             .or_else(|| others().last())
     }
 
-    pub(super) fn stray_key(&mut self, (name, key, _): Extra<'_>, call: Option<&Call>, place: Places) {
+    pub(super) fn stray_key(
+        &mut self,
+        (name, key, _): Extra<'_>,
+        call: Option<&Call>,
+        place: Places,
+    ) {
         let error = keywords::unknown(name, key, place);
         self.error(match call {
-            Some(Call { found: Found::Spec(spec), name: module, .. }) if spec.param(name).is_some() => {
-                error.help(format!("it is an argument of {module}; indent it under `{module}:`"))
-            }
-            Some(call) if self.loader.find_action(name).is_some() => {
-                Diagnostic::new(format!("this task has two modules, `{}` and `{name}`", call.name))
-                    .at(key.span())
-                    .help("start a new task with `- `")
-            }
+            Some(Call {
+                found: Found::Spec(spec),
+                name: module,
+                ..
+            }) if spec.param(name).is_some() => error.help(format!(
+                "it is an argument of {module}; indent it under `{module}:`"
+            )),
+            Some(call) if self.loader.find_action(name).is_some() => Diagnostic::new(format!(
+                "this task has two modules, `{}` and `{name}`",
+                call.name
+            ))
+            .at(key.span())
+            .help("start a new task with `- `"),
             _ => error,
         });
     }
@@ -86,10 +118,14 @@ impl Walk<'_> {
             Found::Spec(spec) => Action::Module(spec, args),
             Found::Library(path) if pvbook_modules::needs_ansible(path) => {
                 if !self.loader.options.ansible_fallback {
-                    let error = Diagnostic::new(format!("the module `{}` needs Ansible", call.name))
-                        .at(&call.span)
-                        .cause(format!("{} imports ansible.module_utils", source::shown(path)))
-                        .help("with --ansible-fallback your installed Ansible runs it");
+                    let error =
+                        Diagnostic::new(format!("the module `{}` needs Ansible", call.name))
+                            .at(&call.span)
+                            .cause(format!(
+                                "{} imports ansible.module_utils",
+                                source::shown(path)
+                            ))
+                            .help("with --ansible-fallback your installed Ansible runs it");
                     self.error(error);
                 }
                 Action::External(External::Ansible, args)
@@ -104,7 +140,11 @@ impl Walk<'_> {
         let value = args.named.get("action");
         let name = value.and_then(Node::text).unwrap_or_default().trim();
         let names = META_ACTIONS.map(|(name, _)| name);
-        let error = match META_ACTIONS.iter().find(|(known, _)| *known == name).map(|(_, meta)| *meta) {
+        let error = match META_ACTIONS
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, meta)| *meta)
+        {
             Some(Meta::FlushHandlers) if self.in_handlers => {
                 Diagnostic::new("a handler cannot flush handlers")
             }
@@ -124,8 +164,10 @@ impl Walk<'_> {
 /// `action: copy src=a`, or a map with `module`: the module's name, its place and its arguments.
 fn spelt_out_action(value: &Node) -> Result<(String, Span, Vec<Node>), Diagnostic> {
     let line = value.get("module").unwrap_or(value);
-    let text =
-        line.as_str().ok_or_else(|| value.mismatch("an action", "text or a map with `module`"))?.trim_start();
+    let text = line
+        .as_str()
+        .ok_or_else(|| value.mismatch("an action", "text or a map with `module`"))?
+        .trim_start();
     let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let rest = if matches!(line.kind(), Kind::Unsafe(_)) {
         Kind::Unsafe(rest.into())
@@ -134,8 +176,16 @@ fn spelt_out_action(value: &Node) -> Result<(String, Span, Vec<Node>), Diagnosti
     };
     let mut layers = vec![Node::new(rest, line.span().clone())];
     if let Some(map) = value.as_map() {
-        let own = map.iter().filter(|(key, _)| !matches!(key.as_str(), Some("module" | "args")));
-        layers.insert(0, Node::new(Kind::Map(Map::new(own.cloned().collect())), value.span().clone()));
+        let own = map
+            .iter()
+            .filter(|(key, _)| !matches!(key.as_str(), Some("module" | "args")));
+        layers.insert(
+            0,
+            Node::new(
+                Kind::Map(Map::new(own.cloned().collect())),
+                value.span().clone(),
+            ),
+        );
         layers.extend(map.get("args").cloned());
     }
     Ok((name.to_owned(), line.span().narrow(name), layers))

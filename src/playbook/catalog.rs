@@ -29,15 +29,23 @@ impl Library {
         if !self.folders.insert(folder.to_owned()) {
             return;
         }
-        let mut files: Vec<_> =
-            std::fs::read_dir(folder).into_iter().flatten().flatten().map(|file| file.path()).collect();
+        let mut files: Vec<_> = std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|file| file.path())
+            .collect();
         files.sort();
         for path in files {
             let is_notes = path.extension().is_some_and(|end| {
-                ["md", "rst", "txt", "yml", "yaml", "pyc", "bak"].iter().any(|skip| end == *skip)
+                ["md", "rst", "txt", "yml", "yaml", "pyc", "bak"]
+                    .iter()
+                    .any(|skip| end == *skip)
             });
-            if let Some(name) =
-                path.file_stem().and_then(|name| name.to_str()).filter(|_| !is_notes && path.is_file())
+            if let Some(name) = path
+                .file_stem()
+                .and_then(|name| name.to_str())
+                .filter(|_| !is_notes && path.is_file())
             {
                 self.modules.entry(name.to_owned()).or_insert(path.clone());
             }
@@ -49,7 +57,11 @@ impl Loader {
     /// As in Ansible, a module in `library/` hides a built-in one unless the name is fully qualified.
     pub(super) fn find_action(&self, name: &str) -> Option<Found> {
         let own = || {
-            self.library.borrow().modules.get(name.strip_prefix("ansible.legacy.").unwrap_or(name)).cloned()
+            self.library
+                .borrow()
+                .modules
+                .get(name.strip_prefix("ansible.legacy.").unwrap_or(name))
+                .cloned()
         };
         directives::find(name)
             .map(Found::Directive)
@@ -58,7 +70,11 @@ impl Loader {
     }
 
     pub(super) fn spec(&self, name: &str) -> Option<&'static Spec> {
-        self.options.modules.iter().copied().find(|spec| spec.answers_to(name))
+        self.options
+            .modules
+            .iter()
+            .copied()
+            .find(|spec| spec.answers_to(name))
     }
 
     /// What to do with a name that [`Loader::find_action`] does not know.
@@ -74,8 +90,10 @@ impl Loader {
                     .at(span)
                     .help("use `package` or `service`, which choose for themselves, or one task for each module with `when`"));
             }
-            _ if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) => {
-            }
+            _ if name.is_empty()
+                || !name
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c)) => {}
             _ if self.options.ansible_fallback => return Ok(Found::Ansible),
             _ => {}
         }
@@ -88,14 +106,24 @@ impl Loader {
     fn closest_action(&self, name: &str) -> Option<String> {
         let (prefix, short) = name.rsplit_once('.').unwrap_or(("", name));
         let library = self.library.borrow();
-        let specs =
-            self.options.modules.iter().flat_map(|spec| spec.aliases.iter().copied().chain([spec.name]));
+        let specs = self
+            .options
+            .modules
+            .iter()
+            .flat_map(|spec| spec.aliases.iter().copied().chain([spec.name]));
         let names = specs
             .chain(DIRECTIVES.iter().map(|directive| directive.name))
             .chain(library.modules.keys().map(String::as_str));
-        let closest =
-            if self.find_action(short).is_some() { short.to_owned() } else { did_you_mean(short, names)? };
+        let closest = if self.find_action(short).is_some() {
+            short.to_owned()
+        } else {
+            did_you_mean(short, names)?
+        };
         let qualified = format!("{prefix}.{closest}");
-        Some(if self.find_action(&qualified).is_some() { qualified } else { closest })
+        Some(if self.find_action(&qualified).is_some() {
+            qualified
+        } else {
+            closest
+        })
     }
 }

@@ -11,11 +11,19 @@ use crate::template;
 use crate::yaml::Node;
 
 impl Walk<'_> {
-    pub(super) fn check_args(&mut self, call: &Call, args: &Args, context: &Context, unreadable: bool) {
+    pub(super) fn check_args(
+        &mut self,
+        call: &Call,
+        args: &Args,
+        context: &Context,
+        unreadable: bool,
+    ) {
         let builtin = call.spec().map_or("", |spec| spec.name);
-        args.spread
-            .iter()
-            .for_each(|layer| template::check(layer).into_iter().for_each(|error| self.error(error)));
+        args.spread.iter().for_each(|layer| {
+            template::check(layer)
+                .into_iter()
+                .for_each(|error| self.error(error))
+        });
         for (name, key, value) in args.named.named() {
             if builtin == "set_fact" && key.is_literal() {
                 self.ok(vars::check_name(name, key));
@@ -26,17 +34,26 @@ impl Walk<'_> {
                     continue;
                 }
                 ("debug", "var") => template::check_expression(value),
-                _ => template::check(key).into_iter().chain(template::check(value)).collect(),
+                _ => template::check(key)
+                    .into_iter()
+                    .chain(template::check(value))
+                    .collect(),
             };
             faults.into_iter().for_each(|error| self.error(error));
-            if name == "template" && builtin == "snippet_upload" || name == "src" && builtin == "template" {
+            if name == "template" && builtin == "snippet_upload"
+                || name == "src" && builtin == "template"
+            {
                 self.check_template_file(value, args, context);
             }
         }
         match call.found {
-            Found::Spec(spec) => {
-                self.check_against(spec, call, args, context, unreadable || !args.spread.is_empty())
-            }
+            Found::Spec(spec) => self.check_against(
+                spec,
+                call,
+                args,
+                context,
+                unreadable || !args.spread.is_empty(),
+            ),
             Found::Directive(directive) => self.check_directive(directive, args),
             Found::Library(_) | Found::Ansible => {}
         }
@@ -58,31 +75,54 @@ impl Walk<'_> {
             if !key.is_literal() {
                 partial = true;
             } else if value.is_literal() {
-                literal.insert(name.to_owned(), template::to_json(&template::literal(value)));
+                literal.insert(
+                    name.to_owned(),
+                    template::to_json(&template::literal(value)),
+                );
             } else {
                 later.push(name);
             }
         }
         if partial {
-            let unseen =
-                spec.params().iter().filter(|param| !param.numbered && !literal.contains_key(&param.name));
+            let unseen = spec
+                .params()
+                .iter()
+                .filter(|param| !param.numbered && !literal.contains_key(&param.name));
             later.extend(unseen.map(|param| param.name.as_str()));
         }
-        let no_log = context.no_log.as_ref().is_some_and(|no_log| keywords::flag(no_log) != Some(false));
+        let no_log = context
+            .no_log
+            .as_ref()
+            .is_some_and(|no_log| keywords::flag(no_log) != Some(false));
         let hides_values = no_log || call.span.source().is_secret();
         for problem in spec.validate(literal, &later).into_iter().take(MAX_ERRORS) {
             let given = |wanted: &str| args.named.named().find(|(name, ..)| *name == wanted);
             let entry = problem.argument.as_deref().and_then(given);
-            let quoted = problem.message.split('`').skip(1).step_by(2).find_map(given);
-            let message = match problem.argument.as_deref().and_then(|name| spec.param(name)) {
+            let quoted = problem
+                .message
+                .split('`')
+                .skip(1)
+                .step_by(2)
+                .find_map(given);
+            let message = match problem
+                .argument
+                .as_deref()
+                .and_then(|name| spec.param(name))
+            {
                 // The module's own message repeats the value.
                 Some(param) if hides_values => {
-                    format!("bad value for `{}`: expected {}", param.name, param.type_name())
+                    format!(
+                        "bad value for `{}`: expected {}",
+                        param.name,
+                        param.type_name()
+                    )
                 }
                 _ => problem.message,
             };
             let mut error = Diagnostic::new(message).at(match entry.or(quoted) {
-                Some((name, _, value)) if spec.param(name).is_some() && !value.is_null() => value.span(),
+                Some((name, _, value)) if spec.param(name).is_some() && !value.is_null() => {
+                    value.span()
+                }
                 Some((_, key, _)) => key.span(),
                 None => &call.span,
             });
@@ -91,7 +131,9 @@ impl Walk<'_> {
             }
             if let Some((name, _, value)) = entry {
                 match spec.param(name) {
-                    Some(param) => error = error.suggest(value.text().unwrap_or_default(), param.choices()),
+                    Some(param) => {
+                        error = error.suggest(value.text().unwrap_or_default(), param.choices())
+                    }
                     None if keywords::find(name, keywords::TASK).is_some() && name != "name" => {
                         error = error.help(format!(
                             "`{name}` is a task keyword; indent it level with `{}`",
@@ -102,26 +144,40 @@ impl Walk<'_> {
                 }
             }
             let line = error.span.as_ref().map(Span::line);
-            let mut secrets =
-                args.named.named().filter(|(name, ..)| spec.param(name).is_some_and(|param| param.secret));
+            let mut secrets = args
+                .named
+                .named()
+                .filter(|(name, ..)| spec.param(name).is_some_and(|param| param.secret));
             let beside_secret =
                 secrets.any(|(.., value)| value.is_literal() && Some(value.span().line()) == line);
-            self.error(if beside_secret { error.unquoted() } else { error });
+            self.error(if beside_secret {
+                error.unquoted()
+            } else {
+                error
+            });
         }
     }
 
     fn check_directive(&mut self, directive: &directives::Directive, args: &Args) {
         if let Some(template) = args.spread.first() {
-            let error =
-                Diagnostic::new(format!("the arguments of {} cannot come from one template", directive.name));
+            let error = Diagnostic::new(format!(
+                "the arguments of {} cannot come from one template",
+                directive.name
+            ));
             self.error(
-                error.at(template.span()).help("write each argument out; its value may be a template"),
+                error
+                    .at(template.span())
+                    .help("write each argument out; its value may be a template"),
             );
         }
         let names = || directive.arguments.iter().map(|(name, _)| *name);
-        for (name, key, _) in args.named.named().filter(|(name, ..)| !names().any(|known| known == *name)) {
-            let error =
-                Diagnostic::new(format!("{} has no argument `{name}`", directive.name)).at(key.span());
+        for (name, key, _) in args
+            .named
+            .named()
+            .filter(|(name, ..)| !names().any(|known| known == *name))
+        {
+            let error = Diagnostic::new(format!("{} has no argument `{name}`", directive.name))
+                .at(key.span());
             let help = match name {
                 "apply" => "an import's own keywords already apply to its tasks",
                 _ => "pass variables with the `vars` keyword",
@@ -132,13 +188,24 @@ impl Walk<'_> {
 
     /// Looks for unknown filters and bad syntax in a template file whose name is plainly written.
     fn check_template_file(&mut self, name: &Node, args: &Args, context: &Context) {
-        let has_own_syntax = args.named.named().any(|(name, ..)| name.ends_with("_string"));
-        let Some(name) = name.text().filter(|_| name.is_literal() && !has_own_syntax) else { return };
-        let mut places =
-            context.search_path.iter().flat_map(|dir| [dir.join("templates").join(name), dir.join(name)]);
-        let Some(path) = places.find(|path| path.is_file()) else { return };
+        let has_own_syntax = args
+            .named
+            .named()
+            .any(|(name, ..)| name.ends_with("_string"));
+        let Some(name) = name.text().filter(|_| name.is_literal() && !has_own_syntax) else {
+            return;
+        };
+        let mut places = context
+            .search_path
+            .iter()
+            .flat_map(|dir| [dir.join("templates").join(name), dir.join(name)]);
+        let Some(path) = places.find(|path| path.is_file()) else {
+            return;
+        };
         if self.template_files.insert(path.clone()) {
-            template::check_file(&path).into_iter().for_each(|fault| self.doubt(fault));
+            template::check_file(&path)
+                .into_iter()
+                .for_each(|fault| self.doubt(fault));
         }
     }
 }

@@ -37,15 +37,26 @@ fn pairs(span: &Span) -> Result<Vars, Diagnostic> {
         } else {
             "write -e name=value, -e 'name=\"two words\"', -e '{\"name\": 1}' or -e @FILE"
         };
-        return Err(Diagnostic::new("a value of -e has a word that is not `name=value`").help(help));
+        return Err(
+            Diagnostic::new("a value of -e has a word that is not `name=value`").help(help),
+        );
     }
     let var = |value: &str| Var::Raw(Node::string(value, span.narrow(value)));
-    Ok(parsed.pairs.iter().map(|(name, value)| (name.as_str().into(), var(value))).collect())
+    Ok(parsed
+        .pairs
+        .iter()
+        .map(|(name, value)| (name.as_str().into(), var(value)))
+        .collect())
 }
 
 impl Loader {
     /// A play that runs `module` on `hosts`. `words` are its arguments as the shell split them.
-    pub fn ad_hoc(&self, module: &str, words: &[String], hosts: &str) -> Result<Playbook, Vec<Diagnostic>> {
+    pub fn ad_hoc(
+        &self,
+        module: &str,
+        words: &[String],
+        hosts: &str,
+    ) -> Result<Playbook, Vec<Diagnostic>> {
         let path = PathBuf::from("command line");
         let source = Source::new(&path, format!("{module} {}", words.join(" ")));
         let whole = Span::whole(&source);
@@ -54,15 +65,29 @@ impl Loader {
 
         let mut walk = Walk::new(self, &absolute(Path::new(".")));
         self.library.borrow_mut().add(&walk.dir.join("library"));
-        let args = ad_hoc_args(module, words, &Span::new(&source, module.len() + 1..source.text().len()));
+        let args = ad_hoc_args(
+            module,
+            words,
+            &Span::new(&source, module.len() + 1..source.text().len()),
+        );
         let task = map(vec![(text(module), args.map_err(|error| vec![error])?)]);
         let entries = Map::new(vec![
             (text("hosts"), text(hosts)),
             (text("gather_facts"), text("false")),
-            (text("tasks"), Node::new(Kind::Seq(vec![task]), whole.clone())),
+            (
+                text("tasks"),
+                Node::new(Kind::Seq(vec![task]), whole.clone()),
+            ),
         ]);
-        let play = walk.play(&Node::new(Kind::Null, whole.clone()), &entries, &Context::default());
-        walk.finish(Playbook { path, plays: play.into_iter().map(Arc::new).collect() })
+        let play = walk.play(
+            &Node::new(Kind::Null, whole.clone()),
+            &entries,
+            &Context::default(),
+        );
+        walk.finish(Playbook {
+            path,
+            plays: play.into_iter().map(Arc::new).collect(),
+        })
     }
 }
 
@@ -81,18 +106,29 @@ fn ad_hoc_args(module: &str, words: &[String], span: &Span) -> Result<Node, Diag
         let is_plain = |word: &str| {
             word.contains("{{") || !word.is_empty() && !word.contains([' ', '\t', '\n', '\'', '"'])
         };
-        let quote =
-            |word: &str| if is_plain(word) { word.to_owned() } else { shell_words::quote(word).into_owned() };
+        let quote = |word: &str| {
+            if is_plain(word) {
+                word.to_owned()
+            } else {
+                shell_words::quote(word).into_owned()
+            }
+        };
         let spell = |word: &String| match word.split_once('=').filter(|(key, _)| is_plain(key)) {
             Some((key, value)) if !value.is_empty() => format!("{key}={}", quote(value)),
             _ => quote(word),
         };
-        return Ok(Node::string(&words.iter().map(spell).collect::<Vec<_>>().join(" "), span.clone()));
+        return Ok(Node::string(
+            &words.iter().map(spell).collect::<Vec<_>>().join(" "),
+            span.clone(),
+        ));
     }
     let entry = |word: &String| {
         let (name, value) = word.split_once('=').filter(|(name, _)| !name.is_empty())?;
         let place = span.narrow(word);
-        Some((Node::string(name, place.narrow(name)), Node::string(value, place.narrow(value))))
+        Some((
+            Node::string(name, place.narrow(name)),
+            Node::string(value, place.narrow(value)),
+        ))
     };
     Ok(match words.iter().map(entry).collect() {
         Some(entries) => Node::new(Kind::Map(Map::new(entries)), span.clone()),

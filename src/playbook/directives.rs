@@ -14,16 +14,34 @@ const FILE: (&str, &str) = ("file", "The file of tasks.");
 const APPLY: (&str, &str) = ("apply", "Keywords for the included tasks, as on a block.");
 const ROLE: [(&str, &str); 9] = [
     ("name", "The role's name or path."),
-    ("tasks_from", "The file in `tasks/` to read in place of `main`."),
-    ("vars_from", "The file in `vars/` to read in place of `main`."),
-    ("defaults_from", "The file in `defaults/` to read in place of `main`."),
-    ("handlers_from", "The file in `handlers/` to read in place of `main`."),
+    (
+        "tasks_from",
+        "The file in `tasks/` to read in place of `main`.",
+    ),
+    (
+        "vars_from",
+        "The file in `vars/` to read in place of `main`.",
+    ),
+    (
+        "defaults_from",
+        "The file in `defaults/` to read in place of `main`.",
+    ),
+    (
+        "handlers_from",
+        "The file in `handlers/` to read in place of `main`.",
+    ),
     (
         "public",
         "Whether the rest of the play sees the role's variables. True for an import, false for an include.",
     ),
-    ("allow_duplicates", "Whether the role runs even if it already has. True by default."),
-    ("rolespec_validate", "Whether to check the role's argument specification. True by default."),
+    (
+        "allow_duplicates",
+        "Whether the role runs even if it already has. True by default.",
+    ),
+    (
+        "rolespec_validate",
+        "Whether to check the role's argument specification. True by default.",
+    ),
     APPLY,
 ];
 
@@ -79,9 +97,13 @@ pub(super) const META_ACTIONS: [(&str, Meta); 10] = [
 
 /// `name` without the prefix that Ansible's own actions may carry.
 pub(super) fn unprefixed(name: &str) -> &str {
-    name.strip_prefix("ansible.builtin.").or_else(|| name.strip_prefix("ansible.legacy.")).unwrap_or(name)
+    name.strip_prefix("ansible.builtin.")
+        .or_else(|| name.strip_prefix("ansible.legacy."))
+        .unwrap_or(name)
 }
 
 pub(super) fn find(name: &str) -> Option<&'static Directive> {
-    DIRECTIVES.iter().find(|directive| directive.name == unprefixed(name))
+    DIRECTIVES
+        .iter()
+        .find(|directive| directive.name == unprefixed(name))
 }

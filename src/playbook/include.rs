@@ -47,12 +47,17 @@ pub struct Included {
 
 impl Include {
     /// `render` gives a template's value as text.
-    pub fn resolve<E>(&self, render: &mut dyn FnMut(&Node) -> Result<String, E>) -> Result<Target, E> {
+    pub fn resolve<E>(
+        &self,
+        render: &mut dyn FnMut(&Node) -> Result<String, E>,
+    ) -> Result<Target, E> {
         let mut tags = Vec::new();
         for tag in &self.late_tags {
             // A list renders as `['a', 'b']`.
             let rendered = render(tag)?;
-            let names = rendered.split(',').map(|name| name.trim_matches([' ', '[', ']', '\'']));
+            let names = rendered
+                .split(',')
+                .map(|name| name.trim_matches([' ', '[', ']', '\'']));
             tags.extend(names.filter(|name| !name.is_empty()).map(str::to_owned));
         }
         let mut text = |node: Option<&Node>| match node {
@@ -60,15 +65,25 @@ impl Include {
             Some(node) => render(node).map(Some),
             None => Ok(None),
         };
-        let name = text(Some(&self.target))?.unwrap_or_default().trim().to_owned();
-        let Some(role) = &self.role else { return Ok(Target { name, tags, ..Target::default() }) };
+        let name = text(Some(&self.target))?
+            .unwrap_or_default()
+            .trim()
+            .to_owned();
+        let Some(role) = &self.role else {
+            return Ok(Target {
+                name,
+                tags,
+                ..Target::default()
+            });
+        };
         let files = [
             text(role.tasks_from.as_ref())?,
             text(role.vars_from.as_ref())?,
             text(role.defaults_from.as_ref())?,
             text(role.handlers_from.as_ref())?,
         ];
-        let mut flag = |node: &Option<Node>| Ok(text(node.as_ref())?.and_then(|text| boolean(&text)));
+        let mut flag =
+            |node: &Option<Node>| Ok(text(node.as_ref())?.and_then(|text| boolean(&text)));
         Ok(Target {
             name,
             files,
@@ -91,7 +106,9 @@ impl Loader {
         as_handler: bool,
     ) -> Result<Included, Vec<Diagnostic>> {
         let (Action::Include(include), Some(outer)) = (&task.action, &task.outer) else {
-            return Err(vec![Diagnostic::new("this task is not an include").at(&task.span)]);
+            return Err(vec![
+                Diagnostic::new("this task is not an include").at(&task.span),
+            ]);
         };
         let mut context = Context::clone(outer);
         if !loop_vars.is_empty() {
@@ -102,10 +119,16 @@ impl Loader {
         walk.looks_ahead = false;
         walk.play.vars = play.known_vars.clone();
         walk.play.roles = play.roles.clone();
-        let (items, _) = walk.expand(include, target, context, true).unwrap_or_default();
+        let (items, _) = walk
+            .expand(include, target, context, true)
+            .unwrap_or_default();
         let handlers = std::mem::take(&mut walk.play.handlers);
         let roles = walk.play.roles.drain(..).skip(play.roles.len()).collect();
-        walk.finish(Included { items, handlers, roles })
+        walk.finish(Included {
+            items,
+            handlers,
+            roles,
+        })
     }
 }
 
@@ -132,7 +155,8 @@ impl Walk<'_> {
         parent: &Arc<Context>,
     ) -> Option<Task> {
         let mut outer = Context::clone(parent);
-        outer.include_params = vars::merged([&*parent.include_params, &self.vars(fields.get("vars"))]);
+        outer.include_params =
+            vars::merged([&*parent.include_params, &self.vars(fields.get("vars"))]);
         if let Some(collections) = fields.get("collections") {
             self.collections(collections, &mut outer);
         }
@@ -149,7 +173,8 @@ impl Walk<'_> {
     }
 
     fn include_args(&mut self, call: &Call, context: &Context) -> Option<Include> {
-        let is_role = matches!(call.found, Found::Directive(directive) if directive.name.ends_with("_role"));
+        let is_role =
+            matches!(call.found, Found::Directive(directive) if directive.name.ends_with("_role"));
         if is_role && self.in_handlers {
             self.error(
                 Diagnostic::new(format!("{} cannot be a handler", call.name))
@@ -175,23 +200,39 @@ impl Walk<'_> {
         let key = if is_role { "name" } else { "file" };
         let (apply, target) = (get("apply", Takes::Other), get(key, Takes::Text));
         if args.get(key).is_none_or(Node::is_null) {
-            self.error(Diagnostic::new(format!("{} needs the argument `{key}`", call.name)).at(&call.span));
+            self.error(
+                Diagnostic::new(format!("{} needs the argument `{key}`", call.name)).at(&call.span),
+            );
         }
-        let mut apply = apply.and_then(|apply| self.applied(&apply)).unwrap_or_default();
+        let mut apply = apply
+            .and_then(|apply| self.applied(&apply))
+            .unwrap_or_default();
         let mut late_tags = Vec::new();
         if let Some((_, tags)) = apply.0.iter_mut().find(|(name, _)| *name == "tags") {
             let plain;
-            (plain, late_tags) = tags.one_or_many().iter().cloned().partition(Node::is_literal);
+            (plain, late_tags) = tags
+                .one_or_many()
+                .iter()
+                .cloned()
+                .partition(Node::is_literal);
             *tags = Node::new(Kind::Seq(plain), tags.span().clone());
         }
-        Some(Include { target: target?, role, apply, late_tags })
+        Some(Include {
+            target: target?,
+            role,
+            apply,
+            late_tags,
+        })
     }
 
     fn applied(&mut self, apply: &Node) -> Option<Fields> {
         let map = self.map(apply, "`apply`")?;
         let fields = self.fields(map, BLOCK);
         self.order(&fields, false);
-        for (name, value) in fields.0.iter().filter(|(name, _)| ["block", "rescue", "always"].contains(name))
+        for (name, value) in fields
+            .0
+            .iter()
+            .filter(|(name, _)| ["block", "rescue", "always"].contains(name))
         {
             self.error(Diagnostic::new(format!("`apply` cannot hold `{name}`")).at(value.span()));
         }
@@ -201,17 +242,17 @@ impl Walk<'_> {
     /// Checks what an include will load, if that is plain already, and keeps none of it.
     fn look_ahead(&mut self, include: &Include, outer: &Context, conditional: bool) {
         let is_tag = |node: &Node| include.late_tags.iter().any(|tag| tag.id() == node.id());
-        let Ok(target) = include.resolve(&mut |node| is_tag(node).then(String::new).ok_or(())) else {
+        let Ok(target) = include.resolve(&mut |node| is_tag(node).then(String::new).ok_or(()))
+        else {
             self.play.has_unseen_handlers = true;
             return;
         };
         let span = include.target.span();
         // Once for each include is enough, and ends the recursion of a file that includes itself.
-        if !self
-            .play
-            .looked_into
-            .insert((include.target.span().to_string(), outer.role.as_ref().map(|role| role.path.clone())))
-        {
+        if !self.play.looked_into.insert((
+            include.target.span().to_string(),
+            outer.role.as_ref().map(|role| role.path.clone()),
+        )) {
             return;
         }
         let found = match include.role {
@@ -246,7 +287,9 @@ impl Walk<'_> {
         let span = include.target.span();
         if dynamic {
             context = Arc::unwrap_or_clone(self.inherit(&Arc::new(context), &include.apply));
-            context.tags.extend(target.tags.iter().map(|tag| Arc::from(tag.as_str())));
+            context
+                .tags
+                .extend(target.tags.iter().map(|tag| Arc::from(tag.as_str())));
             // A dynamic include may come back to a file, as a `when` can end that.
             context.imports_from = context.trail.len();
         }
@@ -267,28 +310,43 @@ impl Walk<'_> {
     }
 
     pub(super) fn task_file(&mut self, path: &Path, context: &Context) -> Vec<Item> {
-        let Some(root) = self.ok(self.loader.file(path)) else { return Vec::new() };
+        let Some(root) = self.ok(self.loader.file(path)) else {
+            return Vec::new();
+        };
         let context = self.in_file(context, path);
         self.items(Some(&root), "a file of tasks", &context, false)
     }
 
     /// `context` with the search path of a task in the file `path`.
     pub(super) fn in_file(&self, context: &Context, path: &Path) -> Arc<Context> {
-        let roles = context
-            .role
-            .iter()
-            .flat_map(|role| std::iter::once(&role.path).chain(role.parents.iter().map(|(_, path)| path)));
-        let mut folders: Vec<_> =
-            roles.map(|path| path.to_path_buf()).chain([folder_of(path), self.dir.to_path_buf()]).collect();
+        let roles = context.role.iter().flat_map(|role| {
+            std::iter::once(&role.path).chain(role.parents.iter().map(|(_, path)| path))
+        });
+        let mut folders: Vec<_> = roles
+            .map(|path| path.to_path_buf())
+            .chain([folder_of(path), self.dir.to_path_buf()])
+            .collect();
         folders.dedup();
         let search_path = folders.into();
-        Arc::new(Context { search_path, ..context.clone() })
+        Arc::new(Context {
+            search_path,
+            ..context.clone()
+        })
     }
 
     /// Beside the including file, then beside those that led to it, then in the role and the playbook's folder.
-    fn find_tasks(&self, name: &str, context: &Context, span: &Span) -> Result<PathBuf, Diagnostic> {
-        let beside = std::iter::once(span.path()).chain(context.trail.iter().rev().map(|path| &**path));
-        let role = context.role.iter().flat_map(|role| [role.path.join("tasks"), role.path.to_path_buf()]);
+    fn find_tasks(
+        &self,
+        name: &str,
+        context: &Context,
+        span: &Span,
+    ) -> Result<PathBuf, Diagnostic> {
+        let beside =
+            std::iter::once(span.path()).chain(context.trail.iter().rev().map(|path| &**path));
+        let role = context
+            .role
+            .iter()
+            .flat_map(|role| [role.path.join("tasks"), role.path.to_path_buf()]);
         let folders = beside
             .filter(|path| !path.is_dir())
             .map(folder_of)
@@ -301,6 +359,10 @@ impl Walk<'_> {
             }
             tried.insert(path);
         }
-        Err(not_found(&format!("the task file `{name}`"), &Vec::from_iter(tried), span))
+        Err(not_found(
+            &format!("the task file `{name}`"),
+            &Vec::from_iter(tried),
+            span,
+        ))
     }
 }

@@ -37,15 +37,29 @@ fn single<'c>(context: &'c mut Context, name: &str) -> Option<&'c mut Option<Nod
 
 /// Asks the transport whether it knows a plainly written `connection` or `become_method`.
 fn check_transport(name: &str, value: &Node) -> Result<(), Diagnostic> {
-    let text = || value.text().filter(|_| value.is_literal()).map(str::to_owned);
+    let text = || {
+        value
+            .text()
+            .filter(|_| value.is_literal())
+            .map(str::to_owned)
+    };
     let defaults = match name {
-        "connection" => Defaults { connection: text(), ..Defaults::default() },
-        "become_method" => Defaults { become_enabled: true, become_method: text(), ..Defaults::default() },
+        "connection" => Defaults {
+            connection: text(),
+            ..Defaults::default()
+        },
+        "become_method" => Defaults {
+            become_enabled: true,
+            become_method: text(),
+            ..Defaults::default()
+        },
         _ => return Ok(()),
     };
     Target::from_vars("any", &|_| None, &defaults)
         .map(drop)
-        .map_err(|error| Diagnostic::new(error.to_string().trim_start_matches("host any: ")).at(value.span()))
+        .map_err(|error| {
+            Diagnostic::new(error.to_string().trim_start_matches("host any: ")).at(value.span())
+        })
 }
 
 impl Walk<'_> {
@@ -74,12 +88,18 @@ impl Walk<'_> {
             self.tags(tags, &mut context);
             changed = true;
         }
-        if changed { Arc::new(context) } else { parent.clone() }
+        if changed {
+            Arc::new(context)
+        } else {
+            parent.clone()
+        }
     }
 
     fn notify(&mut self, value: &Node) -> Vec<Node> {
         let names = self.names(value, "notify");
-        self.play.notified.extend(names.iter().filter(|name| name.is_literal()).cloned());
+        self.play
+            .notified
+            .extend(names.iter().filter(|name| name.is_literal()).cloned());
         names
     }
 
@@ -90,13 +110,20 @@ impl Walk<'_> {
             (None, Some(text)) => Ok(Node::string(text, node.span().clone())),
             (None, None) => Err(node.mismatch(&format!("each entry of `{keyword}`"), "a name")),
         };
-        value.one_or_many().iter().filter_map(|node| self.ok(as_text(node))).collect()
+        value
+            .one_or_many()
+            .iter()
+            .filter_map(|node| self.ok(as_text(node)))
+            .collect()
     }
 
     fn environment(&mut self, value: &Node, context: &mut Context) {
         for part in value.one_or_many() {
             if part.as_map().is_none() && part.is_literal() {
-                self.error(part.mismatch("`environment`", "a map").help("write each as `NAME: value`"));
+                self.error(
+                    part.mismatch("`environment`", "a map")
+                        .help("write each as `NAME: value`"),
+                );
             }
             context.environment.push(part.clone());
         }
@@ -105,7 +132,10 @@ impl Walk<'_> {
     pub(super) fn collections(&mut self, value: &Node, context: &mut Context) {
         let mut own = Vec::new();
         for name in self.names(value, "collections") {
-            match name.as_str().filter(|text| name.is_literal() && text.split('.').count() == 2) {
+            match name
+                .as_str()
+                .filter(|text| name.is_literal() && text.split('.').count() == 2)
+            {
                 Some(text) => own.push(Arc::from(text)),
                 None => self.error(
                     Diagnostic::new("a collection's name must be written as `namespace.name`")
@@ -124,19 +154,26 @@ impl Walk<'_> {
                     continue;
                 }
                 Some(text) if node.is_literal() => Ok(text.to_owned()),
-                Some(_) => self.render(node, context).map(|value| match template::to_json(&value) {
-                    serde_json::Value::Array(tags) => {
-                        let text = |tag: &serde_json::Value| {
-                            tag.as_str().map_or_else(|| tag.to_string(), str::to_owned)
-                        };
-                        tags.iter().map(text).collect::<Vec<_>>().join(",")
-                    }
-                    _ => template::to_text(&value),
-                }),
+                Some(_) => {
+                    self.render(node, context)
+                        .map(|value| match template::to_json(&value) {
+                            serde_json::Value::Array(tags) => {
+                                let text = |tag: &serde_json::Value| {
+                                    tag.as_str().map_or_else(|| tag.to_string(), str::to_owned)
+                                };
+                                tags.iter().map(text).collect::<Vec<_>>().join(",")
+                            }
+                            _ => template::to_text(&value),
+                        })
+                }
                 None => Err(node.mismatch("a tag", "a name")),
             };
-            for tag in
-                self.ok(text).unwrap_or_default().split(',').map(str::trim).filter(|tag| !tag.is_empty())
+            for tag in self
+                .ok(text)
+                .unwrap_or_default()
+                .split(',')
+                .map(str::trim)
+                .filter(|tag| !tag.is_empty())
             {
                 if !context.tags.iter().any(|known| **known == *tag) {
                     context.tags.push(tag.into());

@@ -47,12 +47,23 @@ pub struct Keyword {
 }
 
 const fn keyword(name: &'static str, places: Places, takes: Takes, about: &'static str) -> Keyword {
-    Keyword { name, places, takes, about }
+    Keyword {
+        name,
+        places,
+        takes,
+        about,
+    }
 }
 
 use Takes::{Choice, Conditions, Count, Flag, Number, Other, Text};
 
-const ORDERS: &[&str] = &["inventory", "reverse_inventory", "sorted", "reverse_sorted", "shuffle"];
+const ORDERS: &[&str] = &[
+    "inventory",
+    "reverse_inventory",
+    "sorted",
+    "reverse_sorted",
+    "shuffle",
+];
 
 #[rustfmt::skip]
 pub const KEYWORDS: &[Keyword] = &[
@@ -143,12 +154,19 @@ pub const KEYWORDS: &[Keyword] = &[
 ];
 
 pub(super) fn find(name: &str, places: Places) -> Option<&'static Keyword> {
-    let found = KEYWORDS.binary_search_by_key(&name, |keyword| keyword.name).ok()?;
-    KEYWORDS.get(found).filter(|keyword| keyword.places & places != 0)
+    let found = KEYWORDS
+        .binary_search_by_key(&name, |keyword| keyword.name)
+        .ok()?;
+    KEYWORDS
+        .get(found)
+        .filter(|keyword| keyword.places & places != 0)
 }
 
 pub(super) fn names(places: Places) -> impl Iterator<Item = &'static str> {
-    KEYWORDS.iter().filter(move |keyword| keyword.places & places != 0).map(|keyword| keyword.name)
+    KEYWORDS
+        .iter()
+        .filter(move |keyword| keyword.places & places != 0)
+        .map(|keyword| keyword.name)
 }
 
 fn place_name(place: Places) -> &'static str {
@@ -167,15 +185,23 @@ fn place_name(place: Places) -> &'static str {
 
 /// The error for a key that is no keyword of `place`.
 pub(super) fn unknown(name: &str, key: &Node, place: Places) -> Diagnostic {
-    let error = Diagnostic::new(format!("`{name}` is not a keyword of {}", place_name(place))).at(key.span());
+    let error = Diagnostic::new(format!(
+        "`{name}` is not a keyword of {}",
+        place_name(place)
+    ))
+    .at(key.span());
     let is_loop = name.starts_with("loop") || name.starts_with("with_");
     let help = match name {
         "sudo" | "su" => "write `become`",
         "sudo_user" | "su_user" => "write `become_user`",
         "always_run" => "write `check_mode: false`",
-        "static" => "write `import_tasks` for a static include and `include_tasks` for a dynamic one",
+        "static" => {
+            "write `import_tasks` for a static include and `include_tasks` for a dynamic one"
+        }
         "include" if place == PLAY => "write `import_playbook`",
-        "listen" if place & IMPORT != 0 => "put it on the handlers in the file, or use `include_tasks`",
+        "listen" if place & IMPORT != 0 => {
+            "put it on the handlers in the file, or use `include_tasks`"
+        }
         "listen" => "only a handler listens; a task has `notify`",
         _ if is_loop && place & (IMPORT | BLOCK) != 0 => {
             "to repeat several tasks, loop over `include_tasks` or `include_role`"
@@ -187,8 +213,12 @@ pub(super) fn unknown(name: &str, key: &Node, place: Places) -> Diagnostic {
             "tasks do not inherit it; put it on each of them"
         }
         _ if place == PLAY && find(name, BLOCK).is_some() => "put it on a task or a block",
-        _ if place != PLAY && find(name, PLAY).is_some() => "it belongs to a play; check the indentation",
-        _ if place & TASK != 0 && find(name, LOOP_CONTROL).is_some() => "it belongs under `loop_control`",
+        _ if place != PLAY && find(name, PLAY).is_some() => {
+            "it belongs to a play; check the indentation"
+        }
+        _ if place & TASK != 0 && find(name, LOOP_CONTROL).is_some() => {
+            "it belongs under `loop_control`"
+        }
         _ => return error.suggest(name, names(place)),
     };
     error.help(help)
@@ -212,15 +242,18 @@ pub(super) fn convert(name: &str, takes: Takes, value: &Node) -> Result<Node, Di
             return Ok(value.clone());
         }
         Text if value.as_str().is_some() => return Ok(value.clone()),
-        Text => (value.text().map(|text| Kind::Str(text.into())), "text".to_owned()),
+        Text => (
+            value.text().map(|text| Kind::Str(text.into())),
+            "text".to_owned(),
+        ),
         Flag => {
-            return flag(value).map(|flag| Node::plain(&flag.to_string(), value.span().clone())).ok_or_else(
-                || {
+            return flag(value)
+                .map(|flag| Node::plain(&flag.to_string(), value.span().clone()))
+                .ok_or_else(|| {
                     Diagnostic::new(format!("`{name}` must be true or false"))
                         .at(value.span())
                         .help("to use a variable or a condition, write \"{{ ... }}\"")
-                },
-            );
+                });
         }
         Count => match number().filter(|number| number.fract() == 0.0) {
             Some(count) => return Ok(Node::plain(&count.to_string(), value.span().clone())),
@@ -232,7 +265,10 @@ pub(super) fn convert(name: &str, takes: Takes, value: &Node) -> Result<Node, Di
         },
         Choice(choices) => {
             let chosen = value.text().filter(|text| choices.contains(text));
-            (chosen.map(|text| Kind::Str(text.into())), format!("`{}`", choices.join("` or `")))
+            (
+                chosen.map(|text| Kind::Str(text.into())),
+                format!("`{}`", choices.join("` or `")),
+            )
         }
     };
     kind.map(|kind| Node::new(kind, value.span().clone()))

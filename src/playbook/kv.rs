@@ -3,13 +3,29 @@
 use std::ops::Range;
 
 /// The only keys that are taken out of a command line; any other `a=b` belongs to the command.
-const COMMAND_KEYS: &[&str] =
-    &["chdir", "creates", "executable", "removes", "stdin", "stdin_add_newline", "strip_empty_ends", "warn"];
+const COMMAND_KEYS: &[&str] = &[
+    "chdir",
+    "creates",
+    "executable",
+    "removes",
+    "stdin",
+    "stdin_add_newline",
+    "strip_empty_ends",
+    "warn",
+];
 
 /// Whether the module's free-form text is a command line.
 pub(super) fn is_command(module: &str) -> bool {
     let short = module.rsplit('.').next().unwrap_or_default();
-    ["command", "shell", "raw", "script", "win_command", "win_shell"].contains(&short)
+    [
+        "command",
+        "shell",
+        "raw",
+        "script",
+        "win_command",
+        "win_shell",
+    ]
+    .contains(&short)
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -37,25 +53,42 @@ pub(super) fn parse(text: &str, is_command: bool) -> Result<Parsed, &'static str
         let whole = slice(word.range.clone());
         if let Some(mark) = word.unclosed {
             // An apostrophe in a script's comment is harmless, unless it hides an option.
-            if !is_command || COMMAND_KEYS.iter().any(|key| whole.contains(&format!("{key}="))) {
+            if !is_command
+                || COMMAND_KEYS
+                    .iter()
+                    .any(|key| whole.contains(&format!("{key}=")))
+            {
                 return Err(mark);
             }
         }
-        let gap = if continued { " " } else { slice(done..word.range.start) };
+        let gap = if continued {
+            " "
+        } else {
+            slice(done..word.range.start)
+        };
         done = word.range.end;
         continued = whole == "\\" && slice(done..text.len()).starts_with('\n');
-        let pair = word.equals.map(|at| (slice(word.range.start..at), slice(at + 1..done)));
+        let pair = word
+            .equals
+            .map(|at| (slice(word.range.start..at), slice(at + 1..done)));
         match pair.filter(|(key, _)| !is_command || COMMAND_KEYS.contains(key)) {
-            Some((key, value)) => parsed.pairs.push((key.to_owned(), unescape(unquote(value)))),
+            Some((key, value)) => parsed
+                .pairs
+                .push((key.to_owned(), unescape(unquote(value)))),
             None if continued => {}
             None if parsed.rest.is_empty() => parsed.rest.push_str(whole),
             None => parsed.rest.extend([gap, whole]),
         }
-        if !parsed.rest.is_empty() && pair.is_some() && gap.contains('\n') && !parsed.rest.ends_with(whole) {
+        if !parsed.rest.is_empty()
+            && pair.is_some()
+            && gap.contains('\n')
+            && !parsed.rest.ends_with(whole)
+        {
             parsed.rest.push('\n');
         }
     }
-    if is_command && !parsed.rest.is_empty() && !parsed.rest.ends_with('\n') && text.ends_with('\n') {
+    if is_command && !parsed.rest.is_empty() && !parsed.rest.ends_with('\n') && text.ends_with('\n')
+    {
         parsed.rest.push('\n');
     }
     Ok(parsed)
@@ -81,7 +114,11 @@ fn next_word(text: &str, from: usize) -> Option<Word> {
             }
         } else if let Some(close) = template_opened(rest) {
             (template, width) = (Some(close), 2);
-        } else if c == '\\' && rest.get(1..).is_some_and(|next| next.starts_with(['"', '\'', '\\', '='])) {
+        } else if c == '\\'
+            && rest
+                .get(1..)
+                .is_some_and(|next| next.starts_with(['"', '\'', '\\', '=']))
+        {
             width = 2;
         } else if let Some(close) = quote {
             quote = quote.filter(|_| !rest.starts_with(close));
@@ -94,7 +131,11 @@ fn next_word(text: &str, from: usize) -> Option<Word> {
         }
         at += width;
     }
-    Some(Word { range: start..at, equals, unclosed: template.or(quote) })
+    Some(Word {
+        range: start..at,
+        equals,
+        unclosed: template.or(quote),
+    })
 }
 
 fn template_opened(text: &str) -> Option<&'static str> {
@@ -126,8 +167,13 @@ fn unescape(value: &str) -> String {
 
 fn escape(text: &str) -> Option<(char, usize)> {
     let hex = |digits: usize| {
-        let code = text.get(1..=digits).filter(|code| code.chars().all(|c| c.is_ascii_hexdigit()))?;
-        Some((char::from_u32(u32::from_str_radix(code, 16).ok()?)?, digits + 1))
+        let code = text
+            .get(1..=digits)
+            .filter(|code| code.chars().all(|c| c.is_ascii_hexdigit()))?;
+        Some((
+            char::from_u32(u32::from_str_radix(code, 16).ok()?)?,
+            digits + 1,
+        ))
     };
     let c = match text.chars().next()? {
         'x' => return hex(2),
@@ -154,7 +200,13 @@ mod tests {
     use super::*;
 
     fn quoted(value: &str) -> String {
-        format!("\"{}\"", value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+        format!(
+            "\"{}\"",
+            value
+                .replace('\\', "\\\\")
+                .replace('"', "\\\"")
+                .replace('\n', "\\n")
+        )
     }
 
     #[test]

@@ -8,24 +8,35 @@ use super::{Item, Play, Task};
 fn planned<'a>(item: &'a Item, tasks: &mut Vec<&'a Task>) {
     match item {
         Item::Task(task) => tasks.push(task),
-        Item::Block(block) => block.body.iter().chain(&block.always).for_each(|item| planned(item, tasks)),
+        Item::Block(block) => block
+            .body
+            .iter()
+            .chain(&block.always)
+            .for_each(|item| planned(item, tasks)),
     }
 }
 
 fn joined<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> String {
-    let tags: BTreeSet<&str> =
-        tasks.into_iter().flat_map(|task| &task.context.tags).map(|tag| &**tag).collect();
+    let tags: BTreeSet<&str> = tasks
+        .into_iter()
+        .flat_map(|task| &task.context.tags)
+        .map(|tag| &**tag)
+        .collect();
     Vec::from_iter(tags).join(", ")
 }
 
 pub fn list_tasks(play: &Play) -> Vec<String> {
     let mut tasks = Vec::new();
     play.items().for_each(|item| planned(item, &mut tasks));
-    tasks.into_iter().map(|task| format!("{}\tTAGS: [{}]", task.title(), joined([task]))).collect()
+    tasks
+        .into_iter()
+        .map(|task| format!("{}\tTAGS: [{}]", task.title(), joined([task])))
+        .collect()
 }
 
 pub fn list_tags(play: &Play) -> Vec<String> {
     let mut tasks = Vec::new();
-    play.items().for_each(|item| item.each_task(&mut |task| tasks.push(&**task)));
+    play.items()
+        .for_each(|item| item.each_task(&mut |task| tasks.push(&**task)));
     vec![format!("TASK TAGS: [{}]", joined(tasks))]
 }

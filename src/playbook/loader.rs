@@ -44,22 +44,38 @@ pub struct Loader {
 
 impl Loader {
     pub fn new(options: Options) -> Self {
-        let loader = Self { options, ..Self::default() };
-        loader.options.library.iter().for_each(|dir| loader.library.borrow_mut().add(dir));
+        let loader = Self {
+            options,
+            ..Self::default()
+        };
+        loader
+            .options
+            .library
+            .iter()
+            .for_each(|dir| loader.library.borrow_mut().add(dir));
         loader
     }
 
     /// Loads and checks a playbook and all that it can reach without knowing a host.
     pub fn load(&self, path: &Path) -> Result<Playbook, Vec<Diagnostic>> {
-        let root = source::read(path).and_then(|source| yaml::parse(&source)).map_err(|error| vec![error])?;
+        let root = source::read(path)
+            .and_then(|source| yaml::parse(&source))
+            .map_err(|error| vec![error])?;
         let mut walk = Walk::new(self, &folder_of(path));
         let plays = walk.playbook(&root, &absolute(path), &Default::default());
-        walk.finish(Playbook { path: path.to_owned(), plays })
+        walk.finish(Playbook {
+            path: path.to_owned(),
+            plays,
+        })
     }
 
     /// Parses each file once, however often it is imported.
     pub(super) fn file(&self, path: &Path) -> Result<Node, Diagnostic> {
-        self.files.borrow_mut().entry(path.to_owned()).or_insert_with(|| yaml::load(path)).clone()
+        self.files
+            .borrow_mut()
+            .entry(path.to_owned())
+            .or_insert_with(|| yaml::load(path))
+            .clone()
     }
 
     /// An earlier task may have written the file since it was checked.

@@ -11,8 +11,12 @@ use crate::yaml::Node;
 
 impl Walk<'_> {
     pub(super) fn looping(&mut self, fields: &Fields, with: &[Extra<'_>]) -> Option<Loop> {
-        let control = fields.get("loop_control").and_then(|control| self.map(control, "`loop_control`"));
-        let control = control.map(|control| self.fields(control, LOOP_CONTROL)).unwrap_or_default();
+        let control = fields
+            .get("loop_control")
+            .and_then(|control| self.map(control, "`loop_control`"));
+        let control = control
+            .map(|control| self.fields(control, LOOP_CONTROL))
+            .unwrap_or_default();
         if let Some((_, key, _)) = with.get(usize::from(fields.get("loop").is_none())) {
             self.error(Diagnostic::new("this task has two loops").at(key.span()));
         }
@@ -33,13 +37,15 @@ impl Walk<'_> {
             (None, None) => {
                 if let Some(control) = fields.get("loop_control") {
                     source::warn(
-                        Diagnostic::new("`loop_control` does nothing without a loop").at(control.span()),
+                        Diagnostic::new("`loop_control` does nothing without a loop")
+                            .at(control.span()),
                     );
                 }
                 return None;
             }
         };
-        let [var, index_var] = ["loop_var", "index_var"].map(|key| self.variable_name(control.get(key)?));
+        let [var, index_var] =
+            ["loop_var", "index_var"].map(|key| self.variable_name(control.get(key)?));
         Some(Loop {
             items: items.clone(),
             lookup,
@@ -68,10 +74,14 @@ impl Walk<'_> {
         ];
         let name = keyword.strip_prefix("with_").unwrap_or(keyword);
         if !template::has_lookup(name) {
-            let error = Diagnostic::new(format!("`{keyword}` needs a lookup `{name}`, and there is none"));
+            let error = Diagnostic::new(format!(
+                "`{keyword}` needs a lookup `{name}`, and there is none"
+            ));
             self.error(error.at(key.span()).suggest(keyword, COMMON));
         } else if terms.is_null() {
-            self.error(Diagnostic::new(format!("`{keyword}` has nothing to loop over")).at(key.span()));
+            self.error(
+                Diagnostic::new(format!("`{keyword}` has nothing to loop over")).at(key.span()),
+            );
         }
         self.check_templates(terms);
         name.into()

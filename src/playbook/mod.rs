@@ -39,5 +39,7 @@ pub use directives::{DIRECTIVES, Directive};
 pub use include::Target;
 pub use listing::{list_tags, list_tasks};
 pub use loader::{Loader, Options};
-pub use tree::{Block, Item, Label, Loop, Need, Order, Play, Playbook, Prompt, Role, Strategy, Task};
+pub use tree::{
+    Block, Item, Label, Loop, Need, Order, Play, Playbook, Prompt, Role, Strategy, Task,
+};
 pub use vars::{is_variable_name, read_vars};

@@ -8,7 +8,11 @@ use crate::template::expand_user;
 /// From the root, with `.` and `..` resolved and links left alone, as Ansible has its paths.
 pub(super) fn absolute(path: &Path) -> PathBuf {
     let mut resolved = PathBuf::new();
-    for part in std::path::absolute(path).as_deref().unwrap_or(path).components() {
+    for part in std::path::absolute(path)
+        .as_deref()
+        .unwrap_or(path)
+        .components()
+    {
         match part {
             Component::ParentDir if !resolved.is_symlink() => drop(resolved.pop()),
             _ => resolved.push(part),
@@ -23,17 +27,34 @@ pub(super) fn within(dir: &Path, name: &str) -> PathBuf {
 }
 
 pub(super) fn folder_of(file: &Path) -> PathBuf {
-    absolute(file).parent().map(Path::to_owned).unwrap_or_default()
+    absolute(file)
+        .parent()
+        .map(Path::to_owned)
+        .unwrap_or_default()
 }
 
 /// Says where something was sought, and which neighbour has nearly its name.
 pub(super) fn not_found(what: &str, tried: &[PathBuf], span: &Span) -> Diagnostic {
-    let shown: Vec<_> = tried.iter().map(|path| crate::source::shown(path)).collect();
-    let name = tried.first().and_then(|path| path.file_name()).unwrap_or_default().to_string_lossy();
-    let neighbours =
-        tried.iter().filter_map(|path| path.parent()?.read_dir().ok()).flatten().flatten().take(5000);
+    let shown: Vec<_> = tried
+        .iter()
+        .map(|path| crate::source::shown(path))
+        .collect();
+    let name = tried
+        .first()
+        .and_then(|path| path.file_name())
+        .unwrap_or_default()
+        .to_string_lossy();
+    let neighbours = tried
+        .iter()
+        .filter_map(|path| path.parent()?.read_dir().ok())
+        .flatten()
+        .flatten()
+        .take(5000);
     Diagnostic::new(format!("cannot find {what}"))
         .at(span)
         .cause(format!("looked for {}", shown.join(", ")))
-        .suggest(&name, neighbours.filter_map(|entry| entry.file_name().into_string().ok()))
+        .suggest(
+            &name,
+            neighbours.filter_map(|entry| entry.file_name().into_string().ok()),
+        )
 }

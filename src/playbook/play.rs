@@ -19,16 +19,23 @@ impl Strategy {
         match directives::unprefixed(name) {
             "linear" => Ok(Self::Linear),
             name if Self::NAMES.contains(&name) => Ok(Self::Graph),
-            _ => Err(Diagnostic::new(format!("the strategy `{name}` is not supported"))
-                .help("use `linear` or `graph`")
-                .suggest(name, Self::NAMES)),
+            _ => Err(
+                Diagnostic::new(format!("the strategy `{name}` is not supported"))
+                    .help("use `linear` or `graph`")
+                    .suggest(name, Self::NAMES),
+            ),
         }
     }
 }
 
 impl Walk<'_> {
     /// `imported` holds the conditions, tags and variables of the imports that led to this file.
-    pub(super) fn playbook(&mut self, root: &Node, path: &Path, imported: &Context) -> Vec<Arc<Play>> {
+    pub(super) fn playbook(
+        &mut self,
+        root: &Node,
+        path: &Path,
+        imported: &Context,
+    ) -> Vec<Arc<Play>> {
         let mut imported = imported.clone();
         if self.enter(&mut imported, path, root.span()).is_none() {
             return Vec::new();
@@ -44,7 +51,10 @@ impl Walk<'_> {
             self.play = PlayState::default();
             let read = self.nested(entry.span(), &mut |walk| {
                 let map = walk.map(entry, "a play")?;
-                match map.named().find(|(name, ..)| directives::unprefixed(name) == "import_playbook") {
+                match map
+                    .named()
+                    .find(|(name, ..)| directives::unprefixed(name) == "import_playbook")
+                {
                     Some((key, _, file)) => walk.import_playbook(map, key, file, &imported),
                     None => Some(vec![Arc::new(walk.play(entry, map, &imported)?)]),
                 }
@@ -66,16 +76,21 @@ impl Walk<'_> {
             self.error(keywords::unknown(name, node, IMPORT_PLAYBOOK));
         }
         let context = self.inherit(imported, &fields);
-        self.ok(file.text().ok_or_else(|| file.mismatch("`import_playbook`", "a file name")))?;
+        self.ok(file
+            .text()
+            .ok_or_else(|| file.mismatch("`import_playbook`", "a file name")))?;
         let name = self.ok(self.render_text(file, &context))?;
         let mut tried = vec![within(&self.dir, name.trim())];
         let installed = self.in_collections(name.trim(), "playbooks", &context);
         tried.extend(
-            installed.iter().flat_map(|stem| ["yml", "yaml"].map(|end| stem.with_added_extension(end))),
+            installed
+                .iter()
+                .flat_map(|stem| ["yml", "yaml"].map(|end| stem.with_added_extension(end))),
         );
         let path = tried.iter().find(|path| path.is_file());
         let path =
-            self.ok(path.ok_or_else(|| not_found(&format!("the playbook `{name}`"), &tried, file.span())))?;
+            self.ok(path
+                .ok_or_else(|| not_found(&format!("the playbook `{name}`"), &tried, file.span())))?;
         self.enter(&mut Context::clone(&context), path, file.span())?;
         let root = self.ok(self.loader.file(path))?;
         Some(self.playbook(&root, path, &context))
@@ -83,7 +98,9 @@ impl Walk<'_> {
 
     pub(super) fn play(&mut self, node: &Node, map: &Map, imported: &Context) -> Option<Play> {
         if map.get("hosts").is_none()
-            && map.named().any(|(name, ..)| name != "user" && self.loader.find_action(name).is_some())
+            && map
+                .named()
+                .any(|(name, ..)| name != "user" && self.loader.find_action(name).is_some())
         {
             let error = Diagnostic::new("a task stands where a play belongs").at(node.span());
             self.error(error.help("a playbook is a list of plays, each with `hosts` and `tasks`"));
@@ -98,10 +115,15 @@ impl Walk<'_> {
             search_path: [self.dir.to_path_buf()].into(),
             ..imported.clone()
         };
-        let vars_prompt: Vec<_> =
-            fields.list("vars_prompt").iter().filter_map(|prompt| self.prompt(prompt)).collect();
+        let vars_prompt: Vec<_> = fields
+            .list("vars_prompt")
+            .iter()
+            .filter_map(|prompt| self.prompt(prompt))
+            .collect();
         let vars_files = fields.list("vars_files");
-        vars_files.iter().for_each(|entry| self.read_ahead(entry, &base));
+        vars_files
+            .iter()
+            .for_each(|entry| self.read_ahead(entry, &base));
         let context = self.inherit(&Arc::new(base), &fields);
         let strategy = self.strategy(fields.get("strategy"), &context);
         self.play.is_graph = strategy == Strategy::Graph;
@@ -117,7 +139,13 @@ impl Walk<'_> {
         let [pre_tasks, own_tasks, post_tasks] = ["pre_tasks", "tasks", "post_tasks"]
             .map(|key| self.items(fields.get(key), &format!("`{key}`"), &context, true));
         tasks.extend(own_tasks);
-        self.check_ids(&pre_tasks.iter().chain(&tasks).chain(&post_tasks).collect::<Vec<_>>());
+        self.check_ids(
+            &pre_tasks
+                .iter()
+                .chain(&tasks)
+                .chain(&post_tasks)
+                .collect::<Vec<_>>(),
+        );
         self.check_notified();
         let gather = self.gather(node.span(), &fields, &context);
         let hosts = self.hosts(node, map)?;
@@ -149,10 +177,13 @@ impl Walk<'_> {
     }
 
     fn hosts(&mut self, play: &Node, map: &Map) -> Option<Node> {
-        let hosts =
-            map.get("hosts").filter(|hosts| hosts.text() != Some("") && !hosts.one_or_many().is_empty());
-        let is_misspelt =
-            || map.named().any(|(name, ..)| crate::source::did_you_mean(name, ["hosts"]).is_some());
+        let hosts = map
+            .get("hosts")
+            .filter(|hosts| hosts.text() != Some("") && !hosts.one_or_many().is_empty());
+        let is_misspelt = || {
+            map.named()
+                .any(|(name, ..)| crate::source::did_you_mean(name, ["hosts"]).is_some())
+        };
         if hosts.is_none() && !is_misspelt() {
             self.error(
                 Diagnostic::new("this play has no `hosts`")
@@ -172,14 +203,29 @@ impl Walk<'_> {
     fn strategy(&mut self, node: Option<&Node>, context: &Context) -> Strategy {
         let named = node.and_then(|node| {
             let name = self.render_text(node, context);
-            self.ok(name.and_then(|name| Strategy::named(&name)).map_err(|error| error.or_at(node.span())))
+            self.ok(name
+                .and_then(|name| Strategy::named(&name))
+                .map_err(|error| error.or_at(node.span())))
         });
-        named.or(self.loader.options.default_strategy).unwrap_or(Strategy::Linear)
+        named
+            .or(self.loader.options.default_strategy)
+            .unwrap_or(Strategy::Linear)
     }
 
     fn check_batching(&mut self, fields: &Fields) {
-        let number = |node: &Node| node.text()?.trim().trim_end_matches('%').trim().parse::<f64>().ok();
-        for size in fields.list("serial").iter().filter(|size| size.is_literal()) {
+        let number = |node: &Node| {
+            node.text()?
+                .trim()
+                .trim_end_matches('%')
+                .trim()
+                .parse::<f64>()
+                .ok()
+        };
+        for size in fields
+            .list("serial")
+            .iter()
+            .filter(|size| size.is_literal())
+        {
             let is_percentage = size.text().is_some_and(|text| text.contains('%'));
             if size.as_int().is_none()
                 && !number(size).is_some_and(|size| is_percentage || size.fract() == 0.0)
@@ -190,11 +236,14 @@ impl Walk<'_> {
                 );
             }
         }
-        if let Some(limit) = fields.get("max_fail_percentage").filter(|limit| limit.is_literal())
+        if let Some(limit) = fields
+            .get("max_fail_percentage")
+            .filter(|limit| limit.is_literal())
             && !number(limit).is_some_and(|limit| (0.0..=100.0).contains(&limit))
         {
             self.error(
-                Diagnostic::new("`max_fail_percentage` must be a number from 0 to 100").at(limit.span()),
+                Diagnostic::new("`max_fail_percentage` must be a number from 0 to 100")
+                    .at(limit.span()),
             );
         }
     }
@@ -203,12 +252,18 @@ impl Walk<'_> {
     fn read_ahead(&mut self, entry: &Node, context: &Context) {
         let mut tried = Vec::new();
         for name in self.names(entry, "vars_files") {
-            let Ok(name) = self.render_text(&name, context) else { return };
-            tried.extend([within(&self.dir.join("vars"), &name), within(&self.dir, &name)]);
+            let Ok(name) = self.render_text(&name, context) else {
+                return;
+            };
+            tried.extend([
+                within(&self.dir.join("vars"), &name),
+                within(&self.dir, &name),
+            ]);
         }
         match tried.iter().find(|path| path.is_file()) {
             Some(path) => {
-                self.play.vars = vars::merged([&*self.play.vars.clone(), &self.check_var_file(path)])
+                self.play.vars =
+                    vars::merged([&*self.play.vars.clone(), &self.check_var_file(path)])
             }
             // An earlier play may write it, and a host's variables may change a templated name.
             None if entry.is_literal() => {
@@ -226,7 +281,10 @@ impl Walk<'_> {
             .iter()
             .filter(|(name, value)| !value.is_literal() && !["prompt", "default"].contains(name))
         {
-            self.error(Diagnostic::new(format!("a prompt's `{name}` cannot be a template")).at(value.span()));
+            self.error(
+                Diagnostic::new(format!("a prompt's `{name}` cannot be a template"))
+                    .at(value.span()),
+            );
         }
         let name = self.ok(fields
             .get("name")
@@ -251,7 +309,10 @@ impl Walk<'_> {
         if fields.get("gather_facts").and_then(Node::as_bool) == Some(false) {
             return None;
         }
-        let mut context = Context { run_once: None, ..context.clone() };
+        let mut context = Context {
+            run_once: None,
+            ..context.clone()
+        };
         if context.tags.is_empty() {
             context.tags.push("always".into());
         }
@@ -259,8 +320,9 @@ impl Walk<'_> {
             .0
             .iter()
             .filter(|(name, _)| ["gather_subset", "gather_timeout", "fact_path"].contains(name));
-        let args =
-            given.map(|(name, value)| (Node::string(name, value.span().clone()), value.clone())).collect();
+        let args = given
+            .map(|(name, value)| (Node::string(name, value.span().clone()), value.clone()))
+            .collect();
         let call = Call {
             name: "gather_facts".into(),
             span: play.clone(),
@@ -268,26 +330,45 @@ impl Walk<'_> {
             args: None,
             layers: vec![Node::new(Kind::Map(Map::new(args)), play.clone())],
         };
-        let action = self.action(&call, &context).filter(|_| self.selects(&context))?;
+        let action = self
+            .action(&call, &context)
+            .filter(|_| self.selects(&context))?;
         let task = Task::bare(play, &call.name, action, Arc::new(context));
-        Some(Arc::new(Task { name: Some(Node::string("Gathering Facts", play.clone())), ..task }))
+        Some(Arc::new(Task {
+            name: Some(Node::string("Gathering Facts", play.clone())),
+            ..task
+        }))
     }
 
     /// Ansible finds a misspelt handler only once the task has made its change.
     fn check_notified(&mut self) {
         let mut names = indexmap::IndexSet::new();
         for handler in self.play.handlers.iter().chain(&self.play.later_handlers) {
-            if !handler.name.iter().chain(&handler.listen).all(Node::is_literal) {
+            if !handler
+                .name
+                .iter()
+                .chain(&handler.listen)
+                .all(Node::is_literal)
+            {
                 return;
             }
-            names
-                .extend(handler.name.iter().chain(&handler.listen).filter_map(Node::text).map(str::to_owned));
+            names.extend(
+                handler
+                    .name
+                    .iter()
+                    .chain(&handler.listen)
+                    .filter_map(Node::text)
+                    .map(str::to_owned),
+            );
             names.insert(handler.title());
         }
         for node in std::mem::take(&mut self.play.notified) {
             let name = node.text().unwrap_or_default();
             let after_role = name.split_once(" : ").map_or(name, |(_, name)| name);
-            if !self.play.has_unseen_handlers && !names.contains(name) && !names.contains(after_role) {
+            if !self.play.has_unseen_handlers
+                && !names.contains(name)
+                && !names.contains(after_role)
+            {
                 let fault = Diagnostic::new(format!("no handler is named or listens to `{name}`"));
                 self.doubt(fault.at(node.span()).suggest(name, &names));
             }
@@ -298,7 +379,8 @@ impl Walk<'_> {
 /// A role that is used twice brings its handlers twice; the last use counts.
 fn without_repeats(handlers: Vec<Arc<Task>>) -> Vec<Arc<Task>> {
     let mut seen = std::collections::HashSet::new();
-    let is_new = |task: &Arc<Task>| task.context.role.is_none() || seen.insert(task.span.to_string());
+    let is_new =
+        |task: &Arc<Task>| task.context.role.is_none() || seen.insert(task.span.to_string());
     let mut kept: Vec<_> = handlers.into_iter().rev().filter(is_new).collect();
     kept.reverse();
     kept

@@ -19,11 +19,13 @@ impl Walk<'_> {
         span: &Span,
     ) -> Result<PathBuf, Diagnostic> {
         let mut tried = self.in_collections(name, "roles", context);
-        let beside = context
-            .role
-            .iter()
-            .map(|role| &*role.path)
-            .chain(context.trail.last().map(|path| &**path).filter(|path| path.is_dir()));
+        let beside = context.role.iter().map(|role| &*role.path).chain(
+            context
+                .trail
+                .last()
+                .map(|path| &**path)
+                .filter(|path| path.is_dir()),
+        );
         let folders = std::iter::once(self.dir.join("roles"))
             .chain(self.loader.options.roles_path.iter().cloned())
             .chain(beside.filter_map(Path::parent).map(Path::to_owned))
@@ -33,13 +35,28 @@ impl Walk<'_> {
             return Ok(found.clone());
         }
         let tried: indexmap::IndexSet<_> = tried.into_iter().collect();
-        Err(not_found(&format!("the role `{name}`"), &Vec::from_iter(tried), span))
+        Err(not_found(
+            &format!("the role `{name}`"),
+            &Vec::from_iter(tried),
+            span,
+        ))
     }
 
     /// Where `namespace.collection.name`, or a short name under `collections`, would be installed.
-    pub(super) fn in_collections(&self, name: &str, folder: &str, context: &Context) -> Vec<PathBuf> {
-        let qualified = context.collections.iter().map(|collection| format!("{collection}.{name}"));
-        let names = (name.split('.').count() >= 3).then(|| name.to_owned()).into_iter().chain(qualified);
+    pub(super) fn in_collections(
+        &self,
+        name: &str,
+        folder: &str,
+        context: &Context,
+    ) -> Vec<PathBuf> {
+        let qualified = context
+            .collections
+            .iter()
+            .map(|collection| format!("{collection}.{name}"));
+        let names = (name.split('.').count() >= 3)
+            .then(|| name.to_owned())
+            .into_iter()
+            .chain(qualified);
         let roots: Vec<_> = std::iter::once(self.dir.join("collections"))
             .chain(self.loader.options.collections_path.iter().cloned())
             .collect();
@@ -68,13 +85,22 @@ impl Walk<'_> {
         span: &Span,
     ) -> Option<PathBuf> {
         let stem = within(&role.join(folder), name.unwrap_or("main"));
-        let mut tried = EXTENSIONS.map(|extension| stem.with_added_extension(extension)).to_vec();
+        let mut tried = EXTENSIONS
+            .map(|extension| stem.with_added_extension(extension))
+            .to_vec();
         tried.insert(if name.is_some() { 0 } else { tried.len() }, stem);
         let holds_vars = matches!(folder, "vars" | "defaults");
-        let found = tried.iter().find(|path| path.is_file() || holds_vars && path.is_dir()).cloned();
+        let found = tried
+            .iter()
+            .find(|path| path.is_file() || holds_vars && path.is_dir())
+            .cloned();
         if let (None, Some(name)) = (&found, name) {
             tried.rotate_left(usize::from(!name.contains('.')));
-            self.error(not_found(&format!("`{name}` in the role's {folder}/"), &tried, span));
+            self.error(not_found(
+                &format!("`{name}` in the role's {folder}/"),
+                &tried,
+                span,
+            ));
         }
         found
     }
@@ -85,18 +111,31 @@ impl Walk<'_> {
             return self.check_var_file(path);
         }
         if depth >= MAX_FOLDER_DEPTH {
-            let error = Diagnostic::new(format!("the folders in {} are nested too deeply", path.display()));
+            let error = Diagnostic::new(format!(
+                "the folders in {} are nested too deeply",
+                path.display()
+            ));
             self.error(error.cause(format!("the limit is {MAX_FOLDER_DEPTH}")));
             return Vars::new();
         }
-        let mut files: Vec<_> =
-            path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        let mut files: Vec<_> = path
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .collect();
         files.retain(|file| {
             let name = file.file_name().unwrap_or_default().to_string_lossy();
-            let is_vars = file.extension().is_none_or(|end| EXTENSIONS.iter().any(|known| end == *known));
+            let is_vars = file
+                .extension()
+                .is_none_or(|end| EXTENSIONS.iter().any(|known| end == *known));
             is_vars && !name.starts_with('.') && !name.ends_with('~')
         });
         files.sort();
-        files.iter().flat_map(|file| self.role_vars(file, depth + 1)).collect()
+        files
+            .iter()
+            .flat_map(|file| self.role_vars(file, depth + 1))
+            .collect()
     }
 }

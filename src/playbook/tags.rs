@@ -17,8 +17,18 @@ pub(super) fn selected(tags: &[Arc<str>], options: &Options) -> bool {
         "tagged" => matches(asked) && !has("never"),
         _ => matches(asked),
     };
-    let skips = |asked: &str| if asked == "all" { !has("always") } else { matches(asked) };
-    let wanted = if options.tags.is_empty() { wants("all") } else { names(&options.tags).any(wants) };
+    let skips = |asked: &str| {
+        if asked == "all" {
+            !has("always")
+        } else {
+            matches(asked)
+        }
+    };
+    let wanted = if options.tags.is_empty() {
+        wants("all")
+    } else {
+        names(&options.tags).any(wants)
+    };
     (wanted || has("always")) && !names(&options.skip_tags).any(skips)
 }
 

@@ -30,7 +30,11 @@ impl Walk<'_> {
     }
 
     /// Handlers are a flat list, so their blocks only lend keywords.
-    pub(super) fn handlers(&mut self, list: Option<&Node>, parent: &Arc<Context>) -> Vec<Arc<Task>> {
+    pub(super) fn handlers(
+        &mut self,
+        list: Option<&Node>,
+        parent: &Arc<Context>,
+    ) -> Vec<Arc<Task>> {
         let outside = std::mem::replace(&mut self.in_handlers, true);
         let mut handlers = Vec::new();
         for item in self.items(list, "`handlers`", parent, false) {
@@ -41,10 +45,15 @@ impl Walk<'_> {
     }
 
     fn item(&mut self, node: &Node, parent: &Arc<Context>, top_level: bool) -> Option<Item> {
-        let wrong =
-            || node.mismatch("a task", "a map").help("write a module's name, a colon and its arguments");
+        let wrong = || {
+            node.mismatch("a task", "a map")
+                .help("write a module's name, a colon and its arguments")
+        };
         let map = self.ok(node.as_map().ok_or_else(wrong))?;
-        if ["block", "rescue", "always"].iter().any(|key| map.get(key).is_some()) {
+        if ["block", "rescue", "always"]
+            .iter()
+            .any(|key| map.get(key).is_some())
+        {
             return Some(self.block(node, map, parent, top_level).into());
         }
         let (call, action_key) = self.call(node, map);
@@ -53,14 +62,28 @@ impl Walk<'_> {
             Some(Found::Directive(directive)) if directive.name.starts_with("include") => INCLUDE,
             _ => TASK,
         };
-        let place = if self.in_handlers && place != IMPORT { place | HANDLER } else { place };
+        let place = if self.in_handlers && place != IMPORT {
+            place | HANDLER
+        } else {
+            place
+        };
         let (mut fields, mut rest) = self.split(map, place);
         rest.retain(|(name, ..)| Some(*name) != action_key);
-        let with: Vec<_> =
-            rest.extract_if(.., |(name, ..)| name.starts_with("with_") && place & IMPORT == 0).collect();
-        rest.into_iter().for_each(|extra| self.stray_key(extra, call.as_ref(), place));
+        let with: Vec<_> = rest
+            .extract_if(.., |(name, ..)| {
+                name.starts_with("with_") && place & IMPORT == 0
+            })
+            .collect();
+        rest.into_iter()
+            .for_each(|extra| self.stray_key(extra, call.as_ref(), place));
         if let Some(local) = fields.get("local_action") {
-            fields.0.insert(0, ("delegate_to", Node::string("localhost", local.span().clone())));
+            fields.0.insert(
+                0,
+                (
+                    "delegate_to",
+                    Node::string("localhost", local.span().clone()),
+                ),
+            );
         }
         let order = self.order(&fields, top_level);
         let looping = self.looping(&fields, &with);
@@ -71,7 +94,11 @@ impl Walk<'_> {
         let task = match call {
             Some(call) if place & IMPORT != 0 => {
                 let body = self.import(&call, &fields, parent).unwrap_or_default();
-                let name = fields.get("name").and_then(Node::text).unwrap_or(&call.name).to_owned();
+                let name = fields
+                    .get("name")
+                    .and_then(Node::text)
+                    .unwrap_or(&call.name)
+                    .to_owned();
                 return Some(Block::of(node.span(), Some(name), order, body).into());
             }
             Some(call) if place & INCLUDE != 0 => self.include_task(node, &call, &fields, parent),
@@ -82,28 +109,38 @@ impl Walk<'_> {
             }
         };
         match task.map(|task| self.complete(task, &fields, looping)) {
-            Some(task) if self.selects(&task.context) => Some(Item::Task(Arc::new(Task { order, ..task }))),
+            Some(task) if self.selects(&task.context) => {
+                Some(Item::Task(Arc::new(Task { order, ..task })))
+            }
             _ => placeholder(order),
         }
     }
 
     /// Whether tags let a task run. They have no hold on handlers.
     pub(super) fn selects(&self, context: &Context) -> bool {
-        self.in_handlers || context.ignores_tags || tags::selected(&context.tags, &self.loader.options)
+        self.in_handlers
+            || context.ignores_tags
+            || tags::selected(&context.tags, &self.loader.options)
     }
 
     fn block(&mut self, node: &Node, map: &Map, parent: &Arc<Context>, top_level: bool) -> Block {
         let fields = self.fields(map, BLOCK);
-        for (name, key, _) in map.named().filter(|(name, ..)| matches!(*name, "rescue" | "always")) {
+        for (name, key, _) in map
+            .named()
+            .filter(|(name, ..)| matches!(*name, "rescue" | "always"))
+        {
             if map.get("block").is_none() {
-                let error = Diagnostic::new(format!("`{name}` has no `block` beside it")).at(key.span());
-                self.error(error.help("remove the `-` before it, and indent it level with `block`"));
-            } else if self.in_handlers {
                 let error =
-                    Diagnostic::new(format!("a block of handlers cannot have `{name}`")).at(key.span());
+                    Diagnostic::new(format!("`{name}` has no `block` beside it")).at(key.span());
                 self.error(
-                    error.help("move the block to a file, and make the handler an `include_tasks` of it"),
+                    error.help("remove the `-` before it, and indent it level with `block`"),
                 );
+            } else if self.in_handlers {
+                let error = Diagnostic::new(format!("a block of handlers cannot have `{name}`"))
+                    .at(key.span());
+                self.error(error.help(
+                    "move the block to a file, and make the handler an `include_tasks` of it",
+                ));
             }
         }
         let context = self.inherit(parent, &fields);
@@ -111,7 +148,11 @@ impl Walk<'_> {
         let order = self.order(&fields, top_level);
         let [body, rescue, always] = ["block", "rescue", "always"]
             .map(|key| self.items(fields.get(key), &format!("`{key}`"), &context, false));
-        Block { rescue, always, ..Block::of(node.span(), name, order, body) }
+        Block {
+            rescue,
+            always,
+            ..Block::of(node.span(), name, order, body)
+        }
     }
 
     fn module_task(
@@ -129,17 +170,23 @@ impl Walk<'_> {
     /// Adds the keywords that belong to the task alone.
     fn complete(&mut self, task: Task, fields: &Fields, looping: Option<Loop>) -> Task {
         for (name, needs) in [("delay", &["until", "retries"][..]), ("poll", &["async"])] {
-            if let Some(value) =
-                fields.get(name).filter(|_| needs.iter().all(|other| fields.get(other).is_none()))
+            if let Some(value) = fields
+                .get(name)
+                .filter(|_| needs.iter().all(|other| fields.get(other).is_none()))
             {
                 source::warn(
-                    Diagnostic::new(format!("`{name}` does nothing without `{}`", needs.join("` or `")))
-                        .at(value.span()),
+                    Diagnostic::new(format!(
+                        "`{name}` does nothing without `{}`",
+                        needs.join("` or `")
+                    ))
+                    .at(value.span()),
                 );
             }
         }
         let unpolled = fields.get("poll").filter(|poll| poll.as_int() == Some(0));
-        let detached = fields.get("async").is_some_and(|limit| limit.as_int().is_some_and(|limit| limit > 0));
+        let detached = fields
+            .get("async")
+            .is_some_and(|limit| limit.as_int().is_some_and(|limit| limit > 0));
         if let (Action::Module(spec, _), Some(poll), true) = (&task.action, unpolled, detached)
             && let Err(error) = pvbook_modules::check_unpolled(spec)
         {
@@ -152,15 +199,22 @@ impl Walk<'_> {
         Task {
             name: fields.take("name"),
             looping,
-            register: fields.take("register").and_then(|name| self.variable_name(&name)),
+            register: fields
+                .take("register")
+                .and_then(|name| self.variable_name(&name)),
             changed_when: fields.list("changed_when"),
             failed_when: fields.list("failed_when"),
             until: fields.list("until"),
             retries: fields.take("retries"),
             delay: fields.take("delay"),
-            async_limit: fields.take("async").filter(|limit| limit.as_int() != Some(0)),
+            async_limit: fields
+                .take("async")
+                .filter(|limit| limit.as_int() != Some(0)),
             poll: fields.take("poll"),
-            listen: fields.take("listen").map(|topics| self.names(&topics, "listen")).unwrap_or_default(),
+            listen: fields
+                .take("listen")
+                .map(|topics| self.names(&topics, "listen"))
+                .unwrap_or_default(),
             ..task
         }
     }

@@ -181,7 +181,15 @@ pub struct Role {
 
 impl Block {
     pub(super) fn of(span: &Span, name: Option<String>, order: Order, body: Vec<Item>) -> Self {
-        Self { span: span.clone(), name, order, body, rescue: Vec::new(), always: Vec::new(), role: None }
+        Self {
+            span: span.clone(),
+            name,
+            order,
+            body,
+            rescue: Vec::new(),
+            always: Vec::new(),
+            role: None,
+        }
     }
 }
 
@@ -222,18 +230,36 @@ impl Item {
 impl Play {
     /// The top-level items of all three lists.
     pub fn items(&self) -> impl Iterator<Item = &Item> {
-        self.pre_tasks.iter().chain(&self.tasks).chain(&self.post_tasks)
+        self.pre_tasks
+            .iter()
+            .chain(&self.tasks)
+            .chain(&self.post_tasks)
     }
 
     /// The name as written, or else the hosts.
     pub fn title(&self) -> String {
-        let hosts = || self.hosts.one_or_many().iter().filter_map(Node::text).collect::<Vec<_>>().join(",");
-        self.name.as_ref().and_then(Node::text).map_or_else(hosts, str::to_owned)
+        let hosts = || {
+            self.hosts
+                .one_or_many()
+                .iter()
+                .filter_map(Node::text)
+                .collect::<Vec<_>>()
+                .join(",")
+        };
+        self.name
+            .as_ref()
+            .and_then(Node::text)
+            .map_or_else(hosts, str::to_owned)
     }
 }
 
 impl Task {
-    pub(super) fn bare(span: &Span, action_name: &str, action: Action, context: Arc<Context>) -> Self {
+    pub(super) fn bare(
+        span: &Span,
+        action_name: &str,
+        action: Action,
+        context: Arc<Context>,
+    ) -> Self {
         Self {
             span: span.clone(),
             name: None,
@@ -257,7 +283,12 @@ impl Task {
 
     /// The name as written, or else the action, after `role : ` if it is in one.
     pub fn title(&self) -> String {
-        self.titled(self.name.as_ref().and_then(Node::text).unwrap_or(&self.action_name))
+        self.titled(
+            self.name
+                .as_ref()
+                .and_then(Node::text)
+                .unwrap_or(&self.action_name),
+        )
     }
 
     /// Like [`Task::title`], given the rendered name.

@@ -24,14 +24,23 @@ pub(super) fn from_node(node: &Node, what: &str) -> Result<Vars, Diagnostic> {
                 wrong
             }
         })?;
-        vars.extend(map.named().map(|(name, _, value)| (Arc::from(name), Var::Raw(value.clone()))));
+        vars.extend(
+            map.named()
+                .map(|(name, _, value)| (Arc::from(name), Var::Raw(value.clone()))),
+        );
     }
     Ok(vars)
 }
 
 /// All the layers in one; a later layer wins.
 pub(super) fn merged<'a>(layers: impl IntoIterator<Item = &'a Vars>) -> Arc<Vars> {
-    Arc::new(layers.into_iter().flatten().map(|(name, var)| (name.clone(), var.clone())).collect())
+    Arc::new(
+        layers
+            .into_iter()
+            .flatten()
+            .map(|(name, var)| (name.clone(), var.clone()))
+            .collect(),
+    )
 }
 
 /// Whether a template could refer to a variable of this name.
@@ -50,5 +59,9 @@ pub(super) fn check_name(name: &str, node: &Node) -> Result<(), Diagnostic> {
     } else {
         "use letters, digits and underscores, with no digit first, and not a word of Jinja's such as `true`"
     };
-    Err(Diagnostic::new(format!("`{name}` cannot be the name of a variable")).at(node.span()).help(help))
+    Err(
+        Diagnostic::new(format!("`{name}` cannot be the name of a variable"))
+            .at(node.span())
+            .help(help),
+    )
 }

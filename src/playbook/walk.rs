@@ -68,7 +68,10 @@ pub(super) struct Fields(pub Vec<(&'static str, Node)>);
 
 impl Fields {
     pub fn get(&self, name: &str) -> Option<&Node> {
-        self.0.iter().find(|(known, _)| *known == name).map(|(_, value)| value)
+        self.0
+            .iter()
+            .find(|(known, _)| *known == name)
+            .map(|(_, value)| value)
     }
 
     pub fn take(&self, name: &str) -> Option<Node> {
@@ -76,7 +79,10 @@ impl Fields {
     }
 
     pub fn list(&self, name: &str) -> Vec<Node> {
-        self.get(name).map(Node::one_or_many).unwrap_or_default().to_vec()
+        self.get(name)
+            .map(Node::one_or_many)
+            .unwrap_or_default()
+            .to_vec()
     }
 }
 
@@ -109,10 +115,17 @@ impl<'a> Walk<'a> {
         }
         let mut files = indexmap::IndexSet::new();
         errors.sort_by_cached_key(|error| {
-            error.span.as_ref().map(|span| (files.insert_full(span.path().to_owned()).0, span.range().start))
+            error.span.as_ref().map(|span| {
+                (
+                    files.insert_full(span.path().to_owned()).0,
+                    span.range().start,
+                )
+            })
         });
         if errors.len() >= MAX_ERRORS {
-            errors.push(Diagnostic::new(format!("stopped looking after {MAX_ERRORS} errors")));
+            errors.push(Diagnostic::new(format!(
+                "stopped looking after {MAX_ERRORS} errors"
+            )));
         }
         Err(errors)
     }
@@ -125,7 +138,11 @@ impl<'a> Walk<'a> {
 
     /// A fault that a run might never reach.
     pub fn doubt(&mut self, fault: Diagnostic) {
-        if self.loader.options.strict { self.error(fault) } else { source::warn(fault) }
+        if self.loader.options.strict {
+            self.error(fault)
+        } else {
+            source::warn(fault)
+        }
     }
 
     pub fn ok<T>(&mut self, result: Result<T, Diagnostic>) -> Option<T> {
@@ -144,17 +161,24 @@ impl<'a> Walk<'a> {
 
     /// True only the first time that it is asked about this place.
     pub fn first_sight(&mut self, span: &Span) -> bool {
-        self.checked.insert((span.path().to_owned(), span.range().start, span.range().end))
+        self.checked
+            .insert((span.path().to_owned(), span.range().start, span.range().end))
     }
 
     /// Counts one more play, role or task, and reads it unless a limit has been passed.
-    pub fn nested<T>(&mut self, span: &Span, read: &mut dyn FnMut(&mut Self) -> Option<T>) -> Option<T> {
+    pub fn nested<T>(
+        &mut self,
+        span: &Span,
+        read: &mut dyn FnMut(&mut Self) -> Option<T>,
+    ) -> Option<T> {
         if self.is_too_large || self.errors.len() >= MAX_ERRORS {
             return None;
         }
         self.items += 1;
         let passed = if self.items > MAX_ITEMS {
-            Some(format!("more than {MAX_ITEMS} tasks once imports and roles are written out"))
+            Some(format!(
+                "more than {MAX_ITEMS} tasks once imports and roles are written out"
+            ))
         } else if self.visits > MAX_VISITS {
             Some(format!("more than {MAX_VISITS} imports and uses of roles"))
         } else {
@@ -164,7 +188,9 @@ impl<'a> Walk<'a> {
         if let Some(limit) = passed {
             self.is_too_large = true;
             self.error(
-                Diagnostic::new("the playbook is too large").at(span).cause(format!("it has {limit}")),
+                Diagnostic::new("the playbook is too large")
+                    .at(span)
+                    .cause(format!("it has {limit}")),
             );
             return None;
         }
@@ -176,10 +202,17 @@ impl<'a> Walk<'a> {
 
     /// Notes that `context` goes into a file, unless that is too deep or would never end.
     pub fn enter(&mut self, context: &mut Context, path: &Path, span: &Span) -> Option<()> {
-        if context.trail.iter().skip(context.imports_from).any(|step| **step == *path) {
+        if context
+            .trail
+            .iter()
+            .skip(context.imports_from)
+            .any(|step| **step == *path)
+        {
             let error = Diagnostic::new(format!("{} imports itself", source::shown(path))).at(span);
             self.error(
-                error.help("to repeat tasks until a condition holds, use `include_tasks` with `when`"),
+                error.help(
+                    "to repeat tasks until a condition holds, use `include_tasks` with `when`",
+                ),
             );
             return None;
         }
@@ -203,8 +236,13 @@ impl<'a> Walk<'a> {
 
     /// A list's items. Null is an empty list.
     pub fn list<'n>(&mut self, node: Option<&'n Node>, what: &str) -> &'n [Node] {
-        let Some(node) = node.filter(|node| !node.is_null()) else { return &[] };
-        let wrong = || node.mismatch(what, "a list").help("start each entry with `- `");
+        let Some(node) = node.filter(|node| !node.is_null()) else {
+            return &[];
+        };
+        let wrong = || {
+            node.mismatch(what, "a list")
+                .help("start each entry with `- `")
+        };
         self.ok(node.as_seq().ok_or_else(wrong)).unwrap_or_default()
     }
 
@@ -228,7 +266,8 @@ impl<'a> Walk<'a> {
     /// The keywords of a map that may hold nothing else.
     pub fn fields(&mut self, map: &Map, place: Places) -> Fields {
         let (fields, rest) = self.split(map, place);
-        rest.into_iter().for_each(|(name, key, _)| self.error(keywords::unknown(name, key, place)));
+        rest.into_iter()
+            .for_each(|(name, key, _)| self.error(keywords::unknown(name, key, place)));
         fields
     }
 
@@ -252,7 +291,9 @@ impl<'a> Walk<'a> {
             self.check_conditions(name, value);
         } else if name == "name" {
             // A name that does not render is shown as it was written.
-            template::check(value).into_iter().for_each(|fault| self.doubt(fault));
+            template::check(value)
+                .into_iter()
+                .for_each(|fault| self.doubt(fault));
         } else if !READ_ELSEWHERE.contains(&name) {
             self.check_templates(value);
         }
@@ -260,7 +301,9 @@ impl<'a> Walk<'a> {
 
     pub fn check_templates(&mut self, node: &Node) {
         if !node.is_literal() && self.first_sight(node.span()) {
-            template::check(node).into_iter().for_each(|error| self.error(error));
+            template::check(node)
+                .into_iter()
+                .for_each(|error| self.error(error));
         }
     }
 
@@ -275,27 +318,38 @@ impl<'a> Walk<'a> {
                         .mismatch(&format!("`{name}`"), "an expression")
                         .help("put quotes around one that holds `: `"),
                 ),
-                Kind::Seq(_) => {
-                    self.error(condition.mismatch(&format!("each entry of `{name}`"), "an expression"))
-                }
-                _ => template::check_expression(condition).into_iter().for_each(|error| self.error(error)),
+                Kind::Seq(_) => self
+                    .error(condition.mismatch(&format!("each entry of `{name}`"), "an expression")),
+                _ => template::check_expression(condition)
+                    .into_iter()
+                    .for_each(|error| self.error(error)),
             }
         }
     }
 
     /// Variables are lazy, so a bad template in a file of them may never be met.
     pub fn check_var_file(&mut self, path: &Path) -> Vars {
-        let Some(node) = self.ok(self.loader.file(path)) else { return Vars::new() };
+        let Some(node) = self.ok(self.loader.file(path)) else {
+            return Vars::new();
+        };
         if !node.is_literal() && self.first_sight(node.span()) {
-            template::check(&node).into_iter().for_each(|fault| self.doubt(fault));
+            template::check(&node)
+                .into_iter()
+                .for_each(|fault| self.doubt(fault));
         }
-        self.ok(vars::from_node(&node, "a file of variables")).unwrap_or_default()
+        self.ok(vars::from_node(&node, "a file of variables"))
+            .unwrap_or_default()
     }
 
     /// The value of a `vars` keyword.
     pub fn vars(&mut self, node: Option<&Node>) -> Vars {
         let Some(node) = node else { return Vars::new() };
-        for (name, key, _) in node.one_or_many().iter().filter_map(Node::as_map).flat_map(Map::named) {
+        for (name, key, _) in node
+            .one_or_many()
+            .iter()
+            .filter_map(Node::as_map)
+            .flat_map(Map::named)
+        {
             self.ok(vars::check_name(name, key));
         }
         self.ok(vars::from_node(node, "`vars`")).unwrap_or_default()
@@ -311,7 +365,10 @@ impl<'a> Walk<'a> {
         let mut magic = Vars::from_iter([("playbook_dir".into(), path(&self.dir))]);
         if let Some(role) = role {
             magic.insert("role_path".into(), path(&role.path));
-            magic.insert("role_name".into(), Var::Data(Value::from(role.name.to_string())));
+            magic.insert(
+                "role_name".into(),
+                Var::Data(Value::from(role.name.to_string())),
+            );
         }
         let layers = (roles.iter().map(|role| &*role.exported_defaults))
             .chain(role.map(|role| &*role.defaults))
@@ -320,7 +377,11 @@ impl<'a> Walk<'a> {
             .chain(role.map(|role| &*role.vars))
             .chain([&*context.vars])
             .chain(role.map(|role| &*role.params))
-            .chain([&*context.include_params, &*self.loader.options.extra_vars, &magic]);
+            .chain([
+                &*context.include_params,
+                &*self.loader.options.extra_vars,
+                &magic,
+            ]);
         let scope: Rc<dyn Scope> = Rc::new(Arc::unwrap_or_clone(vars::merged(layers)));
         // As under `--sim`, so that loading runs no program.
         Templar::new(true).render(node, &scope).map_err(|error| match error {
@@ -336,7 +397,9 @@ impl<'a> Walk<'a> {
     pub fn render_text(&self, node: &Node, context: &Context) -> Result<String, Diagnostic> {
         match node.text().filter(|_| node.is_literal()) {
             Some(text) => Ok(text.to_owned()),
-            None => self.render(node, context).map(|value| template::to_text(&value)),
+            None => self
+                .render(node, context)
+                .map(|value| template::to_text(&value)),
         }
     }
 }

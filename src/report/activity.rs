@@ -33,10 +33,19 @@ pub(super) struct Play {
 
 impl Play {
     fn new(hosts: &[Arc<str>], tasks: usize) -> Self {
-        let domain = hosts.first().and_then(|host| host.get(host.find('.')?..)).filter(|domain| {
-            domain.contains(char::is_alphabetic) && hosts.iter().all(|host| host.ends_with(domain))
-        });
-        Self { hosts: hosts.len(), tasks, domain: domain.unwrap_or_default().to_owned(), ..Self::default() }
+        let domain = hosts
+            .first()
+            .and_then(|host| host.get(host.find('.')?..))
+            .filter(|domain| {
+                domain.contains(char::is_alphabetic)
+                    && hosts.iter().all(|host| host.ends_with(domain))
+            });
+        Self {
+            hosts: hosts.len(),
+            tasks,
+            domain: domain.unwrap_or_default().to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn short<'a>(&self, host: &'a str) -> &'a str {
@@ -57,7 +66,11 @@ pub(super) struct Running {
 impl Running {
     fn resume(&mut self, now: Duration) {
         if let Some((wait, start)) = self.wait.take() {
-            self.pauses.push(Pause { wait, start, end: now });
+            self.pauses.push(Pause {
+                wait,
+                start,
+                end: now,
+            });
         }
     }
 }
@@ -78,17 +91,32 @@ impl Activity {
                 let (doing, pauses) = (String::new(), Vec::new());
                 self.running.insert(
                     *unit,
-                    Running { host, task, start: now, doing, percent: None, wait: None, pauses },
+                    Running {
+                        host,
+                        task,
+                        start: now,
+                        doing,
+                        percent: None,
+                        wait: None,
+                        pauses,
+                    },
                 );
             }
-            Event::Progress { unit, doing, percent } => {
+            Event::Progress {
+                unit,
+                doing,
+                percent,
+            } => {
                 if let Some(running) = self.resumed(*unit, now) {
                     running.doing.clone_from(doing);
                     running.percent = *percent;
                 }
             }
             Event::Waiting { unit, wait } => {
-                let known = self.running.get(unit).and_then(|running| running.wait.as_ref());
+                let known = self
+                    .running
+                    .get(unit)
+                    .and_then(|running| running.wait.as_ref());
                 if known.is_none_or(|(known, _)| known.what != wait.what)
                     && let Some(running) = self.resumed(*unit, now)
                 {
@@ -115,10 +143,25 @@ impl Activity {
         if finished.stops_host() {
             self.play.failed.insert(finished.host.clone());
         }
-        let Some(mut running) = self.running.remove(&finished.unit) else { return Duration::ZERO };
+        let Some(mut running) = self.running.remove(&finished.unit) else {
+            return Duration::ZERO;
+        };
         running.resume(now);
-        let Running { host, task, start, pauses, .. } = running;
-        self.timing.add_step(Step { host, task, status: finished.status, start, end: now, pauses });
+        let Running {
+            host,
+            task,
+            start,
+            pauses,
+            ..
+        } = running;
+        self.timing.add_step(Step {
+            host,
+            task,
+            status: finished.status,
+            start,
+            end: now,
+            pauses,
+        });
         now - start
     }
 
@@ -130,7 +173,14 @@ impl Activity {
 
     fn release(&mut self, host: &Arc<str>, now: Duration) {
         if let Some((wait, start)) = self.held.remove(host) {
-            self.timing.add_hold(host, Pause { wait, start, end: now });
+            self.timing.add_hold(
+                host,
+                Pause {
+                    wait,
+                    start,
+                    end: now,
+                },
+            );
         }
     }
 }

@@ -23,13 +23,20 @@ pub(super) fn censor(finished: &mut Finished) {
     for change in &mut finished.changes {
         let diff = &mut change.diff;
         mask(&mut diff.key);
-        change.guest.iter_mut().for_each(|guest| mask(&mut guest.name));
+        change
+            .guest
+            .iter_mut()
+            .for_each(|guest| mask(&mut guest.name));
         diff.private &= !secrets::shows_private();
         if diff.private {
             super::diff::withhold(diff);
         }
         for side in [&mut diff.before, &mut diff.after].into_iter().flatten() {
-            if finished.no_log { *side = secrets::MASK.into() } else { mask(side) }
+            if finished.no_log {
+                *side = secrets::MASK.into()
+            } else {
+                mask(side)
+            }
         }
         // A guest's setting, such as `memory`, is PVE's word. Any other key may hold an argument.
         let is_setting = change.guest.is_some() && !diff.key.contains([' ', ':', '/']);

@@ -40,9 +40,13 @@ pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
 
 /// Replaces the two sides of a private diff by the number of lines that go and come.
 pub(super) fn withhold(diff: &mut Diff) {
-    let (before, after) =
-        (diff.before.as_deref().unwrap_or_default(), diff.after.as_deref().unwrap_or_default());
-    let lines = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
+    let (before, after) = (
+        diff.before.as_deref().unwrap_or_default(),
+        diff.after.as_deref().unwrap_or_default(),
+    );
+    let lines = similar::TextDiff::configure()
+        .timeout(PATIENCE)
+        .diff_lines(before, after);
     let summary = |tag: ChangeTag, noun: &str| match lines
         .iter_all_changes()
         .filter(|change| change.tag() == tag)
@@ -52,13 +56,20 @@ pub(super) fn withhold(diff: &mut Diff) {
         0 => String::new(),
         changed => format!("({}, private and not shown)", count(changed, noun)),
     };
-    let (removed, added) = (summary(ChangeTag::Delete, "old line"), summary(ChangeTag::Insert, "new line"));
+    let (removed, added) = (
+        summary(ChangeTag::Delete, "old line"),
+        summary(ChangeTag::Insert, "new line"),
+    );
     diff.before = diff.before.is_some().then_some(removed);
     diff.after = diff.after.is_some().then_some(added);
 }
 
 pub(super) fn is_file(diff: &Diff) -> bool {
-    diff.text || [&diff.before, &diff.after].into_iter().flatten().any(|side| side.trim_end().contains('\n'))
+    diff.text
+        || [&diff.before, &diff.after]
+            .into_iter()
+            .flatten()
+            .any(|side| side.trim_end().contains('\n'))
 }
 
 /// The whole of a changed value, and the first line for a file.
@@ -69,11 +80,14 @@ pub(super) fn heading(text: &mut Text, diff: &Diff, mark_live: bool) {
         (Some(_), None) => ("- ", Tone::Red),
         _ => ("~ ", Tone::Yellow),
     };
-    text.spaces(4).add(tone, sign).cell(Tone::Plain, &diff.key, 0);
+    text.spaces(4)
+        .add(tone, sign)
+        .cell(Tone::Plain, &diff.key, 0);
     if !is_file(diff) {
         let sides: Vec<&str> = [before, after].into_iter().flatten().map(visible).collect();
         if !sides.is_empty() {
-            text.add(Tone::Plain, ": ").cell(Tone::Plain, &sides.join(" -> "), 0);
+            text.add(Tone::Plain, ": ")
+                .cell(Tone::Plain, &sides.join(" -> "), 0);
         }
     }
     if mark_live || diff.impact != Impact::Live {
@@ -84,11 +98,17 @@ pub(super) fn heading(text: &mut Text, diff: &Diff, mark_live: bool) {
 }
 
 fn visible(value: &str) -> &str {
-    if value.is_empty() { "\"\"" } else { value.trim_end_matches('\n') }
+    if value.is_empty() {
+        "\"\""
+    } else {
+        value.trim_end_matches('\n')
+    }
 }
 
 fn unified(text: &mut Text, before: &str, after: &str) {
-    let diff = similar::TextDiff::configure().timeout(PATIENCE).diff_lines(before, after);
+    let diff = similar::TextDiff::configure()
+        .timeout(PATIENCE)
+        .diff_lines(before, after);
     for line in diff.unified_diff().to_string().split_terminator('\n') {
         let tone = match line.chars().next() {
             Some('+') => Tone::Green,

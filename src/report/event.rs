@@ -150,7 +150,13 @@ pub struct Finished {
 }
 
 impl Finished {
-    pub fn new(unit: UnitId, host: Arc<str>, task: Rc<TaskInfo>, status: Status, result: Value) -> Self {
+    pub fn new(
+        unit: UnitId,
+        host: Arc<str>,
+        task: Rc<TaskInfo>,
+        status: Status,
+        result: Value,
+    ) -> Self {
         Self {
             unit,
             host,
@@ -180,7 +186,11 @@ impl Finished {
 /// Why a result is a failure, or is undetermined. For a loop, that includes its first failed item.
 pub(super) fn message(result: &Value) -> String {
     let own = message_without_items(result);
-    let mut items = result.get("results").and_then(Value::as_array).into_iter().flatten();
+    let mut items = result
+        .get("results")
+        .and_then(Value::as_array)
+        .into_iter()
+        .flatten();
     match items.find(|item| item.get("failed") == Some(&Value::Bool(true))) {
         Some(item) => format!("{own}\n{}", message(item)).trim_start().to_owned(),
         None => own,

@@ -44,12 +44,15 @@ impl Failures {
         if let Some(Value::Number(vmid)) = finished.result.get("vmid") {
             general = replace_word(&general, &vmid.to_string(), "");
         }
-        let group = self.groups.entry((finished.task.name.clone(), general)).or_insert_with(|| Group {
-            hosts: Vec::new(),
-            message: message.clone(),
-            location: finished.task.location.clone(),
-            printed_at,
-        });
+        let group = self
+            .groups
+            .entry((finished.task.name.clone(), general))
+            .or_insert_with(|| Group {
+                hosts: Vec::new(),
+                message: message.clone(),
+                location: finished.task.location.clone(),
+                printed_at,
+            });
         let novelty = match group.hosts.first() {
             None => Novelty::New,
             Some(first) if group.message == message => Novelty::SameAs(first.clone()),
@@ -65,7 +68,9 @@ impl Failures {
         let mut groups: Vec<_> = self.groups.iter().collect();
         groups.sort_by_key(|(_, group)| std::cmp::Reverse(group.hosts.len()));
         for ((task, _), group) in groups.iter().take(MOST_GROUPS) {
-            text.end().add(Tone::Red, "Failed on ").cell(Tone::Red, &some_of(&group.hosts, 5), 0);
+            text.end()
+                .add(Tone::Red, "Failed on ")
+                .cell(Tone::Red, &some_of(&group.hosts, 5), 0);
             text.add(Tone::Plain, ": ").cell(Tone::Bold, task, 0);
             if let Some(location) = &group.location {
                 text.add(Tone::Dim, &format!(" ({location})"));
@@ -82,14 +87,19 @@ impl Failures {
             }
         }
         if groups.len() > MOST_GROUPS {
-            text.end().line(Tone::Red, &format!("{} other failures are above.", groups.len() - MOST_GROUPS));
+            text.end().line(
+                Tone::Red,
+                &format!("{} other failures are above.", groups.len() - MOST_GROUPS),
+            );
         }
     }
 }
 
 /// A failed PVE task's message without its id, log, node and numbers, which differ for every guest.
 fn cause(message: &str) -> String {
-    let Some((head, upid)) = message.split_once("\nUPID:") else { return message.to_owned() };
+    let Some((head, upid)) = message.split_once("\nUPID:") else {
+        return message.to_owned();
+    };
     let node = upid.split(':').next().unwrap_or_default();
     replace_word(head, node, "").replace(|c: char| c.is_ascii_digit(), "")
 }

@@ -16,7 +16,11 @@ const CRITICAL_STEPS: usize = 20;
 fn print(json: &str) {
     let mut line = String::with_capacity(json.len() + 1);
     for c in json.chars() {
-        if steers_terminal(c) { line.push_str(&format!("\\u{:04x}", u32::from(c))) } else { line.push(c) }
+        if steers_terminal(c) {
+            line.push_str(&format!("\\u{:04x}", u32::from(c)))
+        } else {
+            line.push(c)
+        }
     }
     line.push('\n');
     terminal::write(Stream::Out, line.as_bytes());
@@ -35,11 +39,22 @@ pub(super) fn note(event: &Event) {
         Event::PlayStarted { name, hosts, .. } => {
             json!({"event": "play", "name": redact(name), "hosts": hosts})
         }
-        Event::ItemFinished { host, task, label, status, result } => json!({
+        Event::ItemFinished {
+            host,
+            task,
+            label,
+            status,
+            result,
+        } => json!({
             "event": "item", "host": host, "name": redact(&task.name), "status": status,
             "label": redact(label), "result": result,
         }),
-        Event::Retrying { host, task, attempt, attempts } => json!({
+        Event::Retrying {
+            host,
+            task,
+            attempt,
+            attempts,
+        } => json!({
             "event": "retry", "host": host, "name": redact(&task.name), "attempt": attempt, "attempts": attempts,
         }),
         Event::Warning(message) => json!({"event": "warning", "message": redact(message)}),
@@ -91,13 +106,19 @@ pub(super) fn finished(finished: &Finished, took: Duration) {
 }
 
 pub(super) fn recap(recap: &Recap, timing: &Timing, total: Duration) {
-    let steps = timing.longest_critical(CRITICAL_STEPS).into_iter().map(|step| {
-        json!({
-            "host": step.host, "name": redact(&step.task.name),
-            "seconds": seconds(step.took()), "waited": seconds(step.queued()),
-        })
-    });
-    let waits = timing.waits.iter().map(|(limit, time)| (*limit, seconds(*time)));
+    let steps = timing
+        .longest_critical(CRITICAL_STEPS)
+        .into_iter()
+        .map(|step| {
+            json!({
+                "host": step.host, "name": redact(&step.task.name),
+                "seconds": seconds(step.took()), "waited": seconds(step.queued()),
+            })
+        });
+    let waits = timing
+        .waits
+        .iter()
+        .map(|(limit, time)| (*limit, seconds(*time)));
     emit(&json!({
         "event": "recap",
         "hosts": recap.hosts,

@@ -28,7 +28,13 @@ struct Totals {
 
 impl Totals {
     fn attributes(&self) -> String {
-        let Self { tests, failures, errors, skipped, time } = self;
+        let Self {
+            tests,
+            failures,
+            errors,
+            skipped,
+            time,
+        } = self;
         let time = time.as_secs_f64();
         format!(
             r#"tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{time:.3}""#
@@ -39,9 +45,10 @@ impl Totals {
 impl Junit {
     pub fn note(&mut self, event: &Event) {
         match event {
-            Event::PlayStarted { name, .. } => {
-                self.suites.push(Suite { name: escape(name), ..Suite::default() })
-            }
+            Event::PlayStarted { name, .. } => self.suites.push(Suite {
+                name: escape(name),
+                ..Suite::default()
+            }),
             Event::Error(message) => self.run_error(message),
             _ => {}
         }
@@ -60,19 +67,33 @@ impl Junit {
             _ => None,
         };
         let message = element.map(|_| finished.message());
-        self.add(&finished.host, &finished.task.name, took, element.zip(message.as_deref()));
+        self.add(
+            &finished.host,
+            &finished.task.name,
+            took,
+            element.zip(message.as_deref()),
+        );
     }
 
     fn add(&mut self, host: &str, name: &str, took: Duration, verdict: Option<(&str, &str)>) {
         if self.suites.is_empty() {
-            self.suites.push(Suite { name: "pvbook".into(), ..Suite::default() });
+            self.suites.push(Suite {
+                name: "pvbook".into(),
+                ..Suite::default()
+            });
         }
-        let Some(Suite { cases, totals, .. }) = self.suites.last_mut() else { return };
+        let Some(Suite { cases, totals, .. }) = self.suites.last_mut() else {
+            return;
+        };
         totals.tests += 1;
         totals.time += took;
         let (host, name, time) = (escape(host), escape(name), took.as_secs_f64());
-        cases.push_str(&format!(r#"    <testcase classname="{host}" name="{name}" time="{time:.3}""#));
-        let Some((element, message)) = verdict else { return cases.push_str("/>\n") };
+        cases.push_str(&format!(
+            r#"    <testcase classname="{host}" name="{name}" time="{time:.3}""#
+        ));
+        let Some((element, message)) = verdict else {
+            return cases.push_str("/>\n");
+        };
         match element {
             "failure" => totals.failures += 1,
             "error" => totals.errors += 1,
@@ -80,13 +101,21 @@ impl Junit {
         }
         let message = escape(message);
         let summary = message.split("&#10;").next().unwrap_or_default();
-        cases.push_str(&format!("><{element} message=\"{summary}\">{message}</{element}></testcase>\n"));
+        cases.push_str(&format!(
+            "><{element} message=\"{summary}\">{message}</{element}></testcase>\n"
+        ));
     }
 
     pub fn document(&self) -> String {
-        let mut xml =
-            String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"pvbook\">\n");
-        for Suite { name, cases, totals } in &self.suites {
+        let mut xml = String::from(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"pvbook\">\n",
+        );
+        for Suite {
+            name,
+            cases,
+            totals,
+        } in &self.suites
+        {
             xml.push_str(&format!(
                 "  <testsuite name=\"{name}\" {}>\n{cases}  </testsuite>\n",
                 totals.attributes()

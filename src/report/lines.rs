@@ -30,23 +30,45 @@ pub(super) struct Lines {
 
 impl Lines {
     pub fn new(live: bool) -> Self {
-        Self { live, ..Self::default() }
+        Self {
+            live,
+            ..Self::default()
+        }
     }
 
     /// Every event but `TaskFinished`.
     pub fn note(&mut self, event: &Event, options: &Options) {
         let mut text = Text::out();
         match event {
-            Event::PlayStarted { name, hosts, lockstep, .. } => {
+            Event::PlayStarted {
+                name,
+                hosts,
+                lockstep,
+                ..
+            } => {
                 self.end_play();
                 self.lockstep = *lockstep;
-                self.host_width = hosts.iter().map(|host| host.len()).max().unwrap_or(0).min(MOST_HOST_WIDTH);
+                self.host_width = hosts
+                    .iter()
+                    .map(|host| host.len())
+                    .max()
+                    .unwrap_or(0)
+                    .min(MOST_HOST_WIDTH);
                 self.condensed = self.live && hosts.len() > FEW_HOSTS && options.verbosity == 0;
-                text.end().add(Tone::Bold, "PLAY ").cell(Tone::Bold, name, 0);
+                text.end()
+                    .add(Tone::Bold, "PLAY ")
+                    .cell(Tone::Bold, name, 0);
                 text.line(Tone::Dim, &format!(" ({})", count(hosts.len(), "host")));
             }
-            Event::ItemFinished { host, task, label, status, result } => {
-                let speaks = task.module.ends_with("debug") && *status == Status::Ok && !options.plan;
+            Event::ItemFinished {
+                host,
+                task,
+                label,
+                status,
+                result,
+            } => {
+                let speaks =
+                    task.module.ends_with("debug") && *status == Status::Ok && !options.plan;
                 if !(status.is_failure() || speaks || (options.lists(*status) && !self.condensed)) {
                     return;
                 }
@@ -58,14 +80,22 @@ impl Lines {
                     show_result(&mut text, result, true);
                 }
             }
-            Event::Retrying { host, task, attempt, attempts } if !self.condensed => {
+            Event::Retrying {
+                host,
+                task,
+                attempt,
+                attempts,
+            } if !self.condensed => {
                 text.cell(Tone::Dim, "retry", STATUS_WIDTH).spaces(1).cell(
                     Tone::Plain,
                     host,
                     self.host_width,
                 );
                 text.spaces(2).cell(Tone::Plain, &task.name, 0);
-                text.line(Tone::Dim, &format!(" (after attempt {attempt} of {attempts})"));
+                text.line(
+                    Tone::Dim,
+                    &format!(" (after attempt {attempt} of {attempts})"),
+                );
             }
             _ => return,
         }
@@ -83,7 +113,8 @@ impl Lines {
         let status = finished.status;
         let diffs = finished.show_diff && !finished.changes.is_empty() && !options.plan;
         // The items of a loop have spoken for themselves.
-        let speaks = finished.show_result && finished.result.get("results").is_none() && !options.plan;
+        let speaks =
+            finished.show_result && finished.result.get("results").is_none() && !options.plan;
         let result = (speaks || options.show_results) && status != Status::Skipped;
         let failure = status.is_failure() && (*novelty == Novelty::New || !self.condensed);
         if diffs || result || failure || (options.lists(status) && !self.condensed) {
@@ -91,18 +122,28 @@ impl Lines {
             self.heading(&mut text, finished, took);
             if status.is_failure() {
                 match (novelty, &finished.diagnostic) {
-                    (Novelty::SameAs(host), _) => text.indented(4, Tone::Dim, &format!("(as on {host})")),
+                    (Novelty::SameAs(host), _) => {
+                        text.indented(4, Tone::Dim, &format!("(as on {host})"))
+                    }
                     (Novelty::New, Some(diagnostic)) => text.indented(4, Tone::Plain, diagnostic),
                     // A loop's failed items have their own lines.
-                    _ => {
-                        text.indented(4, Tone::Plain, &super::event::message_without_items(&finished.result))
-                    }
+                    _ => text.indented(
+                        4,
+                        Tone::Plain,
+                        &super::event::message_without_items(&finished.result),
+                    ),
                 };
             } else if status == Status::Undetermined {
                 text.indented(4, Tone::Dim, &finished.message());
             }
-            if options.verbosity > 0 || (result && !matches!(status, Status::Failed | Status::Undetermined)) {
-                show_result(&mut text, &finished.result, options.verbosity == 0 || speaks);
+            if options.verbosity > 0
+                || (result && !matches!(status, Status::Failed | Status::Undetermined))
+            {
+                show_result(
+                    &mut text,
+                    &finished.result,
+                    options.verbosity == 0 || speaks,
+                );
             }
             finished
                 .changes
@@ -122,15 +163,21 @@ impl Lines {
     }
 
     fn start(&self, text: &mut Text, status: Status, host: &str, task: &str) {
-        text.cell(status.into(), status.word(), STATUS_WIDTH).spaces(1);
-        text.cell(Tone::Plain, host, self.host_width).spaces(2).cell(Tone::Plain, task, 0);
+        text.cell(status.into(), status.word(), STATUS_WIDTH)
+            .spaces(1);
+        text.cell(Tone::Plain, host, self.host_width)
+            .spaces(2)
+            .cell(Tone::Plain, task, 0);
     }
 
     fn heading(&self, text: &mut Text, finished: &Finished, took: Duration) {
         self.start(text, finished.status, &finished.host, &finished.task.name);
         let notes = [
             finished.task.handler.then(|| "handler".to_owned()),
-            finished.delegated_to.as_ref().map(|delegate| format!("on {delegate}")),
+            finished
+                .delegated_to
+                .as_ref()
+                .map(|delegate| format!("on {delegate}")),
             finished.ignored.then(|| "ignored".to_owned()),
             finished.rescued.then(|| "rescued".to_owned()),
             (took >= WORTH_TIMING).then(|| duration(took)),
@@ -149,7 +196,9 @@ impl Lines {
             *location == task.location && (location.is_some() || *name == task.name)
         };
         let index = self.tallies.keys().position(same).unwrap_or_else(|| {
-            self.tallies.insert_full((task.location.clone(), task.name.clone()), IndexMap::new()).0
+            self.tallies
+                .insert_full((task.location.clone(), task.name.clone()), IndexMap::new())
+                .0
         });
         let tally = &mut self.tallies[index];
         *tally.entry(finished.status).or_default() += 1;
@@ -160,23 +209,41 @@ impl Lines {
         if busy == 0 {
             // In lock-step, the tasks before it have ended too, though not every host ran them.
             let first = if self.lockstep { 0 } else { index };
-            self.tallies.drain(first..=index).for_each(|((_, name), tally)| show_tally(&name, &tally));
+            self.tallies
+                .drain(first..=index)
+                .for_each(|((_, name), tally)| show_tally(&name, &tally));
         }
     }
 
     pub fn end_play(&mut self) {
-        self.tallies.drain(..).for_each(|((_, name), tally)| show_tally(&name, &tally));
+        self.tallies
+            .drain(..)
+            .for_each(|((_, name), tally)| show_tally(&name, &tally));
     }
 }
 
 fn show_tally(name: &str, tally: &IndexMap<Status, usize>) {
-    let worst_first =
-        [Status::Failed, Status::Unreachable, Status::Changed, Status::Undetermined, Status::Ok];
-    let status = worst_first.into_iter().find(|status| tally.contains_key(status)).unwrap_or(Status::Skipped);
-    let parts: Vec<_> = tally.iter().map(|(status, hosts)| format!("{hosts} {}", status.word())).collect();
+    let worst_first = [
+        Status::Failed,
+        Status::Unreachable,
+        Status::Changed,
+        Status::Undetermined,
+        Status::Ok,
+    ];
+    let status = worst_first
+        .into_iter()
+        .find(|status| tally.contains_key(status))
+        .unwrap_or(Status::Skipped);
+    let parts: Vec<_> = tally
+        .iter()
+        .map(|(status, hosts)| format!("{hosts} {}", status.word()))
+        .collect();
     let mut text = Text::out();
-    text.cell(status.into(), status.word(), STATUS_WIDTH).spaces(1).cell(Tone::Plain, name, 0);
-    text.line(Tone::Dim, &format!(" ({})", parts.join(", "))).print();
+    text.cell(status.into(), status.word(), STATUS_WIDTH)
+        .spaces(1)
+        .cell(Tone::Plain, name, 0);
+    text.line(Tone::Dim, &format!(" ({})", parts.join(", ")))
+        .print();
 }
 
 /// `brief` leaves out what the line above has said, and shows a lone message as plain text.
@@ -185,10 +252,22 @@ fn show_result(text: &mut Text, result: &Value, brief: bool) {
         text.indented(4, Tone::Plain, &format!("{result:#}"));
         return;
     };
-    let said = ["changed", "failed", "item", "ansible_loop_var", "ansible_index_var", "ansible_loop"];
-    let repeats = |key: &str| key.strip_suffix("_lines").is_some_and(|whole| fields.contains_key(whole));
-    let mut shown: Vec<_> =
-        fields.iter().filter(|(key, _)| !said.contains(&&***key) && !repeats(key)).collect();
+    let said = [
+        "changed",
+        "failed",
+        "item",
+        "ansible_loop_var",
+        "ansible_index_var",
+        "ansible_loop",
+    ];
+    let repeats = |key: &str| {
+        key.strip_suffix("_lines")
+            .is_some_and(|whole| fields.contains_key(whole))
+    };
+    let mut shown: Vec<_> = fields
+        .iter()
+        .filter(|(key, _)| !said.contains(&&***key) && !repeats(key))
+        .collect();
     if shown.is_empty() {
         shown.extend(fields.iter().filter(|(key, _)| *key == "item"));
     }

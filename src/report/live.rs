@@ -23,11 +23,20 @@ struct Row<'a> {
     since: Duration,
 }
 
-pub(super) fn frame(activity: &Activity, now: Duration, (columns, lines): (usize, usize)) -> Vec<String> {
+pub(super) fn frame(
+    activity: &Activity,
+    now: Duration,
+    (columns, lines): (usize, usize),
+) -> Vec<String> {
     if let Some(hosts) = activity.checking {
-        let checking = format!("Checking the tasks of {} against the cluster", count(hosts, "host"));
-        let line =
-            Text::out().add(Tone::Plain, &checking).add(Tone::Dim, &format!("  {}", clock(now))).take();
+        let checking = format!(
+            "Checking the tasks of {} against the cluster",
+            count(hosts, "host")
+        );
+        let line = Text::out()
+            .add(Tone::Plain, &checking)
+            .add(Tone::Dim, &format!("  {}", clock(now)))
+            .take();
         return vec![String::new(), line];
     }
     if activity.play.hosts == 0 {
@@ -48,20 +57,39 @@ pub(super) fn frame(activity: &Activity, now: Duration, (columns, lines): (usize
             shown.truncate(fit);
         }
     }
-    let widest =
-        |part: fn(&Row) -> usize, most| shown.iter().map(|row| part(row)).max().unwrap_or(0).min(most);
-    let widths = (widest(|row| row.host.len(), width / 4), widest(|row| row.task.len(), width / 3));
+    let widest = |part: fn(&Row) -> usize, most| {
+        shown
+            .iter()
+            .map(|row| part(row))
+            .max()
+            .unwrap_or(0)
+            .min(most)
+    };
+    let widths = (
+        widest(|row| row.host.len(), width / 4),
+        widest(|row| row.task.len(), width / 3),
+    );
     frame.extend(shown.iter().map(|row| line(row, widths, now)));
-    frame.extend(summaries.iter().map(|summary| Text::out().spaces(2).cell(Tone::Dim, summary, 0).take()));
+    frame.extend(
+        summaries
+            .iter()
+            .map(|summary| Text::out().spaces(2).cell(Tone::Dim, summary, 0).take()),
+    );
     frame.truncate(lines.saturating_sub(1));
-    frame.iter().map(|line| console::truncate_str(line, width, "…").into_owned()).collect()
+    frame
+        .iter()
+        .map(|line| console::truncate_str(line, width, "…").into_owned())
+        .collect()
 }
 
 fn rows(activity: &Activity) -> Vec<Row<'_>> {
     let running = activity.running.values().map(|running| Row {
         host: activity.play.short(&running.host),
         task: &running.task.name,
-        doing: running.wait.as_ref().map_or(&running.doing, |(wait, _)| &wait.what),
+        doing: running
+            .wait
+            .as_ref()
+            .map_or(&running.doing, |(wait, _)| &wait.what),
         percent: running.percent.filter(|_| running.wait.is_none()),
         waiting: running.wait.is_some(),
         since: running.start,
@@ -81,12 +109,23 @@ fn overall(activity: &Activity, now: Duration) -> String {
     let play = &activity.play;
     let by_tasks = play.finished * 100 / (play.hosts * play.tasks).max(1);
     // Includes add tasks as the play goes, so only the last host's end makes it 100.
-    let percent = by_tasks.min(99).max(play.done.len() * 100 / play.hosts).min(100);
+    let percent = by_tasks
+        .min(99)
+        .max(play.done.len() * 100 / play.hosts)
+        .min(100);
     let filled = percent * BAR / 100;
     let mut text = Text::out();
-    text.add(Tone::Green, &"━".repeat(filled)).add(Tone::Dim, &"─".repeat(BAR - filled));
+    text.add(Tone::Green, &"━".repeat(filled))
+        .add(Tone::Dim, &"─".repeat(BAR - filled));
     text.add(Tone::Bold, &format!(" {percent:>3}%"));
-    text.add(Tone::Plain, &format!("  {} of {} done", play.done.len(), count(play.hosts, "host")));
+    text.add(
+        Tone::Plain,
+        &format!(
+            "  {} of {} done",
+            play.done.len(),
+            count(play.hosts, "host")
+        ),
+    );
     if !play.failed.is_empty() {
         text.add(Tone::Red, &format!(", {} failed", play.failed.len()));
     }
@@ -97,19 +136,35 @@ fn overall(activity: &Activity, now: Duration) -> String {
 fn waits(rows: &[Row], most: usize) -> Vec<String> {
     let mut groups: IndexMap<_, (usize, &str)> = IndexMap::new();
     for row in rows.iter().filter(|row| row.waiting) {
-        groups.entry(without_guest(row.doing)).or_insert((0, row.doing)).0 += 1;
+        groups
+            .entry(without_guest(row.doing))
+            .or_insert((0, row.doing))
+            .0 += 1;
     }
     groups.sort_by(|_, a, _, b| b.0.cmp(&a.0));
-    let listed = if groups.len() > most { most.saturating_sub(1) } else { most };
+    let listed = if groups.len() > most {
+        most.saturating_sub(1)
+    } else {
+        most
+    };
     let mut lines: Vec<String> = groups
         .iter()
         .take(listed)
         .map(|(general, &(hosts, first))| {
-            let same = rows.iter().filter(|row| row.waiting && row.doing == first).count() == hosts;
+            let same = rows
+                .iter()
+                .filter(|row| row.waiting && row.doing == first)
+                .count()
+                == hosts;
             format!("{hosts} waiting for {}", if same { first } else { general })
         })
         .collect();
-    match groups.values().skip(listed).map(|(hosts, _)| hosts).sum::<usize>() {
+    match groups
+        .values()
+        .skip(listed)
+        .map(|(hosts, _)| hosts)
+        .sum::<usize>()
+    {
         0 => {}
         rest => lines.push(format!("{rest} waiting for other things")),
     }
@@ -120,7 +175,9 @@ fn waits(rows: &[Row], most: usize) -> Vec<String> {
 fn without_guest(wait: &str) -> Cow<'_, str> {
     static GUEST: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"\b(VM|container) \d+( \(\S*\))?").ok());
-    GUEST.as_ref().map_or(wait.into(), |guest| guest.replace(wait, "their $1"))
+    GUEST
+        .as_ref()
+        .map_or(wait.into(), |guest| guest.replace(wait, "their $1"))
 }
 
 /// Cuts the start of a name that is too long, as hosts mostly differ at the end.
@@ -142,12 +199,15 @@ fn line(row: &Row, (host_width, task_width): (usize, usize), now: Duration) -> S
         host_width,
     );
     text.add(Tone::Dim, &format!(" {:>5}", clock(now - row.since)));
-    text.spaces(2).cell(Tone::Plain, &fit(row.task, task_width), task_width).spaces(2);
+    text.spaces(2)
+        .cell(Tone::Plain, &fit(row.task, task_width), task_width)
+        .spaces(2);
     if let Some(percent) = row.percent {
         text.add(Tone::Green, &format!("{percent:.0}% "));
     }
     if row.waiting {
-        text.cell(Tone::Dim, &format!("waiting for {}", row.doing), 0).take()
+        text.cell(Tone::Dim, &format!("waiting for {}", row.doing), 0)
+            .take()
     } else if row.doing.eq_ignore_ascii_case(row.task) {
         text.take()
     } else {
@@ -169,54 +229,113 @@ mod tests {
 
     #[test]
     fn long_names_keep_their_ends_and_a_count_names_no_guest() {
-        let hosts: Vec<Arc<str>> = (0..40).map(|n| format!("k8s-worker-eu-central-{n:03}").into()).collect();
-        let task = Rc::new(TaskInfo { name: "Start the VM".into(), ..TaskInfo::default() });
+        let hosts: Vec<Arc<str>> = (0..40)
+            .map(|n| format!("k8s-worker-eu-central-{n:03}").into())
+            .collect();
+        let task = Rc::new(TaskInfo {
+            name: "Start the VM".into(),
+            ..TaskInfo::default()
+        });
         let mut activity = Activity::default();
         let mut note = |event| activity.note(&event, Duration::ZERO);
-        note(Event::PlayStarted { name: "fleet".into(), hosts: hosts.clone(), tasks: 5, lockstep: false });
+        note(Event::PlayStarted {
+            name: "fleet".into(),
+            hosts: hosts.clone(),
+            tasks: 5,
+            lockstep: false,
+        });
         for (host, n) in hosts.into_iter().zip(0..) {
             let (unit, letter) = (UnitId(n), char::from(b'a' + (n % 26) as u8));
             let what = format!("the guest agent of VM {} (db-{letter}) to answer", 100 + n);
-            note(Event::TaskStarted { unit, host, task: task.clone() });
+            note(Event::TaskStarted {
+                unit,
+                host,
+                task: task.clone(),
+            });
             note(match n {
-                0..2 => Event::Progress { unit, doing: "start the VM".into(), percent: None },
-                _ => Event::Waiting { unit, wait: Wait { limit: "", what } },
+                0..2 => Event::Progress {
+                    unit,
+                    doing: "start the VM".into(),
+                    percent: None,
+                },
+                _ => Event::Waiting {
+                    unit,
+                    wait: Wait { limit: "", what },
+                },
             });
         }
         let screen =
-            console::strip_ansi_codes(&frame(&activity, Duration::ZERO, (80, 24)).join("\n")).into_owned();
-        assert!(screen.contains("central-001") && !screen.contains("start the VM"), "{screen}");
-        assert!(screen.contains("38 waiting for the guest agent of their VM to answer"), "{screen}");
+            console::strip_ansi_codes(&frame(&activity, Duration::ZERO, (80, 24)).join("\n"))
+                .into_owned();
+        assert!(
+            screen.contains("central-001") && !screen.contains("start the VM"),
+            "{screen}"
+        );
+        assert!(
+            screen.contains("38 waiting for the guest agent of their VM to answer"),
+            "{screen}"
+        );
     }
 
     #[test]
     fn five_hundred_hosts_fit_a_small_terminal() {
-        let hosts: Vec<Arc<str>> =
-            (0..500).map(|n| format!("web-{n}.a-rather-long-name.example.com").into()).collect();
-        let task = Rc::new(TaskInfo { name: "Clone\nthe 虚拟机 ".repeat(9), ..TaskInfo::default() });
+        let hosts: Vec<Arc<str>> = (0..500)
+            .map(|n| format!("web-{n}.a-rather-long-name.example.com").into())
+            .collect();
+        let task = Rc::new(TaskInfo {
+            name: "Clone\nthe 虚拟机 ".repeat(9),
+            ..TaskInfo::default()
+        });
         let mut activity = Activity::default();
         let mut note = |event| activity.note(&event, Duration::ZERO);
-        note(Event::PlayStarted { name: "fleet".into(), hosts: hosts.clone(), tasks: 5, lockstep: false });
+        note(Event::PlayStarted {
+            name: "fleet".into(),
+            hosts: hosts.clone(),
+            tasks: 5,
+            lockstep: false,
+        });
         for (host, n) in hosts.into_iter().zip(0..) {
             let unit = UnitId(n);
-            note(Event::TaskStarted { unit, host, task: task.clone() });
+            note(Event::TaskStarted {
+                unit,
+                host,
+                task: task.clone(),
+            });
             note(match n {
-                0..20 => Event::Progress { unit, doing: "cloning".into(), percent: Some(40.0) },
+                0..20 => Event::Progress {
+                    unit,
+                    doing: "cloning".into(),
+                    percent: Some(40.0),
+                },
                 _ => Event::Waiting {
                     unit,
-                    wait: Wait { limit: "pve_storage_limit", what: "storage ceph".into() },
+                    wait: Wait {
+                        limit: "pve_storage_limit",
+                        what: "storage ceph".into(),
+                    },
                 },
             });
         }
         let frame = frame(&activity, Duration::from_secs(3), (80, 24));
         assert!(
-            frame.len() < 24 && frame.iter().all(|line| console::measure_text_width(line) < 80),
+            frame.len() < 24
+                && frame
+                    .iter()
+                    .all(|line| console::measure_text_width(line) < 80),
             "{frame:#?}"
         );
         let screen = console::strip_ansi_codes(&frame.join("\n")).into_owned();
         assert_eq!(screen.lines().count(), frame.len());
-        assert!(screen.contains("web-13 ") && !screen.contains("example"), "{screen}");
-        for text in ["0 of 500 hosts done", "40% cloning", "6 more at work", "480 waiting for storage ceph"] {
+        assert!(
+            screen.contains("web-13 ") && !screen.contains("example"),
+            "{screen}"
+        );
+        for text in [
+            "0 of 500 hosts done",
+            "40% cloning",
+            "6 more at work",
+            "480 waiting for storage ceph",
+        ] {
             assert!(screen.contains(text), "{text} in\n{screen}");
         }
     }

@@ -15,10 +15,14 @@ pub fn start(verbosity: u8) {
         2 => Level::DEBUG,
         _ => Level::TRACE,
     };
-    let lines =
-        tracing_subscriber::fmt().with_max_level(level).with_target(false).with_writer(Record::default);
+    let lines = tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(Record::default);
     // Libraries are left out: they would log headers and bodies that we never see to mask.
-    let ours = lines.finish().with(Targets::new().with_target("pvbook", level));
+    let ours = lines
+        .finish()
+        .with(Targets::new().with_target("pvbook", level));
     let _ = tracing::subscriber::set_global_default(ours);
 }
 
@@ -39,7 +43,9 @@ impl Write for Record {
 impl Drop for Record {
     fn drop(&mut self) {
         if !TaskSecrets::running_has_no_log() {
-            super::err(&TaskSecrets::mask_for_running(String::from_utf8_lossy(&self.0).trim_end()));
+            super::err(&TaskSecrets::mask_for_running(
+                String::from_utf8_lossy(&self.0).trim_end(),
+            ));
         }
     }
 }

@@ -11,7 +11,9 @@ pub(super) fn escape(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in secrets::printable(text).chars() {
         match c {
-            '&' | '<' | '>' | '"' | '\'' | '\n' => escaped.push_str(&format!("&#{};", u32::from(c))),
+            '&' | '<' | '>' | '"' | '\'' | '\n' => {
+                escaped.push_str(&format!("&#{};", u32::from(c)))
+            }
             // XML cannot hold these at all.
             '\u{fffe}' | '\u{ffff}' => escaped.push(char::REPLACEMENT_CHARACTER),
             _ => escaped.push(c),
@@ -28,14 +30,23 @@ pub(super) struct ReportFile {
 
 impl ReportFile {
     pub fn create(path: &Path) -> Result<Self, String> {
-        let created = path.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| File::create(path));
+        let created = path
+            .parent()
+            .map_or(Ok(()), std::fs::create_dir_all)
+            .and_then(|()| File::create(path));
         let file = created.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
-        Ok(Self { path: path.to_owned(), file })
+        Ok(Self {
+            path: path.to_owned(),
+            file,
+        })
     }
 
     pub fn write(&mut self, text: &str) {
         if let Err(error) = self.file.write_all(text.as_bytes()) {
-            terminal::lost(std::io::Error::other(format!("cannot write {}: {error}", self.path.display())));
+            terminal::lost(std::io::Error::other(format!(
+                "cannot write {}: {error}",
+                self.path.display()
+            )));
         }
     }
 }

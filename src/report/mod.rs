@@ -22,7 +22,9 @@ mod text;
 mod timeline;
 mod timing;
 
-pub use event::{Change, Counts, Event, Finished, Recap, Status, TaskInfo, Unfinished, UnitId, Wait};
+pub use event::{
+    Change, Counts, Event, Finished, Recap, Status, TaskInfo, Unfinished, UnitId, Wait,
+};
 pub use retry::Retry;
 pub use sink::{Format, Options, Sink};
 use terminal::Stream;
@@ -50,7 +52,9 @@ pub fn error(text: &str) {
 
 /// Prints the warnings that reading the user's files has queued.
 pub fn source_warnings() {
-    crate::source::take_warnings().iter().for_each(|warning| warn(&warning.render()));
+    crate::source::take_warnings()
+        .iter()
+        .for_each(|warning| warn(&warning.render()));
 }
 
 /// Prints data that the user asked for, such as a decrypted vault: nothing is masked or added.

@@ -9,8 +9,13 @@ use serde_json::{Value, json};
 use super::text::{Text, Tone, count, replace_word};
 use super::{Finished, Status, diff};
 
-const IMPACTS: [Impact; 5] =
-    [Impact::Live, Impact::NeedsReboot, Impact::RerunsCloudInit, Impact::Downtime, Impact::Destroys];
+const IMPACTS: [Impact; 5] = [
+    Impact::Live,
+    Impact::NeedsReboot,
+    Impact::RerunsCloudInit,
+    Impact::Downtime,
+    Impact::Destroys,
+];
 /// A list of hosts goes on in a new line past this column.
 const LINE_WIDTH: usize = 100;
 
@@ -52,7 +57,11 @@ impl Fate {
 
 impl Block {
     fn fate(&self) -> Fate {
-        let mut fate = if self.diffs.is_empty() { Fate::Unknown } else { Fate::Change };
+        let mut fate = if self.diffs.is_empty() {
+            Fate::Unknown
+        } else {
+            Fate::Change
+        };
         for diff in &self.diffs {
             if self.guest.is_none() || !matches!(&*diff.key, "vm" | "container") {
                 continue;
@@ -77,20 +86,34 @@ impl Plan {
     pub fn add(&mut self, finished: &Finished) {
         let host = &*finished.host;
         for change in &finished.changes {
-            self.block(host, change.guest.as_ref()).diffs.push(change.diff.clone());
+            self.block(host, change.guest.as_ref())
+                .diffs
+                .push(change.diff.clone());
         }
         if finished.status == Status::Changed && finished.changes.is_empty() {
-            self.block(host, None).diffs.push(Diff::value(&finished.task.name, None, None));
+            self.block(host, None)
+                .diffs
+                .push(Diff::value(&finished.task.name, None, None));
         }
         if finished.status == Status::Undetermined {
-            self.block(host, None).undetermined.insert(finished.task.name.clone(), finished.message());
+            self.block(host, None)
+                .undetermined
+                .insert(finished.task.name.clone(), finished.message());
         }
     }
 
     fn block(&mut self, host: &str, guest: Option<&Subject>) -> &mut Block {
-        let alike = self.blocks.entry(guest.map_or(host, |guest| &guest.name).to_owned()).or_default();
-        let fits =
-            |block: &Block| block.guest.as_ref().zip(guest).is_none_or(|(known, new)| known.vmid == new.vmid);
+        let alike = self
+            .blocks
+            .entry(guest.map_or(host, |guest| &guest.name).to_owned())
+            .or_default();
+        let fits = |block: &Block| {
+            block
+                .guest
+                .as_ref()
+                .zip(guest)
+                .is_none_or(|(known, new)| known.vmid == new.vmid)
+        };
         let index = alike.iter().position(fits).unwrap_or_else(|| {
             alike.push(Block::default());
             alike.len() - 1
@@ -110,11 +133,16 @@ impl Plan {
     fn with_fate(&self, fate: Fate) -> usize {
         let counts_replaced = matches!(fate, Fate::Create | Fate::Destroy);
         let fates = self.all().map(Block::fate);
-        fates.filter(|other| *other == fate || (counts_replaced && *other == Fate::Replace)).count()
+        fates
+            .filter(|other| *other == fate || (counts_replaced && *other == Fate::Replace))
+            .count()
     }
 
     fn with_impact(&self, impact: Impact) -> usize {
-        self.all().flat_map(|block| &block.diffs).filter(|diff| diff.impact == impact).count()
+        self.all()
+            .flat_map(|block| &block.diffs)
+            .filter(|diff| diff.impact == impact)
+            .count()
     }
 
     fn undetermined(&self) -> usize {
@@ -147,30 +175,49 @@ impl Plan {
             for block in blocks {
                 let member = (name.as_str(), block.guest.as_ref());
                 if !block.diffs.is_empty() {
-                    changing.entry((block.fate(), &block.diffs)).or_default().push(member);
+                    changing
+                        .entry((block.fate(), &block.diffs))
+                        .or_default()
+                        .push(member);
                 }
                 if !block.undetermined.is_empty() {
                     let tasks = block.undetermined.iter();
-                    let tasks = tasks.map(|(task, why)| (task.as_str(), replace_word(why, name, "the host")));
-                    undetermined.entry(tasks.collect()).or_insert((Vec::new(), block)).0.push(member);
+                    let tasks = tasks
+                        .map(|(task, why)| (task.as_str(), replace_word(why, name, "the host")));
+                    undetermined
+                        .entry(tasks.collect())
+                        .or_insert((Vec::new(), block))
+                        .0
+                        .push(member);
                 }
             }
         }
         let mut undetermined: IndexMap<Vec<Member>, Option<Undetermined>> = undetermined
             .into_iter()
             .map(|(shared, (members, first))| {
-                let own = first.undetermined.iter().map(|(task, why)| (task.as_str(), why.clone()));
-                let tasks = if members.len() == 1 { own.collect() } else { shared };
+                let own = first
+                    .undetermined
+                    .iter()
+                    .map(|(task, why)| (task.as_str(), why.clone()));
+                let tasks = if members.len() == 1 {
+                    own.collect()
+                } else {
+                    shared
+                };
                 (members, Some(tasks))
             })
             .collect();
         let mut files = HashMap::new();
         for ((fate, diffs), members) in &changing {
             show_heading(text, *fate, members);
-            let Some(&(name, _)) = members.first() else { continue };
+            let Some(&(name, _)) = members.first() else {
+                continue;
+            };
             for change in *diffs {
-                let has_lines = diff::is_file(change) && change.before != change.after && !change.private;
-                let first = has_lines.then(|| *files.entry((&change.before, &change.after)).or_insert(name));
+                let has_lines =
+                    diff::is_file(change) && change.before != change.after && !change.private;
+                let first = has_lines
+                    .then(|| *files.entry((&change.before, &change.after)).or_insert(name));
                 if let Some(first) = first.filter(|first| *first != name) {
                     diff::heading(text, change, true);
                     text.indented(6, Tone::Dim, &format!("(as shown for {first})"));
@@ -184,7 +231,8 @@ impl Plan {
         }
         for (members, tasks) in undetermined {
             let Some(tasks) = tasks else { continue };
-            let names_only: Vec<Member> = members.into_iter().map(|(name, _)| (name, None)).collect();
+            let names_only: Vec<Member> =
+                members.into_iter().map(|(name, _)| (name, None)).collect();
             show_heading(text, Fate::Unknown, &names_only);
             show_undetermined(text, &tasks);
         }
@@ -200,20 +248,29 @@ impl Plan {
                 Tone::Bold,
                 &format!("Plan: {create} to create, {change} to change, {destroy} to destroy."),
             );
-            let impacts =
-                IMPACTS.iter().map(|&impact| (self.with_impact(impact), diff::impact_name(impact).0));
-            let parts: Vec<_> =
-                impacts.filter(|(n, _)| *n > 0).map(|(n, name)| format!("{n} {name}")).collect();
+            let impacts = IMPACTS
+                .iter()
+                .map(|&impact| (self.with_impact(impact), diff::impact_name(impact).0));
+            let parts: Vec<_> = impacts
+                .filter(|(n, _)| *n > 0)
+                .map(|(n, name)| format!("{n} {name}"))
+                .collect();
             text.line(Tone::Plain, &format!("Changes: {}.", parts.join(", ")));
         } else if complete {
             text.line(Tone::Bold, "Plan: no changes.");
         }
         if self.undetermined() > 0 {
             let tasks = count(self.undetermined(), "task");
-            text.line(Tone::Magenta, &format!("Undetermined: {tasks}, which only a run can settle."));
+            text.line(
+                Tone::Magenta,
+                &format!("Undetermined: {tasks}, which only a run can settle."),
+            );
         }
         if !complete {
-            text.line(Tone::Red, "The plan is incomplete, because it did not reach the end on every host.");
+            text.line(
+                Tone::Red,
+                "The plan is incomplete, because it did not reach the end on every host.",
+            );
         }
     }
 }
@@ -226,9 +283,16 @@ pub(super) fn show_clusters(text: &mut Text, clusters: &[ClusterUsed]) {
             (Some(name), None) => format!("{name} (simulated)"),
             (None, None) => "(simulated)".to_owned(),
         };
-        text.end().add(Tone::Plain, "Cluster: ").cell(Tone::Bold, &label, 0).end();
+        text.end()
+            .add(Tone::Plain, "Cluster: ")
+            .cell(Tone::Bold, &label, 0)
+            .end();
         if clusters.len() > 1 {
-            let members: Vec<Member> = cluster.hosts.iter().map(|host| (host.as_str(), None)).collect();
+            let members: Vec<Member> = cluster
+                .hosts
+                .iter()
+                .map(|host| (host.as_str(), None))
+                .collect();
             show_members(text.spaces(4), &members, 4);
         }
     }
@@ -243,7 +307,9 @@ fn show_heading(text: &mut Text, fate: Fate, members: &[Member]) {
 fn show_members(text: &mut Text, members: &[Member], indent: usize) {
     let mut column = indent;
     for (index, (name, guest)) in members.iter().enumerate() {
-        let place = guest.map(|guest| format!(" ({} on {})", guest.vmid, guest.node)).unwrap_or_default();
+        let place = guest
+            .map(|guest| format!(" ({} on {})", guest.vmid, guest.node))
+            .unwrap_or_default();
         let width = name.len() + place.len() + ", ".len();
         if index > 0 && column + width > LINE_WIDTH {
             text.line(Tone::Plain, ",").spaces(indent);
@@ -259,7 +325,11 @@ fn show_members(text: &mut Text, members: &[Member], indent: usize) {
 
 fn show_undetermined(text: &mut Text, tasks: &Undetermined) {
     for (task, why) in tasks {
-        text.spaces(4).add(Tone::Magenta, "? ").cell(Tone::Plain, task, 0);
-        text.spaces(2).line(Tone::Magenta, "[undetermined]").indented(6, Tone::Dim, why);
+        text.spaces(4)
+            .add(Tone::Magenta, "? ")
+            .cell(Tone::Plain, task, 0);
+        text.spaces(2)
+            .line(Tone::Magenta, "[undetermined]")
+            .indented(6, Tone::Dim, why);
     }
 }

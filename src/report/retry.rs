@@ -14,12 +14,18 @@ pub struct Retry {
 
 impl Retry {
     pub fn of_this_process(limit: Option<&str>) -> Self {
-        Self { words: words_without_limit(limit), limit: limit.map(Into::into) }
+        Self {
+            words: words_without_limit(limit),
+            limit: limit.map(Into::into),
+        }
     }
 
     /// With `wary`, no `key=value` is repeated: a `no_log` task may have used it.
     pub(super) fn command(&self, recap: &Recap, wary: bool) -> Option<String> {
-        let failed = recap.hosts.iter().filter(|(_, counts)| counts.failed + counts.unreachable > 0);
+        let failed = recap
+            .hosts
+            .iter()
+            .filter(|(_, counts)| counts.failed + counts.unreachable > 0);
         let mut not_done: BTreeSet<&str> = failed.map(|(host, _)| &**host).collect();
         if not_done.is_empty() {
             return None;
@@ -29,48 +35,79 @@ impl Retry {
         // A play on localhost may be what makes the other hosts, so a limit would leave them out.
         let makes_hosts = recap.unfinished.added_hosts || recap.hosts.contains_key("localhost");
         let narrow = some_are_done && !recap.unfinished.plays && !makes_hosts;
-        let limit = if narrow { Some(Vec::from_iter(not_done).join(",")) } else { self.limit.clone() };
+        let limit = if narrow {
+            Some(Vec::from_iter(not_done).join(","))
+        } else {
+            self.limit.clone()
+        };
         let mut words: Vec<String> = self.words.iter().map(|word| conceal(word, wary)).collect();
         if let Some(limit) = limit {
             words.extend(["-l".into(), limit]);
         }
-        Some(words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" "))
+        Some(
+            words
+                .iter()
+                .map(|word| quote(word))
+                .collect::<Vec<_>>()
+                .join(" "),
+        )
     }
 }
 
 /// A mask in place of a password would be taken for the new password, so the whole word goes.
 fn conceal(word: &str, wary: bool) -> String {
-    let assigns = word.contains(['=', '{']) && (!word.starts_with("--") || word.starts_with("--extra"));
+    let assigns =
+        word.contains(['=', '{']) && (!word.starts_with("--") || word.starts_with("--extra"));
     let lower = word.to_lowercase();
-    let suspect = wary || ["pass", "secret", "token", "key"].iter().any(|hint| lower.contains(hint));
-    if (assigns && suspect) || secrets::redact(word) != word { HIDDEN.into() } else { word.into() }
+    let suspect = wary
+        || ["pass", "secret", "token", "key"]
+            .iter()
+            .any(|hint| lower.contains(hint));
+    if (assigns && suspect) || secrets::redact(word) != word {
+        HIDDEN.into()
+    } else {
+        word.into()
+    }
 }
 
 /// Left unquoted, it makes a shell refuse the line until the user has filled it in.
 const HIDDEN: &str = "(as before)";
 
 fn quote(word: &str) -> String {
-    let plain =
-        !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./,:@=+".contains(c));
-    if plain || word == HIDDEN { word.into() } else { shell_words::quote(word).into() }
+    let plain = !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./,:@=+".contains(c));
+    if plain || word == HIDDEN {
+        word.into()
+    } else {
+        shell_words::quote(word).into()
+    }
 }
 
 /// This process's command line, less any spelling of `-l LIMIT`, `-vl LIMIT` included.
 fn words_without_limit(limit: Option<&str>) -> Vec<String> {
-    let mut words: Vec<String> =
-        std::env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
+    let mut words: Vec<String> = std::env::args_os()
+        .map(|word| word.to_string_lossy().into_owned())
+        .collect();
     let Some(limit) = limit else { return words };
     let other_flags = |flag: &str| match flag {
         "--limit" | "-l" => Some(None),
         _ => {
             let cluster = flag.strip_prefix('-')?.strip_suffix('l')?;
-            cluster.chars().all(|c| "vCDbkKJ".contains(c)).then(|| Some(format!("-{cluster}")))
+            cluster
+                .chars()
+                .all(|c| "vCDbkKJ".contains(c))
+                .then(|| Some(format!("-{cluster}")))
         }
     };
     let found = words.iter().enumerate().find_map(|(at, word)| {
-        let apart = other_flags(word).filter(|_| words.get(at + 1).is_some_and(|next| next == limit));
+        let apart =
+            other_flags(word).filter(|_| words.get(at + 1).is_some_and(|next| next == limit));
         let joined = || other_flags(word.strip_suffix(limit)?.trim_end_matches('='));
-        apart.map(|kept| (at..at + 2, kept)).or_else(|| Some((at..at + 1, joined()?)))
+        apart
+            .map(|kept| (at..at + 2, kept))
+            .or_else(|| Some((at..at + 1, joined()?)))
     });
     if let Some((range, kept)) = found {
         words.splice(range, kept);

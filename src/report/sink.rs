@@ -14,7 +14,9 @@ use super::lines::Lines;
 use super::markup::ReportFile;
 use super::plan::{self, Plan};
 use super::text::{Text, Tone};
-use super::{Event, Finished, Recap, Retry, Status, json, live, recap, secrets, terminal, timeline};
+use super::{
+    Event, Finished, Recap, Retry, Status, json, live, recap, secrets, terminal, timeline,
+};
 
 const FRAME: Duration = Duration::from_millis(100);
 /// A run shorter than this has no time to account for.
@@ -49,8 +51,8 @@ pub struct Options {
 impl Options {
     /// Whether a task with nothing more to say than its status gets a line.
     pub(super) fn lists(&self, status: Status) -> bool {
-        let hidden =
-            (status == Status::Ok && self.hide_ok) || (status == Status::Skipped && self.hide_skipped);
+        let hidden = (status == Status::Ok && self.hide_ok)
+            || (status == Status::Skipped && self.hide_skipped);
         !hidden && (!self.plan || self.verbosity > 0)
     }
 }
@@ -76,8 +78,16 @@ struct Reporters {
 impl Sink {
     /// Call it inside the runtime, which keeps the live view moving.
     pub fn start(options: Options) -> Result<Self, String> {
-        let junit = options.junit.as_deref().map(ReportFile::create).transpose()?;
-        let timeline = options.timeline.as_deref().map(ReportFile::create).transpose()?;
+        let junit = options
+            .junit
+            .as_deref()
+            .map(ReportFile::create)
+            .transpose()?;
+        let timeline = options
+            .timeline
+            .as_deref()
+            .map(ReportFile::create)
+            .transpose()?;
         let mut activity = Activity::default();
         activity.timing.holds = timeline.as_ref().map(|_| Vec::new());
         let live = options.format == Format::Auto && terminal::size().is_some();
@@ -97,7 +107,11 @@ impl Sink {
         if live {
             let reporters = Rc::downgrade(&sink.0);
             tokio::task::spawn_local(async move {
-                while reporters.upgrade().map(|reporters| reporters.borrow_mut().animate()).is_some() {
+                while reporters
+                    .upgrade()
+                    .map(|reporters| reporters.borrow_mut().animate())
+                    .is_some()
+                {
                     tokio::time::sleep(FRAME).await;
                 }
             });
@@ -138,7 +152,10 @@ impl Reporters {
             _ => {}
         }
         self.activity.note(&event, self.started.elapsed());
-        if let Some(notice) = self.long_wait(&event).filter(|notice| self.warned.insert(notice.clone())) {
+        if let Some(notice) = self
+            .long_wait(&event)
+            .filter(|notice| self.warned.insert(notice.clone()))
+        {
             self.note(Event::Notice(notice));
         }
         if let Some((junit, _)) = &mut self.junit {
@@ -152,9 +169,18 @@ impl Reporters {
 
     /// Without the live view, a task that stands still would give no sign of why.
     fn long_wait(&self, event: &Event) -> Option<String> {
-        let Event::Waiting { unit, wait } = event else { return None };
-        let running = self.activity.running.get(unit).filter(|_| !self.lines.live)?;
-        let waited = self.started.elapsed().saturating_sub(running.wait.as_ref()?.1);
+        let Event::Waiting { unit, wait } = event else {
+            return None;
+        };
+        let running = self
+            .activity
+            .running
+            .get(unit)
+            .filter(|_| !self.lines.live)?;
+        let waited = self
+            .started
+            .elapsed()
+            .saturating_sub(running.wait.as_ref()?.1);
         (wait.limit == "pve_lock_timeout" || waited >= WORTH_SAYING)
             .then(|| format!("{}: waiting for {}", running.host, wait.what))
     }
@@ -177,7 +203,13 @@ impl Reporters {
         } else {
             Novelty::New
         };
-        self.lines.finished(&finished, took, &novelty, &self.activity.play, &self.options);
+        self.lines.finished(
+            &finished,
+            took,
+            &novelty,
+            &self.activity.play,
+            &self.options,
+        );
     }
 
     fn animate(&mut self) {
@@ -212,7 +244,12 @@ impl Reporters {
             file.write(&junit.document());
         }
         if let Some(file) = &mut self.timeline {
-            file.write(&timeline::page(&self.options.title, recap, &self.activity.timing, total));
+            file.write(&timeline::page(
+                &self.options.title,
+                recap,
+                &self.activity.timing,
+                total,
+            ));
         }
     }
 
@@ -223,7 +260,10 @@ impl Reporters {
             plan::show_clusters(&mut text, &recap.clusters);
             self.plan.show_blocks(&mut text);
             self.failures.show(&mut text, self.lines.printed);
-            self.plan.show_totals(&mut text, retry.is_none() && !recap.interrupted && !recap.refused);
+            self.plan.show_totals(
+                &mut text,
+                retry.is_none() && !recap.interrupted && !recap.refused,
+            );
             return text;
         }
         // One module on one host has said all there is to say.
@@ -235,11 +275,16 @@ impl Reporters {
             // After an interrupt, most failures are only the tasks that it cut short.
             if let Some(command) = retry.filter(|_| !recap.interrupted) {
                 self.failures.show(&mut text, self.lines.printed);
-                text.end().line(Tone::Plain, "To retry:").indented(4, Tone::Bold, &command);
+                text.end()
+                    .line(Tone::Plain, "To retry:")
+                    .indented(4, Tone::Bold, &command);
             }
         }
         if recap.interrupted {
-            text.end().line(Tone::Red, "Interrupted. Run the same command again to finish the job.");
+            text.end().line(
+                Tone::Red,
+                "Interrupted. Run the same command again to finish the job.",
+            );
         }
         text
     }

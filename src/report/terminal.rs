@@ -79,7 +79,8 @@ pub(super) fn draw_live(lines: Vec<String>) {
 pub(super) fn size() -> Option<(usize, usize)> {
     let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
     let capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-    (capable && size.ws_col > 0 && size.ws_row > 0).then(|| (size.ws_col.into(), size.ws_row.into()))
+    (capable && size.ws_col > 0 && size.ws_row > 0)
+        .then(|| (size.ws_col.into(), size.ws_row.into()))
 }
 
 /// Waits until everything is written. Returns a failure to write, other than a reader that has left.
@@ -96,7 +97,11 @@ pub(super) fn lost(error: io::Error) {
 pub fn flush_on_panic() {
     std::panic::set_hook(Box::new(|panic| {
         // Not through the queue, whose lock this very thread may hold.
-        let drained = || QUEUE.try_lock().is_ok_and(|queue| queue.chunks.is_empty() && !queue.writing);
+        let drained = || {
+            QUEUE
+                .try_lock()
+                .is_ok_and(|queue| queue.chunks.is_empty() && !queue.writing)
+        };
         for _ in (0..100).take_while(|_| !drained()) {
             std::thread::sleep(GATHER);
         }
@@ -111,7 +116,9 @@ fn drain() -> MutexGuard<'static, Queue> {
     queue.flushing += 1;
     WORK.notify_one();
     let mut queue = IDLE
-        .wait_while(queue, |queue| queue.writer_started && (queue.writing || !queue.chunks.is_empty()))
+        .wait_while(queue, |queue| {
+            queue.writer_started && (queue.writing || !queue.chunks.is_empty())
+        })
         .unwrap_or_else(PoisonError::into_inner);
     queue.flushing -= 1;
     queue
@@ -126,7 +133,11 @@ pub fn ask(prompt: &str, private: bool) -> io::Result<Option<String>> {
     queue().prompting = true;
     write(Stream::Err, super::secrets::printable(prompt).as_bytes());
     drain().mid_line = true;
-    let answer = if private { rpassword::read_password() } else { read_line() };
+    let answer = if private {
+        rpassword::read_password()
+    } else {
+        read_line()
+    };
     let failure = answer.as_ref().err().map(io::Error::kind);
     let mut queue = queue();
     queue.prompting = false;
@@ -145,7 +156,10 @@ pub fn ask(prompt: &str, private: bool) -> io::Result<Option<String>> {
 
 /// Ctrl-D is no answer: it must not pass for the Enter that lets a run go on.
 fn read_line() -> io::Result<String> {
-    io::stdin().lines().next().unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
+    io::stdin()
+        .lines()
+        .next()
+        .unwrap_or_else(|| Err(io::ErrorKind::UnexpectedEof.into()))
 }
 
 impl Queue {
@@ -160,13 +174,19 @@ impl Queue {
             self.live_shown = true;
             // With wrapping off, as the terminal may have shrunk since the lines were cut to fit.
             let (lines, up) = (self.frame.join("\n"), self.frame.len() - 1);
-            self.push(Stream::Out, format!("\x1b[?7l{lines}\x1b[?7h\r\x1b[{up}A").as_bytes());
+            self.push(
+                Stream::Out,
+                format!("\x1b[?7l{lines}\x1b[?7h\r\x1b[{up}A").as_bytes(),
+            );
         }
     }
 
     fn push(&mut self, stream: Stream, bytes: &[u8]) {
         if !self.writer_started {
-            self.writer_started = std::thread::Builder::new().name("output".into()).spawn(writer).is_ok();
+            self.writer_started = std::thread::Builder::new()
+                .name("output".into())
+                .spawn(writer)
+                .is_ok();
         }
         if !self.writer_started {
             self.note(write_now(stream, bytes));
@@ -180,8 +200,12 @@ impl Queue {
         }
         self.in_memory += bytes.len();
         match self.chunks.back_mut() {
-            Some((last, Chunk::Memory(held))) if *last == stream && held.len() < CHUNK => held.extend(bytes),
-            _ => self.chunks.push_back((stream, Chunk::Memory(bytes.to_vec()))),
+            Some((last, Chunk::Memory(held))) if *last == stream && held.len() < CHUNK => {
+                held.extend(bytes)
+            }
+            _ => self
+                .chunks
+                .push_back((stream, Chunk::Memory(bytes.to_vec()))),
         }
     }
 
@@ -195,9 +219,13 @@ impl Queue {
             Some((last, Chunk::Spilled { length, .. })) if *last == stream && *length < CHUNK => {
                 *length += bytes.len();
             }
-            _ => self
-                .chunks
-                .push_back((stream, Chunk::Spilled { offset: self.spill_end, length: bytes.len() })),
+            _ => self.chunks.push_back((
+                stream,
+                Chunk::Spilled {
+                    offset: self.spill_end,
+                    length: bytes.len(),
+                },
+            )),
         }
         self.spill_end += bytes.len() as u64;
         Ok(())
@@ -211,7 +239,10 @@ impl Queue {
             }
             Chunk::Spilled { offset, length } => {
                 let mut bytes = vec![0; length];
-                self.spill.as_ref().ok_or(io::ErrorKind::NotFound)?.read_exact_at(&mut bytes, offset)?;
+                self.spill
+                    .as_ref()
+                    .ok_or(io::ErrorKind::NotFound)?
+                    .read_exact_at(&mut bytes, offset)?;
                 Ok(bytes)
             }
         }
@@ -229,7 +260,9 @@ impl Queue {
 fn writer() {
     let mut held = queue();
     loop {
-        held = WORK.wait_while(held, |queue| queue.chunks.is_empty()).unwrap_or_else(PoisonError::into_inner);
+        held = WORK
+            .wait_while(held, |queue| queue.chunks.is_empty())
+            .unwrap_or_else(PoisonError::into_inner);
         held = WORK
             .wait_timeout_while(held, GATHER, |queue| queue.flushing == 0)
             .unwrap_or_else(PoisonError::into_inner)
@@ -237,7 +270,9 @@ fn writer() {
         held.restore_live();
         held.writing = true;
         for _ in 0..held.chunks.len() {
-            let Some((stream, chunk)) = held.chunks.pop_front() else { break };
+            let Some((stream, chunk)) = held.chunks.pop_front() else {
+                break;
+            };
             let bytes = held.load(chunk);
             drop(held);
             let written = bytes.and_then(|bytes| write_now(stream, &bytes));
@@ -255,7 +290,11 @@ fn write_now(stream: Stream, mut bytes: &[u8]) -> io::Result<()> {
         Stream::Err => Box::new(io::stderr().lock()),
     };
     loop {
-        let step = if bytes.is_empty() { to.flush().map(|()| None) } else { to.write(bytes).map(Some) };
+        let step = if bytes.is_empty() {
+            to.flush().map(|()| None)
+        } else {
+            to.write(bytes).map(Some)
+        };
         match step {
             Ok(None) => return Ok(()),
             Ok(Some(0)) => return Err(io::ErrorKind::WriteZero.into()),

@@ -22,7 +22,10 @@ fn no_color() -> bool {
 fn colored(stream: Stream) -> bool {
     let [out, err] = *COLOR.get_or_init(|| {
         let wanted = !no_color() && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-        [wanted && std::io::stdout().is_terminal(), wanted && std::io::stderr().is_terminal()]
+        [
+            wanted && std::io::stdout().is_terminal(),
+            wanted && std::io::stderr().is_terminal(),
+        ]
     });
     if stream == Stream::Out { out } else { err }
 }
@@ -58,7 +61,10 @@ pub(super) struct Text {
 
 impl Text {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, text: String::new() }
+        Self {
+            stream,
+            text: String::new(),
+        }
     }
 
     pub fn out() -> Self {
@@ -70,7 +76,8 @@ impl Text {
         if tone == Tone::Plain || !colored(self.stream) {
             self.text.push_str(&piece);
         } else {
-            self.text.push_str(&format!("\x1b[{}m{piece}\x1b[0m", tone as u8));
+            self.text
+                .push_str(&format!("\x1b[{}m{piece}\x1b[0m", tone as u8));
         }
         self
     }
@@ -78,7 +85,8 @@ impl Text {
     /// A name in a column. It stays on one line, so it cannot pose as another line of the report.
     pub fn cell(&mut self, tone: Tone, piece: &str, width: usize) -> &mut Self {
         let piece = one_line(piece);
-        self.add(tone, &piece).spaces(width.saturating_sub(console::measure_text_width(&piece)))
+        self.add(tone, &piece)
+            .spaces(width.saturating_sub(console::measure_text_width(&piece)))
     }
 
     pub fn spaces(&mut self, count: usize) -> &mut Self {
@@ -105,19 +113,32 @@ impl Text {
     /// An error or a warning. One that was rendered with its source line has its heading already.
     pub fn diagnostic(&mut self, level: &str, message: &str) -> &mut Self {
         let message = secrets::printable(message);
-        let message =
-            message.strip_prefix(level).and_then(|rest| rest.strip_prefix(": ")).unwrap_or(&message);
-        let tone = if level == "error" { Tone::Red } else { Tone::Yellow };
+        let message = message
+            .strip_prefix(level)
+            .and_then(|rest| rest.strip_prefix(": "))
+            .unwrap_or(&message);
+        let tone = if level == "error" {
+            Tone::Red
+        } else {
+            Tone::Yellow
+        };
         let mut lines = message.split('\n');
-        self.add(tone, level).add(Tone::Plain, ": ").line(Tone::Bold, lines.next().unwrap_or_default());
+        self.add(tone, level)
+            .add(Tone::Plain, ": ")
+            .line(Tone::Bold, lines.next().unwrap_or_default());
         for line in lines {
             match line
                 .split_once('|')
                 .filter(|(number, _)| number.chars().all(|c| c == ' ' || c.is_ascii_digit()))
             {
                 Some((number, rest)) => {
-                    let marks = if number.trim().is_empty() { tone } else { Tone::Plain };
-                    self.add(Tone::Cyan, &format!("{number}|")).line(marks, rest)
+                    let marks = if number.trim().is_empty() {
+                        tone
+                    } else {
+                        Tone::Plain
+                    };
+                    self.add(Tone::Cyan, &format!("{number}|"))
+                        .line(marks, rest)
                 }
                 None => self.line(Tone::Plain, line),
             };
@@ -139,7 +160,9 @@ impl Text {
 }
 
 pub(super) fn one_line(text: &str) -> String {
-    secrets::printable(text).replace('\n', "\\n").replace('\t', " ")
+    secrets::printable(text)
+        .replace('\n', "\\n")
+        .replace('\t', " ")
 }
 
 /// `1 host`, `2 hosts`.
@@ -170,7 +193,9 @@ pub(super) fn replace_word(text: &str, word: &str, replacement: &str) -> String 
     let mut replaced = String::with_capacity(text.len());
     for token in text.split_inclusive(|c: char| !(c.is_alphanumeric() || word.contains(c))) {
         match token.strip_prefix(word) {
-            Some(rest) if !rest.contains(char::is_alphanumeric) => replaced.extend([replacement, rest]),
+            Some(rest) if !rest.contains(char::is_alphanumeric) => {
+                replaced.extend([replacement, rest])
+            }
             _ => replaced.push_str(token),
         }
     }

@@ -27,8 +27,16 @@ struct Chart<'a> {
 }
 
 pub(super) fn page(title: &str, recap: &Recap, timing: &Timing, total: Duration) -> String {
-    let rows = recap.hosts.keys().map(|host| (&**host, Row::default())).collect();
-    let mut chart = Chart { total: total.max(Duration::from_millis(1)), rows, tasks: IndexMap::new() };
+    let rows = recap
+        .hosts
+        .keys()
+        .map(|host| (&**host, Row::default()))
+        .collect();
+    let mut chart = Chart {
+        total: total.max(Duration::from_millis(1)),
+        rows,
+        tasks: IndexMap::new(),
+    };
     let critical: HashSet<usize> = timing.critical_path().into_iter().collect();
     for (host, hold) in timing.holds.iter().flatten() {
         chart.add_pause(host, hold, 0, "held");
@@ -38,8 +46,11 @@ pub(super) fn page(title: &str, recap: &Recap, timing: &Timing, total: Duration)
     for (index, step) in steps {
         chart.add_step(step, critical.contains(&index));
     }
-    let waits: Vec<_> =
-        timing.waits.iter().map(|(limit, time)| format!("{limit} {}", duration(*time))).collect();
+    let waits: Vec<_> = timing
+        .waits
+        .iter()
+        .map(|(limit, time)| format!("{limit} {}", duration(*time)))
+        .collect();
     let waits = if waits.is_empty() {
         String::new()
     } else {
@@ -59,17 +70,35 @@ pub(super) fn page(title: &str, recap: &Recap, timing: &Timing, total: Duration)
 
 impl<'a> Chart<'a> {
     fn add_step(&mut self, step: &'a Step, critical: bool) {
-        let entry = self.tasks.entry(step.task.location.as_deref().unwrap_or(&step.task.name));
+        let entry = self
+            .tasks
+            .entry(step.task.location.as_deref().unwrap_or(&step.task.name));
         let hue = hue(entry.index());
         entry.or_insert(&step.task.name);
         let lanes = &mut self.rows.entry(&step.host).or_default().lanes;
-        let lane = lanes.iter().position(|free| *free <= step.start).unwrap_or(lanes.len());
+        let lane = lanes
+            .iter()
+            .position(|free| *free <= step.start)
+            .unwrap_or(lanes.len());
         lanes.resize(lanes.len().max(lane + 1), Duration::ZERO);
         lanes[lane] = step.end;
 
-        let kind = if step.status.is_failure() { "failed" } else { "task" };
-        let class = if critical { format!("{kind} critical") } else { kind.into() };
-        let label = format!("{}: {}, {}", step.task.name, step.status.word(), duration(step.took()));
+        let kind = if step.status.is_failure() {
+            "failed"
+        } else {
+            "task"
+        };
+        let class = if critical {
+            format!("{kind} critical")
+        } else {
+            kind.into()
+        };
+        let label = format!(
+            "{}: {}, {}",
+            step.task.name,
+            step.status.word(),
+            duration(step.took())
+        );
         let style = format!("{};--hue:{hue}", self.place(step.start, step.end, lane));
         self.add_bar(&step.host, &class, &style, &label);
         for pause in &step.pauses {
@@ -77,20 +106,39 @@ impl<'a> Chart<'a> {
                 &step.host,
                 pause,
                 lane,
-                if pause.wait.limit.is_empty() { "state" } else { "limit" },
+                if pause.wait.limit.is_empty() {
+                    "state"
+                } else {
+                    "limit"
+                },
             );
         }
     }
 
     fn add_pause(&mut self, host: &'a str, pause: &Pause, lane: usize, class: &str) {
-        let limit =
-            if pause.wait.limit.is_empty() { String::new() } else { format!(" ({})", pause.wait.limit) };
-        let label = format!("waited {} for {}{limit}", duration(pause.end - pause.start), pause.wait.what);
-        self.add_bar(host, class, &self.place(pause.start, pause.end, lane), &label);
+        let limit = if pause.wait.limit.is_empty() {
+            String::new()
+        } else {
+            format!(" ({})", pause.wait.limit)
+        };
+        let label = format!(
+            "waited {} for {}{limit}",
+            duration(pause.end - pause.start),
+            pause.wait.what
+        );
+        self.add_bar(
+            host,
+            class,
+            &self.place(pause.start, pause.end, lane),
+            &label,
+        );
     }
 
     fn add_bar(&mut self, host: &'a str, class: &str, style: &str, label: &str) {
-        let bar = format!(r#"<i class="{class}" style="{style}" title="{}"></i>"#, escape(label));
+        let bar = format!(
+            r#"<i class="{class}" style="{style}" title="{}"></i>"#,
+            escape(label)
+        );
         self.rows.entry(host).or_default().bars.push_str(&bar);
     }
 
@@ -100,12 +148,19 @@ impl<'a> Chart<'a> {
 
     fn place(&self, start: Duration, end: Duration, lane: usize) -> String {
         let (left, width) = (self.percent(start), self.percent(end - start));
-        format!("left:{left:.3}%;width:{width:.3}%;top:{}px", lane * LANE_HEIGHT + 2)
+        format!(
+            "left:{left:.3}%;width:{width:.3}%;top:{}px",
+            lane * LANE_HEIGHT + 2
+        )
     }
 
     fn legend(&self) -> String {
         let tasks = self.tasks.values().enumerate().map(|(index, name)| {
-            format!(r#"<span><i class="task" style="--hue:{}"></i>{}</span>"#, hue(index), escape(name))
+            format!(
+                r#"<span><i class="task" style="--hue:{}"></i>{}</span>"#,
+                hue(index),
+                escape(name)
+            )
         });
         let marks = [
             ("limit", "waiting on a limit"),
@@ -114,19 +169,27 @@ impl<'a> Chart<'a> {
             ("critical", "critical path"),
             ("failed", "failed"),
         ];
-        let marks = marks.map(|(class, name)| format!(r#"<span><i class="{class}"></i>{name}</span>"#));
+        let marks =
+            marks.map(|(class, name)| format!(r#"<span><i class="{class}"></i>{name}</span>"#));
         [tasks.collect(), marks.concat()]
             .map(|keys: String| format!("<div class=\"legend\">{keys}</div>\n"))
             .concat()
     }
 
     fn html(&self) -> String {
-        let round =
-            (0..9).flat_map(|power| [1, 2, 5].map(|digit| Duration::from_millis(digit * 10u64.pow(power))));
-        let tick = round.into_iter().find(|tick| *tick * 12 >= self.total).unwrap_or(self.total);
+        let round = (0..9).flat_map(|power| {
+            [1, 2, 5].map(|digit| Duration::from_millis(digit * 10u64.pow(power)))
+        });
+        let tick = round
+            .into_iter()
+            .find(|tick| *tick * 12 >= self.total)
+            .unwrap_or(self.total);
         let mut html = format!("<div style=\"--tick:{:.4}%\">\n", self.percent(tick));
         html.push_str(r#"<div class="row axis"><b>host</b><div class="track">"#);
-        for time in (0..).map(|n| tick * n).take_while(|time| self.percent(*time) < 97.0) {
+        for time in (0..)
+            .map(|n| tick * n)
+            .take_while(|time| self.percent(*time) < 97.0)
+        {
             html.push_str(&format!(
                 r#"<span style="left:{:.3}%">{}</span>"#,
                 self.percent(time),
@@ -141,8 +204,16 @@ impl<'a> Chart<'a> {
                  <div class=\"track\" style=\"height:{height}px\">{bars}</div></div>\n"
             ));
         }
-        let longest = self.rows.keys().map(|host| host.chars().count()).max().unwrap_or_default();
-        format!("<div style=\"--names:{}ch\">{html}</div></div>\n", longest.max(8) + 2)
+        let longest = self
+            .rows
+            .keys()
+            .map(|host| host.chars().count())
+            .max()
+            .unwrap_or_default();
+        format!(
+            "<div style=\"--names:{}ch\">{html}</div></div>\n",
+            longest.max(8) + 2
+        )
     }
 }
 

@@ -63,7 +63,11 @@ impl Timing {
 
     pub fn add_hold(&mut self, host: &Arc<str>, pause: Pause) {
         self.count(&pause);
-        if let Some(holds) = self.holds.as_mut().filter(|_| pause.end - pause.start >= NOTICEABLE) {
+        if let Some(holds) = self
+            .holds
+            .as_mut()
+            .filter(|_| pause.end - pause.start >= NOTICEABLE)
+        {
             holds.push((host.clone(), pause));
         }
     }
@@ -79,9 +83,13 @@ impl Timing {
     pub fn critical_path(&self) -> Vec<usize> {
         let mut path = Vec::new();
         let mut next = self.steps.len().checked_sub(1);
-        while let Some((index, step)) = next.and_then(|index| Some((index, self.steps.get(index)?))) {
+        while let Some((index, step)) = next.and_then(|index| Some((index, self.steps.get(index)?)))
+        {
             path.push(index);
-            let earlier = self.steps.partition_point(|other| other.end <= step.start).min(index);
+            let earlier = self
+                .steps
+                .partition_point(|other| other.end <= step.start)
+                .min(index);
             let just_ended = self.steps[..earlier].iter().enumerate().rev();
             let own = just_ended
                 .take_while(|(_, other)| step.start - other.end <= AT_ONCE)
@@ -94,8 +102,11 @@ impl Timing {
 
     /// The `most` longest steps of the critical path, in the order in which they ran.
     pub fn longest_critical(&self, most: usize) -> Vec<&Step> {
-        let mut steps: Vec<&Step> =
-            self.critical_path().into_iter().map(|index| &self.steps[index]).collect();
+        let mut steps: Vec<&Step> = self
+            .critical_path()
+            .into_iter()
+            .map(|index| &self.steps[index])
+            .collect();
         steps.sort_by_key(|step| std::cmp::Reverse(step.took()));
         steps.truncate(most);
         steps.sort_by_key(|step| step.start);
@@ -112,18 +123,36 @@ mod tests {
         for &(host, start, end) in steps {
             let (start, end) = (Duration::from_millis(start), Duration::from_millis(end));
             let (host, task) = (host.into(), Rc::default());
-            timing.add_step(Step { host, task, status: Status::Ok, start, end, pauses: Vec::new() });
+            timing.add_step(Step {
+                host,
+                task,
+                status: Status::Ok,
+                start,
+                end,
+                pauses: Vec::new(),
+            });
         }
         timing.critical_path()
     }
 
     #[test]
     fn a_barrier_leads_back_to_the_slowest_host() {
-        assert_eq!(path(&[("a", 0, 100), ("b", 0, 900), ("b", 900, 950), ("a", 900, 2000)]), [1, 3]);
+        assert_eq!(
+            path(&[
+                ("a", 0, 100),
+                ("b", 0, 900),
+                ("b", 900, 950),
+                ("a", 900, 2000)
+            ]),
+            [1, 3]
+        );
     }
 
     #[test]
     fn a_host_that_runs_ahead_leads_back_to_itself() {
-        assert_eq!(path(&[("a", 0, 500), ("b", 0, 501), ("a", 502, 900)]), [0, 2]);
+        assert_eq!(
+            path(&[("a", 0, 500), ("b", 0, 501), ("a", 502, 900)]),
+            [0, 2]
+        );
     }
 }

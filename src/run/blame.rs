@@ -13,7 +13,9 @@ const MOST_VALUES: usize = 200;
 
 /// `None` unless the message is one problem, and something that it quotes is written somewhere.
 pub fn explain(message: &str, task: &Task, scope: &dyn Scope) -> Option<Diagnostic> {
-    let Action::Module(spec, args) = &task.action else { return None };
+    let Action::Module(spec, args) = &task.action else {
+        return None;
+    };
     let (problem, help) = message.split_once("\nhelp: ").unwrap_or((message, ""));
     if spec.kind != ModuleKind::Pve || problem.contains('\n') || help.contains('\n') {
         return None;
@@ -28,24 +30,44 @@ pub fn explain(message: &str, task: &Task, scope: &dyn Scope) -> Option<Diagnost
     let values = reachable(given.chain(variable("pve_node")).collect(), &variable);
     // In `net0: virtio,bridge=vmbr9` it is a part of a value.
     let as_part = |node: &Node| {
-        let mut parts = node.text().filter(|_| node.is_literal())?.split([',', '=', ':', '/']);
-        parts.find(|part| quoted.contains(part)).map(|part| node.span().narrow(part))
+        let mut parts = node
+            .text()
+            .filter(|_| node.is_literal())?
+            .split([',', '=', ':', '/']);
+        parts
+            .find(|part| quoted.contains(part))
+            .map(|part| node.span().narrow(part))
     };
-    let by_name = || args.named.iter().find(|(key, _)| is_quoted(key)).map(|(_, value)| value.span().clone());
-    let by_value = values.iter().find(|value| is_quoted(value)).map(|value| value.span().clone());
-    let span = by_value.or_else(|| values.iter().find_map(as_part)).or_else(by_name)?;
+    let by_name = || {
+        args.named
+            .iter()
+            .find(|(key, _)| is_quoted(key))
+            .map(|(_, value)| value.span().clone())
+    };
+    let by_value = values
+        .iter()
+        .find(|value| is_quoted(value))
+        .map(|value| value.span().clone());
+    let span = by_value
+        .or_else(|| values.iter().find_map(as_part))
+        .or_else(by_name)?;
     Some(Diagnostic::new(message).at(&span))
 }
 
 /// These values, those inside them, and those of the variables that they mention; the nearest first.
 fn reachable(mut values: Vec<Node>, variable: &dyn Fn(&str) -> Option<Node>) -> Vec<Node> {
     for next in 0..MOST_VALUES {
-        let Some(value) = values.get(next).cloned() else { break };
+        let Some(value) = values.get(next).cloned() else {
+            break;
+        };
         match value.kind() {
             Kind::Seq(items) => values.extend(items.iter().cloned()),
             Kind::Map(map) => values.extend(map.iter().map(|(_, inner)| inner.clone())),
             Kind::Str(text) if !value.is_literal() => {
-                values.extend(text.split(|c: char| !c.is_alphanumeric() && c != '_').filter_map(variable));
+                values.extend(
+                    text.split(|c: char| !c.is_alphanumeric() && c != '_')
+                        .filter_map(variable),
+                );
             }
             _ => {}
         }

@@ -85,7 +85,12 @@ impl Turn {
             };
             facts_to = Some(host.ok_or_else(unknown)?);
         }
-        Ok(Self { eval: eval.clone(), delegate, facts_to, guest: GuestArguments::of(task) })
+        Ok(Self {
+            eval: eval.clone(),
+            delegate,
+            facts_to,
+            guest: GuestArguments::of(task),
+        })
     }
 
     /// The variables of the machine that the task runs on.
@@ -98,17 +103,30 @@ impl Turn {
 }
 
 impl Call {
-    pub fn new(batch: &Rc<Batch>, job: &Job, lane: LaneId, prepared: &Prepared, notified: Notified) -> Self {
+    pub fn new(
+        batch: &Rc<Batch>,
+        job: &Job,
+        lane: LaneId,
+        prepared: &Prepared,
+        notified: Notified,
+    ) -> Self {
         let (task, slot, engine) = (&prepared.task, batch.slot(lane), &batch.play.engine);
         let pending = Rc::new(RefCell::default());
         let mut view = batch.view(job, lane).of_task(task);
         view.pending = Some(pending.clone());
         let eval = Eval::new(view);
         let secrets = Rc::new(TaskSecrets::new(engine.vars.forecasting));
-        let unit =
-            Unit::new(&engine.sink, engine.next_number(), batch.name(slot), info(prepared, &eval), secrets);
+        let unit = Unit::new(
+            &engine.sink,
+            engine.next_number(),
+            batch.name(slot),
+            info(prepared, &eval),
+            secrets,
+        );
         // Until the keyword has been rendered, a failure must take it as set.
-        unit.secrets.no_log.set(engine.options.no_log || super::program::may_be_true(&task.context.no_log));
+        unit.secrets
+            .no_log
+            .set(engine.options.no_log || super::program::may_be_true(&task.context.no_log));
         Self {
             batch: batch.clone(),
             task: task.clone(),
@@ -161,16 +179,32 @@ impl Call {
     pub async fn await_peer(&self, peer: usize, awaited: &mut usize) -> Result<(), Stop> {
         self.release();
         *awaited += 1;
-        let peers =
-            if *awaited > PEERS_AWAITED_SINGLY { 0..self.batch.vars.hosts.len() } else { peer..peer + 1 };
+        let peers = if *awaited > PEERS_AWAITED_SINGLY {
+            0..self.batch.vars.hosts.len()
+        } else {
+            peer..peer + 1
+        };
         for peer in peers {
-            if self.batch.vars.schedule.borrow_mut().await_peer(self.lane, peer) {
-                self.unit.wait("hostvars", format!("{} to reach this task", self.batch.name(peer)));
+            if self
+                .batch
+                .vars
+                .schedule
+                .borrow_mut()
+                .await_peer(self.lane, peer)
+            {
+                self.unit.wait(
+                    "hostvars",
+                    format!("{} to reach this task", self.batch.name(peer)),
+                );
                 self.batch.sleep(self.lane).await?;
                 self.unit.resume();
             }
         }
-        if self.batch.is_halted() { Err(Stop::Cancelled) } else { Ok(()) }
+        if self.batch.is_halted() {
+            Err(Stop::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     /// The whole task if it has no loop, or else one item.
@@ -202,10 +236,16 @@ impl Call {
             return Ok(Err(Outcome::skipped(condition)));
         }
         if self.notified == Notified::Perhaps {
-            return Err(Stop::Undetermined("the task that notifies it is undetermined".into()));
+            return Err(Stop::Undetermined(
+                "the task that notifies it is undetermined".into(),
+            ));
         }
         // These are read again where an error could no longer be reported.
-        for flag in [&context.no_log, &context.run_once, &context.any_errors_fatal] {
+        for flag in [
+            &context.no_log,
+            &context.run_once,
+            &context.any_errors_fatal,
+        ] {
             eval.flag(flag)?;
         }
         let turn = Turn::new(&self.task, eval)?;
@@ -228,8 +268,13 @@ impl Call {
     async fn try_until(&self, turn: &Turn) -> Outcome {
         let (task, eval) = (&self.task, &turn.eval);
         let limits = || {
-            let retries = eval.count(&task.retries)?.or((!task.until.is_empty()).then_some(DEFAULT_RETRIES));
-            Ok((retries.unwrap_or(0), eval.number(&task.delay)?.unwrap_or(DEFAULT_DELAY)))
+            let retries = eval
+                .count(&task.retries)?
+                .or((!task.until.is_empty()).then_some(DEFAULT_RETRIES));
+            Ok((
+                retries.unwrap_or(0),
+                eval.number(&task.delay)?.unwrap_or(DEFAULT_DELAY),
+            ))
         };
         let (retries, delay) = match self.settled(limits).await {
             Ok(limits) => limits,
@@ -238,7 +283,10 @@ impl Call {
         let mut attempt = 0;
         loop {
             attempt += 1;
-            let mut outcome = self.act(turn).await.unwrap_or_else(|stop| self.stopped(stop, eval));
+            let mut outcome = self
+                .act(turn)
+                .await
+                .unwrap_or_else(|stop| self.stopped(stop, eval));
             if outcome.cancelled
                 || outcome.diagnostic.is_some()
                 || outcome.is("undetermined")
@@ -251,16 +299,15 @@ impl Call {
             }
             let again = match self.judge(eval, &mut outcome, retries > 0).await {
                 Ok(true) => return outcome,
-                Ok(false) if self.engine().options.mode == Mode::Plan => {
-                    Err(Stop::Undetermined("`until` does not hold yet, and a plan does not wait".into()))
-                }
+                Ok(false) if self.engine().options.mode == Mode::Plan => Err(Stop::Undetermined(
+                    "`until` does not hold yet, and a plan does not wait".into(),
+                )),
                 Ok(false) if attempt > retries => {
                     outcome.set("attempts", retries);
                     outcome.set("failed", true);
-                    outcome
-                        .result
-                        .entry("msg")
-                        .or_insert_with(|| format!("`until` did not hold in {attempt} tries").into());
+                    outcome.result.entry("msg").or_insert_with(|| {
+                        format!("`until` did not hold in {attempt} tries").into()
+                    });
                     return outcome;
                 }
                 Ok(false) => Box::pin(self.await_retry(attempt, retries, delay)).await,
@@ -283,17 +330,23 @@ impl Call {
         });
         // With no delay, a built-in would never let a signal in.
         tokio::task::yield_now().await;
-        self.rest(if delay < 0.0 { 1.0 } else { delay }, "the next try").await
+        self.rest(if delay < 0.0 { 1.0 } else { delay }, "the next try")
+            .await
     }
 
     async fn act(&self, turn: &Turn) -> Result<Outcome, Stop> {
         let mut outcome = match &self.task.action {
             Action::Builtin(spec, args) => self.builtin(spec, args, turn).await?,
-            Action::Module(_, args) | Action::External(_, args) => Box::pin(self.module(args, turn)).await?,
+            Action::Module(_, args) | Action::External(_, args) => {
+                Box::pin(self.module(args, turn)).await?
+            }
             Action::Include(include) => self.settled(|| self.include(include, turn)).await?,
             Action::Meta(meta) => Box::pin(self.meta(*meta, turn)).await?,
             Action::CheckArguments(spec) => {
-                self.settled(|| super::builtin::check_arguments(spec, Default::default(), &turn.eval)).await?
+                self.settled(|| {
+                    super::builtin::check_arguments(spec, Default::default(), &turn.eval)
+                })
+                .await?
             }
         };
         for flag in ["failed", "changed"] {
@@ -305,7 +358,12 @@ impl Call {
     }
 
     /// Applies `changed_when` and `failed_when`, and says whether the tries are over.
-    async fn judge(&self, eval: &Eval, outcome: &mut Outcome, retrying: bool) -> Result<bool, Stop> {
+    async fn judge(
+        &self,
+        eval: &Eval,
+        outcome: &mut Outcome,
+        retrying: bool,
+    ) -> Result<bool, Stop> {
         let task = &self.task;
         if !task.changed_when.is_empty() && !outcome.is("skipped") {
             self.register(outcome);
@@ -338,11 +396,18 @@ impl Call {
             _ if context.notify.is_empty() => return Ok(()),
             status => {
                 self.register(outcome);
-                let render =
-                    || context.notify.iter().map(|node| eval.texts(node)).collect::<Result<Vec<_>, _>>();
+                let render = || {
+                    context
+                        .notify
+                        .iter()
+                        .map(|node| eval.texts(node))
+                        .collect::<Result<Vec<_>, _>>()
+                };
                 let notify = self.settled(render).await?.concat();
                 if status == Status::Changed {
-                    notify.iter().try_for_each(|name| self.batch.play.program.check_notification(name))?;
+                    notify
+                        .iter()
+                        .try_for_each(|name| self.batch.play.program.check_notification(name))?;
                 }
                 outcome.notify = notify;
                 return Ok(());
@@ -355,11 +420,17 @@ impl Call {
     /// Lets the task's own conditions, and its later items, see a result.
     pub fn register(&self, outcome: &Outcome) {
         if let Some(name) = &self.task.register {
-            let fields =
-                || outcome.result.iter().map(|(key, value)| (key.as_str(), template::from_json(value)));
-            let value =
-                (!outcome.is("undetermined")).then(|| self.kept(template::Value::from_pairs(fields())));
-            self.pending.borrow_mut().set(Level::Set, name.clone(), value);
+            let fields = || {
+                outcome
+                    .result
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), template::from_json(value)))
+            };
+            let value = (!outcome.is("undetermined"))
+                .then(|| self.kept(template::Value::from_pairs(fields())));
+            self.pending
+                .borrow_mut()
+                .set(Level::Set, name.clone(), value);
         }
     }
 
@@ -370,7 +441,9 @@ impl Call {
 
     /// Writes a variable on the task's host, or with `delegate_facts` on the delegate.
     pub fn write(&self, turn: &Turn, level: Level, name: Arc<str>, value: Option<Var>) {
-        let Some(host) = turn.facts_to else { return self.pending.borrow_mut().set(level, name, value) };
+        let Some(host) = turn.facts_to else {
+            return self.pending.borrow_mut().set(level, name, value);
+        };
         let mut delegated = self.delegated.borrow_mut();
         if delegated.last().is_none_or(|(last, _)| *last != host) {
             delegated.push((host, Written::default()));
@@ -395,7 +468,9 @@ fn info(prepared: &Prepared, eval: &Eval) -> Rc<TaskInfo> {
     let task = &prepared.task;
     let mut info = prepared.info.borrow_mut();
     if let Some(node) = task.name.as_ref().filter(|name| !name.is_literal()) {
-        let name = eval.name_to_show(node).map_or_else(|_| task.title(), |name| task.titled(&name));
+        let name = eval
+            .name_to_show(node)
+            .map_or_else(|_| task.title(), |name| task.titled(&name));
         if name != info.name {
             *info = Rc::new(TaskInfo {
                 name,

@@ -29,24 +29,48 @@ pub fn target(turn: &Turn, context: &Context) -> Result<Target, Stop> {
         *setting = eval.optional_text(keyword)?.or(setting.take());
     }
     if let Some(port) = eval.count(&context.port)? {
-        defaults.port =
-            Some(u16::try_from(port).map_err(|_| Diagnostic::new(format!("{port} is not a port")))?);
+        defaults.port = Some(
+            u16::try_from(port).map_err(|_| Diagnostic::new(format!("{port} is not a port")))?,
+        );
     }
-    defaults.become_enabled = eval.flag(&context.escalate)?.unwrap_or(defaults.become_enabled);
+    defaults.become_enabled = eval
+        .flag(&context.escalate)?
+        .unwrap_or(defaults.become_enabled);
     for node in &context.environment {
         for (name, value) in eval.entries(node, "`environment`")? {
-            defaults.environment.retain(|(earlier, _)| **earlier != *name);
-            defaults.environment.push((name.to_string(), template::to_text(&value)));
+            defaults
+                .environment
+                .retain(|(earlier, _)| **earlier != *name);
+            defaults
+                .environment
+                .push((name.to_string(), template::to_text(&value)));
         }
     }
-    let own = eval.view.host.map(|host| eval.view.run.name(host)).unwrap_or_default();
-    connect(turn.delegate.as_ref().map_or(&own, |delegate| &delegate.name), &turn.machine()?, &defaults)
+    let own = eval
+        .view
+        .host
+        .map(|host| eval.view.run.name(host))
+        .unwrap_or_default();
+    connect(
+        turn.delegate
+            .as_ref()
+            .map_or(&own, |delegate| &delegate.name),
+        &turn.machine()?,
+        &defaults,
+    )
 }
 
 /// An inventory host by its own variables alone, as the task's keywords are not about it.
 pub fn target_of_host(run: &Rc<RunVars>, name: &str) -> Result<Option<Target>, Stop> {
-    let Some(host) = run.inventory.borrow().find(name) else { return Ok(None) };
-    connect(name, &Eval::new(View::new(run, None, Some(host))), &from_settings(&run.fallback)).map(Some)
+    let Some(host) = run.inventory.borrow().find(name) else {
+        return Ok(None);
+    };
+    connect(
+        name,
+        &Eval::new(View::new(run, None, Some(host))),
+        &from_settings(&run.fallback),
+    )
+    .map(Some)
 }
 
 fn connect(name: &str, machine: &Eval, defaults: &Defaults) -> Result<Target, Stop> {
@@ -59,7 +83,10 @@ fn connect(name: &str, machine: &Eval, defaults: &Defaults) -> Result<Target, St
         }
     };
     let target = Target::from_vars(name, &lookup, defaults);
-    stop.take().map_or_else(|| target.map_err(|error| Stop::failed(error.to_string())), Err)
+    stop.take().map_or_else(
+        || target.map_err(|error| Stop::failed(error.to_string())),
+        Err,
+    )
 }
 
 fn from_settings(settings: &Vars) -> Defaults {

@@ -100,14 +100,20 @@ impl Batch {
             Event::Run(job) => self.start(job, running),
             Event::Wake(lane) => self.wake(lane),
             Event::Blocked { host, node, by } => self.report_blocked(host, node, by),
-            Event::Done { host } => sink.emit(report::Event::HostDone { host: self.name(host) }),
+            Event::Done { host } => sink.emit(report::Event::HostDone {
+                host: self.name(host),
+            }),
             Event::Held { .. } if self.vars.lockstep => {}
             Event::Held { host, task } => {
                 if let Op::Task(prepared) = self.play.program.op(task) {
-                    let what = format!("the other hosts to reach `{}`", prepared.info.borrow().name);
+                    let what =
+                        format!("the other hosts to reach `{}`", prepared.info.borrow().name);
                     sink.emit(report::Event::HostWaiting {
                         host: self.name(host),
-                        wait: Wait { limit: "barrier", what },
+                        wait: Wait {
+                            limit: "barrier",
+                            what,
+                        },
                     });
                 }
             }
@@ -120,18 +126,28 @@ impl Batch {
             Op::Task(prepared) => self.start_task(job, &prepared, running),
             Op::Needs(item) => launch(self.clone().await_needs(job, item), running),
             Op::Flush => self.finish(lane, self.flush(slot)),
-            Op::Role { once: Some(once), .. } if self.roles.borrow().get(&(slot, once)) == Some(&true) => {
+            Op::Role {
+                once: Some(once), ..
+            } if self.roles.borrow().get(&(slot, once)) == Some(&true) => {
                 self.finish(lane, Verdict::Done);
             }
             Op::Role { body, .. } => {
                 let tag = self.vars.schedule.borrow().tag(lane);
                 self.finish(
                     lane,
-                    Verdict::Enter(vec![Part { key: "".into(), fragment: body, tag, is_scope: true }]),
+                    Verdict::Enter(vec![Part {
+                        key: "".into(),
+                        fragment: body,
+                        tag,
+                        is_scope: true,
+                    }]),
                 );
             }
             Op::RoleDone(once) => {
-                self.roles.borrow_mut().entry((slot, once)).and_modify(|ended| *ended = true);
+                self.roles
+                    .borrow_mut()
+                    .entry((slot, once))
+                    .and_modify(|ended| *ended = true);
                 self.finish(lane, Verdict::Done);
             }
         }
@@ -139,7 +155,10 @@ impl Batch {
 
     fn start_task(self: &Rc<Self>, job: Job, prepared: &Rc<Prepared>, running: &mut JoinSet<()>) {
         let task = &prepared.task;
-        if job.pace == Pace::Free && task.context.delegate_to.is_some() && self.delegates_within(&job, task) {
+        if job.pace == Pace::Free
+            && task.context.delegate_to.is_some()
+            && self.delegates_within(&job, task)
+        {
             return self.finish(job.lane, Verdict::Regroup(Pace::Together));
         }
         let lanes = std::iter::once(job.lane).chain(job.others.iter().copied());
@@ -155,7 +174,10 @@ impl Batch {
             // A `run_once` that cannot be rendered counts as set, so that the task fails once.
             if job.pace == Pace::Once
                 && (is_always_once(&task.action)
-                    || !matches!(call.eval.flag(&task.context.run_once), Ok(Some(false) | None)))
+                    || !matches!(
+                        call.eval.flag(&task.context.run_once),
+                        Ok(Some(false) | None)
+                    ))
             {
                 call.followers = Some(due.by_ref().map(|(lane, _)| lane).collect());
             }
@@ -174,7 +196,9 @@ impl Batch {
                 let asked = Eval::new(self.view(job, lane)).flag(&self.play.vars.play.gather_facts);
                 match (asked, engine.options.gathering) {
                     (Ok(Some(false)), _) => false,
-                    (_, Gathering::Smart) => !engine.vars.write(self.host(slot), |written| written.gathered),
+                    (_, Gathering::Smart) => !engine
+                        .vars
+                        .write(self.host(slot), |written| written.gathered),
                     _ => true,
                 }
             }
@@ -195,7 +219,9 @@ impl Batch {
                 match Eval::new(view.clone()).optional_text(&task.context.delegate_to) {
                     Ok(name) => name
                         .and_then(|name| view.run.inventory.borrow().find(&name))
-                        .is_some_and(|delegate| delegate != host && self.vars.slot(delegate).is_some()),
+                        .is_some_and(|delegate| {
+                            delegate != host && self.vars.slot(delegate).is_some()
+                        }),
                     Err(_) => true,
                 }
             });
@@ -207,8 +233,17 @@ impl Batch {
     pub fn view(&self, job: &Job, lane: LaneId) -> View {
         let host = self.host(self.slot(lane));
         let mut view = self.play.view(Some(host));
-        view.vantage = Some(Vantage { batch: self.vars.clone(), place: job.place.clone(), viewer: host });
-        view.locals = self.vars.schedule.borrow().tag(lane).map(|tag| self.play.locals.borrow()[tag].clone());
+        view.vantage = Some(Vantage {
+            batch: self.vars.clone(),
+            place: job.place.clone(),
+            viewer: host,
+        });
+        view.locals = self
+            .vars
+            .schedule
+            .borrow()
+            .tag(lane)
+            .map(|tag| self.play.locals.borrow()[tag].clone());
         view
     }
 
@@ -244,7 +279,11 @@ impl Batch {
         let (wake, woken) = oneshot::channel();
         self.sleepers.borrow_mut().insert(lane, wake);
         drop(woken.await);
-        if self.is_halted() { Err(Stop::Cancelled) } else { Ok(()) }
+        if self.is_halted() {
+            Err(Stop::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn wake(&self, lane: LaneId) {
@@ -255,7 +294,11 @@ impl Batch {
 /// Most steps end at their first poll, and never become a task of the runtime.
 fn launch(work: impl Future<Output = ()> + 'static, running: &mut JoinSet<()>) {
     let mut work = Box::pin(work);
-    if work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+    if work
+        .as_mut()
+        .poll(&mut Context::from_waker(Waker::noop()))
+        .is_pending()
+    {
         running.spawn_local(work);
     }
 }

@@ -128,7 +128,10 @@ impl Engine {
         }
         for (host, stats) in self.stats.take() {
             let whose = host.as_deref().unwrap_or("the run");
-            self.sink.emit(Event::Notice(format!("stats of {whose}: {}", Json::Object(stats))));
+            self.sink.emit(Event::Notice(format!(
+                "stats of {whose}: {}",
+                Json::Object(stats)
+            )));
         }
         let mut recap = Recap {
             interrupted: self.is_interrupted(),
@@ -137,9 +140,12 @@ impl Engine {
             left_undone: self.left_undone.get(),
             ..Recap::default()
         };
-        recap
-            .hosts
-            .extend(self.counts.take().into_iter().map(|(host, counts)| (self.vars.name(host), counts)));
+        recap.hosts.extend(
+            self.counts
+                .take()
+                .into_iter()
+                .map(|(host, counts)| (self.vars.name(host), counts)),
+        );
         recap.hosts.sort_unstable_keys();
         recap
     }
@@ -148,10 +154,16 @@ impl Engine {
 fn settings(options: &Options) -> Vars {
     let (major, minor, revision) = ANSIBLE_VERSION;
     let full = format!("{major}.{minor}.{revision}");
-    let absolute = |path| std::path::absolute(path).ok().map(|path| path.display().to_string());
+    let absolute = |path| {
+        std::path::absolute(path)
+            .ok()
+            .map(|path| path.display().to_string())
+    };
     let sources: Vec<String> = (options.inventory_sources.iter())
         .map(|source| {
-            absolute(source).filter(|_| source.exists()).unwrap_or_else(|| source.display().to_string())
+            absolute(source)
+                .filter(|_| source.exists())
+                .unwrap_or_else(|| source.display().to_string())
         })
         .collect();
     let values = [
@@ -159,17 +171,30 @@ fn settings(options: &Options) -> Vars {
         ("ansible_diff_mode", json!(options.diff)),
         ("ansible_forks", json!(options.forks)),
         ("ansible_verbosity", json!(options.verbosity)),
-        ("ansible_run_tags", if options.tags.is_empty() { json!(["all"]) } else { json!(options.tags) }),
+        (
+            "ansible_run_tags",
+            if options.tags.is_empty() {
+                json!(["all"])
+            } else {
+                json!(options.tags)
+            },
+        ),
         ("ansible_skip_tags", json!(options.skip_tags)),
         ("ansible_inventory_sources", json!(sources)),
-        ("ansible_config_file", json!(options.config_file.as_ref().and_then(absolute))),
+        (
+            "ansible_config_file",
+            json!(options.config_file.as_ref().and_then(absolute)),
+        ),
         ("ansible_playbook_python", json!("python3")),
         (
             "ansible_version",
             json!({"string": full, "full": full, "major": major, "minor": minor, "revision": revision}),
         ),
     ];
-    let limit = options.limit.as_ref().map(|limit| ("ansible_limit", json!(limit)));
+    let limit = options
+        .limit
+        .as_ref()
+        .map(|limit| ("ansible_limit", json!(limit)));
     values
         .into_iter()
         .chain(limit)

@@ -75,7 +75,10 @@ pub struct Eval {
 impl Eval {
     pub fn new(view: View) -> Self {
         let view = Rc::new(view);
-        Self { scope: view.clone(), view }
+        Self {
+            scope: view.clone(),
+            view,
+        }
     }
 
     pub fn templar(&self) -> Templar {
@@ -86,14 +89,19 @@ impl Eval {
     pub fn lift<T>(&self, result: Result<T, template::Error>) -> Result<T, Stop> {
         result.map_err(|error| match error {
             template::Error::Undefined(problem) if self.view.gap() == Gap::Any => {
-                Stop::Undetermined(format!("{}, but an undetermined task may define it", problem.message))
+                Stop::Undetermined(format!(
+                    "{}, but an undetermined task may define it",
+                    problem.message
+                ))
             }
             template::Error::Undefined(problem) => Stop::Undefined(problem),
             template::Error::Failed(problem) => Stop::Failed(problem),
             template::Error::Undetermined(problem) => Stop::Undetermined(problem.message.clone()),
-            template::Error::Aborted(abort) => {
-                abort.0.downcast_ref::<Hold>().cloned().map_or(Stop::Cancelled, Stop::from)
-            }
+            template::Error::Aborted(abort) => abort
+                .0
+                .downcast_ref::<Hold>()
+                .cloned()
+                .map_or(Stop::Cancelled, Stop::from),
         })
     }
 
@@ -122,7 +130,10 @@ impl Eval {
     }
 
     pub fn optional_text(&self, node: &Option<Node>) -> Result<Option<String>, Stop> {
-        Ok(self.keyword(node)?.map(|value| template::to_text(&value)).filter(|text| !text.is_empty()))
+        Ok(self
+            .keyword(node)?
+            .map(|value| template::to_text(&value))
+            .filter(|text| !text.is_empty()))
     }
 
     /// A text, or each text of a list, at any depth.
@@ -148,8 +159,12 @@ impl Eval {
         wanted: &str,
         read: fn(&str) -> Option<T>,
     ) -> Result<Option<T>, Stop> {
-        let (Some(at), Some(text)) = (node, self.optional_text(node)?) else { return Ok(None) };
-        let wrong = || Diagnostic::new(format!("expected {wanted}, but the value is `{text}`")).at(at.span());
+        let (Some(at), Some(text)) = (node, self.optional_text(node)?) else {
+            return Ok(None);
+        };
+        let wrong = || {
+            Diagnostic::new(format!("expected {wanted}, but the value is `{text}`")).at(at.span())
+        };
         Ok(Some(read(text.trim()).ok_or_else(wrong)?))
     }
 
@@ -159,7 +174,10 @@ impl Eval {
 
     pub fn number(&self, node: &Option<Node>) -> Result<Option<f64>, Stop> {
         self.typed(node, "a number", |text| {
-            text.trim_end_matches('%').parse().ok().filter(|n: &f64| n.is_finite())
+            text.trim_end_matches('%')
+                .parse()
+                .ok()
+                .filter(|n: &f64| n.is_finite())
         })
     }
 
@@ -189,11 +207,18 @@ impl Eval {
 
     /// The entries of a node that renders to a map.
     pub fn entries(&self, node: &Node, what: &str) -> Result<Arguments, Stop> {
-        let Some(value) = self.keyword(&Some(node.clone()))? else { return Ok(Arguments::new()) };
-        let pairs = value.as_object().filter(|_| value.kind() == minijinja::value::ValueKind::Map);
+        let Some(value) = self.keyword(&Some(node.clone()))? else {
+            return Ok(Arguments::new());
+        };
+        let pairs = value
+            .as_object()
+            .filter(|_| value.kind() == minijinja::value::ValueKind::Map);
         let pairs = pairs.and_then(|map| map.try_iter_pairs());
-        let pairs = pairs.ok_or_else(|| Diagnostic::new(format!("{what} must be a map")).at(node.span()))?;
-        Ok(pairs.map(|(key, value)| (template::to_text(&key).into(), value)).collect())
+        let pairs = pairs
+            .ok_or_else(|| Diagnostic::new(format!("{what} must be a map")).at(node.span()))?;
+        Ok(pairs
+            .map(|(key, value)| (template::to_text(&key).into(), value))
+            .collect())
     }
 
     /// A module's arguments, but for those in `except`, with `omit` left out.
@@ -202,7 +227,11 @@ impl Eval {
         for spread in &args.spread {
             rendered.extend(self.entries(spread, "a module's arguments")?);
         }
-        for (name, key, node) in args.named.named().filter(|(name, ..)| !except.contains(name)) {
+        for (name, key, node) in args
+            .named
+            .named()
+            .filter(|(name, ..)| !except.contains(name))
+        {
             let value = self.value(node)?;
             if !template::is_omit(&value) {
                 rendered.insert(self.name(name, key)?, value);
@@ -222,5 +251,8 @@ impl Eval {
 }
 
 pub fn to_map(arguments: &Arguments) -> Map {
-    arguments.iter().map(|(name, value)| (name.to_string(), template::to_json(value))).collect()
+    arguments
+        .iter()
+        .map(|(name, value)| (name.to_string(), template::to_json(value)))
+        .collect()
 }

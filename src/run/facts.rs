@@ -18,7 +18,9 @@ impl Call {
     }
 
     pub fn keep_facts(&self, spec: &Spec, turn: &Turn, outcome: &Outcome) {
-        let Some(Json::Object(facts)) = outcome.result.get("ansible_facts") else { return };
+        let Some(Json::Object(facts)) = outcome.result.get("ansible_facts") else {
+            return;
+        };
         for (name, value) in facts {
             if spec.kind == Kind::Host && steers_connection(name) {
                 self.engine().warn(format!(
@@ -52,7 +54,9 @@ fn steers_connection(name: &str) -> bool {
     ];
     let steers = |setting: &str| {
         NAMES.contains(&setting)
-            || ["become", "sudo_", "su_", "ssh_"].iter().any(|start| setting.starts_with(start))
+            || ["become", "sudo_", "su_", "ssh_"]
+                .iter()
+                .any(|start| setting.starts_with(start))
                 && !setting.starts_with("ssh_host_key_")
             || setting == "ssh_host_key_checking"
             || setting.ends_with("_interpreter")

@@ -16,7 +16,11 @@ use crate::vars::{Gap, Level, Written};
 
 impl Call {
     pub fn finish(self, mut outcome: Outcome) {
-        let verdict = if outcome.cancelled { Verdict::Done } else { self.record(&mut outcome) };
+        let verdict = if outcome.cancelled {
+            Verdict::Done
+        } else {
+            self.record(&mut outcome)
+        };
         for lane in self.followers.iter().flatten() {
             self.batch.finish(*lane, Verdict::Done);
         }
@@ -45,14 +49,24 @@ impl Call {
             && status != Status::Skipped
             && !matches!(self.task.action, Action::Meta(_))
         {
-            self.batch.roles.borrow_mut().entry((self.slot, once)).or_default();
+            self.batch
+                .roles
+                .borrow_mut()
+                .entry((self.slot, once))
+                .or_default();
         }
         let verdict = self.verdict(outcome, status);
         // Ansible counts no `meta` task, and shows one only if it is skipped.
         let is_meta = matches!(self.task.action, Action::Meta(_));
         if !is_meta || !matches!(status, Status::Ok | Status::Skipped) {
-            let includes = if let Verdict::Enter(parts) = &verdict { parts.len() } else { 0 };
-            self.engine().count(self.host, |counts| count(counts, outcome, rescued, includes));
+            let includes = if let Verdict::Enter(parts) = &verdict {
+                parts.len()
+            } else {
+                0
+            };
+            self.engine().count(self.host, |counts| {
+                count(counts, outcome, rescued, includes)
+            });
         }
         if !is_meta || status != Status::Ok {
             self.report(std::mem::take(outcome), status, rescued);
@@ -62,7 +76,10 @@ impl Call {
 
     fn verdict(&self, outcome: &mut Outcome, status: Status) -> Verdict {
         let fatal = || {
-            let keyword = self.eval.flag(&self.task.context.any_errors_fatal).unwrap_or(Some(true));
+            let keyword = self
+                .eval
+                .flag(&self.task.context.any_errors_fatal)
+                .unwrap_or(Some(true));
             self.followers.is_some() || keyword.unwrap_or(self.engine().options.any_errors_fatal)
         };
         match status {
@@ -78,11 +95,18 @@ impl Call {
         let is_setup = matches!(self.task.action, Action::Module(spec, _) if spec.name == "setup");
         pending.gathered |= is_setup && pending.has_facts();
         if self.followers.is_some() {
-            self.batch.vars.hosts.iter().try_for_each(|host| self.keep_on(*host, &pending))?;
+            self.batch
+                .vars
+                .hosts
+                .iter()
+                .try_for_each(|host| self.keep_on(*host, &pending))?;
         } else {
             self.keep_on(self.host, &pending)?;
         }
-        self.delegated.take().iter().try_for_each(|(host, written)| self.keep_on(*host, written))
+        self.delegated
+            .take()
+            .iter()
+            .try_for_each(|(host, written)| self.keep_on(*host, written))
     }
 
     fn keep_on(&self, host: HostId, new: &Written) -> Result<(), Diagnostic> {
@@ -94,21 +118,34 @@ impl Call {
         });
         // The name of a file in `vars_files` may use a fact.
         if at.is_some() && (new.has_facts() || new.gap == Gap::Facts) {
-            play.files.choose(&play.engine, &play.vars, Some(host), !new.gathered)?;
+            play.files
+                .choose(&play.engine, &play.vars, Some(host), !new.gathered)?;
         }
         Ok(())
     }
 
     fn tell_rescue(&self, outcome: &Outcome) {
-        let name = self.task.name.as_ref().and_then(|name| self.eval.text(name).ok()).unwrap_or_default();
+        let name = self
+            .task
+            .name
+            .as_ref()
+            .and_then(|name| self.eval.text(name).ok())
+            .unwrap_or_default();
         let task = json!({"name": name, "action": &*self.task.action_name, "tags": self.task.context.tags});
         let mut written = Written::default();
-        for (name, value) in
-            [("ansible_failed_task", task), ("ansible_failed_result", outcome.result.clone().into())]
-        {
-            written.set(Level::Set, name.into(), Some(self.kept(template::from_json(&value))));
+        for (name, value) in [
+            ("ansible_failed_task", task),
+            ("ansible_failed_result", outcome.result.clone().into()),
+        ] {
+            written.set(
+                Level::Set,
+                name.into(),
+                Some(self.kept(template::from_json(&value))),
+            );
         }
-        self.engine().vars.write(self.host, |own| own.absorb(&written, Some(&self.place)));
+        self.engine()
+            .vars
+            .write(self.host, |own| own.absorb(&written, Some(&self.place)));
     }
 
     fn notify(&self, outcome: &mut Outcome, status: Status) {
@@ -117,13 +154,19 @@ impl Call {
             Status::Undetermined => Notified::Perhaps,
             _ => return,
         };
-        outcome.notify.drain(..).for_each(|name| self.batch.notify(self.slot, name, notified));
+        outcome
+            .notify
+            .drain(..)
+            .for_each(|name| self.batch.notify(self.slot, name, notified));
     }
 
     fn report(&self, outcome: Outcome, status: Status, rescued: bool) {
         let (unit, engine) = (&self.unit, self.engine());
         let no_log = unit.secrets.no_log.get();
-        let message = outcome.result.get("msg").and_then(|message| message.as_str());
+        let message = outcome
+            .result
+            .get("msg")
+            .and_then(|message| message.as_str());
         let blamed = || {
             super::blame::explain(
                 message.filter(|_| status == Status::Failed)?,
@@ -133,7 +176,13 @@ impl Call {
         };
         let diagnostic = outcome.diagnostic.or_else(blamed);
         let result = self.censored(outcome.result);
-        let mut finished = Finished::new(unit.id, unit.host.clone(), unit.info.clone(), status, result);
+        let mut finished = Finished::new(
+            unit.id,
+            unit.host.clone(),
+            unit.info.clone(),
+            status,
+            result,
+        );
         finished.changes = outcome.changes;
         for change in &mut finished.changes {
             unit.secrets.mask_diff(&mut change.diff);
@@ -143,20 +192,30 @@ impl Call {
         finished.rescued = rescued;
         finished.no_log = no_log;
         finished.show_result = outcome.show;
-        finished.show_diff =
-            self.eval.flag(&self.task.context.diff).ok().flatten().unwrap_or(engine.options.diff);
-        finished.diagnostic =
-            diagnostic.filter(|_| !no_log).map(|problem| unit.secrets.mask(&problem.render()));
+        finished.show_diff = self
+            .eval
+            .flag(&self.task.context.diff)
+            .ok()
+            .flatten()
+            .unwrap_or(engine.options.diff);
+        finished.diagnostic = diagnostic
+            .filter(|_| !no_log)
+            .map(|problem| unit.secrets.mask(&problem.render()));
         engine.sink.emit(Event::TaskFinished(Box::new(finished)));
     }
 
     /// Explains an undefined variable that a task on another branch sets, whether or not that has run yet.
     pub fn hint_at_race(&self, problem: Diagnostic) -> Diagnostic {
         let (graph, here) = (&self.batch.vars.graph, self.place.node);
-        let words: Vec<&str> = problem.message.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+        let words: Vec<&str> = problem
+            .message
+            .split(|c: char| !c.is_alphanumeric() && c != '_')
+            .collect();
         let tops = super::outline::tops(&self.batch.play.vars.play);
         for (node, top) in tops.iter().enumerate() {
-            let super::outline::Top::Item(item) = top else { continue };
+            let super::outline::Top::Item(item) = top else {
+                continue;
+            };
             if node == here || graph.precedes(node, here) || graph.precedes(here, node) {
                 continue;
             }

@@ -50,9 +50,22 @@ impl Program {
             let fragment = Rc::new(Fragment::new(&[self.task(task, Purpose::Handler(number))]));
             self.handlers.borrow_mut().push(Handler {
                 list,
-                names: name.into_iter().flat_map(|name| [task.titled(&name), name]).collect(),
-                topics: task.listen.iter().filter_map(|topic| eval.texts(topic).ok()).flatten().collect(),
-                part: Part { key: number.to_string().into(), fragment, tag, is_scope: false },
+                names: name
+                    .into_iter()
+                    .flat_map(|name| [task.titled(&name), name])
+                    .collect(),
+                topics: task
+                    .listen
+                    .iter()
+                    .filter_map(|topic| eval.texts(topic).ok())
+                    .flatten()
+                    .collect(),
+                part: Part {
+                    key: number.to_string().into(),
+                    fragment,
+                    tag,
+                    is_scope: false,
+                },
             });
         }
     }
@@ -65,7 +78,9 @@ impl Program {
         let mut candidates: Vec<(usize, &Handler)> = handlers.iter().enumerate().collect();
         candidates.retain(|(_, handler)| handler.names.iter().chain(&handler.topics).any(is_it));
         candidates.sort_by_key(|(_, handler)| std::cmp::Reverse(handler.list));
-        let named = candidates.iter().find(|(_, handler)| handler.names.iter().any(is_it));
+        let named = candidates
+            .iter()
+            .find(|(_, handler)| handler.names.iter().any(is_it));
         let mut found: Vec<usize> = named.map(|(number, _)| *number).into_iter().collect();
         let mut seen = Vec::new();
         for (number, handler) in candidates {
@@ -83,9 +98,13 @@ impl Program {
             return Ok(());
         }
         let handlers = self.handlers.borrow();
-        let known = handlers.iter().flat_map(|handler| handler.names.iter().chain(&handler.topics));
-        Err(Diagnostic::new(format!("no handler is named or listens to `{notification}`"))
-            .suggest(notification, known))
+        let known = handlers
+            .iter()
+            .flat_map(|handler| handler.names.iter().chain(&handler.topics));
+        Err(Diagnostic::new(format!(
+            "no handler is named or listens to `{notification}`"
+        ))
+        .suggest(notification, known))
     }
 }
 
@@ -99,7 +118,11 @@ impl Batch {
         }
     }
 
-    fn with_due<T>(&self, slot: usize, read: impl FnOnce(&mut HashMap<usize, Notified>) -> T) -> Option<T> {
+    fn with_due<T>(
+        &self,
+        slot: usize,
+        read: impl FnOnce(&mut HashMap<usize, Notified>) -> T,
+    ) -> Option<T> {
         let mut notifications = self.notifications.borrow_mut();
         let Notifications { named, due } = notifications.get_mut(&slot)?;
         for (name, notified) in named.drain(..) {
@@ -117,7 +140,13 @@ impl Batch {
             return Verdict::Done;
         }
         Verdict::Enter(
-            self.play.program.handlers.borrow().iter().map(|handler| handler.part.clone()).collect(),
+            self.play
+                .program
+                .handlers
+                .borrow()
+                .iter()
+                .map(|handler| handler.part.clone())
+                .collect(),
         )
     }
 

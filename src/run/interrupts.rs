@@ -20,12 +20,17 @@ pub async fn watch(engine: &Engine, signals: &mut Signals) {
     if upids.is_empty() {
         notice += "; no PVE task of this run is running";
     } else {
-        notice += &format!("; these PVE tasks go on, and a rerun waits for them:\n  {}", upids.join("\n  "));
+        notice += &format!(
+            "; these PVE tasks go on, and a rerun waits for them:\n  {}",
+            upids.join("\n  ")
+        );
     }
     let hosts = engine.executor.leave_commands_running();
     if !hosts.is_empty() {
-        notice +=
-            &format!("\ncommands go on to their end on: {}; let them end before a rerun", hosts.join(", "));
+        notice += &format!(
+            "\ncommands go on to their end on: {}; let them end before a rerun",
+            hosts.join(", ")
+        );
     }
     engine.sink.emit(Event::Notice(notice));
 }

@@ -26,9 +26,15 @@ impl Jobs {
         let mut jobs = self.0.borrow_mut();
         if args.get("mode").and_then(Json::as_str) == Some("cleanup") {
             jobs.remove(id)?;
-            return Some(Outcome::of([("changed", false.into()), ("ansible_job_id", id.into())]));
+            return Some(Outcome::of([
+                ("changed", false.into()),
+                ("ansible_job_id", id.into()),
+            ]));
         }
         // The change has been reported by the task itself, but playbooks look for it here.
-        Some(Outcome { result: jobs.get(id)?.clone(), ..Outcome::default() })
+        Some(Outcome {
+            result: jobs.get(id)?.clone(),
+            ..Outcome::default()
+        })
     }
 }

@@ -29,7 +29,13 @@ impl Limits {
     pub fn new(forks: usize) -> Self {
         let mut gates = Gates::default();
         let forks = gates.add(forks);
-        Self { gates, forks, throttles: HashMap::new(), hosts: HashMap::new(), fresh: HashMap::new() }
+        Self {
+            gates,
+            forks,
+            throttles: HashMap::new(),
+            hosts: HashMap::new(),
+            fresh: HashMap::new(),
+        }
     }
 }
 
@@ -46,7 +52,11 @@ impl Batch {
         let limits = &mut *self.limits.borrow_mut();
         if self.is_halted() {
             limits.fresh.clear();
-            return limits.gates.cancel().into_iter().for_each(|lane| self.wake(lane));
+            return limits
+                .gates
+                .cancel()
+                .into_iter()
+                .for_each(|lane| self.wake(lane));
         }
         while let Some(lane) = limits.gates.grant() {
             limits.fresh.remove(&lane);
@@ -56,7 +66,9 @@ impl Batch {
             // A request lists the host's gate last.
             let (limit, what) = match limits.gates.first_full(&gates) {
                 Some(gate) if gate == limits.forks => ("forks", "a free fork"),
-                gate if gate.as_ref() == gates.last() => ("host_limit", "other tasks on the same host"),
+                gate if gate.as_ref() == gates.last() => {
+                    ("host_limit", "other tasks on the same host")
+                }
                 _ => ("throttle", "other hosts to end this task"),
             };
             unit.wait(limit, what.to_owned());
@@ -67,18 +79,47 @@ impl Batch {
 impl Call {
     /// The gates of a module call. `on_host` says that it does SSH or local work.
     pub fn gates(&self, turn: &Turn, on_host: bool) -> Result<Held, Stop> {
-        let throttle = turn.eval.count(&self.task.context.throttle)?.filter(|limit| *limit > 0);
-        let machine = turn.delegate.as_ref().map_or(&*self.unit.host, |delegate| &delegate.name);
+        let throttle = turn
+            .eval
+            .count(&self.task.context.throttle)?
+            .filter(|limit| *limit > 0);
+        let machine = turn
+            .delegate
+            .as_ref()
+            .map_or(&*self.unit.host, |delegate| &delegate.name);
         let known = self.batch.limits.borrow().hosts.get(machine).copied();
-        let host_limit = if known.is_some() { 0 } else { self.host_limit(turn)? };
-        let Limits { gates, forks, throttles, hosts, .. } = &mut *self.batch.limits.borrow_mut();
+        let host_limit = if known.is_some() {
+            0
+        } else {
+            self.host_limit(turn)?
+        };
+        let Limits {
+            gates,
+            forks,
+            throttles,
+            hosts,
+            ..
+        } = &mut *self.batch.limits.borrow_mut();
         let linear = self.batch.play.vars.play.strategy == crate::playbook::Strategy::Linear;
         let wanted = [
-            throttle.map(|limit| *throttles.entry(self.step).or_insert_with(|| gates.add(limit))),
+            throttle.map(|limit| {
+                *throttles
+                    .entry(self.step)
+                    .or_insert_with(|| gates.add(limit))
+            }),
             (linear || on_host).then_some(*forks),
-            known.or_else(|| Some(*hosts.entry(machine.to_owned()).or_insert_with(|| gates.add(host_limit)))),
+            known.or_else(|| {
+                Some(
+                    *hosts
+                        .entry(machine.to_owned())
+                        .or_insert_with(|| gates.add(host_limit)),
+                )
+            }),
         ];
-        Ok(Held { gates: wanted.into_iter().flatten().collect(), kept: linear || throttle.is_some() })
+        Ok(Held {
+            gates: wanted.into_iter().flatten().collect(),
+            kept: linear || throttle.is_some(),
+        })
     }
 
     /// The machine's own variable, or else the play's keyword.
@@ -89,8 +130,16 @@ impl Call {
             return Ok(keyword.unwrap_or(DEFAULT_HOST_LIMIT));
         };
         let text = template::to_text(&value);
-        let wrong = || Diagnostic::new(format!("`host_limit` must be a number above 0, but it is `{text}`"));
-        Ok(text.parse().ok().filter(|limit| *limit > 0).ok_or_else(wrong)?)
+        let wrong = || {
+            Diagnostic::new(format!(
+                "`host_limit` must be a number above 0, but it is `{text}`"
+            ))
+        };
+        Ok(text
+            .parse()
+            .ok()
+            .filter(|limit| *limit > 0)
+            .ok_or_else(wrong)?)
     }
 
     pub async fn acquire(&self, wanted: Held) -> Result<(), Stop> {
@@ -103,8 +152,12 @@ impl Call {
         self.release();
         {
             let limits = &mut *self.batch.limits.borrow_mut();
-            limits.gates.request(self.lane, self.progress(), wanted.gates.clone());
-            limits.fresh.insert(self.lane, (self.unit.clone(), wanted.gates.clone()));
+            limits
+                .gates
+                .request(self.lane, self.progress(), wanted.gates.clone());
+            limits
+                .fresh
+                .insert(self.lane, (self.unit.clone(), wanted.gates.clone()));
         }
         self.batch.stirred.notify_one();
         self.batch.sleep(self.lane).await?;
@@ -131,7 +184,11 @@ impl Call {
             self.engine().sleep(seconds).await?;
             self.unit.resume();
         }
-        if self.batch.is_halted() { Err(Stop::Cancelled) } else { Ok(()) }
+        if self.batch.is_halted() {
+            Err(Stop::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 
     /// Runs a module, lending its gates out while it only waits, as `wait_for` does for a port.
@@ -149,7 +206,11 @@ impl Call {
             // Whatever the module waits for has this task's waker.
             let mut woken = false;
             std::future::poll_fn(|_| {
-                if std::mem::replace(&mut woken, true) { Poll::Ready(()) } else { Poll::Pending }
+                if std::mem::replace(&mut woken, true) {
+                    Poll::Ready(())
+                } else {
+                    Poll::Pending
+                }
             })
             .await;
             if self.acquire(held).await.is_err() {

@@ -50,8 +50,10 @@ impl<'a> Items<'a> {
         }
         let list = eval.value(&looping.items)?;
         if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
-            let problem =
-                Diagnostic::new(format!("`loop` needs a list, but this is of type {}", list.kind()));
+            let problem = Diagnostic::new(format!(
+                "`loop` needs a list, but this is of type {}",
+                list.kind()
+            ));
             let help = "use `dict2items` on a map, and `query` in place of `lookup`";
             return Err(problem.at(looping.items.span()).help(help).into());
         }
@@ -62,17 +64,28 @@ impl<'a> Items<'a> {
     pub fn eval(&self, index: usize, eval: &Eval) -> Eval {
         let Loop { var, index_var, .. } = self.looping;
         let item = self.values.get(index).cloned().unwrap_or_default();
-        let mut vars: Vec<(Arc<str>, Value)> =
-            vec![(var.clone(), item), ("ansible_loop_var".into(), var.clone().into())];
+        let mut vars: Vec<(Arc<str>, Value)> = vec![
+            (var.clone(), item),
+            ("ansible_loop_var".into(), var.clone().into()),
+        ];
         if let Some(name) = index_var {
-            vars.extend([(name.clone(), index.into()), ("ansible_index_var".into(), name.clone().into())]);
+            vars.extend([
+                (name.clone(), index.into()),
+                ("ansible_index_var".into(), name.clone().into()),
+            ]);
         }
         if self.extended {
             vars.push(("ansible_loop".into(), self.position(index)));
         }
-        let vars = vars.into_iter().map(|(name, value)| (name, Var::kept(value, &self.secrets))).collect();
+        let vars = vars
+            .into_iter()
+            .map(|(name, value)| (name, Var::kept(value, &self.secrets)))
+            .collect();
         let mut view = View::clone(&eval.view);
-        view.locals = Some(Rc::new(Locals { vars, outer: view.locals.take() }));
+        view.locals = Some(Rc::new(Locals {
+            vars,
+            outer: view.locals.take(),
+        }));
         Eval::new(view)
     }
 
@@ -88,9 +101,19 @@ impl<'a> Items<'a> {
             ("revindex0", Some((length - index - 1).into())),
             ("allitems", self.all.clone()),
             ("nextitem", self.values.get(index + 1).cloned()),
-            ("previtem", index.checked_sub(1).and_then(|before| self.values.get(before)).cloned()),
+            (
+                "previtem",
+                index
+                    .checked_sub(1)
+                    .and_then(|before| self.values.get(before))
+                    .cloned(),
+            ),
         ];
-        Value::from_pairs(fields.into_iter().filter_map(|(name, value)| Some((name, value?))))
+        Value::from_pairs(
+            fields
+                .into_iter()
+                .filter_map(|(name, value)| Some((name, value?))),
+        )
     }
 }
 
@@ -112,12 +135,20 @@ impl Call {
         let evals = (0..items.values.len()).map(|index| items.eval(index, &self.eval));
         // One item under `no_log` hides the whole task, whose result holds them all.
         let no_log = &self.task.context.no_log;
-        if no_log.is_some() && evals.clone().all(|eval| matches!(eval.flag(no_log), Ok(Some(false)))) {
+        if no_log.is_some()
+            && evals
+                .clone()
+                .all(|eval| matches!(eval.flag(no_log), Ok(Some(false))))
+        {
             self.unit.secrets.no_log.set(false);
         }
         let mut total = Total::default();
         for (index, eval) in evals.enumerate() {
-            let rested = if index > 0 { self.rest(items.pause, "the next item").await } else { Ok(()) };
+            let rested = if index > 0 {
+                self.rest(items.pause, "the next item").await
+            } else {
+                Ok(())
+            };
             let mut outcome = match rested {
                 Ok(()) => self.run_item(&eval).await,
                 Err(stop) => self.stopped(stop, &eval),
@@ -137,7 +168,9 @@ impl Call {
     /// As in Ansible, a loop over something undefined is no error where `when` is false.
     async fn without_items(&self, stop: Stop) -> Outcome {
         if matches!(stop, Stop::Undefined(_) | Stop::Undetermined(_))
-            && let Ok(Some(condition)) = self.settled(|| self.eval.first_false(&self.task.context.when)).await
+            && let Ok(Some(condition)) = self
+                .settled(|| self.eval.first_false(&self.task.context.when))
+                .await
         {
             return Outcome::skipped(condition);
         }
@@ -152,16 +185,22 @@ impl Call {
     async fn close_item(&self, looping: &Loop, eval: &Eval, outcome: &mut Outcome) -> bool {
         let locals = eval.view.locals.iter().flat_map(|locals| &locals.vars);
         let mut locals = locals.filter_map(|(name, var)| Some((name, var.data()?)));
-        locals.clone().for_each(|(name, value)| outcome.set(name, template::to_json(value)));
+        locals
+            .clone()
+            .for_each(|(name, value)| outcome.set(name, template::to_json(value)));
         self.register(outcome);
-        let breaks =
-            self.settled(|| Ok(!looping.break_when.is_empty() && eval.holds(&looping.break_when)?)).await;
+        let breaks = self
+            .settled(|| Ok(!looping.break_when.is_empty() && eval.holds(&looping.break_when)?))
+            .await;
         let label = match &looping.label {
             _ if self.unit.secrets.no_log.get() => "(hidden by no_log)".to_owned(),
-            Some(label) => {
-                eval.name_to_show(label).unwrap_or_else(|_| label.text().unwrap_or_default().to_owned())
-            }
-            None => locals.next().map(|(_, item)| self.item_label(item)).unwrap_or_default(),
+            Some(label) => eval
+                .name_to_show(label)
+                .unwrap_or_else(|_| label.text().unwrap_or_default().to_owned()),
+            None => locals
+                .next()
+                .map(|(_, item)| self.item_label(item))
+                .unwrap_or_default(),
         };
         let ends = breaks.unwrap_or_else(|stop| {
             outcome.stop(stop, &self.task.span);
@@ -230,12 +269,25 @@ impl Total {
     }
 
     fn outcome(self) -> Outcome {
-        let Self { mut whole, results, statuses, changed, serious } = self;
+        let Self {
+            mut whole,
+            results,
+            statuses,
+            changed,
+            serious,
+        } = self;
         let skipped = statuses.iter().all(|status| *status == Status::Skipped);
         whole.set("results", results);
         whole.set("skipped", skipped);
         whole.set("changed", changed);
-        whole.set("msg", if skipped { "All items skipped" } else { "All items completed" });
+        whole.set(
+            "msg",
+            if skipped {
+                "All items skipped"
+            } else {
+                "All items completed"
+            },
+        );
         if statuses.contains(&Status::Unreachable) {
             whole.set("unreachable", true);
         }

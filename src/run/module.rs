@@ -38,11 +38,15 @@ pub fn arguments(spec: Option<&Spec>, args: &Args, turn: &Turn) -> Result<Map, S
     if !args.spread.is_empty() {
         // An alias in a spread map gives way to the argument's own name.
         map.retain(|name, _| {
-            spec.param(name).is_none_or(|param| param.name == *name || !rendered.contains_key(&*param.name))
+            spec.param(name)
+                .is_none_or(|param| param.name == *name || !rendered.contains_key(&*param.name))
         });
     }
     for (name, value) in &map {
-        if let Some(param) = spec.param(name).filter(|param| param.secret && !is_unknown(value)) {
+        if let Some(param) = spec
+            .param(name)
+            .filter(|param| param.secret && !is_unknown(value))
+        {
             match value {
                 Json::Object(_) if param.document => secrets::register_document("", value),
                 Json::Number(number) => secrets::register(&number.to_string()),
@@ -58,9 +62,13 @@ fn hide_url_logins(value: &Json) {
     match value {
         Json::String(text) => {
             for rest in text.split("://").skip(1) {
-                let authority =
-                    rest.split(|c: char| matches!(c, '/' | '"') || c.is_whitespace()).next().unwrap_or(rest);
-                if let Some((login, _)) = authority.rsplit_once('@').filter(|(login, _)| login.contains(':'))
+                let authority = rest
+                    .split(|c: char| matches!(c, '/' | '"') || c.is_whitespace())
+                    .next()
+                    .unwrap_or(rest);
+                if let Some((login, _)) = authority
+                    .rsplit_once('@')
+                    .filter(|(login, _)| login.contains(':'))
                 {
                     secrets::register(login);
                 }
@@ -83,27 +91,45 @@ fn is_unknown(value: &Json) -> bool {
 }
 
 /// The error is the outcome of work that was given up after `seconds`.
-pub async fn within<T>(seconds: Option<u64>, work: impl Future<Output = T>) -> Result<T, Box<Outcome>> {
-    let Some(seconds) = seconds else { return Ok(work.await) };
-    tokio::time::timeout(Duration::from_secs(seconds), work).await.map_err(|_| {
-        let mut outcome = Outcome::of([("timedout", serde_json::json!({"period": seconds}))]);
-        outcome.fail(format!("timed out after {seconds} s; what the task had started may still be running"));
-        Box::new(outcome)
-    })
+pub async fn within<T>(
+    seconds: Option<u64>,
+    work: impl Future<Output = T>,
+) -> Result<T, Box<Outcome>> {
+    let Some(seconds) = seconds else {
+        return Ok(work.await);
+    };
+    tokio::time::timeout(Duration::from_secs(seconds), work)
+        .await
+        .map_err(|_| {
+            let mut outcome = Outcome::of([("timedout", serde_json::json!({"period": seconds}))]);
+            outcome.fail(format!(
+                "timed out after {seconds} s; what the task had started may still be running"
+            ));
+            Box::new(outcome)
+        })
 }
 
 impl Call {
     pub fn timeout(&self, eval: &Eval) -> Result<Option<u64>, Stop> {
-        let keyword = eval.count(&self.task.context.timeout)?.map(|seconds| seconds as u64);
-        Ok(keyword.or(self.engine().options.task_timeout).filter(|seconds| *seconds > 0))
+        let keyword = eval
+            .count(&self.task.context.timeout)?
+            .map(|seconds| seconds as u64);
+        Ok(keyword
+            .or(self.engine().options.task_timeout)
+            .filter(|seconds| *seconds > 0))
     }
 
     pub async fn module(&self, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
-        let spec = if let Action::Module(spec, _) = self.task.action { Some(spec) } else { None };
+        let spec = if let Action::Module(spec, _) = self.task.action {
+            Some(spec)
+        } else {
+            None
+        };
         let on_host = spec.is_none_or(|spec| spec.kind == Kind::Host);
         let mut awaited = 0;
         loop {
-            self.acquire(self.settled(|| self.gates(turn, on_host)).await?).await?;
+            self.acquire(self.settled(|| self.gates(turn, on_host)).await?)
+                .await?;
             // Rendered only now, so that under `throttle` a lookup sees what the host before has done.
             let tried = match self.request(spec, args, turn) {
                 Ok(request) => self.execute(request, turn).await,
@@ -118,25 +144,41 @@ impl Call {
 
     /// Has the executor doubt what this task might have changed, had it been determined.
     pub fn pass_over(&self, eval: &Eval) {
-        let Action::Module(spec, args) = &self.task.action else { return };
+        let Action::Module(spec, args) = &self.task.action else {
+            return;
+        };
         // As a simulation does, so that no lookup runs for a task that might not.
         let rendered = |node: &Node| template::Templar::new(true).render(node, &eval.scope).ok();
         let known = |node: &Node| rendered(node).map(|value| template::to_json(&value));
         let value = |node: &Node| known(node).unwrap_or_else(|| node.text().into());
-        let args = args.named.named().map(|(name, _, node)| (name.to_owned(), value(node))).collect();
-        self.engine().executor.pass_over(spec, &args, &self.unit.host);
+        let args = args
+            .named
+            .named()
+            .map(|(name, _, node)| (name.to_owned(), value(node)))
+            .collect();
+        self.engine()
+            .executor
+            .pass_over(spec, &args, &self.unit.host);
     }
 
-    fn request(&self, spec: Option<&'static Spec>, args: &Args, turn: &Turn) -> Result<Request, Stop> {
+    fn request(
+        &self,
+        spec: Option<&'static Spec>,
+        args: &Args,
+        turn: &Turn,
+    ) -> Result<Request, Stop> {
         let (task, eval, options) = (&self.task, &turn.eval, &self.engine().options);
         let (args, secret_texts) = template::watch(|| arguments(spec, args, turn));
         let from_vault = VaultTexts::default();
         from_vault.add(&secret_texts);
         self.unit.secrets.add_for_module(secret_texts);
         let args = args?;
-        args.values().filter_map(Json::as_str).for_each(|text| self.unit.secrets.remember_lines(text));
-        if let Some((name, _)) =
-            args.iter().find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
+        args.values()
+            .filter_map(Json::as_str)
+            .for_each(|text| self.unit.secrets.remember_lines(text));
+        if let Some((name, _)) = args
+            .iter()
+            .find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
         {
             return Err(Stop::Undetermined(format!(
                 "its `{name}` is known only after an earlier task has run"
@@ -154,7 +196,9 @@ impl Call {
         };
         let mode = match (options.mode, eval.flag(&task.context.check_mode)?) {
             (Mode::Plan, Some(false)) if !spec.read_only => {
-                return Err(Stop::Undetermined("it has `check_mode: false`, and a plan runs nothing".into()));
+                return Err(Stop::Undetermined(
+                    "it has `check_mode: false`, and a plan runs nothing".into(),
+                ));
             }
             (Mode::Apply, Some(true)) => Mode::Check,
             (Mode::Check, Some(false)) => Mode::Apply,
@@ -169,41 +213,79 @@ impl Call {
                 as_job = poll == 0;
             }
         }
-        let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !self.unit.secrets.no_log.get();
-        Ok(Request { spec, args, from_vault, mode, diff, timeout, as_job })
+        let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff)
+            && !self.unit.secrets.no_log.get();
+        Ok(Request {
+            spec,
+            args,
+            from_vault,
+            mode,
+            diff,
+            timeout,
+            as_job,
+        })
     }
 
     async fn execute(&self, request: Request, turn: &Turn) -> Result<Outcome, Stop> {
-        let Request { spec, args, from_vault, mode, diff, timeout, as_job } = request;
-        if let Some(outcome) =
-            (spec.name == "async_status").then(|| self.engine().jobs.status(&args)).flatten()
+        let Request {
+            spec,
+            args,
+            from_vault,
+            mode,
+            diff,
+            timeout,
+            as_job,
+        } = request;
+        if let Some(outcome) = (spec.name == "async_status")
+            .then(|| self.engine().jobs.status(&args))
+            .flatten()
         {
             return Ok(outcome);
         }
         let site = Rc::new(
-            Site::new(turn, &self.task.context, Some(self.unit.clone())).with_vault_texts(from_vault),
+            Site::new(turn, &self.task.context, Some(self.unit.clone()))
+                .with_vault_texts(from_vault),
         );
-        let task = converge::Task { mode, diff, priority: self.progress(), ..site.task(self.id, self.host) };
+        let task = converge::Task {
+            mode,
+            diff,
+            priority: self.progress(),
+            ..site.task(self.id, self.host)
+        };
         self.unit.start();
         self.unit.resume();
         self.unit.idle.set(false);
         let work = within(timeout, self.engine().executor.run(spec, args, task));
-        let done = match if spec.kind == Kind::Host { self.lending(work).await } else { work.await } {
+        let done = match if spec.kind == Kind::Host {
+            self.lending(work).await
+        } else {
+            work.await
+        } {
             Ok(done) => done,
             Err(late) => return Ok(*late),
         };
-        if done.warnings.iter().any(|warning| warning.starts_with(converge::UNFINISHED)) {
+        if done
+            .warnings
+            .iter()
+            .any(|warning| warning.starts_with(converge::UNFINISHED))
+        {
             self.engine().left_undone.set(true);
         }
         if !self.unit.secrets.no_log.get() {
             for warning in &done.warnings {
-                self.engine().warn(format!("{}: {}", self.unit.host, self.unit.secrets.mask(warning)));
+                self.engine().warn(format!(
+                    "{}: {}",
+                    self.unit.host,
+                    self.unit.secrets.mask(warning)
+                ));
             }
         }
         self.unit.secrets.add_output(&done.result);
         let mut outcome = Outcome::from(done);
         if as_job {
-            self.engine().jobs.keep(self.engine().next_number(), &mut outcome);
+            self.engine()
+                .jobs
+                .keep(self.engine().next_number(), &mut outcome);
         }
         match site.stop.take() {
             // Nothing was written, so the call can be made again or put down to its true cause.

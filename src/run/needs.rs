@@ -21,21 +21,37 @@ use crate::vars::{Level, View};
 use crate::yaml::Node;
 
 /// For a node and a pattern: the watch on the batch's hosts, and a host that failed before the batch.
-pub type Watches = RefCell<HashMap<(usize, Option<String>), Result<(WatchId, Option<HostId>), Diagnostic>>>;
+pub type Watches =
+    RefCell<HashMap<(usize, Option<String>), Result<(WatchId, Option<HostId>), Diagnostic>>>;
 
 /// Whether the conditions that all of an item's tasks share hold. One about a loop's item is undetermined.
 fn is_wanted(item: &Item, view: &View) -> Result<bool, Stop> {
     let mut tasks = Vec::new();
     item.each_task(&mut |task| tasks.push(task));
-    let Some(first) = tasks.first() else { return Ok(false) };
-    let is_shared = |condition: &&Node| {
-        tasks.iter().all(|task| task.context.when.iter().any(|other| other.id() == condition.id()))
+    let Some(first) = tasks.first() else {
+        return Ok(false);
     };
-    let shared: Vec<Node> = first.context.when.iter().filter(is_shared).cloned().collect();
+    let is_shared = |condition: &&Node| {
+        tasks.iter().all(|task| {
+            task.context
+                .when
+                .iter()
+                .any(|other| other.id() == condition.id())
+        })
+    };
+    let shared: Vec<Node> = first
+        .context
+        .when
+        .iter()
+        .filter(is_shared)
+        .cloned()
+        .collect();
     let mut view = view.clone().of_task(first);
     let mut unknown = view.unknown.as_deref().cloned().unwrap_or_default();
     for looping in tasks.iter().filter_map(|task| task.looping.as_ref()) {
-        for name in [looping.var.clone(), "ansible_loop".into()].into_iter().chain(looping.index_var.clone())
+        for name in [looping.var.clone(), "ansible_loop".into()]
+            .into_iter()
+            .chain(looping.index_var.clone())
         {
             unknown.set(Level::Set, name, None);
         }
@@ -47,14 +63,26 @@ fn is_wanted(item: &Item, view: &View) -> Result<bool, Stop> {
 /// The hosts of the play that `pattern` names.
 fn needed_hosts(play: &PlayRun, need: &Need, pattern: &str) -> Result<Vec<HostId>, Diagnostic> {
     let inventory = play.engine.vars.inventory.borrow();
-    let select = || Ok(inventory.select_unlimited(&play.pattern)?.into_iter().collect());
-    let of_play = play.unlimited.get_or_init(select).as_ref().map_err(Diagnostic::clone)?;
-    let mut hosts = inventory.select_unlimited(pattern).map_err(|problem| problem.or_at(&need.task.span))?;
+    let select = || {
+        Ok(inventory
+            .select_unlimited(&play.pattern)?
+            .into_iter()
+            .collect())
+    };
+    let of_play = play
+        .unlimited
+        .get_or_init(select)
+        .as_ref()
+        .map_err(Diagnostic::clone)?;
+    let mut hosts = inventory
+        .select_unlimited(pattern)
+        .map_err(|problem| problem.or_at(&need.task.span))?;
     hosts.retain(|host| of_play.contains(host));
     let task = &need.task.name;
     if hosts.is_empty() {
-        let problem =
-            Diagnostic::new(format!("`{task}` is needed on `{pattern}`, which names no host of this play"));
+        let problem = Diagnostic::new(format!(
+            "`{task}` is needed on `{pattern}`, which names no host of this play"
+        ));
         return Err(problem
             .at(&need.task.span)
             .help("a task can only wait for hosts that run the same play"));
@@ -71,27 +99,39 @@ fn needed_hosts(play: &PlayRun, need: &Need, pattern: &str) -> Result<Vec<HostId
 
 fn in_later_batch(play: &PlayRun, need: &Need, host: HostId) -> Diagnostic {
     let host = play.engine.vars.name(host);
-    Diagnostic::new(format!("`{}` is needed on {host}, which is in a later `serial` batch", need.task.name))
-        .at(&need.task.span)
-        .help("list the needed hosts first in `hosts`, or give them a play of their own")
+    Diagnostic::new(format!(
+        "`{}` is needed on {host}, which is in a later `serial` batch",
+        need.task.name
+    ))
+    .at(&need.task.span)
+    .help("list the needed hosts first in `hosts`, or give them a play of their own")
 }
 
 /// The needs that can be seen to be impossible before the play starts.
 pub fn check(play: &PlayRun, hosts: &[HostId]) -> Vec<Diagnostic> {
     let mut problems = Vec::new();
     let mut unknowns = None;
-    for (item, need) in
-        play.vars.play.items().flat_map(|item| item.order().needs.iter().map(move |need| (item, need)))
+    for (item, need) in play
+        .vars
+        .play
+        .items()
+        .flat_map(|item| item.order().needs.iter().map(move |need| (item, need)))
     {
-        let Some(node) = need.hosts.as_ref().filter(|node| node.is_literal()) else { continue };
-        let pattern = Eval::new(play.view(None)).texts(node).unwrap_or_default().join(",");
+        let Some(node) = need.hosts.as_ref().filter(|node| node.is_literal()) else {
+            continue;
+        };
+        let pattern = Eval::new(play.view(None))
+            .texts(node)
+            .unwrap_or_default()
+            .join(",");
         let batch = |host: &HostId| play.batch_of.get(host);
-        let (problem, needed_in) =
-            match needed_hosts(play, need, &pattern).map(|needed| needed.into_iter().max_by_key(batch)) {
-                Ok(Some(last)) => (in_later_batch(play, need, last), batch(&last)),
-                Ok(None) => continue,
-                Err(problem) => (problem, Some(&usize::MAX)),
-            };
+        let (problem, needed_in) = match needed_hosts(play, need, &pattern)
+            .map(|needed| needed.into_iter().max_by_key(batch))
+        {
+            Ok(Some(last)) => (in_later_batch(play, need, last), batch(&last)),
+            Ok(None) => continue,
+            Err(problem) => (problem, Some(&usize::MAX)),
+        };
         let mut too_early = hosts.iter().filter(|host| batch(host) < needed_in);
         let unknowns = unknowns.get_or_insert_with(|| Unknowns::of_play(play));
         if too_early.any(|host| matches!(is_wanted(item, &unknowns.view(play, *host)), Ok(true))) {
@@ -106,13 +146,19 @@ impl Batch {
         let view = self.view(&job, job.lane);
         // A host that skips the item waits for nobody, and is blocked by nobody.
         let skips = || matches!(is_wanted(&item, &view), Ok(false));
-        let met = if skips() { Ok(()) } else { self.meet(&job, &item, &Eval::new(view.clone())).await };
+        let met = if skips() {
+            Ok(())
+        } else {
+            self.meet(&job, &item, &Eval::new(view.clone())).await
+        };
         let verdict = match met {
             Ok(()) | Err(Stop::Cancelled | Stop::Undetermined(_)) => Verdict::Done,
             Err(_) if skips() => Verdict::Done,
             Err(stop) => {
                 let (slot, outcome) = (self.slot(job.lane), Outcome::stopped(stop, item.span()));
-                self.play.engine.count(self.host(slot), |counts| counts.failed += 1);
+                self.play
+                    .engine
+                    .count(self.host(slot), |counts| counts.failed += 1);
                 let mut finished =
                     self.about_node(slot, job.place.node, Status::Failed, outcome.result.into());
                 finished.task = Rc::new(TaskInfo {
@@ -129,23 +175,45 @@ impl Batch {
 
     async fn meet(&self, job: &Job, item: &Item, eval: &Eval) -> Result<(), Stop> {
         for need in &item.order().needs {
-            let Some(node) = self.vars.graph.find(&need.task.name) else { continue };
+            let Some(node) = self.vars.graph.find(&need.task.name) else {
+                continue;
+            };
             let pattern = loop {
-                match need.hosts.as_ref().map(|hosts| eval.texts(hosts)).transpose() {
-                    Err(Stop::Peer(peer)) if self.vars.schedule.borrow_mut().await_peer(job.lane, peer) => {}
+                match need
+                    .hosts
+                    .as_ref()
+                    .map(|hosts| eval.texts(hosts))
+                    .transpose()
+                {
+                    Err(Stop::Peer(peer))
+                        if self.vars.schedule.borrow_mut().await_peer(job.lane, peer) => {}
                     texts => break texts?.map(|texts| texts.join(",")),
                 }
                 self.sleep(job.lane).await?;
             };
             let (watch, lost) = self.watch(node, need, &pattern)?;
             if lost.is_none() && self.vars.schedule.borrow_mut().await_watch(job.lane, watch) {
-                let what =
-                    format!("task {} on {}", need.task.name, pattern.as_deref().unwrap_or("every host"));
+                let what = format!(
+                    "task {} on {}",
+                    need.task.name,
+                    pattern.as_deref().unwrap_or("every host")
+                );
                 let host = self.name(self.slot(job.lane));
-                self.play.engine.sink.emit(Event::HostWaiting { host, wait: Wait { limit: "needs", what } });
+                self.play.engine.sink.emit(Event::HostWaiting {
+                    host,
+                    wait: Wait {
+                        limit: "needs",
+                        what,
+                    },
+                });
                 self.sleep(job.lane).await?;
             }
-            let failed = self.vars.schedule.borrow().failed_on(watch).map(|slot| self.host(slot));
+            let failed = self
+                .vars
+                .schedule
+                .borrow()
+                .failed_on(watch)
+                .map(|slot| self.host(slot));
             if let Some(host) = lost.or(failed).map(|host| self.play.engine.vars.name(host)) {
                 return Err(Stop::failed(format!(
                     "blocked by `{}`, which did not succeed on {host}",
@@ -168,22 +236,40 @@ impl Batch {
                 Some(pattern) => needed_hosts(&self.play, need, pattern)?,
                 None => self.vars.hosts.clone(),
             };
-            if let Some(later) = hosts.iter().find(|host| self.play.batch_of.get(host) > Some(&self.number)) {
+            if let Some(later) = hosts
+                .iter()
+                .find(|host| self.play.batch_of.get(host) > Some(&self.number))
+            {
                 return Err(in_later_batch(&self.play, need, *later));
             }
-            let lost = hosts.iter().copied().find(|host| self.play.engine.lost.borrow().contains(host));
-            let slots: Vec<usize> = hosts.iter().filter_map(|host| self.vars.slot(*host)).collect();
+            let lost = hosts
+                .iter()
+                .copied()
+                .find(|host| self.play.engine.lost.borrow().contains(host));
+            let slots: Vec<usize> = hosts
+                .iter()
+                .filter_map(|host| self.vars.slot(*host))
+                .collect();
             Ok((self.vars.schedule.borrow_mut().watch(node, &slots), lost))
         };
-        self.watches.borrow_mut().entry((node, pattern.clone())).or_insert_with(make).clone()
+        self.watches
+            .borrow_mut()
+            .entry((node, pattern.clone()))
+            .or_insert_with(make)
+            .clone()
     }
 
     /// Says that a task with an `after` is left out on a host that has failed.
     pub fn report_blocked(&self, slot: usize, node: usize, by: usize) {
         let by = self.vars.graph.node(by);
-        let message = format!("blocked by `{}`, which did not succeed", by.id.as_ref().unwrap_or(&by.label));
+        let message = format!(
+            "blocked by `{}`, which did not succeed",
+            by.id.as_ref().unwrap_or(&by.label)
+        );
         let result = json!({"changed": false, "skipped": true, "msg": message});
-        self.play.engine.count(self.host(slot), |counts| counts.skipped += 1);
+        self.play
+            .engine
+            .count(self.host(slot), |counts| counts.skipped += 1);
         let mut finished = self.about_node(slot, node, Status::Skipped, result);
         finished.show_result = true;
         self.play.engine.sink.emit(Event::TaskFinished(finished));
@@ -196,8 +282,17 @@ impl Batch {
         status: Status,
         result: serde_json::Value,
     ) -> Box<Finished> {
-        let info = TaskInfo { name: self.vars.graph.node(node).label.clone(), ..TaskInfo::default() };
+        let info = TaskInfo {
+            name: self.vars.graph.node(node).label.clone(),
+            ..TaskInfo::default()
+        };
         let unit = UnitId(self.play.engine.next_number());
-        Box::new(Finished::new(unit, self.name(slot), Rc::new(info), status, result))
+        Box::new(Finished::new(
+            unit,
+            self.name(slot),
+            Rc::new(info),
+            status,
+            result,
+        ))
     }
 }

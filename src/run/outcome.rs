@@ -32,7 +32,10 @@ impl Outcome {
     pub fn of<const N: usize>(fields: [(&str, Json); N]) -> Self {
         let mut result = Map::with_capacity(N + 2);
         result.extend(fields.map(|(key, value)| (key.to_owned(), value)));
-        Self { result, ..Self::default() }
+        Self {
+            result,
+            ..Self::default()
+        }
     }
 
     pub fn skipped(condition: &Node) -> Self {
@@ -54,7 +57,9 @@ impl Outcome {
     pub fn stop(&mut self, stop: Stop, span: &Span) {
         match stop {
             Stop::Peer(_) | Stop::Cancelled if self.result.len() == 1 => self.cancelled = true,
-            Stop::Peer(_) | Stop::Cancelled => self.fail("stopped before the task had ended".into()),
+            Stop::Peer(_) | Stop::Cancelled => {
+                self.fail("stopped before the task had ended".into())
+            }
             Stop::Undetermined(reason) => {
                 self.set("failed", false);
                 self.set("undetermined", true);
@@ -84,23 +89,45 @@ impl Outcome {
     }
 
     pub fn status(&self) -> Status {
-        let in_order =
-            [Status::Failed, Status::Unreachable, Status::Undetermined, Status::Skipped, Status::Changed];
-        in_order.into_iter().find(|status| self.is(status.word())).unwrap_or(Status::Ok)
+        let in_order = [
+            Status::Failed,
+            Status::Unreachable,
+            Status::Undetermined,
+            Status::Skipped,
+            Status::Changed,
+        ];
+        in_order
+            .into_iter()
+            .find(|status| self.is(status.word()))
+            .unwrap_or(Status::Ok)
     }
 }
 
 impl From<converge::Outcome> for Outcome {
     fn from(outcome: converge::Outcome) -> Self {
-        let converge::Outcome { mut result, diffs, warnings, .. } = outcome;
+        let converge::Outcome {
+            mut result,
+            diffs,
+            warnings,
+            ..
+        } = outcome;
         if !warnings.is_empty() {
             result.entry("warnings").or_insert(warnings.into());
         }
-        let changes = diffs.into_iter().map(|(guest, diff)| Change { guest, diff }).collect();
-        Self { result, changes, ..Self::default() }
+        let changes = diffs
+            .into_iter()
+            .map(|(guest, diff)| Change { guest, diff })
+            .collect();
+        Self {
+            result,
+            changes,
+            ..Self::default()
+        }
     }
 }
 
 pub fn condition_text(condition: &Node) -> Json {
-    condition.as_bool().map_or_else(|| condition.text().unwrap_or_default().into(), Json::from)
+    condition
+        .as_bool()
+        .map_or_else(|| condition.text().unwrap_or_default().into(), Json::from)
 }

@@ -20,15 +20,28 @@ pub fn outline(play: &Play) -> Result<Graph, Vec<Diagnostic>> {
 }
 
 pub(super) fn tops(play: &Play) -> Vec<Top<'_>> {
-    let sections =
-        [&play.pre_tasks, &play.tasks, &play.post_tasks].into_iter().filter(|items| !items.is_empty());
+    let sections = [&play.pre_tasks, &play.tasks, &play.post_tasks]
+        .into_iter()
+        .filter(|items| !items.is_empty());
     let sections = sections.flat_map(|items| items.iter().map(Top::Item).chain([Top::Flush]));
-    play.gather.iter().map(Top::Gather).chain(sections).collect()
+    play.gather
+        .iter()
+        .map(Top::Gather)
+        .chain(sections)
+        .collect()
 }
 
-pub(super) fn graph(play: &Play, tops: &[Top], force_handlers: bool) -> Result<Graph, Vec<Diagnostic>> {
+pub(super) fn graph(
+    play: &Play,
+    tops: &[Top],
+    force_handlers: bool,
+) -> Result<Graph, Vec<Diagnostic>> {
     let node = |top: &Top| match top {
-        Top::Gather(task) => Node { label: task.title(), fence: true, ..Node::default() },
+        Top::Gather(task) => Node {
+            label: task.title(),
+            fence: true,
+            ..Node::default()
+        },
         Top::Item(item) => written(item),
         Top::Flush => Node {
             label: "handlers".into(),
@@ -47,23 +60,39 @@ fn written(item: &Item) -> Node {
     let order = item.order();
     let id = order.id.as_ref().map(|id| id.name.to_string());
     let pattern = |hosts: &yaml::Node| {
-        hosts.one_or_many().iter().filter_map(yaml::Node::text).collect::<Vec<_>>().join(",")
+        hosts
+            .one_or_many()
+            .iter()
+            .filter_map(yaml::Node::text)
+            .collect::<Vec<_>>()
+            .join(",")
     };
     let needs = order.needs.iter().map(|need| {
-        (need.task.name.to_string(), need.hosts.as_ref().map_or_else(|| "all".to_owned(), pattern))
+        (
+            need.task.name.to_string(),
+            need.hosts
+                .as_ref()
+                .map_or_else(|| "all".to_owned(), pattern),
+        )
     });
     let mut first = None;
     item.each_task(&mut |task| first = first.or(Some(task)));
     let label = match item {
         Item::Task(task) => task.title(),
-        Item::Block(block) => (block.name.clone().or_else(|| id.clone()))
-            .unwrap_or_else(|| first.map(|task| format!("{}, ...", task.title())).unwrap_or_default()),
+        Item::Block(block) => (block.name.clone().or_else(|| id.clone())).unwrap_or_else(|| {
+            first
+                .map(|task| format!("{}, ...", task.title()))
+                .unwrap_or_default()
+        }),
     };
     Node {
         label,
         hidden: first.is_none() && id.is_none(),
         id,
-        after: order.after.as_ref().map(|after| after.iter().map(|label| label.name.to_string()).collect()),
+        after: order
+            .after
+            .as_ref()
+            .map(|after| after.iter().map(|label| label.name.to_string()).collect()),
         needs: needs.collect(),
         ..Node::default()
     }
@@ -74,15 +103,20 @@ fn explain(problem: Problem, play: &Play, tops: &[Top], nodes: &[Node]) -> Diagn
         Some(Top::Item(item)) => item.span(),
         _ => &play.span,
     };
-    let name =
-        |node: &usize| nodes.get(*node).map(|node| format!("`{}`", node.id.as_ref().unwrap_or(&node.label)));
+    let name = |node: &usize| {
+        nodes
+            .get(*node)
+            .map(|node| format!("`{}`", node.id.as_ref().unwrap_or(&node.label)))
+    };
     match problem {
         Problem::DuplicateId { node, first } => Diagnostic::new("two tasks have the same id")
             .at(span(node))
             .cause(format!("the other is at {}", span(first))),
-        Problem::UnknownId { node, id } => Diagnostic::new(format!("no task of this play has the id `{id}`"))
-            .at(span(node))
-            .suggest(&id, nodes.iter().filter_map(|node| node.id.as_ref())),
+        Problem::UnknownId { node, id } => {
+            Diagnostic::new(format!("no task of this play has the id `{id}`"))
+                .at(span(node))
+                .suggest(&id, nodes.iter().filter_map(|node| node.id.as_ref()))
+        }
         Problem::Cycle(cycle) => {
             let names: Vec<String> = cycle.iter().filter_map(name).collect();
             Diagnostic::new(format!("these tasks wait for each other in a cycle: {}", names.join(", ")))

@@ -79,26 +79,43 @@ pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), 
 /// What must stop the run before its first play.
 fn check(engine: &Engine, playbooks: &[Playbook]) -> Result<(), Refusal> {
     let plays = || playbooks.iter().flat_map(|playbook| &playbook.plays);
-    let mut problems: Refusal = plays().filter_map(|play| outline(play).err()).flatten().collect();
+    let mut problems: Refusal = plays()
+        .filter_map(|play| outline(play).err())
+        .flatten()
+        .collect();
     if let Some(limit) = &engine.options.limit {
         problems.extend(engine.vars.inventory.borrow_mut().set_limit(limit).err());
     }
     if let Some(wanted) = &engine.options.start_at_task {
         let mut tasks = Vec::new();
-        plays().flat_map(|play| play.items()).for_each(|item| item.each_task(&mut |task| tasks.push(task)));
+        plays()
+            .flat_map(|play| play.items())
+            .for_each(|item| item.each_task(&mut |task| tasks.push(task)));
         if !tasks.iter().any(|task| is_named(task, wanted)) {
             let problem = Diagnostic::new(format!("--start-at-task: no task is named `{wanted}`"))
                 .help("`--list-tasks` shows the names; a task inside an `include_*` cannot be started at");
             problems.push(problem.suggest(wanted, tasks.iter().map(|task| task.title())));
         }
     }
-    if problems.is_empty() { Ok(()) } else { Err(problems) }
+    if problems.is_empty() {
+        Ok(())
+    } else {
+        Err(problems)
+    }
 }
 
 async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refusal> {
     let play = &vars.play.clone();
-    engine.vars.playbook_dir.replace(Some(play.dir.to_path_buf()));
-    engine.vars.inventory.borrow_mut().set_playbook_dir(&play.dir).map_err(refuse)?;
+    engine
+        .vars
+        .playbook_dir
+        .replace(Some(play.dir.to_path_buf()));
+    engine
+        .vars
+        .inventory
+        .borrow_mut()
+        .set_playbook_dir(&play.dir)
+        .map_err(refuse)?;
     prompt_all(engine, &vars).await.map_err(refuse)?;
     let files = VarsFiles::default();
     files.choose(engine, &vars, None, true).map_err(refuse)?;
@@ -123,7 +140,10 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
     vars.gone.replace(engine.lost.borrow().clone());
     let batches = batches(&eval, play, &hosts).map_err(refuse)?;
 
-    let forced = eval.flag(&play.force_handlers).map_err(refuse)?.unwrap_or(engine.options.force_handlers);
+    let forced = eval
+        .flag(&play.force_handlers)
+        .map_err(refuse)?
+        .unwrap_or(engine.options.force_handlers);
     let tops = outline::tops(play);
     let graph = Rc::new(outline::graph(play, &tops, forced)?);
     let program = Program::new(engine, play);
@@ -151,7 +171,9 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
     });
     if hosts.is_empty() {
         run.announce(&[], 0);
-        engine.sink.emit(Event::Notice("skipping: no hosts matched".into()));
+        engine
+            .sink
+            .emit(Event::Notice("skipping: no hosts matched".into()));
         return Ok(Then::GoOn);
     }
     let percentage = eval.number(&play.max_fail_percentage).map_err(refuse)?;
@@ -181,7 +203,9 @@ fn select(engine: &Engine, eval: &Eval, play: &Play, pattern: &str) -> Result<Ve
         other => {
             let problem = Diagnostic::new(format!("`{other}` is not an order of hosts"))
                 .help("use inventory, reverse_inventory, sorted, reverse_sorted or shuffle");
-            return Err(problem.at(play.order.as_ref().map_or(&play.span, Node::span)).into());
+            return Err(problem
+                .at(play.order.as_ref().map_or(&play.span, Node::span))
+                .into());
         }
     }
     Ok(hosts)
@@ -198,18 +222,27 @@ fn batches<'a>(eval: &Eval, play: &Play, hosts: &'a [HostId]) -> Result<Vec<&'a 
                     .parse()
                     .ok()
                     .map(|share: f64| ((share / 100.0 * hosts.len() as f64) as usize).max(1)),
-                None => text.trim().parse().ok().map(|size: i64| usize::try_from(size).unwrap_or(0)),
+                None => text
+                    .trim()
+                    .parse()
+                    .ok()
+                    .map(|size: i64| usize::try_from(size).unwrap_or(0)),
             };
             let wrong = || {
-                Diagnostic::new(format!("`serial` takes numbers and percentages, not `{text}`"))
-                    .at(serial.span())
+                Diagnostic::new(format!(
+                    "`serial` takes numbers and percentages, not `{text}`"
+                ))
+                .at(serial.span())
             };
             sizes.push(size.ok_or_else(wrong)?);
         }
     }
     let (mut batches, mut rest) = (Vec::new(), hosts);
     while !rest.is_empty() {
-        let size = sizes.get(batches.len()).or(sizes.last()).filter(|size| **size > 0);
+        let size = sizes
+            .get(batches.len())
+            .or(sizes.last())
+            .filter(|size| **size > 0);
         let (batch, later) = rest.split_at(size.map_or(rest.len(), |size| rest.len().min(*size)));
         batches.push(batch);
         rest = later;
@@ -224,7 +257,11 @@ impl PlayRun {
 
     fn remaining(&self, hosts: &[HostId]) -> Vec<HostId> {
         let lost = self.engine.lost.borrow();
-        hosts.iter().copied().filter(|host| !lost.contains(host)).collect()
+        hosts
+            .iter()
+            .copied()
+            .filter(|host| !lost.contains(host))
+            .collect()
     }
 
     fn leave_unfinished(&self, hosts: &[HostId]) {
@@ -235,7 +272,10 @@ impl PlayRun {
     pub fn announce(&self, hosts: &[HostId], tasks: usize) {
         self.engine.sink.emit(Event::PlayStarted {
             name: self.vars.name_to_show.borrow().clone(),
-            hosts: hosts.iter().map(|host| self.engine.vars.name(*host)).collect(),
+            hosts: hosts
+                .iter()
+                .map(|host| self.engine.vars.name(*host))
+                .collect(),
             tasks,
             lockstep: self.program.lockstep,
         });
@@ -246,14 +286,24 @@ impl PlayRun {
         if !self.vars.play.vars_files.iter().all(Node::is_literal) {
             let facts_may_come = Unknowns::of_play(self).gap() != Gap::None;
             for host in hosts {
-                self.files.choose(&self.engine, &self.vars, Some(*host), facts_may_come).map_err(refuse)?;
+                self.files
+                    .choose(&self.engine, &self.vars, Some(*host), facts_may_come)
+                    .map_err(refuse)?;
             }
         }
         let problems = needs::check(self, hosts);
-        if problems.is_empty() { Ok(()) } else { Err(problems) }
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(problems)
+        }
     }
 
-    async fn run_batches(self: &Rc<Self>, batches: &[&[HostId]], max_fail_percentage: Option<f64>) -> Then {
+    async fn run_batches(
+        self: &Rc<Self>,
+        batches: &[&[HostId]],
+        max_fail_percentage: Option<f64>,
+    ) -> Then {
         let tasks = self.program.planned().len();
         for (number, all) in batches.iter().enumerate() {
             let hosts = self.remaining(all);
@@ -261,18 +311,24 @@ impl PlayRun {
                 break;
             }
             self.announce(&hosts, tasks);
-            let tolerance =
-                max_fail_percentage.map_or(usize::MAX, |share| (share * all.len() as f64 / 100.0) as usize);
-            let schedule = Schedule::new(self.graph.clone(), self.bodies.clone(), hosts.len(), tolerance);
+            let tolerance = max_fail_percentage.map_or(usize::MAX, |share| {
+                (share * all.len() as f64 / 100.0) as usize
+            });
+            let schedule = Schedule::new(
+                self.graph.clone(),
+                self.bodies.clone(),
+                hosts.len(),
+                tolerance,
+            );
             let vars = BatchVars::new(hosts, self.graph.clone(), schedule, self.program.lockstep);
             let batch = Rc::new(Batch::new(self, number, vars));
             batch.run().await;
             let lost = self.close(&batch);
             if batch.vars.schedule.borrow().is_doomed() || lost == all.len() {
                 if number + 1 < batches.len() || lost < all.len() {
-                    self.engine
-                        .sink
-                        .emit(Event::Notice("stopping: these failures end the run for every host".into()));
+                    self.engine.sink.emit(Event::Notice(
+                        "stopping: these failures end the run for every host".into(),
+                    ));
                 }
                 for hosts in batches.iter().skip(number) {
                     self.leave_unfinished(hosts);
@@ -288,7 +344,9 @@ impl PlayRun {
         let schedule = batch.vars.schedule.borrow();
         let mut lost = 0;
         for (slot, &host) in batch.vars.hosts.iter().enumerate() {
-            self.engine.vars.write(host, |written| written.forget(&|_| true));
+            self.engine
+                .vars
+                .write(host, |written| written.forget(&|_| true));
             let standing = schedule.standing(slot);
             if standing != Standing::Active {
                 self.vars.gone.borrow_mut().insert(host);

@@ -23,7 +23,10 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
         if !engine.vars.extra.contains_key(&prompt.name) {
             let value = answer(engine, prompt, &eval).await?;
             // A password that happens to hold braces must not be quoted in a template's error.
-            let var = match value.as_str().filter(|_| !prompt.is_unsafe && !prompt.private) {
+            let var = match value
+                .as_str()
+                .filter(|_| !prompt.is_unsafe && !prompt.private)
+            {
                 Some(text) => Var::Raw(Node::string(text, prompt.span.clone())),
                 None if prompt.private && engine.vars.forecasting => {
                     let secret = HashMap::from([(template::to_text(&value).into(), Origin::Other)]);
@@ -39,14 +42,22 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
 
 async fn answer(engine: &Engine, prompt: &Prompt, eval: &Eval) -> Result<Value, Stop> {
     let default = eval.keyword(&prompt.default)?;
-    let question = eval.optional_text(&prompt.prompt)?.unwrap_or_else(|| prompt.name.to_string());
-    let shown = default.as_ref().filter(|_| !prompt.private).map(|default| format!(" [{default}]"));
+    let question = eval
+        .optional_text(&prompt.prompt)?
+        .unwrap_or_else(|| prompt.name.to_string());
+    let shown = default
+        .as_ref()
+        .filter(|_| !prompt.private)
+        .map(|default| format!(" [{default}]"));
     let question = format!("{question}{}: ", shown.unwrap_or_default());
     let typed = loop {
         let typed = engine.ask(question.clone(), prompt.private).await?;
         if !prompt.confirm
             || typed.is_none()
-            || engine.ask(format!("confirm {question}"), prompt.private).await? == typed
+            || engine
+                .ask(format!("confirm {question}"), prompt.private)
+                .await?
+                == typed
         {
             break typed;
         }
@@ -61,31 +72,47 @@ async fn answer(engine: &Engine, prompt: &Prompt, eval: &Eval) -> Result<Value, 
         }
         (_, Some(default)) => default,
         (_, None) => {
-            let problem = Diagnostic::new(format!("cannot ask for `{}`: there is no terminal", prompt.name));
+            let problem = Diagnostic::new(format!(
+                "cannot ask for `{}`: there is no terminal",
+                prompt.name
+            ));
             return Err(problem
                 .at(&prompt.span)
                 .help(format!("give it with `-e {}=...`", prompt.name))
                 .into());
         }
     };
-    let Some(scheme) = &prompt.encrypt else { return Ok(value) };
-    let salt = prompt
-        .salt
-        .clone()
-        .or_else(|| Some((0..prompt.salt_size?.min(64)).map(|_| fastrand::alphanumeric()).collect()));
+    let Some(scheme) = &prompt.encrypt else {
+        return Ok(value);
+    };
+    let salt = prompt.salt.clone().or_else(|| {
+        Some(
+            (0..prompt.salt_size?.min(64))
+                .map(|_| fastrand::alphanumeric())
+                .collect(),
+        )
+    });
     let call = if salt.is_some() {
         "answer | password_hash(scheme, salt)"
     } else {
         "answer | password_hash(scheme)"
     };
-    let vars =
-        [("answer", value), ("scheme", scheme.as_str().into()), ("salt", salt.unwrap_or_default().into())];
+    let vars = [
+        ("answer", value),
+        ("scheme", scheme.as_str().into()),
+        ("salt", salt.unwrap_or_default().into()),
+    ];
     let mut view = View::clone(&eval.view);
     view.locals = Some(Rc::new(Locals {
-        vars: vars.map(|(name, value)| (name.into(), Var::Data(value))).into(),
+        vars: vars
+            .map(|(name, value)| (name.into(), Var::Data(value)))
+            .into(),
         outer: None,
     }));
-    eval.lift(eval.templar().evaluate(&Node::string(call, prompt.span.clone()), &view.scope()))
+    eval.lift(
+        eval.templar()
+            .evaluate(&Node::string(call, prompt.span.clone()), &view.scope()),
+    )
 }
 
 /// Reads a play's files of variables, each once for all hosts.
@@ -116,9 +143,9 @@ impl VarsFiles {
                 Err(Stop::Undefined(_)) if facts_may_come => {}
                 // A host's own variables may choose another file.
                 Err(_) if host.is_none() && !entry.is_literal() => {}
-                Err(Stop::Undetermined(_)) => {
-                    host.into_iter().for_each(|host| engine.vars.write(host, |vars| vars.gap = Gap::Any))
-                }
+                Err(Stop::Undetermined(_)) => host
+                    .into_iter()
+                    .for_each(|host| engine.vars.write(host, |vars| vars.gap = Gap::Any)),
                 Err(stop) => return Err(stop.into_diagnostic()),
             }
         }
@@ -127,12 +154,16 @@ impl VarsFiles {
 
     pub fn read(&self, path: &Path) -> Result<Arc<Vars>, Diagnostic> {
         // A task may have rewritten the file since.
-        let stamp = std::fs::metadata(path).ok().map(|file| (file.modified().ok(), file.len()));
+        let stamp = std::fs::metadata(path)
+            .ok()
+            .map(|file| (file.modified().ok(), file.len()));
         if let Some((_, known)) = self.0.borrow().get(path).filter(|(then, _)| *then == stamp) {
             return Ok(known.clone());
         }
         let vars = Arc::new(playbook::read_vars(path)?);
-        self.0.borrow_mut().insert(path.to_owned(), (stamp, vars.clone()));
+        self.0
+            .borrow_mut()
+            .insert(path.to_owned(), (stamp, vars.clone()));
         Ok(vars)
     }
 
@@ -141,16 +172,25 @@ impl VarsFiles {
         for name in entry.one_or_many() {
             let name = eval.text(name)?;
             let written = crate::config::expand(&name);
-            let places = [play.play.dir.join("vars").join(&written), play.play.dir.join(&written)];
+            let places = [
+                play.play.dir.join("vars").join(&written),
+                play.play.dir.join(&written),
+            ];
             if let Some(path) = places.iter().find(|path| path.is_file()) {
                 return Ok(self.read(path)?);
             }
             tried.push(format!("`{name}`"));
         }
-        let problem = Diagnostic::new(format!("cannot find the variables file {}", tried.join(" or ")));
+        let problem = Diagnostic::new(format!(
+            "cannot find the variables file {}",
+            tried.join(" or ")
+        ));
         Err(problem
             .at(entry.span())
-            .cause(format!("it is neither in {} nor in its vars/", play.play.dir.display()))
+            .cause(format!(
+                "it is neither in {} nor in its vars/",
+                play.play.dir.display()
+            ))
             .into())
     }
 }

@@ -30,13 +30,18 @@ use crate::vars::{Gap, Level, Written};
 fn unguarded<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
     match item {
         Item::Block(block) if block.rescue.is_empty() => {
-            block.body.iter().chain(&block.always).for_each(|item| unguarded(item, found));
+            block
+                .body
+                .iter()
+                .chain(&block.always)
+                .for_each(|item| unguarded(item, found));
         }
         Item::Block(_) => {}
         Item::Task(task) => {
             let context = &task.context;
-            let handled =
-                may_be_true(&context.ignore_errors) || !task.failed_when.is_empty() || !task.until.is_empty();
+            let handled = may_be_true(&context.ignore_errors)
+                || !task.failed_when.is_empty()
+                || !task.until.is_empty();
             if !handled && task.retries.is_none() && !may_be_true(&context.check_mode) {
                 found.push(task);
             }
@@ -66,9 +71,14 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     {
         return false;
     }
-    play.engine.sink.emit(Event::Checking { hosts: hosts.len() });
+    play.engine
+        .sink
+        .emit(Event::Checking { hosts: hosts.len() });
     let mut checked = Vec::new();
-    play.vars.play.items().for_each(|item| unguarded(item, &mut checked));
+    play.vars
+        .play
+        .items()
+        .for_each(|item| unguarded(item, &mut checked));
     let mut forecast = Forecast::default();
     for prepared in &planned {
         let task = &prepared.task;
@@ -85,31 +95,56 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
             Action::External(..) | Action::Meta(Meta::FlushHandlers) => forecast.blind = true,
             // Whether the rest runs at all is not known.
             Action::Meta(
-                Meta::EndBatch | Meta::EndHost | Meta::EndPlay | Meta::EndRole | Meta::RefreshInventory,
+                Meta::EndBatch
+                | Meta::EndHost
+                | Meta::EndPlay
+                | Meta::EndRole
+                | Meta::RefreshInventory,
             ) => break,
             _ => {}
         }
-        forecast.blind |=
-            !task.context.notify.is_empty() && play.vars.play.pre_tasks.iter().any(|item| holds(item, task));
+        forecast.blind |= !task.context.notify.is_empty()
+            && play
+                .vars
+                .play
+                .pre_tasks
+                .iter()
+                .any(|item| holds(item, task));
         forecast.pass(play, hosts, task, is_checked);
         // Any variable may differ from here on.
         if forecast.unknowns.gap() == Gap::Any {
             break;
         }
     }
-    let Forecast { calls, owners, secrets, .. } = forecast;
-    let has_no_log = owners.iter().any(|(_, prepared)| may_be_true(&prepared.task.context.no_log));
+    let Forecast {
+        calls,
+        owners,
+        secrets,
+        ..
+    } = forecast;
+    let has_no_log = owners
+        .iter()
+        .any(|(_, prepared)| may_be_true(&prepared.task.context.no_log));
     secrets.no_log.set(play.engine.options.no_log || has_no_log);
     let checking = secrets.clone().guard(play.engine.executor.preflight(calls));
-    let problems = play.engine.unless_interrupted(checking).await.unwrap_or_default();
+    let problems = play
+        .engine
+        .unless_interrupted(checking)
+        .await
+        .unwrap_or_default();
     let mut by_task: IndexMap<(HostId, u64), (&Prepared, Vec<String>)> = IndexMap::new();
     let mut said = HashSet::new();
-    for ((host, prepared), error) in
-        problems.iter().filter_map(|(index, error)| Some((owners.get(*index)?, error)))
+    for ((host, prepared), error) in problems
+        .iter()
+        .filter_map(|(index, error)| Some((owners.get(*index)?, error)))
     {
         // A cause that stops all of a host's tasks is said once.
         if said.insert((*host, error.to_string())) {
-            by_task.entry((*host, prepared.id)).or_insert((prepared, Vec::new())).1.push(error.to_string());
+            by_task
+                .entry((*host, prepared.id))
+                .or_insert((prepared, Vec::new()))
+                .1
+                .push(error.to_string());
         }
     }
     if !by_task.is_empty() {
@@ -133,12 +168,21 @@ fn holds(item: &Item, task: &Arc<Task>) -> bool {
 
 fn report(play: &PlayRun, host: HostId, prepared: &Prepared, message: String) {
     let engine = &play.engine;
-    let blamed = blame::explain(&message, &prepared.task, &play.view(Some(host)).of_task(&prepared.task));
+    let blamed = blame::explain(
+        &message,
+        &prepared.task,
+        &play.view(Some(host)).of_task(&prepared.task),
+    );
     let mut outcome = Outcome::of([("changed", false.into()), ("preflight", true.into())]);
     outcome.fail(message);
     let (unit, info) = (UnitId(engine.next_number()), prepared.info.borrow().clone());
-    let mut finished =
-        Finished::new(unit, engine.vars.name(host), info, Status::Failed, outcome.result.into());
+    let mut finished = Finished::new(
+        unit,
+        engine.vars.name(host),
+        info,
+        Status::Failed,
+        outcome.result.into(),
+    );
     finished.no_log = engine.options.no_log || may_be_true(&prepared.task.context.no_log);
     finished.diagnostic = blamed.map(|problem| problem.render());
     engine.count(host, |counts| counts.failed += 1);
@@ -163,13 +207,22 @@ impl Forecast {
             Action::Builtin(spec, args) if std::ptr::eq(*spec, &specs::SET_FACT) => Some(args),
             _ => None,
         };
-        for &host in hosts.iter().filter(|_| args.is_some() || task.register.is_some()) {
+        for &host in hosts
+            .iter()
+            .filter(|_| args.is_some() || task.register.is_some())
+        {
             let eval = self.eval(play, host, task);
             let runs = args.filter(|_| is_plain && matches!(eval.holds(&context.when), Ok(true)));
             // A copy, as the calls that are already listed look at the variables only later.
-            let mut facts = self.facts.get(&host).map(|facts| facts.borrow().clone()).unwrap_or_default();
+            let mut facts = self
+                .facts
+                .get(&host)
+                .map(|facts| facts.borrow().clone())
+                .unwrap_or_default();
             mark_unknown(task, &mut facts);
-            let values = self.secrets.collect(|| runs.and_then(|args| eval.arguments(args, &[]).ok()));
+            let values = self
+                .secrets
+                .collect(|| runs.and_then(|args| eval.arguments(args, &[]).ok()));
             for (name, value) in values.unwrap_or_default() {
                 facts.set(Level::Set, name, Some(Var::kept(value, &self.secrets)));
             }
@@ -187,27 +240,39 @@ impl Forecast {
         args: &Args,
     ) {
         let task = &prepared.task;
-        let count = if may_be_true(&task.context.run_once) { 1 } else { hosts.len() };
+        let count = if may_be_true(&task.context.run_once) {
+            1
+        } else {
+            hosts.len()
+        };
         let mut missed = false;
         for &host in hosts.iter().take(count) {
             let eval = self.eval(play, host, task);
             let mut add_item = |eval: &Eval| {
                 if eval.holds(&task.context.when)? {
                     let turn = Turn::new(task, eval)?;
-                    let args = self.secrets.collect(|| arguments(Some(spec), args, &turn))?;
-                    let task = Rc::new(Site::new(&turn, &task.context, None)).task(prepared.id, host);
-                    self.calls.push(Upcoming { spec, args, task, blind: self.blind });
+                    let args = self
+                        .secrets
+                        .collect(|| arguments(Some(spec), args, &turn))?;
+                    let task =
+                        Rc::new(Site::new(&turn, &task.context, None)).task(prepared.id, host);
+                    self.calls.push(Upcoming {
+                        spec,
+                        args,
+                        task,
+                        blind: self.blind,
+                    });
                     self.owners.push((host, prepared.clone()));
                 }
                 Ok::<_, Stop>(())
             };
             let added = match &task.looping {
                 None => add_item(&eval),
-                Some(looping) if looping.break_when.is_empty() => {
-                    Items::new(looping, &eval).and_then(|items| {
-                        (0..items.values.len()).try_for_each(|index| add_item(&items.eval(index, &eval)))
-                    })
-                }
+                Some(looping) if looping.break_when.is_empty() => Items::new(looping, &eval)
+                    .and_then(|items| {
+                        (0..items.values.len())
+                            .try_for_each(|index| add_item(&items.eval(index, &eval)))
+                    }),
                 Some(_) => Err(Stop::Cancelled),
             };
             missed |= added.is_err();

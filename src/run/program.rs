@@ -63,9 +63,9 @@ pub fn location(span: &Span) -> Option<String> {
 
 /// Whether a boolean keyword is given, and not plainly false.
 pub fn may_be_true(keyword: &Option<Node>) -> bool {
-    keyword
-        .as_ref()
-        .is_some_and(|node| !node.is_null() && node.text().and_then(pvbook_converge::boolean) != Some(false))
+    keyword.as_ref().is_some_and(|node| {
+        !node.is_null() && node.text().and_then(pvbook_converge::boolean) != Some(false)
+    })
 }
 
 /// Tasks that Ansible runs on the first host only, with no `run_once`.
@@ -89,15 +89,20 @@ pub fn is_always_once(action: &Action) -> bool {
 /// Whether `--start-at-task` means this task: by its name, with or without its role, or by a glob.
 pub fn is_named(task: &Task, wanted: &str) -> bool {
     let pattern = glob::Pattern::new(wanted).ok();
-    let matches =
-        |name: &str| name == wanted || pattern.as_ref().is_some_and(|pattern| pattern.matches(name));
+    let matches = |name: &str| {
+        name == wanted
+            || pattern
+                .as_ref()
+                .is_some_and(|pattern| pattern.matches(name))
+    };
     matches(&task.title()) || task.name.as_ref().and_then(Node::text).is_some_and(matches)
 }
 
 impl Program {
     pub fn new(engine: &Rc<Engine>, play: &Play) -> Self {
         let lockstep = play.strategy == Strategy::Linear || play.max_fail_percentage.is_some();
-        let gathers = play.gather_facts.is_some() || engine.options.gathering != Gathering::Explicit;
+        let gathers =
+            play.gather_facts.is_some() || engine.options.gathering != Gathering::Explicit;
         Self {
             engine: engine.clone(),
             lockstep,
@@ -114,7 +119,9 @@ impl Program {
     /// The tasks that a host runs if nothing is included, rescued or notified.
     pub fn planned(&self) -> Vec<Rc<Prepared>> {
         let task = |op: &Op| match op {
-            Op::Task(task) if matches!(task.purpose, Purpose::Task | Purpose::Gather) => Some(task.clone()),
+            Op::Task(task) if matches!(task.purpose, Purpose::Task | Purpose::Gather) => {
+                Some(task.clone())
+            }
             _ => None,
         };
         self.ops.borrow().iter().filter_map(task).collect()
@@ -123,13 +130,18 @@ impl Program {
     fn step(&self, op: Op, pace: Pace) -> schedule::Item {
         let mut ops = self.ops.borrow_mut();
         ops.push(op);
-        schedule::Item::Step(Step { task: ops.len() - 1, pace })
+        schedule::Item::Step(Step {
+            task: ops.len() - 1,
+            pace,
+        })
     }
 
     pub fn top(&self, top: &Top) -> Rc<Fragment> {
         let mut steps = Vec::new();
         match top {
-            Top::Gather(task) => steps.extend(self.gathers.then(|| self.task(task, Purpose::Gather))),
+            Top::Gather(task) => {
+                steps.extend(self.gathers.then(|| self.task(task, Purpose::Gather)))
+            }
             Top::Flush => steps.push(self.step(Op::Flush, Pace::Free)),
             Top::Item(item) => {
                 self.item(item, Purpose::Task, &mut steps);
@@ -147,7 +159,9 @@ impl Program {
 
     fn items(&self, items: &[Item], purpose: Purpose) -> Vec<schedule::Item> {
         let mut steps = Vec::new();
-        items.iter().for_each(|item| self.item(item, purpose, &mut steps));
+        items
+            .iter()
+            .for_each(|item| self.item(item, purpose, &mut steps));
         steps
     }
 
@@ -170,12 +184,25 @@ impl Program {
         if body.is_empty() && always.is_empty() {
             return;
         }
-        let whole = schedule::Item::Block { body, rescue, always };
-        let Some(role) = &block.role else { return steps.push(whole) };
-        steps.push(
-            self.step(Op::Role { once: role.once, body: Rc::new(Fragment::new(&[whole])) }, Pace::Free),
+        let whole = schedule::Item::Block {
+            body,
+            rescue,
+            always,
+        };
+        let Some(role) = &block.role else {
+            return steps.push(whole);
+        };
+        steps.push(self.step(
+            Op::Role {
+                once: role.once,
+                body: Rc::new(Fragment::new(&[whole])),
+            },
+            Pace::Free,
+        ));
+        steps.extend(
+            role.once
+                .map(|once| self.step(Op::RoleDone(once), Pace::Free)),
         );
-        steps.extend(role.once.map(|once| self.step(Op::RoleDone(once), Pace::Free)));
     }
 
     pub fn task(&self, task: &Arc<Task>, purpose: Purpose) -> schedule::Item {
@@ -186,14 +213,20 @@ impl Program {
             handler: matches!(purpose, Purpose::Handler(_) | Purpose::InHandler),
         };
         let id = self.engine.next_number();
-        let prepared = Prepared { task: task.clone(), id, purpose, info: RefCell::new(Rc::new(info)) };
+        let prepared = Prepared {
+            task: task.clone(),
+            id,
+            purpose,
+            info: RefCell::new(Rc::new(info)),
+        };
         self.step(Op::Task(Rc::new(prepared)), self.pace(task))
     }
 
     /// Delegation can make a barrier too, but that depends on the batch.
     fn pace(&self, task: &Task) -> Pace {
         let context = &task.context;
-        let groups = matches!(task.action, Action::Builtin(spec, _) if std::ptr::eq(spec, &specs::GROUP_BY));
+        let groups =
+            matches!(task.action, Action::Builtin(spec, _) if std::ptr::eq(spec, &specs::GROUP_BY));
         let fatal = may_be_true(&context.any_errors_fatal)
             || context.any_errors_fatal.is_none() && self.engine.options.any_errors_fatal;
         if is_always_once(&task.action) || may_be_true(&context.run_once) {

@@ -55,7 +55,12 @@ impl Site {
         let name = inventory.name(host).to_string();
         converge::Task {
             id,
-            target_host: self.turn.delegate.as_ref().map_or(&name, |delegate| &delegate.name).clone(),
+            target_host: self
+                .turn
+                .delegate
+                .as_ref()
+                .map_or(&name, |delegate| &delegate.name)
+                .clone(),
             host: (!inventory.is_implicit(host)).then_some(name),
             mode: Mode::Apply,
             diff: false,
@@ -78,14 +83,27 @@ impl Site {
 impl TaskContext for Site {
     fn var(&self, name: &str) -> converge::Result<Option<Json>> {
         let eval = &self.turn.eval;
-        Ok(self.pass(eval.lift(eval.view.given(name)))?.as_ref().map(template::to_json))
+        Ok(self
+            .pass(eval.lift(eval.view.given(name)))?
+            .as_ref()
+            .map(template::to_json))
     }
 
     fn var_of_every_host(&self, name: &str) -> Vec<Json> {
         let run = &self.turn.eval.view.run;
         let hosts = run.inventory.borrow().hosts();
-        let value = |host| Eval::new(View::new(run, None, Some(host))).view.given(name).ok().flatten();
-        hosts.into_iter().filter_map(value).map(|value| template::to_json(&value)).collect()
+        let value = |host| {
+            Eval::new(View::new(run, None, Some(host)))
+                .view
+                .given(name)
+                .ok()
+                .flatten()
+        };
+        hosts
+            .into_iter()
+            .filter_map(value)
+            .map(|value| template::to_json(&value))
+            .collect()
     }
 
     fn is_live_vmid(&self, vmid: Vmid) -> bool {
@@ -95,12 +113,19 @@ impl TaskContext for Site {
     fn target(&self) -> converge::Result<Target> {
         let target = || connection::target(&self.turn, &self.context);
         // The task's `environment` may come from a secret.
-        self.pass(self.unit.as_ref().map_or_else(target, |unit| unit.secrets.collect(target)))
+        self.pass(
+            self.unit
+                .as_ref()
+                .map_or_else(target, |unit| unit.secrets.collect(target)),
+        )
     }
 
     fn target_var(&self, name: &str) -> converge::Result<Option<Json>> {
         let machine = self.pass(self.turn.machine())?;
-        Ok(self.pass(machine.lift(machine.view.given(name)))?.as_ref().map(template::to_json))
+        Ok(self
+            .pass(machine.lift(machine.view.given(name)))?
+            .as_ref()
+            .map(template::to_json))
     }
 
     fn made_by_pvbook(&self, guest: &converge::Guest) -> bool {
@@ -127,22 +152,30 @@ impl TaskContext for Site {
 
     fn decrypted(&self, path: &Path) -> converge::Result<Option<Vec<u8>>> {
         use std::io::Read;
-        let failed =
-            |error: &dyn std::fmt::Display| Error::failed(format!("cannot read {}: {error}", path.display()));
+        let failed = |error: &dyn std::fmt::Display| {
+            Error::failed(format!("cannot read {}: {error}", path.display()))
+        };
         let mut file = std::fs::File::open(path).map_err(|error| failed(&error))?;
         let mut bytes = Vec::new();
-        file.by_ref().take(VAULT_HEADER).read_to_end(&mut bytes).map_err(|error| failed(&error))?;
+        file.by_ref()
+            .take(VAULT_HEADER)
+            .read_to_end(&mut bytes)
+            .map_err(|error| failed(&error))?;
         if !vault::is_encrypted(&bytes) {
             return Ok(None);
         }
-        file.read_to_end(&mut bytes).map_err(|error| failed(&error))?;
+        file.read_to_end(&mut bytes)
+            .map_err(|error| failed(&error))?;
         let plain = vault::decrypt(&bytes).map_err(|error| failed(&error))?;
         if let Ok(text) = std::str::from_utf8(&plain) {
             secrets::register(text);
         }
         if let Some(unit) = &self.unit {
             let text = String::from_utf8_lossy(&plain).into();
-            unit.secrets.add_for_module(vec![SecretText { text, origin: Origin::Vault }]);
+            unit.secrets.add_for_module(vec![SecretText {
+                text,
+                origin: Origin::Vault,
+            }]);
         }
         Ok(Some(plain))
     }
@@ -152,8 +185,16 @@ impl TaskContext for Site {
         for (name, value) in given {
             let value = template::from_json(value);
             match name.as_str() {
-                "dest" => drop(options.vars.insert("template_destpath".into(), Var::Data(value))),
-                _ => self.pass(options.set(name, &template::to_text(&value)).map_err(Stop::from))?,
+                "dest" => drop(
+                    options
+                        .vars
+                        .insert("template_destpath".into(), Var::Data(value)),
+                ),
+                _ => self.pass(
+                    options
+                        .set(name, &template::to_text(&value))
+                        .map_err(Stop::from),
+                )?,
             }
         }
         let eval = &self.turn.eval;

@@ -21,9 +21,23 @@ pub struct Unit {
 }
 
 impl Unit {
-    pub fn new(sink: &Sink, id: u64, host: Arc<str>, info: Rc<TaskInfo>, secrets: Rc<TaskSecrets>) -> Self {
+    pub fn new(
+        sink: &Sink,
+        id: u64,
+        host: Arc<str>,
+        info: Rc<TaskInfo>,
+        secrets: Rc<TaskSecrets>,
+    ) -> Self {
         let [idle, started] = [false; 2].map(Cell::new);
-        Self { id: UnitId(id), host, info, secrets, idle, sink: sink.clone(), started }
+        Self {
+            id: UnitId(id),
+            host,
+            info,
+            secrets,
+            idle,
+            sink: sink.clone(),
+            started,
+        }
     }
 
     /// Only a task that takes time is announced.
@@ -39,7 +53,10 @@ impl Unit {
 
     pub fn wait(&self, limit: &'static str, what: String) {
         self.start();
-        self.sink.emit(Event::Waiting { unit: self.id, wait: Wait { limit, what } });
+        self.sink.emit(Event::Waiting {
+            unit: self.id,
+            wait: Wait { limit, what },
+        });
     }
 
     pub fn resume(&self) {
@@ -49,13 +66,23 @@ impl Unit {
     /// A module's own words may hold its arguments, so `no_log` drops them.
     pub fn progress(&self, progress: Progress) {
         let or = |what: String, plain: &str| {
-            if self.secrets.no_log.get() { plain.to_owned() } else { self.secrets.mask(&what) }
+            if self.secrets.no_log.get() {
+                plain.to_owned()
+            } else {
+                self.secrets.mask(&what)
+            }
         };
         self.idle.set(matches!(progress, Progress::Waiting { .. }));
         match progress {
-            Progress::Waiting { what, limit } => self.wait(limit.unwrap_or_default(), or(what, "its turn")),
+            Progress::Waiting { what, limit } => {
+                self.wait(limit.unwrap_or_default(), or(what, "its turn"))
+            }
             Progress::Working { what, percent } => {
-                self.sink.emit(Event::Progress { unit: self.id, doing: or(what, "working"), percent });
+                self.sink.emit(Event::Progress {
+                    unit: self.id,
+                    doing: or(what, "working"),
+                    percent,
+                });
             }
         }
     }

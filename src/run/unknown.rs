@@ -15,16 +15,24 @@ pub fn mark_unknown(task: &Task, written: &mut Written) {
     }
     let gap = match &task.action {
         Action::Builtin(spec, args) if std::ptr::eq(*spec, &specs::SET_FACT) => {
-            args.named.named().for_each(|(name, ..)| written.set(Level::Set, name.into(), None));
+            args.named
+                .named()
+                .for_each(|(name, ..)| written.set(Level::Set, name.into(), None));
             if args.spread.is_empty() && args.named.iter().all(|(key, _)| key.is_literal()) {
                 Gap::None
             } else {
                 Gap::Any
             }
         }
-        Action::Builtin(spec, _) if ["include_vars", "add_host", "group_by"].contains(&spec.name) => Gap::Any,
+        Action::Builtin(spec, _)
+            if ["include_vars", "add_host", "group_by"].contains(&spec.name) =>
+        {
+            Gap::Any
+        }
         Action::Module(spec, _) if spec.name == "getent" => Gap::Any,
-        Action::Module(spec, _) if spec.name == "setup" || spec.name.ends_with("_facts") => Gap::Facts,
+        Action::Module(spec, _) if spec.name == "setup" || spec.name.ends_with("_facts") => {
+            Gap::Facts
+        }
         Action::Include(_) => Gap::Any,
         Action::External(..) => Gap::Facts,
         _ => Gap::None,
@@ -39,7 +47,10 @@ pub struct Unknowns(Rc<Written>);
 impl Unknowns {
     pub fn of_play(play: &PlayRun) -> Self {
         let mut unknowns = Self::default();
-        play.program.planned().iter().for_each(|prepared| unknowns.add(&prepared.task));
+        play.program
+            .planned()
+            .iter()
+            .for_each(|prepared| unknowns.add(&prepared.task));
         unknowns
     }
 

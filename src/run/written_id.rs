@@ -24,17 +24,35 @@ pub struct GuestArguments {
 
 impl GuestArguments {
     pub fn of(task: &Task) -> Self {
-        let Action::Module(spec, args) = &task.action else { return Self::default() };
+        let Action::Module(spec, args) = &task.action else {
+            return Self::default();
+        };
         let vmid = args.named.get("vmid").or(args.spread.last()).cloned();
         let goes_by_name = vmid.is_none() && spec.collections.contains(&"community.proxmox");
-        let name = args.named.get("hostname").or(args.named.get("name")).filter(|_| goes_by_name).cloned();
-        let looping = task.looping.as_ref().map(|looping| (looping.var.clone(), looping.items.clone()));
-        Self { vmid, name, looping }
+        let name = args
+            .named
+            .get("hostname")
+            .or(args.named.get("name"))
+            .filter(|_| goes_by_name)
+            .cloned();
+        let looping = task
+            .looping
+            .as_ref()
+            .map(|looping| (looping.var.clone(), looping.items.clone()));
+        Self {
+            vmid,
+            name,
+            looping,
+        }
     }
 
     pub fn is_live_vmid(&self, view: &View, vmid: Vmid) -> bool {
         let id = vmid.to_string();
-        if self.vmid.as_ref().is_some_and(|argument| self.search(view, &id).in_node(argument)) {
+        if self
+            .vmid
+            .as_ref()
+            .is_some_and(|argument| self.search(view, &id).in_node(argument))
+        {
             return false;
         }
         let listed_as = view.run.inventory.borrow().live_hosts(vmid);
@@ -43,8 +61,10 @@ impl GuestArguments {
         }
         for host in listed_as {
             let name = view.run.inventory.borrow().name(host).to_string();
-            let is_named =
-                self.name.as_ref().is_some_and(|argument| self.search(view, &name).in_node(argument));
+            let is_named = self
+                .name
+                .as_ref()
+                .is_some_and(|argument| self.search(view, &name).in_node(argument));
             let own_view = View::new(&view.run, None, Some(host));
             if !is_named && !self.search(&own_view, &id).in_variable("pve_vmid") {
                 return true;
@@ -54,7 +74,12 @@ impl GuestArguments {
     }
 
     fn search<'a>(&'a self, view: &'a View, wanted: &'a str) -> Search<'a> {
-        Search { view, looping: self.looping.as_ref(), wanted, visited: HashSet::new() }
+        Search {
+            view,
+            looping: self.looping.as_ref(),
+            wanted,
+            visited: HashSet::new(),
+        }
     }
 }
 
@@ -72,7 +97,9 @@ impl Search<'_> {
             return items.iter().any(|item| self.in_node(item));
         }
         if let Some(map) = node.as_map() {
-            return map.iter().any(|(key, value)| self.in_node(key) || self.in_node(value));
+            return map
+                .iter()
+                .any(|(key, value)| self.in_node(key) || self.in_node(value));
         }
         let number = node.as_int().map(|number| number.to_string());
         let text = number.as_deref().or(node.as_str()).unwrap_or_default();
@@ -89,7 +116,10 @@ impl Search<'_> {
         }
         match self.looping {
             Some((variable, items)) if **variable == *name => self.in_node(items),
-            _ => self.view.as_written(name).is_some_and(|node| self.in_node(&node)),
+            _ => self
+                .view
+                .as_written(name)
+                .is_some_and(|node| self.in_node(&node)),
         }
     }
 }

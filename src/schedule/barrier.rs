@@ -15,7 +15,13 @@ impl Schedule {
     /// Opens the first occupied step of `node`, if it is a barrier to which no more hosts can come.
     pub(super) fn try_barrier(&mut self, node: usize) {
         let front = &self.fronts[node];
-        let Some((_, &id)) = front.occupied.first_key_value().filter(|_| front.outside == 0) else { return };
+        let Some((_, &id)) = front
+            .occupied
+            .first_key_value()
+            .filter(|_| front.outside == 0)
+        else {
+            return;
+        };
         let station = &mut self.stations[id];
         if station.parked.len() < station.present {
             return;
@@ -23,8 +29,16 @@ impl Schedule {
         let mut lanes = std::mem::take(&mut station.parked);
         lanes.sort_unstable_by_key(|lane| self.lanes[*lane].host);
         let running = lanes.len();
-        let others = if station.step.pace == Pace::Once { lanes.split_off(1) } else { Vec::new() };
-        station.cohort = Some(Cohort { running, ended: Vec::with_capacity(running), others });
+        let others = if station.step.pace == Pace::Once {
+            lanes.split_off(1)
+        } else {
+            Vec::new()
+        };
+        station.cohort = Some(Cohort {
+            running,
+            ended: Vec::with_capacity(running),
+            others,
+        });
         lanes.into_iter().for_each(|lane| self.make_ready(lane));
     }
 
@@ -36,17 +50,28 @@ impl Schedule {
             Some(cohort) => (station.step.pace, std::mem::take(&mut cohort.others)),
             None => (Pace::Free, Vec::new()),
         };
-        let mut stays =
-            |lane: LaneId| self.overrule(lane).map(|verdict| self.finish(lane, verdict)).is_none();
+        let mut stays = |lane: LaneId| {
+            self.overrule(lane)
+                .map(|verdict| self.finish(lane, verdict))
+                .is_none()
+        };
         let first = stays(lane).then_some(lane);
         others.retain(|lane| stays(*lane));
         let lane = first.or_else(|| (!others.is_empty()).then(|| others.remove(0)))?;
-        Some(Job { task, place, pace, lane, others })
+        Some(Job {
+            task,
+            place,
+            pace,
+            lane,
+            others,
+        })
     }
 
     pub(super) fn finish_in_cohort(&mut self, lane: LaneId, verdict: Verdict) {
         let station = &mut self.stations[self.lanes[lane].station];
-        let Some(cohort) = &mut station.cohort else { return };
+        let Some(cohort) = &mut station.cohort else {
+            return;
+        };
         cohort.ended.push((lane, verdict));
         cohort.running -= 1;
         if cohort.running > 0 {
@@ -57,14 +82,25 @@ impl Schedule {
         // The order in which the hosts ended must not decide the order of what they include.
         ended.sort_unstable_by_key(|(lane, _)| self.lanes[*lane].host);
         let fatal = ended.iter().any(|(_, verdict)| {
-            matches!(verdict, Verdict::Failed { fatal: true } | Verdict::Unreachable { fatal: true })
+            matches!(
+                verdict,
+                Verdict::Failed { fatal: true } | Verdict::Unreachable { fatal: true }
+            )
         });
         if fatal && !self.would_rescue(lane) {
             self.doomed = true;
         }
         for (lane, verdict) in ended {
-            let spreads = fatal && matches!(verdict, Verdict::Done | Verdict::Enter(_) | Verdict::Leave);
-            self.apply(lane, if spreads { Verdict::Failed { fatal } } else { verdict });
+            let spreads =
+                fatal && matches!(verdict, Verdict::Done | Verdict::Enter(_) | Verdict::Leave);
+            self.apply(
+                lane,
+                if spreads {
+                    Verdict::Failed { fatal }
+                } else {
+                    verdict
+                },
+            );
         }
         if self.failed > self.tolerance {
             self.doomed = true;

@@ -99,11 +99,20 @@ pub struct Schedule {
 
 impl Schedule {
     /// `bodies` has the inside of each node of `graph`. Hosts are numbered from 0.
-    pub fn new(graph: Rc<Graph>, bodies: Vec<Rc<Fragment>>, hosts: usize, tolerance: usize) -> Self {
+    pub fn new(
+        graph: Rc<Graph>,
+        bodies: Vec<Rc<Fragment>>,
+        hosts: usize,
+        tolerance: usize,
+    ) -> Self {
         let nodes = graph.len();
-        let roots: Vec<usize> = (0..nodes).filter(|node| graph.links[*node].before.is_empty()).collect();
-        let instance =
-            |body: &Rc<Fragment>| Instance { prefix: Vec::new(), stations: vec![None; body.0.len()] };
+        let roots: Vec<usize> = (0..nodes)
+            .filter(|node| graph.links[*node].before.is_empty())
+            .collect();
+        let instance = |body: &Rc<Fragment>| Instance {
+            prefix: Vec::new(),
+            stations: vec![None; body.0.len()],
+        };
         Self {
             instances: bodies.iter().map(instance).collect(),
             graph,
@@ -113,9 +122,16 @@ impl Schedule {
             lanes: Vec::new(),
             free_lanes: Vec::new(),
             stations: Vec::new(),
-            fronts: (0..nodes).map(|_| Front { outside: hosts, occupied: BTreeMap::new() }).collect(),
+            fronts: (0..nodes)
+                .map(|_| Front {
+                    outside: hosts,
+                    occupied: BTreeMap::new(),
+                })
+                .collect(),
             ready: BinaryHeap::new(),
-            unlocked: (0..hosts).flat_map(|host| roots.iter().map(move |node| (host, *node))).collect(),
+            unlocked: (0..hosts)
+                .flat_map(|host| roots.iter().map(move |node| (host, *node)))
+                .collect(),
             notices: VecDeque::new(),
             waits: Waits::new(hosts),
             tolerance,
@@ -184,7 +200,9 @@ impl Schedule {
 
     pub fn standing(&self, host: usize) -> Standing {
         match &self.hosts[host] {
-            Host { unreachable: true, .. } => Standing::Unreachable,
+            Host {
+                unreachable: true, ..
+            } => Standing::Unreachable,
             Host { failed: true, .. } => Standing::Failed,
             Host { ended: true, .. } => Standing::Ended,
             _ => Standing::Active,
@@ -206,9 +224,13 @@ impl Schedule {
 
     /// What becomes of a lane whose step is not to run at all.
     pub(super) fn overrule(&self, lane: LaneId) -> Option<Verdict> {
-        let Lane { host, node, cursor, .. } = &self.lanes[lane];
+        let Lane {
+            host, node, cursor, ..
+        } = &self.lanes[lane];
         match &self.hosts[*host] {
-            Host { unreachable: true, .. } => Some(Verdict::Unreachable { fatal: false }),
+            Host {
+                unreachable: true, ..
+            } => Some(Verdict::Unreachable { fatal: false }),
             Host { ended: true, .. } => Some(Verdict::End),
             _ if self.doomed && !cursor.is_in_always() && !self.graph.node(*node).forced => {
                 Some(Verdict::Failed { fatal: false })
@@ -218,19 +240,29 @@ impl Schedule {
     }
 
     pub(super) fn make_ready(&mut self, lane: LaneId) {
-        self.ready.push(Turn { progress: self.progress(lane), host: Reverse(self.host(lane)), lane });
+        self.ready.push(Turn {
+            progress: self.progress(lane),
+            host: Reverse(self.host(lane)),
+            lane,
+        });
     }
 
     fn start_unlocked(&mut self) {
         while let Some((host, node)) = self.unlocked.pop() {
             let before = &self.graph.links[node].before;
-            let is_open =
-                |earlier: &usize| matches!(self.state(host, *earlier), State::Pending | State::Running);
+            let is_open = |earlier: &usize| {
+                matches!(self.state(host, *earlier), State::Pending | State::Running)
+            };
             if self.state(host, node) != State::Pending || before.iter().any(is_open) {
                 continue;
             }
-            let by = before.iter().copied().find(|earlier| self.state(host, *earlier) == State::Bad);
-            let Host { unreachable, ended, .. } = self.hosts[host];
+            let by = before
+                .iter()
+                .copied()
+                .find(|earlier| self.state(host, *earlier) == State::Bad);
+            let Host {
+                unreachable, ended, ..
+            } = self.hosts[host];
             self.fronts[node].outside -= 1;
             if unreachable || (by.is_some() || self.doomed) && !self.graph.node(node).forced {
                 if let Some(by) = by.filter(|_| self.graph.node(node).after.is_some()) {
@@ -253,7 +285,13 @@ impl Schedule {
             tag: None,
             is_scope: false,
         });
-        let opened = Lane { host, node, cursor, station: 0, steps: 0 };
+        let opened = Lane {
+            host,
+            node,
+            cursor,
+            station: 0,
+            steps: 0,
+        };
         let lane = self.free_lanes.pop().unwrap_or(self.lanes.len());
         match self.lanes.get_mut(lane) {
             Some(slot) => *slot = opened,
@@ -265,7 +303,12 @@ impl Schedule {
     }
 
     pub(super) fn apply(&mut self, lane: LaneId, verdict: Verdict) {
-        let Lane { host, node, station, .. } = self.lanes[lane];
+        let Lane {
+            host,
+            node,
+            station,
+            ..
+        } = self.lanes[lane];
         if !matches!(verdict, Verdict::Regroup(_)) {
             self.leave(node, station);
         }
@@ -304,18 +347,32 @@ impl Schedule {
         let station = &mut self.stations[station];
         let mut least = 0;
         let mut entries = VecDeque::with_capacity(parts.len());
-        for Part { key, fragment, tag, is_scope } in parts {
+        for Part {
+            key,
+            fragment,
+            tag,
+            is_scope,
+        } in parts
+        {
             let variants = station.variants.entry(key).or_default();
             let index = variants.partition_point(|(number, _)| *number < least);
             if index == variants.len() {
                 variants.push((station.parts, self.instances.len()));
                 let prefix = [&station.place.path[..], &[station.parts]].concat();
-                self.instances.push(Instance { prefix, stations: vec![None; fragment.0.len()] });
+                self.instances.push(Instance {
+                    prefix,
+                    stations: vec![None; fragment.0.len()],
+                });
                 station.parts += 1;
             }
             let (number, instance) = variants[index];
             least = number + 1;
-            entries.push_back(Entry { instance, fragment, tag, is_scope });
+            entries.push_back(Entry {
+                instance,
+                fragment,
+                tag,
+                is_scope,
+            });
         }
         entries
     }
@@ -323,7 +380,11 @@ impl Schedule {
     fn advance(&mut self, lane: LaneId, failed: bool) {
         let node = self.lanes[lane].node;
         let (instance, index, step) = match self.lanes[lane].cursor.advance(failed) {
-            Stop::At { instance, index, step } => (&mut self.instances[instance], index, step),
+            Stop::At {
+                instance,
+                index,
+                step,
+            } => (&mut self.instances[instance], index, step),
             Stop::End { failed } => {
                 return self.close_lane(lane, if failed { State::Bad } else { State::Done });
             }
@@ -331,9 +392,21 @@ impl Schedule {
         let id = *instance.stations[index].get_or_insert(self.stations.len());
         if id == self.stations.len() {
             let path = [&instance.prefix[..], &[index]].concat().into();
-            let place = Rc::new(Place { rank: self.graph.links[node].rank, node, path });
+            let place = Rc::new(Place {
+                rank: self.graph.links[node].rank,
+                node,
+                path,
+            });
             let (parked, variants) = (Vec::new(), HashMap::new());
-            self.stations.push(Station { place, step, present: 0, parked, cohort: None, parts: 0, variants });
+            self.stations.push(Station {
+                place,
+                step,
+                present: 0,
+                parked,
+                cohort: None,
+                parts: 0,
+                variants,
+            });
         }
         self.lanes[lane].station = id;
         self.lanes[lane].steps = self.lanes[lane].steps.saturating_add(1);
@@ -351,7 +424,10 @@ impl Schedule {
     fn park(&mut self, lane: LaneId) {
         let Lane { host, station, .. } = self.lanes[lane];
         self.stations[station].parked.push(lane);
-        self.notices.push_back(Event::Held { host, task: self.stations[station].step.task });
+        self.notices.push_back(Event::Held {
+            host,
+            task: self.stations[station].step.task,
+        });
     }
 
     fn leave(&mut self, node: usize, station: usize) {
@@ -380,7 +456,8 @@ impl Schedule {
             self.failed += 1;
             self.departures += 1;
         }
-        self.unlocked.extend(self.graph.links[node].next.iter().map(|next| (host, *next)));
+        self.unlocked
+            .extend(self.graph.links[node].next.iter().map(|next| (host, *next)));
         self.tell_watchers(host, node, state);
         self.hosts[host].settled += 1;
         if self.hosts[host].settled == self.graph.len() {

@@ -47,19 +47,37 @@ pub(super) struct Cursor {
 }
 
 pub(super) enum Stop {
-    At { instance: usize, index: usize, step: Step },
-    End { failed: bool },
+    At {
+        instance: usize,
+        index: usize,
+        step: Step,
+    },
+    End {
+        failed: bool,
+    },
 }
 
 impl Cursor {
     pub fn new(entry: Entry) -> Self {
-        Self { frames: vec![Frame { entry, next: 0, guards: Vec::new(), queue: VecDeque::new() }] }
+        Self {
+            frames: vec![Frame {
+                entry,
+                next: 0,
+                guards: Vec::new(),
+                queue: VecDeque::new(),
+            }],
+        }
     }
 
     /// Has the cursor walk these, in order, before it goes on.
     pub fn enter(&mut self, mut queue: VecDeque<Entry>) {
         if let Some(entry) = queue.pop_front() {
-            self.frames.push(Frame { entry, next: 0, guards: Vec::new(), queue });
+            self.frames.push(Frame {
+                entry,
+                next: 0,
+                guards: Vec::new(),
+                queue,
+            });
         }
     }
 
@@ -83,9 +101,20 @@ impl Cursor {
             let index = frame.next;
             frame.next += 1;
             match frame.entry.fragment.0.get(index) {
-                Some(&Op::Step(step)) => return Stop::At { instance: frame.entry.instance, index, step },
+                Some(&Op::Step(step)) => {
+                    return Stop::At {
+                        instance: frame.entry.instance,
+                        index,
+                        step,
+                    };
+                }
                 Some(&Op::Open { rescue, always }) => {
-                    frame.guards.push(Guard { rescue, always, section: Section::Body, failing: false });
+                    frame.guards.push(Guard {
+                        rescue,
+                        always,
+                        section: Section::Body,
+                        failing: false,
+                    });
                 }
                 Some(Op::Always) => {
                     if let Some(guard) = frame.guards.last_mut() {
@@ -107,7 +136,8 @@ impl Cursor {
     }
 
     pub fn would_rescue(&self) -> bool {
-        self.guards().any(|guard| guard.section == Section::Body && guard.rescue.is_some())
+        self.guards()
+            .any(|guard| guard.section == Section::Body && guard.rescue.is_some())
     }
 
     pub fn is_in_always(&self) -> bool {
@@ -124,9 +154,12 @@ impl Frame {
     fn catch(&mut self) -> bool {
         while let Some(guard) = self.guards.last_mut() {
             match (guard.section, guard.rescue) {
-                (Section::Body, Some(rescue)) => (guard.section, self.next) = (Section::Rescue, rescue),
+                (Section::Body, Some(rescue)) => {
+                    (guard.section, self.next) = (Section::Rescue, rescue)
+                }
                 (Section::Body | Section::Rescue, _) => {
-                    (guard.section, guard.failing, self.next) = (Section::Always, true, guard.always);
+                    (guard.section, guard.failing, self.next) =
+                        (Section::Always, true, guard.always);
                 }
                 (Section::Always, _) => {
                     self.guards.pop();

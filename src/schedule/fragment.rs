@@ -21,7 +21,11 @@ pub struct Step {
 #[derive(Debug, Clone)]
 pub enum Item {
     Step(Step),
-    Block { body: Vec<Item>, rescue: Vec<Item>, always: Vec<Item> },
+    Block {
+        body: Vec<Item>,
+        rescue: Vec<Item>,
+        always: Vec<Item>,
+    },
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -51,10 +55,16 @@ impl Fragment {
         for item in items {
             match item {
                 Item::Step(step) => self.0.push(Op::Step(*step)),
-                Item::Block { body, rescue, always } if rescue.is_empty() && always.is_empty() => {
-                    self.lay(body)
-                }
-                Item::Block { body, rescue, always } => {
+                Item::Block {
+                    body,
+                    rescue,
+                    always,
+                } if rescue.is_empty() && always.is_empty() => self.lay(body),
+                Item::Block {
+                    body,
+                    rescue,
+                    always,
+                } => {
                     let open = self.0.len();
                     self.0.push(Op::Close);
                     self.lay(body);
@@ -62,8 +72,10 @@ impl Fragment {
                     let rescue_at = self.0.len();
                     self.lay(rescue);
                     self.0.push(Op::Always);
-                    self.0[open] =
-                        Op::Open { rescue: (!rescue.is_empty()).then_some(rescue_at), always: self.0.len() };
+                    self.0[open] = Op::Open {
+                        rescue: (!rescue.is_empty()).then_some(rescue_at),
+                        always: self.0.len(),
+                    };
                     self.lay(always);
                     self.0.push(Op::Close);
                 }

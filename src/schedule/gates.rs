@@ -34,19 +34,33 @@ pub struct Gates {
 impl Gates {
     /// Makes a gate that lets `limit` lanes through at a time, and at least one.
     pub fn add(&mut self, limit: usize) -> GateId {
-        self.gates.push(Gate { room: limit.max(1), queue: BinaryHeap::new() });
+        self.gates.push(Gate {
+            room: limit.max(1),
+            queue: BinaryHeap::new(),
+        });
         self.gates.len() - 1
     }
 
     /// The first of `gates` that has no room now.
     pub fn first_full(&self, gates: &[GateId]) -> Option<GateId> {
-        gates.iter().copied().find(|gate| self.gates[*gate].room == 0)
+        gates
+            .iter()
+            .copied()
+            .find(|gate| self.gates[*gate].room == 0)
     }
 
     /// Queues a request for distinct gates. The lane must hold none.
     pub fn request(&mut self, lane: LaneId, progress: u64, gates: Vec<GateId>) {
         self.requests += 1;
-        self.candidates.push((Request { progress, number: Reverse(self.requests), lane, gates }, None));
+        self.candidates.push((
+            Request {
+                progress,
+                number: Reverse(self.requests),
+                lane,
+                gates,
+            },
+            None,
+        ));
     }
 
     pub fn release(&mut self, gates: &[GateId]) {
@@ -62,7 +76,10 @@ impl Gates {
     pub fn grant(&mut self) -> Option<LaneId> {
         while let Some((request, waited_at)) = self.candidates.pop() {
             let Some(full) = self.first_full(&request.gates) else {
-                request.gates.iter().for_each(|gate| self.gates[*gate].room -= 1);
+                request
+                    .gates
+                    .iter()
+                    .for_each(|gate| self.gates[*gate].room -= 1);
                 return Some(request.lane);
             };
             self.gates[full].queue.push(request);

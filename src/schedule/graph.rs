@@ -77,7 +77,10 @@ impl Bits {
 
     fn add(&mut self, bit: usize, others: &Self) {
         self.0[bit / 64] |= 1 << (bit % 64);
-        self.0.iter_mut().zip(&others.0).for_each(|(word, other)| *word |= other);
+        self.0
+            .iter_mut()
+            .zip(&others.0)
+            .for_each(|(word, other)| *word |= other);
     }
 }
 
@@ -104,8 +107,15 @@ impl Graph {
             return Err(problems);
         }
         let links = link(&dag, &order);
-        let is_chain = order.windows(2).all(|pair| links[pair[1]].earlier_here.has(pair[0]));
-        Ok(Self { dag, links, is_chain, ids })
+        let is_chain = order
+            .windows(2)
+            .all(|pair| links[pair[1]].earlier_here.has(pair[0]));
+        Ok(Self {
+            dag,
+            links,
+            is_chain,
+            ids,
+        })
     }
 
     pub(super) fn len(&self) -> usize {
@@ -144,7 +154,10 @@ fn connect(
         let mut find = |id: &String| {
             let found = ids.get(id).copied();
             if found.is_none() {
-                problems.push(Problem::UnknownId { node, id: id.clone() });
+                problems.push(Problem::UnknownId {
+                    node,
+                    id: id.clone(),
+                });
             }
             found
         };
@@ -166,7 +179,11 @@ fn connect(
         }
         for (id, hosts) in &written.needs {
             if let Some(earlier) = find(id) {
-                dag.add_edge(NodeIndex::new(earlier), NodeIndex::new(node), Edge::Needs(hosts.clone()));
+                dag.add_edge(
+                    NodeIndex::new(earlier),
+                    NodeIndex::new(node),
+                    Edge::Needs(hosts.clone()),
+                );
             }
         }
         if written.fence {
@@ -177,9 +194,14 @@ fn connect(
 
 /// A topological order. It leaves out the nodes in and after a cycle.
 fn written_order(dag: &DiGraph<Node, Edge>) -> Vec<usize> {
-    let mut unmet: Vec<usize> =
-        dag.node_indices().map(|node| dag.edges_directed(node, Direction::Incoming).count()).collect();
-    let mut free: BinaryHeap<_> = (0..unmet.len()).filter(|node| unmet[*node] == 0).map(Reverse).collect();
+    let mut unmet: Vec<usize> = dag
+        .node_indices()
+        .map(|node| dag.edges_directed(node, Direction::Incoming).count())
+        .collect();
+    let mut free: BinaryHeap<_> = (0..unmet.len())
+        .filter(|node| unmet[*node] == 0)
+        .map(Reverse)
+        .collect();
     let mut order = Vec::with_capacity(unmet.len());
     while let Some(Reverse(node)) = free.pop() {
         order.push(node);
@@ -194,13 +216,18 @@ fn written_order(dag: &DiGraph<Node, Edge>) -> Vec<usize> {
 }
 
 fn cycles(dag: &DiGraph<Node, Edge>) -> Vec<Problem> {
-    let is_cycle = |group: &Vec<NodeIndex>| group.len() > 1 || dag.contains_edge(group[0], group[0]);
+    let is_cycle =
+        |group: &Vec<NodeIndex>| group.len() > 1 || dag.contains_edge(group[0], group[0]);
     let describe = |group: Vec<NodeIndex>| {
         let mut nodes: Vec<usize> = group.into_iter().map(NodeIndex::index).collect();
         nodes.sort_unstable();
         Problem::Cycle(nodes)
     };
-    tarjan_scc(dag).into_iter().filter(is_cycle).map(describe).collect()
+    tarjan_scc(dag)
+        .into_iter()
+        .filter(is_cycle)
+        .map(describe)
+        .collect()
 }
 
 fn link(dag: &DiGraph<Node, Edge>, order: &[usize]) -> Vec<Links> {
@@ -218,8 +245,9 @@ fn link(dag: &DiGraph<Node, Edge>, order: &[usize]) -> Vec<Links> {
         }
         let link = &mut links[node];
         if here.0 != anywhere.0 {
-            link.needed =
-                (0..order.len()).filter(|other| anywhere.has(*other) && !here.has(*other)).collect();
+            link.needed = (0..order.len())
+                .filter(|other| anywhere.has(*other) && !here.has(*other))
+                .collect();
         }
         link.before.sort_unstable();
         (link.rank, link.earlier_here, link.earlier_anywhere) = (rank, here, anywhere);

@@ -33,7 +33,9 @@ impl Graph {
     }
 
     fn shapes(&self) -> Vec<Shape<'_>> {
-        let drawn: Vec<usize> = (0..self.len()).filter(|node| !self.node(*node).hidden).collect();
+        let drawn: Vec<usize> = (0..self.len())
+            .filter(|node| !self.node(*node).hidden)
+            .collect();
         let number = |node: usize| drawn.binary_search(&node).ok().map(|index| index + 1);
         let shape = |&node: &usize| {
             let written = self.node(node);
@@ -50,8 +52,16 @@ impl Graph {
                 })
                 .collect();
             needs.sort_unstable();
-            let after = self.drawn_before(node).into_iter().filter_map(number).collect();
-            Shape { title: title.replace(char::is_control, " "), after, needs }
+            let after = self
+                .drawn_before(node)
+                .into_iter()
+                .filter_map(number)
+                .collect();
+            Shape {
+                title: title.replace(char::is_control, " "),
+                after,
+                needs,
+            }
         };
         drawn.iter().map(shape).collect()
     }
@@ -73,26 +83,54 @@ impl Graph {
 }
 
 fn text(title: &str, shapes: &[Shape]) -> Vec<String> {
-    let width = shapes.iter().map(|shape| shape.title.chars().count()).max().unwrap_or(0).min(50);
+    let width = shapes
+        .iter()
+        .map(|shape| shape.title.chars().count())
+        .max()
+        .unwrap_or(0)
+        .min(50);
     let mut lines = vec![title.to_owned()];
     for (number, shape) in (1..).zip(shapes) {
         let after: Vec<String> = shape.after.iter().map(usize::to_string).collect();
-        let mut notes =
-            vec![if after.is_empty() { "at once".into() } else { format!("after {}", after.join(", ")) }];
-        notes.extend(shape.needs.iter().map(|(earlier, hosts)| format!("needs {earlier} on {hosts}")));
-        lines.push(format!("{number:>3}  {:width$}  {}", shape.title, notes.join("; ")));
+        let mut notes = vec![if after.is_empty() {
+            "at once".into()
+        } else {
+            format!("after {}", after.join(", "))
+        }];
+        notes.extend(
+            shape
+                .needs
+                .iter()
+                .map(|(earlier, hosts)| format!("needs {earlier} on {hosts}")),
+        );
+        lines.push(format!(
+            "{number:>3}  {:width$}  {}",
+            shape.title,
+            notes.join("; ")
+        ));
     }
     lines
 }
 
 fn dot(title: &str, shapes: &[Shape]) -> Vec<String> {
     let quote = |text: &str| format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""));
-    let mut lines = vec![format!("digraph {} {{", quote(title)), "  node [shape=box];".into()];
+    let mut lines = vec![
+        format!("digraph {} {{", quote(title)),
+        "  node [shape=box];".into(),
+    ];
     for (number, shape) in (1..).zip(shapes) {
         lines.push(format!("  n{number} [label={}];", quote(&shape.title)));
-        lines.extend(shape.after.iter().map(|earlier| format!("  n{earlier} -> n{number};")));
+        lines.extend(
+            shape
+                .after
+                .iter()
+                .map(|earlier| format!("  n{earlier} -> n{number};")),
+        );
         for (earlier, hosts) in &shape.needs {
-            lines.push(format!("  n{earlier} -> n{number} [style=dashed, label={}];", quote(hosts)));
+            lines.push(format!(
+                "  n{earlier} -> n{number} [style=dashed, label={}];",
+                quote(hosts)
+            ));
         }
     }
     lines.push("}".into());
@@ -100,12 +138,26 @@ fn dot(title: &str, shapes: &[Shape]) -> Vec<String> {
 }
 
 fn mermaid(title: &str, shapes: &[Shape]) -> Vec<String> {
-    let quote =
-        |text: &str| format!("\"{}\"", text.replace('#', "#35;").replace('"', "#quot;").replace('<', "#lt;"));
-    let mut lines = vec!["flowchart TD".into(), format!("  %% {}", title.replace(char::is_control, " "))];
+    let quote = |text: &str| {
+        format!(
+            "\"{}\"",
+            text.replace('#', "#35;")
+                .replace('"', "#quot;")
+                .replace('<', "#lt;")
+        )
+    };
+    let mut lines = vec![
+        "flowchart TD".into(),
+        format!("  %% {}", title.replace(char::is_control, " ")),
+    ];
     for (number, shape) in (1..).zip(shapes) {
         lines.push(format!("  n{number}[{}]", quote(&shape.title)));
-        lines.extend(shape.after.iter().map(|earlier| format!("  n{earlier} --> n{number}")));
+        lines.extend(
+            shape
+                .after
+                .iter()
+                .map(|earlier| format!("  n{earlier} --> n{number}")),
+        );
         for (earlier, hosts) in &shape.needs {
             lines.push(format!("  n{earlier} -.->|{}| n{number}", quote(hosts)));
         }

@@ -26,7 +26,11 @@ pub(super) struct Waits {
 
 impl Waits {
     pub fn new(hosts: usize) -> Self {
-        Self { watches: Vec::new(), watched: vec![Vec::new(); hosts], readers: vec![Vec::new(); hosts] }
+        Self {
+            watches: Vec::new(),
+            watched: vec![Vec::new(); hosts],
+            readers: vec![Vec::new(); hosts],
+        }
     }
 }
 
@@ -34,7 +38,11 @@ impl Schedule {
     /// Starts to follow `node` on `hosts`. Only a node that the graph puts earlier may be waited for.
     pub fn watch(&mut self, node: usize, hosts: &[usize]) -> WatchId {
         let id = self.waits.watches.len();
-        let mut watch = Watch { unsettled: 0, failed_on: None, lanes: Vec::new() };
+        let mut watch = Watch {
+            unsettled: 0,
+            failed_on: None,
+            lanes: Vec::new(),
+        };
         for &host in hosts {
             match self.state(host, node) {
                 State::Done => {}
@@ -73,7 +81,11 @@ impl Schedule {
             lane.node == place.node && *self.stations[lane.station].place >= *place
         };
         (is_settled(place.node) || self.hosts[peer].lanes.iter().any(is_there))
-            && self.graph.links[place.node].needed.iter().copied().all(is_settled)
+            && self.graph.links[place.node]
+                .needed
+                .iter()
+                .copied()
+                .all(is_settled)
     }
 
     /// Whether every step that is still to end, on any host, is certain to be ordered after `place`.
@@ -81,7 +93,10 @@ impl Schedule {
         let front = &self.fronts[place.node];
         self.graph.is_chain
             && front.outside == 0
-            && front.occupied.first_key_value().is_none_or(|(first, _)| **first > *place)
+            && front
+                .occupied
+                .first_key_value()
+                .is_none_or(|(first, _)| **first > *place)
     }
 
     /// Whether the lane has to wait for an [`Event::Wake`]: until `peer` has reached the lane's step.
@@ -91,7 +106,10 @@ impl Schedule {
             return false;
         }
         let readers = &mut self.waits.readers[peer];
-        match readers.iter_mut().find(|(awaited, _)| Rc::ptr_eq(awaited, place)) {
+        match readers
+            .iter_mut()
+            .find(|(awaited, _)| Rc::ptr_eq(awaited, place))
+        {
             Some((_, lanes)) => lanes.push(lane),
             None => readers.push((place.clone(), vec![lane])),
         }
@@ -111,7 +129,9 @@ impl Schedule {
     }
 
     pub(super) fn tell_watchers(&mut self, host: usize, node: usize, state: State) {
-        let Waits { watches, watched, .. } = &mut self.waits;
+        let Waits {
+            watches, watched, ..
+        } = &mut self.waits;
         for (_, id) in watched[host].extract_if(.., |(watched, _)| *watched == node) {
             let watch = &mut watches[id];
             watch.unsettled -= 1;
@@ -125,9 +145,15 @@ impl Schedule {
     }
 
     pub(super) fn wake_all(&mut self) {
-        let Waits { watches, readers, .. } = &mut self.waits;
+        let Waits {
+            watches, readers, ..
+        } = &mut self.waits;
         let watching = watches.iter_mut().flat_map(|watch| watch.lanes.drain(..));
-        let reading = readers.iter_mut().flat_map(|readers| readers.drain(..)).flat_map(|(_, lanes)| lanes);
-        self.notices.extend(watching.chain(reading).map(Event::Wake));
+        let reading = readers
+            .iter_mut()
+            .flat_map(|readers| readers.drain(..))
+            .flat_map(|(_, lanes)| lanes);
+        self.notices
+            .extend(watching.chain(reading).map(Event::Wake));
     }
 }

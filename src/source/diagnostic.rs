@@ -33,11 +33,18 @@ impl std::ops::Deref for Diagnostic {
 
 impl Diagnostic {
     pub fn new(message: impl Into<String>) -> Self {
-        Self(Box::new(Parts { message: message.into(), ..Parts::default() }))
+        Self(Box::new(Parts {
+            message: message.into(),
+            ..Parts::default()
+        }))
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
-        Self(Box::new(Parts { message: message.into(), is_warning: true, ..Parts::default() }))
+        Self(Box::new(Parts {
+            message: message.into(),
+            is_warning: true,
+            ..Parts::default()
+        }))
     }
 
     pub fn at(mut self, span: &Span) -> Self {
@@ -47,7 +54,11 @@ impl Diagnostic {
 
     /// Sets the place unless a more exact one is known.
     pub fn or_at(self, span: &Span) -> Self {
-        if self.span.is_some() { self } else { self.at(span) }
+        if self.span.is_some() {
+            self
+        } else {
+            self.at(span)
+        }
     }
 
     pub fn cause(mut self, cause: impl Into<String>) -> Self {
@@ -67,7 +78,11 @@ impl Diagnostic {
     }
 
     /// Makes "did you mean" the help, if a candidate is close to `typed`.
-    pub fn suggest<S: AsRef<str>>(self, typed: &str, candidates: impl IntoIterator<Item = S>) -> Self {
+    pub fn suggest<S: AsRef<str>>(
+        self,
+        typed: &str,
+        candidates: impl IntoIterator<Item = S>,
+    ) -> Self {
         match did_you_mean(typed, candidates) {
             Some(name) => self.help(format!("did you mean `{name}`?")),
             None => self,
@@ -87,11 +102,19 @@ impl Diagnostic {
 
     /// The form that rustc uses, with no colour, and no line end after it.
     pub fn render(&self) -> String {
-        let level = if self.is_warning { Level::WARNING } else { Level::ERROR };
+        let level = if self.is_warning {
+            Level::WARNING
+        } else {
+            Level::ERROR
+        };
         // A module's error comes as one text, with its fix on the last line.
-        let parts = self.message.split_once("\nhelp: ").filter(|(_, help)| !help.contains('\n'));
-        let mut group =
-            Group::with_title(level.primary_title(parts.map_or(&*self.message, |(title, _)| title)));
+        let parts = self
+            .message
+            .split_once("\nhelp: ")
+            .filter(|(_, help)| !help.contains('\n'));
+        let mut group = Group::with_title(
+            level.primary_title(parts.map_or(&*self.message, |(title, _)| title)),
+        );
         if let Some(span) = &self.span {
             let path = super::shown(span.path());
             group = match self.quotable_line(span) {
@@ -101,13 +124,21 @@ impl Diagnostic {
                         .path(path)
                         .annotation(AnnotationKind::Primary.span(marked)),
                 ),
-                None => group.element(Origin::path(path).line(span.line()).char_column(span.column())),
+                None => group.element(
+                    Origin::path(path)
+                        .line(span.line())
+                        .char_column(span.column()),
+                ),
             };
         }
         if let Some(cause) = &self.cause {
             group = group.element(Level::NOTE.with_name("cause").message(printable(cause)));
         }
-        for help in parts.map(|(_, help)| help).into_iter().chain(self.help.as_deref()) {
+        for help in parts
+            .map(|(_, help)| help)
+            .into_iter()
+            .chain(self.help.as_deref())
+        {
             group = group.element(Level::HELP.message(printable(help)));
         }
         Renderer::plain().render(&[group])
@@ -123,7 +154,12 @@ impl Diagnostic {
             || source.is_secret()
             || line.len() > MAX_QUOTED_BYTES
             || secrecy::may_hold_secret(before, line);
-        (!hidden).then(|| (line, (range.start - start).min(line.len())..(range.end - start).min(line.len())))
+        (!hidden).then(|| {
+            (
+                line,
+                (range.start - start).min(line.len())..(range.end - start).min(line.len()),
+            )
+        })
     }
 }
 

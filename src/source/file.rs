@@ -43,7 +43,12 @@ impl Source {
     }
 
     fn build(path: PathBuf, text: String, secret: bool) -> Arc<Self> {
-        Arc::new(Self { path, text, secret, line_starts: OnceLock::new() })
+        Arc::new(Self {
+            path,
+            text,
+            secret,
+            line_starts: OnceLock::new(),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -62,10 +67,15 @@ impl Source {
     /// The number, from 1, and the first byte of the line that holds byte `offset`.
     pub(super) fn line_at(&self, offset: usize) -> (usize, usize) {
         let starts = self.line_starts.get_or_init(|| {
-            std::iter::once(0).chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect()
+            std::iter::once(0)
+                .chain(self.text.match_indices('\n').map(|(at, _)| at + 1))
+                .collect()
         });
         let line = starts.partition_point(|&start| start <= offset);
-        (line, starts.get(line.saturating_sub(1)).copied().unwrap_or(0))
+        (
+            line,
+            starts.get(line.saturating_sub(1)).copied().unwrap_or(0),
+        )
     }
 }
 
@@ -78,8 +88,14 @@ impl std::fmt::Debug for Source {
 /// A path as messages give it: from the current folder, if it is inside that.
 pub fn shown(path: &Path) -> String {
     static HERE: OnceLock<PathBuf> = OnceLock::new();
-    let inside = path.strip_prefix(HERE.get_or_init(|| std::env::current_dir().unwrap_or_default()));
-    inside.ok().filter(|inside| !inside.as_os_str().is_empty()).unwrap_or(path).display().to_string()
+    let inside =
+        path.strip_prefix(HERE.get_or_init(|| std::env::current_dir().unwrap_or_default()));
+    inside
+        .ok()
+        .filter(|inside| !inside.as_os_str().is_empty())
+        .unwrap_or(path)
+        .display()
+        .to_string()
 }
 
 /// Reads one of the user's text files.
@@ -91,7 +107,10 @@ pub fn read(path: impl AsRef<Path>) -> Result<Arc<Source>, Diagnostic> {
         .map_err(|error| unreadable(path, &error))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
         return Err(Diagnostic::new(format!("{} is too large", shown(path)))
-            .cause(format!("the limit for a text file is {} MiB", MAX_FILE_BYTES >> 20))
+            .cause(format!(
+                "the limit for a text file is {} MiB",
+                MAX_FILE_BYTES >> 20
+            ))
             .help("split it into several files"));
     }
     Source::from_bytes(path, bytes)
@@ -102,36 +121,63 @@ fn unreadable(path: &Path, error: &std::io::Error) -> Diagnostic {
     if error.kind() != std::io::ErrorKind::NotFound {
         return failed.cause(error.to_string());
     }
-    let folder = path.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let entries = || std::fs::read_dir(folder).into_iter().flatten().flatten().take(1000);
+    let folder = path
+        .parent()
+        .filter(|dir| !dir.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    let entries = || {
+        std::fs::read_dir(folder)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .take(1000)
+    };
     let name = path.file_name().unwrap_or_default();
     let failed = failed.cause("there is no such file");
     // `fleet.yml` for `playbooks/fleet.yml`.
     let below = entries().map(|entry| path.with_file_name(entry.file_name()).join(name));
-    let mut below: Vec<_> = below.filter(|file| file.is_file()).map(|file| shown(&file)).collect();
+    let mut below: Vec<_> = below
+        .filter(|file| file.is_file())
+        .map(|file| shown(&file))
+        .collect();
     below.sort();
     if !below.is_empty() {
         return failed.help(format!("did you mean `{}`?", below.join("` or `")));
     }
-    failed
-        .suggest(&name.to_string_lossy(), entries().filter_map(|entry| entry.file_name().into_string().ok()))
+    failed.suggest(
+        &name.to_string_lossy(),
+        entries().filter_map(|entry| entry.file_name().into_string().ok()),
+    )
 }
 
 /// UTF-8, or UTF-16 after a byte-order mark. Nothing is guessed.
 pub fn decode(path: &Path, bytes: &[u8]) -> Result<String, Diagnostic> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     let text = text.trim_start_matches('\u{FEFF}');
-    let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+    let text = text
+        .replace("\r\r\n", "\n")
+        .replace("\r\n", "\n")
+        .replace('\r', "\n");
     let (at, expected, cause) = if let Some(at) = text.find('\0') {
-        (at, "text", "it holds a NUL byte, as UTF-32 does, and UTF-16 without a byte-order mark")
+        (
+            at,
+            "text",
+            "it holds a NUL byte, as UTF-32 does, and UTF-16 without a byte-order mark",
+        )
     } else if malformed {
         let at = text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default();
-        (at, encoding.name(), "a byte here is damaged, or in another encoding such as Windows-1252")
+        (
+            at,
+            encoding.name(),
+            "a byte here is damaged, or in another encoding such as Windows-1252",
+        )
     } else {
         return Ok(text);
     };
-    Err(Diagnostic::new(format!("{} is not {expected}", shown(path)))
-        .at(&Span::new(&Source::secret(path, text), at..at))
-        .cause(cause)
-        .help("save it as UTF-8"))
+    Err(
+        Diagnostic::new(format!("{} is not {expected}", shown(path)))
+            .at(&Span::new(&Source::secret(path, text), at..at))
+            .cause(cause)
+            .help("save it as UTF-8"),
+    )
 }

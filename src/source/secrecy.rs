@@ -3,8 +3,17 @@
 
 use crate::report::secrets;
 
-const SECRET_WORDS: &[&str] =
-    &["pass", "pwd", "secret", "token", "apikey", "api_key", "private_key", "credential", "authorization"];
+const SECRET_WORDS: &[&str] = &[
+    "pass",
+    "pwd",
+    "secret",
+    "token",
+    "apikey",
+    "api_key",
+    "private_key",
+    "credential",
+    "authorization",
+];
 
 /// Whether `line`, or a key in `before` that it is indented under, names a secret.
 pub(super) fn may_hold_secret(before: &str, line: &str) -> bool {
@@ -17,7 +26,11 @@ pub(super) fn may_hold_secret(before: &str, line: &str) -> bool {
         return true;
     }
     let mut depth = indent(line);
-    for earlier in before.lines().rev().filter(|earlier| !earlier.trim().is_empty()) {
+    for earlier in before
+        .lines()
+        .rev()
+        .filter(|earlier| !earlier.trim().is_empty())
+    {
         if depth == 0 {
             break;
         }
@@ -59,14 +72,20 @@ fn assigns_secret(line: &str) -> bool {
 
 fn is_reference(value: &str) -> bool {
     let value = value.trim().trim_matches(['"', '\'']);
-    let inner = value.strip_prefix("{{").and_then(|value| value.strip_suffix("}}"));
+    let inner = value
+        .strip_prefix("{{")
+        .and_then(|value| value.strip_suffix("}}"));
     value.is_empty() || inner.is_some_and(|inner| !inner.contains(['"', '\'', '}']))
 }
 
 /// A PVE token, `user@realm!name=secret`, or a URL with a password.
 fn has_credentials(line: &str) -> bool {
     let in_order = |word: &str, marks: [&str; 3]| {
-        marks.iter().try_fold(word, |rest, mark| Some(rest.split_once(mark)?.1)).is_some()
+        marks
+            .iter()
+            .try_fold(word, |rest, mark| Some(rest.split_once(mark)?.1))
+            .is_some()
     };
-    line.split_whitespace().any(|word| in_order(word, ["@", "!", "="]) || in_order(word, ["://", ":", "@"]))
+    line.split_whitespace()
+        .any(|word| in_order(word, ["@", "!", "="]) || in_order(word, ["://", ":", "@"]))
 }

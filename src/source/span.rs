@@ -20,7 +20,11 @@ impl Span {
     pub fn new(source: &Arc<Source>, range: Range<usize>) -> Self {
         let clamp = |at| u32::try_from(source.text().floor_char_boundary(at)).unwrap_or(0);
         let start = clamp(range.start);
-        Self { source: source.clone(), start, end: clamp(range.end).max(start) }
+        Self {
+            source: source.clone(),
+            start,
+            end: clamp(range.end).max(start),
+        }
     }
 
     /// All of a source.
@@ -30,11 +34,14 @@ impl Span {
 
     /// Each line of a source, without the white space around it.
     pub fn lines(source: &Arc<Source>) -> impl Iterator<Item = Self> {
-        source.text().split_inclusive('\n').scan(0, move |next, line| {
-            *next += line.len();
-            let start = *next - line.trim_start().len();
-            Some(Self::new(source, start..start + line.trim().len()))
-        })
+        source
+            .text()
+            .split_inclusive('\n')
+            .scan(0, move |next, line| {
+                *next += line.len();
+                let start = *next - line.trim_start().len();
+                Some(Self::new(source, start..start + line.trim().len()))
+            })
     }
 
     pub fn source(&self) -> &Arc<Source> {
@@ -85,7 +92,13 @@ impl Span {
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}:{}", super::shown(self.path()), self.line(), self.column())
+        write!(
+            f,
+            "{}:{}:{}",
+            super::shown(self.path()),
+            self.line(),
+            self.column()
+        )
     }
 }
 

@@ -1,7 +1,10 @@
 //! "Did you mean".
 
 /// The candidate that `typed` is most likely a slip for, if any is close.
-pub fn did_you_mean<S: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = S>) -> Option<String> {
+pub fn did_you_mean<S: AsRef<str>>(
+    typed: &str,
+    candidates: impl IntoIterator<Item = S>,
+) -> Option<String> {
     let fold = |name: &str| name.trim().to_lowercase().replace('-', "_");
     let wanted = fold(typed);
     if wanted.len() > 200 {

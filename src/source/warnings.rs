@@ -14,7 +14,10 @@ struct Warnings {
 }
 
 fn warnings() -> MutexGuard<'static, Warnings> {
-    static WARNINGS: Mutex<Warnings> = Mutex::new(Warnings { seen: BTreeSet::new(), waiting: Vec::new() });
+    static WARNINGS: Mutex<Warnings> = Mutex::new(Warnings {
+        seen: BTreeSet::new(),
+        waiting: Vec::new(),
+    });
     WARNINGS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -35,10 +38,15 @@ pub fn take_warnings() -> Vec<Diagnostic> {
 }
 
 /// Gives a place to the error and the warnings of work that knows only a text, such as a host pattern.
-pub fn pointing_at<T>(span: &Span, work: impl FnOnce() -> Result<T, Diagnostic>) -> Result<T, Diagnostic> {
+pub fn pointing_at<T>(
+    span: &Span,
+    work: impl FnOnce() -> Result<T, Diagnostic>,
+) -> Result<T, Diagnostic> {
     let earlier = take_warnings();
     let done = work();
-    let placed = take_warnings().into_iter().map(|warning| warning.or_at(span));
+    let placed = take_warnings()
+        .into_iter()
+        .map(|warning| warning.or_at(span));
     warnings().waiting.extend(earlier.into_iter().chain(placed));
     done.map_err(|error| error.or_at(span))
 }

@@ -20,33 +20,51 @@ pub struct Arg {
 
 impl Args {
     pub fn positional(positional: Vec<Value>) -> Self {
-        Self { positional, named: Vec::new() }
+        Self {
+            positional,
+            named: Vec::new(),
+        }
     }
 
     pub fn from_call(values: &[Value]) -> Res<Self> {
         Ok(match values {
-            [positional @ .., last] if last.is_kwargs() => {
-                Self { positional: positional.to_vec(), named: python::loose_pairs(last)? }
-            }
+            [positional @ .., last] if last.is_kwargs() => Self {
+                positional: positional.to_vec(),
+                named: python::loose_pairs(last)?,
+            },
             _ => Self::positional(values.to_vec()),
         })
     }
 
     /// Takes out a keyword argument.
     pub fn take(&mut self, name: &'static str) -> Arg {
-        let index = self.named.iter().position(|(key, _)| key.as_str() == Some(name));
-        Arg { name, value: index.map(|index| self.named.remove(index).1) }
+        let index = self
+            .named
+            .iter()
+            .position(|(key, _)| key.as_str() == Some(name));
+        Arg {
+            name,
+            value: index.map(|index| self.named.remove(index).1),
+        }
     }
 
     /// Takes out the first positional argument.
     pub fn shift(&mut self, name: &'static str) -> Arg {
-        Arg { name, value: (!self.positional.is_empty()).then(|| self.positional.remove(0)) }
+        Arg {
+            name,
+            value: (!self.positional.is_empty()).then(|| self.positional.remove(0)),
+        }
     }
 
     /// Binds every argument. One that is left over is an error.
     pub fn bind<const N: usize>(mut self, names: [&'static str; N]) -> Res<[Arg; N]> {
-        let bound =
-            names.map(|name| if self.positional.is_empty() { self.take(name) } else { self.shift(name) });
+        let bound = names.map(|name| {
+            if self.positional.is_empty() {
+                self.take(name)
+            } else {
+                self.shift(name)
+            }
+        });
         self.refuse_rest(&names).map(|()| bound)
     }
 
@@ -57,7 +75,9 @@ impl Args {
     /// The positional arguments, once every keyword argument has been taken.
     pub fn rest(mut self) -> Res<Vec<Value>> {
         let values = std::mem::take(&mut self.positional);
-        values.iter().try_for_each(|value| defined(value).map(drop))?;
+        values
+            .iter()
+            .try_for_each(|value| defined(value).map(drop))?;
         self.none().map(|()| values)
     }
 
@@ -65,9 +85,17 @@ impl Args {
         if !self.positional.is_empty() {
             return fail(format!("it takes at most {} argument(s)", names.len()));
         }
-        let Some(name) = self.named.first().map(|(name, _)| name.to_string()) else { return Ok(()) };
-        let why = if names.contains(&name.as_str()) { "is given twice" } else { "is not supported" };
-        Err(Diagnostic::new(format!("the argument `{name}` {why}")).suggest(&name, names).into())
+        let Some(name) = self.named.first().map(|(name, _)| name.to_string()) else {
+            return Ok(());
+        };
+        let why = if names.contains(&name.as_str()) {
+            "is given twice"
+        } else {
+            "is not supported"
+        };
+        Err(Diagnostic::new(format!("the argument `{name}` {why}"))
+            .suggest(&name, names)
+            .into())
     }
 }
 
@@ -82,11 +110,19 @@ impl Arg {
 
     /// The value, unless it is absent or none.
     pub fn optional(&self) -> Res<Option<&Value>> {
-        self.value.as_ref().filter(|value| !value.is_none()).map(defined).transpose()
+        self.value
+            .as_ref()
+            .filter(|value| !value.is_none())
+            .map(defined)
+            .transpose()
     }
 
     fn wrong(&self, value: &Value, wanted: &str) -> Fault {
-        Fault::failed(format!("`{}` must be {wanted}, but it is {}", self.name, python::describe(value)))
+        Fault::failed(format!(
+            "`{}` must be {wanted}, but it is {}",
+            self.name,
+            python::describe(value)
+        ))
     }
 
     pub fn str(&self) -> Res<&str> {
@@ -130,16 +166,34 @@ impl Arg {
 
 /// Finds a plugin by its bare or fully qualified name.
 pub fn find_plugin<T: Copy>(kind: &str, name: &str, tables: &[&[(&str, T)]]) -> Res<T> {
-    const COLLECTIONS: [&str; 5] =
-        ["ansible.builtin.", "ansible.legacy.", "ansible.utils.", "ansible.netcommon.", "community.general."];
-    let bare = COLLECTIONS.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
+    const COLLECTIONS: [&str; 5] = [
+        "ansible.builtin.",
+        "ansible.legacy.",
+        "ansible.utils.",
+        "ansible.netcommon.",
+        "community.general.",
+    ];
+    let bare = COLLECTIONS
+        .iter()
+        .find_map(|prefix| name.strip_prefix(prefix))
+        .unwrap_or(name);
     let all = || tables.iter().copied().flatten();
-    all().find(|(known, _)| *known == bare).map(|(_, plugin)| *plugin).ok_or_else(|| {
-        // `map(name)` may have computed the name from a secret.
-        let hidden = super::evaluation::current().is_ok_and(|evaluation| evaluation.read_secret.get());
-        Diagnostic::new(if hidden { format!("unknown {kind}") } else { format!("unknown {kind} `{name}`") })
-            .help(format!("docs/templating.md lists each {kind}; Python plugins cannot be loaded"))
+    all()
+        .find(|(known, _)| *known == bare)
+        .map(|(_, plugin)| *plugin)
+        .ok_or_else(|| {
+            // `map(name)` may have computed the name from a secret.
+            let hidden =
+                super::evaluation::current().is_ok_and(|evaluation| evaluation.read_secret.get());
+            Diagnostic::new(if hidden {
+                format!("unknown {kind}")
+            } else {
+                format!("unknown {kind} `{name}`")
+            })
+            .help(format!(
+                "docs/templating.md lists each {kind}; Python plugins cannot be loaded"
+            ))
             .suggest(bare, all().map(|(known, _)| known))
             .into()
-    })
+        })
 }

@@ -11,7 +11,10 @@ use crate::yaml::{Kind, Node};
 pub fn check(node: &Node) -> Vec<Diagnostic> {
     match node.kind() {
         _ if node.is_literal() => Vec::new(),
-        Kind::Str(text) => problems(compile::inline(text, Dialect::Value, node.span()), node.span()),
+        Kind::Str(text) => problems(
+            compile::inline(text, Dialect::Value, node.span()),
+            node.span(),
+        ),
         Kind::Seq(items) => items.iter().flat_map(check).collect(),
         Kind::Map(map) => map.iter().flat_map(|(_, value)| check(value)).collect(),
         _ => Vec::new(),
@@ -48,16 +51,23 @@ fn problems(compiled: Res<std::rc::Rc<Compiled>>, holder: &Span) -> Vec<Diagnost
     let faults = match compiled {
         Err(fault) => vec![fault],
         Ok(compiled) => {
-            let unknown = compiled.rewritten.plugins.iter().filter_map(|(plugin, name, site)| {
-                let fault = match plugin {
-                    Plugin::Filter => filters::find(name).err(),
-                    Plugin::Test => predicates::find(name).err(),
-                    Plugin::Lookup => lookups::find(name).err(),
-                };
-                Some(fault?.at(*site))
-            });
+            let unknown = compiled
+                .rewritten
+                .plugins
+                .iter()
+                .filter_map(|(plugin, name, site)| {
+                    let fault = match plugin {
+                        Plugin::Filter => filters::find(name).err(),
+                        Plugin::Test => predicates::find(name).err(),
+                        Plugin::Lookup => lookups::find(name).err(),
+                    };
+                    Some(fault?.at(*site))
+                });
             unknown.collect()
         }
     };
-    faults.into_iter().map(|fault| fault.within(holder).0.diagnostic).collect()
+    faults
+        .into_iter()
+        .map(|fault| fault.within(holder).0.diagnostic)
+        .collect()
 }

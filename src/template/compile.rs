@@ -51,13 +51,30 @@ impl Default for Syntax {
 
 impl Syntax {
     fn config(&self) -> Res<SyntaxConfig> {
-        let [block, block_end, variable, variable_end, comment, comment_end] = self.delimiters.clone();
-        if self.delimiters.iter().any(|text| text.is_empty() || text.contains('\\')) {
-            return Err(Fault::failed("a template delimiter may not be empty or hold a backslash"));
+        let [
+            block,
+            block_end,
+            variable,
+            variable_end,
+            comment,
+            comment_end,
+        ] = self.delimiters.clone();
+        if self
+            .delimiters
+            .iter()
+            .any(|text| text.is_empty() || text.contains('\\'))
+        {
+            return Err(Fault::failed(
+                "a template delimiter may not be empty or hold a backslash",
+            ));
         }
         let mut builder = SyntaxConfig::builder();
-        builder.trim_blocks(self.trim_blocks).lstrip_blocks(self.lstrip_blocks);
-        builder.block_delimiters(block, block_end).variable_delimiters(variable, variable_end);
+        builder
+            .trim_blocks(self.trim_blocks)
+            .lstrip_blocks(self.lstrip_blocks);
+        builder
+            .block_delimiters(block, block_end)
+            .variable_delimiters(variable, variable_end);
         builder.comment_delimiters(comment, comment_end);
         if let Some(prefix) = &self.line_statement_prefix {
             builder.line_statement_prefix(prefix.clone());
@@ -65,7 +82,9 @@ impl Syntax {
         if let Some(prefix) = &self.line_comment_prefix {
             builder.line_comment_prefix(prefix.clone());
         }
-        builder.build().map_err(|_| Fault::failed("the template's three opening delimiters must differ"))
+        builder
+            .build()
+            .map_err(|_| Fault::failed("the template's three opening delimiters must differ"))
     }
 }
 
@@ -106,7 +125,12 @@ impl Site {
     }
 }
 
-fn place(text: &str, file: Option<&(Arc<Source>, usize)>, range: Range<usize>, holder: &Span) -> Span {
+fn place(
+    text: &str,
+    file: Option<&(Arc<Source>, usize)>,
+    range: Range<usize>,
+    holder: &Span,
+) -> Span {
     let shifted = |source, by: usize| Span::new(source, range.start + by..range.end + by);
     match (file, holder.text().find(text)) {
         (Some((source, start)), _) => shifted(source, *start),
@@ -134,11 +158,22 @@ pub fn by_id(id: usize) -> Option<Rc<Compiled>> {
 /// Compiles a YAML value or a bare expression that stands at `holder`.
 pub fn inline(text: &str, dialect: Dialect, holder: &Span) -> Res<Rc<Compiled>> {
     CACHE.with_borrow_mut(|cache| {
-        let known = if dialect == Dialect::Value { &mut cache.values } else { &mut cache.expressions };
+        let known = if dialect == Dialect::Value {
+            &mut cache.values
+        } else {
+            &mut cache.expressions
+        };
         if let Some(compiled) = known.get(text) {
             return Ok(compiled.clone());
         }
-        let compiled = build(&mut cache.all, text, dialect, Syntax::default(), None, holder)?;
+        let compiled = build(
+            &mut cache.all,
+            text,
+            dialect,
+            Syntax::default(),
+            None,
+            holder,
+        )?;
         known.insert(compiled.text.clone(), compiled.clone());
         Ok(compiled)
     })
@@ -149,11 +184,22 @@ pub fn file(source: &Arc<Source>, start: usize, syntax: Syntax) -> Res<Rc<Compil
     let text = source.text().get(start..).unwrap_or_default();
     let key = (source.path().to_owned(), syntax.clone());
     CACHE.with_borrow_mut(|cache| {
-        if let Some(compiled) = cache.files.get(&key).filter(|compiled| *compiled.text == *text) {
+        if let Some(compiled) = cache
+            .files
+            .get(&key)
+            .filter(|compiled| *compiled.text == *text)
+        {
             return Ok(compiled.clone());
         }
         let file = Some((source.clone(), start));
-        let compiled = build(&mut cache.all, text, Dialect::File, syntax, file, &Span::whole(source))?;
+        let compiled = build(
+            &mut cache.all,
+            text,
+            Dialect::File,
+            syntax,
+            file,
+            &Span::whole(source),
+        )?;
         cache.files.insert(key, compiled.clone());
         Ok(compiled)
     })
@@ -169,22 +215,41 @@ fn build(
 ) -> Res<Rc<Compiled>> {
     let invalid = |why: &str, range: Option<Range<usize>>| {
         let span = place(text, file.as_ref(), range.unwrap_or(0..text.len()), holder);
-        let what = if dialect == Dialect::Expression { "expression" } else { "template" };
+        let what = if dialect == Dialect::Expression {
+            "expression"
+        } else {
+            "template"
+        };
         Fault::from(Diagnostic::new(format!("invalid {what}: {why}")).at(&span))
     };
-    let unparsed = |error: minijinja::Error| invalid(error.detail().unwrap_or("syntax error"), error.range());
+    let unparsed =
+        |error: minijinja::Error| invalid(error.detail().unwrap_or("syntax error"), error.range());
     let (id, masked, config) = (all.len(), mask_escapes(text), syntax.config()?);
     if let Some(range) = too_deep(&masked, dialect, config.clone()) {
-        return Err(invalid("it nests or chains too deeply; split it into several variables", Some(range)));
+        return Err(invalid(
+            "it nests or chains too deeply; split it into several variables",
+            Some(range),
+        ));
     }
     let rewritten = match dialect {
         Dialect::Expression => {
             rewrite::expression(id, text, &machinery::parse_expr(&masked).map_err(unparsed)?)
         }
-        _ => rewrite::template(id, text, dialect, &machinery::parse(&masked, "", config).map_err(unparsed)?),
+        _ => rewrite::template(
+            id,
+            text,
+            dialect,
+            &machinery::parse(&masked, "", config).map_err(unparsed)?,
+        ),
     };
     let rewritten = rewritten.map_err(|(why, range)| invalid(why, Some(range)))?;
-    let compiled = Rc::new(Compiled { name: id.to_string(), text: text.into(), syntax, file, rewritten });
+    let compiled = Rc::new(Compiled {
+        name: id.to_string(),
+        text: text.into(),
+        syntax,
+        file,
+        rewritten,
+    });
     all.push(compiled.clone());
     Ok(compiled)
 }
@@ -194,7 +259,11 @@ fn build(
 fn mask_escapes(text: &str) -> String {
     let mut escaped = false;
     let mask = |c: char| {
-        let masked = if escaped && matches!(c, 'u' | 'x' | '0'..='7') { 'n' } else { c };
+        let masked = if escaped && matches!(c, 'u' | 'x' | '0'..='7') {
+            'n'
+        } else {
+            c
+        };
         escaped = !escaped && c == '\\';
         masked
     };
@@ -225,12 +294,20 @@ fn too_deep(text: &str, dialect: Dialect, config: SyntaxConfig) -> Option<Range<
                 (*chain, *deepest) = (0, (*chain).max(*deepest));
             }
             Token::Ident("not" | "and" | "or" | "if" | "is" | "in") => levels.last_mut()?.0 += 1,
-            Token::Ident(_) | Token::Str(_) | Token::String(_) | Token::Int(_) | Token::Float(_) => {}
+            Token::Ident(_)
+            | Token::Str(_)
+            | Token::String(_)
+            | Token::Int(_)
+            | Token::Float(_) => {}
             Token::TemplateData(_) | Token::VariableEnd | Token::BlockEnd => {}
             _ => levels.last_mut()?.0 += 1,
         }
         opens_block = matches!(token, Token::BlockStart);
-        let chain: usize = levels.iter().map(|level| level.0).chain(branches.iter().copied()).sum();
+        let chain: usize = levels
+            .iter()
+            .map(|level| level.0)
+            .chain(branches.iter().copied())
+            .sum();
         if chain > MAX_CHAIN || levels.len() > MAX_BRACKETS {
             return Some(span.start_offset as usize..span.end_offset as usize);
         }

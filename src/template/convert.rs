@@ -35,7 +35,10 @@ pub fn literal(node: &Node) -> Value {
         Kind::Float(value) => (*value).into(),
         Kind::Str(text) | Kind::Unsafe(text) | Kind::Vault(text) => text.clone().into(),
         Kind::Seq(items) => items.iter().map(literal).collect::<Vec<_>>().into(),
-        Kind::Map(map) => Value::from_pairs(map.iter().map(|(key, value)| (literal(key), literal(value)))),
+        Kind::Map(map) => Value::from_pairs(
+            map.iter()
+                .map(|(key, value)| (literal(key), literal(value))),
+        ),
     }
 }
 
@@ -54,9 +57,10 @@ pub fn from_json(json: &Json) -> Value {
         },
         Json::String(text) => text.as_str().into(),
         Json::Array(items) => items.iter().map(from_json).collect::<Vec<_>>().into(),
-        Json::Object(map) => {
-            Value::from_pairs(map.iter().map(|(key, value)| (key.as_str(), from_json(value))))
-        }
+        Json::Object(map) => Value::from_pairs(
+            map.iter()
+                .map(|(key, value)| (key.as_str(), from_json(value))),
+        ),
     }
 }
 
@@ -72,15 +76,28 @@ pub fn to_json(value: &Value) -> Json {
             };
             number.map_or_else(|| to_text(value).into(), Json::Number)
         }
-        ValueKind::Seq | ValueKind::Iterable => {
-            value.try_iter().into_iter().flatten().map(|item| to_json(&item)).collect()
-        }
+        ValueKind::Seq | ValueKind::Iterable => value
+            .try_iter()
+            .into_iter()
+            .flatten()
+            .map(|item| to_json(&item))
+            .collect(),
         ValueKind::Map => {
-            let pairs = value.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten();
-            Json::Object(pairs.map(|(key, value)| (json_key(&key), to_json(&value))).collect())
+            let pairs = value
+                .as_object()
+                .and_then(|map| map.try_iter_pairs())
+                .into_iter()
+                .flatten();
+            Json::Object(
+                pairs
+                    .map(|(key, value)| (json_key(&key), to_json(&value)))
+                    .collect(),
+            )
         }
         _ if is_omit(value) => Json::Null,
-        _ => python::time::iso(value).unwrap_or_else(|| to_text(value)).into(),
+        _ => python::time::iso(value)
+            .unwrap_or_else(|| to_text(value))
+            .into(),
     }
 }
 

@@ -69,7 +69,12 @@ pub(super) fn fail<T>(message: impl Into<String>) -> Res<T> {
 
 impl Fault {
     pub fn new(class: Class, diagnostic: Diagnostic) -> Self {
-        Self(Box::new(Details { class, diagnostic, site: None, sought: None }))
+        Self(Box::new(Details {
+            class,
+            diagnostic,
+            site: None,
+            sought: None,
+        }))
     }
 
     pub fn failed(message: impl Into<String>) -> Self {

@@ -14,7 +14,8 @@ use super::compile::{self, Dialect};
 use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
 use super::lazy::{HostVars, ScopeVars};
 use super::{
-    Abort, Origin, Scope, SecretText, Templar, Var, convert, is_template, provenance, python, runtime, work,
+    Abort, Origin, Scope, SecretText, Templar, Var, convert, is_template, provenance, python,
+    runtime, work,
 };
 use crate::report::secrets;
 use crate::source::{Diagnostic, Span};
@@ -62,7 +63,9 @@ thread_local! {
 }
 
 pub fn current() -> Res<Rc<Evaluation>> {
-    CURRENT.with_borrow(Clone::clone).ok_or_else(|| Fault::failed("no template is running"))
+    CURRENT
+        .with_borrow(Clone::clone)
+        .ok_or_else(|| Fault::failed("no template is running"))
 }
 
 /// A value as a message may show it.
@@ -79,7 +82,10 @@ pub fn shown(value: &Value) -> String {
 
 pub fn enter<T>(
     scope: &Rc<dyn Scope>,
-    &Templar { simulated, forecasting }: &Templar,
+    &Templar {
+        simulated,
+        forecasting,
+    }: &Templar,
     task: impl FnOnce(&Evaluation) -> Res<T>,
 ) -> Result<T, Error> {
     let _allowance = work::Allowance::begin();
@@ -105,7 +111,12 @@ impl Evaluation {
             let candidates: Vec<String> = match among {
                 Among::Variables(scope) => self.names(scope).iter().map(Value::to_string).collect(),
                 Among::Keys(_) if self.read_secret.get() => Vec::new(),
-                Among::Keys(map) => map.try_iter().into_iter().flatten().map(|key| key.to_string()).collect(),
+                Among::Keys(map) => map
+                    .try_iter()
+                    .into_iter()
+                    .flatten()
+                    .map(|key| key.to_string())
+                    .collect(),
             };
             diagnostic = diagnostic.suggest(name.as_str().unwrap_or_default(), candidates);
         }
@@ -142,13 +153,24 @@ impl Evaluation {
     }
 
     pub fn names(&self, scope: ScopeId) -> Vec<Value> {
-        let names = self.scope(scope).map(|scope| scope.names()).unwrap_or_default();
-        names.into_iter().collect::<indexmap::IndexSet<_>>().into_iter().map(Value::from).collect()
+        let names = self
+            .scope(scope)
+            .map(|scope| scope.names())
+            .unwrap_or_default();
+        names
+            .into_iter()
+            .collect::<indexmap::IndexSet<_>>()
+            .into_iter()
+            .map(Value::from)
+            .collect()
     }
 
     fn aborted(&self, abort: Abort) -> Fault {
         self.abort.borrow_mut().get_or_insert(abort);
-        Fault::new(Class::Aborted, Diagnostic::new("the evaluation was interrupted"))
+        Fault::new(
+            Class::Aborted,
+            Diagnostic::new("the evaluation was interrupted"),
+        )
     }
 
     /// Peers are always asked of the task's own scope, which is the one that knows what to wait for.
@@ -156,9 +178,14 @@ impl Evaluation {
         if let Some(id) = self.hosts.borrow().get(name) {
             return Ok(Some(*id));
         }
-        let found = self.scope(0)?.host(name).map_err(|abort| self.aborted(abort))?;
+        let found = self
+            .scope(0)?
+            .host(name)
+            .map_err(|abort| self.aborted(abort))?;
         let id = found.map(|scope| self.add_scope(scope));
-        self.hosts.borrow_mut().extend(id.map(|id| (name.to_owned(), id)));
+        self.hosts
+            .borrow_mut()
+            .extend(id.map(|id| (name.to_owned(), id)));
         Ok(id)
     }
 
@@ -167,14 +194,20 @@ impl Evaluation {
             "hostvars" => Some(Var::Data(Value::from_object(HostVars))),
             "vars" => Some(Var::Data(Value::from_object(ScopeVars(scope)))),
             "omit" => Some(Var::Data(convert::omit())),
-            _ => self.scope(scope)?.get(name).map_err(|abort| self.aborted(abort))?,
+            _ => self
+                .scope(scope)?
+                .get(name)
+                .map_err(|abort| self.aborted(abort))?,
         })
     }
 
     /// The value of `name`, followed down `path`. Only the part that the path leads to is templated.
     pub fn resolve(&self, scope: ScopeId, name: &str, path: &[Value]) -> Res {
         let value = self.follow(scope, name, path)?;
-        provenance::note_if_named_secret(path.last().and_then(Value::as_str).unwrap_or(name), &value);
+        provenance::note_if_named_secret(
+            path.last().and_then(Value::as_str).unwrap_or(name),
+            &value,
+        );
         Ok(value)
     }
 
@@ -195,7 +228,9 @@ impl Evaluation {
             Some(Var::Raw(node)) => node,
             Some(Var::Data(value)) => return self.data(name, &value, path),
             Some(Var::Secret(value, secret)) => {
-                return self.data(name, &value, path).inspect(|part| provenance::note_stored(part, &secret));
+                return self
+                    .data(name, &value, path)
+                    .inspect(|part| provenance::note_stored(part, &secret));
             }
             None => {
                 let fault = Fault::undefined(format!("`{name}` is undefined"));
@@ -216,17 +251,29 @@ impl Evaluation {
             return self.node(node, scope);
         }
         if let Some(known) = self.rendered.borrow().get(&(scope, node.id())) {
-            known.secrets.iter().for_each(|secret| provenance::note(&secret.text, secret.origin));
+            known
+                .secrets
+                .iter()
+                .for_each(|secret| provenance::note(&secret.text, secret.origin));
             return Ok(known.value.clone());
         }
         {
             let mut resolving = self.resolving.borrow_mut();
-            if let Some(first) = resolving.iter().position(|entry| (entry.0, entry.1) == (scope, node.id())) {
-                let names: Vec<&str> = resolving.iter().skip(first).map(|entry| entry.2.as_str()).collect();
-                return Err(Diagnostic::new(format!("`{name}` is defined in terms of itself"))
-                    .cause(format!("{} -> {name}", names.join(" -> ")))
-                    .help("give the inner variable another name")
-                    .into());
+            if let Some(first) = resolving
+                .iter()
+                .position(|entry| (entry.0, entry.1) == (scope, node.id()))
+            {
+                let names: Vec<&str> = resolving
+                    .iter()
+                    .skip(first)
+                    .map(|entry| entry.2.as_str())
+                    .collect();
+                return Err(
+                    Diagnostic::new(format!("`{name}` is defined in terms of itself"))
+                        .cause(format!("{} -> {name}", names.join(" -> ")))
+                        .help("give the inner variable another name")
+                        .into(),
+                );
             }
             if resolving.len() >= MAX_DEPTH {
                 return fail(format!(
@@ -238,9 +285,14 @@ impl Evaluation {
         let (value, secrets) = provenance::watch(|| deferred(self.node(node, scope)));
         self.resolving.borrow_mut().pop();
         let value = value?;
-        self.rendered
-            .borrow_mut()
-            .insert((scope, node.id()), Rendered { _node: node.clone(), value: value.clone(), secrets });
+        self.rendered.borrow_mut().insert(
+            (scope, node.id()),
+            Rendered {
+                _node: node.clone(),
+                value: value.clone(),
+                secrets,
+            },
+        );
         Ok(value)
     }
 
@@ -254,11 +306,17 @@ impl Evaluation {
             }
         }
         match node.kind() {
-            Kind::Str(text) if !node.is_literal() => self.text(text, Dialect::Value, node.span(), scope),
-            Kind::Vault(text) => self.decrypt(text).map_err(|fault| fault.within(node.span())),
-            Kind::Seq(nodes) => {
-                Ok(nodes.iter().map(|node| deferred(self.node(node, scope))).collect::<Res<Vec<_>>>()?.into())
+            Kind::Str(text) if !node.is_literal() => {
+                self.text(text, Dialect::Value, node.span(), scope)
             }
+            Kind::Vault(text) => self
+                .decrypt(text)
+                .map_err(|fault| fault.within(node.span())),
+            Kind::Seq(nodes) => Ok(nodes
+                .iter()
+                .map(|node| deferred(self.node(node, scope)))
+                .collect::<Res<Vec<_>>>()?
+                .into()),
             Kind::Map(map) => {
                 let entry = |(key, value): &(Node, Node)| {
                     let value = deferred(self.node(value, scope))?;
@@ -270,7 +328,9 @@ impl Evaluation {
                     }
                     Ok((convert::literal(key), value))
                 };
-                Ok(Value::from_object(map.iter().map(entry).collect::<Res<IndexMap<_, _>>>()?))
+                Ok(Value::from_object(
+                    map.iter().map(entry).collect::<Res<IndexMap<_, _>>>()?,
+                ))
             }
             Kind::Unsafe(_) => {
                 self.read_data.set(true);
@@ -290,7 +350,9 @@ impl Evaluation {
                 self.decrypted.borrow_mut().push(plain.clone());
                 Ok(plain)
             }
-            Err(error) => Err(Diagnostic::new("cannot decrypt this value").cause(error.to_string()).into()),
+            Err(error) => Err(Diagnostic::new("cannot decrypt this value")
+                .cause(error.to_string())
+                .into()),
         }
     }
 
@@ -311,9 +373,14 @@ impl Evaluation {
             let template = compile::inline(text, dialect, holder)?;
             let value = match &template.rewritten.path {
                 Some((names, site)) => {
-                    let keys: Vec<Value> = names.iter().skip(1).map(|key| key.as_str().into()).collect();
+                    let keys: Vec<Value> = names
+                        .iter()
+                        .skip(1)
+                        .map(|key| key.as_str().into())
+                        .collect();
                     let name = names.first().map_or("", String::as_str);
-                    self.resolve(scope, name, &keys).map_err(|fault| fault.at(*site))?
+                    self.resolve(scope, name, &keys)
+                        .map_err(|fault| fault.at(*site))?
                 }
                 None => {
                     let output = self.in_scope(scope, || runtime::run(&template, holder))?;
@@ -362,7 +429,9 @@ fn settle(value: &Value, depth: usize) -> Res<Option<Value>> {
         return work::charge_bytes(value.as_bytes().map_or(0, <[u8]>::len)).map(|()| None);
     }
     if depth > MAX_NESTING {
-        return fail(format!("the result nests more than {MAX_NESTING} deep, or contains itself"));
+        return fail(format!(
+            "the result nests more than {MAX_NESTING} deep, or contains itself"
+        ));
     }
     if let Some(Missing(fault)) = value.downcast_object_ref() {
         return Err(fault.clone());

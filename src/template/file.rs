@@ -37,8 +37,11 @@ impl FileOptions {
     /// Sets an option by its name in Ansible, such as `trim_blocks` or `variable_start_string`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), Diagnostic> {
         let flag = || {
-            pvbook_converge::boolean(value)
-                .ok_or_else(|| Diagnostic::new(format!("the template option `{name}` must be true or false")))
+            pvbook_converge::boolean(value).ok_or_else(|| {
+                Diagnostic::new(format!(
+                    "the template option `{name}` must be true or false"
+                ))
+            })
         };
         match name {
             "trim_blocks" => self.syntax.trim_blocks = flag()?,
@@ -52,18 +55,28 @@ impl FileOptions {
                     "\n" | "\\n" => "\n",
                     "\r" | "\\r" => "\r",
                     "\r\n" | "\\r\\n" => "\r\n",
-                    _ => return Err(Diagnostic::new("`newline_sequence` must be \\n, \\r or \\r\\n")),
+                    _ => {
+                        return Err(Diagnostic::new(
+                            "`newline_sequence` must be \\n, \\r or \\r\\n",
+                        ));
+                    }
                 });
             }
             _ => {
-                match DELIMITERS.iter().zip(&mut self.syntax.delimiters).find(|(known, _)| **known == name) {
+                match DELIMITERS
+                    .iter()
+                    .zip(&mut self.syntax.delimiters)
+                    .find(|(known, _)| **known == name)
+                {
                     Some((_, delimiter)) => *delimiter = value.into(),
                     None => {
-                        let known =
-                            DELIMITERS.iter().chain(&["trim_blocks", "lstrip_blocks", "newline_sequence"]);
-                        return Err(
-                            Diagnostic::new(format!("unknown template option `{name}`")).suggest(name, known)
-                        );
+                        let known = DELIMITERS.iter().chain(&[
+                            "trim_blocks",
+                            "lstrip_blocks",
+                            "newline_sequence",
+                        ]);
+                        return Err(Diagnostic::new(format!("unknown template option `{name}`"))
+                            .suggest(name, known));
                     }
                 }
             }
@@ -73,7 +86,9 @@ impl FileOptions {
 
     /// Applies a first line such as `#jinja2: trim_blocks: False`, and gives its length.
     fn read_header(&mut self, text: &str) -> Res<usize> {
-        let Some(rest) = text.strip_prefix("#jinja2:") else { return Ok(0) };
+        let Some(rest) = text.strip_prefix("#jinja2:") else {
+            return Ok(0);
+        };
         let Some((line, body)) = rest.split_once('\n') else {
             return fail("a `#jinja2:` header must end its line");
         };
@@ -98,7 +113,9 @@ pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions
     let source = read(evaluation, path)?;
     let whole = Span::whole(&source);
     let mut options = options.clone();
-    let start = options.read_header(source.text()).map_err(|fault| fault.within(&whole))?;
+    let start = options
+        .read_header(source.text())
+        .map_err(|fault| fault.within(&whole))?;
     let template = compile::file(&source, start, options.syntax)?;
 
     let under = evaluation.scope(evaluation.scope_id())?;
@@ -109,18 +126,34 @@ pub(super) fn render(evaluation: &Evaluation, path: &Path, options: &FileOptions
     };
     offer("template_path", path.to_string_lossy().as_ref().into());
     offer("template_fullpath", full.to_string_lossy().as_ref().into());
-    offer("template_host", rustix::system::uname().nodename().to_string_lossy().as_ref().into());
+    offer(
+        "template_host",
+        rustix::system::uname()
+            .nodename()
+            .to_string_lossy()
+            .as_ref()
+            .into(),
+    );
     offer("template_run_date", super::python::time::now(false));
-    if evaluation.var(evaluation.scope_id(), "ansible_managed")?.is_none() {
+    if evaluation
+        .var(evaluation.scope_id(), "ansible_managed")?
+        .is_none()
+    {
         offer("ansible_managed", "Ansible managed".into());
     }
-    let scope = evaluation.add_scope(Rc::new(Overlay { vars, folder: full.parent().map(Into::into), under }));
+    let scope = evaluation.add_scope(Rc::new(Overlay {
+        vars,
+        folder: full.parent().map(Into::into),
+        under,
+    }));
 
     let output = evaluation
         .in_scope(scope, || runtime::run(&template, &whole))
         .map_err(|fault| fault.within(&whole))?;
     let text = with_trailing_newlines(output.text, &template.text);
-    Ok(options.newline.map_or_else(|| text.clone(), |newline| text.replace('\n', newline)))
+    Ok(options
+        .newline
+        .map_or_else(|| text.clone(), |newline| text.replace('\n', newline)))
 }
 
 fn read(evaluation: &Evaluation, path: &Path) -> Res<std::sync::Arc<source::Source>> {
@@ -142,7 +175,9 @@ pub(super) fn with_trailing_newlines(mut result: String, template: &str) -> Stri
 }
 
 pub(super) fn include(name: &str, syntax: &Syntax) -> Res<Option<Rc<Compiled>>> {
-    let Some(path) = find("templates", name)?.filter(|path| path.is_file()) else { return Ok(None) };
+    let Some(path) = find("templates", name)?.filter(|path| path.is_file()) else {
+        return Ok(None);
+    };
     compile::file(&read(&*evaluation::current()?, &path)?, 0, syntax.clone()).map(Some)
 }
 
@@ -158,10 +193,18 @@ pub(super) fn running_scope() -> Res<Rc<dyn Scope>> {
 }
 
 pub(super) fn not_found(folder: &str, name: &Value) -> Fault {
-    let places = running_scope().map(|scope| places(&scope, folder)).unwrap_or_default();
-    let places: Vec<String> = places.iter().map(|place| place.display().to_string()).collect();
+    let places = running_scope()
+        .map(|scope| places(&scope, folder))
+        .unwrap_or_default();
+    let places: Vec<String> = places
+        .iter()
+        .map(|place| place.display().to_string())
+        .collect();
     Diagnostic::new(format!("cannot find the file {}", shown(name)))
-        .cause(format!("a relative name is looked for in {}", places.join(", ")))
+        .cause(format!(
+            "a relative name is looked for in {}",
+            places.join(", ")
+        ))
         .into()
 }
 
@@ -178,8 +221,10 @@ pub(super) fn places(scope: &Rc<dyn Scope>, folder: &str) -> Vec<PathBuf> {
 /// Finds a file as Ansible does. `folder` is `files`, `templates` or `vars`.
 pub fn find_file(scope: &Rc<dyn Scope>, folder: &str, name: &str) -> Option<PathBuf> {
     let name = expand_user(name);
-    let found =
-        places(scope, folder).into_iter().map(|place| place.join(&name)).find(|path| path.exists())?;
+    let found = places(scope, folder)
+        .into_iter()
+        .map(|place| place.join(&name))
+        .find(|path| path.exists())?;
     std::path::absolute(found).ok()
 }
 

@@ -16,29 +16,45 @@ type Function = fn(Args) -> Res;
 const FUNCTIONS: &[(&str, Function)] = &[
     ("range", range),
     ("dict", |args| python::dict(python::entries(args)?)),
-    ("namespace", |args| python::namespace(python::entries(args)?)),
+    ("namespace", |args| {
+        python::namespace(python::entries(args)?)
+    }),
     ("lookup", |args| lookups::call(args, false)),
     ("query", |args| lookups::call(args, true)),
     ("q", |args| lookups::call(args, true)),
     ("now", |args| {
         let [utc, format] = args.bind(["utc", "fmt"])?;
         let now = python::time::now(utc.flag(false)?);
-        format.optional_str()?.map_or(Ok(now.clone()), |format| python::time::format(&now, format))
+        format
+            .optional_str()?
+            .map_or(Ok(now.clone()), |format| python::time::format(&now, format))
     }),
     ("undef", |args| {
         let [hint] = args.bind(["hint"])?;
-        Err(Fault::undefined(hint.str_or("a mandatory variable has not been set")?))
+        Err(Fault::undefined(
+            hint.str_or("a mandatory variable has not been set")?,
+        ))
     }),
-    ("cycler", |args| Ok(Value::from_object(Cycler { items: args.rest()?, turn: 0.into() }))),
+    ("cycler", |args| {
+        Ok(Value::from_object(Cycler {
+            items: args.rest()?,
+            turn: 0.into(),
+        }))
+    }),
     ("joiner", |args| {
         let [separator] = args.bind(["sep"])?;
-        Ok(Value::from_object(Joiner { separator: separator.str_or(", ")?.into(), calls: 0.into() }))
+        Ok(Value::from_object(Joiner {
+            separator: separator.str_or(", ")?.into(),
+            calls: 0.into(),
+        }))
     }),
 ];
 
 pub fn call(name: &str, args: Args) -> Res {
     match FUNCTIONS.iter().find(|(known, _)| *known == name) {
-        Some((_, function)) => function(args).map_err(|fault| fault.context(format_args!("`{name}()`"))),
+        Some((_, function)) => {
+            function(args).map_err(|fault| fault.context(format_args!("`{name}()`")))
+        }
         None => Err(Diagnostic::new(format!("unknown function `{name}`"))
             .suggest(name, FUNCTIONS.iter().map(|(known, _)| known))
             .into()),
@@ -57,7 +73,11 @@ fn range(args: Args) -> Res {
     }
     let count = ((stop - start + step - step.signum()) / step).max(0);
     work::charge(count.try_into().unwrap_or(usize::MAX))?;
-    Ok(python::list((0..count).map(|index| python::int(start + index * step)).collect()))
+    Ok(python::list(
+        (0..count)
+            .map(|index| python::int(start + index * step))
+            .collect(),
+    ))
 }
 
 #[derive(Debug)]
@@ -78,7 +98,8 @@ impl Object for Cycler {
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.item(self.turn.load(Ordering::Relaxed)).filter(|_| key.as_str() == Some("current"))
+        self.item(self.turn.load(Ordering::Relaxed))
+            .filter(|_| key.as_str() == Some("current"))
     }
 
     fn call_method(
@@ -88,7 +109,9 @@ impl Object for Cycler {
         _: &[Value],
     ) -> Result<Value, minijinja::Error> {
         match name {
-            "next" => Ok(self.item(self.turn.fetch_add(1, Ordering::Relaxed)).unwrap_or_default()),
+            "next" => Ok(self
+                .item(self.turn.fetch_add(1, Ordering::Relaxed))
+                .unwrap_or_default()),
             "reset" => {
                 self.turn.store(0, Ordering::Relaxed);
                 Ok(().into())
@@ -110,6 +133,11 @@ impl Object for Joiner {
     }
 
     fn call(self: &Arc<Self>, _: &mut State, _: &[Value]) -> Result<Value, minijinja::Error> {
-        Ok(if self.calls.fetch_add(1, Ordering::Relaxed) == 0 { "" } else { &self.separator }.into())
+        Ok(if self.calls.fetch_add(1, Ordering::Relaxed) == 0 {
+            ""
+        } else {
+            &self.separator
+        }
+        .into())
     }
 }

@@ -15,7 +15,8 @@ pub struct HostVars;
 pub struct ScopeVars(pub ScopeId);
 
 pub fn is_lazy(value: &Value) -> bool {
-    value.downcast_object_ref::<HostVars>().is_some() || value.downcast_object_ref::<ScopeVars>().is_some()
+    value.downcast_object_ref::<HostVars>().is_some()
+        || value.downcast_object_ref::<ScopeVars>().is_some()
 }
 
 /// Follows `key` and then `rest` into one of these maps.
@@ -25,14 +26,19 @@ pub fn descend(map: &Value, key: &Value, rest: &[Value]) -> Res {
     if let Some(ScopeVars(scope)) = map.downcast_object_ref() {
         // The name may have been computed from a secret.
         if evaluation.read_secret.get() && evaluation.var(*scope, name)?.is_none() {
-            return Err(Fault::undefined(format!("there is no variable {}", shown(key))));
+            return Err(Fault::undefined(format!(
+                "there is no variable {}",
+                shown(key)
+            )));
         }
         return evaluation.resolve(*scope, name, rest);
     }
     match evaluation.host(name)? {
         Some(scope) => super::python::descend(&Value::from_object(ScopeVars(scope)), rest),
-        None => Err(Fault::undefined(format!("`hostvars` has no host {}", shown(key)))
-            .seeking(key.clone(), Among::Keys(map.clone()))),
+        None => Err(
+            Fault::undefined(format!("`hostvars` has no host {}", shown(key)))
+                .seeking(key.clone(), Among::Keys(map.clone())),
+        ),
     }
 }
 
@@ -52,7 +58,13 @@ impl Object for HostVars {
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         let scope = evaluation::current().and_then(|evaluation| evaluation.scope(0));
-        Enumerator::Values(scope.iter().flat_map(|scope| scope.host_names()).map(Value::from).collect())
+        Enumerator::Values(
+            scope
+                .iter()
+                .flat_map(|scope| scope.host_names())
+                .map(Value::from)
+                .collect(),
+        )
     }
 }
 
@@ -63,7 +75,9 @@ impl Object for ScopeVars {
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
         Enumerator::Values(
-            evaluation::current().map(|evaluation| evaluation.names(self.0)).unwrap_or_default(),
+            evaluation::current()
+                .map(|evaluation| evaluation.names(self.0))
+                .unwrap_or_default(),
         )
     }
 }

@@ -19,34 +19,66 @@ fn plain(args: Args, verdict: bool) -> Res<bool> {
 }
 
 const JINJA: &[(&str, Test)] = &[
-    ("defined", |value, args| plain(args, !is_missing(value) && !runtime::is_nothing(value))),
-    ("undefined", |value, args| plain(args, is_missing(value) || runtime::is_nothing(value))),
+    ("defined", |value, args| {
+        plain(args, !is_missing(value) && !runtime::is_nothing(value))
+    }),
+    ("undefined", |value, args| {
+        plain(args, is_missing(value) || runtime::is_nothing(value))
+    }),
     ("none", |value, args| plain(args, value.is_none())),
-    ("string", |value, args| plain(args, value.as_bytes().is_some())),
-    ("number", |value, args| plain(args, python::as_float(value).is_some())),
+    ("string", |value, args| {
+        plain(args, value.as_bytes().is_some())
+    }),
+    ("number", |value, args| {
+        plain(args, python::as_float(value).is_some())
+    }),
     ("integer", |value, args| plain(args, value.is_integer())),
-    ("float", |value, args| plain(args, value.is_number() && !value.is_integer())),
-    ("boolean", |value, args| plain(args, value.kind() == ValueKind::Bool)),
-    ("true", |value, args| plain(args, value.kind() == ValueKind::Bool && value.is_true())),
-    ("false", |value, args| plain(args, value.kind() == ValueKind::Bool && !value.is_true())),
+    ("float", |value, args| {
+        plain(args, value.is_number() && !value.is_integer())
+    }),
+    ("boolean", |value, args| {
+        plain(args, value.kind() == ValueKind::Bool)
+    }),
+    ("true", |value, args| {
+        plain(args, value.kind() == ValueKind::Bool && value.is_true())
+    }),
+    ("false", |value, args| {
+        plain(args, value.kind() == ValueKind::Bool && !value.is_true())
+    }),
     ("mapping", |value, args| plain(args, python::is_map(value))),
     ("sequence", |value, args| plain(args, value.len().is_some())),
     ("iterable", |value, args| plain(args, value.len().is_some())),
-    ("callable", |value, args| plain(args, !python::is_data(value))),
+    ("callable", |value, args| {
+        plain(args, !python::is_data(value))
+    }),
     ("escaped", |value, args| plain(args, value.is_safe())),
     ("lower", |value, args| string_is(value, "islower", args)),
     ("upper", |value, args| string_is(value, "isupper", args)),
-    ("odd", |value, args| plain(args, python::binary("%", value, &2.into())? == 1.into())),
-    ("even", |value, args| plain(args, python::binary("%", value, &2.into())? == 0.into())),
-    ("divisibleby", |value, args| Ok(!operator("%", value, args)?)),
+    ("odd", |value, args| {
+        plain(args, python::binary("%", value, &2.into())? == 1.into())
+    }),
+    ("even", |value, args| {
+        plain(args, python::binary("%", value, &2.into())? == 0.into())
+    }),
+    ("divisibleby", |value, args| {
+        Ok(!operator("%", value, args)?)
+    }),
     ("sameas", |value, args| {
         let [other] = args.bind(["other"])?;
-        Ok(python::type_name(value) == python::type_name(other.required()?)
-            && python::equal(value, other.required()?)?)
+        Ok(
+            python::type_name(value) == python::type_name(other.required()?)
+                && python::equal(value, other.required()?)?,
+        )
     }),
-    ("filter", |value, args| plain(args, filters::find(&python::text(value)?).is_ok())),
-    ("test", |value, args| plain(args, find(&python::text(value)?).is_ok())),
-    ("in", |value, args| python::contains(args.bind(["seq"])?[0].required()?, value)),
+    ("filter", |value, args| {
+        plain(args, filters::find(&python::text(value)?).is_ok())
+    }),
+    ("test", |value, args| {
+        plain(args, find(&python::text(value)?).is_ok())
+    }),
+    ("in", |value, args| {
+        python::contains(args.bind(["seq"])?[0].required()?, value)
+    }),
     ("==", |value, args| operator("==", value, args)),
     ("eq", |value, args| operator("==", value, args)),
     ("equalto", |value, args| operator("==", value, args)),
@@ -74,8 +106,12 @@ const RESULTS: &[(&str, Test)] = &[
     ("change", changed),
     ("skipped", |result, args| says(result, "skipped", args)),
     ("skip", |result, args| says(result, "skipped", args)),
-    ("unreachable", |result, args| says(result, "unreachable", args)),
-    ("reachable", |result, args| Ok(!says(result, "unreachable", args)?)),
+    ("unreachable", |result, args| {
+        says(result, "unreachable", args)
+    }),
+    ("reachable", |result, args| {
+        Ok(!says(result, "unreachable", args)?)
+    }),
     ("timedout", |result, args| says(result, "timedout", args)),
     ("started", |result, args| {
         Ok(says(result, "started", args)? || !python::contains(result, &"started".into())?)
@@ -96,24 +132,49 @@ const ANSIBLE: &[(&str, Test)] = &[
     ("version_compare", version::test),
     ("truthy", truthy),
     ("falsy", |value, args| Ok(!truthy(value, args)?)),
-    ("any", |value, args| plain(args, python::items(value)?.iter().any(Value::is_true))),
-    ("all", |value, args| plain(args, python::items(value)?.iter().all(Value::is_true))),
-    ("contains", |value, args| python::contains(value, args.bind(["value"])?[0].required()?)),
-    ("subset", |value, args| is_subset(value, args.bind(["b"])?[0].required()?)),
-    ("issubset", |value, args| is_subset(value, args.bind(["b"])?[0].required()?)),
-    ("superset", |value, args| is_subset(args.bind(["b"])?[0].required()?, value)),
-    ("issuperset", |value, args| is_subset(args.bind(["b"])?[0].required()?, value)),
+    ("any", |value, args| {
+        plain(args, python::items(value)?.iter().any(Value::is_true))
+    }),
+    ("all", |value, args| {
+        plain(args, python::items(value)?.iter().all(Value::is_true))
+    }),
+    ("contains", |value, args| {
+        python::contains(value, args.bind(["value"])?[0].required()?)
+    }),
+    ("subset", |value, args| {
+        is_subset(value, args.bind(["b"])?[0].required()?)
+    }),
+    ("issubset", |value, args| {
+        is_subset(value, args.bind(["b"])?[0].required()?)
+    }),
+    ("superset", |value, args| {
+        is_subset(args.bind(["b"])?[0].required()?, value)
+    }),
+    ("issuperset", |value, args| {
+        is_subset(args.bind(["b"])?[0].required()?, value)
+    }),
     ("nan", is_nan),
     ("isnan", is_nan),
     // Without `schemes`, Ansible takes any text for a URI.
     ("uri", |value, args| {
-        Ok(args.positional.is_empty() && args.named.is_empty() || has_scheme(value, args, |_| true)?)
+        Ok(args.positional.is_empty() && args.named.is_empty()
+            || has_scheme(value, args, |_| true)?)
     }),
-    ("url", |value, args| has_scheme(value, args, |url| url.has_host() || url.scheme() == "file")),
-    ("urn", |value, args| has_scheme(value, args, |url| url.scheme() == "urn")),
+    ("url", |value, args| {
+        has_scheme(value, args, |url| url.has_host() || url.scheme() == "file")
+    }),
+    ("urn", |value, args| {
+        has_scheme(value, args, |url| url.scheme() == "urn")
+    }),
     // An inline `!vault` value is already plain text when a test sees it, so it is known by that text.
     ("vault_encrypted", |value, args| {
-        plain(args, super::evaluation::current()?.decrypted.borrow().contains(value))
+        plain(
+            args,
+            super::evaluation::current()?
+                .decrypted
+                .borrow()
+                .contains(value),
+        )
     }),
     ("vaulted_file", |value, args| {
         let bytes = lookups::read_bytes(&path(value)?)?;
@@ -121,23 +182,38 @@ const ANSIBLE: &[(&str, Test)] = &[
     }),
     ("ip", |value, args| plain(args, ip::family(value).is_some())),
     ("ip_address", |value, args| {
-        plain(args, ip::family(value).is_some() && !python::text(value)?.contains('/'))
+        plain(
+            args,
+            ip::family(value).is_some() && !python::text(value)?.contains('/'),
+        )
     }),
-    ("ipv4", |value, args| plain(args, ip::family(value) == Some(4))),
-    ("ipv6", |value, args| plain(args, ip::family(value) == Some(6))),
+    ("ipv4", |value, args| {
+        plain(args, ip::family(value) == Some(4))
+    }),
+    ("ipv6", |value, args| {
+        plain(args, ip::family(value) == Some(6))
+    }),
 ];
 
 const PATHS: &[(&str, Test)] = &[
     ("abs", |value, args| plain(args, path(value)?.is_absolute())),
-    ("is_abs", |value, args| plain(args, path(value)?.is_absolute())),
+    ("is_abs", |value, args| {
+        plain(args, path(value)?.is_absolute())
+    }),
     ("exists", |value, args| plain(args, path(value)?.exists())),
-    ("link_exists", |value, args| plain(args, path(value)?.symlink_metadata().is_ok())),
+    ("link_exists", |value, args| {
+        plain(args, path(value)?.symlink_metadata().is_ok())
+    }),
     ("file", |value, args| plain(args, path(value)?.is_file())),
     ("is_file", |value, args| plain(args, path(value)?.is_file())),
-    ("directory", |value, args| plain(args, path(value)?.is_dir())),
+    ("directory", |value, args| {
+        plain(args, path(value)?.is_dir())
+    }),
     ("is_dir", |value, args| plain(args, path(value)?.is_dir())),
     ("link", |value, args| plain(args, path(value)?.is_symlink())),
-    ("is_link", |value, args| plain(args, path(value)?.is_symlink())),
+    ("is_link", |value, args| {
+        plain(args, path(value)?.is_symlink())
+    }),
     ("mount", is_mount),
     ("is_mount", is_mount),
     ("same_file", is_same_file),
@@ -161,12 +237,16 @@ fn operator(symbol: &str, value: &Value, args: Args) -> Res<bool> {
 }
 
 fn string_is(value: &Value, method: &str, args: Args) -> Res<bool> {
-    Ok(python::string_method(&python::text(value)?, method, args)?.is_some_and(|verdict| verdict.is_true()))
+    Ok(python::string_method(&python::text(value)?, method, args)?
+        .is_some_and(|verdict| verdict.is_true()))
 }
 
 fn says(result: &Value, key: &str, args: Args) -> Res<bool> {
     if !python::is_map(result) {
-        return fail(format!("it needs a task's result, but this is {}", python::describe(result)));
+        return fail(format!(
+            "it needs a task's result, but this is {}",
+            python::describe(result)
+        ));
     }
     plain(args, result.get_attr(key).is_ok_and(|flag| flag.is_true()))
 }
@@ -185,12 +265,18 @@ fn changed(result: &Value, args: Args) -> Res<bool> {
         .filter(python::is_list)
         .map(|items| python::items(&items))
         .transpose()?;
-    Ok(items.iter().flatten().any(|item| item.get_attr("changed").is_ok_and(|flag| flag.is_true())))
+    Ok(items
+        .iter()
+        .flatten()
+        .any(|item| item.get_attr("changed").is_ok_and(|flag| flag.is_true())))
 }
 
 fn matches(value: &Value, args: Args, kind: &str) -> Res<bool> {
     let [pattern, ignore_case, multiline] = args.bind(["pattern", "ignorecase", "multiline"])?;
-    let flags = regex::Flags { ignore_case: ignore_case.flag(false)?, multiline: multiline.flag(false)? };
+    let flags = regex::Flags {
+        ignore_case: ignore_case.flag(false)?,
+        multiline: multiline.flag(false)?,
+    };
     let pattern = match kind {
         "search" | "match" => pattern.str_or("")?.to_owned(),
         "fullmatch" => format!("(?:{})\\Z", pattern.str_or("")?),
@@ -198,17 +284,23 @@ fn matches(value: &Value, args: Args, kind: &str) -> Res<bool> {
     };
     let text = python::text(value)?;
     let found = regex::search(&*regex::compile(&pattern, flags, &text)?, &text, 0)?;
-    Ok(found.and_then(|groups| groups.get(0)).is_some_and(|whole| kind == "search" || whole.start() == 0))
+    Ok(found
+        .and_then(|groups| groups.get(0))
+        .is_some_and(|whole| kind == "search" || whole.start() == 0))
 }
 
 fn truthy(value: &Value, args: Args) -> Res<bool> {
     let convert = args.bind(["convert_bool"])?[0].flag(false)?;
-    Ok(parse_bool(value).filter(|_| convert).unwrap_or(value.is_true()))
+    Ok(parse_bool(value)
+        .filter(|_| convert)
+        .unwrap_or(value.is_true()))
 }
 
 fn is_subset(part: &Value, whole: &Value) -> Res<bool> {
     let whole = filters::Set::of(&python::items(whole)?)?;
-    python::items(part)?.iter().try_fold(true, |all, item| Ok(all && whole.contains(item)?))
+    python::items(part)?
+        .iter()
+        .try_fold(true, |all, item| Ok(all && whole.contains(item)?))
 }
 
 fn is_nan(value: &Value, args: Args) -> Res<bool> {
@@ -217,8 +309,12 @@ fn is_nan(value: &Value, args: Args) -> Res<bool> {
 
 fn has_scheme(value: &Value, args: Args, fits: fn(&url::Url) -> bool) -> Res<bool> {
     let [schemes] = args.bind(["schemes"])?;
-    let Some(url) = url::Url::parse(&python::text(value)?).ok().filter(fits) else { return Ok(false) };
-    schemes.optional()?.map_or(Ok(true), |schemes| python::contains(schemes, &url.scheme().into()))
+    let Some(url) = url::Url::parse(&python::text(value)?).ok().filter(fits) else {
+        return Ok(false);
+    };
+    schemes.optional()?.map_or(Ok(true), |schemes| {
+        python::contains(schemes, &url.scheme().into())
+    })
 }
 
 fn path(value: &Value) -> Res<PathBuf> {
@@ -232,12 +328,20 @@ fn identity(path: &Path) -> Option<(u64, u64)> {
 
 fn is_mount(value: &Value, args: Args) -> Res<bool> {
     let path = path(value)?;
-    let pair = identity(&path).zip(identity(&path.join(".."))).filter(|_| !path.is_symlink());
-    plain(args, pair.is_some_and(|(own, parent)| own.0 != parent.0 || own == parent))
+    let pair = identity(&path)
+        .zip(identity(&path.join("..")))
+        .filter(|_| !path.is_symlink());
+    plain(
+        args,
+        pair.is_some_and(|(own, parent)| own.0 != parent.0 || own == parent),
+    )
 }
 
 fn is_same_file(value: &Value, args: Args) -> Res<bool> {
-    match (identity(&path(value)?), identity(&path(args.bind(["f2"])?[0].required()?)?)) {
+    match (
+        identity(&path(value)?),
+        identity(&path(args.bind(["f2"])?[0].required()?)?),
+    ) {
         (Some(one), Some(other)) => Ok(one == other),
         _ => fail("one of the files does not exist"),
     }

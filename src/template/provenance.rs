@@ -74,7 +74,10 @@ pub(super) fn note(text: &str, origin: Origin) {
     }
     TRAIL.with_borrow_mut(|trail| {
         if trail.watchers > 0 {
-            trail.texts.push(SecretText { text: text.into(), origin });
+            trail.texts.push(SecretText {
+                text: text.into(),
+                origin,
+            });
         }
     });
 }
@@ -82,7 +85,14 @@ pub(super) fn note(text: &str, origin: Origin) {
 /// Notes a text that was made from the secrets that this evaluation has read.
 fn note_derived_text(text: &str) {
     let read_vault = evaluation::current().is_ok_and(|evaluation| evaluation.read_vault.get());
-    note(text, if read_vault { Origin::Vault } else { Origin::Other });
+    note(
+        text,
+        if read_vault {
+            Origin::Vault
+        } else {
+            Origin::Other
+        },
+    );
 }
 
 /// Notes each text and number in a value from a vault.
@@ -93,7 +103,9 @@ pub(super) fn note_vault_value(value: &Value) {
 /// Notes what a filter made of the secret that was just read. It may become a map's key, and the keys of an
 /// expression's value are otherwise left readable.
 pub(super) fn note_filtered(input: &Value, output: &Value) {
-    let (Some(input), Some(output)) = (input.as_str(), output.as_str()) else { return };
+    let (Some(input), Some(output)) = (input.as_str(), output.as_str()) else {
+        return;
+    };
     if TRAIL.with_borrow(|trail| trail.texts.last().is_some_and(|last| *last.text == *input)) {
         note_derived_text(output);
     }
@@ -138,9 +150,20 @@ pub(super) fn note_output(output: &str, parts: &[Value]) {
         } else if !part.is_empty() && part.len() < secrets::ANYWHERE_FROM {
             // So short a text is masked only as a whole word, which it may not be here.
             let glued = |word: &&str| word.contains(part) && *word != part;
-            let emitted = parts.iter().filter(|other| other.as_str().map(str::trim) == Some(part)).count();
-            if output.split(|c: char| !c.is_alphanumeric()).filter(|word| *word == part).count() < emitted {
-                output.split_whitespace().filter(glued).for_each(note_derived_text);
+            let emitted = parts
+                .iter()
+                .filter(|other| other.as_str().map(str::trim) == Some(part))
+                .count();
+            if output
+                .split(|c: char| !c.is_alphanumeric())
+                .filter(|word| *word == part)
+                .count()
+                < emitted
+            {
+                output
+                    .split_whitespace()
+                    .filter(glued)
+                    .for_each(note_derived_text);
             }
         }
     }
@@ -164,7 +187,9 @@ pub(super) fn each_text_and_key(value: &Value, visit: &mut dyn FnMut(&str)) {
 fn walk(value: &Value, depth: usize, with_keys: bool, visit: &mut dyn FnMut(&str)) {
     match value.kind() {
         ValueKind::String => visit(value.as_str().unwrap_or_default()),
-        ValueKind::Bytes => visit(&String::from_utf8_lossy(value.as_bytes().unwrap_or_default())),
+        ValueKind::Bytes => visit(&String::from_utf8_lossy(
+            value.as_bytes().unwrap_or_default(),
+        )),
         ValueKind::Number => {
             let digits = super::to_text(value);
             if digits.len() >= FEWEST_DIGITS {

@@ -40,7 +40,8 @@ impl Frame {
     /// Whether the expression that has just been evaluated may have used a secret.
     fn ends_secret_piece(&mut self) -> bool {
         let now = provenance::position();
-        let through_variable = std::mem::take(&mut self.read_own_variable) && now > self.trail_at_start;
+        let through_variable =
+            std::mem::take(&mut self.read_own_variable) && now > self.trail_at_start;
         std::mem::replace(&mut self.trail_at_piece, now) < now || through_variable
     }
 }
@@ -102,16 +103,30 @@ impl Call<'_, '_, '_> {
 type Helper = fn(&mut Call) -> Res;
 
 const HELPERS: &[(&str, Helper)] = &[
-    ("variable", |call| call.keys_defined().and_then(|()| call.placed(variable(call)))),
-    ("item", |call| call.keys_defined().and_then(|()| call.placed(python::descend(call.input, call.args)))),
-    ("slice", |call| call.placed(python::slice(call.input, call.args))),
+    ("variable", |call| {
+        call.keys_defined()
+            .and_then(|()| call.placed(variable(call)))
+    }),
+    ("item", |call| {
+        call.keys_defined()
+            .and_then(|()| call.placed(python::descend(call.input, call.args)))
+    }),
+    ("slice", |call| {
+        call.placed(python::slice(call.input, call.args))
+    }),
     ("filter", |call| {
-        call.placed(filters::apply(call.named().0, call.input, Args::from_call(call.named().1)?))
+        call.placed(filters::apply(
+            call.named().0,
+            call.input,
+            Args::from_call(call.named().1)?,
+        ))
     }),
     ("test", |call| {
         let (name, args) = call.named();
         call.placed(
-            Args::from_call(args).and_then(|args| predicates::apply(name, call.input, args)).map(Value::from),
+            Args::from_call(args)
+                .and_then(|args| predicates::apply(name, call.input, args))
+                .map(Value::from),
         )
     }),
     ("binary", |call| match call.named() {
@@ -123,11 +138,21 @@ const HELPERS: &[(&str, Helper)] = &[
     ("invert", |call| Ok((!python::truth(call.input)?).into())),
     ("truth", |call| Ok(python::truth(call.input)?.into())),
     ("require", |call| defined(call.input).cloned()),
-    ("list", |call| Ok(python::list(python::loose_items(call.input)?))),
-    ("tuple", |call| Ok(python::tuple(python::loose_items(call.input)?))),
+    ("list", |call| {
+        Ok(python::list(python::loose_items(call.input)?))
+    }),
+    ("tuple", |call| {
+        Ok(python::tuple(python::loose_items(call.input)?))
+    }),
     ("dict", |call| {
         let flat = python::loose_items(call.input)?;
-        python::dict(flat.as_chunks().0.iter().map(|[key, value]| (key.clone(), value.clone())).collect())
+        python::dict(
+            flat.as_chunks()
+                .0
+                .iter()
+                .map(|[key, value]| (key.clone(), value.clone()))
+                .collect(),
+        )
     }),
     ("iterate", |call| {
         let items = python::loose_items(call.input)?;
@@ -136,16 +161,24 @@ const HELPERS: &[(&str, Helper)] = &[
     }),
     ("method", method),
     ("call", function),
-    ("assign", |call| match (defined(call.input)?.downcast_object_ref::<Dict>(), call.args) {
-        (Some(namespace), [key, value]) if namespace.is_namespace => {
-            namespace.lock().insert(key.clone(), value.clone());
-            Ok(().into())
+    ("assign", |call| {
+        match (
+            defined(call.input)?.downcast_object_ref::<Dict>(),
+            call.args,
+        ) {
+            (Some(namespace), [key, value]) if namespace.is_namespace => {
+                namespace.lock().insert(key.clone(), value.clone());
+                Ok(().into())
+            }
+            _ => fail("only the attributes of a `namespace()` can be set"),
         }
-        _ => fail("only the attributes of a `namespace()` can be set"),
     }),
     ("no_else", |_| Ok(Value::from_object(Nothing))),
     ("not_passed", |call| {
-        call.placed(Err(Fault::undefined(format!("the argument `{}` was not given", call.input))))
+        call.placed(Err(Fault::undefined(format!(
+            "the argument `{}` was not given",
+            call.input
+        ))))
     }),
     ("nested", |call| {
         let holder = call.site.span(&frame(|frame| frame.holder.clone())?);
@@ -177,23 +210,40 @@ static ENVIRONMENT: LazyLock<Environment<'static>> = LazyLock::new(|| {
     let mut environment = Environment::empty();
     environment.set_debug(false);
     environment.set_loader(|name| {
-        Ok(name.parse().ok().and_then(compile::by_id).map(|compiled| compiled.rewritten.code.clone()))
+        Ok(name
+            .parse()
+            .ok()
+            .and_then(compile::by_id)
+            .map(|compiled| compiled.rewritten.code.clone()))
     });
     for &(name, helper) in HELPERS {
-        environment.add_filter(name, move |state: &mut State, values: Rest<ValueOrKwargs>| {
-            dispatch(helper, state, &values.into_values())
-                .map_err(|fault| minijinja::Error::from(ErrorKind::InvalidOperation).with_source(fault))
-        });
+        environment.add_filter(
+            name,
+            move |state: &mut State, values: Rest<ValueOrKwargs>| {
+                dispatch(helper, state, &values.into_values()).map_err(|fault| {
+                    minijinja::Error::from(ErrorKind::InvalidOperation).with_source(fault)
+                })
+            },
+        );
     }
     environment
 });
 
 fn dispatch(helper: Helper, state: &mut State, values: &[Value]) -> Res {
-    let [input, site, args @ ..] = values else { return fail("a helper was called without its place") };
+    let [input, site, args @ ..] = values else {
+        return fail("a helper was called without its place");
+    };
     let site = Site(u64::try_from(site.clone()).unwrap_or_default());
     frame(|frame| frame.last_site = Some(site))?;
     work::charge(work::STEP)
-        .and_then(|()| helper(&mut Call { state, site, input, args }))
+        .and_then(|()| {
+            helper(&mut Call {
+                state,
+                site,
+                input,
+                args,
+            })
+        })
         .map_err(|fault| fault.at(site))
 }
 
@@ -218,14 +268,24 @@ pub fn run(template: &Rc<Compiled>, holder: &Span) -> Res<Output> {
         secret_pieces: Vec::new(),
     };
     FRAMES.with_borrow_mut(|frames| frames.push(frame));
-    let text = ENVIRONMENT.get_template(&template.name).and_then(|found| found.render(()));
-    let frame = FRAMES.with_borrow_mut(Vec::pop).ok_or_else(|| Fault::failed("no template is running"))?;
+    let text = ENVIRONMENT
+        .get_template(&template.name)
+        .and_then(|found| found.render(()));
+    let frame = FRAMES
+        .with_borrow_mut(Vec::pop)
+        .ok_or_else(|| Fault::failed("no template is running"))?;
     if let Ok(text) = &text {
         note_secrets(&frame, text)?;
     }
     match text {
-        Ok(text) if frame.pieces == 0 && text.is_empty() => Ok(Output { text, only: Some(().into()) }),
-        Ok(text) => Ok(Output { text, only: frame.first.filter(|_| frame.pieces == 1) }),
+        Ok(text) if frame.pieces == 0 && text.is_empty() => Ok(Output {
+            text,
+            only: Some(().into()),
+        }),
+        Ok(text) => Ok(Output {
+            text,
+            only: frame.first.filter(|_| frame.pieces == 1),
+        }),
         Err(error) => Err(frame.last_site.into_iter().fold(fault(&error), Fault::at)),
     }
 }
@@ -251,7 +311,9 @@ pub fn fault(mut error: &minijinja::Error) -> Fault {
         if let Some(fault) = source.downcast_ref::<Fault>() {
             return fault.clone();
         }
-        let Some(inner) = source.downcast_ref() else { break };
+        let Some(inner) = source.downcast_ref() else {
+            break;
+        };
         error = inner;
     }
     Fault::failed(match error.detail() {
@@ -296,11 +358,16 @@ fn compare(call: &mut Call) -> Res {
 }
 
 fn is_macro(value: &Value) -> bool {
-    !python::is_data(value) && value.get_attr("arguments").is_ok_and(|arguments| !arguments.is_undefined())
+    !python::is_data(value)
+        && value
+            .get_attr("arguments")
+            .is_ok_and(|arguments| !arguments.is_undefined())
 }
 
 fn method(call: &mut Call) -> Res {
-    let (input, [name, args @ ..]) = (call.input, call.args) else { return fail("a method needs a name") };
+    let (input, [name, args @ ..]) = (call.input, call.args) else {
+        return fail("a method needs a name");
+    };
     let name = name.as_str().unwrap_or_default();
     if let Err(fault) = defined(input) {
         return Ok(fault.defer());
@@ -312,21 +379,31 @@ fn method(call: &mut Call) -> Res {
         return call.placed(result.map_err(|fault| fault.context(format_args!("`{name}()`"))));
     }
     work::charge(8 * work::STEP)?;
-    input.call_method(call.state, name, args).map_err(|error| match error.kind() {
-        ErrorKind::UnknownMethod => {
-            Fault::failed(format!("{} has no method `{name}`", python::describe(input)))
-        }
-        _ => fault(&error),
-    })
+    input
+        .call_method(call.state, name, args)
+        .map_err(|error| match error.kind() {
+            ErrorKind::UnknownMethod => Fault::failed(format!(
+                "{} has no method `{name}`",
+                python::describe(input)
+            )),
+            _ => fault(&error),
+        })
 }
 
 fn function(call: &mut Call) -> Res {
-    let [name, args @ ..] = call.args else { return fail("a function needs a name") };
+    let [name, args @ ..] = call.args else {
+        return fail("a function needs a name");
+    };
     if call.input.is_undefined() {
-        return call.placed(globals::call(name.as_str().unwrap_or_default(), Args::from_call(args)?));
+        return call.placed(globals::call(
+            name.as_str().unwrap_or_default(),
+            Args::from_call(args)?,
+        ));
     }
     work::charge(8 * work::STEP)?;
-    defined(call.input)?.call(call.state, args).map_err(|error| fault(&error))
+    defined(call.input)?
+        .call(call.state, args)
+        .map_err(|error| fault(&error))
 }
 
 fn piece(value: &Value) -> Res<()> {
@@ -347,8 +424,11 @@ fn output(value: &Value) -> Res {
 
 /// Turns the user's name for an included file into minijinja's name for its rewritten form.
 fn load(call: &Call, required: bool) -> Res {
-    let names =
-        if python::is_list(call.input) { python::items(call.input)? } else { vec![call.input.clone()] };
+    let names = if python::is_list(call.input) {
+        python::items(call.input)?
+    } else {
+        vec![call.input.clone()]
+    };
     let syntax = frame(|frame| frame.template.syntax.clone())?;
     for name in &names {
         if let Some(template) = file::include(&python::text(name)?, &syntax)? {
@@ -356,5 +436,9 @@ fn load(call: &Call, required: bool) -> Res {
             return Ok(template.name.as_str().into());
         }
     }
-    if required { Err(file::not_found("templates", call.input)) } else { Ok("".into()) }
+    if required {
+        Err(file::not_found("templates", call.input))
+    } else {
+        Ok("".into())
+    }
 }

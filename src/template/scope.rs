@@ -35,7 +35,11 @@ impl Var {
                 }
             });
         }
-        if secret.is_empty() { Self::Data(value) } else { Self::Secret(value, Arc::new(secret)) }
+        if secret.is_empty() {
+            Self::Data(value)
+        } else {
+            Self::Secret(value, Arc::new(secret))
+        }
     }
 
     /// The value, unless it is yet to be templated.
@@ -112,7 +116,11 @@ impl Scope for Overlay {
     }
 
     fn names(&self) -> Vec<Arc<str>> {
-        self.under.names().into_iter().chain(self.vars.keys().cloned()).collect()
+        self.under
+            .names()
+            .into_iter()
+            .chain(self.vars.keys().cloned())
+            .collect()
     }
 
     fn host(&self, name: &str) -> Result<Option<Rc<dyn Scope>>, Abort> {
@@ -126,6 +134,11 @@ impl Scope for Overlay {
     fn search_path(&self) -> Vec<PathBuf> {
         // The playbook's folder stays last, as programs and password files start from it.
         let outer = self.under.search_path();
-        outer.iter().chain(&self.folder).chain(outer.last()).cloned().collect()
+        outer
+            .iter()
+            .chain(&self.folder)
+            .chain(outer.last())
+            .cloned()
+            .collect()
     }
 }

@@ -48,7 +48,9 @@ impl Drop for Allowance {
 }
 
 pub fn charge(units: usize) -> Res<()> {
-    let Some(top) = STACK_TOP.get() else { return Ok(()) };
+    let Some(top) = STACK_TOP.get() else {
+        return Ok(());
+    };
     if top.abs_diff(stack_position()) > STACK_BYTES {
         return Err(Diagnostic::new("the template nests too deeply")
             .help("look for a macro, include or list that contains itself")
@@ -59,7 +61,9 @@ pub fn charge(units: usize) -> Res<()> {
     match left {
         Some(_) => Ok(()),
         None => Err(Diagnostic::new("the template does too much work")
-            .cause(format!("the limit is {UNITS} units: about 2 million operations or 160 MB of text"))
+            .cause(format!(
+                "the limit is {UNITS} units: about 2 million operations or 160 MB of text"
+            ))
             .help("look for a runaway loop or range, or split the work over several tasks")
             .into()),
     }

@@ -21,8 +21,13 @@ const OF_PLAY: [&str; 10] = [
     "role_names",
 ];
 
-const OF_ROLE: [&str; 5] =
-    ["ansible_parent_role_names", "ansible_parent_role_paths", "ansible_role_name", "role_name", "role_path"];
+const OF_ROLE: [&str; 5] = [
+    "ansible_parent_role_names",
+    "ansible_parent_role_paths",
+    "ansible_role_name",
+    "role_name",
+    "role_path",
+];
 
 fn path(path: &Path) -> Value {
     Value::from(path.to_string_lossy().into_owned())
@@ -38,10 +43,14 @@ impl View {
             "playbook_dir" => self.run.playbook_dir.borrow().as_deref().map(path),
             _ if inventory::MAGIC.contains(&name) => {
                 let inventory = self.run.inventory.borrow();
-                let host = self.host.or_else(|| (name == "groups").then(|| inventory.localhost()));
+                let host = self
+                    .host
+                    .or_else(|| (name == "groups").then(|| inventory.localhost()));
                 host.and_then(|host| inventory.magic(host, name))
             }
-            _ if OF_PLAY.contains(&name) => self.play.as_ref().and_then(|play| self.of_play(play, name)),
+            _ if OF_PLAY.contains(&name) => {
+                self.play.as_ref().and_then(|play| self.of_play(play, name))
+            }
             _ if OF_ROLE.contains(&name) => self.role().and_then(|role| of_role(role, name)),
             _ => match self.run.settings.get(name) {
                 Some(Var::Data(value)) => Some(value.clone()),
@@ -56,9 +65,12 @@ impl View {
             .chain(OF_PLAY)
             .chain(OF_ROLE)
             .chain(["ansible_facts", "playbook_dir"]);
-        let defined = fixed
-            .filter(|name| self.magic(name).is_some() || (*name == "ansible_facts" && self.host.is_some()));
-        defined.map(Arc::from).chain(self.run.settings.keys().cloned())
+        let defined = fixed.filter(|name| {
+            self.magic(name).is_some() || (*name == "ansible_facts" && self.host.is_some())
+        });
+        defined
+            .map(Arc::from)
+            .chain(self.run.settings.keys().cloned())
     }
 
     /// What a task sees of a connection variable that nothing defines.
@@ -70,9 +82,14 @@ impl View {
             "ansible_connection" => &context.connection,
             _ => &None,
         };
-        let set = keyword.clone().map(Var::Raw).or_else(|| self.run.fallback.get(name).cloned());
+        let set = keyword
+            .clone()
+            .map(Var::Raw)
+            .or_else(|| self.run.fallback.get(name).cloned());
         set.or_else(|| match name {
-            "ansible_host" if self.gap() == super::Gap::None => Some(Var::Data(self.run.name(host).into())),
+            "ansible_host" if self.gap() == super::Gap::None => {
+                Some(Var::Data(self.run.name(host).into()))
+            }
             "ansible_connection" => Some(Var::Data("ssh".into())),
             _ => None,
         })
@@ -80,7 +97,13 @@ impl View {
 
     fn of_play(&self, play: &PlayVars, name: &str) -> Option<Value> {
         let roles = |wanted: fn(&Role) -> bool| {
-            list(play.roles.borrow().iter().filter(|role| wanted(role)).map(|role| role.name.clone().into()))
+            list(
+                play.roles
+                    .borrow()
+                    .iter()
+                    .filter(|role| wanted(role))
+                    .map(|role| role.name.clone().into()),
+            )
         };
         Some(match name {
             "ansible_play_name" => play.name.borrow().as_str().into(),
@@ -93,15 +116,24 @@ impl View {
             "ansible_play_batch" | "play_hosts" => self.remaining(play, true),
             "ansible_role_names" => roles(|_| true),
             "ansible_dependent_role_names" => roles(|role| !role.parents.is_empty()),
-            "ansible_search_path" => {
-                list(self.context.as_ref()?.search_path.iter().map(|folder| path(folder)))
-            }
+            "ansible_search_path" => list(
+                self.context
+                    .as_ref()?
+                    .search_path
+                    .iter()
+                    .map(|folder| path(folder)),
+            ),
             _ => roles(|role| role.parents.is_empty()),
         })
     }
 
     fn names_of(&self, hosts: &[HostId], keep: impl Fn(HostId) -> bool) -> Value {
-        list(hosts.iter().filter(|host| keep(**host)).map(|host| self.run.name(*host).into()))
+        list(
+            hosts
+                .iter()
+                .filter(|host| keep(**host))
+                .map(|host| self.run.name(*host).into()),
+        )
     }
 
     /// The hosts of the play, or of the batch, that are still in it. One list serves all until one leaves.
@@ -114,8 +146,12 @@ impl View {
         let cached = &mut batch.lists.borrow_mut()[usize::from(of_batch)];
         cached.take_if(|(made_at, _)| *made_at != departures);
         let hosts = if of_batch { &batch.hosts } else { &*all };
-        let make =
-            || (departures, self.names_of(hosts, |host| !gone.contains(&host) && !batch.has_lost(host)));
+        let make = || {
+            (
+                departures,
+                self.names_of(hosts, |host| !gone.contains(&host) && !batch.has_lost(host)),
+            )
+        };
         cached.get_or_insert_with(make).1.clone()
     }
 }
@@ -126,7 +162,9 @@ fn of_role(role: &Role, name: &str) -> Option<Value> {
         "ansible_role_name" => Some(role.name.clone().into()),
         "role_path" => Some(path(&role.path)),
         _ if role.parents.is_empty() => None,
-        "ansible_parent_role_names" => Some(list(role.parents.iter().map(|(name, _)| name.clone().into()))),
+        "ansible_parent_role_names" => Some(list(
+            role.parents.iter().map(|(name, _)| name.clone().into()),
+        )),
         _ => Some(list(role.parents.iter().map(|(_, folder)| path(folder)))),
     }
 }

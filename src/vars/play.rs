@@ -62,8 +62,19 @@ pub struct BatchVars {
 
 impl BatchVars {
     pub fn new(hosts: Vec<HostId>, graph: Rc<Graph>, schedule: Schedule, lockstep: bool) -> Self {
-        let slots = hosts.iter().enumerate().map(|(slot, host)| (*host, slot)).collect();
-        Self { hosts, graph, schedule: RefCell::new(schedule), lockstep, slots, lists: RefCell::default() }
+        let slots = hosts
+            .iter()
+            .enumerate()
+            .map(|(slot, host)| (*host, slot))
+            .collect();
+        Self {
+            hosts,
+            graph,
+            schedule: RefCell::new(schedule),
+            lockstep,
+            slots,
+            lists: RefCell::default(),
+        }
     }
 
     pub fn slot(&self, host: HostId) -> Option<usize> {
@@ -71,6 +82,7 @@ impl BatchVars {
     }
 
     pub(super) fn has_lost(&self, host: HostId) -> bool {
-        self.slot(host).is_some_and(|slot| self.schedule.borrow().standing(slot) != Standing::Active)
+        self.slot(host)
+            .is_some_and(|slot| self.schedule.borrow().standing(slot) != Standing::Active)
     }
 }

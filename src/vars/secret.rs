@@ -4,8 +4,10 @@ use crate::report::secrets;
 use crate::template::{self, Value};
 
 pub(super) fn is_secret(name: &str) -> bool {
-    matches!(name, "pve_token" | "pve_password" | "cipassword" | "api_password" | "api_token_secret")
-        || name.starts_with("ansible_") && (name.ends_with("_pass") || name.ends_with("_password"))
+    matches!(
+        name,
+        "pve_token" | "pve_password" | "cipassword" | "api_password" | "api_token_secret"
+    ) || name.starts_with("ansible_") && (name.ends_with("_pass") || name.ends_with("_password"))
 }
 
 /// Keeps the value out of all output if the name is that of a password or token.
@@ -13,8 +15,10 @@ pub fn hide_if_secret(name: &str, value: &Value) {
     if is_secret(name) && !value.is_none() {
         let text = template::to_text(value);
         // A token is `user@realm!name=secret`, and errors name the part before the secret.
-        let secret =
-            text.split_once('=').filter(|_| name == "pve_token").map_or(&*text, |(_, secret)| secret);
+        let secret = text
+            .split_once('=')
+            .filter(|_| name == "pve_token")
+            .map_or(&*text, |(_, secret)| secret);
         secrets::register(secret);
     }
 }

@@ -117,20 +117,33 @@ impl View {
         {
             return Err(Hold::Peer(slot));
         }
-        Ok(Self { host, stranger: host.is_none(), pending: None, ..self.clone() })
+        Ok(Self {
+            host,
+            stranger: host.is_none(),
+            pending: None,
+            ..self.clone()
+        })
     }
 
     /// A variable's value, if the user or a task has given it one: no default is filled in.
     pub fn given(&self, name: &str) -> Result<Option<Value>, template::Error> {
-        let value = match self.find(name).map_err(|hold| template::Error::Aborted(hold.into()))? {
+        let value = match self
+            .find(name)
+            .map_err(|hold| template::Error::Aborted(hold.into()))?
+        {
             None => None,
             Some(Var::Data(value) | Var::Secret(value, _)) => Some(value),
             Some(Var::Raw(node)) if node.is_literal() && !node.span().source().is_secret() => {
                 Some(template::literal(&node))
             }
-            Some(Var::Raw(_)) => {
-                self.templar().variable(name, &Self { hiding: true, ..self.clone() }.scope())?
-            }
+            Some(Var::Raw(_)) => self.templar().variable(
+                name,
+                &Self {
+                    hiding: true,
+                    ..self.clone()
+                }
+                .scope(),
+            )?,
         };
         Ok(value
             .filter(|value| !template::is_omit(value))
@@ -149,11 +162,22 @@ impl View {
     pub fn gap(&self) -> Gap {
         let written = self.run.written.borrow();
         let own = self.host.and_then(|host| written.get(host.index()));
-        own.into_iter().chain(self.unknown.as_deref()).map(|written| written.gap).max().unwrap_or_default()
+        own.into_iter()
+            .chain(self.unknown.as_deref())
+            .map(|written| written.gap)
+            .max()
+            .unwrap_or_default()
     }
 
     fn sees(&self, at: &Place) -> bool {
-        let Some(Vantage { batch, place, viewer }) = &self.vantage else { return true };
+        let Some(Vantage {
+            batch,
+            place,
+            viewer,
+        }) = &self.vantage
+        else {
+            return true;
+        };
         if at.node == place.node {
             // In lock-step, a peer's result of this very task shows once it is in, as in Ansible.
             *at < **place || batch.lockstep && *at == **place
@@ -165,14 +189,19 @@ impl View {
     }
 
     fn newest<'a>(&self, versions: &'a [Version]) -> Option<&'a Version> {
-        versions.iter().rev().find(|version| version.at.as_ref().is_none_or(|at| self.sees(at)))
+        versions
+            .iter()
+            .rev()
+            .find(|version| version.at.as_ref().is_none_or(|at| self.sees(at)))
     }
 
     /// Visits the stores that tasks write to, oldest first.
     fn each_store(&self, visit: &mut dyn FnMut(&Written)) {
         let Some(host) = self.host else { return };
-        let (written, pending) =
-            (self.run.written.borrow(), self.pending.as_ref().map(|pending| pending.borrow()));
+        let (written, pending) = (
+            self.run.written.borrow(),
+            self.pending.as_ref().map(|pending| pending.borrow()),
+        );
         written
             .get(host.index())
             .into_iter()
@@ -185,7 +214,9 @@ impl View {
         let mut found: Option<Version> = None;
         self.each_store(&mut |store| {
             if let Some(version) = self.newest(store.versions(name))
-                && found.as_ref().is_none_or(|found| found.level <= version.level)
+                && found
+                    .as_ref()
+                    .is_none_or(|found| found.level <= version.level)
             {
                 found = Some(version.clone());
             }
@@ -203,18 +234,26 @@ impl View {
         self.each_store(&mut |store| {
             for (name, versions) in store.iter() {
                 let levels = versions.partition_point(|version| version.level == Level::Fact);
-                if let Some(Version { value: Some(var), .. }) = self.newest(&versions[..levels])
+                if let Some(Version {
+                    value: Some(var), ..
+                }) = self.newest(&versions[..levels])
                     && let Some(value) = var.data()
                 {
                     if let Var::Secret(_, texts) = var {
                         secret.extend(texts.iter().map(|(text, origin)| (text.clone(), *origin)));
                     }
-                    let short = name.strip_prefix("ansible_").filter(|short| *short != "local");
+                    let short = name
+                        .strip_prefix("ansible_")
+                        .filter(|short| *short != "local");
                     facts.insert(short.unwrap_or(name).to_owned(), value.clone());
                 }
             }
         });
-        Ok(if secret.is_empty() { Var::Data(facts.into()) } else { Var::Secret(facts.into(), secret.into()) })
+        Ok(if secret.is_empty() {
+            Var::Data(facts.into())
+        } else {
+            Var::Secret(facts.into(), secret.into())
+        })
     }
 
     pub(super) fn role(&self) -> Option<&Arc<Role>> {
@@ -228,19 +267,41 @@ impl View {
 
     /// The layers above `set_fact`, highest first.
     fn parameters(&self) -> impl Iterator<Item = &Vars> {
-        let included = self.context.as_ref().map(|context| &*context.include_params);
-        [Some(&*self.run.extra), included, self.role().map(|role| &*role.params)].into_iter().flatten()
+        let included = self
+            .context
+            .as_ref()
+            .map(|context| &*context.include_params);
+        [
+            Some(&*self.run.extra),
+            included,
+            self.role().map(|role| &*role.params),
+        ]
+        .into_iter()
+        .flatten()
     }
 
     /// Asks the layers between `include_vars` and facts, highest first.
     fn in_play<T>(&self, ask: &mut dyn FnMut(&Vars) -> Option<T>) -> Option<T> {
         let play = self.play.as_ref()?;
         let files = play.files.borrow();
-        let files = files.get(&self.host).or_else(|| files.get(&None)).into_iter().flatten();
+        let files = files
+            .get(&self.host)
+            .or_else(|| files.get(&None))
+            .into_iter()
+            .flatten();
         let (roles, prompted) = (play.roles.borrow(), play.prompted.borrow());
-        let own = self.context.iter().map(|context| &context.vars).chain(self.role().map(|role| &role.vars));
-        let shared = own.chain(roles.iter().rev().map(|role| &role.exported_vars)).chain(files.rev());
-        shared.map(|vars| &**vars).chain([&*prompted, &*play.play.vars]).find_map(ask)
+        let own = self
+            .context
+            .iter()
+            .map(|context| &context.vars)
+            .chain(self.role().map(|role| &role.vars));
+        let shared = own
+            .chain(roles.iter().rev().map(|role| &role.exported_vars))
+            .chain(files.rev());
+        shared
+            .map(|vars| &**vars)
+            .chain([&*prompted, &*play.play.vars])
+            .find_map(ask)
     }
 
     /// Asks the layers below facts, highest first.
@@ -248,13 +309,21 @@ impl View {
         let inventory = self.run.inventory.borrow();
         let layers = match self.host {
             Some(host) => Some(inventory.layers(host)),
-            None => self.stranger.then(|| inventory.layers_of_all().map(Rc::from)),
+            None => self
+                .stranger
+                .then(|| inventory.layers_of_all().map(Rc::from)),
         };
         let layers = layers.transpose().map_err(Hold::Broken)?;
         let roles = self.play.as_ref().map(|play| play.roles.borrow());
-        let exported = roles.iter().flat_map(|roles| roles.iter().rev()).map(|role| &role.exported_defaults);
+        let exported = roles
+            .iter()
+            .flat_map(|roles| roles.iter().rev())
+            .map(|role| &role.exported_defaults);
         let inventory = layers.iter().flat_map(|layers| layers.iter().rev());
-        Ok(inventory.chain(self.role().map(|role| &role.defaults)).chain(exported).find_map(|vars| ask(vars)))
+        Ok(inventory
+            .chain(self.role().map(|role| &role.defaults))
+            .chain(exported)
+            .find_map(|vars| ask(vars)))
     }
 
     fn find(&self, name: &str) -> Result<Option<Var>, Hold> {
@@ -272,13 +341,18 @@ impl View {
             return Ok(Some(var));
         }
         let written = self.written(name);
-        if written.as_ref().is_none_or(|version| version.level == Level::Fact)
+        if written
+            .as_ref()
+            .is_none_or(|version| version.level == Level::Fact)
             && let Some(var) = self.in_play(&mut ask)
         {
             return Ok(Some(var));
         }
         match written {
-            Some(version) => version.value.map(Some).ok_or_else(|| Hold::Undetermined(name.to_owned())),
+            Some(version) => version
+                .value
+                .map(Some)
+                .ok_or_else(|| Hold::Undetermined(name.to_owned())),
             None => self.in_defaults(&mut ask),
         }
     }
@@ -311,7 +385,9 @@ impl Scope for View {
         self.parameters().find_map(add);
         let mut written = Vec::new();
         self.each_store(&mut |store| {
-            let seen = store.iter().filter(|(_, versions)| self.newest(versions).is_some());
+            let seen = store
+                .iter()
+                .filter(|(_, versions)| self.newest(versions).is_some());
             written.extend(seen.map(|(name, _)| name.clone()));
         });
         written.sort_unstable();
@@ -321,14 +397,26 @@ impl Scope for View {
     }
 
     fn host(&self, name: &str) -> Result<Option<Rc<dyn Scope>>, Abort> {
-        let Some(host) = self.run.inventory.borrow().find(name) else { return Ok(None) };
-        let peer = Self { play: None, context: None, locals: None, pending: None, ..self.on(Some(host))? };
+        let Some(host) = self.run.inventory.borrow().find(name) else {
+            return Ok(None);
+        };
+        let peer = Self {
+            play: None,
+            context: None,
+            locals: None,
+            pending: None,
+            ..self.on(Some(host))?
+        };
         Ok(Some(Rc::new(peer)))
     }
 
     fn host_names(&self) -> Vec<Arc<str>> {
         let inventory = self.run.inventory.borrow();
-        inventory.hosts().into_iter().map(|host| inventory.name(host).clone()).collect()
+        inventory
+            .hosts()
+            .into_iter()
+            .map(|host| inventory.name(host).clone())
+            .collect()
     }
 
     fn select_hosts(&self, pattern: &str) -> Result<Vec<Arc<str>>, Diagnostic> {

@@ -47,14 +47,27 @@ pub struct Written {
 impl Written {
     /// `None` marks the name as undetermined.
     pub fn set(&mut self, level: Level, name: Arc<str>, value: Option<Var>) {
-        self.insert(name, Version { level, at: None, value });
+        self.insert(
+            name,
+            Version {
+                level,
+                at: None,
+                value,
+            },
+        );
     }
 
     /// Takes over what a task wrote. With a place, only what is ordered after that place sees it.
     pub fn absorb(&mut self, task: &Self, at: Option<&Rc<Place>>) {
         for (name, versions) in &task.names {
             for version in versions {
-                self.insert(name.clone(), Version { at: at.cloned(), ..version.clone() });
+                self.insert(
+                    name.clone(),
+                    Version {
+                        at: at.cloned(),
+                        ..version.clone()
+                    },
+                );
             }
         }
         self.gap = self.gap.max(task.gap);
@@ -62,7 +75,10 @@ impl Written {
     }
 
     fn insert(&mut self, name: Arc<str>, new: Version) {
-        let versions = self.names.entry(name).or_insert_with(|| Vec::with_capacity(1));
+        let versions = self
+            .names
+            .entry(name)
+            .or_insert_with(|| Vec::with_capacity(1));
         match versions.binary_search_by(|old| (old.level, &old.at).cmp(&(new.level, &new.at))) {
             Ok(same) => versions[same] = new,
             Err(index) => versions.insert(index, new),
@@ -71,13 +87,19 @@ impl Written {
 
     /// Drops the versions that no task can see any more. Those whose place `is_past` are visible from everywhere.
     pub fn forget(&mut self, is_past: &dyn Fn(&Place) -> bool) {
-        self.names.values_mut().for_each(|versions| forget(versions, is_past));
+        self.names
+            .values_mut()
+            .for_each(|versions| forget(versions, is_past));
     }
 
     /// As [`Written::forget`], for the names that `task` wrote.
     pub fn forget_replaced(&mut self, task: &Self, is_past: &dyn Fn(&Place) -> bool) {
         for name in task.names.keys() {
-            if let Some(versions) = self.names.get_mut(name).filter(|versions| versions.len() > 1) {
+            if let Some(versions) = self
+                .names
+                .get_mut(name)
+                .filter(|versions| versions.len() > 1)
+            {
                 forget(versions, is_past);
             }
         }
@@ -96,7 +118,10 @@ impl Written {
     }
 
     pub fn has_facts(&self) -> bool {
-        self.names.values().flatten().any(|version| version.level == Level::Fact)
+        self.names
+            .values()
+            .flatten()
+            .any(|version| version.level == Level::Fact)
     }
 
     pub(super) fn versions(&self, name: &str) -> &[Version] {
@@ -104,7 +129,9 @@ impl Written {
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = (&Arc<str>, &[Version])> {
-        self.names.iter().map(|(name, versions)| (name, versions.as_slice()))
+        self.names
+            .iter()
+            .map(|(name, versions)| (name, versions.as_slice()))
     }
 }
 

@@ -31,20 +31,38 @@ impl Envelope {
         let (text, ..) = encoding_rs::UTF_8.decode(text);
         let text = text.trim_ascii_start();
         let (header, rest) = text.split_once(['\n', '\r']).unwrap_or((text, ""));
-        let id = match header.split(';').map(str::trim).collect::<Vec<_>>().as_slice() {
+        let id = match header
+            .split(';')
+            .map(str::trim)
+            .collect::<Vec<_>>()
+            .as_slice()
+        {
             [MAGIC, "1.1" | "1.2", "AES256"] => None,
             [MAGIC, "1.1" | "1.2", "AES256", id] => Some(id.to_string()),
             [MAGIC, _, cipher, ..] if cipher.starts_with("AES256 ") => {
-                return Err(bad("its lines were joined; write `!vault |` so that YAML keeps them"));
+                return Err(bad(
+                    "its lines were joined; write `!vault |` so that YAML keeps them",
+                ));
             }
             [MAGIC, ..] => return Err(bad("only formats 1.1 and 1.2 with AES256 are supported")),
             _ => return Err(bad("it does not start with $ANSIBLE_VAULT")),
         };
         let damaged = || bad("its body is cut short or is not hexadecimal");
-        let lines = hex::decode(rest.split_whitespace().collect::<String>()).map_err(|_| damaged())?;
+        let lines =
+            hex::decode(rest.split_whitespace().collect::<String>()).map_err(|_| damaged())?;
         let mut parts = lines.splitn(3, |byte| *byte == b'\n');
-        let mut next = || parts.next().and_then(|part| hex::decode(part).ok()).ok_or_else(damaged);
-        Ok(Self { id, salt: next()?, mac: next()?, body: next()? })
+        let mut next = || {
+            parts
+                .next()
+                .and_then(|part| hex::decode(part).ok())
+                .ok_or_else(damaged)
+        };
+        Ok(Self {
+            id,
+            salt: next()?,
+            mac: next()?,
+            body: next()?,
+        })
     }
 
     /// Gives the plain text and the key that opened it.
@@ -78,9 +96,15 @@ impl Envelope {
 }
 
 /// Encrypts in format 1.2 if there is an id, else 1.1. The salt is random unless given.
-pub fn seal(plain: &[u8], password: &[u8], id: Option<&str>, salt: Option<&[u8]>) -> Result<String, Error> {
+pub fn seal(
+    plain: &[u8],
+    password: &[u8],
+    id: Option<&str>,
+    salt: Option<&[u8]>,
+) -> Result<String, Error> {
     let mut random = [0; 32];
-    getrandom::fill(&mut random).map_err(|e| Error::Other(format!("cannot get random bytes: {e}")))?;
+    getrandom::fill(&mut random)
+        .map_err(|e| Error::Other(format!("cannot get random bytes: {e}")))?;
     let salt = salt.unwrap_or(&random);
     let (mut cipher, mut mac) = derive(password, salt)?;
     let padding = BLOCK - plain.len() % BLOCK;
@@ -88,11 +112,17 @@ pub fn seal(plain: &[u8], password: &[u8], id: Option<&str>, salt: Option<&[u8]>
     body.resize(plain.len() + padding, padding as u8);
     cipher.apply_keystream(&mut body);
     mac.update(&body);
-    let lines = [hex::encode(salt), hex::encode(mac.finalize().into_bytes()), hex::encode(body)];
+    let lines = [
+        hex::encode(salt),
+        hex::encode(mac.finalize().into_bytes()),
+        hex::encode(body),
+    ];
 
     let mut text = match id {
         Some(id) if id.contains([';', '\n']) => {
-            return Err(Error::Other(format!("the vault id {id:?} may not hold `;` or a line break")));
+            return Err(Error::Other(format!(
+                "the vault id {id:?} may not hold `;` or a line break"
+            )));
         }
         Some(id) => format!("{MAGIC};1.2;AES256;{id}\n"),
         None => format!("{MAGIC};1.1;AES256\n"),
@@ -104,9 +134,14 @@ pub fn seal(plain: &[u8], password: &[u8], id: Option<&str>, salt: Option<&[u8]>
     Ok(text)
 }
 
-fn derive(password: &[u8], salt: &[u8]) -> Result<(ctr::Ctr128BE<aes::Aes256>, hmac::Hmac<Sha256>), Error> {
+fn derive(
+    password: &[u8],
+    salt: &[u8],
+) -> Result<(ctr::Ctr128BE<aes::Aes256>, hmac::Hmac<Sha256>), Error> {
     let keys = pbkdf2::pbkdf2_hmac_array::<Sha256, 80>(password, salt, 10_000);
     let cipher = ctr::Ctr128BE::new_from_slices(&keys[..32], &keys[64..]).ok();
     let mac = hmac::Hmac::new_from_slice(&keys[32..64]).ok();
-    cipher.zip(mac).ok_or_else(|| Error::Other("cannot derive the vault's keys".into()))
+    cipher
+        .zip(mac)
+        .ok_or_else(|| Error::Other("cannot derive the vault's keys".into()))
 }

@@ -33,7 +33,8 @@ static KEYS: OnceLock<Vec<Key>> = OnceLock::new();
 /// Reads this run's passwords. `configured` holds the `[ID@]SOURCE` entries of the settings.
 pub fn unlock(passwords: &Passwords, configured: &[String]) -> Result<(), Error> {
     let keys = passwords.read(configured, Prompt::Once)?;
-    KEYS.set(keys).map_err(|_| Error::Other("the vault passwords were already read".into()))
+    KEYS.set(keys)
+        .map_err(|_| Error::Other("the vault passwords were already read".into()))
 }
 
 /// Decrypts with this run's passwords. The caller registers the secrets in it.
@@ -50,8 +51,9 @@ pub fn decrypt_value(text: &str) -> Result<Arc<str>, Error> {
     if let Some(plain) = opened.get(text) {
         return Ok(plain.clone());
     }
-    let plain = String::from_utf8(decrypt(text.as_bytes())?)
-        .map_err(|_| Error::Other("it is not UTF-8 text; keep binary data in an encrypted file".into()))?;
+    let plain = String::from_utf8(decrypt(text.as_bytes())?).map_err(|_| {
+        Error::Other("it is not UTF-8 text; keep binary data in an encrypted file".into())
+    })?;
     crate::report::secrets::register(&plain);
     Ok(opened.entry(text.into()).or_insert(plain.into()).clone())
 }

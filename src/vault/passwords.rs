@@ -41,7 +41,9 @@ pub struct Key {
 impl Key {
     pub fn new(id: Option<&str>, password: &[u8]) -> Self {
         Self {
-            id: id.filter(|id| !matches!(*id, "" | "default")).map(Into::into),
+            id: id
+                .filter(|id| !matches!(*id, "" | "default"))
+                .map(Into::into),
             password: password.into(),
             with_mark: None,
         }
@@ -67,23 +69,39 @@ impl Passwords {
     }
 
     pub fn read(&self, configured: &[String], prompt: Prompt) -> Result<Vec<Key>, Error> {
-        let named = self.vault_id.iter().chain(configured).map(|entry| match entry.split_once('@') {
-            Some((id, source)) if !id.contains('/') => (Some(id), source),
-            _ => (None, entry.as_str()),
-        });
-        let files = self.vault_password_file.iter().map(|file| (None, file.as_str()));
+        let named =
+            self.vault_id
+                .iter()
+                .chain(configured)
+                .map(|entry| match entry.split_once('@') {
+                    Some((id, source)) if !id.contains('/') => (Some(id), source),
+                    _ => (None, entry.as_str()),
+                });
+        let files = self
+            .vault_password_file
+            .iter()
+            .map(|file| (None, file.as_str()));
         let mut sources = Vec::new();
-        for source in named.chain(files).chain(self.ask_vault_pass.then_some((None, "prompt"))) {
+        for source in named
+            .chain(files)
+            .chain(self.ask_vault_pass.then_some((None, "prompt")))
+        {
             if !sources.contains(&source) {
                 sources.push(source);
             }
         }
-        sources.into_iter().map(|(id, source)| read_key(id, source, prompt)).collect()
+        sources
+            .into_iter()
+            .map(|(id, source)| read_key(id, source, prompt))
+            .collect()
     }
 }
 
 fn read_key(id: Option<&str>, source: &str, prompt: Prompt) -> Result<Key, Error> {
-    let fail = |why: String| Error::Password { from: format!("`{source}`"), why };
+    let fail = |why: String| Error::Password {
+        from: format!("`{source}`"),
+        why,
+    };
     let password = match source {
         "prompt" | "prompt_ask_vault_pass" => ask(id, prompt),
         _ => from_file(id, Path::new(&crate::template::expand_user(source))),
@@ -122,7 +140,9 @@ fn ask(id: Option<&str>, prompt: Prompt) -> Result<Vec<u8>, String> {
             let mut line = String::new();
             match std::io::stdin().read_line(&mut line) {
                 Ok(1..) => Ok(line),
-                _ => Err(format!("there is no terminal to ask on ({error}); use --vault-password-file")),
+                _ => Err(format!(
+                    "there is no terminal to ask on ({error}); use --vault-password-file"
+                )),
             }
         })
     };
@@ -139,11 +159,18 @@ fn from_file(id: Option<&str>, path: &Path) -> Result<Vec<u8>, String> {
         let bytes = std::fs::read(path).map_err(|e| e.to_string())?;
         // Trimming the bytes of UTF-16 could cut a character in two.
         let is_marked = encoding_rs::Encoding::for_bom(&bytes).is_some();
-        return Ok(if is_marked { bytes } else { bytes.trim_ascii().into() });
+        return Ok(if is_marked {
+            bytes
+        } else {
+            bytes.trim_ascii().into()
+        });
     }
     // A bare name must not be looked up on PATH.
     let mut script = Command::new(Path::new(".").join(path));
-    if path.file_stem().is_some_and(|stem| stem.to_string_lossy().ends_with("-client")) {
+    if path
+        .file_stem()
+        .is_some_and(|stem| stem.to_string_lossy().ends_with("-client"))
+    {
         script.args(["--vault-id", id.unwrap_or("default")]);
     }
     let output = script.stdin(Stdio::inherit()).stderr(Stdio::inherit()).output().map_err(|e| {
@@ -155,7 +182,16 @@ fn from_file(id: Option<&str>, path: &Path) -> Result<Vec<u8>, String> {
         return Err(format!("the script ended with {}", output.status));
     }
     let is_text = |byte: &u8| !matches!(byte, b'\r' | b'\n');
-    let mut password: Vec<u8> = output.stdout.into_iter().skip_while(|byte| !is_text(byte)).collect();
-    password.truncate(password.iter().rposition(is_text).map_or(0, |last| last + 1));
+    let mut password: Vec<u8> = output
+        .stdout
+        .into_iter()
+        .skip_while(|byte| !is_text(byte))
+        .collect();
+    password.truncate(
+        password
+            .iter()
+            .rposition(is_text)
+            .map_or(0, |last| last + 1),
+    );
     Ok(password)
 }

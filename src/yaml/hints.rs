@@ -9,12 +9,29 @@ use crate::source::{Diagnostic, Source, Span};
 
 pub(super) fn explain(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
     let text = source.text();
-    let at = text.floor_char_boundary(error.marker().byte_offset().unwrap_or(0).min(text.trim_end().len()));
-    let span = Span::new(source, at..text.ceil_char_boundary((at + 1).min(text.len())));
-    let start = text.get(..at).and_then(|before| before.rfind('\n')).map_or(0, |end| end + 1);
-    let line = text.get(start..).and_then(|rest| rest.lines().next()).unwrap_or_default();
+    let at = text.floor_char_boundary(
+        error
+            .marker()
+            .byte_offset()
+            .unwrap_or(0)
+            .min(text.trim_end().len()),
+    );
+    let span = Span::new(
+        source,
+        at..text.ceil_char_boundary((at + 1).min(text.len())),
+    );
+    let start = text
+        .get(..at)
+        .and_then(|before| before.rfind('\n'))
+        .map_or(0, |end| end + 1);
+    let line = text
+        .get(start..)
+        .and_then(|rest| rest.lines().next())
+        .unwrap_or_default();
     let line_span = Span::new(source, start..start + line.len());
-    let indentation = line.get(..line.len() - line.trim_start().len()).unwrap_or_default();
+    let indentation = line
+        .get(..line.len() - line.trim_start().len())
+        .unwrap_or_default();
 
     if matches!(error.kind(), ErrorKind::RecursionLimitExceeded) {
         return too_deep(&span, MAX_DEPTH);
@@ -31,7 +48,12 @@ pub(super) fn explain(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
     if let Some(odd) = indentation.chars().find(|c| !c.is_ascii()) {
         return odd_space(&line_span, odd);
     }
-    let above = text.get(..start).unwrap_or_default().trim_end().rfind('\n').map_or(0, |end| end + 1);
+    let above = text
+        .get(..start)
+        .unwrap_or_default()
+        .trim_end()
+        .rfind('\n')
+        .map_or(0, |end| end + 1);
     for nearby in [Span::new(source, above..start), line_span.clone()] {
         if let Some(odd) = odd_after_key(nearby.text()) {
             return odd_space(&nearby, odd);
@@ -42,17 +64,31 @@ pub(super) fn explain(source: &Arc<Source>, error: &ScanError) -> Diagnostic {
             .at(&line_span)
             .help("remove the lines of backticks");
     }
-    if let Some(comment) =
-        text.lines().next().into_iter().chain([line]).find(|line| line.trim_start().starts_with("//"))
+    if let Some(comment) = text
+        .lines()
+        .next()
+        .into_iter()
+        .chain([line])
+        .find(|line| line.trim_start().starts_with("//"))
     {
-        let place = if comment == line { line_span } else { Span::new(source, 0..comment.len()) };
-        return Diagnostic::new("`//` starts no comment in YAML or JSON").at(&place).help("write `#`");
+        let place = if comment == line {
+            line_span
+        } else {
+            Span::new(source, 0..comment.len())
+        };
+        return Diagnostic::new("`//` starts no comment in YAML or JSON")
+            .at(&place)
+            .help("write `#`");
     }
     if starts_with_bare_template(line) {
         return unquoted_template(&line_span.narrow("{{"));
     }
     let invalid = Diagnostic::new("invalid YAML").at(&span);
-    let invalid = if source.is_secret() { invalid } else { invalid.cause(error.info()) };
+    let invalid = if source.is_secret() {
+        invalid
+    } else {
+        invalid.cause(error.info())
+    };
     match error.kind() {
         ErrorKind::TabNotAllowed | ErrorKind::TabInIndentation => invalid.help("replace the tab with spaces"),
         ErrorKind::MappingValueNotAllowed | ErrorKind::InvalidColonPlacement
@@ -89,19 +125,29 @@ fn odd_after_key(line: &str) -> Option<char> {
     let after = line
         .trim_start_matches([' ', '-'])
         .trim_start_matches(|c: char| c.is_ascii_alphanumeric() || "_.-".contains(c));
-    after.strip_prefix(':')?.chars().next().filter(|c| !c.is_ascii() && c.is_whitespace())
+    after
+        .strip_prefix(':')?
+        .chars()
+        .next()
+        .filter(|c| !c.is_ascii() && c.is_whitespace())
 }
 
 /// The same for a scalar, if it is the first thing on its line.
 pub(super) fn space_after_key(scalar: &Span) -> Option<char> {
     let odd = odd_after_key(scalar.text())?;
-    let before = scalar.source().text().get(..scalar.range().start)?.trim_end_matches([' ', '-']);
+    let before = scalar
+        .source()
+        .text()
+        .get(..scalar.range().start)?
+        .trim_end_matches([' ', '-']);
     (before.is_empty() || before.ends_with('\n')).then_some(odd)
 }
 
 fn starts_with_bare_template(line: &str) -> bool {
     let item = line.trim_start_matches([' ', '-']);
-    let value = item.split_once(": ").map_or(item, |(_, value)| value.trim_start());
+    let value = item
+        .split_once(": ")
+        .map_or(item, |(_, value)| value.trim_start());
     item.starts_with("{{") || value.starts_with("{{")
 }
 

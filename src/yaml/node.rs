@@ -58,10 +58,17 @@ impl Node {
             Kind::Str(text) => !["{{", "{%", "{#"].iter().any(|open| text.contains(open)),
             Kind::Vault(_) => false,
             Kind::Seq(items) => items.iter().all(Node::is_literal),
-            Kind::Map(map) => map.iter().all(|(key, value)| key.is_literal() && value.is_literal()),
+            Kind::Map(map) => map
+                .iter()
+                .all(|(key, value)| key.is_literal() && value.is_literal()),
             _ => true,
         };
-        Self(Arc::new(Inner { kind, span, typed: typed.map(Box::from), literal }))
+        Self(Arc::new(Inner {
+            kind,
+            span,
+            typed: typed.map(Box::from),
+            literal,
+        }))
     }
 
     pub fn kind(&self) -> &Kind {
@@ -96,23 +103,43 @@ impl Node {
 
     /// A string, number or boolean as it was typed: `0644`, not 420; `1.10`, not 1.1.
     pub fn text(&self) -> Option<&str> {
-        if self.is_null() { None } else { self.as_str().or(self.0.typed.as_deref()) }
+        if self.is_null() {
+            None
+        } else {
+            self.as_str().or(self.0.typed.as_deref())
+        }
     }
 
     pub fn as_bool(&self) -> Option<bool> {
-        if let Kind::Bool(value) = self.kind() { Some(*value) } else { None }
+        if let Kind::Bool(value) = self.kind() {
+            Some(*value)
+        } else {
+            None
+        }
     }
 
     pub fn as_int(&self) -> Option<i128> {
-        if let Kind::Int(value) = self.kind() { Some(*value) } else { None }
+        if let Kind::Int(value) = self.kind() {
+            Some(*value)
+        } else {
+            None
+        }
     }
 
     pub fn as_seq(&self) -> Option<&[Node]> {
-        if let Kind::Seq(items) = self.kind() { Some(items) } else { None }
+        if let Kind::Seq(items) = self.kind() {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     pub fn as_map(&self) -> Option<&Map> {
-        if let Kind::Map(map) = self.kind() { Some(map) } else { None }
+        if let Kind::Map(map) = self.kind() {
+            Some(map)
+        } else {
+            None
+        }
     }
 
     /// The value under `key`, if this is a map that has it.
@@ -144,7 +171,11 @@ impl Node {
 
     /// The error "`what` must be `wanted`, but it is a list", pointing here.
     pub fn mismatch(&self, what: &str, wanted: &str) -> Diagnostic {
-        Diagnostic::new(format!("{what} must be {wanted}, but it is {}", self.describe())).at(self.span())
+        Diagnostic::new(format!(
+            "{what} must be {wanted}, but it is {}",
+            self.describe()
+        ))
+        .at(self.span())
     }
 }
 
@@ -167,11 +198,14 @@ impl Map {
 
     /// Each key as it was typed, the key, and its value.
     pub fn named(&self) -> impl Iterator<Item = (&str, &Node, &Node)> {
-        self.iter().map(|(key, value)| (key.text().unwrap_or_default(), key, value))
+        self.iter()
+            .map(|(key, value)| (key.text().unwrap_or_default(), key, value))
     }
 
     pub fn get(&self, key: &str) -> Option<&Node> {
-        self.named().find(|(name, ..)| *name == key).map(|(.., value)| value)
+        self.named()
+            .find(|(name, ..)| *name == key)
+            .map(|(.., value)| value)
     }
 
     pub fn len(&self) -> usize {

@@ -17,8 +17,12 @@ const MAX_ALIASED_BYTES: usize = 64 << 20;
 
 /// Parses a source of one document. An empty one is null.
 pub fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
-    let mut documents = parse_all(source)?.into_iter().filter(|document| !document.is_null());
-    let first = documents.next().unwrap_or_else(|| Node::new(Kind::Null, Span::new(source, 0..0)));
+    let mut documents = parse_all(source)?
+        .into_iter()
+        .filter(|document| !document.is_null());
+    let first = documents
+        .next()
+        .unwrap_or_else(|| Node::new(Kind::Null, Span::new(source, 0..0)));
     match documents.next() {
         None => Ok(first),
         Some(second) => Err(Diagnostic::new("a second YAML document starts here")
@@ -29,11 +33,15 @@ pub fn parse(source: &Arc<Source>) -> Result<Node, Diagnostic> {
 
 /// Parses every document of a source.
 pub fn parse_all(source: &Arc<Source>) -> Result<Vec<Node>, Diagnostic> {
-    let options = granit_parser::options! { block_scalar_eof_without_line_feed: true, emit_comments: false };
+    let options =
+        granit_parser::options! { block_scalar_eof_without_line_feed: true, emit_comments: false };
     let mut builder = Builder::default();
     for event in Parser::new_from_str_with_options(source.text(), options) {
         let (event, place) = event.map_err(|error| hints::explain(source, &error))?;
-        builder.feed(event, Span::new(source, place.byte_range().unwrap_or_default()))?;
+        builder.feed(
+            event,
+            Span::new(source, place.byte_range().unwrap_or_default()),
+        )?;
     }
     Ok(builder.documents)
 }
@@ -68,9 +76,23 @@ struct Builder {
 impl Builder {
     fn feed(&mut self, event: Event<'_>, span: Span) -> Result<(), Diagnostic> {
         match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
                 let node = self.scalar(&value, style, tag.as_deref(), span)?;
-                self.add(node, Size { values: 1, bytes: value.len(), depth: 0 }, anchor_id);
+                self.add(
+                    node,
+                    Size {
+                        values: 1,
+                        bytes: value.len(),
+                        depth: 0,
+                    },
+                    anchor_id,
+                );
             }
             Event::SequenceStart { anchor_id, tag, .. } => {
                 self.begin(false, anchor_id, tag.as_deref(), span)?
@@ -92,8 +114,11 @@ impl Builder {
     /// Ansible reads a file as JSON if it can, and there `1e3` is a number.
     fn json_number(&self, text: &str, span: &Span) -> Option<Kind> {
         let number = text.parse().ok()?;
-        let is_json = || serde_json::from_str::<serde::de::IgnoredAny>(span.source().text()).is_ok();
-        self.is_json.get_or_init(is_json).then_some(Kind::Float(number))
+        let is_json =
+            || serde_json::from_str::<serde::de::IgnoredAny>(span.source().text()).is_ok();
+        self.is_json
+            .get_or_init(is_json)
+            .then_some(Kind::Float(number))
     }
 
     fn scalar(
@@ -105,10 +130,18 @@ impl Builder {
     ) -> Result<Node, Diagnostic> {
         let is_plain = matches!(style, ScalarStyle::Plain { .. });
         // The parser spells a missing value `~`.
-        let text = if is_plain && span.range().is_empty() { "" } else { text };
-        let is_key = self.open.last().is_some_and(|open| open.is_map && open.children.len() % 2 == 0);
+        let text = if is_plain && span.range().is_empty() {
+            ""
+        } else {
+            text
+        };
+        let is_key = self
+            .open
+            .last()
+            .is_some_and(|open| open.is_map && open.children.len() % 2 == 0);
         if is_plain
-            && let Some(space) = misplaced_space(text, is_key).or_else(|| hints::space_after_key(&span))
+            && let Some(space) =
+                misplaced_space(text, is_key).or_else(|| hints::space_after_key(&span))
         {
             return Err(hints::odd_space(&span, space));
         }
@@ -126,9 +159,13 @@ impl Builder {
                     .filter(|_| is_plain || !text.is_empty())
                     .unwrap_or(Kind::Unsafe(text.into())),
             ),
-            Some("!vault" | "!vault-encrypted") => return Ok(Node::new(Kind::Vault(text.into()), span)),
+            Some("!vault" | "!vault-encrypted") => {
+                return Ok(Node::new(Kind::Vault(text.into()), span));
+            }
             Some("!" | "!!str" | "!!timestamp" | "!!python/unicode") => None,
-            Some(name @ ("!!null" | "!!bool" | "!!int" | "!!float")) => Some(tagged(name, text, &span)?),
+            Some(name @ ("!!null" | "!!bool" | "!!int" | "!!float")) => {
+                Some(tagged(name, text, &span)?)
+            }
             Some(name) => return Err(unknown_tag(name, &span)),
         };
         Ok(match typed {
@@ -154,17 +191,38 @@ impl Builder {
             None | Some("!" | "!!map" | "!!seq" | "!!python/dict") => self.in_unsafe(),
             Some(name) => return Err(unknown_tag(name, &start)),
         };
-        let size = Size { values: 1, bytes: 0, depth: 1 };
-        self.open.push(Open { is_map, is_unsafe, anchor, start, children: Vec::new(), size });
+        let size = Size {
+            values: 1,
+            bytes: 0,
+            depth: 1,
+        };
+        self.open.push(Open {
+            is_map,
+            is_unsafe,
+            anchor,
+            start,
+            children: Vec::new(),
+            size,
+        });
         Ok(())
     }
 
     fn end(&mut self, end: &Span) -> Result<(), Diagnostic> {
-        let Some(open) = self.open.pop() else { return Ok(()) };
+        let Some(open) = self.open.pop() else {
+            return Ok(());
+        };
         // A block ends where the next thing begins, so its last child is the better end.
-        let last = open.children.last().filter(|_| end.range().is_empty()).map_or(end, Node::span);
+        let last = open
+            .children
+            .last()
+            .filter(|_| end.range().is_empty())
+            .map_or(end, Node::span);
         let span = Span::new(end.source(), open.start.range().start..last.range().end);
-        let kind = if open.is_map { Kind::Map(map(open.children, &span)?) } else { Kind::Seq(open.children) };
+        let kind = if open.is_map {
+            Kind::Map(map(open.children, &span)?)
+        } else {
+            Kind::Seq(open.children)
+        };
         self.add(Node::new(kind, span), open.size, open.anchor);
         Ok(())
     }
@@ -176,17 +234,27 @@ impl Builder {
         self.aliased.values += size.values;
         self.aliased.bytes += size.bytes;
         if self.aliased.values > MAX_ALIASED_VALUES || self.aliased.bytes > MAX_ALIASED_BYTES {
-            return Err(Diagnostic::new("the aliases in this file expand to too much").at(span).cause(
-                format!(
-                    "the limit is {MAX_ALIASED_VALUES} values or {} MiB of text",
-                    MAX_ALIASED_BYTES >> 20
-                ),
-            ));
+            return Err(
+                Diagnostic::new("the aliases in this file expand to too much")
+                    .at(span)
+                    .cause(format!(
+                        "the limit is {MAX_ALIASED_VALUES} values or {} MiB of text",
+                        MAX_ALIASED_BYTES >> 20
+                    )),
+            );
         }
         if self.open.len() + size.depth > MAX_DEPTH {
             return Err(too_deep(span, MAX_DEPTH));
         }
-        self.add(if self.in_unsafe() { made_unsafe(&node) } else { node }, size, 0);
+        self.add(
+            if self.in_unsafe() {
+                made_unsafe(&node)
+            } else {
+                node
+            },
+            size,
+            0,
+        );
         Ok(())
     }
 
@@ -194,7 +262,9 @@ impl Builder {
         if anchor != 0 {
             self.anchors.insert(anchor, (node.clone(), size));
         }
-        let Some(parent) = self.open.last_mut() else { return self.documents.push(node) };
+        let Some(parent) = self.open.last_mut() else {
+            return self.documents.push(node);
+        };
         parent.size.values += size.values;
         parent.size.bytes += size.bytes;
         parent.size.depth = parent.size.depth.max(size.depth + 1);
@@ -207,8 +277,14 @@ fn misplaced_space(text: &str, is_key: bool) -> Option<char> {
     if text.is_ascii() {
         return None;
     }
-    let is_odd = |c: &char| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}'));
-    let leading = text.strip_prefix('-').unwrap_or(text).chars().next().filter(is_odd);
+    let is_odd =
+        |c: &char| !c.is_ascii() && (c.is_whitespace() || matches!(c, '\u{200B}' | '\u{FEFF}'));
+    let leading = text
+        .strip_prefix('-')
+        .unwrap_or(text)
+        .chars()
+        .next()
+        .filter(is_odd);
     leading.or_else(|| text.chars().next_back().filter(|c| is_key && is_odd(c)))
 }
 
@@ -217,9 +293,11 @@ fn made_unsafe(node: &Node) -> Node {
         _ if node.is_literal() => return node.clone(),
         Kind::Str(text) => Kind::Unsafe(text.clone()),
         Kind::Seq(items) => Kind::Seq(items.iter().map(made_unsafe).collect()),
-        Kind::Map(map) => {
-            Kind::Map(Map::new(map.iter().map(|(k, v)| (made_unsafe(k), made_unsafe(v))).collect()))
-        }
+        Kind::Map(map) => Kind::Map(Map::new(
+            map.iter()
+                .map(|(k, v)| (made_unsafe(k), made_unsafe(v)))
+                .collect(),
+        )),
         _ => return node.clone(),
     };
     Node::new(kind, node.span().clone())
@@ -241,14 +319,18 @@ fn tagged(tag: &str, text: &str, span: &Span) -> Result<Kind, Diagnostic> {
         ("!!float", _) => text.parse().ok().map(Kind::Float),
         _ => None,
     };
-    kind.ok_or_else(|| Diagnostic::new(format!("this value does not fit its tag, `{tag}`")).at(span))
+    kind.ok_or_else(|| {
+        Diagnostic::new(format!("this value does not fit its tag, `{tag}`")).at(span)
+    })
 }
 
 /// The tag is not repeated, as it may be a password that starts with `!`.
 fn unknown_tag(name: &str, span: &Span) -> Diagnostic {
     Diagnostic::new("unsupported YAML tag")
         .at(span)
-        .cause("the tags are !vault, !unsafe, !!str, !!int, !!float, !!bool, !!null, !!seq and !!map")
+        .cause(
+            "the tags are !vault, !unsafe, !!str, !!int, !!float, !!bool, !!null, !!seq and !!map",
+        )
         .help("put quotes around a value that starts with `!`")
         .suggest(name, ["!vault", "!unsafe"])
 }
@@ -287,8 +369,15 @@ fn map(children: Vec<Node>, span: &Span) -> Result<Map, Diagnostic> {
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         if key.as_str() == Some("<<") && key.span().text() == "<<" {
-            for other in value.as_seq().unwrap_or(std::slice::from_ref(&value)).iter().rev() {
-                let other = other.as_map().ok_or_else(|| other.mismatch("what `<<` merges", "a map"))?;
+            for other in value
+                .as_seq()
+                .unwrap_or(std::slice::from_ref(&value))
+                .iter()
+                .rev()
+            {
+                let other = other
+                    .as_map()
+                    .ok_or_else(|| other.mismatch("what `<<` merges", "a map"))?;
                 for entry in other.iter() {
                     merged.insert(key_of(&entry.0, span)?, entry.clone());
                 }
@@ -310,6 +399,9 @@ fn warn_of_duplicate(key: &Node, earlier: &Node) {
     source::warn(
         Diagnostic::warning(format!("{name} is given twice in this map"))
             .at(key.span())
-            .cause(format!("this value replaces the one on line {}", earlier.span().line())),
+            .cause(format!(
+                "this value replaces the one on line {}",
+                earlier.span().line()
+            )),
     );
 }

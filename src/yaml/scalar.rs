@@ -6,8 +6,12 @@ use super::Kind;
 pub fn resolve_plain(text: &str) -> Option<Kind> {
     match text {
         "" | "~" | "null" | "Null" | "NULL" => Some(Kind::Null),
-        "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => Some(Kind::Bool(true)),
-        "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => Some(Kind::Bool(false)),
+        "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => {
+            Some(Kind::Bool(true))
+        }
+        "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => {
+            Some(Kind::Bool(false))
+        }
         ".nan" | ".NaN" | ".NAN" => Some(Kind::Float(f64::NAN)),
         _ if !text.starts_with(|c: char| c.is_ascii_digit() || "+-.".contains(c)) => None,
         _ => {
@@ -16,14 +20,17 @@ pub fn resolve_plain(text: &str) -> Option<Kind> {
             if let Some(value) = integer(unsigned) {
                 return Some(Kind::Int(value * i128::from(sign)));
             }
-            float(unsigned, unsigned.len() < text.len()).map(|value| Kind::Float(value * f64::from(sign)))
+            float(unsigned, unsigned.len() < text.len())
+                .map(|value| Kind::Float(value * f64::from(sign)))
         }
     }
 }
 
 fn digits(text: &str, radix: u32) -> Option<i128> {
     let valid = text.chars().all(|c| c == '_' || c.is_digit(radix));
-    valid.then(|| i128::from_str_radix(&text.replace('_', ""), radix).ok()).flatten()
+    valid
+        .then(|| i128::from_str_radix(&text.replace('_', ""), radix).ok())
+        .flatten()
 }
 
 fn integer(text: &str) -> Option<i128> {
@@ -41,10 +48,12 @@ fn integer(text: &str) -> Option<i128> {
 /// Decimal digits, then any number of `:59` groups.
 fn base_sixty(text: &str) -> Option<i128> {
     let mut groups = text.split(':');
-    let first = groups.next().filter(|first| first.starts_with(|c: char| c.is_ascii_digit()))?;
+    let first = groups
+        .next()
+        .filter(|first| first.starts_with(|c: char| c.is_ascii_digit()))?;
     groups.try_fold(digits(first, 10)?, |total, group| {
-        let value =
-            digits(group, 10).filter(|&value| value < 60 && group.len() <= 2 && !group.contains('_'))?;
+        let value = digits(group, 10)
+            .filter(|&value| value < 60 && group.len() <= 2 && !group.contains('_'))?;
         total.checked_mul(60)?.checked_add(value)
     })
 }
@@ -58,14 +67,19 @@ fn float(text: &str, signed: bool) -> Option<f64> {
     let leads_with_digit = |part: &str| part.starts_with(|c: char| c.is_ascii_digit());
     let (whole, rest) = text.split_once('.')?;
     if whole.contains(':') {
-        let fraction: f64 =
-            format!("0.{}0", rest.replace('_', "")).parse().ok().filter(|_| is_digits(rest))?;
+        let fraction: f64 = format!("0.{}0", rest.replace('_', ""))
+            .parse()
+            .ok()
+            .filter(|_| is_digits(rest))?;
         return Some(base_sixty(whole)? as f64 + fraction);
     }
     let (fraction, exponent) = rest.split_once(['e', 'E']).unwrap_or((rest, "+0"));
     let exponent = exponent.strip_prefix(['+', '-'])?;
-    let starts_well =
-        if whole.is_empty() { !signed && leads_with_digit(fraction) } else { leads_with_digit(whole) };
+    let starts_well = if whole.is_empty() {
+        !signed && leads_with_digit(fraction)
+    } else {
+        leads_with_digit(whole)
+    };
     let valid = starts_well && is_digits(whole) && is_digits(fraction) && !exponent.contains('_');
     valid.then(|| text.replace('_', "").parse().ok()).flatten()
 }

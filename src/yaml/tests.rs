@@ -19,7 +19,10 @@ fn to_json(node: &Node) -> Json {
         Kind::Unsafe(text) => json!({"unsafe": text}),
         Kind::Vault(text) => json!({"vault": text}),
         Kind::Seq(items) => items.iter().map(to_json).collect(),
-        Kind::Map(map) => map.named().map(|(name, _, value)| (name, to_json(value))).collect(),
+        Kind::Map(map) => map
+            .named()
+            .map(|(name, _, value)| (name, to_json(value)))
+            .collect(),
     }
 }
 
@@ -28,13 +31,19 @@ fn scalars_are_typed_as_in_yaml_1_1() {
     let typed = read("[yes, Off, 0644, 1_000, 21:00, 0x1f, 1.5, ~]").unwrap();
     assert_eq!(typed, json!([true, false, 420, 1000, 1260, 31, 1.5, null]));
     let text = read("[y, 0o17, 089, 1e3, 08:00, 'yes', !!str 1, 2026-01-02]").unwrap();
-    assert_eq!(text, json!(["y", "0o17", "089", "1e3", "08:00", "yes", "1", "2026-01-02"]));
+    assert_eq!(
+        text,
+        json!(["y", "0o17", "089", "1e3", "08:00", "yes", "1", "2026-01-02"])
+    );
 }
 
 #[test]
 fn an_exponent_makes_a_number_only_in_json() {
     assert_eq!(read(r#"{"a": 1e3}"#).unwrap(), json!({"a": 1000.0}));
-    assert_eq!(read("{a: 1e3, b: inf}").unwrap(), json!({"a": "1e3", "b": "inf"}));
+    assert_eq!(
+        read("{a: 1e3, b: inf}").unwrap(),
+        json!({"a": "1e3", "b": "inf"})
+    );
 }
 
 #[test]
@@ -49,7 +58,10 @@ fn a_non_breaking_space_is_refused_only_where_it_changes_the_shape() {
     ] {
         assert!(read(text).unwrap_err().message.contains("U+00A0"), "{text}");
     }
-    assert_eq!(read("a: Note:\u{a0}5\u{a0}kg").unwrap(), json!({"a": "Note:\u{a0}5\u{a0}kg"}));
+    assert_eq!(
+        read("a: Note:\u{a0}5\u{a0}kg").unwrap(),
+        json!({"a": "Note:\u{a0}5\u{a0}kg"})
+    );
 }
 
 #[test]
@@ -61,7 +73,10 @@ fn own_keys_beat_merged_ones() {
 #[test]
 fn unsafe_reaches_every_string_inside() {
     let tagged = read("- &a '{{ a }}'\n- !unsafe [*a, {k: b}]\n- !vault x").unwrap();
-    assert_eq!(tagged, json!(["{{ a }}", [{"unsafe": "{{ a }}"}, {"k": {"unsafe": "b"}}], {"vault": "x"}]));
+    assert_eq!(
+        tagged,
+        json!(["{{ a }}", [{"unsafe": "{{ a }}"}, {"k": {"unsafe": "b"}}], {"vault": "x"}])
+    );
 }
 
 fn any_json() -> impl Strategy<Value = Json> {

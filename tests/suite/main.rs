@@ -1,6 +1,10 @@
 //! Tests that drive the real `pvbook` binary.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a helper that panics fails its test")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    reason = "a helper that panics fails its test"
+)]
 
 mod cli;
 mod cluster;

@@ -41,7 +41,10 @@ impl Plan {
     pub fn map_report(self, edit: impl FnOnce(Report) -> Report) -> Self {
         match self {
             Self::Converged(report) => Self::Converged(edit(report)),
-            Self::Change(change) => Self::Change(crate::Change { report: edit(change.report), ..change }),
+            Self::Change(change) => Self::Change(crate::Change {
+                report: edit(change.report),
+                ..change
+            }),
             wait @ Self::Wait(_) => wait,
         }
     }

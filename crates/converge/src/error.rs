@@ -41,7 +41,14 @@ struct Inner {
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
         let message = message.into();
-        Self(Box::new(Inner { kind, message, help: None, values: Map::new(), pve: None, others: Vec::new() }))
+        Self(Box::new(Inner {
+            kind,
+            message,
+            help: None,
+            values: Map::new(),
+            pve: None,
+            others: Vec::new(),
+        }))
     }
 
     pub fn failed(message: impl Into<String>) -> Self {
@@ -74,7 +81,9 @@ impl Error {
     /// `Ok` when there are none; otherwise one error that lists them all.
     pub fn all(errors: impl IntoIterator<Item = Error>) -> Result<()> {
         let mut errors = errors.into_iter().flat_map(Error::split);
-        let Some(mut first) = errors.next() else { return Ok(()) };
+        let Some(mut first) = errors.next() else {
+            return Ok(());
+        };
         first.0.others.extend(errors);
         Err(first)
     }
@@ -169,7 +178,10 @@ impl fmt::Display for Error {
         if let Some(help) = &self.0.help {
             write!(f, "\nhelp: {help}")?;
         }
-        self.0.others.iter().try_for_each(|other| write!(f, "\n{other}"))
+        self.0
+            .others
+            .iter()
+            .try_for_each(|other| write!(f, "\n{other}"))
     }
 }
 
@@ -177,7 +189,11 @@ impl std::error::Error for Error {}
 
 impl From<pvbook_pve::Error> for Error {
     fn from(source: pvbook_pve::Error) -> Self {
-        let kind = if source.class() == Class::NotSent { ErrorKind::Unreachable } else { ErrorKind::Failed };
+        let kind = if source.class() == Class::NotSent {
+            ErrorKind::Unreachable
+        } else {
+            ErrorKind::Failed
+        };
         let mut error = Self::new(kind, source.to_string());
         error.0.pve = Some(source);
         error
@@ -193,6 +209,13 @@ impl From<pvbook_pve::Invalid> for Error {
 impl From<pvbook_remote::Error> for Error {
     fn from(source: pvbook_remote::Error) -> Self {
         let unreachable = matches!(source, pvbook_remote::Error::Unreachable { .. });
-        Self::new(if unreachable { ErrorKind::Unreachable } else { ErrorKind::Failed }, source.to_string())
+        Self::new(
+            if unreachable {
+                ErrorKind::Unreachable
+            } else {
+                ErrorKind::Failed
+            },
+            source.to_string(),
+        )
     }
 }

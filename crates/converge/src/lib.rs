@@ -19,7 +19,9 @@ mod spelling;
 mod step;
 mod task;
 
-pub use cluster::{Copies, Found, Guest, GuestKind, Intent, NewGuest, Node, Power, Pve, Selector, Storage};
+pub use cluster::{
+    Copies, Found, Guest, GuestKind, Intent, NewGuest, Node, Power, Pve, Selector, Storage,
+};
 pub use error::{Error, ErrorKind, Result};
 pub use executor::{ClusterUsed, Executor, Settings, Simulation, Upcoming};
 pub use module::Module;

@@ -112,7 +112,11 @@ impl Observer {
 
     /// A variable of the task's host.
     pub fn var(&self, name: &str) -> Result<Option<Json>> {
-        Ok(self.task.context.var(name)?.filter(|value| !value.is_null()))
+        Ok(self
+            .task
+            .context
+            .var(name)?
+            .filter(|value| !value.is_null()))
     }
 
     /// Whether the task has this guest's id from the live inventory, rather than from something that the user wrote.
@@ -165,7 +169,9 @@ impl Observer {
     /// Call this before any way out that does not go through the `Observer`: on the simulator it is undetermined.
     pub fn real_world(&self, what: &str) -> Result<()> {
         match self.run_state.settings.simulation {
-            Some(_) => Err(Error::undetermined(format!("the simulator cannot stand in for {what}"))),
+            Some(_) => Err(Error::undetermined(format!(
+                "the simulator cannot stand in for {what}"
+            ))),
             None => Ok(()),
         }
     }
@@ -192,7 +198,9 @@ impl Observer {
             return Ok(pinned);
         }
         let value = value()?;
-        self.notes.borrow_mut().insert(key.to_owned(), value.clone());
+        self.notes
+            .borrow_mut()
+            .insert(key.to_owned(), value.clone());
         Ok(value)
     }
 

@@ -37,7 +37,12 @@ impl Outcome {
         if status != Status::Unreachable {
             result.insert("failed".into(), (status == Status::Failed).into());
         }
-        Self { status, result, diffs: Vec::new(), warnings: Vec::new() }
+        Self {
+            status,
+            result,
+            diffs: Vec::new(),
+            warnings: Vec::new(),
+        }
     }
 
     pub(crate) fn of_report(mut report: Report, changed: bool) -> Self {
@@ -47,19 +52,32 @@ impl Outcome {
                 report.values.insert("msg".into(), message.into());
                 Status::Failed
             }
-            None if report.values.get("skipped").is_some_and(|skipped| skipped == true) => Status::Skipped,
+            None if report
+                .values
+                .get("skipped")
+                .is_some_and(|skipped| skipped == true) =>
+            {
+                Status::Skipped
+            }
             None if changed => Status::Changed,
             None => Status::Ok,
         };
         Self {
-            diffs: report.diffs.into_iter().map(|diff| (report.subject.clone(), diff)).collect(),
+            diffs: report
+                .diffs
+                .into_iter()
+                .map(|diff| (report.subject.clone(), diff))
+                .collect(),
             warnings: report.warnings,
             ..Self::new(status, changed, report.values)
         }
     }
 
     pub(crate) fn skipped(mut report: Report) -> Self {
-        report.values.entry("msg").or_insert_with(|| "would have run if not in check mode".into());
+        report
+            .values
+            .entry("msg")
+            .or_insert_with(|| "would have run if not in check mode".into());
         Self::new(Status::Skipped, false, report.values)
     }
 

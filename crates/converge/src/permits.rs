@@ -43,8 +43,13 @@ pub(crate) struct Grant {
 impl State {
     fn obstacle<'a>(&self, claims: &'a [Claim]) -> Option<&'a Claim> {
         claims.iter().find(|claim| {
-            let narrowed = self.narrowed_until.get(&claim.key).is_some_and(|until| *until > Instant::now());
-            self.held.get(&claim.key).is_some_and(|held| narrowed || *held >= claim.limit)
+            let narrowed = self
+                .narrowed_until
+                .get(&claim.key)
+                .is_some_and(|until| *until > Instant::now());
+            self.held
+                .get(&claim.key)
+                .is_some_and(|held| narrowed || *held >= claim.limit)
         })
     }
 
@@ -65,17 +70,32 @@ impl Permits {
         let mut state = self.0.borrow_mut();
         let Some(obstacle) = state.obstacle(&claims).cloned() else {
             state.hold(&claims);
-            return Ok(Grant { permits: self.clone(), claims });
+            return Ok(Grant {
+                permits: self.clone(),
+                claims,
+            });
         };
         let (wake, granted) = oneshot::channel();
-        let place = state.queue.partition_point(|waiter| waiter.priority >= priority);
-        state.queue.insert(place, Waiter { claims, priority, wake });
+        let place = state
+            .queue
+            .partition_point(|waiter| waiter.priority >= priority);
+        state.queue.insert(
+            place,
+            Waiter {
+                claims,
+                priority,
+                wake,
+            },
+        );
         Err((obstacle, granted))
     }
 
     /// Lets only one step at a time hold `key` for a while.
     pub fn narrow(&self, key: &str, period: Duration) {
-        self.0.borrow_mut().narrowed_until.insert(key.to_owned(), Instant::now() + period);
+        self.0
+            .borrow_mut()
+            .narrowed_until
+            .insert(key.to_owned(), Instant::now() + period);
     }
 
     fn give_back(&self, claims: &[Claim]) {
@@ -102,7 +122,10 @@ impl Permits {
         }
         // Outside the borrow: a grant that nobody receives is dropped, which comes back here.
         for waiter in served {
-            drop(waiter.wake.send(Grant { permits: self.clone(), claims: waiter.claims }));
+            drop(waiter.wake.send(Grant {
+                permits: self.clone(),
+                claims: waiter.claims,
+            }));
         }
     }
 }
@@ -114,7 +137,10 @@ impl Grant {
 
     /// Returns one permit early.
     pub fn release(&mut self, key: &str) {
-        let released = self.claims.extract_if(.., |claim| claim.key == key).collect::<Vec<_>>();
+        let released = self
+            .claims
+            .extract_if(.., |claim| claim.key == key)
+            .collect::<Vec<_>>();
         self.permits.give_back(&released);
     }
 }
@@ -130,7 +156,12 @@ mod tests {
     use super::*;
 
     fn claim(key: usize) -> Claim {
-        Claim { key: key.to_string(), limit: key % 3 + 1, what: String::new(), setting: None }
+        Claim {
+            key: key.to_string(),
+            limit: key % 3 + 1,
+            what: String::new(),
+            setting: None,
+        }
     }
 
     #[test]
@@ -147,15 +178,25 @@ mod tests {
                     match permits.request(claims, random.u64(..3)) {
                         Ok(grant) => holding.push(grant),
                         // One in eight gives up, as an interrupted task does.
-                        Err((_, granted)) => waiting.extend((random.u8(..8) > 0).then_some(granted)),
+                        Err((_, granted)) => {
+                            waiting.extend((random.u8(..8) > 0).then_some(granted))
+                        }
                     }
                 } else {
                     holding.swap_remove(random.usize(..holding.len()));
                 }
-                waiting.retain_mut(|granted| granted.try_recv().map(|grant| holding.push(grant)).is_err());
+                waiting.retain_mut(|granted| {
+                    granted.try_recv().map(|grant| holding.push(grant)).is_err()
+                });
                 for claim in (0..6).map(claim) {
-                    let holders = holding.iter().filter(|grant| grant.claims.contains(&claim)).count();
-                    assert!(holders <= claim.limit, "seed {seed}: {holders} hold {claim:?}");
+                    let holders = holding
+                        .iter()
+                        .filter(|grant| grant.claims.contains(&claim))
+                        .count();
+                    assert!(
+                        holders <= claim.limit,
+                        "seed {seed}: {holders} hold {claim:?}"
+                    );
                 }
             }
             assert!(waiting.is_empty(), "seed {seed}: a claim was never served");

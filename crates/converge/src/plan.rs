@@ -52,7 +52,10 @@ impl Report {
             .with("vmid", subject.vmid.get())
             .with("name", subject.name.as_str())
             .with("node", subject.node.to_string());
-        Self { subject: Some(subject), ..report }
+        Self {
+            subject: Some(subject),
+            ..report
+        }
     }
 
     pub fn with(mut self, key: &str, value: impl Into<Json>) -> Self {
@@ -113,7 +116,12 @@ pub(crate) enum Limit {
 impl Wait {
     /// `what` completes "waiting for ...". The deadline is `pve_lock_timeout`.
     pub fn new(what: impl Into<String>) -> Self {
-        Self { what: what.into(), limit: Limit::Lock, help: None, interval: None }
+        Self {
+            what: what.into(),
+            limit: Limit::Lock,
+            help: None,
+            interval: None,
+        }
     }
 
     /// The wait is for a PVE task that is known to be running, so the deadline is `pve_task_timeout`.
@@ -169,11 +177,21 @@ pub struct Diff {
 
 impl Diff {
     pub fn value(key: impl Into<String>, before: Option<String>, after: Option<String>) -> Self {
-        Self { key: key.into(), before, after, text: false, impact: Impact::Live, private: false }
+        Self {
+            key: key.into(),
+            before,
+            after,
+            text: false,
+            impact: Impact::Live,
+            private: false,
+        }
     }
 
     pub fn text(path: impl Into<String>, before: Option<String>, after: Option<String>) -> Self {
-        Self { text: true, ..Self::value(path, before, after) }
+        Self {
+            text: true,
+            ..Self::value(path, before, after)
+        }
     }
 
     pub fn impact(mut self, impact: Impact) -> Self {
@@ -247,7 +265,10 @@ impl Change {
     }
 
     /// As `last`, with the result made from `report` and what each step returned.
-    pub fn finish(mut self, finish: impl FnOnce(Report, Vec<Done>) -> Result<Report> + 'static) -> Self {
+    pub fn finish(
+        mut self,
+        finish: impl FnOnce(Report, Vec<Done>) -> Result<Report> + 'static,
+    ) -> Self {
         self.finish = Some(Box::new(finish));
         self
     }

@@ -11,7 +11,11 @@ pub(crate) enum Effect {
     Api(Request),
     Script(Script),
     NodeScript(NodeName, Script),
-    NodeFile { node: NodeName, path: String, content: Vec<u8> },
+    NodeFile {
+        node: NodeName,
+        path: String,
+        content: Vec<u8>,
+    },
     Local(Option<LocalBoxFuture<'static, Result<Json>>>),
 }
 
@@ -104,12 +108,27 @@ impl Step {
     }
 
     /// Replaces a file on a PVE node atomically. Unlike a script, it also works on the simulator.
-    pub fn node_file(label: impl Into<String>, node: &NodeName, path: String, content: Vec<u8>) -> Self {
-        Self::new(label, Effect::NodeFile { node: node.clone(), path, content })
+    pub fn node_file(
+        label: impl Into<String>,
+        node: &NodeName,
+        path: String,
+        content: Vec<u8>,
+    ) -> Self {
+        Self::new(
+            label,
+            Effect::NodeFile {
+                node: node.clone(),
+                path,
+                content,
+            },
+        )
     }
 
     /// Work on the control machine that is no script. The future is polled only when the step is applied.
-    pub fn local(label: impl Into<String>, work: impl Future<Output = Result<Json>> + 'static) -> Self {
+    pub fn local(
+        label: impl Into<String>,
+        work: impl Future<Output = Result<Json>> + 'static,
+    ) -> Self {
         Self::new(label, Effect::Local(Some(Box::pin(work))))
     }
 
@@ -158,7 +177,10 @@ impl Step {
     }
 
     pub fn requires_any(mut self, path: impl Into<String>, privileges: &[&str]) -> Self {
-        self.privileges.push((path.into(), privileges.iter().map(|name| (*name).to_owned()).collect()));
+        self.privileges.push((
+            path.into(),
+            privileges.iter().map(|name| (*name).to_owned()).collect(),
+        ));
         self
     }
 
@@ -186,7 +208,8 @@ impl Step {
     /// In check mode, [`crate::Pve::get`] and [`crate::Pve::shared`] of the path `key` answer `value` from here
     /// on, as does [`crate::Pve::fact`] for any key. In a run, the shared copy of `key` is dropped.
     pub fn predicts_fact(mut self, key: impl Into<String>, value: impl Into<Json>) -> Self {
-        self.predictions.push(Prediction::Fact(key.into(), value.into()));
+        self.predictions
+            .push(Prediction::Fact(key.into(), value.into()));
         self
     }
 

@@ -38,7 +38,11 @@ impl Client {
     pub fn new(connection: &Connection) -> Result<Self, Error> {
         let unusable = |cause| Error::local("cannot set up the connection to PVE", cause);
         let verifier = Verifier::new(&connection.trust).map_err(unusable)?;
-        let wires = connection.urls.iter().map(|url| Wire::new(url, &verifier)).collect::<Result<_, _>>();
+        let wires = connection
+            .urls
+            .iter()
+            .map(|url| Wire::new(url, &verifier))
+            .collect::<Result<_, _>>();
         Ok(Self(Rc::new(Shared {
             connection: connection.clone(),
             wires: wires.map_err(unusable)?,
@@ -76,15 +80,22 @@ impl Client {
         request: &Request,
         progress: &dyn Fn(u64, u64),
     ) -> Result<Value, Error> {
-        request.check_path().map_err(|cause| Error::local(request, cause))?;
+        request
+            .check_path()
+            .map_err(|cause| Error::local(request, cause))?;
         let limit = self.limit(request.node().unwrap_or_default());
         // An upload occupies no worker while it streams, and would starve the task polls for minutes.
-        let _slot = if request.upload.is_none() { limit.acquire().await.ok() } else { None };
+        let _slot = if request.upload.is_none() {
+            limit.acquire().await.ok()
+        } else {
+            None
+        };
         let mut untried = self.0.wires.len();
         let mut turn = self.0.turn.get();
         loop {
-            let wire =
-                self.wire(turn).ok_or_else(|| Error::local(request, Invalid("no URL is given".into())))?;
+            let wire = self
+                .wire(turn)
+                .ok_or_else(|| Error::local(request, Invalid("no URL is given".into())))?;
             let error = match self.authenticated(wire, request, progress).await {
                 Ok(data) => return Ok(data),
                 Err(error) => error,
@@ -95,9 +106,11 @@ impl Client {
             }
             (turn, untried) = (turn + 1, untried - 1);
             if untried == 0 || !error.is_connect_failure() {
-                return Err(
-                    error.without(request.secrets().chain([self.connection().credentials.secret().expose()]))
-                );
+                return Err(error.without(
+                    request
+                        .secrets()
+                        .chain([self.connection().credentials.secret().expose()]),
+                ));
             }
         }
     }
@@ -122,7 +135,12 @@ impl Client {
         progress: Progress<'_>,
     ) -> Result<Value, Error> {
         let login = &self.0.login;
-        let headers = async || login.headers(wire).await.map_err(|error| error.during_login(request));
+        let headers = async || {
+            login
+                .headers(wire)
+                .await
+                .map_err(|error| error.during_login(request))
+        };
         let used = headers().await?;
         match wire.exchange(request, used.clone(), progress).await {
             Err(error) if error.status() == Some(401) && login.refused(&used).await => {
@@ -138,7 +156,13 @@ impl Client {
 
     fn limit(&self, node: &str) -> Rc<Semaphore> {
         let fresh = || Rc::new(Semaphore::new(self.0.connection.request_limit.max(1)));
-        Rc::clone(self.0.in_flight.borrow_mut().entry(node.to_owned()).or_insert_with(fresh))
+        Rc::clone(
+            self.0
+                .in_flight
+                .borrow_mut()
+                .entry(node.to_owned())
+                .or_insert_with(fresh),
+        )
     }
 
     pub(crate) fn watches(&self) -> &Watches {

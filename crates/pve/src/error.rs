@@ -84,7 +84,11 @@ const GUEST_TIMEOUTS: [&str; 2] = ["powerdown failed", "start failed"];
 
 impl Error {
     pub(crate) fn new(attempt: impl fmt::Display, text: impl Into<String>, cause: Cause) -> Self {
-        Self(Box::new(Failure { attempt: attempt.to_string(), text: text.into(), cause }))
+        Self(Box::new(Failure {
+            attempt: attempt.to_string(),
+            text: text.into(),
+            cause,
+        }))
     }
 
     pub(crate) fn local(attempt: impl fmt::Display, reason: Invalid) -> Self {
@@ -93,7 +97,11 @@ impl Error {
 
     /// A reply to a read that is not shaped as expected. `what` is as in "the node list".
     pub fn unexpected(what: &str, detail: &str) -> Self {
-        Self::new(format!("reading {what}"), detail, Cause::Shape { after_write: false })
+        Self::new(
+            format!("reading {what}"),
+            detail,
+            Cause::Shape { after_write: false },
+        )
     }
 
     pub(crate) fn during_login(self, request: &Request) -> Self {
@@ -112,7 +120,14 @@ impl Error {
     }
 
     pub(crate) fn task_failed(upid: &Upid, exit: &str, log: Vec<String>) -> Self {
-        Self::new(task_name(upid), exit, Cause::Task { upid: upid.clone(), log })
+        Self::new(
+            task_name(upid),
+            exit,
+            Cause::Task {
+                upid: upid.clone(),
+                log,
+            },
+        )
     }
 
     /// PVE quotes a value that it refuses, and that value may be a secret.
@@ -140,11 +155,18 @@ impl Error {
         match &self.0.cause {
             Cause::Connect(_) | Cause::Status { code: 595, .. } => Class::NotSent,
             Cause::Login(error) if error.class() != Class::Rejected => Class::NotSent,
-            Cause::Lost(_) | Cause::Unfinished(_) | Cause::Shape { after_write: true } => Class::Unknown,
+            Cause::Lost(_) | Cause::Unfinished(_) | Cause::Shape { after_write: true } => {
+                Class::Unknown
+            }
             // PVE has no 408, 429 or 502 to 504, but a reverse proxy in front of it has.
-            Cause::Status { code: 596..=599 | 408 | 502..=504, .. } => Class::Unknown,
+            Cause::Status {
+                code: 596..=599 | 408 | 502..=504,
+                ..
+            } => Class::Unknown,
             Cause::Status { code: 429, .. } => Class::Busy,
-            Cause::Status { code: 500, .. } | Cause::Task { .. } if says(&BUSY) || self.lacks_quorum() => {
+            Cause::Status { code: 500, .. } | Cause::Task { .. }
+                if says(&BUSY) || self.lacks_quorum() =>
+            {
                 Class::Busy
             }
             Cause::Status { code: 500, .. } | Cause::Task { .. }
@@ -172,12 +194,20 @@ impl Error {
 
     /// Each refused parameter of a 400, with PVE's text for it.
     pub fn parameters(&self) -> &[(String, String)] {
-        if let Cause::Status { params, .. } = &self.0.cause { params } else { &[] }
+        if let Cause::Status { params, .. } = &self.0.cause {
+            params
+        } else {
+            &[]
+        }
     }
 
     /// Whether PVE's message, or its text for any parameter, holds these words.
     pub fn mentions(&self, words: &str) -> bool {
-        self.0.text.contains(words) || self.parameters().iter().any(|(_, text)| text.contains(words))
+        self.0.text.contains(words)
+            || self
+                .parameters()
+                .iter()
+                .any(|(_, text)| text.contains(words))
     }
 
     /// The task that failed, or whose end was not seen.
@@ -190,7 +220,11 @@ impl Error {
 
     /// The end of a failed task's log.
     pub fn log(&self) -> &[String] {
-        if let Cause::Task { log, .. } = &self.0.cause { log } else { &[] }
+        if let Cause::Task { log, .. } = &self.0.cause {
+            log
+        } else {
+            &[]
+        }
     }
 
     /// The fingerprint of a certificate that was not trusted.
@@ -205,7 +239,10 @@ impl Error {
     /// The ACL path and the privileges that a 403 asks for.
     fn missing_privilege(&self) -> Option<(&str, &str)> {
         let (_, rest) = self.0.text.split_once("Permission check failed (")?;
-        rest.split_once(')')?.0.split_once(", ").filter(|(path, _)| path.starts_with('/'))
+        rest.split_once(')')?
+            .0
+            .split_once(", ")
+            .filter(|(path, _)| path.starts_with('/'))
     }
 
     /// The guest is not on the node that was asked. It may be on another.
@@ -215,7 +252,8 @@ impl Error {
     }
 
     pub fn is_storage_lock_timeout(&self) -> bool {
-        self.class() == Class::Busy && (self.mentions("/pve-storage-") || self.mentions("'storage-"))
+        self.class() == Class::Busy
+            && (self.mentions("/pve-storage-") || self.mentions("'storage-"))
     }
 
     /// A create, a clone or `/cluster/nextid` found the VMID in use.
@@ -223,7 +261,10 @@ impl Error {
         self.mentions("config file already exists")
             || self.mentions("already exists on node")
             || (self.mentions("atomic file") && self.mentions("File exists"))
-            || self.parameters().iter().any(|(key, text)| key == "vmid" && text.contains("already exists"))
+            || self
+                .parameters()
+                .iter()
+                .any(|(key, text)| key == "vmid" && text.contains("already exists"))
     }
 
     /// The API, or the node behind it, could not be reached.
@@ -238,13 +279,19 @@ impl Error {
 
     /// Without quorum `/etc/pve` is read-only, and most writes notice only when they open their file.
     pub fn lacks_quorum(&self) -> bool {
-        self.mentions("no quorum") || (self.mentions("'/etc/pve/") && self.mentions("Permission denied"))
+        self.mentions("no quorum")
+            || (self.mentions("'/etc/pve/") && self.mentions("Permission denied"))
     }
 
     /// Another URL of the cluster may do better.
     pub(crate) fn blames_endpoint(&self) -> bool {
         match &self.0.cause {
-            Cause::Connect(_) | Cause::Lost(_) | Cause::Status { code: 595 | 502..=504, .. } => true,
+            Cause::Connect(_)
+            | Cause::Lost(_)
+            | Cause::Status {
+                code: 595 | 502..=504,
+                ..
+            } => true,
             Cause::Login(error) => error.blames_endpoint(),
             _ => self.lacks_quorum(),
         }
@@ -281,7 +328,11 @@ fn task_name(upid: &Upid) -> String {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Failure { attempt, text, cause } = &*self.0;
+        let Failure {
+            attempt,
+            text,
+            cause,
+        } = &*self.0;
         match cause {
             Cause::Local => write!(f, "{attempt}: {text}"),
             Cause::Connect(endpoint) => {
@@ -304,7 +355,8 @@ impl fmt::Display for Error {
                 for (key, text) in params {
                     write!(f, "\n  {key}: {text}")?;
                 }
-                self.advice(*code).map_or(Ok(()), |advice| write!(f, "\n{advice}"))
+                self.advice(*code)
+                    .map_or(Ok(()), |advice| write!(f, "\n{advice}"))
             }
             Cause::Shape { .. } => write!(f, "{attempt}: unexpected reply: {text}"),
             Cause::Login(error) => write!(f, "cannot log in: {error}"),
@@ -322,7 +374,14 @@ mod tests {
     use super::*;
 
     fn answer(code: u16, text: &str) -> Error {
-        Error::new("GET /x", text, Cause::Status { code, params: Vec::new() })
+        Error::new(
+            "GET /x",
+            text,
+            Cause::Status {
+                code,
+                params: Vec::new(),
+            },
+        )
     }
 
     #[test]
@@ -330,12 +389,24 @@ mod tests {
         let upid = "UPID:pve1:1:1:1:qmclone:9000:me@pve:".parse().unwrap();
         for (text, class) in [
             ("VM is locked (backup)", Class::Busy),
-            ("can't lock file '/var/lock/qemu-server/lock-101.conf' - got timeout", Class::Busy),
-            ("clone failed: cfs-lock 'storage-ceph' error: got lock request timeout", Class::Busy),
-            ("checksum missmatch (file change by other user?)", Class::Busy),
+            (
+                "can't lock file '/var/lock/qemu-server/lock-101.conf' - got timeout",
+                Class::Busy,
+            ),
+            (
+                "clone failed: cfs-lock 'storage-ceph' error: got lock request timeout",
+                Class::Busy,
+            ),
+            (
+                "checksum missmatch (file change by other user?)",
+                Class::Busy,
+            ),
             ("cluster not ready - no quorum?", Class::Busy),
             ("got no worker upid - start worker failed", Class::Busy),
-            ("command '/usr/bin/qemu-img resize' failed: got timeout", Class::Unknown),
+            (
+                "command '/usr/bin/qemu-img resize' failed: got timeout",
+                Class::Unknown,
+            ),
             ("unexpected status", Class::Unknown),
             ("VM quit/powerdown failed - got timeout", Class::Rejected),
             (
@@ -345,7 +416,11 @@ mod tests {
             ("shrinking disks is not supported", Class::Rejected),
         ] {
             assert_eq!(answer(500, text).class(), class, "{text}");
-            assert_eq!(Error::task_failed(&upid, text, Vec::new()).class(), class, "{text}");
+            assert_eq!(
+                Error::task_failed(&upid, text, Vec::new()).class(),
+                class,
+                "{text}"
+            );
         }
     }
 
@@ -354,14 +429,27 @@ mod tests {
         assert_eq!(answer(595, "No route to host").class(), Class::NotSent);
         for code in [596, 597, 599, 502] {
             assert_eq!(answer(code, "").class(), Class::Unknown);
-            assert_eq!(answer(code, "").during_login(&Request::post("/x")).class(), Class::NotSent);
+            assert_eq!(
+                answer(code, "").during_login(&Request::post("/x")).class(),
+                Class::NotSent
+            );
         }
-        assert_eq!(answer(401, "").during_login(&Request::post("/x")).class(), Class::Rejected);
+        assert_eq!(
+            answer(401, "").during_login(&Request::post("/x")).class(),
+            Class::Rejected
+        );
     }
 
     #[test]
     fn a_403_names_the_privilege() {
-        let error = answer(403, "Permission check failed (/vms/101, VM.GuestAgent.Audit)");
-        assert!(error.to_string().contains("grant VM.GuestAgent.Audit on /vms/101"));
+        let error = answer(
+            403,
+            "Permission check failed (/vms/101, VM.GuestAgent.Audit)",
+        );
+        assert!(
+            error
+                .to_string()
+                .contains("grant VM.GuestAgent.Audit on /vms/101")
+        );
     }
 }

@@ -29,16 +29,28 @@ pub fn root_cause(error: &reqwest::Error) -> String {
     if let Some(untrusted) = crate::tls::refusal(error) {
         return format!("the server's certificate is not trusted: {untrusted}");
     }
-    let Some(cause) = causes(error).skip(1).last() else { return "the request failed".into() };
+    let Some(cause) = causes(error).skip(1).last() else {
+        return "the request failed".into();
+    };
     let text = cause.to_string();
-    if text.contains("close_notify") { "the connection was closed".into() } else { text }
+    if text.contains("close_notify") {
+        "the connection was closed".into()
+    } else {
+        text
+    }
 }
 
 /// The chain of causes. An `io::Error` skips the error that it wraps, so that one is fetched by hand.
-pub(crate) fn causes(error: &reqwest::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+pub(crate) fn causes(
+    error: &reqwest::Error,
+) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     let first: &(dyn std::error::Error + 'static) = error;
-    std::iter::successors(Some(first), |&error| match error.downcast_ref::<std::io::Error>() {
-        Some(io) => io.get_ref().map(|inner| inner as &(dyn std::error::Error + 'static)),
-        None => error.source(),
+    std::iter::successors(Some(first), |&error| {
+        match error.downcast_ref::<std::io::Error>() {
+            Some(io) => io
+                .get_ref()
+                .map(|inner| inner as &(dyn std::error::Error + 'static)),
+            None => error.source(),
+        }
     })
 }

@@ -28,13 +28,19 @@ struct Ticket {
 
 impl Login {
     pub fn new(credentials: &Credentials) -> Self {
-        Self { credentials: credentials.clone(), ticket: Mutex::new(None) }
+        Self {
+            credentials: credentials.clone(),
+            ticket: Mutex::new(None),
+        }
     }
 
     pub async fn headers(&self, wire: &Wire) -> Result<HeaderMap, Error> {
         let (user, password) = match &self.credentials {
             Credentials::Token { id, secret } => {
-                return headers(&[(AUTHORIZATION, format!("PVEAPIToken={id}={}", secret.expose()))]);
+                return headers(&[(
+                    AUTHORIZATION,
+                    format!("PVEAPIToken={id}={}", secret.expose()),
+                )]);
             }
             Credentials::Password { user, password } => (user, password),
         };
@@ -48,8 +54,15 @@ impl Login {
         }
         let result = log_in(wire, user, password).await;
         match &result {
-            Ok(headers) => *kept = Some(Ok(Ticket { headers: headers.clone(), issued: SystemTime::now() })),
-            Err(error) if error.class() == Class::Rejected && error.untrusted_certificate().is_none() => {
+            Ok(headers) => {
+                *kept = Some(Ok(Ticket {
+                    headers: headers.clone(),
+                    issued: SystemTime::now(),
+                }))
+            }
+            Err(error)
+                if error.class() == Class::Rejected && error.untrusted_certificate().is_none() =>
+            {
                 *kept = Some(Err(error.clone()));
             }
             Err(_) => {}
@@ -60,14 +73,18 @@ impl Login {
     /// Drops the ticket that PVE refused, unless another request has replaced it already. Says whether a
     /// second try can do better.
     pub async fn refused(&self, used: &HeaderMap) -> bool {
-        self.ticket.lock().await.take_if(|kept| kept.as_ref().is_ok_and(|ticket| ticket.headers == *used));
+        self.ticket
+            .lock()
+            .await
+            .take_if(|kept| kept.as_ref().is_ok_and(|ticket| ticket.headers == *used));
         matches!(self.credentials, Credentials::Password { .. })
     }
 }
 
 async fn log_in(wire: &Wire, user: &str, password: &Secret) -> Result<HeaderMap, Error> {
-    let mut request =
-        Request::post("/access/ticket").param("username", user).secret_param("password", password.expose());
+    let mut request = Request::post("/access/ticket")
+        .param("username", user)
+        .secret_param("password", password.expose());
     if !user.contains('@') {
         request = request.param("realm", "pam");
     }
@@ -86,16 +103,26 @@ async fn log_in(wire: &Wire, user: &str, password: &Secret) -> Result<HeaderMap,
             .ok_or_else(|| Error::unexpected("the ticket", &format!("no {name}")))
     };
     headers(&[
-        (COOKIE, format!("PVEAuthCookie={}", escape(field("ticket")?))),
-        (HeaderName::from_static("csrfpreventiontoken"), field("CSRFPreventionToken")?.to_owned()),
+        (
+            COOKIE,
+            format!("PVEAuthCookie={}", escape(field("ticket")?)),
+        ),
+        (
+            HeaderName::from_static("csrfpreventiontoken"),
+            field("CSRFPreventionToken")?.to_owned(),
+        ),
     ])
 }
 
 fn headers(pairs: &[(HeaderName, String)]) -> Result<HeaderMap, Error> {
     let mut map = HeaderMap::new();
     for (name, text) in pairs {
-        let mut value = HeaderValue::from_bytes(text.as_bytes())
-            .map_err(|_| Error::local(name, Invalid("it holds a character that HTTP cannot carry".into())))?;
+        let mut value = HeaderValue::from_bytes(text.as_bytes()).map_err(|_| {
+            Error::local(
+                name,
+                Invalid("it holds a character that HTTP cannot carry".into()),
+            )
+        })?;
         value.set_sensitive(true);
         map.insert(name, value);
     }

@@ -12,7 +12,11 @@ pub struct Vmid(u32);
 
 impl Vmid {
     pub fn new(id: u32) -> Result<Self, Invalid> {
-        if (100..=999_999_999).contains(&id) { Ok(Self(id)) } else { Err(Self::invalid(&id.to_string())) }
+        if (100..=999_999_999).contains(&id) {
+            Ok(Self(id))
+        } else {
+            Err(Self::invalid(&id.to_string()))
+        }
     }
 
     pub fn get(self) -> u32 {
@@ -20,7 +24,9 @@ impl Vmid {
     }
 
     fn invalid(text: &str) -> Invalid {
-        Invalid(format!("{text:?} is not a VMID: use a whole number from 100 to 999999999"))
+        Invalid(format!(
+            "{text:?} is not a VMID: use a whole number from 100 to 999999999"
+        ))
     }
 }
 
@@ -55,18 +61,26 @@ impl FromStr for NodeName {
 
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let name = text.trim();
-        let well_formed = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        let well_formed = name
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
             && !(name.is_empty() || name.starts_with('-') || name.ends_with('-'));
         if well_formed {
             return Ok(Self(name.to_owned()));
         }
-        Err(Invalid(if name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
-            format!("{name:?} is an IP address, not a node name: use the name that PVE shows for the node")
-        } else if let Some((short, _)) = name.split_once('.') {
-            format!("{name:?} is not a node name: PVE knows a node without its domain, as in {short:?}")
-        } else {
-            format!("{name:?} is not a node name: use letters, digits and inner hyphens")
-        }))
+        Err(Invalid(
+            if name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok() {
+                format!(
+                    "{name:?} is an IP address, not a node name: use the name that PVE shows for the node"
+                )
+            } else if let Some((short, _)) = name.split_once('.') {
+                format!(
+                    "{name:?} is not a node name: PVE knows a node without its domain, as in {short:?}"
+                )
+            } else {
+                format!("{name:?} is not a node name: use letters, digits and inner hyphens")
+            },
+        ))
     }
 }
 
@@ -118,7 +132,9 @@ impl FromStr for Upid {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let invalid = || Invalid(format!("{text:?} is not a task id (UPID)"));
         let fields: Vec<&str> = text.split(':').collect();
-        let ["UPID", node, _, _, started, kind, id, _, ""] = fields[..] else { return Err(invalid()) };
+        let ["UPID", node, _, _, started, kind, id, _, ""] = fields[..] else {
+            return Err(invalid());
+        };
         if text.contains(char::is_control) {
             return Err(invalid());
         }
@@ -162,11 +178,17 @@ impl FromStr for VolumeId {
     fn from_str(text: &str) -> Result<Self, Invalid> {
         let (storage, name) = text.trim().split_once(':').unwrap_or_default();
         let storage_ok = storage.starts_with(|c: char| c.is_ascii_alphabetic())
-            && storage.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let name_ok =
-            !(name.is_empty() || name.contains(char::is_control) || name.split('/').any(|part| part == ".."));
+            && storage
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let name_ok = !(name.is_empty()
+            || name.contains(char::is_control)
+            || name.split('/').any(|part| part == ".."));
         if storage_ok && name_ok {
-            Ok(Self { storage: storage.to_owned(), name: name.to_owned() })
+            Ok(Self {
+                storage: storage.to_owned(),
+                name: name.to_owned(),
+            })
         } else {
             Err(Invalid(format!(
                 "{text:?} is not a volume: write STORAGE:NAME, as in local:snippets/vendor.yml"
@@ -202,7 +224,9 @@ impl FromStr for Version {
         let mut parts = text.trim().split(['.', '-', '~']).map(str::parse);
         match (parts.next(), parts.next().unwrap_or(Ok(0))) {
             (Some(Ok(major)), Ok(minor)) => Ok(Self { major, minor }),
-            _ => Err(Invalid(format!("{text:?} is not a PVE version such as 8.4"))),
+            _ => Err(Invalid(format!(
+                "{text:?} is not a PVE version such as 8.4"
+            ))),
         }
     }
 }
@@ -227,8 +251,18 @@ mod tests {
 
     #[test]
     fn a_vmid_is_a_number_or_its_digits() {
-        assert_eq!(from_value::<Vmid>(json!(101)).unwrap(), from_value(json!(" 101")).unwrap());
-        for bad in [json!(99), json!(-101), json!("+101"), json!(101.5), json!(1_000_000_000), json!([101])] {
+        assert_eq!(
+            from_value::<Vmid>(json!(101)).unwrap(),
+            from_value(json!(" 101")).unwrap()
+        );
+        for bad in [
+            json!(99),
+            json!(-101),
+            json!("+101"),
+            json!(101.5),
+            json!(1_000_000_000),
+            json!([101]),
+        ] {
             assert!(from_value::<Vmid>(bad.clone()).is_err(), "{bad}");
         }
     }
@@ -244,10 +278,19 @@ mod tests {
 
     #[test]
     fn a_upid_names_its_node_and_subject() {
-        let upid: Upid = "UPID:pve2:000A1B2C:10000FFFF:65000000:qmclone:9000:me@pve!ci:".parse().unwrap();
-        assert_eq!((upid.node().as_str(), upid.kind(), upid.id()), ("pve2", "qmclone", "9000"));
+        let upid: Upid = "UPID:pve2:000A1B2C:10000FFFF:65000000:qmclone:9000:me@pve!ci:"
+            .parse()
+            .unwrap();
+        assert_eq!(
+            (upid.node().as_str(), upid.kind(), upid.id()),
+            ("pve2", "qmclone", "9000")
+        );
         assert_eq!(upid.started(), 0x6500_0000);
-        assert!("UPID:../x:1:1:1:qmclone:9000:me@pve:".parse::<Upid>().is_err());
+        assert!(
+            "UPID:../x:1:1:1:qmclone:9000:me@pve:"
+                .parse::<Upid>()
+                .is_err()
+        );
     }
 
     #[test]
@@ -258,7 +301,10 @@ mod tests {
 
     #[test]
     fn a_volume_cannot_leave_its_storage() {
-        assert_eq!("local:snippets/a.yml".parse::<VolumeId>().unwrap().name(), "snippets/a.yml");
+        assert_eq!(
+            "local:snippets/a.yml".parse::<VolumeId>().unwrap().name(),
+            "snippets/a.yml"
+        );
         for bad in ["local", "local:", "/dev/sda", "local:snippets/../../x"] {
             assert!(bad.parse::<VolumeId>().is_err(), "{bad}");
         }

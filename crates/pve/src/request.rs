@@ -10,7 +10,11 @@ use crate::secret::MASK;
 use crate::upload::{Source, Upload};
 
 /// PVE splits a form on `;` too and cuts a value at a raw `=`, so all but the unreserved is escaped.
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 pub(crate) fn escape(text: &str) -> String {
     utf8_percent_encode(text, RESERVED).to_string()
@@ -48,7 +52,11 @@ impl FromStr for Method {
         [Self::Get, Self::Post, Self::Put, Self::Delete]
             .into_iter()
             .find(|method| method.as_str().eq_ignore_ascii_case(text.trim()))
-            .ok_or_else(|| Invalid(format!("{text:?} is not an API method: use GET, POST, PUT or DELETE")))
+            .ok_or_else(|| {
+                Invalid(format!(
+                    "{text:?} is not an API method: use GET, POST, PUT or DELETE"
+                ))
+            })
     }
 }
 
@@ -117,7 +125,10 @@ impl Request {
     /// Attaches a file (`PathBuf`) or bytes (`Vec<u8>`) as a storage upload.
     #[must_use]
     pub fn upload(mut self, source: impl Into<Source>, filename: impl Into<String>) -> Self {
-        self.upload = Some(Upload { source: source.into(), filename: filename.into() });
+        self.upload = Some(Upload {
+            source: source.into(),
+            filename: filename.into(),
+        });
         self
     }
 
@@ -143,16 +154,24 @@ impl Request {
     }
 
     pub(crate) fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.params.iter().filter(|(key, _)| self.is_secret(key)).map(|(_, value)| value.as_str())
+        self.params
+            .iter()
+            .filter(|(key, _)| self.is_secret(key))
+            .map(|(_, value)| value.as_str())
     }
 
     /// Refuses a path that would reach another endpoint than it seems to.
     pub(crate) fn check_path(&self) -> Result<(), Invalid> {
         let strays = |part: &str| {
             part.is_empty()
-                || percent_decode_str(part).decode_utf8_lossy().split('/').any(|p| p == "." || p == "..")
+                || percent_decode_str(part)
+                    .decode_utf8_lossy()
+                    .split('/')
+                    .any(|p| p == "." || p == "..")
         };
-        let odd = self.path.contains(|c: char| "?#\\".contains(c) || c.is_control() || c.is_whitespace());
+        let odd = self
+            .path
+            .contains(|c: char| "?#\\".contains(c) || c.is_control() || c.is_whitespace());
         match self.path.strip_prefix('/') {
             Some(rest) if !odd && (rest.is_empty() || !rest.split('/').any(strays)) => Ok(()),
             _ => Err(Invalid(
@@ -164,14 +183,21 @@ impl Request {
 }
 
 pub(crate) fn form<'a>(params: impl IntoIterator<Item = &'a (String, String)>) -> String {
-    let pairs: Vec<_> =
-        params.into_iter().map(|(key, value)| format!("{}={}", escape(key), escape(value))).collect();
+    let pairs: Vec<_> = params
+        .into_iter()
+        .map(|(key, value)| format!("{}={}", escape(key), escape(value)))
+        .collect();
     pairs.join("&")
 }
 
 impl fmt::Display for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.method, percent_decode_str(&self.path).decode_utf8_lossy())
+        write!(
+            f,
+            "{} {}",
+            self.method,
+            percent_decode_str(&self.path).decode_utf8_lossy()
+        )
     }
 }
 
@@ -179,7 +205,11 @@ impl fmt::Debug for Request {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{self}")?;
         for (key, value) in &self.params {
-            write!(f, " {key}={:?}", if self.is_secret(key) { MASK } else { value })?;
+            write!(
+                f,
+                " {key}={:?}",
+                if self.is_secret(key) { MASK } else { value }
+            )?;
         }
         Ok(())
     }
@@ -200,9 +230,14 @@ mod tests {
 
     #[test]
     fn secrets_are_sent_but_not_shown() {
-        let request =
-            Request::put("/x").param("a", "+1;b=c").secret_param("k", "canary").param("cipassword", "canary");
-        assert_eq!(form(&request.params), "a=%2B1%3Bb%3Dc&k=canary&cipassword=canary");
+        let request = Request::put("/x")
+            .param("a", "+1;b=c")
+            .secret_param("k", "canary")
+            .param("cipassword", "canary");
+        assert_eq!(
+            form(&request.params),
+            "a=%2B1%3Bb%3Dc&k=canary&cipassword=canary"
+        );
         assert!(!format!("{request} {request:?}").contains("canary"));
     }
 }

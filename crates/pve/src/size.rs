@@ -23,17 +23,28 @@ impl DiskSize {
     /// Reads a size that PVE wrote, where no unit means bytes.
     pub fn from_pve(text: &str) -> Result<Self, Invalid> {
         let (amount, unit) = split(text);
-        let shift = if unit.is_empty() { Some(0) } else { shift_of(unit) };
-        shift.and_then(|shift| scale(amount, shift)).map(Self).ok_or_else(|| {
-            Invalid(format!("{text:?} is not a size: write a number and K, M, G or T, as in 40G"))
-        })
+        let shift = if unit.is_empty() {
+            Some(0)
+        } else {
+            shift_of(unit)
+        };
+        shift
+            .and_then(|shift| scale(amount, shift))
+            .map(Self)
+            .ok_or_else(|| {
+                Invalid(format!(
+                    "{text:?} is not a size: write a number and K, M, G or T, as in 40G"
+                ))
+            })
     }
 }
 
 fn split(text: &str) -> (&str, &str) {
     let text = text.trim();
-    let (amount, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (amount, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     (amount, unit.trim_start())
 }
 
@@ -50,7 +61,11 @@ fn scale(amount: &str, shift: u32) -> Option<u64> {
     let (whole, fraction) = amount.split_once('.').unwrap_or((amount, "0"));
     let divisor = 10u128.checked_pow(u32::try_from(fraction.len()).ok()?)?;
     let part = fraction.parse::<u128>().ok()?.checked_mul(1 << shift)? / divisor;
-    whole.parse::<u64>().ok()?.checked_mul(1 << shift)?.checked_add(u64::try_from(part).ok()?)
+    whole
+        .parse::<u64>()
+        .ok()?
+        .checked_mul(1 << shift)?
+        .checked_add(u64::try_from(part).ok()?)
 }
 
 impl FromStr for DiskSize {
@@ -77,7 +92,10 @@ impl FromStr for DiskSize {
 
 impl fmt::Display for DiskSize {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match UNITS.iter().find(|(_, shift)| self.0 != 0 && self.0.trailing_zeros() >= *shift) {
+        match UNITS
+            .iter()
+            .find(|(_, shift)| self.0 != 0 && self.0.trailing_zeros() >= *shift)
+        {
             Some((letter, shift)) => write!(f, "{}{letter}", self.0 >> shift),
             None => write!(f, "{}", self.0),
         }
@@ -93,8 +111,22 @@ mod tests {
 
     #[test]
     fn every_spelling_of_a_unit_means_the_same() {
-        for text in ["40G", "40g", "40GB", "40GiB", "40Gi", " 40 G ", "40960M", "40.0G", "0.0390625T"] {
-            assert_eq!(text.parse::<DiskSize>().unwrap().to_string(), "40G", "{text}");
+        for text in [
+            "40G",
+            "40g",
+            "40GB",
+            "40GiB",
+            "40Gi",
+            " 40 G ",
+            "40960M",
+            "40.0G",
+            "0.0390625T",
+        ] {
+            assert_eq!(
+                text.parse::<DiskSize>().unwrap().to_string(),
+                "40G",
+                "{text}"
+            );
         }
         assert_eq!("1.5G".parse::<DiskSize>().unwrap().to_string(), "1536M");
     }
@@ -111,7 +143,13 @@ mod tests {
             ("40GG", "not a size"),
             ("99999999999T", "not a size"),
         ] {
-            assert!(text.parse::<DiskSize>().unwrap_err().to_string().contains(reason), "{text}");
+            assert!(
+                text.parse::<DiskSize>()
+                    .unwrap_err()
+                    .to_string()
+                    .contains(reason),
+                "{text}"
+            );
         }
     }
 

@@ -17,9 +17,13 @@ pub fn lines(text: &str) -> Vec<String> {
 /// or at the end makes a map of it. Such a colon is left out of a comment. In the key's options it has a meaning, as
 /// has a ` #`, at which YAML would cut the line short.
 pub fn as_yaml_text(key: &str) -> Option<String> {
-    let blob = key.split_whitespace().find(|word| word.starts_with("AAAA"))?;
+    let blob = key
+        .split_whitespace()
+        .find(|word| word.starts_with("AAAA"))?;
     let (options_and_type, comment) = key.split_once(blob)?;
-    let breaks_yaml = [": ", ":\t", " #", "\t#"].iter().any(|mark| options_and_type.contains(mark));
+    let breaks_yaml = [": ", ":\t", " #", "\t#"]
+        .iter()
+        .any(|mark| options_and_type.contains(mark));
     if breaks_yaml || key.contains(|c: char| c.is_control() && c != '\t') {
         return None;
     }
@@ -49,7 +53,10 @@ mod tests {
     #[test]
     fn keys_survive_encoding_whatever_the_file_looked_like() {
         let keys = lines("\u{feff}ssh-ed25519 AA+/= é@b \r\n\r\n# old\nssh-rsa BB\n");
-        assert_eq!(encode(&keys), "ssh-ed25519%20AA%2B%2F%3D%20%C3%A9%40b%0Assh-rsa%20BB");
+        assert_eq!(
+            encode(&keys),
+            "ssh-ed25519%20AA%2B%2F%3D%20%C3%A9%40b%0Assh-rsa%20BB"
+        );
         assert_eq!(decode(&encode(&keys)), keys);
     }
 }

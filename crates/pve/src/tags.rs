@@ -6,7 +6,8 @@ use crate::Invalid;
 
 /// The tags in a text, as written.
 pub fn split(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c == ';' || c == ',' || c.is_whitespace()).filter(|tag| !tag.is_empty())
+    text.split(|c: char| c == ';' || c == ',' || c.is_whitespace())
+        .filter(|tag| !tag.is_empty())
 }
 
 /// The tags in a text, in the form to compare.

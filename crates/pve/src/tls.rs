@@ -11,7 +11,8 @@ use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signat
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{
-    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore, SignatureScheme,
+    CertificateError, ClientConfig, DigitallySignedStruct, OtherError, RootCertStore,
+    SignatureScheme,
 };
 use sha2::{Digest, Sha256};
 
@@ -26,7 +27,12 @@ impl FromStr for Fingerprint {
 
     /// Takes either case, with or without colons, and with the prefix that `openssl x509` prints.
     fn from_str(text: &str) -> Result<Self, Invalid> {
-        let digits = text.rsplit('=').next().unwrap_or(text).trim().to_ascii_lowercase();
+        let digits = text
+            .rsplit('=')
+            .next()
+            .unwrap_or(text)
+            .trim()
+            .to_ascii_lowercase();
         let mut bytes = [0; 32];
         hex::decode_to_slice(digits.trim_start_matches("sha256").replace(':', ""), &mut bytes).map_err(|_| {
             Invalid("not a SHA-256 fingerprint: expected 32 pairs of hex digits, as `pvenode cert info` shows".into())
@@ -55,7 +61,11 @@ pub struct Trust {
 
 impl Default for Trust {
     fn default() -> Self {
-        Self { fingerprints: Vec::new(), ca_file: None, validate_certs: true }
+        Self {
+            fingerprints: Vec::new(),
+            ca_file: None,
+            validate_certs: true,
+        }
     }
 }
 
@@ -92,12 +102,23 @@ pub(crate) struct Verifier {
 
 impl Verifier {
     pub fn new(trust: &Trust) -> Result<Arc<Self>, Invalid> {
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but is far quicker to build"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let ca_file = trust.ca_file.as_deref().filter(|_| trust.validate_certs);
-        let own_authorities = ca_file.map(|path| authorities(path, &provider)).transpose()?;
+        let own_authorities = ca_file
+            .map(|path| authorities(path, &provider))
+            .transpose()?;
         let (system, last_seen) = Default::default();
-        Ok(Arc::new(Self { trust: trust.clone(), provider, own_authorities, system, last_seen }))
+        Ok(Arc::new(Self {
+            trust: trust.clone(),
+            provider,
+            own_authorities,
+            system,
+            last_seen,
+        }))
     }
 
     /// Each config has its own cache of TLS sessions. pveproxy ends the connection after every write and status
@@ -107,7 +128,10 @@ impl Verifier {
         let builder = ClientConfig::builder_with_provider(Arc::clone(&self.provider))
             .with_safe_default_protocol_versions()
             .map_err(|cause| Invalid(format!("cannot set up TLS: {cause}")))?;
-        Ok(builder.dangerous().with_custom_certificate_verifier(self.clone()).with_no_client_auth())
+        Ok(builder
+            .dangerous()
+            .with_custom_certificate_verifier(self.clone())
+            .with_no_client_auth())
     }
 
     pub fn last_seen(&self) -> Option<Fingerprint> {
@@ -121,7 +145,9 @@ impl Verifier {
         if !self.trust.validate_certs || !self.trust.fingerprints.is_empty() {
             return Ok(None);
         }
-        match self.system.get_or_init(|| rustls_platform_verifier::Verifier::new(Arc::clone(&self.provider)))
+        match self
+            .system
+            .get_or_init(|| rustls_platform_verifier::Verifier::new(Arc::clone(&self.provider)))
         {
             Ok(system) => Ok(Some(system)),
             Err(cause) => Err(cause.clone()),
@@ -129,13 +155,24 @@ impl Verifier {
     }
 }
 
-fn authorities(path: &Path, provider: &Arc<CryptoProvider>) -> Result<Arc<WebPkiServerVerifier>, Invalid> {
-    let unusable =
-        |cause: &dyn fmt::Display| Invalid(format!("cannot use the CA file {}: {cause}", path.display()));
+fn authorities(
+    path: &Path,
+    provider: &Arc<CryptoProvider>,
+) -> Result<Arc<WebPkiServerVerifier>, Invalid> {
+    let unusable = |cause: &dyn fmt::Display| {
+        Invalid(format!(
+            "cannot use the CA file {}: {cause}",
+            path.display()
+        ))
+    };
     let pem = std::fs::read(path).map_err(|cause| unusable(&cause))?;
     let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem)) {
-        roots.add(certificate.map_err(|cause| unusable(&cause))?).map_err(|cause| unusable(&cause))?;
+    for certificate in
+        CertificateDer::pem_slice_iter(pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&pem))
+    {
+        roots
+            .add(certificate.map_err(|cause| unusable(&cause))?)
+            .map_err(|cause| unusable(&cause))?;
     }
     WebPkiServerVerifier::builder_with_provider(roots.into(), Arc::clone(provider))
         .build()
@@ -165,13 +202,16 @@ impl ServerCertVerifier for Verifier {
         if let Ok(mut last) = self.last_seen.lock() {
             *last = Some(seen);
         }
-        let refuse =
-            |reason: String| CertificateError::Other(OtherError(Arc::new(Untrusted { reason, seen })));
+        let refuse = |reason: String| {
+            CertificateError::Other(OtherError(Arc::new(Untrusted { reason, seen })))
+        };
         if !self.trust.fingerprints.is_empty() && !self.trust.fingerprints.contains(&seen) {
             return Err(refuse("it does not match the pinned fingerprint".into()).into());
         }
         let verdict = self.authority().and_then(|authority| match authority {
-            Some(authority) => authority.verify_server_cert(certificate, intermediates, name, ocsp, now),
+            Some(authority) => {
+                authority.verify_server_cert(certificate, intermediates, name, ocsp, now)
+            }
             None => Ok(ServerCertVerified::assertion()),
         });
         verdict.map_err(|error| refuse(explain(&error)).into())
@@ -206,6 +246,8 @@ impl ServerCertVerifier for Verifier {
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.provider
+            .signature_verification_algorithms
+            .supported_schemes()
     }
 }

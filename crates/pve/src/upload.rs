@@ -56,13 +56,19 @@ impl Upload {
     pub async fn multipart(&self, params: &[(String, String)]) -> Result<Multipart, Invalid> {
         let name = &self.filename;
         if name.is_empty() || name.contains(|c: char| "\"\\/".contains(c) || c.is_control()) {
-            return Err(Invalid(format!("{name:?} cannot be the name of an uploaded file")));
+            return Err(Invalid(format!(
+                "{name:?} cannot be the name of an uploaded file"
+            )));
         }
         let (size, content) = self.source.open().await?;
         let boundary = format!("pvbook{:032x}", fastrand::u128(..));
-        let part = |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
+        let part =
+            |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name=\"{name}\"");
         let mut head = String::new();
-        for (key, value) in FIELDS.iter().filter_map(|field| params.iter().find(|(key, _)| key == field)) {
+        for (key, value) in FIELDS
+            .iter()
+            .filter_map(|field| params.iter().find(|(key, _)| key == field))
+        {
             head += &format!("{}\r\n\r\n{value}\r\n", part(key));
         }
         head += &format!("{}; filename=\"{name}\"\r\n", part("filename"));
@@ -76,17 +82,27 @@ impl Upload {
             .chain(ReaderStream::with_capacity(content.take(size), CHUNK))
             .chain(stream::iter([Ok(Bytes::from(tail))]))
             .inspect(move |chunk: &io::Result<Bytes>| {
-                counter.fetch_add(chunk.as_ref().map_or(0, Bytes::len) as u64, Ordering::Relaxed);
+                counter.fetch_add(
+                    chunk.as_ref().map_or(0, Bytes::len) as u64,
+                    Ordering::Relaxed,
+                );
             });
         let content_type = format!("multipart/form-data; boundary={boundary}");
-        Ok(Multipart { content_type, length, sent, body: Body::wrap_stream(chunks) })
+        Ok(Multipart {
+            content_type,
+            length,
+            sent,
+            body: Body::wrap_stream(chunks),
+        })
     }
 }
 
 impl Source {
     async fn open(&self) -> Result<(u64, Box<dyn AsyncRead + Send + Unpin>), Invalid> {
         match self {
-            Self::Bytes(bytes) => Ok((bytes.len() as u64, Box::new(io::Cursor::new(bytes.clone())))),
+            Self::Bytes(bytes) => {
+                Ok((bytes.len() as u64, Box::new(io::Cursor::new(bytes.clone()))))
+            }
             Self::File(path) => {
                 let unreadable =
                     |cause: io::Error| Invalid(format!("cannot read {}: {cause}", path.display()));
@@ -94,7 +110,10 @@ impl Source {
                 if !metadata.is_file() {
                     return Err(Invalid(format!("{} is not a regular file", path.display())));
                 }
-                Ok((metadata.len(), Box::new(tokio::fs::File::open(path).await.map_err(unreadable)?)))
+                Ok((
+                    metadata.len(),
+                    Box::new(tokio::fs::File::open(path).await.map_err(unreadable)?),
+                ))
             }
         }
     }

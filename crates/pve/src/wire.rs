@@ -51,8 +51,14 @@ impl Wire {
         if endpoint.is_loopback() {
             builder = builder.no_proxy();
         }
-        let client = builder.build().map_err(|cause| Invalid(http::root_cause(&cause)))?;
-        Ok(Self { endpoint: endpoint.clone(), client, extjs: Cell::new(false) })
+        let client = builder
+            .build()
+            .map_err(|cause| Invalid(http::root_cause(&cause)))?;
+        Ok(Self {
+            endpoint: endpoint.clone(),
+            client,
+            extjs: Cell::new(false),
+        })
     }
 
     pub async fn exchange(
@@ -69,8 +75,16 @@ impl Wire {
         let ms = started.elapsed().as_millis();
         // Parameters stay out of the log: any of them may hold a vaulted value.
         match &result {
-            Ok(reply) => tracing::debug!("{request}: {} in {ms} ms from {}", reply.code, self.endpoint),
-            Err(error) => tracing::debug!("{request}: {} after {ms} ms from {}", error.text(), self.endpoint),
+            Ok(reply) => tracing::debug!(
+                "{request}: {} in {ms} ms from {}",
+                reply.code,
+                self.endpoint
+            ),
+            Err(error) => tracing::debug!(
+                "{request}: {} after {ms} ms from {}",
+                error.text(),
+                self.endpoint
+            ),
         }
         let reply = result?;
         if !reply.lacks_error_text() || request.upload.is_some() || was_extjs {
@@ -80,7 +94,11 @@ impl Wire {
         // A write that ended in a 500 may have done part of its work, so the caller has to look first.
         if request.is_write() && reply.code == 500 {
             let text = "it is a 500 whose text a reverse proxy has replaced";
-            return Err(Error::new(request, text, Cause::Shape { after_write: true }));
+            return Err(Error::new(
+                request,
+                text,
+                Cause::Shape { after_write: true },
+            ));
         }
         self.send(request, login).await?.data(request)
     }
@@ -96,7 +114,9 @@ impl Wire {
         } else {
             self.head(request, &params, login)
         };
-        timeout(SILENCE_TIMEOUT, self.receive(request, message)).await.map_err(|_| self.silence(request))?
+        timeout(SILENCE_TIMEOUT, self.receive(request, message))
+            .await
+            .map_err(|_| self.silence(request))?
     }
 
     /// An upload may take any time, as long as it moves.
@@ -107,10 +127,20 @@ impl Wire {
         login: HeaderMap,
         progress: Progress<'_>,
     ) -> Result<Reply, Error> {
-        let query = form(request.params.iter().filter(|(key, _)| !FIELDS.contains(&key.as_str())));
-        let parts = upload.multipart(&request.params).await.map_err(|cause| Error::local(request, cause))?;
+        let query = form(
+            request
+                .params
+                .iter()
+                .filter(|(key, _)| !FIELDS.contains(&key.as_str())),
+        );
+        let parts = upload
+            .multipart(&request.params)
+            .await
+            .map_err(|cause| Error::local(request, cause))?;
         let head = self.head(request, &query, login);
-        let head = head.header(CONTENT_TYPE, parts.content_type).header(CONTENT_LENGTH, parts.length);
+        let head = head
+            .header(CONTENT_TYPE, parts.content_type)
+            .header(CONTENT_LENGTH, parts.length);
         let mut reply = std::pin::pin!(self.receive(request, head.body(parts.body)));
         let (mut sent, mut moved) = (0, Instant::now());
         while moved.elapsed() < SILENCE_TIMEOUT {
@@ -134,8 +164,14 @@ impl Wire {
             Method::Put => reqwest::Method::PUT,
             Method::Delete => reqwest::Method::DELETE,
         };
-        let format = if self.extjs.get() && request.upload.is_none() { "extjs" } else { "json" };
-        self.client.request(method, self.endpoint.api(format, &request.path, query)).headers(login)
+        let format = if self.extjs.get() && request.upload.is_none() {
+            "extjs"
+        } else {
+            "json"
+        };
+        self.client
+            .request(method, self.endpoint.api(format, &request.path, query))
+            .headers(login)
     }
 
     fn silence(&self, request: &Request) -> Error {
@@ -144,7 +180,10 @@ impl Wire {
     }
 
     async fn receive(&self, request: &Request, message: RequestBuilder) -> Result<Reply, Error> {
-        let mut response = message.send().await.map_err(|cause| self.link_error(request, &cause))?;
+        let mut response = message
+            .send()
+            .await
+            .map_err(|cause| self.link_error(request, &cause))?;
         let status = response.status();
         let reason = match response.extensions().get::<hyper::ext::ReasonPhrase>() {
             Some(phrase) => String::from_utf8_lossy(phrase.as_bytes()).into_owned(),
@@ -159,14 +198,25 @@ impl Wire {
                 Ok(None) | Err(_) => break,
             }
         }
-        Ok(Reply { code: status.as_u16(), reason, body })
+        Ok(Reply {
+            code: status.as_u16(),
+            reason,
+            body,
+        })
     }
 
     /// Only a failure to build the request or to connect shows that nothing was sent.
     fn link_error(&self, request: &Request, error: &reqwest::Error) -> Error {
         let endpoint = self.endpoint.clone();
         if let Some(Untrusted { reason, seen }) = tls::refusal(error) {
-            return Error::new(request, reason, Cause::Certificate { endpoint, seen: *seen });
+            return Error::new(
+                request,
+                reason,
+                Cause::Certificate {
+                    endpoint,
+                    seen: *seen,
+                },
+            );
         }
         let text = http::root_cause(error);
         if error.is_builder() {
@@ -178,7 +228,9 @@ impl Wire {
         match tls::tls_error(error) {
             Some(cause) => Error::local(
                 format!("cannot connect to {endpoint}"),
-                Invalid(format!("the TLS handshake failed ({cause}); is this the port of PVE's API?")),
+                Invalid(format!(
+                    "the TLS handshake failed ({cause}); is this the port of PVE's API?"
+                )),
             ),
             None => Error::new(request, text, Cause::Connect(endpoint)),
         }
@@ -202,29 +254,64 @@ impl Reply {
         // `prepare_response_data`).
         let success = json.as_object_mut().and_then(|body| body.remove("success"));
         if success.is_some_and(|success| !crate::flag(&success)) {
-            self.code = crate::number(&json["status"]).and_then(|code| code.try_into().ok()).unwrap_or(500);
+            self.code = crate::number(&json["status"])
+                .and_then(|code| code.try_into().ok())
+                .unwrap_or(500);
         }
         if (200..300).contains(&self.code) {
             let text = "it is not the JSON of PVE's API; check that the URL leads to a node";
-            let unreadable = || Error::new(request, text, Cause::Shape { after_write: request.is_write() });
+            let unreadable = || {
+                Error::new(
+                    request,
+                    text,
+                    Cause::Shape {
+                        after_write: request.is_write(),
+                    },
+                )
+            };
             if request.whole_reply && json.get("data").is_some() {
                 return Ok(json);
             }
             return json.get_mut("data").map(Value::take).ok_or_else(unreadable);
         }
         // Before PVE 8.4 the reason phrase is the only text, and it is cut to one line.
-        let message =
-            json.get("message").and_then(Value::as_str).map(str::trim).filter(|text| !text.is_empty());
-        let plain = std::str::from_utf8(&self.body).ok().map(str::trim).filter(|text| {
-            json.is_null() && text.len() < 2000 && !text.starts_with('<') && text.len() > self.reason.len()
-        });
+        let message = json
+            .get("message")
+            .and_then(Value::as_str)
+            .map(str::trim)
+            .filter(|text| !text.is_empty());
+        let plain = std::str::from_utf8(&self.body)
+            .ok()
+            .map(str::trim)
+            .filter(|text| {
+                json.is_null()
+                    && text.len() < 2000
+                    && !text.starts_with('<')
+                    && text.len() > self.reason.len()
+            });
         let text = message.or(plain).unwrap_or(self.reason.trim());
-        let errors = json.get("errors").and_then(Value::as_object).into_iter().flatten();
+        let errors = json
+            .get("errors")
+            .and_then(Value::as_object)
+            .into_iter()
+            .flatten();
         let mut params: Vec<_> = errors
-            .map(|(key, text)| (key.clone(), crate::text(text).unwrap_or_default().trim().to_owned()))
+            .map(|(key, text)| {
+                (
+                    key.clone(),
+                    crate::text(text).unwrap_or_default().trim().to_owned(),
+                )
+            })
             .collect();
         params.sort();
-        Err(Error::new(request, text, Cause::Status { code: self.code, params }))
+        Err(Error::new(
+            request,
+            text,
+            Cause::Status {
+                code: self.code,
+                params,
+            },
+        ))
     }
 }
 
@@ -234,14 +321,30 @@ mod tests {
     use crate::Class;
 
     fn read(request: Request, code: u16, reason: &str, body: &str) -> Error {
-        Reply { code, reason: reason.into(), body: body.into() }.data(&request).unwrap_err()
+        Reply {
+            code,
+            reason: reason.into(),
+            body: body.into(),
+        }
+        .data(&request)
+        .unwrap_err()
     }
 
     #[test]
     fn the_error_text_comes_from_the_body_or_the_reason_phrase() {
-        let text = |reason, body| read(Request::get("/x"), 500, reason, body).text().to_owned();
-        assert_eq!(text("VM is locked (clone)", r#"{"data":null}"#), "VM is locked (clone)");
-        assert_eq!(text("first", r#"{"data":null,"message":"first\nsecond\n"}"#), "first\nsecond");
+        let text = |reason, body| {
+            read(Request::get("/x"), 500, reason, body)
+                .text()
+                .to_owned()
+        };
+        assert_eq!(
+            text("VM is locked (clone)", r#"{"data":null}"#),
+            "VM is locked (clone)"
+        );
+        assert_eq!(
+            text("first", r#"{"data":null,"message":"first\nsecond\n"}"#),
+            "first\nsecond"
+        );
         assert_eq!(text("", "plain text"), "plain text");
         assert_eq!(text("Bad", "<html>a proxy's page</html>"), "Bad");
     }
@@ -249,18 +352,27 @@ mod tests {
     #[test]
     fn a_400_shows_each_parameter_but_no_secret() {
         let request = Request::put("/x").secret_param("key", "canary");
-        let body = r#"{"errors":{"key":"value 'canary' is bad","net0.tag":"too large\n"},"data":null}"#;
-        let shown =
-            read(request.clone(), 400, "Parameter verification failed.", body).without(request.secrets());
+        let body =
+            r#"{"errors":{"key":"value 'canary' is bad","net0.tag":"too large\n"},"data":null}"#;
+        let shown = read(request.clone(), 400, "Parameter verification failed.", body)
+            .without(request.secrets());
         assert!(
-            shown.to_string().ends_with("key: value '********' is bad\n  net0.tag: too large"),
+            shown
+                .to_string()
+                .ends_with("key: value '********' is bad\n  net0.tag: too large"),
             "{shown}"
         );
     }
 
     #[test]
     fn an_unreadable_success_leaves_a_write_in_doubt() {
-        assert_eq!(read(Request::get("/x"), 200, "OK", "<html>").class(), Class::Rejected);
-        assert_eq!(read(Request::post("/x"), 200, "OK", "[]").class(), Class::Unknown);
+        assert_eq!(
+            read(Request::get("/x"), 200, "OK", "<html>").class(),
+            Class::Rejected
+        );
+        assert_eq!(
+            read(Request::post("/x"), 200, "OK", "[]").class(),
+            Class::Unknown
+        );
     }
 }

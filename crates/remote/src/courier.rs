@@ -44,11 +44,13 @@ impl Script {
         send: Courier<'_, E>,
     ) -> Result<Output, E> {
         let host = || target.name().to_owned();
-        let garbled = || Error::OutcomeUnknown {
+        let garbled = || {
+            Error::OutcomeUnknown {
             host: host(),
             reason:
                 "the guest left no result; it may have restarted, and it needs base64 and room in /var/tmp"
                     .into(),
+        }
         };
         let body = wire::body(target, self, measure(self).await?)?;
         let input: Box<dyn AsyncRead + Unpin> = match open_input(self).await? {
@@ -57,27 +59,43 @@ impl Script {
         };
         let spool = format!("/var/tmp/{}", wire::mark());
         let enter = format!("umask 077; cd {spool} || exit\n");
-        let mut text = format!("umask 077; mkdir -p /var/tmp && mkdir {spool} && cd {spool} || exit\n");
+        let mut text =
+            format!("umask 077; mkdir -p /var/tmp && mkdir {spool} && cd {spool} || exit\n");
         let mut bundle = body.as_bytes().chain(input);
         let mut size = 0;
         loop {
             let mut piece = Vec::new();
-            let read = (&mut bundle).take(SENT_AT_ONCE as u64).read_to_end(&mut piece).await;
+            let read = (&mut bundle)
+                .take(SENT_AT_ONCE as u64)
+                .read_to_end(&mut piece)
+                .await;
             size += read.map_err(|error| local("read", "the script's input".as_ref(), error))?;
-            text.push_str(&format!("printf %s '{}' | base64 -d >>bundle\n", STANDARD.encode(&piece)));
+            text.push_str(&format!(
+                "printf %s '{}' | base64 -d >>bundle\n",
+                STANDARD.encode(&piece)
+            ));
             if piece.len() < SENT_AT_ONCE {
                 break;
             }
             send(std::mem::replace(&mut text, enter.clone()), None).await?;
         }
-        let shell =
-            format!("{} -c 'cd 2>/dev/null || cd /; eval \"$(cat <&3)\" 3<&-'", quote(&target.login.shell));
-        let run = match target.login.escalation.as_ref().filter(|other| other.user != "root") {
+        let shell = format!(
+            "{} -c 'cd 2>/dev/null || cd /; eval \"$(cat <&3)\" 3<&-'",
+            quote(&target.login.shell)
+        );
+        let run = match target
+            .login
+            .escalation
+            .as_ref()
+            .filter(|other| other.user != "root")
+        {
             Some(other) => format!("su -s /bin/sh {} -c {}", quote(&other.user), quote(&shell)),
             None => shell,
         };
-        let limit =
-            self.timeout.map(|limit| format!("timeout {} ", limit.as_secs().max(1))).unwrap_or_default();
+        let limit = self
+            .timeout
+            .map(|limit| format!("timeout {} ", limit.as_secs().max(1)))
+            .unwrap_or_default();
         // The agent has no home directory, and may have no umask.
         let job = format!(
             "echo $$ $(cat /proc/sys/kernel/random/boot_id) >owner\n\
@@ -86,7 +104,11 @@ impl Script {
              echo $? >ended; rm -f bundle script; mv ended status\n",
             body.len() + 1
         );
-        let start = if self.read_only || self.brief { "sh job" } else { RUN_IN_OWN_SCOPE };
+        let start = if self.read_only || self.brief {
+            "sh job"
+        } else {
+            RUN_IN_OWN_SCOPE
+        };
         let report = format!(
             "[ -e status ] || {{ rm -rf {spool}; exit; }}\n\
              echo $(cat status) $(wc -c <stdout); head -c {READ_AT_ONCE} stderr | base64; echo :; head -c {READ_AT_ONCE} stdout | base64\n\
@@ -100,42 +122,71 @@ impl Script {
             body.len(),
             quote(&job)
         ));
-        let resume = if self.ends_the_link { None } else { Some(format!("{enter}{AWAIT_JOB}\n{report}")) };
+        let resume = if self.ends_the_link {
+            None
+        } else {
+            Some(format!("{enter}{AWAIT_JOB}\n{report}"))
+        };
         let began = Instant::now();
         let answer = send(text, resume).await?;
-        let decode = |text: &str| STANDARD.decode(text.replace('\n', "")).map_err(|_| garbled());
+        let decode = |text: &str| {
+            STANDARD
+                .decode(text.replace('\n', ""))
+                .map_err(|_| garbled())
+        };
         let parts = || {
-            let ((status, size), streams) =
-                answer.split_once('\n').and_then(|(l, rest)| Some((l.split_once(' ')?, rest)))?;
-            Some((status.parse().ok()?, size.parse::<usize>().ok()?, streams.split_once(':')?))
+            let ((status, size), streams) = answer
+                .split_once('\n')
+                .and_then(|(l, rest)| Some((l.split_once(' ')?, rest)))?;
+            Some((
+                status.parse().ok()?,
+                size.parse::<usize>().ok()?,
+                streams.split_once(':')?,
+            ))
         };
         let (status, size, (stderr, stdout)) = parts().ok_or_else(garbled)?;
-        let mut output = Output { status, stdout: Vec::new(), stderr: decode(stderr)? };
+        let mut output = Output {
+            status,
+            stdout: Vec::new(),
+            stderr: decode(stderr)?,
+        };
         let mut download = Download::of(self)?;
         let (mut piece, mut received) = (decode(stdout)?, 0);
         loop {
             received += piece.len();
             match (&mut download, &self.stdout_to) {
-                (Some(download), Some(path)) => {
-                    download.file.write_all(&piece).await.map_err(|e| local("write", path, e))?
-                }
+                (Some(download), Some(path)) => download
+                    .file
+                    .write_all(&piece)
+                    .await
+                    .map_err(|e| local("write", path, e))?,
                 _ => output.stdout.extend(&piece),
             }
             if received >= size {
                 break;
             }
-            let last =
-                if received + READ_AT_ONCE >= size { format!("rm -rf {spool}") } else { String::new() };
-            let page =
-                format!("{enter}tail -c +{} stdout | head -c {READ_AT_ONCE} | base64\n{last}", received + 1);
+            let last = if received + READ_AT_ONCE >= size {
+                format!("rm -rf {spool}")
+            } else {
+                String::new()
+            };
+            let page = format!(
+                "{enter}tail -c +{} stdout | head -c {READ_AT_ONCE} | base64\n{last}",
+                received + 1
+            );
             piece = Some(decode(&send(page, None).await?)?)
                 .filter(|piece| !piece.is_empty())
                 .ok_or_else(garbled)?;
         }
-        if let Some(after) =
-            self.timeout.filter(|limit| matches!(status, 124 | 143) && began.elapsed() >= *limit)
+        if let Some(after) = self
+            .timeout
+            .filter(|limit| matches!(status, 124 | 143) && began.elapsed() >= *limit)
         {
-            return Err(Error::Timeout { host: host(), after }.into());
+            return Err(Error::Timeout {
+                host: host(),
+                after,
+            }
+            .into());
         }
         if let Some(download) = download.filter(|_| output.success()) {
             download.finish().await?;

@@ -18,19 +18,30 @@ pub enum Error {
     Timeout { host: String, after: Duration },
     /// The machine answered, but would not switch user. Nothing of the script was sent.
     #[error("cannot become {user} on {host} with {method}: {reason}")]
-    Become { host: String, user: String, method: &'static str, reason: String },
+    Become {
+        host: String,
+        user: String,
+        method: &'static str,
+        reason: String,
+    },
     /// A connection setting or a script that cannot be used.
     #[error("{0}")]
     Invalid(String),
     #[error("cannot {action} the local file {}: {source}", path.display())]
-    LocalFile { action: &'static str, path: PathBuf, source: std::io::Error },
+    LocalFile {
+        action: &'static str,
+        path: PathBuf,
+        source: std::io::Error,
+    },
 }
 
 impl Error {
     /// Whether `ssh` refused a host key for being unknown or changed. It says so only in words. A key that the
     /// user has marked `@revoked` does not count, as nothing may overrule that.
     pub fn is_host_key_refusal(&self) -> bool {
-        let Self::Unreachable { reason, .. } = self else { return false };
+        let Self::Unreachable { reason, .. } = self else {
+            return false;
+        };
         reason.contains("Host key verification failed") && !reason.contains("revoked")
     }
 }

@@ -1,8 +1,13 @@
 //! A machine's public SSH host key, learnt from somewhere other than `known_hosts`.
 
 /// The key types that sshd makes host keys of.
-const ALGORITHMS: [&str; 5] =
-    ["ssh-ed25519", "ecdsa-sha2-nistp256", "ecdsa-sha2-nistp384", "ecdsa-sha2-nistp521", "ssh-rsa"];
+const ALGORITHMS: [&str; 5] = [
+    "ssh-ed25519",
+    "ecdsa-sha2-nistp256",
+    "ecdsa-sha2-nistp384",
+    "ecdsa-sha2-nistp521",
+    "ssh-rsa",
+];
 /// An RSA key of 16384 bits, the most that OpenSSH takes, has about 2800 characters.
 const LONGEST: usize = 4096;
 
@@ -25,9 +30,16 @@ impl HostKey {
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = line.split_whitespace();
         let (named, base64) = (words.next()?, words.next()?);
-        let algorithm = ALGORITHMS.into_iter().find(|algorithm| *algorithm == named)?;
-        let is_base64 = base64.chars().all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c));
-        (is_base64 && base64.len() <= LONGEST).then(|| Self { algorithm, base64: base64.to_owned() })
+        let algorithm = ALGORITHMS
+            .into_iter()
+            .find(|algorithm| *algorithm == named)?;
+        let is_base64 = base64
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c));
+        (is_base64 && base64.len() <= LONGEST).then(|| Self {
+            algorithm,
+            base64: base64.to_owned(),
+        })
     }
 }
 
@@ -60,7 +72,13 @@ mod tests {
     #[test]
     fn only_a_known_type_and_base64_are_taken_from_a_guest() {
         assert!(HostKey::parse("ssh-ed25519 AAAAC3+/= root@web1\n").is_some());
-        for line in ["", "ssh-ed25519", "@cert-authority * ssh-rsa AAAA", "ssh-rsa AA\"%h", "ssh-dss AAAA"] {
+        for line in [
+            "",
+            "ssh-ed25519",
+            "@cert-authority * ssh-rsa AAAA",
+            "ssh-rsa AA\"%h",
+            "ssh-dss AAAA",
+        ] {
             assert_eq!(HostKey::parse(line), None, "{line}");
         }
     }

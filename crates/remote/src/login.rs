@@ -25,7 +25,9 @@ impl Ssh {
         let plain = |text: &str, extra: &str| {
             !text.is_empty()
                 && !text.starts_with('-')
-                && text.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c) || extra.contains(c))
+                && text
+                    .chars()
+                    .all(|c| c.is_alphanumeric() || "._-@".contains(c) || extra.contains(c))
         };
         if !plain(&self.address, ":%[]+/=") {
             return Err(format!("{:?} is not a host name or address", self.address));
@@ -41,7 +43,9 @@ impl Ssh {
         // `ssh` keeps the first value that it is given for an option. These come before the user's
         // because the protocol needs them; a shell that we close must not be others' master.
         command.args(["-o", "ControlMaster=no", "-o", "RemoteCommand=none"]);
-        command.args(host_key::accept_only(&self.learnt_keys)).args(&self.arguments);
+        command
+            .args(host_key::accept_only(&self.learnt_keys))
+            .args(&self.arguments);
         let mut option = |text: String| {
             command.arg("-o").arg(text);
         };
@@ -50,16 +54,27 @@ impl Ssh {
         if let Some(setting) = self.host_keys {
             option(format!("StrictHostKeyChecking={setting}"));
         }
-        option(if self.password.is_some() { "NumberOfPasswordPrompts=1" } else { "BatchMode=yes" }.into());
-        for (flag, value) in
-            [("-l", &self.user), ("-i", &self.key), ("-p", &self.port.map(|p| p.to_string()))]
-        {
+        option(
+            if self.password.is_some() {
+                "NumberOfPasswordPrompts=1"
+            } else {
+                "BatchMode=yes"
+            }
+            .into(),
+        );
+        for (flag, value) in [
+            ("-l", &self.user),
+            ("-i", &self.key),
+            ("-p", &self.port.map(|p| p.to_string())),
+        ] {
             if let Some(value) = value {
                 command.arg(flag).arg(value);
             }
         }
         // Outside the terminal's process group a prompt would hang, also a jump host's.
-        command.env("SSH_ASKPASS_REQUIRE", "force").env("SSH_ASKPASS", askpass.unwrap_or(Path::new("false")));
+        command
+            .env("SSH_ASKPASS_REQUIRE", "force")
+            .env("SSH_ASKPASS", askpass.unwrap_or(Path::new("false")));
         if let Some(password) = &self.password {
             command.env("PVBOOK_SSH_PASSWORD", &password.0);
         }
@@ -75,13 +90,19 @@ impl Become {
     /// The command that runs `inner`, a command line, as the other user.
     pub fn command(&self, inner: &str, prompt: &str) -> String {
         let program = self.program.as_deref().unwrap_or(self.method.name());
-        let default: &[&str] = if self.method == Method::Sudo { &["-H"] } else { &[] };
+        let default: &[&str] = if self.method == Method::Sudo {
+            &["-H"]
+        } else {
+            &[]
+        };
         let flags: Vec<&str> = match &self.flags {
             Some(flags) => flags.iter().map(String::as_str).collect(),
             None => default.to_vec(),
         };
         let asks = self.method == Method::Sudo && self.password.is_some();
-        let kept = flags.iter().filter(|flag| !(asks && matches!(**flag, "-n" | "--non-interactive")));
+        let kept = flags
+            .iter()
+            .filter(|flag| !(asks && matches!(**flag, "-n" | "--non-interactive")));
         let flags = kept.map(|flag| quote(flag)).collect::<Vec<_>>().join(" ");
         let user = quote(&self.user);
         // As in Ansible, the program is shell text, so that `sudo su -` works.
@@ -110,7 +131,10 @@ impl Drop for Attempt {
 }
 
 pub(crate) async fn open(login: &Login, askpass: Option<&Path>) -> Result<Session, Error> {
-    let unreachable = |reason| Error::Unreachable { host: login.name.clone(), reason };
+    let unreachable = |reason| Error::Unreachable {
+        host: login.name.clone(),
+        reason,
+    };
     let outermost = match &login.route {
         Route::Container { node, .. } => node,
         _ => login,
@@ -122,13 +146,19 @@ pub(crate) async fn open(login: &Login, askpass: Option<&Path>) -> Result<Sessio
             ssh.command(&outermost.shell, askpass)
         }
         Route::Guest(..) | Route::Container { .. } => {
-            return Err(unreachable("this connection needs a Proxmox VE cluster".into()));
+            return Err(unreachable(
+                "this connection needs a Proxmox VE cluster".into(),
+            ));
         }
     };
-    let program = command.as_std().get_program().to_string_lossy().into_owned();
+    let program = command
+        .as_std()
+        .get_program()
+        .to_string_lossy()
+        .into_owned();
     tracing::debug!(host = login.name, program, "opening a shell");
-    let session =
-        Session::spawn(command).map_err(|error| unreachable(format!("cannot start {program}: {error}")))?;
+    let session = Session::spawn(command)
+        .map_err(|error| unreachable(format!("cannot start {program}: {error}")))?;
     let mut attempt = Attempt(None);
     let session = attempt.0.insert(session);
     let patience = login.ssh().map_or(Duration::ZERO, |ssh| ssh.timeout) + LOGIN_GRACE;
@@ -140,33 +170,59 @@ pub(crate) async fn open(login: &Login, askpass: Option<&Path>) -> Result<Sessio
     switch_user(session, outermost, patience).await?;
     if let Route::Container { vmid, .. } = login.route {
         let mark = wire::mark();
-        let line =
-            format!("PATH=$PATH:/usr/sbin; exec pct exec {vmid} -- {}", new_shell(&login.shell, &mark));
+        let line = format!(
+            "PATH=$PATH:/usr/sbin; exec pct exec {vmid} -- {}",
+            new_shell(&login.shell, &mark)
+        );
         let entered = step(session, &line, &mark, None, patience).await;
         entered.map_err(|words| unreachable(format!("pct exec {vmid} failed: {words}")))?;
         switch_user(session, login, patience).await?;
     }
     let closed = || unreachable("the shell ended at once".into());
-    session.send(wire::PRELUDE.as_bytes()).await.map_err(|_| closed())?;
+    session
+        .send(wire::PRELUDE.as_bytes())
+        .await
+        .map_err(|_| closed())?;
     attempt.0.take().ok_or_else(closed)
 }
 
 fn new_shell(shell: &str, mark: &str) -> String {
-    format!("{} -c {}", quote(shell), quote(&format!("{}; exec {}", wire::announce(mark), quote(shell))))
+    format!(
+        "{} -c {}",
+        quote(shell),
+        quote(&format!("{}; exec {}", wire::announce(mark), quote(shell)))
+    )
 }
 
-async fn switch_user(session: &mut Session, login: &Login, patience: Duration) -> Result<(), Error> {
-    let Some(escalation) = &login.escalation else { return Ok(()) };
+async fn switch_user(
+    session: &mut Session,
+    login: &Login,
+    patience: Duration,
+) -> Result<(), Error> {
+    let Some(escalation) = &login.escalation else {
+        return Ok(());
+    };
     let mark = wire::mark();
     let command = escalation.command(&new_shell(&login.shell, &mark), SUDO_PROMPT);
-    let line = format!("{} || exec {command}; {}", escalation.already(), wire::announce(&mark));
-    step(session, &line, &mark, Some(escalation), patience).await.map_err(|mut reason| {
-        if reason.contains("password is required") {
-            reason.push_str("; set ansible_become_password or pass --ask-become-pass");
-        }
-        let (host, user) = (login.name.clone(), escalation.user.clone());
-        Error::Become { host, user, method: escalation.method.name(), reason }
-    })
+    let line = format!(
+        "{} || exec {command}; {}",
+        escalation.already(),
+        wire::announce(&mark)
+    );
+    step(session, &line, &mark, Some(escalation), patience)
+        .await
+        .map_err(|mut reason| {
+            if reason.contains("password is required") {
+                reason.push_str("; set ansible_become_password or pass --ask-become-pass");
+            }
+            let (host, user) = (login.name.clone(), escalation.user.clone());
+            Error::Become {
+                host,
+                user,
+                method: escalation.method.name(),
+                reason,
+            }
+        })
 }
 
 const SUDO_PROMPT: &str = "pvbook-password:";
@@ -177,7 +233,9 @@ fn is_prompt(method: Method, pending: &[u8]) -> bool {
     let line = text.rsplit('\n').next().unwrap_or_default().trim_end();
     match method {
         // sudo-rs puts the prompt in brackets, before PAM's own: `[sudo: PROMPT] Password: ` (src/pam/converse.rs).
-        Method::Sudo => line.ends_with(SUDO_PROMPT) || line.contains(&format!("[sudo: {SUDO_PROMPT}]")),
+        Method::Sudo => {
+            line.ends_with(SUDO_PROMPT) || line.contains(&format!("[sudo: {SUDO_PROMPT}]"))
+        }
         Method::Su => line.ends_with([':', '：']) && !matches!(line, "su:" | "sudo:"),
     }
 }
@@ -193,7 +251,10 @@ async fn step(
 ) -> Result<(), String> {
     let converse = async {
         let mut answered = false;
-        session.send(format!("{line}\n").as_bytes()).await.map_err(|_| None)?;
+        session
+            .send(format!("{line}\n").as_bytes())
+            .await
+            .map_err(|_| None)?;
         while find(session.stdout.pending(), mark).is_none() {
             if let Some(escalation) = escalation
                 && (is_prompt(escalation.method, session.stderr.pending())
@@ -209,14 +270,19 @@ async fn step(
                 };
                 session.stderr.pending().clear();
                 session.stdout.pending().clear();
-                session.send(format!("{}\n", password.0).as_bytes()).await.map_err(|_| None)?;
+                session
+                    .send(format!("{}\n", password.0).as_bytes())
+                    .await
+                    .map_err(|_| None)?;
                 answered = true;
             }
             let (stdout, stderr) = (&mut session.stdout, &mut session.stderr);
             tokio::select! { read = stdout.fill() => read, read = stderr.fill() => read }
                 .map_err(|_| None)?;
         }
-        tokio::try_join!(session.stdout.skip(mark), session.stderr.skip(mark)).map(drop).map_err(|_| None)
+        tokio::try_join!(session.stdout.skip(mark), session.stderr.skip(mark))
+            .map(drop)
+            .map_err(|_| None)
     };
     match timeout(patience, converse).await {
         Ok(Ok(())) => Ok(()),
@@ -225,18 +291,31 @@ async fn step(
             let mut words = session.last_words().await;
             if words.is_empty() {
                 // Cloud images refuse root with a line on standard output.
-                words = String::from_utf8_lossy(session.stdout.pending()).trim().chars().take(400).collect();
+                words = String::from_utf8_lossy(session.stdout.pending())
+                    .trim()
+                    .chars()
+                    .take(400)
+                    .collect();
             }
-            Err(if words.is_empty() { "the shell ended without a word".to_owned() } else { words })
+            Err(if words.is_empty() {
+                "the shell ended without a word".to_owned()
+            } else {
+                words
+            })
         }
-        Err(_) => {
-            Err(format!("no shell after {patience:?}. {}", session.last_words().await).trim().to_owned())
-        }
+        Err(_) => Err(format!(
+            "no shell after {patience:?}. {}",
+            session.last_words().await
+        )
+        .trim()
+        .to_owned()),
     }
 }
 
 fn advise(words: String) -> String {
-    let advice = if words.contains("IDENTIFICATION HAS CHANGED") || words.contains("has changed and you") {
+    let advice = if words.contains("IDENTIFICATION HAS CHANGED")
+        || words.contains("has changed and you")
+    {
         "If the machine was rebuilt, remove its old key with `ssh-keygen -R`"
     } else if words.contains("Host key verification failed") {
         "Add the host's key to known_hosts, or for a new machine set `ansible_host_key_checking: accept-new`"

@@ -55,7 +55,12 @@ struct Lease {
 
 impl Lease {
     fn new(pool: &Pool, session: Option<Session>) -> Self {
-        Self { pool: pool.clone(), session, parked: false, writing: None }
+        Self {
+            pool: pool.clone(),
+            session,
+            parked: false,
+            writing: None,
+        }
     }
 }
 
@@ -92,7 +97,11 @@ impl Pool {
         // A shell costs three pipes and a process handle. A third is left for files and the API.
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let capacity = (descriptors / 6).clamp(4, 512) as usize;
-        Self(Arc::new(Shared { state: Mutex::default(), freed: Notify::new(), capacity }))
+        Self(Arc::new(Shared {
+            state: Mutex::default(),
+            freed: Notify::new(),
+            capacity,
+        }))
     }
 
     /// Runs `script` to its end. Dropping the future stops it, except after [`Pool::leave_running`].
@@ -117,7 +126,9 @@ impl Pool {
     /// From now on, logins to this inventory host accept these host keys and no other. With none, `known_hosts`
     /// decides again.
     pub fn learn_host_keys(&self, target: &Target, keys: Vec<HostKey>) {
-        self.state().learnt_keys.insert(target.name().to_owned(), keys);
+        self.state()
+            .learnt_keys
+            .insert(target.name().to_owned(), keys);
     }
 
     /// The target with the host keys that were learnt for it.
@@ -130,7 +141,8 @@ impl Pool {
 
     /// Closes the idle shells on the target's machine, so that the next script logs in afresh.
     pub async fn reset(&self, target: &Target) {
-        self.end_idle(&|login| login.same_machine(&target.login)).await;
+        self.end_idle(&|login| login.same_machine(&target.login))
+            .await;
     }
 
     /// From now on, a script that may change something is left to finish when its future is dropped: a half-run
@@ -151,7 +163,10 @@ impl Pool {
 
     async fn run_once(&self, target: &Target, script: &Script) -> Result<Output, Error> {
         let mut lease = self.lease(&target.login).await;
-        let patience = target.login.ssh().map_or(DEFAULT_TIMEOUT, |ssh| ssh.timeout);
+        let patience = target
+            .login
+            .ssh()
+            .map_or(DEFAULT_TIMEOUT, |ssh| ssh.timeout);
         if let Some(session) = &mut lease.session
             && !session.is_alive(patience).await
         {
@@ -161,7 +176,10 @@ impl Pool {
         let session = match &mut lease.session {
             Some(session) => session,
             empty => {
-                let login = self.with_learnt_host_keys(target).login.with_timeout(script.connect_timeout);
+                let login = self
+                    .with_learnt_host_keys(target)
+                    .login
+                    .with_timeout(script.connect_timeout);
                 empty.insert(self.log_in(&login).await?)
             }
         };
@@ -208,7 +226,9 @@ impl Pool {
     }
 
     async fn log_in(&self, login: &Login) -> Result<Session, Error> {
-        let Some(ssh) = login.ssh() else { return login::open(login, None).await };
+        let Some(ssh) = login.ssh() else {
+            return login::open(login, None).await;
+        };
         let askpass = ssh.password.as_ref().map(|_| self.askpass()).transpose()?;
         let door = (self.state().doors.entry((ssh.address.clone(), ssh.port)))
             .or_insert_with(|| Arc::new(Semaphore::new(LOGINS_AT_ONCE)))
@@ -217,7 +237,9 @@ impl Pool {
         let mut failures = 0;
         loop {
             let result = login::open(login, askpass.as_deref()).await;
-            let Err(Error::Unreachable { reason, .. }) = &result else { return result };
+            let Err(Error::Unreachable { reason, .. }) = &result else {
+                return result;
+            };
             let allowed = match reason {
                 // Trying a wrong password again can lock the account.
                 _ if reason.contains("Permission denied") || reason.contains("Host key") => 0,
@@ -228,7 +250,10 @@ impl Pool {
             if failures >= allowed {
                 return result;
             }
-            tokio::time::sleep(Duration::from_millis(fastrand::u64(150..300) << failures.min(6))).await;
+            tokio::time::sleep(Duration::from_millis(
+                fastrand::u64(150..300) << failures.min(6),
+            ))
+            .await;
             failures += 1;
         }
     }
@@ -240,7 +265,10 @@ impl Pool {
         }
         let write = || {
             let mode = PermissionsExt::from_mode(0o700);
-            let mut file = tempfile::Builder::new().prefix("pvbook-askpass-").permissions(mode).tempfile()?;
+            let mut file = tempfile::Builder::new()
+                .prefix("pvbook-askpass-")
+                .permissions(mode)
+                .tempfile()?;
             file.write_all(login::ASKPASS.as_bytes())?;
             Ok(file.into_temp_path())
         };
@@ -253,7 +281,11 @@ impl Pool {
     }
 
     async fn end_idle(&self, chosen: &dyn Fn(&Login) -> bool) {
-        let sessions: Vec<_> = self.state().idle.extract_if(.., |(login, _)| chosen(login)).collect();
+        let sessions: Vec<_> = self
+            .state()
+            .idle
+            .extract_if(.., |(login, _)| chosen(login))
+            .collect();
         for (_, session) in sessions {
             self.retire(session);
         }

@@ -15,7 +15,9 @@ pub fn quote(text: &str) -> String {
 pub fn quote_path(path: &str) -> String {
     if let Some(rest) = path.strip_prefix('~') {
         let (user, below) = rest.split_once('/').unwrap_or((rest, ""));
-        if user.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+        if user
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
             && !user.starts_with('-')
         {
             return match below {
@@ -25,7 +27,11 @@ pub fn quote_path(path: &str) -> String {
             };
         }
     }
-    if path.starts_with('-') { quote(&format!("./{path}")) } else { quote(path) }
+    if path.starts_with('-') {
+        quote(&format!("./{path}"))
+    } else {
+        quote(path)
+    }
 }
 
 /// A command that prints exactly `bytes`. `printf` is built into every shell that we support, so
@@ -39,7 +45,9 @@ pub(crate) fn printf(bytes: &[u8]) -> String {
             command.push(char::from(byte));
         } else {
             command.push('\\');
-            command.extend([byte >> 6, (byte >> 3) & 7, byte & 7].map(|digit| char::from(b'0' + digit)));
+            command.extend(
+                [byte >> 6, (byte >> 3) & 7, byte & 7].map(|digit| char::from(b'0' + digit)),
+            );
         }
     }
     command.push('\'');

@@ -38,7 +38,11 @@ pub(crate) struct Session {
 impl Session {
     pub fn spawn(mut command: Command) -> io::Result<Self> {
         // In a group of its own, the terminal's Ctrl-C does not reach it.
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
         let mut child = command.spawn()?;
         let (Some(stdout), Some(stderr)) = (child.stdout.take(), child.stderr.take()) else {
             return Err(io::Error::other("the process has no output pipes"));
@@ -54,7 +58,12 @@ impl Session {
     }
 
     pub async fn send(&mut self, bytes: &[u8]) -> Result<(), Broken> {
-        self.stdin.as_mut().ok_or(Broken::Link)?.write_all(bytes).await.map_err(|_| Broken::Link)
+        self.stdin
+            .as_mut()
+            .ok_or(Broken::Link)?
+            .write_all(bytes)
+            .await
+            .map_err(|_| Broken::Link)
     }
 
     pub fn is_reusable(&self) -> bool {
@@ -81,10 +90,16 @@ impl Session {
     /// What the process said on its error stream before it ended.
     pub async fn last_words(&mut self) -> String {
         self.stdin = None;
-        let _ = timeout(Duration::from_secs(1), async { while self.stderr.fill().await.is_ok() {} }).await;
+        let _ = timeout(Duration::from_secs(1), async {
+            while self.stderr.fill().await.is_ok() {}
+        })
+        .await;
         let text = String::from_utf8_lossy(self.stderr.pending()).into_owned();
-        let lines: Vec<_> =
-            text.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('@')).collect();
+        let lines: Vec<_> = text
+            .lines()
+            .map(str::trim)
+            .filter(|l| !l.is_empty() && !l.starts_with('@'))
+            .collect();
         lines[lines.len().saturating_sub(12)..].join(" ")
     }
 
@@ -102,9 +117,10 @@ impl Session {
         };
         let exchange = self.exchange(&request, &mark, &feed, &mut input, sink, &mut output.stderr);
         let result = match script.timeout {
-            Some(after) => {
-                timeout(after, exchange).await.map_err(|_| Error::Timeout { host: host(), after })?
-            }
+            Some(after) => timeout(after, exchange).await.map_err(|_| Error::Timeout {
+                host: host(),
+                after,
+            })?,
             None => exchange.await,
         };
         output.status = match result {
@@ -119,17 +135,28 @@ impl Session {
                 self.state = State::Spent;
                 // The stream also holds the script's own output, which may be secret.
                 let words = self.last_words().await;
-                let cause = ["closed by remote host", "Broken pipe", "not responding", "reset by peer"]
-                    .into_iter()
-                    .find(|cause| words.contains(cause));
+                let cause = [
+                    "closed by remote host",
+                    "Broken pipe",
+                    "not responding",
+                    "reset by peer",
+                ]
+                .into_iter()
+                .find(|cause| words.contains(cause));
                 let reason = cause.unwrap_or("the shell ended").to_owned();
-                return Err(Error::OutcomeUnknown { host: host(), reason });
+                return Err(Error::OutcomeUnknown {
+                    host: host(),
+                    reason,
+                });
             }
         };
         self.state = State::Spent;
         if self.send(wire::DONE).await.is_ok()
             && (script.self_contained
-                || matches!(timeout(RELAY_GRACE, self.stdout.skip(&mark)).await, Ok(Ok(_))))
+                || matches!(
+                    timeout(RELAY_GRACE, self.stdout.skip(&mark)).await,
+                    Ok(Ok(_))
+                ))
         {
             self.state = State::Idle;
         }
@@ -164,8 +191,11 @@ impl Session {
             *state = State::Running;
             Ok(())
         };
-        let ((), status, _) =
-            tokio::try_join!(send_input, self.stdout.until(mark, stdout), self.stderr.until(mark, stderr))?;
+        let ((), status, _) = tokio::try_join!(
+            send_input,
+            self.stdout.until(mark, stdout),
+            self.stderr.until(mark, stderr)
+        )?;
         status.parse().map_err(|_| Broken::Link)
     }
 
@@ -188,7 +218,12 @@ impl Session {
     pub async fn end(&mut self) {
         let patience = Duration::from_secs(if self.state == State::Spent { 0 } else { 5 });
         self.hang_up();
-        let Self { child, stdout, stderr, .. } = self;
+        let Self {
+            child,
+            stdout,
+            stderr,
+            ..
+        } = self;
         let never = wire::mark();
         let drain = async {
             let _ = tokio::join!(stdout.skip(&never), stderr.skip(&never));
@@ -204,7 +239,11 @@ impl Session {
 
     /// For a shell that never came up: also ends a proxy command or a password prompt.
     pub fn abandon(&mut self) {
-        if let Some(pid) = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+        if let Some(pid) = self
+            .child
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+        {
             let _ = kill_process_group(pid, Signal::KILL);
         }
     }
@@ -226,9 +265,13 @@ async fn copy_exactly(
     while from.limit() > 0 {
         let count = from.read(&mut buffer).await.map_err(Broken::File)?;
         if count == 0 {
-            return Err(Broken::File(io::Error::other("it shrank while it was being sent")));
+            return Err(Broken::File(io::Error::other(
+                "it shrank while it was being sent",
+            )));
         }
-        to.write_all(&buffer[..count]).await.map_err(|_| Broken::Link)?;
+        to.write_all(&buffer[..count])
+            .await
+            .map_err(|_| Broken::Link)?;
     }
     Ok(())
 }

@@ -18,12 +18,17 @@ pub(crate) struct Stream<R> {
 
 pub(crate) fn find(haystack: &[u8], needle: &str) -> Option<usize> {
     let needle = needle.as_bytes();
-    haystack.windows(needle.len()).position(|window| window.first() == needle.first() && window == needle)
+    haystack
+        .windows(needle.len())
+        .position(|window| window.first() == needle.first() && window == needle)
 }
 
 impl<R: AsyncRead + Unpin> Stream<R> {
     pub fn new(reader: R) -> Self {
-        Self { reader, pending: Vec::new() }
+        Self {
+            reader,
+            pending: Vec::new(),
+        }
     }
 
     /// What has been read and not yet taken.
@@ -49,7 +54,9 @@ impl<R: AsyncRead + Unpin> Stream<R> {
         loop {
             let found = find(&self.pending, mark);
             let clear = found.unwrap_or(self.pending.len().saturating_sub(mark.len()));
-            sink.write_all(&self.pending[..clear]).await.map_err(Broken::File)?;
+            sink.write_all(&self.pending[..clear])
+                .await
+                .map_err(Broken::File)?;
             self.pending.drain(..clear);
             if found.is_some()
                 && let Some(end) = self.pending.iter().position(|&byte| byte == b'\n')

@@ -124,8 +124,16 @@ pub struct Target {
 
 impl Target {
     pub(crate) fn new(name: &str, route: Route) -> Self {
-        let login = Login { name: name.to_owned(), route, shell: "/bin/sh".to_owned(), escalation: None };
-        Self { login: Arc::new(login), environment: Vec::new() }
+        let login = Login {
+            name: name.to_owned(),
+            route,
+            shell: "/bin/sh".to_owned(),
+            escalation: None,
+        };
+        Self {
+            login: Arc::new(login),
+            environment: Vec::new(),
+        }
     }
 
     /// This machine, as the current user.
@@ -174,7 +182,10 @@ impl Target {
         if let Route::Ssh(ssh) = &mut login.route {
             change(ssh);
         }
-        Self { login: Arc::new(login), environment: self.environment.clone() }
+        Self {
+            login: Arc::new(login),
+            environment: self.environment.clone(),
+        }
     }
 
     /// The address that `ssh` is given.
@@ -210,9 +221,18 @@ impl Target {
             program: None,
             flags: None,
         });
-        let route = Route::Container { node: Arc::new(node), vmid };
-        let login = Login { route, ..Login::clone(&self.login) };
-        Self { login: Arc::new(login), environment: self.environment.clone() }
+        let route = Route::Container {
+            node: Arc::new(node),
+            vmid,
+        };
+        let login = Login {
+            route,
+            ..Login::clone(&self.login)
+        };
+        Self {
+            login: Arc::new(login),
+            environment: self.environment.clone(),
+        }
     }
 }
 

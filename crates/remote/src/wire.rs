@@ -45,8 +45,7 @@ pv_stop() {
 "#;
 
 /// Enabled as libselinux sees it, which leaves out a container that only sees its host's mount.
-const SELINUX: &str =
-    "pv_selinux=; [ ! -e /sys/fs/selinux/enforce ] || [ ! -e /etc/selinux/config ] || pv_selinux=1; ";
+const SELINUX: &str = "pv_selinux=; [ ! -e /sys/fs/selinux/enforce ] || [ ! -e /etc/selinux/config ] || pv_selinux=1; ";
 
 /// Text that no output holds by chance.
 pub(crate) fn mark() -> String {
@@ -79,7 +78,9 @@ pub(crate) fn body(
     }
     body.push_str(&script.text);
     if body.contains('\0') {
-        return Err(Error::Invalid("a command, path or environment variable cannot hold a NUL byte".into()));
+        return Err(Error::Invalid(
+            "a command, path or environment variable cannot hold a NUL byte".into(),
+        ));
     }
     Ok(body)
 }
@@ -96,14 +97,18 @@ pub(crate) fn request(body: &str, feed: &Feed<'_>, script: &Script, mark: &str) 
         Feed::Inline([]) => (":".to_owned(), ""),
         Feed::Inline(bytes) => (format!("{} 2>/dev/null", printf(bytes)), ""),
         // Input that nobody read would be taken for commands, so the shell must not outlive `head`.
-        Feed::Stream(size) => (format!("head -c {size} || kill -KILL $$"), "cat >/dev/null; "),
+        Feed::Stream(size) => (
+            format!("head -c {size} || kill -KILL $$"),
+            "cat >/dev/null; ",
+        ),
     };
     let mut run = format!(
         "{{ (eval {}) 3>&-; pv_status=$?; {drain}echo {mark}$pv_status; echo {mark} >&2; }}",
         quote(body)
     );
     if !script.self_contained {
-        run = format!("{{ {{ {run} 2>&1 >&3 | {RELAY} >&2 3>&-; }} 3>&1 | {RELAY}; echo {mark}; }}");
+        run =
+            format!("{{ {{ {run} 2>&1 >&3 | {RELAY} >&2 3>&-; }} 3>&1 | {RELAY}; echo {mark}; }}");
     }
     format!(
         "{}; {{ {source}; exec >/dev/null; read -r pv_x && [ -z \"$pv_x\" ] && pv_stop; }} | {run}\n",

@@ -106,7 +106,10 @@ impl Attributes {
     fn access(&self) -> String {
         // A symbolic mode is relative to the mode that the file would otherwise have, and a change
         // of owner clears that mode's set-id bits.
-        let is_absolute = self.mode.as_ref().is_some_and(|mode| mode.bytes().all(|b| b.is_ascii_digit()));
+        let is_absolute = self
+            .mode
+            .as_ref()
+            .is_some_and(|mode| mode.bytes().all(|b| b.is_ascii_digit()));
         let needs_base = self.sets_access() && !is_absolute;
         let mut text = String::new();
         if needs_base {
@@ -117,15 +120,25 @@ impl Attributes {
         }
         for (program, name) in [("chown", &self.owner), ("chgrp", &self.group)] {
             if let Some(name) = name {
-                text.push_str(&format!("{program} -- {} \"$pv_new\" || exit\n", quote(name)));
+                text.push_str(&format!(
+                    "{program} -- {} \"$pv_new\" || exit\n",
+                    quote(name)
+                ));
             }
         }
         if needs_base {
             text.push_str("chmod \"$pv_mode\" \"$pv_new\" 2>/dev/null\n");
         }
         if let Some(mode) = &self.mode {
-            let otherwise = if self.mode_is_optional { "2>/dev/null || :" } else { "|| exit" };
-            text.push_str(&format!("chmod -- {} \"$pv_new\" {otherwise}\n", quote(mode)));
+            let otherwise = if self.mode_is_optional {
+                "2>/dev/null || :"
+            } else {
+                "|| exit"
+            };
+            text.push_str(&format!(
+                "chmod -- {} \"$pv_new\" {otherwise}\n",
+                quote(mode)
+            ));
         }
         text
     }
@@ -145,17 +158,22 @@ impl Script {
             Content::Bytes(bytes) if bytes.len() <= INLINE_LIMIT => {
                 let sha256 = hex::encode(Sha256::digest(&bytes));
                 let script = Self::place(path, &printf(&bytes), VERIFY, attributes);
-                script.preceded_by(&format!("pv_size={} pv_sha256={sha256}", bytes.len())).brief()
+                script
+                    .preceded_by(&format!("pv_size={} pv_sha256={sha256}", bytes.len()))
+                    .brief()
             }
-            content => {
-                Self { stdin: Some(content), measured: true, ..Self::place(path, "cat", VERIFY, attributes) }
-            }
+            content => Self {
+                stdin: Some(content),
+                measured: true,
+                ..Self::place(path, "cat", VERIFY, attributes)
+            },
         }
     }
 
     /// As [`Script::write_file`], from a file on the target. `source` is a shell word.
     pub fn copy_file(source: &str, path: &str, attributes: &Attributes) -> Self {
-        Self::place(path, "cat \"$pv_source\"", "", attributes).preceded_by(&format!("pv_source={source}"))
+        Self::place(path, "cat \"$pv_source\"", "", attributes)
+            .preceded_by(&format!("pv_source={source}"))
     }
 
     fn place(path: &str, feed: &str, verify: &str, attributes: &Attributes) -> Self {
@@ -179,7 +197,9 @@ impl Script {
         }
         if let Some(backup) = &attributes.backup {
             let backup = quote_path(backup);
-            text.push_str(&format!("[ ! -e \"$pv_dest\" ] || cp -p \"$pv_dest\" {backup} || exit\n"));
+            text.push_str(&format!(
+                "[ ! -e \"$pv_dest\" ] || cp -p \"$pv_dest\" {backup} || exit\n"
+            ));
         }
         let otherwise = if attributes.unsafe_writes {
             // The mode is set before the content arrives, and again because a write clears the set-id bits.
@@ -195,6 +215,9 @@ impl Script {
              if [ -z \"$pv_old\" ] && [ \"$pv_selinux\" ]; then restorecon -F \"$pv_dest\" 2>/dev/null || :\n{}fi",
             attributes.relabel("\"$pv_dest\"")
         ));
-        Self { self_contained: attributes.validate.is_none(), ..Self::new(text) }
+        Self {
+            self_contained: attributes.validate.is_none(),
+            ..Self::new(text)
+        }
     }
 }

@@ -19,7 +19,10 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
-        move |cause| Self::Io { action: action.into(), cause }
+        move |cause| Self::Io {
+            action: action.into(),
+            cause,
+        }
     }
 }
 
@@ -41,7 +44,11 @@ pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 impl Failure {
     pub fn new(status: u16, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), errors: BTreeMap::new() }
+        Self {
+            status,
+            message: message.into(),
+            errors: BTreeMap::new(),
+        }
     }
 
     /// What a handler's plain `die` becomes: a 500, whatever the cause.
@@ -50,7 +57,10 @@ impl Failure {
     }
 
     pub fn parameters(errors: BTreeMap<String, String>) -> Self {
-        Self { errors, ..Self::new(400, "Parameter verification failed.\n") }
+        Self {
+            errors,
+            ..Self::new(400, "Parameter verification failed.\n")
+        }
     }
 
     pub fn parameter(name: &str, text: impl Into<String>) -> Self {

@@ -67,18 +67,24 @@ impl Effect {
     /// Whether this only happens to a request that starts a task.
     pub fn needs_task(&self) -> bool {
         use Effect::{NoWorker, TaskFails, TaskFailsAfter, TaskKilled, TaskWarns};
-        matches!(self, NoWorker | TaskFails(_) | TaskFailsAfter(_) | TaskWarns(_) | TaskKilled)
+        matches!(
+            self,
+            NoWorker | TaskFails(_) | TaskFailsAfter(_) | TaskWarns(_) | TaskKilled
+        )
     }
 
     fn parse(word: &str) -> Result<Self, String> {
-        let (name, argument) = word.split_once('=').map_or((word, None), |(name, rest)| (name, Some(rest)));
+        let (name, argument) = word
+            .split_once('=')
+            .map_or((word, None), |(name, rest)| (name, Some(rest)));
         let text = |default: &str| argument.unwrap_or(default).to_owned();
         let seconds = |default: f64| match argument.map(str::parse::<f64>) {
             None => Ok(default),
             Some(Ok(seconds)) if seconds >= 0.0 => Ok(seconds),
             Some(_) => Err(format!("'{name}' takes a number of seconds")),
         };
-        let plain = |effect| argument.map_or(Ok(effect), |_| Err(format!("'{name}' takes no value")));
+        let plain =
+            |effect| argument.map_or(Ok(effect), |_| Err(format!("'{name}' takes no value")));
         match name {
             "595" => plain(Self::NotConnected),
             "596" => plain(Self::TimedOut),
@@ -144,7 +150,14 @@ pub struct Fault {
 
 impl From<Effect> for Fault {
     fn from(effect: Effect) -> Self {
-        Self { effect, method: None, path: None, nth: None, times: None, rate: None }
+        Self {
+            effect,
+            method: None,
+            path: None,
+            nth: None,
+            times: None,
+            rate: None,
+        }
     }
 }
 
@@ -154,9 +167,18 @@ impl Fault {
         let mut fault = Self::from(Effect::parse(parts.next().unwrap_or_default())?);
         for part in parts {
             let (key, value) = part.split_once('=').unwrap_or((part, ""));
-            let count = || value.parse().ok().filter(|n| *n > 0).ok_or(format!("'{key}' counts from 1"));
+            let count = || {
+                value
+                    .parse()
+                    .ok()
+                    .filter(|n| *n > 0)
+                    .ok_or(format!("'{key}' counts from 1"))
+            };
             match key {
-                "method" if ["GET", "POST", "PUT", "DELETE"].contains(&value.to_uppercase().as_str()) => {
+                "method"
+                    if ["GET", "POST", "PUT", "DELETE"]
+                        .contains(&value.to_uppercase().as_str()) =>
+                {
                     fault.method = Some(value.to_uppercase());
                 }
                 "method" => return Err("'method' is GET, POST, PUT or DELETE".into()),
@@ -168,7 +190,11 @@ impl Fault {
                     let rate = value.parse().ok().filter(|rate| (0.0..=1.0).contains(rate));
                     fault.rate = Some(rate.ok_or("'rate' is a number from 0 to 1")?);
                 }
-                _ => return Err(format!("'{key}' is not one of method, path, nth, times, rate")),
+                _ => {
+                    return Err(format!(
+                        "'{key}' is not one of method, path, nth, times, rate"
+                    ));
+                }
             }
         }
         Ok(fault)
@@ -179,14 +205,18 @@ impl Fault {
         let found = |pattern: &str| {
             pattern
                 .split('*')
-                .try_fold(ended.as_str(), |rest, piece| Some(rest.split_once(piece)?.1))
+                .try_fold(ended.as_str(), |rest, piece| {
+                    Some(rest.split_once(piece)?.1)
+                })
                 .is_some()
         };
-        self.method.as_ref().is_none_or(|wanted| wanted == method) && self.path.as_deref().is_none_or(found)
+        self.method.as_ref().is_none_or(|wanted| wanted == method)
+            && self.path.as_deref().is_none_or(found)
     }
 
     fn limit(&self) -> u64 {
-        self.times.unwrap_or(if self.rate.is_some() { u64::MAX } else { 1 })
+        self.times
+            .unwrap_or(if self.rate.is_some() { u64::MAX } else { 1 })
     }
 }
 
@@ -194,7 +224,8 @@ impl FromStr for Fault {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        Self::parse(text).map_err(|problem| Error::Invalid(format!("bad fault rule '{text}': {problem}")))
+        Self::parse(text)
+            .map_err(|problem| Error::Invalid(format!("bad fault rule '{text}': {problem}")))
     }
 }
 
@@ -208,7 +239,13 @@ impl TryFrom<String> for Fault {
 
 impl From<Fault> for String {
     fn from(fault: Fault) -> Self {
-        let times = |n| if n == u64::MAX { "times=always".to_owned() } else { format!("times={n}") };
+        let times = |n| {
+            if n == u64::MAX {
+                "times=always".to_owned()
+            } else {
+                format!("times={n}")
+            }
+        };
         let parts = [
             Some(fault.effect.to_string()),
             fault.method.map(|method| format!("method={method}")),
@@ -242,12 +279,23 @@ pub(crate) struct Rules {
 
 impl Rules {
     pub fn new(seed: u64) -> Self {
-        Self { rules: Vec::new(), added: 0, random: fastrand::Rng::with_seed(seed) }
+        Self {
+            rules: Vec::new(),
+            added: 0,
+            random: fastrand::Rng::with_seed(seed),
+        }
     }
 
     pub fn add(&mut self, fault: Fault) {
         self.added += 1;
-        self.rules.push((self.added, Rule { fault, seen: 0, struck: 0 }));
+        self.rules.push((
+            self.added,
+            Rule {
+                fault,
+                seen: 0,
+                struck: 0,
+            },
+        ));
     }
 
     pub fn clear(&mut self) {
@@ -257,12 +305,25 @@ impl Rules {
     /// Shows a request to every rule, and returns those that want it.
     pub fn pick(&mut self, method: &str, path: &str) -> Vec<Pick> {
         let mut picks = Vec::new();
-        for (id, rule) in self.rules.iter_mut().filter(|(_, rule)| rule.fault.covers(method, path)) {
+        for (id, rule) in self
+            .rules
+            .iter_mut()
+            .filter(|(_, rule)| rule.fault.covers(method, path))
+        {
             rule.seen += 1;
             let fault = &rule.fault;
-            let window = if fault.rate.is_some() { u64::MAX } else { fault.limit() };
-            let due = fault.nth.is_none_or(|nth| rule.seen >= nth && rule.seen - nth < window);
-            if due && rule.struck < fault.limit() && fault.rate.is_none_or(|rate| self.random.f64() < rate) {
+            let window = if fault.rate.is_some() {
+                u64::MAX
+            } else {
+                fault.limit()
+            };
+            let due = fault
+                .nth
+                .is_none_or(|nth| rule.seen >= nth && rule.seen - nth < window);
+            if due
+                && rule.struck < fault.limit()
+                && fault.rate.is_none_or(|rate| self.random.f64() < rate)
+            {
                 let effect = match &fault.effect {
                     Effect::Transient => self.random.choice(Effect::TRANSIENT),
                     effect => Some(effect.clone()),
@@ -275,12 +336,15 @@ impl Rules {
 
     /// Uses up the first pick that is for this stage (the wire, or the fork of a task) and still has a turn.
     pub fn strike(&mut self, picks: &[Pick], at_fork: bool) -> Option<Effect> {
-        picks.iter().filter(|pick| pick.effect.needs_task() == at_fork).find_map(|pick| {
-            let (_, rule) = self.rules.iter_mut().find(|(id, _)| *id == pick.rule)?;
-            (rule.struck < rule.fault.limit()).then(|| {
-                rule.struck += 1;
-                pick.effect.clone()
+        picks
+            .iter()
+            .filter(|pick| pick.effect.needs_task() == at_fork)
+            .find_map(|pick| {
+                let (_, rule) = self.rules.iter_mut().find(|(id, _)| *id == pick.rule)?;
+                (rule.struck < rule.fault.limit()).then(|| {
+                    rule.struck += 1;
+                    pick.effect.clone()
+                })
             })
-        })
     }
 }

@@ -21,9 +21,9 @@ mod world;
 mod yaml;
 
 pub use cluster::{
-    AclEntry, Behaviour, CloudInitOutcome, Cluster, Datacenter, Download, Durations, ExecResult, FileSpec,
-    GuestKind, GuestSpec, HaState, NodeSpec, PoolSpec, StorageKind, StorageSpec, TokenSpec, UserSpec,
-    VolumeSpec,
+    AclEntry, Behaviour, CloudInitOutcome, Cluster, Datacenter, Download, Durations, ExecResult,
+    FileSpec, GuestKind, GuestSpec, HaState, NodeSpec, PoolSpec, StorageKind, StorageSpec,
+    TokenSpec, UserSpec, VolumeSpec,
 };
 pub use control::{Control, Handle, Options, Request, Simulator, State, TaskRecord, When};
 pub use error::Error;

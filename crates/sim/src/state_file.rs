@@ -41,11 +41,25 @@ fn owner_only() -> u32 {
 
 impl SavedFile {
     pub fn restore(&self, world: &World, files: &Files) -> Result<(), Error> {
-        let damaged = |_| Error::Invalid(format!("the state file's copy of {} is damaged", self.volid));
-        let path =
-            files.write(world, &self.node, &self.volid, &STANDARD.decode(&self.base64).map_err(damaged)?)?;
-        let time = UNIX_EPOCH.checked_add(Duration::from_secs(self.modified)).unwrap_or(UNIX_EPOCH);
-        let dated = fs::File::options().write(true).open(&path).and_then(|file| file.set_modified(time));
+        let damaged = |_| {
+            Error::Invalid(format!(
+                "the state file's copy of {} is damaged",
+                self.volid
+            ))
+        };
+        let path = files.write(
+            world,
+            &self.node,
+            &self.volid,
+            &STANDARD.decode(&self.base64).map_err(damaged)?,
+        )?;
+        let time = UNIX_EPOCH
+            .checked_add(Duration::from_secs(self.modified))
+            .unwrap_or(UNIX_EPOCH);
+        let dated = fs::File::options()
+            .write(true)
+            .open(&path)
+            .and_then(|file| file.set_modified(time));
         dated.map_err(Error::io(format!("set the time of {}", path.display())))?;
         fs::set_permissions(&path, fs::Permissions::from_mode(self.mode & 0o777))
             .map_err(Error::io(format!("set the mode of {}", path.display())))
@@ -60,7 +74,10 @@ pub(crate) fn load(path: &Path) -> Result<Option<StateFile>, Error> {
     }
     let bytes = match fs::read(path) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => Vec::new(),
-        read => read.map_err(Error::io(format!("read the simulator's state file {}", path.display())))?,
+        read => read.map_err(Error::io(format!(
+            "read the simulator's state file {}",
+            path.display()
+        )))?,
     };
     if bytes.is_empty() {
         // Find out now, not after the run, whether it can be written.
@@ -71,9 +88,17 @@ pub(crate) fn load(path: &Path) -> Result<Option<StateFile>, Error> {
     }) {
         (Ok(state), _) if state.pvbook_sim_state == FORMAT => return Ok(Some(state)),
         (parsed, header) => match (header(), parsed.err()) {
-            (Ok(Header { pvbook_sim_state: FORMAT }), Some(problem)) => format!("it is damaged ({problem})"),
+            (
+                Ok(Header {
+                    pvbook_sim_state: FORMAT,
+                }),
+                Some(problem),
+            ) => format!("it is damaged ({problem})"),
             (Ok(header), _) => {
-                format!("it has format {}, and this pvbook reads format {FORMAT}", header.pvbook_sim_state)
+                format!(
+                    "it has format {}, and this pvbook reads format {FORMAT}",
+                    header.pvbook_sim_state
+                )
             }
             (Err(problem), _) => format!("it is not one ({problem})"),
         },
@@ -85,11 +110,17 @@ pub(crate) fn load(path: &Path) -> Result<Option<StateFile>, Error> {
 }
 
 fn cannot_write(path: &Path) -> impl FnOnce(io::Error) -> Error {
-    Error::io(format!("write the simulator's state file {}", path.display()))
+    Error::io(format!(
+        "write the simulator's state file {}",
+        path.display()
+    ))
 }
 
 fn scratch_beside(path: &Path) -> Result<tempfile::NamedTempFile, Error> {
-    let directory = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let directory = path
+        .parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     tempfile::NamedTempFile::new_in(directory).map_err(cannot_write(path))
 }
 
@@ -114,10 +145,14 @@ pub(crate) fn save(path: &Path, world: &World, files: &Files) -> Result<(), Erro
         }
     }
     let mut scratch = scratch_beside(path)?;
-    let written = serde_json::to_vec(&StateFile { pvbook_sim_state: FORMAT, world, files: saved })
-        .map_err(io::Error::from)
-        .and_then(|bytes| scratch.write_all(&bytes))
-        .and_then(|()| scratch.as_file().sync_all())
-        .and_then(|()| Ok(scratch.persist(path)?));
+    let written = serde_json::to_vec(&StateFile {
+        pvbook_sim_state: FORMAT,
+        world,
+        files: saved,
+    })
+    .map_err(io::Error::from)
+    .and_then(|bytes| scratch.write_all(&bytes))
+    .and_then(|()| scratch.as_file().sync_all())
+    .and_then(|()| Ok(scratch.persist(path)?));
     written.map(drop).map_err(cannot_write(path))
 }

@@ -62,12 +62,17 @@ impl FromStr for Version {
 
     /// Reads `8.4`, `8.4.1`, `7.4-19`, or `8` for the last release of that series.
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut parts = text.trim().split(['.', '-']).map(|part| part.parse::<u8>().ok());
+        let mut parts = text
+            .trim()
+            .split(['.', '-'])
+            .map(|part| part.parse::<u8>().ok());
         let (major, minor) = (parts.next().flatten(), parts.next());
         let fits = |v: &Self| Some(v.0) == major && minor.is_none_or(|minor| minor == Some(v.1));
         Self::ALL.into_iter().rev().find(fits).ok_or_else(|| {
             let known = Self::ALL.map(|version| version.to_string()).join(", ");
-            Error::Invalid(format!("cannot simulate Proxmox VE '{text}'; choose one of {known}"))
+            Error::Invalid(format!(
+                "cannot simulate Proxmox VE '{text}'; choose one of {known}"
+            ))
         })
     }
 }
@@ -80,6 +85,8 @@ impl Serialize for Version {
 
 impl<'de> Deserialize<'de> for Version {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        String::deserialize(deserializer)?
+            .parse()
+            .map_err(serde::de::Error::custom)
     }
 }

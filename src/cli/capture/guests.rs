@@ -9,7 +9,16 @@ use serde_json::Value;
 use super::{items, list, optional};
 
 /// Passwords, free text that is handed to a program, and bookkeeping that the simulator does itself.
-const DROPPED: [&str; 8] = ["cipassword", "args", "env", "entrypoint", "lxc", "digest", "parent", "vmstate"];
+const DROPPED: [&str; 8] = [
+    "cipassword",
+    "args",
+    "env",
+    "entrypoint",
+    "lxc",
+    "digest",
+    "parent",
+    "vmstate",
+];
 
 pub(super) async fn capture(
     client: &Client,
@@ -17,22 +26,37 @@ pub(super) async fn capture(
     keep_descriptions: bool,
     cluster: &mut Cluster,
 ) -> Result<(), Error> {
-    let entries = resources.iter().filter(|entry| entry["type"] == "qemu" || entry["type"] == "lxc");
-    let is_up = |entry: &Value| cluster.nodes.iter().any(|node| node.online && entry["node"] == node.name);
-    let reads = stream::iter(entries).map(|entry| guest(client, entry, is_up(entry), keep_descriptions));
+    let entries = resources
+        .iter()
+        .filter(|entry| entry["type"] == "qemu" || entry["type"] == "lxc");
+    let is_up = |entry: &Value| {
+        cluster
+            .nodes
+            .iter()
+            .any(|node| node.online && entry["node"] == node.name)
+    };
+    let reads =
+        stream::iter(entries).map(|entry| guest(client, entry, is_up(entry), keep_descriptions));
     let found: Vec<Option<GuestSpec>> = reads.buffered(32).try_collect().await?;
     let mut guests: Vec<GuestSpec> = found.into_iter().flatten().collect();
 
     if resources.iter().any(|entry| entry["hastate"].is_string()) {
         for resource in items(&optional(client, "/cluster/ha/resources").await?) {
-            let vmid = resource["sid"].as_str().and_then(|sid| sid.rsplit(':').next()?.parse().ok());
-            let state = resource["state"].as_str().filter(|state| *state != "enabled").unwrap_or("started");
+            let vmid = resource["sid"]
+                .as_str()
+                .and_then(|sid| sid.rsplit(':').next()?.parse().ok());
+            let state = resource["state"]
+                .as_str()
+                .filter(|state| *state != "enabled")
+                .unwrap_or("started");
             if let Some(guest) = guests.iter_mut().find(|guest| Some(guest.vmid) == vmid) {
                 guest.ha = serde_json::from_value(state.into()).ok();
             }
         }
     }
-    let (templates, guests) = guests.into_iter().partition(|guest| guest.config.get("template") == Some("1"));
+    let (templates, guests) = guests
+        .into_iter()
+        .partition(|guest| guest.config.get("template") == Some("1"));
     (cluster.templates, cluster.guests) = (Some(templates), guests);
     Ok(())
 }
@@ -44,9 +68,14 @@ async fn guest(
     up: bool,
     keep_descriptions: bool,
 ) -> Result<Option<GuestSpec>, Error> {
-    let Some(vmid) = number(&entry["vmid"]).and_then(|vmid| vmid.try_into().ok()) else { return Ok(None) };
-    let (kind, api) =
-        if entry["type"] == "lxc" { (GuestKind::Lxc, "lxc") } else { (GuestKind::Qemu, "qemu") };
+    let Some(vmid) = number(&entry["vmid"]).and_then(|vmid| vmid.try_into().ok()) else {
+        return Ok(None);
+    };
+    let (kind, api) = if entry["type"] == "lxc" {
+        (GuestKind::Lxc, "lxc")
+    } else {
+        (GuestKind::Qemu, "qemu")
+    };
     let mut guest = GuestSpec {
         vmid,
         kind,
@@ -61,7 +90,10 @@ async fn guest(
         }
         return Ok(Some(guest));
     }
-    let path = format!("/nodes/{}/{api}/{vmid}", segment(entry["node"].as_str().unwrap_or_default()));
+    let path = format!(
+        "/nodes/{}/{api}/{vmid}",
+        segment(entry["node"].as_str().unwrap_or_default())
+    );
     let read = async {
         for row in list(client, &format!("{path}/pending")).await? {
             let key = row["key"].as_str().unwrap_or_default();
@@ -69,10 +101,14 @@ async fn guest(
             keep(&mut guest.pending, key, &row["pending"], keep_descriptions);
         }
         // The resource list's status lags, and a guest that has just started has none there.
-        guest.running = optional(client, &format!("{path}/status/current")).await?["status"] == "running";
+        guest.running =
+            optional(client, &format!("{path}/status/current")).await?["status"] == "running";
         let mut snapshots = list(client, &format!("{path}/snapshot")).await?;
         snapshots.sort_by_key(|snapshot| number(&snapshot["snaptime"]));
-        guest.snapshots = snapshots.iter().filter_map(|snapshot| text(&snapshot["name"])).collect();
+        guest.snapshots = snapshots
+            .iter()
+            .filter_map(|snapshot| text(&snapshot["name"]))
+            .collect();
         guest.snapshots.retain(|name| name != "current");
         Ok::<(), Error>(())
     };
@@ -83,12 +119,16 @@ async fn guest(
 }
 
 fn keep(config: &mut Config, key: &str, value: &Value, keep_descriptions: bool) {
-    let Some(value) = text(value).filter(|_| !DROPPED.contains(&key)) else { return };
+    let Some(value) = text(value).filter(|_| !DROPPED.contains(&key)) else {
+        return;
+    };
     let cleaned = match key {
         // Without pvbook's own marker the twin's guests would look unfinished.
-        "description" if !keep_descriptions => {
-            value.lines().filter(|line| is_marker(line)).collect::<Vec<_>>().join("\n")
-        }
+        "description" if !keep_descriptions => value
+            .lines()
+            .filter(|line| is_marker(line))
+            .collect::<Vec<_>>()
+            .join("\n"),
         // Its other fields are a common way to hand a guest a token.
         "smbios1" => {
             let uuid = Props::parse(key, &value)

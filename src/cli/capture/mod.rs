@@ -41,26 +41,42 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let settings = settings()?;
     let cluster = block_on(async {
-        let connections = Hosts::load(&args.hosts, &settings).await?.connections().map_err(rendered)?;
-        let Some(first) =
-            connections.first().filter(|first| connections.iter().all(|other| other.urls == first.urls))
+        let connections = Hosts::load(&args.hosts, &settings)
+            .await?
+            .connections()
+            .map_err(rendered)?;
+        let Some(first) = connections
+            .first()
+            .filter(|first| connections.iter().all(|other| other.urls == first.urls))
         else {
-            return Err("the inventory names several clusters: choose one with -l and a host of it".into());
+            return Err(
+                "the inventory names several clusters: choose one with -l and a host of it".into(),
+            );
         };
         capture(&Client::new(first)?, args).await
     })?;
-    let yaml = format!("# A twin of a real cluster, from `pvbook sim capture`.\n{}", cluster.to_yaml()?);
+    let yaml = format!(
+        "# A twin of a real cluster, from `pvbook sim capture`.\n{}",
+        cluster.to_yaml()?
+    );
     match &args.output {
-        Some(path) => {
-            save(path, &yaml).map_err(|error| format!("cannot write {}: {error}", path.display()))?
-        }
+        Some(path) => save(path, &yaml)
+            .map_err(|error| format!("cannot write {}: {error}", path.display()))?,
         None => report::out_verbatim(yaml.as_bytes()),
     }
     let (nodes, guests) = (cluster.nodes.len(), cluster.guests.len());
-    let (storages, templates) = (cluster.storages.len(), cluster.templates.as_ref().map_or(0, Vec::len));
+    let (storages, templates) = (
+        cluster.storages.len(),
+        cluster.templates.as_ref().map_or(0, Vec::len),
+    );
     // Checked after saving, as a file that needs an edit is worth more than none.
-    Simulator::start(pvbook_sim::Options { cluster, ..pvbook_sim::Options::default() })
-        .map_err(|error| format!("the simulator cannot start from the captured file; edit it: {error}"))?;
+    Simulator::start(pvbook_sim::Options {
+        cluster,
+        ..pvbook_sim::Options::default()
+    })
+    .map_err(|error| {
+        format!("the simulator cannot start from the captured file; edit it: {error}")
+    })?;
     report::err(&format!(
         "captured nodes: {nodes}, storages: {storages}, templates: {templates}, guests: {guests}"
     ));
@@ -71,7 +87,8 @@ fn save(path: &Path, text: &str) -> std::io::Result<()> {
     if path.exists() && !path.is_file() {
         return std::fs::write(path, text);
     }
-    let mut file = tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
+    let mut file =
+        tempfile::NamedTempFile::new_in(std::path::absolute(path)?.parent().unwrap_or(path))?;
     file.write_all(text.as_bytes())?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }
@@ -101,7 +118,9 @@ fn words(value: &Value) -> Vec<String> {
 }
 
 fn gibibytes(bytes: &Value) -> Option<u64> {
-    number(bytes).filter(|bytes| *bytes > 0).map(|bytes| bytes.div_ceil(1 << 30))
+    number(bytes)
+        .filter(|bytes| *bytes > 0)
+        .map(|bytes| bytes.div_ceil(1 << 30))
 }
 
 async fn capture(client: &Client, args: &Args) -> Result<Cluster, Failure> {
@@ -113,19 +132,25 @@ async fn capture(client: &Client, args: &Args) -> Result<Cluster, Failure> {
     let mut cluster = Cluster {
         pve_version: nearest(decode("the version", version["version"].clone())?),
         nodes: try_join_all(of_type("node").map(|entry| node(client, entry))).await?,
-        pools: of_type("pool").filter_map(|pool| Some((text(&pool["pool"])?, PoolSpec::default()))).collect(),
+        pools: of_type("pool")
+            .filter_map(|pool| Some((text(&pool["pool"])?, PoolSpec::default())))
+            .collect(),
         datacenter: datacenter(&optional(client, "/cluster/options").await?),
         ..Cluster::default()
     };
-    if let Some(name) =
-        items(&status).find(|entry| entry["type"] == "cluster").and_then(|entry| text(&entry["name"]))
+    if let Some(name) = items(&status)
+        .find(|entry| entry["type"] == "cluster")
+        .and_then(|entry| text(&entry["name"]))
     {
         cluster.name = name;
     }
     guests::capture(client, &resources, args.keep_descriptions, &mut cluster).await?;
     storages::capture(client, &resources, &mut cluster).await?;
     if args.keep_privileges {
-        restrict(&mut cluster, &client.read(&Request::get("/access/permissions")).await?);
+        restrict(
+            &mut cluster,
+            &client.read(&Request::get("/access/permissions")).await?,
+        );
     }
     Ok(cluster)
 }
@@ -133,24 +158,43 @@ async fn capture(client: &Client, args: &Args) -> Result<Cluster, Failure> {
 /// The newest simulated release that is not newer than the real one.
 fn nearest(real: pvbook_pve::Version) -> Version {
     let fits = |version: &&Version| {
-        version.to_string().parse().is_ok_and(|version: pvbook_pve::Version| version <= real)
+        version
+            .to_string()
+            .parse()
+            .is_ok_and(|version: pvbook_pve::Version| version <= real)
     };
-    let nearest = Version::ALL.iter().rev().find(fits).copied().unwrap_or(Version::ALL[0]);
+    let nearest = Version::ALL
+        .iter()
+        .rev()
+        .find(fits)
+        .copied()
+        .unwrap_or(Version::ALL[0]);
     if nearest.to_string() != real.to_string() {
-        report::warn(&format!("Proxmox VE {real} is not simulated; the twin runs {nearest}"));
+        report::warn(&format!(
+            "Proxmox VE {real} is not simulated; the twin runs {nearest}"
+        ));
     }
     nearest
 }
 
 async fn node(client: &Client, entry: &Value) -> Result<NodeSpec, Error> {
     let mut node = NodeSpec::named(entry["node"].as_str().unwrap_or_default());
-    node.cpus = number(&entry["maxcpu"]).and_then(|cpus| cpus.try_into().ok()).unwrap_or(node.cpus);
+    node.cpus = number(&entry["maxcpu"])
+        .and_then(|cpus| cpus.try_into().ok())
+        .unwrap_or(node.cpus);
     node.memory_gib = gibibytes(&entry["maxmem"]).unwrap_or(node.memory_gib);
     // `any_bridge` takes in Open vSwitch bridges and SDN vnets.
-    let request = Request::get(format!("/nodes/{}/network", segment(&node.name))).param("type", "any_bridge");
-    match if entry["status"] == "offline" { None } else { Some(client.read(&request).await) } {
+    let request =
+        Request::get(format!("/nodes/{}/network", segment(&node.name))).param("type", "any_bridge");
+    match if entry["status"] == "offline" {
+        None
+    } else {
+        Some(client.read(&request).await)
+    } {
         Some(Ok(bridges)) => {
-            node.bridges = items(&bridges).filter_map(|bridge| text(&bridge["iface"])).collect();
+            node.bridges = items(&bridges)
+                .filter_map(|bridge| text(&bridge["iface"]))
+                .collect();
             node.bridges.sort();
         }
         Some(Err(error)) if !error.is_unreachable() => return Err(error),
@@ -184,18 +228,44 @@ fn restrict(cluster: &mut Cluster, permissions: &Value) {
     let paths: BTreeMap<_, _> = permissions.as_object().into_iter().flatten().collect();
     for (path, held) in paths {
         for propagate in [true, false] {
-            let held = held.as_object().into_iter().flatten().filter(|(_, value)| flag(value) == propagate);
-            let mut privileges: Vec<String> = held.map(|(privilege, _)| privilege.clone()).collect();
+            let held = held
+                .as_object()
+                .into_iter()
+                .flatten()
+                .filter(|(_, value)| flag(value) == propagate);
+            let mut privileges: Vec<String> =
+                held.map(|(privilege, _)| privilege.clone()).collect();
             privileges.sort();
             if !privileges.is_empty() {
                 let fresh = format!("captured-{}", roles.len() + 1);
                 let role = roles.entry(privileges).or_insert(fresh).clone();
-                cluster.acl.push(AclEntry { path: path.clone(), to: USER.into(), role, propagate });
+                cluster.acl.push(AclEntry {
+                    path: path.clone(),
+                    to: USER.into(),
+                    role,
+                    propagate,
+                });
             }
         }
     }
-    cluster.roles = roles.into_iter().map(|(privileges, role)| (role, privileges)).collect();
-    let tokens = [("twin".to_owned(), TokenSpec { privsep: false, ..TokenSpec::default() })].into();
-    cluster.users.insert(USER.into(), UserSpec { tokens, ..UserSpec::default() });
+    cluster.roles = roles
+        .into_iter()
+        .map(|(privileges, role)| (role, privileges))
+        .collect();
+    let tokens = [(
+        "twin".to_owned(),
+        TokenSpec {
+            privsep: false,
+            ..TokenSpec::default()
+        },
+    )]
+    .into();
+    cluster.users.insert(
+        USER.into(),
+        UserSpec {
+            tokens,
+            ..UserSpec::default()
+        },
+    );
     cluster.login = format!("{USER}!twin");
 }

@@ -30,12 +30,17 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<Exit, Failure> {
     let specs: Vec<&Spec> = super::modules().collect();
-    let mut pages: Vec<_> =
-        specs.iter().copied().map(Page::of_module).chain(DIRECTIVES.iter().map(Page::of_directive)).collect();
+    let mut pages: Vec<_> = specs
+        .iter()
+        .copied()
+        .map(Page::of_module)
+        .chain(DIRECTIVES.iter().map(Page::of_directive))
+        .collect();
     pages.sort_by_key(|page| page.name);
     if let Some(dir) = &args.write {
-        write(dir, &pages, &specs)
-            .map_err(|error| format!("cannot write the reference into {}: {error}", dir.display()))?;
+        write(dir, &pages, &specs).map_err(|error| {
+            format!("cannot write the reference into {}: {error}", dir.display())
+        })?;
     } else if args.schema {
         report::out_verbatim(schema::text(&specs).as_bytes());
     } else if let Some(name) = &args.module {
@@ -48,16 +53,21 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 
 fn find<'a>(pages: &'a [Page], name: &str) -> Result<&'a Page, Diagnostic> {
     let short = name.rsplit('.').next().unwrap_or(name);
-    pages.iter().find(|page| page.name == short || page.aliases.contains(&short)).ok_or_else(|| {
-        let names = || pages.iter().map(|page| page.name);
-        let related: Vec<&str> = names().filter(|name| name.contains(short)).collect();
-        let unknown = Diagnostic::new(format!("there is no module `{name}`"));
-        if related.is_empty() || short.len() < 2 {
-            unknown.help("`pvbook doc` lists them").suggest(short, names())
-        } else {
-            unknown.help(format!("did you mean `{}`?", related.join("`, `")))
-        }
-    })
+    pages
+        .iter()
+        .find(|page| page.name == short || page.aliases.contains(&short))
+        .ok_or_else(|| {
+            let names = || pages.iter().map(|page| page.name);
+            let related: Vec<&str> = names().filter(|name| name.contains(short)).collect();
+            let unknown = Diagnostic::new(format!("there is no module `{name}`"));
+            if related.is_empty() || short.len() < 2 {
+                unknown
+                    .help("`pvbook doc` lists them")
+                    .suggest(short, names())
+            } else {
+                unknown.help(format!("did you mean `{}`?", related.join("`, `")))
+            }
+        })
 }
 
 fn write(dir: &Path, pages: &[Page], specs: &[&Spec]) -> std::io::Result<()> {
@@ -66,11 +76,15 @@ fn write(dir: &Path, pages: &[Page], specs: &[&Spec]) -> std::io::Result<()> {
     for entry in dir.read_dir()? {
         let path = entry?.path();
         let is_page = path.extension().is_some_and(|end| end == "md");
-        if is_page && std::fs::read_to_string(&path).is_ok_and(|text| text.starts_with(page::GENERATED)) {
+        if is_page
+            && std::fs::read_to_string(&path).is_ok_and(|text| text.starts_with(page::GENERATED))
+        {
             std::fs::remove_file(path)?;
         }
     }
-    let files = pages.iter().map(|page| (format!("{}.md", page.name), page.markdown()));
+    let files = pages
+        .iter()
+        .map(|page| (format!("{}.md", page.name), page.markdown()));
     for (name, text) in files.chain([("README.md".to_owned(), page::index(pages))]) {
         let mut file = std::fs::File::create_new(dir.join(&name))
             .map_err(|error| std::io::Error::new(error.kind(), format!("{name}: {error}")))?;

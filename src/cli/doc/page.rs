@@ -60,7 +60,12 @@ impl Page {
     pub fn of_directive(directive: &Directive) -> Self {
         let argument = |(at, (name, about)): (usize, &(&str, &str))| Argument {
             name: (*name).to_owned(),
-            kind: if at == 0 { "required, free-form" } else { "optional" }.to_owned(),
+            kind: if at == 0 {
+                "required, free-form"
+            } else {
+                "optional"
+            }
+            .to_owned(),
             about: (*about).to_owned(),
         };
         Self {
@@ -69,7 +74,12 @@ impl Page {
             family: FAMILIES[2],
             about: directive.about.to_owned(),
             collections: &["ansible.builtin"],
-            arguments: directive.arguments.iter().enumerate().map(argument).collect(),
+            arguments: directive
+                .arguments
+                .iter()
+                .enumerate()
+                .map(argument)
+                .collect(),
             returns: &[],
             refused: &[],
             example: directive.example,
@@ -79,12 +89,25 @@ impl Page {
     /// The first sentence.
     fn summary(&self) -> String {
         let opening = one_line(self.about.split("\n\n").next().unwrap_or_default());
-        opening.split_inclusive(". ").next().unwrap_or_default().trim_end().to_owned()
+        opening
+            .split_inclusive(". ")
+            .next()
+            .unwrap_or_default()
+            .trim_end()
+            .to_owned()
     }
 
     fn other_names(&self) -> Option<String> {
-        let qualified = self.collections.iter().map(|collection| format!("{collection}.{}", self.name));
-        let names: Vec<_> = self.aliases.iter().map(|alias| (*alias).to_owned()).chain(qualified).collect();
+        let qualified = self
+            .collections
+            .iter()
+            .map(|collection| format!("{collection}.{}", self.name));
+        let names: Vec<_> = self
+            .aliases
+            .iter()
+            .map(|alias| (*alias).to_owned())
+            .chain(qualified)
+            .collect();
         (!names.is_empty()).then(|| format!("Also called `{}`.", names.join("`, `")))
     }
 
@@ -98,11 +121,22 @@ impl Page {
                 .map(|part| wrapped(&part, 2)),
         );
         let entry = |name: &str, about: &str| format!("  {name}\n{}", wrapped(about, 6));
-        let arguments =
-            self.arguments.iter().map(|arg| entry(&format!("{} ({})", arg.name, arg.kind), &arg.about));
-        let pairs =
-            |pairs: &[(&str, &str)]| pairs.iter().map(|(name, about)| entry(name, about)).collect::<String>();
-        let example = self.example.trim().lines().map(|line| format!("  {line}\n")).collect();
+        let arguments = self
+            .arguments
+            .iter()
+            .map(|arg| entry(&format!("{} ({})", arg.name, arg.kind), &arg.about));
+        let pairs = |pairs: &[(&str, &str)]| {
+            pairs
+                .iter()
+                .map(|(name, about)| entry(name, about))
+                .collect::<String>()
+        };
+        let example = self
+            .example
+            .trim()
+            .lines()
+            .map(|line| format!("  {line}\n"))
+            .collect();
         let sections = [
             ("ARGUMENTS", arguments.collect()),
             ("RETURNS", pairs(self.returns)),
@@ -119,20 +153,40 @@ impl Page {
     }
 
     pub fn markdown(&self) -> String {
-        let mut parts = vec![format!("{GENERATED}\n\n# {}\n\n{}\n", self.name, self.about)];
+        let mut parts = vec![format!(
+            "{GENERATED}\n\n# {}\n\n{}\n",
+            self.name, self.about
+        )];
         parts.extend(self.other_names().map(|names| names + "\n"));
         if !self.example.is_empty() {
             parts.push(format!("```yaml\n{}\n```\n", self.example.trim()));
         }
-        let arguments =
-            self.arguments.iter().map(|arg| row(&[&format!("`{}`", arg.name), &arg.kind, &arg.about]));
+        let arguments = self
+            .arguments
+            .iter()
+            .map(|arg| row(&[&format!("`{}`", arg.name), &arg.kind, &arg.about]));
         let pairs = |pairs: &[(&str, &str)]| {
-            pairs.iter().map(|(name, about)| row(&[&format!("`{name}`"), about])).collect::<String>()
+            pairs
+                .iter()
+                .map(|(name, about)| row(&[&format!("`{name}`"), about]))
+                .collect::<String>()
         };
         let tables = [
-            ("Arguments", "| Name | Type | Meaning |\n|---|---|---|", arguments.collect()),
-            ("Returns", "| Name | Meaning |\n|---|---|", pairs(self.returns)),
-            ("Not supported", "| Argument | Why |\n|---|---|", pairs(self.refused)),
+            (
+                "Arguments",
+                "| Name | Type | Meaning |\n|---|---|---|",
+                arguments.collect(),
+            ),
+            (
+                "Returns",
+                "| Name | Meaning |\n|---|---|",
+                pairs(self.returns),
+            ),
+            (
+                "Not supported",
+                "| Argument | Why |\n|---|---|",
+                pairs(self.refused),
+            ),
         ];
         let filled = tables.iter().filter(|(.., rows)| !rows.is_empty());
         parts.extend(filled.map(|(title, head, rows)| format!("## {title}\n\n{head}\n{rows}")));
@@ -142,16 +196,27 @@ impl Page {
 
 impl Argument {
     fn of(param: &Param, is_free_form: bool) -> Self {
-        let marks = [(param.required, "required"), (is_free_form, "free-form"), (param.secret, "secret")];
-        let marks = marks.iter().filter(|(holds, _)| *holds).map(|(_, mark)| format!(", {mark}"));
+        let marks = [
+            (param.required, "required"),
+            (is_free_form, "free-form"),
+            (param.secret, "secret"),
+        ];
+        let marks = marks
+            .iter()
+            .filter(|(holds, _)| *holds)
+            .map(|(_, mark)| format!(", {mark}"));
         let mut about = one_line(param.description());
         let choices = param.choices();
         if !choices.is_empty() {
             about += &format!(" Choices: `{}`.", choices.join("`, `"));
         }
         match param.default() {
-            Some(Json::String(text)) if !text.is_empty() => about += &format!(" Default: `{text}`."),
-            Some(value @ (Json::Bool(_) | Json::Number(_))) => about += &format!(" Default: `{value}`."),
+            Some(Json::String(text)) if !text.is_empty() => {
+                about += &format!(" Default: `{text}`.")
+            }
+            Some(value @ (Json::Bool(_) | Json::Number(_))) => {
+                about += &format!(" Default: `{value}`.")
+            }
             Some(value @ Json::Array(items)) if !items.is_empty() => {
                 about += &format!(" Default: `{value}`.")
             }
@@ -161,7 +226,11 @@ impl Argument {
             about += &format!(" Also `{}`.", param.aliases.join("`, `"));
         }
         Self {
-            name: if param.numbered { format!("{}N", param.name) } else { param.name.clone() },
+            name: if param.numbered {
+                format!("{}N", param.name)
+            } else {
+                param.name.clone()
+            },
             kind: param.type_name() + &marks.collect::<String>(),
             about: about.trim().to_owned(),
         }
@@ -170,7 +239,12 @@ impl Argument {
 
 /// The fields of an argument that is a map, or a list of maps, as `argument.field`.
 fn nested(name: &str, schema: &Json, arguments: &mut Vec<Argument>) {
-    for (field, schema) in schema.get("properties").and_then(Json::as_object).into_iter().flatten() {
+    for (field, schema) in schema
+        .get("properties")
+        .and_then(Json::as_object)
+        .into_iter()
+        .flatten()
+    {
         let name = format!("{name}.{field}");
         arguments.push(Argument {
             name: name.clone(),
@@ -179,12 +253,20 @@ fn nested(name: &str, schema: &Json, arguments: &mut Vec<Argument>) {
         });
         nested(&name, schema, arguments);
     }
-    let branches = ["anyOf", "oneOf"].iter().filter_map(|key| schema.get(key)?.as_array()).flatten();
-    branches.chain(schema.get("items")).for_each(|inner| nested(name, inner, arguments));
+    let branches = ["anyOf", "oneOf"]
+        .iter()
+        .filter_map(|key| schema.get(key)?.as_array())
+        .flatten();
+    branches
+        .chain(schema.get("items"))
+        .for_each(|inner| nested(name, inner, arguments));
 }
 
 fn description(schema: &Json) -> &str {
-    schema.get("description").and_then(Json::as_str).unwrap_or_default()
+    schema
+        .get("description")
+        .and_then(Json::as_str)
+        .unwrap_or_default()
 }
 
 fn one_line(text: &str) -> String {
@@ -194,24 +276,43 @@ fn one_line(text: &str) -> String {
 fn row(cells: &[&str]) -> String {
     format!(
         "| {} |\n",
-        cells.iter().map(|cell| one_line(cell).replace('|', "\\|")).collect::<Vec<_>>().join(" | ")
+        cells
+            .iter()
+            .map(|cell| one_line(cell).replace('|', "\\|"))
+            .collect::<Vec<_>>()
+            .join(" | ")
     )
 }
 
 fn wrapped(text: &str, indent: usize) -> String {
     let mut lines: Vec<String> = Vec::new();
     for word in text.split_whitespace() {
-        match lines.last_mut().filter(|line| indent + line.len() + word.len() < WIDTH) {
+        match lines
+            .last_mut()
+            .filter(|line| indent + line.len() + word.len() < WIDTH)
+        {
             Some(line) => line.extend([" ", word]),
             None => lines.push(word.to_owned()),
         }
     }
-    lines.iter().map(|line| format!("{:indent$}{line}\n", "")).collect()
+    lines
+        .iter()
+        .map(|line| format!("{:indent$}{line}\n", ""))
+        .collect()
 }
 
-fn by_family(pages: &[Page], heading: fn(&str) -> String, line: &dyn Fn(&Page) -> String) -> String {
+fn by_family(
+    pages: &[Page],
+    heading: fn(&str) -> String,
+    line: &dyn Fn(&Page) -> String,
+) -> String {
     let section = |family: &str| {
-        heading(family) + &pages.iter().filter(|page| page.family == family).map(line).collect::<String>()
+        heading(family)
+            + &pages
+                .iter()
+                .filter(|page| page.family == family)
+                .map(line)
+                .collect::<String>()
     };
     FAMILIES.map(section).join("\n")
 }
@@ -225,13 +326,15 @@ pub fn list(pages: &[Page]) -> String {
             format!("  {:NAME_WIDTH$}  {}", page.name, summary.trim_start())
         }
     };
-    by_family(pages, |family| format!("{family}\n"), &line) + "\n`pvbook doc MODULE` describes one.\n"
+    by_family(pages, |family| format!("{family}\n"), &line)
+        + "\n`pvbook doc MODULE` describes one.\n"
 }
 
 pub fn index(pages: &[Page]) -> String {
     let heading = |family: &str| format!("## {family}\n\n| Module | What it does |\n|---|---|\n");
-    let tables =
-        by_family(pages, heading, &|page| row(&[&format!("[{0}]({0}.md)", page.name), &page.summary()]));
+    let tables = by_family(pages, heading, &|page| {
+        row(&[&format!("[{0}]({0}.md)", page.name), &page.summary()])
+    });
     format!(
         "{GENERATED}\n\n# Modules\n\n`pvbook doc MODULE` prints the same reference. \
          [{SCHEMA_FILE}]({SCHEMA_FILE}) gives it to editors.\n\n{tables}"

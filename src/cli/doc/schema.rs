@@ -11,8 +11,10 @@ type Properties = Map<String, Json>;
 
 /// One definition a line, which keeps the file small and its diffs readable.
 pub fn text(specs: &[&Spec]) -> String {
-    let definitions: Vec<_> =
-        definitions(specs).iter().map(|(name, schema)| format!("    {}: {schema}", json!(name))).collect();
+    let definitions: Vec<_> = definitions(specs)
+        .iter()
+        .map(|(name, schema)| format!("    {}: {schema}", json!(name)))
+        .collect();
     let entry = json!({"anyOf": [refer("play"), refer("import_playbook"), refer("task")]});
     format!(
         "{{\n  \"$schema\": \"http://json-schema.org/draft-07/schema#\",\n  \
@@ -25,13 +27,23 @@ pub fn text(specs: &[&Spec]) -> String {
 fn definitions(specs: &[&Spec]) -> Properties {
     let mut all = Properties::new();
     let mut task = keywords_of(keywords::TASK | keywords::BLOCK | keywords::HANDLER);
-    let modules = specs.iter().map(|spec| (spec.name, spec.aliases, spec.collections, module(spec)));
-    let directives = DIRECTIVES.iter().map(|it| (it.name, &[][..], &["ansible.builtin"][..], directive(it)));
+    let modules = specs
+        .iter()
+        .map(|spec| (spec.name, spec.aliases, spec.collections, module(spec)));
+    let directives = DIRECTIVES
+        .iter()
+        .map(|it| (it.name, &[][..], &["ansible.builtin"][..], directive(it)));
     for (name, aliases, collections, schema) in modules.chain(directives) {
         let key = format!("module.{name}");
         for short in std::iter::once(&name).chain(aliases) {
-            let qualified = collections.iter().map(|collection| format!("{collection}.{short}"));
-            task.extend(qualified.chain([(*short).to_owned()]).map(|name| (name, refer(&key))));
+            let qualified = collections
+                .iter()
+                .map(|collection| format!("{collection}.{short}"));
+            task.extend(
+                qualified
+                    .chain([(*short).to_owned()])
+                    .map(|name| (name, refer(&key))),
+            );
         }
         all.insert(key, schema);
     }
@@ -41,15 +53,28 @@ fn definitions(specs: &[&Spec]) -> Properties {
         schema
     };
     let mut import = keywords_of(keywords::IMPORT_PLAYBOOK);
-    import.insert("ansible.builtin.import_playbook".into(), json!({"type": "string"}));
+    import.insert(
+        "ansible.builtin.import_playbook".into(),
+        json!({"type": "string"}),
+    );
     // A qualified name may be a module that is left to Ansible.
     let others = json!({r"^with_\w+$": {}, r"^(?!ansible\.builtin\.)\w+\.\w+\.[\w.]+$": {}});
     all.extend(
         [
-            ("play", with(closed(keywords_of(keywords::PLAY)), "required", json!(["hosts"]))),
+            (
+                "play",
+                with(
+                    closed(keywords_of(keywords::PLAY)),
+                    "required",
+                    json!(["hosts"]),
+                ),
+            ),
             ("import_playbook", closed(import)),
             ("task", with(closed(task), "patternProperties", others)),
-            ("role", json!({"type": ["string", "object"], "properties": keywords_of(keywords::ROLE)})),
+            (
+                "role",
+                json!({"type": ["string", "object"], "properties": keywords_of(keywords::ROLE)}),
+            ),
             ("prompt", closed(keywords_of(keywords::PROMPT))),
             ("loop_control", closed(keywords_of(keywords::LOOP_CONTROL))),
             ("template", json!({"type": "string", "pattern": r"\{[{%]"})),
@@ -64,8 +89,12 @@ fn refer(name: &str) -> Json {
 }
 
 fn keywords_of(places: Places) -> Properties {
-    let allowed = KEYWORDS.iter().filter(|keyword| keyword.places & places != 0);
-    allowed.map(|keyword| (keyword.name.to_owned(), keyword_schema(keyword))).collect()
+    let allowed = KEYWORDS
+        .iter()
+        .filter(|keyword| keyword.places & places != 0);
+    allowed
+        .map(|keyword| (keyword.name.to_owned(), keyword_schema(keyword)))
+        .collect()
 }
 
 fn keyword_schema(keyword: &Keyword) -> Json {
@@ -97,7 +126,9 @@ fn module(spec: &Spec) -> Json {
             numbered.insert(format!(r"^{}\d+$", param.name), schema);
         } else {
             named.extend(
-                std::iter::once(&param.name).chain(&param.aliases).map(|name| (name.clone(), schema.clone())),
+                std::iter::once(&param.name)
+                    .chain(&param.aliases)
+                    .map(|name| (name.clone(), schema.clone())),
             );
         }
     }
@@ -111,7 +142,8 @@ fn module(spec: &Spec) -> Json {
 }
 
 fn directive(directive: &Directive) -> Json {
-    let argument = |(name, about): &(&str, &str)| ((*name).to_owned(), json!({"description": about}));
+    let argument =
+        |(name, about): &(&str, &str)| ((*name).to_owned(), json!({"description": about}));
     let properties: Properties = directive.arguments.iter().map(argument).collect();
     json!({"description": directive.about, "type": ["object", "string"], "properties": properties, "additionalProperties": false})
 }
@@ -125,15 +157,24 @@ fn lenient(exact: &Json) -> Json {
                 (key.as_str(), value.clone())
             }
             ("items" | "additionalProperties", _) => (key.as_str(), lenient(value)),
-            ("properties" | "patternProperties", Json::Object(fields)) => {
-                (key.as_str(), fields.iter().map(|(name, field)| (name.clone(), lenient(field))).collect())
+            ("properties" | "patternProperties", Json::Object(fields)) => (
+                key.as_str(),
+                fields
+                    .iter()
+                    .map(|(name, field)| (name.clone(), lenient(field)))
+                    .collect(),
+            ),
+            ("anyOf" | "oneOf", Json::Array(branches)) => {
+                ("anyOf", branches.iter().map(lenient).collect())
             }
-            ("anyOf" | "oneOf", Json::Array(branches)) => ("anyOf", branches.iter().map(lenient).collect()),
-            ("enum" | "const", _) => {
-                ("anyOf", json!([{key: value}, refer("template"), {"type": ["boolean", "null"]}]))
-            }
+            ("enum" | "const", _) => (
+                "anyOf",
+                json!([{key: value}, refer("template"), {"type": ["boolean", "null"]}]),
+            ),
             ("type", _) => {
-                let declared = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+                let declared = value
+                    .as_array()
+                    .map_or(std::slice::from_ref(value), Vec::as_slice);
                 let mut types = vec!["string", "number", "boolean", "null"];
                 if declared.contains(&json!("array")) {
                     types.extend(["array", "object"]);

@@ -50,7 +50,12 @@ struct Finding {
 
 impl Finding {
     fn new(verdict: Verdict, topic: &'static str, text: impl Into<String>) -> Self {
-        Self { verdict, topic, text: text.into(), fix: Vec::new() }
+        Self {
+            verdict,
+            topic,
+            text: text.into(),
+            fix: Vec::new(),
+        }
     }
 
     fn fix(mut self, line: impl Into<String>) -> Self {
@@ -68,7 +73,15 @@ struct Findings {
 }
 
 impl Findings {
-    fn add(&mut self, Finding { verdict, topic, text, fix }: Finding) {
+    fn add(
+        &mut self,
+        Finding {
+            verdict,
+            topic,
+            text,
+            fix,
+        }: Finding,
+    ) {
         self.problems += usize::from(verdict == Verdict::Problem);
         self.warnings += usize::from(verdict == Verdict::Warning);
         let status = match verdict {
@@ -84,7 +97,10 @@ impl Findings {
             return report::out_verbatim(format!("{line}\n").as_bytes());
         }
         let lines: Vec<&str> = text.lines().chain(fix.iter().map(String::as_str)).collect();
-        report::out(&format!("  {status:<8} {topic:<12} {}", lines.join(&format!("\n{:24}", ""))));
+        report::out(&format!(
+            "  {status:<8} {topic:<12} {}",
+            lines.join(&format!("\n{:24}", ""))
+        ));
     }
 
     fn say(&self, text: &str) {
@@ -99,11 +115,25 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     let defaults = args.ssh.variables(&settings)?;
     block_on(async {
         let hosts = Hosts::load(&args.hosts, &settings).await?;
-        let mut findings = Findings { output: args.output, cluster: String::new(), problems: 0, warnings: 0 };
+        let mut findings = Findings {
+            output: args.output,
+            cluster: String::new(),
+            problems: 0,
+            warnings: 0,
+        };
         let mut unreachable = false;
         for connection in hosts.connections().map_err(rendered)? {
-            findings.cluster = connection.urls.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-            findings.say(&format!("{} as {}", findings.cluster, connection.credentials.identity()));
+            findings.cluster = connection
+                .urls
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(", ");
+            findings.say(&format!(
+                "{} as {}",
+                findings.cluster,
+                connection.credentials.identity()
+            ));
             let (client, version) = match api::endpoints(&connection, &mut findings).await {
                 Ok(reached) => reached,
                 Err(error) => {
@@ -116,7 +146,10 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             nodes::check(
                 &client,
                 &nodes,
-                (!args.no_ssh).then_some(nodes::Logins { hosts: &hosts, defaults: &defaults }),
+                (!args.no_ssh).then_some(nodes::Logins {
+                    hosts: &hosts,
+                    defaults: &defaults,
+                }),
                 &mut findings,
             )
             .await;

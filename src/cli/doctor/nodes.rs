@@ -17,8 +17,12 @@ use crate::cli::hosts::Hosts;
 use crate::template::Vars;
 
 const FILE_STORAGES: [&str; 6] = ["dir", "nfs", "cifs", "cephfs", "btrfs", "glusterfs"];
-const DOCUMENTATION_NETWORKS: [&str; 4] =
-    ["192.0.2.0/24", "198.51.100.0/24", "203.0.113.0/24", "2001:db8::/32"];
+const DOCUMENTATION_NETWORKS: [&str; 4] = [
+    "192.0.2.0/24",
+    "198.51.100.0/24",
+    "203.0.113.0/24",
+    "2001:db8::/32",
+];
 
 /// What says how to log in to a node.
 #[derive(Clone, Copy)]
@@ -39,20 +43,36 @@ pub(super) async fn check(
     let mut alike: IndexMap<Result<Vec<String>, String>, Vec<&str>> = IndexMap::new();
     for (node, storages) in nodes.iter().zip(&lists) {
         match storages {
-            Ok(storages) => alike.entry(snippet_storages(storages)).or_default().push(node.name.as_str()),
-            Err(error) => findings.add(Finding::new(Verdict::Problem, "snippets", error.to_string())),
+            Ok(storages) => alike
+                .entry(snippet_storages(storages))
+                .or_default()
+                .push(node.name.as_str()),
+            Err(error) => findings.add(Finding::new(
+                Verdict::Problem,
+                "snippets",
+                error.to_string(),
+            )),
         }
     }
     for (storages, nodes) in alike {
         let nodes = nodes.join(", ");
-        let verdict = if logins.is_some() { Verdict::Problem } else { Verdict::Warning };
+        let verdict = if logins.is_some() {
+            Verdict::Problem
+        } else {
+            Verdict::Warning
+        };
         findings.add(match storages {
-            Ok(storages) => {
-                Finding::new(Verdict::Ok, "snippets", format!("{} on {nodes}", storages.join(", ")))
-            }
-            Err(fix) => {
-                Finding::new(verdict, "snippets", format!("no storage takes them on {nodes}")).fix(fix)
-            }
+            Ok(storages) => Finding::new(
+                Verdict::Ok,
+                "snippets",
+                format!("{} on {nodes}", storages.join(", ")),
+            ),
+            Err(fix) => Finding::new(
+                verdict,
+                "snippets",
+                format!("no storage takes them on {nodes}"),
+            )
+            .fix(fix),
         });
     }
 
@@ -60,13 +80,25 @@ pub(super) async fn check(
     let definitions = list(client, "/storage").await.unwrap_or_default();
     let pool = Pool::new();
     let tries = nodes.iter().zip(&lists).map(|(node, storages)| {
-        let names =
-            storages.as_deref().ok().and_then(|storages| snippet_storages(storages).ok()).unwrap_or_default();
-        let defined =
-            definitions.iter().filter(|storage| names.iter().any(|name| storage["storage"] == *name));
-        ssh(&pool, logins, node, defined.filter_map(snippets_directory).collect())
+        let names = storages
+            .as_deref()
+            .ok()
+            .and_then(|storages| snippet_storages(storages).ok())
+            .unwrap_or_default();
+        let defined = definitions
+            .iter()
+            .filter(|storage| names.iter().any(|name| storage["storage"] == *name));
+        ssh(
+            &pool,
+            logins,
+            node,
+            defined.filter_map(snippets_directory).collect(),
+        )
     });
-    join_all(tries).await.into_iter().for_each(|finding| findings.add(finding));
+    join_all(tries)
+        .await
+        .into_iter()
+        .for_each(|finding| findings.add(finding));
     pool.close().await;
 }
 
@@ -78,7 +110,11 @@ async fn usable_storages(client: &Client, node: &Node) -> Result<Vec<Value>, Err
 }
 
 fn contents(storage: &Value) -> Vec<&str> {
-    let mut kinds: Vec<&str> = storage["content"].as_str().unwrap_or_default().split(',').collect();
+    let mut kinds: Vec<&str> = storage["content"]
+        .as_str()
+        .unwrap_or_default()
+        .split(',')
+        .collect();
     kinds.retain(|kind| !["", "none"].contains(kind));
     kinds.sort_unstable();
     kinds
@@ -86,24 +122,46 @@ fn contents(storage: &Value) -> Vec<&str> {
 
 /// Their names, or else the fix.
 fn snippet_storages(storages: &[Value]) -> Result<Vec<String>, String> {
-    let taking = storages.iter().filter(|storage| contents(storage).contains(&"snippets"));
-    let names: Vec<String> = taking.filter_map(|storage| text(&storage["storage"])).collect();
+    let taking = storages
+        .iter()
+        .filter(|storage| contents(storage).contains(&"snippets"));
+    let names: Vec<String> = taking
+        .filter_map(|storage| text(&storage["storage"]))
+        .collect();
     if !names.is_empty() {
         return Ok(names);
     }
-    Err(match storages.iter().find(|storage| FILE_STORAGES.iter().any(|kind| storage["type"] == *kind)) {
-        Some(storage) => {
-            let (name, mut kinds) = (storage["storage"].as_str().unwrap_or_default(), contents(storage));
-            kinds.push("snippets");
-            format!("as root on a node: pvesm set {} --content {}", quote(name), quote(&kinds.join(",")))
-        }
-        None => "add a directory storage with that content type, or grant Datastore.Audit on one".into(),
-    })
+    Err(
+        match storages
+            .iter()
+            .find(|storage| FILE_STORAGES.iter().any(|kind| storage["type"] == *kind))
+        {
+            Some(storage) => {
+                let (name, mut kinds) = (
+                    storage["storage"].as_str().unwrap_or_default(),
+                    contents(storage),
+                );
+                kinds.push("snippets");
+                format!(
+                    "as root on a node: pvesm set {} --content {}",
+                    quote(name),
+                    quote(&kinds.join(","))
+                )
+            }
+            None => {
+                "add a directory storage with that content type, or grant Datastore.Audit on one"
+                    .into()
+            }
+        },
+    )
 }
 
 fn snippets_directory(storage: &Value) -> Option<String> {
     let overrides = Props::from_json("content-dirs", &storage["content-dirs"]).ok();
-    let directory = overrides.as_ref().and_then(|overrides| overrides.get("snippets")).unwrap_or("snippets");
+    let directory = overrides
+        .as_ref()
+        .and_then(|overrides| overrides.get("snippets"))
+        .unwrap_or("snippets");
     Some(format!("{}/{directory}", storage["path"].as_str()?))
 }
 
@@ -118,14 +176,19 @@ fn target(logins: Logins<'_>, node: &Node) -> Result<Target, Finding> {
     {
         return Ok(target);
     }
-    let fix = format!("add a host named {name} to the inventory, with its ansible_host and ansible_user");
+    let fix =
+        format!("add a host named {name} to the inventory, with its ansible_host and ansible_user");
     let is_example = |address: &IpAddr| {
         DOCUMENTATION_NETWORKS
             .iter()
             .filter_map(|net| net.parse::<ipnet::IpNet>().ok())
             .any(|net| net.contains(address))
     };
-    match node.address.as_deref().and_then(|address| address.parse().ok()) {
+    match node
+        .address
+        .as_deref()
+        .and_then(|address| address.parse().ok())
+    {
         None => Err(stuck(Verdict::Problem, "PVE gives no address for it").fix(fix)),
         Some(address) if is_example(&address) => Err(stuck(
             Verdict::Warning,
@@ -142,30 +205,44 @@ async fn ssh(pool: &Pool, logins: Logins<'_>, node: &Node, directories: Vec<Stri
         Err(finding) => return finding,
     };
     // A directory that is not there yet is made by the first upload, so its nearest parent decides.
-    let directories: Vec<String> = directories.iter().map(|directory| quote(directory).to_string()).collect();
+    let directories: Vec<String> = directories
+        .iter()
+        .map(|directory| quote(directory).to_string())
+        .collect();
     let script = format!(
         "id -un\nfor d in {}; do p=$d; while [ ! -e \"$p\" ]; do p=$(dirname \"$p\"); done; [ -w \"$p\" ] || echo \"$d\"; done",
         directories.join(" ")
     );
     let name = &node.name;
-    let output =
-        match pool.run(&target, &Script::new(script).read_only().timeout(Duration::from_secs(30))).await {
-            Ok(output) => output.stdout_text(),
-            Err(error) => {
-                return Finding::new(Verdict::Problem, "ssh", format!("{name}: {error}")).fix(format!(
+    let output = match pool
+        .run(
+            &target,
+            &Script::new(script)
+                .read_only()
+                .timeout(Duration::from_secs(30)),
+        )
+        .await
+    {
+        Ok(output) => output.stdout_text(),
+        Err(error) => {
+            return Finding::new(Verdict::Problem, "ssh", format!("{name}: {error}")).fix(format!(
                 "the inventory host named {name} says how to log in; only snippets need this (see --no-ssh)"
             ));
-            }
-        };
+        }
+    };
     let mut lines = output.lines();
     let user = lines.next().unwrap_or_default();
     match lines.collect::<Vec<_>>().join(", ") {
         unwritable if unwritable.is_empty() => {
             Finding::new(Verdict::Ok, "ssh", format!("{name}: works, as {user}"))
         }
-        unwritable => {
-            Finding::new(Verdict::Problem, "ssh", format!("{name}: {user} cannot write to {unwritable}"))
-                .fix(format!("set ansible_become: true on the inventory host {name}"))
-        }
+        unwritable => Finding::new(
+            Verdict::Problem,
+            "ssh",
+            format!("{name}: {user} cannot write to {unwritable}"),
+        )
+        .fix(format!(
+            "set ansible_become: true on the inventory host {name}"
+        )),
     }
 }

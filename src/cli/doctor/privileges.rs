@@ -18,8 +18,16 @@ struct Need {
 }
 
 fn needs(version: Version) -> Vec<Need> {
-    let need = |path, privileges, only_for| Need { path, privileges, only_for };
-    let agent = if version.major >= 9 { "VM.GuestAgent.Audit" } else { "VM.Monitor" };
+    let need = |path, privileges, only_for| Need {
+        path,
+        privileges,
+        only_for,
+    };
+    let agent = if version.major >= 9 {
+        "VM.GuestAgent.Audit"
+    } else {
+        "VM.Monitor"
+    };
     let mut needs = vec![
         need(
             "/vms",
@@ -28,10 +36,22 @@ fn needs(version: Version) -> Vec<Need> {
             None,
         ),
         need("/storage", "Datastore.Audit Datastore.AllocateSpace", None),
-        need("/vms", agent, Some("learning a guest's address from its agent")),
-        need("/vms", "VM.Migrate", Some("cloning to another node's local storage")),
+        need(
+            "/vms",
+            agent,
+            Some("learning a guest's address from its agent"),
+        ),
+        need(
+            "/vms",
+            "VM.Migrate",
+            Some("cloning to another node's local storage"),
+        ),
         need("/storage", "Datastore.Allocate", Some("snippets")),
-        need("/nodes", "Sys.Audit", Some("seeing the nodes' addresses, bridges and tasks")),
+        need(
+            "/nodes",
+            "Sys.Audit",
+            Some("seeing the nodes' addresses, bridges and tasks"),
+        ),
         need("/pool", "Pool.Audit", Some("seeing pools")),
     ];
     if version.major >= 9 {
@@ -50,10 +70,15 @@ fn needs(version: Version) -> Vec<Need> {
 /// Where a privilege is held for things below `path`: there, on a part of it, or through a pool.
 fn holders<'a>(permissions: &'a Value, path: &str, privilege: &str) -> Vec<&'a str> {
     // PVE lists the paths that have an ACL and some fixed ones; the others inherit from `/`.
-    let top = if permissions.get(path).is_some() { path } else { "/" };
+    let top = if permissions.get(path).is_some() {
+        path
+    } else {
+        "/"
+    };
     let counts = |at: &str, propagates: &Value| {
-        let through_pool =
-            at.starts_with("/pool") && matches!(path, "/vms" | "/storage") && privilege.starts_with("VM.");
+        let through_pool = at.starts_with("/pool")
+            && matches!(path, "/vms" | "/storage")
+            && privilege.starts_with("VM.");
         (at == top && flag(propagates)) || at.starts_with(&format!("{path}/")) || through_pool
     };
     let paths = permissions.as_object().into_iter().flatten();
@@ -85,16 +110,31 @@ pub(super) async fn check(client: &Client, version: Version, findings: &mut Find
             if holders.is_empty() {
                 missing.push(privilege);
                 // An ACL replaces what its path inherits, so grant on `/` unless a deeper one is in the way.
-                grant_on.insert(if flag(&permissions["/"][privilege]) { need.path } else { "/" });
+                grant_on.insert(if flag(&permissions["/"][privilege]) {
+                    need.path
+                } else {
+                    "/"
+                });
             } else if !holders.iter().any(|at| [need.path, "/"].contains(at)) {
                 parts.extend(holders);
             }
         }
         if !missing.is_empty() {
-            let purpose = need.only_for.map(|purpose| format!(" (only for {purpose})")).unwrap_or_default();
-            lines.push(format!("missing on {}: {}{purpose}", need.path, missing.join(", ")));
+            let purpose = need
+                .only_for
+                .map(|purpose| format!(" (only for {purpose})"))
+                .unwrap_or_default();
+            lines.push(format!(
+                "missing on {}: {}{purpose}",
+                need.path,
+                missing.join(", ")
+            ));
             let fatal = need.only_for.is_none() || verdict == Verdict::Problem;
-            verdict = if fatal { Verdict::Problem } else { Verdict::Warning };
+            verdict = if fatal {
+                Verdict::Problem
+            } else {
+                Verdict::Warning
+            };
         }
     }
     if lines.is_empty() {
@@ -115,19 +155,33 @@ pub(super) async fn check(client: &Client, version: Version, findings: &mut Find
 }
 
 fn grants(identity: &str, needs: &[Need], paths: &BTreeSet<&str>) -> Vec<String> {
-    let privileges: Vec<&str> = needs.iter().flat_map(|need| need.privileges.split_whitespace()).collect();
+    let privileges: Vec<&str> = needs
+        .iter()
+        .flat_map(|need| need.privileges.split_whitespace())
+        .collect();
     let mut lines = vec![
         "as root on a node:".to_owned(),
         format!("pveum role add {ROLE}"),
-        format!("pveum role modify {ROLE} --append 1 --privs {}", privileges.join(",")),
+        format!(
+            "pveum role modify {ROLE} --append 1 --privs {}",
+            privileges.join(",")
+        ),
     ];
-    let (user, token) = identity.split_once('!').map_or((identity, None), |(user, _)| (user, Some(identity)));
+    let (user, token) = identity
+        .split_once('!')
+        .map_or((identity, None), |(user, _)| (user, Some(identity)));
     for path in paths {
-        let grant =
-            |kind: &str, who: &str| format!("pveum acl modify {path} --roles {ROLE} --{kind} {}", quote(who));
+        let grant = |kind: &str, who: &str| {
+            format!(
+                "pveum acl modify {path} --roles {ROLE} --{kind} {}",
+                quote(who)
+            )
+        };
         lines.extend(token.map(|token| grant("tokens", token)));
         if user != "root@pam" {
-            lines.push(grant("users", user) + "   # unless the user has these already, as through a group");
+            lines.push(
+                grant("users", user) + "   # unless the user has these already, as through a group",
+            );
         }
     }
     lines

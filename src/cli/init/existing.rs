@@ -36,7 +36,14 @@ const FAMILIES: [Family; 2] = [
     },
 ];
 /// Names that mean something else in an inventory.
-const RESERVED: &[&str] = &["all", "ungrouped", "localhost", "127.0.0.1", "existing", "fleet"];
+const RESERVED: &[&str] = &[
+    "all",
+    "ungrouped",
+    "localhost",
+    "127.0.0.1",
+    "existing",
+    "fleet",
+];
 
 const INVENTORY: &str = "\
 # The cluster's guests as they were when this project was made. Change a value, and
@@ -50,7 +57,10 @@ const PLAYBOOK: &str = "\
 pub fn files(cluster: &Cluster) -> Files {
     let guests = || cluster.guests.iter().filter(|guest| !guest.is_template);
     let mut uses: HashMap<&str, usize> = HashMap::new();
-    let names = guests().map(|guest| &guest.name).chain(&cluster.nodes).map(String::as_str);
+    let names = guests()
+        .map(|guest| &guest.name)
+        .chain(&cluster.nodes)
+        .map(String::as_str);
     for name in names.chain(RESERVED.iter().copied()) {
         *uses.entry(name).or_default() += 1;
     }
@@ -59,7 +69,11 @@ pub fn files(cluster: &Cluster) -> Files {
         let members: Vec<&Guest> = guests().filter(|guest| guest.kind == family.kind).collect();
         if !members.is_empty() {
             groups += &format!("{}:\n  hosts:\n", family.group);
-            groups.extend(members.iter().map(|guest| family.host(guest, uses.get(&*guest.name) == Some(&1))));
+            groups.extend(
+                members
+                    .iter()
+                    .map(|guest| family.host(guest, uses.get(&*guest.name) == Some(&1))),
+            );
             plays += &family.play(&members);
         }
     }
@@ -75,56 +89,97 @@ pub fn files(cluster: &Cluster) -> Files {
 impl Family {
     fn settings<'a>(&self, guest: &'a Guest) -> Vec<(&'a String, &'a String)> {
         let managed = |key: &str| {
-            self.keys.split_whitespace().any(|known| known == key) || is_numbered(key, &["net", "ipconfig"])
+            self.keys.split_whitespace().any(|known| known == key)
+                || is_numbered(key, &["net", "ipconfig"])
         };
-        guest.config.iter().filter(|(key, value)| managed(key) && !value.trim().is_empty()).collect()
+        guest
+            .config
+            .iter()
+            .filter(|(key, value)| managed(key) && !value.trim().is_empty())
+            .collect()
     }
 
     fn host(&self, guest: &Guest, name_is_free: bool) -> String {
         let (prefix, settings) = (self.kind.prefix(), self.settings(guest));
         // No guest can have an underscore in its name, so the stand-in is free too.
-        let host = if name_is_free { guest.name.clone() } else { format!("{}_{}", guest.name, guest.vmid) };
-        let mut lines = vec![format!("{}:", scalar(&host)), format!("  pve_vmid: {}", guest.vmid)];
+        let host = if name_is_free {
+            guest.name.clone()
+        } else {
+            format!("{}_{}", guest.name, guest.vmid)
+        };
+        let mut lines = vec![
+            format!("{}:", scalar(&host)),
+            format!("  pve_vmid: {}", guest.vmid),
+        ];
         lines.push(format!("  pve_node: {}", scalar(&guest.node)));
         lines.extend((!name_is_free).then(|| format!("  {prefix}_name: {}", scalar(&guest.name))));
         lines.extend(guest.disks().next().map(|_| format!("  {prefix}_disks:")));
         lines.extend(
-            guest.disks().map(|disk| format!("    {}: {}", disk.key, scalar(&with_unit(&disk.size)))),
+            guest
+                .disks()
+                .map(|disk| format!("    {}: {}", disk.key, scalar(&with_unit(&disk.size)))),
         );
         lines.extend(settings.first().map(|_| format!("  {prefix}:")));
-        lines.extend(settings.iter().map(|(key, text)| format!("    {key}: {}", value(key, text))));
+        lines.extend(
+            settings
+                .iter()
+                .map(|(key, text)| format!("    {key}: {}", value(key, text))),
+        );
         lines.iter().map(|line| format!("    {line}\n")).collect()
     }
 
     fn play(&self, members: &[&Guest]) -> String {
-        let keys: BTreeSet<_> =
-            members.iter().flat_map(|guest| self.settings(guest)).map(|(key, _)| key).collect();
-        let arguments =
-            keys.iter().map(|key| format!("        {key}: \"{{{{ @PREFIX@.{key} | default(omit) }}}}\"\n"));
-        let play = format!("\n{}{}", include_str!("starter/existing.yml"), arguments.collect::<String>());
+        let keys: BTreeSet<_> = members
+            .iter()
+            .flat_map(|guest| self.settings(guest))
+            .map(|(key, _)| key)
+            .collect();
+        let arguments = keys
+            .iter()
+            .map(|key| format!("        {key}: \"{{{{ @PREFIX@.{key} | default(omit) }}}}\"\n"));
+        let play = format!(
+            "\n{}{}",
+            include_str!("starter/existing.yml"),
+            arguments.collect::<String>()
+        );
         let blanks = [
             ("@GROUP@", self.group),
             ("@PLURAL@", self.plural),
             ("@PREFIX@", self.kind.prefix()),
             ("@RESIZE@", self.resize),
         ];
-        blanks.iter().fold(play, |text, (blank, value)| text.replace(blank, value))
+        blanks
+            .iter()
+            .fold(play, |text, (blank, value)| text.replace(blank, value))
     }
 }
 
 /// PVE writes a size in bytes without a unit, which `disk_resize` would refuse.
 fn with_unit(size: &str) -> String {
-    size.parse::<f64>().map_or_else(|_| size.to_owned(), |bytes| format!("{}K", bytes / 1024.0))
+    size.parse::<f64>()
+        .map_or_else(|_| size.to_owned(), |bytes| format!("{}K", bytes / 1024.0))
 }
 
 fn value(key: &str, text: &str) -> String {
     let list = |items: Vec<String>| {
-        format!("[{}]", items.iter().map(|item| scalar(item)).collect::<Vec<_>>().join(", "))
+        format!(
+            "[{}]",
+            items
+                .iter()
+                .map(|item| scalar(item))
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     };
     match key {
         "tags" => list(pvbook_pve::tags::split(text).map(String::from).collect()),
         "sshkeys" => list(pvbook_pve::sshkeys::decode(text)),
-        _ if text.parse::<u64>().is_ok_and(|number| number.to_string() == text) => text.to_owned(),
+        _ if text
+            .parse::<u64>()
+            .is_ok_and(|number| number.to_string() == text) =>
+        {
+            text.to_owned()
+        }
         _ => scalar(text),
     }
 }

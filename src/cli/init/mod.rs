@@ -35,21 +35,35 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         let mut files = Choices::fitting(&cluster).files();
         let mut next = vec!["pvbook doctor", "pvbook plan playbooks/fleet.yml"];
         let existing = existing::files(&cluster);
-        next.extend(existing.first().map(|_| "pvbook plan playbooks/existing.yml"));
+        next.extend(
+            existing
+                .first()
+                .map(|_| "pvbook plan playbooks/existing.yml"),
+        );
         files.extend(existing);
         (files, next)
     } else {
-        (Choices::simulated().files(), vec!["pvbook run playbooks/fleet.yml --sim"])
+        (
+            Choices::simulated().files(),
+            vec!["pvbook run playbooks/fleet.yml --sim"],
+        )
     };
     write(&args.directory, &files)?;
     let directory = args.directory.to_string_lossy();
-    report::out(&format!("\nNext:\n    cd {}\n    {}", shell_words::quote(&directory), next.join("\n    ")));
+    report::out(&format!(
+        "\nNext:\n    cd {}\n    {}",
+        shell_words::quote(&directory),
+        next.join("\n    ")
+    ));
     Ok(Exit::Done)
 }
 
 fn write(directory: &Path, files: &Files) -> Result<(), Failure> {
     let paths: Vec<PathBuf> = files.iter().map(|(path, _)| directory.join(path)).collect();
-    let taken: Vec<_> = paths.iter().filter(|path| path.symlink_metadata().is_ok()).collect();
+    let taken: Vec<_> = paths
+        .iter()
+        .filter(|path| path.symlink_metadata().is_ok())
+        .collect();
     if let Some(first) = taken.first() {
         return Err(format!(
             "{} exists already, so nothing was written; choose a new directory",
@@ -70,8 +84,11 @@ fn write(directory: &Path, files: &Files) -> Result<(), Failure> {
 /// A YAML scalar that reads back as exactly this text, and is never taken for a template.
 fn scalar(text: &str) -> String {
     let word = text.starts_with(|c: char| c.is_ascii_alphabetic())
-        && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-    let keyword = ["true", "false", "yes", "no", "on", "off", "null"].contains(&&*text.to_lowercase());
+        && text
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+    let keyword =
+        ["true", "false", "yes", "no", "on", "off", "null"].contains(&&*text.to_lowercase());
     if word && !keyword {
         return text.to_owned();
     }
@@ -84,5 +101,12 @@ fn scalar(text: &str) -> String {
             _ => format!("\\U{:08x}", u32::from(c)),
         })
         .collect();
-    format!("{}\"{escaped}\"", if crate::template::is_template(text) { "!unsafe " } else { "" })
+    format!(
+        "{}\"{escaped}\"",
+        if crate::template::is_template(text) {
+            "!unsafe "
+        } else {
+            ""
+        }
+    )
 }

@@ -39,8 +39,11 @@ impl Choices {
     }
 
     pub fn fitting(cluster: &Cluster) -> Self {
-        let mut templates: Vec<&Guest> =
-            cluster.guests.iter().filter(|guest| guest.is_template && guest.kind == GuestKind::Vm).collect();
+        let mut templates: Vec<&Guest> = cluster
+            .guests
+            .iter()
+            .filter(|guest| guest.is_template && guest.kind == GuestKind::Vm)
+            .collect();
         templates.sort_by_key(|vm| !vm.config.values().any(|value| value.contains("cloudinit")));
         let template = templates.first().copied();
         let nodes = placements(cluster, template);
@@ -50,26 +53,46 @@ impl Choices {
             fit.retain(|(_, storage)| nodes.iter().all(|node| storage.nodes.contains(node)));
             // A shared one lets the VM migrate.
             fit.sort_by_key(|(_, storage)| !storage.shared);
-            fit.into_iter().map(|(name, _)| name.clone()).collect::<Vec<_>>()
+            fit.into_iter()
+                .map(|(name, _)| name.clone())
+                .collect::<Vec<_>>()
         };
         let snippet_storages = holding("snippets");
         if template.is_none() {
-            report::warn("no template is visible; make one, and set `vm_template` in inventory/fleet.yml");
+            report::warn(
+                "no template is visible; make one, and set `vm_template` in inventory/fleet.yml",
+            );
         }
         if snippet_storages.is_empty() {
             report::warn("no storage takes snippets; `pvbook doctor` says how to enable them");
         }
         let boot = template.and_then(|vm| {
             let order = vm.config.get("boot").map_or("", String::as_str);
-            vm.disks().min_by_key(|disk| order.find(disk.key).unwrap_or(usize::MAX))
+            vm.disks()
+                .min_by_key(|disk| order.find(disk.key).unwrap_or(usize::MAX))
         });
         let size = |text: &str| text.parse::<DiskSize>().ok();
-        let larger = boot.as_ref().map(|disk| &*disk.size).filter(|own| size(own) > size(DISK_SIZE));
-        let unique = |vm: &Guest| templates.iter().filter(|other| other.name == vm.name).count() == 1;
+        let larger = boot
+            .as_ref()
+            .map(|disk| &*disk.size)
+            .filter(|own| size(own) > size(DISK_SIZE));
+        let unique = |vm: &Guest| {
+            templates
+                .iter()
+                .filter(|other| other.name == vm.name)
+                .count()
+                == 1
+        };
         Self {
             templates: templates
                 .iter()
-                .map(|vm| if unique(vm) { vm.name.clone() } else { vm.vmid.to_string() })
+                .map(|vm| {
+                    if unique(vm) {
+                        vm.name.clone()
+                    } else {
+                        vm.vmid.to_string()
+                    }
+                })
                 .collect(),
             storages: holding("images"),
             snippet_storages,
@@ -81,14 +104,22 @@ impl Choices {
     }
 
     pub fn files(&self) -> Files {
-        let first = |names: &[String], otherwise| scalar(names.first().map_or(otherwise, String::as_str));
+        let first =
+            |names: &[String], otherwise| scalar(names.first().map_or(otherwise, String::as_str));
         let all = |names: &[String]| match names {
             [] => "none found".to_owned(),
-            _ => names.iter().map(|name| scalar(name)).collect::<Vec<_>>().join(", "),
+            _ => names
+                .iter()
+                .map(|name| scalar(name))
+                .collect::<Vec<_>>()
+                .join(", "),
         };
         let hosts = self.hosts.iter().zip(self.nodes.iter().cycle());
         let hosts = hosts.map(|((name, vmid), node)| {
-            format!("    {name}: {{ pve_vmid: {vmid}, pve_node: {} }}", scalar(node))
+            format!(
+                "    {name}: {{ pve_vmid: {vmid}, pve_node: {} }}",
+                scalar(node)
+            )
         });
         let blanks = [
             ("@TEMPLATES@", all(&self.templates)),
@@ -108,25 +139,47 @@ impl Choices {
             ("ansible.cfg", include_str!("starter/settings.cfg").into()),
             (
                 "inventory/fleet.yml",
-                blanks.iter().fold(inventory, |text, (blank, value)| text.replace(blank, value)),
+                blanks
+                    .iter()
+                    .fold(inventory, |text, (blank, value)| text.replace(blank, value)),
             ),
-            ("playbooks/fleet.yml", include_str!("starter/fleet.yml").into()),
-            ("playbooks/files/vendor.yml", include_str!("starter/vendor.yml").into()),
+            (
+                "playbooks/fleet.yml",
+                include_str!("starter/fleet.yml").into(),
+            ),
+            (
+                "playbooks/files/vendor.yml",
+                include_str!("starter/vendor.yml").into(),
+            ),
         ]
     }
 }
 
 /// The keys that `ssh` offers without being told to, the most usual first.
-const DEFAULT_KEYS: [&str; 5] = ["id_ed25519", "id_ecdsa", "id_rsa", "id_ed25519_sk", "id_ecdsa_sk"];
+const DEFAULT_KEYS: [&str; 5] = [
+    "id_ed25519",
+    "id_ecdsa",
+    "id_rsa",
+    "id_ed25519_sk",
+    "id_ecdsa_sk",
+];
 
 /// The names of the key pairs in `~/.ssh` whose public half is there.
 fn own_keys() -> Vec<String> {
     let mut names = Vec::new();
-    for entry in std::fs::read_dir(crate::config::expand("~/.ssh")).into_iter().flatten().flatten() {
+    for entry in std::fs::read_dir(crate::config::expand("~/.ssh"))
+        .into_iter()
+        .flatten()
+        .flatten()
+    {
         let file = entry.file_name();
-        let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".pub")) else { continue };
+        let Some(name) = file.to_str().and_then(|file| file.strip_suffix(".pub")) else {
+            continue;
+        };
         // The name goes into a template as it is.
-        let is_plain = name.chars().all(|c| c.is_alphanumeric() || "._-@+".contains(c));
+        let is_plain = name
+            .chars()
+            .all(|c| c.is_alphanumeric() || "._-@+".contains(c));
         if is_plain && !name.ends_with("-cert") && entry.path().is_file() {
             names.push(name.to_owned());
         }
@@ -137,13 +190,20 @@ fn own_keys() -> Vec<String> {
 
 /// The lines that let the user's own key log in. Without one that is plainly theirs, a comment and a warning.
 fn ssh_keys() -> String {
-    let line = |name: &str| format!("vm_ssh_keys: \"{{{{ lookup('file', '~/.ssh/{name}.pub') }}}}\"");
+    let line =
+        |name: &str| format!("vm_ssh_keys: \"{{{{ lookup('file', '~/.ssh/{name}.pub') }}}}\"");
     let own = own_keys();
-    if let Some(name) = DEFAULT_KEYS.iter().find(|name| own.iter().any(|own| own == *name)) {
+    if let Some(name) = DEFAULT_KEYS
+        .iter()
+        .find(|name| own.iter().any(|own| own == *name))
+    {
         return line(name);
     }
     if let [name] = own.as_slice() {
-        return format!("{}\n    ansible_ssh_private_key_file: ~/.ssh/{name}", line(name));
+        return format!(
+            "{}\n    ansible_ssh_private_key_file: ~/.ssh/{name}",
+            line(name)
+        );
     }
     let why = match own.is_empty() {
         true => "~/.ssh has no public key".to_owned(),
@@ -158,15 +218,27 @@ fn ssh_keys() -> String {
 /// The nodes that a linked clone of the template can be on.
 fn placements(cluster: &Cluster, template: Option<&Guest>) -> Vec<String> {
     let reaches = |node: &String, vm: &Guest| {
-        let shared =
-            |name: &str| cluster.storages.get(name).is_some_and(|s| s.shared && s.nodes.contains(node));
+        let shared = |name: &str| {
+            cluster
+                .storages
+                .get(name)
+                .is_some_and(|s| s.shared && s.nodes.contains(node))
+        };
         *node == vm.node || vm.disks().all(|disk| shared(&disk.storage))
     };
-    cluster.nodes.iter().filter(|node| template.is_none_or(|vm| reaches(node, vm))).cloned().collect()
+    cluster
+        .nodes
+        .iter()
+        .filter(|node| template.is_none_or(|vm| reaches(node, vm)))
+        .cloned()
+        .collect()
 }
 
 fn free_hosts(cluster: &Cluster) -> Vec<(String, u64)> {
     let names = (1..).map(|number| format!("web{number}"));
     let names = names.filter(|name| !cluster.names.contains(name) && !cluster.nodes.contains(name));
-    names.zip((FIRST_VMID..).filter(|vmid| !cluster.vmids.contains(vmid))).take(HOSTS).collect()
+    names
+        .zip((FIRST_VMID..).filter(|vmid| !cluster.vmids.contains(vmid)))
+        .take(HOSTS)
+        .collect()
 }

@@ -49,17 +49,30 @@ pub struct Disk<'a> {
 impl Guest {
     /// The disks that can be resized.
     pub fn disks(&self) -> impl Iterator<Item = Disk<'_>> {
-        let is_drive =
-            |key: &str| key == "rootfs" || is_numbered(key, &["scsi", "virtio", "sata", "ide", "mp"]);
-        self.config.iter().filter(move |(key, _)| is_drive(key)).filter_map(|(key, value)| {
-            let drive = Props::parse(key, value).ok().filter(|drive| drive.get("media") != Some("cdrom"))?;
-            let volume = drive.get("file").or(drive.get("volume")).filter(|file| !file.starts_with('/'))?;
-            // A container's volume of size 0 is a directory without a limit.
-            let size = drive
-                .get("size")
-                .filter(|size| DiskSize::from_pve(size).is_ok_and(|size| size.bytes() > 0))?;
-            Some(Disk { key, storage: volume.split_once(':')?.0.to_owned(), size: size.to_owned() })
-        })
+        let is_drive = |key: &str| {
+            key == "rootfs" || is_numbered(key, &["scsi", "virtio", "sata", "ide", "mp"])
+        };
+        self.config
+            .iter()
+            .filter(move |(key, _)| is_drive(key))
+            .filter_map(|(key, value)| {
+                let drive = Props::parse(key, value)
+                    .ok()
+                    .filter(|drive| drive.get("media") != Some("cdrom"))?;
+                let volume = drive
+                    .get("file")
+                    .or(drive.get("volume"))
+                    .filter(|file| !file.starts_with('/'))?;
+                // A container's volume of size 0 is a directory without a limit.
+                let size = drive
+                    .get("size")
+                    .filter(|size| DiskSize::from_pve(size).is_ok_and(|size| size.bytes() > 0))?;
+                Some(Disk {
+                    key,
+                    storage: volume.split_once(':')?.0.to_owned(),
+                    size: size.to_owned(),
+                })
+            })
     }
 }
 
@@ -76,16 +89,25 @@ pub async fn cluster(client: &Client) -> Result<Cluster, Failure> {
         if field(&node, "status") == "online" {
             cluster.nodes.insert(name);
         } else {
-            report::warn(&format!("node {name} is not online, so it and its guests are left out"));
+            report::warn(&format!(
+                "node {name} is not online, so it and its guests are left out"
+            ));
         }
     }
     for node in &cluster.nodes {
         for storage in list(client, &format!("/nodes/{}/storage", segment(node))).await? {
-            if ["enabled", "active"].iter().all(|key| storage.get(key).is_none_or(flag)) {
+            if ["enabled", "active"]
+                .iter()
+                .all(|key| storage.get(key).is_none_or(flag))
+            {
                 let (content, shared) = (field(&storage, "content"), flag(&storage["shared"]));
                 let known = cluster.storages.entry(field(&storage, "storage"));
                 known
-                    .or_insert(Storage { content, shared, nodes: BTreeSet::new() })
+                    .or_insert(Storage {
+                        content,
+                        shared,
+                        nodes: BTreeSet::new(),
+                    })
                     .nodes
                     .insert(node.clone());
             }
@@ -93,10 +115,16 @@ pub async fn cluster(client: &Client) -> Result<Cluster, Failure> {
     }
     let mut wanted = Vec::new();
     for guest in list(client, "/cluster/resources").await? {
-        let Some(vmid) = number(&guest["vmid"]) else { continue };
+        let Some(vmid) = number(&guest["vmid"]) else {
+            continue;
+        };
         cluster.vmids.insert(vmid);
         cluster.names.insert(field(&guest, "name"));
-        let kind = if field(&guest, "type") == "lxc" { GuestKind::Container } else { GuestKind::Vm };
+        let kind = if field(&guest, "type") == "lxc" {
+            GuestKind::Container
+        } else {
+            GuestKind::Vm
+        };
         if cluster.nodes.contains(&field(&guest, "node")) {
             wanted.push((vmid, kind, field(&guest, "node")));
         }
@@ -108,23 +136,42 @@ pub async fn cluster(client: &Client) -> Result<Cluster, Failure> {
         cluster.guests.extend(guest?);
     }
     // The listing's names lag behind the configs'.
-    cluster.names.extend(cluster.guests.iter().map(|guest| guest.name.clone()));
+    cluster
+        .names
+        .extend(cluster.guests.iter().map(|guest| guest.name.clone()));
     Ok(cluster)
 }
 
-async fn guest(client: &Client, vmid: u64, kind: GuestKind, node: String) -> Result<Option<Guest>, Failure> {
+async fn guest(
+    client: &Client,
+    vmid: u64,
+    kind: GuestKind,
+    node: String,
+) -> Result<Option<Guest>, Failure> {
     let path = format!("/nodes/{}/{}/{vmid}/config", segment(&node), kind.segment());
     let Value::Object(config) = client.read(&Request::get(&path)).await? else {
         return Err(format!("GET {path} did not return a guest's settings").into());
     };
-    let config: BTreeMap<String, String> =
-        config.into_iter().filter_map(|(key, value)| Some((key, text(&value)?))).collect();
+    let config: BTreeMap<String, String> = config
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, text(&value)?)))
+        .collect();
     let Some(name) = config.get(kind.name_key()).cloned() else {
-        report::warn(&format!("{} {vmid} has no name, so it is left out", kind.noun()));
+        report::warn(&format!(
+            "{} {vmid} has no name, so it is left out",
+            kind.noun()
+        ));
         return Ok(None);
     };
     let is_template = config.get("template").is_some_and(|on| on == "1");
-    Ok(Some(Guest { kind, vmid, name, node, is_template, config }))
+    Ok(Some(Guest {
+        kind,
+        vmid,
+        name,
+        node,
+        is_template,
+        config,
+    }))
 }
 
 fn field(object: &Value, key: &str) -> String {

@@ -24,7 +24,10 @@ pub(super) fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
     let (edited, ended) = crate::cli::block_on(async { Ok(edit_draft(path, &plain).await) })
         .map_err(|_| "cannot start the editor")??;
     if let Some(signal) = ended {
-        let stopped = format!("stopped by signal {}; the file is unchanged", signal.as_raw_value());
+        let stopped = format!(
+            "stopped by signal {}; the file is unchanged",
+            signal.as_raw_value()
+        );
         if edited == plain {
             return Err(stopped);
         }
@@ -40,11 +43,16 @@ pub(super) fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
     }
     let resealed = close(&edited, key, envelope.id.as_deref())?;
     let saved = match std::fs::read(path) {
-        Ok(now) if now != sealed => Err(std::io::Error::other("something else changed it meanwhile")),
+        Ok(now) if now != sealed => {
+            Err(std::io::Error::other("something else changed it meanwhile"))
+        }
         _ => replace(path, resealed.as_bytes()),
     };
     saved.map_err(|error| match rescue(&resealed) {
-        Ok(kept) => format!("cannot save it: {error}; your edit is kept, encrypted, in {}", kept.display()),
+        Ok(kept) => format!(
+            "cannot save it: {error}; your edit is kept, encrypted, in {}",
+            kept.display()
+        ),
         Err(_) => format!("cannot save it: {error}; your edit, encrypted, is:\n{resealed}"),
     })
 }
@@ -52,23 +60,32 @@ pub(super) fn edit(path: &Path, keys: &[Key]) -> Result<(), String> {
 /// Gives the text as the editor left it, and the signal that ended the session, if one did.
 async fn edit_draft(path: &Path, plain: &[u8]) -> Result<(Vec<u8>, Option<SignalKind>), String> {
     // Dying of a signal from here on would leave the plain text on disk.
-    let mut signals = Signals::listen().map_err(|error| format!("cannot catch signals: {error}"))?;
+    let mut signals =
+        Signals::listen().map_err(|error| format!("cannot catch signals: {error}"))?;
     // A private folder also takes in the editor's swap and backup files.
     let folder = tempfile::Builder::new()
         .prefix("pvbook-vault-")
         .permissions(PermissionsExt::from_mode(0o700))
         .tempdir();
     let folder = folder.map_err(|error| format!("cannot make a temporary folder: {error}"))?;
-    let draft = folder.path().join(path.file_name().unwrap_or("vault".as_ref()));
+    let draft = folder
+        .path()
+        .join(path.file_name().unwrap_or("vault".as_ref()));
     replace(&draft, plain).map_err(|error| format!("cannot write a temporary file: {error}"))?;
-    let ended = run_editor(&draft, &mut signals).await.map_err(|why| why + "; the file is unchanged")?;
+    let ended = run_editor(&draft, &mut signals)
+        .await
+        .map_err(|why| why + "; the file is unchanged")?;
 
-    let edited = std::fs::read(&draft).map_err(|error| format!("cannot read the edited text: {error}"))?;
+    let edited =
+        std::fs::read(&draft).map_err(|error| format!("cannot read the edited text: {error}"))?;
     Ok((edited, ended))
 }
 
 fn rescue(sealed: &str) -> std::io::Result<PathBuf> {
-    let mut file = tempfile::Builder::new().prefix("pvbook-edit-").suffix(".vault").tempfile()?;
+    let mut file = tempfile::Builder::new()
+        .prefix("pvbook-edit-")
+        .suffix(".vault")
+        .tempfile()?;
     file.write_all(sealed.as_bytes())?;
     Ok(file.keep()?.1)
 }
@@ -79,9 +96,15 @@ async fn run_editor(draft: &Path, signals: &mut Signals) -> Result<Option<Signal
         .find_map(|name| std::env::var(name).ok().filter(|it| !it.is_empty()));
     let editor = editor.unwrap_or_else(|| "vi".into());
     let words = shell_words::split(&editor).unwrap_or_default();
-    let (program, options) = words.split_first().ok_or_else(|| format!("`{editor}` is not a command"))?;
+    let (program, options) = words
+        .split_first()
+        .ok_or_else(|| format!("`{editor}` is not a command"))?;
     let cannot_run = |error| format!("cannot run `{editor}`: {error}; set EDITOR");
-    let mut child = Command::new(program).args(options).arg(draft).spawn().map_err(cannot_run)?;
+    let mut child = Command::new(program)
+        .args(options)
+        .arg(draft)
+        .spawn()
+        .map_err(cannot_run)?;
     loop {
         tokio::select! {
             biased;
@@ -111,7 +134,10 @@ async fn stop(editor: &mut Child) {
     if let Some(pid) = editor.id().and_then(|id| Pid::from_raw(id.cast_signed())) {
         let _ = rustix::process::kill_process(pid, Signal::TERM);
     }
-    if tokio::time::timeout(TIME_TO_END, editor.wait()).await.is_err() {
+    if tokio::time::timeout(TIME_TO_END, editor.wait())
+        .await
+        .is_err()
+    {
         let _ = editor.kill().await;
     }
 }

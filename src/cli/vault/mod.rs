@@ -101,14 +101,20 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             let keys = keys(passwords, &settings, Prompt::Once)?;
             for path in paths {
                 report::out_verbatim(
-                    &read(path).and_then(|sealed| open(&sealed, &keys)).map_err(about(path))?,
+                    &read(path)
+                        .and_then(|sealed| open(&sealed, &keys))
+                        .map_err(about(path))?,
                 );
             }
         }
         Action::Edit { path, passwords } => {
             edit::edit(path, &keys(passwords, &settings, Prompt::Once)?).map_err(about(path))?;
         }
-        Action::EncryptString { text, name, sealing } => {
+        Action::EncryptString {
+            text,
+            name,
+            sealing,
+        } => {
             let key = sealing.key(&settings)?;
             let plain = match text {
                 Some(text) => text.clone().into(),
@@ -120,9 +126,15 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             if plain.is_empty() {
                 return Err("the text to encrypt is empty".into());
             }
-            let label = name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+            let label = name
+                .as_ref()
+                .map(|name| format!("{name}: "))
+                .unwrap_or_default();
             let sealed = close(&plain, &key, key.id.as_deref())?;
-            let body: String = sealed.lines().map(|line| format!("          {line}\n")).collect();
+            let body: String = sealed
+                .lines()
+                .map(|line| format!("          {line}\n"))
+                .collect();
             report::out_verbatim(format!("{label}!vault |\n{body}").as_bytes());
         }
     }
@@ -172,7 +184,12 @@ impl Files {
                 .map_err(|why| about(path)(why) + "; no file was changed")
         });
         let converted = converted.collect::<Result<Vec<_>, _>>()?;
-        if self.output.as_deref().or(self.paths.first().map(PathBuf::as_path)) != Some(Path::new("-")) {
+        if self
+            .output
+            .as_deref()
+            .or(self.paths.first().map(PathBuf::as_path))
+            != Some(Path::new("-"))
+        {
             // A signal must not leave a temporary file behind, so the few writes that remain go on through it.
             super::block_on(async {
                 Signals::listen().map_err(|error| format!("cannot catch signals: {error}").into())
@@ -202,7 +219,9 @@ fn read(path: &Path) -> Result<Vec<u8>, String> {
 }
 
 fn open(sealed: &[u8], keys: &[Key]) -> Result<Vec<u8>, String> {
-    Envelope::parse(sealed).and_then(|envelope| Ok(envelope.open(keys)?.0)).map_err(|error| error.to_string())
+    Envelope::parse(sealed)
+        .and_then(|envelope| Ok(envelope.open(keys)?.0))
+        .map_err(|error| error.to_string())
 }
 
 fn close(plain: &[u8], key: &Key, id: Option<&str>) -> Result<String, String> {
@@ -214,7 +233,9 @@ fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let old = path.metadata().ok();
     if old.as_ref().is_some_and(|old| !old.is_file()) {
-        return Err(std::io::Error::other("it is not a regular file; `--output -` prints"));
+        return Err(std::io::Error::other(
+            "it is not a regular file; `--output -` prints",
+        ));
     }
     let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
     file.write_all(bytes)?;
@@ -222,7 +243,8 @@ fn replace(path: &Path, bytes: &[u8]) -> std::io::Result<()> {
         // Only root may give a file away; anyone else becomes its owner, as with an editor.
         let _ = std::os::unix::fs::fchown(file.as_file(), Some(old.uid()), Some(old.gid()));
         let mode = old.mode() & if is_encrypted(bytes) { 0o777 } else { 0o700 };
-        file.as_file().set_permissions(PermissionsExt::from_mode(mode))?;
+        file.as_file()
+            .set_permissions(PermissionsExt::from_mode(mode))?;
     }
     file.as_file().sync_all()?;
     file.persist(&path)?;

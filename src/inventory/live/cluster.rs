@@ -42,12 +42,19 @@ async fn list(client: &Client, path: &str) -> Result<Vec<Value>, Error> {
 impl Cluster {
     pub async fn read(client: &Client, with_addresses: bool) -> Result<Self, Error> {
         let resources = list(client, "/cluster/resources").await?;
-        let of_type = |kind: &'static str| resources.iter().filter(move |entry| entry["type"] == kind);
-        let status = if with_addresses { addresses(client).await? } else { Vec::new() };
+        let of_type =
+            |kind: &'static str| resources.iter().filter(move |entry| entry["type"] == kind);
+        let status = if with_addresses {
+            addresses(client).await?
+        } else {
+            Vec::new()
+        };
         let mut nodes: Vec<Node> = of_type("node")
             .filter_map(|entry| {
                 let name = text(&entry["node"])?;
-                let address = status.iter().find(|node| node["type"] == "node" && node["name"] == name);
+                let address = status
+                    .iter()
+                    .find(|node| node["type"] == "node" && node["name"] == name);
                 // A healthy node is `unknown` for a while after its daemons start, so only `offline` is believed.
                 Some(Node {
                     up: entry["status"] != "offline",
@@ -68,15 +75,24 @@ impl Cluster {
         for (node, live) in nodes.iter_mut().zip(lists) {
             node.up = live.is_some();
             let entries = live.unwrap_or_else(|| last_known(&node.name, &resources));
-            guests
-                .extend(entries.iter().filter_map(|(kind, entry)| Guest::read(node, kind, entry, &indexed)));
+            guests.extend(
+                entries
+                    .iter()
+                    .filter_map(|(kind, entry)| Guest::read(node, kind, entry, &indexed)),
+            );
         }
         guests.sort_by_key(|guest| guest.vmid);
         // One that moved while the nodes were read may be on two lists.
         guests.dedup_by_key(|guest| guest.vmid);
-        let mut pools: Vec<String> = of_type("pool").filter_map(|entry| text(&entry["pool"])).collect();
+        let mut pools: Vec<String> = of_type("pool")
+            .filter_map(|entry| text(&entry["pool"]))
+            .collect();
         pools.sort();
-        Ok(Self { nodes, guests, pools })
+        Ok(Self {
+            nodes,
+            guests,
+            pools,
+        })
     }
 }
 
@@ -113,24 +129,38 @@ async fn live_guests(client: &Client, node: &Node) -> Result<Option<Entries>, Er
 /// The guests of a node that is down. PVE forgets their names after five minutes.
 fn last_known(node: &str, resources: &[Value]) -> Entries {
     let on_node = |kind: &'static str| {
-        let entries = resources.iter().filter(move |entry| entry["type"] == kind && entry["node"] == node);
+        let entries = resources
+            .iter()
+            .filter(move |entry| entry["type"] == kind && entry["node"] == node);
         entries.map(move |entry| (kind, entry.clone()))
     };
-    let (named, nameless): (Entries, Entries) =
-        on_node("qemu").chain(on_node("lxc")).partition(|(_, entry)| entry["name"].is_string());
-    let mut warning =
-        Diagnostic::new(format!("the node {node} is down, so its guests' status is `{UNKNOWN}`"));
+    let (named, nameless): (Entries, Entries) = on_node("qemu")
+        .chain(on_node("lxc"))
+        .partition(|(_, entry)| entry["name"].is_string());
+    let mut warning = Diagnostic::new(format!(
+        "the node {node} is down, so its guests' status is `{UNKNOWN}`"
+    ));
     if !nameless.is_empty() {
-        let vmids: Vec<String> = nameless.iter().filter_map(|(_, entry)| text(&entry["vmid"])).collect();
-        warning = warning
-            .cause(format!("these are left out, as PVE no longer knows their names: {}", vmids.join(", ")));
+        let vmids: Vec<String> = nameless
+            .iter()
+            .filter_map(|(_, entry)| text(&entry["vmid"]))
+            .collect();
+        warning = warning.cause(format!(
+            "these are left out, as PVE no longer knows their names: {}",
+            vmids.join(", ")
+        ));
     }
     source::warn(warning);
     named
 }
 
 impl Guest {
-    fn read(node: &Node, kind: &'static str, entry: &Value, indexed: &HashMap<u64, &Value>) -> Option<Self> {
+    fn read(
+        node: &Node,
+        kind: &'static str,
+        entry: &Value,
+        indexed: &HashMap<u64, &Value>,
+    ) -> Option<Self> {
         let vmid = number(&entry["vmid"])?;
         let name = text(&entry["name"]).unwrap_or_else(|| format!("VM {vmid}"));
         // A clone in its first moments is a locked stub, listed under a made-up name with a space in it.
@@ -142,8 +172,12 @@ impl Guest {
             name,
             node: node.name.clone(),
             kind,
-            status: text(&entry["status"]).filter(|_| node.up).unwrap_or_else(|| UNKNOWN.into()),
-            tags: tags::split(entry["tags"].as_str().unwrap_or_default()).map(str::to_owned).collect(),
+            status: text(&entry["status"])
+                .filter(|_| node.up)
+                .unwrap_or_else(|| UNKNOWN.into()),
+            tags: tags::split(entry["tags"].as_str().unwrap_or_default())
+                .map(str::to_owned)
+                .collect(),
             pool: indexed.get(&vmid).and_then(|entry| text(&entry["pool"])),
         })
     }

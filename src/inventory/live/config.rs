@@ -35,7 +35,13 @@ const COMMUNITY_KEYS: [&str; 8] = [
     "pve_fingerprint",
     "want_proxmox_nodes_ansible_host",
 ];
-const CACHE_KEYS: [&str; 5] = ["cache", "cache_plugin", "cache_timeout", "cache_connection", "cache_prefix"];
+const CACHE_KEYS: [&str; 5] = [
+    "cache",
+    "cache_plugin",
+    "cache_timeout",
+    "cache_connection",
+    "cache_prefix",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 pub(in crate::inventory) enum Dialect {
@@ -74,10 +80,14 @@ impl Config {
         let at = |name: &str| root.get(name).unwrap_or(root).span();
         if flag(root, "cache", false)? {
             source::warn(
-                Diagnostic::new("there is no inventory cache: the cluster is read afresh").at(at("cache")),
+                Diagnostic::new("there is no inventory cache: the cluster is read afresh")
+                    .at(at("cache")),
             );
         }
-        let facts = match (flag(root, "want_facts", false)?, flag(root, "want_post_filter_facts", false)?) {
+        let facts = match (
+            flag(root, "want_facts", false)?,
+            flag(root, "want_post_filter_facts", false)?,
+        ) {
             (true, _) => Facts::BeforeFilters,
             (false, true) => Facts::AfterFilters,
             (false, false) => Facts::Never,
@@ -88,9 +98,14 @@ impl Config {
             return Err(Diagnostic::new(needs).at(at("qemu_extended_statuses")));
         }
         let with_nodes = !flag(root, "exclude_nodes", false)?;
-        let kinds =
-            [("lxc", flag(root, "exclude_lxc", false)?), ("qemu", flag(root, "exclude_qemu", false)?)];
-        let filters = root.get("filters").map(Node::one_or_many).unwrap_or_default();
+        let kinds = [
+            ("lxc", flag(root, "exclude_lxc", false)?),
+            ("qemu", flag(root, "exclude_qemu", false)?),
+        ];
+        let filters = root
+            .get("filters")
+            .map(Node::one_or_many)
+            .unwrap_or_default();
         Ok(Self {
             dialect,
             rules: Rules::read(root, options)?,
@@ -99,8 +114,16 @@ impl Config {
             extended_statuses,
             with_nodes,
             node_addresses: with_nodes
-                && flag(root, "want_proxmox_nodes_ansible_host", dialect == Dialect::Own)?,
-            kinds: kinds.into_iter().filter(|(_, excluded)| !excluded).map(|(kind, _)| kind).collect(),
+                && flag(
+                    root,
+                    "want_proxmox_nodes_ansible_host",
+                    dialect == Dialect::Own,
+                )?,
+            kinds: kinds
+                .into_iter()
+                .filter(|(_, excluded)| !excluded)
+                .map(|(kind, _)| kind)
+                .collect(),
             group_prefix: text(root, "group_prefix")?.unwrap_or(prefix).to_owned(),
             facts_prefix: text(root, "facts_prefix")?.unwrap_or(prefix).to_owned(),
         })
@@ -118,24 +141,35 @@ impl Config {
     pub fn connection(&self, root: &Node) -> Result<(Connection, Vars), Diagnostic> {
         let mut given = Map::new();
         for name in Connection::VARIABLES {
-            given.extend(self.rendered(root, name)?.map(|value| (name.to_owned(), value)));
+            given.extend(
+                self.rendered(root, name)?
+                    .map(|value| (name.to_owned(), value)),
+            );
         }
         if self.dialect == Dialect::Community {
             given.extend(self.community_login(root)?);
         }
-        let connection = Connection::from_lookup(&|name| given.get(name).cloned()).map_err(|error| {
-            Diagnostic::new(format!("cannot use {}", root.span().path().display())).cause(error.to_string())
-        })?;
+        let connection =
+            Connection::from_lookup(&|name| given.get(name).cloned()).map_err(|error| {
+                Diagnostic::new(format!("cannot use {}", root.span().path().display()))
+                    .cause(error.to_string())
+            })?;
         secrets::register(connection.credentials.secret().expose());
-        let vars =
-            given.iter().map(|(name, value)| (name.as_str().into(), Var::Data(template::from_json(value))));
+        let vars = given
+            .iter()
+            .map(|(name, value)| (name.as_str().into(), Var::Data(template::from_json(value))));
         Ok((connection, vars.collect()))
     }
 
     fn rendered(&self, root: &Node, name: &str) -> Result<Option<Value>, Diagnostic> {
-        let Some(node) = option(root, name) else { return Ok(None) };
+        let Some(node) = option(root, name) else {
+            return Ok(None);
+        };
         // A password is what was typed, even if YAML would read it as a number.
-        if let Some(typed) = node.text().filter(|_| node.is_literal() && name.ends_with("password")) {
+        if let Some(typed) = node
+            .text()
+            .filter(|_| node.is_literal() && name.ends_with("password"))
+        {
             return Ok(Some(typed.into()));
         }
         let scope: Rc<dyn Scope> = Rc::new(Vars::new());
@@ -146,19 +180,35 @@ impl Config {
     /// The plugin's options and `PROXMOX_*` variables, under our names. As there, a password beats a token.
     fn community_login(&self, root: &Node) -> Result<Map<String, Value>, Diagnostic> {
         let setting = |name: &str| -> Result<Option<String>, Diagnostic> {
-            let written = self.rendered(root, name)?.as_ref().and_then(pvbook_pve::text);
-            let value = written.or_else(|| std::env::var(format!("PROXMOX_{}", name.to_uppercase())).ok());
+            let written = self
+                .rendered(root, name)?
+                .as_ref()
+                .and_then(pvbook_pve::text);
+            let value =
+                written.or_else(|| std::env::var(format!("PROXMOX_{}", name.to_uppercase())).ok());
             Ok(value.filter(|value| !value.is_empty()))
         };
-        let mut login =
-            vec![("pve_url", setting("url")?), ("pve_validate_certs", setting("validate_certs")?)];
-        match (setting("user")?, setting("password")?, setting("token_id")?.zip(setting("token_secret")?)) {
+        let mut login = vec![
+            ("pve_url", setting("url")?),
+            ("pve_validate_certs", setting("validate_certs")?),
+        ];
+        match (
+            setting("user")?,
+            setting("password")?,
+            setting("token_id")?.zip(setting("token_secret")?),
+        ) {
             (Some(user), None, Some((id, secret))) => {
-                login.push(("pve_token", Some(format!("{}!{}={}", user.trim(), id.trim(), secret.trim()))));
+                login.push((
+                    "pve_token",
+                    Some(format!("{}!{}={}", user.trim(), id.trim(), secret.trim())),
+                ));
             }
             (user, password, _) => login.extend([("pve_user", user), ("pve_password", password)]),
         }
-        Ok(login.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?.into()))).collect())
+        Ok(login
+            .into_iter()
+            .filter_map(|(name, value)| Some((name.to_owned(), value?.into())))
+            .collect())
     }
 }
 

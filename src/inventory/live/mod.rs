@@ -43,13 +43,29 @@ pub(super) async fn load(
         }
     };
     let unreadable = |error: pvbook_pve::Error| {
-        Diagnostic::new(format!("cannot read the cluster for {}", root.span().path().display()))
-            .cause(error.to_string())
+        Diagnostic::new(format!(
+            "cannot read the cluster for {}",
+            root.span().path().display()
+        ))
+        .cause(error.to_string())
     };
     let client = Client::new(&connection).map_err(unreadable)?;
-    let cluster = Cluster::read(&client, config.node_addresses).await.map_err(unreadable)?;
-    let origin = connection.urls.first().map(ToString::to_string).unwrap_or_default().into();
-    let mut builder = Builder { inventory, config: &config, file, login: Arc::new(login), origin };
+    let cluster = Cluster::read(&client, config.node_addresses)
+        .await
+        .map_err(unreadable)?;
+    let origin = connection
+        .urls
+        .first()
+        .map(ToString::to_string)
+        .unwrap_or_default()
+        .into();
+    let mut builder = Builder {
+        inventory,
+        config: &config,
+        file,
+        login: Arc::new(login),
+        origin,
+    };
     builder.nodes(&cluster)?;
 
     let mut guests: Vec<(&Guest, Vars)> = cluster
@@ -59,7 +75,9 @@ pub(super) async fn load(
         .map(|guest| (guest, builder.basics(guest)))
         .collect();
     if config.facts == Facts::BeforeFilters {
-        add_facts(&client, &config, &mut guests).await.map_err(unreadable)?;
+        add_facts(&client, &config, &mut guests)
+            .await
+            .map_err(unreadable)?;
     }
     let mut kept = Vec::new();
     for (guest, vars) in guests {
@@ -68,16 +86,22 @@ pub(super) async fn load(
         }
     }
     if config.facts == Facts::AfterFilters {
-        add_facts(&client, &config, &mut kept).await.map_err(unreadable)?;
+        add_facts(&client, &config, &mut kept)
+            .await
+            .map_err(unreadable)?;
     }
     let mut namesakes: HashMap<&str, usize> = HashMap::new();
-    kept.iter().for_each(|(guest, _)| *namesakes.entry(&guest.name).or_default() += 1);
+    kept.iter()
+        .for_each(|(guest, _)| *namesakes.entry(&guest.name).or_default() += 1);
     for (guest, vars) in kept {
         let shared = namesakes.get(guest.name.as_str()) > Some(&1)
             || cluster.nodes.iter().any(|n| n.name == guest.name);
         builder.guest(guest, vars, shared)?;
     }
-    cluster.pools.iter().try_for_each(|pool| builder.group(&format!("pool_{pool}"), None))
+    cluster
+        .pools
+        .iter()
+        .try_for_each(|pool| builder.group(&format!("pool_{pool}"), None))
 }
 
 impl Inventory {
@@ -106,7 +130,11 @@ async fn add_facts(
             // Ours are a list with or without the facts.
             facts.remove("tags");
         }
-        vars.extend(facts.iter().map(|(name, value)| (config.fact(name), data(value))));
+        vars.extend(
+            facts
+                .iter()
+                .map(|(name, value)| (config.fact(name), data(value))),
+        );
         Ok(())
     });
     reads.buffer_unordered(FACTS_AT_ONCE).try_collect().await
@@ -155,22 +183,37 @@ impl Builder<'_> {
     }
 
     fn nodes(&mut self, cluster: &Cluster) -> Result<(), Diagnostic> {
-        let extended = ["prelaunch", "paused"].into_iter().filter(|_| self.config.extended_statuses);
-        for name in ["lxc", "qemu", "running", "stopped"].into_iter().chain(extended) {
+        let extended = ["prelaunch", "paused"]
+            .into_iter()
+            .filter(|_| self.config.extended_statuses);
+        for name in ["lxc", "qemu", "running", "stopped"]
+            .into_iter()
+            .chain(extended)
+        {
             self.group(&format!("all_{name}"), None)?;
         }
         for node in &cluster.nodes {
             if self.config.with_nodes {
                 if self.is_from_another_cluster(&node.name) {
-                    return Err(Diagnostic::new(format!("two clusters each have a node `{}`", node.name))
-                        .help(format!("set `exclude_nodes: true` in {}", self.file.display())));
+                    return Err(Diagnostic::new(format!(
+                        "two clusters each have a node `{}`",
+                        node.name
+                    ))
+                    .help(format!(
+                        "set `exclude_nodes: true` in {}",
+                        self.file.display()
+                    )));
                 }
                 let host = self.host(&node.name)?;
                 self.group("nodes", Some(host))?;
                 if let Some(address) = &node.address
                     && !self.inventory.graph[host].vars.contains_key("ansible_host")
                 {
-                    self.inventory.graph.set_host_var(host, "ansible_host".into(), data(&json!(address)));
+                    self.inventory.graph.set_host_var(
+                        host,
+                        "ansible_host".into(),
+                        data(&json!(address)),
+                    );
                 }
                 // A node has none of a guest's facts, so strict rules written for guests cannot apply to it.
                 if self.config.dialect == Dialect::Community && node.up {
@@ -190,8 +233,11 @@ impl Builder<'_> {
     }
 
     fn basics(&self, guest: &Guest) -> Vars {
-        let mut facts =
-            vec![("node", json!(guest.node)), ("vmid", json!(guest.vmid)), ("vmtype", json!(guest.kind))];
+        let mut facts = vec![
+            ("node", json!(guest.node)),
+            ("vmid", json!(guest.vmid)),
+            ("vmtype", json!(guest.kind)),
+        ];
         if self.config.dialect == Dialect::Own {
             facts.extend([
                 ("name", json!(guest.name)),
@@ -200,8 +246,10 @@ impl Builder<'_> {
             ]);
             facts.push(("tags", json!(guest.tags)));
         }
-        let mut vars: Vars =
-            facts.iter().map(|(name, value)| (self.config.fact(name), data(value))).collect();
+        let mut vars: Vars = facts
+            .iter()
+            .map(|(name, value)| (self.config.fact(name), data(value)))
+            .collect();
         // Guest modules find their guest by these, whatever the prefix.
         vars.insert("pve_vmid".into(), data(&json!(guest.vmid)));
         vars.insert("pve_node".into(), data(&json!(guest.node)));
@@ -215,7 +263,13 @@ impl Builder<'_> {
             let left_out = |error: template::Error| {
                 Diagnostic::from(error).context(format!("a filter fails for `{}`", guest.name))
             };
-            match self.config.rules.templar.evaluate(filter, &scope).map_err(left_out) {
+            match self
+                .config
+                .rules
+                .templar
+                .evaluate(filter, &scope)
+                .map_err(left_out)
+            {
                 Ok(verdict) if verdict.is_true() => continue,
                 Ok(_) => {}
                 Err(error) if self.config.rules.strict => return Err(error),
@@ -230,7 +284,11 @@ impl Builder<'_> {
 
     /// PVE's names need not be unique. Two machines must never become one host, so a clash gets the VMID added.
     fn host_name(&self, guest: &Guest, shared: bool) -> String {
-        let pinned = self.inventory.graph.host(&guest.name).and_then(|host| self.inventory.own_vmid(host));
+        let pinned = self
+            .inventory
+            .graph
+            .host(&guest.name)
+            .and_then(|host| self.inventory.own_vmid(host));
         let clashes = pinned.map_or(shared, |vmid| vmid != guest.vmid);
         if !(clashes || names::is_local(&guest.name) || self.is_from_another_cluster(&guest.name)) {
             return guest.name.clone();
@@ -239,8 +297,10 @@ impl Builder<'_> {
         while self.is_from_another_cluster(&name) {
             name.push('_');
         }
-        let warning =
-            format!("the name `{}` is not unique, so guest {} is listed as `{name}`", guest.name, guest.vmid);
+        let warning = format!(
+            "the name `{}` is not unique, so guest {} is listed as `{name}`",
+            guest.name, guest.vmid
+        );
         source::warn(Diagnostic::new(warning));
         name
     }
@@ -250,7 +310,10 @@ impl Builder<'_> {
             .get(&self.config.fact("qmpstatus"))
             .filter(|_| self.config.extended_statuses)
             .map(export::plain);
-        let status = qmp.as_ref().and_then(Value::as_str).unwrap_or(&guest.status);
+        let status = qmp
+            .as_ref()
+            .and_then(Value::as_str)
+            .unwrap_or(&guest.status);
         let host = self.host(&self.host_name(guest, shared))?;
         // An id that the user wrote stays theirs, as it is their consent to destroy the guest.
         if self.inventory.own_vmid(host) == Some(guest.vmid) {
@@ -269,6 +332,8 @@ impl Builder<'_> {
             }
             Dialect::Community => groups.push(format!("{}_{}", guest.node, guest.kind)),
         }
-        groups.iter().try_for_each(|group| self.group(group, Some(host)))
+        groups
+            .iter()
+            .try_for_each(|group| self.group(group, Some(host)))
     }
 }

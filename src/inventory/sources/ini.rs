@@ -30,26 +30,42 @@ struct Parser<'a, 'b> {
 }
 
 pub(super) fn read(reader: &mut Reader<'_>, file: &Arc<Source>) -> Result<(), Diagnostic> {
-    let mut parser =
-        Parser { reader, group: UNGROUPED, section: Section::Hosts, undeclared: IndexMap::new() };
+    let mut parser = Parser {
+        reader,
+        group: UNGROUPED,
+        section: Section::Hosts,
+        undeclared: IndexMap::new(),
+    };
     for at in Span::lines(file) {
         let line = at.text();
         if !line.is_empty() && !line.starts_with(['#', ';']) {
-            parser.line(line, &at).map_err(|error| hide_secret(error.or_at(&at), line))?;
+            parser
+                .line(line, &at)
+                .map_err(|error| hide_secret(error.or_at(&at), line))?;
         }
     }
-    let Some((name, group)) = parser.undeclared.first() else { return Ok(()) };
+    let Some((name, group)) = parser.undeclared.first() else {
+        return Ok(());
+    };
     let graph = &parser.reader.graph;
-    let known = graph.group_ids().map(|group| &*graph[group].name).filter(|known| known != name);
-    Err(Diagnostic::new(format!("the group `{name}` is never declared"))
-        .at(&group.first_use.narrow(name))
-        .help(format!("add a section [{name}], which may be empty"))
-        .suggest(name, known))
+    let known = graph
+        .group_ids()
+        .map(|group| &*graph[group].name)
+        .filter(|known| known != name);
+    Err(
+        Diagnostic::new(format!("the group `{name}` is never declared"))
+            .at(&group.first_use.narrow(name))
+            .help(format!("add a section [{name}], which may be empty"))
+            .suggest(name, known),
+    )
 }
 
 /// A line that failed to parse has not had its secrets registered for masking.
 fn hide_secret(diagnostic: Diagnostic, line: &str) -> Diagnostic {
-    if ["pass", "token", "secret"].iter().any(|word| line.contains(word)) {
+    if ["pass", "token", "secret"]
+        .iter()
+        .any(|word| line.contains(word))
+    {
         diagnostic.unquoted()
     } else {
         diagnostic
@@ -59,7 +75,9 @@ fn hide_secret(diagnostic: Diagnostic, line: &str) -> Diagnostic {
 impl Parser<'_, '_> {
     fn line(&mut self, line: &str, at: &Span) -> Result<(), Diagnostic> {
         let uncommented = line.split('#').next().unwrap_or(line).trim_end();
-        let header = uncommented.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
+        let header = uncommented
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'));
         if let Some(header) = header.filter(|header| !header.contains(']')) {
             return self.header(header, at);
         }
@@ -67,17 +85,22 @@ impl Parser<'_, '_> {
             Section::Hosts => self.host(line, at),
             Section::Children => self.child(uncommented, at),
             Section::Vars => {
-                let (name, value) =
-                    line.split_once('=').ok_or_else(|| Diagnostic::new("expected name=value"))?;
+                let (name, value) = line
+                    .split_once('=')
+                    .ok_or_else(|| Diagnostic::new("expected name=value"))?;
                 let written = value.trim();
                 let value = literal::parse(written, &at.narrow(written));
-                if value.as_str() == Some(written) && [" #", "\t#"].iter().any(|mark| written.contains(mark))
+                if value.as_str() == Some(written)
+                    && [" #", "\t#"].iter().any(|mark| written.contains(mark))
                 {
-                    let kept = Diagnostic::new("the `#` and what follows it are part of this value")
-                        .help("put a comment on its own line, or quote the value");
+                    let kept =
+                        Diagnostic::new("the `#` and what follows it are part of this value")
+                            .help("put a comment on its own line, or quote the value");
                     source::warn(kept.at(at).unquoted());
                 }
-                self.reader.graph.set_group_var(self.group, name.trim(), value)
+                self.reader
+                    .graph
+                    .set_group_var(self.group, name.trim(), value)
             }
         }
     }
@@ -92,10 +115,12 @@ impl Parser<'_, '_> {
             "vars" => Section::Vars,
             "children" => Section::Children,
             _ => {
-                return Err(Diagnostic::new(format!("`{kind}` is not a kind of section"))
-                    .at(&at.narrow(kind))
-                    .help("write [group], [group:vars] or [group:children]")
-                    .suggest(kind, ["vars", "children"]));
+                return Err(
+                    Diagnostic::new(format!("`{kind}` is not a kind of section"))
+                        .at(&at.narrow(kind))
+                        .help("write [group], [group:vars] or [group:children]")
+                        .suggest(kind, ["vars", "children"]),
+                );
             }
         };
         if self.section == Section::Vars && self.reader.graph.group(name).is_none() {
@@ -103,7 +128,12 @@ impl Parser<'_, '_> {
         }
         self.group = self.reader.graph.add_group(name)?;
         if self.section != Section::Vars {
-            for parent in self.undeclared.swap_remove(name).into_iter().flat_map(|group| group.parents) {
+            for parent in self
+                .undeclared
+                .swap_remove(name)
+                .into_iter()
+                .flat_map(|group| group.parents)
+            {
                 self.reader.graph.adopt(parent, self.group)?;
             }
         }
@@ -111,7 +141,10 @@ impl Parser<'_, '_> {
     }
 
     fn await_declaration(&mut self, name: &str, at: &Span) -> &mut Undeclared {
-        let fresh = || Undeclared { first_use: at.clone(), parents: Vec::new() };
+        let fresh = || Undeclared {
+            first_use: at.clone(),
+            parents: Vec::new(),
+        };
         self.undeclared.entry(name.to_owned()).or_insert_with(fresh)
     }
 
@@ -129,21 +162,30 @@ impl Parser<'_, '_> {
 
     fn host(&mut self, line: &str, at: &Span) -> Result<(), Diagnostic> {
         let words = words(line, at)?;
-        let Some((host, assignments)) = words.split_first() else { return Ok(()) };
+        let Some((host, assignments)) = words.split_first() else {
+            return Ok(());
+        };
         if host.contains('=') {
-            return Err(Diagnostic::new("expected a host, but this line sets a variable")
-                .help("put it after a host's name, or in a section [group:vars]"));
+            return Err(
+                Diagnostic::new("expected a host, but this line sets a variable")
+                    .help("put it after a host's name, or in a section [group:vars]"),
+            );
         }
         let mut vars = Vars::new();
         for word in assignments {
-            let Some((name, value)) = word.split_once('=').filter(|(name, _)| !name.is_empty()) else {
+            let Some((name, value)) = word.split_once('=').filter(|(name, _)| !name.is_empty())
+            else {
                 return Err(Diagnostic::new("expected name=value after the host").at(&at.narrow(word)).help(
                     "leave no space around `=`, quote a value that has spaces, and start a comment with `#`",
                 ));
             };
-            vars.insert(name.into(), Var::Raw(literal::parse(value, &at.narrow(value))));
+            vars.insert(
+                name.into(),
+                Var::Raw(literal::parse(value, &at.narrow(value))),
+            );
         }
-        self.reader.add_hosts(host, &at.narrow(host), self.group, vars)
+        self.reader
+            .add_hosts(host, &at.narrow(host), self.group, vars)
     }
 }
 
@@ -155,8 +197,9 @@ fn words(line: &str, at: &Span) -> Result<Vec<String>, Diagnostic> {
         match (quote, c) {
             (Some(open), c) if c == open => quote = None,
             (None | Some('"'), '\\') => {
-                let escaped =
-                    chars.next().ok_or_else(|| Diagnostic::new("a host's line cannot go on after `\\`"))?;
+                let escaped = chars
+                    .next()
+                    .ok_or_else(|| Diagnostic::new("a host's line cannot go on after `\\`"))?;
                 let word = word.get_or_insert_default();
                 if quote.is_some() && !matches!(escaped, '"' | '\\') {
                     word.push('\\');
@@ -203,15 +246,25 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(4);
         let mut accepted = 0;
         for _ in 0..10_000 {
-            let text: String = (0..random.usize(0..12)).map(|_| random.choice(pieces).unwrap()).collect();
+            let text: String = (0..random.usize(0..12))
+                .map(|_| random.choice(pieces).unwrap())
+                .collect();
             let mut graph = Graph::default();
-            let mut reader = Reader { graph: &mut graph, file: Path::new("hosts").into(), entries: 0 };
+            let mut reader = Reader {
+                graph: &mut graph,
+                file: Path::new("hosts").into(),
+                entries: 0,
+            };
             match read(&mut reader, &Source::new("hosts", text.as_str())) {
                 Ok(()) => accepted += 1,
                 Err(error) => assert!(error.render().contains("hosts:"), "{text:?}"),
             }
             graph.settle();
-            assert_eq!(graph.members(ALL).len(), graph.host_ids().count(), "{text:?}");
+            assert_eq!(
+                graph.members(ALL).len(),
+                graph.host_ids().count(),
+                "{text:?}"
+            );
         }
         assert!(accepted > 1000, "{accepted}");
     }

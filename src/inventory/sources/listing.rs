@@ -11,13 +11,19 @@ use crate::yaml::{Kind, Map, Node};
 /// Turns the maps that stand for `!unsafe` and `!vault` in JSON back into those.
 fn untag(node: &Node) -> Node {
     let tagged = |tag: &str| node.get(tag).and_then(Node::as_str).map(Arc::from);
-    let kind = match (tagged("__ansible_unsafe"), tagged("__ansible_vault"), node.kind()) {
+    let kind = match (
+        tagged("__ansible_unsafe"),
+        tagged("__ansible_vault"),
+        node.kind(),
+    ) {
         (Some(text), ..) => Kind::Unsafe(text),
         (_, Some(text), _) => Kind::Vault(text),
         (.., Kind::Seq(items)) => Kind::Seq(items.iter().map(untag).collect()),
-        (.., Kind::Map(map)) => {
-            Kind::Map(Map::new(map.iter().map(|(key, item)| (key.clone(), untag(item))).collect()))
-        }
+        (.., Kind::Map(map)) => Kind::Map(Map::new(
+            map.iter()
+                .map(|(key, item)| (key.clone(), untag(item)))
+                .collect(),
+        )),
         _ => return node.clone(),
     };
     Node::new(kind, node.span().clone())
@@ -34,12 +40,17 @@ pub(super) fn read(reader: &mut Reader<'_>, listing: &Node) -> Result<(), Diagno
                 .map_err(|error| error.or_at(key.span()))?;
         }
     }
-    let Some(hostvars) = listing.get("_meta").and_then(|meta| meta.get("hostvars")) else { return Ok(()) };
+    let Some(hostvars) = listing.get("_meta").and_then(|meta| meta.get("hostvars")) else {
+        return Ok(());
+    };
     entries(hostvars, "`hostvars`")?.try_for_each(|(name, _, vars)| add_vars(reader, name, vars))
 }
 
 pub(super) fn hosts_of(group: &Node) -> &[Node] {
-    group.as_seq().or_else(|| group.get("hosts")?.as_seq()).unwrap_or_default()
+    group
+        .as_seq()
+        .or_else(|| group.get("hosts")?.as_seq())
+        .unwrap_or_default()
 }
 
 fn read_group(reader: &mut Reader<'_>, group: GroupId, body: &Node) -> Result<(), Diagnostic> {
@@ -48,7 +59,11 @@ fn read_group(reader: &mut Reader<'_>, group: GroupId, body: &Node) -> Result<()
     }
     if body.as_seq().is_none() {
         for (section, key, value) in entries(body, "a group")? {
-            let list = || value.as_seq().ok_or_else(|| value.mismatch(&format!("`{section}`"), "a list"));
+            let list = || {
+                value
+                    .as_seq()
+                    .ok_or_else(|| value.mismatch(&format!("`{section}`"), "a list"))
+            };
             match section {
                 "hosts" => drop(list()?),
                 "children" => {
@@ -63,7 +78,8 @@ fn read_group(reader: &mut Reader<'_>, group: GroupId, body: &Node) -> Result<()
                     }
                 }
                 _ => source::warn(
-                    Diagnostic::new(format!("a group's key `{section}` is not used")).at(key.span()),
+                    Diagnostic::new(format!("a group's key `{section}` is not used"))
+                        .at(key.span()),
                 ),
             }
         }
@@ -77,7 +93,10 @@ fn read_group(reader: &mut Reader<'_>, group: GroupId, body: &Node) -> Result<()
 
 /// Variables for a host that no group lists are dropped, as by Ansible.
 pub(super) fn add_vars(reader: &mut Reader<'_>, name: &str, vars: &Node) -> Result<(), Diagnostic> {
-    let vars = Arc::new(vars_of(&untag(vars), &format!("the variables of `{name}`"))?);
+    let vars = Arc::new(vars_of(
+        &untag(vars),
+        &format!("the variables of `{name}`"),
+    )?);
     if let Some(host) = reader.graph.host(name) {
         reader.graph.add_host_vars(host, &vars);
     }

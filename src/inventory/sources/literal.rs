@@ -7,7 +7,10 @@ const MAX_DEPTH: usize = 64;
 
 pub(super) fn parse(text: &str, at: &Span) -> Node {
     let mut parser = Parser { rest: text, at };
-    parser.sequence(None, 0).filter(|_| parser.at_end()).unwrap_or_else(|| Node::string(text, at.clone()))
+    parser
+        .sequence(None, 0)
+        .filter(|_| parser.at_end())
+        .unwrap_or_else(|| Node::string(text, at.clone()))
 }
 
 struct Parser<'a> {
@@ -25,13 +28,19 @@ impl Parser<'_> {
     }
 
     fn eat(&mut self, c: char) -> bool {
-        self.rest.trim_start().strip_prefix(c).map(|rest| self.rest = rest).is_some()
+        self.rest
+            .trim_start()
+            .strip_prefix(c)
+            .map(|rest| self.rest = rest)
+            .is_some()
     }
 
     /// Values up to `close`. One without a comma is itself, unless it is in square brackets.
     fn sequence(&mut self, close: Option<char>, depth: usize) -> Option<Node> {
         let (mut items, mut comma) = (Vec::new(), true);
-        while !close.map_or(self.at_end(), |close| self.rest.trim_start().starts_with(close)) {
+        while !close.map_or(self.at_end(), |close| {
+            self.rest.trim_start().starts_with(close)
+        }) {
             items.push(comma.then(|| self.value(depth))??);
             comma = self.eat(',');
         }
@@ -75,7 +84,10 @@ impl Parser<'_> {
     fn string(&mut self) -> Option<String> {
         let start = self.rest.trim_start();
         let raw = start.starts_with(['r', 'R']);
-        let mut chars = start.strip_prefix(['r', 'R', 'u', 'U', 'b', 'B']).unwrap_or(start).chars();
+        let mut chars = start
+            .strip_prefix(['r', 'R', 'u', 'U', 'b', 'B'])
+            .unwrap_or(start)
+            .chars();
         let quote = chars.next().filter(|c| matches!(c, '"' | '\''))?;
         let mut text = String::new();
         loop {
@@ -93,8 +105,9 @@ impl Parser<'_> {
     /// A number, `True`, `False` or `None`.
     fn word(&mut self) -> Option<Node> {
         let start = self.rest.trim_start();
-        let end =
-            start.find(|c: char| !c.is_ascii_alphanumeric() && !"+-._".contains(c)).unwrap_or(start.len());
+        let end = start
+            .find(|c: char| !c.is_ascii_alphanumeric() && !"+-._".contains(c))
+            .unwrap_or(start.len());
         let (word, rest) = start.split_at(end);
         self.rest = rest;
         // Built as YAML scalars where that is possible, so that they keep their text.
@@ -131,8 +144,15 @@ fn unescape(chars: &mut std::str::Chars<'_>, text: &mut String) -> Option<()> {
         'U' => hex(8)?,
         '\\' | '\'' | '"' => c,
         '0'..='7' => {
-            let more = chars.as_str().chars().take(2).take_while(|digit| digit.is_digit(8)).count();
-            let code: String = std::iter::once(c).chain(chars.by_ref().take(more)).collect();
+            let more = chars
+                .as_str()
+                .chars()
+                .take(2)
+                .take_while(|digit| digit.is_digit(8))
+                .count();
+            let code: String = std::iter::once(c)
+                .chain(chars.by_ref().take(more))
+                .collect();
             char::from_u32(u32::from_str_radix(&code, 8).ok()?)?
         }
         other => {
@@ -145,7 +165,10 @@ fn unescape(chars: &mut std::str::Chars<'_>, text: &mut String) -> Option<()> {
 }
 
 fn number(word: &str) -> Option<Kind> {
-    let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word).to_ascii_lowercase();
+    let unsigned = word
+        .strip_prefix(['+', '-'])
+        .unwrap_or(word)
+        .to_ascii_lowercase();
     let sign: i8 = if word.starts_with('-') { -1 } else { 1 };
     if !unsigned.starts_with(|c: char| c.is_ascii_digit() || c == '.')
         || unsigned.split('_').any(str::is_empty)
@@ -154,14 +177,18 @@ fn number(word: &str) -> Option<Kind> {
     }
     let digits = unsigned.replace('_', "");
     let whole = |digits: &str, radix| {
-        let value = i128::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with(['+', '-']))?;
+        let value = i128::from_str_radix(digits, radix)
+            .ok()
+            .filter(|_| !digits.starts_with(['+', '-']))?;
         Some(Kind::Int(value * i128::from(sign)))
     };
     match digits.split_at_checked(2) {
         Some(("0x", digits)) => whole(digits, 16),
         Some(("0o", digits)) => whole(digits, 8),
         Some(("0b", digits)) => whole(digits, 2),
-        _ if digits.contains(['.', 'e']) => Some(Kind::Float(digits.parse::<f64>().ok()? * f64::from(sign))),
+        _ if digits.contains(['.', 'e']) => {
+            Some(Kind::Float(digits.parse::<f64>().ok()? * f64::from(sign)))
+        }
         // Python refuses `0644`, so it stays text.
         _ if digits.starts_with('0') && digits.contains(|c| c != '0') => None,
         _ => whole(&digits, 10),

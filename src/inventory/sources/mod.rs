@@ -18,8 +18,9 @@ use crate::yaml::{self, Node};
 
 /// What Ansible passes over in an inventory directory.
 const SKIPPED_NAMES: [&str; 3] = ["group_vars", "host_vars", "vars_plugins"];
-const SKIPPED_SUFFIXES: [&str; 11] =
-    [".pyc", ".pyo", ".swp", ".bak", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry"];
+const SKIPPED_SUFFIXES: [&str; 11] = [
+    ".pyc", ".pyo", ".swp", ".bak", ".rpm", ".md", ".txt", ".rst", ".orig", ".cfg", ".retry",
+];
 /// Bounds the work of many large ranges that name the same hosts again.
 const MAX_ENTRIES: usize = 1_000_000;
 
@@ -32,7 +33,13 @@ struct Reader<'a> {
 
 impl Reader<'_> {
     /// Adds the hosts that `written` stands for. As in Ansible, a port counts only where a host is first named.
-    fn add_hosts(&mut self, written: &str, at: &Span, group: GroupId, vars: Vars) -> Result<(), Diagnostic> {
+    fn add_hosts(
+        &mut self,
+        written: &str,
+        at: &Span,
+        group: GroupId,
+        vars: Vars,
+    ) -> Result<(), Diagnostic> {
         let (names, port) = names::expand(written).map_err(|error| error.at(at))?;
         self.entries += names.len();
         if self.entries > MAX_ENTRIES {
@@ -44,9 +51,13 @@ impl Reader<'_> {
         let vars = Arc::new(vars);
         for name in names {
             let known = self.graph.host(&name).is_some();
-            let host = self.graph.add_host(&name, Some(&self.file)).map_err(|error| error.at(at))?;
+            let host = self
+                .graph
+                .add_host(&name, Some(&self.file))
+                .map_err(|error| error.at(at))?;
             if let Some(port) = port.filter(|_| !known) {
-                self.graph.set_host_var(host, "ansible_port".into(), Var::Data(port.into()));
+                self.graph
+                    .set_host_var(host, "ansible_port".into(), Var::Data(port.into()));
             }
             self.graph.add_host_vars(host, &vars);
             self.graph.join(host, group);
@@ -62,10 +73,18 @@ pub(super) async fn load(
 ) -> Result<(), Diagnostic> {
     if !path.exists() {
         let written = path.to_string_lossy();
-        return if written.contains(',') { host_list(inventory, &written) } else { Err(missing(path)) };
+        return if written.contains(',') {
+            host_list(inventory, &written)
+        } else {
+            Err(missing(path))
+        };
     }
     let whole = absolute(path);
-    let beside = if path.is_dir() { &whole } else { whole.parent().unwrap_or(&whole) };
+    let beside = if path.is_dir() {
+        &whole
+    } else {
+        whole.parent().unwrap_or(&whole)
+    };
     let dir = inventory.vars_dir(beside)?;
     inventory.source_dirs.push(dir);
     let mut files = Vec::new();
@@ -78,7 +97,10 @@ pub(super) async fn load(
 
 fn absolute(path: &Path) -> PathBuf {
     let mut whole = PathBuf::new();
-    for part in std::path::absolute(path).unwrap_or_else(|_| path.to_owned()).components() {
+    for part in std::path::absolute(path)
+        .unwrap_or_else(|_| path.to_owned())
+        .components()
+    {
         if part != std::path::Component::ParentDir || whole.is_symlink() || !whole.pop() {
             whole.push(part);
         }
@@ -90,14 +112,24 @@ fn missing(path: &Path) -> Diagnostic {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let siblings = vars_dir::list(absolute(path).parent().unwrap_or(path)).unwrap_or_default();
     Diagnostic::new(format!("the inventory {} does not exist", path.display()))
-        .help(format!("for a host of that name, add a comma: -i {},", path.display()))
+        .help(format!(
+            "for a host of that name, add a comma: -i {},",
+            path.display()
+        ))
         .suggest(&name, siblings)
 }
 
 fn host_list(inventory: &mut Inventory, list: &str) -> Result<(), Diagnostic> {
     let at = Span::whole(&Source::new("-i", list));
-    let mut reader = Reader { graph: &mut inventory.graph, file: Path::new(list).into(), entries: 0 };
-    let mut hosts = list.split(',').map(str::trim).filter(|host| !host.is_empty());
+    let mut reader = Reader {
+        graph: &mut inventory.graph,
+        file: Path::new(list).into(),
+        entries: 0,
+    };
+    let mut hosts = list
+        .split(',')
+        .map(str::trim)
+        .filter(|host| !host.is_empty());
     hosts.try_for_each(|host| reader.add_hosts(host, &at.narrow(host), UNGROUPED, Vars::new()))
 }
 
@@ -121,15 +153,22 @@ fn collect(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), Di
 
 async fn file(inventory: &mut Inventory, path: &Path, options: &Options) -> Result<(), Diagnostic> {
     let file: Arc<Path> = absolute(path).into();
-    let mut reader = Reader { graph: &mut inventory.graph, file: Arc::clone(&file), entries: 0 };
+    let mut reader = Reader {
+        graph: &mut inventory.graph,
+        file: Arc::clone(&file),
+        entries: 0,
+    };
     if program::is_program(path) {
         if let Reach::Real = options.reach {
             return program::run(&mut reader).await;
         }
-        let why =
-            format!("the inventory program {} is not run here, so its hosts are missing", path.display());
+        let why = format!(
+            "the inventory program {} is not run here, so its hosts are missing",
+            path.display()
+        );
         source::warn(
-            Diagnostic::new(why).help("save its output of --list as a .json file and pass that with -i"),
+            Diagnostic::new(why)
+                .help("save its output of --list as a .json file and pass that with -i"),
         );
         inventory.partial = true;
         return Ok(());
@@ -137,10 +176,16 @@ async fn file(inventory: &mut Inventory, path: &Path, options: &Options) -> Resu
     let text = source::read(path)?;
     match syntax(&text) {
         Syntax::Ini => ini::read(&mut reader, &text),
-        Syntax::Refused(why) => Err(Diagnostic::new(format!("cannot use {}: {why}", path.display()))),
+        Syntax::Refused(why) => Err(Diagnostic::new(format!(
+            "cannot use {}: {why}",
+            path.display()
+        ))),
         Syntax::Yaml => {
             let root = yaml::parse(&text)?;
-            match root.get("plugin").filter(|plugin| plugin.as_str().is_some()) {
+            match root
+                .get("plugin")
+                .filter(|plugin| plugin.as_str().is_some())
+            {
                 Some(name) => plugin(inventory, name, &root, &file, options).await,
                 None if root.get("_meta").is_some() => listing::read(&mut reader, &root),
                 None => tree::read(&mut reader, &root),
@@ -177,10 +222,19 @@ enum Syntax {
 
 /// Goes by the first line as well as the name, so that an error comes from the parser that the author meant.
 fn syntax(file: &Source) -> Syntax {
-    let extension = file.path().extension().and_then(|extension| extension.to_str()).unwrap_or_default();
-    let first =
-        file.text().lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
-    let word = first.and_then(|line| line.split_whitespace().next()).unwrap_or_default();
+    let extension = file
+        .path()
+        .extension()
+        .and_then(|extension| extension.to_str())
+        .unwrap_or_default();
+    let first = file
+        .text()
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !line.starts_with(['#', ';']));
+    let word = first
+        .and_then(|line| line.split_whitespace().next())
+        .unwrap_or_default();
     let like_yaml = word.starts_with(['{', '%'])
         || word.starts_with("---")
         || (word.ends_with(':') && !names::is_ipv6(word));

@@ -11,14 +11,20 @@ const SECTIONS: [&str; 3] = ["hosts", "vars", "children"];
 
 pub(super) fn read(reader: &mut Reader<'_>, root: &Node) -> Result<(), Diagnostic> {
     if root.as_seq().is_some() {
-        return Err(root.mismatch("an inventory", "a map of groups").help("is this a playbook?"));
+        return Err(root
+            .mismatch("an inventory", "a map of groups")
+            .help("is this a playbook?"));
     }
-    entries(root, "an inventory")?.try_for_each(|(_, name, body)| group(reader, name, body).map(drop))
+    entries(root, "an inventory")?
+        .try_for_each(|(_, name, body)| group(reader, name, body).map(drop))
 }
 
 fn group(reader: &mut Reader<'_>, name: &Node, body: &Node) -> Result<GroupId, Diagnostic> {
     let text = name.text().unwrap_or_default();
-    let id = reader.graph.add_group(text).map_err(|error| error.at(name.span()))?;
+    let id = reader
+        .graph
+        .add_group(text)
+        .map_err(|error| error.at(name.span()))?;
     for (section, key, value) in entries(body, &format!("the group `{text}`"))? {
         let listed = || {
             entries(value, &format!("`{section}`"))
@@ -54,7 +60,10 @@ fn group(reader: &mut Reader<'_>, name: &Node, body: &Node) -> Result<GroupId, D
             ("children", None) => {
                 for (_, key, body) in listed()? {
                     let child = group(reader, key, body)?;
-                    reader.graph.adopt(id, child).map_err(|error| error.at(key.span()))?;
+                    reader
+                        .graph
+                        .adopt(id, child)
+                        .map_err(|error| error.at(key.span()))?;
                 }
             }
             _ => {

@@ -48,7 +48,9 @@ const NOT_SECRETS: &[&str] = &[
     "nopasswd",
     "pvetoken",
 ];
-const KEYWORDS: &[&str] = &["true", "false", "yes", "no", "on", "off", "none", "null", "files", "compat"];
+const KEYWORDS: &[&str] = &[
+    "true", "false", "yes", "no", "on", "off", "none", "null", "files", "compat",
+];
 /// A `key` that is shorter than this is a name.
 const SHORTEST_KEY: usize = 16;
 
@@ -76,8 +78,13 @@ const FORMS: &[&str] = &[
     r"\b(AGE-SECRET-KEY-\w+)",
 ];
 
-static PATTERNS: LazyLock<Option<Regex>> =
-    LazyLock::new(|| RegexBuilder::new(&FORMS.join("|")).unicode(false).case_insensitive(true).build().ok());
+static PATTERNS: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    RegexBuilder::new(&FORMS.join("|"))
+        .unicode(false)
+        .case_insensitive(true)
+        .build()
+        .ok()
+});
 
 #[derive(PartialEq)]
 enum Name {
@@ -88,15 +95,22 @@ enum Name {
 }
 
 fn classify(name: &str) -> Name {
-    let name = name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '_').to_ascii_lowercase();
+    let name = name
+        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '_')
+        .to_ascii_lowercase();
     let last_word = name.rsplit(['_', '-', '.']).next().unwrap_or_default();
     let joined = name.replace(['_', '-', '.'], "");
     if NOT_SECRETS.contains(&joined.as_str()) {
         Name::Other
-    } else if SECRET_LAST_WORDS.contains(&last_word) || SECRET_ENDINGS.iter().any(|end| joined.ends_with(end))
+    } else if SECRET_LAST_WORDS.contains(&last_word)
+        || SECRET_ENDINGS.iter().any(|end| joined.ends_with(end))
     {
         Name::Secret
-    } else if joined.ends_with("key") && !["pub", "gpg", "host"].iter().any(|word| joined.contains(word)) {
+    } else if joined.ends_with("key")
+        && !["pub", "gpg", "host"]
+            .iter()
+            .any(|word| joined.contains(word))
+    {
         Name::Key
     } else {
         Name::Other
@@ -105,11 +119,16 @@ fn classify(name: &str) -> Name {
 
 /// Whether `value` is a secret, going by the name of the variable, field or option that holds it.
 pub fn is_named_secret(name: &str, value: &str) -> bool {
-    let value = value.trim().trim_end_matches([';', ',']).trim_matches(['"', '\'']);
+    let value = value
+        .trim()
+        .trim_end_matches([';', ','])
+        .trim_matches(['"', '\'']);
     match classify(name) {
         Name::Secret => !is_harmless(value),
         Name::Key => {
-            let is_encoded = value.chars().all(|c| c.is_ascii_alphanumeric() || "+/=_-".contains(c));
+            let is_encoded = value
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "+/=_-".contains(c));
             let has_digit = value.contains(|c: char| c.is_ascii_digit());
             value.len() >= SHORTEST_KEY && is_encoded && has_digit && !is_harmless(value)
         }
@@ -119,14 +138,20 @@ pub fn is_named_secret(name: &str, value: &str) -> bool {
 
 /// A keyword, or something that only says where the secret is.
 fn is_harmless(value: &str) -> bool {
-    let is_path = ["/etc/", "/run/", "/var/", "/home/", "/root/", "/opt/", "/srv/", "/usr/", "~/", "./"]
-        .iter()
-        .any(|start| value.starts_with(start));
+    let is_path = [
+        "/etc/", "/run/", "/var/", "/home/", "/root/", "/opt/", "/srv/", "/usr/", "~/", "./",
+    ]
+    .iter()
+    .any(|start| value.starts_with(start));
     let is_reference =
         value.starts_with("{{") || value.starts_with("${") || value == pvbook_converge::UNKNOWN;
-    let first_word = value.split_whitespace().next().unwrap_or_default().to_ascii_lowercase();
-    let is_keyword =
-        KEYWORDS.contains(&first_word.as_str()) && (value.len() == first_word.len() || first_word == "files");
+    let first_word = value
+        .split_whitespace()
+        .next()
+        .unwrap_or_default()
+        .to_ascii_lowercase();
+    let is_keyword = KEYWORDS.contains(&first_word.as_str())
+        && (value.len() == first_word.len() || first_word == "files");
     is_path || is_reference || is_keyword || !value.contains(char::is_alphanumeric)
 }
 
@@ -148,15 +173,26 @@ pub(super) fn mask_lines(text: &str) -> Vec<Cow<'_, str>> {
         in_private_key = content.contains("-----BEGIN") && !content.contains("-----END") && {
             content.contains("PRIVATE KEY") || content.contains("Static key")
         };
-        let (key, value) = content.trim_start_matches(['-', ' ']).split_once(':').unwrap_or_default();
+        let (key, value) = content
+            .trim_start_matches(['-', ' '])
+            .split_once(':')
+            .unwrap_or_default();
         let is_private_content = key == "content" && has_private_permissions(&lines, index);
-        let opens_block =
-            value.trim().trim_end_matches(['-', '+']).len() <= 1 && !value.contains(char::is_alphanumeric);
-        if is_private_content || (opens_block && !key.contains(' ') && classify(key) == Name::Secret) {
+        let opens_block = value.trim().trim_end_matches(['-', '+']).len() <= 1
+            && !value.contains(char::is_alphanumeric);
+        if is_private_content
+            || (opens_block && !key.contains(' ') && classify(key) == Name::Secret)
+        {
             secret_block = Some(indentation(line));
         }
         if is_private_content && !opens_block {
-            shown.push(format!("{} {MASK}", line.trim_end().strip_suffix(value).unwrap_or_default()).into());
+            shown.push(
+                format!(
+                    "{} {MASK}",
+                    line.trim_end().strip_suffix(value).unwrap_or_default()
+                )
+                .into(),
+            );
         } else {
             shown.push(mask_line(line));
         }
@@ -177,12 +213,23 @@ fn is_inside(line: &str, depth: usize) -> bool {
 /// Whether the entry of cloud-init's `write_files` that line `index` belongs to is not for everyone to read.
 fn has_private_permissions(lines: &[&str], index: usize) -> bool {
     let depth = indentation(lines[index]);
-    let in_entry = |line: &&str| line.trim().is_empty() || line.len() - line.trim_start().len() >= depth;
-    let first = lines[..=index].iter().rposition(|line| !in_entry(line)).unwrap_or(0);
+    let in_entry =
+        |line: &&str| line.trim().is_empty() || line.len() - line.trim_start().len() >= depth;
+    let first = lines[..=index]
+        .iter()
+        .rposition(|line| !in_entry(line))
+        .unwrap_or(0);
     let others = lines[first + 1..].iter().take_while(|line| in_entry(line));
     std::iter::once(&lines[first]).chain(others).any(|line| {
-        let mode = line[indentation(line)..].strip_prefix("permissions:").unwrap_or_default();
-        let mode = mode.split('#').next().unwrap_or_default().trim().trim_matches(['"', '\'']);
+        let mode = line[indentation(line)..]
+            .strip_prefix("permissions:")
+            .unwrap_or_default();
+        let mode = mode
+            .split('#')
+            .next()
+            .unwrap_or_default()
+            .trim()
+            .trim_matches(['"', '\'']);
         u32::from_str_radix(mode.trim_start_matches("0o"), 8).is_ok_and(|mode| mode & 0o004 == 0)
     })
 }
@@ -214,10 +261,16 @@ fn mask_line(line: &str) -> Cow<'_, str> {
         }
         start += part.len();
     }
-    for found in PATTERNS.iter().flat_map(|patterns| patterns.captures_iter(line.as_bytes())) {
+    for found in PATTERNS
+        .iter()
+        .flat_map(|patterns| patterns.captures_iter(line.as_bytes()))
+    {
         secrets.extend(found.iter().skip(1).flatten().map(|secret| secret.range()));
     }
-    secrets.retain(|secret| line.get(secret.clone()).is_some_and(|text| !is_harmless(text)));
+    secrets.retain(|secret| {
+        line.get(secret.clone())
+            .is_some_and(|text| !is_harmless(text))
+    });
     if secrets.is_empty() {
         return line.into();
     }
@@ -236,10 +289,15 @@ fn mask_line(line: &str) -> Cow<'_, str> {
 fn value_of(line: &str, name: Range<usize>) -> Option<Range<usize>> {
     let (before, line) = (&line[..name.start], line.trim_end());
     let after = line.get(name.end..)?;
-    let is_first = matches!(before.trim_matches([' ', '\t', '-', '#', ';', '$', '"', '\'']), "" | "export");
+    let is_first = matches!(
+        before.trim_matches([' ', '\t', '-', '#', ';', '$', '"', '\'']),
+        "" | "export"
+    );
     let is_quoted = after.starts_with(['"', '\'']);
     let rest = after.trim_start_matches(['"', '\'', ']']).trim_start();
-    let operator = ["=>", ":=", "=", ":", ">", ","].into_iter().find(|operator| rest.starts_with(operator));
+    let operator = ["=>", ":=", "=", ":", ">", ","]
+        .into_iter()
+        .find(|operator| rest.starts_with(operator));
     let value = rest[operator.unwrap_or_default().len()..].trim_start();
     let word = value.split_whitespace().next()?;
     let length = match operator {
@@ -261,7 +319,12 @@ fn value_of(line: &str, name: Range<usize>) -> Option<Range<usize>> {
             quoted_length(value).unwrap_or(value.len())
         }
         // In a sentence, a colon also comes before an explanation.
-        Some(":") if word != value && word.chars().all(|c| c.is_alphabetic() || c.is_ascii_punctuation()) => {
+        Some(":")
+            if word != value
+                && word
+                    .chars()
+                    .all(|c| c.is_alphabetic() || c.is_ascii_punctuation()) =>
+        {
             return None;
         }
         Some(_) => quoted_length(value).unwrap_or(word.len()),
@@ -270,7 +333,9 @@ fn value_of(line: &str, name: Range<usize>) -> Option<Range<usize>> {
             quoted_length(value).unwrap_or(word.len())
         }
         // `requirepass x`, as opposed to a sentence or one of PAM's `password` rules.
-        None if before.trim().is_empty() => quoted_length(value).or((word == value).then_some(word.len()))?,
+        None if before.trim().is_empty() => {
+            quoted_length(value).or((word == value).then_some(word.len()))?
+        }
         None => return None,
     };
     let start = line.len() - value.len();
@@ -336,7 +401,11 @@ mod tests {
             "write_files:\n- path: /a\n  permissions: 0640\n  content: canary\n",
             "é password=canaryé\r\n",
         ] {
-            assert!(!masked(text).contains("canary") && masked(text).contains(MASK), "{}", masked(text));
+            assert!(
+                !masked(text).contains("canary") && masked(text).contains(MASK),
+                "{}",
+                masked(text)
+            );
         }
     }
 

@@ -69,8 +69,12 @@ impl TaskSecrets {
             }
             mark_new_values(&before, &mut after);
         }
-        let [before, after] = [before, after]
-            .map(|side| side.into_iter().map(|line| line.shown).collect::<Vec<_>>().join("\n"));
+        let [before, after] = [before, after].map(|side| {
+            side.into_iter()
+                .map(|line| line.shown)
+                .collect::<Vec<_>>()
+                .join("\n")
+        });
         diff.before = diff.before.is_some().then_some(before);
         diff.after = diff.after.is_some().then_some(after);
     }
@@ -93,7 +97,11 @@ impl TaskSecrets {
             if shown == plain && (is_in_whole_secret || (!is_file && self.is_part(plain))) {
                 shown = MASK.into();
             }
-            lines.push(Line { plain, has_known_secret: shown != plain, shown: String::new() });
+            lines.push(Line {
+                plain,
+                has_known_secret: shown != plain,
+                shown: String::new(),
+            });
             masked.push(shown);
         }
         let masked = masked.join("\n");
@@ -111,7 +119,8 @@ impl TaskSecrets {
 
 fn was_hidden_earlier(file: &str, line: &str) -> bool {
     RENDERED_LINES.with_borrow(|lines| lines.contains(line.trim()))
-        || FORMER_LINES.with_borrow(|files| files.get(file).is_some_and(|lines| lines.contains(line)))
+        || FORMER_LINES
+            .with_borrow(|files| files.get(file).is_some_and(|lines| lines.contains(line)))
 }
 
 /// The name in a line such as `port = 80` or `listen 80;`.
@@ -131,11 +140,18 @@ fn hide_former_secrets(file: &str, before: &mut [Line], after: &[Line]) {
             .collect()
     };
     let (open, secret) = (settings(false), settings(true));
-    for line in before.iter_mut().filter(|line| !line.plain.trim().is_empty() && !kept.contains(line.plain)) {
+    for line in before
+        .iter_mut()
+        .filter(|line| !line.plain.trim().is_empty() && !kept.contains(line.plain))
+    {
         if !setting(line.plain).is_some_and(|name| open.contains(name) && !secret.contains(name)) {
             line.shown = MASK.into();
-            FORMER_LINES
-                .with_borrow_mut(|files| files.entry(file.into()).or_default().insert(line.plain.into()));
+            FORMER_LINES.with_borrow_mut(|files| {
+                files
+                    .entry(file.into())
+                    .or_default()
+                    .insert(line.plain.into())
+            });
         }
     }
 }

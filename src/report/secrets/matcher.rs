@@ -9,8 +9,16 @@ use serde_json::Value;
 
 use super::{ANYWHERE_FROM, MASK};
 
-const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const FORM: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'*');
+const UNRESERVED: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'~');
+const FORM: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'.')
+    .remove(b'_')
+    .remove(b'*');
 const PATH: &AsciiSet = &UNRESERVED.remove(b'/');
 
 /// The search costs about the same for any number of secrets: a fleet can have a password and a key per host.
@@ -28,7 +36,9 @@ const SLOTS: usize = 1 << 16;
 /// The slot of a form of [`ANYWHERE_FROM`] bytes or more, which is a hash of its first bytes. A shorter form has
 /// the slot of its first byte.
 fn slot(text: &[u8]) -> Option<usize> {
-    let &[a, b, c, d, e, f, ..] = text else { return None };
+    let &[a, b, c, d, e, f, ..] = text else {
+        return None;
+    };
     let start = u64::from_le_bytes([a, b, c, d, e, f, 0, 0]);
     Some(256 + (start.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 48) as usize)
 }
@@ -56,21 +66,31 @@ impl Secrets {
             return true;
         }
         let json = Value::from(secret).to_string();
-        let json = json.strip_prefix('"').and_then(|s| s.strip_suffix('"')).unwrap_or(secret);
+        let json = json
+            .strip_prefix('"')
+            .and_then(|s| s.strip_suffix('"'))
+            .unwrap_or(secret);
         self.add_form(secret);
         self.add_form(json);
         self.add_form(&ascii_json(json));
         self.add_form(&secret.replace('\'', r"'\''"));
         self.add_form(&secret.replace('\'', r#"'"'"'"#));
         self.add_form(&secret.replace('\'', "''"));
-        self.add_form(&utf8_percent_encode(secret, FORM).to_string().replace("%20", "+"));
+        self.add_form(
+            &utf8_percent_encode(secret, FORM)
+                .to_string()
+                .replace("%20", "+"),
+        );
         for set in [NON_ALPHANUMERIC, UNRESERVED, PATH] {
             self.add_form(&utf8_percent_encode(secret, set).to_string());
         }
         for line in secret.lines().map(str::trim) {
             let is_boilerplate =
                 line == "#cloud-config" || (line.starts_with("-----") && line.ends_with("-----"));
-            if line.len() >= shortest_line && line.contains(char::is_alphanumeric) && !is_boilerplate {
+            if line.len() >= shortest_line
+                && line.contains(char::is_alphanumeric)
+                && !is_boilerplate
+            {
                 self.add_form(line);
             }
         }
@@ -78,7 +98,9 @@ impl Secrets {
     }
 
     fn add_form(&mut self, form: &str) {
-        let Some(first) = form.bytes().next() else { return };
+        let Some(first) = form.bytes().next() else {
+            return;
+        };
         self.starts.resize(256 + SLOTS, false);
         self.starts[slot(form.as_bytes()).unwrap_or(first.into())] = true;
         self.forms.insert(form.as_bytes().into());
@@ -88,8 +110,10 @@ impl Secrets {
     fn longest_prefix(&self, mut text: &[u8]) -> Option<usize> {
         loop {
             // The form that sorts just before the text is a prefix of it, or shows how long a prefix can be.
-            let before =
-                self.forms.range::<[u8], _>((Bound::Unbounded, Bound::Included(text))).next_back()?;
+            let before = self
+                .forms
+                .range::<[u8], _>((Bound::Unbounded, Bound::Included(text)))
+                .next_back()?;
             let shared = before.iter().zip(text).take_while(|(a, b)| a == b).count();
             if shared == before.len() {
                 return Some(shared);
@@ -126,7 +150,9 @@ impl Secrets {
             if start + LONGEST_OVERLAP < done {
                 continue;
             }
-            let Some(end) = self.end_of_match(text, start) else { continue };
+            let Some(end) = self.end_of_match(text, start) else {
+                continue;
+            };
             // Overlapping secrets share one mask, so that neither leaves a tail.
             if start >= done {
                 masked.push_str(&text[done..start]);
@@ -167,7 +193,16 @@ impl Secrets {
         if map.keys().any(|key| self.hides_key(key)) {
             let entries = std::mem::take(map).into_iter();
             *map = entries
-                .map(|(key, item)| (if self.hides_key(&key) { self.redact(&key).into() } else { key }, item))
+                .map(|(key, item)| {
+                    (
+                        if self.hides_key(&key) {
+                            self.redact(&key).into()
+                        } else {
+                            key
+                        },
+                        item,
+                    )
+                })
                 .collect();
         }
     }
@@ -220,17 +255,26 @@ mod tests {
     #[test]
     fn a_secret_is_found_among_others_that_start_alike() {
         let secrets = knowing(&["ab", "ab-c", "password", "password-a1", "password-c"]);
-        assert_eq!(secrets.redact("password-b ab-cd password-a1"), "********-b ********-cd ********");
+        assert_eq!(
+            secrets.redact("password-b ab-cd password-a1"),
+            "********-b ********-cd ********"
+        );
     }
 
     #[test]
     fn overlapping_secrets_leave_no_tail() {
-        assert_eq!(knowing(&["abcdefgh", "efghijkl"]).redact("<abcdefghijkl>"), "<********>");
+        assert_eq!(
+            knowing(&["abcdefgh", "efghijkl"]).redact("<abcdefghijkl>"),
+            "<********>"
+        );
     }
 
     #[test]
     fn a_short_secret_is_masked_only_as_a_word() {
-        assert_eq!(knowing(&["pve"]).redact("pve1 password=pve"), "pve1 password=********");
+        assert_eq!(
+            knowing(&["pve"]).redact("pve1 password=pve"),
+            "pve1 password=********"
+        );
     }
 
     #[test]
@@ -243,6 +287,9 @@ mod tests {
     fn common_secrets_leave_json_structure_alone() {
         let mut value = json!({"changed": true, "rc": 1, "msg": "true", "Tr0ub4dor": 987654});
         knowing(&["changed", "true", "1", "\"", "Tr0ub4dor", "987654"]).redact_json(&mut value);
-        assert_eq!(value, json!({"changed": true, "rc": 1, "msg": MASK, MASK: MASK}));
+        assert_eq!(
+            value,
+            json!({"changed": true, "rc": 1, "msg": MASK, MASK: MASK})
+        );
     }
 }

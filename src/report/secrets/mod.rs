@@ -27,21 +27,37 @@ pub const ANYWHERE_FROM: usize = 6;
 const LINE_FROM: usize = 12;
 
 /// How a word ends that announces a secret.
-const SECRET_WORDS: &[&str] =
-    &["password", "passwd", "pass", "passphrase", "token", "secret", "key", "private", "psk"];
+const SECRET_WORDS: &[&str] = &[
+    "password",
+    "passwd",
+    "pass",
+    "passphrase",
+    "token",
+    "secret",
+    "key",
+    "private",
+    "psk",
+];
 
 static SECRETS: RwLock<Option<Secrets>> = RwLock::new(None);
 static SHOWS_PRIVATE: AtomicBool = AtomicBool::new(false);
 
 /// From now on no output shows `secret`: plain, JSON-escaped, percent-encoded or shell-quoted.
 pub fn register(secret: &str) {
-    SECRETS.write().unwrap_or_else(PoisonError::into_inner).get_or_insert_default().add(secret, LINE_FROM);
+    SECRETS
+        .write()
+        .unwrap_or_else(PoisonError::into_inner)
+        .get_or_insert_default()
+        .add(secret, LINE_FROM);
 }
 
 /// Whether `text` as a whole is a registered secret, and too long to be one by chance.
 pub fn is_registered(text: &str) -> bool {
     let secrets = SECRETS.read().unwrap_or_else(PoisonError::into_inner);
-    text.len() >= ANYWHERE_FROM && secrets.as_ref().is_some_and(|secrets| secrets.contains(text))
+    text.len() >= ANYWHERE_FROM
+        && secrets
+            .as_ref()
+            .is_some_and(|secrets| secrets.contains(text))
 }
 
 /// Whether a map's key is a word such as `changed` or `user_name`, and so is no secret.
@@ -75,7 +91,10 @@ pub fn register_document(key: &str, value: &Value) {
     match value {
         Value::String(text) => {
             let is_line = text.len() >= LINE_FROM && text.contains(char::is_whitespace);
-            if announces_secret(key) || is_line || (key.ends_with("content") && text.len() >= ANYWHERE_FROM) {
+            if announces_secret(key)
+                || is_line
+                || (key.ends_with("content") && text.len() >= ANYWHERE_FROM)
+            {
                 register(text);
             } else if let Some((option, value)) = text.split_once('=') {
                 register_document(option, &value.into());
@@ -85,11 +104,20 @@ pub fn register_document(key: &str, value: &Value) {
         Value::Array(items) => {
             let mut option: Option<&str> = None;
             for item in items {
-                register_document(option.filter(|option| announces_secret(option)).unwrap_or(key), item);
-                option = item.as_str().filter(|text| text.starts_with('-') && !text.contains('='));
+                register_document(
+                    option
+                        .filter(|option| announces_secret(option))
+                        .unwrap_or(key),
+                    item,
+                );
+                option = item
+                    .as_str()
+                    .filter(|text| text.starts_with('-') && !text.contains('='));
             }
         }
-        Value::Object(map) => map.iter().for_each(|(key, item)| register_document(key, item)),
+        Value::Object(map) => map
+            .iter()
+            .for_each(|(key, item)| register_document(key, item)),
         _ => {}
     }
 }
@@ -122,7 +150,11 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     }
     let mut shown = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
-        if steers_terminal(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if steers_terminal(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     Cow::Owned(shown)
 }
@@ -139,6 +171,9 @@ mod tests {
 
     #[test]
     fn control_characters_are_spelt_out() {
-        assert_eq!(printable("a\x1b[2J\rb\r\n\u{9b}\u{202e}\t"), "a\\u{1b}[2J\\rb\n\\u{9b}\\u{202e}\t");
+        assert_eq!(
+            printable("a\x1b[2J\rb\r\n\u{9b}\u{202e}\t"),
+            "a\\u{1b}[2J\\rb\n\\u{9b}\\u{202e}\t"
+        );
     }
 }

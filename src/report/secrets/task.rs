@@ -44,7 +44,10 @@ pub struct TaskSecrets {
 impl TaskSecrets {
     /// `forecasting` is true in a plan and in check mode.
     pub fn new(forecasting: bool) -> Self {
-        Self { by_appearance: forecasting && !shows_private(), ..Self::default() }
+        Self {
+            by_appearance: forecasting && !shows_private(),
+            ..Self::default()
+        }
     }
 
     /// Runs `render`, and takes in the texts that it makes from a secret.
@@ -66,7 +69,9 @@ impl TaskSecrets {
         for text in texts {
             if !shows_private() && self.matcher.borrow_mut().add(&text, 1) {
                 self.texts.borrow_mut().extend([&*text, "\0"]);
-                self.words.borrow_mut().extend(words_of(&text).map(Box::from));
+                self.words
+                    .borrow_mut()
+                    .extend(words_of(&text).map(Box::from));
             }
         }
     }
@@ -91,7 +96,9 @@ impl TaskSecrets {
 
     /// Masks the secrets of the running task, if there is one.
     pub fn mask_for_running(text: &str) -> String {
-        RUNNING.try_with(|task| task.mask(text)).unwrap_or_else(|_| text.to_owned())
+        RUNNING
+            .try_with(|task| task.mask(text))
+            .unwrap_or_else(|_| text.to_owned())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -125,7 +132,11 @@ impl TaskSecrets {
         // The registered secrets go first, as one that has lost a part to another mask could not be recognised.
         let text = super::redact(text);
         let text = self.mask_own(&text);
-        if self.by_appearance { appearance::mask_lines(&text).join("\n") } else { text.into_owned() }
+        if self.by_appearance {
+            appearance::mask_lines(&text).join("\n")
+        } else {
+            text.into_owned()
+        }
     }
 
     /// Takes in what a module that was given a secret may have made of it.
@@ -135,14 +146,23 @@ impl TaskSecrets {
         }
         let field = |name: &str| result.get(name).and_then(Value::as_str);
         // A short password can be found from the checksum of a file that holds it.
-        self.add(["checksum", "md5sum"].into_iter().filter_map(field).map(Arc::from));
+        self.add(
+            ["checksum", "md5sum"]
+                .into_iter()
+                .filter_map(field)
+                .map(Arc::from),
+        );
         // A program can print a secret in any form.
         if let Some(stdout) = field("stdout") {
             // Its complaints quote single arguments, into which a secret may have been split.
             // A loop comes here for each item, so the secrets that were split before are passed over.
             let texts = self.texts.borrow()[self.split_up_to.get()..].to_owned();
             let words = texts.split(|c: char| c.is_whitespace() || c == '\0');
-            self.add(words.filter(|word| word.len() >= SHORTEST_PART).map(Arc::from));
+            self.add(
+                words
+                    .filter(|word| word.len() >= SHORTEST_PART)
+                    .map(Arc::from),
+            );
             self.split_up_to.set(self.texts.borrow().len());
             self.add([Arc::from(stdout)]);
         }
@@ -160,7 +180,11 @@ impl TaskSecrets {
             Value::String(text) if is_named(text) => *text = MASK.into(),
             Value::String(text) => {
                 let masked = self.mask(text);
-                *text = if masked == *text && self.is_part(text) { MASK.into() } else { masked };
+                *text = if masked == *text && self.is_part(text) {
+                    MASK.into()
+                } else {
+                    masked
+                };
             }
             // Scripts depend on `rc`, which a secret can equal only by chance.
             Value::Number(number) if name != "rc" => {
@@ -169,9 +193,12 @@ impl TaskSecrets {
                     *value = MASK.into();
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.mask_field(name, item)),
+            Value::Array(items) => items
+                .iter_mut()
+                .for_each(|item| self.mask_field(name, item)),
             Value::Object(map) => {
-                map.iter_mut().for_each(|(name, item)| self.mask_field(name, item));
+                map.iter_mut()
+                    .for_each(|(name, item)| self.mask_field(name, item));
                 self.matcher.borrow().redact_keys(map);
             }
             Value::Number(_) | Value::Null | Value::Bool(_) => {}
@@ -180,5 +207,6 @@ impl TaskSecrets {
 }
 
 fn words_of(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
 }

@@ -17,8 +17,12 @@ pub struct VaultTexts {
 
 impl VaultTexts {
     pub fn add(&self, secrets: &[SecretText]) {
-        let from_vault = secrets.iter().filter(|secret| secret.origin == Origin::Vault);
-        self.waiting.borrow_mut().extend(from_vault.map(|secret| secret.text.clone()));
+        let from_vault = secrets
+            .iter()
+            .filter(|secret| secret.origin == Origin::Vault);
+        self.waiting
+            .borrow_mut()
+            .extend(from_vault.map(|secret| secret.text.clone()));
     }
 
     pub fn is_empty(&self) -> bool {

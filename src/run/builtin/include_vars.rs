@@ -23,32 +23,51 @@ impl Call {
         let mut vars = Vars::new();
         for path in &paths {
             vars.extend(
-                self.batch.play.files.read(path)?.iter().map(|(name, var)| (name.clone(), var.clone())),
+                self.batch
+                    .play
+                    .files
+                    .read(path)?
+                    .iter()
+                    .map(|(name, var)| (name.clone(), var.clone())),
             );
         }
         let nodes = |vars: &Vars| -> Vec<(Node, Node)> {
-            let raw = vars
-                .iter()
-                .filter_map(|(name, var)| if let Var::Raw(node) = var { Some((name, node)) } else { None });
-            raw.map(|(name, node)| (Node::string(name, node.span().clone()), node.clone())).collect()
+            let raw = vars.iter().filter_map(|(name, var)| {
+                if let Var::Raw(node) = var {
+                    Some((name, node))
+                } else {
+                    None
+                }
+            });
+            raw.map(|(name, node)| (Node::string(name, node.span().clone()), node.clone()))
+                .collect()
         };
-        if nodes(&vars).iter().any(|(_, node)| node.span().source().is_secret()) {
+        if nodes(&vars)
+            .iter()
+            .any(|(_, node)| node.span().source().is_secret())
+        {
             self.unit.secrets.no_log.set(true);
         }
         if let Some(name) = &args.name {
-            let whole = Node::new(Kind::Map(yaml::Map::new(nodes(&vars))), self.task.span.clone());
+            let whole = Node::new(
+                Kind::Map(yaml::Map::new(nodes(&vars))),
+                self.task.span.clone(),
+            );
             vars = Vars::from_iter([(name.as_str().into(), Var::Raw(whole))]);
         }
         let (eval, secrets) = (&turn.eval, &self.unit.secrets);
         let mut facts = Map::new();
         for (name, mut var) in vars {
-            let Var::Raw(node) = var.clone() else { continue };
+            let Var::Raw(node) = var.clone() else {
+                continue;
+            };
             if args.hash_behaviour == Some(HashBehaviour::Merge)
                 && let Some(Json::Object(mut base)) = eval
                     .lift(secrets.collect_values(|| eval.view.given(&name)))?
                     .as_ref()
                     .map(template::to_json)
-                && let Json::Object(over) = template::to_json(&secrets.collect_values(|| eval.value(&node))?)
+                && let Json::Object(over) =
+                    template::to_json(&secrets.collect_values(|| eval.value(&node))?)
             {
                 super::merge(&mut base, over);
                 var = self.kept(template::from_json(&base.into()));
@@ -66,16 +85,28 @@ impl Call {
                 *shown = template::to_json(&value);
             }
         }
-        let files: Vec<String> = paths.iter().map(|path| path.display().to_string()).collect();
-        Ok(Outcome::of([("ansible_included_var_files", files.into()), ("ansible_facts", facts.into())]))
+        let files: Vec<String> = paths
+            .iter()
+            .map(|path| path.display().to_string())
+            .collect();
+        Ok(Outcome::of([
+            ("ansible_included_var_files", files.into()),
+            ("ansible_facts", facts.into()),
+        ]))
     }
 
     fn vars_paths(&self, args: &IncludeVars, turn: &Turn) -> Result<Vec<PathBuf>, Diagnostic> {
         let find = |name: &String| {
-            let searched: Vec<String> =
-                self.task.context.search_path.iter().map(|base| base.display().to_string()).collect();
-            let missing = Diagnostic::new(format!("cannot find `{name}` on this machine"))
-                .cause(format!("looked in {}, and in vars/ of each", searched.join(", ")));
+            let searched: Vec<String> = self
+                .task
+                .context
+                .search_path
+                .iter()
+                .map(|base| base.display().to_string())
+                .collect();
+            let missing = Diagnostic::new(format!("cannot find `{name}` on this machine")).cause(
+                format!("looked in {}, and in vars/ of each", searched.join(", ")),
+            );
             template::find_file(&turn.eval.scope, "vars", name).ok_or(missing)
         };
         let for_folder = args.depth.is_some()
@@ -107,10 +138,15 @@ impl<'a> Filter<'a> {
     fn new(args: &'a IncludeVars) -> Result<Self, Diagnostic> {
         let compile = |pattern: &str| {
             Regex::new(pattern).map_err(|error| {
-                Diagnostic::new(format!("`{pattern}` is not a regular expression")).cause(error.to_string())
+                Diagnostic::new(format!("`{pattern}` is not a regular expression"))
+                    .cause(error.to_string())
             })
         };
-        let ignored = args.ignore_files.iter().flatten().map(|pattern| compile(&format!("{pattern}$")));
+        let ignored = args
+            .ignore_files
+            .iter()
+            .flatten()
+            .map(|pattern| compile(&format!("{pattern}$")));
         Ok(Self {
             args,
             matching: args.files_matching.as_deref().map(compile).transpose()?,
@@ -119,22 +155,36 @@ impl<'a> Filter<'a> {
     }
 
     /// A folder's files by name, and then its folders by name.
-    fn collect(&self, folder: &Path, depth: usize, found: &mut Vec<PathBuf>) -> Result<(), Diagnostic> {
+    fn collect(
+        &self,
+        folder: &Path,
+        depth: usize,
+        found: &mut Vec<PathBuf>,
+    ) -> Result<(), Diagnostic> {
         let unreadable = |error: std::io::Error| {
             Diagnostic::new(format!("cannot list {}", folder.display())).cause(error.to_string())
         };
-        let entries =
-            std::fs::read_dir(folder).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+        let entries = std::fs::read_dir(folder)
+            .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
         let mut entries: Vec<PathBuf> = entries.map_err(unreadable)?;
         entries.sort();
-        let (folders, files): (Vec<_>, Vec<_>) = entries.into_iter().partition(|path| path.is_dir());
+        let (folders, files): (Vec<_>, Vec<_>) =
+            entries.into_iter().partition(|path| path.is_dir());
         for path in files {
             if self.takes(&path)? {
                 found.push(path);
             }
         }
-        if depth < self.args.depth.filter(|limit| *limit > 0).unwrap_or(MAX_DEPTH) {
-            folders.iter().try_for_each(|folder| self.collect(folder, depth + 1, found))?;
+        if depth
+            < self
+                .args
+                .depth
+                .filter(|limit| *limit > 0)
+                .unwrap_or(MAX_DEPTH)
+        {
+            folders
+                .iter()
+                .try_for_each(|folder| self.collect(folder, depth + 1, found))?;
         }
         Ok(())
     }
@@ -153,7 +203,10 @@ impl<'a> Filter<'a> {
         if known || self.args.ignore_unknown_extensions == Some(true) {
             return Ok(known);
         }
-        Err(Diagnostic::new(format!("{} does not have the extension of a variables file", path.display()))
-            .help("add it to `extensions`, or set `ignore_unknown_extensions: true`"))
+        Err(Diagnostic::new(format!(
+            "{} does not have the extension of a variables file",
+            path.display()
+        ))
+        .help("add it to `extensions`, or set `ignore_unknown_extensions: true`"))
     }
 }

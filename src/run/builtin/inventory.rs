@@ -18,21 +18,44 @@ impl Call {
             .into_iter()
             .partition(|(name, _)| ADD_HOST.param(name).is_some());
         let AddHost { name, groups } = ADD_HOST.parse(to_map(&own))?;
-        let groups: Vec<String> =
-            groups.iter().map(|group| group.trim().to_owned()).filter(|group| !group.is_empty()).collect();
-        vars.iter().for_each(|(name, value)| hide_if_secret(name, value));
+        let groups: Vec<String> = groups
+            .iter()
+            .map(|group| group.trim().to_owned())
+            .filter(|group| !group.is_empty())
+            .collect();
+        vars.iter()
+            .for_each(|(name, value)| hide_if_secret(name, value));
         let added = json!({"host_name": name, "groups": groups, "host_vars": to_map(&vars)});
-        let vars = vars.into_iter().map(|(name, value)| (name, self.kept(value))).collect();
-        let (_, changed) = self.engine().vars.inventory.borrow_mut().add_host(&name, &groups, vars)?;
+        let vars = vars
+            .into_iter()
+            .map(|(name, value)| (name, self.kept(value)))
+            .collect();
+        let (_, changed) = self
+            .engine()
+            .vars
+            .inventory
+            .borrow_mut()
+            .add_host(&name, &groups, vars)?;
         self.engine().unfinished.borrow_mut().added_hosts = true;
-        Ok(Outcome::of([("changed", changed.into()), ("add_host", added)]))
+        Ok(Outcome::of([
+            ("changed", changed.into()),
+            ("add_host", added),
+        ]))
     }
 
     pub(super) fn group_by(&self, args: GroupBy) -> Result<Outcome, Stop> {
         let group = args.key.replace(' ', "-");
         let parents = args.parents.unwrap_or_else(|| vec!["all".to_owned()]);
-        let parents: Vec<String> = parents.iter().map(|parent| parent.replace(' ', "-")).collect();
-        let changed = self.engine().vars.inventory.borrow_mut().add_to_group(self.host, &group, &parents)?;
+        let parents: Vec<String> = parents
+            .iter()
+            .map(|parent| parent.replace(' ', "-"))
+            .collect();
+        let changed = self
+            .engine()
+            .vars
+            .inventory
+            .borrow_mut()
+            .add_to_group(self.host, &group, &parents)?;
         Ok(Outcome::of([
             ("changed", changed.into()),
             ("add_group", group.into()),

@@ -138,7 +138,8 @@ pub struct ValidateArgumentSpec {
     pub validate_args_context: Option<Json>,
 }
 
-pub static DEBUG: Spec = Spec::engine::<Debug>("debug").example("- debug:\n    var: inventory_hostname\n");
+pub static DEBUG: Spec =
+    Spec::engine::<Debug>("debug").example("- debug:\n    var: inventory_hostname\n");
 
 pub static ASSERT: Spec = Spec::engine::<Assert>("assert")
     .returns(&[("assertion", "The first condition that did not hold.")])
@@ -165,15 +166,19 @@ pub static GROUP_BY: Spec = Spec::engine::<GroupBy>("group_by")
     .example("- group_by:\n    key: \"on_{{ pve_node | default('none') }}\"\n");
 
 pub static PAUSE: Spec = Spec::engine::<Pause>("pause")
-    .returns(&[("user_input", "The answer."), ("delta", "The seconds that passed.")])
+    .returns(&[
+        ("user_input", "The answer."),
+        ("delta", "The seconds that passed."),
+    ])
     .example("- pause:\n    prompt: Press Enter to start the next batch\n");
 
 pub static SET_STATS: Spec =
     Spec::engine::<SetStats>("set_stats").example("- set_stats:\n    data:\n      configured: 1\n");
 
-pub static VALIDATE_ARGUMENT_SPEC: Spec = Spec::engine::<ValidateArgumentSpec>("validate_argument_spec")
-    .returns(&[("argument_errors", "Each problem found.")])
-    .example("- validate_argument_spec:\n    argument_spec:\n      disk_size: { type: str }\n");
+pub static VALIDATE_ARGUMENT_SPEC: Spec =
+    Spec::engine::<ValidateArgumentSpec>("validate_argument_spec")
+        .returns(&[("argument_errors", "Each problem found.")])
+        .example("- validate_argument_spec:\n    argument_spec:\n      disk_size: { type: str }\n");
 
 /// Every module that the engine runs itself.
 pub fn all() -> [&'static Spec; 10] {

@@ -13,7 +13,11 @@ pub fn run(args: ValidateArgumentSpec, eval: &Eval) -> Result<Outcome, Stop> {
     let text = serde_json::json!({"options": args.argument_spec}).to_string();
     let spec = ArgumentSpec::read("main", &yaml::parse(&Source::new("argument_spec", &text))?)?;
     let mut outcome = check_arguments(&spec, args.provided_arguments, eval)?;
-    outcome.set("validate_args_context", args.validate_args_context.unwrap_or_else(|| Map::new().into()));
+    outcome.set(
+        "validate_args_context",
+        args.validate_args_context
+            .unwrap_or_else(|| Map::new().into()),
+    );
     Ok(outcome)
 }
 
@@ -28,7 +32,10 @@ pub fn check_arguments(spec: &ArgumentSpec, mut given: Map, eval: &Eval) -> Resu
     let faults = spec.check(&given);
     let mut outcome = Outcome::of([("msg", "The arg spec validation passed".into())]);
     if !faults.is_empty() {
-        outcome.fail(format!("Validation of arguments failed:\n{}", faults.join("\n")));
+        outcome.fail(format!(
+            "Validation of arguments failed:\n{}",
+            faults.join("\n")
+        ));
         outcome.set("argument_errors", faults);
     }
     Ok(outcome)

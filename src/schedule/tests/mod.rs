@@ -5,7 +5,9 @@ mod world;
 
 use std::rc::Rc;
 
-use super::{Event, Format, Fragment, Gates, Graph, Item, Node, Pace, Problem, Schedule, Step, Verdict};
+use super::{
+    Event, Format, Fragment, Gates, Graph, Item, Node, Pace, Problem, Schedule, Step, Verdict,
+};
 use program::Program;
 use world::World;
 
@@ -24,7 +26,10 @@ fn any_order_of_completion_gives_each_host_the_same_steps() {
         }
         steps += expected.iter().flatten().map(Vec::len).sum::<usize>();
     }
-    assert!(steps > 20_000, "the programs are too small to show much: {steps} steps");
+    assert!(
+        steps > 20_000,
+        "the programs are too small to show much: {steps} steps"
+    );
 }
 
 #[test]
@@ -36,31 +41,57 @@ fn fatal_failures_and_lost_hosts_leave_nothing_stuck() {
 
 fn node(id: &str, after: Option<&[&str]>) -> Node {
     let after = after.map(|ids| ids.iter().map(|id| (*id).to_owned()).collect());
-    Node { label: id.to_owned(), id: Some(id.to_owned()), after, ..Node::default() }
+    Node {
+        label: id.to_owned(),
+        id: Some(id.to_owned()),
+        after,
+        ..Node::default()
+    }
 }
 
 #[test]
 fn a_node_without_after_waits_for_every_branch_above() {
     let needs = vec![("a".to_owned(), "servers".to_owned())];
-    let nodes = [node("a", None), node("b", Some(&[])), Node { needs, ..node("c", None) }, node("d", None)];
+    let nodes = [
+        node("a", None),
+        node("b", Some(&[])),
+        Node {
+            needs,
+            ..node("c", None)
+        },
+        node("d", None),
+    ];
     let text = Graph::build(&nodes).unwrap().render(Format::Text, "play");
-    let expected =
-        "play\n  1  a  at once\n  2  b  at once\n  3  c  after 1, 2; needs 1 on servers\n  4  d  after 3\n";
+    let expected = "play\n  1  a  at once\n  2  b  at once\n  3  c  after 1, 2; needs 1 on servers\n  4  d  after 3\n";
     assert_eq!(text, expected);
 }
 
 #[test]
 fn nothing_passes_a_fence() {
-    let nodes = [node("a", None), Node { fence: true, ..node("fence", None) }, node("b", Some(&[]))];
+    let nodes = [
+        node("a", None),
+        Node {
+            fence: true,
+            ..node("fence", None)
+        },
+        node("b", Some(&[])),
+    ];
     assert!(Graph::build(&nodes).unwrap().precedes(0, 2));
 }
 
 #[test]
 fn every_problem_is_reported() {
-    let nodes = [node("a", Some(&["b"])), node("b", None), node("a", Some(&["nope"]))];
+    let nodes = [
+        node("a", Some(&["b"])),
+        node("b", None),
+        node("a", Some(&["nope"])),
+    ];
     let expected = [
         Problem::DuplicateId { node: 2, first: 0 },
-        Problem::UnknownId { node: 2, id: "nope".into() },
+        Problem::UnknownId {
+            node: 2,
+            id: "nope".into(),
+        },
         Problem::Cycle(vec![0, 1]),
     ];
     assert_eq!(Graph::build(&nodes).unwrap_err(), expected);
@@ -69,7 +100,12 @@ fn every_problem_is_reported() {
 #[test]
 fn the_host_furthest_along_goes_first() {
     let graph = Rc::new(Graph::build(&[node("a", None), node("b", None)]).unwrap());
-    let body = |task| Rc::new(Fragment::new(&[Item::Step(Step { task, pace: Pace::Free })]));
+    let body = |task| {
+        Rc::new(Fragment::new(&[Item::Step(Step {
+            task,
+            pace: Pace::Free,
+        })]))
+    };
     let mut schedule = Schedule::new(graph, vec![body(0), body(1)], 2, usize::MAX);
     let mut order = Vec::new();
     while let Some(event) = schedule.next_event() {

@@ -69,7 +69,9 @@ impl Program {
         let after = self.rng.bool().then(|| self.some_of(node));
         let mut written = Node {
             id: Some(node.to_string()),
-            after: after.as_ref().map(|after| after.iter().map(usize::to_string).collect()),
+            after: after
+                .as_ref()
+                .map(|after| after.iter().map(usize::to_string).collect()),
             forced: self.harsh && self.rng.u8(..6) == 0,
             ..Node::default()
         };
@@ -78,7 +80,10 @@ impl Program {
             let needed = self.rng.usize(..node);
             written.needs.push((needed.to_string(), String::new()));
             let needs = Some((needed, self.some_of(self.hosts)));
-            body.push(Item::Step(Step { task: self.tasks.len(), pace: Pace::Free }));
+            body.push(Item::Step(Step {
+                task: self.tasks.len(),
+                pace: Pace::Free,
+            }));
             self.tasks.push(Task {
                 node,
                 needs,
@@ -87,19 +92,26 @@ impl Program {
             });
         }
         body.extend(self.items(node, 3));
-        self.before.push(after.unwrap_or_else(|| (0..node).collect()));
+        self.before
+            .push(after.unwrap_or_else(|| (0..node).collect()));
         self.nodes.push(written);
         self.bodies.push(body);
     }
 
     fn items(&mut self, node: usize, depth: u8) -> Vec<Item> {
-        (0..self.rng.usize(..3)).map(|_| self.item(node, depth)).collect()
+        (0..self.rng.usize(..3))
+            .map(|_| self.item(node, depth))
+            .collect()
     }
 
     fn item(&mut self, node: usize, depth: u8) -> Item {
         if depth > 0 && self.rng.u8(..4) == 0 {
             let [body, rescue, always] = [(); 3].map(|()| self.items(node, depth - 1));
-            return Item::Block { body, rescue, always };
+            return Item::Block {
+                body,
+                rescue,
+                always,
+            };
         }
         let mut files = Vec::new();
         while depth > 0 && self.rng.u8(..5) == 0 {
@@ -116,8 +128,18 @@ impl Program {
         };
         let reads = (self.rng.u8(..4) == 0).then(|| self.rng.usize(..self.hosts));
         let (gates, regroups) = (self.some_of(LIMITS.len()), self.rng.u8(..12) == 0);
-        self.tasks.push(Task { node, gates, needs: None, reads, regroups, ends });
-        Item::Step(Step { task: self.tasks.len() - 1, pace })
+        self.tasks.push(Task {
+            node,
+            gates,
+            needs: None,
+            reads,
+            regroups,
+            ends,
+        });
+        Item::Step(Step {
+            task: self.tasks.len() - 1,
+            pace,
+        })
     }
 
     fn end(&mut self, files: &[usize]) -> (Verdict, Vec<usize>) {
@@ -130,7 +152,12 @@ impl Program {
             _ => Verdict::Done,
         };
         let count = self.rng.usize(..3);
-        (verdict, (0..count).filter_map(|_| self.rng.choice(files).copied()).collect())
+        (
+            verdict,
+            (0..count)
+                .filter_map(|_| self.rng.choice(files).copied())
+                .collect(),
+        )
     }
 
     pub fn graph(&self) -> Rc<Graph> {
@@ -145,7 +172,9 @@ impl Program {
             is_scope: file.is_multiple_of(2),
         };
         match &self.tasks[task].ends[host] {
-            (Verdict::Done, files) if !files.is_empty() => Verdict::Enter(files.iter().map(part).collect()),
+            (Verdict::Done, files) if !files.is_empty() => {
+                Verdict::Enter(files.iter().map(part).collect())
+            }
             (verdict, _) => verdict.clone(),
         }
     }
@@ -156,7 +185,9 @@ impl Program {
         let mut succeeded: Vec<Vec<bool>> = Vec::new();
         for (node, body) in self.bodies.iter().enumerate() {
             let on_host = |(host, steps): (usize, &mut Vec<Vec<usize>>)| {
-                self.before[node].iter().all(|earlier| succeeded[*earlier][host])
+                self.before[node]
+                    .iter()
+                    .all(|earlier| succeeded[*earlier][host])
                     && self.walk(body, host, &succeeded, &mut steps[node])
             };
             let row = steps.iter_mut().enumerate().map(on_host).collect();
@@ -165,9 +196,19 @@ impl Program {
         steps
     }
 
-    fn walk(&self, items: &[Item], host: usize, succeeded: &[Vec<bool>], steps: &mut Vec<usize>) -> bool {
+    fn walk(
+        &self,
+        items: &[Item],
+        host: usize,
+        succeeded: &[Vec<bool>],
+        steps: &mut Vec<usize>,
+    ) -> bool {
         items.iter().all(|item| match item {
-            Item::Block { body, rescue, always } => {
+            Item::Block {
+                body,
+                rescue,
+                always,
+            } => {
                 let held = self.walk(body, host, succeeded, steps)
                     || !rescue.is_empty() && self.walk(rescue, host, succeeded, steps);
                 self.walk(always, host, succeeded, steps) && held
@@ -176,9 +217,13 @@ impl Program {
                 steps.push(step.task);
                 let task = &self.tasks[step.task];
                 let (verdict, files) = &task.ends[host];
-                task.needs.iter().all(|(node, hosts)| hosts.iter().all(|peer| succeeded[*node][*peer]))
+                task.needs
+                    .iter()
+                    .all(|(node, hosts)| hosts.iter().all(|peer| succeeded[*node][*peer]))
                     && matches!(verdict, Verdict::Done)
-                    && files.iter().all(|file| self.walk(&self.files[*file], host, succeeded, steps))
+                    && files
+                        .iter()
+                        .all(|file| self.walk(&self.files[*file], host, succeeded, steps))
             }
         })
     }

@@ -5,7 +5,9 @@ use std::rc::Rc;
 use fastrand::Rng;
 
 use super::program::{LIMITS, Program, Steps};
-use crate::schedule::{Event, Fragment, Gates, Job, LaneId, Pace, Place, Schedule, Verdict, WatchId};
+use crate::schedule::{
+    Event, Fragment, Gates, Job, LaneId, Pace, Place, Schedule, Verdict, WatchId,
+};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
@@ -41,7 +43,11 @@ pub struct World<'a> {
 
 impl<'a> World<'a> {
     pub fn run(program: &'a Program, seed: u64) -> Steps {
-        let bodies = program.bodies.iter().map(|items| Rc::new(Fragment::new(items))).collect();
+        let bodies = program
+            .bodies
+            .iter()
+            .map(|items| Rc::new(Fragment::new(items)))
+            .collect();
         let mut world = Self {
             program,
             seed,
@@ -60,19 +66,32 @@ impl<'a> World<'a> {
         let mut rng = Rng::with_seed(seed);
         loop {
             world.dispatch();
-            let awake: Vec<usize> =
-                (0..world.active.len()).filter(|index| !world.active[*index].asleep).collect();
-            let Some(index) = rng.choice(awake) else { break };
+            let awake: Vec<usize> = (0..world.active.len())
+                .filter(|index| !world.active[*index].asleep)
+                .collect();
+            let Some(index) = rng.choice(awake) else {
+                break;
+            };
             world.move_on(index);
         }
         assert!(world.active.is_empty(), "seed {seed}: jobs wait for ever");
-        let stuck = world.schedule.fronts.iter().any(|front| front.outside > 0 || !front.occupied.is_empty());
-        assert!(!stuck || world.schedule.is_halted(), "seed {seed}: hosts are stuck at a barrier");
+        let stuck = world
+            .schedule
+            .fronts
+            .iter()
+            .any(|front| front.outside > 0 || !front.occupied.is_empty());
+        assert!(
+            !stuck || world.schedule.is_halted(),
+            "seed {seed}: hosts are stuck at a barrier"
+        );
         world.steps
     }
 
     fn sleeper(&mut self, lane: LaneId) -> &mut Active {
-        self.active.iter_mut().find(|active| active.job.lane == lane && active.asleep).unwrap()
+        self.active
+            .iter_mut()
+            .find(|active| active.job.lane == lane && active.asleep)
+            .unwrap()
     }
 
     fn dispatch(&mut self) {
@@ -87,14 +106,26 @@ impl<'a> World<'a> {
             self.sleeper(lane).asleep = false;
         }
         let users = |gate: usize| {
-            let holders =
-                self.active.iter().filter(|active| active.phase == Phase::Running && !active.asleep);
-            holders.filter(|active| self.program.tasks[active.job.task].gates.contains(&gate)).count()
+            let holders = self
+                .active
+                .iter()
+                .filter(|active| active.phase == Phase::Running && !active.asleep);
+            holders
+                .filter(|active| self.program.tasks[active.job.task].gates.contains(&gate))
+                .count()
         };
         for (gate, limit) in LIMITS.into_iter().enumerate() {
-            assert!(users(gate) <= limit, "seed {}: a limit is exceeded", self.seed);
+            assert!(
+                users(gate) <= limit,
+                "seed {}: a limit is exceeded",
+                self.seed
+            );
         }
-        for queued in self.active.iter().filter(|active| active.phase == Phase::Running && active.asleep) {
+        for queued in self
+            .active
+            .iter()
+            .filter(|active| active.phase == Phase::Running && active.asleep)
+        {
             let wanted = &self.program.tasks[queued.job.task].gates;
             assert!(
                 wanted.iter().any(|gate| users(*gate) == LIMITS[*gate]),
@@ -106,28 +137,58 @@ impl<'a> World<'a> {
 
     fn start(&mut self, job: Job) {
         if self.program.tasks[job.task].regroups && job.pace == Pace::Free {
-            return self.schedule.finish(job.lane, Verdict::Regroup(Pace::Together));
+            return self
+                .schedule
+                .finish(job.lane, Verdict::Regroup(Pace::Together));
         }
         let seed = self.seed;
-        let at_barrier = self.active.iter().filter(|other| other.job.pace != Pace::Free);
-        for barrier in at_barrier.map(|other| &other.job.place).filter(|place| place.node == job.place.node) {
-            let left = self.hosts_of(&job).iter().any(|host| self.passed.contains(&(*host, barrier.clone())));
-            assert!(!left, "seed {seed}: a host went on while another was at the same barrier");
+        let at_barrier = self
+            .active
+            .iter()
+            .filter(|other| other.job.pace != Pace::Free);
+        for barrier in at_barrier
+            .map(|other| &other.job.place)
+            .filter(|place| place.node == job.place.node)
+        {
+            let left = self
+                .hosts_of(&job)
+                .iter()
+                .any(|host| self.passed.contains(&(*host, barrier.clone())));
+            assert!(
+                !left,
+                "seed {seed}: a host went on while another was at the same barrier"
+            );
         }
         if job.pace == Pace::Once {
-            assert!(!self.opened.contains(&job.place), "seed {seed}: a step for one host ran twice");
+            assert!(
+                !self.opened.contains(&job.place),
+                "seed {seed}: a step for one host ran twice"
+            );
         }
         if job.pace != Pace::Free {
             self.opened.push(job.place.clone());
         }
         for host in self.hosts_of(&job) {
-            self.over.extend(self.program.before[job.place.node].iter().map(|earlier| (host, *earlier)));
+            self.over.extend(
+                self.program.before[job.place.node]
+                    .iter()
+                    .map(|earlier| (host, *earlier)),
+            );
         }
-        self.active.push(Active { job, phase: Phase::Needs, asleep: false, watch: None });
+        self.active.push(Active {
+            job,
+            phase: Phase::Needs,
+            asleep: false,
+            watch: None,
+        });
     }
 
     fn hosts_of(&self, job: &Job) -> Vec<usize> {
-        job.others.iter().chain([&job.lane]).map(|lane| self.schedule.host(*lane)).collect()
+        job.others
+            .iter()
+            .chain([&job.lane])
+            .map(|lane| self.schedule.host(*lane))
+            .collect()
     }
 
     fn move_on(&mut self, index: usize) {
@@ -136,7 +197,9 @@ impl<'a> World<'a> {
         match active.phase {
             Phase::Needs => {
                 if let Some((node, hosts)) = &task.needs {
-                    let watch = *active.watch.get_or_insert_with(|| self.schedule.watch(*node, hosts));
+                    let watch = *active
+                        .watch
+                        .get_or_insert_with(|| self.schedule.watch(*node, hosts));
                     active.asleep = self.schedule.await_watch(lane, watch);
                     if active.asleep {
                         return;
@@ -161,7 +224,8 @@ impl<'a> World<'a> {
                 active.phase = Phase::Gates;
             }
             Phase::Gates => {
-                self.gates.request(lane, self.schedule.progress(lane), task.gates.clone());
+                self.gates
+                    .request(lane, self.schedule.progress(lane), task.gates.clone());
                 (active.phase, active.asleep) = (Phase::Running, true);
             }
             Phase::Running => {
@@ -177,19 +241,32 @@ impl<'a> World<'a> {
         let (place, graph) = (&job.place, self.schedule.graph.clone());
         assert_eq!(place.node, self.program.tasks[job.task].node);
         let is_before = |later: &Place| {
-            graph.precedes_anywhere(place.node, later.node) || place.node == later.node && **place < *later
+            graph.precedes_anywhere(place.node, later.node)
+                || place.node == later.node && **place < *later
         };
-        let late = self.opened.iter().any(|barrier| barrier.node == place.node && is_before(barrier));
+        let late = self
+            .opened
+            .iter()
+            .any(|barrier| barrier.node == place.node && is_before(barrier));
         assert!(!late, "seed {seed}: a barrier opened early");
         for &lane in job.others.iter().chain([&job.lane]) {
             let host = self.schedule.host(lane);
-            assert!(!self.over.contains(&(host, place.node)), "seed {seed}: an edge is violated");
-            let stale = self.read.iter().any(|(peer, at)| *peer == host && is_before(at));
+            assert!(
+                !self.over.contains(&(host, place.node)),
+                "seed {seed}: an edge is violated"
+            );
+            let stale = self
+                .read
+                .iter()
+                .any(|(peer, at)| *peer == host && is_before(at));
             assert!(!stale, "seed {seed}: a peer was read too soon");
             self.passed.push((host, place.clone()));
             self.steps[host][place.node].push(job.task);
-            let verdict =
-                if blocked { Verdict::Failed { fatal: false } } else { self.program.verdict(job.task, host) };
+            let verdict = if blocked {
+                Verdict::Failed { fatal: false }
+            } else {
+                self.program.verdict(job.task, host)
+            };
             self.schedule.finish(lane, verdict);
         }
     }

@@ -16,22 +16,41 @@ pub const FILTERS: Table = &[
         let [key_name, value_name] = args.bind(["key_name", "value_name"])?;
         let (key_name, value_name) = (key_name.str_or("key")?, value_name.str_or("value")?);
         let item = |(key, value)| dict(vec![(key_name.into(), key), (value_name.into(), value)]);
-        loose_pairs(value)?.into_iter().map(item).collect::<Res<_>>().map(list)
+        loose_pairs(value)?
+            .into_iter()
+            .map(item)
+            .collect::<Res<_>>()
+            .map(list)
     }),
     ("items2dict", |value, args| {
         let [key_name, value_name] = args.bind(["key_name", "value_name"])?;
-        let (key_name, value_name) = (key_name.str_or("key")?.into(), value_name.str_or("value")?.into());
+        let (key_name, value_name) = (
+            key_name.str_or("key")?.into(),
+            value_name.str_or("value")?.into(),
+        );
         if !python::is_list(value) {
-            return fail(format!("a list is needed, but this is {}", python::describe(value)));
+            return fail(format!(
+                "a list is needed, but this is {}",
+                python::describe(value)
+            ));
         }
         let pair = |item: &Value| Ok((member(item, &key_name)?, member(item, &value_name)?));
         dict(items(value)?.iter().map(pair).collect::<Res<_>>()?)
     }),
     ("dict", |value, args| {
-        args.none().and(python::entries(Args::positional(vec![value.clone()]))).and_then(dict)
+        args.none()
+            .and(python::entries(Args::positional(vec![value.clone()])))
+            .and_then(dict)
     }),
-    ("dict_kv", |value, args| dict(vec![(args.bind(["key"])?[0].required()?.clone(), value.clone())])),
-    ("items", |value, args| Ok(as_tuples(args.none().and(loose_pairs(value))?))),
+    ("dict_kv", |value, args| {
+        dict(vec![(
+            args.bind(["key"])?[0].required()?.clone(),
+            value.clone(),
+        )])
+    }),
+    ("items", |value, args| {
+        Ok(as_tuples(args.none().and(loose_pairs(value))?))
+    }),
     ("dictsort", |value, args| {
         let [case_sensitive, by, reverse] = args.bind(["case_sensitive", "by", "reverse"])?;
         let keyed = |(key, value): (Value, Value)| {
@@ -40,10 +59,16 @@ pub const FILTERS: Table = &[
                 "value" => &value,
                 _ => return fail("`by` must be key or value"),
             };
-            Ok((fold_case(compared.clone(), case_sensitive.flag(false)?)?, tuple(vec![key, value])))
+            Ok((
+                fold_case(compared.clone(), case_sensitive.flag(false)?)?,
+                tuple(vec![key, value]),
+            ))
         };
         let sorted = python::sort_by_key(
-            loose_pairs(value)?.into_iter().map(keyed).collect::<Res<_>>()?,
+            loose_pairs(value)?
+                .into_iter()
+                .map(keyed)
+                .collect::<Res<_>>()?,
             reverse.flag(false)?,
         )?;
         Ok(list(sorted.into_iter().map(|(_, pair)| pair).collect()))
@@ -56,7 +81,10 @@ pub const FILTERS: Table = &[
             _ => return fail("`duplicates` must be error or overwrite"),
         };
         let all = if python::is_map(value) {
-            python::pairs(value)?.into_iter().map(|pair| pair.1).collect()
+            python::pairs(value)?
+                .into_iter()
+                .map(|pair| pair.1)
+                .collect()
         } else {
             items(value)?
         };
@@ -73,27 +101,48 @@ pub const FILTERS: Table = &[
 ];
 
 fn as_tuples(pairs: Vec<(Value, Value)>) -> Value {
-    list(pairs.into_iter().map(|(key, value)| tuple(vec![key, value])).collect())
+    list(
+        pairs
+            .into_iter()
+            .map(|(key, value)| tuple(vec![key, value]))
+            .collect(),
+    )
 }
 
 /// A key that must be there: `default` does not make up for it.
 fn member(item: &Value, key: &Value) -> Res {
     match python::is_map(item) && python::contains(item, key)? {
         true => python::descend(item, std::slice::from_ref(key)),
-        false => Err(Fault::failed(format!("each item must be a dict with the key {}", shown(key)))),
+        false => Err(Fault::failed(format!(
+            "each item must be a dict with the key {}",
+            shown(key)
+        ))),
     }
 }
 
 fn combine(value: &Value, mut args: Args) -> Res {
     let (recursive, list_merge) = (args.take("recursive").flag(false)?, args.take("list_merge"));
     let list_merge = list_merge.str_or("replace")?;
-    if !["replace", "keep", "append", "prepend", "append_rp", "prepend_rp"].contains(&list_merge) {
-        return fail("`list_merge` must be replace, keep, append, prepend, append_rp or prepend_rp");
+    if ![
+        "replace",
+        "keep",
+        "append",
+        "prepend",
+        "append_rp",
+        "prepend_rp",
+    ]
+    .contains(&list_merge)
+    {
+        return fail(
+            "`list_merge` must be replace, keep, append, prepend, append_rp or prepend_rp",
+        );
     }
     let terms = list(std::iter::once(value.clone()).chain(args.rest()?).collect());
     super::flatten(&terms, 1, true)?
         .iter()
-        .try_fold(dict(Vec::new())?, |low, high| merge(&low, high, recursive, list_merge))
+        .try_fold(dict(Vec::new())?, |low, high| {
+            merge(&low, high, recursive, list_merge)
+        })
 }
 
 fn merge(low: &Value, high: &Value, recursive: bool, list_merge: &str) -> Res {
@@ -103,12 +152,18 @@ fn merge(low: &Value, high: &Value, recursive: bool, list_merge: &str) -> Res {
             Some(old) if recursive && python::is_map(old) && python::is_map(&new) => {
                 merge(old, &new, true, list_merge)?
             }
-            Some(old) if list_merge != "replace" && python::is_list(old) && python::is_list(&new) => {
+            Some(old)
+                if list_merge != "replace" && python::is_list(old) && python::is_list(&new) =>
+            {
                 let (mut old, new) = (items(old)?, items(&new)?);
                 if list_merge.ends_with("_rp") {
                     let present = Set::of(&new)?;
-                    let absent =
-                        |item| present.contains(&item).map(|found| (!found).then_some(item)).transpose();
+                    let absent = |item| {
+                        present
+                            .contains(&item)
+                            .map(|found| (!found).then_some(item))
+                            .transpose()
+                    };
                     old = old.into_iter().filter_map(absent).collect::<Res<_>>()?;
                 }
                 list(match list_merge {

@@ -19,8 +19,12 @@ const MAX_PASSWORD_BYTES: usize = 256;
 const CRYPT_COST: usize = 50_000;
 
 pub const FILTERS: Table = &[
-    ("hash", |value, args| digest(value, args.bind(["hashtype"])?[0].str_or("sha1")?)),
-    ("checksum", |value, args| args.none().and(digest(value, "sha1"))),
+    ("hash", |value, args| {
+        digest(value, args.bind(["hashtype"])?[0].str_or("sha1")?)
+    }),
+    ("checksum", |value, args| {
+        args.none().and(digest(value, "sha1"))
+    }),
     ("sha1", |value, args| args.none().and(digest(value, "sha1"))),
     ("md5", |value, args| args.none().and(digest(value, "md5"))),
     ("password_hash", password_hash),
@@ -46,14 +50,33 @@ fn password_hash(value: &Value, args: Args) -> Res {
     let scheme = scheme.str_or("sha512")?;
     let salt = match salt.optional_str()? {
         Some(salt) => salt.into(),
-        None => random_salt(scheme, salt_size.optional()?.map(|_| salt_size.size_or(0)).transpose()?)?,
+        None => random_salt(
+            scheme,
+            salt_size
+                .optional()?
+                .map(|_| salt_size.size_or(0))
+                .transpose()?,
+        )?,
     };
-    crypt(string(value)?, scheme, &salt, rounds.optional_int()?, ident.optional_str()?).map(Value::from)
+    crypt(
+        string(value)?,
+        scheme,
+        &salt,
+        rounds.optional_int()?,
+        ident.optional_str()?,
+    )
+    .map(Value::from)
 }
 
 pub fn random_salt(scheme: &str, size: Option<usize>) -> Res<String> {
-    Random::System
-        .text(CRYPT_ALPHABET, size.unwrap_or(if matches!(scheme, "bcrypt" | "blowfish") { 22 } else { 16 }))
+    Random::System.text(
+        CRYPT_ALPHABET,
+        size.unwrap_or(if matches!(scheme, "bcrypt" | "blowfish") {
+            22
+        } else {
+            16
+        }),
+    )
 }
 
 /// The default rounds are passlib's, which Ansible uses.
@@ -69,12 +92,16 @@ pub fn crypt(
         return fail("a salt may only hold letters, digits, `.` and `/`");
     }
     if password.len() > MAX_PASSWORD_BYTES {
-        return fail(format!("a password may have at most {MAX_PASSWORD_BYTES} bytes"));
+        return fail(format!(
+            "a password may have at most {MAX_PASSWORD_BYTES} bytes"
+        ));
     }
     match (scheme, ident) {
         ("sha512" | "sha512_crypt", None) => sha(password, salt, rounds.unwrap_or(656_000), true),
         ("sha256" | "sha256_crypt", None) => sha(password, salt, rounds.unwrap_or(535_000), false),
-        ("bcrypt" | "blowfish", _) => blowfish(password, salt, rounds.unwrap_or(12), ident.unwrap_or("2b")),
+        ("bcrypt" | "blowfish", _) => {
+            blowfish(password, salt, rounds.unwrap_or(12), ident.unwrap_or("2b"))
+        }
         (_, None) => fail("the scheme must be sha512, sha256 or bcrypt"),
         (_, Some(_)) => fail("`ident` only goes with bcrypt"),
     }
@@ -85,8 +112,8 @@ fn sha(password: &str, salt: &str, rounds: i64, wide: bool) -> Res<String> {
         .ok()
         .filter(|_| rounds <= MAX_ROUNDS)
         .and_then(|rounds| sha_crypt::Params::new(rounds).ok());
-    let params =
-        params.ok_or_else(|| Fault::failed(format!("`rounds` must be from 1000 to {MAX_ROUNDS}")))?;
+    let params = params
+        .ok_or_else(|| Fault::failed(format!("`rounds` must be from 1000 to {MAX_ROUNDS}")))?;
     if salt.len() > 16 {
         return fail("the salt may have at most 16 characters");
     }
@@ -96,18 +123,40 @@ fn sha(password: &str, salt: &str, rounds: i64, wide: bool) -> Res<String> {
     };
     // The format takes a byte from each third of the hash, in an order that rotates from group to group.
     let third = hash.len() / 3;
-    let mut groups: Vec<Vec<u8>> =
-        (0..third).map(|at| hash.iter().skip(at).step_by(third).take(3).copied().collect()).collect();
+    let mut groups: Vec<Vec<u8>> = (0..third)
+        .map(|at| {
+            hash.iter()
+                .skip(at)
+                .step_by(third)
+                .take(3)
+                .copied()
+                .collect()
+        })
+        .collect();
     for (at, group) in groups.iter_mut().enumerate() {
-        if wide { group.rotate_left(at % 3) } else { group.rotate_right(at % 3) }
+        if wide {
+            group.rotate_left(at % 3)
+        } else {
+            group.rotate_right(at % 3)
+        }
     }
     groups.push(hash.iter().skip(3 * third).rev().copied().collect());
     let letters = groups.iter().flat_map(|group| {
-        let bits = group.iter().fold(0, |bits, byte| bits << 8 | usize::from(*byte));
+        let bits = group
+            .iter()
+            .fold(0, |bits, byte| bits << 8 | usize::from(*byte));
         (0..=group.len()).filter_map(move |at| CRYPT_ALPHABET.chars().nth(bits >> (6 * at) & 63))
     });
-    let rounds = if rounds == 5000 { String::new() } else { format!("rounds={rounds}$") };
-    Ok(format!("${}${rounds}{salt}${}", if wide { 6 } else { 5 }, letters.collect::<String>()))
+    let rounds = if rounds == 5000 {
+        String::new()
+    } else {
+        format!("rounds={rounds}$")
+    };
+    Ok(format!(
+        "${}${rounds}{salt}${}",
+        if wide { 6 } else { 5 },
+        letters.collect::<String>()
+    ))
 }
 
 fn blowfish(password: &str, salt: &str, cost: i64, ident: &str) -> Res<String> {
@@ -118,10 +167,15 @@ fn blowfish(password: &str, salt: &str, cost: i64, ident: &str) -> Res<String> {
         _ => return fail("`ident` must be 2a, 2b or 2y"),
     };
     if !(4..=MAX_BCRYPT_COST).contains(&cost) {
-        return fail(format!("bcrypt's `rounds` must be from 4 to {MAX_BCRYPT_COST}"));
+        return fail(format!(
+            "bcrypt's `rounds` must be from 4 to {MAX_BCRYPT_COST}"
+        ));
     }
     // Padding to a whole group lets the last character have stray bits, which every bcrypt ignores.
-    let raw = bcrypt::BASE_64.decode(format!("{salt}..")).ok().filter(|_| salt.len() == 22);
+    let raw = bcrypt::BASE_64
+        .decode(format!("{salt}.."))
+        .ok()
+        .filter(|_| salt.len() == 22);
     let raw = raw
         .and_then(|raw| raw.first_chunk().copied())
         .ok_or_else(|| Fault::failed("bcrypt's salt has 22 characters"))?;

@@ -18,15 +18,26 @@ pub const FILTERS: Table = &[
     ("to_json", |value, args| dump(value, args, false)),
     ("to_nice_json", |value, mut args| {
         args.named.extend(
-            args.positional.drain(..).zip(["indent", "sort_keys"]).map(|(value, name)| (name.into(), value)),
+            args.positional
+                .drain(..)
+                .zip(["indent", "sort_keys"])
+                .map(|(value, name)| (name.into(), value)),
         );
         dump(value, args, true)
     }),
     ("tojson", |value, args| {
         let indent = args.bind(["indent"])?[0].value.clone().unwrap_or(().into());
-        let options = Args { positional: Vec::new(), named: vec![("indent".into(), indent)] };
+        let options = Args {
+            positional: Vec::new(),
+            named: vec![("indent".into(), indent)],
+        };
         let text = dump(&sorted(value)?, options, false)?.to_string();
-        Ok("<>&'".chars().fold(text, |text, c| text.replace(c, &format!("\\u{:04x}", c as u32))).into())
+        Ok("<>&'"
+            .chars()
+            .fold(text, |text, c| {
+                text.replace(c, &format!("\\u{:04x}", c as u32))
+            })
+            .into())
     }),
     ("from_json", |value, args| {
         let text = args.none().and(string(value))?;
@@ -41,11 +52,23 @@ pub const FILTERS: Table = &[
 /// A copy with every dict's keys in order.
 pub fn sorted(value: &Value) -> Res {
     if python::is_list(value) {
-        let items = python::items(value)?.iter().map(sorted).collect::<Res<_>>()?;
-        Ok(if python::is_tuple(value) { python::tuple(items) } else { python::list(items) })
+        let items = python::items(value)?
+            .iter()
+            .map(sorted)
+            .collect::<Res<_>>()?;
+        Ok(if python::is_tuple(value) {
+            python::tuple(items)
+        } else {
+            python::list(items)
+        })
     } else if python::is_map(value) {
         let pairs = python::sort_by_key(python::pairs(value)?, false)?;
-        python::dict(pairs.into_iter().map(|(key, value)| Ok((key, sorted(&value)?))).collect::<Res<_>>()?)
+        python::dict(
+            pairs
+                .into_iter()
+                .map(|(key, value)| Ok((key, sorted(&value)?)))
+                .collect::<Res<_>>()?,
+        )
     } else {
         Ok(value.clone())
     }
@@ -72,33 +95,64 @@ fn dump(value: &Value, mut args: Args, nice: bool) -> Res {
         (_, Some(text)) if text.as_str().is_some() => Some(text.to_string()),
         _ => Some(" ".repeat(indent.size_or(0)?)),
     };
-    let separators = match separators.optional()?.map(python::items).transpose()?.as_deref() {
+    let separators = match separators
+        .optional()?
+        .map(python::items)
+        .transpose()?
+        .as_deref()
+    {
         None => [if indent.is_some() { "," } else { ", " }, ": "].map(String::from),
         Some([item, key]) => [string(item)?, string(key)?].map(String::from),
         Some(_) => return fail("`separators` must be a pair"),
     };
-    let mut writer = Writer { out: String::new(), indent, separators, ascii: ascii.flag(true)? };
-    writer.value(&if sort_keys.flag(nice)? { sorted(value)? } else { value.clone() }, 0)?;
+    let mut writer = Writer {
+        out: String::new(),
+        indent,
+        separators,
+        ascii: ascii.flag(true)?,
+    };
+    writer.value(
+        &if sort_keys.flag(nice)? {
+            sorted(value)?
+        } else {
+            value.clone()
+        },
+        0,
+    )?;
     Ok(writer.out.into())
 }
 
 impl Writer {
     fn value(&mut self, value: &Value, depth: usize) -> Res<()> {
         let (brackets, entries): (_, Vec<(Option<Value>, Value)>) = match defined(value)?.kind() {
-            ValueKind::Seq | ValueKind::Iterable => {
-                (['[', ']'], python::items(value)?.into_iter().map(|item| (None, item)).collect())
-            }
-            ValueKind::Map => {
-                (['{', '}'], python::pairs(value)?.into_iter().map(|(key, item)| (Some(key), item)).collect())
-            }
+            ValueKind::Seq | ValueKind::Iterable => (
+                ['[', ']'],
+                python::items(value)?
+                    .into_iter()
+                    .map(|item| (None, item))
+                    .collect(),
+            ),
+            ValueKind::Map => (
+                ['{', '}'],
+                python::pairs(value)?
+                    .into_iter()
+                    .map(|(key, item)| (Some(key), item))
+                    .collect(),
+            ),
             ValueKind::None | ValueKind::Bool | ValueKind::Number => {
-                let text = if value.is_number() { python::repr(value)? } else { convert::json_key(value) };
-                self.out.push_str(&text.replace("inf", "Infinity").replace("nan", "NaN"));
+                let text = if value.is_number() {
+                    python::repr(value)?
+                } else {
+                    convert::json_key(value)
+                };
+                self.out
+                    .push_str(&text.replace("inf", "Infinity").replace("nan", "NaN"));
                 return Ok(());
             }
             _ => {
                 return self.string(
-                    &python::time::iso(value).map_or_else(|| python::text(value), |iso| Ok(iso.into()))?,
+                    &python::time::iso(value)
+                        .map_or_else(|| python::text(value), |iso| Ok(iso.into()))?,
                 );
             }
         };
@@ -106,7 +160,11 @@ impl Writer {
         let mut is_empty = true;
         for (key, item) in entries.iter().filter(|(_, item)| !convert::is_omit(item)) {
             work::charge(2 + (self.separators[0].len() + self.separators[1].len()) / 16)?;
-            self.out.push_str(if std::mem::take(&mut is_empty) { "" } else { &self.separators[0] });
+            self.out.push_str(if std::mem::take(&mut is_empty) {
+                ""
+            } else {
+                &self.separators[0]
+            });
             self.new_line(depth + 1)?;
             if let Some(key) = key {
                 self.string(&convert::json_key(key))?;
@@ -147,15 +205,26 @@ impl Writer {
 fn query(value: &Value, args: Args) -> Res {
     let [query] = args.bind(["expr"])?;
     let query = quote_bare_literals(query.str()?);
-    if query.matches(['.', '[', '{', '(', '|', '&', '!', '=', '<', '>', '*']).count() > MAX_QUERY_OPERATORS {
-        return fail(format!("a query may have at most {MAX_QUERY_OPERATORS} operators"));
+    if query
+        .matches(['.', '[', '{', '(', '|', '&', '!', '=', '<', '>', '*'])
+        .count()
+        > MAX_QUERY_OPERATORS
+    {
+        return fail(format!(
+            "a query may have at most {MAX_QUERY_OPERATORS} operators"
+        ));
     }
     let evaluation = evaluation::current()?;
     let data = convert::to_json(&evaluation.finish(value.clone())?);
     match jmespath::compile(&query).and_then(|compiled| compiled.search(&data)) {
         Ok(found) => from_variable(&found),
-        Err(_) if evaluation.read_secret.get() => fail("the query is invalid or does not suit the data"),
-        Err(error) => fail(format!("at character {} of the query: {}", error.offset, error.reason)),
+        Err(_) if evaluation.read_secret.get() => {
+            fail("the query is invalid or does not suit the data")
+        }
+        Err(error) => fail(format!(
+            "at character {} of the query: {}",
+            error.offset, error.reason
+        )),
     }
 }
 
@@ -167,7 +236,12 @@ fn quote_bare_literals(query: &str) -> String {
         true => serde_json::Value::from(part.trim_start()).to_string(),
         false => part.into(),
     };
-    query.split('`').enumerate().map(part).collect::<Vec<_>>().join("`")
+    query
+        .split('`')
+        .enumerate()
+        .map(part)
+        .collect::<Vec<_>>()
+        .join("`")
 }
 
 fn from_variable(found: &Variable) -> Res {
@@ -176,9 +250,12 @@ fn from_variable(found: &Variable) -> Res {
         Variable::String(text) => work::charge_bytes(text.len()).map(|()| text.as_str().into())?,
         Variable::Bool(flag) => (*flag).into(),
         Variable::Number(number) => convert::from_json(&number.clone().into()),
-        Variable::Array(items) => {
-            python::list(items.iter().map(|item| from_variable(item)).collect::<Res<_>>()?)
-        }
+        Variable::Array(items) => python::list(
+            items
+                .iter()
+                .map(|item| from_variable(item))
+                .collect::<Res<_>>()?,
+        ),
         Variable::Object(map) => python::dict(
             map.iter()
                 .map(|(key, item)| Ok((key.as_str().into(), from_variable(item)?)))

@@ -13,12 +13,19 @@ use crate::template::work;
 pub const FILTERS: Table = &[
     ("length", length),
     ("count", length),
-    ("list", |value, args| args.none().and(loose_items(value)).map(list)),
+    ("list", |value, args| {
+        args.none().and(loose_items(value)).map(list)
+    }),
     ("first", |value, args| end(value, args, 0)),
     ("last", |value, args| end(value, args, -1)),
     ("reverse", |value, args| {
-        let value = if value.as_str().is_some() { value.clone() } else { list(loose_items(value)?) };
-        args.none().and(python::slice(&value, &[().into(), ().into(), (-1).into()]))
+        let value = if value.as_str().is_some() {
+            value.clone()
+        } else {
+            list(loose_items(value)?)
+        };
+        args.none()
+            .and(python::slice(&value, &[().into(), ().into(), (-1).into()]))
     }),
     ("flatten", |value, args| {
         let [levels, skip_nulls] = args.bind(["levels", "skip_nulls"])?;
@@ -28,18 +35,27 @@ pub const FILTERS: Table = &[
         let [size, fill] = args.bind(["linecount", "fill_with"])?;
         let (size, fill) = (positive(size.int()?)?, fill.optional()?);
         let batch = |chunk: &[Value]| {
-            let padding = fill.into_iter().flat_map(|fill| std::iter::repeat_n(fill, size - chunk.len()));
+            let padding = fill
+                .into_iter()
+                .flat_map(|fill| std::iter::repeat_n(fill, size - chunk.len()));
             list(chunk.iter().chain(padding).cloned().collect())
         };
         Ok(list(items(value)?.chunks(size).map(batch).collect()))
     }),
     ("slice", |value, args| {
         let [count, fill] = args.bind(["slices", "fill_with"])?;
-        let (count, fill, mut rest) = (positive(count.int()?)?, fill.optional()?, items(value)?.into_iter());
+        let (count, fill, mut rest) = (
+            positive(count.int()?)?,
+            fill.optional()?,
+            items(value)?.into_iter(),
+        );
         let (each, longer) = (rest.len() / count, rest.len() % count);
         let column = |index: usize| {
             let own = rest.by_ref().take(each + usize::from(index < longer));
-            list(own.chain(fill.filter(|_| index >= longer).cloned()).collect())
+            list(
+                own.chain(fill.filter(|_| index >= longer).cloned())
+                    .collect(),
+            )
         };
         Ok(list((0..count).map(column).collect()))
     }),
@@ -58,8 +74,18 @@ pub const FILTERS: Table = &[
     ("product", |value, mut args| {
         let repeat = positive(args.take("repeat").int_or(1)?)?;
         let lists = columns(value, args)?;
-        work::charge(lists.iter().map(|one| one.len() + 1).sum::<usize>().saturating_mul(repeat))?;
-        rows(product(&std::iter::repeat_n(lists, repeat).flatten().collect::<Vec<_>>())?)
+        work::charge(
+            lists
+                .iter()
+                .map(|one| one.len() + 1)
+                .sum::<usize>()
+                .saturating_mul(repeat),
+        )?;
+        rows(product(
+            &std::iter::repeat_n(lists, repeat)
+                .flatten()
+                .collect::<Vec<_>>(),
+        )?)
     }),
     ("permutations", |value, args| choices(value, args, true)),
     ("combinations", |value, args| choices(value, args, false)),
@@ -68,7 +94,10 @@ pub const FILTERS: Table = &[
         subelements(value, path.required()?, skip_missing.flag(false)?).map(list)
     }),
     ("shuffle", |value, args| {
-        let (mut random, mut all) = (Random::new(args.bind(["seed"])?[0].optional()?)?, items(value)?);
+        let (mut random, mut all) = (
+            Random::new(args.bind(["seed"])?[0].optional()?)?,
+            items(value)?,
+        );
         for last in (1..all.len()).rev() {
             all.swap(last, random.below(last as u64 + 1)? as usize);
         }
@@ -86,7 +115,11 @@ fn end(value: &Value, args: Args, index: i64) -> Res {
         return Err(Fault::undefined("an empty list has no first or last item"));
     }
     python::descend(
-        &if python::is_map(value) { list(loose_items(value)?) } else { value.clone() },
+        &if python::is_map(value) {
+            list(loose_items(value)?)
+        } else {
+            value.clone()
+        },
         &[index.into()],
     )
 }
@@ -100,7 +133,10 @@ fn positive(count: i64) -> Res<usize> {
 }
 
 fn columns(first: &Value, args: Args) -> Res<Vec<Vec<Value>>> {
-    std::iter::once(first).chain(&args.rest()?).map(items).collect()
+    std::iter::once(first)
+        .chain(&args.rest()?)
+        .map(items)
+        .collect()
 }
 
 fn rows(rows: Vec<Vec<Value>>) -> Res {
@@ -112,7 +148,9 @@ pub fn flatten(value: &Value, levels: i64, skip_nulls: bool) -> Res<Vec<Value>> 
     for item in items(value)? {
         if python::is_list(&item) && levels > 0 {
             flat.extend(flatten(&item, levels - 1, skip_nulls)?);
-        } else if !(skip_nulls && (item.is_none() || matches!(item.as_str(), Some("None" | "null")))) {
+        } else if !(skip_nulls
+            && (item.is_none() || matches!(item.as_str(), Some("None" | "null"))))
+        {
             flat.push(item);
         }
     }
@@ -122,20 +160,37 @@ pub fn flatten(value: &Value, levels: i64, skip_nulls: bool) -> Res<Vec<Value>> 
 /// To the shortest list, or with a fill to the longest.
 pub fn zip(lists: &[Vec<Value>], fill: Option<&Value>) -> Res<Vec<Vec<Value>>> {
     let lengths = lists.iter().map(Vec::len);
-    let length = if fill.is_some() { lengths.max() } else { lengths.min() }.unwrap_or(0);
+    let length = if fill.is_some() {
+        lengths.max()
+    } else {
+        lengths.min()
+    }
+    .unwrap_or(0);
     work::charge(length.saturating_mul(lists.len() + 2))?;
     Ok((0..length)
-        .map(|index| lists.iter().filter_map(|one| one.get(index).or(fill).cloned()).collect())
+        .map(|index| {
+            lists
+                .iter()
+                .filter_map(|one| one.get(index).or(fill).cloned())
+                .collect()
+        })
         .collect())
 }
 
 pub fn product(lists: &[Vec<Value>]) -> Res<Vec<Vec<Value>>> {
     let mut rows = vec![Vec::new()];
     for (done, next) in lists.iter().enumerate() {
-        work::charge(rows.len().saturating_mul(next.len()).saturating_mul(done + 4))?;
+        work::charge(
+            rows.len()
+                .saturating_mul(next.len())
+                .saturating_mul(done + 4),
+        )?;
         rows = rows
             .iter()
-            .flat_map(|row| next.iter().map(move |item| [row, std::slice::from_ref(item)].concat()))
+            .flat_map(|row| {
+                next.iter()
+                    .map(move |item| [row, std::slice::from_ref(item)].concat())
+            })
             .collect();
     }
     Ok(rows)
@@ -143,20 +198,46 @@ pub fn product(lists: &[Vec<Value>]) -> Res<Vec<Vec<Value>>> {
 
 fn choices(value: &Value, args: Args, ordered: bool) -> Res {
     let ([size], all) = (args.bind(["r"])?, items(value)?);
-    let size = if ordered { size.int_or(all.len() as i64)? } else { size.int()? };
-    let Ok(size) = usize::try_from(size) else { return fail("`r` may not be negative") };
+    let size = if ordered {
+        size.int_or(all.len() as i64)?
+    } else {
+        size.int()?
+    };
+    let Ok(size) = usize::try_from(size) else {
+        return fail("`r` may not be negative");
+    };
     let mut picks: Vec<Vec<usize>> = vec![Vec::new()];
     for done in 0..size.min(all.len() + 1) {
-        work::charge(picks.len().saturating_mul(all.len()).saturating_mul(done + 4))?;
+        work::charge(
+            picks
+                .len()
+                .saturating_mul(all.len())
+                .saturating_mul(done + 4),
+        )?;
         let longer = |pick: &Vec<usize>| {
-            let fits =
-                |index: &usize| if ordered { !pick.contains(index) } else { pick.last() < Some(index) };
-            (0..all.len()).filter(fits).map(|index| [pick, &[index][..]].concat()).collect::<Vec<_>>()
+            let fits = |index: &usize| {
+                if ordered {
+                    !pick.contains(index)
+                } else {
+                    pick.last() < Some(index)
+                }
+            };
+            (0..all.len())
+                .filter(fits)
+                .map(|index| [pick, &[index][..]].concat())
+                .collect::<Vec<_>>()
         };
         picks = picks.iter().flat_map(longer).collect();
     }
     rows(
-        picks.iter().map(|pick| pick.iter().filter_map(|index| all.get(*index).cloned()).collect()).collect(),
+        picks
+            .iter()
+            .map(|pick| {
+                pick.iter()
+                    .filter_map(|index| all.get(*index).cloned())
+                    .collect()
+            })
+            .collect(),
     )
 }
 
@@ -166,7 +247,10 @@ pub fn subelements(value: &Value, path: &Value, skip_missing: bool) -> Res<Vec<V
         None => items(path)?,
     };
     let owners = if python::is_map(value) {
-        python::pairs(value)?.into_iter().map(|pair| pair.1).collect()
+        python::pairs(value)?
+            .into_iter()
+            .map(|pair| pair.1)
+            .collect()
     } else {
         items(value)?
     };
@@ -174,7 +258,11 @@ pub fn subelements(value: &Value, path: &Value, skip_missing: bool) -> Res<Vec<V
     for owner in owners {
         match python::descend(&owner, &keys) {
             Ok(children) if python::is_list(&children) => {
-                pairs.extend(items(&children)?.into_iter().map(|child| tuple(vec![owner.clone(), child])));
+                pairs.extend(
+                    items(&children)?
+                        .into_iter()
+                        .map(|child| tuple(vec![owner.clone(), child])),
+                );
             }
             Ok(other) => {
                 return fail(format!(
@@ -210,5 +298,7 @@ fn random(value: &Value, args: Args) -> Res {
         i128::from(Some(step.int_or(1)?).filter(|step| *step != 0).unwrap_or(1)),
     );
     let count = (i128::from(end) - start + step - step.signum()) / step;
-    Ok(python::int(start + step * i128::from(random.below(count.try_into().unwrap_or(0))?)))
+    Ok(python::int(
+        start + step * i128::from(random.below(count.try_into().unwrap_or(0))?),
+    ))
 }

@@ -11,7 +11,9 @@ use crate::template::{python, runtime};
 pub const FILTERS: Table = &[
     ("default", default),
     ("d", default),
-    ("bool", |value, args| args.none().map(|()| to_bool(value).into())),
+    ("bool", |value, args| {
+        args.none().map(|()| to_bool(value).into())
+    }),
     ("ternary", |value, args| {
         let [yes, no, none] = args.bind(["true_val", "false_val", "none_val"])?;
         let chosen = match &none.value {
@@ -29,13 +31,20 @@ pub const FILTERS: Table = &[
             (Err(fault), None) => Err(Fault::failed(fault.0.diagnostic.message.clone())),
         }
     }),
-    ("type_debug", |value, args| args.none().map(|()| python::type_name(value).into())),
+    ("type_debug", |value, args| {
+        args.none().map(|()| python::type_name(value).into())
+    }),
 ];
 
 fn default(value: &Value, args: Args) -> Res {
     let [fallback, boolean] = args.bind(["default_value", "boolean"])?;
-    let absent = is_missing(value) || runtime::is_nothing(value) || boolean.flag(false)? && !value.is_true();
-    Ok(if absent { fallback.value.unwrap_or("".into()) } else { value.clone() })
+    let absent =
+        is_missing(value) || runtime::is_nothing(value) || boolean.flag(false)? && !value.is_true();
+    Ok(if absent {
+        fallback.value.unwrap_or("".into())
+    } else {
+        value.clone()
+    })
 }
 
 /// What Ansible's `boolean()` accepts for an option.
@@ -51,8 +60,9 @@ fn to_bool(value: &Value) -> bool {
         _ if value.is_none() => false,
         _ => {
             let what = python::describe(value);
-            let warning =
-                Diagnostic::warning(format!("the filter `bool` took {what} that it does not know as false"));
+            let warning = Diagnostic::warning(format!(
+                "the filter `bool` took {what} that it does not know as false"
+            ));
             source::warn(warning.help("it knows true, yes, on and 1, and false, no, off and 0"));
             false
         }

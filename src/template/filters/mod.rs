@@ -69,7 +69,12 @@ const ENCODINGS: &[&str] = &[
 /// An input that must already be text.
 pub fn string(value: &Value) -> Res<&str> {
     let text = defined(value)?.as_str();
-    text.ok_or_else(|| Fault::failed(format!("text is needed, but this is {}", python::describe(value))))
+    text.ok_or_else(|| {
+        Fault::failed(format!(
+            "text is needed, but this is {}",
+            python::describe(value)
+        ))
+    })
 }
 
 pub fn find(name: &str) -> Res<Filter> {
@@ -78,11 +83,15 @@ pub fn find(name: &str) -> Res<Filter> {
 
 pub fn apply(name: &str, input: &Value, args: Args) -> Res {
     let filter = find(name)?;
-    if !matches!(name.rsplit('.').next(), Some("default" | "d" | "mandatory" | "type_debug")) {
+    if !matches!(
+        name.rsplit('.').next(),
+        Some("default" | "d" | "mandatory" | "type_debug")
+    ) {
         defined(input)?;
     }
     work::charge_bytes(input.as_bytes().map_or(0, <[u8]>::len))?;
-    let output = filter(input, args).map_err(|fault| fault.context(format_args!("the filter `{name}`")))?;
+    let output =
+        filter(input, args).map_err(|fault| fault.context(format_args!("the filter `{name}`")))?;
     provenance::note_filtered(input, &output);
     // A later task may come upon the encoded secret, as in a file that it reads.
     if ENCODINGS.contains(&name.rsplit('.').next().unwrap_or(name))

@@ -9,29 +9,51 @@ use crate::template::error::{Res, fail};
 use crate::template::{expand_user, python};
 
 pub const FILTERS: Table = &[
-    ("basename", |value, args| Ok(split(only(value, args)?, &['/']).1.into())),
-    ("dirname", |value, args| Ok(split(only(value, args)?, &['/']).0.into())),
-    ("win_basename", |value, args| Ok(split(drive(only(value, args)?).1, &['/', '\\']).1.into())),
+    ("basename", |value, args| {
+        Ok(split(only(value, args)?, &['/']).1.into())
+    }),
+    ("dirname", |value, args| {
+        Ok(split(only(value, args)?, &['/']).0.into())
+    }),
+    ("win_basename", |value, args| {
+        Ok(split(drive(only(value, args)?).1, &['/', '\\']).1.into())
+    }),
     ("win_dirname", |value, args| {
         let (drive, path) = drive(only(value, args)?);
         Ok([drive, split(path, &['/', '\\']).0].concat().into())
     }),
-    ("win_splitdrive", |value, args| Ok(pair(drive(only(value, args)?)))),
+    ("win_splitdrive", |value, args| {
+        Ok(pair(drive(only(value, args)?)))
+    }),
     ("splitext", |value, args| {
         let path = only(value, args)?;
         let name = split(path, &['/']).1.trim_start_matches('.');
-        Ok(pair(path.split_at(path.len() - name.rfind('.').map_or(0, |dot| name.len() - dot))))
+        Ok(pair(path.split_at(
+            path.len() - name.rfind('.').map_or(0, |dot| name.len() - dot),
+        )))
     }),
-    ("expanduser", |value, args| Ok(expand_user(only(value, args)?).into())),
-    ("expandvars", |value, args| Ok(expand_variables(only(value, args)?).into())),
-    ("normpath", |value, args| Ok(normal(only(value, args)?).into())),
-    ("realpath", |value, args| Ok(real(&absolute(only(value, args)?)).into())),
+    ("expanduser", |value, args| {
+        Ok(expand_user(only(value, args)?).into())
+    }),
+    ("expandvars", |value, args| {
+        Ok(expand_variables(only(value, args)?).into())
+    }),
+    ("normpath", |value, args| {
+        Ok(normal(only(value, args)?).into())
+    }),
+    ("realpath", |value, args| {
+        Ok(real(&absolute(only(value, args)?)).into())
+    }),
     ("relpath", |value, args| {
-        let (path, start) = (absolute(string(value)?), absolute(args.bind(["start"])?[0].str_or(".")?));
+        let (path, start) = (
+            absolute(string(value)?),
+            absolute(args.bind(["start"])?[0].str_or(".")?),
+        );
         let (path, start) = (parts(&path), parts(&start));
         let shared = path.iter().zip(&start).take_while(|(a, b)| a == b).count();
-        let steps: Vec<&str> =
-            std::iter::repeat_n("..", start.len() - shared).chain(path.into_iter().skip(shared)).collect();
+        let steps: Vec<&str> = std::iter::repeat_n("..", start.len() - shared)
+            .chain(path.into_iter().skip(shared))
+            .collect();
         Ok(normal(&steps.join("/")).into())
     }),
     ("path_join", |value, args| {
@@ -50,18 +72,33 @@ pub const FILTERS: Table = &[
     ("commonpath", |value, args| {
         let paths = args.none().and(python::items(value))?;
         let paths = paths.iter().map(string).collect::<Res<Vec<_>>>()?;
-        let Some(first) = paths
-            .first()
-            .filter(|first| paths.iter().all(|path| path.starts_with('/') == first.starts_with('/')))
-        else {
+        let Some(first) = paths.first().filter(|first| {
+            paths
+                .iter()
+                .all(|path| path.starts_with('/') == first.starts_with('/'))
+        }) else {
             return fail("it needs paths that are all absolute or all relative");
         };
         let shared = paths.iter().fold(parts(first), |shared, path| {
-            shared.into_iter().zip(parts(path)).take_while(|(a, b)| a == b).map(|(a, _)| a).collect()
+            shared
+                .into_iter()
+                .zip(parts(path))
+                .take_while(|(a, b)| a == b)
+                .map(|(a, _)| a)
+                .collect()
         });
-        Ok(format!("{}{}", if first.starts_with('/') { "/" } else { "" }, shared.join("/")).into())
+        Ok(format!(
+            "{}{}",
+            if first.starts_with('/') { "/" } else { "" },
+            shared.join("/")
+        )
+        .into())
     }),
-    ("fileglob", |value, args| Ok(python::list(crate::template::lookups::glob_files(only(value, args)?)?))),
+    ("fileglob", |value, args| {
+        Ok(python::list(crate::template::lookups::glob_files(only(
+            value, args,
+        )?)?))
+    }),
 ];
 
 fn only(value: &Value, args: Args) -> Res<&str> {
@@ -74,13 +111,21 @@ fn pair((first, second): (&str, &str)) -> Value {
 
 fn split<'p>(path: &'p str, separators: &[char]) -> (&'p str, &'p str) {
     let (head, tail) = path.split_at(path.rfind(separators).map_or(0, |at| at + 1));
-    (Some(head.trim_end_matches(separators)).filter(|head| !head.is_empty()).unwrap_or(head), tail)
+    (
+        Some(head.trim_end_matches(separators))
+            .filter(|head| !head.is_empty())
+            .unwrap_or(head),
+        tail,
+    )
 }
 
 fn drive(path: &str) -> (&str, &str) {
     let is_share = path.starts_with("\\\\") || path.starts_with("//");
     let end = match path.get(1..2) {
-        _ if is_share => path.match_indices(['/', '\\']).nth(3).map_or(path.len(), |(at, _)| at),
+        _ if is_share => path
+            .match_indices(['/', '\\'])
+            .nth(3)
+            .map_or(path.len(), |(at, _)| at),
         Some(":") => 2,
         _ => 0,
     };
@@ -88,7 +133,9 @@ fn drive(path: &str) -> (&str, &str) {
 }
 
 fn parts(path: &str) -> Vec<&str> {
-    path.split('/').filter(|part| !matches!(*part, "" | ".")).collect()
+    path.split('/')
+        .filter(|part| !matches!(*part, "" | "."))
+        .collect()
 }
 
 fn normal(path: &str) -> String {
@@ -105,19 +152,32 @@ fn normal(path: &str) -> String {
             kept.pop();
         }
     }
-    if root.is_empty() && kept.is_empty() { ".".into() } else { format!("{root}{}", kept.join("/")) }
+    if root.is_empty() && kept.is_empty() {
+        ".".into()
+    } else {
+        format!("{root}{}", kept.join("/"))
+    }
 }
 
 fn absolute(path: &str) -> String {
-    normal(&std::env::current_dir().unwrap_or_default().join(path).to_string_lossy())
+    normal(
+        &std::env::current_dir()
+            .unwrap_or_default()
+            .join(path)
+            .to_string_lossy(),
+    )
 }
 
 /// Resolves links in as much of the path as exists.
 fn real(path: &str) -> String {
     let path = std::path::Path::new(path);
-    let resolved = path
-        .ancestors()
-        .take(256)
-        .find_map(|known| Some(known.canonicalize().ok()?.join(path.strip_prefix(known).ok()?)));
+    let resolved = path.ancestors().take(256).find_map(|known| {
+        Some(
+            known
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(known).ok()?),
+        )
+    });
     normal(&resolved.as_deref().unwrap_or(path).to_string_lossy())
 }

@@ -23,7 +23,12 @@ pub const FILTERS: Table = &[
                 count => python::tuple((1..count).map(part).collect()),
             }
         };
-        Ok(list(regex::matches(&compiled, &text, usize::MAX)?.iter().map(found).collect()))
+        Ok(list(
+            regex::matches(&compiled, &text, usize::MAX)?
+                .iter()
+                .map(found)
+                .collect(),
+        ))
     }),
     ("regex_escape", |value, args| {
         let special = match args.bind(["re_type"])?[0].str_or("python")? {
@@ -32,30 +37,58 @@ pub const FILTERS: Table = &[
             _ => return fail("`re_type` must be python or posix_basic"),
         };
         let escaped = |c: char| special.contains(c).then_some('\\').into_iter().chain([c]);
-        Ok(python::text(value)?.chars().flat_map(escaped).collect::<String>().into())
+        Ok(python::text(value)?
+            .chars()
+            .flat_map(escaped)
+            .collect::<String>()
+            .into())
     }),
 ];
 
 fn flags(ignore_case: &Arg, multiline: &Arg) -> Res<Flags> {
-    Ok(Flags { ignore_case: ignore_case.flag(false)?, multiline: multiline.flag(false)? })
+    Ok(Flags {
+        ignore_case: ignore_case.flag(false)?,
+        multiline: multiline.flag(false)?,
+    })
 }
 
 fn replace(value: &Value, args: Args) -> Res {
-    let [pattern, replacement, ignore_case, multiline, count, mandatory] =
-        args.bind(["pattern", "replacement", "ignorecase", "multiline", "count", "mandatory_count"])?;
+    let [
+        pattern,
+        replacement,
+        ignore_case,
+        multiline,
+        count,
+        mandatory,
+    ] = args.bind([
+        "pattern",
+        "replacement",
+        "ignorecase",
+        "multiline",
+        "count",
+        "mandatory_count",
+    ])?;
     let text = python::text(value)?;
     let compiled = regex::compile(pattern.str_or("")?, flags(&ignore_case, &multiline)?, &text)?;
     let found = regex::matches(
         &compiled,
         &text,
-        Some(count.size_or(0)?).filter(|count| *count > 0).unwrap_or(usize::MAX),
+        Some(count.size_or(0)?)
+            .filter(|count| *count > 0)
+            .unwrap_or(usize::MAX),
     )?;
     let mandatory = mandatory.size_or(0)?;
     if mandatory > 0 && mandatory != found.len() {
-        return fail(format!("the pattern should match {mandatory} time(s), but matches {}", found.len()));
+        return fail(format!(
+            "the pattern should match {mandatory} time(s), but matches {}",
+            found.len()
+        ));
     }
     let (mut out, mut copied) = (String::new(), 0);
-    for (groups, whole) in found.iter().filter_map(|groups| Some((groups, groups.get(0)?))) {
+    for (groups, whole) in found
+        .iter()
+        .filter_map(|groups| Some((groups, groups.get(0)?)))
+    {
         out.push_str(text.get(copied..whole.start()).unwrap_or_default());
         regex::expand(&mut out, &compiled, groups, replacement.str_or("")?)?;
         copied = whole.end();
@@ -65,16 +98,31 @@ fn replace(value: &Value, args: Args) -> Res {
 
 fn search(value: &Value, mut args: Args) -> Res {
     let flags = flags(&args.take("ignorecase"), &args.take("multiline"))?;
-    let pattern = if args.positional.is_empty() { args.take("regex") } else { args.shift("regex") };
+    let pattern = if args.positional.is_empty() {
+        args.take("regex")
+    } else {
+        args.shift("regex")
+    };
     let (text, wanted) = (python::text(value)?, args.rest()?);
     let compiled = regex::compile(pattern.str()?, flags, &text)?;
-    let Some(groups) = regex::search(&compiled, &text, 0)? else { return Ok(().into()) };
-    let group = |name: &str| Ok(regex::group(&compiled, &groups, name)?.map_or(().into(), Value::from));
+    let Some(groups) = regex::search(&compiled, &text, 0)? else {
+        return Ok(().into());
+    };
+    let group =
+        |name: &str| Ok(regex::group(&compiled, &groups, name)?.map_or(().into(), Value::from));
     let reference = |reference: &Value| match super::string(reference)?.strip_prefix('\\') {
-        Some(name) => group(name.strip_prefix("g<").and_then(|name| name.strip_suffix('>')).unwrap_or(name)),
+        Some(name) => group(
+            name.strip_prefix("g<")
+                .and_then(|name| name.strip_suffix('>'))
+                .unwrap_or(name),
+        ),
         None => fail(
             r"a group is asked for as '\1' or '\g<name>'; in `when:` and template files, double the backslash",
         ),
     };
-    if wanted.is_empty() { group("0") } else { wanted.iter().map(reference).collect::<Res<_>>().map(list) }
+    if wanted.is_empty() {
+        group("0")
+    } else {
+        wanted.iter().map(reference).collect::<Res<_>>().map(list)
+    }
 }

@@ -14,12 +14,23 @@ pub const FILTERS: Table = &[
     ("map", map),
     ("select", |value, args| select(value, None, args, true)),
     ("reject", |value, args| select(value, None, args, false)),
-    ("selectattr", |value, mut args| select(value, Some(args.shift("attribute").required()?), args, true)),
-    ("rejectattr", |value, mut args| select(value, Some(args.shift("attribute").required()?), args, false)),
+    ("selectattr", |value, mut args| {
+        select(value, Some(args.shift("attribute").required()?), args, true)
+    }),
+    ("rejectattr", |value, mut args| {
+        select(
+            value,
+            Some(args.shift("attribute").required()?),
+            args,
+            false,
+        )
+    }),
     ("attr", |value, args| {
         let [name] = args.bind(["name"])?;
         match python::is_map(value) && python::is_data(value) {
-            true => Err(Fault::undefined("`attr` does not read a dict's keys; use `[name]`")),
+            true => Err(Fault::undefined(
+                "`attr` does not read a dict's keys; use `[name]`",
+            )),
             false => python::descend(value, &[name.str()?.into()]),
         }
     }),
@@ -33,7 +44,8 @@ pub const FILTERS: Table = &[
         python::descend(container.required()?, &path)
     }),
     ("sort", |value, args| {
-        let [reverse, case_sensitive, attribute] = args.bind(["reverse", "case_sensitive", "attribute"])?;
+        let [reverse, case_sensitive, attribute] =
+            args.bind(["reverse", "case_sensitive", "attribute"])?;
         let sorted = python::sort_by_key(
             keyed(value, &attribute, case_sensitive.flag(false)?)?,
             reverse.flag(false)?,
@@ -60,7 +72,11 @@ pub const FILTERS: Table = &[
     }),
     ("join", |value, args| {
         let [separator, attribute] = args.bind(["d", "attribute"])?;
-        let separator = separator.optional()?.map(python::text).transpose()?.unwrap_or_default();
+        let separator = separator
+            .optional()?
+            .map(python::text)
+            .transpose()?
+            .unwrap_or_default();
         let mut out = String::new();
         for (index, (item, _)) in keyed(value, &attribute, true)?.iter().enumerate() {
             let text = python::text(item)?;
@@ -74,9 +90,10 @@ pub const FILTERS: Table = &[
 /// `a.b.0` as keys.
 fn path(attribute: &Value) -> Vec<Value> {
     match attribute.as_str() {
-        Some(text) => {
-            text.split('.').map(|part| part.parse::<u32>().map_or(part.into(), Value::from)).collect()
-        }
+        Some(text) => text
+            .split('.')
+            .map(|part| part.parse::<u32>().map_or(part.into(), Value::from))
+            .collect(),
         None => vec![attribute.clone()],
     }
 }
@@ -99,24 +116,43 @@ fn keyed(value: &Value, attribute: &Arg, case_sensitive: bool) -> Res<Vec<(Value
     };
     let key = |item: &Value, path: &Vec<Value>| {
         work::charge(1)?;
-        fold_case(defined(&python::descend(item, path)?)?.clone(), case_sensitive)
+        fold_case(
+            defined(&python::descend(item, path)?)?.clone(),
+            case_sensitive,
+        )
     };
     let entry = |item: Value| match paths.as_slice() {
         [only] => Ok((key(&item, only)?, item)),
-        _ => Ok((list(paths.iter().map(|path| key(&item, path)).collect::<Res<_>>()?), item)),
+        _ => Ok((
+            list(
+                paths
+                    .iter()
+                    .map(|path| key(&item, path))
+                    .collect::<Res<_>>()?,
+            ),
+            item,
+        )),
     };
     python::items(value)?.into_iter().map(entry).collect()
 }
 
 /// Jinja treats any false value, none included, as an empty list here.
 fn items_if_any(value: &Value) -> Res<Vec<Value>> {
-    let items = if value.is_true() { python::loose_items(value)? } else { Vec::new() };
+    let items = if value.is_true() {
+        python::loose_items(value)?
+    } else {
+        Vec::new()
+    };
     work::charge(items.len().saturating_mul(work::STEP)).map(|()| items)
 }
 
 fn attribute_or(item: &Value, path: &[Value], default: &Arg) -> Res {
     let found = deferred(python::descend(item, path))?;
-    Ok(default.value.clone().filter(|default| is_missing(&found) && !default.is_none()).unwrap_or(found))
+    Ok(default
+        .value
+        .clone()
+        .filter(|default| is_missing(&found) && !default.is_none())
+        .unwrap_or(found))
 }
 
 fn map(value: &Value, mut args: Args) -> Res {
@@ -124,10 +160,16 @@ fn map(value: &Value, mut args: Args) -> Res {
     if args.positional.is_empty() {
         let [attribute, default] = args.bind(["attribute", "default"])?;
         let path = path(attribute.required()?);
-        return items.map(|item| attribute_or(&item, &path, &default)).collect::<Res<_>>().map(list);
+        return items
+            .map(|item| attribute_or(&item, &path, &default))
+            .collect::<Res<_>>()
+            .map(list);
     }
     let name = args.shift("name");
-    items.map(|item| deferred(super::apply(name.str()?, &item, args.clone()))).collect::<Res<_>>().map(list)
+    items
+        .map(|item| deferred(super::apply(name.str()?, &item, args.clone())))
+        .collect::<Res<_>>()
+        .map(list)
 }
 
 fn select(value: &Value, attribute: Option<&Value>, mut args: Args, keep: bool) -> Res {
@@ -147,8 +189,9 @@ fn select(value: &Value, attribute: Option<&Value>, mut args: Args, keep: bool) 
 fn extreme(value: &Value, args: Args, better: Ordering) -> Res {
     let [case_sensitive, attribute] = args.bind(["case_sensitive", "attribute"])?;
     let mut entries = keyed(value, &attribute, case_sensitive.flag(false)?)?.into_iter();
-    let mut best =
-        entries.next().ok_or_else(|| Fault::undefined("an empty list has no least or greatest item"))?;
+    let mut best = entries
+        .next()
+        .ok_or_else(|| Fault::undefined("an empty list has no least or greatest item"))?;
     for entry in entries {
         if python::compare(&entry.0, &best.0)? == better {
             best = entry;
@@ -158,17 +201,32 @@ fn extreme(value: &Value, args: Args, better: Ordering) -> Res {
 }
 
 fn group_by(value: &Value, args: Args) -> Res {
-    let [attribute, default, case_sensitive] = args.bind(["attribute", "default", "case_sensitive"])?;
+    let [attribute, default, case_sensitive] =
+        args.bind(["attribute", "default", "case_sensitive"])?;
     let (path, case_sensitive) = (path(attribute.required()?), case_sensitive.flag(false)?);
-    let entry = |item: Value| Ok((fold_case(attribute_or(&item, &path, &default)?, case_sensitive)?, item));
+    let entry = |item: Value| {
+        Ok((
+            fold_case(attribute_or(&item, &path, &default)?, case_sensitive)?,
+            item,
+        ))
+    };
     let mut groups: Vec<(Value, Value, Vec<Value>)> = Vec::new();
-    for (key, item) in
-        python::sort_by_key(python::items(value)?.into_iter().map(entry).collect::<Res<_>>()?, false)?
-    {
+    for (key, item) in python::sort_by_key(
+        python::items(value)?
+            .into_iter()
+            .map(entry)
+            .collect::<Res<_>>()?,
+        false,
+    )? {
         match groups.last_mut() {
             Some((last, _, members)) if python::equal(last, &key)? => members.push(item),
             _ => groups.push((key, attribute_or(&item, &path, &default)?, vec![item])),
         }
     }
-    Ok(list(groups.into_iter().map(|(_, name, members)| python::group(name, members)).collect()))
+    Ok(list(
+        groups
+            .into_iter()
+            .map(|(_, name, members)| python::group(name, members))
+            .collect(),
+    ))
 }

@@ -8,20 +8,37 @@ use crate::template::error::{Fault, Res, fail};
 use crate::template::{python, work};
 
 pub const FILTERS: Table = &[
-    ("string", |value, args| Ok(args.none().and(python::text(value))?.as_ref().into())),
+    ("string", |value, args| {
+        Ok(args.none().and(python::text(value))?.as_ref().into())
+    }),
     ("trim", |value, args| method(value, "strip", args)),
     ("lower", |value, args| method(value, "lower", args)),
     ("upper", |value, args| method(value, "upper", args)),
-    ("capitalize", |value, args| method(value, "capitalize", args)),
-    ("split", |value, args| string(value).and(method(value, "split", args))),
+    ("capitalize", |value, args| {
+        method(value, "capitalize", args)
+    }),
+    ("split", |value, args| {
+        string(value).and(method(value, "split", args))
+    }),
     ("center", |value, args| {
-        method(value, "center", Args::positional(vec![args.bind(["width"])?[0].int_or(80)?.into()]))
+        method(
+            value,
+            "center",
+            Args::positional(vec![args.bind(["width"])?[0].int_or(80)?.into()]),
+        )
     }),
     ("replace", |value, args| {
         let [old, new, count] = args.bind(["old", "new", "count"])?;
-        let [old, new] =
-            [python::text(old.required()?)?, python::text(new.required()?)?].map(|text| text.as_ref().into());
-        method(value, "replace", Args::positional(vec![old, new, count.int_or(-1)?.into()]))
+        let [old, new] = [
+            python::text(old.required()?)?,
+            python::text(new.required()?)?,
+        ]
+        .map(|text| text.as_ref().into());
+        method(
+            value,
+            "replace",
+            Args::positional(vec![old, new, count.int_or(-1)?.into()]),
+        )
     }),
     ("title", |value, args| {
         let (mut out, mut starts_word) = (String::new(), true);
@@ -56,9 +73,15 @@ pub const FILTERS: Table = &[
     }),
     ("comment", comment),
     ("quote", |value, args| {
-        let text = if value.is_none() { "".into() } else { python::text(value)? };
-        let is_plain =
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c));
+        let text = if value.is_none() {
+            "".into()
+        } else {
+            python::text(value)?
+        };
+        let is_plain = !text.is_empty()
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_@%+=:,./-".contains(c));
         args.none().map(|()| {
             if is_plain {
                 text.as_ref().into()
@@ -67,17 +90,34 @@ pub const FILTERS: Table = &[
             }
         })
     }),
-    ("pprint", |value, args| Ok(args.none().and(python::repr(&super::json::sorted(value)?))?.into())),
+    ("pprint", |value, args| {
+        Ok(args
+            .none()
+            .and(python::repr(&super::json::sorted(value)?))?
+            .into())
+    }),
     ("escape", escape),
     ("e", escape),
-    ("forceescape", |value, args| escape(&python::text(value)?.as_ref().into(), args)),
-    ("safe", |value, args| Ok(Value::from_safe_string(args.none().and(python::text(value))?.into()))),
+    ("forceescape", |value, args| {
+        escape(&python::text(value)?.as_ref().into(), args)
+    }),
+    ("safe", |value, args| {
+        Ok(Value::from_safe_string(
+            args.none().and(python::text(value))?.into(),
+        ))
+    }),
     ("striptags", |value, args| {
-        Ok(minijinja_contrib::filters::striptags(args.none().and(python::text(value))?.into()).into())
+        Ok(
+            minijinja_contrib::filters::striptags(args.none().and(python::text(value))?.into())
+                .into(),
+        )
     }),
     ("xmlattr", |value, args| {
         let mut out = String::new();
-        for (name, value) in python::pairs(value)?.into_iter().filter(|(_, value)| !value.is_none()) {
+        for (name, value) in python::pairs(value)?
+            .into_iter()
+            .filter(|(_, value)| !value.is_none())
+        {
             if string(&name)?.contains(|c: char| c.is_whitespace() || "/>=".contains(c)) {
                 return fail("an attribute's name may not hold a space, `/`, `>` or `=`");
             }
@@ -87,7 +127,12 @@ pub const FILTERS: Table = &[
                 escape(&value, Args::default())?
             ));
         }
-        Ok(if args.bind(["autospace"])?[0].flag(true)? { &out } else { out.trim_start() }.into())
+        Ok(if args.bind(["autospace"])?[0].flag(true)? {
+            &out
+        } else {
+            out.trim_start()
+        }
+        .into())
     }),
 ];
 
@@ -100,10 +145,20 @@ fn escape(value: &Value, args: Args) -> Res {
     if args.none().map(|()| value.is_safe())? {
         return Ok(value.clone());
     }
-    let entities = [('&', "&amp;"), ('<', "&lt;"), ('>', "&gt;"), ('"', "&#34;"), ('\'', "&#39;")];
+    let entities = [
+        ('&', "&amp;"),
+        ('<', "&lt;"),
+        ('>', "&gt;"),
+        ('"', "&#34;"),
+        ('\'', "&#39;"),
+    ];
     let text = python::text(value)?.into_owned();
     work::charge_bytes(5 * text.len())?;
-    Ok(Value::from_safe_string(entities.iter().fold(text, |text, (c, entity)| text.replace(*c, entity))))
+    Ok(Value::from_safe_string(
+        entities
+            .iter()
+            .fold(text, |text, (c, entity)| text.replace(*c, entity)),
+    ))
 }
 
 fn indent(value: &Value, args: Args) -> Res {
@@ -112,12 +167,24 @@ fn indent(value: &Value, args: Args) -> Res {
         Some(text) => text.into(),
         None => " ".repeat(width.size_or(4)?),
     };
-    let (text, first, blank) = (format!("{}\n", string(value)?), first.flag(false)?, blank.flag(false)?);
+    let (text, first, blank) = (
+        format!("{}\n", string(value)?),
+        first.flag(false)?,
+        blank.flag(false)?,
+    );
     let mut out = String::new();
     for (index, line) in python::lines(&text, false).into_iter().enumerate() {
         work::charge(1 + margin.len() / 16)?;
-        let indented = if index == 0 { first } else { blank || !line.is_empty() };
-        out.extend([if index > 0 { "\n" } else { "" }, if indented { &margin } else { "" }, line]);
+        let indented = if index == 0 {
+            first
+        } else {
+            blank || !line.is_empty()
+        };
+        out.extend([
+            if index > 0 { "\n" } else { "" },
+            if indented { &margin } else { "" },
+            line,
+        ]);
     }
     Ok(out.into())
 }
@@ -132,13 +199,28 @@ fn truncate(value: &Value, args: Args) -> Res {
         return Ok(value.clone());
     }
     let kept: String = text.chars().take(room).collect();
-    let whole_words = kept.rsplit_once(' ').map_or(kept.as_str(), |(before, _)| before);
-    Ok([if kill_words.flag(false)? { &kept } else { whole_words }, end].concat().into())
+    let whole_words = kept
+        .rsplit_once(' ')
+        .map_or(kept.as_str(), |(before, _)| before);
+    Ok([
+        if kill_words.flag(false)? {
+            &kept
+        } else {
+            whole_words
+        },
+        end,
+    ]
+    .concat()
+    .into())
 }
 
 fn word_wrap(value: &Value, args: Args) -> Res {
-    let [width, break_long, separator, on_hyphens] =
-        args.bind(["width", "break_long_words", "wrapstring", "break_on_hyphens"])?;
+    let [width, break_long, separator, on_hyphens] = args.bind([
+        "width",
+        "break_long_words",
+        "wrapstring",
+        "break_on_hyphens",
+    ])?;
     let (width, separator) = (width.size_or(79)?, separator.str_or("\n")?);
     if width == 0 {
         return fail("`width` must be positive");
@@ -154,7 +236,8 @@ fn word_wrap(value: &Value, args: Args) -> Res {
         };
         let on_hyphens = on_hyphens.flag(true)?;
         let same_chunk = |a: &char, b: &char| {
-            a.is_whitespace() == b.is_whitespace() && !(on_hyphens && *a == '-' && b.is_alphabetic())
+            a.is_whitespace() == b.is_whitespace()
+                && !(on_hyphens && *a == '-' && b.is_alphabetic())
         };
         for mut chunk in chars.chunk_by(same_chunk) {
             if line.len() + chunk.len() > width && chunk.iter().all(|c| c.is_whitespace()) {
@@ -194,8 +277,17 @@ fn comment(value: &Value, args: Args) -> Res {
         "postfix_count",
         "newline",
     ];
-    let [style, decoration, beginning, end, prefix, postfix, prefix_count, postfix_count, newline] =
-        args.bind(names)?;
+    let [
+        style,
+        decoration,
+        beginning,
+        end,
+        prefix,
+        postfix,
+        prefix_count,
+        postfix_count,
+        newline,
+    ] = args.bind(names)?;
     let (opens, marks, closes) = match style.str_or("plain")? {
         "plain" => ("", "# ", ""),
         "erlang" => ("", "% ", ""),
@@ -206,7 +298,10 @@ fn comment(value: &Value, args: Args) -> Res {
     };
     let (marks, newline) = (decoration.str_or(marks)?, newline.str_or("\n")?);
     let (opens, closes) = (beginning.str_or(opens)?, end.str_or(closes)?);
-    let (prefix, postfix) = (prefix.str_or(marks.trim_end())?, postfix.str_or(marks.trim_end())?);
+    let (prefix, postfix) = (
+        prefix.str_or(marks.trim_end())?,
+        postfix.str_or(marks.trim_end())?,
+    );
     let mut lines: Vec<String> = Vec::new();
     let mut add = |line: &str, times: usize| {
         work::charge(times.saturating_mul(2 + (line.len() + newline.len()) / 16))
@@ -215,12 +310,24 @@ fn comment(value: &Value, args: Args) -> Res {
     add(opens, usize::from(!opens.is_empty()))?;
     add(
         if prefix == newline { "" } else { prefix },
-        if prefix.is_empty() { 0 } else { prefix_count.size_or(1)? },
+        if prefix.is_empty() {
+            0
+        } else {
+            prefix_count.size_or(1)?
+        },
     )?;
     let mut body = string(value)?.split(newline).peekable();
     while let Some(line) = body.next() {
         add(
-            &[if line.is_empty() && body.peek().is_some() { marks.trim_end() } else { marks }, line].concat(),
+            &[
+                if line.is_empty() && body.peek().is_some() {
+                    marks.trim_end()
+                } else {
+                    marks
+                },
+                line,
+            ]
+            .concat(),
             1,
         )?;
     }

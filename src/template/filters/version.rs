@@ -21,18 +21,27 @@ fn part(text: &str) -> Part<'_> {
 }
 
 pub fn test(value: &Value, args: Args) -> Res<bool> {
-    let [other, operator, strict, scheme] = args.bind(["version", "operator", "strict", "version_type"])?;
+    let [other, operator, strict, scheme] =
+        args.bind(["version", "operator", "strict", "version_type"])?;
     let (a, b) = (python::text(value)?, python::text(other.required()?)?);
     work::charge(a.len() + b.len())?;
     if a.is_empty() || b.is_empty() {
         return fail("a version may not be empty");
     }
-    let scheme = scheme.str_or(if strict.flag(false)? { "strict" } else { "loose" })?;
+    let scheme = scheme.str_or(if strict.flag(false)? {
+        "strict"
+    } else {
+        "loose"
+    })?;
     let order = match scheme {
         "loose" => loose(&a, &b),
         "semver" | "semantic" => semantic(&a).zip(semantic(&b)).map(|(a, b)| a.cmp(&b)),
-        "strict" => staged(&a, true).zip(staged(&b, true)).map(|(a, b)| a.cmp(&b)),
-        "pep440" => staged(&a, false).zip(staged(&b, false)).map(|(a, b)| a.cmp(&b)),
+        "strict" => staged(&a, true)
+            .zip(staged(&b, true))
+            .map(|(a, b)| a.cmp(&b)),
+        "pep440" => staged(&a, false)
+            .zip(staged(&b, false))
+            .map(|(a, b)| a.cmp(&b)),
         _ => return fail("`version_type` must be loose, strict, semver or pep440"),
     };
     let order = order.ok_or_else(|| {
@@ -56,9 +65,13 @@ pub fn test(value: &Value, args: Args) -> Res<bool> {
 /// Runs of digits, of small letters and of anything else. Dots only separate.
 fn runs(text: &str) -> Vec<Part<'_>> {
     let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_lowercase());
-    let pieces =
-        text.split('.').flat_map(|piece| piece.as_bytes().chunk_by(move |a, b| class(a) == class(b)));
-    pieces.filter_map(|run| std::str::from_utf8(run).ok()).map(part).collect()
+    let pieces = text
+        .split('.')
+        .flat_map(|piece| piece.as_bytes().chunk_by(move |a, b| class(a) == class(b)));
+    pieces
+        .filter_map(|run| std::str::from_utf8(run).ok())
+        .map(part)
+        .collect()
 }
 
 /// A number cannot be compared with a word.
@@ -73,7 +86,10 @@ fn loose(a: &str, b: &str) -> Option<Ordering> {
 fn semantic(text: &str) -> Option<(Vec<u128>, bool, Vec<Part<'_>>)> {
     let text = text.split('+').next()?;
     let (core, early) = text.split_once('-').unwrap_or((text, ""));
-    let core = core.split('.').map(|number| number.parse().ok()).collect::<Option<Vec<_>>>()?;
+    let core = core
+        .split('.')
+        .map(|number| number.parse().ok())
+        .collect::<Option<Vec<_>>>()?;
     (core.len() == 3).then(|| (core, early.is_empty(), early.split('.').map(part).collect()))
 }
 
@@ -81,21 +97,31 @@ fn semantic(text: &str) -> Option<(Vec<u128>, bool, Vec<Part<'_>>)> {
 type Staged = (u128, Vec<u128>, Vec<(i8, u128)>);
 
 fn staged(text: &str, strict: bool) -> Option<Staged> {
-    let (epoch, text) = text.split('+').next()?.split_once('!').unwrap_or(("0", text.split('+').next()?));
+    let (epoch, text) = text
+        .split('+')
+        .next()?
+        .split_once('!')
+        .unwrap_or(("0", text.split('+').next()?));
     let mut parts = runs(text.trim_start_matches('v'))
         .into_iter()
         .filter(|part| !matches!(part, Part::Word("-" | "_")))
         .peekable();
-    let number =
-        |parts: &mut std::iter::Peekable<_>| match parts.next_if(|part| matches!(part, Part::Number(_))) {
-            Some(Part::Number(number)) => Some(number),
-            _ => None,
-        };
+    let number = |parts: &mut std::iter::Peekable<_>| match parts
+        .next_if(|part| matches!(part, Part::Number(_)))
+    {
+        Some(Part::Number(number)) => Some(number),
+        _ => None,
+    };
     let mut release: Vec<u128> = std::iter::from_fn(|| number(&mut parts)).collect();
     if release.is_empty() || strict && !(2..=3).contains(&release.len()) {
         return None;
     }
-    release.truncate(release.iter().rposition(|number| *number != 0).map_or(0, |last| last + 1));
+    release.truncate(
+        release
+            .iter()
+            .rposition(|number| *number != 0)
+            .map_or(0, |last| last + 1),
+    );
     let mut stages = Vec::new();
     while let Some(stage) = parts.next() {
         let rank = match stage {

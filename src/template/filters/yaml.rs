@@ -13,12 +13,16 @@ use crate::yaml;
 
 pub const FILTERS: Table = &[
     ("to_yaml", |value, args| dump(value, args, 2, None)),
-    ("to_nice_yaml", |value, args| dump(value, args, 4, Some(false))),
-    ("from_yaml", |value, args| match load(value, args)?.as_deref() {
-        None => Ok(value.clone()),
-        Some([]) => Ok(().into()),
-        Some([only]) => Ok(only.clone()),
-        Some(_) => fail("there are several documents; use `from_yaml_all`"),
+    ("to_nice_yaml", |value, args| {
+        dump(value, args, 4, Some(false))
+    }),
+    ("from_yaml", |value, args| {
+        match load(value, args)?.as_deref() {
+            None => Ok(value.clone()),
+            Some([]) => Ok(().into()),
+            Some([only]) => Ok(only.clone()),
+            Some(_) => fail("there are several documents; use `from_yaml_all`"),
+        }
     }),
     ("from_yaml_all", |value, args| match load(value, args)? {
         None if !value.is_none() => Ok(value.clone()),
@@ -28,19 +32,33 @@ pub const FILTERS: Table = &[
 
 /// Nothing if the value is not text.
 fn load(value: &Value, args: Args) -> Res<Option<Vec<Value>>> {
-    let Some(text) = args.none().map(|()| value.as_str())? else { return Ok(None) };
+    let Some(text) = args.none().map(|()| value.as_str())? else {
+        return Ok(None);
+    };
     work::charge(50 + text.len())?;
     let hidden = evaluation::current()?.read_secret.get();
     // The parser registers a secret source's values for the whole run, which suits only a whole vault.
-    let source = if secrets::is_registered(text) { Source::secret } else { Source::new };
+    let source = if secrets::is_registered(text) {
+        Source::secret
+    } else {
+        Source::new
+    };
     let text = text.trim_start_matches('\u{FEFF}').replace("\r\n", "\n");
     let parse = || yaml::parse_all(&source("the input of from_yaml", text));
-    let documents = if hidden { crate::source::without_warnings(parse) } else { parse() };
+    let documents = if hidden {
+        crate::source::without_warnings(parse)
+    } else {
+        parse()
+    };
     let documents = documents.map_err(|error| {
         let line = error.span.as_ref().map_or(1, |span| span.line());
         Fault::failed(format!(
             "line {line} is not YAML{}",
-            if hidden { String::new() } else { format!(": {}", error.message) }
+            if hidden {
+                String::new()
+            } else {
+                format!(": {}", error.message)
+            }
         ))
     })?;
     // Aliases can make far more values than there is text; finishing charges for each.
@@ -72,7 +90,10 @@ fn dump(value: &Value, args: Args, step: i64, flow: Option<bool>) -> Res {
         "default_style",
     ];
     let [indent, width, sort_keys, flow_style, start, end, style] = args.bind(names)?;
-    let step = usize::try_from(indent.int_or(step)?).ok().filter(|step| (2..10).contains(step)).unwrap_or(2);
+    let step = usize::try_from(indent.int_or(step)?)
+        .ok()
+        .filter(|step| (2..10).contains(step))
+        .unwrap_or(2);
     let width = match width.optional()?.map(python::as_float) {
         Some(Some(width)) if width < 0.0 => usize::MAX,
         Some(Some(width)) if width > 2.0 * step as f64 => width as usize,
@@ -84,13 +105,32 @@ fn dump(value: &Value, args: Args, step: i64, flow: Option<bool>) -> Res {
         Some(mark @ ("'" | "\"")) => mark.chars().next(),
         Some(_) => return fail("`default_style` may only be a quotation mark"),
     };
-    let flow = if flow_style.value.is_some() { flow_style.optional()?.map(Value::is_true) } else { flow };
-    let mut emitter = Emitter { out: String::new(), column: 0, step, width, flow, quote_all };
+    let flow = if flow_style.value.is_some() {
+        flow_style.optional()?.map(Value::is_true)
+    } else {
+        flow
+    };
+    let mut emitter = Emitter {
+        out: String::new(),
+        column: 0,
+        step,
+        width,
+        flow,
+        quote_all,
+    };
     let value = evaluation::current()?.finish(value.clone())?;
     if start.flag(false)? {
         emitter.word("---");
     }
-    emitter.node(&if sort_keys.flag(true)? { json::sorted(&value)? } else { value }, None, Place::Root)?;
+    emitter.node(
+        &if sort_keys.flag(true)? {
+            json::sorted(&value)?
+        } else {
+            value
+        },
+        None,
+        Place::Root,
+    )?;
     Ok((emitter.out + if end.flag(false)? { "\n...\n" } else { "\n" }).into())
 }
 
@@ -129,14 +169,22 @@ impl Emitter {
         let inner = outer.unwrap_or(0) + self.step;
         work::charge(4 + inner / 16)?;
         let entries: Vec<(Option<Value>, Value)> = match value.kind() {
-            ValueKind::Seq => python::items(value)?.into_iter().map(|item| (None, item)).collect(),
-            ValueKind::Map => {
-                python::pairs(value)?.into_iter().map(|(key, item)| (Some(key), item)).collect()
-            }
+            ValueKind::Seq => python::items(value)?
+                .into_iter()
+                .map(|item| (None, item))
+                .collect(),
+            ValueKind::Map => python::pairs(value)?
+                .into_iter()
+                .map(|(key, item)| (Some(key), item))
+                .collect(),
             _ => return self.scalar(value, inner, place),
         };
         let is_map = python::is_map(value);
-        let is_flat = || entries.iter().all(|(_, item)| !python::is_list(item) && !python::is_map(item));
+        let is_flat = || {
+            entries
+                .iter()
+                .all(|(_, item)| !python::is_list(item) && !python::is_map(item))
+        };
         if place == Place::Flow || entries.is_empty() || self.flow.unwrap_or_else(is_flat) {
             self.word(if is_map { "{" } else { "[" });
             for (index, (key, item)) in entries.iter().enumerate() {
@@ -149,7 +197,13 @@ impl Emitter {
             self.raw(if is_map { "}" } else { "]" });
             return Ok(());
         }
-        let indent = outer.map_or(0, |outer| if place == Place::Value && !is_map { outer } else { inner });
+        let indent = outer.map_or(0, |outer| {
+            if place == Place::Value && !is_map {
+                outer
+            } else {
+                inner
+            }
+        });
         for (index, (key, item)) in entries.iter().enumerate() {
             if index == 0 && (place == Place::Item || self.out.is_empty()) {
                 self.raw(&" ".repeat(indent.saturating_sub(self.column)));
@@ -157,14 +211,25 @@ impl Emitter {
                 self.line(indent);
             }
             self.raw(if is_map { "" } else { "-" });
-            self.entry(key.as_ref(), item, indent, if is_map { Place::Value } else { Place::Item })?;
+            self.entry(
+                key.as_ref(),
+                item,
+                indent,
+                if is_map { Place::Value } else { Place::Item },
+            )?;
         }
         Ok(())
     }
 
     fn entry(&mut self, key: Option<&Value>, item: &Value, indent: usize, place: Place) -> Res<()> {
         if let Some(key) = key {
-            self.scalar(key, indent, Place::Key { in_flow: place == Place::Flow })?;
+            self.scalar(
+                key,
+                indent,
+                Place::Key {
+                    in_flow: place == Place::Flow,
+                },
+            )?;
             self.raw(":");
         }
         self.node(item, Some(indent), place)
@@ -181,7 +246,9 @@ impl Emitter {
             });
             return Ok(());
         }
-        work::charge(text.len() / 4 + text.matches([' ', '\n']).count().saturating_mul(indent) / 16)?;
+        work::charge(
+            text.len() / 4 + text.matches([' ', '\n']).count().saturating_mul(indent) / 16,
+        )?;
         let is_key = matches!(place, Place::Key { .. });
         let width = if is_key { usize::MAX } else { self.width };
         let is_special = text.contains(|c: char| c != '\n' && is_unprintable(c))
@@ -190,7 +257,10 @@ impl Emitter {
         if is_special || self.quote_all == Some('"') || is_key && text.contains('\n') {
             self.double_quoted(&text, indent, width);
         } else if self.quote_all.is_none()
-            && is_plain(&text, matches!(place, Place::Flow | Place::Key { in_flow: true }))
+            && is_plain(
+                &text,
+                matches!(place, Place::Flow | Place::Key { in_flow: true }),
+            )
         {
             self.word("");
             self.folded(&text, indent, width);
@@ -264,17 +334,24 @@ fn is_unprintable(c: char) -> bool {
 /// Whether YAML 1.1 would read the text back as this same text without quotes.
 fn is_plain(text: &str, in_flow: bool) -> bool {
     let is_date = text.get(..10).is_some_and(|day| {
-        day.chars()
-            .zip("dddd-dd-dd".chars())
-            .all(|(c, shape)| if shape == 'd' { c.is_ascii_digit() } else { c == shape })
+        day.chars().zip("dddd-dd-dd".chars()).all(|(c, shape)| {
+            if shape == 'd' {
+                c.is_ascii_digit()
+            } else {
+                c == shape
+            }
+        })
     }) && (text.len() == 10
-        || text
-            .get(10..)
-            .is_some_and(|rest| rest.starts_with(['T', 't', ' ']) && rest.matches(':').count() >= 2));
-    let is_typed =
-        is_date || yaml::resolve_plain(text).is_some() || matches!(text, "" | "<<" | "=" | "-" | "?");
+        || text.get(10..).is_some_and(|rest| {
+            rest.starts_with(['T', 't', ' ']) && rest.matches(':').count() >= 2
+        }));
+    let is_typed = is_date
+        || yaml::resolve_plain(text).is_some()
+        || matches!(text, "" | "<<" | "=" | "-" | "?");
     let has_indicator = text.starts_with(|c| " #,[]{}&*!|>'\"%@`".contains(c))
-        || ["- ", "? ", "---", "..."].iter().any(|start| text.starts_with(start))
+        || ["- ", "? ", "---", "..."]
+            .iter()
+            .any(|start| text.starts_with(start))
         || text.ends_with([' ', ':'])
         || [": ", " #", "\n"].iter().any(|part| text.contains(part))
         || in_flow && text.contains([',', '?', '[', ']', '{', '}', ':']);

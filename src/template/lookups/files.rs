@@ -20,7 +20,10 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub const LOOKUPS: Table = &[
     ("file", |mut args| {
-        let (left, right) = (switch(&args.take("lstrip"), false)?, switch(&args.take("rstrip"), true)?);
+        let (left, right) = (
+            switch(&args.take("lstrip"), false)?,
+            switch(&args.take("rstrip"), true)?,
+        );
         let read = |name: &Value| match as_text(read(name)?) {
             Ok(text) => {
                 let text = if left { text.trim_start() } else { &text };
@@ -30,7 +33,12 @@ pub const LOOKUPS: Table = &[
         };
         args.rest()?.iter().map(read).collect()
     }),
-    ("unvault", |args| args.rest()?.iter().map(|name| read_text(name).map(Value::from)).collect()),
+    ("unvault", |args| {
+        args.rest()?
+            .iter()
+            .map(|name| read_text(name).map(Value::from))
+            .collect()
+    }),
     ("template", template),
     ("fileglob", |args| {
         let places = file::places(&file::running_scope()?, "files");
@@ -39,7 +47,11 @@ pub const LOOKUPS: Table = &[
             for place in &places {
                 let place = std::path::absolute(place).unwrap_or_default();
                 let place = PathBuf::from(glob::Pattern::escape(&place.to_string_lossy()));
-                let files = glob_files(&place.join(file::expand_user(string(&pattern)?)).to_string_lossy())?;
+                let files = glob_files(
+                    &place
+                        .join(file::expand_user(string(&pattern)?))
+                        .to_string_lossy(),
+                )?;
                 if !files.is_empty() {
                     found.extend(files);
                     break;
@@ -50,9 +62,19 @@ pub const LOOKUPS: Table = &[
     }),
     ("first_found", first_found),
     ("ini", |args| {
-        Ok(args.positional.iter().map(|term| ini(term, &args)).collect::<Res<Vec<_>>>()?.concat())
+        Ok(args
+            .positional
+            .iter()
+            .map(|term| ini(term, &args))
+            .collect::<Res<Vec<_>>>()?
+            .concat())
     }),
-    ("csvfile", |args| args.positional.iter().filter_map(|term| csv(term, &args).transpose()).collect()),
+    ("csvfile", |args| {
+        args.positional
+            .iter()
+            .filter_map(|term| csv(term, &args).transpose())
+            .collect()
+    }),
 ];
 
 pub fn read_bytes(path: &Path) -> Res<Vec<u8>> {
@@ -62,7 +84,11 @@ pub fn read_bytes(path: &Path) -> Res<Vec<u8>> {
         .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
         .map_err(|error| Fault::failed(format!("cannot read {}: {error}", name())))?;
     if bytes.len() as u64 > MAX_FILE_BYTES {
-        return fail(format!("{} is larger than {} MiB", name(), MAX_FILE_BYTES >> 20));
+        return fail(format!(
+            "{} is larger than {} MiB",
+            name(),
+            MAX_FILE_BYTES >> 20
+        ));
     }
     work::charge_bytes(bytes.len()).map(|()| bytes)
 }
@@ -84,8 +110,8 @@ fn read(name: &Value) -> Res<Vec<u8>> {
         }
         return Ok(bytes);
     }
-    let plain =
-        vault::decrypt(&bytes).or_else(|error| fail(format!("cannot decrypt {}: {error}", shown(name))))?;
+    let plain = vault::decrypt(&bytes)
+        .or_else(|error| fail(format!("cannot decrypt {}: {error}", shown(name))))?;
     let text = as_lossy_text(plain.clone());
     provenance::note(&text, Origin::Vault);
     crate::report::secrets::register(&text);
@@ -99,7 +125,8 @@ fn as_text(bytes: Vec<u8>) -> Result<String, FromUtf8Error> {
 
 /// As `as_text`, for what is text even if it is damaged.
 pub fn as_lossy_text(bytes: Vec<u8>) -> String {
-    as_text(bytes).unwrap_or_else(|damaged| String::from_utf8_lossy(damaged.as_bytes()).into_owned())
+    as_text(bytes)
+        .unwrap_or_else(|damaged| String::from_utf8_lossy(damaged.as_bytes()).into_owned())
 }
 
 fn read_text(name: &Value) -> Res<String> {
@@ -108,25 +135,38 @@ fn read_text(name: &Value) -> Res<String> {
 
 /// In name order. As in Python, `*` passes over hidden files and `**` is no more than `*`.
 pub fn glob_files(pattern: &str) -> Res<Vec<Value>> {
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let paths = glob::glob_with(&pattern.replace("**", "*"), options).or_else(|error| fail(error.msg))?;
+    let options = glob::MatchOptions {
+        require_literal_leading_dot: true,
+        ..glob::MatchOptions::new()
+    };
+    let paths =
+        glob::glob_with(&pattern.replace("**", "*"), options).or_else(|error| fail(error.msg))?;
     let mut files = Vec::new();
     for path in paths.flatten() {
         work::charge(file::READ_COST / 8)?;
-        files.extend(path.is_file().then(|| path.to_string_lossy().as_ref().into()));
+        files.extend(
+            path.is_file()
+                .then(|| path.to_string_lossy().as_ref().into()),
+        );
     }
     Ok(files)
 }
 
 fn template(mut args: Args) -> Res<Vec<Value>> {
     let (evaluation, mut options) = (evaluation::current()?, FileOptions::default());
-    for (name, value) in
-        args.take("template_vars").optional()?.map(python::loose_pairs).transpose()?.unwrap_or_default()
+    for (name, value) in args
+        .take("template_vars")
+        .optional()?
+        .map(python::loose_pairs)
+        .transpose()?
+        .unwrap_or_default()
     {
         options.vars.insert(string(&name)?.into(), Var::Data(value));
     }
     if switch(&args.take("convert_data"), false)? {
-        return fail("`convert_data` is not supported; pass the text through `from_yaml` or `from_json`");
+        return fail(
+            "`convert_data` is not supported; pass the text through `from_yaml` or `from_json`",
+        );
     }
     for (name, value) in std::mem::take(&mut args.named) {
         options.set(string(&name)?, &python::text(&value)?)?;
@@ -159,7 +199,11 @@ fn names(value: &Value, separators: &[char]) -> Res<Vec<String>> {
 fn first_found(mut args: Args) -> Res<Vec<Value>> {
     let mut terms = Vec::new();
     for term in std::mem::take(&mut args.positional) {
-        terms.extend(if python::is_list(&term) { python::loose_items(&term)? } else { vec![term] });
+        terms.extend(if python::is_list(&term) {
+            python::loose_items(&term)?
+        } else {
+            vec![term]
+        });
     }
     let [files, paths, mut skip] = args.bind(["files", "paths", "skip"])?;
     terms.extend(files.value);
@@ -167,18 +211,29 @@ fn first_found(mut args: Args) -> Res<Vec<Value>> {
     for term in terms {
         let (mut files, mut paths) = (Some(term.clone()), paths.value.clone());
         if python::is_map(&term) {
-            let own = Args { positional: Vec::new(), named: python::loose_pairs(&term)? };
+            let own = Args {
+                positional: Vec::new(),
+                named: python::loose_pairs(&term)?,
+            };
             let [own_files, own_paths, own_skip] = own.bind(["files", "paths", "skip"])?;
             (files, paths) = (own_files.value, own_paths.value.or(paths));
             skip.value = own_skip.value.or(skip.value);
         }
-        let files = files.map(|files| names(&files, &[',', ';'])).transpose()?.unwrap_or_default();
-        let paths =
-            paths.map(|paths| names(&paths, &[',', ':', ';'])).transpose()?.filter(|paths| !paths.is_empty());
+        let files = files
+            .map(|files| names(&files, &[',', ';']))
+            .transpose()?
+            .unwrap_or_default();
+        let paths = paths
+            .map(|paths| names(&paths, &[',', ':', ';']))
+            .transpose()?
+            .filter(|paths| !paths.is_empty());
         for path in paths.unwrap_or(vec![String::new()]) {
             work::charge(files.len().saturating_mul(file::READ_COST))?;
-            candidates
-                .extend(files.iter().map(|name| Path::new(&path).join(name).to_string_lossy().into_owned()));
+            candidates.extend(
+                files
+                    .iter()
+                    .map(|name| Path::new(&path).join(name).to_string_lossy().into_owned()),
+            );
         }
     }
     let folder = file::running_scope()?.file_folder();
@@ -187,7 +242,11 @@ fn first_found(mut args: Args) -> Res<Vec<Value>> {
             return Ok(vec![found.to_string_lossy().as_ref().into()]);
         }
     }
-    if switch(&skip, false)? { Ok(Vec::new()) } else { Err(file::not_found(folder, &candidates.into())) }
+    if switch(&skip, false)? {
+        Ok(Vec::new())
+    } else {
+        Err(file::not_found(folder, &candidates.into()))
+    }
 }
 
 fn ini(term: &Value, shared: &Args) -> Res<Vec<Value>> {
@@ -196,18 +255,34 @@ fn ini(term: &Value, shared: &Args) -> Res<Vec<Value>> {
         options.bind(["file", "section", "type", "re", "default", "case_sensitive"])?;
     let text = read_text(&name.str_or("ansible.ini")?.into())?;
     work::charge(text.len() / 4)?;
-    let wanted = if kind.str_or("ini")? == "properties" { "" } else { wanted.str_or("global")? };
+    let wanted = if kind.str_or("ini")? == "properties" {
+        ""
+    } else {
+        wanted.str_or("global")?
+    };
     let case_sensitive = switch(&case_sensitive, false)?;
-    let fold = |name: &str| if case_sensitive { name.trim().into() } else { name.trim().to_lowercase() };
+    let fold = |name: &str| {
+        if case_sensitive {
+            name.trim().into()
+        } else {
+            name.trim().to_lowercase()
+        }
+    };
     let (mut section, mut has_section) = ("", wanted.is_empty());
     let mut entries: Vec<(&str, String, String)> = Vec::new();
-    for line in
-        text.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with(['#', ';']))
+    for line in text
+        .lines()
+        .filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with(['#', ';']))
     {
-        if let Some(header) = line.trim_end().strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        if let Some(header) = line
+            .trim_end()
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
             (section, has_section) = (header, has_section || header == wanted);
-        } else if let Some((.., value)) =
-            entries.last_mut().filter(|last| last.0 == section && line.starts_with([' ', '\t']))
+        } else if let Some((.., value)) = entries
+            .last_mut()
+            .filter(|last| last.0 == section && line.starts_with([' ', '\t']))
         {
             value.extend(["\n", line.trim()]);
         } else if let Some((name, value)) = line.split_once(['=', ':']) {
@@ -220,8 +295,9 @@ fn ini(term: &Value, shared: &Args) -> Res<Vec<Value>> {
     let visible = ["DEFAULT", wanted]
         .into_iter()
         .flat_map(|section| entries.iter().filter(move |entry| entry.0 == section));
-    let visible: indexmap::IndexMap<&str, &str> =
-        visible.map(|(_, name, value)| (name.as_str(), value.as_str())).collect();
+    let visible: indexmap::IndexMap<&str, &str> = visible
+        .map(|(_, name, value)| (name.as_str(), value.as_str()))
+        .collect();
     if !switch(&is_pattern, false)? {
         return Ok(vec![
             visible
@@ -231,7 +307,9 @@ fn ini(term: &Value, shared: &Args) -> Res<Vec<Value>> {
     }
     let pattern = regex::compile(&format!("\\A(?:{key})"), regex::Flags::default(), "")?;
     let matching = |(name, value): (&str, &str)| {
-        regex::search(&pattern, name, 0).map(|found| found.map(|_| value.into())).transpose()
+        regex::search(&pattern, name, 0)
+            .map(|found| found.map(|_| value.into()))
+            .transpose()
     };
     visible.into_iter().filter_map(matching).collect()
 }
@@ -242,10 +320,13 @@ fn csv(term: &Value, shared: &Args) -> Res<Option<Value>> {
         options.bind(["file", "delimiter", "col", "keycol", "default"])?;
     let delimiter = match delimiter.str_or("TAB")? {
         "TAB" | "\\t" => '\t',
-        other => other.parse().or_else(|_| fail("`delimiter` must be one character, or TAB"))?,
+        other => other
+            .parse()
+            .or_else(|_| fail("`delimiter` must be one character, or TAB"))?,
     };
-    let index =
-        |column: Option<i64>, default| usize::try_from(column.unwrap_or(default)).unwrap_or(usize::MAX);
+    let index = |column: Option<i64>, default| {
+        usize::try_from(column.unwrap_or(default)).unwrap_or(usize::MAX)
+    };
     let (column, key_column) = (index(number(&column)?, 1), index(number(&key_column)?, 0));
     let text = read_text(&name.str_or("ansible.csv")?.into())? + "\n";
     work::charge(text.len() / 4)?;

@@ -24,14 +24,21 @@ pub fn find(name: &str) -> Res<Lookup> {
     find_plugin(
         "lookup",
         name,
-        &[loops::LOOKUPS, files::LOOKUPS, variables::LOOKUPS, outside::LOOKUPS, password::LOOKUPS],
+        &[
+            loops::LOOKUPS,
+            files::LOOKUPS,
+            variables::LOOKUPS,
+            outside::LOOKUPS,
+            password::LOOKUPS,
+        ],
     )
 }
 
 pub fn run(name: &str, args: Args) -> Res<Vec<Value>> {
     evaluation::current()?.read_data.set(true);
     let before = provenance::position();
-    let items = find(name)?(args).map_err(|fault| fault.context(format_args!("the lookup `{name}`")))?;
+    let items =
+        find(name)?(args).map_err(|fault| fault.context(format_args!("the lookup `{name}`")))?;
     if provenance::position() > before {
         items.iter().for_each(provenance::note_derived);
     }
@@ -53,30 +60,44 @@ pub fn call(mut args: Args, as_list: bool) -> Res {
             if errors == "warn" {
                 source::warn(fault.0.diagnostic);
             }
-            return Ok(if as_list { python::list(Vec::new()) } else { ().into() });
+            return Ok(if as_list {
+                python::list(Vec::new())
+            } else {
+                ().into()
+            });
         }
         items => items?,
     };
-    Ok(match (items.as_slice(), items.iter().map(Value::as_str).collect::<Option<Vec<_>>>()) {
-        _ if as_list || items.is_empty() => python::list(items),
-        ([only], _) => only.clone(),
-        (_, Some(texts)) => texts.join(",").into(),
-        _ => python::list(items),
-    })
+    Ok(
+        match (
+            items.as_slice(),
+            items.iter().map(Value::as_str).collect::<Option<Vec<_>>>(),
+        ) {
+            _ if as_list || items.is_empty() => python::list(items),
+            ([only], _) => only.clone(),
+            (_, Some(texts)) => texts.join(",").into(),
+            _ => python::list(items),
+        },
+    )
 }
 
 /// Splits a term such as `user section=db file=a.ini` into its plain words and its options.
 fn inline_options(term: &Value, shared: &Args) -> Res<(String, Args)> {
     let text = python::text(term)?;
     let mut words = Vec::new();
-    let mut options = Args { positional: Vec::new(), named: shared.named.clone() };
+    let mut options = Args {
+        positional: Vec::new(),
+        named: shared.named.clone(),
+    };
     // Backslashes are kept, as keys may be regular expressions.
-    let split =
-        shell_words::split(&text.replace('\\', "\u{1}")).or_else(|_| fail("a quote is not closed"))?;
+    let split = shell_words::split(&text.replace('\\', "\u{1}"))
+        .or_else(|_| fail("a quote is not closed"))?;
     for word in split.iter().map(|word| word.replace('\u{1}', "\\")) {
         match word.split_once('=') {
             Some((name, value)) => {
-                options.named.retain(|(known, _)| known.as_str() != Some(name));
+                options
+                    .named
+                    .retain(|(known, _)| known.as_str() != Some(name));
                 options.named.push((name.into(), value.into()));
             }
             None => words.push(word),
@@ -94,7 +115,11 @@ fn switch(option: &Arg, default: bool) -> Res<bool> {
 
 /// An option that may be given as text, such as `length=8`.
 fn number(option: &Arg) -> Res<Option<i64>> {
-    match option.optional()?.and_then(Value::as_str).and_then(|text| text.trim().parse().ok()) {
+    match option
+        .optional()?
+        .and_then(Value::as_str)
+        .and_then(|text| text.trim().parse().ok())
+    {
         Some(number) => Ok(Some(number)),
         None => option.optional_int(),
     }
@@ -105,5 +130,8 @@ fn real_world(would: &str) -> Res<()> {
     if !evaluation::current()?.simulated {
         return Ok(());
     }
-    Err(Fault::new(Class::Undetermined, source::Diagnostic::new(format!("a simulated run does not {would}"))))
+    Err(Fault::new(
+        Class::Undetermined,
+        source::Diagnostic::new(format!("a simulated run does not {would}")),
+    ))
 }

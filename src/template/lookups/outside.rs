@@ -14,10 +14,19 @@ use crate::template::{file, python, work};
 const MAX_OUTPUT_BYTES: u64 = 16 << 20;
 
 pub const LOOKUPS: Table = &[
-    ("pipe", |args| args.rest()?.iter().map(|command| Ok(shell(command)?.trim_end().into())).collect()),
+    ("pipe", |args| {
+        args.rest()?
+            .iter()
+            .map(|command| Ok(shell(command)?.trim_end().into()))
+            .collect()
+    }),
     ("lines", |args| {
         let outputs = args.rest()?.iter().map(shell).collect::<Res<Vec<_>>>()?;
-        Ok(outputs.iter().flat_map(|output| output.lines()).map(Value::from).collect())
+        Ok(outputs
+            .iter()
+            .flat_map(|output| output.lines())
+            .map(Value::from)
+            .collect())
     }),
     ("url", super::url::lookup),
 ];
@@ -25,8 +34,14 @@ pub const LOOKUPS: Table = &[
 fn shell(command: &Value) -> Res<String> {
     real_world("start programs")?;
     let mut shell = Command::new("/bin/sh");
-    shell.arg("-c").arg(python::text(command)?.as_ref()).stdin(Stdio::null());
-    if let Some(playbook_folder) = file::running_scope()?.search_path().pop().filter(|folder| folder.is_dir())
+    shell
+        .arg("-c")
+        .arg(python::text(command)?.as_ref())
+        .stdin(Stdio::null());
+    if let Some(playbook_folder) = file::running_scope()?
+        .search_path()
+        .pop()
+        .filter(|folder| folder.is_dir())
     {
         shell.current_dir(playbook_folder);
     }
@@ -42,15 +57,18 @@ fn shell(command: &Value) -> Res<String> {
 fn output_of(mut program: Command, command: &Value) -> Res<String> {
     work::charge(10 * file::READ_COST)?;
     let mut output = Vec::new();
-    let status = program.stdout(Stdio::piped()).spawn().and_then(|mut child| {
-        // Closing the pipe at the limit stops a command that would write for ever.
-        let read = child
-            .stdout
-            .take()
-            .map(|pipe| pipe.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output))
-            .transpose();
-        read.and(child.wait())
-    });
+    let status = program
+        .stdout(Stdio::piped())
+        .spawn()
+        .and_then(|mut child| {
+            // Closing the pipe at the limit stops a command that would write for ever.
+            let read = child
+                .stdout
+                .take()
+                .map(|pipe| pipe.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output))
+                .transpose();
+            read.and(child.wait())
+        });
     work::charge_bytes(output.len())?;
     match status {
         _ if output.len() as u64 > MAX_OUTPUT_BYTES => {

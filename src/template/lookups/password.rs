@@ -16,8 +16,12 @@ use crate::template::{evaluation, file, provenance};
 const LOWER: &str = "abcdefghijklmnopqrstuvwxyz";
 const UPPER: &str = "ABCDEFGHIJKLMNOPQRSTUVWXYZ";
 
-pub const LOOKUPS: Table =
-    &[("password", |args| args.positional.iter().map(|term| password(term, &args)).collect())];
+pub const LOOKUPS: Table = &[("password", |args| {
+    args.positional
+        .iter()
+        .map(|term| password(term, &args))
+        .collect()
+})];
 
 fn alphabet(chars: Option<&Value>) -> Res<String> {
     let sets = loops::spread(vec![chars.cloned().unwrap_or("".into())])?;
@@ -26,9 +30,12 @@ fn alphabet(chars: Option<&Value>) -> Res<String> {
         // In a single text, commas separate sets and a doubled one stands for itself.
         let names: Vec<&str> = match (chars, string(set)?) {
             (None, _) => vec!["ascii_letters", "digits", ".,:-_"],
-            (Some(given), text) if given.as_str().is_some() => {
-                text.contains(",,").then_some(",").into_iter().chain(text.split(',')).collect()
-            }
+            (Some(given), text) if given.as_str().is_some() => text
+                .contains(",,")
+                .then_some(",")
+                .into_iter()
+                .chain(text.split(','))
+                .collect(),
             (_, text) => vec![text],
         };
         all.extend(names.into_iter().flat_map(|name| match name {
@@ -49,9 +56,16 @@ fn password(term: &Value, shared: &Args) -> Res {
     let (name, options) = inline_options(term, shared)?;
     let [length, chars, encrypt, ident, seed] =
         options.bind(["length", "chars", "encrypt", "ident", "seed"])?;
-    let base = file::running_scope()?.search_path().pop().unwrap_or_default();
+    let base = file::running_scope()?
+        .search_path()
+        .pop()
+        .unwrap_or_default();
     let path = (name != "/dev/null").then(|| base.join(file::expand_user(&name)));
-    let stored = path.as_deref().filter(|path| path.exists()).map(read_bytes).transpose()?;
+    let stored = path
+        .as_deref()
+        .filter(|path| path.exists())
+        .map(read_bytes)
+        .transpose()?;
     if stored.as_deref().is_some_and(crate::vault::is_encrypted) {
         return fail("the password file is a vault; read it with the `file` lookup");
     }
@@ -64,16 +78,26 @@ fn password(term: &Value, shared: &Args) -> Res {
         }
     };
     let (plain, extras) = line.rsplit_once(" salt=").unwrap_or((&line, ""));
-    let (salt, stored_ident) =
-        extras.split_once(" ident=").map_or((extras, None), |(salt, ident)| (salt, Some(ident)));
+    let (salt, stored_ident) = extras
+        .split_once(" ident=")
+        .map_or((extras, None), |(salt, ident)| (salt, Some(ident)));
     evaluation::current()?.read_secret.set(true);
     let (result, line) = match encrypt.optional_str()? {
         None => (plain.to_owned(), line.clone()),
         Some(scheme) => {
-            let salt = if salt.is_empty() { random_salt(scheme, None)? } else { salt.into() };
+            let salt = if salt.is_empty() {
+                random_salt(scheme, None)?
+            } else {
+                salt.into()
+            };
             let ident = stored_ident.or(ident.optional_str()?);
-            let suffix = ident.map(|ident| format!(" ident={ident}")).unwrap_or_default();
-            (crypt(plain, scheme, &salt, None, ident)?, format!("{plain} salt={salt}{suffix}"))
+            let suffix = ident
+                .map(|ident| format!(" ident={ident}"))
+                .unwrap_or_default();
+            (
+                crypt(plain, scheme, &salt, None, ident)?,
+                format!("{plain} salt={salt}{suffix}"),
+            )
         }
     };
     if let Some(path) = path.filter(|_| stored.as_ref() != Some(&line)) {
@@ -88,11 +112,21 @@ fn password(term: &Value, shared: &Args) -> Res {
 
 /// A file that another run made meanwhile is never replaced.
 fn save(path: &Path, line: &str, replace: bool) -> std::io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
+    std::fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     writeln!(file, "{line}")?;
     file.as_file().sync_all()?;
-    if replace { file.persist(path) } else { file.persist_noclobber(path) }?;
+    if replace {
+        file.persist(path)
+    } else {
+        file.persist_noclobber(path)
+    }?;
     Ok(())
 }

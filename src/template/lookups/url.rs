@@ -38,7 +38,9 @@ pub(super) fn lookup(mut args: Args) -> Res<Vec<Value>> {
     for term in args.rest()? {
         real_world("use the network")?;
         work::charge(10 * file::READ_COST)?;
-        let body = options.fetch_blocking(&python::text(&term)?).or_else(fail)?;
+        let body = options
+            .fetch_blocking(&python::text(&term)?)
+            .or_else(fail)?;
         work::charge_bytes(body.len())?;
         let text = as_lossy_text(body);
         if split_lines {
@@ -73,30 +75,49 @@ impl Options {
         let mut login = None;
         if let Some(username) = args.take("username").optional_str()? {
             let password = args.take("password").str_or("")?.to_owned();
-            login = Some(Login { username: username.to_owned(), password, force_basic_auth });
+            login = Some(Login {
+                username: username.to_owned(),
+                password,
+                force_basic_auth,
+            });
         }
         let use_proxy = args.take("use_proxy").flag(true)?;
-        Ok(Self { trust, timeout: Duration::from_secs(seconds), use_proxy, headers, login })
+        Ok(Self {
+            trust,
+            timeout: Duration::from_secs(seconds),
+            use_proxy,
+            headers,
+            login,
+        })
     }
 
     /// A template is rendered inside the engine's runtime, which cannot be entered again, so the request gets a
     /// thread and a runtime of its own.
     fn fetch_blocking(&self, url: &str) -> Result<Vec<u8>, String> {
         let fetch = || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.map_err(|error| format!("cannot start the request: {error}"))?.block_on(self.fetch(url))
+            let runtime = tokio::runtime::Builder::new_current_thread()
+                .enable_all()
+                .build();
+            runtime
+                .map_err(|error| format!("cannot start the request: {error}"))?
+                .block_on(self.fetch(url))
         };
         std::thread::scope(|scope| scope.spawn(fetch).join())
             .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 
     async fn fetch(&self, url: &str) -> Result<Vec<u8>, String> {
-        let mut builder = http_client(&self.trust).map_err(|invalid| invalid.0)?.timeout(self.timeout);
+        let mut builder = http_client(&self.trust)
+            .map_err(|invalid| invalid.0)?
+            .timeout(self.timeout);
         if !self.use_proxy {
             builder = builder.no_proxy();
         }
         let client = builder.build().map_err(|error| root_cause(&error))?;
-        let mut response = self.get(&client, url).await.map_err(|error| root_cause(&error))?;
+        let mut response = self
+            .get(&client, url)
+            .await
+            .map_err(|error| root_cause(&error))?;
         if !response.status().is_success() {
             return Err(format!("the server answered {}", response.status()));
         }
@@ -121,9 +142,14 @@ impl Options {
         // The login is not for another server that a redirect has led to.
         if response.status() == StatusCode::UNAUTHORIZED
             && response.url().origin() == origin
-            && let Some(answer) = self.login.as_ref().and_then(|login| login.answer(&response))
+            && let Some(answer) = self
+                .login
+                .as_ref()
+                .and_then(|login| login.answer(&response))
         {
-            let request = client.get(response.url().clone()).headers(self.headers.clone());
+            let request = client
+                .get(response.url().clone())
+                .headers(self.headers.clone());
             return request.header(AUTHORIZATION, answer).send().await;
         }
         Ok(response)
@@ -139,7 +165,13 @@ impl Login {
         }
         let uri = &refusal.url()[url::Position::BeforePath..url::Position::AfterQuery];
         let (username, password) = (self.username.as_str(), self.password.as_str());
-        let request = PasswordParams { username, password, uri, method: "GET", body: Some(&[]) };
+        let request = PasswordParams {
+            username,
+            password,
+            uri,
+            method: "GET",
+            body: Some(&[]),
+        };
         challenges.build().ok()?.respond(&request).ok()
     }
 }

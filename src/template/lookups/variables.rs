@@ -33,23 +33,32 @@ pub const LOOKUPS: Table = &[
     }),
     ("env", |mut args| {
         let default = args.take("default").value.unwrap_or("".into());
-        let read =
-            |name: &Value| match std::env::var(string(name)?.split_whitespace().next().unwrap_or_default()) {
-                Ok(value) => {
-                    let value = Value::from(value);
-                    provenance::note_if_named_secret(string(name)?, &value);
-                    Ok(value)
-                }
-                Err(_) => defined(&default).cloned().map_err(|_| {
-                    Fault::undefined(format!("the environment variable {} is not set", shown(name)))
-                }),
-            };
+        let read = |name: &Value| match std::env::var(
+            string(name)?.split_whitespace().next().unwrap_or_default(),
+        ) {
+            Ok(value) => {
+                let value = Value::from(value);
+                provenance::note_if_named_secret(string(name)?, &value);
+                Ok(value)
+            }
+            Err(_) => defined(&default).cloned().map_err(|_| {
+                Fault::undefined(format!(
+                    "the environment variable {} is not set",
+                    shown(name)
+                ))
+            }),
+        };
         args.rest()?.iter().map(read).collect()
     }),
     ("inventory_hostnames", |args| {
-        let patterns =
-            args.rest()?.iter().map(|term| string(term).map(str::to_owned)).collect::<Res<Vec<_>>>()?;
-        let hosts = evaluation::current()?.scope(0)?.select_hosts(&patterns.join(","))?;
+        let patterns = args
+            .rest()?
+            .iter()
+            .map(|term| string(term).map(str::to_owned))
+            .collect::<Res<Vec<_>>>()?;
+        let hosts = evaluation::current()?
+            .scope(0)?
+            .select_hosts(&patterns.join(","))?;
         Ok(hosts.into_iter().map(Value::from).collect())
     }),
 ];

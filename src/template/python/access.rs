@@ -25,16 +25,26 @@ pub fn descend(value: &Value, path: &[Value]) -> Res {
 
 fn item(value: &Value, key: &Value) -> Res {
     work::charge_bytes(value.as_bytes().map_or(0, <[u8]>::len))?;
-    let fields = value.downcast_object_ref::<List>().map(|list| list.fields).unwrap_or_default();
+    let fields = value
+        .downcast_object_ref::<List>()
+        .map(|list| list.fields)
+        .unwrap_or_default();
     if let Some(index) = fields.iter().position(|field| key.as_str() == Some(field)) {
         return item(value, &index.into());
     }
     let indexed = is_list(value) || value.kind() == ValueKind::String;
     let fits = key.as_object().is_none() && (!indexed || key.is_integer());
-    match fits.then(|| value.get_item(key).ok()).flatten().filter(|found| !found.is_undefined()) {
+    match fits
+        .then(|| value.get_item(key).ok())
+        .flatten()
+        .filter(|found| !found.is_undefined())
+    {
         Some(found) => Ok(found),
-        None if is_map(value) => Err(Fault::undefined(format!("the dict has no key {}", shown(key)))
-            .seeking(key.clone(), Among::Keys(value.clone()))),
+        None if is_map(value) => Err(Fault::undefined(format!(
+            "the dict has no key {}",
+            shown(key)
+        ))
+        .seeking(key.clone(), Among::Keys(value.clone()))),
         None if indexed && key.is_integer() => {
             let length = value.len().unwrap_or(0);
             Err(Fault::undefined(format!(
@@ -43,13 +53,21 @@ fn item(value: &Value, key: &Value) -> Res {
                 shown(key)
             )))
         }
-        None => Err(Fault::undefined(format!("{} has no attribute {}", describe(value), shown(key)))),
+        None => Err(Fault::undefined(format!(
+            "{} has no attribute {}",
+            describe(value),
+            shown(key)
+        ))),
     }
 }
 
 pub fn length(value: &Value) -> Res<usize> {
     work::charge_bytes(defined(value)?.as_bytes().map_or(0, <[u8]>::len))?;
-    let length = if runtime::is_nothing(value) { Some(0) } else { value.len() };
+    let length = if runtime::is_nothing(value) {
+        Some(0)
+    } else {
+        value.len()
+    };
     length.ok_or_else(|| Fault::failed(format!("{} has no length", describe(value))))
 }
 
@@ -82,16 +100,24 @@ pub fn loose_pairs(value: &Value) -> Res<Vec<(Value, Value)>> {
         return fail(format!("a dict is needed, but this is {}", describe(value)));
     }
     if lazy::is_lazy(value) {
-        let entry = |key: Value| deferred(lazy::descend(value, &key, &[])).map(|found| (key, found));
+        let entry =
+            |key: Value| deferred(lazy::descend(value, &key, &[])).map(|found| (key, found));
         return loose_items(value)?.into_iter().map(entry).collect();
     }
     work::charge(1 + value.len().unwrap_or(0))?;
-    Ok(value.as_object().and_then(|map| map.try_iter_pairs()).into_iter().flatten().collect())
+    Ok(value
+        .as_object()
+        .and_then(|map| map.try_iter_pairs())
+        .into_iter()
+        .flatten()
+        .collect())
 }
 
 pub fn pairs(value: &Value) -> Res<Vec<(Value, Value)>> {
     let pairs = loose_pairs(value)?;
-    pairs.iter().try_for_each(|(_, value)| defined(value).map(drop))?;
+    pairs
+        .iter()
+        .try_for_each(|(_, value)| defined(value).map(drop))?;
     Ok(pairs)
 }
 
@@ -112,13 +138,17 @@ pub fn entries(args: Args) -> Res<Vec<(Value, Value)>> {
 }
 
 pub fn slice(value: &Value, bounds: &[Value]) -> Res {
-    let bound =
-        |index: usize| match bounds.get(index).map(defined).transpose()?.filter(|bound| !bound.is_none()) {
-            Some(bound) => {
-                as_int(bound).map(Some).ok_or_else(|| Fault::failed("a slice takes whole numbers"))
-            }
-            None => Ok(None),
-        };
+    let bound = |index: usize| match bounds
+        .get(index)
+        .map(defined)
+        .transpose()?
+        .filter(|bound| !bound.is_none())
+    {
+        Some(bound) => as_int(bound)
+            .map(Some)
+            .ok_or_else(|| Fault::failed("a slice takes whole numbers")),
+        None => Ok(None),
+    };
     if !is_list(defined(value)?) && value.as_str().is_none() {
         return fail(format!("{} cannot be sliced", describe(value)));
     }
@@ -126,7 +156,11 @@ pub fn slice(value: &Value, bounds: &[Value]) -> Res {
     if step == 0 {
         return fail("a slice's step may not be 0");
     }
-    let (low, high) = if step > 0 { (0, length) } else { (-1, length - 1) };
+    let (low, high) = if step > 0 {
+        (0, length)
+    } else {
+        (-1, length - 1)
+    };
     let clamp = |at: i128| (if at < 0 { at + length } else { at }).clamp(low, high);
     let start = bound(0)?.map_or(if step > 0 { low } else { high }, clamp);
     let stop = bound(1)?.map_or(if step > 0 { high } else { low }, clamp);
@@ -136,9 +170,18 @@ pub fn slice(value: &Value, bounds: &[Value]) -> Res {
     if let Some(text) = value.as_str() {
         work::charge_bytes(4 * text.len())?;
         let chars: Vec<char> = text.chars().collect();
-        return Ok(indexes.filter_map(|at| chars.get(at)).collect::<String>().into());
+        return Ok(indexes
+            .filter_map(|at| chars.get(at))
+            .collect::<String>()
+            .into());
     }
-    let picked: Vec<Value> = indexes.filter_map(|at| value.get_item_by_index(at).ok()).collect();
+    let picked: Vec<Value> = indexes
+        .filter_map(|at| value.get_item_by_index(at).ok())
+        .collect();
     work::charge(picked.len())?;
-    Ok(if is_tuple(value) { tuple(picked) } else { list(picked) })
+    Ok(if is_tuple(value) {
+        tuple(picked)
+    } else {
+        list(picked)
+    })
 }

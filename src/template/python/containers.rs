@@ -24,11 +24,19 @@ pub struct Dict {
 }
 
 pub fn list(items: Vec<Value>) -> Value {
-    Value::from_object(List { items: items.into(), is_tuple: false, fields: &[] })
+    Value::from_object(List {
+        items: items.into(),
+        is_tuple: false,
+        fields: &[],
+    })
 }
 
 pub fn tuple(items: Vec<Value>) -> Value {
-    Value::from_object(List { items: items.into(), is_tuple: true, fields: &[] })
+    Value::from_object(List {
+        items: items.into(),
+        is_tuple: true,
+        fields: &[],
+    })
 }
 
 /// One result of `groupby`.
@@ -41,16 +49,25 @@ pub fn group(name: Value, members: Vec<Value>) -> Value {
 }
 
 pub fn dict(pairs: Vec<(Value, Value)>) -> Res {
-    Ok(Value::from_object(Dict { entries: keyed(pairs)?.into(), is_namespace: false }))
+    Ok(Value::from_object(Dict {
+        entries: keyed(pairs)?.into(),
+        is_namespace: false,
+    }))
 }
 
 pub fn namespace(pairs: Vec<(Value, Value)>) -> Res {
-    Ok(Value::from_object(Dict { entries: keyed(pairs)?.into(), is_namespace: true }))
+    Ok(Value::from_object(Dict {
+        entries: keyed(pairs)?.into(),
+        is_namespace: true,
+    }))
 }
 
 fn keyed(pairs: Vec<(Value, Value)>) -> Res<IndexMap<Value, Value>> {
     work::charge(2 * pairs.len())?;
-    pairs.into_iter().map(|(key, value)| check_key(&key).map(|()| (key, value))).collect()
+    pairs
+        .into_iter()
+        .map(|(key, value)| check_key(&key).map(|()| (key, value)))
+        .collect()
 }
 
 /// Hashing a container would recurse inside minijinja, where nothing limits it.
@@ -70,13 +87,17 @@ pub fn is_map(value: &Value) -> bool {
 }
 
 pub fn is_tuple(value: &Value) -> bool {
-    value.downcast_object_ref::<List>().is_some_and(|list| list.is_tuple)
+    value
+        .downcast_object_ref::<List>()
+        .is_some_and(|list| list.is_tuple)
 }
 
 /// Whether it is a plain list or map that nothing can change, and so may be shared between hosts.
 pub fn is_frozen(value: &Value) -> bool {
     value.downcast_object_ref::<Vec<Value>>().is_some()
-        || value.downcast_object_ref::<IndexMap<Value, Value>>().is_some()
+        || value
+            .downcast_object_ref::<IndexMap<Value, Value>>()
+            .is_some()
 }
 
 pub fn is_data(value: &Value) -> bool {
@@ -89,7 +110,12 @@ pub fn is_data(value: &Value) -> bool {
 pub fn deep_copy(value: &Value) -> Res {
     work::charge(1)?;
     if is_list(value) && !is_tuple(value) {
-        Ok(list(loose_items(value)?.iter().map(deep_copy).collect::<Res<_>>()?))
+        Ok(list(
+            loose_items(value)?
+                .iter()
+                .map(deep_copy)
+                .collect::<Res<_>>()?,
+        ))
     } else if is_map(value) && !lazy::is_lazy(value) {
         dict(
             loose_pairs(value)?
@@ -182,7 +208,10 @@ fn release(values: &mut dyn Iterator<Item = Value>) {
         static DRAINING: Cell<bool> = const { Cell::new(false) };
     }
     let containers = values.filter(|value| value.as_object().is_some());
-    if WAITING.try_with(|waiting| waiting.borrow_mut().extend(containers)).is_err() || DRAINING.replace(true)
+    if WAITING
+        .try_with(|waiting| waiting.borrow_mut().extend(containers))
+        .is_err()
+        || DRAINING.replace(true)
     {
         return;
     }

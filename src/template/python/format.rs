@@ -29,23 +29,37 @@ struct Spec {
 
 fn number(chars: &mut Peekable<Chars>) -> usize {
     let digits = std::iter::from_fn(|| chars.next_if(char::is_ascii_digit)?.to_digit(10));
-    digits.fold(0, |sum: usize, digit| sum.saturating_mul(10).saturating_add(digit as usize))
+    digits.fold(0, |sum: usize, digit| {
+        sum.saturating_mul(10).saturating_add(digit as usize)
+    })
 }
 
 pub fn percent(format: &str, values: &Value) -> Res<String> {
     work::charge_bytes(4 * format.len())?;
-    let mut queue = if is_tuple(values) { items(values)? } else { vec![values.clone()] }.into_iter();
-    let mut next =
-        || queue.next().ok_or_else(|| Fault::failed("the format needs more values than were given"));
+    let mut queue = if is_tuple(values) {
+        items(values)?
+    } else {
+        vec![values.clone()]
+    }
+    .into_iter();
+    let mut next = || {
+        queue
+            .next()
+            .ok_or_else(|| Fault::failed("the format needs more values than were given"))
+    };
     let (mut out, mut chars) = (String::new(), format.chars().peekable());
     while let Some(c) = chars.next() {
         if c != '%' || chars.next_if_eq(&'%').is_some() {
             out.push(c);
             continue;
         }
-        let key =
-            chars.next_if_eq(&'(').map(|_| chars.by_ref().take_while(|c| *c != ')').collect::<String>());
-        let mut spec = Spec { align: Some('>'), ..Spec::default() };
+        let key = chars
+            .next_if_eq(&'(')
+            .map(|_| chars.by_ref().take_while(|c| *c != ')').collect::<String>());
+        let mut spec = Spec {
+            align: Some('>'),
+            ..Spec::default()
+        };
         while let Some(flag) = chars.next_if(|c| "-+ #0".contains(*c)) {
             match flag {
                 '-' => spec.align = Some('<'),
@@ -59,7 +73,10 @@ pub fn percent(format: &str, values: &Value) -> Res<String> {
             None => Ok(number(chars)),
         };
         spec.width = size(&mut chars)?;
-        spec.precision = chars.next_if_eq(&'.').map(|_| size(&mut chars)).transpose()?;
+        spec.precision = chars
+            .next_if_eq(&'.')
+            .map(|_| size(&mut chars))
+            .transpose()?;
         chars.next_if(|c| "hlL".contains(*c));
         let mut value = match key {
             Some(key) => descend(values, &[key.into()])
@@ -127,22 +144,38 @@ fn fields(format: &str, args: &Args, automatic: &mut usize) -> Res<String> {
         };
         match fields(spec, args, automatic)?.as_str() {
             "" => out.push_str(&apply(&Spec::default(), &text(&value)?.as_ref().into())?),
-            spec => out.push_str(&apply(&parse_spec(spec, value.as_str().is_none())?, &value)?),
+            spec => out.push_str(&apply(
+                &parse_spec(spec, value.as_str().is_none())?,
+                &value,
+            )?),
         }
     }
     Ok(out)
 }
 
 fn field_value(field: &str, args: &Args, automatic: &mut usize) -> Res {
-    let mut parts = field.split(['.', '[']).map(|part| part.trim_end_matches(']'));
+    let mut parts = field
+        .split(['.', '['])
+        .map(|part| part.trim_end_matches(']'));
     let first = parts.next().unwrap_or_default();
     let root = match first.parse::<usize>() {
         Ok(index) => args.positional.get(index),
-        Err(_) if first.is_empty() => args.positional.get(std::mem::replace(automatic, *automatic + 1)),
-        Err(_) => args.named.iter().find(|(name, _)| name.as_str() == Some(first)).map(|(_, value)| value),
+        Err(_) if first.is_empty() => args
+            .positional
+            .get(std::mem::replace(automatic, *automatic + 1)),
+        Err(_) => args
+            .named
+            .iter()
+            .find(|(name, _)| name.as_str() == Some(first))
+            .map(|(_, value)| value),
     };
-    let path: Vec<Value> = parts.map(|part| part.parse::<i64>().map_or(part.into(), Value::from)).collect();
-    descend(root.ok_or_else(|| Fault::failed("the format names a value that was not given"))?, &path)
+    let path: Vec<Value> = parts
+        .map(|part| part.parse::<i64>().map_or(part.into(), Value::from))
+        .collect();
+    descend(
+        root.ok_or_else(|| Fault::failed("the format names a value that was not given"))?,
+        &path,
+    )
 }
 
 fn parse_spec(source: &str, numeric: bool) -> Res<Spec> {
@@ -152,7 +185,9 @@ fn parse_spec(source: &str, numeric: bool) -> Res<Spec> {
         spec.fill = chars.next();
     }
     spec.align = chars.next_if(is_align);
-    spec.sign = chars.next_if(|c| "+- ".contains(*c)).filter(|sign| *sign != '-');
+    spec.sign = chars
+        .next_if(|c| "+- ".contains(*c))
+        .filter(|sign| *sign != '-');
     spec.alternate = chars.next_if_eq(&'#').is_some();
     if chars.next_if_eq(&'0').is_some() {
         spec.fill.get_or_insert('0');
@@ -162,26 +197,39 @@ fn parse_spec(source: &str, numeric: bool) -> Res<Spec> {
     spec.grouping = chars.next_if(|c| ",_".contains(*c));
     spec.precision = chars.next_if_eq(&'.').map(|_| number(&mut chars));
     spec.kind = chars.next();
-    chars.next().map_or(Ok(spec), |_| fail("the format's `:` is not followed by a valid specification"))
+    chars.next().map_or(Ok(spec), |_| {
+        fail("the format's `:` is not followed by a valid specification")
+    })
 }
 
 fn apply(spec: &Spec, value: &Value) -> Res<String> {
     let (prefix, body) = match (defined(value)?.as_str(), spec.kind) {
-        (Some(text), None | Some('s')) => {
-            (String::new(), text.chars().take(spec.precision.unwrap_or(usize::MAX)).collect())
-        }
-        _ => digits(spec, value)
-            .ok_or_else(|| Fault::failed(format!("the format does not suit {}", describe(value))))?,
+        (Some(text), None | Some('s')) => (
+            String::new(),
+            text.chars()
+                .take(spec.precision.unwrap_or(usize::MAX))
+                .collect(),
+        ),
+        _ => digits(spec, value).ok_or_else(|| {
+            Fault::failed(format!("the format does not suit {}", describe(value)))
+        })?,
     };
     work::charge_bytes(spec.width.saturating_add(body.len()).saturating_mul(4))?;
-    let room = spec.width.saturating_sub(prefix.len() + body.chars().count());
+    let room = spec
+        .width
+        .saturating_sub(prefix.len() + body.chars().count());
     let pad = |count: usize| spec.fill.unwrap_or(' ').to_string().repeat(count);
-    Ok(match spec.align.unwrap_or(if value.as_str().is_some() { '<' } else { '>' }) {
-        '<' => [prefix, body, pad(room)].concat(),
-        '^' => [pad(room / 2), prefix, body, pad(room - room / 2)].concat(),
-        '=' => [prefix, pad(room), body].concat(),
-        _ => [pad(room), prefix, body].concat(),
-    })
+    Ok(
+        match spec
+            .align
+            .unwrap_or(if value.as_str().is_some() { '<' } else { '>' })
+        {
+            '<' => [prefix, body, pad(room)].concat(),
+            '^' => [pad(room / 2), prefix, body, pad(room - room / 2)].concat(),
+            '=' => [prefix, pad(room), body].concat(),
+            _ => [pad(room), prefix, body].concat(),
+        },
+    )
 }
 
 /// A number's sign and radix mark, and its digits.
@@ -190,9 +238,13 @@ fn digits(spec: &Spec, value: &Value) -> Option<(String, String)> {
     let (size, whole) = (number.abs(), as_int(value).map(i128::unsigned_abs));
     let precision = spec.precision.unwrap_or(6).min(MAX_PRECISION);
     let (mark, mut body) = match (spec.kind.map(|kind| kind.to_ascii_lowercase()), whole) {
-        (None | Some('d' | 'n'), Some(whole)) => {
-            ("", format!("{whole:0width$}", width = spec.precision.unwrap_or(0).min(MAX_PRECISION)))
-        }
+        (None | Some('d' | 'n'), Some(whole)) => (
+            "",
+            format!(
+                "{whole:0width$}",
+                width = spec.precision.unwrap_or(0).min(MAX_PRECISION)
+            ),
+        ),
         (Some('x'), Some(whole)) => ("0x", format!("{whole:x}")),
         (Some('o'), Some(whole)) => ("0o", format!("{whole:o}")),
         (Some('b'), Some(whole)) => ("0b", format!("{whole:b}")),
@@ -200,22 +252,38 @@ fn digits(spec: &Spec, value: &Value) -> Option<(String, String)> {
         (None | Some('e' | 'f' | 'g'), _) if !size.is_finite() => ("", float_repr(size)),
         (Some('f'), _) => ("", format!("{size:.precision$}")),
         (Some('%'), _) => ("", format!("{:.precision$}%", size * 100.0)),
-        (Some('e'), _) => {
-            ("", scientific(size, precision).map(|(digits, power)| format!("{digits}e{power:+03}"))?)
-        }
+        (Some('e'), _) => (
+            "",
+            scientific(size, precision).map(|(digits, power)| format!("{digits}e{power:+03}"))?,
+        ),
         (None, _) if spec.precision.is_none() => ("", float_repr(size)),
         (None | Some('g'), _) => ("", general(size, precision.max(1))?),
         _ => return None,
     };
     if let Some(separator) = spec.grouping {
-        let end = body.find(|c: char| !c.is_ascii_digit()).unwrap_or(body.len());
-        (1..end).rev().skip(2).step_by(3).for_each(|at| body.insert(at, separator));
+        let end = body
+            .find(|c: char| !c.is_ascii_digit())
+            .unwrap_or(body.len());
+        (1..end)
+            .rev()
+            .skip(2)
+            .step_by(3)
+            .for_each(|at| body.insert(at, separator));
     }
-    let mut prefix: String =
-        if number.is_sign_negative() { Some('-') } else { spec.sign }.into_iter().collect();
+    let mut prefix: String = if number.is_sign_negative() {
+        Some('-')
+    } else {
+        spec.sign
+    }
+    .into_iter()
+    .collect();
     prefix.push_str(if spec.alternate { mark } else { "" });
     let upper = spec.kind.is_some_and(|kind| kind.is_ascii_uppercase());
-    Some(if upper { (prefix.to_uppercase(), body.to_uppercase()) } else { (prefix, body) })
+    Some(if upper {
+        (prefix.to_uppercase(), body.to_uppercase())
+    } else {
+        (prefix, body)
+    })
 }
 
 fn scientific(size: f64, precision: usize) -> Option<(String, i64)> {
@@ -226,7 +294,12 @@ fn scientific(size: f64, precision: usize) -> Option<(String, i64)> {
 
 fn general(size: f64, significant: usize) -> Option<String> {
     let trim = |text: &str| {
-        if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.') } else { text }.to_owned()
+        if text.contains('.') {
+            text.trim_end_matches('0').trim_end_matches('.')
+        } else {
+            text
+        }
+        .to_owned()
     };
     let (digits, power) = scientific(size, significant - 1)?;
     Some(match usize::try_from(significant as i64 - 1 - power) {

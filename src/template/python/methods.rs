@@ -31,7 +31,10 @@ pub fn call_method(value: &Value, name: &str, args: Args) -> Option<Res> {
     let result = if let Some(text) = value.as_str() {
         strings::method(text, name, args)
     } else if MUTATING_METHODS.contains(&name) && (is_list(value) || is_map(value)) {
-        match (value.downcast_object_ref::<List>(), value.downcast_object_ref::<Dict>()) {
+        match (
+            value.downcast_object_ref::<List>(),
+            value.downcast_object_ref::<Dict>(),
+        ) {
             (Some(list), _) if !list.is_tuple => change_list(value, list, name, args),
             (_, Some(dict)) => change_dict(dict, name, args),
             _ => fail("this value cannot be changed; make a copy with `.copy()` first"),
@@ -61,8 +64,9 @@ fn read_list(value: &Value, name: &str, args: Args) -> Res<Option<Value>> {
         "index" => position(value, args.bind(["value"])?[0].required()?)?.into(),
         "count" => {
             let [wanted] = args.bind(["value"])?;
-            let same =
-                items(value)?.into_iter().map(|item| Ok(usize::from(equal(&item, wanted.required()?)?)));
+            let same = items(value)?
+                .into_iter()
+                .map(|item| Ok(usize::from(equal(&item, wanted.required()?)?)));
             same.sum::<Res<usize>>()?.into()
         }
         _ => return Ok(None),
@@ -72,7 +76,13 @@ fn read_list(value: &Value, name: &str, args: Args) -> Res<Option<Value>> {
 fn read_dict(value: &Value, name: &str, args: Args) -> Res<Option<Value>> {
     Ok(Some(match name {
         "keys" => args.none().and(loose_items(value)).map(list)?,
-        "values" => list(args.none().and(loose_pairs(value))?.into_iter().map(|(_, value)| value).collect()),
+        "values" => list(
+            args.none()
+                .and(loose_pairs(value))?
+                .into_iter()
+                .map(|(_, value)| value)
+                .collect(),
+        ),
         "items" => list(
             args.none()
                 .and(loose_pairs(value))?
@@ -95,7 +105,13 @@ fn read_dict(value: &Value, name: &str, args: Args) -> Res<Option<Value>> {
 /// The list may contain itself, so it is never locked while other values are read.
 fn change_list(value: &Value, list: &List, name: &str, args: Args) -> Res<Option<Value>> {
     let length = list.lock().len();
-    let from_end = |index: i64| if index < 0 { index + length as i64 } else { index };
+    let from_end = |index: i64| {
+        if index < 0 {
+            index + length as i64
+        } else {
+            index
+        }
+    };
     if name != "append" {
         work::charge_bytes(length)?;
     }
@@ -110,7 +126,10 @@ fn change_list(value: &Value, list: &List, name: &str, args: Args) -> Res<Option
         }
         "insert" => {
             let [index, item] = args.bind(["index", "object"])?;
-            let (index, item) = (from_end(index.int()?).clamp(0, length as i64), item.required()?.clone());
+            let (index, item) = (
+                from_end(index.int()?).clamp(0, length as i64),
+                item.required()?.clone(),
+            );
             list.lock().insert(index as usize, item);
         }
         "pop" => {
@@ -127,7 +146,10 @@ fn change_list(value: &Value, list: &List, name: &str, args: Args) -> Res<Option
         "clear" => args.none().map(|()| list.lock().clear())?,
         "reverse" => args.none().map(|()| list.lock().reverse())?,
         "sort" => {
-            let keyed = items(value)?.into_iter().map(|item| (item.clone(), item)).collect();
+            let keyed = items(value)?
+                .into_iter()
+                .map(|item| (item.clone(), item))
+                .collect();
             let sorted = sort_by_key(keyed, args.bind(["reverse"])?[0].flag(false)?)?;
             *list.lock() = sorted.into_iter().map(|(_, item)| item).collect();
         }
@@ -150,7 +172,10 @@ fn change_dict(dict: &Dict, name: &str, args: Args) -> Res<Option<Value>> {
             check_key(key)?;
             if name == "setdefault" {
                 return Ok(Some(
-                    dict.lock().entry(key.clone()).or_insert(default.value.unwrap_or(().into())).clone(),
+                    dict.lock()
+                        .entry(key.clone())
+                        .or_insert(default.value.unwrap_or(().into()))
+                        .clone(),
                 ));
             }
             work::charge_bytes(dict.lock().len())?;

@@ -5,7 +5,9 @@ use std::cmp::Ordering;
 use minijinja::Value;
 use minijinja::value::ValueKind;
 
-use super::{describe, is_list, is_map, is_tuple, items, list, loose_items, percent, text, time, tuple};
+use super::{
+    describe, is_list, is_map, is_tuple, items, list, loose_items, percent, text, time, tuple,
+};
 use crate::template::error::{Fault, Res, defined, fail};
 use crate::template::{convert, lazy, runtime, work};
 
@@ -25,7 +27,10 @@ pub fn as_int(value: &Value) -> Option<i128> {
 pub fn as_float(value: &Value) -> Option<f64> {
     match as_int(value) {
         Some(whole) => Some(whole as f64),
-        None => value.is_number().then(|| f64::try_from(value.clone()).ok()).flatten(),
+        None => value
+            .is_number()
+            .then(|| f64::try_from(value.clone()).ok())
+            .flatten(),
     }
 }
 
@@ -48,7 +53,9 @@ fn too_large() -> Fault {
 pub fn binary(operator: &str, left: &Value, right: &Value) -> Res {
     let (left, right) = (defined(left)?, defined(right)?);
     let ordered = |wanted: fn(Ordering) -> bool| {
-        let is_nan = [left, right].iter().any(|side| as_float(side).is_some_and(f64::is_nan));
+        let is_nan = [left, right]
+            .iter()
+            .any(|side| as_float(side).is_some_and(f64::is_nan));
         Ok((wanted(compare(left, right)?) && !is_nan).into())
     };
     match operator {
@@ -72,7 +79,9 @@ fn joined(left: &str, right: &str) -> Res {
 
 fn arithmetic(operator: &str, left: &Value, right: &Value) -> Res {
     if let (Some(a), Some(b)) = (as_float(left), as_float(right)) {
-        if b == 0.0 && matches!(operator, "/" | "//" | "%") || a == 0.0 && b < 0.0 && operator == "**" {
+        if b == 0.0 && matches!(operator, "/" | "//" | "%")
+            || a == 0.0 && b < 0.0 && operator == "**"
+        {
             return fail("division by zero");
         }
         return match (as_int(left), as_int(right)) {
@@ -82,7 +91,13 @@ fn arithmetic(operator: &str, left: &Value, right: &Value) -> Res {
             _ => Ok(fractional(operator, a, b).into()),
         };
     }
-    let like = |model: &Value, items| if is_tuple(model) { tuple(items) } else { list(items) };
+    let like = |model: &Value, items| {
+        if is_tuple(model) {
+            tuple(items)
+        } else {
+            list(items)
+        }
+    };
     match (operator, left.as_str(), right.as_str()) {
         ("+", Some(a), Some(b)) => joined(a, b),
         ("+", ..) if is_list(left) && is_list(right) && is_tuple(left) == is_tuple(right) => {
@@ -103,9 +118,13 @@ fn arithmetic(operator: &str, left: &Value, right: &Value) -> Res {
             let once = loose_items(left)?;
             let total = once.len().saturating_mul(times);
             work::charge(total)?;
-            Ok(like(left, once.iter().cycle().take(total).cloned().collect()))
+            Ok(like(
+                left,
+                once.iter().cycle().take(total).cloned().collect(),
+            ))
         }
-        _ => time::arithmetic(operator, left, right).unwrap_or_else(|| Err(mismatch(operator, left, right))),
+        _ => time::arithmetic(operator, left, right)
+            .unwrap_or_else(|| Err(mismatch(operator, left, right))),
     }
 }
 
@@ -115,8 +134,8 @@ fn mismatch(operator: &str, left: &Value, right: &Value) -> Fault {
         describe(left),
         describe(right)
     ));
-    let mixed =
-        (left.is_number() || right.is_number()) && (left.as_str().is_some() || right.as_str().is_some());
+    let mixed = (left.is_number() || right.is_number())
+        && (left.as_str().is_some() || right.as_str().is_some());
     if mixed {
         error.help("convert one with `| int` or `| string`; `~` joins anything as text")
     } else {
@@ -138,7 +157,11 @@ fn whole(operator: &str, a: i128, b: i128) -> Option<i128> {
 }
 
 fn fractional(operator: &str, a: f64, b: f64) -> f64 {
-    let remainder = if a % b != 0.0 && (a < 0.0) != (b < 0.0) { a % b + b } else { (a % b).copysign(b) };
+    let remainder = if a % b != 0.0 && (a < 0.0) != (b < 0.0) {
+        a % b + b
+    } else {
+        (a % b).copysign(b)
+    };
     match operator {
         "+" => a + b,
         "-" => a - b,
@@ -207,23 +230,33 @@ pub fn contains(container: &Value, item: &Value) -> Res<bool> {
     let (container, item) = (defined(container)?, defined(item)?);
     if let Some(text) = container.as_str() {
         work::charge_bytes(text.len())?;
-        item.as_str().map(|part| text.contains(part)).ok_or_else(|| mismatch("`in`", item, container))
+        item.as_str()
+            .map(|part| text.contains(part))
+            .ok_or_else(|| mismatch("`in`", item, container))
     } else if lazy::is_lazy(container) {
         lazy::contains(container, item)
     } else if is_map(container) {
         super::containers::check_key(item)?;
-        Ok(container.get_item(item).is_ok_and(|found| !found.is_undefined()))
-    } else if let (Some(all), Some(name)) = (container.downcast_object_ref::<Vec<Value>>(), item.as_str()) {
+        Ok(container
+            .get_item(item)
+            .is_ok_and(|found| !found.is_undefined()))
+    } else if let (Some(all), Some(name)) =
+        (container.downcast_object_ref::<Vec<Value>>(), item.as_str())
+    {
         // `inventory_hostname in groups.web` runs for each host, so it copies nothing.
         work::charge(all.len() / 4)?;
         if all.iter().any(|candidate| candidate.as_str() == Some(name)) {
             return Ok(true);
         }
-        all.iter().try_for_each(|candidate| defined(candidate).map(drop)).map(|()| false)
+        all.iter()
+            .try_for_each(|candidate| defined(candidate).map(drop))
+            .map(|()| false)
     } else if is_list(container) || runtime::is_nothing(container) {
         loose_items(container)?
             .iter()
-            .try_fold(false, |found, candidate| Ok(found || equal(candidate, item)?))
+            .try_fold(false, |found, candidate| {
+                Ok(found || equal(candidate, item)?)
+            })
     } else {
         Err(mismatch("`in`", item, container))
     }
@@ -235,8 +268,14 @@ pub fn sort_by_key(mut entries: Vec<(Value, Value)>, reverse: bool) -> Res<Vec<(
         return Ok(entries);
     }
     let mut merged = Vec::with_capacity(entries.len());
-    let mut second = sort_by_key(entries.split_off(entries.len() / 2), reverse)?.into_iter().peekable();
-    let overtakes = if reverse { Ordering::Greater } else { Ordering::Less };
+    let mut second = sort_by_key(entries.split_off(entries.len() / 2), reverse)?
+        .into_iter()
+        .peekable();
+    let overtakes = if reverse {
+        Ordering::Greater
+    } else {
+        Ordering::Less
+    };
     for entry in sort_by_key(entries, reverse)? {
         while let Some(other) = second.peek()
             && compare(&other.0, &entry.0)? == overtakes

@@ -12,12 +12,17 @@ const WORDS: usize = 624;
 
 pub enum Random {
     System,
-    Seeded { state: Box<[u32; WORDS]>, next: usize },
+    Seeded {
+        state: Box<[u32; WORDS]>,
+        next: usize,
+    },
 }
 
 impl Random {
     pub fn new(seed: Option<&Value>) -> Res<Self> {
-        let Some(seed) = seed else { return Ok(Self::System) };
+        let Some(seed) = seed else {
+            return Ok(Self::System);
+        };
         work::charge(200)?;
         let mut bytes = match as_int(seed) {
             Some(whole) => whole.unsigned_abs().to_be_bytes().to_vec(),
@@ -27,9 +32,21 @@ impl Random {
                 [seed.as_bytes(), &sha2::Sha512::digest(seed.as_bytes())].concat()
             }
         };
-        bytes.drain(..bytes.iter().position(|byte| *byte != 0).unwrap_or(bytes.len() - 1));
-        let word = |chunk: &[u8]| chunk.iter().fold(0, |word, byte| word << 8 | u32::from(*byte));
-        Ok(Self::Seeded { state: seeded(&bytes.rchunks(4).map(word).collect::<Vec<_>>()), next: WORDS })
+        bytes.drain(
+            ..bytes
+                .iter()
+                .position(|byte| *byte != 0)
+                .unwrap_or(bytes.len() - 1),
+        );
+        let word = |chunk: &[u8]| {
+            chunk
+                .iter()
+                .fold(0, |word, byte| word << 8 | u32::from(*byte))
+        };
+        Ok(Self::Seeded {
+            state: seeded(&bytes.rchunks(4).map(word).collect::<Vec<_>>()),
+            next: WORDS,
+        })
     }
 
     fn word(&mut self) -> Res<u32> {
@@ -72,7 +89,10 @@ impl Random {
 
     pub fn choose<T: Clone>(&mut self, items: &[T]) -> Res<T> {
         let index = self.below(items.len() as u64)? as usize;
-        items.get(index).cloned().ok_or_else(|| Fault::failed("there is nothing to choose from"))
+        items
+            .get(index)
+            .cloned()
+            .ok_or_else(|| Fault::failed("there is nothing to choose from"))
     }
 
     pub fn text(&mut self, alphabet: &str, length: usize) -> Res<String> {

@@ -31,27 +31,40 @@ thread_local! {
 pub fn compile(pattern: &str, flags: Flags, subject: &str) -> Res<Rc<Regex>> {
     work::charge_bytes(4 * (subject.len() + pattern.len()))?;
     if pattern.len() > MAX_PATTERN_BYTES {
-        return fail(format!("a regular expression may have at most {MAX_PATTERN_BYTES} bytes"));
+        return fail(format!(
+            "a regular expression may have at most {MAX_PATTERN_BYTES} bytes"
+        ));
     }
     let mut translated = [(flags.ignore_case, "(?i)"), (flags.multiline, "(?m)")]
         .map(|(on, flag)| if on { flag } else { "" })
         .concat();
-    translated +=
-        &python_regex::translate(pattern, if subject.ends_with('\n') { r"(?:$|(?=\n\z))" } else { "$" });
+    translated += &python_regex::translate(
+        pattern,
+        if subject.ends_with('\n') {
+            r"(?:$|(?=\n\z))"
+        } else {
+            "$"
+        },
+    );
     if let Some(known) = CACHE.with_borrow(|cache| cache.get(&translated).cloned()) {
         return Ok(known);
     }
     work::charge(2000)?;
-    let regex = RegexBuilder::new(&translated).build().map(Rc::new).map_err(|error| {
-        let invalid =
-            Diagnostic::new(format!("{} is not a valid regular expression", shown(&pattern.into())));
-        match error {
-            fancy_regex::Error::ParseError(at, _) => {
-                invalid.cause(format!("it goes wrong near character {at}"))
+    let regex = RegexBuilder::new(&translated)
+        .build()
+        .map(Rc::new)
+        .map_err(|error| {
+            let invalid = Diagnostic::new(format!(
+                "{} is not a valid regular expression",
+                shown(&pattern.into())
+            ));
+            match error {
+                fancy_regex::Error::ParseError(at, _) => {
+                    invalid.cause(format!("it goes wrong near character {at}"))
+                }
+                _ => invalid,
             }
-            _ => invalid,
-        }
-    })?;
+        })?;
     CACHE.with_borrow_mut(|cache| {
         if cache.len() >= MAX_CACHED {
             cache.clear();
@@ -90,7 +103,12 @@ pub fn group<'t>(regex: &Regex, groups: &Groups<'t>, name: &str) -> Res<Option<&
     let found = match name.parse::<usize>() {
         Ok(index) if index < groups.len() => groups.get(index),
         Err(_) if regex.capture_names().any(|known| known == Some(name)) => groups.name(name),
-        _ => return fail(format!("the regular expression has no group {}", shown(&name.into()))),
+        _ => {
+            return fail(format!(
+                "the regular expression has no group {}",
+                shown(&name.into())
+            ));
+        }
     };
     Ok(found.map(|found| found.as_str()))
 }
@@ -98,8 +116,8 @@ pub fn group<'t>(regex: &Regex, groups: &Groups<'t>, name: &str) -> Res<Option<&
 /// Appends a replacement, with `\1` and `\g<name>` filled in.
 pub fn expand(out: &mut String, regex: &Regex, groups: &Groups, replacement: &str) -> Res<()> {
     work::charge_bytes(4 * replacement.len())?;
-    for piece in
-        python_regex::replacement(replacement).or_else(|why| fail(format!("bad replacement: {why}")))?
+    for piece in python_regex::replacement(replacement)
+        .or_else(|why| fail(format!("bad replacement: {why}")))?
     {
         match piece {
             Piece::Text(text) => out.push_str(text),

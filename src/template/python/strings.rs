@@ -19,13 +19,27 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
             let chars = chars.optional_str()?;
             work::charge_bytes(text.len().saturating_mul(chars.map_or(0, str::len)) / 16)?;
             let unwanted = |c: char| chars.map_or(c.is_whitespace(), |chars| chars.contains(c));
-            let text = if name == "rstrip" { text } else { text.trim_start_matches(unwanted) };
-            if name == "lstrip" { text } else { text.trim_end_matches(unwanted) }.into()
+            let text = if name == "rstrip" {
+                text
+            } else {
+                text.trim_start_matches(unwanted)
+            };
+            if name == "lstrip" {
+                text
+            } else {
+                text.trim_end_matches(unwanted)
+            }
+            .into()
         }
         "split" | "rsplit" => {
             let [separator, limit] = args.bind(["sep", "maxsplit"])?;
             let parts = usize::try_from(limit.int_or(-1)?).map_or(usize::MAX, |splits| splits + 1);
-            texts(split(text, separator.optional_str()?, parts, name == "rsplit")?)?
+            texts(split(
+                text,
+                separator.optional_str()?,
+                parts,
+                name == "rsplit",
+            )?)?
         }
         "splitlines" => texts(lines(text, args.bind(["keepends"])?[0].flag(false)?))?,
         "partition" | "rpartition" => {
@@ -46,28 +60,42 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
         "join" => {
             let parts = items(args.bind(["iterable"])?[0].required()?)?;
             let parts = parts.iter().map(|part| {
-                let part = part
-                    .as_str()
-                    .ok_or_else(|| Fault::failed(format!("it joins text, not {}", describe(part))))?;
+                let part = part.as_str().ok_or_else(|| {
+                    Fault::failed(format!("it joins text, not {}", describe(part)))
+                })?;
                 work::charge_bytes(part.len() + text.len()).map(|()| part)
             });
             parts.collect::<Res<Vec<_>>>()?.join(text).into()
         }
         "replace" => {
             let [old, new, count] = args.bind(["old", "new", "count"])?;
-            let (old, new, count) =
-                (old.str()?, new.str()?, usize::try_from(count.int_or(-1)?).unwrap_or(usize::MAX));
-            work::charge_bytes(text.matches(old).take(count).count().saturating_mul(new.len() + 4))?;
+            let (old, new, count) = (
+                old.str()?,
+                new.str()?,
+                usize::try_from(count.int_or(-1)?).unwrap_or(usize::MAX),
+            );
+            work::charge_bytes(
+                text.matches(old)
+                    .take(count)
+                    .count()
+                    .saturating_mul(new.len() + 4),
+            )?;
             text.replacen(old, new, count).into()
         }
         "startswith" | "endswith" => {
             let [affixes, start, end] = args.bind(["prefix", "start", "end"])?;
             let (part, _) = window(text, &start, &end)?;
             let has = |affix: &str| {
-                if name == "startswith" { part.starts_with(affix) } else { part.ends_with(affix) }
+                if name == "startswith" {
+                    part.starts_with(affix)
+                } else {
+                    part.ends_with(affix)
+                }
             };
             match is_list(affixes.required()?) {
-                true => items(affixes.required()?)?.iter().any(|affix| affix.as_str().is_some_and(has)),
+                true => items(affixes.required()?)?
+                    .iter()
+                    .any(|affix| affix.as_str().is_some_and(has)),
                 false => has(affixes.str()?),
             }
             .into()
@@ -75,15 +103,25 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
         "find" | "rfind" | "index" | "rindex" | "count" => {
             let [wanted, start, end] = args.bind(["sub", "start", "end"])?;
             let ((part, skipped), wanted) = (window(text, &start, &end)?, wanted.str()?);
-            match if name.starts_with('r') { part.rfind(wanted) } else { part.find(wanted) } {
+            match if name.starts_with('r') {
+                part.rfind(wanted)
+            } else {
+                part.find(wanted)
+            } {
                 _ if name == "count" => part.matches(wanted).count().into(),
                 Some(at) => (skipped + part.split_at(at).0.chars().count()).into(),
                 None if name.ends_with("find") => (-1).into(),
                 None => return fail("the text does not contain it"),
             }
         }
-        "removeprefix" => text.strip_prefix(args.bind(["prefix"])?[0].str()?).unwrap_or(text).into(),
-        "removesuffix" => text.strip_suffix(args.bind(["suffix"])?[0].str()?).unwrap_or(text).into(),
+        "removeprefix" => text
+            .strip_prefix(args.bind(["prefix"])?[0].str()?)
+            .unwrap_or(text)
+            .into(),
+        "removesuffix" => text
+            .strip_suffix(args.bind(["suffix"])?[0].str()?)
+            .unwrap_or(text)
+            .into(),
         "ljust" | "rjust" | "center" => {
             let [width, fill] = args.bind(["width", "fillchar"])?;
             let (width, fill) = (width.required().and(width.size_or(0))?, fill.str_or(" ")?);
@@ -96,12 +134,18 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
                 "rjust" => room,
                 _ => room / 2 + (room & width & 1),
             };
-            [&fill.repeat(before), text, &fill.repeat(room - before)].concat().into()
+            [&fill.repeat(before), text, &fill.repeat(room - before)]
+                .concat()
+                .into()
         }
         "zfill" => {
             let [width] = args.bind(["width"])?;
-            let zeros =
-                "0".repeat(width.required().and(width.size_or(0))?.saturating_sub(text.chars().count()));
+            let zeros = "0".repeat(
+                width
+                    .required()
+                    .and(width.size_or(0))?
+                    .saturating_sub(text.chars().count()),
+            );
             let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
             [sign, &zeros, digits].concat().into()
         }
@@ -109,10 +153,21 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
         "format" => format::braces(text, &args)?.into(),
         "format_map" => {
             let named = super::loose_pairs(args.bind(["mapping"])?[0].required()?)?;
-            format::braces(text, &Args { positional: Vec::new(), named })?.into()
+            format::braces(
+                text,
+                &Args {
+                    positional: Vec::new(),
+                    named,
+                },
+            )?
+            .into()
         }
         "encode" | "decode" => {
-            match args.bind(["encoding", "errors"])?[0].str_or("utf-8")?.to_lowercase().as_str() {
+            match args.bind(["encoding", "errors"])?[0]
+                .str_or("utf-8")?
+                .to_lowercase()
+                .as_str()
+            {
                 "utf-8" | "utf8" => text.into(),
                 "ascii" if text.is_ascii() => text.into(),
                 _ => return fail("only UTF-8 is supported"),
@@ -136,7 +191,11 @@ fn without_arguments(text: &str, name: &str) -> Option<Value> {
         }
         "swapcase" => {
             let swap = |c: char| {
-                if c.is_uppercase() { c.to_lowercase().to_string() } else { c.to_uppercase().to_string() }
+                if c.is_uppercase() {
+                    c.to_lowercase().to_string()
+                } else {
+                    c.to_uppercase().to_string()
+                }
             };
             text.chars().map(swap).collect::<String>().into()
         }
@@ -181,11 +240,23 @@ fn window(text: &str, start: &Arg, end: &Arg) -> Res<(String, usize)> {
     }
     let bounds = [start, end].map(|bound| bound.value.clone().unwrap_or(().into()));
     let start = start.int_or(0)?;
-    let skipped = if start < 0 { start + text.chars().count() as i64 } else { start };
-    Ok((slice(&text.into(), &bounds)?.to_string(), skipped.try_into().unwrap_or(0)))
+    let skipped = if start < 0 {
+        start + text.chars().count() as i64
+    } else {
+        start
+    };
+    Ok((
+        slice(&text.into(), &bounds)?.to_string(),
+        skipped.try_into().unwrap_or(0),
+    ))
 }
 
-fn split<'t>(text: &'t str, separator: Option<&str>, parts: usize, from_right: bool) -> Res<Vec<&'t str>> {
+fn split<'t>(
+    text: &'t str,
+    separator: Option<&str>,
+    parts: usize,
+    from_right: bool,
+) -> Res<Vec<&'t str>> {
     work::charge(text.len() / 4)?;
     let mut found = Vec::new();
     match separator {
@@ -195,12 +266,20 @@ fn split<'t>(text: &'t str, separator: Option<&str>, parts: usize, from_right: b
         None => {
             let mut rest = text;
             loop {
-                rest = if from_right { rest.trim_end() } else { rest.trim_start() };
+                rest = if from_right {
+                    rest.trim_end()
+                } else {
+                    rest.trim_start()
+                };
                 let cut = match from_right {
-                    true => rest.rsplit_once(char::is_whitespace).map(|(rest, word)| (word, rest)),
+                    true => rest
+                        .rsplit_once(char::is_whitespace)
+                        .map(|(rest, word)| (word, rest)),
                     false => rest.split_once(char::is_whitespace),
                 };
-                let Some((word, after)) = cut.filter(|_| found.len() + 1 < parts) else { break };
+                let Some((word, after)) = cut.filter(|_| found.len() + 1 < parts) else {
+                    break;
+                };
                 found.push(word);
                 rest = after;
             }
@@ -214,12 +293,17 @@ fn split<'t>(text: &'t str, separator: Option<&str>, parts: usize, from_right: b
 }
 
 pub fn lines(mut text: &str, keep_ends: bool) -> Vec<&str> {
-    const ENDS: [char; 10] =
-        ['\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'];
+    const ENDS: [char; 10] = [
+        '\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}',
+    ];
     let mut found = Vec::new();
     while !text.is_empty() {
         let (line, after) = text.split_at(text.find(ENDS).unwrap_or(text.len()));
-        let end = if after.starts_with("\r\n") { 2 } else { after.ceil_char_boundary(1) };
+        let end = if after.starts_with("\r\n") {
+            2
+        } else {
+            after.ceil_char_boundary(1)
+        };
         let (whole, rest) = text.split_at(line.len() + end);
         found.push(if keep_ends { whole } else { line });
         text = rest;
@@ -236,7 +320,11 @@ fn expand_tabs(text: &str, size: usize) -> Res<String> {
         } else {
             out.push(c);
         }
-        column = if matches!(c, '\t' | '\n' | '\r') { 0 } else { column + 1 };
+        column = if matches!(c, '\t' | '\n' | '\r') {
+            0
+        } else {
+            column + 1
+        };
     }
     Ok(out)
 }

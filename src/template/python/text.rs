@@ -12,7 +12,9 @@ use crate::template::{convert, runtime, work};
 
 pub fn text(value: &Value) -> Res<Cow<'_, str>> {
     match value.as_bytes() {
-        Some(bytes) => Ok(value.as_str().map_or_else(|| String::from_utf8_lossy(bytes), Cow::Borrowed)),
+        Some(bytes) => Ok(value
+            .as_str()
+            .map_or_else(|| String::from_utf8_lossy(bytes), Cow::Borrowed)),
         None => repr(value).map(Cow::Owned),
     }
 }
@@ -30,7 +32,11 @@ fn write_repr(out: &mut String, value: &Value) -> Res<()> {
     } else if is_list(value) {
         let (items, is_tuple) = (loose_items(value)?, is_tuple(value));
         out.push(if is_tuple { '(' } else { '[' });
-        for (index, item) in items.iter().filter(|item| !convert::is_omit(item)).enumerate() {
+        for (index, item) in items
+            .iter()
+            .filter(|item| !convert::is_omit(item))
+            .enumerate()
+        {
             out.push_str(if index > 0 { ", " } else { "" });
             write_repr(out, item)?;
         }
@@ -43,8 +49,10 @@ fn write_repr(out: &mut String, value: &Value) -> Res<()> {
         });
     } else if is_map(value) {
         out.push('{');
-        for (index, (key, item)) in
-            loose_pairs(value)?.iter().filter(|pair| !convert::is_omit(&pair.1)).enumerate()
+        for (index, (key, item)) in loose_pairs(value)?
+            .iter()
+            .filter(|pair| !convert::is_omit(&pair.1))
+            .enumerate()
         {
             out.push_str(if index > 0 { ", " } else { "" });
             write_repr(out, key)?;
@@ -52,7 +60,9 @@ fn write_repr(out: &mut String, value: &Value) -> Res<()> {
             write_repr(out, item)?;
         }
         out.push('}');
-    } else if let Some(number) = as_float(value).filter(|_| value.is_number() && !value.is_integer()) {
+    } else if let Some(number) =
+        as_float(value).filter(|_| value.is_number() && !value.is_integer())
+    {
         out.push_str(&float_repr(number));
     } else if convert::is_omit(value) {
         out.push_str("<<Omit>>");
@@ -63,7 +73,11 @@ fn write_repr(out: &mut String, value: &Value) -> Res<()> {
 }
 
 fn quote(out: &mut String, text: &str) {
-    let mark = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let mark = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     out.push(mark);
     for c in text.chars() {
         match c {
@@ -81,7 +95,9 @@ fn quote(out: &mut String, text: &str) {
 pub fn float_repr(number: f64) -> String {
     let text = format!("{number:?}").replace("NaN", "nan");
     match text.split_once('e') {
-        Some((digits, exponent)) => format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0)),
+        Some((digits, exponent)) => {
+            format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0))
+        }
         None => text,
     }
 }

@@ -27,11 +27,18 @@ pub struct DateTime {
 pub struct Delta(SignedDuration);
 
 fn zone(utc: bool) -> TimeZone {
-    if utc { TimeZone::UTC } else { TimeZone::system() }
+    if utc {
+        TimeZone::UTC
+    } else {
+        TimeZone::system()
+    }
 }
 
 pub fn now(utc: bool) -> Value {
-    Value::from_object(DateTime { civil: zone(utc).to_datetime(Timestamp::now()), offset: None })
+    Value::from_object(DateTime {
+        civil: zone(utc).to_datetime(Timestamp::now()),
+        offset: None,
+    })
 }
 
 pub fn parse(text: &str, format: &str) -> Res {
@@ -42,30 +49,50 @@ pub fn parse(text: &str, format: &str) -> Res {
             fields.set_month(fields.month().or(Some(1))).ok()?;
             fields.set_day(fields.day().or(Some(1))).ok()?;
         }
-        Some(DateTime { civil: fields.to_datetime().ok()?, offset: fields.offset() })
+        Some(DateTime {
+            civil: fields.to_datetime().ok()?,
+            offset: fields.offset(),
+        })
     };
     let unfit = || {
-        Fault::failed(format!("{} does not fit the format {}", shown(&text.into()), shown(&format.into())))
+        Fault::failed(format!(
+            "{} does not fit the format {}",
+            shown(&text.into()),
+            shown(&format.into())
+        ))
     };
     read().map(Value::from_object).ok_or_else(unfit)
 }
 
 /// Formats a Unix time, or the present.
 pub fn format_seconds(seconds: Option<f64>, utc: bool, format: &str) -> Res {
-    let time = seconds.map_or(Ok(Timestamp::now()), |seconds| Timestamp::from_second(seconds as i64));
-    strftime(&time.map_err(|_| out_of_range())?.to_zoned_datetime(zone(utc)), format)
+    let time = seconds.map_or(Ok(Timestamp::now()), |seconds| {
+        Timestamp::from_second(seconds as i64)
+    });
+    strftime(
+        &time
+            .map_err(|_| out_of_range())?
+            .to_zoned_datetime(zone(utc)),
+        format,
+    )
 }
 
 pub fn format(value: &Value, format: &str) -> Res {
-    let time = value.downcast_object_ref::<DateTime>().ok_or_else(|| Fault::failed("a date is needed"))?;
-    let naive = time.offset.is_none().then(|| format.replace("%z", "").replace("%Z", ""));
+    let time = value
+        .downcast_object_ref::<DateTime>()
+        .ok_or_else(|| Fault::failed("a date is needed"))?;
+    let naive = time
+        .offset
+        .is_none()
+        .then(|| format.replace("%z", "").replace("%Z", ""));
     strftime(&time.zoned()?, naive.as_deref().unwrap_or(format))
 }
 
 fn strftime(time: &ZonedDateTime, format: &str) -> Res {
     work::charge(format.len().saturating_mul(4))?;
     let config = Config::new().custom(PosixCustom::new()).lenient(true);
-    let text = BrokenDownTime::from(time).to_string_with_config(&config, format.replace("%f", "%6f"));
+    let text =
+        BrokenDownTime::from(time).to_string_with_config(&config, format.replace("%f", "%6f"));
     text.map(Value::from)
         .map_err(|_| Fault::failed(format!("{} is not a time format", shown(&format.into()))))
 }
@@ -86,14 +113,22 @@ impl DateTime {
     }
 
     fn text(&self, separator: &str) -> String {
-        let mut text = format!("{}{separator}{}", self.civil.date(), self.civil.strftime("%H:%M:%S"));
+        let mut text = format!(
+            "{}{separator}{}",
+            self.civil.date(),
+            self.civil.strftime("%H:%M:%S")
+        );
         let micros = self.civil.subsec_nanosecond() / 1000;
         if micros > 0 {
             text.push_str(&format!(".{micros:06}"));
         }
         if let Some(minutes) = self.offset.map(|offset| offset.seconds() / 60) {
             let sign = if minutes < 0 { '-' } else { '+' };
-            text.push_str(&format!("{sign}{:02}:{:02}", minutes.abs() / 60, minutes.abs() % 60));
+            text.push_str(&format!(
+                "{sign}{:02}:{:02}",
+                minutes.abs() / 60,
+                minutes.abs() % 60
+            ));
         }
         text
     }
@@ -109,7 +144,10 @@ impl DateTime {
 }
 
 pub fn compare(left: &Value, right: &Value) -> Option<Ordering> {
-    match (left.downcast_object_ref::<Delta>(), right.downcast_object_ref::<Delta>()) {
+    match (
+        left.downcast_object_ref::<Delta>(),
+        right.downcast_object_ref::<Delta>(),
+    ) {
         (Some(a), Some(b)) => Some(a.0.cmp(&b.0)),
         _ => Some(
             left.downcast_object_ref::<DateTime>()?
@@ -123,16 +161,20 @@ pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Option<Res> {
     let time = left.downcast_object_ref::<DateTime>();
     let shift = match (operator, right.downcast_object_ref::<Delta>()) {
         ("-", None) => {
-            return Some(Ok(Value::from_object(Delta(time?.since(right.downcast_object_ref()?)?))));
+            return Some(Ok(Value::from_object(Delta(
+                time?.since(right.downcast_object_ref()?)?,
+            ))));
         }
         ("-", Some(delta)) => delta.0.checked_neg()?,
         ("+", Some(delta)) => delta.0,
         _ => return None,
     };
     let moved = match time {
-        Some(time) => {
-            time.civil.checked_add(shift).ok().map(|civil| Value::from_object(DateTime { civil, ..*time }))
-        }
+        Some(time) => time
+            .civil
+            .checked_add(shift)
+            .ok()
+            .map(|civil| Value::from_object(DateTime { civil, ..*time })),
         None => left
             .downcast_object_ref::<Delta>()?
             .0
@@ -144,9 +186,13 @@ pub fn arithmetic(operator: &str, left: &Value, right: &Value) -> Option<Res> {
 
 pub fn method(value: &Value, name: &str, args: Args) -> Res<Option<Value>> {
     if let (Some(delta), "total_seconds") = (value.downcast_object_ref::<Delta>(), name) {
-        return args.none().map(|()| Some((delta.0.as_micros() as f64 / 1e6).into()));
+        return args
+            .none()
+            .map(|()| Some((delta.0.as_micros() as f64 / 1e6).into()));
     }
-    let Some(time) = value.downcast_object_ref::<DateTime>() else { return Ok(None) };
+    let Some(time) = value.downcast_object_ref::<DateTime>() else {
+        return Ok(None);
+    };
     let result = match name {
         "strftime" => return format(value, args.bind(["format"])?[0].str()?).map(Some),
         "isoformat" => return Ok(Some(time.text(args.bind(["sep"])?[0].str_or("T")?).into())),
@@ -187,7 +233,11 @@ impl Delta {
     /// Days, seconds and microseconds. Only the days can be negative.
     fn parts(&self) -> [i128; 3] {
         let rest = self.0.as_micros().rem_euclid(MICROS_PER_DAY);
-        [self.0.as_micros().div_euclid(MICROS_PER_DAY), rest / 1_000_000, rest % 1_000_000]
+        [
+            self.0.as_micros().div_euclid(MICROS_PER_DAY),
+            rest / 1_000_000,
+            rest % 1_000_000,
+        ]
     }
 }
 
@@ -197,8 +247,12 @@ impl Object for Delta {
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        let mut parts = ["days", "seconds", "microseconds"].into_iter().zip(self.parts());
-        parts.find(|(name, _)| key.as_str() == Some(name)).map(|(_, part)| super::int(part))
+        let mut parts = ["days", "seconds", "microseconds"]
+            .into_iter()
+            .zip(self.parts());
+        parts
+            .find(|(name, _)| key.as_str() == Some(name))
+            .map(|(_, part)| super::int(part))
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -206,7 +260,17 @@ impl Object for Delta {
         if days != 0 {
             write!(f, "{days} day{}, ", if days.abs() == 1 { "" } else { "s" })?;
         }
-        write!(f, "{}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60)?;
-        if micros > 0 { write!(f, ".{micros:06}") } else { Ok(()) }
+        write!(
+            f,
+            "{}:{:02}:{:02}",
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60
+        )?;
+        if micros > 0 {
+            write!(f, ".{micros:06}")
+        } else {
+            Ok(())
+        }
     }
 }

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use minijinja::machinery::ast::{BinOpKind, Call, CallArg, CompareOpKind, Expr, Spanned, UnaryOpKind};
+use minijinja::machinery::ast::{
+    BinOpKind, Call, CallArg, CompareOpKind, Expr, Spanned, UnaryOpKind,
+};
 
 use super::{Plugin, Printer, range, strings};
 use crate::template::compile::Site;
@@ -49,7 +51,9 @@ pub fn plain_path(expr: &Expr) -> Option<Vec<String>> {
 
 fn constant<'a>(arg: Option<&'a CallArg>) -> Option<&'a str> {
     match arg? {
-        CallArg::Pos(Expr::Const(constant)) => constant.value.as_str().filter(|text| !is_template(text)),
+        CallArg::Pos(Expr::Const(constant)) => {
+            constant.value.as_str().filter(|text| !is_template(text))
+        }
         _ => None,
     }
 }
@@ -81,7 +85,11 @@ impl Printer<'_> {
             Expr::UnaryOp(operation) => {
                 self.through(
                     &operation.expr,
-                    if matches!(operation.op, UnaryOpKind::Not) { "invert" } else { "negate" },
+                    if matches!(operation.op, UnaryOpKind::Not) {
+                        "invert"
+                    } else {
+                        "negate"
+                    },
                 );
             }
             Expr::BinOp(operation) => match symbol(operation.op) {
@@ -115,7 +123,9 @@ impl Printer<'_> {
                     self.push(" if ");
                     self.through(&choice.test_expr, "truth");
                     self.push(" else ");
-                    let Some(Expr::IfExpr(next)) = &choice.false_expr else { break };
+                    let Some(Expr::IfExpr(next)) = &choice.false_expr else {
+                        break;
+                    };
                     choice = next;
                 }
                 match &choice.false_expr {
@@ -153,7 +163,11 @@ impl Printer<'_> {
             Expr::List(list) => self.collection("list", &mut list.items.iter(), expr),
             Expr::Tuple(tuple) => self.collection("tuple", &mut tuple.items.iter(), expr),
             Expr::Map(map) => {
-                let mut entries = map.keys.iter().zip(&map.values).flat_map(|(key, value)| [key, value]);
+                let mut entries = map
+                    .keys
+                    .iter()
+                    .zip(&map.values)
+                    .flat_map(|(key, value)| [key, value]);
                 self.collection("dict", &mut entries, expr);
             }
         }
@@ -193,8 +207,10 @@ impl Printer<'_> {
             let code = format!("{value:?}");
             return self.push(if code == "inf" { "1e999" } else { &code });
         }
-        let Some(text) = strings::read(self.text.get(at.clone()).unwrap_or_default(), self.raw_strings)
-        else {
+        let Some(text) = strings::read(
+            self.text.get(at.clone()).unwrap_or_default(),
+            self.raw_strings,
+        ) else {
             self.refusal = Some(("a string has a broken `\\x` or `\\u` escape", at));
             return;
         };
@@ -235,13 +251,22 @@ impl Printer<'_> {
     }
 
     fn uses(&mut self, plugin: Plugin, name: &str, at: Range<usize>) {
-        self.out.plugins.push((plugin, name.into(), Site::new(self.id, at)));
+        self.out
+            .plugins
+            .push((plugin, name.into(), Site::new(self.id, at)));
     }
 
     fn plugin(&mut self, plugin: Plugin, name: &str, args: &[CallArg], at: Range<usize>) {
         let name: String = name.split_whitespace().collect();
         self.uses(plugin, &name, at.clone());
-        self.open(if plugin == Plugin::Filter { "filter" } else { "test" }, at);
+        self.open(
+            if plugin == Plugin::Filter {
+                "filter"
+            } else {
+                "test"
+            },
+            at,
+        );
         self.push(&format!(",\"{name}\","));
         self.arguments(args);
     }
@@ -288,7 +313,9 @@ impl Printer<'_> {
                 return self.push(")");
             }
             (callee, _) if is_var(callee, "super") => return self.direct_call(call),
-            (Expr::GetAttr(access), _) if is_var(&access.expr, "self") => return self.direct_call(call),
+            (Expr::GetAttr(access), _) if is_var(&access.expr, "self") => {
+                return self.direct_call(call);
+            }
             (Expr::GetAttr(access), _) => {
                 self.out.mutates |= MUTATING_METHODS.contains(&access.name);
                 self.expr(&access.expr);

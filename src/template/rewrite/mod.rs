@@ -52,7 +52,12 @@ pub fn expression(id: usize, text: &str, expr: &Expr) -> Result<Rewritten, Refus
     printer.finish()
 }
 
-pub fn template(id: usize, text: &str, dialect: Dialect, root: &Stmt) -> Result<Rewritten, Refusal> {
+pub fn template(
+    id: usize,
+    text: &str,
+    dialect: Dialect,
+    root: &Stmt,
+) -> Result<Rewritten, Refusal> {
     let mut printer = Printer::new(id, text, dialect);
     match root {
         Stmt::Template(template) => match template.children.as_slice() {
@@ -71,7 +76,16 @@ fn range(span: Span) -> Range<usize> {
 impl<'a> Printer<'a> {
     fn new(id: usize, text: &'a str, dialect: Dialect) -> Self {
         let (out, nested_templates) = (Rewritten::default(), dialect == Dialect::Expression);
-        Self { id, text, dialect, out, refusal: None, captured: false, raw_strings: false, nested_templates }
+        Self {
+            id,
+            text,
+            dialect,
+            out,
+            refusal: None,
+            captured: false,
+            raw_strings: false,
+            nested_templates,
+        }
     }
 
     fn finish(self) -> Result<Rewritten, Refusal> {
@@ -83,7 +97,10 @@ impl<'a> Printer<'a> {
     }
 
     fn quoted(&mut self, text: &str) {
-        self.push(&format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\"")));
+        self.push(&format!(
+            "\"{}\"",
+            text.replace('\\', "\\\\").replace('"', "\\\"")
+        ));
     }
 
     /// Opens a helper's call. The caller adds `,argument`s and the `)`.
@@ -99,15 +116,17 @@ impl<'a> Printer<'a> {
 
     fn whole(&mut self, expr: &Expr) {
         self.raw_strings = self.dialect == Dialect::Value;
-        self.out.path =
-            expression::plain_path(expr).map(|path| (path, Site::new(self.id, expression::extent(expr))));
+        self.out.path = expression::plain_path(expr)
+            .map(|path| (path, Site::new(self.id, expression::extent(expr))));
         self.push("{{ ");
         self.through(expr, "keep");
         self.push(" }}");
     }
 
     fn body(&mut self, statements: &[Stmt]) {
-        statements.iter().for_each(|statement| self.statement(statement));
+        statements
+            .iter()
+            .for_each(|statement| self.statement(statement));
     }
 
     fn captured_body(&mut self, statements: &[Stmt], end: &str) {
@@ -154,7 +173,11 @@ impl<'a> Printer<'a> {
                     self.push(" if ");
                     self.through(condition, "truth");
                 }
-                self.push(if each.recursive { " recursive %}" } else { " %}" });
+                self.push(if each.recursive {
+                    " recursive %}"
+                } else {
+                    " %}"
+                });
                 self.body(&each.body);
                 if !each.else_body.is_empty() {
                     self.push("{% else %}");
@@ -169,7 +192,9 @@ impl<'a> Printer<'a> {
                     self.through(&branch.expr, "truth");
                     self.push(" %}");
                     self.body(&branch.true_body);
-                    let [Stmt::IfCond(next)] = branch.false_body.as_slice() else { break };
+                    let [Stmt::IfCond(next)] = branch.false_body.as_slice() else {
+                        break;
+                    };
                     self.push("{% elif ");
                     branch = next;
                 }
@@ -206,8 +231,10 @@ impl<'a> Printer<'a> {
                 self.push(" }}");
             }
             Stmt::AutoEscape(block) => {
-                self.refusal =
-                    Some(("`autoescape` is not supported; use the `escape` filter", range(block.span())));
+                self.refusal = Some((
+                    "`autoescape` is not supported; use the `escape` filter",
+                    range(block.span()),
+                ));
             }
             Stmt::Block(block) => {
                 self.text_follows(block.span());
@@ -243,7 +270,14 @@ impl<'a> Printer<'a> {
             Stmt::Include(include) => {
                 self.text_follows(include.span());
                 self.push("{% include ");
-                self.through(&include.name, if include.ignore_missing { "load_if_found" } else { "load" });
+                self.through(
+                    &include.name,
+                    if include.ignore_missing {
+                        "load_if_found"
+                    } else {
+                        "load"
+                    },
+                );
                 self.push(" ignore missing %}");
             }
             Stmt::Macro(declared) => {
@@ -299,7 +333,9 @@ impl<'a> Printer<'a> {
                 }
                 self.push(")");
             }
-            other => self.refusal = Some(("only names can be assigned to here", range(other.span()))),
+            other => {
+                self.refusal = Some(("only names can be assigned to here", range(other.span())))
+            }
         }
     }
 
@@ -311,7 +347,10 @@ impl<'a> Printer<'a> {
             self.push(if index > 0 { "," } else { "" });
             self.target(name);
             self.push("=");
-            match index.checked_sub(without_default).and_then(|index| declared.defaults.get(index)) {
+            match index
+                .checked_sub(without_default)
+                .and_then(|index| declared.defaults.get(index))
+            {
                 Some(default) => self.expr(default),
                 None => {
                     self.quoted(self.text.get(range(name.span())).unwrap_or_default());

@@ -20,9 +20,13 @@ pub fn read(source: &str, raw: bool) -> Option<String> {
                 't' => out.push('\t'),
                 'v' => out.push('\x0b'),
                 kind @ ('x' | 'u' | 'U') => {
-                    let digits = if kind == 'x' { 2 } else { 4 << u8::from(kind == 'U') };
-                    let code =
-                        (0..digits).try_fold(0, |code, _| Some(code << 4 | chars.next()?.to_digit(16)?));
+                    let digits = if kind == 'x' {
+                        2
+                    } else {
+                        4 << u8::from(kind == 'U')
+                    };
+                    let code = (0..digits)
+                        .try_fold(0, |code, _| Some(code << 4 | chars.next()?.to_digit(16)?));
                     out.push(char::from_u32(code?)?);
                 }
                 first @ '0'..='7' => {

@@ -15,7 +15,9 @@ fn tagged() -> Project {
 fn tags_and_start_at_task_choose_tasks() {
     let project = tagged();
     let ran = |flags: &str| -> Vec<String> {
-        let ran = project.json(&format!("run site.yml -i hosts -l web1 {flags}")).success();
+        let ran = project
+            .json(&format!("run site.yml -i hosts -l web1 {flags}"))
+            .success();
         ran.tasks().into_iter().map(|task| task.name).collect()
     };
     assert_eq!(ran("-t 'a, b'"), ["one", "two"]);
@@ -26,10 +28,16 @@ fn tags_and_start_at_task_choose_tasks() {
 #[test]
 fn listings_run_nothing() {
     let project = tagged();
-    let list =
-        |flags: &str| project.run(&format!("run site.yml -i hosts {flags}")).success().never_says("RECAP");
+    let list = |flags: &str| {
+        project
+            .run(&format!("run site.yml -i hosts {flags}"))
+            .success()
+            .never_says("RECAP")
+    };
     list("--list-hosts -l 'web1,web3'").says("hosts (2):\n      web1\n      web3");
-    list("--list-tasks --skip-tags a").says("two\tTAGS: [b, c]").never_says("one");
+    list("--list-tasks --skip-tags a")
+        .says("two\tTAGS: [b, c]")
+        .never_says("one");
     list("--list-tags").says("TASK TAGS: [a, b, c]");
     list("--syntax-check").says("playbook: site.yml");
     project.write("site.yml", "- hosts: '{{ target }}'\n");
@@ -39,9 +47,15 @@ fn listings_run_nothing() {
 #[test]
 #[ignore = "needs Ansible"]
 fn listings_are_laid_out_as_ansible_does() {
-    let (project, flags) = (tagged(), "site.yml -i hosts -l web2 --list-hosts --list-tasks --list-tags");
+    let (project, flags) = (
+        tagged(),
+        "site.yml -i hosts -l web2 --list-hosts --list-tasks --list-tags",
+    );
     let theirs = project.program("ansible-playbook", flags).run().success();
-    assert_eq!(project.run(&format!("run {flags}")).success().stdout, theirs.stdout);
+    assert_eq!(
+        project.run(&format!("run {flags}")).success().stdout,
+        theirs.stdout
+    );
 }
 
 #[test]
@@ -56,7 +70,10 @@ fn force_handlers_runs_them_after_a_failure() {
         ",
     );
     project.run("run site.yml").exits(2).never_says("tidy");
-    project.run("run site.yml --force-handlers").exits(2).says("tidy (handler)");
+    project
+        .run("run site.yml --force-handlers")
+        .exits(2)
+        .says("tidy (handler)");
 }
 
 /// A project whose `ssh` is a script that records its arguments and fails.
@@ -69,9 +86,10 @@ pub fn recording_ssh() -> Project {
 #[test]
 fn connection_flags_reach_ssh() {
     let project = recording_ssh().with("key", "");
-    let flags =
-        "-u deploy --private-key key -T 7 --ssh-common-args '-o Ciphers=a' --ssh-extra-args '-o MACs=b'";
-    project.run(&format!("run site.yml -i hosts {flags}")).exits(4);
+    let flags = "-u deploy --private-key key -T 7 --ssh-common-args '-o Ciphers=a' --ssh-extra-args '-o MACs=b'";
+    project
+        .run(&format!("run site.yml -i hosts {flags}"))
+        .exits(4);
     let arguments = project.read("arguments");
     for part in ["deploy", "key", "ConnectTimeout=7", "Ciphers=a", "MACs=b"] {
         assert!(arguments.contains(part), "{part} in {arguments}");
@@ -81,12 +99,15 @@ fn connection_flags_reach_ssh() {
 
 #[test]
 fn become_flags_reach_sudo() {
-    let project =
-        project(&["command: 'true'"]).with_script("sudo", "#!/bin/sh\necho \"$*\" >> arguments\nexit 1\n");
+    let project = project(&["command: 'true'"])
+        .with_script("sudo", "#!/bin/sh\necho \"$*\" >> arguments\nexit 1\n");
     let sudo = project.path("sudo");
     let run = |flags: &str| {
         let arguments = format!("run site.yml -i hosts -l web1 --become-user nobody {flags}");
-        project.pvbook(&arguments).env("ANSIBLE_BECOME_EXE", &sudo).run()
+        project
+            .pvbook(&arguments)
+            .env("ANSIBLE_BECOME_EXE", &sudo)
+            .run()
     };
     run("").success();
     assert!(!project.path("arguments").exists());
@@ -97,7 +118,13 @@ fn become_flags_reach_sudo() {
 #[test]
 fn a_password_prompt_needs_a_terminal() {
     for flag in ["-k", "-K"] {
-        tagged().run(&format!("run site.yml -i hosts {flag}")).exits(1).says("no terminal");
+        tagged()
+            .run(&format!("run site.yml -i hosts {flag}"))
+            .exits(1)
+            .says("no terminal");
     }
-    tagged().run("run site.yml -i hosts --become-password-file nowhere").exits(1).says("nowhere");
+    tagged()
+        .run("run site.yml -i hosts --become-password-file nowhere")
+        .exits(1)
+        .says("nowhere");
 }

@@ -5,23 +5,42 @@ use crate::support::{Project, Sim};
 #[test]
 fn a_new_project_runs_on_the_simulator_at_once() {
     let project = Project::new();
-    project.run("init .").success().says("pvbook run playbooks/fleet.yml --sim");
-    let run =
-        || project.json("run playbooks/fleet.yml --sim --sim-state state --sim-time-scale 0.002").success();
+    project
+        .run("init .")
+        .success()
+        .says("pvbook run playbooks/fleet.yml --sim");
+    let run = || {
+        project
+            .json("run playbooks/fleet.yml --sim --sim-state state --sim-time-scale 0.002")
+            .success()
+    };
     let first = run().never_says("warning");
     let address = &first.task("web3", "Wait for an address").result["address"];
     let login = format!("ssh admin@{}", address.as_str().unwrap());
-    assert_eq!(first.task("web3", "Show how to log in").result["msg"], login);
+    assert_eq!(
+        first.task("web3", "Show how to log in").result["msg"],
+        login
+    );
     assert_eq!(run().changed(), 0);
 }
 
 #[test]
 fn the_users_own_key_may_log_in() {
-    let project = Project::new().with("../home/.ssh/id_rsa.pub", "ssh-rsa AAAAB3NzaC1yc2E= me@laptop\n");
+    let project = Project::new().with(
+        "../home/.ssh/id_rsa.pub",
+        "ssh-rsa AAAAB3NzaC1yc2E= me@laptop\n",
+    );
     project.run("init .").success();
-    let plan = project.run("plan playbooks/fleet.yml --sim").success().says("me@laptop");
+    let plan = project
+        .run("plan playbooks/fleet.yml --sim")
+        .success()
+        .says("me@laptop");
     assert_eq!(plan.stdout.matches("+#cloud-config").count(), 1, "{plan}");
-    assert_eq!(plan.stdout.matches("(as shown for web1)").count(), 2, "{plan}");
+    assert_eq!(
+        plan.stdout.matches("(as shown for web1)").count(),
+        2,
+        "{plan}"
+    );
 }
 
 #[test]
@@ -30,11 +49,24 @@ fn an_only_key_of_any_name_is_used_and_otherwise_init_says_that_it_set_none() {
     for name in ["id_ed25519_sk", "work"] {
         let project = Project::new().with(&format!("../home/.ssh/{name}.pub"), KEY);
         project.run("init .").success().never_says("no login");
-        project.run("plan playbooks/fleet.yml --sim").success().says("me@laptop");
+        project
+            .run("plan playbooks/fleet.yml --sim")
+            .success()
+            .says("me@laptop");
     }
-    Project::new().run("init .").success().says("no public key").says("vm_ssh_keys");
-    let several = Project::new().with("../home/.ssh/work.pub", KEY).with("../home/.ssh/shop.pub", KEY);
-    several.run("init .").success().says("(shop, work)").says("vm_ssh_keys");
+    Project::new()
+        .run("init .")
+        .success()
+        .says("no public key")
+        .says("vm_ssh_keys");
+    let several = Project::new()
+        .with("../home/.ssh/work.pub", KEY)
+        .with("../home/.ssh/shop.pub", KEY);
+    several
+        .run("init .")
+        .success()
+        .says("(shop, work)")
+        .says("vm_ssh_keys");
 }
 
 #[test]
@@ -60,20 +92,37 @@ fn existing_containers_are_written_out_too() {
     );
     let project = Project::new().against(&sim);
     project.run("init . --from-cluster").success();
-    let recap = project.json("plan playbooks/existing.yml --exit-code").success().recap();
-    assert_eq!(Vec::from_iter(recap.into_keys()), ["cache", "proxy_201", "proxy_202"]);
+    let recap = project
+        .json("plan playbooks/existing.yml --exit-code")
+        .success()
+        .recap();
+    assert_eq!(
+        Vec::from_iter(recap.into_keys()),
+        ["cache", "proxy_201", "proxy_202"]
+    );
 
-    let edited = project.read("inventory/existing.yml").replace("768", "1024").replace("50G", "60G");
+    let edited = project
+        .read("inventory/existing.yml")
+        .replace("768", "1024")
+        .replace("50G", "60G");
     project.write("inventory/existing.yml", &edited);
-    let plan = project.run("plan playbooks/existing.yml --exit-code").exits(3).says("1 to change");
-    plan.says("~ proxy (202 on pve1)").says("memory: 768 -> 1024").says("mp0.size: 50G -> 60G");
+    let plan = project
+        .run("plan playbooks/existing.yml --exit-code")
+        .exits(3)
+        .says("1 to change");
+    plan.says("~ proxy (202 on pve1)")
+        .says("memory: 768 -> 1024")
+        .says("mp0.size: 50G -> 60G");
     assert!(sim.writes().is_empty());
 }
 
 #[test]
 fn no_file_is_replaced() {
     let project = Project::new().with("lab/playbooks/fleet.yml", "mine");
-    project.run("init lab").exits(1).says("lab/playbooks/fleet.yml exists already");
+    project
+        .run("init lab")
+        .exits(1)
+        .says("lab/playbooks/fleet.yml exists already");
     assert_eq!(project.read("lab/playbooks/fleet.yml"), "mine");
     assert!(!project.path("lab/ansible.cfg").exists());
 }
@@ -81,7 +130,10 @@ fn no_file_is_replaced() {
 #[test]
 fn a_cluster_that_cannot_be_read_leaves_no_project() {
     let project = Project::new();
-    project.run("init lab --from-cluster").exits(1).says("PVE_URL");
+    project
+        .run("init lab --from-cluster")
+        .exits(1)
+        .says("PVE_URL");
     assert!(!project.path("lab").exists());
 }
 
@@ -111,17 +163,32 @@ fn existing_vms_become_a_playbook_whose_plan_is_empty() {
     let project = Project::new().against(&sim);
     project.run("init . --from-cluster").success();
     assert!(!project.read("inventory/existing.yml").contains("canary"));
-    let recap = project.json("plan playbooks/existing.yml --exit-code").success().recap();
-    assert_eq!(Vec::from_iter(recap.into_keys()), ["0644", "pve1_204", "twin_202", "twin_203", "web1"]);
+    let recap = project
+        .json("plan playbooks/existing.yml --exit-code")
+        .success()
+        .recap();
+    assert_eq!(
+        Vec::from_iter(recap.into_keys()),
+        ["0644", "pve1_204", "twin_202", "twin_203", "web1"]
+    );
 
-    project.write("inventory/existing.yml", &project.read("inventory/existing.yml").replace("4096", "8192"));
-    let plan = project.run("plan playbooks/existing.yml --exit-code").exits(3);
-    plan.says("~ web1 (201 on pve1)\n    ~ memory: 4096 -> 8192  [needs reboot]").says("1 to change");
+    project.write(
+        "inventory/existing.yml",
+        &project
+            .read("inventory/existing.yml")
+            .replace("4096", "8192"),
+    );
+    let plan = project
+        .run("plan playbooks/existing.yml --exit-code")
+        .exits(3);
+    plan.says("~ web1 (201 on pve1)\n    ~ memory: 4096 -> 8192  [needs reboot]")
+        .says("1 to change");
     assert!(sim.writes().is_empty());
 
     let fleet = project.read("inventory/fleet.yml");
     assert!(
-        fleet.contains("web2: { pve_vmid: 206, pve_node: pve1 }") && fleet.contains("vm_template: debian-12"),
+        fleet.contains("web2: { pve_vmid: 206, pve_node: pve1 }")
+            && fleet.contains("vm_template: debian-12"),
         "{fleet}"
     );
 }
@@ -140,7 +207,8 @@ fn the_starter_is_fitted_to_a_cluster_with_other_names() {
     let sim = Sim::of(cluster);
     let project = Project::new().with("cluster.yml", cluster).against(&sim);
     project.run("init . --from-cluster").success();
-    let ran =
-        project.json("run playbooks/fleet.yml --sim-cluster cluster.yml --sim-time-scale 0.002").success();
+    let ran = project
+        .json("run playbooks/fleet.yml --sim-cluster cluster.yml --sim-time-scale 0.002")
+        .success();
     assert_eq!(ran.task("web2", "Start the VM").result["node"], "south");
 }

@@ -21,5 +21,8 @@ fn project(tasks: &[&str]) -> Project {
     let tasks: String = tasks.iter().map(|task| format!("    - {task}\n")).collect();
     Project::new()
         .with("hosts", "[web]\nweb[1:3] ansible_connection=local\n")
-        .with("site.yml", &format!("- name: Site\n  hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"))
+        .with(
+            "site.yml",
+            &format!("- name: Site\n  hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"),
+        )
 }

@@ -31,11 +31,25 @@ fn flags_beat_variables_which_beat_the_first_file_found() {
 #[test]
 fn paths_start_at_the_settings_file() {
     let project = Project::new()
-        .with("etc/ansible.cfg", "[defaults]\ninventory = hosts\nroles_path = nowhere:shared\n")
+        .with(
+            "etc/ansible.cfg",
+            "[defaults]\ninventory = hosts\nroles_path = nowhere:shared\n",
+        )
         .with("etc/hosts", "web1\n")
-        .with("etc/shared/greet/tasks/main.yml", "- debug: {msg: from the role}\n")
-        .with("site.yml", "- {hosts: web1, gather_facts: false, roles: [greet]}\n");
-    project.pvbook("run site.yml").env("ANSIBLE_CONFIG", "etc").run().success().says("from the role");
+        .with(
+            "etc/shared/greet/tasks/main.yml",
+            "- debug: {msg: from the role}\n",
+        )
+        .with(
+            "site.yml",
+            "- {hosts: web1, gather_facts: false, roles: [greet]}\n",
+        );
+    project
+        .pvbook("run site.yml")
+        .env("ANSIBLE_CONFIG", "etc")
+        .run()
+        .success()
+        .says("from the role");
 }
 
 #[test]
@@ -55,29 +69,52 @@ fn a_setting_that_cannot_be_honoured_is_never_passed_over_in_silence() {
     let settings = "[defaults]\nhash_behaviour = merge\nfrks = 3\nnocows = 1\nretry_files_enabled = False\n\
                     become = yes\nremote_user = ops # for now\n";
     let project = forks_project().with("ansible.cfg", settings);
-    let ran = project.pvbook("run site.yml -i hosts").env("ANSIBLE_LOG_PATH", "log").run().success();
-    let ran = ran.says("`hash_behaviour` is `merge`").says("3 | frks = 3").says("did you mean `forks`?");
-    let ran = ran.says("put it under `[privilege_escalation]`").says("`remote_user` has a `#`");
-    ran.says("ANSIBLE_LOG_PATH").never_says("nocows").never_says("retry_files");
+    let ran = project
+        .pvbook("run site.yml -i hosts")
+        .env("ANSIBLE_LOG_PATH", "log")
+        .run()
+        .success();
+    let ran = ran
+        .says("`hash_behaviour` is `merge`")
+        .says("3 | frks = 3")
+        .says("did you mean `forks`?");
+    let ran = ran
+        .says("put it under `[privilege_escalation]`")
+        .says("`remote_user` has a `#`");
+    ran.says("ANSIBLE_LOG_PATH")
+        .never_says("nocows")
+        .never_says("retry_files");
 }
 
 #[test]
 fn a_bad_setting_stops_the_run() {
     let project = forks_project();
-    for (line, complaint) in
-        [("forks = many", "a whole number"), ("strategy = mitogen_linear", "one of linear")]
-    {
+    for (line, complaint) in [
+        ("forks = many", "a whole number"),
+        ("strategy = mitogen_linear", "one of linear"),
+    ] {
         project.write("ansible.cfg", &format!("[defaults]\n{line}\n"));
-        project.run("run site.yml -i hosts").exits(1).says("ansible.cfg:2").says(complaint);
+        project
+            .run("run site.yml -i hosts")
+            .exits(1)
+            .says("ansible.cfg:2")
+            .says(complaint);
     }
-    project.pvbook("run site.yml").env("ANSIBLE_CONFIG", "gone.cfg").run().exits(1).says("gone.cfg");
+    project
+        .pvbook("run site.yml")
+        .env("ANSIBLE_CONFIG", "gone.cfg")
+        .run()
+        .exits(1)
+        .says("gone.cfg");
 }
 
 #[test]
 fn a_file_that_anyone_could_have_planted_is_not_read() {
     let project = forks_project().with("ansible.cfg", "[defaults]\nforks = 7\n");
     std::fs::set_permissions(project.path(""), std::fs::Permissions::from_mode(0o777)).unwrap();
-    let ran = project.json("run site.yml -i hosts").says("anyone can write to this directory");
+    let ran = project
+        .json("run site.yml -i hosts")
+        .says("anyone can write to this directory");
     assert_eq!(ran.task("web1", "forks").result["msg"], 5);
 }
 
@@ -92,5 +129,9 @@ fn settings_for_tasks_take_effect() {
     ])
     .with("motd.j2", "{{ ansible_managed }}\n")
     .with("ansible.cfg", settings);
-    project.run("run site.yml -i hosts -l web1").success().says("+hands off").never_says("skipped  web1");
+    project
+        .run("run site.yml -i hosts -l web1")
+        .success()
+        .says("+hands off")
+        .never_says("skipped  web1");
 }

@@ -15,13 +15,18 @@ impl<'a> Terminal<'a> {
     }
 
     fn tmux(&self, arguments: &str) -> String {
-        self.0.program("tmux", &format!("-S tmux.socket {arguments}")).run().stdout
+        self.0
+            .program("tmux", &format!("-S tmux.socket {arguments}"))
+            .run()
+            .stdout
     }
 
     /// A password's prompt is printed a moment before the terminal stops echoing.
     fn await_no_echo(&self) {
         let settings = format!("-a -F {}", self.tmux("display-message -p '#{pane_tty}'"));
-        eventually("no echo", || self.0.program("stty", &settings).run().contains("-echo "));
+        eventually("no echo", || {
+            self.0.program("stty", &settings).run().contains("-echo ")
+        });
     }
 
     /// The screen and what has scrolled off it, once it shows `text`.
@@ -57,7 +62,10 @@ fn the_live_view_sums_up_500_hosts_and_leaves_no_trace() {
     }
     project.write("go", "");
     let screen = terminal.showing("exit 0");
-    assert!(!screen.contains("hosts done") && screen.lines().count() < 40, "{screen}");
+    assert!(
+        !screen.contains("hosts done") && screen.lines().count() < 40,
+        "{screen}"
+    );
     assert!(screen.contains("web009 and 491 more : ok=1"), "{screen}");
 }
 
@@ -68,7 +76,10 @@ fn a_terminal_has_colour_unless_no_color_is_set() {
         let project = project(&["debug:"]);
         let terminal = Terminal::running(&project, environment, "run site.yml -i hosts");
         terminal.showing("exit 0");
-        assert_eq!(terminal.tmux("capture-pane -p -e").contains("\x1b[32m"), coloured);
+        assert_eq!(
+            terminal.tmux("capture-pane -p -e").contains("\x1b[32m"),
+            coloured
+        );
     }
 }
 
@@ -90,24 +101,38 @@ fn a_prompt_is_not_drawn_over() {
 #[ignore = "needs tmux"]
 fn a_resize_leaves_no_stale_lines() {
     let name = "Hold on for as long as it takes";
-    let project =
-        project(&[&format!("{{name: {name}, shell: 'until [ -e go ]; do sleep 0.1; done', throttle: 1}}")]);
+    let project = project(&[&format!(
+        "{{name: {name}, shell: 'until [ -e go ]; do sleep 0.1; done', throttle: 1}}"
+    )]);
     // On a screen that is not yet full, tmux moves rewrapped lines into its history, out of reach.
     let terminal = Terminal::running(&project, "seq 30;", "run site.yml -i hosts");
     terminal.showing(" waiting for ");
     terminal.tmux("resize-window -x 30 -y 24");
-    eventually("a narrow view", || terminal.tmux("capture-pane -p").contains("0%  0…"));
+    eventually("a narrow view", || {
+        terminal.tmux("capture-pane -p").contains("0%  0…")
+    });
     project.write("go", "");
     terminal.showing("exit 0");
     let screen = terminal.tmux("capture-pane -p -J -S -");
-    assert!(!screen.contains('─') && !screen.contains("waiting for"), "{screen}");
+    assert!(
+        !screen.contains('─') && !screen.contains("waiting for"),
+        "{screen}"
+    );
 }
 
 #[test]
 #[ignore = "needs tmux"]
 fn ctrl_d_and_ctrl_c_do_not_pass_for_an_answer() {
-    for (echo, key, exit) in [(true, "C-d", 2), (false, "C-d", 2), (true, "C-c", 130), (false, "C-c", 130)] {
-        let project = project(&[&format!("pause: {{prompt: Go on, echo: {echo}}}"), "command: touch went"]);
+    for (echo, key, exit) in [
+        (true, "C-d", 2),
+        (false, "C-d", 2),
+        (true, "C-c", 130),
+        (false, "C-c", 130),
+    ] {
+        let project = project(&[
+            &format!("pause: {{prompt: Go on, echo: {echo}}}"),
+            "command: touch went",
+        ]);
         let terminal = Terminal::running(&project, "trap : INT;", "run site.yml -i hosts -l web1");
         terminal.showing("Go on:");
         if !echo {
@@ -132,15 +157,23 @@ fn passwords_are_asked_for_and_never_shown() {
         .with("site.yml", playbook)
         .with("vault.yml", "sealed: inside")
         .with("key", "open-sesame");
-    project.run("vault encrypt vault.yml --vault-password-file key").success();
+    project
+        .run("vault encrypt vault.yml --vault-password-file key")
+        .success();
     let terminal = Terminal::running(&project, "", "run site.yml -e @vault.yml -J");
-    for (prompt, answer) in [("Vault password:", "open-sesame"), ("Your PIN:", "pin-4711")] {
+    for (prompt, answer) in [
+        ("Vault password:", "open-sesame"),
+        ("Your PIN:", "pin-4711"),
+    ] {
         terminal.showing(prompt);
         terminal.await_no_echo();
         terminal.tmux(&format!("send-keys {answer} Enter"));
     }
     let screen = terminal.showing("exit 0");
-    assert!(!screen.contains("sesame") && !screen.contains("4711"), "{screen}");
+    assert!(
+        !screen.contains("sesame") && !screen.contains("4711"),
+        "{screen}"
+    );
     assert_eq!(project.read("answers"), "pin-4711 inside");
 }
 

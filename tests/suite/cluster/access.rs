@@ -47,7 +47,10 @@ fn a_team_is_set_up_changed_and_removed() {
             ("acl/vms ada@pve!ci Operator", "propagate=1"),
         ],
     );
-    assert_eq!(lab.sim.password("ada@pve").as_deref(), Some("canary-password"));
+    assert_eq!(
+        lab.sim.password("ada@pve").as_deref(),
+        Some("canary-password")
+    );
     converge(
         &lab,
         "
@@ -66,7 +69,10 @@ fn a_team_is_set_up_changed_and_removed() {
             ("tokens/ada@pve!ci", "expire=0 privsep=0"),
         ],
     );
-    assert_eq!(Vec::from_iter(objects(&lab, "acl")), [("/vms @ops Operator".into(), "propagate=0".into())]);
+    assert_eq!(
+        Vec::from_iter(objects(&lab, "acl")),
+        [("/vms @ops Operator".into(), "propagate=0".into())]
+    );
     converge(
         &lab,
         "
@@ -91,18 +97,24 @@ fn a_secret_reaches_register_once_and_no_output() {
 fn a_token_whose_reply_was_lost_is_made_again() {
     for fault in ["596", "drop", "596-unsent", "596-late=2"] {
         let lab = lab(USER);
-        lab.project.write("inventory/group_vars/all.yml", "pve_retry_timeout: 3");
+        lab.project
+            .write("inventory/group_vars/all.yml", "pve_retry_timeout: 3");
         lab.inject(&format!("{fault},method=POST,path=/token"));
         deliver(&lab, "");
         lab.sim.wait_idle();
-        assert_eq!(lab.project.read("token"), lab.sim.token_of("ci@pve!deploy").unwrap(), "{fault}");
+        assert_eq!(
+            lab.project.read("token"),
+            lab.sim.token_of("ci@pve!deploy").unwrap(),
+            "{fault}"
+        );
     }
 }
 
 #[test]
 fn a_lost_secret_that_cannot_be_replaced_is_announced() {
     let lab = lab(USER);
-    lab.inject("596,method=POST,path=/token").inject("500=denied,method=DELETE");
+    lab.inject("596,method=POST,path=/token")
+        .inject("500=denied,method=DELETE");
     lab.apply(TOKEN).exits(2).says("a secret that nobody has");
 }
 
@@ -124,13 +136,17 @@ fn mistakes_stop_the_play_before_its_first_write() {
         .says("is built in")
         .says("lock itself out")
         .says("no user `cj@pve`");
-    lab.numbered(2).refuses("- pve_token: {user: ci@pve, name: deploy}").says("run_once");
+    lab.numbered(2)
+        .refuses("- pve_token: {user: ci@pve, name: deploy}")
+        .says("run_once");
 }
 
 #[test]
 fn what_a_login_cannot_see_is_not_taken_for_absent() {
-    let lab = lab("pools: {web: {}}\nusers: {ci@pve: {tokens: {ci: {privsep: false}}}}\nlogin: ci@pve!ci\n\
-                   acl: [{path: /, to: ci@pve, role: PVESysAdmin}]");
+    let lab = lab(
+        "pools: {web: {}}\nusers: {ci@pve: {tokens: {ci: {privsep: false}}}}\nlogin: ci@pve!ci\n\
+                   acl: [{path: /, to: ci@pve, role: PVESysAdmin}]",
+    );
     lab.refuses("- pve_pool: {name: web, state: absent}\n- firewall_group: {name: web}")
         .says("Pool.Audit on /pool/web")
         .says("lacks the privilege Sys.Modify");
@@ -139,9 +155,11 @@ fn what_a_login_cannot_see_is_not_taken_for_absent() {
 #[test]
 fn a_token_is_delivered_although_two_replies_in_a_row_are_lost() {
     let lab = lab(USER);
-    lab.inject("596,method=POST,path=/token,nth=1").inject("596,method=POST,path=/token,nth=2");
+    lab.inject("596,method=POST,path=/token,nth=1")
+        .inject("596,method=POST,path=/token,nth=2");
     // Each unanswered request is given a third of this to land.
-    lab.project.write("inventory/group_vars/all.yml", "pve_retry_timeout: 9");
+    lab.project
+        .write("inventory/group_vars/all.yml", "pve_retry_timeout: 9");
     deliver(&lab, "");
     assert_eq!(lab.sent("POST", "/deploy"), 3);
 }
@@ -153,27 +171,40 @@ fn a_plan_knows_that_grants_go_with_what_they_name() {
         - pve_acl: {path: /vms, roles: PVEVMUser, tokens: ci@pve!deploy, state: STATE}
         - pve_acl: {path: /pool/web, roles: PVEVMUser, users: ci@pve, state: STATE}
         ";
-    let token = format!("\n        - pve_token: {{user: ci@pve, name: deploy, regenerate: true}}{grants}");
+    let token =
+        format!("\n        - pve_token: {{user: ci@pve, name: deploy, regenerate: true}}{grants}");
     lab.apply(&token.replace("STATE", "present")).success();
-    assert_eq!(as_planned(&lab, &token.replace("STATE", "present")), [true, true, false]);
+    assert_eq!(
+        as_planned(&lab, &token.replace("STATE", "present")),
+        [true, true, false]
+    );
     let removals = "
         - pve_pool: {name: web, state: absent}
         - pve_acl: {path: /pool/web, roles: PVEVMUser, users: ci@pve, state: absent}
         - pve_user: {name: ci@pve, state: absent}";
-    converge(&lab, &format!("{removals}{}", grants.replace("STATE", "absent")));
+    converge(
+        &lab,
+        &format!("{removals}{}", grants.replace("STATE", "absent")),
+    );
     lacks(&lab, &["acl"]);
 }
 
 #[test]
 fn a_plan_does_not_skip_the_task_that_stores_a_new_token() {
     let lab = lab(USER);
-    let plan = lab.without_writes(|| lab.play(TOKEN).command("plan", "").json().run()).success();
+    let plan = lab
+        .without_writes(|| lab.play(TOKEN).command("plan", "").json().run())
+        .success();
     assert_eq!(plan.task("web1", "copy").status, "undetermined");
 }
 
 #[test]
 fn privileges_may_be_separated_by_spaces_as_for_pveum() {
     let lab = lab("");
-    converge(&lab, "- pve_role: {name: Operator, privs: VM.Audit VM.Clone}");
-    lab.play("- pve_role: {name: Operator, privs: [VM.Clone, VM.Audit]}").settled();
+    converge(
+        &lab,
+        "- pve_role: {name: Operator, privs: VM.Audit VM.Clone}",
+    );
+    lab.play("- pve_role: {name: Operator, privs: [VM.Clone, VM.Audit]}")
+        .settled();
 }

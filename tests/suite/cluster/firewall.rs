@@ -7,12 +7,26 @@ const RULES: &str = "/cluster/firewall/rules";
 
 fn comments(lab: &Lab) -> Vec<String> {
     let rules = lab.sim.api("GET", RULES, &[]).unwrap();
-    rules.as_array().unwrap().iter().map(|rule| rule["comment"].as_str().unwrap().to_owned()).collect()
+    rules
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|rule| rule["comment"].as_str().unwrap().to_owned())
+        .collect()
 }
 
 fn add_by_hand(lab: &Lab, comment: &str) {
     lab.sim
-        .api("POST", RULES, &[("type", "in"), ("action", "DROP"), ("enable", "1"), ("comment", comment)])
+        .api(
+            "POST",
+            RULES,
+            &[
+                ("type", "in"),
+                ("action", "DROP"),
+                ("enable", "1"),
+                ("comment", comment),
+            ],
+        )
         .unwrap();
 }
 
@@ -31,8 +45,16 @@ fn rules_keep_the_order_of_the_play_around_other_peoples_rules() {
         ",
     );
     assert_eq!(comments(&lab), ["e", "theirs", "d", "a", "c", "b"]);
-    let creations = lab.sim.writes().into_iter().filter(|request| request.method == "POST");
-    assert!(creations.into_iter().all(|request| request.param("enable") == Some("0")));
+    let creations = lab
+        .sim
+        .writes()
+        .into_iter()
+        .filter(|request| request.method == "POST");
+    assert!(
+        creations
+            .into_iter()
+            .all(|request| request.param("enable") == Some("0"))
+    );
     converge(
         &lab,
         "
@@ -41,29 +63,49 @@ fn rules_keep_the_order_of_the_play_around_other_peoples_rules() {
         ",
     );
     assert_eq!(comments(&lab), ["e", "theirs", "c", "b", "a"]);
-    has(&lab, &[("rules/cluster/4", "action=REJECT comment=a enable=1 proto=udp type=in")]);
+    has(
+        &lab,
+        &[(
+            "rules/cluster/4",
+            "action=REJECT comment=a enable=1 proto=udp type=in",
+        )],
+    );
     add_by_hand(&lab, "a");
-    lab.refuses("- firewall_rule: {scope: cluster, comment: a, state: absent}").says("give each its own");
+    lab.refuses("- firewall_rule: {scope: cluster, comment: a, state: absent}")
+        .says("give each its own");
 }
 
 #[test]
 fn a_removal_that_lands_late_takes_no_other_rule() {
     let lab = lab("");
-    ["theirs", "ours"].iter().for_each(|comment| add_by_hand(&lab, comment));
+    ["theirs", "ours"]
+        .iter()
+        .for_each(|comment| add_by_hand(&lab, comment));
     lab.inject("596-late=200,method=DELETE")
         .apply("- firewall_rule: {scope: cluster, comment: ours, state: absent}")
         .success();
     lab.sim.wait_idle();
-    assert_eq!((comments(&lab), lab.sent("DELETE", "/0") > 0), (vec!["theirs".to_owned()], true));
+    assert_eq!(
+        (comments(&lab), lab.sent("DELETE", "/0") > 0),
+        (vec!["theirs".to_owned()], true)
+    );
 }
 
 #[test]
 fn spare_drafts_are_cleared_away() {
     let lab = lab("");
-    ["ours [pvbook draft]", "theirs", "ours [pvbook draft]", "ours [pvbook draft]"]
-        .iter()
-        .for_each(|comment| add_by_hand(&lab, comment));
-    converge(&lab, "- firewall_rule: {scope: cluster, comment: ours, action: ACCEPT}");
+    [
+        "ours [pvbook draft]",
+        "theirs",
+        "ours [pvbook draft]",
+        "ours [pvbook draft]",
+    ]
+    .iter()
+    .for_each(|comment| add_by_hand(&lab, comment));
+    converge(
+        &lab,
+        "- firewall_rule: {scope: cluster, comment: ours, action: ACCEPT}",
+    );
     assert_eq!(comments(&lab), ["theirs", "ours"]);
 }
 
@@ -86,7 +128,14 @@ fn groups_and_sets_are_used_by_rules_of_every_scope() {
         ["group/web/0", "guest/101/0", "guest/200/0", "node/pve2/0"]
     );
     let entries = || Vec::from_iter(objects(&lab, "ipset/office/").into_values());
-    assert_eq!(entries(), ["cidr=192.0.2.0/24", "cidr=192.0.2.7 nomatch=1", "cidr=198.51.100.1"]);
+    assert_eq!(
+        entries(),
+        [
+            "cidr=192.0.2.0/24",
+            "cidr=192.0.2.7 nomatch=1",
+            "cidr=198.51.100.1"
+        ]
+    );
     converge(
         &lab,
         "
@@ -94,9 +143,19 @@ fn groups_and_sets_are_used_by_rules_of_every_scope() {
         - firewall_group: {name: web, comment: ''}
         ",
     );
-    assert_eq!(entries(), ["cidr=192.0.2.7 comment=kiosk", "cidr=2001:db8::/32"]);
-    has(&lab, &[("firewall/groups/web", ""), ("firewall/ipset/office", "comment=new")]);
-    lab.refuses("- firewall_group: {name: web, state: absent, force: true}").says("still has rules");
+    assert_eq!(
+        entries(),
+        ["cidr=192.0.2.7 comment=kiosk", "cidr=2001:db8::/32"]
+    );
+    has(
+        &lab,
+        &[
+            ("firewall/groups/web", ""),
+            ("firewall/ipset/office", "comment=new"),
+        ],
+    );
+    lab.refuses("- firewall_group: {name: web, state: absent, force: true}")
+        .says("still has rules");
     converge(
         &lab,
         "
@@ -113,7 +172,9 @@ fn groups_and_sets_are_used_by_rules_of_every_scope() {
 fn a_set_never_lets_in_an_address_that_it_excludes_before_or_after() {
     let lab = lab("");
     let set = |net: &str| {
-        format!("- firewall_ipset: {{name: office, entries: [{net}.0/24, {{cidr: {net}.7, nomatch: true}}]}}")
+        format!(
+            "- firewall_ipset: {{name: office, entries: [{net}.0/24, {{cidr: {net}.7, nomatch: true}}]}}"
+        )
     };
     lab.apply(&set("192.0.2")).success();
     let (_, requests) = lab.recording(|| lab.apply(&set("198.51.100")).success());
@@ -135,7 +196,9 @@ fn a_guest_has_sets_of_its_own_and_a_clone_inherits_its_firewall() {
     };
     converge(
         &lab,
-        &(filter("web1", "entries: [192.0.2.5]") + &rule("web1") + &filter("proxy", "comment: box")),
+        &(filter("web1", "entries: [192.0.2.5]")
+            + &rule("web1")
+            + &filter("proxy", "comment: box")),
     );
     has(
         &lab,
@@ -162,7 +225,8 @@ fn a_guest_has_sets_of_its_own_and_a_clone_inherits_its_firewall() {
     );
     lacks(&lab, &["firewall/guest/200"]);
     assert_eq!(lab.sent("POST", "/103/firewall/rules"), 0);
-    lab.refuses("- firewall_ipset: {name: office, vmid: 101}").says("`scope: guest`");
+    lab.refuses("- firewall_ipset: {name: office, vmid: 101}")
+        .says("`scope: guest`");
 }
 
 #[test]
@@ -173,13 +237,22 @@ fn a_rule_stays_off_and_logged_and_an_entry_keeps_its_comment_unless_the_task_sa
             "- firewall_rule: {{scope: cluster, comment: a, {rule}}}\n- firewall_ipset: {{name: office, entries: [{entry}]}}"
         )
     };
-    lab.apply(&tasks("action: DROP, enabled: false, log: info", "{cidr: 192.0.2.7, comment: kiosk}"))
-        .success();
-    converge(&lab, &tasks("action: REJECT", "{cidr: 192.0.2.7, nomatch: true}"));
+    lab.apply(&tasks(
+        "action: DROP, enabled: false, log: info",
+        "{cidr: 192.0.2.7, comment: kiosk}",
+    ))
+    .success();
+    converge(
+        &lab,
+        &tasks("action: REJECT", "{cidr: 192.0.2.7, nomatch: true}"),
+    );
     has(
         &lab,
         &[
-            ("rules/cluster/0", "action=REJECT comment=a enable=0 log=info type=in"),
+            (
+                "rules/cluster/0",
+                "action=REJECT comment=a enable=0 log=info type=in",
+            ),
             ("ipset/office/0", "cidr=192.0.2.7 comment=kiosk nomatch=1"),
         ],
     );

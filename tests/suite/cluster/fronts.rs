@@ -16,7 +16,8 @@ fn the_fronts_settle_where_the_collection_reports_a_change_every_time() {
     );
     has(&lab, &[("pools/old", "comment=theirs storages=")]);
     assert_eq!(lab.guest(102).pool.as_deref(), Some("old"));
-    lab.refuses("- proxmox_cluster_ha_resources: {name: 'ct:102', state: absent}").says("is not VM 102");
+    lab.refuses("- proxmox_cluster_ha_resources: {name: 'ct:102', state: absent}")
+        .says("is not VM 102");
 }
 
 #[test]
@@ -70,26 +71,41 @@ fn ha_groups_end_as_under_the_collection() {
 fn a_list_of_members_joins_a_pool_and_can_be_all_that_it_has() {
     let lab = lab("pools: {web: {}, old: {}}");
     let members = |rest: &str| format!("- proxmox_pool_member: {{poolid: web, {rest}}}\n");
-    converge(&lab, &members("members: [{vm: 101}, {vm: proxy}, {storage: ceph}]"));
-    lab.apply("- proxmox_pool_member: {poolid: old, member: 102}").success();
+    converge(
+        &lab,
+        &members("members: [{vm: 101}, {vm: proxy}, {storage: ceph}]"),
+    );
+    lab.apply("- proxmox_pool_member: {poolid: old, member: 102}")
+        .success();
     let only = "members: [{vm: db1}, {vm: 200}, {storage: local}], exclusive: true";
     lab.refuses(&members(only)).says("is in pool old");
     converge(&lab, &members(&format!("{only}, allow_move: true")));
-    assert_eq!([101, 102, 200].map(|vmid| lab.guest(vmid).pool.is_some()), [false, true, true]);
+    assert_eq!(
+        [101, 102, 200].map(|vmid| lab.guest(vmid).pool.is_some()),
+        [false, true, true]
+    );
     let listed = serde_json::json!([{"vm": "102"}, {"vm": "200"}, {"storage": "local"}]);
     assert_eq!(lab.settled().tasks()[0].result["members"], listed);
-    converge(&lab, &members("members: [{vm: 102}, {storage: local}], state: absent"));
+    converge(
+        &lab,
+        &members("members: [{vm: 102}, {storage: local}], state: absent"),
+    );
     has(&lab, &[("pools/web", "comment= storages=")]);
 }
 
 #[test]
 fn a_rule_is_replaced_only_by_one_that_can_be_made() {
     let lab = lab("");
-    lab.apply("- ha_resource:\n- ha_rule: {name: home, resources: [web1], nodes: pve1}").success();
+    lab.apply("- ha_resource:\n- ha_rule: {name: home, resources: [web1], nodes: pve1}")
+        .success();
     let rule = "- proxmox_cluster_ha_rules: {name: home, state: present, force: true, resources: ['vm:101'";
-    lab.refuses(&format!("{rule}, 'vm:102'], type: resource-affinity, affinity: negative}}"))
-        .says("not under HA");
-    lab.play(&format!("{rule}], type: node-affinity, nodes: [pve1], affinity: negative}}"))
-        .settled()
-        .says("`affinity`");
+    lab.refuses(&format!(
+        "{rule}, 'vm:102'], type: resource-affinity, affinity: negative}}"
+    ))
+    .says("not under HA");
+    lab.play(&format!(
+        "{rule}], type: node-affinity, nodes: [pve1], affinity: negative}}"
+    ))
+    .settled()
+    .says("`affinity`");
 }

@@ -26,7 +26,11 @@ fn lab(more: &str) -> Lab {
 #[track_caller]
 fn as_planned(lab: &Lab, tasks: &str) -> Vec<bool> {
     let changes = |ran: crate::support::Ran| {
-        ran.success().tasks().iter().map(|task| task.result["changed"] == true).collect::<Vec<_>>()
+        ran.success()
+            .tasks()
+            .iter()
+            .map(|task| task.result["changed"] == true)
+            .collect::<Vec<_>>()
     };
     let foreseen = changes(lab.without_writes(|| lab.play(tasks).run_with("--check")));
     assert_eq!(foreseen, changes(lab.run()));
@@ -43,18 +47,25 @@ fn converge(lab: &Lab, tasks: &str) {
 /// The simulator's objects whose names start so, by the rest of their names.
 fn objects(lab: &Lab, prefix: &str) -> BTreeMap<String, String> {
     let all = lab.sim.state().objects.into_iter();
-    all.filter_map(|(name, fields)| Some((name.strip_prefix(prefix)?.to_owned(), fields))).collect()
+    all.filter_map(|(name, fields)| Some((name.strip_prefix(prefix)?.to_owned(), fields)))
+        .collect()
 }
 
 #[track_caller]
 fn has(lab: &Lab, expected: &[(&str, &str)]) {
     let all = objects(lab, "");
     for (name, fields) in expected {
-        assert_eq!(all.get(*name).map(String::as_str), Some(*fields), "{name} in {all:#?}");
+        assert_eq!(
+            all.get(*name).map(String::as_str),
+            Some(*fields),
+            "{name} in {all:#?}"
+        );
     }
 }
 
 #[track_caller]
 fn lacks(lab: &Lab, prefixes: &[&str]) {
-    prefixes.iter().for_each(|prefix| assert_eq!(objects(lab, prefix), BTreeMap::new(), "{prefix}"));
+    prefixes
+        .iter()
+        .for_each(|prefix| assert_eq!(objects(lab, prefix), BTreeMap::new(), "{prefix}"));
 }

@@ -12,11 +12,23 @@ const BASE: Scenario = Scenario {
 
 /// Sweeps the making of some objects, the change that `new` makes to them, and their removal.
 fn life(name: &str, cluster: &'static str, making: &'static str, removing: &'static str) {
-    let made = Scenario { cluster, tasks: making, ..BASE };
-    let changed = Scenario { setup: Some(making), variables: "new: 2", ..made };
+    let made = Scenario {
+        cluster,
+        tasks: making,
+        ..BASE
+    };
+    let changed = Scenario {
+        setup: Some(making),
+        variables: "new: 2",
+        ..made
+    };
     made.sweep(&format!("{name} made"), 1);
     changed.sweep(&format!("{name} changed"), 1);
-    Scenario { tasks: removing, ..changed }.sweep(&format!("{name} removed"), 1);
+    Scenario {
+        tasks: removing,
+        ..changed
+    }
+    .sweep(&format!("{name} removed"), 1);
 }
 
 #[test]
@@ -53,9 +65,13 @@ fn full_sweep_of_pools() {
 #[test]
 #[ignore = "the long form"]
 fn full_sweep_of_a_move_between_pools_on_7() {
-    let cluster =
-        "{pve_version: 7.4, guests: [{vmid: 101, name: web1, pool: old}], pools: {old: {}, web: {}}}";
-    Scenario { cluster, tasks: "- pve_pool_member: {pool: web, move: true}", ..BASE }.sweep("pool move", 1);
+    let cluster = "{pve_version: 7.4, guests: [{vmid: 101, name: web1, pool: old}], pools: {old: {}, web: {}}}";
+    Scenario {
+        cluster,
+        tasks: "- pve_pool_member: {pool: web, move: true}",
+        ..BASE
+    }
+    .sweep("pool move", 1);
 }
 
 #[test]
@@ -79,7 +95,12 @@ fn full_sweep_of_ha_rules() {
 #[ignore = "the long form"]
 fn full_sweep_of_ha_groups() {
     let making = "- ha_group: {name: front, nodes: 'pve{{ new | default(1) }}'}";
-    life("HA groups", "pve_version: 8.4", making, "- ha_group: {name: front, state: absent}");
+    life(
+        "HA groups",
+        "pve_version: 8.4",
+        making,
+        "- ha_group: {name: front, state: absent}",
+    );
 }
 
 #[test]
@@ -151,12 +172,29 @@ fn full_sweep_of_firewall_rules() {
         ",
     );
     for (name, tasks) in [
-        ("made", "- firewall_rule: {scope: cluster, comment: new, action: REJECT, after: ours}"),
-        ("moved", "- firewall_rule: {scope: cluster, comment: ours, action: REJECT, after: theirs}"),
-        ("removed", "- firewall_rule: {scope: cluster, comment: ours, state: absent}"),
-        ("of a guest", "- firewall_rule: {scope: guest, comment: ours, action: ACCEPT}"),
+        (
+            "made",
+            "- firewall_rule: {scope: cluster, comment: new, action: REJECT, after: ours}",
+        ),
+        (
+            "moved",
+            "- firewall_rule: {scope: cluster, comment: ours, action: REJECT, after: theirs}",
+        ),
+        (
+            "removed",
+            "- firewall_rule: {scope: cluster, comment: ours, state: absent}",
+        ),
+        (
+            "of a guest",
+            "- firewall_rule: {scope: guest, comment: ours, action: ACCEPT}",
+        ),
     ] {
-        Scenario { setup, tasks, ..BASE }.sweep(&format!("a rule {name}"), 1);
+        Scenario {
+            setup,
+            tasks,
+            ..BASE
+        }
+        .sweep(&format!("a rule {name}"), 1);
     }
 }
 

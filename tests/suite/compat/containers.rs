@@ -31,10 +31,15 @@ fn a_container_is_planned_from_an_image_that_is_yet_to_come() {
     lab.settled();
 
     let boots = lab.guest(100).boots.len();
-    let restart = "- proxmox: {vmid: 100, state: restarted, force: '{{ item }}'}\n  loop: [false, true]";
+    let restart =
+        "- proxmox: {vmid: 100, state: restarted, force: '{{ item }}'}\n  loop: [false, true]";
     lab.apply(restart).success();
-    assert_eq!((lab.guest(100).running, lab.guest(100).boots.len()), (true, boots + 2));
-    lab.apply("- proxmox: {vmid: 100, state: template, force: true}").success();
+    assert_eq!(
+        (lab.guest(100).running, lab.guest(100).boots.len()),
+        (true, boots + 2)
+    );
+    lab.apply("- proxmox: {vmid: 100, state: template, force: true}")
+        .success();
     assert!(lab.guest(100).is_template());
     lab.settled();
 }
@@ -49,13 +54,21 @@ fn another_container_at_the_id_is_renamed_or_replaced_only_on_request() {
             "- proxmox: {{vmid: 200, node: pve1, hostname: new, ostemplate: 'local:vztmpl/a.tar.zst', {more}}}"
         )
     };
-    lab.refuses(&task("memory: 256")).says("belongs to container 200 (old)");
-    lab.refuses(&task("force: true, disk: 'ceph:2'")).says("belongs to container 200 (old)");
+    lab.refuses(&task("memory: 256"))
+        .says("belongs to container 200 (old)");
+    lab.refuses(&task("force: true, disk: 'ceph:2'"))
+        .says("belongs to container 200 (old)");
     lab.apply(&task("memory: 256, update: true")).success();
-    assert_eq!((lab.guest(200).name(), lab.value(200, "memory").as_str()), (Some("new"), "256"));
+    assert_eq!(
+        (lab.guest(200).name(), lab.value(200, "memory").as_str()),
+        (Some("new"), "256")
+    );
     lab.apply(&task("force: true, disk: 'ceph:2'")).success();
     assert!(lab.value(200, "rootfs").starts_with("ceph:") && lab.value(200, "memory") != "256");
-    assert_eq!((lab.sent("POST", "/lxc"), lab.sim.state().strays().len()), (1, 0));
+    assert_eq!(
+        (lab.sent("POST", "/lxc"), lab.sim.state().strays().len()),
+        (1, 0)
+    );
 }
 
 #[test]
@@ -79,29 +92,54 @@ fn force_destroys_a_container_only_if_all_that_belongs_to_it_can_be_made_again()
         )
     };
     // A task that the check ahead of the play cannot see.
-    let unseen = "- {set_fact: {image: 'local:vztmpl/b.tar.zst'}}\n".to_owned() + &task("'{{ image }}'");
+    let unseen =
+        "- {set_fact: {image: 'local:vztmpl/b.tar.zst'}}\n".to_owned() + &task("'{{ image }}'");
     lab.refuses(&unseen).says("no archive");
     let task = task("'local:vztmpl/a.tar.zst'");
     lab.apply(&task).success();
-    assert_eq!((lab.guest(200).pool.as_deref(), lab.sent("POST", "/lxc")), (Some("web"), 1));
+    assert_eq!(
+        (lab.guest(200).pool.as_deref(), lab.sent("POST", "/lxc")),
+        (Some("web"), 1)
+    );
     let firewall = "/nodes/pve1/lxc/200/firewall";
-    lab.sim.api("PUT", &format!("{firewall}/options"), &[("enable", "1")]).unwrap();
-    lab.sim.api("POST", &format!("{firewall}/aliases"), &[("name", "db"), ("cidr", "192.0.2.5")]).unwrap();
-    lab.refuses(&task).says("firewall options").says("firewall aliases");
-    lab.apply("- firewall_rule: {scope: guest, vmid: 200, name: box, comment: closed, action: DROP}")
-        .success();
+    lab.sim
+        .api("PUT", &format!("{firewall}/options"), &[("enable", "1")])
+        .unwrap();
+    lab.sim
+        .api(
+            "POST",
+            &format!("{firewall}/aliases"),
+            &[("name", "db"), ("cidr", "192.0.2.5")],
+        )
+        .unwrap();
+    lab.refuses(&task)
+        .says("firewall options")
+        .says("firewall aliases");
+    lab.apply(
+        "- firewall_rule: {scope: guest, vmid: 200, name: box, comment: closed, action: DROP}",
+    )
+    .success();
     lab.refuses(&task).says("firewall rules");
 }
 
 #[test]
 fn a_container_that_has_all_that_a_task_names_keeps_what_else_it_has() {
     let nic = "name=eth0,bridge=vmbr0,firewall=1,hwaddr=02:00:00:00:00:02,ip=dhcp";
-    let lab = lab(&format!("guests: [{{vmid: 200, type: lxc, name: box, config: {{net0: '{nic}'}}}}]"));
+    let lab = lab(&format!(
+        "guests: [{{vmid: 200, type: lxc, name: box, config: {{net0: '{nic}'}}}}]"
+    ));
     let task = "- proxmox: {vmid: 200, node: pve1, hostname: box,";
-    lab.play(&format!("{task} netif: {{net0: 'name=eth0,bridge=vmbr0,ip=dhcp'}}}}")).settled();
-    lab.apply(&format!("{task} ip_address: 192.0.2.9/24, cmode: shell}}")).success();
+    lab.play(&format!(
+        "{task} netif: {{net0: 'name=eth0,bridge=vmbr0,ip=dhcp'}}}}"
+    ))
+    .settled();
+    lab.apply(&format!("{task} ip_address: 192.0.2.9/24, cmode: shell}}"))
+        .success();
     let (nic, console) = (lab.value(200, "net0"), lab.value(200, "cmode"));
-    assert!(nic.contains("firewall=1") && nic.contains("ip=192.0.2.9/24") && console == "shell", "{nic}");
+    assert!(
+        nic.contains("firewall=1") && nic.contains("ip=192.0.2.9/24") && console == "shell",
+        "{nic}"
+    );
     lab.settled();
 }
 
@@ -137,7 +175,11 @@ fn mount_points_come_back_after_a_snapshot_without_them_even_one_that_failed() {
     let whole = || {
         let guest = lab.guest(200);
         assert_eq!(
-            (guest.running, lab.value(200, "mp0"), lab.value(200, "unused0")),
+            (
+                guest.running,
+                lab.value(200, "mp0"),
+                lab.value(200, "unused0")
+            ),
             (true, mount.clone(), "".into())
         );
     };
@@ -145,15 +187,25 @@ fn mount_points_come_back_after_a_snapshot_without_them_even_one_that_failed() {
         .plan("")
         .success()
         .says("snapshot bare");
-    lab.inject("500=planted,method=POST,path=/snapshot").run().exits(2);
+    lab.inject("500=planted,method=POST,path=/snapshot")
+        .run()
+        .exits(2);
     lab.sim.clear_faults();
     assert_eq!(lab.value(200, "mp0"), "");
-    lab.apply("- proxmox_snap: {vmid: 200, snapname: bare, state: absent}").success();
+    lab.apply("- proxmox_snap: {vmid: 200, snapname: bare, state: absent}")
+        .success();
     whole();
-    lab.apply("- proxmox_snap: {vmid: 200, snapname: bare, unbind: true}").success();
+    lab.apply("- proxmox_snap: {vmid: 200, snapname: bare, unbind: true}")
+        .success();
     whole();
-    let snapshot = lab.sim.api("GET", "/nodes/pve1/lxc/200/snapshot/bare/config", &[]).unwrap();
-    assert!(snapshot.get("rootfs").is_some() && snapshot.get("mp0").is_none(), "{snapshot}");
+    let snapshot = lab
+        .sim
+        .api("GET", "/nodes/pve1/lxc/200/snapshot/bare/config", &[])
+        .unwrap();
+    assert!(
+        snapshot.get("rootfs").is_some() && snapshot.get("mp0").is_none(),
+        "{snapshot}"
+    );
     assert!(!lab.value(200, "description").contains("unbound"));
     lab.settled();
 }

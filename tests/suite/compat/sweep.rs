@@ -9,7 +9,10 @@ const VM: Scenario = Scenario {
     tasks: super::vms::ROLLOUT,
     variables: "",
 };
-const CONTAINER: Scenario = Scenario { tasks: super::containers::ROLLOUT, ..VM };
+const CONTAINER: Scenario = Scenario {
+    tasks: super::containers::ROLLOUT,
+    ..VM
+};
 
 const GUESTS: &str = "
     files: [{volid: 'local:vztmpl/a.tar.zst', content: a}]
@@ -26,7 +29,12 @@ const GUESTS: &str = "
 /// Sweeps each of these plays by itself.
 fn each(plays: &[(&str, &'static str)]) {
     for (name, tasks) in plays {
-        Scenario { cluster: GUESTS, tasks, ..VM }.sweep(name, 1);
+        Scenario {
+            cluster: GUESTS,
+            tasks,
+            ..VM
+        }
+        .sweep(name, 1);
     }
 }
 
@@ -56,15 +64,30 @@ fn full_sweep_of_a_container_rollout() {
 #[ignore = "the long form"]
 fn full_sweep_of_proxmox_kvm() {
     each(&[
-        ("a new template", "- proxmox_kvm: {node: pve1, name: new, scsi: {scsi0: 'ceph:1'}, template: true}"),
+        (
+            "a new template",
+            "- proxmox_kvm: {node: pve1, name: new, scsi: {scsi0: 'ceph:1'}, template: true}",
+        ),
         ("delete", "- proxmox_kvm: {vmid: 101, delete: net0}"),
         ("revert", "- proxmox_kvm: {vmid: 102, revert: cores}"),
-        ("migrate", "- proxmox_kvm: {vmid: 102, node: pve2, migrate: true}"),
+        (
+            "migrate",
+            "- proxmox_kvm: {vmid: 102, node: pve2, migrate: true}",
+        ),
         ("paused", "- proxmox_kvm: {vmid: 102, state: paused}"),
-        ("hibernated", "- proxmox_kvm: {vmid: 102, state: hibernated}"),
-        ("a VM with no name", "- proxmox_kvm: {vmid: 150, node: pve1}"),
+        (
+            "hibernated",
+            "- proxmox_kvm: {vmid: 102, state: hibernated}",
+        ),
+        (
+            "a VM with no name",
+            "- proxmox_kvm: {vmid: 150, node: pve1}",
+        ),
         ("stopped", "- proxmox_kvm: {vmid: 102, state: stopped}"),
-        ("absent", "- proxmox_kvm: {vmid: 102, state: absent, force: true}"),
+        (
+            "absent",
+            "- proxmox_kvm: {vmid: 102, state: absent, force: true}",
+        ),
     ]);
 }
 
@@ -72,10 +95,19 @@ fn full_sweep_of_proxmox_kvm() {
 #[ignore = "the long form"]
 fn full_sweep_of_proxmox() {
     each(&[
-        ("clone", "- proxmox: {vmid: 202, node: pve1, hostname: copy, clone: 201, storage: ceph, cores: 2}"),
-        ("update", "- proxmox: {vmid: 201, node: pve1, hostname: gold, memory: 256}"),
+        (
+            "clone",
+            "- proxmox: {vmid: 202, node: pve1, hostname: copy, clone: 201, storage: ceph, cores: 2}",
+        ),
+        (
+            "update",
+            "- proxmox: {vmid: 201, node: pve1, hostname: gold, memory: 256}",
+        ),
         ("template", "- proxmox: {vmid: 201, state: template}"),
-        ("absent", "- proxmox: {vmid: 200, state: absent, force: true}"),
+        (
+            "absent",
+            "- proxmox: {vmid: 200, state: absent, force: true}",
+        ),
     ]);
 }
 
@@ -140,12 +172,23 @@ fn full_sweep_of_the_fronts_for_pools_and_ha() {
         - proxmox_cluster_ha_rules:
             {name: home, state: present, type: resource-affinity, resources: ['vm:101', 'vm:102'], affinity: negative, force: true}
     ";
-    Scenario { cluster: GUESTS, setup, tasks, ..VM }.sweep("fronts for pools and HA", 1);
+    Scenario {
+        cluster: GUESTS,
+        setup,
+        tasks,
+        ..VM
+    }
+    .sweep("fronts for pools and HA", 1);
 }
 
 #[test]
 #[ignore = "the long form"]
 fn full_sweep_of_a_snapshot_without_mount_points() {
     let tasks = "- proxmox_snap: {vmid: 200, unbind: true}";
-    Scenario { cluster: super::containers::MOUNTED, tasks, ..VM }.sweep("unbind", 1);
+    Scenario {
+        cluster: super::containers::MOUNTED,
+        tasks,
+        ..VM
+    }
+    .sweep("unbind", 1);
 }

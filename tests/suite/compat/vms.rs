@@ -20,11 +20,21 @@ pub(super) const ROLLOUT: &str = "
 #[test]
 fn a_rollout_is_planned_then_made_then_left_alone() {
     let lab = lab("");
-    lab.play(ROLLOUT).plan("").success().says("3G -> 10G").says("1 to create");
+    lab.play(ROLLOUT)
+        .plan("")
+        .success()
+        .says("3G -> 10G")
+        .says("1 to create");
     assert_eq!(lab.run().success().changed(), 7);
     let web = lab.guest(100);
-    assert_eq!((web.name(), web.node.as_str(), web.running), (Some("web"), "pve2", true));
-    assert_eq!((lab.value(100, "cores").as_str(), web.snapshot_names()), ("4", vec!["fresh"]));
+    assert_eq!(
+        (web.name(), web.node.as_str(), web.running),
+        (Some("web"), "pve2", true)
+    );
+    assert_eq!(
+        (lab.value(100, "cores").as_str(), web.snapshot_names()),
+        ("4", vec!["fresh"])
+    );
     lab.settled();
 }
 
@@ -32,7 +42,8 @@ fn a_rollout_is_planned_then_made_then_left_alone() {
 fn a_clone_whose_settings_were_never_written_gets_them_on_the_next_run() {
     let lab = lab("");
     lab.inject("500=planted,method=PUT,path=/config");
-    lab.apply("- proxmox_kvm: {node: pve1, clone: debian-12, newid: 150, name: web, cores: 3}").exits(2);
+    lab.apply("- proxmox_kvm: {node: pve1, clone: debian-12, newid: 150, name: web, cores: 3}")
+        .exits(2);
     lab.sim.clear_faults();
     assert_eq!(lab.run().success().changed(), 1);
     assert_eq!(lab.value(150, "cores"), "3");
@@ -48,7 +59,10 @@ fn a_relative_size_is_added_once_a_run_even_if_the_reply_is_lost() {
         .says("32G -> 37G");
     for expected in [37, 42] {
         assert_eq!(lab.run().success().changed(), 1);
-        assert_eq!(lab.sim.state().disk(101, "scsi0").unwrap().size, expected * GIB);
+        assert_eq!(
+            lab.sim.state().disk(101, "scsi0").unwrap().size,
+            expected * GIB
+        );
     }
 }
 
@@ -56,10 +70,18 @@ fn a_relative_size_is_added_once_a_run_even_if_the_reply_is_lost() {
 fn a_forced_disk_is_made_once_a_run_even_if_the_reply_is_lost() {
     let lab = lab(&with_web1("", ""));
     lab.inject("596,method=POST,path=/config,nth=1");
-    lab.apply("- proxmox_disk: {vmid: 101, disk: scsi0, storage: ceph, size: 8, create: forced}").success();
+    lab.apply("- proxmox_disk: {vmid: 101, disk: scsi0, storage: ceph, size: 8, create: forced}")
+        .success();
     lab.sim.wait_idle();
     assert_eq!(lab.sim.state().disk(101, "scsi0").unwrap().size, 8 * GIB);
-    assert_eq!(lab.guest(101).config.iter().filter(|(key, _)| key.starts_with("unused")).count(), 1);
+    assert_eq!(
+        lab.guest(101)
+            .config
+            .iter()
+            .filter(|(key, _)| key.starts_with("unused"))
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -70,27 +92,48 @@ fn a_strangers_vm_goes_only_by_its_id() {
         "{node: pve1, vmid: 101, name: new}",
         "{vmid: 101, name: new, state: absent, force: true}",
     ] {
-        lab.refuses(&format!("- proxmox_kvm: {task}")).says("belongs to VM 101 (web1)");
+        lab.refuses(&format!("- proxmox_kvm: {task}"))
+            .says("belongs to VM 101 (web1)");
     }
-    lab.refuses("- proxmox_kvm: {name: web1, state: absent, force: true}").says("vmid: 101");
-    lab.play("- proxmox_kvm: {node: pve1, clone: debian-12, name: web1, cores: 8}").settled();
-    lab.play("- proxmox_kvm: {vmid: 101, state: absent}").settled().says("is running");
-    lab.apply("- proxmox_kvm: {vmid: 101, state: absent, force: true}").success();
+    lab.refuses("- proxmox_kvm: {name: web1, state: absent, force: true}")
+        .says("vmid: 101");
+    lab.play("- proxmox_kvm: {node: pve1, clone: debian-12, name: web1, cores: 8}")
+        .settled();
+    lab.play("- proxmox_kvm: {vmid: 101, state: absent}")
+        .settled()
+        .says("is running");
+    lab.apply("- proxmox_kvm: {vmid: 101, state: absent, force: true}")
+        .success();
     assert!(lab.vmids().is_empty());
     lab.settled();
 }
 
 #[test]
 fn devices_keep_their_identity_and_what_no_task_names() {
-    let lab = lab(&with_web1("net0: 'virtio=BC:24:11:00:00:01,bridge=vmbr0,tag=5,mtu=1400'", ""));
-    lab.apply("- proxmox_nic: {vmid: 101, interface: net0, firewall: true, mtu: 0}").success().says("keeps");
-    assert_eq!(lab.value(101, "net0"), "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1,tag=5");
+    let lab = lab(&with_web1(
+        "net0: 'virtio=BC:24:11:00:00:01,bridge=vmbr0,tag=5,mtu=1400'",
+        "",
+    ));
+    lab.apply("- proxmox_nic: {vmid: 101, interface: net0, firewall: true, mtu: 0}")
+        .success()
+        .says("keeps");
+    assert_eq!(
+        lab.value(101, "net0"),
+        "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1,tag=5"
+    );
 
     let disk = lab.value(101, "scsi0");
-    let update = "vmid: 101, update: true, net: {net0: 'virtio,bridge=vmbr0'}, scsi: {scsi0: 'ceph:32'}";
-    lab.play(&format!("- proxmox_kvm: {{{update}}}")).settled().says("update_unsafe");
-    lab.apply(&format!("- proxmox_kvm: {{{update}, update_unsafe: true}}")).success();
-    assert_eq!(lab.value(101, "net0"), "virtio=BC:24:11:00:00:01,bridge=vmbr0");
+    let update =
+        "vmid: 101, update: true, net: {net0: 'virtio,bridge=vmbr0'}, scsi: {scsi0: 'ceph:32'}";
+    lab.play(&format!("- proxmox_kvm: {{{update}}}"))
+        .settled()
+        .says("update_unsafe");
+    lab.apply(&format!("- proxmox_kvm: {{{update}, update_unsafe: true}}"))
+        .success();
+    assert_eq!(
+        lab.value(101, "net0"),
+        "virtio=BC:24:11:00:00:01,bridge=vmbr0"
+    );
     assert_eq!(lab.value(101, "scsi0"), disk);
     lab.settled();
 }
@@ -99,15 +142,22 @@ fn devices_keep_their_identity_and_what_no_task_names() {
 fn a_running_vm_is_paused_resumed_and_reset() {
     let lab = lab(&with_web1("", "running: true"));
     let boots = lab.guest(101).boots.len();
-    lab.play("- proxmox_kvm: {vmid: 101, state: paused}\n- proxmox_kvm: {vmid: 101, state: started}");
+    lab.play(
+        "- proxmox_kvm: {vmid: 101, state: paused}\n- proxmox_kvm: {vmid: 101, state: started}",
+    );
     assert_eq!(lab.run_with("--check").success().changed(), 2);
-    lab.apply("- proxmox_kvm: {vmid: 101, state: paused}").success();
+    lab.apply("- proxmox_kvm: {vmid: 101, state: paused}")
+        .success();
     assert!(lab.guest(101).paused);
     lab.settled();
     lab.apply("- proxmox_kvm: {vmid: 101, state: started}\n- proxmox_kvm: {vmid: 101, state: restarted, force: true}")
         .success();
     assert_eq!(
-        (lab.guest(101).paused, lab.guest(101).boots.len(), lab.sent("POST", "/reset")),
+        (
+            lab.guest(101).paused,
+            lab.guest(101).boots.len(),
+            lab.sent("POST", "/reset")
+        ),
         (false, boots + 1, 1)
     );
 }
@@ -131,12 +181,27 @@ fn a_template_is_built_once_and_found_by_its_name() {
 fn what_cannot_be_done_is_refused_by_name() {
     let lab = lab(&with_web1("", ""));
     for (task, named) in [
-        ("proxmox_kvm: {vmid: 101, update: true, skiplock: true}", "`skiplock`"),
+        (
+            "proxmox_kvm: {vmid: 101, update: true, skiplock: true}",
+            "`skiplock`",
+        ),
         ("proxmox_kvm: {state: started}", "names no guest"),
-        ("proxmox_kvm: {vmid: 101, update: true, cores: 2, digest: stale}", "`digest`"),
-        ("proxmox_disk: {vmid: 101, disk: scsi0, state: moved, target_disk: scsi1}", "`target_vmid`"),
-        ("proxmox_disk: {vmid: 101, disk: scsi0, state: resized, size: 40}", "unit"),
-        ("proxmox: {vmid: 200, node: pve1, hostname: a, ip_address: 192.0.2.9}", "`ip_address`"),
+        (
+            "proxmox_kvm: {vmid: 101, update: true, cores: 2, digest: stale}",
+            "`digest`",
+        ),
+        (
+            "proxmox_disk: {vmid: 101, disk: scsi0, state: moved, target_disk: scsi1}",
+            "`target_vmid`",
+        ),
+        (
+            "proxmox_disk: {vmid: 101, disk: scsi0, state: resized, size: 40}",
+            "unit",
+        ),
+        (
+            "proxmox: {vmid: 200, node: pve1, hostname: a, ip_address: 192.0.2.9}",
+            "`ip_address`",
+        ),
     ] {
         lab.refuses(&format!("- {task}")).says(named);
     }
@@ -145,10 +210,18 @@ fn what_cannot_be_done_is_refused_by_name() {
 #[test]
 fn an_archive_is_restored_once_under_a_free_id() {
     let lab = lab(&with_web1("", ""));
-    let backup = lab.apply("- vm_backup: {vmid: 101, name: web1, storage: local}").success();
+    let backup = lab
+        .apply("- vm_backup: {vmid: 101, name: web1, storage: local}")
+        .success();
     let archive = &backup.tasks()[0].result["archive"];
-    lab.apply(&format!("- proxmox_kvm: {{node: pve1, name: copy, archive: {archive}}}")).success();
-    assert_eq!((lab.guest(100).name(), lab.value(100, "memory").as_str()), (Some("copy"), "2048"));
+    lab.apply(&format!(
+        "- proxmox_kvm: {{node: pve1, name: copy, archive: {archive}}}"
+    ))
+    .success();
+    assert_eq!(
+        (lab.guest(100).name(), lab.value(100, "memory").as_str()),
+        (Some("copy"), "2048")
+    );
     lab.settled();
 }
 
@@ -163,8 +236,14 @@ fn hosts_that_restore_at_once_each_get_an_id() {
             "- {module}: {{node: pve1, name: '{{{{ inventory_hostname }}}}', archive: {archive}}}"
         ));
         lab.plan("").success();
-        lab.inject("596,method=POST,path=/qemu$,times=1").run().success();
-        let mut names: Vec<_> = lab.vmids().iter().map(|vmid| lab.value(*vmid, "name")).collect();
+        lab.inject("596,method=POST,path=/qemu$,times=1")
+            .run()
+            .success();
+        let mut names: Vec<_> = lab
+            .vmids()
+            .iter()
+            .map(|vmid| lab.value(*vmid, "name"))
+            .collect();
         names.sort();
         assert_eq!(names, ["copy1", "copy2", "copy3", "copy4", "web1"]);
         lab.settled();
@@ -202,13 +281,22 @@ fn an_argument_that_the_state_has_no_use_for_is_named() {
 fn a_vm_hibernates_and_wakes_without_a_boot() {
     let lab = lab(&with_web1("", "running: true"));
     let boots = lab.guest(101).boots.len();
-    lab.apply("- proxmox_kvm: {vmid: 101, state: hibernated}").success();
-    assert_eq!((lab.guest(101).running, lab.value(101, "lock").as_str()), (false, "suspended"));
+    lab.apply("- proxmox_kvm: {vmid: 101, state: hibernated}")
+        .success();
+    assert_eq!(
+        (lab.guest(101).running, lab.value(101, "lock").as_str()),
+        (false, "suspended")
+    );
     lab.settled();
-    lab.apply("- proxmox_kvm: {vmid: 101, state: started}").success();
+    lab.apply("- proxmox_kvm: {vmid: 101, state: started}")
+        .success();
     let web = lab.guest(101);
-    assert_eq!((web.running, web.lock(), web.boots.len()), (true, None, boots));
-    lab.apply("- proxmox_kvm: {vmid: 101, state: '{{ item }}'}\n  loop: [hibernated, absent]").success();
+    assert_eq!(
+        (web.running, web.lock(), web.boots.len()),
+        (true, None, boots)
+    );
+    lab.apply("- proxmox_kvm: {vmid: 101, state: '{{ item }}'}\n  loop: [hibernated, absent]")
+        .success();
     assert!(lab.vmids().is_empty());
     assert!(lab.sim.state().strays().is_empty());
 }
@@ -226,8 +314,12 @@ fn root_sets_a_lock_and_writes_past_one() {
         .with_env("PVE_PASSWORD", &password);
     assert_eq!(lab.apply(locking).success().changed(), 1);
     assert_eq!(lab.run().success().changed(), 0);
-    lab.apply("- proxmox_kvm: {vmid: 101, update: true, cores: 3, skiplock: true}").success();
-    assert_eq!(["cores", "lock"].map(|key| lab.value(101, key)), ["3", "backup"]);
+    lab.apply("- proxmox_kvm: {vmid: 101, update: true, cores: 3, skiplock: true}")
+        .success();
+    assert_eq!(
+        ["cores", "lock"].map(|key| lab.value(101, key)),
+        ["3", "backup"]
+    );
 }
 
 #[test]
@@ -236,11 +328,18 @@ fn a_disk_goes_to_another_vm_once() {
                   {vmid: 102, name: db, config: {scsi0: 'ceph:1'}}]";
     let lab = lab(guests);
     let task = "- proxmox_disk: {vmid: 101, state: moved, target_vmid: 102,";
-    lab.refuses(&format!("{task} disk: scsi0}}")).says("already has a disk at scsi0");
-    lab.play(&format!("{task} disk: scsi1, target_disk: virtio0}}")).plan("").success().says("virtio0");
+    lab.refuses(&format!("{task} disk: scsi0}}"))
+        .says("already has a disk at scsi0");
+    lab.play(&format!("{task} disk: scsi1, target_disk: virtio0}}"))
+        .plan("")
+        .success()
+        .says("virtio0");
     lab.inject("596,method=POST,nth=1").run().success();
     assert_eq!(
-        (lab.value(101, "scsi1").as_str(), lab.sim.state().disk(102, "virtio0").unwrap().size),
+        (
+            lab.value(101, "scsi1").as_str(),
+            lab.sim.state().disk(102, "virtio0").unwrap().size
+        ),
         ("", 2 * GIB)
     );
     lab.settled();
@@ -253,19 +352,33 @@ fn a_vm_with_only_an_id_is_made_started_and_removed_with_its_strays() {
         "- proxmox_kvm: {node: pve1, vmid: 150, memory: 256}\n- proxmox_kvm: {vmid: 150, state: started}",
     )
     .success();
-    assert_eq!((lab.guest(150).name(), lab.guest(150).running), (None, true));
+    assert_eq!(
+        (lab.guest(150).name(), lab.guest(150).running),
+        (None, true)
+    );
     lab.settled();
-    lab.apply("- proxmox_kvm: {vmid: 150, state: absent, force: true, destroy_unreferenced_disks: true}")
-        .success();
+    lab.apply(
+        "- proxmox_kvm: {vmid: 150, state: absent, force: true, destroy_unreferenced_disks: true}",
+    )
+    .success();
     assert!(lab.vmids().is_empty());
-    assert_eq!(lab.sim.writes().last().unwrap().param("destroy-unreferenced-disks"), Some("1"));
+    assert_eq!(
+        lab.sim
+            .writes()
+            .last()
+            .unwrap()
+            .param("destroy-unreferenced-disks"),
+        Some("1")
+    );
 }
 
 #[test]
 fn local_disks_follow_a_running_vm_unless_the_task_forbids_it() {
     let lab = lab(&with_web1("scsi1: 'local-lvm:1'", "running: true"));
     let task = |local: bool| {
-        format!("- proxmox_kvm: {{vmid: 101, node: pve2, migrate: true, with_local_disks: {local}}}")
+        format!(
+            "- proxmox_kvm: {{vmid: 101, node: pve2, migrate: true, with_local_disks: {local}}}"
+        )
     };
     lab.refuses(&task(false)).says("scsi1");
     lab.apply(&task(true)).success();

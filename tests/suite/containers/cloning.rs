@@ -14,8 +14,17 @@ fn clones_of_one_source_queue_instead_of_meeting_its_lock() {
     lab.run().success();
     assert_eq!(lab.sent("POST", "/clone"), 6, "none was refused");
     let state = lab.sim.state();
-    assert_eq!((state.guests[&105].name(), state.guests[&105].node.as_str()), (Some("vm5"), "pve2"));
-    assert_eq!((state.disk(105, "rootfs").unwrap().size, lab.value(105, "cores").as_str()), (5 * GIB, "2"));
+    assert_eq!(
+        (state.guests[&105].name(), state.guests[&105].node.as_str()),
+        (Some("vm5"), "pve2")
+    );
+    assert_eq!(
+        (
+            state.disk(105, "rootfs").unwrap().size,
+            lab.value(105, "cores").as_str()
+        ),
+        (5 * GIB, "2")
+    );
     assert!(state.locks().is_empty() && state.strays().is_empty());
     lab.settled();
 }
@@ -28,11 +37,17 @@ fn a_clone_is_linked_where_pve_can_and_moved_where_it_must() {
     let lab = Lab::new(cluster).hosts(
         "a: {pve_vmid: 101, source: thin}, b: {pve_vmid: 102, source: raw}, c: {pve_vmid: 103, source: thin, pve_node: pve2}",
     );
-    let plan = lab.play("- ct_clone: {template: \"{{ source }}\"}").plan("");
-    plan.says("linked clone of template 900 (thin) on pve1").says("full clone of template 901 (raw) on pve1");
+    let plan = lab
+        .play("- ct_clone: {template: \"{{ source }}\"}")
+        .plan("");
+    plan.says("linked clone of template 900 (thin) on pve1")
+        .says("full clone of template 901 (raw) on pve1");
     lab.run().success();
     assert_eq!(lab.vmids(), [101, 102, 103]);
-    assert_eq!(lab.sim.state().disk(103, "rootfs").unwrap().node.as_deref(), Some("pve2"));
+    assert_eq!(
+        lab.sim.state().disk(103, "rootfs").unwrap().node.as_deref(),
+        Some("pve2")
+    );
     assert!(lab.sim.state().strays().is_empty());
     lab.settled();
 }
@@ -40,21 +55,29 @@ fn a_clone_is_linked_where_pve_can_and_moved_where_it_must() {
 #[test]
 fn a_source_that_pve_cannot_copy_is_refused() {
     let lab = with_box("", "running: true, snapshots: [golden]").hosts("copy: {pve_vmid: 202}");
-    lab.refuses("- ct_clone: {template: 201}").says("only from a snapshot");
-    lab.refuses("- ct_clone: {template: 9000}").says("which is not a container");
-    lab.apply("- ct_clone: {template: 201, snapshot: golden}").success();
+    lab.refuses("- ct_clone: {template: 201}")
+        .says("only from a snapshot");
+    lab.refuses("- ct_clone: {template: 9000}")
+        .says("which is not a container");
+    lab.apply("- ct_clone: {template: 201, snapshot: golden}")
+        .success();
     assert_ne!(lab.value(202, "net0"), lab.value(201, "net0"));
     lab.settled();
     let lab = with_box("mp0: '/srv,mp=/srv'", "").hosts("copy: {pve_vmid: 202}");
-    lab.refuses("- ct_clone: {template: 201}").says("mp0 is the host path /srv");
+    lab.refuses("- ct_clone: {template: 201}")
+        .says("mp0 is the host path /srv");
 }
 
 #[test]
 fn the_advice_after_a_killed_clone_frees_both_containers() {
     let lab = Lab::new(TEMPLATE).hosts("a: {pve_vmid: 101, pve_lock_timeout: 30}");
-    lab.inject("task-killed,path=/clone").play("- ct_clone: {template: base}");
+    lab.inject("task-killed,path=/clone")
+        .play("- ct_clone: {template: base}");
     let failed = lab.run().exits(2);
-    assert_eq!([101, 900].map(|vmid| lab.value(vmid, "lock")), ["create", "disk"]);
+    assert_eq!(
+        [101, 900].map(|vmid| lab.value(vmid, "lock")),
+        ["create", "disk"]
+    );
     assert_eq!(lab.follow_advice(&failed), 1);
     lab.run().success();
     assert!(lab.sim.state().locks().is_empty() && lab.sim.state().strays().is_empty());
@@ -72,7 +95,8 @@ fn a_new_container_becomes_a_template_once_and_is_cloned() {
     lab.run().success();
     assert!(lab.guest(100).is_template() && lab.value(250, "rootfs").contains("base-100-"));
     lab.settled();
-    lab.refuses(&tasks.replace(", allow_template: true", "")).says("is a template");
+    lab.refuses(&tasks.replace(", allow_template: true", ""))
+        .says("is a template");
 }
 
 #[test]
@@ -82,7 +106,10 @@ fn a_conversion_that_fails_after_its_reply_is_reported() {
         .apply("- ct_to_template:")
         .exits(2)
         .says("cannot rename");
-    assert_eq!((lab.sent("POST", "/template"), lab.guest(201).is_template()), (1, false));
+    assert_eq!(
+        (lab.sent("POST", "/template"), lab.guest(201).is_template()),
+        (1, false)
+    );
 }
 
 #[test]

@@ -10,34 +10,47 @@ fn a_host_path_can_be_exchanged_for_another_but_a_volume_cannot() {
         "inventory/group_vars/all.yml",
         &format!("{{pve_user: root@pam, pve_password: '{password}'}}"),
     );
-    lab.apply("- ct_config: {mp0: '/srv/new,mp=/data'}").success();
+    lab.apply("- ct_config: {mp0: '/srv/new,mp=/data'}")
+        .success();
     assert_eq!(lab.value(201, "mp0"), "/srv/new,mp=/data,ro=1");
     lab.settled();
-    lab.refuses("- ct_config: {mp1: /srv/new}").says("never replaces");
+    lab.refuses("- ct_config: {mp1: /srv/new}")
+        .says("never replaces");
 }
 
 #[test]
 fn what_pve_would_not_store_is_refused() {
     let lab = with_box("", "");
-    lab.refuses("- ct_config: {cpuunits: 20000}").says("lower `cpuunits`");
-    lab.refuses("- ct_config: {delete: arch}").says("cannot be without `arch`");
-    lab.refuses("- ct_config: {delete: net0.type}").says("cannot be deleted");
-    lab.refuses("- ct_config: {mp0: 'ceph:vm-201-disk-9,mp=/data'}").says("must exist");
+    lab.refuses("- ct_config: {cpuunits: 20000}")
+        .says("lower `cpuunits`");
+    lab.refuses("- ct_config: {delete: arch}")
+        .says("cannot be without `arch`");
+    lab.refuses("- ct_config: {delete: net0.type}")
+        .says("cannot be deleted");
+    lab.refuses("- ct_config: {mp0: 'ceph:vm-201-disk-9,mp=/data'}")
+        .says("must exist");
 }
 
 #[test]
 fn a_deleted_key_does_not_come_back_from_its_pending_value() {
     let lab = with_box("nameserver: 192.0.2.1", "running: true");
-    lab.apply("- ct_config: {nameserver: 192.0.2.2, searchdomain: example.com}").success();
-    lab.apply("- ct_config: {delete: [nameserver, searchdomain]}\n- ct_power: {state: rebooted}").success();
-    assert_eq!([lab.value(201, "nameserver"), lab.value(201, "searchdomain")], ["", ""]);
+    lab.apply("- ct_config: {nameserver: 192.0.2.2, searchdomain: example.com}")
+        .success();
+    lab.apply("- ct_config: {delete: [nameserver, searchdomain]}\n- ct_power: {state: rebooted}")
+        .success();
+    assert_eq!(
+        [lab.value(201, "nameserver"), lab.value(201, "searchdomain")],
+        ["", ""]
+    );
 }
 
 #[test]
 fn protection_is_lifted_before_a_volume_is_added() {
     let lab = with_box("protection: 1", "");
-    lab.refuses("- ct_config: {mp0: 'ceph:2,mp=/data'}").says("is protected");
-    lab.apply("- ct_config: {mp0: 'ceph:2,mp=/data', protection: false}").success();
+    lab.refuses("- ct_config: {mp0: 'ceph:2,mp=/data'}")
+        .says("is protected");
+    lab.apply("- ct_config: {mp0: 'ceph:2,mp=/data', protection: false}")
+        .success();
     assert!(lab.value(201, "mp0").contains("size=2G"));
     lab.settled();
 }
@@ -45,7 +58,8 @@ fn protection_is_lifted_before_a_volume_is_added() {
 #[test]
 fn a_volume_with_a_pending_option_grows() {
     let lab = with_box("", "running: true");
-    lab.apply("- ct_config: {rootfs: {acl: true}}\n- ct_resize: {size: 10G}").success();
+    lab.apply("- ct_config: {rootfs: {acl: true}}\n- ct_resize: {size: 10G}")
+        .success();
     assert!(lab.value(201, "rootfs").ends_with("disk-0,size=10G"));
     lab.settled().says("pending reboot");
 }
@@ -57,8 +71,11 @@ fn a_file_system_that_did_not_grow_fails_every_run_until_it_has() {
         if loses_the_reply {
             lab.inject("597,method=PUT,path=/resize");
         }
-        lab.apply("- ct_resize: {size: 10G}").exits(2).says("'resize2fs' failed");
-        lab.refuses("- ct_resize: {size: 10G}").says("its file system has not");
+        lab.apply("- ct_resize: {size: 10G}")
+            .exits(2)
+            .says("'resize2fs' failed");
+        lab.refuses("- ct_resize: {size: 10G}")
+            .says("its file system has not");
         lab.apply("- ct_resize: {size: 11G}").success();
         lab.settled();
     }
@@ -94,6 +111,11 @@ fn proxmox_says_that_it_does_not_change_a_password() {
         )
     };
     lab.apply(&task("first-one")).success();
-    lab.settled().never_says("old login").never_says("resizes nothing");
-    lab.play(&task("second-one")).settled().says("its old login still works").never_says("second-one");
+    lab.settled()
+        .never_says("old login")
+        .never_says("resizes nothing");
+    lab.play(&task("second-one"))
+        .settled()
+        .says("its old login still works")
+        .never_says("second-one");
 }

@@ -62,22 +62,35 @@ fn checking_ahead_never_stops_a_play_that_would_succeed() {
 
 /// Clones that stay running until `release_locks`.
 fn stalled(strategy: &str) -> (Sim, Project) {
-    let sim = Sim::with(pvbook_sim::Options { time_scale: 0.05, ..Sim::options() });
+    let sim = Sim::with(pvbook_sim::Options {
+        time_scale: 0.05,
+        ..Sim::options()
+    });
     sim.hold_storage_lock("pve1", "ceph", 1e6).unwrap();
     let tasks = "[{name: clone, vm_clone: {template: debian-12}}, {name: start, vm_power: {state: started}}]";
-    let project = fleet(&sim, &format!("- {{hosts: 'a,b', strategy: {strategy}, tasks: {tasks}}}"));
+    let project = fleet(
+        &sim,
+        &format!("- {{hosts: 'a,b', strategy: {strategy}, tasks: {tasks}}}"),
+    );
     (sim, project)
 }
 
 fn clones(sim: &Sim) -> Vec<String> {
-    sim.state().tasks.into_iter().filter(|task| task.kind == "qmclone").map(|task| task.upid).collect()
+    sim.state()
+        .tasks
+        .into_iter()
+        .filter(|task| task.kind == "qmclone")
+        .map(|task| task.upid)
+        .collect()
 }
 
 #[test]
 fn under_graph_forks_does_not_count_pve_tasks() {
     let (sim, project) = stalled("graph");
     let running = project.pvbook("run site.yml -f 1").json().spawn();
-    eventually("two clones at once", || sim.state().peak_tasks(|task| task.kind == "qmclone") == 2);
+    eventually("two clones at once", || {
+        sim.state().peak_tasks(|task| task.kind == "qmclone") == 2
+    });
     sim.release_locks();
     running.wait().success();
 }
@@ -92,7 +105,12 @@ fn the_first_interrupt_sees_a_pve_task_to_its_end() {
     sim.release_locks();
     running.wait().exits(130);
     let tasks = sim.state().tasks;
-    assert!(tasks.iter().all(|task| task.id != "102" && task.exit_status.is_some()), "{tasks:?}");
+    assert!(
+        tasks
+            .iter()
+            .all(|task| task.id != "102" && task.exit_status.is_some()),
+        "{tasks:?}"
+    );
     assert_eq!(clones(&sim).len(), 1);
 }
 
@@ -101,7 +119,9 @@ fn the_second_interrupt_lists_the_running_upids() {
     let (sim, project) = stalled("linear");
     let mut running = project.pvbook("run site.yml -f 1").json().spawn();
     eventually("the clone to be polled", || {
-        sim.requests().iter().any(|request| request.path.contains("UPID"))
+        sim.requests()
+            .iter()
+            .any(|request| request.path.contains("UPID"))
     });
     running.interrupt();
     running.wait_for("starting nothing new");
@@ -124,5 +144,8 @@ fn what_a_simulation_cannot_gather_is_undetermined() {
     .json("run site.yml --sim")
     .success();
     let statuses: Vec<String> = ran.tasks().into_iter().map(|task| task.status).collect();
-    assert_eq!(statuses, ["undetermined", "undetermined", "undetermined", "ok"]);
+    assert_eq!(
+        statuses,
+        ["undetermined", "undetermined", "undetermined", "ok"]
+    );
 }

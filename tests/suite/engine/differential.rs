@@ -29,7 +29,11 @@ fn prepare(case: &str) -> (Project, String) {
     let project = Project::new();
     copy(&project, Path::new(""));
     let playbook = project.read(&format!("{case}.yml"));
-    let more = playbook.lines().next().and_then(|line| line.strip_prefix("# run with:")).unwrap_or("");
+    let more = playbook
+        .lines()
+        .next()
+        .and_then(|line| line.strip_prefix("# run with:"))
+        .unwrap_or("");
     (project, format!("{case}.yml -i hosts.yml{more}"))
 }
 
@@ -38,7 +42,11 @@ fn printed(result: &Value) -> Value {
     if let Some(items) = result["results"].as_array() {
         return items.iter().map(printed).collect();
     }
-    let shown = result.as_object().unwrap().iter().find(|(key, _)| *key == "msg" || key.contains('.'));
+    let shown = result
+        .as_object()
+        .unwrap()
+        .iter()
+        .find(|(key, _)| *key == "msg" || key.contains('.'));
     let failed_or_skipped = result["failed"] == true || result["skipped"] == true;
     let mut value = shown
         .map(|(_, value)| value.clone())
@@ -51,14 +59,21 @@ fn printed(result: &Value) -> Value {
 fn transcript(ran: &Ran) -> String {
     let mut hosts: BTreeMap<String, String> = BTreeMap::new();
     for task in ran.tasks() {
-        let printed = Some(printed(&task.result)).filter(|value| !value.is_null() && value != "Hello world!");
-        let printed = printed.map(|value| format!(": {value}")).unwrap_or_default();
-        *hosts.entry(task.host).or_default() += &format!("  {} {}{printed}\n", task.status, task.name);
+        let printed =
+            Some(printed(&task.result)).filter(|value| !value.is_null() && value != "Hello world!");
+        let printed = printed
+            .map(|value| format!(": {value}"))
+            .unwrap_or_default();
+        *hosts.entry(task.host).or_default() +=
+            &format!("  {} {}{printed}\n", task.status, task.name);
     }
     for (host, counts) in ran.recap() {
         *hosts.entry(host).or_default() += &format!("  {counts:?}\n");
     }
-    let hosts: String = hosts.iter().map(|(host, lines)| format!("{host}\n{lines}")).collect();
+    let hosts: String = hosts
+        .iter()
+        .map(|(host, lines)| format!("{host}\n{lines}"))
+        .collect();
     format!("{hosts}exit code {}\n", ran.code.unwrap())
 }
 
@@ -68,7 +83,10 @@ fn expected(case: &str) -> PathBuf {
 
 #[track_caller]
 fn assert_as_expected(case: &str, who: &str, ran: &Ran) {
-    let (expected, actual) = (std::fs::read_to_string(expected(case)).unwrap(), transcript(ran));
+    let (expected, actual) = (
+        std::fs::read_to_string(expected(case)).unwrap(),
+        transcript(ran),
+    );
     let diff = similar::TextDiff::from_lines(&expected, &actual);
     assert!(
         expected == actual,
@@ -81,7 +99,11 @@ fn assert_as_expected(case: &str, who: &str, ran: &Ran) {
 fn under_pvbook(case: &str) {
     let (project, arguments) = prepare(case);
     for strategy in ["linear", "graph"] {
-        let ran = project.pvbook(&format!("run {arguments}")).env("ANSIBLE_STRATEGY", strategy).json().run();
+        let ran = project
+            .pvbook(&format!("run {arguments}"))
+            .env("ANSIBLE_STRATEGY", strategy)
+            .json()
+            .run();
         assert_as_expected(case, strategy, &ran);
     }
 }

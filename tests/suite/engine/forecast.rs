@@ -26,17 +26,35 @@ fn what_depends_on_an_undetermined_result_is_undetermined_and_never_fails() {
     )
     .json("plan site.yml")
     .success();
-    let settled: Vec<_> = ran.tasks().into_iter().filter(|task| task.status != "undetermined").collect();
-    let settled: Vec<_> = settled.iter().map(|task| (&*task.name, &*task.status)).collect();
-    assert_eq!(settled, [("skipped all the same", "skipped"), ("known", "ok")]);
+    let settled: Vec<_> = ran
+        .tasks()
+        .into_iter()
+        .filter(|task| task.status != "undetermined")
+        .collect();
+    let settled: Vec<_> = settled
+        .iter()
+        .map(|task| (&*task.name, &*task.status))
+        .collect();
+    assert_eq!(
+        settled,
+        [("skipped all the same", "skipped"), ("known", "ok")]
+    );
     assert_eq!(ran.recap()["a"].undetermined, 12);
     assert!(message(&ran, "a", "derived").contains("`derived`"));
 }
 
 #[test]
 fn check_mode_false_runs_under_check_but_not_in_a_plan() {
-    let project = project("- {hosts: a, tasks: [{name: real, command: touch made, check_mode: false}]}");
-    assert_eq!(project.json("plan site.yml").success().task("a", "real").status, "undetermined");
+    let project =
+        project("- {hosts: a, tasks: [{name: real, command: touch made, check_mode: false}]}");
+    assert_eq!(
+        project
+            .json("plan site.yml")
+            .success()
+            .task("a", "real")
+            .status,
+        "undetermined"
+    );
     assert!(!project.path("made").exists());
     project.json("run site.yml --check").success();
     assert!(project.path("made").exists());
@@ -44,9 +62,17 @@ fn check_mode_false_runs_under_check_but_not_in_a_plan() {
 
 #[test]
 fn check_mode_true_writes_nothing_in_a_run() {
-    let project =
-        project("- {hosts: a, tasks: [{name: dry, copy: {dest: made, content: x}, check_mode: true}]}");
-    assert_eq!(project.json("run site.yml").success().task("a", "dry").status, "changed");
+    let project = project(
+        "- {hosts: a, tasks: [{name: dry, copy: {dest: made, content: x}, check_mode: true}]}",
+    );
+    assert_eq!(
+        project
+            .json("run site.yml")
+            .success()
+            .task("a", "dry")
+            .status,
+        "changed"
+    );
     assert!(!project.path("made").exists());
 }
 

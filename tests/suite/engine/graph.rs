@@ -13,8 +13,16 @@ fn linear_keeps_hosts_in_step_and_graph_serves_the_furthest_first() {
           tasks: [{name: one, debug: }, {name: two, debug: }]
         ",
     );
-    assert_eq!(order(&project.json("run site.yml").success()), ["a:one", "b:one", "a:two", "b:two"]);
-    let ran = project.pvbook("run site.yml").env("ANSIBLE_STRATEGY", "free").json().run().success();
+    assert_eq!(
+        order(&project.json("run site.yml").success()),
+        ["a:one", "b:one", "a:two", "b:two"]
+    );
+    let ran = project
+        .pvbook("run site.yml")
+        .env("ANSIBLE_STRATEGY", "free")
+        .json()
+        .run()
+        .success();
     assert_eq!(order(&ran), ["a:one", "a:two", "b:one", "b:two"]);
 }
 
@@ -37,7 +45,16 @@ fn under_linear_a_rescue_waits_for_the_others_and_included_files_take_turns() {
     .success();
     assert_eq!(
         order(&ran),
-        ["a:fails", "b:body", "a:rescue", "a:include", "b:include", "a:a1", "a:a2", "b:b1"]
+        [
+            "a:fails",
+            "b:body",
+            "a:rescue",
+            "a:include",
+            "b:include",
+            "a:a1",
+            "a:a2",
+            "b:b1"
+        ]
     );
 }
 
@@ -69,7 +86,10 @@ fn branches_overlap_on_one_host_and_a_plain_task_joins_them() {
                 - {name: join, debug: {msg: '{{ left.rc }} {{ right.rc }}'}}
             ",
         );
-        let ran = project.with_env("ANSIBLE_STRATEGY", strategy).json("run site.yml").success();
+        let ran = project
+            .with_env("ANSIBLE_STRATEGY", strategy)
+            .json("run site.yml")
+            .success();
         assert_eq!(message(&ran, "a", "join"), "0 0");
     }
 }
@@ -91,7 +111,10 @@ fn a_branch_does_not_see_another_even_after_that_has_ended() {
     )
     .json("run site.yml")
     .exits(2);
-    assert!(message(&ran, "a", "race").contains("add `left` to this task's `after`"), "{ran}");
+    assert!(
+        message(&ran, "a", "race").contains("add `left` to this task's `after`"),
+        "{ran}"
+    );
 }
 
 #[test]
@@ -123,7 +146,11 @@ fn a_cycle_in_any_play_stops_the_run_before_its_first_task() {
             - {id: y, debug: }
         ",
     );
-    project.run("run site.yml").exits(1).says("cycle: `x`, `y`").says("site.yml:5");
+    project
+        .run("run site.yml")
+        .exits(1)
+        .says("cycle: `x`, `y`")
+        .says("site.yml:5");
     assert!(!project.path("ran").exists());
 }
 
@@ -192,27 +219,40 @@ fn needs_waits_for_no_other_host() {
 fn a_failed_need_blocks_the_hosts_that_wait_for_it() {
     for strategy in ["linear", "graph"] {
         let playbook = JOIN.replace("strategy: graph", &format!("strategy: {strategy}"));
-        let ran = project(&playbook).json("run site.yml -e install=false").exits(2);
-        assert_eq!(message(&ran, "a", "join"), "blocked by `server`, which did not succeed on c");
+        let ran = project(&playbook)
+            .json("run site.yml -e install=false")
+            .exits(2);
+        assert_eq!(
+            message(&ran, "a", "join"),
+            "blocked by `server`, which did not succeed on c"
+        );
         assert_eq!(ran.recap()["b"].failed, 1);
     }
 }
 
 #[test]
 fn needing_a_host_of_a_later_batch_is_refused_before_anything_runs() {
-    let ran = project(JOIN).json("run site.yml -e batch=2").exits(1).says("later `serial` batch");
+    let ran = project(JOIN)
+        .json("run site.yml -e batch=2")
+        .exits(1)
+        .says("later `serial` batch");
     assert!(ran.tasks().is_empty());
 }
 
 #[test]
 fn a_needed_host_of_an_earlier_batch_is_done() {
-    let ran = project(&JOIN.replace("hosts: all", "hosts: db:web")).json("run site.yml -e batch=1").success();
+    let ran = project(&JOIN.replace("hosts: all", "hosts: db:web"))
+        .json("run site.yml -e batch=1")
+        .success();
     assert_eq!(message(&ran, "b", "join"), "t0");
 }
 
 #[test]
 fn a_needed_host_outside_the_limit_counts_as_done_with_a_warning() {
-    let ran = project(JOIN).json("run site.yml -l web").success().says("outside the limit");
+    let ran = project(JOIN)
+        .json("run site.yml -l web")
+        .success()
+        .says("outside the limit");
     assert_eq!(message(&ran, "a", "join"), "no token");
 }
 
@@ -236,7 +276,11 @@ fn these_stay_barriers_under_graph() {
         "debug: , delegate_to: '{{ groups.web | last }}'",
         "debug: , delegate_to: '{{ item }}', loop: [b]",
     ];
-    let others = ["debug: ", "debug: , delegate_to: c", "debug: , delegate_to: '{{ groups.db[0] }}'"];
+    let others = [
+        "debug: ",
+        "debug: , delegate_to: c",
+        "debug: , delegate_to: '{{ groups.db[0] }}'",
+    ];
     for task in barriers.iter().chain(&others) {
         let playbook = format!(
             "[{{hosts: web, strategy: graph, tasks: [{{name: before, debug: }}, {{{task}}}, {{name: after, debug: }}]}}]"
@@ -269,7 +313,10 @@ fn a_peer_is_awaited_and_read_as_it_was_at_that_task() {
     .json("run site.yml")
     .success();
     for host in ["a", "c"] {
-        assert_eq!(ran.task(host, "read").result["msg"], json!(["early", "early"]));
+        assert_eq!(
+            ran.task(host, "read").result["msg"],
+            json!(["early", "early"])
+        );
     }
 }
 
@@ -285,7 +332,10 @@ fn a_host_that_waits_for_a_peer_holds_no_fork() {
               throttle: 1
         ",
     )
-    .with("peers.j2", "{% for host in groups.web %}{{ hostvars[host].own.stdout }}{% endfor %}");
+    .with(
+        "peers.j2",
+        "{% for host in groups.web %}{{ hostvars[host].own.stdout }}{% endfor %}",
+    );
     project.json("run site.yml -f 1").success();
     assert_eq!(project.read("a.txt"), "ab");
 }
@@ -318,13 +368,30 @@ fn every_host_may_read_every_other() {
             - assert: {that: \"groups.all | map('extract', hostvars, 'one') | sum == 50\", quiet: true}
         ",
     );
-    assert_eq!(project.with("hosts", "h[01:50]\n").json("run site.yml").success().recap().len(), 50);
+    assert_eq!(
+        project
+            .with("hosts", "h[01:50]\n")
+            .json("run site.yml")
+            .success()
+            .recap()
+            .len(),
+        50
+    );
 }
 
 #[test]
 fn the_graph_is_drawn_in_three_forms() {
     let project = project(JOIN);
-    project.run("graph site.yml").success().says("after 1; needs 1 on db");
-    project.run("graph site.yml --format dot").success().says("n1 -> n2 [style=dashed, label=\"db\"];");
-    project.run("graph site.yml --format mermaid").success().says("n1 -.->|\"db\"| n2");
+    project
+        .run("graph site.yml")
+        .success()
+        .says("after 1; needs 1 on db");
+    project
+        .run("graph site.yml --format dot")
+        .success()
+        .says("n1 -> n2 [style=dashed, label=\"db\"];");
+    project
+        .run("graph site.yml --format mermaid")
+        .success()
+        .says("n1 -.->|\"db\"| n2");
 }

@@ -18,7 +18,13 @@ const SLOW: &str = "
 
 /// A shell starts a background job with SIGQUIT ignored, and `nohup` with SIGHUP. pvbook would inherit that from the tests.
 fn interruptible(project: &Project, arguments: &str) -> Invocation {
-    project.program("env", &format!("--default-signal '{}' {arguments}", env!("CARGO_BIN_EXE_pvbook")))
+    project.program(
+        "env",
+        &format!(
+            "--default-signal '{}' {arguments}",
+            env!("CARGO_BIN_EXE_pvbook")
+        ),
+    )
 }
 
 #[test]
@@ -76,7 +82,11 @@ const NOISY: &str = "
 
 #[test]
 fn a_command_that_prints_goes_on_however_pvbook_ends() {
-    for signals in [&[Signal::KILL][..], &[Signal::QUIT], &[Signal::INT, Signal::INT]] {
+    for signals in [
+        &[Signal::KILL][..],
+        &[Signal::QUIT],
+        &[Signal::INT, Signal::INT],
+    ] {
         let project = project(NOISY);
         let mut running = interruptible(&project, "run site.yml").spawn();
         eventually("the task to start", || project.path("started").exists());
@@ -87,46 +97,79 @@ fn a_command_that_prints_goes_on_however_pvbook_ends() {
             running.signal(*signal);
         }
         let ran = running.wait();
-        assert!(signals == [Signal::KILL] || ran.contains("commands go on to their end on: a"), "{ran}");
+        assert!(
+            signals == [Signal::KILL] || ran.contains("commands go on to their end on: a"),
+            "{ran}"
+        );
         project.write("release", "");
-        eventually("the command to finish", || project.path("finished").exists());
+        eventually("the command to finish", || {
+            project.path("finished").exists()
+        });
     }
 }
 
 #[test]
 fn every_signal_leaves_whole_reports_and_no_temporary_file() {
-    for signal in
-        [Signal::TERM, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2, Signal::ALARM, Signal::SYS]
-    {
-        let project = project("[{hosts: a, tasks: [{name: early, debug: }, {pause: {seconds: 600}}]}]");
+    for signal in [
+        Signal::TERM,
+        Signal::HUP,
+        Signal::QUIT,
+        Signal::USR1,
+        Signal::USR2,
+        Signal::ALARM,
+        Signal::SYS,
+    ] {
+        let project =
+            project("[{hosts: a, tasks: [{name: early, debug: }, {pause: {seconds: 600}}]}]");
         project.write("tmp/kept", "");
-        let command =
-            interruptible(&project, "run site.yml --sim --junit junit.xml --timeline timeline.html");
+        let command = interruptible(
+            &project,
+            "run site.yml --sim --junit junit.xml --timeline timeline.html",
+        );
         let mut running = command.env("TMPDIR", project.path("tmp")).json().spawn();
         running.wait_for("early");
         running.signal(signal);
         assert_eq!(running.wait().exits(130).events("recap").len(), 1);
-        assert!(project.read("junit.xml").trim_end().ends_with("</testsuites>"));
+        assert!(
+            project
+                .read("junit.xml")
+                .trim_end()
+                .ends_with("</testsuites>")
+        );
         assert!(project.read("timeline.html").contains("</html>"));
-        assert_eq!(std::fs::read_dir(project.path("tmp")).unwrap().count(), 1, "{signal:?}");
+        assert_eq!(
+            std::fs::read_dir(project.path("tmp")).unwrap().count(),
+            1,
+            "{signal:?}"
+        );
     }
 }
 
 #[test]
 fn a_signal_while_the_inventory_loads_leaves_a_whole_report() {
-    let project = project(SLOW).with_script("slow.sh", "#!/bin/sh\ntouch started\n./await release\n");
+    let project =
+        project(SLOW).with_script("slow.sh", "#!/bin/sh\ntouch started\n./await release\n");
     let mut running = interruptible(&project, "run site.yml -i slow.sh --junit junit.xml").spawn();
-    eventually("the inventory script to start", || project.path("started").exists());
+    eventually("the inventory script to start", || {
+        project.path("started").exists()
+    });
     running.signal(Signal::TERM);
     running.wait().exits(130);
-    assert!(project.read("junit.xml").contains("the run was interrupted"));
+    assert!(
+        project
+            .read("junit.xml")
+            .contains("the run was interrupted")
+    );
 }
 
 #[test]
 fn a_run_under_nohup_outlives_its_terminal() {
     let project = project(NOISY);
-    let mut running =
-        project.program("nohup", env!("CARGO_BIN_EXE_pvbook")).arg("run").arg("site.yml").spawn();
+    let mut running = project
+        .program("nohup", env!("CARGO_BIN_EXE_pvbook"))
+        .arg("run")
+        .arg("site.yml")
+        .spawn();
     eventually("the task to start", || project.path("started").exists());
     running.signal(Signal::HUP);
     project.write("release", "");

@@ -13,9 +13,13 @@ const BUSY: &str = r#"
 
 #[track_caller]
 fn assert_most_at_once(limit: i32, play: &str, flags: &str) {
-    let playbook = format!("- {{{}}}", play.replace("BUSY", &format!("command: ./busy {limit}")));
-    let project =
-        project(&playbook).with_script("busy", BUSY).with("hosts", "h[1:5] ansible_connection=local\n");
+    let playbook = format!(
+        "- {{{}}}",
+        play.replace("BUSY", &format!("command: ./busy {limit}"))
+    );
+    let project = project(&playbook)
+        .with_script("busy", BUSY)
+        .with("hosts", "h[1:5] ansible_connection=local\n");
     project.json(&format!("run site.yml {flags}")).success();
     let (mut now, mut most) = (0, 0);
     for line in project.read("log").lines() {
@@ -28,7 +32,11 @@ fn assert_most_at_once(limit: i32, play: &str, flags: &str) {
 #[test]
 fn forks_and_throttle_hold_under_both_strategies() {
     for strategy in ["linear", "graph"] {
-        assert_most_at_once(2, &format!("hosts: all, strategy: {strategy}, tasks: [{{BUSY}}]"), "-f 2");
+        assert_most_at_once(
+            2,
+            &format!("hosts: all, strategy: {strategy}, tasks: [{{BUSY}}]"),
+            "-f 2",
+        );
         assert_most_at_once(
             3,
             &format!("hosts: all, strategy: {strategy}, tasks: [{{BUSY, throttle: 3}}]"),
@@ -39,13 +47,22 @@ fn forks_and_throttle_hold_under_both_strategies() {
 
 #[test]
 fn serial_holds_under_graph() {
-    assert_most_at_once(2, "hosts: all, strategy: graph, serial: 2, tasks: [{BUSY}]", "");
+    assert_most_at_once(
+        2,
+        "hosts: all, strategy: graph, serial: 2, tasks: [{BUSY}]",
+        "",
+    );
 }
 
 #[test]
 fn host_limit_counts_branches_and_delegated_tasks() {
-    assert_most_at_once(2, "hosts: all, host_limit: 2, tasks: [{BUSY, delegate_to: localhost}]", "");
-    let branches = "hosts: h1, strategy: graph, tasks: [{BUSY}, {BUSY, after: []}, {BUSY, after: []}]";
+    assert_most_at_once(
+        2,
+        "hosts: all, host_limit: 2, tasks: [{BUSY, delegate_to: localhost}]",
+        "",
+    );
+    let branches =
+        "hosts: h1, strategy: graph, tasks: [{BUSY}, {BUSY, after: []}, {BUSY, after: []}]";
     assert_most_at_once(2, branches, "-e host_limit=2");
 }
 
@@ -67,14 +84,19 @@ fn a_host_between_tries_lends_its_fork() {
 
 #[test]
 fn the_recap_names_the_limit_that_was_waited_on() {
-    let ran =
-        project("- {hosts: all, tasks: [{command: sleep 0.05, throttle: 1}]}").json("run site.yml").success();
-    assert!(ran.events("recap")[0]["waits"]["throttle"].as_f64() > Some(0.0), "{ran}");
+    let ran = project("- {hosts: all, tasks: [{command: sleep 0.05, throttle: 1}]}")
+        .json("run site.yml")
+        .success();
+    assert!(
+        ran.events("recap")[0]["waits"]["throttle"].as_f64() > Some(0.0),
+        "{ran}"
+    );
 }
 
 #[test]
 fn a_task_past_its_timeout_fails() {
-    let project = project("- {hosts: a, tasks: [{name: slow, command: ./await release, timeout: 1}]}");
+    let project =
+        project("- {hosts: a, tasks: [{name: slow, command: ./await release, timeout: 1}]}");
     let ran = project.json("run site.yml").exits(2);
     project.write("release", "");
     assert!(message(&ran, "a", "slow").contains("timed out after 1 s"));

@@ -27,12 +27,24 @@ fn a_delegate_is_reached_by_its_own_variables() {
         "a ansible_connection=local ansible_port=1111\nfar ansible_host=far.invalid ansible_user=own\n",
     )
     .with_script("ssh", SSH);
-    project
-        .write("group_vars/all.yml", &format!("ansible_ssh_executable: {}", project.path("ssh").display()));
-    assert_eq!(project.json("run site.yml -u flag").success().recap()["a"].ignored, 2);
+    project.write(
+        "group_vars/all.yml",
+        &format!("ansible_ssh_executable: {}", project.path("ssh").display()),
+    );
+    assert_eq!(
+        project.json("run site.yml -u flag").success().recap()["a"].ignored,
+        2
+    );
     let log = project.read("ssh.log");
-    let call = |host: &str| log.lines().find(|line| line.contains(host)).unwrap_or_else(|| panic!("{log}"));
-    assert!(call("far.invalid").contains("own") && call("stranger.invalid").contains("keyword"), "{log}");
+    let call = |host: &str| {
+        log.lines()
+            .find(|line| line.contains(host))
+            .unwrap_or_else(|| panic!("{log}"))
+    };
+    assert!(
+        call("far.invalid").contains("own") && call("stranger.invalid").contains("keyword"),
+        "{log}"
+    );
     assert!(!log.contains("1111 ") && !log.contains("flag"), "{log}");
 }
 
@@ -53,12 +65,22 @@ fn an_unreachable_host_skips_rescue_always_and_later_plays() {
     let ssh = project.path("ssh");
     project.write(
         "host_vars/b.yml",
-        &format!("{{ansible_connection: ssh, ansible_ssh_executable: {}}}", ssh.display()),
+        &format!(
+            "{{ansible_connection: ssh, ansible_ssh_executable: {}}}",
+            ssh.display()
+        ),
     );
     let ran = project.json("run site.yml").exits(4);
-    let of_b: Vec<_> =
-        ran.tasks().into_iter().filter(|task| task.host == "b").map(|task| task.status).collect();
-    assert_eq!((of_b, ran.recap()["a"].ok), (vec!["unreachable".to_owned()], 3));
+    let of_b: Vec<_> = ran
+        .tasks()
+        .into_iter()
+        .filter(|task| task.host == "b")
+        .map(|task| task.status)
+        .collect();
+    assert_eq!(
+        (of_b, ran.recap()["a"].ok),
+        (vec!["unreachable".to_owned()], 3)
+    );
 }
 
 #[test]
@@ -74,7 +96,10 @@ fn facts_choose_a_vars_file_and_smart_gathering_asks_once() {
     )
     .with("Linux.yml", "chosen: yes please")
     .with("Darwin.yml", "chosen: yes please");
-    let ran = project.with_env("ANSIBLE_GATHERING", "smart").json("run site.yml").success();
+    let ran = project
+        .with_env("ANSIBLE_GATHERING", "smart")
+        .json("run site.yml")
+        .success();
     assert_eq!(message(&ran, "a", "show"), "yes please True");
     assert_eq!(ran.recap()["a"].ok, 3);
 }
@@ -82,7 +107,10 @@ fn facts_choose_a_vars_file_and_smart_gathering_asks_once() {
 #[test]
 fn a_missing_vars_file_is_refused() {
     let project = project("- {hosts: a, vars_files: [secrets.yml], tasks: [{command: touch ran}]}");
-    project.run("run site.yml").exits(1).says("cannot find the variables file `secrets.yml`");
+    project
+        .run("run site.yml")
+        .exits(1)
+        .says("cannot find the variables file `secrets.yml`");
     assert!(!project.path("ran").exists());
 }
 

@@ -20,9 +20,17 @@ fn write_with_mode(project: &Project, path: &str, text: &str, mode: u32) {
 fn all_output(project: &Project, command: &str) -> String {
     let mut all = String::new();
     for format in ["", "-vvv", "--output json"] {
-        let ran =
-            project.run(&format!("{command} site.yml {format} --junit r.xml --timeline t.html")).success();
-        all.extend([ran.stdout, ran.stderr, project.read("r.xml"), project.read("t.html")]);
+        let ran = project
+            .run(&format!(
+                "{command} site.yml {format} --junit r.xml --timeline t.html"
+            ))
+            .success();
+        all.extend([
+            ran.stdout,
+            ran.stderr,
+            project.read("r.xml"),
+            project.read("t.html"),
+        ]);
     }
     all
 }
@@ -50,13 +58,23 @@ fn a_file_that_is_or_becomes_private_shows_only_how_many_lines_change() {
         "replace: {path: link, regexp: old, replace: new}",
         "lineinfile: {path: public, line: port 81}",
     ]);
-    for (name, mode) in [("becomes", 0o644), ("was", 0o600), ("edited", 0o640), ("source", 0o600)] {
+    for (name, mode) in [
+        ("becomes", 0o644),
+        ("was", 0o600),
+        ("edited", 0o640),
+        ("source", 0o600),
+    ] {
         write_with_mode(&project, name, "canary-old\n", mode);
     }
     std::os::unix::fs::symlink("edited", project.path("link")).unwrap();
     write_with_mode(&project, "public", "listen all\n", 0o644);
     for command in ["plan", "run --check --diff"] {
-        let shown = ["+(2 new lines, private and not shown)", "0644 -> 0640", " listen all", "+port 81"];
+        let shown = [
+            "+(2 new lines, private and not shown)",
+            "0644 -> 0640",
+            " listen all",
+            "+port 81",
+        ];
         check(&all_output(&project, command), &shown, &["canary"]);
     }
 }
@@ -79,8 +97,18 @@ fn passwords_and_keys_in_a_public_file_are_masked_and_the_rest_of_its_diff_is_sh
     .with("other.conf", "-----BEGIN PRIVATE KEY-----\ncanary-key\n-----END PRIVATE KEY-----\n")
     .with_env("SMTP_TOKEN", "canary-environment");
     write_with_mode(&project, "private", "canary-private", 0o600);
-    let shown = ["-port=80", "+port=81", "+password=********", "+<login>********</login>", "+user ann"];
-    check(&all_output(&project, "plan -e db_password=canary-extra"), &shown, &["canary", "Y2FuYXJ5"]);
+    let shown = [
+        "-port=80",
+        "+port=81",
+        "+password=********",
+        "+<login>********</login>",
+        "+user ann",
+    ];
+    check(
+        &all_output(&project, "plan -e db_password=canary-extra"),
+        &shown,
+        &["canary", "Y2FuYXJ5"],
+    );
 }
 
 #[test]
@@ -104,12 +132,16 @@ const VAULT: &str = r#"
     owners: {canary-token: {rank: 1}}
 "#;
 /// What the filters below make of the values in `VAULT`.
-const DERIVED: [&str; 8] = ["canary", "CANARY", "yranac", "Y2FuYXJ5", "cnr", "CNR", "342391", "nary&"];
+const DERIVED: [&str; 8] = [
+    "canary", "CANARY", "yranac", "Y2FuYXJ5", "cnr", "CNR", "342391", "nary&",
+];
 const UNLOCKED: &str = "-e @vault.yml --vault-id key";
 
 fn with_vault(project: Project) -> Project {
     let project = project.with("vault.yml", VAULT).with("key", "sesame");
-    project.run("vault encrypt vault.yml --vault-id key").success();
+    project
+        .run("vault encrypt vault.yml --vault-id key")
+        .success();
     project
 }
 
@@ -139,10 +171,25 @@ fn what_a_template_makes_of_a_vault_value_is_hidden_and_its_other_lines_are_show
     .with("nested.j2", "size=5\ni={{ word | upper }}\n")
     .with("sealed.j2", "canary {{ 1 + 1 }}\n")
     .with("app.conf", "port=80\na=<canary-former>\n");
-    project.run("vault encrypt sealed.j2 --vault-id key").success();
-    let shown = ["-port=80", "+port=81", "+a=<********>", "+workers=4", "+size=5"];
-    check(&all_output(&project, &format!("plan {UNLOCKED}")), &shown, &DERIVED);
-    project.run(&format!("run site.yml --diff {UNLOCKED}")).success().never_says("CANARY");
+    project
+        .run("vault encrypt sealed.j2 --vault-id key")
+        .success();
+    let shown = [
+        "-port=80",
+        "+port=81",
+        "+a=<********>",
+        "+workers=4",
+        "+size=5",
+    ];
+    check(
+        &all_output(&project, &format!("plan {UNLOCKED}")),
+        &shown,
+        &DERIVED,
+    );
+    project
+        .run(&format!("run site.yml --diff {UNLOCKED}"))
+        .success()
+        .never_says("CANARY");
     assert!(project.read("app.conf").contains("CANARY&WORD"));
 }
 
@@ -172,9 +219,21 @@ fn a_vault_value_stays_hidden_through_facts_loops_results_names_and_errors() {
         "set_stats: {data: {kept: '{{ word | upper }}'}}",
     ]))
     .with("more.yml", "- {name: 'with {{ item }}', debug: {msg: '{{ item }}'}}\n");
-    let shown = ["public-part ********", "meti-nialp", "******** ended with 0"];
-    check(&all_output(&project, &format!("run --diff {UNLOCKED}")), &shown, &DERIVED);
-    check(&all_output(&project, &format!("plan {UNLOCKED}")), &[], &DERIVED);
+    let shown = [
+        "public-part ********",
+        "meti-nialp",
+        "******** ended with 0",
+    ];
+    check(
+        &all_output(&project, &format!("run --diff {UNLOCKED}")),
+        &shown,
+        &DERIVED,
+    );
+    check(
+        &all_output(&project, &format!("plan {UNLOCKED}")),
+        &[],
+        &DERIVED,
+    );
 }
 
 #[track_caller]
@@ -208,11 +267,19 @@ fn a_file_that_is_made_from_a_vault_value_is_private_unless_somebody_chose_its_m
         for (name, mode) in [("open", 0o644), ("edited", 0o644), ("for-group", 0o640)] {
             write_with_mode(&project, name, "old\n", mode);
         }
-        let plan = project.run(&format!("plan site.yml {UNLOCKED} {flags}")).success();
-        plan.says("open mode: 0644 -> 0600").says("rendered mode").never_says("named mode");
+        let plan = project
+            .run(&format!("plan site.yml {UNLOCKED} {flags}"))
+            .success();
+        plan.says("open mode: 0644 -> 0600")
+            .says("rendered mode")
+            .never_says("named mode");
         let run = format!("run site.yml {UNLOCKED} {flags}");
         project.run(&run).success();
-        check_modes(&project, 0o600, "rendered content json open from-fact item0 line block ini");
+        check_modes(
+            &project,
+            0o600,
+            "rendered content json open from-fact item0 line block ini",
+        );
         check_modes(&project, 0o644, "item1 edited asked named");
         check_modes(&project, 0o640, "for-group");
         assert_eq!(project.json(&run).success().changed(), 0);
@@ -236,7 +303,10 @@ fn what_is_hidden_in_one_task_does_not_garble_another() {
         "{user: {name: nobody, password: '*'}, check_mode: true, ignore_errors: true}",
         "debug: {msg: 'enabled at */11 * * * *'}",
     ]));
-    project.run(&format!("run site.yml {UNLOCKED}")).success().says("enabled at */11 * * * *");
+    project
+        .run(&format!("run site.yml {UNLOCKED}"))
+        .success()
+        .says("enabled at */11 * * * *");
 }
 
 #[test]
@@ -248,7 +318,11 @@ fn no_log_keeps_a_task_out_of_the_log_and_the_warnings() {
         "{debug: {msg: \"{{ lookup('file', 'canary-missing', errors='warn') }}\"}, no_log: true}",
         "copy: {dest: open-file, content: text}",
     ]);
-    project.run("run site.yml -vvv").success().says("write open-file").never_says("canary");
+    project
+        .run("run site.yml -vvv")
+        .success()
+        .says("write open-file")
+        .never_says("canary");
 }
 
 #[test]
@@ -258,7 +332,11 @@ fn a_snippet_shows_its_settings_but_not_its_passwords() {
             "v.yml",
             "#cloud-config\ntimezone: UTC\npassword: canary-1\nchpasswd:\n  list: |\n    root:canary-2\n",
         );
-    check(&all_output(&project, "plan --sim"), &["+timezone: UTC", "+password: ********"], &["canary"]);
+    check(
+        &all_output(&project, "plan --sim"),
+        &["+timezone: UTC", "+password: ********"],
+        &["canary"],
+    );
 }
 
 #[test]
@@ -268,7 +346,11 @@ fn show_private_shows_all_but_no_log_and_the_vault_values_themselves() {
         "{copy: {dest: b, content: canary-no-log}, no_log: true}",
     ]));
     let output = all_output(&project, &format!("plan --show-private {UNLOCKED}"));
-    check(&output, &["+password=plain-one", "+CANARY&WORD ********"], &["canary"]);
+    check(
+        &output,
+        &["+password=plain-one", "+CANARY&WORD ********"],
+        &["canary"],
+    );
 }
 
 #[test]
@@ -277,7 +359,9 @@ fn the_checksum_of_a_vault_value_is_hidden() {
         "{copy: {dest: out, content: '{{ short }}'}, register: copied}",
         "copy: {dest: sum, content: '{{ copied.checksum }}'}",
     ]));
-    let ran = project.json(&format!("run site.yml --diff {UNLOCKED}")).success();
+    let ran = project
+        .json(&format!("run site.yml --diff {UNLOCKED}"))
+        .success();
     assert_eq!(project.read("sum").len(), 40);
     ran.never_says(&project.read("sum"));
 }
@@ -285,7 +369,11 @@ fn the_checksum_of_a_vault_value_is_hidden() {
 #[test]
 fn an_error_in_the_playbook_does_not_quote_a_password_on_a_command_line() {
     let project = project(&["{command: mysql -u root -pcanary app, wen: true}"]);
-    project.run("plan site.yml").exits(1).says("site.yml:5").never_says("canary");
+    project
+        .run("plan site.yml")
+        .exits(1)
+        .says("site.yml:5")
+        .never_says("canary");
 }
 
 #[test]
@@ -294,5 +382,9 @@ fn a_changed_password_in_a_description_shows_as_a_changed_line() {
         "vm_clone: {template: debian-12, name: a, description: \"db\\npassword: canary-1\"}",
         "vm_config: {name: a, description: \"db\\npassword: canary-2\"}",
     ]);
-    check(&all_output(&project, "plan --sim"), &["+password: ******** (new value)"], &["canary"]);
+    check(
+        &all_output(&project, "plan --sim"),
+        &["+password: ******** (new value)"],
+        &["canary"],
+    );
 }

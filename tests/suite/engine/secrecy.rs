@@ -36,7 +36,10 @@ fn nothing_of_a_no_log_task_is_shown() {
         ",
     );
     for flags in OUTPUTS {
-        project.run(&format!("run site.yml {flags}")).success().never_says("canary-");
+        project
+            .run(&format!("run site.yml {flags}"))
+            .success()
+            .never_says("canary-");
     }
     assert_eq!(project.read("out"), "canary-1");
 }
@@ -59,7 +62,11 @@ fn passwords_and_tokens_are_hidden_by_their_names() {
     )
     .with("host_vars/b.yml", "ansible_ssh_pass: canary-peer");
     for flags in OUTPUTS {
-        project.run(&format!("run site.yml {flags}")).success().says("ops@pve!ci").never_says("canary-");
+        project
+            .run(&format!("run site.yml {flags}"))
+            .success()
+            .says("ops@pve!ci")
+            .never_says("canary-");
     }
 }
 
@@ -77,7 +84,11 @@ fn a_prompt_with_no_terminal_takes_its_default_or_is_refused() {
     );
     project.run("run site.yml").exits(1).says("-e release=");
     assert_eq!(
-        message(&project.json("run site.yml -e release=12").success(), "a", "show"),
+        message(
+            &project.json("run site.yml -e release=12").success(),
+            "a",
+            "show"
+        ),
         "40G abcdefgh 12"
     );
 }

@@ -4,8 +4,7 @@ use pvbook_sim::{Cluster, Guest, Options, Request};
 
 use crate::support::{Invocation, Project, Ran, Sim};
 
-pub const KEY_A: &str =
-    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl a+b@example.com";
+pub const KEY_A: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl a+b@example.com";
 pub const KEY_B: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIAfuCHKVTjquxvt6CM6tdG4SLp1Btn/nOeHHE5UOzRdf second key";
 pub const GIB: u64 = 1 << 30;
@@ -33,7 +32,11 @@ pub struct Lab {
 
 impl Lab {
     pub fn options(cluster: &str) -> Options {
-        Options { cluster: Cluster::parse(cluster.trim_end()).unwrap(), time_scale: 0.005, ..Sim::options() }
+        Options {
+            cluster: Cluster::parse(cluster.trim_end()).unwrap(),
+            time_scale: 0.005,
+            ..Sim::options()
+        }
     }
 
     /// The inventory starts as `web1`, VM 101 on pve1.
@@ -54,13 +57,22 @@ impl Lab {
 
     /// Replaces the group `fleet`; `hosts` is the inside of a YAML flow map.
     pub fn hosts(self, hosts: &str) -> Self {
-        self.project.write("inventory/fleet.yml", &format!("fleet: {{hosts: {{{hosts}}}}}\n"));
+        self.project.write(
+            "inventory/fleet.yml",
+            &format!("fleet: {{hosts: {{{hosts}}}}}\n"),
+        );
         self
     }
 
     /// `vm1`, `vm2` and so on, with ids from 101, over the three nodes.
     pub fn numbered(self, count: u32) -> Self {
-        let host = |n| format!("vm{n}: {{pve_vmid: {}, pve_node: pve{}}}", 100 + n, (n - 1) % 3 + 1);
+        let host = |n| {
+            format!(
+                "vm{n}: {{pve_vmid: {}, pve_node: pve{}}}",
+                100 + n,
+                (n - 1) % 3 + 1
+            )
+        };
         self.hosts(&(1..=count).map(host).collect::<Vec<_>>().join(", "))
     }
 
@@ -72,15 +84,21 @@ impl Lab {
     /// Writes `site.yml`: these tasks, for the fleet.
     pub fn play(&self, tasks: &str) -> &Self {
         self.project.write("tasks.yml", tasks);
-        let tasks =
-            self.project.read("tasks.yml").lines().map(|line| format!("    {line}\n")).collect::<String>();
-        let play = format!("- hosts: fleet\n  strategy: graph\n  gather_facts: false\n  tasks:\n{tasks}");
+        let tasks = self
+            .project
+            .read("tasks.yml")
+            .lines()
+            .map(|line| format!("    {line}\n"))
+            .collect::<String>();
+        let play =
+            format!("- hosts: fleet\n  strategy: graph\n  gather_facts: false\n  tasks:\n{tasks}");
         self.project.write("site.yml", &play);
         self
     }
 
     pub fn command(&self, verb: &str, flags: &str) -> Invocation {
-        self.project.pvbook(&format!("{verb} site.yml -i inventory {flags}"))
+        self.project
+            .pvbook(&format!("{verb} site.yml -i inventory {flags}"))
     }
 
     pub fn run_with(&self, flags: &str) -> Ran {
@@ -104,7 +122,10 @@ impl Lab {
     #[track_caller]
     pub fn without_writes(&self, run: impl FnOnce() -> Ran) -> Ran {
         let (ran, requests) = self.recording(run);
-        let writes: Vec<_> = requests.iter().filter(|request| request.is_write()).collect();
+        let writes: Vec<_> = requests
+            .iter()
+            .filter(|request| request.is_write())
+            .collect();
         assert!(writes.is_empty(), "{writes:#?}\n{ran}");
         ran
     }
@@ -137,13 +158,21 @@ impl Lab {
 
     #[track_caller]
     pub fn guest(&self, vmid: u32) -> Guest {
-        self.sim.state().guests.remove(&vmid).unwrap_or_else(|| panic!("no guest {vmid}"))
+        self.sim
+            .state()
+            .guests
+            .remove(&vmid)
+            .unwrap_or_else(|| panic!("no guest {vmid}"))
     }
 
     /// A key's value in effect, or nothing.
     #[track_caller]
     pub fn value(&self, vmid: u32, key: &str) -> String {
-        self.guest(vmid).config.get(key).unwrap_or_default().to_owned()
+        self.guest(vmid)
+            .config
+            .get(key)
+            .unwrap_or_default()
+            .to_owned()
     }
 
     /// The ids of all guests but templates.
@@ -169,11 +198,17 @@ impl Lab {
     /// Runs each command that a failure's help or a warning gave as "on NODE, run `...`" or "run `...` on NODE".
     #[track_caller]
     pub fn follow_advice(&self, ran: &Ran) -> usize {
-        let advice = regex::Regex::new(r"on (pve\d), run `([^`]+)`|run `([^`]+)` on (pve\d)").unwrap();
-        let said =
-            |key| ran.tasks().into_iter().filter_map(move |task| Some(task.result.get(key)?.to_string()));
+        let advice =
+            regex::Regex::new(r"on (pve\d), run `([^`]+)`|run `([^`]+)` on (pve\d)").unwrap();
+        let said = |key| {
+            ran.tasks()
+                .into_iter()
+                .filter_map(move |task| Some(task.result.get(key)?.to_string()))
+        };
         let messages: Vec<_> = said("msg").chain(said("warnings")).collect();
-        let found = messages.iter().flat_map(|message| advice.captures_iter(message));
+        let found = messages
+            .iter()
+            .flat_map(|message| advice.captures_iter(message));
         let commands: std::collections::BTreeSet<_> = found
             .map(|found| {
                 (
@@ -182,7 +217,9 @@ impl Lab {
                 )
             })
             .collect();
-        commands.iter().for_each(|(node, command)| self.sim.shell(node, command).unwrap());
+        commands
+            .iter()
+            .for_each(|(node, command)| self.sim.shell(node, command).unwrap());
         commands.len()
     }
 }

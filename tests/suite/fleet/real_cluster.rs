@@ -48,7 +48,8 @@ struct Fleet {
 
 impl Fleet {
     fn run(&self, command: &str, rest: &str) -> Ran {
-        self.project.json(&format!("{command} {} {rest}", self.flags))
+        self.project
+            .json(&format!("{command} {} {rest}", self.flags))
     }
 }
 
@@ -62,8 +63,11 @@ impl Drop for Fleet {
 #[test]
 #[ignore = "needs a real cluster and PVBOOK_TEST_VMIDS"]
 fn a_fleet_is_made_changed_and_removed() {
-    let range = var("PVBOOK_TEST_VMIDS").expect("PVBOOK_TEST_VMIDS gives the ids that the test may use");
-    let (first, last) = range.split_once('-').expect("PVBOOK_TEST_VMIDS is FIRST-LAST");
+    let range =
+        var("PVBOOK_TEST_VMIDS").expect("PVBOOK_TEST_VMIDS gives the ids that the test may use");
+    let (first, last) = range
+        .split_once('-')
+        .expect("PVBOOK_TEST_VMIDS is FIRST-LAST");
     let (first, last): (u32, u32) = (first.parse().unwrap(), last.parse().unwrap());
     assert!(first < last, "the test needs two ids");
     let setting = |name, default: &str| var(name).unwrap_or_else(|_| default.to_owned());
@@ -87,8 +91,13 @@ fn a_fleet_is_made_changed_and_removed() {
     {
         project = project.with_env(&name, value);
     }
-    let nodes = var("PVBOOK_TEST_INVENTORY").map(|path| format!("-i '{path}'")).unwrap_or_default();
-    let fleet = Fleet { project, flags: format!("-i hosts.json {nodes}") };
+    let nodes = var("PVBOOK_TEST_INVENTORY")
+        .map(|path| format!("-i '{path}'"))
+        .unwrap_or_default();
+    let fleet = Fleet {
+        project,
+        flags: format!("-i hosts.json {nodes}"),
+    };
     let hosts = ["pvbook-test-a", "pvbook-test-b"];
 
     fleet.run("plan site.yml", "--exit-code").exits(3);
@@ -96,27 +105,50 @@ fn a_fleet_is_made_changed_and_removed() {
     for host in hosts {
         let info = made.task(host, "info").result;
         assert_eq!(info["status"], "running");
-        assert_eq!((&info["config"]["cores"], &info["config"]["memory"]), (&2.into(), &512.into()));
+        assert_eq!(
+            (&info["config"]["cores"], &info["config"]["memory"]),
+            (&2.into(), &512.into())
+        );
         assert_eq!(info["disks"]["scsi0"]["size"], "40G");
         assert!(made.task(host, "wait").result["address"].is_string());
     }
     assert_eq!(fleet.run("run site.yml", "").success().changed(), 0);
     fleet.run("plan site.yml", "--exit-code").success();
-    fleet.run("run site.yml", "-e size=20G").exits(2).says("cannot shrink");
+    fleet
+        .run("run site.yml", "-e size=20G")
+        .exits(2)
+        .says("cannot shrink");
 
-    fleet.project.write("vendor.yml", &format!("{VENDOR}final_message: edited\n"));
+    fleet
+        .project
+        .write("vendor.yml", &format!("{VENDOR}final_message: edited\n"));
     let edited = fleet.run("run site.yml", "-e cores=1").success();
     let again = fleet.run("run site.yml", "-e cores=1").success();
     assert_eq!(again.changed(), 0);
-    let rebooted = fleet.run("run site.yml", "-e cores=1 -e reboot=yes").success();
+    let rebooted = fleet
+        .run("run site.yml", "-e cores=1 -e reboot=yes")
+        .success();
     for host in hosts {
         assert_eq!(edited.task(host, "regen").status, "changed");
-        assert_eq!(again.task(host, "info").result["pending"], serde_json::json!(["cores", "cloud-init"]));
+        assert_eq!(
+            again.task(host, "info").result["pending"],
+            serde_json::json!(["cores", "cloud-init"])
+        );
         assert_eq!(rebooted.task(host, "reboot").status, "changed");
         assert_eq!(rebooted.task(host, "info").result["reboot_needed"], false);
     }
 
-    assert_eq!(fleet.run("exec vm_destroy stop=true", "-l fleet").success().changed(), 2);
+    assert_eq!(
+        fleet
+            .run("exec vm_destroy stop=true", "-l fleet")
+            .success()
+            .changed(),
+        2
+    );
     let gone = fleet.run("exec vm_info", "-l fleet").success();
-    assert!(gone.tasks().iter().all(|task| task.result["exists"] == false));
+    assert!(
+        gone.tasks()
+            .iter()
+            .all(|task| task.result["exists"] == false)
+    );
 }

@@ -18,16 +18,29 @@ const VMS: usize = 50;
 
 #[test]
 fn a_vm_costs_seventeen_requests_and_an_unchanged_one_a_read_for_each_task() {
-    let hosts: Vec<_> = (0..VMS).map(|n| format!("vm{n}: {{pve_vmid: {}}}", 100 + n)).collect();
-    let lab = Lab::start(Options { time_scale: 0.02, ..Lab::options("") }).hosts(&hosts.join(", "));
+    let hosts: Vec<_> = (0..VMS)
+        .map(|n| format!("vm{n}: {{pve_vmid: {}}}", 100 + n))
+        .collect();
+    let lab = Lab::start(Options {
+        time_scale: 0.02,
+        ..Lab::options("")
+    })
+    .hosts(&hosts.join(", "));
     lab.play(FLEET);
     let (_, first) = lab.recording(|| lab.run().success());
     assert!(first.len() <= VMS * 17, "{}", first.len());
     // Polls of tasks vary with the machine's speed. The rest is 15 for each VM, and reads that the hosts share.
-    let steady = first.iter().filter(|request| !request.path.contains("/tasks")).count();
+    let steady = first
+        .iter()
+        .filter(|request| !request.path.contains("/tasks"))
+        .count();
     assert!(steady <= VMS * 15 + 36, "{steady}");
     // PVE ends a connection after each write, and the next one resumes its TLS session.
-    assert!(lab.sim.full_handshakes() <= (VMS / 2 + 15) as u64, "{}", lab.sim.full_handshakes());
+    assert!(
+        lab.sim.full_handshakes() <= (VMS / 2 + 15) as u64,
+        "{}",
+        lab.sim.full_handshakes()
+    );
     let (_, again) = lab.recording(|| lab.settled());
     assert!(again.len() <= VMS * 4 + 5, "{}", again.len());
     let (_, planned) = lab.recording(|| lab.plan("--exit-code").success());
@@ -45,7 +58,14 @@ fn requests_go_through_the_proxy_that_the_environment_names() {
     std::thread::spawn(move || {
         for mut client in proxy.incoming().flatten() {
             let lines = BufReader::new(&client).lines().map_while(Result::ok);
-            heard.send(lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n")).unwrap();
+            heard
+                .send(
+                    lines
+                        .take_while(|line| !line.is_empty())
+                        .collect::<Vec<_>>()
+                        .join("\n"),
+                )
+                .unwrap();
             client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").unwrap();
             let server = TcpStream::connect(&server).unwrap();
             let back = (server.try_clone().unwrap(), client.try_clone().unwrap());
@@ -54,9 +74,17 @@ fn requests_go_through_the_proxy_that_the_environment_names() {
             }
         }
     });
-    let run = lab.play("- vm_clone: {template: debian-12}").command("run", "");
-    run.env("PVE_URL", "pve1.invalid").env("HTTPS_PROXY", &url).run().success();
+    let run = lab
+        .play("- vm_clone: {template: debian-12}")
+        .command("run", "");
+    run.env("PVE_URL", "pve1.invalid")
+        .env("HTTPS_PROXY", &url)
+        .run()
+        .success();
     assert_eq!(lab.vmids(), [101]);
     let head = heads.recv().unwrap();
-    assert!(head.starts_with("CONNECT pve1.invalid:8006 ") && head.contains("Basic bWU6cHc="), "{head}");
+    assert!(
+        head.starts_with("CONNECT pve1.invalid:8006 ") && head.contains("Basic bWU6cHc="),
+        "{head}"
+    );
 }

@@ -25,10 +25,20 @@ fn a_limit_in_bytes_reaches_the_disk() {
         &lab,
         "- vm_config: {scsi0: {bps_rd: 10485760, bps_wr: 524288, mbps_rd_max: 20, bps_rd_length: 5}}",
     );
-    assert!(lab.value(101, "scsi0").contains("bps_rd_max_length=5,mbps_rd=10,mbps_rd_max=20,mbps_wr=0.5"));
-    lab.refuses("- vm_config: {scsi0: {mbps: 50}}").says("`mbps_rd` beside `mbps`");
-    converges(&lab, "- vm_config: {delete: [scsi0.bps_wr, scsi0.bps_rd_length]}");
-    assert!(lab.value(101, "scsi0").ends_with("disk-0,mbps_rd=10,mbps_rd_max=20,size=32G"));
+    assert!(
+        lab.value(101, "scsi0")
+            .contains("bps_rd_max_length=5,mbps_rd=10,mbps_rd_max=20,mbps_wr=0.5")
+    );
+    lab.refuses("- vm_config: {scsi0: {mbps: 50}}")
+        .says("`mbps_rd` beside `mbps`");
+    converges(
+        &lab,
+        "- vm_config: {delete: [scsi0.bps_wr, scsi0.bps_rd_length]}",
+    );
+    assert!(
+        lab.value(101, "scsi0")
+            .ends_with("disk-0,mbps_rd=10,mbps_rd_max=20,size=32G")
+    );
 }
 
 #[test]
@@ -52,7 +62,10 @@ fn what_pve_would_store_as_something_else_is_refused() {
         ("scsi0: {cyls: 100}", "no longer stores"),
         ("ide0: /var/lib/vz/template/iso/a.iso", "volume id"),
         ("sata0: 'ceph:4,media=cdrom'", "not a size"),
-        ("scsi1: 'ceph:0,import-from=ceph:vm-101-disk-0,size=40G'", "size of what it imports"),
+        (
+            "scsi1: 'ceph:0,import-from=ceph:vm-101-disk-0,size=40G'",
+            "size of what it imports",
+        ),
         ("boot: 'cdn,order=scsi0'", "dropped by PVE"),
         ("cores: 2, boot: {order: [scsi7]}", "does not have"),
         ("delete: ide2.media", "cannot be deleted by itself"),
@@ -62,7 +75,8 @@ fn what_pve_would_store_as_something_else_is_refused() {
         ("delete: unused0", "destroys its volume"),
         ("delete: vmstate", "destroys its volume"),
     ] {
-        lab.refuses(&format!("- vm_config: {{{settings}}}")).says(cause);
+        lab.refuses(&format!("- vm_config: {{{settings}}}"))
+            .says(cause);
     }
 }
 
@@ -104,9 +118,14 @@ fn a_colon_in_a_keys_comment_does_not_break_the_user_data() {
         ),
     );
     let user_data = lab.guest(101).received().unwrap().user_data.clone();
-    assert!(user_data.contains(&format!("  - {key} ssh\n  - {key} laptop at 10:30\n")), "{user_data}");
-    lab.refuses(&format!(r#"- vm_config: {{sshkeys: 'command="echo a: b" {key}'}}"#))
-        .says("would break the YAML");
+    assert!(
+        user_data.contains(&format!("  - {key} ssh\n  - {key} laptop at 10:30\n")),
+        "{user_data}"
+    );
+    lab.refuses(&format!(
+        r#"- vm_config: {{sshkeys: 'command="echo a: b" {key}'}}"#
+    ))
+    .says("would break the YAML");
 }
 
 #[test]
@@ -116,7 +135,10 @@ fn a_windows_vm_keeps_the_machine_version_that_pve_pinned() {
     assert!(lab.value(101, "machine").starts_with("pc-q35-"));
     converges(&lab, "- vm_config: {ostype: l26, machine: q35}");
     assert_eq!(lab.value(101, "machine"), "q35");
-    lab.play("- vm_config: {ostype: win10, machine: q35}").plan("").success().says("q35 -> pc-q35-");
+    lab.play("- vm_config: {ostype: win10, machine: q35}")
+        .plan("")
+        .success()
+        .says("q35 -> pc-q35-");
     lab.run().success();
     assert!(lab.value(101, "machine").starts_with("pc-q35-"));
     lab.settled();
@@ -125,33 +147,50 @@ fn a_windows_vm_keeps_the_machine_version_that_pve_pinned() {
 #[test]
 fn a_password_is_plain_for_windows_and_hashed_for_any_other_system() {
     let lab = Lab::new("").numbered(1);
-    converges(&lab, "- vm_clone: {template: debian-12, ostype: win11, cipassword: sesame-42}");
+    converges(
+        &lab,
+        "- vm_clone: {template: debian-12, ostype: win11, cipassword: sesame-42}",
+    );
     assert_eq!(lab.value(101, "cipassword"), "sesame-42");
     converges(&lab, "- vm_config: {ostype: l26, cipassword: sesame-43}");
     assert!(lab.value(101, "cipassword").starts_with("$5$"));
-    converges(&lab, "- vm_create: {vmid: 102, name: new, cipassword: sesame-44}");
+    converges(
+        &lab,
+        "- vm_create: {vmid: 102, name: new, cipassword: sesame-44}",
+    );
     assert!(lab.value(102, "cipassword").starts_with("$5$"));
 
     lab.apply("- vm_power: {state: started}").success();
-    lab.refuses("- vm_config: {ostype: win11, cipassword: sesame-43}").says("until its next start");
-    converges(&lab, "- vm_power: {state: stopped}\n- vm_config: {ostype: win11, cipassword: sesame-43}");
+    lab.refuses("- vm_config: {ostype: win11, cipassword: sesame-43}")
+        .says("until its next start");
+    converges(
+        &lab,
+        "- vm_power: {state: stopped}\n- vm_config: {ostype: win11, cipassword: sesame-43}",
+    );
     assert_eq!(lab.value(101, "cipassword"), "sesame-43");
-    lab.refuses("- vm_config: {cipassword: '$6$salt$hash'}").says("plain password");
-    lab.refuses("- vm_config: {cipassword: 'sesame-45 '}").says("strip the spaces");
+    lab.refuses("- vm_config: {cipassword: '$6$salt$hash'}")
+        .says("plain password");
+    lab.refuses("- vm_config: {cipassword: 'sesame-45 '}")
+        .says("strip the spaces");
 }
 
 #[test]
 fn an_efi_or_tpm_disk_keeps_the_options_that_it_was_made_with() {
     let lab = Lab::new(&with_web1("", ""));
-    converges(&lab, "- vm_config: {efidisk0: {storage: ceph}, tpmstate0: {storage: ceph, version: v2.0}}");
-    lab.play("- vm_config: {efidisk0: {efitype: 2m, pre-enrolled-keys: false}}").settled();
+    converges(
+        &lab,
+        "- vm_config: {efidisk0: {storage: ceph}, tpmstate0: {storage: ceph, version: v2.0}}",
+    );
+    lab.play("- vm_config: {efidisk0: {efitype: 2m, pre-enrolled-keys: false}}")
+        .settled();
     for settings in [
         "efidisk0: {efitype: 4m}",
         "efidisk0: {storage: ceph, pre-enrolled-keys: true}",
         "tpmstate0: {version: v1.2}",
         "delete: tpmstate0.version",
     ] {
-        lab.refuses(&format!("- vm_config: {{{settings}}}")).says("cannot change in an existing volume");
+        lab.refuses(&format!("- vm_config: {{{settings}}}"))
+            .says("cannot change in an existing volume");
     }
 }
 
@@ -159,13 +198,20 @@ fn an_efi_or_tpm_disk_keeps_the_options_that_it_was_made_with() {
 fn what_counts_only_for_a_new_disk_is_compared_with_the_one_in_the_slot() {
     let lab = Lab::new(&with_web1("", ""));
     let import = |source: &str| {
-        format!("- vm_create: {{vmid: 102, name: new, scsi0: {{storage: ceph, import-from: '{source}'}}}}")
+        format!(
+            "- vm_create: {{vmid: 102, name: new, scsi0: {{storage: ceph, import-from: '{source}'}}}}"
+        )
     };
     lab.apply(&import("ceph:vm-101-disk-0")).success();
     lab.settled().never_says("imported from");
-    lab.play(&import("ceph:vm-101-disk-1")).settled().says("was imported from something other");
+    lab.play(&import("ceph:vm-101-disk-1"))
+        .settled()
+        .says("was imported from something other");
     lab.play("- vm_config: {scsi0: {storage: ceph, size: 8G, format: qcow2}, ide2: 'local-lvm:cloudinit'}");
-    lab.settled().says("has 32G, not the 8G").says("is raw, not qcow2").says("is not on local-lvm");
+    lab.settled()
+        .says("has 32G, not the 8G")
+        .says("is raw, not qcow2")
+        .says("is not on local-lvm");
     lab.play(
         "- vm_config: {scsi0: {storage: ceph, size: 32G, format: raw}, ide2: 'ceph:cloudinit,format=raw'}",
     );
@@ -177,23 +223,30 @@ fn attaching_a_volume_with_another_size_is_refused() {
     let lab = Lab::new(&with_web1("scsi1: 'ceph:8'", ""));
     let volume = lab.sim.state().disk(101, "scsi1").unwrap().volid.clone();
     lab.apply("- vm_config: {delete: scsi1}").success();
-    lab.refuses(&format!("- vm_config: {{scsi2: '{volume},size=20G'}}")).says("has 8G, not 20G");
+    lab.refuses(&format!("- vm_config: {{scsi2: '{volume},size=20G'}}"))
+        .says("has 8G, not 20G");
     converges(&lab, &format!("- vm_config: {{scsi2: '{volume},size=8G'}}"));
 }
 
 #[test]
 fn smbios_texts_keep_their_meaning() {
     let lab = Lab::new(&with_web1("smbios1: 'base64=1,product=Ym94'", ""));
-    lab.refuses("- vm_config: {smbios1: {serial: abcd}}").says("b64encode");
-    lab.refuses("- vm_config: {smbios1: {serial: abcd, base64: false}}").says("give `product` too");
-    converges(&lab, "- vm_config: {smbios1: {serial: YWJjZA==, base64: true}}");
+    lab.refuses("- vm_config: {smbios1: {serial: abcd}}")
+        .says("b64encode");
+    lab.refuses("- vm_config: {smbios1: {serial: abcd, base64: false}}")
+        .says("give `product` too");
+    converges(
+        &lab,
+        "- vm_config: {smbios1: {serial: YWJjZA==, base64: true}}",
+    );
     assert!(lab.value(101, "smbios1").contains("product=Ym94"));
 }
 
 #[test]
 fn protection_is_lifted_before_a_drive_is_detached() {
     let lab = Lab::new(&with_web1("scsi1: 'ceph:8', protection: 1", ""));
-    lab.refuses("- vm_config: {delete: [agent, scsi1]}").says("is protected");
+    lab.refuses("- vm_config: {delete: [agent, scsi1]}")
+        .says("is protected");
     converges(&lab, "- vm_config: {protection: false, delete: scsi1}");
     assert!(lab.value(101, "scsi1").is_empty() && !lab.value(101, "unused0").is_empty());
 }
@@ -201,7 +254,10 @@ fn protection_is_lifted_before_a_drive_is_detached() {
 #[test]
 fn the_plan_says_that_a_boot_order_takes_the_place_of_bootdisk() {
     let lab = Lab::new(&with_web1("boot: cdn, bootdisk: scsi0", ""));
-    lab.play("- vm_config: {boot: {order: [scsi0]}}").plan("").success().says("- bootdisk");
+    lab.play("- vm_config: {boot: {order: [scsi0]}}")
+        .plan("")
+        .success()
+        .says("- bootdisk");
     lab.run().success();
     assert_eq!(lab.value(101, "bootdisk"), "");
 }
@@ -210,7 +266,10 @@ fn the_plan_says_that_a_boot_order_takes_the_place_of_bootdisk() {
 fn a_running_vms_file_system_waits_for_a_reboot() {
     for running in [true, false] {
         let lab = Lab::new(&with_web1("", &format!("running: {running}")));
-        let plan = lab.play("- disk_resize: {disk: scsi0, size: 40G}").plan("").success();
+        let plan = lab
+            .play("- disk_resize: {disk: scsi0, size: 40G}")
+            .plan("")
+            .success();
         assert_eq!(plan.contains("at the next boot"), running, "{plan}");
         assert_eq!(plan.contains("needs reboot"), running, "{plan}");
     }
@@ -220,7 +279,8 @@ fn a_running_vms_file_system_waits_for_a_reboot() {
 fn proxmox_kvm_names_the_settings_that_an_existing_vm_does_not_get() {
     let lab = Lab::new(&with_web1("", ""));
     lab.play("- proxmox_kvm: {node: pve1, name: web1, cores: 4, memory: 2048}");
-    lab.settled().says("without `update: true`, and different there: `cores`\"");
+    lab.settled()
+        .says("without `update: true`, and different there: `cores`\"");
 }
 
 #[test]
@@ -241,11 +301,17 @@ fn a_disk_that_has_grown_since_still_matches_the_size_that_it_was_made_with() {
 fn a_forced_disk_is_checked_like_any_setting() {
     let lab = Lab::new(&with_web1("sata0: 'ceph:8'", "running: true"));
     let forced = |more: &str| {
-        format!("- proxmox_disk: {{vmid: 101, disk: sata0, storage: ceph, size: 2, create: forced, {more}}}")
+        format!(
+            "- proxmox_disk: {{vmid: 101, disk: sata0, storage: ceph, size: 2, create: forced, {more}}}"
+        )
     };
-    lab.refuses(&forced("mbps: 5, mbps_rd: 5")).says("`mbps_rd` beside `mbps`");
+    lab.refuses(&forced("mbps: 5, mbps_rd: 5"))
+        .says("`mbps_rd` beside `mbps`");
     lab.refuses(&forced("cyls: 100")).says("no longer stores");
-    lab.play(&forced("ssd: true")).plan("").success().says("needs reboot");
+    lab.play(&forced("ssd: true"))
+        .plan("")
+        .success()
+        .says("needs reboot");
     lab.run().success().says("gets its new sata0");
 }
 
@@ -253,11 +319,15 @@ fn a_forced_disk_is_checked_like_any_setting() {
 fn a_vm_that_exists_is_compared_with_the_node_that_it_was_to_be_made_on() {
     let lab = Lab::new(&with_web1("", ""));
     for module in ["vm_create", "proxmox_kvm"] {
-        lab.play(&format!("- {module}: {{vmid: 101, name: web1, node: pve1}}"))
-            .settled()
-            .never_says("not on");
-        lab.play(&format!("- {module}: {{vmid: 101, name: web1, node: pve2}}"))
-            .settled()
-            .says("not on the `node` pve2");
+        lab.play(&format!(
+            "- {module}: {{vmid: 101, name: web1, node: pve1}}"
+        ))
+        .settled()
+        .never_says("not on");
+        lab.play(&format!(
+            "- {module}: {{vmid: 101, name: web1, node: pve2}}"
+        ))
+        .settled()
+        .says("not on the `node` pve2");
     }
 }

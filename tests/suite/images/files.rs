@@ -18,7 +18,10 @@ fn checksum(bytes: &[u8]) -> String {
 #[track_caller]
 fn only_hashes(lab: &Lab) {
     let (ran, requests) = lab.recording(|| lab.run().success());
-    let writes: Vec<_> = requests.iter().filter(|request| request.is_write()).collect();
+    let writes: Vec<_> = requests
+        .iter()
+        .filter(|request| request.is_write())
+        .collect();
     assert!(
         writes.iter().all(|write| write.path.ends_with("/download-url") && write.param("checksum").is_some())
     );
@@ -37,16 +40,25 @@ fn hosts_share_one_upload_for_each_node_and_a_changed_file_replaces_it() {
     ));
     lab.plan("").success().says("local:iso/my_disc.iso on pve3");
     assert_eq!(lab.run().success().changed(), 3);
-    assert_eq!((lab.sent("POST", "/upload"), content(&lab, "pve2", "local:iso/my_disc.iso")), (3, bytes));
+    assert_eq!(
+        (
+            lab.sent("POST", "/upload"),
+            content(&lab, "pve2", "local:iso/my_disc.iso")
+        ),
+        (3, bytes)
+    );
     only_hashes(&lab);
 
     lab.project.write_bytes("files/my disc.iso", b"second");
     lab.run().exits(2).says("checksum mismatch");
-    lab.play("- storage_file: {storage: local, src: my disc.iso, force: false}").settled();
-    lab.apply("- storage_file: {storage: local, src: my disc.iso}").success();
+    lab.play("- storage_file: {storage: local, src: my disc.iso, force: false}")
+        .settled();
+    lab.apply("- storage_file: {storage: local, src: my disc.iso}")
+        .success();
     assert_eq!(content(&lab, "pve3", "local:iso/my_disc.iso"), b"second");
     lab.project.write_bytes("files/my disc.iso", b"SECOND");
-    lab.apply("- storage_file: {storage: local, src: my disc.iso, force: true}").success();
+    lab.apply("- storage_file: {storage: local, src: my disc.iso, force: true}")
+        .success();
     assert_eq!(content(&lab, "pve3", "local:iso/my_disc.iso"), b"SECOND");
 }
 
@@ -65,24 +77,45 @@ fn a_url_is_fetched_once_verified_on_request_and_removed() {
     only_hashes(&lab);
     assert_eq!(lab.apply(&task("verify: true")).success().changed(), 0);
 
-    std::fs::write(lab.sim.file_path("pve1", "local:vztmpl/a_b.tar.zst").unwrap(), "spoilt").unwrap();
-    lab.run().exits(2).says("checksum mismatch").says("force: true");
+    std::fs::write(
+        lab.sim
+            .file_path("pve1", "local:vztmpl/a_b.tar.zst")
+            .unwrap(),
+        "spoilt",
+    )
+    .unwrap();
+    lab.run()
+        .exits(2)
+        .says("checksum mismatch")
+        .says("force: true");
     lab.apply(&task("force: true")).success();
     assert_eq!(content(&lab, "pve1", "local:vztmpl/a_b.tar.zst"), b"rootfs");
 
-    lab.apply("- storage_file: {storage: local, filename: a_b.tar.zst, state: absent}").success();
-    assert_eq!([stored(&lab, "pve1", "vztmpl").len(), stored(&lab, "pve2", "vztmpl").len()], [0, 1]);
+    lab.apply("- storage_file: {storage: local, filename: a_b.tar.zst, state: absent}")
+        .success();
+    assert_eq!(
+        [
+            stored(&lab, "pve1", "vztmpl").len(),
+            stored(&lab, "pve2", "vztmpl").len()
+        ],
+        [0, 1]
+    );
     lab.settled();
 }
 
 #[test]
 fn a_wrong_download_leaves_no_file_and_shows_no_password() {
-    let lab = Lab::new("downloads: {'https://me:hunter2-pw@images.example.com/x.iso': {content: other}}");
+    let lab =
+        Lab::new("downloads: {'https://me:hunter2-pw@images.example.com/x.iso': {content: other}}");
     let task = format!(
         "- storage_file: {{storage: local, url: 'https://me:hunter2-pw@images.example.com/x.iso', checksum: '{}'}}",
         checksum(b"disc")
     );
-    lab.play(&task).run_with("-vvv -D").exits(2).says("checksum mismatch").never_says("hunter2-pw");
+    lab.play(&task)
+        .run_with("-vvv -D")
+        .exits(2)
+        .says("checksum mismatch")
+        .never_says("hunter2-pw");
     assert_eq!(stored(&lab, "pve1", "iso"), [""; 0]);
 }
 
@@ -90,18 +123,34 @@ fn a_wrong_download_leaves_no_file_and_shows_no_password() {
 fn what_pve_would_refuse_is_refused_before_any_write() {
     let lab = Lab::new("pve_version: 8.3").hosts("a: {}");
     for (arguments, says) in [
-        ("storage: local, url: 'https://example.com/x.iso'", "all_nodes"),
-        ("storage: local, node: pve1, url: 'https://example.com/x.qcow2'", "from 8.4"),
+        (
+            "storage: local, url: 'https://example.com/x.iso'",
+            "all_nodes",
+        ),
+        (
+            "storage: local, node: pve1, url: 'https://example.com/x.qcow2'",
+            "from 8.4",
+        ),
         (
             "storage: cephfs, url: 'https://example.com/x.tar.gz'",
             "pvesm set cephfs --content iso,snippets,vztmpl",
         ),
-        ("storage: cephfs, url: 'https://example.com/x.exe'", ".iso, .img"),
+        (
+            "storage: cephfs, url: 'https://example.com/x.exe'",
+            ".iso, .img",
+        ),
         ("storage: cephfs, url: 'ftp://example.com/x.iso'", "http://"),
-        ("storage: cephfs, url: 'https://example.com/x.iso', checksum: 'sha256:abc'", "64 digits"),
-        ("storage: cephfs, filename: ../x.iso, state: absent", "file name"),
+        (
+            "storage: cephfs, url: 'https://example.com/x.iso', checksum: 'sha256:abc'",
+            "64 digits",
+        ),
+        (
+            "storage: cephfs, filename: ../x.iso, state: absent",
+            "file name",
+        ),
     ] {
-        lab.refuses(&format!("- storage_file: {{{arguments}}}")).says(says);
+        lab.refuses(&format!("- storage_file: {{{arguments}}}"))
+            .says(says);
     }
 }
 
@@ -109,14 +158,23 @@ fn what_pve_would_refuse_is_refused_before_any_write() {
 fn a_signed_url_is_not_shown_by_a_failed_download() {
     let url = "https://images.example.com/x.iso?expires=1&signature=CANARY42";
     let lab = Lab::new(&format!("downloads: {{'{url}': {{content: other}}}}"));
-    lab.play(&format!("- storage_file: {{storage: local, url: '{url}', checksum: '{}'}}", checksum(b"disc")));
-    lab.run_with("-vvv -D").exits(2).says("checksum mismatch").never_says("CANARY42");
+    lab.play(&format!(
+        "- storage_file: {{storage: local, url: '{url}', checksum: '{}'}}",
+        checksum(b"disc")
+    ));
+    lab.run_with("-vvv -D")
+        .exits(2)
+        .says("checksum mismatch")
+        .never_says("CANARY42");
 }
 
 #[test]
 fn a_late_removal_does_not_take_the_file_that_replaces_it() {
     let lab = Lab::new(SERVED).hosts("a: {pve_node: pve1, pve_retry_timeout: 9}");
-    lab.apply(&format!("- storage_file: {{storage: local, url: '{URL}', force: true}}")).success();
+    lab.apply(&format!(
+        "- storage_file: {{storage: local, url: '{URL}', force: true}}"
+    ))
+    .success();
     lab.inject("596-late=300,method=DELETE").run().success();
     lab.sim.wait_idle();
     assert_eq!(stored(&lab, "pve1", "vztmpl"), ["a_b.tar.zst"]);
@@ -125,18 +183,32 @@ fn a_late_removal_does_not_take_the_file_that_replaces_it() {
 #[test]
 fn a_compressed_iso_is_unpacked_by_the_node() {
     let task = |url: &str, more: &str| {
-        format!("- storage_file: {{storage: local, url: 'https://images.example.com/{url}', {more}}}")
+        format!(
+            "- storage_file: {{storage: local, url: 'https://images.example.com/{url}', {more}}}"
+        )
     };
     let lab = Lab::new("");
-    for (url, more, name) in [("a.iso.bz2", "", "a.iso"), ("b.qcow2.xz", "filename: b.img", "b.img")] {
+    for (url, more, name) in [
+        ("a.iso.bz2", "", "a.iso"),
+        ("b.qcow2.xz", "filename: b.img", "b.img"),
+    ] {
         lab.apply(&task(url, more)).success();
-        assert!(content(&lab, "pve1", &format!("local:iso/{name}")).starts_with(b"QFI"), "{name}");
+        assert!(
+            content(&lab, "pve1", &format!("local:iso/{name}")).starts_with(b"QFI"),
+            "{name}"
+        );
         lab.settled();
     }
-    lab.refuses(&task("c.raw.gz", "filename: c.raw")).says("only as `iso` content");
-    lab.refuses(&task("a.iso.bz2", &format!("verify: true, checksum: '{}'", checksum(b""))))
-        .says("compressed");
-    Lab::new("pve_version: 8.2").refuses(&task("a.iso.bz2", "")).says("from 8.3");
+    lab.refuses(&task("c.raw.gz", "filename: c.raw"))
+        .says("only as `iso` content");
+    lab.refuses(&task(
+        "a.iso.bz2",
+        &format!("verify: true, checksum: '{}'", checksum(b"")),
+    ))
+    .says("compressed");
+    Lab::new("pve_version: 8.2")
+        .refuses(&task("a.iso.bz2", ""))
+        .says("from 8.3");
 }
 
 #[test]
@@ -145,9 +217,20 @@ fn a_terminal_shows_how_far_an_upload_is() {
     let lab = Lab::new("durations: {allocate: 300}");
     lab.project.write_bytes("files/disc.iso", &[7; 700_000]);
     lab.play("- storage_file: {storage: local, src: disc.iso}");
-    let run = format!("stty cols 120 rows 40; {} run site.yml -i inventory", env!("CARGO_BIN_EXE_pvbook"));
-    let on_terminal = lab.project.program("script", "-qe /dev/null -c").arg(run).env("TERM", "xterm");
-    on_terminal.run().success().says("upload local:iso/disc.iso on pve1").says("100%");
+    let run = format!(
+        "stty cols 120 rows 40; {} run site.yml -i inventory",
+        env!("CARGO_BIN_EXE_pvbook")
+    );
+    let on_terminal = lab
+        .project
+        .program("script", "-qe /dev/null -c")
+        .arg(run)
+        .env("TERM", "xterm");
+    on_terminal
+        .run()
+        .success()
+        .says("upload local:iso/disc.iso on pve1")
+        .says("100%");
 }
 
 #[test]

@@ -14,21 +14,43 @@ const ROLLOUT: &str = r##"
 #[test]
 fn f3_custom_user_data_reaches_the_guest_with_only_a_token() {
     let lab = per_node("").hosts("web1: {pve_vmid: 101, pve_node: pve2}");
-    lab.play(ROLLOUT).plan("").success().says("an ISO on local on pve2").never_says("sesame-42");
+    lab.play(ROLLOUT)
+        .plan("")
+        .success()
+        .says("an ISO on local on pve2")
+        .never_says("sesame-42");
     lab.run_with("-vvv -D").success().never_says("sesame-42");
     let guest = lab.guest(101);
     let got = guest.received().unwrap();
     assert_eq!(got.user_data, "#cloud-config\npassword: sesame-42\n");
     assert!(got.vendor_data.starts_with("#cloud-config\n") && got.vendor_data.contains("nginx"));
-    assert!(got.network_data.contains("192.0.2.10") && got.meta_data.contains(r#""local-hostname": "web1""#));
-    assert!(!format!("{:?}", guest.config).contains("cloudinit"), "PVE's own drive is gone");
-    assert_eq!((stored(&lab, "pve2", "iso").len(), lab.sim.state().strays().len()), (1, 0));
+    assert!(
+        got.network_data.contains("192.0.2.10")
+            && got.meta_data.contains(r#""local-hostname": "web1""#)
+    );
+    assert!(
+        !format!("{:?}", guest.config).contains("cloudinit"),
+        "PVE's own drive is gone"
+    );
+    assert_eq!(
+        (
+            stored(&lab, "pve2", "iso").len(),
+            lab.sim.state().strays().len()
+        ),
+        (1, 0)
+    );
     lab.settled();
     lab.refuses("- cloudinit_regen:").says("from the ISO");
 
-    lab.play("- vm_destroy: {stop: true}").plan("").success().says("pvbook-ci-101-");
+    lab.play("- vm_destroy: {stop: true}")
+        .plan("")
+        .success()
+        .says("pvbook-ci-101-");
     lab.run().success();
-    assert_eq!((stored(&lab, "pve2", "iso").len(), lab.vmids().len()), (0, 0));
+    assert_eq!(
+        (stored(&lab, "pve2", "iso").len(), lab.vmids().len()),
+        (0, 0)
+    );
 }
 
 #[test]
@@ -43,16 +65,32 @@ fn a_changed_input_replaces_the_iso_and_says_what_the_guest_will_do() {
             "needs reboot"
         });
         let result = lab.run_with(flags).success().task("web1", "seed").result;
-        assert_eq!((&result["reruns_first_boot"], &result["reboot_needed"]), (&reruns.into(), &true.into()));
+        assert_eq!(
+            (&result["reruns_first_boot"], &result["reboot_needed"]),
+            (&reruns.into(), &true.into())
+        );
         let after = stored(&lab, "pve1", "iso");
         assert!(after.len() == 1 && after != before, "{after:?}");
-        lab.apply("- vm_power: {state: rebooted, only_if_needed: true}").success();
+        lab.apply("- vm_power: {state: rebooted, only_if_needed: true}")
+            .success();
         assert_eq!(lab.guest(101).boots.last().unwrap().first_boot, reruns);
     };
     change("-e package=git", false);
-    assert!(lab.guest(101).received().unwrap().vendor_data.contains("git"));
+    assert!(
+        lab.guest(101)
+            .received()
+            .unwrap()
+            .vendor_data
+            .contains("git")
+    );
     change("-e package=git -e address=192.0.2.20", true);
-    assert!(lab.guest(101).received().unwrap().network_data.contains("192.0.2.20"));
+    assert!(
+        lab.guest(101)
+            .received()
+            .unwrap()
+            .network_data
+            .contains("192.0.2.20")
+    );
 }
 
 #[test]
@@ -66,9 +104,15 @@ fn vendor_data_alone_keeps_pves_own_user_data_and_ovmf_gets_scsi() {
     .success();
     let guest = lab.guest(101);
     let got = guest.received().unwrap();
-    assert!(got.user_data.contains("user: admin") && got.user_data.contains(KEY_A), "{got:?}");
+    assert!(
+        got.user_data.contains("user: admin") && got.user_data.contains(KEY_A),
+        "{got:?}"
+    );
     assert_eq!(got.instance_id, "fixed");
-    assert!(lab.value(101, "scsi30").starts_with("cephfs:iso/pvbook-ci-101-"));
+    assert!(
+        lab.value(101, "scsi30")
+            .starts_with("cephfs:iso/pvbook-ci-101-")
+    );
     lab.settled();
 }
 
@@ -79,16 +123,33 @@ fn isos_are_kept_for_snapshots_and_followed_to_a_former_node() {
     lab.apply(&task(1)).success();
     lab.sim.move_guest(101, "pve2").unwrap();
     lab.run().success();
-    assert_eq!([stored(&lab, "pve1", "iso").len(), stored(&lab, "pve2", "iso").len()], [0, 1]);
+    assert_eq!(
+        [
+            stored(&lab, "pve1", "iso").len(),
+            stored(&lab, "pve2", "iso").len()
+        ],
+        [0, 1]
+    );
     assert!(lab.value(101, "description").contains("iso=local@pve2)"));
     lab.settled();
 
-    lab.sim.api("POST", "/nodes/pve2/qemu/101/snapshot", &[("snapname", "before")]).unwrap();
+    lab.sim
+        .api(
+            "POST",
+            "/nodes/pve2/qemu/101/snapshot",
+            &[("snapname", "before")],
+        )
+        .unwrap();
     lab.apply(&task(2)).success();
     assert_eq!(stored(&lab, "pve2", "iso").len(), 2);
     lab.settled();
-    std::fs::write(lab.sim.file_path("pve2", "local:iso/pvbook-ci-1010-a-b.iso").unwrap(), "another's")
-        .unwrap();
+    std::fs::write(
+        lab.sim
+            .file_path("pve2", "local:iso/pvbook-ci-1010-a-b.iso")
+            .unwrap(),
+        "another's",
+    )
+    .unwrap();
     lab.apply("- vm_destroy:").success();
     assert_eq!(stored(&lab, "pve2", "iso"), ["pvbook-ci-1010-a-b.iso"]);
 }
@@ -103,7 +164,8 @@ fn data_that_cloud_init_would_ignore_is_refused() {
         ("meta_data: text", "YAML map"),
         ("storage: ceph", "holds no files"),
     ] {
-        lab.refuses(&format!("- cloudinit_iso: {{{arguments}}}")).says(says);
+        lab.refuses(&format!("- cloudinit_iso: {{{arguments}}}"))
+            .says(says);
     }
 }
 
@@ -124,10 +186,15 @@ fn an_iso_is_kept_for_exactly_the_snapshots_that_need_it() {
 #[test]
 fn an_unanswered_removal_of_an_old_iso_does_not_keep_the_vm_from_starting() {
     let lab = Lab::new(&with_web1("", ""));
-    lab.apply("- cloudinit_iso: {storage: local, user_data: {n: 1}}").success();
+    lab.apply("- cloudinit_iso: {storage: local, user_data: {n: 1}}")
+        .success();
     lab.inject("drop,method=DELETE");
-    lab.apply("- cloudinit_iso: {user_data: {n: 2}}\n- vm_power: {state: started}").success();
-    assert_eq!((stored(&lab, "pve1", "iso").len(), lab.guest(101).running), (1, true));
+    lab.apply("- cloudinit_iso: {user_data: {n: 2}}\n- vm_power: {state: started}")
+        .success();
+    assert_eq!(
+        (stored(&lab, "pve1", "iso").len(), lab.guest(101).running),
+        (1, true)
+    );
 }
 
 #[test]
@@ -136,15 +203,25 @@ fn an_iso_that_a_clone_still_has_in_its_drive_is_kept() {
     let seed = |n: u32| format!("- cloudinit_iso: {{storage: local, user_data: {{n: {n}}}}}\n");
     let clone = "- vm_clone: {template: 101, vmid: 102, name: copy}\n";
     lab.apply(&seed(1)).success();
-    lab.play(&(clone.to_owned() + &seed(2))).plan("").success().says("is kept").never_says("cloud-init data");
+    lab.play(&(clone.to_owned() + &seed(2)))
+        .plan("")
+        .success()
+        .says("is kept")
+        .never_says("cloud-init data");
     lab.run().success();
     assert_eq!(stored(&lab, "pve1", "iso").len(), 2);
     lab.play(&seed(2)).settled();
 
-    lab.apply("- vm_destroy: {vmid: 101}").success().says("VM 102 (copy)");
-    let [kept] = &stored(&lab, "pve1", "iso")[..] else { panic!("one ISO is left") };
+    lab.apply("- vm_destroy: {vmid: 101}")
+        .success()
+        .says("VM 102 (copy)");
+    let [kept] = &stored(&lab, "pve1", "iso")[..] else {
+        panic!("one ISO is left")
+    };
     assert!(lab.value(102, "ide0").contains(kept));
-    lab.sim.api("POST", "/nodes/pve1/qemu/102/status/start", &[]).unwrap();
+    lab.sim
+        .api("POST", "/nodes/pve1/qemu/102/status/start", &[])
+        .unwrap();
     assert!(lab.guest(102).running);
 }
 
@@ -162,7 +239,10 @@ fn an_iso_goes_once_the_clone_has_its_own() {
     )
     .success();
     let left = stored(&lab, "pve1", "iso");
-    assert!(left.len() == 1 && left[0].starts_with("pvbook-ci-102-"), "{left:?}");
+    assert!(
+        left.len() == 1 && left[0].starts_with("pvbook-ci-102-"),
+        "{left:?}"
+    );
 }
 
 #[test]
@@ -174,13 +254,22 @@ fn the_iso_stays_out_of_the_boot_order() {
         - vm_power: {state: started}
     ";
     for flags in ["-e n=1", "-e n=2"] {
-        lab.play(tasks).plan(flags).success().never_says("ide0;").never_says(";ide0");
+        lab.play(tasks)
+            .plan(flags)
+            .success()
+            .never_says("ide0;")
+            .never_says(";ide0");
         lab.run_with(flags).success().never_says("new boot");
         assert_eq!(
             (lab.value(101, "boot"), lab.guest(101).pending.get("boot")),
             ("order=scsi0".into(), None)
         );
-        assert_eq!(lab.without_writes(|| lab.run_with(flags)).success().changed(), 0);
+        assert_eq!(
+            lab.without_writes(|| lab.run_with(flags))
+                .success()
+                .changed(),
+            0
+        );
     }
 }
 
@@ -188,7 +277,10 @@ fn the_iso_stays_out_of_the_boot_order() {
 fn a_boot_order_that_names_the_iso_is_left_alone() {
     let lab = Lab::new(&with_web1("", ""));
     let seed = "- cloudinit_iso: {user_data: {n: '{{ n | default(1) }}'}}";
-    lab.apply(&format!("{seed}\n- vm_config: {{boot: {{order: [scsi0, ide0]}}}}")).success();
+    lab.apply(&format!(
+        "{seed}\n- vm_config: {{boot: {{order: [scsi0, ide0]}}}}"
+    ))
+    .success();
     lab.play(seed).settled();
     assert_eq!(lab.run_with("-e n=2").success().changed(), 1);
     assert_eq!(lab.value(101, "boot"), "order=scsi0;ide0");
@@ -223,7 +315,10 @@ fn the_secrets_of_a_cloud_config_are_masked_and_its_plain_words_are_not() {
         ",
     );
     let ran = lab.command("run", "").run().success().never_says("canary");
-    ran.says("web1 : ok=3").says("nginx").says("debian").never_says("48213377");
+    ran.says("web1 : ok=3")
+        .says("nginx")
+        .says("debian")
+        .never_says("48213377");
 }
 
 #[test]
@@ -231,7 +326,11 @@ fn the_header_of_text_data_is_no_secret_and_utf16_without_a_mark_is_refused() {
     let lab = Lab::new(&with_web1("", ""));
     lab.refuses("- cloudinit_iso: {vendor_data: \"#cloud-config\\na: b\", user_data: oops}")
         .says("begin it with `#cloud-config`");
-    let wide: Vec<u8> = "#cloud-config\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let wide: Vec<u8> = "#cloud-config\n"
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     lab.project.write_bytes("wide.yml", &wide);
-    lab.refuses("- snippet_upload: {storage: local, filename: a.yml, src: wide.yml}").says("UTF-16");
+    lab.refuses("- snippet_upload: {storage: local, filename: a.yml, src: wide.yml}")
+        .says("UTF-16");
 }

@@ -22,8 +22,16 @@ const SEEDED: &str = "
     - vm_power: {state: started}
     - vm_power: {state: rebooted, only_if_needed: true}
 ";
-const SEED: Scenario = Scenario { hosts: "a: {pve_node: pve1, pve_vmid: 150}", tasks: SEEDED, ..TEMPLATE };
-const RESEED: Scenario = Scenario { setup: Some(SEEDED), variables: "edition: 2", ..SEED };
+const SEED: Scenario = Scenario {
+    hosts: "a: {pve_node: pve1, pve_vmid: 150}",
+    tasks: SEEDED,
+    ..TEMPLATE
+};
+const RESEED: Scenario = Scenario {
+    setup: Some(SEEDED),
+    variables: "edition: 2",
+    ..SEED
+};
 const REMOVE: Scenario = Scenario {
     setup: Some(SEEDED),
     tasks: "- vm_destroy: {stop: true}\n- storage_file: {storage: local, filename: tool.iso, state: absent}",

@@ -51,13 +51,21 @@ fn the_twin_has_the_clusters_guests_and_none_of_its_secrets() {
     project.run("sim capture -o twin.yml").success();
     assert!(real.writes().is_empty());
     let file = project.read("twin.yml");
-    for secret in ["canary", "cipassword", "198.51.100.77", real.token().split_once('=').unwrap().1] {
+    for secret in [
+        "canary",
+        "cipassword",
+        "198.51.100.77",
+        real.token().split_once('=').unwrap().1,
+    ] {
         assert!(!file.contains(secret), "{secret} in {file}");
     }
 
     let twin = with_real_paths(&file);
     let (before, after) = (real.state(), twin.state());
-    assert_eq!(before.guests.keys().collect::<Vec<_>>(), after.guests.keys().collect::<Vec<_>>());
+    assert_eq!(
+        before.guests.keys().collect::<Vec<_>>(),
+        after.guests.keys().collect::<Vec<_>>()
+    );
     for (was, is) in before.guests.values().zip(after.guests.values()) {
         assert_eq!(
             (&was.node, was.running, &was.pool, &was.pending),
@@ -71,22 +79,36 @@ fn the_twin_has_the_clusters_guests_and_none_of_its_secrets() {
             assert_eq!(is.config.get(key), Some(value.as_str()), "{key}");
         }
     }
-    assert_eq!(after.guests[&101].config.get("description"), Some("[//]: # (pvbook v1 vmid=101)"));
+    assert_eq!(
+        after.guests[&101].config.get("description"),
+        Some("[//]: # (pvbook v1 vmid=101)")
+    );
     let captured = Cluster::parse(&file).unwrap();
     assert_eq!(
-        (captured.nodes[0].memory_gib, captured.nodes[0].bridges.len(), captured.volumes.len()),
+        (
+            captured.nodes[0].memory_gib,
+            captured.nodes[0].bridges.len(),
+            captured.volumes.len()
+        ),
         (64, 2, 1)
     );
     // All that was captured is in the twin, since capturing that gives the same file.
     assert_eq!(connected(&twin).run("sim capture").success().stdout, file);
-    project.run("sim capture --keep-descriptions").success().says("canary-note").never_says("canary-args");
+    project
+        .run("sim capture --keep-descriptions")
+        .success()
+        .says("canary-note")
+        .never_says("canary-args");
 }
 
 #[test]
 fn a_node_that_is_down_is_down_in_the_twin() {
     let real = Sim::of(REAL);
     real.node_down("c").unwrap();
-    let ran = connected(&real).run("sim capture").success().says("c is down");
+    let ran = connected(&real)
+        .run("sim capture")
+        .success()
+        .says("c is down");
     let twin = Cluster::parse(&ran.stdout).unwrap();
     assert!(!twin.nodes[2].online);
     assert_eq!(twin.guests[1].name.as_deref(), Some("db1"));
@@ -101,7 +123,11 @@ fn an_auditor_can_capture_and_the_twin_can_keep_its_limits() {
 ";
     let real = Sim::of(&format!("{REAL}{auditor}"));
     let doctor = |flags: &str| {
-        let file = connected(&real).run(&format!("sim capture {flags}")).success().says("stand-in").stdout;
+        let file = connected(&real)
+            .run(&format!("sim capture {flags}"))
+            .success()
+            .says("stand-in")
+            .stdout;
         connected(&Sim::of(&file)).run("doctor --no-ssh")
     };
     doctor("").success();

@@ -11,25 +11,41 @@ use super::cluster_of_listeners;
 use crate::support::Sim;
 
 fn connect(variables: Value) -> Client {
-    Client::new(&Connection::from_sources(&|name| variables.get(name).cloned(), &|_| None).unwrap()).unwrap()
+    Client::new(&Connection::from_sources(&|name| variables.get(name).cloned(), &|_| None).unwrap())
+        .unwrap()
 }
 
 fn client(sim: &Sim) -> Client {
-    connect(json!({"pve_url": sim.urls(), "pve_token": sim.token(), "pve_fingerprint": sim.fingerprints()}))
+    connect(
+        json!({"pve_url": sim.urls(), "pve_token": sim.token(), "pve_fingerprint": sim.fingerprints()}),
+    )
 }
 
 async fn start_clone(client: &Client, vmid: u32) -> Upid {
-    let reply =
-        client.send(&Request::post("/nodes/pve1/qemu/9000/clone").param("newid", vmid)).await.unwrap();
+    let reply = client
+        .send(&Request::post("/nodes/pve1/qemu/9000/clone").param("newid", vmid))
+        .await
+        .unwrap();
     reply.as_str().unwrap().parse().unwrap()
 }
 
 async fn wait(client: &Client, upid: &Upid) -> Result<TaskEnd, Error> {
-    client.wait_task(upid, "", Instant::now() + Duration::from_secs(240), Duration::MAX, None).await
+    client
+        .wait_task(
+            upid,
+            "",
+            Instant::now() + Duration::from_secs(240),
+            Duration::MAX,
+            None,
+        )
+        .await
 }
 
 fn count(sim: &Sim, path_end: &str) -> usize {
-    sim.requests().iter().filter(|request| request.path.ends_with(path_end)).count()
+    sim.requests()
+        .iter()
+        .filter(|request| request.path.ends_with(path_end))
+        .count()
 }
 
 #[tokio::test]
@@ -44,16 +60,21 @@ async fn nothing_is_sent_to_a_server_that_is_not_trusted() {
         json!({"pve_ca_file": ca.path()}),
     ] {
         (variables["pve_url"], variables["pve_token"]) = (sim.url().into(), sim.token().into());
-        let error = connect(variables).send(&Request::get("/version")).await.unwrap_err();
+        let error = connect(variables)
+            .send(&Request::get("/version"))
+            .await
+            .unwrap_err();
         assert_eq!(error.class(), Class::Rejected);
         assert!(
-            error.to_string().contains(sim.fingerprint()) && error.to_string().contains("pve_fingerprint")
+            error.to_string().contains(sim.fingerprint())
+                && error.to_string().contains("pve_fingerprint")
         );
     }
     assert!(sim.requests().is_empty());
 
     std::fs::write(&ca, sim.ca_pem()).unwrap();
-    let signed = connect(json!({"pve_url": sim.url(), "pve_token": sim.token(), "pve_ca_file": ca.path()}));
+    let signed =
+        connect(json!({"pve_url": sim.url(), "pve_token": sim.token(), "pve_ca_file": ca.path()}));
     signed.send(&Request::get("/version")).await.unwrap();
 }
 
@@ -75,7 +96,11 @@ async fn each_fault_has_its_class_and_is_not_sent_again() {
         // A warm connection, which an HTTP library is most tempted to send again on.
         client.send(&Request::get("/version")).await.unwrap();
         sim.inject(fault).unwrap();
-        assert_eq!(client.send(&write).await.unwrap_err().class(), class, "{fault}");
+        assert_eq!(
+            client.send(&write).await.unwrap_err().class(),
+            class,
+            "{fault}"
+        );
     }
     assert_eq!(count(&sim, "/config"), faults.len());
 }
@@ -86,10 +111,21 @@ async fn errors_are_read_on_old_and_new_versions() {
         let sim = Sim::of(&format!("pve_version: '{version}'"));
         let client = client(&sim);
         assert!(
-            client.send(&Request::get("/nodes/pve1/qemu/404/config")).await.unwrap_err().is_missing_guest()
+            client
+                .send(&Request::get("/nodes/pve1/qemu/404/config"))
+                .await
+                .unwrap_err()
+                .is_missing_guest()
         );
-        let refused = client.send(&Request::get("/cluster/nextid").param("vmid", 9000)).await;
-        assert!(refused.unwrap_err().to_string().contains("vmid: VM 9000 already exists"));
+        let refused = client
+            .send(&Request::get("/cluster/nextid").param("vmid", 9000))
+            .await;
+        assert!(
+            refused
+                .unwrap_err()
+                .to_string()
+                .contains("vmid: VM 9000 already exists")
+        );
     }
 }
 
@@ -108,11 +144,19 @@ async fn requests_share_one_login_and_an_expired_ticket_is_replaced() {
     let client = by_password(&sim, "a b;=+");
     let write = Request::put("/nodes/pve1/qemu/9000/config").param("description", "a+b;c=d&é");
     for logins in [1, 2] {
-        assert!(join_all((0..6).map(|_| client.send(&write))).await.iter().all(Result::is_ok));
+        assert!(
+            join_all((0..6).map(|_| client.send(&write)))
+                .await
+                .iter()
+                .all(Result::is_ok)
+        );
         assert_eq!(count(&sim, "/access/ticket"), logins);
         sim.expire_tickets();
     }
-    assert_eq!(sim.state().guests[&9000].config.get("description"), Some("a+b;c=d&é"));
+    assert_eq!(
+        sim.state().guests[&9000].config.get("description"),
+        Some("a+b;c=d&é")
+    );
 }
 
 #[tokio::test]
@@ -142,7 +186,12 @@ async fn a_failed_poll_is_not_a_failed_task() {
     for fault in ["599", "596", "drop", "500"] {
         sim.inject(&format!("{fault},path=/status$")).unwrap();
     }
-    assert_eq!(wait(&client, &start_clone(&client, 101).await).await.unwrap(), TaskEnd::default());
+    assert_eq!(
+        wait(&client, &start_clone(&client, 101).await)
+            .await
+            .unwrap(),
+        TaskEnd::default()
+    );
     assert!(sim.state().guests.contains_key(&101));
     assert_eq!(count(&sim, "/log"), 0);
 }
@@ -152,9 +201,12 @@ async fn tasks_awaited_together_are_listed_and_each_gets_its_own_end() {
     let sim = Sim::start();
     let client = client(&sim);
     let mut upids = Vec::new();
-    for (vmid, fault) in
-        (101..).zip([None, Some("task-warns=mind the gap"), Some("task-fails=disk on fire"), None])
-    {
+    for (vmid, fault) in (101..).zip([
+        None,
+        Some("task-warns=mind the gap"),
+        Some("task-fails=disk on fire"),
+        None,
+    ]) {
         if let Some(fault) = fault {
             sim.inject(fault).unwrap();
         }
@@ -165,8 +217,18 @@ async fn tasks_awaited_together_are_listed_and_each_gets_its_own_end() {
     assert!(ends[0].as_ref().unwrap().warnings.is_empty() && ends[3].is_ok());
     assert_eq!(ends[1].as_ref().unwrap().warnings, ["mind the gap"]);
     let failure = ends[2].as_ref().unwrap_err().to_string();
-    assert!(failure.contains(upids[2].as_str()) && failure.contains("| TASK ERROR:"), "{failure}");
-    assert_eq!((count(&sim, "/tasks"), count(&sim, "/status"), count(&sim, "/log")), (1, 0, 2));
+    assert!(
+        failure.contains(upids[2].as_str()) && failure.contains("| TASK ERROR:"),
+        "{failure}"
+    );
+    assert_eq!(
+        (
+            count(&sim, "/tasks"),
+            count(&sim, "/status"),
+            count(&sim, "/log")
+        ),
+        (1, 0, 2)
+    );
 }
 
 #[tokio::test]
@@ -175,7 +237,13 @@ async fn a_task_past_its_deadline_has_an_unknown_outcome() {
     let client = client(&sim);
     let upid = start_clone(&client, 101).await;
     let error = client
-        .wait_task(&upid, "", Instant::now() + Duration::from_millis(100), Duration::MAX, None)
+        .wait_task(
+            &upid,
+            "",
+            Instant::now() + Duration::from_millis(100),
+            Duration::MAX,
+            None,
+        )
         .await
         .unwrap_err();
     assert_eq!((error.class(), error.upid()), (Class::Unknown, Some(&upid)));
@@ -185,14 +253,23 @@ async fn a_task_past_its_deadline_has_an_unknown_outcome() {
 async fn an_upload_arrives_whole_and_reports_progress() {
     let sim = Sim::start();
     let (client, file) = (client(&sim), tempfile::NamedTempFile::new().unwrap());
-    let content: Vec<u8> = b"\r\n--\xff".iter().copied().cycle().take(700_000).collect();
+    let content: Vec<u8> = b"\r\n--\xff"
+        .iter()
+        .copied()
+        .cycle()
+        .take(700_000)
+        .collect();
     std::fs::write(&file, &content).unwrap();
     let request = Request::post("/nodes/pve1/storage/local/upload").param("content", "iso");
     let left = std::cell::Cell::new(None);
     let request = request.upload(file.path().to_owned(), "a.iso");
-    let reply =
-        client.send_with_progress(&request, &|sent, total| left.set(Some(total - sent))).await.unwrap();
-    wait(&client, &reply.as_str().unwrap().parse().unwrap()).await.unwrap();
+    let reply = client
+        .send_with_progress(&request, &|sent, total| left.set(Some(total - sent)))
+        .await
+        .unwrap();
+    wait(&client, &reply.as_str().unwrap().parse().unwrap())
+        .await
+        .unwrap();
     assert_eq!(left.get(), Some(0));
     let stored = sim.file_path("pve1", "local:iso/a.iso").unwrap();
     assert!(std::fs::read(stored).unwrap() == content);
@@ -202,6 +279,8 @@ async fn an_upload_arrives_whole_and_reports_progress() {
 async fn a_write_without_quorum_is_busy() {
     let sim = Sim::start();
     sim.set_quorum(false);
-    let refused = client(&sim).send(&Request::put("/nodes/pve1/qemu/9000/config").param("cores", 2)).await;
+    let refused = client(&sim)
+        .send(&Request::put("/nodes/pve1/qemu/9000/config").param("cores", 2))
+        .await;
     assert_eq!(refused.unwrap_err().class(), Class::Busy);
 }

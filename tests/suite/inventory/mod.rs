@@ -13,7 +13,10 @@ use crate::support::{Project, Sim};
 
 /// The default cluster, with a URL for each node.
 fn cluster_of_listeners() -> Sim {
-    Sim::with(Options { listener_per_node: true, ..Sim::options() })
+    Sim::with(Options {
+        listener_per_node: true,
+        ..Sim::options()
+    })
 }
 
 fn connected(sim: &Sim) -> Project {

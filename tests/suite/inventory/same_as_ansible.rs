@@ -106,8 +106,11 @@ fn project() -> Project {
 const SOURCES: &str = "-i inv -i second/hosts -i extra1,extra2:24 --playbook-dir plays";
 
 fn ansibles_list(project: &Project, arguments: &str) -> Value {
-    let mut listing =
-        project.program("ansible-inventory", &format!("--list {arguments}")).run().success().document();
+    let mut listing = project
+        .program("ansible-inventory", &format!("--list {arguments}"))
+        .run()
+        .success()
+        .document();
     listing["_meta"].as_object_mut().unwrap().remove("profile");
     listing
 }
@@ -117,7 +120,11 @@ fn assert_same(ours: &Value, theirs: &Value, path: &str) {
     match (ours, theirs) {
         (Value::Object(a), Value::Object(b)) => {
             for key in a.keys().chain(b.keys()) {
-                assert_eq!(a.contains_key(key), b.contains_key(key), "{path}/{key}: {ours} against {theirs}");
+                assert_eq!(
+                    a.contains_key(key),
+                    b.contains_key(key),
+                    "{path}/{key}: {ours} against {theirs}"
+                );
                 assert_same(&a[key], &b[key], &format!("{path}/{key}"));
             }
         }
@@ -129,12 +136,16 @@ fn assert_same(ours: &Value, theirs: &Value, path: &str) {
 #[ignore = "needs Ansible"]
 fn every_kind_of_source_gives_ansibles_listing_which_ansible_reads_back() {
     let project = project();
-    let ours = project.run(&format!("inventory --list {SOURCES}")).success().document();
+    let ours = project
+        .run(&format!("inventory --list {SOURCES}"))
+        .success()
+        .document();
     assert!(ours["_meta"]["hostvars"].as_object().unwrap().len() > 20);
     assert_same(&ours, &ansibles_list(&project, SOURCES), "");
 
-    let project =
-        project.with("ours.json", &ours.to_string()).with_script("ours", "#!/bin/sh\ncat ours.json\n");
+    let project = project
+        .with("ours.json", &ours.to_string())
+        .with_script("ours", "#!/bin/sh\ncat ours.json\n");
     assert_same(&ours, &ansibles_list(&project, "-i ours"), "");
 }
 
@@ -142,8 +153,17 @@ fn every_kind_of_source_gives_ansibles_listing_which_ansible_reads_back() {
 #[ignore = "needs Ansible"]
 fn the_graph_is_ansibles() {
     let (project, arguments) = (project(), format!("--graph {SOURCES}"));
-    let theirs = project.program("ansible-inventory", &arguments).run().success();
-    assert_eq!(project.run(&format!("inventory {arguments}")).success().stdout, theirs.stdout);
+    let theirs = project
+        .program("ansible-inventory", &arguments)
+        .run()
+        .success();
+    assert_eq!(
+        project
+            .run(&format!("inventory {arguments}"))
+            .success()
+            .stdout,
+        theirs.stdout
+    );
 }
 
 #[test]
@@ -171,11 +191,24 @@ fn patterns_select_ansibles_hosts_in_ansibles_order() {
         ",
         );
     let sources = "-i inv -i second/hosts";
-    let ran = project.ansible_playbook(&format!("site.yml {sources}")).success();
-    let theirs = ran.task("localhost", "select").result["msg"].as_str().unwrap().to_owned();
+    let ran = project
+        .ansible_playbook(&format!("site.yml {sources}"))
+        .success();
+    let theirs = ran.task("localhost", "select").result["msg"]
+        .as_str()
+        .unwrap()
+        .to_owned();
     assert_eq!(theirs.matches(';').count(), patterns.len());
     for (pattern, hosts) in patterns.iter().zip(theirs.split(';')) {
-        let ours = project.pvbook(&format!("inventory {sources} --match")).arg(pattern).run().success();
-        assert_eq!(ours.stdout.lines().collect::<Vec<_>>().join(" "), hosts, "{pattern}");
+        let ours = project
+            .pvbook(&format!("inventory {sources} --match"))
+            .arg(pattern)
+            .run()
+            .success();
+        assert_eq!(
+            ours.stdout.lines().collect::<Vec<_>>().join(" "),
+            hosts,
+            "{pattern}"
+        );
     }
 }

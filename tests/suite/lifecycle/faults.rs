@@ -5,20 +5,31 @@ use super::succeeded;
 use crate::fleet::lab::{Lab, with_web1};
 
 fn prepared() -> Lab {
-    let lab =
-        Lab::new(&with_web1("", "")).hosts("web1: {pve_vmid: 101, pve_node: pve1, pve_retry_timeout: 6}");
-    lab.apply("- vm_snapshot: {snapshot: good}\n- vm_backup: {storage: local}").success();
+    let lab = Lab::new(&with_web1("", ""))
+        .hosts("web1: {pve_vmid: 101, pve_node: pve1, pve_retry_timeout: 6}");
+    lab.apply("- vm_snapshot: {snapshot: good}\n- vm_backup: {storage: local}")
+        .success();
     lab
 }
 
 /// Each time, `task` must succeed as a change and add exactly one PVE task of type `kind`.
 fn runs_once(lab: &Lab, path: &str, kind: &str, task: impl Fn(usize) -> String) {
-    for (index, fault) in ["595", "596", "596-late=60", "599", "drop", "drop-unsent"].into_iter().enumerate()
+    for (index, fault) in ["595", "596", "596-late=60", "599", "drop", "drop-unsent"]
+        .into_iter()
+        .enumerate()
     {
         let before = succeeded(lab, kind);
-        let ran = lab.inject(&format!("{fault},method=POST,path={path}$")).apply(&task(index)).success();
+        let ran = lab
+            .inject(&format!("{fault},method=POST,path={path}$"))
+            .apply(&task(index))
+            .success();
         lab.sim.wait_idle();
-        let struck = lab.sim.requests().iter().filter(|request| request.fault.is_some()).count();
+        let struck = lab
+            .sim
+            .requests()
+            .iter()
+            .filter(|request| request.fault.is_some())
+            .count();
         assert_eq!(
             (succeeded(lab, kind) - before, ran.changed(), struck),
             (1, 1, index + 1),
@@ -39,7 +50,9 @@ fn a_rollback_runs_once_whatever_becomes_of_its_reply() {
 #[test]
 fn a_backup_runs_once_whatever_becomes_of_its_reply() {
     let lab = prepared();
-    runs_once(&lab, "/vzdump", "vzdump", |_| "- vm_backup: {storage: local}".into());
+    runs_once(&lab, "/vzdump", "vzdump", |_| {
+        "- vm_backup: {storage: local}".into()
+    });
     assert_eq!(archives(&lab).len(), 7);
 }
 
@@ -50,7 +63,9 @@ fn a_restore_runs_once_whatever_becomes_of_its_reply() {
         let archive = &archives(&lab)[0];
         runs_once(&lab, "/qemu", "qmrestore", |index| match replace {
             true => format!("- vm_restore: {{archive: '{archive}', replace: true}}"),
-            false => format!("- vm_restore: {{archive: '{archive}', vmid: 15{index}, name: copy{index}}}"),
+            false => format!(
+                "- vm_restore: {{archive: '{archive}', vmid: 15{index}, name: copy{index}}}"
+            ),
         });
         assert!(lab.sim.state().strays().is_empty());
     }
@@ -59,7 +74,10 @@ fn a_restore_runs_once_whatever_becomes_of_its_reply() {
 #[test]
 fn a_backup_that_failed_unseen_is_reported_and_not_repeated() {
     let lab = prepared();
-    lab.inject("drop,method=POST,path=/vzdump$").inject("task-fails=disk full,path=/vzdump$");
-    lab.apply("- vm_backup: {storage: local}").exits(2).says("job errors");
+    lab.inject("drop,method=POST,path=/vzdump$")
+        .inject("task-fails=disk full,path=/vzdump$");
+    lab.apply("- vm_backup: {storage: local}")
+        .exits(2)
+        .says("job errors");
     assert_eq!((lab.sent("POST", "/vzdump"), archives(&lab).len()), (2, 1));
 }

@@ -28,25 +28,36 @@ fn each_command_waits_until_the_manager_is_at_rest() {
     .success();
     let guest = lab.guest(101);
     assert_eq!((guest.node.as_str(), guest.running), ("pve3", false));
-    assert_eq!((lab.sent("POST", "/migrate"), lab.sent("POST", "/shutdown")), (2, 1));
+    assert_eq!(
+        (lab.sent("POST", "/migrate"), lab.sent("POST", "/shutdown")),
+        (2, 1)
+    );
 }
 
 #[test]
 fn a_destroy_stops_a_guest_that_ha_has_only_just_taken_on() {
     let lab = Lab::new(&format!("{}{SLOW_ROUNDS}", with_web1("", "running: true")));
-    lab.apply("- ha_resource:\n- vm_destroy: {stop: true}").success();
+    lab.apply("- ha_resource:\n- vm_destroy: {stop: true}")
+        .success();
     assert!(lab.vmids().is_empty());
 }
 
 #[test]
 fn a_shutdown_that_ha_would_turn_into_a_power_cut_is_refused() {
     let lab = Lab::new(&with_web1("", "running: true, ha: started"));
-    lab.refuses("- vm_power: {state: stopped, timeout: 0}").says("`force: true`");
+    lab.refuses("- vm_power: {state: stopped, timeout: 0}")
+        .says("`force: true`");
     let rights = "users: {ops@pve: {tokens: {ci: {privsep: false}}}}\nlogin: ops@pve!ci\n\
                   acl: [{path: /, to: ops@pve, role: PVEVMAdmin}]";
-    let lab = Lab::new(&format!("{}{rights}", with_web1("", "running: true, ha: started")));
-    lab.refuses("- vm_power: {state: stopped, timeout: 30}").says("would cut the power").says("Sys.Console");
-    lab.apply("- vm_power: {state: stopped, force: true}").success();
+    let lab = Lab::new(&format!(
+        "{}{rights}",
+        with_web1("", "running: true, ha: started")
+    ));
+    lab.refuses("- vm_power: {state: stopped, timeout: 30}")
+        .says("would cut the power")
+        .says("Sys.Console");
+    lab.apply("- vm_power: {state: stopped, force: true}")
+        .success();
     assert!(!lab.guest(101).running);
     lab.settled();
 }
@@ -55,10 +66,15 @@ fn a_shutdown_that_ha_would_turn_into_a_power_cut_is_refused() {
 fn a_long_shutdown_under_ha_gets_all_of_its_timeout() {
     // pvbook's own deadlines shrink only with the built-in simulator's clock.
     let lab = Lab::new("");
-    let cluster = with_web1("", "running: true, ha: started, behaviour: {ignores_shutdown: true}");
+    let cluster = with_web1(
+        "",
+        "running: true, ha: started, behaviour: {ignores_shutdown: true}",
+    );
     lab.project.write("cluster.yml", &cluster);
     lab.play("- vm_power: {state: stopped, timeout: 320, force: true}");
-    let ran = lab.run_with("--sim-cluster cluster.yml --sim-time-scale 0.05").success();
+    let ran = lab
+        .run_with("--sim-cluster cluster.yml --sim-time-scale 0.05")
+        .success();
     assert_eq!(ran.tasks()[0].result["status"], "stopped");
 }
 
@@ -69,11 +85,15 @@ fn a_container_that_ha_failed_to_stop_is_reported_with_the_way_out() {
         .exits(2)
         .says("error state")
         .says("state: disabled");
-    lab.refuses("- ct_power: {state: stopped, force: true, timeout: 0}").says("error state");
-    lab.refuses("- ct_migrate: {target: pve2, restart: true}").says("error state");
+    lab.refuses("- ct_power: {state: stopped, force: true, timeout: 0}")
+        .says("error state");
+    lab.refuses("- ct_migrate: {target: pve2, restart: true}")
+        .says("error state");
     for verb in ["stop", "shutdown"] {
         let raw = format!("- pve_api: {{method: POST, path: /nodes/pve1/lxc/200/status/{verb}}}");
-        lab.apply(&raw).exits(2).says("must be disabled and fixed first");
+        lab.apply(&raw)
+            .exits(2)
+            .says("must be disabled and fixed first");
     }
 
     let lab = stubborn_container();
@@ -83,13 +103,18 @@ fn a_container_that_ha_failed_to_stop_is_reported_with_the_way_out() {
         .says("error state");
 
     let lab = stubborn_container();
-    lab.apply("- ct_power: {state: stopped, force: true, timeout: 0}").success().never_says("no effect");
+    lab.apply("- ct_power: {state: stopped, force: true, timeout: 0}")
+        .success()
+        .never_says("no effect");
     assert!(!lab.guest(200).running);
 }
 
 #[test]
 fn a_disabled_resource_is_stopped_as_the_plan_says() {
-    let lab = Lab::new(&format!("{}{SLOW_ROUNDS}", with_web1("", "running: true, ha: started")));
+    let lab = Lab::new(&format!(
+        "{}{SLOW_ROUNDS}",
+        with_web1("", "running: true, ha: started")
+    ));
     lab.play(
         "
         - ha_resource: {state: disabled}

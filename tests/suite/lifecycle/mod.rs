@@ -20,5 +20,8 @@ use crate::fleet::lab::Lab;
 /// How many tasks of this type have succeeded on the cluster.
 fn succeeded(lab: &Lab, kind: &str) -> usize {
     let tasks = lab.sim.state().tasks;
-    tasks.iter().filter(|task| task.kind == kind && task.exit_status.as_deref() == Some("OK")).count()
+    tasks
+        .iter()
+        .filter(|task| task.kind == kind && task.exit_status.as_deref() == Some("OK"))
+        .count()
 }

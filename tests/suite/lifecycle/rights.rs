@@ -19,24 +19,36 @@ fn lab(version: &str, privileges: &str) -> Lab {
          roles: {{Ops: [VM.Audit, VM.Config.Disk, Datastore.AllocateSpace, {privileges}]}}\n\
          acl: [{{path: /, to: ops@pve, role: Ops}}]"
     );
-    let cluster =
-        format!("{}{access}", with_web1("scsi0: 'ceph:2', net0: null, boot: null", "running: true"));
-    Lab::start(Options { version: Some(version.parse().unwrap()), ..Lab::options(&cluster) })
+    let cluster = format!(
+        "{}{access}",
+        with_web1("scsi0: 'ceph:2', net0: null, boot: null", "running: true")
+    );
+    Lab::start(Options {
+        version: Some(version.parse().unwrap()),
+        ..Lab::options(&cluster)
+    })
 }
 
 #[test]
 fn missing_privileges_are_named_before_the_first_write() {
     let ran = lab("9.2", "VM.PowerMgmt, VM.Allocate, VM.Config.Options").refuses(TASKS);
-    ran.says("privilege VM.Snapshot").says("privilege VM.Backup").says("privilege VM.Migrate");
+    ran.says("privilege VM.Snapshot")
+        .says("privilege VM.Backup")
+        .says("privilege VM.Migrate");
 }
 
 #[test]
 fn the_privileges_that_are_asked_for_suffice_on_the_oldest_and_newest_pve() {
     for version in ["7.4", "9.2"] {
-        let lab =
-            lab(version, "VM.PowerMgmt, VM.Allocate, VM.Config.Options, VM.Snapshot, VM.Backup, VM.Migrate");
+        let lab = lab(
+            version,
+            "VM.PowerMgmt, VM.Allocate, VM.Config.Options, VM.Snapshot, VM.Backup, VM.Migrate",
+        );
         lab.apply(TASKS).success();
-        assert_eq!((lab.guest(101).node.as_str(), lab.vmids()), ("pve2", vec![101, 150]));
+        assert_eq!(
+            (lab.guest(101).node.as_str(), lab.vmids()),
+            ("pve2", vec![101, 150])
+        );
     }
 }
 

@@ -62,8 +62,10 @@ const RUNNING: Scenario = Scenario {
           - {vmid: 200, type: lxc, name: box, running: true, config: {rootfs: 'local-lvm:2'}}",
     ..STOPPED
 };
-const SAVED: Scenario =
-    Scenario { setup: Some("- vm_backup: {storage: local}\n- vm_config: {onboot: true}"), ..STOPPED };
+const SAVED: Scenario = Scenario {
+    setup: Some("- vm_backup: {storage: local}\n- vm_config: {onboot: true}"),
+    ..STOPPED
+};
 
 sweeps! {
     disk_changes: Scenario {

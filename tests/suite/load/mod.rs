@@ -20,7 +20,10 @@ fn play(tasks: &str) -> String {
         .trim_start_matches('\n')
         .lines()
         .map(|line| format!("    {}\n", line.get(indent..).unwrap_or("")));
-    format!("- hosts: localhost\n  gather_facts: false\n  tasks:\n{}", lines.collect::<String>())
+    format!(
+        "- hosts: localhost\n  gather_facts: false\n  tasks:\n{}",
+        lines.collect::<String>()
+    )
 }
 
 /// A project whose `site.yml` is [`play`].
@@ -31,6 +34,8 @@ fn with_tasks(tasks: &str) -> Project {
 /// The `msg` of each task that ran, in order.
 fn messages(ran: &Ran) -> Vec<String> {
     let ran = ran.tasks().into_iter().filter(|task| task.status == "ok");
-    let text = |msg: &serde_json::Value| msg.as_str().map_or_else(|| msg.to_string(), str::to_owned);
-    ran.filter_map(|task| task.result.get("msg").map(text)).collect()
+    let text =
+        |msg: &serde_json::Value| msg.as_str().map_or_else(|| msg.to_string(), str::to_owned);
+    ran.filter_map(|task| task.result.get("msg").map(text))
+        .collect()
 }

@@ -13,7 +13,12 @@ impl Case {
     #[track_caller]
     fn check(self) {
         assert_eq!(
-            messages(&self.project.json(&format!("run site.yml {}", self.flags)).success()),
+            messages(
+                &self
+                    .project
+                    .json(&format!("run site.yml {}", self.flags))
+                    .success()
+            ),
             self.messages
         );
     }
@@ -71,7 +76,11 @@ pub fn arguments() -> Case {
         "{{ left alone }}",
         "first",
     ];
-    Case { project, flags: "", messages }
+    Case {
+        project,
+        flags: "",
+        messages,
+    }
 }
 
 pub fn roles() -> Case {
@@ -128,7 +137,11 @@ pub fn roles() -> Case {
         "after seen",
         "reload big",
     ];
-    Case { project, flags: "", messages }
+    Case {
+        project,
+        flags: "",
+        messages,
+    }
 }
 
 pub fn imports() -> Case {
@@ -153,7 +166,11 @@ pub fn imports() -> Case {
         .with("vars/names.yml", "file: tasks/who.yml\n")
         .with("tasks/who.yml", "- debug: {msg: '{{ who }}'}\n  vars: {who: task}\n")
         .with("count.yml", "- set_fact: {n: '{{ n | default(0) | int + 1 }}'}\n- debug: {msg: 'n{{ n }}'}\n- include_tasks: count.yml\n  when: n | int < limit\n");
-    Case { project, flags: "", messages: &["import plays", "task", "include", "n1", "n2"] }
+    Case {
+        project,
+        flags: "",
+        messages: &["import plays", "task", "include", "n1", "n2"],
+    }
 }
 
 fn tagged() -> Project {
@@ -168,7 +185,10 @@ fn tagged() -> Project {
             - {name: blocked, include_tasks: inner.yml}
           tags: c",
     )
-    .with("inner.yml", "- {name: inner, debug: msg=inner}\n- {name: slow, debug: msg=slow, tags: slow}\n")
+    .with(
+        "inner.yml",
+        "- {name: inner, debug: msg=inner}\n- {name: slow, debug: msg=slow, tags: slow}\n",
+    )
 }
 
 pub fn tags() -> Case {
@@ -197,24 +217,51 @@ fn imports_and_includes_pass_on_what_they_should() {
 #[test]
 fn tags_reach_imports_but_not_includes() {
     tags().check();
-    Case { project: tagged(), flags: "-t untagged", messages: &["plain", "always"] }.check();
-    Case { project: tagged(), flags: "--skip-tags all", messages: &["always"] }.check();
-    Case { project: tagged(), flags: "-t b --skip-tags always", messages: &["inner", "slow"] }.check();
+    Case {
+        project: tagged(),
+        flags: "-t untagged",
+        messages: &["plain", "always"],
+    }
+    .check();
+    Case {
+        project: tagged(),
+        flags: "--skip-tags all",
+        messages: &["always"],
+    }
+    .check();
+    Case {
+        project: tagged(),
+        flags: "-t b --skip-tags always",
+        messages: &["inner", "slow"],
+    }
+    .check();
 }
 
 #[test]
 fn an_applied_tag_can_come_from_the_loop() {
-    let task = "- {include_tasks: {file: a.yml, apply: {tags: '{{ item }}'}}, loop: [a, b], tags: always}";
+    let task =
+        "- {include_tasks: {file: a.yml, apply: {tags: '{{ item }}'}}, loop: [a, b], tags: always}";
     let project = with_tasks(task).with("a.yml", "- debug: msg={{ item }}\n");
-    Case { project, flags: "-t b", messages: &["All items completed", "b"] }.check();
+    Case {
+        project,
+        flags: "-t b",
+        messages: &["All items completed", "b"],
+    }
+    .check();
 }
 
 #[test]
 fn tasks_and_tags_are_listed() {
     let project = tagged();
     let listed = project.run("run site.yml --list-tasks -t b").success();
-    listed.says("always\tTAGS: [always]").says("slow\tTAGS: [a, b, slow]").never_says("plain");
-    project.run("run site.yml --list-tags").success().says("TASK TAGS: [a, always, b, c, slow]");
+    listed
+        .says("always\tTAGS: [always]")
+        .says("slow\tTAGS: [a, b, slow]")
+        .never_says("plain");
+    project
+        .run("run site.yml --list-tags")
+        .success()
+        .says("TASK TAGS: [a, always, b, c, slow]");
 }
 
 #[test]
@@ -227,7 +274,12 @@ fn a_task_that_tags_leave_out_can_still_be_waited_for() {
             - {id: first, debug: msg=first}
             - {after: first, debug: msg=second, tags: x}
         ";
-    Case { project: Project::new().with("site.yml", site), flags: "-t x", messages: &["second"] }.check();
+    Case {
+        project: Project::new().with("site.yml", site),
+        flags: "-t x",
+        messages: &["second"],
+    }
+    .check();
 }
 
 #[test]
@@ -250,8 +302,15 @@ fn a_mac_address_of_digits_reaches_pve_as_it_was_typed() {
         - vm_clone: {template: debian-12, vmid: 200, name: web, net0: {macaddr: 52:54:00:12:34:56}}
         - {name: read, vm_info: {vmid: 200}}",
     );
-    let ran = project.json("run site.yml --sim --sim-time-scale 0.001").success();
-    assert!(ran.task("localhost", "read").result.to_string().contains("52:54:00:12:34:56"));
+    let ran = project
+        .json("run site.yml --sim --sim-time-scale 0.001")
+        .success();
+    assert!(
+        ran.task("localhost", "read")
+            .result
+            .to_string()
+            .contains("52:54:00:12:34:56")
+    );
 }
 
 #[test]
@@ -270,8 +329,20 @@ fn a_role_checks_its_arguments_first() {
     let project = with_tasks("- import_role: {name: web}")
         .with("roles/web/meta/argument_specs.yml", spec)
         .with("roles/web/tasks/main.yml", "- debug: msg=reached\n");
-    project.run("run site.yml -e port=80 -e mode=safe").success().says("reached");
-    project.run("run site.yml").exits(2).says("missing required arguments: port").never_says("reached");
-    let ran = project.run("run site.yml -e '{port: http, mode: slow, users: [{nmae: x}]}'").exits(2);
-    ran.says("`port` must be of type int").says("one of: fast, safe").says("users.nmae").says("users.name");
+    project
+        .run("run site.yml -e port=80 -e mode=safe")
+        .success()
+        .says("reached");
+    project
+        .run("run site.yml")
+        .exits(2)
+        .says("missing required arguments: port")
+        .never_says("reached");
+    let ran = project
+        .run("run site.yml -e '{port: http, mode: slow, users: [{nmae: x}]}'")
+        .exits(2);
+    ran.says("`port` must be of type int")
+        .says("one of: fast, safe")
+        .says("users.nmae")
+        .says("users.name");
 }

@@ -7,16 +7,27 @@ use serde_json::Value;
 
 use crate::support::{Project, repository};
 
-const FILES: [&str; 7] =
-    ["cluster.yml", "group_vars/all.yml", "hosts.yml", "password", "site.yml", "state.json", "vault.yml"];
-const PLAYBOOK: &str = "site.yml -i hosts.yml --vault-password-file password --sim-time-scale 0.002";
+const FILES: [&str; 7] = [
+    "cluster.yml",
+    "group_vars/all.yml",
+    "hosts.yml",
+    "password",
+    "site.yml",
+    "state.json",
+    "vault.yml",
+];
+const PLAYBOOK: &str =
+    "site.yml -i hosts.yml --vault-password-file password --sim-time-scale 0.002";
 
 fn stored_by(release: &str) -> Project {
     let project = Project::new();
     for file in FILES {
         project.write_bytes(
             file,
-            &std::fs::read(repository(&format!("tests/suite/released/{release}/{file}"))).unwrap(),
+            &std::fs::read(repository(&format!(
+                "tests/suite/released/{release}/{file}"
+            )))
+            .unwrap(),
         );
     }
     project
@@ -31,7 +42,9 @@ fn losses(path: &str, old: &Value, new: &Value) -> Vec<String> {
             .collect(),
         Value::Array(items) => {
             let items = items.iter().enumerate();
-            items.flat_map(|(index, item)| losses(&format!("{path}/{index}"), item, &new[index])).collect()
+            items
+                .flat_map(|(index, item)| losses(&format!("{path}/{index}"), item, &new[index]))
+                .collect()
         }
         _ if old == new => Vec::new(),
         _ => vec![path.to_owned()],
@@ -43,9 +56,19 @@ fn guests_that_a_release_made_rerun_with_no_change_and_their_state_stays_whole()
     let project = stored_by("38ce86b");
     let state = || serde_json::from_str::<Value>(&project.read("state.json")).unwrap();
     let before = state();
-    project.json(&format!("plan {PLAYBOOK} --sim-state state.json --exit-code")).success();
-    let ran = project.json(&format!("run {PLAYBOOK} --sim-state state.json")).success();
-    assert_eq!((ran.changed(), ran.events("warning").len()), (0, 0), "{ran}");
+    project
+        .json(&format!(
+            "plan {PLAYBOOK} --sim-state state.json --exit-code"
+        ))
+        .success();
+    let ran = project
+        .json(&format!("run {PLAYBOOK} --sim-state state.json"))
+        .success();
+    assert_eq!(
+        (ran.changed(), ran.events("warning").len()),
+        (0, 0),
+        "{ran}"
+    );
     // The simulator counts how often it has been started.
     assert_eq!(losses("", &before, &state()), ["/world/runs"]);
 }
@@ -53,20 +76,31 @@ fn guests_that_a_release_made_rerun_with_no_change_and_their_state_stays_whole()
 #[test]
 fn a_marker_of_a_release_still_says_that_pvbook_made_the_guest() {
     let project = stored_by("38ce86b");
-    let destroy = "exec vm_destroy name=web2 force=true --sim-state state.json --sim-time-scale 0.002";
+    let destroy =
+        "exec vm_destroy name=web2 force=true --sim-state state.json --sim-time-scale 0.002";
     assert_eq!(project.json(destroy).success().changed(), 1);
-    assert!(!project.read("state.json").contains("pvbook-ci-100-"), "its cloud-init ISO is left");
+    assert!(
+        !project.read("state.json").contains("pvbook-ci-100-"),
+        "its cloud-init ISO is left"
+    );
 }
 
 #[test]
 fn the_vaults_and_the_cluster_file_of_a_release_open() {
     let project = stored_by("38ce86b");
-    let viewed = project.run("vault view vault.yml --vault-password-file password").success();
+    let viewed = project
+        .run("vault view vault.yml --vault-password-file password")
+        .success();
     assert_eq!(viewed.stdout, "admin_password: correct horse\n");
     project.write(
         "check.yml",
         "[{hosts: web1, gather_facts: no, tasks: [assert: {that: inline_secret == 'battery staple'}]}]",
     );
-    project.run("run check.yml -i hosts.yml --vault-password-file password").success();
-    project.run("exec ct_info vmid=200 --sim-cluster cluster.yml").success().says("proxy");
+    project
+        .run("run check.yml -i hosts.yml --vault-password-file password")
+        .success();
+    project
+        .run("exec ct_info vmid=200 --sim-cluster cluster.yml")
+        .success()
+        .says("proxy");
 }

@@ -9,7 +9,10 @@ use crate::support::{Ran, eventually};
 /// A cluster on which a copy, a snapshot and a migration outlast the start of a rerun.
 fn slow(guests: &str) -> Lab {
     let cluster = format!("{guests}durations: {{snapshot: 600, copy_per_gib: 300, migrate: 600}}");
-    Lab::start(Options { time_scale: 0.005, ..Lab::options(&cluster) })
+    Lab::start(Options {
+        time_scale: 0.005,
+        ..Lab::options(&cluster)
+    })
 }
 
 fn small_web1() -> Lab {
@@ -17,7 +20,12 @@ fn small_web1() -> Lab {
 }
 
 fn tasks(lab: &Lab, kind: &str) -> usize {
-    lab.sim.state().tasks.iter().filter(|task| task.kind == kind).count()
+    lab.sim
+        .state()
+        .tasks
+        .iter()
+        .filter(|task| task.kind == kind)
+        .count()
 }
 
 /// Kills a run of `first` once it has begun a task of this type, and at once runs `second`.
@@ -35,7 +43,10 @@ fn a_rerun_takes_the_backup_of_a_killed_run() {
     let task = "- {name: save, vm_backup: {storage: local}}";
     let ran = kill_then_run(&lab, "vzdump", task, task).success();
     assert_eq!((tasks(&lab, "vzdump"), ran.changed()), (1, 1));
-    assert_eq!(ran.task("web1", "save").result["archive"], archives(&lab)[0]);
+    assert_eq!(
+        ran.task("web1", "save").result["archive"],
+        archives(&lab)[0]
+    );
 }
 
 #[test]
@@ -49,26 +60,54 @@ fn a_running_backup_with_other_notes_is_not_taken_for_the_tasks_own() {
 #[test]
 fn a_rerun_takes_a_rollback_only_if_it_is_to_the_same_snapshot() {
     let lab = small_web1();
-    lab.apply("- vm_snapshot: {snapshot: aa}\n- vm_config: {cores: 5}\n- vm_snapshot: {snapshot: bb}")
-        .success();
+    lab.apply(
+        "- vm_snapshot: {snapshot: aa}\n- vm_config: {cores: 5}\n- vm_snapshot: {snapshot: bb}",
+    )
+    .success();
     let rollback = |to: &str| format!("- vm_snapshot: {{snapshot: {to}, state: rollback}}");
     let ran = kill_then_run(&lab, "qmrollback", &rollback("aa"), &rollback("aa")).success();
-    assert_eq!((tasks(&lab, "qmrollback"), ran.changed(), lab.value(101, "cores")), (1, 1, "1".into()));
+    assert_eq!(
+        (
+            tasks(&lab, "qmrollback"),
+            ran.changed(),
+            lab.value(101, "cores")
+        ),
+        (1, 1, "1".into())
+    );
     kill_then_run(&lab, "qmrollback", &rollback("aa"), &rollback("bb")).success();
-    assert_eq!((tasks(&lab, "qmrollback"), lab.value(101, "cores")), (3, "5".into()));
+    assert_eq!(
+        (tasks(&lab, "qmrollback"), lab.value(101, "cores")),
+        (3, "5".into())
+    );
 }
 
 #[test]
 fn a_rerun_takes_a_restore_only_if_it_is_of_the_same_backup() {
     let lab = small_web1();
-    lab.apply("- vm_backup: {storage: local}\n- vm_config: {cores: 5}\n- vm_backup: {storage: local}")
-        .success();
-    let restore =
-        |index: usize| format!("- vm_restore: {{archive: '{}', replace: true}}", archives(&lab)[index]);
+    lab.apply(
+        "- vm_backup: {storage: local}\n- vm_config: {cores: 5}\n- vm_backup: {storage: local}",
+    )
+    .success();
+    let restore = |index: usize| {
+        format!(
+            "- vm_restore: {{archive: '{}', replace: true}}",
+            archives(&lab)[index]
+        )
+    };
     let ran = kill_then_run(&lab, "qmrestore", &restore(0), &restore(0)).success();
-    assert_eq!((tasks(&lab, "qmrestore"), ran.changed(), lab.value(101, "cores")), (1, 1, "1".into()));
+    assert_eq!(
+        (
+            tasks(&lab, "qmrestore"),
+            ran.changed(),
+            lab.value(101, "cores")
+        ),
+        (1, 1, "1".into())
+    );
     kill_then_run(&lab, "qmrestore", &restore(0), &restore(1)).success();
-    assert_eq!((tasks(&lab, "qmrestore"), lab.value(101, "cores")), (3, "5".into()));
+    assert_eq!(
+        (tasks(&lab, "qmrestore"), lab.value(101, "cores")),
+        (3, "5".into())
+    );
 }
 
 #[test]
@@ -78,16 +117,28 @@ fn a_rerun_finds_the_nameless_vm_that_a_killed_run_is_restoring() {
     let lab = lab.hosts("copy: {pve_node: pve1}");
     let task = format!("- vm_restore: {{archive: '{}'}}", archives(&lab)[0]);
     kill_then_run(&lab, "qmrestore", &task, &task).success();
-    assert_eq!((tasks(&lab, "qmrestore"), lab.sim.state().named("copy").len()), (1, 1));
+    assert_eq!(
+        (
+            tasks(&lab, "qmrestore"),
+            lab.sim.state().named("copy").len()
+        ),
+        (1, 1)
+    );
 }
 
 #[test]
 fn a_rerun_does_not_move_a_clone_again_whose_migration_has_not_yet_locked_it() {
-    let lab = Lab::start(Options { time_scale: 0.7, ..Lab::options("durations: {copy_per_gib: 0}") })
-        .hosts("web1: {pve_vmid: 101, pve_node: pve2}");
+    let lab = Lab::start(Options {
+        time_scale: 0.7,
+        ..Lab::options("durations: {copy_per_gib: 0}")
+    })
+    .hosts("web1: {pve_vmid: 101, pve_node: pve2}");
     let task = "- vm_clone: {template: debian-12, storage: local-lvm}";
     kill_then_run(&lab, "qmigrate", task, task).success();
-    assert_eq!((lab.sent("POST", "/migrate"), lab.guest(101).node), (1, "pve2".into()));
+    assert_eq!(
+        (lab.sent("POST", "/migrate"), lab.guest(101).node),
+        (1, "pve2".into())
+    );
 }
 
 #[test]
@@ -105,7 +156,13 @@ fn a_rerun_names_the_volume_that_a_killed_runs_migration_could_not_free() {
 #[test]
 fn a_stopped_vm_counts_as_stopped_while_it_is_backed_up() {
     let lab = small_web1();
-    kill_then_run(&lab, "vzdump", "- vm_backup: {storage: local}", "- vm_power: {state: started}").success();
+    kill_then_run(
+        &lab,
+        "vzdump",
+        "- vm_backup: {storage: local}",
+        "- vm_power: {state: started}",
+    )
+    .success();
     assert!(lab.guest(101).running);
     assert_eq!(lab.sent("POST", "/status/resume"), 0);
 }
@@ -114,6 +171,11 @@ fn a_stopped_vm_counts_as_stopped_while_it_is_backed_up() {
 fn a_write_without_quorum_names_quorum() {
     let lab = Lab::new(&with_web1("", ""));
     lab.sim.set_quorum(false);
-    let ran = lab.play("- vm_config: {cores: 3}").run_with("-e pve_lock_timeout=1");
-    ran.exits(2).says("no quorum").says("pvecm status").never_says("still busy");
+    let ran = lab
+        .play("- vm_config: {cores: 3}")
+        .run_with("-e pve_lock_timeout=1");
+    ran.exits(2)
+        .says("no quorum")
+        .says("pvecm status")
+        .never_says("still busy");
 }

@@ -13,7 +13,10 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const CLONE: &str = "- vm_clone: {template: debian-12, cores: 2}";
 
 fn makes_guest(request: &Request) -> bool {
-    request.method == "POST" && ["/clone", "/qemu", "/lxc"].iter().any(|end| request.path.ends_with(end))
+    request.method == "POST"
+        && ["/clone", "/qemu", "/lxc"]
+            .iter()
+            .any(|end| request.path.ends_with(end))
 }
 
 fn holders_of(lab: &Lab, name: &str) -> Vec<u32> {
@@ -29,13 +32,27 @@ fn holders_of(lab: &Lab, name: &str) -> Vec<u32> {
 fn start(lab: &Lab, inventory: &str, variables: &str) -> Running {
     let host = format!("new: {{pve_node: pve1, pve_retry_timeout: 18, {variables}}}");
     // Automatic ids differ when only one inventory has given the lowest to another host.
-    let spare = if inventory == "a" { "spare: {hosts: {db: {pve_vmid: 100}}}" } else { "" };
-    lab.project.write(&format!("{inventory}.yml"), &format!("fleet: {{hosts: {{{host}}}}}\n{spare}\n"));
-    lab.project.pvbook(&format!("run site.yml -i {inventory}.yml")).json().spawn()
+    let spare = if inventory == "a" {
+        "spare: {hosts: {db: {pve_vmid: 100}}}"
+    } else {
+        ""
+    };
+    lab.project.write(
+        &format!("{inventory}.yml"),
+        &format!("fleet: {{hosts: {{{host}}}}}\n{spare}\n"),
+    );
+    lab.project
+        .pvbook(&format!("run site.yml -i {inventory}.yml"))
+        .json()
+        .spawn()
 }
 
 /// Holds the next request that `fits`, until the result is dropped. Call it before the run is started.
-fn hold(lab: &Lab, when: When, fits: fn(&Request) -> bool) -> (mpsc::Receiver<()>, mpsc::Sender<()>) {
+fn hold(
+    lab: &Lab,
+    when: When,
+    fits: fn(&Request) -> bool,
+) -> (mpsc::Receiver<()>, mpsc::Sender<()>) {
     let ((arrived, arrival), (release, released)) = (mpsc::channel(), mpsc::channel::<()>());
     let gate = std::sync::Arc::new(std::sync::Mutex::new(Some((arrived, released))));
     let so_far = lab.sim.request_count();
@@ -43,8 +60,15 @@ fn hold(lab: &Lab, when: When, fits: fn(&Request) -> bool) -> (mpsc::Receiver<()
         let number = so_far + nth;
         let (gate, sim) = (gate.clone(), (**lab.sim).clone());
         lab.sim.hook(nth, when, move || {
-            let is_it = sim.requests().iter().any(|request| request.number == number && fits(request));
-            let taken = if is_it { gate.lock().unwrap().take() } else { None };
+            let is_it = sim
+                .requests()
+                .iter()
+                .any(|request| request.number == number && fits(request));
+            let taken = if is_it {
+                gate.lock().unwrap().take()
+            } else {
+                None
+            };
             if let Some((arrived, released)) = taken {
                 let _ = (arrived.send(()), released.recv());
             }
@@ -57,7 +81,9 @@ fn hold(lab: &Lab, when: When, fits: fn(&Request) -> bool) -> (mpsc::Receiver<()
 fn overtaken(lab: &Lab, a: &str, b: &str) -> (Running, mpsc::Sender<()>) {
     let (arrival, release) = hold(lab, When::Before, makes_guest);
     let mut late = start(lab, "a", a);
-    eventually("the first request to make a guest", || arrival.try_recv().is_ok() || late.has_ended());
+    eventually("the first request to make a guest", || {
+        arrival.try_recv().is_ok() || late.has_ended()
+    });
     start(lab, "b", b).wait().success();
     (late, release)
 }
@@ -67,18 +93,37 @@ fn race(lab: &Lab, a: &str, b: &str) -> Ran {
     let winner = holders_of(lab, "new");
     drop(release);
     let ran = late.wait();
-    assert_eq!((holders_of(lab, "new"), winner.len()), (winner.clone(), 1), "{ran}");
-    assert!(lab.sim.state().strays().is_empty() && !lab.value(winner[0], "description").contains("claim"));
-    assert_eq!(lab.sim.writes().iter().filter(|request| request.method == "DELETE").count(), 1, "{ran}");
+    assert_eq!(
+        (holders_of(lab, "new"), winner.len()),
+        (winner.clone(), 1),
+        "{ran}"
+    );
+    assert!(
+        lab.sim.state().strays().is_empty()
+            && !lab.value(winner[0], "description").contains("claim")
+    );
+    assert_eq!(
+        lab.sim
+            .writes()
+            .iter()
+            .filter(|request| request.method == "DELETE")
+            .count(),
+        1,
+        "{ran}"
+    );
     ran
 }
 
 /// Each task makes the guest `new`, at `pve_vmid` if the host has one.
 fn every_maker_keeps_one(cluster: &str, tasks: impl Fn(&Lab) -> String) {
     let lab = Lab::new(cluster);
-    race(lab.play(&tasks(&lab)), "", "").success().says("two runs made");
+    race(lab.play(&tasks(&lab)), "", "")
+        .success()
+        .says("two runs made");
     let lab = Lab::new(cluster);
-    race(lab.play(&tasks(&lab)), "pve_vmid: 150", "pve_vmid: 160").exits(2).says("already exists as");
+    race(lab.play(&tasks(&lab)), "pve_vmid: 150", "pve_vmid: 160")
+        .exits(2)
+        .says("already exists as");
 }
 
 #[test]
@@ -88,7 +133,9 @@ fn overlapping_clones_leave_one_vm() {
 
 #[test]
 fn overlapping_creations_leave_one_vm_although_it_is_protected() {
-    every_maker_keeps_one("", |_| "- vm_create: {scsi0: 'ceph:1', protection: true}".into());
+    every_maker_keeps_one("", |_| {
+        "- vm_create: {scsi0: 'ceph:1', protection: true}".into()
+    });
 }
 
 #[test]
@@ -146,7 +193,10 @@ fn runs_that_see_each_other_keep_the_lower_id() {
     lower.wait().success();
     drop(confirm);
     higher.wait().success();
-    assert_eq!((holders_of(&lab, "new"), lab.value(100, "cores")), (vec![100], "2".into()));
+    assert_eq!(
+        (holders_of(&lab, "new"), lab.value(100, "cores")),
+        (vec![100], "2".into())
+    );
 }
 
 #[test]
@@ -181,9 +231,13 @@ fn a_rerun_finishes_taking_back_a_duplicate() {
 fn a_duplicate_that_has_been_started_is_not_destroyed() {
     let lab = with_abandoned_duplicate();
     for verb in ["start", "stop"] {
-        lab.sim.api("POST", &format!("/nodes/pve1/qemu/150/status/{verb}"), &[]).unwrap();
+        lab.sim
+            .api("POST", &format!("/nodes/pve1/qemu/150/status/{verb}"), &[])
+            .unwrap();
     }
-    lab.without_writes(|| start(&lab, "a", "pve_vmid: 150").wait()).exits(2).says("has been started");
+    lab.without_writes(|| start(&lab, "a", "pve_vmid: 150").wait())
+        .exits(2)
+        .says("has been started");
 }
 
 /// A cluster on which a killed run has left the duplicate 150 of VM 160.
@@ -205,7 +259,9 @@ fn by_hand(lab: &Lab, method: &str, path: &str, params: &[(&str, &str)]) {
 /// Neither the duplicate's own rerun nor a run that goes by the name writes anything.
 fn keeps_duplicate(lab: &Lab, why: &str) {
     for variables in ["pve_vmid: 150", ""] {
-        lab.without_writes(|| start(lab, "a", variables).wait()).exits(2).says(why);
+        lab.without_writes(|| start(lab, "a", variables).wait())
+            .exits(2)
+            .says(why);
     }
 }
 
@@ -213,9 +269,19 @@ fn keeps_duplicate(lab: &Lab, why: &str) {
 fn a_duplicate_that_ran_on_another_node_is_not_destroyed() {
     let lab = with_abandoned_duplicate();
     for verb in ["start", "stop"] {
-        by_hand(&lab, "POST", &format!("/nodes/pve1/qemu/150/status/{verb}"), &[]);
+        by_hand(
+            &lab,
+            "POST",
+            &format!("/nodes/pve1/qemu/150/status/{verb}"),
+            &[],
+        );
     }
-    by_hand(&lab, "POST", "/nodes/pve1/qemu/150/migrate", &[("target", "pve2")]);
+    by_hand(
+        &lab,
+        "POST",
+        "/nodes/pve1/qemu/150/migrate",
+        &[("target", "pve2")],
+    );
     keeps_duplicate(&lab, "so it is not removed");
 }
 
@@ -223,19 +289,30 @@ fn a_duplicate_that_ran_on_another_node_is_not_destroyed() {
 fn a_duplicate_is_kept_while_a_node_cannot_tell_its_history() {
     let lab = with_abandoned_duplicate();
     lab.sim.node_down("pve3").unwrap();
-    lab.without_writes(|| start(&lab, "a", "pve_vmid: 150").wait()).says("pve3 is offline");
+    lab.without_writes(|| start(&lab, "a", "pve_vmid: 150").wait())
+        .says("pve3 is offline");
 }
 
 #[test]
 fn a_duplicate_that_someone_has_worked_on_is_not_destroyed() {
     let cases = [
-        ("PUT", "config", ("scsi1", "ceph:1"), "has been given a disk"),
+        (
+            "PUT",
+            "config",
+            ("scsi1", "ceph:1"),
+            "has been given a disk",
+        ),
         ("PUT", "config", ("protection", "1"), "has been protected"),
         ("POST", "snapshot", ("snapname", "mine"), "has a snapshot"),
     ];
     for (method, path, param, why) in cases {
         let lab = with_abandoned_duplicate();
-        by_hand(&lab, method, &format!("/nodes/pve1/qemu/150/{path}"), &[param]);
+        by_hand(
+            &lab,
+            method,
+            &format!("/nodes/pve1/qemu/150/{path}"),
+            &[param],
+        );
         keeps_duplicate(&lab, why);
     }
 }
@@ -244,18 +321,35 @@ fn a_duplicate_that_someone_has_worked_on_is_not_destroyed() {
 fn an_old_claim_as_a_rollback_brings_it_back_destroys_nothing() {
     let lab = with_abandoned_duplicate();
     let marker = "[//]: # (pvbook v1 vmid=150 made claim=pending:1700000000:1:0)";
-    by_hand(&lab, "PUT", "/nodes/pve1/qemu/150/config", &[("description", marker)]);
+    by_hand(
+        &lab,
+        "PUT",
+        "/nodes/pve1/qemu/150/config",
+        &[("description", marker)],
+    );
     keeps_duplicate(&lab, "over an hour ago");
-    start(&lab, "a", "pve_vmid: 150, pve_duplicate_names: true").wait().success();
+    start(&lab, "a", "pve_vmid: 150, pve_duplicate_names: true")
+        .wait()
+        .success();
     assert_eq!(holders_of(&lab, "new"), [150, 160]);
 }
 
 #[test]
 fn a_duplicate_that_was_restored_by_hand_is_not_destroyed() {
     let lab = with_abandoned_duplicate();
-    by_hand(&lab, "POST", "/nodes/pve1/vzdump", &[("vmid", "150"), ("storage", "local")]);
+    by_hand(
+        &lab,
+        "POST",
+        "/nodes/pve1/vzdump",
+        &[("vmid", "150"), ("storage", "local")],
+    );
     by_hand(&lab, "DELETE", "/nodes/pve1/qemu/150", &[]);
-    by_hand(&lab, "POST", "/nodes/pve1/qemu", &[("vmid", "150"), ("archive", &archives(&lab)[0])]);
+    by_hand(
+        &lab,
+        "POST",
+        "/nodes/pve1/qemu",
+        &[("vmid", "150"), ("archive", &archives(&lab)[0])],
+    );
     keeps_duplicate(&lab, "qmrestore task");
 }
 
@@ -263,7 +357,12 @@ fn a_duplicate_that_was_restored_by_hand_is_not_destroyed() {
 fn a_duplicate_stays_once_the_guest_that_it_gave_way_to_is_gone() {
     let lab = with_abandoned_duplicate();
     let marker = lab.value(150, "description").replace("pending", "lost");
-    by_hand(&lab, "PUT", "/nodes/pve1/qemu/150/config", &[("description", &marker)]);
+    by_hand(
+        &lab,
+        "PUT",
+        "/nodes/pve1/qemu/150/config",
+        &[("description", &marker)],
+    );
     by_hand(&lab, "DELETE", "/nodes/pve1/qemu/160", &[]);
     let (_, requests) = lab.recording(|| start(&lab, "a", "pve_vmid: 150").wait().success());
     assert!(requests.iter().all(|request| request.method != "DELETE"));
@@ -273,8 +372,13 @@ fn a_duplicate_stays_once_the_guest_that_it_gave_way_to_is_gone() {
 #[test]
 fn a_name_is_given_to_a_second_id_only_on_request() {
     let lab = Lab::new("");
-    start(lab.play(CLONE), "a", "pve_vmid: 150").wait().success();
-    lab.without_writes(|| start(&lab, "b", "pve_vmid: 160").wait()).says("already exists as VM 150");
-    start(&lab, "b", "pve_vmid: 160, pve_duplicate_names: true").wait().success();
+    start(lab.play(CLONE), "a", "pve_vmid: 150")
+        .wait()
+        .success();
+    lab.without_writes(|| start(&lab, "b", "pve_vmid: 160").wait())
+        .says("already exists as VM 150");
+    start(&lab, "b", "pve_vmid: 160, pve_duplicate_names: true")
+        .wait()
+        .success();
     assert_eq!(holders_of(&lab, "new"), [150, 160]);
 }

@@ -32,7 +32,11 @@ fn cluster(random: &mut Rng) -> String {
                 config[key] = value.into();
             }
         }
-        let name = if random.u8(..8) == 0 { "stranger".to_owned() } else { format!("vm{n}") };
+        let name = if random.u8(..8) == 0 {
+            "stranger".to_owned()
+        } else {
+            format!("vm{n}")
+        };
         let guest = json!({"vmid": 100 + n, "name": name, "node": format!("pve{}", random.u8(1..4)), "running": random.bool(), "config": config});
         guests.extend(random.bool().then_some(guest));
     }
@@ -47,10 +51,26 @@ fn settings(random: &mut Rng) -> serde_json::Map<String, Value> {
         ("protection", json!(false)),
         ("tags", json!(pick(random, &["b,a", "c"]))),
         ("description", json!(pick(random, &["one", "two\n"]))),
-        ("net0", pick(random, &[json!({"tag": 5}), json!({"firewall": true}), json!({"mtu": 1400})])),
-        ("ipconfig0", json!(pick(random, &["ip=dhcp", "ip=192.0.2.7/24,gw=192.0.2.1"]))),
+        (
+            "net0",
+            pick(
+                random,
+                &[
+                    json!({"tag": 5}),
+                    json!({"firewall": true}),
+                    json!({"mtu": 1400}),
+                ],
+            ),
+        ),
+        (
+            "ipconfig0",
+            json!(pick(random, &["ip=dhcp", "ip=192.0.2.7/24,gw=192.0.2.1"])),
+        ),
         ("ciuser", json!(pick(random, &["a", "b"]))),
-        ("cipassword", json!(pick(random, &["first-password", "second-password"]))),
+        (
+            "cipassword",
+            json!(pick(random, &["first-password", "second-password"])),
+        ),
         ("sshkeys", json!(pick(random, &[KEY_A, KEY_B]))),
         ("scsi1", json!("ceph:4")),
         ("sata0", json!("ceph:2")),
@@ -60,7 +80,10 @@ fn settings(random: &mut Rng) -> serde_json::Map<String, Value> {
             json!({pick(random, &["user", "vendor"]): "cephfs:snippets/{{ inventory_hostname }}.yml"}),
         ),
     ];
-    all.into_iter().filter(|_| random.u8(..4) == 0).map(|(key, value)| (key.to_owned(), value)).collect()
+    all.into_iter()
+        .filter(|_| random.u8(..4) == 0)
+        .map(|(key, value)| (key.to_owned(), value))
+        .collect()
 }
 
 fn playbook(random: &mut Rng) -> String {
@@ -72,7 +95,8 @@ fn playbook(random: &mut Rng) -> String {
         let mut args = settings(random);
         args.insert("template".into(), "debian-12".into());
         args.extend(
-            pick(random, &[None, Some("ceph"), Some("local-lvm")]).map(|id| ("storage".into(), id.into())),
+            pick(random, &[None, Some("ceph"), Some("local-lvm")])
+                .map(|id| ("storage".into(), id.into())),
         );
         json!({ "vm_clone": args })
     };
@@ -91,7 +115,11 @@ fn playbook(random: &mut Rng) -> String {
     }
     tasks.push(json!({"vm_info": {}}));
     let named = tasks.into_iter().enumerate().map(|(index, mut task)| {
-        task["name"] = format!("{index} {}", task.as_object().unwrap().keys().next().unwrap()).into();
+        task["name"] = format!(
+            "{index} {}",
+            task.as_object().unwrap().keys().next().unwrap()
+        )
+        .into();
         task["ignore_errors"] = true.into();
         format!("- {task}\n")
     });
@@ -106,20 +134,44 @@ fn told(ran: &Ran) -> Vec<String> {
     .unwrap();
     let mut lines = Vec::new();
     for event in ran.events("task") {
-        let (result, task) = (&event["result"], format!("{} {}", event["host"], event["name"]));
+        let (result, task) = (
+            &event["result"],
+            format!("{} {}", event["host"], event["name"]),
+        );
         let mut facts = vec![event["status"].to_string(), event["changes"].to_string()];
         facts.extend(
-            ["node", "status", "exists", "pending", "reruns_first_boot", "tags"]
-                .map(|key| format!("{key} {}", result[key])),
+            [
+                "node",
+                "status",
+                "exists",
+                "pending",
+                "reruns_first_boot",
+                "tags",
+            ]
+            .map(|key| format!("{key} {}", result[key])),
         );
         facts.extend(
-            ["cores", "memory", "onboot", "ciuser", "sshkeys", "ipconfig0"]
-                .map(|key| format!("{key} {}", result["config"][key])),
+            [
+                "cores",
+                "memory",
+                "onboot",
+                "ciuser",
+                "sshkeys",
+                "ipconfig0",
+            ]
+            .map(|key| format!("{key} {}", result["config"][key])),
         );
         facts.extend(["scsi0", "scsi1", "sata0"].map(|key| {
-            format!("{key} {} {}", result["disks"][key]["size"], result["disks"][key]["storage"])
+            format!(
+                "{key} {} {}",
+                result["disks"][key]["size"], result["disks"][key]["storage"]
+            )
         }));
-        lines.extend(facts.iter().map(|fact| format!("{task}: {}", unknowable.replace_all(fact, "?"))));
+        lines.extend(
+            facts
+                .iter()
+                .map(|fact| format!("{task}: {}", unknowable.replace_all(fact, "?"))),
+        );
     }
     lines.sort();
     lines
@@ -130,8 +182,12 @@ fn plan_equals_run(seeds: std::ops::Range<u64>) {
     for seed in seeds.clone() {
         let random = &mut Rng::with_seed(seed);
         let version = Some(pick(random, &Version::ALL));
-        let lab =
-            Lab::start(Options { version, time_scale: 0.002, ..Lab::options(&cluster(random)) }).numbered(3);
+        let lab = Lab::start(Options {
+            version,
+            time_scale: 0.002,
+            ..Lab::options(&cluster(random))
+        })
+        .numbered(3);
         // The second playbook meets what the first left: markers, pending changes, snippets.
         for _ in 0..2 {
             lab.play(&playbook(random));
@@ -179,13 +235,25 @@ fn full_plan_equals_run() {
 fn the_plan_of_a_fleet_that_does_not_exist_shows_each_guest_and_writes_nothing() {
     let lab = Lab::new("");
     copy_example(&lab.project);
-    let plan = lab.plan("--exit-code").exits(3).says("linked clone of template 9000").says("undetermined");
+    let plan = lab
+        .plan("--exit-code")
+        .exits(3)
+        .says("linked clone of template 9000")
+        .says("undetermined");
     assert_eq!(
-        plan.stdout.lines().filter(|line| line.contains("3G") && line.contains("40G")).count(),
+        plan.stdout
+            .lines()
+            .filter(|line| line.contains("3G") && line.contains("40G"))
+            .count(),
         3,
         "{plan}"
     );
-    assert!(!lab.sim.file_path("pve1", "local:snippets/pvbook-web.yml").unwrap().exists());
+    assert!(
+        !lab.sim
+            .file_path("pve1", "local:snippets/pvbook-web.yml")
+            .unwrap()
+            .exists()
+    );
     lab.run().success();
     lab.plan("--exit-code").success();
 }

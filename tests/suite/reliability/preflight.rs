@@ -44,11 +44,21 @@ fn everything_that_can_be_known_is_reported_at_once_with_its_fix() {
 
 #[test]
 fn missing_privileges_are_all_named_with_the_lines_that_grant_them() {
-    let lab = Lab::new(&token_with("VM.Audit, Datastore.Audit, SDN.Audit, VM.Clone"));
+    let lab = Lab::new(&token_with(
+        "VM.Audit, Datastore.Audit, SDN.Audit, VM.Clone",
+    ));
     let ran = lab.refuses(&format!("{CLONE}\n- vm_power: {{state: started}}"));
-    for privilege in ["VM.Allocate", "Datastore.AllocateSpace", "SDN.Use", "VM.Config.CPU", "VM.PowerMgmt"] {
+    for privilege in [
+        "VM.Allocate",
+        "Datastore.AllocateSpace",
+        "SDN.Use",
+        "VM.Config.CPU",
+        "VM.PowerMgmt",
+    ] {
         assert!(
-            ran.contains(&format!("--privs {privilege}; pveum acl modify / --users 'ci@pve'")),
+            ran.contains(&format!(
+                "--privs {privilege}; pveum acl modify / --users 'ci@pve'"
+            )),
             "{privilege}\n{ran}"
         );
     }
@@ -56,7 +66,11 @@ fn missing_privileges_are_all_named_with_the_lines_that_grant_them() {
 
 #[test]
 fn a_read_only_token_can_check_for_drift() {
-    let lab = Lab::new(&format!("{}{}", token_with("VM.Audit"), with_web1("cores: 2", "")));
+    let lab = Lab::new(&format!(
+        "{}{}",
+        token_with("VM.Audit"),
+        with_web1("cores: 2", "")
+    ));
     lab.play(CLONE).settled();
     lab.plan("--exit-code").success();
     lab.sim.edit_config(101, "cores", Some("1")).unwrap();
@@ -66,19 +80,36 @@ fn a_read_only_token_can_check_for_drift() {
 #[test]
 fn e7_a_raw_pci_device_with_a_token_is_refused_before_the_clone() {
     let lab = Lab::new("");
-    lab.refuses("- vm_clone: {template: debian-12, hostpci0: '0000:01:00'}").says("resource mapping");
-    lab.refuses(&format!("{CLONE}\n- vm_config: {{hostpci0: {{host: '01:00'}}}}")).says("resource mapping");
-    lab.without_writes(|| lab.project.run("exec vm_clone name=a template=9000 hostpci0=01:00.0"))
-        .exits(2)
-        .says("mapping");
+    lab.refuses("- vm_clone: {template: debian-12, hostpci0: '0000:01:00'}")
+        .says("resource mapping");
+    lab.refuses(&format!(
+        "{CLONE}\n- vm_config: {{hostpci0: {{host: '01:00'}}}}"
+    ))
+    .says("resource mapping");
+    lab.without_writes(|| {
+        lab.project
+            .run("exec vm_clone name=a template=9000 hostpci0=01:00.0")
+    })
+    .exits(2)
+    .says("mapping");
 }
 
 #[test]
 fn e8_the_documented_privileges_are_enough_for_the_example() {
     let manual = std::fs::read_to_string(repository("docs/connecting.md")).unwrap();
-    let privileges = manual.split("--privs \"").nth(1).unwrap().split('"').next().unwrap();
+    let privileges = manual
+        .split("--privs \"")
+        .nth(1)
+        .unwrap()
+        .split('"')
+        .next()
+        .unwrap();
     let lab = Lab::new(&token_with(
-        &privileges.replace('\\', "").split_whitespace().collect::<Vec<_>>().join(", "),
+        &privileges
+            .replace('\\', "")
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .join(", "),
     ));
     copy_example(&lab.project);
     lab.run().success();
@@ -104,7 +135,13 @@ fn a_token_that_is_limited_to_a_pool_clones_into_it() {
     lab.inject("597,path=/clone")
         .apply("- vm_clone: {template: debian-12, pool: dev, full: true, cores: 2}")
         .success();
-    assert_eq!((lab.guest(101).pool.as_deref(), lab.value(101, "cores").as_str()), (Some("dev"), "2"));
+    assert_eq!(
+        (
+            lab.guest(101).pool.as_deref(),
+            lab.value(101, "cores").as_str()
+        ),
+        (Some("dev"), "2")
+    );
     lab.settled();
     lab.hosts("other: {pve_vmid: 102}")
         .refuses("- vm_clone: {template: debian-12, pool: dev}")
@@ -113,7 +150,11 @@ fn a_token_that_is_limited_to_a_pool_clones_into_it() {
 
 #[test]
 fn a_new_vms_disk_that_would_shrink_stops_the_play_before_the_clone() {
-    Lab::new("").refuses(&format!("{CLONE}\n- disk_resize: {{disk: scsi0, size: 2G}}")).says("from 3G to 2G");
+    Lab::new("")
+        .refuses(&format!(
+            "{CLONE}\n- disk_resize: {{disk: scsi0, size: 2G}}"
+        ))
+        .says("from 3G to 2G");
 }
 
 #[test]

@@ -11,7 +11,9 @@ fn proxied(more: &str) -> Lab {
 #[test]
 fn a_wait_outlasts_the_boot() {
     let lab = proxied("behaviour: {boot_seconds: 150, address: 192.0.2.20}");
-    let ran = lab.apply("- vm_power: {state: started}\n- {name: wait, vm_wait: }").success();
+    let ran = lab
+        .apply("- vm_power: {state: started}\n- {name: wait, vm_wait: }")
+        .success();
     assert_eq!(ran.task("web1", "wait").result["address"], "192.0.2.20");
 }
 

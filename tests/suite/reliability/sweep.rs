@@ -51,10 +51,23 @@ pub struct Scenario {
     pub variables: &'static str,
 }
 
-const MAKE: Scenario = Scenario { cluster: "", hosts: HOSTS, setup: None, tasks: ROLLOUT, variables: "" };
-const CHANGE: Scenario =
-    Scenario { setup: Some(ROLLOUT), variables: "cores: 4, size: 20G, vlan: 20, edition: 2", ..MAKE };
-const DESTROY: Scenario = Scenario { setup: Some(ROLLOUT), tasks: "- vm_destroy: {stop: true}", ..MAKE };
+const MAKE: Scenario = Scenario {
+    cluster: "",
+    hosts: HOSTS,
+    setup: None,
+    tasks: ROLLOUT,
+    variables: "",
+};
+const CHANGE: Scenario = Scenario {
+    setup: Some(ROLLOUT),
+    variables: "cores: 4, size: 20G, vlan: 20, edition: 2",
+    ..MAKE
+};
+const DESTROY: Scenario = Scenario {
+    setup: Some(ROLLOUT),
+    tasks: "- vm_destroy: {stop: true}",
+    ..MAKE
+};
 
 /// Everything about the guests that does not come from chance: ids aside, what two good runs must agree on.
 pub fn end_state(state: &State) -> BTreeMap<String, String> {
@@ -67,7 +80,10 @@ pub fn end_state(state: &State) -> BTreeMap<String, String> {
     for guest in state.guests.values() {
         let name = guest.name().unwrap_or("nameless");
         let mut note = |what: &str, value: String| {
-            let earlier = facts.insert(format!("{name} {what}"), chance.replace_all(&value, "").into_owned());
+            let earlier = facts.insert(
+                format!("{name} {what}"),
+                chance.replace_all(&value, "").into_owned(),
+            );
             assert_eq!(earlier, None, "two guests are named {name}");
         };
         let vendor = guest.received().map(|image| &image.vendor_data);
@@ -83,7 +99,14 @@ pub fn end_state(state: &State) -> BTreeMap<String, String> {
         for (key, value) in guest.config.iter() {
             let random = ["smbios1", "vmgenid", "cipassword", "meta"].contains(&key.as_str());
             let size = state.disk(guest.vmid, key).map(|volume| volume.size);
-            note(key, if random { String::new() } else { format!("{value} {size:?}") });
+            note(
+                key,
+                if random {
+                    String::new()
+                } else {
+                    format!("{value} {size:?}")
+                },
+            );
         }
     }
     facts
@@ -95,7 +118,10 @@ fn with_files(lab: &Lab) -> BTreeMap<String, String> {
     for content in ["iso", "vztmpl", "import", "backup"] {
         let file = lab.sim.file_path("pve1", &format!("local:{content}/any"));
         let count = file.and_then(|file| Some(std::fs::read_dir(file.parent()?).ok()?.count()));
-        facts.insert(format!("{content} files"), count.unwrap_or_default().to_string());
+        facts.insert(
+            format!("{content} files"),
+            count.unwrap_or_default().to_string(),
+        );
     }
     facts
 }
@@ -110,17 +136,30 @@ enum Case {
 
 /// A rule's path for a request. UPIDs differ from run to run.
 fn pattern(request: &Request) -> String {
-    let parts = request.path.split('/').map(|part| if part.starts_with("UPID:") { "*" } else { part });
-    format!("method={},path={}$", request.method, parts.collect::<Vec<_>>().join("/"))
+    let parts = request
+        .path
+        .split('/')
+        .map(|part| if part.starts_with("UPID:") { "*" } else { part });
+    format!(
+        "method={},path={}$",
+        request.method,
+        parts.collect::<Vec<_>>().join("/")
+    )
 }
 
 impl Scenario {
     fn lab(&self, state_file: Option<PathBuf>) -> Lab {
-        let lab = Lab::start(Options { state_file, time_scale: 0.002, ..Lab::options(self.cluster) })
-            .hosts(self.hosts);
+        let lab = Lab::start(Options {
+            state_file,
+            time_scale: 0.002,
+            ..Lab::options(self.cluster)
+        })
+        .hosts(self.hosts);
         // A reboot that got no answer is given a third of this to begin.
-        lab.project
-            .write("inventory/group_vars/all.yml", &format!("{{pve_retry_timeout: 9, {}}}", self.variables));
+        lab.project.write(
+            "inventory/group_vars/all.yml",
+            &format!("{{pve_retry_timeout: 9, {}}}", self.variables),
+        );
         lab.play(self.tasks);
         lab
     }
@@ -130,12 +169,24 @@ impl Scenario {
         let scratch = tempfile::tempdir().unwrap();
         let state_file = self.setup.map(|tasks| {
             let path = scratch.path().join("state");
-            let lab = Scenario { tasks, variables: "", ..*self }.lab(None);
-            let kept =
-                Simulator::start(Options { state_file: Some(path.clone()), ..Lab::options(self.cluster) })
-                    .unwrap();
-            let run = lab.command("run", "").env("PVE_URL", kept.url()).env("PVE_TOKEN", kept.token());
-            run.env("PVE_FINGERPRINT", kept.fingerprint()).run().success();
+            let lab = Scenario {
+                tasks,
+                variables: "",
+                ..*self
+            }
+            .lab(None);
+            let kept = Simulator::start(Options {
+                state_file: Some(path.clone()),
+                ..Lab::options(self.cluster)
+            })
+            .unwrap();
+            let run = lab
+                .command("run", "")
+                .env("PVE_URL", kept.url())
+                .env("PVE_TOKEN", kept.token());
+            run.env("PVE_FINGERPRINT", kept.fingerprint())
+                .run()
+                .success();
             kept.stop().unwrap();
             path
         });
@@ -145,31 +196,57 @@ impl Scenario {
 
         let (mut cases, mut seen, mut count) = (Vec::new(), BTreeMap::<String, u32>::new(), 0);
         for request in &requests {
-            let nth = *seen.entry(pattern(request)).and_modify(|nth| *nth += 1).or_insert(1);
-            let faults = FAULTS.iter().filter(|fault| **fault != "no-worker" || request.upid.is_some());
-            let faults = faults.map(|fault| Case::Fault(format!("{fault},{},nth={nth}", pattern(request))));
+            let nth = *seen
+                .entry(pattern(request))
+                .and_modify(|nth| *nth += 1)
+                .or_insert(1);
+            let faults = FAULTS
+                .iter()
+                .filter(|fault| **fault != "no-worker" || request.upid.is_some());
+            let faults =
+                faults.map(|fault| Case::Fault(format!("{fault},{},nth={nth}", pattern(request))));
             let kills = [When::Before, When::After].map(|when| Case::Kill(request.number, when));
             // Reads outnumber writes, and all go through one retry loop.
-            let stride = if request.is_write() { stride.min(11) } else { stride };
+            let stride = if request.is_write() {
+                stride.min(11)
+            } else {
+                stride
+            };
             for case in faults.chain(kills) {
                 count += 1;
                 cases.extend((count % stride == 0).then_some(case));
             }
         }
         let try_each = |cases: &[Case]| -> Vec<bool> {
-            cases.iter().map(|case| self.survives(case, state_file.clone(), &expected)).collect()
+            cases
+                .iter()
+                .map(|case| self.survives(case, state_file.clone(), &expected))
+                .collect()
         };
         // A case mostly waits, so the long form runs several at once.
         let share = cases.len().div_ceil(if stride == 1 { 6 } else { 1 });
         let struck: Vec<bool> = std::thread::scope(|scope| {
-            let workers: Vec<_> = cases.chunks(share).map(|cases| scope.spawn(|| try_each(cases))).collect();
-            workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+            let workers: Vec<_> = cases
+                .chunks(share)
+                .map(|cases| scope.spawn(|| try_each(cases)))
+                .collect();
+            workers
+                .into_iter()
+                .flat_map(|worker| worker.join().unwrap())
+                .collect()
         });
         // How many polls a run makes varies, so a rule for a late one, or a kill by number, may find nothing.
-        let on_write = |case: &Case| matches!(case, Case::Fault(rule) if !rule.contains("method=GET"));
-        let (hit, missed): (Vec<_>, Vec<_>) =
-            cases.iter().zip(&struck).filter(|(case, _)| on_write(case)).partition(|(_, struck)| **struck);
-        assert!(hit.len() >= missed.len(), "faults that were aimed at writes did not strike: {missed:?}");
+        let on_write =
+            |case: &Case| matches!(case, Case::Fault(rule) if !rule.contains("method=GET"));
+        let (hit, missed): (Vec<_>, Vec<_>) = cases
+            .iter()
+            .zip(&struck)
+            .filter(|(case, _)| on_write(case))
+            .partition(|(_, struck)| **struck);
+        assert!(
+            hit.len() >= missed.len(),
+            "faults that were aimed at writes did not strike: {missed:?}"
+        );
         let struck = struck.iter().filter(|struck| **struck).count();
         let writes = requests.iter().filter(|request| request.is_write()).count();
         println!(
@@ -177,7 +254,11 @@ impl Scenario {
             requests.len(),
             cases.len()
         );
-        assert!(stride > 1 || struck * 2 > cases.len(), "only {struck} of {} faults struck", cases.len());
+        assert!(
+            stride > 1 || struck * 2 > cases.len(),
+            "only {struck} of {} faults struck",
+            cases.len()
+        );
     }
 
     /// Whether the fault struck. Panics if the cluster does not end as `expected`.
@@ -222,7 +303,12 @@ impl Scenario {
             .collect();
         assert!(differing.is_empty(), "{case:?}\n{differing:#?}\n{ran}");
         lab.settled();
-        struck.unwrap_or_else(|| lab.sim.requests().iter().any(|request| request.fault.is_some()))
+        struck.unwrap_or_else(|| {
+            lab.sim
+                .requests()
+                .iter()
+                .any(|request| request.fault.is_some())
+        })
     }
 }
 

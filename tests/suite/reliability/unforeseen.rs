@@ -7,7 +7,9 @@ const CLONE: &str = "- vm_clone: {template: debian-12, vmid: 150, name: new}\n";
 /// The status of each task in the plan. The run must then succeed.
 #[track_caller]
 fn planned(lab: &Lab, tasks: &str) -> Vec<String> {
-    let plan = lab.without_writes(|| lab.play(tasks).command("plan", "").json().run()).success();
+    let plan = lab
+        .without_writes(|| lab.play(tasks).command("plan", "").json().run())
+        .success();
     lab.run().success();
     plan.tasks().into_iter().map(|task| task.status).collect()
 }
@@ -26,7 +28,10 @@ fn a_read_of_what_the_plan_has_changed_is_undetermined() {
                      - pve_api: {path: /version}\n\
                      - storage_info: {content: iso, volumes: true}\n";
     let statuses = planned(&lab, &[CLONE, reads, untouched].concat());
-    assert_eq!(statuses, [&["changed"][..], &["undetermined"; 5], &["ok"; 5]].concat());
+    assert_eq!(
+        statuses,
+        [&["changed"][..], &["undetermined"; 5], &["ok"; 5]].concat()
+    );
     assert_eq!(planned(&lab, &[CLONE, reads].concat()), ["ok"; 6]);
 
     let tasks = "- storage_file: {storage: cephfs, url: 'https://example.com/a.iso'}\n\
@@ -37,7 +42,14 @@ fn a_read_of_what_the_plan_has_changed_is_undetermined() {
                  - storage_info: {name: local, volumes: true}\n";
     assert_eq!(
         planned(&lab, tasks),
-        ["changed", "changed", "undetermined", "undetermined", "undetermined", "ok"]
+        [
+            "changed",
+            "changed",
+            "undetermined",
+            "undetermined",
+            "undetermined",
+            "ok"
+        ]
     );
 }
 
@@ -45,10 +57,20 @@ fn a_read_of_what_the_plan_has_changed_is_undetermined() {
 fn a_task_that_counts_on_a_raw_call_or_a_command_is_undetermined() {
     let lab = Lab::new("");
     let configure = "- vm_config: {vmid: 700, name: raw, cores: 2}\n";
-    lab.play(&format!("- command: hostname\n{configure}")).plan("").exits(2).says("does not exist");
-    lab.play(&format!("- command: qm create 700\n{configure}")).plan("").success().says("does not exist");
-    let create = "- pve_api: {method: POST, path: /nodes/pve1/qemu, params: {vmid: 700, name: raw}}\n";
-    assert_eq!(planned(&lab, &[create, configure].concat()), ["undetermined"; 2]);
+    lab.play(&format!("- command: hostname\n{configure}"))
+        .plan("")
+        .exits(2)
+        .says("does not exist");
+    lab.play(&format!("- command: qm create 700\n{configure}"))
+        .plan("")
+        .success()
+        .says("does not exist");
+    let create =
+        "- pve_api: {method: POST, path: /nodes/pve1/qemu, params: {vmid: 700, name: raw}}\n";
+    assert_eq!(
+        planned(&lab, &[create, configure].concat()),
+        ["undetermined"; 2]
+    );
 }
 
 #[test]
@@ -70,7 +92,10 @@ fn a_raw_call_or_a_command_casts_doubt_only_on_what_it_names() {
     }
     let bridge = "- command: pvesh create /nodes/pve1/network --iface vmbr9 --type bridge\n\
                   - vm_config: {net0: {bridge: vmbr9}}";
-    lab.play(bridge).plan("").success().says("no bridge `vmbr9`");
+    lab.play(bridge)
+        .plan("")
+        .success()
+        .says("no bridge `vmbr9`");
 }
 
 #[test]
@@ -84,8 +109,12 @@ fn a_guest_that_a_raw_call_makes_is_not_planned_as_absent() {
 fn a_write_that_fails_on_the_simulator_is_a_failure_whatever_came_before() {
     let lab = Lab::new("");
     lab.play(&format!("- command: qm destroy 150\n{CLONE}"));
-    let ran =
-        lab.command("run", "--sim --sim-time-scale 0.005 --sim-fault task-fails=full,path=/clone").run();
+    let ran = lab
+        .command(
+            "run",
+            "--sim --sim-time-scale 0.005 --sim-fault task-fails=full,path=/clone",
+        )
+        .run();
     ran.exits(2).says("failed=1");
 }
 
@@ -104,18 +133,24 @@ fn a_wait_for_a_guest_that_would_have_moved_is_undetermined() {
         "- vm_migrate: {{target: pve2}}\n- vm_wait:\n\
          - ct_migrate: {container}target: pve2, restart: true}}\n- ct_wait: {container}timeout: 20}}\n"
     );
-    assert_eq!(planned(&lab, &tasks), ["changed", "undetermined", "changed", "undetermined"]);
+    assert_eq!(
+        planned(&lab, &tasks),
+        ["changed", "undetermined", "changed", "undetermined"]
+    );
 }
 
 #[test]
 fn a_listing_of_new_snapshots_or_members_is_undetermined() {
     let lab = Lab::new(&with_web1("", ""));
     lab.apply("- pve_pool: {name: web}").success();
-    let snapshot = "- vm_snapshot: {snapshot: s1}\n- pve_api: {path: /nodes/pve1/qemu/101/snapshot}\n";
+    let snapshot =
+        "- vm_snapshot: {snapshot: s1}\n- pve_api: {path: /nodes/pve1/qemu/101/snapshot}\n";
     assert_eq!(planned(&lab, snapshot), ["changed", "undetermined"]);
-    let member =
-        "- pve_pool_member: {pool: web}\n- pve_api: {path: /pools/web}\n- proxmox_vm_info: {vmid: 101}\n";
-    assert_eq!(planned(&lab, member), ["changed", "undetermined", "undetermined"]);
+    let member = "- pve_pool_member: {pool: web}\n- pve_api: {path: /pools/web}\n- proxmox_vm_info: {vmid: 101}\n";
+    assert_eq!(
+        planned(&lab, member),
+        ["changed", "undetermined", "undetermined"]
+    );
 }
 
 #[test]
@@ -132,7 +167,12 @@ fn what_follows_from_a_new_mac_address_is_undetermined() {
         - {vm_destroy: , when: 'nic.macaddr is match(\"BC:\")'}
     ";
     let (changed, unsure) = ("changed", "undetermined");
-    assert_eq!(planned(&lab, tasks), [changed, unsure, unsure, changed, changed, changed, unsure, unsure]);
+    assert_eq!(
+        planned(&lab, tasks),
+        [
+            changed, unsure, unsure, changed, changed, changed, unsure, unsure
+        ]
+    );
 }
 
 #[test]
@@ -144,12 +184,18 @@ fn a_task_that_uses_a_new_mac_address_is_undetermined() {
         - vm_config: {description: '{{ vm.mac.net0 | upper }}'}
         - vm_config: {description: '{{ nic.macaddr }}'}
     ";
-    assert_eq!(planned(&lab, tasks), ["changed", "changed", "undetermined", "undetermined"]);
+    assert_eq!(
+        planned(&lab, tasks),
+        ["changed", "changed", "undetermined", "undetermined"]
+    );
 }
 
 #[test]
 fn growing_an_imported_disk_by_an_amount_is_undetermined() {
-    let lab = Lab::new(&format!("{}files: [{{volid: 'local:import/a.raw', content: a}}]", with_web1("", "")));
+    let lab = Lab::new(&format!(
+        "{}files: [{{volid: 'local:import/a.raw', content: a}}]",
+        with_web1("", "")
+    ));
     let tasks = "
         - proxmox_disk: {vmid: 101, disk: scsi1, storage: local-lvm, import_from: 'local:import/a.raw'}
         - proxmox_disk: {vmid: 101, disk: scsi1, size: +5G, state: resized}
@@ -178,7 +224,10 @@ fn a_volume_that_a_command_fetches_may_be_missing_in_a_plan_and_on_the_simulator
         "- command: cp a.raw /var/lib/vz/import\n- vm_create: {scsi0: 'ceph:0,import-from=local:import/a.raw'}",
     ] {
         lab.play(tasks).plan("").success();
-        lab.command("run", "--sim --sim-time-scale 0.005").run().success().says("undetermined=2");
+        lab.command("run", "--sim --sim-time-scale 0.005")
+            .run()
+            .success()
+            .says("undetermined=2");
     }
 }
 
@@ -186,5 +235,8 @@ fn a_volume_that_a_command_fetches_may_be_missing_in_a_plan_and_on_the_simulator
 fn a_clone_of_what_a_raw_call_converts_is_undetermined() {
     let convert = "- pve_api: {method: POST, path: /nodes/pve1/qemu/101/template}\n";
     let tasks = [convert, &CLONE.replace("debian-12", "web1")].concat();
-    assert_eq!(planned(&Lab::new(&with_web1("", "")), &tasks), ["undetermined"; 2]);
+    assert_eq!(
+        planned(&Lab::new(&with_web1("", "")), &tasks),
+        ["undetermined"; 2]
+    );
 }

@@ -9,17 +9,31 @@ const PACK: &str =
 
 #[test]
 fn a_plan_needs_no_room_for_the_unpacked_archive() {
-    let project = project(LOCAL, "name: unpack, unarchive: {src: HERE/p.tgz, dest: out, remote_src: true}")
-        .with("pack.sh", "mkdir out; head -c 3000000 /dev/zero >large; tar czf p.tgz large")
-        .with(
-            "plan.sh",
-            &format!(
-                "ulimit -f 1000; exec {:?} plan site.yml -i hosts.yml \"$@\"",
-                env!("CARGO_BIN_EXE_pvbook")
-            ),
-        );
+    let project = project(
+        LOCAL,
+        "name: unpack, unarchive: {src: HERE/p.tgz, dest: out, remote_src: true}",
+    )
+    .with(
+        "pack.sh",
+        "mkdir out; head -c 3000000 /dev/zero >large; tar czf p.tgz large",
+    )
+    .with(
+        "plan.sh",
+        &format!(
+            "ulimit -f 1000; exec {:?} plan site.yml -i hosts.yml \"$@\"",
+            env!("CARGO_BIN_EXE_pvbook")
+        ),
+    );
     project.program("sh", "-e pack.sh").run().success();
-    let plan = || project.program("sh", "plan.sh").json().run().success().task("box", "unpack").status;
+    let plan = || {
+        project
+            .program("sh", "plan.sh")
+            .json()
+            .run()
+            .success()
+            .task("box", "unpack")
+            .status
+    };
     assert_eq!(plan(), "changed");
     project.run(RUN).success();
     assert_eq!(plan(), "ok");
@@ -29,21 +43,35 @@ fn a_plan_needs_no_room_for_the_unpacked_archive() {
 fn whatever_drifted_is_put_back() {
     // The second option has the comparison made with a scratch copy.
     for options in ["[]", "[--delay-directory-restore]"] {
-        let project =
-            after("022", PACK, &format!("unarchive: {{src: p.tgz, dest: out, extra_opts: {options}}}"));
+        let project = after(
+            "022",
+            PACK,
+            &format!("unarchive: {{src: p.tgz, dest: out, extra_opts: {options}}}"),
+        );
         let state = || {
             project
-                .program("sh", "-c 'cd out/top; stat -c \"%a %u %g %N\" * sub/*; cat hard a*'")
+                .program(
+                    "sh",
+                    "-c 'cd out/top; stat -c \"%a %u %g %N\" * sub/*; cat hard a*'",
+                )
                 .run()
                 .stdout
         };
         let unpacked = state();
-        let mut drifts = vec!["echo two >a*", "ln -sf sub link", "rm hard", "chmod 700 sub"];
+        let mut drifts = vec![
+            "echo two >a*",
+            "ln -sf sub link",
+            "rm hard",
+            "chmod 700 sub",
+        ];
         if modes(&project, "out/top/hard") == "4755" {
             drifts.extend(["chmod u-s hard", "chgrp 1 a*", "chown 1 a*"]);
         }
         for drift in drifts {
-            project.program("bash", &format!("-c 'cd out/top; {drift}'")).run().success();
+            project
+                .program("bash", &format!("-c 'cd out/top; {drift}'"))
+                .run()
+                .success();
             project.program("sh", "run.sh").run().success();
             assert_eq!(state(), unpacked, "{drift} with {options}");
         }
@@ -53,7 +81,10 @@ fn whatever_drifted_is_put_back() {
 #[test]
 fn an_archive_that_has_a_name_twice_converges() {
     let setup = "mkdir out; echo 1 >f; tar cf p.tar f; echo 22 >f; tar rf p.tar f";
-    assert_eq!(after("022", setup, "unarchive: {src: p.tar, dest: out}").read("out/f"), "22\n");
+    assert_eq!(
+        after("022", setup, "unarchive: {src: p.tar, dest: out}").read("out/f"),
+        "22\n"
+    );
 }
 
 #[test]
@@ -67,6 +98,10 @@ fn a_link_to_a_directory_stays_a_link() {
 #[test]
 fn the_mode_of_the_task_reaches_members_and_the_directories_that_they_imply() {
     let setup = "mkdir -p out in/a; echo k >in/a/key; tar -C in -cf p.tar a/key";
-    let project = after("022", setup, "unarchive: {src: p.tar, dest: out, mode: '0750'}");
+    let project = after(
+        "022",
+        setup,
+        "unarchive: {src: p.tar, dest: out, mode: '0750'}",
+    );
     assert_eq!(modes(&project, "out out/a out/a/key"), "755 750 750");
 }

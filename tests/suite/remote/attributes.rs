@@ -8,7 +8,11 @@ use super::transport::busybox_shell;
 use crate::support::Project;
 
 fn sh(project: &Project, text: &str) -> String {
-    project.program("sh", &shell_words::join(["-ec", text])).run().success().stdout
+    project
+        .program("sh", &shell_words::join(["-ec", text]))
+        .run()
+        .success()
+        .stdout
 }
 
 #[test]
@@ -20,11 +24,16 @@ fn a_replaced_file_keeps_its_acl_and_extended_attributes() {
         copy: {content: new, dest: HERE/d/bare}
     "#;
     let bin = tempfile::tempdir().unwrap();
-    let busybox =
-        json!({"ansible_connection": "local", "ansible_shell_executable": busybox_shell(bin.path())});
+    let busybox = json!({"ansible_connection": "local", "ansible_shell_executable": busybox_shell(bin.path())});
     let tools = "for tool in getfacl setfacl getfattr setfattr; do ln -sf \"$(command -v $tool)\" BIN; done";
-    sh(&Project::new(), &tools.replace("BIN", bin.path().to_str().unwrap()));
-    for hosts in [LOCAL.to_owned(), json!({"all": {"hosts": {"box": busybox}}}).to_string()] {
+    sh(
+        &Project::new(),
+        &tools.replace("BIN", bin.path().to_str().unwrap()),
+    );
+    for hosts in [
+        LOCAL.to_owned(),
+        json!({"all": {"hosts": {"box": busybox}}}).to_string(),
+    ] {
         let project = project(&hosts, tasks);
         sh(
             &project,
@@ -32,7 +41,12 @@ fn a_replaced_file_keeps_its_acl_and_extended_attributes() {
              setfacl -m u:4242:rw edited narrowed; setfattr -n user.note -v 'a=b c' edited narrowed
              setfacl -d -m u:4343:r .; touch -d 2001-01-01 edited",
         );
-        let show = |name| sh(&project, &format!("getfacl -cnE d/{name}; getfattr -d d/{name}"));
+        let show = |name| {
+            sh(
+                &project,
+                &format!("getfacl -cnE d/{name}; getfattr -d d/{name}"),
+            )
+        };
         let before = ["edited", "narrowed", "bare"].map(show);
         project.run(RUN).success();
         assert_eq!(project.read("d/edited"), "old\nmore\n");
@@ -40,11 +54,20 @@ fn a_replaced_file_keeps_its_acl_and_extended_attributes() {
         assert_eq!(show("edited"), before[0]);
         assert_eq!(
             show("narrowed"),
-            before[1].replace("mask::rw-", "mask::r--").replace("other::r", "other::-")
+            before[1]
+                .replace("mask::rw-", "mask::r--")
+                .replace("other::r", "other::-")
         );
         assert_eq!(show("bare"), before[2]);
-        assert_eq!(project.read("around"), "700\n", "others could open the secret under the old mode");
-        assert_eq!(sh(&project, "find d -mtime +1; ls -A d"), "bare\nedited\nnarrowed\n");
+        assert_eq!(
+            project.read("around"),
+            "700\n",
+            "others could open the secret under the old mode"
+        );
+        assert_eq!(
+            sh(&project, "find d -mtime +1; ls -A d"),
+            "bare\nedited\nnarrowed\n"
+        );
     }
 }
 
@@ -77,10 +100,16 @@ fn selinux_contexts_are_kept_and_set_only_where_selinux_is_enabled() {
         sh(&enabled, contexts),
         "system_u:object_r:etc_t:s0\nsystem_u:object_r:web_t:s0\nstaff_u:object_r:etc_t:s0:c1\n"
     );
-    assert_eq!(ran.task("box", "written").result["secontext"], "system_u:object_r:web_t:s0");
+    assert_eq!(
+        ran.task("box", "written").result["secontext"],
+        "system_u:object_r:web_t:s0"
+    );
     assert_eq!(enabled.json(RUN).success().changed(), 0);
     sh(&enabled, "chcon -t etc_t d/written");
-    assert_eq!(enabled.json(RUN).success().task("box", "written").status, "changed");
+    assert_eq!(
+        enabled.json(RUN).success().task("box", "written").status,
+        "changed"
+    );
 
     let disabled = labelled(LOCAL);
     assert_eq!(disabled.json(RUN).success().task("box", "set").status, "ok");
@@ -91,14 +120,17 @@ fn selinux_contexts_are_kept_and_set_only_where_selinux_is_enabled() {
 #[test]
 #[ignore = "needs sshd and root"]
 fn a_file_that_cannot_be_renamed_over_is_overwritten_only_when_allowed() {
-    let sshd =
-        Sshd::with_accounts("echo old >/home/real; touch /home/bound; mount --bind /home/real /home/bound");
+    let sshd = Sshd::with_accounts(
+        "echo old >/home/real; touch /home/bound; mount --bind /home/real /home/bound",
+    );
     let tasks = r#"
         name: refused, copy: {content: x, dest: /home/bound}, ignore_errors: true
         copy: {content: new, dest: /home/bound, mode: "0600", unsafe_writes: true}
         name: look, shell: "stat -c %a /home/real; cat /home/real; ls -A /home | grep pvbook; true"
     "#;
-    let ran = project(&sshd.inventory(&["box"]), tasks).json(RUN).success();
+    let ran = project(&sshd.inventory(&["box"]), tasks)
+        .json(RUN)
+        .success();
     assert_eq!(ran.task("box", "refused").status, "failed");
     assert_eq!(ran.task("box", "look").result["stdout"], "600\nnew");
 }

@@ -48,16 +48,27 @@ const VOLATILE: &[&str] = &[
 ];
 
 fn cases(text: &str) -> impl Iterator<Item = (&str, bool)> {
-    let lines = text.lines().filter(|line| !line.is_empty() && !line.starts_with('#'));
-    lines.map(|line| line.strip_prefix("! ").map_or((line, false), |line| (line, true)))
+    let lines = text
+        .lines()
+        .filter(|line| !line.is_empty() && !line.starts_with('#'));
+    lines.map(|line| {
+        line.strip_prefix("! ")
+            .map_or((line, false), |line| (line, true))
+    })
 }
 
 fn playbook(text: &str, root: &Path, web: &str, thrice: bool) -> String {
-    let mut playbook = "- hosts: all\n  gather_facts: false\n  ignore_errors: true\n  tasks:\n".to_owned();
+    let mut playbook =
+        "- hosts: all\n  gather_facts: false\n  ignore_errors: true\n  tasks:\n".to_owned();
     for (index, (task, is_action)) in cases(text).enumerate() {
-        let task = task.replace("ROOT", root.to_str().unwrap()).replace("WEB", web);
-        let passes: &[&str] =
-            if thrice && !is_action { &["check, check_mode: true", "run", "again"] } else { &["run"] };
+        let task = task
+            .replace("ROOT", root.to_str().unwrap())
+            .replace("WEB", web);
+        let passes: &[&str] = if thrice && !is_action {
+            &["check, check_mode: true", "run", "again"]
+        } else {
+            &["run"]
+        };
         for pass in passes {
             playbook.push_str(&format!("  - {{name: {index} {pass}, {task}}}\n"));
         }
@@ -74,18 +85,31 @@ fn snapshot(root: &Path, directory: &Path, entries: &mut BTreeMap<String, String
         let content = if metadata.is_symlink() {
             path.read_link().unwrap().to_string_lossy().into_owned()
         } else if metadata.is_file() {
-            format!("{} {}", metadata.nlink(), fs::read(&path).unwrap().escape_ascii())
+            format!(
+                "{} {}",
+                metadata.nlink(),
+                fs::read(&path).unwrap().escape_ascii()
+            )
         } else {
             if !path.ends_with(".git") {
                 snapshot(root, &path, entries);
             }
             String::new()
         };
-        let name = dated.replace(&path.strip_prefix(root).unwrap().to_string_lossy(), ".backup").into_owned();
+        let name = dated
+            .replace(
+                &path.strip_prefix(root).unwrap().to_string_lossy(),
+                ".backup",
+            )
+            .into_owned();
         let owner = (metadata.uid(), metadata.gid());
         entries.insert(
             name,
-            format!("{:o} {owner:?} {}", metadata.mode(), content.replace(root.to_str().unwrap(), "ROOT")),
+            format!(
+                "{:o} {owner:?} {}",
+                metadata.mode(),
+                content.replace(root.to_str().unwrap(), "ROOT")
+            ),
         );
     }
 }
@@ -94,9 +118,13 @@ fn snapshot(root: &Path, directory: &Path, entries: &mut BTreeMap<String, String
 fn differences(path: &str, theirs: &Value, ours: &Value, found: &mut Vec<String>) {
     match (theirs, ours) {
         (Value::Object(theirs), Value::Object(_)) => {
-            for (key, value) in theirs.iter().filter(|(key, _)| !VOLATILE.contains(&key.as_str())) {
-                let is_scratch =
-                    value.as_str().is_some_and(|text| text.contains("ansible-") || text.ends_with('~'));
+            for (key, value) in theirs
+                .iter()
+                .filter(|(key, _)| !VOLATILE.contains(&key.as_str()))
+            {
+                let is_scratch = value
+                    .as_str()
+                    .is_some_and(|text| text.contains("ansible-") || text.ends_with('~'));
                 if !is_scratch {
                     differences(&format!("{path}.{key}"), value, &ours[key], found);
                 }
@@ -121,20 +149,33 @@ fn differences(path: &str, theirs: &Value, ours: &Value, found: &mut Vec<String>
 
 fn result(ran: &Ran, name: &str, tree: &str) -> (String, Value) {
     let task = ran.task("box", name);
-    let text = task.result.to_string().replace(&format!("/{tree}"), "/tree");
+    let text = task
+        .result
+        .to_string()
+        .replace(&format!("/{tree}"), "/tree");
     (task.status, serde_json::from_str(&text).unwrap())
 }
 
 /// `setup` is shell text that runs in each tree first, and `shared` once in the project.
 fn compare(text: &str, shared: &str, setup: &str) {
     let (sshd, web) = (Sshd::start(), Web::start());
-    let project = Project::new().with("shared.sh", shared).with("setup.sh", setup);
+    let project = Project::new()
+        .with("shared.sh", shared)
+        .with("setup.sh", setup);
     project.program("sh", "-e shared.sh").run().success();
     // The names are equally long, so that a link into either tree has one size.
     for tree in ["tree-a", "tree-p", "tree-b"] {
-        project.program("sh", &format!("-ec 'mkdir {tree}; cd {tree}; . ../setup.sh'")).run().success();
         project
-            .write(&format!("{tree}.yml"), &playbook(text, &project.path(tree), &web.url, tree == "tree-p"));
+            .program(
+                "sh",
+                &format!("-ec 'mkdir {tree}; cd {tree}; . ../setup.sh'"),
+            )
+            .run()
+            .success();
+        project.write(
+            &format!("{tree}.yml"),
+            &playbook(text, &project.path(tree), &web.url, tree == "tree-p"),
+        );
     }
     project.write("ssh.yml", &sshd.inventory(&["box"]));
     project.write(
@@ -145,16 +186,24 @@ fn compare(text: &str, shared: &str, setup: &str) {
     let bin = tempfile::tempdir().unwrap();
     project.write(
         "busybox.ini",
-        &format!("box ansible_connection=local ansible_shell_executable={}", busybox_shell(bin.path())),
+        &format!(
+            "box ansible_connection=local ansible_shell_executable={}",
+            busybox_shell(bin.path())
+        ),
     );
     for tool in ["curl", "git", "file", "lsattr", "bash"] {
-        let found = project.program("sh", &format!("-c 'command -v {tool}'")).run().stdout;
+        let found = project
+            .program("sh", &format!("-c 'command -v {tool}'"))
+            .run()
+            .stdout;
         let _ = std::os::unix::fs::symlink(found.trim(), bin.path().join(tool));
     }
 
     let ours = project.json("run tree-p.yml -i ssh.yml --diff").success();
     let busybox = project.json("run tree-b.yml -i busybox.ini").success();
-    let theirs = project.ansible_playbook("tree-a.yml -i local.ini").success();
+    let theirs = project
+        .ansible_playbook("tree-a.yml -i local.ini")
+        .success();
     let mut problems = Vec::new();
     for (index, (task, is_action)) in cases(text).enumerate() {
         let mut found = Vec::new();
@@ -172,8 +221,10 @@ fn compare(text: &str, shared: &str, setup: &str) {
             if status == expected {
                 differences(tree, &wanted, &got, &mut found);
             } else {
-                found
-                    .push(format!("{tree}: Ansible is {expected} ({why}), we are {status} ({})", got["msg"]));
+                found.push(format!(
+                    "{tree}: Ansible is {expected} ({why}), we are {status} ({})",
+                    got["msg"]
+                ));
             }
         }
         if !is_action && expected != "failed" {
@@ -195,7 +246,10 @@ fn compare(text: &str, shared: &str, setup: &str) {
         entries
     });
     for got in &trees {
-        for name in wanted.keys().chain(got.keys().filter(|name| !wanted.contains_key(*name))) {
+        for name in wanted
+            .keys()
+            .chain(got.keys().filter(|name| !wanted.contains_key(*name)))
+        {
             if wanted.get(name) != got.get(name) {
                 problems.push(format!(
                     "{name:?}: Ansible left {:?}, we left {:?}",

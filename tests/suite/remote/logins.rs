@@ -17,10 +17,19 @@ async fn who(sshd: &Sshd, more: &Value) -> String {
         vars[format!("ansible_{name}")] = value.clone();
     }
     let pool = Pool::new();
-    let result = pool.run(&target(&vars), &Script::new("id -un; cat >&2").stdin("input")).await;
+    let result = pool
+        .run(
+            &target(&vars),
+            &Script::new("id -un; cat >&2").stdin("input"),
+        )
+        .await;
     pool.close().await;
     match result {
-        Ok(output) => format!("I am {} with {}", output.stdout_text().trim(), output.stderr_text()),
+        Ok(output) => format!(
+            "I am {} with {}",
+            output.stdout_text().trim(),
+            output.stderr_text()
+        ),
         Err(error) => error.to_string(),
     }
 }
@@ -32,30 +41,72 @@ async fn passwords_sudo_su_and_odd_login_shells() {
     let no_key = "-o PubkeyAuthentication=no";
     let su = |user, password| json!({"user": user, "become": true, "become_method": "su", "become_user": "asked", "become_password": password});
     let cases = [
-        (json!({"user": "plain", "password": PASSWORD, "ssh_extra_args": no_key}), "I am plain with input"),
-        (json!({"user": "plain", "password": "wrong", "ssh_extra_args": no_key}), "Permission denied"),
-        (json!({"user": "plain", "ssh_extra_args": no_key}), "Check ansible_user"),
-        (json!({"user": "trusted", "become": true}), "I am root with input"),
-        (json!({"user": "trusted", "become": true, "become_password": PASSWORD}), "I am root with input"),
-        (json!({"user": "trusted", "become": true, "become_user": "plain"}), "I am plain with input"),
-        (json!({"user": "trusted", "become": true, "become_user": "ghost"}), "unknown user"),
-        (json!({"user": "asked", "become": true, "become_password": PASSWORD}), "I am root with input"),
-        (json!({"user": "asked", "become": true, "become_password": "wrong"}), "the password is incorrect"),
-        (json!({"user": "asked", "become": true}), "--ask-become-pass"),
-        (json!({"user": "plain", "become": true, "become_password": PASSWORD}), "sudoers"),
-        (json!({"user": "root", "become": true, "become_exe": "no-sudo-here"}), "I am root with input"),
+        (
+            json!({"user": "plain", "password": PASSWORD, "ssh_extra_args": no_key}),
+            "I am plain with input",
+        ),
+        (
+            json!({"user": "plain", "password": "wrong", "ssh_extra_args": no_key}),
+            "Permission denied",
+        ),
+        (
+            json!({"user": "plain", "ssh_extra_args": no_key}),
+            "Check ansible_user",
+        ),
+        (
+            json!({"user": "trusted", "become": true}),
+            "I am root with input",
+        ),
+        (
+            json!({"user": "trusted", "become": true, "become_password": PASSWORD}),
+            "I am root with input",
+        ),
+        (
+            json!({"user": "trusted", "become": true, "become_user": "plain"}),
+            "I am plain with input",
+        ),
+        (
+            json!({"user": "trusted", "become": true, "become_user": "ghost"}),
+            "unknown user",
+        ),
+        (
+            json!({"user": "asked", "become": true, "become_password": PASSWORD}),
+            "I am root with input",
+        ),
+        (
+            json!({"user": "asked", "become": true, "become_password": "wrong"}),
+            "the password is incorrect",
+        ),
+        (
+            json!({"user": "asked", "become": true}),
+            "--ask-become-pass",
+        ),
+        (
+            json!({"user": "plain", "become": true, "become_password": PASSWORD}),
+            "sudoers",
+        ),
+        (
+            json!({"user": "root", "become": true, "become_exe": "no-sudo-here"}),
+            "I am root with input",
+        ),
         (su("plain", PASSWORD), "I am asked with input"),
         (su("plain", "wrong"), "Authentication failure"),
         (su("plain", ""), "a password is required"),
         (su("root", ""), "I am asked with input"),
         (json!({"user": "tcsh"}), "I am tcsh with input"),
         (json!({"user": "fish"}), "I am fish with input"),
-        (json!({"user": "zsh", "become": true}), "I am root with input"),
+        (
+            json!({"user": "zsh", "become": true}),
+            "I am root with input",
+        ),
     ];
     for batch in cases.chunks(8) {
         let answers = join_all(batch.iter().map(|(vars, _)| who(&sshd, vars))).await;
         for ((vars, expected), answer) in batch.iter().zip(answers) {
-            assert!(answer.contains(expected) && !answer.contains("canary"), "{vars}: {answer}");
+            assert!(
+                answer.contains(expected) && !answer.contains("canary"),
+                "{vars}: {answer}"
+            );
         }
     }
 }
@@ -89,13 +140,19 @@ async fn host_keys_are_checked() {
 fn a_key_that_only_the_agent_holds_logs_in() {
     let sshd = Sshd::start();
     let config = fs::read_to_string(sshd.path("ssh_config")).unwrap();
-    fs::write(sshd.path("ssh_config"), config.replace("IdentityAgent none\n", "")).unwrap();
+    fs::write(
+        sshd.path("ssh_config"),
+        config.replace("IdentityAgent none\n", ""),
+    )
+    .unwrap();
     let project = project(&sshd.inventory(&["box"]), "ping: {}");
     fs::rename(sshd.path("key"), project.path("moved")).unwrap();
     project.run(RUN).exits(4).says("Permission denied");
     // This agent is the test's own, and ends with its command.
-    let run =
-        format!("sh -c 'ssh-add -q moved && rm moved && \"$0\" {RUN}' {}", env!("CARGO_BIN_EXE_pvbook"));
+    let run = format!(
+        "sh -c 'ssh-add -q moved && rm moved && \"$0\" {RUN}' {}",
+        env!("CARGO_BIN_EXE_pvbook")
+    );
     project.program("ssh-agent", &run).run().success();
     assert_eq!(sshd.logins(), 1);
 }
@@ -105,7 +162,12 @@ fn the_prompt_of_sudo_rs_is_answered() {
     let sudo = "#!/bin/sh\nwhile [ \"$1\" != -p ]; do shift; done\nprintf '[sudo: %s] Password: ' \"$2\" >&2\n\
                 shift 4; read -r password; [ \"$password\" = sesame ] && exec \"$@\"\n";
     let hosts = "all: {hosts: {box: {ansible_connection: local, ansible_become_password: sesame}}}";
-    let project =
-        project(hosts, "command: 'true', become: true, become_user: nobody").with_script("sudo", sudo);
-    project.run(&format!("{RUN} -e ansible_become_exe={}", project.path("sudo").display())).success();
+    let project = project(hosts, "command: 'true', become: true, become_user: nobody")
+        .with_script("sudo", sudo);
+    project
+        .run(&format!(
+            "{RUN} -e ansible_become_exe={}",
+            project.path("sudo").display()
+        ))
+        .success();
 }

@@ -4,7 +4,8 @@ use std::fs;
 
 use super::tasks::{LOCAL, RUN, project};
 
-const KEY: &str = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl";
+const KEY: &str =
+    "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIOMqqnkVzrm0SdG6UOoqKLsabgH5C9okWi0dh2l9GKJl";
 
 /// `text` as various editors save it.
 fn forms(text: &str) -> [Vec<u8>; 5] {
@@ -23,7 +24,12 @@ fn edited(task: &str, before: &[u8]) -> Vec<u8> {
     let project = project(LOCAL, &format!("name: first, {task}\nname: again, {task}"));
     project.write_bytes("file", before);
     let ran = project.json(RUN).success();
-    assert_eq!(ran.task("box", "again").status, "ok", "{task} on {}", before.escape_ascii());
+    assert_eq!(
+        ran.task("box", "again").status,
+        "ok",
+        "{task} on {}",
+        before.escape_ascii()
+    );
     fs::read(project.path("file")).unwrap()
 }
 
@@ -39,12 +45,36 @@ fn check(task: &str, before: &str, after: &str) {
 
 #[test]
 fn an_edit_finds_its_place_and_keeps_the_mark_and_the_line_ends() {
-    check("lineinfile: {path: file, regexp: '^a=\\d$', line: a=2}", "a=1\nb=1", "a=2\nb=1");
-    check("lineinfile: {path: file, line: top, insertbefore: BOF}", "a\nb\n", "top\na\nb\n");
-    check("lineinfile: {path: file, line: 'C:\\root'}", "a\nb", "a\nb\nC:\\root\n");
-    check("lineinfile: {path: file, regexp: ^b, line: b}", "a\nb", "a\nb");
-    check("replace: {path: file, regexp: '^a=.*$', replace: a=2}", "a=1\nb\n", "a=2\nb\n");
-    check("blockinfile: {path: file, block: new, marker: '{mark}'}", "BEGIN\nold\nEND", "BEGIN\nnew\nEND");
+    check(
+        "lineinfile: {path: file, regexp: '^a=\\d$', line: a=2}",
+        "a=1\nb=1",
+        "a=2\nb=1",
+    );
+    check(
+        "lineinfile: {path: file, line: top, insertbefore: BOF}",
+        "a\nb\n",
+        "top\na\nb\n",
+    );
+    check(
+        "lineinfile: {path: file, line: 'C:\\root'}",
+        "a\nb",
+        "a\nb\nC:\\root\n",
+    );
+    check(
+        "lineinfile: {path: file, regexp: ^b, line: b}",
+        "a\nb",
+        "a\nb",
+    );
+    check(
+        "replace: {path: file, regexp: '^a=.*$', replace: a=2}",
+        "a=1\nb\n",
+        "a=2\nb\n",
+    );
+    check(
+        "blockinfile: {path: file, block: new, marker: '{mark}'}",
+        "BEGIN\nold\nEND",
+        "BEGIN\nnew\nEND",
+    );
     check(
         "ini_file: {path: file, section: s, option: a, value: 2}",
         "[s]\na = 1\nb = 1",
@@ -54,7 +84,11 @@ fn an_edit_finds_its_place_and_keeps_the_mark_and_the_line_ends() {
 
 #[test]
 fn a_system_table_gets_no_second_entry() {
-    check("sysctl: {sysctl_file: file, name: a.b, value: 2, reload: false}", "a.b=1\nc=1\n", "a.b=2\nc=1\n");
+    check(
+        "sysctl: {sysctl_file: file, name: a.b, value: 2, reload: false}",
+        "a.b=1\nc=1\n",
+        "a.b=2\nc=1\n",
+    );
     check(
         "mount: {fstab: file, path: /a, src: new, fstype: xfs, state: present}",
         "old /a xfs defaults 0 0\n# end",
@@ -66,32 +100,63 @@ fn a_system_table_gets_no_second_entry() {
 
 #[test]
 fn each_line_of_a_mixed_file_keeps_its_own_end() {
-    let after = edited("lineinfile: {path: file, regexp: ^b, line: b2}", b"a\nb\r\nc\rd\r\ne\r\n");
+    let after = edited(
+        "lineinfile: {path: file, regexp: ^b, line: b2}",
+        b"a\nb\r\nc\rd\r\ne\r\n",
+    );
     assert_eq!(after, b"a\nb2\r\nc\rd\r\ne\r\n");
 }
 
 #[test]
 fn a_task_that_spells_out_a_carriage_return_or_a_mark_can_remove_it() {
-    assert_eq!(edited("replace: {path: file, regexp: '\\r$'}", b"a\r\nb\r\n"), b"a\nb\n");
-    assert_eq!(edited("replace: {path: file, regexp: '^\\ufeff'}", b"\xef\xbb\xbfa\r\n"), b"a\r\n");
+    assert_eq!(
+        edited("replace: {path: file, regexp: '\\r$'}", b"a\r\nb\r\n"),
+        b"a\nb\n"
+    );
+    assert_eq!(
+        edited(
+            "replace: {path: file, regexp: '^\\ufeff'}",
+            b"\xef\xbb\xbfa\r\n"
+        ),
+        b"a\r\n"
+    );
 }
 
 #[test]
 fn a_cron_job_keeps_windows_line_ends_out_of_its_command() {
     let task = "cron: {cron_file: HERE/file, name: trim, user: root, job: fstrim}";
-    let after = edited(task, b"# note\r\n#Ansible: trim\r\n* * * * * root fstrim\r\n");
-    assert_eq!(after, b"# note\r\n#Ansible: trim\r\n* * * * * root fstrim #\r\n");
-    assert_eq!(edited(task, b"a=1\r\nb=1"), b"a=1\r\nb=1\r\n#Ansible: trim\r\n* * * * * root fstrim #\r\n");
+    let after = edited(
+        task,
+        b"# note\r\n#Ansible: trim\r\n* * * * * root fstrim\r\n",
+    );
+    assert_eq!(
+        after,
+        b"# note\r\n#Ansible: trim\r\n* * * * * root fstrim #\r\n"
+    );
+    assert_eq!(
+        edited(task, b"a=1\r\nb=1"),
+        b"a=1\r\nb=1\r\n#Ansible: trim\r\n* * * * * root fstrim #\r\n"
+    );
     let mixed = edited(task, b"a=1\n#Ansible: trim\n* * * * * root fstrim\r\n");
     assert_eq!(mixed, b"a=1\n#Ansible: trim\n* * * * * root fstrim #\n");
-    assert_eq!(edited(task, b"a=1\r"), b"a=1\r#Ansible: trim\r* * * * * root fstrim\r");
-    check("cron: {cron_file: HERE/file, name: a, env: true, job: two}", "a=1\nb=1\n", "a=\"two\"\nb=1\n");
+    assert_eq!(
+        edited(task, b"a=1\r"),
+        b"a=1\r#Ansible: trim\r* * * * * root fstrim\r"
+    );
+    check(
+        "cron: {cron_file: HERE/file, name: a, env: true, job: two}",
+        "a=1\nb=1\n",
+        "a=\"two\"\nb=1\n",
+    );
 }
 
 #[test]
 fn a_marker_without_its_partner_takes_no_lines_with_it() {
     let task = "blockinfile: {path: file, block: new, marker: '{mark}', insertbefore: BOF}";
-    assert_eq!(edited(task, b"mine\nEND\n"), b"BEGIN\nnew\nEND\nmine\nEND\n");
+    assert_eq!(
+        edited(task, b"mine\nEND\n"),
+        b"BEGIN\nnew\nEND\nmine\nEND\n"
+    );
 }
 
 #[test]
@@ -99,7 +164,10 @@ fn a_script_runs_however_it_was_saved() {
     for script in forms("#!/bin/sh\necho one\necho two\n") {
         let project = project(LOCAL, "name: script, script: hello.sh");
         project.write_bytes("hello.sh", &script);
-        assert_eq!(project.json(RUN).success().task("box", "script").result["stdout"], "one\ntwo\n");
+        assert_eq!(
+            project.json(RUN).success().task("box", "script").result["stdout"],
+            "one\ntwo\n"
+        );
     }
 }
 
@@ -118,7 +186,11 @@ fn text_is_written_in_the_encoding_that_the_task_names() {
         assert_eq!(fs::read(project.path("out")).unwrap(), bytes, "{name}");
     }
     let refused = project.run(&format!("{RUN} -e name=latin-1"));
-    assert!(refused.stdout.contains("line 1 has a character"), "{}", refused.stdout);
+    assert!(
+        refused.stdout.contains("line 1 has a character"),
+        "{}",
+        refused.stdout
+    );
     let task = "replace: {path: file, regexp: €, replace: £, encoding: windows-1252}";
     assert_eq!(edited(task, b"\x80 \xe9\r\n"), b"\xa3 \xe9\r\n");
 }

@@ -66,16 +66,25 @@ impl Sshd {
         fs::create_dir(format!("{root}/home")).unwrap();
         for key in ["host_key", "key"] {
             let file = format!("{root}/{key}");
-            let made =
-                Command::new("ssh-keygen").args(["-q", "-t", "ed25519", "-N", "", "-f", &file]).status();
+            let made = Command::new("ssh-keygen")
+                .args(["-q", "-t", "ed25519", "-N", "", "-f", &file])
+                .status();
             assert!(made.expect("ssh-keygen is not installed").success());
         }
         let host_key = fs::read_to_string(format!("{root}/host_key.pub")).unwrap();
         fs::write(format!("{root}/known_hosts"), format!("fixture {host_key}")).unwrap();
-        let own_home = if sandbox.is_some() { String::new() } else { format!("SetEnv HOME={root}/home") };
+        let own_home = if sandbox.is_some() {
+            String::new()
+        } else {
+            format!("SetEnv HOME={root}/home")
+        };
         // Another process may take the port between our finding it free and sshd binding it.
         for _ in 0..5 {
-            let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+            let port = TcpListener::bind("127.0.0.1:0")
+                .unwrap()
+                .local_addr()
+                .unwrap()
+                .port();
             let server = format!(
                 "ListenAddress 127.0.0.1:{port}\nHostKey {root}/host_key\nAuthorizedKeysFile {root}/key.pub\n\
                  PidFile none\nStrictModes no\nUsePAM no\nPermitUserRC no\nKbdInteractiveAuthentication no\n\
@@ -91,21 +100,38 @@ impl Sshd {
                  IdentityAgent none\nKexAlgorithms curve25519-sha256\n"
             );
             fs::write(format!("{root}/ssh_config"), client).unwrap();
-            let run = r#"exec "$(PATH=$PATH:/usr/sbin command -v sshd)" -D -e -f "$DIR/sshd_config""#;
+            let run =
+                r#"exec "$(PATH=$PATH:/usr/sbin command -v sshd)" -D -e -f "$DIR/sshd_config""#;
             let mut command = Command::new(if sandbox.is_some() { "unshare" } else { "sh" });
             if sandbox.is_some() {
-                command.args(["--mount", "--propagation", "private", "sh"]).env("HASH", password_hash());
+                command
+                    .args(["--mount", "--propagation", "private", "sh"])
+                    .env("HASH", password_hash());
             }
             let log = fs::File::create(format!("{root}/log")).unwrap();
-            command.arg("-c").arg(format!("PATH=$PATH:/usr/sbin\n{}\n{run}", sandbox.unwrap_or_default()));
-            let mut server = command.env("DIR", &root).stdin(Stdio::null()).stderr(log).spawn().unwrap();
+            command.arg("-c").arg(format!(
+                "PATH=$PATH:/usr/sbin\n{}\n{run}",
+                sandbox.unwrap_or_default()
+            ));
+            let mut server = command
+                .env("DIR", &root)
+                .stdin(Stdio::null())
+                .stderr(log)
+                .spawn()
+                .unwrap();
             let log = || fs::read_to_string(format!("{root}/log")).unwrap();
-            eventually("sshd", || log().contains("Server listening") || server.try_wait().unwrap().is_some());
+            eventually("sshd", || {
+                log().contains("Server listening") || server.try_wait().unwrap().is_some()
+            });
             if log().contains("Server listening") {
                 return Self { directory, server };
             }
             server.wait().unwrap();
-            assert!(log().contains("Address already in use"), "sshd did not start: {}", log());
+            assert!(
+                log().contains("Address already in use"),
+                "sshd did not start: {}",
+                log()
+            );
             let _ = fs::remove_dir_all(format!("{root}/etc"));
         }
         panic!("sshd found no free port");
@@ -127,13 +153,19 @@ impl Sshd {
 
     /// A YAML inventory in which each of `hosts` is this server.
     pub fn inventory(&self, hosts: &[&str]) -> String {
-        let hosts: serde_json::Map<_, _> = hosts.iter().map(|host| (host.to_string(), self.vars())).collect();
+        let hosts: serde_json::Map<_, _> = hosts
+            .iter()
+            .map(|host| (host.to_string(), self.vars()))
+            .collect();
         json!({"all": {"hosts": hosts}}).to_string()
     }
 
     /// How many connections have logged in.
     pub fn logins(&self) -> usize {
-        fs::read_to_string(self.path("log")).unwrap().matches("Accepted ").count()
+        fs::read_to_string(self.path("log"))
+            .unwrap()
+            .matches("Accepted ")
+            .count()
     }
 
     /// Kills this server's processes for every open connection, as a pulled cable would end them.
@@ -168,8 +200,9 @@ fn children(parent: u32) -> Vec<u32> {
         let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
         status.contains(&format!("\nPPid:\t{parent}\n"))
     };
-    let pids =
-        fs::read_dir("/proc").unwrap().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let pids = fs::read_dir("/proc")
+        .unwrap()
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     pids.filter(is_child).collect()
 }
 

@@ -15,9 +15,10 @@ pub fn project(inventory: &str, tasks: &str) -> Project {
     let lines = tasks.lines().map(str::trim).filter(|line| !line.is_empty());
     let tasks: String = lines.map(|task| format!("  - {{{task}}}\n")).collect();
     let tasks = tasks.replace("HERE/", project.path("").to_str().unwrap());
-    project
-        .with("hosts.yml", inventory)
-        .with("site.yml", &format!("- hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"))
+    project.with("hosts.yml", inventory).with(
+        "site.yml",
+        &format!("- hosts: all\n  gather_facts: false\n  tasks:\n{tasks}"),
+    )
 }
 
 pub const LOCAL: &str = "all: {hosts: {box: {ansible_connection: local}}}";
@@ -34,7 +35,10 @@ fn hosts_that_edit_one_file_lose_no_line() {
 
 #[test]
 fn a_local_relative_path_starts_at_the_playbook_and_only_the_environment_expands_in_it() {
-    let project = project(LOCAL, "copy: {content: x, dest: '$NAME-$f-${d}'}, environment: {NAME: a b}");
+    let project = project(
+        LOCAL,
+        "copy: {content: x, dest: '$NAME-$f-${d}'}, environment: {NAME: a b}",
+    );
     project.write("plays/site.yml", &project.read("site.yml"));
     project.run("run plays/site.yml -i hosts.yml").success();
     assert_eq!(project.read("plays/a b-$f-${d}"), "x");
@@ -48,8 +52,18 @@ fn a_plan_shows_file_changes_and_makes_none() {
         name: command, command: touch HERE/ran
     "#;
     let project = project(LOCAL, tasks).with("old", "previous\n");
-    project.run("plan site.yml -i hosts.yml").success().says("-previous").says("+new");
-    assert_eq!(project.json(&format!("{RUN} --check")).task("box", "command").status, "skipped");
+    project
+        .run("plan site.yml -i hosts.yml")
+        .success()
+        .says("-previous")
+        .says("+new");
+    assert_eq!(
+        project
+            .json(&format!("{RUN} --check"))
+            .task("box", "command")
+            .status,
+        "skipped"
+    );
     assert_eq!(project.read("old"), "previous\n");
     assert!(!project.path("made").exists() && !project.path("ran").exists());
 }
@@ -57,15 +71,39 @@ fn a_plan_shows_file_changes_and_makes_none() {
 #[test]
 fn unsafe_or_unimplemented_arguments_are_refused() {
     for (task, expected) in [
-        ("file: {path: 'HERE/kept/..', state: absent}", "refusing to remove"),
-        ("file: {path: HERE/kept/file, src: HERE/kept/file, state: link, force: true}", "link to itself"),
-        ("copy: {content: x, dest: HERE/kept/file, attributes: +i}", "chattr"),
-        ("copy: {content: x, dest: HERE/kept/file, setype: _default}", "restorecon"),
-        ("copy: {content: x, dest: HERE/kept/file, mode: '0999'}", "octal or symbolic"),
+        (
+            "file: {path: 'HERE/kept/..', state: absent}",
+            "refusing to remove",
+        ),
+        (
+            "file: {path: HERE/kept/file, src: HERE/kept/file, state: link, force: true}",
+            "link to itself",
+        ),
+        (
+            "copy: {content: x, dest: HERE/kept/file, attributes: +i}",
+            "chattr",
+        ),
+        (
+            "copy: {content: x, dest: HERE/kept/file, setype: _default}",
+            "restorecon",
+        ),
+        (
+            "copy: {content: x, dest: HERE/kept/file, mode: '0999'}",
+            "octal or symbolic",
+        ),
         ("copy: {content: x, dest: HERE/kept}", "not a regular file"),
-        ("replace: {path: HERE/kept/file, regexp: w, replace: '\\2'}", "no group 2"),
-        ("fetch: {src: 'HERE/kept/../kept/file', dest: out}", "would write outside"),
-        ("copy: {content: x, dest: HERE/kept/file}, async: 9, poll: 0", "works with command and shell"),
+        (
+            "replace: {path: HERE/kept/file, regexp: w, replace: '\\2'}",
+            "no group 2",
+        ),
+        (
+            "fetch: {src: 'HERE/kept/../kept/file', dest: out}",
+            "would write outside",
+        ),
+        (
+            "copy: {content: x, dest: HERE/kept/file}, async: 9, poll: 0",
+            "works with command and shell",
+        ),
         ("reboot: {reboot_command: 'false'}", "control machine"),
     ] {
         let project = project(LOCAL, task).with("kept/file", "whole");
@@ -76,8 +114,7 @@ fn unsafe_or_unimplemented_arguments_are_refused() {
 
 #[test]
 fn a_shell_tasks_text_is_in_no_process_arguments() {
-    let task =
-        r#"name: look, shell: ": canary-$((0))-text; cat /proc/[0-9]*/cmdline >HERE/seen 2>/dev/null; true""#;
+    let task = r#"name: look, shell: ": canary-$((0))-text; cat /proc/[0-9]*/cmdline >HERE/seen 2>/dev/null; true""#;
     let project = project(LOCAL, task);
     project.run(RUN).success();
     let seen = String::from_utf8_lossy(&fs::read(project.path("seen")).unwrap()).into_owned();
@@ -98,8 +135,18 @@ fn a_job_runs_beside_later_tasks_and_is_stopped_at_its_limit() {
     let ran = project.json(RUN).success();
     assert_eq!(ran.task("box", "early").result["finished"], false);
     assert_eq!(ran.task("box", "late").result["stdout"], "went");
-    assert!(ran.task("box", "slow").result["msg"].as_str().unwrap().contains("did not complete"));
-    assert_eq!(fs::read_dir(project.path("../home/.ansible_async")).unwrap().count(), 0);
+    assert!(
+        ran.task("box", "slow").result["msg"]
+            .as_str()
+            .unwrap()
+            .contains("did not complete")
+    );
+    assert_eq!(
+        fs::read_dir(project.path("../home/.ansible_async"))
+            .unwrap()
+            .count(),
+        0
+    );
 }
 
 #[test]
@@ -125,14 +172,19 @@ fn ports_and_downloads_work_with_bash_or_with_busybox_alone() {
     let open = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = open.local_addr().unwrap().port();
     std::thread::spawn(move || {
-        open.incoming().flatten().for_each(|mut peer| drop(std::io::Write::write(&mut peer, b"SSH-2.0-x\n")))
+        open.incoming()
+            .flatten()
+            .for_each(|mut peer| drop(std::io::Write::write(&mut peer, b"SSH-2.0-x\n")))
     });
     // As on macOS: bash and nc, but no `timeout`.
     let mac = tempfile::tempdir().unwrap();
     let shells = [bin.path(), mac.path()].map(busybox_shell);
     fs::remove_file(mac.path().join("timeout")).unwrap();
     std::os::unix::fs::symlink("/bin/bash", mac.path().join("bash")).unwrap();
-    let dash = format!("#!/bin/sh\nPATH={} exec /bin/dash \"$@\"\n", mac.path().display());
+    let dash = format!(
+        "#!/bin/sh\nPATH={} exec /bin/dash \"$@\"\n",
+        mac.path().display()
+    );
     fs::write(&shells[1], dash).unwrap();
     let hosts = format!(
         "all: {{vars: {{ansible_connection: local}}, hosts: {{usual: , tiny: {{ansible_shell_executable: {}}}, \
@@ -174,7 +226,12 @@ fn a_command_cut_off_is_unknown_and_not_repeated_but_a_job_survives() {
     sshd.cut_links();
     project.write("go", "");
     let ran = running.wait().success();
-    assert!(ran.task("box", "cut").result["msg"].as_str().unwrap().contains("outcome unknown"));
+    assert!(
+        ran.task("box", "cut").result["msg"]
+            .as_str()
+            .unwrap()
+            .contains("outcome unknown")
+    );
     assert_eq!(project.read("runs"), "ran\n");
     assert_eq!(ran.task("box", "job").result["stdout"], "done");
 }
@@ -193,7 +250,10 @@ fn reboot_waits_for_a_new_boot_and_orders_it_once() {
     sshd.cut_links();
     running.wait_for("the machine to come back");
     project.write("boot", "second");
-    assert_eq!(running.wait().success().task("box", "reboot").result["rebooted"], true);
+    assert_eq!(
+        running.wait().success().task("box", "reboot").result["rebooted"],
+        true
+    );
     assert_eq!(project.read("orders"), "order\n");
 }
 
@@ -210,8 +270,16 @@ fn a_file_task_takes_one_round_trip_to_look_and_one_to_change() {
     let project = project(&sshd.inventory(&["box"]), tasks).with("b", "one\n");
     let project = project.with_script("tap", "#!/bin/sh\ntee sent | ssh \"$@\"\n");
     for (changed, scripts) in [(4, 8), (0, 4)] {
-        let ran = project.json(&format!("{RUN} -e ansible_ssh_executable=./tap")).success();
-        assert_eq!((ran.changed(), project.read("sent").matches("(eval ").count()), (changed, scripts));
+        let ran = project
+            .json(&format!("{RUN} -e ansible_ssh_executable=./tap"))
+            .success();
+        assert_eq!(
+            (
+                ran.changed(),
+                project.read("sent").matches("(eval ").count()
+            ),
+            (changed, scripts)
+        );
     }
     assert_eq!(sshd.logins(), 2);
 }
@@ -222,9 +290,16 @@ fn more_hosts_than_descriptors_allow_shells_for() {
     let sshd = Sshd::start();
     let hosts: Vec<_> = (0..24).map(|n| format!("h{n}")).collect();
     let inventory = sshd.inventory(&hosts.iter().map(String::as_str).collect::<Vec<_>>());
-    let project = project(&inventory, "copy: {content: x, dest: 'HERE/{{ inventory_hostname }}'}");
+    let project = project(
+        &inventory,
+        "copy: {content: x, dest: 'HERE/{{ inventory_hostname }}'}",
+    );
     let limited = format!("-c 'ulimit -n 64; exec \"$0\" {RUN} -f 24'");
-    project.program("sh", &limited).arg(env!("CARGO_BIN_EXE_pvbook")).run().success();
+    project
+        .program("sh", &limited)
+        .arg(env!("CARGO_BIN_EXE_pvbook"))
+        .run()
+        .success();
     assert!(hosts.iter().all(|host| project.read(host) == "x"));
 }
 
@@ -232,11 +307,21 @@ fn more_hosts_than_descriptors_allow_shells_for() {
 #[ignore = "needs sshd, and 3 GB of disk"]
 fn full_gigabyte_goes_there_and_back_in_little_memory() {
     let sshd = Sshd::start();
-    let tasks = "copy: {src: big, dest: HERE/there}\nfetch: {src: HERE/there, dest: back, flat: true}";
+    let tasks =
+        "copy: {src: big, dest: HERE/there}\nfetch: {src: HERE/there, dest: back, flat: true}";
     let project = project(&sshd.inventory(&["box"]), tasks).with("big", "start");
-    fs::File::options().write(true).open(project.path("big")).unwrap().set_len(1 << 30).unwrap();
+    fs::File::options()
+        .write(true)
+        .open(project.path("big"))
+        .unwrap()
+        .set_len(1 << 30)
+        .unwrap();
     let limited = format!("-c 'ulimit -d 65536; exec \"$0\" {RUN}'");
-    project.program("sh", &limited).arg(env!("CARGO_BIN_EXE_pvbook")).run().success();
+    project
+        .program("sh", &limited)
+        .arg(env!("CARGO_BIN_EXE_pvbook"))
+        .run()
+        .success();
     project.program("cmp", "big back").run().success();
 }
 
@@ -256,15 +341,24 @@ fn files_are_written_as_the_user_that_was_become() {
         name: shut, file: {path: /home/shut/in, state: absent}, ignore_errors: true
         name: denied, copy: {content: x, dest: /etc/denied}, ignore_errors: true
     "#;
-    let project = project(&serde_json::json!({"all": {"hosts": {"box": vars}}}).to_string(), tasks);
+    let project = project(
+        &serde_json::json!({"all": {"hosts": {"box": vars}}}).to_string(),
+        tasks,
+    );
     let ran = project.json(RUN).success();
     let own = ran.task("box", "own").result;
     assert_eq!([&own["dest"], &own["owner"]], ["/home/plain/own", "plain"]);
     let stat = &ran.task("box", "after").result["stat"];
-    assert_eq!([&stat["pw_name"], &stat["gr_name"], &stat["mode"]], ["asked", "plain", "4750"]);
+    assert_eq!(
+        [&stat["pw_name"], &stat["gr_name"], &stat["mode"]],
+        ["asked", "plain", "4750"]
+    );
     for name in ["shut", "denied"] {
         assert!(
-            ran.task("box", name).result["msg"].as_str().unwrap().contains("Permission denied"),
+            ran.task("box", name).result["msg"]
+                .as_str()
+                .unwrap()
+                .contains("Permission denied"),
             "{name}"
         );
     }
@@ -277,9 +371,18 @@ fn a_password_in_a_url_is_written_and_not_shown() {
         name: echo, command: {argv: [echo, "--index=https://bob:box@pip.example.com"]}
     "#;
     let project = project(LOCAL, tasks);
-    let ran = project.json(&format!("{RUN} --diff")).success().never_says("tulip-4711");
-    assert_eq!(ran.task("box", "echo").result["stdout"], "--index=https://********@pip.example.com");
-    assert_eq!(project.read("list"), "deb https://ann:tulip-4711@deb.example.com/ a b\n");
+    let ran = project
+        .json(&format!("{RUN} --diff"))
+        .success()
+        .never_says("tulip-4711");
+    assert_eq!(
+        ran.task("box", "echo").result["stdout"],
+        "--index=https://********@pip.example.com"
+    );
+    assert_eq!(
+        project.read("list"),
+        "deb https://ann:tulip-4711@deb.example.com/ a b\n"
+    );
 }
 
 #[test]
@@ -293,11 +396,18 @@ fn temporary_files_are_private_and_never_made_in_check_mode() {
     project.run(&format!("{RUN} --check")).success();
     let ran = project.json(RUN).success();
     assert_eq!(fs::read_dir(project.path("t")).unwrap().count(), 2);
-    for (name, start, end, mode) in
-        [("file", "t/a b.", ".conf", 0o100600), ("directory", "t/ansible.", "", 0o40700)]
-    {
-        let path = ran.task("box", name).result["path"].as_str().unwrap().to_owned();
-        assert!(path.starts_with(project.path(start).to_str().unwrap()) && path.ends_with(end), "{path}");
+    for (name, start, end, mode) in [
+        ("file", "t/a b.", ".conf", 0o100600),
+        ("directory", "t/ansible.", "", 0o40700),
+    ] {
+        let path = ran.task("box", name).result["path"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        assert!(
+            path.starts_with(project.path(start).to_str().unwrap()) && path.ends_with(end),
+            "{path}"
+        );
         assert_eq!(fs::metadata(path).unwrap().mode(), mode);
     }
 }
@@ -309,7 +419,10 @@ fn a_polled_job_gives_its_result_to_later_tasks() {
         copy: {content: "{{ job.stdout }}", dest: HERE/seen}, async: 200, poll: 1
     "#;
     let project = project(LOCAL, tasks);
-    assert_eq!(project.json(RUN).success().task("box", "job").status, "changed");
+    assert_eq!(
+        project.json(RUN).success().task("box", "job").status,
+        "changed"
+    );
     assert_eq!(project.read("seen"), "out");
 }
 
@@ -332,10 +445,20 @@ fn a_certificate_is_checked_unless_told_otherwise() {
     let project = project(LOCAL, &tasks.replace("REQUEST", &request)).with("ca.pem", sim.ca_pem());
     let ran = project.json(RUN).success();
     for name in ["uri", "download"] {
-        assert!(ran.task("box", name).result["msg"].as_str().unwrap().contains("certificate"), "{ran}");
+        assert!(
+            ran.task("box", name).result["msg"]
+                .as_str()
+                .unwrap()
+                .contains("certificate"),
+            "{ran}"
+        );
     }
     assert!(ran.task("box", "trusted").result["json"]["data"]["version"].is_string());
     assert!(project.read("trusted").contains("version") && !project.path("refused").exists());
     assert_eq!(project.read("unchecked"), project.read("trusted"));
-    assert_eq!(sim.requests().len(), 3, "the token went to a server that was not trusted");
+    assert_eq!(
+        sim.requests().len(),
+        3,
+        "the token went to a server that was not trusted"
+    );
 }

@@ -14,38 +14,67 @@ impl Web {
     pub fn start() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        std::thread::spawn(move || listener.incoming().flatten().for_each(|stream| drop(serve(stream))));
+        std::thread::spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|stream| drop(serve(stream)))
+        });
         Self { url }
     }
 }
 
 fn serve(mut stream: TcpStream) -> std::io::Result<()> {
     let mut reader = BufReader::new(&stream);
-    let head: Vec<String> =
-        (&mut reader).lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+    let head: Vec<String> = (&mut reader)
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
     let header = |name: &str| {
         let mut pairs = head.iter().filter_map(|line| line.split_once(": "));
-        pairs.find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+        pairs
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value)
     };
     let mut body = vec![0; header("content-length").map_or(0, |length| length.parse().unwrap())];
     reader.read_exact(&mut body)?;
-    let request: Vec<_> = head.first().map_or(vec![], |line| line.split(' ').collect());
+    let request: Vec<_> = head
+        .first()
+        .map_or(vec![], |line| line.split(' ').collect());
     let (status, extra, body) = match request.get(1).copied().unwrap_or_default() {
-        "/cached" if header("if-modified-since").is_some() => ("304 Not Modified", "", String::new()),
+        "/cached" if header("if-modified-since").is_some() => {
+            ("304 Not Modified", "", String::new())
+        }
         "/file" | "/cached" => ("200 OK", "", "payload\n".into()),
-        "/named" => {
-            ("200 OK", "Content-Disposition: attachment; filename=\"../given.txt\"\r\n", "named\n".into())
-        }
-        "/SUMS" => ("200 OK", "", format!("{}  other\n{PAYLOAD_SHA256} *file\n", "0".repeat(64))),
+        "/named" => (
+            "200 OK",
+            "Content-Disposition: attachment; filename=\"../given.txt\"\r\n",
+            "named\n".into(),
+        ),
+        "/SUMS" => (
+            "200 OK",
+            "",
+            format!("{}  other\n{PAYLOAD_SHA256} *file\n", "0".repeat(64)),
+        ),
         "/moved" => ("302 Found", "Location: /file\r\n", String::new()),
-        "/private" if header("authorization") != Some("Basic dTpwIHc=") => {
-            ("401 Unauthorized", "WWW-Authenticate: Basic realm=\"r\"\r\n", String::new())
-        }
+        "/private" if header("authorization") != Some("Basic dTpwIHc=") => (
+            "401 Unauthorized",
+            "WWW-Authenticate: Basic realm=\"r\"\r\n",
+            String::new(),
+        ),
         "/echo" | "/private" => {
-            let (kind, mark, body) =
-                (header("content-type"), header("x-mark"), String::from_utf8_lossy(&body));
+            let (kind, mark, body) = (
+                header("content-type"),
+                header("x-mark"),
+                String::from_utf8_lossy(&body),
+            );
             let echo = json!({"method": request[0], "type": kind, "mark": mark, "body": body});
-            ("200 OK", "Content-Type: application/json\r\nSet-Cookie: id=7; Path=/\r\n", echo.to_string())
+            (
+                "200 OK",
+                "Content-Type: application/json\r\nSet-Cookie: id=7; Path=/\r\n",
+                echo.to_string(),
+            )
         }
         _ => ("404 Not Found", "", "nothing".into()),
     };

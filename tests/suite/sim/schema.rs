@@ -28,9 +28,12 @@ pub fn assert_requests_fit_schema(version: Version, requests: &[Request]) {
             b"\nSKIPPED: requests are not checked against PVE's API schema, as ../shared is absent\n";
         return REPORTED.call_once(|| std::io::stderr().write_all(notice).unwrap());
     };
-    let accepted =
-        requests.iter().filter(|request| request.ran || !matches!(request.status, Some(400 | 501)));
-    let problems: BTreeSet<String> = accepted.flat_map(|request| schema.problems(request)).collect();
+    let accepted = requests
+        .iter()
+        .filter(|request| request.ran || !matches!(request.status, Some(400 | 501)));
+    let problems: BTreeSet<String> = accepted
+        .flat_map(|request| schema.problems(request))
+        .collect();
     assert!(
         problems.is_empty(),
         "requests that the API of Proxmox VE {version} does not define: {problems:#?}"
@@ -40,8 +43,13 @@ pub fn assert_requests_fit_schema(version: Version, requests: &[Request]) {
 impl Schema {
     pub fn of(version: Version) -> Option<&'static Self> {
         static LOADED: [OnceLock<Option<Schema>>; 4] = [const { OnceLock::new() }; 4];
-        let index = RELEASES.iter().position(|release| version <= release.parse().unwrap()).unwrap_or(3);
-        LOADED[index].get_or_init(|| Self::load(RELEASES[index])).as_ref()
+        let index = RELEASES
+            .iter()
+            .position(|release| version <= release.parse().unwrap())
+            .unwrap_or(3);
+        LOADED[index]
+            .get_or_init(|| Self::load(RELEASES[index]))
+            .as_ref()
     }
 
     fn load(release: &str) -> Option<Self> {
@@ -49,19 +57,36 @@ impl Schema {
         let text = shared
             .exists()
             .then(|| std::fs::read(shared.join(format!("pve-api/{release}.json"))).unwrap())?;
-        let endpoints =
-            serde_json::from_slice::<Map<String, Value>>(&text).unwrap().into_iter().map(|(key, spec)| {
-                let params = spec["parameters"]["properties"].as_object().cloned().unwrap_or_default();
-                (key.split([' ', '/']).filter(|part| !part.is_empty()).map(String::from).collect(), params)
+        let endpoints = serde_json::from_slice::<Map<String, Value>>(&text)
+            .unwrap()
+            .into_iter()
+            .map(|(key, spec)| {
+                let params = spec["parameters"]["properties"]
+                    .as_object()
+                    .cloned()
+                    .unwrap_or_default();
+                (
+                    key.split([' ', '/'])
+                        .filter(|part| !part.is_empty())
+                        .map(String::from)
+                        .collect(),
+                    params,
+                )
             });
-        Some(Self { endpoints: endpoints.collect() })
+        Some(Self {
+            endpoints: endpoints.collect(),
+        })
     }
 
     /// Each endpoint's method, path and parameters.
     pub fn endpoints(&self) -> impl Iterator<Item = (&str, String, &Map<String, Value>)> {
-        self.endpoints
-            .iter()
-            .map(|(parts, params)| (parts[0].as_str(), format!("/{}", parts[1..].join("/")), params))
+        self.endpoints.iter().map(|(parts, params)| {
+            (
+                parts[0].as_str(),
+                format!("/{}", parts[1..].join("/")),
+                params,
+            )
+        })
     }
 
     pub fn problems(&self, request: &Request) -> Vec<String> {
@@ -72,28 +97,44 @@ impl Schema {
             .collect();
         let fits = |template: &[String]| {
             // A volume id or a network may contain slashes.
-            let open = template.last().is_some_and(|last| last == "{volume}" || last == "{cidr}")
+            let open = template
+                .last()
+                .is_some_and(|last| last == "{volume}" || last == "{cidr}")
                 && parts.len() > template.len();
             (open || template.len() == parts.len())
-                && template.iter().zip(&parts).all(|(wanted, part)| wanted == part || wanted.starts_with('{'))
+                && template
+                    .iter()
+                    .zip(&parts)
+                    .all(|(wanted, part)| wanted == part || wanted.starts_with('{'))
         };
-        let wildcards = |template: &[String]| template.iter().filter(|part| part.starts_with('{')).count();
-        let found =
-            self.endpoints.iter().filter(|(template, _)| fits(template)).min_by_key(|(t, _)| wildcards(t));
+        let wildcards =
+            |template: &[String]| template.iter().filter(|part| part.starts_with('{')).count();
+        let found = self
+            .endpoints
+            .iter()
+            .filter(|(template, _)| fits(template))
+            .min_by_key(|(t, _)| wildcards(t));
         let problems = match found {
             None => vec!["no such endpoint".to_owned()],
             Some((template, params)) => {
-                let in_path = template
-                    .iter()
-                    .zip(&parts)
-                    .filter_map(|(name, part)| Some((name.strip_prefix('{')?.strip_suffix('}')?, *part)));
+                let in_path = template.iter().zip(&parts).filter_map(|(name, part)| {
+                    Some((name.strip_prefix('{')?.strip_suffix('}')?, *part))
+                });
                 let given: Vec<_> = in_path
-                    .chain(request.params.iter().map(|(key, value)| (key.as_str(), value.as_str())))
+                    .chain(
+                        request
+                            .params
+                            .iter()
+                            .map(|(key, value)| (key.as_str(), value.as_str())),
+                    )
                     .collect();
                 check_object(params, &given)
             }
         };
-        problems.iter().map(|problem| format!("{} {}: {problem}", request.method, request.path)).collect()
+        problems
+            .iter()
+            .map(|problem| format!("{} {}: {problem}", request.method, request.path))
+            .collect()
     }
 }
 
@@ -106,21 +147,38 @@ fn check_object(specs: &Map<String, Value>, given: &[(&str, &str)]) -> Vec<Strin
     let mut present = BTreeSet::new();
     for (key, value) in given {
         let numbered = || format!("{}[n]", key.trim_end_matches(|c: char| c.is_ascii_digit()));
-        let Some(spec) =
-            specs.get(*key).or_else(|| specs.get(&numbered()).filter(|_| key.ends_with(char::is_numeric)))
-        else {
+        let Some(spec) = specs.get(*key).or_else(|| {
+            specs
+                .get(&numbered())
+                .filter(|_| key.ends_with(char::is_numeric))
+        }) else {
             problems.push(format!("`{key}` is not a parameter"));
             continue;
         };
-        present.extend([Some(*key), spec["alias"].as_str(), spec["keyAlias"].as_str()].into_iter().flatten());
-        problems.extend(check_value(spec, value).into_iter().map(|problem| format!("`{key}`: {problem}")));
-        if let Some(other) =
-            spec["requires"].as_str().filter(|other| !given.iter().any(|(key, _)| key == other))
+        present.extend(
+            [
+                Some(*key),
+                spec["alias"].as_str(),
+                spec["keyAlias"].as_str(),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        problems.extend(
+            check_value(spec, value)
+                .into_iter()
+                .map(|problem| format!("`{key}`: {problem}")),
+        );
+        if let Some(other) = spec["requires"]
+            .as_str()
+            .filter(|other| !given.iter().any(|(key, _)| key == other))
         {
             problems.push(format!("`{key}` needs `{other}`"));
         }
     }
-    let required = specs.iter().filter(|(_, spec)| !is_set(&spec["optional"]) && spec["alias"].is_null());
+    let required = specs
+        .iter()
+        .filter(|(_, spec)| !is_set(&spec["optional"]) && spec["alias"].is_null());
     problems.extend(
         required
             .filter(|(key, _)| !present.contains(key.as_str()))
@@ -131,17 +189,24 @@ fn check_object(specs: &Map<String, Value>, given: &[(&str, &str)]) -> Vec<Strin
 
 fn check_value(spec: &Value, value: &str) -> Vec<String> {
     if let Some(format) = spec["format"].as_object() {
-        let default_key =
-            format.iter().find(|(_, spec)| is_set(&spec["default_key"])).map_or("", |(key, _)| key);
+        let default_key = format
+            .iter()
+            .find(|(_, spec)| is_set(&spec["default_key"]))
+            .map_or("", |(key, _)| key);
         let parts = value.split(',').filter(|part| !part.trim().is_empty());
-        let pairs =
-            parts.map(|part| part.split_once('=').unwrap_or((default_key, part))).map(|(key, value)| {
+        let pairs = parts
+            .map(|part| part.split_once('=').unwrap_or((default_key, part)))
+            .map(|(key, value)| {
                 // Only inside a property string may a boolean be a word.
-                let word =
-                    ["on", "off", "yes", "no", "true", "false"].contains(&value.to_lowercase().as_str());
+                let word = ["on", "off", "yes", "no", "true", "false"]
+                    .contains(&value.to_lowercase().as_str());
                 (
                     key,
-                    if word && format.get(key).is_some_and(|spec| spec["type"] == "boolean") {
+                    if word
+                        && format
+                            .get(key)
+                            .is_some_and(|spec| spec["type"] == "boolean")
+                    {
                         "1"
                     } else {
                         value
@@ -150,7 +215,11 @@ fn check_value(spec: &Value, value: &str) -> Vec<String> {
             });
         return check_object(format, &pairs.collect::<Vec<_>>());
     }
-    let limit = |name: &str| spec[name].as_f64().or_else(|| spec[name].as_str()?.parse().ok());
+    let limit = |name: &str| {
+        spec[name]
+            .as_f64()
+            .or_else(|| spec[name].as_str()?.parse().ok())
+    };
     let number = value.parse::<f64>().ok();
     let typed = match spec["type"].as_str() {
         Some("boolean") => matches!(value, "0" | "1"),
@@ -159,20 +228,45 @@ fn check_value(spec: &Value, value: &str) -> Vec<String> {
         _ => true,
     };
     let unmatched = |pattern: &str| {
-        let pattern = pattern.replace("(?^:", "(?:").replace("(?^i:", "(?i:").replace(r"\d", "[0-9]");
+        let pattern = pattern
+            .replace("(?^:", "(?:")
+            .replace("(?^i:", "(?i:")
+            .replace(r"\d", "[0-9]");
         fancy_regex::Regex::new(&format!("^(?:{pattern})$"))
             .is_ok_and(|regex| !regex.is_match(value).unwrap())
     };
     let faults = [
         (!typed, "has the wrong type"),
         (
-            spec["enum"].as_array().is_some_and(|known| !known.iter().any(|k| k == value)),
+            spec["enum"]
+                .as_array()
+                .is_some_and(|known| !known.iter().any(|k| k == value)),
             "is not in the enumeration",
         ),
-        (number.zip(limit("minimum")).is_some_and(|(n, least)| n < least), "is too small"),
-        (number.zip(limit("maximum")).is_some_and(|(n, most)| n > most), "is too large"),
-        (limit("maxLength").is_some_and(|most| value.chars().count() as f64 > most), "is too long"),
-        (spec["pattern"].as_str().is_some_and(unmatched), "does not match the pattern"),
+        (
+            number
+                .zip(limit("minimum"))
+                .is_some_and(|(n, least)| n < least),
+            "is too small",
+        ),
+        (
+            number
+                .zip(limit("maximum"))
+                .is_some_and(|(n, most)| n > most),
+            "is too large",
+        ),
+        (
+            limit("maxLength").is_some_and(|most| value.chars().count() as f64 > most),
+            "is too long",
+        ),
+        (
+            spec["pattern"].as_str().is_some_and(unmatched),
+            "does not match the pattern",
+        ),
     ];
-    faults.iter().filter(|(found, _)| *found).map(|(_, fault)| format!("'{value}' {fault}")).collect()
+    faults
+        .iter()
+        .filter(|(found, _)| *found)
+        .map(|(_, fault)| format!("'{value}' {fault}"))
+        .collect()
 }

@@ -21,11 +21,18 @@ fn create(password: &str, key: &str) -> String {
 fn a_changed_login_is_reported_on_every_run_until_it_is_set_inside() {
     let mut lab = Lab::new("files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]")
         .hosts("box: {pve_vmid: 201, pve_node: pve1}");
-    let path = format!("{}:{}", lab.project.path("bin").display(), std::env::var("PATH").unwrap());
+    let path = format!(
+        "{}:{}",
+        lab.project.path("bin").display(),
+        std::env::var("PATH").unwrap()
+    );
     let file = format!("# --- BEGIN PVE ---\n{KEY_A}\n# --- END PVE ---\nssh-rsa AAAA by hand\n");
-    lab.project = (lab.project.with_script("bin/pct", PCT).with_env("PATH", path))
-        .with("inside/.ssh/authorized_keys", &file)
-        .with("inside/shadow", "root:*:1::::::\n");
+    lab.project = (lab
+        .project
+        .with_script("bin/pct", PCT)
+        .with_env("PATH", path))
+    .with("inside/.ssh/authorized_keys", &file)
+    .with("inside/shadow", "root:*:1::::::\n");
     lab.apply(&create("first secret", KEY_A)).success();
     lab.settled().never_says("unfinished");
 
@@ -34,11 +41,20 @@ fn a_changed_login_is_reported_on_every_run_until_it_is_set_inside() {
     lab.settled().says("unfinished").says("not running");
 
     lab.sim.shell("pve1", "pct start 201").unwrap();
-    lab.plan("").success().never_says("unfinished").never_says("$second");
+    lab.plan("")
+        .success()
+        .never_says("unfinished")
+        .never_says("$second");
     assert_eq!(lab.project.read("inside/.ssh/authorized_keys"), file);
     assert_eq!(lab.run().success().never_says("$second").changed(), 1);
-    assert_eq!(lab.project.read("inside/.ssh/authorized_keys"), file.replace(KEY_A, KEY_B));
-    assert_eq!(lab.project.read("inside/chpasswd"), "root:it's the $second\n");
+    assert_eq!(
+        lab.project.read("inside/.ssh/authorized_keys"),
+        file.replace(KEY_A, KEY_B)
+    );
+    assert_eq!(
+        lab.project.read("inside/chpasswd"),
+        "root:it's the $second\n"
+    );
     lab.settled().never_says("unfinished");
 }
 
@@ -47,9 +63,14 @@ fn a_login_that_cannot_be_compared_is_not_drift() {
     let lab = Lab::new("files: [{volid: 'local:vztmpl/debian.tar.zst', content: x}]")
         .hosts("box: {pve_vmid: 201, pve_node: pve1}");
     lab.apply(&create("first secret", KEY_A)).success();
-    lab.play(&create("second secret", KEY_A)).plan("--exit-code").exits(3).says("unfinished");
+    lab.play(&create("second secret", KEY_A))
+        .plan("--exit-code")
+        .exits(3)
+        .says("unfinished");
 
     let without_hashes = [("description", "[//]: # (pvbook v1 vmid=201 made)")];
-    lab.sim.api("PUT", "/nodes/pve1/lxc/201/config", &without_hashes).unwrap();
+    lab.sim
+        .api("PUT", "/nodes/pve1/lxc/201/config", &without_hashes)
+        .unwrap();
     lab.plan("--exit-code").success().says("may not have");
 }

@@ -17,8 +17,15 @@ fn set_keys(keys: &[&str]) -> String {
 
 /// `web1` has booted with both keys.
 fn booted(head: &str, config: &str, behaviour: &str) -> Lab {
-    let lab = Lab::new(&format!("{head}{}", with_web1(config, &format!("behaviour: {{{behaviour}}}"))));
-    lab.apply(&format!("{}- vm_power: {{state: started}}", set_keys(&[KEY_A, KEY_B]))).success();
+    let lab = Lab::new(&format!(
+        "{head}{}",
+        with_web1(config, &format!("behaviour: {{{behaviour}}}"))
+    ));
+    lab.apply(&format!(
+        "{}- vm_power: {{state: started}}",
+        set_keys(&[KEY_A, KEY_B])
+    ))
+    .success();
     assert!(lab.guest(101).file(ROOTS).contains(KEY_A));
     lab
 }
@@ -29,7 +36,11 @@ fn booted_as_admin() -> Lab {
 
 fn write(lab: &Lab, path: &str, content: &str) {
     lab.sim
-        .api("POST", "/nodes/pve1/qemu/101/agent/file-write", &[("file", path), ("content", content)])
+        .api(
+            "POST",
+            "/nodes/pve1/qemu/101/agent/file-write",
+            &[("file", path), ("content", content)],
+        )
         .unwrap();
 }
 
@@ -44,21 +55,36 @@ fn assert_only_b_is_left(lab: &Lab, vmid: u32, path: &str) {
 fn the_key_goes_from_the_user_and_from_root_and_other_keys_stay() {
     let lab = booted_as_admin();
     let own = "ssh-rsa AAAAB3NzaC1yc2E= added by hand";
-    write(&lab, ADMINS, &format!("{}{own}\n", lab.guest(101).file(ADMINS)));
+    write(
+        &lab,
+        ADMINS,
+        &format!("{}{own}\n", lab.guest(101).file(ADMINS)),
+    );
     write(
         &lab,
         "/etc/passwd",
-        &format!("{}deploy:x:5:5::/srv:/bin/sh\n", lab.guest(101).file("/etc/passwd")),
+        &format!(
+            "{}deploy:x:5:5::/srv:/bin/sh\n",
+            lab.guest(101).file("/etc/passwd")
+        ),
     );
     write(&lab, "/srv/.ssh/authorized_keys", KEY_A);
 
-    lab.play(&set_keys(&[KEY_B])).plan("").success().says(ADMINS).never_says(UNFINISHED);
+    lab.play(&set_keys(&[KEY_B]))
+        .plan("")
+        .success()
+        .says(ADMINS)
+        .never_says(UNFINISHED);
     lab.run().success().never_says(UNFINISHED);
     assert_only_b_is_left(&lab, 101, ADMINS);
     assert!(lab.guest(101).file(ADMINS).contains(own));
     assert_eq!(lab.guest(101).file("/srv/.ssh/authorized_keys"), KEY_A);
     let (_, requests) = lab.recording(|| lab.settled());
-    assert!(requests.iter().all(|request| !request.path.contains("/agent/")));
+    assert!(
+        requests
+            .iter()
+            .all(|request| !request.path.contains("/agent/"))
+    );
 }
 
 #[test]
@@ -72,17 +98,25 @@ fn the_images_default_user_loses_its_keys_when_sshkeys_is_deleted() {
 #[test]
 fn a_key_with_a_new_comment_is_not_revoked() {
     let lab = booted_as_admin();
-    lab.apply(&set_keys(&[&format!("{KEY_A} renamed"), KEY_B])).success();
+    lab.apply(&set_keys(&[&format!("{KEY_A} renamed"), KEY_B]))
+        .success();
     assert!(lab.guest(101).file(ADMINS).contains(KEY_A));
 }
 
 #[test]
 fn a_stopped_vm_is_reported_on_every_run_and_loses_the_key_once_it_is_up() {
     let lab = booted_as_admin();
-    lab.apply(&format!("- vm_power: {{state: stopped}}\n{}", set_keys(&[KEY_B]))).success().says(UNFINISHED);
+    lab.apply(&format!(
+        "- vm_power: {{state: stopped}}\n{}",
+        set_keys(&[KEY_B])
+    ))
+    .success()
+    .says(UNFINISHED);
     lab.settled().says(UNFINISHED);
     lab.plan("--exit-code").exits(3).says(UNFINISHED);
-    lab.apply("- vm_power: {state: started}\n- vm_wait:").success().never_says(UNFINISHED);
+    lab.apply("- vm_power: {state: started}\n- vm_wait:")
+        .success()
+        .never_says(UNFINISHED);
     lab.plan("--exit-code").success();
     assert_only_b_is_left(&lab, 101, ADMINS);
     lab.settled();
@@ -90,9 +124,16 @@ fn a_stopped_vm_is_reported_on_every_run_and_loses_the_key_once_it_is_up() {
 
 #[test]
 fn without_the_right_to_run_commands_it_is_reported_until_the_key_is_gone() {
-    let lab = booted(&login_with("VM.GuestAgent.FileRead"), "ciuser: admin", "boot_seconds: 0");
+    let lab = booted(
+        &login_with("VM.GuestAgent.FileRead"),
+        "ciuser: admin",
+        "boot_seconds: 0",
+    );
     let lab = lab.hosts("web1: {pve_vmid: 101, ansible_connection: local}");
-    lab.apply(&set_keys(&[KEY_B])).success().says(UNFINISHED).says("VM.GuestAgent.Unrestricted");
+    lab.apply(&set_keys(&[KEY_B]))
+        .success()
+        .says(UNFINISHED)
+        .says("VM.GuestAgent.Unrestricted");
     lab.settled().says(UNFINISHED);
     write(&lab, ADMINS, KEY_B);
     write(&lab, ROOTS, KEY_B);
@@ -102,7 +143,9 @@ fn without_the_right_to_run_commands_it_is_reported_until_the_key_is_gone() {
 #[test]
 fn a_lost_reply_to_the_removal_still_ends_with_the_key_gone() {
     let lab = booted_as_admin();
-    lab.inject("drop,path=/agent/exec$").apply(&set_keys(&[KEY_B])).success();
+    lab.inject("drop,path=/agent/exec$")
+        .apply(&set_keys(&[KEY_B]))
+        .success();
     assert_only_b_is_left(&lab, 101, ADMINS);
     lab.settled().never_says(UNFINISHED);
 }
@@ -121,8 +164,14 @@ fn a_vm_with_a_cloud_init_iso_loses_the_key() {
 fn a_clone_loses_the_key_that_its_source_booted_with() {
     let lab = booted_as_admin().hosts("copy: {pve_vmid: 102, pve_node: pve1}");
     let clone = format!("- vm_clone: {{template: 101, ciuser: other, sshkeys: '{KEY_B}'}}\n");
-    lab.apply(&clone).success().says(UNFINISHED).says("`admin` remains");
-    lab.apply(&format!("{clone}- vm_power: {{state: started}}\n- vm_wait:")).success();
+    lab.apply(&clone)
+        .success()
+        .says(UNFINISHED)
+        .says("`admin` remains");
+    lab.apply(&format!(
+        "{clone}- vm_power: {{state: started}}\n- vm_wait:"
+    ))
+    .success();
     assert_only_b_is_left(&lab, 102, ADMINS);
     assert!(lab.guest(101).file(ADMINS).contains(KEY_A));
     lab.settled().never_says(UNFINISHED);
@@ -151,29 +200,40 @@ fn back_up(lab: &Lab) -> String {
 #[test]
 fn a_snapshot_from_before_the_removal_does_not_bring_the_key_back_for_good() {
     let lab = booted_as_admin();
-    lab.apply(&format!("{STOP}{}- vm_snapshot: {{snapshot: between}}\n{START}", set_keys(&[KEY_B])))
-        .success();
+    lab.apply(&format!(
+        "{STOP}{}- vm_snapshot: {{snapshot: between}}\n{START}",
+        set_keys(&[KEY_B])
+    ))
+    .success();
     assert_only_b_is_left(&lab, 101, ADMINS);
-    lab.play(&set_keys(&[KEY_B])).settled().never_says(UNFINISHED);
+    lab.play(&set_keys(&[KEY_B]))
+        .settled()
+        .never_says(UNFINISHED);
 
-    lab.apply("- vm_snapshot: {snapshot: between, state: rollback}").success();
+    lab.apply("- vm_snapshot: {snapshot: between, state: rollback}")
+        .success();
     assert!(lab.guest(101).file(ADMINS).contains(KEY_A));
     lab.apply("- vm_wait:").success();
     assert_only_b_is_left(&lab, 101, ADMINS);
     lab.settled().never_says(UNFINISHED);
 
     let lab = lab.hosts("copy: {pve_vmid: 102, pve_node: pve1}");
-    lab.apply(&format!("- vm_clone: {{template: 101, snapshot: between}}\n{START}")).success();
+    lab.apply(&format!(
+        "- vm_clone: {{template: 101, snapshot: between}}\n{START}"
+    ))
+    .success();
     assert_only_b_is_left(&lab, 102, ADMINS);
 }
 
 #[test]
 fn a_copy_that_is_restored_from_before_the_removal_loses_the_key() {
     let lab = booted_as_admin();
-    lab.apply(&format!("{STOP}{}", set_keys(&[KEY_B]))).success();
+    lab.apply(&format!("{STOP}{}", set_keys(&[KEY_B])))
+        .success();
     let archive = back_up(&lab);
     let lab = lab.hosts("copy: {pve_vmid: 102, pve_node: pve1}");
-    lab.apply(&format!("- vm_restore: {{archive: '{archive}'}}\n{START}")).success();
+    lab.apply(&format!("- vm_restore: {{archive: '{archive}'}}\n{START}"))
+        .success();
     assert_only_b_is_left(&lab, 102, ADMINS);
 }
 
@@ -181,10 +241,14 @@ fn a_copy_that_is_restored_from_before_the_removal_loses_the_key() {
 fn a_rollback_or_a_restore_warns_that_it_puts_a_key_back_into_sshkeys() {
     const WARNING: &str = "puts a key back";
     let lab = booted_as_admin();
-    lab.apply(&format!("{STOP}- vm_snapshot: {{snapshot: before}}")).success();
+    lab.apply(&format!("{STOP}- vm_snapshot: {{snapshot: before}}"))
+        .success();
     let tasks = [
         "- vm_snapshot: {snapshot: before, state: rollback}".to_owned(),
-        format!("- vm_restore: {{archive: '{}', replace: true}}", back_up(&lab)),
+        format!(
+            "- vm_restore: {{archive: '{}', replace: true}}",
+            back_up(&lab)
+        ),
     ];
     for task in &tasks {
         lab.play(task).plan("").success().never_says(WARNING);
@@ -198,7 +262,9 @@ fn a_rollback_or_a_restore_warns_that_it_puts_a_key_back_into_sshkeys() {
 fn a_key_that_a_template_lists_is_removed_if_it_is_there_and_otherwise_not_mentioned() {
     let lab = booted_as_admin();
     lab.apply(STOP).success();
-    lab.sim.api("POST", "/nodes/pve1/qemu/101/template", &[]).unwrap();
+    lab.sim
+        .api("POST", "/nodes/pve1/qemu/101/template", &[])
+        .unwrap();
     for (vmid, agent) in [(102, true), (103, false)] {
         let clone = format!(
             "- vm_clone: {{template: 101, name: c{vmid}, vmid: {vmid}, agent: {agent}, sshkeys: '{KEY_B}'}}\n\
@@ -215,8 +281,10 @@ fn a_key_that_a_template_lists_is_removed_if_it_is_there_and_otherwise_not_menti
 fn a_key_that_moves_from_sshkeys_to_a_snippet_stays() {
     for part in ["user", "vendor"] {
         let lab = booted_as_admin();
-        lab.project
-            .write("s.yml", &format!("#cloud-config\nuser: admin\nssh_authorized_keys: ['{KEY_B}']\n"));
+        lab.project.write(
+            "s.yml",
+            &format!("#cloud-config\nuser: admin\nssh_authorized_keys: ['{KEY_B}']\n"),
+        );
         lab.apply(&format!(
             "{STOP}- snippet_upload: {{storage: local, filename: s.yml, src: s.yml}}\n\
              - vm_config: {{cicustom: {{{part}: 'local:snippets/s.yml'}}, delete: [sshkeys, ciuser]}}\n{START}"
@@ -229,16 +297,28 @@ fn a_key_that_moves_from_sshkeys_to_a_snippet_stays() {
 
 #[test]
 fn the_user_can_say_that_a_key_is_gone_from_a_guest_that_cannot_be_entered() {
-    let lab =
-        booted("", "agent: ~, ciuser: admin", "").hosts("web1: {pve_vmid: 101, ansible_connection: local}");
-    let ran = lab.apply(&set_keys(&[KEY_B])).success().says(UNFINISHED).to_string();
-    let advice =
-        regex::Regex::new("`(-e pve_removed_keys=[^`]+)`").unwrap().captures(&ran).unwrap()[1].to_owned();
-    lab.run_with("-e pve_removed_keys=yes").exits(2).says("the text that the warning gives");
+    let lab = booted("", "agent: ~, ciuser: admin", "")
+        .hosts("web1: {pve_vmid: 101, ansible_connection: local}");
+    let ran = lab
+        .apply(&set_keys(&[KEY_B]))
+        .success()
+        .says(UNFINISHED)
+        .to_string();
+    let advice = regex::Regex::new("`(-e pve_removed_keys=[^`]+)`")
+        .unwrap()
+        .captures(&ran)
+        .unwrap()[1]
+        .to_owned();
+    lab.run_with("-e pve_removed_keys=yes")
+        .exits(2)
+        .says("the text that the warning gives");
     lab.run_with(&advice).success().never_says(UNFINISHED);
     lab.settled().never_says(UNFINISHED);
     // It speaks for that key alone.
-    lab.play("- vm_config: {delete: sshkeys}").run_with(&advice).success().says(UNFINISHED);
+    lab.play("- vm_config: {delete: sshkeys}")
+        .run_with(&advice)
+        .success()
+        .says(UNFINISHED);
 }
 
 #[test]
@@ -257,7 +337,10 @@ fn without_an_agent_the_key_goes_over_ssh_but_only_from_the_vm_itself() {
     let config = "agent: ~, ciuser: trusted, net0: 'virtio=BC:24:11:00:00:07,bridge=vmbr0'";
     let lab = booted("", config, "").hosts(&format!("web1: {variables}"));
 
-    lab.apply(&set_keys(&[KEY_B])).success().says(UNFINISHED).says("MAC addresses");
+    lab.apply(&set_keys(&[KEY_B]))
+        .success()
+        .says(UNFINISHED)
+        .says("MAC addresses");
     assert!(keys().contains(KEY_A));
     std::fs::write(sshd.path("net/eth0/address"), "bc:24:11:00:00:07\n").unwrap();
     lab.run().success().never_says(UNFINISHED);
@@ -269,8 +352,12 @@ fn without_an_agent_the_key_goes_over_ssh_but_only_from_the_vm_itself() {
 #[test]
 fn a_deleted_password_is_said_to_remain() {
     let lab = booted_as_admin();
-    lab.apply("- vm_config: {cipassword: first secret}").success().never_says("still works");
+    lab.apply("- vm_config: {cipassword: first secret}")
+        .success()
+        .never_says("still works");
     lab.play("- vm_config: {delete: cipassword}");
     lab.plan("").says("the password of `admin` still works");
-    lab.run().success().says("the password of `admin` still works");
+    lab.run()
+        .success()
+        .says("the password of `admin` still works");
 }

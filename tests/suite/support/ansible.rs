@@ -15,7 +15,10 @@ impl Project {
             .run();
         let start = ran.stdout.rfind("\n{\n").unwrap_or(0);
         if let Ok(report) = serde_json::from_str(&ran.stdout[start..]) {
-            ran.stdout = events(&report).iter().map(|event| format!("{event}\n")).collect();
+            ran.stdout = events(&report)
+                .iter()
+                .map(|event| format!("{event}\n"))
+                .collect();
         }
         ran
     }
@@ -24,10 +27,14 @@ impl Project {
 fn events(report: &Value) -> Vec<Value> {
     let mut events = Vec::new();
     let plays = report["plays"].as_array().unwrap();
-    for task in plays.iter().flat_map(|play| play["tasks"].as_array().unwrap()) {
+    for task in plays
+        .iter()
+        .flat_map(|play| play["tasks"].as_array().unwrap())
+    {
         for (host, result) in task["hosts"].as_object().unwrap() {
-            let flagged =
-                ["unreachable", "failed", "skipped", "changed"].into_iter().find(|flag| result[flag] == true);
+            let flagged = ["unreachable", "failed", "skipped", "changed"]
+                .into_iter()
+                .find(|flag| result[flag] == true);
             let (name, status) = (&task["task"]["name"], flagged.unwrap_or("ok"));
             events.push(
                 json!({"event": "task", "host": host, "name": name, "status": status, "result": result}),

@@ -19,12 +19,19 @@ impl Sim {
     /// The cluster that this cluster file describes.
     pub fn of(cluster: &str) -> Self {
         let cluster = pvbook_sim::Cluster::parse(&super::project::dedent(cluster)).unwrap();
-        Self::with(Options { cluster, ..Self::options() })
+        Self::with(Options {
+            cluster,
+            ..Self::options()
+        })
     }
 
     /// Fast, with its storages as real directories; to adjust and pass to `with`.
     pub fn options() -> Options {
-        Options { time_scale: 0.002, layout: pvbook_sim::Layout::Shared, ..Options::default() }
+        Options {
+            time_scale: 0.002,
+            layout: pvbook_sim::Layout::Shared,
+            ..Options::default()
+        }
     }
 
     pub fn with(options: Options) -> Self {

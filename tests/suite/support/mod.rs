@@ -37,6 +37,8 @@ pub fn eventually(what: &str, mut done: impl FnMut() -> bool) {
     let start = Instant::now();
     while !done() {
         assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
-        std::thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(25)));
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(1), Duration::from_millis(25)),
+        );
     }
 }

@@ -19,7 +19,10 @@ pub struct Invocation {
 impl Invocation {
     pub(super) fn new(mut command: Command) -> Self {
         command.stdin(Stdio::null()).process_group(0);
-        Self { command, stdout: None }
+        Self {
+            command,
+            stdout: None,
+        }
     }
 
     pub fn arg(mut self, argument: impl AsRef<OsStr>) -> Self {
@@ -38,7 +41,9 @@ impl Invocation {
 
     pub fn stdin(mut self, text: &str) -> Self {
         let mut file = tempfile::tempfile().unwrap();
-        file.write_all(text.as_bytes()).and_then(|()| file.rewind()).unwrap();
+        file.write_all(text.as_bytes())
+            .and_then(|()| file.rewind())
+            .unwrap();
         self.command.stdin(file);
         self
     }
@@ -55,12 +60,23 @@ impl Invocation {
 
     pub fn spawn(mut self) -> Running {
         let (stdout, stderr) = (NamedTempFile::new().unwrap(), NamedTempFile::new().unwrap());
-        let append = |file: &NamedTempFile| Stdio::from(File::options().append(true).open(file).unwrap());
-        self.command.stdout(self.stdout.unwrap_or_else(|| append(&stdout))).stderr(append(&stderr));
+        let append =
+            |file: &NamedTempFile| Stdio::from(File::options().append(true).open(file).unwrap());
+        self.command
+            .stdout(self.stdout.unwrap_or_else(|| append(&stdout)))
+            .stderr(append(&stderr));
         let words = std::iter::once(self.command.get_program()).chain(self.command.get_args());
         let line = shell_words::join(words.map(OsStr::to_string_lossy));
-        let child = self.command.spawn().unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
-        Running { child, line, stdout, stderr }
+        let child = self
+            .command
+            .spawn()
+            .unwrap_or_else(|error| panic!("cannot start {line}: {error}"));
+        Running {
+            child,
+            line,
+            stdout,
+            stderr,
+        }
     }
 }
 

@@ -19,7 +19,11 @@ impl Project {
         let root = TempDir::new().unwrap();
         for directory in ["project", "home"] {
             fs::create_dir(root.path().join(directory)).unwrap();
-            fs::set_permissions(root.path().join(directory), fs::Permissions::from_mode(0o755)).unwrap();
+            fs::set_permissions(
+                root.path().join(directory),
+                fs::Permissions::from_mode(0o755),
+            )
+            .unwrap();
         }
         let environment = vec![
             ("HOME".into(), root.path().join("home").into()),
@@ -87,18 +91,25 @@ impl Project {
     /// Any program, in the project and with its clean environment.
     pub fn program(&self, program: &str, arguments: &str) -> Invocation {
         let mut command = std::process::Command::new(program);
-        command.args(shell_words::split(arguments).unwrap()).current_dir(self.path("")).env_clear();
+        command
+            .args(shell_words::split(arguments).unwrap())
+            .current_dir(self.path(""))
+            .env_clear();
         command.envs(self.environment.iter().map(|(name, value)| (name, value)));
         Invocation::new(command)
     }
 }
 
 pub(super) fn dedent(text: &str) -> String {
-    let Some(text) = text.strip_prefix('\n') else { return text.to_owned() };
+    let Some(text) = text.strip_prefix('\n') else {
+        return text.to_owned();
+    };
     let lines = || text.trim_end_matches(' ').lines();
     let indents = lines()
         .filter(|line| !line.trim().is_empty())
         .map(|line| line.len() - line.trim_start_matches(' ').len());
     let indent = indents.min().unwrap_or(0);
-    lines().flat_map(|line| [line.get(indent..).unwrap_or(""), "\n"]).collect()
+    lines()
+        .flat_map(|line| [line.get(indent..).unwrap_or(""), "\n"])
+        .collect()
 }

@@ -39,7 +39,12 @@ pub struct Counts {
 
 impl Ran {
     pub(super) fn new(line: String, stdout: String, stderr: String) -> Self {
-        Self { line, code: None, stdout, stderr }
+        Self {
+            line,
+            code: None,
+            stdout,
+            stderr,
+        }
     }
 
     #[track_caller]
@@ -73,33 +78,48 @@ impl Ran {
     /// Standard output as one JSON document.
     #[track_caller]
     pub fn document(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("not JSON: {error}\n{self}"))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("not JSON: {error}\n{self}"))
     }
 
     /// The JSON events of one kind. Every line of standard output must be JSON.
     #[track_caller]
     pub fn events(&self, kind: &str) -> Vec<Value> {
-        let parse =
-            |line| serde_json::from_str(line).unwrap_or_else(|error| panic!("not JSON: {error}\n{self}"));
-        self.stdout.lines().map(parse).filter(|event: &Value| event["event"] == kind).collect()
+        let parse = |line| {
+            serde_json::from_str(line).unwrap_or_else(|error| panic!("not JSON: {error}\n{self}"))
+        };
+        self.stdout
+            .lines()
+            .map(parse)
+            .filter(|event: &Value| event["event"] == kind)
+            .collect()
     }
 
     /// In the order in which they finished.
     #[track_caller]
     pub fn tasks(&self) -> Vec<Task> {
-        self.events("task").into_iter().map(|event| serde_json::from_value(event).unwrap()).collect()
+        self.events("task")
+            .into_iter()
+            .map(|event| serde_json::from_value(event).unwrap())
+            .collect()
     }
 
     /// The last task of that name on that host.
     #[track_caller]
     pub fn task(&self, host: &str, name: &str) -> Task {
-        let found = self.tasks().into_iter().rfind(|task| task.host == host && task.name == name);
+        let found = self
+            .tasks()
+            .into_iter()
+            .rfind(|task| task.host == host && task.name == name);
         found.unwrap_or_else(|| panic!("no task {name:?} on {host}\n{self}"))
     }
 
     #[track_caller]
     pub fn recap(&self) -> BTreeMap<String, Counts> {
-        let recap = self.events("recap").pop().unwrap_or_else(|| panic!("no recap\n{self}"));
+        let recap = self
+            .events("recap")
+            .pop()
+            .unwrap_or_else(|| panic!("no recap\n{self}"));
         serde_json::from_value(recap["hosts"].clone()).unwrap()
     }
 

@@ -29,14 +29,24 @@ const SAME: &str = "all_ipv4_addresses all_ipv6_addresses apparmor architecture 
 fn setup_gives_what_ansible_gives() {
     let play = "[{hosts: box, gather_facts: false, tasks: [{name: facts, setup: }]}]";
     let project = root::project(NETWORK).with("site.yml", play);
-    let theirs = project.ansible_playbook("-i hosts site.yml").success().task("box", "facts").result;
+    let theirs = project
+        .ansible_playbook("-i hosts site.yml")
+        .success()
+        .task("box", "facts")
+        .result;
     for busybox in [false, true] {
-        let ours = root::pvbook(&project, "site.yml", busybox).task("box", "facts").result;
-        assert_eq!(ours["ansible_facts"]["ansible_default_ipv4"]["gateway"], "192.0.2.1");
+        let ours = root::pvbook(&project, "site.yml", busybox)
+            .task("box", "facts")
+            .result;
+        assert_eq!(
+            ours["ansible_facts"]["ansible_default_ipv4"]["gateway"],
+            "192.0.2.1"
+        );
         let differs = |name: &str| {
-            let [our, their] =
-                [&ours, &theirs].map(|result| result.pointer(&format!("/ansible_facts/ansible_{name}")));
-            (our != their).then(|| format!("{name}: {} but Ansible has {}\n", json!(our), json!(their)))
+            let [our, their] = [&ours, &theirs]
+                .map(|result| result.pointer(&format!("/ansible_facts/ansible_{name}")));
+            (our != their)
+                .then(|| format!("{name}: {} but Ansible has {}\n", json!(our), json!(their)))
         };
         let found: String = SAME.split_whitespace().filter_map(differs).collect();
         assert!(found.is_empty(), "BusyBox: {busybox}\n{found}");
@@ -51,10 +61,19 @@ fn setup_names_other_distributions() {
             "ID=ubuntu\nID_LIKE=debian\nVERSION_ID=\"24.04\"\nVERSION_CODENAME=noble",
             "Ubuntu Debian 24.04 24 noble",
         ),
-        ("ID=\"rocky\"\nVERSION=\"9.5 (Blue Onyx)\"\nVERSION_ID=\"9.5\"", "Rocky RedHat 9.5 9 Blue Onyx"),
-        ("NAME=\"CentOS Stream\"\nID=centos\nVERSION_ID=10", "CentOS RedHat 10 10 Stream"),
+        (
+            "ID=\"rocky\"\nVERSION=\"9.5 (Blue Onyx)\"\nVERSION_ID=\"9.5\"",
+            "Rocky RedHat 9.5 9 Blue Onyx",
+        ),
+        (
+            "NAME=\"CentOS Stream\"\nID=centos\nVERSION_ID=10",
+            "CentOS RedHat 10 10 Stream",
+        ),
         ("ID=alpine\nVERSION_ID=3.21.0", "Alpine Alpine 3.21.0 3 NA"),
-        ("ID=novel\nID_LIKE=\"other rhel\"\nVERSION_ID=1", "Novel RedHat 1 1 NA"),
+        (
+            "ID=novel\nID_LIKE=\"other rhel\"\nVERSION_ID=1",
+            "Novel RedHat 1 1 NA",
+        ),
     ];
     let tasks = releases.iter().flat_map(|(text, name)| {
         [
@@ -63,7 +82,11 @@ fn setup_names_other_distributions() {
         ]
     });
     let play = json!([{"hosts": "box", "gather_facts": false, "tasks": tasks.collect::<Value>()}]);
-    let ran = root::pvbook(&root::project("").with("site.yml", &play.to_string()), "site.yml", true);
+    let ran = root::pvbook(
+        &root::project("").with("site.yml", &play.to_string()),
+        "site.yml",
+        true,
+    );
     for (_, expected) in releases {
         let facts = &ran.task("box", expected).result["ansible_facts"];
         let names = [
@@ -73,7 +96,12 @@ fn setup_names_other_distributions() {
             "distribution_major_version",
             "distribution_release",
         ];
-        assert_eq!(names.map(|name| facts[format!("ansible_{name}")].as_str().unwrap()).join(" "), expected);
+        assert_eq!(
+            names
+                .map(|name| facts[format!("ansible_{name}")].as_str().unwrap())
+                .join(" "),
+            expected
+        );
     }
 }
 
@@ -91,9 +119,19 @@ fn subsets_and_filters_choose_the_facts() {
             - {name: some, setup: {gather_subset: '!all,!min,user,hardware', filter: [user_?id, ansible_memtotal_mb]}}
         ",
     );
-    let ran = project.json("run site.yml").success().says("bad.fact is neither JSON nor INI");
+    let ran = project
+        .json("run site.yml")
+        .success()
+        .says("bad.fact is neither JSON nor INI");
     let facts = ran.task("localhost", "some").result["ansible_facts"].clone();
     let names: Vec<_> = facts.as_object().unwrap().keys().collect();
-    assert_eq!(names, ["ansible_memtotal_mb", "ansible_user_gid", "ansible_user_uid"]);
+    assert_eq!(
+        names,
+        [
+            "ansible_memtotal_mb",
+            "ansible_user_gid",
+            "ansible_user_uid"
+        ]
+    );
     assert!(facts["ansible_memtotal_mb"].as_u64().unwrap() > 0);
 }

@@ -60,37 +60,60 @@ fn read(file: &str) -> String {
 /// A project whose `sandbox` runs a program in a fresh root.
 pub fn project(prepare: &str) -> Project {
     let path = std::env::var_os("PATH").unwrap();
-    let ansible =
-        std::env::split_paths(&path).map(|folder| folder.join("ansible-playbook")).find(|file| file.exists());
+    let ansible = std::env::split_paths(&path)
+        .map(|folder| folder.join("ansible-playbook"))
+        .find(|file| file.exists());
     let project = Project::new()
         .with_script("sandbox", &read("sandbox.sh"))
         .with("prepare", &format!("{}\n{prepare}", read("fixtures.sh")))
-        .with("hosts", "box ansible_connection=local ansible_python_interpreter=/usr/bin/python3\n")
+        .with(
+            "hosts",
+            "box ansible_connection=local ansible_python_interpreter=/usr/bin/python3\n",
+        )
         .with_script(
             "bin/ansible-playbook",
             &format!("#!/bin/sh\nexec ./sandbox {:?} \"$@\"\n", ansible.unwrap()),
         );
-    let path = std::env::join_paths([project.path("bin")].into_iter().chain(std::env::split_paths(&path)));
+    let path = std::env::join_paths(
+        [project.path("bin")]
+            .into_iter()
+            .chain(std::env::split_paths(&path)),
+    );
     project.with_env("PATH", path.unwrap())
 }
 
 pub fn pvbook(project: &Project, playbook: &str, busybox: bool) -> Ran {
-    let arguments = format!("sandbox {:?} run --diff -i hosts {playbook}", env!("CARGO_BIN_EXE_pvbook"));
-    project.program("sh", &arguments).env("BUSYBOX", if busybox { "1" } else { "" }).json().run().success()
+    let arguments = format!(
+        "sandbox {:?} run --diff -i hosts {playbook}",
+        env!("CARGO_BIN_EXE_pvbook")
+    );
+    project
+        .program("sh", &arguments)
+        .env("BUSYBOX", if busybox { "1" } else { "" })
+        .json()
+        .run()
+        .success()
 }
 
 fn playbook(cases: &Cases, ours: bool) -> String {
     let mut tasks = Vec::new();
-    for (index, step) in cases.steps.iter().enumerate().filter(|(_, step)| ours || step.alone.is_none()) {
+    for (index, step) in cases
+        .steps
+        .iter()
+        .enumerate()
+        .filter(|(_, step)| ours || step.alone.is_none())
+    {
         let task = |label: &str, check: bool| {
             let mut task = step.task.clone();
             task.insert("name".into(), format!("{label} {index}").into());
-            task.extend([("check_mode".into(), check.into()), ("ignore_errors".into(), true.into())]);
+            task.extend([
+                ("check_mode".into(), check.into()),
+                ("ignore_errors".into(), true.into()),
+            ]);
             Value::Object(task)
         };
         // `raw` costs Ansible far less than a module does.
-        let look =
-            |label: &str| json!({"name": format!("{label} {index}"), "raw": "sh /srv/project/snapshot"});
+        let look = |label: &str| json!({"name": format!("{label} {index}"), "raw": "sh /srv/project/snapshot"});
         tasks.extend(step.first.iter().map(|text| json!({"raw": text})));
         if ours {
             tasks.extend([look("before"), task("check", true), look("checked")]);
@@ -112,17 +135,28 @@ impl Run {
     }
 
     fn event(&self, label: &str, index: usize) -> Option<&Value> {
-        self.0.iter().find(|event| event["name"] == format!("{label} {index}"))
+        self.0
+            .iter()
+            .find(|event| event["name"] == format!("{label} {index}"))
     }
 
     fn task(&self, label: &str, index: usize) -> Option<(&str, &Value)> {
         let event = self.event(label, index)?;
         let (status, result) = (event["status"].as_str()?, &event["result"]);
-        Some((if status == "ignored" { "failed" } else { status }, result))
+        Some((
+            if status == "ignored" {
+                "failed"
+            } else {
+                status
+            },
+            result,
+        ))
     }
 
     fn snapshot(&self, label: &str, index: usize) -> &str {
-        self.task(label, index).unwrap().1["stdout"].as_str().unwrap()
+        self.task(label, index).unwrap().1["stdout"]
+            .as_str()
+            .unwrap()
     }
 }
 
@@ -131,9 +165,16 @@ fn difference(what: &str, one: &str, other: &str) -> Option<String> {
     (one != other).then(|| format!("{what}:\n{}", diff.unified_diff().context_radius(1)))
 }
 
-fn problems(cases: &Cases, index: usize, step: &Step, ours: &Run, theirs: Option<&Run>) -> Vec<String> {
+fn problems(
+    cases: &Cases,
+    index: usize,
+    step: &Step,
+    ours: &Run,
+    theirs: Option<&Run>,
+) -> Vec<String> {
     let (status, result) = ours.task("apply", index).unwrap();
-    let [before, checked, after] = ["before", "checked", "after"].map(|label| ours.snapshot(label, index));
+    let [before, checked, after] =
+        ["before", "checked", "after"].map(|label| ours.snapshot(label, index));
     let (expected, foreseen): (_, &[&str]) = match step.expect {
         Expect::Changed | Expect::Once => ("changed", &["changed"]),
         Expect::Unforeseen => ("changed", &["skipped", "ok"]),
@@ -166,15 +207,26 @@ fn problems(cases: &Cases, index: usize, step: &Step, ours: &Run, theirs: Option
     }
     if let Some((status, result)) = ours.task("again", index) {
         found.push((status != "ok").then(|| format!("the second time is {status}: {result}")));
-        found.push(difference("the second time wrote", after, ours.snapshot("finally", index)));
+        found.push(difference(
+            "the second time wrote",
+            after,
+            ours.snapshot("finally", index),
+        ));
     }
     if let Some(theirs) = theirs.filter(|_| step.alone.is_none()) {
         let (their_status, their_result) = theirs.task("apply", index).unwrap();
         let message = &their_result["msg"];
-        found.push((their_status != status).then(|| format!("Ansible says {their_status}: {message}")));
-        found.push(difference("Ansible (-) left another state", theirs.snapshot("after", index), after));
+        found.push(
+            (their_status != status).then(|| format!("Ansible says {their_status}: {message}")),
+        );
+        found.push(difference(
+            "Ansible (-) left another state",
+            theirs.snapshot("after", index),
+            after,
+        ));
         for field in cases.fields.iter().filter(|_| status != "failed") {
-            let [our, their] = [result, their_result].map(|result| result.pointer(&format!("/{field}")));
+            let [our, their] =
+                [result, their_result].map(|result| result.pointer(&format!("/{field}")));
             found.push(
                 (their.is_some() && our != their)
                     .then(|| format!("{field} is {our:?}, and Ansible's {their:?}")),
@@ -191,25 +243,34 @@ fn problems(cases: &Cases, index: usize, step: &Step, ours: &Run, theirs: Option
 /// Runs each step under pvbook in check mode, for real and once more, and with `compare` under Ansible.
 pub fn check(name: &str, compare: bool) {
     // `yes` and `0644` reach the modules as text.
-    let options = serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true };
+    let options =
+        serde_saphyr::options! { strict_booleans: true, leading_zero_numbers_as_strings: true };
     let cases: Cases =
         serde_saphyr::from_str_with_options(&read(&format!("cases/{name}.yml")), options).unwrap();
     let project = project(&cases.prepare)
         .with(
             "snapshot",
-            &format!("exec 2>&1; PATH=/usr/sbin:/usr/bin:/sbin:/bin\n{}\ntrue\n", cases.snapshot),
+            &format!(
+                "exec 2>&1; PATH=/usr/sbin:/usr/bin:/sbin:/bin\n{}\ntrue\n",
+                cases.snapshot
+            ),
         )
         .with("ours.yml", &playbook(&cases, true))
         .with("theirs.yml", &playbook(&cases, false));
     let mut runs = vec![("", Run::of(&pvbook(&project, "ours.yml", false)))];
     if cases.busybox {
-        runs.push(("with BusyBox, ", Run::of(&pvbook(&project, "ours.yml", true))));
+        runs.push((
+            "with BusyBox, ",
+            Run::of(&pvbook(&project, "ours.yml", true)),
+        ));
     }
-    let theirs = compare.then(|| Run::of(&project.ansible_playbook("-i hosts theirs.yml").success()));
+    let theirs =
+        compare.then(|| Run::of(&project.ansible_playbook("-i hosts theirs.yml").success()));
     for (flavour, ours) in &runs {
         let each = cases.steps.iter().enumerate();
-        let found: String =
-            each.flat_map(|(index, step)| problems(&cases, index, step, ours, theirs.as_ref())).collect();
+        let found: String = each
+            .flat_map(|(index, step)| problems(&cases, index, step, ours, theirs.as_ref()))
+            .collect();
         assert!(found.is_empty(), "{flavour}{found}");
     }
 }

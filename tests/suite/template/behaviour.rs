@@ -4,14 +4,22 @@ use crate::support::Project;
 
 fn play(tasks: &str) -> Project {
     let head = "- hosts: localhost\n  gather_facts: false\n  vars: {vm_name: web1, sum: '1 + 1'}\n  tasks:\n";
-    let tasks: String = tasks.trim().lines().map(|line| format!("    {}\n", line.trim())).collect();
+    let tasks: String = tasks
+        .trim()
+        .lines()
+        .map(|line| format!("    {}\n", line.trim()))
+        .collect();
     Project::new().with("site.yml", &format!("{head}{tasks}"))
 }
 
 #[test]
 fn an_undefined_variable_is_placed_and_a_near_name_offered() {
-    let ran = play(r#"- debug: {msg: "is {{ vm_nmae | upper }}"}"#).run("run site.yml").exits(2);
-    ran.says("`vm_nmae` is undefined").says("site.yml:5:27").says("did you mean `vm_name`?");
+    let ran = play(r#"- debug: {msg: "is {{ vm_nmae | upper }}"}"#)
+        .run("run site.yml")
+        .exits(2);
+    ran.says("`vm_nmae` is undefined")
+        .says("site.yml:5:27")
+        .says("did you mean `vm_name`?");
 }
 
 #[test]
@@ -38,7 +46,10 @@ fn unknown_plugins_are_found_offline() {
            - {debug: {}, when: "vm_name is defnied"}"#,
     );
     let ran = project.run("validate site.yml").exits(1);
-    ran.says("did you mean `upper`?").says("`file`?").says("`lower`?").says("`defined`?");
+    ran.says("did you mean `upper`?")
+        .says("`file`?")
+        .says("`lower`?")
+        .says("`defined`?");
 }
 
 #[test]
@@ -52,7 +63,10 @@ fn text_from_a_command_is_never_templated() {
     let hostile = "{{ lookup('pipe', 'touch pwned') }}";
     project.write("hostile.txt", hostile);
     let ran = project.json("run site.yml").success();
-    assert_eq!(ran.task("localhost", "shown").result["msg"], serde_json::json!([hostile, hostile, hostile]));
+    assert_eq!(
+        ran.task("localhost", "shown").result["msg"],
+        serde_json::json!([hostile, hostile, hostile])
+    );
     assert_eq!(ran.task("localhost", "tested").status, "failed");
     assert!(!project.path("pwned").exists());
 }
@@ -65,8 +79,12 @@ fn old_style_conditions_still_work() {
            - {name: spliced, debug: {}, when: "{{ sum }} == 2"}
            - {name: quoted, debug: {}, when: "'{{ inventory_hostname }}' == 'localhost'"}"#,
     );
-    let ran = project.json("run site.yml").success().says("this condition is text");
-    let statuses = ["text", "wrapped", "spliced", "quoted"].map(|name| ran.task("localhost", name).status);
+    let ran = project
+        .json("run site.yml")
+        .success()
+        .says("this condition is text");
+    let statuses =
+        ["text", "wrapped", "spliced", "quoted"].map(|name| ran.task("localhost", name).status);
     assert_eq!(statuses, ["ok", "skipped", "ok", "ok"]);
 }
 
@@ -77,6 +95,9 @@ fn a_simulated_run_starts_no_program_and_writes_no_password() {
            - {name: password, debug: {msg: "{{ lookup('password', 'kept') }}"}}"#,
     );
     let ran = project.json("run site.yml --sim").success();
-    assert_eq!(["pipe", "password"].map(|name| ran.task("localhost", name).status), ["undetermined"; 2]);
+    assert_eq!(
+        ["pipe", "password"].map(|name| ran.task("localhost", name).status),
+        ["undetermined"; 2]
+    );
     assert!(!project.path("ran").exists() && !project.path("kept").exists());
 }

@@ -8,7 +8,14 @@ use serde_json::Value;
 use super::{outcomes, write_batch};
 use crate::support::{Project, Ran, repository};
 
-const TABLES: [&str; 6] = ["language", "methods", "filters", "tests", "addresses", "lookups"];
+const TABLES: [&str; 6] = [
+    "language",
+    "methods",
+    "filters",
+    "tests",
+    "addresses",
+    "lookups",
+];
 
 fn check(tables: &[&str], run: fn(&Project) -> Ran) {
     let (project, folder) = (Project::new(), repository("tests/suite/template/cases"));
@@ -21,8 +28,10 @@ fn check(tables: &[&str], run: fn(&Project) -> Ran) {
             );
         }
     }
-    let tables: Vec<String> =
-        tables.iter().map(|name| fs::read_to_string(folder.join(format!("{name}.txt"))).unwrap()).collect();
+    let tables: Vec<String> = tables
+        .iter()
+        .map(|name| fs::read_to_string(folder.join(format!("{name}.txt"))).unwrap())
+        .collect();
     let cases: Vec<_> = tables
         .iter()
         .flat_map(|table| table.lines())
@@ -38,13 +47,19 @@ fn check(tables: &[&str], run: fn(&Project) -> Ran) {
     assert_eq!(outcomes.len(), cases.len());
     let mut wrong = String::new();
     for ((case, expected), outcome) in cases.iter().zip(outcomes) {
-        let wanted = (*expected != "fails").then(|| serde_json::from_str::<Value>(expected).expect(case));
+        let wanted =
+            (*expected != "fails").then(|| serde_json::from_str::<Value>(expected).expect(case));
         if outcome.as_ref().ok() != wanted.as_ref() {
-            let found = outcome.map_or_else(|error| format!("fails: {error}"), |value| value.to_string());
+            let found =
+                outcome.map_or_else(|error| format!("fails: {error}"), |value| value.to_string());
             wrong += &format!("{case}\n  expected {expected}\n     found {found}\n");
         }
     }
-    assert!(wrong.is_empty(), "of {} cases, these differ:\n{wrong}", cases.len());
+    assert!(
+        wrong.is_empty(),
+        "of {} cases, these differ:\n{wrong}",
+        cases.len()
+    );
 }
 
 #[test]

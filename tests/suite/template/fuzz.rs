@@ -75,11 +75,14 @@ fn grow(rng: &mut Rng, shape: &str, depth: u32) -> String {
 #[test]
 fn rewriting_keeps_a_templates_meaning() {
     let mut rng = rng();
-    let templates: Vec<String> =
-        (0..300).map(|_| grow(&mut rng, "<T|{{ N }}|{{ 1 if B else 0 }}>", 3)).collect();
+    let templates: Vec<String> = (0..300)
+        .map(|_| grow(&mut rng, "<T|{{ N }}|{{ 1 if B else 0 }}>", 3))
+        .collect();
     let plain = minijinja::Environment::new();
     for (template, outcome) in templates.iter().zip(render(&templates)) {
-        let expected = plain.render_str(template, minijinja::context! { n => 5 }).unwrap();
+        let expected = plain
+            .render_str(template, minijinja::context! { n => 5 })
+            .unwrap();
         assert_eq!(outcome, Ok(expected.into()), "{template}");
     }
 }
@@ -120,7 +123,10 @@ fn damaged_templates_never_crash() {
         "hostvars",
     ];
     let read = |name: &str| {
-        std::fs::read_to_string(repository(&format!("tests/suite/template/cases/{name}.txt"))).unwrap()
+        std::fs::read_to_string(repository(&format!(
+            "tests/suite/template/cases/{name}.txt"
+        )))
+        .unwrap()
     };
     // The lookups are left out, as a damaged one could run or write anything.
     let tables = ["language", "methods", "filters", "tests", "addresses"].map(read);
@@ -134,7 +140,9 @@ fn damaged_templates_never_crash() {
         let seed = pick(&mut rng, &seeds);
         let text: String = seed
             .strip_prefix("text: ")
-            .map_or(format!("{{{{ {seed} }}}}"), |text| serde_json::from_str(text).unwrap());
+            .map_or(format!("{{{{ {seed} }}}}"), |text| {
+                serde_json::from_str(text).unwrap()
+            });
         let chars: Vec<char> = text.chars().collect();
         let mut words: Vec<String> = chars
             .chunk_by(|a, b| a.is_alphanumeric() && b.is_alphanumeric())
@@ -144,8 +152,10 @@ fn damaged_templates_never_crash() {
         words[at] = pick(&mut rng, JUNK).into();
         words.concat()
     };
-    let templates: Vec<String> =
-        (0..1500).map(damaged).filter(|text| !text.contains("password_hash")).collect();
+    let templates: Vec<String> = (0..1500)
+        .map(damaged)
+        .filter(|text| !text.contains("password_hash"))
+        .collect();
     let outcomes = render(&templates);
     assert!(outcomes.iter().any(Result::is_ok) && outcomes.iter().any(Result::is_err));
 }

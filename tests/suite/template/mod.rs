@@ -13,8 +13,12 @@ use crate::support::{Project, Ran};
 
 /// Writes a play that renders each template as one item of a loop, which real Ansible runs in seconds.
 fn write_batch(project: &Project, templates: &[String]) {
-    let line = |(index, text): (usize, &String)| format!("case{index}: {}\n", Value::from(text.as_str()));
-    project.write("batch.yml", &templates.iter().enumerate().map(line).collect::<String>());
+    let line =
+        |(index, text): (usize, &String)| format!("case{index}: {}\n", Value::from(text.as_str()));
+    project.write(
+        "batch.yml",
+        &templates.iter().enumerate().map(line).collect::<String>(),
+    );
     if !project.path("vars.yml").exists() {
         project.write("vars.yml", "n: 5\n");
     }
@@ -30,13 +34,21 @@ fn write_batch(project: &Project, templates: &[String]) {
             - name: outcomes
               debug: {msg: "{{ outcome.results | map(attribute='msg') | list }}"}
     "#;
-    project.write("site.yml", &play.replace("COUNT", &templates.len().to_string()));
+    project.write(
+        "site.yml",
+        &play.replace("COUNT", &templates.len().to_string()),
+    );
 }
 
 /// Each template's value, or its error message.
 fn outcomes(ran: Ran) -> Vec<Result<Value, String>> {
     let messages = ran.success().task("localhost", "outcomes").result["msg"].take();
-    let outcome = |message: &Value| message.get("value").cloned().ok_or_else(|| message.to_string());
+    let outcome = |message: &Value| {
+        message
+            .get("value")
+            .cloned()
+            .ok_or_else(|| message.to_string())
+    };
     messages.as_array().unwrap().iter().map(outcome).collect()
 }
 

@@ -29,11 +29,18 @@ fn lookups_and_vaults_read_a_file_however_it_was_saved() {
         |text| text.into(),
         |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
         |text| text.replace('\n', "\r").into(),
-        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        |text| {
+            format!("\u{feff}{text}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect()
+        },
     ];
     for save in savers {
-        let project =
-            Project::new().with("site.yml", PLAY).with("key", "sesame").with("sealed", "tulip-4711");
+        let project = Project::new()
+            .with("site.yml", PLAY)
+            .with("key", "sesame")
+            .with("sealed", "tulip-4711");
         project.run("vault encrypt sealed --vault-id key").success();
         for (name, text) in [
             ("text", "one\ntwo\n"),
@@ -46,8 +53,16 @@ fn lookups_and_vaults_read_a_file_however_it_was_saved() {
             project.write_bytes(name, &save(text));
         }
         let ran = project.json("run site.yml --vault-id key").success();
-        let expected =
-            json!(["one\ntwo", "one\ntwo\n", ["one", "two"], "5432", "192.0.2.1", "orchid", true, 1]);
+        let expected = json!([
+            "one\ntwo",
+            "one\ntwo\n",
+            ["one", "two"],
+            "5432",
+            "192.0.2.1",
+            "orchid",
+            true,
+            1
+        ]);
         assert_eq!(ran.task("localhost", "read").result["msg"], expected);
         assert_eq!(project.read("copied"), "tulip-4711");
     }

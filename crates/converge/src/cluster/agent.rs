@@ -15,7 +15,11 @@ fn is_enabled(setting: Option<&str>) -> bool {
 impl Guest {
     /// Whether the settings that are in effect give the VM a channel to a guest agent.
     pub fn has_agent(&self) -> bool {
-        is_enabled(self.pending.get("agent").map_or(self.get("agent"), Option::as_deref))
+        is_enabled(
+            self.pending
+                .get("agent")
+                .map_or(self.get("agent"), Option::as_deref),
+        )
     }
 
     pub(crate) fn has_agent_after_restart(&self) -> bool {
@@ -28,7 +32,10 @@ impl Pve<'_> {
     /// the whole agent (qemu-server: API2/Qemu/Agent.pm).
     pub async fn agent_privileges(&self, privilege: &str) -> Result<Vec<String>> {
         Ok(match self.version().await? >= Version::new(9, 0) {
-            true => vec![privilege.to_owned(), "VM.GuestAgent.Unrestricted".to_owned()],
+            true => vec![
+                privilege.to_owned(),
+                "VM.GuestAgent.Unrestricted".to_owned(),
+            ],
             false => vec!["VM.Monitor".to_owned()],
         })
     }
@@ -36,11 +43,16 @@ impl Pve<'_> {
     /// A text file in the guest, or `None` if there is no such file. To PVE this is a read, so a plan may do it.
     pub async fn agent_file(&self, guest: &Guest, path: &str) -> Result<Option<String>> {
         self.answerable(guest)?;
-        match self.query(&guest.path("/agent/file-read"), &[("file", path)]).await {
-            Ok(reply) if reply.get("truncated").is_some_and(flag) => {
-                Err(Error::failed(format!("{path} in {guest} is too large for the guest agent to read")))
-            }
-            Ok(reply) => Ok(Some(reply.get("content").and_then(text).unwrap_or_default())),
+        match self
+            .query(&guest.path("/agent/file-read"), &[("file", path)])
+            .await
+        {
+            Ok(reply) if reply.get("truncated").is_some_and(flag) => Err(Error::failed(format!(
+                "{path} in {guest} is too large for the guest agent to read"
+            ))),
+            Ok(reply) => Ok(Some(
+                reply.get("content").and_then(text).unwrap_or_default(),
+            )),
             Err(error) if error.pve_said("No such file or directory") => Ok(None),
             Err(error) => Err(error),
         }
@@ -50,8 +62,13 @@ impl Pve<'_> {
     /// VM, is not running.
     pub async fn agent(&self, guest: &Guest, query: &str) -> Result<Option<Json>> {
         self.answerable(guest)?;
-        match self.query(&guest.path(&format!("/agent/{query}")), &[]).await {
-            Ok(mut reply) => Ok(Some(reply.get_mut("result").map(Json::take).unwrap_or_default())),
+        match self
+            .query(&guest.path(&format!("/agent/{query}")), &[])
+            .await
+        {
+            Ok(mut reply) => Ok(Some(
+                reply.get_mut("result").map(Json::take).unwrap_or_default(),
+            )),
             Err(error) if error.pve_said("is not running") => Ok(None),
             Err(error) => Err(error),
         }
@@ -59,14 +76,24 @@ impl Pve<'_> {
 
     /// Runs a brief command that changes nothing in the guest, and returns its exit status and output. `None` while
     /// the agent is not running.
-    pub async fn agent_read(&self, guest: &Guest, command: &[&str]) -> Result<Option<(u64, String)>> {
+    pub async fn agent_read(
+        &self,
+        guest: &Guest,
+        command: &[&str],
+    ) -> Result<Option<(u64, String)>> {
         self.answerable(guest)?;
         if self.observer.forecasting() {
-            return Err(Error::undetermined(format!("a forecast runs no command in {guest}")));
+            return Err(Error::undetermined(format!(
+                "a forecast runs no command in {guest}"
+            )));
         }
         let start = Request::post(guest.path("/agent/exec"));
         let started = match self
-            .send_read(&command.iter().fold(start, |request, word| request.param("command", word)))
+            .send_read(
+                &command
+                    .iter()
+                    .fold(start, |request, word| request.param("command", word)),
+            )
             .await
         {
             Err(error) if error.pve_said("is not running") => return Ok(None),
@@ -75,14 +102,20 @@ impl Pve<'_> {
         let pid = started.get("pid").and_then(text).unwrap_or_default();
         let mut backoff = Backoff::default();
         while backoff.elapsed() < self.session.limits.retry {
-            let status = match self.query(&guest.path("/agent/exec-status"), &[("pid", &pid)]).await {
+            let status = match self
+                .query(&guest.path("/agent/exec-status"), &[("pid", &pid)])
+                .await
+            {
                 // The agent forgets a finished command once it has been asked, and that reply may have been lost.
                 Err(error) if error.pve().is_some() && !error.is_forbidden() => return Ok(None),
                 status => status?,
             };
             if status.get("exited").is_some_and(flag) {
                 let output = status.get("out-data").and_then(text).unwrap_or_default();
-                return Ok(Some((status.get("exitcode").and_then(number).unwrap_or(255), output)));
+                return Ok(Some((
+                    status.get("exitcode").and_then(number).unwrap_or(255),
+                    output,
+                )));
             }
             self.observer.run_state.pause(backoff.next_delay()).await?;
         }
@@ -91,14 +124,23 @@ impl Pve<'_> {
 
     /// Whether this run has started or restarted the guest, or a plan would have.
     pub fn has_started(&self, guest: &Guest) -> bool {
-        self.observer.run_state.started.borrow().contains(&guest.vmid)
+        self.observer
+            .run_state
+            .started
+            .borrow()
+            .contains(&guest.vmid)
     }
 
     /// Undetermined for a guest that only a forecast has started, stopped or moved.
     pub fn answerable(&self, guest: &Guest) -> Result<()> {
-        let moved = guest.origin.as_ref().is_some_and(|(node, _)| *node != guest.node);
+        let moved = guest
+            .origin
+            .as_ref()
+            .is_some_and(|(node, _)| *node != guest.node);
         match moved || self.foreseen_power(guest).is_some() {
-            true => Err(Error::undetermined(format!("{guest} can be asked only once it really runs there"))),
+            true => Err(Error::undetermined(format!(
+                "{guest} can be asked only once it really runs there"
+            ))),
             false => Ok(()),
         }
     }

@@ -46,8 +46,9 @@ impl Pve<'_> {
                 }
                 Found::Absent => {
                     // Another process may have made it meanwhile, under another id.
-                    let found =
-                        self.search(selector.kind, name, Reading::Config, Some(Instant::now())).await?;
+                    let found = self
+                        .search(selector.kind, name, Reading::Config, Some(Instant::now()))
+                        .await?;
                     return Ok((found, Some(vmid)));
                 }
                 found => return Ok((found, Some(vmid))),
@@ -55,7 +56,9 @@ impl Pve<'_> {
             self.observer.release_vmid();
             self.observer.history.borrow_mut().uncertain.clear();
         }
-        let found = self.search(selector.kind, name, Reading::Config, None).await;
+        let found = self
+            .search(selector.kind, name, Reading::Config, None)
+            .await;
         if let Ok(found @ Found::Guest(_)) = found {
             return Ok((found, None));
         }
@@ -65,7 +68,10 @@ impl Pve<'_> {
         let found = match found {
             Ok(Found::Absent) if !exact => Found::Absent,
             stale if self.observer.forecasting() => stale?,
-            _ => self.search(selector.kind, name, Reading::Config, Some(Instant::now())).await?,
+            _ => {
+                self.search(selector.kind, name, Reading::Config, Some(Instant::now()))
+                    .await?
+            }
         };
         Ok((found, Some(vmid)))
     }
@@ -73,12 +79,14 @@ impl Pve<'_> {
     async fn free_vmid(&self, exact: bool) -> Result<Vmid> {
         if !self.cluster().knows_inventory.replace(true) {
             let ids = self.observer.task.context.var_of_every_host("pve_vmid");
-            self.cluster()
-                .asked_for
-                .borrow_mut()
-                .extend(ids.into_iter().filter_map(|id| serde_json::from_value::<Vmid>(id).ok()));
+            self.cluster().asked_for.borrow_mut().extend(
+                ids.into_iter()
+                    .filter_map(|id| serde_json::from_value::<Vmid>(id).ok()),
+            );
         }
-        let lowest = self.shared_since(exact.then(Instant::now), "/cluster/nextid", &[]).await?;
+        let lowest = self
+            .shared_since(exact.then(Instant::now), "/cluster/nextid", &[])
+            .await?;
         let odd = || Error::odd_reply("PVE offers no usable VMID", &lowest);
         let lowest = number(&lowest).ok_or_else(odd)?;
         for candidate in lowest.. {
@@ -89,7 +97,11 @@ impl Pve<'_> {
                 || cluster.asked_for.borrow().contains(&vmid)
                 || matches!(self.foreseen_guest(vmid), Some(Some(_)))
                 || (candidate > lowest && cluster.directory.borrow().place(vmid).is_some());
-            let being_tried = cluster.reserved.borrow().get(&vmid).map(|life| life.strong_count() > 0);
+            let being_tried = cluster
+                .reserved
+                .borrow()
+                .get(&vmid)
+                .map(|life| life.strong_count() > 0);
             if spoken_for || being_tried == Some(false) {
                 continue;
             }
@@ -116,7 +128,10 @@ impl Pve<'_> {
 
     /// As [`Pve::namesakes`], but it sends no request unless the index has a second guest of that name.
     pub async fn known_namesakes(&self, guest: &Guest, names: &[&str]) -> Result<Vec<Guest>> {
-        let ids = names.iter().flat_map(|name| self.cluster().directory.borrow().named(name)).collect();
+        let ids = names
+            .iter()
+            .flat_map(|name| self.cluster().directory.borrow().named(name))
+            .collect();
         self.read_namesakes(guest, names, ids).await
     }
 
@@ -125,8 +140,14 @@ impl Pve<'_> {
     pub async fn namesakes_now(&self, guest: &Guest, names: &[&str]) -> Result<Vec<Guest>> {
         let asked = Instant::now();
         self.gather_name_checks().await?;
-        let nodes = self.nodes().await?.into_iter().map(|node| node.name).collect();
-        self.read_node_lists(guest.kind, nodes, Some(asked), names).await?;
+        let nodes = self
+            .nodes()
+            .await?
+            .into_iter()
+            .map(|node| node.name)
+            .collect();
+        self.read_node_lists(guest.kind, nodes, Some(asked), names)
+            .await?;
         self.known_namesakes(guest, names).await
     }
 
@@ -144,12 +165,20 @@ impl Pve<'_> {
         let (now, life) = (Instant::now(), Rc::downgrade(&self.observer.life));
         let deadline = {
             let checks = &mut self.cluster().directory.borrow_mut().name_checks;
-            checks.expected.retain(|other| other.strong_count() > 0 && !other.ptr_eq(&life));
+            checks
+                .expected
+                .retain(|other| other.strong_count() > 0 && !other.ptr_eq(&life));
             let shared = checks.deadline.filter(|deadline| *deadline > now);
             *checks.deadline.insert(shared.unwrap_or(now + GATHERING))
         };
         let others_are_due = || {
-            self.cluster().directory.borrow().name_checks.expected.iter().any(|task| task.strong_count() > 0)
+            self.cluster()
+                .directory
+                .borrow()
+                .name_checks
+                .expected
+                .iter()
+                .any(|task| task.strong_count() > 0)
         };
         while others_are_due() && Instant::now() < deadline {
             self.observer.run_state.pause(GATHERING / 100).await?;
@@ -158,11 +187,18 @@ impl Pve<'_> {
     }
 
     /// A guest on a node that is down is left out.
-    async fn read_namesakes(&self, guest: &Guest, names: &[&str], ids: Vec<Vmid>) -> Result<Vec<Guest>> {
+    async fn read_namesakes(
+        &self,
+        guest: &Guest,
+        names: &[&str],
+        ids: Vec<Vmid>,
+    ) -> Result<Vec<Guest>> {
         let mut namesakes = Vec::new();
         for vmid in ids.into_iter().filter(|vmid| *vmid != guest.vmid) {
             match self.guest(vmid).await {
-                Ok(Found::Guest(other)) if other.kind == guest.kind && names.contains(&other.name()) => {
+                Ok(Found::Guest(other))
+                    if other.kind == guest.kind && names.contains(&other.name()) =>
+                {
                     namesakes.push(*other);
                 }
                 Err(error) if error.kind() != ErrorKind::Unreachable => return Err(error),
@@ -184,7 +220,11 @@ impl Observer {
         self.release_vmid();
         self.history.borrow_mut().allocated = Some(vmid);
         if let Some(session) = &*self.session.borrow() {
-            session.cluster.reserved.borrow_mut().insert(vmid, Rc::downgrade(&self.life));
+            session
+                .cluster
+                .reserved
+                .borrow_mut()
+                .insert(vmid, Rc::downgrade(&self.life));
         }
     }
 

@@ -38,14 +38,20 @@ pub struct Copies {
 
 impl From<Storage> for Copies {
     fn from(only: Storage) -> Self {
-        Self { found: vec![only], gaps: Vec::new() }
+        Self {
+            found: vec![only],
+            gaps: Vec::new(),
+        }
     }
 }
 
 impl Copies {
     /// For a task that brings `what` to every node.
     pub fn warnings(&self, what: &str) -> Vec<String> {
-        self.gaps.iter().map(|why| format!("{why}, so that node is left out for {what}")).collect()
+        self.gaps
+            .iter()
+            .map(|why| format!("{why}, so that node is left out for {what}"))
+            .collect()
     }
 }
 
@@ -55,7 +61,10 @@ const FILE_TYPES: &[&str] = &["dir", "nfs", "cifs", "cephfs", "btrfs", "glusterf
 impl Storage {
     fn read(node: &NodeName, entry: &Json) -> Self {
         let field = |key| entry.get(key).and_then(text).unwrap_or_default();
-        let mut content = field("content").split_terminator(',').map(str::to_owned).collect::<Vec<_>>();
+        let mut content = field("content")
+            .split_terminator(',')
+            .map(str::to_owned)
+            .collect::<Vec<_>>();
         content.sort();
         Self {
             id: field("storage"),
@@ -69,7 +78,11 @@ impl Storage {
 
     /// Names the physical storage: one id is a different one on each node, unless it is shared.
     pub fn place(&self) -> String {
-        if self.shared { self.id.clone() } else { format!("{} on {}", self.id, self.node) }
+        if self.shared {
+            self.id.clone()
+        } else {
+            format!("{} on {}", self.id, self.node)
+        }
     }
 
     /// The storage's path in access control lists.
@@ -82,16 +95,26 @@ impl Storage {
             return Ok(());
         }
         let Self { id, kind, .. } = self;
-        let error = Error::setup(format!("storage `{id}` does not have the content type `{content}`"));
-        Err(if matches!(content, "images" | "rootdir") || FILE_TYPES.contains(&kind.as_str()) {
-            let all = self.content.iter().map(String::as_str).chain([content]).collect::<Vec<_>>().join(",");
-            error.help(format!("on a node, run: pvesm set {id} --content {all}"))
-        } else {
-            error.help(format!(
-                "a storage of type {kind} holds no files; use one of type {}",
-                FILE_TYPES.join(", ")
-            ))
-        })
+        let error = Error::setup(format!(
+            "storage `{id}` does not have the content type `{content}`"
+        ));
+        Err(
+            if matches!(content, "images" | "rootdir") || FILE_TYPES.contains(&kind.as_str()) {
+                let all = self
+                    .content
+                    .iter()
+                    .map(String::as_str)
+                    .chain([content])
+                    .collect::<Vec<_>>()
+                    .join(",");
+                error.help(format!("on a node, run: pvesm set {id} --content {all}"))
+            } else {
+                error.help(format!(
+                    "a storage of type {kind} holds no files; use one of type {}",
+                    FILE_TYPES.join(", ")
+                ))
+            },
+        )
     }
 }
 
@@ -101,7 +124,8 @@ pub(super) fn entries<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
 }
 
 fn named<'a>(list: &'a [Json], key: &str, name: &str) -> Option<&'a Json> {
-    list.iter().find(|entry| entry.get(key).and_then(Json::as_str) == Some(name))
+    list.iter()
+        .find(|entry| entry.get(key).and_then(Json::as_str) == Some(name))
 }
 
 /// Whether a storage's row has this flag, or does not say.
@@ -111,10 +135,18 @@ fn is(entry: &Json, key: &str) -> bool {
 
 /// The help for a wrong name: the likeliest right one, and all of them.
 fn choices(typed: &str, plural: &str, list: &[Json], key: &str) -> String {
-    let mut names = list.iter().filter_map(|entry| entry.get(key)?.as_str()).collect::<Vec<_>>();
+    let mut names = list
+        .iter()
+        .filter_map(|entry| entry.get(key)?.as_str())
+        .collect::<Vec<_>>();
     names.sort_unstable();
-    let guess = closest(typed, names.iter().copied()).map(|name| format!("did you mean `{name}`? "));
-    let all = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+    let guess =
+        closest(typed, names.iter().copied()).map(|name| format!("did you mean `{name}`? "));
+    let all = if names.is_empty() {
+        "none".to_owned()
+    } else {
+        names.join(", ")
+    };
     format!("{}{plural}: {all}", guess.unwrap_or_default())
 }
 
@@ -123,8 +155,14 @@ pub(super) fn read_nodes(reply: &Json) -> Result<Vec<Node>> {
         // A healthy node is "unknown" until its statistics arrive.
         let online = entry.get("status").and_then(Json::as_str) != Some("offline");
         let bytes = |key| entry.get(key).and_then(number);
-        let free_memory_bytes = bytes("maxmem").zip(bytes("mem")).map(|(all, used)| all.saturating_sub(used));
-        Some(Node { name: entry.get("node").and_then(text)?.parse().ok()?, online, free_memory_bytes })
+        let free_memory_bytes = bytes("maxmem")
+            .zip(bytes("mem"))
+            .map(|(all, used)| all.saturating_sub(used));
+        Some(Node {
+            name: entry.get("node").and_then(text)?.parse().ok()?,
+            online,
+            free_memory_bytes,
+        })
     });
     let mut nodes = nodes.collect::<Vec<_>>();
     nodes.sort_by(|a, b| a.name.cmp(&b.name));
@@ -135,7 +173,10 @@ impl Pve<'_> {
     /// The version of the node that answers; others may differ during an upgrade.
     pub async fn version(&self) -> Result<Version> {
         let reply = self.shared("/version", &[]).await?;
-        let version = reply.get("version").and_then(text).and_then(|version| version.parse().ok());
+        let version = reply
+            .get("version")
+            .and_then(text)
+            .and_then(|version| version.parse().ok());
         version.ok_or_else(|| Error::odd_reply("PVE gives no version", &reply))
     }
 
@@ -151,42 +192,61 @@ impl Pve<'_> {
     pub async fn node(&self, typed: &str) -> Result<Node> {
         self.pick("/nodes", &[], |reply| {
             let list = entries("nodes", reply)?;
-            read_nodes(reply)?.into_iter().find(|node| node.name.as_str() == typed.trim()).ok_or_else(|| {
-                let address = typed.parse::<std::net::IpAddr>().is_ok();
-                let note = if address { ": `node` takes a node's name, not its address" } else { "" };
-                Error::setup(format!("the cluster has no node `{typed}`{note}")).help(choices(
-                    typed,
-                    "its nodes",
-                    list,
-                    "node",
-                ))
-            })
+            read_nodes(reply)?
+                .into_iter()
+                .find(|node| node.name.as_str() == typed.trim())
+                .ok_or_else(|| {
+                    let address = typed.parse::<std::net::IpAddr>().is_ok();
+                    let note = if address {
+                        ": `node` takes a node's name, not its address"
+                    } else {
+                        ""
+                    };
+                    Error::setup(format!("the cluster has no node `{typed}`{note}")).help(choices(
+                        typed,
+                        "its nodes",
+                        list,
+                        "node",
+                    ))
+                })
         })
         .await
     }
 
     /// A storage that is usable on `node` and, if `content` is given, takes that content type.
-    pub async fn storage(&self, node: &NodeName, id: &str, content: Option<&str>) -> Result<Storage> {
+    pub async fn storage(
+        &self,
+        node: &NodeName,
+        id: &str,
+        content: Option<&str>,
+    ) -> Result<Storage> {
         self.pick(&format!("/nodes/{node}/storage"), &[], |reply| {
             let list = entries("storages", reply)?;
             let entry = named(list, "storage", id).ok_or_else(|| {
-                Error::setup(format!("node {node} has no storage `{id}`, or this login may not see it")).help(
-                    format!(
-                        "{}; seeing one takes Datastore.Audit on /storage/{id}",
-                        choices(id, "its storages", list, "storage")
-                    ),
-                )
+                Error::setup(format!(
+                    "node {node} has no storage `{id}`, or this login may not see it"
+                ))
+                .help(format!(
+                    "{}; seeing one takes Datastore.Audit on /storage/{id}",
+                    choices(id, "its storages", list, "storage")
+                ))
             })?;
             if !is(entry, "enabled") {
-                return Err(Error::setup(format!("storage `{id}` is disabled on node {node}"))
-                    .help("enable it, or add the node to it, under Datacenter > Storage"));
+                return Err(
+                    Error::setup(format!("storage `{id}` is disabled on node {node}"))
+                        .help("enable it, or add the node to it, under Datacenter > Storage"),
+                );
             }
             if !is(entry, "active") {
-                return Err(Error::setup(format!("storage `{id}` is not active on node {node}"))
-                    .help(format!("`pvesm status --storage {id}` on {node} shows why")));
+                return Err(
+                    Error::setup(format!("storage `{id}` is not active on node {node}"))
+                        .help(format!("`pvesm status --storage {id}` on {node} shows why")),
+                );
             }
             let storage = Storage::read(node, entry);
-            content.map_or(Ok(()), |content| storage.holds(content)).map(|()| storage)
+            content
+                .map_or(Ok(()), |content| storage.holds(content))
+                .map(|()| storage)
         })
         .await
     }
@@ -194,7 +254,10 @@ impl Pve<'_> {
     /// Each physical copy of the storage `id`: one if it is shared, else that of each node that can use it now.
     pub async fn storage_copies(&self, id: &str, content: &str) -> Result<Copies> {
         let (mut copies, mut problem) = (Copies::default(), None);
-        for Node { name: node, online, .. } in self.nodes().await? {
+        for Node {
+            name: node, online, ..
+        } in self.nodes().await?
+        {
             if !online {
                 copies.gaps.push(format!("node {node} is offline"));
                 continue;
@@ -215,25 +278,42 @@ impl Pve<'_> {
             }
         }
         match copies.found.is_empty() {
-            true => Err(problem.unwrap_or_else(|| Error::unreachable("no node of the cluster is online"))),
+            true => {
+                Err(problem
+                    .unwrap_or_else(|| Error::unreachable("no node of the cluster is online")))
+            }
             false => Ok(copies),
         }
     }
 
     /// The directory on the node in which a file storage keeps `content`; `default` is PVE's name for it.
-    pub async fn storage_directory(&self, storage: &Storage, content: &str, default: &str) -> Result<String> {
+    pub async fn storage_directory(
+        &self,
+        storage: &Storage,
+        content: &str,
+        default: &str,
+    ) -> Result<String> {
         self.pick("/storage", &[], |reply| {
             let id = &storage.id;
             let entry = named(entries("storages", reply)?, "storage", id);
             let field = |key| entry.and_then(|entry| entry.get(key)).and_then(text);
             let path = field("path").filter(|path| path.starts_with('/'));
-            let path =
-                path.ok_or_else(|| Error::setup(format!("PVE gives no directory for storage `{id}`")))?;
+            let path = path.ok_or_else(|| {
+                Error::setup(format!("PVE gives no directory for storage `{id}`"))
+            })?;
             // PVE takes this setting as text, and gives it back as a map (pve-storage, `decode_value`).
             let overrides = entry.and_then(|entry| entry.get("content-dirs"));
-            let overrides = overrides.map(|value| Props::from_json("content-dirs", value)).transpose()?;
-            let own = overrides.as_ref().and_then(|overrides| overrides.get(content));
-            Ok(format!("{}/{}", path.trim_end_matches('/'), own.unwrap_or(default).trim_matches('/')))
+            let overrides = overrides
+                .map(|value| Props::from_json("content-dirs", value))
+                .transpose()?;
+            let own = overrides
+                .as_ref()
+                .and_then(|overrides| overrides.get(content));
+            Ok(format!(
+                "{}/{}",
+                path.trim_end_matches('/'),
+                own.unwrap_or(default).trim_matches('/')
+            ))
         })
         .await
     }
@@ -274,13 +354,18 @@ impl Pve<'_> {
         let checked = self.pick(&path, &[("type", "any_bridge")], |reply| {
             let list = entries("bridges", reply)?;
             let entry = named(list, "iface", name).ok_or_else(|| {
-                Error::setup(format!("node {node} has no bridge `{name}`, or this login may not use it"))
-                    .help(format!(
-                        "{}; using one takes SDN.Use on /sdn/zones/localnetwork/{name}",
-                        choices(name, "its bridges", list, "iface")
-                    ))
+                Error::setup(format!(
+                    "node {node} has no bridge `{name}`, or this login may not use it"
+                ))
+                .help(format!(
+                    "{}; using one takes SDN.Use on /sdn/zones/localnetwork/{name}",
+                    choices(name, "its bridges", list, "iface")
+                ))
             })?;
-            Ok(matches!(entry.get("type").and_then(Json::as_str), Some("bridge" | "OVSBridge")))
+            Ok(matches!(
+                entry.get("type").and_then(Json::as_str),
+                Some("bridge" | "OVSBridge")
+            ))
         });
         match checked.await {
             Err(error) if error.is_forbidden() || self.fact(&format!("bridge {name}")).is_some() => Ok(false),
@@ -294,6 +379,10 @@ impl Pve<'_> {
 
     async fn is_vnet(&self, name: &str) -> bool {
         let vnets = self.shared("/cluster/sdn/vnets", &[]).await;
-        vnets.is_ok_and(|vnets| vnets.as_array().is_some_and(|vnets| named(vnets, "vnet", name).is_some()))
+        vnets.is_ok_and(|vnets| {
+            vnets
+                .as_array()
+                .is_some_and(|vnets| named(vnets, "vnet", name).is_some())
+        })
     }
 }

@@ -12,8 +12,16 @@ use crate::reach::succeeded;
 use crate::{Error, Json, Result};
 
 /// Only the first to ask does the `work`.
-async fn once(slot: Rc<Slot<Rc<Json>>>, work: impl Future<Output = Result<String>>) -> Result<String> {
-    let digits = slot.get(None, Box::pin(async { Ok(Rc::new(Json::from(work.await?))) })).await?;
+async fn once(
+    slot: Rc<Slot<Rc<Json>>>,
+    work: impl Future<Output = Result<String>>,
+) -> Result<String> {
+    let digits = slot
+        .get(
+            None,
+            Box::pin(async { Ok(Rc::new(Json::from(work.await?))) }),
+        )
+        .await?;
     Ok(digits.as_str().unwrap_or_default().to_owned())
 }
 
@@ -26,7 +34,13 @@ impl Pve<'_> {
     /// Whether the inventory says how to run commands on this node.
     pub fn inventory_reaches(&self, node: &NodeName) -> Result<bool> {
         let simulated = self.observer.run_state.settings.simulation.is_some();
-        Ok(!simulated && self.observer.task.context.node_target(node.as_str())?.is_some())
+        Ok(!simulated
+            && self
+                .observer
+                .task
+                .context
+                .node_target(node.as_str())?
+                .is_some())
     }
 
     /// The checksum of a file on a node, in hexadecimal. `algorithm` is one of coreutils', such as `sha256`.
@@ -39,12 +53,24 @@ impl Pve<'_> {
         let key = format!("{algorithm} of {path} on {node}");
         let work = async {
             let script = Script::new(format!("{algorithm}sum <{}", quote(path)));
-            let output =
-                succeeded(&format!("read {path} on {node}"), self.read_on_node(node, &script).await?)?;
+            let output = succeeded(
+                &format!("read {path} on {node}"),
+                self.read_on_node(node, &script).await?,
+            )?;
             let printed = String::from_utf8_lossy(&output.stdout);
-            Ok(printed.split_whitespace().next().unwrap_or_default().to_owned())
+            Ok(printed
+                .split_whitespace()
+                .next()
+                .unwrap_or_default()
+                .to_owned())
         };
-        let slot = self.cluster().shared.borrow_mut().entry(key).or_default().clone();
+        let slot = self
+            .cluster()
+            .shared
+            .borrow_mut()
+            .entry(key)
+            .or_default()
+            .clone();
         self.if_reachable(node, once(slot, work)).await
     }
 
@@ -63,12 +89,19 @@ impl Pve<'_> {
         };
         let work = async {
             let digits = async { tokio::task::spawn_blocking(hash).await? }.await;
-            digits.map_err(|error| Error::failed(format!("cannot read {}: {error}", path.display())))
+            digits
+                .map_err(|error| Error::failed(format!("cannot read {}: {error}", path.display())))
         };
         // A task may write the file anew.
         let modified = path.metadata().and_then(|file| file.modified()).ok();
         let key = format!("{} at {modified:?}", path.display());
-        let slot = self.cluster().local_checksums.borrow_mut().entry(key).or_default().clone();
+        let slot = self
+            .cluster()
+            .local_checksums
+            .borrow_mut()
+            .entry(key)
+            .or_default()
+            .clone();
         once(slot, work).await
     }
 }

@@ -40,7 +40,12 @@ impl Directory {
     }
 
     pub(super) fn named(&self, name: &str) -> Vec<Vmid> {
-        self.named.get(name).into_iter().flatten().copied().collect()
+        self.named
+            .get(name)
+            .into_iter()
+            .flatten()
+            .copied()
+            .collect()
     }
 
     pub(super) fn names(&self) -> impl Iterator<Item = &str> {
@@ -49,12 +54,17 @@ impl Directory {
 
     pub(super) fn all(&self, kind: GuestKind) -> Vec<Guest> {
         let places = self.places.iter().filter(|(_, place)| place.kind == kind);
-        places.map(|(vmid, place)| Guest::new(kind, *vmid, place.node.clone())).collect()
+        places
+            .map(|(vmid, place)| Guest::new(kind, *vmid, place.node.clone()))
+            .collect()
     }
 
     /// The guests of this kind whose live name is not known.
     pub(super) fn unnamed(&self, kind: GuestKind) -> Vec<(Vmid, Place)> {
-        let places = self.unnamed.iter().filter_map(|vmid| Some((*vmid, self.place(*vmid)?)));
+        let places = self
+            .unnamed
+            .iter()
+            .filter_map(|vmid| Some((*vmid, self.place(*vmid)?)));
         places.filter(|(_, place)| place.kind == kind).collect()
     }
 
@@ -77,16 +87,39 @@ impl Directory {
 
     /// Notes a guest that was just read or written.
     pub fn saw(&mut self, guest: &Guest) {
-        self.saw_live(guest.vmid, guest.kind, &guest.node, guest.name(), guest.lock());
+        self.saw_live(
+            guest.vmid,
+            guest.kind,
+            &guest.node,
+            guest.name(),
+            guest.lock(),
+        );
     }
 
-    fn saw_live(&mut self, vmid: Vmid, kind: GuestKind, node: &NodeName, name: &str, lock: Option<&str>) {
+    fn saw_live(
+        &mut self,
+        vmid: Vmid,
+        kind: GuestKind,
+        node: &NodeName,
+        name: &str,
+        lock: Option<&str>,
+    ) {
         // A guest that is still being made gets its name later.
-        let name = (!name.is_empty() || !matches!(lock, Some("clone" | "create"))).then(|| name.to_owned());
-        let lagging_name = self.places.get(&vmid).and_then(|place| place.lagging_name.clone());
+        let name = (!name.is_empty() || !matches!(lock, Some("clone" | "create")))
+            .then(|| name.to_owned());
+        let lagging_name = self
+            .places
+            .get(&vmid)
+            .and_then(|place| place.lagging_name.clone());
         self.insert(
             vmid,
-            Place { node: node.clone(), kind, lock: lock.map(str::to_owned), name, lagging_name },
+            Place {
+                node: node.clone(),
+                kind,
+                lock: lock.map(str::to_owned),
+                name,
+                lagging_name,
+            },
         );
     }
 
@@ -99,24 +132,44 @@ impl Directory {
                 _ => continue,
             };
             let field = |key| entry.get(key).and_then(text);
-            let (Some(vmid), Some(node)) = (vmid_of(entry), field("node").and_then(|node| node.parse().ok()))
-            else {
-                return Err(Error::odd_reply("PVE lists a guest with no id or node", entry));
+            let (Some(vmid), Some(node)) = (
+                vmid_of(entry),
+                field("node").and_then(|node| node.parse().ok()),
+            ) else {
+                return Err(Error::odd_reply(
+                    "PVE lists a guest with no id or node",
+                    entry,
+                ));
             };
             let lagging_name = field("name").filter(|name| !is_placeholder(name, vmid));
             let lock = field("lock");
             // A live name is kept unless something hints that the id has changed hands.
-            let name = self.places.get(&vmid).filter(|old| old.kind == kind).and_then(|old| {
-                let steady =
-                    lagging_name.is_none() || [&old.name, &old.lagging_name].contains(&&lagging_name);
-                // A VM with no name may be one that is being restored, and gets it at the end.
-                old.name.clone().filter(|name| steady && !name.is_empty() && lock.as_deref() != Some("clone"))
-            });
+            let name = self
+                .places
+                .get(&vmid)
+                .filter(|old| old.kind == kind)
+                .and_then(|old| {
+                    let steady = lagging_name.is_none()
+                        || [&old.name, &old.lagging_name].contains(&&lagging_name);
+                    // A VM with no name may be one that is being restored, and gets it at the end.
+                    old.name.clone().filter(|name| {
+                        steady && !name.is_empty() && lock.as_deref() != Some("clone")
+                    })
+                });
             fresh.pools.extend(field("pool").map(|pool| (vmid, pool)));
             if entry.get("hastate").is_some() {
                 fresh.under_ha.insert(vmid);
             }
-            fresh.insert(vmid, Place { node, kind, lock, name, lagging_name });
+            fresh.insert(
+                vmid,
+                Place {
+                    node,
+                    kind,
+                    lock,
+                    name,
+                    lagging_name,
+                },
+            );
         }
         fresh.name_checks = std::mem::take(&mut self.name_checks);
         *self = fresh;
@@ -149,12 +202,19 @@ impl Pve<'_> {
     }
 
     /// Learns the names that the index lacks from the nodes' live lists. Those on a node that is down stay unknown.
-    pub(super) async fn learn_names(&self, kind: GuestKind, not_before: Option<Instant>) -> Result<()> {
+    pub(super) async fn learn_names(
+        &self,
+        kind: GuestKind,
+        not_before: Option<Instant>,
+    ) -> Result<()> {
         let unnamed = self.cluster().directory.borrow().unnamed(kind);
         let ours = self.cluster().creating.borrow().clone();
-        let nodes =
-            unnamed.into_iter().filter(|(vmid, _)| !ours.contains_key(vmid)).map(|(_, place)| place.node);
-        self.read_node_lists(kind, nodes.collect(), not_before, &[]).await
+        let nodes = unnamed
+            .into_iter()
+            .filter(|(vmid, _)| !ours.contains_key(vmid))
+            .map(|(_, place)| place.node);
+        self.read_node_lists(kind, nodes.collect(), not_before, &[])
+            .await
     }
 
     /// Notes each listed guest whose name the index lacks, or that bears one of the `wanted` names.
@@ -166,11 +226,20 @@ impl Pve<'_> {
         wanted: &[&str],
     ) -> Result<()> {
         let lists = nodes.into_iter().map(|node| async move {
-            if self.nodes().await?.iter().any(|listed| listed.name == node && !listed.online) {
+            if self
+                .nodes()
+                .await?
+                .iter()
+                .any(|listed| listed.name == node && !listed.online)
+            {
                 return Ok(());
             }
             let list = match self
-                .shared_since(not_before, &format!("/nodes/{node}/{}", kind.segment()), &[])
+                .shared_since(
+                    not_before,
+                    &format!("/nodes/{node}/{}", kind.segment()),
+                    &[],
+                )
                 .await
             {
                 Err(error) if error.kind() == ErrorKind::Unreachable => return Ok(()),
@@ -179,7 +248,10 @@ impl Pve<'_> {
             let mut directory = self.cluster().directory.borrow_mut();
             for entry in entries("guests", &list)? {
                 let Some(vmid) = vmid_of(entry) else { continue };
-                let name = entry.get("name").and_then(text).filter(|name| !is_placeholder(name, vmid));
+                let name = entry
+                    .get("name")
+                    .and_then(text)
+                    .filter(|name| !is_placeholder(name, vmid));
                 let is_wanted = name.as_deref().is_some_and(|name| wanted.contains(&name));
                 if !is_wanted && !directory.unnamed.contains(&vmid) {
                     continue;
@@ -189,6 +261,9 @@ impl Pve<'_> {
             }
             Ok(())
         });
-        futures_util::future::join_all(lists).await.into_iter().collect()
+        futures_util::future::join_all(lists)
+            .await
+            .into_iter()
+            .collect()
     }
 }

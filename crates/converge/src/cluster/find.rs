@@ -41,7 +41,11 @@ impl Pve<'_> {
             _ => (selector.vmid, selector.name.as_deref()),
         };
         let mut known = self.observer.guest_names.borrow_mut();
-        for name in vmid.map(|vmid| vmid.to_string()).into_iter().chain(name.map(str::to_owned)) {
+        for name in vmid
+            .map(|vmid| vmid.to_string())
+            .into_iter()
+            .chain(name.map(str::to_owned))
+        {
             if !known.contains(&name) {
                 known.push(name);
             }
@@ -55,7 +59,15 @@ impl Pve<'_> {
             (None, Some(name)) => match self.search(selector.kind, name, reading, None).await {
                 Ok(found @ Found::Guest(_)) => Ok(found),
                 stale if self.observer.forecasting() => stale,
-                _ => self.search(selector.kind, name, reading, Some(self.observer.since.get())).await,
+                _ => {
+                    self.search(
+                        selector.kind,
+                        name,
+                        reading,
+                        Some(self.observer.since.get()),
+                    )
+                    .await
+                }
             },
             (None, None) => Err(Error::invalid("the task names no guest")
                 .help("give `vmid` or `name`, or run it on an inventory host that is the guest")),
@@ -69,7 +81,10 @@ impl Pve<'_> {
 
     /// Live and cluster-wide, and true to guests that the login may not see.
     pub(super) async fn is_free(&self, vmid: Vmid) -> Result<bool> {
-        match self.query("/cluster/nextid", &[("vmid", &vmid.to_string())]).await {
+        match self
+            .query("/cluster/nextid", &[("vmid", &vmid.to_string())])
+            .await
+        {
             Ok(_) => Ok(true),
             Err(error) if error.pve().is_some_and(pvbook_pve::Error::is_vmid_taken) => Ok(false),
             Err(error) => Err(error),
@@ -96,7 +111,10 @@ impl Pve<'_> {
                 self.index(Some(Instant::now())).await?;
                 continue;
             };
-            let error = match self.read(Guest::new(here.kind, vmid, here.node.clone()), reading).await {
+            let error = match self
+                .read(Guest::new(here.kind, vmid, here.node.clone()), reading)
+                .await
+            {
                 Ok(guest) => return Ok(Found::Guest(Box::new(guest))),
                 Err(error) => error,
             };
@@ -111,7 +129,9 @@ impl Pve<'_> {
                 return Err(error.context(format_args!("cannot read {} {vmid}", here.kind.noun())));
             }
         }
-        Err(Error::failed(format!("guest {vmid} is never on the node that the cluster lists it on")))
+        Err(Error::failed(format!(
+            "guest {vmid} is never on the node that the cluster lists it on"
+        )))
     }
 
     async fn read(&self, guest: Guest, reading: Reading) -> Result<Guest> {
@@ -143,10 +163,17 @@ impl Pve<'_> {
         ids.extend(self.foreseen_named(name));
         let unnamed = directory.unnamed(kind).into_iter();
         ids.extend(
-            unnamed.filter(|(_, place)| place.lagging_name.as_deref() == Some(name)).map(|(vmid, _)| vmid),
+            unnamed
+                .filter(|(_, place)| place.lagging_name.as_deref() == Some(name))
+                .map(|(vmid, _)| vmid),
         );
         ids.extend(
-            self.cluster().creating.borrow().iter().filter(|(_, own)| *own == name).map(|(vmid, _)| *vmid),
+            self.cluster()
+                .creating
+                .borrow()
+                .iter()
+                .filter(|(_, own)| *own == name)
+                .map(|(vmid, _)| *vmid),
         );
         ids.sort();
         ids.dedup();
@@ -163,7 +190,9 @@ impl Pve<'_> {
         let mut matches = Vec::new();
         for vmid in self.candidates(kind, name, not_before).await? {
             match self.locate(vmid, reading).await? {
-                Found::Guest(guest) if guest.kind == kind && guest.name() == name && !guest.is_template() => {
+                Found::Guest(guest)
+                    if guest.kind == kind && guest.name() == name && !guest.is_template() =>
+                {
                     matches.push(*guest);
                 }
                 Found::Guest(guest) if is_unnamed(&guest) && matches.is_empty() => {
@@ -176,8 +205,10 @@ impl Pve<'_> {
             matches = self.without_duplicates(matches).await?;
         }
         if matches.len() > 1 {
-            let list =
-                matches.iter().map(|guest| format!("{} on {}", guest.vmid, guest.node)).collect::<Vec<_>>();
+            let list = matches
+                .iter()
+                .map(|guest| format!("{} on {}", guest.vmid, guest.node))
+                .collect::<Vec<_>>();
             return Err(Error::failed(format!(
                 "{} guests are named `{name}`: {}",
                 list.len(),
@@ -207,7 +238,11 @@ impl Pve<'_> {
         }
         // Among unconfirmed guests the lowest id keeps the name.
         unconfirmed.truncate(1);
-        Ok(if confirmed.is_empty() { unconfirmed } else { confirmed })
+        Ok(if confirmed.is_empty() {
+            unconfirmed
+        } else {
+            confirmed
+        })
     }
 
     /// "Absent" holds only once every guest of the kind is known to have another name.
@@ -272,10 +307,19 @@ impl Pve<'_> {
         if guest.kind != GuestKind::Vm || !guest.name().is_empty() {
             return Ok(false);
         }
-        if !self.nodes().await?.iter().any(|node| node.name == guest.node && node.online) {
+        if !self
+            .nodes()
+            .await?
+            .iter()
+            .any(|node| node.name == guest.node && node.online)
+        {
             return Ok(false);
         }
-        Ok(self.running_tasks(&guest.node, Some(guest.vmid)).await?.iter().any(|kind| kind == "qmrestore"))
+        Ok(self
+            .running_tasks(&guest.node, Some(guest.vmid))
+            .await?
+            .iter()
+            .any(|kind| kind == "qmrestore"))
     }
 
     /// Every guest of this kind that bears `name`, templates included, from reads that the run shares.
@@ -285,9 +329,8 @@ impl Pve<'_> {
         for not_before in [None, Some(self.observer.since.get())] {
             for vmid in self.candidates(kind, name, not_before).await? {
                 match self.source(vmid).await {
-                    Ok(guest) => {
-                        guests.extend(guest.filter(|guest| guest.kind == kind && guest.name() == name))
-                    }
+                    Ok(guest) => guests
+                        .extend(guest.filter(|guest| guest.kind == kind && guest.name() == name)),
                     Err(error) if error.kind() == ErrorKind::Unreachable => {}
                     Err(error) => return Err(error),
                 }
@@ -302,18 +345,31 @@ impl Pve<'_> {
     /// A guest that is only copied from. An unlocked template is read once for the whole run.
     pub async fn source(&self, vmid: Vmid) -> Result<Option<Guest>> {
         self.index(None).await?;
-        let place =
-            self.cluster().directory.borrow().place(vmid).filter(|_| self.foreseen_guest(vmid).is_none());
+        let place = self
+            .cluster()
+            .directory
+            .borrow()
+            .place(vmid)
+            .filter(|_| self.foreseen_guest(vmid).is_none());
         if let Some(place) = place {
             let guest = Guest::new(place.kind, vmid, place.node);
-            match self.shared(&guest.path("/pending"), &[]).await.and_then(|reply| guest.read_config(&reply))
+            match self
+                .shared(&guest.path("/pending"), &[])
+                .await
+                .and_then(|reply| guest.read_config(&reply))
             {
-                Ok(guest) if guest.is_template() && guest.lock().is_none() => return Ok(Some(guest)),
+                Ok(guest) if guest.is_template() && guest.lock().is_none() => {
+                    return Ok(Some(guest));
+                }
                 Err(error) if error.kind() == ErrorKind::Unreachable => return Err(error),
                 _ => {}
             }
         }
-        Ok(if let Found::Guest(guest) = self.guest(vmid).await? { Some(*guest) } else { None })
+        Ok(if let Found::Guest(guest) = self.guest(vmid).await? {
+            Some(*guest)
+        } else {
+            None
+        })
     }
 
     /// The node of the guest that `selector` names, from the index alone, if it is there and not being made.
@@ -328,7 +384,9 @@ impl Pve<'_> {
             return Ok(foreseen.map(|guest| guest.node));
         }
         let place = self.cluster().directory.borrow().place(vmid);
-        Ok(place.filter(|place| place.lock.as_deref() != Some("clone")).map(|place| place.node))
+        Ok(place
+            .filter(|place| place.lock.as_deref() != Some("clone"))
+            .map(|place| place.node))
     }
 
     /// The known guest name that `typed` most likely misspells.

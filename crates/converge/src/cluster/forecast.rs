@@ -28,7 +28,14 @@ impl Forecast {
                 if !ids.contains(&guest.vmid) {
                     ids.push(guest.vmid);
                 }
-                self.guests.insert(guest.vmid, Some(Guest { digest: None, power: None, ..*guest }));
+                self.guests.insert(
+                    guest.vmid,
+                    Some(Guest {
+                        digest: None,
+                        power: None,
+                        ..*guest
+                    }),
+                );
             }
             Prediction::Running(vmid, running) => {
                 self.running.insert(vmid, running);
@@ -51,7 +58,10 @@ impl Forecast {
 
 impl Pve<'_> {
     fn foreseen<T>(&self, read: impl FnOnce(&Forecast) -> Option<T>) -> Option<T> {
-        self.observer.forecasting().then(|| read(&self.cluster().forecast.borrow())).flatten()
+        self.observer
+            .forecasting()
+            .then(|| read(&self.cluster().forecast.borrow()))
+            .flatten()
     }
 
     /// What a step predicted under `key` with `Step::predicts_fact`. Always `None` in a real run.
@@ -62,14 +72,24 @@ impl Pve<'_> {
     /// The guests that a forecast has on `node`, which the node's own lists may lack.
     pub fn foreseen_on(&self, node: &NodeName) -> Vec<Vmid> {
         let here = |guest: &Guest| (guest.node == *node).then_some(guest.vmid);
-        self.foreseen(|forecast| Some(forecast.guests.values().flatten().filter_map(here).collect()))
-            .unwrap_or_default()
+        self.foreseen(|forecast| {
+            Some(
+                forecast
+                    .guests
+                    .values()
+                    .flatten()
+                    .filter_map(here)
+                    .collect(),
+            )
+        })
+        .unwrap_or_default()
     }
 
     /// Whether the guest is known never to have run: this run made it, and has not started it.
     pub fn never_booted(&self, guest: &Guest) -> bool {
-        let foreseen =
-            self.foreseen(|forecast| Some(guest.is_foreseen() && !forecast.booted.contains(&guest.vmid)));
+        let foreseen = self.foreseen(|forecast| {
+            Some(guest.is_foreseen() && !forecast.booted.contains(&guest.vmid))
+        });
         foreseen.unwrap_or_else(|| self.cluster().unbooted.borrow().contains(&guest.vmid))
     }
 
@@ -80,21 +100,31 @@ impl Pve<'_> {
     /// The guests that a forecast has changed, in order.
     pub(super) fn foreseen_ids(&self) -> BTreeSet<Vmid> {
         self.foreseen(|forecast| {
-            Some(forecast.guests.keys().chain(forecast.running.keys()).copied().collect())
+            Some(
+                forecast
+                    .guests
+                    .keys()
+                    .chain(forecast.running.keys())
+                    .copied()
+                    .collect(),
+            )
         })
         .unwrap_or_default()
     }
 
     pub(super) fn any_fact(&self, fits: impl Fn(&str) -> bool) -> bool {
-        self.foreseen(|forecast| Some(forecast.facts.keys().any(|key| fits(key)))).unwrap_or_default()
+        self.foreseen(|forecast| Some(forecast.facts.keys().any(|key| fits(key))))
+            .unwrap_or_default()
     }
 
     pub(super) fn foreseen_named(&self, name: &str) -> Vec<Vmid> {
-        self.foreseen(|forecast| forecast.names.get(name).cloned()).unwrap_or_default()
+        self.foreseen(|forecast| forecast.names.get(name).cloned())
+            .unwrap_or_default()
     }
 
     pub(super) fn foreseen_paused(&self, vmid: Vmid) -> bool {
-        self.foreseen(|forecast| forecast.paused.get(&vmid).copied()).is_some()
+        self.foreseen(|forecast| forecast.paused.get(&vmid).copied())
+            .is_some()
     }
 
     pub(super) fn foreseen_running(&self, vmid: Vmid) -> Option<bool> {

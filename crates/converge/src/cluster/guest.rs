@@ -88,38 +88,75 @@ impl Guest {
     /// A guest with an empty config, to be filled in as a prediction.
     pub fn new(kind: GuestKind, vmid: Vmid, node: NodeName) -> Self {
         let (config, pending) = Default::default();
-        Self { vmid, kind, node, config, pending, digest: None, origin: None, power: None }
+        Self {
+            vmid,
+            kind,
+            node,
+            config,
+            pending,
+            digest: None,
+            origin: None,
+            power: None,
+        }
     }
 
     /// Reads the reply of `GET .../pending`, which has both the wanted and the effective values.
     pub(super) fn read_config(mut self, reply: &Json) -> Result<Self> {
-        let odd = || Error::odd_reply(format!("PVE's config of {self} is not a list of keys"), reply);
+        let odd = || {
+            Error::odd_reply(
+                format!("PVE's config of {self} is not a list of keys"),
+                reply,
+            )
+        };
         let (mut config, mut pending) = (IndexMap::new(), IndexMap::new());
         for entry in reply.as_array().ok_or_else(odd)? {
             let key = entry.get("key").and_then(text).ok_or_else(odd)?;
             let value = entry.get("value").and_then(text);
-            let deleted = entry.get("delete").and_then(number).is_some_and(|delete| delete > 0);
+            let deleted = entry
+                .get("delete")
+                .and_then(number)
+                .is_some_and(|delete| delete > 0);
             let next = entry.get("pending").and_then(text);
             if deleted || (next.is_some() && next != value) {
                 pending.insert(key.clone(), value.clone());
             }
-            config.extend(next.or(value).filter(|_| !deleted).map(|value| (key, value)));
+            config.extend(
+                next.or(value)
+                    .filter(|_| !deleted)
+                    .map(|value| (key, value)),
+            );
         }
         self.digest = Some(config.shift_remove("digest").ok_or_else(odd)?);
         config.sort_keys();
         pending.sort_keys();
-        Ok(Self { config, pending, origin: Some((self.node.clone(), self.vmid)), ..self })
+        Ok(Self {
+            config,
+            pending,
+            origin: Some((self.node.clone(), self.vmid)),
+            ..self
+        })
     }
 
     pub(super) fn read_status(mut self, reply: &Json) -> Result<Self> {
         self.power = Some(Power::read(&self, reply)?);
         let field = |key| reply.get(key).and_then(text);
         let name = field("name").filter(|name| !is_placeholder(name, self.vmid));
-        let template = reply.get("template").is_some_and(flag).then(|| "1".to_owned());
-        for (key, value) in [(self.kind.name_key(), name), ("lock", field("lock")), ("template", template)] {
-            self.config.extend(value.map(|value| (key.to_owned(), value)));
+        let template = reply
+            .get("template")
+            .is_some_and(flag)
+            .then(|| "1".to_owned());
+        for (key, value) in [
+            (self.kind.name_key(), name),
+            ("lock", field("lock")),
+            ("template", template),
+        ] {
+            self.config
+                .extend(value.map(|value| (key.to_owned(), value)));
         }
-        Ok(Self { origin: Some((self.node.clone(), self.vmid)), ..self })
+        Ok(Self {
+            origin: Some((self.node.clone(), self.vmid)),
+            ..self
+        })
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -143,23 +180,36 @@ impl Guest {
     pub(super) fn may_be_duplicate(&self) -> bool {
         let own_marker = format!("[//]: # (pvbook v1 vmid={} ", self.vmid);
         let mut lines = self.get("description").unwrap_or_default().lines();
-        let fields = lines.find_map(|line| line.strip_prefix(&own_marker)).unwrap_or_default();
-        fields.split([' ', ')', ':']).any(|field| matches!(field, "claim=pending" | "claim=lost"))
+        let fields = lines
+            .find_map(|line| line.strip_prefix(&own_marker))
+            .unwrap_or_default();
+        fields
+            .split([' ', ')', ':'])
+            .any(|field| matches!(field, "claim=pending" | "claim=lost"))
     }
 
     /// Whether the guest exists only in a forecast.
     pub fn is_foreseen(&self) -> bool {
-        self.origin.as_ref().is_none_or(|(_, vmid)| *vmid != self.vmid)
+        self.origin
+            .as_ref()
+            .is_none_or(|(_, vmid)| *vmid != self.vmid)
     }
 
     /// The API path of the guest, followed by `tail`, which is empty or starts with a slash.
     pub fn path(&self, tail: &str) -> String {
-        format!("/nodes/{}/{}/{}{tail}", self.node, self.kind.segment(), self.vmid)
+        format!(
+            "/nodes/{}/{}/{}{tail}",
+            self.node,
+            self.kind.segment(),
+            self.vmid
+        )
     }
 
     /// As [`Guest::path`], for reading what a forecast does not hold: it leads to the guest's origin.
     pub fn origin_path(&self, tail: &str) -> Option<String> {
-        self.origin.as_ref().map(|(node, vmid)| format!("/nodes/{node}/{}/{vmid}{tail}", self.kind.segment()))
+        self.origin
+            .as_ref()
+            .map(|(node, vmid)| format!("/nodes/{node}/{}/{vmid}{tail}", self.kind.segment()))
     }
 
     /// The guest's path in access control lists.
@@ -173,14 +223,31 @@ impl Guest {
     }
 
     pub fn subject(&self) -> Subject {
-        Subject { vmid: self.vmid, name: self.name().to_owned(), node: self.node.clone() }
+        Subject {
+            vmid: self.vmid,
+            name: self.name().to_owned(),
+            node: self.node.clone(),
+        }
     }
 }
 
 impl std::fmt::Display for Guest {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{} {}", if self.is_template() { "template" } else { self.kind.noun() }, self.vmid)?;
-        if self.name().is_empty() { Ok(()) } else { write!(f, " ({})", self.name()) }
+        write!(
+            f,
+            "{} {}",
+            if self.is_template() {
+                "template"
+            } else {
+                self.kind.noun()
+            },
+            self.vmid
+        )?;
+        if self.name().is_empty() {
+            Ok(())
+        } else {
+            write!(f, " ({})", self.name())
+        }
     }
 }
 
@@ -194,10 +261,18 @@ impl Power {
         let running = match reply.get("status").and_then(Json::as_str) {
             Some("running") => true,
             Some("stopped") => false,
-            _ => return Err(Error::odd_reply(format!("PVE gives no known status for {guest}"), reply)),
+            _ => {
+                return Err(Error::odd_reply(
+                    format!("PVE gives no known status for {guest}"),
+                    reply,
+                ));
+            }
         };
         let ha_managed = reply.pointer("/ha/managed").is_some_and(flag);
-        let ha_state = reply.pointer("/ha/state").and_then(Json::as_str).unwrap_or("queued");
+        let ha_state = reply
+            .pointer("/ha/state")
+            .and_then(Json::as_str)
+            .unwrap_or("queued");
         let qemu_status = reply.get("qmpstatus").and_then(Json::as_str);
         // To back up a stopped VM, PVE starts a QEMU process that never runs the guest, and reports the VM as
         // running (qemu-server, `enforce_vm_running_for_backup` in VZDump/QemuServer.pm).
@@ -206,9 +281,13 @@ impl Power {
         Ok(Self {
             running,
             paused: running && matches!(qemu_status, Some("paused" | "suspended" | "prelaunch")),
-            pid: reply.get("pid").and_then(number).filter(|_| !only_for_backup),
+            pid: reply
+                .get("pid")
+                .and_then(number)
+                .filter(|_| !only_for_backup),
             ha_managed,
-            ha_busy: (ha_managed && !matches!(ha_state, "started" | "stopped")).then(|| ha_state.to_owned()),
+            ha_busy: (ha_managed && !matches!(ha_state, "started" | "stopped"))
+                .then(|| ha_state.to_owned()),
             foreseen: false,
         })
     }
@@ -216,7 +295,9 @@ impl Power {
 
 impl Pve<'_> {
     pub(super) fn foreseen_power(&self, guest: &Guest) -> Option<Power> {
-        let running = self.foreseen_running(guest.vmid).or(guest.is_foreseen().then_some(false))?;
+        let running = self
+            .foreseen_running(guest.vmid)
+            .or(guest.is_foreseen().then_some(false))?;
         Some(Power {
             running,
             paused: running && self.foreseen_paused(guest.vmid),
@@ -252,13 +333,22 @@ impl Pve<'_> {
     pub async fn running_tasks(&self, node: &NodeName, vmid: Option<Vmid>) -> Result<Vec<String>> {
         let params = [("source", "active"), ("limit", "10000")];
         let tasks = self
-            .shared_since(Some(tokio::time::Instant::now()), &format!("/nodes/{node}/tasks"), &params)
+            .shared_since(
+                Some(tokio::time::Instant::now()),
+                &format!("/nodes/{node}/tasks"),
+                &params,
+            )
             .await?;
-        let running = super::catalog::entries("tasks", &tasks)?.iter().filter(|task| {
-            task.get("endtime").is_none()
-                && vmid.is_none_or(|vmid| task.get("id").and_then(text) == Some(vmid.to_string()))
-        });
-        Ok(running.filter_map(|task| task.get("type").and_then(text)).collect())
+        let running = super::catalog::entries("tasks", &tasks)?
+            .iter()
+            .filter(|task| {
+                task.get("endtime").is_none()
+                    && vmid
+                        .is_none_or(|vmid| task.get("id").and_then(text) == Some(vmid.to_string()))
+            });
+        Ok(running
+            .filter_map(|task| task.get("type").and_then(text))
+            .collect())
     }
 
     pub async fn sees_all_tasks(&self, node: &NodeName) -> Result<bool> {

@@ -14,15 +14,23 @@ impl Pve<'_> {
         self.index(None).await?;
         let nodes = self.nodes().await?;
         let mut listed = self.cluster().directory.borrow().all(kind);
-        listed.retain(|vm| vm.vmid != owner && nodes.iter().any(|node| node.name == vm.node && node.online));
+        listed.retain(|vm| {
+            vm.vmid != owner && nodes.iter().any(|node| node.name == vm.node && node.online)
+        });
         let suspects = join_all(listed.iter().map(|vm| async move {
             // One that cannot be read here may have moved, and gets the closer look.
             let config = self.shared(&vm.path("/pending"), &[]).await;
-            config.map_or(true, |config| mentions(&config, volid)).then_some(vm.vmid)
+            config
+                .map_or(true, |config| mentions(&config, volid))
+                .then_some(vm.vmid)
         }));
         let mut suspects: BTreeSet<_> = suspects.await.into_iter().flatten().collect();
-        suspects
-            .extend(nodes.iter().flat_map(|node| self.foreseen_on(&node.name)).filter(|vmid| *vmid != owner));
+        suspects.extend(
+            nodes
+                .iter()
+                .flat_map(|node| self.foreseen_on(&node.name))
+                .filter(|vmid| *vmid != owner),
+        );
         let mut holders = Vec::new();
         for vmid in suspects {
             match self.guest(vmid).await {
@@ -40,7 +48,10 @@ impl Pve<'_> {
 impl Guest {
     /// Whether a setting, in effect or pending, names this volume.
     pub fn mentions(&self, volid: &str) -> bool {
-        self.config.values().chain(self.pending.values().flatten()).any(|value| value.contains(volid))
+        self.config
+            .values()
+            .chain(self.pending.values().flatten())
+            .any(|value| value.contains(volid))
     }
 }
 

@@ -28,18 +28,27 @@ impl Limits {
             per_storage: positive(observer, "pve_storage_limit", 2)? as usize,
             retry: seconds("pve_retry_timeout", 90)?.max(Duration::from_secs(1)),
             lock: seconds("pve_lock_timeout", Self::LOCK_SECONDS)?.max(Duration::from_secs(1)),
-            task: seconds("pve_task_timeout", 6 * 3600)?
-                .max(Duration::from_secs(observer.least_task_seconds.get().max(1).into())),
+            task: seconds("pve_task_timeout", 6 * 3600)?.max(Duration::from_secs(
+                observer.least_task_seconds.get().max(1).into(),
+            )),
         })
     }
 }
 
 fn positive(observer: &Observer, name: &str, default: u32) -> Result<u32> {
-    let Some(value) = observer.var(name)? else { return Ok(default) };
-    let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let Some(value) = observer.var(name)? else {
+        return Ok(default);
+    };
+    let text = value
+        .as_str()
+        .map_or_else(|| value.to_string(), str::to_owned);
     text.trim()
         .parse()
         .ok()
         .filter(|count| *count > 0)
-        .ok_or_else(|| Error::invalid(format!("`{name}` must be a whole number above 0, not {value}")))
+        .ok_or_else(|| {
+            Error::invalid(format!(
+                "`{name}` must be a whole number above 0, not {value}"
+            ))
+        })
 }

@@ -82,12 +82,17 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub fn new(id: usize) -> Self {
-        Self { id, ..Self::default() }
+        Self {
+            id,
+            ..Self::default()
+        }
     }
 
     /// Drops the shared copies of every path that contains `part`.
     pub fn forget(&self, part: &str) {
-        self.shared.borrow_mut().retain(|path, _| !path.contains(part));
+        self.shared
+            .borrow_mut()
+            .retain(|path, _| !path.contains(part));
     }
 }
 
@@ -116,7 +121,10 @@ impl Observer {
     /// in a task decides the cluster, also for its steps.
     pub fn pve_with(&self, overrides: &Map) -> Result<Pve<'_>> {
         if let Some(session) = self.session.borrow().clone() {
-            return Ok(Pve { observer: self, session });
+            return Ok(Pve {
+                observer: self,
+                session,
+            });
         }
         let connection = match &self.run_state.settings.simulation {
             Some(simulation) => {
@@ -129,9 +137,17 @@ impl Observer {
         };
         let (client, cluster) = self.run_state.connect(&connection)?;
         let limits = Limits::read(self)?;
-        let session = Rc::new(Session { connection, client, cluster, limits });
+        let session = Rc::new(Session {
+            connection,
+            client,
+            cluster,
+            limits,
+        });
         *self.session.borrow_mut() = Some(session.clone());
-        Ok(Pve { observer: self, session })
+        Ok(Pve {
+            observer: self,
+            session,
+        })
     }
 
     fn connection(&self, overrides: &Map) -> Result<Connection> {
@@ -192,6 +208,9 @@ impl Pve<'_> {
     /// Whether the step with this label was sent, got no answer, and may yet begin.
     pub fn may_still_be_in_flight(&self, label: &str) -> bool {
         let history = self.observer.history.borrow();
-        history.uncertain.get(label).is_some_and(|sent| sent.elapsed() < self.session.limits.retry / 3)
+        history
+            .uncertain
+            .get(label)
+            .is_some_and(|sent| sent.elapsed() < self.session.limits.retry / 3)
     }
 }

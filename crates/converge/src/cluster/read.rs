@@ -55,8 +55,12 @@ impl Pve<'_> {
 
     /// As [`Pve::shared`], but no older than this observation. Hosts that ask together still share one request.
     pub async fn shared_now(&self, path: &str, params: &[(&str, &str)]) -> Result<Rc<Json>> {
-        self.shared_since((!self.observer.is_preflight).then(|| self.observer.since.get()), path, params)
-            .await
+        self.shared_since(
+            (!self.observer.is_preflight).then(|| self.observer.since.get()),
+            path,
+            params,
+        )
+        .await
     }
 
     /// As [`Pve::shared`], but no older than `age`.
@@ -66,7 +70,12 @@ impl Pve<'_> {
         path: &str,
         params: &[(&str, &str)],
     ) -> Result<Rc<Json>> {
-        self.shared_since(Instant::now().checked_sub(self.observer.run_state.scaled(age)), path, params).await
+        self.shared_since(
+            Instant::now().checked_sub(self.observer.run_state.scaled(age)),
+            path,
+            params,
+        )
+        .await
     }
 
     /// Picks something out of a shared read, and before giving up looks once more at a fresh one.
@@ -91,9 +100,22 @@ impl Pve<'_> {
         if let Some(foreseen) = self.fact(path) {
             return Ok(Rc::new(foreseen));
         }
-        let key = format!("{path} {params:?} {}", self.session.connection.credentials.identity());
-        let slot = self.cluster().shared.borrow_mut().entry(key).or_default().clone();
-        slot.get(not_before, Box::pin(async { self.send_read(&get(path, params)).await.map(Rc::new) })).await
+        let key = format!(
+            "{path} {params:?} {}",
+            self.session.connection.credentials.identity()
+        );
+        let slot = self
+            .cluster()
+            .shared
+            .borrow_mut()
+            .entry(key)
+            .or_default()
+            .clone();
+        slot.get(
+            not_before,
+            Box::pin(async { self.send_read(&get(path, params)).await.map(Rc::new) }),
+        )
+        .await
     }
 
     /// Sends a request that changes nothing, again and again until it is answered or the deadline passes.
@@ -104,7 +126,10 @@ impl Pve<'_> {
             let error = match self.session.client.send(request).await {
                 Ok(answer) => {
                     if backoff.has_begun() {
-                        self.observer.progress(Progress::Working { what: "reading".into(), percent: None });
+                        self.observer.progress(Progress::Working {
+                            what: "reading".into(),
+                            percent: None,
+                        });
                     }
                     return Ok(answer);
                 }
@@ -128,35 +153,63 @@ impl Pve<'_> {
 
     /// The error for a request to a node that the cluster has shown as offline for a while. Such a node is not
     /// worth the full deadline, once for each of its guests.
-    pub(crate) async fn given_up_node(&self, path: &str, error: &pvbook_pve::Error) -> Option<Error> {
-        let node: NodeName = path.strip_prefix("/nodes/")?.split('/').next()?.parse().ok()?;
+    pub(crate) async fn given_up_node(
+        &self,
+        path: &str,
+        error: &pvbook_pve::Error,
+    ) -> Option<Error> {
+        let node: NodeName = path
+            .strip_prefix("/nodes/")?
+            .split('/')
+            .next()?
+            .parse()
+            .ok()?;
         if error.status() != Some(595) {
             return None;
         }
         let nodes = self.nodes_within(Duration::from_secs(2)).await.ok()?;
         let mut offline_since = self.cluster().offline_since.borrow_mut();
-        if nodes.iter().any(|listed| listed.name == node && listed.online) {
+        if nodes
+            .iter()
+            .any(|listed| listed.name == node && listed.online)
+        {
             offline_since.remove(&node);
             return None;
         }
-        let since = offline_since.entry(node.clone()).or_insert_with(Instant::now);
-        (self.observer.is_preflight || since.elapsed() >= self.session.limits.retry / 9).then(|| {
-            Error::from(error.clone())
-                .context(format_args!("node {node} is offline"))
-                .help("run again when the node is back; its guests are left as they are")
-        })
+        let since = offline_since
+            .entry(node.clone())
+            .or_insert_with(Instant::now);
+        (self.observer.is_preflight || since.elapsed() >= self.session.limits.retry / 9).then(
+            || {
+                Error::from(error.clone())
+                    .context(format_args!("node {node} is offline"))
+                    .help("run again when the node is back; its guests are left as they are")
+            },
+        )
     }
 }
 
 fn get(path: &str, params: &[(&str, &str)]) -> Request {
-    params.iter().fold(Request::get(path), |request, (key, value)| request.param(*key, *value))
+    params
+        .iter()
+        .fold(Request::get(path), |request, (key, value)| {
+            request.param(*key, *value)
+        })
 }
 
 /// The error at the deadline for requests that were never answered.
 pub(crate) fn unanswered(error: Error, backoff: &Backoff) -> Error {
     let kind = error.kind();
     error
-        .context(format_args!("gave up after {} tries in {:.0?}", backoff.tries() + 1, backoff.elapsed()))
-        .of_kind(if kind == ErrorKind::Unreachable { kind } else { ErrorKind::Failed })
+        .context(format_args!(
+            "gave up after {} tries in {:.0?}",
+            backoff.tries() + 1,
+            backoff.elapsed()
+        ))
+        .of_kind(if kind == ErrorKind::Unreachable {
+            kind
+        } else {
+            ErrorKind::Failed
+        })
         .help("a rerun continues from here; `pve_retry_timeout` sets how long to keep trying")
 }

@@ -38,7 +38,11 @@ impl<T: Clone> Slot<T> {
         }
         let began = Instant::now();
         let answer = fetch.await;
-        *slot = Some(Fetched { began, ended: Instant::now(), answer: answer.clone() });
+        *slot = Some(Fetched {
+            began,
+            ended: Instant::now(),
+            answer: answer.clone(),
+        });
         answer
     }
 }

@@ -29,8 +29,11 @@ impl Pve<'_> {
     /// Notes what this task asks of the object at `path`.
     pub fn note_intent(&self, path: &str, intent: Intent) {
         let mut requested = self.cluster().requested.borrow_mut();
-        let by_path =
-            if self.observer.forecasting() { &mut requested.in_forecast } else { &mut requested.in_run };
+        let by_path = if self.observer.forecasting() {
+            &mut requested.in_forecast
+        } else {
+            &mut requested.in_run
+        };
         let known = by_path.entry(path.to_owned()).or_default();
         if !known.contains(&intent) {
             known.push(intent);
@@ -50,7 +53,12 @@ impl Pve<'_> {
     /// Whether the node has an `/etc/network/interfaces.new` that differs from its network's configuration. PVE
     /// gives the difference as `changes`, beside the reply's `data` (pve-manager, `API2/Network.pm`).
     pub async fn has_staged_network(&self, node: &NodeName) -> Result<bool> {
-        let reply = self.send_read(&Request::get(format!("/nodes/{node}/network")).whole_reply()).await?;
-        Ok(reply.get("changes").and_then(Json::as_str).is_some_and(|changes| !changes.is_empty()))
+        let reply = self
+            .send_read(&Request::get(format!("/nodes/{node}/network")).whole_reply())
+            .await?;
+        Ok(reply
+            .get("changes")
+            .and_then(Json::as_str)
+            .is_some_and(|changes| !changes.is_empty()))
     }
 }

@@ -8,7 +8,9 @@ use crate::{Error, Result};
 
 fn refuse(stale: bool, what: &str) -> Result<()> {
     match stale {
-        true => Err(Error::undetermined(format!("earlier tasks would change {what}"))),
+        true => Err(Error::undetermined(format!(
+            "earlier tasks would change {what}"
+        ))),
         false => Ok(()),
     }
 }
@@ -27,11 +29,14 @@ impl Pve<'_> {
             let foreseen = self.foreseen_guest(vmid).flatten().map(|guest| guest.kind);
             foreseen.or_else(|| Some(self.cluster().directory.borrow().place(vmid)?.kind))
         };
-        let concerned = |vmid: &Vmid| only.is_none_or(|only| only == *vmid) && kind_of(*vmid) == Some(kind);
+        let concerned =
+            |vmid: &Vmid| only.is_none_or(|only| only == *vmid) && kind_of(*vmid) == Some(kind);
         self.foreseen_ids()
             .into_iter()
             .find(concerned)
-            .map_or(Ok(()), |vmid| refuse(true, &format!("{} {vmid}", kind.noun())))
+            .map_or(Ok(()), |vmid| {
+                refuse(true, &format!("{} {vmid}", kind.noun()))
+            })
     }
 
     /// Call before listing the volumes of these content types on a storage.
@@ -39,7 +44,8 @@ impl Pve<'_> {
         let holds = |wanted: &[&str]| content.iter().any(|held| wanted.contains(held));
         let prefix = format!("{storage}:");
         let files = self.any_fact(|key| {
-            key.strip_prefix(&prefix).is_some_and(|name| content.iter().any(|held| name.starts_with(held)))
+            key.strip_prefix(&prefix)
+                .is_some_and(|name| content.iter().any(|held| name.starts_with(held)))
                 || (holds(&["backup"]) && key.contains("backup"))
         });
         let disks = holds(&["images", "rootdir"]) && !self.foreseen_ids().is_empty();
@@ -50,21 +56,37 @@ impl Pve<'_> {
     pub fn path_is_current(&self, path: &str) -> Result<()> {
         match path.split('/').skip(1).collect::<Vec<_>>()[..] {
             ["nodes", _, "qemu" | "lxc", id, ..] => {
-                let snapshots =
-                    path.contains("/snapshot") && self.fact(&format!("snapshots of {id}")).is_some();
-                refuse(snapshots || id.parse().is_ok_and(|vmid| self.foreseen_ids().contains(&vmid)), path)
+                let snapshots = path.contains("/snapshot")
+                    && self.fact(&format!("snapshots of {id}")).is_some();
+                refuse(
+                    snapshots
+                        || id
+                            .parse()
+                            .is_ok_and(|vmid| self.foreseen_ids().contains(&vmid)),
+                    path,
+                )
             }
             ["nodes", _, "qemu" | "lxc"] | ["cluster", "resources" | "nextid"] | ["pools", ..] => {
-                refuse(!self.foreseen_ids().is_empty() || self.changes_pool(None), path)
+                refuse(
+                    !self.foreseen_ids().is_empty() || self.changes_pool(None),
+                    path,
+                )
             }
-            ["cluster", "ha", ..] => refuse(self.any_fact(|key| key.starts_with("HA state of")), path),
+            ["cluster", "ha", ..] => {
+                refuse(self.any_fact(|key| key.starts_with("HA state of")), path)
+            }
             ["access", "acl"] => refuse(self.any_fact(|key| key.starts_with("no grants on")), path),
-            ["nodes", _, "storage", id, "content", ..] => {
-                self.volumes_are_current(id, &["images", "iso", "vztmpl", "import", "snippets", "backup"])
-            }
+            ["nodes", _, "storage", id, "content", ..] => self.volumes_are_current(
+                id,
+                &["images", "iso", "vztmpl", "import", "snippets", "backup"],
+            ),
             _ => Ok(()),
         }?;
-        let within = |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
-        refuse(self.any_fact(|key| within(key, path) || within(path, key)), path)
+        let within =
+            |inner: &str, outer: &str| format!("{inner}/").starts_with(&format!("{outer}/"));
+        refuse(
+            self.any_fact(|key| within(key, path) || within(path, key)),
+            path,
+        )
     }
 }

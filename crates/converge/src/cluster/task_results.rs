@@ -15,13 +15,20 @@ pub(super) struct Key {
 impl Key {
     fn new(observer: &Observer, name: &str) -> Self {
         let (is_forecast, is_preflight) = (observer.forecasting(), observer.is_preflight);
-        Self { task: observer.task.id, is_forecast, is_preflight, name: name.to_owned() }
+        Self {
+            task: observer.task.id,
+            is_forecast,
+            is_preflight,
+            name: name.to_owned(),
+        }
     }
 }
 
 impl Cluster {
     pub fn share_result(&self, observer: &Observer, key: &str, result: Json) {
-        self.task_results.borrow_mut().insert(Key::new(observer, key), result);
+        self.task_results
+            .borrow_mut()
+            .insert(Key::new(observer, key), result);
     }
 }
 
@@ -32,6 +39,10 @@ impl Pve<'_> {
 
     /// What any host of this playbook task has shared under `key`, by itself or with [`crate::Step::shared_as`].
     pub fn shared_result(&self, key: &str) -> Option<Json> {
-        self.cluster().task_results.borrow().get(&Key::new(self.observer, key)).cloned()
+        self.cluster()
+            .task_results
+            .borrow()
+            .get(&Key::new(self.observer, key))
+            .cloned()
     }
 }

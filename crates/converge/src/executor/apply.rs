@@ -38,7 +38,11 @@ impl Step {
                     .filter(|(key, _)| key != "digest")
                     .for_each(|param| param.hash(&mut hasher));
             }
-            Effect::NodeFile { node, path, content } => (node, path, content).hash(&mut hasher),
+            Effect::NodeFile {
+                node,
+                path,
+                content,
+            } => (node, path, content).hash(&mut hasher),
             Effect::Script(_) | Effect::NodeScript(..) | Effect::Local(_) => {}
         }
         format!("{} {}", self.label, hasher.finish())
@@ -47,18 +51,34 @@ impl Step {
 
 /// A permit's key: what it guards, on which cluster.
 pub(super) fn key(session: Option<&Session>, what: &str) -> String {
-    format!("{} {what}", session.map_or(usize::MAX, |session| session.cluster.id))
+    format!(
+        "{} {what}",
+        session.map_or(usize::MAX, |session| session.cluster.id)
+    )
 }
 
 fn claims(step: &Step, session: Option<&Session>) -> Vec<Claim> {
-    let claim = |what: String, limit, setting| Claim { key: key(session, &what), limit, what, setting };
-    let exclusive = step.exclusive.iter().cloned().chain(step.allocates.map(|_| ALLOCATION.to_owned()));
-    let mut claims = exclusive.map(|what| claim(what, 1, None)).collect::<Vec<_>>();
+    let claim = |what: String, limit, setting| Claim {
+        key: key(session, &what),
+        limit,
+        what,
+        setting,
+    };
+    let exclusive = step
+        .exclusive
+        .iter()
+        .cloned()
+        .chain(step.allocates.map(|_| ALLOCATION.to_owned()));
+    let mut claims = exclusive
+        .map(|what| claim(what, 1, None))
+        .collect::<Vec<_>>();
     if let Some(Session { limits, .. }) = session {
         let node = step.heavy_node.iter().map(|node| format!("node {node}"));
         claims.extend(node.map(|what| claim(what, limits.per_node, Some("pve_node_limit"))));
         let storages = step.storages.iter().map(|place| format!("storage {place}"));
-        claims.extend(storages.map(|what| claim(what, limits.per_storage, Some("pve_storage_limit"))));
+        claims.extend(
+            storages.map(|what| claim(what, limits.per_storage, Some("pve_storage_limit"))),
+        );
     }
     claims
 }
@@ -69,19 +89,26 @@ impl ModuleCall<'_> {
         let observer = self.observer;
         let run_state = &observer.run_state;
         if step.action && observer.uncertain(&step.label) {
-            return Err(Error::failed(format!("outcome unknown: `{}` got no answer", step.label))
-                .help("it is not safe to repeat, so check its effect by hand"));
+            return Err(
+                Error::failed(format!("outcome unknown: `{}` got no answer", step.label))
+                    .help("it is not safe to repeat, so check its effect by hand"),
+            );
         }
         let session = observer.session.borrow().clone();
         let asked = Instant::now();
         let (mut grant, queued) = self.permits(claims(step, session.as_deref())).await?;
         let queue_time = asked.elapsed();
         self.excuse(queue_time);
-        let exclusive = step.exclusive.iter().map(|what| key(session.as_deref(), what)).collect::<Vec<_>>();
-        let overtaken =
-            exclusive.iter().any(|key| run_state.last_write.borrow().get(key) > Some(&self.observed_at));
-        let unconfirmed =
-            (step.allocates.is_some() && (queued || !observer.confirming.get())) || (step.unfenced && queued);
+        let exclusive = step
+            .exclusive
+            .iter()
+            .map(|what| key(session.as_deref(), what))
+            .collect::<Vec<_>>();
+        let overtaken = exclusive
+            .iter()
+            .any(|key| run_state.last_write.borrow().get(key) > Some(&self.observed_at));
+        let unconfirmed = (step.allocates.is_some() && (queued || !observer.confirming.get()))
+            || (step.unfenced && queued);
         if first && (overtaken || unconfirmed || observer.from_preflight.get()) {
             self.held = Some(grant);
             return Ok(Applied::Again);
@@ -89,7 +116,10 @@ impl ModuleCall<'_> {
         if step.allocates.is_some() && observer.out_of_turn.get() {
             // Another process would take the lower id for the same name, and PVE would make both guests.
             drop(grant);
-            observer.progress(Progress::Waiting { what: ALLOCATION.to_owned(), limit: None });
+            observer.progress(Progress::Waiting {
+                what: ALLOCATION.to_owned(),
+                limit: None,
+            });
             run_state.pause(self.turn.next_delay()).await?;
             self.excuse(observer.since.get().elapsed().saturating_sub(queue_time));
             return Ok(Applied::Again);
@@ -98,30 +128,46 @@ impl ModuleCall<'_> {
             self.predict(step, session.as_deref()).await
         } else {
             tracing::info!("{}: {}", observer.host().unwrap_or("localhost"), step.label);
-            observer.progress(Progress::Working { what: step.label.clone(), percent: None });
-            run_state.clusters().iter().for_each(|cluster| drop(cluster.preflight_reads.take()));
+            observer.progress(Progress::Working {
+                what: step.label.clone(),
+                percent: None,
+            });
+            run_state
+                .clusters()
+                .iter()
+                .for_each(|cluster| drop(cluster.preflight_reads.take()));
             self.has_written = true;
             let result = self.write(step, &mut grant).await;
             if !matches!(step.effect, Effect::Api(_)) {
                 // A script may have put a file on a storage.
-                run_state.clusters().iter().for_each(|cluster| cluster.forget("/content"));
+                run_state
+                    .clusters()
+                    .iter()
+                    .for_each(|cluster| cluster.forget("/content"));
             }
             result
         };
         run_state.clock.set(run_state.clock.get() + 1);
-        run_state
-            .last_write
-            .borrow_mut()
-            .extend(exclusive.into_iter().map(|key| (key, run_state.clock.get())));
+        run_state.last_write.borrow_mut().extend(
+            exclusive
+                .into_iter()
+                .map(|key| (key, run_state.clock.get())),
+        );
         if let Some(session) = session.as_deref().filter(|_| !observer.forecasting()) {
             refresh_after(step, session, result.is_ok());
         }
         match result {
             Ok(done) => {
                 (self.unanswered, self.busy) = Default::default();
-                observer.history.borrow_mut().done.insert(step.label.clone(), done.clone());
+                observer
+                    .history
+                    .borrow_mut()
+                    .done
+                    .insert(step.label.clone(), done.clone());
                 if let (Some(key), Some(session)) = (&step.shared_as, &session) {
-                    session.cluster.share_result(observer, key, done.reply.clone());
+                    session
+                        .cluster
+                        .share_result(observer, key, done.reply.clone());
                 }
                 Ok(Applied::Done(done))
             }
@@ -136,30 +182,54 @@ impl ModuleCall<'_> {
         if let Some(grant) = self.held.take().filter(|grant| grant.covers(&claims)) {
             return Ok((grant, false));
         }
-        match run_state.permits.request(claims, self.observer.task.priority) {
+        match run_state
+            .permits
+            .request(claims, self.observer.task.priority)
+        {
             Ok(grant) => Ok((grant, false)),
             Err((obstacle, granted)) => {
-                self.observer.progress(Progress::Waiting { what: obstacle.what, limit: obstacle.setting });
+                self.observer.progress(Progress::Waiting {
+                    what: obstacle.what,
+                    limit: obstacle.setting,
+                });
                 let grant = run_state.unless_interrupted(granted).await?;
-                Ok((grant.map_err(|_| Error::failed("the run ended while this task waited its turn"))?, true))
+                Ok((
+                    grant.map_err(|_| {
+                        Error::failed("the run ended while this task waited its turn")
+                    })?,
+                    true,
+                ))
             }
         }
     }
 
     async fn predict(&mut self, step: &Step, session: Option<&Session>) -> Result<Done> {
         let observer = self.observer;
-        let Some(session) = session else { return Ok(Done::default()) };
+        let Some(session) = session else {
+            return Ok(Done::default());
+        };
         for prediction in &step.predictions {
             let unborn = match prediction {
                 Prediction::Guest(guest) if guest.is_foreseen() => Some(guest.name()),
-                Prediction::Running(..) | Prediction::Paused(_) | Prediction::Gone(_) => self.subject_name(),
+                Prediction::Running(..) | Prediction::Paused(_) | Prediction::Gone(_) => {
+                    self.subject_name()
+                }
                 Prediction::Guest(_) | Prediction::Fact(..) => None,
             };
-            observer.run_state.foreseen_hosts.borrow_mut().extend(unborn.map(str::to_owned));
-            session.cluster.forecast.borrow_mut().record(prediction.clone());
+            observer
+                .run_state
+                .foreseen_hosts
+                .borrow_mut()
+                .extend(unborn.map(str::to_owned));
+            session
+                .cluster
+                .forecast
+                .borrow_mut()
+                .record(prediction.clone());
         }
         for (path, privileges) in &step.privileges {
-            self.missing_privileges.extend(observer.pve()?.lacks(path, privileges).await);
+            self.missing_privileges
+                .extend(observer.pve()?.lacks(path, privileges).await);
         }
         Ok(Done::default())
     }
@@ -169,21 +239,44 @@ impl ModuleCall<'_> {
         let output = match &mut step.effect {
             Effect::Api(request) => {
                 let request = request.clone();
-                return self.request(step, &request, grant).await.map(|reply| Done { reply, output: None });
+                return self.request(step, &request, grant).await.map(|reply| Done {
+                    reply,
+                    output: None,
+                });
             }
             Effect::Local(work) => {
                 observer.real_world(&format!("`{}`", step.label))?;
-                let work = work.take().ok_or_else(|| Error::failed("a local step cannot be repeated"))?;
-                return work.await.map(|reply| Done { reply, output: None });
+                let work = work
+                    .take()
+                    .ok_or_else(|| Error::failed("a local step cannot be repeated"))?;
+                return work.await.map(|reply| Done {
+                    reply,
+                    output: None,
+                });
             }
-            Effect::NodeFile { node, path, content } => {
-                return observer.pve()?.write_node_file(node, path, content).await.map(|()| Done::default());
+            Effect::NodeFile {
+                node,
+                path,
+                content,
+            } => {
+                return observer
+                    .pve()?
+                    .write_node_file(node, path, content)
+                    .await
+                    .map(|()| Done::default());
             }
             Effect::Script(script) => observer.on_target(script).await?,
             Effect::NodeScript(node, script) => observer.pve()?.on_node(node, script).await?,
         };
-        let output = if step.any_status { output } else { succeeded(&step.label, output)? };
-        Ok(Done { reply: Json::Null, output: Some(output) })
+        let output = if step.any_status {
+            output
+        } else {
+            succeeded(&step.label, output)?
+        };
+        Ok(Done {
+            reply: Json::Null,
+            output: Some(output),
+        })
     }
 
     /// Sends the request and, if PVE answers with a task, sees it to its end.
@@ -195,17 +288,26 @@ impl ModuleCall<'_> {
         }
         let on_sent = |sent: u64, total: u64| {
             let percent = Some(100.0 * sent as f32 / total.max(1) as f32);
-            observer.progress(Progress::Working { what: step.label.clone(), percent });
+            observer.progress(Progress::Working {
+                what: step.label.clone(),
+                percent,
+            });
         };
         let reply = session.client.send_with_progress(request, &on_sent).await?;
-        let Some(upid) = reply.as_str().filter(|text| text.starts_with("UPID:")) else { return Ok(reply) };
-        let upid: Upid =
-            upid.parse().map_err(|error| Error::failed(format!("cannot follow PVE's task: {error}")))?;
+        let Some(upid) = reply.as_str().filter(|text| text.starts_with("UPID:")) else {
+            return Ok(reply);
+        };
+        let upid: Upid = upid
+            .parse()
+            .map_err(|error| Error::failed(format!("cannot follow PVE's task: {error}")))?;
         let _listed = Listed::new(observer, &upid);
 
         let on_log = |line: &str| {
             if let Some(percent) = percent(line) {
-                observer.progress(Progress::Working { what: step.label.clone(), percent: Some(percent) });
+                observer.progress(Progress::Working {
+                    what: step.label.clone(),
+                    percent: Some(percent),
+                });
             }
         };
         let watched = observer.run_state.settings.live_progress && step.heavy_node.is_some();
@@ -224,7 +326,11 @@ impl ModuleCall<'_> {
             (Ok(end), _) => end,
             (Err(_), None) => ended.await,
             (Err(_), Some(guest)) => {
-                session.cluster.creating.borrow_mut().insert(guest.vmid, guest.name().to_owned());
+                session
+                    .cluster
+                    .creating
+                    .borrow_mut()
+                    .insert(guest.vmid, guest.name().to_owned());
                 grant.release(&key(Some(&session), ALLOCATION));
                 let end = ended.await;
                 session.cluster.creating.borrow_mut().remove(&guest.vmid);
@@ -233,25 +339,39 @@ impl ModuleCall<'_> {
         };
         let warnings = match end {
             Ok(end) => end.warnings,
-            Err(error) => step.excuse.as_ref().and_then(|excuse| excuse(error.log())).ok_or(error)?,
+            Err(error) => step
+                .excuse
+                .as_ref()
+                .and_then(|excuse| excuse(error.log()))
+                .ok_or(error)?,
         };
-        self.warnings.extend(warnings.iter().map(|warning| format!("{}: {warning}", step.label)));
+        self.warnings.extend(
+            warnings
+                .iter()
+                .map(|warning| format!("{}: {warning}", step.label)),
+        );
         Ok(reply)
     }
 }
 
 /// The guest that the step creates, if it does.
 fn new_guest(step: &Step) -> Option<&crate::Guest> {
-    step.predictions.iter().find_map(|prediction| match prediction {
-        Prediction::Guest(guest) if guest.is_foreseen() => Some(&**guest),
-        _ => None,
-    })
+    step.predictions
+        .iter()
+        .find_map(|prediction| match prediction {
+            Prediction::Guest(guest) if guest.is_foreseen() => Some(&**guest),
+            _ => None,
+        })
 }
 
 /// Brings the run's index and shared reads up to date with a write.
 fn refresh_after(step: &Step, session: &Session, succeeded: bool) {
     let cluster = &session.cluster;
-    cluster.unbooted.borrow_mut().extend(new_guest(step).filter(|_| succeeded).map(|guest| guest.vmid));
+    cluster.unbooted.borrow_mut().extend(
+        new_guest(step)
+            .filter(|_| succeeded)
+            .map(|guest| guest.vmid),
+    );
     for prediction in &step.predictions {
         match prediction {
             Prediction::Guest(guest) => {
@@ -274,7 +394,11 @@ fn refresh_after(step: &Step, session: &Session, succeeded: bool) {
 /// The last percentage in a line of a task's log, as in `transferred 1.0 GiB of 3.0 GiB (33.33%)`.
 fn percent(line: &str) -> Option<f32> {
     let (before, _) = line.rsplit_once('%')?;
-    before.rsplit(|c: char| !c.is_ascii_digit() && c != '.').next()?.parse().ok()
+    before
+        .rsplit(|c: char| !c.is_ascii_digit() && c != '.')
+        .next()?
+        .parse()
+        .ok()
 }
 
 /// Keeps a task in the list that a second Ctrl-C prints.
@@ -282,7 +406,11 @@ struct Listed<'a>(&'a crate::Observer, String);
 
 impl<'a> Listed<'a> {
     fn new(observer: &'a crate::Observer, upid: &Upid) -> Self {
-        observer.run_state.running.borrow_mut().insert(upid.to_string());
+        observer
+            .run_state
+            .running
+            .borrow_mut()
+            .insert(upid.to_string());
         Self(observer, upid.to_string())
     }
 }

@@ -40,7 +40,9 @@ impl Backoff {
 
     pub fn next_delay(&mut self) -> Duration {
         self.began.get_or_insert_with(Instant::now);
-        let delay = FIRST.mul_f64(1.5_f64.powf(self.tries.min(20).into())).min(LONGEST);
+        let delay = FIRST
+            .mul_f64(1.5_f64.powf(self.tries.min(20).into()))
+            .min(LONGEST);
         self.tries += 1;
         delay.mul_f64(0.75 + fastrand::f64() / 2.0)
     }

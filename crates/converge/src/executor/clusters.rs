@@ -26,15 +26,25 @@ pub struct ClusterUsed {
 impl RunState {
     /// Notes the cluster that a finished task has used, if any.
     pub(super) fn note_cluster(&self, observer: &Observer) {
-        let Some(session) = observer.session.borrow().clone() else { return };
+        let Some(session) = observer.session.borrow().clone() else {
+            return;
+        };
         let mut clusters = self.clusters_used.borrow_mut();
         let (used, _) = clusters.entry(session.cluster.id).or_insert_with(|| {
-            let real_url = session.connection.urls.first().filter(|_| self.settings.simulation.is_none());
-            let used =
-                ClusterUsed { name: None, url: real_url.map(Endpoint::to_string), hosts: BTreeSet::new() };
+            let real_url = session
+                .connection
+                .urls
+                .first()
+                .filter(|_| self.settings.simulation.is_none());
+            let used = ClusterUsed {
+                name: None,
+                url: real_url.map(Endpoint::to_string),
+                hosts: BTreeSet::new(),
+            };
             (used, session.client.clone())
         });
-        used.hosts.insert(observer.host().unwrap_or("localhost").to_owned());
+        used.hosts
+            .insert(observer.host().unwrap_or("localhost").to_owned());
     }
 
     /// Refuses to let the one simulated cluster stand in for a second real one.
@@ -62,11 +72,19 @@ impl RunState {
 impl Executor {
     /// The clusters that tasks have used so far. Each is asked for its name.
     pub async fn clusters_used(&self) -> Vec<ClusterUsed> {
-        let known: Vec<(ClusterUsed, Rc<Client>)> =
-            self.run_state.clusters_used.borrow().values().cloned().collect();
+        let known: Vec<(ClusterUsed, Rc<Client>)> = self
+            .run_state
+            .clusters_used
+            .borrow()
+            .values()
+            .cloned()
+            .collect();
         let mut clusters = Vec::new();
         for (cluster, client) in known {
-            clusters.push(ClusterUsed { name: cluster_name(&client).await, ..cluster });
+            clusters.push(ClusterUsed {
+                name: cluster_name(&client).await,
+                ..cluster
+            });
         }
         clusters
     }
@@ -74,9 +92,16 @@ impl Executor {
 
 async fn cluster_name(client: &Client) -> Option<String> {
     let request = Request::get("/cluster/status");
-    let status = tokio::time::timeout(NAME_TIMEOUT, client.send(&request)).await.ok()?.ok()?;
+    let status = tokio::time::timeout(NAME_TIMEOUT, client.send(&request))
+        .await
+        .ok()?
+        .ok()?;
     let entries = status.as_array()?;
-    let cluster = entries.iter().find(|entry| entry.get("type").is_some_and(|kind| kind == "cluster"));
-    let this_node = entries.iter().find(|entry| entry.get("local").is_some_and(flag));
+    let cluster = entries
+        .iter()
+        .find(|entry| entry.get("type").is_some_and(|kind| kind == "cluster"));
+    let this_node = entries
+        .iter()
+        .find(|entry| entry.get("local").is_some_and(flag));
     cluster.or(this_node)?.get("name").and_then(text)
 }

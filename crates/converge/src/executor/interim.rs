@@ -7,7 +7,10 @@ use crate::Step;
 
 #[derive(Clone)]
 pub(crate) enum Interim {
-    Holds { undo: Option<Request>, warning: String },
+    Holds {
+        undo: Option<Request>,
+        warning: String,
+    },
     Ends,
 }
 
@@ -38,7 +41,9 @@ impl ModuleCall<'_> {
 
     /// For a task that has failed.
     pub(super) async fn leave_interim(&mut self) {
-        let Interim::Holds { undo, warning } = self.interim.clone() else { return };
+        let Interim::Holds { undo, warning } = self.interim.clone() else {
+            return;
+        };
         let is_undone = match (undo, self.observer.pve()) {
             (Some(undo), Ok(pve)) => pve.session.client.send(&undo).await.is_ok(),
             _ => false,

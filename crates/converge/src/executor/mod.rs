@@ -76,20 +76,34 @@ impl RunState {
             return Ok(known.clone());
         }
         // Two logins at one address are one cluster, with one set of permits and one forecast.
-        let same =
-            clients.iter().find(|(other, _)| other.urls.iter().any(|url| connection.urls.contains(url)));
-        let cluster =
-            same.map_or_else(|| Rc::new(Cluster::new(clients.len())), |(_, (_, cluster))| cluster.clone());
+        let same = clients
+            .iter()
+            .find(|(other, _)| other.urls.iter().any(|url| connection.urls.contains(url)));
+        let cluster = same.map_or_else(
+            || Rc::new(Cluster::new(clients.len())),
+            |(_, (_, cluster))| cluster.clone(),
+        );
         let client = Client::new(connection).map_err(|error| Error::invalid(error.to_string()))?;
-        Ok(clients.entry(connection.clone()).or_insert((Rc::new(client), cluster)).clone())
+        Ok(clients
+            .entry(connection.clone())
+            .or_insert((Rc::new(client), cluster))
+            .clone())
     }
 
     fn clusters(&self) -> Vec<Rc<Cluster>> {
-        self.clients.borrow().values().map(|(_, cluster)| cluster.clone()).collect()
+        self.clients
+            .borrow()
+            .values()
+            .map(|(_, cluster)| cluster.clone())
+            .collect()
     }
 
     pub fn scaled(&self, duration: Duration) -> Duration {
-        let scale = self.settings.simulation.as_ref().map_or(1.0, |simulation| simulation.time_scale);
+        let scale = self
+            .settings
+            .simulation
+            .as_ref()
+            .map_or(1.0, |simulation| simulation.time_scale);
         duration.mul_f64(scale.clamp(0.05, 100.0))
     }
 
@@ -133,7 +147,9 @@ impl Executor {
             running: RefCell::default(),
             interrupted: watch::Sender::new(false),
         };
-        Self { run_state: Rc::new(run_state) }
+        Self {
+            run_state: Rc::new(run_state),
+        }
     }
 
     /// Runs one module call to its end. `args` are rendered, with `omit` left out.
@@ -146,7 +162,11 @@ impl Executor {
         if end.is_err() {
             Box::pin(call.leave_interim()).await;
         }
-        let end = if spec.kind == Kind::Pve { call.doubted(end) } else { end };
+        let end = if spec.kind == Kind::Pve {
+            call.doubted(end)
+        } else {
+            end
+        };
         self.run_state.note_cluster(&observer);
         let passed_over = call.unforeseen;
         let outcome = call.outcome(end);
@@ -156,7 +176,10 @@ impl Executor {
             _ => passed_over,
         };
         if let Some(wording) = wording.filter(|_| unseen) {
-            self.run_state.unforeseen.note(spec, &[wording, observer.guest_names.take().join(" ")].join(" "));
+            self.run_state.unforeseen.note(
+                spec,
+                &[wording, observer.guest_names.take().join(" ")].join(" "),
+            );
         }
         outcome
     }
@@ -166,9 +189,10 @@ impl Executor {
     pub fn pass_over(&self, spec: &Spec, args: &Map, host: &str) {
         if let Some(wording) = doubt::wording(spec, args) {
             let is_about_host = spec.param("vmid").is_some() && !args.contains_key("name");
-            self.run_state
-                .unforeseen
-                .note(spec, &format!("{wording} {}", if is_about_host { host } else { "" }));
+            self.run_state.unforeseen.note(
+                spec,
+                &format!("{wording} {}", if is_about_host { host } else { "" }),
+            );
         }
     }
 

@@ -34,14 +34,22 @@ impl Executor {
         let (mut lost_hosts, mut all_lost) = (HashSet::new(), false);
         // The play will not run anyway, so whatever else is found for these is worth saying.
         let mut refused_hosts = HashSet::new();
-        let mut calls = upcoming.into_iter().enumerate().filter(|(_, call)| !call.spec.read_only).peekable();
+        let mut calls = upcoming
+            .into_iter()
+            .enumerate()
+            .filter(|(_, call)| !call.spec.read_only)
+            .peekable();
         while let Some(id) = calls.peek().map(|(_, call)| call.task.id) {
             let hosts = std::iter::from_fn(|| calls.next_if(|(_, call)| call.task.id == id));
             let mut by_host: Vec<Vec<(usize, Upcoming)>> = Vec::new();
             for call in hosts {
                 // The items of a loop run one after another.
                 match by_host.last_mut() {
-                    Some(items) if items.iter().any(|(_, item)| item.task.host == call.1.task.host) => {
+                    Some(items)
+                        if items
+                            .iter()
+                            .any(|(_, item)| item.task.host == call.1.task.host) =>
+                    {
                         items.push(call)
                     }
                     _ => by_host.push(vec![call]),
@@ -50,15 +58,28 @@ impl Executor {
             let forecasts = by_host.into_iter().map(|items| async move {
                 let mut found = Vec::new();
                 for (index, call) in items {
-                    found.push((index, call.task.host.clone(), call.blind, self.rehearse(call).await));
+                    found.push((
+                        index,
+                        call.task.host.clone(),
+                        call.blind,
+                        self.rehearse(call).await,
+                    ));
                 }
                 found
             });
-            let results = futures_util::stream::iter(forecasts).buffered(AT_ONCE).concat().await;
+            let results = futures_util::stream::iter(forecasts)
+                .buffered(AT_ONCE)
+                .concat()
+                .await;
             // A task that runs once may make what every host needs.
-            let for_all = results.windows(2).all(|pair| matches!(pair, [one, other] if one.1 == other.1));
+            let for_all = results
+                .windows(2)
+                .all(|pair| matches!(pair, [one, other] if one.1 == other.1));
             for (index, host, blind, errors) in results {
-                let (sure, failed) = (!blind && !all_lost && !lost_hosts.contains(&host), !errors.is_empty());
+                let (sure, failed) = (
+                    !blind && !all_lost && !lost_hosts.contains(&host),
+                    !errors.is_empty(),
+                );
                 let known = problems.len();
                 let stops = |error: &Error| {
                     error.kind() == ErrorKind::Invalid || (sure && error.kind() == ErrorKind::Setup)
@@ -80,8 +101,14 @@ impl Executor {
     }
 
     async fn rehearse(&self, upcoming: Upcoming) -> Vec<Error> {
-        let observer =
-            Observer::new(Rc::clone(&self.run_state), Task { mode: Mode::Plan, ..upcoming.task }, true);
+        let observer = Observer::new(
+            Rc::clone(&self.run_state),
+            Task {
+                mode: Mode::Plan,
+                ..upcoming.task
+            },
+            true,
+        );
         let mut call = ModuleCall::new(&observer);
         let end = Box::pin(call.run(upcoming.spec, upcoming.args)).await;
         let mut errors = std::mem::take(&mut call.missing_privileges);

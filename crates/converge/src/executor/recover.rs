@@ -36,18 +36,31 @@ impl ModuleCall<'_> {
             return Err(error);
         };
         let failure = |error: Error| {
-            let help = step.explain.as_ref().and_then(|explain| explain(&cause.to_string()));
-            help.into_iter().fold(error.context(format_args!("cannot {}", step.label)), Error::help)
+            let help = step
+                .explain
+                .as_ref()
+                .and_then(|explain| explain(&cause.to_string()));
+            help.into_iter().fold(
+                error.context(format_args!("cannot {}", step.label)),
+                Error::help,
+            )
         };
         let raced = (step.guest.is_some() && cause.is_missing_guest())
-            || step
-                .raced
-                .iter()
-                .any(|text| cause.mentions(text) || cause.log().iter().any(|line| line.contains(text)));
+            || step.raced.iter().any(|text| {
+                cause.mentions(text) || cause.log().iter().any(|line| line.contains(text))
+            });
         let class = cause.class();
         if class == Class::Unknown {
-            observer.history.borrow_mut().uncertain.insert(step.label.clone(), Instant::now());
-            session.cluster.quarantined.borrow_mut().extend(step.guest.filter(|_| step.unfenced));
+            observer
+                .history
+                .borrow_mut()
+                .uncertain
+                .insert(step.label.clone(), Instant::now());
+            session
+                .cluster
+                .quarantined
+                .borrow_mut()
+                .extend(step.guest.filter(|_| step.unfenced));
         }
         if cause.is_storage_lock_timeout() {
             for place in &step.storages {
@@ -60,8 +73,12 @@ impl ModuleCall<'_> {
         drop(grant);
 
         let backoff: &mut Backoff = match class {
-            Class::Unknown if cause.is_unfinished_task() && observer.elapsed() >= session.limits.task => {
-                return Err(failure(error.help("a rerun waits for it; `pve_task_timeout` sets how long")));
+            Class::Unknown
+                if cause.is_unfinished_task() && observer.elapsed() >= session.limits.task =>
+            {
+                return Err(failure(
+                    error.help("a rerun waits for it; `pve_task_timeout` sets how long"),
+                ));
             }
             Class::NotSent | Class::Unknown => {
                 if let Some(down) = observer.pve()?.given_up_node(&request.path, &cause).await {
@@ -75,7 +92,9 @@ impl ModuleCall<'_> {
             Class::Busy if !self.busy.exhausted(session.limits.lock) => &mut self.busy,
             Class::Busy if cause.lacks_quorum() => {
                 let waited = self.busy.elapsed();
-                let error = error.context(format_args!("the cluster still has no quorum after {waited:.0?}"));
+                let error = error.context(format_args!(
+                    "the cluster still has no quorum after {waited:.0?}"
+                ));
                 return Err(failure(error.help(
                     "without quorum PVE accepts no change: `pvecm status` on a node shows the votes that are \
                      missing; `pve_lock_timeout` sets how long to wait",
@@ -84,7 +103,9 @@ impl ModuleCall<'_> {
             Class::Busy => {
                 let waited = self.busy.elapsed();
                 let error = error.context(format_args!("still busy after {waited:.0?}"));
-                return Err(failure(error.help("`pve_lock_timeout` sets how long to wait")));
+                return Err(failure(
+                    error.help("`pve_lock_timeout` sets how long to wait"),
+                ));
             }
             Class::Rejected => {
                 let races = self.races.entry(step.fingerprint()).or_default();
@@ -100,13 +121,21 @@ impl ModuleCall<'_> {
         }
         tracing::info!("{}: {cause}; looking again", step.label);
         // Most writes meet a lost quorum as "Permission denied" on a file in /etc/pve.
-        let why = if cause.lacks_quorum() { "the cluster has no quorum" } else { cause.text() };
+        let why = if cause.lacks_quorum() {
+            "the cluster has no quorum"
+        } else {
+            cause.text()
+        };
         observer.progress(Progress::Waiting {
             what: format!("another try to {} ({why})", step.label),
             limit: (class == Class::Busy).then_some("pve_lock_timeout"),
         });
         // An interrupt during the pause is met at the next step, so that a change that was made is still seen.
         drop(observer.run_state.pause(backoff.next_delay()).await);
-        Ok(if class == Class::Unknown { Applied::Uncertain } else { Applied::Again })
+        Ok(if class == Class::Unknown {
+            Applied::Uncertain
+        } else {
+            Applied::Again
+        })
     }
 }

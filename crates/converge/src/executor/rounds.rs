@@ -15,7 +15,8 @@ use crate::permits::Grant;
 use crate::plan::Limit;
 use crate::step::Prediction;
 use crate::{
-    Change, Diff, Error, Map, Mode, Observer, Outcome, Plan, Progress, Report, Result, Spec, Subject, Wait,
+    Change, Diff, Error, Map, Mode, Observer, Outcome, Plan, Progress, Report, Result, Spec,
+    Subject, Wait,
 };
 
 /// No module needs this many applied changes; one that does is going in circles.
@@ -96,8 +97,9 @@ impl<'a> ModuleCall<'a> {
     pub async fn run(&mut self, spec: &Spec, args: Map) -> Result<End> {
         let observer = self.observer;
         for (name, value) in &args {
-            if let Some(secret) =
-                value.as_str().filter(|_| spec.param(name).is_some_and(|param| param.secret))
+            if let Some(secret) = value
+                .as_str()
+                .filter(|_| spec.param(name).is_some_and(|param| param.secret))
             {
                 observer.secret(secret);
             }
@@ -138,12 +140,24 @@ impl<'a> ModuleCall<'a> {
 
     /// The plan, or the wait for an unanswered copy of a step that must not be sent twice at once.
     fn once_settled(&self, plan: Plan) -> Plan {
-        let Plan::Change(change) = &plan else { return plan };
-        let under_way = |label| self.observer.pve().is_ok_and(|pve| pve.may_still_be_in_flight(label));
-        match change.steps.iter().find(|step| step.wait_before_resending && under_way(&step.label)) {
-            Some(step) => {
-                Wait::new(format!("an unanswered request to {} to land or lapse", step.label)).into()
-            }
+        let Plan::Change(change) = &plan else {
+            return plan;
+        };
+        let under_way = |label| {
+            self.observer
+                .pve()
+                .is_ok_and(|pve| pve.may_still_be_in_flight(label))
+        };
+        match change
+            .steps
+            .iter()
+            .find(|step| step.wait_before_resending && under_way(&step.label))
+        {
+            Some(step) => Wait::new(format!(
+                "an unanswered request to {} to land or lapse",
+                step.label
+            ))
+            .into(),
             None => plan,
         }
     }
@@ -162,19 +176,32 @@ impl<'a> ModuleCall<'a> {
             Err(error) => Outcome::of_error(&error, self.changed),
         };
         self.warnings.append(&mut outcome.warnings);
-        self.warnings
-            .extend(self.missing_privileges.iter().map(|error| format!("a run would fail: {error}")));
+        self.warnings.extend(
+            self.missing_privileges
+                .iter()
+                .map(|error| format!("a run would fail: {error}")),
+        );
         for warning in self.warnings {
             if !outcome.warnings.contains(&warning) {
                 outcome.warnings.push(warning);
             }
         }
         let own = reported.or(self.subject);
-        self.subjects.extend(own.clone().map(|subject| (subject.vmid, subject)));
-        let about =
-            |vmid: Option<Vmid>| vmid.and_then(|vmid| self.subjects.get(&vmid)).or(own.as_ref()).cloned();
-        let diffs = self.diffs.into_iter().map(|(vmid, diff)| (about(vmid), diff));
-        Outcome { diffs: diffs.chain(outcome.diffs).collect(), ..outcome }
+        self.subjects
+            .extend(own.clone().map(|subject| (subject.vmid, subject)));
+        let about = |vmid: Option<Vmid>| {
+            vmid.and_then(|vmid| self.subjects.get(&vmid))
+                .or(own.as_ref())
+                .cloned()
+        };
+        let diffs = self
+            .diffs
+            .into_iter()
+            .map(|(vmid, diff)| (about(vmid), diff));
+        Outcome {
+            diffs: diffs.chain(outcome.diffs).collect(),
+            ..outcome
+        }
     }
 
     /// Time in a queue, or in a wait with its own deadline, does not count against the deadlines for retries.
@@ -190,7 +217,9 @@ impl<'a> ModuleCall<'a> {
     fn unforeseeable(&mut self, report: Report, what: &str) -> Result<End> {
         self.unforeseen = true;
         match self.observer.task.mode {
-            Mode::Plan => Err(Error::undetermined(format!("the effect of `{what}` cannot be foreseen"))),
+            Mode::Plan => Err(Error::undetermined(format!(
+                "the effect of `{what}` cannot be foreseen"
+            ))),
             Mode::Check | Mode::Apply => Ok(End::Skipped(report)),
         }
     }
@@ -219,32 +248,64 @@ impl<'a> ModuleCall<'a> {
             backoff: Backoff::default(),
         });
         let lately = std::mem::replace(&mut waiting.since, Instant::now()).elapsed();
-        *waiting.spent.entry(std::mem::replace(&mut waiting.limit, limit)).or_default() += lately;
+        *waiting
+            .spent
+            .entry(std::mem::replace(&mut waiting.limit, limit))
+            .or_default() += lately;
         let spent = waiting.spent.get(&limit).copied().unwrap_or_default();
         let Some(left) = limit.checked_sub(spent) else {
-            let error = Error::failed(format!("timed out after {spent:.0?} waiting for {}", wait.what));
-            let help = wait.help.or_else(|| setting.map(|name| format!("`{name}` sets how long to wait")));
-            return Err(help.into_iter().fold(error.with("elapsed", spent.as_secs()), Error::help));
+            let error = Error::failed(format!(
+                "timed out after {spent:.0?} waiting for {}",
+                wait.what
+            ));
+            let help = wait
+                .help
+                .or_else(|| setting.map(|name| format!("`{name}` sets how long to wait")));
+            return Err(help
+                .into_iter()
+                .fold(error.with("elapsed", spent.as_secs()), Error::help));
         };
-        let delay = wait.interval.unwrap_or_else(|| waiting.backoff.next_delay()).min(left);
+        let delay = wait
+            .interval
+            .unwrap_or_else(|| waiting.backoff.next_delay())
+            .min(left);
         self.excuse(lately);
         tracing::debug!("waiting for {}", wait.what);
-        observer.progress(Progress::Waiting { what: wait.what, limit: setting });
+        observer.progress(Progress::Waiting {
+            what: wait.what,
+            limit: setting,
+        });
         observer.run_state.pause(delay).await
     }
 
     /// Applies a change, or in check mode predicts it. `None` means "observe again".
     async fn change(&mut self, mut change: Change) -> Result<Option<End>> {
         let observer = self.observer;
-        let first = change.steps.first().map(|step| step.label.clone()).unwrap_or_default();
+        let first = change
+            .steps
+            .first()
+            .map(|step| step.label.clone())
+            .unwrap_or_default();
         if observer.forecasting() && !change.foreseeable {
             return self.unforeseeable(change.report, &first).map(Some);
         }
-        let fingerprint = change.steps.iter().map(|step| step.fingerprint()).collect::<Vec<_>>().join("\n");
+        let fingerprint = change
+            .steps
+            .iter()
+            .map(|step| step.fingerprint())
+            .collect::<Vec<_>>()
+            .join("\n");
         if self.applied.contains(&fingerprint) || self.applied.len() >= MOST_CHANGES {
-            let keys = change.diffs.iter().map(|diff| diff.key.as_str()).collect::<Vec<_>>();
-            let still =
-                if keys.is_empty() { String::new() } else { format!(" ({} still differs)", keys.join(", ")) };
+            let keys = change
+                .diffs
+                .iter()
+                .map(|diff| diff.key.as_str())
+                .collect::<Vec<_>>();
+            let still = if keys.is_empty() {
+                String::new()
+            } else {
+                format!(" ({} still differs)", keys.join(", "))
+            };
             return Err(Error::failed(format!(
                 "did not converge: `{first}` succeeded and is needed again{still}"
             ))
@@ -252,17 +313,20 @@ impl<'a> ModuleCall<'a> {
                 "something else is changing it back, or it is stored in a form that pvbook does not expect",
             ));
         }
-        self.warnings.extend(Box::pin(observer.host_key_warning(&change)).await);
+        self.warnings
+            .extend(Box::pin(observer.host_key_warning(&change)).await);
         self.subject = change.report.subject.clone().or(self.subject.take());
-        let predicted =
-            change.steps.iter().flat_map(|step| &step.predictions).filter_map(
-                |prediction| match prediction {
-                    Prediction::Guest(guest) => Some(guest.subject()),
-                    _ => None,
-                },
-            );
+        let predicted = change
+            .steps
+            .iter()
+            .flat_map(|step| &step.predictions)
+            .filter_map(|prediction| match prediction {
+                Prediction::Guest(guest) => Some(guest.subject()),
+                _ => None,
+            });
         let subjects = change.report.subject.clone().into_iter().chain(predicted);
-        self.subjects.extend(subjects.map(|subject| (subject.vmid, subject)));
+        self.subjects
+            .extend(subjects.map(|subject| (subject.vmid, subject)));
         if change.together && !observer.forecasting() {
             if self.apply_together(&mut change).await? {
                 self.applied.push(fingerprint);
@@ -303,7 +367,11 @@ impl<'a> ModuleCall<'a> {
         self.warnings.extend(change.report.warnings.iter().cloned());
         let vmid = change.report.subject.as_ref().map(|subject| subject.vmid);
         for diff in change.diffs.drain(..) {
-            let mut own = self.diffs.iter_mut().filter(|(about, _)| *about == vmid).map(|(_, known)| known);
+            let mut own = self
+                .diffs
+                .iter_mut()
+                .filter(|(about, _)| *about == vmid)
+                .map(|(_, known)| known);
             match own.find(|known| known.key == diff.key && known.text == diff.text) {
                 Some(known) => {
                     known.private |= diff.private;

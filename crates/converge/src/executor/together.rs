@@ -17,15 +17,19 @@ impl ModuleCall<'_> {
         if observer.from_preflight.get() {
             return Ok(false);
         }
-        let lanes = std::mem::take(&mut change.steps).into_iter().map(|mut step| {
-            let (mut lane, idle) =
-                self.lanes.remove(&step.label).unwrap_or_else(|| (ModuleCall::new(observer), Instant::now()));
-            lane.excuse(idle.elapsed());
-            async move {
-                let applied = lane.apply(&mut step, false).await;
-                (step, applied, (lane, Instant::now()))
-            }
-        });
+        let lanes = std::mem::take(&mut change.steps)
+            .into_iter()
+            .map(|mut step| {
+                let (mut lane, idle) = self
+                    .lanes
+                    .remove(&step.label)
+                    .unwrap_or_else(|| (ModuleCall::new(observer), Instant::now()));
+                lane.excuse(idle.elapsed());
+                async move {
+                    let applied = lane.apply(&mut step, false).await;
+                    (step, applied, (lane, Instant::now()))
+                }
+            });
         let (mut all_done, mut failures) = (true, Vec::new());
         for (step, applied, mut lane) in join_all(lanes).await {
             self.warnings.append(&mut lane.0.warnings);

@@ -17,7 +17,11 @@ impl Pve<'_> {
         vmid: Option<u32>,
         script: &Script,
     ) -> Result<Output> {
-        let kind = if way == Way::Agent { GuestKind::Vm } else { GuestKind::Container };
+        let kind = if way == Way::Agent {
+            GuestKind::Vm
+        } else {
+            GuestKind::Container
+        };
         // To PVE, a command in a guest is a write, even one that only looks; and a plan sends none.
         if way == Way::Agent && self.observer.task.mode == Mode::Plan {
             return Err(Error::undetermined(format!(
@@ -45,22 +49,40 @@ impl Pve<'_> {
     }
 
     /// The guest that is the inventory host `name`. It is looked up once for each task.
-    async fn place_of(&self, kind: GuestKind, name: &str, vmid: Option<u32>) -> Result<(Vmid, NodeName)> {
+    async fn place_of(
+        &self,
+        kind: GuestKind,
+        name: &str,
+        vmid: Option<u32>,
+    ) -> Result<(Vmid, NodeName)> {
         const KEY: &str = "the target's guest";
-        if let Some(place) = self.observer.pinned(KEY).and_then(|place| serde_json::from_value(place).ok()) {
+        if let Some(place) = self
+            .observer
+            .pinned(KEY)
+            .and_then(|place| serde_json::from_value(place).ok())
+        {
             return Ok(place);
         }
         let vmid = serde_json::from_value(json!(vmid));
-        let vmid = vmid.map_err(|error| Error::invalid(format!("bad value for `pve_vmid`: {error}")))?;
-        let selector = Selector { kind, vmid, name: Some(name.to_owned()), node: None };
+        let vmid =
+            vmid.map_err(|error| Error::invalid(format!("bad value for `pve_vmid`: {error}")))?;
+        let selector = Selector {
+            kind,
+            vmid,
+            name: Some(name.to_owned()),
+            node: None,
+        };
         let Found::Guest(guest) = self.find(&selector).await? else {
             return Err(Error::unreachable(format!("there is no {selector}")));
         };
         if guest.kind != kind || guest.name() != name {
-            return Err(Error::unreachable(format!("{guest} is not {selector}, so nothing was run in it"))
-                .help("the inventory host must have the guest's name"));
+            return Err(Error::unreachable(format!(
+                "{guest} is not {selector}, so nothing was run in it"
+            ))
+            .help("the inventory host must have the guest's name"));
         }
-        self.observer.pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
+        self.observer
+            .pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
         Ok((guest.vmid, guest.node))
     }
 
@@ -76,7 +98,9 @@ impl Pve<'_> {
             Err(error) if error.values().contains_key(SENT) => error,
             answer => return answer,
         };
-        let Some(resume) = resume else { return Err(lost) };
+        let Some(resume) = resume else {
+            return Err(lost);
+        };
         let (mut backoff, mut losses) = (Backoff::default(), 1);
         while backoff.elapsed() < self.session.limits.retry && losses < MOST_LOSSES {
             tokio::time::sleep(backoff.next_delay()).await;
@@ -91,9 +115,11 @@ impl Pve<'_> {
 
     async fn through_agent(&self, agent: &str, host: &str, script: String) -> Result<String> {
         let unknown = |cause: &dyn std::fmt::Display| {
-            Error::failed(format!("outcome unknown: {host}'s guest agent lost track of a command ({cause})"))
-                .help("the command was not repeated; check whether it took effect")
-                .with(SENT, true)
+            Error::failed(format!(
+                "outcome unknown: {host}'s guest agent lost track of a command ({cause})"
+            ))
+            .help("the command was not repeated; check whether it took effect")
+            .with(SENT, true)
         };
         let start = Request::post(format!("{agent}/exec"))
             .param("command", "/bin/sh")
@@ -109,13 +135,18 @@ impl Pve<'_> {
                 )));
             }
         };
-        let pid = started.get("pid").and_then(text).ok_or_else(|| unknown(&"PVE gave no pid"))?;
+        let pid = started
+            .get("pid")
+            .and_then(text)
+            .ok_or_else(|| unknown(&"PVE gave no pid"))?;
         let mut pause = Duration::from_millis(10);
         loop {
             // An interrupt lets running work end, so this pause is not the run's.
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
-            let status = self.query(&format!("{agent}/exec-status"), &[("pid", &pid)]).await;
+            let status = self
+                .query(&format!("{agent}/exec-status"), &[("pid", &pid)])
+                .await;
             let status = status.map_err(|error| unknown(&error))?;
             if status.get("exited").is_some_and(flag) {
                 if status.get("signal").is_some() {

@@ -15,7 +15,8 @@ use crate::{Error, Found, Guest, GuestKind, Json, Observer, Progress, Pve, Resul
 
 /// A field of the failure of a login that waiting will not mend.
 const UNVERIFIABLE: &str = "host_key_unverifiable";
-const BY_HAND: &str = "compare the key with the one on the guest's console, and put it in known_hosts";
+const BY_HAND: &str =
+    "compare the key with the one on the guest's console, and put it in known_hosts";
 
 impl Error {
     /// Whether `ssh` refused a guest's host key, and PVE has no way to tell the right one.
@@ -33,11 +34,19 @@ enum Answer {
 
 impl Observer {
     /// Runs a script on a target that is reached directly.
-    pub(super) async fn run_checking_host_key(&self, target: &Target, script: &Script) -> Result<Output> {
+    pub(super) async fn run_checking_host_key(
+        &self,
+        target: &Target,
+        script: &Script,
+    ) -> Result<Output> {
         let pool = &self.run_state.pool;
         let tried = pool.with_learnt_host_keys(target);
         let mut result = pool.run(target, script).await;
-        if tried != *target && result.as_ref().is_err_and(|error| error.is_host_key_refusal()) {
+        if tried != *target
+            && result
+                .as_ref()
+                .is_err_and(|error| error.is_host_key_refusal())
+        {
             // The key has changed again, so `known_hosts` has the first word again: it may have the new key, or mark
             // it as revoked. Another task may have learnt the new key meanwhile.
             if pool.with_learnt_host_keys(target) == tried {
@@ -80,15 +89,21 @@ impl Observer {
         if !target.is_ssh() {
             return Ok(Answer::NoGuest);
         }
-        let Some(pve) = self.cluster_of_target()? else { return Ok(Answer::NoGuest) };
-        let Some(guest) = pve.guest_of_target().await? else { return Ok(Answer::NoGuest) };
+        let Some(pve) = self.cluster_of_target()? else {
+            return Ok(Answer::NoGuest);
+        };
+        let Some(guest) = pve.guest_of_target().await? else {
+            return Ok(Answer::NoGuest);
+        };
         let files = match guest.kind {
             GuestKind::Vm => pve.host_key_files_of_vm(&guest).await?,
             GuestKind::Container => pve.host_key_files_of_container(&guest).await?,
         };
         let keys: Vec<HostKey> = files.lines().filter_map(HostKey::parse).collect();
         if keys.is_empty() {
-            return Err(Error::failed(format!("{guest} has no public host key in /etc/ssh")).help(BY_HAND));
+            return Err(
+                Error::failed(format!("{guest} has no public host key in /etc/ssh")).help(BY_HAND),
+            );
         }
         Ok(Answer::Keys(Box::new(guest), keys))
     }
@@ -97,15 +112,29 @@ impl Observer {
     /// It does not become the task's cluster, which would change the permits that its steps take.
     pub(super) fn cluster_of_target(&self) -> Result<Option<Pve<'_>>> {
         let variable = |name: &str| self.target_var(name).ok().flatten();
-        let Ok(connection) = Connection::from_lookup(&variable) else { return Ok(None) };
+        let Ok(connection) = Connection::from_lookup(&variable) else {
+            return Ok(None);
+        };
         self.secret(connection.credentials.secret().expose());
         let (client, cluster) = self.run_state.connect(&connection)?;
-        let session = Session { connection, client, cluster, limits: Limits::read(self)? };
-        Ok(Some(Pve { observer: self, session: Rc::new(session) }))
+        let session = Session {
+            connection,
+            client,
+            cluster,
+            limits: Limits::read(self)?,
+        };
+        Ok(Some(Pve {
+            observer: self,
+            session: Rc::new(session),
+        }))
     }
 
     fn target_var(&self, name: &str) -> Result<Option<Json>> {
-        Ok(self.task.context.target_var(name)?.filter(|value| !value.is_null()))
+        Ok(self
+            .task
+            .context
+            .target_var(name)?
+            .filter(|value| !value.is_null()))
     }
 }
 
@@ -115,19 +144,35 @@ impl Pve<'_> {
     pub(super) async fn guest_of_target(&self) -> Result<Option<Guest>> {
         let name = self.observer.target_host();
         let address_source = self.observer.target_var(Observer::ADDRESS_SOURCE)?;
-        let vmid = self.observer.target_var("pve_vmid")?.or_else(|| address_source?.get("vmid").cloned());
+        let vmid = self
+            .observer
+            .target_var("pve_vmid")?
+            .or_else(|| address_source?.get("vmid").cloned());
         let vmid: Option<Vmid> = serde_json::from_value(vmid.unwrap_or_default())
             .map_err(|error| Error::invalid(format!("bad value for `pve_vmid`: {error}")))?;
         for kind in [GuestKind::Vm, GuestKind::Container] {
-            let selector = Selector { kind, vmid, name: Some(name.to_owned()), node: None };
-            let Found::Guest(guest) = self.find(&selector).await? else { continue };
+            let selector = Selector {
+                kind,
+                vmid,
+                name: Some(name.to_owned()),
+                node: None,
+            };
+            let Found::Guest(guest) = self.find(&selector).await? else {
+                continue;
+            };
             if guest.name() != name {
-                return Err(Error::failed(format!("id {} belongs to {guest}, not to `{name}`", guest.vmid))
-                    .help("the inventory host must have its guest's name"));
+                return Err(Error::failed(format!(
+                    "id {} belongs to {guest}, not to `{name}`",
+                    guest.vmid
+                ))
+                .help("the inventory host must have its guest's name"));
             }
             if vmid.is_none() && !self.observer.task.context.made_by_pvbook(&guest) {
-                return Err(Error::failed(format!("only its name ties {guest} to this host"))
-                    .help(format!("if it is the same machine, set `pve_vmid: {}`", guest.vmid)));
+                return Err(
+                    Error::failed(format!("only its name ties {guest} to this host")).help(
+                        format!("if it is the same machine, set `pve_vmid: {}`", guest.vmid),
+                    ),
+                );
             }
             return Ok(Some(*guest));
         }
@@ -135,14 +180,24 @@ impl Pve<'_> {
     }
 
     /// Why the settings or the login's privileges keep a VM's agent from telling its host keys.
-    pub(super) async fn host_key_obstacle(&self, vm: &Guest, has_agent: bool) -> Result<Option<Error>> {
+    pub(super) async fn host_key_obstacle(
+        &self,
+        vm: &Guest,
+        has_agent: bool,
+    ) -> Result<Option<Error>> {
         if !has_agent {
             return Ok(Some(
-                Error::failed(format!("{vm} has no guest agent"))
-                    .help(format!("install qemu-guest-agent in it and set `agent: true`, or {BY_HAND}")),
+                Error::failed(format!("{vm} has no guest agent")).help(format!(
+                    "install qemu-guest-agent in it and set `agent: true`, or {BY_HAND}"
+                )),
             ));
         }
-        Ok(self.lacks(&vm.acl(), &self.agent_privileges("VM.GuestAgent.FileRead").await?).await)
+        Ok(self
+            .lacks(
+                &vm.acl(),
+                &self.agent_privileges("VM.GuestAgent.FileRead").await?,
+            )
+            .await)
     }
 
     async fn host_key_files_of_vm(&self, vm: &Guest) -> Result<String> {
@@ -157,11 +212,16 @@ impl Pve<'_> {
                 other => return other,
             }
             if backoff.elapsed() >= self.session.limits.retry / 3 {
-                return Err(Error::failed(format!("the guest agent of {vm} does not answer"))
-                    .help(format!("install and start qemu-guest-agent in it, or {BY_HAND}")));
+                return Err(
+                    Error::failed(format!("the guest agent of {vm} does not answer")).help(
+                        format!("install and start qemu-guest-agent in it, or {BY_HAND}"),
+                    ),
+                );
             }
-            self.observer
-                .progress(Progress::Waiting { what: format!("the guest agent of {vm}"), limit: None });
+            self.observer.progress(Progress::Waiting {
+                what: format!("the guest agent of {vm}"),
+                limit: None,
+            });
             self.observer.run_state.pause(backoff.next_delay()).await?;
         }
     }
@@ -177,6 +237,9 @@ impl Pve<'_> {
     /// A container has no agent, so its node is asked, whose own key `known_hosts` must have.
     async fn host_key_files_of_container(&self, container: &Guest) -> Result<String> {
         let script = Script::new(format!("cat {} 2>/dev/null", HostKey::FILES.join(" ")));
-        Ok(self.read_in_container(container, &script).await?.stdout_text())
+        Ok(self
+            .read_in_container(container, &script)
+            .await?
+            .stdout_text())
     }
 }

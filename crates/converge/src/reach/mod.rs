@@ -30,8 +30,12 @@ impl Observer {
     /// How the task's target is reached.
     pub fn target(&self) -> Result<Target> {
         let target = self.task.context.target()?;
-        let address = self.pinned(FOUND_ADDRESS).and_then(|address| address.as_str()?.parse().ok());
-        Ok(address.map(|address| target.at_address(address)).unwrap_or(target))
+        let address = self
+            .pinned(FOUND_ADDRESS)
+            .and_then(|address| address.as_str()?.parse().ok());
+        Ok(address
+            .map(|address| target.at_address(address))
+            .unwrap_or(target))
     }
 
     /// Has the rest of this task use the address that it is about to make the host's `ansible_host`.
@@ -39,7 +43,8 @@ impl Observer {
         if self.host() != Some(self.target_host()) {
             return Ok(());
         }
-        self.pin(FOUND_ADDRESS, || Ok(address.to_string().into())).map(drop)
+        self.pin(FOUND_ADDRESS, || Ok(address.to_string().into()))
+            .map(drop)
     }
 
     /// As [`Observer::target`], for another program's `ssh`: with the guest's host keys, if `known_hosts` lacks them.
@@ -66,7 +71,9 @@ impl Observer {
     fn beside_playbook(&self, script: &Script) -> Result<Script> {
         let directory = self.var("playbook_dir")?;
         let directory = directory.as_ref().and_then(Json::as_str).unwrap_or(".");
-        Ok(script.clone().preceded_by(&format!("cd {} 2>/dev/null", quote(directory))))
+        Ok(script
+            .clone()
+            .preceded_by(&format!("cd {} 2>/dev/null", quote(directory))))
     }
 
     pub(crate) async fn on_target(&self, script: &Script) -> Result<Output> {
@@ -85,9 +92,11 @@ impl Observer {
         match target.guest() {
             // Boxed, so that every other task's future stays small.
             Some((way, vmid)) => Box::pin(self.pve()?.in_guest(&target, way, vmid, script)).await,
-            None if target.is_local() => {
-                Ok(self.run_state.pool.run(&target, &self.beside_playbook(script)?).await?)
-            }
+            None if target.is_local() => Ok(self
+                .run_state
+                .pool
+                .run(&target, &self.beside_playbook(script)?)
+                .await?),
             None => self.run_checking_host_key(&target, script).await,
         }
     }
@@ -97,8 +106,10 @@ pub(crate) fn succeeded(what: &str, output: Output) -> Result<Output> {
     if output.status == 0 {
         return Ok(output);
     }
-    Err(Error::failed(format!("cannot {what}: {}", output.complaint()))
-        .with("rc", output.status)
-        .with("stdout", output.stdout_text())
-        .with("stderr", output.stderr_text()))
+    Err(
+        Error::failed(format!("cannot {what}: {}", output.complaint()))
+            .with("rc", output.status)
+            .with("stdout", output.stdout_text())
+            .with("stderr", output.stderr_text()),
+    )
 }

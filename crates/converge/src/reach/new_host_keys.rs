@@ -34,7 +34,10 @@ impl Observer {
 
     async fn warning_of(&self, change: &Change) -> Option<String> {
         let mut predictions = change.steps.iter().flat_map(|step| &step.predictions);
-        let reruns_cloud_init = change.diffs.iter().any(|diff| diff.impact == Impact::RerunsCloudInit);
+        let reruns_cloud_init = change
+            .diffs
+            .iter()
+            .any(|diff| diff.impact == Impact::RerunsCloudInit);
         let replaces_disks = change.steps.iter().any(|step| step.replaces_host_keys);
         if self.is_preflight || !(reruns_cloud_init || replaces_disks) {
             return None;
@@ -53,8 +56,15 @@ impl Observer {
         }
         // A warning that cannot be worked out is no reason to stop the change.
         let obstacle = pve.obstacle_after_next_boot(&vm).await.ok()??;
-        let when = if reruns_cloud_init { "will change at its next boot" } else { "may change" };
-        Some(format!("the SSH host key of {vm} {when}, and {}", locked_out(&obstacle)))
+        let when = if reruns_cloud_init {
+            "will change at its next boot"
+        } else {
+            "may change"
+        };
+        Some(format!(
+            "the SSH host key of {vm} {when}, and {}",
+            locked_out(&obstacle)
+        ))
     }
 
     /// The same for the task's target, when only a forecast has made it.
@@ -65,13 +75,19 @@ impl Observer {
             return None;
         }
         let obstacle = pve.obstacle_after_next_boot(&vm).await.ok()??;
-        Some(format!("It will have a new SSH host key, and {}", locked_out(&obstacle)))
+        Some(format!(
+            "It will have a new SSH host key, and {}",
+            locked_out(&obstacle)
+        ))
     }
 }
 
 fn locked_out(obstacle: &Error) -> String {
     let fix = obstacle.fix().unwrap_or_default();
-    format!("SSH tasks will then be refused, as pvbook cannot learn the key: {}; {fix}", obstacle.message())
+    format!(
+        "SSH tasks will then be refused, as pvbook cannot learn the key: {}; {fix}",
+        obstacle.message()
+    )
 }
 
 impl Pve<'_> {
@@ -83,11 +99,16 @@ impl Pve<'_> {
     }
 
     async fn obstacle_after_next_boot(&self, vm: &Guest) -> Result<Option<Error>> {
-        if let Some(obstacle) = self.host_key_obstacle(vm, vm.has_agent_after_restart()).await? {
+        if let Some(obstacle) = self
+            .host_key_obstacle(vm, vm.has_agent_after_restart())
+            .await?
+        {
             return Ok(Some(obstacle));
         }
         // The silence of an agent means nothing in a VM that this run has only just started.
-        if self.observer.run_state.started.borrow().contains(&vm.vmid) || self.answerable(vm).is_err() {
+        if self.observer.run_state.started.borrow().contains(&vm.vmid)
+            || self.answerable(vm).is_err()
+        {
             return Ok(None);
         }
         match self.query(&vm.path("/agent/info"), &[]).await {

@@ -43,17 +43,26 @@ impl Pve<'_> {
         if let Some(target) = self.observer.task.context.node_target(node.as_str())? {
             return Ok(target);
         }
-        let help =
-            format!("add a host named {node} to the inventory, with its `ansible_host` and `ansible_user`");
+        let help = format!(
+            "add a host named {node} to the inventory, with its `ansible_host` and `ansible_user`"
+        );
         let status = self.shared("/cluster/status", &[]).await;
-        let status = status
-            .map_err(|error| error.context(format_args!("cannot find {node}'s address")).help(&help))?;
-        let is = |entry: &Json, key: &str, value: &str| entry.get(key).and_then(Json::as_str) == Some(value);
+        let status = status.map_err(|error| {
+            error
+                .context(format_args!("cannot find {node}'s address"))
+                .help(&help)
+        })?;
+        let is = |entry: &Json, key: &str, value: &str| {
+            entry.get(key).and_then(Json::as_str) == Some(value)
+        };
         let mut entries = status.as_array().into_iter().flatten();
-        let entry = entries.find(|entry| is(entry, "type", "node") && is(entry, "name", node.as_str()));
+        let entry =
+            entries.find(|entry| is(entry, "type", "node") && is(entry, "name", node.as_str()));
         match entry.and_then(|entry| entry.get("ip")?.as_str()?.parse::<std::net::IpAddr>().ok()) {
             Some(address) => Ok(Target::ssh(&address.to_string(), "root")),
-            None => Err(Error::unreachable(format!("PVE gives no address for node {node}")).help(help)),
+            None => {
+                Err(Error::unreachable(format!("PVE gives no address for node {node}")).help(help))
+            }
         }
     }
 
@@ -63,19 +72,37 @@ impl Pve<'_> {
     }
 
     pub(crate) async fn on_node(&self, node: &NodeName, script: &Script) -> Result<Output> {
-        self.observer.real_world(&format!("commands on node {node}"))?;
+        self.observer
+            .real_world(&format!("commands on node {node}"))?;
         let target = self.node_target(node).await?;
-        self.observer.run_state.pool.run(&target, script).await.map_err(|error| {
-            Error::from(error)
-                .help(format!("the inventory host named {node} says how to log in to that node"))
-        })
+        self.observer
+            .run_state
+            .pool
+            .run(&target, script)
+            .await
+            .map_err(|error| {
+                Error::from(error).help(format!(
+                    "the inventory host named {node} says how to log in to that node"
+                ))
+            })
     }
 
     /// Runs a script that changes nothing as root in a running container, through its node.
-    pub(super) async fn read_in_container(&self, container: &Guest, script: &Script) -> Result<Output> {
-        let inside =
-            Target::root_of_container(&self.node_target(&container.node).await?, container.vmid.get());
-        Ok(self.observer.run_state.pool.run(&inside, &script.clone().read_only()).await?)
+    pub(super) async fn read_in_container(
+        &self,
+        container: &Guest,
+        script: &Script,
+    ) -> Result<Output> {
+        let inside = Target::root_of_container(
+            &self.node_target(&container.node).await?,
+            container.vmid.get(),
+        );
+        Ok(self
+            .observer
+            .run_state
+            .pool
+            .run(&inside, &script.clone().read_only())
+            .await?)
     }
 
     fn simulated(&self, node: &NodeName, path: &str) -> Option<PathBuf> {
@@ -88,7 +115,12 @@ impl Pve<'_> {
     }
 
     /// The file at an absolute `path`, hashed on the node, with its first `head` bytes. `None` if there is none.
-    pub async fn node_file(&self, node: &NodeName, path: &str, head: usize) -> Result<Option<NodeFile>> {
+    pub async fn node_file(
+        &self,
+        node: &NodeName,
+        path: &str,
+        head: usize,
+    ) -> Result<Option<NodeFile>> {
         let what = format!("read {path} on {node}");
         if let Some(local) = self.simulated(node, path) {
             return read_local(&local, head)
@@ -104,8 +136,9 @@ impl Pve<'_> {
             return Ok(None);
         }
         let file = parse(&output.stdout);
-        file.map(Some)
-            .ok_or_else(|| Error::failed(format!("cannot {what}: stat or sha256sum gave odd output")))
+        file.map(Some).ok_or_else(|| {
+            Error::failed(format!("cannot {what}: stat or sha256sum gave odd output"))
+        })
     }
 
     /// As [`Pve::node_file`], for a caller that can do without.
@@ -115,7 +148,8 @@ impl Pve<'_> {
         path: &str,
         head: usize,
     ) -> Result<Option<NodeFile>> {
-        self.if_reachable(node, self.node_file(node, path, head)).await
+        self.if_reachable(node, self.node_file(node, path, head))
+            .await
     }
 
     /// A node that could not be reached once is not tried again, as each try may take a whole connect timeout.
@@ -129,12 +163,20 @@ impl Pve<'_> {
         }
         read.await.inspect_err(|error| {
             if error.kind() == crate::ErrorKind::Unreachable {
-                self.cluster().without_ssh.borrow_mut().insert(node.clone(), error.clone());
+                self.cluster()
+                    .without_ssh
+                    .borrow_mut()
+                    .insert(node.clone(), error.clone());
             }
         })
     }
 
-    pub(crate) async fn write_node_file(&self, node: &NodeName, path: &str, content: &[u8]) -> Result<()> {
+    pub(crate) async fn write_node_file(
+        &self,
+        node: &NodeName,
+        path: &str,
+        content: &[u8],
+    ) -> Result<()> {
         let what = format!("write {path} on {node}");
         if let Some(local) = self.simulated(node, path) {
             return write_local(&local, content)
@@ -144,7 +186,11 @@ impl Pve<'_> {
         let script = Script::write_file(
             path,
             content.to_vec(),
-            &Attributes { parents: true, mode: Some(mode.to_owned()), ..Attributes::default() },
+            &Attributes {
+                parents: true,
+                mode: Some(mode.to_owned()),
+                ..Attributes::default()
+            },
         );
         // Writing the same bytes twice is harmless, so a lost link may repeat it as it would a read.
         let written = succeeded(&what, self.on_node(node, &script.read_only()).await?);
@@ -180,7 +226,13 @@ fn read_local(path: &Path, head: usize) -> std::io::Result<Option<NodeFile>> {
     content.truncate(head);
     let metadata = path.metadata()?;
     let (ctime, mode) = (metadata.ctime().unsigned_abs(), metadata.mode() & 0o777);
-    Ok(Some(NodeFile { size, ctime, mode, sha256, head: content }))
+    Ok(Some(NodeFile {
+        size,
+        ctime,
+        mode,
+        sha256,
+        head: content,
+    }))
 }
 
 fn write_local(path: &Path, content: &[u8]) -> std::io::Result<()> {
@@ -189,6 +241,9 @@ fn write_local(path: &Path, content: &[u8]) -> std::io::Result<()> {
     let mut file = tempfile::NamedTempFile::new_in(directory)?;
     file.write_all(content)?;
     let old = path.metadata().ok().map(|metadata| metadata.mode());
-    file.as_file().set_permissions(PermissionsExt::from_mode(NodeFile::private_mode(old, content)))?;
+    file.as_file()
+        .set_permissions(PermissionsExt::from_mode(NodeFile::private_mode(
+            old, content,
+        )))?;
     file.persist(path).map(drop).map_err(|error| error.error)
 }

@@ -64,12 +64,17 @@ pub struct Spec {
 
 fn schema_of<A: JsonSchema>() -> Json {
     let settings = SchemaSettings::draft07().with(|settings| settings.inline_subschemas = true);
-    settings.into_generator().into_root_schema_for::<A>().to_value()
+    settings
+        .into_generator()
+        .into_root_schema_for::<A>()
+        .to_value()
 }
 
 fn build_module<M: Module>(args: Json) -> Decoded<Result<Option<Box<dyn AnyModule>>>> {
     let module: M = serde_path_to_error::deserialize(args)?;
-    Ok(module.check().map(|()| Some(Box::new(module) as Box<dyn AnyModule>)))
+    Ok(module
+        .check()
+        .map(|()| Some(Box::new(module) as Box<dyn AnyModule>)))
 }
 
 fn build_nothing<A: DeserializeOwned>(args: Json) -> Decoded<Result<Option<Box<dyn AnyModule>>>> {
@@ -102,7 +107,8 @@ impl Spec {
 
     /// A module that works on the task's target. It is in `ansible.builtin` unless `collections` says otherwise.
     pub const fn host<M: Module>(name: &'static str) -> Self {
-        Self::new(name, Kind::Host, schema_of::<M>, build_module::<M>).collections(&["ansible.builtin"])
+        Self::new(name, Kind::Host, schema_of::<M>, build_module::<M>)
+            .collections(&["ansible.builtin"])
     }
 
     /// An engine built-in, which reads its arguments with [`Spec::parse`].
@@ -155,10 +161,13 @@ impl Spec {
 
     /// Whether a task may call the module `name`, bare or with a collection's prefix.
     pub fn answers_to(&self, name: &str) -> bool {
-        let (prefix, short) =
-            name.rsplit_once('.').map_or((None, name), |(prefix, short)| (Some(prefix), short));
+        let (prefix, short) = name
+            .rsplit_once('.')
+            .map_or((None, name), |(prefix, short)| (Some(prefix), short));
         (short == self.name || self.aliases.contains(&short))
-            && prefix.is_none_or(|prefix| prefix == "ansible.legacy" || self.collections.contains(&prefix))
+            && prefix.is_none_or(|prefix| {
+                prefix == "ansible.legacy" || self.collections.contains(&prefix)
+            })
     }
 
     fn parsed(&self) -> &(Json, Params) {
@@ -208,7 +217,12 @@ impl Spec {
     pub(crate) fn instantiate(&self, args: Map) -> Result<Box<dyn AnyModule>> {
         self.decode(args, &[])
             .map_err(|problems| self.error(problems))?
-            .ok_or_else(|| Error::invalid(format!("{} is run by the engine, not as a module", self.name)))
+            .ok_or_else(|| {
+                Error::invalid(format!(
+                    "{} is run by the engine, not as a module",
+                    self.name
+                ))
+            })
     }
 
     fn error(&self, problems: Vec<ArgProblem>) -> Error {
@@ -216,33 +230,48 @@ impl Spec {
             let error = Error::invalid(problem.message);
             problem.help.into_iter().fold(error, Error::help)
         });
-        Error::all(errors).err().unwrap_or_else(|| Error::invalid(format!("bad arguments for {}", self.name)))
+        Error::all(errors)
+            .err()
+            .unwrap_or_else(|| Error::invalid(format!("bad arguments for {}", self.name)))
     }
 
-    fn decode(&self, args: Map, templated: &[&str]) -> Result<Option<Box<dyn AnyModule>>, Vec<ArgProblem>> {
+    fn decode(
+        &self,
+        args: Map,
+        templated: &[&str],
+    ) -> Result<Option<Box<dyn AnyModule>>, Vec<ArgProblem>> {
         let (mut args, mut problems) = self.normalise(args, templated);
         // Serde stops at the first bad field, so each is set aside in turn to report them all.
         loop {
             let complete = problems.is_empty() && templated.is_empty();
             match (self.build)(Json::Object(args.clone())) {
                 Ok(Ok(module)) if problems.is_empty() => return Ok(module),
-                Ok(Err(error)) if complete => problems.extend(error.split().iter().map(|error| ArgProblem {
-                    argument: None,
-                    message: error.message().to_owned(),
-                    help: error.fix().map(str::to_owned),
-                })),
+                Ok(Err(error)) if complete => {
+                    problems.extend(error.split().iter().map(|error| ArgProblem {
+                        argument: None,
+                        message: error.message().to_owned(),
+                        help: error.fix().map(str::to_owned),
+                    }))
+                }
                 Ok(_) => {}
                 Err(error) if !complete && is_missing_argument(&error) => {}
                 Err(error) => {
                     let problem = self.type_problem(&error);
-                    let removed = problem.argument.as_ref().and_then(|name| args.shift_remove(name));
+                    let removed = problem
+                        .argument
+                        .as_ref()
+                        .and_then(|name| args.shift_remove(name));
                     problems.push(problem);
                     if removed.is_some() {
                         continue;
                     }
                 }
             }
-            return if problems.is_empty() { Ok(None) } else { Err(problems) };
+            return if problems.is_empty() {
+                Ok(None)
+            } else {
+                Err(problems)
+            };
         }
     }
 
@@ -262,11 +291,24 @@ impl Spec {
             match self.param(&name) {
                 Some(param) if value.is_null() && !param.takes_anything() => {}
                 Some(param) => {
-                    let key = if param.numbered { name.clone() } else { param.name.clone() };
-                    if args.insert(key, coerce::coerce(value, &param.schema)).is_some() {
-                        let message =
-                            format!("`{name}` is given twice: it is another name for `{}`", param.name);
-                        problems.push(ArgProblem { argument: Some(name), message, help: None });
+                    let key = if param.numbered {
+                        name.clone()
+                    } else {
+                        param.name.clone()
+                    };
+                    if args
+                        .insert(key, coerce::coerce(value, &param.schema))
+                        .is_some()
+                    {
+                        let message = format!(
+                            "`{name}` is given twice: it is another name for `{}`",
+                            param.name
+                        );
+                        problems.push(ArgProblem {
+                            argument: Some(name),
+                            message,
+                            help: None,
+                        });
                     }
                 }
                 None if self.is_open() => drop(args.insert(name, value)),
@@ -274,13 +316,18 @@ impl Spec {
             }
         }
         for param in self.params().iter().filter(|param| param.required) {
-            let misspelt = |problem: &ArgProblem| problem.help.as_deref() == Some(&did_you_mean(&param.name));
+            let misspelt =
+                |problem: &ArgProblem| problem.help.as_deref() == Some(&did_you_mean(&param.name));
             if !args.contains_key(&param.name)
                 && !later.contains(&&*param.name)
                 && !problems.iter().any(misspelt)
             {
                 let message = format!("{} needs the argument `{}`", self.name, param.name);
-                problems.push(ArgProblem { argument: None, message, help: None });
+                problems.push(ArgProblem {
+                    argument: None,
+                    message,
+                    help: None,
+                });
             }
         }
         (args, problems)
@@ -290,12 +337,22 @@ impl Spec {
         let argument = Some(name.to_owned());
         if let Some((_, reason)) = self.refused.iter().find(|(refused, _)| *refused == name) {
             let message = format!("{} does not support the argument `{name}`", self.name);
-            return ArgProblem { argument, message, help: Some((*reason).to_owned()) };
+            return ArgProblem {
+                argument,
+                message,
+                help: Some((*reason).to_owned()),
+            };
         }
         let names = self.params().iter().flat_map(Param::spellings);
-        let help = closest(name, names)
-            .map_or_else(|| format!("`pvbook doc {}` lists its arguments", self.name), did_you_mean);
-        ArgProblem { argument, message: format!("{} has no argument `{name}`", self.name), help: Some(help) }
+        let help = closest(name, names).map_or_else(
+            || format!("`pvbook doc {}` lists its arguments", self.name),
+            did_you_mean,
+        );
+        ArgProblem {
+            argument,
+            message: format!("{} has no argument `{name}`", self.name),
+            help: Some(help),
+        }
     }
 
     fn type_problem(&self, error: &serde_path_to_error::Error<serde_json::Error>) -> ArgProblem {
@@ -305,12 +362,20 @@ impl Spec {
         };
         let message = match argument.as_deref().map(|name| self.param(name)) {
             Some(Some(param)) if param.secret => {
-                format!("bad value for `{}`: expected {}", error.path(), param.type_name())
+                format!(
+                    "bad value for `{}`: expected {}",
+                    error.path(),
+                    param.type_name()
+                )
             }
             Some(_) => format!("bad value for `{}`: {}", error.path(), error.inner()),
             None => format!("bad arguments for {}: {}", self.name, error.inner()),
         };
-        ArgProblem { argument, message: message.replace("unknown variant", "unknown choice"), help: None }
+        ArgProblem {
+            argument,
+            message: message.replace("unknown variant", "unknown choice"),
+            help: None,
+        }
     }
 }
 

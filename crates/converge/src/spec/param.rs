@@ -23,22 +23,41 @@ pub(super) struct Params {
 
 impl Params {
     pub fn read(schema: &Json) -> Self {
-        let entries = |key: &str| schema.get(key).and_then(Json::as_object).into_iter().flatten();
+        let entries = |key: &str| {
+            schema
+                .get(key)
+                .and_then(Json::as_object)
+                .into_iter()
+                .flatten()
+        };
         let required = strings(schema.get("required"));
-        let named =
-            entries("properties").map(|(name, schema)| Param::new(name, schema, required.contains(name)));
+        let named = entries("properties")
+            .map(|(name, schema)| Param::new(name, schema, required.contains(name)));
         // Patterns are all of the form `^stem\d+$`.
         let numbered = entries("patternProperties").map(|(pattern, schema)| {
             let stem = pattern.trim_start_matches('^').trim_end_matches(r"\d+$");
-            Param { numbered: true, ..Param::new(stem, schema, false) }
+            Param {
+                numbered: true,
+                ..Param::new(stem, schema, false)
+            }
         });
-        let open = schema.get("additionalProperties").is_some_and(|rest| rest.as_bool() != Some(false));
-        Self { list: named.chain(numbered).collect(), open }
+        let open = schema
+            .get("additionalProperties")
+            .is_some_and(|rest| rest.as_bool() != Some(false));
+        Self {
+            list: named.chain(numbered).collect(),
+            open,
+        }
     }
 }
 
 fn strings(list: Option<&Json>) -> Vec<String> {
-    list.and_then(Json::as_array).into_iter().flatten().filter_map(Json::as_str).map(str::to_owned).collect()
+    list.and_then(Json::as_array)
+        .into_iter()
+        .flatten()
+        .filter_map(Json::as_str)
+        .map(str::to_owned)
+        .collect()
 }
 
 impl Param {
@@ -48,7 +67,10 @@ impl Param {
             numbered: false,
             aliases: strings(schema.get("x-aliases")),
             required,
-            secret: schema.get("writeOnly").and_then(Json::as_bool).unwrap_or(false),
+            secret: schema
+                .get("writeOnly")
+                .and_then(Json::as_bool)
+                .unwrap_or(false),
             document: schema.get("x-document").is_some(),
             schema: schema.clone(),
         }
@@ -64,7 +86,9 @@ impl Param {
     }
 
     pub(super) fn spellings(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&self.name).chain(&self.aliases).map(String::as_str)
+        std::iter::once(&self.name)
+            .chain(&self.aliases)
+            .map(String::as_str)
     }
 
     pub(super) fn takes_anything(&self) -> bool {
@@ -72,7 +96,10 @@ impl Param {
     }
 
     pub fn description(&self) -> &str {
-        self.schema.get("description").and_then(Json::as_str).unwrap_or_default()
+        self.schema
+            .get("description")
+            .and_then(Json::as_str)
+            .unwrap_or_default()
     }
 
     pub fn default(&self) -> Option<&Json> {
@@ -82,7 +109,12 @@ impl Param {
     /// The words that it takes, if they are a fixed set.
     pub fn choices(&self) -> Vec<&str> {
         let words = alternatives(&self.schema).into_iter().flat_map(|schema| {
-            schema.get("enum").and_then(Json::as_array).into_iter().flatten().chain(schema.get("const"))
+            schema
+                .get("enum")
+                .and_then(Json::as_array)
+                .into_iter()
+                .flatten()
+                .chain(schema.get("const"))
         });
         words.filter_map(Json::as_str).collect()
     }
@@ -96,6 +128,10 @@ impl Param {
             other => other,
         });
         let names = names.collect::<Vec<_>>();
-        if names.is_empty() { "any".to_owned() } else { names.join(" or ") }
+        if names.is_empty() {
+            "any".to_owned()
+        } else {
+            names.join(" or ")
+        }
     }
 }

@@ -16,13 +16,19 @@ pub struct Endpoint(Url);
 impl Endpoint {
     /// The host name or address, without brackets.
     pub fn host(&self) -> &str {
-        self.0.host_str().unwrap_or_default().trim_matches(['[', ']'])
+        self.0
+            .host_str()
+            .unwrap_or_default()
+            .trim_matches(['[', ']'])
     }
 
     /// The URL of an API path, in the `json` or `extjs` format. Whatever a URL cannot hold is percent-encoded.
     pub(crate) fn api(&self, format: &str, path: &str, query: &str) -> String {
         let mut url = self.0.clone();
-        url.set_path(&format!("{}/api2/{format}{path}", self.0.path().trim_end_matches('/')));
+        url.set_path(&format!(
+            "{}/api2/{format}{path}",
+            self.0.path().trim_end_matches('/')
+        ));
         url.set_query(Some(query).filter(|query| !query.is_empty()));
         url.into()
     }
@@ -55,7 +61,9 @@ impl FromStr for Endpoint {
             ));
         }
         let invalid = |reason: &dyn fmt::Display| {
-            Invalid(format!("{text:?} is not a URL like https://pve1.example.com:8006: {reason}"))
+            Invalid(format!(
+                "{text:?} is not a URL like https://pve1.example.com:8006: {reason}"
+            ))
         };
         let full = if text.contains("://") {
             text.to_owned()
@@ -63,7 +71,10 @@ impl FromStr for Endpoint {
             format!("https://[{text}]:{PVE_PORT}")
         } else {
             let (authority, path) = text.split_once('/').unwrap_or((text, ""));
-            let has_port = authority.rsplit(']').next().is_some_and(|tail| tail.contains(':'));
+            let has_port = authority
+                .rsplit(']')
+                .next()
+                .is_some_and(|tail| tail.contains(':'));
             if has_port {
                 format!("https://{text}")
             } else {
@@ -74,7 +85,13 @@ impl FromStr for Endpoint {
         if url.scheme() != "https" {
             return Err(invalid(&"PVE's API is served over https only"));
         }
-        let prefix = url.path().split("/api2").next().unwrap_or_default().trim_end_matches('/').to_owned();
+        let prefix = url
+            .path()
+            .split("/api2")
+            .next()
+            .unwrap_or_default()
+            .trim_end_matches('/')
+            .to_owned();
         url.set_path(&prefix);
         url.set_query(None);
         url.set_fragment(None);

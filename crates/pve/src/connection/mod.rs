@@ -45,12 +45,19 @@ impl Credentials {
     pub fn token(text: &str) -> Result<Self, Invalid> {
         let text = text.trim().trim_start_matches("PVEAPIToken=");
         let (id, secret) = text.rsplit_once('=').unwrap_or_default();
-        if !id.contains('@') || !id.contains('!') || secret.is_empty() || text.contains(char::is_control) {
+        if !id.contains('@')
+            || !id.contains('!')
+            || secret.is_empty()
+            || text.contains(char::is_control)
+        {
             return Err(Invalid(
                 "a token has the form USER@REALM!NAME=SECRET; in a shell, put it in single quotes to keep the !".into(),
             ));
         }
-        Ok(Self::Token { id: id.to_owned(), secret: Secret::new(secret) })
+        Ok(Self::Token {
+            id: id.to_owned(),
+            secret: Secret::new(secret),
+        })
     }
 
     /// The user, or the token's full id.
@@ -95,10 +102,13 @@ impl Connection {
     }
 
     /// A connection with a token and a pinned certificate, and nothing from the environment.
-    pub fn pinned(urls: &[impl AsRef<str>], token: &str, fingerprint: &str) -> Result<Self, Invalid> {
+    pub fn pinned(
+        urls: &[impl AsRef<str>],
+        token: &str,
+        fingerprint: &str,
+    ) -> Result<Self, Invalid> {
         let urls: Vec<&str> = urls.iter().map(AsRef::as_ref).collect();
-        let given =
-            serde_json::json!({ "pve_url": urls, "pve_token": token, "pve_fingerprint": fingerprint });
+        let given = serde_json::json!({ "pve_url": urls, "pve_token": token, "pve_fingerprint": fingerprint });
         Self::from_sources(&|name| given.get(name).cloned(), &|_| None)
     }
 
@@ -118,14 +128,22 @@ impl Connection {
         environment: &dyn Fn(&str) -> Option<String>,
     ) -> Result<Self, Invalid> {
         let host = |name: &str| variables(name).filter(is_set);
-        let env = |name: &str| environment(&name.to_ascii_uppercase()).map(Value::String).filter(is_set);
+        let env = |name: &str| {
+            environment(&name.to_ascii_uppercase())
+                .map(Value::String)
+                .filter(is_set)
+        };
         let own_urls: Vec<Endpoint> = list(&host, "pve_url")?;
         let env_urls: Result<Vec<Endpoint>, _> = list(&env, "pve_url");
         let elsewhere = !own_urls.is_empty()
             && !env_urls
                 .as_ref()
                 .is_ok_and(|urls| urls.is_empty() || urls.iter().any(|url| own_urls.contains(url)));
-        let urls = if own_urls.is_empty() { env_urls? } else { own_urls };
+        let urls = if own_urls.is_empty() {
+            env_urls?
+        } else {
+            own_urls
+        };
         if urls.is_empty() {
             return Err(Invalid(
                 "no Proxmox VE cluster is named: set pve_url in the inventory or PVE_URL in the environment, \
@@ -142,7 +160,8 @@ impl Connection {
             "pve_token" if names_any(&LOGIN) => host(name).or_else(|| {
                 let user = format!("{}!", host("pve_user")?.as_str()?);
                 env(name).filter(|token| {
-                    host("pve_password").is_none() && token.as_str().is_some_and(|t| t.starts_with(&user))
+                    host("pve_password").is_none()
+                        && token.as_str().is_some_and(|t| t.starts_with(&user))
                 })
             }),
             _ => either(name),
@@ -152,24 +171,42 @@ impl Connection {
             Some(value) => crate::number(&value)
                 .and_then(|limit| u16::try_from(limit).ok())
                 .filter(|limit| *limit > 0)
-                .ok_or_else(|| named("pve_request_limit", "expected a whole number from 1 to 65535"))?
+                .ok_or_else(|| {
+                    named(
+                        "pve_request_limit",
+                        "expected a whole number from 1 to 65535",
+                    )
+                })?
                 .into(),
         };
-        let mut demands = if names_any(&TRUST) { trust(&host)? } else { trust(&env)? };
+        let mut demands = if names_any(&TRUST) {
+            trust(&host)?
+        } else {
+            trust(&env)?
+        };
         // `pve_validate_certs` by itself names nothing that vouches for the server, so the environment's pin holds.
         let has_authority = demands.ca_file.is_some() && demands.validate_certs;
         if demands.fingerprints.is_empty() && !has_authority {
             demands.fingerprints = trust(&env)?.fingerprints;
         }
-        Ok(Self { urls, credentials: credentials(&login, elsewhere)?, trust: demands, request_limit })
+        Ok(Self {
+            urls,
+            credentials: credentials(&login, elsewhere)?,
+            trust: demands,
+            request_limit,
+        })
     }
 
     /// The pins and the authority that a host's `pve_*` variables, or else the environment, give for `server`.
     /// Those that stand beside the URLs of other servers are not for it.
     pub fn trust_in(server: &Endpoint, variables: Lookup<'_>) -> Result<Trust, Invalid> {
         let host = |name: &str| variables(name).filter(is_set);
-        let env =
-            |name: &str| std::env::var(name.to_ascii_uppercase()).ok().map(Value::String).filter(is_set);
+        let env = |name: &str| {
+            std::env::var(name.to_ascii_uppercase())
+                .ok()
+                .map(Value::String)
+                .filter(is_set)
+        };
         let sources: [(Lookup<'_>, Lookup<'_>); 2] = [(&host, &env), (&env, &host)];
         for (source, other) in sources {
             let mut urls: Vec<Endpoint> = list(source, "pve_url")?;
@@ -239,15 +276,23 @@ fn is_set(value: &Value) -> bool {
 }
 
 fn named(name: &str, reason: &str) -> Invalid {
-    Invalid(format!("{name} (or {}): {reason}", name.to_ascii_uppercase()))
+    Invalid(format!(
+        "{name} (or {}): {reason}",
+        name.to_ascii_uppercase()
+    ))
 }
 
 fn single(source: Lookup<'_>, name: &str) -> Result<Option<String>, Invalid> {
-    source(name).map(|value| scalar(&value).map_err(|cause| named(name, &cause.0))).transpose()
+    source(name)
+        .map(|value| scalar(&value).map_err(|cause| named(name, &cause.0)))
+        .transpose()
 }
 
 /// A list, or one text with commas or spaces between the entries.
-fn list<T: std::str::FromStr<Err = Invalid>>(source: Lookup<'_>, name: &str) -> Result<Vec<T>, Invalid> {
+fn list<T: std::str::FromStr<Err = Invalid>>(
+    source: Lookup<'_>,
+    name: &str,
+) -> Result<Vec<T>, Invalid> {
     let entries = match source(name) {
         None => Ok(Vec::new()),
         Some(Value::Array(items)) => items.iter().map(|item| scalar(item)?.parse()).collect(),

@@ -20,7 +20,9 @@ impl Format {
         let stem = config_key.trim_end_matches(|c: char| c.is_ascii_digit());
         let numbered = stem.len() < config_key.len();
         let default_key = match (stem, numbered) {
-            ("ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate" | "unused", true) => Some("file"),
+            ("ide" | "sata" | "scsi" | "virtio" | "efidisk" | "tpmstate" | "unused", true) => {
+                Some("file")
+            }
             ("mp", true) | ("rootfs", false) => Some("volume"),
             ("net", true) | ("watchdog", false) => Some("model"),
             ("hostpci" | "usb", true) => Some("host"),
@@ -68,7 +70,11 @@ impl Format {
     /// Every name of a sub-key that PVE stores under whichever name it was given, and takes only once.
     pub fn synonyms(self, name: &str) -> &'static [&'static str] {
         const FREEZE: &[&str] = &["freeze-fs", "freeze-fs-on-backup", "guest-fsfreeze"];
-        if self.default_key == Some("enabled") && FREEZE.contains(&name) { FREEZE } else { &[] }
+        if self.default_key == Some("enabled") && FREEZE.contains(&name) {
+            FREEZE
+        } else {
+            &[]
+        }
     }
 
     /// The sub-keys that cannot stand beside this one.
@@ -87,13 +93,18 @@ impl Format {
 pub(super) fn meaning(name: &str, value: &str) -> String {
     match name {
         "macaddr" | "hwaddr" | "uuid" | "ip6" | "gw6" => value.to_ascii_lowercase(),
-        "size" => DiskSize::from_pve(value).map_or_else(|_| value.to_owned(), |size| size.to_string()),
+        "size" => {
+            DiskSize::from_pve(value).map_or_else(|_| value.to_owned(), |size| size.to_string())
+        }
         // PVE splits a list at spaces too, and stores it with semicolons.
         "order" => crate::tags::split(value).collect::<Vec<_>>().join(";"),
         // Free text, where `on` and `1` are different names.
-        "file" | "volume" | "serial" | "name" | "bridge" | "mapping" | "model" | "product" | "vendor"
-        | "mp" | "host" | "dirid" => value.to_owned(),
-        _ => match (boolean(value), value.contains('.').then(|| value.parse::<f64>())) {
+        "file" | "volume" | "serial" | "name" | "bridge" | "mapping" | "model" | "product"
+        | "vendor" | "mp" | "host" | "dirid" => value.to_owned(),
+        _ => match (
+            boolean(value),
+            value.contains('.').then(|| value.parse::<f64>()),
+        ) {
             (Some(flag), _) => u8::from(flag).to_string(),
             (None, Some(Ok(number))) => number.to_string(),
             _ => value.to_owned(),

@@ -33,16 +33,26 @@ impl Props {
     /// An empty value for a config key such as `net0`.
     pub fn new(config_key: &str) -> Self {
         let format = Format::of(config_key).unwrap_or_default();
-        Self { key: config_key.to_owned(), format, parts: IndexMap::new() }
+        Self {
+            key: config_key.to_owned(),
+            format,
+            parts: IndexMap::new(),
+        }
     }
 
     pub fn parse(config_key: &str, text: &str) -> Result<Self, Invalid> {
         let mut props = Self::new(config_key);
-        for part in text.split(',').map(str::trim).filter(|part| !part.is_empty()) {
+        for part in text
+            .split(',')
+            .map(str::trim)
+            .filter(|part| !part.is_empty())
+        {
             match (part.split_once('='), props.format.default_key) {
                 (Some((name, value)), _) => props.add(name, value)?,
                 (None, Some(name)) => props.add(name, part)?,
-                (None, None) => return Err(props.invalid(&format!("{part:?} needs the form name=value"))),
+                (None, None) => {
+                    return Err(props.invalid(&format!("{part:?} needs the form name=value")));
+                }
             }
         }
         Ok(props)
@@ -59,12 +69,15 @@ impl Props {
         for (name, value) in map {
             let text = match value {
                 Value::Null => Some(String::new()),
-                Value::Array(items) => {
-                    items.iter().map(crate::text).collect::<Option<Vec<_>>>().map(|items| items.join(";"))
-                }
+                Value::Array(items) => items
+                    .iter()
+                    .map(crate::text)
+                    .collect::<Option<Vec<_>>>()
+                    .map(|items| items.join(";")),
                 other => crate::text(other),
             };
-            let text = text.ok_or_else(|| props.invalid(&format!("{name:?} needs a plain value")))?;
+            let text =
+                text.ok_or_else(|| props.invalid(&format!("{name:?} needs a plain value")))?;
             props.add(name, &text)?;
         }
         Ok(props)
@@ -77,7 +90,11 @@ impl Props {
     /// Sets a sub-key. An empty value removes it, as PVE refuses `name=`.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), Invalid> {
         let (name, value) = (name.trim(), value.trim());
-        if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c)) {
+        if name.is_empty()
+            || !name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        {
             return Err(self.invalid(&format!("{name:?} is not the name of an option")));
         }
         if value.contains(|c: char| c == ',' || c.is_control()) {
@@ -93,12 +110,17 @@ impl Props {
             self.remove(name);
         } else if self.format.is_limit_in_bytes(name) {
             // PVE's own conversion always gives 0, which is no limit (qemu-server, `parse_drive`).
-            let wrong =
-                |_| self.invalid(&format!("{name} takes a whole number of bytes a second, not {value}"));
+            let wrong = |_| {
+                self.invalid(&format!(
+                    "{name} takes a whole number of bytes a second, not {value}"
+                ))
+            };
             let mebibytes = value.parse::<u64>().map_err(wrong)? as f64 / (1024.0 * 1024.0);
-            self.parts.insert(self.stored_name(name).to_owned(), mebibytes.to_string());
+            self.parts
+                .insert(self.stored_name(name).to_owned(), mebibytes.to_string());
         } else {
-            self.parts.insert(self.stored_name(name).to_owned(), value.to_owned());
+            self.parts
+                .insert(self.stored_name(name).to_owned(), value.to_owned());
         }
         Ok(())
     }
@@ -108,7 +130,9 @@ impl Props {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.parts.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+        self.parts
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.as_str()))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -120,9 +144,15 @@ impl Props {
     pub fn merge(&mut self, other: &Self) {
         for (name, value) in other.iter() {
             if !self.holds(name, value) {
-                self.parts.insert(self.stored_name(name).to_owned(), value.to_owned());
+                self.parts
+                    .insert(self.stored_name(name).to_owned(), value.to_owned());
             }
-            for rival in self.format.rivals(name).iter().filter(|rival| other.get(rival).is_none()) {
+            for rival in self
+                .format
+                .rivals(name)
+                .iter()
+                .filter(|rival| other.get(rival).is_none())
+            {
                 self.remove(rival);
             }
         }
@@ -130,18 +160,26 @@ impl Props {
 
     /// Equal but for order and the spelling of booleans, MAC addresses, numbers and sizes.
     pub fn same_meaning(&self, other: &Self) -> bool {
-        self.parts.len() == other.parts.len() && other.iter().all(|(name, value)| self.holds(name, value))
+        self.parts.len() == other.parts.len()
+            && other.iter().all(|(name, value)| self.holds(name, value))
     }
 
     /// The name under which this value has, or would have, the sub-key.
     fn stored_name<'a>(&self, name: &'a str) -> &'a str {
-        let in_use = self.format.synonyms(name).iter().find(|synonym| self.parts.contains_key(**synonym));
-        in_use.copied().unwrap_or_else(|| self.format.canonical_name(name))
+        let in_use = self
+            .format
+            .synonyms(name)
+            .iter()
+            .find(|synonym| self.parts.contains_key(**synonym));
+        in_use
+            .copied()
+            .unwrap_or_else(|| self.format.canonical_name(name))
     }
 
     /// Whether the sub-key has this value, in any spelling.
     pub fn holds(&self, name: &str, value: &str) -> bool {
-        self.get(name).is_some_and(|own| formats::meaning(name, own) == formats::meaning(name, value))
+        self.get(name)
+            .is_some_and(|own| formats::meaning(name, own) == formats::meaning(name, value))
     }
 
     /// Like `set`, but a sub-key given twice is an error, as it is to PVE.
@@ -170,7 +208,11 @@ impl fmt::Display for Props {
             && let Some(value) = self.get(name).filter(|value| !value.contains('='))
         {
             rest.remove(name);
-            let mac = self.format.is_nic_model(value).then(|| rest.remove("macaddr")).flatten();
+            let mac = self
+                .format
+                .is_nic_model(value)
+                .then(|| rest.remove("macaddr"))
+                .flatten();
             parts.push(mac.map_or_else(|| value.to_owned(), |mac| format!("{value}={mac}")));
         }
         parts.extend(rest.iter().map(|(name, value)| format!("{name}={value}")));

@@ -70,12 +70,20 @@ impl Watch {
     }
 
     fn unfinished(&self) -> Error {
-        Error::unfinished(&self.upid, self.began.elapsed(), self.last_failure.borrow().as_ref())
+        Error::unfinished(
+            &self.upid,
+            self.began.elapsed(),
+            self.last_failure.borrow().as_ref(),
+        )
     }
 }
 
 fn task_path(upid: &Upid, leaf: &str) -> String {
-    format!("/nodes/{}/tasks/{}/{leaf}", upid.node(), segment(upid.as_str()))
+    format!(
+        "/nodes/{}/tasks/{}/{leaf}",
+        upid.node(),
+        segment(upid.as_str())
+    )
 }
 
 impl Client {
@@ -108,29 +116,60 @@ impl Client {
         if exit == "OK" {
             return Ok(TaskEnd::default());
         }
-        let log =
-            timeout(LOG_PATIENCE, self.task_log(upid)).await.ok().and_then(Result::ok).unwrap_or_default();
-        if exit.strip_prefix("WARNINGS: ").is_some_and(|count| count.parse::<u32>().is_ok()) {
-            let warnings: Vec<_> =
-                log.iter().filter_map(|line| line.strip_prefix("WARN: ")).map(Into::into).collect();
+        let log = timeout(LOG_PATIENCE, self.task_log(upid))
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default();
+        if exit
+            .strip_prefix("WARNINGS: ")
+            .is_some_and(|count| count.parse::<u32>().is_ok())
+        {
+            let warnings: Vec<_> = log
+                .iter()
+                .filter_map(|line| line.strip_prefix("WARN: "))
+                .map(Into::into)
+                .collect();
             let unexplained = || vec![format!("{upid} ended with {exit}")];
-            return Ok(TaskEnd { warnings: if warnings.is_empty() { unexplained() } else { warnings } });
+            return Ok(TaskEnd {
+                warnings: if warnings.is_empty() {
+                    unexplained()
+                } else {
+                    warnings
+                },
+            });
         }
         let skipped = log.len().saturating_sub(LOG_TAIL);
-        Err(Error::task_failed(upid, &exit, log.into_iter().skip(skipped).collect()))
+        Err(Error::task_failed(
+            upid,
+            &exit,
+            log.into_iter().skip(skipped).collect(),
+        ))
     }
 
     /// A task's whole log.
     async fn task_log(&self, upid: &Upid) -> Result<Vec<String>, Error> {
-        Ok(log_lines(&self.read(&Request::get(task_path(upid, "log")).param("limit", 0)).await?))
+        Ok(log_lines(
+            &self
+                .read(&Request::get(task_path(upid, "log")).param("limit", 0))
+                .await?,
+        ))
     }
 
-    async fn follow_log(&self, upid: &Upid, on_log: Option<&dyn Fn(&str)>) -> std::convert::Infallible {
-        let Some(on_log) = on_log else { return std::future::pending().await };
+    async fn follow_log(
+        &self,
+        upid: &Upid,
+        on_log: Option<&dyn Fn(&str)>,
+    ) -> std::convert::Infallible {
+        let Some(on_log) = on_log else {
+            return std::future::pending().await;
+        };
         let (began, mut seen) = (Instant::now(), 0);
         loop {
             sleep((began.elapsed() / 20).clamp(LOG_EVERY, LOG_EVERY * 5)).await;
-            let request = Request::get(task_path(upid, "log")).param("start", seen).param("limit", 5000);
+            let request = Request::get(task_path(upid, "log"))
+                .param("start", seen)
+                .param("limit", 5000);
             for line in log_lines(&self.send(&request).await.unwrap_or_default()) {
                 seen += 1;
                 on_log(&line);
@@ -145,7 +184,12 @@ impl Client {
         silence: Duration,
     ) -> Result<String, Error> {
         let Watches { nodes, usual } = self.watches();
-        let node = Rc::clone(nodes.borrow_mut().entry(watch.upid.node().clone()).or_default());
+        let node = Rc::clone(
+            nodes
+                .borrow_mut()
+                .entry(watch.upid.node().clone())
+                .or_default(),
+        );
         node.watches.borrow_mut().push(Rc::downgrade(watch));
         let kind = format!("{} {workload}", watch.upid.kind());
         let expected = usual.borrow().get(&kind).copied();
@@ -153,7 +197,9 @@ impl Client {
         loop {
             if let Some(exit) = watch.exit.take() {
                 let late = expected.is_some_and(|expected| watch.running.get() >= expected);
-                usual.borrow_mut().insert(kind, pace::learn(expected, watch.polled.get(), late));
+                usual
+                    .borrow_mut()
+                    .insert(kind, pace::learn(expected, watch.polled.get(), late));
                 return Ok(exit);
             }
             let polled = watch.polled.get();
@@ -173,7 +219,11 @@ impl Client {
                 Ok(()) => (failures, refusals) = (0, 0),
                 Err(error) => {
                     failures += 1;
-                    refusals = if error.class() == Class::Rejected { refusals + 1 } else { 0 };
+                    refusals = if error.class() == Class::Rejected {
+                        refusals + 1
+                    } else {
+                        0
+                    };
                     watch.polled.set(watch.began.elapsed());
                     watch.last_failure.replace(Some(error));
                     let unheard = watch.polled.get().saturating_sub(watch.running.get());
@@ -186,8 +236,15 @@ impl Client {
     }
 
     async fn poll(&self, node: &Node, watch: &Watch) -> Result<(), Error> {
-        node.watches.borrow_mut().retain(|other| other.strong_count() > 0);
-        let mut together: Vec<_> = node.watches.borrow().iter().filter_map(Weak::upgrade).collect();
+        node.watches
+            .borrow_mut()
+            .retain(|other| other.strong_count() > 0);
+        let mut together: Vec<_> = node
+            .watches
+            .borrow()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect();
         together.retain(|other| !other.alone.get() && other.exit.borrow().is_none());
         if !watch.alone.get() && together.len() > 1 {
             match self.poll_together(watch.upid.node(), &together).await {
@@ -197,17 +254,28 @@ impl Client {
             }
         }
         let asked = Instant::now();
-        let reply = self.send(&Request::get(task_path(&watch.upid, "status"))).await?;
+        let reply = self
+            .send(&Request::get(task_path(&watch.upid, "status")))
+            .await?;
         match (text_at(&reply, "status"), text_at(&reply, "exitstatus")) {
             (Some("running"), _) => watch.saw(None, asked),
             (Some("stopped"), Some(exit)) => watch.saw(Some(exit), asked),
-            _ => return Err(Error::unexpected("a task's status", "it is neither running nor ended")),
+            _ => {
+                return Err(Error::unexpected(
+                    "a task's status",
+                    "it is neither running nor ended",
+                ));
+            }
         }
         Ok(())
     }
 
     async fn poll_together(&self, node: &NodeName, watches: &[Rc<Watch>]) -> Result<(), Error> {
-        let since = watches.iter().map(|watch| watch.upid.started()).min().unwrap_or_default();
+        let since = watches
+            .iter()
+            .map(|watch| watch.upid.started())
+            .min()
+            .unwrap_or_default();
         let request = Request::get(format!("/nodes/{node}/tasks"))
             .param("source", "all")
             .param("since", since)
@@ -215,9 +283,14 @@ impl Client {
         let asked = Instant::now();
         let reply = self.send(&request).await?;
         let tasks = reply.as_array().into_iter().flatten();
-        let listed: HashMap<_, _> = tasks.filter_map(|task| Some((text_at(task, "upid")?, task))).collect();
+        let listed: HashMap<_, _> = tasks
+            .filter_map(|task| Some((text_at(task, "upid")?, task)))
+            .collect();
         for watch in watches {
-            match listed.get(watch.upid.as_str()).map(|task| text_at(task, "status")) {
+            match listed
+                .get(watch.upid.as_str())
+                .map(|task| text_at(task, "status"))
+            {
                 Some(None | Some("RUNNING" | "running")) => watch.saw(None, asked),
                 Some(exit) => watch.saw(exit, asked),
                 None => watch.alone.set(true),
@@ -233,7 +306,15 @@ fn text_at<'a>(reply: &'a Value, key: &str) -> Option<&'a str> {
 
 /// PVE makes up the line `no content` when it has none to give.
 fn log_lines(reply: &Value) -> Vec<String> {
-    let lines = reply.as_array().into_iter().flatten().map(|line| text_at(line, "t").unwrap_or_default());
+    let lines = reply
+        .as_array()
+        .into_iter()
+        .flatten()
+        .map(|line| text_at(line, "t").unwrap_or_default());
     let lines: Vec<_> = lines.map(str::to_owned).collect();
-    if lines == ["no content"] { Vec::new() } else { lines }
+    if lines == ["no content"] {
+        Vec::new()
+    } else {
+        lines
+    }
 }

@@ -14,11 +14,17 @@ const SHARE_OF_DELAY: u32 = 4;
 
 /// The age at which to poll a task that was last polled at age `polled` (zero for never).
 pub(super) fn next_poll(polled: Duration, usual: Option<Duration>, failures: u32) -> Duration {
-    let delay = usual.and_then(|usual| polled.checked_sub(usual)).unwrap_or(Duration::MAX);
+    let delay = usual
+        .and_then(|usual| polled.checked_sub(usual))
+        .unwrap_or(Duration::MAX);
     let gap = (polled / SHARE_OF_AGE).min(delay / SHARE_OF_DELAY);
-    let gap = gap.max(SHORTEST_GAP * 2u32.pow(failures.min(7))).min(LONGEST_GAP);
+    let gap = gap
+        .max(SHORTEST_GAP * 2u32.pow(failures.min(7)))
+        .min(LONGEST_GAP);
     match usual {
-        Some(usual) if polled < usual => usual.min(polled + gap.max(EARLY_GAP)).max(polled + FIRST_POLL),
+        Some(usual) if polled < usual => usual
+            .min(polled + gap.max(EARLY_GAP))
+            .max(polled + FIRST_POLL),
         _ if polled.is_zero() => FIRST_POLL,
         _ => polled + gap,
     }
@@ -54,7 +60,10 @@ mod tests {
     fn an_end_is_noticed_within_a_tenth_of_the_tasks_length() {
         for length in [1, 30, 200, 1000, 9000, 360_000].map(Duration::from_millis) {
             let (_, noticed, _) = watch(length, None);
-            assert!(noticed - length <= (length / 10).max(SHORTEST_GAP), "{length:?} noticed at {noticed:?}");
+            assert!(
+                noticed - length <= (length / 10).max(SHORTEST_GAP),
+                "{length:?} noticed at {noticed:?}"
+            );
         }
     }
 
@@ -72,7 +81,10 @@ mod tests {
     fn a_task_that_is_a_little_late_is_noticed_within_a_hundredth_of_its_length() {
         let length = Duration::from_millis(61_000);
         let (polls, noticed, _) = watch(length, Some(Duration::from_secs(60)));
-        assert!(noticed - length <= length / 100 && polls < 70, "{polls} polls, {noticed:?}");
+        assert!(
+            noticed - length <= length / 100 && polls < 70,
+            "{polls} polls, {noticed:?}"
+        );
     }
 
     #[test]

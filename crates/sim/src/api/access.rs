@@ -12,15 +12,20 @@ use crate::schema::{boolean, text};
 use crate::world::{Caller, unix_time};
 
 pub(super) fn routes(table: &mut Table) {
-    table.add("POST /access/ticket", log_in).permission(Permission::World).params(&[
-        text("username").required().max_length(64),
-        text("password").required(),
-        text("realm|otp|tfa-challenge"),
-        text("path").requires("privs"),
-        text("privs").requires("path"),
-        boolean("new-format"),
-    ]);
-    table.add("GET /access/permissions", permissions).params(&[text("path|userid")]);
+    table
+        .add("POST /access/ticket", log_in)
+        .permission(Permission::World)
+        .params(&[
+            text("username").required().max_length(64),
+            text("password").required(),
+            text("realm|otp|tfa-challenge"),
+            text("path").requires("privs"),
+            text("privs").requires("path"),
+            boolean("new-format"),
+        ]);
+    table
+        .add("GET /access/permissions", permissions)
+        .params(&[text("path|userid")]);
 }
 
 async fn log_in(call: Call) -> Outcome<Value> {
@@ -29,11 +34,19 @@ async fn log_in(call: Call) -> Outcome<Value> {
     }
     let (sim, password) = (&call.sim, call.text("password"));
     let name = match call.get("realm") {
-        Some(realm) if !call.text("username").contains('@') => format!("{}@{realm}", call.text("username")),
+        Some(realm) if !call.text("username").contains('@') => {
+            format!("{}@{realm}", call.text("username"))
+        }
         _ => call.text("username").to_owned(),
     };
     let failed = || Failure::new(401, "authentication failure\n");
-    let user = sim.world().access.users.get(&name).cloned().ok_or_else(failed)?;
+    let user = sim
+        .world()
+        .access
+        .users
+        .get(&name)
+        .cloned()
+        .ok_or_else(failed)?;
     let half = format!("!tfa!{name}");
     let complete = match (call.get("tfa-challenge"), user.totp_code.as_deref()) {
         (Some(challenge), code) => {
@@ -77,13 +90,20 @@ fn capabilities(call: &Call, user: &Caller) -> Value {
     let area = |(name, path, prefixes): (&str, &str, &[&str])| {
         let mut held = call.sim.world().privileges_at(user, path);
         held.retain(|privilege, _| prefixes.iter().any(|prefix| privilege.starts_with(prefix)));
-        (name.to_owned(), held.into_keys().map(|privilege| (privilege, 1)).collect::<Value>())
+        (
+            name.to_owned(),
+            held.into_keys()
+                .map(|privilege| (privilege, 1))
+                .collect::<Value>(),
+        )
     };
     areas.into_iter().map(area).collect()
 }
 
 async fn permissions(call: Call) -> Outcome<Map<String, Value>> {
-    let subject = call.get("userid").map_or_else(|| call.caller.clone(), Caller::parse);
+    let subject = call
+        .get("userid")
+        .map_or_else(|| call.caller.clone(), Caller::parse);
     let own_token = call.caller.token.is_none() && subject.user == call.caller.user;
     if subject != call.caller && !own_token {
         call.require("/access", &["Sys.Audit"])?;
@@ -93,7 +113,16 @@ async fn permissions(call: Call) -> Outcome<Map<String, Value>> {
     if let Some(path) = call.get("path") {
         return Ok(Map::from_iter([at(path)]));
     }
-    let usual = ["/", "/access", "/access/groups", "/nodes", "/pool", "/sdn", "/storage", "/vms"];
+    let usual = [
+        "/",
+        "/access",
+        "/access/groups",
+        "/nodes",
+        "/pool",
+        "/sdn",
+        "/storage",
+        "/vms",
+    ];
     let mut paths: BTreeSet<String> = usual.map(String::from).into();
     for entry in &world.access.acl {
         let ancestors = std::path::Path::new(&entry.path).ancestors();
@@ -107,7 +136,15 @@ async fn permissions(call: Call) -> Outcome<Map<String, Value>> {
             .map(|guest| format!("/vms/{}", guest.vmid)),
     );
     paths.extend(
-        world.pools.values().flat_map(|pool| &pool.storages).map(|storage| format!("/storage/{storage}")),
+        world
+            .pools
+            .values()
+            .flat_map(|pool| &pool.storages)
+            .map(|storage| format!("/storage/{storage}")),
     );
-    Ok(paths.iter().map(|path| at(path)).filter(|(_, held)| *held != json!({})).collect())
+    Ok(paths
+        .iter()
+        .map(|path| at(path))
+        .filter(|(_, held)| *held != json!({}))
+        .collect())
 }

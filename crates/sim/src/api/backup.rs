@@ -73,7 +73,10 @@ pub(super) fn subject(volid: &str) -> Option<(&str, u32)> {
 
 impl Archive {
     pub fn read(call: &Context, volid: &str) -> Outcome<Self> {
-        let path = call.sim.files.existing(&call.sim.world(), &call.node, volid)?;
+        let path = call
+            .sim
+            .files
+            .existing(&call.sim.world(), &call.node, volid)?;
         let archive = serde_json::from_slice::<Self>(&Files::read(&path)?).ok();
         archive
             .filter(|archive| archive.format == FORMAT)
@@ -83,11 +86,20 @@ impl Archive {
 
 /// Adds what a storage's listing tells of a backup.
 pub(super) fn describe(call: &Context, volid: &str, row: &mut Value) {
-    let Some((kind, vmid)) = subject(volid) else { return };
+    let Some((kind, vmid)) = subject(volid) else {
+        return;
+    };
     (row["subtype"], row["vmid"]) = (json!(kind), json!(vmid));
-    row["format"] =
-        json!(volid.rsplit('/').next().and_then(|name| name.split_once('.')).map(|(_, format)| format));
-    let Ok(archive) = Archive::read(call, volid) else { return };
+    row["format"] = json!(
+        volid
+            .rsplit('/')
+            .next()
+            .and_then(|name| name.split_once('.'))
+            .map(|(_, format)| format)
+    );
+    let Ok(archive) = Archive::read(call, volid) else {
+        return;
+    };
     row["ctime"] = json!(archive.time);
     if let Some(notes) = archive.notes {
         row["notes"] = json!(notes);
@@ -106,7 +118,9 @@ pub(super) fn may_manage(call: &Context, storage: &str, owner: u32) -> Outcome {
 /// Refuses a volume that is no backup, or that the caller may not use.
 pub(super) fn check_access(call: &Context, volid: &str, for_guest: Option<u32>) -> Outcome {
     if split_file_volid(volid).is_some_and(|(_, content, _)| content != "backup") {
-        return die(format!("unable to use volume {volid} - content type needs to be 'backup'"));
+        return die(format!(
+            "unable to use volume {volid} - content type needs to be 'backup'"
+        ));
     }
     check_volume_access(call, volid, for_guest)
 }
@@ -119,12 +133,23 @@ async fn extract_config(call: Call) -> Outcome<String> {
     }
     let mut config = Archive::read(&call, volid)?.config;
     let notes = config.remove("description").unwrap_or_default();
-    let comments = notes.lines().map(|line| format!("#{}\n", line.replace('%', "%25").replace(':', "%3A")));
-    Ok(comments.chain(config.iter().map(|(key, value)| format!("{key}: {value}\n"))).collect())
+    let comments = notes
+        .lines()
+        .map(|line| format!("#{}\n", line.replace('%', "%25").replace(':', "%3A")));
+    Ok(comments
+        .chain(
+            config
+                .iter()
+                .map(|(key, value)| format!("{key}: {value}\n")),
+        )
+        .collect())
 }
 
 async fn start(call: Call) -> Outcome<String> {
-    let other = call.params.iter().find(|(key, _)| !MODELLED.contains(&key.as_str()));
+    let other = call
+        .params
+        .iter()
+        .find(|(key, _)| !MODELLED.contains(&key.as_str()));
     if let Some((key, _)) = other {
         return Err(Failure::not_modelled(&format!("vzdump's '{key}'")));
     }
@@ -132,12 +157,21 @@ async fn start(call: Call) -> Outcome<String> {
         return Err(Failure::not_modelled("a backup of anything but one guest"));
     };
     // A guest on another node is skipped in silence.
-    if call.sim.world().guests.get(&vmid).is_some_and(|guest| guest.node != call.node) {
+    if call
+        .sim
+        .world()
+        .guests
+        .get(&vmid)
+        .is_some_and(|guest| guest.node != call.node)
+    {
         return Ok("OK".into());
     }
     call.require_space(storage(&call))?;
     if call.get("prune-backups").is_some() {
-        call.require(&format!("/storage/{}", storage(&call)), &["Datastore.Allocate"])?;
+        call.require(
+            &format!("/storage/{}", storage(&call)),
+            &["Datastore.Allocate"],
+        )?;
     }
     if backup_limit(&call) > 0 && call.get("remove") != Some("0") {
         return Err(Failure::not_modelled("pruning backups"));
@@ -162,23 +196,44 @@ fn storage(call: &Context) -> &str {
 /// How many backups the retention keeps; 0 for all.
 fn backup_limit(call: &Context) -> usize {
     let world = call.sim.world();
-    let own = world.objects.get("storage", storage(call)).and_then(|section| section.get("prune-backups"));
+    let own = world
+        .objects
+        .get("storage", storage(call))
+        .and_then(|section| section.get("prune-backups"));
     let options = property::parse(call.get("prune-backups").or(own).unwrap_or_default(), "");
-    let counts = options.iter().filter_map(|(_, count)| count.parse::<usize>().ok());
-    if options.flag("keep-all") { 0 } else { counts.sum() }
+    let counts = options
+        .iter()
+        .filter_map(|(_, count)| count.parse::<usize>().ok());
+    if options.flag("keep-all") {
+        0
+    } else {
+        counts.sum()
+    }
 }
 
 /// The guest's backups on the storage.
 fn earlier(call: &Context, vmid: u32) -> Outcome<Vec<Archive>> {
-    let listed = call.sim.files.list(&call.node, call.sim.world().storage(storage(call))?);
-    let own = listed.iter().filter(|file| subject(&file.volid).is_some_and(|(_, owner)| owner == vmid));
-    Ok(own.filter_map(|file| Archive::read(call, &file.volid).ok()).collect())
+    let listed = call
+        .sim
+        .files
+        .list(&call.node, call.sim.world().storage(storage(call))?);
+    let own = listed
+        .iter()
+        .filter(|file| subject(&file.volid).is_some_and(|(_, owner)| owner == vmid));
+    Ok(own
+        .filter_map(|file| Archive::read(call, &file.volid).ok())
+        .collect())
 }
 
 /// A retention that may not prune is a limit.
 fn check_room(call: &Context, vmid: u32) -> Outcome {
-    let (limit, count) =
-        (backup_limit(call), earlier(call, vmid)?.iter().filter(|old| !old.protected).count());
+    let (limit, count) = (
+        backup_limit(call),
+        earlier(call, vmid)?
+            .iter()
+            .filter(|old| !old.protected)
+            .count(),
+    );
     if limit == 0 || count < limit || call.flag("protected") {
         return Ok(());
     }
@@ -191,10 +246,14 @@ fn check_room(call: &Context, vmid: u32) -> Outcome {
 fn contents(call: &Context, guest: &Guest) -> Archive {
     let mut config = guest.config.clone();
     config.retain(|key, _| !matches!(key, "lock" | "parent") && !key.starts_with("unused"));
-    let saved =
-        config.volumes().filter(|(_, drive)| !drive.is_cdrom() && drive.options.get("backup") != Some("0"));
+    let saved = config
+        .volumes()
+        .filter(|(_, drive)| !drive.is_cdrom() && drive.options.get("backup") != Some("0"));
     let disks = saved.filter_map(|(key, drive)| {
-        Some((key.to_owned(), call.sim.world().volume(&guest.node, &drive.file)?.size))
+        Some((
+            key.to_owned(),
+            call.sim.world().volume(&guest.node, &drive.file)?.size,
+        ))
     });
     let notes = call.get("notes-template").map(|template| {
         let known = [
@@ -204,7 +263,9 @@ fn contents(call: &Context, guest: &Guest) -> Archive {
         ];
         known
             .iter()
-            .fold(template.to_owned(), |text, (name, value)| text.replace(&format!("{{{{{name}}}}}"), value))
+            .fold(template.to_owned(), |text, (name, value)| {
+                text.replace(&format!("{{{{{name}}}}}"), value)
+            })
     });
     Archive {
         format: FORMAT,
@@ -220,17 +281,29 @@ fn contents(call: &Context, guest: &Guest) -> Archive {
 
 /// A name for the archive. Simulated backups can end within one second, so its time moves past the guest's last.
 fn name(call: &Context, guest: &Guest, archive: &mut Archive) -> Outcome<String> {
-    archive.time = earlier(call, guest.vmid)?.iter().map(|old| old.time + 1).fold(archive.time, u64::max);
-    let (kind, container) = if guest.kind == GuestKind::Lxc { ("lxc", "tar") } else { ("qemu", "vma") };
+    archive.time = earlier(call, guest.vmid)?
+        .iter()
+        .map(|old| old.time + 1)
+        .fold(archive.time, u64::max);
+    let (kind, container) = if guest.kind == GuestKind::Lxc {
+        ("lxc", "tar")
+    } else {
+        ("qemu", "vma")
+    };
     let suffix = match call.text("compress") {
         "zstd" => ".zst",
         "gzip" => ".gz",
         "lzo" | "1" => ".lzo",
         _ => "",
     };
-    let time =
-        jiff::Timestamp::from_second(archive.time as i64).unwrap_or_default().strftime("%Y_%m_%d-%H_%M_%S");
-    Ok(format!("{}:backup/vzdump-{kind}-{}-{time}.{container}{suffix}", storage(call), guest.vmid))
+    let time = jiff::Timestamp::from_second(archive.time as i64)
+        .unwrap_or_default()
+        .strftime("%Y_%m_%d-%H_%M_%S");
+    Ok(format!(
+        "{}:backup/vzdump-{kind}-{}-{time}.{container}{suffix}",
+        storage(call),
+        guest.vmid
+    ))
 }
 
 async fn back_up(call: &Context, job: &Job, vmid: u32) -> Outcome {
@@ -239,18 +312,32 @@ async fn back_up(call: &Context, job: &Job, vmid: u32) -> Outcome {
     let guest = call.sim.world().guest(vmid)?.clone();
     guest.check_lock()?;
     call.sim.world().check_writable(&call.node, vmid)?;
-    call.sim.world_mut().guest_mut(vmid)?.config.set("lock", "backup");
+    call.sim
+        .world_mut()
+        .guest_mut(vmid)?
+        .config
+        .set("lock", "backup");
     drop(held);
     let mut archive = contents(call, &guest);
-    let copied = job.copy(archive.disks.values().sum(), storage(call), None).await;
+    let copied = job
+        .copy(archive.disks.values().sum(), storage(call), None)
+        .await;
     call.sim.world_mut().guest_mut(vmid)?.config.remove("lock");
     if guest.running && call.get("mode") == Some("stop") {
-        call.sim.world_mut().boot(&call.sim.files, vmid, Some(std::time::Instant::now()))?;
+        call.sim
+            .world_mut()
+            .boot(&call.sim.files, vmid, Some(std::time::Instant::now()))?;
     }
     copied?;
     let volid = name(call, &guest, &mut archive)?;
     let bytes = serde_json::to_vec(&archive).map_err(|error| Failure::died(error.to_string()))?;
-    let path = call.sim.files.write(&call.sim.world(), &call.node, &volid, &bytes)?;
-    job.log(format!("INFO: creating vzdump archive '{}'", path.display()));
+    let path = call
+        .sim
+        .files
+        .write(&call.sim.world(), &call.node, &volid, &bytes)?;
+    job.log(format!(
+        "INFO: creating vzdump archive '{}'",
+        path.display()
+    ));
     Ok(())
 }

@@ -61,7 +61,10 @@ impl Context {
 
     /// Refuses these options from anyone but `root@pam` itself.
     pub fn root_only(&self, options: &[&str]) -> Outcome {
-        match options.iter().find(|name| self.get(name).is_some_and(|value| value != "0")) {
+        match options
+            .iter()
+            .find(|name| self.get(name).is_some_and(|value| value != "0"))
+        {
             Some(name) if !self.caller.is_root() => reject(name, "Only root may use this option."),
             _ => Ok(()),
         }
@@ -69,7 +72,11 @@ impl Context {
 
     /// For work that a handler does itself.
     pub fn job(&self) -> Job {
-        Job { sim: Rc::clone(&self.sim), node: self.node.clone(), task: None }
+        Job {
+            sim: Rc::clone(&self.sim),
+            node: self.node.clone(),
+            task: None,
+        }
     }
 
     /// Starts a task, and returns its UPID.
@@ -80,8 +87,12 @@ impl Context {
         body: impl FnOnce(Call, Job) -> F + 'static,
     ) -> Outcome<String> {
         let call = Rc::clone(self);
-        self.start(kind, &id.to_string(), Box::new(move |job| Box::pin(body(call, job))))
-            .map(|task| task.upid.clone())
+        self.start(
+            kind,
+            &id.to_string(),
+            Box::new(move |job| Box::pin(body(call, job))),
+        )
+        .map(|task| task.upid.clone())
     }
 
     fn start(
@@ -92,20 +103,34 @@ impl Context {
     ) -> Outcome<Rc<Task>> {
         let effect = self.sim.faults.borrow_mut().strike(&self.picks, true);
         if let Some(effect) = &effect {
-            self.sim.journal.borrow_mut().amend(self.number, |request| request.fault = Some(effect.clone()));
+            self.sim
+                .journal
+                .borrow_mut()
+                .amend(self.number, |request| request.fault = Some(effect.clone()));
         }
         if effect == Some(Effect::NoWorker) {
             return die("got no worker upid - start worker failed");
         }
-        let task = self.sim.fork((&self.node, &self.caller), (kind, id), effect, body);
-        self.sim.journal.borrow_mut().amend(self.number, |request| request.upid = Some(task.upid.clone()));
+        let task = self
+            .sim
+            .fork((&self.node, &self.caller), (kind, id), effect, body);
+        self.sim.journal.borrow_mut().amend(self.number, |request| {
+            request.upid = Some(task.upid.clone())
+        });
         Ok(task)
     }
 
     /// Waits for a task if the parameter `delay` asks to. Returns the UPID unless it ended in time.
-    pub async fn wait_briefly(&self, upid: String, delay: &str, blame: &str) -> Outcome<Option<String>> {
+    pub async fn wait_briefly(
+        &self,
+        upid: String,
+        delay: &str,
+        blame: &str,
+    ) -> Outcome<Option<String>> {
         let task = self.sim.tasks.borrow().find(&upid);
-        let (Some(task), Some(seconds)) = (task, self.number(delay)) else { return Ok(Some(upid)) };
+        let (Some(task), Some(seconds)) = (task, self.number(delay)) else {
+            return Ok(Some(upid));
+        };
         tokio::select! {
             biased;
             end = task.finished() => end.map(|()| None).or_else(|status| die(format!("{blame}{status}"))),

@@ -13,25 +13,41 @@ use crate::{Datacenter, Guest};
 pub(super) fn routes(table: &mut Table) {
     table.add("GET /version", version);
     table.add("GET /nodes/{node}/version", version);
-    table.add("GET /cluster/status", status).needs("/", &["Sys.Audit"]).protected();
-    table.add("GET /cluster/resources", resources).params(&[one_of("type", "vm|storage|node|sdn")]);
-    table.add("GET /cluster/nextid", next_id).params(&[vmid("vmid")]);
+    table
+        .add("GET /cluster/status", status)
+        .needs("/", &["Sys.Audit"])
+        .protected();
+    table
+        .add("GET /cluster/resources", resources)
+        .params(&[one_of("type", "vm|storage|node|sdn")]);
+    table
+        .add("GET /cluster/nextid", next_id)
+        .params(&[vmid("vmid")]);
     table.add("GET /cluster/options", options);
     table.add("GET /cluster/replication", replication_jobs);
 }
 
 async fn replication_jobs(call: Call) -> Outcome<Vec<Value>> {
     let world = call.sim.world();
-    let seen =
-        world.guests.values().filter(|guest| call.allows(&format!("/vms/{}", guest.vmid), &["VM.Audit"]));
-    let jobs = seen.flat_map(|Guest { vmid, node, replicated_to, .. }| {
-        replicated_to.iter().enumerate().map(move |(number, target)| {
+    let seen = world
+        .guests
+        .values()
+        .filter(|guest| call.allows(&format!("/vms/{}", guest.vmid), &["VM.Audit"]));
+    let jobs = seen.flat_map(
+        |Guest {
+             vmid,
+             node,
+             replicated_to,
+             ..
+         }| {
+            replicated_to.iter().enumerate().map(move |(number, target)| {
             json!({
                 "id": format!("{vmid}-{number}"), "type": "local", "guest": vmid, "jobnum": number,
                 "source": node, "target": target,
             })
         })
-    });
+        },
+    );
     Ok(jobs.collect())
 }
 
@@ -54,13 +70,18 @@ async fn status(call: Call) -> Outcome<Vec<Value>> {
             "online": u8::from(node.spec.online), "local": u8::from(*name == call.node),
         })
     });
-    Ok((count > 1).then_some(cluster).into_iter().chain(call.sim.shuffled(nodes.collect())).collect())
+    Ok((count > 1)
+        .then_some(cluster)
+        .into_iter()
+        .chain(call.sim.shuffled(nodes.collect()))
+        .collect())
 }
 
 /// A guest's row. Its id, node, lock, tags and pool are live; the rest is as last reported.
 pub(super) fn guest_row(world: &World, guest: &Guest) -> String {
     let (kind, vmid, node) = (guest.kind.as_str(), guest.vmid, &guest.node);
-    let mut row = format!(r#"{{"id":"{kind}/{vmid}","type":"{kind}","vmid":{vmid},"node":"{node}","#);
+    let mut row =
+        format!(r#"{{"id":"{kind}/{vmid}","type":"{kind}","vmid":{vmid},"node":"{node}","#);
     let live = [
         ("lock", guest.lock()),
         ("tags", guest.config.get("tags")),
@@ -68,7 +89,8 @@ pub(super) fn guest_row(world: &World, guest: &Guest) -> String {
         ("hastate", guest.ha.map(|state| state.as_str())),
     ];
     row.extend(
-        live.into_iter().filter_map(|(key, value)| Some(format!(r#""{key}":{},"#, Value::from(value?)))),
+        live.into_iter()
+            .filter_map(|(key, value)| Some(format!(r#""{key}":{},"#, Value::from(value?)))),
     );
     match world.reported(guest) {
         Some(members) => format!(r#"{row}{members},"uptime":{}}}"#, guest.uptime()),
@@ -82,23 +104,39 @@ async fn resources(call: Call) -> Outcome<Data> {
     let wanted = |kind: &str| call.get("type").is_none_or(|wanted| wanted == kind);
     let mut rows = Vec::new();
     if call.get("type").is_none() {
-        let visible =
-            world.pools.keys().filter(|pool| call.allows(&format!("/pool/{pool}"), &["Pool.Audit"]));
-        rows.extend(
-            visible.map(|pool| {
-                json!({ "id": format!("/pool/{pool}"), "type": "pool", "pool": pool }).to_string()
-            }),
-        );
+        let visible = world
+            .pools
+            .keys()
+            .filter(|pool| call.allows(&format!("/pool/{pool}"), &["Pool.Audit"]));
+        rows.extend(visible.map(|pool| {
+            json!({ "id": format!("/pool/{pool}"), "type": "pool", "pool": pool }).to_string()
+        }));
     }
     if wanted("vm") {
-        let visible =
-            |guest: &&Guest| world.allows(&call.caller, &format!("/vms/{}", guest.vmid), "VM.Audit");
-        rows.extend(world.guests.values().filter(visible).map(|guest| guest_row(&world, guest)));
+        let visible = |guest: &&Guest| {
+            world.allows(&call.caller, &format!("/vms/{}", guest.vmid), "VM.Audit")
+        };
+        rows.extend(
+            world
+                .guests
+                .values()
+                .filter(visible)
+                .map(|guest| guest_row(&world, guest)),
+        );
     }
     if wanted("node") {
-        rows.extend(world.nodes.values().map(|node| nodes::row(&call, &node.spec).to_string()));
+        rows.extend(
+            world
+                .nodes
+                .values()
+                .map(|node| nodes::row(&call, &node.spec).to_string()),
+        );
     }
-    for spec in world.storages.values().filter(|spec| wanted("storage") && !spec.disabled) {
+    for spec in world
+        .storages
+        .values()
+        .filter(|spec| wanted("storage") && !spec.disabled)
+    {
         if call.allows(&format!("/storage/{}", spec.name), &["Datastore.Audit"]) {
             let nodes = world.nodes.keys().filter(|node| spec.is_on(node));
             rows.extend(nodes.map(|node| storage::resource_row(&world, node, spec).to_string()));
@@ -117,10 +155,15 @@ async fn next_id(call: Call) -> Outcome<String> {
             Ok(vmid.to_string())
         };
     }
-    let (lower, upper) = (world.datacenter.next_id_lower, world.datacenter.next_id_upper);
+    let (lower, upper) = (
+        world.datacenter.next_id_lower,
+        world.datacenter.next_id_upper,
+    );
     match (lower..upper).find(|vmid| !world.guests.contains_key(vmid)) {
         Some(free) => Ok(free.to_string()),
-        None => die(format!("unable to get any free VMID in range [{lower}, {upper}]")),
+        None => die(format!(
+            "unable to get any free VMID in range [{lower}, {upper}]"
+        )),
     }
 }
 
@@ -138,7 +181,11 @@ async fn options(call: Call) -> Outcome<Value> {
     if call.sim.since(8, 1) {
         options["mac_prefix"] = json!("BC:24:11");
     }
-    let (lower, upper, usual) = (datacenter.next_id_lower, datacenter.next_id_upper, Datacenter::default());
+    let (lower, upper, usual) = (
+        datacenter.next_id_lower,
+        datacenter.next_id_upper,
+        Datacenter::default(),
+    );
     if (lower, upper) != (usual.next_id_lower, usual.next_id_upper) {
         options["next-id"] = json!({ "lower": lower.to_string(), "upper": upper.to_string() });
     }

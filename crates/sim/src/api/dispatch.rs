@@ -38,8 +38,15 @@ pub(crate) async fn answer(
     let _busy = sim.busy();
     let extjs_path = incoming.path.strip_prefix("/api2/extjs");
     let is_extjs = extjs_path.is_some();
-    let Some(path) = extjs_path.or(incoming.path.strip_prefix("/api2/json")).map(String::from) else {
-        return Some(Response::refusal(501, &format!("no such file '{}'", incoming.path), sim.version));
+    let Some(path) = extjs_path
+        .or(incoming.path.strip_prefix("/api2/json"))
+        .map(String::from)
+    else {
+        return Some(Response::refusal(
+            501,
+            &format!("no such file '{}'", incoming.path),
+            sim.version,
+        ));
     };
     incoming.path = path;
     let method = incoming.head.method.clone();
@@ -56,8 +63,16 @@ pub(crate) async fn answer(
 
     let picks = sim.faults.borrow_mut().pick(&method, &incoming.path);
     let effect = sim.faults.borrow_mut().strike(&picks, false);
-    sim.journal.borrow_mut().amend(Some(number), |request| request.fault.clone_from(&effect));
-    let passage = Passage { sim: Rc::clone(&sim), entry, incoming, picks, number: Some(number) };
+    sim.journal
+        .borrow_mut()
+        .amend(Some(number), |request| request.fault.clone_from(&effect));
+    let passage = Passage {
+        sim: Rc::clone(&sim),
+        entry,
+        incoming,
+        picks,
+        number: Some(number),
+    };
     let is_proxied = effect == Some(Effect::StandardPhrase);
     let response = passage.suffer(effect).await;
 
@@ -65,10 +80,21 @@ pub(crate) async fn answer(
     sim.journal.borrow_mut().amend(Some(number), |request| {
         request.answered = Some(sim.began.elapsed());
         request.status = response.as_ref().map(|response| response.status);
-        request.reason = response.as_ref().map(|response| response.reason.clone()).unwrap_or_default();
+        request.reason = response
+            .as_ref()
+            .map(|response| response.reason.clone())
+            .unwrap_or_default();
     });
-    let response = if is_extjs { response.map(Response::for_extjs) } else { response };
-    if is_proxied { response.map(Response::with_standard_phrase) } else { response }
+    let response = if is_extjs {
+        response.map(Response::for_extjs)
+    } else {
+        response
+    };
+    if is_proxied {
+        response.map(Response::with_standard_phrase)
+    } else {
+        response
+    }
 }
 
 async fn run_hooks(sim: &Sim, number: u64, when: When) {
@@ -86,11 +112,26 @@ pub(crate) async fn call_as_root(
     path: &str,
     params: Vec<(String, String)>,
 ) -> Outcome<Value> {
-    let entry =
-        sim.world().nodes.keys().find(|node| sim.world().is_online(node)).cloned().unwrap_or_default();
-    let mut incoming = Incoming { path: path.to_owned(), params, ..Incoming::default() };
+    let entry = sim
+        .world()
+        .nodes
+        .keys()
+        .find(|node| sim.world().is_online(node))
+        .cloned()
+        .unwrap_or_default();
+    let mut incoming = Incoming {
+        path: path.to_owned(),
+        params,
+        ..Incoming::default()
+    };
     incoming.head.method = method.to_owned();
-    let passage = Passage { sim: Rc::clone(&sim), entry, incoming, picks: Vec::new(), number: None };
+    let passage = Passage {
+        sim: Rc::clone(&sim),
+        entry,
+        incoming,
+        picks: Vec::new(),
+        number: None,
+    };
     let (route, context) = passage.route(&sim, Caller::root())?;
     if !sim.world().is_online(&context.node) {
         return die(format!("node '{}' is down", context.node));
@@ -126,7 +167,9 @@ impl Passage {
             Some(Effect::NotConnected) => return Some(Response::bare(595, "Connection refused")),
             Some(Effect::TimedOutUnsent) => return timed_out,
             Some(Effect::DroppedUnsent) => return None,
-            Some(Effect::Error(text)) => return Some(Response::failure(&Failure::died(text), sim.version)),
+            Some(Effect::Error(text)) => {
+                return Some(Response::failure(&Failure::died(text), sim.version));
+            }
             Some(Effect::StaleConnection) if self.incoming.head.method != "POST" => {
                 return Some(Response::bare(599, "Too many redirections"));
             }
@@ -161,7 +204,11 @@ impl Passage {
                 .routes
                 .find(&head.method, path)
                 .is_some_and(|(route, _)| matches!(route.permission, Permission::World));
-        let login = if open { Ok(Caller::default()) } else { auth::authenticate(&sim, &self.incoming) };
+        let login = if open {
+            Ok(Caller::default())
+        } else {
+            auth::authenticate(&sim, &self.incoming)
+        };
         let response = match login {
             Ok(caller) => self.forward(caller).await,
             Err(reason) => Response::bare(401, &reason),
@@ -169,7 +216,10 @@ impl Passage {
         if response.status == 401 {
             sim.sleep(sim.durations.unauthorized).await;
         }
-        Response { keep_alive: response.keep_alive && keep_alive, ..response }
+        Response {
+            keep_alive: response.keep_alive && keep_alive,
+            ..response
+        }
     }
 
     /// Makes the inner hop. Its time limit ends the wait, not the handler.
@@ -193,11 +243,21 @@ impl Passage {
 
     /// Finds the endpoint and the node that runs it, and checks the endpoint's permission.
     fn route(self, sim: &Sim, caller: Caller) -> Outcome<(&Route, Routed)> {
-        let Incoming { head, path, params: mut given, upload } = self.incoming;
+        let Incoming {
+            head,
+            path,
+            params: mut given,
+            upload,
+        } = self.incoming;
         let Some((route, in_path)) = sim.routes.find(&head.method, &path) else {
-            return Err(Failure::new(501, format!("Method '{} {path}' not implemented", head.method)));
+            return Err(Failure::new(
+                501,
+                format!("Method '{} {path}' not implemented", head.method),
+            ));
         };
-        sim.journal.borrow_mut().amend(self.number, |request| request.route = Some(route.path));
+        sim.journal
+            .borrow_mut()
+            .amend(self.number, |request| request.route = Some(route.path));
         for (key, value) in in_path {
             match given.iter().find(|(name, _)| *name == key) {
                 Some((_, other)) if *other != value => {
@@ -212,8 +272,21 @@ impl Passage {
         }
         let params = given.iter().cloned().collect();
         let (node, picks, number) = (self.entry, self.picks, self.number);
-        let kind = if route.path.contains("/lxc") { crate::GuestKind::Lxc } else { crate::GuestKind::Qemu };
-        let mut context = Context { sim: self.sim, caller, node, kind, params, upload, picks, number };
+        let kind = if route.path.contains("/lxc") {
+            crate::GuestKind::Lxc
+        } else {
+            crate::GuestKind::Qemu
+        };
+        let mut context = Context {
+            sim: self.sim,
+            caller,
+            node,
+            kind,
+            params,
+            upload,
+            picks,
+            number,
+        };
         check_permission(&route.permission, &context)?;
         if route.proxied && context.text("node") != "localhost" {
             context.node = context.text("node").to_owned();
@@ -238,7 +311,8 @@ fn check_permission(permission: &Permission, context: &Context) -> Outcome {
 }
 
 fn check_node(sim: &Sim, node: &str) -> Outcome {
-    formats::node(node).or_else(|problem| reject("node", format!("invalid format - {problem}\n")))?;
+    formats::node(node)
+        .or_else(|problem| reject("node", format!("invalid format - {problem}\n")))?;
     if sim.daemons.contains_key(node) {
         return Ok(());
     }
@@ -249,12 +323,20 @@ fn check_node(sim: &Sim, node: &str) -> Outcome {
 
 async fn run_on_node(entry: &str, route: &Route, routed: Routed) -> Response {
     let sim = Rc::clone(&routed.sim);
-    let Some(daemon) = sim.daemons.get(&routed.node).filter(|daemon| *daemon.up.borrow()) else {
+    let Some(daemon) = sim
+        .daemons
+        .get(&routed.node)
+        .filter(|daemon| *daemon.up.borrow())
+    else {
         return Response::bare(595, "No route to host");
     };
     let relayed = route.protected || routed.node != entry;
     let work = async {
-        let _worker = if route.protected { daemon.workers.acquire().await.ok() } else { None };
+        let _worker = if route.protected {
+            daemon.workers.acquire().await.ok()
+        } else {
+            None
+        };
         sim.sleep(sim.durations.request).await;
         handle(route, routed).await
     };
@@ -270,6 +352,10 @@ async fn run_on_node(entry: &str, route: &Route, routed: Routed) -> Response {
 
 async fn handle(route: &Route, Routed { mut context, given }: Routed) -> Outcome<Data> {
     context.params = schema::validate(&route.params, &given, context.sim.version)?;
-    context.sim.journal.borrow_mut().amend(context.number, |request| request.ran = true);
+    context
+        .sim
+        .journal
+        .borrow_mut()
+        .amend(context.number, |request| request.ran = true);
     (route.handler)(Rc::new(context)).await
 }

@@ -22,7 +22,11 @@ fn set_activity(sim: &Sim, vmid: u32, activity: Option<HaActivity>) {
 /// The guest, if the manager can act on it.
 fn in_reach(sim: &Sim, vmid: u32) -> Option<Guest> {
     let world = sim.world();
-    world.guest(vmid).ok().filter(|guest| guest.is_ha_managed() && world.is_online(&guest.node)).cloned()
+    world
+        .guest(vmid)
+        .ok()
+        .filter(|guest| guest.is_ha_managed() && world.is_online(&guest.node))
+        .cloned()
 }
 
 /// Refuses a request for a resource in the error state.
@@ -30,8 +34,14 @@ pub(super) fn check_usable(call: &Context, vmid: u32) -> Outcome {
     if activity(&call.sim, vmid) != Some(HaActivity::Failed) {
         return Ok(());
     }
-    let kind = if call.sim.world().guest(vmid)?.kind == GuestKind::Lxc { "ct" } else { "vm" };
-    die(format!("service '{kind}:{vmid}' in error state, must be disabled and fixed first"))
+    let kind = if call.sim.world().guest(vmid)?.kind == GuestKind::Lxc {
+        "ct"
+    } else {
+        "vm"
+    };
+    die(format!(
+        "service '{kind}:{vmid}' in error state, must be disabled and fixed first"
+    ))
 }
 
 /// Has the manager start a task in its next round. A command for a resource that is not at rest is lost, and then
@@ -56,7 +66,9 @@ pub(super) fn command(
 }
 
 async fn see_through(sim: &Sim, vmid: u32, task: Option<Rc<Task>>) {
-    let Some(task) = task else { return set_activity(sim, vmid, None) };
+    let Some(task) = task else {
+        return set_activity(sim, vmid, None);
+    };
     let failed = task.finished().await.is_err()
         && activity(sim, vmid) == Some(HaActivity::Stopping)
         && in_reach(sim, vmid).is_some_and(|guest| guest.running);
@@ -67,9 +79,10 @@ async fn see_through(sim: &Sim, vmid: u32, task: Option<Rc<Task>>) {
 /// Whatever was asked for, HA cuts the power of a VM that outlasts the timeout, and never that of a container.
 pub(super) fn stop(sim: &Rc<Sim>, guest: &Guest, how: Stop) -> Rc<Task> {
     let how = match how {
-        Stop::Shutdown { timeout, .. } if timeout > 0.0 => {
-            Stop::Shutdown { timeout, force: guest.kind == GuestKind::Qemu }
-        }
+        Stop::Shutdown { timeout, .. } if timeout > 0.0 => Stop::Shutdown {
+            timeout,
+            force: guest.kind == GuestKind::Qemu,
+        },
         _ => Stop::Hard,
     };
     switch_in_new_task(sim, &guest.node, &Caller::root(), guest.vmid, Some(how))
@@ -95,19 +108,37 @@ pub(super) fn request(sim: &Rc<Sim>, vmid: u32, state: Option<HaState>) -> Outco
 
 async fn reconcile(sim: Rc<Sim>, vmid: u32) {
     sim.sleep(sim.durations.ha).await;
-    while matches!(activity(&sim, vmid), Some(HaActivity::Stopping | HaActivity::Migrating)) {
+    while matches!(
+        activity(&sim, vmid),
+        Some(HaActivity::Stopping | HaActivity::Migrating)
+    ) {
         sim.sleep(sim.durations.ha.max(1.0)).await;
     }
     if activity(&sim, vmid) == Some(HaActivity::Failed) {
         return;
     }
     set_activity(&sim, vmid, None);
-    let Some(guest) = in_reach(&sim, vmid) else { return };
+    let Some(guest) = in_reach(&sim, vmid) else {
+        return;
+    };
     match (guest.ha == Some(HaState::Started), guest.running) {
-        (true, false) => drop(switch_in_new_task(&sim, &guest.node, &Caller::root(), vmid, None)),
+        (true, false) => drop(switch_in_new_task(
+            &sim,
+            &guest.node,
+            &Caller::root(),
+            vmid,
+            None,
+        )),
         (false, true) => {
             set_activity(&sim, vmid, Some(HaActivity::Stopping));
-            let task = stop(&sim, &guest, Stop::Shutdown { timeout: 60.0, force: false });
+            let task = stop(
+                &sim,
+                &guest,
+                Stop::Shutdown {
+                    timeout: 60.0,
+                    force: false,
+                },
+            );
             see_through(&sim, vmid, Some(task)).await;
         }
         _ => {}

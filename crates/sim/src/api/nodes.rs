@@ -17,20 +17,29 @@ pub(super) fn routes(table: &mut Table) {
     let newer = "bridge|bond|eth|alias|vlan|fabric|OVSBridge|OVSBond|OVSPort|OVSIntPort|vnet|any_bridge|\
                  any_local_bridge|include_sdn";
     table.add("GET /nodes", list);
-    table.add("GET /nodes/{node}/status", status).needs("/nodes/{node}", &["Sys.Audit"]);
-    table.add("GET /nodes/{node}/dns", dns).needs("/nodes/{node}", &["Sys.Audit"]);
+    table
+        .add("GET /nodes/{node}/status", status)
+        .needs("/nodes/{node}", &["Sys.Audit"]);
+    table
+        .add("GET /nodes/{node}/dns", dns)
+        .needs("/nodes/{node}", &["Sys.Audit"]);
     table
         .add("PUT /nodes/{node}/dns", set_dns)
         .needs("/nodes/{node}", &["Sys.Modify"])
         .params(&[text("search").required(), text("dns1|dns2|dns3")]);
+    table.add("GET /nodes/{node}/network", network).params(&[
+        one_of("type", types).before(9, 0),
+        one_of("type", newer).since(9, 0),
+    ]);
     table
-        .add("GET /nodes/{node}/network", network)
-        .params(&[one_of("type", types).before(9, 0), one_of("type", newer).since(9, 0)]);
-    table
-        .add("GET /nodes/{node}/qemu", |call| guests(call, GuestKind::Qemu))
+        .add("GET /nodes/{node}/qemu", |call| {
+            guests(call, GuestKind::Qemu)
+        })
         .protected()
         .params(&[boolean("full")]);
-    table.add("GET /nodes/{node}/lxc", |call| guests(call, GuestKind::Lxc)).protected();
+    table
+        .add("GET /nodes/{node}/lxc", |call| guests(call, GuestKind::Lxc))
+        .protected();
 }
 
 fn uptime(call: &Context) -> u64 {
@@ -40,7 +49,10 @@ fn uptime(call: &Context) -> u64 {
 /// A node's row in `/nodes` and `/cluster/resources`.
 /// A sixteenth for the node itself, and all that its running guests may take.
 fn used_memory(world: &World, node: &NodeSpec) -> u64 {
-    let running = world.guests.values().filter(|guest| guest.running && guest.node == node.name);
+    let running = world
+        .guests
+        .values()
+        .filter(|guest| guest.running && guest.node == node.name);
     running
         .map(Guest::memory_bytes)
         .fold(node.memory_gib << 26, u64::saturating_add)
@@ -53,14 +65,15 @@ pub(super) fn row(call: &Context, node: &NodeSpec) -> Value {
         (true, true) => "unknown",
         (true, false) => "online",
     };
-    let mut row =
-        json!({ "id": format!("node/{}", node.name), "type": "node", "node": node.name, "status": status });
+    let mut row = json!({ "id": format!("node/{}", node.name), "type": "node", "node": node.name, "status": status });
     if status == "online" {
         (row["level"], row["uptime"]) = (json!(""), json!(uptime(call)));
         if call.allows(&format!("/nodes/{}", node.name), &["Sys.Audit"]) {
             (row["maxcpu"], row["cpu"]) = (json!(node.cpus), json!(0.02));
-            (row["maxmem"], row["mem"]) =
-                (json!(node.memory_gib << 30), json!(used_memory(&call.sim.world(), node)));
+            (row["maxmem"], row["mem"]) = (
+                json!(node.memory_gib << 30),
+                json!(used_memory(&call.sim.world(), node)),
+            );
             (row["maxdisk"], row["disk"]) = (json!(ROOT_DISK), json!(ROOT_DISK / 20));
         }
     }
@@ -72,7 +85,8 @@ async fn list(call: Call) -> Outcome<Vec<Value>> {
     let world = call.sim.world();
     let rows = world.nodes.iter().map(|(name, node)| {
         let mut row = row(&call, &node.spec);
-        row["ssl_fingerprint"] = json!(call.sim.daemons.get(name).map(|daemon| &daemon.fingerprint));
+        row["ssl_fingerprint"] =
+            json!(call.sim.daemons.get(name).map(|daemon| &daemon.fingerprint));
         row
     });
     Ok(call.sim.shuffled(rows.collect()))
@@ -99,8 +113,14 @@ async fn dns(call: Call) -> Outcome<Value> {
 }
 
 async fn set_dns(call: Call) -> Outcome {
-    let given = ["search", "dns1", "dns2", "dns3"].into_iter().filter_map(|key| Some((key, call.get(key)?)));
-    call.sim.world_mut().objects.file(DNS_FILE).insert(call.node.clone(), given.collect());
+    let given = ["search", "dns1", "dns2", "dns3"]
+        .into_iter()
+        .filter_map(|key| Some((key, call.get(key)?)));
+    call.sim
+        .world_mut()
+        .objects
+        .file(DNS_FILE)
+        .insert(call.node.clone(), given.collect());
     Ok(())
 }
 
@@ -122,20 +142,44 @@ async fn network(call: Call) -> Outcome<Data> {
             all.push(row);
         }
     }
-    all.extend(node.staged_bridges.iter().map(|name| json!({ "iface": name, "type": "bridge" })));
-    let wanted = call.get("type").map(|kind| if kind.starts_with("any_") { "bridge" } else { kind });
+    all.extend(
+        node.staged_bridges
+            .iter()
+            .map(|name| json!({ "iface": name, "type": "bridge" })),
+    );
+    let wanted = call.get("type").map(|kind| {
+        if kind.starts_with("any_") {
+            "bridge"
+        } else {
+            kind
+        }
+    });
     all.retain(|row| wanted.is_none_or(|kind| kind == "include_sdn" || row["type"] == kind));
     if matches!(call.get("type"), Some("any_bridge" | "include_sdn")) {
-        let vnets = world.objects.get("sdn/bridges", &call.node).into_iter().flatten();
+        let vnets = world
+            .objects
+            .get("sdn/bridges", &call.node)
+            .into_iter()
+            .flatten();
         let usable = vnets.filter(|(vnet, zone)| {
-            call.allows(&format!("/sdn/zones/{zone}/{vnet}"), &["SDN.Audit", "SDN.Use"])
+            call.allows(
+                &format!("/sdn/zones/{zone}/{vnet}"),
+                &["SDN.Audit", "SDN.Use"],
+            )
         });
         all.extend(usable.map(|(vnet, _)| json!({ "iface": vnet, "type": "vnet", "active": "1" })));
     }
     let all = call.sim.shuffled(all);
-    let changes: String =
-        node.staged_bridges.iter().map(|name| format!("+iface {name} inet manual\n")).collect();
-    Ok(if changes.is_empty() { all.into() } else { Data::Staged(all, changes) })
+    let changes: String = node
+        .staged_bridges
+        .iter()
+        .map(|name| format!("+iface {name} inet manual\n"))
+        .collect();
+    Ok(if changes.is_empty() {
+        all.into()
+    } else {
+        Data::Staged(all, changes)
+    })
 }
 
 /// A guest has another process after each boot, and on each node that it migrates to.
@@ -158,7 +202,10 @@ pub(super) fn live_row(guest: &Guest, version: Version) -> Value {
         ("template", guest.is_template().then(|| json!(1))),
         ("pid", guest.running.then(|| json!(pid(guest)))),
         ("type", (guest.kind == GuestKind::Lxc).then(|| json!("lxc"))),
-        ("memhost", (version >= Version(9, 0) && guest.kind == GuestKind::Qemu).then(|| json!(0))),
+        (
+            "memhost",
+            (version >= Version(9, 0) && guest.kind == GuestKind::Qemu).then(|| json!(0)),
+        ),
     ];
     for (key, value) in optional {
         if let Some(value) = value {
@@ -174,7 +221,14 @@ pub(super) fn live_row(guest: &Guest, version: Version) -> Value {
 
 async fn guests(call: Call, kind: GuestKind) -> Outcome<Vec<Value>> {
     let world = call.sim.world();
-    let here = world.guests.values().filter(|guest| guest.kind == kind && guest.node == call.node);
+    let here = world
+        .guests
+        .values()
+        .filter(|guest| guest.kind == kind && guest.node == call.node);
     let visible = here.filter(|guest| call.allows(&format!("/vms/{}", guest.vmid), &["VM.Audit"]));
-    Ok(call.sim.shuffled(visible.map(|guest| live_row(guest, world.version)).collect()))
+    Ok(call.sim.shuffled(
+        visible
+            .map(|guest| live_row(guest, world.version))
+            .collect(),
+    ))
 }

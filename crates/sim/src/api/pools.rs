@@ -13,7 +13,10 @@ use crate::world::property::split_list;
 
 pub(super) fn routes(table: &mut Table) {
     let (path, allocate) = ("/pool/{poolid}", &["Pool.Allocate"]);
-    let (id, kind) = (formatted("poolid", formats::pool_id), one_of("type", "qemu|lxc|storage"));
+    let (id, kind) = (
+        formatted("poolid", formats::pool_id),
+        one_of("type", "qemu|lxc|storage"),
+    );
     let changes = [
         id.required(),
         text("comment"),
@@ -22,17 +25,41 @@ pub(super) fn routes(table: &mut Table) {
         boolean("delete"),
         boolean("allow-move").since(8, 1),
     ];
-    table.add("GET /pools", index).params(&[id.since(8, 1), kind.requires("poolid").since(8, 1)]);
-    table.add("POST /pools", create).needs(path, allocate).params(&[id.required(), text("comment")]);
-    table.add("PUT /pools", update).needs(path, allocate).params(&changes).since(8, 1);
-    table.add("DELETE /pools", delete).needs(path, allocate).params(&[id.required()]).since(8, 1);
-    table.add("GET /pools/{poolid}", read).needs(path, &["Pool.Audit"]).params(&[kind]);
-    table.add("PUT /pools/{poolid}", update).needs(path, allocate).params(&changes);
-    table.add("DELETE /pools/{poolid}", delete).needs(path, allocate);
+    table
+        .add("GET /pools", index)
+        .params(&[id.since(8, 1), kind.requires("poolid").since(8, 1)]);
+    table
+        .add("POST /pools", create)
+        .needs(path, allocate)
+        .params(&[id.required(), text("comment")]);
+    table
+        .add("PUT /pools", update)
+        .needs(path, allocate)
+        .params(&changes)
+        .since(8, 1);
+    table
+        .add("DELETE /pools", delete)
+        .needs(path, allocate)
+        .params(&[id.required()])
+        .since(8, 1);
+    table
+        .add("GET /pools/{poolid}", read)
+        .needs(path, &["Pool.Audit"])
+        .params(&[kind]);
+    table
+        .add("PUT /pools/{poolid}", update)
+        .needs(path, allocate)
+        .params(&changes);
+    table
+        .add("DELETE /pools/{poolid}", delete)
+        .needs(path, allocate);
 }
 
 fn find<'a>(world: &'a World, name: &str) -> Outcome<&'a PoolSpec> {
-    world.pools.get(name).ok_or_else(|| Failure::died(format!("pool '{name}' does not exist")))
+    world
+        .pools
+        .get(name)
+        .ok_or_else(|| Failure::died(format!("pool '{name}' does not exist")))
 }
 
 fn row(name: &str, pool: &PoolSpec) -> Value {
@@ -46,21 +73,32 @@ async fn index(call: Call) -> Outcome<Vec<Value>> {
         return Ok(vec![read(call).await?]);
     }
     let world = call.sim.world();
-    let visible =
-        world.pools.iter().filter(|(name, _)| call.allows(&format!("/pool/{name}"), &["Pool.Audit"]));
+    let visible = world
+        .pools
+        .iter()
+        .filter(|(name, _)| call.allows(&format!("/pool/{name}"), &["Pool.Audit"]));
     Ok(visible.map(|(name, pool)| row(name, pool)).collect())
 }
 
 async fn read(call: Call) -> Outcome<Value> {
     let (world, name) = (call.sim.world_mut(), call.text("poolid"));
     let pool = find(&world, name)?;
-    let guests = world.guests.values().filter(|guest| guest.pool.as_deref() == Some(name));
-    let guests = guests.filter_map(|guest| serde_json::from_str(&cluster::guest_row(&world, guest)).ok());
-    let storages = pool.storages.iter().filter_map(|name| world.storages.get(name));
-    let members = guests.chain(storages.map(|spec| storage::resource_row(&world, &call.node, spec)));
+    let guests = world
+        .guests
+        .values()
+        .filter(|guest| guest.pool.as_deref() == Some(name));
+    let guests =
+        guests.filter_map(|guest| serde_json::from_str(&cluster::guest_row(&world, guest)).ok());
+    let storages = pool
+        .storages
+        .iter()
+        .filter_map(|name| world.storages.get(name));
+    let members =
+        guests.chain(storages.map(|spec| storage::resource_row(&world, &call.node, spec)));
     let mut row = row(name, pool);
-    row["members"] =
-        members.filter(|member| call.get("type").is_none_or(|kind| member["type"] == kind)).collect();
+    row["members"] = members
+        .filter(|member| call.get("type").is_none_or(|kind| member["type"] == kind))
+        .collect();
     Ok(row)
 }
 
@@ -81,16 +119,26 @@ async fn create(call: Call) -> Outcome {
         if world.pools.contains_key(name) {
             return die(format!("pool '{name}' already exists"));
         }
-        if let Some((parent, _)) =
-            name.rsplit_once('/').filter(|(parent, _)| !world.pools.contains_key(*parent))
+        if let Some((parent, _)) = name
+            .rsplit_once('/')
+            .filter(|(parent, _)| !world.pools.contains_key(*parent))
         {
             return die(format!("parent '{parent}' of pool '{name}' does not exist"));
         }
         if name.contains('/') && !call.sim.since(8, 1) {
             return die(format!("pool name '{name}' contains invalid characters"));
         }
-        let comment = call.get("comment").filter(|comment| !comment.is_empty()).map(String::from);
-        world.pools.insert(name.to_owned(), PoolSpec { comment, storages: Vec::new() });
+        let comment = call
+            .get("comment")
+            .filter(|comment| !comment.is_empty())
+            .map(String::from);
+        world.pools.insert(
+            name.to_owned(),
+            PoolSpec {
+                comment,
+                storages: Vec::new(),
+            },
+        );
         Ok(())
     })
 }
@@ -99,9 +147,14 @@ async fn update(call: Call) -> Outcome {
     edit(&call, "update pools", |call, name| {
         let removing = call.flag("delete");
         let mut pool = find(&call.sim.world(), name)?.clone();
-        let vmids: Vec<u32> = split_list(call.text("vms")).filter_map(|vmid| vmid.parse().ok()).collect();
+        let vmids: Vec<u32> = split_list(call.text("vms"))
+            .filter_map(|vmid| vmid.parse().ok())
+            .collect();
         for vmid in &vmids {
-            call.require(&format!("/vms/{vmid}"), &["Permissions.Modify", "VM.Allocate"])?;
+            call.require(
+                &format!("/vms/{vmid}"),
+                &["Permissions.Modify", "VM.Allocate"],
+            )?;
             match (call.sim.world().guest(*vmid)?.pool.as_deref(), removing) {
                 (current, true) if current != Some(name) => {
                     return die(format!("VM {vmid} is not a pool member"));
@@ -118,10 +171,18 @@ async fn update(call: Call) -> Outcome {
             }
         }
         for storage in split_list(call.text("storage")) {
-            call.require(&format!("/storage/{storage}"), &["Permissions.Modify", "Datastore.Allocate"])?;
-            match (pool.storages.iter().any(|member| member == storage), removing) {
+            call.require(
+                &format!("/storage/{storage}"),
+                &["Permissions.Modify", "Datastore.Allocate"],
+            )?;
+            match (
+                pool.storages.iter().any(|member| member == storage),
+                removing,
+            ) {
                 (false, true) => return die(format!("Storage '{storage}' is not a pool member")),
-                (true, false) => return die(format!("Storage '{storage}' is already a pool member")),
+                (true, false) => {
+                    return die(format!("Storage '{storage}' is already a pool member"));
+                }
                 (true, true) => pool.storages.retain(|member| member != storage),
                 (false, false) => pool.storages.push(storage.to_owned()),
             }
@@ -141,16 +202,29 @@ async fn update(call: Call) -> Outcome {
 async fn delete(call: Call) -> Outcome {
     edit(&call, "delete pool", |call, name| {
         let mut world = call.sim.world_mut();
-        let storage = find(&world, name)?.storages.first().map(|storage| format!("storage '{storage}'"));
-        let child = world.pools.keys().find(|pool| pool.starts_with(&format!("{name}/")));
-        let guest = world.guests.values().find(|guest| guest.pool.as_deref() == Some(name));
-        let member =
-            child.map(|pool| format!("pool '{pool}'")).or(guest.map(|guest| format!("VM {}", guest.vmid)));
+        let storage = find(&world, name)?
+            .storages
+            .first()
+            .map(|storage| format!("storage '{storage}'"));
+        let child = world
+            .pools
+            .keys()
+            .find(|pool| pool.starts_with(&format!("{name}/")));
+        let guest = world
+            .guests
+            .values()
+            .find(|guest| guest.pool.as_deref() == Some(name));
+        let member = child
+            .map(|pool| format!("pool '{pool}'"))
+            .or(guest.map(|guest| format!("VM {}", guest.vmid)));
         if let Some(member) = member.or(storage) {
             return die(format!("pool '{name}' is not empty (contains {member})"));
         }
         world.pools.remove(name);
-        world.access.acl.retain(|entry| entry.path != format!("/pool/{name}"));
+        world
+            .access
+            .acl
+            .retain(|entry| entry.path != format!("/pool/{name}"));
         Ok(())
     })
 }

@@ -21,7 +21,10 @@ pub(super) enum Stop {
 }
 
 pub(super) fn graceful(call: &Call) -> Stop {
-    Stop::Shutdown { timeout: call.number("timeout").unwrap_or(60) as f64, force: call.flag("forceStop") }
+    Stop::Shutdown {
+        timeout: call.number("timeout").unwrap_or(60) as f64,
+        force: call.flag("forceStop"),
+    }
 }
 
 /// The type of the task that starts a guest, or stops it so.
@@ -31,10 +34,20 @@ fn task_kind(kind: GuestKind, stop: Option<Stop>) -> &'static str {
         Some(Stop::Hard) => ("qmstop", "vzstop"),
         Some(Stop::Shutdown { .. }) => ("qmshutdown", "vzshutdown"),
     };
-    if kind == GuestKind::Lxc { container } else { vm }
+    if kind == GuestKind::Lxc {
+        container
+    } else {
+        vm
+    }
 }
 
-async fn switch(job: &Job, kind: GuestKind, vmid: u32, skiplock: bool, stop: Option<Stop>) -> Outcome {
+async fn switch(
+    job: &Job,
+    kind: GuestKind,
+    vmid: u32,
+    skiplock: bool,
+    stop: Option<Stop>,
+) -> Outcome {
     match (kind, stop) {
         (GuestKind::Qemu, None) => qemu::power::power_on(job, vmid, skiplock).await,
         (GuestKind::Qemu, Some(how)) => qemu::power::power_off(job, vmid, skiplock, how).await,
@@ -50,11 +63,19 @@ pub(super) fn switch_in_new_task(
     vmid: u32,
     stop: Option<Stop>,
 ) -> Rc<Task> {
-    let kind = sim.world().guest(vmid).map_or(GuestKind::Qemu, |guest| guest.kind);
+    let kind = sim
+        .world()
+        .guest(vmid)
+        .map_or(GuestKind::Qemu, |guest| guest.kind);
     let body = move |job: Job| -> Boxed<Outcome> {
         Box::pin(async move { switch(&job, kind, vmid, false, stop).await })
     };
-    sim.fork((node, caller), (task_kind(kind, stop), &vmid.to_string()), None, Box::new(body))
+    sim.fork(
+        (node, caller),
+        (task_kind(kind, stop), &vmid.to_string()),
+        None,
+        Box::new(body),
+    )
 }
 
 pub(super) fn start_in_new_task(sim: &Rc<Sim>, node: &str, caller: &Caller, vmid: u32) {
@@ -63,15 +84,29 @@ pub(super) fn start_in_new_task(sim: &Rc<Sim>, node: &str, caller: &Caller, vmid
 
 /// For a managed guest a power call only files a request, and its task ends at once.
 fn ask_ha(call: &Call, stop: Option<Stop>) -> Option<Outcome<String>> {
-    call.sim.world().guest(call.vmid()).ok().filter(|vm| vm.is_ha_managed())?;
-    let (kind, verb) = if stop.is_none() { ("hastart", "start") } else { ("hastop", "stop") };
+    call.sim
+        .world()
+        .guest(call.vmid())
+        .ok()
+        .filter(|vm| vm.is_ha_managed())?;
+    let (kind, verb) = if stop.is_none() {
+        ("hastart", "start")
+    } else {
+        ("hastop", "stop")
+    };
     Some(call.fork(kind, call.vmid(), async move |call, job| {
-        job.log(format!("Requesting HA {verb} for {} {}", call.kind.noun(), call.vmid()));
+        job.log(format!(
+            "Requesting HA {verb} for {} {}",
+            call.kind.noun(),
+            call.vmid()
+        ));
         job.work(0.0).await?;
         call.sim.world().check_quorum()?;
         let (sim, vmid) = (&call.sim, call.vmid());
         ha_manager::check_usable(&call, vmid)?;
-        let Some(how) = stop else { return ha_manager::request(sim, vmid, Some(HaState::Started)) };
+        let Some(how) = stop else {
+            return ha_manager::request(sim, vmid, Some(HaState::Started));
+        };
         if ha_manager::command(sim, vmid, HaActivity::Stopping, move |sim, guest| {
             ha_manager::stop(sim, guest, how)
         }) {
@@ -84,24 +119,43 @@ fn ask_ha(call: &Call, stop: Option<Stop>) -> Option<Outcome<String>> {
 /// Answers a request to start the guest.
 pub(super) fn bring_up(call: &Call) -> Outcome<String> {
     ask_ha(call, None).unwrap_or_else(|| {
-        call.fork(task_kind(call.kind, None), call.vmid(), async |call, job| {
-            switch(&job, call.kind, call.vmid(), call.flag("skiplock"), None).await
-        })
+        call.fork(
+            task_kind(call.kind, None),
+            call.vmid(),
+            async |call, job| {
+                switch(&job, call.kind, call.vmid(), call.flag("skiplock"), None).await
+            },
+        )
     })
 }
 
 /// Answers a request to stop the guest or shut it down.
 pub(super) fn bring_down(call: &Call, how: Stop) -> Outcome<String> {
     ask_ha(call, Some(how)).unwrap_or_else(|| {
-        call.fork(task_kind(call.kind, Some(how)), call.vmid(), async move |call, job| {
-            if call.flag("overrule-shutdown") {
-                let (tasks, shutdown) =
-                    (call.sim.tasks.borrow(), task_kind(call.kind, Some(graceful(&call))));
-                let waiting =
-                    tasks.all.iter().filter(|task| task.kind == shutdown && task.id == call.text("vmid"));
-                waiting.for_each(|task| task.interrupt());
-            }
-            switch(&job, call.kind, call.vmid(), call.flag("skiplock"), Some(how)).await
-        })
+        call.fork(
+            task_kind(call.kind, Some(how)),
+            call.vmid(),
+            async move |call, job| {
+                if call.flag("overrule-shutdown") {
+                    let (tasks, shutdown) = (
+                        call.sim.tasks.borrow(),
+                        task_kind(call.kind, Some(graceful(&call))),
+                    );
+                    let waiting = tasks
+                        .all
+                        .iter()
+                        .filter(|task| task.kind == shutdown && task.id == call.text("vmid"));
+                    waiting.for_each(|task| task.interrupt());
+                }
+                switch(
+                    &job,
+                    call.kind,
+                    call.vmid(),
+                    call.flag("skiplock"),
+                    Some(how),
+                )
+                .await
+            },
+        )
     })
 }

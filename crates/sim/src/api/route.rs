@@ -30,7 +30,9 @@ impl Data {
         match self {
             Self::Json(value) => format!(r#"{{"data":{value}}}"#),
             Self::Page(items, 0) => Self::from(items).into_body(),
-            Self::Page(items, total) => format!(r#"{{"data":{},"total":{total}}}"#, Value::from(items)),
+            Self::Page(items, total) => {
+                format!(r#"{{"data":{},"total":{total}}}"#, Value::from(items))
+            }
             Self::Staged(items, changes) => {
                 serde_json::json!({ "data": items, "changes": changes }).to_string()
             }
@@ -71,7 +73,11 @@ impl Route {
         self
     }
 
-    pub(super) fn needs(&mut self, path: &'static str, any_of: &'static [&'static str]) -> &mut Self {
+    pub(super) fn needs(
+        &mut self,
+        path: &'static str,
+        any_of: &'static [&'static str],
+    ) -> &mut Self {
         self.permission(Permission::AnyOf(path, any_of))
     }
 
@@ -104,7 +110,10 @@ impl Route {
             return None;
         }
         let pairs = || self.segments.iter().zip(parts).enumerate();
-        if !pairs().rev().all(|(_, (segment, part))| segment == part || segment.starts_with('{')) {
+        if !pairs()
+            .rev()
+            .all(|(_, (segment, part))| segment == part || segment.starts_with('{'))
+        {
             return None;
         }
         let captured = pairs().filter_map(|(index, (segment, part))| match placeholder(segment)? {
@@ -137,7 +146,10 @@ pub(crate) struct Table {
 
 impl Table {
     pub fn new(version: Version) -> Self {
-        let mut table = Self { version, routes: Vec::new() };
+        let mut table = Self {
+            version,
+            routes: Vec::new(),
+        };
         super::FAMILIES.iter().for_each(|family| family(&mut table));
         table.routes.retain(|route| route.since <= version);
         table
@@ -165,7 +177,12 @@ impl Table {
         self.routes.push_mut(Route {
             method,
             path,
-            params: segments.iter().copied().filter_map(placeholder).map(path_param).collect(),
+            params: segments
+                .iter()
+                .copied()
+                .filter_map(placeholder)
+                .map(path_param)
+                .collect(),
             segments,
             permission: Permission::User,
             protected: method != "GET",

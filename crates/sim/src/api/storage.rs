@@ -15,21 +15,35 @@ const SEE: &[&str] = &["Datastore.Audit", "Datastore.AllocateSpace"];
 
 pub(super) fn routes(table: &mut Table) {
     let path = "/storage/{storage}";
-    table.add("GET /nodes/{node}/storage", on_node).protected().params(&[
-        formatted("storage", formats::storage_id),
-        list("content", formats::content),
-        formatted("target", formats::node),
-        boolean("enabled|format"),
-    ]);
-    table.add("GET /nodes/{node}/storage/{storage}/status", status).needs(path, SEE).protected();
+    table
+        .add("GET /nodes/{node}/storage", on_node)
+        .protected()
+        .params(&[
+            formatted("storage", formats::storage_id),
+            list("content", formats::content),
+            formatted("target", formats::node),
+            boolean("enabled|format"),
+        ]);
+    table
+        .add("GET /nodes/{node}/storage/{storage}/status", status)
+        .needs(path, SEE)
+        .protected();
     table
         .add("GET /nodes/{node}/storage/{storage}/content", content)
         .needs(path, SEE)
         .protected()
         .params(&[formatted("content", formats::content), vmid("vmid")]);
-    table.add("GET /nodes/{node}/storage/{storage}/content/{volume}", attributes).protected();
     table
-        .add("DELETE /nodes/{node}/storage/{storage}/content/{volume}", delete)
+        .add(
+            "GET /nodes/{node}/storage/{storage}/content/{volume}",
+            attributes,
+        )
+        .protected();
+    table
+        .add(
+            "DELETE /nodes/{node}/storage/{storage}/content/{volume}",
+            delete,
+        )
         .params(&[int("delay").range(1, 30)]);
 }
 
@@ -44,10 +58,14 @@ pub(super) fn check_volume_access(call: &Context, volid: &str, vmid: Option<u32>
     };
     call.sim.world().storage(storage)?;
     let path = format!("/storage/{storage}");
-    match (split_file_volid(volid).map(|(_, content, _)| content), volume_owner(volid)) {
-        (None, None) => {
-            die(format!("unable to parse volume name '{}'", volid.split_once(':').unwrap_or_default().1))
-        }
+    match (
+        split_file_volid(volid).map(|(_, content, _)| content),
+        volume_owner(volid),
+    ) {
+        (None, None) => die(format!(
+            "unable to parse volume name '{}'",
+            volid.split_once(':').unwrap_or_default().1
+        )),
         _ if call.allows(&path, &["Datastore.Allocate"]) => Ok(()),
         (Some("iso" | "vztmpl" | "import"), _) => {
             call.require(&path, &["Datastore.AllocateSpace", "Datastore.Audit"])
@@ -78,7 +96,10 @@ pub(super) fn resource_row(world: &World, node: &str, spec: &StorageSpec) -> Val
     });
     if world.is_online(node) && spec.is_active_on(node) {
         row["status"] = json!("available");
-        (row["maxdisk"], row["disk"]) = (json!(spec.size_gib << 30), json!(world.used_bytes(node, spec)));
+        (row["maxdisk"], row["disk"]) = (
+            json!(spec.size_gib << 30),
+            json!(world.used_bytes(node, spec)),
+        );
     }
     row
 }
@@ -86,8 +107,14 @@ pub(super) fn resource_row(world: &World, node: &str, spec: &StorageSpec) -> Val
 fn usage(call: &Context, spec: &StorageSpec) -> Value {
     let enabled = !spec.disabled && spec.is_on(&call.node);
     let active = spec.is_active_on(&call.node);
-    let (total, used) =
-        if active { (spec.size_gib << 30, call.sim.world().used_bytes(&call.node, spec)) } else { (0, 0) };
+    let (total, used) = if active {
+        (
+            spec.size_gib << 30,
+            call.sim.world().used_bytes(&call.node, spec),
+        )
+    } else {
+        (0, 0)
+    };
     json!({
         "type": spec.kind, "content": call.sim.shuffled(spec.content.clone()).join(","),
         "shared": u8::from(spec.is_shared()), "enabled": u8::from(enabled), "active": u8::from(active),
@@ -104,7 +131,9 @@ async fn on_node(call: Call) -> Outcome<Vec<Value>> {
     let wanted = |spec: &&StorageSpec| {
         is_visible(&call, spec)
             && call.get("storage").is_none_or(|name| name == spec.name)
-            && call.get("content").is_none_or(|list| split_list(list).any(|content| spec.holds(content)))
+            && call
+                .get("content")
+                .is_none_or(|list| split_list(list).any(|content| spec.holds(content)))
             && target.is_none_or(|target| spec.is_shared() && spec.is_on(target))
             && !(call.flag("enabled") && (spec.disabled || !spec.is_on(&call.node)))
     };
@@ -120,7 +149,12 @@ async fn on_node(call: Call) -> Outcome<Vec<Value>> {
 }
 
 async fn status(call: Call) -> Outcome<Value> {
-    Ok(usage(&call, call.sim.world().storage_on(&call.node, call.text("storage"))?))
+    Ok(usage(
+        &call,
+        call.sim
+            .world()
+            .storage_on(&call.node, call.text("storage"))?,
+    ))
 }
 
 fn file_format<'a>(content: &str, volid: &'a str) -> &'a str {
@@ -135,14 +169,20 @@ fn file_format<'a>(content: &str, volid: &'a str) -> &'a str {
 }
 
 fn volume_row(world: &World, spec: &StorageSpec, volume: &Volume) -> Value {
-    let in_container = world.guests.get(&volume.owner).is_some_and(|guest| guest.kind == GuestKind::Lxc);
+    let in_container = world
+        .guests
+        .get(&volume.owner)
+        .is_some_and(|guest| guest.kind == GuestKind::Lxc);
     let mut row = json!({
         "volid": volume.volid, "content": if in_container { "rootdir" } else { "images" }, "vmid": volume.owner,
         "format": volume.format, "size": volume.size, "ctime": volume.created,
     });
     if spec.has_files() {
-        let parent =
-            volume.base.as_ref().and_then(|base| base.split_once(':')).map(|(_, name)| format!("../{name}"));
+        let parent = volume
+            .base
+            .as_ref()
+            .and_then(|base| base.split_once(':'))
+            .map(|(_, name)| format!("../{name}"));
         (row["parent"], row["used"]) = (json!(parent), json!(volume.size / 10));
     }
     row
@@ -170,8 +210,10 @@ async fn content(call: Call) -> Outcome<Vec<Value>> {
         rows.push(row);
     }
     rows.retain(|row| {
-        let (content, volid) =
-            (row["content"].as_str().unwrap_or_default(), row["volid"].as_str().unwrap_or_default());
+        let (content, volid) = (
+            row["content"].as_str().unwrap_or_default(),
+            row["volid"].as_str().unwrap_or_default(),
+        );
         spec.holds(content)
             && kind.is_none_or(|kind| kind == content)
             && check_volume_access(&call, volid, None).is_ok()
@@ -186,9 +228,10 @@ fn volume_id(call: &Context) -> Outcome<String> {
     match storage_of(volume) {
         None => Ok(format!("{storage}:{volume}")),
         Some(named) if named == storage => Ok(volume.to_owned()),
-        Some(named) => {
-            Err(Failure::parameter("volume", format!("storage ID mismatch ({named} != {storage})")))
-        }
+        Some(named) => Err(Failure::parameter(
+            "volume",
+            format!("storage ID mismatch ({named} != {storage})"),
+        )),
     }
 }
 
@@ -199,7 +242,11 @@ async fn attributes(call: Call) -> Outcome<Value> {
     let spec = world.storage_holding(&volid)?;
     let found = match split_file_volid(&volid) {
         Some((_, content, name)) => {
-            let size = files.locate(&world, &call.node, &volid)?.metadata().ok().map(|meta| meta.len());
+            let size = files
+                .locate(&world, &call.node, &volid)?
+                .metadata()
+                .ok()
+                .map(|meta| meta.len());
             size.map(|size| (files.reported_file(spec, content, name), size, "raw"))
         }
         None => world.volume(&call.node, &volid).map(|volume| {
@@ -232,12 +279,16 @@ async fn delete(call: Call) -> Outcome<Option<String>> {
         .map_or_else(|| storage.to_owned(), |owner| format!("{owner}@{storage}"));
     let upid = call.fork("imgdel", id, async move |call, job| {
         job.work(0.0).await?;
-        if backed_up.is_some() && backup::Archive::read(&call, &volid).is_ok_and(|archive| archive.protected)
+        if backed_up.is_some()
+            && backup::Archive::read(&call, &volid).is_ok_and(|archive| archive.protected)
         {
             return die(format!("cannot remove protected volume '{volid}'"));
         }
         if split_file_volid(&volid).is_some() {
-            let path = call.sim.files.locate(&call.sim.world(), &call.node, &volid)?;
+            let path = call
+                .sim
+                .files
+                .locate(&call.sim.world(), &call.node, &volid)?;
             if path.exists() {
                 Files::remove(&path)?;
             }

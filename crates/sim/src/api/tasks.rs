@@ -26,14 +26,20 @@ pub(super) fn routes(table: &mut Table) {
         int("since|until"),
         boolean("errors"),
     ]);
-    table.add("GET /nodes/{node}/tasks/{upid}/status", status).protected();
-    table.add("GET /nodes/{node}/tasks/{upid}/log", log).protected().params(&[paging, boolean("download")]);
+    table
+        .add("GET /nodes/{node}/tasks/{upid}/status", status)
+        .protected();
+    table
+        .add("GET /nodes/{node}/tasks/{upid}/log", log)
+        .protected()
+        .params(&[paging, boolean("download")]);
     table.add("DELETE /nodes/{node}/tasks/{upid}", stop);
 }
 
 /// A user owns the tasks of their tokens; a token owns only its own.
 fn is_own(call: &Context, task: &Task) -> bool {
-    task.caller == call.caller || (call.caller.token.is_none() && task.caller.user == call.caller.user)
+    task.caller == call.caller
+        || (call.caller.token.is_none() && task.caller.user == call.caller.user)
 }
 
 fn find(call: &Context, privilege: &str) -> Outcome<Rc<Task>> {
@@ -41,7 +47,12 @@ fn find(call: &Context, privilege: &str) -> Outcome<Rc<Task>> {
     if !upid.starts_with("UPID:") || !upid.ends_with(':') || upid.split(':').count() != 9 {
         return reject("upid", "unable to parse worker upid");
     }
-    let task = call.sim.tasks.borrow().find(upid).filter(|task| task.node == call.node);
+    let task = call
+        .sim
+        .tasks
+        .borrow()
+        .find(upid)
+        .filter(|task| task.node == call.node);
     let task = task.ok_or_else(|| Failure::parameter("upid", "no such task"))?;
     if !is_own(call, &task) {
         call.require(&format!("/nodes/{}", call.node), &[privilege])?;
@@ -71,7 +82,11 @@ fn listed(task: &Task, split_token: bool) -> Value {
 async fn status(call: Call) -> Outcome<Value> {
     let task = find(&call, "Sys.Audit")?;
     let mut row = row(&task, true);
-    row["status"] = json!(if task.is_running() { "running" } else { "stopped" });
+    row["status"] = json!(if task.is_running() {
+        "running"
+    } else {
+        "stopped"
+    });
     if let Some(status) = task.exit_status() {
         row["exitstatus"] = json!(status);
     }
@@ -81,7 +96,10 @@ async fn status(call: Call) -> Outcome<Value> {
 /// The start and length of the page asked for. A limit of 0 means everything.
 fn page(call: &Context) -> (usize, usize) {
     let limit = call.number("limit").unwrap_or(50) as usize;
-    (call.number("start").unwrap_or(0) as usize, if limit == 0 { usize::MAX } else { limit })
+    (
+        call.number("start").unwrap_or(0) as usize,
+        if limit == 0 { usize::MAX } else { limit },
+    )
 }
 
 async fn log(call: Call) -> Outcome<Data> {
@@ -125,7 +143,12 @@ async fn on_node(call: Call) -> Outcome<Data> {
         kind.is_none_or(|kind| task.kind == kind)
             && id.is_none_or(|id| task.id == id)
             && (auditor || is_own(&call, task))
-            && user.is_none_or(|user| task.caller.to_string().to_lowercase().contains(&user.to_lowercase()))
+            && user.is_none_or(|user| {
+                task.caller
+                    .to_string()
+                    .to_lowercase()
+                    .contains(&user.to_lowercase())
+            })
             && period.contains(&task.starttime)
             && statuses.is_none_or(|list| {
                 split_list(list).any(|class| class.eq_ignore_ascii_case(status_class(task)))
@@ -139,7 +162,12 @@ async fn on_node(call: Call) -> Outcome<Data> {
         found.extend(here().filter(|task| task.is_running()).filter(wanted));
     }
     if source != Some("active") {
-        found.extend(here().filter(|task| !task.is_running()).take(ARCHIVE).filter(wanted));
+        found.extend(
+            here()
+                .filter(|task| !task.is_running())
+                .take(ARCHIVE)
+                .filter(wanted),
+        );
     }
     let (start, limit) = page(&call);
     let rows = found.iter().skip(start).take(limit).map(|task| {
@@ -155,7 +183,12 @@ async fn on_node(call: Call) -> Outcome<Data> {
 async fn recent(call: Call) -> Outcome<Vec<Value>> {
     let auditor = call.allows("/", &["Sys.Audit"]);
     let tasks = call.sim.tasks.borrow();
-    let newest = tasks.all.iter().rev().enumerate().filter(|(age, task)| *age < 25 || task.is_running());
+    let newest = tasks
+        .all
+        .iter()
+        .rev()
+        .enumerate()
+        .filter(|(age, task)| *age < 25 || task.is_running());
     // The token is split off before the comparison, so a token never recognises its own tasks.
     let visible = newest.filter(|(_, task)| auditor || task.caller.user == call.caller.to_string());
     Ok(visible.map(|(_, task)| listed(task, false)).collect())

@@ -17,7 +17,11 @@ const QCOW2: &[u8; 24] = b"QFI\xfb\0\0\0\x03\0\0\0\0\0\0\0\0\0\0\0\0\0\0\0\x10";
 const STAND_IN: &str = "simulated download of ";
 
 pub(super) fn routes(table: &mut Table) {
-    let contents = if table.version >= Version(8, 3) { "iso|vztmpl|import" } else { "iso|vztmpl" };
+    let contents = if table.version >= Version(8, 3) {
+        "iso|vztmpl|import"
+    } else {
+        "iso|vztmpl"
+    };
     let file = [
         one_of("content", contents).required(),
         text("filename").required().max_length(255),
@@ -31,7 +35,10 @@ pub(super) fn routes(table: &mut Table) {
         .params(&file)
         .params(&[text("tmpfilename")]);
     table
-        .add("POST /nodes/{node}/storage/{storage}/download-url", download)
+        .add(
+            "POST /nodes/{node}/storage/{storage}/download-url",
+            download,
+        )
         .permission(Permission::Custom(may_download))
         .params(&file)
         .params(&[
@@ -49,9 +56,17 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 fn may_download(call: &Context) -> Outcome {
-    call.require(&format!("/storage/{}", call.text("storage")), &["Datastore.AllocateTemplate"])?;
+    call.require(
+        &format!("/storage/{}", call.text("storage")),
+        &["Datastore.AllocateTemplate"],
+    )?;
     let administers = call.allows("/", &["Sys.Audit"]) && call.allows("/", &["Sys.Modify"]);
-    if administers || call.allows(&format!("/nodes/{}", call.text("node")), &["Sys.AccessNetwork"]) {
+    if administers
+        || call.allows(
+            &format!("/nodes/{}", call.text("node")),
+            &["Sys.AccessNetwork"],
+        )
+    {
         return Ok(());
     }
     Err(Failure::forbidden(""))
@@ -59,8 +74,10 @@ fn may_download(call: &Context) -> Outcome {
 
 /// The size of the disk in an image file.
 pub(super) fn virtual_size(image: &[u8]) -> u64 {
-    let declared =
-        image.get(24..32).filter(|_| image.starts_with(b"QFI\xfb")).and_then(|size| size.try_into().ok());
+    let declared = image
+        .get(24..32)
+        .filter(|_| image.starts_with(b"QFI\xfb"))
+        .and_then(|size| size.try_into().ok());
     declared.map_or(image.len() as u64, u64::from_be_bytes)
 }
 
@@ -71,35 +88,61 @@ fn destination(call: &Context) -> Outcome<(String, String)> {
     world.node(call.text("node"))?;
     let spec = world.storage_on(call.text("node"), storage)?;
     if !spec.has_files() {
-        return die(format!("can't upload to storage type '{}'", format!("{:?}", spec.kind).to_lowercase()));
+        return die(format!(
+            "can't upload to storage type '{}'",
+            format!("{:?}", spec.kind).to_lowercase()
+        ));
     }
-    let name = call.text("filename").rsplit(['/', '\\']).next().unwrap_or_default();
-    let name = name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_");
+    let name = call
+        .text("filename")
+        .rsplit(['/', '\\'])
+        .next()
+        .unwrap_or_default();
+    let name = name.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c),
+        "_",
+    );
     let extensions: &[&str] = match content {
         "iso" => &[".iso", ".img"],
         "vztmpl" => &[".tar.gz", ".tar.xz", ".tar.zst"],
         _ if call.sim.since(8, 4) => &[".ova", ".qcow2", ".raw", ".vmdk"],
         _ => &[".ova"],
     };
-    if !extensions.iter().any(|extension| name.to_lowercase().ends_with(extension)) {
+    if !extensions
+        .iter()
+        .any(|extension| name.to_lowercase().ends_with(extension))
+    {
         return reject(
             "filename",
-            if content == "import" { "invalid filename or wrong extension" } else { "wrong file extension" },
+            if content == "import" {
+                "invalid filename or wrong extension"
+            } else {
+                "wrong file extension"
+            },
         );
     }
     if !spec.holds(content) {
-        return die(format!("storage '{storage}' does not support '{content}' content"));
+        return die(format!(
+            "storage '{storage}' does not support '{content}' content"
+        ));
     }
     let volid = format!("{storage}:{content}/{name}");
     Ok((name, volid))
 }
 
 fn verify(call: &Context, job: &Job, bytes: &[u8]) -> Outcome {
-    let Some(expected) = call.get("checksum") else { return Ok(()) };
+    let Some(expected) = call.get("checksum") else {
+        return Ok(());
+    };
     // A stand-in cannot have the real file's checksum, so it carries the one that it was fetched with.
-    let tail =
-        bytes.get(32..).filter(|tail| tail.starts_with(STAND_IN.as_bytes())).map(String::from_utf8_lossy);
-    let got = match (tail.as_ref().and_then(|tail| tail.lines().nth(1)), call.text("checksum-algorithm")) {
+    let tail = bytes
+        .get(32..)
+        .filter(|tail| tail.starts_with(STAND_IN.as_bytes()))
+        .map(String::from_utf8_lossy);
+    let got = match (
+        tail.as_ref().and_then(|tail| tail.lines().nth(1)),
+        call.text("checksum-algorithm"),
+    ) {
         (Some(claimed), _) => claimed.to_owned(),
         (_, "md5") => hex::encode(Md5::digest(bytes)),
         (_, "sha1") => hex::encode(Sha1::digest(bytes)),
@@ -109,7 +152,9 @@ fn verify(call: &Context, job: &Job, bytes: &[u8]) -> Outcome {
         _ => hex::encode(Sha256::digest(bytes)),
     };
     if !got.eq_ignore_ascii_case(expected) {
-        return die(format!("checksum mismatch: got '{got}' != expect '{expected}'"));
+        return die(format!(
+            "checksum mismatch: got '{got}' != expect '{expected}'"
+        ));
     }
     job.log("calculating checksum...OK, checksum verified");
     Ok(())
@@ -121,15 +166,25 @@ async fn upload(call: Call) -> Outcome<String> {
         return die("missing temporary file name");
     }
     call.fork("imgcopy", "", async move |call, job| {
-        let (bytes, node) = (call.upload.as_deref().unwrap_or_default(), call.text("node"));
+        let (bytes, node) = (
+            call.upload.as_deref().unwrap_or_default(),
+            call.text("node"),
+        );
         job.log("starting file import from: /var/tmp/pveupload-0");
         verify(&call, &job, bytes)?;
-        job.log(format!("target node: {node}\nfile size is: {}", bytes.len()));
+        job.log(format!(
+            "target node: {node}\nfile size is: {}",
+            bytes.len()
+        ));
         job.work(call.sim.durations.allocate).await?;
         if !call.sim.world().is_online(node) {
-            return die(format!("import failed: ssh: connect to host {node} port 22: No route to host"));
+            return die(format!(
+                "import failed: ssh: connect to host {node} port 22: No route to host"
+            ));
         }
-        call.sim.files.write(&call.sim.world(), node, &volid, bytes)?;
+        call.sim
+            .files
+            .write(&call.sim.world(), node, &volid, bytes)?;
         job.log("finished file import successfully");
         Ok(())
     })
@@ -177,13 +232,25 @@ async fn download(call: Call) -> Outcome<String> {
     let (name, volid) = destination(&call)?;
     call.fork("download", name, async move |call, job| {
         check_compression(&call)?;
-        let (url, path) = (call.text("url"), call.sim.files.locate(&call.sim.world(), &call.node, &volid)?);
+        let (url, path) = (
+            call.text("url"),
+            call.sim
+                .files
+                .locate(&call.sim.world(), &call.node, &volid)?,
+        );
         if path.exists() && call.get("checksum").is_none() {
-            return die(format!("refusing to override existing file '{}'", path.display()));
+            return die(format!(
+                "refusing to override existing file '{}'",
+                path.display()
+            ));
         }
         if path.exists() {
             // The checksum is the compressed file's, so it never fits what was unpacked.
-            let kept = if call.get("compression").is_some() { Vec::new() } else { Files::read(&path)? };
+            let kept = if call.get("compression").is_some() {
+                Vec::new()
+            } else {
+                Files::read(&path)?
+            };
             return verify(&call, &job, &kept)
                 .or_else(|wrong| die(format!("{}, aborting", wrong.one_line())));
         }
@@ -191,8 +258,13 @@ async fn download(call: Call) -> Outcome<String> {
         let bytes = fetch(&call)?;
         job.work(call.sim.durations.download).await?;
         verify(&call, &job, &bytes)?;
-        call.sim.files.write(&call.sim.world(), &call.node, &volid, &bytes)?;
-        job.log(format!("download of '{url}' to '{}' finished", path.display()));
+        call.sim
+            .files
+            .write(&call.sim.world(), &call.node, &volid, &bytes)?;
+        job.log(format!(
+            "download of '{url}' to '{}' finished",
+            path.display()
+        ));
         Ok(())
     })
 }
@@ -200,19 +272,30 @@ async fn download(call: Call) -> Outcome<String> {
 /// The index is taken to list every name of the form `PACKAGE_VERSION_ARCH.tar.*`.
 async fn appliance(call: Call) -> Outcome<String> {
     let (storage, name) = (call.text("storage"), call.text("template").to_owned());
-    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
-    let stem = [".tar.gz", ".tar.xz", ".tar.zst"].iter().find_map(|ending| name.strip_suffix(ending));
+    let plain = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "_.-".contains(c));
+    let stem = [".tar.gz", ".tar.xz", ".tar.zst"]
+        .iter()
+        .find_map(|ending| name.strip_suffix(ending));
     if !plain || stem.is_none_or(|stem| stem.split('_').count() != 3) {
         return reject("template", "no such template");
     }
-    if !call.sim.world().storage_on(&call.node, storage)?.holds("vztmpl") {
+    if !call
+        .sim
+        .world()
+        .storage_on(&call.node, storage)?
+        .holds("vztmpl")
+    {
         return die(format!("storage '{storage}' does not support templates"));
     }
     let volid = format!("{storage}:vztmpl/{name}");
     call.fork("download", name, async move |call, job| {
         job.work(call.sim.durations.download).await?;
         let content = format!("simulated appliance {}", call.text("template"));
-        call.sim.files.write(&call.sim.world(), &call.node, &volid, content.as_bytes())?;
+        call.sim
+            .files
+            .write(&call.sim.world(), &call.node, &volid, content.as_bytes())?;
         Ok(())
     })
 }

@@ -15,8 +15,10 @@ pub(crate) fn build(cluster: &Cluster, version: Version, seed: u64) -> Outcome<W
     add_nodes(&mut world, cluster)?;
     add_storages(&mut world, cluster)?;
     add_secrets(&mut world, cluster)?;
-    let templates =
-        cluster.templates.clone().unwrap_or_else(|| default_template(cluster).into_iter().collect());
+    let templates = cluster
+        .templates
+        .clone()
+        .unwrap_or_else(|| default_template(cluster).into_iter().collect());
     for mut template in templates {
         template.config.set("template", "1");
         add_guest(&mut world, &template)?;
@@ -25,7 +27,8 @@ pub(crate) fn build(cluster: &Cluster, version: Version, seed: u64) -> Outcome<W
         add_guest(&mut world, guest)?;
     }
     for volume in &cluster.volumes {
-        add_volume(&mut world, volume).map_err(|e| e.after(&format!("volume '{}': ", volume.volid)))?;
+        add_volume(&mut world, volume)
+            .map_err(|e| e.after(&format!("volume '{}': ", volume.volid)))?;
     }
     Ok(world)
 }
@@ -35,9 +38,11 @@ fn add_nodes(world: &mut World, cluster: &Cluster) -> Outcome {
         return die("`nodes` is empty; a cluster needs at least one");
     }
     for (index, spec) in cluster.nodes.iter().enumerate() {
-        formats::node(&spec.name).or_else(|problem| die(format!("node '{}': {problem}", spec.name)))?;
+        formats::node(&spec.name)
+            .or_else(|problem| die(format!("node '{}': {problem}", spec.name)))?;
         let mut spec = spec.clone();
-        spec.address.get_or_insert_with(|| format!("192.0.2.{}", 11 + index % 240));
+        spec.address
+            .get_or_insert_with(|| format!("192.0.2.{}", 11 + index % 240));
         let name = spec.name.clone();
         if world.nodes.insert(name.clone(), Node::new(spec)).is_some() {
             return die(format!("node '{name}' is listed twice"));
@@ -53,8 +58,11 @@ fn add_storages(world: &mut World, cluster: &Cluster) -> Outcome {
         for content in &spec.content {
             formats::content(content).map_err(wrong)?;
         }
-        if let Some(node) =
-            spec.nodes.iter().chain(&spec.inactive_on).find(|node| !world.nodes.contains_key(*node))
+        if let Some(node) = spec
+            .nodes
+            .iter()
+            .chain(&spec.inactive_on)
+            .find(|node| !world.nodes.contains_key(*node))
         {
             return Err(wrong(format!("there is no node '{node}'")));
         }
@@ -77,24 +85,40 @@ fn add_secrets(world: &mut World, cluster: &Cluster) -> Outcome {
     // Not from the seed: a served simulator should not have secrets that anyone can work out.
     let mut random = fastrand::Rng::new();
     let root = world.access.users.entry("root@pam".into()).or_default();
-    root.tokens.entry("sim".into()).or_insert(TokenSpec { privsep: false, ..TokenSpec::default() });
+    root.tokens.entry("sim".into()).or_insert(TokenSpec {
+        privsep: false,
+        ..TokenSpec::default()
+    });
     for user in world.access.users.values_mut() {
-        user.password.get_or_insert_with(|| property::uuid(&mut random));
+        user.password
+            .get_or_insert_with(|| property::uuid(&mut random));
         for token in user.tokens.values_mut() {
-            token.secret.get_or_insert_with(|| property::uuid(&mut random));
+            token
+                .secret
+                .get_or_insert_with(|| property::uuid(&mut random));
         }
     }
     match world.access.token(&cluster.login) {
         Some(_) => Ok(()),
-        None => die(format!("`login` is '{}', which is not a USER@REALM!TOKEN under `users`", cluster.login)),
+        None => die(format!(
+            "`login` is '{}', which is not a USER@REALM!TOKEN under `users`",
+            cluster.login
+        )),
     }
 }
 
 fn default_template(cluster: &Cluster) -> Option<GuestSpec> {
     let node = cluster.nodes.first()?;
-    let usable =
-        || cluster.storages.iter().filter(|s| s.holds("images") && s.is_on(&node.name) && !s.disabled);
-    let storage = &usable().find(|storage| storage.is_shared()).or_else(|| usable().next())?.name;
+    let usable = || {
+        cluster
+            .storages
+            .iter()
+            .filter(|s| s.holds("images") && s.is_on(&node.name) && !s.disabled)
+    };
+    let storage = &usable()
+        .find(|storage| storage.is_shared())
+        .or_else(|| usable().next())?
+        .name;
     if cluster.guests.iter().any(|guest| guest.vmid == 9000) {
         return None;
     }
@@ -106,27 +130,44 @@ fn default_template(cluster: &Cluster) -> Option<GuestSpec> {
         ("ide2", &format!("{storage}:cloudinit")),
         ("memory", "1024"),
         ("name", "debian-12"),
-        ("net0", &format!("virtio,bridge={}", node.bridges.first().map_or("vmbr0", String::as_str))),
+        (
+            "net0",
+            &format!(
+                "virtio,bridge={}",
+                node.bridges.first().map_or("vmbr0", String::as_str)
+            ),
+        ),
         ("ostype", "l26"),
         ("scsi0", &format!("{storage}:3")),
         ("scsihw", "virtio-scsi-single"),
     ] {
         config.set(key, value);
     }
-    Some(GuestSpec { vmid: 9000, config, ..GuestSpec::default() })
+    Some(GuestSpec {
+        vmid: 9000,
+        config,
+        ..GuestSpec::default()
+    })
 }
 
 fn node_or_first(world: &World, node: Option<&String>) -> Outcome<String> {
     match node.or(world.nodes.keys().next()) {
         Some(node) if world.nodes.contains_key(node) => Ok(node.clone()),
-        node => die(format!("there is no node '{}'", node.map_or("", String::as_str))),
+        node => die(format!(
+            "there is no node '{}'",
+            node.map_or("", String::as_str)
+        )),
     }
 }
 
 fn add_volume(world: &mut World, spec: &VolumeSpec) -> Outcome {
     let node = node_or_first(world, spec.node.as_ref())?;
     let size = property::parse_size(spec.size.as_deref().unwrap_or("4M"));
-    world.adopt_volume(&node, &spec.volid, size.ok_or_else(|| Failure::died("`size` is not a disk size"))?)
+    world.adopt_volume(
+        &node,
+        &spec.volid,
+        size.ok_or_else(|| Failure::died("`size` is not a disk size"))?,
+    )
 }
 
 /// Adds a guest and its volumes. One that is to run is marked as running, and still has to be booted.
@@ -149,16 +190,21 @@ fn make_guest(world: &mut World, spec: &GuestSpec) -> Outcome<Guest> {
         guest.config.set(guest.name_key(), name);
     }
     for (key, value) in &guest.config.clone() {
-        if property::is_drive(key) || property::slot(key, "unused").is_some() || property::is_mount(key) {
-            let drive =
-                make_drive(world, &guest, Drive::parse(value)).map_err(|e| e.after(&format!("{key}: ")))?;
+        if property::is_drive(key)
+            || property::slot(key, "unused").is_some()
+            || property::is_mount(key)
+        {
+            let drive = make_drive(world, &guest, Drive::parse(value))
+                .map_err(|e| e.after(&format!("{key}: ")))?;
             guest.config.set(key, drive.to_string());
         } else if spec.kind == GuestKind::Qemu && property::slot(key, "net").is_some() {
             guest.config.set(key, world.nic_with_mac(value, false));
         } else if property::slot(key, "net").is_some() {
             guest.config.set(key, world.veth_with_mac(value, false));
         } else if key == "cipassword" && !cloudinit::is_hash(value) {
-            guest.config.set(key, cloudinit::hash_password(value, &mut world.random));
+            guest
+                .config
+                .set(key, cloudinit::hash_password(value, &mut world.random));
         }
     }
     if spec.kind == GuestKind::Qemu {
@@ -172,7 +218,10 @@ fn make_guest(world: &mut World, spec: &GuestSpec) -> Outcome<Guest> {
     }
     let mut snapshots = BTreeMap::new();
     for name in &spec.snapshots {
-        snapshots.insert(name.clone(), Snapshot::of(&guest.config, "", unix_time(), false));
+        snapshots.insert(
+            name.clone(),
+            Snapshot::of(&guest.config, "", unix_time(), false),
+        );
         guest.config.set("parent", name);
     }
     Ok(Guest {
@@ -188,24 +237,39 @@ fn make_guest(world: &mut World, spec: &GuestSpec) -> Outcome<Guest> {
 }
 
 fn make_drive(world: &mut World, guest: &Guest, mut drive: Drive) -> Outcome<Drive> {
-    let Some((storage, name)) = drive.file.split_once(':').filter(|_| !drive.file.starts_with('/')) else {
+    let Some((storage, name)) = drive
+        .file
+        .split_once(':')
+        .filter(|_| !drive.file.starts_with('/'))
+    else {
         return Ok(drive);
     };
     let storage = storage.to_owned();
     if name == "cloudinit" {
-        drive.file = world.create_volume(&guest.node, &storage, &NewVolume::cloudinit(guest.vmid))?;
+        drive.file =
+            world.create_volume(&guest.node, &storage, &NewVolume::cloudinit(guest.vmid))?;
         drive.options.set("media", "cdrom");
     } else if let Some(size) = drive.requested_size() {
         let on_files = world.storage(&storage)?.has_files() && guest.kind == GuestKind::Qemu;
-        let format = drive.options.remove("format").or(on_files.then(|| "qcow2".to_owned()));
-        let volume = NewVolume { format, ..NewVolume::disk(guest.vmid, size) };
+        let format = drive
+            .options
+            .remove("format")
+            .or(on_files.then(|| "qcow2".to_owned()));
+        let volume = NewVolume {
+            format,
+            ..NewVolume::disk(guest.vmid, size)
+        };
         drive.file = world.create_volume(&guest.node, &storage, &volume)?;
         if guest.is_template() {
             drive.file = world.make_base(&guest.node, &drive.file)?;
         }
         drive.set_size(size);
     } else if !drive.is_medium() && world.volume(&guest.node, &drive.file).is_none() {
-        world.adopt_volume(&guest.node, &drive.file, drive.size().unwrap_or(cloudinit::DRIVE_SIZE))?;
+        world.adopt_volume(
+            &guest.node,
+            &drive.file,
+            drive.size().unwrap_or(cloudinit::DRIVE_SIZE),
+        )?;
     }
     Ok(drive)
 }

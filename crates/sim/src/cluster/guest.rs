@@ -66,7 +66,11 @@ impl GuestKind {
 
     /// The folder of its configuration files.
     pub(crate) fn folder(self) -> &'static str {
-        if self == Self::Lxc { "lxc" } else { "qemu-server" }
+        if self == Self::Lxc {
+            "lxc"
+        } else {
+            "qemu-server"
+        }
     }
 }
 

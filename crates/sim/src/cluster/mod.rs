@@ -126,7 +126,10 @@ pub struct NodeSpec {
 impl NodeSpec {
     /// A node with the default hardware.
     pub fn named(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 }
 
@@ -181,7 +184,11 @@ pub struct TokenSpec {
 
 impl Default for TokenSpec {
     fn default() -> Self {
-        Self { secret: None, privsep: true, expire: 0 }
+        Self {
+            secret: None,
+            privsep: true,
+            expire: 0,
+        }
     }
 }
 

@@ -64,7 +64,11 @@ impl StorageSpec {
             ..Self::default()
         };
         vec![
-            storage("local", StorageKind::Dir, "iso,vztmpl,snippets,import,backup"),
+            storage(
+                "local",
+                StorageKind::Dir,
+                "iso,vztmpl,snippets,import,backup",
+            ),
             storage("local-lvm", StorageKind::Lvmthin, "images,rootdir"),
             storage("ceph", StorageKind::Rbd, "images,rootdir"),
             storage("cephfs", StorageKind::Cephfs, "iso,snippets"),
@@ -73,7 +77,11 @@ impl StorageSpec {
 
     pub(crate) fn is_shared(&self) -> bool {
         use StorageKind::{Cephfs, Cifs, Glusterfs, Iscsi, Nfs, Pbs, Rbd, Zfs};
-        self.shared || matches!(self.kind, Nfs | Cifs | Glusterfs | Rbd | Cephfs | Iscsi | Pbs | Zfs)
+        self.shared
+            || matches!(
+                self.kind,
+                Nfs | Cifs | Glusterfs | Rbd | Cephfs | Iscsi | Pbs | Zfs
+            )
     }
 
     pub(crate) fn has_files(&self) -> bool {

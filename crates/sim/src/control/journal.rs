@@ -35,7 +35,10 @@ pub struct Request {
 
 impl Request {
     pub fn param(&self, name: &str) -> Option<&str> {
-        self.params.iter().find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+        self.params
+            .iter()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| value.as_str())
     }
 
     /// Whether it asks for a change. Logging in and pinging an agent are POSTs that do not.
@@ -68,7 +71,10 @@ pub(crate) struct Journal {
 
 impl Journal {
     pub fn new(recording: bool) -> Self {
-        Self { recording, ..Self::default() }
+        Self {
+            recording,
+            ..Self::default()
+        }
     }
 
     pub fn count(&self) -> u64 {
@@ -85,13 +91,18 @@ impl Journal {
     pub fn open(&mut self, request: impl FnOnce() -> Request) -> u64 {
         self.count += 1;
         if self.recording {
-            self.requests.push(Request { number: self.count, ..request() });
+            self.requests.push(Request {
+                number: self.count,
+                ..request()
+            });
         }
         self.count
     }
 
     pub fn amend(&mut self, number: Option<u64>, change: impl FnOnce(&mut Request)) {
-        number.and_then(|number| self.requests.get_mut(number as usize - 1)).map(change);
+        number
+            .and_then(|number| self.requests.get_mut(number as usize - 1))
+            .map(change);
     }
 
     pub fn take_hooks(&mut self, number: u64, when: When) -> Vec<Hook> {

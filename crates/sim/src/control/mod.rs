@@ -54,7 +54,8 @@ impl Control {
     }
 
     fn run<T: Send + 'static>(&self, work: impl FnOnce(Rc<Sim>) -> Boxed<T> + Send + 'static) -> T {
-        self.try_run(work).unwrap_or_else(|| panic!("the simulator has stopped"))
+        self.try_run(work)
+            .unwrap_or_else(|| panic!("the simulator has stopped"))
     }
 
     /// Runs `work` on the simulator's thread, and lets whatever it woke take a turn before returning.
@@ -126,12 +127,18 @@ impl Handle {
 
     /// What to put before a path on that node to reach it on this machine.
     pub fn node_root(&self, node: &str) -> Option<PathBuf> {
-        self.address.nodes.iter().any(|name| name == node).then(|| self.address.files.node_root(node))
+        self.address
+            .nodes
+            .iter()
+            .any(|name| name == node)
+            .then(|| self.address.files.node_root(node))
     }
 
     /// Lets running tasks finish at once, writes the state file if there is one, and stops.
     pub fn stop(mut self) -> Result<(), Error> {
-        let Some(path) = self.state_file.take() else { return Ok(()) };
+        let Some(path) = self.state_file.take() else {
+            return Ok(());
+        };
         let saved = self.control.try_run(move |sim| {
             Box::pin(async move {
                 sim.hurry();
@@ -141,7 +148,9 @@ impl Handle {
             })
         });
         saved.unwrap_or_else(|| {
-            Err(Error::Invalid("the simulator crashed, so its state was not saved".into()))
+            Err(Error::Invalid(
+                "the simulator crashed, so its state was not saved".into(),
+            ))
         })
     }
 }

@@ -44,7 +44,12 @@ impl Control {
     pub fn node_down(&self, node: &str) -> Result<(), Error> {
         self.node_unreachable(node)?;
         self.change(node, |sim, name| {
-            sim.tasks.borrow().all.iter().filter(|task| task.node == name).for_each(|task| task.kill());
+            sim.tasks
+                .borrow()
+                .all
+                .iter()
+                .filter(|task| task.node == name)
+                .for_each(|task| task.kill());
             let mut world = sim.world_mut();
             let round = world.stats.round();
             if let Some(node) = world.nodes.get_mut(name) {
@@ -104,13 +109,21 @@ impl Control {
 
     /// Holds a VM's file lock for simulated seconds, or until [`Self::release_locks`].
     pub fn hold_vm_lock(&self, vmid: u32, seconds: f64) -> Result<(), Error> {
-        self.change("", move |sim, _| hold(sim, &Lock::vm(&sim.world().guest(vmid)?.node, vmid), seconds))
+        self.change("", move |sim, _| {
+            hold(
+                sim,
+                &Lock::vm(&sim.world().guest(vmid)?.node, vmid),
+                seconds,
+            )
+        })
     }
 
     /// Holds a storage's lock for simulated seconds, or until [`Self::release_locks`].
     pub fn hold_storage_lock(&self, node: &str, storage: &str, seconds: f64) -> Result<(), Error> {
         let node = node.to_owned();
-        self.change(storage, move |sim, storage| hold(sim, &sim.storage_lock(&node, storage)?, seconds))
+        self.change(storage, move |sim, storage| {
+            hold(sim, &sim.storage_lock(&node, storage)?, seconds)
+        })
     }
 
     /// Sets a guest's `lock` key for simulated seconds, or until [`Self::release_locks`].
@@ -118,7 +131,11 @@ impl Control {
         self.change(reason, move |sim, reason| {
             sim.world_mut().guest_mut(vmid)?.config.set("lock", reason);
             later(sim, seconds, move |sim| {
-                drop(sim.world_mut().guest_mut(vmid).map(|guest| guest.config.remove("lock")))
+                drop(
+                    sim.world_mut()
+                        .guest_mut(vmid)
+                        .map(|guest| guest.config.remove("lock")),
+                )
             });
             Ok(())
         })
@@ -134,7 +151,11 @@ impl Control {
         self.change("", move |sim, _| {
             let mut world = sim.world_mut();
             cluster::add_guest(&mut world, &guest)?;
-            if guest.running { world.boot_long_ago(&sim.files, guest.vmid) } else { Ok(()) }
+            if guest.running {
+                world.boot_long_ago(&sim.files, guest.vmid)
+            } else {
+                Ok(())
+            }
         })
     }
 
@@ -153,7 +174,11 @@ impl Control {
 
     /// Ends a guest as its own `poweroff` does, after which PVE applies nothing that is pending.
     pub fn power_off_from_inside(&self, vmid: u32) -> Result<(), Error> {
-        self.change("", move |sim, _| sim.world_mut().guest_mut(vmid).map(|guest| guest.power_off()))
+        self.change("", move |sim, _| {
+            sim.world_mut()
+                .guest_mut(vmid)
+                .map(|guest| guest.power_off())
+        })
     }
 
     /// Puts a guest on another node at once, as an HA recovery does. Its local volumes come along.
@@ -164,7 +189,9 @@ impl Control {
             let guest = world.guest_mut(vmid)?;
             let from = std::mem::replace(&mut guest.node, node.to_owned());
             for volid in guest.volume_ids() {
-                let Some(old) = world.remove_volume(&from, &volid) else { continue };
+                let Some(old) = world.remove_volume(&from, &volid) else {
+                    continue;
+                };
                 world.adopt_volume(node, &volid, old.size)?;
                 if let Some(new) = world.volume_mut(node, &volid) {
                     new.cloud_init = old.cloud_init;
@@ -189,12 +216,16 @@ impl Control {
 
 fn set_api(sim: &Sim, node: &str, up: bool) -> Outcome {
     sim.world().node(node)?;
-    sim.daemons.get(node).map(|daemon| daemon.up.send_replace(up));
+    sim.daemons
+        .get(node)
+        .map(|daemon| daemon.up.send_replace(up));
     Ok(())
 }
 
 fn hold(sim: &Rc<Sim>, lock: &Lock, seconds: f64) -> Outcome {
-    let Ok(held) = sim.try_lock(lock, false) else { return die("that lock is held already") };
+    let Ok(held) = sim.try_lock(lock, false) else {
+        return die("that lock is held already");
+    };
     later(sim, seconds, move |_| drop(held));
     Ok(())
 }

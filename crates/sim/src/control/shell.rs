@@ -10,8 +10,13 @@ impl Control {
     /// Calls the API as `root@pam`, unlogged and unfaulted, and waits for the task if it starts one.
     pub fn api(&self, method: &str, path: &str, params: &[(&str, &str)]) -> Result<Value, Error> {
         let (method, path) = (method.to_owned(), path.to_owned());
-        let params = params.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect();
-        Ok(self.run(move |sim| Box::pin(async move { call_as_root(sim, &method, &path, params).await }))?)
+        let params = params
+            .iter()
+            .map(|(key, value)| ((*key).to_owned(), (*value).to_owned()))
+            .collect();
+        Ok(self.run(move |sim| {
+            Box::pin(async move { call_as_root(sim, &method, &path, params).await })
+        })?)
     }
 
     /// Runs commands on a node, separated by `&&`, `;` or lines, and stops at the first that fails.
@@ -26,15 +31,27 @@ impl Control {
     fn command(&self, node: &str, command: &str) -> Result<(), Error> {
         let unknown = || Error::Invalid(format!("the simulator cannot run `{}`", command.trim()));
         let words: Vec<&str> = command.split_whitespace().collect();
-        let [program, verb, subject, options @ ..] = words.as_slice() else { return Err(unknown()) };
+        let [program, verb, subject, options @ ..] = words.as_slice() else {
+            return Err(unknown());
+        };
         let mut params = Vec::new();
         let mut options = options.iter().peekable();
         while let Some(option) = options.next() {
-            let name = option.strip_prefix('-').ok_or_else(unknown)?.trim_start_matches('-');
-            let mut value = || options.next_if(|next| !next.starts_with('-')).map_or("1", |value| value);
+            let name = option
+                .strip_prefix('-')
+                .ok_or_else(unknown)?
+                .trim_start_matches('-');
+            let mut value = || {
+                options
+                    .next_if(|next| !next.starts_with('-'))
+                    .map_or("1", |value| value)
+            };
             params.push(name.split_once('=').unwrap_or_else(|| (name, value())));
         }
-        let vm = format!("/nodes/{node}/{}/{subject}", if *program == "pct" { "lxc" } else { "qemu" });
+        let vm = format!(
+            "/nodes/{node}/{}/{subject}",
+            if *program == "pct" { "lxc" } else { "qemu" }
+        );
         let (method, path) = match (*program, *verb) {
             ("qm", "unlock") => {
                 params.extend([("delete", "lock"), ("skiplock", "1")]);
@@ -50,7 +67,10 @@ impl Control {
             ("qm" | "pct", "destroy") => ("DELETE", vm),
             ("pvesm", "free") => {
                 let storage = subject.split(':').next().unwrap_or_default();
-                ("DELETE", format!("/nodes/{node}/storage/{storage}/content/{subject}"))
+                (
+                    "DELETE",
+                    format!("/nodes/{node}/storage/{storage}/content/{subject}"),
+                )
             }
             _ => return Err(unknown()),
         };

@@ -70,7 +70,10 @@ impl Simulator {
             )));
         }
         let (root, scratch) = make_root(options.root.as_ref())?;
-        let files = Files { root, layout: options.layout };
+        let files = Files {
+            root,
+            layout: options.layout,
+        };
         let state_file = options.state_file.clone();
         let (commands, inbox) = unbounded_channel();
         let (ready, started) = mpsc::channel();
@@ -78,8 +81,9 @@ impl Simulator {
             .name("simulator".into())
             .spawn(move || run(&options, files, inbox, &ready))
             .map_err(Error::io("start the simulator's thread"))?;
-        let address =
-            started.recv().map_err(|_| Error::Invalid("the simulator crashed while starting".into()))??;
+        let address = started
+            .recv()
+            .map_err(|_| Error::Invalid("the simulator crashed while starting".into()))??;
         Ok(Handle {
             control: Control { commands },
             address,
@@ -94,7 +98,10 @@ fn make_root(root: Option<&PathBuf>) -> Result<(PathBuf, Option<tempfile::TempDi
     if let Some(root) = root {
         let made = std::fs::create_dir_all(root).and_then(|()| std::path::absolute(root));
         return Ok((
-            made.map_err(Error::io(format!("use {} as the simulator's root", root.display())))?,
+            made.map_err(Error::io(format!(
+                "use {} as the simulator's root",
+                root.display()
+            )))?,
             None,
         ));
     }
@@ -109,7 +116,11 @@ fn run(
     mut inbox: UnboundedReceiver<Command>,
     ready: &mpsc::Sender<Result<Address, Error>>,
 ) {
-    let runtime = match tokio::runtime::Builder::new_current_thread().enable_io().enable_time().build() {
+    let runtime = match tokio::runtime::Builder::new_current_thread()
+        .enable_io()
+        .enable_time()
+        .build()
+    {
         Ok(runtime) => runtime,
         Err(cause) => return drop(ready.send(Err(Error::io("start the simulator")(cause)))),
     };
@@ -132,36 +143,64 @@ fn run(
 
 fn make_world(options: &Options, files: &Files) -> Result<World, Error> {
     let prepare = |world: &World| {
-        files
-            .prepare(world)
-            .map_err(Error::io(format!("make the storage directories in {}", files.root.display())))
+        files.prepare(world).map_err(Error::io(format!(
+            "make the storage directories in {}",
+            files.root.display()
+        )))
     };
-    if let Some(saved) = options.state_file.as_deref().map(state_file::load).transpose()?.flatten() {
+    if let Some(saved) = options
+        .state_file
+        .as_deref()
+        .map(state_file::load)
+        .transpose()?
+        .flatten()
+    {
         let mut world = saved.world;
         world.version = options.version.unwrap_or(world.version);
         // Not the seed alone, which would hand out the last run's MACs again.
         world.runs += 1;
         world.random = fastrand::Rng::with_seed(options.seed ^ world.runs.rotate_right(16));
         prepare(&world)?;
-        saved.files.iter().try_for_each(|file| file.restore(&world, files))?;
+        saved
+            .files
+            .iter()
+            .try_for_each(|file| file.restore(&world, files))?;
         return Ok(world);
     }
-    let invalid = |failure| Error::Invalid(format!("cannot simulate this cluster: {}", Error::from(failure)));
+    let invalid = |failure| {
+        Error::Invalid(format!(
+            "cannot simulate this cluster: {}",
+            Error::from(failure)
+        ))
+    };
     let version = options.version.unwrap_or(options.cluster.pve_version);
     let mut world = cluster::build(&options.cluster, version, options.seed).map_err(invalid)?;
     prepare(&world)?;
     write_files(&options.cluster, &world, files).map_err(invalid)?;
-    let running: Vec<u32> =
-        world.guests.values().filter(|guest| guest.running).map(|guest| guest.vmid).collect();
-    running.into_iter().try_for_each(|vmid| world.boot_long_ago(files, vmid)).map_err(invalid)?;
+    let running: Vec<u32> = world
+        .guests
+        .values()
+        .filter(|guest| guest.running)
+        .map(|guest| guest.vmid)
+        .collect();
+    running
+        .into_iter()
+        .try_for_each(|vmid| world.boot_long_ago(files, vmid))
+        .map_err(invalid)?;
     Ok(world)
 }
 
 fn write_files(cluster: &Cluster, world: &World, files: &Files) -> Outcome {
     for file in &cluster.files {
         let storage = world.storage_holding(&file.volid)?;
-        file.node.iter().try_for_each(|node| world.node(node).map(drop))?;
-        let wanted = |node: &&String| file.node.as_ref().map_or(storage.is_on(node), |only| only == *node);
+        file.node
+            .iter()
+            .try_for_each(|node| world.node(node).map(drop))?;
+        let wanted = |node: &&String| {
+            file.node
+                .as_ref()
+                .map_or(storage.is_on(node), |only| only == *node)
+        };
         for node in world.nodes.keys().filter(wanted) {
             files.write(world, node, &file.volid, file.content.as_bytes())?;
         }
@@ -172,24 +211,43 @@ fn write_files(cluster: &Cluster, world: &World, files: &Files) -> Outcome {
 fn open(options: &Options, files: Files) -> Result<(Rc<Sim>, Address), Error> {
     let mut world = make_world(options, &files)?;
     world.report_everything();
-    let secret = world.access.token(&world.access.login).and_then(|token| token.secret.as_deref());
+    let secret = world
+        .access
+        .token(&world.access.login)
+        .and_then(|token| token.secret.as_deref());
     let token = format!("{}={}", world.access.login, secret.unwrap_or_default());
     let mut nodes: Vec<String> = world.nodes.keys().cloned().collect();
     if !options.listener_per_node {
         // The only way in should not be a node that is down from the start.
         nodes.sort_by_key(|node| !world.is_online(node));
     }
-    let listening = if options.listener_per_node { nodes.len() } else { 1 };
-    let Certificates { ca_pem, mut fingerprints, acceptors } =
-        Certificates::new(&nodes, listening, options.listen.ip())
-            .map_err(|cause| Error::Invalid(format!("cannot make the simulator's certificates: {cause}")))?;
-    let sim =
-        Sim::new(world, files.clone(), options, nodes.iter().cloned().zip(fingerprints.clone()).collect());
+    let listening = if options.listener_per_node {
+        nodes.len()
+    } else {
+        1
+    };
+    let Certificates {
+        ca_pem,
+        mut fingerprints,
+        acceptors,
+    } = Certificates::new(&nodes, listening, options.listen.ip()).map_err(|cause| {
+        Error::Invalid(format!("cannot make the simulator's certificates: {cause}"))
+    })?;
+    let sim = Sim::new(
+        world,
+        files.clone(),
+        options,
+        nodes.iter().cloned().zip(fingerprints.clone()).collect(),
+    );
     fingerprints.truncate(listening);
 
     let mut urls = Vec::new();
     for (node, tls) in nodes.iter().zip(acceptors) {
-        let wanted = if urls.is_empty() { options.listen } else { (options.listen.ip(), 0).into() };
+        let wanted = if urls.is_empty() {
+            options.listen
+        } else {
+            (options.listen.ip(), 0).into()
+        };
         let bound = http::bind(wanted).and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (address, socket) = bound.map_err(Error::io(format!("listen on {wanted}")))?;
         urls.push(format!("https://{address}"));
@@ -201,5 +259,16 @@ fn open(options: &Options, files: Files) -> Result<(Rc<Sim>, Address), Error> {
         });
     }
     let version = sim.version;
-    Ok((sim, Address { urls, fingerprints, ca_pem, token, version, nodes, files }))
+    Ok((
+        sim,
+        Address {
+            urls,
+            fingerprints,
+            ca_pem,
+            token,
+            version,
+            nodes,
+            files,
+        },
+    ))
 }

@@ -54,7 +54,13 @@ impl TaskRecord {
 impl State {
     fn of(sim: &Sim) -> Self {
         let world = sim.world();
-        let tasks = sim.tasks.borrow().all.iter().map(|task| TaskRecord::of(task)).collect();
+        let tasks = sim
+            .tasks
+            .borrow()
+            .all
+            .iter()
+            .map(|task| TaskRecord::of(task))
+            .collect();
         Self {
             guests: world.guests.clone(),
             volumes: world.volumes.values().cloned().collect(),
@@ -65,7 +71,10 @@ impl State {
 
     /// The guests of that name. Names need not be unique.
     pub fn named(&self, name: &str) -> Vec<&Guest> {
-        self.guests.values().filter(|guest| guest.name() == Some(name)).collect()
+        self.guests
+            .values()
+            .filter(|guest| guest.name() == Some(name))
+            .collect()
     }
 
     /// The volume in one of a guest's slots, such as `scsi0`.
@@ -93,16 +102,26 @@ impl State {
 
     /// The guests that have a `lock` key, with its value.
     pub fn locks(&self) -> Vec<(u32, &str)> {
-        self.guests.values().filter_map(|guest| Some((guest.vmid, guest.lock()?))).collect()
+        self.guests
+            .values()
+            .filter_map(|guest| Some((guest.vmid, guest.lock()?)))
+            .collect()
     }
 
     /// The most tasks that ran at once, among those that `counts` picks.
     pub fn peak_tasks(&self, counts: impl Fn(&TaskRecord) -> bool) -> usize {
         let tasks: Vec<_> = self.tasks.iter().filter(|task| counts(task)).collect();
         let running_at = |at| {
-            tasks.iter().filter(|task| task.began <= at && task.ended.is_none_or(|end| at < end)).count()
+            tasks
+                .iter()
+                .filter(|task| task.began <= at && task.ended.is_none_or(|end| at < end))
+                .count()
         };
-        tasks.iter().map(|task| running_at(task.began)).max().unwrap_or(0)
+        tasks
+            .iter()
+            .map(|task| running_at(task.began))
+            .max()
+            .unwrap_or(0)
     }
 }
 
@@ -118,7 +137,15 @@ impl Control {
 
     /// The requests after the first `count`; see [`Self::request_count`].
     pub fn requests_since(&self, count: u64) -> Vec<Request> {
-        self.ask(move |sim| sim.journal.borrow().requests.iter().skip(count as usize).cloned().collect())
+        self.ask(move |sim| {
+            sim.journal
+                .borrow()
+                .requests
+                .iter()
+                .skip(count as usize)
+                .cloned()
+                .collect()
+        })
     }
 
     /// How many connections so far have resumed no earlier TLS session.
@@ -132,7 +159,10 @@ impl Control {
 
     /// Every request so far that asked for a change.
     pub fn writes(&self) -> Vec<Request> {
-        self.requests().into_iter().filter(Request::is_write).collect()
+        self.requests()
+            .into_iter()
+            .filter(Request::is_write)
+            .collect()
     }
 
     /// Waits until no request, task, late request or HA action is under way.
@@ -154,6 +184,11 @@ impl Control {
     /// `USER@REALM!NAME=SECRET` for `USER@REALM!NAME`.
     pub fn token_of(&self, id: &str) -> Option<String> {
         let id = id.to_owned();
-        self.ask(move |sim| Some(format!("{id}={}", sim.world().access.token(&id)?.secret.as_ref()?)))
+        self.ask(move |sim| {
+            Some(format!(
+                "{id}={}",
+                sim.world().access.token(&id)?.secret.as_ref()?
+            ))
+        })
     }
 }

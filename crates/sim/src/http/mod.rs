@@ -27,7 +27,11 @@ const REQUESTS_PER_CONNECTION: u32 = 100;
 
 /// Claims an address. Until it listens, connections to it are refused.
 pub(crate) fn bind(address: SocketAddr) -> io::Result<TcpSocket> {
-    let socket = if address.is_ipv4() { TcpSocket::new_v4()? } else { TcpSocket::new_v6()? };
+    let socket = if address.is_ipv4() {
+        TcpSocket::new_v4()?
+    } else {
+        TcpSocket::new_v6()?
+    };
     socket.set_reuseaddr(true)?;
     socket.bind(address)?;
     Ok(socket)
@@ -40,7 +44,9 @@ pub(crate) async fn serve(
     mut socket: TcpSocket,
     tls: TlsAcceptor,
 ) -> io::Result<()> {
-    let Some(daemon) = sim.daemons.get(&node) else { return Ok(()) };
+    let Some(daemon) = sim.daemons.get(&node) else {
+        return Ok(());
+    };
     let address = socket.local_addr()?;
     loop {
         let _ = daemon.up.subscribe().wait_for(|up| *up).await;
@@ -65,7 +71,9 @@ async fn accept(sim: &Rc<Sim>, node: &str, listener: &TcpListener, tls: &TlsAcce
         };
         let (sim, node, tls) = (Rc::clone(sim), node.to_owned(), tls.clone());
         tokio::task::spawn_local(async move {
-            let Some(daemon) = sim.daemons.get(&node) else { return };
+            let Some(daemon) = sim.daemons.get(&node) else {
+                return;
+            };
             tokio::select! {
                 biased;
                 () = daemon.gone() => {}
@@ -80,14 +88,21 @@ async fn in_time<T>(step: impl Future<Output = io::Result<T>>) -> io::Result<T> 
     tokio::time::timeout(IDLE_LIMIT, step).await?
 }
 
-async fn converse(sim: &Rc<Sim>, node: &str, stream: TcpStream, tls: &TlsAcceptor) -> io::Result<()> {
+async fn converse(
+    sim: &Rc<Sim>,
+    node: &str,
+    stream: TcpStream,
+    tls: &TlsAcceptor,
+) -> io::Result<()> {
     const TLS_HANDSHAKE: u8 = 0x16;
     stream.set_nodelay(true)?;
     let mut first = [0];
     in_time(stream.peek(&mut first)).await?;
     if first != [TLS_HANDSHAKE] {
         let mut reader = Reader::new(Box::new(stream));
-        let Ok(head) = reader.head().await? else { return Ok(()) };
+        let Ok(head) = reader.head().await? else {
+            return Ok(());
+        };
         return reader.stream.write_all(&response::redirect(&head)).await;
     }
     let stream = in_time(tls.accept(stream)).await?;
@@ -99,9 +114,15 @@ async fn converse(sim: &Rc<Sim>, node: &str, stream: TcpStream, tls: &TlsAccepto
             Ok(incoming) => {
                 let uploaded = incoming.upload.is_some();
                 // Spawned, so that the request runs on if the connection goes.
-                let answer = crate::api::answer(Rc::clone(sim), node.to_owned(), connection, incoming);
-                let Some(response) = tokio::task::spawn_local(answer).await? else { return Ok(()) };
-                Response { keep_alive: response.keep_alive && !uploaded, ..response }
+                let answer =
+                    crate::api::answer(Rc::clone(sim), node.to_owned(), connection, incoming);
+                let Some(response) = tokio::task::spawn_local(answer).await? else {
+                    return Ok(());
+                };
+                Response {
+                    keep_alive: response.keep_alive && !uploaded,
+                    ..response
+                }
             }
             Err(response) => response,
         };

@@ -29,7 +29,10 @@ pub(crate) struct Head {
 
 impl Head {
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value.as_str())
+        self.headers
+            .iter()
+            .find(|(key, _)| key.eq_ignore_ascii_case(name))
+            .map(|(_, value)| value.as_str())
     }
 }
 
@@ -50,7 +53,10 @@ pub(super) struct Reader {
 
 impl Reader {
     pub fn new(stream: Box<dyn Stream>) -> Self {
-        Self { stream, buffer: Vec::new() }
+        Self {
+            stream,
+            buffer: Vec::new(),
+        }
     }
 
     async fn fill(&mut self) -> io::Result<()> {
@@ -72,16 +78,18 @@ impl Reader {
                     if length - target.len() > MAX_HEADER_BYTES {
                         return Err(io::Error::other("http header too large"));
                     }
-                    let pair =
-                        |h: &httparse::Header| (h.name.to_owned(), String::from_utf8_lossy(h.value).into());
+                    let pair = |h: &httparse::Header| {
+                        (h.name.to_owned(), String::from_utf8_lossy(h.value).into())
+                    };
                     let mut head = Head {
                         method: parsed.method.unwrap_or_default().to_owned(),
                         target,
                         keep_alive: parsed.version == Some(1),
                         headers: parsed.headers.iter().map(pair).collect(),
                     };
-                    head.keep_alive &=
-                        !head.header("Connection").is_some_and(|v| v.eq_ignore_ascii_case("close"));
+                    head.keep_alive &= !head
+                        .header("Connection")
+                        .is_some_and(|v| v.eq_ignore_ascii_case("close"));
                     self.buffer.drain(..length);
                     return Ok(Ok(head));
                 }
@@ -90,7 +98,10 @@ impl Reader {
                     return Err(io::Error::other("http header too large"));
                 }
                 Err(httparse::Error::Version) => {
-                    return Ok(Err(Response::bare(506, "http protocol version not supported")));
+                    return Ok(Err(Response::bare(
+                        506,
+                        "http protocol version not supported",
+                    )));
                 }
                 Err(_) => return Ok(Err(Response::bare(400, "bad request"))),
             }
@@ -128,7 +139,12 @@ impl Reader {
 }
 
 fn content_type(head: &Head) -> &str {
-    head.header("Content-Type").unwrap_or_default().split(';').next().unwrap_or_default().trim()
+    head.header("Content-Type")
+        .unwrap_or_default()
+        .split(';')
+        .next()
+        .unwrap_or_default()
+        .trim()
 }
 
 fn body_length(head: &Head, version: Version) -> Result<usize, (u16, String)> {
@@ -139,21 +155,34 @@ fn body_length(head: &Head, version: Version) -> Result<usize, (u16, String)> {
     if head.header("Transfer-Encoding").is_some() {
         return Err((501, "chunked transfer encoding not supported".into()));
     }
-    let length =
-        head.header("Content-Length").map_or(Ok(0), str::parse).map_err(|_| (400, "bad request".into()))?;
+    let length = head
+        .header("Content-Length")
+        .map_or(Ok(0), str::parse)
+        .map_err(|_| (400, "bad request".into()))?;
     let limit = match content_type(head) {
         _ if length == 0 => 0,
         _ if matches!(method, "GET" | "DELETE") => {
             return Err((501, format!("Unexpected content for method '{method}'")));
         }
         "multipart/form-data" => MAX_UPLOAD_BYTES,
-        "" | "application/x-www-form-urlencoded" | "application/json" if version >= Version(8, 4) => {
+        "" | "application/x-www-form-urlencoded" | "application/json"
+            if version >= Version(8, 4) =>
+        {
             512 * 1024
         }
         "" | "application/x-www-form-urlencoded" | "application/json" => 64 * 1024,
-        other => return Err((506, format!("upload 'Content-Type '{other}' not implemented"))),
+        other => {
+            return Err((
+                506,
+                format!("upload 'Content-Type '{other}' not implemented"),
+            ));
+        }
     };
-    if length > limit { Err((501, "for data too large".into())) } else { Ok(length) }
+    if length > limit {
+        Err((501, "for data too large".into()))
+    } else {
+        Ok(length)
+    }
 }
 
 fn decode(head: Head, bytes: Vec<u8>, version: Version) -> Result<Incoming, (u16, String)> {
@@ -164,7 +193,8 @@ fn decode(head: Head, bytes: Vec<u8>, version: Version) -> Result<Incoming, (u16
         "application/json" => (body::json(&bytes, version).map_err(broken)?, None),
         "multipart/form-data" => {
             let (fields, file) =
-                body::multipart(head.header("Content-Type").unwrap_or_default(), bytes).map_err(broken)?;
+                body::multipart(head.header("Content-Type").unwrap_or_default(), bytes)
+                    .map_err(broken)?;
             (fields, Some(file))
         }
         _ => (body::form(&String::from_utf8_lossy(&bytes)), None),
@@ -173,5 +203,10 @@ fn decode(head: Head, bytes: Vec<u8>, version: Version) -> Result<Incoming, (u16
     params.retain(|(key, _)| !query.iter().any(|(name, _)| name == key));
     params.extend(query);
     let path = percent_decode_str(path).decode_utf8_lossy().into_owned();
-    Ok(Incoming { head, path, params, upload })
+    Ok(Incoming {
+        head,
+        path,
+        params,
+        upload,
+    })
 }

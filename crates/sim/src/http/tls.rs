@@ -19,27 +19,48 @@ pub(crate) struct Certificates {
 }
 
 fn fingerprint(der: &[u8]) -> String {
-    Sha256::digest(der).iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":")
+    Sha256::digest(der)
+        .iter()
+        .map(|byte| format!("{byte:02X}"))
+        .collect::<Vec<_>>()
+        .join(":")
 }
 
 impl Certificates {
-    pub fn new(nodes: &[String], listening: usize, address: IpAddr) -> Result<Self, Box<dyn Error>> {
+    pub fn new(
+        nodes: &[String],
+        listening: usize,
+        address: IpAddr,
+    ) -> Result<Self, Box<dyn Error>> {
         let mut params = CertificateParams::default();
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        params.distinguished_name.push(DnType::CommonName, "pvbook simulator CA");
+        params
+            .distinguished_name
+            .push(DnType::CommonName, "pvbook simulator CA");
         let key = KeyPair::generate()?;
         let ca_pem = params.self_signed(&key)?.pem();
         let issuer = Issuer::new(params, key);
 
-        #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is far quicker to build")]
+        #[allow(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but is far quicker to build"
+        )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
         let (mut fingerprints, mut acceptors) = (Vec::new(), Vec::new());
         for node in nodes.iter().take(listening) {
-            let names =
-                [node.as_str(), "localhost", "127.0.0.1", "::1", &address.to_string()].map(String::from);
+            let names = [
+                node.as_str(),
+                "localhost",
+                "127.0.0.1",
+                "::1",
+                &address.to_string(),
+            ]
+            .map(String::from);
             let mut params = CertificateParams::new(names)?;
-            params.distinguished_name.push(DnType::CommonName, node.as_str());
+            params
+                .distinguished_name
+                .push(DnType::CommonName, node.as_str());
             params.use_authority_key_identifier_extension = true;
             let key = KeyPair::generate()?;
             let certificate = params.signed_by(&key, &issuer)?;
@@ -54,7 +75,16 @@ impl Certificates {
             acceptors.push(TlsAcceptor::from(Arc::new(config)));
         }
         // Nobody can connect to the others, so they need a fingerprint for `/nodes` but no key.
-        fingerprints.extend(nodes.iter().skip(listening).map(|node| fingerprint(node.as_bytes())));
-        Ok(Self { ca_pem, fingerprints, acceptors })
+        fingerprints.extend(
+            nodes
+                .iter()
+                .skip(listening)
+                .map(|node| fingerprint(node.as_bytes())),
+        );
+        Ok(Self {
+            ca_pem,
+            fingerprints,
+            acceptors,
+        })
     }
 }

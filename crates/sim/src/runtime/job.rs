@@ -16,16 +16,21 @@ pub(crate) struct Job {
 }
 
 fn render_bytes(bytes: f64) -> String {
-    let units =
-        [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)].map(|(unit, bits)| (unit, 2f64.powi(bits)));
-    let (unit, factor) = units.into_iter().find(|(_, factor)| bytes >= *factor).unwrap_or(("B", 1.0));
+    let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)]
+        .map(|(unit, bits)| (unit, 2f64.powi(bits)));
+    let (unit, factor) = units
+        .into_iter()
+        .find(|(_, factor)| bytes >= *factor)
+        .unwrap_or(("B", 1.0));
     format!("{:.1} {unit}", bytes / factor)
 }
 
 impl Job {
     pub fn log(&self, line: impl Into<String>) {
         if let Some(task) = &self.task {
-            task.log.borrow_mut().extend(line.into().lines().map(String::from));
+            task.log
+                .borrow_mut()
+                .extend(line.into().lines().map(String::from));
         }
     }
 
@@ -55,7 +60,9 @@ impl Job {
     /// Lets the task's main work pass, which is where an injected failure or kill strikes.
     pub async fn work(&self, seconds: f64) -> Outcome {
         self.pause(seconds).await?;
-        let Some(task) = &self.task else { return Ok(()) };
+        let Some(task) = &self.task else {
+            return Ok(());
+        };
         match task.sabotage.take() {
             Some(Effect::TaskFails(text)) => die(text),
             Some(Effect::TaskKilled) => {
@@ -106,7 +113,9 @@ impl Job {
         let held = self.lock(&lock, false, 10.0).await?;
         if shared && seconds > 60.0 {
             self.pause(60.0).await?;
-            return die(format!("'storage-{storage}'-locked command timed out - aborting"));
+            return die(format!(
+                "'storage-{storage}'-locked command timed out - aborting"
+            ));
         }
         self.pause(seconds).await?;
         Ok(held)
@@ -115,14 +124,18 @@ impl Job {
     /// Allocates a volume and returns its id.
     pub async fn allocate(&self, storage: &str, volume: &NewVolume) -> Outcome<String> {
         let _held = self.use_storage(storage).await?;
-        self.sim.world_mut().create_volume(&self.node, storage, volume)
+        self.sim
+            .world_mut()
+            .create_volume(&self.node, storage, volume)
     }
 
     pub async fn free(&self, volid: &str) -> Outcome {
         let _held = self.use_storage(storage_of(volid).unwrap_or(volid)).await?;
         let mut world = self.sim.world_mut();
         if world.has_linked_clones(&self.node, volid) {
-            return die(format!("base volume '{volid}' is still in use by linked clones"));
+            return die(format!(
+                "base volume '{volid}' is still in use by linked clones"
+            ));
         }
         world.remove_volume(&self.node, volid);
         Ok(())
@@ -142,12 +155,17 @@ impl Job {
         const STEPS: u32 = 5;
         let bytes = bytes as f64;
         let free_running = bytes / 2f64.powi(30) * self.sim.durations.copy_per_gib;
-        let limited = limit.filter(|limit| *limit > 0).map_or(0.0, |limit| bytes / 1024.0 / limit as f64);
+        let limited = limit
+            .filter(|limit| *limit > 0)
+            .map_or(0.0, |limit| bytes / 1024.0 / limit as f64);
         let seconds = limited.max(free_running * self.sim.world().storage(storage)?.slowness);
         for step in 0..=STEPS {
             let share = f64::from(step) / f64::from(STEPS);
             let (done, total) = (render_bytes(bytes * share), render_bytes(bytes));
-            self.log(format!("transferred {done} of {total} ({:.2}%)", share * 100.0));
+            self.log(format!(
+                "transferred {done} of {total} ({:.2}%)",
+                share * 100.0
+            ));
             match step {
                 2 => self.work(seconds / f64::from(STEPS)).await?,
                 STEPS => {}

@@ -24,19 +24,28 @@ pub(crate) enum Lock {
 
 impl Lock {
     pub fn vm(node: &str, vmid: u32) -> Self {
-        Self::Vm { node: node.to_owned(), vmid }
+        Self::Vm {
+            node: node.to_owned(),
+            vmid,
+        }
     }
 
     fn timeout_text(&self, world: &World) -> String {
         match self {
-            Self::Vm { vmid, .. } if world.guest(*vmid).is_ok_and(|guest| guest.kind == GuestKind::Lxc) => {
+            Self::Vm { vmid, .. }
+                if world
+                    .guest(*vmid)
+                    .is_ok_and(|guest| guest.kind == GuestKind::Lxc) =>
+            {
                 format!("can't lock file '/run/lock/lxc/pve-config-{vmid}.lock' - got timeout")
             }
             Self::Vm { vmid, .. } => {
                 format!("can't lock file '/var/lock/qemu-server/lock-{vmid}.conf' - got timeout")
             }
             Self::LocalStorage { storage, .. } => {
-                format!("can't lock file '/var/lock/pve-manager/pve-storage-{storage}' - got timeout")
+                format!(
+                    "can't lock file '/var/lock/pve-manager/pve-storage-{storage}' - got timeout"
+                )
             }
             Self::SharedStorage(storage) => {
                 format!("cfs-lock 'storage-{storage}' error: got lock request timeout")
@@ -63,7 +72,9 @@ pub(crate) struct Held {
 impl Drop for Held {
     fn drop(&mut self) {
         let mut table = self.sim.locks.0.borrow_mut();
-        let Some(holders) = table.get_mut(&self.lock) else { return };
+        let Some(holders) = table.get_mut(&self.lock) else {
+            return;
+        };
         holders.count -= 1;
         if holders.count == 0 {
             holders.released.notify_waiters();
@@ -85,7 +96,10 @@ impl Sim {
             return Err(Rc::clone(&holders.released));
         }
         holders.count += 1;
-        Ok(Held { sim: Rc::clone(self), lock: lock.clone() })
+        Ok(Held {
+            sim: Rc::clone(self),
+            lock: lock.clone(),
+        })
     }
 
     /// Waits up to `seconds` for a lock.
@@ -94,7 +108,10 @@ impl Sim {
         loop {
             match self.try_lock(lock, shared) {
                 Ok(held) => return Ok(held),
-                Err(released) if tokio::time::timeout_at(deadline, released.notified()).await.is_ok() => {}
+                Err(released)
+                    if tokio::time::timeout_at(deadline, released.notified())
+                        .await
+                        .is_ok() => {}
                 Err(_) => return die(lock.timeout_text(&self.world())),
             }
         }
@@ -103,6 +120,10 @@ impl Sim {
     pub fn storage_lock(&self, node: &str, storage: &str) -> Outcome<Lock> {
         let shared = self.world().storage(storage)?.is_shared();
         let (node, storage) = (node.to_owned(), storage.to_owned());
-        Ok(if shared { Lock::SharedStorage(storage) } else { Lock::LocalStorage { node, storage } })
+        Ok(if shared {
+            Lock::SharedStorage(storage)
+        } else {
+            Lock::LocalStorage { node, storage }
+        })
     }
 }

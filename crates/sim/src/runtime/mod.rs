@@ -82,8 +82,18 @@ impl Sim {
         fingerprints: Vec<(String, String)>,
     ) -> Rc<Self> {
         let daemons = fingerprints.into_iter().map(|(node, fingerprint)| {
-            let (workers, up) = (Semaphore::new(WORKERS), watch::Sender::new(world.is_online(&node)));
-            (node, Daemon { workers, up, fingerprint })
+            let (workers, up) = (
+                Semaphore::new(WORKERS),
+                watch::Sender::new(world.is_online(&node)),
+            );
+            (
+                node,
+                Daemon {
+                    workers,
+                    up,
+                    fingerprint,
+                },
+            )
         });
         let mut faults = Rules::new(options.seed);
         for fault in options.cluster.faults.iter().chain(&options.faults) {
@@ -130,7 +140,11 @@ impl Sim {
 
     /// The real time that simulated seconds take; at most a week. Infinity stays long even at scale 0.
     pub fn scaled(&self, seconds: f64) -> Duration {
-        let real = if seconds.is_infinite() { seconds } else { seconds * self.scale.get() };
+        let real = if seconds.is_infinite() {
+            seconds
+        } else {
+            seconds * self.scale.get()
+        };
         Duration::try_from_secs_f64(real.clamp(0.0, 604_800.0)).unwrap_or_default()
     }
 

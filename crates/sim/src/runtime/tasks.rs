@@ -93,9 +93,14 @@ impl Sim {
     ) -> Rc<Task> {
         let mut tasks = self.tasks.borrow_mut();
         let (began, starttime) = (self.began.elapsed(), unix_time());
-        let (pid, pstart) = (4096 + tasks.all.len() as u64, 250_000 + began.as_millis() as u64 / 10);
+        let (pid, pstart) = (
+            4096 + tasks.all.len() as u64,
+            250_000 + began.as_millis() as u64 / 10,
+        );
         let task = Rc::new(Task {
-            upid: format!("UPID:{node}:{pid:08X}:{pstart:08X}:{starttime:08X}:{kind}:{id}:{caller}:"),
+            upid: format!(
+                "UPID:{node}:{pid:08X}:{pstart:08X}:{starttime:08X}:{kind}:{id}:{caller}:"
+            ),
             node: node.to_owned(),
             kind,
             id: id.to_owned(),
@@ -114,7 +119,11 @@ impl Sim {
         tasks.all.push(Rc::clone(&task));
         tasks.by_upid.insert(task.upid.clone(), Rc::clone(&task));
 
-        let job = Job { sim: Rc::clone(self), node: node.to_owned(), task: Some(Rc::clone(&task)) };
+        let job = Job {
+            sim: Rc::clone(self),
+            node: node.to_owned(),
+            task: Some(Rc::clone(&task)),
+        };
         let worker = tokio::task::spawn_local(async move {
             job.sim.sleep(job.sim.durations.fork).await;
             body(job.clone()).await?;
@@ -122,7 +131,9 @@ impl Sim {
         });
         task.worker.get_or_init(|| worker.abort_handle());
         let (sim, watched) = (Rc::clone(self), Rc::clone(&task));
-        self.in_background(Box::pin(async move { sim.record_end(&watched, worker.await.ok()) }));
+        self.in_background(Box::pin(async move {
+            sim.record_end(&watched, worker.await.ok())
+        }));
         task
     }
 
@@ -133,8 +144,20 @@ impl Sim {
             (Some(Ok(())), 0) => "OK".to_owned(),
             (Some(Ok(())), warnings) => format!("WARNINGS: {warnings}"),
         };
-        let label = |outcome: Outcome| if outcome.is_ok() { "TASK" } else { "TASK ERROR:" };
-        task.log.borrow_mut().extend(outcome.map(|outcome| format!("{} {status}", label(outcome))));
-        task.end.send_replace(Some(End { status, time: unix_time(), after: self.began.elapsed() }));
+        let label = |outcome: Outcome| {
+            if outcome.is_ok() {
+                "TASK"
+            } else {
+                "TASK ERROR:"
+            }
+        };
+        task.log
+            .borrow_mut()
+            .extend(outcome.map(|outcome| format!("{} {status}", label(outcome))));
+        task.end.send_replace(Some(End {
+            status,
+            time: unix_time(),
+            after: self.began.elapsed(),
+        }));
     }
 }

@@ -5,8 +5,7 @@ use super::{
 };
 use crate::Version;
 
-const OPTION: &str =
-    "(discard|lazytime|noatime|nodev|noexec|nosuid)(;(discard|lazytime|noatime|nodev|noexec|nosuid))*";
+const OPTION: &str = "(discard|lazytime|noatime|nodev|noexec|nosuid)(;(discard|lazytime|noatime|nodev|noexec|nosuid))*";
 
 const MOUNT: &[Param] = &[
     text("volume").default_key().required(),
@@ -15,8 +14,14 @@ const MOUNT: &[Param] = &[
     pattern("mountoptions", OPTION),
 ];
 
-const MOUNT_POINT: Properties =
-    &[MOUNT, &[text("mp").required(), boolean("backup"), boolean("keepattrs").since(9, 1)]];
+const MOUNT_POINT: Properties = &[
+    MOUNT,
+    &[
+        text("mp").required(),
+        boolean("backup"),
+        boolean("keepattrs").since(9, 1),
+    ],
+];
 
 const NET: Properties = &[&[
     pattern("name", r"[-_.\w]+").required(),
@@ -35,8 +40,10 @@ const NET: Properties = &[&[
     one_of("type", "veth"),
 ]];
 
-const FEATURES: Properties =
-    &[&[boolean("force_rw_sys|fuse|keyctl|mknod|nesting"), pattern("mount", "[a-zA-Z0-9_; ]+")]];
+const FEATURES: Properties = &[&[
+    boolean("force_rw_sys|fuse|keyctl|mknod|nesting"),
+    pattern("mount", "[a-zA-Z0-9_; ]+"),
+]];
 
 const DEVICE: Properties = &[&[
     text("path").default_key(),
@@ -58,12 +65,18 @@ pub(crate) const SETTINGS: &[Param] = &[
     props("features", FEATURES),
     formatted("hookscript", formats::volume_id),
     formatted("hostname", formats::dns_name).max_length(255),
-    one_of("lock", "backup|create|destroyed|disk|fstrim|migrate|mounted|rollback|snapshot|snapshot-delete"),
+    one_of(
+        "lock",
+        "backup|create|destroyed|disk|fstrim|migrate|mounted|rollback|snapshot|snapshot-delete",
+    ),
     int("memory").min(16),
     props("mp", MOUNT_POINT).slots(256),
     list("nameserver", name_server),
     props("net", NET).slots(32),
-    one_of("ostype", "debian|devuan|ubuntu|centos|fedora|opensuse|archlinux|alpine|gentoo|nixos|unmanaged"),
+    one_of(
+        "ostype",
+        "debian|devuan|ubuntu|centos|fedora|opensuse|archlinux|alpine|gentoo|nixos|unmanaged",
+    ),
     props("rootfs", &[MOUNT]),
     list("searchdomain", formats::dns_name),
     formatted("startup", formats::startup),
@@ -71,15 +84,27 @@ pub(crate) const SETTINGS: &[Param] = &[
     list("tags", formats::tag),
     text("timezone"),
     int("tty").range(0, 6),
-    props("unused", &[&[formatted("volume", formats::volume_id).default_key().required()]]).slots(256),
+    props(
+        "unused",
+        &[&[formatted("volume", formats::volume_id)
+            .default_key()
+            .required()]],
+    )
+    .slots(256),
 ];
 
 fn name_server(text: &str) -> Result<(), String> {
     let address = text.split_once('%').map_or(text, |(address, _)| address);
     let valid = address.parse::<std::net::IpAddr>().is_ok();
-    if valid { Ok(()) } else { Err("value does not look like a valid IP address".into()) }
+    if valid {
+        Ok(())
+    } else {
+        Err("value does not look like a valid IP address".into())
+    }
 }
 
 pub(crate) fn setting(key: &str, version: Version) -> Option<&'static Param> {
-    SETTINGS.iter().find(|param| param.is_named(key) && param.exists_in(version))
+    SETTINGS
+        .iter()
+        .find(|param| param.is_named(key) && param.exists_in(version))
 }

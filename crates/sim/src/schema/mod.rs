@@ -13,7 +13,8 @@ use crate::error::{Failure, Outcome};
 use crate::world::property;
 use crate::{Config, Version};
 
-const UNKNOWN: &str = "property is not defined in schema and the schema does not allow additional properties";
+const UNKNOWN: &str =
+    "property is not defined in schema and the schema does not allow additional properties";
 const MISSING: &str = "property is missing and it is not optional";
 
 /// A named format. Its error is the text after `invalid format - `.
@@ -102,12 +103,18 @@ pub(crate) const fn pattern(name: &'static str, regex: &'static str) -> Param {
 }
 
 pub(crate) const fn formatted(name: &'static str, check: Check) -> Param {
-    Param { format: Some(check), ..text(name) }
+    Param {
+        format: Some(check),
+        ..text(name)
+    }
 }
 
 /// One string of items that are split on commas, semicolons or white space.
 pub(crate) const fn list(name: &'static str, check: Check) -> Param {
-    Param { is_list: true, ..formatted(name, check) }
+    Param {
+        is_list: true,
+        ..formatted(name, check)
+    }
 }
 
 pub(crate) const fn props(name: &'static str, properties: Properties) -> Param {
@@ -115,30 +122,48 @@ pub(crate) const fn props(name: &'static str, properties: Properties) -> Param {
 }
 
 pub(crate) const fn vmid(name: &'static str) -> Param {
-    Param { format: Some(formats::vmid), ..int(name) }
+    Param {
+        format: Some(formats::vmid),
+        ..int(name)
+    }
 }
 
 impl Param {
     pub const fn required(self) -> Self {
-        Self { required: true, ..self }
+        Self {
+            required: true,
+            ..self
+        }
     }
 
     /// The sub-key that a part without `=` belongs to.
     pub const fn default_key(self) -> Self {
-        Self { default_key: true, ..self }
+        Self {
+            default_key: true,
+            ..self
+        }
     }
 
     /// Stands for `NAME0` up to, not including, `NAMEcount`.
     pub const fn slots(self, count: u32) -> Self {
-        Self { slots: count, ..self }
+        Self {
+            slots: count,
+            ..self
+        }
     }
 
     pub const fn min(self, min: i64) -> Self {
-        Self { range: (min as f64, self.range.1), ..self }
+        Self {
+            range: (min as f64, self.range.1),
+            ..self
+        }
     }
 
     pub const fn range(self, min: i64, max: i64) -> Self {
-        Self { range: (min as f64, max as f64), ..self }
+        Self {
+            range: (min as f64, max as f64),
+            ..self
+        }
     }
 
     pub const fn max_length(self, max_length: usize) -> Self {
@@ -146,15 +171,24 @@ impl Param {
     }
 
     pub const fn requires(self, other: &'static str) -> Self {
-        Self { requires: Some(other), ..self }
+        Self {
+            requires: Some(other),
+            ..self
+        }
     }
 
     pub const fn since(self, major: u8, minor: u8) -> Self {
-        Self { versions: (Version(major, minor), self.versions.1), ..self }
+        Self {
+            versions: (Version(major, minor), self.versions.1),
+            ..self
+        }
     }
 
     pub const fn before(self, major: u8, minor: u8) -> Self {
-        Self { versions: (self.versions.0, Version(major, minor)), ..self }
+        Self {
+            versions: (self.versions.0, Version(major, minor)),
+            ..self
+        }
     }
 
     pub fn exists_in(&self, version: Version) -> bool {
@@ -184,7 +218,10 @@ impl Param {
     }
 
     fn check(&self, path: &str, value: &str, version: Version) -> Result<(), String> {
-        let numeric = value.parse::<f64>().ok().filter(|_| value.ends_with(|c: char| c.is_ascii_digit()));
+        let numeric = value
+            .parse::<f64>()
+            .ok()
+            .filter(|_| value.ends_with(|c: char| c.is_ascii_digit()));
         let well_typed = match self.kind {
             Kind::Bool => matches!(value, "0" | "1"),
             Kind::Int => numeric.is_some() && !value.contains(['.', 'e', 'E']),
@@ -192,34 +229,47 @@ impl Param {
             _ => true,
         };
         if !well_typed {
-            return Err(format!("type check ('{}') failed - got '{value}'", self.type_name()));
+            return Err(format!(
+                "type check ('{}') failed - got '{value}'",
+                self.type_name()
+            ));
         }
         if let Some(format) = self.format {
-            let checked =
-                if self.is_list { property::split_list(value).try_for_each(format) } else { format(value) };
+            let checked = if self.is_list {
+                property::split_list(value).try_for_each(format)
+            } else {
+                format(value)
+            };
             checked.map_err(|problem| format!("invalid format - {problem}\n"))?;
         }
         match (self.kind, numeric) {
-            (Kind::OneOf(values), _) if !values.split('|').any(|known| known == value) => Err(format!(
-                "value '{value}' does not have a value in the enumeration '{}'",
-                values.replace('|', ", ")
-            )),
+            (Kind::OneOf(values), _) if !values.split('|').any(|known| known == value) => {
+                Err(format!(
+                    "value '{value}' does not have a value in the enumeration '{}'",
+                    values.replace('|', ", ")
+                ))
+            }
             (Kind::Pattern(regex), _) if !matches(regex, value) => {
                 Err("value does not match the regex pattern".into())
             }
-            (Kind::Props(properties), _) => match parse_properties(properties, path, value, version) {
-                Ok(_) => Ok(()),
-                Err(problem) => Err(format!("invalid format - {problem}\n")),
-            },
-            (_, Some(n)) if n < self.range.0 => {
-                Err(format!("value must have a minimum value of {}", self.range.0))
+            (Kind::Props(properties), _) => {
+                match parse_properties(properties, path, value, version) {
+                    Ok(_) => Ok(()),
+                    Err(problem) => Err(format!("invalid format - {problem}\n")),
+                }
             }
-            (_, Some(n)) if n > self.range.1 => {
-                Err(format!("value must have a maximum value of {}", self.range.1))
-            }
-            _ if value.chars().count() > self.max_length => {
-                Err(format!("value may only be {} characters long", self.max_length))
-            }
+            (_, Some(n)) if n < self.range.0 => Err(format!(
+                "value must have a minimum value of {}",
+                self.range.0
+            )),
+            (_, Some(n)) if n > self.range.1 => Err(format!(
+                "value must have a maximum value of {}",
+                self.range.1
+            )),
+            _ if value.chars().count() > self.max_length => Err(format!(
+                "value may only be {} characters long",
+                self.max_length
+            )),
             _ => Ok(()),
         }
     }
@@ -230,23 +280,39 @@ fn matches(regex: &'static str, value: &str) -> bool {
         static COMPILED: RefCell<HashMap<&'static str, Option<Regex>>> = RefCell::default();
     }
     COMPILED.with_borrow_mut(|compiled| {
-        let compiled = compiled.entry(regex).or_insert_with(|| Regex::new(&format!("^(?:{regex})$")).ok());
+        let compiled = compiled
+            .entry(regex)
+            .or_insert_with(|| Regex::new(&format!("^(?:{regex})$")).ok());
         compiled.as_ref().is_some_and(|regex| regex.is_match(value))
     })
 }
 
 /// Every problem with a set of values, by name.
-fn problems(params: &[&Param], prefix: &str, values: &Config, version: Version) -> BTreeMap<String, String> {
+fn problems(
+    params: &[&Param],
+    prefix: &str,
+    values: &Config,
+    version: Version,
+) -> BTreeMap<String, String> {
     let mut problems = BTreeMap::new();
-    for param in params.iter().filter(|param| param.required && !values.has(param.name)) {
+    for param in params
+        .iter()
+        .filter(|param| param.required && !values.has(param.name))
+    {
         problems.insert(format!("{prefix}{}", param.name), MISSING.to_owned());
     }
     for (key, value) in values {
         let path = format!("{prefix}{key}");
         let checked = match params.iter().find(|param| param.is_named(key)) {
             None => Err(UNKNOWN.to_owned()),
-            Some(Param { requires: Some(other), .. }) if !values.has(other) => {
-                problems.insert(format!("{prefix}{other}"), format!("missing property required by '{path}'"));
+            Some(Param {
+                requires: Some(other),
+                ..
+            }) if !values.has(other) => {
+                problems.insert(
+                    format!("{prefix}{other}"),
+                    format!("missing property required by '{path}'"),
+                );
                 continue;
             }
             Some(param) => param.check(&path, value, version),
@@ -263,27 +329,45 @@ pub(crate) fn parse_properties(
     text: &str,
     version: Version,
 ) -> Result<Config, String> {
-    let params: Vec<&Param> = properties.iter().copied().flatten().filter(|p| p.exists_in(version)).collect();
+    let params: Vec<&Param> = properties
+        .iter()
+        .copied()
+        .flatten()
+        .filter(|p| p.exists_in(version))
+        .collect();
     let mut values = Config::default();
     let mut set = |key: &str, value: &str| match values.set(key, value) {
-        Some(_) => Err(format!("duplicate key in comma-separated list property: {key}")),
+        Some(_) => Err(format!(
+            "duplicate key in comma-separated list property: {key}"
+        )),
         None => Ok(()),
     };
     for part in text.split(',').filter(|part| !part.trim().is_empty()) {
         let (key, value) = match part.split_once('=') {
-            Some(("", _) | (_, "")) => return Err("missing key in comma-separated list property".into()),
+            Some(("", _) | (_, "")) => {
+                return Err("missing key in comma-separated list property".into());
+            }
             Some(pair) => pair,
             None => match params.iter().find(|param| param.default_key) {
                 Some(param) => (param.name, part),
-                None => return Err("value without key, but schema does not define a default key".into()),
+                None => {
+                    return Err(
+                        "value without key, but schema does not define a default key".into(),
+                    );
+                }
             },
         };
-        match params.iter().find(|param| param.is_named(key)).map(|param| param.kind) {
+        match params
+            .iter()
+            .find(|param| param.is_named(key))
+            .map(|param| param.kind)
+        {
             Some(Kind::Alias(main)) => set(main, value)?,
             Some(Kind::NicModel) => set("model", key).and_then(|()| set("macaddr", value))?,
-            Some(Kind::Bool) => {
-                set(key, property::parse_bool(value).map_or(value, |on| if on { "1" } else { "0" }))?
-            }
+            Some(Kind::Bool) => set(
+                key,
+                property::parse_bool(value).map_or(value, |on| if on { "1" } else { "0" }),
+            )?,
             _ => set(key, value)?,
         }
     }
@@ -291,12 +375,23 @@ pub(crate) fn parse_properties(
     if problems.is_empty() {
         return Ok(values);
     }
-    Err(problems.iter().fold("format error".into(), |all, (key, problem)| format!("{all}\n{key}: {problem}")))
+    Err(problems
+        .iter()
+        .fold("format error".into(), |all, (key, problem)| {
+            format!("{all}\n{key}: {problem}")
+        }))
 }
 
 /// Checks a request's parameters. The items of an array come back joined by NUL.
-pub(crate) fn validate(params: &[Param], given: &[(String, String)], version: Version) -> Outcome<Config> {
-    let params: Vec<&Param> = params.iter().filter(|param| param.exists_in(version)).collect();
+pub(crate) fn validate(
+    params: &[Param],
+    given: &[(String, String)],
+    version: Version,
+) -> Outcome<Config> {
+    let params: Vec<&Param> = params
+        .iter()
+        .filter(|param| param.exists_in(version))
+        .collect();
     let mut values = Config::default();
     let mut repeated = BTreeMap::new();
     for (key, value) in given {
@@ -305,12 +400,21 @@ pub(crate) fn validate(params: &[Param], given: &[(String, String)], version: Ve
             continue;
         };
         values.set(key, format!("{earlier}\0{value}"));
-        let scalar = params.iter().find(|param| param.is_named(key) && !matches!(param.kind, Kind::Array));
+        let scalar = params
+            .iter()
+            .find(|param| param.is_named(key) && !matches!(param.kind, Kind::Array));
         if let Some(param) = scalar.filter(|_| version >= Version(8, 0)) {
-            repeated.insert(key.clone(), format!("type check ('{}') failed - got ARRAY", param.type_name()));
+            repeated.insert(
+                key.clone(),
+                format!("type check ('{}') failed - got ARRAY", param.type_name()),
+            );
         }
     }
     let mut problems = problems(&params, "", &values, version);
     problems.extend(repeated);
-    if problems.is_empty() { Ok(values) } else { Err(Failure::parameters(problems)) }
+    if problems.is_empty() {
+        Ok(values)
+    } else {
+        Err(Failure::parameters(problems))
+    }
 }

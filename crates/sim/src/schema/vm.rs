@@ -1,17 +1,23 @@
 //! The keys of a VM's configuration, and the formats of its property strings.
 
 use super::{
-    Kind, Param, Properties, boolean, formats, formatted, int, list, number, one_of, param, pattern, props,
-    text,
+    Kind, Param, Properties, boolean, formats, formatted, int, list, number, one_of, param,
+    pattern, props, text,
 };
 use crate::Version;
 use crate::world::property::NIC_MODELS;
 
-const VOLUME: &[Param] =
-    &[formatted("file", formats::drive_file).default_key().required(), param("volume", Kind::Alias("file"))];
+const VOLUME: &[Param] = &[
+    formatted("file", formats::drive_file)
+        .default_key()
+        .required(),
+    param("volume", Kind::Alias("file")),
+];
 
-const DISK: &[Param] =
-    &[formatted("size", formats::disk_size), formatted("import-from", formats::drive_file)];
+const DISK: &[Param] = &[
+    formatted("size", formats::disk_size),
+    formatted("import-from", formats::drive_file),
+];
 
 const FORMAT: Param = one_of("format", "raw|qcow|qed|qcow2|vmdk|cloop");
 
@@ -27,7 +33,8 @@ const DRIVE: &[Param] = &[
     formatted("serial", formats::urlencoded).max_length(60),
     int("bps|bps_rd|bps_wr|iops|iops_rd|iops_wr|iops_max|iops_rd_max|iops_wr_max"),
     int("bps_max_length|bps_rd_max_length|bps_wr_max_length|bps_rd_length|bps_wr_length").min(1),
-    int("iops_max_length|iops_rd_max_length|iops_wr_max_length|iops_rd_length|iops_wr_length").min(1),
+    int("iops_max_length|iops_rd_max_length|iops_wr_max_length|iops_rd_length|iops_wr_length")
+        .min(1),
     number("mbps|mbps_rd|mbps_wr|mbps_max|mbps_rd_max|mbps_wr_max"),
     int("cyls|heads|secs").before(9, 0),
     one_of("trans", "none|lba|auto").before(9, 0),
@@ -35,18 +42,37 @@ const DRIVE: &[Param] = &[
 
 const EMULATED: &[Param] = &[boolean("ssd"), pattern("wwn", "0x[0-9a-fA-F]{16}")];
 const PARAVIRTUAL: &[Param] = &[boolean("iothread|ro")];
-const SCSI_ONLY: &[Param] = &[int("queues").min(2), boolean("scsiblock"), text("vendor|product").since(8, 2)];
+const SCSI_ONLY: &[Param] = &[
+    int("queues").min(2),
+    boolean("scsiblock"),
+    text("vendor|product").since(8, 2),
+];
 
-const IDE: Properties = &[VOLUME, DISK, DRIVE, EMULATED, &[formatted("model", formats::urlencoded)]];
+const IDE: Properties = &[
+    VOLUME,
+    DISK,
+    DRIVE,
+    EMULATED,
+    &[formatted("model", formats::urlencoded)],
+];
 const SATA: Properties = &[VOLUME, DISK, DRIVE, EMULATED];
 const SCSI: Properties = &[VOLUME, DISK, DRIVE, EMULATED, PARAVIRTUAL, SCSI_ONLY];
 const VIRTIO: Properties = &[VOLUME, DISK, DRIVE, PARAVIRTUAL];
 const EFI: Properties = &[
     VOLUME,
     DISK,
-    &[FORMAT, one_of("efitype", "2m|4m"), boolean("pre-enrolled-keys"), text("ms-cert").since(9, 1)],
+    &[
+        FORMAT,
+        one_of("efitype", "2m|4m"),
+        boolean("pre-enrolled-keys"),
+        text("ms-cert").since(9, 1),
+    ],
 ];
-const TPM: Properties = &[VOLUME, DISK, &[one_of("version", "v1.2|v2.0"), FORMAT.since(9, 1)]];
+const TPM: Properties = &[
+    VOLUME,
+    DISK,
+    &[one_of("version", "v1.2|v2.0"), FORMAT.since(9, 1)],
+];
 
 const NET: Properties = &[&[
     one_of("model", NIC_MODELS).default_key().required(),
@@ -114,7 +140,10 @@ const VGA: Properties = &[&[
 
 const SMBIOS: Properties = &[&[
     pattern("uuid", "[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}"),
-    pattern("version|serial|manufacturer|product|sku|family", "[A-Za-z0-9+/]+={0,2}"),
+    pattern(
+        "version|serial|manufacturer|product|sku|family",
+        "[A-Za-z0-9+/]+={0,2}",
+    ),
     boolean("base64"),
 ]];
 
@@ -125,12 +154,20 @@ const NUMA: Properties = &[&[
     one_of("policy", "preferred|bind|interleave"),
 ]];
 const RNG: Properties = &[&[
-    one_of("source", "/dev/urandom|/dev/random|/dev/hwrng").default_key().required(),
+    one_of("source", "/dev/urandom|/dev/random|/dev/hwrng")
+        .default_key()
+        .required(),
     int("max_bytes|period"),
 ]];
-const USB: Properties = &[&[text("host").default_key(), text("mapping").since(8, 0), boolean("usb3")]];
+const USB: Properties = &[&[
+    text("host").default_key(),
+    text("mapping").since(8, 0),
+    boolean("usb3"),
+]];
 const VIRTIOFS: Properties = &[&[
-    formatted("dirid", formats::config_id).default_key().required(),
+    formatted("dirid", formats::config_id)
+        .default_key()
+        .required(),
     one_of("cache", "auto|always|metadata|never"),
     boolean("direct-io|expose-acl|expose-xattr"),
 ]];
@@ -138,13 +175,16 @@ const WATCHDOG: Properties = &[&[
     one_of("model", "i6300esb|ib700").default_key(),
     one_of("action", "reset|shutdown|poweroff|pause|debug|none"),
 ]];
-const AUDIO: Properties =
-    &[&[one_of("device", "ich9-intel-hda|intel-hda|AC97").required(), one_of("driver", "spice|none")]];
-const BOOT: Properties =
-    &[&[pattern("legacy", "[acdn]{1,4}").default_key(), list("order", formats::boot_device)]];
+const AUDIO: Properties = &[&[
+    one_of("device", "ich9-intel-hda|intel-hda|AC97").required(),
+    one_of("driver", "spice|none"),
+]];
+const BOOT: Properties = &[&[
+    pattern("legacy", "[acdn]{1,4}").default_key(),
+    list("order", formats::boot_device),
+]];
 
-const KEYBOARDS: &str =
-    "de|de-ch|da|en-gb|en-us|es|fi|fr|fr-be|fr-ca|fr-ch|hu|is|it|ja|lt|mk|nl|no|pl|pt|pt-br|sv|sl|tr";
+const KEYBOARDS: &str = "de|de-ch|da|en-gb|en-us|es|fi|fr|fr-be|fr-ca|fr-ch|hu|is|it|ja|lt|mk|nl|no|pl|pt|pt-br|sv|sl|tr";
 
 /// Everything that create and update accept as a setting.
 pub(crate) const SETTINGS: &[Param] = &[
@@ -152,7 +192,11 @@ pub(crate) const SETTINGS: &[Param] = &[
     text("description").max_length(8192),
     list("tags", formats::tag),
     int("memory").min(16).before(8, 1),
-    props("memory", &[&[int("current").min(16).default_key().required()]]).since(8, 1),
+    props(
+        "memory",
+        &[&[int("current").min(16).default_key().required()]],
+    )
+    .since(8, 1),
     int("cores|sockets|smp|vcpus").min(1),
     props("net", NET).slots(32),
     props("ipconfig", IPCONFIG).slots(32),
@@ -167,7 +211,10 @@ pub(crate) const SETTINGS: &[Param] = &[
     props("agent", AGENT),
     props("boot", BOOT),
     props("cpu", CPU),
-    props("cicustom", &[&[formatted("user|network|meta|vendor", formats::volume_id)]]),
+    props(
+        "cicustom",
+        &[&[formatted("user|network|meta|vendor", formats::volume_id)]],
+    ),
     text("ciuser|cipassword|searchdomain|args|affinity"),
     one_of("citype", "configdrive2|nocloud|opennebula"),
     boolean("ciupgrade").since(8, 0),
@@ -192,31 +239,54 @@ pub(crate) const SETTINGS: &[Param] = &[
     one_of("hugepages", "any|2|1024"),
     props("ivshmem", &[&[int("size").min(1).required(), text("name")]]),
     one_of("keyboard", KEYBOARDS),
-    one_of("lock", "backup|clone|create|migrate|rollback|snapshot|snapshot-delete|suspending|suspended"),
+    one_of(
+        "lock",
+        "backup|clone|create|migrate|rollback|snapshot|snapshot-delete|suspending|suspended",
+    ),
     pattern("machine", MACHINE_TYPES).before(8, 2),
     props("machine", MACHINE).since(8, 2),
     number("migrate_downtime").min(0),
     props("numa", NUMA).slots(8),
-    one_of("ostype", "other|wxp|w2k|w2k3|w2k8|wvista|win7|win8|win10|win11|l24|l26|solaris"),
+    one_of(
+        "ostype",
+        "other|wxp|w2k|w2k3|w2k8|wvista|win7|win8|win10|win11|l24|l26|solaris",
+    ),
     pattern("parallel", "/dev/parport[0-9]+|/dev/usb/lp[0-9]+").slots(3),
     props("rng0", RNG),
-    one_of("scsihw", "lsi|lsi53c810|virtio-scsi-pci|virtio-scsi-single|megasas|pvscsi"),
+    one_of(
+        "scsihw",
+        "lsi|lsi53c810|virtio-scsi-pci|virtio-scsi-single|megasas|pvscsi",
+    ),
     pattern("serial", "/dev/.+|socket").slots(4),
     int("shares").range(0, 50_000),
     props("smbios1", SMBIOS),
-    props("spice_enhancements", &[&[boolean("foldersharing"), one_of("videostreaming", "off|all|filter")]]),
-    pattern("startdate", "now|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(T[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2})?"),
+    props(
+        "spice_enhancements",
+        &[&[
+            boolean("foldersharing"),
+            one_of("videostreaming", "off|all|filter"),
+        ]],
+    ),
+    pattern(
+        "startdate",
+        "now|[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}(T[0-9]{1,2}:[0-9]{1,2}:[0-9]{1,2})?",
+    ),
     formatted("startup", formats::startup),
     props("usb", USB).slots(14),
     props("vga", VGA),
     props("virtiofs", VIRTIOFS).slots(10).since(8, 4),
-    pattern("vmgenid", "[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}|[01]"),
+    pattern(
+        "vmgenid",
+        "[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}|[01]",
+    ),
     formatted("vmstatestorage", formats::storage_id),
     props("watchdog", WATCHDOG),
 ];
 
 pub(crate) fn setting(key: &str, version: Version) -> Option<&'static Param> {
-    SETTINGS.iter().find(|param| param.is_named(key) && param.exists_in(version))
+    SETTINGS
+        .iter()
+        .find(|param| param.is_named(key) && param.exists_in(version))
 }
 
 /// The parts of a setting that is a property string and has passed validation.

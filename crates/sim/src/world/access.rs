@@ -22,8 +22,13 @@ impl Caller {
     }
 
     pub fn parse(id: &str) -> Self {
-        let (user, token) = id.split_once('!').map_or((id, None), |(user, token)| (user, Some(token)));
-        Self { user: user.to_owned(), token: token.map(String::from) }
+        let (user, token) = id
+            .split_once('!')
+            .map_or((id, None), |(user, token)| (user, Some(token)));
+        Self {
+            user: user.to_owned(),
+            token: token.map(String::from),
+        }
     }
 
     /// A token of `root@pam` is not root.
@@ -35,7 +40,9 @@ impl Caller {
 impl fmt::Display for Caller {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.user)?;
-        self.token.iter().try_for_each(|token| write!(f, "!{token}"))
+        self.token
+            .iter()
+            .try_for_each(|token| write!(f, "!{token}"))
     }
 }
 
@@ -51,26 +58,64 @@ enum Level {
 fn privileges(version: Version) -> Vec<(&'static str, Level)> {
     let (always, new) = (true, version >= Version(9, 0));
     let groups = [
-        (always, Level::Audit, "VM.Audit Sys.Audit Datastore.Audit SDN.Audit Pool.Audit"),
-        (always, Level::User, "VM.Config.CDROM VM.Config.Cloudinit VM.Console VM.Backup VM.PowerMgmt"),
+        (
+            always,
+            Level::Audit,
+            "VM.Audit Sys.Audit Datastore.Audit SDN.Audit Pool.Audit",
+        ),
+        (
+            always,
+            Level::User,
+            "VM.Config.CDROM VM.Config.Cloudinit VM.Console VM.Backup VM.PowerMgmt",
+        ),
         (always, Level::User, "Datastore.AllocateSpace"),
-        (always, Level::Admin, "VM.Config.Disk VM.Config.CPU VM.Config.Memory VM.Config.Network"),
-        (always, Level::Admin, "VM.Config.HWType VM.Config.Options VM.Allocate VM.Clone VM.Migrate"),
-        (always, Level::Admin, "VM.Snapshot VM.Snapshot.Rollback Sys.Console Sys.Syslog SDN.Allocate"),
-        (always, Level::Admin, "Datastore.Allocate Datastore.AllocateTemplate Pool.Allocate"),
-        (always, Level::Admin, "User.Modify Group.Allocate Realm.AllocateUser"),
-        (always, Level::Root, "Sys.PowerMgmt Sys.Modify Sys.Incoming Realm.Allocate Permissions.Modify"),
+        (
+            always,
+            Level::Admin,
+            "VM.Config.Disk VM.Config.CPU VM.Config.Memory VM.Config.Network",
+        ),
+        (
+            always,
+            Level::Admin,
+            "VM.Config.HWType VM.Config.Options VM.Allocate VM.Clone VM.Migrate",
+        ),
+        (
+            always,
+            Level::Admin,
+            "VM.Snapshot VM.Snapshot.Rollback Sys.Console Sys.Syslog SDN.Allocate",
+        ),
+        (
+            always,
+            Level::Admin,
+            "Datastore.Allocate Datastore.AllocateTemplate Pool.Allocate",
+        ),
+        (
+            always,
+            Level::Admin,
+            "User.Modify Group.Allocate Realm.AllocateUser",
+        ),
+        (
+            always,
+            Level::Root,
+            "Sys.PowerMgmt Sys.Modify Sys.Incoming Realm.Allocate Permissions.Modify",
+        ),
         (version >= Version(8, 0), Level::Audit, "Mapping.Audit"),
         (version >= Version(8, 0), Level::User, "SDN.Use Mapping.Use"),
         (version >= Version(8, 0), Level::Admin, "Mapping.Modify"),
         (version >= Version(8, 2), Level::Root, "Sys.AccessNetwork"),
         (!new, Level::Admin, "VM.Monitor"),
         (new, Level::Audit, "VM.GuestAgent.Audit"),
-        (new, Level::User, "VM.GuestAgent.FileRead VM.GuestAgent.FileWrite VM.GuestAgent.FileSystemMgmt"),
+        (
+            new,
+            Level::User,
+            "VM.GuestAgent.FileRead VM.GuestAgent.FileWrite VM.GuestAgent.FileSystemMgmt",
+        ),
         (new, Level::Admin, "VM.GuestAgent.Unrestricted VM.Replicate"),
     ];
     let present = groups.into_iter().filter(|(present, ..)| *present);
-    present.flat_map(|(_, level, names)| names.split(' ').map(move |name| (name, level))).collect()
+    present
+        .flat_map(|(_, level, names)| names.split(' ').map(move |name| (name, level)))
+        .collect()
 }
 
 fn built_in_roles(version: Version) -> BTreeMap<String, BTreeSet<String>> {
@@ -83,11 +128,20 @@ fn built_in_roles(version: Version) -> BTreeMap<String, BTreeSet<String>> {
         };
         let holders = [
             (true, "Administrator".to_owned()),
-            (level <= Level::Admin && name != "Mapping.Modify", "PVEAdmin".to_owned()),
+            (
+                level <= Level::Admin && name != "Mapping.Modify",
+                "PVEAdmin".to_owned(),
+            ),
             (level <= Level::Admin, format!("PVE{family}Admin")),
-            (level <= Level::User && family != "Sys", format!("PVE{family}User")),
+            (
+                level <= Level::User && family != "Sys",
+                format!("PVE{family}User"),
+            ),
             (level == Level::Audit, "PVEAuditor".to_owned()),
-            (matches!(name, "VM.Clone" | "VM.Audit"), "PVETemplateUser".to_owned()),
+            (
+                matches!(name, "VM.Clone" | "VM.Audit"),
+                "PVETemplateUser".to_owned(),
+            ),
         ];
         for (_, role) in holders.into_iter().filter(|(holds, _)| *holds) {
             roles.entry(role).or_default().insert(name.to_owned());
@@ -113,15 +167,25 @@ type Roles<'a> = Vec<(&'a str, bool)>;
 impl Access {
     pub fn new(cluster: &Cluster, version: Version) -> Outcome<Self> {
         let mut roles = built_in_roles(version);
-        let (known, anywhere) =
-            (privileges(version), [Version(8, 4), Version(9, 2)].map(privileges).concat());
-        let among = |list: &[(&str, Level)], name: &str| list.iter().any(|(known, _)| *known == name);
+        let (known, anywhere) = (
+            privileges(version),
+            [Version(8, 4), Version(9, 2)].map(privileges).concat(),
+        );
+        let among =
+            |list: &[(&str, Level)], name: &str| list.iter().any(|(known, _)| *known == name);
         for (role, names) in &cluster.roles {
             if let Some(name) = names.iter().find(|name| !among(&anywhere, name)) {
                 return die(format!("role '{role}': there is no privilege '{name}'"));
             }
             // Those of other versions are dropped, as an upgrade drops them, so one file serves all.
-            roles.insert(role.clone(), names.iter().filter(|name| among(&known, name)).cloned().collect());
+            roles.insert(
+                role.clone(),
+                names
+                    .iter()
+                    .filter(|name| among(&known, name))
+                    .cloned()
+                    .collect(),
+            );
         }
         let newest = built_in_roles(Version::default());
         for entry in &cluster.acl {
@@ -133,8 +197,18 @@ impl Access {
                 return die(format!("`acl`: there is no user '{user}'"));
             }
         }
-        let (users, acl, login) = (cluster.users.clone(), cluster.acl.clone(), cluster.login.clone());
-        Ok(Self { users, roles, acl, login, ticket_key: fastrand::u64(..) })
+        let (users, acl, login) = (
+            cluster.users.clone(),
+            cluster.acl.clone(),
+            cluster.login.clone(),
+        );
+        Ok(Self {
+            users,
+            roles,
+            acl,
+            login,
+            ticket_key: fastrand::u64(..),
+        })
     }
 
     pub fn token(&self, id: &str) -> Option<&TokenSpec> {
@@ -145,15 +219,23 @@ impl Access {
     /// The roles of a user or token at a path. A grant further down replaces those above it.
     fn roles_at(&self, who: &str, path: &str) -> Roles<'_> {
         let groups = self.users.get(who).map_or(&[][..], |user| &user.groups);
-        let via_group =
-            |to: &str| to.strip_prefix('@').is_some_and(|group| groups.iter().any(|g| g == group));
+        let via_group = |to: &str| {
+            to.strip_prefix('@')
+                .is_some_and(|group| groups.iter().any(|g| g == group))
+        };
         let path = path.trim_end_matches('/');
         let mut best = None;
         let mut roles = Vec::new();
-        for entry in self.acl.iter().filter(|entry| entry.to == who || via_group(&entry.to)) {
+        for entry in self
+            .acl
+            .iter()
+            .filter(|entry| entry.to == who || via_group(&entry.to))
+        {
             let granted = entry.path.trim_end_matches('/');
             let below = path.strip_prefix(granted);
-            if below.is_some_and(|rest| rest.is_empty() || (entry.propagate && rest.starts_with('/'))) {
+            if below
+                .is_some_and(|rest| rest.is_empty() || (entry.propagate && rest.starts_with('/')))
+            {
                 let rank = Some((granted.len(), entry.to == who));
                 if rank > best {
                     (best, roles) = (rank, Vec::new());
@@ -173,29 +255,51 @@ impl World {
             return vec![("Administrator", true)];
         }
         let mut roles = self.access.roles_at(who, path);
-        let guest = path.strip_prefix("/vms/").and_then(|vmid| self.guests.get(&vmid.parse().ok()?));
-        let mut pools: Vec<&String> = guest.and_then(|guest| guest.pool.as_ref()).into_iter().collect();
+        let guest = path
+            .strip_prefix("/vms/")
+            .and_then(|vmid| self.guests.get(&vmid.parse().ok()?));
+        let mut pools: Vec<&String> = guest
+            .and_then(|guest| guest.pool.as_ref())
+            .into_iter()
+            .collect();
         if let Some(storage) = path.strip_prefix("/storage/") {
-            let holding = self.pools.iter().filter(|(_, pool)| pool.storages.iter().any(|s| s == storage));
+            let holding = self
+                .pools
+                .iter()
+                .filter(|(_, pool)| pool.storages.iter().any(|s| s == storage));
             pools.extend(holding.map(|(name, _)| name));
         }
         for pool in pools {
             let inherited = self.access.roles_at(who, &format!("/pool/{pool}"));
             roles.extend(inherited.into_iter().map(|(role, _)| (role, false)));
         }
-        if roles.iter().any(|(role, _)| *role == "NoAccess") { Vec::new() } else { roles }
+        if roles.iter().any(|(role, _)| *role == "NoAccess") {
+            Vec::new()
+        } else {
+            roles
+        }
     }
 
     /// `Some` if the caller holds the privilege at the path, with whether it propagates.
     fn grant(&self, caller: &Caller, path: &str, privilege: &str) -> Option<bool> {
         let held_by = |who: &str| {
-            let holds = |role: &str| self.access.roles.get(role).is_some_and(|held| held.contains(privilege));
+            let holds = |role: &str| {
+                self.access
+                    .roles
+                    .get(role)
+                    .is_some_and(|held| held.contains(privilege))
+            };
             let roles = self.roles_with_pools(who, path).into_iter();
-            roles.filter(|(role, _)| holds(role)).map(|(_, propagates)| propagates).max()
+            roles
+                .filter(|(role, _)| holds(role))
+                .map(|(_, propagates)| propagates)
+                .max()
         };
         let by_user = held_by(&caller.user)?;
-        let token =
-            caller.token.as_ref().and_then(|name| self.access.users.get(&caller.user)?.tokens.get(name));
+        let token = caller
+            .token
+            .as_ref()
+            .and_then(|name| self.access.users.get(&caller.user)?.tokens.get(name));
         match token {
             Some(token) if token.privsep => Some(held_by(&caller.to_string())? && by_user),
             _ => Some(by_user),
@@ -207,7 +311,9 @@ impl World {
     }
 
     pub fn allows_any(&self, caller: &Caller, path: &str, privileges: &[&str]) -> bool {
-        privileges.iter().any(|privilege| self.allows(caller, path, privilege))
+        privileges
+            .iter()
+            .any(|privilege| self.allows(caller, path, privilege))
     }
 
     /// Fails with 403 unless the caller holds one of the privileges.
@@ -221,6 +327,7 @@ impl World {
     /// Everything that the caller holds at a path, each with 1 if it propagates.
     pub fn privileges_at(&self, caller: &Caller, path: &str) -> BTreeMap<&'static str, u8> {
         let all = privileges(self.version).into_iter();
-        all.filter_map(|(name, _)| Some((name, self.grant(caller, path, name)?.into()))).collect()
+        all.filter_map(|(name, _)| Some((name, self.grant(caller, path, name)?.into())))
+            .collect()
     }
 }

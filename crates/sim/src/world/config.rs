@@ -79,16 +79,21 @@ impl Config {
     }
 
     pub(crate) fn is_windows(&self) -> bool {
-        self.get("ostype").is_some_and(|ostype| ostype.starts_with('w'))
+        self.get("ostype")
+            .is_some_and(|ostype| ostype.starts_with('w'))
     }
 
     pub(crate) fn memory_mib(&self) -> u64 {
-        self.get("memory").and_then(|text| property::parse(text, "current").number("current")).unwrap_or(512)
+        self.get("memory")
+            .and_then(|text| property::parse(text, "current").number("current"))
+            .unwrap_or(512)
     }
 
     pub(crate) fn boot_order(&self) -> Vec<String> {
         let boot = property::parse(self.get("boot").unwrap_or_default(), "legacy");
-        property::split_list(boot.get("order").unwrap_or_default()).map(String::from).collect()
+        property::split_list(boot.get("order").unwrap_or_default())
+            .map(String::from)
+            .collect()
     }
 }
 
@@ -103,6 +108,11 @@ impl<'a> IntoIterator for &'a Config {
 
 impl<K: Into<String>, V: Into<String>> FromIterator<(K, V)> for Config {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        Self(
+            pairs
+                .into_iter()
+                .map(|(key, value)| (key.into(), value.into()))
+                .collect(),
+        )
     }
 }

@@ -48,12 +48,19 @@ pub(crate) fn split_file_volid(volid: &str) -> Option<(&str, &str, &str)> {
     let (storage, rest) = volid.split_once(':')?;
     let (content, name) = rest.split_once('/')?;
     let known = DIRECTORIES.iter().any(|(known, _)| *known == content);
-    (known && !name.contains('/') && !matches!(name, "" | "." | "..")).then_some((storage, content, name))
+    (known && !name.contains('/') && !matches!(name, "" | "." | ".."))
+        .then_some((storage, content, name))
 }
 
 fn subdirectory<'a>(storage: &'a StorageSpec, content: &'a str) -> &'a str {
-    let usual = DIRECTORIES.iter().find(|(known, _)| *known == content).map_or(content, |(_, usual)| usual);
-    storage.content_dirs.get(content).map_or(usual, |custom| custom.trim_start_matches('/'))
+    let usual = DIRECTORIES
+        .iter()
+        .find(|(known, _)| *known == content)
+        .map_or(content, |(_, usual)| usual);
+    storage
+        .content_dirs
+        .get(content)
+        .map_or(usual, |custom| custom.trim_start_matches('/'))
 }
 
 fn is_listed(content: &str, name: &str) -> bool {
@@ -63,7 +70,10 @@ fn is_listed(content: &str, name: &str) -> bool {
         "import" => &[".ova", ".ovf", ".qcow2", ".raw", ".vmdk"],
         _ => &[""],
     };
-    !name.starts_with('.') && extensions.iter().any(|extension| name.to_lowercase().ends_with(extension))
+    !name.starts_with('.')
+        && extensions
+            .iter()
+            .any(|extension| name.to_lowercase().ends_with(extension))
 }
 
 impl Files {
@@ -85,16 +95,25 @@ impl Files {
 
     /// A file's `path` in the API.
     pub fn reported_file(&self, storage: &StorageSpec, content: &str, name: &str) -> String {
-        format!("{}/{}/{name}", self.reported_path(storage), subdirectory(storage, content))
+        format!(
+            "{}/{}/{name}",
+            self.reported_path(storage),
+            subdirectory(storage, content)
+        )
     }
 
     fn storage_directory(&self, node: &str, storage: &StorageSpec) -> PathBuf {
-        self.node_root(node).join(self.reported_path(storage).trim_matches('/'))
+        self.node_root(node)
+            .join(self.reported_path(storage).trim_matches('/'))
     }
 
     /// Makes the directories that activating each storage would make.
     pub fn prepare(&self, world: &World) -> io::Result<()> {
-        for storage in world.storages.values().filter(|storage| storage.has_files()) {
+        for storage in world
+            .storages
+            .values()
+            .filter(|storage| storage.has_files())
+        {
             for node in world.nodes.keys().filter(|node| storage.is_on(node)) {
                 let directory = self.storage_directory(node, storage);
                 if self.layout == Layout::PerNode && storage.is_shared() && !directory.exists() {
@@ -103,7 +122,10 @@ impl Files {
                     fs::create_dir_all(directory.parent().unwrap_or(&self.root))?;
                     std::os::unix::fs::symlink(target, &directory)?;
                 }
-                for (content, _) in DIRECTORIES.iter().filter(|(content, _)| storage.holds(content)) {
+                for (content, _) in DIRECTORIES
+                    .iter()
+                    .filter(|(content, _)| storage.holds(content))
+                {
                     fs::create_dir_all(directory.join(subdirectory(storage, content)))?;
                 }
             }
@@ -118,41 +140,65 @@ impl Files {
             return die(format!("unable to parse directory volume name '{name}'"));
         };
         match world.storage_on(node, storage)? {
-            storage if storage.has_files() => {
-                Ok(self.storage_directory(node, storage).join(subdirectory(storage, content)).join(name))
-            }
+            storage if storage.has_files() => Ok(self
+                .storage_directory(node, storage)
+                .join(subdirectory(storage, content))
+                .join(name)),
             _ => die(format!("unable to parse volume name '{content}/{name}'")),
         }
     }
 
     pub fn existing(&self, world: &World, node: &str, volid: &str) -> Outcome<PathBuf> {
         let path = self.locate(world, node, volid)?;
-        if path.is_file() { Ok(path) } else { die(format!("volume '{volid}' does not exist")) }
+        if path.is_file() {
+            Ok(path)
+        } else {
+            die(format!("volume '{volid}' does not exist"))
+        }
     }
 
     pub fn write(&self, world: &World, node: &str, volid: &str, bytes: &[u8]) -> Outcome<PathBuf> {
         let path = self.locate(world, node, volid)?;
         let parent = path.parent().map_or(Ok(()), fs::create_dir_all);
-        parent.and_then(|()| fs::write(&path, bytes)).map_err(|cause| cannot("write", &path, &cause))?;
+        parent
+            .and_then(|()| fs::write(&path, bytes))
+            .map_err(|cause| cannot("write", &path, &cause))?;
         Ok(path)
     }
 
     /// The files of the content types that the storage holds.
     pub fn list(&self, node: &str, storage: &StorageSpec) -> Vec<Entry> {
         let mut entries = Vec::new();
-        for (content, _) in DIRECTORIES.into_iter().filter(|(c, _)| storage.has_files() && storage.holds(c)) {
-            let directory = self.storage_directory(node, storage).join(subdirectory(storage, content));
+        for (content, _) in DIRECTORIES
+            .into_iter()
+            .filter(|(c, _)| storage.has_files() && storage.holds(c))
+        {
+            let directory = self
+                .storage_directory(node, storage)
+                .join(subdirectory(storage, content));
             for file in fs::read_dir(directory).into_iter().flatten().flatten() {
                 let (name, path) = (file.file_name().to_string_lossy().into_owned(), file.path());
-                let Some(meta) =
-                    fs::metadata(&path).ok().filter(|m| m.is_file() && is_listed(content, &name))
+                let Some(meta) = fs::metadata(&path)
+                    .ok()
+                    .filter(|m| m.is_file() && is_listed(content, &name))
                 else {
                     continue;
                 };
-                let modified = meta.modified().ok().and_then(|time| time.duration_since(UNIX_EPOCH).ok());
-                let (volid, modified) =
-                    (format!("{}:{content}/{name}", storage.name), modified.unwrap_or_default());
-                entries.push(Entry { volid, content, path, size: meta.len(), modified: modified.as_secs() });
+                let modified = meta
+                    .modified()
+                    .ok()
+                    .and_then(|time| time.duration_since(UNIX_EPOCH).ok());
+                let (volid, modified) = (
+                    format!("{}:{content}/{name}", storage.name),
+                    modified.unwrap_or_default(),
+                );
+                entries.push(Entry {
+                    volid,
+                    content,
+                    path,
+                    size: meta.len(),
+                    modified: modified.as_secs(),
+                });
             }
         }
         entries.sort_by(|a, b| a.volid.cmp(&b.volid));

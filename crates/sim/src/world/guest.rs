@@ -83,8 +83,15 @@ pub(crate) struct Snapshot {
 impl Snapshot {
     pub fn of(config: &Config, description: &str, time: u64, with_memory: bool) -> Self {
         let mut config = config.clone();
-        config.retain(|key, _| !matches!(key, "lock" | "description") && !key.starts_with("unused"));
-        Self { config, description: description.to_owned(), time, with_memory, files: None }
+        config
+            .retain(|key, _| !matches!(key, "lock" | "description") && !key.starts_with("unused"));
+        Self {
+            config,
+            description: description.to_owned(),
+            time,
+            with_memory,
+            files: None,
+        }
     }
 }
 
@@ -97,7 +104,13 @@ pub(crate) struct Process {
 
 impl Guest {
     pub(crate) fn new(vmid: u32, kind: GuestKind, node: &str, config: Config) -> Self {
-        Self { vmid, kind, node: node.to_owned(), config, ..Self::default() }
+        Self {
+            vmid,
+            kind,
+            node: node.to_owned(),
+            config,
+            ..Self::default()
+        }
     }
 
     pub fn name(&self) -> Option<&str> {
@@ -123,7 +136,11 @@ impl Guest {
     }
 
     pub(crate) fn name_key(&self) -> &'static str {
-        if self.kind == GuestKind::Lxc { "hostname" } else { "name" }
+        if self.kind == GuestKind::Lxc {
+            "hostname"
+        } else {
+            "name"
+        }
     }
 
     /// The name that lists show.
@@ -140,12 +157,18 @@ impl Guest {
     }
 
     pub(crate) fn uptime(&self) -> u64 {
-        if self.running { unix_time().saturating_sub(self.started) } else { 0 }
+        if self.running {
+            unix_time().saturating_sub(self.started)
+        } else {
+            0
+        }
     }
 
     pub(crate) fn cpus(&self) -> u64 {
         let count = |key| self.config.number(key).unwrap_or(1);
-        self.config.number("vcpus").unwrap_or(count("cores").saturating_mul(count("sockets")))
+        self.config
+            .number("vcpus")
+            .unwrap_or(count("cores").saturating_mul(count("sockets")))
     }
 
     pub(crate) fn memory_bytes(&self) -> u64 {
@@ -154,13 +177,27 @@ impl Guest {
 
     pub(crate) fn boot_disk_size(&self) -> u64 {
         let mut keys = self.config.boot_order();
-        keys.extend(self.config.get("bootdisk").into_iter().chain(["rootfs"]).map(String::from));
-        let drives = keys.iter().filter_map(|key| self.config.get(key)).map(Drive::parse);
-        drives.filter(|drive| !drive.is_cdrom()).find_map(|drive| drive.size()).unwrap_or(0)
+        keys.extend(
+            self.config
+                .get("bootdisk")
+                .into_iter()
+                .chain(["rootfs"])
+                .map(String::from),
+        );
+        let drives = keys
+            .iter()
+            .filter_map(|key| self.config.get(key))
+            .map(Drive::parse);
+        drives
+            .filter(|drive| !drive.is_cdrom())
+            .find_map(|drive| drive.size())
+            .unwrap_or(0)
     }
 
     pub(crate) fn agent_enabled(&self) -> bool {
-        self.config.get("agent").is_some_and(|text| property::parse(text, "enabled").flag("enabled"))
+        self.config
+            .get("agent")
+            .is_some_and(|text| property::parse(text, "enabled").flag("enabled"))
     }
 
     /// The state that the HA manager has recorded for it.
@@ -170,7 +207,11 @@ impl Guest {
             Some(HaActivity::Stopping) => Some("request_stop"),
             Some(HaActivity::Migrating) => Some("migrate"),
             Some(HaActivity::Failed) => Some("error"),
-            None => Some(if self.ha == Some(HaState::Started) { "started" } else { "stopped" }),
+            None => Some(if self.ha == Some(HaState::Started) {
+                "started"
+            } else {
+                "stopped"
+            }),
         }
     }
 
@@ -179,7 +220,9 @@ impl Guest {
     }
 
     pub(crate) fn check_lock(&self) -> Outcome {
-        self.lock().map_or(Ok(()), |reason| die(format!("{} is locked ({reason})", self.kind.noun())))
+        self.lock().map_or(Ok(()), |reason| {
+            die(format!("{} is locked ({reason})", self.kind.noun()))
+        })
     }
 
     pub(crate) fn check_protection(&self, action: &str) -> Outcome {
@@ -200,21 +243,38 @@ impl Guest {
     /// Every volume that the configuration, its pending changes or its snapshots name.
     pub(crate) fn volume_ids(&self) -> BTreeSet<String> {
         let snapshots = self.snapshots.values().map(|snapshot| &snapshot.config);
-        let drives = [&self.config, &self.pending].into_iter().chain(snapshots).flat_map(Config::volumes);
-        let disks = drives.filter(|(_, drive)| !drive.is_medium()).map(|(_, drive)| drive.file);
-        disks.chain(self.config.get("vmstate").map(String::from)).collect()
+        let drives = [&self.config, &self.pending]
+            .into_iter()
+            .chain(snapshots)
+            .flat_map(Config::volumes);
+        let disks = drives
+            .filter(|(_, drive)| !drive.is_medium())
+            .map(|(_, drive)| drive.file);
+        disks
+            .chain(self.config.get("vmstate").map(String::from))
+            .collect()
     }
 
     /// Stands for the SHA-1 of the whole file: it changes when any section does.
     pub(crate) fn digest(&self) -> String {
-        let sections = (&self.pending, &self.pending_delete, &self.cloudinit_before, &self.snapshots);
+        let sections = (
+            &self.pending,
+            &self.pending_delete,
+            &self.cloudinit_before,
+            &self.snapshots,
+        );
         hex::encode(Sha1::digest(format!("{:?}{sections:?}", self.config)))
     }
 
     /// Lists a volume under the first free `unusedN`.
     pub(crate) fn add_unused(&mut self, volid: &str) {
-        let listed = self.config.iter().any(|(key, value)| key.starts_with("unused") && value == volid);
-        let free = (0..256).map(|index| format!("unused{index}")).find(|key| !self.config.has(key));
+        let listed = self
+            .config
+            .iter()
+            .any(|(key, value)| key.starts_with("unused") && value == volid);
+        let free = (0..256)
+            .map(|index| format!("unused{index}"))
+            .find(|key| !self.config.has(key));
         if let (false, Some(key)) = (listed, free) {
             self.config.set(&key, volid);
         }
@@ -237,26 +297,43 @@ impl World {
     /// Boots the guest's operating system, which reads whatever its cloud-init drive or a NoCloud ISO holds now.
     pub fn boot(&mut self, files: &Files, vmid: u32, now: Option<Instant>) -> Outcome {
         let guest = self.guest(vmid)?;
-        let blind = guest.config.get("bios") == Some("ovmf") && !guest.behaviour.sees_ide_under_ovmf;
-        let drive = guest.config.cloudinit_drive().filter(|(key, _)| !blind || key.starts_with("scsi"));
+        let blind =
+            guest.config.get("bios") == Some("ovmf") && !guest.behaviour.sees_ide_under_ovmf;
+        let drive = guest
+            .config
+            .cloudinit_drive()
+            .filter(|(key, _)| !blind || key.starts_with("scsi"));
         let cloud_init =
             drive.and_then(|(_, drive)| self.volume(&guest.node, &drive.file)?.cloud_init.clone());
         let cloud_init = cloud_init.or_else(|| {
-            let mut seen = guest.config.drives().filter(|(key, _)| !blind || key.starts_with("scsi"));
+            let mut seen = guest
+                .config
+                .drives()
+                .filter(|(key, _)| !blind || key.starts_with("scsi"));
             seen.find_map(|(_, drive)| {
-                let path =
-                    files.existing(self, &guest.node, &drive.file).ok().filter(|_| drive.is_cdrom())?;
+                let path = files
+                    .existing(self, &guest.node, &drive.file)
+                    .ok()
+                    .filter(|_| drive.is_cdrom())?;
                 super::nocloud::read(&path)
             })
         });
-        let last = guest.boots.iter().rev().find_map(|boot| boot.cloud_init.as_ref());
+        let last = guest
+            .boots
+            .iter()
+            .rev()
+            .find_map(|boot| boot.cloud_init.as_ref());
         let first_boot = cloud_init
             .as_ref()
             .is_some_and(|image| last.is_none_or(|last| last.instance_id != image.instance_id));
         let lease = guest.lease.unwrap_or_else(|| self.free_lease(vmid));
         self.leases.insert(lease, vmid);
         let guest = self.guest_mut(vmid)?;
-        guest.boots.push(Boot { cloud_init, first_boot, config: guest.config.clone() });
+        guest.boots.push(Boot {
+            cloud_init,
+            first_boot,
+            config: guest.config.clone(),
+        });
         if first_boot {
             guest.set_up_ssh();
         }

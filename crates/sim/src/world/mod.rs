@@ -31,7 +31,9 @@ pub use volumes::Volume;
 pub(crate) use volumes::{NewVolume, storage_of, volume_owner};
 
 use crate::error::{Failure, Outcome, die};
-use crate::{Cluster, Datacenter, Download, Durations, GuestKind, NodeSpec, PoolSpec, StorageSpec, Version};
+use crate::{
+    Cluster, Datacenter, Download, Durations, GuestKind, NodeSpec, PoolSpec, StorageSpec, Version,
+};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct World {
@@ -69,7 +71,10 @@ pub(crate) struct Node {
 
 impl Node {
     pub fn new(spec: NodeSpec) -> Self {
-        Self { spec, down_since: None }
+        Self {
+            spec,
+            down_since: None,
+        }
     }
 }
 
@@ -111,7 +116,11 @@ impl World {
     }
 
     pub fn check_quorum(&self) -> Outcome {
-        if self.is_quorate() { Ok(()) } else { die("cluster not ready - no quorum?") }
+        if self.is_quorate() {
+            Ok(())
+        } else {
+            die("cluster not ready - no quorum?")
+        }
     }
 
     /// Without quorum `/etc/pve` is read-only, and a handler that does not ask first meets only that.
@@ -119,7 +128,11 @@ impl World {
         if self.is_quorate() {
             return Ok(());
         }
-        let folder = self.guests.get(&vmid).map_or(GuestKind::Qemu, |guest| guest.kind).folder();
+        let folder = self
+            .guests
+            .get(&vmid)
+            .map_or(GuestKind::Qemu, |guest| guest.kind)
+            .folder();
         die(format!(
             "unable to open file '/etc/pve/nodes/{node}/{folder}/{vmid}.conf.tmp.1402' - Permission denied"
         ))
@@ -131,31 +144,47 @@ impl World {
     }
 
     pub fn of_kind(&self, kind: GuestKind, node: &str, vmid: u32) -> Outcome<&Guest> {
-        let found = self.guests.get(&vmid).filter(|guest| guest.node == node && guest.kind == kind);
+        let found = self
+            .guests
+            .get(&vmid)
+            .filter(|guest| guest.node == node && guest.kind == kind);
         found.ok_or_else(|| {
             let folder = kind.folder();
-            Failure::died(format!("Configuration file 'nodes/{node}/{folder}/{vmid}.conf' does not exist"))
+            Failure::died(format!(
+                "Configuration file 'nodes/{node}/{folder}/{vmid}.conf' does not exist"
+            ))
         })
     }
 
     /// Whether the VM runs. A missing one gives another text than [`Self::vm`] does.
     pub fn vm_runs(&self, node: &str, vmid: u32) -> Outcome<bool> {
-        let missing =
-            |_| Failure::died(format!("unable to find configuration file for VM {vmid} on node '{node}'"));
+        let missing = |_| {
+            Failure::died(format!(
+                "unable to find configuration file for VM {vmid} on node '{node}'"
+            ))
+        };
         self.vm(node, vmid).map(|vm| vm.running).map_err(missing)
     }
 
     pub fn guest(&self, vmid: u32) -> Outcome<&Guest> {
-        self.guests.get(&vmid).ok_or_else(|| Failure::died(format!("no such VMID '{vmid}'")))
+        self.guests
+            .get(&vmid)
+            .ok_or_else(|| Failure::died(format!("no such VMID '{vmid}'")))
     }
 
     pub fn guest_mut(&mut self, vmid: u32) -> Outcome<&mut Guest> {
         self.stats.touch(vmid);
-        self.guests.get_mut(&vmid).ok_or_else(|| Failure::died(format!("no such VMID '{vmid}'")))
+        self.guests
+            .get_mut(&vmid)
+            .ok_or_else(|| Failure::died(format!("no such VMID '{vmid}'")))
     }
 
     pub fn guests_on(&self, node: &str) -> Vec<u32> {
-        self.guests.values().filter(|guest| guest.node == node).map(|guest| guest.vmid).collect()
+        self.guests
+            .values()
+            .filter(|guest| guest.node == node)
+            .map(|guest| guest.vmid)
+            .collect()
     }
 
     pub fn insert_guest(&mut self, guest: Guest) {
@@ -194,12 +223,18 @@ impl World {
             }
         }
         let name = format!("name={}", options.remove("name").unwrap_or_default());
-        options.iter().fold(name, |all, (key, value)| format!("{all},{key}={value}"))
+        options
+            .iter()
+            .fold(name, |all, (key, value)| format!("{all},{key}={value}"))
     }
 
     fn new_mac(&mut self) -> String {
         let [a, b, c, d, e, f, ..] = self.random.u64(..).to_le_bytes();
-        let [a, b, c] = if self.version >= Version(8, 1) { [0xBC, 0x24, 0x11] } else { [a & 0xFC | 2, b, c] };
+        let [a, b, c] = if self.version >= Version(8, 1) {
+            [0xBC, 0x24, 0x11]
+        } else {
+            [a & 0xFC | 2, b, c]
+        };
         format!("{a:02X}:{b:02X}:{c:02X}:{d:02X}:{e:02X}:{f:02X}")
     }
 
@@ -213,13 +248,23 @@ impl World {
     /// Adds the keys that the server gives every new VM.
     pub fn add_identity(&mut self, config: &mut Config) {
         if !config.has("smbios1") {
-            config.set("smbios1", format!("uuid={}", property::uuid(&mut self.random)));
+            config.set(
+                "smbios1",
+                format!("uuid={}", property::uuid(&mut self.random)),
+            );
         }
         if config.get("vmgenid").is_none_or(|id| id == "1") {
             config.set("vmgenid", property::uuid(&mut self.random));
         }
         if !config.has("meta") {
-            config.set("meta", format!("creation-qemu={},ctime={}", self.version.qemu(), unix_time()));
+            config.set(
+                "meta",
+                format!(
+                    "creation-qemu={},ctime={}",
+                    self.version.qemu(),
+                    unix_time()
+                ),
+            );
         }
     }
 
@@ -227,7 +272,11 @@ impl World {
     pub fn normal_tags(&self, text: &str) -> String {
         let mut tags: Vec<String> = Vec::new();
         for tag in property::split_list(text) {
-            let tag = if self.datacenter.tags_keep_case { tag.to_owned() } else { tag.to_lowercase() };
+            let tag = if self.datacenter.tags_keep_case {
+                tag.to_owned()
+            } else {
+                tag.to_lowercase()
+            };
             if !tags.contains(&tag) {
                 tags.push(tag);
             }
@@ -235,10 +284,16 @@ impl World {
         if !self.datacenter.tags_keep_order {
             tags.sort();
         }
-        if tags.is_empty() { " ".to_owned() } else { tags.join(";") }
+        if tags.is_empty() {
+            " ".to_owned()
+        } else {
+            tags.join(";")
+        }
     }
 }
 
 pub(crate) fn unix_time() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs())
 }

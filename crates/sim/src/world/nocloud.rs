@@ -31,8 +31,14 @@ fn long_name(record: &[u8]) -> Option<&[u8]> {
 /// `None` unless the volume is labelled `cidata` and has both `meta-data` and `user-data`, as cloud-init requires.
 pub(super) fn read(path: &Path) -> Option<CloudInitImage> {
     let mut image = Vec::new();
-    std::fs::File::open(path).ok()?.take(LARGEST).read_to_end(&mut image).ok()?;
-    let volume = image.get(16 * SECTOR..).filter(|volume| volume.starts_with(b"\x01CD001"))?;
+    std::fs::File::open(path)
+        .ok()?
+        .take(LARGEST)
+        .read_to_end(&mut image)
+        .ok()?;
+    let volume = image
+        .get(16 * SECTOR..)
+        .filter(|volume| volume.starts_with(b"\x01CD001"))?;
     if !matches!(volume.get(40..72)?.trim_ascii_end(), b"cidata" | b"CIDATA") {
         return None;
     }
@@ -44,12 +50,19 @@ pub(super) fn read(path: &Path) -> Option<CloudInitImage> {
             records = rest;
         }
     }
-    let text =
-        |name: &str| files.get(name.as_bytes()).map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let text = |name: &str| {
+        files
+            .get(name.as_bytes())
+            .map(|bytes| String::from_utf8_lossy(bytes).into_owned())
+    };
     let meta_data = text("meta-data")?;
     let meta: serde_json::Value = crate::yaml::read(&meta_data).ok()?;
     Some(CloudInitImage {
-        instance_id: meta.get("instance-id").and_then(|id| id.as_str()).unwrap_or("nocloud").to_owned(),
+        instance_id: meta
+            .get("instance-id")
+            .and_then(|id| id.as_str())
+            .unwrap_or("nocloud")
+            .to_owned(),
         user_data: text("user-data")?,
         network_data: text("network-config").unwrap_or_default(),
         vendor_data: text("vendor-data").unwrap_or_default(),

@@ -39,7 +39,10 @@ impl Objects {
     pub fn purge_from_rules(&mut self, sid: &str) {
         self.file("ha/rules").retain(|_, rule| {
             let listed = split_list(rule.get("resources").unwrap_or_default());
-            let rest = listed.filter(|other| *other != sid).collect::<Vec<_>>().join(",");
+            let rest = listed
+                .filter(|other| *other != sid)
+                .collect::<Vec<_>>()
+                .join(",");
             rule.set("resources", rest.as_str());
             !rest.is_empty()
         });
@@ -51,17 +54,22 @@ impl Objects {
             self.purge_from_rules(&sid);
         }
         self.lists.remove(&format!("rules/guest/{vmid}"));
-        self.lists.retain(|name, _| !name.starts_with(&format!("guest/{vmid}/")));
-        self.files.retain(|name, _| !format!("{name}/").starts_with(&format!("firewall/guest/{vmid}/")));
+        self.lists
+            .retain(|name, _| !name.starts_with(&format!("guest/{vmid}/")));
+        self.files
+            .retain(|name, _| !format!("{name}/").starts_with(&format!("firewall/guest/{vmid}/")));
     }
 
     /// Gives a clone its source's firewall.
     pub fn copy_firewall(&mut self, from: u32, to: u32) {
         fn copy<T: Clone>(all: &mut BTreeMap<String, T>, from: u32, to: u32) {
             let (from, to) = (format!("guest/{from}"), format!("guest/{to}"));
-            let own = all.iter().filter(|(name, _)| format!("{name}/").contains(&format!("{from}/")));
-            let copies: Vec<_> =
-                own.map(|(name, value)| (name.replacen(&from, &to, 1), value.clone())).collect();
+            let own = all
+                .iter()
+                .filter(|(name, _)| format!("{name}/").contains(&format!("{from}/")));
+            let copies: Vec<_> = own
+                .map(|(name, value)| (name.replacen(&from, &to, 1), value.clone()))
+                .collect();
             all.extend(copies);
         }
         copy(&mut self.files, from, to);
@@ -73,14 +81,31 @@ impl World {
     /// All that is configured apart from guests, secrets left out, under names such as `ha/rules/web`.
     pub fn describe_objects(&self) -> BTreeMap<String, String> {
         let line = |config: &Config| {
-            config.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(" ")
+            config
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         let mut all = BTreeMap::new();
-        for (file, entries) in self.objects.files.iter().filter(|(file, _)| *file != "sdn/versions") {
-            all.extend(entries.iter().map(|(id, config)| (format!("{file}/{id}"), line(config))));
+        for (file, entries) in self
+            .objects
+            .files
+            .iter()
+            .filter(|(file, _)| *file != "sdn/versions")
+        {
+            all.extend(
+                entries
+                    .iter()
+                    .map(|(id, config)| (format!("{file}/{id}"), line(config))),
+            );
         }
         for (name, list) in &self.objects.lists {
-            all.extend(list.iter().enumerate().map(|(at, config)| (format!("{name}/{at}"), line(config))));
+            all.extend(
+                list.iter()
+                    .enumerate()
+                    .map(|(at, config)| (format!("{name}/{at}"), line(config))),
+            );
         }
         for (name, pool) in &self.pools {
             let comment = pool.comment.as_deref().unwrap_or_default();

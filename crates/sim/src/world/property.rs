@@ -7,16 +7,24 @@ use super::Config;
 pub(crate) const NIC_MODELS: &str = "e1000|e1000-82540em|e1000-82544gc|e1000-82545em|e1000e|i82551|i82557b|\
                                      i82559er|ne2k_isa|ne2k_pci|pcnet|rtl8139|virtio|vmxnet3";
 
-const UNITS: [(char, u64); 4] = [('T', 1 << 40), ('G', 1 << 30), ('M', 1 << 20), ('K', 1 << 10)];
+const UNITS: [(char, u64); 4] = [
+    ('T', 1 << 40),
+    ('G', 1 << 30),
+    ('M', 1 << 20),
+    ('K', 1 << 10),
+];
 
 /// The parts of a property string. One without a key belongs to `default_key`.
 pub(crate) fn parse(text: &str, default_key: &str) -> Config {
     let parts = text.split(',').filter(|part| !part.trim().is_empty());
-    parts.map(|part| part.split_once('=').unwrap_or((default_key, part))).collect()
+    parts
+        .map(|part| part.split_once('=').unwrap_or((default_key, part)))
+        .collect()
 }
 
 pub(crate) fn split_list(text: &str) -> impl Iterator<Item = &str> {
-    text.split(|c: char| c.is_whitespace() || matches!(c, ',' | ';' | '\0')).filter(|item| !item.is_empty())
+    text.split(|c: char| c.is_whitespace() || matches!(c, ',' | ';' | '\0'))
+        .filter(|item| !item.is_empty())
 }
 
 pub(crate) fn parse_bool(text: &str) -> Option<bool> {
@@ -34,14 +42,19 @@ fn parse_decimal(text: &str) -> Option<f64> {
 
 /// Bytes, from a number with an optional upper-case unit.
 pub(crate) fn parse_size(text: &str) -> Option<u64> {
-    let with_unit = UNITS.iter().find_map(|(unit, factor)| Some((text.strip_suffix(*unit)?, *factor)));
+    let with_unit = UNITS
+        .iter()
+        .find_map(|(unit, factor)| Some((text.strip_suffix(*unit)?, *factor)));
     let (number, factor) = with_unit.unwrap_or((text, 1));
     Some((parse_decimal(number)? * factor as f64) as u64)
 }
 
 /// A size in the largest unit that divides it.
 pub(crate) fn format_size(bytes: u64) -> String {
-    match UNITS.iter().find(|(_, factor)| bytes > 0 && bytes.is_multiple_of(*factor)) {
+    match UNITS
+        .iter()
+        .find(|(_, factor)| bytes > 0 && bytes.is_multiple_of(*factor))
+    {
         Some((unit, factor)) => format!("{}{unit}", bytes / factor),
         None => bytes.to_string(),
     }
@@ -74,11 +87,17 @@ pub(crate) fn is_mount(key: &str) -> bool {
 
 pub(crate) fn uuid(random: &mut fastrand::Rng) -> String {
     let (a, b, c) = (random.u32(..), random.u16(..), random.u16(..0x1000));
-    format!("{a:08x}-{b:04x}-4{c:03x}-{:04x}-{:012x}", random.u16(0x8000..0xC000), random.u64(..1 << 48))
+    format!(
+        "{a:08x}-{b:04x}-4{c:03x}-{:04x}-{:012x}",
+        random.u16(0x8000..0xC000),
+        random.u64(..1 << 48)
+    )
 }
 
 fn write_options(f: &mut fmt::Formatter<'_>, options: &Config) -> fmt::Result {
-    options.iter().try_for_each(|(key, value)| write!(f, ",{key}={value}"))
+    options
+        .iter()
+        .try_for_each(|(key, value)| write!(f, ",{key}={value}"))
 }
 
 /// A disk, CD-ROM or mount: its volume, then its options.
@@ -94,7 +113,10 @@ impl Drive {
     }
 
     pub fn from_parts(mut options: Config) -> Self {
-        let file = options.remove("file").or_else(|| options.remove("volume")).unwrap_or_default();
+        let file = options
+            .remove("file")
+            .or_else(|| options.remove("volume"))
+            .unwrap_or_default();
         Self { file, options }
     }
 
@@ -116,7 +138,8 @@ impl Drive {
     pub fn is_cloudinit(&self) -> bool {
         let name = self.file.rsplit(['/', ':']).next().unwrap_or_default();
         let stem = name.split('.').next().unwrap_or_default();
-        self.file.ends_with(":cloudinit") || (stem.starts_with("vm-") && stem.ends_with("-cloudinit"))
+        self.file.ends_with(":cloudinit")
+            || (stem.starts_with("vm-") && stem.ends_with("-cloudinit"))
     }
 
     pub fn is_cdrom(&self) -> bool {
@@ -147,7 +170,11 @@ impl Nic {
     pub fn parse(text: &str) -> Self {
         let mut options = parse(text, "model");
         let model = options.remove("model").unwrap_or_default();
-        let mut nic = Self { model, mac: options.remove("macaddr").unwrap_or_default(), options };
+        let mut nic = Self {
+            model,
+            mac: options.remove("macaddr").unwrap_or_default(),
+            options,
+        };
         for model in NIC_MODELS.split('|') {
             if let Some(mac) = nic.options.remove(model) {
                 (nic.model, nic.mac) = (model.to_owned(), mac);

@@ -59,7 +59,13 @@ impl World {
         for vmid in std::mem::take(&mut self.stats.changed) {
             match self.guests.get(&vmid) {
                 Some(guest) if self.is_online(&guest.node) => {
-                    self.stats.reports.insert(vmid, Report { members: render(guest), gone_since: None });
+                    self.stats.reports.insert(
+                        vmid,
+                        Report {
+                            members: render(guest),
+                            gone_since: None,
+                        },
+                    );
                 }
                 Some(_) => self.stats.touch(vmid),
                 None => {
@@ -73,7 +79,11 @@ impl World {
 
     /// The first report, as of a cluster that has been running for a while.
     pub fn report_everything(&mut self) {
-        let fresh: Vec<bool> = self.nodes.values().map(|node| node.spec.just_started).collect();
+        let fresh: Vec<bool> = self
+            .nodes
+            .values()
+            .map(|node| node.spec.just_started)
+            .collect();
         self.stats.changed.extend(self.guests.keys());
         self.report_stats(0);
         for (node, fresh) in self.nodes.values_mut().zip(fresh) {

@@ -39,18 +39,29 @@ pub(crate) struct NewVolume {
 
 impl NewVolume {
     pub fn disk(owner: u32, size: u64) -> Self {
-        Self { owner, size, ..Self::default() }
+        Self {
+            owner,
+            size,
+            ..Self::default()
+        }
     }
 
     pub fn cloudinit(owner: u32) -> Self {
         let (format, suffix) = (Some("qcow2".into()), Some("cloudinit".into()));
-        Self { format, suffix, ..Self::disk(owner, cloudinit::DRIVE_SIZE) }
+        Self {
+            format,
+            suffix,
+            ..Self::disk(owner, cloudinit::DRIVE_SIZE)
+        }
     }
 }
 
 /// The storage in a volume id; `None` for a path, `none` or `cdrom`.
 pub(crate) fn storage_of(volid: &str) -> Option<&str> {
-    volid.split_once(':').map(|(storage, _)| storage).filter(|storage| !storage.contains('/'))
+    volid
+        .split_once(':')
+        .map(|(storage, _)| storage)
+        .filter(|storage| !storage.contains('/'))
 }
 
 fn file_name(volid: &str) -> &str {
@@ -61,7 +72,10 @@ fn file_name(volid: &str) -> &str {
 pub(crate) fn volume_owner(volid: &str) -> Option<u32> {
     let mut parts = file_name(volid).splitn(3, '-');
     let (kind, owner, _rest) = (parts.next()?, parts.next()?, parts.next()?);
-    owner.parse().ok().filter(|_| matches!(kind, "vm" | "base" | "subvol" | "basevol"))
+    owner
+        .parse()
+        .ok()
+        .filter(|_| matches!(kind, "vm" | "base" | "subvol" | "basevol"))
 }
 
 impl StorageSpec {
@@ -77,7 +91,11 @@ impl StorageSpec {
 
     /// The start of the table's keys for what `node` sees of this storage.
     fn shelf(&self, node: &str) -> String {
-        format!("{}@{}/", self.name, if self.is_shared() { "" } else { node })
+        format!(
+            "{}@{}/",
+            self.name,
+            if self.is_shared() { "" } else { node }
+        )
     }
 
     fn already_exists(&self, owner: u32, name: &str) -> String {
@@ -85,27 +103,34 @@ impl StorageSpec {
             StorageKind::Lvm | StorageKind::Lvmthin => format!(
                 "lvcreate 'pve/{name}' error:   Logical Volume \"{name}\" already exists in volume group \"pve\""
             ),
-            StorageKind::Rbd => format!("rbd create '{name}' error: rbd: create error: (17) File exists"),
+            StorageKind::Rbd => {
+                format!("rbd create '{name}' error: rbd: create error: (17) File exists")
+            }
             StorageKind::Zfspool | StorageKind::Zfs => {
                 format!("zfs error: cannot create 'rpool/data/{name}': dataset already exists")
             }
-            _ => format!("disk image '{}/images/{owner}/{name}' already exists", self.mount_point()),
+            _ => format!(
+                "disk image '{}/images/{owner}/{name}' already exists",
+                self.mount_point()
+            ),
         }
     }
 }
 
 impl World {
     pub fn storage(&self, name: &str) -> Outcome<&StorageSpec> {
-        self.storages.get(name).ok_or_else(|| Failure::died(format!("storage '{name}' does not exist")))
+        self.storages
+            .get(name)
+            .ok_or_else(|| Failure::died(format!("storage '{name}' does not exist")))
     }
 
     /// The storage, if `node` can use it.
     pub fn storage_on(&self, node: &str, name: &str) -> Outcome<&StorageSpec> {
         match self.storage(name)? {
             storage if storage.disabled => die(format!("storage '{name}' is disabled")),
-            storage if !storage.is_on(node) => {
-                die(format!("storage '{name}' is not available on node '{node}'"))
-            }
+            storage if !storage.is_on(node) => die(format!(
+                "storage '{name}' is not available on node '{node}'"
+            )),
             storage if !storage.is_active_on(node) => die(match storage.kind {
                 StorageKind::Dir => format!(
                     "unable to activate storage '{name}' - directory '{}' does not exist or is unreachable",
@@ -134,7 +159,8 @@ impl World {
     }
 
     pub fn existing_volume(&self, node: &str, volid: &str) -> Outcome<&Volume> {
-        self.volume(node, volid).ok_or_else(|| Failure::died(format!("volume '{volid}' does not exist")))
+        self.volume(node, volid)
+            .ok_or_else(|| Failure::died(format!("volume '{volid}' does not exist")))
     }
 
     pub fn volume_mut(&mut self, node: &str, volid: &str) -> Option<&mut Volume> {
@@ -146,7 +172,10 @@ impl World {
     pub fn volumes_on(&self, node: &str, storage: &StorageSpec, prefix: &str) -> Vec<&Volume> {
         let start = storage.shelf(node) + prefix;
         let end = format!("{start}\u{10ffff}");
-        self.volumes.range(start..end).map(|(_, volume)| volume).collect()
+        self.volumes
+            .range(start..end)
+            .map(|(_, volume)| volume)
+            .collect()
     }
 
     /// The volumes that carry a VMID, on every storage of a node.
@@ -162,16 +191,32 @@ impl World {
     pub fn create_volume(&mut self, node: &str, storage: &str, new: &NewVolume) -> Outcome<String> {
         let storage = self.storage_on(node, storage)?;
         let (owner, shelf) = (new.owner, storage.shelf(node));
-        let format = new.format.as_deref().filter(|_| storage.has_files()).unwrap_or("raw");
-        let extension = if storage.has_files() { format!(".{format}") } else { String::new() };
+        let format = new
+            .format
+            .as_deref()
+            .filter(|_| storage.has_files())
+            .unwrap_or("raw");
+        let extension = if storage.has_files() {
+            format!(".{format}")
+        } else {
+            String::new()
+        };
         let taken = |number: &u32| {
             let stems = ["vm", "base"].map(|kind| format!("{shelf}{kind}-{owner}-disk-{number}"));
-            let exists = |stem: &String, end: &&str| self.volumes.contains_key(&format!("{stem}{end}"));
-            stems.iter().any(|stem| ["", ".raw", ".qcow2", ".vmdk"].iter().any(|end| exists(stem, end)))
+            let exists =
+                |stem: &String, end: &&str| self.volumes.contains_key(&format!("{stem}{end}"));
+            stems.iter().any(|stem| {
+                ["", ".raw", ".qcow2", ".vmdk"]
+                    .iter()
+                    .any(|end| exists(stem, end))
+            })
         };
         let name = match &new.suffix {
             Some(suffix) => format!("vm-{owner}-{suffix}{extension}"),
-            None => format!("vm-{owner}-disk-{}{extension}", (0..).find(|n| !taken(n)).unwrap_or_default()),
+            None => format!(
+                "vm-{owner}-disk-{}{extension}",
+                (0..).find(|n| !taken(n)).unwrap_or_default()
+            ),
         };
         if self.volumes.contains_key(&format!("{shelf}{name}")) {
             return die(storage.already_exists(owner, &name));
@@ -184,10 +229,18 @@ impl World {
                 "lvcreate 'pve/{name}' error:   Volume group \"pve\" has insufficient free space"
             ));
         }
-        let base = new.linked_to.as_deref().filter(|_| storage.kind != StorageKind::Lvmthin);
-        let base =
-            base.and_then(|base| base.split_once(':')).map_or(String::new(), |(_, base)| format!("{base}/"));
-        let directory = if storage.has_files() { format!("{owner}/") } else { String::new() };
+        let base = new
+            .linked_to
+            .as_deref()
+            .filter(|_| storage.kind != StorageKind::Lvmthin);
+        let base = base
+            .and_then(|base| base.split_once(':'))
+            .map_or(String::new(), |(_, base)| format!("{base}/"));
+        let directory = if storage.has_files() {
+            format!("{owner}/")
+        } else {
+            String::new()
+        };
         let volid = format!("{}:{base}{directory}{name}", storage.name);
         self.adopt_volume(node, &volid, storage.round_up(new.size))?;
         Ok(volid)
@@ -196,20 +249,29 @@ impl World {
     /// Enters a volume whose id is already settled.
     pub fn adopt_volume(&mut self, node: &str, volid: &str, size: u64) -> Outcome {
         let storage = self.storage_holding(volid)?;
-        let (name, path) = (file_name(volid), volid.split_once(':').map_or("", |(_, path)| path));
+        let (name, path) = (
+            file_name(volid),
+            volid.split_once(':').map_or("", |(_, path)| path),
+        );
         // The LUNs of an iSCSI storage belong to nobody.
-        let Some(owner) = volume_owner(volid).or((storage.kind == StorageKind::Iscsi).then_some(0)) else {
+        let Some(owner) = volume_owner(volid).or((storage.kind == StorageKind::Iscsi).then_some(0))
+        else {
             return die(format!("unable to parse volume name '{path}'"));
         };
         let own_parts = if storage.has_files() { 2 } else { 1 };
-        let base =
-            path.rsplitn(own_parts + 1, '/').nth(own_parts).map(|base| format!("{}:{base}", storage.name));
+        let base = path
+            .rsplitn(own_parts + 1, '/')
+            .nth(own_parts)
+            .map(|base| format!("{}:{base}", storage.name));
         let volume = Volume {
             volid: volid.to_owned(),
             node: (!storage.is_shared()).then(|| node.to_owned()),
             owner,
             size,
-            format: name.rsplit_once('.').map_or("raw", |(_, extension)| extension).to_owned(),
+            format: name
+                .rsplit_once('.')
+                .map_or("raw", |(_, extension)| extension)
+                .to_owned(),
             base,
             cloud_init: None,
             created: unix_time(),
@@ -227,11 +289,16 @@ impl World {
     pub fn make_base(&mut self, node: &str, volid: &str) -> Outcome<String> {
         let size = self.existing_volume(node, volid)?.size;
         let storage = self.storage_holding(volid)?;
-        let Some(rest) = file_name(volid).strip_prefix("vm-").filter(|_| storage.kind != StorageKind::Lvm)
+        let Some(rest) = file_name(volid)
+            .strip_prefix("vm-")
+            .filter(|_| storage.kind != StorageKind::Lvm)
         else {
             return Ok(volid.to_owned());
         };
-        let base = format!("{}base-{rest}", volid.strip_suffix(file_name(volid)).unwrap_or_default());
+        let base = format!(
+            "{}base-{rest}",
+            volid.strip_suffix(file_name(volid)).unwrap_or_default()
+        );
         self.remove_volume(node, volid);
         self.adopt_volume(node, &base, size)?;
         Ok(base)
@@ -246,24 +313,34 @@ impl World {
     }
 
     pub fn can_link(&self, volid: &str, from_snapshot: bool) -> bool {
-        self.storage_holding(volid).is_ok_and(|storage| match storage.kind {
-            StorageKind::Lvm | StorageKind::Iscsi => false,
-            StorageKind::Lvmthin | StorageKind::Rbd if from_snapshot => true,
-            _ => !from_snapshot && file_name(volid).starts_with("base-"),
-        })
+        self.storage_holding(volid)
+            .is_ok_and(|storage| match storage.kind {
+                StorageKind::Lvm | StorageKind::Iscsi => false,
+                StorageKind::Lvmthin | StorageKind::Rbd if from_snapshot => true,
+                _ => !from_snapshot && file_name(volid).starts_with("base-"),
+            })
     }
 
     pub fn can_snapshot(&self, volid: &str) -> bool {
-        self.storage_holding(volid).is_ok_and(|storage| match storage.kind {
-            StorageKind::Lvm | StorageKind::Iscsi => false,
-            StorageKind::Btrfs => true,
-            _ => !storage.has_files() || volid.ends_with(".qcow2"),
-        })
+        self.storage_holding(volid)
+            .is_ok_and(|storage| match storage.kind {
+                StorageKind::Lvm | StorageKind::Iscsi => false,
+                StorageKind::Btrfs => true,
+                _ => !storage.has_files() || volid.ends_with(".qcow2"),
+            })
     }
 
     /// The space taken: all of each volume on plain LVM, and a tenth of it on thin storages.
     pub fn used_bytes(&self, node: &str, storage: &StorageSpec) -> u64 {
-        let total = self.volumes_on(node, storage, "").iter().fold(0u64, |sum, v| sum.saturating_add(v.size));
-        (if storage.kind == StorageKind::Lvm { total } else { total / 10 }).min(storage.size_gib << 30)
+        let total = self
+            .volumes_on(node, storage, "")
+            .iter()
+            .fold(0u64, |sum, v| sum.saturating_add(v.size));
+        (if storage.kind == StorageKind::Lvm {
+            total
+        } else {
+            total / 10
+        })
+        .min(storage.size_gib << 30)
     }
 }

@@ -42,11 +42,21 @@ fn community_proxmox_rolls_out_a_vm() {
         .stdin(Stdio::null())
         .output()
         .unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
 
     let state = pve.state();
     assert_eq!(state.guests.keys().collect::<Vec<_>>(), [&100, &9000]);
     assert_eq!(state.disk(100, "scsi0").unwrap().size, 10 << 30);
     assert_eq!(state.guests[&100].config.get("tags"), Some("a;b"));
-    assert!(state.guests[&100].received().unwrap().user_data.contains("user: me\n"));
+    assert!(
+        state.guests[&100]
+            .received()
+            .unwrap()
+            .user_data
+            .contains("user: me\n")
+    );
 }

@@ -39,7 +39,10 @@ fn an_empty_value_reads_back_as_a_space() {
     let pve = Pve::instant(ONE_VM);
     pve.ok("PUT 100/config tags= ciuser= description=");
     let config = pve.ok("GET 100/config");
-    assert_eq!(json!([config["tags"], config["ciuser"], config["description"]]), json!([" ", " ", null]));
+    assert_eq!(
+        json!([config["tags"], config["ciuser"], config["description"]]),
+        json!([" ", " ", null])
+    );
 }
 
 #[test]
@@ -48,7 +51,9 @@ fn the_stored_password_is_a_real_hash() {
     let pve = Pve::instant(ONE_VM);
     pve.ok("PUT 100/config cipassword=secret");
     let hash = pve.guest(100).config.get("cipassword").unwrap().to_owned();
-    ShaCrypt::SHA256.verify_password(b"secret", hash.as_str()).unwrap();
+    ShaCrypt::SHA256
+        .verify_password(b"secret", hash.as_str())
+        .unwrap();
     pve.ok(&format!("PUT 100/config cipassword={hash}"));
     assert_eq!(pve.guest(100).config.get("cipassword"), Some(hash.as_str()));
 }
@@ -58,8 +63,14 @@ fn a_running_vm_keeps_changes_pending_until_qemu_restarts() {
     let pve = Pve::instant(ONE_VM);
     pve.done("POST 100/status/start");
     pve.ok("PUT 100/config cores=4 name=b scsi1=ceph:1 sata0=ceph:1 delete=memory");
-    let (pending, current) = (pve.ok("GET 100/pending"), pve.ok("GET 100/config current=1"));
-    assert_eq!(row(&pending, "key", "cores"), json!({"key": "cores", "value": 1, "pending": 4}));
+    let (pending, current) = (
+        pve.ok("GET 100/pending"),
+        pve.ok("GET 100/config current=1"),
+    );
+    assert_eq!(
+        row(&pending, "key", "cores"),
+        json!({"key": "cores", "value": 1, "pending": 4})
+    );
     assert_eq!(row(&pending, "key", "memory")["delete"], 1);
     assert!(current["name"] == "b" && current["scsi1"].is_string() && current["sata0"].is_null());
     assert_eq!(pve.ok("GET 100/config")["cores"], 4);
@@ -71,7 +82,11 @@ fn a_running_vm_keeps_changes_pending_until_qemu_restarts() {
     pve.wait_idle();
     let vm = pve.guest(100);
     assert_eq!(
-        (vm.config.get("cores"), vm.config.get("memory"), vm.boots.len()),
+        (
+            vm.config.get("cores"),
+            vm.config.get("memory"),
+            vm.boots.len()
+        ),
         (Some("4"), Some("1024"), 3)
     );
 
@@ -83,11 +98,20 @@ fn a_running_vm_keeps_changes_pending_until_qemu_restarts() {
 #[test]
 fn an_update_is_not_atomic_and_a_stale_digest_is_refused() {
     for (version, pve) in Pve::each_version(ONE_VM) {
-        let digest = pve.ok("GET 100/config")["digest"].as_str().unwrap().to_owned();
-        pve.send("PUT 100/config cores=2 scsi1=ceph:vm-100-disk-9").fails(500, "does not exist");
+        let digest = pve.ok("GET 100/config")["digest"]
+            .as_str()
+            .unwrap()
+            .to_owned();
+        pve.send("PUT 100/config cores=2 scsi1=ceph:vm-100-disk-9")
+            .fails(500, "does not exist");
         assert_eq!(pve.guest(100).pending.get("cores"), Some("2"));
-        let spelling = if version >= "8.4" { "checksum mismatch" } else { "checksum missmatch" };
-        pve.send(&format!("PUT 100/config cores=3 digest={digest}")).fails(500, spelling);
+        let spelling = if version >= "8.4" {
+            "checksum mismatch"
+        } else {
+            "checksum missmatch"
+        };
+        pve.send(&format!("PUT 100/config cores=3 digest={digest}"))
+            .fails(500, spelling);
     }
 }
 
@@ -103,7 +127,12 @@ fn deleting_a_disk_only_detaches_it() {
     );
     pve.ok("PUT 100/config delete=unused0");
     pve.ok("PUT 100/unlink idlist=scsi1 force=1");
-    assert!(pve.state().volumes.iter().all(|volume| volume.owner == 9000));
+    assert!(
+        pve.state()
+            .volumes
+            .iter()
+            .all(|volume| volume.owner == 9000)
+    );
 }
 
 #[test]
@@ -111,7 +140,11 @@ fn resize_differs_by_version_adds_up_and_rounds() {
     for (version, pve) in Pve::each_version(ONE_VM) {
         let resize = |size: &str| {
             let line = format!("PUT 100/resize disk=scsi0 size={size}");
-            let status = if version == "7.4" { pve.send(&line).reason } else { pve.task(&line) };
+            let status = if version == "7.4" {
+                pve.send(&line).reason
+            } else {
+                pve.task(&line)
+            };
             (status, pve.state().disk(100, "scsi0").unwrap().size >> 20)
         };
         let shrink = "shrinking disks is not supported".to_owned();
@@ -120,8 +153,14 @@ fn resize_differs_by_version_adds_up_and_rounds() {
             [(true, 8192), (true, 9216), (true, 10240)]
         );
         assert_eq!(resize("40"), (shrink.clone(), 10240));
-        assert_eq!([resize("10241M"), resize("10241M")], [("OK".to_owned(), 10244), (shrink, 10244)]);
-        assert_eq!(pve.guest(100).config.get("scsi0"), Some("local-lvm:vm-100-disk-0,size=10241M"));
+        assert_eq!(
+            [resize("10241M"), resize("10241M")],
+            [("OK".to_owned(), 10244), (shrink, 10244)]
+        );
+        assert_eq!(
+            pve.guest(100).config.get("scsi0"),
+            Some("local-lvm:vm-100-disk-0,size=10241M")
+        );
     }
 }
 
@@ -130,7 +169,10 @@ fn a_resize_task_can_fail_having_grown_the_disk_or_not() {
     let pve = Pve::instant(ONE_VM);
     for (rule, gib) in [("task-fails=got timeout", 8), ("task-fails-after", 20)] {
         pve.inject(rule).unwrap();
-        assert_eq!(pve.task("PUT 100/resize disk=scsi0 size=20G"), "got timeout");
+        assert_eq!(
+            pve.task("PUT 100/resize disk=scsi0 size=20G"),
+            "got timeout"
+        );
         assert_eq!(pve.state().disk(100, "scsi0").unwrap().size, gib << 30);
     }
 }

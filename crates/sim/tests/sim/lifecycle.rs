@@ -25,7 +25,8 @@ fn an_ha_task_only_files_a_request() {
     let pve = Pve::instant(cluster);
     pve.done("POST 100/status/stop");
     pve.wait_idle();
-    pve.send("DELETE 100").fails(500, "used in HA resources and purge parameter not set");
+    pve.send("DELETE 100")
+        .fails(500, "used in HA resources and purge parameter not set");
     pve.done("DELETE 100 purge=1");
 }
 
@@ -40,11 +41,14 @@ fn a_reboot_task_ends_with_the_vm_down() {
 #[test]
 fn the_agent_answers_only_once_the_guest_has_booted() {
     let pve = Pve::timed("guests: [{vmid: 100}]", "boot: 3600");
-    pve.send("POST 100/agent/ping").fails(500, "No QEMU guest agent configured");
+    pve.send("POST 100/agent/ping")
+        .fails(500, "No QEMU guest agent configured");
     pve.ok("PUT 100/config agent=1");
-    pve.send("POST 100/agent/ping").fails(500, "VM 100 is not running");
+    pve.send("POST 100/agent/ping")
+        .fails(500, "VM 100 is not running");
     pve.done("POST 100/status/start");
-    pve.send("POST 100/agent/ping").fails(500, "QEMU guest agent is not running");
+    pve.send("POST 100/agent/ping")
+        .fails(500, "QEMU guest agent is not running");
 }
 
 #[test]
@@ -73,14 +77,20 @@ fn cloud_init_status_can_be_asked_for_and_read_once() {
     let status = |extra: &str| {
         format!(
             "GET 100/agent/exec-status pid={}",
-            pve.ok(&format!("POST 100/agent/exec command=cloud-init command=status{extra}"))["pid"]
+            pve.ok(&format!(
+                "POST 100/agent/exec command=cloud-init command=status{extra}"
+            ))["pid"]
         )
     };
     assert_eq!(pve.ok(&status(" command=--wait")), json!({"exited": 0}));
     let read = status("");
-    assert_eq!(pve.ok(&read), json!({"exited": 1, "exitcode": 0, "out-data": "status: running\n"}));
+    assert_eq!(
+        pve.ok(&read),
+        json!({"exited": 1, "exitcode": 0, "out-data": "status: running\n"})
+    );
     pve.send(&read).fails(500, "does not exist");
-    pve.send("POST 100/agent/exec command=apt").fails(501, "not implemented by the simulator");
+    pve.send("POST 100/agent/exec command=apt")
+        .fails(501, "not implemented by the simulator");
 }
 
 #[test]
@@ -88,14 +98,25 @@ fn migration_carries_local_disks() {
     let pve = Pve::instant("");
     pve.done("POST 9000/clone newid=100 full=1 storage=local-lvm");
     pve.done("POST 100/status/start");
-    pve.send("POST 100/migrate target=pve1").fails(400, "target is local node.");
-    pve.send("POST 100/migrate target=pve2").fails(500, "can't migrate running VM without --online");
-    assert_eq!(pve.task("POST 100/migrate target=pve2 online=1"), "migration aborted");
+    pve.send("POST 100/migrate target=pve1")
+        .fails(400, "target is local node.");
+    pve.send("POST 100/migrate target=pve2")
+        .fails(500, "can't migrate running VM without --online");
+    assert_eq!(
+        pve.task("POST 100/migrate target=pve2 online=1"),
+        "migration aborted"
+    );
     pve.inject("task-fails").unwrap();
     for (status, node) in [("migration aborted", "pve1"), ("OK", "pve2")] {
-        assert_eq!(pve.task("POST 100/migrate target=pve2 online=1 with-local-disks=1"), status);
+        assert_eq!(
+            pve.task("POST 100/migrate target=pve2 online=1 with-local-disks=1"),
+            status
+        );
         let state = pve.state();
-        assert_eq!(state.disk(100, "scsi0").unwrap().node.as_deref(), Some(node));
+        assert_eq!(
+            state.disk(100, "scsi0").unwrap().node.as_deref(),
+            Some(node)
+        );
         assert!(state.strays().is_empty() && state.locks().is_empty());
     }
     pve.send("GET 100/config").fails(500, "does not exist");
@@ -106,14 +127,21 @@ fn a_disk_moves_and_a_snapshot_rolls_back() {
     let pve = Pve::instant("");
     pve.done("POST 9000/clone newid=100");
     pve.done("POST 100/move_disk disk=scsi0 storage=local-lvm delete=1");
-    assert_eq!(pve.guest(100).config.get("scsi0"), Some("local-lvm:vm-100-disk-0,size=3G"));
+    assert_eq!(
+        pve.guest(100).config.get("scsi0"),
+        Some("local-lvm:vm-100-disk-0,size=3G")
+    );
     pve.done("POST 100/snapshot snapname=before");
     pve.ok("PUT 100/config cores=8");
     pve.done("POST 100/snapshot/before/rollback");
     assert_eq!(pve.guest(100).config.get("cores"), Some("1"));
-    pve.send("POST 100/template").fails(500, "because VM contains snapshots");
+    pve.send("POST 100/template")
+        .fails(500, "because VM contains snapshots");
     pve.done("DELETE 100/snapshot/before");
     pve.done("POST 100/template");
-    assert_eq!(pve.guest(100).config.get("scsi0"), Some("local-lvm:base-100-disk-0,size=3G"));
+    assert_eq!(
+        pve.guest(100).config.get("scsi0"),
+        Some("local-lvm:base-100-disk-0,size=3G")
+    );
     assert!(pve.state().strays().is_empty());
 }

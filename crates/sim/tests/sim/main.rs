@@ -1,6 +1,10 @@
 //! Tests of the simulator, over real HTTPS with a client that knows nothing about Proxmox VE.
 
-#![allow(clippy::unwrap_used, clippy::expect_used, reason = "a helper that panics fails its test")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::expect_used,
+    reason = "a helper that panics fails its test"
+)]
 
 mod access;
 mod ansible;

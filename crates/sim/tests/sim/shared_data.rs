@@ -33,8 +33,13 @@ const NOT_REPORTED: &str = "nics pressurecpusome pressurecpufull pressureiosome 
                             pressurememorysome pressurememoryfull";
 
 /// Log lines that come from `qemu-img`, or that depend on speed: progress, and waiting for a lock.
-const TOOL_OUTPUT: [&str; 5] =
-    ["Formatting '", "clone 9000/", "transferred ", "trying to acquire lock", " OK"];
+const TOOL_OUTPUT: [&str; 5] = [
+    "Formatting '",
+    "clone 9000/",
+    "transferred ",
+    "trying to acquire lock",
+    " OK",
+];
 
 struct Replay {
     pve: Pve,
@@ -55,15 +60,18 @@ impl Replay {
                 // A row of `pending` names its key in a field.
                 let named = |key: &'_ String| {
                     if key == "value" {
-                        map.get("key").and_then(Value::as_str).unwrap_or(key).to_owned()
+                        map.get("key")
+                            .and_then(Value::as_str)
+                            .unwrap_or(key)
+                            .to_owned()
                     } else {
                         key.clone()
                     }
                 };
                 let node = value["type"] == "node";
-                let kept = map
-                    .iter()
-                    .filter(|(key, _)| !(listed(NOT_REPORTED, key) || (node && key.starts_with("max"))));
+                let kept = map.iter().filter(|(key, _)| {
+                    !(listed(NOT_REPORTED, key) || (node && key.starts_with("max")))
+                });
                 json!(
                     kept.map(|(key, value)| (key, self.normal(&named(key), value)))
                         .collect::<BTreeMap<_, _>>()
@@ -71,7 +79,9 @@ impl Replay {
             }
             Value::Array(items) if items.first().is_some_and(|item| item["t"].is_string()) => {
                 let lines = items.iter().map(|item| item["t"].as_str().unwrap());
-                lines.filter(|line| !TOOL_OUTPUT.iter().any(|start| line.starts_with(start))).collect()
+                lines
+                    .filter(|line| !TOOL_OUTPUT.iter().any(|start| line.starts_with(start)))
+                    .collect()
             }
             Value::Array(items) => {
                 let mut items: Vec<_> = items.iter().map(|item| self.normal(key, item)).collect();
@@ -91,10 +101,18 @@ impl Replay {
     fn send(&mut self, request: &Value, name: &str) -> Reply {
         let mut text = format!("{}\r\n", request["line"].as_str().unwrap());
         for (recorded, ours) in &self.upids {
-            let as_recorded = recorded.replace(':', "%3A").replace('@', "%40").replace('!', "%21");
+            let as_recorded = recorded
+                .replace(':', "%3A")
+                .replace('@', "%40")
+                .replace('!', "%21");
             text = text.replace(&as_recorded, &encode(ours));
         }
-        for header in request["headers"].as_array().unwrap().iter().map(|header| header.as_str().unwrap()) {
+        for header in request["headers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|header| header.as_str().unwrap())
+        {
             let (key, value) = header.split_once(": ").unwrap();
             match key {
                 "Authorization" if name != "bad_token" => {
@@ -105,18 +123,28 @@ impl Replay {
                     if key == "Cookie" {
                         self.pve.log_in(value.split(':').nth(1).unwrap());
                     }
-                    text += self.pve.login.split_inclusive('\n').find(|line| line.starts_with(key)).unwrap();
+                    text += self
+                        .pve
+                        .login
+                        .split_inclusive('\n')
+                        .find(|line| line.starts_with(key))
+                        .unwrap();
                 }
                 _ => text += &format!("{header}\r\n"),
             }
         }
-        self.pve.raw(&format!("{text}\r\n{}", request["body"].as_str().unwrap())).unwrap()
+        self.pve
+            .raw(&format!("{text}\r\n{}", request["body"].as_str().unwrap()))
+            .unwrap()
     }
 
     /// Stands in for the passing of time between recorded requests.
     fn prepare(&self, name: &str) {
         match name {
-            "clone_full" => self.pve.hold_storage_lock("pve1", "local", f64::INFINITY).unwrap(),
+            "clone_full" => self
+                .pve
+                .hold_storage_lock("pve1", "local", f64::INFINITY)
+                .unwrap(),
             "clone_full.config_during" | "clone_full.running" => {
                 eventually(|| self.pve.state().guests.contains_key(&101))
             }
@@ -148,7 +176,11 @@ fn the_recorded_exchanges_replay() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/pve-exchanges.jsonl");
     let random = r"TOKEN-SECRET|UPID:[^ ]*|BC:24:11(:[0-9A-F]{2}){3}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|ctime=[0-9]+|\$5\$[^\n]*";
     let pve = Pve::timed(CLUSTER, "stats: 86400");
-    let mut replay = Replay { pve, upids: HashMap::new(), random: Regex::new(random).unwrap() };
+    let mut replay = Replay {
+        pve,
+        upids: HashMap::new(),
+        random: Regex::new(random).unwrap(),
+    };
     let (mut differences, mut replayed) = (Vec::new(), 0);
     for line in std::fs::read_to_string(path).unwrap().lines() {
         let Value::Object(exchange) = serde_json::from_str(line).unwrap() else {
@@ -161,16 +193,32 @@ fn the_recorded_exchanges_replay() {
 
         let body = response["body"].as_str().unwrap();
         let recorded = serde_json::from_str::<Value>(body).unwrap_or_default();
-        if let (Some(theirs), Some(ours)) = (recorded["data"].as_str(), reply.json()["data"].as_str()) {
-            replay.upids.extend(theirs.starts_with("UPID:").then(|| (theirs.to_owned(), ours.to_owned())));
+        if let (Some(theirs), Some(ours)) =
+            (recorded["data"].as_str(), reply.json()["data"].as_str())
+        {
+            replay.upids.extend(
+                theirs
+                    .starts_with("UPID:")
+                    .then(|| (theirs.to_owned(), ours.to_owned())),
+            );
         }
-        let headers =
-            response["headers"].as_array().unwrap().iter().map(|header| header.as_str().unwrap()).collect();
+        let headers = response["headers"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|header| header.as_str().unwrap())
+            .collect();
         let expected = replay.summary(response["status_line"].as_str().unwrap(), headers, body);
         let line = format!("HTTP/1.1 {} {}", reply.status, reply.reason);
-        let actual = replay.summary(&line, reply.headers.iter().map(String::as_str).collect(), &reply.body);
+        let actual = replay.summary(
+            &line,
+            reply.headers.iter().map(String::as_str).collect(),
+            &reply.body,
+        );
         if actual != expected {
-            differences.push(format!("{name}\n  recorded:  {expected}\n  simulated: {actual}"));
+            differences.push(format!(
+                "{name}\n  recorded:  {expected}\n  simulated: {actual}"
+            ));
         }
     }
     assert!(

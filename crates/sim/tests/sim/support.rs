@@ -52,10 +52,16 @@ pub fn exchange(stream: &mut (impl Read + Write), request: &str) -> Option<Reply
         stream.read_exact(&mut byte).ok()?;
         head.extend(byte);
     }
-    let mut headers: Vec<String> =
-        String::from_utf8(head).unwrap().trim_end().lines().map(String::from).collect();
+    let mut headers: Vec<String> = String::from_utf8(head)
+        .unwrap()
+        .trim_end()
+        .lines()
+        .map(String::from)
+        .collect();
     let line = headers.remove(0);
-    let length = headers.iter().find_map(|header| header.strip_prefix("Content-Length: "));
+    let length = headers
+        .iter()
+        .find_map(|header| header.strip_prefix("Content-Length: "));
     let mut body = vec![0; length.map_or(0, |length| length.parse().unwrap())];
     stream.read_exact(&mut body).unwrap();
     Some(Reply {
@@ -103,9 +109,17 @@ impl Pve {
 
     /// The same for each release that the tests tell apart.
     pub fn each_version(cluster: &str) -> impl Iterator<Item = (&'static str, Self)> {
-        ["7.4", "8.0", "8.2", "8.4", "9.2"].into_iter().map(move |version| {
-            (version, Self::with(Options { version: version.parse().ok(), ..Self::options(cluster) }))
-        })
+        ["7.4", "8.0", "8.2", "8.4", "9.2"]
+            .into_iter()
+            .map(move |version| {
+                (
+                    version,
+                    Self::with(Options {
+                        version: version.parse().ok(),
+                        ..Self::options(cluster)
+                    }),
+                )
+            })
     }
 
     /// A cluster in real time, in which only the named durations are not zero.
@@ -117,7 +131,10 @@ impl Pve {
             *seconds = named.get(name).cloned().unwrap_or(0.into());
         }
         options.cluster.durations = serde_json::from_value(all).unwrap();
-        Self::with(Options { time_scale: 1.0, ..options })
+        Self::with(Options {
+            time_scale: 1.0,
+            ..options
+        })
     }
 
     pub fn options(cluster: &str) -> Options {
@@ -132,13 +149,20 @@ impl Pve {
     pub fn with(options: Options) -> Self {
         let sim = Simulator::start(options).unwrap();
         let mut roots = RootCertStore::empty();
-        roots.add(CertificateDer::from_pem_slice(sim.ca_pem().as_bytes()).unwrap()).unwrap();
+        roots
+            .add(CertificateDer::from_pem_slice(sim.ca_pem().as_bytes()).unwrap())
+            .unwrap();
         #[allow(deprecated, reason = "the provider that the simulator uses")]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls =
-            ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().unwrap();
+        let tls = ClientConfig::builder_with_provider(provider)
+            .with_safe_default_protocol_versions()
+            .unwrap();
         let login = format!("Authorization: PVEAPIToken={}\r\n", sim.token());
-        Self { sim, login, tls: Arc::new(tls.with_root_certificates(roots).with_no_client_auth()) }
+        Self {
+            sim,
+            login,
+            tls: Arc::new(tls.with_root_certificates(roots).with_no_client_auth()),
+        }
     }
 
     pub fn connect_to(&self, url: &str) -> std::io::Result<Stream> {
@@ -159,13 +183,20 @@ impl Pve {
     pub fn request(&self, line: &str) -> String {
         let mut words = line.split(' ');
         let (method, path) = (words.next().unwrap(), words.next().unwrap());
-        let base = if path.starts_with('/') { "" } else { "/nodes/pve1/qemu/" };
+        let base = if path.starts_with('/') {
+            ""
+        } else {
+            "/nodes/pve1/qemu/"
+        };
         let pairs = words
             .map(|word| word.split_once('=').unwrap())
             .map(|(key, value)| format!("{key}={}", encode(value)));
         let form = pairs.collect::<Vec<_>>().join("&");
-        let (query, body) =
-            if matches!(method, "GET" | "DELETE") { (form.as_str(), "") } else { ("", form.as_str()) };
+        let (query, body) = if matches!(method, "GET" | "DELETE") {
+            (form.as_str(), "")
+        } else {
+            ("", form.as_str())
+        };
         format!(
             "{method} /api2/json{base}{path}?{query} HTTP/1.1\r\n{}Content-Length: {}\r\n\r\n{body}",
             self.login,
@@ -178,7 +209,8 @@ impl Pve {
     }
 
     pub fn send(&self, line: &str) -> Reply {
-        self.raw(&self.request(line)).expect("the connection was dropped")
+        self.raw(&self.request(line))
+            .expect("the connection was dropped")
     }
 
     #[track_caller]
@@ -190,7 +222,11 @@ impl Pve {
     #[track_caller]
     pub fn begin(&self, line: &str) -> String {
         let upid = self.ok(line).as_str().expect("not a UPID").to_owned();
-        format!("/nodes/{}/tasks/{}", upid.split(':').nth(1).unwrap(), encode(&upid))
+        format!(
+            "/nodes/{}/tasks/{}",
+            upid.split(':').nth(1).unwrap(),
+            encode(&upid)
+        )
     }
 
     /// Waits for a task, and returns its exit status.
@@ -219,12 +255,17 @@ impl Pve {
     }
 
     pub fn use_token(&mut self, id: &str) {
-        self.login = format!("Authorization: PVEAPIToken={}\r\n", self.token_of(id).unwrap());
+        self.login = format!(
+            "Authorization: PVEAPIToken={}\r\n",
+            self.token_of(id).unwrap()
+        );
     }
 
     pub fn log_in(&mut self, user: &str) {
-        let data = self
-            .ok(&format!("POST /access/ticket username={user} password={}", self.password(user).unwrap()));
+        let data = self.ok(&format!(
+            "POST /access/ticket username={user} password={}",
+            self.password(user).unwrap()
+        ));
         let text = |key: &str| data[key].as_str().unwrap().to_owned();
         self.login = format!(
             "Cookie: PVEAuthCookie={}\r\nCSRFPreventionToken: {}\r\n",
@@ -238,5 +279,10 @@ impl Pve {
 #[track_caller]
 pub fn row(list: &Value, key: &str, value: impl Into<Value>) -> Value {
     let value = value.into();
-    list.as_array().unwrap().iter().find(|row| row[key] == value).cloned().unwrap_or_default()
+    list.as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row[key] == value)
+        .cloned()
+        .unwrap_or_default()
 }

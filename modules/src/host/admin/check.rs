@@ -13,7 +13,9 @@ pub(crate) fn check_line(argument: &str, value: &str) -> Result<()> {
 /// Refuses a name that a program would take for an option.
 pub(crate) fn check_name(argument: &str, value: &str) -> Result<()> {
     if value.trim().is_empty() || value.trim_start().starts_with('-') {
-        return Err(Error::invalid(format!("`{argument}` cannot be empty or start with `-`: {value:?}")));
+        return Err(Error::invalid(format!(
+            "`{argument}` cannot be empty or start with `-`: {value:?}"
+        )));
     }
     check_line(argument, value)
 }
@@ -21,7 +23,9 @@ pub(crate) fn check_name(argument: &str, value: &str) -> Result<()> {
 /// Refuses a name that would lead out of the directory that it is a file in.
 pub(crate) fn check_file_name(argument: &str, value: &str) -> Result<()> {
     if value.contains('/') || matches!(value, "." | "..") {
-        return Err(Error::invalid(format!("`{argument}` must be a plain name, without `/`: {value:?}")));
+        return Err(Error::invalid(format!(
+            "`{argument}` must be a plain name, without `/`: {value:?}"
+        )));
     }
     check_name(argument, value)
 }

@@ -26,19 +26,36 @@ pub(crate) struct Answer {
 
 /// Runs shell text that changes nothing. Only an explicit `exit` fails the task.
 pub(crate) async fn query(observer: &Observer, text: &str) -> Result<Answer> {
-    Ok(Answer::new(observer, Fields::read(observer, script(text).followed_by("true")).await?))
+    Ok(Answer::new(
+        observer,
+        Fields::read(observer, script(text).followed_by("true")).await?,
+    ))
 }
 
 /// As [`query`], in the same round trip as reading a file. The text finds the file's path in `$f`.
-pub(crate) async fn query_with_file(observer: &Observer, path: &str, text: &str) -> Result<(File, Answer)> {
-    let mut file = Probe::new(path).follow(true).content().also(PRELUDE).also(text).on(observer).await?;
+pub(crate) async fn query_with_file(
+    observer: &Observer,
+    path: &str,
+    text: &str,
+) -> Result<(File, Answer)> {
+    let mut file = Probe::new(path)
+        .follow(true)
+        .content()
+        .also(PRELUDE)
+        .also(text)
+        .on(observer)
+        .await?;
     let answer = Answer::new(observer, std::mem::take(&mut file.fields));
     Ok((file, answer))
 }
 
 impl Answer {
     pub fn new(observer: &Observer, fields: Fields) -> Self {
-        Self { fields, machine: observer.target_host().to_owned(), forecast: observer.check_mode() }
+        Self {
+            fields,
+            machine: observer.target_host().to_owned(),
+            forecast: observer.check_mode(),
+        }
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -52,7 +69,11 @@ impl Answer {
 
     /// Something that the task needs is not there. In check mode an earlier task may be what makes it.
     pub fn missing(&self, message: impl Into<String>) -> Error {
-        if self.forecast { Error::undetermined(message) } else { Error::failed(message) }
+        if self.forecast {
+            Error::undetermined(message)
+        } else {
+            Error::failed(message)
+        }
     }
 
     /// Hosts that delegate to one machine take turns at its `resource`.
@@ -62,13 +83,21 @@ impl Answer {
 }
 
 /// A small document, fetched by the target.
-pub(crate) async fn download(observer: &Observer, url: &str, validate_certs: bool) -> Result<Vec<u8>> {
+pub(crate) async fn download(
+    observer: &Observer,
+    url: &str,
+    validate_certs: bool,
+) -> Result<Vec<u8>> {
     let client = Client::plain(url, validate_certs)?;
     client.check()?;
-    let text =
-        client.request(30).script(true, None) + "[ -z \"$pv_ok\" ] || { pv_field body; cat \"$pv_body\"; }";
+    let text = client.request(30).script(true, None)
+        + "[ -z \"$pv_ok\" ] || { pv_field body; cat \"$pv_body\"; }";
     let mut fields = query(observer, &text).await?.fields;
     fields.take("body").ok_or_else(|| {
-        Error::failed(format!("cannot fetch {}: {}", client.shown_url(), Response::read(&fields).message))
+        Error::failed(format!(
+            "cannot fetch {}: {}",
+            client.shown_url(),
+            Response::read(&fields).message
+        ))
     })
 }

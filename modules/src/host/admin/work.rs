@@ -29,21 +29,36 @@ impl Work {
     }
 
     pub fn change(self, report: Report) -> Change {
-        self.steps.into_iter().fold(Change::new(report), Change::step).diffs(self.diffs)
+        self.steps
+            .into_iter()
+            .fold(Change::new(report), Change::step)
+            .diffs(self.diffs)
     }
 
     /// The task looks again after these steps.
     pub fn round(self, report: Report) -> Plan {
-        if self.is_empty() { report.into() } else { self.change(report).into() }
+        if self.is_empty() {
+            report.into()
+        } else {
+            self.change(report).into()
+        }
     }
 
     /// The task ends with these steps.
     pub fn plan(self, report: Report) -> Plan {
-        if self.is_empty() { report.into() } else { self.change(report).last().into() }
+        if self.is_empty() {
+            report.into()
+        } else {
+            self.change(report).last().into()
+        }
     }
 }
 
-pub(crate) fn transition(key: impl Into<String>, before: impl ToString, after: impl ToString) -> Diff {
+pub(crate) fn transition(
+    key: impl Into<String>,
+    before: impl ToString,
+    after: impl ToString,
+) -> Diff {
     Diff::value(key, Some(before.to_string()), Some(after.to_string()))
 }
 

@@ -37,10 +37,15 @@ impl Module for AsyncStatus {
 
     fn plan(&self, (handle, progress): Self::Observed) -> Result<Plan> {
         Ok(match (progress, self.mode) {
-            (Progress::Missing, _) => handle.describe(Report::new(), true).fail("could not find job").into(),
-            (_, Mode::Cleanup) => {
-                handle.erase(Report::new().with("ansible_job_id", &*self.jid).with("erased", &*handle.path))
-            }
+            (Progress::Missing, _) => handle
+                .describe(Report::new(), true)
+                .fail("could not find job")
+                .into(),
+            (_, Mode::Cleanup) => handle.erase(
+                Report::new()
+                    .with("ansible_job_id", &*self.jid)
+                    .with("erased", &*handle.path),
+            ),
             (Progress::Running(report) | Progress::Finished(report), Mode::Status) => report.into(),
         })
     }

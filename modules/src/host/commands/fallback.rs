@@ -9,7 +9,9 @@ use std::process::Stdio;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use pvbook_converge::{Change, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
@@ -21,7 +23,14 @@ static SPEC: Spec = Spec::host::<Fallback>("ansible fallback");
 /// The module and arguments that have Ansible run its module `name`. `search` is the playbook's
 /// directory, then those of the task's roles.
 pub fn ansible_fallback(name: &str, args: Map, search: &[PathBuf]) -> (&'static Spec, Map) {
-    (&SPEC, as_map(&Fallback { name: name.to_owned(), args: args.into(), search: search.to_vec() }))
+    (
+        &SPEC,
+        as_map(&Fallback {
+            name: name.to_owned(),
+            args: args.into(),
+            search: search.to_vec(),
+        }),
+    )
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -44,7 +53,13 @@ enum Observed {
 
 fn yaml_text(text: &str) -> String {
     let plain = |c: char| (' '..='~').contains(&c) && c != '"' && c != '\\';
-    let escape = |c: char| if plain(c) { c.to_string() } else { format!("\\U{:08x}", u32::from(c)) };
+    let escape = |c: char| {
+        if plain(c) {
+            c.to_string()
+        } else {
+            format!("\\U{:08x}", u32::from(c))
+        }
+    };
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }
 
@@ -61,7 +76,11 @@ fn literal(value: &Json) -> String {
         Json::Object(map) => {
             format!(
                 "{{{}}}",
-                join(map.iter().map(|(k, v)| format!("{}: {}", yaml_text(k), literal(v))).collect())
+                join(
+                    map.iter()
+                        .map(|(k, v)| format!("{}: {}", yaml_text(k), literal(v)))
+                        .collect()
+                )
             )
         }
         scalar => scalar.to_string(),
@@ -72,9 +91,17 @@ impl Fallback {
     async fn prepare(&self, observer: &Observer) -> Result<Call> {
         let target = observer.target_with_host_keys().await?;
         let mut variables = target.ansible_variables()?;
-        let is_own = observer.host().is_none_or(|host| host == observer.target_host());
-        let interpreter = observer.var("ansible_python_interpreter")?.filter(|_| is_own);
-        let default = if target.is_local() { "\"{{ ansible_playbook_python }}\"" } else { "auto_silent" };
+        let is_own = observer
+            .host()
+            .is_none_or(|host| host == observer.target_host());
+        let interpreter = observer
+            .var("ansible_python_interpreter")?
+            .filter(|_| is_own);
+        let default = if target.is_local() {
+            "\"{{ ansible_playbook_python }}\""
+        } else {
+            "auto_silent"
+        };
         let interpreter = interpreter.as_ref().map_or(default.to_owned(), literal);
         variables.retain(|_, value| !value.is_null());
         let inventory = format!(
@@ -91,21 +118,30 @@ impl Fallback {
             literal(&target.environment().iter().cloned().collect())
         );
         let write = || {
-            let files = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o700)).tempdir()?;
+            let files = tempfile::Builder::new()
+                .permissions(PermissionsExt::from_mode(0o700))
+                .tempdir()?;
             std::fs::write(files.path().join("inventory.yml"), inventory)?;
             std::fs::write(files.path().join("tasks.yml"), tasks)?;
             // Ansible looks beside the task file first, as it would in the role.
             for folder in ["files", "templates"] {
-                if let Some(found) =
-                    self.search.iter().skip(1).map(|role| role.join(folder)).find(|path| path.is_dir())
+                if let Some(found) = self
+                    .search
+                    .iter()
+                    .skip(1)
+                    .map(|role| role.join(folder))
+                    .find(|path| path.is_dir())
                 {
-                    std::os::unix::fs::symlink(std::path::absolute(found)?, files.path().join(folder))?;
+                    std::os::unix::fs::symlink(
+                        std::path::absolute(found)?,
+                        files.path().join(folder),
+                    )?;
                 }
             }
             std::io::Result::Ok(files)
         };
-        let files =
-            write().map_err(|error| Error::failed(format!("cannot write Ansible's input: {error}")))?;
+        let files = write()
+            .map_err(|error| Error::failed(format!("cannot write Ansible's input: {error}")))?;
 
         let mut command = Command::new("ansible");
         command
@@ -115,14 +151,30 @@ impl Fallback {
         command
             .args(observer.check_mode().then_some("--check"))
             .args(observer.wants_diff().then_some("--diff"));
-        if let Some(playbook) = self.search.first().filter(|path| !path.as_os_str().is_empty()) {
+        if let Some(playbook) = self
+            .search
+            .first()
+            .filter(|path| !path.as_os_str().is_empty())
+        {
             command.arg("--playbook-dir").arg(playbook);
         }
-        let mut libraries: Vec<_> =
-            self.search.iter().skip(1).map(|role| role.join("library")).filter(|p| p.is_dir()).collect();
+        let mut libraries: Vec<_> = self
+            .search
+            .iter()
+            .skip(1)
+            .map(|role| role.join("library"))
+            .filter(|p| p.is_dir())
+            .collect();
         if !libraries.is_empty() {
-            libraries.extend(std::env::var_os("ANSIBLE_LIBRARY").iter().flat_map(std::env::split_paths));
-            command.env("ANSIBLE_LIBRARY", std::env::join_paths(libraries).unwrap_or_default());
+            libraries.extend(
+                std::env::var_os("ANSIBLE_LIBRARY")
+                    .iter()
+                    .flat_map(std::env::split_paths),
+            );
+            command.env(
+                "ANSIBLE_LIBRARY",
+                std::env::join_paths(libraries).unwrap_or_default(),
+            );
         }
         // The project's group_vars have had their say already, and may be vaults that Ansible cannot open.
         command.envs([
@@ -134,8 +186,15 @@ impl Fallback {
             ("ANSIBLE_ASK_PASS", "0"),
             ("ANSIBLE_BECOME_ASK_PASS", "0"),
         ]);
-        command.stdin(Stdio::null()).process_group(0).kill_on_drop(true);
-        Ok(Call { command, mark, _files: files })
+        command
+            .stdin(Stdio::null())
+            .process_group(0)
+            .kill_on_drop(true);
+        Ok(Call {
+            command,
+            mark,
+            _files: files,
+        })
     }
 }
 
@@ -146,13 +205,18 @@ impl Call {
                 .help("--ansible-fallback needs Ansible on PATH")
         })?;
         let stdout = String::from_utf8_lossy(&output.stdout);
-        let encoded = stdout.rsplit_once(&self.mark).and_then(|(_, rest)| rest.split(['"', '\n']).next());
-        let result =
-            encoded.and_then(|text| serde_json::from_slice::<Map>(&STANDARD.decode(text).ok()?).ok());
+        let encoded = stdout
+            .rsplit_once(&self.mark)
+            .and_then(|(_, rest)| rest.split(['"', '\n']).next());
+        let result = encoded
+            .and_then(|text| serde_json::from_slice::<Map>(&STANDARD.decode(text).ok()?).ok());
         let Some(mut result) = result else {
             // The lines after the first quote the task, with its arguments.
             let said = format!("{}{stdout}", String::from_utf8_lossy(&output.stderr));
-            let line = said.lines().find(|line| line.contains("ERROR")).or(said.lines().last());
+            let line = said
+                .lines()
+                .find(|line| line.contains("ERROR"))
+                .or(said.lines().last());
             return Err(Error::failed(format!(
                 "Ansible gave no result: {}",
                 line.unwrap_or("it printed nothing")
@@ -160,7 +224,10 @@ impl Call {
         };
         if result.get("unreachable") == Some(&Json::Bool(true)) {
             return Err(Error::unreachable(
-                result.get("msg").and_then(Json::as_str).unwrap_or("Ansible cannot reach it"),
+                result
+                    .get("msg")
+                    .and_then(Json::as_str)
+                    .unwrap_or("Ansible cannot reach it"),
             ));
         }
         if let Some(Json::Object(facts)) = result.get_mut("ansible_facts") {
@@ -178,7 +245,12 @@ impl Module for Fallback {
         if observer.check_mode() {
             // This also tells a machine that only the forecast has started from one that is down.
             observer.read(&pvbook_remote::Script::new("true")).await?;
-            return self.prepare(observer).await?.run().await.map(Observed::Checked);
+            return self
+                .prepare(observer)
+                .await?
+                .run()
+                .await
+                .map(Observed::Checked);
         }
         Ok(Observed::ToRun(self.prepare(observer).await?.into()))
     }
@@ -191,8 +263,16 @@ impl Module for Fallback {
         let step = Step::local(format!("run {} with Ansible", self.name), async {
             call.run().await.map(Json::from)
         });
-        Ok(Plan::from(Change::new(Report::new()).step(step.action()).finish(|_, mut done| {
-            Ok(adopt(done.pop().and_then(|done| done.reply.as_object().cloned()).unwrap_or_default()))
-        })))
+        Ok(Plan::from(
+            Change::new(Report::new())
+                .step(step.action())
+                .finish(|_, mut done| {
+                    Ok(adopt(
+                        done.pop()
+                            .and_then(|done| done.reply.as_object().cloned())
+                            .unwrap_or_default(),
+                    ))
+                }),
+        ))
     }
 }

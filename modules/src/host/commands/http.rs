@@ -10,7 +10,10 @@ use crate::arguments::yes;
 use crate::host::files::{Fields, expand_path};
 
 pub(crate) const REFUSED: &[(&str, &str)] = &[
-    ("use_gssapi", "run `curl --negotiate` with the command module"),
+    (
+        "use_gssapi",
+        "run `curl --negotiate` with the command module",
+    ),
     (
         "unredirected_headers",
         "Authorization and Cookie never follow a redirect to another host; others always do",
@@ -81,32 +84,46 @@ impl Client {
 
     /// The same settings for another address.
     pub fn at(&self, url: &str) -> Result<Self> {
-        let client = Self { url: url.to_owned(), ..self.clone() };
+        let client = Self {
+            url: url.to_owned(),
+            ..self.clone()
+        };
         client.check().map(|()| client)
     }
 
     pub fn check(&self) -> Result<()> {
-        let scheme = self.url.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
+        let scheme = self
+            .url
+            .split_once("://")
+            .map(|(scheme, _)| scheme.to_ascii_lowercase());
         if !matches!(scheme.as_deref(), Some("http" | "https" | "ftp" | "file")) {
-            return Err(Error::invalid("url must start with http://, https://, ftp:// or file://"));
+            return Err(Error::invalid(
+                "url must start with http://, https://, ftp:// or file://",
+            ));
         }
         match self
             .headers
             .iter()
             .find(|(name, value)| format!("{name}{}", plain_text(value)).contains(['\r', '\n']))
         {
-            Some((name, _)) => Err(Error::invalid(format!("the header {name:?} holds a line break"))),
+            Some((name, _)) => Err(Error::invalid(format!(
+                "the header {name:?} holds a line break"
+            ))),
             None => Ok(()),
         }
     }
 
     pub fn has_header(&self, name: &str) -> bool {
-        self.headers.keys().any(|key| key.eq_ignore_ascii_case(name))
+        self.headers
+            .keys()
+            .any(|key| key.eq_ignore_ascii_case(name))
     }
 
     /// The URL without its credentials, for messages.
     pub fn shown_url(&self) -> String {
-        let Ok(mut url) = url::Url::parse(&self.url) else { return self.url.clone() };
+        let Ok(mut url) = url::Url::parse(&self.url) else {
+            return self.url.clone();
+        };
         let _ = (url.set_username(""), url.set_password(None));
         url.into()
     }
@@ -121,7 +138,10 @@ impl Client {
             plain: true,
         };
         request.hint("url", &self.url);
-        request.hint("user-agent", self.http_agent.as_deref().unwrap_or("ansible-httpget"));
+        request.hint(
+            "user-agent",
+            self.http_agent.as_deref().unwrap_or("ansible-httpget"),
+        );
         for name in ["connect-timeout", "speed-time"] {
             request.hint(name, &timeout.to_string());
         }
@@ -139,12 +159,26 @@ impl Client {
             let value = plain_text(value);
             request.set(
                 "header",
-                &if value.is_empty() { format!("{name};") } else { format!("{name}: {value}") },
+                &if value.is_empty() {
+                    format!("{name};")
+                } else {
+                    format!("{name}: {value}")
+                },
             );
         }
         if let Some(user) = &self.url_username {
-            request.set("user", &format!("{user}:{}", self.url_password.as_deref().unwrap_or_default()));
-            request.argument(if self.force_basic_auth { "--basic" } else { "--basic --digest" });
+            request.set(
+                "user",
+                &format!(
+                    "{user}:{}",
+                    self.url_password.as_deref().unwrap_or_default()
+                ),
+            );
+            request.argument(if self.force_basic_auth {
+                "--basic"
+            } else {
+                "--basic --digest"
+            });
         }
         if !self.use_proxy {
             request.set("noproxy", "*");
@@ -152,9 +186,11 @@ impl Client {
         if !self.ciphers.is_empty() {
             request.set("ciphers", &self.ciphers.join(":"));
         }
-        for (flag, path) in
-            [("cacert", &self.ca_path), ("cert", &self.client_cert), ("key", &self.client_key)]
-        {
+        for (flag, path) in [
+            ("cacert", &self.ca_path),
+            ("cert", &self.client_cert),
+            ("key", &self.client_key),
+        ] {
             if let Some(path) = path {
                 request.argument(&format!("--{flag} {}", expand_path(path)));
             }
@@ -174,8 +210,13 @@ pub(crate) fn plain_text(value: &Json) -> String {
 impl Request<'_> {
     /// An option that the request also works without.
     pub fn hint(&mut self, name: &str, value: &str) {
-        let value = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('\r', r"\r");
-        self.configuration.push_str(&format!("{name} = \"{value}\"\n"));
+        let value = value
+            .replace('\\', r"\\")
+            .replace('"', "\\\"")
+            .replace('\n', r"\n")
+            .replace('\r', r"\r");
+        self.configuration
+            .push_str(&format!("{name} = \"{value}\"\n"));
     }
 
     pub fn set(&mut self, name: &str, value: &str) {
@@ -194,8 +235,18 @@ impl Request<'_> {
     /// Its scratch directory `"$pv_tmp"` goes when the script ends.
     pub fn script(&self, follow_redirects: bool, scratch: Option<&str>) -> String {
         let scratch = scratch.map_or("\"${TMPDIR:-/var/tmp}\"".to_owned(), expand_path);
-        let Self { client, configuration, arguments, timeout, plain } = self;
-        let insecure = if client.validate_certs { "" } else { " --no-check-certificate" };
+        let Self {
+            client,
+            configuration,
+            arguments,
+            timeout,
+            plain,
+        } = self;
+        let insecure = if client.validate_certs {
+            ""
+        } else {
+            " --no-check-certificate"
+        };
         let wget = if *plain && follow_redirects && !client.url.contains('@') {
             format!(
                 "elif command -v wget >/dev/null; then\n\
@@ -251,9 +302,14 @@ impl Response {
                 headers.clear();
             } else if let Some((name, value)) = line.split_once(':') {
                 let (name, value) = (name.to_ascii_lowercase(), value.trim());
-                let cookie = value.split(';').next().and_then(|pair| pair.split_once('='));
+                let cookie = value
+                    .split(';')
+                    .next()
+                    .and_then(|pair| pair.split_once('='));
                 cookies.extend(
-                    cookie.filter(|_| name == "set-cookie").map(|(k, v)| (k.to_owned(), v.to_owned())),
+                    cookie
+                        .filter(|_| name == "set-cookie")
+                        .map(|(k, v)| (k.to_owned(), v.to_owned())),
                 );
                 headers
                     .entry(name)
@@ -262,16 +318,30 @@ impl Response {
             }
         }
         let message = match (status, fields.line("error")) {
-            (Some(code @ 400..), _) | (Some(code @ 300..), None) => format!("HTTP Error {code}: {reason}"),
+            (Some(code @ 400..), _) | (Some(code @ 300..), None) => {
+                format!("HTTP Error {code}: {reason}")
+            }
             (_, Some(error)) => {
                 status = Some(-1);
                 format!("Request failed: {}", error.trim())
             }
             (_, None) => {
-                format!("OK ({} bytes)", headers.get("content-length").map_or("unknown", String::as_str))
+                format!(
+                    "OK ({} bytes)",
+                    headers
+                        .get("content-length")
+                        .map_or("unknown", String::as_str)
+                )
             }
         };
-        Self { status, message, headers, cookies, url: fields.text("url"), redirected }
+        Self {
+            status,
+            message,
+            headers,
+            cookies,
+            url: fields.text("url"),
+            redirected,
+        }
     }
 
     pub fn is_success(&self) -> bool {
@@ -282,6 +352,10 @@ impl Response {
 /// The name that a download of `url` is saved under.
 pub(crate) fn file_name(url: &str) -> String {
     let url = url::Url::parse(url).ok();
-    let name = url.as_ref().and_then(|url| url.path_segments()?.next_back());
-    name.filter(|name| !name.is_empty()).unwrap_or("index.html").to_owned()
+    let name = url
+        .as_ref()
+        .and_then(|url| url.path_segments()?.next_back());
+    name.filter(|name| !name.is_empty())
+        .unwrap_or("index.html")
+        .to_owned()
 }

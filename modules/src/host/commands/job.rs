@@ -26,7 +26,12 @@ const STEP: &str = "start the job";
 
 /// The module and arguments that run a task with `async: limit` and `poll: poll`. A module that
 /// cannot be detached comes back as it is, for the caller to run with `limit` as its timeout.
-pub fn in_background(spec: &'static Spec, args: Map, limit: u64, poll: u64) -> Result<(&'static Spec, Map)> {
+pub fn in_background(
+    spec: &'static Spec,
+    args: Map,
+    limit: u64,
+    poll: u64,
+) -> Result<(&'static Spec, Map)> {
     match spec.name {
         "command" | "shell" => {
             let clamp = |seconds: u64| u32::try_from(seconds).unwrap_or(u32::MAX);
@@ -91,13 +96,23 @@ impl Handle {
             return Err(Error::invalid(format!("`{id}` is not a job's id")));
         }
         let directory = observer.var("ansible_async_dir")?;
-        let directory = directory.as_ref().and_then(Json::as_str).unwrap_or("~/.ansible_async");
+        let directory = directory
+            .as_ref()
+            .and_then(Json::as_str)
+            .unwrap_or("~/.ansible_async");
         let path = format!("{directory}/{id}");
-        Ok(Self { id: id.to_owned(), word: expand_path(&path), path })
+        Ok(Self {
+            id: id.to_owned(),
+            word: expand_path(&path),
+            path,
+        })
     }
 
     pub fn describe(&self, report: Report, finished: bool) -> Report {
-        report.with("ansible_job_id", self.id.as_str()).with("started", true).with("finished", finished)
+        report
+            .with("ansible_job_id", self.id.as_str())
+            .with("started", true)
+            .with("finished", finished)
     }
 
     pub async fn progress(&self, observer: &Observer) -> Result<Progress> {
@@ -107,37 +122,60 @@ impl Handle {
             self.word
         );
         let mut fields = Fields::read(observer, Script::new(text)).await?;
-        let Some(path) = fields.text("path") else { return Ok(Progress::Missing) };
+        let Some(path) = fields.text("path") else {
+            return Ok(Progress::Missing);
+        };
         let Some(end) = fields.line("end") else {
             let report = with_streams(Report::new(), "", "").with("results_file", path);
             return Ok(Progress::Running(self.describe(report, false)));
         };
-        let stored = fields.take("account").and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
+        let stored = fields
+            .take("account")
+            .and_then(|bytes| serde_json::from_slice::<Stored>(&bytes).ok());
         let stored = stored.filter(|stored| stored.version == VERSION);
-        let stored = stored
-            .ok_or_else(|| Error::failed(format!("this version of pvbook cannot read the job in {path}")))?;
+        let stored = stored.ok_or_else(|| {
+            Error::failed(format!(
+                "this version of pvbook cannot read the job in {path}"
+            ))
+        })?;
         let (status, end) = end.split_once(' ').unwrap_or((&end, ""));
         let time = |text: &str| {
             Timestamp::from_second(text.parse().unwrap_or_default())
                 .unwrap_or_default()
                 .to_zoned_datetime(TimeZone::system())
         };
-        let (stdout, stderr) =
-            (fields.take("stdout").unwrap_or_default(), fields.take("stderr").unwrap_or_default());
-        let output = Output { status: status.parse().unwrap_or(137), stdout, stderr };
-        let mut report =
-            stored.account.report(&output, &time(&fields.line("start").unwrap_or_default()), &time(end));
+        let (stdout, stderr) = (
+            fields.take("stdout").unwrap_or_default(),
+            fields.take("stderr").unwrap_or_default(),
+        );
+        let output = Output {
+            status: status.parse().unwrap_or(137),
+            stdout,
+            stderr,
+        };
+        let mut report = stored.account.report(
+            &output,
+            &time(&fields.line("start").unwrap_or_default()),
+            &time(end),
+        );
         if status == "timeout" {
-            report = report
-                .fail(format!("async task did not complete within the requested time - {}s", stored.limit));
+            report = report.fail(format!(
+                "async task did not complete within the requested time - {}s",
+                stored.limit
+            ));
         }
-        Ok(Progress::Finished(self.describe(report.with("results_file", path), true)))
+        Ok(Progress::Finished(
+            self.describe(report.with("results_file", path), true),
+        ))
     }
 
     /// Removes the job's files, and ends the task with `report`.
     pub fn erase(&self, report: Report) -> Plan {
         let script = Script::new(format!("rm -rf {}", self.word)).self_contained();
-        Change::new(report).step(Step::script("remove the job's files", script).bookkeeping()).last().into()
+        Change::new(report)
+            .step(Step::script("remove the job's files", script).bookkeeping())
+            .last()
+            .into()
     }
 }
 
@@ -169,7 +207,11 @@ impl Job {
             quote(&run.input),
             quote(&run.text)
         );
-        let stored = Stored { version: VERSION, account: run.account.clone(), limit: self.limit };
+        let stored = Stored {
+            version: VERSION,
+            account: run.account.clone(),
+            limit: self.limit,
+        };
         Script::new(format!(
             "command -v setsid >/dev/null || {{ echo 'async needs setsid on the target' >&2; exit 1; }}\n\
              pv_job=$(umask 077; mkdir -p {0} && cd {0} && printf %s {1} >account && date +%s >start && \
@@ -188,11 +230,15 @@ impl Module for Job {
     type Observed = (Handle, Observed);
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let id = observer
-            .pin("job", || Ok(format!("j{}.{}", fastrand::u64(..1 << 40), std::process::id()).into()))?;
+        let id = observer.pin("job", || {
+            Ok(format!("j{}.{}", fastrand::u64(..1 << 40), std::process::id()).into())
+        })?;
         let handle = Handle::new(observer, id.as_str().unwrap_or_default())?;
         if observer.done(STEP).is_none() {
-            return Ok((handle, Observed::Unstarted(self.run()?.guards.observe(observer).await?)));
+            return Ok((
+                handle,
+                Observed::Unstarted(self.run()?.guards.observe(observer).await?),
+            ));
         }
         let progress = match handle.progress(observer).await {
             Err(error) if error.kind() == ErrorKind::Unreachable => None,
@@ -207,14 +253,20 @@ impl Module for Job {
             Observed::Unstarted(Some(needless)) if self.poll > 0 => Ok(run.needless(&needless)),
             Observed::Unstarted(needless) => {
                 // Whoever asks for a job's id expects to find that job.
-                let idle = needless.is_some().then(|| Run { text: "true".into(), ..run.clone() });
-                let step = Step::script(STEP, self.launch(&handle, idle.as_ref().unwrap_or(&run))).action();
+                let idle = needless.is_some().then(|| Run {
+                    text: "true".into(),
+                    ..run.clone()
+                });
+                let step = Step::script(STEP, self.launch(&handle, idle.as_ref().unwrap_or(&run)))
+                    .action();
                 let mut change = Change::new(handle.describe(Report::new(), false)).step(step);
                 if self.poll == 0 {
                     change = change.finish(|report, mut done| {
                         Ok(report.with(
                             "results_file",
-                            done.pop().and_then(|done| done.output).map(|o| o.stdout_text()),
+                            done.pop()
+                                .and_then(|done| done.output)
+                                .map(|o| o.stdout_text()),
                         ))
                     });
                 }
@@ -231,9 +283,10 @@ impl Module for Job {
                     self.limit
                 )))
             }
-            Observed::Started(_, elapsed) => {
-                Ok(again("the job to end", (elapsed / 2).min(seconds(self.poll))))
-            }
+            Observed::Started(_, elapsed) => Ok(again(
+                "the job to end",
+                (elapsed / 2).min(seconds(self.poll)),
+            )),
         }
     }
 }

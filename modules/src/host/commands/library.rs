@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use pvbook_converge::{Change, Diff, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use pvbook_remote::{Attributes, Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -18,16 +20,27 @@ const INLINE_ARGUMENTS: &str = "<<INCLUDE_ANSIBLE_MODULE_JSON_ARGS>>";
 
 /// The module and arguments that run the executable at `path`.
 pub fn library(path: &Path, name: &str, args: Map) -> (&'static Spec, Map) {
-    (&SPEC, as_map(&Library { path: path.to_owned(), name: name.to_owned(), args: args.into() }))
+    (
+        &SPEC,
+        as_map(&Library {
+            path: path.to_owned(),
+            name: name.to_owned(),
+            args: args.into(),
+        }),
+    )
 }
 
 /// Whether a module in `library/` is written against Ansible's Python code, so that only Ansible can run it.
 pub fn needs_ansible(path: &Path) -> bool {
     let source = normalized(&std::fs::read(path).unwrap_or_default());
     let imports = |line: &str| {
-        ["from ansible", "import ansible"].iter().any(|start| line.trim_start().starts_with(start))
+        ["from ansible", "import ansible"]
+            .iter()
+            .any(|start| line.trim_start().starts_with(start))
     };
-    source.lines().any(|line| imports(line) && line.contains("module_utils"))
+    source
+        .lines()
+        .any(|line| imports(line) && line.contains("module_utils"))
 }
 
 pub(super) fn as_map(arguments: &impl Serialize) -> Map {
@@ -55,29 +68,57 @@ pub(super) fn adopt(mut result: Map) -> Report {
     let diffs = result.get("diff").cloned().unwrap_or_default();
     let mut take = |key: &str| result.shift_remove(key).unwrap_or_default();
     let list = |value: Json| value.as_array().cloned().unwrap_or_else(|| vec![value]);
-    let (changed, failed, warnings, diffs) =
-        (take("changed"), take("failed"), list(take("warnings")), list(diffs));
-    let is_true = |value: &Json| matches!(plain_text(value).to_lowercase().as_str(), "true" | "yes" | "1");
+    let (changed, failed, warnings, diffs) = (
+        take("changed"),
+        take("failed"),
+        list(take("warnings")),
+        list(diffs),
+    );
+    let is_true = |value: &Json| {
+        matches!(
+            plain_text(value).to_lowercase().as_str(),
+            "true" | "yes" | "1"
+        )
+    };
     let failed = is_true(&failed)
-        || (failed.is_null() && result.get("rc").and_then(Json::as_i64).is_some_and(|rc| rc != 0));
-    result.retain(|key, _| !key.starts_with("_ansible") && key != "invocation" && key != "exception");
+        || (failed.is_null()
+            && result
+                .get("rc")
+                .and_then(Json::as_i64)
+                .is_some_and(|rc| rc != 0));
+    result
+        .retain(|key, _| !key.starts_with("_ansible") && key != "invocation" && key != "exception");
     for stream in ["stdout", "stderr"] {
         if let Some(lines) = result.get(stream).and_then(Json::as_str).map(lines_of) {
             result.entry(format!("{stream}_lines")).or_insert(lines);
         }
     }
-    let message = result.get("msg").map_or("the module failed".to_owned(), plain_text);
+    let message = result
+        .get("msg")
+        .map_or("the module failed".to_owned(), plain_text);
     let warnings = warnings.iter().filter_map(Json::as_str).map(str::to_owned);
     // Ansible's modules give the mode of the file that they worked on.
-    let mode = result.get("mode").and_then(Json::as_str).and_then(|mode| u32::from_str_radix(mode, 8).ok());
-    let report = Report::new().with_all(result).changed(is_true(&changed)).warn_all(warnings);
+    let mode = result
+        .get("mode")
+        .and_then(Json::as_str)
+        .and_then(|mode| u32::from_str_radix(mode, 8).ok());
+    let report = Report::new()
+        .with_all(result)
+        .changed(is_true(&changed))
+        .warn_all(warnings);
     let diff = |diff: &Json| {
         let side = |name| {
-            diff.get(name)
-                .map(|side: &Json| side.as_str().map_or_else(|| format!("{side:#}\n"), str::to_owned))
+            diff.get(name).map(|side: &Json| {
+                side.as_str()
+                    .map_or_else(|| format!("{side:#}\n"), str::to_owned)
+            })
         };
-        let header = diff.get("after_header").and_then(Json::as_str).unwrap_or("state");
-        let diff = Diff::text(header, side("before"), side("after")).with_file_mode(mode.unwrap_or(0o644));
+        let header = diff
+            .get("after_header")
+            .and_then(Json::as_str)
+            .unwrap_or("state");
+        let diff =
+            Diff::text(header, side("before"), side("after")).with_file_mode(mode.unwrap_or(0o644));
         (diff.before != diff.after).then_some(diff)
     };
     let report = report.with_diffs(diffs.iter().filter_map(diff).collect());
@@ -87,14 +128,25 @@ pub(super) fn adopt(mut result: Map) -> Report {
 /// The JSON object in a module's output, which may have other lines around it.
 fn parse(name: &str, output: &Output) -> Result<Map> {
     let text = output.stdout_text();
-    let start = if text.trim_start().starts_with('{') { Some(0) } else { text.find("\n{") };
-    let first =
-        start.and_then(|start| serde_json::Deserializer::from_str(&text[start..]).into_iter().next()?.ok());
+    let start = if text.trim_start().starts_with('{') {
+        Some(0)
+    } else {
+        text.find("\n{")
+    };
+    let first = start.and_then(|start| {
+        serde_json::Deserializer::from_str(&text[start..])
+            .into_iter()
+            .next()?
+            .ok()
+    });
     first.ok_or_else(|| {
-        Error::failed(format!("the module {name} printed no JSON object: {}", output.complaint()))
-            .with("rc", output.status)
-            .with("module_stdout", text.as_str())
-            .with("module_stderr", output.stderr_text())
+        Error::failed(format!(
+            "the module {name} printed no JSON object: {}",
+            output.complaint()
+        ))
+        .with("rc", output.status)
+        .with("module_stdout", text.as_str())
+        .with("module_stderr", output.stderr_text())
     })
 }
 
@@ -115,11 +167,16 @@ impl Library {
             Ok(text) if text.contains(INLINE_ARGUMENTS) => {
                 (text.replace(INLINE_ARGUMENTS, &json).into_bytes(), json)
             }
-            Ok(text) if !text.contains("WANT_JSON") && !text.contains('\0') => (text.into_bytes(), pairs()),
+            Ok(text) if !text.contains("WANT_JSON") && !text.contains('\0') => {
+                (text.into_bytes(), pairs())
+            }
             Ok(text) => (text.into_bytes(), json),
             Err(binary) => (binary.into_bytes(), json),
         };
-        let executable = Attributes { mode: Some("700".into()), ..Attributes::default() };
+        let executable = Attributes {
+            mode: Some("700".into()),
+            ..Attributes::default()
+        };
         Script::write_file("module", program, &executable)
             .preceded_by(&format!("{SCRATCH}(cd \"$pv_tmp\" || exit"))
             .followed_by(&format!(
@@ -135,8 +192,11 @@ impl Module for Library {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         if needs_ansible(&self.path) {
-            return Err(Error::invalid(format!("{} imports Ansible's module_utils", self.path.display()))
-                .help("pass --ansible-fallback to have Ansible run it"));
+            return Err(Error::invalid(format!(
+                "{} imports Ansible's module_utils",
+                self.path.display()
+            ))
+            .help("pass --ansible-fallback to have Ansible run it"));
         }
         let program = runnable(&observer.file_contents(&self.path)?);
         if !observer.check_mode() {
@@ -146,19 +206,23 @@ impl Module for Library {
         if !String::from_utf8_lossy(&program).contains("_ansible_check_mode") {
             return Ok(Observed::Unforeseeable);
         }
-        observer.read(&self.script(observer, program)).await.map(Observed::Checked)
+        observer
+            .read(&self.script(observer, program))
+            .await
+            .map(Observed::Checked)
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
         let name = self.name.clone();
-        let change =
-            |script| Change::new(Report::new()).step(Step::script(&self.name, script).action().any_status());
+        let change = |script| {
+            Change::new(Report::new()).step(Step::script(&self.name, script).action().any_status())
+        };
         Ok(match observed {
             Observed::Checked(output) => adopt(parse(&name, &output)?).into(),
             Observed::Unforeseeable => change(Script::new("")).unforeseeable().into(),
-            Observed::ToRun(script) => {
-                Plan::from(change(script).finish(move |_, done| Ok(adopt(parse(&name, &last_output(done))?))))
-            }
+            Observed::ToRun(script) => Plan::from(
+                change(script).finish(move |_, done| Ok(adopt(parse(&name, &last_output(done))?))),
+            ),
         })
     }
 }

@@ -3,8 +3,10 @@ use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(super) static SPEC: Spec =
-    Spec::host::<Ping>("ping").read_only().example("- ping:\n").returns(&[("ping", "`data`, or `pong`.")]);
+pub(super) static SPEC: Spec = Spec::host::<Ping>("ping")
+    .read_only()
+    .example("- ping:\n")
+    .returns(&[("ping", "`data`, or `pong`.")]);
 
 /// Checks that the target can be logged in to and has a shell.
 #[derive(Deserialize, JsonSchema)]
@@ -17,7 +19,10 @@ impl Module for Ping {
     type Observed = ();
 
     async fn observe(&self, observer: &Observer) -> Result<()> {
-        observer.read_ok("run a shell", &Script::new("true")).await.map(drop)
+        observer
+            .read_ok("run a shell", &Script::new("true"))
+            .await
+            .map(drop)
     }
 
     fn plan(&self, (): ()) -> Result<Plan> {

@@ -34,16 +34,35 @@ pub(super) struct Command {
 
 impl Command {
     pub fn run(&self) -> Result<Run> {
-        let argv = match (self.cmd.as_deref().filter(|line| !line.trim().is_empty()), &self.argv) {
-            (Some(_), Some(_)) => return Err(Error::invalid("only command or argv can be given, not both")),
+        let argv = match (
+            self.cmd.as_deref().filter(|line| !line.trim().is_empty()),
+            &self.argv,
+        ) {
+            (Some(_), Some(_)) => {
+                return Err(Error::invalid(
+                    "only command or argv can be given, not both",
+                ));
+            }
             (Some(line), None) => split(line)?,
             (None, argv) => argv.clone().unwrap_or_default(),
         };
-        let word = if self.expand_argument_vars { expand } else { quote };
+        let word = if self.expand_argument_vars {
+            expand
+        } else {
+            quote
+        };
         let words: Vec<_> = argv.iter().map(|argument| word(argument)).collect();
-        let program = words.first().ok_or_else(|| Error::invalid("no command given"))?;
+        let program = words
+            .first()
+            .ok_or_else(|| Error::invalid("no command given"))?;
         let line = format!("exec {}", words.join(" "));
-        Ok(Run::new(argv.into(), program, &line, &self.guards, &self.streams))
+        Ok(Run::new(
+            argv.into(),
+            program,
+            &line,
+            &self.guards,
+            &self.streams,
+        ))
     }
 }
 

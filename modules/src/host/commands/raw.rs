@@ -29,8 +29,16 @@ struct Raw {
 /// The result of `raw` and `script`.
 pub(super) fn report(report: Report, done: Vec<Done>) -> Result<Report> {
     let output = last_output(done);
-    let report = with_streams(report.with("rc", output.status), &output.stdout_text(), &output.stderr_text());
-    Ok(if output.success() { report } else { report.fail("non-zero return code") })
+    let report = with_streams(
+        report.with("rc", output.status),
+        &output.stdout_text(),
+        &output.stderr_text(),
+    );
+    Ok(if output.success() {
+        report
+    } else {
+        report.fail("non-zero return code")
+    })
 }
 
 impl Module for Raw {
@@ -51,7 +59,9 @@ impl Module for Raw {
                 command_line("/bin/sh", &self.cmd)
             ),
         };
-        let step = Step::script("run the command", Script::new(text)).action().any_status();
+        let step = Step::script("run the command", Script::new(text))
+            .action()
+            .any_status();
         Ok(Change::new(Report::new()).step(step).finish(report).into())
     }
 }

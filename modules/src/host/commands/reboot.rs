@@ -10,7 +10,10 @@ use super::wait_for_connection::attempt;
 
 pub(super) static SPEC: Spec = Spec::host::<Reboot>("reboot")
     .example("- reboot:\n    reboot_timeout: 300\n")
-    .returns(&[("rebooted", "Whether it came back."), ("elapsed", "The seconds that it took.")]);
+    .returns(&[
+        ("rebooted", "Whether it came back."),
+        ("elapsed", "The seconds that it took."),
+    ]);
 
 /// Reboots the target from inside, and waits until it is back. The order is never sent twice.
 #[derive(Deserialize, JsonSchema)]
@@ -50,7 +53,11 @@ const STEP: &str = "reboot";
 impl Reboot {
     fn order(&self) -> String {
         let paths = self.search_paths.as_ref().map(|paths| paths.join(":"));
-        let paths = quote(paths.as_deref().unwrap_or("/sbin:/bin:/usr/sbin:/usr/bin:/usr/local/sbin"));
+        let paths = quote(
+            paths
+                .as_deref()
+                .unwrap_or("/sbin:/bin:/usr/sbin:/usr/bin:/usr/local/sbin"),
+        );
         let message = quote(self.msg.as_deref().unwrap_or("Reboot initiated by pvbook"));
         let delay = self.pre_reboot_delay;
         // BusyBox has no shutdown.
@@ -58,7 +65,10 @@ impl Reboot {
             "if command -v shutdown >/dev/null; then shutdown -r +{} {message}; else reboot -d {delay}; fi",
             delay / 60
         );
-        format!("PATH={paths}:$PATH\n{}", self.reboot_command.as_ref().unwrap_or(&usual))
+        format!(
+            "PATH={paths}:$PATH\n{}",
+            self.reboot_command.as_ref().unwrap_or(&usual)
+        )
     }
 }
 
@@ -66,60 +76,95 @@ impl Module for Reboot {
     type Observed = Observed;
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let boot = self.boot_time_command.as_deref().unwrap_or("cat /proc/sys/kernel/random/boot_id");
+        let boot = self
+            .boot_time_command
+            .as_deref()
+            .unwrap_or("cat /proc/sys/kernel/random/boot_id");
         let Some(done) = observer.done(STEP) else {
             if observer.target()?.is_local() {
-                return Err(Error::failed("reboot over a local connection would reboot the control machine"));
+                return Err(Error::failed(
+                    "reboot over a local connection would reboot the control machine",
+                ));
             }
-            let before = observer.read_ok("tell when the machine booted", &Script::new(boot)).await?;
+            let before = observer
+                .read_ok("tell when the machine booted", &Script::new(boot))
+                .await?;
             observer.pin("boot", || Ok(String::from_utf8_lossy(&before).into()))?;
             return Ok(Observed::NotAsked);
         };
         // A shell that the shutdown itself killed ends with a signal's status.
-        if let Some(output) = done.output.filter(|output| (1..128).contains(&output.status)) {
-            return Err(Error::failed(format!("Reboot command failed: {}", output.complaint()))
-                .with("rebooted", false));
+        if let Some(output) = done
+            .output
+            .filter(|output| (1..128).contains(&output.status))
+        {
+            return Err(
+                Error::failed(format!("Reboot command failed: {}", output.complaint()))
+                    .with("rebooted", false),
+            );
         }
         let asked = observer
             .pin("asked", || Ok(observer.elapsed().as_secs_f64().into()))?
             .as_f64()
             .unwrap_or_default();
-        let since = || observer.elapsed().saturating_sub(Duration::from_secs_f64(asked));
+        let since = || {
+            observer
+                .elapsed()
+                .saturating_sub(Duration::from_secs_f64(asked))
+        };
         if since() < seconds(self.post_reboot_delay) {
-            return Ok(Observed::Asked(since(), Some("the delay has not passed".into())));
+            return Ok(Observed::Asked(
+                since(),
+                Some("the delay has not passed".into()),
+            ));
         }
         let problem = match attempt(observer, boot, self.connect_timeout).await? {
             Err(problem) => Some(problem),
-            Ok(now) if now.stdout.is_empty() || observer.pinned("boot") == Some(now.stdout_text().into()) => {
+            Ok(now)
+                if now.stdout.is_empty()
+                    || observer.pinned("boot") == Some(now.stdout_text().into()) =>
+            {
                 Some("it has not gone down".into())
             }
             Ok(_) => {
                 observer.reset_connection().await?;
-                attempt(observer, self.test_command.as_deref().unwrap_or("whoami"), self.connect_timeout)
-                    .await?
-                    .err()
+                attempt(
+                    observer,
+                    self.test_command.as_deref().unwrap_or("whoami"),
+                    self.connect_timeout,
+                )
+                .await?
+                .err()
             }
         };
         Ok(Observed::Asked(since(), problem))
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
-        let report =
-            |elapsed: Duration| Report::new().with("rebooted", true).with("elapsed", elapsed.as_secs());
+        let report = |elapsed: Duration| {
+            Report::new()
+                .with("rebooted", true)
+                .with("elapsed", elapsed.as_secs())
+        };
         let limit = seconds(self.reboot_timeout.unwrap_or(600)) + seconds(self.post_reboot_delay);
         Ok(match observed {
             Observed::NotAsked => {
-                let step =
-                    Step::script(STEP, Script::new(self.order()).ends_the_link()).action().any_status();
+                let step = Step::script(STEP, Script::new(self.order()).ends_the_link())
+                    .action()
+                    .any_status();
                 let diff = Diff::value("machine", Some("running".into()), Some("rebooted".into()));
-                Change::new(report(Duration::ZERO)).step(step).diff(diff).into()
+                Change::new(report(Duration::ZERO))
+                    .step(step)
+                    .diff(diff)
+                    .into()
             }
             Observed::Asked(elapsed, None) => report(elapsed).into(),
             Observed::Asked(elapsed, Some(_)) if elapsed < limit => {
                 again("the machine to come back", seconds(1))
             }
             Observed::Asked(elapsed, Some(problem)) => report(elapsed)
-                .fail(format!("timed out waiting for the machine to come back: {problem}"))
+                .fail(format!(
+                    "timed out waiting for the machine to come back: {problem}"
+                ))
                 .into(),
         })
     }

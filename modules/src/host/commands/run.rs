@@ -14,7 +14,10 @@ pub(super) const RETURNS: &[(&str, &str)] = &[
     ("stdout", "The output, also as `stdout_lines`."),
     ("stderr", "The error output, also as `stderr_lines`."),
     ("cmd", "The command."),
-    ("start", "When it began, by the control machine's clock; also `end` and `delta`."),
+    (
+        "start",
+        "When it began, by the control machine's clock; also `end` and `delta`.",
+    ),
 ];
 
 const NO_DIRECTORY: &str = "pvbook: no directory";
@@ -43,14 +46,21 @@ impl Guards {
     }
 
     fn checks(&self) -> impl Iterator<Item = (&String, bool)> {
-        let given =
-            self.creates.iter().map(|path| (path, true)).chain(self.removes.iter().map(|path| (path, false)));
+        let given = self
+            .creates
+            .iter()
+            .map(|path| (path, true))
+            .chain(self.removes.iter().map(|path| (path, false)));
         given.filter(|(path, _)| !path.is_empty())
     }
 
     /// Shell text that enters `chdir`.
     pub fn enter(&self) -> String {
-        match self.chdir.as_deref().filter(|directory| !directory.is_empty()) {
+        match self
+            .chdir
+            .as_deref()
+            .filter(|directory| !directory.is_empty())
+        {
             Some(directory) => {
                 format!(
                     "cd {} 2>/dev/null || {{ printf '{NO_DIRECTORY}' >&2; exit 1; }}\n",
@@ -74,20 +84,29 @@ impl Guards {
                 expand(path)
             ));
         }
-        let fields = Fields::read(observer, Script::new(text + "true")).await.map_err(|error| {
-            if error.message() == NO_DIRECTORY {
-                Error::failed(no_directory(self.chdir.as_deref()))
-            } else {
-                error
-            }
-        })?;
-        let found = |exists: bool| fields.text(&exists.to_string()).map(|path| Needless { path, exists });
+        let fields = Fields::read(observer, Script::new(text + "true"))
+            .await
+            .map_err(|error| {
+                if error.message() == NO_DIRECTORY {
+                    Error::failed(no_directory(self.chdir.as_deref()))
+                } else {
+                    error
+                }
+            })?;
+        let found = |exists: bool| {
+            fields
+                .text(&exists.to_string())
+                .map(|path| Needless { path, exists })
+        };
         Ok(found(true).or_else(|| found(false)))
     }
 }
 
 fn no_directory(directory: Option<&str>) -> String {
-    format!("Unable to change directory before execution: cannot enter {}", directory.unwrap_or_default())
+    format!(
+        "Unable to change directory before execution: cannot enter {}",
+        directory.unwrap_or_default()
+    )
 }
 
 /// The arguments about a command's input and output.
@@ -138,22 +157,31 @@ impl Run {
                 guards.enter()
             ),
             input: streams.input(),
-            account: Account { cmd, chdir: guards.chdir.clone(), strip: streams.strip_empty_ends },
+            account: Account {
+                cmd,
+                chdir: guards.chdir.clone(),
+                strip: streams.strip_empty_ends,
+            },
             guards: guards.clone(),
         }
     }
 
     pub fn not_run(&self, message: String, stdout: &str) -> Report {
-        let report = Report::new().with("cmd", self.account.cmd.clone()).with("rc", 0).with("msg", message);
-        let report =
-            ["start", "end", "delta"].into_iter().fold(report, |report, key| report.with(key, Json::Null));
+        let report = Report::new()
+            .with("cmd", self.account.cmd.clone())
+            .with("rc", 0)
+            .with("msg", message);
+        let report = ["start", "end", "delta"]
+            .into_iter()
+            .fold(report, |report, key| report.with(key, Json::Null));
         with_streams(report, stdout, "")
     }
 
     pub fn needless(&self, Needless { path, exists }: &Needless) -> Plan {
         let state = if *exists { "exists" } else { "does not exist" };
         let message = format!("Did not run command since '{path}' {state}");
-        self.not_run(message, &format!("skipped, since {path} {state}")).into()
+        self.not_run(message, &format!("skipped, since {path} {state}"))
+            .into()
     }
 
     pub fn plan(self, needless: Option<Needless>) -> Plan {
@@ -163,11 +191,18 @@ impl Run {
         let forecast = self.not_run("Command would have run if not in check mode".into(), "");
         let step = Step::script("run the command", Script::new(self.text).stdin(self.input));
         let (account, start) = (self.account, ZonedDateTime::now());
-        let change = Change::new(forecast).step(step.action().any_status()).finish(move |_, done| {
-            let output = last_output(done);
-            Ok(account.report(&output, &start, &ZonedDateTime::now()))
-        });
-        if self.guards.are_given() { change } else { change.unforeseeable() }.into()
+        let change = Change::new(forecast)
+            .step(step.action().any_status())
+            .finish(move |_, done| {
+                let output = last_output(done);
+                Ok(account.report(&output, &start, &ZonedDateTime::now()))
+            });
+        if self.guards.are_given() {
+            change
+        } else {
+            change.unforeseeable()
+        }
+        .into()
     }
 }
 
@@ -175,28 +210,54 @@ impl Account {
     pub fn report(&self, output: &Output, start: &ZonedDateTime, end: &ZonedDateTime) -> Report {
         let (stdout, stderr) = (output.stdout_text(), output.stderr_text());
         let report = Report::new().with("cmd", self.cmd.clone());
-        let unstarted =
-            |report: Report, message: String| with_streams(report, "", "").changed(false).fail(message);
+        let unstarted = |report: Report, message: String| {
+            with_streams(report, "", "").changed(false).fail(message)
+        };
         if stderr == NO_DIRECTORY {
-            return unstarted(report.with("rc", Json::Null), no_directory(self.chdir.as_deref()));
+            return unstarted(
+                report.with("rc", Json::Null),
+                no_directory(self.chdir.as_deref()),
+            );
         }
         if stderr == NO_PROGRAM {
-            let name = self.cmd.get(0).and_then(Json::as_str).unwrap_or("the shell");
-            let message = format!("Error executing command: No such file or directory: {}", quote(name));
+            let name = self
+                .cmd
+                .get(0)
+                .and_then(Json::as_str)
+                .unwrap_or("the shell");
+            let message = format!(
+                "Error executing command: No such file or directory: {}",
+                quote(name)
+            );
             return unstarted(report.with("rc", 2), message);
         }
         let ends: &[char] = if self.strip { &['\r', '\n'] } else { &[] };
         let time = |time: &ZonedDateTime| time.strftime("%Y-%m-%d %H:%M:%S%.6f").to_string();
         let took = start.duration_until(end).max(SignedDuration::ZERO);
-        let (minutes, seconds, micros) = (took.as_mins() % 60, took.as_secs() % 60, took.subsec_micros());
-        let report = with_streams(report, stdout.trim_end_matches(ends), stderr.trim_end_matches(ends))
-            .with("rc", output.status)
-            .with("start", time(start))
-            .with("end", time(end))
-            .with("delta", format!("{}:{minutes:02}:{seconds:02}.{micros:06}", took.as_hours()))
-            .with("msg", "")
-            .changed(true);
-        if output.success() { report } else { report.fail("non-zero return code") }
+        let (minutes, seconds, micros) = (
+            took.as_mins() % 60,
+            took.as_secs() % 60,
+            took.subsec_micros(),
+        );
+        let report = with_streams(
+            report,
+            stdout.trim_end_matches(ends),
+            stderr.trim_end_matches(ends),
+        )
+        .with("rc", output.status)
+        .with("start", time(start))
+        .with("end", time(end))
+        .with(
+            "delta",
+            format!("{}:{minutes:02}:{seconds:02}.{micros:06}", took.as_hours()),
+        )
+        .with("msg", "")
+        .changed(true);
+        if output.success() {
+            report
+        } else {
+            report.fail("non-zero return code")
+        }
     }
 }
 

@@ -50,9 +50,15 @@ impl LocalScript {
     /// The script's name, and the rest of the line as it was written.
     fn parts(&self) -> Result<(String, &str)> {
         let line = self.cmd.trim();
-        let ends = line.match_indices(char::is_whitespace).map(|(index, _)| index).chain([line.len()]);
-        let mut words = ends.filter_map(|end| Some((split(&line[..end]).ok()?.pop()?, &line[end..])));
-        words.next().ok_or_else(|| Error::invalid("no script given"))
+        let ends = line
+            .match_indices(char::is_whitespace)
+            .map(|(index, _)| index)
+            .chain([line.len()]);
+        let mut words =
+            ends.filter_map(|end| Some((split(&line[..end]).ok()?.pop()?, &line[end..])));
+        words
+            .next()
+            .ok_or_else(|| Error::invalid("no script given"))
     }
 }
 
@@ -66,9 +72,12 @@ impl Module for LocalScript {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         match self.guards.observe(observer).await? {
             Some(needless) => Ok(Err(needless)),
-            None => {
-                local_content(observer, &observer.find_file("files", &self.parts()?.0)?, self.decrypt).map(Ok)
-            }
+            None => local_content(
+                observer,
+                &observer.find_file("files", &self.parts()?.0)?,
+                self.decrypt,
+            )
+            .map(Ok),
         }
     }
 
@@ -77,8 +86,11 @@ impl Module for LocalScript {
             Ok(Content::Bytes(bytes)) => runnable(&bytes).into(),
             Ok(large) => large,
             Err(Needless { path, exists }) => {
-                let why =
-                    if exists { "exists, matching creates" } else { "does not exist, matching removes" };
+                let why = if exists {
+                    "exists, matching creates"
+                } else {
+                    "does not exist, matching removes"
+                };
                 return Ok(Report::new()
                     .with("skipped", true)
                     .with("msg", format!("{path} {why} option"))
@@ -86,14 +98,26 @@ impl Module for LocalScript {
             }
         };
         let (name, arguments) = self.parts()?;
-        let copy = format!("\"$pv_tmp\"/{}", quote(name.rsplit('/').next().unwrap_or_default()));
+        let copy = format!(
+            "\"$pv_tmp\"/{}",
+            quote(name.rsplit('/').next().unwrap_or_default())
+        );
         let script = receive(SCRATCH, content).followed_by(&format!(
             "[ -e {copy} ] || mv \"$pv_upload\" {copy}; chmod u+x {copy}\n{}({} {copy}{arguments}\n)",
             self.guards.enter(),
             self.executable.as_deref().unwrap_or_default()
         ));
-        let step = Step::script(format!("run {name}"), script).action().any_status();
-        let change = Change::new(Report::new()).step(step).finish(super::raw::report);
-        Ok(if self.guards.are_given() { change } else { change.unforeseeable() }.into())
+        let step = Step::script(format!("run {name}"), script)
+            .action()
+            .any_status();
+        let change = Change::new(Report::new())
+            .step(step)
+            .finish(super::raw::report);
+        Ok(if self.guards.are_given() {
+            change
+        } else {
+            change.unforeseeable()
+        }
+        .into())
     }
 }

@@ -8,8 +8,13 @@ use crate::host::files::expand_path;
 
 pub(super) static SPEC: Spec = Spec::host::<Shell>("shell")
     .free_form("cmd")
-    .refuses(&[("warn", "Ansible has dropped it too; remove it"), ("argv", "use the command module")])
-    .example("- shell: curl -sfL https://get.k3s.io | sh -\n  args:\n    creates: /usr/local/bin/k3s\n")
+    .refuses(&[
+        ("warn", "Ansible has dropped it too; remove it"),
+        ("argv", "use the command module"),
+    ])
+    .example(
+        "- shell: curl -sfL https://get.k3s.io | sh -\n  args:\n    creates: /usr/local/bin/k3s\n",
+    )
     .returns(RETURNS);
 
 /// Runs text in a shell. It is never repeated, even if its answer is lost.
@@ -28,7 +33,10 @@ pub(super) struct Shell {
 /// A command line on which `shell` runs `text`.
 pub(super) fn command_line(shell: &str, text: &str) -> String {
     let program = expand_path(shell);
-    if !matches!(shell.rsplit('/').next(), Some("sh" | "bash" | "dash" | "ash" | "ksh" | "zsh")) {
+    if !matches!(
+        shell.rsplit('/').next(),
+        Some("sh" | "bash" | "dash" | "ash" | "ksh" | "zsh")
+    ) {
         return format!("exec {program} -c {}", quote(text));
     }
     // Any user can read a process's arguments, but not its environment, and the text may hold a secret.
@@ -40,7 +48,13 @@ impl Shell {
     pub fn run(&self) -> Run {
         let shell = self.executable.as_deref().unwrap_or("/bin/sh");
         let line = command_line(shell, &self.cmd);
-        Run::new(self.cmd.as_str().into(), &expand_path(shell), &line, &self.guards, &self.streams)
+        Run::new(
+            self.cmd.as_str().into(),
+            &expand_path(shell),
+            &line,
+            &self.guards,
+            &self.streams,
+        )
     }
 }
 
@@ -48,7 +62,11 @@ impl Module for Shell {
     type Observed = Option<Needless>;
 
     fn check(&self) -> Result<()> {
-        if self.cmd.trim().is_empty() { Err(Error::invalid("no command given")) } else { Ok(()) }
+        if self.cmd.trim().is_empty() {
+            Err(Error::invalid("no command given"))
+        } else {
+            Ok(())
+        }
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {

@@ -1,6 +1,8 @@
 use std::time::Instant;
 
-use pvbook_converge::{Change, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Error, Json, Map, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use pvbook_remote::{Content, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -92,7 +94,10 @@ fn form(body: &Json) -> Result<String> {
     };
     let mut form = url::form_urlencoded::Serializer::new(String::new());
     for (name, value) in &pairs {
-        for value in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
+        for value in value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice)
+        {
             if !value.is_null() {
                 form.append_pair(name, &plain_text(value));
             }
@@ -107,11 +112,19 @@ impl Uri {
     }
 
     fn follows(&self) -> Result<bool> {
-        match self.follow_redirects.as_deref().unwrap_or("safe").to_lowercase().as_str() {
+        match self
+            .follow_redirects
+            .as_deref()
+            .unwrap_or("safe")
+            .to_lowercase()
+            .as_str()
+        {
             "all" | "yes" | "true" | "urllib2" => Ok(true),
             "none" | "no" | "false" => Ok(false),
             "safe" => Ok(matches!(self.method().as_str(), "GET" | "HEAD")),
-            other => Err(Error::invalid(format!("follow_redirects is all, none or safe, not `{other}`"))),
+            other => Err(Error::invalid(format!(
+                "follow_redirects is all, none or safe, not `{other}`"
+            ))),
         }
     }
 
@@ -127,9 +140,15 @@ impl Uri {
     fn script(&self, upload: Option<Content>, dest: Option<&File>) -> Result<Script> {
         let mut request = self.client.request(30);
         let input = self.body()?.map(|text| text.into_bytes().into());
-        let remote = self.src.as_deref().filter(|_| self.remote_src).map(expand_path);
+        let remote = self
+            .src
+            .as_deref()
+            .filter(|_| self.remote_src)
+            .map(expand_path);
         let uploaded = upload.as_ref().map(|_| "\"$pv_upload\"".to_owned());
-        let data = remote.or(uploaded).or(input.as_ref().map(|_| "-".to_owned()));
+        let data = remote
+            .or(uploaded)
+            .or(input.as_ref().map(|_| "-".to_owned()));
         match (self.method().as_str(), &data) {
             ("HEAD", _) => request.argument("--head"),
             ("POST", None) => request.argument("--data-binary ''"),
@@ -153,7 +172,10 @@ impl Uri {
             text.push_str("pv_field body; cat \"$pv_body\"\n");
         }
         if let Some(dest) = dest {
-            let save = dest.replace(Source::Remote("\"$pv_body\"".into()), Writing::new(&self.access))?;
+            let save = dest.replace(
+                Source::Remote("\"$pv_body\"".into()),
+                Writing::new(&self.access),
+            )?;
             text.push_str(&format!(
                 "if [ \"$pv_ok\" ]; then ({}\n) || exit; pv_field saved; fi",
                 save.script.text()
@@ -167,26 +189,47 @@ impl Uri {
 }
 
 fn describe(response: Response, body: &str, url: String, return_content: bool) -> Map {
-    let mut result: Map =
-        response.headers.iter().map(|(k, v)| (k.replace('-', "_"), v.as_str().into())).collect();
+    let mut result: Map = response
+        .headers
+        .iter()
+        .map(|(k, v)| (k.replace('-', "_"), v.as_str().into()))
+        .collect();
     // The server must not set the task's own outcome, nor its facts.
     result.retain(|name, _| {
         !name.starts_with("ansible_")
             && !["changed", "failed", "skipped", "unreachable"].contains(&name.as_str())
     });
-    let media = response.headers.get("content-type").and_then(|value| value.split(';').next());
+    let media = response
+        .headers
+        .get("content-type")
+        .and_then(|value| value.split(';').next());
     if media.is_some_and(|media| media.trim().to_ascii_lowercase().ends_with("json")) {
-        result.extend(serde_json::from_str(body).ok().map(|json| ("json".to_owned(), json)));
+        result.extend(
+            serde_json::from_str(body)
+                .ok()
+                .map(|json| ("json".to_owned(), json)),
+        );
     }
     if return_content {
         result.insert("content".into(), body.into());
     }
     if response.is_success() {
-        let pairs: Vec<_> = response.cookies.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let pairs: Vec<_> = response
+            .cookies
+            .iter()
+            .map(|(name, value)| format!("{name}={value}"))
+            .collect();
         result.insert("cookies_string".into(), pairs.join("; ").into());
         result.insert("cookies".into(), response.cookies.into_iter().collect());
     }
-    result.insert("url".into(), response.url.filter(|_| response.redirected).unwrap_or(url).into());
+    result.insert(
+        "url".into(),
+        response
+            .url
+            .filter(|_| response.redirected)
+            .unwrap_or(url)
+            .into(),
+    );
     result.insert("redirected".into(), response.redirected.into());
     result.insert("status".into(), response.status.into());
     result.insert("msg".into(), response.message.into());
@@ -201,7 +244,9 @@ impl Module for Uri {
             return Err(Error::invalid("body and src exclude each other"));
         }
         if !self.method().bytes().all(|byte| byte.is_ascii_uppercase()) {
-            return Err(Error::invalid("method must be one word, such as GET or POST"));
+            return Err(Error::invalid(
+                "method must be one word, such as GET or POST",
+            ));
         }
         self.follows()?;
         self.body()?;
@@ -210,38 +255,80 @@ impl Module for Uri {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let guards = Guards { creates: self.creates.clone(), removes: self.removes.clone(), chdir: None };
-        let mut observed = Observed { needless: guards.observe(observer).await?, upload: None, dest: None };
+        let guards = Guards {
+            creates: self.creates.clone(),
+            removes: self.removes.clone(),
+            chdir: None,
+        };
+        let mut observed = Observed {
+            needless: guards.observe(observer).await?,
+            upload: None,
+            dest: None,
+        };
         if let Some(src) = self.src.as_ref().filter(|_| !self.remote_src) {
-            observed.upload = Some(local_content(observer, &observer.find_file("files", src)?, true)?);
+            observed.upload = Some(local_content(
+                observer,
+                &observer.find_file("files", src)?,
+                true,
+            )?);
         }
         if let Some(dest) = &self.dest {
             let name = super::http::file_name(&self.client.url);
-            observed.dest = Some(Probe::new(dest).or_inside(&name).follow(true).on(observer).await?);
+            observed.dest = Some(
+                Probe::new(dest)
+                    .or_inside(&name)
+                    .follow(true)
+                    .on(observer)
+                    .await?,
+            );
         }
         Ok(observed)
     }
 
-    fn plan(&self, Observed { needless, upload, dest }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            needless,
+            upload,
+            dest,
+        }: Observed,
+    ) -> Result<Plan> {
         if let Some(Needless { path, exists }) = needless {
             let state = if exists { "exists" } else { "does not exist" };
-            return Ok(Report::new().with("stdout", format!("skipped, since '{path}' {state}")).into());
+            return Ok(Report::new()
+                .with("stdout", format!("skipped, since '{path}' {state}"))
+                .into());
         }
         let (script, mark) = Fields::prepare(self.script(upload, dest.as_ref())?);
         let step = Step::script(format!("request {}", self.client.shown_url()), script).action();
         let accepted = self.status_code.clone().unwrap_or(vec![200]);
-        let (url, return_content, start) = (self.client.url.clone(), self.return_content, Instant::now());
-        Ok(Plan::from(Change::new(Report::new()).step(step).finish(move |report, done| {
-            let fields = Fields::parse(&last_output(done).stdout, &mark);
-            let response = Response::read(&fields);
-            let failure = (response.status.filter(|status| !accepted.contains(status)))
-                .map(|status| format!("Status code was {status} and not {accepted:?}: {}", response.message));
-            let report = report
-                .with_all(describe(response, &fields.text("body").unwrap_or_default(), url, return_content))
-                .with("elapsed", start.elapsed().as_secs())
-                .changed(fields.has("saved"));
-            let report = dest.into_iter().fold(report, |report, file| report.with("path", file.path));
-            Ok(failure.into_iter().fold(report, Report::fail))
-        })))
+        let (url, return_content, start) =
+            (self.client.url.clone(), self.return_content, Instant::now());
+        Ok(Plan::from(Change::new(Report::new()).step(step).finish(
+            move |report, done| {
+                let fields = Fields::parse(&last_output(done).stdout, &mark);
+                let response = Response::read(&fields);
+                let failure =
+                    (response.status.filter(|status| !accepted.contains(status))).map(|status| {
+                        format!(
+                            "Status code was {status} and not {accepted:?}: {}",
+                            response.message
+                        )
+                    });
+                let report = report
+                    .with_all(describe(
+                        response,
+                        &fields.text("body").unwrap_or_default(),
+                        url,
+                        return_content,
+                    ))
+                    .with("elapsed", start.elapsed().as_secs())
+                    .changed(fields.has("saved"));
+                let report = dest
+                    .into_iter()
+                    .fold(report, |report, file| report.with("path", file.path));
+                Ok(failure.into_iter().fold(report, Report::fail))
+            },
+        )))
     }
 }

@@ -14,7 +14,10 @@ pub(super) static SPEC: Spec = Spec::host::<WaitFor>("wait_for")
     .example("- wait_for:\n    port: 6443\n    timeout: 120\n")
     .returns(&[
         ("elapsed", "The seconds waited."),
-        ("match_groups", "The groups of `search_regex`; also `match_groupdict`."),
+        (
+            "match_groups",
+            "The groups of `search_regex`; also `match_groupdict`.",
+        ),
     ]);
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -61,11 +64,21 @@ struct WaitFor {
 }
 
 /// In the order of Linux's numbers, from 1.
-const TCP_STATES: [&str; 6] = ["ESTABLISHED", "SYN_SENT", "SYN_RECV", "FIN_WAIT1", "FIN_WAIT2", "TIME_WAIT"];
+const TCP_STATES: [&str; 6] = [
+    "ESTABLISHED",
+    "SYN_SENT",
+    "SYN_RECV",
+    "FIN_WAIT1",
+    "FIN_WAIT2",
+    "TIME_WAIT",
+];
 
 /// A wait for `what` that looks again after `pause`. The module keeps its own deadline.
 pub(super) fn again(what: impl Into<String>, pause: Duration) -> Plan {
-    Wait::new(what).every(pause.max(Duration::from_millis(50))).at_most(seconds(u32::MAX)).into()
+    Wait::new(what)
+        .every(pause.max(Duration::from_millis(50)))
+        .at_most(seconds(u32::MAX))
+        .into()
 }
 
 pub(super) fn seconds(count: u32) -> Duration {
@@ -78,14 +91,23 @@ fn endpoint(text: &str) -> Option<(IpAddr, u16)> {
     let mut bytes = hex::decode(address).ok()?;
     bytes.chunks_mut(4).for_each(<[u8]>::reverse);
     let v4 = <[u8; 4]>::try_from(&bytes[..]).map(IpAddr::from);
-    let address = v4.or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from)).ok()?;
+    let address = v4
+        .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from))
+        .ok()?;
     Some((address.to_canonical(), u16::from_str_radix(port, 16).ok()?))
 }
 
 fn address(text: &str) -> Result<IpAddr> {
-    let text = if text == "localhost" { "127.0.0.1" } else { text };
-    text.parse()
-        .map_err(|_| Error::invalid(format!("state=drained needs addresses, and `{text}` is not one")))
+    let text = if text == "localhost" {
+        "127.0.0.1"
+    } else {
+        text
+    };
+    text.parse().map_err(|_| {
+        Error::invalid(format!(
+            "state=drained needs addresses, and `{text}` is not one"
+        ))
+    })
 }
 
 impl WaitFor {
@@ -124,14 +146,26 @@ impl WaitFor {
 
     fn is_drained(&self, table: &str) -> Result<bool> {
         let host = address(self.host())?;
-        let excluded = self.exclude_hosts.iter().map(|text| address(text)).collect::<Result<Vec<_>>>()?;
+        let excluded = self
+            .exclude_hosts
+            .iter()
+            .map(|text| address(text))
+            .collect::<Result<Vec<_>>>()?;
         let counts = |line: &str| {
             let mut columns = line.split_whitespace().skip(1);
-            let ((local, port), (peer, _)) = (endpoint(columns.next()?)?, endpoint(columns.next()?)?);
-            let state = TCP_STATES.get(usize::from_str_radix(columns.next()?, 16).ok()?.checked_sub(1)?)?;
-            let active =
-                self.active_connection_states.as_ref().is_none_or(|states| states.iter().any(|s| s == state));
-            let ours = Some(port) == self.port.map(u16::from) && (host.is_unspecified() || host == local);
+            let ((local, port), (peer, _)) =
+                (endpoint(columns.next()?)?, endpoint(columns.next()?)?);
+            let state = TCP_STATES.get(
+                usize::from_str_radix(columns.next()?, 16)
+                    .ok()?
+                    .checked_sub(1)?,
+            )?;
+            let active = self
+                .active_connection_states
+                .as_ref()
+                .is_none_or(|states| states.iter().any(|s| s == state));
+            let ours =
+                Some(port) == self.port.map(u16::from) && (host.is_unspecified() || host == local);
             Some(active && ours && !excluded.contains(&peer))
         };
         Ok(!table.lines().any(|line| counts(line) == Some(true)))
@@ -147,12 +181,19 @@ impl WaitFor {
             (found, _) => found.map(|_| Default::default()),
         };
         let negated = matches!(self.state, State::Stopped | State::Absent);
-        Ok(if negated { groups.is_none().then(Default::default) } else { groups })
+        Ok(if negated {
+            groups.is_none().then(Default::default)
+        } else {
+            groups
+        })
     }
 
     fn subject(&self) -> String {
-        let place =
-            self.port.map_or(self.path.clone().unwrap_or_default(), |port| format!("{}:{port}", self.host()));
+        let place = self
+            .port
+            .map_or(self.path.clone().unwrap_or_default(), |port| {
+                format!("{}:{port}", self.host())
+            });
         match (self.state, self.port, &self.search_regex) {
             (State::Drained, ..) => format!("{place} to drain"),
             (State::Stopped | State::Absent, Some(_), _) => format!("{place} to stop."),
@@ -172,7 +213,12 @@ impl WaitFor {
     }
 
     fn first_look(&self) -> Duration {
-        seconds(self.delay) + if self.only_sleeps() { self.limit() } else { Duration::ZERO }
+        seconds(self.delay)
+            + if self.only_sleeps() {
+                self.limit()
+            } else {
+                Duration::ZERO
+            }
     }
 }
 
@@ -190,7 +236,10 @@ impl Module for WaitFor {
             "exclude_hosts should only be with state=drained"
         } else if states.any(|state| !TCP_STATES.contains(&state.as_str())) {
             "active_connection_states are ESTABLISHED, SYN_SENT, SYN_RECV, FIN_WAIT1, FIN_WAIT2 and TIME_WAIT"
-        } else if self.host().is_empty() || self.host().starts_with('-') || self.host().contains('/') {
+        } else if self.host().is_empty()
+            || self.host().starts_with('-')
+            || self.host().contains('/')
+        {
             "host is not a host name or address"
         } else {
             return self.verdict(Some("")).map(drop);
@@ -205,12 +254,19 @@ impl Module for WaitFor {
             return Ok((elapsed, None, Map::new()));
         }
         if let Some(port) = self.port {
-            let found =
-                Fields::read(observer, Script::new(self.port_script(port.get()))).await?.text("there");
+            let found = Fields::read(observer, Script::new(self.port_script(port.get())))
+                .await?
+                .text("there");
             return Ok((observer.elapsed(), found, Map::new()));
         }
         let probe = Probe::new(self.path.as_deref().unwrap_or_default()).follow(true);
-        let file = if self.search_regex.is_some() { probe.content() } else { probe }.on(observer).await?;
+        let file = if self.search_regex.is_some() {
+            probe.content()
+        } else {
+            probe
+        }
+        .on(observer)
+        .await?;
         let content = file.content.as_deref().unwrap_or_default();
         let text = TextFile::read_for(content, self.search_regex.as_deref().as_slice()).text();
         let found = file.exists().then_some(text);
@@ -218,25 +274,41 @@ impl Module for WaitFor {
     }
 
     fn plan(&self, (elapsed, found, summary): Self::Observed) -> Result<Plan> {
-        if let Some(left) = self.first_look().checked_sub(elapsed).filter(|left| !left.is_zero()) {
+        if let Some(left) = self
+            .first_look()
+            .checked_sub(elapsed)
+            .filter(|left| !left.is_zero())
+        {
             return Ok(again("the delay to pass", left));
         }
         let report = Report::new().with("elapsed", elapsed.as_secs());
-        let verdict =
-            if self.only_sleeps() { Some(Default::default()) } else { self.verdict(found.as_deref())? };
+        let verdict = if self.only_sleeps() {
+            Some(Default::default())
+        } else {
+            self.verdict(found.as_deref())?
+        };
         if let Some((groups, named)) = verdict {
             let state = ["started", "present", "stopped", "absent", "drained"][self.state as usize];
             let report = report
                 .with("state", state)
                 .with("port", self.port.map(u16::from))
                 .with("path", self.path.clone());
-            let report = report.with("search_regex", self.search_regex.clone()).with_all(summary);
-            return Ok(report.with("match_groups", groups).with("match_groupdict", named).into());
+            let report = report
+                .with("search_regex", self.search_regex.clone())
+                .with_all(summary);
+            return Ok(report
+                .with("match_groups", groups)
+                .with("match_groupdict", named)
+                .into());
         }
         Ok(match self.limit().checked_sub(elapsed) {
             Some(left) => again(self.subject(), seconds(self.sleep.unwrap_or(1)).min(left)),
             None => report
-                .fail(self.msg.clone().unwrap_or(format!("Timeout when waiting for {}", self.subject())))
+                .fail(
+                    self.msg
+                        .clone()
+                        .unwrap_or(format!("Timeout when waiting for {}", self.subject())),
+                )
                 .into(),
         })
     }

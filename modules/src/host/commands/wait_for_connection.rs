@@ -36,7 +36,9 @@ pub(super) async fn attempt(
     connect_timeout: Option<u32>,
 ) -> Result<Result<Output, String>> {
     observer.target()?;
-    let script = Script::new(text).connect_timeout(connect_timeout.map(seconds)).timeout(seconds(60));
+    let script = Script::new(text)
+        .connect_timeout(connect_timeout.map(seconds))
+        .timeout(seconds(60));
     match observer.read(&script).await {
         Ok(output) if output.success() => Ok(Ok(output)),
         Ok(output) => Ok(Err(output.complaint())),
@@ -73,7 +75,9 @@ impl Module for WaitForConnection {
             Some(_) if waited < seconds(self.timeout.unwrap_or(600)) => {
                 again("a login", seconds(self.sleep.unwrap_or(1)))
             }
-            Some(problem) => report.fail(format!("timed out waiting for a login: {problem}")).into(),
+            Some(problem) => report
+                .fail(format!("timed out waiting for a login: {problem}"))
+                .into(),
         })
     }
 }

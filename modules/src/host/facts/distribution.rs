@@ -76,14 +76,22 @@ const NAMES: &[(&str, &str, &str)] = &[
 ];
 
 fn release<'a>(survey: &'a Survey, name: &str) -> Option<&'a str> {
-    let path =
-        if survey.file("/etc/os-release").is_some() { "/etc/os-release" } else { "/usr/lib/os-release" };
+    let path = if survey.file("/etc/os-release").is_some() {
+        "/etc/os-release"
+    } else {
+        "/usr/lib/os-release"
+    };
     survey.setting(path, name)
 }
 
 fn capitalised(word: &str) -> String {
     let mut letters = word.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect()
+    letters
+        .next()
+        .into_iter()
+        .flat_map(char::to_uppercase)
+        .chain(letters)
+        .collect()
 }
 
 fn major(version: &str) -> &str {
@@ -95,13 +103,18 @@ fn distribution(survey: &Survey) -> Json {
     let known = |id: &str| NAMES.iter().find(|(known, ..)| *known == id);
     let name = known(id).map_or_else(|| capitalised(id), |(_, name, _)| (*name).to_owned());
     let relatives = release(survey, "ID_LIKE").unwrap_or_default().split(' ');
-    let family = std::iter::once(id).chain(relatives).find_map(known).map_or(&*name, |(.., family)| family);
+    let family = std::iter::once(id)
+        .chain(relatives)
+        .find_map(known)
+        .map_or(&*name, |(.., family)| family);
     // Debian's os-release leaves out the point release.
-    let point =
-        survey.file("/etc/debian_version").filter(|text| text.starts_with(|c: char| c.is_ascii_digit()));
+    let point = survey
+        .file("/etc/debian_version")
+        .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()));
     let point = point.filter(|_| name == "Debian");
     let version = point.or(release(survey, "VERSION_ID")).unwrap_or("NA");
-    let bracketed = release(survey, "VERSION").and_then(|text| text.split_once('(')?.1.strip_suffix(')'));
+    let bracketed =
+        release(survey, "VERSION").and_then(|text| text.split_once('(')?.1.strip_suffix(')'));
     let stream = (release(survey, "NAME") == Some("CentOS Stream")).then_some("Stream");
     let mut facts = entries(json!({
         "distribution": name,
@@ -119,9 +132,13 @@ fn distribution(survey: &Survey) -> Json {
 fn lsb(survey: &Survey) -> Json {
     let tool = survey.answer.has("lsb");
     let field = |name, fallback| {
-        survey.setting("/etc/lsb-release", name).or(release(survey, fallback).filter(|_| tool))
+        survey
+            .setting("/etc/lsb-release", name)
+            .or(release(survey, fallback).filter(|_| tool))
     };
-    let Some(id) = field("DISTRIB_ID", "ID") else { return json!({"lsb": {}}) };
+    let Some(id) = field("DISTRIB_ID", "ID") else {
+        return json!({"lsb": {}});
+    };
     let version = field("DISTRIB_RELEASE", "VERSION_ID").unwrap_or("n/a");
     json!({"lsb": {
         "id": capitalised(id),

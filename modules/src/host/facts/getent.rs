@@ -9,7 +9,10 @@ use crate::host::admin::{Answer, check_name, option, query, words};
 pub(super) static SPEC: Spec = Spec::host::<Getent>("getent")
     .read_only()
     .example("- getent:\n    database: passwd\n    key: deploy\n")
-    .returns(&[("ansible_facts", "`getent_DATABASE`: each entry's other fields, by its first.")]);
+    .returns(&[(
+        "ansible_facts",
+        "`getent_DATABASE`: each entry's other fields, by its first.",
+    )]);
 
 /// Looks up entries of a name service database.
 #[derive(Deserialize, JsonSchema)]
@@ -29,13 +32,23 @@ struct Getent {
 
 impl Getent {
     fn entries(&self, text: &str) -> Map {
-        let colons = matches!(self.database.as_str(), "passwd" | "shadow" | "group" | "gshadow");
-        let separator = self.split.as_deref().filter(|split| !split.is_empty()).or(colons.then_some(":"));
+        let colons = matches!(
+            self.database.as_str(),
+            "passwd" | "shadow" | "group" | "gshadow"
+        );
+        let separator = self
+            .split
+            .as_deref()
+            .filter(|split| !split.is_empty())
+            .or(colons.then_some(":"));
         let mut entries = Map::new();
         for line in text.lines() {
-            let fields: Vec<_> =
-                separator.map_or(line.split_whitespace().collect(), |by| line.split(by).collect());
-            let Some((key, rest)) = fields.split_first() else { continue };
+            let fields: Vec<_> = separator.map_or(line.split_whitespace().collect(), |by| {
+                line.split(by).collect()
+            });
+            let Some((key, rest)) = fields.split_first() else {
+                continue;
+            };
             // A key that repeats gets a list of lists.
             match entries.get_mut(*key) {
                 Some(Json::Array(lists)) if lists.first().is_some_and(Json::is_array) => {
@@ -58,25 +71,35 @@ impl Module for Getent {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Answer> {
-        let arguments = option("-s", self.service.as_ref()) + &words([&self.database]) + &words(&self.key);
-        query(observer, &format!("pv_need getent; pv_field entries; getent{arguments}; pv_field status $?"))
-            .await
+        let arguments =
+            option("-s", self.service.as_ref()) + &words([&self.database]) + &words(&self.key);
+        query(
+            observer,
+            &format!("pv_need getent; pv_field entries; getent{arguments}; pv_field status $?"),
+        )
+        .await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
         let (database, key) = (&self.database, self.key.clone().unwrap_or_default());
         let report = |entries: Json| {
-            Report::new().with("ansible_facts", json!({format!("getent_{database}"): entries}))
+            Report::new().with(
+                "ansible_facts",
+                json!({format!("getent_{database}"): entries}),
+            )
         };
         let missing = format!("`{key}` could not be found in the {database} database");
         match answer.get("status").as_str() {
             "0" => Ok(report(self.entries(&answer.get("entries")).into()).into()),
             "2" if self.fail_key => Err(Error::failed(missing)),
             "2" => Ok(report(json!({key: null})).with("msg", missing).into()),
-            "3" => {
-                Err(Error::failed(format!("the {database} database cannot be listed")).help("give a `key`"))
-            }
-            _ => Err(Error::failed(format!("getent knows no database called `{database}`"))),
+            "3" => Err(
+                Error::failed(format!("the {database} database cannot be listed"))
+                    .help("give a `key`"),
+            ),
+            _ => Err(Error::failed(format!(
+                "getent knows no database called `{database}`"
+            ))),
         }
     }
 }

@@ -10,7 +10,14 @@ use crate::host::system::fstab::unescape;
 
 pub(super) const COLLECTORS: &[Collector] = &[
     Collector {
-        names: &["hardware", "devices", "mounts", "processor", "processor_cores", "processor_count"],
+        names: &[
+            "hardware",
+            "devices",
+            "mounts",
+            "processor",
+            "processor_cores",
+            "processor_count",
+        ],
         minimal: false,
         files: "/proc/cpuinfo /proc/meminfo /proc/uptime /proc/mounts /sys/class/dmi/id/[bcps][hiory]*_* \
                 /sys/block/*/size /sys/block/*/removable /sys/block/*/queue/rotational \
@@ -47,7 +54,10 @@ pub(super) const COLLECTORS: &[Collector] = &[
         files: "/proc/loadavg",
         script: "",
         read: |survey| {
-            let loads = survey.text("/proc/loadavg").split(' ').map(|load| load.parse::<f64>().ok());
+            let loads = survey
+                .text("/proc/loadavg")
+                .split(' ')
+                .map(|load| load.parse::<f64>().ok());
             json!({"loadavg": (["1m", "5m", "15m"].into_iter().zip(loads).collect::<Json>())})
         },
     },
@@ -61,24 +71,43 @@ pub(super) const COLLECTORS: &[Collector] = &[
 ];
 
 fn hardware(survey: &Survey) -> Json {
-    let parts = [processors(survey), memory(survey), firmware(survey), storage(survey)];
+    let parts = [
+        processors(survey),
+        memory(survey),
+        firmware(survey),
+        storage(survey),
+    ];
     Json::Object(parts.into_iter().flat_map(entries).collect())
 }
 
 fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
-    text.lines().filter_map(|line| line.split_once(':')).map(|(key, value)| (key.trim(), value.trim()))
+    text.lines()
+        .filter_map(|line| line.split_once(':'))
+        .map(|(key, value)| (key.trim(), value.trim()))
 }
 
 fn processors(survey: &Survey) -> Json {
     let text = survey.text("/proc/cpuinfo");
-    let values =
-        |name: &'static str| pairs(text).filter(move |(key, _)| *key == name).map(|(_, value)| value);
-    let number = |name| values(name).next().and_then(|value| value.parse::<usize>().ok());
+    let values = |name: &'static str| {
+        pairs(text)
+            .filter(move |(key, _)| *key == name)
+            .map(|(_, value)| value)
+    };
+    let number = |name| {
+        values(name)
+            .next()
+            .and_then(|value| value.parse::<usize>().ok())
+    };
     let threads = values("processor").count();
     let sockets = values("physical id").collect::<BTreeSet<_>>().len();
     let cores = number("cpu cores").unwrap_or(1).max(1);
-    let described = pairs(text).filter(|(key, _)| matches!(*key, "processor" | "vendor_id" | "model name"));
-    let uptime = survey.text("/proc/uptime").split('.').next().and_then(|text| text.parse::<u64>().ok());
+    let described =
+        pairs(text).filter(|(key, _)| matches!(*key, "processor" | "vendor_id" | "model name"));
+    let uptime = survey
+        .text("/proc/uptime")
+        .split('.')
+        .next()
+        .and_then(|text| text.parse::<u64>().ok());
     json!({
         "processor": described.map(|(_, value)| value).collect::<Json>(),
         "processor_count": if sockets == 0 { threads } else { sockets },
@@ -94,9 +123,13 @@ fn processors(survey: &Survey) -> Json {
 fn memory(survey: &Survey) -> Json {
     let megabytes = |name: &str| {
         let value = pairs(survey.text("/proc/meminfo")).find(|(key, _)| *key == name);
-        value.and_then(|(_, value)| value.split(' ').next()?.parse::<i64>().ok()).unwrap_or(0) / 1024
+        value
+            .and_then(|(_, value)| value.split(' ').next()?.parse::<i64>().ok())
+            .unwrap_or(0)
+            / 1024
     };
-    let [total, free, swap, swap_free] = ["MemTotal", "MemFree", "SwapTotal", "SwapFree"].map(megabytes);
+    let [total, free, swap, swap_free] =
+        ["MemTotal", "MemFree", "SwapTotal", "SwapFree"].map(megabytes);
     let reclaimable = free + megabytes("Cached") + megabytes("Buffers");
     json!({
         "memtotal_mb": total,
@@ -112,7 +145,10 @@ fn memory(survey: &Survey) -> Json {
 }
 
 fn dmi<'a>(survey: &'a Survey, name: &str) -> &'a str {
-    survey.file(&format!("/sys/class/dmi/id/{name}")).filter(|value| !value.is_empty()).unwrap_or("NA")
+    survey
+        .file(&format!("/sys/class/dmi/id/{name}"))
+        .filter(|value| !value.is_empty())
+        .unwrap_or("NA")
 }
 
 fn firmware(survey: &Survey) -> Json {
@@ -133,8 +169,15 @@ fn firmware(survey: &Survey) -> Json {
         "35" => "Mini PC",
         _ => "Unknown",
     };
-    let more = [("system_vendor", dmi(survey, "sys_vendor")), ("form_factor", form)];
-    names.split(' ').map(|name| (name, dmi(survey, name))).chain(more).collect()
+    let more = [
+        ("system_vendor", dmi(survey, "sys_vendor")),
+        ("form_factor", form),
+    ];
+    names
+        .split(' ')
+        .map(|name| (name, dmi(survey, name)))
+        .chain(more)
+        .collect()
 }
 
 fn human_size(sectors: i64) -> String {
@@ -164,7 +207,11 @@ fn storage(survey: &Survey) -> Json {
     let listing = survey.answer.get("links");
     let links = disk_links(&listing);
     let linked = |kind: &str, device: &str| -> Vec<&str> {
-        links.iter().filter(|link| link.0 == kind && link.2 == device).map(|link| link.1).collect()
+        links
+            .iter()
+            .filter(|link| link.0 == kind && link.2 == device)
+            .map(|link| link.1)
+            .collect()
     };
     let links_of = |device: &str| json!({"ids": linked("id", device), "labels": linked("label", device), "uuids": linked("uuid", device)});
     let mut devices = Map::new();
@@ -198,16 +245,31 @@ fn storage(survey: &Survey) -> Json {
         });
         devices.insert(name.to_owned(), device);
     }
-    let usages: Vec<_> = survey.answer.fields.all("usage").map(String::from_utf8_lossy).collect();
+    let usages: Vec<_> = survey
+        .answer
+        .fields
+        .all("usage")
+        .map(String::from_utf8_lossy)
+        .collect();
     let mount = |line: &str| {
-        let [device, path, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else { return None };
-        let usage = usages.iter().find_map(|usage| usage.strip_prefix(path)?.strip_prefix(' '))?;
-        let uuid = linked("uuid", device.trim_start_matches("/dev/")).first().copied().unwrap_or("N/A");
+        let [device, path, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let usage = usages
+            .iter()
+            .find_map(|usage| usage.strip_prefix(path)?.strip_prefix(' '))?;
+        let uuid = linked("uuid", device.trim_start_matches("/dev/"))
+            .first()
+            .copied()
+            .unwrap_or("N/A");
         let mut mount = entries(json!({
             "device": unescape(device), "mount": unescape(path), "fstype": kind, "options": options,
             "dump": 0, "passno": 0, "uuid": uuid,
         }));
-        let numbers: Vec<u64> = usage.split_whitespace().filter_map(|word| word.parse().ok()).collect();
+        let numbers: Vec<u64> = usage
+            .split_whitespace()
+            .filter_map(|word| word.parse().ok())
+            .collect();
         if let [size, blocks, free, inodes, free_inodes] = numbers[..] {
             mount.extend(entries(json!({
                 "size_total": blocks.saturating_mul(size), "size_available": free.saturating_mul(size),
@@ -230,7 +292,11 @@ fn virtualization(survey: &Survey) -> Json {
         .or(declared.lines().next())
         .or(observed("/.dockerenv").then_some("docker"))
         .or(observed("/run/.containerenv").then_some("podman"));
-    let maker = format!("{} {}", dmi(survey, "sys_vendor"), dmi(survey, "product_name"));
+    let maker = format!(
+        "{} {}",
+        dmi(survey, "sys_vendor"),
+        dmi(survey, "product_name")
+    );
     let signs = [
         ("QEMU", "kvm"),
         ("KVM", "kvm"),
@@ -243,20 +309,28 @@ fn virtualization(survey: &Survey) -> Json {
         ("VirtualBox", "virtualbox"),
         ("Microsoft Corporation Virtual", "VirtualPC"),
     ];
-    let hypervisor = signs.iter().find(|(sign, _)| maker.contains(sign)).map(|(_, name)| *name);
+    let hypervisor = signs
+        .iter()
+        .find(|(sign, _)| maker.contains(sign))
+        .map(|(_, name)| *name);
     let processor = survey.text("/proc/cpuinfo");
     let hypervisor = hypervisor
         .or(observed("/proc/xen").then_some("xen"))
         .or((processor.contains("QEMU") || processor.contains("Common KVM")).then_some("kvm"));
-    let hosts =
-        observed("/dev/kvm") || survey.text("/proc/modules").lines().any(|line| line.starts_with("kvm "));
+    let hosts = observed("/dev/kvm")
+        || survey
+            .text("/proc/modules")
+            .lines()
+            .any(|line| line.starts_with("kvm "));
     let (kind, role) = match container.or(hypervisor) {
         Some(kind) => (kind, "guest"),
         None if hosts => ("kvm", "host"),
         None => ("NA", "NA"),
     };
-    let guest: BTreeSet<_> =
-        [container, container.and(Some("container")), hypervisor].into_iter().flatten().collect();
+    let guest: BTreeSet<_> = [container, container.and(Some("container")), hypervisor]
+        .into_iter()
+        .flatten()
+        .collect();
     json!({
         "virtualization_type": kind,
         "virtualization_role": role,

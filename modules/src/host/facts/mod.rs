@@ -14,5 +14,9 @@ pub(crate) use distribution::{PACKAGE_MANAGER, SERVICE_MANAGER};
 
 use pvbook_converge::Spec;
 
-pub(crate) static SPECS: &[&Spec] =
-    &[&getent::SPEC, &package_facts::SPEC, &service_facts::SPEC, &setup::SPEC];
+pub(crate) static SPECS: &[&Spec] = &[
+    &getent::SPEC,
+    &package_facts::SPEC,
+    &service_facts::SPEC,
+    &setup::SPEC,
+];

@@ -29,7 +29,8 @@ pub(super) const COLLECTORS: &[Collector] = &[Collector {
 
 fn link(survey: &Survey, name: &str) -> Map {
     let path = |part: &str| format!("/sys/class/net/{name}/{part}");
-    let flags = u32::from_str_radix(survey.text(&path("flags")).trim_start_matches("0x"), 16).unwrap_or(0);
+    let flags =
+        u32::from_str_radix(survey.text(&path("flags")).trim_start_matches("0x"), 16).unwrap_or(0);
     let kind = match survey.text(&path("type")) {
         "1" => "ether",
         "32" => "infiniband",
@@ -45,12 +46,20 @@ fn link(survey: &Survey, name: &str) -> Map {
         "active": survey.text(&path("operstate")) != "down",
         "promisc": flags & 0x100 != 0,
     }));
-    let address = survey.file(&path("address")).filter(|mac| !matches!(*mac, "" | "00:00:00:00:00:00"));
+    let address = survey
+        .file(&path("address"))
+        .filter(|mac| !matches!(*mac, "" | "00:00:00:00:00:00"));
     link.extend(address.map(|mac| ("macaddress".to_owned(), mac.into())));
-    link.extend(survey.number(&path("speed")).map(|speed| ("speed".to_owned(), speed.into())));
+    link.extend(
+        survey
+            .number(&path("speed"))
+            .map(|speed| ("speed".to_owned(), speed.into())),
+    );
     if let Some(stp) = survey.file(&path("bridge/stp_state")) {
         let ports: Json = survey.between(&path("brif/"), "/port_no").collect();
-        link.extend(entries(json!({"type": "bridge", "stp": stp == "1", "interfaces": ports})));
+        link.extend(entries(
+            json!({"type": "bridge", "stp": stp == "1", "interfaces": ports}),
+        ));
     }
     if let Some(members) = survey.file(&path("bonding/slaves")) {
         link.extend(entries(
@@ -66,7 +75,10 @@ fn with_prefix(line: &str, family: &str) -> Option<String> {
     if address.contains('/') {
         return Some(address.to_owned());
     }
-    Some(format!("{address}/{}", after(line, "peer")?.split_once('/')?.1))
+    Some(format!(
+        "{address}/{}",
+        after(line, "peer")?.split_once('/')?.1
+    ))
 }
 
 fn ipv4(line: &str) -> Option<Json> {
@@ -88,11 +100,19 @@ fn ipv6(line: &str) -> Option<Json> {
 }
 
 fn default_route(survey: &Survey, route: &str, addresses: &[Json]) -> Map {
-    let (Some(device), Some(source)) = (after(route, "dev"), after(route, "src")) else { return Map::new() };
-    let found = addresses.iter().find(|address| address["address"] == source).cloned();
+    let (Some(device), Some(source)) = (after(route, "dev"), after(route, "src")) else {
+        return Map::new();
+    };
+    let found = addresses
+        .iter()
+        .find(|address| address["address"] == source)
+        .cloned();
     let mut facts = entries(found.unwrap_or_else(|| json!({"address": source})));
     let link = link(survey, device);
-    facts.extend(link.into_iter().filter(|(key, _)| matches!(key.as_str(), "macaddress" | "mtu" | "type")));
+    facts.extend(
+        link.into_iter()
+            .filter(|(key, _)| matches!(key.as_str(), "macaddress" | "mtu" | "type")),
+    );
     facts.insert("interface".into(), device.into());
     facts.extend(after(route, "via").map(|gateway| ("gateway".to_owned(), gateway.into())));
     if source.contains('.') {
@@ -106,12 +126,18 @@ fn network(survey: &Survey) -> Json {
     let names: Vec<_> = survey.between("/sys/class/net/", "/mtu").collect();
     let mut facts = Map::new();
     for name in &names {
-        let lines = || listing.lines().filter(|line| line.split_whitespace().nth(1) == Some(name));
+        let lines = || {
+            listing
+                .lines()
+                .filter(|line| line.split_whitespace().nth(1) == Some(name))
+        };
         let mut link = link(survey, name);
         let mut four = lines().filter_map(ipv4);
         link.extend(four.next().map(|first| ("ipv4".to_owned(), first)));
-        let lists: [(_, Vec<_>); 2] =
-            [("ipv4_secondaries", four.collect()), ("ipv6", lines().filter_map(ipv6).collect())];
+        let lists: [(_, Vec<_>); 2] = [
+            ("ipv4_secondaries", four.collect()),
+            ("ipv6", lines().filter_map(ipv6).collect()),
+        ];
         link.extend(
             lists
                 .into_iter()
@@ -123,8 +149,11 @@ fn network(survey: &Survey) -> Json {
     let four: Vec<_> = listing.lines().filter_map(ipv4).collect();
     let six: Vec<_> = listing.lines().filter_map(ipv6).collect();
     let outward = |addresses: &[Json]| -> Json {
-        let all = addresses.iter().filter_map(|address| address["address"].as_str());
-        all.filter(|address| !address.starts_with("127.") && *address != "::1").collect()
+        let all = addresses
+            .iter()
+            .filter_map(|address| address["address"].as_str());
+        all.filter(|address| !address.starts_with("127.") && *address != "::1")
+            .collect()
     };
     facts.extend(entries(json!({
         "interfaces": names,

@@ -8,8 +8,13 @@ use crate::host::admin::{Answer, query};
 
 pub(super) static SPEC: Spec = Spec::host::<PackageFacts>("package_facts")
     .read_only()
-    .example("- package_facts:\n- debug:\n    msg: \"{{ ansible_facts.packages.sudo[0].version }}\"\n")
-    .returns(&[("ansible_facts", "`packages`: for each name, a list of its installed versions.")]);
+    .example(
+        "- package_facts:\n- debug:\n    msg: \"{{ ansible_facts.packages.sudo[0].version }}\"\n",
+    )
+    .returns(&[(
+        "ansible_facts",
+        "`packages`: for each name, a list of its installed versions.",
+    )]);
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -59,7 +64,9 @@ fn package(line: &str) -> Option<Json> {
             "arch": Some(arch).filter(|arch| *arch != "(none)"), "source": "rpm",
         }),
         ["apk", whole] => {
-            let [release, version, name] = whole.rsplitn(3, '-').collect::<Vec<_>>()[..] else { return None };
+            let [release, version, name] = whole.rsplitn(3, '-').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             json!({"name": name, "version": version, "release": release, "source": "apk"})
         }
         _ => return None,
@@ -70,12 +77,18 @@ impl Module for PackageFacts {
     type Observed = Answer;
 
     async fn observe(&self, observer: &Observer) -> Result<Answer> {
-        let readers =
-            self.manager.as_deref().unwrap_or(&[Manager::Auto]).iter().map(|manager| match manager {
+        let readers = self
+            .manager
+            .as_deref()
+            .unwrap_or(&[Manager::Auto])
+            .iter()
+            .map(|manager| match manager {
                 Manager::Auto => " $own apt rpm apk",
                 Manager::Apt => " apt",
                 Manager::Apk => " apk",
-                Manager::Rpm | Manager::Dnf | Manager::Dnf5 | Manager::Yum | Manager::Zypper => " rpm",
+                Manager::Rpm | Manager::Dnf | Manager::Dnf5 | Manager::Yum | Manager::Zypper => {
+                    " rpm"
+                }
             });
         let text = format!(
             "{PACKAGE_MANAGER}{READERS}pv_field packages; seen=\n\
@@ -84,7 +97,11 @@ impl Module for PackageFacts {
              l=$(from_$m 2>/dev/null) && [ \"$l\" ] && printf '%s\\n' \"$l\" && {}\n\
              done",
             readers.collect::<String>(),
-            if self.strategy == Strategy::First { "break" } else { "continue" }
+            if self.strategy == Strategy::First {
+                "break"
+            } else {
+                "continue"
+            }
         );
         query(observer, &text).await
     }
@@ -102,6 +119,8 @@ impl Module for PackageFacts {
                 "found no database of packages to read: pvbook knows apt, rpm and apk",
             ));
         }
-        Ok(Report::new().with("ansible_facts", json!({"packages": packages})).into())
+        Ok(Report::new()
+            .with("ansible_facts", json!({"packages": packages}))
+            .into())
     }
 }

@@ -12,12 +12,26 @@ const fn minimal(
     script: &'static str,
     read: fn(&Survey) -> Json,
 ) -> Collector {
-    Collector { names, minimal: true, files, script, read }
+    Collector {
+        names,
+        minimal: true,
+        files,
+        script,
+        read,
+    }
 }
 
 pub(super) const COLLECTORS: &[Collector] = &[
     minimal(
-        &["platform", "architecture", "kernel", "kernel_version", "machine", "machine_id", "system"],
+        &[
+            "platform",
+            "architecture",
+            "kernel",
+            "kernel_version",
+            "machine",
+            "machine_id",
+            "system",
+        ],
         "/etc/machine-id /var/lib/dbus/machine-id /proc/sys/kernel/version",
         r#"set -- $(uname -snrm); pv_field uname "$*"; pv_field bits; getconf LONG_BIT
         set -- $(pv_timed getent hosts "$2"); pv_field names; [ -z "$1" ] || pv_timed getent hosts "$1""#,
@@ -40,7 +54,12 @@ pub(super) const COLLECTORS: &[Collector] = &[
         r#"u=$(id -u); pv_field account; getent passwd "$u" || grep "^[^:]*:[^:]*:$u:" /etc/passwd"#,
         user,
     ),
-    minimal(&["date_time"], "", "pv_field date; date '+%s|%N|%Y|%m|%d|%H|%M|%S|%A|%w|%W|%Z|%z'", date_time),
+    minimal(
+        &["date_time"],
+        "",
+        "pv_field date; date '+%s|%N|%Y|%m|%d|%H|%M|%S|%A|%w|%W|%Z|%z'",
+        date_time,
+    ),
     minimal(&["env"], "", "", environment),
     minimal(&["dns"], "/etc/resolv.conf", "", dns),
     minimal(&["cmdline"], "/proc/cmdline", "", command_line),
@@ -62,7 +81,12 @@ pub(super) const COLLECTORS: &[Collector] = &[
         "",
         selinux,
     ),
-    minimal(&["ssh_pub_keys", "ssh_host_pub_keys"], "/etc/ssh/ssh_host_*_key.pub", "", host_keys),
+    minimal(
+        &["ssh_pub_keys", "ssh_host_pub_keys"],
+        "/etc/ssh/ssh_host_*_key.pub",
+        "",
+        host_keys,
+    ),
     minimal(
         &["local"],
         "",
@@ -80,9 +104,20 @@ fn platform(survey: &Survey) -> Json {
     let word = |index| uname.split(' ').nth(index).unwrap_or_default();
     let (node, machine) = (word(1), word(3));
     let names = survey.answer.get("names");
-    let mut names = names.lines().take(1).flat_map(|line| line.split_whitespace().skip(1));
-    let fqdn = names.clone().find(|name| name.contains('.')).or(names.next()).unwrap_or(node);
-    let architecture = if matches!(machine, "i486" | "i586" | "i686") { "i386" } else { machine };
+    let mut names = names
+        .lines()
+        .take(1)
+        .flat_map(|line| line.split_whitespace().skip(1));
+    let fqdn = names
+        .clone()
+        .find(|name| name.contains('.'))
+        .or(names.next())
+        .unwrap_or(node);
+    let architecture = if matches!(machine, "i486" | "i586" | "i686") {
+        "i386"
+    } else {
+        machine
+    };
     let bits = Some(survey.answer.get("bits")).filter(|bits| !bits.is_empty());
     let bits = bits.unwrap_or_else(|| if machine.contains("64") { "64" } else { "32" }.to_owned());
     let mut facts = entries(json!({
@@ -98,9 +133,15 @@ fn platform(survey: &Survey) -> Json {
         "userspace_bits": bits,
     }));
     if matches!(architecture, "x86_64" | "i386") {
-        facts.insert("userspace_architecture".into(), if bits == "64" { "x86_64" } else { "i386" }.into());
+        facts.insert(
+            "userspace_architecture".into(),
+            if bits == "64" { "x86_64" } else { "i386" }.into(),
+        );
     }
-    if let Some(id) = survey.file("/var/lib/dbus/machine-id").or(survey.file("/etc/machine-id")) {
+    if let Some(id) = survey
+        .file("/var/lib/dbus/machine-id")
+        .or(survey.file("/etc/machine-id"))
+    {
         facts.insert("machine_id".into(), id.into());
     }
     facts.into()
@@ -108,10 +149,18 @@ fn platform(survey: &Survey) -> Json {
 
 fn user(survey: &Survey) -> Json {
     let account = survey.answer.get("account");
-    let field = |index| account.lines().next().and_then(|line| line.split(':').nth(index));
+    let field = |index| {
+        account
+            .lines()
+            .next()
+            .and_then(|line| line.split(':').nth(index))
+    };
     let number = |text: Option<&str>| text.and_then(|text| text.parse::<u64>().ok());
     let id = |kind, index| {
-        let line = survey.text("/proc/self/status").lines().find_map(|line| line.strip_prefix(kind));
+        let line = survey
+            .text("/proc/self/status")
+            .lines()
+            .find_map(|line| line.strip_prefix(kind));
         number(line.and_then(|line| line.split_whitespace().nth(index)))
     };
     json!({
@@ -131,15 +180,36 @@ fn user(survey: &Survey) -> Json {
 fn date_time(survey: &Survey) -> Json {
     let date = survey.answer.get("date");
     let parts: Vec<_> = date.split('|').collect();
-    let [epoch, nanos, year, month, day, hour, minute, second, weekday, number, week, zone, offset] =
-        parts[..]
+    let [
+        epoch,
+        nanos,
+        year,
+        month,
+        day,
+        hour,
+        minute,
+        second,
+        weekday,
+        number,
+        week,
+        zone,
+        offset,
+    ] = parts[..]
     else {
         return json!({});
     };
     // BusyBox may be built without %N.
-    let micros = nanos.get(..6).filter(|digits| digits.parse::<u32>().is_ok()).unwrap_or("000000");
-    let instant = epoch.parse().ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
-    let utc = instant.map(|instant| instant.strftime("%Y-%m-%dT%H:%M:%S").to_string()).unwrap_or_default();
+    let micros = nanos
+        .get(..6)
+        .filter(|digits| digits.parse::<u32>().is_ok())
+        .unwrap_or("000000");
+    let instant = epoch
+        .parse()
+        .ok()
+        .and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+    let utc = instant
+        .map(|instant| instant.strftime("%Y-%m-%dT%H:%M:%S").to_string())
+        .unwrap_or_default();
     let basic = format!("{year}{month}{day}T{hour}{minute}{second}");
     json!({"date_time": {
         "year": year, "month": month, "day": day, "hour": hour, "minute": minute, "second": second,
@@ -172,9 +242,10 @@ fn dns(survey: &Survey) -> Json {
             }
             Some("domain") => drop(dns.insert("domain".into(), words.next().into())),
             Some(list @ ("search" | "sortlist")) => drop(dns.insert(list.into(), words.collect())),
-            Some("options") => {
-                drop(dns.insert("options".into(), words.map(|word| pair(word, ':')).collect()))
-            }
+            Some("options") => drop(dns.insert(
+                "options".into(),
+                words.map(|word| pair(word, ':')).collect(),
+            )),
             _ => {}
         }
     }
@@ -183,11 +254,17 @@ fn dns(survey: &Survey) -> Json {
 
 /// A word without a value is a flag.
 fn pair(word: &str, separator: char) -> (&str, Json) {
-    word.split_once(separator).map_or((word, true.into()), |(name, value)| (name, value.into()))
+    word.split_once(separator)
+        .map_or((word, true.into()), |(name, value)| (name, value.into()))
 }
 
 fn command_line(survey: &Survey) -> Json {
-    let pairs = || survey.text("/proc/cmdline").split_whitespace().map(|word| pair(word, '='));
+    let pairs = || {
+        survey
+            .text("/proc/cmdline")
+            .split_whitespace()
+            .map(|word| pair(word, '='))
+    };
     let mut all = Map::new();
     for (name, value) in pairs() {
         match all.get_mut(name) {
@@ -215,8 +292,13 @@ fn selinux(survey: &Survey) -> Json {
 fn host_keys(survey: &Survey) -> Json {
     let mut facts = Map::new();
     for kind in survey.between("/etc/ssh/ssh_host_", "_key.pub") {
-        let mut words = survey.text(&format!("/etc/ssh/ssh_host_{kind}_key.pub")).split_whitespace();
-        facts.insert(format!("ssh_host_key_{kind}_public_keytype"), words.next().into());
+        let mut words = survey
+            .text(&format!("/etc/ssh/ssh_host_{kind}_key.pub"))
+            .split_whitespace();
+        facts.insert(
+            format!("ssh_host_key_{kind}_public_keytype"),
+            words.next().into(),
+        );
         facts.insert(format!("ssh_host_key_{kind}_public"), words.next().into());
     }
     facts.into()
@@ -225,13 +307,21 @@ fn host_keys(survey: &Survey) -> Json {
 /// `ansible_local`, and a warning for each file that gave nothing.
 pub(super) fn local_facts(survey: &Survey) -> (Map, Vec<String>) {
     let (mut facts, mut warnings) = (Map::new(), Vec::new());
-    for field in survey.answer.fields.all("local").map(String::from_utf8_lossy) {
-        let [status, file, text] = field.splitn(3, '/').collect::<Vec<_>>()[..] else { continue };
+    for field in survey
+        .answer
+        .fields
+        .all("local")
+        .map(String::from_utf8_lossy)
+    {
+        let [status, file, text] = field.splitn(3, '/').collect::<Vec<_>>()[..] else {
+            continue;
+        };
         let text = &normalized(text.as_bytes());
         let value = match status {
-            "0" => {
-                serde_json::from_str(text).ok().or_else(|| ini(text)).ok_or("is neither JSON nor INI".into())
-            }
+            "0" => serde_json::from_str(text)
+                .ok()
+                .or_else(|| ini(text))
+                .ok_or("is neither JSON nor INI".into()),
             _ => Err(format!("ended with status {status}")),
         };
         let value = value.unwrap_or_else(|problem: String| {
@@ -245,8 +335,15 @@ pub(super) fn local_facts(survey: &Survey) -> (Map, Vec<String>) {
 
 fn ini(text: &str) -> Option<Json> {
     let (mut sections, mut current) = (Map::new(), None);
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with(['#', ';'])) {
-        if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+    for line in text
+        .lines()
+        .map(str::trim)
+        .filter(|line| !line.is_empty() && !line.starts_with(['#', ';']))
+    {
+        if let Some(name) = line
+            .strip_prefix('[')
+            .and_then(|rest| rest.strip_suffix(']'))
+        {
             sections.entry(name).or_insert(json!({}));
             current = Some(name);
         } else {

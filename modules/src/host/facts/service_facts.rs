@@ -57,32 +57,70 @@ impl Module for ServiceFacts {
         for row in rows(&sysv) {
             if let ["[", sign @ ("+" | "-"), "]", name] = row[..] {
                 let state = if sign == "+" { "running" } else { "stopped" };
-                services.insert(name, Service { name, state, status: None, source: "sysv" });
+                services.insert(
+                    name,
+                    Service {
+                        name,
+                        state,
+                        status: None,
+                        source: "sysv",
+                    },
+                );
             }
         }
         for row in rows(&openrc) {
             if let [name, "[", state, ..] = row[..] {
                 let boots = rows(&levels).any(|row| row.first() == Some(&name) && row.len() > 2);
                 let status = Some(if boots { "enabled" } else { "disabled" });
-                services.insert(name, Service { name, state, status, source: "openrc" });
+                services.insert(
+                    name,
+                    Service {
+                        name,
+                        state,
+                        status,
+                        source: "openrc",
+                    },
+                );
             }
         }
         let is_bad = |word: &&str| matches!(*word, "not-found" | "masked" | "failed");
         for row in rows(&units) {
             if let [name, load, active, detail, ..] = row[..] {
-                let state = if detail == "running" { "running" } else { "stopped" };
+                let state = if detail == "running" {
+                    "running"
+                } else {
+                    "stopped"
+                };
                 let status = [load, active].into_iter().find(is_bad).or(Some(active));
-                services.insert(name, Service { name, state, status, source: "systemd" });
+                services.insert(
+                    name,
+                    Service {
+                        name,
+                        state,
+                        status,
+                        source: "systemd",
+                    },
+                );
             }
         }
         for row in rows(&files) {
             if let [name, status, ..] = row[..] {
-                let state = if name.contains("@.") { "unknown" } else { "inactive" };
-                let service =
-                    services.entry(name).or_insert(Service { name, state, status: None, source: "systemd" });
+                let state = if name.contains("@.") {
+                    "unknown"
+                } else {
+                    "inactive"
+                };
+                let service = services.entry(name).or_insert(Service {
+                    name,
+                    state,
+                    status: None,
+                    source: "systemd",
+                });
                 service.status = service.status.filter(is_bad).or(Some(status));
             }
         }
-        Ok(Report::new().with("ansible_facts", json!({"services": services})).into())
+        Ok(Report::new()
+            .with("ansible_facts", json!({"services": services}))
+            .into())
     }
 }

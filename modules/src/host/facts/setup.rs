@@ -10,9 +10,15 @@ use crate::host::files::{Fields, expand_path};
 pub(super) static SPEC: Spec = Spec::host::<Setup>("setup")
     .aliases(&["gather_facts"])
     .read_only()
-    .refuses(&[("parallel", "all facts come in one round trip, so leave it out")])
+    .refuses(&[(
+        "parallel",
+        "all facts come in one round trip, so leave it out",
+    )])
     .example("- setup:\n    gather_subset: ['!all', network]\n    filter: ansible_default_ipv4\n")
-    .returns(&[("ansible_facts", "The facts, which also become variables of the host.")]);
+    .returns(&[(
+        "ansible_facts",
+        "The facts, which also become variables of the host.",
+    )]);
 
 /// Gathers facts about the target: its distribution, network, hardware, user and time.
 #[derive(Deserialize, JsonSchema)]
@@ -30,8 +36,12 @@ struct Setup {
     fact_path: Option<String>,
 }
 
-static COLLECTORS: &[&[Collector]] =
-    &[distribution::COLLECTORS, platform::COLLECTORS, hardware::COLLECTORS, network::COLLECTORS];
+static COLLECTORS: &[&[Collector]] = &[
+    distribution::COLLECTORS,
+    platform::COLLECTORS,
+    hardware::COLLECTORS,
+    network::COLLECTORS,
+];
 
 /// Ansible's subsets that give nothing here. Leaving one out is fine; asking for it earns a warning.
 const UNGATHERED: &[&str] = &[
@@ -54,13 +64,22 @@ fn collectors() -> impl Iterator<Item = &'static Collector> {
 
 impl Setup {
     fn subsets(&self) -> Vec<&str> {
-        self.gather_subset.as_ref().map_or(vec!["all"], |list| list.iter().map(|name| name.trim()).collect())
+        self.gather_subset.as_ref().map_or(vec!["all"], |list| {
+            list.iter().map(|name| name.trim()).collect()
+        })
     }
 
     fn chosen(&self) -> impl Iterator<Item = &'static Collector> {
         let subsets = self.subsets();
-        let asked: Vec<_> = subsets.iter().copied().filter(|name| !name.starts_with('!')).collect();
-        let left_out: Vec<_> = subsets.iter().filter_map(|name| name.strip_prefix('!')).collect();
+        let asked: Vec<_> = subsets
+            .iter()
+            .copied()
+            .filter(|name| !name.starts_with('!'))
+            .collect();
+        let left_out: Vec<_> = subsets
+            .iter()
+            .filter_map(|name| name.strip_prefix('!'))
+            .collect();
         collectors().filter(move |collector| {
             let named = |list: &[&str]| collector.names.iter().any(|name| list.contains(name));
             let by_default = if collector.minimal {
@@ -73,8 +92,10 @@ impl Setup {
     }
 
     fn patterns(&self) -> Result<Vec<glob::Pattern>> {
-        let spellings =
-            self.filter.iter().flat_map(|pattern| [pattern.clone(), format!("ansible_{pattern}")]);
+        let spellings = self
+            .filter
+            .iter()
+            .flat_map(|pattern| [pattern.clone(), format!("ansible_{pattern}")]);
         let compile = |pattern: String| {
             glob::Pattern::new(&pattern)
                 .map_err(|error| Error::invalid(format!("bad filter {pattern:?}: {error}")))
@@ -88,16 +109,25 @@ impl Module for Setup {
 
     fn check(&self) -> Result<()> {
         let known = || {
-            let names = collectors().flat_map(|collector| collector.names).chain(UNGATHERED);
+            let names = collectors()
+                .flat_map(|collector| collector.names)
+                .chain(UNGATHERED);
             names.copied().chain(["all", "min"])
         };
-        for name in self.subsets().into_iter().map(|name| name.trim_start_matches('!')) {
+        for name in self
+            .subsets()
+            .into_iter()
+            .map(|name| name.trim_start_matches('!'))
+        {
             if !known().any(|subset| subset == name) {
                 let help = closest(name, known()).map_or_else(
                     || "the main ones are all, min, network, hardware and virtual".to_owned(),
                     |subset| format!("did you mean `{subset}`?"),
                 );
-                return Err(Error::invalid(format!("there is no subset of facts called `{name}`")).help(help));
+                return Err(
+                    Error::invalid(format!("there is no subset of facts called `{name}`"))
+                        .help(help),
+                );
             }
         }
         self.patterns().map(drop)
@@ -105,8 +135,10 @@ impl Module for Setup {
 
     async fn observe(&self, observer: &Observer) -> Result<Survey> {
         // A file that was read twice would have its lines twice.
-        let mut files: Vec<_> =
-            self.chosen().flat_map(|collector| collector.files.split_whitespace()).collect();
+        let mut files: Vec<_> = self
+            .chosen()
+            .flat_map(|collector| collector.files.split_whitespace())
+            .collect();
         files.sort_unstable();
         files.dedup();
         let text = format!(
@@ -116,25 +148,39 @@ impl Module for Setup {
             expand_path(self.fact_path.as_deref().unwrap_or("/etc/ansible/facts.d")),
             self.gather_timeout.unwrap_or(10),
             files.join(" "),
-            self.chosen().flat_map(|collector| [collector.script, "\n"]).collect::<String>(),
+            self.chosen()
+                .flat_map(|collector| [collector.script, "\n"])
+                .collect::<String>(),
         );
         // The environment is noted before anything is added to it.
-        let script =
-            script(&text).preceded_by("pv_field env; cat /proc/self/environ 2>/dev/null").followed_by("true");
-        Ok(Survey::new(Answer::new(observer, Fields::read(observer, script).await?)))
+        let script = script(&text)
+            .preceded_by("pv_field env; cat /proc/self/environ 2>/dev/null")
+            .followed_by("true");
+        Ok(Survey::new(Answer::new(
+            observer,
+            Fields::read(observer, script).await?,
+        )))
     }
 
     fn plan(&self, survey: Survey) -> Result<Plan> {
         let mut facts = Map::new();
-        for (name, value) in self.chosen().flat_map(|collector| entries((collector.read)(&survey))) {
+        for (name, value) in self
+            .chosen()
+            .flat_map(|collector| entries((collector.read)(&survey)))
+        {
             facts.insert(format!("ansible_{name}"), value);
         }
         facts.sort_keys();
         facts.insert("gather_subset".into(), self.subsets().into());
         facts.insert("module_setup".into(), true.into());
         let patterns = self.patterns()?;
-        facts.retain(|name, _| patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(name)));
-        let ungathered = self.subsets().into_iter().filter(|name| UNGATHERED.contains(name));
+        facts.retain(|name, _| {
+            patterns.is_empty() || patterns.iter().any(|pattern| pattern.matches(name))
+        });
+        let ungathered = self
+            .subsets()
+            .into_iter()
+            .filter(|name| UNGATHERED.contains(name));
         Ok(Report::new()
             .with("ansible_facts", Json::Object(facts))
             .warn_all(ungathered.map(|name| format!("pvbook does not gather the `{name}` facts")))

@@ -28,8 +28,15 @@ pub(super) struct Survey {
 impl Survey {
     pub fn new(answer: Answer) -> Self {
         let mut files = BTreeMap::<String, String>::new();
-        for (path, line) in answer.get("files").lines().filter_map(|line| line.split_once(':')) {
-            files.entry(path.to_owned()).or_default().extend([line, "\n"]);
+        for (path, line) in answer
+            .get("files")
+            .lines()
+            .filter_map(|line| line.split_once(':'))
+        {
+            files
+                .entry(path.to_owned())
+                .or_default()
+                .extend([line, "\n"]);
         }
         Self { answer, files }
     }
@@ -47,15 +54,25 @@ impl Survey {
     }
 
     /// What stands between `prefix` and `suffix` in the paths that were read.
-    pub fn between<'a>(&'a self, prefix: &'a str, suffix: &'a str) -> impl Iterator<Item = &'a str> {
-        let from =
-            self.files.range(prefix.to_owned()..).map_while(move |(path, _)| path.strip_prefix(prefix));
-        from.filter_map(move |rest| rest.strip_suffix(suffix)).filter(|name| !name.contains('/'))
+    pub fn between<'a>(
+        &'a self,
+        prefix: &'a str,
+        suffix: &'a str,
+    ) -> impl Iterator<Item = &'a str> {
+        let from = self
+            .files
+            .range(prefix.to_owned()..)
+            .map_while(move |(path, _)| path.strip_prefix(prefix));
+        from.filter_map(move |rest| rest.strip_suffix(suffix))
+            .filter(|name| !name.contains('/'))
     }
 
     /// A value in a file of `NAME=value` lines.
     pub fn setting(&self, path: &str, name: &str) -> Option<&str> {
-        let value = self.text(path).lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('='))?;
+        let value = self
+            .text(path)
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))?;
         Some(value.trim().trim_matches(['"', '\''])).filter(|value| !value.is_empty())
     }
 }
@@ -70,5 +87,7 @@ pub(super) fn entries(value: Json) -> Map {
 
 /// The word that follows `key`.
 pub(super) fn after<'a>(line: &'a str, key: &str) -> Option<&'a str> {
-    line.split_whitespace().skip_while(|word| *word != key).nth(1)
+    line.split_whitespace()
+        .skip_while(|word| *word != key)
+        .nth(1)
 }

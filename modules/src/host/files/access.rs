@@ -38,14 +38,19 @@ pub(crate) struct Adjustment {
 
 impl Adjustment {
     pub fn script(&self, path_word: &str) -> String {
-        self.commands.iter().map(|command| format!("{command} {path_word} || exit\n")).collect()
+        self.commands
+            .iter()
+            .map(|command| format!("{command} {path_word} || exit\n"))
+            .collect()
     }
 }
 
 impl Access {
     pub fn check(&self) -> Result<()> {
         self.context.check()?;
-        self.mode.as_ref().map_or(Ok(()), |mode| mode.resolve(0, false, 0).map(drop))
+        self.mode
+            .as_ref()
+            .map_or(Ok(()), |mode| mode.resolve(0, false, 0).map(drop))
     }
 
     /// What an existing entry needs.
@@ -53,12 +58,21 @@ impl Access {
         let mut adjustment = Adjustment::default();
         let mut add = |command: String, what: &str, before: String, after: String| {
             adjustment.commands.push(command);
-            adjustment.diffs.push(Diff::value(format!("{path} {what}"), Some(before), Some(after)));
+            adjustment.diffs.push(Diff::value(
+                format!("{path} {what}"),
+                Some(before),
+                Some(after),
+            ));
         };
         if let Some((current, options)) = entry.context.as_ref().zip(self.context.options()) {
             let wanted = self.context.over(current);
             if wanted != *current {
-                add(format!("chcon -h {options}"), "secontext", current.clone(), wanted);
+                add(
+                    format!("chcon -h {options}"),
+                    "secontext",
+                    current.clone(),
+                    wanted,
+                );
             }
         }
         let mut given_away = false;
@@ -66,17 +80,28 @@ impl Access {
             ("chown", "owner", &self.owner, entry.owner_name(), entry.uid),
             ("chgrp", "group", &self.group, entry.group_name(), entry.gid),
         ] {
-            if let Some(wanted) =
-                wanted.as_ref().filter(|wanted| **wanted != name && wanted.parse() != Ok(id))
+            if let Some(wanted) = wanted
+                .as_ref()
+                .filter(|wanted| **wanted != name && wanted.parse() != Ok(id))
             {
-                add(format!("{program} -h -- {}", quote(wanted)), what, name, wanted.clone());
+                add(
+                    format!("{program} -h -- {}", quote(wanted)),
+                    what,
+                    name,
+                    wanted.clone(),
+                );
                 given_away = true;
             }
         }
         if let Some(mode) = self.mode.as_ref().filter(|_| entry.kind() != Kind::Link) {
             let bits = mode.resolve(entry.mode(), entry.is_directory(), umask)?;
             if bits != entry.mode() {
-                add(chmod(bits), "mode", format!("{:04o}", entry.mode()), format!("{bits:04o}"));
+                add(
+                    chmod(bits),
+                    "mode",
+                    format!("{:04o}", entry.mode()),
+                    format!("{bits:04o}"),
+                );
             } else if given_away && bits & 0o6000 != 0 {
                 // A change of owner clears the set-id bits.
                 adjustment.commands.push(chmod(bits));
@@ -90,14 +115,25 @@ impl Access {
         let mut commands = Vec::new();
         let relabel = |options| format!("[ -z \"$pv_selinux\" ] || chcon -h {options}");
         commands.extend(self.context.options().map(relabel));
-        commands.extend(self.owner.iter().map(|owner| format!("chown -h -- {}", quote(owner))));
-        commands.extend(self.group.iter().map(|group| format!("chgrp -h -- {}", quote(group))));
+        commands.extend(
+            self.owner
+                .iter()
+                .map(|owner| format!("chown -h -- {}", quote(owner))),
+        );
+        commands.extend(
+            self.group
+                .iter()
+                .map(|group| format!("chgrp -h -- {}", quote(group))),
+        );
         if let Some(mode) = self.mode.as_ref().filter(|_| kind != Kind::Link) {
             let is_directory = kind == Kind::Directory;
             let initial = if is_directory { 0o777 } else { 0o666 } & !umask;
             commands.push(chmod(mode.resolve(initial, is_directory, umask)?));
         }
-        Ok(Adjustment { commands, diffs: Vec::new() })
+        Ok(Adjustment {
+            commands,
+            diffs: Vec::new(),
+        })
     }
 
     /// Shell text that makes a directory and its missing parents, giving each new one this access.

@@ -99,10 +99,11 @@ fn unquote(text: &str) -> Option<(Vec<u8>, &str)> {
         let byte = match characters.next()? {
             '"' => return Some((bytes, characters.as_str())),
             '\\' => match characters.next()? {
-                digit @ '0'..='3' => {
-                    u8::from_str_radix(&String::from_iter([digit, characters.next()?, characters.next()?]), 8)
-                        .ok()?
-                }
+                digit @ '0'..='3' => u8::from_str_radix(
+                    &String::from_iter([digit, characters.next()?, characters.next()?]),
+                    8,
+                )
+                .ok()?,
                 'n' => b'\n',
                 't' => b'\t',
                 plain @ ('"' | '\\' | '?') => u8::try_from(plain).ok()?,
@@ -122,7 +123,10 @@ fn id_pair(text: &str) -> (Option<u64>, Option<u64>) {
 impl Contents {
     /// `None` if the fields hold a listing that does not settle what unpacking would make.
     pub fn read(fields: &Fields, extractor: &Extractor) -> Result<Option<Self>> {
-        let mut contents = Self { sum: fields.text("sum").unwrap_or_default(), ..Self::default() };
+        let mut contents = Self {
+            sum: fields.text("sum").unwrap_or_default(),
+            ..Self::default()
+        };
         let understood = if let Some(listing) = fields.text("tar_listing") {
             contents.read_tar(&listing, fields, extractor)
         } else if let Some(listing) = fields.text("zip_listing") {
@@ -131,7 +135,9 @@ impl Contents {
             contents.read_scratch_copy(fields, extractor)?;
             return Ok(Some(contents));
         };
-        Ok(understood.and_then(|()| contents.add_parents(extractor)).map(|()| contents))
+        Ok(understood
+            .and_then(|()| contents.add_parents(extractor))
+            .map(|()| contents))
     }
 
     fn read_scratch_copy(&mut self, fields: &Fields, extractor: &Extractor) -> Result<()> {
@@ -164,19 +170,25 @@ impl Contents {
         if path == b"." {
             self.has_top = true;
         } else {
-            self.members.push(Listed { path: path.clone(), entry });
+            self.members.push(Listed {
+                path: path.clone(),
+                entry,
+            });
         }
         Some(path)
     }
 
     /// A line reads `-rw-r--r-- root/root 2 2024-01-31 23:59 "name"`, and a link's adds what it leads to.
     fn read_tar(&mut self, listing: &str, fields: &Fields, extractor: &Extractor) -> Option<()> {
-        let (ids, numeric_ids) =
-            (fields.text("ids").unwrap_or_default(), fields.text("numeric_ids").unwrap_or_default());
+        let (ids, numeric_ids) = (
+            fields.text("ids").unwrap_or_default(),
+            fields.text("numeric_ids").unwrap_or_default(),
+        );
         let mut numeric_ids = numeric_ids.lines();
         for line in listing.lines() {
             let mut words = line.split_whitespace();
-            let (letters, owners, size) = (words.next()?, words.next()?, words.next()?.parse().ok()?);
+            let (letters, owners, size) =
+                (words.next()?, words.next()?, words.next()?.parse().ok()?);
             let (name, rest) = unquote(line)?;
             let kind = match letters.chars().next()? {
                 '-' | 'h' => Kind::File,
@@ -184,12 +196,18 @@ impl Contents {
                 'l' => Kind::Link,
                 _ => return None,
             };
-            let allowed = if extractor.uid == 0 { 0o7777 } else { 0o777 & !extractor.umask };
+            let allowed = if extractor.uid == 0 {
+                0o7777
+            } else {
+                0o777 & !extractor.umask
+            };
             let mut entry = Entry::new(kind, permissions(letters)? & allowed);
             (entry.size, entry.uid, entry.gid) = (size, extractor.uid, UNKNOWN_ID);
             if extractor.restores_owners {
-                let by_name =
-                    id_pair(ids.lines().find_map(|line| line.strip_prefix(owners)?.strip_prefix(' '))?);
+                let by_name = id_pair(
+                    ids.lines()
+                        .find_map(|line| line.strip_prefix(owners)?.strip_prefix(' '))?,
+                );
                 let by_number = id_pair(numeric_ids.next().unwrap_or_default());
                 (entry.uid, entry.gid) = (by_name.0.or(by_number.0)?, by_name.1.or(by_number.1)?);
             }
@@ -209,13 +227,19 @@ impl Contents {
     fn read_zip(&mut self, listing: &str, extractor: &Extractor) -> Option<()> {
         for line in listing.lines() {
             let words: Vec<_> = line.split_whitespace().take(7).collect();
-            let [letters, _, system, size, _, _, time] = words[..] else { return None };
+            let [letters, _, system, size, _, _, time] = words[..] else {
+                return None;
+            };
             let name = line.split_once(time)?.1.strip_prefix(' ')?;
             // unzip lists some characters in one way and writes them in another.
             if !name.is_ascii() || name.contains(['^', '?', '\\', '#', ';']) {
                 return None;
             }
-            let kind = if name.ends_with('/') { Kind::Directory } else { Kind::File };
+            let kind = if name.ends_with('/') {
+                Kind::Directory
+            } else {
+                Kind::File
+            };
             let bits = match (system, kind) {
                 (_, Kind::File) if !letters.starts_with('-') => return None,
                 ("unx", _) => permissions(letters)? & 0o777,
@@ -239,17 +263,29 @@ impl Contents {
     /// Adds the directories that the archive only implies. `None` if it has a name twice, as the sum then
     /// covers content that unpacking overwrites.
     fn add_parents(&mut self, extractor: &Extractor) -> Option<()> {
-        let paths: Vec<_> = self.members.iter().map(|member| member.path.clone()).collect();
+        let paths: Vec<_> = self
+            .members
+            .iter()
+            .map(|member| member.path.clone())
+            .collect();
         let mut known: HashSet<&[u8]> = paths.iter().map(Vec::as_slice).collect();
         if known.len() != paths.len() {
             return None;
         }
         for path in &paths {
-            for (end, _) in path.iter().enumerate().skip(2).filter(|(_, byte)| **byte == b'/') {
+            for (end, _) in path
+                .iter()
+                .enumerate()
+                .skip(2)
+                .filter(|(_, byte)| **byte == b'/')
+            {
                 if known.insert(&path[..end]) {
                     let mut entry = Entry::new(Kind::Directory, 0o777 & !extractor.umask);
                     (entry.uid, entry.gid) = (extractor.uid, UNKNOWN_ID);
-                    self.members.push(Listed { path: path[..end].to_vec(), entry });
+                    self.members.push(Listed {
+                        path: path[..end].to_vec(),
+                        entry,
+                    });
                     self.any_mode.insert(path[..end].to_vec());
                 }
             }

@@ -55,7 +55,10 @@ struct BlockInFile {
 
 impl BlockInFile {
     fn marker(&self, mark: &Option<String>, default: &str) -> String {
-        let marker = self.marker.as_deref().unwrap_or("# {mark} ANSIBLE MANAGED BLOCK");
+        let marker = self
+            .marker
+            .as_deref()
+            .unwrap_or("# {mark} ANSIBLE MANAGED BLOCK");
         marker.replace("{mark}", mark.as_deref().unwrap_or(default)) + "\n"
     }
 
@@ -70,8 +73,15 @@ impl BlockInFile {
         let mut line = None;
         if is_multiline(source) {
             let text = lines.concat();
-            if let Some(found) = Pattern::whole(source, "")?.search(&text)?.and_then(|found| found.get(0)) {
-                line = Some(text[..if after { found.end() } else { found.start() }].matches('\n').count());
+            if let Some(found) = Pattern::whole(source, "")?
+                .search(&text)?
+                .and_then(|found| found.get(0))
+            {
+                line = Some(
+                    text[..if after { found.end() } else { found.start() }]
+                        .matches('\n')
+                        .count(),
+                );
             }
         } else {
             let pattern = Pattern::line(source)?;
@@ -79,7 +89,9 @@ impl BlockInFile {
                 line = pattern.is_match(text)?.then_some(index).or(line);
             }
         }
-        Ok(line.map_or(lines.len(), |line| (line + usize::from(after)).min(lines.len())))
+        Ok(line.map_or(lines.len(), |line| {
+            (line + usize::from(after)).min(lines.len())
+        }))
     }
 }
 
@@ -106,7 +118,9 @@ impl Module for BlockInFile {
 
     fn check(&self) -> Result<()> {
         if self.insertafter.is_some() && self.insertbefore.is_some() {
-            return Err(Error::invalid("insertafter and insertbefore exclude each other"));
+            return Err(Error::invalid(
+                "insertafter and insertbefore exclude each other",
+            ));
         }
         self.saving.writing().check()
     }
@@ -118,7 +132,8 @@ impl Module for BlockInFile {
     }
 
     fn plan(&self, (file, withheld): Self::Observed) -> Result<Plan> {
-        let mut expressions = Vec::from_iter(self.insertafter.as_deref().or(self.insertbefore.as_deref()));
+        let mut expressions =
+            Vec::from_iter(self.insertafter.as_deref().or(self.insertbefore.as_deref()));
         // A block with carriage returns of its own is written as it is given.
         expressions.extend(
             [&self.block]
@@ -131,9 +146,14 @@ impl Module for BlockInFile {
         let mut lines = saved.whole_lines();
         let present = self.state == Presence::Present;
         if !present && !file.exists() {
-            return Ok(Report::new().with("msg", format!("File {} not present", file.path)).into());
+            return Ok(Report::new()
+                .with("msg", format!("File {} not present", file.path))
+                .into());
         }
-        let (begin, end) = (self.marker(&self.marker_begin, "BEGIN"), self.marker(&self.marker_end, "END"));
+        let (begin, end) = (
+            self.marker(&self.marker_begin, "BEGIN"),
+            self.marker(&self.marker_end, "END"),
+        );
         let mut at = match find_block(&lines, &begin, &end) {
             Some(block) => {
                 let first = *block.start();
@@ -158,7 +178,14 @@ impl Module for BlockInFile {
         }
         lines.splice(at..at, block);
         let content = saved.with_whole_lines(&lines.concat())?;
-        let edit = file.edit(&content, Writing { parents: true, withheld, ..self.saving.writing() })?;
+        let edit = file.edit(
+            &content,
+            Writing {
+                parents: true,
+                withheld,
+                ..self.saving.writing()
+            },
+        )?;
         let message = match &edit {
             None => "",
             Some(_) if !file.exists() => "File created",

@@ -29,16 +29,23 @@ impl Context {
     }
 
     pub(super) fn check(&self) -> Result<()> {
-        match self.parts().into_iter().find(|(_, _, wanted)| *wanted == Some("_default")) {
-            Some((name, ..)) => Err(Error::invalid(format!("`{name}: _default` is not implemented"))
-                .help("a new file gets the policy's context anyway; for an old one, run restorecon")),
+        match self
+            .parts()
+            .into_iter()
+            .find(|(_, _, wanted)| *wanted == Some("_default"))
+        {
+            Some((name, ..)) => Err(Error::invalid(format!(
+                "`{name}: _default` is not implemented"
+            ))
+            .help("a new file gets the policy's context anyway; for an old one, run restorecon")),
             None => Ok(()),
         }
     }
 
     /// The options that have `chcon` set the given parts, if there are any.
     pub(super) fn options(&self) -> Option<String> {
-        let option = |(_, flag, wanted): (_, _, Option<&str>)| Some(format!("{flag} {}", quote(wanted?)));
+        let option =
+            |(_, flag, wanted): (_, _, Option<&str>)| Some(format!("{flag} {}", quote(wanted?)));
         let options: Vec<_> = self.parts().into_iter().filter_map(option).collect();
         (!options.is_empty()).then(|| options.join(" "))
     }

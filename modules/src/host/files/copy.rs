@@ -11,7 +11,10 @@ use super::{File, Mode, Probe, python_json};
 use crate::arguments::yes;
 
 pub(super) const RETURNS: &[(&str, &str)] = &[
-    ("dest", "The file's path, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`."),
+    (
+        "dest",
+        "The file's path, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`.",
+    ),
     ("checksum", "The content's SHA-1."),
     ("md5sum", "The MD5 of a small file that was written."),
     ("backup_file", "The backup's path."),
@@ -59,10 +62,15 @@ impl Module for Copy {
         let problem = match (self.src.as_deref(), &self.content) {
             (None | Some(""), None) => "src (or content) is required",
             (Some(_), Some(_)) => "src and content are mutually exclusive",
-            (None, Some(_)) if self.placement.dest.ends_with('/') => "can not use content with a dir as dest",
+            (None, Some(_)) if self.placement.dest.ends_with('/') => {
+                "can not use content with a dir as dest"
+            }
             (None, Some(_)) if self.placement.preserves_mode() => "mode: preserve needs a src",
             _ => {
-                self.directory_mode.as_ref().map(|mode| mode.resolve(0, true, 0)).transpose()?;
+                self.directory_mode
+                    .as_ref()
+                    .map(|mode| mode.resolve(0, true, 0))
+                    .transpose()?;
                 return self.placement.check();
             }
         };
@@ -82,15 +90,25 @@ impl Module for Copy {
                 payload.privacy = Privacy::of_vault();
             }
             return Ok(Observed::One(
-                place.probe(observer, Probe::new(&place.dest), &payload).on(observer).await?.into(),
+                place
+                    .probe(observer, Probe::new(&place.dest), &payload)
+                    .on(observer)
+                    .await?
+                    .into(),
                 payload,
             ));
         };
         let payload = if self.remote_src {
-            let source = Probe::new(src).follow(true).checksum("sha1").on(observer).await?;
+            let source = Probe::new(src)
+                .follow(true)
+                .checksum("sha1")
+                .on(observer)
+                .await?;
             if source.is_directory() {
                 let follow = self.local_follow.unwrap_or(false);
-                return Tree::of_remote(observer, src, &source, follow, place).await.map(Observed::Tree);
+                return Tree::of_remote(observer, src, &source, follow, place)
+                    .await
+                    .map(Observed::Tree);
             }
             Payload::of_remote(&source)?
         } else {
@@ -103,21 +121,33 @@ impl Module for Copy {
             }
             Payload::of_local(observer, &path, self.decrypt).await?
         };
-        Ok(Observed::One(place.observe(observer, base_name(src), &payload).await?.into(), payload))
+        Ok(Observed::One(
+            place
+                .observe(observer, base_name(src), &payload)
+                .await?
+                .into(),
+            payload,
+        ))
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
         let directory_mode = self.directory_mode.as_ref();
         match (observed, &self.checksum) {
-            (Observed::One(_, payload), Some(expected)) if !expected.eq_ignore_ascii_case(&payload.sha1) => {
-                Err(Error::failed("Copied file does not match the expected checksum. Transfer failed.")
-                    .with("checksum", payload.sha1)
-                    .with("expected_checksum", expected.as_str()))
+            (Observed::One(_, payload), Some(expected))
+                if !expected.eq_ignore_ascii_case(&payload.sha1) =>
+            {
+                Err(Error::failed(
+                    "Copied file does not match the expected checksum. Transfer failed.",
+                )
+                .with("checksum", payload.sha1)
+                .with("expected_checksum", expected.as_str()))
             }
-            (Observed::One(file, payload), _) => self.placement.plan(*file, &payload, directory_mode),
-            (Observed::Tree(_), Some(_)) => {
-                Err(Error::failed("checksum is for one file, and src is a directory"))
+            (Observed::One(file, payload), _) => {
+                self.placement.plan(*file, &payload, directory_mode)
             }
+            (Observed::Tree(_), Some(_)) => Err(Error::failed(
+                "checksum is for one file, and src is a directory",
+            )),
             (Observed::Tree(tree), None) => tree.plan(&self.placement, directory_mode),
         }
     }

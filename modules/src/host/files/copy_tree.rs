@@ -35,17 +35,28 @@ pub(super) struct Tree {
 }
 
 fn not_utf8(name: impl std::fmt::Debug) -> Error {
-    Error::failed(format!("cannot copy {name:?}: its name is not UTF-8")).help("pack it, and use unarchive")
+    Error::failed(format!("cannot copy {name:?}: its name is not UTF-8"))
+        .help("pack it, and use unarchive")
 }
 
 fn local_directory(path: &Path) -> Result<Directory> {
-    let mode = path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777;
-    Ok(Directory { mode, privacy: Privacy::of_local(path, mode) })
+    let mode = path
+        .metadata()
+        .map_err(|error| unreadable(path, &error))?
+        .mode()
+        & 0o7777;
+    Ok(Directory {
+        mode,
+        privacy: Privacy::of_local(path, mode),
+    })
 }
 
 fn remote_directory(file: &File) -> Directory {
     let mode = file.entry.as_ref().map_or(0o700, Entry::mode);
-    Directory { mode, privacy: Privacy::of_remote(mode) }
+    Directory {
+        mode,
+        privacy: Privacy::of_remote(mode),
+    }
 }
 
 /// Lists what is below `directory`. `above` holds the directories being listed, to notice a loop.
@@ -58,15 +69,25 @@ fn walk(
 ) -> Result<()> {
     let failed = |error| unreadable(directory, &error);
     above.push(directory.canonicalize().map_err(failed)?);
-    let paths = directory.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let paths = directory
+        .read_dir()
+        .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = paths.map_err(failed)?;
     paths.sort();
     for path in paths {
-        let name = path.file_name().and_then(|name| name.to_str()).ok_or_else(|| not_utf8(&path))?;
+        let name = path
+            .file_name()
+            .and_then(|name| name.to_str())
+            .ok_or_else(|| not_utf8(&path))?;
         let name = format!("{prefix}{name}");
         let followable = || follow && path.canonicalize().is_ok_and(|real| !above.contains(&real));
         if path.is_symlink() && !followable() {
-            let text = path.read_link().map_err(failed)?.into_os_string().into_string().map_err(not_utf8)?;
+            let text = path
+                .read_link()
+                .map_err(failed)?
+                .into_os_string()
+                .into_string()
+                .map_err(not_utf8)?;
             found.push((name, Some(Item::Link(text))));
         } else if path.is_dir() {
             found.push((name.clone(), Some(Item::Directory(local_directory(&path)?))));
@@ -83,12 +104,27 @@ fn walk(
 fn link(file: &File, text: &str, place: &Placement) -> Result<Edit> {
     let mut script = String::new();
     if place.saving.backup && file.kind() == Some(Kind::File) {
-        script = format!("cp -p {} {} || exit\n", file.word(), exact(&file.backup_path()));
+        script = format!(
+            "cp -p {} {} || exit\n",
+            file.word(),
+            exact(&file.backup_path())
+        );
     }
     script += &replace_with_link(file, &format!("ln -s -- {}", quote(text)));
-    script += &place.directory_access(None).for_new(Kind::Link, file.umask)?.script(&file.word());
+    script += &place
+        .directory_access(None)
+        .for_new(Kind::Link, file.umask)?
+        .script(&file.word());
     let before = file.entry.as_ref().map(|entry| entry.state().to_owned());
-    Ok(file.change("link", script, vec![Diff::value(&file.path, before, Some(format!("link to {text}")))]))
+    Ok(file.change(
+        "link",
+        script,
+        vec![Diff::value(
+            &file.path,
+            before,
+            Some(format!("link to {text}")),
+        )],
+    ))
 }
 
 impl Tree {
@@ -125,13 +161,21 @@ impl Tree {
         follow: bool,
         place: &Placement,
     ) -> Result<Self> {
-        let script = Script::new(format!("cd {} && {}", root.word(), list_command("item", ".", follow)));
+        let script = Script::new(format!(
+            "cd {} && {}",
+            root.word(),
+            list_command("item", ".", follow)
+        ));
         let mut names = Vec::new();
         for item in listed(&Fields::read(observer, script).await?, "item")? {
             let name = str::from_utf8(&item.path).map_err(|_| not_utf8(item.path_text()))?;
             names.push(name.strip_prefix("./").unwrap_or(name).to_owned());
         }
-        let probe = |name: &String| Probe::exact(&join(&root.real, name)).follow(follow).checksum("sha1");
+        let probe = |name: &String| {
+            Probe::exact(&join(&root.real, name))
+                .follow(follow)
+                .checksum("sha1")
+        };
         let sources = Probe::all(observer, &names.iter().map(probe).collect::<Vec<_>>()).await?;
         let item = |source: File| match (source.kind(), &source.link) {
             (Some(Kind::Directory), _) => Ok(Item::Directory(remote_directory(&source))),
@@ -147,7 +191,10 @@ impl Tree {
             place,
         )
         .await?;
-        Ok(Self { is_remote: true, ..tree })
+        Ok(Self {
+            is_remote: true,
+            ..tree
+        })
     }
 
     async fn observe(
@@ -158,7 +205,11 @@ impl Tree {
         place: &Placement,
     ) -> Result<Self> {
         let dest = Probe::new(&place.dest).on(observer).await?.path;
-        let root = if src.ends_with('/') { dest } else { join(&dest, base_name(src)) };
+        let root = if src.ends_with('/') {
+            dest
+        } else {
+            join(&dest, base_name(src))
+        };
         let mut probes = vec![Probe::exact(&root).follow(true)];
         probes.extend(items.iter().map(|(name, item)| {
             let probe = Probe::exact(&join(&root, name));
@@ -168,7 +219,8 @@ impl Tree {
                 Item::Link(_) => probe,
             }
         }));
-        let items = std::iter::once(Item::Directory(top)).chain(items.into_iter().map(|(_, item)| item));
+        let items =
+            std::iter::once(Item::Directory(top)).chain(items.into_iter().map(|(_, item)| item));
         Ok(Self {
             origin: src.to_owned(),
             is_remote: false,
@@ -178,7 +230,10 @@ impl Tree {
 
     /// As in Ansible, the task's `mode` is for the top directory if the source is on the target.
     fn top_mode(&self, place: &Placement, source_mode: u32) -> Option<Mode> {
-        place.access_for(Some(source_mode)).mode.filter(|_| self.is_remote)
+        place
+            .access_for(Some(source_mode))
+            .mode
+            .filter(|_| self.is_remote)
     }
 
     /// The mode for a directory that is made, if the task gives none.
@@ -213,7 +268,9 @@ impl Tree {
             edits.extend(match (item, file.kind()) {
                 (Item::File(payload), _) => place.edit(file, payload, self.is_remote)?,
                 // A directory that only receives the contents is not the source's to change.
-                (Item::Directory(_), Some(Kind::Directory)) if index == 0 && self.origin.ends_with('/') => {
+                (Item::Directory(_), Some(Kind::Directory))
+                    if index == 0 && self.origin.ends_with('/') =>
+                {
                     file.adjust(&Access {
                         mode: top_mode.filter(|_| !place.preserves_mode()),
                         ..Access::default()
@@ -223,14 +280,19 @@ impl Tree {
                     file.adjust(&place.directory_access(top_mode.as_ref()))?
                 }
                 (Item::Directory(source), None) => {
-                    let mode = top_mode.or(directory_mode.cloned()).or(self.inherited_mode(file, *source));
+                    let mode = top_mode
+                        .or(directory_mode.cloned())
+                        .or(self.inherited_mode(file, *source));
                     let mut text = String::new();
                     if index == 0 {
                         let above = exact(parent(file.real.trim_end_matches('/')));
-                        text = place.directory_access(directory_mode).make_directories(&above, file.umask)?;
+                        text = place
+                            .directory_access(directory_mode)
+                            .make_directories(&above, file.umask)?;
                     }
-                    text +=
-                        &place.directory_access(mode.as_ref()).make_directories(&file.word(), file.umask)?;
+                    text += &place
+                        .directory_access(mode.as_ref())
+                        .make_directories(&file.word(), file.umask)?;
                     let diff = Diff::value(&file.path, None, Some("directory".into()));
                     Some(file.change("make", text, vec![diff]).brief())
                 }
@@ -247,17 +309,29 @@ impl Tree {
                 (Item::Link(text), _) => Some(link(file, text, place)?),
             });
         }
-        let Some((_, root)) = self.items.first() else { return Ok(Report::new().into()) };
+        let Some((_, root)) = self.items.first() else {
+            return Ok(Report::new().into());
+        };
         // Ansible adds no slash to a directory that a copy on the target makes.
-        let dest = if self.is_remote && !root.exists() { place.dest.clone() } else { join(&place.dest, "") };
-        let report =
-            Report::new().with("dest", dest).with("src", self.origin.as_str()).with_all(root.summary());
+        let dest = if self.is_remote && !root.exists() {
+            place.dest.clone()
+        } else {
+            join(&place.dest, "")
+        };
+        let report = Report::new()
+            .with("dest", dest)
+            .with("src", self.origin.as_str())
+            .with_all(root.summary());
         let report = report.warn_all(self.umask_warning(place, directory_mode));
         if edits.is_empty() {
             return Ok(report.into());
         }
-        let change = edits.iter().fold(Change::new(report), |change, edit| change.step(edit.step()));
-        let change = change.diffs(abridged(edits.into_iter().flat_map(|edit| edit.diffs).collect()));
+        let change = edits
+            .iter()
+            .fold(Change::new(report), |change, edit| change.step(edit.step()));
+        let change = change.diffs(abridged(
+            edits.into_iter().flat_map(|edit| edit.diffs).collect(),
+        ));
         Ok(root.then(change, root.change("look at", String::new(), Vec::new())))
     }
 }

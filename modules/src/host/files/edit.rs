@@ -27,7 +27,13 @@ pub(crate) struct Writing<'a> {
 
 impl<'a> Writing<'a> {
     pub fn new(access: &'a Access) -> Self {
-        Self { access, backup: false, validate: None, parents: false, withheld: 0 }
+        Self {
+            access,
+            backup: false,
+            validate: None,
+            parents: false,
+            withheld: 0,
+        }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -50,20 +56,34 @@ pub(super) struct Saving {
 
 impl Saving {
     pub fn writing(&self) -> Writing<'_> {
-        Writing { backup: self.backup, validate: self.validate.as_deref(), ..Writing::new(&self.access) }
+        Writing {
+            backup: self.backup,
+            validate: self.validate.as_deref(),
+            ..Writing::new(&self.access)
+        }
     }
 }
 
 fn validator(command: &str) -> Result<String> {
     if !command.contains("%s") {
-        return Err(Error::invalid(format!("validate must contain %s: {command}")));
+        return Err(Error::invalid(format!(
+            "validate must contain %s: {command}"
+        )));
     }
     let word = |word: &String| {
-        let parts =
-            word.split("%%").map(|part| part.split("%s").map(quote).collect::<Vec<_>>().join("\"$pv_new\""));
+        let parts = word.split("%%").map(|part| {
+            part.split("%s")
+                .map(quote)
+                .collect::<Vec<_>>()
+                .join("\"$pv_new\"")
+        });
         parts.collect::<Vec<_>>().join("%")
     };
-    Ok(split(command)?.iter().map(word).collect::<Vec<_>>().join(" "))
+    Ok(split(command)?
+        .iter()
+        .map(word)
+        .collect::<Vec<_>>()
+        .join(" "))
 }
 
 /// Where new content comes from.
@@ -93,7 +113,10 @@ impl Edit {
 
     /// See [`Script::brief`].
     pub(super) fn brief(self) -> Self {
-        Self { script: self.script.brief(), ..self }
+        Self {
+            script: self.script.brief(),
+            ..self
+        }
     }
 
     /// The whole of a task's change.
@@ -101,7 +124,11 @@ impl Edit {
         if let Some(backup) = &self.backup {
             report = report.with("backup_file", backup.as_str());
         }
-        Change::new(report).step(self.step()).diffs(self.diffs).last().into()
+        Change::new(report)
+            .step(self.step())
+            .diffs(self.diffs)
+            .last()
+            .into()
     }
 }
 
@@ -136,11 +163,15 @@ impl File {
 
     /// What it takes to give this file the owner, group and mode, if it exists.
     pub fn adjust(&self, access: &Access) -> Result<Option<Edit>> {
-        let Some(entry) = &self.entry else { return Ok(None) };
+        let Some(entry) = &self.entry else {
+            return Ok(None);
+        };
         let adjustment = access.adjust(&self.path, entry, self.umask)?;
         let text = adjustment.script(&self.word());
-        Ok((!text.is_empty())
-            .then(|| self.change("set the owner and mode of", text, adjustment.diffs).brief()))
+        Ok((!text.is_empty()).then(|| {
+            self.change("set the owner and mode of", text, adjustment.diffs)
+                .brief()
+        }))
     }
 
     /// The path's own mode, owner and size, as results give them.
@@ -164,24 +195,32 @@ impl File {
 
     /// Ends `change` with `edit`, as `conclude` does.
     pub(super) fn then(&self, change: Change, mut edit: Edit) -> Plan {
-        edit.script = edit.script.followed_by(&format!("stat -c \"{FORMAT}\" {}", exact(&self.path)));
+        edit.script = edit
+            .script
+            .followed_by(&format!("stat -c \"{FORMAT}\" {}", exact(&self.path)));
         let (step, backup) = (edit.step(), edit.backup);
         Plan::from(change.step(step).diffs(edit.diffs).finish(|report, done| {
             let output = done.last().and_then(|done| done.output.as_ref());
             let entry = output.and_then(|output| Entry::parse(&output.stdout));
-            let report = backup.into_iter().fold(report, |report, path| report.with("backup_file", path));
+            let report = backup
+                .into_iter()
+                .fold(report, |report, path| report.with("backup_file", path));
             Ok(report.with_all(entry.map(|(entry, _)| entry.summary()).unwrap_or_default()))
         }))
     }
 
     /// What it takes to delete this file, if it exists.
     pub fn remove(&self) -> Option<Edit> {
-        let before = self.content.as_deref().map(|bytes| match str::from_utf8(bytes) {
-            Ok(text) => text.to_owned(),
-            Err(_) => format!("({} bytes, not shown)\n", bytes.len()),
-        });
+        let before = self
+            .content
+            .as_deref()
+            .map(|bytes| match str::from_utf8(bytes) {
+                Ok(text) => text.to_owned(),
+                Err(_) => format!("({} bytes, not shown)\n", bytes.len()),
+            });
         let text = format!("rm -f -- {}", quote(&self.path));
-        self.exists().then(|| self.change("remove", text, vec![self.content_diff(before, None)]))
+        self.exists()
+            .then(|| self.change("remove", text, vec![self.content_diff(before, None)]))
     }
 
     /// A diff of this file's content, which is private if the file is so now.
@@ -214,13 +253,24 @@ impl File {
     /// Replaces the content, whatever it is now.
     pub fn replace(&self, source: Source, how: Writing<'_>) -> Result<Edit> {
         if matches!(self.kind(), Some(Kind::Directory | Kind::Other)) {
-            return Err(Error::failed(format!("{} is not a regular file, so it is not replaced", self.path)));
+            return Err(Error::failed(format!(
+                "{} is not a regular file, so it is not replaced",
+                self.path
+            )));
         }
-        let old = self.entry.as_ref().filter(|entry| entry.kind() == Kind::File);
+        let old = self
+            .entry
+            .as_ref()
+            .filter(|entry| entry.kind() == Kind::File);
         let current = old.map_or(0o666 & !self.umask, Entry::mode);
-        let asked =
-            how.access.mode.as_ref().map(|mode| mode.resolve(current, false, self.umask)).transpose()?;
-        let narrowed = Some(current & !how.withheld).filter(|bits| asked.is_none() && *bits != current);
+        let asked = how
+            .access
+            .mode
+            .as_ref()
+            .map(|mode| mode.resolve(current, false, self.umask))
+            .transpose()?;
+        let narrowed =
+            Some(current & !how.withheld).filter(|bits| asked.is_none() && *bits != current);
         let mode = asked.or(narrowed);
         let backup = (how.backup && self.exists()).then(|| self.backup_path());
         let attributes = Attributes {
@@ -228,7 +278,9 @@ impl File {
             group: how.access.group.clone(),
             mode: mode.map(|bits| format!("{bits:04o}")),
             mode_is_optional: narrowed.is_some(),
-            private: mode.or(old.map(Entry::mode)).is_some_and(|bits| bits & 0o004 == 0),
+            private: mode
+                .or(old.map(Entry::mode))
+                .is_some_and(|bits| bits & 0o004 == 0),
             context: how.access.context.options(),
             parents: how.parents,
             backup: backup.clone(),
@@ -239,20 +291,35 @@ impl File {
             Source::Local(Content::Bytes(bytes)) => shown(Some(bytes), Some(bytes.len() as u64)),
             _ => shown(None, None),
         };
-        let before = self.entry.as_ref().map(|entry| shown(self.content.as_deref(), Some(entry.size)));
-        let mut diffs = vec![self.content_diff(before, Some(after)).with_file_mode(mode.unwrap_or(current))];
+        let before = self
+            .entry
+            .as_ref()
+            .map(|entry| shown(self.content.as_deref(), Some(entry.size)));
+        let mut diffs = vec![
+            self.content_diff(before, Some(after))
+                .with_file_mode(mode.unwrap_or(current)),
+        ];
         if let Some(entry) = old {
             diffs.extend(how.access.adjust(&self.path, entry, self.umask)?.diffs);
         }
         if let Some(bits) = narrowed {
             let before = old.map(|_| format!("{current:04o}"));
-            diffs.push(Diff::value(format!("{} mode", self.path), before, Some(format!("{bits:04o}"))));
+            diffs.push(Diff::value(
+                format!("{} mode", self.path),
+                before,
+                Some(format!("{bits:04o}")),
+            ));
         }
         let script = match source {
             Source::Local(content) => Script::write_file(&self.real, content, &attributes),
             Source::Remote(word) => Script::copy_file(&word, &self.real, &attributes),
         };
-        Ok(Edit { script, backup, rewrites: true, ..self.change("write", String::new(), diffs) })
+        Ok(Edit {
+            script,
+            backup,
+            rewrites: true,
+            ..self.change("write", String::new(), diffs)
+        })
     }
 }
 

@@ -33,8 +33,9 @@ impl Encoding {
             "latin9" => Self::Other(encoding_rs::ISO_8859_15),
             simple => {
                 let labels = [name, &name.replace('_', "-"), simple].map(str::to_owned);
-                let known =
-                    labels.iter().find_map(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
+                let known = labels
+                    .iter()
+                    .find_map(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
                 let writable = known.filter(|encoding| encoding.output_encoding() == *encoding);
                 Self::Other(writable.ok_or_else(|| {
                     Error::invalid(format!("the encoding `{name}` is not supported"))
@@ -64,20 +65,32 @@ impl Encoding {
         let encoding = match self {
             Self::Utf8 => return Some(text::decode(bytes)),
             Self::Ascii if !bytes.is_ascii() => return None,
-            Self::Ascii | Self::Latin1 => return Some(encoding_rs::mem::decode_latin1(bytes).into_owned()),
+            Self::Ascii | Self::Latin1 => {
+                return Some(encoding_rs::mem::decode_latin1(bytes).into_owned());
+            }
             Self::Utf16Le => encoding_rs::UTF_16LE,
             Self::Utf16Be => encoding_rs::UTF_16BE,
             Self::Other(encoding) => encoding,
         };
-        let text = encoding.decode_without_bom_handling_and_without_replacement(bytes)?.into_owned();
-        self.encode(&text).is_ok_and(|again| again == bytes).then_some(text)
+        let text = encoding
+            .decode_without_bom_handling_and_without_replacement(bytes)?
+            .into_owned();
+        self.encode(&text)
+            .is_ok_and(|again| again == bytes)
+            .then_some(text)
     }
 
     pub fn encode(self, text: &str) -> Result<Vec<u8>> {
         // The character is not shown, as the text may be a secret.
         self.try_encode(text).ok_or_else(|| {
-            let line = text.lines().take_while(|line| self.try_encode(line).is_some()).count() + 1;
-            Error::failed(format!("line {line} has a character that the file's encoding lacks"))
+            let line = text
+                .lines()
+                .take_while(|line| self.try_encode(line).is_some())
+                .count()
+                + 1;
+            Error::failed(format!(
+                "line {line} has a character that the file's encoding lacks"
+            ))
         })
     }
 
@@ -87,7 +100,10 @@ impl Encoding {
             Self::Utf16Le => Some(text.encode_utf16().flat_map(u16::to_le_bytes).collect()),
             Self::Utf16Be => Some(text.encode_utf16().flat_map(u16::to_be_bytes).collect()),
             Self::Ascii => text.is_ascii().then(|| text.into()),
-            Self::Latin1 => text.chars().map(|character| u8::try_from(character).ok()).collect(),
+            Self::Latin1 => text
+                .chars()
+                .map(|character| u8::try_from(character).ok())
+                .collect(),
             Self::Other(encoding) => {
                 let (bytes, _, lacks_a_character) = encoding.encode(text);
                 (!lacks_a_character).then(|| bytes.into_owned())

@@ -4,7 +4,8 @@ use pvbook_converge::{Json, Map};
 use serde_json::json;
 
 /// Understood by GNU's and BusyBox's `stat`. It goes in double quotes. No field can hold a slash.
-pub(super) const FORMAT: &str = "%f/%u/%g/%s/%d/%i/%h/%b/%o/%t/%T/%U/%G/%X %x/%Y %y/%Z %z/${pv_selinux:+%C}/";
+pub(super) const FORMAT: &str =
+    "%f/%u/%g/%s/%d/%i/%h/%b/%o/%t/%T/%U/%G/%X %x/%Y %y/%Z %z/${pv_selinux:+%C}/";
 const FIELDS: usize = 17;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -25,8 +26,14 @@ pub(crate) struct Time {
 impl Time {
     fn parse(text: &str) -> Option<Self> {
         let (seconds, local) = text.split_once(' ')?;
-        let fraction = local.get(19..).and_then(|rest| rest.split(' ').next()?.parse().ok()).unwrap_or(0.0);
-        Some(Self { seconds: seconds.parse::<f64>().ok()? + fraction, local: local.get(..19)?.to_owned() })
+        let fraction = local
+            .get(19..)
+            .and_then(|rest| rest.split(' ').next()?.parse().ok())
+            .unwrap_or(0.0);
+        Some(Self {
+            seconds: seconds.parse::<f64>().ok()? + fraction,
+            local: local.get(..19)?.to_owned(),
+        })
     }
 }
 
@@ -61,18 +68,29 @@ impl Entry {
             Kind::Link => 0o12,
             Kind::Other => 0,
         };
-        Self { raw_mode: type_bits << 12 | mode, ..Self::default() }
+        Self {
+            raw_mode: type_bits << 12 | mode,
+            ..Self::default()
+        }
     }
 
     /// Reads [`FORMAT`], and returns what follows it less a final line break.
     pub(super) fn parse(line: &[u8]) -> Option<(Self, &[u8])> {
         let mut parts = line.splitn(FIELDS + 1, |&byte| byte == b'/');
-        let fields: Vec<_> = parts.by_ref().take(FIELDS).map(String::from_utf8_lossy).collect();
+        let fields: Vec<_> = parts
+            .by_ref()
+            .take(FIELDS)
+            .map(String::from_utf8_lossy)
+            .collect();
         let rest = parts.next()?;
         let number = |index: usize| fields.get(index)?.parse::<u64>().ok();
         let hex = |index: usize| u64::from_str_radix(fields.get(index)?, 16).ok();
-        let name =
-            |index: usize| fields.get(index).filter(|name| *name != "UNKNOWN").map(|name| name.to_string());
+        let name = |index: usize| {
+            fields
+                .get(index)
+                .filter(|name| *name != "UNKNOWN")
+                .map(|name| name.to_string())
+        };
         let entry = Self {
             raw_mode: hex(0)?.try_into().ok()?,
             uid: number(1)?,
@@ -144,7 +162,11 @@ impl Entry {
             ("state", json!(self.state())),
             ("size", json!(self.size)),
         ]);
-        summary.extend(self.context.iter().map(|context| ("secontext".to_owned(), json!(context))));
+        summary.extend(
+            self.context
+                .iter()
+                .map(|context| ("secontext".to_owned(), json!(context))),
+        );
         summary
     }
 
@@ -162,12 +184,23 @@ impl Entry {
             ("mtime", json!(self.modified.seconds)),
             ("ctime", json!(self.changed.seconds)),
         ]);
-        let types = ["isdir", "ischr", "isblk", "isreg", "isfifo", "islnk", "issock"];
-        for (name, bits) in types.into_iter().zip([0o04, 0o02, 0o06, 0o10, 0o01, 0o12, 0o14]) {
+        let types = [
+            "isdir", "ischr", "isblk", "isreg", "isfifo", "islnk", "issock",
+        ];
+        for (name, bits) in types
+            .into_iter()
+            .zip([0o04, 0o02, 0o06, 0o10, 0o01, 0o12, 0o14])
+        {
             details.insert(name.into(), (self.raw_mode >> 12 == bits).into());
         }
-        let bits = ["xoth", "woth", "roth", "xgrp", "wgrp", "rgrp", "xusr", "wusr", "rusr"];
-        for (name, shift) in bits.into_iter().zip(0..).chain([("isgid", 10), ("isuid", 11)]) {
+        let bits = [
+            "xoth", "woth", "roth", "xgrp", "wgrp", "rgrp", "xusr", "wusr", "rusr",
+        ];
+        for (name, shift) in bits
+            .into_iter()
+            .zip(0..)
+            .chain([("isgid", 10), ("isuid", 11)])
+        {
             details.insert(name.into(), (self.raw_mode >> shift & 1 == 1).into());
         }
         details
@@ -175,5 +208,8 @@ impl Entry {
 }
 
 pub(super) fn fields(pairs: impl IntoIterator<Item = (&'static str, Json)>) -> Map {
-    pairs.into_iter().map(|(name, value)| (name.to_owned(), value)).collect()
+    pairs
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
 }

@@ -48,8 +48,13 @@ const STEP: &str = "fetch the file";
 
 impl Fetch {
     fn destination(&self, observer: &Observer, source: &str) -> Result<PathBuf> {
-        let text =
-            |name| Ok::<_, Error>(observer.var(name)?.and_then(|value| value.as_str().map(str::to_owned)));
+        let text = |name| {
+            Ok::<_, Error>(
+                observer
+                    .var(name)?
+                    .and_then(|value| value.as_str().map(str::to_owned)),
+            )
+        };
         let dest = match (self.dest.strip_prefix("~/"), std::env::home_dir()) {
             (Some(below), Some(home)) => home.join(below),
             _ => Path::new(&text("playbook_dir")?.unwrap_or_default()).join(&self.dest),
@@ -67,8 +72,14 @@ impl Fetch {
             false => format!("{}/{source}", observer.host().unwrap_or("localhost")),
         };
         // The target has a say in `source`, and must not choose where the copy goes.
-        if Path::new(&below).components().any(|part| !matches!(part, Component::Normal(_))) {
-            return Err(Error::failed(format!("fetching {source} would write outside {}", self.dest)));
+        if Path::new(&below)
+            .components()
+            .any(|part| !matches!(part, Component::Normal(_)))
+        {
+            return Err(Error::failed(format!(
+                "fetching {source} would write outside {}",
+                self.dest
+            )));
         }
         Ok(dest.join(below).components().collect())
     }
@@ -78,7 +89,11 @@ impl Module for Fetch {
     type Observed = Observed;
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let file = Probe::new(&self.src).follow(true).checksum("sha1").on(observer).await?;
+        let file = Probe::new(&self.src)
+            .follow(true)
+            .checksum("sha1")
+            .on(observer)
+            .await?;
         let dest = self.destination(observer, &file.path)?;
         Ok(Observed {
             local_sha1: local_sha1(&dest).await.ok(),
@@ -88,7 +103,15 @@ impl Module for Fetch {
         })
     }
 
-    fn plan(&self, Observed { file, dest, local_sha1, fetched }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            file,
+            dest,
+            local_sha1,
+            fetched,
+        }: Observed,
+    ) -> Result<Plan> {
         let report = Report::new().with("file", file.path.as_str());
         let Some(checksum) = &file.checksum else {
             let problem = match &file.entry {
@@ -105,22 +128,34 @@ impl Module for Fetch {
             .into());
         };
         let shown = dest.display().to_string();
-        let mut report = report.with("dest", shown.as_str()).with("checksum", local_sha1.clone());
+        let mut report = report
+            .with("dest", shown.as_str())
+            .with("checksum", local_sha1.clone());
         let equal = local_sha1.as_ref() == Some(checksum);
         if fetched {
             report = report.with("remote_checksum", checksum.as_str());
         }
         if fetched && !equal && self.validate_checksum {
-            return Ok(report.fail("checksum mismatch: the file changed while it was fetched").into());
+            return Ok(report
+                .fail("checksum mismatch: the file changed while it was fetched")
+                .into());
         }
         if fetched || equal {
             return Ok(report.into());
         }
         // The target's groups mean nothing here, so a file for a group becomes a file for its owner.
-        let private = file.entry.as_ref().is_some_and(|entry| entry.mode() & 0o004 == 0);
-        let script =
-            Script::new(format!("cat <{}", file.word())).stdout_to(&dest).private_output(private).read_only();
+        let private = file
+            .entry
+            .as_ref()
+            .is_some_and(|entry| entry.mode() & 0o004 == 0);
+        let script = Script::new(format!("cat <{}", file.word()))
+            .stdout_to(&dest)
+            .private_output(private)
+            .read_only();
         let step = Step::script(STEP, script).exclusive(format!("local file {shown}"));
-        Ok(Change::new(report).step(step).diff(Diff::value(shown, local_sha1, Some(checksum.clone()))).into())
+        Ok(Change::new(report)
+            .step(step)
+            .diff(Diff::value(shown, local_sha1, Some(checksum.clone())))
+            .into())
     }
 }

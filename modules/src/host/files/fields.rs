@@ -22,7 +22,9 @@ impl Fields {
     pub fn prepare(script: Script) -> (Script, String) {
         // The same all through a run, so that two plans for the same work are equal.
         static MARK: std::sync::OnceLock<String> = std::sync::OnceLock::new();
-        let mark = MARK.get_or_init(|| format!("field{:024x}", fastrand::u128(..) >> 32)).clone();
+        let mark = MARK
+            .get_or_init(|| format!("field{:024x}", fastrand::u128(..) >> 32))
+            .clone();
         (
             script.preceded_by(&format!(
                 "pv_mark={mark}; pv_field() {{ printf '{mark}%s=%s' \"$1\" \"${{2-}}\"; }}"
@@ -35,7 +37,9 @@ impl Fields {
         let mark = mark.as_bytes();
         let mut fields = Vec::new();
         loop {
-            let end = bytes.windows(mark.len()).position(|window| window[0] == mark[0] && window == mark);
+            let end = bytes
+                .windows(mark.len())
+                .position(|window| window[0] == mark[0] && window == mark);
             let field = &bytes[..end.unwrap_or(bytes.len())];
             if let Some(equals) = field.iter().position(|&byte| byte == b'=') {
                 fields.push((
@@ -51,7 +55,10 @@ impl Fields {
     }
 
     pub fn all<'a>(&'a self, name: &'a str) -> impl Iterator<Item = &'a [u8]> {
-        self.0.iter().filter(move |(key, _)| key == name).map(|(_, value)| value.as_slice())
+        self.0
+            .iter()
+            .filter(move |(key, _)| key == name)
+            .map(|(_, value)| value.as_slice())
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -59,16 +66,22 @@ impl Fields {
     }
 
     pub fn take(&mut self, name: &str) -> Option<Vec<u8>> {
-        self.0.iter_mut().find(|(key, _)| key == name).map(|(_, value)| std::mem::take(value))
+        self.0
+            .iter_mut()
+            .find(|(key, _)| key == name)
+            .map(|(_, value)| std::mem::take(value))
     }
 
     pub fn text(&self, name: &str) -> Option<String> {
-        self.all(name).next().map(|value| String::from_utf8_lossy(value).into_owned())
+        self.all(name)
+            .next()
+            .map(|value| String::from_utf8_lossy(value).into_owned())
     }
 
     /// A program's output, less its final line break.
     pub fn line(&self, name: &str) -> Option<String> {
-        self.text(name).map(|text| text.strip_suffix('\n').unwrap_or(&text).to_owned())
+        self.text(name)
+            .map(|text| text.strip_suffix('\n').unwrap_or(&text).to_owned())
     }
 
     /// Cuts the list before each field called `name`.

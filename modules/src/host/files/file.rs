@@ -17,7 +17,10 @@ pub(super) static SPEC: Spec = Spec::host::<Path>("file")
     .example("- file:\n    path: /etc/rancher/k3s\n    state: directory\n    mode: '0755'\n")
     .returns(&[
         ("path", "The path; called `dest` for a link or a touch."),
-        ("state", "What is there now, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`."),
+        (
+            "state",
+            "What is there now, with its `mode`, `owner`, `group`, `uid`, `gid` and `size`.",
+        ),
     ]);
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -76,8 +79,16 @@ impl Path {
     /// What `entry`, or a new one, needs to have the times that were asked for.
     fn times(&self, path: &str, entry: Option<&Entry>) -> Result<Adjustment> {
         let mut adjustment = Adjustment::default();
-        let default = if self.state == Some(State::Touch) { "now" } else { "preserve" };
-        let own = if entry.is_some_and(|entry| entry.kind() == Kind::Link) { " -h" } else { "" };
+        let default = if self.state == Some(State::Touch) {
+            "now"
+        } else {
+            "preserve"
+        };
+        let own = if entry.is_some_and(|entry| entry.kind() == Kind::Link) {
+            " -h"
+        } else {
+            ""
+        };
         for (flag, what, wanted, format, current) in [
             (
                 "-m",
@@ -86,7 +97,13 @@ impl Path {
                 &self.modification_time_format,
                 entry.map(|e| &e.modified),
             ),
-            ("-a", "atime", &self.access_time, &self.access_time_format, entry.map(|e| &e.accessed)),
+            (
+                "-a",
+                "atime",
+                &self.access_time,
+                &self.access_time_format,
+                entry.map(|e| &e.accessed),
+            ),
         ] {
             let (option, after) = match wanted.as_deref().unwrap_or(default) {
                 "preserve" => continue,
@@ -94,7 +111,9 @@ impl Path {
                 text => {
                     let format = format.as_deref().unwrap_or("%Y%m%d%H%M.%S");
                     let time = DateTime::strptime(format, text).map_err(|error| {
-                        Error::invalid(format!("the time `{text}` does not fit the format {format}: {error}"))
+                        Error::invalid(format!(
+                            "the time `{text}` does not fit the format {format}: {error}"
+                        ))
                     })?;
                     (
                         time.strftime(" -t %Y%m%d%H%M.%S").to_string(),
@@ -104,8 +123,12 @@ impl Path {
             };
             let before = current.map(|time| time.local.clone());
             if before.as_ref() != Some(&after) {
-                adjustment.commands.push(format!("touch -c{own} {flag}{option}"));
-                adjustment.diffs.push(Diff::value(format!("{path} {what}"), before, Some(after)));
+                adjustment
+                    .commands
+                    .push(format!("touch -c{own} {flag}{option}"));
+                adjustment
+                    .diffs
+                    .push(Diff::value(format!("{path} {what}"), before, Some(after)));
             }
         }
         Ok(adjustment)
@@ -119,26 +142,34 @@ impl Path {
         };
         let times = self.times(&file.path, entry)?;
         adjustment.commands.extend(times.commands);
-        adjustment.diffs.extend(times.diffs.into_iter().filter(|_| entry.is_some()));
+        adjustment
+            .diffs
+            .extend(times.diffs.into_iter().filter(|_| entry.is_some()));
         Ok(adjustment)
     }
 
     fn remove(file: &File) -> Result<Plan> {
-        let report = Report::new().with("path", file.path.as_str()).with("state", "absent");
-        let Some(entry) = &file.entry else { return Ok(report.into()) };
+        let report = Report::new()
+            .with("path", file.path.as_str())
+            .with("state", "absent");
+        let Some(entry) = &file.entry else {
+            return Ok(report.into());
+        };
         if matches!(base_name(&file.path), "" | "." | "..") {
             return Err(Error::failed(format!("refusing to remove `{}`", file.path))
                 .help("check that no variable in the path is empty"));
         }
         let diff = Diff::value(&file.path, Some(entry.state().to_owned()), None);
-        Ok(file.change("remove", format!("rm -rf {}", file.word()), vec![diff]).plan(report))
+        Ok(file
+            .change("remove", format!("rm -rf {}", file.word()), vec![diff])
+            .plan(report))
     }
 
     async fn below(&self, observer: &Observer, file: &File) -> Result<Vec<(Listed, bool)>> {
         let list = async |follow: bool| {
             // With links followed, find complains of loops and still lists all there is.
-            let text =
-                list_command("item", &file.word(), follow) + if follow { " 2>/dev/null; true" } else { "" };
+            let text = list_command("item", &file.word(), follow)
+                + if follow { " 2>/dev/null; true" } else { "" };
             let items = listed(&Fields::read(observer, Script::new(text)).await?, "item")?;
             Ok::<Vec<_>, Error>(items.into_iter().map(|item| (item, follow)).collect())
         };
@@ -162,10 +193,17 @@ impl Path {
             (None, _) => State::File,
         };
         let found = file.entry.as_ref().map_or("absent", Entry::state);
-        let refuse = |message: String| Err(Error::failed(message).with("path", path).with("state", found));
+        let refuse = |message: String| {
+            Err(Error::failed(message)
+                .with("path", path)
+                .with("state", found))
+        };
         let word = file.word();
         let (kind, create) = match (state, file.kind()) {
-            (State::Directory, None) => (Kind::Directory, self.access.make_directories(&word, file.umask)?),
+            (State::Directory, None) => (
+                Kind::Directory,
+                self.access.make_directories(&word, file.umask)?,
+            ),
             (State::Touch, None) => (Kind::File, format!("true >>{word} || exit\n")),
             (State::Directory, Some(kind)) if kind != Kind::Directory => {
                 return refuse(format!("{path} already exists as a {found}"));
@@ -180,16 +218,30 @@ impl Path {
         }
         let mut adjustment = self.settle(file, file.entry.as_ref(), kind)?;
         if !file.exists() {
-            let made = if kind == Kind::Directory { "directory" } else { "file" };
-            adjustment.diffs.push(Diff::value(path, None, Some(made.to_owned())));
+            let made = if kind == Kind::Directory {
+                "directory"
+            } else {
+                "file"
+            };
+            adjustment
+                .diffs
+                .push(Diff::value(path, None, Some(made.to_owned())));
         }
         let text = create + &adjustment.script(&word);
-        let edit = (!text.is_empty()).then(|| file.change("set up", text, adjustment.diffs).brief());
+        let edit =
+            (!text.is_empty()).then(|| file.change("set up", text, adjustment.diffs).brief());
         let report = match &file.link {
             Some((_, text)) if self.state.is_none() => {
                 Report::new().with("dest", path).with("src", text.as_str())
             }
-            _ => Report::new().with(if state == State::Touch { "dest" } else { "path" }, path),
+            _ => Report::new().with(
+                if state == State::Touch {
+                    "dest"
+                } else {
+                    "path"
+                },
+                path,
+            ),
         };
         let mut batch = Batch::default();
         for (item, followed) in below {
@@ -203,7 +255,9 @@ impl Path {
         }
         // The directory itself comes last, in case its new mode shuts us out.
         let (steps, diffs) = batch.finish();
-        let change = steps.into_iter().fold(Change::new(report.with_all(file.summary())), Change::step);
+        let change = steps
+            .into_iter()
+            .fold(Change::new(report.with_all(file.summary())), Change::step);
         let edit = edit.unwrap_or_else(|| file.change("look at", String::new(), Vec::new()));
         Ok(file.then(change.diffs(diffs), edit))
     }
@@ -228,28 +282,42 @@ impl Module for Path {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         // With its slash, a link would be taken for the directory that it leads to.
-        let path = Some(self.path.trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or("/");
+        let path = Some(self.path.trim_end_matches('/'))
+            .filter(|path| !path.is_empty())
+            .unwrap_or("/");
         if self.is_link() || self.src.is_some() {
-            let link =
-                Link::observe(observer, path, self.src.as_deref(), self.state == Some(State::Hard)).await?;
+            let link = Link::observe(
+                observer,
+                path,
+                self.src.as_deref(),
+                self.state == Some(State::Hard),
+            )
+            .await?;
             if self.state.is_none() && link.file.link.is_none() {
-                return Err(Error::failed("src option requires state to be 'link' or 'hard'"));
+                return Err(Error::failed(
+                    "src option requires state to be 'link' or 'hard'",
+                ));
             }
             return Ok(Observed::Link(link.into()));
         }
-        let file =
-            Probe::new(path).follow(self.follow && self.state != Some(State::Absent)).on(observer).await?;
-        let below =
-            if self.recurse && file.is_directory() { self.below(observer, &file).await? } else { Vec::new() };
+        let file = Probe::new(path)
+            .follow(self.follow && self.state != Some(State::Absent))
+            .on(observer)
+            .await?;
+        let below = if self.recurse && file.is_directory() {
+            self.below(observer, &file).await?
+        } else {
+            Vec::new()
+        };
         Ok(Observed::Plain(file.into(), below))
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
         match observed {
             Observed::Plain(file, below) => self.plan_plain(&file, &below),
-            Observed::Link(link) => {
-                link.plan(self.force, self.follow, &|file, entry| self.settle(file, entry, Kind::Link))
-            }
+            Observed::Link(link) => link.plan(self.force, self.follow, &|file, entry| {
+                self.settle(file, entry, Kind::Link)
+            }),
         }
     }
 }

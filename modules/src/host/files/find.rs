@@ -12,13 +12,19 @@ use crate::arguments::yes;
 
 pub(super) static SPEC: Spec = Spec::host::<Find>("find")
     .read_only()
-    .refuses(&[("encoding", "`contains` reads files as UTF-8, and passes over other bytes")])
+    .refuses(&[(
+        "encoding",
+        "`contains` reads files as UTF-8, and passes over other bytes",
+    )])
     .example("- find:\n    paths: /var/log\n    patterns: '*.gz'\n    age: 4w\n  register: old\n")
     .returns(&[
         ("files", "The matches, each described as by `stat`."),
         ("matched", "How many matched."),
         ("examined", "How many entries were looked at."),
-        ("skipped_paths", "The paths that could not be searched, each with the reason."),
+        (
+            "skipped_paths",
+            "The paths that could not be searched, each with the reason.",
+        ),
     ]);
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -107,32 +113,52 @@ struct Observed {
 
 /// A signed amount with one of `units`.
 fn amount(what: &str, text: Option<&str>, units: &[(char, f64)]) -> Result<Option<f64>> {
-    let Some(text) = text.map(str::to_lowercase) else { return Ok(None) };
-    let unit = units.iter().find_map(|(letter, factor)| Some((text.strip_suffix(*letter)?, *factor)));
+    let Some(text) = text.map(str::to_lowercase) else {
+        return Ok(None);
+    };
+    let unit = units
+        .iter()
+        .find_map(|(letter, factor)| Some((text.strip_suffix(*letter)?, *factor)));
     let (number, factor) = unit.unwrap_or((&text, 1.0));
     let number: i64 = number.parse().map_err(|_| {
         let letters: Vec<_> = units.iter().map(|(letter, _)| letter.to_string()).collect();
-        Error::invalid(format!("failed to process {what} `{text}`"))
-            .help(format!("write a whole number and then one of {}, with no space", letters.join(", ")))
+        Error::invalid(format!("failed to process {what} `{text}`")).help(format!(
+            "write a whole number and then one of {}, with no space",
+            letters.join(", ")
+        ))
     })?;
     Ok(Some(number as f64 * factor))
 }
 
 fn within(value: f64, bound: Option<f64>) -> bool {
-    bound.is_none_or(|bound| if bound < 0.0 { value <= -bound } else { value >= bound })
+    bound.is_none_or(|bound| {
+        if bound < 0.0 {
+            value <= -bound
+        } else {
+            value >= bound
+        }
+    })
 }
 
 /// The regular expression that matches the names that `glob` does.
 fn glob_expression(glob: &str) -> String {
     let (mut expression, mut characters) = (String::from("(?s)"), glob.chars());
     while let Some(character) = characters.next() {
-        let class = characters.as_str().split_once(']').filter(|(class, _)| !matches!(*class, "" | "!"));
+        let class = characters
+            .as_str()
+            .split_once(']')
+            .filter(|(class, _)| !matches!(*class, "" | "!"));
         match (character, class) {
             ('*', _) => expression.push_str(".*"),
             ('?', _) => expression.push('.'),
             ('[', Some((class, rest))) => {
-                let (not, class) = class.strip_prefix('!').map_or(("", class), |class| ("^", class));
-                expression.push_str(&format!("[{not}{}]", class.replace('\\', r"\\").replace('^', r"\^")));
+                let (not, class) = class
+                    .strip_prefix('!')
+                    .map_or(("", class), |class| ("^", class));
+                expression.push_str(&format!(
+                    "[{not}{}]",
+                    class.replace('\\', r"\\").replace('^', r"\^")
+                ));
                 characters = rest.chars();
             }
             _ => expression.push_str(&regex::escape(&character.to_string())),
@@ -143,13 +169,22 @@ fn glob_expression(glob: &str) -> String {
 
 impl Find {
     fn age(&self) -> Result<Option<f64>> {
-        let units = [('s', 1.0), ('m', 60.0), ('h', 3600.0), ('d', 86_400.0), ('w', 604_800.0)];
+        let units = [
+            ('s', 1.0),
+            ('m', 60.0),
+            ('h', 3600.0),
+            ('d', 86_400.0),
+            ('w', 604_800.0),
+        ];
         amount("age", self.age.as_deref(), &units)
     }
 
     fn size(&self) -> Result<Option<f64>> {
-        let units: Vec<_> =
-            "bkmgt".chars().zip(0..).map(|(unit, power)| (unit, 1024_f64.powi(power))).collect();
+        let units: Vec<_> = "bkmgt"
+            .chars()
+            .zip(0..)
+            .map(|(unit, power)| (unit, 1024_f64.powi(power)))
+            .collect();
         amount("size", self.size.as_deref(), &units)
     }
 
@@ -165,23 +200,38 @@ impl Find {
     fn sift(&self, items: Vec<Listed>, now: f64) -> Result<Vec<Listed>> {
         let (patterns, excludes) = (self.compile(&self.patterns)?, self.compile(&self.excludes)?);
         let (age, size) = (self.age()?, self.size()?);
-        let mode = self.mode.as_ref().map(|mode| mode.resolve(0, false, 0)).transpose()?;
+        let mode = self
+            .mode
+            .as_ref()
+            .map(|mode| mode.resolve(0, false, 0))
+            .transpose()?;
         let mut kept = Vec::new();
         for item in items {
             let (path, entry) = (item.path_text(), &item.entry);
             let name = base_name(&path);
             let any = |list: &[Pattern]| {
-                list.iter().try_fold(false, |found, p| Ok::<_, Error>(found || p.matches_start(name)?))
+                list.iter().try_fold(false, |found, p| {
+                    Ok::<_, Error>(found || p.matches_start(name)?)
+                })
             };
-            let time = [&entry.accessed, &entry.changed, &entry.modified][self.age_stamp as usize].seconds;
-            let kind =
-                [None, Some(Kind::Directory), Some(Kind::File), Some(Kind::Link)][self.file_type as usize];
+            let time =
+                [&entry.accessed, &entry.changed, &entry.modified][self.age_stamp as usize].seconds;
+            let kind = [
+                None,
+                Some(Kind::Directory),
+                Some(Kind::File),
+                Some(Kind::Link),
+            ][self.file_type as usize];
             if kind.is_none_or(|kind| kind == entry.kind())
                 && (self.hidden || !name.starts_with('.'))
                 && within((now - time).max(0.0), age)
                 && (entry.kind() != Kind::File || within(entry.size as f64, size))
                 && mode.is_none_or(|mode| {
-                    if self.exact_mode { entry.mode() == mode } else { entry.mode() & mode != 0 }
+                    if self.exact_mode {
+                        entry.mode() == mode
+                    } else {
+                        entry.mode() & mode != 0
+                    }
                 })
                 && (patterns.is_empty() || any(&patterns)?)
                 && !any(&excludes)?
@@ -192,13 +242,25 @@ impl Find {
         Ok(kept)
     }
 
-    async fn containing(&self, observer: &Observer, items: Vec<Listed>, source: &str) -> Result<Vec<Listed>> {
-        let pattern = if self.read_whole_file { Pattern::whole(source, "") } else { Pattern::line(source) }?;
+    async fn containing(
+        &self,
+        observer: &Observer,
+        items: Vec<Listed>,
+        source: &str,
+    ) -> Result<Vec<Listed>> {
+        let pattern = if self.read_whole_file {
+            Pattern::whole(source, "")
+        } else {
+            Pattern::line(source)
+        }?;
         let (mut kept, mut items) = (Vec::new(), items.into_iter().peekable());
         while items.peek().is_some() {
             // A few files at a time, so that a large tree is never in memory at once.
             let batch: Vec<_> = items.by_ref().take(32).collect();
-            let probes: Vec<_> = batch.iter().map(|item| Probe::exact(&item.path_text()).content()).collect();
+            let probes: Vec<_> = batch
+                .iter()
+                .map(|item| Probe::exact(&item.path_text()).content())
+                .collect();
             for (item, file) in batch.into_iter().zip(Probe::all(observer, &probes).await?) {
                 let text = TextFile::read_for(&file.content.unwrap_or_default(), &[source]).text();
                 let mut found = self.read_whole_file && pattern.is_match(&text)?;
@@ -212,9 +274,18 @@ impl Find {
     }
 
     fn listing(&self) -> Script {
-        let depth = if self.recurse { self.depth.filter(|depth| *depth > 0) } else { Some(1) };
-        let depth = depth.map(|depth| format!(" -maxdepth {depth}")).unwrap_or_default();
-        let (links, stat) = (if self.follow { "-L" } else { "-H" }, stat_command("item", false));
+        let depth = if self.recurse {
+            self.depth.filter(|depth| *depth > 0)
+        } else {
+            Some(1)
+        };
+        let depth = depth
+            .map(|depth| format!(" -maxdepth {depth}"))
+            .unwrap_or_default();
+        let (links, stat) = (
+            if self.follow { "-L" } else { "-H" },
+            stat_command("item", false),
+        );
         let roots: Vec<_> = self.paths.iter().map(|path| expand_path(path)).collect();
         Script::new(format!(
             "pv_field now; date +%s\n\
@@ -239,39 +310,88 @@ impl Module for Find {
         let fields = Fields::read(observer, self.listing()).await?;
         let items = listed(&fields, "item")?;
         let examined = items.len();
-        let now: f64 = fields.line("now").and_then(|now| now.parse().ok()).unwrap_or_default();
+        let now: f64 = fields
+            .line("now")
+            .and_then(|now| now.parse().ok())
+            .unwrap_or_default();
         let mut items = self.sift(items, now)?;
-        if let Some(source) = self.contains.as_ref().filter(|_| self.file_type == FileType::File) {
+        if let Some(source) = self
+            .contains
+            .as_ref()
+            .filter(|_| self.file_type == FileType::File)
+        {
             items = self.containing(observer, items, source).await?;
         }
         items.truncate(self.limit.map_or(usize::MAX, usize::from));
-        let probe = |item: &Listed| Probe::exact(&item.path_text()).checksum(self.checksum_algorithm.name());
-        let probes: Vec<_> = items.iter().filter(|_| self.get_checksum).map(probe).collect();
-        let mut checksums = Probe::all(observer, &probes).await?.into_iter().map(|file| file.checksum);
+        let probe = |item: &Listed| {
+            Probe::exact(&item.path_text()).checksum(self.checksum_algorithm.name())
+        };
+        let probes: Vec<_> = items
+            .iter()
+            .filter(|_| self.get_checksum)
+            .map(probe)
+            .collect();
+        let mut checksums = Probe::all(observer, &probes)
+            .await?
+            .into_iter()
+            .map(|file| file.checksum);
         let describe = |item: Listed| {
             let mut file = Map::from_iter([("path".to_owned(), item.path_text().into())]);
             file.extend(item.entry.details());
-            file.insert("pw_name".into(), item.entry.owner.unwrap_or_default().into());
-            file.insert("gr_name".into(), item.entry.group.unwrap_or_default().into());
-            file.extend(checksums.next().flatten().map(|checksum| ("checksum".to_owned(), checksum.into())));
+            file.insert(
+                "pw_name".into(),
+                item.entry.owner.unwrap_or_default().into(),
+            );
+            file.insert(
+                "gr_name".into(),
+                item.entry.group.unwrap_or_default().into(),
+            );
+            file.extend(
+                checksums
+                    .next()
+                    .flatten()
+                    .map(|checksum| ("checksum".to_owned(), checksum.into())),
+            );
             Json::Object(file)
         };
         let mut skipped = Map::new();
-        for (name, reason) in [("skipped", "is not a directory"), ("partial", "could not all be read")] {
+        for (name, reason) in [
+            ("skipped", "is not a directory"),
+            ("partial", "could not all be read"),
+        ] {
             let paths = fields.all(name).map(String::from_utf8_lossy);
-            skipped.extend(paths.map(|path| (path.to_string(), format!("'{path}' {reason}").into())));
+            skipped
+                .extend(paths.map(|path| (path.to_string(), format!("'{path}' {reason}").into())));
         }
-        Ok(Observed { files: items.into_iter().map(describe).collect(), examined, skipped })
+        Ok(Observed {
+            files: items.into_iter().map(describe).collect(),
+            examined,
+            skipped,
+        })
     }
 
-    fn plan(&self, Observed { files, examined, skipped }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            files,
+            examined,
+            skipped,
+        }: Observed,
+    ) -> Result<Plan> {
         let message = match self.limit {
             Some(limit) if files.len() == limit.get() => "Limit of matches reached",
             _ if skipped.is_empty() => "All paths examined",
             _ => "Not all paths examined, check warnings for details",
         };
-        let report = Report::new().warn_all(skipped.values().filter_map(Json::as_str).map(str::to_owned));
-        let report = report.with("matched", files.len()).with("files", files).with("examined", examined);
-        Ok(report.with("msg", message).with("skipped_paths", skipped).into())
+        let report =
+            Report::new().warn_all(skipped.values().filter_map(Json::as_str).map(str::to_owned));
+        let report = report
+            .with("matched", files.len())
+            .with("files", files)
+            .with("examined", examined);
+        Ok(report
+            .with("msg", message)
+            .with("skipped_paths", skipped)
+            .into())
     }
 }

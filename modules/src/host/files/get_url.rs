@@ -64,7 +64,9 @@ fn listed_sum<'a>(list: &'a str, name: &str) -> Option<&'a str> {
         return Some(only);
     }
     list.lines().find_map(|line| {
-        let bsd = line.split_once(" (").and_then(|(_, rest)| rest.rsplit_once(") = "));
+        let bsd = line
+            .split_once(" (")
+            .and_then(|(_, rest)| rest.rsplit_once(") = "));
         let (file, sum) = bsd.or_else(|| line.split_once(' ').map(|(sum, file)| (file, sum)))?;
         (file.trim().trim_start_matches('*').trim_start_matches("./") == name).then_some(sum.trim())
     })
@@ -72,11 +74,18 @@ fn listed_sum<'a>(list: &'a str, name: &str) -> Option<&'a str> {
 
 impl GetUrl {
     fn checksum(&self) -> Result<Option<(&str, &str)>> {
-        let Some(text) = self.checksum.as_deref().filter(|text| !text.is_empty()) else { return Ok(None) };
+        let Some(text) = self.checksum.as_deref().filter(|text| !text.is_empty()) else {
+            return Ok(None);
+        };
         match text.split_once(':') {
-            Some((algorithm, sum)) if Algorithm::NAMES.contains(&algorithm) => Ok(Some((algorithm, sum))),
-            _ => Err(Error::invalid("checksum has to be in the format <algorithm>:<checksum>")
-                .help(format!("the algorithms are {}", Algorithm::NAMES.join(", ")))),
+            Some((algorithm, sum)) if Algorithm::NAMES.contains(&algorithm) => {
+                Ok(Some((algorithm, sum)))
+            }
+            _ => Err(
+                Error::invalid("checksum has to be in the format <algorithm>:<checksum>").help(
+                    format!("the algorithms are {}", Algorithm::NAMES.join(", ")),
+                ),
+            ),
         }
     }
 
@@ -86,19 +95,28 @@ impl GetUrl {
         request: &Request<'_>,
         then: &str,
     ) -> Result<(Response, Fields)> {
-        let fields =
-            Fields::read(observer, Script::new(request.script(true, self.tmp_dest.as_deref()) + then))
-                .await?;
+        let fields = Fields::read(
+            observer,
+            Script::new(request.script(true, self.tmp_dest.as_deref()) + then),
+        )
+        .await?;
         Ok((Response::read(&fields), fields))
     }
 
     async fn expected_sum(&self, observer: &Observer) -> Result<Option<String>> {
-        let Some((_, given)) = self.checksum()? else { return Ok(None) };
+        let Some((_, given)) = self.checksum()? else {
+            return Ok(None);
+        };
         let mut sum = given.to_owned();
         if given.contains("://") {
             let client = self.client.at(given)?;
-            let (response, fields) =
-                self.query(observer, &client.request(10), "pv_field body; cat \"$pv_body\"").await?;
+            let (response, fields) = self
+                .query(
+                    observer,
+                    &client.request(10),
+                    "pv_field body; cat \"$pv_body\"",
+                )
+                .await?;
             if !response.is_success() {
                 return Err(refused(&response, &client.shown_url()));
             }
@@ -124,10 +142,15 @@ impl GetUrl {
         let mut request = self.client.request(10);
         request.hint("range", "0-0");
         let (response, _) = self.query(observer, &request, "").await?;
-        let offered = response.headers.get("content-disposition").and_then(|value| {
-            let name = value.split(';').find_map(|part| part.trim().strip_prefix("filename="))?;
-            Some(base_name(name.trim_matches('"')).to_owned())
-        });
+        let offered = response
+            .headers
+            .get("content-disposition")
+            .and_then(|value| {
+                let name = value
+                    .split(';')
+                    .find_map(|part| part.trim().strip_prefix("filename="))?;
+                Some(base_name(name.trim_matches('"')).to_owned())
+            });
         let offered = offered.filter(|name| !matches!(name.as_str(), "" | "." | ".."));
         Ok(offered.unwrap_or_else(|| file_name(response.url.as_ref().unwrap_or(&self.client.url))))
     }
@@ -145,21 +168,40 @@ impl Module for GetUrl {
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let expected = self.expected_sum(observer).await?;
         let algorithm = self.checksum()?.map_or("sha1", |(algorithm, _)| algorithm);
-        let mut file = Probe::new(&self.dest).follow(true).checksum(algorithm).on(observer).await?;
+        let mut file = Probe::new(&self.dest)
+            .follow(true)
+            .checksum(algorithm)
+            .on(observer)
+            .await?;
         if file.is_directory() {
             let path = join(&file.path, &self.served_name(observer).await?);
             file = Probe::exact(&path).checksum(algorithm).on(observer).await?;
         }
-        let current = match file.entry.as_ref().filter(|entry| entry.kind() == Kind::File) {
+        let current = match file
+            .entry
+            .as_ref()
+            .filter(|entry| entry.kind() == Kind::File)
+        {
             None => None,
             Some(_) if expected.is_some() => (expected == file.checksum).then_some(None),
             Some(entry) => {
                 let mut request = self.client.request(10);
-                let since = jiff::Timestamp::from_second(entry.modified.seconds as i64).unwrap_or_default();
-                let condition = since.strftime("If-Modified-Since: %a, %d %b %Y %H:%M:%S GMT").to_string();
-                request.hint("header", if self.force { "Cache-Control: no-cache" } else { &condition });
-                let (response, fields) =
-                    self.query(observer, &request, "pv_field sum; sha1sum <\"$pv_body\"").await?;
+                let since =
+                    jiff::Timestamp::from_second(entry.modified.seconds as i64).unwrap_or_default();
+                let condition = since
+                    .strftime("If-Modified-Since: %a, %d %b %Y %H:%M:%S GMT")
+                    .to_string();
+                request.hint(
+                    "header",
+                    if self.force {
+                        "Cache-Control: no-cache"
+                    } else {
+                        &condition
+                    },
+                );
+                let (response, fields) = self
+                    .query(observer, &request, "pv_field sum; sha1sum <\"$pv_body\"")
+                    .await?;
                 if !response.is_success() && response.status != Some(304) {
                     return Err(refused(&response, &self.client.shown_url()));
                 }
@@ -170,16 +212,31 @@ impl Module for GetUrl {
                 (same || response.status == Some(304)).then_some(Some(response))
             }
         };
-        Ok(Observed { file, expected, current })
+        Ok(Observed {
+            file,
+            expected,
+            current,
+        })
     }
 
-    fn plan(&self, Observed { file, expected, current }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            file,
+            expected,
+            current,
+        }: Observed,
+    ) -> Result<Plan> {
         let url = self.client.shown_url();
-        let report = Report::new().with("dest", file.path.as_str()).with("url", url.as_str());
+        let report = Report::new()
+            .with("dest", file.path.as_str())
+            .with("url", url.as_str());
         if let Some(response) = current {
             let edit = file.adjust(&self.access)?;
             let report = match response {
-                Some(response) => report.with("msg", response.message).with("status_code", response.status),
+                Some(response) => report
+                    .with("msg", response.message)
+                    .with("status_code", response.status),
                 None if edit.is_some() => {
                     report.with("msg", "file already exists but file attributes changed")
                 }
@@ -187,10 +244,16 @@ impl Module for GetUrl {
             };
             return Ok(file.conclude(edit, report.with("elapsed", 0)));
         }
-        let how = Writing { backup: self.backup, ..Writing::new(&self.access) };
+        let how = Writing {
+            backup: self.backup,
+            ..Writing::new(&self.access)
+        };
         let edit = file.replace(Source::Remote("\"$pv_body\"".into()), how)?;
-        let mut text =
-            self.client.request(10).script(true, self.tmp_dest.as_deref()) + "[ \"$pv_ok\" ] || exit 0\n";
+        let mut text = self
+            .client
+            .request(10)
+            .script(true, self.tmp_dest.as_deref())
+            + "[ \"$pv_ok\" ] || exit 0\n";
         if let Some(((algorithm, _), sum)) = self.checksum()?.zip(expected.as_ref()) {
             text.push_str(&format!(
                 "s=$({algorithm}sum <\"$pv_body\") || exit\n[ \"${{s%% *}}\" = {sum} ] || {{ pv_field wrong \"${{s%% *}}\"; exit 0; }}\n"
@@ -202,14 +265,16 @@ impl Module for GetUrl {
             file.word()
         ));
         let (script, mark) = Fields::prepare(Script::new(text));
-        let change =
-            Change::new(report).step(Step::script(format!("download {url}"), script)).diffs(edit.diffs);
+        let change = Change::new(report)
+            .step(Step::script(format!("download {url}"), script))
+            .diffs(edit.diffs);
         let (backup, start) = (edit.backup, Instant::now());
         Ok(Plan::from(change.finish(move |report, done| {
             let fields = Fields::parse(&last_output(done).stdout, &mark);
             let response = Response::read(&fields);
-            let report =
-                report.with("status_code", response.status).with("elapsed", start.elapsed().as_secs());
+            let report = report
+                .with("status_code", response.status)
+                .with("elapsed", start.elapsed().as_secs());
             let Some((entry, _)) = fields.all("entry").next().and_then(Entry::parse) else {
                 let message = match fields.text("wrong").zip(expected) {
                     Some((found, sum)) => {
@@ -217,9 +282,14 @@ impl Module for GetUrl {
                     }
                     None => refused(&response, &url).to_string(),
                 };
-                return Ok(report.with("response", response.message).changed(false).fail(message));
+                return Ok(report
+                    .with("response", response.message)
+                    .changed(false)
+                    .fail(message));
             };
-            let report = backup.into_iter().fold(report, |report, path| report.with("backup_file", path));
+            let report = backup
+                .into_iter()
+                .fold(report, |report, path| report.with("backup_file", path));
             Ok(report
                 .with("msg", response.message)
                 .with("checksum_src", fields.text("sum"))

@@ -82,15 +82,30 @@ fn setting<'a>(line: &'a str, option: &str) -> Option<Setting<'a>> {
     const BLANK: [char; 2] = [' ', '\t'];
     let line = line.trim_start_matches(BLANK).trim_end_matches('\n');
     let uncommented = line.strip_prefix(['#', ';']);
-    let rest =
-        uncommented.unwrap_or(line).trim_start_matches(BLANK).strip_prefix(option)?.trim_start_matches(BLANK);
-    let value = if rest.is_empty() { rest } else { rest.strip_prefix('=')?.trim_start_matches(BLANK) };
-    Some(Setting { active: uncommented.is_none(), value })
+    let rest = uncommented
+        .unwrap_or(line)
+        .trim_start_matches(BLANK)
+        .strip_prefix(option)?
+        .trim_start_matches(BLANK);
+    let value = if rest.is_empty() {
+        rest
+    } else {
+        rest.strip_prefix('=')?.trim_start_matches(BLANK)
+    };
+    Some(Setting {
+        active: uncommented.is_none(),
+        value,
+    })
 }
 
 impl Condition {
     fn holds(&self, lines: &[String]) -> bool {
-        let wanted: Vec<&str> = self.value.iter().chain(&self.values).map(String::as_str).collect();
+        let wanted: Vec<&str> = self
+            .value
+            .iter()
+            .chain(&self.values)
+            .map(String::as_str)
+            .collect();
         let mut settings = lines.iter().filter_map(|line| setting(line, &self.option));
         settings.any(|setting| wanted.is_empty() || wanted.contains(&setting.value))
     }
@@ -106,7 +121,11 @@ impl IniFile {
     }
 
     fn values(&self) -> Vec<&str> {
-        let all = self.value.iter().chain(self.values.iter().flatten()).map(String::as_str);
+        let all = self
+            .value
+            .iter()
+            .chain(self.values.iter().flatten())
+            .map(String::as_str);
         all.collect::<indexmap::IndexSet<_>>().into_iter().collect()
     }
 
@@ -120,36 +139,59 @@ impl IniFile {
 
     /// The section's lines, its heading included.
     fn locate(&self, lines: &[String]) -> Option<Range<usize>> {
-        let end =
-            |from: usize| (from..lines.len()).find(|&i| lines[i].starts_with('[')).unwrap_or(lines.len());
-        let Some(name) = self.section() else { return Some(0..end(0)) };
+        let end = |from: usize| {
+            (from..lines.len())
+                .find(|&i| lines[i].starts_with('['))
+                .unwrap_or(lines.len())
+        };
+        let Some(name) = self.section() else {
+            return Some(0..end(0));
+        };
         let is_heading = |line: &str| {
-            let rest = line.strip_prefix('[').and_then(|line| line.trim_start().strip_prefix(name.trim()));
+            let rest = line
+                .strip_prefix('[')
+                .and_then(|line| line.trim_start().strip_prefix(name.trim()));
             rest.is_some_and(|rest| rest.trim_start().starts_with(']'))
         };
-        let sections = (0..lines.len()).filter(|&i| is_heading(&lines[i])).map(|i| i..end(i + 1));
-        sections
-            .into_iter()
-            .find(|range| self.section_has_values.iter().all(|c| c.holds(&lines[range.clone()])))
+        let sections = (0..lines.len())
+            .filter(|&i| is_heading(&lines[i]))
+            .map(|i| i..end(i + 1));
+        sections.into_iter().find(|range| {
+            self.section_has_values
+                .iter()
+                .all(|c| c.holds(&lines[range.clone()]))
+        })
     }
 
     fn set(&self, body: &mut Vec<String>, option: &str) -> &'static str {
         let before = body.clone();
         let values = self.values();
-        let mut missing: Vec<Option<&str>> =
-            if values.is_empty() { vec![None] } else { values.into_iter().map(Some).collect() };
+        let mut missing: Vec<Option<&str>> = if values.is_empty() {
+            vec![None]
+        } else {
+            values.into_iter().map(Some).collect()
+        };
         let mut spare = Vec::new();
         for (index, line) in before.iter().enumerate() {
-            let Some(found) = setting(line, option).filter(|s| s.active || self.modify_inactive_option)
+            let Some(found) =
+                setting(line, option).filter(|s| s.active || self.modify_inactive_option)
             else {
                 continue;
             };
-            match missing.iter().position(|value| value.is_none_or(|value| value == found.value)) {
+            match missing
+                .iter()
+                .position(|value| value.is_none_or(|value| value == found.value))
+            {
                 Some(position) => {
                     let value = missing.remove(position);
-                    if !(self.ignore_spaces && found.active && value.unwrap_or_default() == found.value) {
-                        body[index] =
-                            self.line(option, value.filter(|v| !(v.is_empty() && self.allow_no_value)));
+                    if !(self.ignore_spaces
+                        && found.active
+                        && value.unwrap_or_default() == found.value)
+                    {
+                        body[index] = self.line(
+                            option,
+                            value.filter(|v| !(v.is_empty() && self.allow_no_value)),
+                        );
                     }
                 }
                 None => spare.push(index),
@@ -157,30 +199,54 @@ impl IniFile {
         }
         if self.exclusive && !self.allow_no_value {
             for index in spare {
-                body[index] =
-                    if missing.is_empty() { String::new() } else { self.line(option, missing.remove(0)) };
+                body[index] = if missing.is_empty() {
+                    String::new()
+                } else {
+                    self.line(option, missing.remove(0))
+                };
             }
             body.retain(|line| !line.is_empty());
         }
         if missing.is_empty() {
-            return if *body == before { "OK" } else { "option changed" };
+            return if *body == before {
+                "OK"
+            } else {
+                "option changed"
+            };
         }
-        let is_filler = |line: &String| line.trim().is_empty() || line.trim_start().starts_with(['#', ';']);
-        let at = body.iter().rposition(|line| !is_filler(line)).map_or(0, |index| index + 1);
-        body.splice(at..at, missing.into_iter().map(|value| self.line(option, value)));
+        let is_filler =
+            |line: &String| line.trim().is_empty() || line.trim_start().starts_with(['#', ';']);
+        let at = body
+            .iter()
+            .rposition(|line| !is_filler(line))
+            .map_or(0, |index| index + 1);
+        body.splice(
+            at..at,
+            missing.into_iter().map(|value| self.line(option, value)),
+        );
         "option added"
     }
 
     fn add_section(&self, lines: &mut Vec<String>) -> &'static str {
         lines.push(format!("[{}]\n", self.section().unwrap_or_default()));
-        for condition in self.section_has_values.iter().filter(|c| Some(c.option.as_str()) != self.option()) {
+        for condition in self
+            .section_has_values
+            .iter()
+            .filter(|c| Some(c.option.as_str()) != self.option())
+        {
             let values: Vec<_> = condition.value.iter().chain(&condition.values).collect();
             if values.is_empty() && self.allow_no_value {
                 lines.push(self.line(&condition.option, None));
             }
-            lines.extend(values.into_iter().map(|value| self.line(&condition.option, Some(value))));
+            lines.extend(
+                values
+                    .into_iter()
+                    .map(|value| self.line(&condition.option, Some(value))),
+            );
         }
-        let Some(option) = self.option() else { return "only section added" };
+        let Some(option) = self.option() else {
+            return "only section added";
+        };
         let mut body = Vec::new();
         self.set(&mut body, option);
         lines.extend(body);
@@ -190,16 +256,25 @@ impl IniFile {
     fn apply(&self, lines: &mut Vec<String>) -> &'static str {
         let present = self.state == Presence::Present;
         let Some(range) = self.locate(lines) else {
-            return if present { self.add_section(lines) } else { "OK" };
+            return if present {
+                self.add_section(lines)
+            } else {
+                "OK"
+            };
         };
         let mut body = lines[range.clone()].to_vec();
         let message = match self.option() {
             Some(option) if present => self.set(&mut body, option),
             Some(option) => {
                 let values = self.values();
-                let goes = |s: Setting<'_>| s.active && (self.exclusive || values.contains(&s.value));
+                let goes =
+                    |s: Setting<'_>| s.active && (self.exclusive || values.contains(&s.value));
                 body.retain(|line| !setting(line, option).is_some_and(goes));
-                if body.len() == range.len() { "OK" } else { "option changed" }
+                if body.len() == range.len() {
+                    "OK"
+                } else {
+                    "option changed"
+                }
             }
             None if present || body.is_empty() => "OK",
             None => {
@@ -225,7 +300,9 @@ impl Module for IniFile {
             && self.values().is_empty()
             && !self.allow_no_value
         {
-            return Err(Error::invalid("give value or values, or set allow_no_value"));
+            return Err(Error::invalid(
+                "give value or values, or set allow_no_value",
+            ));
         }
         self.access.check()
     }
@@ -233,8 +310,12 @@ impl Module for IniFile {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let through_link =
             "if [ -L \"$f\" ] && [ -f \"$f\" ]; then pv_field content; cat <\"$f\" || exit; fi";
-        let file =
-            Probe::new(&self.path).follow(self.follow).content().also(through_link).on(observer).await?;
+        let file = Probe::new(&self.path)
+            .follow(self.follow)
+            .content()
+            .also(through_link)
+            .on(observer)
+            .await?;
         let withheld = file.withheld_for(observer, &self.values().join("\n"));
         Ok((file, withheld))
     }
@@ -247,15 +328,24 @@ impl Module for IniFile {
             lines.push("\n".to_owned());
         }
         let message = self.apply(&mut lines);
-        let report = Report::new().with("path", file.path.as_str()).with("msg", message);
+        let report = Report::new()
+            .with("path", file.path.as_str())
+            .with("msg", message);
         let edit = if message == "OK" && saved.lines().is_empty() {
             file.adjust(&self.access)?
         } else {
-            let how = Writing { backup: self.backup, parents: true, withheld, ..Writing::new(&self.access) };
+            let how = Writing {
+                backup: self.backup,
+                parents: true,
+                withheld,
+                ..Writing::new(&self.access)
+            };
             file.edit(&saved.with_whole_lines(&lines.concat())?, how)?
         };
         if file.kind() == Some(Kind::Link) && edit.is_none() && self.access.mode.is_some() {
-            return Ok(report.warn("the mode was not set, as the path is a link and follow is off").into());
+            return Ok(report
+                .warn("the mode was not set, as the path is a link and follow is off")
+                .into());
         }
         Ok(file.conclude(edit, report))
     }

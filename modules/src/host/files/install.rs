@@ -57,7 +57,10 @@ pub(crate) fn local_content(observer: &Observer, path: &Path, decrypt: bool) -> 
     let failed = |error| unreadable(path, &error);
     let metadata = path.metadata().map_err(failed)?;
     if !metadata.is_file() {
-        return Err(Error::failed(format!("{} is not a regular file", path.display())));
+        return Err(Error::failed(format!(
+            "{} is not a regular file",
+            path.display()
+        )));
     }
     if decrypt && let Some(plain) = observer.decrypted(path)? {
         return Ok(plain.into());
@@ -87,7 +90,9 @@ impl Payload {
         let payload = match local_content(observer, path, decrypt)? {
             Content::Bytes(bytes) => Self::of_bytes(&bytes),
             file @ Content::File(_) => {
-                let sha1 = local_sha1(path).await.map_err(|error| unreadable(path, &error))?;
+                let sha1 = local_sha1(path)
+                    .await
+                    .map_err(|error| unreadable(path, &error))?;
                 Self {
                     source: Source::Local(file),
                     size: metadata.len(),
@@ -103,10 +108,23 @@ impl Payload {
 
     /// Records the file on the control machine that the content comes from.
     pub fn made_from(self, observer: &Observer, path: &Path, decrypt: bool) -> Result<Self> {
-        let mode = path.metadata().map_err(|error| unreadable(path, &error))?.mode() & 0o7777;
+        let mode = path
+            .metadata()
+            .map_err(|error| unreadable(path, &error))?
+            .mode()
+            & 0o7777;
         let is_vault = decrypt && observer.decrypted(path)?.is_some();
-        let privacy = if is_vault { Privacy::of_vault() } else { Privacy::of_local(path, mode) };
-        Ok(Self { mode: Some(mode), origin: Some(path.display().to_string()), privacy, ..self })
+        let privacy = if is_vault {
+            Privacy::of_vault()
+        } else {
+            Privacy::of_local(path, mode)
+        };
+        Ok(Self {
+            mode: Some(mode),
+            origin: Some(path.display().to_string()),
+            privacy,
+            ..self
+        })
     }
 
     /// A file on the target that was probed for its SHA-1.
@@ -126,7 +144,10 @@ impl Payload {
     }
 
     fn is_in(&self, file: &File) -> bool {
-        let sha1 = file.content.as_ref().map(|content| hex::encode(Sha1::digest(content)));
+        let sha1 = file
+            .content
+            .as_ref()
+            .map(|content| hex::encode(Sha1::digest(content)));
         sha1.as_ref().or(file.checksum.as_ref()) == Some(&self.sha1)
     }
 }
@@ -147,17 +168,30 @@ pub(super) struct Placement {
 
 impl Placement {
     fn writing<'a>(&'a self, access: &'a Access) -> Writing<'a> {
-        Writing { access, ..self.saving.writing() }
+        Writing {
+            access,
+            ..self.saving.writing()
+        }
     }
 
     pub fn preserves_mode(&self) -> bool {
-        self.saving.access.mode.as_ref().is_some_and(Mode::is_preserve)
+        self.saving
+            .access
+            .mode
+            .as_ref()
+            .is_some_and(Mode::is_preserve)
     }
 
     pub fn access_for(&self, source_mode: Option<u32>) -> Access {
-        let mode =
-            if self.preserves_mode() { source_mode.map(Mode::Bits) } else { self.saving.access.mode.clone() };
-        Access { mode, ..self.saving.access.clone() }
+        let mode = if self.preserves_mode() {
+            source_mode.map(Mode::Bits)
+        } else {
+            self.saving.access.mode.clone()
+        };
+        Access {
+            mode,
+            ..self.saving.access.clone()
+        }
     }
 
     pub fn check(&self) -> Result<()> {
@@ -169,11 +203,22 @@ impl Placement {
 
     pub fn probe(&self, observer: &Observer, probe: Probe, payload: &Payload) -> Probe {
         let probe = probe.follow(self.follow);
-        if self.force { probe.compared_with(payload.size, observer.wants_diff()) } else { probe }
+        if self.force {
+            probe.compared_with(payload.size, observer.wants_diff())
+        } else {
+            probe
+        }
     }
 
-    pub async fn observe(&self, observer: &Observer, name: &str, payload: &Payload) -> Result<File> {
-        self.probe(observer, Probe::new(&self.dest).or_inside(name), payload).on(observer).await
+    pub async fn observe(
+        &self,
+        observer: &Observer,
+        name: &str,
+        payload: &Payload,
+    ) -> Result<File> {
+        self.probe(observer, Probe::new(&self.dest).or_inside(name), payload)
+            .on(observer)
+            .await
     }
 
     /// With `keep_mode`, a file that is written takes the source's mode, and a `mode` other than `preserve`
@@ -188,8 +233,13 @@ impl Placement {
         } else if file.kind() == Some(Kind::File) && payload.is_in(file) {
             file.adjust(&access)
         } else {
-            access.mode = access.mode.or(payload.mode.filter(|_| keep_mode).map(Mode::Bits));
-            let how = Writing { withheld: payload.privacy.withheld_from(file), ..self.writing(&access) };
+            access.mode = access
+                .mode
+                .or(payload.mode.filter(|_| keep_mode).map(Mode::Bits));
+            let how = Writing {
+                withheld: payload.privacy.withheld_from(file),
+                ..self.writing(&access)
+            };
             let mut edit = file.replace(payload.source.clone(), how)?;
             // The group's bits do not count here: a umask of 027 takes nothing private into a checkout.
             let source_is_private = payload.mode.is_some_and(|mode| mode & 0o044 == 0);
@@ -202,15 +252,25 @@ impl Placement {
 
     /// The access of a directory that is made on the way.
     pub fn directory_access(&self, mode: Option<&Mode>) -> Access {
-        Access { mode: mode.cloned(), ..self.saving.access.clone() }
+        Access {
+            mode: mode.cloned(),
+            ..self.saving.access.clone()
+        }
     }
 
-    pub fn plan(&self, mut file: File, payload: &Payload, directory_mode: Option<&Mode>) -> Result<Plan> {
+    pub fn plan(
+        &self,
+        mut file: File,
+        payload: &Payload,
+        directory_mode: Option<&Mode>,
+    ) -> Result<Plan> {
         if self.follow {
             (file.path, file.link) = (file.real.clone(), None);
         }
         let file = &file;
-        let mut report = Report::new().with("dest", file.path.as_str()).with("src", payload.origin.clone());
+        let mut report = Report::new()
+            .with("dest", file.path.as_str())
+            .with("src", payload.origin.clone());
         if file.exists() && !self.force {
             return Ok(report.into());
         }
@@ -220,7 +280,10 @@ impl Placement {
         let mut edit = self.edit(file, payload, false)?;
         // Any other missing directory fails the write, and not the plan: in check mode an earlier
         // task may have been about to make it.
-        if let Some(edit) = edit.as_mut().filter(|_| !file.parent_exists && self.dest.ends_with('/')) {
+        if let Some(edit) = edit
+            .as_mut()
+            .filter(|_| !file.parent_exists && self.dest.ends_with('/'))
+        {
             let access = self.directory_access(directory_mode);
             let make = access.make_directories(&exact(parent(&file.real)), file.umask)?;
             edit.script = edit.script.clone().preceded_by(&make);

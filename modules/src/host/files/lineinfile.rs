@@ -54,7 +54,10 @@ impl LineInFile {
         }
         for text in [&self.line, &self.search_string] {
             // Without `backrefs` a backslash in these is only a backslash.
-            expressions.extend(text.as_deref().filter(|text| self.backrefs || text.contains('\r')));
+            expressions.extend(
+                text.as_deref()
+                    .filter(|text| self.backrefs || text.contains('\r')),
+            );
         }
         TextFile::read_for(content, &expressions)
     }
@@ -98,9 +101,15 @@ impl LineInFile {
         if !wanted.ends_with('\n') {
             wanted.push('\n');
         }
-        if let Some(index) = sought.or_else(|| lines.iter().rposition(|line| self.is_the_line(line))) {
+        if let Some(index) =
+            sought.or_else(|| lines.iter().rposition(|line| self.is_the_line(line)))
+        {
             let old = std::mem::replace(&mut lines[index], wanted);
-            return Ok(if old == lines[index] { "" } else { "line replaced" });
+            return Ok(if old == lines[index] {
+                ""
+            } else {
+                "line replaced"
+            });
         }
         if self.backrefs {
             return Ok("");
@@ -158,7 +167,10 @@ impl Module for LineInFile {
         let mut lines = saved.whole_lines();
         let regexp = self.regexp.as_deref().map(Pattern::line).transpose()?;
         let mut report = Report::new();
-        if [&self.regexp, &self.search_string].into_iter().any(|text| text.as_deref() == Some("")) {
+        if [&self.regexp, &self.search_string]
+            .into_iter()
+            .any(|text| text.as_deref() == Some(""))
+        {
             report = report.warn("an empty regexp or search_string matches every line");
         }
         let message = if self.state == Presence::Present {
@@ -173,12 +185,28 @@ impl Module for LineInFile {
                 }
             }
             report = report.with("found", found);
-            if found == 0 { String::new() } else { format!("{found} line(s) removed") }
+            if found == 0 {
+                String::new()
+            } else {
+                format!("{found} line(s) removed")
+            }
         };
         let content = saved.with_whole_lines(&lines.concat())?;
-        let mut edit = file.edit(&content, Writing { parents: true, withheld, ..self.saving.writing() })?;
-        let backup = edit.as_mut().and_then(|edit| edit.backup.take()).unwrap_or_default();
-        let report = report.with("msg", with_access_note(&message, edit.as_ref())).with("backup", backup);
+        let mut edit = file.edit(
+            &content,
+            Writing {
+                parents: true,
+                withheld,
+                ..self.saving.writing()
+            },
+        )?;
+        let backup = edit
+            .as_mut()
+            .and_then(|edit| edit.backup.take())
+            .unwrap_or_default();
+        let report = report
+            .with("msg", with_access_note(&message, edit.as_ref()))
+            .with("backup", backup);
         Ok(finish(edit, report))
     }
 }

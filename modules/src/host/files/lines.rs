@@ -19,7 +19,13 @@ impl File {
         if self.lines()? == wanted {
             return Ok(None);
         }
-        self.edit_lines(wanted, Writing { parents: true, ..Writing::new(&Access::default()) })
+        self.edit_lines(
+            wanted,
+            Writing {
+                parents: true,
+                ..Writing::new(&Access::default())
+            },
+        )
     }
 
     /// As [`File::edit`], for lines. The file keeps its byte-order mark and its line ends.
@@ -30,6 +36,9 @@ impl File {
     /// A warning for a table that is saved in a way that the program which reads it does not understand.
     pub fn format_warning(&self) -> Option<String> {
         let obstacle = self.text_file().ok()?.obstacle_for_unix()?;
-        Some(format!("{} {obstacle}; save it as plain UTF-8 with line feeds", self.path))
+        Some(format!(
+            "{} {obstacle}; save it as plain UTF-8 with line feeds",
+            self.path
+        ))
     }
 }

@@ -22,7 +22,10 @@ pub(super) struct Link {
 pub(super) fn replace_with_link(file: &File, link: &str) -> String {
     let word = file.word();
     // Renaming over the old entry leaves no moment without one.
-    let new = exact(&join(parent(&file.path), &format!(".pvbook-{:016x}.tmp", fastrand::u64(..))));
+    let new = exact(&join(
+        parent(&file.path),
+        &format!(".pvbook-{:016x}.tmp", fastrand::u64(..)),
+    ));
     match file.kind() {
         None => format!("{link} {word} || exit\n"),
         Some(Kind::Directory) => format!("rmdir {word} && {link} {word} || exit\n"),
@@ -31,7 +34,12 @@ pub(super) fn replace_with_link(file: &File, link: &str) -> String {
 }
 
 impl Link {
-    pub async fn observe(observer: &Observer, path: &str, src: Option<&str>, hard: bool) -> Result<Self> {
+    pub async fn observe(
+        observer: &Observer,
+        path: &str,
+        src: Option<&str>,
+        hard: bool,
+    ) -> Result<Self> {
         let mut own = Probe::new(path)
             .also("if [ -d \"$f\" ] && [ ! -L \"$f\" ]; then pv_field holds; ls -A \"$f\"; fi");
         if let Some(src) = src {
@@ -45,9 +53,13 @@ impl Link {
             Some(src) => join(parent(path), src),
             None => path.to_owned(),
         };
-        let mut files = Probe::all(observer, &[own, Probe::new(&source).follow(true)]).await?.into_iter();
-        let (file, source) =
-            files.next().zip(files.next()).ok_or_else(|| Error::failed("the target said too little"))?;
+        let mut files = Probe::all(observer, &[own, Probe::new(&source).follow(true)])
+            .await?
+            .into_iter();
+        let (file, source) = files
+            .next()
+            .zip(files.next())
+            .ok_or_else(|| Error::failed("the target said too little"))?;
         Ok(Self { file, source, hard })
     }
 
@@ -58,9 +70,20 @@ impl Link {
         match entry.kind() {
             Kind::Link if !self.hard => None,
             _ if !force && self.hard => Some(format!("Cannot link, {path} already exists")),
-            _ if !force => Some(format!("refusing to convert from {} to symlink for {path}", entry.state())),
-            Kind::Directory if self.file.fields.text("holds").is_some_and(|names| !names.is_empty()) => {
-                Some(format!("the directory {path} is not empty, refusing to convert it"))
+            _ if !force => Some(format!(
+                "refusing to convert from {} to symlink for {path}",
+                entry.state()
+            )),
+            Kind::Directory
+                if self
+                    .file
+                    .fields
+                    .text("holds")
+                    .is_some_and(|names| !names.is_empty()) =>
+            {
+                Some(format!(
+                    "the directory {path} is not empty, refusing to convert it"
+                ))
             }
             _ if self
                 .source
@@ -77,12 +100,18 @@ impl Link {
     pub fn plan(&self, force: bool, follow: bool, settle: Settle<'_>) -> Result<Plan> {
         let Self { file, source, hard } = self;
         let current = file.link.as_ref().map(|(_, text)| text.clone());
-        let existing = if *hard { file.entry.as_ref().map(|_| file.path.clone()) } else { current.clone() };
+        let existing = if *hard {
+            file.entry.as_ref().map(|_| file.path.clone())
+        } else {
+            current.clone()
+        };
         let Some(src) = file.fields.text("src").or(existing) else {
             return Err(Error::failed("src is required for creating new links"));
         };
         let refuse = |message: String| {
-            Err(Error::failed(message).with("path", file.path.as_str()).with("src", src.as_str()))
+            Err(Error::failed(message)
+                .with("path", file.path.as_str())
+                .with("src", src.as_str()))
         };
         if !source.exists() && *hard {
             return refuse(format!("src does not exist: {}", source.path));
@@ -100,29 +129,44 @@ impl Link {
             if let Some(obstacle) = self.obstacle(force) {
                 return refuse(obstacle);
             }
-            let link =
-                if *hard { format!("ln {}", source.word()) } else { format!("ln -s -- {}", quote(&src)) };
+            let link = if *hard {
+                format!("ln {}", source.word())
+            } else {
+                format!("ln -s -- {}", quote(&src))
+            };
             text = replace_with_link(file, &link);
             let before = file
                 .entry
                 .as_ref()
                 .map(|entry| current.map_or(entry.state().into(), |to| format!("link to {to}")));
-            diffs.push(Diff::value(&file.path, before, Some(format!("link to {src}"))));
+            diffs.push(Diff::value(
+                &file.path,
+                before,
+                Some(format!("link to {src}")),
+            ));
         }
-        let mut report = Report::new().with("dest", file.path.as_str()).with("src", src);
+        let mut report = Report::new()
+            .with("dest", file.path.as_str())
+            .with("src", src);
         let (subject, adjustment) = if (follow || *hard) && source.exists() {
             (source, settle(source, source.entry.as_ref())?)
         } else if follow {
             if !settle(file, None)?.commands.is_empty() {
-                report =
-                    report.warn("the link leads nowhere, so no owner or time was set; use follow: false");
+                report = report
+                    .warn("the link leads nowhere, so no owner or time was set; use follow: false");
             }
             (file, Adjustment::default())
         } else {
-            (file, settle(file, file.entry.as_ref().filter(|_| is_right))?)
+            (
+                file,
+                settle(file, file.entry.as_ref().filter(|_| is_right))?,
+            )
         };
         text.push_str(&adjustment.script(&subject.word()));
         diffs.extend(adjustment.diffs);
-        Ok(file.conclude((!text.is_empty()).then(|| file.change("link", text, diffs).brief()), report))
+        Ok(file.conclude(
+            (!text.is_empty()).then(|| file.change("link", text, diffs).brief()),
+            report,
+        ))
     }
 }

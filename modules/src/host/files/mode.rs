@@ -24,14 +24,19 @@ impl Mode {
             Self::Text(text) => {
                 let octal = u32::from_str_radix(text.trim().trim_start_matches("0o"), 8).ok();
                 let mut clauses = text.split(',');
-                let symbolic =
-                    || clauses.try_fold(current, |mode, text| clause(text, mode, is_directory, umask));
+                let symbolic = || {
+                    clauses.try_fold(current, |mode, text| {
+                        clause(text, mode, is_directory, umask)
+                    })
+                };
                 (octal.or_else(symbolic), text.clone())
             }
         };
         bits.filter(|bits| *bits <= 0o7777).ok_or_else(|| {
-            Error::invalid(format!("mode must be in octal or symbolic form, not `{shown}`"))
-                .help("write it in quotes, as '0644' or 'u=rw,go=r'")
+            Error::invalid(format!(
+                "mode must be in octal or symbolic form, not `{shown}`"
+            ))
+            .help("write it in quotes, as '0644' or 'u=rw,go=r'")
         })
     }
 }

@@ -15,8 +15,12 @@ pub(crate) fn expand(text: &str) -> String {
     let mut literal = String::new();
     while let Some((before, after)) = rest.split_once('$') {
         literal.push_str(before);
-        let braced = after.strip_prefix('{').and_then(|inner| inner.split_once('}'));
-        let end = after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len());
+        let braced = after
+            .strip_prefix('{')
+            .and_then(|inner| inner.split_once('}'));
+        let end = after
+            .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .unwrap_or(after.len());
         let (name, tail) = braced.unwrap_or(after.split_at(end));
         if name.starts_with(|c: char| !c.is_ascii_digit())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
@@ -24,7 +28,9 @@ pub(crate) fn expand(text: &str) -> String {
             let written = quote(&format!("${}", &after[..after.len() - tail.len()]));
             let before = quote(&std::mem::take(&mut literal));
             // A new shell sees the environment, and none of the script's own variables.
-            word.push_str(&format!(r#"{before}"$(/bin/sh -c 'printf %s "${{{name}-$1}}"' - {written})""#));
+            word.push_str(&format!(
+                r#"{before}"$(/bin/sh -c 'printf %s "${{{name}-$1}}"' - {written})""#
+            ));
             rest = tail;
         } else {
             literal.push('$');
@@ -40,16 +46,27 @@ pub(crate) fn expand(text: &str) -> String {
 
 /// As [`expand`], and no program takes the word for an option.
 pub(crate) fn expand_path(path: &str) -> String {
-    if path.starts_with('-') { expand(&format!("./{path}")) } else { expand(path) }
+    if path.starts_with('-') {
+        expand(&format!("./{path}"))
+    } else {
+        expand(path)
+    }
 }
 
 /// One shell word for a path that is already expanded.
 pub(super) fn exact(path: &str) -> String {
-    if path.starts_with('~') { quote(path) } else { quote_path(path) }
+    if path.starts_with('~') {
+        quote(path)
+    } else {
+        quote_path(path)
+    }
 }
 
 pub(super) fn base_name(path: &str) -> &str {
-    path.trim_end_matches('/').rsplit('/').next().unwrap_or_default()
+    path.trim_end_matches('/')
+        .rsplit('/')
+        .next()
+        .unwrap_or_default()
 }
 
 pub(super) fn parent(path: &str) -> &str {

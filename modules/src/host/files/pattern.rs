@@ -23,27 +23,48 @@ impl Pattern {
 
     /// For a whole text. `flags` is empty or such as `(?s)`.
     pub fn whole(source: &str, flags: &str) -> Result<Self> {
-        Self::compile(source, flags, if is_multiline(source) { "$" } else { r"(?=\n?\z)" })
+        Self::compile(
+            source,
+            flags,
+            if is_multiline(source) {
+                "$"
+            } else {
+                r"(?=\n?\z)"
+            },
+        )
     }
 
     fn compile(source: &str, flags: &str, dollar: &str) -> Result<Self> {
         let translated = format!("{flags}{}", translate(source, dollar));
-        let regex = RegexBuilder::new(&translated).backtrack_limit(200_000_000).build();
-        let regex =
-            regex.map_err(|error| Error::invalid(format!("bad regular expression `{source}`: {error}")))?;
-        Ok(Self { regex, source: source.to_owned() })
+        let regex = RegexBuilder::new(&translated)
+            .backtrack_limit(200_000_000)
+            .build();
+        let regex = regex.map_err(|error| {
+            Error::invalid(format!("bad regular expression `{source}`: {error}"))
+        })?;
+        Ok(Self {
+            regex,
+            source: source.to_owned(),
+        })
     }
 
     fn gave_up(&self, error: &fancy_regex::Error) -> Error {
-        Error::failed(format!("cannot match the regular expression `{}`: {error}", self.source))
+        Error::failed(format!(
+            "cannot match the regular expression `{}`: {error}",
+            self.source
+        ))
     }
 
     pub fn is_match(&self, text: &str) -> Result<bool> {
-        self.regex.is_match(text).map_err(|error| self.gave_up(&error))
+        self.regex
+            .is_match(text)
+            .map_err(|error| self.gave_up(&error))
     }
 
     pub fn search<'t>(&self, text: &'t str) -> Result<Option<Captures<'t, str>>> {
-        self.regex.captures(text).map_err(|error| self.gave_up(&error))
+        self.regex
+            .captures(text)
+            .map_err(|error| self.gave_up(&error))
     }
 
     /// The first match's groups, by number and by name.
@@ -51,22 +72,31 @@ impl Pattern {
         Ok(self.search(text)?.map(|found| {
             let group = |index| Json::from(found.get(index).map(|group| group.as_str()));
             let names = self.regex.capture_names().enumerate();
-            let named = names.filter_map(|(index, name)| Some((name?.to_owned(), group(index)))).collect();
+            let named = names
+                .filter_map(|(index, name)| Some((name?.to_owned(), group(index))))
+                .collect();
             ((1..found.len()).map(group).collect(), named)
         }))
     }
 
     /// Whether a match starts at the first character.
     pub fn matches_start(&self, text: &str) -> Result<bool> {
-        Ok(self.search(text)?.and_then(|found| found.get(0)).is_some_and(|found| found.start() == 0))
+        Ok(self
+            .search(text)?
+            .and_then(|found| found.get(0))
+            .is_some_and(|found| found.start() == 0))
     }
 
     /// Replaces every match, and counts them. As in Python, an empty match may follow another.
     pub fn replace_all(&self, text: &str, template: &str) -> Result<(String, usize)> {
         let (mut result, mut count, mut copied, mut from) = (String::new(), 0, 0, 0);
         while from <= text.len() {
-            let found = self.regex.captures_from_pos(text, from).map_err(|error| self.gave_up(&error))?;
-            let Some((found, whole)) = found.and_then(|found| found.get(0).map(|whole| (found, whole)))
+            let found = self
+                .regex
+                .captures_from_pos(text, from)
+                .map_err(|error| self.gave_up(&error))?;
+            let Some((found, whole)) =
+                found.and_then(|found| found.get(0).map(|whole| (found, whole)))
             else {
                 break;
             };
@@ -84,8 +114,10 @@ impl Pattern {
     pub fn expand(&self, found: &Captures<'_, str>, template: &str) -> Result<String> {
         let bad = |what: &str| Error::failed(format!("bad replacement `{template}`: {what}"));
         let group = |name: &str| {
-            let index =
-                name.parse().ok().or_else(|| self.regex.capture_names().position(|n| n == Some(name)));
+            let index = name
+                .parse()
+                .ok()
+                .or_else(|| self.regex.capture_names().position(|n| n == Some(name)));
             let index = index.filter(|index| *index < found.len());
             let index = index.ok_or_else(|| bad(&format!("the expression has no group {name}")))?;
             Ok::<_, Error>(found.get(index).map_or("", |group| group.as_str()))
@@ -104,6 +136,10 @@ impl Pattern {
 
 /// Whether the pattern opens with flags that include `m`.
 pub(super) fn is_multiline(source: &str) -> bool {
-    let flags = source.strip_prefix("(?").and_then(|rest| rest.split_once(')'));
-    flags.is_some_and(|(flags, _)| flags.contains('m') && flags.chars().all(|c| c.is_ascii_lowercase()))
+    let flags = source
+        .strip_prefix("(?")
+        .and_then(|rest| rest.split_once(')'));
+    flags.is_some_and(|(flags, _)| {
+        flags.contains('m') && flags.chars().all(|c| c.is_ascii_lowercase())
+    })
 }

@@ -11,8 +11,11 @@ use super::checkout::has_mode_from_git;
 /// The mode of a new file on the control machine. Asking for the umask would mean setting it, under the
 /// feet of other threads.
 static ORDINARY_MODE: LazyLock<u32> = LazyLock::new(|| {
-    let file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile();
-    file.and_then(|file| file.as_file().metadata()).map_or(0o644, |metadata| metadata.permissions().mode())
+    let file = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile();
+    file.and_then(|file| file.as_file().metadata())
+        .map_or(0o644, |metadata| metadata.permissions().mode())
 });
 
 #[derive(Clone, Copy, Default)]
@@ -27,7 +30,10 @@ impl Privacy {
     pub fn of_remote(mode: u32) -> Self {
         let group = if mode & 0o040 == 0 { 0o070 } else { 0 };
         let others = if mode & 0o004 == 0 { 0o007 } else { 0 };
-        Self { closed: group | others, deliberate: true }
+        Self {
+            closed: group | others,
+            deliberate: true,
+        }
     }
 
     pub fn of_local(path: &Path, mode: u32) -> Self {
@@ -35,7 +41,10 @@ impl Privacy {
         if closed == 0 || has_mode_from_git(path, mode) {
             return Self::default();
         }
-        Self { closed, deliberate: closed & *ORDINARY_MODE & 0o044 != 0 }
+        Self {
+            closed,
+            deliberate: closed & *ORDINARY_MODE & 0o044 != 0,
+        }
     }
 
     pub fn of_vault() -> Self {

@@ -78,7 +78,13 @@ impl Probe {
     }
 
     fn of_word(word: String) -> Self {
-        Self { word, follow: false, inside: None, read: String::new(), more: String::new() }
+        Self {
+            word,
+            follow: false,
+            inside: None,
+            read: String::new(),
+            more: String::new(),
+        }
     }
 
     /// If the path is a symbolic link, looks at what it leads to.
@@ -100,7 +106,8 @@ impl Probe {
 
     /// `algorithm` names a program: `sha1` for `sha1sum`.
     pub fn checksum(mut self, algorithm: &str) -> Self {
-        self.read = format!("if [ -r \"$f\" ]; then pv_field checksum; {algorithm}sum <\"$f\" || exit; fi");
+        self.read =
+            format!("if [ -r \"$f\" ]; then pv_field checksum; {algorithm}sum <\"$f\" || exit; fi");
         self
     }
 
@@ -108,7 +115,11 @@ impl Probe {
     /// content, the SHA-1, or (for another size) neither. With `diff`, a small file's content always.
     pub(super) fn compared_with(mut self, size: u64, diff: bool) -> Self {
         let same = format!("[ \"$n\" = {size} ]");
-        let small = if diff { format!("[ \"$n\" -le {DIFF_LIMIT} ]") } else { "false".to_owned() };
+        let small = if diff {
+            format!("[ \"$n\" -le {DIFF_LIMIT} ]")
+        } else {
+            "false".to_owned()
+        };
         let sum = "pv_field checksum; sha1sum <\"$f\" || exit";
         let compare = if size <= 4096 { CAT } else { sum };
         self.read = format!("if {small}; then {CAT}; elif {same}; then {compare}; fi");
@@ -123,7 +134,10 @@ impl Probe {
     }
 
     pub async fn on(self, observer: &Observer) -> Result<File> {
-        Self::all(observer, &[self]).await?.pop().ok_or_else(garbled)
+        Self::all(observer, &[self])
+            .await?
+            .pop()
+            .ok_or_else(garbled)
     }
 
     pub async fn all(observer: &Observer, probes: &[Self]) -> Result<Vec<File>> {
@@ -131,24 +145,42 @@ impl Probe {
             return Ok(Vec::new());
         }
         let mut text = format!("pv_format=\"{FORMAT}\"{FUNCTION}");
-        for Self { word, follow, inside, read, more } in probes {
+        for Self {
+            word,
+            follow,
+            inside,
+            read,
+            more,
+        } in probes
+        {
             text.push_str(&format!("f={word}\n"));
             if let Some(name) = inside {
                 text.push_str(&format!(
                     "case $f in */) f=${{f}}{name};; *) [ ! -d \"$f\" ] || f=$f/{name};; esac\n"
                 ));
             }
-            text.push_str(if *follow { "pv_probe follow\n" } else { "pv_probe ''\n" });
+            text.push_str(if *follow {
+                "pv_probe follow\n"
+            } else {
+                "pv_probe ''\n"
+            });
             if !read.is_empty() {
-                text.push_str(&format!("if [ -f \"$f\" ] && [ ! -L \"$f\" ]; then {read}; fi\n"));
+                text.push_str(&format!(
+                    "if [ -f \"$f\" ] && [ ! -L \"$f\" ]; then {read}; fi\n"
+                ));
             }
             text.push_str(more);
         }
-        let groups = Fields::read(observer, Script::new(text + "true").brief()).await?.groups("path");
+        let groups = Fields::read(observer, Script::new(text + "true").brief())
+            .await?
+            .groups("path");
         if groups.len() != probes.len() {
             return Err(garbled());
         }
-        groups.into_iter().map(|fields| File::parse(fields, observer.target_host())).collect()
+        groups
+            .into_iter()
+            .map(|fields| File::parse(fields, observer.target_host()))
+            .collect()
     }
 }
 
@@ -166,13 +198,20 @@ impl File {
     fn parse(mut fields: Fields, machine: &str) -> Result<Self> {
         let entry = |name| {
             let line = fields.all(name).next();
-            line.map(|line| Entry::parse(line).map(|(entry, _)| entry).ok_or_else(garbled)).transpose()
+            line.map(|line| {
+                Entry::parse(line)
+                    .map(|(entry, _)| entry)
+                    .ok_or_else(garbled)
+            })
+            .transpose()
         };
         let (entry, link) = (entry("entry")?, entry("link")?);
         let path = fields.text("path").unwrap_or_default();
         // A lossy copy of the name would lead a write to another file.
         if fields.all("real").any(|real| str::from_utf8(real).is_err()) {
-            return Err(Error::failed(format!("{path} is a link to a name that is not UTF-8")));
+            return Err(Error::failed(format!(
+                "{path} is a link to a name that is not UTF-8"
+            )));
         }
         Ok(Self {
             real: fields.text("real").unwrap_or_else(|| path.clone()),
@@ -180,7 +219,9 @@ impl File {
             entry,
             link: link.zip(fields.line("text")),
             content: fields.take("content"),
-            checksum: fields.text("checksum").and_then(|line| line.split(' ').next().map(str::to_owned)),
+            checksum: fields
+                .text("checksum")
+                .and_then(|line| line.split(' ').next().map(str::to_owned)),
             parent_exists: fields.has("parent"),
             umask: fields
                 .line("umask")
@@ -215,7 +256,9 @@ impl File {
             (Some(content), _) => Ok(content),
             (_, None) if create => Ok(&[]),
             (_, None) => refuse(257, format!("Path {} does not exist !", self.path)),
-            (_, Some(Kind::Directory)) => refuse(256, format!("Path {} is a directory !", self.path)),
+            (_, Some(Kind::Directory)) => {
+                refuse(256, format!("Path {} is a directory !", self.path))
+            }
             _ => refuse(256, format!("Path {} is not a regular file", self.path)),
         }
     }

@@ -36,9 +36,17 @@ struct Replace {
 impl Replace {
     /// The expression for the part of the file to work on, if that is not all of it.
     fn section(&self) -> Option<String> {
-        let (after, before) = (self.after.as_deref().unwrap_or(""), self.before.as_deref().unwrap_or(""));
-        let lazy = if after.is_empty() || before.is_empty() { "" } else { "?" };
-        (!after.is_empty() || !before.is_empty()).then(|| format!("{after}(?P<subsection>.*{lazy}){before}"))
+        let (after, before) = (
+            self.after.as_deref().unwrap_or(""),
+            self.before.as_deref().unwrap_or(""),
+        );
+        let lazy = if after.is_empty() || before.is_empty() {
+            ""
+        } else {
+            "?"
+        };
+        (!after.is_empty() || !before.is_empty())
+            .then(|| format!("{after}(?P<subsection>.*{lazy}){before}"))
     }
 }
 
@@ -57,7 +65,11 @@ impl Module for Replace {
 
     fn plan(&self, file: File) -> Result<Plan> {
         let (old, section) = (file.editable(false)?, self.section());
-        let expressions = [&self.regexp, &self.replace, section.as_deref().unwrap_or_default()];
+        let expressions = [
+            &self.regexp,
+            &self.replace,
+            section.as_deref().unwrap_or_default(),
+        ];
         let saved = match &self.encoding {
             Some(name) => TextFile::read_as(old, name, &expressions)?,
             None => TextFile::read_for(old, &expressions),
@@ -69,12 +81,14 @@ impl Module for Replace {
             match Pattern::whole(&section, "(?s)")?.search(&text)? {
                 Some(found) => {
                     let part = found.name("subsection").map(|part| part.range());
-                    range =
-                        part.ok_or_else(|| Error::failed("put a `|` of before or after inside parentheses"))?;
+                    range = part.ok_or_else(|| {
+                        Error::failed("put a `|` of before or after inside parentheses")
+                    })?;
                 }
                 None => {
-                    let message =
-                        format!("Pattern for before/after params did not match the given file: {section}");
+                    let message = format!(
+                        "Pattern for before/after params did not match the given file: {section}"
+                    );
                     return Ok(report.with("msg", message).into());
                 }
             }
@@ -83,7 +97,11 @@ impl Module for Replace {
             Pattern::multiline(&self.regexp)?.replace_all(&text[range.clone()], &self.replace)?;
         text.replace_range(range, &new);
         let edit = file.edit(&saved.with_text(&text)?, self.saving.writing())?;
-        let message = if edit.is_some() { format!("{count} replacements made") } else { String::new() };
+        let message = if edit.is_some() {
+            format!("{count} replacements made")
+        } else {
+            String::new()
+        };
         let report = report.with("msg", with_access_note(&message, edit.as_ref()));
         Ok(finish(edit, report))
     }

@@ -28,8 +28,15 @@ impl Module for Slurp {
 
     async fn observe(&self, observer: &Observer) -> Result<File> {
         let file = File::read(observer, &self.src).await?;
-        let is_private = file.entry.as_ref().is_some_and(|entry| entry.mode() & 0o004 == 0);
-        if let Some(content) = file.content.as_ref().filter(|_| is_private && observer.check_mode()) {
+        let is_private = file
+            .entry
+            .as_ref()
+            .is_some_and(|entry| entry.mode() & 0o004 == 0);
+        if let Some(content) = file
+            .content
+            .as_ref()
+            .filter(|_| is_private && observer.check_mode())
+        {
             observer.secret(&STANDARD.encode(content));
         }
         Ok(file)
@@ -37,10 +44,17 @@ impl Module for Slurp {
 
     fn plan(&self, file: File) -> Result<Plan> {
         let Some(content) = &file.content else {
-            let problem = if file.exists() { "Source is not a regular file" } else { "File not found" };
+            let problem = if file.exists() {
+                "Source is not a regular file"
+            } else {
+                "File not found"
+            };
             return Err(Error::failed(format!("{problem}: {}", file.path)));
         };
         let report = Report::new().with("content", STANDARD.encode(content));
-        Ok(report.with("source", file.path).with("encoding", "base64").into())
+        Ok(report
+            .with("source", file.path)
+            .with("encoding", "base64")
+            .into())
     }
 }

@@ -117,7 +117,8 @@ impl Module for Stat {
         ]));
         stat.retain(|_, value| !value.is_null());
         stat.extend(fields(
-            ["readable", "writeable", "executable"].map(|right| (right, file.fields.has(right).into())),
+            ["readable", "writeable", "executable"]
+                .map(|right| (right, file.fields.has(right).into())),
         ));
         if let Some((_, text)) = file.link.as_ref().filter(|_| entry.kind() == Kind::Link) {
             stat.extend(fields([
@@ -127,15 +128,26 @@ impl Module for Stat {
         }
         if self.get_mime {
             let line = file.fields.line("mime").unwrap_or_default();
-            let (mimetype, charset) = line.split_once("; charset=").unwrap_or(("unknown", "unknown"));
-            stat.extend(fields([("mimetype", mimetype.into()), ("charset", charset.into())]));
+            let (mimetype, charset) = line
+                .split_once("; charset=")
+                .unwrap_or(("unknown", "unknown"));
+            stat.extend(fields([
+                ("mimetype", mimetype.into()),
+                ("charset", charset.into()),
+            ]));
         }
         if self.get_attributes {
             let line = file.fields.line("attributes").unwrap_or_default();
             let mut words = line.split_whitespace();
-            let (version, flags) = (words.next(), words.next().unwrap_or_default().replace('-', ""));
-            let names: Json =
-                ATTRIBUTES.iter().filter(|(flag, _)| flags.contains(*flag)).map(|(_, name)| *name).collect();
+            let (version, flags) = (
+                words.next(),
+                words.next().unwrap_or_default().replace('-', ""),
+            );
+            let names: Json = ATTRIBUTES
+                .iter()
+                .filter(|(flag, _)| flags.contains(*flag))
+                .map(|(_, name)| *name)
+                .collect();
             stat.extend(fields([
                 ("version", version.into()),
                 ("attributes", names),

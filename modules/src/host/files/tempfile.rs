@@ -45,9 +45,18 @@ impl Module for TempFile {
     fn plan(&self, (): ()) -> Result<Plan> {
         // BusyBox's mktemp takes no suffix. Both ways of making it fail if the name is taken.
         let random: String =
-            std::iter::repeat_with(|| fastrand::alphanumeric().to_ascii_lowercase()).take(12).collect();
-        let name = quote(&format!("{}{random}{}", self.prefix.as_deref().unwrap_or("ansible."), self.suffix));
-        let directory = self.path.as_deref().map_or("\"${TMPDIR:-/tmp}\"".to_owned(), expand_path);
+            std::iter::repeat_with(|| fastrand::alphanumeric().to_ascii_lowercase())
+                .take(12)
+                .collect();
+        let name = quote(&format!(
+            "{}{random}{}",
+            self.prefix.as_deref().unwrap_or("ansible."),
+            self.suffix
+        ));
+        let directory = self
+            .path
+            .as_deref()
+            .map_or("\"${TMPDIR:-/tmp}\"".to_owned(), expand_path);
         let make = match self.state {
             State::File => "set -C && true >\"$f\"",
             State::Directory => "mkdir \"$f\"",
@@ -55,12 +64,17 @@ impl Module for TempFile {
         let text = format!(
             "umask 077; cd {directory} && f=${{PWD%/}}/{name} && {make} && stat -c \"{FORMAT}%n\" \"$f\""
         );
-        let step = Step::script("make a temporary file", Script::new(text).self_contained()).action();
-        Ok(Plan::from(Change::new(Report::new()).step(step).finish(|report, done| {
-            let output = last_output(done);
-            let (entry, path) =
-                Entry::parse(&output.stdout).ok_or_else(|| Error::failed("cannot read stat's answer"))?;
-            Ok(report.with("path", String::from_utf8_lossy(path)).with_all(entry.summary()))
-        })))
+        let step =
+            Step::script("make a temporary file", Script::new(text).self_contained()).action();
+        Ok(Plan::from(Change::new(Report::new()).step(step).finish(
+            |report, done| {
+                let output = last_output(done);
+                let (entry, path) = Entry::parse(&output.stdout)
+                    .ok_or_else(|| Error::failed("cannot read stat's answer"))?;
+                Ok(report
+                    .with("path", String::from_utf8_lossy(path))
+                    .with_all(entry.summary()))
+            },
+        )))
     }
 }

@@ -57,7 +57,10 @@ impl Template {
 
     /// The line break, which a task may also spell with backslashes.
     fn newline(&self) -> Option<String> {
-        self.syntax.newline_sequence.as_ref().map(|text| text.replace("\\n", "\n").replace("\\r", "\r"))
+        self.syntax
+            .newline_sequence
+            .as_ref()
+            .map(|text| text.replace("\\n", "\n").replace("\\r", "\r"))
     }
 }
 
@@ -74,20 +77,31 @@ impl Module for Template {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let path = observer.find_file("templates", &self.src)?;
-        let mut options = serde_json::json!(self.syntax).as_object().cloned().unwrap_or_default();
+        let mut options = serde_json::json!(self.syntax)
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
         options.insert("newline_sequence".into(), self.newline().into());
         options.insert("dest".into(), self.placement.dest.as_str().into());
         options.retain(|_, value| !value.is_null());
-        let text = observer.pin("rendered", || observer.render_template(&path, &options).map(Json::from))?;
-        let mut output =
-            String::from_iter(Encoding::name_implies_mark(self.encoding()).then_some(BYTE_ORDER_MARK));
+        let text = observer.pin("rendered", || {
+            observer.render_template(&path, &options).map(Json::from)
+        })?;
+        let mut output = String::from_iter(
+            Encoding::name_implies_mark(self.encoding()).then_some(BYTE_ORDER_MARK),
+        );
         output.push_str(text.as_str().unwrap_or_default());
         let bytes = Encoding::named(self.encoding())?.encode(&output)?;
         let mut payload = Payload::of_bytes(&bytes).made_from(observer, &path, true)?;
         if observer.holds_vault_value(&output) {
             payload.privacy = Privacy::of_vault();
         }
-        Ok((self.placement.observe(observer, base_name(&self.src), &payload).await?, payload))
+        Ok((
+            self.placement
+                .observe(observer, base_name(&self.src), &payload)
+                .await?,
+            payload,
+        ))
     }
 
     fn plan(&self, (file, payload): Self::Observed) -> Result<Plan> {

@@ -35,18 +35,30 @@ pub(super) fn encode(text: &str) -> Vec<u8> {
 
 /// `stdout_lines`: a carriage return alone also ends a line.
 pub(crate) fn lines_of(text: &str) -> Json {
-    text.replace("\r\n", "\n").split_terminator(['\n', '\r']).collect()
+    text.replace("\r\n", "\n")
+        .split_terminator(['\n', '\r'])
+        .collect()
 }
 
 /// JSON spaced and escaped as Python writes it, so that a file made by Ansible is left unchanged.
 pub(crate) fn python_json(value: &Json) -> String {
     match value {
-        Json::Array(items) => format!("[{}]", items.iter().map(python_json).collect::<Vec<_>>().join(", ")),
+        Json::Array(items) => format!(
+            "[{}]",
+            items.iter().map(python_json).collect::<Vec<_>>().join(", ")
+        ),
         Json::Object(map) => {
             let pair = |(key, value): (&String, _)| {
-                format!("{}: {}", python_json(&key.as_str().into()), python_json(value))
+                format!(
+                    "{}: {}",
+                    python_json(&key.as_str().into()),
+                    python_json(value)
+                )
             };
-            format!("{{{}}}", map.iter().map(pair).collect::<Vec<_>>().join(", "))
+            format!(
+                "{{{}}}",
+                map.iter().map(pair).collect::<Vec<_>>().join(", ")
+            )
         }
         scalar => {
             let escape = |unit: u16| match u8::try_from(unit) {

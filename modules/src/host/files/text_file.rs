@@ -35,14 +35,25 @@ pub(crate) fn normalized(bytes: &[u8]) -> String {
 /// may carry an archive after its last line.
 pub(crate) fn runnable(script: &[u8]) -> Vec<u8> {
     let file = TextFile::read(script);
-    let has_returns = file.lines.first().is_some_and(|line| line.end.contains('\r'));
+    let has_returns = file
+        .lines
+        .first()
+        .is_some_and(|line| line.end.contains('\r'));
     let text = file.text();
-    if (file.has_mark || has_returns) && !text.contains('\0') { encode(&text) } else { script.to_vec() }
+    if (file.has_mark || has_returns) && !text.contains('\0') {
+        encode(&text)
+    } else {
+        script.to_vec()
+    }
 }
 
 fn split(text: &str, keep_returns: bool) -> Vec<Line> {
     // Where there are line feeds, a carriage return on its own is part of a line.
-    let separator = if keep_returns || text.contains('\n') { '\n' } else { '\r' };
+    let separator = if keep_returns || text.contains('\n') {
+        '\n'
+    } else {
+        '\r'
+    };
     let mut lines = Vec::new();
     for line in text.split_inclusive(separator) {
         let text = match line.strip_suffix(separator) {
@@ -50,7 +61,10 @@ fn split(text: &str, keep_returns: bool) -> Vec<Line> {
             Some(text) => text.trim_end_matches('\r'),
             None => line,
         };
-        lines.push(Line { text: text.to_owned(), end: line[text.len()..].to_owned() });
+        lines.push(Line {
+            text: text.to_owned(),
+            end: line[text.len()..].to_owned(),
+        });
     }
     lines
 }
@@ -74,7 +88,9 @@ impl TextFile {
     /// As [`TextFile::read_for`], in the encoding that a task names, unless the file declares its own.
     pub(super) fn read_as(bytes: &[u8], name: &str, expressions: &[&str]) -> Result<Self> {
         let encoding = Encoding::declared_by(bytes).unwrap_or(Encoding::named(name)?);
-        let text = encoding.decode(bytes).ok_or_else(|| Error::failed(format!("the file is not {name}")))?;
+        let text = encoding
+            .decode(bytes)
+            .ok_or_else(|| Error::failed(format!("the file is not {name}")))?;
         Ok(Self::new(&text, encoding, expressions))
     }
 
@@ -82,22 +98,38 @@ impl TextFile {
         // Two backslashes stand for one, and escape nothing.
         let expressions = expressions.join(" ").replace(r"\\", "");
         let spells = |character: char, spellings: &[&str]| {
-            expressions.contains(character) || spellings.iter().any(|spelling| expressions.contains(spelling))
+            expressions.contains(character)
+                || spellings
+                    .iter()
+                    .any(|spelling| expressions.contains(spelling))
         };
-        let unmarked =
-            text.strip_prefix(BYTE_ORDER_MARK).filter(|_| !spells(BYTE_ORDER_MARK, MARK_SPELLINGS));
+        let unmarked = text
+            .strip_prefix(BYTE_ORDER_MARK)
+            .filter(|_| !spells(BYTE_ORDER_MARK, MARK_SPELLINGS));
         let lines = split(unmarked.unwrap_or(text), spells('\r', RETURN_SPELLINGS));
         let count = |end: &str| lines.iter().filter(|line| line.end == end).count();
         // Of equal counts the last wins.
-        let usual_end =
-            ["\r\r\n", "\r", "\r\n", "\n"].into_iter().max_by_key(|end| count(end)).unwrap_or("\n");
-        Self { encoding, has_mark: unmarked.is_some(), usual_end: usual_end.to_owned(), lines }
+        let usual_end = ["\r\r\n", "\r", "\r\n", "\n"]
+            .into_iter()
+            .max_by_key(|end| count(end))
+            .unwrap_or("\n");
+        Self {
+            encoding,
+            has_mark: unmarked.is_some(),
+            usual_end: usual_end.to_owned(),
+            lines,
+        }
     }
 
     pub fn text(&self) -> String {
         self.lines
             .iter()
-            .flat_map(|line| [line.text.as_str(), if line.end.is_empty() { "" } else { "\n" }])
+            .flat_map(|line| {
+                [
+                    line.text.as_str(),
+                    if line.end.is_empty() { "" } else { "\n" },
+                ]
+            })
             .collect()
     }
 
@@ -108,7 +140,10 @@ impl TextFile {
 
     /// The lines, each with `\n`, even a last one that lacks it in the file.
     pub(super) fn whole_lines(&self) -> Vec<String> {
-        self.lines.iter().map(|line| format!("{}\n", line.text)).collect()
+        self.lines
+            .iter()
+            .map(|line| format!("{}\n", line.text))
+            .collect()
     }
 
     /// What keeps programs such as sshd, mount and apt from reading all of the file.
@@ -127,7 +162,8 @@ impl TextFile {
     /// Whether the line with this text, or else a new line, ends with a carriage return and a line feed.
     pub fn ends_with_crlf(&self, text: &str) -> bool {
         let line = self.lines.iter().find(|line| line.text == text);
-        line.map_or(&self.usual_end, |line| &line.end).ends_with("\r\n")
+        line.map_or(&self.usual_end, |line| &line.end)
+            .ends_with("\r\n")
     }
 
     /// Gives the last line a line break, if it has none.
@@ -139,14 +175,20 @@ impl TextFile {
 
     /// The file with these lines, given without their ends.
     pub fn with_lines(&self, lines: &[String]) -> Result<Vec<u8>> {
-        self.with_whole_lines(&lines.iter().flat_map(|line| [line, "\n"]).collect::<String>())
+        self.with_whole_lines(
+            &lines
+                .iter()
+                .flat_map(|line| [line, "\n"])
+                .collect::<String>(),
+        )
     }
 
     /// As [`TextFile::with_text`], but a last line that had no line break gets none while it is last.
     pub(super) fn with_whole_lines(&self, text: &str) -> Result<Vec<u8>> {
         let open_line = self.lines.last().filter(|line| line.end.is_empty());
         let open_text = text.strip_suffix('\n').unwrap_or(text);
-        let is_still_last = open_line.is_some_and(|line| open_text.rsplit('\n').next() == Some(&line.text));
+        let is_still_last =
+            open_line.is_some_and(|line| open_text.rsplit('\n').next() == Some(&line.text));
         self.with_text(if is_still_last { open_text } else { text })
     }
 
@@ -165,11 +207,17 @@ impl TextFile {
         for (index, line) in new.iter().enumerate() {
             let old_end = match index.checked_sub(new.len() - same_tail) {
                 Some(place) => old_tail.get(place).map(|old| old.end.as_str()),
-                None => ends.get_mut(line.text.as_str()).and_then(VecDeque::pop_front),
+                None => ends
+                    .get_mut(line.text.as_str())
+                    .and_then(VecDeque::pop_front),
             };
             saved.push_str(&line.text);
             if !line.end.is_empty() {
-                saved.push_str(old_end.filter(|end| !end.is_empty()).unwrap_or(&self.usual_end));
+                saved.push_str(
+                    old_end
+                        .filter(|end| !end.is_empty())
+                        .unwrap_or(&self.usual_end),
+                );
             }
         }
         self.encoding.encode(&saved)

@@ -1,6 +1,8 @@
 use std::collections::HashMap;
 
-use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use pvbook_remote::{Content, Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -72,8 +74,7 @@ struct Comparison {
 const SCRATCH: &str = r#"pv_tmp=$(mktemp -d "${TMPDIR:-/var/tmp}/pvbook-XXXXXX") || exit"#;
 
 /// A scratch copy may hold directories that their owner cannot write.
-const TIDY: &str =
-    r#"trap 'cd /; chmod -R u+rwX "$pv_tmp"; rm -rf "$pv_tmp"' EXIT; trap 'exit 1' HUP INT TERM PIPE"#;
+const TIDY: &str = r#"trap 'cd /; chmod -R u+rwX "$pv_tmp"; rm -rf "$pv_tmp"' EXIT; trap 'exit 1' HUP INT TERM PIPE"#;
 
 /// Tells the format of the archive `$a`, and which tools there are.
 const IDENTIFY: &str = r#"m=$(head -c 4 "$a" | od -An -tx1 | tr -d ' ') zip= gnu=
@@ -82,8 +83,15 @@ case $(tar --version 2>&1) in *'GNU tar'*) gnu=1;; esac
 pv_field uid; id -u"#;
 
 /// Options of tar whose effect its listing shows, or that [`Extractor`] allows for.
-const LISTED_OPTIONS: &[&str] =
-    &["--strip", "--transform", "--xform", "--wildcards", "--no-anchored", "--exclude=", "--no-same-owner"];
+const LISTED_OPTIONS: &[&str] = &[
+    "--strip",
+    "--transform",
+    "--xform",
+    "--wildcards",
+    "--no-anchored",
+    "--exclude=",
+    "--no-same-owner",
+];
 
 fn member_name(member: &Listed) -> String {
     member.path_text().replacen("./", "", 1)
@@ -96,21 +104,32 @@ async fn ask_about<'a>(
     command: &str,
     paths: impl IntoIterator<Item = &'a Vec<u8>>,
 ) -> Result<Fields> {
-    let input: Vec<u8> = paths.into_iter().flat_map(|path| path.iter().chain(b"\0")).copied().collect();
+    let input: Vec<u8> = paths
+        .into_iter()
+        .flat_map(|path| path.iter().chain(b"\0"))
+        .copied()
+        .collect();
     if input.is_empty() {
         return Ok(Fields::default());
     }
-    let text = format!("cd {} || exit; pv_field output; xargs -0 {command}; true", dest.word());
+    let text = format!(
+        "cd {} || exit; pv_field output; xargs -0 {command}; true",
+        dest.word()
+    );
     Fields::read(observer, Script::new(text).stdin(input)).await
 }
 
 impl Unarchive {
     fn is_remote(&self) -> bool {
-        self.remote_src.or(self.copy.map(|copy| !copy)).unwrap_or(false)
+        self.remote_src
+            .or(self.copy.map(|copy| !copy))
+            .unwrap_or(false)
     }
 
     fn has_option(&self, names: &[&str]) -> bool {
-        self.extra_opts.iter().any(|option| names.contains(&option.as_str()))
+        self.extra_opts
+            .iter()
+            .any(|option| names.contains(&option.as_str()))
     }
 
     /// The task asks the tool to leave alone the files that are there.
@@ -132,15 +151,24 @@ impl Unarchive {
                 quote(&client.shown_url())
             ))
         } else {
-            let exists = "[ -f \"$a\" ] || { printf \"Source '%s' does not exist\" \"$a\" >&2; exit 1; }";
-            Script::new(format!("a={}; {exists}\n{SCRATCH}\n{TIDY}", expand_path(&self.src)))
+            let exists =
+                "[ -f \"$a\" ] || { printf \"Source '%s' does not exist\" \"$a\" >&2; exit 1; }";
+            Script::new(format!(
+                "a={}; {exists}\n{SCRATCH}\n{TIDY}",
+                expand_path(&self.src)
+            ))
         };
         let words = |list: &[String], prefix: &str| {
-            list.iter().map(|word| format!(" {prefix}{}", quote(word))).collect::<String>()
+            list.iter()
+                .map(|word| format!(" {prefix}{}", quote(word)))
+                .collect::<String>()
         };
         let (extra, include) = (words(&self.extra_opts, ""), words(&self.include, ""));
-        let zip_exclude =
-            if self.exclude.is_empty() { String::new() } else { format!(" -x{}", words(&self.exclude, "")) };
+        let zip_exclude = if self.exclude.is_empty() {
+            String::new()
+        } else {
+            format!(" -x{}", words(&self.exclude, ""))
+        };
         let tar_exclude = words(&self.exclude, "--exclude=");
         // Unless it is told not to, GNU's tar replaces a link to a directory, such as /bin, by a directory.
         Ok(acquire.followed_by(&format!(
@@ -160,12 +188,17 @@ impl Unarchive {
         dest: &File,
         upload: Option<&Content>,
     ) -> Result<(bool, Contents)> {
-        let copy =
-            format!("mkdir -m 713 \"$pv_tmp/x\" && pv_unpack \"$pv_tmp/x\" || exit{}", list_scratch_copy());
+        let copy = format!(
+            "mkdir -m 713 \"$pv_tmp/x\" && pv_unpack \"$pv_tmp/x\" || exit{}",
+            list_scratch_copy()
+        );
         let is_listed = |word: &String| {
             !word.starts_with('-') || LISTED_OPTIONS.iter().any(|option| word.starts_with(option))
         };
-        let (lists_tar, lists_zip) = (self.extra_opts.iter().all(is_listed), self.extra_opts.is_empty());
+        let (lists_tar, lists_zip) = (
+            self.extra_opts.iter().all(is_listed),
+            self.extra_opts.is_empty(),
+        );
         let listing = format!(
             "if {lists_tar} && [ \"$gnu\" ] && [ -z \"$zip\" ]; then {LIST_TAR}\n\
              elif {lists_zip} && [ \"$zip\" ] && unzip -Z -h \"$a\" >/dev/null 2>&1; then {LIST_ZIP}\n\
@@ -174,12 +207,20 @@ impl Unarchive {
         for text in [listing, copy] {
             let fields = Fields::read(observer, self.with_archive(upload, &text)?).await;
             let fields = fields.map_err(|error| error.context("cannot unpack the archive"))?;
-            let uid = fields.line("uid").and_then(|uid| uid.parse().ok()).unwrap_or(UNKNOWN_ID);
+            let uid = fields
+                .line("uid")
+                .and_then(|uid| uid.parse().ok())
+                .unwrap_or(UNKNOWN_ID);
             let restores_owners =
                 uid == 0 && !fields.has("zip") && !self.has_option(&["--no-same-owner", "-o"]);
-            if let Some(contents) =
-                Contents::read(&fields, &Extractor { uid, umask: dest.umask, restores_owners })?
-            {
+            if let Some(contents) = Contents::read(
+                &fields,
+                &Extractor {
+                    uid,
+                    umask: dest.umask,
+                    restores_owners,
+                },
+            )? {
                 return Ok((fields.has("zip"), contents));
             }
         }
@@ -205,21 +246,32 @@ impl Unarchive {
             || (is_plain && self.access.group.is_none() && ![UNKNOWN_ID, found.gid].contains(&wanted.gid))
     }
 
-    async fn compare(&self, observer: &Observer, dest: File, upload: Option<Content>) -> Result<Comparison> {
+    async fn compare(
+        &self,
+        observer: &Observer,
+        dest: File,
+        upload: Option<Content>,
+    ) -> Result<Comparison> {
         let (is_zip, mut contents) = self.contents(observer, &dest, upload.as_ref()).await?;
         contents.members.sort_by(|a, b| a.path.cmp(&b.path));
         let paths = contents.members.iter().map(|member| &member.path);
-        let stats =
-            ask_about(observer, &dest, &format!("{} 2>/dev/null", stat_command("found", false)), paths)
-                .await?;
-        let found: HashMap<_, _> =
-            listed(&stats, "found")?.into_iter().map(|item| (item.path, item.entry)).collect();
+        let stats = ask_about(
+            observer,
+            &dest,
+            &format!("{} 2>/dev/null", stat_command("found", false)),
+            paths,
+        )
+        .await?;
+        let found: HashMap<_, _> = listed(&stats, "found")?
+            .into_iter()
+            .map(|item| (item.path, item.entry))
+            .collect();
         let mut diffs = Vec::new();
         for member in &contents.members {
             let old = found.get(&member.path);
-            if old
-                .is_none_or(|old| self.differs(&member.entry, old, contents.any_mode.contains(&member.path)))
-            {
+            if old.is_none_or(|old| {
+                self.differs(&member.entry, old, contents.any_mode.contains(&member.path))
+            }) {
                 diffs.push(Diff::value(
                     member_name(member),
                     old.map(|_| "differs".into()),
@@ -228,15 +280,30 @@ impl Unarchive {
             }
         }
         if diffs.is_empty() && !self.keeps_old_files() {
-            let sum = ask_about(observer, &dest, "cat | sha1sum", &contents.files).await?.text("output");
-            let links = ask_about(observer, &dest, "-n 1 readlink", &contents.links).await?.take("output");
+            let sum = ask_about(observer, &dest, "cat | sha1sum", &contents.files)
+                .await?
+                .text("output");
+            let links = ask_about(observer, &dest, "-n 1 readlink", &contents.links)
+                .await?
+                .take("output");
             if sum.is_some_and(|sum| sum != contents.sum)
                 || links.is_some_and(|links| links != contents.link_texts)
             {
-                diffs.push(Diff::value(&dest.path, Some("contents differ".into()), Some("unpacked".into())));
+                diffs.push(Diff::value(
+                    &dest.path,
+                    Some("contents differ".into()),
+                    Some("unpacked".into()),
+                ));
             }
         }
-        Ok(Comparison { dest, upload, is_zip, contents, found, diffs })
+        Ok(Comparison {
+            dest,
+            upload,
+            is_zip,
+            contents,
+            found,
+            diffs,
+        })
     }
 
     /// Shell text that unpacks into `dest`.
@@ -246,7 +313,10 @@ impl Unarchive {
             // The task's mode is set afterwards. Meanwhile the members must be no more open than it.
             if bits == mode.resolve(0o7777, true, dest.umask)? && bits & 0o7004 == 0 {
                 let umask = !bits & 0o077;
-                return Ok(format!("umask {umask:03o}; pv_unpack {} --no-same-permissions", dest.word()));
+                return Ok(format!(
+                    "umask {umask:03o}; pv_unpack {} --no-same-permissions",
+                    dest.word()
+                ));
             }
         }
         Ok(format!("pv_unpack {}", dest.word()))
@@ -266,7 +336,9 @@ impl Module for Unarchive {
         }
         // The comparison is safe only while everything lands in the scratch directory.
         let escapes = |word: &&String| {
-            ["-C", "-d", "-P", "-:", "--dir", "--abs", "--to-c"].iter().any(|o| word.starts_with(o))
+            ["-C", "-d", "-P", "-:", "--dir", "--abs", "--to-c"]
+                .iter()
+                .any(|o| word.starts_with(o))
         };
         if let Some(option) = self.extra_opts.iter().find(escapes) {
             return Err(Error::invalid(format!(
@@ -279,54 +351,107 @@ impl Module for Unarchive {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut probe = Probe::new(&self.dest).follow(true);
         if let Some(creates) = self.creates.as_deref().filter(|path| !path.is_empty()) {
-            probe = probe.also(&format!("[ ! -e {} ] || pv_field created", expand_path(creates)));
+            probe = probe.also(&format!(
+                "[ ! -e {} ] || pv_field created",
+                expand_path(creates)
+            ));
         }
         let dest = probe.on(observer).await?;
         if dest.fields.has("created") {
             return Ok(None);
         }
         if !dest.is_directory() {
-            return Err(Error::failed(format!("dest '{}' must be an existing dir", dest.path)));
+            return Err(Error::failed(format!(
+                "dest '{}' must be an existing dir",
+                dest.path
+            )));
         }
         let upload = match self.is_remote() {
             true => None,
-            false => Some(local_content(observer, &observer.find_file("files", &self.src)?, self.decrypt)?),
+            false => Some(local_content(
+                observer,
+                &observer.find_file("files", &self.src)?,
+                self.decrypt,
+            )?),
         };
         self.compare(observer, dest, upload).await.map(Some)
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        let Some(Comparison { dest, upload, is_zip, contents, found, diffs }) = observed else {
-            let message = format!("skipped, since {} exists", self.creates.as_deref().unwrap_or_default());
-            return Ok(Report::new().with("skipped", true).with("msg", message).into());
+        let Some(Comparison {
+            dest,
+            upload,
+            is_zip,
+            contents,
+            found,
+            diffs,
+        }) = observed
+        else {
+            let message = format!(
+                "skipped, since {} exists",
+                self.creates.as_deref().unwrap_or_default()
+            );
+            return Ok(Report::new()
+                .with("skipped", true)
+                .with("msg", message)
+                .into());
         };
         let unpacks = !diffs.is_empty();
 
         let mut batch = Batch::default();
         for member in &contents.members {
-            let path = [dest.real.as_bytes(), member.path.get(1..).unwrap_or_default()].concat();
+            let path = [
+                dest.real.as_bytes(),
+                member.path.get(1..).unwrap_or_default(),
+            ]
+            .concat();
             // What unpacking leaves of an existing entry's owner and mode depends on the tool.
-            for entry in
-                [Some(&member.entry).filter(|_| unpacks), found.get(&member.path)].into_iter().flatten()
+            for entry in [
+                Some(&member.entry).filter(|_| unpacks),
+                found.get(&member.path),
+            ]
+            .into_iter()
+            .flatten()
             {
-                let item = Listed { path: path.clone(), entry: entry.clone() };
+                let item = Listed {
+                    path: path.clone(),
+                    entry: entry.clone(),
+                };
                 batch.adjust(&self.access, &item, dest.umask, false)?;
             }
         }
         // An entry that stands for the destination itself is given the task's access, as in Ansible.
-        let has_top = contents.has_top || self.extra_opts.iter().any(|option| option.starts_with("--strip"));
-        let mut top = if has_top { dest.adjust(&self.access)? } else { None };
+        let has_top = contents.has_top
+            || self
+                .extra_opts
+                .iter()
+                .any(|option| option.starts_with("--strip"));
+        let mut top = if has_top {
+            dest.adjust(&self.access)?
+        } else {
+            None
+        };
         if has_top && unpacks {
-            let again = self.access.for_new(Kind::Directory, dest.umask)?.script(&dest.word());
+            let again = self
+                .access
+                .for_new(Kind::Directory, dest.umask)?
+                .script(&dest.word());
             top = Some(dest.change("set the owner and mode of", again, Vec::new()));
         }
-        let mut report = Report::new().with("dest", dest.path.as_str()).with("src", self.src.as_str());
-        report =
-            report.with("handler", if is_zip { "ZipArchive" } else { "TgzArchive" }).with_all(dest.summary());
+        let mut report = Report::new()
+            .with("dest", dest.path.as_str())
+            .with("src", self.src.as_str());
+        report = report
+            .with("handler", if is_zip { "ZipArchive" } else { "TgzArchive" })
+            .with_all(dest.summary());
         if self.list_files {
-            let listing =
-                |item: &Listed| member_name(item) + if item.entry.is_directory() { "/" } else { "" };
-            report = report.with("files", contents.members.iter().map(listing).collect::<Json>());
+            let listing = |item: &Listed| {
+                member_name(item) + if item.entry.is_directory() { "/" } else { "" }
+            };
+            report = report.with(
+                "files",
+                contents.members.iter().map(listing).collect::<Json>(),
+            );
         }
         if !unpacks && batch.is_empty() && top.is_none() {
             return Ok(report.into());
@@ -334,11 +459,15 @@ impl Module for Unarchive {
         let mut change = Change::new(report);
         let (steps, adjusted) = batch.finish();
         if unpacks {
-            let (script, _) = Fields::prepare(self.with_archive(upload.as_ref(), &self.unpack(&dest)?)?);
+            let (script, _) =
+                Fields::prepare(self.with_archive(upload.as_ref(), &self.unpack(&dest)?)?);
             change = change.step(Step::script("unpack the archive", script));
         }
         let change = steps.into_iter().fold(change, Change::step);
         let change = change.diffs(if unpacks { abridged(diffs) } else { adjusted });
-        Ok(dest.then(change, top.unwrap_or_else(|| dest.change("look at", String::new(), Vec::new()))))
+        Ok(dest.then(
+            change,
+            top.unwrap_or_else(|| dest.change("look at", String::new(), Vec::new())),
+        ))
     }
 }

@@ -13,7 +13,10 @@ use crate::host::admin::{
 pub(super) static SPEC: Spec = Spec::host::<Apk>("apk")
     .collections(&["community.general", "ansible.builtin"])
     .example("- apk:\n    name: [curl, qemu-guest-agent]\n    update_cache: true\n")
-    .returns(&[("packages", "The packages that changed."), ("stdout", "What apk printed, if it ran.")]);
+    .returns(&[
+        ("packages", "The packages that changed."),
+        ("stdout", "What apk printed, if it ran."),
+    ]);
 
 /// Installs, upgrades or removes Alpine packages.
 #[derive(Deserialize, JsonSchema)]
@@ -58,39 +61,67 @@ fn bare(spec: &str) -> &str {
 fn transaction(output: &str) -> Vec<Diff> {
     let change = |line: &str| {
         let mut words = line.strip_prefix('(')?.split_once(") ")?.1.splitn(3, ' ');
-        let (verb, name, versions) = (words.next()?, words.next()?, words.next()?.trim_matches(['(', ')']));
+        let (verb, name, versions) = (
+            words.next()?,
+            words.next()?,
+            words.next()?.trim_matches(['(', ')']),
+        );
         let (before, after) = match versions.split_once(" -> ") {
             Some((before, after)) => (Some(before), Some(after)),
             None if verb == "Purging" => (Some(versions), None),
             None => (None, Some(versions)),
         };
-        Some(Diff::value(name, before.map(str::to_owned), after.map(str::to_owned)))
+        Some(Diff::value(
+            name,
+            before.map(str::to_owned),
+            after.map(str::to_owned),
+        ))
     };
     output.lines().filter_map(change).collect()
 }
 
 impl Apk {
     fn apk(&self) -> String {
-        let own: String =
-            listed(&self.repository).map(|address| option("--repository", Some(address))).collect();
-        let only =
-            flags(&[("--repositories-file /dev/null", !own.is_empty()), ("--no-cache", self.no_cache)]);
+        let own: String = listed(&self.repository)
+            .map(|address| option("--repository", Some(address)))
+            .collect();
+        let only = flags(&[
+            ("--repositories-file /dev/null", !own.is_empty()),
+            ("--no-cache", self.no_cache),
+        ]);
         format!("apk --wait 300{own}{only}")
     }
 
     /// The arguments of apk, and the specs that it would newly list as wanted.
     fn candidate(&self, answer: &Answer) -> Option<(String, Vec<&str>)> {
         let world = answer.get("world");
-        let installed = |spec: &str| answer.fields.all("installed").any(|name| name == bare(spec).as_bytes());
-        let wanted = |spec: &str| world.split_whitespace().any(|entry| entry == spec || bare(entry) == spec);
-        let unlisted: Vec<_> = listed(&self.name).filter(|spec| !installed(spec) || !wanted(spec)).collect();
+        let installed = |spec: &str| {
+            answer
+                .fields
+                .all("installed")
+                .any(|name| name == bare(spec).as_bytes())
+        };
+        let wanted = |spec: &str| {
+            world
+                .split_whitespace()
+                .any(|entry| entry == spec || bare(entry) == spec)
+        };
+        let unlisted: Vec<_> = listed(&self.name)
+            .filter(|spec| !installed(spec) || !wanted(spec))
+            .collect();
         let (verb, specs, unlisted) = match self.state {
             _ if self.upgrade => {
-                return Some((format!("upgrade{}", flags(&[("--available", self.available)])), Vec::new()));
+                return Some((
+                    format!("upgrade{}", flags(&[("--available", self.available)])),
+                    Vec::new(),
+                ));
             }
             Some(state) if state.removes() => (
                 "del --purge",
-                listed(&self.name).filter(|spec| installed(spec)).map(bare).collect(),
+                listed(&self.name)
+                    .filter(|spec| installed(spec))
+                    .map(bare)
+                    .collect(),
                 Vec::new(),
             ),
             Some(State::Latest) => ("add --upgrade", listed(&self.name).collect(), unlisted),
@@ -127,7 +158,10 @@ impl Module for Apk {
         };
         let trial = query(
             observer,
-            &format!("pv_field output; {} {arguments} --simulate 2>&1; pv_field status $?", self.apk()),
+            &format!(
+                "pv_field output; {} {arguments} --simulate 2>&1; pv_field status $?",
+                self.apk()
+            ),
         )
         .await?;
         let output = trial.get("output");
@@ -141,29 +175,45 @@ impl Module for Apk {
                 diffs.push(transition(bare(spec), "a dependency", "wanted"));
             }
         }
-        Ok(Observed::Fresh(answer, (!diffs.is_empty()).then_some((arguments, diffs))))
+        Ok(Observed::Fresh(
+            answer,
+            (!diffs.is_empty()).then_some((arguments, diffs)),
+        ))
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
         let run = |answer: &Answer, label: &str, arguments: &str| {
-            let text =
-                format!("pv_need apk 'this module is for Alpine'; {} {arguments} </dev/null", self.apk());
+            let text = format!(
+                "pv_need apk 'this module is for Alpine'; {} {arguments} </dev/null",
+                self.apk()
+            );
             answer.step("packages", label, script(&text))
         };
         Ok(match observed {
-            Observed::Stale(answer) => {
-                Change::new(Report::new()).step(run(&answer, UPDATE, "update").bookkeeping()).into()
-            }
+            Observed::Stale(answer) => Change::new(Report::new())
+                .step(run(&answer, UPDATE, "update").bookkeeping())
+                .into(),
             Observed::Fresh(_, None) => {
-                let only_updates = self.update_cache && !self.upgrade && listed(&self.name).next().is_none();
-                Report::new().with("packages", Vec::<String>::new()).changed(only_updates).into()
+                let only_updates =
+                    self.update_cache && !self.upgrade && listed(&self.name).next().is_none();
+                Report::new()
+                    .with("packages", Vec::<String>::new())
+                    .changed(only_updates)
+                    .into()
             }
             Observed::Fresh(answer, Some((arguments, diffs))) => {
-                let report = Report::new()
-                    .with("packages", diffs.iter().map(|diff| diff.key.as_str()).collect::<Vec<_>>());
+                let report = Report::new().with(
+                    "packages",
+                    diffs
+                        .iter()
+                        .map(|diff| diff.key.as_str())
+                        .collect::<Vec<_>>(),
+                );
                 let mut work = Work::default();
                 work.add(run(&answer, &arguments, &arguments), diffs);
-                work.change(report).finish(|report, done| Ok(with_output(report, &done))).into()
+                work.change(report)
+                    .finish(|report, done| Ok(with_output(report, &done)))
+                    .into()
             }
         })
     }

@@ -53,34 +53,63 @@ fn ending(id: &str, digits: usize) -> &str {
 }
 
 fn ids<'a>(keys: impl Iterator<Item = &'a Key>) -> Json {
-    keys.flat_map(|key| &key.fingerprints).map(|fingerprint| ending(fingerprint, 16)).collect()
+    keys.flat_map(|key| &key.fingerprints)
+        .map(|fingerprint| ending(fingerprint, 16))
+        .collect()
 }
 
 fn write(file: &File, keys: &[&Key], work: &mut Work) -> Result<()> {
-    let bytes: Vec<_> = keys.iter().flat_map(|key| key.bytes.iter().copied()).collect();
+    let bytes: Vec<_> = keys
+        .iter()
+        .flat_map(|key| key.bytes.iter().copied())
+        .collect();
     // apt goes by the name to tell the two formats apart.
-    let bytes = if file.path.ends_with(".asc") { openpgp::armour(&bytes) } else { bytes };
-    let access = Access { mode: (!file.exists()).then_some(Mode::Bits(0o644)), ..Access::default() };
-    let how = Writing { parents: true, ..Writing::new(&access) };
-    work.edit(if keys.is_empty() { file.remove() } else { file.edit(&bytes, how)? });
+    let bytes = if file.path.ends_with(".asc") {
+        openpgp::armour(&bytes)
+    } else {
+        bytes
+    };
+    let access = Access {
+        mode: (!file.exists()).then_some(Mode::Bits(0o644)),
+        ..Access::default()
+    };
+    let how = Writing {
+        parents: true,
+        ..Writing::new(&access)
+    };
+    work.edit(if keys.is_empty() {
+        file.remove()
+    } else {
+        file.edit(&bytes, how)?
+    });
     Ok(())
 }
 
 impl AptKey {
     fn id(&self) -> Option<String> {
-        self.id.as_ref().map(|id| id.trim_start_matches("0x").replace(' ', "").to_uppercase())
+        self.id
+            .as_ref()
+            .map(|id| id.trim_start_matches("0x").replace(' ', "").to_uppercase())
     }
 
     fn address(&self) -> Option<String> {
-        let Some(server) = &self.keyserver else { return self.url.clone() };
-        let (scheme, host) = server.trim_end_matches('/').split_once("://").unwrap_or(("hkp", server));
+        let Some(server) = &self.keyserver else {
+            return self.url.clone();
+        };
+        let (scheme, host) = server
+            .trim_end_matches('/')
+            .split_once("://")
+            .unwrap_or(("hkp", server));
         let base = match scheme {
             "hkp" if host.contains(':') => format!("http://{host}"),
             "hkp" => format!("http://{host}:11371"),
             "hkps" => format!("https://{host}"),
             _ => format!("{scheme}://{host}"),
         };
-        Some(format!("{base}/pks/lookup?op=get&options=mr&search=0x{}", self.id()?))
+        Some(format!(
+            "{base}/pks/lookup?op=get&options=mr&search=0x{}",
+            self.id()?
+        ))
     }
 
     async fn source(&self, observer: &Observer) -> Result<Vec<Key>> {
@@ -89,10 +118,13 @@ impl AptKey {
             (_, Some(path), _) => File::read(observer, path).await?.editable(false)?.to_vec(),
             (_, _, Some(data)) => data.clone().into_bytes(),
             _ => {
-                return Err(Error::failed("the key is not there: give `url`, `data`, `file` or `keyserver`"));
+                return Err(Error::failed(
+                    "the key is not there: give `url`, `data`, `file` or `keyserver`",
+                ));
             }
         };
-        let mut keys = openpgp::keys(&bytes).map_err(|error| error.context("cannot read the key"))?;
+        let mut keys =
+            openpgp::keys(&bytes).map_err(|error| error.context("cannot read the key"))?;
         let found = ids(keys.iter());
         keys.retain(|key| self.id().is_none_or(|id| key.answers_to(&id)));
         if keys.is_empty() {
@@ -108,16 +140,26 @@ impl Module for AptKey {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        let sources = [&self.url, &self.data, &self.file, &self.keyserver].into_iter().flatten().count();
-        let malformed =
-            |id: String| id.len() < 8 || id.len() > 40 || !id.chars().all(|c| c.is_ascii_hexdigit());
+        let sources = [&self.url, &self.data, &self.file, &self.keyserver]
+            .into_iter()
+            .flatten()
+            .count();
+        let malformed = |id: String| {
+            id.len() < 8 || id.len() > 40 || !id.chars().all(|c| c.is_ascii_hexdigit())
+        };
         refuse_if([
-            (sources > 1, "give only one of `url`, `data`, `file` and `keyserver`"),
+            (
+                sources > 1,
+                "give only one of `url`, `data`, `file` and `keyserver`",
+            ),
             (
                 self.id.is_none() && (sources == 0 || self.keyserver.is_some()),
                 "`id` is needed without `url`, `data` or `file`",
             ),
-            (self.id().is_some_and(malformed), "`id` must be 8 to 40 hexadecimal digits"),
+            (
+                self.id().is_some_and(malformed),
+                "`id` must be 8 to 40 hexadecimal digits",
+            ),
         ])
     }
 
@@ -127,8 +169,17 @@ impl Module for AptKey {
             None => {
                 let text = "for f in /etc/apt/trusted.gpg /etc/apt/trusted.gpg.d/*.gpg /etc/apt/trusted.gpg.d/*.asc; do\n\
                             [ ! -f \"$f\" ] || pv_field ring \"$f\"; done";
-                let probe = |path| Probe::exact(&String::from_utf8_lossy(path)).follow(true).content();
-                query(observer, text).await?.fields.all("ring").map(probe).collect()
+                let probe = |path| {
+                    Probe::exact(&String::from_utf8_lossy(path))
+                        .follow(true)
+                        .content()
+                };
+                query(observer, text)
+                    .await?
+                    .fields
+                    .all("ring")
+                    .map(probe)
+                    .collect()
             }
         };
         let mut rings = Vec::new();
@@ -142,25 +193,57 @@ impl Module for AptKey {
                 Err(_) => {}
             }
         }
-        let trusted = |id: &str| rings.iter().flat_map(|(_, keys)| keys).any(|key| key.answers_to(id));
-        let settled = self.id().is_some_and(|id| !self.state.wanted() || trusted(&id));
-        let offered = if settled { Vec::new() } else { self.source(observer).await? };
-        let new = offered.iter().filter_map(|key| key.fingerprints.first()).find(|id| !trusted(id));
+        let trusted = |id: &str| {
+            rings
+                .iter()
+                .flat_map(|(_, keys)| keys)
+                .any(|key| key.answers_to(id))
+        };
+        let settled = self
+            .id()
+            .is_some_and(|id| !self.state.wanted() || trusted(&id));
+        let offered = if settled {
+            Vec::new()
+        } else {
+            self.source(observer).await?
+        };
+        let new = offered
+            .iter()
+            .filter_map(|key| key.fingerprints.first())
+            .find(|id| !trusted(id));
         let destination = match new.filter(|_| self.keyring.is_none() && self.state.wanted()) {
-            Some(id) => {
-                Some(File::read(observer, &format!("/etc/apt/trusted.gpg.d/{}.gpg", ending(id, 16))).await?)
-            }
+            Some(id) => Some(
+                File::read(
+                    observer,
+                    &format!("/etc/apt/trusted.gpg.d/{}.gpg", ending(id, 16)),
+                )
+                .await?,
+            ),
             None => None,
         };
-        Ok(Observed { rings, offered, destination })
+        Ok(Observed {
+            rings,
+            offered,
+            destination,
+        })
     }
 
-    fn plan(&self, Observed { rings, offered, destination }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            rings,
+            offered,
+            destination,
+        }: Observed,
+    ) -> Result<Plan> {
         let trusted = || rings.iter().flat_map(|(_, keys)| keys);
         let primary = |key: &Key| key.fingerprints.first().cloned().unwrap_or_default();
-        let wanted: Vec<_> = self.id().map_or_else(|| offered.iter().map(primary).collect(), |id| vec![id]);
+        let wanted: Vec<_> = self
+            .id()
+            .map_or_else(|| offered.iter().map(primary).collect(), |id| vec![id]);
         let stays = |key: &&Key| self.state.wanted() || !wanted.iter().any(|id| key.answers_to(id));
-        let is_new = |key: &&Key| self.state.wanted() && !trusted().any(|old| old.answers_to(&primary(key)));
+        let is_new =
+            |key: &&Key| self.state.wanted() && !trusted().any(|old| old.answers_to(&primary(key)));
         let new: Vec<_> = offered.iter().filter(is_new).collect();
         let mut work = Work::default();
         for (file, keys) in &rings {
@@ -171,10 +254,23 @@ impl Module for AptKey {
             }
         }
         if let Some(file) = &destination {
-            let old = rings.iter().filter(|(ring, _)| ring.path == file.path).flat_map(|(_, keys)| keys);
-            write(file, &old.chain(new.iter().copied()).collect::<Vec<_>>(), &mut work)?;
+            let old = rings
+                .iter()
+                .filter(|(ring, _)| ring.path == file.path)
+                .flat_map(|(_, keys)| keys);
+            write(
+                file,
+                &old.chain(new.iter().copied()).collect::<Vec<_>>(),
+                &mut work,
+            )?;
         }
-        let id = wanted.first().map_or("", |id| if self.id.is_some() { id } else { ending(id, 16) });
+        let id = wanted.first().map_or("", |id| {
+            if self.id.is_some() {
+                id
+            } else {
+                ending(id, 16)
+            }
+        });
         let mut report = Report::new()
             .with("id", self.id.as_deref().unwrap_or(id))
             .with("key_id", self.id.as_deref().unwrap_or(id))

@@ -58,12 +58,19 @@ struct Observed {
 /// Whether a line is enabled, and its source with single spaces.
 fn parse(line: &str) -> Option<(bool, String)> {
     let rest = line.trim().strip_prefix('#');
-    let words: Vec<_> = rest.unwrap_or(line).split('#').next()?.split_whitespace().collect();
+    let words: Vec<_> = rest
+        .unwrap_or(line)
+        .split('#')
+        .next()?
+        .split_whitespace()
+        .collect();
     matches!(words[..], ["deb" | "deb-src", _, _, ..]).then(|| (rest.is_none(), words.join(" ")))
 }
 
 fn has(lines: &[String], enabled: bool, source: &str) -> Option<usize> {
-    lines.iter().position(|line| parse(line).is_some_and(|found| found.0 == enabled && found.1 == source))
+    lines
+        .iter()
+        .position(|line| parse(line).is_some_and(|found| found.0 == enabled && found.1 == source))
 }
 
 fn slug(text: &str) -> String {
@@ -75,28 +82,44 @@ fn slug(text: &str) -> String {
 
 /// The address in a source, without its scheme and credentials.
 fn place(source: &str) -> &str {
-    let rest = source.split_once("] ").filter(|_| source.contains(" [")).or(source.split_once(' '));
-    let address = rest.and_then(|(_, rest)| rest.split(' ').next()).unwrap_or(source);
+    let rest = source
+        .split_once("] ")
+        .filter(|_| source.contains(" ["))
+        .or(source.split_once(' '));
+    let address = rest
+        .and_then(|(_, rest)| rest.split(' ').next())
+        .unwrap_or(source);
     let address = address.split_once("://").map_or(address, |(_, rest)| rest);
     address.split_once('@').map_or(address, |(_, rest)| rest)
 }
 
 impl Repository {
     fn ppa(&self) -> Option<(&str, &str)> {
-        self.repo.strip_prefix("ppa:").map(|rest| rest.split_once('/').unwrap_or((rest, "ppa")))
+        self.repo
+            .strip_prefix("ppa:")
+            .map(|rest| rest.split_once('/').unwrap_or((rest, "ppa")))
     }
 
     /// Updates the lists, and puts `file` back as it was if apt cannot use the new line.
     fn update(&self, file: Option<&File>) -> Script {
         let undo = file.map(|file| match file.content {
-            Some(_) => format!("(\n{}\n)", Script::copy_file("-", &file.real, &Attributes::default()).text()),
+            Some(_) => format!(
+                "(\n{}\n)",
+                Script::copy_file("-", &file.real, &Attributes::default()).text()
+            ),
             None => format!("rm -f {}", file.word()),
         });
-        let undo = undo.map(|undo| format!("{undo}\necho 'the repository was taken out again' >&2\n"));
-        let text =
-            format!("{}pv_update && exit\n{}exit 1", self.retries.function(), undo.unwrap_or_default());
-        dpkg::waiting_for_lock(lock_seconds(), &text)
-            .stdin(file.and_then(|file| file.content.clone()).unwrap_or_default())
+        let undo =
+            undo.map(|undo| format!("{undo}\necho 'the repository was taken out again' >&2\n"));
+        let text = format!(
+            "{}pv_update && exit\n{}exit 1",
+            self.retries.function(),
+            undo.unwrap_or_default()
+        );
+        dpkg::waiting_for_lock(lock_seconds(), &text).stdin(
+            file.and_then(|file| file.content.clone())
+                .unwrap_or_default(),
+        )
     }
 }
 
@@ -105,18 +128,31 @@ impl Module for Repository {
 
     fn check(&self) -> Result<()> {
         check_line("repo", self.repo.trim())?;
-        self.filename.iter().try_for_each(|name| check_file_name("filename", name))?;
+        self.filename
+            .iter()
+            .try_for_each(|name| check_file_name("filename", name))?;
         let plain = |part: &str| {
-            !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
+            !part.is_empty()
+                && part
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "+-._".contains(c))
         };
         let valid = match self.ppa() {
-            Some((owner, name)) => plain(owner) && plain(name) && self.codename.as_deref().is_none_or(plain),
+            Some((owner, name)) => {
+                plain(owner) && plain(name) && self.codename.as_deref().is_none_or(plain)
+            }
             None => parse(&self.repo).is_some_and(|(enabled, _)| enabled),
         };
         if !valid {
-            return Err(Error::invalid("`repo` must be `deb ADDRESS SUITE COMPONENTS` or `ppa:OWNER/NAME`"));
+            return Err(Error::invalid(
+                "`repo` must be `deb ADDRESS SUITE COMPONENTS` or `ppa:OWNER/NAME`",
+            ));
         }
-        Access { mode: self.mode.clone(), ..Access::default() }.check()
+        Access {
+            mode: self.mode.clone(),
+            ..Access::default()
+        }
+        .check()
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
@@ -126,54 +162,102 @@ impl Module for Repository {
         let answer = query(observer, text).await?;
         let (source, name) = match self.ppa() {
             Some((owner, name)) => {
-                let codename = self.codename.clone().unwrap_or_else(|| answer.get("codename"));
+                let codename = self
+                    .codename
+                    .clone()
+                    .unwrap_or_else(|| answer.get("codename"));
                 if codename.is_empty() {
-                    return Err(
-                        Error::failed("a PPA is for Ubuntu").help("`codename` names the release to use")
-                    );
+                    return Err(Error::failed("a PPA is for Ubuntu")
+                        .help("`codename` names the release to use"));
                 }
-                let source =
-                    format!("deb https://ppa.launchpadcontent.net/{owner}/{name}/ubuntu {codename} main");
+                let source = format!(
+                    "deb https://ppa.launchpadcontent.net/{owner}/{name}/ubuntu {codename} main"
+                );
                 (source, slug(&format!("{} {codename}", self.repo)))
             }
             None => parse(&self.repo)
                 .map(|(_, source)| (source.clone(), slug(place(&source))))
                 .unwrap_or_default(),
         };
-        let own = format!("/etc/apt/sources.list.d/{}.list", self.filename.as_ref().unwrap_or(&name));
-        let mut paths: Vec<_> =
-            answer.fields.all("file").map(|path| String::from_utf8_lossy(path).into_owned()).collect();
+        let own = format!(
+            "/etc/apt/sources.list.d/{}.list",
+            self.filename.as_ref().unwrap_or(&name)
+        );
+        let mut paths: Vec<_> = answer
+            .fields
+            .all("file")
+            .map(|path| String::from_utf8_lossy(path).into_owned())
+            .collect();
         if !paths.contains(&own) {
             paths.push(own.clone());
         }
-        let probes: Vec<_> = paths.iter().map(|path| Probe::exact(path).follow(true).content()).collect();
+        let probes: Vec<_> = paths
+            .iter()
+            .map(|path| Probe::exact(path).follow(true).content())
+            .collect();
         let (files, mut key) = (Probe::all(observer, &probes).await?, None);
-        let listed =
-            files.iter().any(|file| file.lines().is_ok_and(|lines| has(&lines, true, &source).is_some()));
+        let listed = files.iter().any(|file| {
+            file.lines()
+                .is_ok_and(|lines| has(&lines, true, &source).is_some())
+        });
         if let Some((owner, archive)) = self.ppa().filter(|_| self.state.wanted() && !listed) {
             let url = format!(
                 "https://api.launchpad.net/devel/~{owner}/+archive/ubuntu/{archive}?ws.op=getSigningKeyData"
             );
             let reply = download(observer, &url, self.validate_certs).await?;
-            let armoured = serde_json::from_slice::<String>(&reply).map_or(reply, String::into_bytes);
-            let bytes = openpgp::keys(&armoured)?.into_iter().flat_map(|key| key.bytes).collect();
-            key = Some((File::read(observer, &format!("/etc/apt/trusted.gpg.d/{name}.gpg")).await?, bytes));
+            let armoured =
+                serde_json::from_slice::<String>(&reply).map_or(reply, String::into_bytes);
+            let bytes = openpgp::keys(&armoured)?
+                .into_iter()
+                .flat_map(|key| key.bytes)
+                .collect();
+            key = Some((
+                File::read(observer, &format!("/etc/apt/trusted.gpg.d/{name}.gpg")).await?,
+                bytes,
+            ));
         }
-        Ok(Observed { answer, source, own, files, key })
+        Ok(Observed {
+            answer,
+            source,
+            own,
+            files,
+            key,
+        })
     }
 
-    fn plan(&self, Observed { answer, source, own, files, key }: Observed) -> Result<Plan> {
-        let files = files.iter().map(|file| Ok((file, file.lines()?))).collect::<Result<Vec<_>>>()?;
+    fn plan(
+        &self,
+        Observed {
+            answer,
+            source,
+            own,
+            files,
+            key,
+        }: Observed,
+    ) -> Result<Plan> {
+        let files = files
+            .iter()
+            .map(|file| Ok((file, file.lines()?)))
+            .collect::<Result<Vec<_>>>()?;
         let access = |file: &File| {
             let readable = (!file.exists()).then_some(Mode::Bits(0o644));
-            Access { mode: self.mode.clone().or(readable), ..Access::default() }
+            Access {
+                mode: self.mode.clone().or(readable),
+                ..Access::default()
+            }
         };
         let (mut work, mut gained, mut removed) = (Work::default(), None, Vec::new());
         if let Some((file, bytes)) = key {
-            let access = Access { mode: Some(Mode::Bits(0o644)), ..Access::default() };
+            let access = Access {
+                mode: Some(Mode::Bits(0o644)),
+                ..Access::default()
+            };
             work.edit(file.edit(&bytes, Writing::new(&access))?);
         }
-        let mut listing = files.iter().filter(|(_, lines)| has(lines, true, &source).is_some()).peekable();
+        let mut listing = files
+            .iter()
+            .filter(|(_, lines)| has(lines, true, &source).is_some())
+            .peekable();
         if !self.state.wanted() {
             for (file, lines) in listing {
                 let mut lines = lines.clone();
@@ -186,29 +270,52 @@ impl Module for Repository {
                 }
             }
         } else if listing.peek().is_none() {
-            let disabled = files.iter().find(|(_, lines)| has(lines, false, &source).is_some());
-            if let Some((file, lines)) = disabled.or(files.iter().find(|(file, _)| file.path == own)) {
+            let disabled = files
+                .iter()
+                .find(|(_, lines)| has(lines, false, &source).is_some());
+            if let Some((file, lines)) =
+                disabled.or(files.iter().find(|(file, _)| file.path == own))
+            {
                 let mut lines = lines.clone();
                 match has(&lines, false, &source).and_then(|at| lines.get_mut(at)) {
                     Some(line) => *line = line.trim_start_matches(['#', ' ', '\t']).to_owned(),
                     None => lines.push(source.clone()),
                 }
-                work.edit(file.edit_lines(&lines, Writing { parents: true, ..Writing::new(&access(file)) })?);
+                work.edit(file.edit_lines(
+                    &lines,
+                    Writing {
+                        parents: true,
+                        ..Writing::new(&access(file))
+                    },
+                )?);
                 gained = Some(*file);
             }
         }
         if self.update_cache && !work.is_empty() {
-            work.add(answer.step("packages", "update the package lists", self.update(gained)), []);
+            work.add(
+                answer.step("packages", "update the package lists", self.update(gained)),
+                [],
+            );
         }
-        let has_line =
-            |(file, lines): &&(&File, Vec<String>)| file.path == own && has(lines, true, &source).is_some();
+        let has_line = |(file, lines): &&(&File, Vec<String>)| {
+            file.path == own && has(lines, true, &source).is_some()
+        };
         if let Some((file, _)) = files.iter().find(has_line).filter(|_| self.state.wanted()) {
             work.edit(file.adjust(&access(file))?);
         }
-        let added: Json =
-            gained.iter().filter(|file| !file.exists()).map(|file| file.path.as_str()).collect();
-        let report = Report::new().with("repo", self.repo.as_str()).with("state", self.state.name());
+        let added: Json = gained
+            .iter()
+            .filter(|file| !file.exists())
+            .map(|file| file.path.as_str())
+            .collect();
+        let report = Report::new()
+            .with("repo", self.repo.as_str())
+            .with("state", self.state.name());
         let report = report.warn_all(files.iter().filter_map(|(file, _)| file.format_warning()));
-        Ok(work.plan(report.with("sources_added", added).with("sources_removed", removed)))
+        Ok(work.plan(
+            report
+                .with("sources_added", added)
+                .with("sources_removed", removed),
+        ))
     }
 }

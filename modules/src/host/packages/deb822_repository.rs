@@ -75,14 +75,22 @@ struct Repository {
 impl Repository {
     fn slug(&self) -> String {
         let name = self.name.to_lowercase();
-        let mut letters: Vec<_> = name.chars().map(|c| if c.is_whitespace() { '_' } else { c }).collect();
+        let mut letters: Vec<_> = name
+            .chars()
+            .map(|c| if c.is_whitespace() { '_' } else { c })
+            .collect();
         letters.dedup_by(|one, other| *one == '_' && *other == '_');
         let dashed = letters.into_iter().map(|c| if c == '_' { '-' } else { c });
-        dashed.filter(|c| c.is_ascii_alphanumeric() || *c == '-').collect()
+        dashed
+            .filter(|c| c.is_ascii_alphanumeric() || *c == '-')
+            .collect()
     }
 
     fn key_url(&self) -> Option<&str> {
-        self.signed_by.as_deref().map(str::trim).filter(|key| key.contains("://") && !key.contains('\n'))
+        self.signed_by
+            .as_deref()
+            .map(str::trim)
+            .filter(|key| key.contains("://") && !key.contains('\n'))
     }
 
     /// In Ansible's order, so that a file of its making is left unchanged.
@@ -90,7 +98,10 @@ impl Repository {
         let flag = |flag: Option<bool>| flag.map(|on| if on { "yes" } else { "no" }.to_owned());
         let list = |list: &Option<Vec<String>>| list.as_ref().map(|list| list.join(" "));
         [
-            ("Allow-Downgrade-To-Insecure", flag(self.allow_downgrade_to_insecure)),
+            (
+                "Allow-Downgrade-To-Insecure",
+                flag(self.allow_downgrade_to_insecure),
+            ),
             ("Allow-Insecure", flag(self.allow_insecure)),
             ("Allow-Weak", flag(self.allow_weak)),
             ("Architectures", list(&self.architectures)),
@@ -98,7 +109,10 @@ impl Repository {
             ("Check-Date", flag(self.check_date)),
             ("Check-Valid-Until", flag(self.check_valid_until)),
             ("Components", list(&self.components)),
-            ("Date-Max-Future", self.date_max_future.map(|seconds| seconds.to_string())),
+            (
+                "Date-Max-Future",
+                self.date_max_future.map(|seconds| seconds.to_string()),
+            ),
             ("Enabled", flag(self.enabled)),
             ("Inrelease-Path", self.inrelease_path.clone()),
             ("Languages", list(&self.languages)),
@@ -116,19 +130,44 @@ impl Repository {
     }
 
     fn content(&self, key_file: Option<&str>) -> String {
-        let signed_by = key_file.or(self.signed_by.as_deref()).map(str::trim).map(|key| {
-            let indent =
-                |line: &str| format!("\n    {}", if line.trim().is_empty() { "." } else { line.trim() });
-            if key.contains('\n') { key.lines().map(indent).collect() } else { key.to_owned() }
-        });
+        let signed_by = key_file
+            .or(self.signed_by.as_deref())
+            .map(str::trim)
+            .map(|key| {
+                let indent = |line: &str| {
+                    format!(
+                        "\n    {}",
+                        if line.trim().is_empty() {
+                            "."
+                        } else {
+                            line.trim()
+                        }
+                    )
+                };
+                if key.contains('\n') {
+                    key.lines().map(indent).collect()
+                } else {
+                    key.to_owned()
+                }
+            });
         let line = |(name, value): (&str, String)| {
-            format!("{name}:{}{value}\n", if value.is_empty() || value.starts_with('\n') { "" } else { " " })
+            format!(
+                "{name}:{}{value}\n",
+                if value.is_empty() || value.starts_with('\n') {
+                    ""
+                } else {
+                    " "
+                }
+            )
         };
         self.fields(signed_by).map(line).collect()
     }
 
     fn access(&self) -> Access {
-        Access { mode: self.mode.clone().or(Some(Mode::Bits(0o644))), ..Access::default() }
+        Access {
+            mode: self.mode.clone().or(Some(Mode::Bits(0o644))),
+            ..Access::default()
+        }
     }
 }
 
@@ -137,18 +176,33 @@ impl Module for Repository {
     type Observed = (Vec<File>, Option<Vec<u8>>);
 
     fn check(&self) -> Result<()> {
-        self.fields(None).try_for_each(|(name, value)| check_line(name, &value))?;
+        self.fields(None)
+            .try_for_each(|(name, value)| check_line(name, &value))?;
         self.access().check()?;
-        let lacks =
-            |list: &Option<Vec<String>>| self.state.wanted() && list.as_ref().is_none_or(Vec::is_empty);
-        let flat = self.suites.iter().flatten().all(|suite| suite.ends_with('/'));
+        let lacks = |list: &Option<Vec<String>>| {
+            self.state.wanted() && list.as_ref().is_none_or(Vec::is_empty)
+        };
+        let flat = self
+            .suites
+            .iter()
+            .flatten()
+            .all(|suite| suite.ends_with('/'));
         // apt refuses to do anything at all while one such file is malformed.
         refuse_if([
             (self.slug().is_empty(), "`name` needs a letter or a digit"),
-            (lacks(&self.uris) || lacks(&self.suites), "a repository needs `uris` and `suites`"),
-            (lacks(&self.components) && !flat, "`components` is needed unless the suite ends in `/`"),
             (
-                self.types.iter().flatten().any(|kind| kind != "deb" && kind != "deb-src"),
+                lacks(&self.uris) || lacks(&self.suites),
+                "a repository needs `uris` and `suites`",
+            ),
+            (
+                lacks(&self.components) && !flat,
+                "`components` is needed unless the suite ends in `/`",
+            ),
+            (
+                self.types
+                    .iter()
+                    .flatten()
+                    .any(|kind| kind != "deb" && kind != "deb-src"),
                 "`types` are deb and deb-src",
             ),
         ])
@@ -156,13 +210,21 @@ impl Module for Repository {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let slug = self.slug();
-        let probes = [("sources.list.d", "sources"), ("keyrings", "asc"), ("keyrings", "gpg")].map(
-            |(folder, suffix)| {
-                let probe =
-                    Probe::exact(&format!("/etc/apt/{folder}/{slug}.{suffix}")).follow(true).content();
-                if self.state.wanted() || folder != "keyrings" { probe } else { probe.also(USERS) }
-            },
-        );
+        let probes = [
+            ("sources.list.d", "sources"),
+            ("keyrings", "asc"),
+            ("keyrings", "gpg"),
+        ]
+        .map(|(folder, suffix)| {
+            let probe = Probe::exact(&format!("/etc/apt/{folder}/{slug}.{suffix}"))
+                .follow(true)
+                .content();
+            if self.state.wanted() || folder != "keyrings" {
+                probe
+            } else {
+                probe.also(USERS)
+            }
+        });
         let key = match self.key_url().filter(|_| self.state.wanted()) {
             Some(url) => Some(download(observer, url, true).await?),
             None => None,
@@ -177,19 +239,36 @@ impl Module for Repository {
         let path = self.signed_by.as_deref().filter(|key| key.starts_with('/'));
         let (mut work, mut key_file, mut content) = (Work::default(), path, None);
         if let Some(key) = &key {
-            openpgp::keys(key).map_err(|error| error.context("cannot use what `signed_by` leads to"))?;
+            openpgp::keys(key)
+                .map_err(|error| error.context("cannot use what `signed_by` leads to"))?;
             // apt cannot read an armoured key that has a byte-order mark.
             let (file, key) = if openpgp::is_armoured(key) {
-                (armoured, key.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(key))
+                (
+                    armoured,
+                    key.strip_prefix("\u{FEFF}".as_bytes()).unwrap_or(key),
+                )
             } else {
                 (binary, key.as_slice())
             };
-            let access = Access { mode: Some(Mode::Bits(0o644)), ..Access::default() };
-            work.edit(file.edit(key, Writing { parents: true, ..Writing::new(&access) })?);
+            let access = Access {
+                mode: Some(Mode::Bits(0o644)),
+                ..Access::default()
+            };
+            work.edit(file.edit(
+                key,
+                Writing {
+                    parents: true,
+                    ..Writing::new(&access)
+                },
+            )?);
             key_file = Some(file.path.as_str());
         }
         if self.state.wanted() {
-            let lines: Vec<_> = content.insert(self.content(key_file)).lines().map(str::to_owned).collect();
+            let lines: Vec<_> = content
+                .insert(self.content(key_file))
+                .lines()
+                .map(str::to_owned)
+                .collect();
             work.edit(sources.edit_lines(&lines, Writing::new(&self.access()))?);
         } else {
             for file in &files {
@@ -198,7 +277,11 @@ impl Module for Repository {
                     work.edit(file.remove());
                 }
             }
-            key_file = Some(if armoured.exists() { &armoured.path } else { &binary.path });
+            key_file = Some(if armoured.exists() {
+                &armoured.path
+            } else {
+                &binary.path
+            });
         }
         Ok(work.plan(
             Report::new()

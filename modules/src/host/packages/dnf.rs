@@ -9,15 +9,30 @@ use crate::host::admin::{Answer, Work, check_name, flags, option, query, script,
 pub(super) static SPEC: Spec = Spec::host::<Dnf>("dnf")
     .aliases(&["yum", "dnf5"])
     .refuses(&[
-        ("list", "use package_facts, or run `dnf list` with the command module"),
-        ("download_only", "run `dnf download` with the command module"),
+        (
+            "list",
+            "use package_facts, or run `dnf list` with the command module",
+        ),
+        (
+            "download_only",
+            "run `dnf download` with the command module",
+        ),
         ("download_dir", "run `dnf download` with the command module"),
-        ("install_repoquery", "it has no effect on dnf, so leave it out"),
-        ("lock_timeout", "dnf waits for its lock by itself; the task keyword `timeout` bounds that"),
+        (
+            "install_repoquery",
+            "it has no effect on dnf, so leave it out",
+        ),
+        (
+            "lock_timeout",
+            "dnf waits for its lock by itself; the task keyword `timeout` bounds that",
+        ),
     ])
     .example("- dnf:\n    name: [curl, qemu-guest-agent]\n    state: present\n")
     .returns(&[
-        ("results", "A line for each package that was installed or removed."),
+        (
+            "results",
+            "A line for each package that was installed or removed.",
+        ),
         ("rc", "0."),
         ("msg", "A summary."),
     ]);
@@ -143,20 +158,29 @@ struct Row {
 /// A long name has the rest of its row on the next line.
 fn table(output: &str) -> Vec<Row> {
     let (mut rows, mut action, mut cells) = (Vec::new(), None, Vec::new());
-    for line in output.lines().take_while(|line| !line.starts_with("Transaction Summary")) {
+    for line in output
+        .lines()
+        .take_while(|line| !line.starts_with("Transaction Summary"))
+    {
         if !line.starts_with(' ') {
-            let about_packages =
-                !["Groups", "groups", "module", "Skipping"].iter().any(|word| line.contains(word));
+            let about_packages = !["Groups", "groups", "module", "Skipping"]
+                .iter()
+                .any(|word| line.contains(word));
             action = line
                 .strip_suffix(':')
                 .and_then(|heading| heading.split(' ').next())
                 .filter(|_| about_packages);
             cells.clear();
-        } else if let Some(action) = action.filter(|_| !line.trim_start().starts_with("replacing ")) {
+        } else if let Some(action) = action.filter(|_| !line.trim_start().starts_with("replacing "))
+        {
             cells.extend(line.split_whitespace());
             if let [name, architecture, version, _repository, _size, ..] = cells[..] {
                 let version = format!("{}.{architecture}", version.trim_start_matches("0:"));
-                rows.push(Row { action: action.to_owned(), name: name.to_owned(), version });
+                rows.push(Row {
+                    action: action.to_owned(),
+                    name: name.to_owned(),
+                    version,
+                });
                 cells.clear();
             }
         }
@@ -172,8 +196,11 @@ pub(super) struct Observed {
 
 impl Dnf {
     fn dnf(&self) -> String {
-        let each =
-            |flag: &str, values: &[String]| listed(values).map(|value| option(flag, Some(value))).collect();
+        let each = |flag: &str, values: &[String]| {
+            listed(values)
+                .map(|value| option(flag, Some(value)))
+                .collect()
+        };
         let program = match self.use_backend {
             Backend::Auto | Backend::Dnf | Backend::Yum => {
                 "\"$(command -v dnf || command -v dnf5 || echo yum)\""
@@ -198,10 +225,19 @@ impl Dnf {
                 ("--nogpgcheck", self.disable_gpg_check),
                 // By default dnf would install an unsigned file, which Ansible refuses.
                 ("--setopt=localpkg_gpgcheck=true", !self.disable_gpg_check),
-                ("--setopt=sslverify=false", !self.sslverify || !self.validate_certs),
+                (
+                    "--setopt=sslverify=false",
+                    !self.sslverify || !self.validate_certs,
+                ),
                 ("--setopt=install_weak_deps=false", !self.install_weak_deps),
-                ("--setopt=clean_requirements_on_remove=true", self.autoremove),
-                ("--setopt=clean_requirements_on_remove=false", !self.autoremove),
+                (
+                    "--setopt=clean_requirements_on_remove=true",
+                    self.autoremove,
+                ),
+                (
+                    "--setopt=clean_requirements_on_remove=false",
+                    !self.autoremove,
+                ),
                 ("--cacheonly", self.cacheonly),
             ]),
         ];
@@ -209,34 +245,65 @@ impl Dnf {
     }
 
     fn candidates(&self, answer: &Answer) -> Vec<(String, Vec<&str>)> {
-        let there = |spec: &&str| answer.fields.all("installed").any(|name| name == spec.as_bytes());
+        let there = |spec: &&str| {
+            answer
+                .fields
+                .all("installed")
+                .any(|name| name == spec.as_bytes())
+        };
         let (installed, missing): (Vec<_>, Vec<_>) = listed(&self.name).partition(there);
         // A pattern can stand for installed packages and for missing ones at once.
-        let matches = |spec: &&str| answer.fields.all("matched").any(|pattern| pattern == spec.as_bytes());
-        let upgradable: Vec<_> = listed(&self.name).filter(|spec| there(spec) || matches(spec)).collect();
-        let solving = flags(&[("--allowerasing", self.allowerasing), ("--skip-broken", self.skip_broken)]);
+        let matches = |spec: &&str| {
+            answer
+                .fields
+                .all("matched")
+                .any(|pattern| pattern == spec.as_bytes())
+        };
+        let upgradable: Vec<_> = listed(&self.name)
+            .filter(|spec| there(spec) || matches(spec))
+            .collect();
+        let solving = flags(&[
+            ("--allowerasing", self.allowerasing),
+            ("--skip-broken", self.skip_broken),
+        ]);
         let fixes = flags(&[("--security", self.security), ("--bugfix", self.bugfix)]);
-        let (install, upgrade) = (format!("install{solving}"), format!("upgrade{solving}{fixes}"));
+        let (install, upgrade) = (
+            format!("install{solving}"),
+            format!("upgrade{solving}{fixes}"),
+        );
         let commands = match self.state {
             _ if self.autoremove && listed(&self.name).next().is_none() => {
                 return vec![("autoremove".into(), Vec::new())];
             }
-            Some(State::Latest) if listed(&self.name).eq(["*"]) => return vec![(upgrade, Vec::new())],
+            Some(State::Latest) if listed(&self.name).eq(["*"]) => {
+                return vec![(upgrade, Vec::new())];
+            }
             Some(State::Latest) if self.update_only => vec![(upgrade, upgradable)],
             Some(State::Latest) => vec![(upgrade, upgradable), (install, missing)],
             Some(state) if state.removes() => {
-                let unsure = missing.into_iter().filter(|spec| spec.contains(['@', '*', '?', ' ']));
-                vec![("remove".to_owned(), installed.into_iter().chain(unsure).collect())]
+                let unsure = missing
+                    .into_iter()
+                    .filter(|spec| spec.contains(['@', '*', '?', ' ']));
+                vec![(
+                    "remove".to_owned(),
+                    installed.into_iter().chain(unsure).collect(),
+                )]
             }
             _ => vec![(install, missing)],
         };
-        commands.into_iter().filter(|(_, specs)| !specs.is_empty()).collect()
+        commands
+            .into_iter()
+            .filter(|(_, specs)| !specs.is_empty())
+            .collect()
     }
 
     async fn rehearse(&self, observer: &Observer, arguments: &str) -> Result<Vec<Row>> {
         let answer = query(
             observer,
-            &format!("pv_field output; {} --assumeno {arguments} 2>&1; pv_field status $?", self.dnf()),
+            &format!(
+                "pv_field output; {} --assumeno {arguments} 2>&1; pv_field status $?",
+                self.dnf()
+            ),
         )
         .await?;
         let output = answer.get("output");
@@ -244,7 +311,9 @@ impl Dnf {
             && !output.contains("Operation aborted")
             && !output.contains("Exiting on user command")
         {
-            return Err(answer.missing(format!("dnf cannot {arguments}:\n{output}")).with("rc", 1));
+            return Err(answer
+                .missing(format!("dnf cannot {arguments}:\n{output}"))
+                .with("rc", 1));
         }
         Ok(table(&output))
     }
@@ -257,8 +326,14 @@ impl Module for Dnf {
         listed(&self.name).try_for_each(|name| check_name("name", name))?;
         let latest = self.state == Some(State::Latest);
         refuse_if([
-            (self.best.is_some() && self.nobest.is_some(), "give `best` or `nobest`, not both"),
-            ((self.security || self.bugfix) && !latest, "`security` and `bugfix` need `state: latest`"),
+            (
+                self.best.is_some() && self.nobest.is_some(),
+                "give `best` or `nobest`, not both",
+            ),
+            (
+                (self.security || self.bugfix) && !latest,
+                "`security` and `bugfix` need `state: latest`",
+            ),
             (
                 !latest && listed(&self.name).any(|name| name == "*"),
                 "`name: '*'` works only with `state: latest`",
@@ -273,7 +348,8 @@ impl Module for Dnf {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         // rpm answers at once, where dnf first loads every repository. It would read a file's name as that file.
-        let names = words(listed(&self.name).filter(|name| !name.ends_with(".rpm") && !name.contains('*')));
+        let names =
+            words(listed(&self.name).filter(|name| !name.ends_with(".rpm") && !name.contains('*')));
         let patterns = words(listed(&self.name).filter(|name| name.contains(['*', '?'])));
         let refresh = self.update_cache && !observer.check_mode();
         let text = format!(
@@ -288,22 +364,33 @@ impl Module for Dnf {
                 String::new()
             },
         );
-        let mut observed =
-            Observed { answer: query(observer, &text).await?, commands: Vec::new(), warnings: Vec::new() };
+        let mut observed = Observed {
+            answer: query(observer, &text).await?,
+            commands: Vec::new(),
+            warnings: Vec::new(),
+        };
         for spec in listed(&self.name).filter(|_| self.state == Some(State::Latest)) {
             if spec.starts_with('@') || (self.update_only && spec.ends_with(".rpm")) {
-                observed
-                    .warnings
-                    .push(format!("{spec} is not checked for upgrades; name its packages instead"));
+                observed.warnings.push(format!(
+                    "{spec} is not checked for upgrades; name its packages instead"
+                ));
             }
         }
         for (verb, mut specs) in self.candidates(&observed.answer) {
-            let mut rows = self.rehearse(observer, &format!("{verb}{}", words(&specs))).await?;
-            let lowered: Vec<_> =
-                rows.iter().filter(|row| row.action == "Downgrading").map(|row| row.name.clone()).collect();
+            let mut rows = self
+                .rehearse(observer, &format!("{verb}{}", words(&specs)))
+                .await?;
+            let lowered: Vec<_> = rows
+                .iter()
+                .filter(|row| row.action == "Downgrading")
+                .map(|row| row.name.clone())
+                .collect();
             if !lowered.is_empty() && !self.allow_downgrade {
                 let names = |spec: &str, name: &str| {
-                    let rest = spec.rsplit('/').next().and_then(|file| file.strip_prefix(name));
+                    let rest = spec
+                        .rsplit('/')
+                        .next()
+                        .and_then(|file| file.strip_prefix(name));
                     rest.is_some_and(|rest| {
                         rest.trim_start_matches(['-', ' ', '<', '='])
                             .starts_with(|c: char| c.is_ascii_digit())
@@ -317,24 +404,40 @@ impl Module for Dnf {
                 rows = if specs.is_empty() {
                     Vec::new()
                 } else {
-                    self.rehearse(observer, &format!("{verb}{}", words(&specs))).await?
+                    self.rehearse(observer, &format!("{verb}{}", words(&specs)))
+                        .await?
                 };
                 if rows.iter().any(|row| row.action == "Downgrading") {
                     return Err(observed.answer.missing(observed.warnings.join("; ")));
                 }
             }
             if !rows.is_empty() {
-                observed.commands.push((format!("{verb}{}", words(&specs)), rows));
+                observed
+                    .commands
+                    .push((format!("{verb}{}", words(&specs)), rows));
             }
         }
         Ok(observed)
     }
 
-    fn plan(&self, Observed { answer, commands, warnings }: Observed) -> Result<Plan> {
-        let (versions, mut work, mut results) = (answer.get("versions"), Work::default(), Vec::new());
+    fn plan(
+        &self,
+        Observed {
+            answer,
+            commands,
+            warnings,
+        }: Observed,
+    ) -> Result<Plan> {
+        let (versions, mut work, mut results) =
+            (answer.get("versions"), Work::default(), Vec::new());
         for (arguments, rows) in commands {
             let mut diffs = Vec::new();
-            for Row { action, name, version } in rows {
+            for Row {
+                action,
+                name,
+                version,
+            } in rows
+            {
                 let old = versions
                     .lines()
                     .find_map(|line| line.strip_prefix(&name)?.strip_prefix(' '))
@@ -344,8 +447,14 @@ impl Module for Dnf {
                     "Installing" => (None, Some(version)),
                     _ => (old, Some(version)),
                 };
-                results.extend(new.iter().map(|version| format!("Installed: {name}-{version}")));
-                results.extend(old.iter().map(|version| format!("Removed: {name}-{version}")));
+                results.extend(
+                    new.iter()
+                        .map(|version| format!("Installed: {name}-{version}")),
+                );
+                results.extend(
+                    old.iter()
+                        .map(|version| format!("Removed: {name}-{version}")),
+                );
                 diffs.push(Diff::value(name, old, new));
             }
             let command = script(&format!("{} -y {arguments} </dev/null", self.dnf()));
@@ -353,7 +462,11 @@ impl Module for Dnf {
         }
         let message = if work.is_empty() { "Nothing to do" } else { "" };
         Ok(work.plan(
-            Report::new().with("rc", 0).with("msg", message).with("results", results).warn_all(warnings),
+            Report::new()
+                .with("rc", 0)
+                .with("msg", message)
+                .with("results", results)
+                .warn_all(warnings),
         ))
     }
 }
@@ -368,8 +481,16 @@ mod tests {
             replacing curl x86_64 0:8.9-1.fc41 fedora 796.2 KiB\nInstalling dependencies:\n a-very-long-name\n   noarch 2:1-1 base 9 k\n\
             Skipping packages with conflicts:\n bad x86_64 1-1 base 1 k\nInstalling Groups:\n One Two Three Four Five\n\n\
             Transaction Summary:\n Installing: 1 package and so on\n";
-        let rows: Vec<_> =
-            table(output).iter().map(|row| format!("{} {} {}", row.action, row.name, row.version)).collect();
-        assert_eq!(rows, ["Upgrading curl 8.9-2.fc41.x86_64", "Installing a-very-long-name 2:1-1.noarch"]);
+        let rows: Vec<_> = table(output)
+            .iter()
+            .map(|row| format!("{} {} {}", row.action, row.name, row.version))
+            .collect();
+        assert_eq!(
+            rows,
+            [
+                "Upgrading curl 8.9-2.fc41.x86_64",
+                "Installing a-very-long-name 2:1-1.noarch"
+            ]
+        );
     }
 }

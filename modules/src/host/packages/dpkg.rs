@@ -89,14 +89,22 @@ dpkg-query -W -f '${Package}\t${Architecture}\t${Version}\t${db:Status-Status}\t
 
 /// Reports that dpkg's journal has entries, which is how apt tells that dpkg was interrupted
 /// (`debSystem::CheckUpdates`). It also has them while dpkg runs.
-pub(super) const JOURNAL: &str = "set -- /var/lib/dpkg/updates/[0-9]*; [ ! -e \"$1\" ] || pv_field journal\n";
+pub(super) const JOURNAL: &str =
+    "set -- /var/lib/dpkg/updates/[0-9]*; [ ! -e \"$1\" ] || pv_field journal\n";
 
 /// What finishing each package would change that dpkg has begun to install.
 pub(super) fn unfinished(answer: &Answer) -> Vec<Diff> {
     let mut diffs = Vec::new();
     for package in Package::all(answer) {
-        if !matches!(package.status.as_str(), "installed" | "not-installed" | "config-files") {
-            diffs.push(Diff::value(package.name, Some(package.status), Some("finished".into())));
+        if !matches!(
+            package.status.as_str(),
+            "installed" | "not-installed" | "config-files"
+        ) {
+            diffs.push(Diff::value(
+                package.name,
+                Some(package.status),
+                Some("finished".into()),
+            ));
         }
     }
     diffs
@@ -115,13 +123,18 @@ impl Package {
     pub fn all(answer: &Answer) -> Vec<Self> {
         let native = answer.get("architecture");
         let parse = |line: &str| {
-            let [name, architecture, version, status, provides] = line.split('\t').collect::<Vec<_>>()[..]
+            let [name, architecture, version, status, provides] =
+                line.split('\t').collect::<Vec<_>>()[..]
             else {
                 return None;
             };
             let foreign = architecture != native && architecture != "all";
             Some(Self {
-                name: if foreign { format!("{name}:{architecture}") } else { name.to_owned() },
+                name: if foreign {
+                    format!("{name}:{architecture}")
+                } else {
+                    name.to_owned()
+                },
                 version: version.to_owned(),
                 status: status.to_owned(),
                 provides: provides
@@ -135,7 +148,10 @@ impl Package {
     }
 
     pub fn is_installed(&self) -> bool {
-        matches!(self.status.as_str(), "installed" | "triggers-pending" | "triggers-awaited")
+        matches!(
+            self.status.as_str(),
+            "installed" | "triggers-pending" | "triggers-awaited"
+        )
     }
 
     /// Whether removing it, or purging it, has anything to take away.
@@ -153,10 +169,16 @@ pub(super) fn transaction(output: &str) -> Vec<Diff> {
     let mut diffs: Vec<Diff> = Vec::new();
     for line in output.lines() {
         let mut words = line.split(' ').peekable();
-        let (Some(verb), Some(name)) = (words.next(), words.next()) else { continue };
-        let old =
-            words.next_if(|word| word.starts_with('[')).map(|word| word.trim_matches(['[', ']']).to_owned());
-        let new = words.next().and_then(|word| word.strip_prefix('(')).map(str::to_owned);
+        let (Some(verb), Some(name)) = (words.next(), words.next()) else {
+            continue;
+        };
+        let old = words
+            .next_if(|word| word.starts_with('['))
+            .map(|word| word.trim_matches(['[', ']']).to_owned());
+        let new = words
+            .next()
+            .and_then(|word| word.strip_prefix('('))
+            .map(str::to_owned);
         diffs.push(match verb {
             "Inst" => Diff::value(name, old, new),
             "Remv" | "Purg" => Diff::value(name, old.or(Some("configuration files".into())), None),

@@ -34,20 +34,30 @@ impl Module for Selections {
 
     fn check(&self) -> Result<()> {
         check_name("name", &self.name)?;
-        refuse_if([(self.name.contains([' ', '\t', '*', '?', '[']), "`name` must be one package")])
+        refuse_if([(
+            self.name.contains([' ', '\t', '*', '?', '[']),
+            "`name` must be one package",
+        )])
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Answer> {
         query(
             observer,
-            &format!("pv_need dpkg\n{LOCKS}pv_field selection; dpkg --get-selections {}", quote(&self.name)),
+            &format!(
+                "pv_need dpkg\n{LOCKS}pv_field selection; dpkg --get-selections {}",
+                quote(&self.name)
+            ),
         )
         .await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
         let (name, line) = (&self.name, answer.get("selection"));
-        let unknown = || answer.missing(format!("Failed to find package '{name}' to perform selection"));
+        let unknown = || {
+            answer.missing(format!(
+                "Failed to find package '{name}' to perform selection"
+            ))
+        };
         let before = line.split_whitespace().nth(1).ok_or_else(unknown)?;
         let after = format!("{:?}", self.selection).to_lowercase();
         let mut work = Work::default();

@@ -29,5 +29,8 @@ pub(crate) static SPECS: &[&Spec] = &[
 
 /// The packages that a `name` argument lists.
 fn listed(names: &[String]) -> impl Iterator<Item = &str> {
-    names.iter().map(|name| name.trim()).filter(|name| !name.is_empty())
+    names
+        .iter()
+        .map(|name| name.trim())
+        .filter(|name| !name.is_empty())
 }

@@ -23,7 +23,9 @@ pub(super) struct Key {
 impl Key {
     /// `id` is a fingerprint or its end.
     pub fn answers_to(&self, id: &str) -> bool {
-        self.fingerprints.iter().any(|fingerprint| fingerprint.ends_with(id))
+        self.fingerprints
+            .iter()
+            .any(|fingerprint| fingerprint.ends_with(id))
     }
 }
 
@@ -36,16 +38,29 @@ fn unarmour(text: &str) -> Option<Vec<u8>> {
     let mut bytes = Vec::new();
     for block in text.split(BEGIN).skip(1) {
         let lines = block.split_once("-----END")?.0.lines().map(str::trim);
-        let data: String = lines.filter(|line| !line.contains(':') && !line.starts_with('=')).collect();
+        let data: String = lines
+            .filter(|line| !line.contains(':') && !line.starts_with('='))
+            .collect();
         bytes.extend(STANDARD.decode(data).ok()?);
     }
     Some(bytes)
 }
 
 pub(super) fn armour(bytes: &[u8]) -> Vec<u8> {
-    let lines: String = bytes.chunks(48).map(|chunk| STANDARD.encode(chunk) + "\n").collect();
-    let step = |sum: u32, _| if sum & 0x80_0000 == 0 { sum << 1 } else { (sum << 1) ^ 0x186_4CFB };
-    let sum = bytes.iter().fold(0xB7_04CE, |sum, byte| (0..8).fold(sum ^ (u32::from(*byte) << 16), step));
+    let lines: String = bytes
+        .chunks(48)
+        .map(|chunk| STANDARD.encode(chunk) + "\n")
+        .collect();
+    let step = |sum: u32, _| {
+        if sum & 0x80_0000 == 0 {
+            sum << 1
+        } else {
+            (sum << 1) ^ 0x186_4CFB
+        }
+    };
+    let sum = bytes.iter().fold(0xB7_04CE, |sum, byte| {
+        (0..8).fold(sum ^ (u32::from(*byte) << 16), step)
+    });
     let sum = STANDARD.encode(&sum.to_be_bytes()[1..]);
     format!("{BEGIN}\n\n{lines}={sum}\n-----END PGP PUBLIC KEY BLOCK-----\n").into_bytes()
 }
@@ -53,7 +68,12 @@ pub(super) fn armour(bytes: &[u8]) -> Vec<u8> {
 /// The first packet's tag, the size of its header, and its whole size.
 fn header(bytes: &[u8]) -> Option<(u8, usize, usize)> {
     let number = |from: usize, count: usize| {
-        Some(bytes.get(from..from + count)?.iter().fold(0, |sum, byte| sum << 8 | usize::from(*byte)))
+        Some(
+            bytes
+                .get(from..from + count)?
+                .iter()
+                .fold(0, |sum, byte| sum << 8 | usize::from(*byte)),
+        )
     };
     let (tag, header, body) = match (*bytes.first()?, *bytes.get(1)?) {
         (first @ 0xC0.., ..192) => (first & 63, 2, number(1, 1)?),
@@ -74,12 +94,22 @@ fn split(mut bytes: &[u8]) -> Option<Vec<Key>> {
         let (tag, start, end) = header(bytes).filter(|(tag, ..)| *tag != SECRET_KEY)?;
         let (packet, rest) = bytes.split_at_checked(end)?;
         if tag == PUBLIC_KEY {
-            keys.push(Key { fingerprints: Vec::new(), bytes: Vec::new() });
+            keys.push(Key {
+                fingerprints: Vec::new(),
+                bytes: Vec::new(),
+            });
         }
         let (key, body) = (keys.last_mut()?, packet.get(start..)?);
         if matches!(tag, PUBLIC_KEY | PUBLIC_SUBKEY) {
-            let size = u16::try_from(body.len()).ok().filter(|_| body.first() == Some(&4))?.to_be_bytes();
-            let digest = Sha1::new().chain_update([0x99]).chain_update(size).chain_update(body).finalize();
+            let size = u16::try_from(body.len())
+                .ok()
+                .filter(|_| body.first() == Some(&4))?
+                .to_be_bytes();
+            let digest = Sha1::new()
+                .chain_update([0x99])
+                .chain_update(size)
+                .chain_update(body)
+                .finalize();
             key.fingerprints.push(hex::encode_upper(digest));
         }
         key.bytes.extend(packet);

@@ -8,7 +8,10 @@ use crate::host::facts::PACKAGE_MANAGER;
 
 pub(super) static SPEC: Spec = Spec::host::<Package>("package")
     .example("- package:\n    name: [curl, rsync]\n    state: present\n")
-    .returns(&[("changed", "Whether a package changed. The rest is as apt, dnf or apk returns it.")]);
+    .returns(&[(
+        "changed",
+        "Whether a package changed. The rest is as apt, dnf or apk returns it.",
+    )]);
 
 /// Installs or removes packages with whichever of apt, dnf and apk the target has. Any other argument goes to
 /// that module, which refuses what it does not know.
@@ -49,12 +52,17 @@ impl Module for Package {
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let chosen = self.manager.clone().filter(|name| name != "auto");
-        let variable = observer.var("ansible_package_use")?.and_then(|name| name.as_str().map(str::to_owned));
+        let variable = observer
+            .var("ansible_package_use")?
+            .and_then(|name| name.as_str().map(str::to_owned));
         let manager = match chosen.or(variable) {
             Some(name) => name,
-            None => query(observer, &format!("{PACKAGE_MANAGER}pv_field manager $pv_manager"))
-                .await?
-                .get("manager"),
+            None => query(
+                observer,
+                &format!("{PACKAGE_MANAGER}pv_field manager $pv_manager"),
+            )
+            .await?
+            .get("manager"),
         };
         if apt::SPEC.answers_to(&manager) {
             self.through::<apt::Apt>(&apt::SPEC, observer).await
@@ -63,7 +71,9 @@ impl Module for Package {
         } else if apk::SPEC.answers_to(&manager) {
             self.through::<apk::Apk>(&apk::SPEC, observer).await
         } else {
-            Err(Error::failed(format!("the package manager is {manager}, and pvbook knows apt, dnf and apk")))
+            Err(Error::failed(format!(
+                "the package manager is {manager}, and pvbook knows apt, dnf and apk"
+            )))
         }
     }
 

@@ -4,7 +4,9 @@ use serde::Deserialize;
 
 use super::listed;
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, check_name, flags, option, query, script, transition, with_output, words};
+use crate::host::admin::{
+    Answer, check_name, flags, option, query, script, transition, with_output, words,
+};
 use crate::host::commands::split;
 use crate::host::files::{expand, expand_path};
 
@@ -74,17 +76,26 @@ fn canonical(name: &str) -> String {
 
 /// Whether a spec is installed, if its name and version alone can tell.
 fn is_installed(spec: &str, listing: &str) -> Option<bool> {
-    let (name, version) =
-        spec.split_once("==").map_or((spec, None), |(name, version)| (name, Some(version.trim())));
-    let is_file =
-        [".whl", ".gz", ".zip"].iter().any(|suffix| name.ends_with(suffix)) || name.starts_with('.');
-    if is_file || spec.contains(';') || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    let (name, version) = spec
+        .split_once("==")
+        .map_or((spec, None), |(name, version)| (name, Some(version.trim())));
+    let is_file = [".whl", ".gz", ".zip"]
+        .iter()
+        .any(|suffix| name.ends_with(suffix))
+        || name.starts_with('.');
+    if is_file
+        || spec.contains(';')
+        || !name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
     {
         return None;
     }
     let mut packages = listing.lines().filter_map(|line| line.split_once("=="));
     match packages.find(|(installed, _)| canonical(installed) == canonical(name)) {
-        Some((_, installed)) => version.is_none_or(|version| version == installed).then_some(true),
+        Some((_, installed)) => version
+            .is_none_or(|version| version == installed)
+            .then_some(true),
         None => Some(false),
     }
 }
@@ -104,10 +115,18 @@ impl Pip {
                 _ => specs.push(part.to_owned()),
             }
         }
-        if let (Some(version), [spec]) =
-            (self.version.as_deref().filter(|text| !text.is_empty()), &mut specs[..])
-        {
-            spec.extend([if version.starts_with(|c: char| c.is_ascii_digit()) { "==" } else { "" }, version]);
+        if let (Some(version), [spec]) = (
+            self.version.as_deref().filter(|text| !text.is_empty()),
+            &mut specs[..],
+        ) {
+            spec.extend([
+                if version.starts_with(|c: char| c.is_ascii_digit()) {
+                    "=="
+                } else {
+                    ""
+                },
+                version,
+            ]);
         }
         specs
     }
@@ -122,8 +141,13 @@ impl Pip {
         format!(
             "export PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_NO_INPUT=1{}\n{}cd {} || exit\nv={}; py_pip() {{ {program} \"$@\"; }}\n",
             flags(&[("PIP_BREAK_SYSTEM_PACKAGES=1", self.break_system_packages)]),
-            self.umask.as_ref().map(|umask| format!("umask {umask}\n")).unwrap_or_default(),
-            self.chdir.as_deref().map_or("\"${TMPDIR:-/tmp}\"".to_owned(), expand_path),
+            self.umask
+                .as_ref()
+                .map(|umask| format!("umask {umask}\n"))
+                .unwrap_or_default(),
+            self.chdir
+                .as_deref()
+                .map_or("\"${TMPDIR:-/tmp}\"".to_owned(), expand_path),
             expand_path(self.virtualenv.as_deref().unwrap_or_default()),
         )
     }
@@ -136,10 +160,20 @@ impl Pip {
             State::Forcereinstall => "install -U --force-reinstall",
         };
         let editable = flags(&[("-e", self.editable && self.state != State::Absent)]);
-        let specs: String = self.specs().iter().map(|spec| editable.clone() + &words([spec])).collect();
-        let file =
-            self.requirements.as_deref().map(|path| format!(" -r {}", expand_path(path))).unwrap_or_default();
-        Ok(format!("{verb}{}{specs}{file}", words(split(self.extra_args.as_deref().unwrap_or_default())?)))
+        let specs: String = self
+            .specs()
+            .iter()
+            .map(|spec| editable.clone() + &words([spec]))
+            .collect();
+        let file = self
+            .requirements
+            .as_deref()
+            .map(|path| format!(" -r {}", expand_path(path)))
+            .unwrap_or_default();
+        Ok(format!(
+            "{verb}{}{specs}{file}",
+            words(split(self.extra_args.as_deref().unwrap_or_default())?)
+        ))
     }
 
     fn make_environment(&self) -> Result<String> {
@@ -168,16 +202,25 @@ impl Pip {
     /// A warning for each argument that shapes a new virtual environment, and that this one does not match.
     fn unapplied_arguments(&self, answer: &Answer) -> Vec<String> {
         let arguments = [
-            ("virtualenv_site_packages", self.virtualenv_site_packages, answer.has("isolated")),
-            ("virtualenv_python", self.virtualenv_python.is_some(), answer.has("other_python")),
+            (
+                "virtualenv_site_packages",
+                self.virtualenv_site_packages,
+                answer.has("isolated"),
+            ),
+            (
+                "virtualenv_python",
+                self.virtualenv_python.is_some(),
+                answer.has("other_python"),
+            ),
         ];
         let mut warnings = Vec::new();
         for (argument, _, differs) in arguments.into_iter().filter(|(_, given, _)| *given) {
             match &self.virtualenv {
                 None => warnings.push(format!("`{argument}` has no effect without `virtualenv`")),
                 Some(path) if differs => {
-                    warnings
-                        .push(format!("{path} does not match `{argument}`; remove it to have it made again"));
+                    warnings.push(format!(
+                        "{path} does not match `{argument}`; remove it to have it made again"
+                    ));
                 }
                 Some(_) => {}
             }
@@ -187,13 +230,25 @@ impl Pip {
 
     /// Whether pip installs into a directory that its list of packages leaves out.
     fn installs_out_of_sight(&self) -> bool {
-        let mut words = self.extra_args.iter().flat_map(|more| more.split_whitespace());
-        words.any(|word| matches!(word.split('=').next(), Some("-t" | "--target" | "--prefix" | "--root")))
+        let mut words = self
+            .extra_args
+            .iter()
+            .flat_map(|more| more.split_whitespace());
+        words.any(|word| {
+            matches!(
+                word.split('=').next(),
+                Some("-t" | "--target" | "--prefix" | "--root")
+            )
+        })
     }
 
     /// Whether there is something to do, if the list of installed packages can tell.
     fn is_needed(&self, listing: &str) -> Option<bool> {
-        let known: Vec<_> = self.specs().iter().map(|spec| is_installed(spec, listing)).collect();
+        let known: Vec<_> = self
+            .specs()
+            .iter()
+            .map(|spec| is_installed(spec, listing))
+            .collect();
         let wanted = self.state != State::Absent;
         let elsewhere = self.extra_args.as_ref().is_some_and(|more| {
             let moves = [
@@ -208,7 +263,8 @@ impl Pip {
                 "--ignore-installed",
                 "-r",
             ];
-            more.split_whitespace().any(|word| moves.iter().any(|flag| word.starts_with(flag)))
+            more.split_whitespace()
+                .any(|word| moves.iter().any(|flag| word.starts_with(flag)))
         });
         match self.state {
             State::Forcereinstall => Some(true),
@@ -224,11 +280,17 @@ impl Module for Pip {
     type Observed = Answer;
 
     fn check(&self) -> Result<()> {
-        self.specs().iter().try_for_each(|spec| check_name("name", spec))?;
+        self.specs()
+            .iter()
+            .try_for_each(|spec| check_name("name", spec))?;
         self.arguments().and(self.make_environment())?;
-        let octal =
-            |umask: &String| !umask.is_empty() && umask.bytes().all(|digit| matches!(digit, b'0'..=b'7'));
-        let versioned = self.version.as_ref().is_some_and(|version| !version.is_empty());
+        let octal = |umask: &String| {
+            !umask.is_empty() && umask.bytes().all(|digit| matches!(digit, b'0'..=b'7'))
+        };
+        let versioned = self
+            .version
+            .as_ref()
+            .is_some_and(|version| !version.is_empty());
         refuse_if([
             (
                 self.name.is_some() == self.requirements.is_some(),
@@ -238,9 +300,18 @@ impl Module for Pip {
                 self.virtualenv.is_some() && self.executable.is_some(),
                 "give `virtualenv` or `executable`, not both",
             ),
-            (versioned && self.specs().len() != 1, "`version` needs exactly one `name`"),
-            (versioned && self.state == State::Latest, "`version` cannot go with `state: latest`"),
-            (!self.umask.as_ref().is_none_or(octal), "`umask` must be an octal number, such as '0022'"),
+            (
+                versioned && self.specs().len() != 1,
+                "`version` needs exactly one `name`",
+            ),
+            (
+                versioned && self.state == State::Latest,
+                "`version` cannot go with `state: latest`",
+            ),
+            (
+                !self.umask.as_ref().is_none_or(octal),
+                "`umask` must be an octal number, such as '0022'",
+            ),
         ])
     }
 
@@ -255,14 +326,21 @@ impl Module for Pip {
             self.prelude(),
             self.listing(),
         );
-        if let Some(python) = self.virtualenv_python.as_ref().filter(|_| self.virtualenv.is_some()) {
+        if let Some(python) = self
+            .virtualenv_python
+            .as_ref()
+            .filter(|_| self.virtualenv.is_some())
+        {
             text += &format!(
                 "! p=$({} -V 2>&1) || [ \"$p\" = \"$(\"$v/bin/python\" -V 2>&1)\" ] || pv_field other_python\n",
                 words([python])
             );
         }
         if observer.check_mode() && matches!(self.state, State::Present | State::Latest) {
-            text += &format!("t=$(py_pip {} --dry-run 2>&1) && pv_field trial \"$t\"", self.arguments()?);
+            text += &format!(
+                "t=$(py_pip {} --dry-run 2>&1) && pv_field trial \"$t\"",
+                self.arguments()?
+            );
         }
         query(observer, &text).await
     }
@@ -272,7 +350,11 @@ impl Module for Pip {
             let error = answer.missing(format!("cannot run pip: {}", answer.get("broken")));
             return Err(error.help("install python3-pip, or give `virtualenv` or `executable`"));
         }
-        let (arguments, before, unmade) = (self.arguments()?, answer.get("listing"), answer.has("unmade"));
+        let (arguments, before, unmade) = (
+            self.arguments()?,
+            answer.get("listing"),
+            answer.has("unmade"),
+        );
         let report = Report::new()
             .with("name", self.name.clone())
             .with("version", self.version.clone())
@@ -281,29 +363,51 @@ impl Module for Pip {
             .with("state", format!("{:?}", self.state).to_lowercase())
             .with("cmd", split(&arguments)?)
             .warn_all(self.unapplied_arguments(&answer));
-        let rehearsed = answer.has("trial").then(|| answer.get("trial").contains("Would install"));
-        let needed =
-            if unmade { Some(self.state != State::Absent) } else { self.is_needed(&before).or(rehearsed) };
+        let rehearsed = answer
+            .has("trial")
+            .then(|| answer.get("trial").contains("Would install"));
+        let needed = if unmade {
+            Some(self.state != State::Absent)
+        } else {
+            self.is_needed(&before).or(rehearsed)
+        };
         if needed == Some(false) || (self.specs().is_empty() && self.requirements.is_none()) {
             return Ok(with_output(report, &[]).into());
         }
-        let run = |label: &str, text: &str| answer.step("pip", label, script(&(self.prelude() + text)));
+        let run =
+            |label: &str, text: &str| answer.step("pip", label, script(&(self.prelude() + text)));
         let mut change = Change::new(report);
         if unmade {
-            let made =
-                transition(self.virtualenv.as_deref().unwrap_or_default(), "absent", "virtual environment");
-            change = change.step(run("make the virtual environment", &self.make_environment()?)).diff(made);
+            let made = transition(
+                self.virtualenv.as_deref().unwrap_or_default(),
+                "absent",
+                "virtual environment",
+            );
+            change = change
+                .step(run(
+                    "make the virtual environment",
+                    &self.make_environment()?,
+                ))
+                .diff(made);
         }
         change = change.step(run(
-            &format!("run pip {}", arguments.split(' ').next().unwrap_or_default()),
+            &format!(
+                "run pip {}",
+                arguments.split(' ').next().unwrap_or_default()
+            ),
             &format!("py_pip {arguments}"),
         ));
         if needed.is_some() {
-            let what = self.requirements.clone().unwrap_or_else(|| self.specs().join(", "));
+            let what = self
+                .requirements
+                .clone()
+                .unwrap_or_else(|| self.specs().join(", "));
             let [before, after] = [self.state == State::Absent, self.state != State::Absent]
                 .map(|there| there.then(|| what.clone()));
             let change = change.diff(Diff::value("Python packages", before, after));
-            return Ok(change.finish(|report, done| Ok(with_output(report, &done))).into());
+            return Ok(change
+                .finish(|report, done| Ok(with_output(report, &done)))
+                .into());
         }
         // Only the outcome tells, as pip reinstalls a directory or a repository every time.
         let out_of_sight = self.installs_out_of_sight();
@@ -314,7 +418,8 @@ impl Module for Pip {
                 .map(|output| output.stdout_text())
                 .unwrap_or_default();
             let mut outputs = done.iter().filter_map(|done| done.output.as_ref());
-            let installed = outputs.any(|output| output.stdout_text().contains("Successfully installed"));
+            let installed =
+                outputs.any(|output| output.stdout_text().contains("Successfully installed"));
             let changed = after.trim() != before.trim() || (out_of_sight && installed);
             Ok(with_output(report, &done).changed(changed))
         };

@@ -4,8 +4,10 @@ use pvbook_converge::{Error, Result, Step};
 
 use crate::host::admin::{Answer, check_name, script};
 
-pub(super) const LOCAL: (&str, &str) =
-    ("local", "libuser's tools are not used; leave it out to use useradd's");
+pub(super) const LOCAL: (&str, &str) = (
+    "local",
+    "libuser's tools are not used; leave it out to use useradd's",
+);
 
 /// Defines `pv_entry DATABASE KEY`, and reports whether there are only BusyBox's account tools.
 pub(super) const LOOKUP: &str = r#"pv_entry() {
@@ -26,11 +28,18 @@ pub(super) struct Account {
 impl Account {
     /// A lookup of `1000` also finds the account with that number, which is not the one named.
     pub fn parse(line: &str, name: &str) -> Option<Self> {
-        let [found, _, uid, gid, comment, home, shell] = line.split(':').collect::<Vec<_>>()[..] else {
+        let [found, _, uid, gid, comment, home, shell] = line.split(':').collect::<Vec<_>>()[..]
+        else {
             return None;
         };
         let [comment, home, shell] = [comment, home, shell].map(str::to_owned);
-        let account = Self { uid: uid.parse().ok()?, gid: gid.parse().ok()?, comment, home, shell };
+        let account = Self {
+            uid: uid.parse().ok()?,
+            gid: gid.parse().ok()?,
+            comment,
+            home,
+            shell,
+        };
         (found == name || name.parse::<u32>().is_err()).then_some(account)
     }
 }
@@ -43,9 +52,15 @@ pub(super) struct Group {
 
 impl Group {
     pub fn parse(line: &str) -> Option<Self> {
-        let [name, _, gid, members] = line.split(':').collect::<Vec<_>>()[..] else { return None };
+        let [name, _, gid, members] = line.split(':').collect::<Vec<_>>()[..] else {
+            return None;
+        };
         let members = members.split(',').map(str::to_owned).collect();
-        Some(Self { name: name.to_owned(), gid: gid.parse().ok()?, members })
+        Some(Self {
+            name: name.to_owned(),
+            gid: gid.parse().ok()?,
+            members,
+        })
     }
 }
 
@@ -94,7 +109,9 @@ impl Numbering {
 /// A value that becomes a field of `/etc/passwd` or its kin.
 pub(super) fn check_field(argument: &str, value: &str) -> Result<()> {
     if value.contains([':', '\n', '\r']) {
-        return Err(Error::invalid(format!("`{argument}` cannot hold a colon or a line break")));
+        return Err(Error::invalid(format!(
+            "`{argument}` cannot hold a colon or a line break"
+        )));
     }
     Ok(())
 }
@@ -118,6 +135,9 @@ pub(super) fn rewrite_field(file: &str, name_word: &str, field: usize, word: &st
 
 /// Runs the commands until one fails.
 pub(super) fn step(answer: &Answer, label: String, commands: &[String]) -> Step {
-    let text: String = commands.iter().map(|command| format!("{command} || exit\n")).collect();
+    let text: String = commands
+        .iter()
+        .map(|command| format!("{command} || exit\n"))
+        .collect();
     answer.step("accounts", label, script(&text).changes_accounts())
 }

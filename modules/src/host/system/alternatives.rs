@@ -73,19 +73,34 @@ impl<'a> Display<'a> {
             .next()
             .and_then(|line| line.rsplit_once(" - "))
             .is_some_and(|(_, mode)| mode.contains("manual"));
-        let (mut display, mut inside) = (Self { manual, ..Self::default() }, false);
-        for line in text.lines().skip(1).map(str::trim).filter(|line| !line.starts_with("link best ")) {
+        let (mut display, mut inside) = (
+            Self {
+                manual,
+                ..Self::default()
+            },
+            false,
+        );
+        for line in text
+            .lines()
+            .skip(1)
+            .map(str::trim)
+            .filter(|line| !line.starts_with("link best "))
+        {
             if let Some(current) = line.strip_prefix("link currently points to ") {
                 display.current = Some(current);
-            } else if let Some((_, link)) =
-                line.strip_prefix("link ").and_then(|rest| rest.split_once(" is "))
+            } else if let Some((_, link)) = line
+                .strip_prefix("link ")
+                .and_then(|rest| rest.split_once(" is "))
             {
                 display.link = Some(link);
-            } else if let Some(rest) = line.strip_prefix("slave ").or(line.strip_prefix("follower ")) {
+            } else if let Some(rest) = line
+                .strip_prefix("slave ")
+                .or(line.strip_prefix("follower "))
+            {
                 match rest.split_once(": ") {
-                    Some(follower) => {
-                        display.followers.extend(Some(follower).filter(|(_, to)| inside && *to != "(null)"))
-                    }
+                    Some(follower) => display
+                        .followers
+                        .extend(Some(follower).filter(|(_, to)| inside && *to != "(null)")),
                     None => display.follower_links.extend(rest.split_once(" is ")),
                 }
             } else if let Some((candidate, rest)) = line.rsplit_once(" - ") {
@@ -107,24 +122,35 @@ impl Alternatives {
             .iter()
             .filter_map(|(name, path)| Some([*now.follower_links.get(name)?, name, path]));
         let followers: Vec<[&str; 3]> = match &self.subcommands {
-            Some(given) => given.iter().map(|one| [&*one.link, &one.name, &one.path]).collect(),
+            Some(given) => given
+                .iter()
+                .map(|one| [&*one.link, &one.name, &one.path])
+                .collect(),
             None => kept.collect(),
         };
         let same_followers = self.subcommands.is_none()
-            || (followers.iter().map(|[_, name, path]| (*name, *path)).collect::<BTreeMap<_, _>>()
+            || (followers
+                .iter()
+                .map(|[_, name, path]| (*name, *path))
+                .collect::<BTreeMap<_, _>>()
                 == now.followers
-                && followers
-                    .iter()
-                    .all(|[link, name, _]| now.follower_links.get(name).is_none_or(|old| old == link)));
+                && followers.iter().all(|[link, name, _]| {
+                    now.follower_links.get(name).is_none_or(|old| old == link)
+                }));
         if now.priority == Some(priority) && same_followers {
             return Ok(None);
         }
         let link = self.link.as_deref().or(now.link);
-        let link =
-            link.ok_or_else(|| Error::failed(format!("`link` is needed to register {}", self.path)))?;
-        let followers: String =
-            followers.into_iter().map(|follower| format!(" --slave{}", words(follower))).collect();
-        Ok(Some(format!("--install{} {priority}{followers}", words([link, &self.name, &self.path]))))
+        let link = link
+            .ok_or_else(|| Error::failed(format!("`link` is needed to register {}", self.path)))?;
+        let followers: String = followers
+            .into_iter()
+            .map(|follower| format!(" --slave{}", words(follower)))
+            .collect();
+        Ok(Some(format!(
+            "--install{} {priority}{followers}",
+            words([link, &self.name, &self.path])
+        )))
     }
 }
 
@@ -135,9 +161,14 @@ impl Module for Alternatives {
         let followers = || self.subcommands.iter().flatten();
         check_file_name("name", &self.name)?;
         followers().try_for_each(|follower| check_file_name("subcommands", &follower.name))?;
-        let mut paths =
-            followers().flat_map(|one| [&one.path, &one.link]).chain(&self.link).chain([&self.path]);
-        refuse_if([(paths.any(|path| !path.starts_with('/')), "each `path` and `link` must be absolute")])
+        let mut paths = followers()
+            .flat_map(|one| [&one.path, &one.link])
+            .chain(&self.link)
+            .chain([&self.path]);
+        refuse_if([(
+            paths.any(|path| !path.starts_with('/')),
+            "each `path` and `link` must be absolute",
+        )])
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Answer> {
@@ -156,12 +187,18 @@ impl Module for Alternatives {
         let (mut work, mut messages) = (Work::default(), Vec::new());
         let mut run = |label: String, arguments: String, diff| {
             work.add(
-                answer.step("alternatives", &label, script(&format!("update-alternatives {arguments}"))),
+                answer.step(
+                    "alternatives",
+                    &label,
+                    script(&format!("update-alternatives {arguments}")),
+                ),
                 [diff],
             );
             messages.push(label);
         };
-        let registered = now.priority.map_or("absent".to_owned(), |priority| format!("priority {priority}"));
+        let registered = now.priority.map_or("absent".to_owned(), |priority| {
+            format!("priority {priority}")
+        });
         let key = format!("{name} alternative {path}");
         if self.state == State::Absent {
             if now.priority.is_some() {
@@ -176,13 +213,25 @@ impl Module for Alternatives {
                 return Err(answer.missing(format!("Specified path {path} does not exist")));
             }
             let after = format!("priority {}", self.priority.or(now.priority).unwrap_or(50));
-            run(format!("register {path}"), arguments, transition(key, registered, after));
+            run(
+                format!("register {path}"),
+                arguments,
+                transition(key, registered, after),
+            );
         }
         // In automatic mode, a lower priority can hand the name to another program.
-        let may_lose = !now.manual && self.priority.zip(now.priority).is_some_and(|(new, old)| new < old);
+        let may_lose = !now.manual
+            && self
+                .priority
+                .zip(now.priority)
+                .is_some_and(|(new, old)| new < old);
         if self.state == State::Selected && (now.current != Some(path) || may_lose) {
             let diff = transition(name, now.current.unwrap_or("absent"), path);
-            run(format!("select {path}"), format!("--set{}", words([name, path])), diff);
+            run(
+                format!("select {path}"),
+                format!("--set{}", words([name, path])),
+                diff,
+            );
         }
         if self.state == State::Auto && now.manual {
             run(
@@ -197,8 +246,9 @@ impl Module for Alternatives {
             && self.state != State::Absent
             && self.registration(&now)?.is_none()
         {
-            report =
-                report.warn(format!("the link of {name} stays {link}; `link` counts only in registering"));
+            report = report.warn(format!(
+                "the link of {name} stays {link}; `link` counts only in registering"
+            ));
         }
         Ok(work.plan(report))
     }

@@ -10,8 +10,14 @@ use crate::host::files::{Access, File, Mode, Probe, Writing, normalized};
 
 pub(super) static SPEC: Spec = Spec::host::<AuthorizedKey>("authorized_key")
     .collections(&["ansible.posix", "ansible.builtin"])
-    .example("- authorized_key:\n    user: deploy\n    key: \"{{ lookup('file', 'deploy.pub') }}\"\n")
-    .returns(&[("keyfile", "The file of keys."), ("key", "As given."), ("user", "As given.")]);
+    .example(
+        "- authorized_key:\n    user: deploy\n    key: \"{{ lookup('file', 'deploy.pub') }}\"\n",
+    )
+    .returns(&[
+        ("keyfile", "The file of keys."),
+        ("key", "As given."),
+        ("user", "As given."),
+    ]);
 
 /// Adds or removes the SSH keys that may log in as a user.
 #[derive(Deserialize, JsonSchema)]
@@ -59,13 +65,18 @@ fn split_unquoted(text: &str, separators: &[char]) -> Vec<String> {
         escaped = character == '\\' && !escaped;
         !quoted && separators.contains(&character)
     });
-    parts.filter(|part| !part.is_empty()).map(str::to_owned).collect()
+    parts
+        .filter(|part| !part.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 impl Key {
     fn parse(line: &str) -> Option<Self> {
         let is_kind = |word: &str| {
-            ["ssh-", "ecdsa-", "sk-", "rsa-", "webauthn-"].iter().any(|start| word.starts_with(start))
+            ["ssh-", "ecdsa-", "sk-", "rsa-", "webauthn-"]
+                .iter()
+                .any(|start| word.starts_with(start))
         };
         let line = Some(line.trim()).filter(|line| !line.starts_with('#'))?;
         let first = split_unquoted(line, &[' ', '\t']).into_iter().next()?;
@@ -81,7 +92,15 @@ impl Key {
     }
 
     fn line(&self) -> String {
-        format!("{} {} {} {}", self.options.join(","), self.kind, self.data, self.comment).trim().to_owned()
+        format!(
+            "{} {} {} {}",
+            self.options.join(","),
+            self.kind,
+            self.data,
+            self.comment
+        )
+        .trim()
+        .to_owned()
     }
 
     fn same_as(&self, other: &Self) -> bool {
@@ -103,7 +122,9 @@ struct Observed {
 
 impl AuthorizedKey {
     fn is_url(&self) -> bool {
-        ["http://", "https://", "file://"].iter().any(|scheme| self.key.starts_with(scheme))
+        ["http://", "https://", "file://"]
+            .iter()
+            .any(|scheme| self.key.starts_with(scheme))
     }
 
     fn keys(&self, text: &str) -> Result<Vec<Key>> {
@@ -112,11 +133,18 @@ impl AuthorizedKey {
         let given = text.lines().map(str::trim).enumerate();
         for (index, line) in given.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')) {
             // The line is not shown, as it may be a private key given by mistake.
-            let invalid = || Error::invalid(format!("line {} of `key` is not an SSH public key", index + 1));
+            let invalid = || {
+                Error::invalid(format!(
+                    "line {} of `key` is not an SSH public key",
+                    index + 1
+                ))
+            };
             let mut key = Key::parse(line).ok_or_else(invalid)?;
             if let Some(options) = &self.key_options {
-                key.options =
-                    split_unquoted(options, &[',']).iter().map(|part| part.trim().to_owned()).collect();
+                key.options = split_unquoted(options, &[','])
+                    .iter()
+                    .map(|part| part.trim().to_owned())
+                    .collect();
             }
             if let Some(comment) = &self.comment {
                 key.comment = comment.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -124,8 +152,10 @@ impl AuthorizedKey {
             keys.push(key);
         }
         if keys.is_empty() && self.exclusive && self.state.wanted() {
-            return Err(Error::invalid("`key` holds no key, so `exclusive` would lock the user out")
-                .help("to remove every key, remove the file with the file module"));
+            return Err(Error::invalid(
+                "`key` holds no key, so `exclusive` would lock the user out",
+            )
+            .help("to remove every key, remove the file with the file module"));
         }
         Ok(keys)
     }
@@ -142,7 +172,9 @@ impl AuthorizedKey {
         if self.exclusive && self.state.wanted() {
             let listed = |old: Key| keys.iter().any(|key| key.data == old.data);
             lines.retain(|line| {
-                line.trim().is_empty() || line.starts_with('#') || Key::parse(line).is_some_and(listed)
+                line.trim().is_empty()
+                    || line.starts_with('#')
+                    || Key::parse(line).is_some_and(listed)
             });
         }
         lines
@@ -154,30 +186,59 @@ impl Module for AuthorizedKey {
 
     fn check(&self) -> Result<()> {
         check_account_name("user", &self.user)?;
-        self.key_options.iter().try_for_each(|options| check_line("key_options", options))?;
-        if self.is_url() { Ok(()) } else { self.keys(&self.key).map(drop) }
+        self.key_options
+            .iter()
+            .try_for_each(|options| check_line("key_options", options))?;
+        if self.is_url() {
+            Ok(())
+        } else {
+            self.keys(&self.key).map(drop)
+        }
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let lookup = format!("{LOOKUP}pv_field account; pv_entry passwd {}", quote(&self.user));
-        let guess = self.path.clone().unwrap_or_else(|| format!("~{}/.ssh/authorized_keys", self.user));
+        let lookup = format!(
+            "{LOOKUP}pv_field account; pv_entry passwd {}",
+            quote(&self.user)
+        );
+        let guess = self
+            .path
+            .clone()
+            .unwrap_or_else(|| format!("~{}/.ssh/authorized_keys", self.user));
         let (mut file, answer) = query_with_file(observer, &guess, &lookup).await?;
         let account = Account::parse(&answer.get("account"), &self.user)
             .ok_or_else(|| answer.missing(format!("there is no user {}", self.user)))?;
         // The shell expands `~name` only for plain names.
         if self.path.is_none() && file.path.starts_with('~') {
             let path = format!("{}/.ssh/authorized_keys", account.home);
-            file = Probe::exact(&path).follow(true).content().on(observer).await?;
+            file = Probe::exact(&path)
+                .follow(true)
+                .content()
+                .on(observer)
+                .await?;
         }
         let keys = if self.is_url() {
             normalized(&download(observer, &self.key, self.validate_certs).await?)
         } else {
             self.key.clone()
         };
-        Ok(Observed { answer, account, file, keys })
+        Ok(Observed {
+            answer,
+            account,
+            file,
+            keys,
+        })
     }
 
-    fn plan(&self, Observed { answer, account, file, keys }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            answer,
+            account,
+            file,
+            keys,
+        }: Observed,
+    ) -> Result<Plan> {
         let report = Report::new()
             .with("user", self.user.as_str())
             .with("key", self.key.as_str())
@@ -198,8 +259,11 @@ impl Module for AuthorizedKey {
         }
         // On a PVE node root's file is a link into the cluster's file system, and replacing it cuts the node off.
         if file.link.is_some() && !self.follow {
-            return Err(Error::failed(format!("{} is a symbolic link to {}", file.path, file.real))
-                .help("set `follow: true` to change the file that it leads to"));
+            return Err(Error::failed(format!(
+                "{} is a symbolic link to {}",
+                file.path, file.real
+            ))
+            .help("set `follow: true` to change the file that it leads to"));
         }
         let mut work = Work::default();
         let (uid, gid) = (account.uid.to_string(), account.gid.to_string());
@@ -211,10 +275,19 @@ impl Module for AuthorizedKey {
                  ! pv_has restorecon || restorecon \"$d\" || :",
                 quote(&file.path)
             );
-            let made = (!file.parent_exists)
-                .then(|| transition(format!("the directory of {}", file.path), "absent", "present"));
+            let made = (!file.parent_exists).then(|| {
+                transition(
+                    format!("the directory of {}", file.path),
+                    "absent",
+                    "present",
+                )
+            });
             work.add(
-                answer.step("accounts", format!("secure the directory of {}", file.path), script(&text)),
+                answer.step(
+                    "accounts",
+                    format!("secure the directory of {}", file.path),
+                    script(&text),
+                ),
                 made,
             );
         }
@@ -224,8 +297,18 @@ impl Module for AuthorizedKey {
             mode: Some(Mode::Text("0600".into())),
             ..Access::default()
         };
-        let access = if file.link.is_some() { Access::default() } else { private };
-        work.edit(file.edit_lines(&after, Writing { parents: true, ..Writing::new(&access) })?);
+        let access = if file.link.is_some() {
+            Access::default()
+        } else {
+            private
+        };
+        work.edit(file.edit_lines(
+            &after,
+            Writing {
+                parents: true,
+                ..Writing::new(&access)
+            },
+        )?);
         Ok(work.plan(report))
     }
 }

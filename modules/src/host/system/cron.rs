@@ -77,35 +77,57 @@ struct Cron {
 
 fn variable(line: &str) -> Option<&str> {
     let (name, _) = line.split_once('=')?;
-    (!name.is_empty() && !name.starts_with('#') && !name.contains(char::is_whitespace)).then_some(name)
+    (!name.is_empty() && !name.starts_with('#') && !name.contains(char::is_whitespace))
+        .then_some(name)
 }
 
 impl Cron {
     fn times(&self) -> [&str; 5] {
-        [&self.minute, &self.hour, &self.day, &self.month, &self.weekday]
-            .map(|field| field.as_deref().unwrap_or("*"))
+        [
+            &self.minute,
+            &self.hour,
+            &self.day,
+            &self.month,
+            &self.weekday,
+        ]
+        .map(|field| field.as_deref().unwrap_or("*"))
     }
 
     fn command(&self) -> &str {
-        self.job.as_deref().unwrap_or_default().trim_matches(['\r', '\n'])
+        self.job
+            .as_deref()
+            .unwrap_or_default()
+            .trim_matches(['\r', '\n'])
     }
 
     fn path(&self) -> Option<String> {
         let file = self.cron_file.as_ref()?;
-        Some(if file.starts_with(['/', '~']) { file.clone() } else { format!("/etc/cron.d/{file}") })
+        Some(if file.starts_with(['/', '~']) {
+            file.clone()
+        } else {
+            format!("/etc/cron.d/{file}")
+        })
     }
 
     /// Puts crontab's options in `$@`. Only root may use `-u`, even for itself.
     fn whose(&self) -> String {
-        self.user.as_deref().map(quote).map_or("set --".to_owned(), |user| {
-            format!("set --; [ {user} = \"$(id -un)\" ] || set -- -u {user}")
-        })
+        self.user
+            .as_deref()
+            .map(quote)
+            .map_or("set --".to_owned(), |user| {
+                format!("set --; [ {user} = \"$(id -un)\" ] || set -- -u {user}")
+            })
     }
 
     fn job_line(&self) -> String {
-        let when =
-            self.special_time.map_or(self.times().join(" "), |time| format!("@{time:?}").to_lowercase());
-        let who = self.cron_file.as_ref().and(self.user.as_ref()).map(|user| format!(" {user}"));
+        let when = self.special_time.map_or(self.times().join(" "), |time| {
+            format!("@{time:?}").to_lowercase()
+        });
+        let who = self
+            .cron_file
+            .as_ref()
+            .and(self.user.as_ref())
+            .map(|user| format!(" {user}"));
         format!(
             "{}{when}{} {}",
             if self.disabled { "#" } else { "" },
@@ -121,7 +143,11 @@ impl Cron {
         let has_input = line.replace("\\%", "").contains('%');
         let commented = format!("{line} #");
         let needs_comment = table.ends_with_crlf(&line) && !has_input;
-        if needs_comment || table.lines().contains(&commented) { commented } else { line }
+        if needs_comment || table.lines().contains(&commented) {
+            commented
+        } else {
+            line
+        }
     }
 
     fn variable_line(&self) -> String {
@@ -133,7 +159,9 @@ impl Cron {
         let marked = |lines: &[String]| {
             let at = lines.iter().position(|line| *line == entry[0])?;
             // If the job's line was deleted, what follows is another's.
-            let has_job = lines.get(at + 1).is_some_and(|next| !next.starts_with(MARKER));
+            let has_job = lines
+                .get(at + 1)
+                .is_some_and(|next| !next.starts_with(MARKER));
             Some(at..at + 1 + usize::from(has_job))
         };
         if !self.state.wanted() {
@@ -144,9 +172,13 @@ impl Cron {
         }
         let unmarked = (0..lines.len()).find(|&at| {
             (lines[at] == entry[1] || lines[at] == self.job_line())
-                && !lines[..at].last().is_some_and(|line| line.starts_with(MARKER))
+                && !lines[..at]
+                    .last()
+                    .is_some_and(|line| line.starts_with(MARKER))
         });
-        let place = marked(lines).or(unmarked.map(|at| at..at + 1)).unwrap_or(lines.len()..lines.len());
+        let place = marked(lines)
+            .or(unmarked.map(|at| at..at + 1))
+            .unwrap_or(lines.len()..lines.len());
         lines.splice(place, entry);
     }
 
@@ -177,14 +209,24 @@ impl Module for Cron {
     fn check(&self) -> Result<()> {
         check_line("name", &self.name)?;
         check_line("job", self.command())?;
-        self.user.iter().try_for_each(|user| check_name("user", user))?;
-        let (present, placed) =
-            (self.state.wanted(), self.insertafter.is_some() || self.insertbefore.is_some());
+        self.user
+            .iter()
+            .try_for_each(|user| check_name("user", user))?;
+        let (present, placed) = (
+            self.state.wanted(),
+            self.insertafter.is_some() || self.insertbefore.is_some(),
+        );
         let not_a_word = |text: &str| text.is_empty() || text.contains(char::is_whitespace);
         let problems = [
             (self.name.is_empty(), "`name` cannot be empty"),
-            (present && self.job.is_none(), "`job` is needed unless the state is absent"),
-            (self.times().into_iter().any(not_a_word), "a time field cannot be empty or hold a space"),
+            (
+                present && self.job.is_none(),
+                "`job` is needed unless the state is absent",
+            ),
+            (
+                self.times().into_iter().any(not_a_word),
+                "a time field cannot be empty or hold a space",
+            ),
             (
                 self.special_time.is_some() && self.times() != ["*"; 5],
                 "give `special_time` or time fields, not both",
@@ -195,7 +237,10 @@ impl Module for Cron {
                     && (self.disabled || self.special_time.is_some() || self.times() != ["*"; 5]),
                 "a variable has no schedule, and cannot be `disabled`",
             ),
-            (placed && !self.env, "`insertafter` and `insertbefore` need `env: true`"),
+            (
+                placed && !self.env,
+                "`insertafter` and `insertbefore` need `env: true`",
+            ),
             (
                 self.insertafter.is_some() && self.insertbefore.is_some(),
                 "give `insertafter` or `insertbefore`, not both",
@@ -218,7 +263,9 @@ impl Module for Cron {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         if let Some(path) = self.path() {
-            return query_with_file(observer, &path, "").await.map(|(file, answer)| (Some(file), answer));
+            return query_with_file(observer, &path, "")
+                .await
+                .map(|(file, answer)| (Some(file), answer));
         }
         // Any other failure must not pass for an empty table, which would then replace the real one.
         let text = format!(
@@ -233,7 +280,10 @@ impl Module for Cron {
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         if answer.has("problem") {
-            return Err(answer.missing(format!("cannot read the crontab: {}", answer.get("problem"))));
+            return Err(answer.missing(format!(
+                "cannot read the crontab: {}",
+                answer.get("problem")
+            )));
         }
         let old = match &file {
             Some(file) => file.editable(true)?,
@@ -250,14 +300,27 @@ impl Module for Cron {
             self.edit_job(&mut after, self.job_line_in(&saved));
         }
         let mut report = Report::new()
-            .with("jobs", after.iter().filter_map(|line| line.strip_prefix(MARKER)).collect::<Json>())
-            .with("envs", after.iter().filter_map(|line| variable(line)).collect::<Json>());
+            .with(
+                "jobs",
+                after
+                    .iter()
+                    .filter_map(|line| line.strip_prefix(MARKER))
+                    .collect::<Json>(),
+            )
+            .with(
+                "envs",
+                after
+                    .iter()
+                    .filter_map(|line| variable(line))
+                    .collect::<Json>(),
+            );
         if let Some(name) = &self.cron_file {
             report = report.with("cron_file", name.as_str());
             let plain = |c: char| c.is_ascii_alphanumeric() || "_-".contains(c);
             if !name.contains('/') && !name.chars().all(plain) {
-                report = report
-                    .warn(format!("Debian's cron ignores {name}: use only letters, digits, `_` and `-`"));
+                report = report.warn(format!(
+                    "Debian's cron ignores {name}: use only letters, digits, `_` and `-`"
+                ));
             }
         }
         report = report.warn_all(file.as_ref().and_then(File::format_warning));
@@ -273,12 +336,17 @@ impl Module for Cron {
             report = report.with("backup_file", path);
         }
         match &file {
-            Some(file) if after.iter().all(|line| line.trim().is_empty()) => work.edit(file.remove()),
+            Some(file) if after.iter().all(|line| line.trim().is_empty()) => {
+                work.edit(file.remove())
+            }
             Some(file) => work.edit(file.edit(&new, Writing::new(&Access::default()))?),
             None => {
-                let install = script(&format!("{}; crontab \"$@\" -", self.whose())).stdin(new.clone());
-                let key =
-                    self.user.as_ref().map_or("crontab".to_owned(), |user| format!("crontab of {user}"));
+                let install =
+                    script(&format!("{}; crontab \"$@\" -", self.whose())).stdin(new.clone());
+                let key = self
+                    .user
+                    .as_ref()
+                    .map_or("crontab".to_owned(), |user| format!("crontab of {user}"));
                 let [old, new] = [changed_entries(old, &new), changed_entries(&new, old)].map(Some);
                 work.add(
                     answer.step("crontabs", "install the crontab", install),
@@ -298,7 +366,8 @@ fn changed_entries(crontab: &[u8], other: &[u8]) -> String {
     let mut shown = String::new();
     let mut lines = crontab.lines().peekable();
     while let Some(line) = lines.next() {
-        let names_changed_job = line.starts_with(MARKER) && lines.peek().is_some_and(|job| is_changed(job));
+        let names_changed_job =
+            line.starts_with(MARKER) && lines.peek().is_some_and(|job| is_changed(job));
         if is_changed(line) || names_changed_job {
             shown.extend([line, "\n"]);
         }

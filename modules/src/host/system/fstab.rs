@@ -1,13 +1,27 @@
 //! The format of `/etc/fstab` and `/proc/mounts`.
 
-const ESCAPES: [(&str, &str); 4] = [("\\", r"\134"), (" ", r"\040"), ("\t", r"\011"), ("\n", r"\012")];
+const ESCAPES: [(&str, &str); 4] = [
+    ("\\", r"\134"),
+    (" ", r"\040"),
+    ("\t", r"\011"),
+    ("\n", r"\012"),
+];
 
 pub(crate) fn unescape(field: &str) -> String {
-    ESCAPES.iter().rev().fold(field.to_owned(), |text, (plain, escaped)| text.replace(escaped, plain))
+    ESCAPES
+        .iter()
+        .rev()
+        .fold(field.to_owned(), |text, (plain, escaped)| {
+            text.replace(escaped, plain)
+        })
 }
 
 fn escape(field: &str) -> String {
-    ESCAPES.iter().fold(field.to_owned(), |text, (plain, escaped)| text.replace(plain, escaped))
+    ESCAPES
+        .iter()
+        .fold(field.to_owned(), |text, (plain, escaped)| {
+            text.replace(plain, escaped)
+        })
 }
 
 #[derive(Clone, PartialEq)]
@@ -22,16 +36,33 @@ pub(super) struct Entry {
 
 impl Entry {
     pub fn parse(line: &str) -> Option<Self> {
-        let mut fields = line.split_whitespace().take_while(|field| !field.starts_with('#')).map(unescape);
+        let mut fields = line
+            .split_whitespace()
+            .take_while(|field| !field.starts_with('#'))
+            .map(unescape);
         let (source, path, kind) = (fields.next()?, fields.next()?, fields.next()?);
         let [options, dump, pass] =
             ["defaults", "0", "0"].map(|default| fields.next().unwrap_or(default.into()));
-        Some(Self { source, path, kind, options, dump, pass })
+        Some(Self {
+            source,
+            path,
+            kind,
+            options,
+            dump,
+            pass,
+        })
     }
 
     pub fn line(&self) -> String {
-        [&self.source, &self.path, &self.kind, &self.options, &self.dump, &self.pass]
-            .map(|field| escape(field))
-            .join(" ")
+        [
+            &self.source,
+            &self.path,
+            &self.kind,
+            &self.options,
+            &self.dump,
+            &self.pass,
+        ]
+        .map(|field| escape(field))
+        .join(" ")
     }
 }

@@ -3,7 +3,9 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::account::{self, LOCAL, LOOKUP, Numbering, check_account_name, needs_shadow, rewrite_field};
+use super::account::{
+    self, LOCAL, LOOKUP, Numbering, check_account_name, needs_shadow, rewrite_field,
+};
 use crate::arguments::Presence;
 use crate::host::admin::{Answer, Work, flags, option, query, transition};
 
@@ -44,7 +46,12 @@ struct Group {
 
 impl Group {
     fn numbering(&self) -> Numbering {
-        Numbering { kind: "gid", system: self.system, min: self.gid_min, max: self.gid_max }
+        Numbering {
+            kind: "gid",
+            system: self.system,
+            min: self.gid_min,
+            max: self.gid_max,
+        }
     }
 
     fn command(&self, exists: bool, busybox: bool) -> Result<String> {
@@ -53,9 +60,14 @@ impl Group {
         let range = option("-K", self.gid_min.map(|min| format!("GID_MIN={min}")))
             + &option("-K", self.gid_max.map(|max| format!("GID_MAX={max}")));
         Ok(match (self.state, exists, busybox) {
-            (Presence::Absent, _, false) => format!("groupdel{} {name}", flags(&[("-f", self.force)])),
+            (Presence::Absent, _, false) => {
+                format!("groupdel{} {name}", flags(&[("-f", self.force)]))
+            }
             (Presence::Absent, _, true) => format!("delgroup {name}"),
-            (_, false, false) => format!("groupadd{number}{range}{} {name}", flags(&[("-r", self.system)])),
+            (_, false, false) => format!(
+                "groupadd{number}{range}{} {name}",
+                flags(&[("-r", self.system)])
+            ),
             (_, true, false) => format!("groupmod{number} {name}"),
             _ if self.non_unique => return Err(needs_shadow("non_unique")),
             _ if !range.is_empty() => return Err(needs_shadow("gid_min` and `gid_max")),
@@ -83,14 +95,22 @@ impl Module for Group {
 
     async fn observe(&self, observer: &Observer) -> Result<Answer> {
         let numbering = self.numbering().probe();
-        query(observer, &format!("{LOOKUP}{numbering}pv_field group; pv_entry group {}", quote(&self.name)))
-            .await
+        query(
+            observer,
+            &format!(
+                "{LOOKUP}{numbering}pv_field group; pv_entry group {}",
+                quote(&self.name)
+            ),
+        )
+        .await
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
         let name = &self.name;
         let found = account::Group::parse(&answer.get("group")).filter(|group| group.name == *name);
-        let mut report = Report::new().with("name", name.as_str()).with("state", self.state.name());
+        let mut report = Report::new()
+            .with("name", name.as_str())
+            .with("state", self.state.name());
         if let Some(group) = &found {
             report = report.with("gid", group.gid).with("system", self.system);
             if self.state.wanted() && self.gid.is_none() {
@@ -108,7 +128,10 @@ impl Module for Group {
         };
         let command = self.command(found.is_some(), answer.has("busybox"))?;
         let mut work = Work::default();
-        work.add(account::step(&answer, format!("{verb} the {key}"), &[command]), [diff]);
+        work.add(
+            account::step(&answer, format!("{verb} the {key}"), &[command]),
+            [diff],
+        );
         Ok(work.round(report))
     }
 }

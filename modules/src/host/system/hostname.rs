@@ -8,7 +8,13 @@ use crate::host::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Hostname>("hostname")
     .example("- hostname:\n    name: '{{ inventory_hostname }}'\n")
-    .returns(&[("name", "The name."), ("ansible_facts", "The new hostname, nodename, fqdn and domain.")]);
+    .returns(&[
+        ("name", "The name."),
+        (
+            "ansible_facts",
+            "The new hostname, nodename, fqdn and domain.",
+        ),
+    ]);
 
 #[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -39,11 +45,15 @@ impl Module for Hostname {
         let label = |label: &str| {
             !label.is_empty()
                 && !label.starts_with('-')
-                && label.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+                && label
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
         };
         if self.name.len() > 64 || !self.name.split('.').all(label) {
-            return Err(Error::invalid(format!("{:?} is not a valid host name", self.name))
-                .help("use at most 64 letters, digits, hyphens and dots"));
+            return Err(
+                Error::invalid(format!("{:?} is not a valid host name", self.name))
+                    .help("use at most 64 letters, digits, hyphens and dots"),
+            );
         }
         Ok(())
     }
@@ -59,22 +69,45 @@ impl Module for Hostname {
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         let (name, names) = (self.name.as_str(), answer.get("names"));
-        let known = names.lines().take(1).flat_map(|line| line.split_whitespace().skip(1));
-        let fqdn = known.into_iter().find(|name| name.contains('.')).unwrap_or(name);
+        let known = names
+            .lines()
+            .take(1)
+            .flat_map(|line| line.split_whitespace().skip(1));
+        let fqdn = known
+            .into_iter()
+            .find(|name| name.contains('.'))
+            .unwrap_or(name);
         let facts = json!({
             "ansible_hostname": name.split('.').next(),
             "ansible_nodename": name,
             "ansible_fqdn": fqdn,
             "ansible_domain": fqdn.split_once('.').map_or("", |(_, domain)| domain),
         });
-        let saved = file.lines()?.into_iter().find(|line| !line.trim().is_empty() && !line.starts_with('#'));
-        let (saved, current) = (saved.unwrap_or_default().trim().to_owned(), answer.get("current"));
-        let diff = transition("hostname", if current == name { &saved } else { &current }, name);
+        let saved = file
+            .lines()?
+            .into_iter()
+            .find(|line| !line.trim().is_empty() && !line.starts_with('#'));
+        let (saved, current) = (
+            saved.unwrap_or_default().trim().to_owned(),
+            answer.get("current"),
+        );
+        let diff = transition(
+            "hostname",
+            if current == name { &saved } else { &current },
+            name,
+        );
         let set = |command: String| answer.step("hostname", "set the host name", script(&command));
         let mut work = Work::default();
-        if self.strategy.map_or(answer.has("systemd"), |strategy| strategy == Strategy::Systemd) {
+        if self.strategy.map_or(answer.has("systemd"), |strategy| {
+            strategy == Strategy::Systemd
+        }) {
             if saved != name || current != name {
-                work.add(set(format!("hostnamectl --static --transient set-hostname {name}")), [diff]);
+                work.add(
+                    set(format!(
+                        "hostnamectl --static --transient set-hostname {name}"
+                    )),
+                    [diff],
+                );
             }
         } else {
             if current != name {
@@ -85,10 +118,17 @@ impl Module for Hostname {
             }
             if saved != name {
                 // A container's file is often bind-mounted.
-                let access = Access { unsafe_writes: true, ..Access::default() };
+                let access = Access {
+                    unsafe_writes: true,
+                    ..Access::default()
+                };
                 work.edit(file.edit(format!("{name}\n").as_bytes(), Writing::new(&access))?);
             }
         }
-        Ok(work.plan(Report::new().with("name", name).with("ansible_facts", facts)))
+        Ok(work.plan(
+            Report::new()
+                .with("name", name)
+                .with("ansible_facts", facts),
+        ))
     }
 }

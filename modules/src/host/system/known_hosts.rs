@@ -41,16 +41,31 @@ struct Line<'a> {
 }
 
 fn hashed(name: &str, salt: &[u8]) -> Option<String> {
-    let digest = Hmac::<Sha1>::new_from_slice(salt).ok()?.chain_update(name).finalize().into_bytes();
-    Some(format!("|1|{}|{}", STANDARD.encode(salt), STANDARD.encode(digest)))
+    let digest = Hmac::<Sha1>::new_from_slice(salt)
+        .ok()?
+        .chain_update(name)
+        .finalize()
+        .into_bytes();
+    Some(format!(
+        "|1|{}|{}",
+        STANDARD.encode(salt),
+        STANDARD.encode(digest)
+    ))
 }
 
 impl<'a> Line<'a> {
     fn parse(line: &'a str) -> Option<Self> {
         let mut words = line.split_whitespace().peekable();
-        let marker = words.next_if(|word| word.starts_with('@')).unwrap_or_default();
+        let marker = words
+            .next_if(|word| word.starts_with('@'))
+            .unwrap_or_default();
         let hosts = words.next().filter(|word| !word.starts_with('#'))?;
-        Some(Self { marker, hosts, kind: words.next()?, data: words.next()? })
+        Some(Self {
+            marker,
+            hosts,
+            kind: words.next()?,
+            data: words.next()?,
+        })
     }
 
     fn is_hashed(&self) -> bool {
@@ -59,11 +74,23 @@ impl<'a> Line<'a> {
 
     /// A pattern counts only as it is spelt: a line for `*.example.com` is other hosts' too.
     fn names(&self, name: &str) -> bool {
-        match self.hosts.strip_prefix("|1|").and_then(|rest| rest.split_once('|')) {
+        match self
+            .hosts
+            .strip_prefix("|1|")
+            .and_then(|rest| rest.split_once('|'))
+        {
             Some((salt, _)) => {
-                STANDARD.decode(salt).ok().and_then(|salt| hashed(name, &salt)).as_deref() == Some(self.hosts)
+                STANDARD
+                    .decode(salt)
+                    .ok()
+                    .and_then(|salt| hashed(name, &salt))
+                    .as_deref()
+                    == Some(self.hosts)
             }
-            None => self.hosts.split(',').any(|host| host.eq_ignore_ascii_case(name)),
+            None => self
+                .hosts
+                .split(',')
+                .any(|host| host.eq_ignore_ascii_case(name)),
         }
     }
 
@@ -90,7 +117,10 @@ impl KnownHosts {
         if self.given().next().is_none() {
             lines.retain(|line| !is(line, &|old| old.marker.is_empty()));
         }
-        for (text, new) in self.given().filter_map(|text| Some((text, Line::parse(text)?))) {
+        for (text, new) in self
+            .given()
+            .filter_map(|text| Some((text, Line::parse(text)?)))
+        {
             let as_good = |old: &Line<'_>| {
                 old.same_key(&new) && (old.is_hashed() || new.is_hashed() || old.hosts == new.hosts)
             };
@@ -99,10 +129,16 @@ impl KnownHosts {
             } else if !lines.iter().any(|line| is(line, &as_good)) {
                 let also_given = |old: &Line<'_>| {
                     !old.same_key(&new)
-                        && self.given().filter_map(Line::parse).any(|given| given.same_key(old))
+                        && self
+                            .given()
+                            .filter_map(Line::parse)
+                            .any(|given| given.same_key(old))
                 };
                 let replaced = |old: &Line<'_>| {
-                    old.marker.is_empty() && new.marker.is_empty() && old.kind == new.kind && !also_given(old)
+                    old.marker.is_empty()
+                        && new.marker.is_empty()
+                        && old.kind == new.kind
+                        && !also_given(old)
                 };
                 lines.retain(|line| !is(line, &replaced));
                 let salt: [u8; 20] = std::array::from_fn(|_| fastrand::u8(..));
@@ -129,22 +165,29 @@ impl Module for KnownHosts {
             return Err(Error::invalid("`key` holds no key"));
         }
         let name = self.name.to_lowercase();
-        let covers = |pattern: &str| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(&name));
+        let covers =
+            |pattern: &str| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(&name));
         for line in self.given().map(Line::parse) {
-            let line = line.ok_or_else(|| Error::invalid("each line of `key` must be `HOST TYPE KEY`"))?;
+            let line =
+                line.ok_or_else(|| Error::invalid("each line of `key` must be `HOST TYPE KEY`"))?;
             if !line.names(&name) {
-                let error = Error::invalid(format!("`key` is for {}, and `name` is {name}", line.hosts));
+                let error =
+                    Error::invalid(format!("`key` is for {}, and `name` is {name}", line.hosts));
                 let pattern = line.hosts.split(',').find(|pattern| covers(pattern));
-                return Err(pattern
-                    .iter()
-                    .fold(error, |error, pattern| error.help(format!("use `name: '{pattern}'`"))));
+                return Err(pattern.iter().fold(error, |error, pattern| {
+                    error.help(format!("use `name: '{pattern}'`"))
+                }));
             }
         }
         Ok(())
     }
 
     async fn observe(&self, observer: &Observer) -> Result<File> {
-        File::read(observer, self.path.as_deref().unwrap_or("~/.ssh/known_hosts")).await
+        File::read(
+            observer,
+            self.path.as_deref().unwrap_or("~/.ssh/known_hosts"),
+        )
+        .await
     }
 
     fn plan(&self, file: File) -> Result<Plan> {

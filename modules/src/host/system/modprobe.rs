@@ -12,7 +12,11 @@ use crate::host::files::{File, Probe};
 pub(super) static SPEC: Spec = Spec::host::<Modprobe>("modprobe")
     .collections(&["community.general", "ansible.builtin"])
     .example("- modprobe:\n    name: br_netfilter\n    persistent: present\n")
-    .returns(&[("name", "As given."), ("params", "As given."), ("state", "As given.")]);
+    .returns(&[
+        ("name", "As given."),
+        ("params", "As given."),
+        ("state", "As given."),
+    ]);
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -49,7 +53,12 @@ impl Modprobe {
 
     /// What a line says about this module: its parameters, or for a line that loads it, nothing.
     fn setting<'a>(&self, line: &'a str) -> Option<Vec<&'a str>> {
-        match line.split('#').next()?.split_whitespace().collect::<Vec<_>>()[..] {
+        match line
+            .split('#')
+            .next()?
+            .split_whitespace()
+            .collect::<Vec<_>>()[..]
+        {
             [name] if self.is_it(name) => Some(Vec::new()),
             ["options", name, ref rest @ ..] if self.is_it(name) => Some(rest.to_vec()),
             _ => None,
@@ -60,14 +69,17 @@ impl Modprobe {
     fn unapplied_parameters(&self, answer: &Answer) -> Result<Vec<String>> {
         let (running, mut warnings) = (answer.get("running"), Vec::new());
         for parameter in split(&self.params)?.iter().filter(|_| self.state.wanted()) {
-            let Some((key, wanted)) = parameter.split_once('=') else { continue };
+            let Some((key, wanted)) = parameter.split_once('=') else {
+                continue;
+            };
             let heading = format!("/parameters/{}:", key.replace('-', "_"));
-            let Some((_, value)) = running.lines().find_map(|line| line.split_once(&heading)) else {
+            let Some((_, value)) = running.lines().find_map(|line| line.split_once(&heading))
+            else {
                 continue;
             };
             // The kernel shows a boolean as Y or N, however it was given.
-            let is_same =
-                value.eq_ignore_ascii_case(wanted) || matches!((value, wanted), ("Y", "1") | ("N", "0"));
+            let is_same = value.eq_ignore_ascii_case(wanted)
+                || matches!((value, wanted), ("Y", "1") | ("N", "0"));
             if !is_same {
                 warnings.push(format!(
                     "{} runs with {key}={value}; {parameter} needs it to be loaded again",
@@ -79,12 +91,27 @@ impl Modprobe {
     }
 
     /// Makes `wanted` the module's only lines in one directory's files. Others are commented out.
-    fn persist(&self, directory: &str, wanted: &[String], files: &[File], work: &mut Work) -> Result<()> {
+    fn persist(
+        &self,
+        directory: &str,
+        wanted: &[String],
+        files: &[File],
+        work: &mut Work,
+    ) -> Result<()> {
         let files = files.iter().filter(|file| file.path.starts_with(directory));
-        let files = files.map(|file| Ok((file, file.lines()?))).collect::<Result<Vec<_>>>()?;
+        let files = files
+            .map(|file| Ok((file, file.lines()?)))
+            .collect::<Result<Vec<_>>>()?;
         let meaning = |lines: &mut dyn Iterator<Item = &String>| {
             let settings: Vec<_> = lines.filter_map(|line| self.setting(line)).collect();
-            (settings.is_empty(), settings.into_iter().flatten().map(str::to_owned).collect::<BTreeSet<_>>())
+            (
+                settings.is_empty(),
+                settings
+                    .into_iter()
+                    .flatten()
+                    .map(str::to_owned)
+                    .collect::<BTreeSet<_>>(),
+            )
         };
         if meaning(&mut files.iter().flat_map(|(_, lines)| lines)) == meaning(&mut wanted.iter()) {
             return Ok(());
@@ -110,13 +137,21 @@ impl Module for Modprobe {
 
     fn check(&self) -> Result<()> {
         check_line("params", &self.params)?;
-        let plain = self.name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        let plain = self
+            .name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         refuse_if([
             (
                 !plain || self.name.is_empty() || self.name.starts_with('-'),
                 "`name` is not a kernel module's name",
             ),
-            (split(&self.params)?.iter().any(|word| word.starts_with('-')), "`params` cannot hold an option"),
+            (
+                split(&self.params)?
+                    .iter()
+                    .any(|word| word.starts_with('-')),
+                "`params` cannot hold an option",
+            ),
         ])
     }
 
@@ -134,23 +169,37 @@ impl Module for Modprobe {
             paths.extend(answer.get("files").lines().map(str::to_owned));
             paths.extend([LOAD, OPTIONS].map(|directory| format!("{directory}/{name}.conf")));
         }
-        let probes: Vec<_> = paths.iter().map(|path| Probe::exact(path).follow(true).content()).collect();
+        let probes: Vec<_> = paths
+            .iter()
+            .map(|path| Probe::exact(path).follow(true).content())
+            .collect();
         Ok((answer, Probe::all(observer, &probes).await?))
     }
 
     fn plan(&self, (answer, files): Self::Observed) -> Result<Plan> {
         let (name, mut work) = (&self.name, Work::default());
         if answer.has("built_in") && !self.state.wanted() {
-            return Err(Error::failed(format!("{name} is built into the kernel, so it cannot be unloaded")));
+            return Err(Error::failed(format!(
+                "{name} is built into the kernel, so it cannot be unloaded"
+            )));
         }
         if (answer.has("loaded") || answer.has("built_in")) != self.state.wanted() {
             let (verb, arguments, before) = match self.state {
-                Presence::Present => ("load", format!("{name}{}", words(split(&self.params)?)), "absent"),
+                Presence::Present => (
+                    "load",
+                    format!("{name}{}", words(split(&self.params)?)),
+                    "absent",
+                ),
                 Presence::Absent => ("unload", format!("-r {name}"), "present"),
             };
-            let command = script(&format!("pv_need modprobe 'install kmod'; modprobe {arguments}"));
+            let command = script(&format!(
+                "pv_need modprobe 'install kmod'; modprobe {arguments}"
+            ));
             let diff = transition(format!("kernel module {name}"), before, self.state.name());
-            work.add(answer.step("kernel modules", format!("{verb} {name}"), command), [diff]);
+            work.add(
+                answer.step("kernel modules", format!("{verb} {name}"), command),
+                [diff],
+            );
         }
         let (mut load, mut options) = (Vec::new(), Vec::new());
         if self.persistent == Persistence::Present {
@@ -160,11 +209,16 @@ impl Module for Modprobe {
             } else {
                 self.params.split_whitespace().collect()
             };
-            options.extend(each.iter().map(|parameter| format!("options {name} {parameter}")));
+            options.extend(
+                each.iter()
+                    .map(|parameter| format!("options {name} {parameter}")),
+            );
         }
         self.persist(LOAD, &load, &files, &mut work)?;
         self.persist(OPTIONS, &options, &files, &mut work)?;
-        let report = Report::new().with("name", name.as_str()).with("params", self.params.as_str());
+        let report = Report::new()
+            .with("name", name.as_str())
+            .with("params", self.params.as_str());
         let report = report
             .warn_all(self.unapplied_parameters(&answer)?)
             .warn_all(files.iter().filter_map(File::format_warning));

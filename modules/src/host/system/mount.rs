@@ -73,12 +73,18 @@ struct Mount {
 }
 
 fn trimmed(path: &str) -> &str {
-    Some(path.trim_end_matches('/')).filter(|path| !path.is_empty()).unwrap_or("/")
+    Some(path.trim_end_matches('/'))
+        .filter(|path| !path.is_empty())
+        .unwrap_or("/")
 }
 
 impl Mount {
     fn entry(&self) -> Entry {
-        let mut options = self.opts.clone().filter(|opts| !opts.is_empty()).unwrap_or("defaults".into());
+        let mut options = self
+            .opts
+            .clone()
+            .filter(|opts| !opts.is_empty())
+            .unwrap_or("defaults".into());
         if !self.boot && !options.split(',').any(|option| option == "noauto") {
             options.push_str(",noauto");
         }
@@ -94,8 +100,8 @@ impl Mount {
 
     /// Swap areas all have the same mount point, so their source tells them apart.
     fn is_it(&self, old: &Entry) -> bool {
-        let by_source =
-            !self.path.starts_with('/') || matches!(self.state, State::Absent | State::AbsentFromFstab);
+        let by_source = !self.path.starts_with('/')
+            || matches!(self.state, State::Absent | State::AbsentFromFstab);
         trimmed(&old.path) == trimmed(&self.path)
             && (!by_source || self.src.as_ref().is_none_or(|source| *source == old.source))
     }
@@ -109,7 +115,12 @@ impl Mount {
                 after.push(new.line())
             }
             State::Mounted | State::Present => {
-                let differs = |old: Entry| Entry { path: new.path.clone(), ..old } != new;
+                let differs = |old: Entry| {
+                    Entry {
+                        path: new.path.clone(),
+                        ..old
+                    } != new
+                };
                 after
                     .iter_mut()
                     .filter(|line| found(line).is_some_and(differs))
@@ -121,9 +132,18 @@ impl Mount {
     }
 
     /// The verb and the command that the running system needs. `old` is the table's entry.
-    fn action(&self, answer: &Answer, old: Option<&Entry>, relisted: bool) -> Result<Option<(&str, String)>> {
+    fn action(
+        &self,
+        answer: &Answer,
+        old: Option<&Entry>,
+        relisted: bool,
+    ) -> Result<Option<(&str, String)>> {
         let (new, path, real) = (self.entry(), quote(&self.path), answer.get("real_path"));
-        let mounted = answer.get("mounts").lines().filter_map(Entry::parse).rfind(|entry| entry.path == real);
+        let mounted = answer
+            .get("mounts")
+            .lines()
+            .filter_map(Entry::parse)
+            .rfind(|entry| entry.path == real);
         let mount = |entry: &Entry| {
             format!(
                 "mount -t {} -o {} {} {path}",
@@ -132,7 +152,8 @@ impl Mount {
                 quote(&entry.source)
             )
         };
-        let remount = |options: &str| format!("mount -o {} {path}", quote(&format!("remount,{options}")));
+        let remount =
+            |options: &str| format!("mount -o {} {path}", quote(&format!("remount,{options}")));
         let same_source = |now: &Entry| {
             answer.has("bound")
                 || [&new.source, &answer.get("device"), &answer.get("loop")].contains(&&now.source)
@@ -153,13 +174,19 @@ impl Mount {
                 // Network file systems refuse most changes of options while mounted.
                 Some((
                     "remount",
-                    format!("{} || {{ umount {path} && {}; }}", remount(&new.options), mount(&new)),
+                    format!(
+                        "{} || {{ umount {path} && {}; }}",
+                        remount(&new.options),
+                        mount(&new)
+                    ),
                 ))
             }
             (State::Mounted, Some(_)) if old.is_some() => {
                 Some(("replace", format!("umount {path} && {}", mount(&new))))
             }
-            (State::Ephemeral, Some(now)) if same_source(now) => Some(("remount", remount(&new.options))),
+            (State::Ephemeral, Some(now)) if same_source(now) => {
+                Some(("remount", remount(&new.options)))
+            }
             (State::Mounted | State::Ephemeral, Some(now)) => {
                 return Err(Error::failed(format!(
                     "{} is mounted from {}, not {}",
@@ -171,7 +198,9 @@ impl Mount {
                 let options = self.opts.as_ref().or(old.map(|old| &old.options));
                 Some((
                     "remount",
-                    options.map_or(format!("mount -o remount {path}"), |options| remount(options)),
+                    options.map_or(format!("mount -o remount {path}"), |options| {
+                        remount(options)
+                    }),
                 ))
             }
             (State::Remounted, None) => {
@@ -192,10 +221,20 @@ impl Module for Mount {
     type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
-        self.src.iter().try_for_each(|source| check_name("src", source))?;
-        self.fstype.iter().try_for_each(|kind| check_name("fstype", kind))?;
-        let describes = matches!(self.state, State::Mounted | State::Present | State::Ephemeral);
-        let only_table = matches!(self.state, State::Present | State::Absent | State::AbsentFromFstab);
+        self.src
+            .iter()
+            .try_for_each(|source| check_name("src", source))?;
+        self.fstype
+            .iter()
+            .try_for_each(|kind| check_name("fstype", kind))?;
+        let describes = matches!(
+            self.state,
+            State::Mounted | State::Present | State::Ephemeral
+        );
+        let only_table = matches!(
+            self.state,
+            State::Present | State::Absent | State::AbsentFromFstab
+        );
         let swap = only_table && matches!(self.path.as_str(), "none" | "swap");
         refuse_if([
             (
@@ -210,7 +249,10 @@ impl Module for Mount {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        self.opts.iter().filter(|_| self.opts_no_log).for_each(|options| observer.secret(options));
+        self.opts
+            .iter()
+            .filter(|_| self.opts_no_log)
+            .for_each(|options| observer.secret(options));
         let text = format!(
             "p={} s={}; pv_field real_path; readlink -f \"$p\" || printf %s \"$p\"\n\
              pv_field mounts; cat /proc/mounts || exit; pv_field device\n\
@@ -219,13 +261,21 @@ impl Module for Mount {
             quote(trimmed(&self.path)),
             quote(self.src.as_deref().unwrap_or_default())
         );
-        query_with_file(observer, self.fstab.as_deref().unwrap_or("/etc/fstab"), &text).await
+        query_with_file(
+            observer,
+            self.fstab.as_deref().unwrap_or("/etc/fstab"),
+            &text,
+        )
+        .await
     }
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         let (before, new) = (file.lines()?, self.entry());
         let after = self.edited(&before);
-        let old = before.iter().filter_map(|line| Entry::parse(line)).rfind(|old| self.is_it(old));
+        let old = before
+            .iter()
+            .filter_map(|line| Entry::parse(line))
+            .rfind(|old| self.is_it(old));
         let mut work = Work::default();
         // Mounting comes first: a line that cannot be mounted would stop the next boot.
         if let Some((verb, command)) = self.action(&answer, old.as_ref(), before != after)? {
@@ -244,7 +294,11 @@ impl Module for Mount {
             let access = Access::default();
             let edit = file.edit_lines(
                 &after,
-                Writing { backup: self.backup, parents: true, ..Writing::new(&access) },
+                Writing {
+                    backup: self.backup,
+                    parents: true,
+                    ..Writing::new(&access)
+                },
             )?;
             backup = edit.as_ref().and_then(|edit| edit.backup.clone());
             work.edit(edit);
@@ -252,8 +306,15 @@ impl Module for Mount {
         if self.state == State::Absent && !work.is_empty() && self.path.starts_with('/') {
             // A directory that still holds files stays.
             let tidy = script(&format!("rmdir {} 2>/dev/null || :", quote(&self.path)));
-            let diff = Diff::value(format!("the directory {}", self.path), Some("if empty".into()), None);
-            work.add(answer.step("mounts", format!("remove {}", self.path), tidy), [diff]);
+            let diff = Diff::value(
+                format!("the directory {}", self.path),
+                Some("if empty".into()),
+                None,
+            );
+            work.add(
+                answer.step("mounts", format!("remove {}", self.path), tidy),
+                [diff],
+            );
         }
         let mut report = Report::new()
             .with("name", new.path)
@@ -265,7 +326,9 @@ impl Module for Mount {
             .with("backup_file", backup.unwrap_or_default())
             .warn_all(file.format_warning());
         for (key, value) in [("src", &self.src), ("fstype", &self.fstype)] {
-            report = value.iter().fold(report, |report, value| report.with(key, value.as_str()));
+            report = value
+                .iter()
+                .fold(report, |report, value| report.with(key, value.as_str()));
         }
         Ok(work.plan(report))
     }

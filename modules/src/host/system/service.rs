@@ -15,7 +15,10 @@ pub(super) static SPEC: Spec = Spec::host::<Service>("service")
         ("name", "The service."),
         ("state", "`started` or `stopped`, if a state was given."),
         ("enabled", "As given."),
-        ("status", "Under systemd, the unit's properties before any change."),
+        (
+            "status",
+            "Under systemd, the unit's properties before any change.",
+        ),
     ]);
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -85,9 +88,14 @@ impl Module for Service {
 
     fn check(&self) -> Result<()> {
         check_file_name("name", &self.name)?;
-        self.runlevel.iter().try_for_each(|level| check_file_name("runlevel", level))?;
+        self.runlevel
+            .iter()
+            .try_for_each(|level| check_file_name("runlevel", level))?;
         split(self.arguments.as_deref().unwrap_or_default())?;
-        refuse_if([(self.state.is_none() && self.enabled.is_none(), "service needs `state` or `enabled`")])?;
+        refuse_if([(
+            self.state.is_none() && self.enabled.is_none(),
+            "service needs `state` or `enabled`",
+        )])?;
         self.unit().check()
     }
 
@@ -129,13 +137,16 @@ impl Module for Service {
                 ("runlevel", self.runlevel.is_some()),
             ];
             let unused = given.iter().filter(|(_, given)| *given);
-            let warnings = unused.map(|(argument, _)| format!("`{argument}` has no effect under systemd"));
-            return self.unit().decide(&answer, Report::new().warn_all(warnings));
+            let warnings =
+                unused.map(|(argument, _)| format!("`{argument}` has no effect under systemd"));
+            return self
+                .unit()
+                .decide(&answer, Report::new().warn_all(warnings));
         }
         if !answer.has("found") {
-            return Err(
-                answer.missing(format!("Could not find the requested service {name}: no /etc/init.d/{name}"))
-            );
+            return Err(answer.missing(format!(
+                "Could not find the requested service {name}: no /etc/init.d/{name}"
+            )));
         }
         let (mut report, mut work) = (Report::new().with("name", name.as_str()), Work::default());
         if self.runlevel.is_some() && init != "openrc" {
@@ -144,8 +155,15 @@ impl Module for Service {
         if let Some(enable) = self.enabled {
             if enable != answer.has("boots") {
                 let label = format!("{} {name}", if enable { "enable" } else { "disable" });
-                let step = answer.step("services", label, script(&self.switch(init == "openrc", enable)));
-                work.add(step, [transition(format!("{name} enabled"), !enable, enable)]);
+                let step = answer.step(
+                    "services",
+                    label,
+                    script(&self.switch(init == "openrc", enable)),
+                );
+                work.add(
+                    step,
+                    [transition(format!("{name} enabled"), !enable, enable)],
+                );
             }
             report = report.with("enabled", enable);
         }
@@ -153,18 +171,30 @@ impl Module for Service {
             if let Some(verb) = state.verb(answer.has("running")) {
                 let more = words(split(self.arguments.as_deref().unwrap_or_default())?);
                 // `service` gives the daemon a clean environment.
-                let tool = if init == "openrc" { "rc-service" } else { "service" };
+                let tool = if init == "openrc" {
+                    "rc-service"
+                } else {
+                    "service"
+                };
                 let run = |verb: &str| format!("ctl {verb}{more} </dev/null");
                 let command = match self.sleep.filter(|_| verb == "restart") {
-                    Some(seconds) => format!("{} && sleep {seconds} && {}", run("stop"), run("start")),
+                    Some(seconds) => {
+                        format!("{} && sleep {seconds} && {}", run("stop"), run("start"))
+                    }
                     None => run(verb),
                 };
                 let text = format!(
                     "n={}; ctl() {{ if pv_has {tool}; then {tool} \"$n\" \"$@\"; else \"/etc/init.d/$n\" \"$@\"; fi; }}\n{command}",
                     quote(name)
                 );
-                let before = if answer.has("running") { "started" } else { "stopped" };
-                let step = answer.step("services", format!("{verb} {name}"), script(&text)).action();
+                let before = if answer.has("running") {
+                    "started"
+                } else {
+                    "stopped"
+                };
+                let step = answer
+                    .step("services", format!("{verb} {name}"), script(&text))
+                    .action();
                 work.add(step, [transition(name, before, state.name())]);
             }
             report = report.with("state", state.outcome());

@@ -4,7 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if, yes};
-use crate::host::admin::{Answer, Work, check_line, check_name, flags, query_with_file, script, transition};
+use crate::host::admin::{
+    Answer, Work, check_line, check_name, flags, query_with_file, script, transition,
+};
 use crate::host::files::File;
 
 pub(super) static SPEC: Spec = Spec::host::<Sysctl>("sysctl")
@@ -56,10 +58,20 @@ impl Sysctl {
         let new = format!("{}={}", self.name.trim(), self.value());
         let mut edited = Vec::new();
         for line in lines {
-            match line.split_once('=').filter(|(name, _)| name.trim() == self.name.trim()) {
+            match line
+                .split_once('=')
+                .filter(|(name, _)| name.trim() == self.name.trim())
+            {
                 None => edited.push(line.clone()),
                 Some((_, value)) if std::mem::take(&mut missing) => {
-                    edited.push(if same(value, self.value()) { line } else { &new }.clone());
+                    edited.push(
+                        if same(value, self.value()) {
+                            line
+                        } else {
+                            &new
+                        }
+                        .clone(),
+                    );
                 }
                 Some(_) => {}
             }
@@ -90,7 +102,10 @@ impl Module for Sysctl {
                 self.name.contains(['=', '#', ';']) || self.name.contains(".."),
                 "`name` is not a kernel parameter's name",
             ),
-            (self.state.wanted() && self.value.is_none(), "`value` is needed unless the state is absent"),
+            (
+                self.state.wanted() && self.value.is_none(),
+                "`value` is needed unless the state is absent",
+            ),
         ])
     }
 
@@ -103,10 +118,19 @@ impl Module for Sysctl {
             '/' if dotted => '.',
             other => other,
         };
-        let path = quote(&format!("/proc/sys/{}", name.chars().map(swap).collect::<String>()));
-        let text =
-            format!("if [ -f {path} ]; then pv_field known; v=$(cat {path}) && pv_field running \"$v\"; fi");
-        query_with_file(observer, self.sysctl_file.as_deref().unwrap_or("/etc/sysctl.conf"), &text).await
+        let path = quote(&format!(
+            "/proc/sys/{}",
+            name.chars().map(swap).collect::<String>()
+        ));
+        let text = format!(
+            "if [ -f {path} ]; then pv_field known; v=$(cat {path}) && pv_field running \"$v\"; fi"
+        );
+        query_with_file(
+            observer,
+            self.sysctl_file.as_deref().unwrap_or("/etc/sysctl.conf"),
+            &text,
+        )
+        .await
     }
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
@@ -123,12 +147,18 @@ impl Module for Sysctl {
         // First, so that a value that the kernel refuses never reaches the file.
         if drifted {
             let set = script(&self.run(&format!("-w {}", quote(&format!("{name}={value}")))));
-            work.add(answer.step("sysctl", format!("set {name}"), set), [transition(name, running, value)]);
+            work.add(
+                answer.step("sysctl", format!("set {name}"), set),
+                [transition(name, running, value)],
+            );
         }
         work.edit(file.with_lines(&self.edited(&file.lines()?))?);
         if self.reload && !work.is_empty() {
             let load = script(&self.run(&format!("-p {}", file.word())));
-            work.add(answer.step("sysctl", format!("load {}", file.path), load), []);
+            work.add(
+                answer.step("sysctl", format!("load {}", file.path), load),
+                [],
+            );
         }
         Ok(work.plan(Report::new().warn_all(file.format_warning())))
     }

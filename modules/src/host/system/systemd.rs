@@ -10,7 +10,10 @@ pub(super) static SPEC: Spec = Spec::host::<Systemd>("systemd_service")
     .aliases(&["systemd"])
     .example("- systemd_service:\n    name: nginx\n    state: started\n    enabled: true\n")
     .returns(&[
-        ("status", "The unit's properties before any change, from `systemctl show`."),
+        (
+            "status",
+            "The unit's properties before any change, from `systemctl show`.",
+        ),
         ("name", "The unit."),
         ("state", "`started` or `stopped`, if a state was given."),
         ("enabled", "As given."),
@@ -38,7 +41,11 @@ impl State {
     }
 
     pub fn outcome(self) -> &'static str {
-        if self == Self::Stopped { "stopped" } else { "started" }
+        if self == Self::Stopped {
+            "stopped"
+        } else {
+            "started"
+        }
     }
 
     pub fn name(self) -> &'static str {
@@ -94,14 +101,22 @@ const RELOAD: &str = "reload systemd";
 
 impl Systemd {
     pub(super) fn service(name: &str, state: Option<State>, enabled: Option<bool>) -> Self {
-        Self { name: Some(name.to_owned()), state, enabled, ..Self::default() }
+        Self {
+            name: Some(name.to_owned()),
+            state,
+            enabled,
+            ..Self::default()
+        }
     }
 
     /// Defines `ctl`.
     fn prelude(&self) -> String {
         let (runtime, scope) = match self.scope {
             Scope::System => ("", ""),
-            Scope::User => ("export XDG_RUNTIME_DIR=\"${XDG_RUNTIME_DIR:-/run/user/$(id -u)}\"\n", " --user"),
+            Scope::User => (
+                "export XDG_RUNTIME_DIR=\"${XDG_RUNTIME_DIR:-/run/user/$(id -u)}\"\n",
+                " --user",
+            ),
             Scope::Global => ("", " --global"),
         };
         format!("pv_need systemctl\n{runtime}ctl() {{ systemctl{scope} \"$@\"; }}\n")
@@ -109,7 +124,9 @@ impl Systemd {
 
     /// Of an alias, `is-enabled` says only that it is one, so the unit behind it is asked.
     pub(super) fn probe(&self) -> String {
-        let Some(unit) = self.name.as_deref().map(quote) else { return String::new() };
+        let Some(unit) = self.name.as_deref().map(quote) else {
+            return String::new();
+        };
         format!(
             "{}pv_field show; ctl show {unit} 2>&1; pv_field shown $?\n\
              e=$(ctl is-enabled {unit} 2>/dev/null)\n\
@@ -122,18 +139,25 @@ impl Systemd {
 
     pub(super) fn decide(&self, answer: &Answer, mut report: Report) -> Result<Plan> {
         let Some(name) = &self.name else {
-            return Ok(report.with("name", Json::Null).with("status", Map::new()).into());
+            return Ok(report
+                .with("name", Json::Null)
+                .with("status", Map::new())
+                .into());
         };
         let (shown, boot) = (answer.get("show"), answer.get("enabled"));
         let pairs = shown.lines().filter_map(|line| line.split_once('='));
         let pairs = pairs.filter(|(key, _)| key.chars().all(|c| c.is_ascii_alphanumeric()));
-        let status: Map = pairs.map(|(key, value)| (key.to_owned(), value.into())).collect();
+        let status: Map = pairs
+            .map(|(key, value)| (key.to_owned(), value.into()))
+            .collect();
         let property = |key| status.get(key).and_then(Json::as_str);
         let masked = boot.starts_with("masked") || property("LoadState") == Some("masked");
         let found = !matches!(boot.as_str(), "" | "not-found")
             || property("LoadState").is_some_and(|state| state != "not-found");
         if !found && (self.state.is_some() || self.enabled.is_some()) {
-            return Err(answer.missing(format!("Could not find the requested service {name}: host")));
+            return Err(
+                answer.missing(format!("Could not find the requested service {name}: host"))
+            );
         }
         let mut work = Work::default();
         let mut run = |verb: &str, options: String, diff| {
@@ -143,27 +167,37 @@ impl Systemd {
                 self.prelude(),
                 unit = quote(name)
             );
-            work.add(answer.step("services", format!("{verb} {name}"), script(&text)).action(), [diff]);
+            work.add(
+                answer
+                    .step("services", format!("{verb} {name}"), script(&text))
+                    .action(),
+                [diff],
+            );
         };
         let force = || flags(&[("--force", self.force)]);
         // Such a mask is in /run. It is gone at the next boot, and a plain `unmask` does not find it.
         let masked_until_boot = boot == "masked-runtime";
         if self.masked == Some(false) && masked {
             let options = force() + &flags(&[("--runtime", masked_until_boot)]);
-            run("unmask", options, transition(format!("{name} masked"), true, false));
+            run(
+                "unmask",
+                options,
+                transition(format!("{name} masked"), true, false),
+            );
         }
         // Static and generated units have no switch: they count as enabled if that is asked for.
         let fixed = matches!(boot.as_str(), "static" | "generated" | "transient");
         if fixed && self.enabled == Some(false) && self.masked != Some(true) {
-            report =
-                report.warn(format!("{name} is a {boot} unit, which cannot be disabled; `masked` bars it"));
+            report = report.warn(format!(
+                "{name} is a {boot} unit, which cannot be disabled; `masked` bars it"
+            ));
         }
         let stays_masked = masked && self.masked != Some(false);
         let enable = match self.enabled {
             Some(true) => (!fixed && !matches!(boot.as_str(), "enabled" | "alias")).then_some(true),
-            Some(false) => {
-                (matches!(boot.as_str(), "enabled" | "alias") || (masked && !stays_masked)).then_some(false)
-            }
+            Some(false) => (matches!(boot.as_str(), "enabled" | "alias")
+                || (masked && !stays_masked))
+                .then_some(false),
             None => None,
         };
         if let Some(enable) = enable {
@@ -176,10 +210,13 @@ impl Systemd {
         if let Some(state) = self.state {
             match property("ActiveState") {
                 Some(active) => {
-                    let running = matches!(active, "active" | "activating" | "reloading" | "refreshing")
-                        || (active == "deactivating" && state == State::Stopped);
+                    let running =
+                        matches!(active, "active" | "activating" | "reloading" | "refreshing")
+                            || (active == "deactivating" && state == State::Stopped);
                     if state == State::Started && property("SubState") == Some("auto-restart") {
-                        report = report.warn(format!("{name} has ended, and systemd is about to restart it"));
+                        report = report.warn(format!(
+                            "{name} has ended, and systemd is about to restart it"
+                        ));
                     }
                     if let Some(verb) = state.verb(running) {
                         run(
@@ -195,15 +232,26 @@ impl Systemd {
                         state.name()
                     ));
                 }
-                None => return Err(Error::failed(format!("cannot ask systemd about {name}: {shown}"))),
+                None => {
+                    return Err(Error::failed(format!(
+                        "cannot ask systemd about {name}: {shown}"
+                    )));
+                }
             }
             report = report.with("state", state.outcome());
         }
         // Last, as a masked unit can no longer be disabled.
         if self.masked == Some(true) && (!masked || masked_until_boot) {
-            run("mask", force(), transition(format!("{name} masked"), false, true));
+            run(
+                "mask",
+                force(),
+                transition(format!("{name} masked"), false, true),
+            );
         }
-        let report = self.enabled.into_iter().fold(report, |report, enabled| report.with("enabled", enabled));
+        let report = self
+            .enabled
+            .into_iter()
+            .fold(report, |report, enabled| report.with("enabled", enabled));
         Ok(work.plan(report.with("name", name.as_str()).with("status", status)))
     }
 }
@@ -213,20 +261,31 @@ impl Module for Systemd {
     type Observed = (Answer, bool);
 
     fn check(&self) -> Result<()> {
-        self.name.iter().try_for_each(|name| check_name("name", name))?;
+        self.name
+            .iter()
+            .try_for_each(|name| check_name("name", name))?;
         let acts = self.state.is_some() || self.enabled.is_some() || self.masked.is_some();
-        let starts = self.state.is_some_and(|state| state != State::Stopped) || self.enabled == Some(true);
+        let starts =
+            self.state.is_some_and(|state| state != State::Stopped) || self.enabled == Some(true);
         refuse_if([
-            (acts && self.name.is_none(), "`state`, `enabled` and `masked` need a `name`"),
+            (
+                acts && self.name.is_none(),
+                "`state`, `enabled` and `masked` need a `name`",
+            ),
             (
                 self.name.is_none() && !self.daemon_reload && !self.daemon_reexec,
                 "give a `name` or `daemon_reload`",
             ),
             (
-                self.name.as_ref().is_some_and(|name| name.contains(['*', '?', '['])),
+                self.name
+                    .as_ref()
+                    .is_some_and(|name| name.contains(['*', '?', '['])),
                 "`name` must be one unit, not a pattern",
             ),
-            (starts && self.masked == Some(true), "a masked unit cannot be started or enabled"),
+            (
+                starts && self.masked == Some(true),
+                "a masked unit cannot be started or enabled",
+            ),
         ])
     }
 
@@ -244,8 +303,16 @@ impl Module for Systemd {
         if !reload {
             return self.decide(&answer, Report::new());
         }
-        let verb = if self.daemon_reexec { "daemon-reexec" } else { "daemon-reload" };
-        let step = answer.step("services", RELOAD, script(&format!("{}ctl {verb}", self.prelude())));
+        let verb = if self.daemon_reexec {
+            "daemon-reexec"
+        } else {
+            "daemon-reload"
+        };
+        let step = answer.step(
+            "services",
+            RELOAD,
+            script(&format!("{}ctl {verb}", self.prelude())),
+        );
         Ok(Change::new(Report::new()).step(step.bookkeeping()).into())
     }
 }

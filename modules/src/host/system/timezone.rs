@@ -34,10 +34,15 @@ impl Module for Timezone {
     type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
-        self.name.iter().try_for_each(|name| check_name("name", name))?;
+        self.name
+            .iter()
+            .try_for_each(|name| check_name("name", name))?;
         let escapes = |name: &String| name.starts_with('/') || name.contains("..");
         refuse_if([
-            (self.name.is_none() && self.hwclock.is_none(), "timezone needs `name` or `hwclock`"),
+            (
+                self.name.is_none() && self.hwclock.is_none(),
+                "timezone needs `name` or `hwclock`",
+            ),
             (
                 self.name.as_ref().is_some_and(escapes),
                 "`name` must be a zone such as Europe/Vienna, not a path",
@@ -63,11 +68,15 @@ impl Module for Timezone {
         if let Some(name) = &self.name {
             if !answer.has("known") {
                 return Err(answer
-                    .missing(format!("the target has no time zone {name} in /usr/share/zoneinfo"))
+                    .missing(format!(
+                        "the target has no time zone {name} in /usr/share/zoneinfo"
+                    ))
                     .help("check the spelling, and that the tzdata package is installed"));
             }
             let link = answer.get("zone");
-            let current = link.split_once("zoneinfo/").map_or("unknown", |(_, zone)| zone);
+            let current = link
+                .split_once("zoneinfo/")
+                .map_or("unknown", |(_, zone)| zone);
             if current != name && !answer.has("copied") {
                 let command = if answer.has("systemd") {
                     format!("timedatectl set-timezone {}", quote(name))
@@ -81,14 +90,22 @@ impl Module for Timezone {
             }
             // Debian's tzdata would otherwise put the old zone back at its next upgrade.
             if file.exists() && file.lines()? != [name.as_str()] {
-                work.edit(file.edit(format!("{name}\n").as_bytes(), Writing::new(&Access::default()))?);
+                work.edit(file.edit(
+                    format!("{name}\n").as_bytes(),
+                    Writing::new(&Access::default()),
+                )?);
             }
             report = report.with("name", name.as_str());
         }
         let local = answer.has("local");
-        if self.hwclock.is_some_and(|clock| (clock == Clock::Local) != local) {
+        if self
+            .hwclock
+            .is_some_and(|clock| (clock == Clock::Local) != local)
+        {
             if !answer.has("systemd") {
-                return Err(Error::failed("`hwclock` needs a working timedatectl on the target"));
+                return Err(Error::failed(
+                    "`hwclock` needs a working timedatectl on the target",
+                ));
             }
             let command = script(&format!("timedatectl set-local-rtc {}", u8::from(!local)));
             let [before, after] = [local, !local].map(|local| if local { "local" } else { "UTC" });

@@ -5,7 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, check_line, check_name, flags, option, query, script, transition};
+use crate::host::admin::{
+    Answer, Work, check_line, check_name, flags, option, query, script, transition,
+};
 
 pub(super) static SPEC: Spec = Spec::host::<Ufw>("ufw")
     .collections(&["community.general", "ansible.builtin"])
@@ -131,7 +133,12 @@ pv_field IPv6; grep '^### tuple' /etc/ufw/user6.rules";
 
 /// A choice as the task spelt it.
 fn word(choice: impl Serialize) -> String {
-    serde_json::to_value(choice).ok().as_ref().and_then(Json::as_str).unwrap_or_default().to_owned()
+    serde_json::to_value(choice)
+        .ok()
+        .as_ref()
+        .and_then(Json::as_str)
+        .unwrap_or_default()
+        .to_owned()
 }
 
 fn given(value: &Option<String>) -> Option<&str> {
@@ -139,14 +146,21 @@ fn given(value: &Option<String>) -> Option<&str> {
 }
 
 fn tuples(rules: &str) -> String {
-    rules.lines().filter_map(|line| line.strip_prefix(TUPLE)).flat_map(|rule| [rule, "\n"]).collect()
+    rules
+        .lines()
+        .filter_map(|line| line.strip_prefix(TUPLE))
+        .flat_map(|rule| [rule, "\n"])
+        .collect()
 }
 
 /// How many numbers ufw gives to these rules. An application's rules share one (`get_app_tuple` in ufw).
 fn count_numbered(rules: &str) -> i64 {
     let mut distinct = BTreeSet::new();
     for rule in tuples(rules).lines() {
-        let fields: Vec<_> = rule.split(' ').filter(|field| !field.starts_with("comment=")).collect();
+        let fields: Vec<_> = rule
+            .split(' ')
+            .filter(|field| !field.starts_with("comment="))
+            .collect();
         distinct.insert(match fields[..] {
             [_, _, _, to, _, from, to_app, from_app, direction] => {
                 [to, from, to_app, from_app, direction].join(" ")
@@ -161,15 +175,34 @@ fn count_numbered(rules: &str) -> i64 {
 /// `others`. Both are one family's tuples.
 fn is_overtaken(rules: &str, others: &str, wanted: usize) -> bool {
     let verdict = |rule: &str| rule.split([' ', '_']).next().map(str::to_owned);
-    let place = rules.lines().zip(others.lines()).take_while(|(rule, other)| rule == other).count();
-    let Some(own) = rules.lines().nth(place) else { return false };
-    rules.lines().take(place).skip(wanted.saturating_sub(1)).any(|rule| verdict(rule) != verdict(own))
+    let place = rules
+        .lines()
+        .zip(others.lines())
+        .take_while(|(rule, other)| rule == other)
+        .count();
+    let Some(own) = rules.lines().nth(place) else {
+        return false;
+    };
+    rules
+        .lines()
+        .take(place)
+        .skip(wanted.saturating_sub(1))
+        .any(|rule| verdict(rule) != verdict(own))
 }
 
 /// The family and the tuples of each table that a dry run prints: those that the rule touches.
 fn tables(trial: &str) -> impl Iterator<Item = (&'static str, String)> {
-    let family = |table: &str| if table.contains(":ufw6-user-input") { "IPv6" } else { "IPv4" };
-    trial.split("*filter").skip(1).map(move |table| (family(table), tuples(table)))
+    let family = |table: &str| {
+        if table.contains(":ufw6-user-input") {
+            "IPv6"
+        } else {
+            "IPv4"
+        }
+    };
+    trial
+        .split("*filter")
+        .skip(1)
+        .map(move |table| (family(table), tuples(table)))
 }
 
 impl Ufw {
@@ -205,19 +238,28 @@ impl Ufw {
             ("insert", self.insert.is_some()),
             ("comment", given(&self.comment).is_some()),
         ];
-        for (argument, _) in for_a_rule.iter().filter(|(_, given)| *given && self.rule.is_none()) {
+        for (argument, _) in for_a_rule
+            .iter()
+            .filter(|(_, given)| *given && self.rule.is_none())
+        {
             warnings.push(format!("`{argument}` has no effect without a `rule`"));
         }
         if self.state == Some(State::Reloaded) && !answer.get("status").contains("Status: active") {
             warnings.push("the firewall is disabled, so ufw loads no rules".to_owned());
         }
         // A place that counts from the last rule moves as rules are added.
-        let is_fixed =
-            matches!(self.insert_relative_to, Origin::Zero | Origin::FirstIpv4 | Origin::FirstIpv6);
+        let is_fixed = matches!(
+            self.insert_relative_to,
+            Origin::Zero | Origin::FirstIpv4 | Origin::FirstIpv6
+        );
         if let Some(position) = self.position(answer).filter(|_| is_fixed)
             && let Some((family, others)) = tables(&answer.get("without")).next()
         {
-            let earlier = if family == "IPv6" { count_numbered(&answer.get("IPv4")) } else { 0 };
+            let earlier = if family == "IPv6" {
+                count_numbered(&answer.get("IPv4"))
+            } else {
+                0
+            };
             let wanted = usize::try_from(position - earlier).unwrap_or(0);
             if is_overtaken(&tuples(&answer.get(family)), &others, wanted) {
                 warnings.push(
@@ -257,18 +299,25 @@ impl Ufw {
     fn commands(&self, answer: &Answer, rule: Option<String>) -> Result<Vec<(String, Vec<Diff>)>> {
         let settings = answer.get("settings");
         let setting = |name: &str| {
-            let value = settings.lines().rev().find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
+            let value = settings
+                .lines()
+                .rev()
+                .find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
             value.unwrap_or_default().trim_matches('"').to_lowercase()
         };
         let (mut commands, reset) = (Vec::new(), self.state == Some(State::Reset));
         if reset {
-            commands.push(("--force reset".to_owned(), vec![transition("ufw", "configured", "reset")]));
+            commands.push((
+                "--force reset".to_owned(),
+                vec![transition("ufw", "configured", "reset")],
+            ));
         }
         if let Some(rule) = rule {
             if answer.get("tried") != "0" {
-                return Err(
-                    answer.missing(format!("ufw refuses the rule `{rule}`: {}", answer.get("trial").trim()))
-                );
+                return Err(answer.missing(format!(
+                    "ufw refuses the rule `{rule}`: {}",
+                    answer.get("trial").trim()
+                )));
             }
             let trial = answer.get("trial");
             let diffs = tables(&trial).filter_map(|(family, after)| {
@@ -295,16 +344,26 @@ impl Ufw {
         }
         if let Some(level) = self.logging() {
             let before = setting("LOGLEVEL");
-            if reset || if level == "on" { before == "off" } else { before != level } {
-                commands.push((format!("logging {level}"), vec![transition("ufw logging", before, level)]));
+            if reset
+                || if level == "on" {
+                    before == "off"
+                } else {
+                    before != level
+                }
+            {
+                commands.push((
+                    format!("logging {level}"),
+                    vec![transition("ufw logging", before, level)],
+                ));
             }
         }
-        let (command, before, after) = match (self.state, answer.get("status").contains("Status: active")) {
-            (Some(State::Enabled), false) => ("--force enable", "disabled", "enabled"),
-            (Some(State::Disabled), true) => ("disable", "enabled", "disabled"),
-            (Some(State::Reloaded), _) => ("reload", "loaded", "reloaded"),
-            _ => return Ok(commands),
-        };
+        let (command, before, after) =
+            match (self.state, answer.get("status").contains("Status: active")) {
+                (Some(State::Enabled), false) => ("--force enable", "disabled", "enabled"),
+                (Some(State::Disabled), true) => ("disable", "enabled", "disabled"),
+                (Some(State::Reloaded), _) => ("reload", "loaded", "reloaded"),
+                _ => return Ok(commands),
+            };
         commands.push((command.to_owned(), vec![transition("ufw", before, after)]));
         Ok(commands)
     }
@@ -327,17 +386,23 @@ impl Module for Ufw {
         ];
         // An empty variable must not widen a rule to every address or port.
         for (argument, value) in matchers {
-            let optional = argument.starts_with("interface") || argument == "from_port" || argument == "name";
+            let optional =
+                argument.starts_with("interface") || argument == "from_port" || argument == "name";
             value
                 .iter()
                 .filter(|value| !(optional && value.is_empty()))
                 .try_for_each(|value| check_name(argument, value))?;
         }
-        self.comment.iter().try_for_each(|comment| check_line("comment", comment))?;
-        let acts =
-            self.state.is_some() || self.default.is_some() || self.rule.is_some() || self.logging.is_some();
-        let describes =
-            self.delete || self.proto.is_some() || matchers.iter().any(|(_, value)| given(value).is_some());
+        self.comment
+            .iter()
+            .try_for_each(|comment| check_line("comment", comment))?;
+        let acts = self.state.is_some()
+            || self.default.is_some()
+            || self.rule.is_some()
+            || self.logging.is_some();
+        let describes = self.delete
+            || self.proto.is_some()
+            || matchers.iter().any(|(_, value)| given(value).is_some());
         let levels = ["on", "off", "low", "medium", "high", "full"];
         refuse_if([
             (!acts, "ufw needs `state`, `default`, `rule` or `logging`"),
@@ -345,7 +410,10 @@ impl Module for Ufw {
                 acts && describes && self.rule.is_none(),
                 "ports, addresses, interfaces and `delete` need a `rule`",
             ),
-            (self.default == Some(Verdict::Limit), "`default` is allow, deny or reject"),
+            (
+                self.default == Some(Verdict::Limit),
+                "`default` is allow, deny or reject",
+            ),
             (
                 self.logging().is_some_and(|level| !levels.contains(&level)),
                 "`logging` is on, off, low, medium, high or full",
@@ -354,7 +422,10 @@ impl Module for Ufw {
                 self.rule.is_some() && self.direction == Some(Direction::Routed),
                 "for a routed rule, use `route: true`",
             ),
-            (given(&self.interface).is_some() && self.direction.is_none(), "`interface` needs a `direction`"),
+            (
+                given(&self.interface).is_some() && self.direction.is_none(),
+                "`interface` needs a `direction`",
+            ),
         ])
     }
 
@@ -367,9 +438,12 @@ impl Module for Ufw {
         }
         let rule = self.rule(self.delete, position);
         let removal = removal.map(|rule| format!("pv_field without; ufw --dry-run {rule} 2>&1"));
-        let trial =
-            rule.as_ref().map(|rule| format!("pv_field trial; ufw --dry-run {rule} 2>&1; pv_field tried $?"));
-        let status = self.state.map(|_| "pv_field status; ufw status verbose || exit");
+        let trial = rule
+            .as_ref()
+            .map(|rule| format!("pv_field trial; ufw --dry-run {rule} 2>&1; pv_field tried $?"));
+        let status = self
+            .state
+            .map(|_| "pv_field status; ufw status verbose || exit");
         let text = format!(
             "pv_has ufw || exit 0; pv_field settings; cat /etc/default/ufw /etc/ufw/ufw.conf || exit\n\
              {RULES}\n{}\n{}\n{}",
@@ -387,9 +461,16 @@ impl Module for Ufw {
         let (mut work, mut commands) = (Work::default(), Vec::new());
         for (arguments, diffs) in self.commands(&answer, rule)? {
             let command = format!("ufw {arguments}");
-            work.add(answer.step("ufw", format!("run `{command}`"), script(&command)), diffs);
+            work.add(
+                answer.step("ufw", format!("run `{command}`"), script(&command)),
+                diffs,
+            );
             commands.push(command);
         }
-        Ok(work.plan(Report::new().with("commands", commands).warn_all(self.warnings(&answer))))
+        Ok(work.plan(
+            Report::new()
+                .with("commands", commands)
+                .warn_all(self.warnings(&answer)),
+        ))
     }
 }

@@ -1,6 +1,8 @@
 //! `pve_acl`
 
-use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Pve, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Json, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
+};
 use pvbook_pve::{Request, flag};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -55,45 +57,79 @@ pub(crate) fn cleared_fact(path: &str) -> String {
 }
 
 fn same_grant(a: &Json, b: &Json) -> bool {
-    ["path", "type", "ugid", "roleid"].iter().all(|key| field(a, key) == field(b, key))
+    ["path", "type", "ugid", "roleid"]
+        .iter()
+        .all(|key| field(a, key) == field(b, key))
 }
 
 /// Splits the grants into those whose `key` names `gone`, or a token of that user, and the rest.
-pub(super) async fn grants_naming(pve: &Pve<'_>, key: &str, gone: &str) -> Result<(Vec<Json>, Vec<Json>)> {
+pub(super) async fn grants_naming(
+    pve: &Pve<'_>,
+    key: &str,
+    gone: &str,
+) -> Result<(Vec<Json>, Vec<Json>)> {
     let mut listed = rows("grants", &*pve.shared_now(ACL, &[]).await?)?.to_vec();
-    listed
-        .retain(|grant| pve.fact(&cleared_fact(&field(grant, "path"))).is_none_or(|cleared| cleared != true));
+    listed.retain(|grant| {
+        pve.fact(&cleared_fact(&field(grant, "path")))
+            .is_none_or(|cleared| cleared != true)
+    });
     listed.sort_by_key(describe);
     let goes = |grant: &Json| {
-        field(grant, key).strip_prefix(gone).is_some_and(|rest| rest.is_empty() || rest.starts_with('!'))
+        field(grant, key)
+            .strip_prefix(gone)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('!'))
     };
     Ok(listed.into_iter().partition(goes))
 }
 
 pub(super) fn describe(grant: &Json) -> String {
-    format!("{} on {} for {}", field(grant, "roleid"), field(grant, "path"), field(grant, "ugid"))
+    format!(
+        "{} on {} for {}",
+        field(grant, "roleid"),
+        field(grant, "path"),
+        field(grant, "ugid")
+    )
 }
 
 impl Acl {
     fn path(&self) -> String {
         format!(
             "/{}",
-            self.path.trim().split('/').filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/")
+            self.path
+                .trim()
+                .split('/')
+                .filter(|part| !part.is_empty())
+                .collect::<Vec<_>>()
+                .join("/")
         )
     }
 
     /// Any of these lets a login edit, and so see, the grants on the path.
     fn privileges(&self) -> Vec<&'static str> {
-        let stand_ins =
-            [("/vms/", "VM.Allocate"), ("/storage/", "Datastore.Allocate"), ("/pool/", "Pool.Allocate")];
-        let stand_in = stand_ins.into_iter().filter(|(below, _)| self.path().starts_with(below));
-        ["Permissions.Modify"].into_iter().chain(stand_in.map(|(_, privilege)| privilege)).collect()
+        let stand_ins = [
+            ("/vms/", "VM.Allocate"),
+            ("/storage/", "Datastore.Allocate"),
+            ("/pool/", "Pool.Allocate"),
+        ];
+        let stand_in = stand_ins
+            .into_iter()
+            .filter(|(below, _)| self.path().starts_with(below));
+        ["Permissions.Modify"]
+            .into_iter()
+            .chain(stand_in.map(|(_, privilege)| privilege))
+            .collect()
     }
 
     fn wrong(&self, listed: &[Json]) -> Vec<Grant> {
         let mut grants: Vec<Grant> = Vec::new();
-        for (kind, names) in [("user", &self.users), ("group", &self.groups), ("token", &self.tokens)] {
-            for (name, role) in names.iter().flat_map(|name| self.roles.iter().map(move |role| (name, role)))
+        for (kind, names) in [
+            ("user", &self.users),
+            ("group", &self.groups),
+            ("token", &self.tokens),
+        ] {
+            for (name, role) in names
+                .iter()
+                .flat_map(|name| self.roles.iter().map(move |role| (name, role)))
             {
                 let row = json!({
                     "path": self.path(), "type": kind, "ugid": name.trim(), "roleid": role.trim(),
@@ -121,20 +157,37 @@ impl Module for Acl {
 
     fn check(&self) -> Result<()> {
         if !self.path.starts_with('/') {
-            return Err(Error::invalid(format!("the path {:?} does not start with `/`", self.path)));
+            return Err(Error::invalid(format!(
+                "the path {:?} does not start with `/`",
+                self.path
+            )));
         }
         if self.roles.is_empty()
-            || [&self.users, &self.groups, &self.tokens].iter().all(|names| names.is_empty())
+            || [&self.users, &self.groups, &self.tokens]
+                .iter()
+                .all(|names| names.is_empty())
         {
-            return Err(Error::invalid("pve_acl needs a role, and one of `users`, `groups` and `tokens`"));
+            return Err(Error::invalid(
+                "pve_acl needs a role, and one of `users`, `groups` and `tokens`",
+            ));
         }
         if self.users.iter().any(|user| user.trim() == "root@pam") {
-            return Err(Error::invalid("root@pam may do everything, and PVE keeps no grants for it"));
+            return Err(Error::invalid(
+                "root@pam may do everything, and PVE keeps no grants for it",
+            ));
         }
-        if self.tokens.iter().any(|token| !token.contains('!') || token.contains('=')) {
-            return Err(Error::invalid("each of `tokens` is NAME@REALM!TOKEN, without its secret"));
+        if self
+            .tokens
+            .iter()
+            .any(|token| !token.contains('!') || token.contains('='))
+        {
+            return Err(Error::invalid(
+                "each of `tokens` is NAME@REALM!TOKEN, without its secret",
+            ));
         }
-        self.users.iter().try_for_each(|user| check_user(user.trim()).map(drop))
+        self.users
+            .iter()
+            .try_for_each(|user| check_user(user.trim()).map(drop))
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Vec<Json>> {
@@ -144,17 +197,37 @@ impl Module for Acl {
             sees |= pve.may(&path, privilege).await?;
         }
         if !sees {
-            return Err(Error::setup(format!("this login may neither see nor change the grants on {path}"))
-                .help(format!("that takes {} there", self.privileges().join(" or "))));
+            return Err(Error::setup(format!(
+                "this login may neither see nor change the grants on {path}"
+            ))
+            .help(format!(
+                "that takes {} there",
+                self.privileges().join(" or ")
+            )));
         }
         let mut listed = rows("grants", &*pve.shared_now(ACL, &[]).await?)?.to_vec();
-        if pve.fact(&cleared_fact(&path)).is_some_and(|cleared| cleared == true) {
+        if pve
+            .fact(&cleared_fact(&path))
+            .is_some_and(|cleared| cleared == true)
+        {
             listed.retain(|row| field(row, "path") != path);
         }
-        for Grant { row, .. } in self.wrong(&listed).iter().filter(|grant| grant.before.is_none()) {
+        for Grant { row, .. } in self
+            .wrong(&listed)
+            .iter()
+            .filter(|grant| grant.before.is_none())
+        {
             ROLE.must_exist(&pve, &field(row, "roleid")).await?;
-            let kind = if field(row, "type") == "group" { &GROUP } else { &USER };
-            kind.must_exist(&pve, field(row, "ugid").split('!').next().unwrap_or_default()).await?;
+            let kind = if field(row, "type") == "group" {
+                &GROUP
+            } else {
+                &USER
+            };
+            kind.must_exist(
+                &pve,
+                field(row, "ugid").split('!').next().unwrap_or_default(),
+            )
+            .await?;
         }
         Ok(listed)
     }
@@ -167,31 +240,48 @@ impl Module for Acl {
         }
         let present = self.state == Presence::Present;
         listed.retain(|row| !wrong.iter().any(|grant| same_grant(&grant.row, row)));
-        listed.extend(wrong.iter().filter(|_| present).map(|grant| grant.row.clone()));
-        let reach = |propagates: bool| if propagates { "here and below" } else { "here only" }.to_owned();
+        listed.extend(
+            wrong
+                .iter()
+                .filter(|_| present)
+                .map(|grant| grant.row.clone()),
+        );
+        let reach = |propagates: bool| {
+            if propagates {
+                "here and below"
+            } else {
+                "here only"
+            }
+            .to_owned()
+        };
         // One request for each, as one for all would also rewrite `propagate` of those that are right.
-        let change = wrong.iter().fold(Change::new(report), |change, Grant { row, before }| {
-            let (role, name) = (field(row, "roleid"), field(row, "ugid"));
-            let request = Request::put(ACL).param("path", &path).param("roles", &role);
-            let request = request.param(format!("{}s", field(row, "type")), &name);
-            let step = match present {
-                true => Step::api(
-                    format!("grant {role} on {path} to {name}"),
-                    request.param("propagate", field(row, "propagate")),
-                ),
-                false => Step::api(format!("take {role} on {path} from {name}"), request.param("delete", 1)),
-            };
-            let after = present.then(|| reach(self.propagate != Some(false)));
-            change
-                .step(
-                    step.exclusive(ACL)
-                        .wait_before_resending()
-                        .requires_any(&path, &self.privileges())
-                        .predicts_fact(ACL, listed.clone())
-                        .predicts_fact(cleared_fact(&path), false),
-                )
-                .diff(Diff::value(describe(row), before.map(reach), after))
-        });
+        let change = wrong
+            .iter()
+            .fold(Change::new(report), |change, Grant { row, before }| {
+                let (role, name) = (field(row, "roleid"), field(row, "ugid"));
+                let request = Request::put(ACL).param("path", &path).param("roles", &role);
+                let request = request.param(format!("{}s", field(row, "type")), &name);
+                let step = match present {
+                    true => Step::api(
+                        format!("grant {role} on {path} to {name}"),
+                        request.param("propagate", field(row, "propagate")),
+                    ),
+                    false => Step::api(
+                        format!("take {role} on {path} from {name}"),
+                        request.param("delete", 1),
+                    ),
+                };
+                let after = present.then(|| reach(self.propagate != Some(false)));
+                change
+                    .step(
+                        step.exclusive(ACL)
+                            .wait_before_resending()
+                            .requires_any(&path, &self.privileges())
+                            .predicts_fact(ACL, listed.clone())
+                            .predicts_fact(cleared_fact(&path), false),
+                    )
+                    .diff(Diff::value(describe(row), before.map(reach), after))
+            });
         Ok(change.into())
     }
 }

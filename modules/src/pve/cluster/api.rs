@@ -12,7 +12,10 @@ use super::fields::{is_secret, send};
 pub(super) static SPEC: Spec = Spec::pve::<Api>("pve_api")
     .returns(&[
         ("data", "PVE's answer."),
-        ("upid", "The task that the call started and that has now ended, or null."),
+        (
+            "upid",
+            "The task that the call started and that has now ended, or null.",
+        ),
     ])
     .example(
         "
@@ -38,7 +41,11 @@ struct Api {
 }
 
 pub(super) fn api_path(given: &str) -> Result<String> {
-    let path = given.trim().trim_start_matches('/').trim_start_matches("api2/json").trim_matches('/');
+    let path = given
+        .trim()
+        .trim_start_matches('/')
+        .trim_start_matches("api2/json")
+        .trim_matches('/');
     let strays = path.split('/').any(|part| matches!(part, "" | "." | ".."));
     if strays || path.contains(|c: char| "?#\\".contains(c) || c.is_whitespace()) {
         let shown = given.split('?').next().unwrap_or_default();
@@ -51,9 +58,19 @@ pub(super) fn api_path(given: &str) -> Result<String> {
 /// A new token's secret, a ticket, and the keys that PVE does give back, such as a realm's `client-key`.
 fn secrets(reply: &Json) -> impl Iterator<Item = &str> {
     let token = reply.get("full-tokenid").and(reply.get("value"));
-    let known = ["/ticket", "/CSRFPreventionToken", "/config/encryption-key"].map(|at| reply.pointer(at));
-    let named = reply.as_object().into_iter().flatten().filter(|(key, _)| is_secret(key));
-    known.into_iter().chain([token]).flatten().chain(named.map(|(_, value)| value)).filter_map(Json::as_str)
+    let known =
+        ["/ticket", "/CSRFPreventionToken", "/config/encryption-key"].map(|at| reply.pointer(at));
+    let named = reply
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| is_secret(key));
+    known
+        .into_iter()
+        .chain([token])
+        .flatten()
+        .chain(named.map(|(_, value)| value))
+        .filter_map(Json::as_str)
 }
 
 /// Lets `sdn_apply` tell what this call stages from other people's changes.
@@ -69,8 +86,15 @@ fn note_intent(pve: &Pve<'_>, request: &Request) {
         Method::Delete => pve.note_intent(&request.path, Intent::Absent),
         Method::Post => {
             let ids = ["zone", "vnet", "controller", "id", "node_id"];
-            for (_, id) in request.params.iter().filter(|(key, _)| ids.contains(&key.as_str())) {
-                pve.note_intent(&format!("{}/{id}", request.path), Intent::Present(keys.clone()));
+            for (_, id) in request
+                .params
+                .iter()
+                .filter(|(key, _)| ids.contains(&key.as_str()))
+            {
+                pve.note_intent(
+                    &format!("{}/{id}", request.path),
+                    Intent::Present(keys.clone()),
+                );
             }
         }
         _ => pve.note_intent(&request.path, Intent::Present(keys)),
@@ -82,7 +106,9 @@ impl Api {
         let method = self.method.as_deref().map_or(Ok(Method::Get), str::parse)?;
         let given = self.params.iter().filter(|(_, value)| !value.is_null());
         let request = Request::new(method, api_path(&self.path)?);
-        Ok(given.fold(request, |request, (key, value)| send(request, key, value, true)))
+        Ok(given.fold(request, |request, (key, value)| {
+            send(request, key, value, true)
+        }))
     }
 }
 
@@ -96,17 +122,27 @@ impl Module for Api {
 
     async fn observe(&self, observer: &Observer) -> Result<Option<Json>> {
         let (pve, request) = (observer.pve()?, self.request()?);
-        request.params.iter().filter(|(key, _)| is_secret(key)).for_each(|(_, value)| observer.secret(value));
+        request
+            .params
+            .iter()
+            .filter(|(key, _)| is_secret(key))
+            .for_each(|(_, value)| observer.secret(value));
         let reply = if request.is_write() {
             note_intent(&pve, &request);
             observer.done(&request.to_string()).map(|done| done.reply)
         } else {
             pve.path_is_current(&request.path)?;
-            let params: Vec<_> =
-                request.params.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+            let params: Vec<_> = request
+                .params
+                .iter()
+                .map(|(key, value)| (key.as_str(), value.as_str()))
+                .collect();
             Some(pve.query(&request.path, &params).await?)
         };
-        reply.iter().flat_map(secrets).for_each(|secret| observer.secret(secret));
+        reply
+            .iter()
+            .flat_map(secrets)
+            .for_each(|secret| observer.secret(secret));
         Ok(reply)
     }
 
@@ -116,7 +152,10 @@ impl Module for Api {
             let step = Step::api(request.to_string(), request).action();
             return Ok(Change::new(Report::new()).step(step).unforeseeable().into());
         };
-        let upid = data.as_str().filter(|text| text.starts_with("UPID:")).map(str::to_owned);
+        let upid = data
+            .as_str()
+            .filter(|text| text.starts_with("UPID:"))
+            .map(str::to_owned);
         Ok(Report::new().with("data", data).with("upid", upid).into())
     }
 }

@@ -93,8 +93,14 @@ impl BackupJob {
         })
     }
 
-    async fn ids(&self, observer: &Observer, items: Option<&Vec<String>>) -> Result<Option<Vec<String>>> {
-        let Some(items) = items.filter(|_| self.state == Presence::Present) else { return Ok(None) };
+    async fn ids(
+        &self,
+        observer: &Observer,
+        items: Option<&Vec<String>>,
+    ) -> Result<Option<Vec<String>>> {
+        let Some(items) = items.filter(|_| self.state == Presence::Present) else {
+            return Ok(None);
+        };
         let mut ids = Vec::new();
         for item in items {
             ids.push(match item.trim().parse::<pvbook_pve::Vmid>() {
@@ -106,10 +112,14 @@ impl BackupJob {
     }
 
     fn selections(&self) -> usize {
-        [self.guests.is_some(), self.pool.is_some(), self.all == Some(true)]
-            .into_iter()
-            .filter(|given| *given)
-            .count()
+        [
+            self.guests.is_some(),
+            self.pool.is_some(),
+            self.all == Some(true),
+        ]
+        .into_iter()
+        .filter(|given| *given)
+        .count()
     }
 }
 
@@ -118,19 +128,27 @@ impl Module for BackupJob {
 
     fn check(&self) -> Result<()> {
         if self.selections() > 1 {
-            return Err(Error::invalid("give only one of `guests`, `pool` and `all`"));
+            return Err(Error::invalid(
+                "give only one of `guests`, `pool` and `all`",
+            ));
         }
         if self.exclude.is_some() && self.all != Some(true) {
             return Err(Error::invalid("`exclude` needs `all: true`"));
         }
         if self.guests.as_ref().is_some_and(Vec::is_empty) {
-            return Err(Error::invalid("`guests` is empty, and PVE keeps no job without any")
-                .help("use `state: absent`"));
+            return Err(
+                Error::invalid("`guests` is empty, and PVE keeps no job without any")
+                    .help("use `state: absent`"),
+            );
         }
         // PVE turns these into a `schedule`, and never shows them again.
-        if let Some(key) = ["starttime", "dow"].into_iter().find(|key| self.options.contains_key(*key)) {
+        if let Some(key) = ["starttime", "dow"]
+            .into_iter()
+            .find(|key| self.options.contains_key(*key))
+        {
             return Err(
-                Error::invalid(format!("`{key}` does not belong in `options`")).help("give `schedule`")
+                Error::invalid(format!("`{key}` does not belong in `options`"))
+                    .help("give `schedule`"),
             );
         }
         check_id("a backup job", &self.name, "_-", 50)?;
@@ -143,8 +161,11 @@ impl Module for BackupJob {
             self.ids(observer, self.guests.as_ref()).await?,
             self.ids(observer, self.exclude.as_ref()).await?,
         );
-        let mut observed =
-            JOB.object(&self.name, self.state, fields).with_options(&self.options).observe(observer).await?;
+        let mut observed = JOB
+            .object(&self.name, self.state, fields)
+            .with_options(&self.options)
+            .observe(observer)
+            .await?;
         observed.object.required = "schedule";
         if observed.creates() && self.selections() == 0 {
             return Err(Error::setup(format!(
@@ -160,38 +181,60 @@ impl Module for BackupJob {
         } else if self.all == Some(true) && observed.sets("all").is_some() {
             observed.object.displaced = vec!["pool", "vmid"];
         }
-        let selects =
-            |job: &Json| ["vmid", "pool", "all"].iter().any(|key| !matches!(&*field(job, key), "" | "0"));
+        let selects = |job: &Json| {
+            ["vmid", "pool", "all"]
+                .iter()
+                .any(|key| !matches!(&*field(job, key), "" | "0"))
+        };
         if observed.writes() && observed.after().is_some_and(|job| !selects(&job)) {
-            return Err(Error::setup(format!("backup job {} would select no guest", self.name))
-                .help("give `guests`, `pool` or `all: true`; `enabled: false` pauses it"));
+            return Err(
+                Error::setup(format!("backup job {} would select no guest", self.name))
+                    .help("give `guests`, `pool` or `all: true`; `enabled: false` pauses it"),
+            );
         }
         if let Some(pool) = observed.sets("pool").map(wire) {
             POOL.must_exist(&pve, &pool).await?;
-            observed.object.requires.push((format!("/pool/{pool}"), "VM.Backup"));
+            observed
+                .object
+                .requires
+                .push((format!("/pool/{pool}"), "VM.Backup"));
         }
         if let Some(node) = observed.sets("node") {
             pve.node(&wire(node)).await?;
         }
         // PVE takes these only in a request that also has the storage.
-        if let Some(key) =
-            ["notes-template", "protected"].into_iter().find(|key| observed.sets(key).is_some())
+        if let Some(key) = ["notes-template", "protected"]
+            .into_iter()
+            .find(|key| observed.sets(key).is_some())
             && observed.sets("storage").is_none()
         {
-            let storage = observed.after().map(|job| field(&job, "storage")).filter(|id| !id.is_empty());
+            let storage = observed
+                .after()
+                .map(|job| field(&job, "storage"))
+                .filter(|id| !id.is_empty());
             let storage = storage.ok_or_else(|| {
-                Error::setup(format!("PVE takes `{key}` only for a job that has a `storage`"))
+                Error::setup(format!(
+                    "PVE takes `{key}` only for a job that has a `storage`"
+                ))
             })?;
             observed.object.update = observed.object.update.param("storage", storage);
         }
         // PVE accepts any storage, and the job then fails at night.
         if let Some(id) = observed.sets("storage").map(wire) {
             STORAGE.must_exist(&pve, &id).await?;
-            let content = STORAGE.find(&pve, &id).await?.map(|storage| field(&storage, "content"));
+            let content = STORAGE
+                .find(&pve, &id)
+                .await?
+                .map(|storage| field(&storage, "content"));
             if content.is_some_and(|content| !content.split(',').any(|held| held == "backup")) {
-                return Err(Error::setup(format!("storage `{id}` does not have the content type `backup`")));
+                return Err(Error::setup(format!(
+                    "storage `{id}` does not have the content type `backup`"
+                )));
             }
-            observed.object.requires.push((format!("/storage/{id}"), "Datastore.Allocate"));
+            observed
+                .object
+                .requires
+                .push((format!("/storage/{id}"), "Datastore.Allocate"));
         }
         Ok(observed)
     }

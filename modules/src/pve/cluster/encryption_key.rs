@@ -16,11 +16,18 @@ const NO_FINGERPRINT: &str = "1";
 
 /// The fingerprint in a key file, in the form in which the storage's definition would show it.
 fn fingerprint(key: &str) -> Result<String> {
-    let file = serde_json::from_str::<Json>(key).ok().filter(|file| file.get("data").is_some());
-    let file =
-        file.ok_or_else(|| Error::invalid("`encryption-key` takes `autogen`, or the JSON of a key file"))?;
+    let file = serde_json::from_str::<Json>(key)
+        .ok()
+        .filter(|file| file.get("data").is_some());
+    let file = file.ok_or_else(|| {
+        Error::invalid("`encryption-key` takes `autogen`, or the JSON of a key file")
+    })?;
     let shown = field(&file, "fingerprint");
-    Ok(if shown.is_empty() { NO_FINGERPRINT.to_owned() } else { shown })
+    Ok(if shown.is_empty() {
+        NO_FINGERPRINT.to_owned()
+    } else {
+        shown
+    })
 }
 
 fn require_consent(observed: &Observed, deed: &str) -> Result<()> {
@@ -36,12 +43,17 @@ fn require_consent(observed: &Observed, deed: &str) -> Result<()> {
 
 /// Decides what becomes of the key. `wanted` is the task's, if it gives one; empty text asks for none.
 pub(super) fn settle(observed: &mut Observed, wanted: Option<String>) -> Result<()> {
-    let present =
-        observed.current.as_ref().map(|storage| field(storage, FIELD)).filter(|shown| !shown.is_empty());
+    let present = observed
+        .current
+        .as_ref()
+        .map(|storage| field(storage, FIELD))
+        .filter(|shown| !shown.is_empty());
     if observed.removes() && present.is_some() {
         return require_consent(observed, "removing");
     }
-    let Some(wanted) = wanted.filter(|_| observed.after().is_some()) else { return Ok(()) };
+    let Some(wanted) = wanted.filter(|_| observed.after().is_some()) else {
+        return Ok(());
+    };
     let after = match wanted.trim() {
         "" => None,
         AUTOGEN => present.clone().or(Some(NO_FINGERPRINT.to_owned())),
@@ -63,10 +75,18 @@ pub(super) fn settle(observed: &mut Observed, wanted: Option<String>) -> Result<
     if present.is_some() {
         require_consent(
             observed,
-            if after.is_some() { "giving another key to" } else { "ending the encryption of" },
+            if after.is_some() {
+                "giving another key to"
+            } else {
+                "ending the encryption of"
+            },
         )?;
     }
-    let impact = if present.is_some() { Impact::Destroys } else { Impact::Live };
+    let impact = if present.is_some() {
+        Impact::Destroys
+    } else {
+        Impact::Live
+    };
     let hidden = |key: &Option<String>, word: &str| key.as_ref().map(|_| word.to_owned());
     let diff = Diff::value(
         format!("{}: {FIELD}", observed.object.name),
@@ -74,7 +94,10 @@ pub(super) fn settle(observed: &mut Observed, wanted: Option<String>) -> Result<
         hidden(&after, "(new)"),
     );
     observed.side_effects.push(diff.impact(impact));
-    observed.key_change = Some(KeyChange { key: wanted.trim().to_owned(), shown: after });
+    observed.key_change = Some(KeyChange {
+        key: wanted.trim().to_owned(),
+        shown: after,
+    });
     Ok(())
 }
 

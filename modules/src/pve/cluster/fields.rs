@@ -17,8 +17,12 @@ impl TryFrom<Json> for Number {
     type Error = &'static str;
 
     fn try_from(given: Json) -> Result<Self, Self::Error> {
-        let number = pvbook_pve::number(&given).map(Json::from).or((given == "").then_some(given));
-        number.map(Self).ok_or("expected a whole number, or \"\" to unset it")
+        let number = pvbook_pve::number(&given)
+            .map(Json::from)
+            .or((given == "").then_some(given));
+        number
+            .map(Self)
+            .ok_or("expected a whole number, or \"\" to unset it")
     }
 }
 
@@ -33,7 +37,9 @@ pub(super) fn wire(value: &Json) -> String {
 
 fn pairs(map: &Map) -> Vec<String> {
     let set = map.iter().filter(|(_, value)| !value.is_null());
-    let mut pairs: Vec<_> = set.map(|(key, value)| format!("{key}={}", wire(value))).collect();
+    let mut pairs: Vec<_> = set
+        .map(|(key, value)| format!("{key}={}", wire(value)))
+        .collect();
     pairs.sort();
     pairs
 }
@@ -42,9 +48,9 @@ fn pairs(map: &Map) -> Vec<String> {
 pub(super) fn send(request: Request, key: &str, value: &Json, repeated: bool) -> Request {
     match value {
         value if is_secret(key) => request.secret_param(key, wire(value)),
-        Json::Array(items) if repeated => {
-            items.iter().fold(request, |request, item| request.param(key, wire(item)))
-        }
+        Json::Array(items) if repeated => items
+            .iter()
+            .fold(request, |request, item| request.param(key, wire(item))),
         value => request.param(key, wire(value)),
     }
 }
@@ -53,7 +59,10 @@ pub(super) fn send(request: Request, key: &str, value: &Json, repeated: bool) ->
 fn parts(value: &Json) -> Vec<String> {
     let mut parts: Vec<_> = match value {
         Json::Array(items) if items.iter().any(Json::is_object) => items.iter().map(wire).collect(),
-        value => wire(value).split([',', ';']).map(|part| part.trim().to_owned()).collect(),
+        value => wire(value)
+            .split([',', ';'])
+            .map(|part| part.trim().to_owned())
+            .collect(),
     };
     parts.retain(|part| !part.is_empty());
     parts.sort();
@@ -63,7 +72,10 @@ fn parts(value: &Json) -> Vec<String> {
 
 /// PVE returns lists in any order, and some property strings parsed.
 pub(super) fn same(wanted: &Json, current: &Json) -> bool {
-    if [wanted, current].iter().any(|value| value.is_array() || value.is_object()) {
+    if [wanted, current]
+        .iter()
+        .any(|value| value.is_array() || value.is_object())
+    {
         return parts(wanted) == parts(current);
     }
     wire(wanted).trim() == wire(current).trim()
@@ -84,7 +96,11 @@ pub(super) fn rows<'a>(what: &str, reply: &'a Json) -> Result<&'a [Json]> {
 }
 
 /// The list at `path`, as it is now.
-pub(crate) async fn read_rows(pve: &Pve<'_>, path: &str, params: &[(&str, &str)]) -> Result<Vec<Json>> {
+pub(crate) async fn read_rows(
+    pve: &Pve<'_>,
+    path: &str,
+    params: &[(&str, &str)],
+) -> Result<Vec<Json>> {
     Ok(rows(path, &*pve.shared_now(path, params).await?)?.to_vec())
 }
 
@@ -92,32 +108,49 @@ pub(crate) async fn read_rows(pve: &Pve<'_>, path: &str, params: &[(&str, &str)]
 pub(super) fn is_secret(key: &str) -> bool {
     key.contains("password")
         || key.contains("secret")
-        || matches!(key, "token" | "key" | "keyring" | "encryption-key" | "client-key")
+        || matches!(
+            key,
+            "token" | "key" | "keyring" | "encryption-key" | "client-key"
+        )
 }
 
 /// Checks a name against PVE's rule for ids: a letter, then at least one of letters, digits and `extra`.
 pub(super) fn check_id(what: &str, id: &str, extra: &str, longest: usize) -> Result<()> {
     let good = id.starts_with(|c: char| c.is_ascii_alphabetic())
         && (2..=longest).contains(&id.len())
-        && id.chars().all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
-    let others = if extra.is_empty() { String::new() } else { format!(" or any of `{extra}`") };
+        && id
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || extra.contains(c));
+    let others = if extra.is_empty() {
+        String::new()
+    } else {
+        format!(" or any of `{extra}`")
+    };
     good.then_some(()).ok_or_else(|| {
-        Error::invalid(format!("{id:?} is not a valid name for {what}"))
-            .help(format!("PVE takes a letter, then 1 to {} letters or digits{others}", longest - 1))
+        Error::invalid(format!("{id:?} is not a valid name for {what}")).help(format!(
+            "PVE takes a letter, then 1 to {} letters or digits{others}",
+            longest - 1
+        ))
     })
 }
 
 /// Perl takes this text for nothing, so PVE drops it.
 pub(super) fn check_comment(comment: &str) -> Result<()> {
-    refuse_if([(comment.trim() == "0", "PVE does not keep a `comment` that is only 0")])
+    refuse_if([(
+        comment.trim() == "0",
+        "PVE does not keep a `comment` that is only 0",
+    )])
 }
 
 /// Refuses a key of `options` that has an argument of its own, or that pvbook sends itself.
 pub(super) fn check_options(options: &Map, typed: &Json) -> Result<()> {
-    let taken = |key: &&String| typed.get(key).is_some() || matches!(key.as_str(), "delete" | "digest");
+    let taken =
+        |key: &&String| typed.get(key).is_some() || matches!(key.as_str(), "delete" | "digest");
     options.keys().find(taken).map_or(Ok(()), |key| {
-        Err(Error::invalid(format!("`{key}` does not belong in `options`"))
-            .help("use the module's own argument for it; an empty value unsets a field"))
+        Err(
+            Error::invalid(format!("`{key}` does not belong in `options`"))
+                .help("use the module's own argument for it; an empty value unsets a field"),
+        )
     })
 }
 
@@ -132,10 +165,22 @@ mod tests {
         for (wanted, current, expected) in [
             (json!(["iso", "images"]), json!("images,iso"), true),
             (json!(["iso"]), json!("images,iso"), false),
-            (json!({"keep-last": 3, "keep-daily": 2}), json!({"keep-daily": "2", "keep-last": "3"}), true),
-            (json!({"keep-last": 3}), json!("keep-last=3,keep-daily=2"), false),
+            (
+                json!({"keep-last": 3, "keep-daily": 2}),
+                json!({"keep-daily": "2", "keep-last": "3"}),
+                true,
+            ),
+            (
+                json!({"keep-last": 3}),
+                json!("keep-last=3,keep-daily=2"),
+                false,
+            ),
             (json!("b=2,a=1"), json!({"a": 1, "b": 2}), true),
-            (json!([{"a": 1, "b": 2}, {"a": 3, "b": 4}]), json!([{"a": 1, "b": 4}, {"a": 3, "b": 2}]), false),
+            (
+                json!([{"a": 1, "b": 2}, {"a": 3, "b": 4}]),
+                json!([{"a": 1, "b": 4}, {"a": 3, "b": 2}]),
+                false,
+            ),
             (json!(true), json!(1), true),
             (json!("a, b"), json!("b, a"), false),
             (json!(""), json!(null), true),

@@ -31,7 +31,13 @@ pub(super) fn commented(
     state: Presence,
     comment: Option<&String>,
 ) -> Object {
-    let mut object = kind.object_in(list.to_owned(), kind.key, name, state, json!({ "comment": comment }));
+    let mut object = kind.object_in(
+        list.to_owned(),
+        kind.key,
+        name,
+        state,
+        json!({ "comment": comment }),
+    );
     object.update = object.create.clone().param("rename", name);
     object
 }
@@ -60,8 +66,10 @@ struct Group {
 /// PVE takes capitals, and reads the name back from its file without them.
 pub(super) fn check_name(what: &str, name: &str, longest: usize) -> Result<()> {
     if name.contains(|c: char| c.is_ascii_uppercase()) {
-        return Err(Error::invalid(format!("PVE keeps the name of {what} in lower case"))
-            .help(format!("write `{}`", name.to_lowercase())));
+        return Err(
+            Error::invalid(format!("PVE keeps the name of {what} in lower case"))
+                .help(format!("write `{}`", name.to_lowercase())),
+        );
     }
     check_id(what, name, "_-", longest)
 }
@@ -74,22 +82,34 @@ impl Module for Group {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let mut observed =
-            commented(&SECURITY_GROUP, SECURITY_GROUP.list, &self.name, self.state, self.comment.as_ref())
-                .forced(self.force)
-                .observe(observer)
-                .await?;
+        let mut observed = commented(
+            &SECURITY_GROUP,
+            SECURITY_GROUP.list,
+            &self.name,
+            self.state,
+            self.comment.as_ref(),
+        )
+        .forced(self.force)
+        .observe(observer)
+        .await?;
         if observed.creates() {
             observed.predicts(group_path(&self.name), json!([]));
         } else if observed.removes() {
-            match observer.pve()?.shared_now(&group_path(&self.name), &[]).await {
+            match observer
+                .pve()?
+                .shared_now(&group_path(&self.name), &[])
+                .await
+            {
                 // It has gone since it was listed, as when an unanswered removal lands.
                 Err(error) if error.pve_said("no such security group") => {}
                 Err(error) => return Err(error),
                 Ok(rules) if *rules == json!([]) => {}
                 Ok(_) => {
-                    return Err(Error::failed(format!("security group {} still has rules", self.name))
-                        .help("remove them first, with `firewall_rule` and `state: absent`"));
+                    return Err(Error::failed(format!(
+                        "security group {} still has rules",
+                        self.name
+                    ))
+                    .help("remove them first, with `firewall_rule` and `state: absent`"));
                 }
             }
         }

@@ -3,7 +3,9 @@
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use pvbook_pve::{Request, Vmid, flag, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,8 +18,13 @@ use super::{any_guest, firewall_list};
 use crate::arguments::Presence;
 use crate::pve::guest::common::{GuestSelector, Ready, ready};
 
-static IP_SET: Kind =
-    Kind { noun: "IP set", list: "/cluster/firewall/ipset", key: "name", unsets_by_empty: true, ..PLAIN };
+static IP_SET: Kind = Kind {
+    noun: "IP set",
+    list: "/cluster/firewall/ipset",
+    key: "name",
+    unsets_by_empty: true,
+    ..PLAIN
+};
 
 pub(super) static SPEC: Spec = Spec::pve::<IpSet>("firewall_ipset").returns(RETURNS).example(
     "\n- firewall_ipset:\n    name: office\n    entries: [192.0.2.0/24, { cidr: 192.0.2.7, nomatch: true, comment: kiosk }]\n\
@@ -25,10 +32,18 @@ pub(super) static SPEC: Spec = Spec::pve::<IpSet>("firewall_ipset").returns(RETU
 );
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(untagged, deny_unknown_fields, expecting = "an address, or a map of `cidr`, `comment` and `nomatch`")]
+#[serde(
+    untagged,
+    deny_unknown_fields,
+    expecting = "an address, or a map of `cidr`, `comment` and `nomatch`"
+)]
 enum Entry {
     Address(String),
-    Full { cidr: String, comment: Option<String>, nomatch: Option<bool> },
+    Full {
+        cidr: String,
+        comment: Option<String>,
+        nomatch: Option<bool>,
+    },
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
@@ -78,20 +93,32 @@ fn excludes(entry: &Json) -> bool {
 }
 
 fn describe(entry: &Json) -> String {
-    let kind = if excludes(entry) { "excluded" } else { "included" };
-    format!("{kind} {}", field(entry, "comment").trim()).trim_end().to_owned()
+    let kind = if excludes(entry) {
+        "excluded"
+    } else {
+        "included"
+    };
+    format!("{kind} {}", field(entry, "comment").trim())
+        .trim_end()
+        .to_owned()
 }
 
 fn find<'a>(entries: &'a [Json], like: &Json) -> Option<&'a Json> {
     let cidr = canonical(&field(like, "cidr"));
-    entries.iter().find(|entry| canonical(&field(entry, "cidr")) == cidr)
+    entries
+        .iter()
+        .find(|entry| canonical(&field(entry, "cidr")) == cidr)
 }
 
 impl IpSet {
     fn wanted(&self) -> Vec<Json> {
         let row = |entry: &Entry| match entry {
             Entry::Address(cidr) => json!({ "cidr": canonical(cidr) }),
-            Entry::Full { cidr, comment, nomatch } => {
+            Entry::Full {
+                cidr,
+                comment,
+                nomatch,
+            } => {
                 json!({ "cidr": canonical(cidr), "comment": comment, "nomatch": nomatch })
             }
         };
@@ -104,7 +131,9 @@ impl IpSet {
         let mut wanted = self.wanted();
         // PVE's update of an entry drops a comment that it is not sent again.
         for entry in &mut wanted {
-            let kept = find(current, entry).and_then(|old| old.get("comment")).cloned();
+            let kept = find(current, entry)
+                .and_then(|old| old.get("comment"))
+                .cloned();
             if let (Some(kept), Some(fields)) = (kept, entry.as_object_mut())
                 && fields.get("comment").is_none_or(Json::is_null)
             {
@@ -120,9 +149,13 @@ impl IpSet {
                 Some(old) => Request::put(item(old)),
                 None => Request::post(path).param("cidr", field(entry, "cidr")),
             };
-            let given = ["comment", "nomatch"].into_iter().filter(|key| !field(entry, key).is_empty());
+            let given = ["comment", "nomatch"]
+                .into_iter()
+                .filter(|key| !field(entry, key).is_empty());
             writes.push((
-                given.fold(request, |request, key| request.param(key, field(entry, key))),
+                given.fold(request, |request, key| {
+                    request.param(key, field(entry, key))
+                }),
                 old,
                 Some(entry),
             ));
@@ -134,14 +167,34 @@ impl IpSet {
             None => 2 + u8::from(old.is_some_and(excludes)),
         });
         let count = writes.len();
-        let steps = writes.into_iter().enumerate().map(|(at, (request, old, new))| {
-            let cidr = old.or(new).map(|entry| field(entry, "cidr")).unwrap_or_default();
-            let verb = if new.is_some() { "set" } else { "remove" };
-            let step = Step::api(format!("{verb} {cidr} in IP set {}", self.name), request);
-            let step = step.exclusive(path).wait_before_resending().raced_if("already exists");
-            let step = if at + 1 == count { step.predicts_fact(path, wanted.clone()) } else { step };
-            (step, Diff::value(format!("IP set {}: {cidr}", self.name), old.map(describe), new.map(describe)))
-        });
+        let steps = writes
+            .into_iter()
+            .enumerate()
+            .map(|(at, (request, old, new))| {
+                let cidr = old
+                    .or(new)
+                    .map(|entry| field(entry, "cidr"))
+                    .unwrap_or_default();
+                let verb = if new.is_some() { "set" } else { "remove" };
+                let step = Step::api(format!("{verb} {cidr} in IP set {}", self.name), request);
+                let step = step
+                    .exclusive(path)
+                    .wait_before_resending()
+                    .raced_if("already exists");
+                let step = if at + 1 == count {
+                    step.predicts_fact(path, wanted.clone())
+                } else {
+                    step
+                };
+                (
+                    step,
+                    Diff::value(
+                        format!("IP set {}: {cidr}", self.name),
+                        old.map(describe),
+                        new.map(describe),
+                    ),
+                )
+            });
         steps.collect()
     }
 }
@@ -161,11 +214,13 @@ impl Module for IpSet {
         if self.scope == Scope::Cluster && (self.vmid.is_some() || self.guest.is_some()) {
             return Err(Error::invalid("`vmid` and `guest` need `scope: guest`"));
         }
-        self.wanted().iter().try_for_each(|entry| check_comment(&field(entry, "comment")))?;
+        self.wanted()
+            .iter()
+            .try_for_each(|entry| check_comment(&field(entry, "comment")))?;
         let mut observed = std::collections::HashSet::new();
         for cidr in self.wanted().iter().map(|entry| field(entry, "cidr")) {
-            let address =
-                cidr.parse::<IpAddr>().is_ok() || cidr.parse::<IpNet>().is_ok_and(|net| net.prefix_len() > 0);
+            let address = cidr.parse::<IpAddr>().is_ok()
+                || cidr.parse::<IpNet>().is_ok_and(|net| net.prefix_len() > 0);
             let alias = cidr.trim_start_matches("dc/").trim_start_matches("guest/");
             if !address && check_id("an alias", alias, "_-", 64).is_err() {
                 return Err(Error::invalid(format!(
@@ -181,7 +236,11 @@ impl Module for IpSet {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let pve = observer.pve()?;
-        let naming = GuestSelector { vmid: self.vmid, name: self.guest.clone(), node: None };
+        let naming = GuestSelector {
+            vmid: self.vmid,
+            name: self.guest.clone(),
+            node: None,
+        };
         let guest = match self.scope {
             Scope::Cluster => None,
             Scope::Guest => match ready!(any_guest(&naming, observer).await?) {
@@ -191,7 +250,10 @@ impl Module for IpSet {
             },
         };
         let (list, right) = match &guest {
-            Some(guest) => (guest.path("/firewall/ipset"), (guest.acl(), "VM.Config.Network")),
+            Some(guest) => (
+                guest.path("/firewall/ipset"),
+                (guest.acl(), "VM.Config.Network"),
+            ),
             None => (IP_SET.list.to_owned(), ("/".to_owned(), "Sys.Modify")),
         };
         let read = async |tail: &str| match &guest {
@@ -200,8 +262,14 @@ impl Module for IpSet {
         };
         let tail = format!("/{}", segment(&self.name));
         let path = format!("{list}{tail}");
-        let mut object =
-            commented(&IP_SET, &list, &self.name, self.state, self.comment.as_ref()).forced(self.force);
+        let mut object = commented(
+            &IP_SET,
+            &list,
+            &self.name,
+            self.state,
+            self.comment.as_ref(),
+        )
+        .forced(self.force);
         object.delete = object.delete.param("force", 1);
         object.requires.push(right);
         let mut set = object.observe_in(observer, read("").await?).await?;
@@ -218,7 +286,8 @@ impl Module for IpSet {
             ))
             .help("`entries` is the whole set: list them all, in a task with `run_once`"));
         }
-        let entries = match set.writes() || self.entries.is_none() || self.state == Presence::Absent {
+        let entries = match set.writes() || self.entries.is_none() || self.state == Presence::Absent
+        {
             true => None,
             false => Some(rows("an IP set", &*read(&tail).await?)?.to_vec()),
         };
@@ -230,12 +299,15 @@ impl Module for IpSet {
             let Some(Found { set, path, entries }) = found else {
                 return Ok(Report::new().with("object", Json::Null).into());
             };
-            let writes = entries.map(|entries| self.writes(&path, &entries)).unwrap_or_default();
+            let writes = entries
+                .map(|entries| self.writes(&path, &entries))
+                .unwrap_or_default();
             if writes.is_empty() {
                 return set.plan();
             }
             let change = Change::new(set.report.clone().with("object", set.after()));
-            let add = |change: Change, (step, diff)| change.step(set.object.entitled(step)).diff(diff);
+            let add =
+                |change: Change, (step, diff)| change.step(set.object.entitled(step)).diff(diff);
             Ok(writes.into_iter().fold(change, add).into())
         })
     }

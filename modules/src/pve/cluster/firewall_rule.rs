@@ -4,7 +4,9 @@
 //! starts as a disabled draft, which a late or repeated request can copy without harm. Moving it into place and
 //! turning it into the rule are both fenced.
 
-use pvbook_converge::{Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -132,19 +134,26 @@ fn value(rule: &Json, key: &str) -> String {
 
 fn describe(rule: &Json) -> String {
     let set = FIELDS.iter().filter(|key| !value(rule, key).is_empty());
-    set.map(|key| format!("{key}={}", field(rule, key))).collect::<Vec<_>>().join(" ")
+    set.map(|key| format!("{key}={}", field(rule, key)))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 fn with_fields(request: Request, rule: &Json) -> Request {
     let set = FIELDS.iter().filter(|key| !field(rule, key).is_empty());
-    let request = set.fold(request, |request, key| request.param(*key, field(rule, key).replace(' ', "")));
+    let request = set.fold(request, |request, key| {
+        request.param(*key, field(rule, key).replace(' ', ""))
+    });
     request.param("comment", field(rule, "comment"))
 }
 
 impl List {
     fn positions(&self, comment: &str) -> Vec<usize> {
-        let found =
-            self.rules.iter().enumerate().filter(|(_, rule)| field(rule, "comment").trim() == comment.trim());
+        let found = self
+            .rules
+            .iter()
+            .enumerate()
+            .filter(|(_, rule)| field(rule, "comment").trim() == comment.trim());
         found.map(|(at, _)| at).collect()
     }
 
@@ -161,24 +170,39 @@ impl List {
     }
 
     fn anchor(&self, comment: &str) -> Result<usize> {
-        self.only(comment)?
-            .ok_or_else(|| Error::setup(format!("{} has no rule with the comment {comment:?}", self.path)))
+        self.only(comment)?.ok_or_else(|| {
+            Error::setup(format!(
+                "{} has no rule with the comment {comment:?}",
+                self.path
+            ))
+        })
     }
 
     /// Whether only drafts stand in this stretch of the list.
     fn is_clear(&self, stretch: std::ops::Range<usize>) -> bool {
-        self.rules
-            .get(stretch)
-            .is_some_and(|rules| rules.iter().all(|rule| field(rule, "comment").ends_with(DRAFT)))
+        self.rules.get(stretch).is_some_and(|rules| {
+            rules
+                .iter()
+                .all(|rule| field(rule, "comment").ends_with(DRAFT))
+        })
     }
 
     /// A write to the rule at `at` that fails if the list has changed in any way.
     fn fenced(&self, request: fn(String) -> Request, at: usize) -> Request {
-        let digest = self.rules.first().map(|rule| field(rule, "digest")).unwrap_or_default();
+        let digest = self
+            .rules
+            .first()
+            .map(|rule| field(rule, "digest"))
+            .unwrap_or_default();
         request(format!("{}/{at}", self.path)).param("digest", digest)
     }
 
-    fn change(mut self, label: String, request: Request, edit: impl FnOnce(&mut Vec<Json>)) -> Change {
+    fn change(
+        mut self,
+        label: String,
+        request: Request,
+        edit: impl FnOnce(&mut Vec<Json>),
+    ) -> Change {
         edit(&mut self.rules);
         let step = Step::api(label, request)
             .wait_before_resending()
@@ -217,39 +241,65 @@ impl Rule {
 
     fn next(&self, list: List) -> Result<Plan> {
         let comment = self.comment.trim();
-        let (key, draft_comment) = (format!("firewall rule {comment:?}"), format!("{comment}{DRAFT}"));
+        let (key, draft_comment) = (
+            format!("firewall rule {comment:?}"),
+            format!("{comment}{DRAFT}"),
+        );
         let (real, drafts) = (list.only(comment)?, list.positions(&draft_comment));
         let absent = self.state == Presence::Absent;
-        if let Some(&at) = drafts.first().filter(|_| absent || real.is_some() || drafts.len() > 1) {
-            let (label, request) =
-                (format!("remove spare draft {}", drafts.len()), list.fenced(Request::delete, at));
+        if let Some(&at) = drafts
+            .first()
+            .filter(|_| absent || real.is_some() || drafts.len() > 1)
+        {
+            let (label, request) = (
+                format!("remove spare draft {}", drafts.len()),
+                list.fenced(Request::delete, at),
+            );
             let diff = Diff::value(format!("{key}: spare draft"), Some("present".into()), None);
-            return Ok(list.change(label, request, |rules| drop(rules.remove(at))).diff(diff).into());
+            return Ok(list
+                .change(label, request, |rules| drop(rules.remove(at)))
+                .diff(diff)
+                .into());
         }
-        let Some((at, current)) =
-            real.or(drafts.first().copied()).and_then(|at| Some((at, list.rules.get(at)?.clone())))
+        let Some((at, current)) = real
+            .or(drafts.first().copied())
+            .and_then(|at| Some((at, list.rules.get(at)?.clone())))
         else {
             if absent {
                 return Ok(list.report.with("position", Json::Null).into());
             }
-            self.before.iter().chain(&self.after).try_for_each(|comment| list.anchor(comment).map(drop))?;
+            self.before
+                .iter()
+                .chain(&self.after)
+                .try_for_each(|comment| list.anchor(comment).map(drop))?;
             let draft = self.wanted(&draft_comment, false);
             let request = with_fields(Request::post(&list.path), &draft);
             return Ok(list
-                .change("add a draft of the rule".into(), request, |rules| rules.insert(0, draft))
+                .change("add a draft of the rule".into(), request, |rules| {
+                    rules.insert(0, draft)
+                })
                 .into());
         };
         let before = real.map(|_| describe(&current));
         if absent {
             let request = list.fenced(Request::delete, at);
-            let change = list.change("remove the rule".into(), request, |rules| drop(rules.remove(at)));
+            let change = list.change("remove the rule".into(), request, |rules| {
+                drop(rules.remove(at))
+            });
             return Ok(change.diff(Diff::value(key, before, None)).into());
         }
         if let Some(target) = self.destination(&list, at, real.is_none())? {
-            let (request, to) =
-                (list.fenced(Request::put, at).param("moveto", target), target - usize::from(target > at));
-            let diff = real
-                .map(|_| Diff::value(format!("{key}: position"), Some(at.to_string()), Some(to.to_string())));
+            let (request, to) = (
+                list.fenced(Request::put, at).param("moveto", target),
+                target - usize::from(target > at),
+            );
+            let diff = real.map(|_| {
+                Diff::value(
+                    format!("{key}: position"),
+                    Some(at.to_string()),
+                    Some(to.to_string()),
+                )
+            });
             let change = list.change("move the rule".into(), request, |rules| {
                 rules.remove(at);
                 rules.insert(to, current);
@@ -258,10 +308,16 @@ impl Rule {
         }
         let was_enabled = real.is_none() || value(&current, "enable") != "0";
         let mut wanted = self.wanted(comment, self.enabled.unwrap_or(was_enabled));
-        if let (None, Some(level), Some(fields)) = (&self.log, current.get("log"), wanted.as_object_mut()) {
+        if let (None, Some(level), Some(fields)) =
+            (&self.log, current.get("log"), wanted.as_object_mut())
+        {
             fields.insert("log".to_owned(), level.clone());
         }
-        if real.is_some() && FIELDS.iter().all(|key| value(&wanted, key) == value(&current, key)) {
+        if real.is_some()
+            && FIELDS
+                .iter()
+                .all(|key| value(&wanted, key) == value(&current, key))
+        {
             return Ok(list.report.with("position", at).into());
         }
         let unset = FIELDS
@@ -269,10 +325,14 @@ impl Rule {
             .filter(|key| field(&wanted, key).is_empty() && !field(&current, key).is_empty());
         let unset = Some(unset.collect::<Vec<_>>().join(",")).filter(|keys| !keys.is_empty());
         let request = with_fields(list.fenced(Request::put, at), &wanted);
-        let request = unset.into_iter().fold(request, |request, keys| request.param("delete", keys));
+        let request = unset
+            .into_iter()
+            .fold(request, |request, keys| request.param("delete", keys));
         let diff = Diff::value(key, before, Some(describe(&wanted)));
         Ok(list
-            .change("write the rule".into(), request, |rules| drop(rules.splice(at..=at, [wanted])))
+            .change("write the rule".into(), request, |rules| {
+                drop(rules.splice(at..=at, [wanted]))
+            })
             .diff(diff)
             .into())
     }
@@ -298,8 +358,14 @@ impl Module for Rule {
                 matches!(self.comment.trim(), "-" | "0") || self.comment.trim().ends_with(DRAFT),
                 "that `comment` is reserved",
             ),
-            ((self.scope == Scope::Group) != self.group.is_some(), "`group` and `scope: group` go together"),
-            (self.scope == Scope::Node && node.is_none(), "`scope: node` needs `node`"),
+            (
+                (self.scope == Scope::Group) != self.group.is_some(),
+                "`group` and `scope: group` go together",
+            ),
+            (
+                self.scope == Scope::Node && node.is_none(),
+                "`scope: node` needs `node`",
+            ),
             (
                 matches!(self.scope, Scope::Cluster | Scope::Group) && node.is_some(),
                 "`node` needs `scope: node`",
@@ -308,14 +374,23 @@ impl Module for Rule {
                 self.scope != Scope::Guest && (vmid.is_some() || name.is_some()),
                 "`vmid` and `name` name a guest, and need `scope: guest`",
             ),
-            (self.state == Presence::Present && action.is_none(), "a rule needs `action`"),
+            (
+                self.state == Presence::Present && action.is_none(),
+                "a rule needs `action`",
+            ),
             (
                 !inserts_group
                     && action.is_some_and(|action| !matches!(action, "ACCEPT" | "DROP" | "REJECT")),
                 "`action` is ACCEPT, DROP or REJECT; a security group needs `type: group`",
             ),
-            (inserts_group && matches, "a rule of `type: group` takes no match but `iface`"),
-            ((self.dport.is_some() || self.sport.is_some()) && self.proto.is_none(), "ports need `proto`"),
+            (
+                inserts_group && matches,
+                "a rule of `type: group` takes no match but `iface`",
+            ),
+            (
+                (self.dport.is_some() || self.sport.is_some()) && self.proto.is_none(),
+                "ports need `proto`",
+            ),
             (
                 anchors().count() + usize::from(self.first) > 1,
                 "give only one of `before`, `after` and `first`",
@@ -330,7 +405,8 @@ impl Module for Rule {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (pve, absent) = (observer.pve()?, self.state == Presence::Absent);
-        let (mut report, mut right, mut owner) = (Report::new(), ("/".to_owned(), "Sys.Modify"), None);
+        let (mut report, mut right, mut owner) =
+            (Report::new(), ("/".to_owned(), "Sys.Modify"), None);
         let path = match (self.scope, &self.group, &self.guest.node) {
             (Scope::Guest, ..) => {
                 let guest = match ready!(any_guest(&self.guest, observer).await?) {
@@ -338,7 +414,10 @@ impl Module for Rule {
                     _ if absent => return Ok(Ready::Now(None)),
                     (search, None) => return Err(search.absent()),
                 };
-                (report, right) = (Report::about(guest.subject()), (guest.acl(), "VM.Config.Network"));
+                (report, right) = (
+                    Report::about(guest.subject()),
+                    (guest.acl(), "VM.Config.Network"),
+                );
                 owner.insert(guest).path("/firewall/rules")
             }
             (_, Some(group), _) => {
@@ -363,7 +442,11 @@ impl Module for Rule {
             .help("give each host's rule its own `comment`"));
         }
         // PVE accepts a group that does not exist, and then skips the rule.
-        if let Some(group) = self.action.as_ref().filter(|_| self.direction == Direction::Group && !absent) {
+        if let Some(group) = self
+            .action
+            .as_ref()
+            .filter(|_| self.direction == Direction::Group && !absent)
+        {
             SECURITY_GROUP.must_exist(&pve, group).await?;
         }
         let listed = match &owner {
@@ -371,7 +454,12 @@ impl Module for Rule {
             None => pve.shared_now(&path, &[]).await?,
         };
         let rules = rows("firewall rules", &listed)?.to_vec();
-        Ok(Ready::Now(Some(List { path, rules, right, report })))
+        Ok(Ready::Now(Some(List {
+            path,
+            rules,
+            right,
+            report,
+        })))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {

@@ -1,7 +1,8 @@
 //! `ha_resource`, `ha_group` and `ha_rule`
 
 use pvbook_converge::{
-    Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec, Wait,
+    Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec,
+    Wait,
 };
 use pvbook_pve::{Version, Vmid};
 use schemars::JsonSchema;
@@ -17,16 +18,30 @@ use crate::pve::guest::common::{GuestSelector, Ready, check_ha, ha_id, ready};
 use crate::pve::guest::power::hand_back;
 
 const RULES: Version = Version::new(9, 0);
-const HA: Kind = Kind { writes: Some(("/", &["Sys.Console"])), widest: '\u{ff}', ..PLAIN };
+const HA: Kind = Kind {
+    writes: Some(("/", &["Sys.Console"])),
+    widest: '\u{ff}',
+    ..PLAIN
+};
 
 pub(super) static RESOURCE: Kind = Kind {
     noun: "HA resource",
     list: "/cluster/ha/resources",
     key: "sid",
-    defaults: &[("state", "started"), ("max_restart", "1"), ("max_relocate", "1"), ("failback", "1")],
+    defaults: &[
+        ("state", "started"),
+        ("max_restart", "1"),
+        ("max_relocate", "1"),
+        ("failback", "1"),
+    ],
     ..HA
 };
-static GROUP: Kind = Kind { noun: "HA group", list: "/cluster/ha/groups", key: "group", ..HA };
+static GROUP: Kind = Kind {
+    noun: "HA group",
+    list: "/cluster/ha/groups",
+    key: "group",
+    ..HA
+};
 static RULE: Kind = Kind {
     noun: "HA rule",
     list: "/cluster/ha/rules",
@@ -46,7 +61,9 @@ pub(crate) async fn is_resource(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
     }
     match pve.shared_now(RESOURCE.list, &[]).await {
         Err(error) if error.is_forbidden() => Ok(false),
-        listed => Ok(rows("HA resources", &*listed?)?.iter().any(|row| field(row, "sid") == ha_id(guest))),
+        listed => Ok(rows("HA resources", &*listed?)?
+            .iter()
+            .any(|row| field(row, "sid") == ha_id(guest))),
     }
 }
 
@@ -61,12 +78,22 @@ fn explain_groups(error: Error) -> Error {
 /// `NODE` or `NODE:PRIORITY`, as PVE stores them.
 fn ranked(nodes: Option<&Vec<String>>) -> Option<Vec<&str>> {
     nodes.map(|nodes| {
-        nodes.iter().map(|node| node.trim()).map(|node| node.strip_suffix(":0").unwrap_or(node)).collect()
+        nodes
+            .iter()
+            .map(|node| node.trim())
+            .map(|node| node.strip_suffix(":0").unwrap_or(node))
+            .collect()
     })
 }
 
 async fn check_nodes(pve: &Pve<'_>, observed: &Observed) -> Result<()> {
-    for node in observed.sets("nodes").and_then(Json::as_array).into_iter().flatten().map(wire) {
+    for node in observed
+        .sets("nodes")
+        .and_then(Json::as_array)
+        .into_iter()
+        .flatten()
+        .map(wire)
+    {
         pve.node(node.split(':').next().unwrap_or_default()).await?;
     }
     Ok(())
@@ -74,13 +101,20 @@ async fn check_nodes(pve: &Pve<'_>, observed: &Observed) -> Result<()> {
 
 /// Whether a forecast has taken the guest with this `sid` out of HA, as destroying it does.
 pub(super) fn has_left(pve: &Pve<'_>, sid: &str) -> bool {
-    let Some(("vm" | "ct", vmid)) = sid.split_once(':') else { return false };
-    pve.fact(&format!("HA state of {vmid}")).is_some_and(|state| state.is_null())
+    let Some(("vm" | "ct", vmid)) = sid.split_once(':') else {
+        return false;
+    };
+    pve.fact(&format!("HA state of {vmid}"))
+        .is_some_and(|state| state.is_null())
 }
 
 /// From PVE 9, removing a resource takes it out of every rule, and removes each rule that this leaves empty
 /// (pve-ha-manager, `delete_service_from_config`). Returns those changes.
-pub(super) async fn leave_rules(pve: &Pve<'_>, sid: &str, observed: &mut Observed) -> Result<Vec<Diff>> {
+pub(super) async fn leave_rules(
+    pve: &Pve<'_>,
+    sid: &str,
+    observed: &mut Observed,
+) -> Result<Vec<Diff>> {
     if pve.version().await? < RULES {
         return Ok(Vec::new());
     }
@@ -88,14 +122,25 @@ pub(super) async fn leave_rules(pve: &Pve<'_>, sid: &str, observed: &mut Observe
     rules.sort_by_key(|rule| field(rule, RULE.key));
     let (mut diffs, mut rest) = (Vec::new(), Vec::new());
     for mut rule in rules {
-        let (name, before) = (format!("{} {}", RULE.noun, field(&rule, RULE.key)), field(&rule, "resources"));
-        let after = before.split(',').filter(|other| *other != sid).collect::<Vec<_>>().join(",");
+        let (name, before) = (
+            format!("{} {}", RULE.noun, field(&rule, RULE.key)),
+            field(&rule, "resources"),
+        );
+        let after = before
+            .split(',')
+            .filter(|other| *other != sid)
+            .collect::<Vec<_>>()
+            .join(",");
         if after.is_empty() {
             diffs.push(loss(name));
             continue;
         }
         if after != before {
-            diffs.push(Diff::value(format!("{name}: {sid}"), Some("member".into()), None));
+            diffs.push(Diff::value(
+                format!("{name}: {sid}"),
+                Some("member".into()),
+                None,
+            ));
         }
         if let Some(fields) = rule.as_object_mut() {
             fields.insert("resources".into(), after.into());
@@ -170,7 +215,10 @@ impl Module for Resource {
         let (pve, guest) = match ready!(any_guest(&self.guest, observer).await?) {
             (search, Some(guest)) => (search.pve, guest),
             (search, None) if self.state == Requested::Absent => {
-                return Ok(Ready::Now(Err(search.report_absent().with("object", Json::Null).into())));
+                return Ok(Ready::Now(Err(search
+                    .report_absent()
+                    .with("object", Json::Null)
+                    .into())));
             }
             (search, None) => return Err(search.absent()),
         };
@@ -180,16 +228,25 @@ impl Module for Resource {
                 unfinished => return Ok(Ready::Now(Err(unfinished))),
             }
         }
-        let state = if self.state == Requested::Absent { Presence::Absent } else { Presence::Present };
+        let state = if self.state == Requested::Absent {
+            Presence::Absent
+        } else {
+            Presence::Present
+        };
         if guest.is_template() && state == Presence::Present {
-            return Err(Error::failed(format!("{guest} is a template, which HA cannot start")));
+            return Err(Error::failed(format!(
+                "{guest} is a template, which HA cannot start"
+            )));
         }
         let fields = json!({
             "state": Some(self.state).filter(|state| *state != Requested::Present),
             "group": self.group, "failback": self.failback, "comment": self.comment,
             "max_restart": self.max_restart, "max_relocate": self.max_relocate,
         });
-        let mut observed = RESOURCE.object(&ha_id(&guest), state, fields).observe(observer).await?;
+        let mut observed = RESOURCE
+            .object(&ha_id(&guest), state, fields)
+            .observe(observer)
+            .await?;
         observed.report = Report::about(guest.subject());
         match (pve.fact(&guest.ha_fact()), &mut observed.current) {
             (Some(Json::Null), current) => *current = None,
@@ -197,18 +254,27 @@ impl Module for Resource {
             _ => {}
         }
         // Another `comment` would erase the only sign that HA was to ignore the guest for no more than a shutdown.
-        if let Some(entry) = observed.current.as_ref().filter(|_| self.state != Requested::Absent)
+        if let Some(entry) = observed
+            .current
+            .as_ref()
+            .filter(|_| self.state != Requested::Absent)
             && let Some(plan) = hand_back(&pve, &guest, entry).await?
         {
             return Ok(Ready::Now(Err(plan)));
         }
-        if let Some(old) =
-            observed.current.as_mut().and_then(|row| row.get_mut("state")).filter(|old| *old == "enabled")
+        if let Some(old) = observed
+            .current
+            .as_mut()
+            .and_then(|row| row.get_mut("state"))
+            .filter(|old| *old == "enabled")
         {
             *old = "started".into();
         }
         if let Some(group) = observed.sets("group") {
-            GROUP.must_exist(&pve, &wire(group)).await.map_err(explain_groups)?;
+            GROUP
+                .must_exist(&pve, &wire(group))
+                .await
+                .map_err(explain_groups)?;
         }
         if observed.sets("failback").is_some() && pve.version().await? < RULES {
             return Err(Error::setup("`failback` needs PVE 9")
@@ -231,7 +297,10 @@ impl Module for Resource {
         // PVE's own default would start a guest that someone has stopped.
         if observed.creates() && self.state == Requested::Present {
             let running = pve.power(&guest).await?.running;
-            observed.object.fields.insert("state".into(), if running { "started" } else { "stopped" }.into());
+            observed.object.fields.insert(
+                "state".into(),
+                if running { "started" } else { "stopped" }.into(),
+            );
         }
         match observed.sets("state").cloned() {
             _ if observed.removes() => observed.predicts(guest.ha_fact(), Json::Null),
@@ -254,12 +323,13 @@ impl Module for Resource {
             if self.state != Requested::Disabled {
                 check_ha(&guest, &power)?;
             }
-            let wait = Wait::new(format!("HA to {} {guest}", if running { "start" } else { "stop" }));
-            return Ok(Ready::After(
-                wait.help(
-                    "`ha-manager status` on a node shows why; `pve_lock_timeout` sets how long to wait",
-                ),
+            let wait = Wait::new(format!(
+                "HA to {} {guest}",
+                if running { "start" } else { "stop" }
             ));
+            return Ok(Ready::After(wait.help(
+                "`ha-manager status` on a node shows why; `pve_lock_timeout` sets how long to wait",
+            )));
         }
         Ok(Ready::Now(Ok((observed, None))))
     }
@@ -311,10 +381,15 @@ impl Module for Group {
             "nodes": ranked(self.nodes.as_ref()), "restricted": self.restricted,
             "nofailback": self.nofailback, "comment": self.comment,
         });
-        let mut observed =
-            GROUP.object(&self.name, self.state, fields).observe(observer).await.map_err(explain_groups)?;
+        let mut observed = GROUP
+            .object(&self.name, self.state, fields)
+            .observe(observer)
+            .await
+            .map_err(explain_groups)?;
         observed.object.required = "nodes";
-        check_nodes(&observer.pve()?, &observed).await.map(|()| observed)
+        check_nodes(&observer.pve()?, &observed)
+            .await
+            .map(|()| observed)
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
@@ -364,7 +439,8 @@ impl Module for Rule {
     fn check(&self) -> Result<()> {
         if self.affinity.is_some() && (self.nodes.is_some() || self.strict.is_some()) {
             return Err(
-                Error::invalid("`affinity` goes with neither `nodes` nor `strict`").help("write two rules")
+                Error::invalid("`affinity` goes with neither `nodes` nor `strict`")
+                    .help("write two rules"),
             );
         }
         check_id("an HA rule", &self.name, "_-", 128)
@@ -375,18 +451,26 @@ impl Module for Rule {
         let version = pve.version().await?;
         if version < RULES {
             return Err(
-                Error::setup(format!("HA rules need PVE 9, and this is {version}")).help("use `ha_group`")
+                Error::setup(format!("HA rules need PVE 9, and this is {version}"))
+                    .help("use `ha_group`"),
             );
         }
         let mut resources = Vec::new();
-        for item in self.resources.iter().flatten().filter(|_| self.state == Presence::Present) {
+        for item in self
+            .resources
+            .iter()
+            .flatten()
+            .filter(|_| self.state == Presence::Present)
+        {
             resources.push(match item.contains(':') {
                 true => item.trim().to_owned(),
                 false => ha_id(&listed_guest(observer, item).await?),
             });
         }
-        let kind =
-            self.affinity.map(|_| "resource-affinity").or(self.nodes.as_ref().map(|_| "node-affinity"));
+        let kind = self
+            .affinity
+            .map(|_| "resource-affinity")
+            .or(self.nodes.as_ref().map(|_| "node-affinity"));
         let fields = json!({
             "nodes": ranked(self.nodes.as_ref()), "type": kind, "resources": self.resources.as_ref().map(|_| &resources),
             "strict": self.strict, "affinity": self.affinity, "comment": self.comment,
@@ -395,16 +479,28 @@ impl Module for Rule {
         });
         // PVE removes a rule with its last guest, which an earlier task of a forecast may have destroyed.
         let mut rules = rows("HA rules", &*pve.shared_now(RULE.list, RULE.query).await?)?.to_vec();
-        rules.retain(|rule| !field(rule, "resources").split(',').all(|sid| has_left(&pve, sid)));
+        rules.retain(|rule| {
+            !field(rule, "resources")
+                .split(',')
+                .all(|sid| has_left(&pve, sid))
+        });
         let object = RULE.object(&self.name, self.state, fields);
-        let mut observed = object.observe_in(observer, Json::from(rules).into()).await?;
-        observed.object.required = if self.affinity.is_some() { "resources" } else { "resources nodes" };
-        for sid in resources.iter().filter(|_| observed.sets("resources").is_some()) {
+        let mut observed = object
+            .observe_in(observer, Json::from(rules).into())
+            .await?;
+        observed.object.required = if self.affinity.is_some() {
+            "resources"
+        } else {
+            "resources nodes"
+        };
+        for sid in resources
+            .iter()
+            .filter(|_| observed.sets("resources").is_some())
+        {
             // Another host may be about to add it, so this does not stop a play ahead of its start.
             if RESOURCE.find(&pve, sid).await?.is_none() {
-                return Err(
-                    Error::failed(format!("{sid} is not under HA")).help("add it first, with `ha_resource`")
-                );
+                return Err(Error::failed(format!("{sid} is not under HA"))
+                    .help("add it first, with `ha_resource`"));
             }
         }
         check_nodes(&pve, &observed).await.map(|()| observed)

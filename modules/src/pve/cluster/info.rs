@@ -13,7 +13,13 @@ use super::storage::STORAGE;
 async fn nodes(pve: &Pve<'_>, named: Option<&String>) -> Result<Vec<NodeName>> {
     Ok(match named {
         Some(name) => vec![pve.node(name).await?.name],
-        None => pve.nodes().await?.into_iter().filter(|node| node.online).map(|node| node.name).collect(),
+        None => pve
+            .nodes()
+            .await?
+            .into_iter()
+            .filter(|node| node.online)
+            .map(|node| node.name)
+            .collect(),
     })
 }
 
@@ -59,16 +65,28 @@ impl Module for NodeInfo {
         listed.sort_by_key(|row| field(row, "node"));
         let mut nodes = Vec::new();
         for row in listed {
-            let (online, path) =
-                (field(&row, "status") != "offline", format!("/nodes/{}", segment(&field(&row, "node"))));
+            let (online, path) = (
+                field(&row, "status") != "offline",
+                format!("/nodes/{}", segment(&field(&row, "node"))),
+            );
             let mut row = with(row, "online", online);
             if online && self.details {
-                row = with(row, "details", pve.query(&format!("{path}/status"), &[]).await?);
-                row = with(row, "network", pve.query(&format!("{path}/network"), &[]).await?);
+                row = with(
+                    row,
+                    "details",
+                    pve.query(&format!("{path}/status"), &[]).await?,
+                );
+                row = with(
+                    row,
+                    "network",
+                    pve.query(&format!("{path}/network"), &[]).await?,
+                );
             }
             nodes.push(row);
         }
-        Ok(Report::new().with("nodes", nodes).with("version", pve.version().await?.to_string()))
+        Ok(Report::new()
+            .with("nodes", nodes)
+            .with("version", pve.version().await?.to_string()))
     }
 
     fn plan(&self, report: Report) -> Result<Plan> {
@@ -115,7 +133,10 @@ impl Module for StorageInfo {
                 let (id, held) = (field(row, "storage"), field(row, "content"));
                 let mut content: Vec<_> = held.split_terminator(',').collect();
                 content.sort_unstable();
-                let holds = self.content.as_deref().is_none_or(|wanted| content.contains(&wanted));
+                let holds = self
+                    .content
+                    .as_deref()
+                    .is_none_or(|wanted| content.contains(&wanted));
                 if !holds || self.name.as_ref().is_some_and(|name| *name != id) {
                     continue;
                 }
@@ -123,19 +144,30 @@ impl Module for StorageInfo {
                 if self.volumes {
                     pve.volumes_are_current(
                         &id,
-                        &self.content.as_deref().map_or(content.clone(), |only| vec![only]),
+                        &self
+                            .content
+                            .as_deref()
+                            .map_or(content.clone(), |only| vec![only]),
                     )?;
                 }
-                let mut entry = with(with(row.clone(), "node", node.to_string()), "content", content);
+                let mut entry = with(
+                    with(row.clone(), "node", node.to_string()),
+                    "content",
+                    content,
+                );
                 entry = ["shared", "active", "enabled"]
                     .into_iter()
                     .fold(entry, |entry, key| with(entry, key, is(key)));
                 entry = with(entry, "definition", STORAGE.find(&pve, &id).await?);
                 if self.volumes && is("active") {
-                    let listed = pve.shared_now(&format!("{path}/{}/content", segment(&id)), &[]).await?;
+                    let listed = pve
+                        .shared_now(&format!("{path}/{}/content", segment(&id)), &[])
+                        .await?;
                     let mut volumes = rows("volumes", &listed)?.to_vec();
                     volumes.retain(|volume| {
-                        self.content.as_ref().is_none_or(|wanted| *wanted == field(volume, "content"))
+                        self.content
+                            .as_ref()
+                            .is_none_or(|wanted| *wanted == field(volume, "content"))
                     });
                     volumes.sort_by_key(|volume| field(volume, "volid"));
                     entry = with(entry, "volumes", volumes);
@@ -190,29 +222,47 @@ struct TaskInfo {
 
 fn task_path(upid: &str) -> Result<String> {
     upid.parse::<Upid>()?;
-    Ok(format!("/nodes/{}/tasks/{}", segment(upid.split(':').nth(1).unwrap_or_default()), segment(upid)))
+    Ok(format!(
+        "/nodes/{}/tasks/{}",
+        segment(upid.split(':').nth(1).unwrap_or_default()),
+        segment(upid)
+    ))
 }
 
 impl TaskInfo {
     /// Each task with its exit status, which is empty while it runs.
     async fn tasks(&self, pve: &Pve<'_>) -> Result<Vec<(Json, String)>> {
         if let Some(upid) = &self.upid {
-            let task = pve.query(&format!("{}/status", task_path(upid)?), &[]).await?;
+            let task = pve
+                .query(&format!("{}/status", task_path(upid)?), &[])
+                .await?;
             return Ok(vec![(task.clone(), field(&task, "exitstatus"))]);
         }
         let limit = self.limit.map_or(50, usize::from);
         let (most, vmid) = (limit.to_string(), self.vmid.map(|vmid| vmid.to_string()));
-        let mut params =
-            vec![("source", if self.running { "active" } else { "all" }), ("limit", most.as_str())];
+        let mut params = vec![
+            ("source", if self.running { "active" } else { "all" }),
+            ("limit", most.as_str()),
+        ];
         params.extend(vmid.as_deref().map(|vmid| ("vmid", vmid)));
         params.extend(self.kind.as_deref().map(|kind| ("typefilter", kind)));
         params.extend(self.failed.then_some(("statusfilter", "error,unknown")));
         let mut tasks = Vec::new();
         for node in nodes(pve, self.node.as_ref()).await? {
-            for task in rows("tasks", &pve.query(&format!("/nodes/{node}/tasks"), &params).await?)? {
+            for task in rows(
+                "tasks",
+                &pve.query(&format!("/nodes/{node}/tasks"), &params).await?,
+            )? {
                 let ended = task.get("endtime").is_some();
                 if !(self.running && ended) && (ended || !self.failed) {
-                    tasks.push((task.clone(), if ended { field(task, "status") } else { String::new() }));
+                    tasks.push((
+                        task.clone(),
+                        if ended {
+                            field(task, "status")
+                        } else {
+                            String::new()
+                        },
+                    ));
                 }
             }
         }
@@ -226,8 +276,10 @@ impl Module for TaskInfo {
     type Observed = Vec<Json>;
 
     fn check(&self) -> Result<()> {
-        let filtered =
-            self.node.is_some() || self.vmid.is_some() || self.kind.is_some() || self.limit.is_some();
+        let filtered = self.node.is_some()
+            || self.vmid.is_some()
+            || self.kind.is_some()
+            || self.limit.is_some();
         match &self.upid {
             Some(_) if filtered || self.running || self.failed => {
                 Err(Error::invalid("`upid` goes with no filter"))
@@ -246,15 +298,25 @@ impl Module for TaskInfo {
         for (task, exit) in self.tasks(&pve).await? {
             let failed = !(exit.is_empty() || exit == "OK" || exit.starts_with("WARNINGS"));
             let mut task = with(with(task, "running", exit.is_empty()), "failed", failed);
-            task = with(task, "exitstatus", json!(Some(exit).filter(|exit| !exit.is_empty())));
+            task = with(
+                task,
+                "exitstatus",
+                json!(Some(exit).filter(|exit| !exit.is_empty())),
+            );
             if self.log {
                 let log = pve
-                    .query(&format!("{}/log", task_path(&field(&task, "upid"))?), &[("limit", "1000000")])
+                    .query(
+                        &format!("{}/log", task_path(&field(&task, "upid"))?),
+                        &[("limit", "1000000")],
+                    )
                     .await?;
                 task = with(
                     task,
                     "log",
-                    rows("a task's log", &log)?.iter().map(|line| field(line, "t")).collect::<Vec<_>>(),
+                    rows("a task's log", &log)?
+                        .iter()
+                        .map(|line| field(line, "t"))
+                        .collect::<Vec<_>>(),
                 );
             }
             tasks.push(task);

@@ -27,7 +27,9 @@ mod users;
 use std::rc::Rc;
 
 pub(crate) use pool::Members;
-use pvbook_converge::{Error, Found, Guest, GuestKind, Json, Observer, Pve, Result, Selector, Spec};
+use pvbook_converge::{
+    Error, Found, Guest, GuestKind, Json, Observer, Pve, Result, Selector, Spec,
+};
 pub(crate) use removal::Usage;
 
 use crate::pve::guest::common::{GuestSelector, Ready, Search, ready};
@@ -67,12 +69,18 @@ async fn any_guest<'a>(
     let mut search = naming.search(observer, GuestKind::Vm).await?;
     let mut found = search.pve.find(&search.selector).await?;
     if search.selector.vmid.is_none() {
-        let other =
-            search.pve.find(&Selector { kind: GuestKind::Container, ..search.selector.clone() }).await?;
+        let other = search
+            .pve
+            .find(&Selector {
+                kind: GuestKind::Container,
+                ..search.selector.clone()
+            })
+            .await?;
         match (&found, &other) {
             (Found::Guest(vm), Found::Guest(container)) => {
                 return Err(
-                    Error::failed(format!("both {vm} and {container} have that name")).help("give the id")
+                    Error::failed(format!("both {vm} and {container} have that name"))
+                        .help("give the id"),
                 );
             }
             (Found::Absent, _) | (_, Found::Guest(_)) => found = other,
@@ -120,6 +128,8 @@ async fn listed_guest(observer: &Observer, item: &str) -> Result<Guest> {
         (Some(one), Some(other)) => {
             Err(Error::failed(format!("both {other} and {one} have that name")).help("give the id"))
         }
-        (None, _) => Err(Error::failed(format!("there is no guest `{item}`, or this login may not see it"))),
+        (None, _) => Err(Error::failed(format!(
+            "there is no guest `{item}`, or this login may not see it"
+        ))),
     }
 }

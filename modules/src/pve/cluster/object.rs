@@ -12,8 +12,10 @@ use super::fields::{check_comment, field, is_empty, is_secret, rows, same, send,
 use super::{property_map, removal};
 use crate::arguments::Presence;
 
-pub(super) const RETURNS: &[(&str, &str)] =
-    &[("object", "Its fields under PVE's names, or null if it is absent.")];
+pub(super) const RETURNS: &[(&str, &str)] = &[(
+    "object",
+    "Its fields under PVE's names, or null if it is absent.",
+)];
 
 /// An ACL path, in which `{id}` stands for the object, and privileges of which one is enough.
 type Right = (&'static str, &'static [&'static str]);
@@ -85,14 +87,20 @@ impl Kind {
         fields: Json,
     ) -> Object {
         let path = format!("{list}/{}", segment(id));
-        let given = fields.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+        let given = fields
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(_, value)| !value.is_null());
         Object {
             kind: self,
             name: format!("{} {id}", self.noun),
             id: id.to_owned(),
             key: key.to_owned(),
             state,
-            fields: given.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            fields: given
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
             create: Request::post(&list).param(key, id),
             update: Request::put(&path),
             delete: Request::delete(&path),
@@ -119,28 +127,44 @@ impl Kind {
         if key == "comment" && self.unsets_by_empty {
             check_comment(text)?;
         }
-        let wide = text.chars().find(|c| *c > self.widest && !names(self.unicode, key));
+        let wide = text
+            .chars()
+            .find(|c| *c > self.widest && !names(self.unicode, key));
         wide.map_or(Ok(()), |c| {
-            Err(Error::invalid(format!("PVE cannot store {c:?} in the `{key}` of this {}", self.noun)))
+            Err(Error::invalid(format!(
+                "PVE cannot store {c:?} in the `{key}` of this {}",
+                self.noun
+            )))
         })
     }
 
     async fn hidden(&self, pve: &Pve<'_>, id: &str) -> Result<Option<Error>> {
-        let Some((path, privileges)) = self.sees else { return Ok(None) };
+        let Some((path, privileges)) = self.sees else {
+            return Ok(None);
+        };
         let path = path.replace("{id}", id);
         for privilege in privileges {
             if pve.may(&path, privilege).await? {
                 return Ok(None);
             }
         }
-        let message = format!("cannot tell whether {} `{id}` exists: this login may not see it", self.noun);
-        Ok(Some(Error::setup(message).help(format!("that takes {} on {path}", privileges.join(" or ")))))
+        let message = format!(
+            "cannot tell whether {} `{id}` exists: this login may not see it",
+            self.noun
+        );
+        Ok(Some(Error::setup(message).help(format!(
+            "that takes {} on {path}",
+            privileges.join(" or ")
+        ))))
     }
 
     /// The object with this id, if it is listed.
     pub async fn find(&self, pve: &Pve<'_>, id: &str) -> Result<Option<Json>> {
         let listed = pve.shared_now(self.list, self.query).await?;
-        Ok(rows(self.list, &listed)?.iter().find(|row| field(row, self.key) == id).cloned())
+        Ok(rows(self.list, &listed)?
+            .iter()
+            .find(|row| field(row, self.key) == id)
+            .cloned())
     }
 
     /// Checks a reference to an object of this kind, as far as the login can see.
@@ -149,8 +173,12 @@ impl Kind {
             return Ok(());
         }
         let listed = pve.shared(self.list, self.query).await?;
-        let ids: Vec<_> = rows(self.list, &listed)?.iter().map(|row| field(row, self.key)).collect();
-        let guess = closest(id, ids.iter().map(String::as_str)).map(|name| format!("did you mean `{name}`?"));
+        let ids: Vec<_> = rows(self.list, &listed)?
+            .iter()
+            .map(|row| field(row, self.key))
+            .collect();
+        let guess = closest(id, ids.iter().map(String::as_str))
+            .map(|name| format!("did you mean `{name}`?"));
         Err(Error::setup(format!("there is no {} `{id}`", self.noun))
             .help(guess.unwrap_or_else(|| "an earlier task can create it".to_owned())))
     }
@@ -214,7 +242,8 @@ pub(super) struct Observed {
 impl Object {
     pub fn with_options(mut self, options: &Map) -> Self {
         let given = options.iter().filter(|(_, value)| !value.is_null());
-        self.fields.extend(given.map(|(key, value)| (key.clone(), value.clone())));
+        self.fields
+            .extend(given.map(|(key, value)| (key.clone(), value.clone())));
         self
     }
 
@@ -232,19 +261,30 @@ impl Object {
         if let Some((path, privileges)) = self.kind.writes {
             step = step.requires_any(path.replace("{id}", &self.id), privileges);
         }
-        self.requires.iter().fold(step, |step, (path, privilege)| step.requires(path, privilege))
+        self.requires.iter().fold(step, |step, (path, privilege)| {
+            step.requires(path, privilege)
+        })
     }
 
     pub async fn observe(self, observer: &Observer) -> Result<Observed> {
-        let listed = observer.pve()?.shared_now(&self.list, self.kind.query).await?;
+        let listed = observer
+            .pve()?
+            .shared_now(&self.list, self.kind.query)
+            .await?;
         self.observe_in(observer, listed).await
     }
 
     pub async fn observe_in(self, observer: &Observer, listed: Rc<Json>) -> Result<Observed> {
         let pve = observer.pve()?;
-        let current = rows(&self.list, &listed)?.iter().find(|row| field(row, &self.key) == self.id).cloned();
+        let current = rows(&self.list, &listed)?
+            .iter()
+            .find(|row| field(row, &self.key) == self.id)
+            .cloned();
         if current.is_none() {
-            self.kind.hidden(&pve, &self.id).await?.map_or(Ok(()), Err)?;
+            self.kind
+                .hidden(&pve, &self.id)
+                .await?
+                .map_or(Ok(()), Err)?;
         }
         self.found(observer, listed, current).await
     }
@@ -258,8 +298,10 @@ impl Object {
     ) -> Result<Observed> {
         let pve = observer.pve()?;
         let is_storage = self.update.path.starts_with("/storage/");
-        let hidden =
-            self.fields.keys().filter(|key| is_secret(key) || (is_storage && *key == "master-pubkey"));
+        let hidden = self
+            .fields
+            .keys()
+            .filter(|key| is_secret(key) || (is_storage && *key == "master-pubkey"));
         for key in hidden.cloned().collect::<Vec<_>>() {
             let value = self.fields.shift_remove(&key).unwrap_or_default();
             // A key file is JSON, which a template may already have parsed.
@@ -270,12 +312,18 @@ impl Object {
             };
             self.secrets.push((key, text));
         }
-        self.secrets.iter().for_each(|(_, secret)| observer.secret(secret));
-        let key_at = self.secrets.iter().position(|(name, _)| is_storage && name == encryption_key::FIELD);
+        self.secrets
+            .iter()
+            .for_each(|(_, secret)| observer.secret(secret));
+        let key_at = self
+            .secrets
+            .iter()
+            .position(|(name, _)| is_storage && name == encryption_key::FIELD);
         let wanted_key = key_at.map(|at| self.secrets.remove(at).1);
         let (create, update) = (self.label("create"), self.label("update"));
         let was_created = observer.done(&create).is_some() || observer.uncertain(&create);
-        self.has_written = was_created || observer.done(&update).is_some() || observer.uncertain(&update);
+        self.has_written =
+            was_created || observer.done(&update).is_some() || observer.uncertain(&update);
         if was_created || (observer.done(&update).is_some() && self.update_secrets == Some(true)) {
             self.update_secrets = Some(false);
         }
@@ -293,7 +341,11 @@ impl Object {
         pve.note_intent(&self.update.path, intent);
         for (name, wanted) in &mut self.fields {
             if let Json::Object(given) = wanted {
-                *wanted = property_map::merged(name, given, current.as_ref().and_then(|row| row.get(name)));
+                *wanted = property_map::merged(
+                    name,
+                    given,
+                    current.as_ref().and_then(|row| row.get(name)),
+                );
             }
         }
         let (report, side_effects) = (Report::new(), Vec::new());
@@ -327,15 +379,25 @@ impl Observed {
 
     /// The value that the next write gives this field, if it gives it one.
     pub fn sets(&self, key: &str) -> Option<&Json> {
-        self.changes().find(|(changed, value)| *changed == key && !is_empty(value)).map(|(_, value)| value)
+        self.changes()
+            .find(|(changed, value)| *changed == key && !is_empty(value))
+            .map(|(_, value)| value)
     }
 
     pub fn writes(&self) -> bool {
-        self.creates() || self.removes() || self.changes().next().is_some() || self.key_change.is_some()
+        self.creates()
+            || self.removes()
+            || self.changes().next().is_some()
+            || self.key_change.is_some()
     }
 
     fn sends_secrets(&self) -> bool {
-        let Object { secrets, update_secrets, state, .. } = &self.object;
+        let Object {
+            secrets,
+            update_secrets,
+            state,
+            ..
+        } = &self.object;
         !secrets.is_empty()
             && *state == Presence::Present
             && (self.creates() || *update_secrets == Some(true))
@@ -343,7 +405,14 @@ impl Observed {
 
     /// PVE never shows a secret again, so a rotated one cannot be told from the old one.
     fn unsent_secrets(&self) -> Vec<String> {
-        let Object { name, secrets, update_secrets, secrets_help, state, .. } = &self.object;
+        let Object {
+            name,
+            secrets,
+            update_secrets,
+            secrets_help,
+            state,
+            ..
+        } = &self.object;
         if *state == Presence::Absent || self.creates() || update_secrets.is_some() {
             return Vec::new();
         }
@@ -357,8 +426,11 @@ impl Observed {
 
     /// The fields that the object has and will lose although the task does not name them.
     fn displaced(&self) -> impl Iterator<Item = (&str, &Json)> {
-        let unnamed =
-            self.object.displaced.iter().filter(|key| !self.changes().any(|(changed, _)| changed == **key));
+        let unnamed = self
+            .object
+            .displaced
+            .iter()
+            .filter(|key| !self.changes().any(|(changed, _)| changed == **key));
         unnamed.filter_map(|key| Some((*key, self.value(key)?)))
     }
 
@@ -367,13 +439,21 @@ impl Observed {
     }
 
     fn value(&self, key: &str) -> Option<&Json> {
-        self.current.as_ref()?.get(key).filter(|value| !is_empty(value))
+        self.current
+            .as_ref()?
+            .get(key)
+            .filter(|value| !is_empty(value))
     }
 
     fn changes(&self) -> impl Iterator<Item = (&String, &Json)> {
         self.object.fields.iter().filter(|(key, wanted)| {
-            let usual =
-                self.object.kind.defaults.iter().find(|(name, _)| name == key).map(|(_, usual)| *usual);
+            let usual = self
+                .object
+                .kind
+                .defaults
+                .iter()
+                .find(|(name, _)| name == key)
+                .map(|(_, usual)| *usual);
             let usual = usual.or((wanted.is_boolean() && !self.literal).then_some("0"));
             let has = match (self.value(key), is_empty(wanted)) {
                 (Some(current), true) => usual == Some(wire(current).as_str()),
@@ -387,9 +467,26 @@ impl Observed {
 
     /// The object as it will be, without any secret that PVE has returned.
     pub fn after(&self) -> Option<Json> {
-        let Object { key, id, implied, state, .. } = &self.object;
-        let fresh = || implied.clone().into_iter().chain([(key.clone(), id.as_str().into())]).collect();
-        let mut row: Map = self.current.as_ref().and_then(Json::as_object).cloned().unwrap_or_else(fresh);
+        let Object {
+            key,
+            id,
+            implied,
+            state,
+            ..
+        } = &self.object;
+        let fresh = || {
+            implied
+                .clone()
+                .into_iter()
+                .chain([(key.clone(), id.as_str().into())])
+                .collect()
+        };
+        let mut row: Map = self
+            .current
+            .as_ref()
+            .and_then(Json::as_object)
+            .cloned()
+            .unwrap_or_else(fresh);
         row.retain(|name, _| name == key || !(name == "digest" || is_secret(name)));
         for (key, _) in self.displaced() {
             row.shift_remove(key);
@@ -397,7 +494,9 @@ impl Observed {
         for (key, value) in self.changes() {
             match value {
                 value if is_empty(value) => row.shift_remove(key),
-                Json::Array(_) if names(&self.object.repeated, key) => row.insert(key.clone(), value.clone()),
+                Json::Array(_) if names(&self.object.repeated, key) => {
+                    row.insert(key.clone(), value.clone())
+                }
                 Json::Bool(flag) => row.insert(key.clone(), u8::from(*flag).into()),
                 Json::Number(_) => row.insert(key.clone(), value.clone()),
                 value => row.insert(key.clone(), wire(value).into()),
@@ -422,7 +521,10 @@ impl Observed {
     /// The next write, without its fence and predictions.
     pub fn request(&self) -> Result<Option<(&'static str, Request)>> {
         let object = &self.object;
-        let add = |request: Request, (key, value): (&String, &Json)| match names(object.kind.encoded, key) {
+        let add = |request: Request, (key, value): (&String, &Json)| match names(
+            object.kind.encoded,
+            key,
+        ) {
             true => request.param(key, segment(&wire(value))),
             false => send(request, key, value, names(&object.repeated, key)),
         };
@@ -430,25 +532,41 @@ impl Observed {
             for (key, value) in object.secrets.iter().filter(|_| self.sends_secrets()) {
                 request = request.secret_param(key, value);
             }
-            match self.key_change.as_ref().filter(|change| change.shown.is_some()) {
+            match self
+                .key_change
+                .as_ref()
+                .filter(|change| change.shown.is_some())
+            {
                 Some(change) => request.secret_param(encryption_key::FIELD, &change.key),
                 None => request,
             }
         };
-        self.changes().try_for_each(|(key, value)| object.kind.check_text(key, &wire(value)))?;
+        self.changes()
+            .try_for_each(|(key, value)| object.kind.check_text(key, &wire(value)))?;
         if self.removes() {
             return Ok(Some(("remove", object.delete.clone())));
         }
         if self.creates() {
-            if let Some(key) = object.required.split_whitespace().find(|key| self.sets(key).is_none()) {
+            if let Some(key) = object
+                .required
+                .split_whitespace()
+                .find(|key| self.sets(key).is_none())
+            {
                 return Err(Error::setup(format!(
                     "{} does not exist, and creating it takes `{key}`",
                     object.name
                 )));
             }
-            return Ok(Some(("create", with_secrets(self.changes().fold(object.create.clone(), add)))));
+            return Ok(Some((
+                "create",
+                with_secrets(self.changes().fold(object.create.clone(), add)),
+            )));
         }
-        let Some(current) = self.current.as_ref().filter(|_| self.writes() || self.sends_secrets()) else {
+        let Some(current) = self
+            .current
+            .as_ref()
+            .filter(|_| self.writes() || self.sends_secrets())
+        else {
             return Ok(None);
         };
         if let Some((key, wanted)) = self.changes().find(|(key, _)| names(object.fixed, key)) {
@@ -464,16 +582,25 @@ impl Observed {
                 "remove it first with `state: absent`, or choose another name"
             }));
         }
-        let (unset, set): (Vec<_>, Vec<_>) =
-            self.changes().partition(|(_, value)| is_empty(value) && !object.unsets_by_empty);
-        let kept = current.as_object().into_iter().flatten().filter(|(key, value)| {
-            names(object.resent, key)
-                && !is_empty(value)
-                && !self.changes().any(|(changed, _)| changed == *key)
-        });
+        let (unset, set): (Vec<_>, Vec<_>) = self
+            .changes()
+            .partition(|(_, value)| is_empty(value) && !object.unsets_by_empty);
+        let kept = current
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, value)| {
+                names(object.resent, key)
+                    && !is_empty(value)
+                    && !self.changes().any(|(changed, _)| changed == *key)
+            });
         let mut request = set.into_iter().chain(kept).fold(object.update.clone(), add);
         let mut unset: Vec<&str> = unset.iter().map(|(key, _)| key.as_str()).collect();
-        if self.key_change.as_ref().is_some_and(|change| change.shown.is_none()) {
+        if self
+            .key_change
+            .as_ref()
+            .is_some_and(|change| change.shown.is_none())
+        {
             unset.push(encryption_key::FIELD);
         }
         if !unset.is_empty() {
@@ -488,16 +615,20 @@ impl Observed {
     pub fn diffs(&self) -> Vec<Diff> {
         let name = &self.object.name;
         if self.removes() {
-            return std::iter::once(removal::loss(name)).chain(self.side_effects.clone()).collect();
+            return std::iter::once(removal::loss(name))
+                .chain(self.side_effects.clone())
+                .collect();
         }
-        let made = self.creates().then(|| Diff::value(name, None, Some("present".into())));
+        let made = self
+            .creates()
+            .then(|| Diff::value(name, None, Some("present".into())));
         let fields = self.changes().map(|(key, value)| {
             let after = Some(wire(value)).filter(|_| !is_empty(value));
             Diff::value(format!("{name}: {key}"), self.value(key).map(wire), after)
         });
         let secrets = self.object.secrets.iter().filter(|_| self.sends_secrets());
-        let secrets =
-            secrets.map(|(key, _)| Diff::value(format!("{name}: {key}"), None, Some("(hidden)".into())));
+        let secrets = secrets
+            .map(|(key, _)| Diff::value(format!("{name}: {key}"), None, Some("(hidden)".into())));
         let displaced = self
             .displaced()
             .map(|(key, value)| Diff::value(format!("{name}: {key}"), Some(wire(value)), None));
@@ -510,9 +641,13 @@ impl Observed {
     }
 
     pub fn step(&self) -> Result<Option<Step>> {
-        let Some((verb, request)) = self.request()? else { return Ok(None) };
+        let Some((verb, request)) = self.request()? else {
+            return Ok(None);
+        };
         let object = &self.object;
-        let mut step = Step::api(object.label(verb), request).exclusive(&object.list).wait_before_resending();
+        let mut step = Step::api(object.label(verb), request)
+            .exclusive(&object.list)
+            .wait_before_resending();
         let races: &[&str] = match verb {
             "create" => &["already exists", "already defined"],
             "remove" => &["does not exist", "no such", "No such", "not HA managed"],
@@ -521,10 +656,20 @@ impl Observed {
         step = races.iter().fold(step, |step, text| step.raced_if(*text));
         step = object.entitled(step);
         if let Some(listed) = self.listed.as_array() {
-            let others = listed.iter().filter(|row| field(row, &object.key) != object.id).cloned();
-            step = step.predicts_fact(&object.list, others.chain(self.foreseen_row()).collect::<Json>());
+            let others = listed
+                .iter()
+                .filter(|row| field(row, &object.key) != object.id)
+                .cloned();
+            step = step.predicts_fact(
+                &object.list,
+                others.chain(self.foreseen_row()).collect::<Json>(),
+            );
         }
-        Ok(Some(object.facts.iter().fold(step, |step, (key, value)| step.predicts_fact(key, value.clone()))))
+        Ok(Some(
+            object.facts.iter().fold(step, |step, (key, value)| {
+                step.predicts_fact(key, value.clone())
+            }),
+        ))
     }
 
     pub fn plan(self) -> Result<Plan> {
@@ -532,9 +677,16 @@ impl Observed {
     }
 
     pub fn plan_with(self, amend: impl FnOnce(Step) -> Step) -> Result<Plan> {
-        let report = self.report.clone().with("object", self.after()).warn_all(self.unsent_secrets());
+        let report = self
+            .report
+            .clone()
+            .with("object", self.after())
+            .warn_all(self.unsent_secrets());
         Ok(match self.step()? {
-            Some(step) => Change::new(report).step(amend(step)).diffs(self.diffs()).into(),
+            Some(step) => Change::new(report)
+                .step(amend(step))
+                .diffs(self.diffs())
+                .into(),
             None => report.into(),
         })
     }

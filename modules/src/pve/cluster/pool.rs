@@ -50,12 +50,16 @@ struct Pool {
 pub(super) fn check_name(name: &str) -> Result<()> {
     let level = |part: &str| {
         !matches!(part, "" | "." | "..")
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+            && part
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
     };
-    (name.split('/').all(level) && name.split('/').count() <= 3).then_some(()).ok_or_else(|| {
-        Error::invalid(format!("{name:?} is not a valid name for a pool"))
-            .help("PVE takes letters, digits and `._-`, in at most three levels joined by `/`")
-    })
+    (name.split('/').all(level) && name.split('/').count() <= 3)
+        .then_some(())
+        .ok_or_else(|| {
+            Error::invalid(format!("{name:?} is not a valid name for a pool"))
+                .help("PVE takes letters, digits and `._-`, in at most three levels joined by `/`")
+        })
 }
 
 pub(super) fn request(version: Version, method: Method, pool: &str) -> Request {
@@ -89,29 +93,58 @@ impl Members {
         } else {
             pve.query(&format!("/pools/{}", segment(pool)), &[]).await?
         };
-        let listed =
-            rows("a pool's members", reply.get(0).unwrap_or(&reply).get("members").unwrap_or(&Json::Null))?;
-        let stays = |vmid: &Vmid| pve.fact(&pool_fact(&format!("/vms/{vmid}"))).is_none_or(|now| now == pool);
+        let listed = rows(
+            "a pool's members",
+            reply
+                .get(0)
+                .unwrap_or(&reply)
+                .get("members")
+                .unwrap_or(&Json::Null),
+        )?;
+        let stays = |vmid: &Vmid| {
+            pve.fact(&pool_fact(&format!("/vms/{vmid}")))
+                .is_none_or(|now| now == pool)
+        };
         let mut storages: BTreeSet<_> = match pve.fact(&storages_fact(pool)) {
             Some(foreseen) => rows("storages", &foreseen)?.iter().map(wire).collect(),
-            None => listed.iter().filter_map(|member| member.get("storage")).map(wire).collect(),
+            None => listed
+                .iter()
+                .filter_map(|member| member.get("storage"))
+                .map(wire)
+                .collect(),
         };
         if let Some(Json::Array(defined)) = pve.fact("/storage") {
-            storages.retain(|id| defined.iter().any(|storage| field(storage, "storage") == *id));
+            storages.retain(|id| {
+                defined
+                    .iter()
+                    .any(|storage| field(storage, "storage") == *id)
+            });
         }
-        let guests = listed.iter().filter_map(|member| field(member, "vmid").parse().ok());
-        Ok(Self { guests: guests.filter(stays).collect(), storages })
+        let guests = listed
+            .iter()
+            .filter_map(|member| field(member, "vmid").parse().ok());
+        Ok(Self {
+            guests: guests.filter(stays).collect(),
+            storages,
+        })
     }
 }
 
 impl Pool {
     async fn check_empty(&self, pve: &Pve<'_>) -> Result<()> {
-        let (pools, members) = (pve.shared(POOL.list, &[]).await?, Members::of(pve, &self.name).await?);
-        let pools = rows("pools", &pools)?.iter().map(|pool| field(pool, POOL.key));
-        let nested =
-            pools.filter(|id| id.starts_with(&format!("{}/", self.name))).map(|id| format!("pool {id}"));
-        let mut held: Vec<_> =
-            nested.chain(members.storages.iter().map(|id| format!("storage {id}"))).collect();
+        let (pools, members) = (
+            pve.shared(POOL.list, &[]).await?,
+            Members::of(pve, &self.name).await?,
+        );
+        let pools = rows("pools", &pools)?
+            .iter()
+            .map(|pool| field(pool, POOL.key));
+        let nested = pools
+            .filter(|id| id.starts_with(&format!("{}/", self.name)))
+            .map(|id| format!("pool {id}"));
+        let mut held: Vec<_> = nested
+            .chain(members.storages.iter().map(|id| format!("storage {id}")))
+            .collect();
         for vmid in members.guests {
             // Naming a few is enough.
             if held.len() < 5 && !matches!(pve.guest(vmid).await, Ok(Found::Absent)) {
@@ -119,8 +152,12 @@ impl Pool {
             }
         }
         held.is_empty().then_some(()).ok_or_else(|| {
-            Error::setup(format!("pool {} is not empty: it has {}", self.name, held.join(", ")))
-                .help("take them out first, with `pve_pool_member` and `state: absent`")
+            Error::setup(format!(
+                "pool {} is not empty: it has {}",
+                self.name,
+                held.join(", ")
+            ))
+            .help("take them out first, with `pve_pool_member` and `state: absent`")
         })
     }
 }
@@ -135,8 +172,9 @@ impl Module for Pool {
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let pve = observer.pve()?;
         let version = pve.version().await?;
-        let mut object =
-            POOL.object(&self.name, self.state, json!({ "comment": self.comment })).forced(self.force);
+        let mut object = POOL
+            .object(&self.name, self.state, json!({ "comment": self.comment }))
+            .forced(self.force);
         object.update = request(version, Method::Put, &self.name);
         object.delete = request(version, Method::Delete, &self.name);
         let mut observed = object.observe(observer).await?;

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use pvbook_converge::{Change, Diff, Error, Guest, Json, Module, Observer, Plan, Report, Result, Spec, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, Json, Module, Observer, Plan, Report, Result, Spec, Step,
+};
 use pvbook_pve::{Method, Version};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,8 +18,13 @@ use crate::arguments::Presence;
 use crate::pve::guest::common::{GuestSelector, Ready, ready};
 
 pub(super) static SPEC: Spec = Spec::pve::<Member>("pve_pool_member")
-    .returns(&[("pool", "The pool."), ("vmid", "The guest's id, if the member is a guest.")])
-    .example("\n- pve_pool_member: { pool: web }\n- pve_pool_member: { pool: web, storage: ceph }\n");
+    .returns(&[
+        ("pool", "The pool."),
+        ("vmid", "The guest's id, if the member is a guest."),
+    ])
+    .example(
+        "\n- pve_pool_member: { pool: web }\n- pve_pool_member: { pool: web, storage: ceph }\n",
+    );
 
 /// Puts a VM, a container or a storage into a pool, or takes it out.
 ///
@@ -52,8 +59,12 @@ impl Module for Member {
 
     fn check(&self) -> Result<()> {
         let GuestSelector { vmid, name, node } = &self.guest;
-        if self.storage.is_some() && (vmid.is_some() || name.is_some() || node.is_some() || self.may_move) {
-            return Err(Error::invalid("`storage` goes with none of `vmid`, `name`, `node` and `move`"));
+        if self.storage.is_some()
+            && (vmid.is_some() || name.is_some() || node.is_some() || self.may_move)
+        {
+            return Err(Error::invalid(
+                "`storage` goes with none of `vmid`, `name`, `node` and `move`",
+            ));
         }
         check_name(&self.pool)
     }
@@ -61,7 +72,12 @@ impl Module for Member {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let pve = observer.pve()?;
         let version = pve.version().await?;
-        if POOL.object(&self.pool, Presence::Present, Json::Null).observe(observer).await?.creates() {
+        if POOL
+            .object(&self.pool, Presence::Present, Json::Null)
+            .observe(observer)
+            .await?
+            .creates()
+        {
             if self.state == Presence::Present {
                 POOL.must_exist(&pve, &self.pool).await?;
             }
@@ -73,7 +89,10 @@ impl Module for Member {
             }
             return Ok(Ready::Now((
                 version,
-                Membership::Storage(storage.clone(), Members::of(&pve, &self.pool).await?.storages),
+                Membership::Storage(
+                    storage.clone(),
+                    Members::of(&pve, &self.pool).await?.storages,
+                ),
             )));
         }
         let guest = match ready!(any_guest(&self.guest, observer).await?) {
@@ -83,7 +102,9 @@ impl Module for Member {
         };
         let pool = match pve.fact(&pool_fact(&guest.acl())) {
             None if !guest.is_foreseen() => {
-                let guests = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
+                let guests = pve
+                    .shared_now("/cluster/resources", &[("type", "vm")])
+                    .await?;
                 let id = guest.vmid.to_string();
                 rows("guests", &guests)?
                     .iter()
@@ -92,7 +113,10 @@ impl Module for Member {
             }
             foreseen => foreseen.as_ref().map(wire),
         };
-        Ok(Ready::Now((version, Membership::Guest(Box::new(guest), pool.filter(|pool| !pool.is_empty())))))
+        Ok(Ready::Now((
+            version,
+            Membership::Guest(Box::new(guest), pool.filter(|pool| !pool.is_empty())),
+        )))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
@@ -101,35 +125,56 @@ impl Module for Member {
             let write = |pool: &str, what: &str, joins: bool, params: &[(&str, String)]| {
                 let put = params
                     .iter()
-                    .fold(request(version, Method::Put, pool), |put, (key, value)| put.param(*key, value));
+                    .fold(request(version, Method::Put, pool), |put, (key, value)| {
+                        put.param(*key, value)
+                    });
                 let step = match joins {
                     true => Step::api(format!("add {what} to pool {pool}"), put),
-                    false => Step::api(format!("take {what} out of pool {pool}"), put.param("delete", 1)),
+                    false => Step::api(
+                        format!("take {what} out of pool {pool}"),
+                        put.param("delete", 1),
+                    ),
                 };
                 step.requires(format!("/pool/{pool}"), "Pool.Allocate")
                     .raced_if("a pool member")
                     .wait_before_resending()
             };
             let (report, step, diff) = match membership {
-                Membership::Void => return Ok(Report::new().with("pool", self.pool.as_str()).into()),
+                Membership::Void => {
+                    return Ok(Report::new().with("pool", self.pool.as_str()).into());
+                }
                 Membership::Storage(id, mut all) => {
-                    let (report, before) =
-                        (Report::new().with("pool", self.pool.as_str()), wire(&json!(all)));
-                    if !(if wanted { all.insert(id.clone()) } else { all.remove(&id) }) {
+                    let (report, before) = (
+                        Report::new().with("pool", self.pool.as_str()),
+                        wire(&json!(all)),
+                    );
+                    if !(if wanted {
+                        all.insert(id.clone())
+                    } else {
+                        all.remove(&id)
+                    }) {
                         return Ok(report.into());
                     }
-                    let step =
-                        write(&self.pool, &format!("storage {id}"), wanted, &[("storage", id.clone())])
-                            .exclusive(storages_fact(&self.pool))
-                            .requires_any(
-                                format!("/storage/{id}"),
-                                &["Datastore.Allocate", "Permissions.Modify"],
-                            )
-                            .predicts_fact(storages_fact(&self.pool), json!(all));
+                    let step = write(
+                        &self.pool,
+                        &format!("storage {id}"),
+                        wanted,
+                        &[("storage", id.clone())],
+                    )
+                    .exclusive(storages_fact(&self.pool))
+                    .requires_any(
+                        format!("/storage/{id}"),
+                        &["Datastore.Allocate", "Permissions.Modify"],
+                    )
+                    .predicts_fact(storages_fact(&self.pool), json!(all));
                     (
                         report,
                         step,
-                        Diff::value(storages_fact(&self.pool), Some(before), Some(wire(&json!(all)))),
+                        Diff::value(
+                            storages_fact(&self.pool),
+                            Some(before),
+                            Some(wire(&json!(all))),
+                        ),
                     )
                 }
                 Membership::Guest(guest, current) => {

@@ -38,7 +38,11 @@ fn properties(current: &Json) -> Option<Map> {
     if let Json::Object(parsed) = current {
         for (key, value) in parsed {
             // Inside a property string, the items of a list are separated by semicolons.
-            let value = if value.is_array() { wire(value).replace(',', ";").into() } else { value.clone() };
+            let value = if value.is_array() {
+                wire(value).replace(',', ";").into()
+            } else {
+                value.clone()
+            };
             properties.insert(key.clone(), value);
         }
         return Some(properties);
@@ -57,12 +61,19 @@ fn retention(mut limits: Map, given: &Map) -> Json {
         return limits.into();
     }
     let is_set = |value: &Json| !matches!(wire(value).as_str(), "" | "0");
-    let has_limit = |map: &Map| map.iter().any(|(key, value)| key != KEEP_ALL && is_set(value));
+    let has_limit = |map: &Map| {
+        map.iter()
+            .any(|(key, value)| key != KEEP_ALL && is_set(value))
+    };
     let keeps_all = given.get(KEEP_ALL).is_some_and(is_set);
     if keeps_all && has_limit(given) {
         // PVE refuses this, and says why.
         return given.clone().into();
     }
     limits.shift_remove(KEEP_ALL);
-    if keeps_all || !has_limit(&limits) { json!({ KEEP_ALL: 1 }) } else { limits.into() }
+    if keeps_all || !has_limit(&limits) {
+        json!({ KEEP_ALL: 1 })
+    } else {
+        limits.into()
+    }
 }

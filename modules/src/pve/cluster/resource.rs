@@ -14,10 +14,15 @@ use super::object::{Kind, Observed, PLAIN, RETURNS};
 use super::sdn::{SUBNET, VNET, ZONE};
 use crate::arguments::Presence;
 
-static ANY: Kind = Kind { noun: "resource", ..PLAIN };
+static ANY: Kind = Kind {
+    noun: "resource",
+    ..PLAIN
+};
 
-pub(super) static SPEC: Spec = Spec::pve::<Resource>("pve_resource").returns(RETURNS).example(
-    "
+pub(super) static SPEC: Spec = Spec::pve::<Resource>("pve_resource")
+    .returns(RETURNS)
+    .example(
+        "
 - pve_resource: { path: /cluster/options, fields: { keyboard: de } }
 - pve_resource:
     path: /cluster/firewall/aliases
@@ -25,7 +30,7 @@ pub(super) static SPEC: Spec = Spec::pve::<Resource>("pve_resource").returns(RET
     id: gateway
     fields: { cidr: 192.0.2.1, comment: The router }
 ",
-);
+    );
 
 /// Makes any object of the API have these fields.
 ///
@@ -82,7 +87,11 @@ fn replaced_fields(path: &str) -> &'static str {
 /// Whether two spellings name the same item of the list at `path`. PVE's firewall takes a name in any case, and an
 /// IP set's entry in any notation (pve-firewall, `API2/Firewall/Aliases.pm` and `IPSet.pm`).
 fn is_same_id(path: &str, one: &str, other: &str) -> bool {
-    if path.contains("/firewall/") { canonical(one) == canonical(other) } else { one == other }
+    if path.contains("/firewall/") {
+        canonical(one) == canonical(other)
+    } else {
+        one == other
+    }
 }
 
 impl Resource {
@@ -107,11 +116,23 @@ impl Resource {
         let listed = pve.shared_now(list, &[]).await?;
         let items = rows(list, &listed)?;
         if items.first().is_some_and(|item| item.get(key).is_none()) {
-            let known = items.iter().take(1).filter_map(Json::as_object).flat_map(Map::keys).cloned();
-            return Err(Error::setup(format!("the items of {list} have no field `{key}`"))
-                .help(format!("they have: {}", known.collect::<Vec<_>>().join(", "))));
+            let known = items
+                .iter()
+                .take(1)
+                .filter_map(Json::as_object)
+                .flat_map(Map::keys)
+                .cloned();
+            return Err(
+                Error::setup(format!("the items of {list} have no field `{key}`")).help(format!(
+                    "they have: {}",
+                    known.collect::<Vec<_>>().join(", ")
+                )),
+            );
         }
-        let row = items.iter().find(|item| is_same_id(list, &field(item, key), id)).cloned();
+        let row = items
+            .iter()
+            .find(|item| is_same_id(list, &field(item, key), id))
+            .cloned();
         Ok((listed, row))
     }
 
@@ -124,7 +145,9 @@ impl Resource {
         for (key, wanted) in self.create_only.iter().filter(|(key, _)| !is_secret(key)) {
             if let Some(has) = current.get(key).filter(|has| !same(wanted, has)) {
                 let (name, has, wanted) = (&observed.object.name, wire(has), wire(wanted));
-                warnings.push(format!("{name} keeps {key} `{has}`, as `{wanted}` is in `create_only`"));
+                warnings.push(format!(
+                    "{name} keeps {key} `{has}`, as `{wanted}` is in `create_only`"
+                ));
             }
         }
         warnings
@@ -133,11 +156,21 @@ impl Resource {
     /// Other endpoints may replace the whole object too, and nothing says which. This tells of what an update has cost.
     fn dropped(&self, observer: &Observer, observed: &Observed) -> Result<Vec<String>> {
         let now = observed.after().unwrap_or_default();
-        let (before, update) = (observer.pin("before", || Ok(now.clone()))?, observed.object.label("update"));
+        let (before, update) = (
+            observer.pin("before", || Ok(now.clone()))?,
+            observed.object.label("update"),
+        );
         let updated = observer.done(&update).is_some() || observer.uncertain(&update);
-        let lost = before.as_object().into_iter().flatten().filter(|(key, value)| {
-            updated && !self.fields.contains_key(*key) && !is_empty(value) && field(&now, key).is_empty()
-        });
+        let lost = before
+            .as_object()
+            .into_iter()
+            .flatten()
+            .filter(|(key, value)| {
+                updated
+                    && !self.fields.contains_key(*key)
+                    && !is_empty(value)
+                    && field(&now, key).is_empty()
+            });
         let warning = |(key, value)| {
             format!(
                 "PVE dropped `{key}` ({}) from {}; name it in `fields` to keep it",
@@ -153,11 +186,16 @@ impl Module for Resource {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        let for_items = self.state == Presence::Absent || self.create_at_id || !self.create_only.is_empty();
+        let for_items =
+            self.state == Presence::Absent || self.create_at_id || !self.create_only.is_empty();
         if self.key.is_some() != self.id.is_some() {
             return Err(Error::invalid("`key` and `id` go together"));
         }
-        if self.id.as_deref().is_some_and(|id| matches!(id.trim(), "" | "." | "..")) {
+        if self
+            .id
+            .as_deref()
+            .is_some_and(|id| matches!(id.trim(), "" | "." | ".."))
+        {
             return Err(Error::invalid("that `id` would name the whole list"));
         }
         if self.id.is_none() && for_items {
@@ -175,16 +213,22 @@ impl Module for Resource {
         }
         if self.key.as_deref() == Some("pos") {
             return Err(
-                Error::invalid("a position is no id: it shifts with every edit").help("use `firewall_rule`")
+                Error::invalid("a position is no id: it shifts with every edit")
+                    .help("use `firewall_rule`"),
             );
         }
-        if let Some(key) = ["delete", "digest"].into_iter().find(|key| self.fields.contains_key(*key)) {
-            return Err(
-                Error::invalid(format!("pvbook sends `{key}` itself")).help("an empty value unsets a field")
-            );
+        if let Some(key) = ["delete", "digest"]
+            .into_iter()
+            .find(|key| self.fields.contains_key(*key))
+        {
+            return Err(Error::invalid(format!("pvbook sends `{key}` itself"))
+                .help("an empty value unsets a field"));
         }
         let path = api_path(&self.path)?;
-        let is_guests = matches!(path.split('/').collect::<Vec<_>>()[..], ["", "nodes", _, "qemu" | "lxc"]);
+        let is_guests = matches!(
+            path.split('/').collect::<Vec<_>>()[..],
+            ["", "nodes", _, "qemu" | "lxc"]
+        );
         if is_guests && self.state == Presence::Absent {
             return Err(Error::invalid("pve_resource does not destroy guests")
                 .help("use `vm_destroy` or `ct_destroy`"));
@@ -200,10 +244,23 @@ impl Module for Resource {
             Some(row) => field(row, key),
             None => self.id.clone().unwrap_or_default(),
         };
-        let path = if self.id.is_some() { format!("{list}/{}", segment(&id)) } else { list.clone() };
-        let mut object = ANY.object_in(list.clone(), key, &id, self.state, self.stored_fields(&list).into());
+        let path = if self.id.is_some() {
+            format!("{list}/{}", segment(&id))
+        } else {
+            list.clone()
+        };
+        let mut object = ANY.object_in(
+            list.clone(),
+            key,
+            &id,
+            self.state,
+            self.stored_fields(&list).into(),
+        );
         // The name labels the task's steps, so it must not change when PVE gives the id another spelling.
-        object.name = self.id.iter().fold(list.clone(), |list, id| format!("{list}/{}", segment(id)));
+        object.name = self
+            .id
+            .iter()
+            .fold(list.clone(), |list, id| format!("{list}/{}", segment(id)));
         object.update = Request::put(&path);
         if self.create_at_id {
             object.create = Request::post(&path);
@@ -214,14 +271,20 @@ impl Module for Resource {
             }
             object.create = send(object.create, key, value, self.arrays.contains(key));
         }
-        object.secrets = self.secrets.iter().map(|(key, value)| (key.clone(), wire(value))).collect();
+        object.secrets = self
+            .secrets
+            .iter()
+            .map(|(key, value)| (key.clone(), wire(value)))
+            .collect();
         (object.repeated, object.update_secrets) = (self.arrays.join(" "), self.update_secrets);
         (object.force, object.resent) = (self.force, replaced_fields(&path));
         // Aliases and the entries of IP sets have no `delete` parameter.
         object.unsets_by_empty = path.contains("/firewall/") && !object.resent.is_empty();
         // A list may give only some fields, and the item itself not all of those.
         let mut current = exists;
-        if let Some(Json::Object(row)) = current.as_mut().filter(|_| self.state == Presence::Present) {
+        if let Some(Json::Object(row)) =
+            current.as_mut().filter(|_| self.state == Presence::Present)
+        {
             let foreseen = pve.fact(&list).is_some() && self.id.is_some();
             match pve.shared_now(&path, &[]).await.as_deref() {
                 Ok(Json::Object(own)) => row.extend(own.clone()),
@@ -236,11 +299,18 @@ impl Module for Resource {
         }
         let mut observed = object.found(observer, listed, current).await?;
         observed.literal = true;
-        let (lost, unapplied) = (self.dropped(observer, &observed)?, self.unapplied(&observed));
+        let (lost, unapplied) = (
+            self.dropped(observer, &observed)?,
+            self.unapplied(&observed),
+        );
         observed.report = observed.report.warn_all(lost).warn_all(unapplied);
         // Many endpoints require some fields on every update.
         let unchanged = observed.object.fields.iter().filter(|(key, value)| {
-            let is_resent = observed.object.resent.split_whitespace().any(|name| name == *key);
+            let is_resent = observed
+                .object
+                .resent
+                .split_whitespace()
+                .any(|name| name == *key);
             !is_empty(value) && observed.sets(key).is_none() && !is_resent
         });
         let update = unchanged.fold(Request::put(&path), |update, (key, value)| {

@@ -132,7 +132,12 @@ impl Module for Zone {
             Some(ZoneType::Evpn) => "controller vrf-vxlan",
             _ => "type",
         };
-        for node in self.nodes.iter().flatten().filter(|_| observed.sets("nodes").is_some()) {
+        for node in self
+            .nodes
+            .iter()
+            .flatten()
+            .filter(|_| observed.sets("nodes").is_some())
+        {
             observer.pve()?.node(node).await?;
         }
         Ok(observed)
@@ -182,14 +187,23 @@ impl Module for Vnet {
             "zone": self.zone, "tag": self.tag, "alias": self.alias, "vlanaware": self.vlanaware,
             "isolate-ports": self.isolate_ports,
         });
-        let mut observed =
-            VNET.object(&self.name, self.state, fields).forced(self.force).observe(observer).await?;
+        let mut observed = VNET
+            .object(&self.name, self.state, fields)
+            .forced(self.force)
+            .observe(observer)
+            .await?;
         observed.object.required = "zone";
         if let Some(zone) = observed.sets("zone").map(wire) {
             ZONE.must_exist(&observer.pve()?, &zone).await?;
-            observed.object.requires.push((format!("/sdn/zones/{zone}"), ALLOCATE));
+            observed
+                .object
+                .requires
+                .push((format!("/sdn/zones/{zone}"), ALLOCATE));
         } else if let Some(zone) = observed.current.as_ref().map(|vnet| field(vnet, "zone")) {
-            observed.object.requires.push((format!("/sdn/zones/{zone}/{}", self.name), ALLOCATE));
+            observed
+                .object
+                .requires
+                .push((format!("/sdn/zones/{zone}/{}", self.name), ALLOCATE));
         }
         if observed.creates() {
             observed.predicts(subnets_path(&self.name), json!([]));
@@ -234,15 +248,26 @@ struct Subnet {
 
 impl Subnet {
     fn network(&self) -> Result<IpNet> {
-        let network = self.cidr.trim().parse::<IpNet>().ok().filter(|network| *network == network.trunc());
-        network
-            .ok_or_else(|| Error::invalid(format!("{:?} is not a network such as 192.0.2.0/24", self.cidr)))
+        let network = self
+            .cidr
+            .trim()
+            .parse::<IpNet>()
+            .ok()
+            .filter(|network| *network == network.trunc());
+        network.ok_or_else(|| {
+            Error::invalid(format!(
+                "{:?} is not a network such as 192.0.2.0/24",
+                self.cidr
+            ))
+        })
     }
 
     fn inside(&self, address: &str) -> Result<String> {
         let (network, parsed) = (self.network()?, address.trim().parse::<std::net::IpAddr>());
-        let inside =
-            parsed.ok().filter(|address| network.contains(address)).map(|address| address.to_string());
+        let inside = parsed
+            .ok()
+            .filter(|address| network.contains(address))
+            .map(|address| address.to_string());
         inside.ok_or_else(|| Error::invalid(format!("{address:?} is not an address in {network}")))
     }
 
@@ -251,7 +276,10 @@ impl Subnet {
             let (first, last) = text.split_once('-').unwrap_or((text, text));
             Ok(json!({ "start-address": self.inside(first)?, "end-address": self.inside(last)? }))
         };
-        self.dhcp_ranges.as_ref().map(|ranges| ranges.iter().map(range).collect()).transpose()
+        self.dhcp_ranges
+            .as_ref()
+            .map(|ranges| ranges.iter().map(range).collect())
+            .transpose()
     }
 }
 
@@ -261,22 +289,28 @@ impl Module for Subnet {
     fn check(&self) -> Result<()> {
         let network = self.network()?;
         // A single address has its gateway outside it.
-        let gateway = self
-            .gateway
-            .iter()
-            .filter(|gateway| !gateway.is_empty() && network.prefix_len() < network.max_prefix_len());
-        gateway.into_iter().try_for_each(|gateway| self.inside(gateway).map(drop))?;
+        let gateway = self.gateway.iter().filter(|gateway| {
+            !gateway.is_empty() && network.prefix_len() < network.max_prefix_len()
+        });
+        gateway
+            .into_iter()
+            .try_for_each(|gateway| self.inside(gateway).map(drop))?;
         self.ranges().map(drop)
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let (pve, cidr, list) = (observer.pve()?, self.network()?.to_string(), subnets_path(&self.vnet));
+        let (pve, cidr, list) = (
+            observer.pve()?,
+            self.network()?.to_string(),
+            subnets_path(&self.vnet),
+        );
         let fields = json!({
             "gateway": self.gateway, "snat": self.snat, "dhcp-range": self.ranges()?,
             "dhcp-dns-server": self.dhcp_dns_server, "dnszoneprefix": self.dns_zone_prefix,
         });
-        let mut object =
-            SUBNET.object_in(list.clone(), SUBNET.key, &cidr, self.state, fields).forced(self.force);
+        let mut object = SUBNET
+            .object_in(list.clone(), SUBNET.key, &cidr, self.state, fields)
+            .forced(self.force);
         let Some(vnet) = VNET.find(&pve, &self.vnet).await? else {
             if self.state == Presence::Present {
                 VNET.must_exist(&pve, &self.vnet).await?;
@@ -284,10 +318,17 @@ impl Module for Subnet {
             return object.found(observer, Json::Null.into(), None).await;
         };
         let zone = field(&vnet, "zone");
-        let path = format!("{list}/{}", segment(&format!("{zone}-{}", cidr.replace('/', "-"))));
-        object.create = Request::post(list).param("subnet", cidr).param("type", "subnet");
+        let path = format!(
+            "{list}/{}",
+            segment(&format!("{zone}-{}", cidr.replace('/', "-")))
+        );
+        object.create = Request::post(list)
+            .param("subnet", cidr)
+            .param("type", "subnet");
         (object.update, object.delete) = (Request::put(&path), Request::delete(path));
-        object.requires.push((format!("/sdn/zones/{zone}/{}", self.vnet), ALLOCATE));
+        object
+            .requires
+            .push((format!("/sdn/zones/{zone}/{}", self.vnet), ALLOCATE));
         object.observe(observer).await
     }
 

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Pve, Report, Result, Spec, Step, Wait};
+use pvbook_converge::{
+    Change, Diff, Error, Module, Observer, Plan, Pve, Report, Result, Spec, Step, Wait,
+};
 use pvbook_pve::Request;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -16,7 +18,10 @@ const OTHERS_HELP: &str =
     "have those applied or reverted first, or set `all_pending: true` to apply them too";
 
 pub(super) static SPEC: Spec = Spec::pve::<SdnApply>("sdn_apply")
-    .returns(&[("zones", "For each node that is online, the status of each of its zones.")])
+    .returns(&[(
+        "zones",
+        "For each node that is online, the status of each of its zones.",
+    )])
     .example("\n- sdn_apply:\n");
 
 /// Applies pending SDN changes, if there are any, and waits until each node has its zones up.
@@ -54,8 +59,10 @@ impl SdnApply {
     /// The staged changes, each with its kind of edit. Refuses those that no task of this run asked for.
     async fn pending(&self, observer: &Observer, pve: &Pve<'_>) -> Result<Vec<(String, String)>> {
         let staged = staged(pve).await?;
-        let others: Vec<String> =
-            staged.iter().filter_map(|edit| edit.unrequested(pve, observer.check_mode())).collect();
+        let others: Vec<String> = staged
+            .iter()
+            .filter_map(|edit| edit.unrequested(pve, observer.check_mode()))
+            .collect();
         if !others.is_empty() && !self.all_pending {
             let message = format!(
                 "applying would also apply what no task of this run asked for: {}",
@@ -63,7 +70,10 @@ impl SdnApply {
             );
             return Err(Error::setup(message).help(OTHERS_HELP));
         }
-        Ok(staged.into_iter().map(|edit| (edit.what, edit.state)).collect())
+        Ok(staged
+            .into_iter()
+            .map(|edit| (edit.what, edit.state))
+            .collect())
     }
 
     /// The nodes with staged changes to their own network. A reload puts those in place too (pve-manager,
@@ -76,7 +86,10 @@ impl SdnApply {
             }
         }
         if !staged.is_empty() && !self.all_pending {
-            let message = format!("applying would also apply the staged changes to {}", staged.join(" and "));
+            let message = format!(
+                "applying would also apply the staged changes to {}",
+                staged.join(" and ")
+            );
             return Err(Error::setup(message).help(OTHERS_HELP));
         }
         Ok(staged)
@@ -89,13 +102,14 @@ impl Observed {
         // PVE commits first and reloads afterwards, so the nodes can be behind although nothing is pending. They
         // show it only by their zones, of which there may be none left.
         let behind = self.zones.iter().filter(|(.., status)| status == "pending");
-        let behind =
-            behind.map(|(node, zone, _)| (format!("SDN zone {zone} on {node}"), "pending".to_owned()));
+        let behind = behind
+            .map(|(node, zone, _)| (format!("SDN zone {zone} on {node}"), "pending".to_owned()));
         self.pending.iter().cloned().chain(behind).collect()
     }
 
     fn applies(&self) -> bool {
-        let reloads = self.leads && !self.sent && (self.began_with_edits || !self.edits().is_empty());
+        let reloads =
+            self.leads && !self.sent && (self.began_with_edits || !self.edits().is_empty());
         reloads || !self.pending.is_empty()
     }
 }
@@ -106,13 +120,18 @@ impl Module for SdnApply {
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let pve = observer.pve()?;
         let applied = observer.done(APPLY).is_some();
-        let mut observed = Observed { sent: applied || observer.uncertain(APPLY), ..Observed::default() };
+        let mut observed = Observed {
+            sent: applied || observer.uncertain(APPLY),
+            ..Observed::default()
+        };
         match pve.fact(PENDING) {
             Some(foreseen) if foreseen == true => {
                 if pve.fact(APPLY).is_none() {
                     observed.pending = self.pending(observer, &pve).await?;
                 }
-                observed.pending.push(("SDN".to_owned(), "changed".to_owned()));
+                observed
+                    .pending
+                    .push(("SDN".to_owned(), "changed".to_owned()));
             }
             Some(_) => return Ok(observed),
             None if applied => {}
@@ -125,18 +144,37 @@ impl Module for SdnApply {
         if reads_networks && !observed.pending.is_empty() {
             observed.networks = self.staged_networks(&pve).await?;
         }
-        let role = format!("reloading the network, in a forecast: {}", observer.check_mode());
-        observed.leads = pve.disagreement(&role, observer.host().unwrap_or_default()).is_none();
+        let role = format!(
+            "reloading the network, in a forecast: {}",
+            observer.check_mode()
+        );
+        observed.leads = pve
+            .disagreement(&role, observer.host().unwrap_or_default())
+            .is_none();
         if observer.check_mode() {
             let vnets = pve.shared(VNET.list, &[]).await?;
-            observed.vnets = rows("vnets", &vnets)?.iter().map(|vnet| field(vnet, "vnet")).collect();
+            observed.vnets = rows("vnets", &vnets)?
+                .iter()
+                .map(|vnet| field(vnet, "vnet"))
+                .collect();
         }
-        for node in pve.nodes().await?.iter().filter(|node| node.online && observed.pending.is_empty()) {
-            let zones = pve.shared_now(&format!("/nodes/{}/sdn/zones", node.name), &[]).await?;
+        for node in pve
+            .nodes()
+            .await?
+            .iter()
+            .filter(|node| node.online && observed.pending.is_empty())
+        {
+            let zones = pve
+                .shared_now(&format!("/nodes/{}/sdn/zones", node.name), &[])
+                .await?;
             let zones = rows("zones", &zones)?.iter();
-            observed.zones.extend(
-                zones.map(|zone| (node.name.to_string(), field(zone, "zone"), field(zone, "status"))),
-            );
+            observed.zones.extend(zones.map(|zone| {
+                (
+                    node.name.to_string(),
+                    field(zone, "zone"),
+                    field(zone, "status"),
+                )
+            }));
         }
         if reads_networks && observed.pending.is_empty() && observed.applies() {
             observed.networks = self.staged_networks(&pve).await?;
@@ -145,28 +183,40 @@ impl Module for SdnApply {
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
-        let down: Vec<_> = observed.zones.iter().filter(|(.., status)| status != "available").collect();
-        let told =
-            |(node, zone, status): &&(String, String, String)| format!("zone {zone} on {node} ({status})");
+        let down: Vec<_> = observed
+            .zones
+            .iter()
+            .filter(|(.., status)| status != "available")
+            .collect();
+        let told = |(node, zone, status): &&(String, String, String)| {
+            format!("zone {zone} on {node} ({status})")
+        };
         let mut edits = observed.edits();
         if observed.applies() {
-            edits.extend(observed.networks.iter().map(|network| (network.clone(), "changed".to_owned())));
-            let step =
-                Step::api(APPLY, Request::put("/cluster/sdn")).exclusive(PENDING).wait_before_resending();
+            edits.extend(
+                observed
+                    .networks
+                    .iter()
+                    .map(|network| (network.clone(), "changed".to_owned())),
+            );
+            let step = Step::api(APPLY, Request::put("/cluster/sdn"))
+                .exclusive(PENDING)
+                .wait_before_resending();
             let step = step
                 .requires("/sdn", "SDN.Allocate")
                 .predicts_fact(PENDING, false)
                 .predicts_fact(APPLY, true);
-            let step = observed
-                .vnets
-                .iter()
-                .fold(step, |step, vnet| step.predicts_fact(format!("bridge {vnet}"), true));
-            let diffs =
-                edits.into_iter().map(|(what, state)| Diff::value(what, Some(state), Some("applied".into())));
+            let step = observed.vnets.iter().fold(step, |step, vnet| {
+                step.predicts_fact(format!("bridge {vnet}"), true)
+            });
+            let diffs = edits
+                .into_iter()
+                .map(|(what, state)| Diff::value(what, Some(state), Some("applied".into())));
             return Ok(Change::new(Report::new()).step(step).diffs(diffs).into());
         }
-        if let Some(zone) =
-            down.first().filter(|_| observed.sent || observed.began_with_edits || !edits.is_empty())
+        if let Some(zone) = down
+            .first()
+            .filter(|_| observed.sent || observed.began_with_edits || !edits.is_empty())
         {
             let wait = Wait::new(format!("{} to come up", told(zone)))
                 .at_most(Duration::from_secs(self.timeout.unwrap_or(120)));

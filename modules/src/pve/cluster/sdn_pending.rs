@@ -27,14 +27,22 @@ impl Staged {
         }
         // PVE compares a DHCP range as text, so it takes one that was sent again in another order for changed.
         let parts = |value: Option<&Json>| {
-            let mut parts: Vec<String> =
-                value.map(wire).unwrap_or_default().split(',').map(str::to_owned).collect();
+            let mut parts: Vec<String> = value
+                .map(wire)
+                .unwrap_or_default()
+                .split(',')
+                .map(str::to_owned)
+                .collect();
             parts.sort();
             parts
         };
-        let staged = row.get("pending").and_then(Json::as_object).into_iter().flatten();
-        let changed =
-            staged.filter(|(key, value)| *key != "digest" && parts(Some(value)) != parts(row.get(key)));
+        let staged = row
+            .get("pending")
+            .and_then(Json::as_object)
+            .into_iter()
+            .flatten();
+        let changed = staged
+            .filter(|(key, value)| *key != "digest" && parts(Some(value)) != parts(row.get(key)));
         Some(Self {
             what: format!("SDN {noun} {id}"),
             state,
@@ -49,9 +57,16 @@ impl Staged {
         let is_removed = intents.contains(&Intent::Absent);
         let is_wanted = intents.iter().any(|intent| *intent != Intent::Absent);
         let is_given = |key: &&String| {
-            intents.iter().any(|intent| matches!(intent, Intent::Present(given) if given.contains(key)))
+            intents
+                .iter()
+                .any(|intent| matches!(intent, Intent::Present(given) if given.contains(key)))
         };
-        let others: Vec<&str> = self.fields.iter().filter(|key| !is_given(key)).map(String::as_str).collect();
+        let others: Vec<&str> = self
+            .fields
+            .iter()
+            .filter(|key| !is_given(key))
+            .map(String::as_str)
+            .collect();
         // A forecast still reads the edit that one of its own tasks would have undone.
         let (is_requested, is_undone) = match self.state.as_str() {
             "new" => (is_wanted, is_removed),
@@ -62,15 +77,18 @@ impl Staged {
             return None;
         }
         Some(match self.state.as_str() {
-            "changed" if !others.is_empty() => format!("{} (changed: {})", self.what, others.join(", ")),
+            "changed" if !others.is_empty() => {
+                format!("{} (changed: {})", self.what, others.join(", "))
+            }
             state => format!("{} ({state})", self.what),
         })
     }
 }
 
 pub(super) async fn staged(pve: &Pve<'_>) -> Result<Vec<Staged>> {
-    let mut lists: Vec<_> =
-        ["zone", "controller", "vnet"].map(|key| (key, format!("/cluster/sdn/{key}s"))).into();
+    let mut lists: Vec<_> = ["zone", "controller", "vnet"]
+        .map(|key| (key, format!("/cluster/sdn/{key}s")))
+        .into();
     let mut found = Vec::new();
     while let Some((key, path)) = lists.pop() {
         for row in rows(&path, &pve.query(&path, &[("pending", "1")]).await?)? {
@@ -89,20 +107,32 @@ pub(super) async fn staged(pve: &Pve<'_>) -> Result<Vec<Staged>> {
 }
 
 async fn staged_in_fabrics(pve: &Pve<'_>) -> Result<Vec<Staged>> {
-    let all = pve.query("/cluster/sdn/fabrics/all", &[("pending", "1")]).await?;
+    let all = pve
+        .query("/cluster/sdn/fabrics/all", &[("pending", "1")])
+        .await?;
     let listed = |key: &str| all.get(key).and_then(Json::as_array).into_iter().flatten();
     // A new fabric or node has even its id only among its pending values.
     let either = |row: &Json, key: &str| {
-        row.get(key).or(row.pointer(&format!("/pending/{key}"))).map(wire).unwrap_or_default()
+        row.get(key)
+            .or(row.pointer(&format!("/pending/{key}")))
+            .map(wire)
+            .unwrap_or_default()
     };
     let mut found = Vec::new();
     for fabric in listed("fabrics") {
-        found.extend(Staged::read("fabric", "/cluster/sdn/fabrics/fabric", &either(fabric, "id"), fabric));
+        found.extend(Staged::read(
+            "fabric",
+            "/cluster/sdn/fabrics/fabric",
+            &either(fabric, "id"),
+            fabric,
+        ));
     }
     for node in listed("nodes") {
         let fabric = either(node, "fabric_id");
-        let (noun, list) =
-            (format!("fabric {fabric}, node"), format!("/cluster/sdn/fabrics/node/{}", segment(&fabric)));
+        let (noun, list) = (
+            format!("fabric {fabric}, node"),
+            format!("/cluster/sdn/fabrics/node/{}", segment(&fabric)),
+        );
         found.extend(Staged::read(&noun, &list, &either(node, "node_id"), node));
     }
     Ok(found)

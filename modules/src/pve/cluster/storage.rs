@@ -16,9 +16,16 @@ pub(super) static STORAGE: Kind = Kind {
     noun: "storage",
     list: "/storage",
     key: "storage",
-    sees: Some(("/storage/{id}", &["Datastore.Audit", "Datastore.AllocateSpace"])),
+    sees: Some((
+        "/storage/{id}",
+        &["Datastore.Audit", "Datastore.AllocateSpace"],
+    )),
     writes: Some(("/storage", &["Datastore.Allocate"])),
-    defaults: &[("mkdir", "1"), ("create-base-path", "1"), ("create-subdirs", "1")],
+    defaults: &[
+        ("mkdir", "1"),
+        ("create-base-path", "1"),
+        ("create-subdirs", "1"),
+    ],
     fixed: "type path export share vgname thinpool datastore portal target base iscsiprovider snapshot-as-volume-chain",
     widest: ASCII,
     ..PLAIN
@@ -99,10 +106,18 @@ struct PveStorage {
 impl PveStorage {
     fn fields(&self) -> Json {
         // Without `content` PVE takes the type's default.
-        let content =
-            self.content.as_ref().map(|all| if all.is_empty() { json!("none") } else { json!(all) });
+        let content = self.content.as_ref().map(|all| {
+            if all.is_empty() {
+                json!("none")
+            } else {
+                json!(all)
+            }
+        });
         // PVE stores a path without `.` and spare slashes.
-        let path = self.path.as_ref().map(|path| Path::new(path).components().collect::<PathBuf>());
+        let path = self
+            .path
+            .as_ref()
+            .map(|path| Path::new(path).components().collect::<PathBuf>());
         json!({
             "storage": null, "type": self.kind, "content": content, "nodes": self.nodes,
             "disable": self.enabled.map(|enabled| !enabled), "shared": self.shared, "path": path,
@@ -121,10 +136,15 @@ impl PveStorage {
     /// `Plugin.pm`).
     fn check_kept(&self, observed: &Observed) -> Result<()> {
         if self.name == "local" && (observed.removes() || observed.sets("nodes").is_some()) {
-            return Err(Error::setup("PVE always has the storage `local`, on every node")
-                .help("`enabled: false` takes it out of use"));
+            return Err(
+                Error::setup("PVE always has the storage `local`, on every node")
+                    .help("`enabled: false` takes it out of use"),
+            );
         }
-        let kind = observed.after().map(|storage| field(&storage, "type")).unwrap_or_default();
+        let kind = observed
+            .after()
+            .map(|storage| field(&storage, "type"))
+            .unwrap_or_default();
         let possible: &[&str] = match kind.as_str() {
             "lvm" | "lvmthin" | "rbd" | "zfspool" => &["images", "rootdir"],
             "iscsi" | "iscsidirect" => &["images", "none"],
@@ -133,11 +153,15 @@ impl PveStorage {
             _ => return Ok(()),
         };
         let content = observed.sets("content").map(wire).unwrap_or_default();
-        match content.split_terminator(',').map(str::trim).find(|content| !possible.contains(content)) {
-            Some(content) => {
-                Err(Error::setup(format!("a storage of type {kind} cannot have the content `{content}`"))
-                    .help(format!("it takes {}", possible.join(", "))))
-            }
+        match content
+            .split_terminator(',')
+            .map(str::trim)
+            .find(|content| !possible.contains(content))
+        {
+            Some(content) => Err(Error::setup(format!(
+                "a storage of type {kind} cannot have the content `{content}`"
+            ))
+            .help(format!("it takes {}", possible.join(", ")))),
             None => Ok(()),
         }
     }
@@ -154,8 +178,10 @@ impl PveStorage {
                 .partition(|row| field(row, "storage") == self.name);
             if let Some(after) = &after {
                 let (kind, nodes) = (field(after, "type"), field(after, "nodes"));
-                let remote = NETWORK_FILES.contains(&kind.as_str()) || NETWORK_OTHER.contains(&kind.as_str());
-                let here = nodes.is_empty() || nodes.split(',').any(|name| name == node.name.as_str());
+                let remote = NETWORK_FILES.contains(&kind.as_str())
+                    || NETWORK_OTHER.contains(&kind.as_str());
+                let here =
+                    nodes.is_empty() || nodes.split(',').any(|name| name == node.name.as_str());
                 let usable = here && !after.get("disable").is_some_and(flag);
                 all.push(json!({
                     "storage": self.name, "type": kind, "content": field(after, "content"),
@@ -177,7 +203,10 @@ impl Module for PveStorage {
 
     fn check(&self) -> Result<()> {
         if self.update_secrets == Some(true)
-            && self.options.get("encryption-key").is_some_and(|key| key == "autogen")
+            && self
+                .options
+                .get("encryption-key")
+                .is_some_and(|key| key == "autogen")
         {
             return Err(Error::invalid("`update_secrets` with `autogen` asks for a new key on every run, and earlier backups need the old one")
                 .help("leave out `update_secrets`, or `encryption-key: autogen`; the storage keeps its key"));
@@ -188,7 +217,9 @@ impl Module for PveStorage {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let pve = observer.pve()?;
-        let mut object = STORAGE.object(&self.name, self.state, self.fields()).with_options(&self.options);
+        let mut object = STORAGE
+            .object(&self.name, self.state, self.fields())
+            .with_options(&self.options);
         let kind = self.kind.as_deref().unwrap_or_default();
         let (required, content) = match kind {
             "dir" | "btrfs" => ("path", "images,rootdir"),
@@ -205,17 +236,30 @@ impl Module for PveStorage {
         (object.force, object.may_discard_key) = (self.force, self.discard_encryption_key);
         object.implied.insert("content".into(), content.into());
         if NETWORK_FILES.contains(&kind) {
-            object.implied.insert("path".into(), format!("/mnt/pve/{}", self.name).into());
+            object
+                .implied
+                .insert("path".into(), format!("/mnt/pve/{}", self.name).into());
         }
         let mut observed = object.observe(observer).await?;
-        match observed.current.as_ref().map(|storage| field(storage, "type")).as_deref() {
+        match observed
+            .current
+            .as_ref()
+            .map(|storage| field(storage, "type"))
+            .as_deref()
+        {
             Some("nfs" | "cifs" | "pbs") => {
-                observed.object.fixed = "type path server export share datastore snapshot-as-volume-chain"
+                observed.object.fixed =
+                    "type path server export share datastore snapshot-as-volume-chain"
             }
             Some("zfspool") => observed.object.fixed = "type pool",
             _ => {}
         }
-        for node in self.nodes.iter().flatten().filter(|_| observed.sets("nodes").is_some()) {
+        for node in self
+            .nodes
+            .iter()
+            .flatten()
+            .filter(|_| observed.sets("nodes").is_some())
+        {
             pve.node(node).await?;
         }
         self.check_kept(&observed)?;

@@ -30,8 +30,14 @@ const MAY_EXIST: &str =
 pub(super) static SPEC: Spec = Spec::pve::<Token>("pve_token")
     .returns(&[
         ("id", "`USER@REALM!NAME`."),
-        ("secret", "The secret if this task made the token, else null. It is masked in all output."),
-        ("token", "`USER@REALM!NAME=SECRET`, as `pve_token` and `PVE_TOKEN` take it, or null."),
+        (
+            "secret",
+            "The secret if this task made the token, else null. It is masked in all output.",
+        ),
+        (
+            "token",
+            "`USER@REALM!NAME=SECRET`, as `pve_token` and `PVE_TOKEN` take it, or null.",
+        ),
     ])
     .example(
         "
@@ -85,14 +91,26 @@ impl Token {
     }
 
     fn report(&self, secret: Option<String>) -> Report {
-        let token = secret.as_ref().map(|secret| format!("{}={secret}", self.id()));
-        Report::new().with("id", self.id()).with("secret", secret).with("token", token)
+        let token = secret
+            .as_ref()
+            .map(|secret| format!("{}={secret}", self.id()));
+        Report::new()
+            .with("id", self.id())
+            .with("secret", secret)
+            .with("token", token)
     }
 
     async fn look_up(&self, observer: &Observer, create: &str) -> Result<Found> {
         let pve = observer.pve()?;
-        let fields = json!({ "privsep": self.privsep, "expire": self.expire, "comment": self.comment });
-        let mut object = TOKEN.object_in(tokens_path(&self.user), TOKEN.key, &self.name, self.state, fields);
+        let fields =
+            json!({ "privsep": self.privsep, "expire": self.expire, "comment": self.comment });
+        let mut object = TOKEN.object_in(
+            tokens_path(&self.user),
+            TOKEN.key,
+            &self.name,
+            self.state,
+            fields,
+        );
         (object.name, object.create) = (format!("token {}", self.id()), Request::post(self.path()));
         let mut observed = match object.observe(observer).await {
             Err(error) if error.pve_said("no such user") && self.state == Presence::Absent => {
@@ -103,7 +121,10 @@ impl Token {
             }
             // To anyone but root, PVE answers 403 for a user that does not exist.
             Err(error) if error.is_forbidden() => {
-                let owner = USER.object(&self.user, Presence::Present, Json::Null).observe(observer).await?;
+                let owner = USER
+                    .object(&self.user, Presence::Present, Json::Null)
+                    .observe(observer)
+                    .await?;
                 if owner.creates() && self.state == Presence::Absent {
                     return Ok(Found::Ownerless);
                 }
@@ -116,11 +137,15 @@ impl Token {
         }
         if observed.current.is_some() && observer.uncertain(create) {
             // More than one reply may be lost, and the executor takes the same step twice for a circle.
-            let labels = (1..).map(|nth| format!("remove the token whose secret was lost (try {nth})"));
-            let label = labels.into_iter().find(|label| observer.done(label).is_none());
+            let labels =
+                (1..).map(|nth| format!("remove the token whose secret was lost (try {nth})"));
+            let label = labels
+                .into_iter()
+                .find(|label| observer.done(label).is_none());
             return Ok(Found::Stale(label.unwrap_or_default(), None));
         }
-        let replaces = observed.current.is_some() && self.regenerate && observer.done(DISCARD_OLD).is_none();
+        let replaces =
+            observed.current.is_some() && self.regenerate && observer.done(DISCARD_OLD).is_none();
         if replaces {
             let grants = acl::grants_naming(&pve, "ugid", &self.id()).await?;
             return Ok(Found::Stale(DISCARD_OLD.to_owned(), Some(grants)));
@@ -128,7 +153,11 @@ impl Token {
         if let Some(old) = observer.pinned("old") {
             observed.current = None;
             for key in ["privsep", "expire", "comment"] {
-                observed.object.fields.entry(key).or_insert_with(|| field(&old, key).into());
+                observed
+                    .object
+                    .fields
+                    .entry(key)
+                    .or_insert_with(|| field(&old, key).into());
             }
         }
         Ok(Found::Listed(Box::new(observed)))
@@ -140,7 +169,9 @@ impl Module for Token {
 
     fn check(&self) -> Result<()> {
         if self.regenerate && self.state == Presence::Absent {
-            return Err(Error::invalid("`regenerate` does not go with `state: absent`"));
+            return Err(Error::invalid(
+                "`regenerate` does not go with `state: absent`",
+            ));
         }
         check_user(&self.user)?;
         check_id("a token", &self.name, "._-", 64)
@@ -151,17 +182,27 @@ impl Module for Token {
         let create = format!("create token {id}");
         // No read comes between the reply and the result: one that failed would take the secret with it.
         if let Some(done) = observer.done(&create) {
-            let secret = done.reply.get("value").and_then(Json::as_str).map(str::to_owned);
+            let secret = done
+                .reply
+                .get("value")
+                .and_then(Json::as_str)
+                .map(str::to_owned);
             secret.iter().for_each(|secret| observer.secret(secret));
             let secret = secret.or_else(|| observer.check_mode().then(|| UNKNOWN.to_owned()));
-            let none = || Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST);
+            let none =
+                || Error::failed(format!("PVE gave no secret for token {id}")).help(MAY_EXIST);
             return secret.map(Found::Made).ok_or_else(none);
         }
         if pve.identity() == id && (self.regenerate || self.state == Presence::Absent) {
-            return Err(Error::invalid(format!("pvbook is logged in with {id}, and would lock itself out"))
-                .help("run this task with another login"));
+            return Err(Error::invalid(format!(
+                "pvbook is logged in with {id}, and would lock itself out"
+            ))
+            .help("run this task with another login"));
         }
-        let first = pve.disagreement(&format!("secret of {id}"), observer.host().unwrap_or_default());
+        let first = pve.disagreement(
+            &format!("secret of {id}"),
+            observer.host().unwrap_or_default(),
+        );
         if let Some(host) = first.filter(|_| self.state == Presence::Present) {
             return Err(Error::invalid(format!(
                 "this host and {host} both ask for token {id}, and only one can get its secret"
@@ -169,7 +210,13 @@ impl Module for Token {
             .help("set `run_once: true`"));
         }
         let found = self.look_up(observer, &create).await;
-        found.map_err(|error| if observer.uncertain(&create) { error.help(MAY_EXIST) } else { error })
+        found.map_err(|error| {
+            if observer.uncertain(&create) {
+                error.help(MAY_EXIST)
+            } else {
+                error
+            }
+        })
     }
 
     fn plan(&self, found: Found) -> Result<Plan> {
@@ -193,7 +240,11 @@ impl Module for Token {
                     Some("(old)".into()),
                     Some("(new)".into()),
                 );
-                Ok(Change::new(self.report(None)).step(announced(step)).diff(diff).diffs(lost).into())
+                Ok(Change::new(self.report(None))
+                    .step(announced(step))
+                    .diff(diff)
+                    .diffs(lost)
+                    .into())
             }
             Found::Listed(mut observed) if observed.creates() => {
                 observed.report = self.report(None);

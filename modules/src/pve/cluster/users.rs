@@ -1,6 +1,8 @@
 //! `pve_user`, `pve_group` and `pve_role`
 
-use pvbook_converge::{Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step, closest};
+use pvbook_converge::{
+    Change, Diff, Error, Module, Observer, Plan, Report, Result, Spec, Step, closest,
+};
 use pvbook_pve::{Request, flag, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,7 +12,10 @@ use super::fields::field;
 use super::object::{Kind, Observed, PLAIN, RETURNS};
 use crate::arguments::Presence;
 
-const ACCESS: Kind = Kind { unsets_by_empty: true, ..PLAIN };
+const ACCESS: Kind = Kind {
+    unsets_by_empty: true,
+    ..PLAIN
+};
 
 pub(super) static USER: Kind = Kind {
     noun: "user",
@@ -25,7 +30,10 @@ pub(super) static GROUP: Kind = Kind {
     noun: "group",
     list: "/access/groups",
     key: "groupid",
-    sees: Some(("/access/groups/{id}", &["Group.Allocate", "User.Modify", "Sys.Audit"])),
+    sees: Some((
+        "/access/groups/{id}",
+        &["Group.Allocate", "User.Modify", "Sys.Audit"],
+    )),
     writes: Some(("/access/groups", &["Group.Allocate"])),
     ..ACCESS
 };
@@ -39,19 +47,20 @@ pub(super) static ROLE: Kind = Kind {
 
 /// Returns the realm.
 pub(super) fn check_user(name: &str) -> Result<&str> {
-    let plain = !name.contains(|c: char| c.is_whitespace() || ":/!,;".contains(c)) && name.len() <= 64;
+    let plain =
+        !name.contains(|c: char| c.is_whitespace() || ":/!,;".contains(c)) && name.len() <= 64;
     match name.rsplit_once('@') {
         Some((user, realm)) if plain && !user.is_empty() && !realm.is_empty() => Ok(realm),
-        _ => {
-            Err(Error::invalid(format!("{name:?} is not a valid user"))
-                .help("write NAME@REALM, such as ops@pve"))
-        }
+        _ => Err(Error::invalid(format!("{name:?} is not a valid user"))
+            .help("write NAME@REALM, such as ops@pve")),
     }
 }
 
 fn check_plain(what: &str, name: &str) -> Result<()> {
     let good = !matches!(name, "" | "." | "..")
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
     good.then_some(()).ok_or_else(|| {
         Error::invalid(format!("{name:?} is not a valid name for a {what}"))
             .help("PVE takes letters, digits and `._-`")
@@ -157,37 +166,58 @@ impl Module for User {
             )
             .help("log in with `pve_user: root@pam` and `pve_password`"));
         }
-        for group in self.groups.iter().flatten().filter(|_| observed.sets("groups").is_some()) {
+        for group in self
+            .groups
+            .iter()
+            .flatten()
+            .filter(|_| observed.sets("groups").is_some())
+        {
             GROUP.must_exist(&pve, group.trim()).await?;
         }
         // The right may also be held on one of the user's groups.
-        let group = self.groups.iter().flatten().next().map(|group| format!("/{}", group.trim()));
+        let group = self
+            .groups
+            .iter()
+            .flatten()
+            .next()
+            .map(|group| format!("/{}", group.trim()));
         if observed.creates() {
-            observed
-                .object
-                .requires
-                .push((format!("/access/groups{}", group.unwrap_or_default()), "User.Modify"));
+            observed.object.requires.push((
+                format!("/access/groups{}", group.unwrap_or_default()),
+                "User.Modify",
+            ));
         }
         if observed.creates() || observed.removes() {
-            observed
-                .object
-                .requires
-                .push((format!("/access/realm/{}", check_user(&self.name)?), "Realm.AllocateUser"));
+            observed.object.requires.push((
+                format!("/access/realm/{}", check_user(&self.name)?),
+                "Realm.AllocateUser",
+            ));
             observed.predicts(tokens_path(&self.name), json!([]));
         }
         Ok((observed, sets_password))
     }
 
     fn plan(&self, (observed, sets_password): Self::Observed) -> Result<Plan> {
-        let Some(password) = self.initial_password.as_ref().filter(|_| sets_password && !observed.writes())
+        let Some(password) = self
+            .initial_password
+            .as_ref()
+            .filter(|_| sets_password && !observed.writes())
         else {
             return observed.plan();
         };
-        let request =
-            Request::put("/access/password").param("userid", &self.name).secret_param("password", password);
-        let diff = Diff::value(format!("{}: password", observed.object.name), None, Some("(hidden)".into()));
+        let request = Request::put("/access/password")
+            .param("userid", &self.name)
+            .secret_param("password", password);
+        let diff = Diff::value(
+            format!("{}: password", observed.object.name),
+            None,
+            Some("(hidden)".into()),
+        );
         let change = Change::new(Report::new().with("object", observed.after()));
-        Ok(change.step(Step::api(self.password_label(), request).wait_before_resending()).diff(diff).into())
+        Ok(change
+            .step(Step::api(self.password_label(), request).wait_before_resending())
+            .diff(diff)
+            .into())
     }
 }
 
@@ -263,29 +293,45 @@ impl Module for Role {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let pve = observer.pve()?;
-        let privileges = self
-            .privileges
-            .as_ref()
-            .map(|given| given.iter().flat_map(|names| names.split_whitespace()).collect::<Vec<_>>());
+        let privileges = self.privileges.as_ref().map(|given| {
+            given
+                .iter()
+                .flat_map(|names| names.split_whitespace())
+                .collect::<Vec<_>>()
+        });
         let observed = ROLE
             .object(&self.name, self.state, json!({ "privs": privileges }))
             .forced(self.force)
             .observe(observer)
             .await?;
         if observed.writes()
-            && observed.current.as_ref().and_then(|role| role.get("special")).is_some_and(flag)
+            && observed
+                .current
+                .as_ref()
+                .and_then(|role| role.get("special"))
+                .is_some_and(flag)
         {
-            return Err(Error::setup(format!("role {} is built in and cannot be changed", self.name)));
+            return Err(Error::setup(format!(
+                "role {} is built in and cannot be changed",
+                self.name
+            )));
         }
-        if let (Some(_), Some(admin)) = (observed.sets("privs"), ROLE.find(&pve, "Administrator").await?) {
+        if let (Some(_), Some(admin)) = (
+            observed.sets("privs"),
+            ROLE.find(&pve, "Administrator").await?,
+        ) {
             let (all, version) = (field(&admin, "privs"), pve.version().await?);
-            let unknown =
-                privileges.into_iter().flatten().filter(|name| !all.split(',').any(|known| known == *name));
+            let unknown = privileges
+                .into_iter()
+                .flatten()
+                .filter(|name| !all.split(',').any(|known| known == *name));
             Error::all(unknown.map(|name| {
-                let guess = closest(name, all.split(',')).map(|guess| format!("did you mean `{guess}`?"));
-                guess
-                    .into_iter()
-                    .fold(Error::setup(format!("PVE {version} has no privilege `{name}`")), Error::help)
+                let guess =
+                    closest(name, all.split(',')).map(|guess| format!("did you mean `{guess}`?"));
+                guess.into_iter().fold(
+                    Error::setup(format!("PVE {version} has no privilege `{name}`")),
+                    Error::help,
+                )
             }))?;
         }
         Ok(observed)

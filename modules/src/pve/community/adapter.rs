@@ -16,11 +16,18 @@ pub(crate) struct Adapter<'a> {
 
 impl<'a> Adapter<'a> {
     pub fn open(api: &Api, observer: &'a Observer) -> Result<Self> {
-        Ok(Self { pve: api.connect(observer)?, observer })
+        Ok(Self {
+            pve: api.connect(observer)?,
+            observer,
+        })
     }
 
     /// For a module with a `timeout`, after which the collection would fail and leave PVE's task running.
-    pub(super) fn with_timeout(api: &Api, observer: &'a Observer, timeout: Option<u32>) -> Result<Self> {
+    pub(super) fn with_timeout(
+        api: &Api,
+        observer: &'a Observer,
+        timeout: Option<u32>,
+    ) -> Result<Self> {
         observer.wait_for_tasks_at_least(timeout.max(api.api_timeout).unwrap_or_default());
         Self::open(api, observer)
     }
@@ -31,8 +38,17 @@ impl<'a> Adapter<'a> {
     }
 
     /// Sets `msg`, to `changed` if this plan or an earlier one of the task is a change.
-    pub fn with_msg(&self, plan: Plan, changed: impl Into<String>, unchanged: impl Into<String>) -> Plan {
-        let message = if self.changes(&plan) { changed.into() } else { unchanged.into() };
+    pub fn with_msg(
+        &self,
+        plan: Plan,
+        changed: impl Into<String>,
+        unchanged: impl Into<String>,
+    ) -> Plan {
+        let message = if self.changes(&plan) {
+            changed.into()
+        } else {
+            unchanged.into()
+        };
         plan.map_report(|report| report.with("msg", message))
     }
 
@@ -47,6 +63,10 @@ impl<'a> Adapter<'a> {
 
 /// `settings`, with the entries of the object `more` on top.
 pub(super) fn joined(mut settings: Map, more: Json) -> Map {
-    settings.extend(if let Json::Object(more) = more { more } else { Map::new() });
+    settings.extend(if let Json::Object(more) = more {
+        more
+    } else {
+        Map::new()
+    });
     settings
 }

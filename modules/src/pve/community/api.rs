@@ -45,34 +45,50 @@ impl Api {
         let target = observer.target()?;
         let variable = |name: &str| {
             let of_task = target.environment().iter().find(|(key, _)| key == name);
-            of_task.map(|(_, value)| value.clone()).or_else(|| std::env::var(name).ok())
+            of_task
+                .map(|(_, value)| value.clone())
+                .or_else(|| std::env::var(name).ok())
         };
         let api = self.completed(&variable)?;
-        api.api_password.iter().chain(&api.api_token_secret).for_each(|secret| observer.secret(secret));
+        api.api_password
+            .iter()
+            .chain(&api.api_token_secret)
+            .for_each(|secret| observer.secret(secret));
         if observer.real_world("a cluster").is_err() {
             return observer.pve();
         }
         if api.api_otp.is_some() {
-            return Err(Error::invalid("pvbook takes no second factor, as `api_otp` or PROXMOX_OTP gives")
-                .help("log in with a token, which needs none: `api_token_id` and `api_token_secret`"));
+            return Err(Error::invalid(
+                "pvbook takes no second factor, as `api_otp` or PROXMOX_OTP gives",
+            )
+            .help("log in with a token, which needs none: `api_token_id` and `api_token_secret`"));
         }
-        observer.pve_with(&api.variables(observer, target.address().filter(|_| !target.is_local()))?)
+        observer
+            .pve_with(&api.variables(observer, target.address().filter(|_| !target.is_local()))?)
     }
 
     /// With the environment's values for what the task leaves out.
     fn completed(&self, variable: &dyn Fn(&str) -> Option<String>) -> Result<Self> {
         let text = |given: &Option<String>, name: &str| {
-            given.clone().or_else(|| variable(name)).filter(|text| !text.trim().is_empty())
+            given
+                .clone()
+                .or_else(|| variable(name))
+                .filter(|text| !text.trim().is_empty())
         };
         let port = text(&self.api_port.map(|port| port.to_string()), "PROXMOX_PORT").map(|port| {
             port.trim()
                 .parse()
                 .map_err(|_| Error::invalid(format!("PROXMOX_PORT is {port:?}, which is no port")))
         });
-        let validate = text(&self.validate_certs.map(|flag| flag.to_string()), "PROXMOX_VALIDATE_CERTS");
+        let validate = text(
+            &self.validate_certs.map(|flag| flag.to_string()),
+            "PROXMOX_VALIDATE_CERTS",
+        );
         let validate = validate.map(|word| {
             boolean(&word).ok_or_else(|| {
-                Error::invalid(format!("PROXMOX_VALIDATE_CERTS is {word:?}; it takes true or false"))
+                Error::invalid(format!(
+                    "PROXMOX_VALIDATE_CERTS is {word:?}; it takes true or false"
+                ))
             })
         });
         Ok(Self {
@@ -95,8 +111,16 @@ impl Api {
     /// `remote` is the machine that Ansible would have run the module on, if that is not this one.
     fn variables(&self, observer: &Observer, remote: Option<&str>) -> Result<Map> {
         let Some(host) = &self.api_host else {
-            let login = [&self.api_user, &self.api_password, &self.api_token_id, &self.api_token_secret];
-            let stray = login.into_iter().chain([&self.ca_path]).any(Option::is_some)
+            let login = [
+                &self.api_user,
+                &self.api_password,
+                &self.api_token_id,
+                &self.api_token_secret,
+            ];
+            let stray = login
+                .into_iter()
+                .chain([&self.ca_path])
+                .any(Option::is_some)
                 || self.api_port.is_some()
                 || self.validate_certs.is_some();
             return match stray {
@@ -105,13 +129,19 @@ impl Api {
             };
         };
         let user = self.api_user.as_deref().unwrap_or("root@pam").trim();
-        let hidden = Connection::VARIABLES.into_iter().filter(|name| *name != "pve_request_limit");
+        let hidden = Connection::VARIABLES
+            .into_iter()
+            .filter(|name| *name != "pve_request_limit");
         let mut variables: Map = hidden.map(|name| (name.to_owned(), Json::Null)).collect();
         let mut set = |name: &str, value: Json| drop(variables.insert(name.to_owned(), value));
         let server = url(host.trim(), self.api_port, remote)?;
         let own = own_trust(observer, &server)?;
         set("pve_url", server.into());
-        match (&self.api_password, &self.api_token_id, &self.api_token_secret) {
+        match (
+            &self.api_password,
+            &self.api_token_id,
+            &self.api_token_secret,
+        ) {
             (Some(password), ..) => {
                 set("pve_user", user.into());
                 set("pve_password", password.as_str().into());
@@ -121,19 +151,30 @@ impl Api {
                     .help("of USER@REALM!NAME, give USER@REALM as `api_user` and NAME as `api_token_id`"));
             }
             (None, Some(id), Some(secret)) => {
-                set("pve_token", format!("{user}!{}={}", id.trim(), secret.trim()).into());
+                set(
+                    "pve_token",
+                    format!("{user}!{}={}", id.trim(), secret.trim()).into(),
+                );
             }
-            (None, Some(_), None) => return Err(missing("api_token_secret", "PROXMOX_TOKEN_SECRET")),
+            (None, Some(_), None) => {
+                return Err(missing("api_token_secret", "PROXMOX_TOKEN_SECRET"));
+            }
             (None, None, _) => {
                 return Err(Error::invalid(format!("the task has no login for {host}"))
                     .help("give `api_password`, or `api_token_id` and `api_token_secret`; PVE_TOKEN is never sent to an `api_host`"));
             }
         }
         let validate = self.validate_certs.unwrap_or(true);
-        let ca_file = self.ca_path.clone().or(own.ca_file.map(|path| path.display().to_string()));
+        let ca_file = self
+            .ca_path
+            .clone()
+            .or(own.ca_file.map(|path| path.display().to_string()));
         set("pve_validate_certs", validate.into());
         set("pve_ca_file", ca_file.filter(|_| validate).into());
-        set("pve_fingerprint", own.fingerprints.iter().map(ToString::to_string).collect());
+        set(
+            "pve_fingerprint",
+            own.fingerprints.iter().map(ToString::to_string).collect(),
+        );
         Ok(variables)
     }
 }
@@ -144,16 +185,21 @@ fn own_trust(observer: &Observer, server: &str) -> Result<Trust> {
     for name in ["pve_url", "pve_fingerprint", "pve_ca_file"] {
         variables.insert(name.to_owned(), observer.var(name)?.into());
     }
-    Ok(Connection::trust_in(&server.parse()?, &|name| variables.get(name).cloned())?)
+    Ok(Connection::trust_in(&server.parse()?, &|name| {
+        variables.get(name).cloned()
+    })?)
 }
 
 fn missing(argument: &str, variable: &str) -> Error {
-    Error::invalid(format!("the task needs `{argument}`, or {variable} in the environment"))
+    Error::invalid(format!(
+        "the task needs `{argument}`, or {variable} in the environment"
+    ))
 }
 
 /// A port in `host` wins over `port`, as in proxmoxer. On a remote machine, "localhost" is that machine.
 fn url(host: &str, port: Option<u16>, remote: Option<&str>) -> Result<String> {
-    let bad = || Error::invalid("`api_host` takes a name or address, with or without a port, and no URL");
+    let bad =
+        || Error::invalid("`api_host` takes a name or address, with or without a port, and no URL");
     if host.contains(['/', '@', ',', ' ']) {
         return Err(bad());
     }
@@ -164,9 +210,16 @@ fn url(host: &str, port: Option<u16>, remote: Option<&str>) -> Result<String> {
         _ => (host, port.filter(|port| *port > 0).unwrap_or(DEFAULT_PORT)),
     };
     let name = name.trim_matches(['[', ']']);
-    let loopback = name == "localhost" || name.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+    let loopback = name == "localhost"
+        || name
+            .parse::<IpAddr>()
+            .is_ok_and(|address| address.is_loopback());
     let name = remote.filter(|_| loopback).unwrap_or(name);
-    Ok(if name.contains(':') { format!("https://[{name}]:{port}") } else { format!("https://{name}:{port}") })
+    Ok(if name.contains(':') {
+        format!("https://[{name}]:{port}")
+    } else {
+        format!("https://{name}:{port}")
+    })
 }
 
 #[cfg(test)]
@@ -176,13 +229,33 @@ mod tests {
     #[test]
     fn hosts_are_read_as_proxmoxer_reads_them() {
         for (host, port, remote, expected) in [
-            ("pve.example.com", None, None, "https://pve.example.com:8006"),
-            ("pve.example.com", Some(443), None, "https://pve.example.com:443"),
+            (
+                "pve.example.com",
+                None,
+                None,
+                "https://pve.example.com:8006",
+            ),
+            (
+                "pve.example.com",
+                Some(443),
+                None,
+                "https://pve.example.com:443",
+            ),
             ("192.0.2.1:9000", Some(443), None, "https://192.0.2.1:9000"),
             ("2001:db8::1", None, None, "https://[2001:db8::1]:8006"),
             ("[2001:db8::1]:443", None, None, "https://[2001:db8::1]:443"),
-            ("localhost", None, Some("192.0.2.7"), "https://192.0.2.7:8006"),
-            ("192.0.2.1", None, Some("192.0.2.7"), "https://192.0.2.1:8006"),
+            (
+                "localhost",
+                None,
+                Some("192.0.2.7"),
+                "https://192.0.2.7:8006",
+            ),
+            (
+                "192.0.2.1",
+                None,
+                Some("192.0.2.7"),
+                "https://192.0.2.1:8006",
+            ),
         ] {
             assert_eq!(url(host, port, remote).unwrap(), expected);
         }

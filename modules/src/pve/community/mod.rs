@@ -20,8 +20,15 @@ use pvbook_converge::Spec;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(crate) static SPECS: &[&Spec] =
-    &[&kvm::SPEC, &container::SPEC, &disk::SPEC, &nic::SPEC, &snap::SPEC, &template::SPEC, &vm_info::SPEC];
+pub(crate) static SPECS: &[&Spec] = &[
+    &kvm::SPEC,
+    &container::SPEC,
+    &disk::SPEC,
+    &nic::SPEC,
+    &snap::SPEC,
+    &template::SPEC,
+    &vm_info::SPEC,
+];
 
 /// The collection's default `timeout`.
 const SHUTDOWN_SECONDS: u32 = 30;

@@ -59,10 +59,15 @@ struct Nic {
 impl Nic {
     /// Each part that the task speaks of, with its value or `None` to remove it.
     fn parts(&self) -> Vec<(&'static str, Option<String>)> {
-        let trunks =
-            self.trunks.as_ref().map(|ids| ids.iter().map(u16::to_string).collect::<Vec<_>>().join(";"));
+        let trunks = self
+            .trunks
+            .as_ref()
+            .map(|ids| ids.iter().map(u16::to_string).collect::<Vec<_>>().join(";"));
         let parts = [
-            ("model", Some(self.model.clone().unwrap_or_else(|| "virtio".into()))),
+            (
+                "model",
+                Some(self.model.clone().unwrap_or_else(|| "virtio".into())),
+            ),
             ("macaddr", self.mac.clone().filter(|mac| !mac.is_empty())),
             ("bridge", self.bridge.clone()),
             ("firewall", Some(u8::from(self.firewall).to_string())),
@@ -74,7 +79,10 @@ impl Nic {
             ("trunks", trunks),
         ];
         let set = |value: String| Some(value).filter(|value| !matches!(value.as_str(), "" | "0"));
-        parts.into_iter().filter_map(|(part, value)| Some((part, set(value?)))).collect()
+        parts
+            .into_iter()
+            .filter_map(|(part, value)| Some((part, set(value?))))
+            .collect()
     }
 
     async fn present(&self, adapter: &Adapter<'_>, guest: Guest) -> Result<Plan> {
@@ -89,8 +97,14 @@ impl Nic {
                 None => deleted.push(format!("{slot}.{part}")),
             }
         }
-        let settings = Map::from_iter([(slot.clone(), Json::from(nic)), ("delete".into(), deleted.into())]);
-        Ok(adapter.configure(guest, settings).await?.map_report(|report| report.warn_all(warning)))
+        let settings = Map::from_iter([
+            (slot.clone(), Json::from(nic)),
+            ("delete".into(), deleted.into()),
+        ]);
+        Ok(adapter
+            .configure(guest, settings)
+            .await?
+            .map_report(|report| report.warn_all(warning)))
     }
 }
 
@@ -98,26 +112,41 @@ impl Module for Nic {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        if !self.interface.strip_prefix("net").is_some_and(|index| index.parse::<u8>().is_ok_and(|n| n < 32))
+        if !self
+            .interface
+            .strip_prefix("net")
+            .is_some_and(|index| index.parse::<u8>().is_ok_and(|n| n < 32))
         {
-            return Err(Error::invalid(format!("`interface` takes net0 to net31, not {:?}", self.interface)));
+            return Err(Error::invalid(format!(
+                "`interface` takes net0 to net31, not {:?}",
+                self.interface
+            )));
         }
         one_of(self.vmid, self.name.as_deref(), "name")
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::open(&self.api, observer)?;
-        let who = Who { kind: GuestKind::Vm, vmid: self.vmid, name: self.name.as_deref() };
+        let who = Who {
+            kind: GuestKind::Vm,
+            vmid: self.vmid,
+            name: self.name.as_deref(),
+        };
         let guest = now!(adapter.existing(who).await?);
         let (slot, vmid) = (&self.interface, guest.vmid);
         let (plan, changed, same) = match self.state {
             Presence::Present => (self.present(&adapter, guest).await?, "updated", "unchanged"),
             Presence::Absent => {
                 let settings = Map::from_iter([("delete".into(), json!(slot))]);
-                (adapter.configure(guest, settings).await?, "deleted", "does not exist")
+                (
+                    adapter.configure(guest, settings).await?,
+                    "deleted",
+                    "does not exist",
+                )
             }
         };
-        let [changed, same] = [changed, same].map(|what| format!("Nic {slot} {what} on VM with vmid {vmid}"));
+        let [changed, same] =
+            [changed, same].map(|what| format!("Nic {slot} {what} on VM with vmid {vmid}"));
         Ok(adapter.with_msg(plan, changed, same))
     }
 

@@ -66,7 +66,13 @@ impl Snap {
     ) -> Result<(Plan, &'static str, &'static str)> {
         let is_vm = guest.kind == GuestKind::Vm;
         let plan_of = async |args| {
-            adapter.ask_about(guest, if is_vm { "vm_snapshot" } else { "ct_snapshot" }, args).await
+            adapter
+                .ask_about(
+                    guest,
+                    if is_vm { "vm_snapshot" } else { "ct_snapshot" },
+                    args,
+                )
+                .await
         };
         let found = holds_memory(&adapter.pve, guest, name).await?;
         let unbinds = self.unbind && self.state == State::Present && found.is_none();
@@ -125,8 +131,15 @@ impl Module for Snap {
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
         let (vmid, name) = (self.vmid, self.hostname.as_deref());
-        let guest =
-            now!(adapter.existing(Who { kind: adapter.kind_of(vmid, name).await?, vmid, name }).await?);
+        let guest = now!(
+            adapter
+                .existing(Who {
+                    kind: adapter.kind_of(vmid, name).await?,
+                    vmid,
+                    name
+                })
+                .await?
+        );
         let name = self.snapname.as_deref().unwrap_or("ansible_snap");
         let (plan, changed, same) = self.next(&adapter, &guest, name).await?;
         let takes = self.state == State::Present;
@@ -138,7 +151,11 @@ impl Module for Snap {
             ("force", self.force, !takes),
         ]);
         let plan = without_effect(plan, idle, "with this `state`");
-        Ok(adapter.with_msg(plan, format!("Snapshot {name} {changed}"), format!("Snapshot {name} {same}")))
+        Ok(adapter.with_msg(
+            plan,
+            format!("Snapshot {name} {changed}"),
+            format!("Snapshot {name} {same}"),
+        ))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -70,13 +70,20 @@ impl Template {
     async fn appliance(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         let (pve, name) = (&adapter.pve, self.template.as_deref().unwrap_or_default());
         let node = pve.node(&self.node).await?.name;
-        let storage_content = StorageContent::open(pve, &node, self.storage(), Content::Vztmpl).await?;
+        let storage_content =
+            StorageContent::open(pve, &node, self.storage(), Content::Vztmpl).await?;
         let report = Report::new().with("volid", storage_content.volid(name));
         let size = storage_content.size(pve, name).await?;
-        let was_there = adapter.observer.pin("was there", || Ok(size.is_some().into()))? == true;
+        let was_there = adapter
+            .observer
+            .pin("was there", || Ok(size.is_some().into()))?
+            == true;
         let again = self.force
             && was_there
-            && adapter.observer.done(&storage_content.label("download", name)).is_none();
+            && adapter
+                .observer
+                .done(&storage_content.label("download", name))
+                .is_none();
         if size.is_some() && !again {
             return Ok(report.into());
         }
@@ -93,15 +100,20 @@ impl Template {
             .requires(storage_content.storage.acl(), "Datastore.AllocateTemplate")
             .explain(move |text| text.contains("no such template").then(|| help.clone()));
         let before = size.map(|size| format!("{size} bytes"));
-        let diff = Diff::value(storage_content.title(name), before, Some("from the appliance index".into()));
+        let diff = Diff::value(
+            storage_content.title(name),
+            before,
+            Some("from the appliance index".into()),
+        );
         Ok(Change::new(report).step(step).diff(diff).into())
     }
 
     async fn file(&self, adapter: &Adapter<'_>) -> Result<Plan> {
-        let place =
-            json!({ "node": self.node, "storage": self.storage(), "content_type": self.content().word() });
+        let place = json!({ "node": self.node, "storage": self.storage(), "content_type": self.content().word() });
         let own = match self.state {
-            Presence::Absent => json!({ "filename": self.template, "state": "absent", "force": self.force }),
+            Presence::Absent => {
+                json!({ "filename": self.template, "state": "absent", "force": self.force })
+            }
             Presence::Present => {
                 let checksum = self.checksum_algorithm.as_ref().zip(self.checksum.as_ref());
                 json!({
@@ -113,7 +125,12 @@ impl Template {
                 })
             }
         };
-        adapter.plan_of("storage_file", joined(joined(Map::new(), place), own).into()).await
+        adapter
+            .plan_of(
+                "storage_file",
+                joined(joined(Map::new(), place), own).into(),
+            )
+            .await
     }
 }
 
@@ -123,7 +140,10 @@ impl Module for Template {
     fn check(&self) -> Result<()> {
         let unnamed = self.template.is_none();
         let rules = [
-            (self.src.is_some() && self.url.is_some(), "give `src` or `url`, not both"),
+            (
+                self.src.is_some() && self.url.is_some(),
+                "give `src` or `url`, not both",
+            ),
             (
                 self.checksum.is_some() != self.checksum_algorithm.is_some(),
                 "`checksum` and `checksum_algorithm` go together",
@@ -146,7 +166,10 @@ impl Module for Template {
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
-        let uploads = self.src.as_deref().filter(|_| self.state == Presence::Present);
+        let uploads = self
+            .src
+            .as_deref()
+            .filter(|_| self.state == Presence::Present);
         if uploads.is_some() && !observer.target()?.is_local() {
             return Err(Error::invalid(format!(
                 "`src` would be a file on {}, and pvbook uploads only from this machine",
@@ -154,12 +177,19 @@ impl Module for Template {
             ))
             .help("keep the file here and add `delegate_to: localhost`, or give a `url`"));
         }
-        let plan =
-            if self.is_appliance() { self.appliance(&adapter).await? } else { self.file(&adapter).await? };
-        let renamed =
-            uploads.zip(self.template.as_deref()).filter(|(src, name)| src.rsplit('/').next() != Some(name));
+        let plan = if self.is_appliance() {
+            self.appliance(&adapter).await?
+        } else {
+            self.file(&adapter).await?
+        };
+        let renamed = uploads
+            .zip(self.template.as_deref())
+            .filter(|(src, name)| src.rsplit('/').next() != Some(name));
         let plan = without_effect(plan, renamed.map(|_| "template"), "with `src`");
-        let volid = plan.report().and_then(|report| report.get("volid")?.as_str()).unwrap_or_default();
+        let volid = plan
+            .report()
+            .and_then(|report| report.get("volid")?.as_str())
+            .unwrap_or_default();
         let words = match self.state {
             Presence::Absent => ["deleted", "is already deleted"],
             Presence::Present if self.is_appliance() => ["downloaded", "already exists"],

@@ -30,8 +30,12 @@ struct Note {
 impl Note {
     fn of(guest: &Guest) -> Result<Option<Self>> {
         let read = |text| serde_json::from_slice(&BASE64.decode(text).ok()?).ok();
-        let damaged = || Error::failed(format!("`{FIELD}` in the marker of {guest} cannot be read"));
-        Description::of(guest)?.field(FIELD).map(|text| read(text.to_owned()).ok_or_else(damaged)).transpose()
+        let damaged =
+            || Error::failed(format!("`{FIELD}` in the marker of {guest} cannot be read"));
+        Description::of(guest)?
+            .field(FIELD)
+            .map(|text| read(text.to_owned()).ok_or_else(damaged))
+            .transpose()
     }
 }
 
@@ -49,7 +53,8 @@ async fn write(
     let (mut change, mut deleted) = (Change::new(Report::about(guest.subject())), Vec::new());
     for (key, value) in edits {
         let before = after.config.shift_remove(&key);
-        change = change.diffs((key != "description").then(|| Diff::value(&key, before, value.clone())));
+        change =
+            change.diffs((key != "description").then(|| Diff::value(&key, before, value.clone())));
         match value {
             Some(value) => {
                 request = request.param(&key, &value);
@@ -61,21 +66,36 @@ async fn write(
     if !deleted.is_empty() {
         request = request.param("delete", deleted.join(","));
     }
-    Ok(change.step(fenced(label.to_owned(), guest, request).predicts(after)).into())
+    Ok(change
+        .step(fenced(label.to_owned(), guest, request).predicts(after))
+        .into())
 }
 
 async fn keep(adapter: &Adapter<'_>, guest: &Guest, note: Option<&Note>) -> Result<Plan> {
     let (mut description, bare) = (Description::of(guest)?, Marker::new(guest.vmid));
     let mut marker = description.marker.take().unwrap_or_else(|| bare.clone());
-    marker.set(FIELD, note.map(|note| BASE64.encode(json!(note).to_string())));
+    marker.set(
+        FIELD,
+        note.map(|note| BASE64.encode(json!(note).to_string())),
+    );
     description.marker = Some(marker).filter(|marker| *marker != bare);
     let whole = Some(description.encode()?).filter(|whole| !whole.is_empty());
-    write(adapter, guest, "update the marker", vec![("description".into(), whole)]).await
+    write(
+        adapter,
+        guest,
+        "update the marker",
+        vec![("description".into(), whole)],
+    )
+    .await
 }
 
 /// Refuses, before the container is stopped, what would fail while its mount points are off.
 async fn check(adapter: &Adapter<'_>, guest: &Guest, drives: &[Drive]) -> Result<()> {
-    let refusal = |why: String| Err(Error::setup(format!("cannot snapshot {guest} with `unbind`: {why}")));
+    let refusal = |why: String| {
+        Err(Error::setup(format!(
+            "cannot snapshot {guest} with `unbind`: {why}"
+        )))
+    };
     if guest.get("protection") == Some("1") {
         return refusal("it is protected".into());
     }
@@ -84,11 +104,16 @@ async fn check(adapter: &Adapter<'_>, guest: &Guest, drives: &[Drive]) -> Result
             if adapter.pve.is_root() {
                 continue;
             }
-            return refusal(format!("only root@pam may put back the host path at {}", drive.slot));
+            return refusal(format!(
+                "only root@pam may put back the host path at {}",
+                drive.slot
+            ));
         };
         let kind = adapter.pve.storage(&guest.node, id, None).await?.kind;
         if drive.slot == "rootfs" && matches!(kind.as_str(), "dir" | "nfs" | "cifs" | "lvm") {
-            return refusal(format!("its root volume is on {id}, which cannot snapshot one"));
+            return refusal(format!(
+                "its root volume is on {id}, which cannot snapshot one"
+            ));
         }
     }
     Ok(())
@@ -101,7 +126,9 @@ pub(super) async fn take_off(
     timeout: Option<u32>,
 ) -> Result<Option<Plan>> {
     let mounts = guest.config.iter().filter(|(key, _)| key.starts_with("mp"));
-    let mounts: BTreeMap<_, _> = mounts.map(|(key, value)| (key.clone(), value.clone())).collect();
+    let mounts: BTreeMap<_, _> = mounts
+        .map(|(key, value)| (key.clone(), value.clone()))
+        .collect();
     if mounts.is_empty() {
         return Ok(None);
     }
@@ -110,7 +137,11 @@ pub(super) async fn take_off(
     }
     let power = adapter.pve.power(guest).await?;
     let (mut note, running) = (Note::of(guest)?.unwrap_or_default(), power.running);
-    if mounts.iter().any(|(slot, value)| note.mounts.get(slot) != Some(value)) || running && !note.running {
+    if mounts
+        .iter()
+        .any(|(slot, value)| note.mounts.get(slot) != Some(value))
+        || running && !note.running
+    {
         check(adapter, guest, &Drive::all(guest)?).await?;
         note.mounts.extend(mounts);
         note.running |= running;
@@ -118,7 +149,9 @@ pub(super) async fn take_off(
     }
     if !running {
         let edits = mounts.into_keys().map(|slot| (slot, None)).collect();
-        return write(adapter, guest, "take the mount points off", edits).await.map(Some);
+        return write(adapter, guest, "take the mount points off", edits)
+            .await
+            .map(Some);
     }
     if let Some(wait) = wait_for_ha_manager(guest, &power)? {
         return Ok(Some(wait.into()));
@@ -128,28 +161,43 @@ pub(super) async fn take_off(
         return Ok(Some(follow_up(guest, "stop").into()));
     }
     // `ct_power` would not start it again in a run in which the reply to its shutdown was lost.
-    let request =
-        Request::post(guest.path("/status/shutdown")).param("timeout", timeout.unwrap_or(SHUTDOWN_SECONDS));
+    let request = Request::post(guest.path("/status/shutdown"))
+        .param("timeout", timeout.unwrap_or(SHUTDOWN_SECONDS));
     let step = Step::api(SHUT_DOWN, request)
         .on_guest(guest.vmid)
         .wait_before_resending()
         .requires(guest.acl(), "VM.PowerMgmt")
         .raced_if("not running")
         .predicts_running(guest.vmid, false);
-    let diff = Diff::value("status", Some("running".into()), Some("stopped".into())).impact(Impact::Downtime);
-    Ok(Some(Change::new(Report::about(guest.subject())).step(step).diff(diff).into()))
+    let diff = Diff::value("status", Some("running".into()), Some("stopped".into()))
+        .impact(Impact::Downtime);
+    Ok(Some(
+        Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(diff)
+            .into(),
+    ))
 }
 
 /// The next step in undoing [`take_off`], if there is one.
 pub(super) async fn put_back(adapter: &Adapter<'_>, guest: &Guest) -> Result<Option<Plan>> {
-    let Some(Note { mounts, running }) = Note::of(guest)? else { return Ok(None) };
-    let missing = mounts.into_iter().filter(|(slot, _)| guest.get(slot).is_none());
+    let Some(Note { mounts, running }) = Note::of(guest)? else {
+        return Ok(None);
+    };
+    let missing = mounts
+        .into_iter()
+        .filter(|(slot, _)| guest.get(slot).is_none());
     let edits: Vec<_> = missing.map(|(slot, value)| (slot, Some(value))).collect();
     if !edits.is_empty() {
-        return write(adapter, guest, "put the mount points back", edits).await.map(Some);
+        return write(adapter, guest, "put the mount points back", edits)
+            .await
+            .map(Some);
     }
     if running {
-        match adapter.ask_about(guest, "ct_power", json!({ "state": "started" })).await? {
+        match adapter
+            .ask_about(guest, "ct_power", json!({ "state": "started" }))
+            .await?
+        {
             Plan::Converged(_) => {}
             plan => return Ok(Some(plan)),
         }

@@ -78,20 +78,42 @@ fn by_vmid(list: &Json) -> impl Iterator<Item = (u64, Map)> {
 
 impl VmInfo {
     fn may_match(&self, vmid: u64, entry: &Map) -> bool {
-        let kind = if field(entry, "type") == "lxc" { Kind::Lxc } else { Kind::Qemu };
+        let kind = if field(entry, "type") == "lxc" {
+            Kind::Lxc
+        } else {
+            Kind::Qemu
+        };
         (self.kind == Kind::All || self.kind == kind)
-            && self.vmid.is_none_or(|wanted| u64::from(wanted.get()) == vmid)
-            && self.node.as_deref().is_none_or(|node| node == field(entry, "node"))
+            && self
+                .vmid
+                .is_none_or(|wanted| u64::from(wanted.get()) == vmid)
+            && self
+                .node
+                .as_deref()
+                .is_none_or(|node| node == field(entry, "node"))
     }
 
     /// PVE's answers do not show what a forecast has done.
     async fn check_current(&self, pve: &Pve<'_>) -> Result<()> {
-        let kinds = [(Kind::Qemu, GuestKind::Vm), (Kind::Lxc, GuestKind::Container)];
-        for (_, kind) in kinds.into_iter().filter(|(own, _)| [Kind::All, *own].contains(&self.kind)) {
+        let kinds = [
+            (Kind::Qemu, GuestKind::Vm),
+            (Kind::Lxc, GuestKind::Container),
+        ];
+        for (_, kind) in kinds
+            .into_iter()
+            .filter(|(own, _)| [Kind::All, *own].contains(&self.kind))
+        {
             let mut only = self.vmid;
             if only.is_none() && self.name.is_some() {
-                let selector = Selector { kind, vmid: None, name: self.name.clone(), node: None };
-                let Ok(Found::Guest(guest)) = pve.find(&selector).await else { continue };
+                let selector = Selector {
+                    kind,
+                    vmid: None,
+                    name: self.name.clone(),
+                    node: None,
+                };
+                let Ok(Found::Guest(guest)) = pve.find(&selector).await else {
+                    continue;
+                };
                 only = Some(guest.vmid);
             }
             pve.guests_are_current(kind, only)?;
@@ -102,8 +124,14 @@ impl VmInfo {
     async fn add_details(&self, pve: &Pve<'_>, vmid: u64, entry: &mut Map) -> Result<()> {
         let path = format!("{}/{vmid}", list_path(entry));
         if self.config != Config::None {
-            let current = if self.config == Config::Current { "1" } else { "0" };
-            let mut config = pve.query(&format!("{path}/config"), &[("current", current)]).await?;
+            let current = if self.config == Config::Current {
+                "1"
+            } else {
+                "0"
+            };
+            let mut config = pve
+                .query(&format!("{path}/config"), &[("current", current)])
+                .await?;
             without_marker(&mut config);
             entry.insert("config".into(), config);
         }
@@ -111,7 +139,9 @@ impl VmInfo {
             let network = match field(entry, "type") {
                 "lxc" => pve.query(&format!("{path}/interfaces"), &[]).await?,
                 _ => {
-                    let reply = pve.query(&format!("{path}/agent/network-get-interfaces"), &[]).await?;
+                    let reply = pve
+                        .query(&format!("{path}/agent/network-get-interfaces"), &[])
+                        .await?;
                     reply.get("result").cloned().unwrap_or_default()
                 }
             };
@@ -123,7 +153,9 @@ impl VmInfo {
 
 /// A playbook that compares descriptions must see what it wrote.
 fn without_marker(config: &mut Json) {
-    let Some(config) = config.as_object_mut() else { return };
+    let Some(config) = config.as_object_mut() else {
+        return;
+    };
     let whole = field(config, "description");
     let plain = crate::pve::guest::common::Description::plain(whole);
     if plain.is_empty() {
@@ -144,13 +176,24 @@ impl Module for VmInfo {
         if observer.check_mode() {
             self.check_current(&pve).await?;
         }
-        let resources = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
-        let mut guests: BTreeMap<_, _> =
-            by_vmid(&resources).filter(|(vmid, entry)| self.may_match(*vmid, entry)).collect();
+        let resources = pve
+            .shared_now("/cluster/resources", &[("type", "vm")])
+            .await?;
+        let mut guests: BTreeMap<_, _> = by_vmid(&resources)
+            .filter(|(vmid, entry)| self.may_match(*vmid, entry))
+            .collect();
         let nodes = pve.nodes().await?;
-        let is_up =
-            |entry: &&Map| nodes.iter().any(|node| node.online && node.name.as_str() == field(entry, "node"));
-        for path in guests.values().filter(is_up).map(list_path).collect::<BTreeSet<_>>() {
+        let is_up = |entry: &&Map| {
+            nodes
+                .iter()
+                .any(|node| node.online && node.name.as_str() == field(entry, "node"))
+        };
+        for path in guests
+            .values()
+            .filter(is_up)
+            .map(list_path)
+            .collect::<BTreeSet<_>>()
+        {
             let list = pve.shared_now(&path, &[]).await?;
             for (vmid, live) in by_vmid(&list) {
                 if let Some(entry) = guests.get_mut(&vmid) {
@@ -158,10 +201,17 @@ impl Module for VmInfo {
                 }
             }
         }
-        guests.retain(|_, entry| self.name.as_deref().is_none_or(|name| name == field(entry, "name")));
+        guests.retain(|_, entry| {
+            self.name
+                .as_deref()
+                .is_none_or(|name| name == field(entry, "name"))
+        });
         for (vmid, entry) in &mut guests {
             entry.insert("vmid".into(), (*vmid).into());
-            entry.insert("template".into(), entry.get("template").is_some_and(flag).into());
+            entry.insert(
+                "template".into(),
+                entry.get("template").is_some_and(flag).into(),
+            );
             self.add_details(&pve, *vmid, entry).await?;
         }
         Ok(guests.into_values().map(Json::Object).collect())

@@ -16,11 +16,16 @@ pub(crate) struct PveTask {
 impl PveTask {
     fn read(row: &Json) -> Option<Self> {
         let end = row.get("endtime").and(row.get("status")).and_then(text);
-        Some(Self { upid: row.get("upid")?.as_str()?.parse().ok()?, end })
+        Some(Self {
+            upid: row.get("upid")?.as_str()?.parse().ok()?,
+            end,
+        })
     }
 
     pub fn succeeded(&self) -> bool {
-        self.end.as_ref().is_some_and(|end| end == "OK" || end.starts_with("WARNINGS"))
+        self.end
+            .as_ref()
+            .is_some_and(|end| end == "OK" || end.starts_with("WARNINGS"))
     }
 
     /// A UPID ends with the user or token that began the task.
@@ -29,17 +34,40 @@ impl PveTask {
     }
 
     pub async fn log(&self, pve: &Pve<'_>) -> Result<Vec<String>> {
-        let path = format!("/nodes/{}/tasks/{}/log", self.upid.node(), segment(self.upid.as_str()));
+        let path = format!(
+            "/nodes/{}/tasks/{}/log",
+            self.upid.node(),
+            segment(self.upid.as_str())
+        );
         let lines = pve.query(&path, &[("limit", "0")]).await?;
-        Ok(lines.as_array().into_iter().flatten().filter_map(|line| text(&line["t"])).collect())
+        Ok(lines
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter_map(|line| text(&line["t"]))
+            .collect())
     }
 }
 
 /// The tasks of `kind` on a guest, newest first.
-pub(crate) async fn history(pve: &Pve<'_>, node: &NodeName, vmid: Vmid, kind: &str) -> Result<Vec<PveTask>> {
-    let params = [("source", "all"), ("typefilter", kind), ("vmid", &vmid.to_string())];
+pub(crate) async fn history(
+    pve: &Pve<'_>,
+    node: &NodeName,
+    vmid: Vmid,
+    kind: &str,
+) -> Result<Vec<PveTask>> {
+    let params = [
+        ("source", "all"),
+        ("typefilter", kind),
+        ("vmid", &vmid.to_string()),
+    ];
     let listed = pve.query(&format!("/nodes/{node}/tasks"), &params).await?;
-    Ok(listed.as_array().into_iter().flatten().filter_map(PveTask::read).collect())
+    Ok(listed
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(PveTask::read)
+        .collect())
 }
 
 /// The tasks of one type on a guest that had not ended when this playbook task first looked. Each list is newest first.
@@ -53,7 +81,12 @@ pub(crate) struct PveTasks {
 
 impl PveTasks {
     /// The first call, which must come before the request is sent, notes the tasks that are already there.
-    pub async fn observe(observer: &Observer, pve: &Pve<'_>, guest: &Guest, kind: &str) -> Result<Self> {
+    pub async fn observe(
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+        kind: &str,
+    ) -> Result<Self> {
         Self::on_node(observer, pve, &guest.node, guest.vmid, kind).await
     }
 
@@ -70,7 +103,10 @@ impl PveTasks {
         }
         let tasks = history(pve, node, vmid, kind).await?;
         let was_running = observer.pin(&format!("{kind} tasks of {vmid} on {node}"), || {
-            Ok(tasks.iter().map(|task| (task.upid.as_str(), task.end.is_none())).collect())
+            Ok(tasks
+                .iter()
+                .map(|task| (task.upid.as_str(), task.end.is_none()))
+                .collect())
         })?;
         for task in tasks {
             match was_running[task.upid.as_str()].as_bool() {
@@ -96,7 +132,12 @@ impl PveTasks {
 
     /// Why the newest one failed. One that only met a lock has done nothing, and does not count.
     pub fn failure(&self) -> Option<&str> {
-        let end = self.new.first()?.end.as_deref().filter(|_| !self.succeeded())?;
+        let end = self
+            .new
+            .first()?
+            .end
+            .as_deref()
+            .filter(|_| !self.succeeded())?;
         Some(end).filter(|end| !end.contains("is locked") && !end.contains("can't lock"))
     }
 }
@@ -126,20 +167,31 @@ pub(crate) async fn outcome(
     let under_way = pve.may_still_be_in_flight(label);
     let attempts = PveTasks::observe(observer, pve, guest, kind).await?;
     if attempts.running() {
-        return Ok(Ready::After(Wait::new(format!("the {kind} task on {guest} to end")).on_task()));
+        return Ok(Ready::After(
+            Wait::new(format!("the {kind} task on {guest} to end")).on_task(),
+        ));
     }
     if !observer.uncertain(label) {
-        let own = attempts.inherited.into_iter().find(|task| task.succeeded() && task.is_by(pve.identity()));
+        let own = attempts
+            .inherited
+            .into_iter()
+            .find(|task| task.succeeded() && task.is_by(pve.identity()));
         return Ok(Ready::Now(own.map_or(Outcome::NotDone, Outcome::Inherited)));
     }
     if let Some(why) = attempts.failure() {
-        return Err(Error::failed(format!("cannot {label}: {why}"))
-            .help(format!("see the log of the last {kind} task on {}", guest.node)));
+        return Err(
+            Error::failed(format!("cannot {label}: {why}")).help(format!(
+                "see the log of the last {kind} task on {}",
+                guest.node
+            )),
+        );
     }
     Ok(if attempts.succeeded() {
         Ready::Now(Outcome::Done)
     } else if under_way {
-        Ready::After(Wait::new(format!("an unanswered request to {label} to land or lapse")))
+        Ready::After(Wait::new(format!(
+            "an unanswered request to {label} to land or lapse"
+        )))
     } else {
         Ready::Now(Outcome::NotDone)
     })

@@ -7,8 +7,10 @@ use serde::Deserialize;
 use super::settings::{Context, Settings, Update};
 use crate::pve::guest::common::{GuestSelector, Ready, check_name, ready};
 
-pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config").returns(super::RETURNS).example(
-    r#"
+pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config")
+    .returns(super::RETURNS)
+    .example(
+        r#"
 - vm_config:
     cores: 4
     memory: 8192
@@ -18,7 +20,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config").returns(super:
     tags: [web, prod]
     delete: [balloon]
 "#,
-);
+    );
 
 /// Makes a VM's settings hold, under PVE's own key names.
 ///
@@ -43,7 +45,8 @@ impl Module for VmConfig {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, self.settings.kind()).await?;
-        (search.former_name, search.allow_template) = (self.rename_from.clone(), self.allow_template);
+        (search.former_name, search.allow_template) =
+            (self.rename_from.clone(), self.allow_template);
         if self.rename_from.is_some() {
             check_name(
                 search
@@ -60,9 +63,15 @@ impl Module for VmConfig {
             {
                 problems.extend(self.settings.problems_on(&search.pve, &node.name).await);
             }
-            return Err(Error::all(problems).err().unwrap_or_else(|| search.absent()));
+            return Err(Error::all(problems)
+                .err()
+                .unwrap_or_else(|| search.absent()));
         };
-        let name = search.selector.name.clone().filter(|name| name != guest.name());
+        let name = search
+            .selector
+            .name
+            .clone()
+            .filter(|name| name != guest.name());
         Ok(Ready::Now((
             Context::observe(observer, &search.pve, guest, &self.settings, name.is_some()).await?,
             name,

@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::pve::guest::clone::LINKABLE;
-use crate::pve::guest::common::{GuestSelector, Ready, Search, blocking_lock, ready, wait_for_running_task};
+use crate::pve::guest::common::{
+    GuestSelector, Ready, Search, blocking_lock, ready, wait_for_running_task,
+};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::snapshot;
 use crate::pve::guest::{NAME, NODE, VMID};
@@ -39,18 +41,23 @@ fn label(guest: &Guest, disk: &str) -> String {
 
 pub(crate) async fn check_convertible(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
     if pve.power(guest).await?.running {
-        return Err(Error::setup(format!("{guest} is running, so it cannot become a template"))
-            .help(format!("shut it down first: `{}_power: {{ state: stopped }}`", guest.kind.prefix())));
+        return Err(Error::setup(format!(
+            "{guest} is running, so it cannot become a template"
+        ))
+        .help(format!(
+            "shut it down first: `{}_power: {{ state: stopped }}`",
+            guest.kind.prefix()
+        )));
     }
     check_no_snapshots(pve, guest).await
 }
 
 pub(crate) async fn check_no_snapshots(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
     match snapshot::names(pve, guest).await?.first() {
-        Some(name) => {
-            Err(Error::setup(format!("{guest} has snapshots, such as `{name}`, and a template has none"))
-                .help("delete them first, or convert a full clone"))
-        }
+        Some(name) => Err(Error::setup(format!(
+            "{guest} has snapshots, such as `{name}`, and a template has none"
+        ))
+        .help("delete them first, or convert a full clone")),
         None => Ok(()),
     }
 }
@@ -59,28 +66,45 @@ pub(crate) async fn check_no_snapshots(pve: &Pve<'_>, guest: &Guest) -> Result<(
 pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Ready<Guest>> {
     search.allow_template = true;
     // Another template may have the same name, so once the guest is known the task holds on to its id.
-    let known = search.observer.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+    let known = search
+        .observer
+        .pinned("vmid")
+        .and_then(|vmid| serde_json::from_value(vmid).ok());
     search.selector.vmid = search.selector.vmid.or(known);
     let guest = ready!(search.existing().await?);
     match guest.is_template() {
         true => search.identified(&guest, "make it a template")?,
         false => search.owned(&guest, "make it a template")?,
     }
-    search.observer.pin("vmid", || Ok(guest.vmid.get().into()))?;
+    search
+        .observer
+        .pin("vmid", || Ok(guest.vmid.get().into()))?;
     Ok(Ready::Now(guest))
 }
 
 impl Conversion {
     /// `None` if `guest` is a whole template.
-    pub async fn observe(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Option<Self>>> {
+    pub async fn observe(
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<Ready<Option<Self>>> {
         let mut disks = Vec::new();
-        for drive in Drive::all(guest)?.into_iter().filter(|drive| !drive.is_cdrom()) {
+        for drive in Drive::all(guest)?
+            .into_iter()
+            .filter(|drive| !drive.is_cdrom())
+        {
             let own = drive.volume().contains(&format!("vm-{}-disk-", guest.vmid));
             let tried = observer.done(&label(guest, &drive.slot)).is_some();
-            let Some(id) = drive.storage().filter(|_| own && !tried) else { continue };
+            let Some(id) = drive.storage().filter(|_| own && !tried) else {
+                continue;
+            };
             // Other storages have no base volumes, and a template's disks keep their names there.
             let storages = pve.storages(&guest.node).await?;
-            if storages.iter().any(|storage| storage.id == id && LINKABLE.contains(&storage.kind.as_str())) {
+            if storages
+                .iter()
+                .any(|storage| storage.id == id && LINKABLE.contains(&storage.kind.as_str()))
+            {
                 disks.push(drive);
             }
         }
@@ -88,24 +112,39 @@ impl Conversion {
             return Ok(Ready::Now(None));
         }
         // PVE writes `template: 1` first and converts the disks afterwards, under no lock that shows.
-        if let Some(wait) =
-            blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+        if let Some(wait) = blocking_lock(observer, pve, guest)
+            .await?
+            .or(wait_for_running_task(pve, guest).await?)
         {
             return Ok(Ready::After(wait));
         }
         check_convertible(pve, guest).await?;
-        Ok(Ready::Now(Some(Self { guest: guest.clone(), disks })))
+        Ok(Ready::Now(Some(Self {
+            guest: guest.clone(),
+            disks,
+        })))
     }
 
     pub fn plan(self) -> Result<Plan> {
         let Self { guest, mut disks } = self;
         let (request, mut after) = (Request::post(guest.path("/template")), guest.clone());
         after.config.insert("template".into(), "1".into());
-        let (step, diff) = match disks.first().filter(|_| guest.is_template()).map(|disk| disk.slot.clone()) {
+        let (step, diff) = match disks
+            .first()
+            .filter(|_| guest.is_template())
+            .map(|disk| disk.slot.clone())
+        {
             Some(slot) => {
                 disks.truncate(1);
                 let step = Step::api(label(&guest, &slot), request.param("disk", &slot));
-                (step, Diff::value(slot, Some("a VM's disk".into()), Some("a base volume".into())))
+                (
+                    step,
+                    Diff::value(
+                        slot,
+                        Some("a VM's disk".into()),
+                        Some("a base volume".into()),
+                    ),
+                )
             }
             None => {
                 let step = Step::api(format!("convert {guest} to a template"), request);
@@ -113,8 +152,10 @@ impl Conversion {
             }
         };
         for mut disk in disks {
-            let base =
-                disk.volume().replace(&format!("vm-{}-", guest.vmid), &format!("base-{}-", guest.vmid));
+            let base = disk.volume().replace(
+                &format!("vm-{}-", guest.vmid),
+                &format!("base-{}-", guest.vmid),
+            );
             disk.props.set("file", &base)?;
             after.config.insert(disk.slot, disk.props.to_string());
         }
@@ -124,7 +165,10 @@ impl Conversion {
             .requires(guest.acl(), "VM.Allocate")
             .raced_if("convert a template to a template")
             .predicts(after);
-        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+        Ok(Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(diff)
+            .into())
     }
 }
 

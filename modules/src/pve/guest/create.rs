@@ -1,6 +1,8 @@
 //! `vm_create`: a VM from nothing, in one request that carries its settings and its marker.
 
-use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec,
+};
 use pvbook_pve::{Request, Vmid};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -12,8 +14,9 @@ use crate::pve::guest::common::{
 };
 use crate::pve::guest::settings::{Context, Settings, Update};
 
-pub(super) static SPEC: Spec =
-    Spec::pve::<VmCreate>("vm_create").returns(crate::pve::guest::RETURNS).example(
+pub(super) static SPEC: Spec = Spec::pve::<VmCreate>("vm_create")
+    .returns(crate::pve::guest::RETURNS)
+    .example(
         r#"
 - vm_create:
     vmid: 120
@@ -52,7 +55,11 @@ pub(crate) struct VmCreate {
 pub(crate) enum Observed {
     Absent(Box<Creation>),
     Unsettled(Box<Plan>),
-    Present { context: Box<Context>, name: String, warnings: Vec<String> },
+    Present {
+        context: Box<Context>,
+        name: String,
+        warnings: Vec<String>,
+    },
 }
 
 /// A VM that is about to be created, its settings checked against its node.
@@ -71,19 +78,36 @@ impl Creation {
         settings: &Settings,
         pool: Option<&str>,
     ) -> Result<Self> {
-        let Search { observer, pve, selector, .. } = search;
+        let Search {
+            observer,
+            pve,
+            selector,
+            ..
+        } = search;
         pve.usable(vmid)?;
         let mut problems = Vec::from_iter(check_name(name).err().filter(|_| !name.is_empty()));
         if let Some(pool) = pool {
             problems.extend(pve.pool(pool).await.err());
         }
-        let mut guest = Guest::new(GuestKind::Vm, vmid, creation::node(search, name, settings).await?);
-        guest.config.extend((!name.is_empty()).then(|| ("name".to_owned(), name.to_owned())));
+        let mut guest = Guest::new(
+            GuestKind::Vm,
+            vmid,
+            creation::node(search, name, settings).await?,
+        );
+        guest
+            .config
+            .extend((!name.is_empty()).then(|| ("name".to_owned(), name.to_owned())));
         let context = Context::observe(observer, pve, guest.clone(), settings, false).await;
         Error::all(problems.into_iter().chain(context.as_ref().err().cloned()))?;
         let mut update = Update::new(context?, settings);
-        (update.name, update.description.marker) = (Some(name.to_owned()), Some(Marker::made(vmid)));
-        Ok(Self { guest, update, pool: pool.map(str::to_owned), automatic: selector.vmid.is_none() })
+        (update.name, update.description.marker) =
+            (Some(name.to_owned()), Some(Marker::made(vmid)));
+        Ok(Self {
+            guest,
+            update,
+            pool: pool.map(str::to_owned),
+            automatic: selector.vmid.is_none(),
+        })
     }
 
     /// Adds a field to the new VM's marker.
@@ -98,19 +122,32 @@ impl Creation {
     }
 
     pub fn claiming(mut self, claim: Option<Claim>) -> Self {
-        self.update.description.set(Marker::CLAIM, claim.map(|claim| claim.word()));
+        self.update
+            .description
+            .set(Marker::CLAIM, claim.map(|claim| claim.word()));
         self
     }
 
     pub fn plan(self) -> Result<Plan> {
-        let Self { guest, update, pool, automatic } = self;
+        let Self {
+            guest,
+            update,
+            pool,
+            automatic,
+        } = self;
         let Guest { vmid, node, .. } = &guest;
         let request = Request::post(format!("/nodes/{node}/qemu")).param("vmid", vmid);
-        let request = pool.iter().fold(request, |request, pool| request.param("pool", pool));
+        let request = pool
+            .iter()
+            .fold(request, |request, pool| request.param("pool", pool));
         let (step, diffs) = update.creation(format!("create {guest} on {node}"), request)?;
         let step = creation::claim(step, &guest, automatic, pool.as_deref());
         let made = Diff::value("vm", None, Some(format!("{guest} on {node}")));
-        Ok(Change::new(Report::about(guest.subject())).step(step).diff(made).diffs(diffs).into())
+        Ok(Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(made)
+            .diffs(diffs)
+            .into())
     }
 }
 
@@ -130,7 +167,8 @@ impl Module for VmCreate {
             CreationTarget::Absent(vmid) => {
                 observer.pin(creation::MADE_HERE, || Ok(true.into()))?;
                 let pool = self.pool.as_deref();
-                let settings = creation::first_settings(&search, vmid, pool, self.settings.clone()).await?;
+                let settings =
+                    creation::first_settings(&search, vmid, pool, self.settings.clone()).await?;
                 let creation = Creation::observe(&search, (vmid, &name), &settings, pool).await?;
                 let claim = Claim::first(&search, &creation.foresee()?, pool).await?;
                 Observed::Absent(Box::new(creation.claiming(claim)))
@@ -141,8 +179,13 @@ impl Module for VmCreate {
                 let warnings = creation::differences(&search, &guest, node, pool).await?;
                 let renames = guest.name() != name;
                 let context =
-                    Context::observe(observer, &search.pve, *guest, &self.settings, renames).await?;
-                Observed::Present { context: Box::new(context), name, warnings }
+                    Context::observe(observer, &search.pve, *guest, &self.settings, renames)
+                        .await?;
+                Observed::Present {
+                    context: Box::new(context),
+                    name,
+                    warnings,
+                }
             }
         }))
     }
@@ -151,7 +194,11 @@ impl Module for VmCreate {
         observed.plan(|observed| match observed {
             Observed::Absent(creation) => creation.plan(),
             Observed::Unsettled(plan) => Ok(*plan),
-            Observed::Present { context, name, warnings } => {
+            Observed::Present {
+                context,
+                name,
+                warnings,
+            } => {
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);
                 update.plan(|report| report.warn_all(warnings))

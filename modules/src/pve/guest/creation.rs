@@ -27,13 +27,20 @@ pub(crate) async fn node(search: &Search<'_>, name: &str, settings: &Settings) -
     let node = match search.selector.node.as_deref() {
         Some(AUTO) => return crate::pve::guest::place(pve, name, None, settings, None).await,
         Some(node) => pve.node(node).await?,
-        None => <[_; 1]>::try_from(pve.nodes().await?).map(|[only]| only).map_err(|_| {
-            Error::invalid(format!("`{name}` does not exist, and the task does not say where to create it"))
+        None => <[_; 1]>::try_from(pve.nodes().await?)
+            .map(|[only]| only)
+            .map_err(|_| {
+                Error::invalid(format!(
+                    "`{name}` does not exist, and the task does not say where to create it"
+                ))
                 .help("give `node` or `pve_node`: a node's name, or `auto`")
-        })?,
+            })?,
     };
     if !node.online {
-        return Err(Error::unreachable(format!("cannot make `{name}`: node {} is offline", node.name)));
+        return Err(Error::unreachable(format!(
+            "cannot make `{name}`: node {} is offline",
+            node.name
+        )));
     }
     Ok(node.name)
 }
@@ -47,8 +54,16 @@ pub(crate) async fn first_settings(
     settings: Settings,
 ) -> Result<Settings> {
     let pooled = pool.is_some() && !search.observer.is_delegated();
-    let later = pooled && !search.pve.may(&format!("/vms/{vmid}"), "VM.Config.Options").await?;
-    Ok(if later { settings.without(&["tags"]) } else { settings })
+    let later = pooled
+        && !search
+            .pve
+            .may(&format!("/vms/{vmid}"), "VM.Config.Options")
+            .await?;
+    Ok(if later {
+        settings.without(&["tags"])
+    } else {
+        settings
+    })
 }
 
 /// Completes the step that creates `guest`, whose id is the task's own or else `automatic`.
@@ -58,5 +73,7 @@ pub(crate) fn claim(step: Step, guest: &Guest, automatic: bool, pool: Option<&st
         .requires(guest.acl(), "VM.Allocate")
         .raced_if("already exists on node")
         .predicts_running(guest.vmid, false);
-    pool.into_iter().fold(step, |step, pool| step.predicts_fact(format!("pool of {}", guest.acl()), pool))
+    pool.into_iter().fold(step, |step, pool| {
+        step.predicts_fact(format!("pool of {}", guest.acl()), pool)
+    })
 }

@@ -1,8 +1,8 @@
 //! `disk_resize`, which also does the work of `ct_resize`.
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, GuestKind, Impact, Module, Observer, Plan, Report, Result, Spec,
-    Step,
+    Change, Diff, Error, ErrorKind, Guest, GuestKind, Impact, Module, Observer, Plan, Report,
+    Result, Spec, Step,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Method, Request};
@@ -11,13 +11,21 @@ use serde::Deserialize;
 
 use super::drive::{Drive, bus};
 use super::settings::{in_effect, staged};
-use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready, wait_for_running_task};
+use crate::pve::guest::common::{
+    GuestSelector, Ready, blocking_lock, ready, wait_for_running_task,
+};
 
 /// Storages round a size up, LVM by the most.
 pub(crate) const ROUNDING: u64 = 4 << 20;
 
 pub(super) static SPEC: Spec = Spec::pve::<DiskResize>("disk_resize")
-    .returns(&[super::VMID, super::NAME, super::NODE, ("disk", "The disk's slot."), ("size", "Its size.")])
+    .returns(&[
+        super::VMID,
+        super::NAME,
+        super::NODE,
+        ("disk", "The disk's slot."),
+        ("size", "Its size."),
+    ])
     .example("\n- disk_resize: { disk: scsi0, size: 40G }\n");
 
 /// Grows a VM's disk to an absolute size.
@@ -51,18 +59,30 @@ impl DiskResize {
     fn drive(&self, guest: &Guest) -> Result<Drive> {
         let disk = &self.disk;
         let drives = Drive::all(guest)?;
-        let Some(drive) = drives.iter().find(|drive| drive.slot == *disk && !drive.is_cdrom()) else {
-            let disks = drives.iter().filter(|drive| !drive.is_cdrom()).map(|drive| drive.slot.as_str());
-            return Err(Error::failed(format!("{guest} has no disk at {disk}"))
-                .help(format!("its disks: {}", disks.collect::<Vec<_>>().join(", "))));
+        let Some(drive) = drives
+            .iter()
+            .find(|drive| drive.slot == *disk && !drive.is_cdrom())
+        else {
+            let disks = drives
+                .iter()
+                .filter(|drive| !drive.is_cdrom())
+                .map(|drive| drive.slot.as_str());
+            return Err(
+                Error::failed(format!("{guest} has no disk at {disk}")).help(format!(
+                    "its disks: {}",
+                    disks.collect::<Vec<_>>().join(", ")
+                )),
+            );
         };
         if guest
             .pending
             .get(disk)
             .is_some_and(|old| old.as_ref().is_none_or(|old| !old.contains(drive.volume())))
         {
-            return Err(Error::failed(format!("{disk} of {guest} is attached only at its next start"))
-                .help("restart it first"));
+            return Err(Error::failed(format!(
+                "{disk} of {guest} is attached only at its next start"
+            ))
+            .help("restart it first"));
         }
         if guest.kind == GuestKind::Container && drive.storage().is_none() {
             return Err(Error::failed(format!(
@@ -73,7 +93,11 @@ impl DiskResize {
         Ok(drive.clone())
     }
 
-    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+    pub async fn observe_as(
+        &self,
+        observer: &Observer,
+        kind: GuestKind,
+    ) -> Result<Ready<Observed>> {
         let (pve, guest) = ready!(self.guest.existing(observer, kind).await?);
         let drive = self.drive(&guest)?;
         let grows = drive.size().is_none_or(|size| size < self.size);
@@ -97,11 +121,23 @@ impl DiskResize {
                 staged::check(&guest, &power, |_| false)?;
             }
         }
-        let props = Props::parse(&self.disk, in_effect(&guest, &self.disk).unwrap_or_default())?;
-        let size_in_effect = Drive { slot: self.disk.clone(), props }.size();
+        let props = Props::parse(
+            &self.disk,
+            in_effect(&guest, &self.disk).unwrap_or_default(),
+        )?;
+        let size_in_effect = Drive {
+            slot: self.disk.clone(),
+            props,
+        }
+        .size();
         let resized = size_in_effect == Some(self.size)
             || (kind == GuestKind::Vm && observer.done(&self.label(&guest)).is_some());
-        Ok(Ready::Now(Observed { guest, drive, resized, needs_reboot }))
+        Ok(Ready::Now(Observed {
+            guest,
+            drive,
+            resized,
+            needs_reboot,
+        }))
     }
 }
 
@@ -183,7 +219,7 @@ impl Module for DiskResize {
 }
 
 fn explain(text: &str) -> Option<String> {
-    let help =
-        "an earlier resize was cut short before it grew the file system; a slightly larger `size` mends both";
-    text.contains("already at specified size").then(|| help.to_owned())
+    let help = "an earlier resize was cut short before it grew the file system; a slightly larger `size` mends both";
+    text.contains("already at specified size")
+        .then(|| help.to_owned())
 }

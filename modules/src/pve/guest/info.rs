@@ -1,6 +1,8 @@
 //! `vm_info`, which also does the work of `ct_info`.
 
-use pvbook_converge::{Guest, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec};
+use pvbook_converge::{
+    Guest, GuestKind, Json, Map, Module, Observer, Plan, Pve, Report, Result, Spec,
+};
 use pvbook_pve::{sshkeys, tags};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -11,7 +13,15 @@ use super::{addresses, settings};
 use crate::pve::guest::common::{Description, GuestSelector, Ready, ready};
 
 /// Keys that stay text even when they look like a number.
-const TEXTUAL: &[&str] = &["name", "hostname", "description", "tags", "ciuser", "searchdomain", "parent"];
+const TEXTUAL: &[&str] = &[
+    "name",
+    "hostname",
+    "description",
+    "tags",
+    "ciuser",
+    "searchdomain",
+    "parent",
+];
 
 pub(super) static SPEC: Spec = Spec::pve::<VmInfo>("vm_info")
     .read_only()
@@ -55,7 +65,9 @@ fn config(guest: &Guest, description: &Description) -> Map {
                 .trim_start_matches("current=")
                 .parse::<u64>()
                 .map_or_else(|_| value.as_str().into(), Json::from),
-            _ => value.parse::<u64>().map_or_else(|_| value.as_str().into(), Json::from),
+            _ => value
+                .parse::<u64>()
+                .map_or_else(|_| value.as_str().into(), Json::from),
         };
         (key.clone(), value)
     });
@@ -100,24 +112,42 @@ impl VmInfo {
             let mut vms = all.as_array().cloned().unwrap_or_default();
             vms.retain(|vm| {
                 vm["type"] == kind.segment()
-                    && self.guest.node.as_deref().is_none_or(|node| vm["node"] == node)
+                    && self
+                        .guest
+                        .node
+                        .as_deref()
+                        .is_none_or(|node| vm["node"] == node)
             });
             vms.sort_by_key(|vm| pvbook_pve::number(&vm["vmid"]));
-            return Ok(Ready::Now(
-                Report::new().with(if kind == GuestKind::Vm { "vms" } else { "containers" }, vms),
-            ));
+            return Ok(Ready::Now(Report::new().with(
+                if kind == GuestKind::Vm {
+                    "vms"
+                } else {
+                    "containers"
+                },
+                vms,
+            )));
         }
         let mut guest = ready!(search.optional().await?);
         if let (None, None, Some(name)) = (&guest, search.selector.vmid, &search.selector.name) {
-            guest = pve.all_named(kind, name).await?.into_iter().find(Guest::is_template);
+            guest = pve
+                .all_named(kind, name)
+                .await?
+                .into_iter()
+                .find(Guest::is_template);
         }
-        let Some(guest) = guest else { return Ok(Ready::Now(search.report_absent().with("exists", false))) };
+        let Some(guest) = guest else {
+            return Ok(Ready::Now(search.report_absent().with("exists", false)));
+        };
         let (power, description) = (pve.power(&guest).await?, Description::of(&guest)?);
         let report = settings::report(&guest, &description, &power)
             .with("exists", true)
             .with("status", if power.running { "running" } else { "stopped" })
             .with("template", guest.is_template())
-            .with("tags", Vec::from_iter(tags::set(guest.get("tags").unwrap_or_default())))
+            .with(
+                "tags",
+                Vec::from_iter(tags::set(guest.get("tags").unwrap_or_default())),
+            )
             .with("config", config(&guest, &description))
             .with("disks", disks(&guest)?);
         Ok(Ready::Now(match self.addresses {

@@ -58,7 +58,9 @@ type Returned = (&'static str, &'static str);
 pub(crate) const VMID: Returned = ("vmid", "The guest's id.");
 pub(crate) const NAME: Returned = ("name", "Its name.");
 pub(crate) const NODE: Returned = ("node", "The node that it is on.");
-pub(crate) const PENDING: Returned =
-    ("pending", "The keys whose change waits for a restart, and `cloud-init` if that does.");
+pub(crate) const PENDING: Returned = (
+    "pending",
+    "The keys whose change waits for a restart, and `cloud-init` if that does.",
+);
 pub(crate) const REBOOT_NEEDED: Returned = ("reboot_needed", "Whether anything is pending.");
 pub(crate) const RETURNS: &[Returned] = &[VMID, NAME, NODE, PENDING, REBOOT_NEEDED];

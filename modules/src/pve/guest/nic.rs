@@ -86,8 +86,15 @@ impl VmNic {
         if self.state == Presence::Absent {
             return Settings::one("delete", nic);
         }
-        let removed = self.delete.iter().map(|part| format!("{nic}.{part}")).collect::<Json>();
-        Settings::parse(Map::from_iter([(nic.clone(), self.parts().into()), ("delete".into(), removed)]))
+        let removed = self
+            .delete
+            .iter()
+            .map(|part| format!("{nic}.{part}"))
+            .collect::<Json>();
+        Settings::parse(Map::from_iter([
+            (nic.clone(), self.parts().into()),
+            ("delete".into(), removed),
+        ]))
     }
 }
 
@@ -96,16 +103,27 @@ impl Module for VmNic {
 
     fn check(&self) -> Result<()> {
         let sets = !self.parts().is_empty() || !self.delete.is_empty();
-        let mut trunked = self.trunks.iter().flatten().flat_map(|range| range.splitn(2, '-'));
-        let is_vlan =
-            |id: &str| !id.starts_with('+') && id.parse::<u16>().is_ok_and(|id| (1..=4094).contains(&id));
+        let mut trunked = self
+            .trunks
+            .iter()
+            .flatten()
+            .flat_map(|range| range.splitn(2, '-'));
+        let is_vlan = |id: &str| {
+            !id.starts_with('+') && id.parse::<u16>().is_ok_and(|id| (1..=4094).contains(&id))
+        };
         refuse_if([
-            (!trunked.all(is_vlan), "`trunks` takes a list of ids from 1 to 4094, or ranges such as 40-50"),
+            (
+                !trunked.all(is_vlan),
+                "`trunks` takes a list of ids from 1 to 4094, or ranges such as 40-50",
+            ),
             (
                 !(0..32).any(|index| self.nic == format!("net{index}")),
                 "`nic` takes a slot from net0 to net31",
             ),
-            (self.state == Presence::Absent && sets, "`state: absent` takes no option of the NIC"),
+            (
+                self.state == Presence::Absent && sets,
+                "`state: absent` takes no option of the NIC",
+            ),
             (
                 self.tag.is_some_and(|tag| !(1..=4094).contains(&tag)),
                 "`tag` takes 1 to 4094; `delete: tag` removes it",
@@ -121,21 +139,30 @@ impl Module for VmNic {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (pve, guest) = ready!(self.guest.vm(observer).await?);
         // PVE would take it, and put the VM behind QEMU's own NAT.
-        if self.state == Presence::Present && self.bridge.is_none() && guest.get(&self.nic).is_none() {
-            return Err(
-                Error::failed(format!("{guest} has no {}", self.nic)).help("to add it, give its `bridge`")
-            );
+        if self.state == Presence::Present
+            && self.bridge.is_none()
+            && guest.get(&self.nic).is_none()
+        {
+            return Err(Error::failed(format!("{guest} has no {}", self.nic))
+                .help("to add it, give its `bridge`"));
         }
         let settings = self.settings()?;
-        Ok(Ready::Now((Context::observe(observer, &pve, guest, &settings, false).await?, settings)))
+        Ok(Ready::Now((
+            Context::observe(observer, &pve, guest, &settings, false).await?,
+            settings,
+        )))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
         observed.plan(|(context, settings)| {
-            let props =
-                pvbook_pve::props::Props::parse(&self.nic, context.guest.get(&self.nic).unwrap_or_default())?;
+            let props = pvbook_pve::props::Props::parse(
+                &self.nic,
+                context.guest.get(&self.nic).unwrap_or_default(),
+            )?;
             // PVE draws one for every NIC, so only a foreseen one lacks it.
-            let mac = props.get("macaddr").or((!props.is_empty()).then_some(pvbook_converge::UNKNOWN));
+            let mac = props
+                .get("macaddr")
+                .or((!props.is_empty()).then_some(pvbook_converge::UNKNOWN));
             Update::new(context, &settings)
                 .plan(|report| report.with("nic", self.nic.as_str()).with("macaddr", mac))
         })

@@ -10,7 +10,13 @@ use super::settings::Settings;
 const DEFAULT_MIB: u64 = 512;
 
 pub(crate) fn memory_bytes(setting: Option<&str>) -> u64 {
-    let mib = setting.and_then(|setting| Props::parse("memory", setting).ok()?.get("current")?.parse().ok());
+    let mib = setting.and_then(|setting| {
+        Props::parse("memory", setting)
+            .ok()?
+            .get("current")?
+            .parse()
+            .ok()
+    });
     mib.unwrap_or(DEFAULT_MIB).saturating_mul(1 << 20)
 }
 
@@ -36,7 +42,11 @@ pub(crate) async fn eligible(
     for node in pve.nodes().await?.into_iter().filter(|node| node.online) {
         let mut problems = settings.problems_on(pve, &node.name).await;
         if let Some(id) = storage {
-            problems.extend(pve.storage(&node.name, id, Some(settings.kind().disk_content())).await.err());
+            problems.extend(
+                pve.storage(&node.name, id, Some(settings.kind().disk_content()))
+                    .await
+                    .err(),
+            );
         }
         match Error::all(problems) {
             Ok(()) => eligible.push(node.name),
@@ -57,5 +67,13 @@ pub(crate) async fn place_among(
     eligible: &[NodeName],
 ) -> Result<NodeName> {
     let memory_bytes = memory_bytes(settings.text("memory").or(inherited).as_deref());
-    pve.place(&NewGuest { kind: settings.kind(), name, memory_bytes }, eligible).await
+    pve.place(
+        &NewGuest {
+            kind: settings.kind(),
+            name,
+            memory_bytes,
+        },
+        eligible,
+    )
+    .await
 }

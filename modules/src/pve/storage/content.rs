@@ -44,13 +44,18 @@ impl Content {
     }
 
     pub fn takes(self, name: &str) -> bool {
-        self.endings().iter().any(|ending| name.to_ascii_lowercase().ends_with(ending))
+        self.endings()
+            .iter()
+            .any(|ending| name.to_ascii_lowercase().ends_with(ending))
     }
 }
 
 /// A file name as PVE will store it.
 pub(super) fn stored_name(name: &str) -> String {
-    name.replace(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c), "_")
+    name.replace(
+        |c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c),
+        "_",
+    )
 }
 
 #[derive(Debug, Clone)]
@@ -61,17 +66,33 @@ pub(crate) struct StorageContent {
 
 impl StorageContent {
     pub async fn open(pve: &Pve<'_>, node: &NodeName, id: &str, content: Content) -> Result<Self> {
-        Ok(Self { storage: pve.storage(node, id, Some(content.word())).await?, content })
+        Ok(Self {
+            storage: pve.storage(node, id, Some(content.word())).await?,
+            content,
+        })
     }
 
     /// The storage `id`; without one, a storage of the node that takes `content`, a shared one if there is one.
-    pub async fn choose(pve: &Pve<'_>, node: &NodeName, id: Option<&str>, content: Content) -> Result<Self> {
+    pub async fn choose(
+        pve: &Pve<'_>,
+        node: &NodeName,
+        id: Option<&str>,
+        content: Content,
+    ) -> Result<Self> {
         let mut fitting = pve.storages(node).await?;
         fitting.retain(|storage| storage.content.iter().any(|held| held == content.word()));
-        let best = fitting.iter().min_by_key(|storage| (!storage.shared, storage.id != "local", &storage.id));
+        let best = fitting
+            .iter()
+            .min_by_key(|storage| (!storage.shared, storage.id != "local", &storage.id));
         // With none, the error for `local` gives the command that enables the content type there.
-        Self::open(pve, node, id.or(best.map(|storage| storage.id.as_str())).unwrap_or("local"), content)
-            .await
+        Self::open(
+            pve,
+            node,
+            id.or(best.map(|storage| storage.id.as_str()))
+                .unwrap_or("local"),
+            content,
+        )
+        .await
     }
 
     pub fn volid(&self, name: &str) -> String {
@@ -92,18 +113,30 @@ impl StorageContent {
     }
 
     pub fn path(&self, tail: &str) -> String {
-        format!("/nodes/{}/storage/{}{tail}", self.storage.node, self.storage.id)
+        format!(
+            "/nodes/{}/storage/{}{tail}",
+            self.storage.node, self.storage.id
+        )
     }
 
     /// Each file's name and size, as they really are: the forecast does not reach this.
     pub async fn listing(&self, pve: &Pve<'_>) -> Result<IndexMap<String, u64>> {
-        let reply = pve.shared_now(&self.path("/content"), &[("content", self.content.word())]).await?;
+        let reply = pve
+            .shared_now(&self.path("/content"), &[("content", self.content.word())])
+            .await?;
         let entries = reply.as_array().ok_or_else(|| {
-            Error::odd_reply(format!("PVE's list of files on {} is not a list", self.storage.id), &reply)
+            Error::odd_reply(
+                format!("PVE's list of files on {} is not a list", self.storage.id),
+                &reply,
+            )
         })?;
         let prefix = self.volid("");
         let file = |entry: &Json| {
-            let name = entry.get("volid").and_then(text)?.strip_prefix(&prefix)?.to_owned();
+            let name = entry
+                .get("volid")
+                .and_then(text)?
+                .strip_prefix(&prefix)?
+                .to_owned();
             Some((name, entry.get("size").and_then(number).unwrap_or_default()))
         };
         Ok(entries.iter().filter_map(file).collect())
@@ -126,13 +159,18 @@ impl StorageContent {
             Some(meant) => format!("did you mean `{meant}`?"),
             None => "`storage_file` puts one there".to_owned(),
         };
-        Err(Error::setup(format!("there is no `{name}` in storage {id} on node {node}")).help(help))
+        Err(Error::setup(format!(
+            "there is no `{name}` in storage {id} on node {node}"
+        ))
+        .help(help))
     }
 
     /// A write after which the file has this size, or is gone.
     pub fn step(&self, verb: &str, name: &str, request: Request, size: Option<u64>) -> Step {
         let title = self.title(name);
-        Step::api(self.label(verb, name), request).exclusive(&title).predicts_fact(title, size)
+        Step::api(self.label(verb, name), request)
+            .exclusive(&title)
+            .predicts_fact(title, size)
     }
 
     pub fn label(&self, verb: &str, name: &str) -> String {
@@ -142,13 +180,17 @@ impl StorageContent {
     /// `fields` are the checksum's. PVE overwrites a file of that name.
     pub fn upload(&self, name: &str, source: Source, size: u64, fields: &[(&str, String)]) -> Step {
         let request = Request::post(self.path("/upload")).param("content", self.content.word());
-        let request = fields.iter().fold(request, |request, (key, value)| request.param(*key, value));
+        let request = fields
+            .iter()
+            .fold(request, |request, (key, value)| request.param(*key, value));
         self.step("upload", name, request.upload(source, name), Some(size))
             .requires(self.storage.acl(), "Datastore.AllocateTemplate")
     }
 
     pub fn remove(&self, name: &str) -> Step {
-        let request = Request::delete(self.path(&format!("/content/{}", segment(&self.volid(name)))));
-        self.step("remove", name, request, None).requires(self.storage.acl(), "Datastore.Allocate")
+        let request =
+            Request::delete(self.path(&format!("/content/{}", segment(&self.volid(name)))));
+        self.step("remove", name, request, None)
+            .requires(self.storage.acl(), "Datastore.Allocate")
     }
 }

@@ -27,22 +27,34 @@ fn number(ip: IpAddr) -> (u128, u8) {
 
 impl Address {
     pub fn of(value: &Value) -> Option<Self> {
-        if value.is_integer() { Self::parse(&value.to_string()) } else { Self::parse(value.as_str()?) }
+        if value.is_integer() {
+            Self::parse(&value.to_string())
+        } else {
+            Self::parse(value.as_str()?)
+        }
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let (host, length) = text.split_once('/').map_or((text, None), |(host, length)| (host, Some(length)));
+        let (host, length) = text
+            .split_once('/')
+            .map_or((text, None), |(host, length)| (host, Some(length)));
         let (ip, bits) = match host.parse::<u128>() {
             Ok(ip) => (ip, if ip >> 32 == 0 { 32 } else { 128 }),
             Err(_) => number(host.parse().ok()?),
         };
         let prefix = match length {
-            Some(length) => {
-                length.parse().ok().or_else(|| ipnet::ip_mask_to_prefix(length.parse().ok()?).ok())?
-            }
+            Some(length) => length
+                .parse()
+                .ok()
+                .or_else(|| ipnet::ip_mask_to_prefix(length.parse().ok()?).ok())?,
             None => bits,
         };
-        (prefix <= bits).then_some(Self { ip, prefix, bits, has_prefix: length.is_some() })
+        (prefix <= bits).then_some(Self {
+            ip,
+            prefix,
+            bits,
+            has_prefix: length.is_some(),
+        })
     }
 
     pub fn family(self) -> u8 {
@@ -83,11 +95,20 @@ impl Address {
         networks
             .iter()
             .filter_map(|text| Self::parse(text))
-            .any(|network| network.holds(Self { prefix: self.bits, ..self }))
+            .any(|network| {
+                network.holds(Self {
+                    prefix: self.bits,
+                    ..self
+                })
+            })
     }
 
     pub fn plain(self, ip: u128) -> IpAddr {
-        if self.bits == 32 { Ipv4Addr::from_bits(ip as u32).into() } else { Ipv6Addr::from_bits(ip).into() }
+        if self.bits == 32 {
+            Ipv4Addr::from_bits(ip as u32).into()
+        } else {
+            Ipv6Addr::from_bits(ip).into()
+        }
     }
 
     pub fn bare(self, ip: u128) -> Value {

@@ -11,7 +11,10 @@ fn parse(text: &str) -> Option<u64> {
     let groups: Vec<&str> = text.split([':', '-', '.']).collect();
     let width = Some(12 / groups.len()).filter(|width| width * groups.len() == 12 && *width > 1)?;
     let fits = |group: &&str| (if width > 4 { width } else { 1 }..=width).contains(&group.len());
-    let digits: String = groups.iter().map(|group| format!("{group:0>width$}")).collect();
+    let digits: String = groups
+        .iter()
+        .map(|group| format!("{group:0>width$}"))
+        .collect();
     (groups.iter().all(fits) && !digits.starts_with('+'))
         .then(|| u64::from_str_radix(&digits, 16).ok())
         .flatten()
@@ -29,7 +32,12 @@ pub fn format(value: &Value, args: Args) -> Res {
     };
     let digits = format!("{mac:012x}");
     let grouped = |width: usize, separator: &str| {
-        digits.as_bytes().chunks(width).map(String::from_utf8_lossy).collect::<Vec<_>>().join(separator)
+        digits
+            .as_bytes()
+            .chunks(width)
+            .map(String::from_utf8_lossy)
+            .collect::<Vec<_>>()
+            .join(separator)
     };
     Ok(match query {
         "" => value.clone(),
@@ -56,14 +64,27 @@ pub fn format(value: &Value, args: Args) -> Res {
 pub fn random(value: &Value, args: Args) -> Res {
     const DRAW: std::ops::RangeInclusive<u64> = 0x10_0000_0000..=0xff_ffff_ffff;
     let prefix = string(value)?.to_lowercase();
-    let mut groups: Vec<String> =
-        prefix.split(':').filter(|group| !group.is_empty()).map(Into::into).collect();
-    if groups.len() > 5 || groups.iter().any(|group| group.len() != 2 || hex::decode(group).is_err()) {
+    let mut groups: Vec<String> = prefix
+        .split(':')
+        .filter(|group| !group.is_empty())
+        .map(Into::into)
+        .collect();
+    if groups.len() > 5
+        || groups
+            .iter()
+            .any(|group| group.len() != 2 || hex::decode(group).is_err())
+    {
         return fail("the prefix must be one to five hexadecimal bytes, such as bc:24:11");
     }
     let drawn = DRAW.start()
         + Random::new(args.bind(["seed"])?[0].optional()?)?.below(DRAW.end() - DRAW.start() + 1)?;
-    groups
-        .extend(drawn.to_be_bytes().iter().skip(3).take(6 - groups.len()).map(|byte| format!("{byte:02x}")));
+    groups.extend(
+        drawn
+            .to_be_bytes()
+            .iter()
+            .skip(3)
+            .take(6 - groups.len())
+            .map(|byte| format!("{byte:02x}")),
+    );
     Ok(groups.join(":").into())
 }

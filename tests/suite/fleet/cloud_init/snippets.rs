@@ -4,8 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use crate::fleet::lab::{Lab, with_web1};
 
-const UPLOAD: &str =
-    "- snippet_upload: {storage: local, filename: s.yml, content: \"#cloud-config\\ntimezone: UTC\\n\"}";
+const UPLOAD: &str = "- snippet_upload: {storage: local, filename: s.yml, content: \"#cloud-config\\ntimezone: UTC\\n\"}";
 
 fn mode(path: &std::path::Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
@@ -18,7 +17,11 @@ fn only_its_owner_reads_a_snippet_and_an_open_one_is_closed() {
     let path = lab.sim.file_path("pve1", "local:snippets/s.yml").unwrap();
     assert_eq!(mode(&path), 0o600);
     std::fs::set_permissions(&path, PermissionsExt::from_mode(0o644)).unwrap();
-    lab.plan("").success().says("0644").says("0600").never_says("timezone");
+    lab.plan("")
+        .success()
+        .says("0644")
+        .says("0600")
+        .never_says("timezone");
     assert_eq!((lab.run().success().changed(), mode(&path)), (1, 0o600));
     lab.settled();
 }
@@ -30,7 +33,12 @@ fn a_hookscript_is_executable() {
         .success();
     let path = lab.sim.file_path("pve1", "local:snippets/hook").unwrap();
     assert_eq!(mode(&path), 0o700);
-    assert!(std::process::Command::new(&path).status().unwrap().success());
+    assert!(
+        std::process::Command::new(&path)
+            .status()
+            .unwrap()
+            .success()
+    );
     lab.settled();
 }
 
@@ -48,14 +56,19 @@ fn copies_after(tasks: &str) -> usize {
 #[test]
 fn every_node_gets_a_copy_unless_the_task_says_otherwise() {
     assert_eq!(copies_after(UPLOAD), 3);
-    assert_eq!(copies_after(&UPLOAD.replace("filename", "all_nodes: false, filename")), 1);
-    assert_eq!(copies_after(&UPLOAD.replace("filename", "node: pve1, filename")), 1);
+    assert_eq!(
+        copies_after(&UPLOAD.replace("filename", "all_nodes: false, filename")),
+        1
+    );
+    assert_eq!(
+        copies_after(&UPLOAD.replace("filename", "node: pve1, filename")),
+        1
+    );
 }
 
 #[test]
 fn another_node_out_of_reach_is_a_warning_and_under_ha_a_failure() {
-    let nodes =
-        "nodes: {hosts: {'pve[1:2]': {ansible_connection: local}, pve3: {ansible_ssh_executable: 'false'}}}";
+    let nodes = "nodes: {hosts: {'pve[1:2]': {ansible_connection: local}, pve3: {ansible_ssh_executable: 'false'}}}";
     let lab = Lab::new(&with_web1("", ""));
     lab.project.write("inventory/nodes.yml", nodes);
     lab.apply(UPLOAD).success().says("pve3 is left out");

@@ -2,7 +2,8 @@
 
 use crate::fleet::lab::{Lab, with_web1};
 
-const BOOT: &str = "- vm_power: {state: started}\n- vm_power: {state: rebooted, only_if_needed: true}";
+const BOOT: &str =
+    "- vm_power: {state: started}\n- vm_power: {state: rebooted, only_if_needed: true}";
 const FIRST: &str = "packages: [vim]\nbootcmd: [date]";
 
 /// The tasks that deliver this cloud-config, given the options of the last of them.
@@ -35,8 +36,13 @@ fn with_a_booted_guest(check: impl Fn(&Lab, Tasks)) {
 fn new_first_boot_work_is_refused_and_once_accepted_causes_no_reboot() {
     with_a_booted_guest(|lab, tasks| {
         let edited = FIRST.replace("vim", "vim, git");
-        lab.refuses(&tasks(&edited, "")).says("keeps its instance-id").says("keep_instance");
-        lab.play(&tasks(&edited, "keep_instance: true")).plan("").success().never_says("needs reboot");
+        lab.refuses(&tasks(&edited, ""))
+            .says("keeps its instance-id")
+            .says("keep_instance");
+        lab.play(&tasks(&edited, "keep_instance: true"))
+            .plan("")
+            .success()
+            .never_says("needs reboot");
         lab.run().success();
         assert_eq!(lab.guest(101).boots.len(), 1);
     });
@@ -45,7 +51,11 @@ fn new_first_boot_work_is_refused_and_once_accepted_causes_no_reboot() {
 #[test]
 fn new_first_boot_work_is_done_along_with_a_new_instance_id() {
     with_a_booted_guest(|lab, tasks| {
-        lab.apply(&format!("- vm_config: {{ciuser: ops}}\n{}", tasks("packages: [git]", ""))).success();
+        lab.apply(&format!(
+            "- vm_config: {{ciuser: ops}}\n{}",
+            tasks("packages: [git]", "")
+        ))
+        .success();
         let guest = lab.guest(101);
         assert!(guest.boots[1].first_boot && guest.received().unwrap().vendor_data.contains("git"));
     });
@@ -54,11 +64,21 @@ fn new_first_boot_work_is_done_along_with_a_new_instance_id() {
 #[test]
 fn only_work_for_every_boot_causes_a_reboot() {
     with_a_booted_guest(|lab, tasks| {
-        lab.apply(&tasks("# A comment.\nbootcmd: [date]\nssh_deletekeys: false\npackages: [vim]", ""))
-            .success();
+        lab.apply(&tasks(
+            "# A comment.\nbootcmd: [date]\nssh_deletekeys: false\npackages: [vim]",
+            "",
+        ))
+        .success();
         assert_eq!(lab.guest(101).boots.len(), 1);
-        lab.apply(&tasks(&FIRST.replace("date", "uptime"), "")).success();
-        assert!(lab.guest(101).received().unwrap().vendor_data.contains("uptime"));
+        lab.apply(&tasks(&FIRST.replace("date", "uptime"), ""))
+            .success();
+        assert!(
+            lab.guest(101)
+                .received()
+                .unwrap()
+                .vendor_data
+                .contains("uptime")
+        );
     });
 }
 
@@ -77,7 +97,9 @@ fn a_vm_that_has_not_booted_yet_takes_new_first_boot_work() {
     for tasks in [as_snippet as Tasks, as_iso] {
         let lab = Lab::new(&with_web1("", ""));
         lab.apply(&tasks(FIRST, "").replace(BOOT, "")).success();
-        lab.apply(&tasks("packages: [git]", "")).success().says("keeps its instance-id");
+        lab.apply(&tasks("packages: [git]", ""))
+            .success()
+            .says("keeps its instance-id");
         let guest = lab.guest(101);
         assert!(guest.boots[0].first_boot && guest.received().unwrap().vendor_data.contains("git"));
     }

@@ -12,8 +12,10 @@ use crate::world::{NewVolume, storage_of};
 use crate::{Config, Guest, GuestKind};
 
 pub(super) fn routes(table: &mut Table) {
-    table.add("POST /nodes/{node}/lxc/{vmid}/clone", start).permission(Permission::Custom(may_clone)).params(
-        &[
+    table
+        .add("POST /nodes/{node}/lxc/{vmid}/clone", start)
+        .permission(Permission::Custom(may_clone))
+        .params(&[
             vmid("newid").required(),
             formatted("hostname", formats::dns_name),
             text("description"),
@@ -23,8 +25,7 @@ pub(super) fn routes(table: &mut Table) {
             formatted("storage", formats::storage_id),
             formatted("target", formats::node),
             number("bwlimit").min(0),
-        ],
-    );
+        ]);
 }
 
 fn may_clone(call: &Context) -> Outcome {
@@ -37,7 +38,8 @@ fn new_id(call: &Context) -> u32 {
 }
 
 fn target(call: &Context) -> Option<&str> {
-    call.get("target").filter(|target| *target != call.node && *target != "localhost")
+    call.get("target")
+        .filter(|target| *target != call.node && *target != "localhost")
 }
 
 fn check_destination(call: &Context) -> Outcome {
@@ -58,7 +60,9 @@ fn check_destination(call: &Context) -> Outcome {
 /// The configuration that is copied, and whether the volumes are.
 fn check_source(call: &Context, source: &Guest) -> Outcome<(Config, bool)> {
     let (world, snapshot) = (call.sim.world(), call.get("snapname"));
-    let full = call.get("full").map_or(!source.is_template(), |full| full == "1");
+    let full = call
+        .get("full")
+        .map_or(!source.is_template(), |full| full == "1");
     if !full && call.get("storage").is_some() {
         return die("parameter 'storage' not allowed for linked clones");
     }
@@ -69,7 +73,11 @@ fn check_source(call: &Context, source: &Guest) -> Outcome<(Config, bool)> {
     };
     for (key, mount) in config.volumes().filter(|(key, _)| property::is_mount(key)) {
         let Some(own) = storage_of(&mount.file) else {
-            let kind = if mount.file.starts_with("/dev/") { "device" } else { "bind" };
+            let kind = if mount.file.starts_with("/dev/") {
+                "device"
+            } else {
+                "bind"
+            };
             return die(format!("unable to clone mountpoint '{key}' (type {kind})"));
         };
         let storage = world.storage(call.get("storage").unwrap_or(own))?;
@@ -79,13 +87,20 @@ fn check_source(call: &Context, source: &Guest) -> Outcome<(Config, bool)> {
         }
         // A linked clone on a file storage would be qcow2, which a container cannot mount.
         if !full && (storage.has_files() || !world.can_link(&mount.file, snapshot.is_some())) {
-            return die(format!("Linked clone feature for '{}' is not available", mount.file));
+            return die(format!(
+                "Linked clone feature for '{}' is not available",
+                mount.file
+            ));
         }
         if let Some(target) = target(call).filter(|_| !storage.is_shared()) {
-            return die(format!("can't clone CT to node '{target}' (CT uses local storage)"));
+            return die(format!(
+                "can't clone CT to node '{target}' (CT uses local storage)"
+            ));
         }
     }
-    config.iter().try_for_each(|(key, value)| check_bridge(call, key, value))?;
+    config
+        .iter()
+        .try_for_each(|(key, value)| check_bridge(call, key, value))?;
     Ok((config.clone(), full))
 }
 
@@ -93,7 +108,9 @@ fn check_source(call: &Context, source: &Guest) -> Outcome<(Config, bool)> {
 fn first_config(call: &Context, source: &Config) -> Config {
     let mut config = source.clone();
     config.retain(|key, _| {
-        !(property::is_mount(key) || key.starts_with("unused") || matches!(key, "template" | "parent"))
+        !(property::is_mount(key)
+            || key.starts_with("unused")
+            || matches!(key, "template" | "parent"))
     });
     for (key, nic) in source.iter().filter(|(key, _)| slot(key, "net").is_some()) {
         config.set(key, call.sim.world_mut().veth_with_mac(nic, true));
@@ -115,11 +132,23 @@ async fn start(call: Call) -> Outcome<String> {
     let (config, full) = check_source(&call, &source)?;
     // Both locks stay if the worker never starts, or is killed.
     call.edit_vm(|source| source.config.set("lock", "disk"))?;
-    let stub = Guest::new(newid, GuestKind::Lxc, &call.node, first_config(&call, &config));
-    call.sim.world_mut().insert_guest(Guest { behaviour: source.behaviour, files: source.files, ..stub });
+    let stub = Guest::new(
+        newid,
+        GuestKind::Lxc,
+        &call.node,
+        first_config(&call, &config),
+    );
+    call.sim.world_mut().insert_guest(Guest {
+        behaviour: source.behaviour,
+        files: source.files,
+        ..stub
+    });
     call.fork("vzclone", call.vmid(), async move |call, job| {
         if call.sim.since(9, 1) {
-            job.log(format!("creating a clone of container {} with ID {newid}", call.vmid()));
+            job.log(format!(
+                "creating a clone of container {} with ID {newid}",
+                call.vmid()
+            ));
         }
         let mut created = Vec::new();
         let built = build(&call, &job, (&config, full), &mut created).await;
@@ -146,23 +175,51 @@ async fn build(
 ) -> Outcome {
     let newid = new_id(call);
     for (key, mut mount) in config.disks() {
-        let how = if full { "full clone of mountpoint" } else { "linked clone of mount point" };
+        let how = if full {
+            "full clone of mountpoint"
+        } else {
+            "linked clone of mount point"
+        };
         job.log(format!("create {how} {key} ({})", mount.file));
-        let original = call.sim.world().existing_volume(&call.node, &mount.file)?.clone();
-        let storage = call.get("storage").or(storage_of(&original.volid)).unwrap_or_default();
+        let original = call
+            .sim
+            .world()
+            .existing_volume(&call.node, &mount.file)?
+            .clone();
+        let storage = call
+            .get("storage")
+            .or(storage_of(&original.volid))
+            .unwrap_or_default();
         let linked_to = (!full).then(|| original.volid.clone());
-        mount.file =
-            job.allocate(storage, &NewVolume { linked_to, ..NewVolume::disk(newid, original.size) }).await?;
+        mount.file = job
+            .allocate(
+                storage,
+                &NewVolume {
+                    linked_to,
+                    ..NewVolume::disk(newid, original.size)
+                },
+            )
+            .await?;
         created.push(mount.file.clone());
         match full {
-            true => job.copy(original.size, storage, call.number("bwlimit")).await?,
+            true => {
+                job.copy(original.size, storage, call.number("bwlimit"))
+                    .await?
+            }
             false => job.work(0.0).await?,
         }
         call.sim.world().check_writable(&call.node, newid)?;
-        call.sim.world_mut().guest_mut(newid)?.config.set(key, mount.to_string());
+        call.sim
+            .world_mut()
+            .guest_mut(newid)?
+            .config
+            .set(key, mount.to_string());
     }
     job.work(call.sim.durations.config).await?;
-    call.sim.world_mut().objects.copy_firewall(call.vmid(), newid);
+    call.sim
+        .world_mut()
+        .objects
+        .copy_firewall(call.vmid(), newid);
     call.sim.world_mut().guest_mut(newid)?.pool = call.get("pool").map(String::from);
     Ok(())
 }

@@ -14,22 +14,37 @@ use crate::world::property::{self, Drive, slot};
 use crate::world::{NewVolume, split_file_volid, storage_of, volume_owner};
 use crate::{Config, Guest, GuestKind, HaState, StorageKind};
 
-const SYSTEMS: [&str; 10] =
-    ["debian", "devuan", "ubuntu", "centos", "fedora", "opensuse", "archlinux", "alpine", "gentoo", "nixos"];
+const SYSTEMS: [&str; 10] = [
+    "debian",
+    "devuan",
+    "ubuntu",
+    "centos",
+    "fedora",
+    "opensuse",
+    "archlinux",
+    "alpine",
+    "gentoo",
+    "nixos",
+];
 
 pub(super) fn routes(table: &mut Table) {
-    table.add("POST /nodes/{node}/lxc", create).params(container::SETTINGS).params(&[
-        vmid("vmid").required(),
-        text("ostemplate").required().max_length(255),
-        formatted("pool", formats::pool_id),
-        formatted("storage", formats::storage_id),
-        text("password|ssh-public-keys"),
-        boolean("force|restore|start|ignore-unpack-errors"),
-        boolean("unique").requires("restore"),
-        boolean("ha-managed").since(9, 1),
-        number("bwlimit").min(0),
-    ]);
-    table.add("POST /nodes/{node}/lxc/{vmid}/template", template).needs(VM, &["VM.Allocate"]);
+    table
+        .add("POST /nodes/{node}/lxc", create)
+        .params(container::SETTINGS)
+        .params(&[
+            vmid("vmid").required(),
+            text("ostemplate").required().max_length(255),
+            formatted("pool", formats::pool_id),
+            formatted("storage", formats::storage_id),
+            text("password|ssh-public-keys"),
+            boolean("force|restore|start|ignore-unpack-errors"),
+            boolean("unique").requires("restore"),
+            boolean("ha-managed").since(9, 1),
+            number("bwlimit").min(0),
+        ]);
+    table
+        .add("POST /nodes/{node}/lxc/{vmid}/template", template)
+        .needs(VM, &["VM.Allocate"]);
     table
         .add("DELETE /nodes/{node}/lxc/{vmid}", destroy)
         .needs(VM, &["VM.Allocate"])
@@ -37,12 +52,26 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 fn check_login(call: &Context) -> Outcome {
-    if call.get("password").is_some_and(|password| password.chars().count() < 5) {
+    if call
+        .get("password")
+        .is_some_and(|password| password.chars().count() < 5)
+    {
         return reject("password", "value must be at least 5 characters long");
     }
-    let is_key = |line: &str| ["ssh-", "ecdsa-", "sk-"].iter().any(|kind| line.contains(kind));
-    let mut lines = call.text("ssh-public-keys").lines().filter(|line| !line.trim().is_empty());
-    if lines.all(is_key) { Ok(()) } else { die("SSH public key validation error") }
+    let is_key = |line: &str| {
+        ["ssh-", "ecdsa-", "sk-"]
+            .iter()
+            .any(|kind| line.contains(kind))
+    };
+    let mut lines = call
+        .text("ssh-public-keys")
+        .lines()
+        .filter(|line| !line.trim().is_empty());
+    if lines.all(is_key) {
+        Ok(())
+    } else {
+        die("SSH public key validation error")
+    }
 }
 
 /// The new container's settings, with each mount's storage filled in.
@@ -50,8 +79,12 @@ fn check_create(call: &Context) -> Outcome<Config> {
     check_login(call)?;
     call.sim.world().check_quorum()?;
     let mut settings = update::settings(call);
-    settings.retain(|key, value| key != "unprivileged" && slot(key, "unused").is_none() && !value.is_empty());
-    let unprivileged = call.get("unprivileged").map_or(call.sim.since(9, 0), |flag| flag == "1");
+    settings.retain(|key, value| {
+        key != "unprivileged" && slot(key, "unused").is_none() && !value.is_empty()
+    });
+    let unprivileged = call
+        .get("unprivileged")
+        .map_or(call.sim.since(9, 0), |flag| flag == "1");
     if !unprivileged && call.sim.since(9, 0) {
         call.require("/", &["Sys.Modify"])?;
     }
@@ -61,12 +94,19 @@ fn check_create(call: &Context) -> Outcome<Config> {
     check_unused(call, call.vmid())?;
     check_pool(call)?;
     may_allocate(call, "vmid")?;
-    let start: Config = unprivileged.then_some(("unprivileged", "1")).into_iter().collect();
-    settings.iter().try_for_each(|(key, value)| permits::check(call, &start, key, Some(value)))?;
+    let start: Config = unprivileged
+        .then_some(("unprivileged", "1"))
+        .into_iter()
+        .collect();
+    settings
+        .iter()
+        .try_for_each(|(key, value)| permits::check(call, &start, key, Some(value)))?;
     let archive = call.text("ostemplate");
     check_volume_access(call, archive, Some(call.vmid()))?;
     if split_file_volid(archive).is_some_and(|(_, content, _)| content != "vztmpl") {
-        return die(format!("unable to use volume {archive} - content type needs to be 'vztmpl'"));
+        return die(format!(
+            "unable to use volume {archive} - content type needs to be 'vztmpl'"
+        ));
     }
     if !settings.has("rootfs") {
         if settings.volumes().next().is_some() {
@@ -79,8 +119,16 @@ fn check_create(call: &Context) -> Outcome<Config> {
             mount.file = format!("{}:{}", call.get("storage").unwrap_or("local"), mount.file);
         }
         let storage = storage_of(&mount.file).unwrap_or_default();
-        if !call.sim.world().storage_on(&call.node, storage)?.holds("rootdir") {
-            return reject("storage", format!("storage '{storage}' does not support container directories"));
+        if !call
+            .sim
+            .world()
+            .storage_on(&call.node, storage)?
+            .holds("rootdir")
+        {
+            return reject(
+                "storage",
+                format!("storage '{storage}' does not support container directories"),
+            );
         }
         call.require_space(storage)?;
         settings.set(key, mount.to_string());
@@ -95,7 +143,9 @@ async fn create(call: Call) -> Outcome<String> {
     let (settings, vmid) = (check_create(&call)?, call.vmid());
     // The id is claimed before the fork, so a worker that never starts leaves `lock: create` behind.
     let stub = Config::from_iter([("lock", "create")]);
-    call.sim.world_mut().insert_guest(Guest::new(vmid, GuestKind::Lxc, &call.node, stub));
+    call.sim
+        .world_mut()
+        .insert_guest(Guest::new(vmid, GuestKind::Lxc, &call.node, stub));
     call.fork("vzcreate", vmid, async move |call, job| {
         let held = job.lock_vm(vmid).await?;
         let mut created = Vec::new();
@@ -117,9 +167,15 @@ async fn fill(call: &Context, job: &Job, mut config: Config, created: &mut Vec<S
     let asked = config.clone();
     let (root, others): (Vec<_>, Vec<_>) = asked.disks().partition(|(key, _)| *key == "rootfs");
     for (key, mut mount) in root.into_iter().chain(others) {
-        let Some(size) = mount.requested_size() else { continue };
-        mount.file =
-            job.allocate(storage_of(&mount.file).unwrap_or_default(), &NewVolume::disk(vmid, size)).await?;
+        let Some(size) = mount.requested_size() else {
+            continue;
+        };
+        mount.file = job
+            .allocate(
+                storage_of(&mount.file).unwrap_or_default(),
+                &NewVolume::disk(vmid, size),
+            )
+            .await?;
         created.push(mount.file.clone());
         mount.set_size(size);
         config.set(key, mount.to_string());
@@ -130,7 +186,10 @@ async fn fill(call: &Context, job: &Job, mut config: Config, created: &mut Vec<S
     for (key, nic) in asked.iter().filter(|(key, _)| slot(key, "net").is_some()) {
         config.set(key, sim.world_mut().veth_with_mac(nic, false));
     }
-    let system = SYSTEMS.into_iter().find(|system| archive.contains(system)).unwrap_or("debian");
+    let system = SYSTEMS
+        .into_iter()
+        .find(|system| archive.contains(system))
+        .unwrap_or("debian");
     for (key, default) in [("arch", "amd64"), ("ostype", system)] {
         config.set(key, asked.get(key).unwrap_or(default));
     }
@@ -138,16 +197,26 @@ async fn fill(call: &Context, job: &Job, mut config: Config, created: &mut Vec<S
     call.check_writable()?;
     call.edit_vm(|container| container.config = config.clone())?;
     job.pause(sim.durations.config).await?;
-    for (key, default) in [("hostname", format!("CT{vmid}").as_str()), ("memory", "512"), ("swap", "512")] {
+    for (key, default) in [
+        ("hostname", format!("CT{vmid}").as_str()),
+        ("memory", "512"),
+        ("swap", "512"),
+    ] {
         config.set(key, asked.get(key).unwrap_or(default));
     }
-    let state = if call.flag("start") { HaState::Started } else { HaState::Stopped };
+    let state = if call.flag("start") {
+        HaState::Started
+    } else {
+        HaState::Stopped
+    };
     call.edit_vm(|container| {
         container.config = config;
         container.pool = call.get("pool").map(String::from);
         container.ha = call.flag("ha-managed").then_some(state);
         if let Some(keys) = call.get("ssh-public-keys") {
-            container.files.insert("/root/.ssh/authorized_keys".into(), keys.into());
+            container
+                .files
+                .insert("/root/.ssh/authorized_keys".into(), keys.into());
         }
     })
 }
@@ -171,8 +240,16 @@ async fn template(call: Call) -> Outcome {
             .map(|(key, m)| (key.into(), m))
             .collect();
         for (_, mount) in &mounts {
-            if !call.sim.world().storage_holding(&mount.file).is_ok_and(|on| on.kind != StorageKind::Lvm) {
-                return die(format!("Template feature is not available for '{}'", mount.file));
+            if !call
+                .sim
+                .world()
+                .storage_holding(&mount.file)
+                .is_ok_and(|on| on.kind != StorageKind::Lvm)
+            {
+                return die(format!(
+                    "Template feature is not available for '{}'",
+                    mount.file
+                ));
             }
         }
         job.work(call.sim.durations.allocate).await?;
@@ -197,7 +274,9 @@ fn check_destroy(call: &Context) -> Outcome<Guest> {
         ));
     }
     if container.running && !call.flag("force") {
-        return die(format!("unable to destroy CT {vmid} - container is running"));
+        return die(format!(
+            "unable to destroy CT {vmid} - container is running"
+        ));
     }
     Ok(container)
 }
@@ -221,7 +300,10 @@ async fn destroy(call: Call) -> Outcome<String> {
             job.free(&volid).await?;
         }
         let mut world = call.sim.world_mut();
-        world.access.acl.retain(|entry| entry.path != format!("/vms/{vmid}"));
+        world
+            .access
+            .acl
+            .retain(|entry| entry.path != format!("/vms/{vmid}"));
         world.remove_guest(vmid);
         Ok(())
     })

@@ -14,13 +14,16 @@ use crate::world::property::split_list;
 use crate::world::{Volume, storage_of};
 
 pub(super) fn routes(table: &mut Table) {
-    table.add("POST /nodes/{node}/lxc/{vmid}/migrate", start).needs(VM, &["VM.Migrate"]).params(&[
-        formatted("target", formats::node).required(),
-        boolean("online|restart"),
-        list("target-storage", formats::storage_pair),
-        int("timeout"),
-        number("bwlimit").min(0),
-    ]);
+    table
+        .add("POST /nodes/{node}/lxc/{vmid}/migrate", start)
+        .needs(VM, &["VM.Migrate"])
+        .params(&[
+            formatted("target", formats::node).required(),
+            boolean("online|restart"),
+            list("target-storage", formats::storage_pair),
+            int("timeout"),
+            number("bwlimit").min(0),
+        ]);
 }
 
 async fn start(call: Call) -> Outcome<String> {
@@ -38,7 +41,12 @@ async fn start(call: Call) -> Outcome<String> {
     for storage in entries.filter_map(|entry| entry.rsplit(':').next()) {
         call.require(&format!("/vms/{}", container.vmid), &["VM.Config.Disk"])?;
         call.require_space(storage)?;
-        if !call.sim.world().storage_on(target, storage)?.holds("rootdir") {
+        if !call
+            .sim
+            .world()
+            .storage_on(target, storage)?
+            .holds("rootdir")
+        {
             return die(format!("storage '{storage}' does not support CT rootdirs"));
         }
     }
@@ -53,18 +61,28 @@ fn prepare(call: &Context, container: &Guest) -> Outcome<Vec<Volume>> {
         return die("lxc live migration is currently not implemented");
     }
     let is_local = |path: &str, shared: bool| path.starts_with('/') && !shared;
-    if let Some((key, _)) =
-        container.config.volumes().find(|(_, m)| is_local(&m.file, m.options.flag("shared")))
+    if let Some((key, _)) = container
+        .config
+        .volumes()
+        .find(|(_, m)| is_local(&m.file, m.options.flag("shared")))
     {
         return die(format!("cannot migrate local bind mount point '{key}'"));
     }
     let mut volumes = Vec::new();
     for volid in container.volume_ids() {
-        let Some(storage) = storage_of(&volid) else { continue };
+        let Some(storage) = storage_of(&volid) else {
+            continue;
+        };
         let shared = world.storage(storage)?.is_shared();
-        let there = if shared { storage } else { mapped(call, storage) };
+        let there = if shared {
+            storage
+        } else {
+            mapped(call, storage)
+        };
         if !world.storage_on(target, there)?.holds("rootdir") {
-            return die(format!("{volid}: content type 'rootdir' is not available on storage '{there}'"));
+            return die(format!(
+                "{volid}: content type 'rootdir' is not available on storage '{there}'"
+            ));
         }
         if !shared {
             let volume = world.existing_volume(&call.node, &volid)?;
@@ -87,17 +105,39 @@ pub(in crate::api) async fn relocate(call: &Context, job: &Job) -> Outcome {
     let timeout = call.number("timeout").unwrap_or(180) as f64;
     if container.running {
         job.log(format!("shutdown CT {vmid}"));
-        power::halt(job, &container, Stop::Shutdown { timeout, force: false }).await?;
+        power::halt(
+            job,
+            &container,
+            Stop::Shutdown {
+                timeout,
+                force: false,
+            },
+        )
+        .await?;
     }
-    job.log(format!("starting migration of CT {vmid} to node '{target}'"));
-    let moved = match volumes.iter().find_map(|volume| Some((&volume.volid, volume.base.as_ref()?))) {
-        Some((volid, base)) => die(format!("can't migrate local volume '{volid}': clone of '{base}'")),
+    job.log(format!(
+        "starting migration of CT {vmid} to node '{target}'"
+    ));
+    let moved = match volumes
+        .iter()
+        .find_map(|volume| Some((&volume.volid, volume.base.as_ref()?)))
+    {
+        Some((volid, base)) => die(format!(
+            "can't migrate local volume '{volid}': clone of '{base}'"
+        )),
         None => carry(call, job, &volumes).await,
     };
     if container.running {
         // On the target, or back on the source if the move failed.
         let stopped = call.sim.world().guest(vmid)?.clone();
-        power::boot(&Job { node: stopped.node.clone(), ..job.clone() }, stopped).await?;
+        power::boot(
+            &Job {
+                node: stopped.node.clone(),
+                ..job.clone()
+            },
+            stopped,
+        )
+        .await?;
     }
     moved
 }

@@ -27,32 +27,63 @@ pub(super) fn routes(table: &mut Table) {
     resize::routes(table);
     update::routes(table);
 
-    let (audit, name) = (&["VM.Audit"], |key| formatted(key, formats::config_id).max_length(40));
+    let (audit, name) = (&["VM.Audit"], |key| {
+        formatted(key, formats::config_id).max_length(40)
+    });
     table
         .add("GET /nodes/{node}/lxc/{vmid}/config", read::config)
         .needs(VM, audit)
         .params(&[boolean("current"), name("snapshot")]);
-    table.add("GET /nodes/{node}/lxc/{vmid}/pending", read::pending).needs(VM, audit);
-    table.add("GET /nodes/{node}/lxc/{vmid}/status/current", read::status).needs(VM, audit).protected();
-    table.add("GET /nodes/{node}/lxc/{vmid}/interfaces", interfaces).needs(VM, audit).protected().since(8, 1);
+    table
+        .add("GET /nodes/{node}/lxc/{vmid}/pending", read::pending)
+        .needs(VM, audit);
+    table
+        .add("GET /nodes/{node}/lxc/{vmid}/status/current", read::status)
+        .needs(VM, audit)
+        .protected();
+    table
+        .add("GET /nodes/{node}/lxc/{vmid}/interfaces", interfaces)
+        .needs(VM, audit)
+        .protected()
+        .since(8, 1);
 
-    let (take, any) = (&["VM.Snapshot"], &["VM.Snapshot", "VM.Snapshot.Rollback", "VM.Audit"]);
-    table.add("GET /nodes/{node}/lxc/{vmid}/snapshot", snapshot::list).needs(VM, audit).protected();
+    let (take, any) = (
+        &["VM.Snapshot"],
+        &["VM.Snapshot", "VM.Snapshot.Rollback", "VM.Audit"],
+    );
+    table
+        .add("GET /nodes/{node}/lxc/{vmid}/snapshot", snapshot::list)
+        .needs(VM, audit)
+        .protected();
     table
         .add("POST /nodes/{node}/lxc/{vmid}/snapshot", snapshot::take)
         .needs(VM, take)
         .params(&[name("snapname").required(), text("description")]);
     table
-        .add("DELETE /nodes/{node}/lxc/{vmid}/snapshot/{snapname}", snapshot::delete)
+        .add(
+            "DELETE /nodes/{node}/lxc/{vmid}/snapshot/{snapname}",
+            snapshot::delete,
+        )
         .needs(VM, take)
         .params(&[boolean("force")]);
-    table.add("GET /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/config", snapshot::config).needs(VM, any);
     table
-        .add("PUT /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/config", snapshot::describe)
+        .add(
+            "GET /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/config",
+            snapshot::config,
+        )
+        .needs(VM, any);
+    table
+        .add(
+            "PUT /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/config",
+            snapshot::describe,
+        )
         .needs(VM, take)
         .params(&[text("description")]);
     table
-        .add("POST /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/rollback", snapshot::roll_back)
+        .add(
+            "POST /nodes/{node}/lxc/{vmid}/snapshot/{snapname}/rollback",
+            snapshot::roll_back,
+        )
         .needs(VM, &["VM.Snapshot", "VM.Snapshot.Rollback"])
         .params(&[boolean("start")]);
 }
@@ -63,13 +94,17 @@ async fn interfaces(call: Call) -> Outcome<Value> {
         return Ok(Value::Null);
     };
     let delay = container.behaviour.boot_seconds.unwrap_or_default() + call.sim.durations.dhcp;
-    let leased = container.booting_since.is_none_or(|since| since.elapsed() >= call.sim.scaled(delay));
+    let leased = container
+        .booting_since
+        .is_none_or(|since| since.elapsed() >= call.sim.scaled(delay));
     let render = |interface: network::Interface| {
         let mut row = json!({ "name": interface.name, "hwaddr": interface.mac });
         let mut all = Vec::new();
         // The kernel lists link-local addresses last, and `inet` and `inet6` hold only the last of each.
-        let (local, global): (Vec<_>, Vec<_>) =
-            interface.addresses.iter().partition(|(address, _)| address.to_string().starts_with("fe80:"));
+        let (local, global): (Vec<_>, Vec<_>) = interface
+            .addresses
+            .iter()
+            .partition(|(address, _)| address.to_string().starts_with("fe80:"));
         for (address, prefix) in global.into_iter().chain(local) {
             let family = if address.is_ipv4() { "inet" } else { "inet6" };
             row[family] = json!(format!("{address}/{prefix}"));
@@ -82,12 +117,19 @@ async fn interfaces(call: Call) -> Outcome<Value> {
         }
         row
     };
-    Ok(network::interfaces(&container, leased).into_iter().map(render).collect())
+    Ok(network::interfaces(&container, leased)
+        .into_iter()
+        .map(render)
+        .collect())
 }
 
 fn check_unused(call: &Context, vmid: u32) -> Outcome {
     match call.sim.world().guests.get(&vmid) {
-        Some(other) => die(format!("{} {vmid} already exists on node '{}'", other.kind.noun(), other.node)),
+        Some(other) => die(format!(
+            "{} {vmid} already exists on node '{}'",
+            other.kind.noun(),
+            other.node
+        )),
         None => Ok(()),
     }
 }

@@ -9,7 +9,9 @@ use crate::world::property::{self, Drive, slot};
 use crate::world::storage_of;
 
 fn root_only(what: &str) -> Outcome {
-    Err(Failure::forbidden(format!("{what} is only allowed for root@pam")))
+    Err(Failure::forbidden(format!(
+        "{what} is only allowed for root@pam"
+    )))
 }
 
 /// The right to set a key, or with `None` to delete it, in a container that now has the config `old`.
@@ -21,7 +23,11 @@ pub(super) fn check(call: &Context, old: &Config, key: &str, new: Option<&str>) 
         "nameserver" | "searchdomain" | "hostname" => require(call, &["VM.Config.Network"]),
         "hookscript" => root_only("changing the hookscript"),
         "features" => check_features(call, old, new),
-        "tags" => check_tags(call, old.get(key).unwrap_or_default(), new.unwrap_or_default()),
+        "tags" => check_tags(
+            call,
+            old.get(key).unwrap_or_default(),
+            new.unwrap_or_default(),
+        ),
         _ if slot(key, "dev").is_some() => root_only("configuring device passthrough"),
         _ if slot(key, "net").is_some() => {
             require(call, &["VM.Config.Network"])?;
@@ -55,7 +61,12 @@ fn check_features(call: &Context, old: &Config, new: Option<&str>) -> Outcome {
     let [before, after] =
         [old.get("features"), new].map(|text| property::parse(text.unwrap_or_default(), ""));
     let differs = |key: &&String| before.get(key) != after.get(key);
-    let changed: Vec<&String> = before.iter().chain(&after).map(|(key, _)| key).filter(differs).collect();
+    let changed: Vec<&String> = before
+        .iter()
+        .chain(&after)
+        .map(|(key, _)| key)
+        .filter(differs)
+        .collect();
     match changed.iter().all(|key| *key == "nesting") {
         false => root_only("changing feature flags (except nesting)"),
         true if changed.is_empty() => Ok(()),

@@ -23,16 +23,26 @@ pub(super) fn routes(table: &mut Table) {
     table
         .add("POST /nodes/{node}/lxc/{vmid}/status/stop", stop)
         .needs(VM, power)
-        .params(&[boolean("skiplock"), boolean("overrule-shutdown").since(8, 2)]);
+        .params(&[
+            boolean("skiplock"),
+            boolean("overrule-shutdown").since(8, 2),
+        ]);
     table
         .add("POST /nodes/{node}/lxc/{vmid}/status/shutdown", shutdown)
         .needs(VM, power)
         .params(&[timeout, boolean("forceStop")]);
-    table.add("POST /nodes/{node}/lxc/{vmid}/status/reboot", reboot).needs(VM, power).params(&[timeout]);
+    table
+        .add("POST /nodes/{node}/lxc/{vmid}/status/reboot", reboot)
+        .needs(VM, power)
+        .params(&[timeout]);
 }
 
 fn look(job: &Job, vmid: u32, skiplock: bool) -> Outcome<Guest> {
-    let container = job.sim.world().of_kind(GuestKind::Lxc, &job.node, vmid)?.clone();
+    let container = job
+        .sim
+        .world()
+        .of_kind(GuestKind::Lxc, &job.node, vmid)?
+        .clone();
     if !skiplock && container.lock() != Some("mounted") {
         container.check_lock()?;
     }
@@ -82,13 +92,17 @@ pub(super) async fn halt(job: &Job, container: &Guest, how: Stop) -> Outcome {
         Stop::Hard => job.work(durations.stop).await?,
         Stop::Shutdown { timeout, force } => {
             let obeys = !container.behaviour.ignores_shutdown && durations.shutdown <= timeout;
-            job.work(if obeys { durations.shutdown } else { timeout }).await?;
+            job.work(if obeys { durations.shutdown } else { timeout })
+                .await?;
             if !obeys && !force {
                 return die("container did not stop");
             }
         }
     }
-    job.sim.world_mut().guest_mut(container.vmid).map(Guest::power_off)
+    job.sim
+        .world_mut()
+        .guest_mut(container.vmid)
+        .map(Guest::power_off)
 }
 
 pub(in crate::api) async fn power_off(job: &Job, vmid: u32, skiplock: bool, how: Stop) -> Outcome {
@@ -140,7 +154,15 @@ async fn reboot(call: Call) -> Outcome<String> {
             return Ok(());
         }
         let timeout = call.number("timeout").unwrap_or(60) as f64;
-        halt(&job, &container, Stop::Shutdown { timeout, force: true }).await?;
+        halt(
+            &job,
+            &container,
+            Stop::Shutdown {
+                timeout,
+                force: true,
+            },
+        )
+        .await?;
         boot(&job, call.vm()?).await
     })
 }

@@ -13,11 +13,14 @@ static MOUNTS: LazyLock<String> =
     LazyLock::new(|| (0..256).fold("rootfs".to_owned(), |all, index| format!("{all}|mp{index}")));
 
 pub(super) fn routes(table: &mut Table) {
-    table.add("PUT /nodes/{node}/lxc/{vmid}/resize", resize).needs(VM, &["VM.Config.Disk"]).params(&[
-        one_of("disk", &MOUNTS).required(),
-        pattern("size", r"\+?[0-9]+(\.[0-9]+)?[KMGT]?").required(),
-        text("digest").max_length(40),
-    ]);
+    table
+        .add("PUT /nodes/{node}/lxc/{vmid}/resize", resize)
+        .needs(VM, &["VM.Config.Disk"])
+        .params(&[
+            one_of("disk", &MOUNTS).required(),
+            pattern("size", r"\+?[0-9]+(\.[0-9]+)?[KMGT]?").required(),
+            text("digest").max_length(40),
+        ]);
 }
 
 /// The mount and its new size. This runs before the task and again inside it.
@@ -28,12 +31,20 @@ fn check(call: &Context) -> Outcome<(Drive, u64)> {
     let storage = world.storage_holding(&mount.file)?;
     let volume = world.existing_volume(&call.node, &mount.file)?;
     if volume.owner != container.vmid {
-        return die(format!("can't resize mount point owned by another container ({})", volume.owner));
+        return die(format!(
+            "can't resize mount point owned by another container ({})",
+            volume.owner
+        ));
     }
     call.require_space(&storage.name)?;
-    let (text, base) =
-        call.text("size").strip_prefix('+').map_or((call.text("size"), 0), |text| (text, volume.size));
-    match property::parse_size(text).unwrap_or_default().saturating_add(base) {
+    let (text, base) = call
+        .text("size")
+        .strip_prefix('+')
+        .map_or((call.text("size"), 0), |text| (text, volume.size));
+    match property::parse_size(text)
+        .unwrap_or_default()
+        .saturating_add(base)
+    {
         size if size < volume.size => die("unable to shrink disk size"),
         size if size == volume.size => die("disk is already at specified size"),
         size => Ok((mount, size)),

@@ -17,8 +17,13 @@ fn storage(call: &Context) -> &str {
 
 /// The container that is overwritten, if there is one.
 fn check(call: &Context, settings: &Config) -> Outcome<Option<Guest>> {
-    if call.flag("start") || call.flag("ha-managed") || settings.iter().any(|(key, _)| is_mount(key)) {
-        return Err(Failure::not_modelled("a restore that starts, joins HA or is given volumes"));
+    if call.flag("start")
+        || call.flag("ha-managed")
+        || settings.iter().any(|(key, _)| is_mount(key))
+    {
+        return Err(Failure::not_modelled(
+            "a restore that starts, joins HA or is given volumes",
+        ));
     }
     call.sim.world().check_quorum()?;
     let (vmid, old) = (call.vmid(), call.vm().ok().filter(|_| call.flag("force")));
@@ -35,10 +40,18 @@ fn check(call: &Context, settings: &Config) -> Outcome<Option<Guest>> {
         .iter()
         .try_for_each(|(key, value)| permits::check(call, &Config::default(), key, Some(value)))?;
     backup::check_access(call, call.text("ostemplate"), Some(vmid))?;
-    if !call.sim.world().storage_on(&call.node, storage(call))?.holds("rootdir") {
+    if !call
+        .sim
+        .world()
+        .storage_on(&call.node, storage(call))?
+        .holds("rootdir")
+    {
         return reject(
             "storage",
-            format!("storage '{}' does not support container directories", storage(call)),
+            format!(
+                "storage '{}' does not support container directories",
+                storage(call)
+            ),
         );
     }
     call.require_space(storage(call))?;
@@ -50,12 +63,20 @@ pub(super) fn restore(call: Call) -> Outcome<String> {
     let (settings, vmid) = (update::settings(&call), call.vmid());
     let old = check(&call, &settings)?;
     if old.is_none() {
-        call.sim.world_mut().insert_guest(Guest::new(vmid, GuestKind::Lxc, &call.node, Config::default()));
+        call.sim.world_mut().insert_guest(Guest::new(
+            vmid,
+            GuestKind::Lxc,
+            &call.node,
+            Config::default(),
+        ));
     }
     call.edit_vm(|container| container.config.set("lock", "create"))?;
     call.fork("vzrestore", vmid, async move |call, job| {
         let _held = job.lock_vm(vmid).await?;
-        job.log(format!("recovering backed-up configuration from '{}'", call.text("ostemplate")));
+        job.log(format!(
+            "recovering backed-up configuration from '{}'",
+            call.text("ostemplate")
+        ));
         let (archive, mut created) = (read(&call, settings, old.as_ref()), Vec::new());
         // Once it has begun on the volumes, a failure takes the old container with it.
         let keeps_old = old.is_some() && archive.is_err();
@@ -84,15 +105,26 @@ fn read(call: &Context, settings: Config, old: Option<&Guest>) -> Outcome<Archiv
     if !config.flag("unprivileged") && !was_privileged && call.sim.since(9, 0) {
         call.require("/", &["Sys.Modify"])?;
     }
-    let is_refused = |(_, mount): &(&str, Drive)| storage_of(&mount.file).is_none() && !call.caller.is_root();
+    let is_refused =
+        |(_, mount): &(&str, Drive)| storage_of(&mount.file).is_none() && !call.caller.is_root();
     if let Some((key, _)) = config.volumes().find(is_refused) {
-        return die(format!("restoring '{key}' to bind mount is only possible for root"));
+        return die(format!(
+            "restoring '{key}' to bind mount is only possible for root"
+        ));
     }
     Ok(archive)
 }
 
 async fn unpack(call: &Context, job: &Job, archive: Archive, created: &mut Vec<String>) -> Outcome {
-    let (Archive { mut config, files, behaviour, .. }, vmid) = (archive, call.vmid());
+    let (
+        Archive {
+            mut config,
+            files,
+            behaviour,
+            ..
+        },
+        vmid,
+    ) = (archive, call.vmid());
     // A mount point that was not saved is made anew, empty.
     for (key, mut mount) in config.clone().disks() {
         let volume = NewVolume::disk(vmid, mount.size().unwrap_or_default());
@@ -103,10 +135,15 @@ async fn unpack(call: &Context, job: &Job, archive: Archive, created: &mut Vec<S
         created.push(mount.file.clone());
         config.set(key, mount.to_string());
     }
-    let old = call.vm()?.volume_ids().into_iter().filter(|volid| volume_owner(volid) == Some(vmid));
+    let old = call
+        .vm()?
+        .volume_ids()
+        .into_iter()
+        .filter(|volid| volume_owner(volid) == Some(vmid));
     job.discard(&old.collect::<Vec<_>>()).await;
     call.edit_vm(|container| {
-        (container.config, container.pending) = (Config::from_iter([("lock", "create")]), Config::default());
+        (container.config, container.pending) =
+            (Config::from_iter([("lock", "create")]), Config::default());
         container.snapshots.clear();
     })?;
     job.copy(
@@ -115,8 +152,15 @@ async fn unpack(call: &Context, job: &Job, archive: Archive, created: &mut Vec<S
         call.number("bwlimit"),
     )
     .await?;
-    for (key, nic) in config.clone().iter().filter(|(key, _)| slot(key, "net").is_some()) {
-        config.set(key, call.sim.world_mut().veth_with_mac(nic, call.flag("unique")));
+    for (key, nic) in config
+        .clone()
+        .iter()
+        .filter(|(key, _)| slot(key, "net").is_some())
+    {
+        config.set(
+            key,
+            call.sim.world_mut().veth_with_mac(nic, call.flag("unique")),
+        );
     }
     call.check_writable()?;
     call.edit_vm(|container| {

@@ -12,24 +12,34 @@ use crate::world::property::{self, Drive, slot, split_list};
 use crate::world::{NewVolume, World, storage_of, volume_owner};
 use crate::{Config, Guest};
 
-const ANY_CONFIG: &[&str] =
-    &["VM.Config.Disk", "VM.Config.CPU", "VM.Config.Memory", "VM.Config.Network", "VM.Config.Options"];
+const ANY_CONFIG: &[&str] = &[
+    "VM.Config.Disk",
+    "VM.Config.CPU",
+    "VM.Config.Memory",
+    "VM.Config.Network",
+    "VM.Config.Options",
+];
 
 /// Keys that a running container takes at once, whether they are set or deleted.
-const IMMEDIATE: &str =
-    "description onboot startup protection hostname hookscript cores tags lock memory swap cpulimit cpuunits";
+const IMMEDIATE: &str = "description onboot startup protection hostname hookscript cores tags lock memory swap cpulimit cpuunits";
 
 pub(super) fn routes(table: &mut Table) {
     table
         .add("PUT /nodes/{node}/lxc/{vmid}/config", update)
         .needs(VM, ANY_CONFIG)
         .params(container::SETTINGS)
-        .params(&[list("delete|revert", formats::config_id), text("digest").max_length(40)]);
+        .params(&[
+            list("delete|revert", formats::config_id),
+            text("digest").max_length(40),
+        ]);
 }
 
 /// The request's settings, in the form in which they are stored.
 pub(super) fn settings(call: &Context) -> Config {
-    let given = call.params.iter().filter(|(key, _)| container::setting(key, call.sim.version).is_some());
+    let given = call
+        .params
+        .iter()
+        .filter(|(key, _)| container::setting(key, call.sim.version).is_some());
     let stored = |key: &str, value: &str| match key {
         "tags" => call.sim.world().normal_tags(value),
         "nameserver" | "searchdomain" => split_list(value).collect::<Vec<_>>().join(" "),
@@ -37,7 +47,9 @@ pub(super) fn settings(call: &Context) -> Config {
         "description" => value.trim_end_matches('\n').to_owned(),
         _ => value.to_owned(),
     };
-    given.map(|(key, value)| (key, stored(key, value))).collect()
+    given
+        .map(|(key, value)| (key, stored(key, value)))
+        .collect()
 }
 
 fn check_lists(call: &Context, settings: &Config) -> Outcome {
@@ -47,7 +59,10 @@ fn check_lists(call: &Context, settings: &Config) -> Outcome {
                 return reject(list, format!("unknown option '{key}'"));
             }
             if settings.has(key) {
-                return reject(list, format!("you can't use '-{key}' and -{list} {key}' at the same time"));
+                return reject(
+                    list,
+                    format!("you can't use '-{key}' and -{list} {key}' at the same time"),
+                );
             }
         }
     }
@@ -87,17 +102,27 @@ fn queue(call: &Context, container: &mut Guest, settings: &Config) -> Outcome {
             container.check_protection(&format!("can't update CT {vmid} drive '{key}'"))?;
             let mount = Drive::parse(value);
             if !mount.file.starts_with('/')
-                && !call.sim.world().storage_holding(&mount.file)?.holds("rootdir")
+                && !call
+                    .sim
+                    .world()
+                    .storage_holding(&mount.file)?
+                    .holds("rootdir")
             {
                 let storage = storage_of(&mount.file).unwrap_or_default();
-                return die(format!("storage '{storage}' does not allow content type 'rootdir' (Container)"));
+                return die(format!(
+                    "storage '{storage}' does not allow content type 'rootdir' (Container)"
+                ));
             }
         }
         container.pending.set(key, value);
         container.pending_delete.remove(key);
     }
-    container.pending.retain(|key, value| container.config.get(key) != Some(value));
-    container.pending_delete.retain(|key, _| container.config.has(key));
+    container
+        .pending
+        .retain(|key, value| container.config.get(key) != Some(value));
+    container
+        .pending_delete
+        .retain(|key, _| container.config.has(key));
     Ok(())
 }
 
@@ -113,7 +138,8 @@ async fn update(call: Call) -> Outcome {
     check_lists(&call, &settings)?;
     queue(&call, &mut container, &settings)?;
     call.check_writable()?;
-    let named = |key: &str| settings.has(key) || split_list(call.text("delete")).any(|gone| gone == key);
+    let named =
+        |key: &str| settings.has(key) || split_list(call.text("delete")).any(|gone| gone == key);
     let (mut world, mut errors) = (call.sim.world_mut(), BTreeMap::new());
     for key in waiting(&container) {
         if named(&key)
@@ -141,8 +167,14 @@ async fn update(call: Call) -> Outcome {
 }
 
 fn waiting(container: &Guest) -> Vec<String> {
-    let deleted = container.pending_delete.keys().filter(|key| !container.pending.has(key));
-    deleted.chain(container.pending.iter().map(|(key, _)| key)).cloned().collect()
+    let deleted = container
+        .pending_delete
+        .keys()
+        .filter(|key| !container.pending.has(key));
+    deleted
+        .chain(container.pending.iter().map(|(key, _)| key))
+        .cloned()
+        .collect()
 }
 
 fn is_pluggable(container: &Guest, key: &str) -> bool {
@@ -169,7 +201,9 @@ fn commit(world: &mut World, container: &mut Guest, key: &str) -> Outcome {
             }
             Some(world.veth_with_mac(text, false))
         }
-        Some(text) if slot(key, "mp").is_some() => Some(realise(world, container, Drive::parse(text))?),
+        Some(text) if slot(key, "mp").is_some() => {
+            Some(realise(world, container, Drive::parse(text))?)
+        }
         other => other.filter(|text| !text.is_empty()).map(String::from),
     };
     container.pending.remove(key);
@@ -181,22 +215,31 @@ fn commit(world: &mut World, container: &mut Guest, key: &str) -> Outcome {
     let [old, new] = [old, new].map(|text| text.map(|text| Drive::parse(&text).file));
     match old.filter(|old| Some(old) != new.as_ref() && volume_owner(old) == Some(container.vmid)) {
         Some(old) if slot(key, "mp").is_some() => container.add_unused(&old),
-        Some(old) if slot(key, "unused").is_some() => drop(world.remove_volume(&container.node, &old)),
+        Some(old) if slot(key, "unused").is_some() => {
+            drop(world.remove_volume(&container.node, &old))
+        }
         _ => {}
     }
     if property::is_mount(key) {
-        container.config.retain(|key, value| !key.starts_with("unused") || Some(value) != new.as_deref());
+        container
+            .config
+            .retain(|key, value| !key.starts_with("unused") || Some(value) != new.as_deref());
     }
     Ok(())
 }
 
 /// A mount point with its volume made, or with the size of the volume that it names.
 fn realise(world: &mut World, container: &Guest, mut mount: Drive) -> Outcome<String> {
-    let Some(storage) = storage_of(&mount.file).map(String::from) else { return Ok(mount.to_string()) };
+    let Some(storage) = storage_of(&mount.file).map(String::from) else {
+        return Ok(mount.to_string());
+    };
     let size = match mount.requested_size() {
         Some(size) => {
-            mount.file =
-                world.create_volume(&container.node, &storage, &NewVolume::disk(container.vmid, size))?;
+            mount.file = world.create_volume(
+                &container.node,
+                &storage,
+                &NewVolume::disk(container.vmid, size),
+            )?;
             size
         }
         None => world.existing_volume(&container.node, &mount.file)?.size,

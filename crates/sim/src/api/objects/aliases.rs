@@ -34,8 +34,15 @@ pub(super) fn routes(table: &mut Table) {
         table.add(list, index).needs(path, see);
         table.add(post, create).needs(path, change).params(&fields);
         table.add(get, read).needs(path, see).params(&[name]);
-        table.add(put, update).needs(path, change).params(&fields).params(&[pattern("rename", NAME), DIGEST]);
-        table.add(delete, remove).needs(path, change).params(&[name, DIGEST]);
+        table
+            .add(put, update)
+            .needs(path, change)
+            .params(&fields)
+            .params(&[pattern("rename", NAME), DIGEST]);
+        table
+            .add(delete, remove)
+            .needs(path, change)
+            .params(&[name, DIGEST]);
     }
 }
 
@@ -48,11 +55,22 @@ fn network(text: &str) -> Result<(), String> {
 }
 
 fn file(call: &Context) -> String {
-    format!("firewall/{}aliases", call.get("vmid").map(|vmid| format!("guest/{vmid}/")).unwrap_or_default())
+    format!(
+        "firewall/{}aliases",
+        call.get("vmid")
+            .map(|vmid| format!("guest/{vmid}/"))
+            .unwrap_or_default()
+    )
 }
 
 fn stored(call: &Context) -> Entries {
-    call.sim.world().objects.files.get(&file(call)).cloned().unwrap_or_default()
+    call.sim
+        .world()
+        .objects
+        .files
+        .get(&file(call))
+        .cloned()
+        .unwrap_or_default()
 }
 
 fn key(call: &Context) -> String {
@@ -61,7 +79,13 @@ fn key(call: &Context) -> String {
 
 fn row(alias: &Config) -> Value {
     let mut row = typed(alias, "");
-    row["ipversion"] = json!(if alias.get("cidr").is_some_and(|cidr| cidr.contains(':')) { 6 } else { 4 });
+    row["ipversion"] = json!(
+        if alias.get("cidr").is_some_and(|cidr| cidr.contains(':')) {
+            6
+        } else {
+            4
+        }
+    );
     row
 }
 
@@ -70,26 +94,44 @@ fn put(call: &Context) -> Outcome {
     call.sim.world().check_quorum()?;
     let cidr = call.text("cidr");
     let cidr = cidr.trim_end_matches(if cidr.contains(':') { "/128" } else { "/32" });
-    let fields = [("name", call.text("name")), ("cidr", cidr), ("comment", call.text("comment").trim())];
-    let alias = fields.into_iter().filter(|(_, value)| !matches!(*value, "" | "0")).collect();
-    call.sim.world_mut().objects.file(&file(call)).insert(key(call), alias);
+    let fields = [
+        ("name", call.text("name")),
+        ("cidr", cidr),
+        ("comment", call.text("comment").trim()),
+    ];
+    let alias = fields
+        .into_iter()
+        .filter(|(_, value)| !matches!(*value, "" | "0"))
+        .collect();
+    call.sim
+        .world_mut()
+        .objects
+        .file(&file(call))
+        .insert(key(call), alias);
     Ok(())
 }
 
 async fn index(call: Call) -> Outcome<Vec<Value>> {
     let aliases = stored(&call);
     let mut rows: Vec<_> = aliases.values().map(row).collect();
-    rows.iter_mut().for_each(|row| row["digest"] = json!(digest(&aliases)));
+    rows.iter_mut()
+        .for_each(|row| row["digest"] = json!(digest(&aliases)));
     Ok(rows)
 }
 
 async fn read(call: Call) -> Outcome<Value> {
-    stored(&call).get(&key(&call)).map(row).ok_or_else(|| Failure::parameter("name", "no such alias"))
+    stored(&call)
+        .get(&key(&call))
+        .map(row)
+        .ok_or_else(|| Failure::parameter("name", "no such alias"))
 }
 
 async fn create(call: Call) -> Outcome {
     match stored(&call).contains_key(&key(&call)) {
-        true => reject("name", format!("alias '{}' already exists", call.text("name"))),
+        true => reject(
+            "name",
+            format!("alias '{}' already exists", call.text("name")),
+        ),
         false => put(&call),
     }
 }
@@ -100,7 +142,10 @@ async fn update(call: Call) -> Outcome {
     if !aliases.contains_key(&key(&call)) {
         return reject("name", "no such alias");
     }
-    if call.get("rename").is_some_and(|new| new.to_lowercase() != key(&call)) {
+    if call
+        .get("rename")
+        .is_some_and(|new| new.to_lowercase() != key(&call))
+    {
         return Err(Failure::not_modelled("renaming an alias"));
     }
     put(&call)
@@ -109,6 +154,10 @@ async fn update(call: Call) -> Outcome {
 async fn remove(call: Call) -> Outcome {
     call.sim.world().check_quorum()?;
     check_digest(&call, &digest(&stored(&call)))?;
-    call.sim.world_mut().objects.file(&file(&call)).remove(&key(&call));
+    call.sim
+        .world_mut()
+        .objects
+        .file(&file(&call))
+        .remove(&key(&call));
     Ok(())
 }

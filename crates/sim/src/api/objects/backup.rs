@@ -26,27 +26,45 @@ pub(super) fn routes(table: &mut Table) {
         one_of("compress", "0|1|gzip|lzo|zstd"),
         one_of("mode", "snapshot|suspend|stop"),
         one_of("mailnotification", "always|failure"),
-        one_of("notification-mode", "auto|legacy-sendmail|notification-system").since(8, 1),
-        text("notification-policy|notification-target").since(8, 1).before(9, 0),
+        one_of(
+            "notification-mode",
+            "auto|legacy-sendmail|notification-system",
+        )
+        .since(8, 1),
+        text("notification-policy|notification-target")
+            .since(8, 1)
+            .before(9, 0),
         text("fleecing").since(8, 2),
         one_of("pbs-change-detection-mode", "legacy|data|metadata").since(8, 3),
     ];
     let (audit, modify) = (&["Sys.Audit"], &["Sys.Modify"]);
-    table.add("GET /cluster/backup", |c| index(c, &JOB)).needs("/", audit);
-    table.add("GET /cluster/backup/{id}", |c| read(c, &JOB)).needs("/", audit);
-    table.add("POST /cluster/backup", add).needs("/", modify).params(&fields);
+    table
+        .add("GET /cluster/backup", |c| index(c, &JOB))
+        .needs("/", audit);
+    table
+        .add("GET /cluster/backup/{id}", |c| read(c, &JOB))
+        .needs("/", audit);
+    table
+        .add("POST /cluster/backup", add)
+        .needs("/", modify)
+        .params(&fields);
     table
         .add("PUT /cluster/backup/{id}", |c| update(c, &JOB))
         .needs("/", modify)
         .params(&fields)
         .params(&[DELETE]);
-    table.add("DELETE /cluster/backup/{id}", |c| delete(c, &JOB)).needs("/", modify);
+    table
+        .add("DELETE /cluster/backup/{id}", |c| delete(c, &JOB))
+        .needs("/", modify);
 }
 
 static JOB: Section = Section {
     file: "jobs",
     id: Some(|call| {
-        Ok(call.get("id").map_or_else(|| property::uuid(&mut call.sim.world_mut().random), String::from))
+        Ok(call.get("id").map_or_else(
+            || property::uuid(&mut call.sim.world_mut().random),
+            String::from,
+        ))
     }),
     kind: Some("vzdump"),
     numbers: "all enabled protected repeat-missed bwlimit",
@@ -92,8 +110,15 @@ fn store(call: &Context, _: &str, job: Option<&mut Config>) -> Outcome {
         }
         call.require(&format!("/pool/{pool}"), &["VM.Backup"])?;
     }
-    let given = |key: &&str| call.get(key).is_some_and(|value| !matches!(value, "" | "0"));
-    if let Some(key) = ["all", "exclude", "pool"].into_iter().find(given).filter(|_| given(&"vmid")) {
+    let given = |key: &&str| {
+        call.get(key)
+            .is_some_and(|value| !matches!(value, "" | "0"))
+    };
+    if let Some(key) = ["all", "exclude", "pool"]
+        .into_iter()
+        .find(given)
+        .filter(|_| given(&"vmid"))
+    {
         return reject(key, "option conflicts with option 'vmid'");
     }
     if job.has("exclude") && !job.has("pool") {
@@ -114,11 +139,17 @@ fn store(call: &Context, _: &str, job: Option<&mut Config>) -> Outcome {
     }
     // As pve-storage's `validate_prune_backups`.
     if let Some(text) = call.get("prune-backups") {
-        let limits: Vec<&str> = text.split(',').filter(|part| !part.starts_with("keep-all=")).collect();
+        let limits: Vec<&str> = text
+            .split(',')
+            .filter(|part| !part.starts_with("keep-all="))
+            .collect();
         if limits.iter().all(|limit| limit.ends_with("=0")) {
             job.set("prune-backups", "keep-all=1");
         } else if text.contains("keep-all=1") {
-            return reject("prune-backups", "keep-all cannot be set together with other options.");
+            return reject(
+                "prune-backups",
+                "keep-all cannot be set together with other options.",
+            );
         } else {
             job.set("prune-backups", limits.join(","));
         }

@@ -16,7 +16,8 @@ pub(super) const NAME: &str = "[A-Za-z][A-Za-z0-9_-]+";
 pub(super) const LOG_LEVELS: &str = "emerg|alert|crit|err|warning|notice|info|debug|nolog";
 const AUDIT: &[&str] = &["Sys.Audit"];
 const MODIFY: &[&str] = &["Sys.Modify"];
-const FIELDS: &str = "type action enable comment source dest proto sport dport iface macro log icmp-type";
+const FIELDS: &str =
+    "type action enable comment source dest proto sport dport iface macro log icmp-type";
 
 pub(super) fn routes(table: &mut Table) {
     macro_rules! lists {
@@ -34,7 +35,10 @@ pub(super) fn routes(table: &mut Table) {
         "/nodes/{node}/qemu/{vmid}/firewall/rules",
         "/nodes/{node}/lxc/{vmid}/firewall/rules"
     );
-    let (action, kind) = (pattern("action", NAME).max_length(20), one_of("type", "in|out|forward|group"));
+    let (action, kind) = (
+        pattern("action", NAME).max_length(20),
+        one_of("type", "in|out|forward|group"),
+    );
     let fields = [
         text("comment|dest|dport|icmp-type|iface|macro|proto|source|sport"),
         one_of("log", LOG_LEVELS),
@@ -49,27 +53,36 @@ pub(super) fn routes(table: &mut Table) {
             .needs(path, change)
             .params(&fields)
             .params(&[action.required(), kind.required()]);
-        table.add(put, update_rule).needs(path, change).params(&fields).params(&[
-            action,
-            kind,
-            int("moveto").min(0),
-            DELETE,
-        ]);
-        table.add(remove, remove_rule).needs(path, change).params(&[int("pos").min(0), DIGEST]);
+        table
+            .add(put, update_rule)
+            .needs(path, change)
+            .params(&fields)
+            .params(&[action, kind, int("moveto").min(0), DELETE]);
+        table
+            .add(remove, remove_rule)
+            .needs(path, change)
+            .params(&[int("pos").min(0), DIGEST]);
     }
     // No rule of a vnet can be made, so the list is empty.
-    table.add("GET /cluster/sdn/vnets/{vnet}/firewall/rules", |_| async { Ok(json!([])) }).since(8, 3);
+    table
+        .add("GET /cluster/sdn/vnets/{vnet}/firewall/rules", |_| async {
+            Ok(json!([]))
+        })
+        .since(8, 3);
     let named = [pattern("rename", NAME), text("comment"), DIGEST];
     table.add("GET /cluster/firewall/groups", |c| index(c, &GROUP));
     table
-        .add(
-            "POST /cluster/firewall/groups",
-            |c| async move { name(&c, GROUP.file, GROUP.key, GROUP.exists) },
-        )
+        .add("POST /cluster/firewall/groups", |c| async move {
+            name(&c, GROUP.file, GROUP.key, GROUP.exists)
+        })
         .needs("/", MODIFY)
         .params(&named)
         .params(&[pattern("group", NAME).required().max_length(18)]);
-    table.add("DELETE /cluster/firewall/groups/{group}", |c| delete(c, &GROUP)).needs("/", MODIFY);
+    table
+        .add("DELETE /cluster/firewall/groups/{group}", |c| {
+            delete(c, &GROUP)
+        })
+        .needs("/", MODIFY);
     macro_rules! sets {
         ($($path:literal),+) => {[$([
             concat!("GET ", $path),
@@ -96,17 +109,36 @@ pub(super) fn routes(table: &mut Table) {
             .needs(path, change)
             .params(&named)
             .params(&[pattern("name", NAME).required().max_length(64)]);
-        table.add(remove, remove_set).needs(path, change).params(&[boolean("force")]);
+        table
+            .add(remove, remove_set)
+            .needs(path, change)
+            .params(&[boolean("force")]);
         table.add(get, addresses).needs(path, see);
-        table.add(post, add_address).needs(path, change).params(&entry);
+        table
+            .add(post, add_address)
+            .needs(path, change)
+            .params(&entry);
         table.add(read, read_address).needs(path, see).protected();
-        table.add(put, update_address).needs(path, change).params(&entry).params(&[DIGEST]);
-        table.add(take_out, remove_address).needs(path, change).params(&[DIGEST]);
+        table
+            .add(put, update_address)
+            .needs(path, change)
+            .params(&entry)
+            .params(&[DIGEST]);
+        table
+            .add(take_out, remove_address)
+            .needs(path, change)
+            .params(&[DIGEST]);
     }
 }
 
 /// A route's ACL path, and the privileges to read and to write there.
-pub(super) fn rights(route: &str) -> (&'static str, &'static [&'static str], &'static [&'static str]) {
+pub(super) fn rights(
+    route: &str,
+) -> (
+    &'static str,
+    &'static [&'static str],
+    &'static [&'static str],
+) {
     match (route.contains("{vmid}"), route.contains("{node}")) {
         (true, _) => ("/vms/{vmid}", &["VM.Audit"], &["VM.Config.Network"]),
         (_, true) => ("/nodes/{node}", AUDIT, MODIFY),
@@ -119,18 +151,37 @@ static GROUP: Section = Section {
     key: "group",
     exists: "Security group '{}' already exists",
     missing: "no such security group '{}'",
-    store: |call, id, _| drop_list(call, &format!("rules/group/{id}"), &format!("Security group '{id}'")),
+    store: |call, id, _| {
+        drop_list(
+            call,
+            &format!("rules/group/{id}"),
+            &format!("Security group '{id}'"),
+        )
+    },
     ..PLAIN
 };
 
 /// For the request's guest, or else the cluster: the file that names its sets, and the list of the set `name`.
 fn set_places(call: &Context, name: &str) -> (String, String) {
-    let owner = call.get("vmid").map(|vmid| format!("guest/{vmid}/")).unwrap_or_default();
-    (format!("firewall/{owner}ipset"), format!("{owner}ipset/{name}"))
+    let owner = call
+        .get("vmid")
+        .map(|vmid| format!("guest/{vmid}/"))
+        .unwrap_or_default();
+    (
+        format!("firewall/{owner}ipset"),
+        format!("{owner}ipset/{name}"),
+    )
 }
 
 async fn sets(call: Call) -> Outcome<Vec<Value>> {
-    let sets = call.sim.world().objects.files.get(&set_places(&call, "").0).cloned().unwrap_or_default();
+    let sets = call
+        .sim
+        .world()
+        .objects
+        .files
+        .get(&set_places(&call, "").0)
+        .cloned()
+        .unwrap_or_default();
     let row = |(name, config): (&String, &Config)| {
         let mut row = typed(config, "");
         (row["name"], row["digest"]) = (json!(name), json!(digest(&sets)));
@@ -140,14 +191,23 @@ async fn sets(call: Call) -> Outcome<Vec<Value>> {
 }
 
 async fn name_set(call: Call) -> Outcome {
-    name(&call, &set_places(&call, "").0, "name", "IPSet '{}' already exists")
+    name(
+        &call,
+        &set_places(&call, "").0,
+        "name",
+        "IPSet '{}' already exists",
+    )
 }
 
 async fn remove_set(call: Call) -> Outcome {
     let name = call.text("name");
     call.sim.world().check_quorum()?;
     drop_list(&call, &address_list(&call)?, &format!("IPSet '{name}'"))?;
-    call.sim.world_mut().objects.file(&set_places(&call, name).0).remove(name);
+    call.sim
+        .world_mut()
+        .objects
+        .file(&set_places(&call, name).0)
+        .remove(name);
     Ok(())
 }
 
@@ -167,18 +227,27 @@ fn name(call: &Context, file: &str, key: &str, exists: &str) -> Outcome {
     match (call.get("rename"), entries.contains_key(id)) {
         (None, true) => return reject(key, exists.replace("{}", id)),
         (None, false) => {}
-        (Some(old), _) if old != id => return Err(Failure::not_modelled("renaming a group or an IP set")),
+        (Some(old), _) if old != id => {
+            return Err(Failure::not_modelled("renaming a group or an IP set"));
+        }
         (Some(_), false) => return reject(key, format!("'{id}' does not exist")),
         (Some(_), true) => check_digest(call, &digest(entries))?,
     }
     let config = entries.entry(id.to_owned()).or_default();
-    call.get("comment").and_then(|comment| config.set("comment", comment));
+    call.get("comment")
+        .and_then(|comment| config.set("comment", comment));
     config.retain(|_, value| !value.is_empty());
     Ok(())
 }
 
 fn stored(call: &Context, list: &str) -> Vec<Config> {
-    call.sim.world().objects.lists.get(list).cloned().unwrap_or_default()
+    call.sim
+        .world()
+        .objects
+        .lists
+        .get(list)
+        .cloned()
+        .unwrap_or_default()
 }
 
 fn rows(call: &Context, list: &str) -> Vec<Value> {
@@ -192,29 +261,44 @@ fn rows(call: &Context, list: &str) -> Vec<Value> {
     list.iter().map(row).collect()
 }
 
-fn edit(call: &Context, name: &str, fenced: bool, change: &dyn Fn(&mut Vec<Config>) -> Outcome) -> Outcome {
+fn edit(
+    call: &Context,
+    name: &str,
+    fenced: bool,
+    change: &dyn Fn(&mut Vec<Config>) -> Outcome,
+) -> Outcome {
     call.sim.world().check_quorum()?;
     let mut list = stored(call, name);
     if fenced {
         check_digest(call, &digest(&list))?;
     }
     change(&mut list)?;
-    call.sim.world_mut().objects.lists.insert(name.to_owned(), list);
+    call.sim
+        .world_mut()
+        .objects
+        .lists
+        .insert(name.to_owned(), list);
     Ok(())
 }
 
 fn rule_list(call: &Context) -> Outcome<String> {
-    Ok(match (call.get("group"), call.get("vmid"), call.get("node")) {
-        (Some(group), ..) => GROUP.find(call, group).map(|_| format!("rules/group/{group}"))?,
-        (_, Some(vmid), _) => format!("rules/guest/{vmid}"),
-        (.., Some(node)) => format!("rules/node/{node}"),
-        _ => "rules/cluster".to_owned(),
-    })
+    Ok(
+        match (call.get("group"), call.get("vmid"), call.get("node")) {
+            (Some(group), ..) => GROUP
+                .find(call, group)
+                .map(|_| format!("rules/group/{group}"))?,
+            (_, Some(vmid), _) => format!("rules/guest/{vmid}"),
+            (.., Some(node)) => format!("rules/node/{node}"),
+            _ => "rules/cluster".to_owned(),
+        },
+    )
 }
 
 async fn rules(call: Call) -> Outcome<Vec<Value>> {
     let mut rows = rows(&call, &rule_list(&call)?);
-    rows.iter_mut().enumerate().for_each(|(at, row)| row["pos"] = json!(at));
+    rows.iter_mut()
+        .enumerate()
+        .for_each(|(at, row)| row["pos"] = json!(at));
     Ok(rows)
 }
 
@@ -225,20 +309,35 @@ fn amend_rule(call: &Context, rule: &mut Config) -> Outcome {
     rule.retain(|key, value| {
         !matches!(value, "" | "-") && !split_list(call.text("delete")).any(|gone| gone == key)
     });
-    let (kind, action) = (rule.get("type").unwrap_or_default(), rule.get("action").unwrap_or_default());
+    let (kind, action) = (
+        rule.get("type").unwrap_or_default(),
+        rule.get("action").unwrap_or_default(),
+    );
     if kind == "group" && call.get("group").is_some() {
         return reject("type", "security groups not allowed");
     }
     if kind != "group" && !matches!(action, "ACCEPT" | "DROP" | "REJECT") {
         return reject("action", format!("unknown action '{action}'"));
     }
-    if let Some(port) = ["dport", "sport"].into_iter().find(|port| rule.has(port) && !rule.has("proto")) {
-        return reject("proto", format!("missing property - '{port}' requires this property"));
+    if let Some(port) = ["dport", "sport"]
+        .into_iter()
+        .find(|port| rule.has(port) && !rule.has("proto"))
+    {
+        return reject(
+            "proto",
+            format!("missing property - '{port}' requires this property"),
+        );
     }
     for key in ["source", "dest"] {
-        let set = rule.get(key).and_then(|value| value.strip_prefix('+')?.rsplit('/').next());
+        let set = rule
+            .get(key)
+            .and_then(|value| value.strip_prefix('+')?.rsplit('/').next());
         let files = ["firewall/ipset".to_owned(), set_places(call, "").0];
-        let exists = |set: &str| files.iter().any(|file| call.sim.world().objects.get(file, set).is_some());
+        let exists = |set: &str| {
+            files
+                .iter()
+                .any(|file| call.sim.world().objects.get(file, set).is_some())
+        };
         if let Some(set) = set.filter(|set| !exists(set)) {
             return reject(key, format!("no such ipset '{set}'"));
         }
@@ -264,7 +363,12 @@ async fn update_rule(call: Call) -> Outcome {
         let at = position(&call, rules)?;
         let mut rule = rules.remove(at);
         // `moveto` names the rule to go in front of, counted before the move. A move changes nothing else.
-        let to = match call.text("moveto").parse::<usize>().ok().filter(|to| *to != at) {
+        let to = match call
+            .text("moveto")
+            .parse::<usize>()
+            .ok()
+            .filter(|to| *to != at)
+        {
             Some(to) => (to - usize::from(to > at)).min(rules.len()),
             None => amend_rule(&call, &mut rule).map(|()| at)?,
         };
@@ -274,13 +378,18 @@ async fn update_rule(call: Call) -> Outcome {
 }
 
 async fn remove_rule(call: Call) -> Outcome {
-    edit(&call, &rule_list(&call)?, true, &|rules| position(&call, rules).map(|at| drop(rules.remove(at))))
+    edit(&call, &rule_list(&call)?, true, &|rules| {
+        position(&call, rules).map(|at| drop(rules.remove(at)))
+    })
 }
 
 fn address_list(call: &Context) -> Outcome<String> {
     let (name, world) = (call.text("name"), call.sim.world());
     let (file, list) = set_places(call, name);
-    world.objects.get(&file, name).map_or_else(|| die(format!("no such IPSet '{name}'")), |_| Ok(list))
+    world
+        .objects
+        .get(&file, name)
+        .map_or_else(|| die(format!("no such IPSet '{name}'")), |_| Ok(list))
 }
 
 async fn addresses(call: Call) -> Outcome<Vec<Value>> {
@@ -290,32 +399,49 @@ async fn addresses(call: Call) -> Outcome<Vec<Value>> {
 }
 
 async fn read_address(call: Call) -> Outcome<Value> {
-    let found = rows(&call, &address_list(&call)?).into_iter().find(|row| row["cidr"] == call.text("cidr"));
+    let found = rows(&call, &address_list(&call)?)
+        .into_iter()
+        .find(|row| row["cidr"] == call.text("cidr"));
     found.ok_or_else(|| Failure::parameter("cidr", "no such IP/Network"))
 }
 
 /// An address as it is stored: without host bits, and without a prefix that covers only itself.
 fn clean(cidr: &str) -> Outcome<String> {
-    let (address, prefix) =
-        cidr.split_once('/').map_or((cidr, None), |(address, prefix)| (address, Some(prefix)));
-    let Ok(parsed) = address.parse::<IpAddr>() else { return die(format!("no such alias '{cidr}'")) };
+    let (address, prefix) = cidr
+        .split_once('/')
+        .map_or((cidr, None), |(address, prefix)| (address, Some(prefix)));
+    let Ok(parsed) = address.parse::<IpAddr>() else {
+        return die(format!("no such alias '{cidr}'"));
+    };
     let bits = if parsed.is_ipv4() { 32 } else { 128 };
     match (prefix.map_or(Ok(bits), str::parse::<u32>), parsed) {
         (Ok(0), _) => reject("cidr", "a zero prefix is not allowed in ipset entries"),
         (Ok(length), _) if length == bits => Ok(address.to_owned()),
-        (Ok(length @ ..32), IpAddr::V4(ip)) => {
-            Ok(format!("{}/{length}", std::net::Ipv4Addr::from(ip.to_bits() & (u32::MAX << (32 - length)))))
-        }
-        (Ok(length @ ..128), IpAddr::V6(ip)) => {
-            Ok(format!("{}/{length}", std::net::Ipv6Addr::from(ip.to_bits() & (u128::MAX << (128 - length)))))
-        }
-        _ => reject("cidr", "invalid format - value does not look like a valid IP address or CIDR network\n"),
+        (Ok(length @ ..32), IpAddr::V4(ip)) => Ok(format!(
+            "{}/{length}",
+            std::net::Ipv4Addr::from(ip.to_bits() & (u32::MAX << (32 - length)))
+        )),
+        (Ok(length @ ..128), IpAddr::V6(ip)) => Ok(format!(
+            "{}/{length}",
+            std::net::Ipv6Addr::from(ip.to_bits() & (u128::MAX << (128 - length)))
+        )),
+        _ => reject(
+            "cidr",
+            "invalid format - value does not look like a valid IP address or CIDR network\n",
+        ),
     }
 }
 
 fn address(call: &Context, cidr: &str) -> Config {
-    let fields = [("cidr", cidr), ("comment", call.text("comment")), ("nomatch", call.text("nomatch"))];
-    fields.into_iter().filter(|(_, value)| !matches!(*value, "" | "0")).collect()
+    let fields = [
+        ("cidr", cidr),
+        ("comment", call.text("comment")),
+        ("nomatch", call.text("nomatch")),
+    ];
+    fields
+        .into_iter()
+        .filter(|(_, value)| !matches!(*value, "" | "0"))
+        .collect()
 }
 
 async fn add_address(call: Call) -> Outcome {
@@ -332,7 +458,9 @@ async fn add_address(call: Call) -> Outcome {
 
 async fn update_address(call: Call) -> Outcome {
     edit(&call, &address_list(&call)?, true, &|entries| {
-        let entry = entries.iter_mut().find(|entry| entry.get("cidr") == call.get("cidr"));
+        let entry = entries
+            .iter_mut()
+            .find(|entry| entry.get("cidr") == call.get("cidr"));
         *entry.ok_or_else(|| Failure::parameter("cidr", "no such IP/Network"))? =
             address(&call, call.text("cidr"));
         Ok(())

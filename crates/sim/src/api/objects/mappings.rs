@@ -13,11 +13,20 @@ const SEPARATOR: char = '\0';
 const LIVE: &str = "live-migration-capable";
 
 pub(super) fn routes(table: &mut Table) {
-    let fields =
-        [formatted("id", formats::config_id).required(), array("map").required(), text("description")];
-    table.add("GET /cluster/mapping/pci", |call| index(call, "pci")).since(8, 0);
-    table.add("GET /cluster/mapping/usb", |call| index(call, "usb")).since(8, 0);
-    table.add("GET /cluster/mapping/dir", |call| index(call, "dir")).since(8, 4);
+    let fields = [
+        formatted("id", formats::config_id).required(),
+        array("map").required(),
+        text("description"),
+    ];
+    table
+        .add("GET /cluster/mapping/pci", |call| index(call, "pci"))
+        .since(8, 0);
+    table
+        .add("GET /cluster/mapping/usb", |call| index(call, "usb"))
+        .since(8, 0);
+    table
+        .add("GET /cluster/mapping/dir", |call| index(call, "dir"))
+        .since(8, 4);
     table
         .add("POST /cluster/mapping/pci", |call| create(call, "pci"))
         .since(8, 0)
@@ -40,8 +49,15 @@ async fn index(call: Call, kind: &str) -> Outcome<Vec<Value>> {
     let (world, file) = (call.sim.world(), format!("mapping/{kind}"));
     let mut rows = Vec::new();
     for (id, mapping) in world.objects.entries(&file) {
-        if call.allows(&format!("/{file}/{id}"), &["Mapping.Modify", "Mapping.Use", "Mapping.Audit"]) {
-            let map: Vec<_> = mapping.get("map").unwrap_or_default().split(SEPARATOR).collect();
+        if call.allows(
+            &format!("/{file}/{id}"),
+            &["Mapping.Modify", "Mapping.Use", "Mapping.Audit"],
+        ) {
+            let map: Vec<_> = mapping
+                .get("map")
+                .unwrap_or_default()
+                .split(SEPARATOR)
+                .collect();
             let mut row = json!({ "id": id, "map": map });
             if mapping.flag(LIVE) {
                 row[LIVE] = json!(1);
@@ -57,9 +73,13 @@ async fn create(call: Call, kind: &str) -> Outcome {
     world.check_quorum()?;
     let mappings = world.objects.file(&format!("mapping/{kind}"));
     if mappings.contains_key(id) {
-        return die(format!("create hardware mapping failed: {kind} ID '{id}' already defined"));
+        return die(format!(
+            "create hardware mapping failed: {kind} ID '{id}' already defined"
+        ));
     }
-    let given = ["map", LIVE].into_iter().filter_map(|key| Some((key, call.get(key)?)));
+    let given = ["map", LIVE]
+        .into_iter()
+        .filter_map(|key| Some((key, call.get(key)?)));
     mappings.insert(id.to_owned(), given.collect());
     Ok(())
 }
@@ -72,14 +92,26 @@ pub(in crate::api) fn check_migration(call: &Context, vm: &Guest, target: &str) 
         let (kind, id) = match key.trim_end_matches(|c: char| c.is_ascii_digit()) {
             "hostpci" => ("pci", parts.find_map(|part| part.strip_prefix("mapping="))),
             "usb" => ("usb", parts.find_map(|part| part.strip_prefix("mapping="))),
-            "virtiofs" => ("dir", parts.find(|part| part.starts_with("dirid=") || !part.contains('='))),
+            "virtiofs" => (
+                "dir",
+                parts.find(|part| part.starts_with("dirid=") || !part.contains('=')),
+            ),
             _ => continue,
         };
-        let Some(id) = id.map(|id| id.trim_start_matches("dirid=")) else { continue };
+        let Some(id) = id.map(|id| id.trim_start_matches("dirid=")) else {
+            continue;
+        };
         let mapping = world.objects.get(&format!("mapping/{kind}"), id);
-        let map = mapping.and_then(|mapping| mapping.get("map")).unwrap_or_default();
-        if !map.split([SEPARATOR, ',']).any(|part| part.strip_prefix("node=") == Some(target)) {
-            return die(format!("can't migrate to '{target}': missing mapped devices {key}"));
+        let map = mapping
+            .and_then(|mapping| mapping.get("map"))
+            .unwrap_or_default();
+        if !map
+            .split([SEPARATOR, ','])
+            .any(|part| part.strip_prefix("node=") == Some(target))
+        {
+            return die(format!(
+                "can't migrate to '{target}': missing mapped devices {key}"
+            ));
         }
         if vm.running && !mapping.is_some_and(|mapping| mapping.flag(LIVE)) {
             return die(format!(

@@ -29,7 +29,9 @@ const CLUSTER: &[Param] = &[
 ];
 
 const NODE: &[Param] = &[
-    boolean("enable|log_nf_conntrack|ndp|nf_conntrack_allow_invalid|nosmurfs|protection_synflood|tcpflags"),
+    boolean(
+        "enable|log_nf_conntrack|ndp|nf_conntrack_allow_invalid|nosmurfs|protection_synflood|tcpflags",
+    ),
     boolean("nftables").since(8, 2),
     LOGGING,
     one_of("log_level_forward", LOG_LEVELS).since(8, 3),
@@ -41,7 +43,11 @@ const NODE: &[Param] = &[
     int("protection_synflood_burst|protection_synflood_rate"),
 ];
 
-const GUEST: &[Param] = &[boolean("enable|dhcp|ipfilter|macfilter|ndp|radv"), POLICY, LOGGING];
+const GUEST: &[Param] = &[
+    boolean("enable|dhcp|ipfilter|macfilter|ndp|radv"),
+    POLICY,
+    LOGGING,
+];
 
 /// The datacenter's options that are only kept, as nothing simulated depends on them.
 const KEPT: &[Param] = &[
@@ -79,7 +85,11 @@ pub(super) fn routes(table: &mut Table) {
     ) {
         let (path, see, change) = rights(get);
         table.add(get, read_firewall).needs(path, see);
-        table.add(put, write_firewall).needs(path, change).params(options).params(&[DELETE, DIGEST]);
+        table
+            .add(put, write_firewall)
+            .needs(path, change)
+            .params(options)
+            .params(&[DELETE, DIGEST]);
     }
     table
         .add("PUT /cluster/options", write_datacenter)
@@ -99,7 +109,12 @@ fn firewall_page(call: &Context) -> (String, &'static [Param]) {
 }
 
 fn stored(call: &Context, file: &str) -> Config {
-    call.sim.world().objects.get(file, "options").cloned().unwrap_or_default()
+    call.sim
+        .world()
+        .objects
+        .get(file, "options")
+        .cloned()
+        .unwrap_or_default()
 }
 
 fn among(options: &[Param], key: &str) -> bool {
@@ -107,9 +122,20 @@ fn among(options: &[Param], key: &str) -> bool {
 }
 
 fn shown(page: &Config, options: &[Param]) -> Value {
-    let is_number =
-        |key: &&str| options.iter().any(|option| option.is_named(key) && option.reads_as_number());
-    typed(page, &page.iter().map(|(key, _)| key.as_str()).filter(is_number).collect::<Vec<_>>().join(" "))
+    let is_number = |key: &&str| {
+        options
+            .iter()
+            .any(|option| option.is_named(key) && option.reads_as_number())
+    };
+    typed(
+        page,
+        &page
+            .iter()
+            .map(|(key, _)| key.as_str())
+            .filter(is_number)
+            .collect::<Vec<_>>()
+            .join(" "),
+    )
 }
 
 fn amend(call: &Context, file: &str, options: &[Param]) -> Outcome {
@@ -119,7 +145,11 @@ fn amend(call: &Context, file: &str, options: &[Param]) -> Outcome {
     for (key, value) in call.params.iter().filter(|(key, _)| among(options, key)) {
         page.set(key, value);
     }
-    call.sim.world_mut().objects.file(file).insert("options".to_owned(), page);
+    call.sim
+        .world_mut()
+        .objects
+        .file(file)
+        .insert("options".to_owned(), page);
     Ok(())
 }
 
@@ -137,7 +167,11 @@ async fn write_firewall(call: Call) -> Outcome {
     if let Some(key) = split_list(call.text("delete")).find(|key| !among(options, key)) {
         return reject("delete", format!("no such option '{key}'"));
     }
-    if call.text("enable").parse::<u64>().is_ok_and(|enable| enable > 1) {
+    if call
+        .text("enable")
+        .parse::<u64>()
+        .is_ok_and(|enable| enable > 1)
+    {
         return Err(Failure::not_modelled("enabling the firewall for a minute"));
     }
     amend(&call, &file, options)
@@ -149,9 +183,15 @@ pub(crate) fn datacenter(call: &Context) -> Value {
 }
 
 async fn write_datacenter(call: Call) -> Outcome {
-    let mut named = call.params.iter().map(|(key, _)| key.as_str()).chain(split_list(call.text("delete")));
+    let mut named = call
+        .params
+        .iter()
+        .map(|(key, _)| key.as_str())
+        .chain(split_list(call.text("delete")));
     match named.find(|key| among(NOT_MODELLED, key)) {
-        Some(key) => Err(Failure::not_modelled(&format!("changing the datacenter's `{key}`"))),
+        Some(key) => Err(Failure::not_modelled(&format!(
+            "changing the datacenter's `{key}`"
+        ))),
         None => amend(&call, "datacenter", KEPT),
     }
 }

@@ -5,7 +5,9 @@ use std::rc::Rc;
 
 use serde_json::{Value, json};
 
-use super::section::{DELETE, DIGEST, PLAIN, Section, create, delete, index, sort_list, typed, update};
+use super::section::{
+    DELETE, DIGEST, PLAIN, Section, create, delete, index, sort_list, typed, update,
+};
 use crate::Config;
 use crate::api::call::{Call, Context};
 use crate::api::route::Table;
@@ -19,7 +21,11 @@ const SEE: &[&str] = &["SDN.Audit", "SDN.Allocate"];
 const ID: &str = "[A-Za-z][A-Za-z0-9]{1,7}";
 
 pub(super) fn routes(table: &mut Table) {
-    let (views, lock, edit) = (boolean("pending|running"), text("lock-token").since(9, 0), [DELETE, DIGEST]);
+    let (views, lock, edit) = (
+        boolean("pending|running"),
+        text("lock-token").since(9, 0),
+        [DELETE, DIGEST],
+    );
     let kind = one_of("type", "evpn|faucet|qinq|simple|vlan|vxlan");
     let zone = [
         pattern("zone", ID).required(),
@@ -36,7 +42,9 @@ pub(super) fn routes(table: &mut Table) {
         lock,
     ];
     let own = "/sdn/zones/{zone}";
-    table.add("GET /cluster/sdn/zones", |c| view(c, &ZONE)).params(&[views, kind]);
+    table
+        .add("GET /cluster/sdn/zones", |c| view(c, &ZONE))
+        .params(&[views, kind]);
     table
         .add("POST /cluster/sdn/zones", |c| create(c, &ZONE))
         .needs("/sdn/zones", ALLOCATE)
@@ -47,7 +55,10 @@ pub(super) fn routes(table: &mut Table) {
         .needs(own, ALLOCATE)
         .params(&zone)
         .params(&edit);
-    table.add("DELETE /cluster/sdn/zones/{zone}", |c| delete(c, &ZONE)).needs(own, ALLOCATE).params(&[lock]);
+    table
+        .add("DELETE /cluster/sdn/zones/{zone}", |c| delete(c, &ZONE))
+        .needs(own, ALLOCATE)
+        .params(&[lock]);
 
     let vnet = [
         pattern("vnet", ID).required(),
@@ -57,18 +68,21 @@ pub(super) fn routes(table: &mut Table) {
         boolean("isolate-ports").since(8, 3),
         lock,
     ];
-    table.add("GET /cluster/sdn/vnets", |c| view(c, &VNET)).params(&[views]);
+    table
+        .add("GET /cluster/sdn/vnets", |c| view(c, &VNET))
+        .params(&[views]);
     table
         .add("POST /cluster/sdn/vnets", |c| create(c, &VNET))
         .needs(own, ALLOCATE)
         .params(&vnet)
         .params(&[text("zone").required(), one_of("type", "vnet")]);
-    table.add("PUT /cluster/sdn/vnets/{vnet}", |c| update(c, &VNET)).params(&vnet).params(&[
-        text("zone"),
-        DELETE,
-        DIGEST,
-    ]);
-    table.add("DELETE /cluster/sdn/vnets/{vnet}", |c| delete(c, &VNET)).params(&[lock]);
+    table
+        .add("PUT /cluster/sdn/vnets/{vnet}", |c| update(c, &VNET))
+        .params(&vnet)
+        .params(&[text("zone"), DELETE, DIGEST]);
+    table
+        .add("DELETE /cluster/sdn/vnets/{vnet}", |c| delete(c, &VNET))
+        .params(&[lock]);
 
     let subnet = [
         text("subnet").required(),
@@ -78,21 +92,35 @@ pub(super) fn routes(table: &mut Table) {
         array("dhcp-range").since(8, 1),
         lock,
     ];
-    table.add("GET /cluster/sdn/vnets/{vnet}/subnets", subnets).params(&[views]);
     table
-        .add("POST /cluster/sdn/vnets/{vnet}/subnets", |c| create(c, &SUBNET))
+        .add("GET /cluster/sdn/vnets/{vnet}/subnets", subnets)
+        .params(&[views]);
+    table
+        .add("POST /cluster/sdn/vnets/{vnet}/subnets", |c| {
+            create(c, &SUBNET)
+        })
         .params(&subnet)
         .params(&[one_of("type", "subnet").required()]);
     table
-        .add("PUT /cluster/sdn/vnets/{vnet}/subnets/{subnet}", |c| update(c, &SUBNET))
+        .add("PUT /cluster/sdn/vnets/{vnet}/subnets/{subnet}", |c| {
+            update(c, &SUBNET)
+        })
         .params(&subnet)
         .params(&edit);
-    table.add("DELETE /cluster/sdn/vnets/{vnet}/subnets/{subnet}", |c| delete(c, &SUBNET)).params(&[lock]);
+    table
+        .add("DELETE /cluster/sdn/vnets/{vnet}/subnets/{subnet}", |c| {
+            delete(c, &SUBNET)
+        })
+        .params(&[lock]);
 
-    table.add("GET /cluster/sdn/controllers", |c| view(c, &CONTROLLER)).params(&[views, text("type")]);
+    table
+        .add("GET /cluster/sdn/controllers", |c| view(c, &CONTROLLER))
+        .params(&[views, text("type")]);
     // No fabric can be made, so both lists are empty.
     table
-        .add("GET /cluster/sdn/fabrics/all", |_| async { Ok(json!({ "fabrics": [], "nodes": [] })) })
+        .add("GET /cluster/sdn/fabrics/all", |_| async {
+            Ok(json!({ "fabrics": [], "nodes": [] }))
+        })
         .since(9, 0)
         .params(&[views]);
     table
@@ -103,7 +131,11 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 /// None can be made, so the list is empty.
-static CONTROLLER: Section = Section { file: "sdn/controllers", key: "controller", ..PLAIN };
+static CONTROLLER: Section = Section {
+    file: "sdn/controllers",
+    key: "controller",
+    ..PLAIN
+};
 
 static ZONE: Section = Section {
     file: "sdn/zones",
@@ -118,16 +150,23 @@ static ZONE: Section = Section {
     numbers: "mtu tag vxlan-port vrf-vxlan",
     exists: "sdn zone object ID '{}' already defined",
     missing: "sdn '{}' does not exist",
-    failed: ["create sdn zone object", "update sdn zone object", "delete sdn zone object"],
+    failed: [
+        "create sdn zone object",
+        "update sdn zone object",
+        "delete sdn zone object",
+    ],
     visible: |call, id, _| call.allows(&format!("/sdn/zones/{id}"), SEE),
     store: |call, id, zone| {
         let Some(zone) = zone else {
             let vnets = VNET.entries(&call.sim.world());
             let user = vnets.iter().find(|(_, vnet)| vnet.get("zone") == Some(id));
-            return user.map_or(Ok(()), |(vnet, _)| die(format!("zone {id} is used by vnet {vnet}")));
+            return user.map_or(Ok(()), |(vnet, _)| {
+                die(format!("zone {id} is used by vnet {vnet}"))
+            });
         };
         sort_list(zone, "nodes");
-        zone.get("controller").map_or(Ok(()), |name| die(format!("controller {name} don't exist")))
+        zone.get("controller")
+            .map_or(Ok(()), |name| die(format!("controller {name} don't exist")))
     },
     ..PLAIN
 };
@@ -140,9 +179,16 @@ static VNET: Section = Section {
     numbers: "tag vlanaware isolate-ports",
     exists: "sdn vnet object ID '{}' already defined",
     missing: "sdn vnet '{}' does not exist",
-    failed: ["create sdn vnet object", "update sdn vnet object", "delete sdn vnet object"],
+    failed: [
+        "create sdn vnet object",
+        "update sdn vnet object",
+        "delete sdn vnet object",
+    ],
     visible: |call, id, vnet| {
-        call.allows(&format!("/sdn/zones/{}/{id}", vnet.get("zone").unwrap_or_default()), SEE)
+        call.allows(
+            &format!("/sdn/zones/{}/{id}", vnet.get("zone").unwrap_or_default()),
+            SEE,
+        )
     },
     store: store_vnet,
     ..PLAIN
@@ -152,26 +198,47 @@ static VNET: Section = Section {
 fn zone_of(call: &Context, any_of: &[&str]) -> Outcome<String> {
     let vnet = call.text("vnet");
     let zone = VNET.find(call, vnet)?.remove("zone").unwrap_or_default();
-    call.require(&format!("/sdn/zones/{zone}/{vnet}"), any_of).map(|()| zone)
+    call.require(&format!("/sdn/zones/{zone}/{vnet}"), any_of)
+        .map(|()| zone)
 }
 
 fn store_vnet(call: &Context, id: &str, vnet: Option<&mut Config>) -> Outcome {
-    let old_zone = if VNET.find(call, id).is_ok() { Some(zone_of(call, ALLOCATE)?) } else { None };
+    let old_zone = if VNET.find(call, id).is_ok() {
+        Some(zone_of(call, ALLOCATE)?)
+    } else {
+        None
+    };
     let world = call.sim.world();
-    let has_subnets = world.objects.entries(SUBNET.file).any(|(_, subnet)| subnet.get("vnet") == Some(id));
+    let has_subnets = world
+        .objects
+        .entries(SUBNET.file)
+        .any(|(_, subnet)| subnet.get("vnet") == Some(id));
     let Some(vnet) = vnet else {
-        return if has_subnets { reject("vnet", "Can't delete vnet if subnets exists") } else { Ok(()) };
+        return if has_subnets {
+            reject("vnet", "Can't delete vnet if subnets exists")
+        } else {
+            Ok(())
+        };
     };
     let (zone, tag) = (vnet.get("zone"), vnet.get("tag"));
     if has_subnets && old_zone.as_deref() != zone {
         return reject("zone", "can't change zone if subnets exist");
     }
-    let mut others = world.objects.entries(VNET.file).filter(|(other, _)| *other != id);
+    let mut others = world
+        .objects
+        .entries(VNET.file)
+        .filter(|(other, _)| *other != id);
     let twin = others.find(|(_, other)| other.get("zone") == zone && other.get("tag") == tag);
-    match (ZONE.find(call, zone.unwrap_or_default())?.get("type"), tag, twin) {
+    match (
+        ZONE.find(call, zone.unwrap_or_default())?.get("type"),
+        tag,
+        twin,
+    ) {
         (Some("simple"), Some(_), _) => reject("tag", "vlan tag is not allowed on simple zone"),
         (Some(kind @ ("vlan" | "vxlan")), None, _) => reject("tag", format!("missing {kind} tag")),
-        (_, Some(tag), Some((other, _))) => reject("tag", format!("tag {tag} already exist in vnet {other}")),
+        (_, Some(tag), Some((other, _))) => {
+            reject("tag", format!("tag {tag} already exist in vnet {other}"))
+        }
         _ => Ok(()),
     }
 }
@@ -181,13 +248,21 @@ static SUBNET: Section = Section {
     key: "subnet",
     id: Some(|call| {
         let (zone, given) = (zone_of(call, ALLOCATE)?, call.text("subnet"));
-        Ok(if given.contains('/') { format!("{zone}-{}", given.replace('/', "-")) } else { given.to_owned() })
+        Ok(if given.contains('/') {
+            format!("{zone}-{}", given.replace('/', "-"))
+        } else {
+            given.to_owned()
+        })
     }),
     options: |_| Some("vnet* gateway snat dnszoneprefix dhcp-range dhcp-dns-server"),
     numbers: "snat",
     exists: "sdn subnet object ID '{}' already defined",
     missing: "sdn subnet '{}' does not exist",
-    failed: ["create sdn subnet object", "update sdn subnet object", "delete sdn subnet object"],
+    failed: [
+        "create sdn subnet object",
+        "update sdn subnet object",
+        "delete sdn subnet object",
+    ],
     visible: |call, _, subnet| subnet.get("vnet") == call.get("vnet"),
     show: |call, id, row| {
         if let [zone, network, mask] = id.split('-').collect::<Vec<_>>()[..] {
@@ -195,12 +270,19 @@ static SUBNET: Section = Section {
             (row["id"], row["cidr"]) = (json!(id), json!(format!("{network}/{mask}")));
         }
         if call.sim.since(8, 1) {
-            let ranges =
-                row.get("dhcp-range").and_then(Value::as_str).unwrap_or_default().split_terminator('\0');
-            row["dhcp-range"] = ranges.map(|range| typed(&property::parse(range, ""), "")).collect();
+            let ranges = row
+                .get("dhcp-range")
+                .and_then(Value::as_str)
+                .unwrap_or_default()
+                .split_terminator('\0');
+            row["dhcp-range"] = ranges
+                .map(|range| typed(&property::parse(range, ""), ""))
+                .collect();
         }
     },
-    store: |call, _, subnet| match subnet.is_some() && VNET.find(call, call.text("vnet"))?.flag("vlanaware") {
+    store: |call, _, subnet| match subnet.is_some()
+        && VNET.find(call, call.text("vnet"))?.flag("vlanaware")
+    {
         true => reject("vnet", "you can't add a subnet on a vlanaware vnet"),
         false => Ok(()),
     },
@@ -222,18 +304,33 @@ async fn view(call: Call, section: &Section) -> Outcome<Vec<Value>> {
         return index(call, section).await;
     }
     let (world, running) = (call.sim.world(), running(section));
-    let wanted = if call.flag("pending") { section.file } else { &running };
-    let ids = world.objects.entries(&running).chain(world.objects.entries(wanted)).map(|(id, _)| id);
+    let wanted = if call.flag("pending") {
+        section.file
+    } else {
+        &running
+    };
+    let ids = world
+        .objects
+        .entries(&running)
+        .chain(world.objects.entries(wanted))
+        .map(|(id, _)| id);
     let rows = ids.collect::<BTreeSet<_>>().into_iter().filter_map(|id| {
-        let (old, new) = (world.objects.get(&running, id), world.objects.get(wanted, id));
-        let either = old.or(new).filter(|config| (section.visible)(&call, id, config))?;
+        let (old, new) = (
+            world.objects.get(&running, id),
+            world.objects.get(wanted, id),
+        );
+        let either = old
+            .or(new)
+            .filter(|config| (section.visible)(&call, id, config))?;
         let mut shown = either.clone();
         shown.retain(|key, _| old.is_some() || matches!(key, "type" | "vnet"));
         let mut row = section.row(&call, id, &shown, None);
         if old != new {
             let mut changes = new.cloned().unwrap_or_default();
             changes.retain(|key, value| shown.get(key) != Some(value));
-            let unset = shown.iter().filter(|(key, _)| new.is_some_and(|new| !new.has(key)));
+            let unset = shown
+                .iter()
+                .filter(|(key, _)| new.is_some_and(|new| !new.has(key)));
             for (key, _) in unset {
                 changes.set(key, "deleted");
             }
@@ -246,9 +343,15 @@ async fn view(call: Call, section: &Section) -> Outcome<Vec<Value>> {
 }
 
 fn zones_on<'a>(world: &'a World, node: &'a str) -> impl Iterator<Item = &'a String> {
-    let here =
-        move |zone: &Config| zone.get("nodes").is_none_or(|nodes| split_list(nodes).any(|own| own == node));
-    world.objects.entries("running/sdn/zones").filter(move |(_, zone)| here(zone)).map(|(id, _)| id)
+    let here = move |zone: &Config| {
+        zone.get("nodes")
+            .is_none_or(|nodes| split_list(nodes).any(|own| own == node))
+    };
+    world
+        .objects
+        .entries("running/sdn/zones")
+        .filter(move |(_, zone)| here(zone))
+        .map(|(id, _)| id)
 }
 
 /// The commit comes before the task, and the task does not wait for the nodes' reloads.
@@ -267,7 +370,12 @@ async fn apply(call: Call) -> Outcome<String> {
         call.sim.in_background(Box::pin(async move {
             sim.sleep(sim.durations.start).await;
             let mut world = sim.world_mut();
-            let online: Vec<_> = world.nodes.keys().filter(|node| world.is_online(node)).cloned().collect();
+            let online: Vec<_> = world
+                .nodes
+                .keys()
+                .filter(|node| world.is_online(node))
+                .cloned()
+                .collect();
             for node in online {
                 // A reload first puts the node's own staged configuration in place (pve-manager, `API2/Network.pm`).
                 if let Some(reloaded) = world.nodes.get_mut(&node) {
@@ -276,10 +384,17 @@ async fn apply(call: Call) -> Outcome<String> {
                 }
                 let vnets = world.objects.entries("running/sdn/vnets");
                 let vnets = vnets.filter_map(|(id, vnet)| Some((id.as_str(), vnet.get("zone")?)));
-                let bridges: Config =
-                    vnets.filter(|(_, zone)| zones_on(&world, &node).any(|own| own == zone)).collect();
-                world.objects.file("sdn/bridges").insert(node.clone(), bridges);
-                world.objects.file("sdn/versions").insert(node, Config::default());
+                let bridges: Config = vnets
+                    .filter(|(_, zone)| zones_on(&world, &node).any(|own| own == zone))
+                    .collect();
+                world
+                    .objects
+                    .file("sdn/bridges")
+                    .insert(node.clone(), bridges);
+                world
+                    .objects
+                    .file("sdn/versions")
+                    .insert(node, Config::default());
             }
         }));
         Ok(())
@@ -288,8 +403,14 @@ async fn apply(call: Call) -> Outcome<String> {
 
 async fn status(call: Call) -> Outcome<Vec<Value>> {
     let world = call.sim.world();
-    let status =
-        if world.objects.get("sdn/versions", &call.node).is_some() { "available" } else { "pending" };
-    let visible = zones_on(&world, &call.node).filter(|zone| call.allows(&format!("/sdn/zones/{zone}"), SEE));
-    Ok(visible.map(|zone| json!({ "zone": zone, "status": status })).collect())
+    let status = if world.objects.get("sdn/versions", &call.node).is_some() {
+        "available"
+    } else {
+        "pending"
+    };
+    let visible =
+        zones_on(&world, &call.node).filter(|zone| call.allows(&format!("/sdn/zones/{zone}"), SEE));
+    Ok(visible
+        .map(|zone| json!({ "zone": zone, "status": status }))
+        .collect())
 }

@@ -58,7 +58,10 @@ pub(super) const PLAIN: Section = Section {
 };
 
 pub(super) fn digest(content: &impl serde::Serialize) -> String {
-    Sha1::digest(json!(content).to_string()).iter().map(|byte| format!("{byte:02x}")).collect()
+    Sha1::digest(json!(content).to_string())
+        .iter()
+        .map(|byte| format!("{byte:02x}"))
+        .collect()
 }
 
 pub(super) fn check_digest(call: &Context, current: &str) -> Outcome {
@@ -72,8 +75,14 @@ pub(super) fn check_digest(call: &Context, current: &str) -> Outcome {
 
 pub(super) fn typed(config: &Config, numbers: &str) -> Value {
     let field = |(key, value): (&String, &String)| {
-        let number = value.parse::<i64>().ok().filter(|_| numbers.split(' ').any(|name| name == key));
-        (key.clone(), number.map_or_else(|| json!(value), Value::from))
+        let number = value
+            .parse::<i64>()
+            .ok()
+            .filter(|_| numbers.split(' ').any(|name| name == key));
+        (
+            key.clone(),
+            number.map_or_else(|| json!(value), Value::from),
+        )
     };
     Value::Object(config.iter().map(field).collect())
 }
@@ -81,25 +90,35 @@ pub(super) fn typed(config: &Config, numbers: &str) -> Value {
 /// A list as Proxmox VE stores one that it keeps in a hash.
 pub(super) fn sort_list(config: &mut Config, key: &str) {
     if let Some(text) = config.remove(key) {
-        config
-            .set(key, Vec::from_iter(split_list(&text).collect::<std::collections::BTreeSet<_>>()).join(","));
+        config.set(
+            key,
+            Vec::from_iter(split_list(&text).collect::<std::collections::BTreeSet<_>>()).join(","),
+        );
     }
 }
 
 /// The marks after an option's name, if the type has that option.
 fn marks(options: &'static str, key: &str) -> Option<&'static str> {
-    options.split_whitespace().find_map(|option| option.strip_prefix(key).filter(|rest| "*=!".contains(rest)))
+    options
+        .split_whitespace()
+        .find_map(|option| option.strip_prefix(key).filter(|rest| "*=!".contains(rest)))
 }
 
 impl Section {
     pub fn entries(&self, world: &World) -> Entries {
-        let mut entries = world.objects.files.get(self.file).cloned().unwrap_or_default();
+        let mut entries = world
+            .objects
+            .files
+            .get(self.file)
+            .cloned()
+            .unwrap_or_default();
         (self.load)(world, &mut entries);
         entries
     }
 
     fn id(&self, call: &Context) -> Outcome<String> {
-        self.id.map_or_else(|| Ok(call.text(self.key).to_owned()), |id| id(call))
+        self.id
+            .map_or_else(|| Ok(call.text(self.key).to_owned()), |id| id(call))
     }
 
     fn absent(&self, id: &str) -> Failure {
@@ -107,7 +126,9 @@ impl Section {
     }
 
     pub fn find(&self, call: &Context, id: &str) -> Outcome<Config> {
-        self.entries(&call.sim.world()).remove(id).ok_or_else(|| self.absent(id))
+        self.entries(&call.sim.world())
+            .remove(id)
+            .ok_or_else(|| self.absent(id))
     }
 
     pub fn row(&self, call: &Context, id: &str, config: &Config, digest: Option<&str>) -> Value {
@@ -124,7 +145,11 @@ impl Section {
     fn merge(&self, call: &Context, config: &mut Config, creating: bool) -> Outcome {
         let options = (self.options)(config.get("type").unwrap_or_default());
         let own = [self.key, "type", "digest", "delete", "append", "lock-token"];
-        for (key, value) in call.params.iter().filter(|(key, _)| !own.contains(&key.as_str())) {
+        for (key, value) in call
+            .params
+            .iter()
+            .filter(|(key, _)| !own.contains(&key.as_str()))
+        {
             match options.map(|options| marks(options, key)) {
                 Some(None) => return die(format!("unexpected property '{key}'")),
                 Some(Some("=" | "!")) if !creating => {
@@ -136,20 +161,26 @@ impl Section {
         for key in split_list(call.text("delete")) {
             match options.map(|options| marks(options, key)) {
                 Some(None) => return die(format!("no such option '{key}'")),
-                Some(Some("*" | "!")) => return die(format!("unable to delete required option '{key}'")),
+                Some(Some("*" | "!")) => {
+                    return die(format!("unable to delete required option '{key}'"));
+                }
                 Some(Some("=")) => return die(format!("unable to delete fixed option '{key}'")),
                 _ if call.params.has(key) => {
-                    return die(format!("cannot set and delete property '{key}' at the same time!"));
+                    return die(format!(
+                        "cannot set and delete property '{key}' at the same time!"
+                    ));
                 }
                 _ => config.remove(key),
             };
         }
         config.retain(|_, value| !value.is_empty());
-        let mut required =
-            options.unwrap_or_default().split_whitespace().filter_map(|o| o.strip_suffix(['*', '!']));
-        required
-            .find(|key| !config.has(key))
-            .map_or(Ok(()), |key| die(format!("missing value for required option '{key}'")))
+        let mut required = options
+            .unwrap_or_default()
+            .split_whitespace()
+            .filter_map(|o| o.strip_suffix(['*', '!']));
+        required.find(|key| !config.has(key)).map_or(Ok(()), |key| {
+            die(format!("missing value for required option '{key}'"))
+        })
     }
 
     /// Replaces or removes one section under the file's lock. `action` indexes `failed`.
@@ -186,9 +217,14 @@ pub(super) async fn index(call: Call, section: &Section) -> Outcome<Vec<Value>> 
     let digest = digest(&entries);
     let rows = entries.iter().filter(|(id, config)| {
         (section.visible)(&call, id, config)
-            && call.get("type").is_none_or(|kind| config.get("type") == Some(kind))
+            && call
+                .get("type")
+                .is_none_or(|kind| config.get("type") == Some(kind))
     });
-    Ok(call.sim.shuffled(rows.map(|(id, config)| section.row(&call, id, config, Some(&digest))).collect()))
+    Ok(call.sim.shuffled(
+        rows.map(|(id, config)| section.row(&call, id, config, Some(&digest)))
+            .collect(),
+    ))
 }
 
 pub(super) async fn read(call: Call, section: &Section) -> Outcome<Value> {
@@ -202,8 +238,15 @@ pub(super) async fn create(call: Call, section: &Section) -> Outcome {
         if entries.contains_key(id) {
             return die(section.exists.replace("{}", id));
         }
-        let mut config = call.get("type").or(section.kind).map(|kind| ("type", kind)).into_iter().collect();
-        section.merge(&call, &mut config, true).map(|()| Some(config))
+        let mut config = call
+            .get("type")
+            .or(section.kind)
+            .map(|kind| ("type", kind))
+            .into_iter()
+            .collect();
+        section
+            .merge(&call, &mut config, true)
+            .map(|()| Some(config))
     })
 }
 
@@ -211,10 +254,17 @@ pub(super) async fn update(call: Call, section: &Section) -> Outcome {
     section.edit(&call, 1, &|id, entries| {
         check_digest(&call, &digest(entries))?;
         let mut config = entries.get(id).cloned().ok_or_else(|| section.absent(id))?;
-        section.merge(&call, &mut config, false).map(|()| Some(config))
+        section
+            .merge(&call, &mut config, false)
+            .map(|()| Some(config))
     })
 }
 
 pub(super) async fn delete(call: Call, section: &Section) -> Outcome {
-    section.edit(&call, 2, &|id, entries| entries.get(id).map(|_| None).ok_or_else(|| section.absent(id)))
+    section.edit(&call, 2, &|id, entries| {
+        entries
+            .get(id)
+            .map(|_| None)
+            .ok_or_else(|| section.absent(id))
+    })
 }

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::section::{DELETE, DIGEST, PLAIN, Section, create, delete, index, read, sort_list, update};
+use super::section::{
+    DELETE, DIGEST, PLAIN, Section, create, delete, index, read, sort_list, update,
+};
 use crate::api::call::{Call, Context};
 use crate::api::route::Table;
 use crate::error::{Failure, Outcome, die};
@@ -19,7 +21,9 @@ pub(super) fn routes(table: &mut Table) {
         list("content", formats::content),
         list("nodes", formats::node),
         boolean("disable|fuse|krbd|mkdir|nocow|nowritecache|saferemove|shared|sparse|tagged_only"),
-        text("blocksize|bwlimit|comstar_hg|comstar_tg|content-dirs|data-pool|domain|encryption-key|format"),
+        text(
+            "blocksize|bwlimit|comstar_hg|comstar_tg|content-dirs|data-pool|domain|encryption-key|format",
+        ),
         text(
             "fs-name|is_mountpoint|keyring|lio_tpg|master-pubkey|monhost|mountpoint|namespace|options|password",
         ),
@@ -35,14 +39,21 @@ pub(super) fn routes(table: &mut Table) {
         text("saferemove-stepsize|zfs-base-path").since(9, 0),
     ];
     let fixed = [
-        one_of("type", "btrfs|cephfs|cifs|dir|esxi|iscsi|iscsidirect|lvm|lvmthin|nfs|pbs|rbd|zfs|zfspool")
-            .required(),
+        one_of(
+            "type",
+            "btrfs|cephfs|cifs|dir|esxi|iscsi|iscsidirect|lvm|lvmthin|nfs|pbs|rbd|zfs|zfspool",
+        )
+        .required(),
         text("authsupported|base|datastore|iscsiprovider|portal|share|target|thinpool|vgname"),
         pattern("path|export", "/.*"),
         text("volume").before(9, 0),
     ];
-    table.add("GET /storage", |c| index(c, &STORAGE)).params(&[text("type")]);
-    table.add("GET /storage/{storage}", |c| read(c, &STORAGE)).needs("/storage/{storage}", ALLOCATE);
+    table
+        .add("GET /storage", |c| index(c, &STORAGE))
+        .params(&[text("type")]);
+    table
+        .add("GET /storage/{storage}", |c| read(c, &STORAGE))
+        .needs("/storage/{storage}", ALLOCATE);
     table
         .add("POST /storage", |c| write(c, true))
         .needs("/storage", ALLOCATE)
@@ -53,7 +64,9 @@ pub(super) fn routes(table: &mut Table) {
         .needs("/storage", ALLOCATE)
         .params(&changeable)
         .params(&[DELETE, DIGEST]);
-    table.add("DELETE /storage/{storage}", |c| delete(c, &STORAGE)).needs("/storage", ALLOCATE);
+    table
+        .add("DELETE /storage/{storage}", |c| delete(c, &STORAGE))
+        .needs("/storage", ALLOCATE);
 }
 
 static STORAGE: Section = Section {
@@ -66,7 +79,10 @@ static STORAGE: Section = Section {
     failed: ["create storage", "update storage", "delete storage"],
     load,
     visible: |call, id, _| {
-        call.allows(&format!("/storage/{id}"), &["Datastore.Audit", "Datastore.AllocateSpace"])
+        call.allows(
+            &format!("/storage/{id}"),
+            &["Datastore.Audit", "Datastore.AllocateSpace"],
+        )
     },
     show,
     store,
@@ -95,7 +111,9 @@ fn options(kind: &str) -> Option<&'static str> {
         "cifs" => files!("path= server! share! subdir username password domain smbversion options"),
         "cephfs" => files!("path= monhost subdir options username fuse keyring fs-name"),
         "lvm" => {
-            any!("vgname! shared saferemove saferemove_throughput base= tagged_only snapshot-as-volume-chain")
+            any!(
+                "vgname! shared saferemove saferemove_throughput base= tagged_only snapshot-as-volume-chain"
+            )
         }
         "lvmthin" => any!("vgname! thinpool!"),
         "zfspool" => any!("pool! blocksize sparse mountpoint"),
@@ -114,11 +132,18 @@ fn load(world: &World, entries: &mut Entries) {
     for spec in world.storages.values() {
         entries.entry(spec.name.clone()).or_insert_with(|| {
             use StorageKind::{Cifs, Iscsi, Lvm, Lvmthin, Nfs, Pbs, Rbd, Zfspool};
-            let dirs: Vec<_> =
-                spec.content_dirs.iter().map(|(content, dir)| format!("{content}={dir}")).collect();
+            let dirs: Vec<_> = spec
+                .content_dirs
+                .iter()
+                .map(|(content, dir)| format!("{content}={dir}"))
+                .collect();
             let is = |kinds: &[StorageKind]| kinds.contains(&spec.kind);
             let fields = [
-                (true, "type", json!(spec.kind).as_str().unwrap_or_default().to_owned()),
+                (
+                    true,
+                    "type",
+                    json!(spec.kind).as_str().unwrap_or_default().to_owned(),
+                ),
                 (true, "content", spec.content.join(",")),
                 (spec.has_files(), "path", spec.mount_point()),
                 (spec.shared, "shared", "1".into()),
@@ -135,7 +160,11 @@ fn load(world: &World, entries: &mut Entries) {
                 (is(&[Iscsi]), "portal", "192.0.2.200".into()),
                 (is(&[Iscsi]), "target", spec.name.clone()),
             ];
-            fields.into_iter().filter(|(present, ..)| *present).map(|(_, key, value)| (key, value)).collect()
+            fields
+                .into_iter()
+                .filter(|(present, ..)| *present)
+                .map(|(_, key, value)| (key, value))
+                .collect()
         });
     }
 }
@@ -160,12 +189,17 @@ fn show(call: &Context, id: &str, row: &mut Value) {
 
 fn key_fingerprint(key: &str) -> Outcome<String> {
     if key == "autogen" {
-        return Ok(std::iter::repeat_with(|| format!("{:02x}", fastrand::u8(..)))
-            .take(32)
-            .collect::<Vec<_>>()
-            .join(":"));
+        return Ok(
+            std::iter::repeat_with(|| format!("{:02x}", fastrand::u8(..)))
+                .take(32)
+                .collect::<Vec<_>>()
+                .join(":"),
+        );
     }
-    match serde_json::from_str::<Value>(key).ok().filter(|file| file.get("data").is_some()) {
+    match serde_json::from_str::<Value>(key)
+        .ok()
+        .filter(|file| file.get("data").is_some())
+    {
         Some(file) => Ok(file["fingerprint"].as_str().unwrap_or("1").to_owned()),
         None => die("Value does not seems like a valid, JSON formatted encryption key!"),
     }
@@ -176,8 +210,14 @@ fn store(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome {
     let Some(config) = config else {
         world.storages.shift_remove(id);
         world.objects.file("storage/paths").remove(id);
-        world.pools.values_mut().for_each(|pool| pool.storages.retain(|member| member != id));
-        world.access.acl.retain(|entry| entry.path != format!("/storage/{id}"));
+        world
+            .pools
+            .values_mut()
+            .for_each(|pool| pool.storages.retain(|member| member != id));
+        world
+            .access
+            .acl
+            .retain(|entry| entry.path != format!("/storage/{id}"));
         return Ok(());
     };
     config.retain(|key, _| !matches!(key, "password" | "keyring"));
@@ -200,7 +240,8 @@ fn store(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome {
         StorageKind::Lvm | StorageKind::Rbd => ("images,rootdir", "images"),
         StorageKind::Lvmthin | StorageKind::Zfspool => ("images,rootdir", "images,rootdir"),
     };
-    let refused = |content: &&str| !holds.is_empty() && !split_list(holds).any(|held| held == *content);
+    let refused =
+        |content: &&str| !holds.is_empty() && !split_list(holds).any(|held| held == *content);
     if let Some(content) = split_list(call.text("content")).find(refused) {
         return die(format!("storage does not support content type '{content}'"));
     }
@@ -211,14 +252,27 @@ fn store(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome {
     sort_list(config, "nodes");
     if let Some(path) = config.remove("path") {
         let parts = path.split('/').filter(|part| !matches!(*part, "" | "."));
-        config.set("path", parts.fold(String::new(), |path, part| path + "/" + part));
+        config.set(
+            "path",
+            parts.fold(String::new(), |path, part| path + "/" + part),
+        );
     }
-    if config.get("path").is_some_and(|path| path.split('/').any(|part| part == "..")) {
+    if config
+        .get("path")
+        .is_some_and(|path| path.split('/').any(|part| part == ".."))
+    {
         return Err(Failure::not_modelled("a storage path with `..`"));
     }
-    let items = |key| split_list(config.get(key).unwrap_or_default()).map(String::from).collect::<Vec<_>>();
+    let items = |key| {
+        split_list(config.get(key).unwrap_or_default())
+            .map(String::from)
+            .collect::<Vec<_>>()
+    };
     let dirs = items("content-dirs");
-    let dirs = dirs.iter().filter_map(|pair| pair.split_once('=')).filter(|(_, dir)| !dir.contains(".."));
+    let dirs = dirs
+        .iter()
+        .filter_map(|pair| pair.split_once('='))
+        .filter(|(_, dir)| !dir.contains(".."));
     let spec = StorageSpec {
         name: id.to_owned(),
         kind,
@@ -234,9 +288,15 @@ fn store(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome {
     };
     world.storages.insert(id.to_owned(), spec);
     if call.get("path").is_some() {
-        world.objects.file("storage/paths").insert(id.to_owned(), Config::default());
+        world
+            .objects
+            .file("storage/paths")
+            .insert(id.to_owned(), Config::default());
     }
-    call.sim.files.prepare(&world).or_else(|error| die(format!("mkdir: {error}")))
+    call.sim
+        .files
+        .prepare(&world)
+        .or_else(|error| die(format!("mkdir: {error}")))
 }
 
 async fn write(call: Call, creating: bool) -> Outcome<Value> {

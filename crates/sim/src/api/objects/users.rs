@@ -16,14 +16,20 @@ const SEE_USERS: &[&str] = &["User.Modify", "Sys.Audit"];
 
 pub(super) fn routes(table: &mut Table) {
     let fields = [
-        pattern("userid", r"[^\s:/]+@[A-Za-z][A-Za-z0-9._-]+").required().max_length(64),
+        pattern("userid", r"[^\s:/]+@[A-Za-z][A-Za-z0-9._-]+")
+            .required()
+            .max_length(64),
         text("comment|email|firstname|lastname|keys"),
         boolean("enable"),
         int("expire").min(0),
         list("groups", plain_name),
     ];
-    table.add("GET /access/users", |c| index(c, &USER)).params(&[boolean("enabled|full")]);
-    table.add("GET /access/users/{userid}", read_user).needs(GROUPS, SEE_USERS);
+    table
+        .add("GET /access/users", |c| index(c, &USER))
+        .params(&[boolean("enabled|full")]);
+    table
+        .add("GET /access/users/{userid}", read_user)
+        .needs(GROUPS, SEE_USERS);
     table
         .add("POST /access/users", |c| create(c, &USER))
         .permission(Permission::Custom(may_allocate))
@@ -50,24 +56,51 @@ pub(super) fn routes(table: &mut Table) {
         boolean("privsep"),
     ];
     table
-        .add("GET /access/users/{userid}/token", |c| async move { tokens(&c, c.text("userid")) })
+        .add("GET /access/users/{userid}/token", |c| async move {
+            tokens(&c, c.text("userid"))
+        })
         .permission(own());
-    table.add("GET /access/users/{userid}/token/{tokenid}", |c| async move { token(&c) }).permission(own());
-    table.add("POST /access/users/{userid}/token/{tokenid}", create_token).permission(own()).params(&fields);
+    table
+        .add(
+            "GET /access/users/{userid}/token/{tokenid}",
+            |c| async move { token(&c) },
+        )
+        .permission(own());
+    table
+        .add("POST /access/users/{userid}/token/{tokenid}", create_token)
+        .permission(own())
+        .params(&fields);
     table
         .add("PUT /access/users/{userid}/token/{tokenid}", update_token)
         .permission(own())
         .params(&fields)
         .params(&[DELETE.since(9, 0)]);
-    table.add("DELETE /access/users/{userid}/token/{tokenid}", delete_token).permission(own());
+    table
+        .add(
+            "DELETE /access/users/{userid}/token/{tokenid}",
+            delete_token,
+        )
+        .permission(own());
 
-    let (fields, allocate) =
-        ([formatted("groupid", plain_name).required(), text("comment")], &["Group.Allocate"]);
+    let (fields, allocate) = (
+        [formatted("groupid", plain_name).required(), text("comment")],
+        &["Group.Allocate"],
+    );
     table.add("GET /access/groups", |c| index(c, &GROUP));
-    table.add("GET /access/groups/{groupid}", read_group).needs(GROUPS, &["Sys.Audit", "Group.Allocate"]);
-    table.add("POST /access/groups", |c| create(c, &GROUP)).needs(GROUPS, allocate).params(&fields);
-    table.add("PUT /access/groups/{groupid}", |c| update(c, &GROUP)).needs(GROUPS, allocate).params(&fields);
-    table.add("DELETE /access/groups/{groupid}", |c| delete(c, &GROUP)).needs(GROUPS, allocate);
+    table
+        .add("GET /access/groups/{groupid}", read_group)
+        .needs(GROUPS, &["Sys.Audit", "Group.Allocate"]);
+    table
+        .add("POST /access/groups", |c| create(c, &GROUP))
+        .needs(GROUPS, allocate)
+        .params(&fields);
+    table
+        .add("PUT /access/groups/{groupid}", |c| update(c, &GROUP))
+        .needs(GROUPS, allocate)
+        .params(&fields);
+    table
+        .add("DELETE /access/groups/{groupid}", |c| delete(c, &GROUP))
+        .needs(GROUPS, allocate);
 }
 
 pub(super) fn plain_name(text: &str) -> Result<(), String> {
@@ -83,7 +116,10 @@ fn realm(user: &str) -> &str {
 }
 
 fn may_allocate(call: &Context) -> Outcome {
-    call.require(&format!("/access/realm/{}", realm(call.text("userid"))), &["Realm.AllocateUser"])?;
+    call.require(
+        &format!("/access/realm/{}", realm(call.text("userid"))),
+        &["Realm.AllocateUser"],
+    )?;
     call.require(GROUPS, &["User.Modify"])
 }
 
@@ -121,7 +157,9 @@ pub(super) static USER: Section = Section {
     },
     visible: |call, id, user| {
         (id == call.caller.user || call.allows(GROUPS, SEE_USERS))
-            && call.get("enabled").is_none_or(|enabled| user.get("enable") == Some(enabled))
+            && call
+                .get("enabled")
+                .is_none_or(|enabled| user.get("enable") == Some(enabled))
     },
     show: |call, id, row| {
         row["realm-type"] = json!(realm(id));
@@ -144,7 +182,10 @@ fn store_user(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome 
         let of_user = |name: &str| name.split('!').next() == Some(id);
         world.access.users.remove(id);
         world.access.acl.retain(|entry| !of_user(&entry.to));
-        world.objects.file("tokens").retain(|token, _| !of_user(token));
+        world
+            .objects
+            .file("tokens")
+            .retain(|token, _| !of_user(token));
         return Ok(());
     };
     sort_list(config, "groups");
@@ -154,12 +195,19 @@ fn store_user(call: &Context, id: &str, config: Option<&mut Config>) -> Outcome 
     }
     let password = config.remove("password");
     let shortest = if call.sim.since(8, 3) { 8 } else { 5 };
-    if password.as_ref().is_some_and(|password| password.len() < shortest) {
-        return reject("password", format!("value must be at least {shortest} characters long"));
+    if password
+        .as_ref()
+        .is_some_and(|password| password.len() < shortest)
+    {
+        return reject(
+            "password",
+            format!("value must be at least {shortest} characters long"),
+        );
     }
     let user = world.access.users.entry(id.to_owned()).or_default();
     user.password = password.or(user.password.take());
-    user.groups.retain(|group| call.flag("append") && !split_list(&listed).any(|new| new == group));
+    user.groups
+        .retain(|group| call.flag("append") && !split_list(&listed).any(|new| new == group));
     user.groups.extend(split_list(&listed).map(String::from));
     config.set("groups", user.groups.join(","));
     Ok(())
@@ -172,30 +220,52 @@ async fn change_password(call: Call) -> Outcome {
         ));
     }
     if !call.caller.is_root() {
-        return Err(Failure::not_modelled("a change of password by anyone but root"));
+        return Err(Failure::not_modelled(
+            "a change of password by anyone but root",
+        ));
     }
     let id = call.text("userid");
     USER.find(&call, id)?;
     let mut world = call.sim.world_mut();
     world.check_quorum()?;
-    world.access.users.entry(id.to_owned()).or_default().password = Some(call.text("password").to_owned());
+    world
+        .access
+        .users
+        .entry(id.to_owned())
+        .or_default()
+        .password = Some(call.text("password").to_owned());
     Ok(())
 }
 
 async fn read_user(call: Call) -> Outcome<Value> {
     let id = call.text("userid");
     let mut row = super::section::typed(&USER.find(&call, id)?, USER.numbers);
-    row["groups"] = json!(call.sim.world().access.users.get(id).map(|user| &user.groups));
-    let named = tokens(&call, id)?
-        .into_iter()
-        .map(|token| (token["tokenid"].as_str().unwrap_or_default().to_owned(), token));
-    row["tokens"] = json!(Some(named.collect::<serde_json::Map<_, _>>()).filter(|tokens| !tokens.is_empty()));
+    row["groups"] = json!(
+        call.sim
+            .world()
+            .access
+            .users
+            .get(id)
+            .map(|user| &user.groups)
+    );
+    let named = tokens(&call, id)?.into_iter().map(|token| {
+        (
+            token["tokenid"].as_str().unwrap_or_default().to_owned(),
+            token,
+        )
+    });
+    row["tokens"] =
+        json!(Some(named.collect::<serde_json::Map<_, _>>()).filter(|tokens| !tokens.is_empty()));
     Ok(row)
 }
 
 fn token_row(world: &World, id: &str, spec: &TokenSpec) -> Value {
     let mut row = json!({ "privsep": u8::from(spec.privsep), "expire": spec.expire });
-    if let Some(comment) = world.objects.get("tokens", id).and_then(|token| token.get("comment")) {
+    if let Some(comment) = world
+        .objects
+        .get("tokens", id)
+        .and_then(|token| token.get("comment"))
+    {
         row["comment"] = json!(comment);
     }
     row
@@ -204,11 +274,17 @@ fn token_row(world: &World, id: &str, spec: &TokenSpec) -> Value {
 fn tokens(call: &Context, user: &str) -> Outcome<Vec<Value>> {
     USER.find(call, user)?;
     let world = call.sim.world();
-    let rows = world.access.users.get(user).into_iter().flat_map(|user| &user.tokens).map(|(name, spec)| {
-        let mut row = token_row(&world, &format!("{user}!{name}"), spec);
-        row["tokenid"] = json!(name);
-        row
-    });
+    let rows = world
+        .access
+        .users
+        .get(user)
+        .into_iter()
+        .flat_map(|user| &user.tokens)
+        .map(|(name, spec)| {
+            let mut row = token_row(&world, &format!("{user}!{name}"), spec);
+            row["tokenid"] = json!(name);
+            row
+        });
     Ok(rows.collect())
 }
 
@@ -223,24 +299,48 @@ pub(super) fn no_such_token(id: &str) -> Failure {
 
 fn token(call: &Context) -> Outcome<Value> {
     let (world, id) = (call.sim.world(), token_id(call));
-    world.access.token(&id).map(|spec| token_row(&world, &id, spec)).ok_or_else(|| no_such_token(&id))
+    world
+        .access
+        .token(&id)
+        .map(|spec| token_row(&world, &id, spec))
+        .ok_or_else(|| no_such_token(&id))
 }
 
 fn store_token(call: &Context, secret: Option<String>) -> Outcome {
     let mut world = call.sim.world_mut();
     world.check_quorum()?;
-    let user = world.access.users.entry(call.text("userid").to_owned()).or_default();
-    let spec = user.tokens.entry(call.text("tokenid").to_owned()).or_default();
+    let user = world
+        .access
+        .users
+        .entry(call.text("userid").to_owned())
+        .or_default();
+    let spec = user
+        .tokens
+        .entry(call.text("tokenid").to_owned())
+        .or_default();
     spec.secret = secret.or(spec.secret.take());
-    spec.privsep = call.get("privsep").map_or(spec.privsep, |privsep| privsep == "1");
+    spec.privsep = call
+        .get("privsep")
+        .map_or(spec.privsep, |privsep| privsep == "1");
     spec.expire = call.number("expire").unwrap_or(spec.expire);
-    let fields = [("privsep", u8::from(spec.privsep).to_string()), ("expire", spec.expire.to_string())];
-    let config = world.objects.file("tokens").entry(token_id(call)).or_default();
-    for (key, value) in fields.into_iter().chain(call.get("comment").map(|text| ("comment", text.to_owned())))
+    let fields = [
+        ("privsep", u8::from(spec.privsep).to_string()),
+        ("expire", spec.expire.to_string()),
+    ];
+    let config = world
+        .objects
+        .file("tokens")
+        .entry(token_id(call))
+        .or_default();
+    for (key, value) in fields
+        .into_iter()
+        .chain(call.get("comment").map(|text| ("comment", text.to_owned())))
     {
         config.set(key, value);
     }
-    config.retain(|key, value| !value.is_empty() && (key != "comment" || call.text("delete") != "comment"));
+    config.retain(|key, value| {
+        !value.is_empty() && (key != "comment" || call.text("delete") != "comment")
+    });
     Ok(())
 }
 
@@ -269,7 +369,13 @@ async fn delete_token(call: Call) -> Outcome {
     token(&call)?;
     let (mut world, id) = (call.sim.world_mut(), token_id(&call));
     world.check_quorum()?;
-    world.access.users.entry(call.text("userid").to_owned()).or_default().tokens.remove(call.text("tokenid"));
+    world
+        .access
+        .users
+        .entry(call.text("userid").to_owned())
+        .or_default()
+        .tokens
+        .remove(call.text("tokenid"));
     world.access.acl.retain(|entry| entry.to != id);
     world.objects.file("tokens").remove(&id);
     Ok(())
@@ -284,14 +390,22 @@ pub(super) static GROUP: Section = Section {
     failed: ["create group", "update group", "delete group"],
     load: load_groups,
     visible: |call, id, _| {
-        call.allows(&format!("{GROUPS}/{id}"), &["User.Modify", "Sys.Audit", "Group.Allocate"])
+        call.allows(
+            &format!("{GROUPS}/{id}"),
+            &["User.Modify", "Sys.Audit", "Group.Allocate"],
+        )
     },
     show: |call, id, row| row["users"] = json!(members(call, id).join(",")),
     store: |call, id, config| {
         if config.is_none() {
             let access = &mut call.sim.world_mut().access;
-            access.users.values_mut().for_each(|user| user.groups.retain(|group| group != id));
-            access.acl.retain(|entry| entry.to.strip_prefix('@') != Some(id));
+            access
+                .users
+                .values_mut()
+                .for_each(|user| user.groups.retain(|group| group != id));
+            access
+                .acl
+                .retain(|entry| entry.to.strip_prefix('@') != Some(id));
         }
         Ok(())
     },
@@ -299,21 +413,38 @@ pub(super) static GROUP: Section = Section {
 };
 
 fn load_groups(world: &World, entries: &mut Entries) {
-    let joined = world.access.users.values().flat_map(|user| &user.groups).map(String::as_str);
-    for group in joined.chain(world.access.acl.iter().filter_map(|entry| entry.to.strip_prefix('@'))) {
+    let joined = world
+        .access
+        .users
+        .values()
+        .flat_map(|user| &user.groups)
+        .map(String::as_str);
+    for group in joined.chain(
+        world
+            .access
+            .acl
+            .iter()
+            .filter_map(|entry| entry.to.strip_prefix('@')),
+    ) {
         entries.entry(group.to_owned()).or_default();
     }
 }
 
 fn members(call: &Context, group: &str) -> Vec<String> {
     let world = call.sim.world();
-    let members = world.access.users.iter().filter(|(_, user)| user.groups.iter().any(|own| own == group));
+    let members = world
+        .access
+        .users
+        .iter()
+        .filter(|(_, user)| user.groups.iter().any(|own| own == group));
     members.map(|(name, _)| name.clone()).collect()
 }
 
 async fn read_group(call: Call) -> Outcome<Value> {
     let mut row = read(call.clone(), &GROUP).await?;
     row["members"] = json!(members(&call, call.text("groupid")));
-    row.as_object_mut().into_iter().for_each(|row| row.retain(|key, _| key == "members" || key == "comment"));
+    row.as_object_mut()
+        .into_iter()
+        .for_each(|row| row.retain(|key, _| key == "members" || key == "comment"));
     Ok(row)
 }

@@ -16,44 +16,68 @@ use crate::{Guest, Version};
 
 pub(super) fn routes(table: &mut Table) {
     let split = table.version >= Version(9, 0);
-    let since_9 = |privileges: &'static [&'static str]| if split { privileges } else { &["VM.Monitor"] };
+    let since_9 =
+        |privileges: &'static [&'static str]| if split { privileges } else { &["VM.Monitor"] };
     let audit = since_9(&["VM.GuestAgent.Audit", "VM.GuestAgent.Unrestricted"]);
     let anything = since_9(&["VM.GuestAgent.Unrestricted"]);
     table
-        .add("POST /nodes/{node}/qemu/{vmid}/agent/ping", |call| query(call, |_, _| json!({})))
+        .add("POST /nodes/{node}/qemu/{vmid}/agent/ping", |call| {
+            query(call, |_, _| json!({}))
+        })
         .needs(VM, audit);
     table
-        .add("GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces", |call| query(call, interfaces))
+        .add(
+            "GET /nodes/{node}/qemu/{vmid}/agent/network-get-interfaces",
+            |call| query(call, interfaces),
+        )
         .needs(VM, audit)
         .protected();
     table
-        .add("GET /nodes/{node}/qemu/{vmid}/agent/info", |call| query(call, info))
+        .add("GET /nodes/{node}/qemu/{vmid}/agent/info", |call| {
+            query(call, info)
+        })
         .needs(VM, audit)
         .protected();
     table
-        .add("GET /nodes/{node}/qemu/{vmid}/agent/get-osinfo", |call| query(call, os))
+        .add("GET /nodes/{node}/qemu/{vmid}/agent/get-osinfo", |call| {
+            query(call, os)
+        })
         .needs(VM, audit)
         .protected();
     table
-        .add("GET /nodes/{node}/qemu/{vmid}/agent/get-host-name", |call| query(call, host_name))
+        .add(
+            "GET /nodes/{node}/qemu/{vmid}/agent/get-host-name",
+            |call| query(call, host_name),
+        )
         .needs(VM, audit)
         .protected();
     table
-        .add("GET /nodes/{node}/qemu/{vmid}/agent/get-fsinfo", |call| query(call, file_systems))
+        .add("GET /nodes/{node}/qemu/{vmid}/agent/get-fsinfo", |call| {
+            query(call, file_systems)
+        })
         .needs(VM, audit)
         .protected();
     table
         .add("POST /nodes/{node}/qemu/{vmid}/agent/exec", exec)
         .needs(VM, anything)
-        .params(&[array("command").required(), text("input-data").max_length(65_536)]);
+        .params(&[
+            array("command").required(),
+            text("input-data").max_length(65_536),
+        ]);
     table
-        .add("GET /nodes/{node}/qemu/{vmid}/agent/exec-status", exec_status)
+        .add(
+            "GET /nodes/{node}/qemu/{vmid}/agent/exec-status",
+            exec_status,
+        )
         .needs(VM, anything)
         .protected()
         .params(&[int("pid").required()]);
     table
         .add("GET /nodes/{node}/qemu/{vmid}/agent/file-read", read_file)
-        .needs(VM, since_9(&["VM.GuestAgent.FileRead", "VM.GuestAgent.Unrestricted"]))
+        .needs(
+            VM,
+            since_9(&["VM.GuestAgent.FileRead", "VM.GuestAgent.Unrestricted"]),
+        )
         .protected()
         .params(&[
             text("file").required(),
@@ -61,9 +85,19 @@ pub(super) fn routes(table: &mut Table) {
             boolean("decode").since(9, 1),
         ]);
     table
-        .add("POST /nodes/{node}/qemu/{vmid}/agent/file-write", write_file)
-        .needs(VM, since_9(&["VM.GuestAgent.FileWrite", "VM.GuestAgent.Unrestricted"]))
-        .params(&[text("file").required(), text("content").required().max_length(61_440), boolean("encode")]);
+        .add(
+            "POST /nodes/{node}/qemu/{vmid}/agent/file-write",
+            write_file,
+        )
+        .needs(
+            VM,
+            since_9(&["VM.GuestAgent.FileWrite", "VM.GuestAgent.Unrestricted"]),
+        )
+        .params(&[
+            text("file").required(),
+            text("content").required().max_length(61_440),
+            boolean("encode"),
+        ]);
 }
 
 /// The VM, once its agent has answered a ping.
@@ -76,7 +110,10 @@ async fn reach(call: &Context) -> Outcome<Guest> {
         return die(format!("VM {} is not running", vm.vmid));
     }
     let answers = |vm: &Guest| {
-        vm.running && !vm.paused && !vm.behaviour.no_agent && guest_os::is_up_for(&call.sim, vm, 0.0)
+        vm.running
+            && !vm.paused
+            && !vm.behaviour.no_agent
+            && guest_os::is_up_for(&call.sim, vm, 0.0)
     };
     if answers(&vm) {
         return Ok(vm);
@@ -98,12 +135,21 @@ fn interfaces(call: &Context, vm: &Guest) -> Value {
         });
         json!({ "name": interface.name, "hardware-address": interface.mac, "ip-addresses": addresses.collect::<Value>() })
     };
-    network::interfaces(vm, leased).into_iter().map(render).collect()
+    network::interfaces(vm, leased)
+        .into_iter()
+        .map(render)
+        .collect()
 }
 
 fn info(_: &Context, _: &Guest) -> Value {
-    let commands = ["guest-ping", "guest-exec", "guest-exec-status", "guest-network-get-interfaces"];
-    let supported = commands.map(|name| json!({ "name": name, "enabled": true, "success-response": true }));
+    let commands = [
+        "guest-ping",
+        "guest-exec",
+        "guest-exec-status",
+        "guest-network-get-interfaces",
+    ];
+    let supported =
+        commands.map(|name| json!({ "name": name, "enabled": true, "success-response": true }));
     json!({ "version": "7.2.0", "supported_commands": supported })
 }
 
@@ -127,13 +173,14 @@ async fn exec(call: Call) -> Outcome<Value> {
     let vm = reach(&call).await?;
     let words: Vec<&str> = call.text("command").split('\0').collect();
     let (result, ends) = match words.as_slice() {
-        ["sh", "-c", script, "sh", commands, paths @ ..] if script.contains("sed -i -e") => {
-            (call.edit_vm(|vm| guest_os::delete_lines(vm, commands, paths))??, Instant::now())
-        }
+        ["sh", "-c", script, "sh", commands, paths @ ..] if script.contains("sed -i -e") => (
+            call.edit_vm(|vm| guest_os::delete_lines(vm, commands, paths))??,
+            Instant::now(),
+        ),
         _ => guest_os::run(&call.sim, &vm, &words)?,
     };
-    let pid =
-        (1000 + call.sim.journal.borrow().count()).max(vm.processes.keys().max().map_or(0, |pid| pid + 1));
+    let pid = (1000 + call.sim.journal.borrow().count())
+        .max(vm.processes.keys().max().map_or(0, |pid| pid + 1));
     call.edit_vm(|vm| vm.processes.insert(pid, Process { result, ends }))?;
     Ok(json!({ "pid": pid }))
 }
@@ -158,15 +205,18 @@ async fn exec_status(call: Call) -> Outcome<Value> {
 }
 
 async fn read_file(call: Call) -> Outcome<Value> {
-    if ["count", "offset", "decode"].iter().any(|name| call.get(name).is_some()) {
+    if ["count", "offset", "decode"]
+        .iter()
+        .any(|name| call.get(name).is_some())
+    {
         return Err(Failure::not_modelled("reading part of a guest's file"));
     }
     let (vm, path) = (reach(&call).await?, call.text("file"));
     match guest_os::read_file(&call.sim, &vm, path) {
         Some(content) => Ok(json!({ "content": content, "bytes-read": content.len() })),
-        None => {
-            die(format!("Agent error: failed to open file '{path}' (mode: 'r'): No such file or directory"))
-        }
+        None => die(format!(
+            "Agent error: failed to open file '{path}' (mode: 'r'): No such file or directory"
+        )),
     }
 }
 

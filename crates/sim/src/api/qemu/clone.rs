@@ -38,7 +38,8 @@ fn new_id(call: &Context) -> u32 {
 }
 
 fn target(call: &Context) -> Option<&str> {
-    call.get("target").filter(|target| *target != call.node && *target != "localhost")
+    call.get("target")
+        .filter(|target| *target != call.node && *target != "localhost")
 }
 
 /// What is to be cloned.
@@ -52,10 +53,13 @@ struct Source {
 impl Source {
     /// The drives that get a volume of their own, each with whether it is copied.
     fn drives(&self) -> impl Iterator<Item = (&str, Drive, bool)> {
-        self.config.drives().filter(|(_, drive)| !drive.is_medium()).map(|(key, drive)| {
-            let copied = self.full || drive.is_cloudinit() || key == "tpmstate0";
-            (key, drive, copied)
-        })
+        self.config
+            .drives()
+            .filter(|(_, drive)| !drive.is_medium())
+            .map(|(key, drive)| {
+                let copied = self.full || drive.is_cloudinit() || key == "tpmstate0";
+                (key, drive, copied)
+            })
     }
 }
 
@@ -86,36 +90,57 @@ fn check(call: &Context, was_running: bool) -> Outcome<Source> {
     if vm.running != was_running {
         return die("unexpected state change");
     }
-    let config = match call.get("snapname").map(|name| (name, vm.snapshots.get(name))) {
+    let config = match call
+        .get("snapname")
+        .map(|name| (name, vm.snapshots.get(name)))
+    {
         Some((name, None)) => return die(format!("snapshot '{name}' does not exist")),
         Some((_, Some(snapshot))) => snapshot.config.clone(),
         None => vm.config.clone(),
     };
-    let full = call.get("full").map_or(!vm.is_template(), |full| full == "1");
-    if let Some(name) = ["storage", "format"].into_iter().find(|name| !full && call.get(name).is_some()) {
+    let full = call
+        .get("full")
+        .map_or(!vm.is_template(), |full| full == "1");
+    if let Some(name) = ["storage", "format"]
+        .into_iter()
+        .find(|name| !full && call.get(name).is_some())
+    {
         return die(format!("parameter '{name}' not allowed for linked clones"));
     }
     let source = Source { vm, config, full };
     check_access(call, &source.config)?;
-    let (world, newid, from_snapshot) = (call.sim.world(), new_id(call), call.get("snapname").is_some());
+    let (world, newid, from_snapshot) = (
+        call.sim.world(),
+        new_id(call),
+        call.get("snapname").is_some(),
+    );
     // Only this node's own directory is looked at. A guest elsewhere is met later, in the task.
     if world.vm(&call.node, newid).is_ok() {
-        return die(format!("unable to create VM {newid}: config file already exists"));
+        return die(format!(
+            "unable to create VM {newid}: config file already exists"
+        ));
     }
     if full && was_running && !from_snapshot && source.config.has("tpmstate0") {
         return die("cannot clone TPM state while VM is running");
     }
-    if let Some((key, drive, _)) =
-        source.drives().find(|(_, d, copied)| !copied && !world.can_link(&d.file, from_snapshot))
+    if let Some((key, drive, _)) = source
+        .drives()
+        .find(|(_, d, copied)| !copied && !world.can_link(&d.file, from_snapshot))
     {
-        return die(format!("Linked clone feature is not supported for '{}' ({key})", drive.file));
+        return die(format!(
+            "Linked clone feature is not supported for '{}' ({key})",
+            drive.file
+        ));
     }
     Ok(source)
 }
 
 fn check_access(call: &Context, config: &Config) -> Outcome {
     let mut all_shared = true;
-    for (_, drive) in config.drives().filter(|(_, drive)| !matches!(drive.file.as_str(), "none" | "cdrom")) {
+    for (_, drive) in config
+        .drives()
+        .filter(|(_, drive)| !matches!(drive.file.as_str(), "none" | "cdrom"))
+    {
         let world = call.sim.world();
         let storage = world.storage_holding(&drive.file)?;
         all_shared &= storage.is_shared();
@@ -128,9 +153,9 @@ fn check_access(call: &Context, config: &Config) -> Outcome {
         permits::check_bridge(call, key, value)?;
     }
     match target(call) {
-        Some(target) if !all_shared => {
-            die(format!("can't clone VM to node '{target}' (VM uses local storage)"))
-        }
+        Some(target) if !all_shared => die(format!(
+            "can't clone VM to node '{target}' (VM uses local storage)"
+        )),
         _ => Ok(()),
     }
 }
@@ -140,15 +165,22 @@ async fn start(call: Call) -> Outcome<String> {
     check(&call, running)?;
     call.fork("qmclone", call.vmid(), async move |call, job| {
         let newid = new_id(&call);
-        let _source_lock = job.lock(&Lock::vm(&call.node, call.vmid()), !running, 1.0).await?;
+        let _source_lock = job
+            .lock(&Lock::vm(&call.node, call.vmid()), !running, 1.0)
+            .await?;
         let _new_lock = job.lock(&Lock::vm(&call.node, newid), false, 1.0).await?;
         let source = check(&call, running)?;
         if call.sim.since(9, 1) {
-            job.log(format!("creating a clone of VM {} with ID {newid}", call.vmid()));
+            job.log(format!(
+                "creating a clone of VM {} with ID {newid}",
+                call.vmid()
+            ));
         }
         write_stub(&call, &source)?;
         let mut created = Vec::new();
-        let Err(failure) = build(&call, &job, &source, &mut created).await else { return Ok(()) };
+        let Err(failure) = build(&call, &job, &source, &mut created).await else {
+            return Ok(());
+        };
         call.sim.sleep(1.0).await;
         job.discard(&created).await;
         call.sim.world_mut().remove_guest(newid);
@@ -160,12 +192,21 @@ fn write_stub(call: &Context, source: &Source) -> Outcome {
     let (mut world, newid) = (call.sim.world_mut(), new_id(call));
     if world.guests.contains_key(&newid) {
         let path = format!("/etc/pve/nodes/{}/qemu-server/{newid}.conf", call.node);
-        return die(format!("close (rename) atomic file '{path}' failed: File exists"));
+        return die(format!(
+            "close (rename) atomic file '{path}' failed: File exists"
+        ));
     }
-    let stub = Config::from_iter([("lock", "clone"), ("description", " qmclone temporary file")]);
+    let stub = Config::from_iter([
+        ("lock", "clone"),
+        ("description", " qmclone temporary file"),
+    ]);
     let (behaviour, files) = (source.vm.behaviour.clone(), source.vm.files.clone());
     world.objects.copy_firewall(call.vmid(), newid);
-    world.insert_guest(Guest { behaviour, files, ..Guest::new(newid, GuestKind::Qemu, &call.node, stub) });
+    world.insert_guest(Guest {
+        behaviour,
+        files,
+        ..Guest::new(newid, GuestKind::Qemu, &call.node, stub)
+    });
     Ok(())
 }
 
@@ -177,19 +218,30 @@ fn first_config(call: &Context, source: &Source) -> Config {
         let own_volume = property::is_drive(key) && !Drive::parse(value).is_medium();
         !(own_volume || key.starts_with("unused") || matches!(key, "template" | "parent"))
     });
-    for (key, value) in source.config.iter().filter(|(key, _)| property::slot(key, "net").is_some()) {
+    for (key, value) in source
+        .config
+        .iter()
+        .filter(|(key, _)| property::slot(key, "net").is_some())
+    {
         config.set(key, world.nic_with_mac(value, true));
     }
     let mut smbios = property::parse(config.get("smbios1").unwrap_or_default(), "");
     smbios.set("uuid", property::uuid(&mut world.random));
     config.set(
         "smbios1",
-        smbios.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(","),
+        smbios
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect::<Vec<_>>()
+            .join(","),
     );
     if config.get("vmgenid").is_some_and(|id| id != "0") {
         config.set("vmgenid", property::uuid(&mut world.random));
     }
-    let copy_of = format!("Copy-of-VM-{}", source.config.get("name").unwrap_or(call.text("vmid")));
+    let copy_of = format!(
+        "Copy-of-VM-{}",
+        source.config.get("name").unwrap_or(call.text("vmid"))
+    );
     config.set("name", call.get("name").map_or(copy_of, String::from));
     if let Some(description) = call.get("description").filter(|text| !text.is_empty()) {
         config.set("description", description.trim_end());
@@ -212,7 +264,12 @@ async fn build(call: &Context, job: &Job, source: &Source, created: &mut Vec<Str
             if copied { "full" } else { "linked" },
             drive.file
         ));
-        config.set(key, clone_drive(call, job, drive, copied, created).await?.to_string());
+        config.set(
+            key,
+            clone_drive(call, job, drive, copied, created)
+                .await?
+                .to_string(),
+        );
         write(&config)?;
     }
     job.work(0.0).await?;
@@ -236,14 +293,29 @@ async fn clone_drive(
     created: &mut Vec<String>,
 ) -> Outcome<Drive> {
     let newid = new_id(call);
-    let storage = call.get("storage").or(storage_of(&drive.file)).unwrap_or_default().to_owned();
+    let storage = call
+        .get("storage")
+        .or(storage_of(&drive.file))
+        .unwrap_or_default()
+        .to_owned();
     let (mut volume, is_cloudinit) = (NewVolume::cloudinit(newid), drive.is_cloudinit());
     if !is_cloudinit {
-        let original = call.sim.world().existing_volume(&call.node, &drive.file)?.clone();
-        let format = if copied { call.get("format").unwrap_or(&original.format) } else { "qcow2" };
+        let original = call
+            .sim
+            .world()
+            .existing_volume(&call.node, &drive.file)?
+            .clone();
+        let format = if copied {
+            call.get("format").unwrap_or(&original.format)
+        } else {
+            "qcow2"
+        };
         let linked_to = (!copied).then_some(original.volid.clone());
-        volume =
-            NewVolume { format: Some(format.to_owned()), linked_to, ..NewVolume::disk(newid, original.size) };
+        volume = NewVolume {
+            format: Some(format.to_owned()),
+            linked_to,
+            ..NewVolume::disk(newid, original.size)
+        };
     }
     drive.file = job.allocate(&storage, &volume).await?;
     created.push(drive.file.clone());
@@ -256,7 +328,10 @@ async fn clone_drive(
     }
     match (is_cloudinit, copied) {
         (true, _) => {}
-        (false, true) => job.copy(volume.size, &storage, call.number("bwlimit")).await?,
+        (false, true) => {
+            job.copy(volume.size, &storage, call.number("bwlimit"))
+                .await?
+        }
         (false, false) => job.work(0.0).await?,
     }
     Ok(drive)

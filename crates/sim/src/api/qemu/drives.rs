@@ -22,7 +22,8 @@ fn is_public_key(line: &str) -> bool {
         let mut fields = Vec::new();
         let mut rest = blob.as_slice();
         while let Some((length, tail)) = rest.split_first_chunk() {
-            let Some((field, tail)) = tail.split_at_checked(u32::from_be_bytes(*length) as usize) else {
+            let Some((field, tail)) = tail.split_at_checked(u32::from_be_bytes(*length) as usize)
+            else {
                 break;
             };
             fields.push(field);
@@ -43,7 +44,9 @@ fn checked_drive(call: &Context, key: &str, value: &str) -> Outcome<Drive> {
             "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>",
         );
     }
-    if split_file_volid(&drive.file).is_some_and(|(_, content, _)| content == "iso") && !drive.is_cdrom() {
+    if split_file_volid(&drive.file).is_some_and(|(_, content, _)| content == "iso")
+        && !drive.is_cdrom()
+    {
         if call.sim.since(8, 4) {
             return reject(key, "explicit 'media=cdrom' is required for iso images");
         }
@@ -55,11 +58,18 @@ fn checked_drive(call: &Context, key: &str, value: &str) -> Outcome<Drive> {
 /// The request's settings, with drives and NICs rewritten and new MACs and ids drawn.
 pub(super) fn settings(call: &Context) -> Outcome<Config> {
     let keys = percent_decode_str(call.text("sshkeys")).decode_utf8_lossy();
-    if !keys.lines().all(|line| line.trim().is_empty() || line.starts_with('#') || is_public_key(line)) {
+    if !keys
+        .lines()
+        .all(|line| line.trim().is_empty() || line.starts_with('#') || is_public_key(line))
+    {
         return die("SSH public key validation error");
     }
     let mut settings = Config::default();
-    for (key, value) in call.params.iter().filter(|(key, _)| vm::setting(key, call.sim.version).is_some()) {
+    for (key, value) in call
+        .params
+        .iter()
+        .filter(|(key, _)| vm::setting(key, call.sim.version).is_some())
+    {
         let (key, value) = match key.as_str() {
             "cdrom" if call.get("ide2").is_some() => {
                 return reject("cdrom", "unable to set 'cdrom' and 'ide2' together");
@@ -69,10 +79,14 @@ pub(super) fn settings(call: &Context) -> Outcome<Config> {
         };
         let stored = match key {
             _ if key != "description" && value.contains(['\n', '\r']) => {
-                return die(format!("unable to parse value of '{key}' - property contains a line feed"));
+                return die(format!(
+                    "unable to parse value of '{key}' - property contains a line feed"
+                ));
             }
             _ if property::is_drive(key) => checked_drive(call, key, &value)?.to_string(),
-            _ if property::slot(key, "net").is_some() => call.sim.world_mut().nic_with_mac(&value, false),
+            _ if property::slot(key, "net").is_some() => {
+                call.sim.world_mut().nic_with_mac(&value, false)
+            }
             "vmgenid" if value == "1" => property::uuid(&mut call.sim.world_mut().random),
             "cpuunits" => rewrites::cpu_units(&value),
             "description" => value.trim_end().to_owned(),
@@ -91,18 +105,22 @@ fn import_size(call: &Context, source: &str) -> Outcome<u64> {
         (None, _) => {
             let files = &call.sim.files;
             let mut stored = world.storages.values().flat_map(|spec| {
-                files.list(&call.node, spec).into_iter().filter(move |file| {
-                    let name = file.volid.rsplit('/').next().unwrap_or_default();
-                    files.reported_file(spec, file.content, name) == source
-                })
+                files
+                    .list(&call.node, spec)
+                    .into_iter()
+                    .filter(move |file| {
+                        let name = file.volid.rsplit('/').next().unwrap_or_default();
+                        files.reported_file(spec, file.content, name) == source
+                    })
             });
-            let file =
-                stored.next().ok_or_else(|| Failure::not_modelled("importing from outside a storage"))?;
+            let file = stored
+                .next()
+                .ok_or_else(|| Failure::not_modelled("importing from outside a storage"))?;
             Ok(virtual_size(&Files::read(&file.path)?))
         }
-        (_, Some(_)) => {
-            Ok(virtual_size(&Files::read(&call.sim.files.existing(&world, &call.node, source)?)?))
-        }
+        (_, Some(_)) => Ok(virtual_size(&Files::read(
+            &call.sim.files.existing(&world, &call.node, source)?,
+        )?)),
         (_, None) => Ok(world.existing_volume(&call.node, source)?.size),
     }
 }
@@ -116,17 +134,26 @@ pub(super) async fn realise(
     others: &Config,
     created: &mut Vec<String>,
 ) -> Outcome<Drive> {
-    let attached = others.drives().find(|(other, drive)| *other != key && drive.is_cloudinit());
+    let attached = others
+        .drives()
+        .find(|(other, drive)| *other != key && drive.is_cloudinit());
     if let Some((other, _)) = attached.filter(|_| drive.is_cloudinit()) {
-        return die(format!("{key} - cloud-init drive is already attached at '{other}'"));
+        return die(format!(
+            "{key} - cloud-init drive is already attached at '{other}'"
+        ));
     }
     if matches!(drive.file.as_str(), "none" | "cdrom") {
         drive.options.remove("size");
     }
-    let Some(storage) = storage_of(&drive.file).map(String::from) else { return Ok(drive) };
+    let Some(storage) = storage_of(&drive.file).map(String::from) else {
+        return Ok(drive);
+    };
     if drive.file.ends_with(":cloudinit") {
         let usual = NewVolume::cloudinit(call.vmid());
-        let volume = NewVolume { format: drive.options.remove("format").or(usual.format.clone()), ..usual };
+        let volume = NewVolume {
+            format: drive.options.remove("format").or(usual.format.clone()),
+            ..usual
+        };
         drive.file = job.allocate(&storage, &volume).await?;
         created.push(drive.file.clone());
         drive.options.set("media", "cdrom");
@@ -140,8 +167,10 @@ pub(super) async fn realise(
             (None, "tpmstate0") => 4 << 20,
             (None, _) => asked,
         };
-        let volume =
-            NewVolume { format: drive.options.remove("format"), ..NewVolume::disk(call.vmid(), size) };
+        let volume = NewVolume {
+            format: drive.options.remove("format"),
+            ..NewVolume::disk(call.vmid(), size)
+        };
         drive.file = job.allocate(&storage, &volume).await?;
         created.push(drive.file.clone());
         drive.set_size(size);
@@ -151,12 +180,20 @@ pub(super) async fn realise(
     } else {
         let world = call.sim.world();
         let size = match split_file_volid(&drive.file) {
-            Some(_) => {
-                call.sim.files.locate(&world, &call.node, &drive.file)?.metadata().ok().map(|meta| meta.len())
-            }
-            None => world.volume(&call.node, &drive.file).map(|volume| volume.size),
+            Some(_) => call
+                .sim
+                .files
+                .locate(&world, &call.node, &drive.file)?
+                .metadata()
+                .ok()
+                .map(|meta| meta.len()),
+            None => world
+                .volume(&call.node, &drive.file)
+                .map(|volume| volume.size),
         };
-        drive.set_size(size.ok_or_else(|| Failure::died(format!("volume {} does not exist", drive.file)))?);
+        drive.set_size(
+            size.ok_or_else(|| Failure::died(format!("volume {} does not exist", drive.file)))?,
+        );
         return Ok(drive);
     }
     job.log(format!("{key}: successfully created disk '{drive}'"));

@@ -11,7 +11,10 @@ use crate::{CloudInitOutcome, ExecResult, Guest};
 
 /// The moment at which the guest has been up for so many simulated seconds. `None` if that is long ago.
 fn moment(sim: &Sim, vm: &Guest, seconds: f64) -> Option<Instant> {
-    Some(vm.booting_since? + sim.scaled(vm.behaviour.boot_seconds.unwrap_or(sim.durations.boot) + seconds))
+    Some(
+        vm.booting_since?
+            + sim.scaled(vm.behaviour.boot_seconds.unwrap_or(sim.durations.boot) + seconds),
+    )
 }
 
 pub(super) fn is_up_for(sim: &Sim, vm: &Guest, seconds: f64) -> bool {
@@ -19,9 +22,12 @@ pub(super) fn is_up_for(sim: &Sim, vm: &Guest, seconds: f64) -> bool {
 }
 
 pub(super) fn host_name(vm: &Guest) -> &str {
-    let from_cloud_init = vm
-        .received()
-        .and_then(|image| image.user_data.lines().find_map(|line| line.strip_prefix("hostname:")));
+    let from_cloud_init = vm.received().and_then(|image| {
+        image
+            .user_data
+            .lines()
+            .find_map(|line| line.strip_prefix("hostname:"))
+    });
     from_cloud_init.map_or("localhost", str::trim)
 }
 
@@ -41,7 +47,10 @@ fn cloud_init_status(vm: &Guest, finished: bool) -> (&'static str, i32) {
 /// Each with its log level. Proxmox VE's own `user: NAME` is a deprecated form (cloud-init: distros/ug_util.py).
 fn recoverable_errors(vm: &Guest) -> Vec<(&'static str, &'static str)> {
     let mut errors = Vec::new();
-    if vm.received().is_some_and(|image| image.user_data.contains("\nuser: ")) {
+    if vm
+        .received()
+        .is_some_and(|image| image.user_data.contains("\nuser: "))
+    {
         errors.push((
             "DEPRECATED",
             "'user' of type string is deprecated in 22.2 and scheduled to be removed in 27.2. Use 'users' list instead.",
@@ -56,8 +65,13 @@ fn recoverable_errors(vm: &Guest) -> Vec<(&'static str, &'static str)> {
 /// The output of `status --long`, whose first line never says `degraded` (cloud-init: cmd/status.py).
 fn long_status(vm: &Guest, status: &str) -> String {
     let errors = recoverable_errors(vm);
-    let degraded = if errors.is_empty() || status == "error" { "" } else { "degraded " };
-    let mut text = format!("status: {status}\nextended_status: {degraded}{status}\nrecoverable_errors:");
+    let degraded = if errors.is_empty() || status == "error" {
+        ""
+    } else {
+        "degraded "
+    };
+    let mut text =
+        format!("status: {status}\nextended_status: {degraded}{status}\nrecoverable_errors:");
     for (level, message) in &errors {
         text += &format!("\n{level}:\n\t- {message}");
     }
@@ -67,10 +81,18 @@ fn long_status(vm: &Guest, status: &str) -> String {
 fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) {
     let has = |names: &[&str]| options.iter().any(|option| names.contains(option));
     let (waits, now) = (has(&["--wait", "-w"]), Instant::now());
-    let (status, exit) = cloud_init_status(vm, waits || is_up_for(sim, vm, sim.durations.cloud_init));
-    let errors: &[&str] = if status == "error" { &["a module failed"] } else { &[] };
+    let (status, exit) =
+        cloud_init_status(vm, waits || is_up_for(sim, vm, sim.durations.cloud_init));
+    let errors: &[&str] = if status == "error" {
+        &["a module failed"]
+    } else {
+        &[]
+    };
     let stdout = match has(&["json", "--format=json"]) {
-        true => format!("{:#}\n", json!({ "status": status, "errors": errors, "datasource": "nocloud" })),
+        true => format!(
+            "{:#}\n",
+            json!({ "status": status, "errors": errors, "datasource": "nocloud" })
+        ),
         false if has(&["--long", "-l"]) => long_status(vm, status),
         false => format!("status: {status}\n"),
     };
@@ -79,17 +101,26 @@ fn cloud_init(sim: &Sim, vm: &Guest, options: &[&str]) -> (ExecResult, Instant) 
         "done" | "error" if waits => moment(sim, vm, sim.durations.cloud_init).unwrap_or(now),
         _ => now,
     };
-    (ExecResult { exit, stdout, ..ExecResult::default() }, ends)
+    (
+        ExecResult {
+            exit,
+            stdout,
+            ..ExecResult::default()
+        },
+        ends,
+    )
 }
 
 pub(super) fn read_file(sim: &Sim, vm: &Guest, path: &str) -> Option<String> {
-    let finished = cloud_init_status(vm, is_up_for(sim, vm, sim.durations.cloud_init)).0 != "running";
+    let finished =
+        cloud_init_status(vm, is_up_for(sim, vm, sim.durations.cloud_init)).0 != "running";
     match (vm.files.get(path), path) {
         (Some(bytes), _) => Some(String::from_utf8_lossy(bytes).into_owned()),
         (_, "/etc/passwd") => Some(sshd::IMAGE_PASSWD.into()),
-        (_, "/etc/cloud/cloud.cfg") => {
-            Some(format!("system_info:\n  default_user:\n    name: {}\n", sshd::DEFAULT_USER))
-        }
+        (_, "/etc/cloud/cloud.cfg") => Some(format!(
+            "system_info:\n  default_user:\n    name: {}\n",
+            sshd::DEFAULT_USER
+        )),
         (_, "/etc/hostname") => Some(format!("{}\n", host_name(vm))),
         (_, "/var/lib/cloud/data/instance-id") => Some(format!("{}\n", vm.received()?.instance_id)),
         (_, "/var/lib/cloud/instance/user-data.txt") => Some(vm.received()?.user_data.clone()),
@@ -106,9 +137,12 @@ pub(super) fn delete_lines(vm: &mut Guest, commands: &str, paths: &[&str]) -> Ou
     let not_modelled = || Failure::not_modelled("this use of sed in a guest");
     let mut texts = Vec::new();
     for command in commands.split(';') {
-        let text = command.strip_prefix("\\|").and_then(|rest| rest.strip_suffix("|d"));
+        let text = command
+            .strip_prefix("\\|")
+            .and_then(|rest| rest.strip_suffix("|d"));
         texts.push(
-            text.filter(|text| !text.contains(['.', '*', '[', '\\', '^', '$'])).ok_or_else(not_modelled)?,
+            text.filter(|text| !text.contains(['.', '*', '[', '\\', '^', '$']))
+                .ok_or_else(not_modelled)?,
         );
     }
     let mut result = ExecResult::default();
@@ -118,8 +152,11 @@ pub(super) fn delete_lines(vm: &mut Guest, commands: &str, paths: &[&str]) -> Ou
             continue;
         }
         let old = vm.file(path);
-        let kept = old.split_inclusive('\n').filter(|line| !texts.iter().any(|text| line.contains(text)));
-        vm.files.insert((*path).to_owned(), kept.collect::<String>().into());
+        let kept = old
+            .split_inclusive('\n')
+            .filter(|line| !texts.iter().any(|text| line.contains(text)));
+        vm.files
+            .insert((*path).to_owned(), kept.collect::<String>().into());
     }
     Ok(result)
 }
@@ -130,7 +167,16 @@ pub(super) fn run(sim: &Sim, vm: &Guest, words: &[&str]) -> Outcome<(ExecResult,
     if let Some(result) = vm.behaviour.commands.get(&words.join(" ")) {
         return Ok((result.clone(), now + sim.scaled(result.seconds)));
     }
-    let prints = |exit, stdout| Ok((ExecResult { exit, stdout, ..ExecResult::default() }, now));
+    let prints = |exit, stdout| {
+        Ok((
+            ExecResult {
+                exit,
+                stdout,
+                ..ExecResult::default()
+            },
+            now,
+        ))
+    };
     let (path, arguments) = words.split_first().unwrap_or((&"", &[]));
     let installed = vm.behaviour.cloud_init != CloudInitOutcome::NotInstalled;
     match (path.rsplit('/').next().unwrap_or_default(), arguments) {
@@ -139,13 +185,16 @@ pub(super) fn run(sim: &Sim, vm: &Guest, words: &[&str]) -> Outcome<(ExecResult,
         ("false", _) => prints(1, String::new()),
         ("echo", words) => prints(0, words.join(" ") + "\n"),
         ("hostname", []) => prints(0, format!("{}\n", host_name(vm))),
-        ("cat", [path]) => {
-            read_file(sim, vm, path).map_or_else(|| prints(1, String::new()), |text| prints(0, text))
-        }
+        ("cat", [path]) => read_file(sim, vm, path)
+            .map_or_else(|| prints(1, String::new()), |text| prints(0, text)),
         // There is no shell, so a whole command line in one word names no program either.
-        (program, _) if path.contains(' ') || (program == "cloud-init" && !installed) => die(format!(
-            "Agent error: Guest agent command failed, error was 'Failed to execute child process \u{201c}{path}\u{201d} (No such file or directory)'"
-        )),
-        _ => Err(Failure::not_modelled(&format!("running '{path}' in a guest"))),
+        (program, _) if path.contains(' ') || (program == "cloud-init" && !installed) => {
+            die(format!(
+                "Agent error: Guest agent command failed, error was 'Failed to execute child process \u{201c}{path}\u{201d} (No such file or directory)'"
+            ))
+        }
+        _ => Err(Failure::not_modelled(&format!(
+            "running '{path}' in a guest"
+        ))),
     }
 }

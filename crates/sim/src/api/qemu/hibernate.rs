@@ -11,8 +11,14 @@ fn state_storage(call: &Context, vm: &Guest) -> String {
     let world = call.sim.world();
     let disks = vm.config.disks().filter(|(_, drive)| !drive.is_cdrom());
     let used = disks.filter_map(|(_, drive)| world.storage(storage_of(&drive.file)?).ok());
-    let best = used.max_by_key(|storage| storage.is_shared()).map(|storage| storage.name.as_str());
-    call.get("statestorage").or(vm.config.get("vmstatestorage")).or(best).unwrap_or("local").to_owned()
+    let best = used
+        .max_by_key(|storage| storage.is_shared())
+        .map(|storage| storage.name.as_str());
+    call.get("statestorage")
+        .or(vm.config.get("vmstatestorage"))
+        .or(best)
+        .unwrap_or("local")
+        .to_owned()
 }
 
 pub(super) fn suspend(call: &Call) -> Outcome<String> {
@@ -29,10 +35,17 @@ pub(super) fn suspend(call: &Call) -> Outcome<String> {
     call.fork("qmsuspend", vm.vmid, async move |call, job| {
         let held = job.lock_vm(call.vmid()).await?;
         let vm = call.unlocked_vm()?;
-        let state =
-            NewVolume { suffix: Some("state-suspend".into()), ..NewVolume::disk(vm.vmid, vm.memory_bytes()) };
+        let state = NewVolume {
+            suffix: Some("state-suspend".into()),
+            ..NewVolume::disk(vm.vmid, vm.memory_bytes())
+        };
         let volid = job.allocate(&storage, &state).await?;
-        call.edit_vm(|vm| drop([vm.config.set("lock", "suspending"), vm.config.set("vmstate", volid)]))?;
+        call.edit_vm(|vm| {
+            drop([
+                vm.config.set("lock", "suspending"),
+                vm.config.set("vmstate", volid),
+            ])
+        })?;
         drop(held);
         job.work(call.sim.durations.shutdown).await?;
         job.log("State saved, quitting");

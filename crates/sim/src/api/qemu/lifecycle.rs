@@ -12,17 +12,20 @@ use crate::world::volume_owner;
 use crate::{Config, Guest, GuestKind, HaState};
 
 pub(super) fn routes(table: &mut Table) {
-    table.add("POST /nodes/{node}/qemu", create).params(vm::SETTINGS).params(&[
-        vmid("vmid").required(),
-        formatted("pool", formats::pool_id),
-        formatted("storage", formats::storage_id),
-        formatted("import-working-storage", formats::storage_id).since(8, 3),
-        text("archive").max_length(255),
-        boolean("force|unique").requires("archive"),
-        boolean("start|live-restore"),
-        boolean("ha-managed").since(9, 1),
-        int("bwlimit").min(0),
-    ]);
+    table
+        .add("POST /nodes/{node}/qemu", create)
+        .params(vm::SETTINGS)
+        .params(&[
+            vmid("vmid").required(),
+            formatted("pool", formats::pool_id),
+            formatted("storage", formats::storage_id),
+            formatted("import-working-storage", formats::storage_id).since(8, 3),
+            text("archive").max_length(255),
+            boolean("force|unique").requires("archive"),
+            boolean("start|live-restore"),
+            boolean("ha-managed").since(9, 1),
+            int("bwlimit").min(0),
+        ]);
     table
         .add("POST /nodes/{node}/qemu/{vmid}/template", template)
         .needs(VM, &["VM.Allocate"])
@@ -37,7 +40,9 @@ fn check_create(call: &Context) -> Outcome<Config> {
     let settings = drives::settings(call)?;
     call.sim.world().check_quorum()?;
     permits::check_pool(call)?;
-    call.get("storage").map(|storage| call.require_space(storage)).transpose()?;
+    call.get("storage")
+        .map(|storage| call.require_space(storage))
+        .transpose()?;
     permits::may_allocate(call, "vmid")?;
     permits::check_storages(call, &settings)?;
     for (key, value) in &settings {
@@ -81,8 +86,15 @@ async fn create(call: Call) -> Outcome<String> {
 fn claim(call: &Context) -> Outcome {
     let (mut world, vmid) = (call.sim.world_mut(), call.vmid());
     if let Some(other) = world.guests.get(&vmid) {
-        let kind = if other.kind == GuestKind::Lxc { "CT" } else { "VM" };
-        return die(format!("{kind} {vmid} already exists on node '{}'", other.node));
+        let kind = if other.kind == GuestKind::Lxc {
+            "CT"
+        } else {
+            "VM"
+        };
+        return die(format!(
+            "{kind} {vmid} already exists on node '{}'",
+            other.node
+        ));
     }
     world.insert_guest(Guest::new(
         vmid,
@@ -96,12 +108,24 @@ fn claim(call: &Context) -> Outcome {
 /// The first disk, the first CD-ROM, then the first NIC.
 fn default_boot_order(config: &Config) -> Vec<&str> {
     let first = |cdrom: bool| {
-        let on_bus =
-            |bus| config.drives().find(|(key, drive)| slot(key, bus).is_some() && drive.is_cdrom() == cdrom);
-        ["ide", "scsi", "virtio", "sata"].into_iter().find_map(on_bus).map(|(key, _)| key)
+        let on_bus = |bus| {
+            config
+                .drives()
+                .find(|(key, drive)| slot(key, bus).is_some() && drive.is_cdrom() == cdrom)
+        };
+        ["ide", "scsi", "virtio", "sata"]
+            .into_iter()
+            .find_map(on_bus)
+            .map(|(key, _)| key)
     };
-    let nic = config.iter().map(|(key, _)| key.as_str()).find(|key| slot(key, "net").is_some());
-    [first(false), first(true), nic].into_iter().flatten().collect()
+    let nic = config
+        .iter()
+        .map(|(key, _)| key.as_str())
+        .find(|key| slot(key, "net").is_some());
+    [first(false), first(true), nic]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 async fn fill(call: &Context, job: &Job, settings: Config, created: &mut Vec<String>) -> Outcome {
@@ -117,7 +141,14 @@ async fn fill(call: &Context, job: &Job, settings: Config, created: &mut Vec<Str
     call.check_writable()?;
     let order = default_boot_order(&config).join(";");
     if !config.has("boot") {
-        config.set("boot", if order.is_empty() { " ".into() } else { format!("order={order}") });
+        config.set(
+            "boot",
+            if order.is_empty() {
+                " ".into()
+            } else {
+                format!("order={order}")
+            },
+        );
     }
     // Unlike an update, this stores `cipassword` as it is given.
     if let Some(machine) =
@@ -140,13 +171,20 @@ async fn fill(call: &Context, job: &Job, settings: Config, created: &mut Vec<Str
             HaState::Stopped
         });
     })?;
-    if settings.flag("template") { make_bases(call) } else { Ok(()) }
+    if settings.flag("template") {
+        make_bases(call)
+    } else {
+        Ok(())
+    }
 }
 
 pub(super) fn make_bases(call: &Context) -> Outcome {
     let config = call.vm()?.config;
     let wanted = |key: &str| call.get("disk").is_none_or(|disk| disk == key);
-    for (key, mut drive) in config.drives().filter(|(key, drive)| !drive.is_cdrom() && wanted(key)) {
+    for (key, mut drive) in config
+        .drives()
+        .filter(|(key, drive)| !drive.is_cdrom() && wanted(key))
+    {
         drive.file = call.sim.world_mut().make_base(&call.node, &drive.file)?;
         call.edit_vm(|vm| vm.config.set(key, drive.to_string()))?;
     }
@@ -155,7 +193,9 @@ pub(super) fn make_bases(call: &Context) -> Outcome {
 
 fn check_template(call: &Context) -> Outcome {
     match call.unlocked_vm()? {
-        vm if !vm.snapshots.is_empty() => die("unable to create template, because VM contains snapshots"),
+        vm if !vm.snapshots.is_empty() => {
+            die("unable to create template, because VM contains snapshots")
+        }
         vm if vm.is_template() && call.get("disk").is_none() => {
             die("you can't convert a template to a template")
         }
@@ -185,7 +225,11 @@ fn check_destroy(call: &Context) -> Outcome<Guest> {
             "unable to remove VM {vmid} - used in HA resources and purge parameter not set."
         ));
     }
-    if vm.running { die(format!("VM {vmid} is running - destroy failed")) } else { Ok(vm) }
+    if vm.running {
+        die(format!("VM {vmid} is running - destroy failed"))
+    } else {
+        Ok(vm)
+    }
 }
 
 async fn destroy(call: Call) -> Outcome<String> {
@@ -199,9 +243,13 @@ async fn destroy(call: Call) -> Outcome<String> {
             call.unlocked_vm()?;
         }
         volumes.retain(|volid| volume_owner(volid) == Some(vmid));
-        if let Some(base) = volumes.iter().find(|volid| call.sim.world().has_linked_clones(&call.node, volid))
+        if let Some(base) = volumes
+            .iter()
+            .find(|volid| call.sim.world().has_linked_clones(&call.node, volid))
         {
-            return die(format!("base volume '{base}' is still in use by linked cloned"));
+            return die(format!(
+                "base volume '{base}' is still in use by linked cloned"
+            ));
         }
         job.work(call.sim.durations.config).await?;
         call.check_writable()?;
@@ -210,14 +258,20 @@ async fn destroy(call: Call) -> Outcome<String> {
         }
         for volid in volumes {
             if let Err(failure) = job.free(&volid).await {
-                job.warn(&format!("Could not remove disk '{volid}', check manually: {}", failure.one_line()));
+                job.warn(&format!(
+                    "Could not remove disk '{volid}', check manually: {}",
+                    failure.one_line()
+                ));
             }
         }
         if call.flag("purge") {
             job.log(format!("purging VM {vmid} from related configurations.."));
         }
         let mut world = call.sim.world_mut();
-        world.access.acl.retain(|entry| entry.path != format!("/vms/{vmid}"));
+        world
+            .access
+            .acl
+            .retain(|entry| entry.path != format!("/vms/{vmid}"));
         world.remove_guest(vmid);
         Ok(())
     })

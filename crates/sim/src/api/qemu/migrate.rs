@@ -17,22 +17,32 @@ use crate::{Config, Guest, GuestKind, StorageKind};
 const SSH_CHECK_SECONDS: f64 = 1.0;
 
 pub(super) fn routes(table: &mut Table) {
-    table.add("POST /nodes/{node}/qemu/{vmid}/migrate", start).needs(VM, &["VM.Migrate"]).params(&[
-        formatted("target", formats::node).required(),
-        boolean("online|force|with-local-disks"),
-        boolean("with-conntrack-state").since(9, 0),
-        list("targetstorage", formats::storage_pair),
-        one_of("migration_type", "secure|insecure"),
-        text("migration_network"),
-        int("bwlimit").min(0),
-    ]);
+    table
+        .add("POST /nodes/{node}/qemu/{vmid}/migrate", start)
+        .needs(VM, &["VM.Migrate"])
+        .params(&[
+            formatted("target", formats::node).required(),
+            boolean("online|force|with-local-disks"),
+            boolean("with-conntrack-state").since(9, 0),
+            list("targetstorage", formats::storage_pair),
+            one_of("migration_type", "secure|insecure"),
+            text("migration_network"),
+            int("bwlimit").min(0),
+        ]);
 }
 
 /// Where `targetstorage` sends the volumes of a storage.
 pub(in crate::api) fn mapped<'a>(call: &'a Context, storage: &'a str) -> &'a str {
-    let entries = || split_list(call.get("target-storage").unwrap_or(call.text("targetstorage")));
+    let entries = || {
+        split_list(
+            call.get("target-storage")
+                .unwrap_or(call.text("targetstorage")),
+        )
+    };
     let paired = entries().find_map(|entry| entry.strip_prefix(storage)?.strip_prefix(':'));
-    paired.or_else(|| entries().find(|entry| !entry.contains(':') && *entry != "1")).unwrap_or(storage)
+    paired
+        .or_else(|| entries().find(|entry| !entry.contains(':') && *entry != "1"))
+        .unwrap_or(storage)
 }
 
 fn check(call: &Context) -> Outcome<Guest> {
@@ -44,7 +54,8 @@ fn check(call: &Context) -> Outcome<Guest> {
     if vm.running && !call.flag("online") {
         return die("can't migrate running VM without --online");
     }
-    let has_copy = vm.replicated_to.is_empty() || vm.replicated_to.iter().any(|node| node == target);
+    let has_copy =
+        vm.replicated_to.is_empty() || vm.replicated_to.iter().any(|node| node == target);
     if vm.running && !has_copy && !call.flag("force") {
         return die(format!(
             "Cannot live-migrate replicated VM to node '{target}' - not a replication target. Use 'force' to override."
@@ -61,9 +72,18 @@ fn check(call: &Context) -> Outcome<Guest> {
         }
     }
     for (_, drive) in vm.config.drives() {
-        let Some(storage) = storage_of(&drive.file) else { continue };
+        let Some(storage) = storage_of(&drive.file) else {
+            continue;
+        };
         let stays = world.storage(storage)?.is_shared() || drive.is_medium();
-        world.storage_on(target, if stays { storage } else { mapped(call, storage) })?;
+        world.storage_on(
+            target,
+            if stays {
+                storage
+            } else {
+                mapped(call, storage)
+            },
+        )?;
     }
     Ok(vm)
 }
@@ -82,14 +102,27 @@ pub(in crate::api) fn begin(call: &Call, guest: &Guest, kind: &'static str) -> O
     }
     call.fork("hamigrate", call.vmid(), async move |call, job| {
         let (noun, target) = (call.kind.noun(), call.text("target"));
-        job.log(format!("Requesting HA migration for {noun} {} to node {target}", call.vmid()));
+        job.log(format!(
+            "Requesting HA migration for {noun} {} to node {target}",
+            call.vmid()
+        ));
         job.work(0.0).await?;
         ha_manager::check_usable(&call, call.vmid())?;
-        ha_manager::command(&job.sim, call.vmid(), HaActivity::Migrating, move |sim, _| {
-            let request = Rc::clone(&call);
-            let body = move |job: Job| -> Boxed<Outcome> { Box::pin(migrate(request, job)) };
-            sim.fork((&call.node, &Caller::root()), (kind, call.text("vmid")), None, Box::new(body))
-        });
+        ha_manager::command(
+            &job.sim,
+            call.vmid(),
+            HaActivity::Migrating,
+            move |sim, _| {
+                let request = Rc::clone(&call);
+                let body = move |job: Job| -> Boxed<Outcome> { Box::pin(migrate(request, job)) };
+                sim.fork(
+                    (&call.node, &Caller::root()),
+                    (kind, call.text("vmid")),
+                    None,
+                    Box::new(body),
+                )
+            },
+        );
         Ok(())
     })
 }
@@ -100,7 +133,9 @@ async fn migrate(call: Call, job: Job) -> Outcome {
         GuestKind::Lxc => lxc::migrate::relocate(&call, &job).await,
     };
     let logged = |start: &str| {
-        job.task.as_ref().is_some_and(|task| task.log.borrow().iter().any(|line| line.starts_with(start)))
+        job.task
+            .as_ref()
+            .is_some_and(|task| task.log.borrow().iter().any(|line| line.starts_with(start)))
     };
     let Err(failure) = moved else {
         if logged("ERROR: ") {
@@ -120,9 +155,16 @@ async fn migrate(call: Call, job: Job) -> Outcome {
 
 /// Only ZFS, Btrfs and qcow2 carry snapshots to another node, and not from under a running VM.
 pub(in crate::api) fn check_snapshots(call: &Context, guest: &Guest, volume: &Volume) -> Outcome {
-    let holds =
-        |config: &Config| config.disks().any(|(_, disk)| disk.file == volume.volid && !disk.is_cdrom());
-    if !guest.snapshots.values().any(|snapshot| holds(&snapshot.config)) {
+    let holds = |config: &Config| {
+        config
+            .disks()
+            .any(|(_, disk)| disk.file == volume.volid && !disk.is_cdrom())
+    };
+    if !guest
+        .snapshots
+        .values()
+        .any(|snapshot| holds(&snapshot.config))
+    {
         return Ok(());
     }
     let why = match call.sim.world().storage_holding(&volume.volid)?.kind {
@@ -133,7 +175,10 @@ pub(in crate::api) fn check_snapshots(call: &Context, guest: &Guest, volume: &Vo
         _ if volume.format == "qcow2" => return Ok(()),
         _ => "non-migratable snapshot exists",
     };
-    die(format!("can't migrate local disk '{}': {why}", volume.volid))
+    die(format!(
+        "can't migrate local disk '{}': {why}",
+        volume.volid
+    ))
 }
 
 /// The volumes that have to be copied.
@@ -142,26 +187,46 @@ fn local_volumes(call: &Context, vm: &Guest) -> Outcome<Vec<Volume>> {
     if !world.is_online(call.text("target")) {
         return die("Can't connect to destination address using public key");
     }
-    let is_device =
-        |(key, value): &(&String, &String)| slot(key, "hostpci").is_some() && !value.contains("mapping=");
-    if let Some((key, _)) = vm.config.iter().find(is_device).filter(|_| !call.flag("force")) {
+    let is_device = |(key, value): &(&String, &String)| {
+        slot(key, "hostpci").is_some() && !value.contains("mapping=")
+    };
+    if let Some((key, _)) = vm
+        .config
+        .iter()
+        .find(is_device)
+        .filter(|_| !call.flag("force"))
+    {
         return die(format!("can't migrate VM which uses local devices: {key}"));
     }
     crate::api::objects::mappings::check_migration(call, vm, call.text("target"))?;
-    let is_local = |volid: &str| world.storage_holding(volid).is_ok_and(|storage| !storage.is_shared());
-    if let Some((_, drive)) = vm.config.drives().find(|(_, drive)| drive.is_medium() && is_local(&drive.file))
+    let is_local = |volid: &str| {
+        world
+            .storage_holding(volid)
+            .is_ok_and(|storage| !storage.is_shared())
+    };
+    if let Some((_, drive)) = vm
+        .config
+        .drives()
+        .find(|(_, drive)| drive.is_medium() && is_local(&drive.file))
     {
-        return die(format!("can't migrate local disk '{}': local cdrom image", drive.file));
+        return die(format!(
+            "can't migrate local disk '{}': local cdrom image",
+            drive.file
+        ));
     }
     let mut volumes = Vec::new();
     for volid in vm.volume_ids().into_iter().filter(|volid| is_local(volid)) {
         let volume = world.existing_volume(&call.node, &volid)?;
         if let Some(base) = &volume.base {
-            return die(format!("can't migrate '{volid}' as it's a clone of '{base}'"));
+            return die(format!(
+                "can't migrate '{volid}' as it's a clone of '{base}'"
+            ));
         }
         check_snapshots(call, vm, volume)?;
         if world.has_linked_clones(&call.node, &volid) {
-            return die(format!("can't migrate local disk '{volid}': referenced by linked clone(s)"));
+            return die(format!(
+                "can't migrate local disk '{volid}': referenced by linked clone(s)"
+            ));
         }
         if vm.running && !call.flag("with-local-disks") && !Drive::parse(&volid).is_cloudinit() {
             return die(format!(
@@ -184,14 +249,21 @@ fn check_stream(call: &Context, volume: &Volume, target: &str) -> Outcome {
     if guest.running && guest.config.drives().any(mirrored) {
         return Ok(());
     }
-    let (from, to) = (world.storage_holding(&volume.volid)?, world.storage(target)?);
+    let (from, to) = (
+        world.storage_holding(&volume.volid)?,
+        world.storage(target)?,
+    );
     let is_image = matches!(volume.format.as_str(), "qcow2" | "vmdk");
     if (from.kind == StorageKind::Zfspool) == (to.kind == StorageKind::Zfspool)
         && (!is_image || to.has_files())
     {
         return Ok(());
     }
-    die(format!("cannot migrate from storage type '{:?}' to '{:?}'", from.kind, to.kind).to_lowercase())
+    die(format!(
+        "cannot migrate from storage type '{:?}' to '{:?}'",
+        from.kind, to.kind
+    )
+    .to_lowercase())
 }
 
 /// Copies volumes to the target, and notes each one's new id.
@@ -206,20 +278,29 @@ async fn copy(
         job.log(format!("found local disk '{}' (attached)", volume.volid));
         let storage = mapped(call, storage_of(&volume.volid).unwrap_or_default());
         check_stream(call, volume, storage)?;
-        let disk =
-            NewVolume { format: Some(volume.format.clone()), ..NewVolume::disk(call.vmid(), volume.size) };
-        let new =
-            if Drive::parse(&volume.volid).is_cloudinit() { NewVolume::cloudinit(call.vmid()) } else { disk };
+        let disk = NewVolume {
+            format: Some(volume.format.clone()),
+            ..NewVolume::disk(call.vmid(), volume.size)
+        };
+        let new = if Drive::parse(&volume.volid).is_cloudinit() {
+            NewVolume::cloudinit(call.vmid())
+        } else {
+            disk
+        };
         let mut volid = there.allocate(storage, &new).await?;
         if volume.volid.contains("base-") {
             volid = call.sim.world_mut().make_base(&there.node, &volid)?;
         }
         renamed.insert(volume.volid.clone(), volid.clone());
-        job.copy(volume.size, storage, call.number("bwlimit")).await?;
+        job.copy(volume.size, storage, call.number("bwlimit"))
+            .await?;
         if let Some(copy) = call.sim.world_mut().volume_mut(&there.node, &volid) {
             copy.cloud_init.clone_from(&volume.cloud_init);
         }
-        job.log(format!("volume '{}' is '{volid}' on the target", volume.volid));
+        job.log(format!(
+            "volume '{}' is '{volid}' on the target",
+            volume.volid
+        ));
     }
     job.work(call.sim.durations.migrate).await?;
     if call.sim.world().is_online(&there.node) {
@@ -243,7 +324,10 @@ async fn relocate(call: &Context, job: &Job) -> Outcome {
     // The task first tries SSH to the target. Until that has answered, the config has no lock.
     call.sim.sleep(SSH_CHECK_SECONDS).await;
     let vm = check(call)?;
-    job.log(format!("starting migration of VM {} to node '{target}'", vm.vmid));
+    job.log(format!(
+        "starting migration of VM {} to node '{target}'",
+        vm.vmid
+    ));
     carry(call, job, &local_volumes(call, &vm)?).await
 }
 
@@ -251,15 +335,28 @@ async fn relocate(call: &Context, job: &Job) -> Outcome {
 pub(in crate::api) async fn carry(call: &Context, job: &Job, volumes: &[Volume]) -> Outcome {
     let target = call.text("target");
     call.edit_vm(|vm| vm.config.set("lock", "migrate"))?;
-    let (there, mut renamed) = (Job { node: target.to_owned(), ..job.clone() }, BTreeMap::new());
+    let (there, mut renamed) = (
+        Job {
+            node: target.to_owned(),
+            ..job.clone()
+        },
+        BTreeMap::new(),
+    );
     if let Err(failure) = copy(call, job, &there, volumes, &mut renamed).await {
-        there.discard(&renamed.into_values().collect::<Vec<_>>()).await;
+        there
+            .discard(&renamed.into_values().collect::<Vec<_>>())
+            .await;
         call.edit_vm(|vm| vm.config.remove("lock"))?;
         return Err(failure);
     }
     call.edit_vm(|vm| {
-        let snapshots = vm.snapshots.values_mut().map(|snapshot| &mut snapshot.config);
-        snapshots.chain([&mut vm.config, &mut vm.pending]).for_each(|config| rename(config, &renamed));
+        let snapshots = vm
+            .snapshots
+            .values_mut()
+            .map(|snapshot| &mut snapshot.config);
+        snapshots
+            .chain([&mut vm.config, &mut vm.pending])
+            .for_each(|config| rename(config, &renamed));
         vm.replicated_to
             .iter_mut()
             .filter(|node| *node == target)
@@ -269,9 +366,16 @@ pub(in crate::api) async fn carry(call: &Context, job: &Job, volumes: &[Volume])
     // The VM is on the target, still locked, while the old copies are freed.
     for volid in renamed.keys() {
         if let Err(failure) = job.free(volid).await {
-            job.log(format!("ERROR: removing local copy of '{volid}' failed - {}", failure.one_line()));
+            job.log(format!(
+                "ERROR: removing local copy of '{volid}' failed - {}",
+                failure.one_line()
+            ));
         }
     }
-    call.sim.world_mut().guest_mut(call.vmid())?.config.remove("lock");
+    call.sim
+        .world_mut()
+        .guest_mut(call.vmid())?
+        .config
+        .remove("lock");
     Ok(())
 }

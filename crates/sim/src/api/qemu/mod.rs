@@ -43,7 +43,10 @@ pub(super) fn routes(table: &mut Table) {
 impl Context {
     /// A copy of the VM or container in the request, as it is now.
     pub(super) fn vm(&self) -> Outcome<Guest> {
-        self.sim.world().of_kind(self.kind, &self.node, self.vmid()).cloned()
+        self.sim
+            .world()
+            .of_kind(self.kind, &self.node, self.vmid())
+            .cloned()
     }
 
     /// Changes the VM in the request.
@@ -60,12 +63,21 @@ impl Context {
     /// The VM, if it has not changed since the request's `digest`, and is not locked.
     pub(super) fn unlocked_vm(&self) -> Outcome<Guest> {
         let vm = self.vm()?;
-        if self.get("digest").is_some_and(|digest| !digest.is_empty() && digest != vm.digest()) {
+        if self
+            .get("digest")
+            .is_some_and(|digest| !digest.is_empty() && digest != vm.digest())
+        {
             if self.kind == GuestKind::Lxc {
                 vm.check_lock()?;
-                return die("detected modified configuration - file changed by other user? Try again.");
+                return die(
+                    "detected modified configuration - file changed by other user? Try again.",
+                );
             }
-            let word = if self.sim.since(8, 3) { "mismatch" } else { "missmatch" };
+            let word = if self.sim.since(8, 3) {
+                "mismatch"
+            } else {
+                "missmatch"
+            };
             return die(format!("checksum {word} (file change by other user?)"));
         }
         if !self.flag("skiplock") {

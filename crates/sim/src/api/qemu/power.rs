@@ -17,33 +17,49 @@ use crate::world::{Caller, split_file_volid, storage_of};
 const POWER: &[&str] = &["VM.PowerMgmt"];
 
 pub(super) fn routes(table: &mut Table) {
-    let (timeout, skiplock, from) =
-        (int("timeout").min(0), boolean("skiplock"), formatted("migratedfrom", formats::node));
-    table.add("POST /nodes/{node}/qemu/{vmid}/status/start", start).needs(VM, POWER).params(&[
-        timeout,
-        skiplock,
-        from,
-        text("machine|force-cpu|migration_network|stateuri|targetstorage"),
-        one_of("migration_type", "secure|insecure"),
-        text("nets-host-mtu").since(9, 0),
-        boolean("with-conntrack-state").since(9, 0),
-    ]);
-    table.add("POST /nodes/{node}/qemu/{vmid}/status/stop", stop).needs(VM, POWER).params(&[
-        timeout,
-        skiplock,
-        from,
-        boolean("keepActive"),
-        boolean("overrule-shutdown").since(8, 2),
-    ]);
-    table.add("POST /nodes/{node}/qemu/{vmid}/status/shutdown", shutdown).needs(VM, POWER).params(&[
-        timeout,
-        skiplock,
-        boolean("forceStop|keepActive"),
-    ]);
-    table.add("POST /nodes/{node}/qemu/{vmid}/status/reboot", reboot).needs(VM, POWER).params(&[timeout]);
-    table.add("POST /nodes/{node}/qemu/{vmid}/status/reset", reset).needs(VM, POWER).params(&[skiplock]);
+    let (timeout, skiplock, from) = (
+        int("timeout").min(0),
+        boolean("skiplock"),
+        formatted("migratedfrom", formats::node),
+    );
     table
-        .add("POST /nodes/{node}/qemu/{vmid}/status/suspend", |call| set_paused(call, true))
+        .add("POST /nodes/{node}/qemu/{vmid}/status/start", start)
+        .needs(VM, POWER)
+        .params(&[
+            timeout,
+            skiplock,
+            from,
+            text("machine|force-cpu|migration_network|stateuri|targetstorage"),
+            one_of("migration_type", "secure|insecure"),
+            text("nets-host-mtu").since(9, 0),
+            boolean("with-conntrack-state").since(9, 0),
+        ]);
+    table
+        .add("POST /nodes/{node}/qemu/{vmid}/status/stop", stop)
+        .needs(VM, POWER)
+        .params(&[
+            timeout,
+            skiplock,
+            from,
+            boolean("keepActive"),
+            boolean("overrule-shutdown").since(8, 2),
+        ]);
+    table
+        .add("POST /nodes/{node}/qemu/{vmid}/status/shutdown", shutdown)
+        .needs(VM, POWER)
+        .params(&[timeout, skiplock, boolean("forceStop|keepActive")]);
+    table
+        .add("POST /nodes/{node}/qemu/{vmid}/status/reboot", reboot)
+        .needs(VM, POWER)
+        .params(&[timeout]);
+    table
+        .add("POST /nodes/{node}/qemu/{vmid}/status/reset", reset)
+        .needs(VM, POWER)
+        .params(&[skiplock]);
+    table
+        .add("POST /nodes/{node}/qemu/{vmid}/status/suspend", |call| {
+            set_paused(call, true)
+        })
         .needs(VM, POWER)
         .params(&[
             skiplock,
@@ -51,35 +67,50 @@ pub(super) fn routes(table: &mut Table) {
             formatted("statestorage", formats::storage_id).requires("todisk"),
         ]);
     table
-        .add("POST /nodes/{node}/qemu/{vmid}/status/resume", |call| set_paused(call, false))
+        .add("POST /nodes/{node}/qemu/{vmid}/status/resume", |call| {
+            set_paused(call, false)
+        })
         .needs(VM, POWER)
         .params(&[skiplock, boolean("nocheck")]);
 }
 
 fn look(job: &Job, vmid: u32, skiplock: bool) -> Outcome<Guest> {
     let vm = job.sim.world().vm(&job.node, vmid)?.clone();
-    if skiplock { Ok(vm) } else { vm.check_lock().map(|()| vm) }
+    if skiplock {
+        Ok(vm)
+    } else {
+        vm.check_lock().map(|()| vm)
+    }
 }
 
 /// What QEMU itself would refuse to start with.
 fn check_devices(job: &Job, vmid: u32) -> Outcome {
     let world = job.sim.world();
     let config = &world.vm(&job.node, vmid)?.config;
-    for (_, drive) in config.drives().filter(|(_, drive)| storage_of(&drive.file).is_some()) {
+    for (_, drive) in config
+        .drives()
+        .filter(|(_, drive)| storage_of(&drive.file).is_some())
+    {
         world.storage_on(&job.node, storage_of(&drive.file).unwrap_or_default())?;
         match split_file_volid(&drive.file) {
             Some(_) => drop(job.sim.files.existing(&world, &job.node, &drive.file)?),
             None => drop(world.existing_volume(&job.node, &drive.file)?),
         }
     }
-    let mut nics =
-        config.iter().filter(|(key, _)| slot(key, "net").is_some()).map(|(_, text)| Nic::parse(text));
+    let mut nics = config
+        .iter()
+        .filter(|(key, _)| slot(key, "net").is_some())
+        .map(|(_, text)| Nic::parse(text));
     if let Some(bridge) = nics.find_map(|nic| world.missing_bridge(&job.node, &nic)) {
         job.log(format!("bridge '{bridge}' does not exist"));
         return die("start failed: QEMU exited with code 1");
     }
     let (cpus, most) = (world.guest(vmid)?.cpus(), world.node(&job.node)?.cpus);
-    if cpus > u64::from(most) { die(format!("MAX {most} vcpus allowed per VM on this node")) } else { Ok(()) }
+    if cpus > u64::from(most) {
+        die(format!("MAX {most} vcpus allowed per VM on this node"))
+    } else {
+        Ok(())
+    }
 }
 
 pub(in crate::api) async fn power_on(job: &Job, vmid: u32, skiplock: bool) -> Outcome {
@@ -118,8 +149,10 @@ pub(in crate::api) async fn power_off(job: &Job, vmid: u32, skiplock: bool, how:
             if vm.agent_enabled() && vm.behaviour.no_agent {
                 job.log(format!("QEMU Guest Agent is not running - VM {vmid} qga command 'guest-ping' failed - got timeout"));
             }
-            let obeys = !vm.behaviour.ignores_shutdown && !vm.paused && durations.shutdown <= timeout;
-            job.work(if obeys { durations.shutdown } else { timeout }).await?;
+            let obeys =
+                !vm.behaviour.ignores_shutdown && !vm.paused && durations.shutdown <= timeout;
+            job.work(if obeys { durations.shutdown } else { timeout })
+                .await?;
             match (obeys, force) {
                 (true, _) => {}
                 (false, true) => job.log("VM quit/powerdown failed - terminating now with SIGTERM"),
@@ -129,7 +162,8 @@ pub(in crate::api) async fn power_off(job: &Job, vmid: u32, skiplock: bool, how:
     }
     let mut world = sim.world_mut();
     world.guest_mut(vmid)?.power_off();
-    pending::apply_all(&mut world, &sim.files, vmid).unwrap_or_else(|failure| job.log(failure.one_line()));
+    pending::apply_all(&mut world, &sim.files, vmid)
+        .unwrap_or_else(|failure| job.log(failure.one_line()));
     Ok(())
 }
 
@@ -194,7 +228,9 @@ async fn reset(call: Call) -> Outcome<String> {
         job.work(call.sim.durations.config).await?;
         // The same QEMU process: nothing pending is applied, and the cloud-init drive is not rebuilt.
         check_running(&call)?;
-        call.sim.world_mut().boot(&call.sim.files, call.vmid(), Some(Instant::now()))
+        call.sim
+            .world_mut()
+            .boot(&call.sim.files, call.vmid(), Some(Instant::now()))
     })
 }
 
@@ -204,10 +240,14 @@ async fn set_paused(call: Call, paused: bool) -> Outcome<String> {
     if call.flag("todisk") {
         return hibernate::suspend(&call);
     }
-    call.fork(if paused { "qmpause" } else { "qmresume" }, call.vmid(), async move |call, job| {
-        let _held = job.lock_vm(call.vmid()).await?;
-        call.unlocked_vm()?;
-        job.work(call.sim.durations.config).await?;
-        call.edit_vm(|vm| vm.paused = paused && vm.running)
-    })
+    call.fork(
+        if paused { "qmpause" } else { "qmresume" },
+        call.vmid(),
+        async move |call, job| {
+            let _held = job.lock_vm(call.vmid()).await?;
+            call.unlocked_vm()?;
+            job.work(call.sim.durations.config).await?;
+            call.edit_vm(|vm| vm.paused = paused && vm.running)
+        },
+    )
 }

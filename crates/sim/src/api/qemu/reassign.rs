@@ -19,7 +19,10 @@ fn check(call: &Context) -> Outcome<Drive> {
         return die(format!("could not find target VM {target_id}"));
     };
     if source.node != target.node {
-        return die(format!("Both VMs need to be on the same node ({} != {})", source.node, target.node));
+        return die(format!(
+            "Both VMs need to be on the same node ({} != {})",
+            source.node, target.node
+        ));
     }
     source.check_lock().and(target.check_lock())?;
     if source.is_template() || target.is_template() {
@@ -32,11 +35,19 @@ fn check(call: &Context) -> Outcome<Drive> {
         }
     }
     let Some(drive) = source.config.get(key).map(Drive::parse) else {
-        return die(format!("Disk '{key}' for VM '{}' does not exist", source.vmid));
+        return die(format!(
+            "Disk '{key}' for VM '{}' does not exist",
+            source.vmid
+        ));
     };
-    let mut in_snapshots = source.snapshots.values().flat_map(|snapshot| snapshot.config.drives());
+    let mut in_snapshots = source
+        .snapshots
+        .values()
+        .flat_map(|snapshot| snapshot.config.drives());
     if target.config.has(target_key) {
-        die(format!("Target disk key '{target_key}' is already in use for VM '{target_id}'"))
+        die(format!(
+            "Target disk key '{target_key}' is already in use for VM '{target_id}'"
+        ))
     } else if drive.is_medium() {
         die("CD drive contents can't be moved to another VM")
     } else if storage_of(&drive.file).is_none() {
@@ -54,16 +65,30 @@ fn check(call: &Context) -> Outcome<Drive> {
 fn release(call: &Context, drive: &Drive) -> Outcome<String> {
     let (key, mut world) = (call.text("disk"), call.sim.world_mut());
     let old = world.existing_volume(&call.node, &drive.file)?.clone();
-    let renamed = NewVolume { format: Some(old.format), ..NewVolume::disk(target(call).0, old.size) };
-    let volid = world.create_volume(&call.node, storage_of(&drive.file).unwrap_or_default(), &renamed)?;
+    let renamed = NewVolume {
+        format: Some(old.format),
+        ..NewVolume::disk(target(call).0, old.size)
+    };
+    let volid = world.create_volume(
+        &call.node,
+        storage_of(&drive.file).unwrap_or_default(),
+        &renamed,
+    )?;
     world.remove_volume(&call.node, &drive.file);
     let config = &mut world.guest_mut(call.vmid())?.config;
     config.remove(key);
-    let (gone, order): (Vec<_>, Vec<_>) = config.boot_order().into_iter().partition(|device| device == key);
+    let (gone, order): (Vec<_>, Vec<_>) = config
+        .boot_order()
+        .into_iter()
+        .partition(|device| device == key);
     if !gone.is_empty() {
         config.set(
             "boot",
-            if order.is_empty() { " ".to_owned() } else { format!("order={}", order.join(";")) },
+            if order.is_empty() {
+                " ".to_owned()
+            } else {
+                format!("order={}", order.join(";"))
+            },
         );
     }
     Ok(volid)
@@ -72,16 +97,29 @@ fn release(call: &Context, drive: &Drive) -> Outcome<String> {
 pub(super) fn reassign(call: &Call) -> Outcome<String> {
     let (target_id, target_key) = target(call);
     if call.get("storage").is_some() {
-        return reject("target-vmid", "either set 'storage' or 'target-vmid', but not both");
+        return reject(
+            "target-vmid",
+            "either set 'storage' or 'target-vmid', but not both",
+        );
     }
     call.require(&format!("/vms/{target_id}"), &["VM.Config.Disk"])?;
     if target_id == call.vmid() {
-        return reject("target-vmid", "must be different than source VMID to reassign disk");
+        return reject(
+            "target-vmid",
+            "must be different than source VMID to reassign disk",
+        );
     }
     call.require_space(storage_of(&check(call)?.file).unwrap_or_default())?;
-    let id = format!("{}-{}>{target_id}-{target_key}", call.vmid(), call.text("disk"));
+    let id = format!(
+        "{}-{}>{target_id}-{target_key}",
+        call.vmid(),
+        call.text("disk")
+    );
     call.fork("qmmove", id, async move |call, job| {
-        let _held = (job.lock_vm(call.vmid()).await?, job.lock_vm(target_id).await?);
+        let _held = (
+            job.lock_vm(call.vmid()).await?,
+            job.lock_vm(target_id).await?,
+        );
         let mut drive = check(&call)?;
         call.check_writable()?;
         drive.file = release(&call, &drive)?;
@@ -89,10 +127,19 @@ pub(super) fn reassign(call: &Call) -> Outcome<String> {
         job.work(call.sim.durations.config).await?;
         let (key, mut world) = (target(&call).1, call.sim.world_mut());
         drive.set_size(world.existing_volume(&call.node, &drive.file)?.size);
-        let value = if property::is_drive(key) { drive.to_string() } else { drive.file };
+        let value = if property::is_drive(key) {
+            drive.to_string()
+        } else {
+            drive.file
+        };
         let vm = world.guest_mut(target_id)?;
         let waits = vm.running && (key.starts_with("ide") || key.starts_with("sata"));
-        if waits { &mut vm.pending } else { &mut vm.config }.set(key, value);
+        if waits {
+            &mut vm.pending
+        } else {
+            &mut vm.config
+        }
+        .set(key, value);
         Ok(())
     })
 }

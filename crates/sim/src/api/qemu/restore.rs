@@ -18,7 +18,9 @@ fn check(call: &Context) -> Outcome<Config> {
     let (settings, vmid) = (drives::settings(call)?, call.vmid());
     call.sim.world().check_quorum()?;
     permits::check_pool(call)?;
-    call.get("storage").map(|storage| call.require_space(storage)).transpose()?;
+    call.get("storage")
+        .map(|storage| call.require_space(storage))
+        .transpose()?;
     let overwrites = call.flag("force") && call.sim.world().vm(&call.node, vmid).is_ok();
     if !(overwrites && call.allows(&format!("/vms/{vmid}"), &["VM.Backup"])) {
         permits::may_allocate(call, "vmid")?;
@@ -41,10 +43,22 @@ fn claim(call: &Context) -> Outcome {
             old.check_lock()?
         }
         Some(other) => {
-            let kind = if other.kind == GuestKind::Lxc { "CT" } else { "VM" };
-            return die(format!("{kind} {vmid} already exists on node '{}'", other.node));
+            let kind = if other.kind == GuestKind::Lxc {
+                "CT"
+            } else {
+                "VM"
+            };
+            return die(format!(
+                "{kind} {vmid} already exists on node '{}'",
+                other.node
+            ));
         }
-        None => world.insert_guest(Guest::new(vmid, GuestKind::Qemu, &call.node, Config::default())),
+        None => world.insert_guest(Guest::new(
+            vmid,
+            GuestKind::Qemu,
+            &call.node,
+            Config::default(),
+        )),
     }
     world.guest_mut(vmid)?.config.set("lock", "create");
     Ok(())
@@ -71,7 +85,13 @@ async fn unpack(call: &Context, job: &Job, settings: Config) -> Outcome {
         return die(format!("unable to restore VM {vmid} - vm is running"));
     }
     let _held = job.lock_vm(vmid).await?;
-    let Archive { mut config, disks, files, behaviour, .. } = Archive::read(call, call.text("archive"))?;
+    let Archive {
+        mut config,
+        disks,
+        files,
+        behaviour,
+        ..
+    } = Archive::read(call, call.text("archive"))?;
     let file = call.text("archive").rsplit('/').next().unwrap_or_default();
     job.log(format!(
         "restore vma archive: vma extract -v -r /var/tmp/vzdumptmp.fifo {file} /var/tmp/vzdumptmp"
@@ -88,15 +108,30 @@ async fn unpack(call: &Context, job: &Job, settings: Config) -> Outcome {
         .filter(|(_, drive)| !drive.is_medium() && volume_owner(&drive.file) == Some(vmid));
     let (replaced, kept): (Vec<_>, Vec<_>) =
         own.partition(|(key, drive)| disks.contains_key(*key) || drive.is_cloudinit());
-    job.discard(&replaced.into_iter().map(|(_, drive)| drive.file).collect::<Vec<_>>()).await;
+    job.discard(
+        &replaced
+            .into_iter()
+            .map(|(_, drive)| drive.file)
+            .collect::<Vec<_>>(),
+    )
+    .await;
     let mut created = Vec::new();
     if let Err(failure) = make_disks(call, job, &mut config, &disks, &mut created).await {
         job.discard(&created).await;
         return Err(failure);
     }
     config.retain(|key, _| key != "vmgenid" && !(key == "smbios1" && call.flag("unique")));
-    for (key, value) in config.clone().iter().filter(|(key, _)| slot(key, "net").is_some()) {
-        config.set(key, call.sim.world_mut().nic_with_mac(value, call.flag("unique")));
+    for (key, value) in config
+        .clone()
+        .iter()
+        .filter(|(key, _)| slot(key, "net").is_some())
+    {
+        config.set(
+            key,
+            call.sim
+                .world_mut()
+                .nic_with_mac(value, call.flag("unique")),
+        );
     }
     config.set("vmgenid", property::uuid(&mut call.sim.world_mut().random));
     call.sim.world_mut().add_identity(&mut config);
@@ -104,9 +139,14 @@ async fn unpack(call: &Context, job: &Job, settings: Config) -> Outcome {
         vm.config = config.iter().chain(&settings).collect();
         (vm.files, vm.behaviour) = (files, behaviour);
         vm.pool = call.get("pool").map(String::from).or(vm.pool.take());
-        kept.iter().for_each(|(_, drive)| vm.add_unused(&drive.file));
+        kept.iter()
+            .for_each(|(_, drive)| vm.add_unused(&drive.file));
     })?;
-    if config.flag("template") { super::lifecycle::make_bases(call) } else { Ok(()) }
+    if config.flag("template") {
+        super::lifecycle::make_bases(call)
+    } else {
+        Ok(())
+    }
 }
 
 async fn make_disks(
@@ -116,11 +156,18 @@ async fn make_disks(
     sizes: &std::collections::BTreeMap<String, u64>,
     created: &mut Vec<String>,
 ) -> Outcome {
-    for (key, mut drive) in config.clone().drives().filter(|(_, drive)| !drive.is_medium()) {
+    for (key, mut drive) in config
+        .clone()
+        .drives()
+        .filter(|(_, drive)| !drive.is_medium())
+    {
         let volume = match sizes.get(key) {
             Some(size) => {
                 let format = drive.file.ends_with(".qcow2").then(|| "qcow2".to_owned());
-                NewVolume { format, ..NewVolume::disk(call.vmid(), *size) }
+                NewVolume {
+                    format,
+                    ..NewVolume::disk(call.vmid(), *size)
+                }
             }
             None if drive.is_cloudinit() => NewVolume::cloudinit(call.vmid()),
             None => {
@@ -128,12 +175,17 @@ async fn make_disks(
                 continue;
             }
         };
-        let storage = call.get("storage").or(storage_of(&drive.file)).unwrap_or("local").to_owned();
+        let storage = call
+            .get("storage")
+            .or(storage_of(&drive.file))
+            .unwrap_or("local")
+            .to_owned();
         call.require_space(&storage)?;
         permits::check_holds_images(call, &call.node, &storage)?;
         drive.file = job.allocate(&storage, &volume).await?;
         created.push(drive.file.clone());
-        job.copy(volume.size, &storage, call.number("bwlimit")).await?;
+        job.copy(volume.size, &storage, call.number("bwlimit"))
+            .await?;
         config.set(key, drive.to_string());
     }
     call.check_writable()

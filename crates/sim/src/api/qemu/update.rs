@@ -45,7 +45,10 @@ pub(super) fn routes(table: &mut Table) {
     table
         .add("PUT /nodes/{node}/qemu/{vmid}/unlink", at_once)
         .needs(VM, &["VM.Config.Disk"])
-        .params(&[list("idlist", formats::config_id).required(), boolean("force")]);
+        .params(&[
+            list("idlist", formats::config_id).required(),
+            boolean("force"),
+        ]);
 }
 
 struct Change {
@@ -60,18 +63,32 @@ async fn at_once(call: Call) -> Outcome {
 
 async fn in_task(call: Call) -> Outcome<Option<String>> {
     let change = Change::read(&call)?;
-    let upid = call.fork("qmconfig", call.vmid(), async move |call, job| change.apply(&call, &job).await)?;
-    call.wait_briefly(upid, "background_delay", &format!("failed to update VM {}: ", call.vmid())).await
+    let upid = call.fork("qmconfig", call.vmid(), async move |call, job| {
+        change.apply(&call, &job).await
+    })?;
+    call.wait_briefly(
+        upid,
+        "background_delay",
+        &format!("failed to update VM {}: ", call.vmid()),
+    )
+    .await
 }
 
 impl Change {
     /// Everything that is checked before a lock is taken or a task is started.
     fn read(call: &Context) -> Outcome<Self> {
         call.root_only(&["skiplock"])?;
-        let keys =
-            |list| split_list(list).map(|key| if key == "cdrom" { "ide2" } else { key }.to_owned()).collect();
+        let keys = |list| {
+            split_list(list)
+                .map(|key| if key == "cdrom" { "ide2" } else { key }.to_owned())
+                .collect()
+        };
         let delete = keys(call.get("delete").unwrap_or(call.text("idlist")));
-        let change = Self { set: drives::settings(call)?, delete, revert: keys(call.text("revert")) };
+        let change = Self {
+            set: drives::settings(call)?,
+            delete,
+            revert: keys(call.text("revert")),
+        };
         if change.set.is_empty() && change.delete.is_empty() && change.revert.is_empty() {
             return die("no options specified");
         }
@@ -86,7 +103,9 @@ impl Change {
                 if list == "delete" && change.revert.contains(key) {
                     return reject(
                         "revert",
-                        format!("you can't use '-delete {key}' and -revert {key}' at the same time"),
+                        format!(
+                            "you can't use '-delete {key}' and -revert {key}' at the same time"
+                        ),
                     );
                 }
                 if vm::setting(key, call.sim.version).is_none() {
@@ -100,7 +119,10 @@ impl Change {
             .chain(change.set.iter().map(|(key, _)| key))
             .try_for_each(|key| permits::check_key(call, key))?;
         permits::check_storages(call, &change.set)?;
-        change.set.iter().try_for_each(|(key, value)| permits::check_bridge(call, key, value))?;
+        change
+            .set
+            .iter()
+            .try_for_each(|(key, value)| permits::check_bridge(call, key, value))?;
         // Older versions look at the VM only once they hold its file lock, so they wait out a clone.
         if call.sim.since(9, 2) {
             change.check(call)?;
@@ -112,7 +134,11 @@ impl Change {
         let vm = call.unlocked_vm()?;
         let after: Config = vm.with_pending().iter().chain(&self.set).collect();
         let resized = self.set.has("memory") || self.set.has("balloon");
-        if resized && after.number("balloon").is_some_and(|balloon| balloon > after.memory_mib()) {
+        if resized
+            && after
+                .number("balloon")
+                .is_some_and(|balloon| balloon > after.memory_mib())
+        {
             return die("balloon value too large (must be smaller than assigned memory)");
         }
         Ok(vm)
@@ -144,8 +170,12 @@ impl Change {
             rewrites::drop_smp(&mut world.guest_mut(vmid)?.config);
             return Ok(());
         }
-        let changed: Vec<String> =
-            self.delete.iter().chain(self.set.iter().map(|(key, _)| key)).cloned().collect();
+        let changed: Vec<String> = self
+            .delete
+            .iter()
+            .chain(self.set.iter().map(|(key, _)| key))
+            .cloned()
+            .collect();
         pending::hotplug(&mut world, &call.sim.files, vmid, &changed)
     }
 
@@ -164,7 +194,9 @@ impl Change {
             .try_for_each(|value| permits::check_value(call, key, value))?;
         let stored = match key {
             _ if vm.pending.get(key) == Some(value) => return Ok(()),
-            _ if property::is_drive(key) => stage_drive(call, job, &vm, (key, value), order).await?,
+            _ if property::is_drive(key) => {
+                stage_drive(call, job, &vm, (key, value), order).await?
+            }
             "tags" => {
                 permits::check_tags(call, vm.config.get(key).unwrap_or_default(), value)?;
                 call.sim.world().normal_tags(value)
@@ -201,10 +233,13 @@ impl Change {
     fn checked_boot(&self, vm: &Guest, value: &str) -> Outcome<String> {
         let order = Config::from_iter([("boot", value)]).boot_order();
         let exists = |key: &String| {
-            (vm.config.has(key) || vm.pending.has(key) || self.set.has(key)) && !self.delete.contains(key)
+            (vm.config.has(key) || vm.pending.has(key) || self.set.has(key))
+                && !self.delete.contains(key)
         };
         match order.iter().find(|device| !exists(device)) {
-            Some(device) => die(format!("invalid bootorder: device '{device}' does not exist'")),
+            Some(device) => die(format!(
+                "invalid bootorder: device '{device}' does not exist'"
+            )),
             None if order.is_empty() => Ok(value.to_owned()),
             None => Ok(format!("order={}", order.join(";"))),
         }
@@ -219,12 +254,23 @@ fn stored_password(call: &Context, config: &Config, password: &str) -> String {
 }
 
 fn arguments(call: &Context) -> String {
-    let named = call
-        .params
-        .iter()
-        .filter(|(key, _)| !matches!(key.as_str(), "node" | "vmid" | "digest" | "background_delay"));
+    let named = call.params.iter().filter(|(key, _)| {
+        !matches!(
+            key.as_str(),
+            "node" | "vmid" | "digest" | "background_delay"
+        )
+    });
     named
-        .map(|(key, value)| format!(" -{key} {}", if key == "cipassword" { "<hidden>" } else { value }))
+        .map(|(key, value)| {
+            format!(
+                " -{key} {}",
+                if key == "cipassword" {
+                    "<hidden>"
+                } else {
+                    value
+                }
+            )
+        })
         .collect()
 }
 
@@ -235,8 +281,14 @@ fn edit_boot_order(vm: &mut Guest, order: &mut Vec<String>, change: impl FnOnce(
         change(order);
     }
     if *order != before {
-        vm.pending
-            .set("boot", if order.is_empty() { " ".into() } else { format!("order={}", order.join(";")) });
+        vm.pending.set(
+            "boot",
+            if order.is_empty() {
+                " ".into()
+            } else {
+                format!("order={}", order.join(";"))
+            },
+        );
     }
 }
 
@@ -248,8 +300,10 @@ async fn stage_drive(
     order: &mut Vec<String>,
 ) -> Outcome<String> {
     if let Some(replaced) = vm.pending.get(key).map(Drive::parse) {
-        let still_attached =
-            vm.config.get(key).is_some_and(|current| Drive::parse(current).file == replaced.file);
+        let still_attached = vm
+            .config
+            .get(key)
+            .is_some_and(|current| Drive::parse(current).file == replaced.file);
         if !still_attached {
             pending::detach(&mut call.sim.world_mut(), vm.vmid, &replaced, false)?;
         }
@@ -257,14 +311,16 @@ async fn stage_drive(
     // A pending removal does not count: the cloud-init drive is attached until it is really gone.
     let others: Config = vm.config.iter().chain(&vm.pending).collect();
     let mut created = Vec::new();
-    let realised = drives::realise((call, job), key, Drive::parse(value), &others, &mut created).await;
+    let realised =
+        drives::realise((call, job), key, Drive::parse(value), &others, &mut created).await;
     if realised.is_err() {
         job.discard(&created).await;
     }
     let drive = realised?;
     if drive.is_medium() {
-        let append =
-            |order: &mut Vec<String>| order.extend((!order.iter().any(|k| k == key)).then(|| key.to_owned()));
+        let append = |order: &mut Vec<String>| {
+            order.extend((!order.iter().any(|k| k == key)).then(|| key.to_owned()))
+        };
         call.edit_vm(|vm| edit_boot_order(vm, order, append))?;
     }
     Ok(drive.to_string())
@@ -273,7 +329,9 @@ async fn stage_drive(
 async fn remove(call: &Context, job: &Job, key: &str, order: &mut Vec<String>) -> Outcome {
     let vm = call.vm()?;
     let Some(value) = vm.config.get(key).or(vm.pending.get(key)) else {
-        job.log(format!("cannot delete '{key}' - not set in current configuration!"));
+        job.log(format!(
+            "cannot delete '{key}' - not set in current configuration!"
+        ));
         return Ok(());
     };
     let drive = Drive::parse(value);

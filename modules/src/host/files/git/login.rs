@@ -23,23 +23,38 @@ pub(super) struct Login {
 impl Login {
     /// The login in an HTTP or HTTPS URL, if it has a password.
     pub fn in_url(text: &str) -> Option<Self> {
-        let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+        let url = Url::parse(text)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https"))?;
         let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
         let (user, password) = (decode(url.username()), decode(url.password()?));
         let server = url.origin().ascii_serialization();
         let url = format!("{server}{}", &url[url::Position::BeforePath..]);
-        Some(Self { url, server, user, password })
+        Some(Self {
+            url,
+            server,
+            user,
+            password,
+        })
     }
 
     /// Shell text that puts the user and the password where the helper finds them.
     pub fn exports(&self) -> Result<String> {
         check_line("repo", &self.user).and(check_line("repo", &self.password))?;
-        Ok(format!("export pv_git_user={} pv_git_password={}\n", quote(&self.user), quote(&self.password)))
+        Ok(format!(
+            "export pv_git_user={} pv_git_password={}\n",
+            quote(&self.user),
+            quote(&self.password)
+        ))
     }
 
     /// Options for git. The empty helper turns off the user's own, which might store the password.
     pub fn options(&self) -> String {
         let key = format!("credential.{}.helper", self.server);
-        format!(" -c {} -c {}", quote(&format!("{key}=")), quote(&format!("{key}={HELPER}")))
+        format!(
+            " -c {} -c {}",
+            quote(&format!("{key}=")),
+            quote(&format!("{key}={HELPER}"))
+        )
     }
 }

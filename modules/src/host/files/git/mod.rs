@@ -26,11 +26,16 @@ pub(super) static SPEC: Spec = Spec::host::<Git>("git")
         ("track_submodules", BY_HAND),
         ("verify_commit", BY_HAND),
     ])
-    .example("- git:\n    repo: https://example.com/app.git\n    dest: /srv/app\n    version: v1.2.0\n")
+    .example(
+        "- git:\n    repo: https://example.com/app.git\n    dest: /srv/app\n    version: v1.2.0\n",
+    )
     .returns(&[
         ("before", "The commit that was checked out, if any."),
         ("after", "The commit that is."),
-        ("remote_url_changed", "Whether the remote's URL was changed."),
+        (
+            "remote_url_changed",
+            "Whether the remote's URL was changed.",
+        ),
     ]);
 
 /// Keeps a git checkout on the target at a branch, tag or commit.
@@ -96,8 +101,14 @@ impl Git {
 
     /// Sets `$repo`, `$dest` and `$remote`, and defines `g` as git.
     fn preamble(&self) -> Result<String> {
-        let mut ssh = format!(" -o BatchMode=yes {}", self.ssh_opts.as_deref().unwrap_or_default());
-        for (on, setting) in [(self.accept_hostkey, "no"), (self.accept_newhostkey, "accept-new")] {
+        let mut ssh = format!(
+            " -o BatchMode=yes {}",
+            self.ssh_opts.as_deref().unwrap_or_default()
+        );
+        for (on, setting) in [
+            (self.accept_hostkey, "no"),
+            (self.accept_newhostkey, "accept-new"),
+        ] {
             if on {
                 ssh.push_str(&format!(" -o StrictHostKeyChecking={setting}"));
             }
@@ -105,7 +116,11 @@ impl Git {
         if let Some(key) = &self.key_file {
             ssh.push_str(&format!(" -o IdentitiesOnly=yes -i {}", expand_path(key)));
         }
-        let umask = self.umask.as_ref().map(|mask| mask.resolve(0, false, 0)).transpose()?;
+        let umask = self
+            .umask
+            .as_ref()
+            .map(|mask| mask.resolve(0, false, 0))
+            .transpose()?;
         let login = Login::in_url(&self.repo);
         let repo = login.as_ref().map_or(&self.repo, |login| &login.url);
         Ok(format!(
@@ -113,10 +128,20 @@ impl Git {
              repo={} dest={} remote={}\n\
              case $repo in /*) repo=file://$repo;; esac\n\
              g() {{ {}{} \"$@\"; }}\n",
-            login.as_ref().map(Login::exports).transpose()?.unwrap_or_default(),
-            umask.map(|mask| format!("umask {mask:o}\n")).unwrap_or_default(),
+            login
+                .as_ref()
+                .map(Login::exports)
+                .transpose()?
+                .unwrap_or_default(),
+            umask
+                .map(|mask| format!("umask {mask:o}\n"))
+                .unwrap_or_default(),
             quote(&ssh),
-            if repo.starts_with('~') { expand(repo) } else { quote(repo) },
+            if repo.starts_with('~') {
+                expand(repo)
+            } else {
+                quote(repo)
+            },
             expand_path(self.dest.as_deref().unwrap_or("/dev/null")),
             quote(self.remote.as_deref().unwrap_or("origin")),
             expand_path(self.executable.as_deref().unwrap_or("git")),
@@ -134,7 +159,9 @@ impl Git {
                 return Some(theirs.to_owned());
             }
             if let Some((start, end)) = ours.split_once('*')
-                && let Some(middle) = name.strip_prefix(start).and_then(|rest| rest.strip_suffix(end))
+                && let Some(middle) = name
+                    .strip_prefix(start)
+                    .and_then(|rest| rest.strip_suffix(end))
             {
                 return Some(theirs.replace('*', middle));
             }
@@ -143,24 +170,41 @@ impl Git {
     }
 
     /// A warning for each argument that shapes a new clone, and that the checkout does not match.
-    fn unapplied_arguments(&self, observed: &Fields, revision: &Revision, fetches: bool) -> Vec<String> {
+    fn unapplied_arguments(
+        &self,
+        observed: &Fields,
+        revision: &Revision,
+        fetches: bool,
+    ) -> Vec<String> {
         let mut warnings = Vec::new();
         let mut differs = |argument: &str, fact: &str| {
-            warnings.push(format!("the checkout {fact}; `{argument}` counts only for a new clone"));
+            warnings.push(format!(
+                "the checkout {fact}; `{argument}` counts only for a new clone"
+            ));
         };
-        if self.single_branch && observed.text("fetches").is_some_and(|refspecs| refspecs.contains('*')) {
+        if self.single_branch
+            && observed
+                .text("fetches")
+                .is_some_and(|refspecs| refspecs.contains('*'))
+        {
             differs("single_branch", "follows every branch");
         }
         if self.reference.is_some() && observed.has("self_contained") {
             differs("reference", "borrows no objects");
         }
-        let Some(depth) = self.depth.filter(|depth| *depth > 0) else { return warnings };
-        let commits = observed.line("commits").and_then(|count| count.parse::<u32>().ok());
+        let Some(depth) = self.depth.filter(|depth| *depth > 0) else {
+            return warnings;
+        };
+        let commits = observed
+            .line("commits")
+            .and_then(|count| count.parse::<u32>().ok());
         if matches!(revision, Revision::Commit) {
             warnings.push("`depth` has no effect unless `version` is a branch or a tag".to_owned());
         } else if !fetches && commits.is_some_and(|commits| commits > depth) {
-            warnings
-                .push("the checkout has more history than `depth`, which counts only when it fetches".into());
+            warnings.push(
+                "the checkout has more history than `depth`, which counts only when it fetches"
+                    .into(),
+            );
         }
         warnings
     }
@@ -170,11 +214,19 @@ impl Git {
         let version = self.version();
         let rows = || listing.lines().filter_map(|line| line.split_once('\t'));
         let commit = |name: &str| {
-            rows().find(|(id, row)| *row == name && !id.starts_with("ref:")).map(|(id, _)| id.to_owned())
+            rows()
+                .find(|(id, row)| *row == name && !id.starts_with("ref:"))
+                .map(|(id, _)| id.to_owned())
         };
-        let default =
-            rows().find_map(|(id, row)| id.strip_prefix("ref: refs/heads/").filter(|_| row == "HEAD"));
-        let branch = if version == "HEAD" { default.unwrap_or(version) } else { version };
+        let default = rows().find_map(|(id, row)| {
+            id.strip_prefix("ref: refs/heads/")
+                .filter(|_| row == "HEAD")
+        });
+        let branch = if version == "HEAD" {
+            default.unwrap_or(version)
+        } else {
+            version
+        };
         if let Some(id) = commit(&format!("refs/heads/{branch}")) {
             Ok((id, Revision::Branch(branch.to_owned())))
         } else if let Some(id) =
@@ -188,14 +240,20 @@ impl Git {
         {
             Ok((version.to_owned(), Revision::Commit))
         } else {
-            Err(Error::failed(format!("the repository has no branch or tag `{version}`")))
+            Err(Error::failed(format!(
+                "the repository has no branch or tag `{version}`"
+            )))
         }
     }
 
     fn checkout(&self, exists: bool, commit: &str, revision: &Revision) -> Result<String> {
         let version = quote(self.version());
-        let depth = self.depth.filter(|depth| *depth > 0 && !matches!(revision, Revision::Commit));
-        let depth = depth.map(|depth| format!(" --depth {depth}")).unwrap_or_default();
+        let depth = self
+            .depth
+            .filter(|depth| *depth > 0 && !matches!(revision, Revision::Commit));
+        let depth = depth
+            .map(|depth| format!(" --depth {depth}"))
+            .unwrap_or_default();
         let (name, fetch, switch) = match revision {
             Revision::Branch(branch) => {
                 let branch = quote(branch);
@@ -208,7 +266,11 @@ impl Git {
             }
             Revision::Tag => {
                 let tag = format!("refs/tags/{version}");
-                (format!(" -b {version}"), format!("+{tag}:{tag}"), format!("--detach {tag}"))
+                (
+                    format!(" -b {version}"),
+                    format!("+{tag}:{tag}"),
+                    format!("--detach {tag}"),
+                )
             }
             Revision::Commit => (
                 String::new(),
@@ -219,8 +281,15 @@ impl Git {
         let refspec = self.refspec.as_deref().map(quote).unwrap_or_default();
         let mut lines = Vec::new();
         if !exists {
-            let single = if self.single_branch { " --single-branch" } else { "" };
-            let reference = self.reference.as_ref().map(|path| format!(" --reference {}", expand_path(path)));
+            let single = if self.single_branch {
+                " --single-branch"
+            } else {
+                ""
+            };
+            let reference = self
+                .reference
+                .as_ref()
+                .map(|path| format!(" --reference {}", expand_path(path)));
             let reference = reference.unwrap_or_default();
             lines.push(format!(
                 "g clone -q -o \"$remote\"{depth}{name}{single}{reference} -- \"$repo\" \"$dest\""
@@ -235,7 +304,9 @@ impl Git {
         }
         if exists || self.refspec.is_some() {
             let tags = if depth.is_empty() { " --tags" } else { "" };
-            lines.push(format!("g fetch -q --force{depth}{tags} \"$remote\" {fetch} {refspec}"));
+            lines.push(format!(
+                "g fetch -q --force{depth}{tags} \"$remote\" {fetch} {refspec}"
+            ));
         }
         // Without `--force`, git refuses to overwrite a file that it does not track.
         let force = if self.force { " --force" } else { "" };
@@ -244,7 +315,11 @@ impl Git {
             lines.push(format!("[ ! -e .gitmodules ] || {{ g submodule -q sync && g submodule -q update --init --recursive{force}; }}"));
         }
         lines.push("g rev-parse HEAD".into());
-        Ok(format!("{}{} || exit", self.preamble()?, lines.join(" || exit\n")))
+        Ok(format!(
+            "{}{} || exit",
+            self.preamble()?,
+            lines.join(" || exit\n")
+        ))
     }
 }
 
@@ -253,17 +328,23 @@ impl Module for Git {
 
     fn check(&self) -> Result<()> {
         if self.dest.is_none() && self.clone {
-            return Err(Error::invalid("the destination directory must be specified unless clone=no"));
+            return Err(Error::invalid(
+                "the destination directory must be specified unless clone=no",
+            ));
         }
         if self.accept_hostkey && self.accept_newhostkey {
-            return Err(Error::invalid("accept_hostkey and accept_newhostkey exclude each other"));
+            return Err(Error::invalid(
+                "accept_hostkey and accept_newhostkey exclude each other",
+            ));
         }
         match [&self.version, &self.remote, &self.refspec]
             .into_iter()
             .flatten()
             .find(|text| text.starts_with('-'))
         {
-            Some(text) => Err(Error::invalid(format!("`{text}` would be taken for one of git's options"))),
+            Some(text) => Err(Error::invalid(format!(
+                "`{text}` would be taken for one of git's options"
+            ))),
             None => self.preamble().map(drop),
         }
     }
@@ -278,7 +359,8 @@ impl Module for Git {
                 ! g -C \"$dest\" submodule status --recursive | grep -q '^-' || pv_field incomplete\n";
         }
         if self.single_branch {
-            details += "pv_field fetches; g -C \"$dest\" config --get-all \"remote.$remote.fetch\"\n";
+            details +=
+                "pv_field fetches; g -C \"$dest\" config --get-all \"remote.$remote.fetch\"\n";
         }
         if self.reference.is_some() {
             details += "g -C \"$dest\" count-objects -v | grep -q ^alternate: || pv_field self_contained\n";
@@ -310,7 +392,9 @@ impl Module for Git {
         let line = |name| observed.line(name).filter(|line| !line.is_empty());
         let before = line("head");
         let report = Report::new().with("before", before.clone());
-        let Some(listing) = observed.text("listing") else { return Ok(report.with("after", before).into()) };
+        let Some(listing) = observed.text("listing") else {
+            return Ok(report.with("after", before).into());
+        };
         let (mut commit, revision) = self.resolve(&listing)?;
         if !exists && !self.clone {
             return Ok(report.with("after", commit).changed(true).into());
@@ -322,14 +406,17 @@ impl Module for Git {
         if modified && !self.force {
             let dest = self.dest.as_deref().unwrap_or_default();
             return Ok(report
-                .fail(format!("Local modifications exist in the destination: {dest} (force=no)."))
+                .fail(format!(
+                    "Local modifications exist in the destination: {dest} (force=no)."
+                ))
                 .into());
         }
         let mut report = report.with("after", commit.as_str());
         if exists {
             report = report.with("remote_url_changed", moved);
         }
-        let on_branch = !matches!(&revision, Revision::Branch(name) if line("branch").as_ref() != Some(name));
+        let on_branch =
+            !matches!(&revision, Revision::Branch(name) if line("branch").as_ref() != Some(name));
         let is_current = before.as_ref() == Some(&commit)
             && on_branch
             && !modified
@@ -341,12 +428,18 @@ impl Module for Git {
         }
         // Checking out a branch moves it to the remote's commit.
         if let Revision::Branch(branch) = &revision
-            && observed.text("unpushed").unwrap_or_default().lines().any(|name| name == branch)
+            && observed
+                .text("unpushed")
+                .unwrap_or_default()
+                .lines()
+                .any(|name| name == branch)
             && line("local").as_ref() != Some(&commit)
             && !self.force
         {
-            return Err(Error::failed(format!("the branch {branch} has commits that were never pushed"))
-                .help("push them, or set `force: true` to discard them"));
+            return Err(Error::failed(format!(
+                "the branch {branch} has commits that were never pushed"
+            ))
+            .help("push them, or set `force: true` to discard them"));
         }
         let step = Step::script(
             format!("check out {}", self.version()),
@@ -355,14 +448,27 @@ impl Module for Git {
         let dest = self.dest.as_deref().unwrap_or_default();
         let mut diffs = vec![Diff::value(dest, before, Some(commit))];
         if moved {
-            diffs.push(transition(format!("{dest} remote URL"), "(old)", "`repo`, without any password"));
+            diffs.push(transition(
+                format!("{dest} remote URL"),
+                "(old)",
+                "`repo`, without any password",
+            ));
         }
         if observed.has("incomplete") {
-            diffs.push(transition(format!("{dest} submodules"), "missing", "checked out"));
+            diffs.push(transition(
+                format!("{dest} submodules"),
+                "missing",
+                "checked out",
+            ));
         }
-        Ok(Plan::from(Change::new(report).step(step).diffs(diffs).finish(|report, done| {
-            let output = last_output(done).stdout_text();
-            Ok(report.with("after", output.lines().last()))
-        })))
+        Ok(Plan::from(
+            Change::new(report)
+                .step(step)
+                .diffs(diffs)
+                .finish(|report, done| {
+                    let output = last_output(done).stdout_text();
+                    Ok(report.with("after", output.lines().last()))
+                }),
+        ))
     }
 }

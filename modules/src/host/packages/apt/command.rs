@@ -19,21 +19,45 @@ pv_restore
 
 impl Apt {
     fn dpkg_options(&self) -> impl Iterator<Item = String> {
-        let names = self.dpkg_options.as_deref().unwrap_or("force-confdef,force-confold").split(',');
-        names.map(str::trim).filter(|name| !name.is_empty()).map(|name| format!("--{name}"))
+        let names = self
+            .dpkg_options
+            .as_deref()
+            .unwrap_or("force-confdef,force-confold")
+            .split(',');
+        names
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .map(|name| format!("--{name}"))
     }
 
     /// Without Pattern-Only, an unknown name with a dot in it is taken for a regular expression.
     fn apt_get(&self) -> String {
         let parts = [
             "apt-get -q -y -o APT::Cmd::Pattern-Only=true".to_owned(),
-            self.dpkg_options().map(|flag| option("-o", Some(format!("Dpkg::Options::={flag}")))).collect(),
-            option("-o", self.install_recommends.map(|on| format!("APT::Install-Recommends={on}"))),
-            option("-o", self.default_release.as_ref().map(|name| format!("APT::Default-Release={name}"))),
+            self.dpkg_options()
+                .map(|flag| option("-o", Some(format!("Dpkg::Options::={flag}"))))
+                .collect(),
+            option(
+                "-o",
+                self.install_recommends
+                    .map(|on| format!("APT::Install-Recommends={on}")),
+            ),
+            option(
+                "-o",
+                self.default_release
+                    .as_ref()
+                    .map(|name| format!("APT::Default-Release={name}")),
+            ),
             flags(&[
                 ("--allow-downgrades", self.allow_downgrade || self.force),
-                ("--allow-unauthenticated", self.allow_unauthenticated || self.force),
-                ("--allow-change-held-packages", self.allow_change_held_packages || self.force),
+                (
+                    "--allow-unauthenticated",
+                    self.allow_unauthenticated || self.force,
+                ),
+                (
+                    "--allow-change-held-packages",
+                    self.allow_change_held_packages || self.force,
+                ),
             ]),
         ];
         parts.concat()
@@ -49,10 +73,14 @@ impl Apt {
 
     /// Shell text that leaves the package file at `"$pv_tmp/package.deb"`, a name that apt takes for a file.
     fn fetch_deb(&self) -> Result<String> {
-        let Some(deb) = &self.deb else { return Ok(String::new()) };
+        let Some(deb) = &self.deb else {
+            return Ok(String::new());
+        };
         if deb.contains("://") {
             let fetch = Client::plain(deb, true)?.request(30).script(true, None);
-            return Ok(format!("{fetch}[ -z \"$pv_ok\" ] || mv \"$pv_body\" \"$pv_tmp/package.deb\"\n"));
+            return Ok(format!(
+                "{fetch}[ -z \"$pv_ok\" ] || mv \"$pv_body\" \"$pv_tmp/package.deb\"\n"
+            ));
         }
         Ok(format!(
             "pv_tmp=$(mktemp -d) || exit; trap 'rm -rf \"$pv_tmp\"' EXIT; trap 'exit 1' HUP INT TERM PIPE\n\
@@ -76,7 +104,10 @@ impl Apt {
             (_, State::BuildDep) => Some(format!("build-dep{removal}{names}")),
             _ => Some(format!("install{removal}{names}")),
         };
-        Ok(main.into_iter().chain(self.autoclean.then(|| "autoclean".to_owned())).collect())
+        Ok(main
+            .into_iter()
+            .chain(self.autoclean.then(|| "autoclean".to_owned()))
+            .collect())
     }
 
     pub(super) async fn rehearse(
@@ -89,14 +120,19 @@ impl Apt {
         if self.deb.is_some() {
             text += "pv_field deb; dpkg-deb -W --showformat '${Package} ${Version}' \"$pv_tmp/package.deb\" || { pv_field bad; exit 0; }\n";
         }
-        text +=
-            &format!("pv_field output; {} --simulate {arguments} 2>&1; pv_field status $?", self.apt_get());
+        text += &format!(
+            "pv_field output; {} --simulate {arguments} 2>&1; pv_field status $?",
+            self.apt_get()
+        );
         let answer = query(observer, &text).await?;
         let output = answer.get("output");
         if let Some(deb) = self.deb.as_ref().filter(|_| answer.has("bad")) {
             let response = Response::read(&answer.fields);
-            let why =
-                if response.is_success() { "it is missing, or is not a package" } else { &response.message };
+            let why = if response.is_success() {
+                "it is missing, or is not a package"
+            } else {
+                &response.message
+            };
             return Err(answer.missing(format!("cannot install {deb}: {why}")));
         }
         if answer.get("status") == "0" {
@@ -106,12 +142,18 @@ impl Apt {
             diffs.retain(|diff| diff.before != diff.after || is_broken(&diff.key));
             return Ok(diffs);
         }
-        if let Some(name) = output.lines().find_map(|line| line.strip_prefix("E: Unable to locate package "))
+        if let Some(name) = output
+            .lines()
+            .find_map(|line| line.strip_prefix("E: Unable to locate package "))
         {
             let error = answer.missing(format!("No package matching '{name}' is available"));
             return Err(error.help("check the name; on a new machine, set `update_cache: true`"));
         }
-        let said = output.lines().filter(|line| !line.ends_with("...")).collect::<Vec<_>>().join("\n");
+        let said = output
+            .lines()
+            .filter(|line| !line.ends_with("..."))
+            .collect::<Vec<_>>()
+            .join("\n");
         Err(answer.missing(format!("apt-get cannot {arguments}:\n{said}")))
     }
 
@@ -124,7 +166,10 @@ impl Apt {
                  printf '#!/bin/sh\\n# Temporary, by pvbook\\nexit {status}\\n' >$p && chmod 755 $p || exit\n"
             )
         });
-        format!("(\n{RESTORE_POLICY}{}{commands}\n)", policy.unwrap_or_default())
+        format!(
+            "(\n{RESTORE_POLICY}{}{commands}\n)",
+            policy.unwrap_or_default()
+        )
     }
 
     /// Shell text that completes what an interrupted dpkg began. Only apt can fetch a package again that
@@ -132,7 +177,11 @@ impl Apt {
     pub(super) fn finish_interrupted(&self) -> String {
         let options = words(self.dpkg_options());
         // Removing a package, or installing its file again, is how a system is repaired that apt cannot repair.
-        let tolerance = if self.state == State::Absent || self.deb.is_some() { " || :" } else { "" };
+        let tolerance = if self.state == State::Absent || self.deb.is_some() {
+            " || :"
+        } else {
+            ""
+        };
         self.under_policy(&format!(
             "pv_patient dpkg{options} --configure -a\n\
              half=$(dpkg-query -W -f '${{db:Status-Abbrev}} ${{binary:Package}}\\n' | sed -n 's/^iH. //p')\n\
@@ -143,8 +192,11 @@ impl Apt {
 
     pub(super) fn command(&self, arguments: &str) -> Result<String> {
         let fetch = self.fetch_deb()?;
-        let fetch =
-            if fetch.is_empty() { fetch } else { format!("pv_field() {{ :; }}\n{{\n{fetch}}} >/dev/null\n") };
+        let fetch = if fetch.is_empty() {
+            fetch
+        } else {
+            format!("pv_field() {{ :; }}\n{{\n{fetch}}} >/dev/null\n")
+        };
         Ok(fetch + &self.under_policy(&format!("pv_patient {} {arguments}", self.apt_get())))
     }
 }

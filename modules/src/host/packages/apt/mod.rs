@@ -129,23 +129,36 @@ pub(super) struct Observed {
 impl Apt {
     fn upgrade(&self) -> Result<Option<&'static str>> {
         let everything = self.state == State::Latest && listed(&self.name).eq(["*"]);
-        match self.upgrade.as_deref().unwrap_or(if everything { "yes" } else { "no" }).to_lowercase().as_str()
+        match self
+            .upgrade
+            .as_deref()
+            .unwrap_or(if everything { "yes" } else { "no" })
+            .to_lowercase()
+            .as_str()
         {
             "no" | "false" => Ok(None),
             "yes" | "true" | "safe" => Ok(Some("upgrade --with-new-pkgs")),
             "dist" | "full" => Ok(Some("dist-upgrade")),
-            other => Err(Error::invalid(format!("`upgrade` is no, yes, safe, dist or full, not {other:?}"))),
+            other => Err(Error::invalid(format!(
+                "`upgrade` is no, yes, safe, dist or full, not {other:?}"
+            ))),
         }
     }
 
     fn only_updates(&self) -> bool {
-        let works = self.deb.is_some() || self.autoremove || self.autoclean || self.state == State::Fixed;
+        let works =
+            self.deb.is_some() || self.autoremove || self.autoclean || self.state == State::Fixed;
         !works && listed(&self.name).next().is_none() && matches!(self.upgrade(), Ok(None))
     }
 }
 
 fn last_update(answer: &Answer) -> u64 {
-    answer.get("updated").lines().filter_map(|line| line.parse().ok()).max().unwrap_or(0)
+    answer
+        .get("updated")
+        .lines()
+        .filter_map(|line| line.parse().ok())
+        .max()
+        .unwrap_or(0)
 }
 
 impl Module for Apt {
@@ -165,11 +178,24 @@ impl Module for Apt {
                     .help("a package file goes in `deb`"));
             }
         }
-        let (named, upgrades) = (listed(&self.name).next().is_some(), self.upgrade()?.is_some());
-        let jobs = [named && !(upgrades && listed(&self.name).eq(["*"])), upgrades, self.deb.is_some()];
+        let (named, upgrades) = (
+            listed(&self.name).next().is_some(),
+            self.upgrade()?.is_some(),
+        );
+        let jobs = [
+            named && !(upgrades && listed(&self.name).eq(["*"])),
+            upgrades,
+            self.deb.is_some(),
+        ];
         refuse_if([
-            (jobs.iter().filter(|job| **job).count() > 1, "give only one of `name`, `upgrade` and `deb`"),
-            (self.deb.is_some() && self.state != State::Present, "`deb` works only with `state: present`"),
+            (
+                jobs.iter().filter(|job| **job).count() > 1,
+                "give only one of `name`, `upgrade` and `deb`",
+            ),
+            (
+                self.deb.is_some() && self.state != State::Present,
+                "`deb` works only with `state: present`",
+            ),
             (
                 !upgrades && listed(&self.name).any(|name| name == "*"),
                 "`name: '*'` works only alone, with `state: latest`",
@@ -180,9 +206,13 @@ impl Module for Apt {
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         let answer = query(observer, &self.probe()).await?;
         let lists = answer.get("lists");
-        let new_lists =
-            observer.pin("lists", || Ok(lists.as_str().into()))? != lists && observer.done(UPDATE).is_some();
-        let age = answer.get("now").parse::<u64>().unwrap_or(u64::MAX).saturating_sub(last_update(&answer));
+        let new_lists = observer.pin("lists", || Ok(lists.as_str().into()))? != lists
+            && observer.done(UPDATE).is_some();
+        let age = answer
+            .get("now")
+            .parse::<u64>()
+            .unwrap_or(u64::MAX)
+            .saturating_sub(last_update(&answer));
         let must_update = self.update_cache.unwrap_or(self.cache_valid_time > 0)
             && (age >= self.cache_valid_time || lists.is_empty())
             && observer.done(UPDATE).is_none()
@@ -206,8 +236,11 @@ impl Module for Apt {
         if must_update || self.only_updates() || (must_finish && !observer.check_mode()) {
             return Ok(observed);
         }
-        let (mut pending, mut there) =
-            if self.upgrade()?.is_some() { Default::default() } else { self.sort_out(&observed.answer)? };
+        let (mut pending, mut there) = if self.upgrade()?.is_some() {
+            Default::default()
+        } else {
+            self.sort_out(&observed.answer)?
+        };
         if self.state == State::Present {
             drop_provided(observer, &observed.answer, &mut pending).await?;
         }
@@ -228,26 +261,45 @@ impl Module for Apt {
                 .any(|stanza| stanza.starts_with(&heading) && stanza.contains("Auto-Installed: 1"))
         };
         there.retain(|name| self.state != State::BuildDep && !self.only_upgrade && marked(name));
-        Ok(Observed { automatic: there, ..observed })
+        Ok(Observed {
+            automatic: there,
+            ..observed
+        })
     }
 
     fn plan(
         &self,
-        Observed { answer, must_update, must_finish, new_lists, commands, automatic }: Observed,
+        Observed {
+            answer,
+            must_update,
+            must_finish,
+            new_lists,
+            commands,
+            automatic,
+        }: Observed,
     ) -> Result<Plan> {
         let mut report = Report::new()
             .with("cache_updated", new_lists || must_update)
             .with("cache_update_time", last_update(&answer));
-        let busy = must_update || must_finish || self.clean || !commands.is_empty() || !automatic.is_empty();
+        let busy = must_update
+            || must_finish
+            || self.clean
+            || !commands.is_empty()
+            || !automatic.is_empty();
         if let Some(wait) = lock_wait(&answer, self.lock_timeout).filter(|_| busy) {
             return Ok(wait.into());
         }
         let step = |label: &str, text: &str| dpkg::step(&answer, label, self.lock_timeout, text);
         if must_update {
             // apt leaves the directory's time alone when nothing is new, and that time is the lists' age.
-            let text = format!("{}pv_update && touch /var/lib/apt/lists", self.retries.function());
+            let text = format!(
+                "{}pv_update && touch /var/lib/apt/lists",
+                self.retries.function()
+            );
             let report = report.changed(true);
-            return Ok(Change::new(report).step(step(UPDATE, &text).bookkeeping()).into());
+            return Ok(Change::new(report)
+                .step(step(UPDATE, &text).bookkeeping())
+                .into());
         }
         let mut work = Work::default();
         if must_finish {
@@ -265,7 +317,10 @@ impl Module for Apt {
             work.add(step("mark the packages as wanted", &text).bookkeeping(), []);
         }
         for (arguments, diffs) in commands {
-            let label = self.deb.as_ref().map_or(arguments.clone(), |deb| format!("install {deb}"));
+            let label = self
+                .deb
+                .as_ref()
+                .map_or(arguments.clone(), |deb| format!("install {deb}"));
             work.add(step(&label, &self.command(&arguments)?), diffs);
         }
         if self.clean {
@@ -281,6 +336,9 @@ impl Module for Apt {
         if work.is_empty() {
             return Ok(report.into());
         }
-        Ok(work.change(report).finish(|report, done| Ok(with_output(report, &done))).into())
+        Ok(work
+            .change(report)
+            .finish(|report, done| Ok(with_output(report, &done)))
+            .into())
     }
 }

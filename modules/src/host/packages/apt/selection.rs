@@ -15,7 +15,10 @@ pv_field lists; stat -L -c '%n %s %Y' /var/lib/apt/lists/*_* 2>/dev/null
 
 /// A name, with `=` or `>=` and a version, or two empty strings.
 pub(super) fn parts(spec: &str) -> (&str, &str, &str) {
-    let cut = |sign| spec.split_once(sign).map(|(name, version)| (name, sign, version));
+    let cut = |sign| {
+        spec.split_once(sign)
+            .map(|(name, version)| (name, sign, version))
+    };
     cut(">=").or(cut("=")).unwrap_or((spec, "", ""))
 }
 
@@ -25,7 +28,8 @@ fn is_pattern(name: &str) -> bool {
 
 fn matches(pattern: &str, text: &str) -> bool {
     pattern == text
-        || (is_pattern(pattern) && glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text)))
+        || (is_pattern(pattern)
+            && glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(text)))
 }
 
 impl Apt {
@@ -35,7 +39,10 @@ impl Apt {
         );
         for spec in listed(&self.name) {
             let (name, sign, version) = parts(spec);
-            let (stem, name) = (quote(name.split(['*', '?', '[']).next().unwrap_or(name)), quote(name));
+            let (stem, name) = (
+                quote(name.split(['*', '?', '[']).next().unwrap_or(name)),
+                quote(name),
+            );
             if sign == ">=" {
                 text += &format!(
                     "ok() {{ dpkg --compare-versions \"$2\" ge {} && pv_field $1 {}; }} 2>/dev/null\n\
@@ -62,11 +69,17 @@ impl Apt {
             let pattern = pattern.strip_suffix(&native).unwrap_or(pattern);
             let good = |package: &&Package| match sign {
                 "=" => matches(version, &package.version),
-                ">=" => answer.fields.all("recent").any(|recent| recent == spec.as_bytes()),
+                ">=" => answer
+                    .fields
+                    .all("recent")
+                    .any(|recent| recent == spec.as_bytes()),
                 _ => true,
             };
             if self.state == State::Absent {
-                let found = database.iter().filter(|package| matches(pattern, &package.name)).filter(good);
+                let found = database
+                    .iter()
+                    .filter(|package| matches(pattern, &package.name))
+                    .filter(good);
                 pending.extend(
                     found
                         .filter(|package| package.is_removable(self.purge))
@@ -75,7 +88,10 @@ impl Apt {
                 continue;
             }
             let names: Vec<_> = if is_pattern(pattern) {
-                offered.lines().filter(|name| matches(pattern, name)).collect()
+                offered
+                    .lines()
+                    .filter(|name| matches(pattern, name))
+                    .collect()
             } else {
                 vec![pattern]
             };
@@ -83,8 +99,9 @@ impl Apt {
                 return Err(answer.missing(format!("No package(s) matching '{pattern}' available")));
             }
             for name in names {
-                let installed =
-                    database.iter().find(|package| package.name == name && package.is_installed());
+                let installed = database
+                    .iter()
+                    .find(|package| package.name == name && package.is_installed());
                 let satisfied = installed.filter(good).is_some();
                 there.extend(installed.map(|package| package.name.clone()));
                 if (self.only_upgrade && installed.is_none())
@@ -94,11 +111,20 @@ impl Apt {
                 }
                 if sign == ">="
                     && !satisfied
-                    && !answer.fields.all("obtainable").any(|one| one == spec.as_bytes())
+                    && !answer
+                        .fields
+                        .all("obtainable")
+                        .any(|one| one == spec.as_bytes())
                 {
-                    return Err(answer.missing(format!("no available installation candidate for {spec}")));
+                    return Err(
+                        answer.missing(format!("no available installation candidate for {spec}"))
+                    );
                 }
-                pending.push(if sign == "=" { format!("{name}={version}") } else { name.to_owned() });
+                pending.push(if sign == "=" {
+                    format!("{name}={version}")
+                } else {
+                    name.to_owned()
+                });
             }
         }
         Ok((pending, there))
@@ -111,13 +137,22 @@ pub(super) async fn drop_provided(
     answer: &Answer,
     pending: &mut Vec<String>,
 ) -> Result<()> {
-    let database = if pending.is_empty() { Vec::new() } else { Package::all(answer) };
+    let database = if pending.is_empty() {
+        Vec::new()
+    } else {
+        Package::all(answer)
+    };
     let provided = |name: &String| database.iter().any(|package| package.provides(name));
     if pending.iter().any(provided) {
         let names = words(pending.iter().filter(|name| provided(name)));
-        let real = query(observer, &format!("pv_field real; apt-cache show{names}")).await?.get("real");
+        let real = query(observer, &format!("pv_field real; apt-cache show{names}"))
+            .await?
+            .get("real");
         pending.retain(|name| {
-            !provided(name) || real.lines().any(|line| line.strip_prefix("Package: ") == Some(name))
+            !provided(name)
+                || real
+                    .lines()
+                    .any(|line| line.strip_prefix("Package: ") == Some(name))
         });
     }
     Ok(())

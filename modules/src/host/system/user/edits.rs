@@ -25,25 +25,39 @@ impl User {
     }
 
     fn wanted_groups(&self, answer: &Answer) -> Result<BTreeSet<String>> {
-        self.listed_groups().map(|key| Ok(self.find_group(answer, key)?.name)).collect()
+        self.listed_groups()
+            .map(|key| Ok(self.find_group(answer, key)?.name))
+            .collect()
     }
 
     pub(super) fn create(&self, answer: &Answer) -> Result<Edits> {
         let (name, groups) = (quote(&self.name), self.wanted_groups(answer)?);
-        let primary = self.group.as_ref().map(|key| self.find_group(answer, key)).transpose()?;
+        let primary = self
+            .group
+            .as_ref()
+            .map(|key| self.find_group(answer, key))
+            .transpose()?;
         let namesake = self.find_group(answer, &self.name).is_ok();
         let common = option("-u", self.uid)
             + &option("-s", self.shell.as_ref())
             + &option("-k", self.skeleton.as_ref().filter(|_| self.create_home));
         let settings = [
-            self.umask.as_ref().filter(|_| self.create_home).map(|umask| format!("UMASK={umask}")),
+            self.umask
+                .as_ref()
+                .filter(|_| self.create_home)
+                .map(|umask| format!("UMASK={umask}")),
             self.uid_min.map(|min| format!("UID_MIN={min}")),
             self.uid_max.map(|max| format!("UID_MAX={max}")),
         ];
-        let settings: String = settings.into_iter().map(|setting| option("-K", setting)).collect();
+        let settings: String = settings
+            .into_iter()
+            .map(|setting| option("-K", setting))
+            .collect();
         let mut edits = Edits::default();
         if let Some(home) = self.home.as_ref().filter(|_| self.create_home) {
-            edits.commands.push(format!("mkdir -p \"$(dirname {})\"", quote(home)));
+            edits
+                .commands
+                .push(format!("mkdir -p \"$(dirname {})\"", quote(home)));
         }
         if answer.has("busybox") {
             if self.non_unique || !settings.is_empty() {
@@ -51,7 +65,12 @@ impl User {
             }
             edits.commands.push(format!(
                 "adduser -D{common}{}{}{}{} {name}",
-                option("-G", primary.map(|group| group.name).or(namesake.then(|| self.name.clone()))),
+                option(
+                    "-G",
+                    primary
+                        .map(|group| group.name)
+                        .or(namesake.then(|| self.name.clone()))
+                ),
                 option("-g", self.comment.as_ref()),
                 option("-h", self.home.as_ref()),
                 flags(&[("-H", !self.create_home), ("-S", self.system)]),
@@ -60,7 +79,11 @@ impl User {
             // Where login.defs sets HOME_MODE, useradd ignores UMASK. Before shadow 4.8.1 it refuses HOME_MODE.
             let home_mode = self
                 .home_mode()
-                .map(|mode| format!(" $(grep -qs ^HOME_MODE /etc/login.defs && echo -K HOME_MODE=0{mode:o})"))
+                .map(|mode| {
+                    format!(
+                        " $(grep -qs ^HOME_MODE /etc/login.defs && echo -K HOME_MODE=0{mode:o})"
+                    )
+                })
                 .unwrap_or_default();
             edits.commands.push(format!(
                 "useradd{common}{settings}{home_mode}{}{}{}{}{} {name}",
@@ -77,27 +100,74 @@ impl User {
                 option("-d", self.home.as_ref()),
             ));
         }
-        edits.commands.extend(self.password.iter().map(|hash| self.set_password(hash)));
+        edits
+            .commands
+            .extend(self.password.iter().map(|hash| self.set_password(hash)));
         // Refuses what BusyBox cannot do before the account is made, and not after.
         self.ageing(answer, &[], &mut Edits::default())?;
-        edits.diffs.push(transition(format!("user {}", self.name), "absent", "present"));
+        edits.diffs.push(transition(
+            format!("user {}", self.name),
+            "absent",
+            "present",
+        ));
         Ok(edits)
     }
 
     pub(super) fn identity(&self, answer: &Answer, now: &Account, edits: &mut Edits) -> Result<()> {
-        let gid = self.group.as_ref().map(|key| self.find_group(answer, key)).transpose()?;
+        let gid = self
+            .group
+            .as_ref()
+            .map(|key| self.find_group(answer, key))
+            .transpose()?;
         let mut options = String::new();
         for (what, flag, field, before, after) in [
-            ("uid", "-u", None, now.uid.to_string(), self.uid.map(|uid| uid.to_string())),
-            ("group", "-g", Some(4), now.gid.to_string(), gid.map(|group| group.gid.to_string())),
-            ("comment", "-c", Some(5), now.comment.clone(), self.comment.clone()),
-            ("home", "-d", Some(6).filter(|_| !self.move_home), now.home.clone(), self.home.clone()),
-            ("shell", "-s", Some(7), now.shell.clone(), self.shell.clone()),
+            (
+                "uid",
+                "-u",
+                None,
+                now.uid.to_string(),
+                self.uid.map(|uid| uid.to_string()),
+            ),
+            (
+                "group",
+                "-g",
+                Some(4),
+                now.gid.to_string(),
+                gid.map(|group| group.gid.to_string()),
+            ),
+            (
+                "comment",
+                "-c",
+                Some(5),
+                now.comment.clone(),
+                self.comment.clone(),
+            ),
+            (
+                "home",
+                "-d",
+                Some(6).filter(|_| !self.move_home),
+                now.home.clone(),
+                self.home.clone(),
+            ),
+            (
+                "shell",
+                "-s",
+                Some(7),
+                now.shell.clone(),
+                self.shell.clone(),
+            ),
         ] {
-            let Some(after) = after.filter(|after| *after != before) else { continue };
+            let Some(after) = after.filter(|after| *after != before) else {
+                continue;
+            };
             if answer.has("busybox") {
                 let field = field.ok_or_else(|| needs_shadow(what))?;
-                edits.commands.push(rewrite_field("/etc/passwd", &quote(&self.name), field, &quote(&after)));
+                edits.commands.push(rewrite_field(
+                    "/etc/passwd",
+                    &quote(&self.name),
+                    field,
+                    &quote(&after),
+                ));
             } else {
                 options += &option(flag, Some(&after));
                 options += &flags(&[
@@ -108,15 +178,19 @@ impl User {
             edits.diffs.push(transition(self.key(what), before, after));
         }
         if !options.is_empty() {
-            edits.commands.push(format!("usermod{options} {}", quote(&self.name)));
+            edits
+                .commands
+                .push(format!("usermod{options} {}", quote(&self.name)));
         }
         Ok(())
     }
 
     pub(super) fn membership(&self, answer: &Answer, edits: &mut Edits) -> Result<()> {
         let listing = answer.get("groups") + "\n" + &answer.get("named");
-        let joined =
-            listing.lines().filter_map(Group::parse).filter(|group| group.members.contains(&self.name));
+        let joined = listing
+            .lines()
+            .filter_map(Group::parse)
+            .filter(|group| group.members.contains(&self.name));
         let before: BTreeSet<_> = joined.map(|group| group.name).collect();
         let mut after = self.wanted_groups(answer)?;
         if self.append || self.groups.is_none() {
@@ -128,14 +202,28 @@ impl User {
         let (name, added) = (quote(&self.name), &after - &before);
         if answer.has("busybox") {
             let each = |tool: &str, group: &String| format!("{tool} {name} {}", quote(group));
-            edits.commands.extend(added.iter().map(|group| each("addgroup", group)));
-            edits.commands.extend(before.difference(&after).map(|group| each("delgroup", group)));
+            edits
+                .commands
+                .extend(added.iter().map(|group| each("addgroup", group)));
+            edits.commands.extend(
+                before
+                    .difference(&after)
+                    .map(|group| each("delgroup", group)),
+            );
         } else if self.append {
-            edits.commands.push(format!("usermod -a -G {} {name}", quote(&listed(&added))));
+            edits
+                .commands
+                .push(format!("usermod -a -G {} {name}", quote(&listed(&added))));
         } else {
-            edits.commands.push(format!("usermod -G {} {name}", quote(&listed(&after))));
+            edits
+                .commands
+                .push(format!("usermod -G {} {name}", quote(&listed(&after))));
         }
-        edits.diffs.push(transition(self.key("groups"), listed(&before), listed(&after)));
+        edits.diffs.push(transition(
+            self.key("groups"),
+            listed(&before),
+            listed(&after),
+        ));
         Ok(())
     }
 
@@ -157,5 +245,9 @@ impl User {
 }
 
 fn listed(groups: &BTreeSet<String>) -> String {
-    groups.iter().map(String::as_str).collect::<Vec<_>>().join(",")
+    groups
+        .iter()
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(",")
 }

@@ -38,7 +38,10 @@ impl UserKey {
         if !self.generate_ssh_key {
             return String::new();
         }
-        let file = self.ssh_key_file.clone().unwrap_or_else(|| format!(".ssh/id_{}", self.kind()));
+        let file = self
+            .ssh_key_file
+            .clone()
+            .unwrap_or_else(|| format!(".ssh/id_{}", self.kind()));
         let base = if file.starts_with('/') { "" } else { "\"$h\"/" };
         format!(
             "k={base}{}; pv_field key_file \"$k\"\n\
@@ -63,36 +66,66 @@ impl UserKey {
         // ssh-keygen prints `BITS FINGERPRINT COMMENT (TYPE)`.
         let fingerprint = answer.get("fingerprint");
         let (bits, rest) = fingerprint.split_once(' ')?;
-        let (comment, kind) = rest.split_once(' ')?.1.strip_suffix(')')?.rsplit_once(" (")?;
+        let (comment, kind) = rest
+            .split_once(' ')?
+            .1
+            .strip_suffix(')')?
+            .rsplit_once(" (")?;
         let has_one_size = kind.starts_with("ED25519");
-        let argument = if self.ssh_key_type.as_ref().is_some_and(|wanted| !wanted.eq_ignore_ascii_case(kind))
+        let argument = if self
+            .ssh_key_type
+            .as_ref()
+            .is_some_and(|wanted| !wanted.eq_ignore_ascii_case(kind))
         {
             "ssh_key_type"
         } else if !has_one_size
-            && self.ssh_key_bits.is_some_and(|wanted| wanted > 0 && bits.parse() != Ok(wanted))
+            && self
+                .ssh_key_bits
+                .is_some_and(|wanted| wanted > 0 && bits.parse() != Ok(wanted))
         {
             "ssh_key_bits"
-        } else if self.ssh_key_comment.as_ref().is_some_and(|wanted| !wanted.is_empty() && wanted != comment)
+        } else if self
+            .ssh_key_comment
+            .as_ref()
+            .is_some_and(|wanted| !wanted.is_empty() && wanted != comment)
         {
             "ssh_key_comment"
         } else {
             return None;
         };
-        Some(format!("{} does not match `{argument}`; `force` replaces the key", answer.get("key_file")))
+        Some(format!(
+            "{} does not match `{argument}`; `force` replaces the key",
+            answer.get("key_file")
+        ))
     }
 
-    pub fn generate(&self, answer: &Answer, account: &Account, force: bool, work: &mut Work) -> Result<()> {
+    pub fn generate(
+        &self,
+        answer: &Answer,
+        account: &Account,
+        force: bool,
+        work: &mut Work,
+    ) -> Result<()> {
         if !self.generate_ssh_key || (answer.has("public") && !force) {
             return Ok(());
         }
         let path = answer.get("key_file");
         if answer.has("homeless") && path.starts_with(&account.home) {
-            return Err(Error::failed(format!("there is no home directory {} for the key", account.home)));
+            return Err(Error::failed(format!(
+                "there is no home directory {} for the key",
+                account.home
+            )));
         }
-        let comment =
-            self.ssh_key_comment.as_deref().map_or("\"ansible-generated on $(uname -n)\"".into(), quote);
+        let comment = self
+            .ssh_key_comment
+            .as_deref()
+            .map_or("\"ansible-generated on $(uname -n)\"".into(), quote);
         // With no terminal, ssh-keygen reads the passphrase from its input, where `ps` cannot see it.
-        let keygen = match self.ssh_key_passphrase.as_deref().filter(|phrase| !phrase.is_empty()) {
+        let keygen = match self
+            .ssh_key_passphrase
+            .as_deref()
+            .filter(|phrase| !phrase.is_empty())
+        {
             Some(phrase) => {
                 check_line("ssh_key_passphrase", phrase)?;
                 format!(
@@ -119,8 +152,15 @@ impl UserKey {
             quote(self.kind()),
             option("-b", self.ssh_key_bits.filter(|bits| *bits > 0)),
         );
-        let before = if answer.has("public") { "old key" } else { "absent" };
-        work.add(answer.step("accounts", Self::LABEL, script(&text)), [transition(path, before, "new key")]);
+        let before = if answer.has("public") {
+            "old key"
+        } else {
+            "absent"
+        };
+        work.add(
+            answer.step("accounts", Self::LABEL, script(&text)),
+            [transition(path, before, "new key")],
+        );
         Ok(())
     }
 }

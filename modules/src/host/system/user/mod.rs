@@ -27,18 +27,29 @@ pub(super) static SPEC: Spec = Spec::host::<User>("user")
         ("profile", NOT_LINUX),
         ("role", NOT_LINUX),
     ])
-    .example("- user:\n    name: deploy\n    shell: /bin/bash\n    groups: [sudo]\n    append: true\n")
+    .example(
+        "- user:\n    name: deploy\n    shell: /bin/bash\n    groups: [sudo]\n    append: true\n",
+    )
     .returns(&[
         ("name", "The user."),
         ("uid", "Its number."),
         ("group", "The number of its primary group."),
-        ("groups", "The groups that were asked for, joined by commas."),
+        (
+            "groups",
+            "The groups that were asked for, joined by commas.",
+        ),
         ("comment", "Its description."),
         ("home", "Its home directory."),
         ("shell", "Its shell."),
-        ("ssh_key_file", "With `generate_ssh_key`: the private key's path."),
+        (
+            "ssh_key_file",
+            "With `generate_ssh_key`: the private key's path.",
+        ),
         ("ssh_public_key", "With `generate_ssh_key`: the public key."),
-        ("ssh_fingerprint", "With `generate_ssh_key`: the key's fingerprint."),
+        (
+            "ssh_fingerprint",
+            "With `generate_ssh_key`: the key's fingerprint.",
+        ),
     ]);
 
 #[derive(Default, PartialEq, Deserialize, JsonSchema)]
@@ -132,7 +143,15 @@ struct Observed {
 
 impl User {
     fn label(&self) -> String {
-        format!("{} the user {}", if self.state.wanted() { "create" } else { "remove" }, self.name)
+        format!(
+            "{} the user {}",
+            if self.state.wanted() {
+                "create"
+            } else {
+                "remove"
+            },
+            self.name
+        )
     }
 
     fn key(&self, what: &str) -> String {
@@ -140,12 +159,21 @@ impl User {
     }
 
     fn listed_groups(&self) -> impl Iterator<Item = &str> {
-        let names = self.groups.iter().flatten().flat_map(|item| item.split(','));
+        let names = self
+            .groups
+            .iter()
+            .flatten()
+            .flat_map(|item| item.split(','));
         names.map(str::trim).filter(|name| !name.is_empty())
     }
 
     fn numbering(&self) -> Numbering {
-        Numbering { kind: "uid", system: self.system, min: self.uid_min, max: self.uid_max }
+        Numbering {
+            kind: "uid",
+            system: self.system,
+            min: self.uid_min,
+            max: self.uid_max,
+        }
     }
 
     /// The mode that `umask` gives a new home.
@@ -164,8 +192,10 @@ impl User {
             && let Ok(mode) = u32::from_str_radix(&answer.get("home_mode"), 8)
             && mode & 0o777 != wanted
         {
-            warnings
-                .push(format!("{} keeps the mode {mode:04o}; `umask` is only for a new home", account.home));
+            warnings.push(format!(
+                "{} keeps the mode {mode:04o}; `umask` is only for a new home",
+                account.home
+            ));
         }
         if !self.force {
             warnings.extend(self.key.difference(answer));
@@ -174,26 +204,39 @@ impl User {
     }
 
     fn report(&self, observed: &Observed) -> Report {
-        let mut report = Report::new().with("name", self.name.as_str()).with("state", self.state.name());
+        let mut report = Report::new()
+            .with("name", self.name.as_str())
+            .with("state", self.state.name());
         if !self.state.wanted() {
             let acts = observed.made_or_removed || observed.account.is_some();
-            return if acts { report.with("force", self.force).with("remove", self.remove) } else { report };
+            return if acts {
+                report.with("force", self.force).with("remove", self.remove)
+            } else {
+                report
+            };
         }
         report = if observed.made_or_removed || observed.account.is_none() {
-            report.with("system", self.system).with("create_home", self.create_home)
+            report
+                .with("system", self.system)
+                .with("create_home", self.create_home)
         } else {
-            report.with("append", self.append).with("move_home", self.move_home)
+            report
+                .with("append", self.append)
+                .with("move_home", self.move_home)
         };
         if let Some(hash) = &self.password {
             report = report.with("password", "NOT_LOGGING_PASSWORD");
             if !hash.is_empty() && !hash.starts_with(['$', '!', '*']) {
-                report = report.warn("`password` does not look like a hash: use the password_hash filter");
+                report = report
+                    .warn("`password` does not look like a hash: use the password_hash filter");
             }
         }
         if let Some(groups) = &self.groups {
             report = report.with("groups", groups.join(","));
         }
-        let Some(account) = &observed.account else { return report };
+        let Some(account) = &observed.account else {
+            return report;
+        };
         let report = report
             .with("uid", account.uid)
             .with("group", account.gid)
@@ -210,21 +253,38 @@ impl Module for User {
 
     fn check(&self) -> Result<()> {
         check_account_name("name", &self.name)?;
-        self.group.iter().try_for_each(|group| check_account_name("group", group))?;
-        self.listed_groups().try_for_each(|group| check_account_name("groups", group))?;
+        self.group
+            .iter()
+            .try_for_each(|group| check_account_name("group", group))?;
+        self.listed_groups()
+            .try_for_each(|group| check_account_name("groups", group))?;
         for (argument, value) in [
             ("comment", &self.comment),
             ("home", &self.home),
             ("shell", &self.shell),
             ("password", &self.password),
         ] {
-            value.iter().try_for_each(|value| check_field(argument, value))?;
+            value
+                .iter()
+                .try_for_each(|value| check_field(argument, value))?;
         }
-        if [&self.home, &self.skeleton].into_iter().flatten().any(|path| !path.starts_with('/')) {
-            return Err(Error::invalid("`home` and `skeleton` must be absolute paths"));
+        if [&self.home, &self.skeleton]
+            .into_iter()
+            .flatten()
+            .any(|path| !path.starts_with('/'))
+        {
+            return Err(Error::invalid(
+                "`home` and `skeleton` must be absolute paths",
+            ));
         }
-        if self.umask.as_ref().is_some_and(|umask| !umask.bytes().all(|digit| matches!(digit, b'0'..=b'7'))) {
-            return Err(Error::invalid("`umask` must be an octal number, such as '0027'"));
+        if self
+            .umask
+            .as_ref()
+            .is_some_and(|umask| !umask.bytes().all(|digit| matches!(digit, b'0'..=b'7')))
+        {
+            return Err(Error::invalid(
+                "`umask` must be an octal number, such as '0027'",
+            ));
         }
         if self.append && self.groups.is_none() {
             return Err(Error::invalid("`append` needs `groups`"));
@@ -233,7 +293,10 @@ impl Module for User {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let named = self.listed_groups().chain(self.group.as_deref()).chain([self.name.as_str()]);
+        let named = self
+            .listed_groups()
+            .chain(self.group.as_deref())
+            .chain([self.name.as_str()]);
         let mut text = format!(
             "{LOOKUP}n={}; a=$(pv_entry passwd \"$n\"); pv_field account \"$a\"\n\
              h=${{a%:*}}; h=${{h##*:}}; [ -e \"$h\" ] || [ -L \"$h\" ] || pv_field homeless\n\
@@ -269,12 +332,19 @@ impl Module for User {
                 let tool = if answer.has("busybox") {
                     format!("deluser{}", flags(&[("--remove-home", self.remove)]))
                 } else {
-                    format!("userdel{}", flags(&[("-f", self.force), ("-r", self.remove)]))
+                    format!(
+                        "userdel{}",
+                        flags(&[("-f", self.force), ("-r", self.remove)])
+                    )
                 };
                 let step = account::step(answer, self.label(), &[tool + &words([name])]);
                 let mut diffs = vec![transition(format!("user {name}"), "present", "absent")];
                 if self.remove && !answer.has("homeless") {
-                    diffs.push(transition(&account.home, "home directory, with all that it holds", "absent"));
+                    diffs.push(transition(
+                        &account.home,
+                        "home directory, with all that it holds",
+                        "absent",
+                    ));
                 }
                 if self.remove {
                     diffs.push(transition(format!("any mail of {name}"), "kept", "deleted"));
@@ -283,7 +353,10 @@ impl Module for User {
             }
             (Presence::Present, None) => {
                 let edits = self.create(answer)?;
-                work.add(account::step(answer, self.label(), &edits.commands), edits.diffs);
+                work.add(
+                    account::step(answer, self.label(), &edits.commands),
+                    edits.diffs,
+                );
             }
             (Presence::Present, Some(account)) => {
                 let mut edits = Edits::default();
@@ -295,7 +368,10 @@ impl Module for User {
                         account::step(answer, format!("change the user {name}"), &edits.commands),
                         edits.diffs,
                     );
-                } else if self.create_home && answer.has("homeless") && account.home.starts_with('/') {
+                } else if self.create_home
+                    && answer.has("homeless")
+                    && account.home.starts_with('/')
+                {
                     let step = answer.step(
                         "accounts",
                         format!("make {}", account.home),

@@ -16,8 +16,15 @@ impl User {
 
     /// `printf` is part of the shell, so the hash is in no process's arguments.
     pub(super) fn set_password(&self, hash: &str) -> String {
-        let lock = if self.password_lock == Some(true) && !hash.starts_with('!') { "!" } else { "" };
-        format!("printf '%s\\n' {} | chpasswd -e", quote(&format!("{}:{lock}{hash}", self.name)))
+        let lock = if self.password_lock == Some(true) && !hash.starts_with('!') {
+            "!"
+        } else {
+            ""
+        };
+        format!(
+            "printf '%s\\n' {} | chpasswd -e",
+            quote(&format!("{}:{lock}{hash}", self.name))
+        )
     }
 
     pub(super) fn credentials(&self, answer: &Answer, edits: &mut Edits) -> Result<()> {
@@ -27,8 +34,10 @@ impl User {
             if !self.needs_entry() {
                 return Ok(());
             }
-            return Err(Error::failed(format!("cannot read the shadow entry of {}", self.name))
-                .help("passwords and expiry need `become: true`, and a local account"));
+            return Err(
+                Error::failed(format!("cannot read the shadow entry of {}", self.name))
+                    .help("passwords and expiry need `become: true`, and a local account"),
+            );
         };
         let (bare, locked) = (hash.trim_start_matches('!'), hash.starts_with('!'));
         let new = self.password.as_ref().filter(|new| {
@@ -36,11 +45,16 @@ impl User {
         });
         // A `password` that begins with `!` asks for a lock, also where the hash behind it is the same.
         let locks_by_password = self.update_password == UpdatePassword::Always
-            && self.password.as_ref().is_some_and(|new| new.starts_with('!'));
+            && self
+                .password
+                .as_ref()
+                .is_some_and(|new| new.starts_with('!'));
         let wanted_lock = self.password_lock.or(locks_by_password.then_some(true));
         if let Some(new) = new {
             edits.commands.push(self.set_password(new));
-            edits.diffs.push(transition(self.key("password"), "(old)", "(new)"));
+            edits
+                .diffs
+                .push(transition(self.key("password"), "(old)", "(new)"));
         // Unlocking an account that has no password would let anyone in.
         } else if wanted_lock == Some(!locked) && !(locked && bare.is_empty()) {
             let tool = match (answer.has("busybox"), locked) {
@@ -50,7 +64,9 @@ impl User {
                 (true, true) => "passwd -u",
             };
             edits.commands.push(format!("{tool} {}", quote(&self.name)));
-            edits.diffs.push(transition(self.key("password_lock"), locked, !locked));
+            edits
+                .diffs
+                .push(transition(self.key("password_lock"), locked, !locked));
         }
         self.ageing(answer, &shadow, edits)
     }
@@ -61,8 +77,19 @@ impl User {
             ("password_expire_min", "-m", 3, self.password_expire_min),
             ("password_expire_max", "-M", 4, self.password_expire_max),
             ("password_expire_warn", "-W", 5, self.password_expire_warn),
-            ("password_expire_account_disable", "-I", 6, self.password_expire_account_disable),
-            ("expires", "-E", 7, self.expires.map(|seconds| (seconds / 86_400.0).floor() as i64)),
+            (
+                "password_expire_account_disable",
+                "-I",
+                6,
+                self.password_expire_account_disable,
+            ),
+            (
+                "expires",
+                "-E",
+                7,
+                self.expires
+                    .map(|seconds| (seconds / 86_400.0).floor() as i64),
+            ),
         ]
         .into_iter()
         .filter_map(|(what, flag, field, days)| Some((what, flag, field, days?.max(-1))))
@@ -70,12 +97,17 @@ impl User {
 
     pub(super) fn ageing(&self, answer: &Answer, shadow: &[&str], edits: &mut Edits) -> Result<()> {
         for (what, flag, field, days) in self.ages() {
-            let before = shadow.get(field).and_then(|days| days.parse().ok()).unwrap_or(-1);
+            let before = shadow
+                .get(field)
+                .and_then(|days| days.parse().ok())
+                .unwrap_or(-1);
             if before != days {
                 if answer.has("busybox") {
                     return Err(needs_shadow(what));
                 }
-                edits.commands.push(format!("chage {flag} {days} {}", quote(&self.name)));
+                edits
+                    .commands
+                    .push(format!("chage {flag} {days} {}", quote(&self.name)));
                 edits.diffs.push(transition(self.key(what), before, days));
             }
         }

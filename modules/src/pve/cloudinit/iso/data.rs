@@ -48,7 +48,9 @@ fn map(observer: &Observer, name: &str, bytes: &[u8]) -> Result<Map> {
     match observer.parse_yaml(&String::from_utf8_lossy(bytes)) {
         Ok(Json::Object(map)) => Ok(map),
         Ok(_) => Err(Error::invalid(format!("`{name}` must be a YAML map"))),
-        Err(error) => Err(Error::invalid(format!("`{name}` is not valid YAML: {error}"))),
+        Err(error) => Err(Error::invalid(format!(
+            "`{name}` is not valid YAML: {error}"
+        ))),
     }
 }
 
@@ -58,10 +60,14 @@ fn for_another_program(task: &CloudinitIso) -> Result<Option<Vec<u8>>> {
         return Ok(Some(text.clone().into_bytes()));
     }
     let bytes = bytes("user_data", "", task.user_data.as_ref())?;
-    let is_talos_map =
-        task.user_data.as_ref().is_some_and(|map| map.get("machine").and(map.get("version")).is_some());
+    let is_talos_map = task
+        .user_data
+        .as_ref()
+        .is_some_and(|map| map.get("machine").and(map.get("version")).is_some());
     Ok(bytes.filter(|bytes| {
-        task.raw || is_talos_map || (!content::has_header(bytes) && content::is_for_another_program(bytes))
+        task.raw
+            || is_talos_map
+            || (!content::has_header(bytes) && content::is_for_another_program(bytes))
     }))
 }
 
@@ -73,7 +79,9 @@ impl Given {
             if is_user_data && let Some(bytes) = for_another_program(task)? {
                 return Ok(Some(bytes));
             }
-            let Some(bytes) = bytes(name, "#cloud-config\n", value)? else { return Ok(None) };
+            let Some(bytes) = bytes(name, "#cloud-config\n", value)? else {
+                return Ok(None);
+            };
             if !content::has_header(&bytes) && !bytes.trim_ascii().is_empty() {
                 return Err(Error::invalid(format!("cloud-init would ignore `{name}`: its first line is no header"))
                     .help("begin it with `#cloud-config`, or `#!/bin/sh` for a script; for a file's content, use `lookup('file', ...)`; user data for another program takes `raw: true`"));
@@ -86,14 +94,26 @@ impl Given {
         let network = bytes("network_data", "", task.network_data.as_ref())?;
         if let Some(network) = &network {
             let network = map(observer, "network_data", network)?;
-            if !["version", "network", "config"].iter().any(|key| network.contains_key(*key)) {
+            if !["version", "network", "config"]
+                .iter()
+                .any(|key| network.contains_key(*key))
+            {
                 return Err(Error::invalid("`network_data` has no `version`")
                     .help("give `version: 1` or `version: 2`"));
             }
         }
         let meta = bytes("meta_data", "", task.meta_data.as_ref())?;
-        let meta = meta.map(|meta| map(observer, "meta_data", &meta)).transpose()?.unwrap_or_default();
-        Ok(Self { user, network, vendor, meta, warnings })
+        let meta = meta
+            .map(|meta| map(observer, "meta_data", &meta))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Self {
+            user,
+            network,
+            vendor,
+            meta,
+            warnings,
+        })
     }
 }
 
@@ -103,14 +123,19 @@ fn problems(given: &Given, observer: &Observer, guest: &Guest) -> Vec<Error> {
     for (part, data) in [("user", &given.user), ("network", &given.network)] {
         let void = delivery::settings_in(guest, part);
         if data.is_some() && !void.is_empty() {
-            problems.push(delivery::voided(guest, &format!("`{part}_data`"), part, &void));
+            problems.push(delivery::voided(
+                guest,
+                &format!("`{part}_data`"),
+                part,
+                &void,
+            ));
         }
     }
     if guest.get("cicustom").is_some() {
         let error = Error::setup(format!("the ISO of {guest} voids its cicustom"));
-        problems.push(
-            error.help("give the snippets to this task, and remove the setting with `delete: cicustom`"),
-        );
+        problems.push(error.help(
+            "give the snippets to this task, and remove the setting with `delete: cicustom`",
+        ));
     }
     if let (None, Some(data)) = (&given.user, &given.vendor) {
         problems.extend(vendor::check(observer, guest, "`vendor_data`", data));
@@ -127,7 +152,9 @@ impl Seed {
         guest: &Guest,
     ) -> Result<Self> {
         let generates = given.user.is_none() || given.network.is_none();
-        let format = guest.get("citype").or(inputs::is_windows(guest).then_some("configdrive2"));
+        let format = guest
+            .get("citype")
+            .or(inputs::is_windows(guest).then_some("configdrive2"));
         if let Some(format) = format.filter(|format| generates && *format != "nocloud") {
             return Err(Error::failed(format!(
                 "PVE writes the data of {guest} as {format}, which is not NoCloud"
@@ -139,26 +166,47 @@ impl Seed {
             None => {
                 let stored = password::stored(pve, guest).await?;
                 // A Windows guest's password is stored plain, and so is not in the fingerprint.
-                format!("{} {stored:?}", inputs::of_generated(guest, "user", stored.as_deref()))
+                format!(
+                    "{} {stored:?}",
+                    inputs::of_generated(guest, "user", stored.as_deref())
+                )
             }
         };
-        let network =
-            given.network.as_deref().map_or_else(|| inputs::of_generated(guest, "network", None), sha256);
+        let network = given
+            .network
+            .as_deref()
+            .map_or_else(|| inputs::of_generated(guest, "network", None), sha256);
         let id = slow_hash(observer, guest, &format!("{user} {network}"))?;
         let own_id = given
             .meta
             .get("instance-id")
             .map(|id| slow_hash(observer, guest, &id.to_string()))
             .transpose()?;
-        given.meta.entry("instance-id").or_insert_with(|| format!("pvbook-{}-{id}", guest.vmid).into());
+        given
+            .meta
+            .entry("instance-id")
+            .or_insert_with(|| format!("pvbook-{}-{id}", guest.vmid).into());
         if !guest.name().is_empty() {
-            given.meta.entry("local-hostname").or_insert_with(|| guest.name().into());
+            given
+                .meta
+                .entry("local-hostname")
+                .or_insert_with(|| guest.name().into());
         }
-        let rest = (given.vendor.as_deref().map(sha256), Json::Object(given.meta.clone()).to_string());
-        let all = slow_hash(observer, guest, &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1))?;
+        let rest = (
+            given.vendor.as_deref().map(sha256),
+            Json::Object(given.meta.clone()).to_string(),
+        );
+        let all = slow_hash(
+            observer,
+            guest,
+            &format!("{id} {} {}", rest.0.unwrap_or_default(), rest.1),
+        )?;
         let has_own_id = own_id.is_some();
         let instance = format!("{}{}-", places::prefix(guest.vmid), own_id.unwrap_or(id));
-        let (problems, warnings) = (problems(&given, observer, guest), std::mem::take(&mut given.warnings));
+        let (problems, warnings) = (
+            problems(&given, observer, guest),
+            std::mem::take(&mut given.warnings),
+        );
         Ok(Self {
             given,
             file_name: format!("{instance}{all}.iso"),
@@ -187,11 +235,20 @@ impl Seed {
         pve: &Pve<'_>,
         guest: &Guest,
     ) -> Result<Vec<(&'static str, Vec<u8>)>> {
-        let Given { user, network, vendor, meta, .. } = self.given;
+        let Given {
+            user,
+            network,
+            vendor,
+            meta,
+            ..
+        } = self.given;
         let mut files = vec![("meta-data", yaml("", &meta.into()))];
         files.extend(vendor.map(|vendor| ("vendor-data", vendor)));
         let has_addresses = guest.config.keys().any(|key| key.starts_with("ipconfig"));
-        for (file, part, given) in [("user-data", "user", user), ("network-config", "network", network)] {
+        for (file, part, given) in [
+            ("user-data", "user", user),
+            ("network-config", "network", network),
+        ] {
             match given {
                 Some(bytes) => files.push((file, bytes)),
                 // With no network data at all, cloud-init uses DHCP on the first NIC.
@@ -204,7 +261,10 @@ impl Seed {
 }
 
 async fn generated(pve: &Pve<'_>, guest: &Guest, part: &str) -> Result<Vec<u8>> {
-    let dump = pve.query(&guest.path("/cloudinit/dump"), &[("type", part)]).await?;
+    let dump = pve
+        .query(&guest.path("/cloudinit/dump"), &[("type", part)])
+        .await?;
     let text = dump.as_str().filter(|text| !text.is_empty());
-    text.map(Vec::from).ok_or_else(|| Error::failed(format!("PVE gives no {part} data for {guest}")))
+    text.map(Vec::from)
+        .ok_or_else(|| Error::failed(format!("PVE gives no {part} data for {guest}")))
 }

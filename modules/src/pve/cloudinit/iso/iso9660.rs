@@ -12,8 +12,15 @@ const SECTOR: usize = 2048;
 const SPARE_SECTORS: usize = 64;
 
 pub(super) fn build(files: Vec<(&str, Vec<u8>)>) -> Result<Vec<u8>> {
-    let sectors = SPARE_SECTORS + files.iter().map(|(_, bytes)| bytes.len().div_ceil(SECTOR)).sum::<usize>();
-    let entries = files.into_iter().map(|(name, bytes)| InputEntry::file(name, bytes)).collect();
+    let sectors = SPARE_SECTORS
+        + files
+            .iter()
+            .map(|(_, bytes)| bytes.len().div_ceil(SECTOR))
+            .sum::<usize>();
+    let entries = files
+        .into_iter()
+        .map(|(name, bytes)| InputEntry::file(name, bytes))
+        .collect();
     let options = IsoFormatOptions {
         volume_name: "CIDATA".into(),
         system_id: None,
@@ -28,7 +35,11 @@ pub(super) fn build(files: Vec<(&str, Vec<u8>)>) -> Result<Vec<u8>> {
         strict_charset: false,
     };
     let mut image = Cursor::new(vec![0; sectors * SECTOR]);
-    IsoImageWriter::create(&mut image, InputTree::new(PathSeparator::ForwardSlash, entries), options)
-        .map_err(|error| Error::failed(format!("cannot build the cloud-init ISO: {error}")))?;
+    IsoImageWriter::create(
+        &mut image,
+        InputTree::new(PathSeparator::ForwardSlash, entries),
+        options,
+    )
+    .map_err(|error| Error::failed(format!("cannot build the cloud-init ISO: {error}")))?;
     Ok(image.into_inner())
 }

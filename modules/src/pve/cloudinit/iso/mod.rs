@@ -31,7 +31,10 @@ pub(super) static SPEC: Spec = Spec::pve::<CloudinitIso>("cloudinit_iso")
         NODE,
         ("volid", "The ISO."),
         ("drive", "The slot that it is attached at."),
-        ("reruns_first_boot", "Whether this change gives the guest a new instance-id."),
+        (
+            "reruns_first_boot",
+            "Whether this change gives the guest a new instance-id.",
+        ),
         PENDING,
         REBOOT_NEEDED,
     ])
@@ -98,15 +101,22 @@ impl Module for CloudinitIso {
     type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
-        refuse_if([(self.raw && self.user_data.is_none(), "`raw` goes with `user_data`")])
+        refuse_if([(
+            self.raw && self.user_data.is_none(),
+            "`raw` goes with `user_data`",
+        )])
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let given = data::Given::read(self, observer)?;
         let (pve, guest) = ready!(self.guest.vm(observer).await?);
         let (present, own_drive) = (attached(&guest)?, Drive::cloud_init(&guest)?);
-        let storage = self.storage.as_deref().or(present.as_ref().and_then(Drive::storage));
-        let storage_content = StorageContent::choose(&pve, &guest.node, storage, Content::Iso).await?;
+        let storage = self
+            .storage
+            .as_deref()
+            .or(present.as_ref().and_then(Drive::storage));
+        let storage_content =
+            StorageContent::choose(&pve, &guest.node, storage, Content::Iso).await?;
         let mut seed = Seed::observe(given, observer, &pve, &guest).await?;
         let name = seed.file_name.clone();
         let slot = match &present {
@@ -114,19 +124,24 @@ impl Module for CloudinitIso {
             None => delivery::free_slot(&guest)?,
         };
         let volid = storage_content.volid(&name);
-        let current = present.as_ref().is_some_and(|drive| drive.volume() == volid);
+        let current = present
+            .as_ref()
+            .is_some_and(|drive| drive.volume() == volid);
         let old = present.as_ref().map(Drive::volume);
         let may_have_booted = !pve.never_booted(&guest);
         let same_instance = old.is_some_and(|old| seed.is_instance_of(old));
         let had_data = old.is_some() || own_drive.is_some();
-        let reruns =
-            observer.pin("reruns", || Ok((may_have_booted && had_data && !same_instance).into()))? == true;
+        let reruns = observer.pin("reruns", || {
+            Ok((may_have_booted && had_data && !same_instance).into())
+        })? == true;
         // The same file on another storage or node is nothing new to the guest.
         let new_data = !old.is_some_and(|old| old.ends_with(&name));
         let work = seed.vendor_work(observer);
         let mut needs_reboot = new_data;
         if new_data && same_instance && may_have_booted {
-            let old_name = old.and_then(|old| old.rsplit('/').next()).unwrap_or_default();
+            let old_name = old
+                .and_then(|old| old.rsplit('/').next())
+                .unwrap_or_default();
             let edit = work.compare(observer, &guest, old_name)?;
             // Under an id of the task's own, the user or network data may be new too.
             needs_reboot = edit.needs_reboot || seed.has_own_id;
@@ -137,20 +152,28 @@ impl Module for CloudinitIso {
                 observer.pin("not repeated", || Ok(warning.into()))?;
             }
         }
-        seed.warnings
-            .extend(observer.pinned("not repeated").as_ref().and_then(Json::as_str).map(str::to_owned));
+        seed.warnings.extend(
+            observer
+                .pinned("not repeated")
+                .as_ref()
+                .and_then(Json::as_str)
+                .map(str::to_owned),
+        );
         // What is wrong with data that the guest already has is no reason to stop a play.
         let blocked = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         if new_data || blocked {
             Error::all(std::mem::take(&mut seed.problems))?;
         }
-        seed.warnings.extend(seed.problems.iter().map(delivery::as_warning));
+        seed.warnings
+            .extend(seed.problems.iter().map(delivery::as_warning));
 
         let mut wanted = Map::new();
         let noted = places::is_noted(&guest, &storage_content)?;
         // A file that is listed but was never attached may be half of an upload.
         let uploaded = noted
-            && (observer.done(&storage_content.label("upload", &name)).is_some()
+            && (observer
+                .done(&storage_content.label("upload", &name))
+                .is_some()
                 || (current && storage_content.size(&pve, &name).await?.is_some()));
         let appended = Description::of(&guest)?.field(Marker::APPENDED) == Some(&slot);
         if uploaded {
@@ -162,11 +185,21 @@ impl Module for CloudinitIso {
                     .map(|order| (boot::KEY.to_owned(), order.into())),
             );
             // Of two drives labelled `cidata`, the guest would read either.
-            wanted.extend(own_drive.as_ref().map(|drive| ("delete".to_owned(), drive.slot.as_str().into())));
+            wanted.extend(
+                own_drive
+                    .as_ref()
+                    .map(|drive| ("delete".to_owned(), drive.slot.as_str().into())),
+            );
         }
         let settings = Settings::parse(wanted)?;
-        let context =
-            Context::observe(observer, &pve, guest.clone(), &settings, !uploaded || blocked).await?;
+        let context = Context::observe(
+            observer,
+            &pve,
+            guest.clone(),
+            &settings,
+            !uploaded || blocked,
+        )
+        .await?;
         let power = context.power.clone();
         if !current && power.ha_managed && !storage_content.storage.shared {
             return Err(Error::setup(format!(
@@ -179,7 +212,10 @@ impl Module for CloudinitIso {
             if let Some(wait) = context.into_hindrance() {
                 return Ok(Ready::After(wait));
             }
-            let impact = match (reruns || (power.running && old.is_none()), power.running && needs_reboot) {
+            let impact = match (
+                reruns || (power.running && old.is_none()),
+                power.running && needs_reboot,
+            ) {
                 (true, _) => Impact::RerunsCloudInit,
                 (false, true) => Impact::NeedsReboot,
                 (false, false) => Impact::Live,
@@ -201,7 +237,10 @@ impl Module for CloudinitIso {
         if uploaded && context.holds(&settings) {
             let leftovers = Leftovers::superseded(&pve, &guest).await?;
             if !leftovers.is_empty() {
-                return Ok(Ready::Now(Observed::Tidy(Report::about(guest.subject()), leftovers)));
+                return Ok(Ready::Now(Observed::Tidy(
+                    Report::about(guest.subject()),
+                    leftovers,
+                )));
             }
             seed.warnings.extend(leftovers.warnings);
             if kept.len() > leftovers.occupied.len().max(1) {
@@ -211,7 +250,10 @@ impl Module for CloudinitIso {
         }
         let mut update = Update::new(context, &settings);
         update.shows_boot = false;
-        let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
+        let marker = update
+            .description
+            .marker
+            .get_or_insert_with(|| Marker::new(guest.vmid));
         places::note(marker, kept, &storage_content);
         if uploaded {
             let owed = !current && (appended || boot::would_append(&guest, &slot));
@@ -221,7 +263,10 @@ impl Module for CloudinitIso {
             update.description.set(inputs::OBSTACLE, None);
         }
         if uploaded && new_data {
-            update.description.set(inputs::VENDOR_WORK, Some(work.fingerprint(observer, &guest, &name)?));
+            update.description.set(
+                inputs::VENDOR_WORK,
+                Some(work.fingerprint(observer, &guest, &name)?),
+            );
         }
         if uploaded && needs_reboot {
             update.await_restart();
@@ -232,9 +277,20 @@ impl Module for CloudinitIso {
                  after `vm_config: {{ delete: {slot} }}` it is attached on SCSI"
             ));
         }
-        let values = [("volid", volid.into()), ("drive", slot.into()), ("reruns_first_boot", reruns.into())];
-        let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
-        Ok(Ready::Now(Observed::Config(Box::new(update), values, seed.warnings)))
+        let values = [
+            ("volid", volid.into()),
+            ("drive", slot.into()),
+            ("reruns_first_boot", reruns.into()),
+        ];
+        let values = values
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect();
+        Ok(Ready::Now(Observed::Config(
+            Box::new(update),
+            values,
+            seed.warnings,
+        )))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
@@ -243,10 +299,21 @@ impl Module for CloudinitIso {
                 update.plan(|report| report.with_all(values).warn_all(warnings))
             }
             Observed::Upload(upload) => {
-                let Upload { guest, storage_content, name, image, diff } = *upload;
+                let Upload {
+                    guest,
+                    storage_content,
+                    name,
+                    image,
+                    diff,
+                } = *upload;
                 let size = image.len() as u64;
-                let step = storage_content.upload(&name, image.into(), size, &[]).on_guest(guest.vmid);
-                Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+                let step = storage_content
+                    .upload(&name, image.into(), size, &[])
+                    .on_guest(guest.vmid);
+                Ok(Change::new(Report::about(guest.subject()))
+                    .step(step)
+                    .diff(diff)
+                    .into())
             }
             Observed::Tidy(report, leftovers) => Ok(leftovers.removal(report).into()),
         })

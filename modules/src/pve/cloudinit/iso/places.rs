@@ -19,7 +19,9 @@ pub(super) fn prefix(vmid: Vmid) -> String {
 /// The drive that holds a `cloudinit_iso` image; in a clone, that may be its source's.
 pub(crate) fn attached(guest: &Guest) -> Result<Option<Drive>> {
     let mark = format!(":iso/{STEM}");
-    Ok(Drive::all(guest)?.into_iter().find(|drive| drive.volume().contains(&mark)))
+    Ok(Drive::all(guest)?
+        .into_iter()
+        .find(|drive| drive.volume().contains(&mark)))
 }
 
 /// Whether the VM has another VM's ISO in its drive, as a clone or a restored copy does at first.
@@ -29,12 +31,21 @@ pub(crate) fn is_inherited(guest: &Guest) -> bool {
 
 fn entry(storage_content: &StorageContent) -> String {
     let storage = &storage_content.storage;
-    if storage.shared { storage.id.clone() } else { format!("{}@{}", storage.id, storage.node) }
+    if storage.shared {
+        storage.id.clone()
+    } else {
+        format!("{}@{}", storage.id, storage.node)
+    }
 }
 
 pub(super) fn noted(guest: &Guest) -> Result<Vec<String>> {
     let description = Description::of(guest)?;
-    Ok(description.field(FIELD).unwrap_or_default().split_terminator(',').map(str::to_owned).collect())
+    Ok(description
+        .field(FIELD)
+        .unwrap_or_default()
+        .split_terminator(',')
+        .map(str::to_owned)
+        .collect())
 }
 
 pub(super) fn is_noted(guest: &Guest, storage_content: &StorageContent) -> Result<bool> {
@@ -71,23 +82,34 @@ impl Leftovers {
     }
 
     async fn find(pve: &Pve<'_>, guest: &Guest, all: bool) -> Result<Self> {
-        let mut found =
-            Self { vmid: guest.vmid, all, files: Vec::new(), occupied: Vec::new(), warnings: Vec::new() };
+        let mut found = Self {
+            vmid: guest.vmid,
+            all,
+            files: Vec::new(),
+            occupied: Vec::new(),
+            warnings: Vec::new(),
+        };
         let prefix = prefix(guest.vmid);
         for place in noted(guest)? {
             let storage_content = match open(pve, guest, &place).await? {
                 Ok(storage_content) => storage_content,
                 Err(why) => {
-                    found.warnings.push(format!("{prefix}*.iso of {guest} may be left on {place}: {why}"));
+                    found.warnings.push(format!(
+                        "{prefix}*.iso of {guest} may be left on {place}: {why}"
+                    ));
                     found.occupied.push(place);
                     continue;
                 }
             };
-            let mut names =
-                storage_content.listing(pve).await?.into_keys().collect::<indexmap::IndexSet<_>>();
+            let mut names = storage_content
+                .listing(pve)
+                .await?
+                .into_keys()
+                .collect::<indexmap::IndexSet<_>>();
             // In a forecast, the attached one may not have been uploaded yet.
             names.extend(
-                attached(guest)?.and_then(|drive| Some(drive.volume().rsplit_once('/')?.1.to_owned())),
+                attached(guest)?
+                    .and_then(|drive| Some(drive.volume().rsplit_once('/')?.1.to_owned())),
             );
             for name in names.into_iter().filter(|name| name.starts_with(&prefix)) {
                 if storage_content.size(pve, &name).await?.is_none() {
@@ -116,16 +138,29 @@ impl Leftovers {
     }
 
     pub fn removal(self, report: Report) -> Change {
-        self.files.iter().fold(Change::new(report), |change, (storage_content, name)| {
-            let diff = Diff::value(storage_content.title(name), Some("cloud-init data".into()), None);
-            let step = storage_content.remove(name).on_guest(self.vmid);
-            // A VM that is made again under the id gets an ISO of the same name.
-            change.step(if self.all { step.unfenced() } else { step }).diff(diff)
-        })
+        self.files
+            .iter()
+            .fold(Change::new(report), |change, (storage_content, name)| {
+                let diff = Diff::value(
+                    storage_content.title(name),
+                    Some("cloud-init data".into()),
+                    None,
+                );
+                let step = storage_content.remove(name).on_guest(self.vmid);
+                // A VM that is made again under the id gets an ISO of the same name.
+                change
+                    .step(if self.all { step.unfenced() } else { step })
+                    .diff(diff)
+            })
     }
 }
 
-async fn is_used(pve: &Pve<'_>, guest: &Guest, storage_content: &StorageContent, name: &str) -> Result<bool> {
+async fn is_used(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    storage_content: &StorageContent,
+    name: &str,
+) -> Result<bool> {
     let volid = storage_content.volid(name);
     let attached = storage_content.storage.node == guest.node && guest.mentions(&volid);
     Ok(attached || holder_of(pve, guest, &volid).await?.is_some())
@@ -138,7 +173,9 @@ async fn borrower(
     storage_content: &StorageContent,
     name: &str,
 ) -> Result<Option<Guest>> {
-    let holders = pve.holders(guest.kind, &storage_content.volid(name), guest.vmid).await?;
+    let holders = pve
+        .holders(guest.kind, &storage_content.volid(name), guest.vmid)
+        .await?;
     Ok(holders
         .into_iter()
         .find(|other| storage_content.storage.shared || other.node == storage_content.storage.node))
@@ -150,8 +187,14 @@ async fn open(
     guest: &Guest,
     place: &str,
 ) -> Result<std::result::Result<StorageContent, String>> {
-    let (id, node) = place.split_once('@').unwrap_or((place, guest.node.as_str()));
-    let Some(node) = pve.nodes().await?.into_iter().find(|known| known.name.as_str() == node && known.online)
+    let (id, node) = place
+        .split_once('@')
+        .unwrap_or((place, guest.node.as_str()));
+    let Some(node) = pve
+        .nodes()
+        .await?
+        .into_iter()
+        .find(|known| known.name.as_str() == node && known.online)
     else {
         return Ok(Err(format!("node {node} is not online")));
     };

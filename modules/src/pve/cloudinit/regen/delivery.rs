@@ -24,13 +24,16 @@ pub(crate) enum Obstacle {
 
 /// Whether a config key does nothing but feed cloud-init.
 pub(crate) fn is_setting(key: &str) -> bool {
-    matches!(key, "ciuser" | "cipassword" | "sshkeys" | "cicustom" | "nameserver" | "searchdomain")
-        || key.starts_with("ipconfig")
+    matches!(
+        key,
+        "ciuser" | "cipassword" | "sshkeys" | "cicustom" | "nameserver" | "searchdomain"
+    ) || key.starts_with("ipconfig")
 }
 
 /// Whether the guest is Linux and gets its data in OpenStack's format.
 pub(super) fn is_linux_config_drive(guest: &Guest) -> bool {
-    guest.get("citype") == Some("configdrive2") && matches!(guest.get("ostype"), None | Some("l24" | "l26"))
+    guest.get("citype") == Some("configdrive2")
+        && matches!(guest.get("ostype"), None | Some("l24" | "l26"))
 }
 
 /// Under OVMF, some cloud images, Debian's among them, see a CD-ROM drive only on SCSI.
@@ -43,15 +46,25 @@ pub(crate) fn free_slot(guest: &Guest) -> Result<String> {
     let ide = ["ide2", "ide0", "ide3", "ide1"].map(str::to_owned);
     let scsi = (0..=30).rev().map(|index| format!("scsi{index}"));
     for slot in ide.into_iter().chain(scsi) {
-        if guest.get(&slot).is_none() && !guest.pending.contains_key(&slot) && !may_be_unseen(guest, &slot) {
+        if guest.get(&slot).is_none()
+            && !guest.pending.contains_key(&slot)
+            && !may_be_unseen(guest, &slot)
+        {
             return Ok(slot);
         }
     }
-    Err(Error::failed(format!("{guest} has no free slot for a cloud-init drive")))
+    Err(Error::failed(format!(
+        "{guest} has no free slot for a cloud-init drive"
+    )))
 }
 
 impl Obstacle {
-    const ALL: [Self; 4] = [Self::NoDrive, Self::OldIso, Self::FixedInstanceId, Self::ConfigDrive];
+    const ALL: [Self; 4] = [
+        Self::NoDrive,
+        Self::OldIso,
+        Self::FixedInstanceId,
+        Self::ConfigDrive,
+    ];
 
     fn word(self) -> &'static str {
         match self {
@@ -67,11 +80,15 @@ impl Obstacle {
         let has_drive = matches!(Drive::cloud_init(guest), Ok(Some(_)));
         let has_iso = matches!(iso::attached(guest), Ok(Some(_)));
         match self {
-            Self::NoDrive => !has_drive && !has_iso && guest.config.keys().any(|key| is_setting(key)),
+            Self::NoDrive => {
+                !has_drive && !has_iso && guest.config.keys().any(|key| is_setting(key))
+            }
             Self::OldIso => has_iso,
             Self::FixedInstanceId => has_drive && inputs::snippet(guest, "meta").is_some(),
             Self::ConfigDrive => {
-                has_drive && is_linux_config_drive(guest) && inputs::snippet(guest, "vendor").is_none()
+                has_drive
+                    && is_linux_config_drive(guest)
+                    && inputs::snippet(guest, "vendor").is_none()
             }
         }
     }
@@ -83,11 +100,18 @@ impl Obstacle {
     /// The obstacle that the marker names, if it is still there. An ISO that pvbook's own copy of a VM has
     /// inherited needs no note, as its name gives it away.
     pub fn noted(guest: &Guest, description: &Description) -> Option<Self> {
-        if description.marker.as_ref().is_some_and(|marker| marker.made) && iso::is_inherited(guest) {
+        if description
+            .marker
+            .as_ref()
+            .is_some_and(|marker| marker.made)
+            && iso::is_inherited(guest)
+        {
             return Some(Self::OldIso);
         }
         let word = description.field(inputs::OBSTACLE)?;
-        Self::ALL.into_iter().find(|obstacle| obstacle.word() == word && obstacle.is_in(guest))
+        Self::ALL
+            .into_iter()
+            .find(|obstacle| obstacle.word() == word && obstacle.is_in(guest))
     }
 
     pub fn error(self, guest: &Guest) -> Error {
@@ -109,7 +133,10 @@ impl Obstacle {
                 "set `citype: nocloud`, or give `cicustom` a vendor snippet that holds JSON, such as {}",
             ),
         };
-        Error::setup(format!("the cloud-init settings of {guest} do not reach the guest: {why}")).help(help)
+        Error::setup(format!(
+            "the cloud-init settings of {guest} do not reach the guest: {why}"
+        ))
+        .help(help)
     }
 }
 
@@ -158,7 +185,15 @@ pub(crate) fn settings_in<'a>(guest: &'a Guest, part: &str) -> Vec<&'a str> {
 /// The error for `keys` that are void because `replacement` stands in for PVE's `part`.
 pub(crate) fn voided(guest: &Guest, replacement: &str, part: &str, keys: &[&str]) -> Error {
     let keys = keys.join(", ");
-    let advice = if part == "user" { ", or give it as vendor data, which adds to PVE's" } else { "" };
-    Error::setup(format!("{replacement} replaces PVE's {part} data for {guest}, which voids {keys}"))
-        .help(format!("take them out of the playbook, and off the VM with `delete: [{keys}]`{advice}"))
+    let advice = if part == "user" {
+        ", or give it as vendor data, which adds to PVE's"
+    } else {
+        ""
+    };
+    Error::setup(format!(
+        "{replacement} replaces PVE's {part} data for {guest}, which voids {keys}"
+    ))
+    .help(format!(
+        "take them out of the playbook, and off the VM with `delete: [{keys}]`{advice}"
+    ))
 }

@@ -1,6 +1,8 @@
 //! Comparing the inputs of a VM's cloud-init image with the marker's record, and rebuilding the image.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Impact, Json, Observer, Plan, Pve, Report, Result, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, Impact, Json, Observer, Plan, Pve, Report, Result, Step,
+};
 use pvbook_pve::Request;
 
 use super::delivery::{self, Obstacle};
@@ -57,13 +59,18 @@ impl Inputs {
                     }
                     snippet.fingerprint
                 }
-                None if part == "user" => {
-                    inputs::of_generated(guest, part, password::stored(pve, guest).await?.as_deref())
-                }
+                None if part == "user" => inputs::of_generated(
+                    guest,
+                    part,
+                    password::stored(pve, guest).await?.as_deref(),
+                ),
                 None => inputs::of_generated(guest, part, None),
             };
             let field = inputs::field(part);
-            if description.field(&field).is_none_or(|old| !inputs::same(old, &fingerprint)) {
+            if description
+                .field(&field)
+                .is_none_or(|old| !inputs::same(old, &fingerprint))
+            {
                 stale.push(part);
             }
             record.push((field, Some(fingerprint)));
@@ -79,19 +86,23 @@ impl Inputs {
             vendor_edit = Some(work.compare(observer, guest, "")?);
         }
         if stale.contains(&"vendor") || (work.is_some() && !stale.is_empty()) {
-            let fingerprint = work.map(|work| work.fingerprint(observer, guest, "")).transpose()?;
+            let fingerprint = work
+                .map(|work| work.fingerprint(observer, guest, ""))
+                .transpose()?;
             record.push((inputs::VENDOR_WORK.to_owned(), fingerprint));
         }
 
         let node_dns = node_dns::fingerprint(observer, pve, guest).await?;
         let generation = guest.get("vmgenid").map(inputs::short);
         // `None` unless both the record and the present value are there to compare.
-        let differs = |field, now: &Option<String>| Some(description.field(field)? != now.as_deref()?);
+        let differs =
+            |field, now: &Option<String>| Some(description.field(field)? != now.as_deref()?);
         let rolled_back = differs(inputs::GENERATION, &generation) == Some(true);
         let known = description.marker.as_ref().is_some_and(inputs::recorded) && !rolled_back;
         let node_dns_changed = differs(inputs::NODE_DNS, &node_dns) == Some(true);
         let same_fixed_id = Obstacle::FixedInstanceId.is_in(guest)
-            && (!stale.contains(&"meta") || differs(inputs::INSTANCE_ID, &instance_id) == Some(false));
+            && (!stale.contains(&"meta")
+                || differs(inputs::INSTANCE_ID, &instance_id) == Some(false));
         let others = [
             (inputs::NODE_DNS, node_dns),
             (inputs::GENERATION, generation),
@@ -100,7 +111,16 @@ impl Inputs {
             (inputs::OBSTACLE, None),
         ];
         record.extend(others.map(|(field, value)| (field.to_owned(), value)));
-        Ok(Self { record, known, stale, node_dns_changed, same_fixed_id, vendor_edit, problems, warnings })
+        Ok(Self {
+            record,
+            known,
+            stale,
+            node_dns_changed,
+            same_fixed_id,
+            vendor_edit,
+            problems,
+            warnings,
+        })
     }
 
     /// Whether the VM has data that pvbook has not built into its image.
@@ -123,9 +143,17 @@ impl Inputs {
         if !self.known || !same_id {
             return Ok(());
         }
-        if self.stale.iter().any(|part| matches!(*part, "user" | "network")) {
+        if self
+            .stale
+            .iter()
+            .any(|part| matches!(*part, "user" | "network"))
+        {
             self.problems.push(Obstacle::FixedInstanceId.error(guest));
-        } else if self.vendor_edit.as_ref().is_some_and(|edit| edit.needs_new_instance) {
+        } else if self
+            .vendor_edit
+            .as_ref()
+            .is_some_and(|edit| edit.needs_new_instance)
+        {
             let warning = vendor_edit::not_repeated(pve, guest, "a `meta` snippet").await?;
             self.warnings.push(warning);
         }
@@ -134,7 +162,10 @@ impl Inputs {
 
     /// The label differs with the inputs, so that an image that was rebuilt from older ones does not count.
     fn label(&self) -> String {
-        format!("regenerate cloud-init ({:.6})", inputs::short(&format!("{:?}", self.record)))
+        format!(
+            "regenerate cloud-init ({:.6})",
+            inputs::short(&format!("{:?}", self.record))
+        )
     }
 }
 
@@ -155,11 +186,13 @@ pub(crate) struct Image {
 /// Whether PVE lists a setting that has changed since it last built the running VM's image. It leaves out a changed
 /// `ipconfig`, name, NIC or password (qemu-server, `cloudinit_pending`).
 async fn lists_changes(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
-    let listed = pve.get(&guest.origin_path("/cloudinit").unwrap_or_default()).await?;
+    let listed = pve
+        .get(&guest.origin_path("/cloudinit").unwrap_or_default())
+        .await?;
     Ok(match listed {
-        Json::Array(rows) => {
-            rows.iter().any(|row| row.get("pending").is_some() || row.get("delete").is_some())
-        }
+        Json::Array(rows) => rows
+            .iter()
+            .any(|row| row.get("pending").is_some() || row.get("delete").is_some()),
         // PVE 7 gives a map of the changed keys.
         Json::Object(changes) => !changes.is_empty(),
         _ => true,
@@ -168,8 +201,17 @@ async fn lists_changes(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
 
 /// The stale parts that the guest has not booted with. PVE rebuilds the image at every start, so a record that differs
 /// may only be behind.
-async fn unread_parts(pve: &Pve<'_>, context: &Context, inputs: &Inputs) -> Result<Vec<&'static str>> {
-    let Context { guest, description, power, .. } = context;
+async fn unread_parts(
+    pve: &Pve<'_>,
+    context: &Context,
+    inputs: &Inputs,
+) -> Result<Vec<&'static str>> {
+    let Context {
+        guest,
+        description,
+        power,
+        ..
+    } = context;
     let mut unread = inputs.stale.clone();
     unread.extend(inputs.node_dns_changed.then_some(NODE_DNS));
     if unread.is_empty() || !power.running || awaits_restart(guest, description, power) {
@@ -198,7 +240,9 @@ impl Image {
         if inputs.are_new() {
             Error::all(std::mem::take(&mut inputs.problems))?;
         }
-        inputs.warnings.extend(inputs.problems.iter().map(delivery::as_warning));
+        inputs
+            .warnings
+            .extend(inputs.problems.iter().map(delivery::as_warning));
         let has_obstacle = Obstacle::noted(&guest, &Description::of(&guest)?).is_some();
         let records = inputs.are_new() || inputs.node_dns_changed || has_obstacle;
         let context = Context::observe(observer, pve, guest, &Settings::default(), records).await?;
@@ -214,12 +258,21 @@ impl Image {
                 observer.pin(&note, || Ok(parts.into()))?
             }
         };
-        let is_unread = |part: &str| noted.as_array().is_some_and(|noted| noted.contains(&part.into()));
+        let is_unread = |part: &str| {
+            noted
+                .as_array()
+                .is_some_and(|noted| noted.contains(&part.into()))
+        };
         let mut unread = inputs.stale.clone();
         unread.retain(|part| is_unread(part));
         inputs.node_dns_changed = is_unread(NODE_DNS);
-        let vendor_needs_reboot = inputs.vendor_edit.as_ref().is_none_or(|edit| edit.needs_reboot);
-        let needs_reboot = unread.iter().any(|part| *part != "vendor" || vendor_needs_reboot);
+        let vendor_needs_reboot = inputs
+            .vendor_edit
+            .as_ref()
+            .is_none_or(|edit| edit.needs_reboot);
+        let needs_reboot = unread
+            .iter()
+            .any(|part| *part != "vendor" || vendor_needs_reboot);
         let new_id = inputs.node_dns_changed || unread.iter().any(|part| *part != "vendor");
         let reruns = inputs.known && new_id && !inputs.same_fixed_id;
         let reruns = observer.pin("reruns", || Ok(reruns.into()))? == true;
@@ -235,14 +288,35 @@ impl Image {
                 guest.node
             ));
         }
-        Ok(Self { context, slot, inputs, unread, records, needs_reboot, rebuilt, reruns })
+        Ok(Self {
+            context,
+            slot,
+            inputs,
+            unread,
+            records,
+            needs_reboot,
+            rebuilt,
+            reruns,
+        })
     }
 
     pub(super) fn plan(self) -> Result<Plan> {
-        let Self { context, slot, inputs, mut unread, records, needs_reboot, rebuilt, reruns } = self;
+        let Self {
+            context,
+            slot,
+            inputs,
+            mut unread,
+            records,
+            needs_reboot,
+            rebuilt,
+            reruns,
+        } = self;
         let (guest, power, label) = (context.guest.clone(), context.power.clone(), inputs.label());
         let finish = |report: Report| {
-            report.with("drive", slot).with("reruns_first_boot", reruns).warn_all(inputs.warnings)
+            report
+                .with("drive", slot)
+                .with("reruns_first_boot", reruns)
+                .warn_all(inputs.warnings)
         };
         if !records {
             return Ok(finish(settings::report(&guest, &context.description, &power)).into());
@@ -250,7 +324,10 @@ impl Image {
         if rebuilt || (unread.is_empty() && !inputs.node_dns_changed) {
             // Only now that the image is known to be built is that recorded; a run killed before this builds it again.
             let mut update = Update::new(context, &Settings::default());
-            let marker = update.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
+            let marker = update
+                .description
+                .marker
+                .get_or_insert_with(|| Marker::new(guest.vmid));
             for (field, value) in inputs.record {
                 marker.set(&field, value);
             }
@@ -282,6 +359,9 @@ impl Image {
             .requires(guest.acl(), "VM.Config.Cloudinit")
             .requires(guest.acl(), "VM.Config.Options")
             .predicts(guest.clone());
-        Ok(Change::new(finish(Report::about(guest.subject()))).step(step).diff(diff.impact(impact)).into())
+        Ok(Change::new(finish(Report::about(guest.subject())))
+            .step(step)
+            .diff(diff.impact(impact))
+            .into())
     }
 }

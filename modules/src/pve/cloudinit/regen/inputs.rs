@@ -14,8 +14,14 @@ use crate::pve::guest::settings::password;
 
 pub(crate) const PARTS: [&str; 4] = ["user", "network", "meta", "vendor"];
 /// The keys that PVE's own user data is made from. A `user` snippet voids them all.
-pub(super) const USER_KEYS: [&str; 6] =
-    ["name", "searchdomain", "ciuser", "cipassword", "sshkeys", "ciupgrade"];
+pub(super) const USER_KEYS: [&str; 6] = [
+    "name",
+    "searchdomain",
+    "ciuser",
+    "cipassword",
+    "sshkeys",
+    "ciupgrade",
+];
 
 /// The marker's field for what keeps settings that pvbook has written from reaching the guest.
 pub(crate) const OBSTACLE: &str = "ci.blocked";
@@ -41,7 +47,10 @@ pub(crate) fn recorded(marker: &Marker) -> bool {
 
 /// A Windows guest's password is stored plain and so is not in its fingerprint; a change has to be noted instead.
 pub(crate) fn note_new_password(description: &mut Description) {
-    if description.field(&field("user")).is_some_and(|user| user.starts_with("g:")) {
+    if description
+        .field(&field("user"))
+        .is_some_and(|user| user.starts_with("g:"))
+    {
         description.set(&field("user"), Some("g:stale".into()));
     }
 }
@@ -56,8 +65,11 @@ pub(crate) fn slow_hash(observer: &Observer, guest: &Guest, text: &str) -> Resul
     let quick = sha256(format!("{} {text}", guest.vmid).as_bytes());
     let slow = observer.pin(&quick, || {
         let salt = format!("pvbook{}", guest.vmid);
-        let digest =
-            sha_crypt::sha256_crypt(quick.as_bytes(), salt.as_bytes(), sha_crypt::Params::RECOMMENDED);
+        let digest = sha_crypt::sha256_crypt(
+            quick.as_bytes(),
+            salt.as_bytes(),
+            sha_crypt::Params::RECOMMENDED,
+        );
         Ok(format!("{:.12}", hex::encode(digest)).into())
     })?;
     Ok(slow.as_str().unwrap_or_default().to_owned())
@@ -65,11 +77,18 @@ pub(crate) fn slow_hash(observer: &Observer, guest: &Guest, text: &str) -> Resul
 
 /// The snippet that replaces `part`, if one does.
 pub(crate) fn snippet(guest: &Guest, part: &str) -> Option<String> {
-    Props::parse("cicustom", guest.get("cicustom")?).ok()?.get(part).map(str::to_owned)
+    Props::parse("cicustom", guest.get("cicustom")?)
+        .ok()?
+        .get(part)
+        .map(str::to_owned)
 }
 
 pub(super) fn of_snippet(content_hash: Option<&str>, listing: &str) -> String {
-    format!("s:{:.12}:{}", content_hash.unwrap_or_default(), short(listing))
+    format!(
+        "s:{:.12}:{}",
+        content_hash.unwrap_or_default(),
+        short(listing)
+    )
 }
 
 /// For a snippet that can be seen neither over SSH nor in a listing.
@@ -81,7 +100,10 @@ pub(super) fn of_unseen(volid: &str) -> String {
 pub(crate) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&str>) -> String {
     let value = |key: &str| match (key, guest.get(key)) {
         ("cipassword", Some(_)) => {
-            format!("{:?}", stored_password.filter(|stored| password::is_hash(stored)))
+            format!(
+                "{:?}",
+                stored_password.filter(|stored| password::is_hash(stored))
+            )
         }
         ("sshkeys", Some(keys)) => sshkeys::decode(keys).join("\n"),
         ("ciupgrade", None) => "1".to_owned(),
@@ -89,7 +111,11 @@ pub(crate) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&s
     };
     let lines = match part {
         "user" => USER_KEYS.map(value).to_vec(),
-        "network" => ["nameserver", "searchdomain"].map(value).into_iter().chain(nics(guest)).collect(),
+        "network" => ["nameserver", "searchdomain"]
+            .map(value)
+            .into_iter()
+            .chain(nics(guest))
+            .collect(),
         "meta" => vec![value("citype"), is_windows(guest).to_string()],
         _ => Vec::new(),
     };
@@ -98,22 +124,33 @@ pub(crate) fn of_generated(guest: &Guest, part: &str, stored_password: Option<&s
 
 /// One hash of the settings behind all parts, bar the password.
 pub(crate) fn of_settings(guest: &Guest) -> String {
-    let parts = PARTS.map(|part| snippet(guest, part).unwrap_or_else(|| of_generated(guest, part, None)));
+    let parts =
+        PARTS.map(|part| snippet(guest, part).unwrap_or_else(|| of_generated(guest, part, None)));
     short(&parts.join("\0"))
 }
 
 pub(crate) fn is_windows(guest: &Guest) -> bool {
-    guest.get("ostype").is_some_and(|system| system.starts_with('w'))
+    guest
+        .get("ostype")
+        .is_some_and(|system| system.starts_with('w'))
 }
 
 /// Each NIC that has an `ipconfig`, with its MAC address. PVE leaves the others out.
 fn nics(guest: &Guest) -> Vec<String> {
     let described = guest.config.iter().filter_map(|(key, value)| {
-        let nic = key.strip_prefix("ipconfig").map(|index| format!("net{index}"))?;
-        let mac =
-            Props::parse(&nic, guest.get(&nic)?).ok()?.get("macaddr").unwrap_or_default().to_lowercase();
+        let nic = key
+            .strip_prefix("ipconfig")
+            .map(|index| format!("net{index}"))?;
+        let mac = Props::parse(&nic, guest.get(&nic)?)
+            .ok()?
+            .get("macaddr")
+            .unwrap_or_default()
+            .to_lowercase();
         let config = Props::parse(key, value).ok()?;
-        Some(format!("{nic} {mac} {:?}", ["ip", "gw", "ip6", "gw6"].map(|part| config.get(part))))
+        Some(format!(
+            "{nic} {mac} {:?}",
+            ["ip", "gw", "ip6", "gw6"].map(|part| config.get(part))
+        ))
     });
     let mut nics = described.collect::<Vec<_>>();
     nics.sort();
@@ -121,7 +158,10 @@ fn nics(guest: &Guest) -> Vec<String> {
 }
 
 pub(super) fn same(recorded: &str, now: &str) -> bool {
-    match (&recorded.split(':').collect::<Vec<_>>()[..], &now.split(':').collect::<Vec<_>>()[..]) {
+    match (
+        &recorded.split(':').collect::<Vec<_>>()[..],
+        &now.split(':').collect::<Vec<_>>()[..],
+    ) {
         // Not seeing a snippet is no change to it.
         (["s", ..], ["unseen", _]) => true,
         (["s", old, _], ["s", new, _]) if !old.is_empty() && !new.is_empty() => old == new,

@@ -24,14 +24,18 @@ pub(super) async fn is_current(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
 }
 
 async fn compare(pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
-    let Some(booted) = pve.agent_file(guest, INSTANCE_ID_FILE).await? else { return Ok(false) };
+    let Some(booted) = pve.agent_file(guest, INSTANCE_ID_FILE).await? else {
+        return Ok(false);
+    };
     let mut hash = Sha1::new();
     for part in ["user", "network"] {
         let data = match inputs::snippet(guest, part) {
             Some(volid) => snippets::examine(pve, guest, &volid).await?.content,
-            None => {
-                pve.query(&guest.path("/cloudinit/dump"), &[("type", part)]).await?.as_str().map(Vec::from)
-            }
+            None => pve
+                .query(&guest.path("/cloudinit/dump"), &[("type", part)])
+                .await?
+                .as_str()
+                .map(Vec::from),
         };
         let Some(data) = data else { return Ok(false) };
         hash.update(data);

@@ -62,9 +62,13 @@ pub(crate) fn explain_stale_volume(text: &str, vmid: Vmid, storage: &Storage) ->
     if !text.contains(&name) || !(text.contains("already exists") || text.contains("File exists")) {
         return None;
     }
-    let extension =
-        ["qcow2", "raw"].into_iter().find(|extension| text.contains(&format!("{name}.{extension}")));
-    let name = extension.map_or_else(|| name.clone(), |extension| format!("{vmid}/{name}.{extension}"));
+    let extension = ["qcow2", "raw"]
+        .into_iter()
+        .find(|extension| text.contains(&format!("{name}.{extension}")));
+    let name = extension.map_or_else(
+        || name.clone(),
+        |extension| format!("{vmid}/{name}.{extension}"),
+    );
     let Storage { id, node, .. } = storage;
     Some(format!(
         "an earlier VM {vmid}, or a migration that died, left the volume {id}:{name} behind; if nothing uses it, run `pvesm free {id}:{name}` on {node}"
@@ -73,8 +77,14 @@ pub(crate) fn explain_stale_volume(text: &str, vmid: Vmid, storage: &Storage) ->
 
 /// Has a migration's step explain that refusal. `receivers` are the storages that get each of the guest's slots.
 pub(crate) fn explain_arrival(step: Step, guest: &Guest, receivers: &[(String, Storage)]) -> Step {
-    let slot = Drive::cloud_init(guest).ok().flatten().map(|drive| drive.slot);
-    let storage = receivers.iter().find(|(key, _)| Some(key) == slot.as_ref()).map(|(_, to)| to.clone());
+    let slot = Drive::cloud_init(guest)
+        .ok()
+        .flatten()
+        .map(|drive| drive.slot);
+    let storage = receivers
+        .iter()
+        .find(|(key, _)| Some(key) == slot.as_ref())
+        .map(|(_, to)| to.clone());
     let vmid = guest.vmid;
     step.explain(move |text| explain_stale_volume(text, vmid, storage.as_ref()?))
 }
@@ -96,8 +106,10 @@ impl CloudinitRegen {
             .and_then(|id| id.as_str())
             .or_else(|| disks.iter().find(|drive| drive.is_owned())?.storage());
         let storage = self.storage.as_deref().or(own).ok_or_else(|| {
-            Error::failed(format!("{guest} has no cloud-init drive, and no disk to put one beside"))
-                .help("give `storage`")
+            Error::failed(format!(
+                "{guest} has no cloud-init drive, and no disk to put one beside"
+            ))
+            .help("give `storage`")
         })?;
         Settings::one(&slot, &format!("{storage}:cloudinit"))
     }
@@ -122,7 +134,8 @@ impl Module for CloudinitRegen {
         let settings = match Drive::cloud_init(&guest)? {
             None => self.new_drive(observer, &guest)?,
             Some(drive) => {
-                let unseen = delivery::may_be_unseen(&guest, &drive.slot) && self.move_drive != Some(false);
+                let unseen =
+                    delivery::may_be_unseen(&guest, &drive.slot) && self.move_drive != Some(false);
                 let problem = format!(
                     "{guest} boots with OVMF and has its cloud-init drive at {}, where some cloud images miss it",
                     drive.slot
@@ -134,9 +147,15 @@ impl Module for CloudinitRegen {
                 };
                 if !moves {
                     if unseen {
-                        inputs.warnings.push(format!("{problem}; `move_drive: true` moves it to SCSI"));
+                        inputs
+                            .warnings
+                            .push(format!("{problem}; `move_drive: true` moves it to SCSI"));
                     }
-                    if let Some(wanted) = self.storage.as_deref().filter(|id| drive.storage() != Some(id)) {
+                    if let Some(wanted) = self
+                        .storage
+                        .as_deref()
+                        .filter(|id| drive.storage() != Some(id))
+                    {
                         inputs.warnings.push(format!(
                             "the cloud-init drive of {guest} is {}, which is not on `{wanted}`; after `vm_config: {{ delete: {} }}` a new one is made there",
                             drive.volume(),
@@ -164,7 +183,9 @@ impl Module for CloudinitRegen {
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
         observed.plan(|observed| match observed {
-            Observed::Drive(context, settings) => Update::new(*context, &settings).plan(|report| report),
+            Observed::Drive(context, settings) => {
+                Update::new(*context, &settings).plan(|report| report)
+            }
             Observed::Image(image) => image.plan(),
         })
     }

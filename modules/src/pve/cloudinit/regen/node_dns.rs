@@ -6,20 +6,39 @@ use pvbook_converge::{Guest, Json, Observer, Pve, Result};
 use super::inputs;
 
 /// A hash of what the VM takes from its node. `None` if it takes nothing, or that cannot be read.
-pub(super) async fn fingerprint(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
+pub(super) async fn fingerprint(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<Option<String>> {
     let takes_servers = guest.get("nameserver").is_none();
     let takes_search = guest.get("searchdomain").is_none();
     if !(takes_servers || takes_search) || inputs::snippet(guest, "network").is_some() {
         return Ok(None);
     }
-    let (servers, search) = if pve.may(&format!("/nodes/{}", guest.node), "Sys.Audit").await? {
-        let dns = pve.shared(&format!("/nodes/{}/dns", guest.node), &[]).await?;
-        (words([&dns["dns1"], &dns["dns2"], &dns["dns3"]]), words([&dns["search"]]))
+    let (servers, search) = if pve
+        .may(&format!("/nodes/{}", guest.node), "Sys.Audit")
+        .await?
+    {
+        let dns = pve
+            .shared(&format!("/nodes/{}/dns", guest.node), &[])
+            .await?;
+        (
+            words([&dns["dns1"], &dns["dns2"], &dns["dns3"]]),
+            words([&dns["search"]]),
+        )
     } else if guest.digest.is_some() {
         // Without that privilege, only the network data itself shows them, at a request for each VM.
-        let dump = pve.query(&guest.path("/cloudinit/dump"), &[("type", "network")]).await?;
-        let data = observer.parse_yaml(dump.as_str().unwrap_or_default()).unwrap_or_default();
-        let Some(dns) = items(&data["config"]).iter().find(|entry| entry["type"] == "nameserver") else {
+        let dump = pve
+            .query(&guest.path("/cloudinit/dump"), &[("type", "network")])
+            .await?;
+        let data = observer
+            .parse_yaml(dump.as_str().unwrap_or_default())
+            .unwrap_or_default();
+        let Some(dns) = items(&data["config"])
+            .iter()
+            .find(|entry| entry["type"] == "nameserver")
+        else {
             return Ok(None);
         };
         (words(items(&dns["address"])), words(items(&dns["search"])))
@@ -37,5 +56,8 @@ fn items(list: &Json) -> &[Json] {
 
 fn words<'a>(values: impl IntoIterator<Item = &'a Json>) -> String {
     let texts = values.into_iter().filter_map(Json::as_str);
-    texts.flat_map(str::split_whitespace).collect::<Vec<_>>().join(" ")
+    texts
+        .flat_map(str::split_whitespace)
+        .collect::<Vec<_>>()
+        .join(" ")
 }

@@ -14,18 +14,25 @@ pub(crate) const REMINDERS: [(&str, &str); 2] = [("autostart", "0"), ("reboot", 
 
 /// The marker's value for the QEMU process that is running now.
 pub(crate) fn process(power: &Power) -> String {
-    power.pid.map_or_else(|| "new".to_owned(), |pid| pid.to_string())
+    power
+        .pid
+        .map_or_else(|| "new".to_owned(), |pid| pid.to_string())
 }
 
 /// Whether `key` can hold a reminder, and `value` is one of its two that mean the same.
 pub(crate) fn is_default(key: &str, value: Option<&str>) -> bool {
-    REMINDERS.iter().any(|(name, default)| *name == key && value.is_none_or(|value| value == *default))
+    REMINDERS
+        .iter()
+        .any(|(name, default)| *name == key && value.is_none_or(|value| value == *default))
 }
 
 /// Whether the VM has a pending change of `key` that does nothing.
 pub(crate) fn is_reminder(guest: &Guest, key: &str) -> bool {
     is_default(key, guest.get(key))
-        && guest.pending.get(key).is_some_and(|in_effect| is_default(key, in_effect.as_deref()))
+        && guest
+            .pending
+            .get(key)
+            .is_some_and(|in_effect| is_default(key, in_effect.as_deref()))
 }
 
 pub(crate) fn has_reminder(guest: &Guest) -> bool {
@@ -34,7 +41,9 @@ pub(crate) fn has_reminder(guest: &Guest) -> bool {
 
 /// Whether the VM has run on since before its cloud-init data last changed.
 pub(crate) fn awaits_restart(guest: &Guest, description: &Description, power: &Power) -> bool {
-    let Some(noted) = description.field(Marker::STALE_PROCESS) else { return false };
+    let Some(noted) = description.field(Marker::STALE_PROCESS) else {
+        return false;
+    };
     // The process counts too, as somebody may have reverted the reminder.
     power.running && (noted == process(power) || has_reminder(guest))
 }

@@ -28,9 +28,16 @@ impl Snippet {
         let mut problems = Vec::new();
         let void = delivery::settings_in(guest, part);
         if !void.is_empty() {
-            problems.push(delivery::voided(guest, &format!("`cicustom` {part}="), part, &void));
+            problems.push(delivery::voided(
+                guest,
+                &format!("`cicustom` {part}="),
+                part,
+                &void,
+            ));
         }
-        let Some(bytes) = &self.content else { return problems };
+        let Some(bytes) = &self.content else {
+            return problems;
+        };
         if part == "vendor" && delivery::is_linux_config_drive(guest) {
             if serde_json::from_slice::<Json>(bytes).is_err() {
                 problems.push(Obstacle::ConfigDrive.error(guest));
@@ -56,7 +63,9 @@ impl Snippet {
         let bytes = self.content.as_deref().filter(|bytes| !bytes.is_empty())?;
         if part == "user"
             && let Some(config) = content::cloud_config(observer, bytes)
-            && !["hostname", "fqdn", "preserve_hostname"].iter().any(|key| config.contains_key(*key))
+            && !["hostname", "fqdn", "preserve_hostname"]
+                .iter()
+                .any(|key| config.contains_key(*key))
             && inputs::snippet(guest, "meta").is_none()
         {
             return Some(format!(
@@ -64,7 +73,8 @@ impl Snippet {
                 self.volid
             ));
         }
-        let needs_header = part == "user" || (part == "vendor" && !delivery::is_linux_config_drive(guest));
+        let needs_header =
+            part == "user" || (part == "vendor" && !delivery::is_linux_config_drive(guest));
         let is_unknown = !content::has_header(bytes)
             && !content::is_for_another_program(bytes)
             && !content::is_cloud_config_without_header(observer, bytes);
@@ -72,13 +82,21 @@ impl Snippet {
     }
 
     fn lacks_header(&self) -> String {
-        format!("{} lacks a first line such as `#cloud-config`, so cloud-init will ignore it", self.volid)
+        format!(
+            "{} lacks a first line such as `#cloud-config`, so cloud-init will ignore it",
+            self.volid
+        )
     }
 
     /// A hash of the instance-id that it gives as meta data. One that gives none has cloud-init's fixed default.
     pub fn instance_id(&self, observer: &Observer) -> Option<String> {
-        let meta = observer.parse_yaml(std::str::from_utf8(self.content.as_ref()?).ok()?).ok()?;
-        Some(inputs::short(&format!("{} {}", meta["instance-id"], meta["uuid"])))
+        let meta = observer
+            .parse_yaml(std::str::from_utf8(self.content.as_ref()?).ok()?)
+            .ok()?;
+        Some(inputs::short(&format!(
+            "{} {}",
+            meta["instance-id"], meta["uuid"]
+        )))
     }
 }
 
@@ -102,22 +120,31 @@ pub(crate) async fn check_copies_on(pve: &Pve<'_>, guest: &Guest, target: &NodeN
     let mut moved = guest.clone();
     moved.node = target.clone();
     let mut problems = Vec::new();
-    for volid in inputs::PARTS.into_iter().filter_map(|part| inputs::snippet(guest, part)) {
+    for volid in inputs::PARTS
+        .into_iter()
+        .filter_map(|part| inputs::snippet(guest, part))
+    {
         let id = volid.split(':').next().unwrap_or_default();
         let is_shared = |storages: Vec<Storage>| storages.iter().any(|it| it.id == id && it.shared);
         if is_shared(pve.storages(&guest.node).await?) && is_shared(pve.storages(target).await?) {
             continue;
         }
-        let problem = match (find(pve, guest, &volid).await?, find(pve, &moved, &volid).await?) {
+        let problem = match (
+            find(pve, guest, &volid).await?,
+            find(pve, &moved, &volid).await?,
+        ) {
             (Some(_), None) => {
                 format!("{target} lacks the snippet {volid}, so {guest} could not start there")
             }
             (Some(here), Some(there)) if differ(&here, &there) => {
-                format!("{target} has another version of the snippet {volid}, which {guest} would boot with")
+                format!(
+                    "{target} has another version of the snippet {volid}, which {guest} would boot with"
+                )
             }
             _ => continue,
         };
-        problems.push(Error::setup(problem).help("run `snippet_upload` with `all_nodes: true` first"));
+        problems
+            .push(Error::setup(problem).help("run `snippet_upload` with `all_nodes: true` first"));
     }
     Error::all(problems)
 }
@@ -125,22 +152,42 @@ pub(crate) async fn check_copies_on(pve: &Pve<'_>, guest: &Guest, target: &NodeN
 fn differ(one: &Snippet, other: &Snippet) -> bool {
     match (&one.content, &other.content) {
         (Some(one), Some(other)) => one != other,
-        _ => one.size.zip(other.size).is_some_and(|(one, other)| one != other),
+        _ => one
+            .size
+            .zip(other.size)
+            .is_some_and(|(one, other)| one != other),
     }
 }
 
 async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippet>> {
     let volume: VolumeId = volid.parse()?;
-    let filename = volume.name().strip_prefix("snippets/").filter(|name| !name.contains('/'));
-    let filename = filename
-        .ok_or_else(|| Error::failed(format!("{guest}'s `cicustom` names {volid}, which is no snippet")))?;
-    let found =
-        |fingerprint, size, content| Some(Snippet { volid: volid.to_owned(), fingerprint, size, content });
+    let filename = volume
+        .name()
+        .strip_prefix("snippets/")
+        .filter(|name| !name.contains('/'));
+    let filename = filename.ok_or_else(|| {
+        Error::failed(format!(
+            "{guest}'s `cicustom` names {volid}, which is no snippet"
+        ))
+    })?;
+    let found = |fingerprint, size, content| {
+        Some(Snippet {
+            volid: volid.to_owned(),
+            fingerprint,
+            size,
+            content,
+        })
+    };
     let unseen = || Ok(found(inputs::of_unseen(volid), None, None));
-    let storage = match pve.storage(&guest.node, volume.storage(), Some("snippets")).await {
+    let storage = match pve
+        .storage(&guest.node, volume.storage(), Some("snippets"))
+        .await
+    {
         Err(error)
             if error.pve().is_none()
-                && !pve.may(&format!("/storage/{}", volume.storage()), "Datastore.Audit").await? =>
+                && !pve
+                    .may(&format!("/storage/{}", volume.storage()), "Datastore.Audit")
+                    .await? =>
         {
             return unseen();
         }
@@ -150,21 +197,28 @@ async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippe
         Some(file) => Ok(Some(file)),
         None => {
             let path = snippet::path(pve, &storage, filename).await?;
-            pve.node_file_if_reachable(&guest.node, &path, content::LARGEST).await
+            pve.node_file_if_reachable(&guest.node, &path, content::LARGEST)
+                .await
         }
     };
     match file {
         Ok(Some(file)) => {
             let listing = format!("{} {}", file.size, file.ctime);
-            Ok(found(inputs::of_snippet(Some(&file.sha256), &listing), Some(file.size), Some(file.head)))
+            Ok(found(
+                inputs::of_snippet(Some(&file.sha256), &listing),
+                Some(file.size),
+                Some(file.head),
+            ))
         }
         Ok(None) => Ok(None),
         Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
         Err(_) if !pve.may(&storage.acl(), "Datastore.Allocate").await? => unseen(),
         Err(_) => match listed(pve, &storage, volid).await? {
-            Some((size, time)) => {
-                Ok(found(inputs::of_snippet(None, &format!("{size} {time}")), Some(size), None))
-            }
+            Some((size, time)) => Ok(found(
+                inputs::of_snippet(None, &format!("{size} {time}")),
+                Some(size),
+                None,
+            )),
             None => Ok(None),
         },
     }
@@ -172,11 +226,21 @@ async fn find(pve: &Pve<'_>, guest: &Guest, volid: &str) -> Result<Option<Snippe
 
 /// The snippet's size and time in the storage's listing.
 async fn listed(pve: &Pve<'_>, storage: &Storage, volid: &str) -> Result<Option<(u64, u64)>> {
-    let path = format!("/nodes/{}/storage/{}/content", storage.node, segment(&storage.id));
+    let path = format!(
+        "/nodes/{}/storage/{}/content",
+        storage.node,
+        segment(&storage.id)
+    );
     let params = [("content", "snippets")];
     let find = |listing: &Json| {
-        let entry = listing.as_array()?.iter().find(|entry| entry["volid"] == volid)?;
-        Some((number(&entry["size"])?, number(&entry["ctime"]).unwrap_or_default()))
+        let entry = listing
+            .as_array()?
+            .iter()
+            .find(|entry| entry["volid"] == volid)?;
+        Some((
+            number(&entry["size"])?,
+            number(&entry["ctime"]).unwrap_or_default(),
+        ))
     };
     match find(&*pve.shared_within(LISTING_KEEPS, &path, &params).await?) {
         Some(found) => Ok(Some(found)),

@@ -47,7 +47,11 @@ fn overridden(user: &Map, vendor: &Map) -> Vec<String> {
     for (key, value) in vendor {
         match (user.get(key), value) {
             (Some(Json::Object(winner)), Json::Object(inner)) => {
-                keys.extend(overridden(winner, inner).iter().map(|inner| format!("{key}.{inner}")));
+                keys.extend(
+                    overridden(winner, inner)
+                        .iter()
+                        .map(|inner| format!("{key}.{inner}")),
+                );
             }
             (Some(winner), _) if winner != value => keys.push(key.clone()),
             _ => {}
@@ -58,7 +62,12 @@ fn overridden(user: &Map, vendor: &Map) -> Vec<String> {
 
 /// The error for vendor data that PVE's own user data overrides. One's own user data is not judged, as overriding
 /// vendor data is what it is for.
-pub(crate) fn check(observer: &Observer, guest: &Guest, what: &str, vendor: &[u8]) -> Option<Error> {
+pub(crate) fn check(
+    observer: &Observer,
+    guest: &Guest,
+    what: &str,
+    vendor: &[u8],
+) -> Option<Error> {
     let keys = overridden(&generated(guest), &content::cloud_config(observer, vendor)?);
     if keys.is_empty() {
         return None;

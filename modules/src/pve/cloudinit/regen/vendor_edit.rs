@@ -50,18 +50,31 @@ impl VendorWork {
         let text = String::from_utf8_lossy(data);
         if let Some(mut config) = content::cloud_config(observer, data) {
             config.retain(|key, _| key != FOR_THE_NEXT_INSTANCE);
-            let (every_boot, first_boot) =
-                config.into_iter().partition(|(key, _)| EVERY_BOOT.contains(&&**key));
-            Self { first_boot: canonical(first_boot), every_boot: canonical(every_boot) }
+            let (every_boot, first_boot) = config
+                .into_iter()
+                .partition(|(key, _)| EVERY_BOOT.contains(&&**key));
+            Self {
+                first_boot: canonical(first_boot),
+                every_boot: canonical(every_boot),
+            }
         } else if text.starts_with("#!") {
-            Self { first_boot: sha256(data), ..Self::default() }
+            Self {
+                first_boot: sha256(data),
+                ..Self::default()
+            }
         } else if text.starts_with("#cloud-boothook") {
-            Self { every_boot: sha256(data), ..Self::default() }
+            Self {
+                every_boot: sha256(data),
+                ..Self::default()
+            }
         } else if text.trim().is_empty() || is_empty_cloud_config(observer, &text) {
             Self::default()
         } else {
             // An archive, an include or a template may hold either kind.
-            Self { first_boot: sha256(data), every_boot: sha256(data) }
+            Self {
+                first_boot: sha256(data),
+                every_boot: sha256(data),
+            }
         }
     }
 
@@ -71,7 +84,11 @@ impl VendorWork {
             "" => Ok(String::new()),
             work => inputs::slow_hash(observer, guest, &format!("{carrier} {work}")),
         };
-        Ok(format!("{}:{}", hash(&self.first_boot)?, hash(&self.every_boot)?))
+        Ok(format!(
+            "{}:{}",
+            hash(&self.first_boot)?,
+            hash(&self.every_boot)?
+        ))
     }
 
     /// Without a record, all of the work counts as new.
@@ -99,7 +116,9 @@ fn canonical(config: Map) -> String {
 
 fn is_empty_cloud_config(observer: &Observer, text: &str) -> bool {
     text.lines().next() == Some("#cloud-config")
-        && observer.parse_yaml(text).is_ok_and(|config| config.is_null())
+        && observer
+            .parse_yaml(text)
+            .is_ok_and(|config| config.is_null())
 }
 
 /// Refuses first-boot work that a running guest will not do. A stopped one may never have booted, which PVE does not
@@ -111,5 +130,9 @@ pub(crate) async fn not_repeated(pve: &Pve<'_>, guest: &Guest, meta: &str) -> Re
     .help(format!(
         "to have the guest redo its first boot, give it a new `instance-id` in {meta}; if the edit is meant only for new VMs, set `keep_instance: true`"
     ));
-    if pve.power(guest).await?.running { Err(problem) } else { Ok(delivery::as_warning(&problem)) }
+    if pve.power(guest).await?.running {
+        Err(problem)
+    } else {
+        Ok(delivery::as_warning(&problem))
+    }
 }

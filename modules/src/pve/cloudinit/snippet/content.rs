@@ -16,25 +16,37 @@ const HEADERS: &[&[u8]] = &[
     b"MIME-Version:",
     b"\x1f\x8b",
 ];
-const CLOUD_CONFIG_KEYS: &[&str] =
-    &["users", "packages", "runcmd", "bootcmd", "write_files", "package_update", "ssh_authorized_keys"];
+const CLOUD_CONFIG_KEYS: &[&str] = &[
+    "users",
+    "packages",
+    "runcmd",
+    "bootcmd",
+    "write_files",
+    "package_update",
+    "ssh_authorized_keys",
+];
 
 pub(crate) fn has_header(content: &[u8]) -> bool {
     let content = content.trim_ascii_start();
-    HEADERS
-        .iter()
-        .any(|header| content.get(..header.len()).is_some_and(|start| start.eq_ignore_ascii_case(header)))
+    HEADERS.iter().any(|header| {
+        content
+            .get(..header.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(header))
+    })
 }
 
 /// Whether it is user data for a program that reads cloud-init's drive but has a format of its own: Ignition, Talos,
 /// or a script for Cloudbase-init.
 pub(crate) fn is_for_another_program(content: &[u8]) -> bool {
-    let Ok(text) = std::str::from_utf8(content) else { return false };
+    let Ok(text) = std::str::from_utf8(content) else {
+        return false;
+    };
     let is_ignition = serde_json::from_str::<Json>(text).is_ok_and(|config| is_ignition(&config));
     let has_line = |start| text.lines().any(|line| line.starts_with(start));
     let is_talos = has_line("machine:") && has_line("version:");
-    let is_windows_script =
-        ["#ps1", "rem cmd", "<powershell>", "<script>"].iter().any(|start| text.starts_with(start));
+    let is_windows_script = ["#ps1", "rem cmd", "<powershell>", "<script>"]
+        .iter()
+        .any(|start| text.starts_with(start));
     is_ignition || is_talos || is_windows_script
 }
 
@@ -55,12 +67,15 @@ pub(crate) fn cloud_config(observer: &Observer, content: &[u8]) -> Option<Map> {
 }
 
 pub(crate) fn is_cloud_config_without_header(observer: &Observer, content: &[u8]) -> bool {
-    let Ok(text) = std::str::from_utf8(content) else { return false };
+    let Ok(text) = std::str::from_utf8(content) else {
+        return false;
+    };
     if has_header(content) || is_for_another_program(content) {
         return false;
     }
     let has_keys = |value: Json| CLOUD_CONFIG_KEYS.iter().any(|key| value.get(key).is_some());
-    text.lines().any(|line| line.trim_start_matches('\u{feff}').trim() == "#cloud-config")
+    text.lines()
+        .any(|line| line.trim_start_matches('\u{feff}').trim() == "#cloud-config")
         || observer.parse_yaml(text).is_ok_and(has_keys)
 }
 
@@ -72,7 +87,8 @@ pub(crate) fn clean(content: Vec<u8>) -> Vec<u8> {
         content
     } else if text.starts_with('#') && has_header(text.as_bytes()) {
         // Among line feeds, a lone CR is data.
-        text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n").into_bytes()
+        text.replace(if text.contains('\n') { "\r\n" } else { "\r" }, "\n")
+            .into_bytes()
     } else {
         text.into_owned().into_bytes()
     }
@@ -87,21 +103,32 @@ pub(crate) fn check(observer: &Observer, what: &str, content: &[u8]) -> Result<O
         )));
     }
     if content.starts_with(b"#\0") || content.starts_with(b"\0#") {
-        return Err(Error::invalid(format!("{what} looks like UTF-16, which cloud-init would ignore"))
-            .help("save it as UTF-8"));
+        return Err(Error::invalid(format!(
+            "{what} looks like UTF-16, which cloud-init would ignore"
+        ))
+        .help("save it as UTF-8"));
     }
     let text = std::str::from_utf8(content);
-    let first_line = content.trim_ascii_start().split(|byte| *byte == b'\n').next().unwrap_or_default();
+    let first_line = content
+        .trim_ascii_start()
+        .split(|byte| *byte == b'\n')
+        .next()
+        .unwrap_or_default();
     if first_line.trim_ascii_end() == b"#cloud-config" {
         let text = text.map_err(|_| {
             Error::invalid(format!("{what} is cloud-config but not UTF-8")).help("save it as UTF-8")
         })?;
         return match observer.parse_yaml(text) {
             Ok(Json::Object(_) | Json::Null) => Ok(None),
-            Ok(_) => Err(Error::invalid(format!("{what} is cloud-config, which must be a map of settings"))),
-            Err(error) => Err(Error::invalid(format!("{what} is cloud-config but not valid YAML: {error}"))),
+            Ok(_) => Err(Error::invalid(format!(
+                "{what} is cloud-config, which must be a map of settings"
+            ))),
+            Err(error) => Err(Error::invalid(format!(
+                "{what} is cloud-config but not valid YAML: {error}"
+            ))),
         };
     }
-    Ok(is_cloud_config_without_header(observer, content)
-        .then(|| format!("{what} lacks the first line `#cloud-config`, without which cloud-init ignores it")))
+    Ok(is_cloud_config_without_header(observer, content).then(|| {
+        format!("{what} lacks the first line `#cloud-config`, without which cloud-init ignores it")
+    }))
 }

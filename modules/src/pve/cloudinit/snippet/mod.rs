@@ -3,8 +3,8 @@
 pub(crate) mod content;
 
 use pvbook_converge::{
-    Change, Copies, Diff, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module, NodeFile, Observer,
-    Plan, Pve, Report, Result, Spec, Step, Storage,
+    Change, Copies, Diff, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module, NodeFile,
+    Observer, Plan, Pve, Report, Result, Spec, Step, Storage,
 };
 use pvbook_pve::NodeName;
 use schemars::JsonSchema;
@@ -16,7 +16,10 @@ use crate::pve::guest::common::{AUTO, Description, GuestSelector, Marker, Search
 
 pub(super) static SPEC: Spec = Spec::pve::<SnippetUpload>("snippet_upload")
     .returns(&[
-        ("volid", "The snippet's id for `cicustom`, such as `local:snippets/vendor.yml`."),
+        (
+            "volid",
+            "The snippet's id for `cicustom`, such as `local:snippets/vendor.yml`.",
+        ),
         ("node", "The node that it was written on."),
         ("path", "The file on that node."),
         ("checksum", "The SHA-256 of its content."),
@@ -80,7 +83,9 @@ struct Copy {
 
 impl Copy {
     fn has(&self, checksum: &str) -> bool {
-        self.file.as_ref().is_some_and(|file| file.sha256 == checksum)
+        self.file
+            .as_ref()
+            .is_some_and(|file| file.sha256 == checksum)
     }
 
     /// The file's mode and the one that it should have, if they differ.
@@ -91,7 +96,11 @@ impl Copy {
     }
 
     fn title(&self, volid: &str) -> String {
-        if self.storage.shared { volid.to_owned() } else { format!("{volid} on {}", self.storage.node) }
+        if self.storage.shared {
+            volid.to_owned()
+        } else {
+            format!("{volid} on {}", self.storage.node)
+        }
     }
 }
 
@@ -106,7 +115,12 @@ fn fact(storage: &Storage, filename: &str) -> String {
 /// What the forecast says of a snippet that would have been written.
 pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Option<NodeFile> {
     let fact = pve.fact(&fact(storage, filename))?;
-    let text = |key| fact.get(key).and_then(Json::as_str).unwrap_or_default().to_owned();
+    let text = |key| {
+        fact.get(key)
+            .and_then(Json::as_str)
+            .unwrap_or_default()
+            .to_owned()
+    };
     Some(NodeFile {
         size: fact.get("size")?.as_u64()?,
         ctime: 0,
@@ -117,23 +131,34 @@ pub(crate) fn foreseen(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Opti
 }
 
 pub(crate) async fn path(pve: &Pve<'_>, storage: &Storage, filename: &str) -> Result<String> {
-    Ok(format!("{}/{filename}", pve.storage_directory(storage, "snippets", "snippets").await?))
+    Ok(format!(
+        "{}/{filename}",
+        pve.storage_directory(storage, "snippets", "snippets")
+            .await?
+    ))
 }
 
 impl SnippetUpload {
     fn content(&self, observer: &Observer) -> Result<(Vec<u8>, bool)> {
         if let Some(name) = &self.src {
             let path = observer.find_file("files", name)?;
-            return Ok((observer.file_contents(&path)?, observer.decrypted(&path)?.is_some()));
+            return Ok((
+                observer.file_contents(&path)?,
+                observer.decrypted(&path)?.is_some(),
+            ));
         }
         let Some(name) = &self.template else {
             return Ok((self.content.clone().unwrap_or_default().into_bytes(), false));
         };
         let path = observer.find_file("templates", name)?;
         // Rendered once: a template with the time or a random value in it would never converge.
-        let text =
-            observer.pin("rendered", || observer.render_template(&path, &Map::new()).map(Json::from))?;
-        Ok((text.as_str().unwrap_or_default().into(), observer.decrypted(&path)?.is_some()))
+        let text = observer.pin("rendered", || {
+            observer.render_template(&path, &Map::new()).map(Json::from)
+        })?;
+        Ok((
+            text.as_str().unwrap_or_default().into(),
+            observer.decrypted(&path)?.is_some(),
+        ))
     }
 
     fn volid(&self) -> String {
@@ -142,7 +167,8 @@ impl SnippetUpload {
 
     /// Whether the nodes other than the VM's own get a copy.
     fn spreads(&self) -> bool {
-        self.all_nodes.unwrap_or(self.guest.node.as_deref().is_none_or(|node| node == AUTO))
+        self.all_nodes
+            .unwrap_or(self.guest.node.as_deref().is_none_or(|node| node == AUTO))
     }
 
     /// The host's VM, if it is there.
@@ -150,7 +176,10 @@ impl SnippetUpload {
         let Search { pve, selector, .. } = search;
         if pve.whereabouts(selector).await?.is_some()
             && let Found::Guest(guest) = pve.find(selector).await?
-            && selector.name.as_deref().is_none_or(|name| name == guest.name())
+            && selector
+                .name
+                .as_deref()
+                .is_none_or(|name| name == guest.name())
             && !crate::pve::guest::common::is_being_created(&guest)
         {
             return Ok(Some(*guest));
@@ -160,7 +189,12 @@ impl SnippetUpload {
 
     /// Where the host's VM is, or is going to be. `None` if that could be any node.
     async fn node(&self, search: &Search<'_>, vm: Option<&Guest>) -> Result<Option<NodeName>> {
-        let Search { pve, selector, observer, .. } = search;
+        let Search {
+            pve,
+            selector,
+            observer,
+            ..
+        } = search;
         if let Some(guest) = vm {
             return match Description::of(guest)?.field(Marker::PLACE) {
                 Some(place) => Ok(Some(pve.node(place).await?.name)),
@@ -173,12 +207,19 @@ impl SnippetUpload {
             None => {}
         }
         let nodes = pve.nodes().await?;
-        if let Some(node) =
-            nodes.iter().find(|node| nodes.len() == 1 || Some(node.name.as_str()) == observer.host())
+        if let Some(node) = nodes
+            .iter()
+            .find(|node| nodes.len() == 1 || Some(node.name.as_str()) == observer.host())
         {
             return Ok(Some(node.name.clone()));
         }
-        match pve.storage_copies(&self.storage, "snippets").await?.found.into_iter().next() {
+        match pve
+            .storage_copies(&self.storage, "snippets")
+            .await?
+            .found
+            .into_iter()
+            .next()
+        {
             Some(storage) if storage.shared => Ok(Some(storage.node)),
             _ if self.spreads() => Ok(None),
             _ => Err(Error::setup(format!(
@@ -191,7 +232,9 @@ impl SnippetUpload {
 
     /// The storage's copies that get the file, beginning with that of the VM's `own` node.
     async fn storages(&self, pve: &Pve<'_>, own: Option<&NodeName>) -> Result<Copies> {
-        let Some(node) = own else { return pve.storage_copies(&self.storage, "snippets").await };
+        let Some(node) = own else {
+            return pve.storage_copies(&self.storage, "snippets").await;
+        };
         let storage = pve.storage(node, &self.storage, Some("snippets")).await?;
         if storage.shared || !self.spreads() {
             return Ok(storage.into());
@@ -206,7 +249,12 @@ impl Module for SnippetUpload {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        if [&self.content, &self.src, &self.template].into_iter().flatten().count() != 1 {
+        if [&self.content, &self.src, &self.template]
+            .into_iter()
+            .flatten()
+            .count()
+            != 1
+        {
             return Err(Error::invalid(
                 "snippet_upload takes exactly one of `content`, `src` and `template`",
             ));
@@ -218,8 +266,11 @@ impl Module for SnippetUpload {
             || name.trim() != name
             || name.contains(|c: char| c.is_control() || "/,=".contains(c))
         {
-            return Err(Error::invalid(format!("{name:?} cannot be a snippet's `filename`"))
-                .help("give a plain file name: no directory, comma, equals sign or leading dot"));
+            return Err(
+                Error::invalid(format!("{name:?} cannot be a snippet's `filename`")).help(
+                    "give a plain file name: no directory, comma, equals sign or leading dot",
+                ),
+            );
         }
         Ok(())
     }
@@ -230,18 +281,35 @@ impl Module for SnippetUpload {
         let warning = content::check(observer, &format!("snippet {}", self.filename), &content)?;
         let search = self.guest.search(observer, GuestKind::Vm).await?;
         let pve = &search.pve;
-        let vm = if self.all_nodes == Some(true) { None } else { Self::vm(&search).await? };
-        let own = if self.all_nodes == Some(true) { None } else { self.node(&search, vm.as_ref()).await? };
+        let vm = if self.all_nodes == Some(true) {
+            None
+        } else {
+            Self::vm(&search).await?
+        };
+        let own = if self.all_nodes == Some(true) {
+            None
+        } else {
+            self.node(&search, vm.as_ref()).await?
+        };
         let storages = self.storages(pve, own.as_ref()).await?;
-        let mut warnings: Vec<_> = warning.into_iter().chain(storages.warnings(&self.filename)).collect();
+        let mut warnings: Vec<_> = warning
+            .into_iter()
+            .chain(storages.warnings(&self.filename))
+            .collect();
         let mut copies = Vec::new();
         for storage in storages.found {
-            if let Some(other) = pve.disagreement(&fact(&storage, &self.filename), &sha256(&content)) {
+            if let Some(other) =
+                pve.disagreement(&fact(&storage, &self.filename), &sha256(&content))
+            {
                 return Err(Error::invalid(format!("{other} wants other content in {} on {}", self.filename, storage.place()))
                     .help("a snippet that differs by host needs a name that does: `filename: \"{{ inventory_hostname }}.yml\"`"));
             }
             let path = path(pve, &storage, &self.filename).await?;
-            let head = if observer.wants_diff() { content::LARGEST } else { 0 };
+            let head = if observer.wants_diff() {
+                content::LARGEST
+            } else {
+                0
+            };
             let is_spare = own.as_ref().is_some_and(|own| *own != storage.node);
             let file = match foreseen(pve, &storage, &self.filename) {
                 Some(file) => Some(file),
@@ -253,7 +321,8 @@ impl Module for SnippetUpload {
                         if let Some(vm) = &vm
                             && pve.power(vm).await?.ha_managed
                         {
-                            return Err(error.context(format_args!("HA may start {vm} on {}", storage.node)));
+                            return Err(error
+                                .context(format_args!("HA may start {vm} on {}", storage.node)));
                         }
                         warnings.push(format!(
                             "{} is left out for {}, so a VM that moves there will miss it: {}",
@@ -265,7 +334,12 @@ impl Module for SnippetUpload {
                     }
                 },
             };
-            let mut copy = Copy { fixed_mode: storage.kind == "cifs", storage, path, file };
+            let mut copy = Copy {
+                fixed_mode: storage.kind == "cifs",
+                storage,
+                path,
+                file,
+            };
             let title = copy.title(&self.volid());
             copy.fixed_mode |= observer.done(&label(&title)).is_some();
             if let Some((mode, _)) = copy.wrong_mode(&content).filter(|_| copy.fixed_mode) {
@@ -275,32 +349,67 @@ impl Module for SnippetUpload {
             }
             copies.push(copy);
         }
-        Ok(Observed { content, secret: secret || !observer.wants_diff(), warnings, copies })
+        Ok(Observed {
+            content,
+            secret: secret || !observer.wants_diff(),
+            warnings,
+            copies,
+        })
     }
 
-    fn plan(&self, Observed { content, secret, warnings, copies }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            content,
+            secret,
+            warnings,
+            copies,
+        }: Observed,
+    ) -> Result<Plan> {
         let checksum = sha256(&content);
         let volid = self.volid();
         let report = Report::new()
             .with("volid", volid.as_str())
-            .with("node", copies.first().map(|copy| copy.storage.node.to_string()))
+            .with(
+                "node",
+                copies.first().map(|copy| copy.storage.node.to_string()),
+            )
             .with("path", copies.first().map(|copy| copy.path.as_str()))
             .with("checksum", checksum.as_str())
             .warn_all(warnings);
-        let is_due =
-            |copy: &Copy| !copy.has(&checksum) || (!copy.fixed_mode && copy.wrong_mode(&content).is_some());
-        let Some(copy) = copies.into_iter().find(is_due) else { return Ok(report.into()) };
+        let is_due = |copy: &Copy| {
+            !copy.has(&checksum) || (!copy.fixed_mode && copy.wrong_mode(&content).is_some())
+        };
+        let Some(copy) = copies.into_iter().find(is_due) else {
+            return Ok(report.into());
+        };
         let what = copy.title(&volid);
-        let mode_diff = copy.wrong_mode(&content).filter(|_| !copy.fixed_mode).map(|(old, new)| {
-            Diff::value(format!("mode of {what}"), Some(format!("{old:04o}")), Some(format!("{new:04o}")))
-        });
+        let mode_diff = copy
+            .wrong_mode(&content)
+            .filter(|_| !copy.fixed_mode)
+            .map(|(old, new)| {
+                Diff::value(
+                    format!("mode of {what}"),
+                    Some(format!("{old:04o}")),
+                    Some(format!("{new:04o}")),
+                )
+            });
         let same_content = copy.has(&checksum);
-        let Copy { storage, path, file, .. } = copy;
+        let Copy {
+            storage,
+            path,
+            file,
+            ..
+        } = copy;
         let mode = NodeFile::private_mode(file.as_ref().map(|file| file.mode), &content);
         let text = String::from_utf8_lossy(&content).into_owned();
         let diff = if secret || std::str::from_utf8(&content).is_err() {
             let short = |sum: &str| format!("sha256 {sum:.12}");
-            Diff::value(&what, file.map(|file| short(&file.sha256)), Some(short(&checksum)))
+            Diff::value(
+                &what,
+                file.map(|file| short(&file.sha256)),
+                Some(short(&checksum)),
+            )
         } else {
             Diff::text(
                 &what,
@@ -309,11 +418,16 @@ impl Module for SnippetUpload {
             )
         };
         let key = fact(&storage, &self.filename);
-        let foreseen = json!({ "sha256": checksum, "size": content.len(), "mode": mode, "text": text });
+        let foreseen =
+            json!({ "sha256": checksum, "size": content.len(), "mode": mode, "text": text });
         let step = Step::node_file(label(&what), &storage.node, path, content)
             .exclusive(&key)
             .predicts_fact(key, foreseen);
-        Ok(Change::new(report).step(step).diffs((!same_content).then_some(diff)).diffs(mode_diff).into())
+        Ok(Change::new(report)
+            .step(step)
+            .diffs((!same_content).then_some(diff))
+            .diffs(mode_diff)
+            .into())
     }
 }
 

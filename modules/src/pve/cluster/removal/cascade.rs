@@ -19,7 +19,10 @@ pub(super) async fn add(
 ) -> Result<()> {
     let name = observed.object.name.clone();
     let (mut losses, grants) = match list {
-        ["storage"] => (of_storage(pve, &name, id, object).await?, Some(("path", format!("/storage/{id}")))),
+        ["storage"] => (
+            of_storage(pve, &name, id, object).await?,
+            Some(("path", format!("/storage/{id}"))),
+        ),
         ["pools"] => (Vec::new(), Some(("path", format!("/pool/{id}")))),
         ["access", "users"] => (of_user(pve, id).await?, Some(("ugid", id.to_owned()))),
         ["access", "groups"] => (Vec::new(), Some(("ugid", id.to_owned()))),
@@ -49,8 +52,15 @@ async fn of_storage(pve: &Pve<'_>, name: &str, id: &str, storage: &Json) -> Resu
         "rbd" | "cephfs" => vec!["keyring"],
         _ => Vec::new(),
     };
-    secrets.extend(["encryption-key", "master-pubkey"].into_iter().filter(|key| storage.get(key).is_some()));
-    let mut losses: Vec<Diff> = secrets.into_iter().map(|secret| loss(format!("{name}: {secret}"))).collect();
+    secrets.extend(
+        ["encryption-key", "master-pubkey"]
+            .into_iter()
+            .filter(|key| storage.get(key).is_some()),
+    );
+    let mut losses: Vec<Diff> = secrets
+        .into_iter()
+        .map(|secret| loss(format!("{name}: {secret}")))
+        .collect();
     let mut pools: Vec<String> = rows("pools", &*pve.shared_now(POOL.list, &[]).await?)?
         .iter()
         .map(|pool| field(pool, POOL.key))
@@ -58,7 +68,11 @@ async fn of_storage(pve: &Pve<'_>, name: &str, id: &str, storage: &Json) -> Resu
     pools.sort();
     for pool in pools {
         if Members::of(pve, &pool).await?.storages.contains(id) {
-            losses.push(Diff::value(format!("pool {pool}: {name}"), Some("member".into()), None));
+            losses.push(Diff::value(
+                format!("pool {pool}: {name}"),
+                Some("member".into()),
+                None,
+            ));
         }
     }
     Ok(losses)
@@ -72,11 +86,20 @@ async fn of_user(pve: &Pve<'_>, id: &str) -> Result<Vec<Diff>> {
         }
         tokens => tokens?,
     };
-    let mut names: Vec<String> =
-        rows("tokens", &tokens)?.iter().map(|token| field(token, "tokenid")).collect();
+    let mut names: Vec<String> = rows("tokens", &tokens)?
+        .iter()
+        .map(|token| field(token, "tokenid"))
+        .collect();
     names.sort();
-    let mut losses: Vec<Diff> = names.iter().map(|token| loss(format!("token {id}!{token}"))).collect();
-    let login = if id.ends_with("@pve") { "any password and second factors" } else { "any second factors" };
+    let mut losses: Vec<Diff> = names
+        .iter()
+        .map(|token| loss(format!("token {id}!{token}")))
+        .collect();
+    let login = if id.ends_with("@pve") {
+        "any password and second factors"
+    } else {
+        "any second factors"
+    };
     losses.push(loss(format!("user {id}: {login}")));
     Ok(losses)
 }
@@ -88,15 +111,23 @@ async fn of_ip_set(pve: &Pve<'_>, name: &str, list: &[&str], id: &str) -> Result
             Found::Guest(guest) => firewall_list(pve, &guest, &tail).await,
             _ => return Ok(Vec::new()),
         },
-        _ => pve.shared_now(&format!("/cluster/firewall/{tail}"), &[]).await,
+        _ => {
+            pve.shared_now(&format!("/cluster/firewall/{tail}"), &[])
+                .await
+        }
     };
     let entries = match reply {
         // It has gone since it was listed, as when an unanswered removal lands.
         Err(error) if error.pve_said("no such IPSet") => return Ok(Vec::new()),
         entries => entries?,
     };
-    let mut addresses: Vec<String> =
-        rows("an IP set", &entries)?.iter().map(|entry| field(entry, "cidr")).collect();
+    let mut addresses: Vec<String> = rows("an IP set", &entries)?
+        .iter()
+        .map(|entry| field(entry, "cidr"))
+        .collect();
     addresses.sort();
-    Ok(addresses.iter().map(|address| loss(format!("{name}: {address}"))).collect())
+    Ok(addresses
+        .iter()
+        .map(|address| loss(format!("{name}: {address}")))
+        .collect())
 }

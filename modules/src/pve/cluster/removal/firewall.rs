@@ -44,17 +44,30 @@ impl<'a> Reference<'a> {
     fn is_in(&self, row: &Json, prefixes: &[&str]) -> bool {
         let spellings: Vec<String> = match self {
             Self::Group(name) => {
-                return field(row, "type") == "group" && field(row, "action").eq_ignore_ascii_case(name);
+                return field(row, "type") == "group"
+                    && field(row, "action").eq_ignore_ascii_case(name);
             }
-            Self::IpSet(name) => prefixes.iter().map(|prefix| format!("+{prefix}{name}")).collect(),
-            Self::Alias(name) => prefixes.iter().map(|prefix| format!("{prefix}{name}")).collect(),
+            Self::IpSet(name) => prefixes
+                .iter()
+                .map(|prefix| format!("+{prefix}{name}"))
+                .collect(),
+            Self::Alias(name) => prefixes
+                .iter()
+                .map(|prefix| format!("{prefix}{name}"))
+                .collect(),
             Self::Vnet(name) => {
                 let sets = ["all", "gateway", "no-gateway", "dhcp"];
-                sets.iter().flat_map(|set| [format!("+sdn/{name}-{set}"), format!("+{name}-{set}")]).collect()
+                sets.iter()
+                    .flat_map(|set| [format!("+sdn/{name}-{set}"), format!("+{name}-{set}")])
+                    .collect()
             }
         };
         let addresses = ["source", "dest", "cidr"].map(|key| field(row, key));
-        addresses.iter().any(|address| spellings.iter().any(|name| name.eq_ignore_ascii_case(address.trim())))
+        addresses.iter().any(|address| {
+            spellings
+                .iter()
+                .any(|name| name.eq_ignore_ascii_case(address.trim()))
+        })
     }
 }
 
@@ -80,23 +93,33 @@ impl Usage {
     ) -> Result<()> {
         match (Reference::of(list, name), pve.guest(vmid).await?) {
             (Some(reference), Found::Guest(guest)) => {
-                self.add_of_guest(pve, &guest, &reference, &["", "guest/"]).await
+                self.add_of_guest(pve, &guest, &reference, &["", "guest/"])
+                    .await
             }
             _ => Ok(()),
         }
     }
 
     /// Adds every rule, at any level, that names something of the cluster's.
-    pub(super) async fn add_rules(&mut self, pve: &Pve<'_>, reference: &Reference<'_>) -> Result<()> {
+    pub(super) async fn add_rules(
+        &mut self,
+        pve: &Pve<'_>,
+        reference: &Reference<'_>,
+    ) -> Result<()> {
         for (owner, path) in self.lists_outside_guests(pve, reference).await? {
             let rows = self.read(pve, &path).await?;
             self.add_rows(&owner, &rows, reference, &["", "dc/"]);
         }
         let listed = self.listed_guests(pve, None).await?;
         // Any guest with an IP set may have an alias among that set's entries.
-        let mut guests = self.suspects(pve, &listed, "/firewall/rules", reference.name()).await?;
+        let mut guests = self
+            .suspects(pve, &listed, "/firewall/rules", reference.name())
+            .await?;
         if let Reference::Alias(_) = reference {
-            guests.extend(self.suspects(pve, &listed, "/firewall/ipset", "name").await?);
+            guests.extend(
+                self.suspects(pve, &listed, "/firewall/ipset", "name")
+                    .await?,
+            );
             guests.sort_by_key(|guest| guest.vmid);
             guests.dedup_by_key(|guest| guest.vmid);
         }
@@ -107,7 +130,9 @@ impl Usage {
                 Reference::Group(_) | Reference::Vnet(_) => Vec::new(),
             };
             // Without a prefix, a name means the guest's own set or alias if it has one.
-            let is_shadowed = own.iter().any(|row| field(row, "name").eq_ignore_ascii_case(reference.name()));
+            let is_shadowed = own
+                .iter()
+                .any(|row| field(row, "name").eq_ignore_ascii_case(reference.name()));
             let prefixes: &[&str] = if is_shadowed { &["dc/"] } else { &["", "dc/"] };
             self.add_of_guest(pve, &guest, reference, prefixes).await?;
         }
@@ -120,16 +145,23 @@ impl Usage {
         pve: &Pve<'_>,
         reference: &Reference<'_>,
     ) -> Result<Vec<(String, String)>> {
-        let mut lists = vec![("the cluster".to_owned(), "/cluster/firewall/rules".to_owned())];
+        let mut lists = vec![(
+            "the cluster".to_owned(),
+            "/cluster/firewall/rules".to_owned(),
+        )];
         for group in self.read(pve, SECURITY_GROUP.list).await? {
             let name = field(&group, SECURITY_GROUP.key);
             lists.push((format!("security group {name}"), group_path(&name)));
         }
         for node in pve.nodes().await? {
             if node.online {
-                lists.push((format!("node {}", node.name), format!("/nodes/{}/firewall/rules", node.name)));
+                lists.push((
+                    format!("node {}", node.name),
+                    format!("/nodes/{}/firewall/rules", node.name),
+                ));
             } else {
-                self.gaps.push(format!("node {} is offline, and may have rules", node.name));
+                self.gaps
+                    .push(format!("node {} is offline, and may have rules", node.name));
             }
         }
         if pve.version().await? >= VNET_RULES {
@@ -137,14 +169,20 @@ impl Usage {
                 let name = field(&vnet, VNET.key);
                 let is_removed = matches!(reference, Reference::Vnet(removed) if *removed == name);
                 if !is_removed {
-                    lists.push((format!("vnet {name}"), crate::pve::cluster::sdn::rules_path(&name)));
+                    lists.push((
+                        format!("vnet {name}"),
+                        crate::pve::cluster::sdn::rules_path(&name),
+                    ));
                 }
             }
         }
         if let Reference::Alias(_) = reference {
             for set in self.read(pve, CLUSTER_SETS).await? {
                 let name = field(&set, "name");
-                lists.push((format!("IP set {name}"), format!("{CLUSTER_SETS}/{}", segment(&name))));
+                lists.push((
+                    format!("IP set {name}"),
+                    format!("{CLUSTER_SETS}/{}", segment(&name)),
+                ));
             }
         }
         lists.sort();
@@ -152,7 +190,10 @@ impl Usage {
     }
 
     async fn guest_rows(&mut self, pve: &Pve<'_>, guest: &Guest, list: &str) -> Result<Vec<Json>> {
-        self.rows(&guest.path(&format!("/firewall/{list}")), firewall_list(pve, guest, list).await)
+        self.rows(
+            &guest.path(&format!("/firewall/{list}")),
+            firewall_list(pve, guest, list).await,
+        )
     }
 
     async fn add_of_guest(
@@ -167,15 +208,32 @@ impl Usage {
         if let Reference::Alias(_) = reference {
             for set in self.guest_rows(pve, guest, "ipset").await? {
                 let name = field(&set, "name");
-                let entries = self.guest_rows(pve, guest, &format!("ipset/{}", segment(&name))).await?;
-                self.add_rows(&format!("IP set {name} of {guest}"), &entries, reference, prefixes);
+                let entries = self
+                    .guest_rows(pve, guest, &format!("ipset/{}", segment(&name)))
+                    .await?;
+                self.add_rows(
+                    &format!("IP set {name} of {guest}"),
+                    &entries,
+                    reference,
+                    prefixes,
+                );
             }
         }
         Ok(())
     }
 
-    fn add_rows(&mut self, owner: &str, rows: &[Json], reference: &Reference<'_>, prefixes: &[&str]) {
-        for (position, row) in rows.iter().enumerate().filter(|(_, row)| reference.is_in(row, prefixes)) {
+    fn add_rows(
+        &mut self,
+        owner: &str,
+        rows: &[Json],
+        reference: &Reference<'_>,
+        prefixes: &[&str],
+    ) {
+        for (position, row) in rows
+            .iter()
+            .enumerate()
+            .filter(|(_, row)| reference.is_in(row, prefixes))
+        {
             let comment = field(row, "comment");
             self.users.push(match (row.get("cidr"), comment.trim()) {
                 (Some(_), _) => owner.to_owned(),

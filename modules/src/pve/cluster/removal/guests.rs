@@ -11,12 +11,17 @@ use crate::pve::cluster::fields::field;
 
 /// The values in a setting, without their keys. Those that are volumes have the form `STORAGE:NAME`.
 pub(super) fn volumes(setting: &str) -> impl Iterator<Item = &str> {
-    setting.split(',').map(|part| part.split_once('=').map_or(part, |(_, value)| value))
+    setting
+        .split(',')
+        .map(|part| part.split_once('=').map_or(part, |(_, value)| value))
 }
 
 /// A guest's settings: those that it will have, and those that are in effect until it restarts.
 pub(super) fn settings(guest: &Guest) -> impl Iterator<Item = (&String, &String)> {
-    let in_effect = guest.pending.iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
+    let in_effect = guest
+        .pending
+        .iter()
+        .filter_map(|(key, value)| Some((key, value.as_ref()?)));
     guest.config.iter().chain(in_effect)
 }
 
@@ -29,21 +34,33 @@ impl Usage {
     ) -> Result<Vec<Guest>> {
         // No guest has the id 0, so only a grant that covers every guest covers that one.
         if !pve.may("/vms/0", "VM.Audit").await? {
-            self.gaps.push("seeing all guests takes VM.Audit on /vms".to_owned());
+            self.gaps
+                .push("seeing all guests takes VM.Audit on /vms".to_owned());
         }
         let nodes = pve.nodes().await?;
-        let listed = pve.shared_now("/cluster/resources", &[("type", "vm")]).await;
+        let listed = pve
+            .shared_now("/cluster/resources", &[("type", "vm")])
+            .await;
         let mut guests = Vec::new();
         for row in self.rows("/cluster/resources", listed)? {
-            let (vmid, node): (Vmid, NodeName) = (field(&row, "vmid").parse()?, field(&row, "node").parse()?);
+            let (vmid, node): (Vmid, NodeName) =
+                (field(&row, "vmid").parse()?, field(&row, "node").parse()?);
             if only.is_some_and(|only| *only != node) {
                 continue;
             }
-            if !nodes.iter().any(|listed| listed.name == node && listed.online) {
-                self.gaps.push(format!("node {node} is offline, and has guests"));
+            if !nodes
+                .iter()
+                .any(|listed| listed.name == node && listed.online)
+            {
+                self.gaps
+                    .push(format!("node {node} is offline, and has guests"));
                 continue;
             }
-            let kind = if field(&row, "type") == "lxc" { GuestKind::Container } else { GuestKind::Vm };
+            let kind = if field(&row, "type") == "lxc" {
+                GuestKind::Container
+            } else {
+                GuestKind::Vm
+            };
             guests.push(Guest::new(kind, vmid, node));
         }
         Ok(guests)
@@ -62,10 +79,16 @@ impl Usage {
         let replies = join_all(paths.iter().map(|path| pve.shared_now(path, &[]))).await;
         let mut ids = BTreeSet::new();
         for ((guest, path), reply) in listed.iter().zip(&paths).zip(replies) {
-            let has_moved =
-                reply.as_ref().is_err_and(|error| error.pve().is_some_and(|pve| pve.is_missing_guest()));
+            let has_moved = reply
+                .as_ref()
+                .is_err_and(|error| error.pve().is_some_and(|pve| pve.is_missing_guest()));
             let rows = serde_json::Value::from(self.rows(path, reply)?);
-            if has_moved || rows.to_string().to_lowercase().contains(&text.to_lowercase()) {
+            if has_moved
+                || rows
+                    .to_string()
+                    .to_lowercase()
+                    .contains(&text.to_lowercase())
+            {
                 ids.insert(guest.vmid);
             }
         }
@@ -95,8 +118,11 @@ impl Usage {
 
     /// Adds each setting of the guest that `uses` picks by its key and its value.
     pub(super) fn add_settings(&mut self, guest: &Guest, uses: impl Fn(&str, &str) -> bool) {
-        let keys: BTreeSet<_> =
-            settings(guest).filter(|(key, value)| uses(key, value)).map(|(key, _)| key).collect();
-        self.users.extend(keys.into_iter().map(|key| format!("{key} of {guest}")));
+        let keys: BTreeSet<_> = settings(guest)
+            .filter(|(key, value)| uses(key, value))
+            .map(|(key, _)| key)
+            .collect();
+        self.users
+            .extend(keys.into_iter().map(|key| format!("{key} of {guest}")));
     }
 }

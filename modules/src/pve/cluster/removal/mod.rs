@@ -31,7 +31,9 @@ impl Usage {
     pub async fn of_volume(pve: &Pve<'_>, volid: &str, node: Option<&NodeName>) -> Result<Self> {
         let mut usage = Self::default();
         for guest in usage.guests_mentioning(pve, volid, node).await? {
-            usage.add_settings(&guest, |_, value| guests::volumes(value).any(|volume| volume == volid));
+            usage.add_settings(&guest, |_, value| {
+                guests::volumes(value).any(|volume| volume == volid)
+            });
         }
         Ok(usage)
     }
@@ -59,8 +61,10 @@ impl Usage {
             return Err(error.help("change or remove those first, or set `force: true`"));
         }
         match self.gaps.first() {
-            Some(gap) => Err(Error::setup(format!("cannot tell whether {what} is in use: {gap}"))
-                .help("`force: true` removes it all the same")),
+            Some(gap) => Err(
+                Error::setup(format!("cannot tell whether {what} is in use: {gap}"))
+                    .help("`force: true` removes it all the same"),
+            ),
             None => Ok(()),
         }
     }
@@ -69,7 +73,9 @@ impl Usage {
     fn rows(&mut self, path: &str, reply: Result<std::rc::Rc<Json>>) -> Result<Vec<Json>> {
         match reply {
             Ok(listed) => return Ok(rows(path, &listed)?.to_vec()),
-            Err(error) if error.is_forbidden() => self.gaps.push(format!("this login may not read {path}")),
+            Err(error) if error.is_forbidden() => {
+                self.gaps.push(format!("this login may not read {path}"))
+            }
             Err(error) if error.kind() == ErrorKind::Unreachable => {
                 self.gaps.push(error.message().to_owned())
             }
@@ -101,17 +107,24 @@ impl Usage {
                 has_volume && key != "description"
             });
         }
-        let fleeces =
-            |job: &Json| field(job, "fleecing").split(',').any(|part| part == format!("storage={id}"));
-        self.add_backup_jobs(pve, |job| field(job, "storage") == id || fleeces(job)).await
+        let fleeces = |job: &Json| {
+            field(job, "fleecing")
+                .split(',')
+                .any(|part| part == format!("storage={id}"))
+        };
+        self.add_backup_jobs(pve, |job| field(job, "storage") == id || fleeces(job))
+            .await
     }
 
     async fn add_members(&mut self, pve: &Pve<'_>, id: &str, group: &Json) -> Result<()> {
-        let mut members: Vec<String> =
-            field(group, "users").split_terminator(',').map(str::to_owned).collect();
+        let mut members: Vec<String> = field(group, "users")
+            .split_terminator(',')
+            .map(str::to_owned)
+            .collect();
         // A forecast knows of changed memberships only from the list of users.
         if let Some(foreseen) = pve.fact(USER.list) {
-            let is_member = |user: &&Json| field(user, "groups").split(',').any(|group| group == id);
+            let is_member =
+                |user: &&Json| field(user, "groups").split(',').any(|group| group == id);
             members = rows("users", &foreseen)?
                 .iter()
                 .filter(is_member)
@@ -119,13 +132,15 @@ impl Usage {
                 .collect();
         }
         members.sort();
-        self.users.extend(members.iter().map(|user| format!("user {user}")));
+        self.users
+            .extend(members.iter().map(|user| format!("user {user}")));
         Ok(())
     }
 
     async fn add_grants_of_role(&mut self, pve: &Pve<'_>, role: &str) -> Result<()> {
         if !pve.may("/access", "Sys.Audit").await? {
-            self.gaps.push("seeing all grants takes Sys.Audit on /access".to_owned());
+            self.gaps
+                .push("seeing all grants takes Sys.Audit on /access".to_owned());
         }
         let grants = super::acl::grants_naming(pve, "roleid", role).await?.0;
         self.users.extend(grants.iter().map(super::acl::describe));
@@ -134,7 +149,12 @@ impl Usage {
 }
 
 fn listing(users: &[String]) -> String {
-    let named = users.iter().take(NAMED_USERS).map(String::as_str).collect::<Vec<_>>().join(", ");
+    let named = users
+        .iter()
+        .take(NAMED_USERS)
+        .map(String::as_str)
+        .collect::<Vec<_>>()
+        .join(", ");
     match users.len().saturating_sub(NAMED_USERS) {
         0 => named,
         more => format!("{named} and {more} more"),
@@ -145,14 +165,22 @@ async fn usage(pve: &Pve<'_>, list: &[&str], id: &str, object: &Json) -> Result<
     let mut usage = Usage::default();
     match list {
         ["storage"] => usage.add_storage_users(pve, id).await?,
-        ["pools"] => usage.add_backup_jobs(pve, |job| field(job, "pool") == id).await?,
+        ["pools"] => {
+            usage
+                .add_backup_jobs(pve, |job| field(job, "pool") == id)
+                .await?
+        }
         ["access", "groups"] => usage.add_members(pve, id, object).await?,
         ["access", "roles"] => usage.add_grants_of_role(pve, id).await?,
         ["cluster", "sdn", "vnets"] => usage.add_vnet_users(pve, id).await?,
-        ["cluster", "sdn", "vnets", vnet, "subnets"] => usage.add_subnet_users(pve, vnet, object).await?,
+        ["cluster", "sdn", "vnets", vnet, "subnets"] => {
+            usage.add_subnet_users(pve, vnet, object).await?
+        }
         ["cluster", "firewall", kind] => usage.add_cluster_firewall_users(pve, kind, id).await?,
         ["nodes", _, "qemu" | "lxc", vmid, "firewall", kind] => {
-            usage.add_guest_firewall_users(pve, vmid.parse()?, kind, id).await?;
+            usage
+                .add_guest_firewall_users(pve, vmid.parse()?, kind, id)
+                .await?;
         }
         ["nodes", _, "storage", _, "content"] => usage = Usage::of_volume(pve, id, None).await?,
         _ => {}
@@ -163,9 +191,15 @@ async fn usage(pve: &Pve<'_>, list: &[&str], id: &str, object: &Json) -> Result<
 /// What PVE itself will not leave without the object, so that `force` is no way past it.
 async fn dependents(pve: &Pve<'_>, list: &[&str], id: &str) -> Result<Vec<String>> {
     let (kind, path, reference): (&Kind, String, &str) = match list {
-        ["cluster", "sdn", "zones"] => (&super::sdn::VNET, super::sdn::VNET.list.to_owned(), "zone"),
+        ["cluster", "sdn", "zones"] => {
+            (&super::sdn::VNET, super::sdn::VNET.list.to_owned(), "zone")
+        }
         ["cluster", "sdn", "vnets"] => (&super::sdn::SUBNET, super::sdn::subnets_path(id), ""),
-        ["cluster", "ha", "groups"] => (&super::ha::RESOURCE, super::ha::RESOURCE.list.to_owned(), "group"),
+        ["cluster", "ha", "groups"] => (
+            &super::ha::RESOURCE,
+            super::ha::RESOURCE.list.to_owned(),
+            "group",
+        ),
         _ => return Ok(Vec::new()),
     };
     let listed = match pve.shared_now(&path, &[]).await {
@@ -176,7 +210,8 @@ async fn dependents(pve: &Pve<'_>, list: &[&str], id: &str) -> Result<Vec<String
     let mut found = Vec::new();
     for row in rows(&path, &listed)? {
         let key = field(row, kind.key);
-        if (reference.is_empty() || field(row, reference) == id) && !super::ha::has_left(pve, &key) {
+        if (reference.is_empty() || field(row, reference) == id) && !super::ha::has_left(pve, &key)
+        {
             found.push(format!("{} {key}", kind.noun));
         }
     }
@@ -186,16 +221,25 @@ async fn dependents(pve: &Pve<'_>, list: &[&str], id: &str) -> Result<Vec<String
 
 /// Refuses the removal if the object is in use, and otherwise adds all that goes with it to the plan.
 pub(super) async fn prepare(pve: &Pve<'_>, observed: &mut Observed) -> Result<()> {
-    let (object, current) = (&observed.object, observed.current.clone().unwrap_or_default());
+    let (object, current) = (
+        &observed.object,
+        observed.current.clone().unwrap_or_default(),
+    );
     let (path, id) = (object.list.clone(), object.id.clone());
     let list: Vec<&str> = path.split('/').skip(1).collect();
     let dependents = dependents(pve, &list, &id).await?;
     if !dependents.is_empty() {
-        return Err(Error::setup(format!("{} is in use: {}", object.name, listing(&dependents)))
-            .help("change or remove those first"));
+        return Err(Error::setup(format!(
+            "{} is in use: {}",
+            object.name,
+            listing(&dependents)
+        ))
+        .help("change or remove those first"));
     }
     if !object.force {
-        usage(pve, &list, &id, &current).await?.refuse_removal(&object.name)?;
+        usage(pve, &list, &id, &current)
+            .await?
+            .refuse_removal(&object.name)?;
     }
     cascade::add(pve, &list, &id, &current, observed).await
 }

@@ -8,19 +8,34 @@ use super::firewall::Reference;
 use crate::pve::cluster::fields::{field, is_empty};
 
 fn is_on(vnet: &str, key: &str, value: &str) -> bool {
-    key.starts_with("net") && value.split(',').any(|part| part.strip_prefix("bridge=") == Some(vnet))
+    key.starts_with("net")
+        && value
+            .split(',')
+            .any(|part| part.strip_prefix("bridge=") == Some(vnet))
 }
 
 /// The fixed addresses of the NIC `key`: a container has them in the NIC itself, and a VM in its `ipconfig`.
 fn fixed_addresses(guest: &Guest, key: &str, nic: &str) -> Vec<IpNet> {
-    let ipconfig = guest.get(&key.replace("net", "ipconfig")).unwrap_or_default();
+    let ipconfig = guest
+        .get(&key.replace("net", "ipconfig"))
+        .unwrap_or_default();
     let parts = nic.split(',').chain(ipconfig.split(','));
-    parts.filter_map(|part| part.strip_prefix("ip=").or(part.strip_prefix("ip6="))?.parse().ok()).collect()
+    parts
+        .filter_map(|part| {
+            part.strip_prefix("ip=")
+                .or(part.strip_prefix("ip6="))?
+                .parse()
+                .ok()
+        })
+        .collect()
 }
 
 impl Usage {
     pub(super) async fn add_vnet_users(&mut self, pve: &Pve<'_>, vnet: &str) -> Result<()> {
-        for guest in self.guests_mentioning(pve, &format!("bridge={vnet}"), None).await? {
+        for guest in self
+            .guests_mentioning(pve, &format!("bridge={vnet}"), None)
+            .await?
+        {
             self.add_settings(&guest, |key, value| is_on(vnet, key, value));
         }
         self.add_rules(pve, &Reference::Vnet(vnet)).await
@@ -28,15 +43,28 @@ impl Usage {
 
     /// A NIC on the vnet uses the subnet unless its fixed addresses are all in other subnets. Without a fixed
     /// address, it may have one from the subnet's DHCP or be routed by its gateway.
-    pub(super) async fn add_subnet_users(&mut self, pve: &Pve<'_>, vnet: &str, subnet: &Json) -> Result<()> {
-        let Ok(network) = field(subnet, "cidr").parse::<IpNet>() else { return Ok(()) };
-        let serves =
-            ["gateway", "dhcp-range"].iter().any(|key| subnet.get(key).is_some_and(|set| !is_empty(set)));
-        for guest in self.guests_mentioning(pve, &format!("bridge={vnet}"), None).await? {
+    pub(super) async fn add_subnet_users(
+        &mut self,
+        pve: &Pve<'_>,
+        vnet: &str,
+        subnet: &Json,
+    ) -> Result<()> {
+        let Ok(network) = field(subnet, "cidr").parse::<IpNet>() else {
+            return Ok(());
+        };
+        let serves = ["gateway", "dhcp-range"]
+            .iter()
+            .any(|key| subnet.get(key).is_some_and(|set| !is_empty(set)));
+        for guest in self
+            .guests_mentioning(pve, &format!("bridge={vnet}"), None)
+            .await?
+        {
             self.add_settings(&guest, |key, value| {
                 let mut fixed = fixed_addresses(&guest, key, value);
                 fixed.retain(|address| address.addr().is_ipv4() == network.addr().is_ipv4());
-                let is_inside = fixed.iter().any(|address| network.contains(&address.addr()));
+                let is_inside = fixed
+                    .iter()
+                    .any(|address| network.contains(&address.addr()));
                 is_on(vnet, key, value) && (is_inside || (fixed.is_empty() && serves))
             });
         }

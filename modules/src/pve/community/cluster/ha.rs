@@ -10,7 +10,10 @@ use crate::arguments::Presence;
 use crate::pve::community::guest::{idle, without_effect};
 use crate::pve::community::{Adapter, Api, COLLECTIONS};
 
-const OBJECT: (&str, &str) = ("object", "Its fields under PVE's names, or null if it is absent.");
+const OBJECT: (&str, &str) = (
+    "object",
+    "Its fields under PVE's names, or null if it is absent.",
+);
 
 pub(super) static RESOURCE_SPEC: Spec = Spec::pve::<Resource>("proxmox_cluster_ha_resources")
     .collections(COLLECTIONS)
@@ -72,9 +75,16 @@ impl Module for Resource {
         if let Found::Guest(guest) = adapter.pve.guest(vmid).await?
             && kind.is_some_and(|kind| kind != guest.kind)
         {
-            return Err(Error::failed(format!("{} is not {guest}; nothing was changed", self.name)));
+            return Err(Error::failed(format!(
+                "{} is not {guest}; nothing was changed",
+                self.name
+            )));
         }
-        let state = if self.state == Presence::Absent { json!("absent") } else { json!(self.hastate) };
+        let state = if self.state == Presence::Absent {
+            json!("absent")
+        } else {
+            json!(self.hastate)
+        };
         let args = json!({
             "vmid": vmid, "state": state, "group": self.group, "comment": self.comment, "wait": false,
             "max_restart": self.max_restart.unwrap_or(1), "max_relocate": self.max_relocate.unwrap_or(1),
@@ -121,7 +131,9 @@ impl Module for Group {
             "name": self.name, "state": self.state, "nodes": self.nodes, "nofailback": self.nofailback,
             "restricted": self.restricted, "comment": self.comment,
         });
-        Adapter::open(&self.api, observer)?.plan_of("ha_group", args).await
+        Adapter::open(&self.api, observer)?
+            .plan_of("ha_group", args)
+            .await
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {
@@ -205,9 +217,13 @@ impl Module for Rule {
         if self.force && state == Presence::Present {
             let rules = adapter.pve.shared_now("/cluster/ha/rules", &[]).await?;
             let mut rules = rules.as_array().into_iter().flatten();
-            if rules.any(|rule| rule["rule"] == self.name.as_str() && rule["type"] != json!(self.kind)) {
+            if rules
+                .any(|rule| rule["rule"] == self.name.as_str() && rule["type"] != json!(self.kind))
+            {
                 // Planning a twin, which is never made, finds a wrong resource or node while the old rule stands.
-                adapter.plan_of("ha_rule", args(&format!("new-{}", self.name), state)).await?;
+                adapter
+                    .plan_of("ha_rule", args(&format!("new-{}", self.name), state))
+                    .await?;
                 state = Presence::Absent;
             }
         }
@@ -217,11 +233,17 @@ impl Module for Rule {
             ("affinity", self.affinity.is_some(), !by_node),
         ]);
         let plan = adapter.plan_of("ha_rule", args(&self.name, state)).await?;
-        let plan =
-            without_effect(plan, passed_over.filter(|_| state == Presence::Present), "with this `type`");
+        let plan = without_effect(
+            plan,
+            passed_over.filter(|_| state == Presence::Present),
+            "with this `type`",
+        );
         Ok(plan.map_report(|report| {
             let rule = report.get("object").filter(|rule| !rule.is_null()).cloned();
-            report.with("rule", rule.unwrap_or_else(|| Json::Object(Default::default())))
+            report.with(
+                "rule",
+                rule.unwrap_or_else(|| Json::Object(Default::default())),
+            )
         }))
     }
 

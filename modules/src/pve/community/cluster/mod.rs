@@ -11,8 +11,14 @@ use serde::Deserialize;
 
 use super::{Api, COLLECTIONS};
 
-pub(crate) static SPECS: &[&Spec] =
-    &[&pool::SPEC, &pool_member::SPEC, &ha::RESOURCE_SPEC, &ha::GROUP_SPEC, &ha::RULE_SPEC, &NODE_SPEC];
+pub(crate) static SPECS: &[&Spec] = &[
+    &pool::SPEC,
+    &pool_member::SPEC,
+    &ha::RESOURCE_SPEC,
+    &ha::GROUP_SPEC,
+    &ha::RULE_SPEC,
+    &NODE_SPEC,
+];
 
 static NODE_SPEC: Spec = Spec::pve::<NodeInfo>("proxmox_node_info")
     .collections(COLLECTIONS)
@@ -36,11 +42,18 @@ impl Module for NodeInfo {
     async fn observe(&self, observer: &Observer) -> Result<Report> {
         let pve = self.api.connect(observer)?;
         let mut nodes = pve.query("/nodes", &[]).await?;
-        let listed = nodes.as_array_mut().into_iter().flatten().filter(|node| node["status"] != "offline");
+        let listed = nodes
+            .as_array_mut()
+            .into_iter()
+            .flatten()
+            .filter(|node| node["status"] != "offline");
         for node in listed.filter_map(Json::as_object_mut) {
             let name = segment(node.get("node").and_then(Json::as_str).unwrap_or_default());
             for detail in ["network", "version"] {
-                node.insert(detail.into(), pve.query(&format!("/nodes/{name}/{detail}"), &[]).await?);
+                node.insert(
+                    detail.into(),
+                    pve.query(&format!("/nodes/{name}/{detail}"), &[]).await?,
+                );
             }
         }
         Ok(Report::new().with("proxmox_nodes", nodes))

@@ -33,13 +33,18 @@ impl Module for Pool {
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let (adapter, id) = (Adapter::open(&self.api, observer)?, self.poolid.as_str());
-        let mut plan = adapter.plan_of("pve_pool", json!({ "name": id, "state": self.state })).await?;
+        let mut plan = adapter
+            .plan_of("pve_pool", json!({ "name": id, "state": self.state }))
+            .await?;
         if self.state == Presence::Present {
-            let commented =
-                adapter.plan_of("pve_pool", json!({ "name": id, "comment": self.comment })).await?;
+            let commented = adapter
+                .plan_of("pve_pool", json!({ "name": id, "comment": self.comment }))
+                .await?;
             plan = match (&plan, &commented) {
                 (Plan::Converged(_), Plan::Change(_)) => plan.map_report(|report| {
-                    report.warn(format!("pool {id} keeps its other comment; `pve_pool` would change it"))
+                    report.warn(format!(
+                        "pool {id} keeps its other comment; `pve_pool` would change it"
+                    ))
                 }),
                 _ => commented,
             };
@@ -48,7 +53,11 @@ impl Module for Pool {
             Presence::Present => ("successfully created", "already exists"),
             Presence::Absent => ("successfully deleted", "doesn't exist"),
         };
-        let plan = adapter.with_msg(plan, format!("Pool {id} {done}"), format!("Pool {id} {unneeded}"));
+        let plan = adapter.with_msg(
+            plan,
+            format!("Pool {id} {done}"),
+            format!("Pool {id} {unneeded}"),
+        );
         Ok(plan.map_report(|report| report.with("poolid", id)))
     }
 

@@ -14,7 +14,10 @@ pub(super) static SPEC: Spec = Spec::pve::<PoolMember>("proxmox_pool_member")
     .returns(&[
         ("poolid", "The pool."),
         ("member", "The `member`, as given."),
-        ("members", "With `members`: all that the pool then holds, each as `vm` or `storage`."),
+        (
+            "members",
+            "With `members`: all that the pool then holds, each as `vm` or `storage`.",
+        ),
         ("msg", "What happened."),
     ])
     .example(
@@ -90,34 +93,58 @@ impl PoolMember {
     }
 
     async fn one(&self, adapter: &Adapter<'_>, member: &str) -> Result<Plan> {
-        let (plan, pool) = (self.plan_of(adapter, self.kind, member, self.state).await?, &self.poolid);
-        let noun = if self.kind == MemberType::Vm { "VM" } else { "Member" };
-        let (done, standing) = match self.state {
-            Presence::Present => (format!("New member {member} added to the pool {pool}"), "already"),
-            Presence::Absent => (format!("Member {member} deleted from the pool {pool}"), "not"),
+        let (plan, pool) = (
+            self.plan_of(adapter, self.kind, member, self.state).await?,
+            &self.poolid,
+        );
+        let noun = if self.kind == MemberType::Vm {
+            "VM"
+        } else {
+            "Member"
         };
-        let plan =
-            adapter.with_msg(plan, done, format!("{noun} {member} is {standing} part of the pool {pool}"));
+        let (done, standing) = match self.state {
+            Presence::Present => (
+                format!("New member {member} added to the pool {pool}"),
+                "already",
+            ),
+            Presence::Absent => (
+                format!("Member {member} deleted from the pool {pool}"),
+                "not",
+            ),
+        };
+        let plan = adapter.with_msg(
+            plan,
+            done,
+            format!("{noun} {member} is {standing} part of the pool {pool}"),
+        );
         Ok(plan.map_report(|report| report.with("member", member)))
     }
 
     async fn many(&self, adapter: &Adapter<'_>, members: &[Listed]) -> Result<Plan> {
         let (mut guests, mut storages) = (Vec::new(), Vec::new());
         for Listed { vm, storage } in members {
-            let kind = if vm.is_some() { MemberType::Vm } else { MemberType::Storage };
+            let kind = if vm.is_some() {
+                MemberType::Vm
+            } else {
+                MemberType::Storage
+            };
             let member = vm.as_deref().or(storage.as_deref()).unwrap_or_default();
             // One that is done is not looked at again in every later round.
             let key = format!("member {vm:?} {storage:?}");
             if adapter.observer.pinned(&key).is_none() {
                 match self.plan_of(adapter, kind, member, self.state).await? {
-                    Plan::Converged(report) => {
-                        adapter.observer.pin(&key, || Ok(report.get("vmid").cloned().into()))?
-                    }
+                    Plan::Converged(report) => adapter
+                        .observer
+                        .pin(&key, || Ok(report.get("vmid").cloned().into()))?,
                     plan => return Ok(plan),
                 };
             }
             guests.extend(
-                adapter.observer.pinned(&key).and_then(|vmid| vmid.as_u64()).map(|vmid| vmid.to_string()),
+                adapter
+                    .observer
+                    .pinned(&key)
+                    .and_then(|vmid| vmid.as_u64())
+                    .map(|vmid| vmid.to_string()),
             );
             storages.extend(storage.clone());
         }
@@ -126,15 +153,26 @@ impl PoolMember {
             .guests
             .iter()
             .map(|vmid| (MemberType::Vm, vmid.to_string()))
-            .chain(held.storages.iter().map(|id| (MemberType::Storage, id.clone())));
+            .chain(
+                held.storages
+                    .iter()
+                    .map(|id| (MemberType::Storage, id.clone())),
+            );
         let mut all = Vec::new();
         for (kind, member) in held {
-            let (key, listed) = if kind == MemberType::Vm { ("vm", &guests) } else { ("storage", &storages) };
+            let (key, listed) = if kind == MemberType::Vm {
+                ("vm", &guests)
+            } else {
+                ("storage", &storages)
+            };
             if !self.exclusive || listed.contains(&member) {
                 all.push(json!({ key: member }));
                 continue;
             }
-            match self.plan_of(adapter, kind, &member, Presence::Absent).await? {
+            match self
+                .plan_of(adapter, kind, &member, Presence::Absent)
+                .await?
+            {
                 Plan::Converged(_) => {}
                 plan => return Ok(plan),
             }
@@ -149,8 +187,14 @@ impl Module for PoolMember {
     fn check(&self) -> Result<()> {
         let (single, mut listed) = (self.member.is_some(), self.members.iter().flatten());
         let rules = [
-            (single == self.members.is_some(), "give one of `member` and `members`"),
-            (!single && self.kind == MemberType::Storage, "`type` goes with `member`"),
+            (
+                single == self.members.is_some(),
+                "give one of `member` and `members`",
+            ),
+            (
+                !single && self.kind == MemberType::Storage,
+                "`type` goes with `member`",
+            ),
             (
                 listed.any(|one| one.vm.is_some() == one.storage.is_some()),
                 "each of `members` is a `vm` or a `storage`",
@@ -168,7 +212,9 @@ impl Module for PoolMember {
         let plan = match &self.member {
             Some(member) => self.one(&adapter, member).await?,
             None => {
-                let plan = self.many(&adapter, self.members.as_deref().unwrap_or_default()).await?;
+                let plan = self
+                    .many(&adapter, self.members.as_deref().unwrap_or_default())
+                    .await?;
                 adapter.with_msg(
                     plan,
                     format!("Pool {pool} membership updated"),

@@ -118,7 +118,11 @@ const INTERRUPTED: &str = "restart under way";
 
 impl Container {
     fn who(&self) -> Who<'_> {
-        Who { kind: GuestKind::Container, vmid: self.vmid, name: self.hostname.as_deref() }
+        Who {
+            kind: GuestKind::Container,
+            vmid: self.vmid,
+            name: self.hostname.as_deref(),
+        }
     }
 
     fn storage(&self) -> &str {
@@ -127,12 +131,16 @@ impl Container {
 
     async fn present(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         let renames = self.update == Some(true) && self.vmid.is_some();
-        let who = Who { name: self.who().name.filter(|_| !renames), ..self.who() };
+        let who = Who {
+            name: self.who().name.filter(|_| !renames),
+            ..self.who()
+        };
         let found = now!(adapter.optional(who).await?);
         // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
         let unfinished = |guest: &&Guest| guest.get("memory").and(guest.get("swap")).is_none();
-        if let Some(guest) =
-            found.as_ref().filter(|guest| unfinished(guest) || adapter.observer.anything_uncertain())
+        if let Some(guest) = found
+            .as_ref()
+            .filter(|guest| unfinished(guest) || adapter.observer.anything_uncertain())
             && let Some(wait) = wait_for_running_task(&adapter.pve, guest).await?
         {
             return Ok(wait.into());
@@ -143,14 +151,19 @@ impl Container {
             return Ok(plan);
         }
         let name = self.hostname.as_deref().unwrap_or_default();
-        let existed =
-            adapter.observer.pin("existed", || Ok(json!(found.as_ref().map(|guest| guest.vmid))))?;
+        let existed = adapter.observer.pin("existed", || {
+            Ok(json!(found.as_ref().map(|guest| guest.vmid)))
+        })?;
         let replaces = self.force && self.ostemplate.is_some();
         let plan = match (found, self.clone) {
             (found, Some(source)) => self.cloned(adapter, found, source).await?,
             (None, None) => {
                 adapter.observer.pin(CLEARED, || Ok(true.into()))?;
-                let vmid = if existed.is_null() { json!(self.vmid) } else { existed.clone() };
+                let vmid = if existed.is_null() {
+                    json!(self.vmid)
+                } else {
+                    existed.clone()
+                };
                 self.created(adapter, vmid, name).await?
             }
             (Some(guest), None) if replaces && adapter.observer.pinned(CLEARED).is_none() => {
@@ -167,8 +180,16 @@ impl Container {
                 plan.map_report(|report| report.warn_all(differences))
             }
         };
-        let changed = if existed.is_null() || replaces { "has been created" } else { "has been updated" };
-        Ok(adapter.with_msg(plan, format!("VM {name} {changed}."), format!("VM {name} already exists.")))
+        let changed = if existed.is_null() || replaces {
+            "has been created"
+        } else {
+            "has been updated"
+        };
+        Ok(adapter.with_msg(
+            plan,
+            format!("VM {name} {changed}."),
+            format!("VM {name} already exists."),
+        ))
     }
 
     /// No change, and a warning of the settings that the container does not have.
@@ -183,7 +204,11 @@ impl Container {
     }
 
     /// How the container differs from the arguments that count only when it is made.
-    async fn creation_differences(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Vec<String>> {
+    async fn creation_differences(
+        &self,
+        adapter: &Adapter<'_>,
+        guest: &Guest,
+    ) -> Result<Vec<String>> {
         let mut warnings = creation::differences(
             &adapter.search(Who::of(guest)).await?,
             guest,
@@ -194,16 +219,32 @@ impl Container {
         if let Some(archive) = &self.ostemplate {
             warnings.extend(origin::other_archive(guest, archive)?);
         }
-        if self.unprivileged.is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1"))) {
-            warnings.push(format!("{guest} was made with another `unprivileged`, which PVE cannot change"));
-        }
-        if let Some(ostype) =
-            self.ostype.as_deref().filter(|ostype| *ostype != "auto" && guest.get("ostype") != Some(ostype))
+        if self
+            .unprivileged
+            .is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1")))
         {
-            warnings.push(format!("{guest} does not have the `ostype` {ostype}; `ct_config` sets it"));
+            warnings.push(format!(
+                "{guest} was made with another `unprivileged`, which PVE cannot change"
+            ));
         }
-        let keys = self.pubkey.as_deref().map(|keys| public_keys("pubkey", keys)).transpose()?;
-        let login = Login { keys, password: self.password.as_deref() };
+        if let Some(ostype) = self
+            .ostype
+            .as_deref()
+            .filter(|ostype| *ostype != "auto" && guest.get("ostype") != Some(ostype))
+        {
+            warnings.push(format!(
+                "{guest} does not have the `ostype` {ostype}; `ct_config` sets it"
+            ));
+        }
+        let keys = self
+            .pubkey
+            .as_deref()
+            .map(|keys| public_keys("pubkey", keys))
+            .transpose()?;
+        let login = Login {
+            keys,
+            password: self.password.as_deref(),
+        };
         if login.differs_from_record(guest)? {
             warnings.push(format!("{guest} was made with another `password` or `pubkey`, and its old login still works; `ct_create` sets a new one"));
         }
@@ -218,7 +259,9 @@ impl Container {
         let own = json!({ "vmid": guest.vmid, "name": name, "rename_from": former, "allow_template": true });
         let plan_of = async |settings| {
             let settings = self.settings.addressed(settings, Some(guest))?;
-            adapter.plan_of("ct_config", joined(settings, own.clone()).into()).await
+            adapter
+                .plan_of("ct_config", joined(settings, own.clone()).into())
+                .await
         };
         match plan_of(settings.clone()).await? {
             Plan::Change(_) => plan_of(replacing(guest, settings)?).await,
@@ -245,12 +288,21 @@ impl Container {
         });
         let old = (self.proxmox_default_behavior == Defaults::Compatibility)
             .then(|| settings::old_defaults(self.storage()));
-        let given = self.settings.addressed(self.settings.translated(None, self.storage())?, None)?;
+        let given = self
+            .settings
+            .addressed(self.settings.translated(None, self.storage())?, None)?;
         let settings = joined(joined(Map::new(), old.into()), given.into());
-        adapter.plan_of("ct_create", joined(settings, own).into()).await
+        adapter
+            .plan_of("ct_create", joined(settings, own).into())
+            .await
     }
 
-    async fn cloned(&self, adapter: &Adapter<'_>, found: Option<Guest>, source: Vmid) -> Result<Plan> {
+    async fn cloned(
+        &self,
+        adapter: &Adapter<'_>,
+        found: Option<Guest>,
+        source: Vmid,
+    ) -> Result<Plan> {
         let (vmid, full) = match &found {
             Some(guest) if Description::of(guest)?.field(Marker::PLACE).is_none() => {
                 let full = match self.clone_type {
@@ -268,11 +320,17 @@ impl Container {
                     pool: self.pool.as_deref(),
                 };
                 let differences = recipe.differences(&adapter.pve, guest).await?;
-                return Ok(self.left_alone(guest)?.map_report(|report| report.warn_all(differences)));
+                return Ok(self
+                    .left_alone(guest)?
+                    .map_report(|report| report.warn_all(differences)));
             }
             Some(guest) => (Some(guest.vmid), self.storage.is_some()),
             None => {
-                let linkable = adapter.pve.source(source).await?.is_some_and(|source| source.is_template());
+                let linkable = adapter
+                    .pve
+                    .source(source)
+                    .await?
+                    .is_some_and(|source| source.is_template());
                 let copies = self.clone_type == CloneType::Opportunistic && !linkable;
                 (self.vmid, copies || self.clone_type == CloneType::Full)
             }
@@ -300,7 +358,11 @@ impl Container {
             root,
             self.settings.ip_address.as_ref().map(|_| "ip_address"),
         ];
-        Ok(without_effect(plan, idle.into_iter().flatten(), "to this clone"))
+        Ok(without_effect(
+            plan,
+            idle.into_iter().flatten(),
+            "to this clone",
+        ))
     }
 
     async fn in_state(&self, adapter: &Adapter<'_>) -> Result<Plan> {
@@ -318,14 +380,20 @@ impl Container {
         );
         let (plan, changed, same) = match self.state {
             State::Template => {
-                let plan = adapter.templated(&guest, self.force.then_some(timeout)).await?;
+                let plan = adapter
+                    .templated(&guest, self.force.then_some(timeout))
+                    .await?;
                 (plan, "converted to template", "is already a template")
             }
-            State::Stopped | State::Restarted if !running => (unchanged(&guest), "", "is not running"),
-            State::Stopped => (power(stop).await?, "stopped", "is already stopped"),
-            State::Restarted if !self.force => {
-                (power(json!({ "state": "rebooted", "timeout": self.timeout })).await?, "is restarted", "")
+            State::Stopped | State::Restarted if !running => {
+                (unchanged(&guest), "", "is not running")
             }
+            State::Stopped => (power(stop).await?, "stopped", "is already stopped"),
+            State::Restarted if !self.force => (
+                power(json!({ "state": "rebooted", "timeout": self.timeout })).await?,
+                "is restarted",
+                "",
+            ),
             State::Restarted
                 if adapter.observer.pinned("stopped").is_none()
                     && adapter.pve.power(&guest).await?.running =>
@@ -352,9 +420,18 @@ impl Module for Container {
                 present && (self.node.is_none() || self.hostname.is_none()),
                 "`state: present` needs `node` and `hostname`",
             ),
-            (self.clone.is_some() && self.ostemplate.is_some(), "give `clone` or `ostemplate`, not both"),
-            (self.clone.is_some() && self.update == Some(true), "give `clone` or `update`, not both"),
-            (self.force && self.update == Some(true), "give `force` or `update`, not both"),
+            (
+                self.clone.is_some() && self.ostemplate.is_some(),
+                "give `clone` or `ostemplate`, not both",
+            ),
+            (
+                self.clone.is_some() && self.update == Some(true),
+                "give `clone` or `update`, not both",
+            ),
+            (
+                self.force && self.update == Some(true),
+                "give `force` or `update`, not both",
+            ),
         ];
         let problems = refuse_if(rules).err().into_iter();
         let others = [
@@ -369,19 +446,31 @@ impl Module for Container {
         let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
         let plan = match self.state {
             State::Present => self.present(&adapter).await?,
-            State::Absent => adapter.remove(self.who(), self.force, &self.removal).await?,
+            State::Absent => {
+                adapter
+                    .remove(self.who(), self.force, &self.removal)
+                    .await?
+            }
             _ => self.in_state(&adapter).await?,
         };
         let (present, clones) = (self.state == State::Present, self.clone.is_some());
         let idle = crate::pve::community::guest::idle([
             ("ostemplate", self.ostemplate.is_some(), present),
             ("clone", clones, present),
-            ("clone_type", self.clone_type != CloneType::Opportunistic, present && clones),
+            (
+                "clone_type",
+                self.clone_type != CloneType::Opportunistic,
+                present && clones,
+            ),
             ("storage", self.storage.is_some(), present),
             ("pool", self.pool.is_some(), present),
             ("password", self.password.is_some(), present),
             ("pubkey", self.pubkey.is_some(), present),
-            ("unprivileged", self.unprivileged.is_some(), present && !clones),
+            (
+                "unprivileged",
+                self.unprivileged.is_some(),
+                present && !clones,
+            ),
             ("ostype", self.ostype.is_some(), present && !clones),
             ("update", self.update.is_some(), present),
             ("delete", !self.delete.is_empty(), present && !clones),
@@ -389,11 +478,15 @@ impl Module for Container {
         ]);
         let replaces = present && self.force && self.ostemplate.is_some();
         let for_removal = self.removal.idle(self.state == State::Absent);
-        let idle =
-            idle.chain(for_removal.filter(|name| !(replaces && *name == "destroy_unreferenced_disks")));
+        let idle = idle
+            .chain(for_removal.filter(|name| !(replaces && *name == "destroy_unreferenced_disks")));
         let settings = self.settings.names().into_iter().filter(|_| !present);
         let names: Vec<String> = idle.map(str::to_owned).chain(settings).collect();
-        Ok(without_effect(plan, names.iter().map(String::as_str), "by this kind of task"))
+        Ok(without_effect(
+            plan,
+            names.iter().map(String::as_str),
+            "by this kind of task",
+        ))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -20,15 +20,19 @@ async fn check_nothing_else_goes(adapter: &Adapter<'_>, guest: &Guest) -> Result
     if lost.is_empty() {
         return Ok(());
     }
-    Err(Error::setup(format!("{guest} has {}, which replacing it would lose", lost.join(" and ")))
-        .help("if they may go, remove it with `state: absent` first"))
+    Err(Error::setup(format!(
+        "{guest} has {}, which replacing it would lose",
+        lost.join(" and ")
+    ))
+    .help("if they may go, remove it with `state: absent` first"))
 }
 
 impl Container {
     pub(super) async fn cleared(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
         if adapter.observer.pinned(POOL).is_none() && !guest.is_foreseen() {
             // Planning a twin, which is never made, finds a missing image or storage while the old one still stands.
-            self.created(adapter, Json::Null, &format!("new.{}", guest.name())).await?;
+            self.created(adapter, Json::Null, &format!("new.{}", guest.name()))
+                .await?;
             check_nothing_else_goes(adapter, guest).await?;
             let pool = pool_of(&adapter.pve, guest).await?;
             adapter.observer.pin(POOL, || Ok(pool.into()))?;

@@ -104,19 +104,33 @@ pub(super) fn old_defaults(storage: &str) -> Json {
 
 impl Given {
     pub fn address(&self) -> Result<Option<IpNet>> {
-        let wrong =
-            |_| Error::invalid("`ip_address` takes an address with its prefix length, as in 192.0.2.9/24");
-        self.ip_address.as_ref().map(|address| address.trim().parse().map_err(wrong)).transpose()
+        let wrong = |_| {
+            Error::invalid(
+                "`ip_address` takes an address with its prefix length, as in 192.0.2.9/24",
+            )
+        };
+        self.ip_address
+            .as_ref()
+            .map(|address| address.trim().parse().map_err(wrong))
+            .transpose()
     }
 
     /// `settings`, with `ip_address` as a part of `net0`.
     pub fn addressed(&self, mut settings: Map, guest: Option<&Guest>) -> Result<Map> {
-        let Some(address) = self.address()? else { return Ok(settings) };
+        let Some(address) = self.address()? else {
+            return Ok(settings);
+        };
         if !settings.contains_key("net0") && guest.is_none_or(|guest| guest.get("net0").is_none()) {
-            return Err(Error::invalid("`ip_address` is that of `net0`, which `netif` must give"));
+            return Err(Error::invalid(
+                "`ip_address` is that of `net0`, which `netif` must give",
+            ));
         }
         let mut nic = Props::from_json("net0", settings.get("net0").unwrap_or(&json!({})))?;
-        let part = if address.addr().is_ipv4() { "ip" } else { "ip6" };
+        let part = if address.addr().is_ipv4() {
+            "ip"
+        } else {
+            "ip6"
+        };
         nic.set(part, &address.to_string())?;
         settings.insert("net0".into(), nic.to_string().into());
         if let Some(Json::Array(deleted)) = settings.get_mut("delete") {
@@ -144,13 +158,22 @@ impl Given {
         if (self.disk.is_some() && self.disk_volume.is_some())
             || (self.mounts.is_some() && self.mount_volumes.is_some())
         {
-            return Err(Error::invalid("give a volume as text (`disk`, `mounts`) or in parts, not both"));
+            return Err(Error::invalid(
+                "give a volume as text (`disk`, `mounts`) or in parts, not both",
+            ));
         }
         let placed = |slot: &str, value: &Json| {
             let text = pvbook_pve::text(value).unwrap_or_default();
             let own = guest.and_then(|guest| Some(guest.get(slot)?.split_once(':')?.0));
-            let is_size = text.split(',').next().is_some_and(|first| first.parse::<f64>().is_ok());
-            let text = if is_size { format!("{}:{text}", own.unwrap_or(storage)) } else { text };
+            let is_size = text
+                .split(',')
+                .next()
+                .is_some_and(|first| first.parse::<f64>().is_ok());
+            let text = if is_size {
+                format!("{}:{text}", own.unwrap_or(storage))
+            } else {
+                text
+            };
             (slot.to_owned(), Json::from(text))
         };
         let mut settings = Map::new();
@@ -160,12 +183,25 @@ impl Given {
                 "disk_volume" | "mount_volumes" | "ip_address" => {}
                 "disk" => settings.extend([placed("rootfs", &value)]),
                 "mounts" => settings.extend(entries.map(|(slot, value)| placed(slot, value))),
-                "netif" => settings.extend(entries.map(|(slot, value)| (slot.clone(), value.clone()))),
+                "netif" => {
+                    settings.extend(entries.map(|(slot, value)| (slot.clone(), value.clone())))
+                }
                 "cpus" => settings.extend([("cpulimit".to_owned(), value)]),
                 "features" | "startup" => {
-                    let parts: Vec<_> =
-                        value.as_array().into_iter().flatten().filter_map(Json::as_str).collect();
-                    settings.insert(name, if parts.is_empty() { json!({}) } else { parts.join(",").into() });
+                    let parts: Vec<_> = value
+                        .as_array()
+                        .into_iter()
+                        .flatten()
+                        .filter_map(Json::as_str)
+                        .collect();
+                    settings.insert(
+                        name,
+                        if parts.is_empty() {
+                            json!({})
+                        } else {
+                            parts.join(",").into()
+                        },
+                    );
                 }
                 _ => settings.extend([(name, value)]),
             }
@@ -175,8 +211,9 @@ impl Given {
         }
         for mount in self.mount_volumes.iter().flatten() {
             let slot = mount.id.as_ref().filter(|_| mount.mountpoint.is_some());
-            let slot =
-                slot.ok_or_else(|| Error::invalid("each of `mount_volumes` needs `id` and `mountpoint`"))?;
+            let slot = slot.ok_or_else(|| {
+                Error::invalid("each of `mount_volumes` needs `id` and `mountpoint`")
+            })?;
             settings.insert(slot.clone(), mount.text(slot)?.into());
         }
         Ok(settings)

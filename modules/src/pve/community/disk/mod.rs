@@ -2,7 +2,9 @@
 
 mod reassign;
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{
+    Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec,
+};
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Vmid};
 use schemars::JsonSchema;
@@ -117,7 +119,9 @@ impl JsonSchema for Options {
     fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
         let entries = OPTIONS.iter().flat_map(|(kind, names)| {
             let schema = json!({ "description": "PVE's drive option of this name.", "type": kind });
-            names.iter().map(move |name| ((*name).to_owned(), schema.clone()))
+            names
+                .iter()
+                .map(move |name| ((*name).to_owned(), schema.clone()))
         });
         schemars::json_schema!({ "type": "object", "properties": entries.collect::<Map>() })
     }
@@ -140,7 +144,8 @@ impl Disk {
         if self.iso_image.is_some() {
             return Ok(props);
         }
-        let needs = |what: &str| Error::failed(format!("a new disk at {} needs its `{what}`", self.disk));
+        let needs =
+            |what: &str| Error::failed(format!("a new disk at {} needs its `{what}`", self.disk));
         let storage = self.storage.as_deref().ok_or_else(|| needs("storage"))?;
         let volume = match (&self.import_from, &self.size) {
             (Some(_), _) => format!("{storage}:0"),
@@ -149,28 +154,41 @@ impl Disk {
             (_, None) => return Err(needs("size")),
         };
         props.set("file", &volume)?;
-        props.set("import-from", self.import_from.as_deref().unwrap_or_default())?;
+        props.set(
+            "import-from",
+            self.import_from.as_deref().unwrap_or_default(),
+        )?;
         props.set("format", self.format.as_deref().unwrap_or_default())?;
         Ok(props)
     }
 
     async fn present(&self, adapter: &Adapter<'_>, guest: Guest) -> Result<Plan> {
         let drive = Drive::at(&guest, &self.disk)?;
-        let first = adapter.observer.pin("first volume", || Ok(json!(drive.as_ref().map(Drive::volume))))?;
+        let first = adapter.observer.pin("first volume", || {
+            Ok(json!(drive.as_ref().map(Drive::volume)))
+        })?;
         let mut unapplied = Vec::new();
         let (props, warning) = match drive {
             None if self.create == Create::Disabled => {
-                let why = format!("{guest} has no disk at {}, and `create` is disabled", self.disk);
+                let why = format!(
+                    "{guest} has no disk at {}, and `create` is disabled",
+                    self.disk
+                );
                 return Ok(Report::about(guest.subject()).warn(why).into());
             }
             None => (self.fresh()?, None),
-            Some(drive) if self.create == Create::Forced && !drive.is_cdrom() && first == drive.volume() => {
+            Some(drive)
+                if self.create == Create::Forced
+                    && !drive.is_cdrom()
+                    && first == drive.volume() =>
+            {
                 return self.replaced(adapter, &guest).await;
             }
             Some(drive) => {
                 let props = self.options()?;
                 let named = |part: &str| {
-                    matches!(part, "file" | "size" | "format" | "media") || props.get(part).is_some()
+                    matches!(part, "file" | "size" | "format" | "media")
+                        || props.get(part).is_some()
                 };
                 let warning = kept_warning(&self.disk, &drive.props, &named);
                 if first == drive.volume() && !drive.is_cdrom() {
@@ -181,8 +199,15 @@ impl Disk {
         };
         let value = (!props.is_empty()).then(|| (self.disk.clone(), Json::from(props.to_string())));
         let settings = Map::from_iter(value);
-        let plan = adapter.configure(guest, settings).await?.map_report(|report| report.warn_all(warning));
-        Ok(without_effect(plan, unapplied, "to a disk that exists, but by `state: moved` or `resized`"))
+        let plan = adapter
+            .configure(guest, settings)
+            .await?
+            .map_report(|report| report.warn_all(warning));
+        Ok(without_effect(
+            plan,
+            unapplied,
+            "to a disk that exists, but by `state: moved` or `resized`",
+        ))
     }
 
     /// The arguments for a new disk that `drive` does not match.
@@ -201,7 +226,10 @@ impl Disk {
         {
             unlike.push("size");
         }
-        if self.format.as_deref().is_some_and(|format| format != format_of(drive))
+        if self
+            .format
+            .as_deref()
+            .is_some_and(|format| format != format_of(drive))
             && !drive.may_have_any_format()
         {
             unlike.push("format");
@@ -221,8 +249,14 @@ impl Disk {
             return Ok(unchanged(guest));
         }
         let settings = Settings::one(&self.disk, &self.fresh()?.to_string())?.replacing_disks();
-        let context =
-            Context::observe(adapter.observer, &adapter.pve, guest.clone(), &settings, false).await?;
+        let context = Context::observe(
+            adapter.observer,
+            &adapter.pve,
+            guest.clone(),
+            &settings,
+            false,
+        )
+        .await?;
         let mut update = Update::new(context, &settings);
         update.label = Some(label);
         update.plan(|report| report)
@@ -235,8 +269,11 @@ impl Disk {
 
     /// The size, and whether it is a growth.
     fn resize(&self) -> Result<(DiskSize, bool)> {
-        let size =
-            self.size.as_deref().ok_or_else(|| Error::invalid("`state: resized` needs a `size`"))?.trim();
+        let size = self
+            .size
+            .as_deref()
+            .ok_or_else(|| Error::invalid("`state: resized` needs a `size`"))?
+            .trim();
         Ok((size.trim_start_matches('+').parse()?, size.starts_with('+')))
     }
 
@@ -245,20 +282,38 @@ impl Disk {
         // What goes on the wire is absolute, so a request that is sent twice grows the disk once.
         let size = adapter.observer.pin("size", || {
             let unknown = || match adapter.observer.check_mode() {
-                true => Error::undetermined(format!("{} of {guest} has no size yet to grow from", self.disk)),
-                false => {
-                    Error::failed(format!("PVE gives no size for {} of {guest} to grow from", self.disk))
-                }
+                true => Error::undetermined(format!(
+                    "{} of {guest} has no size yet to grow from",
+                    self.disk
+                )),
+                false => Error::failed(format!(
+                    "PVE gives no size for {} of {guest} to grow from",
+                    self.disk
+                )),
             };
-            let base = if relative { present.ok_or_else(unknown)?.bytes() } else { 0 };
+            let base = if relative {
+                present.ok_or_else(unknown)?.bytes()
+            } else {
+                0
+            };
             // An imported disk can have any size, and `disk_resize` takes whole KiB.
-            Ok(base.saturating_add(size.bytes()).div_ceil(1024).saturating_mul(1024).into())
+            Ok(base
+                .saturating_add(size.bytes())
+                .div_ceil(1024)
+                .saturating_mul(1024)
+                .into())
         })?;
         let size = DiskSize::from_bytes(size.as_u64().unwrap_or_default());
         if present == Some(size) {
             return Ok(unchanged(guest));
         }
-        adapter.ask_about(guest, "disk_resize", json!({ "disk": self.disk, "size": size.to_string() })).await
+        adapter
+            .ask_about(
+                guest,
+                "disk_resize",
+                json!({ "disk": self.disk, "size": size.to_string() }),
+            )
+            .await
     }
 
     async fn moved(&self, adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
@@ -282,17 +337,28 @@ impl Disk {
 }
 
 async fn detached(adapter: &Adapter<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
-    adapter.configure(guest.clone(), Map::from_iter([("delete".into(), Json::from(slot))])).await
+    adapter
+        .configure(
+            guest.clone(),
+            Map::from_iter([("delete".into(), Json::from(slot))]),
+        )
+        .await
 }
 
 /// Destroys what the slot held when the task began.
 pub(super) async fn destroyed(adapter: &Adapter<'_>, guest: &Guest, slot: &str) -> Result<Plan> {
     let volume = json!(guest.get(slot).and_then(|value| value.split(',').next()));
-    let first = adapter.observer.pin(&format!("volume at {slot}"), || Ok(volume.clone()))?;
+    let first = adapter
+        .observer
+        .pin(&format!("volume at {slot}"), || Ok(volume.clone()))?;
     match Drive::at(guest, slot)? {
         _ if volume.is_null() || volume != first => Ok(unchanged(guest)),
         Some(drive) if drive.is_cdrom() => detached(adapter, guest, slot).await,
-        _ => adapter.ask_about(guest, "vm_disk", json!({ "disk": slot, "state": "absent" })).await,
+        _ => {
+            adapter
+                .ask_about(guest, "vm_disk", json!({ "disk": slot, "state": "absent" }))
+                .await
+        }
     }
 }
 
@@ -300,10 +366,13 @@ impl Module for Disk {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        let is_unused =
-            |slot: &str| slot.strip_prefix("unused").is_some_and(|index| index.parse::<u8>().is_ok());
+        let is_unused = |slot: &str| {
+            slot.strip_prefix("unused")
+                .is_some_and(|index| index.parse::<u8>().is_ok())
+        };
         let (moved, given_away) = (self.state == State::Moved, self.target_vmid.is_some());
-        let takes_unused = matches!(self.state, State::Absent | State::Detached) || (moved && given_away);
+        let takes_unused =
+            matches!(self.state, State::Absent | State::Detached) || (moved && given_away);
         let rules = [
             (
                 bus(&self.disk).is_none() && !(is_unused(&self.disk) && takes_unused),
@@ -315,7 +384,10 @@ impl Module for Disk {
                     .is_some_and(|slot| !given_away || !(bus(slot).is_some() || is_unused(slot))),
                 "`target_disk` takes a slot such as scsi1, of the VM that `target_vmid` names",
             ),
-            (self.import_from.is_some() && self.size.is_some(), "give `import_from` or `size`, not both"),
+            (
+                self.import_from.is_some() && self.size.is_some(),
+                "give `import_from` or `size`, not both",
+            ),
             (
                 moved && self.target_storage.is_some() == given_away,
                 "`state: moved` needs one of `target_storage` and `target_vmid`",
@@ -323,20 +395,31 @@ impl Module for Disk {
         ];
         let problems = refuse_if(rules).err().into_iter();
         let size = self.resize().err().filter(|_| self.state == State::Resized);
-        let others = [one_of(self.vmid, self.name.as_deref(), "name").err(), self.options().err(), size];
+        let others = [
+            one_of(self.vmid, self.name.as_deref(), "name").err(),
+            self.options().err(),
+            size,
+        ];
         Error::all(problems.chain(others.into_iter().flatten()))
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
-        let who = Who { kind: GuestKind::Vm, vmid: self.vmid, name: self.name.as_deref() };
+        let who = Who {
+            kind: GuestKind::Vm,
+            vmid: self.vmid,
+            name: self.name.as_deref(),
+        };
         let guest = now!(adapter.existing(who).await?);
         let (slot, vmid) = (&self.disk, guest.vmid);
         let existed = observer.pin("existed", || Ok(guest.get(slot).is_some().into()))? == true;
         let (plan, changed) = match self.state {
             State::Present => {
                 let updates = existed && self.create != Create::Forced;
-                (self.present(&adapter, guest).await?, if updates { "updated in" } else { "created in" })
+                (
+                    self.present(&adapter, guest).await?,
+                    if updates { "updated in" } else { "created in" },
+                )
             }
             State::Resized => (self.resized(&adapter, &guest).await?, "resized in"),
             State::Moved => (self.moved(&adapter, &guest).await?, "moved from"),
@@ -349,7 +432,11 @@ impl Module for Disk {
         let idle = super::guest::idle([
             ("create", self.create != Create::Regular, present),
             ("storage", self.storage.is_some(), present),
-            ("size", self.size.is_some(), present || self.state == State::Resized),
+            (
+                "size",
+                self.size.is_some(),
+                present || self.state == State::Resized,
+            ),
             ("format", self.format.is_some(), present || copies),
             ("import_from", self.import_from.is_some(), present),
             ("iso_image", self.iso_image.is_some(), present),
@@ -358,7 +445,12 @@ impl Module for Disk {
             ("bwlimit", self.bwlimit.is_some(), copies),
             ("target_vmid", self.target_vmid.is_some(), moved),
         ]);
-        let options = self.options.0.keys().map(String::as_str).filter(|_| !present);
+        let options = self
+            .options
+            .0
+            .keys()
+            .map(String::as_str)
+            .filter(|_| !present);
         let plan = without_effect(plan, idle.chain(options), "with this `state`");
         Ok(adapter.with_msg(
             plan,

@@ -33,20 +33,38 @@ async fn obstacle(
 }
 
 /// `target` once it has the disk. PVE renames the volume, and attaches it as it would for any setting.
-async fn with_disk(adapter: &Adapter<'_>, target: &Guest, slot: &str, value: &str) -> Result<Guest> {
-    let mut drive = Drive { slot: slot.to_owned(), props: Props::parse(slot, value)? };
+async fn with_disk(
+    adapter: &Adapter<'_>,
+    target: &Guest,
+    slot: &str,
+    value: &str,
+) -> Result<Guest> {
+    let mut drive = Drive {
+        slot: slot.to_owned(),
+        props: Props::parse(slot, value)?,
+    };
     let mut after = target.clone();
     if adapter.observer.check_mode() && bus(slot).is_some() {
         // Only the volume: PVE spells a size in ways that a task may not.
         let settings = Settings::one(slot, drive.volume())?;
-        let context = Context::observe(adapter.observer, &adapter.pve, after, &settings, false).await?;
+        let context =
+            Context::observe(adapter.observer, &adapter.pve, after, &settings, false).await?;
         after = Update::new(context, &settings).foresee()?;
-        let size = drive.size().or(Drive::at(&after, slot)?.and_then(|attached| attached.size()));
-        drive.props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;
+        let size = drive
+            .size()
+            .or(Drive::at(&after, slot)?.and_then(|attached| attached.size()));
+        drive.props.set(
+            "size",
+            &size.map(|size| size.to_string()).unwrap_or_default(),
+        )?;
     }
     let storage = drive.storage().unwrap_or_default().to_owned();
     let drive = drive.foreseen(target.vmid, &storage, None)?;
-    let value = if bus(slot).is_some() { drive.props.to_string() } else { drive.volume().to_owned() };
+    let value = if bus(slot).is_some() {
+        drive.props.to_string()
+    } else {
+        drive.volume().to_owned()
+    };
     after.config.insert(slot.to_owned(), value);
     Ok(after)
 }
@@ -60,30 +78,54 @@ pub(super) async fn plan(
     // PVE frees the one slot before it fills the other, in a task that is listed under neither VM. So this is
     // asked before the target is read.
     let value = source.get(from);
-    let moving =
-        value.is_none() && pve.running_tasks(&source.node, None).await?.iter().any(|kind| kind == "qmmove");
-    let target = now!(adapter.existing(Who { kind: GuestKind::Vm, vmid: Some(vmid), name: None }).await?);
+    let moving = value.is_none()
+        && pve
+            .running_tasks(&source.node, None)
+            .await?
+            .iter()
+            .any(|kind| kind == "qmmove");
+    let target = now!(
+        adapter
+            .existing(Who {
+                kind: GuestKind::Vm,
+                vmid: Some(vmid),
+                name: None
+            })
+            .await?
+    );
     let volume = json!(value.and_then(|value| value.split(',').next()));
     let first = observer.pin("volume to give", || Ok(volume.clone()))?;
     let Some(value) = value.filter(|_| volume == first) else {
         return match target.get(to) {
             Some(_) => Ok(unchanged(source)),
-            None if moving => Ok(Wait::new(format!("a disk to arrive at {to} of {target}")).on_task().into()),
-            None => Err(Error::failed(format!("{source} has no disk at {from}, and {target} none at {to}"))),
+            None if moving => Ok(Wait::new(format!("a disk to arrive at {to} of {target}"))
+                .on_task()
+                .into()),
+            None => Err(Error::failed(format!(
+                "{source} has no disk at {from}, and {target} none at {to}"
+            ))),
         };
     };
     // The move may have ended between the reads of the two VMs.
-    if target.get(to).is_some() && now!(adapter.existing(Who::of(source)).await?).get(from) != Some(value) {
+    if target.get(to).is_some()
+        && now!(adapter.existing(Who::of(source)).await?).get(from) != Some(value)
+    {
         return Ok(unchanged(source));
     }
     if let Some(why) = obstacle(adapter, (source, from), (&target, to)).await? {
-        return Err(Error::setup(format!("cannot give {from} of {source} to {target}: {why}")));
+        return Err(Error::setup(format!(
+            "cannot give {from} of {source} to {target}: {why}"
+        )));
     }
     // PVE renames the volume, which any other VM that has it attached would then miss.
-    let drive = Drive { slot: from.to_owned(), props: Props::parse(from, value)? };
+    let drive = Drive {
+        slot: from.to_owned(),
+        props: Props::parse(from, value)?,
+    };
     check_no_other_user(pve, source, &[drive]).await?;
-    if let Some(wait) =
-        blocking_lock(observer, pve, source).await?.or(blocking_lock(observer, pve, &target).await?)
+    if let Some(wait) = blocking_lock(observer, pve, source)
+        .await?
+        .or(blocking_lock(observer, pve, &target).await?)
     {
         return Ok(wait.into());
     }
@@ -91,11 +133,17 @@ pub(super) async fn plan(
     if bus(to).is_some() {
         staged::refuse_others(pve, &target).await?;
     }
-    let request = Request::post(source.path("/move_disk")).param("disk", from).param("target-vmid", vmid);
+    let request = Request::post(source.path("/move_disk"))
+        .param("disk", from)
+        .param("target-vmid", vmid);
     let request = request.param("target-disk", to);
-    let request =
-        target.digest.iter().fold(request, |request, digest| request.param("target-digest", digest));
-    let (mut giver, taker) = (source.clone(), with_disk(adapter, &target, to, value).await?);
+    let request = target.digest.iter().fold(request, |request, digest| {
+        request.param("target-digest", digest)
+    });
+    let (mut giver, taker) = (
+        source.clone(),
+        with_disk(adapter, &target, to, value).await?,
+    );
     giver.config.shift_remove(from);
     let order = boot::without(source, from);
     if let Some(diff) = &order {
@@ -107,6 +155,14 @@ pub(super) async fn plan(
         .requires(target.acl(), "VM.Config.Disk")
         .predicts(giver)
         .predicts(taker);
-    let diff = Diff::value(from, Some(value.to_owned()), Some(format!("{to} of {target}")));
-    Ok(Change::new(Report::about(source.subject())).step(step).diff(diff).diffs(order).into())
+    let diff = Diff::value(
+        from,
+        Some(value.to_owned()),
+        Some(format!("{to} of {target}")),
+    );
+    Ok(Change::new(Report::about(source.subject()))
+        .step(step)
+        .diff(diff)
+        .diffs(order)
+        .into())
 }

@@ -21,9 +21,18 @@ pub(super) static SPEC: Spec = Spec::pve::<Kvm>("proxmox_kvm")
     .returns(&[
         ("vmid", "The VM's id; for a clone, the new one's."),
         super::MSG,
-        ("status", "With a power state or `current`: `running` or `stopped`, as the task found it."),
-        ("mac", "After a creation, the MAC address of each NIC given."),
-        ("devices", "After a creation, the volume of each drive given."),
+        (
+            "status",
+            "With a power state or `current`: `running` or `stopped`, as the task found it.",
+        ),
+        (
+            "mac",
+            "After a creation, the MAC address of each NIC given.",
+        ),
+        (
+            "devices",
+            "After a creation, the volume of each drive given.",
+        ),
     ])
     .example(
         r#"
@@ -138,23 +147,41 @@ enum Lock {
 
 impl Kvm {
     fn who(&self) -> Who<'_> {
-        Who { kind: GuestKind::Vm, vmid: self.vmid, name: self.name.as_deref() }
+        Who {
+            kind: GuestKind::Vm,
+            vmid: self.vmid,
+            name: self.name.as_deref(),
+        }
     }
 
     /// The collection does only the first of these that a task asks for, whatever its `state`.
     fn side_job(&self) -> Option<&'static str> {
-        let jobs =
-            [("delete", self.delete.is_some()), ("revert", self.revert.is_some()), ("migrate", self.migrate)];
-        jobs.into_iter().find_map(|(name, given)| given.then_some(name))
+        let jobs = [
+            ("delete", self.delete.is_some()),
+            ("revert", self.revert.is_some()),
+            ("migrate", self.migrate),
+        ];
+        jobs.into_iter()
+            .find_map(|(name, given)| given.then_some(name))
     }
 
     /// What the task gives and the job that it does has no use for.
     fn idle_arguments(&self) -> Vec<&str> {
         let configures = self.state == State::Present && self.side_job().is_none();
-        let (makes, clones) = (configures && !self.update, configures && self.clone.is_some());
-        let format = self.format.as_ref().filter(|format| *format != "unspecified");
+        let (makes, clones) = (
+            configures && !self.update,
+            configures && self.clone.is_some(),
+        );
+        let format = self
+            .format
+            .as_ref()
+            .filter(|format| *format != "unspecified");
         let arguments = [
-            ("state", self.state != State::Present, self.side_job().is_none()),
+            (
+                "state",
+                self.state != State::Present,
+                self.side_job().is_none(),
+            ),
             ("newid", self.newid.is_some(), clones),
             ("full", self.full.is_some(), clones),
             ("format", format.is_some(), clones),
@@ -168,9 +195,15 @@ impl Kvm {
             ("skiplock", self.skiplock, configures && self.update),
             ("update", self.update, configures),
             ("lock", self.lock.is_some(), configures),
-            ("with_local_disks", self.with_local_disks == Some(true), self.migrate),
+            (
+                "with_local_disks",
+                self.with_local_disks == Some(true),
+                self.migrate,
+            ),
         ];
-        let removal = self.removal.idle(self.state == State::Absent && self.side_job().is_none());
+        let removal = self
+            .removal
+            .idle(self.state == State::Absent && self.side_job().is_none());
         super::guest::idle(arguments)
             .chain(removal)
             .chain(self.settings.names().filter(|_| !configures))
@@ -184,9 +217,16 @@ impl Kvm {
         if let Some(list) = &self.revert {
             return keys::revert(adapter, now!(adapter.existing(self.who()).await?), list).await;
         }
-        if (self.lock.is_some() || self.skiplock) && self.state == State::Present && !adapter.pve.is_root() {
-            return Err(Error::invalid("only root@pam may use `lock` and `skiplock`; a token is never root")
-                .help("log in as root@pam with `api_password`; `protection` guards a VM without that"));
+        if (self.lock.is_some() || self.skiplock)
+            && self.state == State::Present
+            && !adapter.pve.is_root()
+        {
+            return Err(Error::invalid(
+                "only root@pam may use `lock` and `skiplock`; a token is never root",
+            )
+            .help(
+                "log in as root@pam with `api_password`; `protection` guards a VM without that",
+            ));
         }
         match (self.state, &self.clone) {
             _ if self.migrate => self.migrated(adapter).await,
@@ -203,15 +243,26 @@ impl Module for Kvm {
     type Observed = Plan;
 
     fn check(&self) -> Result<()> {
-        let jobs = [self.clone.is_some(), self.update, self.delete.is_some(), self.revert.is_some()];
+        let jobs = [
+            self.clone.is_some(),
+            self.update,
+            self.delete.is_some(),
+            self.revert.is_some(),
+        ];
         let creates = self.state == State::Present && !self.update && self.side_job().is_none();
         let rules = [
             (
                 jobs.into_iter().filter(|given| *given).count() > 1,
                 "give only one of `clone`, `update`, `delete` and `revert`",
             ),
-            (self.migrate && jobs.contains(&true), "`migrate` needs a task of its own"),
-            (self.migrate && self.node.is_none(), "`migrate` needs the `node` to move to"),
+            (
+                self.migrate && jobs.contains(&true),
+                "`migrate` needs a task of its own",
+            ),
+            (
+                self.migrate && self.node.is_none(),
+                "`migrate` needs the `node` to move to",
+            ),
             (creates && self.node.is_none(), "a new VM needs a `node`"),
             (
                 self.clone.is_some() && self.state != State::Present,
@@ -219,15 +270,26 @@ impl Module for Kvm {
             ),
         ];
         let problems = refuse_if(rules).err().into_iter();
-        let settings = self.settings.translated(true, self.storage.as_deref()).and_then(Settings::parse);
+        let settings = self
+            .settings
+            .translated(true, self.storage.as_deref())
+            .and_then(Settings::parse);
         Error::all(
-            problems.chain(one_of(self.vmid, self.name.as_deref(), "name").err()).chain(settings.err()),
+            problems
+                .chain(one_of(self.vmid, self.name.as_deref(), "name").err())
+                .chain(settings.err()),
         )
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
-        let plan = self.next(&Adapter::with_timeout(&self.api, observer, self.timeout)?).await?;
-        Ok(without_effect(plan, self.idle_arguments(), "by this kind of task"))
+        let plan = self
+            .next(&Adapter::with_timeout(&self.api, observer, self.timeout)?)
+            .await?;
+        Ok(without_effect(
+            plan,
+            self.idle_arguments(),
+            "by this kind of task",
+        ))
     }
 
     fn plan(&self, plan: Plan) -> Result<Plan> {

@@ -25,8 +25,8 @@ const RENAMED: &[(&str, &str)] = &[
 ];
 /// Arguments that are maps from numbered keys to their values.
 const FAMILIES: &[&str] = &[
-    "audio", "hostpci", "ide", "ipconfig", "net", "numa", "parallel", "sata", "scsi", "serial", "usb",
-    "virtio", "virtiofs",
+    "audio", "hostpci", "ide", "ipconfig", "net", "numa", "parallel", "sata", "scsi", "serial",
+    "usb", "virtio", "virtiofs",
 ];
 const DRIVES: &[&str] = &["ide", "sata", "scsi", "virtio"];
 /// What an update leaves alone without `update_unsafe`, beside the drives.
@@ -50,7 +50,9 @@ impl Given {
     }
 
     fn slots(&self, families: &[&str]) -> Vec<&str> {
-        let maps = families.iter().filter_map(|family| self.0.get(*family)?.as_object());
+        let maps = families
+            .iter()
+            .filter_map(|family| self.0.get(*family)?.as_object());
         maps.flat_map(Map::keys).map(String::as_str).collect()
     }
 
@@ -65,7 +67,11 @@ impl Given {
     /// As `vm_config` takes them; disks and NICs only with `devices`. `storage` is for a disk that names none.
     pub fn translated(&self, devices: bool, storage: Option<&str>) -> Result<Map> {
         let mut settings = Map::new();
-        for (name, value) in self.0.iter().filter(|(name, _)| devices || !is_unsafe(name)) {
+        for (name, value) in self
+            .0
+            .iter()
+            .filter(|(name, _)| devices || !is_unsafe(name))
+        {
             let value = match name.as_str() {
                 family if FAMILIES.contains(&family) => {
                     let entries = value.as_object().ok_or_else(|| {
@@ -75,18 +81,28 @@ impl Given {
                     })?;
                     let storage = storage.filter(|_| DRIVES.contains(&family));
                     let entries = entries.iter().filter(|(_, value)| !value.is_null());
-                    settings.extend(entries.map(|(key, value)| (key.clone(), on_storage(value, storage))));
+                    settings.extend(
+                        entries.map(|(key, value)| (key.clone(), on_storage(value, storage))),
+                    );
                     continue;
                 }
-                "efidisk0" => {
-                    fixed_disk(name, value, &["storage", "format", "efitype", "pre_enrolled_keys"])?
-                }
+                "efidisk0" => fixed_disk(
+                    name,
+                    value,
+                    &["storage", "format", "efitype", "pre_enrolled_keys"],
+                )?,
                 "tpmstate0" => fixed_disk(name, value, &["storage", "version"])?,
-                "agent" => value.as_str().and_then(boolean).map_or_else(|| value.clone(), Json::from),
+                "agent" => value
+                    .as_str()
+                    .and_then(boolean)
+                    .map_or_else(|| value.clone(), Json::from),
                 "nameservers" | "searchdomains" if *value == json!([]) || value == "" => continue,
                 _ => value.clone(),
             };
-            let key = RENAMED.iter().find(|(theirs, _)| theirs == name).map_or(name.as_str(), |(_, key)| key);
+            let key = RENAMED
+                .iter()
+                .find(|(theirs, _)| theirs == name)
+                .map_or(name.as_str(), |(_, key)| key);
             settings.insert(key.to_owned(), value);
         }
         Ok(settings)
@@ -103,7 +119,11 @@ pub(super) fn old_defaults() -> Json {
 
 /// A drive that is only a size goes on `storage`.
 fn on_storage(value: &Json, storage: Option<&str>) -> Json {
-    let is_size = |text: &String| text.split(',').next().is_some_and(|first| first.parse::<f64>().is_ok());
+    let is_size = |text: &String| {
+        text.split(',')
+            .next()
+            .is_some_and(|first| first.parse::<f64>().is_ok())
+    };
     match (storage, pvbook_pve::text(value).filter(is_size)) {
         (Some(storage), Some(text)) => format!("{storage}:{text}").into(),
         _ => value.clone(),
@@ -116,8 +136,15 @@ fn fixed_disk(name: &str, value: &Json, known: &[&str]) -> Result<Json> {
     if name == "tpmstate0" {
         disk.insert("version".into(), "v2.0".into());
     }
-    for (key, value) in value.as_object().ok_or_else(wrong)?.iter().filter(|(_, value)| !value.is_null()) {
-        let text = pvbook_pve::text(value).filter(|_| known.contains(&key.as_str())).ok_or_else(wrong)?;
+    for (key, value) in value
+        .as_object()
+        .ok_or_else(wrong)?
+        .iter()
+        .filter(|(_, value)| !value.is_null())
+    {
+        let text = pvbook_pve::text(value)
+            .filter(|_| known.contains(&key.as_str()))
+            .ok_or_else(wrong)?;
         let text = match key.as_str() {
             "version" if text == "2" => "v2.0".to_owned(),
             "version" => format!("v{text}"),
@@ -136,19 +163,35 @@ impl JsonSchema for Given {
 
     fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
         let ours = Settings::json_schema(generator).to_value();
-        let keys = SAME.iter().map(|name| (*name, *name)).chain(RENAMED.iter().copied());
-        let plain = keys.filter_map(|(name, key)| Some((name, ours.get("properties")?.get(key)?.clone())));
+        let keys = SAME
+            .iter()
+            .map(|name| (*name, *name))
+            .chain(RENAMED.iter().copied());
+        let plain =
+            keys.filter_map(|(name, key)| Some((name, ours.get("properties")?.get(key)?.clone())));
         let map = |about: &str| json!({ "description": about, "type": "object" });
-        let families =
-            FAMILIES.iter().map(|name| (*name, map(&format!("`{name}0` and so on, each as PVE's text."))));
+        let families = FAMILIES.iter().map(|name| {
+            (
+                *name,
+                map(&format!("`{name}0` and so on, each as PVE's text.")),
+            )
+        });
         let disks = [
             (
                 "efidisk0",
-                map("The disk for OVMF's variables: `storage`, `format`, `efitype`, `pre_enrolled_keys`."),
+                map(
+                    "The disk for OVMF's variables: `storage`, `format`, `efitype`, `pre_enrolled_keys`.",
+                ),
             ),
-            ("tpmstate0", map("The disk for the TPM's state: `storage`, and a `version` of 2.0 or 1.2.")),
+            (
+                "tpmstate0",
+                map("The disk for the TPM's state: `storage`, and a `version` of 2.0 or 1.2."),
+            ),
         ];
-        let all = plain.chain(families).chain(disks).map(|(name, schema)| (name.to_owned(), schema));
+        let all = plain
+            .chain(families)
+            .chain(disks)
+            .map(|(name, schema)| (name.to_owned(), schema));
         schemars::json_schema!({ "type": "object", "properties": all.collect::<Map>() })
     }
 }

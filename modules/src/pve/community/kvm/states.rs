@@ -17,9 +17,15 @@ impl Kvm {
         let timeout = self.timeout.unwrap_or(SHUTDOWN_SECONDS);
         let power = async |args| adapter.ask_about(&guest, "vm_power", args).await;
         let (plan, changed, same) = match self.state {
-            State::Started => (power(json!({ "state": "started" })).await?, "started", "is already running"),
+            State::Started => (
+                power(json!({ "state": "started" })).await?,
+                "started",
+                "is already running",
+            ),
             State::Template => {
-                let plan = adapter.templated(&guest, self.force.then_some(timeout)).await?;
+                let plan = adapter
+                    .templated(&guest, self.force.then_some(timeout))
+                    .await?;
                 (plan, "converted to template", "is already a template")
             }
             State::Stopped if !running => (unchanged(&guest), "", "is already stopped"),
@@ -31,18 +37,30 @@ impl Kvm {
                 (unchanged(&guest), "", "is not running")
             }
             State::Hibernated => (hibernated(adapter, &guest).await?, "is hibernated", ""),
-            State::Restarted if self.force => (signal(adapter, &guest, "reset").await?, "is restarted", ""),
-            State::Restarted => {
-                (power(json!({ "state": "rebooted", "timeout": self.timeout })).await?, "is restarted", "")
+            State::Restarted if self.force => {
+                (signal(adapter, &guest, "reset").await?, "is restarted", "")
             }
+            State::Restarted => (
+                power(json!({ "state": "rebooted", "timeout": self.timeout })).await?,
+                "is restarted",
+                "",
+            ),
             State::Paused if adapter.pve.power(&guest).await?.paused => {
                 (unchanged(&guest), "is paused", "is already paused")
             }
             State::Paused => (signal(adapter, &guest, "suspend").await?, "is paused", ""),
-            _ => (unchanged(&guest), "", if running { "is running" } else { "is stopped" }),
+            _ => (
+                unchanged(&guest),
+                "",
+                if running { "is running" } else { "is stopped" },
+            ),
         };
         let vmid = guest.vmid;
-        let plan = adapter.with_msg(plan, format!("VM {vmid} {changed}"), format!("VM {vmid} {same}"));
+        let plan = adapter.with_msg(
+            plan,
+            format!("VM {vmid} {changed}"),
+            format!("VM {vmid} {same}"),
+        );
         Ok(plan.map_report(|report| report.with("status", status)))
     }
 }
@@ -52,16 +70,24 @@ async fn signal(adapter: &Adapter<'_>, guest: &Guest, verb: &str) -> Result<Plan
     if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
         return Ok(wait.into());
     }
-    let step = Step::api(format!("{verb} the VM"), Request::post(guest.path(&format!("/status/{verb}"))))
-        .on_guest(guest.vmid)
-        .requires(guest.acl(), "VM.PowerMgmt");
+    let step = Step::api(
+        format!("{verb} the VM"),
+        Request::post(guest.path(&format!("/status/{verb}"))),
+    )
+    .on_guest(guest.vmid)
+    .requires(guest.acl(), "VM.PowerMgmt");
     let (step, after) = if verb == "reset" {
         (step.action(), "reset")
     } else {
         (step.unfenced().predicts_paused(guest.vmid), "paused")
     };
-    let diff = Diff::value("status", Some("running".into()), Some(after.into())).impact(Impact::Downtime);
-    Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).last().into())
+    let diff =
+        Diff::value("status", Some("running".into()), Some(after.into())).impact(Impact::Downtime);
+    Ok(Change::new(Report::about(guest.subject()))
+        .step(step)
+        .diff(diff)
+        .last()
+        .into())
 }
 
 async fn hibernated(adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
@@ -76,19 +102,27 @@ async fn hibernated(adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
         return Ok(unchanged(guest));
     }
     if power.ha_managed {
-        return Err(Error::setup(format!("{guest} is under HA, where PVE does not hibernate it")));
+        return Err(Error::setup(format!(
+            "{guest} is under HA, where PVE does not hibernate it"
+        )));
     }
     let mut after = guest.clone();
     after.config.insert("lock".into(), "suspended".into());
-    let step = Step::api("hibernate the VM", Request::post(guest.path("/status/suspend")).param("todisk", 1))
-        .on_guest(guest.vmid)
-        .wait_before_resending()
-        .requires(guest.acl(), "VM.PowerMgmt")
-        .requires(guest.acl(), "VM.Config.Disk")
-        .raced_if("not running")
-        .predicts(after)
-        .predicts_running(guest.vmid, false);
-    let diff =
-        Diff::value("status", Some("running".into()), Some("hibernated".into())).impact(Impact::Downtime);
-    Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+    let step = Step::api(
+        "hibernate the VM",
+        Request::post(guest.path("/status/suspend")).param("todisk", 1),
+    )
+    .on_guest(guest.vmid)
+    .wait_before_resending()
+    .requires(guest.acl(), "VM.PowerMgmt")
+    .requires(guest.acl(), "VM.Config.Disk")
+    .raced_if("not running")
+    .predicts(after)
+    .predicts_running(guest.vmid, false);
+    let diff = Diff::value("status", Some("running".into()), Some("hibernated".into()))
+        .impact(Impact::Downtime);
+    Ok(Change::new(Report::about(guest.subject()))
+        .step(step)
+        .diff(diff)
+        .into())
 }

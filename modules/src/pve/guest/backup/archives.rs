@@ -15,7 +15,10 @@ pub(super) struct Archive {
 }
 
 pub(super) fn now() -> u64 {
-    jiff::Timestamp::now().as_second().try_into().unwrap_or_default()
+    jiff::Timestamp::now()
+        .as_second()
+        .try_into()
+        .unwrap_or_default()
 }
 
 pub(super) fn path(storage: &Storage) -> String {
@@ -35,18 +38,33 @@ pub(super) async fn read(pve: &Pve<'_>, storage: &Storage, guest: &Guest) -> Res
     let reply = match pve.fact(&list_fact(storage, guest)) {
         Some(foreseen) => foreseen,
         None => {
-            pve.query(&path(storage), &[("content", "backup"), ("vmid", &guest.vmid.to_string())]).await?
+            pve.query(
+                &path(storage),
+                &[("content", "backup"), ("vmid", &guest.vmid.to_string())],
+            )
+            .await?
         }
     };
     let rows = reply.as_array().ok_or_else(|| {
-        Error::odd_reply(format!("PVE's backups on `{}` are not a list", storage.id), &reply)
+        Error::odd_reply(
+            format!("PVE's backups on `{}` are not a list", storage.id),
+            &reply,
+        )
     })?;
     // An id may once have been a guest of the other kind.
-    let rows = rows.iter().filter(|row| row.get("subtype").is_none_or(|kind| kind == guest.kind.segment()));
+    let rows = rows.iter().filter(|row| {
+        row.get("subtype")
+            .is_none_or(|kind| kind == guest.kind.segment())
+    });
     let archives = rows.filter_map(|row| {
         Some(Archive {
             volid: row.get("volid").and_then(text)?,
-            notes: row.get("notes").and_then(text).unwrap_or_default().trim().to_owned(),
+            notes: row
+                .get("notes")
+                .and_then(text)
+                .unwrap_or_default()
+                .trim()
+                .to_owned(),
             time: row.get("ctime").and_then(number).unwrap_or_default(),
             protected: row.get("protected").is_some_and(flag),
         })
@@ -57,35 +75,60 @@ pub(super) async fn read(pve: &Pve<'_>, storage: &Storage, guest: &Guest) -> Res
 }
 
 pub(super) fn predict(step: Step, storage: &Storage, guest: &Guest, archives: &[Archive]) -> Step {
-    let rows = archives.iter().map(|Archive { volid, notes, time, protected }| {
-        json!({ "volid": volid, "notes": notes, "ctime": time, "protected": protected })
-    });
+    let rows = archives.iter().map(
+        |Archive {
+             volid,
+             notes,
+             time,
+             protected,
+         }| {
+            json!({ "volid": volid, "notes": notes, "ctime": time, "protected": protected })
+        },
+    );
     step.predicts_fact(list_fact(storage, guest), rows.collect::<Json>())
 }
 
 pub(super) fn predict_config(step: Step, volid: &str, guest: &Guest) -> Step {
-    let notes =
-        guest.get("description").unwrap_or_default().lines().map(|line| format!("#{}\n", segment(line)));
-    let kept = guest.config.iter().filter(|(key, _)| *key != "description" && !key.starts_with("unused"));
+    let notes = guest
+        .get("description")
+        .unwrap_or_default()
+        .lines()
+        .map(|line| format!("#{}\n", segment(line)));
+    let kept = guest
+        .config
+        .iter()
+        .filter(|(key, _)| *key != "description" && !key.starts_with("unused"));
     let lines = notes.chain(kept.map(|(key, value)| format!("{key}: {value}\n")));
     step.predicts_fact(config_fact(volid), lines.collect::<String>())
 }
 
 /// The config that an archive holds. Its comments are the description, but for vzdump's own.
-pub(super) async fn config(pve: &Pve<'_>, node: &NodeName, volid: &str) -> Result<IndexMap<String, String>> {
+pub(super) async fn config(
+    pve: &Pve<'_>,
+    node: &NodeName,
+    volid: &str,
+) -> Result<IndexMap<String, String>> {
     let reply = match pve.fact(&config_fact(volid)) {
         Some(foreseen) => foreseen,
         None => pve
-            .query(&format!("/nodes/{node}/vzdump/extractconfig"), &[("volume", volid)])
+            .query(
+                &format!("/nodes/{node}/vzdump/extractconfig"),
+                &[("volume", volid)],
+            )
             .await
-            .map_err(|error| error.context(format_args!("cannot read the backup {volid} on {node}")))?,
+            .map_err(|error| {
+                error.context(format_args!("cannot read the backup {volid} on {node}"))
+            })?,
     };
     let (mut config, mut notes) = (IndexMap::new(), Vec::new());
     for line in reply.as_str().unwrap_or_default().lines() {
         match line.strip_prefix('#') {
             Some(own) if own.starts_with("qmdump#") || own.starts_with("vzdump#") => {}
             Some(note) => notes.push(percent_decode_str(note).decode_utf8_lossy()),
-            None => config.extend(line.split_once(": ").map(|(key, value)| (key.into(), value.into()))),
+            None => config.extend(
+                line.split_once(": ")
+                    .map(|(key, value)| (key.into(), value.into())),
+            ),
         }
     }
     config.extend((!notes.is_empty()).then(|| ("description".into(), notes.join("\n"))));

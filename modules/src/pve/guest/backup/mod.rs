@@ -4,8 +4,8 @@ mod archives;
 pub(super) mod restore;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec,
-    Step, Storage,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report,
+    Result, Spec, Step, Storage,
 };
 use pvbook_pve::{Request, segment};
 use schemars::JsonSchema;
@@ -14,7 +14,9 @@ use serde::Deserialize;
 use self::archives::Archive;
 use super::attempts::{Outcome, outcome};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready, wait_for_running_task};
+use crate::pve::guest::common::{
+    GuestSelector, Ready, blocking_lock, ready, wait_for_running_task,
+};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -27,8 +29,14 @@ const RETURNS: &[(&str, &str)] = &[
     VMID,
     NAME,
     NODE,
-    ("archive", "The volume id of the new backup, or of the one that was recent enough."),
-    ("archives", "All of the guest's backups on the storage with these notes, oldest first."),
+    (
+        "archive",
+        "The volume id of the new backup, or of the one that was recent enough.",
+    ),
+    (
+        "archives",
+        "All of the guest's backups on the storage with these notes, oldest first.",
+    ),
 ];
 
 pub(super) static VM_SPEC: Spec = Spec::pve::<VmBackup>("vm_backup")
@@ -117,7 +125,10 @@ impl Backup {
     fn check(&self) -> Result<()> {
         let notes = self.notes.as_deref().map(str::trim);
         refuse_if([
-            (self.keep == Some(0), "`keep` counts the new backup too, so it is at least 1"),
+            (
+                self.keep == Some(0),
+                "`keep` counts the new backup too, so it is at least 1",
+            ),
             (
                 notes.is_some_and(|notes| {
                     !(1..=1024).contains(&notes.len())
@@ -131,14 +142,20 @@ impl Backup {
     }
 
     fn notes(&self, guest: &Guest) -> String {
-        self.notes.clone().unwrap_or_else(|| format!("pvbook: {}", guest.name())).trim().to_owned()
+        self.notes
+            .clone()
+            .unwrap_or_else(|| format!("pvbook: {}", guest.name()))
+            .trim()
+            .to_owned()
     }
 
     async fn observe(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
-        let storage = pve.storage(&guest.node, &self.storage, Some("backup")).await?;
+        let storage = pve
+            .storage(&guest.node, &self.storage, Some("backup"))
+            .await?;
         if storage.kind == "pbs" && self.compress.is_some() {
             return Err(Error::setup(format!(
                 "`{}` is a backup server, and would ignore `compress`",
@@ -149,11 +166,21 @@ impl Backup {
         let outcome = ready!(outcome(observer, pve, &guest, BACK_UP, "vzdump").await?);
         let taken = matches!(outcome, Outcome::Done);
         // Before the list is read: an interrupted run's backup may be about to join it.
-        let busy = if taken { None } else { wait_for_running_task(pve, &guest).await? };
-        let (all, notes) = (archives::read(pve, &storage, &guest).await?, self.notes(&guest));
+        let busy = if taken {
+            None
+        } else {
+            wait_for_running_task(pve, &guest).await?
+        };
+        let (all, notes) = (
+            archives::read(pve, &storage, &guest).await?,
+            self.notes(&guest),
+        );
         let newest = all.iter().rfind(|archive| archive.notes == notes);
         let volid = newest.map(|archive| archive.volid.as_str());
-        if observer.pin("newest", || Ok(volid.into()))?.as_str() == volid && taken && !observer.check_mode() {
+        if observer.pin("newest", || Ok(volid.into()))?.as_str() == volid
+            && taken
+            && !observer.check_mode()
+        {
             return Err(Error::failed(format!(
                 "PVE reported success, but `{}` holds no new backup of {guest}",
                 storage.id
@@ -165,11 +192,15 @@ impl Backup {
             return Err(Error::failed(format!(
                 "the backup was taken, but PVE has not started {guest} again"
             ))
-            .help(format!("the cause is in the log of the last vzdump task on {}", guest.node))
+            .help(format!(
+                "the cause is in the log of the last vzdump task on {}",
+                guest.node
+            ))
             .with("archive", volid));
         }
-        let suitable =
-            all.iter().rfind(|archive| archive.notes == notes && (archive.protected || !self.protected));
+        let suitable = all
+            .iter()
+            .rfind(|archive| archive.notes == notes && (archive.protected || !self.protected));
         let recent = suitable
             .zip(self.max_age)
             .is_some_and(|(archive, most)| archives::now().saturating_sub(archive.time) < most);
@@ -179,16 +210,29 @@ impl Backup {
             _ => false,
         };
         let due = !taken && !inherited && !recent;
-        let wait = if due { blocking_lock(observer, pve, &guest).await?.or(busy) } else { None };
+        let wait = if due {
+            blocking_lock(observer, pve, &guest).await?.or(busy)
+        } else {
+            None
+        };
         let unlimited = due && pve.may(&storage.acl(), "Datastore.Allocate").await?;
         if let Some(wait) = wait {
             return Ok(Ready::After(wait));
         }
-        let interrupts = due && self.holds_still(pve, &guest).await? && pve.power(&guest).await?.running;
+        let interrupts =
+            due && self.holds_still(pve, &guest).await? && pve.power(&guest).await?.running;
         if interrupts {
             observer.pin(INTERRUPTS, || Ok(true.into()))?;
         }
-        Ok(Ready::Now(Observed { guest, storage, all, due, inherited, interrupts, unlimited }))
+        Ok(Ready::Now(Observed {
+            guest,
+            storage,
+            all,
+            due,
+            inherited,
+            interrupts,
+            unlimited,
+        }))
     }
 
     /// Whether vzdump stops or freezes the guest if it is running.
@@ -201,9 +245,15 @@ impl Backup {
         }
         // vzdump falls back to `suspend` for a container with a volume that cannot have a snapshot.
         let storages = pve.storages(&guest.node).await?;
-        for drive in Drive::all(guest)?.iter().filter(|drive| restore::is_saved(drive)) {
-            let storage = storages.iter().find(|storage| drive.storage() == Some(&storage.id));
-            if storage.is_some_and(|storage| !SNAPSHOTS_CONTAINERS.contains(&storage.kind.as_str())) {
+        for drive in Drive::all(guest)?
+            .iter()
+            .filter(|drive| restore::is_saved(drive))
+        {
+            let storage = storages
+                .iter()
+                .find(|storage| drive.storage() == Some(&storage.id));
+            if storage.is_some_and(|storage| !SNAPSHOTS_CONTAINERS.contains(&storage.kind.as_str()))
+            {
                 return Ok(true);
             }
         }
@@ -229,22 +279,56 @@ impl Backup {
             .param("notes-template", self.notes(guest))
             // By default vzdump goes on to prune the guest's other backups.
             .param("remove", 0);
-        let request = mode.into_iter().fold(request, |request, mode| request.param("mode", mode));
+        let request = mode
+            .into_iter()
+            .fold(request, |request, mode| request.param("mode", mode));
         // A retention that may not prune becomes a limit on the number of backups.
-        let request = if unlimited { request.param("prune-backups", "keep-all=1") } else { request };
-        if self.protected { request.param("protected", 1) } else { request }
+        let request = if unlimited {
+            request.param("prune-backups", "keep-all=1")
+        } else {
+            request
+        };
+        if self.protected {
+            request.param("protected", 1)
+        } else {
+            request
+        }
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
-        let Observed { guest, storage, mut all, due, inherited, interrupts, unlimited } = observed;
+        let Observed {
+            guest,
+            storage,
+            mut all,
+            due,
+            inherited,
+            interrupts,
+            unlimited,
+        } = observed;
         let notes = self.notes(&guest);
-        let own = all.iter().filter(|archive| archive.notes == notes).cloned().collect::<Vec<_>>();
-        let suitable = own.iter().rfind(|archive| archive.protected || !self.protected);
+        let own = all
+            .iter()
+            .filter(|archive| archive.notes == notes)
+            .cloned()
+            .collect::<Vec<_>>();
+        let suitable = own
+            .iter()
+            .rfind(|archive| archive.protected || !self.protected);
         let report = Report::about(guest.subject())
             .with("archive", suitable.map(|archive| archive.volid.as_str()))
-            .with("archives", own.iter().map(|archive| archive.volid.as_str()).collect::<Json>());
-        let removable = own.iter().filter(|archive| !archive.protected).collect::<Vec<_>>();
-        let surplus = removable.first().filter(|_| self.keep.is_some_and(|keep| removable.len() > keep));
+            .with(
+                "archives",
+                own.iter()
+                    .map(|archive| archive.volid.as_str())
+                    .collect::<Json>(),
+            );
+        let removable = own
+            .iter()
+            .filter(|archive| !archive.protected)
+            .collect::<Vec<_>>();
+        let surplus = removable
+            .first()
+            .filter(|_| self.keep.is_some_and(|keep| removable.len() > keep));
         let (step, diff) = match surplus {
             _ if due => {
                 let volid = format!(
@@ -265,19 +349,39 @@ impl Backup {
                     .loads(&storage)
                     // The task ends with "job errors", whatever the cause. `qm cleanup` holds this lock after a stop.
                     .raced_if("failed - can't lock file")
-                    .explain(move |text| text.contains("max backup limit").then(|| over_limit.clone()));
+                    .explain(move |text| {
+                        text.contains("max backup limit")
+                            .then(|| over_limit.clone())
+                    });
                 let step = archives::predict_config(step, &volid, &guest);
                 // It will be the newest, also if the node's clock is ahead of this machine's.
-                let time = archives::now().max(all.last().map_or(0, |newest| newest.time.saturating_add(1)));
-                all.push(Archive { volid, notes, time, protected: self.protected });
+                let time = archives::now()
+                    .max(all.last().map_or(0, |newest| newest.time.saturating_add(1)));
+                all.push(Archive {
+                    volid,
+                    notes,
+                    time,
+                    protected: self.protected,
+                });
                 let diff = Diff::value("backup", None, Some(format!("on {}", storage.id)));
-                (step, diff.impact(if interrupts { Impact::Downtime } else { Impact::Live }))
+                (
+                    step,
+                    diff.impact(if interrupts {
+                        Impact::Downtime
+                    } else {
+                        Impact::Live
+                    }),
+                )
             }
             Some(Archive { volid, .. }) => {
                 all.retain(|archive| archive.volid != *volid);
-                let request = Request::delete(format!("{}/{}", archives::path(&storage), segment(volid)));
+                let request =
+                    Request::delete(format!("{}/{}", archives::path(&storage), segment(volid)));
                 let diff = Diff::value(format!("backup {volid}"), Some("kept".into()), None);
-                (Step::api(format!("remove {volid}"), request), diff.impact(Impact::Destroys))
+                (
+                    Step::api(format!("remove {volid}"), request),
+                    diff.impact(Impact::Destroys),
+                )
             }
             None if inherited => return Ok(report.changed(true).into()),
             None => return Ok(report.into()),
@@ -286,7 +390,10 @@ impl Backup {
             .on_guest(guest.vmid)
             .requires(guest.acl(), "VM.Backup")
             .requires(storage.acl(), "Datastore.AllocateSpace");
-        Ok(Change::new(report).step(archives::predict(step, &storage, &guest, &all)).diff(diff).into())
+        Ok(Change::new(report)
+            .step(archives::predict(step, &storage, &guest, &all))
+            .diff(diff)
+            .into())
     }
 }
 

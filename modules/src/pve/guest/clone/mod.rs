@@ -36,8 +36,10 @@ pub(crate) fn mark_until_finished(observer: &Observer) -> Result<()> {
     observer.pin(UNTIL_FINISHED, || Ok(true.into())).map(drop)
 }
 
-pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::RETURNS).example(
-    r#"
+pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone")
+    .returns(super::RETURNS)
+    .example(
+        r#"
 - vm_clone:
     template: debian-12
     vmid: 101
@@ -48,7 +50,7 @@ pub(super) static SPEC: Spec = Spec::pve::<VmClone>("vm_clone").returns(super::R
     memory: 4096
     ipconfig0: { ip: dhcp }
 "#,
-);
+    );
 
 /// Makes a VM exist as a clone of a template, with any of `vm_config`'s settings.
 ///
@@ -131,16 +133,29 @@ impl Module for VmClone {
         let observed = match sought {
             CreationTarget::Absent(vmid) => {
                 observer.pin(MADE_HERE, || Ok(true.into()))?;
-                Observed::Absent(Box::new(ready!(Route::observe(self, &search, vmid, &name).await?)))
+                Observed::Absent(Box::new(ready!(
+                    Route::observe(self, &search, vmid, &name).await?
+                )))
             }
             CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
             CreationTarget::Present(guest) => {
                 let guest = *guest;
-                let place = Description::of(&guest)?.field(Marker::PLACE).map(str::to_owned);
+                let place = Description::of(&guest)?
+                    .field(Marker::PLACE)
+                    .map(str::to_owned);
                 // Until it has been placed, the playbook may still change its mind.
-                let place = place
-                    .map(|place| search.selector.node.clone().filter(|node| node != AUTO).unwrap_or(place));
-                match place.as_deref().filter(|place| *place != guest.node.as_str()) {
+                let place = place.map(|place| {
+                    search
+                        .selector
+                        .node
+                        .clone()
+                        .filter(|node| node != AUTO)
+                        .unwrap_or(place)
+                });
+                match place
+                    .as_deref()
+                    .filter(|place| *place != guest.node.as_str())
+                {
                     Some(place) => Observed::Misplaced(Box::new(ready!(
                         Move::observe(self, &search, guest, place).await?
                     ))),
@@ -149,21 +164,31 @@ impl Module for VmClone {
                         let is_new = observer.pinned(MADE_HERE).is_some();
                         let mut differences = Vec::new();
                         if !is_new && !observer.is_delegated() {
-                            if let Some(plan) = self.recipe().join_pool(observer, &search.pve, &guest).await?
+                            if let Some(plan) = self
+                                .recipe()
+                                .join_pool(observer, &search.pve, &guest)
+                                .await?
                             {
                                 return Ok(Ready::Now(Observed::Unsettled(Box::new(plan))));
                             }
                             differences = self.recipe().differences(&search.pve, &guest).await?;
                         }
-                        differences.extend(ready!(placement::arrival(&search, &guest).await?).warnings);
+                        differences
+                            .extend(ready!(placement::arrival(&search, &guest).await?).warnings);
                         let writes = place.is_some() || guest.name() != name;
                         let context =
-                            Context::observe(observer, &search.pve, guest, &self.settings, writes).await?;
+                            Context::observe(observer, &search.pve, guest, &self.settings, writes)
+                                .await?;
                         let confirmation = match !writes && context.holds(&self.settings) {
                             true => claim::confirm(&search, &context.guest).await?.map(Box::new),
                             false => None,
                         };
-                        Observed::Present { context: Box::new(context), name, differences, confirmation }
+                        Observed::Present {
+                            context: Box::new(context),
+                            name,
+                            differences,
+                            confirmation,
+                        }
                     }
                 }
             }
@@ -176,7 +201,12 @@ impl Module for VmClone {
             Observed::Absent(route) => route.plan(self),
             Observed::Unsettled(plan) => Ok(*plan),
             Observed::Misplaced(migration) => migration.plan(self),
-            Observed::Present { context, name, differences, confirmation } => {
+            Observed::Present {
+                context,
+                name,
+                differences,
+                confirmation,
+            } => {
                 let clears_claim = confirmation.is_none() && Claim::is_pending(&context.guest)?;
                 let mut update = Update::new(*context, &self.settings);
                 update.name = Some(name);

@@ -6,7 +6,9 @@ use pvbook_pve::props::Props;
 use serde_json::json;
 
 use crate::arguments::plan_of;
-use crate::pve::guest::common::{Description, Marker, placement_differences, pool_of, storage_differences};
+use crate::pve::guest::common::{
+    Description, Marker, placement_differences, pool_of, storage_differences,
+};
 use crate::pve::guest::drive::Drive;
 
 /// The id of the source.
@@ -24,10 +26,21 @@ fn disks_of(guest: &Guest) -> Result<Vec<Drive>> {
     Ok(drives)
 }
 
-pub(super) fn record(marker: &mut Marker, source: &Guest, snapshot: Option<&str>, full: bool) -> Result<()> {
-    let slots: Vec<_> = disks_of(source)?.into_iter().map(|disk| disk.slot).collect();
+pub(super) fn record(
+    marker: &mut Marker,
+    source: &Guest,
+    snapshot: Option<&str>,
+    full: bool,
+) -> Result<()> {
+    let slots: Vec<_> = disks_of(source)?
+        .into_iter()
+        .map(|disk| disk.slot)
+        .collect();
     marker.set(FROM, Some(source.vmid.to_string()));
-    marker.set(NAME, Some(source.name().to_owned()).filter(|name| !name.is_empty()));
+    marker.set(
+        NAME,
+        Some(source.name().to_owned()).filter(|name| !name.is_empty()),
+    );
     marker.set(SNAPSHOT, snapshot.map(str::to_owned));
     marker.set(KIND, Some(if full { "full" } else { "linked" }.to_owned()));
     marker.set(DISKS, Some(slots.join(",")));
@@ -38,7 +51,12 @@ pub(super) fn record(marker: &mut Marker, source: &Guest, snapshot: Option<&str>
 fn base_of(disk: &Drive) -> Option<Vmid> {
     let mut parents = disk.volume().rsplit([':', '/']).skip(1);
     parents.find_map(|part| {
-        part.strip_prefix("base-").or(part.strip_prefix("basevol-"))?.split('-').next()?.parse().ok()
+        part.strip_prefix("base-")
+            .or(part.strip_prefix("basevol-"))?
+            .split('-')
+            .next()?
+            .parse()
+            .ok()
     })
 }
 
@@ -52,7 +70,11 @@ fn inherited_disks(guest: &Guest, description: &Description) -> Result<Vec<Drive
     let boot = Props::parse("boot", guest.get("boot").unwrap_or_default())?;
     let order = boot.get("order").unwrap_or_default().split(';');
     let mut candidates = order.chain(["rootfs", "scsi0", "virtio0", "sata0", "ide0"]);
-    Ok(Vec::from_iter(candidates.find_map(|slot| disks.iter().find(|disk| disk.slot == slot)).cloned()))
+    Ok(Vec::from_iter(
+        candidates
+            .find_map(|slot| disks.iter().find(|disk| disk.slot == slot))
+            .cloned(),
+    ))
 }
 
 /// The arguments that say how a clone is made.
@@ -68,8 +90,15 @@ pub(crate) struct Recipe<'a> {
 
 impl Recipe<'_> {
     /// The change that puts a guest which is in no pool into the task's, if the login may see and do that.
-    pub async fn join_pool(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Plan>> {
-        let Some(pool) = self.pool.filter(|_| pve.listed_pool(guest.vmid).is_none()) else { return Ok(None) };
+    pub async fn join_pool(
+        &self,
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<Option<Plan>> {
+        let Some(pool) = self.pool.filter(|_| pve.listed_pool(guest.vmid).is_none()) else {
+            return Ok(None);
+        };
         // Without Pool.Audit on every pool, a guest that seems to be in none may be in a hidden one.
         let may_join = pve.may("/pool", "Pool.Audit").await?
             && pve.may(&format!("/pool/{pool}"), "Pool.Allocate").await?
@@ -78,7 +107,9 @@ impl Recipe<'_> {
             return Ok(None);
         }
         let arguments = json!({ "pool": pool, "vmid": guest.vmid, "name": guest.name() });
-        plan_of(observer, "pve_pool_member", arguments).await.map(Some)
+        plan_of(observer, "pve_pool_member", arguments)
+            .await
+            .map(Some)
     }
 
     /// A warning for each argument that the guest does not match.
@@ -101,8 +132,13 @@ impl Recipe<'_> {
             ));
         }
         let snapshot = description.field(SNAPSHOT);
-        if let Some(wanted) = self.snapshot.filter(|wanted| recorded.is_some() && snapshot != Some(wanted)) {
-            warnings.push(format!("{guest} was not cloned from the `snapshot` {wanted}; {NO_REBUILD}"));
+        if let Some(wanted) = self
+            .snapshot
+            .filter(|wanted| recorded.is_some() && snapshot != Some(wanted))
+        {
+            warnings.push(format!(
+                "{guest} was not cloned from the `snapshot` {wanted}; {NO_REBUILD}"
+            ));
         }
         // A move makes a linked disk whole, so a name that shows no base outweighs the record where it would show one.
         let kind = description.field(KIND);
@@ -115,13 +151,24 @@ impl Recipe<'_> {
             }
             _ => {}
         }
-        warnings.extend(storage_differences(guest, &disks, self.storage, self.format));
+        warnings.extend(storage_differences(
+            guest,
+            &disks,
+            self.storage,
+            self.format,
+        ));
         warnings.extend(placement_differences(pve, guest, self.node, self.pool).await?);
         Ok(warnings)
     }
 
     /// Whether `template` means the guest `source`, which had this `name` when it was cloned.
-    async fn names(&self, pve: &Pve<'_>, clone: &Guest, source: Vmid, name: Option<&str>) -> Result<bool> {
+    async fn names(
+        &self,
+        pve: &Pve<'_>,
+        clone: &Guest,
+        source: Vmid,
+        name: Option<&str>,
+    ) -> Result<bool> {
         let wanted = self.template.trim();
         if let Ok(vmid) = wanted.parse::<Vmid>() {
             return Ok(vmid == source);
@@ -141,5 +188,9 @@ impl Recipe<'_> {
 async fn hides_base(pve: &Pve<'_>, guest: &Guest, disks: &[Drive]) -> Result<bool> {
     let mut storages = pve.storages(&guest.node).await?;
     storages.retain(|storage| matches!(storage.kind.as_str(), "lvmthin" | "btrfs"));
-    Ok(disks.iter().any(|disk| storages.iter().any(|storage| disk.storage() == Some(&storage.id))))
+    Ok(disks.iter().any(|disk| {
+        storages
+            .iter()
+            .any(|storage| disk.storage() == Some(&storage.id))
+    }))
 }

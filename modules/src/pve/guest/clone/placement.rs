@@ -23,9 +23,10 @@ pub(super) fn arrived(guest: &Guest, node: &NodeName, storage: Option<&str>) -> 
     after.node = node.clone();
     for drive in Drive::all(guest)?.into_iter().filter(Drive::is_owned) {
         if let Some(storage) = storage.filter(|storage| drive.storage() != Some(storage)) {
-            after
-                .config
-                .insert(drive.slot.clone(), drive.foreseen(guest.vmid, storage, None)?.props.to_string());
+            after.config.insert(
+                drive.slot.clone(),
+                drive.foreseen(guest.vmid, storage, None)?.props.to_string(),
+            );
         }
     }
     Ok(after)
@@ -37,7 +38,13 @@ fn label(guest: &Guest, destination: &NodeName) -> String {
 
 /// The result of the move that has brought `guest` to its node, if this task did not see it end.
 pub(super) async fn arrival(search: &Search<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
-    outcome::arrived(search.observer, &search.pve, guest, &label(guest, &guest.node)).await
+    outcome::arrived(
+        search.observer,
+        &search.pve,
+        guest,
+        &label(guest, &guest.node),
+    )
+    .await
 }
 
 impl Move {
@@ -50,8 +57,9 @@ impl Move {
         let pve = &search.pve;
         departures(search.observer, pve, &guest).await?;
         // A migration that a killed run began takes its lock only after it has reached the other node over SSH.
-        if let Some(wait) =
-            blocking_lock(search.observer, pve, &guest).await?.or(wait_for_running_task(pve, &guest).await?)
+        if let Some(wait) = blocking_lock(search.observer, pve, &guest)
+            .await?
+            .or(wait_for_running_task(pve, &guest).await?)
         {
             return Ok(Ready::After(wait));
         }
@@ -70,25 +78,45 @@ impl Move {
         }
         let (mut receiving, mut changes_storage) = (Vec::new(), false);
         for drive in Drive::all(&guest)?.iter().filter(|drive| drive.is_owned()) {
-            let id = task.storage.as_deref().or(drive.storage()).unwrap_or_default();
+            let id = task
+                .storage
+                .as_deref()
+                .or(drive.storage())
+                .unwrap_or_default();
             changes_storage |= drive.storage() != Some(id);
             receiving.push((
                 drive.slot.clone(),
-                pve.storage(&destination.name, id, Some(guest.kind.disk_content())).await?,
+                pve.storage(&destination.name, id, Some(guest.kind.disk_content()))
+                    .await?,
             ));
         }
-        Ok(Ready::Now(Self { guest, destination: destination.name, receiving, changes_storage }))
+        Ok(Ready::Now(Self {
+            guest,
+            destination: destination.name,
+            receiving,
+            changes_storage,
+        }))
     }
 
     pub(super) fn plan(self, task: &VmClone) -> Result<Plan> {
-        let Self { guest, destination, .. } = &self;
+        let Self {
+            guest, destination, ..
+        } = &self;
         let mut request = Request::post(guest.path("/migrate")).param("target", destination);
         if let Some(storage) = task.storage.as_ref().filter(|_| self.changes_storage) {
-            request = request
-                .param(if guest.kind == GuestKind::Vm { "targetstorage" } else { "target-storage" }, storage);
+            request = request.param(
+                if guest.kind == GuestKind::Vm {
+                    "targetstorage"
+                } else {
+                    "target-storage"
+                },
+                storage,
+            );
         }
-        let request =
-            task.bwlimit.into_iter().fold(request, |request, limit| request.param("bwlimit", limit));
+        let request = task
+            .bwlimit
+            .into_iter()
+            .fold(request, |request, limit| request.param("bwlimit", limit));
         let after = arrived(guest, destination, task.storage.as_deref())?;
         let report = Report::about(after.subject());
         let step = Step::api(label(guest, destination), request)
@@ -96,9 +124,16 @@ impl Move {
             .heavy(&guest.node)
             .requires(guest.acl(), "VM.Migrate")
             .predicts(after);
-        let step = self.receiving.iter().fold(step, |step, (_, storage)| step.loads(storage));
+        let step = self
+            .receiving
+            .iter()
+            .fold(step, |step, (_, storage)| step.loads(storage));
         let step = interpret(step, guest, &self.receiving);
-        let diff = Diff::value("node", Some(guest.node.to_string()), Some(destination.to_string()));
+        let diff = Diff::value(
+            "node",
+            Some(guest.node.to_string()),
+            Some(destination.to_string()),
+        );
         Ok(Change::new(report).step(step).diff(diff).into())
     }
 }

@@ -3,7 +3,9 @@
 //! PVE clones straight to another node only from and to shared storage. Otherwise the clone is made beside its
 //! template and then moved, with the marker saying where to.
 
-use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage,
+};
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
 
@@ -17,11 +19,27 @@ use crate::pve::guest::drive::{Drive, Format};
 use crate::pve::guest::settings::{self, Context};
 
 /// Storage types whose templates can be linked to.
-pub(crate) const LINKABLE: &[&str] =
-    &["dir", "nfs", "cifs", "glusterfs", "btrfs", "lvmthin", "zfspool", "zfs", "rbd"];
+pub(crate) const LINKABLE: &[&str] = &[
+    "dir",
+    "nfs",
+    "cifs",
+    "glusterfs",
+    "btrfs",
+    "lvmthin",
+    "zfspool",
+    "zfs",
+    "rbd",
+];
 /// Keys that a clone does not inherit.
-const DROPPED: &[&str] =
-    &["template", "lock", "parent", "snaptime", "vmstate", "runningcpu", "runningmachine"];
+const DROPPED: &[&str] = &[
+    "template",
+    "lock",
+    "parent",
+    "snaptime",
+    "vmstate",
+    "runningcpu",
+    "runningmachine",
+];
 
 pub(crate) struct Route {
     source: Guest,
@@ -50,16 +68,28 @@ impl Route {
         let node = match search.selector.node.as_deref() {
             Some(AUTO) => {
                 let inherited = source::memory(pve, kind, &task.template).await?;
-                let chosen =
-                    crate::pve::guest::place(pve, name, task.storage.as_deref(), &task.settings, inherited)
-                        .await?;
+                let chosen = crate::pve::guest::place(
+                    pve,
+                    name,
+                    task.storage.as_deref(),
+                    &task.settings,
+                    inherited,
+                )
+                .await?;
                 Some(pve.node(chosen.as_str()).await?)
             }
-            Some(node) => pve.node(node).await.map_err(|problem| problems.push(problem)).ok(),
+            Some(node) => pve
+                .node(node)
+                .await
+                .map_err(|problem| problems.push(problem))
+                .ok(),
             None => None,
         };
         if let Some(node) = node.as_ref().filter(|node| !node.online) {
-            return Err(Error::unreachable(format!("cannot make `{name}`: node {} is offline", node.name)));
+            return Err(Error::unreachable(format!(
+                "cannot make `{name}`: node {} is offline",
+                node.name
+            )));
         }
         let node = node.map(|node| node.name);
         let source = source::find(pve, kind, &task.template, node.as_ref())
@@ -78,7 +108,8 @@ impl Route {
         if let Some(pool) = &task.pool {
             problems.extend(pve.pool(pool).await.err());
         }
-        let (Some(mut source), Some(destination), true) = (source, destination.clone(), problems.is_empty())
+        let (Some(mut source), Some(destination), true) =
+            (source, destination.clone(), problems.is_empty())
         else {
             if let Some(node) = &destination {
                 problems.extend(task.settings.problems_on(pve, node).await);
@@ -116,18 +147,29 @@ impl Route {
                 check_format(pve, storage, format).await?;
             }
         }
-        route.foresee(task, name, search.observer.pinned(super::UNTIL_FINISHED).is_some())?;
+        route.foresee(
+            task,
+            name,
+            search.observer.pinned(super::UNTIL_FINISHED).is_some(),
+        )?;
         if let Some(claim) = Claim::first(search, &route.clone, task.pool.as_deref()).await? {
             let mut description = Description::of(&route.clone)?;
             description.set(Marker::CLAIM, Some(claim.word()));
-            route.clone.config.insert("description".into(), description.encode()?);
+            route
+                .clone
+                .config
+                .insert("description".into(), description.encode()?);
         }
         route.check(task, search).await.map(|()| Ready::Now(route))
     }
 
     /// Decides on linked or full, and on the node and storage that the clone task writes to.
     async fn choose(&mut self, task: &VmClone, pve: &Pve<'_>) -> Result<()> {
-        let Self { source, destination, .. } = &*self;
+        let Self {
+            source,
+            destination,
+            ..
+        } = &*self;
         let content = source.kind.disk_content();
         // A local cloud-init drive rules out a direct clone to another node. It is always copied, so it ties no linked one.
         let (mut own, mut tied_by, mut has_local) = (Vec::new(), None, false);
@@ -158,7 +200,9 @@ impl Route {
         let moves = source.node != *destination
             && (has_local || self.storage.as_ref().is_some_and(|storage| !storage.shared));
         let must_copy = no_link.is_some() || (moves && tied_by.is_some());
-        let full = task.full.unwrap_or(must_copy || task.storage.is_some() || task.format.is_some());
+        let full = task
+            .full
+            .unwrap_or(must_copy || task.storage.is_some() || task.format.is_some());
         // LVM-thin and Ceph also link to a snapshot, of any guest.
         if let Some(why) = no_link.filter(|_| !full && task.snapshot.is_none()) {
             return Err(Error::setup(format!("PVE cannot make a linked clone of {source}: {why}")).help(
@@ -173,14 +217,18 @@ impl Route {
                 "a linked clone of {source} cannot leave {}: `{}` is not shared",
                 source.node, local.id
             ))
-            .help(format!("set `full: true`, or keep a copy of the template on {destination}")));
+            .help(format!(
+                "set `full: true`, or keep a copy of the template on {destination}"
+            )));
         }
         match &self.storage {
             Some(wanted) if moves => {
-                self.storage = Some(match pve.storage(&source.node, &wanted.id, Some(content)).await {
-                    Ok(same) => same,
-                    Err(_) => way_station(pve, &source.node, content, wanted).await?,
-                });
+                self.storage = Some(
+                    match pve.storage(&source.node, &wanted.id, Some(content)).await {
+                        Ok(same) => same,
+                        Err(_) => way_station(pve, &source.node, content, wanted).await?,
+                    },
+                );
             }
             Some(_) => {}
             None => {
@@ -210,20 +258,32 @@ impl Route {
         let inherited = Description::plain(source.get("description").unwrap_or_default());
         let text = task.settings.description().map_or(inherited, str::to_owned);
         for key in source.config.keys().chain(source.pending.keys()) {
-            let Some(value) = settings::in_effect(source, key) else { continue };
+            let Some(value) = settings::in_effect(source, key) else {
+                continue;
+            };
             let value = match Drive::at(source, key)? {
                 _ if DROPPED.contains(&key.as_str()) || key.starts_with("unused") => continue,
                 Some(drive) if drive.is_owned() => {
-                    let storage =
-                        self.storage.as_ref().map(|storage| storage.id.as_str()).or(drive.storage());
+                    let storage = self
+                        .storage
+                        .as_ref()
+                        .map(|storage| storage.id.as_str())
+                        .or(drive.storage());
                     let storage = storage.unwrap_or_default().to_owned();
-                    let mut own =
-                        drive.clone().foreseen(clone.vmid, &storage, task.format.map(Format::word))?;
+                    let mut own = drive.clone().foreseen(
+                        clone.vmid,
+                        &storage,
+                        task.format.map(Format::word),
+                    )?;
                     // A linked volume's name begins with its base's, where it depends on that.
-                    let depends =
-                        |on: &Storage| on.id == storage && !matches!(on.kind.as_str(), "lvmthin" | "btrfs");
+                    let depends = |on: &Storage| {
+                        on.id == storage && !matches!(on.kind.as_str(), "lvmthin" | "btrfs")
+                    };
                     if !self.full && !drive.is_cloud_init() && self.loaded.iter().any(depends) {
-                        own.props.set("file", &format!("{}/vm-{}-{key}-new", drive.volume(), clone.vmid))?;
+                        own.props.set(
+                            "file",
+                            &format!("{}/vm-{}-{key}-new", drive.volume(), clone.vmid),
+                        )?;
                     }
                     own.props.to_string()
                 }
@@ -232,8 +292,17 @@ impl Route {
             clone.config.insert(key.clone(), value);
         }
         draw_macs(clone)?;
-        clone.config.insert(clone.kind.name_key().into(), name.to_owned());
-        clone.config.insert("description".into(), Description { text, marker: Some(marker) }.encode()?);
+        clone
+            .config
+            .insert(clone.kind.name_key().into(), name.to_owned());
+        clone.config.insert(
+            "description".into(),
+            Description {
+                text,
+                marker: Some(marker),
+            }
+            .encode()?,
+        );
         clone.origin.clone_from(&source.origin);
         Ok(())
     }
@@ -241,17 +310,23 @@ impl Route {
     /// Tries the settings on the VM that is to be, so that nothing is cloned that could not then be finished.
     async fn check(&mut self, task: &VmClone, search: &Search<'_>) -> Result<()> {
         let pve = &search.pve;
-        let mut placed = super::placement::arrived(&self.clone, &self.destination, task.storage.as_deref())?;
+        let mut placed =
+            super::placement::arrived(&self.clone, &self.destination, task.storage.as_deref())?;
         placed.origin.clone_from(&self.clone.origin);
-        let mut problems =
-            Vec::from_iter(Context::observe(search.observer, pve, placed, &task.settings, false).await.err());
+        let mut problems = Vec::from_iter(
+            Context::observe(search.observer, pve, placed, &task.settings, false)
+                .await
+                .err(),
+        );
         for (key, value) in &self.source.config {
             let device = settings::host_device(key, value).filter(|_| !pve.is_root());
-            problems
-                .extend(device.map(|problem| problem.context(format_args!("cannot clone {}", self.source))));
+            problems.extend(
+                device.map(|problem| problem.context(format_args!("cannot clone {}", self.source))),
+            );
             if key.starts_with("net") {
                 let nic = Props::parse(key, value)?;
-                self.bridges.extend(settings::bridge(pve, &self.source.node, &nic, false).await?);
+                self.bridges
+                    .extend(settings::bridge(pve, &self.source.node, &nic, false).await?);
             }
         }
         Error::all(problems)
@@ -262,8 +337,14 @@ impl Route {
         let format = task.format.map(|format| format.word().to_owned());
         let optional = [
             ("description", clone.get("description").map(str::to_owned)),
-            ("target", (clone.node != source.node).then(|| clone.node.to_string())),
-            ("storage", self.storage.as_ref().map(|storage| storage.id.clone())),
+            (
+                "target",
+                (clone.node != source.node).then(|| clone.node.to_string()),
+            ),
+            (
+                "storage",
+                self.storage.as_ref().map(|storage| storage.id.clone()),
+            ),
             ("pool", task.pool.clone()),
             ("snapname", task.snapshot.clone()),
             ("format", format),
@@ -298,9 +379,14 @@ impl Route {
             step = step.predicts_fact(format!("pool of {}", clone.acl()), pool.as_str());
         }
         for storage in &self.loaded {
-            step = step.loads(storage).requires(storage.acl(), "Datastore.AllocateSpace");
+            step = step
+                .loads(storage)
+                .requires(storage.acl(), "Datastore.AllocateSpace");
         }
-        let step = self.bridges.iter().fold(step, |step, acl| step.requires(acl, "SDN.Use"));
+        let step = self
+            .bridges
+            .iter()
+            .fold(step, |step, acl| step.requires(acl, "SDN.Use"));
         let cloud_init = Drive::cloud_init(clone)?;
         let holder = self
             .loaded
@@ -308,23 +394,36 @@ impl Route {
             .find(|storage| cloud_init.as_ref().and_then(Drive::storage) == Some(&storage.id))
             .cloned();
         let vmid = clone.vmid;
-        let unlock =
-            format!("if no task holds the lock, run `pct unlock {}` on {}", source.vmid, source.node);
+        let unlock = format!(
+            "if no task holds the lock, run `pct unlock {}` on {}",
+            source.vmid, source.node
+        );
         let step = step.explain(move |text| match text.contains("CT is locked") {
             true => Some(unlock.clone()),
             false => explain_stale_volume(text, vmid, holder.as_ref()?),
         });
 
         let kind = if self.full { "full" } else { "linked" };
-        let on = task.storage.as_ref().map(|storage| format!(", storage {storage}")).unwrap_or_default();
+        let on = task
+            .storage
+            .as_ref()
+            .map(|storage| format!(", storage {storage}"))
+            .unwrap_or_default();
         let diff = Diff::value(
             clone.kind.noun().to_lowercase(),
             None,
-            Some(format!("{kind} clone of {source} on {}{on}", self.destination)),
+            Some(format!(
+                "{kind} clone of {source} on {}{on}",
+                self.destination
+            )),
         );
         let text = task.settings.description().filter(|text| !text.is_empty());
         let description = text.map(|text| Diff::value("description", None, Some(text.to_owned())));
-        Ok(Change::new(Report::about(clone.subject())).step(step).diff(diff).diffs(description).into())
+        Ok(Change::new(Report::about(clone.subject()))
+            .step(step)
+            .diff(diff)
+            .diffs(description)
+            .into())
     }
 }
 
@@ -332,7 +431,10 @@ impl Route {
 /// `qm set --template 1` or a conversion that was cut short (pve-storage, `volume_has_feature`).
 fn link_obstacle(source: &Guest, disk: &Drive, storage: &Storage) -> Option<String> {
     if !can_link(source.kind, storage) {
-        return Some(format!("{} is on `{}`, of type {}", disk.slot, storage.id, storage.kind));
+        return Some(format!(
+            "{} is on `{}`, of type {}",
+            disk.slot, storage.id, storage.kind
+        ));
     }
     let name = disk.volume().rsplit([':', '/']).next().unwrap_or_default();
     // A forecast does not know the names that a conversion will give to new volumes, or to a container's.
@@ -348,7 +450,12 @@ fn can_link(kind: GuestKind, storage: &Storage) -> bool {
 }
 
 /// A storage of the source's node to hold the clone until it moves. Disks on a shared one would not move with it.
-async fn way_station(pve: &Pve<'_>, node: &NodeName, content: &str, wanted: &Storage) -> Result<Storage> {
+async fn way_station(
+    pve: &Pve<'_>,
+    node: &NodeName,
+    content: &str,
+    wanted: &Storage,
+) -> Result<Storage> {
     // An offline migration needs a stream format that both ends have: ZFS has only its own, and qcow2 files too.
     let sends_to = |from: &Storage| match (from.kind.as_str(), wanted.kind.as_str()) {
         ("zfspool", to) => to == "zfspool",

@@ -17,23 +17,32 @@ pub(super) async fn find(
     if let Ok(vmid) = template.parse::<Vmid>() {
         return match pve.source(vmid).await? {
             Some(guest) if guest.kind == kind => Ok(guest),
-            Some(guest) => {
-                Err(Error::setup(format!("`template` names {guest}, which is not a {}", kind.noun())))
-            }
+            Some(guest) => Err(Error::setup(format!(
+                "`template` names {guest}, which is not a {}",
+                kind.noun()
+            ))),
             None => Err(Error::setup(format!("there is no template {vmid}"))
                 .help("a guest is seen only with VM.Audit on it")),
         };
     }
-    let (mut templates, plain): (Vec<_>, Vec<_>) =
-        pve.all_named(kind, template.trim()).await?.into_iter().partition(Guest::is_template);
+    let (mut templates, plain): (Vec<_>, Vec<_>) = pve
+        .all_named(kind, template.trim())
+        .await?
+        .into_iter()
+        .partition(Guest::is_template);
     if templates.iter().any(|guest| Some(&guest.node) == node) {
         templates.retain(|guest| Some(&guest.node) == node);
     }
     if templates.len() > 1 {
-        let list =
-            templates.iter().map(|guest| format!("{} on {}", guest.vmid, guest.node)).collect::<Vec<_>>();
-        return Err(Error::setup(format!("several templates are named `{template}`: {}", list.join(", ")))
-            .help("give the id of the one to use, or a `node` that holds exactly one"));
+        let list = templates
+            .iter()
+            .map(|guest| format!("{} on {}", guest.vmid, guest.node))
+            .collect::<Vec<_>>();
+        return Err(Error::setup(format!(
+            "several templates are named `{template}`: {}",
+            list.join(", ")
+        ))
+        .help("give the id of the one to use, or a `node` that holds exactly one"));
     }
     if let Some(found) = templates.pop() {
         return Ok(found);
@@ -45,26 +54,40 @@ pub(super) async fn find(
             down.name
         )));
     }
-    Err(Error::setup(missing).help(match (plain.first(), pve.similar_name(template)) {
-        (Some(guest), _) => {
-            format!("{guest} is not a template; to clone it all the same, give `template: {}`", guest.vmid)
-        }
-        (None, Some(similar)) => format!("did you mean `{similar}`?"),
-        (None, None) => "a template is seen only with VM.Audit on it".to_owned(),
-    }))
+    Err(
+        Error::setup(missing).help(match (plain.first(), pve.similar_name(template)) {
+            (Some(guest), _) => {
+                format!(
+                    "{guest} is not a template; to clone it all the same, give `template: {}`",
+                    guest.vmid
+                )
+            }
+            (None, Some(similar)) => format!("did you mean `{similar}`?"),
+            (None, None) => "a template is seen only with VM.Audit on it".to_owned(),
+        }),
+    )
 }
 
 /// The wait for a locked source. A container is locked for as long as another clone of it runs.
 pub(super) async fn locked(search: &Search<'_>, source: &Guest) -> Result<Option<Wait>> {
     match (source.kind, source.lock()) {
-        (GuestKind::Vm, Some(lock)) => Ok(Some(Wait::new(format!("the `{lock}` lock on {source} to go")))),
+        (GuestKind::Vm, Some(lock)) => Ok(Some(Wait::new(format!(
+            "the `{lock}` lock on {source} to go"
+        )))),
         _ => blocking_lock(search.observer, &search.pve, source).await,
     }
 }
 
 /// Refuses a container that PVE cannot copy.
-pub(super) async fn check_container(pve: &Pve<'_>, source: &Guest, from_snapshot: bool) -> Result<()> {
-    if let Some(bound) = Drive::all(source)?.iter().find(|mount| mount.storage().is_none()) {
+pub(super) async fn check_container(
+    pve: &Pve<'_>,
+    source: &Guest,
+    from_snapshot: bool,
+) -> Result<()> {
+    if let Some(bound) = Drive::all(source)?
+        .iter()
+        .find(|mount| mount.storage().is_none())
+    {
         return Err(Error::setup(format!(
             "cannot clone {source}: {} is the host path {}",
             bound.slot,
@@ -73,8 +96,10 @@ pub(super) async fn check_container(pve: &Pve<'_>, source: &Guest, from_snapshot
         .help("remove it from the source, and give it to each clone as a setting"));
     }
     if !from_snapshot && !source.is_template() && pve.power(source).await?.running {
-        return Err(Error::failed(format!("{source} is running, so it can be cloned only from a snapshot"))
-            .help("stop it, or take one with `ct_snapshot` and give it as `snapshot`"));
+        return Err(Error::failed(format!(
+            "{source} is running, so it can be cloned only from a snapshot"
+        ))
+        .help("stop it, or take one with `ct_snapshot` and give it as `snapshot`"));
     }
     Ok(())
 }
@@ -83,33 +108,57 @@ pub(super) async fn check_container(pve: &Pve<'_>, source: &Guest, from_snapshot
 pub(super) async fn at_snapshot(pve: &Pve<'_>, mut source: Guest, snapshot: &str) -> Result<Guest> {
     let config = match pve.fact(&config_fact(&source, snapshot)) {
         Some(foreseen) => Ok(foreseen.into()),
-        None => pve.shared(&source.path("/config"), &[("snapshot", snapshot)]).await,
+        None => {
+            pve.shared(&source.path("/config"), &[("snapshot", snapshot)])
+                .await
+        }
     };
     let config = match config {
         Err(error) if error.pve_said("does not exist") => {
-            return Err(Error::setup(format!("{source} has no snapshot `{snapshot}`")));
+            return Err(Error::setup(format!(
+                "{source} has no snapshot `{snapshot}`"
+            )));
         }
         config => config?,
     };
-    let values = config.as_object().into_iter().flatten().filter(|(key, _)| *key != "digest");
+    let values = config
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "digest");
     let own = ["template", "lock"].map(|key| Some((key.to_owned(), source.get(key)?.to_owned())));
     let marker = Description::of(&source)?.marker;
-    source.config = values.filter_map(|(key, value)| Some((key.clone(), pvbook_pve::text(value)?))).collect();
+    source.config = values
+        .filter_map(|(key, value)| Some((key.clone(), pvbook_pve::text(value)?)))
+        .collect();
     source.config.extend(own.into_iter().flatten());
     // A snapshot has a description of its own, and only the live one says which SSH keys the disks may hold.
     if marker.is_some() {
-        let description = Description { marker, ..Description::of(&source)? };
-        source.config.insert("description".into(), description.encode()?);
+        let description = Description {
+            marker,
+            ..Description::of(&source)?
+        };
+        source
+            .config
+            .insert("description".into(), description.encode()?);
     }
     source.pending.clear();
     Ok(source)
 }
 
 /// The `memory` of what `template` names, or of one of its copies.
-pub(super) async fn memory(pve: &Pve<'_>, kind: GuestKind, template: &str) -> Result<Option<String>> {
+pub(super) async fn memory(
+    pve: &Pve<'_>,
+    kind: GuestKind,
+    template: &str,
+) -> Result<Option<String>> {
     let source = match template.parse::<Vmid>() {
         Ok(vmid) => pve.source(vmid).await?,
-        Err(_) => pve.all_named(kind, template.trim()).await?.into_iter().find(Guest::is_template),
+        Err(_) => pve
+            .all_named(kind, template.trim())
+            .await?
+            .into_iter()
+            .find(Guest::is_template),
     };
     Ok(source.and_then(|source| source.get("memory").map(str::to_owned)))
 }

@@ -29,7 +29,10 @@ pub(crate) struct Birth {
 }
 
 fn now() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default()
+        .as_secs()
 }
 
 fn time_key(guest: &Guest) -> String {
@@ -42,20 +45,39 @@ pub(super) fn is_protected(guest: &Guest) -> bool {
 
 impl std::fmt::Display for Birth {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}:{}:{}", self.time, self.disks, u8::from(self.protected))
+        write!(
+            f,
+            "{}:{}:{}",
+            self.time,
+            self.disks,
+            u8::from(self.protected)
+        )
     }
 }
 
 impl Birth {
     /// The birth of `new`, a guest as it is predicted.
     pub fn of(observer: &Observer, new: &Guest) -> Result<Self> {
-        let time = observer.pin(&time_key(new), || Ok(now().into()))?.as_u64().unwrap_or_default();
-        Ok(Self { time, disks: own_disks(new)?.len(), protected: is_protected(new) })
+        let time = observer
+            .pin(&time_key(new), || Ok(now().into()))?
+            .as_u64()
+            .unwrap_or_default();
+        Ok(Self {
+            time,
+            disks: own_disks(new)?.len(),
+            protected: is_protected(new),
+        })
     }
 
     pub fn parse(text: &str) -> Option<Self> {
-        let [time, disks, protected] = text.split(':').collect::<Vec<_>>()[..] else { return None };
-        Some(Self { time: time.parse().ok()?, disks: disks.parse().ok()?, protected: protected == "1" })
+        let [time, disks, protected] = text.split(':').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            time: time.parse().ok()?,
+            disks: disks.parse().ok()?,
+            protected: protected == "1",
+        })
     }
 
     /// Why `guest`, which was born so, may hold something that its making did not put there.
@@ -88,11 +110,23 @@ impl Birth {
             (power.running, "it is running"),
             (power.ha_managed, "HA manages it"),
             (has_detached_disk, "it has a detached disk"),
-            (own_disks(guest)?.len() > self.disks, "it has been given a disk"),
-            (is_protected(guest) && !self.protected, "it has been protected"),
-            (!snapshot::names(pve, guest).await?.is_empty(), "it has a snapshot"),
+            (
+                own_disks(guest)?.len() > self.disks,
+                "it has been given a disk",
+            ),
+            (
+                is_protected(guest) && !self.protected,
+                "it has been protected",
+            ),
+            (
+                !snapshot::names(pve, guest).await?.is_empty(),
+                "it has a snapshot",
+            ),
         ];
-        Ok(signs.into_iter().find(|(shows, _)| *shows).map(|(_, sign)| sign))
+        Ok(signs
+            .into_iter()
+            .find(|(shows, _)| *shows)
+            .map(|(_, sign)| sign))
     }
 
     /// The type of a task on `guest` that was no part of making it. A task stays in the history of the node that ran
@@ -110,11 +144,19 @@ impl Birth {
         }
         // A destroy before its birth ended an earlier guest of this id. After a later one, it has been brought back.
         let ends_earlier_guest = |task: &Json| {
-            is_destroy(task) && task["status"] == "OK" && (made_by_this_task || start(task) <= self.time)
+            is_destroy(task)
+                && task["status"] == "OK"
+                && (made_by_this_task || start(task) <= self.time)
         };
-        let earlier_end = histories.iter().flatten().filter(|task| ends_earlier_guest(task)).map(start).max();
-        for task in
-            histories.iter().flat_map(|tasks| tasks.iter().take_while(|task| !ends_earlier_guest(task)))
+        let earlier_end = histories
+            .iter()
+            .flatten()
+            .filter(|task| ends_earlier_guest(task))
+            .map(start)
+            .max();
+        for task in histories
+            .iter()
+            .flat_map(|tasks| tasks.iter().take_while(|task| !ends_earlier_guest(task)))
         {
             let kind = task["type"].as_str().unwrap_or_default();
             let is_harmless = match kind {
@@ -132,10 +174,14 @@ impl Birth {
     /// For a guest that another run has left, why use that has left no sign cannot be ruled out.
     async fn doubt(self, pve: &Pve<'_>, guest: &Guest) -> Result<Option<String>> {
         if Description::of(guest)?.field(Marker::RESTORED).is_some() {
-            return Ok(Some("it holds the data of a backup, which may be gone".to_owned()));
+            return Ok(Some(
+                "it holds the data of a backup, which may be gone".to_owned(),
+            ));
         }
         if now().abs_diff(self.time) > JUDGED_FOR_SECONDS {
-            return Ok(Some("it was made over an hour ago and may have been used".to_owned()));
+            return Ok(Some(
+                "it was made over an hour ago and may have been used".to_owned(),
+            ));
         }
         for node in pve.nodes().await? {
             let name = &node.name;
@@ -143,12 +189,18 @@ impl Birth {
                 format!("node {name} is offline")
             } else if !pve.sees_all_tasks(name).await? {
                 format!("the login lacks Sys.Audit on /nodes/{name}")
-            } else if tasks(pve, name, &[("since", &self.time.to_string())]).await?.len() >= TASKS_KEPT {
+            } else if tasks(pve, name, &[("since", &self.time.to_string())])
+                .await?
+                .len()
+                >= TASKS_KEPT
+            {
                 format!("node {name} may have dropped tasks from its history")
             } else {
                 continue;
             };
-            return Ok(Some(format!("pvbook cannot tell whether it has been used, as {obstacle}")));
+            return Ok(Some(format!(
+                "pvbook cannot tell whether it has been used, as {obstacle}"
+            )));
         }
         Ok(None)
     }

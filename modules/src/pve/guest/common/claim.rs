@@ -8,7 +8,9 @@
 
 use std::time::Duration;
 
-use pvbook_converge::{Change, Diff, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait};
+use pvbook_converge::{
+    Change, Diff, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait,
+};
 use pvbook_pve::Request;
 
 use super::birth::{Birth, is_protected};
@@ -63,7 +65,11 @@ impl Claim {
 
     /// The claim that `new`, a guest as it is predicted, is made with. It refuses a name that pvbook has already
     /// given to another guest.
-    pub async fn first(search: &Search<'_>, new: &Guest, pool: Option<&str>) -> Result<Option<Self>> {
+    pub async fn first(
+        search: &Search<'_>,
+        new: &Guest,
+        pool: Option<&str>,
+    ) -> Result<Option<Self>> {
         let mut namesakes = earlier_namesakes(search, new).await?;
         namesakes.retain(|other| competes(other).unwrap_or(true));
         Self::first_among(search, new, pool, &namesakes).await
@@ -76,7 +82,12 @@ impl Claim {
         pool: Option<&str>,
         namesakes: &[Guest],
     ) -> Result<Option<Self>> {
-        let Search { observer, pve, selector, .. } = search;
+        let Search {
+            observer,
+            pve,
+            selector,
+            ..
+        } = search;
         // A guest with no id of its own is found again by its name, and so can never share it.
         if selector.vmid.is_some() {
             if search.is_set(DUPLICATES_ALLOWED)? {
@@ -96,8 +107,9 @@ impl Claim {
     /// [`Claim::Pending`], if the guest can later be confirmed, and can be destroyed with nothing lost.
     async fn pending(search: &Search<'_>, new: &Guest, pool: Option<&str>) -> Result<Option<Self>> {
         let Search { observer, pve, .. } = search;
-        let attaches_own_volume =
-            Drive::all(new)?.iter().any(|drive| drive.owner() == Some(new.vmid) && !is_new_volume(drive));
+        let attaches_own_volume = Drive::all(new)?
+            .iter()
+            .any(|drive| drive.owner() == Some(new.vmid) && !is_new_volume(drive));
         // A forecast meets no other run.
         if observer.check_mode() || new.name().is_empty() || attaches_own_volume {
             return Ok(None);
@@ -122,7 +134,10 @@ pub(crate) async fn earlier_namesakes(search: &Search<'_>, new: &Guest) -> Resul
 
 /// Whether the login may write the description of `new`, which joins `pool`.
 pub(crate) async fn may_mark(pve: &Pve<'_>, new: &Guest, pool: Option<&str>) -> Result<bool> {
-    for path in [Some(new.acl()), pool.map(|pool| format!("/pool/{pool}"))].into_iter().flatten() {
+    for path in [Some(new.acl()), pool.map(|pool| format!("/pool/{pool}"))]
+        .into_iter()
+        .flatten()
+    {
         if pve.may(&path, "VM.Config.Options").await? {
             return Ok(true);
         }
@@ -136,7 +151,11 @@ fn is_new_volume(drive: &Drive) -> bool {
 
 fn name_taken(search: &Search<'_>, new: &Guest, other: &Guest) -> Error {
     // A setup error stops the play before its first write, which would keep a rerun from removing its duplicate.
-    let kind = if search.observer.pinned(GAVE_WAY).is_some() { ErrorKind::Failed } else { ErrorKind::Setup };
+    let kind = if search.observer.pinned(GAVE_WAY).is_some() {
+        ErrorKind::Failed
+    } else {
+        ErrorKind::Setup
+    };
     Error::new(
         kind,
         format!(
@@ -172,9 +191,13 @@ pub(crate) async fn settle(search: &Search<'_>, guest: &Guest) -> Result<Option<
 /// As [`settle`], for a task that clears a pending claim with a write of its own, fenced by `guest`'s digest.
 pub(super) async fn resolve(search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
     let mut namesakes = match Claim::of(guest)? {
-        Some(Claim::Pending(_) | Claim::Lost(_)) => search.pve.namesakes_now(guest, &[guest.name()]).await?,
+        Some(Claim::Pending(_) | Claim::Lost(_)) => {
+            search.pve.namesakes_now(guest, &[guest.name()]).await?
+        }
         // A search by name has seen any duplicate that a killed run left.
-        None if search.selector.vmid.is_none() => search.pve.known_namesakes(guest, &[guest.name()]).await?,
+        None if search.selector.vmid.is_none() => {
+            search.pve.known_namesakes(guest, &[guest.name()]).await?
+        }
         _ => Vec::new(),
     };
     namesakes.retain(|other| !other.is_template());
@@ -194,7 +217,9 @@ pub(crate) async fn resolve_among(
         return Ok(None);
     }
     if own.is_some() && search.selector.vmid.is_some() && search.is_set(DUPLICATES_ALLOWED)? {
-        return mark_when_free(search, guest, Some(Claim::Shared)).await.map(Some);
+        return mark_when_free(search, guest, Some(Claim::Shared))
+            .await
+            .map(Some);
     }
     let mut has_lost = false;
     let mut duplicate = None;
@@ -213,7 +238,9 @@ pub(crate) async fn resolve_among(
     if let Some(Claim::Lost(birth)) = own {
         // The guest that it gave way to may have been destroyed or renamed since. It then claims the name anew.
         if !has_lost && pve.nodes().await?.iter().all(|node| node.online) {
-            return mark_when_free(search, guest, Some(Claim::Pending(birth))).await.map(Some);
+            return mark_when_free(search, guest, Some(Claim::Pending(birth)))
+                .await
+                .map(Some);
         }
         has_lost = true;
     }
@@ -221,15 +248,19 @@ pub(crate) async fn resolve_among(
         observer.pin(GAVE_WAY, || Ok(true.into()))?;
         return take_back(search, guest).await.map(Some);
     }
-    let Some(duplicate) = duplicate else { return Ok(None) };
+    let Some(duplicate) = duplicate else {
+        return Ok(None);
+    };
     if is_being_created(&duplicate) {
         return Ok(Some(locks::unfinished(pve, &duplicate).await?.into()));
     }
     // Its own run takes it back. Only if that does not happen was the run killed.
-    let seen_at =
-        observer.pin(&format!("saw {duplicate}"), || Ok(observer.elapsed().as_secs_f64().into()))?;
-    let waited =
-        observer.elapsed().saturating_sub(Duration::from_secs_f64(seen_at.as_f64().unwrap_or_default()));
+    let seen_at = observer.pin(&format!("saw {duplicate}"), || {
+        Ok(observer.elapsed().as_secs_f64().into())
+    })?;
+    let waited = observer.elapsed().saturating_sub(Duration::from_secs_f64(
+        seen_at.as_f64().unwrap_or_default(),
+    ));
     if !observer.check_mode() && waited < pve.time_for_another_run() {
         let wait = Wait::new(format!("another run to take back {duplicate}")).on_task();
         return Ok(Some(wait.into()));
@@ -281,14 +312,17 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
         .requires(guest.acl(), "VM.Config.Options")
         .predicts(after)
         .bookkeeping();
-    Ok(Change::new(Report::about(guest.subject())).step(step).into())
+    Ok(Change::new(Report::about(guest.subject()))
+        .step(step)
+        .into())
 }
 
 /// The next step in removing a guest whose claim was never confirmed.
 async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     let Search { observer, pve, .. } = search;
-    if let Some(wait) =
-        blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+    if let Some(wait) = blocking_lock(observer, pve, guest)
+        .await?
+        .or(wait_for_running_task(pve, guest).await?)
     {
         return Ok(wait.into());
     }
@@ -312,22 +346,32 @@ async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     if !is_marked {
         return mark(guest, Some(Claim::Lost(birth)));
     }
-    let step = Step::api(format!("remove the duplicate {guest}"), Request::delete(guest.path("")))
-        .on_guest(guest.vmid)
-        .unfenced()
-        .requires(guest.acl(), "VM.Allocate")
-        .predicts_gone(guest.vmid);
-    let diff = Diff::value("duplicate", Some(format!("{guest} on {}, never started", guest.node)), None);
+    let step = Step::api(
+        format!("remove the duplicate {guest}"),
+        Request::delete(guest.path("")),
+    )
+    .on_guest(guest.vmid)
+    .unfenced()
+    .requires(guest.acl(), "VM.Allocate")
+    .predicts_gone(guest.vmid);
+    let diff = Diff::value(
+        "duplicate",
+        Some(format!("{guest} on {}, never started", guest.node)),
+        None,
+    );
     let report = Report::about(guest.subject()).warn(format!(
         "two runs made `{}` at once, so the duplicate {} goes",
         guest.name(),
         guest.vmid
     ));
-    let mut change = Change::new(report).step(step).diff(diff.impact(Impact::Destroys));
+    let mut change = Change::new(report)
+        .step(step)
+        .diff(diff.impact(Impact::Destroys));
     // PVE removes the grants on an id with its guest, also those that were there before it.
     for grant in grants_on(pve, guest).await? {
-        change = change
-            .diff(Diff::value(format!("grant {grant}"), Some(guest.acl()), None).impact(Impact::Destroys));
+        change = change.diff(
+            Diff::value(format!("grant {grant}"), Some(guest.acl()), None).impact(Impact::Destroys),
+        );
     }
     Ok(change.into())
 }

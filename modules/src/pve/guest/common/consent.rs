@@ -9,7 +9,9 @@ use crate::pve::guest::drive::Drive;
 const TRUST_LIVE_VMID: &str = "pve_trust_live_vmid";
 
 fn is_made_by_pvbook(guest: &Guest) -> Result<bool> {
-    Ok(Description::of(guest)?.marker.is_some_and(|marker| marker.made))
+    Ok(Description::of(guest)?
+        .marker
+        .is_some_and(|marker| marker.made))
 }
 
 impl Search<'_> {
@@ -48,7 +50,9 @@ impl Search<'_> {
 
     /// Whether a host variable that gives consent is true.
     pub(super) fn is_set(&self, variable: &str) -> Result<bool> {
-        let Some(value) = self.observer.var(variable)? else { return Ok(false) };
+        let Some(value) = self.observer.var(variable)? else {
+            return Ok(false);
+        };
         pvbook_pve::text(&value)
             .and_then(|text| pvbook_pve::boolean(&text))
             .ok_or_else(|| Error::invalid(format!("`{variable}` takes true or false, not {value}")))
@@ -60,27 +64,42 @@ pub(crate) fn check_unprotected(guest: &Guest) -> Result<()> {
     if guest.get("protection") != Some("1") {
         return Ok(());
     }
-    Err(Error::setup(format!("{guest} is protected, and so are its disks"))
-        .help(format!("lift that first: `{}_config: {{ protection: false }}`", guest.kind.prefix())))
+    Err(
+        Error::setup(format!("{guest} is protected, and so are its disks")).help(format!(
+            "lift that first: `{}_config: {{ protection: false }}`",
+            guest.kind.prefix()
+        )),
+    )
 }
 
 /// Refuses to free volumes of `guest` that another guest has attached, or is a linked clone of. PVE goes by the id in
 /// a volume's name, and frees it whoever else uses it. It does refuse for a linked clone, but names none.
-pub(crate) async fn check_no_other_user(pve: &Pve<'_>, guest: &Guest, volumes: &[Drive]) -> Result<()> {
+pub(crate) async fn check_no_other_user(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    volumes: &[Drive],
+) -> Result<()> {
     if volumes.is_empty() {
         return Ok(());
     }
     // One search serves all of the volumes, as each has its owner's id in its name.
-    let suspects = pve.holders(guest.kind, &format!("-{}-", guest.vmid), guest.vmid).await?;
+    let suspects = pve
+        .holders(guest.kind, &format!("-{}-", guest.vmid), guest.vmid)
+        .await?;
     if suspects.is_empty() {
         return Ok(());
     }
     let storages = pve.storages(&guest.node).await?;
     for drive in volumes {
         let volume = drive.volume();
-        let shared = storages.iter().any(|storage| storage.shared && drive.storage() == Some(&storage.id));
+        let shared = storages
+            .iter()
+            .any(|storage| storage.shared && drive.storage() == Some(&storage.id));
         let (mut clones, mut users) = (Vec::new(), Vec::new());
-        for other in suspects.iter().filter(|other| shared || other.node == guest.node) {
+        for other in suspects
+            .iter()
+            .filter(|other| shared || other.node == guest.node)
+        {
             if other.mentions(&format!("{volume}/")) {
                 clones.push(other);
             } else if has_attached(other, volume)? {
@@ -88,8 +107,11 @@ pub(crate) async fn check_no_other_user(pve: &Pve<'_>, guest: &Guest, volumes: &
             }
         }
         if !clones.is_empty() {
-            return Err(Error::setup(format!("{guest} has linked clones: {}", first_ten(&clones)))
-                .help("destroy them first, or move their disks to another storage, which copies them"));
+            return Err(
+                Error::setup(format!("{guest} has linked clones: {}", first_ten(&clones))).help(
+                    "destroy them first, or move their disks to another storage, which copies them",
+                ),
+            );
         }
         if !users.is_empty() {
             return Err(Error::setup(format!(
@@ -103,11 +125,18 @@ pub(crate) async fn check_no_other_user(pve: &Pve<'_>, guest: &Guest, volumes: &
 }
 
 fn has_attached(guest: &Guest, volume: &str) -> Result<bool> {
-    Ok(volumes::in_config(guest)?.iter().any(|drive| drive.volume() == volume))
+    Ok(volumes::in_config(guest)?
+        .iter()
+        .any(|drive| drive.volume() == volume))
 }
 
 fn first_ten(guests: &[&Guest]) -> String {
-    let names = guests.iter().take(10).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    let names = guests
+        .iter()
+        .take(10)
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ");
     match guests.len().saturating_sub(10) {
         0 => names,
         more => format!("{names} and {more} more"),

@@ -11,7 +11,8 @@ use crate::pve::guest::disk::format_of;
 use crate::pve::guest::drive::Drive;
 
 fn pool_fact(pve: &Pve<'_>, guest: &Guest) -> Option<Option<String>> {
-    pve.fact(&format!("pool of {}", guest.acl())).map(|pool| text(&pool))
+    pve.fact(&format!("pool of {}", guest.acl()))
+        .map(|pool| text(&pool))
 }
 
 /// The guest's pool, if it has one that the login may see.
@@ -22,8 +23,14 @@ pub(crate) async fn pool_of(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Strin
     if guest.is_foreseen() {
         return Ok(None);
     }
-    let guests = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
-    let own = guests.as_array().into_iter().flatten().find(|row| row["vmid"] == guest.vmid.get());
+    let guests = pve
+        .shared_now("/cluster/resources", &[("type", "vm")])
+        .await?;
+    let own = guests
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|row| row["vmid"] == guest.vmid.get());
     Ok(own.and_then(|row| text(&row["pool"])))
 }
 
@@ -35,14 +42,19 @@ pub(crate) async fn placement_differences(
     pool: Option<&str>,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    if let Some(node) = node.map(str::trim).filter(|node| *node != AUTO && *node != guest.node.as_str()) {
+    if let Some(node) = node
+        .map(str::trim)
+        .filter(|node| *node != AUTO && *node != guest.node.as_str())
+    {
         let prefix = guest.kind.prefix();
         warnings.push(format!(
             "{guest} is on {}, not on the `node` {node}; `{prefix}_migrate` moves it",
             guest.node
         ));
     }
-    let Some(wanted) = pool else { return Ok(warnings) };
+    let Some(wanted) = pool else {
+        return Ok(warnings);
+    };
     // The run's index answers without a request, and only a difference is worth a fresh look.
     if pool_fact(pve, guest).is_none() && pve.listed_pool(guest.vmid).as_deref() == Some(wanted) {
         return Ok(warnings);
@@ -53,7 +65,9 @@ pub(crate) async fn placement_differences(
         None if pve.may(&format!("/pool/{wanted}"), "Pool.Audit").await? => "is not".to_owned(),
         None => return Ok(warnings),
     };
-    warnings.push(format!("{guest} {actual} in the `pool` {wanted}; `pve_pool_member` puts it there"));
+    warnings.push(format!(
+        "{guest} {actual} in the `pool` {wanted}; `pve_pool_member` puts it there"
+    ));
     Ok(warnings)
 }
 
@@ -64,7 +78,11 @@ pub(crate) fn storage_differences(
     storage: Option<&str>,
     format: Option<&str>,
 ) -> Vec<String> {
-    let mover = if guest.kind == GuestKind::Vm { "`vm_disk`" } else { "`pct move-volume`" };
+    let mover = if guest.kind == GuestKind::Vm {
+        "`vm_disk`"
+    } else {
+        "`pct move-volume`"
+    };
     let mut warnings = Vec::new();
     for disk in disks {
         let slot = &disk.slot;

@@ -32,5 +32,8 @@ pub(crate) fn check_ha(guest: &Guest, power: &Power) -> Result<()> {
 /// with the guest, which lasts for up to a round after the work itself has ended.
 pub(crate) fn wait_for_ha_manager(guest: &Guest, power: &Power) -> Result<Option<Wait>> {
     check_ha(guest, power)?;
-    Ok(power.ha_busy.as_ref().map(|state| follow_up(guest, &format!("leave the HA state `{state}`"))))
+    Ok(power
+        .ha_busy
+        .as_ref()
+        .map(|state| follow_up(guest, &format!("leave the HA state `{state}`"))))
 }

@@ -6,7 +6,14 @@ use pvbook_pve::Vmid;
 use crate::pve::guest::drive::Drive;
 
 /// The tasks that hold `lock: clone` or `lock: create` on a new guest. A clone's task bears the source's id.
-const MAKERS: &[&str] = &["qmclone", "qmcreate", "qmrestore", "vzclone", "vzcreate", "vzrestore"];
+const MAKERS: &[&str] = &[
+    "qmclone",
+    "qmcreate",
+    "qmrestore",
+    "vzclone",
+    "vzcreate",
+    "vzrestore",
+];
 /// Tasks that only watch a guest.
 const CONSOLES: &[&str] = &["vncproxy", "termproxy", "spiceproxy"];
 
@@ -15,11 +22,19 @@ pub(crate) fn is_being_created(guest: &Guest) -> bool {
 }
 
 fn tool(guest: &Guest) -> &'static str {
-    if guest.kind == GuestKind::Vm { "qm" } else { "pct" }
+    if guest.kind == GuestKind::Vm {
+        "qm"
+    } else {
+        "pct"
+    }
 }
 
 async fn maker_runs(pve: &Pve<'_>, node: &pvbook_pve::NodeName) -> Result<bool> {
-    Ok(pve.running_tasks(node, None).await?.iter().any(|kind| MAKERS.contains(&kind.as_str())))
+    Ok(pve
+        .running_tasks(node, None)
+        .await?
+        .iter()
+        .any(|kind| MAKERS.contains(&kind.as_str())))
 }
 
 /// The wait for a guest that is being made or removed; an error if provably nothing is working on it.
@@ -42,10 +57,16 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     }
     let sources = stranded_sources(pve, guest).await?;
     // A restore over a guest takes this lock too, and until it begins the guest is whole.
-    let whole = lock == "create" && sources.is_empty() && Drive::all(guest)?.iter().any(Drive::is_owned);
+    let whole =
+        lock == "create" && sources.is_empty() && Drive::all(guest)?.iter().any(Drive::is_owned);
     let recovery = match whole {
         true => format!("on {node}, run `{tool} unlock {vmid}`, then run the playbook again"),
-        false => recovery(&sources.iter().map(|id| format!("pct unlock {id} && ")).collect::<String>()),
+        false => recovery(
+            &sources
+                .iter()
+                .map(|id| format!("pct unlock {id} && "))
+                .collect::<String>(),
+        ),
     };
     if !pve.sees_all_tasks(node).await? {
         return Ok(wait.help(format!(
@@ -53,8 +74,7 @@ pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
         )));
     }
     // The task may have ended, and another begun, between the reads.
-    let still =
-        matches!(pve.guest(*vmid).await?, Found::Guest(now) if is_being_created(&now) && now.node == *node);
+    let still = matches!(pve.guest(*vmid).await?, Found::Guest(now) if is_being_created(&now) && now.node == *node);
     if !still || maker_runs(pve, node).await? {
         return Ok(wait);
     }
@@ -76,7 +96,8 @@ pub(super) async fn restoring(pve: &Pve<'_>, guest: &Guest, by_name: bool) -> Re
         return Ok(Some(wait.on_task()));
     }
     // The restore may have ended since the guest was read.
-    let is_nameless = matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.name().is_empty());
+    let is_nameless =
+        matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.name().is_empty());
     Ok((!is_nameless).then_some(wait))
 }
 
@@ -84,8 +105,14 @@ pub(super) async fn restoring(pve: &Pve<'_>, guest: &Guest, by_name: bool) -> Re
 async fn stranded_sources(pve: &Pve<'_>, clone: &Guest) -> Result<Vec<Vmid>> {
     let mut stranded = Vec::new();
     if clone.kind == GuestKind::Container {
-        let listed = pve.query(&format!("/nodes/{}/lxc", clone.node), &[]).await?;
-        let locked = listed.as_array().into_iter().flatten().filter(|entry| entry["lock"] == "disk");
+        let listed = pve
+            .query(&format!("/nodes/{}/lxc", clone.node), &[])
+            .await?;
+        let locked = listed
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry["lock"] == "disk");
         for vmid in locked.filter_map(|entry| pvbook_pve::text(&entry["vmid"])?.parse().ok()) {
             let tasks = pve.running_tasks(&clone.node, Some(vmid)).await?;
             stranded.extend((!tasks.iter().any(|kind| is_work(kind))).then_some(vmid));
@@ -96,7 +123,9 @@ async fn stranded_sources(pve: &Pve<'_>, clone: &Guest) -> Result<Vec<Vmid>> {
 
 /// A login that is limited to a pool sees a clone only once it has joined the pool, at the very end.
 pub(super) async fn hidden(pve: &Pve<'_>, vmid: Vmid) -> Result<Wait> {
-    let wait = Wait::new(format!("guest {vmid}, which may be a clone in progress, to become visible"));
+    let wait = Wait::new(format!(
+        "guest {vmid}, which may be a clone in progress, to become visible"
+    ));
     for node in pve.nodes().await?.iter().filter(|node| node.online) {
         if maker_runs(pve, &node.name).await? {
             return Ok(wait.on_task());
@@ -108,17 +137,23 @@ pub(super) async fn hidden(pve: &Pve<'_>, vmid: Vmid) -> Result<Wait> {
     Err(Error::failed(format!(
         "id {vmid} is taken by a guest that this login may not see; nothing was changed"
     ))
-    .help(format!("choose a free id, or grant VM.Audit on /vms/{vmid}")))
+    .help(format!(
+        "choose a free id, or grant VM.Audit on /vms/{vmid}"
+    )))
 }
 
 /// What keeps a write to `guest` from being sent now: its lock, or a task that an unanswered request began.
-pub(crate) async fn blocking_lock(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
+pub(crate) async fn blocking_lock(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<Option<Wait>> {
     let Guest { vmid, node, .. } = guest;
     match guest.lock() {
-        Some("suspended") => {
-            Err(Error::failed(format!("{guest} is hibernated, and PVE changes nothing on it then"))
-                .help("resume it first, with `vm_power: { state: started }`"))
-        }
+        Some("suspended") => Err(Error::failed(format!(
+            "{guest} is hibernated, and PVE changes nothing on it then"
+        ))
+        .help("resume it first, with `vm_power: { state: started }`")),
         Some(lock) => {
             let mut help = format!(
                 "if no task holds it, run `{} unlock {vmid}` on {node}; `pve_lock_timeout` sets how long to wait",
@@ -132,9 +167,16 @@ pub(crate) async fn blocking_lock(observer: &Observer, pve: &Pve<'_>, guest: &Gu
             }
             let wait = Wait::new(format!("the `{lock}` lock on {guest} to go")).help(help);
             // A backup of several guests is one task, with no id.
-            let tasks = pve.running_tasks(node, Some(*vmid).filter(|_| lock != "backup")).await?;
-            let held =
-                tasks.iter().any(|kind| if lock == "backup" { kind == "vzdump" } else { is_work(kind) });
+            let tasks = pve
+                .running_tasks(node, Some(*vmid).filter(|_| lock != "backup"))
+                .await?;
+            let held = tasks.iter().any(|kind| {
+                if lock == "backup" {
+                    kind == "vzdump"
+                } else {
+                    is_work(kind)
+                }
+            });
             Ok(Some(if held { wait.on_task() } else { wait }))
         }
         None if observer.anything_uncertain() => wait_for_running_task(pve, guest).await,
@@ -151,6 +193,10 @@ pub(crate) async fn wait_for_running_task(pve: &Pve<'_>, guest: &Guest) -> Resul
     if guest.is_foreseen() {
         return Ok(None);
     }
-    let task = pve.running_tasks(&guest.node, Some(guest.vmid)).await?.into_iter().find(|kind| is_work(kind));
+    let task = pve
+        .running_tasks(&guest.node, Some(guest.vmid))
+        .await?
+        .into_iter()
+        .find(|kind| is_work(kind));
     Ok(task.map(|kind| Wait::new(format!("the {kind} task on {guest} to end")).on_task()))
 }

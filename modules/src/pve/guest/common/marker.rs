@@ -44,11 +44,18 @@ impl Marker {
     pub const APPENDED: &str = "appended";
 
     pub fn new(vmid: Vmid) -> Self {
-        Self { vmid, made: false, fields: BTreeMap::new() }
+        Self {
+            vmid,
+            made: false,
+            fields: BTreeMap::new(),
+        }
     }
 
     pub fn made(vmid: Vmid) -> Self {
-        Self { made: true, ..Self::new(vmid) }
+        Self {
+            made: true,
+            ..Self::new(vmid)
+        }
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -68,8 +75,9 @@ impl Marker {
         let mut words = line.split_whitespace();
         let version = words.next().unwrap_or_default();
         let pairs = words.map(|word| word.split_once('=').unwrap_or((word, "")));
-        let mut fields: BTreeMap<_, _> =
-            pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect();
+        let mut fields: BTreeMap<_, _> = pairs
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect();
         if fields.remove("vmid") != Some(vmid.to_string()) {
             return Ok(None);
         }
@@ -79,14 +87,25 @@ impl Marker {
             ))
             .help("upgrade pvbook"));
         }
-        Ok(Some(Self { vmid, made: fields.remove("made").is_some(), fields }))
+        Ok(Some(Self {
+            vmid,
+            made: fields.remove("made").is_some(),
+            fields,
+        }))
     }
 }
 
 impl std::fmt::Display for Marker {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{OPENING}{VERSION} vmid={}{}", self.vmid, if self.made { " made" } else { "" })?;
-        self.fields.iter().try_for_each(|(key, value)| write!(f, " {key}={value}"))?;
+        write!(
+            f,
+            "{OPENING}{VERSION} vmid={}{}",
+            self.vmid,
+            if self.made { " made" } else { "" }
+        )?;
+        self.fields
+            .iter()
+            .try_for_each(|(key, value)| write!(f, " {key}={value}"))?;
         f.write_str(")")
     }
 }
@@ -102,12 +121,18 @@ impl Description {
         for line in whole.lines().filter_map(marker_line) {
             marker = Marker::parse(line, guest.vmid)?.or(marker);
         }
-        Ok(Self { text: Self::plain(whole), marker })
+        Ok(Self {
+            text: Self::plain(whole),
+            marker,
+        })
     }
 
     /// A user's text as PVE will give it back, and without any line that would pass for a marker.
     pub fn plain(text: &str) -> String {
-        let lines = text.lines().filter(|line| marker_line(line).is_none()).map(str::trim_end);
+        let lines = text
+            .lines()
+            .filter(|line| marker_line(line).is_none())
+            .map(str::trim_end);
         lines.collect::<Vec<_>>().join("\n").trim_end().to_owned()
     }
 
@@ -146,15 +171,18 @@ mod tests {
     use super::*;
 
     fn described(text: &str) -> Result<Description> {
-        let mut guest = Guest::new(GuestKind::Vm, Vmid::new(101).unwrap(), "pve1".parse().unwrap());
+        let mut guest = Guest::new(
+            GuestKind::Vm,
+            Vmid::new(101).unwrap(),
+            "pve1".parse().unwrap(),
+        );
         guest.config.insert("description".into(), text.into());
         Description::of(&guest)
     }
 
     #[test]
     fn a_version_1_marker_opens_whole_and_is_written_back_unchanged() {
-        let stored =
-            "Web tier\n\n[//]: # (pvbook v1 vmid=101 made boot=77 ci.user=g:0a1b later=x place=pve2)";
+        let stored = "Web tier\n\n[//]: # (pvbook v1 vmid=101 made boot=77 ci.user=g:0a1b later=x place=pve2)";
         let description = described(stored).unwrap();
         assert_eq!(description.text, "Web tier");
         assert!(description.marker.as_ref().unwrap().made);
@@ -165,17 +193,28 @@ mod tests {
 
     #[test]
     fn an_inherited_marker_is_not_ours() {
-        assert_eq!(described("[//]: # (pvbook v1 vmid=100 made)").unwrap(), Description::default());
+        assert_eq!(
+            described("[//]: # (pvbook v1 vmid=100 made)").unwrap(),
+            Description::default()
+        );
     }
 
     #[test]
     fn a_later_format_is_refused() {
-        assert!(described("[//]: # (pvbook v2 vmid=101)").unwrap_err().to_string().contains("upgrade"));
+        assert!(
+            described("[//]: # (pvbook v2 vmid=101)")
+                .unwrap_err()
+                .to_string()
+                .contains("upgrade")
+        );
     }
 
     #[test]
     fn text_after_the_marker_is_kept() {
         let description = described("a\n\n[//]: # (pvbook v1 vmid=101)\nb\n").unwrap();
-        assert_eq!((description.text.as_str(), description.marker.is_some()), ("a\n\nb", true));
+        assert_eq!(
+            (description.text.as_str(), description.marker.is_some()),
+            ("a\n\nb", true)
+        );
     }
 }

@@ -10,7 +10,9 @@ mod marker;
 mod seek;
 pub(crate) mod volumes;
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Plan, Pve, Report, Result, Selector, Wait};
+use pvbook_converge::{
+    Error, Found, Guest, GuestKind, Observer, Plan, Pve, Report, Result, Selector, Wait,
+};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -81,7 +83,13 @@ impl GuestSelector {
             pve.node(node).await?;
         }
         let selector = pve.selector(kind, self.vmid, self.name.as_deref(), self.node.as_deref())?;
-        Ok(Search { observer, pve, selector, former_name: None, allow_template: false })
+        Ok(Search {
+            observer,
+            pve,
+            selector,
+            former_name: None,
+            allow_template: false,
+        })
     }
 
     /// The task's VM, which must exist.
@@ -104,7 +112,10 @@ impl Search<'_> {
     /// The guest, or `None` if it provably does not exist. With `allow_template`, a name also finds a template, if no
     /// other guest has it.
     pub async fn optional(&self) -> Result<Ready<Option<Guest>>> {
-        let found = ready!(self.check_identity(self.pve.find(&self.selector).await?).await?);
+        let found = ready!(
+            self.check_identity(self.pve.find(&self.selector).await?)
+                .await?
+        );
         if found.is_some() || !self.allow_template {
             return Ok(Ready::Now(found));
         }
@@ -112,36 +123,49 @@ impl Search<'_> {
             [] => Ok(Ready::Now(None)),
             // Templates are read once for the whole run, and this one may be about to change.
             [only] => self.check_identity(self.pve.guest(only.vmid).await?).await,
-            several @ [first, ..] => {
-                Err(Error::setup(format!("{} templates are named `{}`", several.len(), first.name()))
-                    .help("say which one is meant with `vmid`"))
-            }
+            several @ [first, ..] => Err(Error::setup(format!(
+                "{} templates are named `{}`",
+                several.len(),
+                first.name()
+            ))
+            .help("say which one is meant with `vmid`")),
         }
     }
 
     /// For a task that gives no id, the templates of its name, which [`Pve::find`] passes over.
     pub async fn templates(&self) -> Result<Vec<Guest>> {
-        let (None, Some(name)) = (self.selector.vmid, &self.selector.name) else { return Ok(Vec::new()) };
+        let (None, Some(name)) = (self.selector.vmid, &self.selector.name) else {
+            return Ok(Vec::new());
+        };
         let mut named = self.pve.all_named(self.selector.kind, name).await?;
         named.retain(Guest::is_template);
         Ok(named)
     }
 
     pub async fn existing(&self) -> Result<Ready<Guest>> {
-        ready!(self.optional().await?).map(Ready::Now).ok_or_else(|| self.absent())
+        ready!(self.optional().await?)
+            .map(Ready::Now)
+            .ok_or_else(|| self.absent())
     }
 
     /// As [`Search::existing`], read by its status instead of its config.
     pub async fn existing_by_status(&self) -> Result<Ready<Guest>> {
         let found = self.pve.find_by_status(&self.selector).await?;
-        ready!(self.check_identity(found).await?).map(Ready::Now).ok_or_else(|| self.absent())
+        ready!(self.check_identity(found).await?)
+            .map(Ready::Now)
+            .ok_or_else(|| self.absent())
     }
 
     /// Decides whether what was found is the task's guest, a stranger, or not yet to be told.
     pub async fn check_identity(&self, found: Found) -> Result<Ready<Option<Guest>>> {
         let found = match (found, &self.former_name, self.selector.vmid) {
             (Found::Absent, Some(former), None) => {
-                self.pve.find(&Selector { name: Some(former.clone()), ..self.selector.clone() }).await?
+                self.pve
+                    .find(&Selector {
+                        name: Some(former.clone()),
+                        ..self.selector.clone()
+                    })
+                    .await?
             }
             (found, ..) => found,
         };
@@ -150,7 +174,9 @@ impl Search<'_> {
             Found::Hidden(vmid) => return locks::hidden(&self.pve, vmid).await.map(Ready::After),
             Found::Guest(guest) | Found::Unnamed(guest) => *guest,
         };
-        if let Some(wait) = locks::restoring(&self.pve, &guest, self.selector.name.is_some()).await? {
+        if let Some(wait) =
+            locks::restoring(&self.pve, &guest, self.selector.name.is_some()).await?
+        {
             return Ok(Ready::After(wait));
         }
         let unfinished = is_being_created(&guest) || guest.lock() == Some("destroyed");
@@ -175,7 +201,10 @@ impl Search<'_> {
             .help("VMs and containers share their ids; choose a free one"));
         }
         if guest.is_foreseen()
-            && wanted.name.as_ref().is_some_and(|name| name != guest.name())
+            && wanted
+                .name
+                .as_ref()
+                .is_some_and(|name| name != guest.name())
             && self.former_name.is_none()
         {
             return Err(Error::setup(format!(
@@ -183,13 +212,17 @@ impl Search<'_> {
             ))
             .help("give each its own id"));
         }
-        let known = |name: &String| name == guest.name() || self.former_name.as_deref() == Some(guest.name());
+        let known = |name: &String| {
+            name == guest.name() || self.former_name.as_deref() == Some(guest.name())
+        };
         if let Some(name) = wanted.name.as_ref().filter(|name| !known(name)) {
             return Err(refusal(format!(
                 "id {} belongs to {guest} on {}, not to `{name}`",
                 guest.vmid, guest.node
             ))
-            .help("choose a free id, give the guest's own `name`, or rename it with `rename_from`"));
+            .help(
+                "choose a free id, give the guest's own `name`, or rename it with `rename_from`",
+            ));
         }
         if guest.is_template() && !self.allow_template {
             return Err(refusal(format!("{guest} is a template"))
@@ -200,7 +233,11 @@ impl Search<'_> {
 
     pub fn absent(&self) -> Error {
         let error = Error::failed(format!("{} does not exist", self.selector));
-        let similar = self.selector.name.as_deref().and_then(|name| self.pve.similar_name(name));
+        let similar = self
+            .selector
+            .name
+            .as_deref()
+            .and_then(|name| self.pve.similar_name(name));
         match (self.selector.vmid, similar) {
             (None, Some(name)) => error.help(format!("did you mean `{name}`?")),
             (None, None) => error.help("a guest is seen only with VM.Audit on it"),
@@ -210,8 +247,13 @@ impl Search<'_> {
 
     /// The result for a guest that is not there.
     pub fn report_absent(&self) -> Report {
-        let Selector { vmid, name, node, .. } = &self.selector;
-        Report::new().with("vmid", vmid.map(Vmid::get)).with("name", name.clone()).with("node", node.clone())
+        let Selector {
+            vmid, name, node, ..
+        } = &self.selector;
+        Report::new()
+            .with("vmid", vmid.map(Vmid::get))
+            .with("name", name.clone())
+            .with("node", node.clone())
     }
 }
 

@@ -20,7 +20,11 @@ pub(crate) async fn seek(
     source: Option<&str>,
 ) -> Result<Ready<(String, CreationTarget)>> {
     let (noun, prefix) = (search.selector.kind.noun(), search.selector.kind.prefix());
-    let (verb, made) = if source.is_some() { ("clone", "clone") } else { ("create", noun) };
+    let (verb, made) = if source.is_some() {
+        ("clone", "clone")
+    } else {
+        ("create", noun)
+    };
     let name = search.selector.name.clone().ok_or_else(|| {
         Error::invalid(format!(
             "{prefix}_{verb} needs a `name`, by which to tell its {noun} from a stranger's on the next run"
@@ -39,7 +43,10 @@ pub(crate) async fn seek(
                 Some(_) => claim::resolve(search, &guest).await?,
                 None => claim::settle(search, &guest).await?,
             };
-            first.map(Box::new).map_or(CreationTarget::Present(Box::new(guest)), CreationTarget::Unsettled)
+            first.map(Box::new).map_or(
+                CreationTarget::Present(Box::new(guest)),
+                CreationTarget::Unsettled,
+            )
         }
     };
     Ok(Ready::Now((name, sought)))
@@ -48,8 +55,12 @@ pub(crate) async fn seek(
 /// The template that an earlier run's guest has become. A search by name passes templates over, so without this
 /// every run would make another.
 async fn converted(search: &Search<'_>, name: &str) -> Result<Found> {
-    for guest in
-        search.pve.all_named(search.selector.kind, name).await?.into_iter().filter(Guest::is_template)
+    for guest in search
+        .pve
+        .all_named(search.selector.kind, name)
+        .await?
+        .into_iter()
+        .filter(Guest::is_template)
     {
         if Description::of(&guest)?
             .marker
@@ -65,7 +76,9 @@ async fn converted(search: &Search<'_>, name: &str) -> Result<Found> {
 /// Has the step that writes `guest` hold its id, which is the task's own or else `automatic`.
 pub(crate) fn claim_id(step: Step, guest: &Guest, automatic: bool) -> Step {
     match automatic {
-        true => step.allocates(guest.vmid).exclusive(format!("the name {}", guest.name())),
+        true => step
+            .allocates(guest.vmid)
+            .exclusive(format!("the name {}", guest.name())),
         false => step.on_guest(guest.vmid),
     }
 }

@@ -9,12 +9,21 @@ use crate::pve::guest::drive::Drive;
 pub(crate) fn in_config(guest: &Guest) -> Result<Vec<Drive>> {
     let mut in_effect = guest.clone();
     for (key, value) in &guest.pending {
-        in_effect.config.extend(value.clone().map(|value| (key.clone(), value)));
+        in_effect
+            .config
+            .extend(value.clone().map(|value| (key.clone(), value)));
     }
     let mut drives = Drive::all(guest)?;
     let mut others = Drive::all(&in_effect)?;
-    for (slot, value) in guest.config.iter().filter(|(key, _)| key.starts_with("unused")) {
-        others.push(Drive { slot: slot.clone(), props: Props::parse(slot, value)? });
+    for (slot, value) in guest
+        .config
+        .iter()
+        .filter(|(key, _)| key.starts_with("unused"))
+    {
+        others.push(Drive {
+            slot: slot.clone(),
+            props: Props::parse(slot, value)?,
+        });
     }
     for other in others {
         if !drives.iter().any(|drive| drive.volume() == other.volume()) {
@@ -27,8 +36,9 @@ pub(crate) fn in_config(guest: &Guest) -> Result<Vec<Drive>> {
 /// The disks that PVE frees with the guest: those of [`in_config`] that bear its id (qemu-server, `destroy_vm`).
 pub(crate) fn own_disks(guest: &Guest) -> Result<Vec<Drive>> {
     let mut drives = in_config(guest)?;
-    drives
-        .retain(|drive| drive.storage().is_some() && !drive.is_cdrom() && drive.owner() == Some(guest.vmid));
+    drives.retain(|drive| {
+        drive.storage().is_some() && !drive.is_cdrom() && drive.owner() == Some(guest.vmid)
+    });
     Ok(drives)
 }
 

@@ -8,8 +8,10 @@ use crate::pve::guest::clone::VmClone;
 use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::settings::CtSettings;
 
-pub(super) static SPEC: Spec =
-    Spec::pve::<CtClone>("ct_clone").refuses(super::REFUSED).returns(super::RETURNS).example(
+pub(super) static SPEC: Spec = Spec::pve::<CtClone>("ct_clone")
+    .refuses(super::REFUSED)
+    .returns(super::RETURNS)
+    .example(
         r#"
 - ct_clone:
     template: debian-base

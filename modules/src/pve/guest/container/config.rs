@@ -8,8 +8,10 @@ use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::config::VmConfig;
 use crate::pve::guest::settings::CtSettings;
 
-pub(super) static SPEC: Spec =
-    Spec::pve::<CtConfig>("ct_config").refuses(super::REFUSED).returns(super::RETURNS).example(
+pub(super) static SPEC: Spec = Spec::pve::<CtConfig>("ct_config")
+    .refuses(super::REFUSED)
+    .returns(super::RETURNS)
+    .example(
         r#"
 - ct_config:
     cores: 2

@@ -8,7 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::pve::guest::attempts::PveTasks;
-use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready, wait_for_running_task};
+use crate::pve::guest::common::{
+    GuestSelector, Ready, blocking_lock, ready, wait_for_running_task,
+};
 use crate::pve::guest::convert::{check_convertible, subject};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -42,13 +44,16 @@ impl Module for CtToTemplate {
         if let Some(why) = attempts.failure() {
             return Err(Error::failed(format!("cannot {CONVERT}: {why}")));
         }
-        if let Some(wait) =
-            blocking_lock(observer, pve, &guest).await?.or(wait_for_running_task(pve, &guest).await?)
+        if let Some(wait) = blocking_lock(observer, pve, &guest)
+            .await?
+            .or(wait_for_running_task(pve, &guest).await?)
         {
             return Ok(Ready::After(wait));
         }
         if observer.done(CONVERT).is_some() {
-            return Ok(Ready::After(Wait::new(format!("{guest} to become a template"))));
+            return Ok(Ready::After(Wait::new(format!(
+                "{guest} to become a template"
+            ))));
         }
         check_convertible(pve, &guest).await?;
         Ok(Ready::Now(guest))
@@ -67,7 +72,10 @@ impl Module for CtToTemplate {
                 .requires(guest.acl(), "VM.Allocate")
                 .raced_if("convert a template to a template")
                 .predicts(guest);
-            Ok(Change::new(report).step(step).diff(Diff::value("template", None, Some("1".into()))).into())
+            Ok(Change::new(report)
+                .step(step)
+                .diff(Diff::value("template", None, Some("1".into())))
+                .into())
         })
     }
 }

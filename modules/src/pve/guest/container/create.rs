@@ -1,7 +1,8 @@
 //! `ct_create`: a container from a system archive, in one request that carries its settings and its marker.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec, closest,
+    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec,
+    closest,
 };
 use pvbook_pve::{NodeName, Request, Version, Vmid, VolumeId};
 use schemars::JsonSchema;
@@ -18,8 +19,10 @@ use crate::pve::guest::place;
 use crate::pve::guest::settings::{Context, CtSettings, Settings, Update, origin, public_keys};
 use crate::pve::storage::content::{Content, StorageContent};
 
-pub(super) static SPEC: Spec =
-    Spec::pve::<CtCreate>("ct_create").refuses(super::REFUSED).returns(super::RETURNS).example(
+pub(super) static SPEC: Spec = Spec::pve::<CtCreate>("ct_create")
+    .refuses(super::REFUSED)
+    .returns(super::RETURNS)
+    .example(
         r#"
 - ct_create:
     ostemplate: local:vztmpl/debian-12-standard_12.7-1_amd64.tar.zst
@@ -97,30 +100,43 @@ impl CtCreate {
             Some(Keys::List(list)) => Some(public_keys("ssh_public_keys", &list.join("\n"))?),
             None => None,
         };
-        Ok(Login { keys, password: self.password.as_deref() })
+        Ok(Login {
+            keys,
+            password: self.password.as_deref(),
+        })
     }
 
     fn archive(&self) -> Result<VolumeId> {
         let archive = self.ostemplate.parse::<VolumeId>().ok();
-        archive.filter(|archive| archive.name().starts_with("vztmpl/")).ok_or_else(|| {
-            Error::invalid(format!("`ostemplate` takes STORAGE:vztmpl/FILE, not {:?}", self.ostemplate))
+        archive
+            .filter(|archive| archive.name().starts_with("vztmpl/"))
+            .ok_or_else(|| {
+                Error::invalid(format!(
+                    "`ostemplate` takes STORAGE:vztmpl/FILE, not {:?}",
+                    self.ostemplate
+                ))
                 .help("to copy a container that is a template, use `ct_clone`")
-        })
+            })
     }
 
     /// PVE itself would find out only after it has made the volumes.
     async fn check_archive(&self, pve: &Pve<'_>, node: &NodeName) -> Result<()> {
         let archive = self.archive()?;
         let file = archive.name().trim_start_matches("vztmpl/");
-        let storage_content = StorageContent::open(pve, node, archive.storage(), Content::Vztmpl).await?;
+        let storage_content =
+            StorageContent::open(pve, node, archive.storage(), Content::Vztmpl).await?;
         if storage_content.size(pve, file).await?.is_some() {
             return Ok(());
         }
         let listing = storage_content.listing(pve).await?;
         let guess = closest(file, listing.keys().map(String::as_str));
         let guess = guess.map(|name| format!("did you mean `{}`? ", storage_content.volid(name)));
-        Err(Error::setup(format!("node {node} has no archive {archive}"))
-            .help(format!("{}`storage_file` downloads or uploads one", guess.unwrap_or_default())))
+        Err(
+            Error::setup(format!("node {node} has no archive {archive}")).help(format!(
+                "{}`storage_file` downloads or uploads one",
+                guess.unwrap_or_default()
+            )),
+        )
     }
 
     async fn node(&self, search: &Search<'_>, name: &str, settings: &Settings) -> Result<NodeName> {
@@ -141,15 +157,27 @@ impl CtCreate {
     }
 
     async fn creation(&self, search: &Search<'_>, vmid: Vmid, name: &str) -> Result<Creation> {
-        let Search { observer, pve, selector, .. } = search;
+        let Search {
+            observer,
+            pve,
+            selector,
+            ..
+        } = search;
         pve.usable(vmid)?;
         observer.pin(creation::MADE_HERE, || Ok(true.into()))?;
         let settings = self.settings.for_creation(self.storage.as_deref())?;
-        let settings = creation::first_settings(search, vmid, self.pool.as_deref(), settings).await?;
-        let mut guest = Guest::new(GuestKind::Container, vmid, self.node(search, name, &settings).await?);
+        let settings =
+            creation::first_settings(search, vmid, self.pool.as_deref(), settings).await?;
+        let mut guest = Guest::new(
+            GuestKind::Container,
+            vmid,
+            self.node(search, name, &settings).await?,
+        );
         let privileged = self.unprivileged == Some(false);
         guest.config.insert("hostname".into(), name.to_owned());
-        guest.config.extend((!privileged).then(|| ("unprivileged".to_owned(), "1".to_owned())));
+        guest
+            .config
+            .extend((!privileged).then(|| ("unprivileged".to_owned(), "1".to_owned())));
 
         let mut problems = Vec::from_iter(check_name(name).err());
         problems.extend(self.check_archive(pve, &guest.node).await.err());
@@ -163,18 +191,39 @@ impl CtCreate {
         self.login()?.record(vmid, &mut marker);
         (update.name, update.description.marker) = (Some(name.to_owned()), Some(marker));
         let claim = Claim::first(search, &update.foresee()?, self.pool.as_deref()).await?;
-        update.description.set(Marker::CLAIM, claim.map(|claim| claim.word()));
+        update
+            .description
+            .set(Marker::CLAIM, claim.map(|claim| claim.word()));
         origin::record(&mut update.description, origin::ARCHIVE, &self.ostemplate);
         let needs_sys_modify = privileged && pve.version().await? >= Version::new(9, 0);
-        Ok(Creation { guest, update, automatic: selector.vmid.is_none(), needs_sys_modify })
+        Ok(Creation {
+            guest,
+            update,
+            automatic: selector.vmid.is_none(),
+            needs_sys_modify,
+        })
     }
 
-    async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Ready<Observed>> {
+    async fn existing(
+        &self,
+        search: &Search<'_>,
+        guest: Guest,
+        name: String,
+    ) -> Result<Ready<Observed>> {
         let Search { observer, pve, .. } = search;
-        if self.unprivileged.is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1"))) {
-            let is = if self.unprivileged == Some(true) { "privileged" } else { "unprivileged" };
-            return Err(Error::failed(format!("{guest} is {is}, which PVE cannot change"))
-                .help("leave out `unprivileged`, or destroy the container and make it anew"));
+        if self
+            .unprivileged
+            .is_some_and(|wanted| wanted != (guest.get("unprivileged") == Some("1")))
+        {
+            let is = if self.unprivileged == Some(true) {
+                "privileged"
+            } else {
+                "unprivileged"
+            };
+            return Err(
+                Error::failed(format!("{guest} is {is}, which PVE cannot change"))
+                    .help("leave out `unprivileged`, or destroy the container and make it anew"),
+            );
         }
         // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
         let unfinished = guest.get("memory").is_none() || guest.get("swap").is_none();
@@ -183,7 +232,10 @@ impl CtCreate {
         {
             return Ok(Ready::After(wait));
         }
-        let (settings, renames) = (self.settings.on_storage(self.storage.as_deref())?, guest.name() != name);
+        let (settings, renames) = (
+            self.settings.on_storage(self.storage.as_deref())?,
+            guest.name() != name,
+        );
         let (login, vmid) = (self.login()?, guest.vmid);
         let (records_login, warning) = match login.observe(observer, pve, &guest).await? {
             login::State::Due(change) => return Ok(Ready::Now(Observed::OtherLogin(change))),
@@ -191,29 +243,53 @@ impl CtCreate {
             login::State::Unrecorded => (true, None),
             login::State::Unapplied(warning) => (false, Some(warning)),
         };
-        let mut warnings =
-            creation::differences(search, &guest, self.guest.node.as_deref(), self.pool.as_deref()).await?;
+        let mut warnings = creation::differences(
+            search,
+            &guest,
+            self.guest.node.as_deref(),
+            self.pool.as_deref(),
+        )
+        .await?;
         warnings.extend(origin::other_archive(&guest, &self.ostemplate)?);
         warnings.extend(warning);
-        let context = Context::observe(observer, pve, guest, &settings, renames || records_login).await?;
+        let context =
+            Context::observe(observer, pve, guest, &settings, renames || records_login).await?;
         let mut update = Update::new(context, &settings);
         update.name = Some(name);
         if records_login {
-            login.record(vmid, update.description.marker.get_or_insert_with(|| Marker::new(vmid)));
+            login.record(
+                vmid,
+                update
+                    .description
+                    .marker
+                    .get_or_insert_with(|| Marker::new(vmid)),
+            );
         }
         Ok(Ready::Now(Observed::Present(Box::new(update), warnings)))
     }
 
-    fn create(&self, Creation { guest, update, automatic, needs_sys_modify }: Creation) -> Result<Plan> {
+    fn create(
+        &self,
+        Creation {
+            guest,
+            update,
+            automatic,
+            needs_sys_modify,
+        }: Creation,
+    ) -> Result<Plan> {
         let Guest { vmid, node, .. } = &guest;
         // The default changed in 9.0, so `unprivileged` is always sent.
         let request = Request::post(format!("/nodes/{node}/lxc"))
             .param("vmid", vmid)
             .param("ostemplate", &self.ostemplate)
             .param("unprivileged", u8::from(self.unprivileged != Some(false)));
-        let request = self.pool.iter().fold(request, |request, pool| request.param("pool", pool));
-        let mut request =
-            self.password.iter().fold(request, |request, text| request.secret_param("password", text));
+        let request = self
+            .pool
+            .iter()
+            .fold(request, |request, pool| request.param("pool", pool));
+        let mut request = self.password.iter().fold(request, |request, text| {
+            request.secret_param("password", text)
+        });
         let keys = self.login()?.keys.unwrap_or_default();
         if !keys.is_empty() {
             request = request.param("ssh-public-keys", keys.join("\n") + "\n");
@@ -223,9 +299,16 @@ impl CtCreate {
         if needs_sys_modify {
             step = step.requires("/", "Sys.Modify");
         }
-        let made =
-            Diff::value("container", None, Some(format!("{guest} on {node}, from {}", self.ostemplate)));
-        Ok(Change::new(Report::about(guest.subject())).step(step).diff(made).diffs(diffs).into())
+        let made = Diff::value(
+            "container",
+            None,
+            Some(format!("{guest} on {node}, from {}", self.ostemplate)),
+        );
+        Ok(Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(made)
+            .diffs(diffs)
+            .into())
     }
 }
 
@@ -233,9 +316,15 @@ impl Module for CtCreate {
     type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
-        let short = self.password.as_ref().is_some_and(|password| password.chars().count() < 5);
+        let short = self
+            .password
+            .as_ref()
+            .is_some_and(|password| password.chars().count() < 5);
         let problems = [
-            self.guest.name.as_deref().and_then(|name| check_name(name).err()),
+            self.guest
+                .name
+                .as_deref()
+                .and_then(|name| check_name(name).err()),
             self.archive().err(),
             self.login().err(),
             short.then(|| Error::invalid("`password` takes at least 5 characters")),

@@ -44,7 +44,10 @@ impl Module for CtInfo {
     type Observed = Ready<Report>;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let task = VmInfo { guest: self.guest.clone(), addresses: self.addresses };
+        let task = VmInfo {
+            guest: self.guest.clone(),
+            addresses: self.addresses,
+        };
         task.observe_as(observer, GuestKind::Container).await
     }
 

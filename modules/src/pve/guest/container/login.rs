@@ -3,7 +3,9 @@
 //! PVE takes both only at creation and never shows them. So the marker has a hash of each, and when a task gives
 //! another value it is set inside the container, with `pct exec` on its node.
 
-use pvbook_converge::{Change, Diff, ErrorKind, Guest, Observer, Pve, Report, Result, Step, UNFINISHED};
+use pvbook_converge::{
+    Change, Diff, ErrorKind, Guest, Observer, Pve, Report, Result, Step, UNFINISHED,
+};
 use pvbook_pve::{Vmid, sshkeys};
 use pvbook_remote::{Script, quote};
 
@@ -49,8 +51,11 @@ impl Login<'_> {
             // Anyone with `VM.Audit` reads the marker. So this hash is salted and slow, and so short that it
             // tells of a change but fits countless other passwords too.
             let salt = format!("pvbook{vmid}");
-            let digest =
-                sha_crypt::sha256_crypt(password.as_bytes(), salt.as_bytes(), sha_crypt::Params::RECOMMENDED);
+            let digest = sha_crypt::sha256_crypt(
+                password.as_bytes(),
+                salt.as_bytes(),
+                sha_crypt::Params::RECOMMENDED,
+            );
             hashes.push((PASSWORD, format!("{:.5}", hex::encode(digest))));
         }
         hashes
@@ -66,12 +71,19 @@ impl Login<'_> {
     pub fn differs_from_record(&self, guest: &Guest) -> Result<bool> {
         let description = Description::of(guest)?;
         let differs = |(argument, hash): &(&str, String)| {
-            description.field(&field(argument)).is_some_and(|recorded| recorded != hash)
+            description
+                .field(&field(argument))
+                .is_some_and(|recorded| recorded != hash)
         };
         Ok(self.hashes(guest.vmid).iter().any(differs))
     }
 
-    pub(super) async fn observe(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<State> {
+    pub(super) async fn observe(
+        &self,
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<State> {
         let description = Description::of(guest)?;
         let mut differing = Vec::new();
         for (argument, hash) in self.hashes(guest.vmid) {
@@ -86,7 +98,9 @@ impl Login<'_> {
             return Ok(State::Unrecorded);
         }
         let unapplied = |why: &str| {
-            let known = differing.iter().all(|argument| description.field(&field(argument)).is_some());
+            let known = differing
+                .iter()
+                .all(|argument| description.field(&field(argument)).is_some());
             let arguments = differing.join("` and `");
             let way = format!("with `pct exec` over SSH to {}, but {why}", guest.node);
             // A container that has no hash in its marker may well have the task's login.
@@ -95,14 +109,19 @@ impl Login<'_> {
                     "{UNFINISHED}{guest} does not have the task's `{arguments}`, and its old login still works; pvbook sets it {way}"
                 )
             } else {
-                format!("{guest} may not have the task's `{arguments}`; pvbook compares it once {way}")
+                format!(
+                    "{guest} may not have the task's `{arguments}`; pvbook compares it once {way}"
+                )
             })
         };
         let power = pve.power(guest).await?;
         if !power.running || power.foreseen {
             return Ok(unapplied("the container is not running"));
         }
-        let inside = match pve.read_on_node(&guest.node, &Script::new(pct_exec(guest, EXAMINE))).await {
+        let inside = match pve
+            .read_on_node(&guest.node, &Script::new(pct_exec(guest, EXAMINE)))
+            .await
+        {
             Ok(output) if output.success() => output.stdout_text(),
             Ok(output) => return Ok(unapplied(&output.complaint())),
             Err(error) if error.kind() == ErrorKind::Interrupted => return Err(error),
@@ -117,7 +136,11 @@ impl Login<'_> {
         {
             script += &replace_keys(keys, present.is_some());
             let shown = |keys: &[String]| Some(keys.join("\n")).filter(|text| !text.is_empty());
-            diffs.push(Diff::value(KEYS, present.as_deref().and_then(shown), shown(keys)));
+            diffs.push(Diff::value(
+                KEYS,
+                present.as_deref().and_then(shown),
+                shown(keys),
+            ));
         }
         if let Some(given) = self.password.filter(|_| differing.contains(&PASSWORD))
             && !password::matches(given, stored_password)
@@ -127,15 +150,25 @@ impl Login<'_> {
             }
             let flag = if password::is_hash(given) { "-e" } else { "" };
             script += &format!("printf 'root:%s\\n' {} | chpasswd {flag}\n", quote(given));
-            diffs.push(Diff::value(PASSWORD, Some(password::MASK.into()), Some("a new one".into())));
+            diffs.push(Diff::value(
+                PASSWORD,
+                Some(password::MASK.into()),
+                Some("a new one".into()),
+            ));
         }
         if diffs.is_empty() {
             return Ok(State::Unrecorded);
         }
         // The script holds the password, so it travels on standard input and not among a process's arguments.
         let run = Script::new(pct_exec(guest, "script=$(cat); eval \"$script\"")).stdin(script);
-        let step = Step::node_script(LABEL, &guest.node, run).on_guest(guest.vmid).predicts(guest.clone());
-        Ok(State::Due(Box::new(Change::new(Report::about(guest.subject())).step(step).diffs(diffs))))
+        let step = Step::node_script(LABEL, &guest.node, run)
+            .on_guest(guest.vmid)
+            .predicts(guest.clone());
+        Ok(State::Due(Box::new(
+            Change::new(Report::about(guest.subject()))
+                .step(step)
+                .diffs(diffs),
+        )))
     }
 }
 
@@ -145,7 +178,11 @@ fn field(argument: &str) -> String {
 
 fn pct_exec(guest: &Guest, script: &str) -> String {
     let script = format!("PATH=$PATH:/usr/sbin:/sbin; {script}");
-    format!("PATH=$PATH:/usr/sbin; pct exec {} -- sh -c {}", guest.vmid, quote(&script))
+    format!(
+        "PATH=$PATH:/usr/sbin; pct exec {} -- sh -c {}",
+        guest.vmid,
+        quote(&script)
+    )
 }
 
 /// The keys in PVE's section of the file, if it has one.
@@ -157,7 +194,11 @@ fn keys_from_pve(file: &str) -> Option<Vec<String>> {
 /// Keys outside PVE's section are someone else's, and stay.
 fn replace_keys(keys: &[String], has_section: bool) -> String {
     let section = quote(&format!("{BEGIN}\n{}\n{END}", keys.join("\n"))).to_string();
-    let others = if has_section { format!("sed '/^{BEGIN}/,/^{END}/d'") } else { "cat".to_owned() };
+    let others = if has_section {
+        format!("sed '/^{BEGIN}/,/^{END}/d'")
+    } else {
+        "cat".to_owned()
+    };
     format!(
         "umask 077; file=~root/.ssh/authorized_keys; mkdir -p ~root/.ssh; touch \"$file\"\n\
          {{ printf '%s\\n' {section}; {others} \"$file\"; }} >\"$file.pvbook\"\n\

@@ -33,5 +33,7 @@ pub(crate) static SPECS: &[&Spec] = &[
 const PENDING: (&str, &str) = ("pending", "The keys whose change waits for a restart.");
 const RETURNS: &[(&str, &str)] = &[VMID, NAME, NODE, PENDING, REBOOT_NEEDED];
 
-const REFUSED: &[(&str, &str)] =
-    &[("hostname", "a container's host name is its `name`; `ct_clone` renames one with `rename_from`")];
+const REFUSED: &[(&str, &str)] = &[(
+    "hostname",
+    "a container's host name is its `name`; `ct_clone` renames one with `rename_from`",
+)];

@@ -9,7 +9,9 @@ use crate::pve::guest::{NAME, NODE, VMID};
 
 pub(super) static SPEC: Spec = Spec::pve::<CtPower>("ct_power")
     .returns(&[VMID, NAME, NODE, ("status", "`running` or `stopped`.")])
-    .example("\n- ct_power: { state: started }\n- ct_power: { state: rebooted, only_if_needed: true }\n");
+    .example(
+        "\n- ct_power: { state: started }\n- ct_power: { state: rebooted, only_if_needed: true }\n",
+    );
 
 /// Starts, shuts down or reboots a container, and waits until it is in that state, also under HA.
 ///

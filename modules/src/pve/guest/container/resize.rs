@@ -12,7 +12,13 @@ use crate::pve::guest::settings::{Context, Settings, Update};
 use crate::pve::guest::{NAME, NODE, VMID};
 
 pub(super) static SPEC: Spec = Spec::pve::<CtResize>("ct_resize")
-    .returns(&[VMID, NAME, NODE, ("disk", "The volume's key."), ("size", "Its size.")])
+    .returns(&[
+        VMID,
+        NAME,
+        NODE,
+        ("disk", "The volume's key."),
+        ("size", "Its size."),
+    ])
     .example("\n- ct_resize: { size: 16G }\n- ct_resize: { disk: mp0, size: 100G }\n");
 
 /// Grows a container's volume, and the file system on it, to an absolute size.
@@ -32,7 +38,11 @@ struct CtResize {
 impl CtResize {
     fn task(&self) -> DiskResize {
         let disk = self.disk.as_deref().unwrap_or("rootfs").to_owned();
-        DiskResize { guest: self.guest.clone(), disk, size: self.size }
+        DiskResize {
+            guest: self.guest.clone(),
+            disk,
+            size: self.size,
+        }
     }
 }
 
@@ -64,14 +74,28 @@ async fn logged_failure(
                 ("source", "all"),
                 ("limit", "1"),
             ];
-            pve.query(&tasks, &filter).await?.pointer("/0/upid").cloned().unwrap_or_default()
+            pve.query(&tasks, &filter)
+                .await?
+                .pointer("/0/upid")
+                .cloned()
+                .unwrap_or_default()
         }
         None => Json::Null,
     };
-    let Some(upid) = upid.as_str() else { return Ok(None) };
-    let log = pve.query(&format!("{tasks}/{}/log", segment(upid)), &[("limit", "0")]).await?;
-    let mut lines = log.as_array().into_iter().flatten().filter_map(|line| line.get("t")?.as_str());
-    Ok(lines.find_map(|line| line.strip_prefix(FAILURE)).map(str::to_owned))
+    let Some(upid) = upid.as_str() else {
+        return Ok(None);
+    };
+    let log = pve
+        .query(&format!("{tasks}/{}/log", segment(upid)), &[("limit", "0")])
+        .await?;
+    let mut lines = log
+        .as_array()
+        .into_iter()
+        .flatten()
+        .filter_map(|line| line.get("t")?.as_str());
+    Ok(lines
+        .find_map(|line| line.strip_prefix(FAILURE))
+        .map(str::to_owned))
 }
 
 impl Module for CtResize {
@@ -79,8 +103,10 @@ impl Module for CtResize {
 
     fn check(&self) -> Result<()> {
         match self.disk.as_deref().filter(|disk| !is_mount(disk)) {
-            Some(disk) => Err(Error::invalid(format!("{disk:?} is not a container's volume"))
-                .help("give rootfs, or a mount point such as mp0")),
+            Some(disk) => Err(
+                Error::invalid(format!("{disk:?} is not a container's volume"))
+                    .help("give rootfs, or a mount point such as mp0"),
+            ),
             None => Ok(()),
         }
     }
@@ -103,7 +129,8 @@ impl Module for CtResize {
             return Err(Error::failed(format!("{disk} of {guest} has grown to {size}, but its file system has not: {reason}"))
                 .help("mend the cause, then ask for a slightly larger `size`: PVE grows the file system only along with the volume"));
         }
-        let context = Context::observe(observer, &pve, guest.clone(), &Settings::default(), true).await?;
+        let context =
+            Context::observe(observer, &pve, guest.clone(), &Settings::default(), true).await?;
         let mut update = Update::new(context, &Settings::default());
         update
             .description

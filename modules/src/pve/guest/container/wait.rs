@@ -15,7 +15,10 @@ pub(super) static SPEC: Spec = Spec::pve::<CtWait>("ct_wait")
         NAME,
         NODE,
         ("address", "The NIC's first address."),
-        ("addresses", "All of the NIC's addresses but link-local ones."),
+        (
+            "addresses",
+            "All of the NIC's addresses but link-local ones.",
+        ),
     ])
     .example("\n- ct_wait:\n  register: container\n- ct_wait: { port: 22 }\n");
 
@@ -41,9 +44,21 @@ impl Module for CtWait {
     type Observed = Ready<Observed>;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let Self { port, family, timeout, .. } = *self;
+        let Self {
+            port,
+            family,
+            timeout,
+            ..
+        } = *self;
         let (guest, interface) = (self.guest.clone(), self.interface.clone());
-        let task = VmWait { guest, goal: None, port, interface, family, timeout };
+        let task = VmWait {
+            guest,
+            goal: None,
+            port,
+            interface,
+            family,
+            timeout,
+        };
         task.observe_as(observer, GuestKind::Container).await
     }
 

@@ -26,7 +26,10 @@ pub(super) fn disks(guest: &Guest, unreferenced: &[Drive]) -> Result<Vec<Diff>> 
     let mut diffs = Vec::new();
     for disk in volumes::own_disks(guest)? {
         match volumes::is_detached(guest, &disk) {
-            true => diffs.push(destroyed(format!("detached disk {}", disk.slot), disk.volume().into())),
+            true => diffs.push(destroyed(
+                format!("detached disk {}", disk.slot),
+                disk.volume().into(),
+            )),
             false => summary += &format!(", {}", disk.slot),
         }
     }
@@ -47,12 +50,21 @@ pub(super) async fn unreferenced_volumes(pve: &Pve<'_>, guest: &Guest) -> Result
         if !storage.content.iter().any(|held| held == content) {
             continue;
         }
-        let path = format!("/nodes/{}/storage/{}/content", guest.node, segment(&storage.id));
-        let listed = pve.shared_now(&path, &[("content", content), ("vmid", &vmid)]).await?;
+        let path = format!(
+            "/nodes/{}/storage/{}/content",
+            guest.node,
+            segment(&storage.id)
+        );
+        let listed = pve
+            .shared_now(&path, &[("content", content), ("vmid", &vmid)])
+            .await?;
         for row in listed.as_array().into_iter().flatten() {
             let volume = field(row, "volid");
             if !named.iter().any(|drive| drive.volume() == volume) {
-                found.push(Drive { slot: "unused0".into(), props: Props::parse("unused0", &volume)? });
+                found.push(Drive {
+                    slot: "unused0".into(),
+                    props: Props::parse("unused0", &volume)?,
+                });
             }
         }
     }
@@ -77,16 +89,25 @@ pub(super) async fn besides_disks(
         }
     };
     let lines: Vec<(String, String)> = serde_json::from_value(lines).unwrap_or_default();
-    Ok(lines.into_iter().map(|(kind, what)| destroyed(kind, what)).collect())
+    Ok(lines
+        .into_iter()
+        .map(|(kind, what)| destroyed(kind, what))
+        .collect())
 }
 
 async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static str, String)>> {
     let firewall = firewall_contents(pve, guest).await;
     let mut kinds = vec![
         ("snapshots", snapshot::names(pve, guest).await),
-        ("firewall", firewall.map(|parts| parts.into_iter().map(String::from).collect())),
+        (
+            "firewall",
+            firewall.map(|parts| parts.into_iter().map(String::from).collect()),
+        ),
         ("grants", grants_on(pve, guest).await),
-        ("pool membership", pool_of(pve, guest).await.map(Vec::from_iter)),
+        (
+            "pool membership",
+            pool_of(pve, guest).await.map(Vec::from_iter),
+        ),
     ];
     if purge {
         if pve.power(guest).await?.ha_managed || ha::is_resource(pve, guest).await? {
@@ -106,7 +127,10 @@ async fn list(pve: &Pve<'_>, guest: &Guest, purge: bool) -> Result<Vec<(&'static
         }
     }
     if !hidden.is_empty() {
-        lines.push(("hidden from this login", format!("any {}", hidden.join(" or "))));
+        lines.push((
+            "hidden from this login",
+            format!("any {}", hidden.join(" or ")),
+        ));
     }
     Ok(lines)
 }
@@ -135,14 +159,23 @@ pub(crate) async fn firewall_contents(pve: &Pve<'_>, guest: &Guest) -> Result<Ve
 
 /// PVE lists only the grants that the login may audit or change.
 pub(crate) async fn grants_on(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    if pve.fact(&acl::cleared_fact(&guest.acl())).is_some_and(|cleared| cleared == true) {
+    if pve
+        .fact(&acl::cleared_fact(&guest.acl()))
+        .is_some_and(|cleared| cleared == true)
+    {
         return Ok(Vec::new());
     }
     let mut grants = Vec::new();
-    for row in
-        read_rows(pve, "/access/acl", &[]).await?.iter().filter(|row| field(row, "path") == guest.acl())
+    for row in read_rows(pve, "/access/acl", &[])
+        .await?
+        .iter()
+        .filter(|row| field(row, "path") == guest.acl())
     {
-        grants.push(format!("{} for {}", field(row, "roleid"), field(row, "ugid")));
+        grants.push(format!(
+            "{} for {}",
+            field(row, "roleid"),
+            field(row, "ugid")
+        ));
     }
     grants.sort();
     Ok(grants)
@@ -159,15 +192,26 @@ async fn ha_rules(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
 
 pub(super) async fn replication_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
     let mut jobs = read_rows(pve, "/cluster/replication", &[]).await?;
-    jobs.retain(|job| !guest.is_foreseen() && number(&job["guest"]) == Some(guest.vmid.get().into()));
-    Ok(jobs.iter().map(|job| format!("{} to {}", field(job, "id"), field(job, "target"))).collect())
+    jobs.retain(|job| {
+        !guest.is_foreseen() && number(&job["guest"]) == Some(guest.vmid.get().into())
+    });
+    Ok(jobs
+        .iter()
+        .map(|job| format!("{} to {}", field(job, "id"), field(job, "target")))
+        .collect())
 }
 
 /// PVE takes the id out of each job's `vmid` or `exclude`, and removes a job whose `vmid` it leaves empty.
 async fn backup_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    let (jobs, vmid) = (read_rows(pve, "/cluster/backup", &[]).await?, guest.vmid.to_string());
+    let (jobs, vmid) = (
+        read_rows(pve, "/cluster/backup", &[]).await?,
+        guest.vmid.to_string(),
+    );
     let mut found = lists_with(&jobs, "id", "vmid", &vmid);
-    for job in jobs.iter().filter(|job| field(job, "exclude").split(',').any(|id| id == vmid)) {
+    for job in jobs
+        .iter()
+        .filter(|job| field(job, "exclude").split(',').any(|id| id == vmid))
+    {
         found.push(format!("{} (as an exclusion)", field(job, "id")));
     }
     Ok(found)
@@ -176,7 +220,10 @@ async fn backup_jobs(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
 /// The names of the objects whose comma-separated `list` has `member`. The wording holds however many of their other
 /// members the same run destroys, and in whatever order.
 fn lists_with(objects: &[Json], name: &str, list: &str, member: &str) -> Vec<String> {
-    let with_member =
-        objects.iter().filter(|object| field(object, list).split(',').any(|item| item == member));
-    with_member.map(|object| format!("{} (which goes with its last guest)", field(object, name))).collect()
+    let with_member = objects
+        .iter()
+        .filter(|object| field(object, list).split(',').any(|item| item == member));
+    with_member
+        .map(|object| format!("{} (which goes with its last guest)", field(object, name)))
+        .collect()
 }

@@ -3,8 +3,8 @@
 mod losses;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec,
-    Step, Storage,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report,
+    Result, Spec, Step, Storage,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -15,8 +15,8 @@ use super::drive::Drive;
 use crate::pve::cloudinit::iso::Leftovers;
 use crate::pve::cluster::{acl, ha};
 use crate::pve::guest::common::{
-    GuestSelector, Ready, Search, blocking_lock, check_no_other_user, check_unprotected, follow_up, ready,
-    volumes, wait_for_ha_manager,
+    GuestSelector, Ready, Search, blocking_lock, check_no_other_user, check_unprotected, follow_up,
+    ready, volumes, wait_for_ha_manager,
 };
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
@@ -78,15 +78,21 @@ async fn absent(search: &Search<'_>) -> Result<Report> {
         return Ok(report.with_all(destroyed));
     }
     for template in search.templates().await? {
-        report = report.warn(format!("{template} has that name, and stays unless `allow_template` is set"));
+        report = report.warn(format!(
+            "{template} has that name, and stays unless `allow_template` is set"
+        ));
     }
     Ok(report)
 }
 
 impl VmDestroy {
     fn check_detached_disks(&self, guest: &Guest, disks: &[Drive]) -> Result<()> {
-        let detached = disks.iter().filter(|disk| volumes::is_detached(guest, disk));
-        let names: Vec<_> = detached.map(|disk| format!("{} ({})", disk.slot, disk.volume())).collect();
+        let detached = disks
+            .iter()
+            .filter(|disk| volumes::is_detached(guest, disk));
+        let names: Vec<_> = detached
+            .map(|disk| format!("{} ({})", disk.slot, disk.volume()))
+            .collect();
         if names.is_empty() || self.detached_disks || self.unreferenced_disks {
             return Ok(());
         }
@@ -112,19 +118,32 @@ impl VmDestroy {
         } else {
             return Ok(());
         };
-        Err(Error::setup(format!("{guest} {tie}, which PVE destroys only with `purge`")))
+        Err(Error::setup(format!(
+            "{guest} {tie}, which PVE destroys only with `purge`"
+        )))
     }
 
-    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+    pub async fn observe_as(
+        &self,
+        observer: &Observer,
+        kind: GuestKind,
+    ) -> Result<Ready<Observed>> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         if search.selector.name.is_none() {
-            return Err(Error::invalid(format!("{}_destroy never goes by an id alone", kind.prefix()))
-                .help(format!("give the {}'s `name` as well", kind.noun())));
+            return Err(Error::invalid(format!(
+                "{}_destroy never goes by an id alone",
+                kind.prefix()
+            ))
+            .help(format!("give the {}'s `name` as well", kind.noun())));
         }
         // Once the guest is gone, its name may lead to a template, which is not meant.
         let known = observer.pinned(FOUND);
-        let is_meant = |guest: &Guest| known.as_ref().is_none_or(|known| known["vmid"] == guest.vmid.get());
+        let is_meant = |guest: &Guest| {
+            known
+                .as_ref()
+                .is_none_or(|known| known["vmid"] == guest.vmid.get())
+        };
         let Some(guest) = ready!(search.optional().await?).filter(is_meant) else {
             return Ok(Ready::Now(Observed::Absent(absent(&search).await?)));
         };
@@ -144,9 +163,8 @@ impl VmDestroy {
         observer.pin(FOUND, || Ok(serde_json::json!(guest.subject())))?;
         let power = pve.power(&guest).await?;
         if power.running && !self.stop {
-            return Err(
-                Error::failed(format!("{guest} is running")).help("shut it down first, or set `stop: true`")
-            );
+            return Err(Error::failed(format!("{guest} is running"))
+                .help("shut it down first, or set `stop: true`"));
         }
         self.check_purge(pve, &guest, power.ha_managed).await?;
         // PVE destroys a hibernated VM despite its lock.
@@ -156,8 +174,8 @@ impl VmDestroy {
         }
         if power.running {
             let asked = observer.done(&stop_label(&guest)).is_some();
-            let wait =
-                wait_for_ha_manager(&guest, &power)?.or_else(|| asked.then(|| follow_up(&guest, "stop")));
+            let wait = wait_for_ha_manager(&guest, &power)?
+                .or_else(|| asked.then(|| follow_up(&guest, "stop")));
             return Ok(wait.map_or(Ready::Now(Observed::Running(guest)), Ready::After));
         }
         let isos = Leftovers::all(pve, &guest).await?;
@@ -165,12 +183,25 @@ impl VmDestroy {
             return Ok(Ready::Now(Observed::Seeded(guest, isos)));
         }
         let mut storages = Vec::new();
-        for drive in volumes::in_config(&guest)?.iter().filter(|drive| drive.is_owned()) {
-            storages.extend(pve.storage(&guest.node, drive.storage().unwrap_or_default(), None).await.ok());
+        for drive in volumes::in_config(&guest)?
+            .iter()
+            .filter(|drive| drive.is_owned())
+        {
+            storages.extend(
+                pve.storage(&guest.node, drive.storage().unwrap_or_default(), None)
+                    .await
+                    .ok(),
+            );
         }
         let mut losses = losses::disks(&guest, &unreferenced)?;
-        losses.extend(losses::besides_disks(observer, pve, &guest, self.purge != Some(false)).await?);
-        Ok(Ready::Now(Observed::Stopped { guest, storages, losses, warnings: isos.warnings }))
+        losses
+            .extend(losses::besides_disks(observer, pve, &guest, self.purge != Some(false)).await?);
+        Ok(Ready::Now(Observed::Stopped {
+            guest,
+            storages,
+            losses,
+            warnings: isos.warnings,
+        }))
     }
 }
 
@@ -187,20 +218,29 @@ impl Module for VmDestroy {
             let (guest, step, diffs) = match observed {
                 Observed::Absent(report) => return Ok(report.into()),
                 Observed::Running(guest) => {
-                    let step = Step::api(stop_label(&guest), Request::post(guest.path("/status/stop")))
-                        .requires(guest.acl(), "VM.PowerMgmt")
-                        .raced_if(format!("CT {} not running", guest.vmid))
-                        .predicts_running(guest.vmid, false);
-                    let diff = Diff::value("status", Some("running".into()), Some("stopped".into()));
+                    let step = Step::api(
+                        stop_label(&guest),
+                        Request::post(guest.path("/status/stop")),
+                    )
+                    .requires(guest.acl(), "VM.PowerMgmt")
+                    .raced_if(format!("CT {} not running", guest.vmid))
+                    .predicts_running(guest.vmid, false);
+                    let diff =
+                        Diff::value("status", Some("running".into()), Some("stopped".into()));
                     (guest, step, vec![diff.impact(Impact::Downtime)])
                 }
                 Observed::Seeded(guest, isos) => {
                     return Ok(isos.removal(Report::about(guest.subject())).into());
                 }
-                Observed::Stopped { guest, storages, losses, warnings: left } => {
+                Observed::Stopped {
+                    guest,
+                    storages,
+                    losses,
+                    warnings: left,
+                } => {
                     warnings = left;
-                    let request =
-                        Request::delete(guest.path("")).param("purge", u8::from(self.purge != Some(false)));
+                    let request = Request::delete(guest.path(""))
+                        .param("purge", u8::from(self.purge != Some(false)));
                     let request = match self.unreferenced_disks {
                         true => request.param("destroy-unreferenced-disks", 1),
                         false => request,
@@ -216,10 +256,12 @@ impl Module for VmDestroy {
                     (guest, storages.iter().fold(step, alone_on), losses)
                 }
             };
-            Ok(Change::new(Report::about(guest.subject()).warn_all(warnings))
-                .step(step.on_guest(guest.vmid).unfenced())
-                .diffs(diffs)
-                .into())
+            Ok(
+                Change::new(Report::about(guest.subject()).warn_all(warnings))
+                    .step(step.on_guest(guest.vmid).unfenced())
+                    .diffs(diffs)
+                    .into(),
+            )
         })
     }
 }
@@ -227,5 +269,6 @@ impl Module for VmDestroy {
 /// PVE frees a disk under its storage's lock, and if that times out it only warns and leaves the disk behind. So
 /// two destroys never compete for it.
 fn alone_on(step: Step, storage: &Storage) -> Step {
-    step.loads(storage).exclusive(format!("another removal from storage {}", storage.place()))
+    step.loads(storage)
+        .exclusive(format!("another removal from storage {}", storage.place()))
 }

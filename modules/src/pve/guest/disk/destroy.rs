@@ -3,7 +3,9 @@
 use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 
-use crate::pve::guest::common::{Ready, Search, blocking_lock, check_no_other_user, check_unprotected};
+use crate::pve::guest::common::{
+    Ready, Search, blocking_lock, check_no_other_user, check_unprotected,
+};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{boot, staged};
 use crate::pve::guest::snapshot::holder_of;
@@ -31,26 +33,39 @@ impl Destruction {
         }
         // PVE finds this out only after it has unplugged the disk.
         if let Some(snapshot) = holder_of(&search.pve, guest, drive.volume()).await? {
-            return Err(Error::setup(format!("{slot} of {guest} is part of the snapshot `{snapshot}`"))
-                .help("remove the snapshot first, or use `state: detached`"));
+            return Err(Error::setup(format!(
+                "{slot} of {guest} is part of the snapshot `{snapshot}`"
+            ))
+            .help("remove the snapshot first, or use `state: detached`"));
         }
         let mut boot = boot::without(guest, slot);
         if boot.is_some() && search.pve.power(guest).await?.running {
             boot = boot.map(|diff| diff.impact(Impact::NeedsReboot));
         }
-        Ok(Ready::Now(Self { drive: drive.clone(), boot }))
+        Ok(Ready::Now(Self {
+            drive: drive.clone(),
+            boot,
+        }))
     }
 
     pub fn plan(self, guest: &Guest) -> Plan {
         let Drive { slot, props } = &self.drive;
-        let request = Request::post(guest.path("/config")).param("delete", slot).param("force", 1);
-        let request = guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));
+        let request = Request::post(guest.path("/config"))
+            .param("delete", slot)
+            .param("force", 1);
+        let request = guest
+            .digest
+            .iter()
+            .fold(request, |request, digest| request.param("digest", digest));
         let mut after = guest.clone();
         after.config.shift_remove(slot);
         if let Some(diff) = &self.boot {
             boot::foresee(&mut after, diff);
             if diff.impact == Impact::NeedsReboot {
-                after.pending.entry(boot::KEY.to_owned()).or_insert_with(|| diff.before.clone());
+                after
+                    .pending
+                    .entry(boot::KEY.to_owned())
+                    .or_insert_with(|| diff.before.clone());
             }
         }
         let step = Step::api(format!("destroy {slot} of {guest}"), request)
@@ -58,7 +73,9 @@ impl Destruction {
             .requires(guest.acl(), "VM.Config.Disk")
             .predicts(after);
         let storage = self.drive.storage().map(|id| format!("/storage/{id}"));
-        let step = storage.into_iter().fold(step, |step, acl| step.requires(acl, "Datastore.AllocateSpace"));
+        let step = storage.into_iter().fold(step, |step, acl| {
+            step.requires(acl, "Datastore.AllocateSpace")
+        });
         let mut diff = Diff::value(slot, Some(props.to_string()), None);
         let mut report = Report::about(guest.subject());
         // PVE frees only a volume that bears the VM's id (qemu-server, `try_deallocate_drive`).
@@ -66,9 +83,14 @@ impl Destruction {
             diff = diff.impact(Impact::Destroys);
         } else {
             let volume = self.drive.volume();
-            report = report
-                .warn(format!("{volume} does not belong to {guest}, so it is detached and keeps its data"));
+            report = report.warn(format!(
+                "{volume} does not belong to {guest}, so it is detached and keeps its data"
+            ));
         }
-        Change::new(report).step(step).diff(diff).diffs(self.boot).into()
+        Change::new(report)
+            .step(step)
+            .diff(diff)
+            .diffs(self.boot)
+            .into()
     }
 }

@@ -4,7 +4,9 @@
 mod destroy;
 mod relocate;
 
-use pvbook_converge::{Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{
+    Error, Guest, GuestKind, Json, Map, Module, Observer, Plan, Report, Result, Spec,
+};
 use pvbook_pve::DiskSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -26,7 +28,10 @@ pub(super) static SPEC: Spec = Spec::pve::<VmDisk>("vm_disk")
         NAME,
         NODE,
         ("disk", "The disk's slot."),
-        ("volume", "The volume in the slot, or the one that this task took out of it."),
+        (
+            "volume",
+            "The volume in the slot, or the one that this task took out of it.",
+        ),
         ("size", "The size of the disk in the slot."),
         ("pending", "The keys whose change waits for a restart."),
         ("reboot_needed", "Whether anything is pending."),
@@ -126,10 +131,19 @@ impl VmDisk {
             ]);
         }
         parts.extend(
-            own.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.into(), value)),
+            own.into_iter()
+                .filter(|(_, value)| !value.is_null())
+                .map(|(key, value)| (key.into(), value)),
         );
-        let removed = self.delete.iter().map(|part| format!("{}.{part}", self.disk)).collect::<Json>();
-        Settings::parse(Map::from_iter([(self.disk.clone(), parts.into()), ("delete".into(), removed)]))
+        let removed = self
+            .delete
+            .iter()
+            .map(|part| format!("{}.{part}", self.disk))
+            .collect::<Json>();
+        Settings::parse(Map::from_iter([
+            (self.disk.clone(), parts.into()),
+            ("delete".into(), removed),
+        ]))
     }
 
     /// What the slot holds, if that is something that the task may touch.
@@ -137,21 +151,31 @@ impl VmDisk {
         let disk = &self.disk;
         let Some(value) = guest.get(disk) else {
             let sized = self.size.is_some() || self.import_from.is_some() || self.has_fixed_size();
-            if self.state == State::Present && self.volume.is_none() && !(sized && self.storage.is_some()) {
+            if self.state == State::Present
+                && self.volume.is_none()
+                && !(sized && self.storage.is_some())
+            {
                 return Err(Error::setup(format!("{guest} has no disk at {disk}")).help(
                     "to add one, give `storage` with `size` or `import_from`; to attach one, its `volume`",
                 ));
             }
             return Ok(None);
         };
-        let drive = Drive { slot: disk.clone(), props: pvbook_pve::props::Props::parse(disk, value)? };
+        let drive = Drive {
+            slot: disk.clone(),
+            props: pvbook_pve::props::Props::parse(disk, value)?,
+        };
         if drive.is_cdrom() {
             return Err(Error::setup(format!(
                 "{disk} of {guest} is a CD-ROM or cloud-init drive, not a disk"
             ))
             .help("use a free slot; `vm_config` changes such drives"));
         }
-        match self.volume.as_deref().filter(|volume| *volume != drive.volume()) {
+        match self
+            .volume
+            .as_deref()
+            .filter(|volume| *volume != drive.volume())
+        {
             Some(volume) => Err(Error::setup(format!(
                 "{disk} of {guest} holds {}, not {volume}; nothing was changed",
                 drive.volume()
@@ -167,15 +191,29 @@ impl Module for VmDisk {
     fn check(&self) -> Result<()> {
         let makes = self.storage.is_some() || self.format.is_some() || self.import_from.is_some();
         let moves = self.keep_source || self.bwlimit.is_some();
-        let sets =
-            makes || moves || self.size.is_some() || !self.options.is_empty() || !self.delete.is_empty();
-        let own = ["file", "volume", "storage", "size", "format", "import-from", "media"];
+        let sets = makes
+            || moves
+            || self.size.is_some()
+            || !self.options.is_empty()
+            || !self.delete.is_empty();
+        let own = [
+            "file",
+            "volume",
+            "storage",
+            "size",
+            "format",
+            "import-from",
+            "media",
+        ];
         refuse_if([
             (
                 bus(&self.disk).is_none() && !(self.is_unused() && self.state == State::Absent),
                 "`disk` takes a slot such as scsi1, virtio0 or sata0, and with `state: absent` one such as unused0",
             ),
-            (self.state != State::Present && sets, "`detached` and `absent` take only `disk` and `volume`"),
+            (
+                self.state != State::Present && sets,
+                "`detached` and `absent` take only `disk` and `volume`",
+            ),
             (
                 self.volume.is_some() && makes,
                 "`volume` does not go with `storage`, `format` or `import_from`",
@@ -188,8 +226,14 @@ impl Module for VmDisk {
                 moves && self.storage.is_none() && self.format.is_none(),
                 "`keep_source` and `bwlimit` are for a move, so give `storage`",
             ),
-            (self.size.is_some() && self.has_fixed_size(), "an EFI or TPM disk has a fixed size"),
-            (self.size.is_some_and(|size| size.bytes() == 0), "`size` must be above 0"),
+            (
+                self.size.is_some() && self.has_fixed_size(),
+                "an EFI or TPM disk has a fixed size",
+            ),
+            (
+                self.size.is_some_and(|size| size.bytes() == 0),
+                "`size` must be above 0",
+            ),
             (
                 own.iter().any(|key| self.options.contains_key(*key)),
                 "`options` cannot hold the volume, storage, size, format, media or source; use the task's own arguments",
@@ -218,37 +262,76 @@ impl Module for VmDisk {
                 relocation = ready!(Relocation::observe(self, &search, &guest, drive).await?);
                 warning = relocate::unfreed(self, &search, &guest, drive).await?;
                 if let Some(size) = self.size.filter(|size| drive.size() != Some(*size)) {
-                    let resize = DiskResize { guest: self.guest.clone(), disk: self.disk.clone(), size };
+                    let resize = DiskResize {
+                        guest: self.guest.clone(),
+                        disk: self.disk.clone(),
+                        size,
+                    };
                     let observed = resize.observe(observer).await?;
                     growth = Some((resize, observed));
                 }
             }
             (None, State::Present) => {
                 if let (Some(id), Some(format)) = (&self.storage, self.format) {
-                    check_format(pve, &pve.storage(&guest.node, id, Some("images")).await?, format).await?;
+                    check_format(
+                        pve,
+                        &pve.storage(&guest.node, id, Some("images")).await?,
+                        format,
+                    )
+                    .await?;
                 }
             }
             (_, State::Detached) | (None, State::Absent) => {}
         }
-        let size = drive.as_ref().and_then(Drive::size).map(|size| size.to_string());
-        let values = [("disk", json!(self.disk)), ("volume", volume), ("size", json!(size))];
-        let values = values.into_iter().map(|(key, value)| (key.to_owned(), value)).collect();
+        let size = drive
+            .as_ref()
+            .and_then(Drive::size)
+            .map(|size| size.to_string());
+        let values = [
+            ("disk", json!(self.disk)),
+            ("volume", volume),
+            ("size", json!(size)),
+        ];
+        let values = values
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), value))
+            .collect();
         let settings = self.settings(drive.is_none())?;
         let context = Context::observe(observer, pve, guest, &settings, false).await?;
-        Ok(Ready::Now(Observed { destruction, relocation, growth, context, settings, values, warning }))
+        Ok(Ready::Now(Observed {
+            destruction,
+            relocation,
+            growth,
+            context,
+            settings,
+            values,
+            warning,
+        }))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|Observed { destruction, relocation, growth, context, settings, values, warning }| {
-            // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
-            let growth = growth.map(|(resize, observed)| resize.plan(observed)).transpose()?;
-            match (destruction, relocation, growth) {
-                (Some(destruction), ..) => Ok(destruction.plan(&context.guest)),
-                (_, Some(relocation), _) => relocation.plan(self, &context.guest),
-                (.., Some(plan @ (Plan::Change(_) | Plan::Wait(_)))) => Ok(plan),
-                _ => Update::new(context, &settings)
-                    .plan(|report: Report| report.with_all(values).warn_all(warning)),
-            }
-        })
+        observed.plan(
+            |Observed {
+                 destruction,
+                 relocation,
+                 growth,
+                 context,
+                 settings,
+                 values,
+                 warning,
+             }| {
+                // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
+                let growth = growth
+                    .map(|(resize, observed)| resize.plan(observed))
+                    .transpose()?;
+                match (destruction, relocation, growth) {
+                    (Some(destruction), ..) => Ok(destruction.plan(&context.guest)),
+                    (_, Some(relocation), _) => relocation.plan(self, &context.guest),
+                    (.., Some(plan @ (Plan::Change(_) | Plan::Wait(_)))) => Ok(plan),
+                    _ => Update::new(context, &settings)
+                        .plan(|report: Report| report.with_all(values).warn_all(warning)),
+                }
+            },
+        )
     }
 }

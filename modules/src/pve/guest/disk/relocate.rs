@@ -4,7 +4,9 @@ use pvbook_converge::{Change, Diff, Error, Guest, Plan, Pve, Report, Result, Ste
 use pvbook_pve::{Request, flag};
 
 use super::{Format, VmDisk};
-use crate::pve::guest::common::{Ready, Search, blocking_lock, check_no_other_user, wait_for_running_task};
+use crate::pve::guest::common::{
+    Ready, Search, blocking_lock, check_no_other_user, wait_for_running_task,
+};
 use crate::pve::guest::drive::{Drive, left_behind};
 use crate::pve::guest::snapshot::holder_of;
 
@@ -16,7 +18,11 @@ pub(super) struct Relocation {
 }
 
 pub(crate) fn format_of(drive: &Drive) -> &str {
-    drive.props.get("format").or(drive.image_format()).unwrap_or("raw")
+    drive
+        .props
+        .get("format")
+        .or(drive.image_format())
+        .unwrap_or("raw")
 }
 
 /// A move to a storage that lacks the format would quietly end in another.
@@ -40,7 +46,11 @@ pub(crate) async fn check_format(pve: &Pve<'_>, storage: &Storage, format: Forma
 
 async fn is_volume_chain(pve: &Pve<'_>, id: &str) -> Result<bool> {
     let definitions = pve.shared("/storage", &[]).await?;
-    let own = definitions.as_array().into_iter().flatten().find(|definition| definition["storage"] == id);
+    let own = definitions
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|definition| definition["storage"] == id);
     Ok(own.is_some_and(|definition| flag(&definition["snapshot-as-volume-chain"])))
 }
 
@@ -57,15 +67,21 @@ pub(super) async fn unfreed(
     drive: &Drive,
 ) -> Result<Option<String>> {
     let Search { observer, pve, .. } = search;
-    let moved = observer.done(&label(&drive.slot, drive.storage().unwrap_or_default())).is_some();
-    let Some(source) =
-        observer.pinned(SOURCE).filter(|_| moved && !task.keep_source && !observer.check_mode())
+    let moved = observer
+        .done(&label(&drive.slot, drive.storage().unwrap_or_default()))
+        .is_some();
+    let Some(source) = observer
+        .pinned(SOURCE)
+        .filter(|_| moved && !task.keep_source && !observer.check_mode())
     else {
         return Ok(None);
     };
     let mut old = drive.clone();
     old.props.set("file", source.as_str().unwrap_or_default())?;
-    Ok(old.stored_size(pve, guest).await.map(|_| left_behind(&guest.node, old.volume())))
+    Ok(old
+        .stored_size(pve, guest)
+        .await
+        .map(|_| left_behind(&guest.node, old.volume())))
 }
 
 impl Relocation {
@@ -78,7 +94,11 @@ impl Relocation {
     ) -> Result<Ready<Option<Self>>> {
         let (pve, slot) = (&search.pve, &drive.slot);
         let id = task.storage.as_deref().or(drive.storage());
-        if id == drive.storage() && task.format.is_none_or(|format| format.word() == format_of(drive)) {
+        if id == drive.storage()
+            && task
+                .format
+                .is_none_or(|format| format.word() == format_of(drive))
+        {
             return Ok(Ready::Now(None));
         }
         let Some(id) = id.filter(|_| drive.storage().is_some()) else {
@@ -92,17 +112,23 @@ impl Relocation {
             check_format(pve, &storage, format).await?;
         }
         if guest.pending.contains_key(slot) {
-            return Err(Error::setup(format!("{slot} of {guest} has a change that waits for a restart"))
-                .help("restart it before moving the disk"));
+            return Err(Error::setup(format!(
+                "{slot} of {guest} has a change that waits for a restart"
+            ))
+            .help("restart it before moving the disk"));
         }
         // A move sets no `lock`, so one that an interrupted run began shows only as a task.
-        if let Some(wait) =
-            blocking_lock(search.observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+        if let Some(wait) = blocking_lock(search.observer, pve, guest)
+            .await?
+            .or(wait_for_running_task(pve, guest).await?)
         {
             return Ok(Ready::After(wait));
         }
         // PVE frees the source whoever owns it.
-        if let Some(owner) = drive.owner().filter(|owner| *owner != guest.vmid && !task.keep_source) {
+        if let Some(owner) = drive
+            .owner()
+            .filter(|owner| *owner != guest.vmid && !task.keep_source)
+        {
             return Err(Error::setup(format!(
                 "{slot} of {guest} is {}, which belongs to guest {owner}, and a move would destroy it",
                 drive.volume()
@@ -121,7 +147,10 @@ impl Relocation {
             check_no_other_user(pve, guest, std::slice::from_ref(drive)).await?;
         }
         search.observer.pin(SOURCE, || Ok(drive.volume().into()))?;
-        Ok(Ready::Now(Some(Self { drive: drive.clone(), storage })))
+        Ok(Ready::Now(Some(Self {
+            drive: drive.clone(),
+            storage,
+        })))
     }
 
     pub fn plan(self, task: &VmDisk, guest: &Guest) -> Result<Plan> {
@@ -137,7 +166,9 @@ impl Relocation {
             .param("storage", &storage.id)
             .param("delete", u8::from(!task.keep_source));
         for (key, value) in optional {
-            request = value.into_iter().fold(request, |request, value| request.param(key, value));
+            request = value
+                .into_iter()
+                .fold(request, |request, value| request.param(key, value));
         }
         let mut moved = drive.clone().foreseen(guest.vmid, &storage.id, format)?;
         moved.props.set("format", format.unwrap_or_default())?;
@@ -158,10 +189,19 @@ impl Relocation {
             ("storage", drive.storage(), Some(storage.id.as_str())),
             ("format", Some(format_of(&drive)), format),
         ];
-        let diffs =
-            parts.into_iter().filter(|(_, old, new)| new.is_some() && old != new).map(|(part, old, new)| {
-                Diff::value(format!("{slot}.{part}"), old.map(str::to_owned), new.map(str::to_owned))
+        let diffs = parts
+            .into_iter()
+            .filter(|(_, old, new)| new.is_some() && old != new)
+            .map(|(part, old, new)| {
+                Diff::value(
+                    format!("{slot}.{part}"),
+                    old.map(str::to_owned),
+                    new.map(str::to_owned),
+                )
             });
-        Ok(Change::new(Report::about(guest.subject())).step(step).diffs(diffs).into())
+        Ok(Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diffs(diffs)
+            .into())
     }
 }

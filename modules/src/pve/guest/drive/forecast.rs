@@ -12,12 +12,18 @@ impl Drive {
         let mut slots = (0..256).map(|index| format!("unused{index}"));
         let free = slots.find(|slot| guest.get(slot).is_none());
         let kept = !self.is_cdrom() && self.owner() == Some(guest.vmid);
-        guest.config.extend(free.filter(|_| kept).map(|slot| (slot, self.volume().to_owned())));
+        guest.config.extend(
+            free.filter(|_| kept)
+                .map(|slot| (slot, self.volume().to_owned())),
+        );
     }
 
     fn volume_path(&self, guest: &Guest) -> Option<String> {
         let (storage, volume) = (segment(self.storage()?), segment(self.volume()));
-        Some(format!("/nodes/{}/storage/{storage}/content/{volume}", guest.node))
+        Some(format!(
+            "/nodes/{}/storage/{storage}/content/{volume}",
+            guest.node
+        ))
     }
 
     /// For a step that takes the drive out of its slot. An `unusedN` has no size, and the storage does not know one
@@ -36,8 +42,15 @@ impl Drive {
 
     /// The volume's size, as its storage gives it.
     pub async fn read_size(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Option<DiskSize>> {
-        let Some(path) = self.volume_path(guest) else { return Ok(None) };
-        Ok(pve.get(&path).await?.get("size").and_then(pvbook_pve::number).map(DiskSize::from_bytes))
+        let Some(path) = self.volume_path(guest) else {
+            return Ok(None);
+        };
+        Ok(pve
+            .get(&path)
+            .await?
+            .get("size")
+            .and_then(pvbook_pve::number)
+            .map(DiskSize::from_bytes))
     }
 
     /// Whether a forecast has made up the volume, and does not know its format.
@@ -51,13 +64,16 @@ impl Drive {
         let is_image = self.image_format().is_some();
         let raw = match format.or(self.props.get("format")) {
             Some(format) => format == "raw",
-            None => !is_image && !self.may_have_any_format() && self.props.get("import-from").is_none(),
+            None => {
+                !is_image && !self.may_have_any_format() && self.props.get("import-from").is_none()
+            }
         };
         let name = match self.is_cloud_init() {
             true => "cloudinit".to_owned(),
             false => format!("{}-new{}", self.slot, if raw { ".raw" } else { "" }),
         };
-        self.props.set("file", &format!("{storage}:vm-{vmid}-{name}"))?;
+        self.props
+            .set("file", &format!("{storage}:vm-{vmid}-{name}"))?;
         Ok(self)
     }
 }
@@ -69,17 +85,32 @@ pub(crate) fn keep_unused(
     survives: impl Fn(&Drive) -> bool,
 ) -> Result<()> {
     let mut in_effect = before.clone();
-    in_effect.config.extend(before.pending.iter().filter_map(|(key, old)| Some((key.clone(), old.clone()?))));
+    in_effect.config.extend(
+        before
+            .pending
+            .iter()
+            .filter_map(|(key, old)| Some((key.clone(), old.clone()?))),
+    );
     after.config.retain(|key, _| !key.starts_with("unused"));
     let is_placed = |after: &Guest, volume: &str| {
-        after.config.values().any(|value| value.split(',').next() == Some(volume))
+        after
+            .config
+            .values()
+            .any(|value| value.split(',').next() == Some(volume))
     };
-    for (key, volume) in before.config.iter().filter(|(key, _)| key.starts_with("unused")) {
+    for (key, volume) in before
+        .config
+        .iter()
+        .filter(|(key, _)| key.starts_with("unused"))
+    {
         if !is_placed(after, volume) {
             after.config.insert(key.clone(), volume.clone());
         }
     }
-    for drive in Drive::all(&in_effect)?.into_iter().chain(Drive::all(before)?) {
+    for drive in Drive::all(&in_effect)?
+        .into_iter()
+        .chain(Drive::all(before)?)
+    {
         if survives(&drive) && !is_placed(after, drive.volume()) {
             drive.set_aside(after);
         }

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use pvbook_converge::{
-    Change, Error, Found, Guest, GuestKind, Json, Module, Node, Observer, Plan, Pve, Report, Result, Spec,
-    Wait,
+    Change, Error, Found, Guest, GuestKind, Json, Module, Node, Observer, Plan, Pve, Report,
+    Result, Spec, Wait,
 };
 use pvbook_pve::{NodeName, Vmid, text};
 use schemars::JsonSchema;
@@ -20,7 +20,10 @@ const KINDS: [GuestKind; 2] = [GuestKind::Vm, GuestKind::Container];
 pub(crate) static SPEC: Spec = Spec::pve::<NodeDrain>("node_drain")
     .returns(&[
         ("node", "The drained node."),
-        ("moved", "Each guest that left it: `vmid`, `name` and its new `node`."),
+        (
+            "moved",
+            "Each guest that left it: `vmid`, `name` and its new `node`.",
+        ),
         ("left", "The ids of those that were left there."),
     ])
     .example("\n- node_drain: { node: pve1, restart_containers: true }\n  run_once: true\n");
@@ -64,10 +67,12 @@ pub(crate) struct Observed {
 async fn residents(observer: &Observer, pve: &Pve<'_>, node: &NodeName) -> Result<BTreeSet<Vmid>> {
     let mut ids = pve.foreseen_on(node).into_iter().collect::<BTreeSet<_>>();
     for kind in KINDS {
-        let list = pve.get(&format!("/nodes/{node}/{}", kind.segment())).await?;
-        let rows = list
-            .as_array()
-            .ok_or_else(|| Error::odd_reply(format!("PVE's guests on {node} are not a list"), &list))?;
+        let list = pve
+            .get(&format!("/nodes/{node}/{}", kind.segment()))
+            .await?;
+        let rows = list.as_array().ok_or_else(|| {
+            Error::odd_reply(format!("PVE's guests on {node} are not a list"), &list)
+        })?;
         for row in rows {
             ids.insert(row.get("vmid").and_then(text).unwrap_or_default().parse()?);
         }
@@ -79,7 +84,9 @@ async fn residents(observer: &Observer, pve: &Pve<'_>, node: &NodeName) -> Resul
 
 impl NodeDrain {
     async fn choices(&self, pve: &Pve<'_>) -> Result<Vec<Node>> {
-        let Some(names) = &self.targets else { return pve.nodes().await };
+        let Some(names) = &self.targets else {
+            return pve.nodes().await;
+        };
         let mut nodes = Vec::new();
         for name in names {
             nodes.push(pve.node(name).await?);
@@ -98,7 +105,9 @@ impl NodeDrain {
     }
 
     fn excludes(&self, guest: &Guest) -> bool {
-        self.exclude.iter().any(|word| word == guest.name() || *word == guest.vmid.to_string())
+        self.exclude
+            .iter()
+            .any(|word| word == guest.name() || *word == guest.vmid.to_string())
     }
 
     async fn stays(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<bool> {
@@ -107,7 +116,13 @@ impl NodeDrain {
         }
         // Two templates of one name on a node could no longer be cloned by it.
         let twin = |other: &Guest| other.is_template() && other.node != guest.node;
-        if guest.is_template() && pve.all_named(guest.kind, guest.name()).await?.iter().any(twin) {
+        if guest.is_template()
+            && pve
+                .all_named(guest.kind, guest.name())
+                .await?
+                .iter()
+                .any(twin)
+        {
             return Ok(true);
         }
         if !self.running_only {
@@ -132,10 +147,13 @@ impl NodeDrain {
                 }
             }
             problems.extend((!known).then(|| {
-                let guess = pve.similar_name(word).map(|name| format!("did you mean `{name}`?"));
-                guess
-                    .into_iter()
-                    .fold(Error::setup(format!("`exclude` names `{word}`, which is no guest")), Error::help)
+                let guess = pve
+                    .similar_name(word)
+                    .map(|name| format!("did you mean `{name}`?"));
+                guess.into_iter().fold(
+                    Error::setup(format!("`exclude` names `{word}`, which is no guest")),
+                    Error::help,
+                )
             }));
         }
         Ok(problems)
@@ -160,10 +178,14 @@ impl Module for NodeDrain {
         let pve = &observer.pve()?;
         let (node, choices) = (pve.node(&self.node).await?.name, self.choices(pve).await?);
         let mut problems = self.unknown_exclusions(pve).await?;
-        let mut observed =
-            Observed { partly_blind: !pve.may("/vms", "VM.Audit").await?, ..Observed::default() };
+        let mut observed = Observed {
+            partly_blind: !pve.may("/vms", "VM.Audit").await?,
+            ..Observed::default()
+        };
         for vmid in residents(observer, pve, &node).await? {
-            let (Found::Guest(guest) | Found::Unnamed(guest)) = pve.guest(vmid).await? else { continue };
+            let (Found::Guest(guest) | Found::Unnamed(guest)) = pve.guest(vmid).await? else {
+                continue;
+            };
             if guest.node != node {
                 match arrival(observer, pve, &guest).await? {
                     Ready::Now(arrival) => {
@@ -185,7 +207,10 @@ impl Module for NodeDrain {
                 }
             }
         }
-        let companions = observed.migrations.iter().flat_map(|(_, migration)| &migration.companions);
+        let companions = observed
+            .migrations
+            .iter()
+            .flat_map(|(_, migration)| &migration.companions);
         for excluded in companions.filter(|companion| self.excludes(companion)) {
             problems.push(
                 Error::setup(format!(
@@ -197,8 +222,14 @@ impl Module for NodeDrain {
         Error::all(problems)?;
         // A guest that an interrupted run sent off is listed on its target while this node still works on it.
         let tasks = pve.running_tasks(&node, None).await?;
-        if tasks.iter().any(|task| KINDS.map(task_type).contains(&task.as_str())) {
-            observed.waits.insert(0, Wait::new(format!("the migrations from {node} to end")).on_task());
+        if tasks
+            .iter()
+            .any(|task| KINDS.map(task_type).contains(&task.as_str()))
+        {
+            observed.waits.insert(
+                0,
+                Wait::new(format!("the migrations from {node} to end")).on_task(),
+            );
         }
         Ok(observed)
     }
@@ -219,13 +250,25 @@ impl Module for NodeDrain {
             ));
         }
         if observed.migrations.is_empty() {
-            return Ok(observed.waits.into_iter().next().map_or(report.into(), Plan::from));
+            return Ok(observed
+                .waits
+                .into_iter()
+                .next()
+                .map_or(report.into(), Plan::from));
         }
-        let report =
-            report.warn_all(observed.migrations.iter().flat_map(|(_, migration)| migration.warnings.clone()));
+        let report = report.warn_all(
+            observed
+                .migrations
+                .iter()
+                .flat_map(|(_, migration)| migration.warnings.clone()),
+        );
         let add = |change: Change, (key, migration): (String, Migration)| {
             change.diff(migration.diff(&key)).step(migration.step())
         };
-        Ok(observed.migrations.into_iter().fold(Change::new(report).together(), add).into())
+        Ok(observed
+            .migrations
+            .into_iter()
+            .fold(Change::new(report).together(), add)
+            .into())
     }
 }

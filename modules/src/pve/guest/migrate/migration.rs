@@ -44,11 +44,19 @@ fn running_key(guest: &Guest) -> String {
 }
 
 pub(super) fn task_type(kind: GuestKind) -> &'static str {
-    if kind == GuestKind::Vm { "qmigrate" } else { "vzmigrate" }
+    if kind == GuestKind::Vm {
+        "qmigrate"
+    } else {
+        "vzmigrate"
+    }
 }
 
 /// Waits out the end of a migration: the config moves before the lock goes, and a container starts after that.
-pub(super) async fn arrival(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
+pub(super) async fn arrival(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<Ready<Arrival>> {
     let arrival = ready!(outcome::arrived(observer, pve, guest, &label(guest)).await?);
     if guest.lock() == Some("migrate") {
         let wait = Wait::new(format!("the migration of {guest} to end")).help(format!(
@@ -57,9 +65,14 @@ pub(super) async fn arrival(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -
         ));
         return Ok(Ready::After(wait));
     }
-    let ran = observer.pinned(&running_key(guest)).is_some_and(|ran| ran == true);
+    let ran = observer
+        .pinned(&running_key(guest))
+        .is_some_and(|ran| ran == true);
     if ran && !pve.power(guest).await?.running {
-        return Ok(Ready::After(follow_up(guest, &format!("run again on {}", guest.node))));
+        return Ok(Ready::After(follow_up(
+            guest,
+            &format!("run again on {}", guest.node),
+        )));
     }
     Ok(Ready::Now(arrival))
 }
@@ -75,14 +88,20 @@ impl Migration {
     ) -> Result<Ready<Self>> {
         let label = label(&guest);
         let attempts = departures(observer, pve, &guest).await?;
-        if let Some(why) =
-            attempts.failure().filter(|_| observer.done(&label).is_some() || observer.uncertain(&label))
+        if let Some(why) = attempts
+            .failure()
+            .filter(|_| observer.done(&label).is_some() || observer.uncertain(&label))
         {
-            return Err(Error::failed(format!("cannot {label}: {why}"))
-                .help(format!("the cause is in the log of its last migration task on {}", guest.node)));
+            return Err(
+                Error::failed(format!("cannot {label}: {why}")).help(format!(
+                    "the cause is in the log of its last migration task on {}",
+                    guest.node
+                )),
+            );
         }
-        if let Some(wait) =
-            blocking_lock(observer, pve, &guest).await?.or(wait_for_running_task(pve, &guest).await?)
+        if let Some(wait) = blocking_lock(observer, pve, &guest)
+            .await?
+            .or(wait_for_running_task(pve, &guest).await?)
         {
             return Ok(Ready::After(wait));
         }
@@ -92,7 +111,10 @@ impl Migration {
         }
         if observer.done(&label).is_some() {
             // Under HA the task only files a request.
-            return Ok(Ready::After(follow_up(&guest, &format!("be moved off {} by HA", guest.node))));
+            return Ok(Ready::After(follow_up(
+                &guest,
+                &format!("be moved off {} by HA", guest.node),
+            )));
         }
         if let Some(help) = manner.if_running.filter(|_| power.running) {
             return Err(Error::failed(format!("{guest} is running")).help(help));
@@ -110,7 +132,12 @@ impl Migration {
         let route = choose(pve, &guest, power.running, choices, &rules, manner.storage).await?;
         check_copies(pve, &guest, &route, power.running).await?;
         let storage = manner.storage.filter(|_| !route.copies.is_empty());
-        let request = request(&guest, &route, power.running, MigrationOptions { storage, ..manner });
+        let request = request(
+            &guest,
+            &route,
+            power.running,
+            MigrationOptions { storage, ..manner },
+        );
         let after = arrived(&guest, &route)?;
         let (running, renames_storage) = (power.running, storage.is_some());
         Ok(Ready::Now(Self {
@@ -127,12 +154,25 @@ impl Migration {
 
     pub fn diff(&self, key: &str) -> Diff {
         let restarts = self.running && self.guest.kind == GuestKind::Container;
-        Diff::value(key, Some(self.guest.node.to_string()), Some(self.route.target.to_string()))
-            .impact(if restarts { Impact::Downtime } else { Impact::Live })
+        Diff::value(
+            key,
+            Some(self.guest.node.to_string()),
+            Some(self.route.target.to_string()),
+        )
+        .impact(if restarts {
+            Impact::Downtime
+        } else {
+            Impact::Live
+        })
     }
 
     pub fn step(self) -> Step {
-        let Self { guest, after, route, .. } = self;
+        let Self {
+            guest,
+            after,
+            route,
+            ..
+        } = self;
         let mut step = Step::api(label(&guest), self.request)
             .on_guest(guest.vmid)
             .heavy(&guest.node)
@@ -161,8 +201,18 @@ async fn route_to(
 ) -> Result<Route> {
     rules.check(&node.name)?;
     devices::check(pve, guest, running, &node.name).await?;
-    for companion in rules.companions.iter().filter(|companion| companion.node != node.name) {
-        devices::check(pve, companion, pve.power(companion).await?.running, &node.name).await?;
+    for companion in rules
+        .companions
+        .iter()
+        .filter(|companion| companion.node != node.name)
+    {
+        devices::check(
+            pve,
+            companion,
+            pve.power(companion).await?.running,
+            &node.name,
+        )
+        .await?;
         Route::to(pve, companion, node, None).await?;
     }
     Route::to(pve, guest, node, storage).await
@@ -181,10 +231,16 @@ async fn choose(
     let live = running && guest.kind == GuestKind::Vm;
     for node in choices.iter().filter(|node| node.name != guest.node) {
         if live && !replicas.is_empty() && !replicas.contains(&node.name) {
-            let names = replicas.iter().map(NodeName::as_str).collect::<Vec<_>>().join(", ");
+            let names = replicas
+                .iter()
+                .map(NodeName::as_str)
+                .collect::<Vec<_>>()
+                .join(", ");
             reasons.push(
-                Error::failed(format!("it is replicated to {names}, and PVE moves it live to no other node"))
-                    .help("stop it first, or add a replication job for the target"),
+                Error::failed(format!(
+                    "it is replicated to {names}, and PVE moves it live to no other node"
+                ))
+                .help("stop it first, or add a replication job for the target"),
             );
             continue;
         }
@@ -196,27 +252,54 @@ async fn choose(
     let nowhere = || Error::failed(format!("there is no other node for {guest}"));
     if routes.is_empty() {
         let mut said = std::collections::HashSet::new();
-        let reasons = reasons.into_iter().filter(|reason| said.insert(reason.message().to_owned()));
+        let reasons = reasons
+            .into_iter()
+            .filter(|reason| said.insert(reason.message().to_owned()));
         Error::all(reasons.map(|reason| reason.context(format_args!("cannot {}", label(guest)))))?;
         return Err(nowhere());
     }
     if choices.len() > 1 {
         // Guests that HA keeps together are placed as one, under the same name.
         let party: Vec<_> = rules.companions.iter().chain([guest]).collect();
-        let memory = party.iter().map(|member| crate::pve::guest::memory_bytes(member.get("memory")));
+        let memory = party
+            .iter()
+            .map(|member| crate::pve::guest::memory_bytes(member.get("memory")));
         let memory_bytes = if running { memory.sum() } else { 0 };
-        let first = party.iter().min_by_key(|member| member.vmid).unwrap_or(&guest);
+        let first = party
+            .iter()
+            .min_by_key(|member| member.vmid)
+            .unwrap_or(&guest);
         let name = format!("{first} from {}", guest.node);
-        let eligible = routes.iter().map(|route| route.target.clone()).collect::<Vec<_>>();
-        let newcomer = NewGuest { kind: guest.kind, name: &name, memory_bytes };
+        let eligible = routes
+            .iter()
+            .map(|route| route.target.clone())
+            .collect::<Vec<_>>();
+        let newcomer = NewGuest {
+            kind: guest.kind,
+            name: &name,
+            memory_bytes,
+        };
         // A node that has a replica is sent only what has changed.
-        let preferred = eligible.iter().filter(|node| replicas.contains(node)).cloned().collect::<Vec<_>>();
-        let mut chosen =
-            pve.place(&newcomer, if preferred.is_empty() { &eligible } else { &preferred }).await;
+        let preferred = eligible
+            .iter()
+            .filter(|node| replicas.contains(node))
+            .cloned()
+            .collect::<Vec<_>>();
+        let mut chosen = pve
+            .place(
+                &newcomer,
+                if preferred.is_empty() {
+                    &eligible
+                } else {
+                    &preferred
+                },
+            )
+            .await;
         if chosen.is_err() && !preferred.is_empty() {
             chosen = pve.place(&newcomer, &eligible).await;
         }
-        let chosen = chosen.map_err(|error| error.help("name one node as the target to overcommit it"))?;
+        let chosen =
+            chosen.map_err(|error| error.help("name one node as the target to overcommit it"))?;
         routes.retain(|route| route.target == chosen);
     }
     routes.pop().ok_or_else(nowhere)
@@ -228,12 +311,27 @@ fn request(guest: &Guest, route: &Route, running: bool, manner: MigrationOptions
     let optional = [
         (if vm { "online" } else { "restart" }, flag(running)),
         ("with-local-disks", flag(vm && running)),
-        ("timeout", manner.timeout.filter(|_| running).map(|seconds| seconds.to_string())),
-        (if vm { "targetstorage" } else { "target-storage" }, manner.storage.map(str::to_owned)),
+        (
+            "timeout",
+            manner
+                .timeout
+                .filter(|_| running)
+                .map(|seconds| seconds.to_string()),
+        ),
+        (
+            if vm {
+                "targetstorage"
+            } else {
+                "target-storage"
+            },
+            manner.storage.map(str::to_owned),
+        ),
         ("bwlimit", manner.bwlimit.map(|limit| limit.to_string())),
     ];
     let request = Request::post(guest.path("/migrate")).param("target", &route.target);
-    let given = optional.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    let given = optional
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)));
     given.fold(request, |request, (key, value)| request.param(key, value))
 }
 
@@ -243,8 +341,12 @@ fn arrived(guest: &Guest, route: &Route) -> Result<Guest> {
     after.node = route.target.clone();
     for (key, storage) in &route.copies {
         let mut props = Props::parse(key, guest.get(key).unwrap_or_default())?;
-        let name =
-            props.get("file").and_then(|volume| volume.split_once(':')).unwrap_or_default().1.to_owned();
+        let name = props
+            .get("file")
+            .and_then(|volume| volume.split_once(':'))
+            .unwrap_or_default()
+            .1
+            .to_owned();
         props.set("file", &format!("{}:{name}", storage.id))?;
         after.config.insert(key.clone(), props.to_string());
     }

@@ -7,7 +7,9 @@ mod migration;
 pub(crate) mod outcome;
 mod route;
 
-use pvbook_converge::{Change, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec};
+use pvbook_converge::{
+    Change, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -17,8 +19,12 @@ use crate::arguments::refuse_if;
 use crate::pve::guest::common::{GuestSelector, Ready, ready};
 use crate::pve::guest::{NAME, NODE, VMID};
 
-const RETURNS: &[(&str, &str)] =
-    &[VMID, NAME, NODE, ("source", "The node that it was on when the task began.")];
+const RETURNS: &[(&str, &str)] = &[
+    VMID,
+    NAME,
+    NODE,
+    ("source", "The node that it was on when the task began."),
+];
 
 pub(super) static VM_SPEC: Spec = Spec::pve::<VmMigrate>("vm_migrate")
     .returns(RETURNS)
@@ -94,8 +100,14 @@ impl Migrate {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         let pve = &search.pve;
-        let named =
-            pve.node(self.target.as_deref().or(self.away_from.as_deref()).unwrap_or_default()).await?;
+        let named = pve
+            .node(
+                self.target
+                    .as_deref()
+                    .or(self.away_from.as_deref())
+                    .unwrap_or_default(),
+            )
+            .await?;
         let guest = ready!(search.existing().await?);
         let source = observer
             .pin("source", || Ok(guest.node.as_str().into()))?
@@ -104,13 +116,31 @@ impl Migrate {
             .to_owned();
         if (guest.node == named.name) == self.target.is_some() {
             let arrival = ready!(arrival(observer, pve, &guest).await?);
-            return Ok(Ready::Now(Observed { guest, source, migration: None, arrival }));
+            return Ok(Ready::Now(Observed {
+                guest,
+                source,
+                migration: None,
+                arrival,
+            }));
         }
-        let manner =
-            MigrationOptions { storage: self.target_storage.as_deref(), bwlimit: self.bwlimit, ..manner };
-        let choices = if self.target.is_some() { vec![named] } else { pve.nodes().await? };
-        let migration = ready!(Migration::observe(observer, pve, guest.clone(), &choices, manner).await?);
-        Ok(Ready::Now(Observed { guest, source, migration: Some(migration), arrival: Arrival::default() }))
+        let manner = MigrationOptions {
+            storage: self.target_storage.as_deref(),
+            bwlimit: self.bwlimit,
+            ..manner
+        };
+        let choices = if self.target.is_some() {
+            vec![named]
+        } else {
+            pve.nodes().await?
+        };
+        let migration =
+            ready!(Migration::observe(observer, pve, guest.clone(), &choices, manner).await?);
+        Ok(Ready::Now(Observed {
+            guest,
+            source,
+            migration: Some(migration),
+            arrival: Arrival::default(),
+        }))
     }
 }
 
@@ -119,9 +149,17 @@ impl Observed {
         let report = Report::about(self.guest.subject()).with("source", self.source);
         let Some(migration) = self.migration else {
             let report = report.warn_all(self.arrival.warnings);
-            return Ok(if self.arrival.moved { report.changed(true) } else { report }.into());
+            return Ok(if self.arrival.moved {
+                report.changed(true)
+            } else {
+                report
+            }
+            .into());
         };
-        let (diff, report) = (migration.diff("node"), report.warn_all(migration.warnings.clone()));
+        let (diff, report) = (
+            migration.diff("node"),
+            report.warn_all(migration.warnings.clone()),
+        );
         Ok(Change::new(report).step(migration.step()).diff(diff).into())
     }
 }
@@ -134,12 +172,16 @@ impl Module for VmMigrate {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let refusal = (self.online == Some(false)).then_some("stop it first, or leave `online: false` out");
+        let refusal =
+            (self.online == Some(false)).then_some("stop it first, or leave `online: false` out");
         self.common
             .observe(
                 observer,
                 GuestKind::Vm,
-                MigrationOptions { if_running: refusal, ..MigrationOptions::default() },
+                MigrationOptions {
+                    if_running: refusal,
+                    ..MigrationOptions::default()
+                },
             )
             .await
     }
@@ -160,11 +202,16 @@ impl Module for CtMigrate {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let refusal =
-            (!self.restart).then_some("a container cannot move live: set `restart: true`, or stop it first");
-        let manner =
-            MigrationOptions { if_running: refusal, timeout: self.timeout, ..MigrationOptions::default() };
-        self.common.observe(observer, GuestKind::Container, manner).await
+        let refusal = (!self.restart)
+            .then_some("a container cannot move live: set `restart: true`, or stop it first");
+        let manner = MigrationOptions {
+            if_running: refusal,
+            timeout: self.timeout,
+            ..MigrationOptions::default()
+        };
+        self.common
+            .observe(observer, GuestKind::Container, manner)
+            .await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {

@@ -13,9 +13,16 @@ use crate::pve::guest::drive::left_behind;
 pub(crate) fn interpret(step: Step, guest: &Guest, receivers: &[(String, Storage)]) -> Step {
     let source = guest.node.clone();
     // A second migration of a guest waits for the first, and then finds the guest gone.
-    let step = step.raced_if(format!("/{}.conf' does not exist", guest.vmid)).excuse(move |log| {
-        Some(unfreed(log)?.into_iter().map(|volume| left_behind(&source, volume)).collect())
-    });
+    let step = step
+        .raced_if(format!("/{}.conf' does not exist", guest.vmid))
+        .excuse(move |log| {
+            Some(
+                unfreed(log)?
+                    .into_iter()
+                    .map(|volume| left_behind(&source, volume))
+                    .collect(),
+            )
+        });
     match guest.kind {
         GuestKind::Vm => explain_arrival(step, guest, receivers),
         GuestKind::Container => step.explain(|text| {
@@ -39,7 +46,11 @@ fn source_key(guest: &Guest) -> String {
 }
 
 /// The migrations of a guest that is still on the node which it is to leave. [`arrived`] reads their result.
-pub(crate) async fn departures(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<PveTasks> {
+pub(crate) async fn departures(
+    observer: &Observer,
+    pve: &Pve<'_>,
+    guest: &Guest,
+) -> Result<PveTasks> {
     observer.pin(&source_key(guest), || Ok(guest.node.as_str().into()))?;
     PveTasks::observe(observer, pve, guest, task_type(guest.kind)).await
 }
@@ -49,14 +60,21 @@ async fn source(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Opt
     let key = source_key(guest);
     // The config moves before the task ends, so a rerun may first see the guest on its new node.
     if observer.pinned(&key).is_none() && guest.lock() == Some("migrate") {
-        for node in pve.nodes().await?.iter().filter(|node| node.online && node.name != guest.node) {
+        for node in pve
+            .nodes()
+            .await?
+            .iter()
+            .filter(|node| node.online && node.name != guest.node)
+        {
             let running = pve.running_tasks(&node.name, Some(guest.vmid)).await?;
             if running.iter().any(|kind| kind == task_type(guest.kind)) {
                 observer.pin(&key, || Ok(node.name.as_str().into()))?;
             }
         }
     }
-    let source = observer.pinned(&key).and_then(|node| node.as_str()?.parse().ok());
+    let source = observer
+        .pinned(&key)
+        .and_then(|node| node.as_str()?.parse().ok());
     Ok(source.filter(|source| *source != guest.node))
 }
 
@@ -69,24 +87,44 @@ pub(crate) async fn arrived(
     label: &str,
 ) -> Result<Ready<Arrival>> {
     let kind = task_type(guest.kind);
-    let reply = observer.done(label).map(|done| done.reply).unwrap_or_default();
-    let followed = reply.as_str().is_some_and(|upid| upid.contains(&format!(":{kind}:")));
+    let reply = observer
+        .done(label)
+        .map(|done| done.reply)
+        .unwrap_or_default();
+    let followed = reply
+        .as_str()
+        .is_some_and(|upid| upid.contains(&format!(":{kind}:")));
     let Some(source) = source(observer, pve, guest).await?.filter(|_| !followed) else {
         return Ok(Ready::Now(Arrival::default()));
     };
-    if !pve.nodes().await?.iter().any(|node| node.name == source && node.online) {
+    if !pve
+        .nodes()
+        .await?
+        .iter()
+        .any(|node| node.name == source && node.online)
+    {
         return Ok(Ready::Now(Arrival::default()));
     }
     let attempts = PveTasks::on_node(observer, pve, &source, guest.vmid, kind).await?;
     if attempts.running() {
-        return Ok(Ready::After(Wait::new(format!("the migration of {guest} to end")).on_task()));
+        return Ok(Ready::After(
+            Wait::new(format!("the migration of {guest} to end")).on_task(),
+        ));
     }
-    let mut arrival = Arrival { moved: attempts.all().next().is_some(), warnings: Vec::new() };
+    let mut arrival = Arrival {
+        moved: attempts.all().next().is_some(),
+        warnings: Vec::new(),
+    };
     // This is how a migration ends that failed after the guest had moved.
-    for task in attempts.all().filter(|task| task.end.as_deref() == Some("migration problems")) {
+    for task in attempts
+        .all()
+        .filter(|task| task.end.as_deref() == Some("migration problems"))
+    {
         let log = task.log(pve).await?;
         let Some(volumes) = unfreed(&log) else {
-            let errors = log.iter().filter_map(|line| Some(line.split_once("ERROR: ")?.1));
+            let errors = log
+                .iter()
+                .filter_map(|line| Some(line.split_once("ERROR: ")?.1));
             return Err(Error::failed(format!(
                 "{guest} is on {}, but its migration ended with problems: {}",
                 guest.node,
@@ -94,20 +132,32 @@ pub(crate) async fn arrived(
             ))
             .help(format!("see the log of {}", task.upid)));
         };
-        arrival.warnings.extend(volumes.into_iter().map(|volume| left_behind(&source, volume)));
+        arrival.warnings.extend(
+            volumes
+                .into_iter()
+                .map(|volume| left_behind(&source, volume)),
+        );
     }
     Ok(Ready::Now(arrival))
 }
 
 /// The volumes that PVE could not free once the guest had moved, if nothing else went wrong.
 fn unfreed(log: &[String]) -> Option<Vec<&str>> {
-    let errors = log.iter().filter_map(|line| Some(line.split_once("ERROR: ")?.1));
+    let errors = log
+        .iter()
+        .filter_map(|line| Some(line.split_once("ERROR: ")?.1));
     let (endings, causes): (Vec<_>, Vec<_>) = errors.partition(|error| {
         error.starts_with("migration finished with problems") || *error == "migration problems"
     });
-    let volumes =
-        causes.iter().map(|cause| cause.strip_prefix("removing local copy of '")?.split('\'').next());
-    volumes.collect::<Option<Vec<_>>>().filter(|volumes| !volumes.is_empty() && !endings.is_empty())
+    let volumes = causes.iter().map(|cause| {
+        cause
+            .strip_prefix("removing local copy of '")?
+            .split('\'')
+            .next()
+    });
+    volumes
+        .collect::<Option<Vec<_>>>()
+        .filter(|volumes| !volumes.is_empty() && !endings.is_empty())
 }
 
 #[cfg(test)]
@@ -116,9 +166,9 @@ mod tests {
 
     #[test]
     fn only_a_failure_to_free_is_excused() {
-        let freeing =
-            "2025-01-31 02:00:09 ERROR: removing local copy of 'local-lvm:vm-101-disk-0' failed - in use";
-        let ending = "2025-01-31 02:00:10 ERROR: migration finished with problems (duration 00:00:10)";
+        let freeing = "2025-01-31 02:00:09 ERROR: removing local copy of 'local-lvm:vm-101-disk-0' failed - in use";
+        let ending =
+            "2025-01-31 02:00:10 ERROR: migration finished with problems (duration 00:00:10)";
         let resuming = "2025-01-31 02:00:08 ERROR: tunnel replied 'ERR: resume failed'";
         let read = |lines: &[&str]| {
             let log: Vec<_> = lines.iter().map(|line| (*line).to_owned()).collect();

@@ -27,13 +27,20 @@ fn holds_volume(key: &str) -> bool {
 
 impl Route {
     /// `storage` receives all local volumes, if it is given.
-    pub async fn to(pve: &Pve<'_>, guest: &Guest, target: &Node, storage: Option<&str>) -> Result<Self> {
+    pub async fn to(
+        pve: &Pve<'_>,
+        guest: &Guest,
+        target: &Node,
+        storage: Option<&str>,
+    ) -> Result<Self> {
         if !target.online {
             return Err(Error::failed(format!("node {} is offline", target.name)));
         }
         let (target, mut copies, mut problems) = (target.name.clone(), Vec::new(), Vec::new());
         for (key, value) in &guest.config {
-            let Ok(props) = Props::parse(key, value) else { continue };
+            let Ok(props) = Props::parse(key, value) else {
+                continue;
+            };
             if let Some(bridge) = props.get("bridge").filter(|_| family(key) == "net") {
                 // A bridge that the login cannot see where the guest is now proves nothing by being unseen there.
                 if let Err(missing) = pve.bridge(&target, bridge).await
@@ -42,7 +49,10 @@ impl Route {
                     problems.push(missing);
                 }
             } else if holds_volume(key) {
-                let drive = Drive { slot: key.clone(), props };
+                let drive = Drive {
+                    slot: key.clone(),
+                    props,
+                };
                 match receiver(pve, guest, &drive, &target, storage).await {
                     Ok(receiver) => copies.extend(receiver.map(|storage| (key.clone(), storage))),
                     Err(problem) => problems.push(problem),
@@ -51,8 +61,11 @@ impl Route {
                 && props.get("host").is_some_and(|host| host != "spice")
             {
                 problems.push(
-                    Error::failed(format!("{key} of {guest} is a device of {} itself", guest.node))
-                        .help("remove it, or use a resource mapping"),
+                    Error::failed(format!(
+                        "{key} of {guest} is a device of {} itself",
+                        guest.node
+                    ))
+                    .help("remove it, or use a resource mapping"),
                 );
             }
         }
@@ -64,17 +77,29 @@ impl Route {
 /// The other nodes that hold a replica of the guest.
 pub(super) async fn replicas(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<NodeName>> {
     let (storages, drives) = (pve.storages(&guest.node).await?, Drive::all(guest)?);
-    let holds_one = |storage: &Storage| drives.iter().any(|drive| drive.storage() == Some(&storage.id));
-    if !storages.iter().any(|storage| storage.kind == "zfspool" && holds_one(storage)) {
+    let holds_one = |storage: &Storage| {
+        drives
+            .iter()
+            .any(|drive| drive.storage() == Some(&storage.id))
+    };
+    if !storages
+        .iter()
+        .any(|storage| storage.kind == "zfspool" && holds_one(storage))
+    {
         return Ok(Vec::new());
     }
-    let (listed, vmid) = (pve.shared_now("/cluster/replication", &[]).await?, guest.vmid.to_string());
+    let (listed, vmid) = (
+        pve.shared_now("/cluster/replication", &[]).await?,
+        guest.vmid.to_string(),
+    );
     let jobs = listed.as_array().into_iter().flatten();
     // A migration swaps a job's two ends, so taking both also holds after one that is only foreseen.
     let ends = jobs
         .filter(|job| job.get("guest").and_then(text).as_ref() == Some(&vmid))
         .flat_map(|job| [&job["source"], &job["target"]]);
-    let nodes = ends.filter_map(|node| node.as_str()?.parse().ok()).filter(|node| *node != guest.node);
+    let nodes = ends
+        .filter_map(|node| node.as_str()?.parse().ok())
+        .filter(|node| *node != guest.node);
     Ok(nodes.collect::<BTreeSet<_>>().into_iter().collect())
 }
 
@@ -87,32 +112,50 @@ fn no_stream(from: &Storage, drive: &Drive, to: &Storage) -> Option<&'static str
     if (from.kind == "zfspool" && other(to)) || (other(from) && to.kind == "zfspool") {
         return Some("PVE sends such a volume from ZFS only to ZFS, and to ZFS from nothing else");
     }
-    (drive.image_format().is_some() && blocks(to)).then_some("PVE sends an image file only to a file storage")
+    (drive.image_format().is_some() && blocks(to))
+        .then_some("PVE sends an image file only to a file storage")
 }
 
 /// Refuses a local volume that PVE cannot copy.
-pub(super) async fn check_copies(pve: &Pve<'_>, guest: &Guest, route: &Route, running: bool) -> Result<()> {
+pub(super) async fn check_copies(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    route: &Route,
+    running: bool,
+) -> Result<()> {
     let live = running && guest.kind == GuestKind::Vm;
     for (slot, receiver) in &route.copies {
-        let drive =
-            Drive { slot: slot.clone(), props: Props::parse(slot, guest.get(slot).unwrap_or_default())? };
+        let drive = Drive {
+            slot: slot.clone(),
+            props: Props::parse(slot, guest.get(slot).unwrap_or_default())?,
+        };
         let (id, name) = drive.volume().split_once(':').unwrap_or_default();
         let stuck = |why: String| {
-            Error::failed(format!("cannot migrate {guest}: {slot}, on the local `{id}`, {why}"))
+            Error::failed(format!(
+                "cannot migrate {guest}: {slot}, on the local `{id}`, {why}"
+            ))
         };
-        if name.rsplit('/').skip(1).any(|part| part.starts_with("base")) {
+        if name
+            .rsplit('/')
+            .skip(1)
+            .any(|part| part.starts_with("base"))
+        {
             return Err(stuck("is a linked clone".into())
                 .help("move it to another storage first, which makes it whole"));
         }
         let source = pve.storage(&guest.node, id, None).await?;
-        let mirrored = live && !drive.is_cloud_init() && !matches!(family(slot), "tpmstate" | "unused");
+        let mirrored =
+            live && !drive.is_cloud_init() && !matches!(family(slot), "tpmstate" | "unused");
         if !mirrored && let Some(why) = no_stream(&source, &drive, receiver) {
-            return Err(stuck(format!("cannot be sent to `{}`: {why}", receiver.id))
-                .help("choose another `target_storage`, or move the volume to one of that type first"));
+            return Err(
+                stuck(format!("cannot be sent to `{}`: {why}", receiver.id)).help(
+                    "choose another `target_storage`, or move the volume to one of that type first",
+                ),
+            );
         }
         // Under a running VM, ZFS carries snapshots only if it is replicated. That is left to PVE.
-        let carries =
-            source.kind == "zfspool" || (!live && (source.kind == "btrfs" || name.ends_with(".qcow2")));
+        let carries = source.kind == "zfspool"
+            || (!live && (source.kind == "btrfs" || name.ends_with(".qcow2")));
         if !carries
             && !drive.is_cloud_init()
             && let Some(snapshot) = holder_of(pve, guest, drive.volume()).await?
@@ -135,30 +178,56 @@ async fn receiver(
 ) -> Result<Option<Storage>> {
     let volume = drive.volume();
     let tied = |help: &str| {
-        Error::failed(format!("{} of {guest} is {volume}, which only {} has", drive.slot, guest.node))
-            .help(help)
+        Error::failed(format!(
+            "{} of {guest} is {volume}, which only {} has",
+            drive.slot, guest.node
+        ))
+        .help(help)
     };
     if volume.starts_with('/') || volume == "cdrom" {
-        let shared = drive.props.get("shared").is_some_and(|shared| shared != "0");
+        let shared = drive
+            .props
+            .get("shared")
+            .is_some_and(|shared| shared != "0");
         return if shared {
             Ok(None)
         } else {
-            Err(tied("remove it, or if every node has it, mark it `shared=1`"))
+            Err(tied(
+                "remove it, or if every node has it, mark it `shared=1`",
+            ))
         };
     }
-    let Some((id, _)) = volume.split_once(':') else { return Ok(None) };
+    let Some((id, _)) = volume.split_once(':') else {
+        return Ok(None);
+    };
     // Migrating takes no right on a storage, so one that the login cannot see is left to PVE.
-    let Some(here) = pve.storages(&guest.node).await?.into_iter().find(|here| here.id == id) else {
+    let Some(here) = pve
+        .storages(&guest.node)
+        .await?
+        .into_iter()
+        .find(|here| here.id == id)
+    else {
         return Ok(None);
     };
     if here.shared {
         return pve.storage(target, id, None).await.map(|_| None);
     }
     if crate::pve::cloudinit::iso::attached(guest)?.is_some_and(|seed| seed.slot == drive.slot) {
-        return Err(tied("it holds the VM's cloud-init data: give `cloudinit_iso` a shared `storage`"));
+        return Err(tied(
+            "it holds the VM's cloud-init data: give `cloudinit_iso` a shared `storage`",
+        ));
     }
     if drive.is_cdrom() && !drive.is_cloud_init() {
-        return Err(tied(&format!("eject it first: `vm_config: {{ {}: none }}`", drive.slot)));
+        return Err(tied(&format!(
+            "eject it first: `vm_config: {{ {}: none }}`",
+            drive.slot
+        )));
     }
-    pve.storage(target, storage.unwrap_or(id), Some(guest.kind.disk_content())).await.map(Some)
+    pve.storage(
+        target,
+        storage.unwrap_or(id),
+        Some(guest.kind.disk_content()),
+    )
+    .await
+    .map(Some)
 }

@@ -15,7 +15,12 @@ const WAS_DOWN: &str = "was down";
 
 /// The next step; `None` once there is none.
 pub(super) async fn next(task: &VmPower, outage: &Outage<'_>) -> Result<Option<Plan>> {
-    let Outage { observer, pve, guest, power } = *outage;
+    let Outage {
+        observer,
+        pve,
+        guest,
+        power,
+    } = *outage;
     if power.running {
         let is_due = was_asked(observer) || !task.only_if_needed || !guest.pending.is_empty();
         return match is_due && observer.pinned(WAS_DOWN).is_none() {
@@ -24,15 +29,20 @@ pub(super) async fn next(task: &VmPower, outage: &Outage<'_>) -> Result<Option<P
         };
     }
     if !was_asked(observer) && !is_owed_a_start(guest)? {
-        return if task.only_if_needed { Ok(None) } else { Err(stopped_cannot_reboot(guest)) };
+        return if task.only_if_needed {
+            Ok(None)
+        } else {
+            Err(stopped_cannot_reboot(guest))
+        };
     }
     observer.pin(WAS_DOWN, || Ok(true.into()))?;
     check_ha(guest, power)?;
     if observer.done(START).is_some() {
         return Ok(Some(follow_up(guest, "come up again").into()));
     }
-    if let Some(wait) =
-        blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+    if let Some(wait) = blocking_lock(observer, pve, guest)
+        .await?
+        .or(wait_for_running_task(pve, guest).await?)
     {
         return Ok(Some(wait.into()));
     }
@@ -46,5 +56,10 @@ pub(super) async fn next(task: &VmPower, outage: &Outage<'_>) -> Result<Option<P
         step = step.predicts_fact(guest.ha_fact(), "started");
     }
     let diff = Diff::value("status", Some("stopped".into()), Some("rebooted".into()));
-    Ok(Some(Change::new(Report::about(guest.subject())).step(step).diff(diff).into()))
+    Ok(Some(
+        Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(diff)
+            .into(),
+    ))
 }

@@ -4,7 +4,9 @@
 //! that of a container (pve-ha-manager, `shutdown` in `HA/Resources/PVEVM.pm` and `PVECT.pm`). For `force` to decide,
 //! the resource is set to `ignored`. The same write adds a note to its comment, by which a later run can end the pause.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Json, Observer, Plan, Pve, Report, Result, Step, Wait};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, Json, Observer, Plan, Pve, Report, Result, Step, Wait,
+};
 use pvbook_pve::Request;
 
 use crate::pve::guest::common::{follow_up, ha_id};
@@ -33,8 +35,11 @@ pub(super) async fn wait_for_manager(
     if observer.check_mode() {
         return Ok(None);
     }
-    let guests = pve.shared_now("/cluster/resources", &[("type", "vm")]).await?;
-    Ok((!is_listed_as_ignored(&guests, guest)).then(|| follow_up(guest, "be ignored by the HA manager")))
+    let guests = pve
+        .shared_now("/cluster/resources", &[("type", "vm")])
+        .await?;
+    Ok((!is_listed_as_ignored(&guests, guest))
+        .then(|| follow_up(guest, "be ignored by the HA manager")))
 }
 
 fn is_listed_as_ignored(guests: &Json, guest: &Guest) -> bool {
@@ -44,9 +49,17 @@ fn is_listed_as_ignored(guests: &Json, guest: &Guest) -> bool {
 
 impl HaResource {
     async fn read(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Self>> {
-        let mut others = pve.shared_now(RESOURCES, &[]).await?.as_array().cloned().unwrap_or_default();
+        let mut others = pve
+            .shared_now(RESOURCES, &[])
+            .await?
+            .as_array()
+            .cloned()
+            .unwrap_or_default();
         let own = others.iter().position(|entry| entry["sid"] == ha_id(guest));
-        Ok(own.map(|index| Self { entry: others.remove(index), others }))
+        Ok(own.map(|index| Self {
+            entry: others.remove(index),
+            others,
+        }))
     }
 
     /// The resource, if this run or an interrupted one has paused it.
@@ -64,7 +77,9 @@ impl HaResource {
         if !suspect || !pve.may("/", "Sys.Audit").await? {
             return Ok(None);
         }
-        Ok(Self::read(pve, guest).await?.filter(|own| is_paused(&own.entry)))
+        Ok(Self::read(pve, guest)
+            .await?
+            .filter(|own| is_paused(&own.entry)))
     }
 
     fn comment(&self) -> &str {
@@ -77,7 +92,12 @@ impl HaResource {
         let undo = request(guest, "started", resource.comment());
         let comment = format!("{} {NOTE}", resource.comment());
         let step = resource.step(PAUSE, guest, "ignored", comment.trim());
-        Ok(change(guest, step.leaves_interim(Some(undo), still_ignored(guest)), "started", "ignored"))
+        Ok(change(
+            guest,
+            step.leaves_interim(Some(undo), still_ignored(guest)),
+            "started",
+            "ignored",
+        ))
     }
 
     /// Hands the guest back to HA, to be kept as it now is.
@@ -89,7 +109,10 @@ impl HaResource {
     }
 
     fn step(self, label: &str, guest: &Guest, state: &str, comment: &str) -> Step {
-        let Self { mut entry, mut others } = self;
+        let Self {
+            mut entry,
+            mut others,
+        } = self;
         if let Some(fields) = entry.as_object_mut() {
             fields.insert("state".into(), state.into());
             fields.insert("comment".into(), comment.into());
@@ -115,7 +138,10 @@ fn request(guest: &Guest, state: &str, comment: &str) -> Request {
 
 fn change(guest: &Guest, step: Step, before: &str, after: &str) -> Plan {
     let diff = Diff::value("HA state", Some(before.into()), Some(after.into()));
-    Change::new(Report::about(guest.subject())).step(step).diff(diff).into()
+    Change::new(Report::about(guest.subject()))
+        .step(step)
+        .diff(diff)
+        .into()
 }
 
 /// The warning of a task that fails before it has handed the guest back.
@@ -128,7 +154,9 @@ pub(super) fn still_ignored(guest: &Guest) -> String {
 /// Whether an entry among the HA resources is `ignored` only for a shutdown.
 fn is_paused(entry: &Json) -> bool {
     entry["state"] == "ignored"
-        && entry["comment"].as_str().is_some_and(|comment| comment.trim().ends_with(NOTE))
+        && entry["comment"]
+            .as_str()
+            .is_some_and(|comment| comment.trim().ends_with(NOTE))
 }
 
 /// The change that ends a pause which an interrupted run has left in `entry`, the guest's HA resource.
@@ -137,5 +165,7 @@ pub(crate) async fn hand_back(pve: &Pve<'_>, guest: &Guest, entry: &Json) -> Res
         return Ok(None);
     }
     let running = pve.power(guest).await?.running;
-    Ok(HaResource::read(pve, guest).await?.map(|resource| resource.resume(guest, running)))
+    Ok(HaResource::read(pve, guest)
+        .await?
+        .map(|resource| resource.resume(guest, running)))
 }

@@ -8,8 +8,8 @@ mod shutdown;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Module, Observer, Plan, Power, Pve, Report, Result, Spec,
-    Step,
+    Change, Diff, Error, Guest, GuestKind, Impact, Module, Observer, Plan, Power, Pve, Report,
+    Result, Spec, Step,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -24,15 +24,22 @@ use super::drive::apply_pending;
 use crate::arguments::refuse_if;
 use crate::pve::cloudinit::regen::{awaits_restart, delivery};
 use crate::pve::guest::common::{
-    Description, FOLLOW_UP, GuestSelector, Marker, Ready, blocking_lock, check_ha, follow_up, ready,
-    wait_for_ha_manager, wait_for_running_task,
+    Description, FOLLOW_UP, GuestSelector, Marker, Ready, blocking_lock, check_ha, follow_up,
+    ready, wait_for_ha_manager, wait_for_running_task,
 };
 
 const SHUTDOWN_SECONDS: u32 = 180;
 
 pub(super) static SPEC: Spec = Spec::pve::<VmPower>("vm_power")
-    .returns(&[super::VMID, super::NAME, super::NODE, ("status", "`running` or `stopped`.")])
-    .example("\n- vm_power: { state: started }\n- vm_power: { state: rebooted, only_if_needed: true }\n");
+    .returns(&[
+        super::VMID,
+        super::NAME,
+        super::NODE,
+        ("status", "`running` or `stopped`."),
+    ])
+    .example(
+        "\n- vm_power: { state: started }\n- vm_power: { state: rebooted, only_if_needed: true }\n",
+    );
 
 /// Starts, shuts down or reboots a VM, and waits until it is in that state, also under HA.
 ///
@@ -85,11 +92,20 @@ fn status(running: bool) -> &'static str {
 }
 
 fn label(verb: &str, guest: &Guest) -> String {
-    format!("{} the {}", if verb == "shutdown" { "shut down" } else { verb }, guest.kind.noun())
+    format!(
+        "{} the {}",
+        if verb == "shutdown" {
+            "shut down"
+        } else {
+            verb
+        },
+        guest.kind.noun()
+    )
 }
 
 fn stopped_cannot_reboot(guest: &Guest) -> Error {
-    Error::failed(format!("{guest} is stopped, so it cannot be rebooted")).help("use `state: started`")
+    Error::failed(format!("{guest} is stopped, so it cannot be rebooted"))
+        .help("use `state: started`")
 }
 
 impl VmPower {
@@ -124,12 +140,19 @@ impl VmPower {
         power: &Power,
     ) -> Result<Option<Plan>> {
         let paused = HaResource::paused(observer, pve, guest, power.ha_managed).await?;
-        let shutdown = Shutdown { seconds: self.seconds(), force: self.force, ends_as: "stopped" };
+        let shutdown = Shutdown {
+            seconds: self.seconds(),
+            force: self.force,
+            ends_as: "stopped",
+        };
         if self.verb(power) == Some("shutdown")
             && (paused.is_some() || shutdown.conflicts_with_ha(guest, power))
         {
-            let guest =
-                if observer.check_mode() { pve.configured(guest.clone()).await? } else { guest.clone() };
+            let guest = if observer.check_mode() {
+                pve.configured(guest.clone()).await?
+            } else {
+                guest.clone()
+            };
             match shutdown.next(observer, pve, &guest, power).await? {
                 Progress::Next(plan) => return Ok(Some(*plan)),
                 Progress::Failed(error) => return Err(error),
@@ -165,7 +188,8 @@ impl VmPower {
             }
         }
         if self.only_if_needed {
-            let waiting = !guest.pending.is_empty() || awaits_restart(guest, &Description::of(guest)?, power);
+            let waiting =
+                !guest.pending.is_empty() || awaits_restart(guest, &Description::of(guest)?, power);
             return Ok(Ready::Now(power.running && waiting));
         }
         match power.running {
@@ -174,7 +198,11 @@ impl VmPower {
         }
     }
 
-    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+    pub async fn observe_as(
+        &self,
+        observer: &Observer,
+        kind: GuestKind,
+    ) -> Result<Ready<Observed>> {
         let search = self.guest.search(observer, kind).await?;
         let pve = &search.pve;
         let mut guest = ready!(search.existing_by_status().await?);
@@ -189,7 +217,12 @@ impl VmPower {
         if self.state == State::Rebooted {
             guest = pve.configured(guest).await?;
             if kind == GuestKind::Container && !self.force {
-                let outage = Outage { observer, pve, guest: &guest, power: &power };
+                let outage = Outage {
+                    observer,
+                    pve,
+                    guest: &guest,
+                    power: &power,
+                };
                 if let Some(plan) = container_reboot::next(self, &outage).await? {
                     return Ok(Ready::Now(Observed::Staged(Box::new(plan))));
                 }
@@ -203,12 +236,17 @@ impl VmPower {
         }
         if let Some(verb) = verb {
             let stops = self.state == State::Stopped;
-            let patience = FOLLOW_UP + Duration::from_secs(if stops { self.seconds().into() } else { 0 });
+            let patience =
+                FOLLOW_UP + Duration::from_secs(if stops { self.seconds().into() } else { 0 });
             if stops || verb == "start" {
                 check_ha(&guest, &power)?;
             }
             if observer.done(&label(verb, &guest)).is_some() {
-                let to = if stops { "be stopped by HA" } else { "be started by HA" };
+                let to = if stops {
+                    "be stopped by HA"
+                } else {
+                    "be started by HA"
+                };
                 return match power.ha_managed {
                     true => Ok(Ready::After(follow_up(&guest, to).at_most(patience))),
                     false => Err(Error::failed(format!(
@@ -239,7 +277,11 @@ impl VmPower {
                 delivery::check_start(&guest)?;
             }
         }
-        Ok(Ready::Now(Observed::Simple(Box::new(Switch { guest, power, verb }))))
+        Ok(Ready::Now(Observed::Simple(Box::new(Switch {
+            guest,
+            power,
+            verb,
+        }))))
     }
 }
 
@@ -261,7 +303,9 @@ impl Module for VmPower {
                 Observed::Staged(plan) => return Ok(*plan),
             };
             let report = Report::about(guest.subject()).with("status", status(power.running));
-            let Some(verb) = verb else { return Ok(report.into()) };
+            let Some(verb) = verb else {
+                return Ok(report.into());
+            };
             let mut request = Request::post(guest.path(&format!("/status/{verb}")));
             if matches!(verb, "shutdown" | "reboot") {
                 request = request.param("timeout", self.seconds());
@@ -277,21 +321,38 @@ impl Module for VmPower {
                 "start" | "resume" => step.raced_if("already running"),
                 "reboot" if !self.only_if_needed => step.action(),
                 "reboot" => step,
-                _ => step.unfenced().raced_if(format!("CT {} not running", guest.vmid)),
+                _ => step
+                    .unfenced()
+                    .raced_if(format!("CT {} not running", guest.vmid)),
             };
             // PVE starts and stops an HA guest by changing the state that is asked of HA.
             let step = match power.ha_managed && !matches!(verb, "resume" | "reboot") {
-                true => step.predicts_fact(guest.ha_fact(), if running { "started" } else { "stopped" }),
+                true => {
+                    step.predicts_fact(guest.ha_fact(), if running { "started" } else { "stopped" })
+                }
                 false => step,
             };
             let step = step
                 .predicts(restarted(&guest, verb)?)
                 .predicts_running(guest.vmid, running)
                 .explain(explain);
-            let before = if power.paused { "paused" } else { status(power.running) };
-            let after = if verb == "reboot" { "rebooted" } else { status(running) };
-            let impact = if self.state == State::Started { Impact::Live } else { Impact::Downtime };
-            let diff = Diff::value("status", Some(before.into()), Some(after.into())).impact(impact);
+            let before = if power.paused {
+                "paused"
+            } else {
+                status(power.running)
+            };
+            let after = if verb == "reboot" {
+                "rebooted"
+            } else {
+                status(running)
+            };
+            let impact = if self.state == State::Started {
+                Impact::Live
+            } else {
+                Impact::Downtime
+            };
+            let diff =
+                Diff::value("status", Some(before.into()), Some(after.into())).impact(impact);
             Ok(Change::new(report).step(step).diff(diff).into())
         })
     }
@@ -306,7 +367,9 @@ fn restarted(guest: &Guest, verb: &str) -> Result<Guest> {
         apply_pending(&mut after)?;
         if description.field(Marker::STALE_PROCESS).is_some() {
             description.set(Marker::STALE_PROCESS, None);
-            after.config.insert("description".into(), description.encode()?);
+            after
+                .config
+                .insert("description".into(), description.encode()?);
         }
     }
     Ok(after)

@@ -32,10 +32,23 @@ impl Outage<'_> {
         timeout: Option<u32>,
         restarts_as: Option<&'static str>,
     ) -> Result<Option<Plan>> {
-        let Self { observer, pve, guest, power } = *self;
+        let Self {
+            observer,
+            pve,
+            guest,
+            power,
+        } = *self;
         let seconds = timeout.unwrap_or(SHUTDOWN_SECONDS);
-        let shutdown = Shutdown { seconds, force: false, ends_as: restarts_as.unwrap_or("stopped") };
-        if power.running && restarts_as.is_some() && !was_asked(observer) && !is_owed_a_start(guest)? {
+        let shutdown = Shutdown {
+            seconds,
+            force: false,
+            ends_as: restarts_as.unwrap_or("stopped"),
+        };
+        if power.running
+            && restarts_as.is_some()
+            && !was_asked(observer)
+            && !is_owed_a_start(guest)?
+        {
             shutdown.check(pve, guest, power).await?;
             // A login that may only switch the power does without the note.
             if pve.may(&guest.acl(), "VM.Config.Options").await? {
@@ -52,7 +65,12 @@ impl Outage<'_> {
 
     /// The next step in tidying up after [`Outage::begin`], once the guest is in the state that the task wants.
     pub async fn end(&self) -> Result<Option<Plan>> {
-        let Self { observer, pve, guest, power } = *self;
+        let Self {
+            observer,
+            pve,
+            guest,
+            power,
+        } = *self;
         if let Some(resource) = HaResource::paused(observer, pve, guest, power.ha_managed).await? {
             return Ok(Some(resource.resume(guest, power.running)));
         }
@@ -83,9 +101,17 @@ impl Outage<'_> {
         if let Some(digest) = &guest.digest {
             request = request.param("digest", digest);
         }
-        let label =
-            if owed { "note that the guest is to run again" } else { "remove the note of the restart" };
-        let step = Step::api(label, request).on_guest(guest.vmid).bookkeeping().predicts(after);
-        Ok(Change::new(Report::about(guest.subject())).step(step).into())
+        let label = if owed {
+            "note that the guest is to run again"
+        } else {
+            "remove the note of the restart"
+        };
+        let step = Step::api(label, request)
+            .on_guest(guest.vmid)
+            .bookkeeping()
+            .predicts(after);
+        Ok(Change::new(Report::about(guest.subject()))
+            .step(step)
+            .into())
     }
 }

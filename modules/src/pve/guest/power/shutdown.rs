@@ -61,8 +61,14 @@ impl Shutdown {
             return Ok(());
         }
         let (rule, way_out) = match self.force {
-            true => ("never cuts the power of", "set `timeout: 0` to cut it at once, or leave `force` out"),
-            false => ("would cut the power of", "set `force: true` if its power may be cut"),
+            true => (
+                "never cuts the power of",
+                "set `timeout: 0` to cut it at once, or leave `force` out",
+            ),
+            false => (
+                "would cut the power of",
+                "set `force: true` if its power may be cut",
+            ),
         };
         Err(Error::setup(format!(
             "HA {rule} {guest} after {} s, and this login may not have HA ignore it for the shutdown",
@@ -90,7 +96,9 @@ impl Shutdown {
             }
             let patience = FOLLOW_UP + std::time::Duration::from_secs(self.seconds.into());
             return Ok(Progress::Next(Box::new(
-                follow_up(guest, "be stopped by HA").at_most(patience).into(),
+                follow_up(guest, "be stopped by HA")
+                    .at_most(patience)
+                    .into(),
             )));
         }
         if is_sent {
@@ -106,7 +114,9 @@ impl Shutdown {
             });
         }
         self.check(pve, guest, power).await?;
-        let mut wait = blocking_lock(observer, pve, guest).await?.or(wait_for_ha_manager(guest, power)?);
+        let mut wait = blocking_lock(observer, pve, guest)
+            .await?
+            .or(wait_for_ha_manager(guest, power)?);
         if wait.is_none() {
             // It may be the shutdown that an interrupted run asked for.
             wait = wait_for_running_task(pve, guest).await?;
@@ -122,7 +132,8 @@ impl Shutdown {
     }
 
     fn request(&self, guest: &Guest, power: &Power, ha_is_paused: bool) -> Result<Plan> {
-        let mut request = Request::post(guest.path("/status/shutdown")).param("timeout", self.seconds);
+        let mut request =
+            Request::post(guest.path("/status/shutdown")).param("timeout", self.seconds);
         if self.force {
             request = request.param("forceStop", 1);
         }
@@ -143,6 +154,9 @@ impl Shutdown {
             step = step.leaves_interim(None, ha_pause::still_ignored(guest));
         }
         let diff = Diff::value("status", Some("running".into()), Some(self.ends_as.into()));
-        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff.impact(Impact::Downtime)).into())
+        Ok(Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(diff.impact(Impact::Downtime))
+            .into())
     }
 }

@@ -25,42 +25,79 @@ pub(super) struct Access<'a> {
 impl Access<'_> {
     /// Fails if this way does not lead into the guest.
     pub async fn check(&self) -> Result<()> {
-        let Self { observer, guest, .. } = self;
+        let Self {
+            observer, guest, ..
+        } = self;
         if self.way == Way::Agent {
-            return if guest.has_agent() { Ok(()) } else { Err(Error::failed("it has none")) };
+            return if guest.has_agent() {
+                Ok(())
+            } else {
+                Err(Error::failed("it has none"))
+            };
         }
         if observer.target_host() != guest.name() || !observer.target()?.is_ssh() {
-            return Err(Error::failed(format!("the task's host is not {} over SSH", guest.name())));
+            return Err(Error::failed(format!(
+                "the task's host is not {} over SSH",
+                guest.name()
+            )));
         }
         // `ansible_host` may lead anywhere, even to the node, and another machine must not lose its keys.
         let script = Script::new("cat /sys/class/net/*/address 2>/dev/null");
         let present = observer.read(&script).await?.stdout_text().to_lowercase();
-        if addresses::macs(guest).iter().any(|mac| present.contains(&mac.to_lowercase())) {
+        if addresses::macs(guest)
+            .iter()
+            .any(|mac| present.contains(&mac.to_lowercase()))
+        {
             return Ok(());
         }
-        Err(Error::failed("the machine that answers has none of the VM's MAC addresses"))
+        Err(Error::failed(
+            "the machine that answers has none of the VM's MAC addresses",
+        ))
     }
 
     /// A file's text, which is empty if there is no such file.
     pub async fn read(&self, path: &str) -> Result<String> {
         if self.way == Way::Agent {
-            return Ok(self.pve.agent_file(self.guest, path).await?.unwrap_or_default());
+            return Ok(self
+                .pve
+                .agent_file(self.guest, path)
+                .await?
+                .unwrap_or_default());
         }
-        let text = format!("{AS_ROOT}\nas_root sh -c '[ ! -e \"$1\" ] || cat \"$1\"' sh {}", quote(path));
-        let content = self.observer.read_ok(&format!("read {path}"), &Script::new(text)).await?;
+        let text = format!(
+            "{AS_ROOT}\nas_root sh -c '[ ! -e \"$1\" ] || cat \"$1\"' sh {}",
+            quote(path)
+        );
+        let content = self
+            .observer
+            .read_ok(&format!("read {path}"), &Script::new(text))
+            .await?;
         Ok(String::from_utf8_lossy(&content).into_owned())
     }
 
     /// The step that runs a command. Through the agent, the step ends once the command has begun.
     pub async fn command(&self, label: String, words: &[String]) -> Result<Step> {
         if self.way == Way::Ssh {
-            let line = words.iter().map(|word| quote(word)).collect::<Vec<_>>().join(" ");
-            return Ok(Step::script(label, Script::new(format!("{AS_ROOT}\nas_root {line}"))));
+            let line = words
+                .iter()
+                .map(|word| quote(word))
+                .collect::<Vec<_>>()
+                .join(" ");
+            return Ok(Step::script(
+                label,
+                Script::new(format!("{AS_ROOT}\nas_root {line}")),
+            ));
         }
-        let privileges = self.pve.agent_privileges("VM.GuestAgent.Unrestricted").await?;
+        let privileges = self
+            .pve
+            .agent_privileges("VM.GuestAgent.Unrestricted")
+            .await?;
         let privilege = privileges.first().map_or("", String::as_str);
         if !self.pve.may(&self.guest.acl(), privilege).await? {
-            return Err(Error::failed(format!("{} lacks the privilege {privilege}", self.pve.identity())));
+            return Err(Error::failed(format!(
+                "{} lacks the privilege {privilege}",
+                self.pve.identity()
+            )));
         }
         let mut request = Request::post(self.guest.path("/agent/exec"));
         for word in words {

@@ -29,7 +29,10 @@ impl Layout {
         let mut patterns = BTreeSet::from([".ssh/authorized_keys".to_owned()]);
         for line in access.read("/etc/ssh/sshd_config").await?.lines() {
             let mut words = line.split_whitespace();
-            if words.next().is_some_and(|keyword| keyword.eq_ignore_ascii_case("AuthorizedKeysFile")) {
+            if words
+                .next()
+                .is_some_and(|keyword| keyword.eq_ignore_ascii_case("AuthorizedKeysFile"))
+            {
                 patterns.extend(words.map(str::to_owned));
             }
         }
@@ -37,11 +40,23 @@ impl Layout {
     }
 
     fn paths_of(&self, user: &str) -> BTreeSet<String> {
-        let entry = self.passwd.lines().find(|line| line.split(':').next() == Some(user));
-        let Some(home) = entry.and_then(|entry| entry.split(':').nth(5)) else { return BTreeSet::new() };
+        let entry = self
+            .passwd
+            .lines()
+            .find(|line| line.split(':').next() == Some(user));
+        let Some(home) = entry.and_then(|entry| entry.split(':').nth(5)) else {
+            return BTreeSet::new();
+        };
         let path = |pattern: &String| {
-            let path = pattern.replace("%h", home).replace("%u", user).replace("%%", "%");
-            if path.starts_with('/') { path } else { format!("{}/{path}", home.trim_end_matches('/')) }
+            let path = pattern
+                .replace("%h", home)
+                .replace("%u", user)
+                .replace("%%", "%");
+            if path.starts_with('/') {
+                path
+            } else {
+                format!("{}/{path}", home.trim_end_matches('/'))
+            }
         };
         self.patterns.iter().map(path).collect()
     }
@@ -49,8 +64,13 @@ impl Layout {
 
 /// The account that cloud-init makes when `ciuser` is unset.
 async fn default_user(access: &Access<'_>) -> Result<Option<String>> {
-    let settings = access.observer.parse_yaml(&access.read("/etc/cloud/cloud.cfg").await?)?;
-    Ok(settings.pointer("/system_info/default_user/name").and_then(|name| name.as_str()).map(str::to_owned))
+    let settings = access
+        .observer
+        .parse_yaml(&access.read("/etc/cloud/cloud.cfg").await?)?;
+    Ok(settings
+        .pointer("/system_info/default_user/name")
+        .and_then(|name| name.as_str())
+        .map(str::to_owned))
 }
 
 /// cloud-init gives root every key too, behind a command that prints `Please login as the user \"NAME\"`.
@@ -66,12 +86,18 @@ pub(super) async fn keys_from_snippets(access: &Access<'_>) -> Result<BTreeSet<S
     let mut keys = BTreeSet::new();
     for part in ["user", "vendor"] {
         // `sshkeys` overrides the keys of vendor data.
-        let overridden = !record::has_snippet(guest, "user") && !record::configured_keys(guest).is_empty();
+        let overridden =
+            !record::has_snippet(guest, "user") && !record::configured_keys(guest).is_empty();
         if overridden || !record::has_snippet(guest, part) {
             continue;
         }
-        let text = access.read(&format!("/var/lib/cloud/instance/{part}-data.txt")).await?;
-        for line in text.lines().filter(|line| !line.trim_start().starts_with('#')) {
+        let text = access
+            .read(&format!("/var/lib/cloud/instance/{part}-data.txt"))
+            .await?;
+        for line in text
+            .lines()
+            .filter(|line| !line.trim_start().starts_with('#'))
+        {
             let words = line.split([' ', '\t', '"', '\'', ',', ']']);
             keys.extend(words.filter_map(record::key_in).map(record::fingerprint));
         }
@@ -89,12 +115,17 @@ pub(super) async fn holders(
     let layout = Layout::read(access).await?;
     let mut users = BTreeSet::from_iter(access.guest.get("ciuser").map(str::to_owned));
     for account in record::accounts(description) {
-        users.extend(if account.is_some() { account } else { default_user(access).await? });
+        users.extend(if account.is_some() {
+            account
+        } else {
+            default_user(access).await?
+        });
     }
     let examine = async |path: String, users: &mut BTreeSet<String>| -> Result<Holder> {
         let mut keys = BTreeSet::new();
         for line in access.read(&path).await?.lines() {
-            if let Some(key) = record::key_in(line).filter(|key| revoked.contains(&record::fingerprint(key)))
+            if let Some(key) =
+                record::key_in(line).filter(|key| revoked.contains(&record::fingerprint(key)))
             {
                 keys.insert(key.to_owned());
                 users.extend(user_named_by_roots_copy(line));

@@ -69,11 +69,19 @@ impl Revocation {
         }
         let has_current_data = !awaits_restart(guest, description, &power);
         let mut reasons = Vec::new();
-        for (way, name) in [(Way::Agent, "through its guest agent"), (Way::Ssh, "over SSH")] {
+        for (way, name) in [
+            (Way::Agent, "through its guest agent"),
+            (Way::Ssh, "over SSH"),
+        ] {
             if way == Way::Ssh && feared.is_empty() {
                 return Ok(Self::NothingRevoked);
             }
-            let access = Access { observer, pve, guest, way };
+            let access = Access {
+                observer,
+                pve,
+                guest,
+                way,
+            };
             let attempt = async {
                 access.check().await?;
                 let mut unwanted = revoked.clone();
@@ -85,7 +93,10 @@ impl Revocation {
                     return Self::finished(pve, guest).await;
                 }
                 feared.extend(
-                    holders.iter().flat_map(|holder| &holder.keys).map(|key| record::fingerprint(key)),
+                    holders
+                        .iter()
+                        .flat_map(|holder| &holder.keys)
+                        .map(|key| record::fingerprint(key)),
                 );
                 Self::removal(&access, &holders).await
             };
@@ -108,7 +119,9 @@ impl Revocation {
     }
 
     async fn finished(pve: &Pve<'_>, guest: &Guest) -> Result<Self> {
-        Ok(Self::Finished { has_snapshots: !snapshot::names(pve, guest).await?.is_empty() })
+        Ok(Self::Finished {
+            has_snapshots: !snapshot::names(pve, guest).await?.is_empty(),
+        })
     }
 
     fn unfinished(guest: &Guest, keys: &BTreeSet<String>, why: &str) -> Self {
@@ -131,18 +144,27 @@ impl Revocation {
         }
         let keys: BTreeSet<_> = holders.iter().flat_map(|holder| &holder.keys).collect();
         let deletions = Vec::from_iter(keys.iter().map(|key| format!("\\|{key}|d"))).join(";");
-        let mut command = Vec::from(["sh", "-c", DELETE_LINES, "sh", &deletions].map(str::to_owned));
+        let mut command =
+            Vec::from(["sh", "-c", DELETE_LINES, "sh", &deletions].map(str::to_owned));
         command.extend(holders.iter().map(|holder| holder.path.clone()));
-        let step =
-            access.command(LABEL.to_owned(), &command).await?.on_guest(guest.vmid).predicts(guest.clone());
+        let step = access
+            .command(LABEL.to_owned(), &command)
+            .await?
+            .on_guest(guest.vmid)
+            .predicts(guest.clone());
         let diffs = holders.iter().map(|holder| {
             Diff::value(
                 &holder.path,
-                Some(format!("{} taken out of `sshkeys`", count(holder.keys.len()))),
+                Some(format!(
+                    "{} taken out of `sshkeys`",
+                    count(holder.keys.len())
+                )),
                 None,
             )
         });
-        let change = Change::new(Report::about(guest.subject())).step(step).diffs(diffs);
+        let change = Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diffs(diffs);
         Ok(Self::Due(Box::new(change.into())))
     }
 
@@ -160,7 +182,9 @@ impl Revocation {
         match self {
             Self::NothingRevoked => {}
             Self::Due(plan) => return Some(*plan),
-            Self::Finished { has_snapshots } => record::forget_revoked(guest, description, has_snapshots),
+            Self::Finished { has_snapshots } => {
+                record::forget_revoked(guest, description, has_snapshots)
+            }
             Self::Unfinished(warning) => warnings.push(warning),
         }
         None
@@ -169,13 +193,29 @@ impl Revocation {
 
 /// The fingerprints that the user has copied from the warning. `key-` keeps one from being read as a number.
 fn removed_by_hand(observer: &Observer) -> Result<BTreeSet<String>> {
-    let Some(given) = observer.var(REMOVED_BY_HAND)? else { return Ok(BTreeSet::new()) };
-    let wrong =
-        || Error::invalid(format!("`{REMOVED_BY_HAND}` takes the text that the warning gives, not {given}"));
+    let Some(given) = observer.var(REMOVED_BY_HAND)? else {
+        return Ok(BTreeSet::new());
+    };
+    let wrong = || {
+        Error::invalid(format!(
+            "`{REMOVED_BY_HAND}` takes the text that the warning gives, not {given}"
+        ))
+    };
     let names = given.as_str().ok_or_else(wrong)?.split(',');
-    names.map(|name| name.trim().strip_prefix("key-").map(str::to_owned).ok_or_else(wrong)).collect()
+    names
+        .map(|name| {
+            name.trim()
+                .strip_prefix("key-")
+                .map(str::to_owned)
+                .ok_or_else(wrong)
+        })
+        .collect()
 }
 
 fn count(keys: usize) -> String {
-    if keys == 1 { "a key".to_owned() } else { format!("{keys} keys") }
+    if keys == 1 {
+        "a key".to_owned()
+    } else {
+        format!("{keys} keys")
+    }
 }

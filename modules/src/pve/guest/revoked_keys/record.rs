@@ -29,9 +29,16 @@ const DEFAULT_USER: &str = "-";
 pub(super) fn key_in(line: &str) -> Option<&str> {
     // Every key begins with the length of its type's name as four bytes, of which three are zero.
     let is_key = |word: &&str| {
-        word.starts_with("AAAA") && word.chars().all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
+        word.starts_with("AAAA")
+            && word
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c))
     };
-    if line.trim_start().starts_with('#') { None } else { line.split_whitespace().find(is_key) }
+    if line.trim_start().starts_with('#') {
+        None
+    } else {
+        line.split_whitespace().find(is_key)
+    }
 }
 
 pub(super) fn fingerprint(key: &str) -> String {
@@ -40,13 +47,19 @@ pub(super) fn fingerprint(key: &str) -> String {
 
 pub(super) fn configured_keys(guest: &Guest) -> BTreeSet<String> {
     let lines = sshkeys::decode(guest.get("sshkeys").unwrap_or_default());
-    lines.iter().filter_map(|line| key_in(line)).map(fingerprint).collect()
+    lines
+        .iter()
+        .filter_map(|line| key_in(line))
+        .map(fingerprint)
+        .collect()
 }
 
 /// Whether `cicustom` has this part. A `user` snippet replaces PVE's user data, so `sshkeys` and `ciuser`
 /// then put nothing in the guest.
 pub(super) fn has_snippet(guest: &Guest, part: &str) -> bool {
-    let custom = guest.get("cicustom").and_then(|text| Props::parse("cicustom", text).ok());
+    let custom = guest
+        .get("cicustom")
+        .and_then(|text| Props::parse("cicustom", text).ok());
     custom.is_some_and(|custom| custom.get(part).is_some())
 }
 
@@ -58,11 +71,19 @@ fn account(guest: &Guest) -> String {
 }
 
 fn list(field: Option<&str>) -> BTreeSet<String> {
-    field.unwrap_or_default().split(',').filter(|item| !item.is_empty()).map(str::to_owned).collect()
+    field
+        .unwrap_or_default()
+        .split(',')
+        .filter(|item| !item.is_empty())
+        .map(str::to_owned)
+        .collect()
 }
 
 fn store(marker: &mut Marker, field: &str, items: BTreeSet<String>) {
-    marker.set(field, (!items.is_empty()).then(|| Vec::from_iter(items).join(",")));
+    marker.set(
+        field,
+        (!items.is_empty()).then(|| Vec::from_iter(items).join(",")),
+    );
 }
 
 fn add(marker: &mut Marker, field: &str, items: impl IntoIterator<Item = String>) {
@@ -81,9 +102,12 @@ pub(crate) fn note_change(
     if before.kind != GuestKind::Vm || has_snippet(before, "user") {
         return None;
     }
-    let had_login = ["ciuser", "sshkeys", "cipassword"].iter().any(|key| before.get(key).is_some());
+    let had_login = ["ciuser", "sshkeys", "cipassword"]
+        .iter()
+        .any(|key| before.get(key).is_some());
     let inherited = list(description.field(USERS)).contains(&account(before));
-    let leaves_account = account(before) != account(after) && had_login && (inherited || !never_booted);
+    let leaves_account =
+        account(before) != account(after) && had_login && (inherited || !never_booted);
 
     let mut left_behind = configured_keys(before);
     let had_keys = !left_behind.is_empty();
@@ -91,12 +115,17 @@ pub(crate) fn note_change(
         left_behind = &left_behind - &configured_keys(after);
     }
     if !never_booted && had_keys && (leaves_account || !left_behind.is_empty()) {
-        let marker = description.marker.get_or_insert_with(|| Marker::new(before.vmid));
+        let marker = description
+            .marker
+            .get_or_insert_with(|| Marker::new(before.vmid));
         add(marker, KEYS, left_behind);
         add(marker, USERS, [account(before)]);
     }
-    let former =
-        before.get("ciuser").map_or("the image's default user".to_owned(), |name| format!("`{name}`"));
+    let former = before
+        .get("ciuser")
+        .map_or("the image's default user".to_owned(), |name| {
+            format!("`{name}`")
+        });
     let leaves_password = before.get("cipassword").is_some() && after.get("cipassword").is_none();
     if leaves_password && !leaves_account && !never_booted {
         return Some(format!(
@@ -124,7 +153,15 @@ pub(crate) fn note_inherited(source: &Guest, marker: &mut Marker) -> Result<()> 
     add(marker, UNCERTAIN, list(description.field(REMOVED)));
     let keys = configured_keys(source);
     if !keys.is_empty() && !has_snippet(source, "user") {
-        add(marker, if source.is_template() { UNCERTAIN } else { KEYS }, keys);
+        add(
+            marker,
+            if source.is_template() {
+                UNCERTAIN
+            } else {
+                KEYS
+            },
+            keys,
+        );
         add(marker, USERS, [account(source)]);
     }
     Ok(())
@@ -165,7 +202,10 @@ pub(crate) fn warn_of_return(now: &Guest, then: &Guest) -> Option<String> {
 /// The accounts that `sshkeys` has served. `None` is the image's default user.
 pub(super) fn accounts(description: &Description) -> Vec<Option<String>> {
     let decode = |name: &String| percent_decode_str(name).decode_utf8_lossy().into_owned();
-    list(description.field(USERS)).iter().map(|name| (name != DEFAULT_USER).then(|| decode(name))).collect()
+    list(description.field(USERS))
+        .iter()
+        .map(|name| (name != DEFAULT_USER).then(|| decode(name)))
+        .collect()
 }
 
 /// Notes that the revoked keys are gone. Former accounts stay noted, as they keep the keys that are revoked next.
@@ -174,13 +214,22 @@ pub(super) fn forget_revoked(guest: &Guest, description: &mut Description, has_s
     if has_snapshots {
         removed = &list(description.field(REMOVED)) | &revoked(guest, description);
     }
-    let Some(marker) = &mut description.marker else { return };
+    let Some(marker) = &mut description.marker else {
+        return;
+    };
     marker.set(GENERATION, (!removed.is_empty()).then(|| generation(guest)));
     store(marker, REMOVED, removed);
     for field in [KEYS, UNCERTAIN] {
-        store(marker, field, &list(marker.get(field)) & &configured_keys(guest));
+        store(
+            marker,
+            field,
+            &list(marker.get(field)) & &configured_keys(guest),
+        );
     }
-    if [KEYS, UNCERTAIN, REMOVED].iter().all(|field| marker.get(field).is_none()) {
+    if [KEYS, UNCERTAIN, REMOVED]
+        .iter()
+        .all(|field| marker.get(field).is_none())
+    {
         let mut users = list(marker.get(USERS));
         users.remove(&account(guest));
         store(marker, USERS, users);

@@ -17,7 +17,10 @@ fn order(guest: &Guest) -> Vec<String> {
 
 fn devices(setting: Option<&str>) -> Vec<String> {
     let props = setting.and_then(|boot| Props::parse(KEY, boot).ok());
-    let order = props.as_ref().and_then(|props| props.get("order")).unwrap_or_default();
+    let order = props
+        .as_ref()
+        .and_then(|props| props.get("order"))
+        .unwrap_or_default();
     tags::split(order).map(str::to_owned).collect()
 }
 
@@ -28,9 +31,16 @@ fn value(order: &[String]) -> Option<String> {
 /// What PVE makes of the order `before` when it gets these edits.
 fn edited(before: &[String], edits: &[Edit]) -> Vec<String> {
     let mut after = before.to_vec();
-    after.retain(|device| !edits.iter().any(|edit| edit.name == *device && edit.new.is_none()));
+    after.retain(|device| {
+        !edits
+            .iter()
+            .any(|edit| edit.name == *device && edit.new.is_none())
+    });
     for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
-        let drive = edit.new_props().map(|props| Drive { slot: edit.name.clone(), props });
+        let drive = edit.new_props().map(|props| Drive {
+            slot: edit.name.clone(),
+            props,
+        });
         let is_medium = drive.is_some_and(|drive| drive.is_cdrom() && !drive.is_cloud_init());
         if is_medium && !after.is_empty() && !after.contains(&edit.name) {
             after.push(edit.name.clone());
@@ -49,11 +59,17 @@ pub(super) fn side_effect(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
 
 /// The removal of `bootdisk` that comes with writing an order.
 pub(super) fn drops_bootdisk(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
-    let writes_order = edits.iter().any(|edit| edit.name == KEY && !devices(edit.new.as_deref()).is_empty());
+    let writes_order = edits
+        .iter()
+        .any(|edit| edit.name == KEY && !devices(edit.new.as_deref()).is_empty());
     if !writes_order || edits.iter().any(|edit| edit.name == "bootdisk") {
         return None;
     }
-    Some(Diff::value("bootdisk", Some(guest.get("bootdisk")?.to_owned()), None))
+    Some(Diff::value(
+        "bootdisk",
+        Some(guest.get("bootdisk")?.to_owned()),
+        None,
+    ))
 }
 
 /// The setting that PVE would write over a pending one because of these edits.
@@ -77,7 +93,10 @@ pub(super) fn check_devices(guest: &Guest, boot: &Props, edits: &[Edit]) -> Resu
     for device in tags::split(boot.get("order").unwrap_or_default()) {
         let exists = match edits.iter().find(|edit| edit.name == device) {
             Some(edit) => edit.new.is_some(),
-            None => guest.get(device).or(super::in_effect(guest, device)).is_some(),
+            None => guest
+                .get(device)
+                .or(super::in_effect(guest, device))
+                .is_some(),
         };
         // A VM that is being made may get the device from a later task.
         if !exists && guest.origin.is_some() {
@@ -92,14 +111,20 @@ pub(super) fn check_devices(guest: &Guest, boot: &Props, edits: &[Edit]) -> Resu
 /// The change to `boot` that comes with removing the device at `slot`.
 pub(crate) fn without(guest: &Guest, slot: &str) -> Option<Diff> {
     let before = order(guest);
-    let after = before.iter().filter(|device| *device != slot).cloned().collect::<Vec<_>>();
+    let after = before
+        .iter()
+        .filter(|device| *device != slot)
+        .cloned()
+        .collect::<Vec<_>>();
     (after != before).then(|| Diff::value(KEY, value(&before), value(&after)))
 }
 
 /// Gives a forecast's `guest` the order that `change` ends with.
 pub(crate) fn foresee(guest: &mut Guest, change: &Diff) {
     guest.config.shift_remove(KEY);
-    guest.config.extend(change.after.clone().map(|order| (KEY.to_owned(), order)));
+    guest
+        .config
+        .extend(change.after.clone().map(|order| (KEY.to_owned(), order)));
 }
 
 /// Whether PVE appends `slot` to the order when it gets a CD-ROM.
@@ -110,5 +135,8 @@ pub(crate) fn would_append(guest: &Guest, slot: &str) -> bool {
 
 /// The setting that takes `slot` out of the order again, if it is where PVE appends it.
 pub(crate) fn without_appended(guest: &Guest, slot: &str) -> Option<String> {
-    order(guest).split_last().filter(|(last, _)| *last == slot).and_then(|(_, rest)| value(rest))
+    order(guest)
+        .split_last()
+        .filter(|(last, _)| *last == slot)
+        .and_then(|(_, rest)| value(rest))
 }

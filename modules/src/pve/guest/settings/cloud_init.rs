@@ -21,7 +21,9 @@ impl Context {
             // Unset and the default mean the same, and writing either could cancel the reminder of a restart.
             self.edits.retain(|edit| {
                 let values = [edit.old.as_deref(), edit.new.as_deref()];
-                !values.into_iter().all(|value| restart::is_default(&edit.name, value))
+                !values
+                    .into_iter()
+                    .all(|value| restart::is_default(&edit.name, value))
             });
         }
         let mut after = self.guest.clone();
@@ -41,11 +43,18 @@ impl Context {
                 void.retain(|key| settings.values.contains_key(*key));
             }
             if !void.is_empty() {
-                problems.push(delivery::voided(&after, &format!("`cicustom` {part}="), part, &void));
+                problems.push(delivery::voided(
+                    &after,
+                    &format!("`cicustom` {part}="),
+                    part,
+                    &void,
+                ));
             }
         }
         if settings.values.contains_key("cicustom") && after.get("citype") == Some("opennebula") {
-            let error = Error::setup("PVE reads no snippet of `cicustom` for a VM with `citype: opennebula`");
+            let error = Error::setup(
+                "PVE reads no snippet of `cicustom` for a VM with `citype: opennebula`",
+            );
             problems.push(error.help("set `citype: nocloud`"));
         }
         Error::all(problems)
@@ -55,27 +64,47 @@ impl Context {
 impl Update {
     /// Notes that the guest gets new cloud-init data at its next start.
     pub fn await_restart(&mut self) {
-        let Context { guest, power, edits, .. } = &mut self.context;
+        let Context {
+            guest,
+            power,
+            edits,
+            ..
+        } = &mut self.context;
         if !power.running {
             return self.description.set(Marker::STALE_PROCESS, None);
         }
-        let marker = self.description.marker.get_or_insert_with(|| Marker::new(guest.vmid));
+        let marker = self
+            .description
+            .marker
+            .get_or_insert_with(|| Marker::new(guest.vmid));
         marker.set(Marker::STALE_PROCESS, Some(restart::process(power)));
-        let is_reminder =
-            |edit: &Edit| restart::is_default(&edit.name, edit.new.as_deref()) && edit.diffs.is_empty();
+        let is_reminder = |edit: &Edit| {
+            restart::is_default(&edit.name, edit.new.as_deref()) && edit.diffs.is_empty()
+        };
         if restart::has_reminder(guest) || edits.iter().any(is_reminder) {
             return;
         }
         for (name, default) in restart::REMINDERS {
             let old = guest.get(name);
-            let in_use = guest.pending.contains_key(name) || edits.iter().any(|edit| edit.name == name);
+            let in_use =
+                guest.pending.contains_key(name) || edits.iter().any(|edit| edit.name == name);
             if !in_use
                 && restart::is_default(name, old)
                 && let Some(key) = Key::find(guest.kind, name)
             {
-                let new = if old.is_none() { Some(default.to_owned()) } else { None };
+                let new = if old.is_none() {
+                    Some(default.to_owned())
+                } else {
+                    None
+                };
                 let (name, old) = (name.to_owned(), old.map(str::to_owned));
-                return edits.push(Edit { name, key, old, new, diffs: Vec::new() });
+                return edits.push(Edit {
+                    name,
+                    key,
+                    old,
+                    new,
+                    diffs: Vec::new(),
+                });
             }
         }
     }
@@ -88,19 +117,33 @@ impl Update {
         }
         let (before, after) = (self.context.guest.clone(), self.foresee()?);
         let new_password = keys.contains(&"cipassword");
-        let new_data = keys.iter().any(|key| !inputs::changed_parts(&before, &after, key).is_empty());
-        let new_drive = Drive::cloud_init(&before)?.is_none() && Drive::cloud_init(&after)?.is_some();
+        let new_data = keys
+            .iter()
+            .any(|key| !inputs::changed_parts(&before, &after, key).is_empty());
+        let new_drive =
+            Drive::cloud_init(&before)?.is_none() && Drive::cloud_init(&after)?.is_some();
         let obstacle = self.obstacle(&after);
         if let Some(obstacle) = obstacle {
-            obstacle.note(self.description.marker.get_or_insert_with(|| Marker::new(after.vmid)));
+            obstacle.note(
+                self.description
+                    .marker
+                    .get_or_insert_with(|| Marker::new(after.vmid)),
+            );
         } else if Obstacle::noted(&after, &self.description).is_none() {
             self.description.set(inputs::OBSTACLE, None);
         }
         if new_password {
             inputs::note_new_password(&mut self.description);
         }
-        if new_data && self.description.marker.as_ref().is_some_and(inputs::recorded) {
-            self.description.set(inputs::OWN_CHANGE, Some(inputs::of_settings(&after)));
+        if new_data
+            && self
+                .description
+                .marker
+                .as_ref()
+                .is_some_and(inputs::recorded)
+        {
+            self.description
+                .set(inputs::OWN_CHANGE, Some(inputs::of_settings(&after)));
         }
         if self.context.power.running && (new_data || new_drive || obstacle.is_some()) {
             self.await_restart();
@@ -118,7 +161,12 @@ impl Update {
     }
 
     fn changed_keys(&self) -> Vec<&str> {
-        let mut keys: Vec<_> = self.context.edits.iter().map(|edit| edit.name.as_str()).collect();
+        let mut keys: Vec<_> = self
+            .context
+            .edits
+            .iter()
+            .map(|edit| edit.name.as_str())
+            .collect();
         if self.name.is_some() {
             keys.push("name");
         }
@@ -127,21 +175,42 @@ impl Update {
 
     /// What keeps the changed settings from the guest of the VM `after`.
     fn obstacle(&self, after: &Guest) -> Option<Obstacle> {
-        let Context { guest, description, power, unused, .. } = &self.context;
+        let Context {
+            guest,
+            description,
+            power,
+            unused,
+            ..
+        } = &self.context;
         let keys = self.changed_keys();
-        let sets_data = keys.iter().any(|key| delivery::is_setting(key) && after.get(key).is_some());
-        let parts: Vec<_> = keys.iter().flat_map(|key| inputs::parts_fed_by(guest, after, key)).collect();
+        let sets_data = keys
+            .iter()
+            .any(|key| delivery::is_setting(key) && after.get(key).is_some());
+        let parts: Vec<_> = keys
+            .iter()
+            .flat_map(|key| inputs::parts_fed_by(guest, after, key))
+            .collect();
         let new_identity = parts.contains(&"user") || parts.contains(&"network");
         // A stopped VM with no record may be a clone that an interrupted run did not get to start.
         let has_booted =
             power.running || (!unused && description.marker.as_ref().is_some_and(inputs::recorded));
         let candidates = [
             (Obstacle::NoDrive, sets_data),
-            (Obstacle::OldIso, new_identity || keys.contains(&"cicustom") && sets_data),
+            (
+                Obstacle::OldIso,
+                new_identity || keys.contains(&"cicustom") && sets_data,
+            ),
             (Obstacle::ConfigDrive, !parts.is_empty()),
-            (Obstacle::FixedInstanceId, new_identity && has_booted && !parts.contains(&"meta")),
+            (
+                Obstacle::FixedInstanceId,
+                new_identity && has_booted && !parts.contains(&"meta"),
+            ),
         ];
-        let found = candidates.into_iter().find(|(obstacle, matters)| *matters && obstacle.is_in(after));
-        found.filter(|_| after.kind == GuestKind::Vm).map(|(obstacle, _)| obstacle)
+        let found = candidates
+            .into_iter()
+            .find(|(obstacle, matters)| *matters && obstacle.is_in(after));
+        found
+            .filter(|_| after.kind == GuestKind::Vm)
+            .map(|(obstacle, _)| obstacle)
     }
 }

@@ -24,9 +24,19 @@ pub(super) struct Edit {
 impl Edit {
     /// An edit that is shown as one value replacing another.
     fn whole(name: &str, key: &'static Key, old: Option<&str>, new: Option<&str>) -> Self {
-        let diff = Diff::value(name, old.map(|old| shown(key, old)), new.map(|new| shown(key, new)));
+        let diff = Diff::value(
+            name,
+            old.map(|old| shown(key, old)),
+            new.map(|new| shown(key, new)),
+        );
         let (old, new) = (old.map(str::to_owned), new.map(str::to_owned));
-        Self { name: name.to_owned(), key, old, new, diffs: vec![diff] }
+        Self {
+            name: name.to_owned(),
+            key,
+            old,
+            new,
+            diffs: vec![diff],
+        }
     }
 
     pub fn new_props(&self) -> Option<Props> {
@@ -35,8 +45,15 @@ impl Edit {
 
     /// Whether it puts a new disk in the place of one that is there.
     pub fn replaces_disk(&self) -> bool {
-        let Some(props) = self.new_props().filter(|_| self.key.form == Form::Drive) else { return false };
-        self.old.is_some() && drives::allocation(&Drive { slot: self.name.clone(), props }).is_some()
+        let Some(props) = self.new_props().filter(|_| self.key.form == Form::Drive) else {
+            return false;
+        };
+        self.old.is_some()
+            && drives::allocation(&Drive {
+                slot: self.name.clone(),
+                props,
+            })
+            .is_some()
     }
 
     pub fn old_props(&self) -> Option<Props> {
@@ -54,10 +71,23 @@ pub(super) struct Known {
 }
 
 /// The edits and any warnings. The description is left to the caller, as it shares its key with the marker.
-pub(super) fn edits(settings: &Settings, guest: &Guest, known: &Known) -> Result<(Vec<Edit>, Vec<String>)> {
-    let mut comparison = Comparison { settings, guest, known, warnings: Vec::new() };
+pub(super) fn edits(
+    settings: &Settings,
+    guest: &Guest,
+    known: &Known,
+) -> Result<(Vec<Edit>, Vec<String>)> {
+    let mut comparison = Comparison {
+        settings,
+        guest,
+        known,
+        warnings: Vec::new(),
+    };
     let (mut edits, mut problems) = (Vec::new(), Vec::new());
-    for name in settings.names().into_iter().filter(|name| *name != "description") {
+    for name in settings
+        .names()
+        .into_iter()
+        .filter(|name| *name != "description")
+    {
         match comparison.edit(name) {
             Ok(edit) => edits.extend(edit),
             Err(problem) => problems.push(problem),
@@ -73,7 +103,12 @@ impl Settings {
         let known = Known::default();
         let mut unmet = Vec::new();
         for name in self.names() {
-            let mut comparison = Comparison { settings: self, guest, known: &known, warnings: Vec::new() };
+            let mut comparison = Comparison {
+                settings: self,
+                guest,
+                known: &known,
+                warnings: Vec::new(),
+            };
             let holds = match name {
                 "description" => {
                     Description::of(guest).is_ok_and(|own| self.description() == Some(&own.text))
@@ -99,24 +134,37 @@ struct Comparison<'a> {
 impl Comparison<'_> {
     /// The write that makes the key `name` hold, if it needs one.
     fn edit(&mut self, name: &str) -> Result<Option<Edit>> {
-        let Self { settings, guest, known, .. } = *self;
-        let Some(key) = Key::find(guest.kind, name) else { return Ok(None) };
+        let Self {
+            settings,
+            guest,
+            known,
+            ..
+        } = *self;
+        let Some(key) = Key::find(guest.kind, name) else {
+            return Ok(None);
+        };
         let old = guest.get(name);
         let whole = |new: Option<&str>| Edit::whole(name, key, old, new);
         let mut removed_parts = Vec::new();
-        for (_, part) in settings.removals.iter().filter(|(removed, _)| removed == name) {
+        for (_, part) in settings
+            .removals
+            .iter()
+            .filter(|(removed, _)| removed == name)
+        {
             match part {
                 Some(part) => removed_parts.push(part.as_str()),
                 None => return Ok(old.map(|_| whole(None))),
             }
         }
         match settings.values.get(name).map(|(_, wanted)| wanted) {
-            Some(Wanted::Plain(new)) => {
-                Ok(old.is_none_or(|old| !self.same(key, old, new)).then(|| whole(Some(new))))
-            }
+            Some(Wanted::Plain(new)) => Ok(old
+                .is_none_or(|old| !self.same(key, old, new))
+                .then(|| whole(Some(new)))),
             Some(Wanted::Password(new)) => {
-                let holds =
-                    known.password.as_ref().is_some_and(|stored| password::matches(new.expose(), stored));
+                let holds = known
+                    .password
+                    .as_ref()
+                    .is_some_and(|stored| password::matches(new.expose(), stored));
                 Ok((!holds).then(|| whole(Some(new.expose()))))
             }
             Some(Wanted::Props(wanted)) if key.form == Form::Drive && settings.replaces_disks => {
@@ -165,7 +213,10 @@ impl Comparison<'_> {
         }
         let new = (!after.is_empty()).then(|| after.to_string());
         let mut edit = Edit::whole(name, key, old, new.as_deref());
-        if old.is_some() && new.is_some() && (before.iter().count() != 1 || after.iter().count() != 1) {
+        if old.is_some()
+            && new.is_some()
+            && (before.iter().count() != 1 || after.iter().count() != 1)
+        {
             edit.diffs = part_diffs(name, &before, &after);
         }
         Ok(Some(edit))
@@ -176,9 +227,16 @@ impl Comparison<'_> {
             Form::Tags if self.known.tags_keep_case => tags_are_identical(old, new),
             Form::Tags => tags::set(old) == tags::set(new),
             // An ISO from `cloudinit_iso` quotes the keys, so a colon in a comment does no harm there.
-            Form::SshKeys if matches!(crate::pve::cloudinit::iso::attached(self.guest), Ok(Some(_))) => {
-                let stored: Option<Vec<_>> =
-                    sshkeys::decode(old).iter().map(|key| sshkeys::as_yaml_text(key)).collect();
+            Form::SshKeys
+                if matches!(
+                    crate::pve::cloudinit::iso::attached(self.guest),
+                    Ok(Some(_))
+                ) =>
+            {
+                let stored: Option<Vec<_>> = sshkeys::decode(old)
+                    .iter()
+                    .map(|key| sshkeys::as_yaml_text(key))
+                    .collect();
                 stored == Some(sshkeys::decode(new))
             }
             Form::SshKeys => sshkeys::decode(old) == sshkeys::decode(new),
@@ -197,7 +255,13 @@ pub(super) fn tags_are_identical(old: &str, new: &str) -> bool {
     tags::split(old).collect::<BTreeSet<_>>() == tags::split(new).collect()
 }
 
-fn merged(kind: GuestKind, name: &str, before: &Props, wanted: &Props, removed: &[&str]) -> Result<Props> {
+fn merged(
+    kind: GuestKind,
+    name: &str,
+    before: &Props,
+    wanted: &Props,
+    removed: &[&str],
+) -> Result<Props> {
     let mut after = before.clone();
     after.merge(wanted);
     for part in removed {
@@ -228,10 +292,24 @@ fn merged(kind: GuestKind, name: &str, before: &Props, wanted: &Props, removed: 
 }
 
 fn part_diffs(name: &str, before: &Props, after: &Props) -> Vec<Diff> {
-    let parts = before.iter().chain(after.iter()).map(|(part, _)| part).collect::<indexmap::IndexSet<_>>();
-    let changed = parts.into_iter().filter(|part| before.get(part) != after.get(part));
+    let parts = before
+        .iter()
+        .chain(after.iter())
+        .map(|(part, _)| part)
+        .collect::<indexmap::IndexSet<_>>();
+    let changed = parts
+        .into_iter()
+        .filter(|part| before.get(part) != after.get(part));
     let side = |props: &Props, part| props.get(part).map(str::to_owned);
-    changed.map(|part| Diff::value(format!("{name}.{part}"), side(before, part), side(after, part))).collect()
+    changed
+        .map(|part| {
+            Diff::value(
+                format!("{name}.{part}"),
+                side(before, part),
+                side(after, part),
+            )
+        })
+        .collect()
 }
 
 /// A value as people should see it.
@@ -243,17 +321,22 @@ fn shown(key: &Key, value: &str) -> String {
             sorted.sort_by_key(|tag| tag.to_lowercase());
             sorted.join(";")
         }
-        Form::SshKeys => {
-            sshkeys::decode(value).iter().map(|key| abridged(key)).collect::<Vec<_>>().join(", ")
-        }
+        Form::SshKeys => sshkeys::decode(value)
+            .iter()
+            .map(|key| abridged(key))
+            .collect::<Vec<_>>()
+            .join(", "),
         _ => value.to_owned(),
     }
 }
 
 fn abridged(public_key: &str) -> String {
-    let words = public_key.split_whitespace().map(|word| match word.get(word.len().saturating_sub(8)..) {
-        Some(end) if word.starts_with("AAAA") => format!("...{end}"),
-        _ => word.to_owned(),
-    });
+    let words =
+        public_key
+            .split_whitespace()
+            .map(|word| match word.get(word.len().saturating_sub(8)..) {
+                Some(end) if word.starts_with("AAAA") => format!("...{end}"),
+                _ => word.to_owned(),
+            });
     words.collect::<Vec<_>>().join(" ")
 }

@@ -36,13 +36,20 @@ impl CtSettings {
     pub fn on_storage(&self, storage: Option<&str>) -> Result<Settings> {
         let mut settings = self.0.clone();
         for (slot, (key, wanted)) in &mut settings.values {
-            let (Form::Drive, Wanted::Props(props), Some(storage)) = (key.form, wanted, storage) else {
+            let (Form::Drive, Wanted::Props(props), Some(storage)) = (key.form, wanted, storage)
+            else {
                 continue;
             };
-            let mount = Drive { slot: slot.clone(), props: props.clone() };
+            let mount = Drive {
+                slot: slot.clone(),
+                props: props.clone(),
+            };
             if let Some(size) = mount.size().filter(|_| mount.volume().is_empty()) {
                 props.remove("size");
-                props.set("volume", &format!("{storage}:{}", size.bytes() as f64 / GIB))?;
+                props.set(
+                    "volume",
+                    &format!("{storage}:{}", size.bytes() as f64 / GIB),
+                )?;
             }
         }
         Ok(settings)
@@ -59,7 +66,9 @@ impl CtSettings {
             })?;
             root.set("volume", &format!("{storage}:4"))?;
             let given = Map::from_iter([("rootfs".to_owned(), root.to_string().into())]);
-            settings.values.extend(Settings::parse_for(GuestKind::Container, given)?.values);
+            settings
+                .values
+                .extend(Settings::parse_for(GuestKind::Container, given)?.values);
         }
         Ok(settings)
     }
@@ -85,7 +94,9 @@ impl JsonSchema for CtSettings {
 /// The known parts of a family of property strings.
 pub(super) fn parts(family: &str) -> &'static str {
     match family {
-        "net" => "bridge firewall gw gw6 host-managed hwaddr ip ip6 link_down mtu name rate tag trunks type",
+        "net" => {
+            "bridge firewall gw gw6 host-managed hwaddr ip ip6 link_down mtu name rate tag trunks type"
+        }
         "rootfs" | "mp" => {
             "acl backup idmap keepattrs mountoptions mp quota replicate ro shared size storage volume"
         }
@@ -98,7 +109,8 @@ pub(super) fn parts(family: &str) -> &'static str {
 pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
     let added = matches!(edit.key.name, "mp" | "dev") && in_effect(guest, &edit.name).is_none();
     // PVE's pattern for a NIC that it can unplug takes one digit only.
-    let stays_plugged = edit.key.name == "net" && edit.new.is_none() && edit.name.len() > "net9".len();
+    let stays_plugged =
+        edit.key.name == "net" && edit.new.is_none() && edit.name.len() > "net9".len();
     added || (AT_ONCE.contains(&edit.key.name) && !stays_plugged)
 }
 

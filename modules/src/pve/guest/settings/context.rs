@@ -54,18 +54,28 @@ impl Context {
         let description = Description::of(&guest)?;
         let writes = writes_anyway
             || !edits.is_empty()
-            || settings.description().is_some_and(|text| text != description.text);
+            || settings
+                .description()
+                .is_some_and(|text| text != description.text);
         let revocation = match writes {
             true => Revocation::default(),
             false => Box::pin(Revocation::observe(observer, pve, &guest, &description)).await?,
         };
         let writes = writes || revocation.is_finished();
-        let may_be_stale = !guest.pending.is_empty() || description.field(Marker::STALE_PROCESS).is_some();
+        let may_be_stale =
+            !guest.pending.is_empty() || description.field(Marker::STALE_PROCESS).is_some();
         // A clone that this very task has just made has not been started.
         let just_made = observer.done(crate::pve::guest::clone::CLONE).is_some();
-        let power =
-            if (writes || may_be_stale) && !just_made { pve.power(&guest).await? } else { Power::default() };
-        let blocking_lock = if writes { blocking_lock(observer, pve, &guest).await? } else { None };
+        let power = if (writes || may_be_stale) && !just_made {
+            pve.power(&guest).await?
+        } else {
+            Power::default()
+        };
+        let blocking_lock = if writes {
+            blocking_lock(observer, pve, &guest).await?
+        } else {
+            None
+        };
         if writes && blocking_lock.is_none() {
             staged::check(&guest, &power, |key| settings.names().contains(key))?;
         }
@@ -103,7 +113,10 @@ impl Context {
 
     /// Whether the settings that this was observed for need no write.
     pub fn holds(&self, settings: &Settings) -> bool {
-        self.edits.is_empty() && settings.description().is_none_or(|text| text == self.description.text)
+        self.edits.is_empty()
+            && settings
+                .description()
+                .is_none_or(|text| text == self.description.text)
     }
 
     pub fn into_hindrance(self) -> Option<Wait> {
@@ -115,18 +128,31 @@ impl Context {
         let mut problems = Vec::new();
         for edit in &self.edits {
             let privileged = self.guest.get("unprivileged") != Some("1");
-            problems.extend(root_only(self.guest.kind, privileged, edit).filter(|_| !pve.is_root()));
-            problems.extend(refusals::check(pve, &self.guest, edit, &self.edits).await.err());
-            let Some(props) = edit.new_props() else { continue };
-            let changes = |part| edit.old_props().is_none_or(|old| old.get(part) != props.get(part));
+            problems
+                .extend(root_only(self.guest.kind, privileged, edit).filter(|_| !pve.is_root()));
+            problems.extend(
+                refusals::check(pve, &self.guest, edit, &self.edits)
+                    .await
+                    .err(),
+            );
+            let Some(props) = edit.new_props() else {
+                continue;
+            };
+            let changes = |part| {
+                edit.old_props()
+                    .is_none_or(|old| old.get(part) != props.get(part))
+            };
             let checked = match edit.key.name {
-                "net" => {
-                    bridge(pve, node, &props, changes("bridge")).await.map(|acl| self.bridges.extend(acl))
-                }
+                "net" => bridge(pve, node, &props, changes("bridge"))
+                    .await
+                    .map(|acl| self.bridges.extend(acl)),
                 "cicustom" => snippet_storages(pve, node, &props).await,
                 _ if edit.key.form == Form::Drive => {
                     let changes_file = changes("file");
-                    let drive = Drive { slot: edit.name.clone(), props };
+                    let drive = Drive {
+                        slot: edit.name.clone(),
+                        props,
+                    };
                     match drive.storage().filter(|_| drives::allocates(&drive)) {
                         Some(id) => pve
                             .storage(node, id, Some(self.guest.kind.disk_content()))
@@ -136,7 +162,8 @@ impl Context {
                             let is_vm_disk = self.guest.kind == GuestKind::Vm && !drive.is_cdrom();
                             if observer.check_mode() && is_vm_disk && drive.size().is_none() {
                                 let size = drive.stored_size(pve, &self.guest).await;
-                                self.sizes.extend(size.map(|size| (edit.name.clone(), size)));
+                                self.sizes
+                                    .extend(size.map(|size| (edit.name.clone(), size)));
                             }
                             medium(pve, node, &drive).await
                         }
@@ -152,7 +179,11 @@ impl Context {
                 "ciupgrade" => Version::new(8, 0),
                 "dev" => Version::new(8, 1),
                 "entrypoint" => Version::new(9, 1),
-                "hostpci" | "usb" if edit.new_props().is_some_and(|props| props.get("mapping").is_some()) => {
+                "hostpci" | "usb"
+                    if edit
+                        .new_props()
+                        .is_some_and(|props| props.get("mapping").is_some()) =>
+                {
                     Version::new(8, 0)
                 }
                 _ => continue,
@@ -171,7 +202,11 @@ impl Context {
 
 /// The stored `cipassword`, if the task has one to compare it with. A hash is of no use to Windows, so it counts as
 /// none wherever PVE can store the plain password instead.
-async fn usable_password(pve: &Pve<'_>, guest: &Guest, settings: &Settings) -> Result<Option<String>> {
+async fn usable_password(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    settings: &Settings,
+) -> Result<Option<String>> {
     if !settings.values.contains_key("cipassword") {
         return Ok(None);
     }
@@ -184,12 +219,16 @@ async fn usable_password(pve: &Pve<'_>, guest: &Guest, settings: &Settings) -> R
 
 /// The cluster is asked whether it tells `Web` from `web` only when nothing but case sets the tags apart.
 async fn case_of_tags_counts(pve: &Pve<'_>, guest: &Guest, settings: &Settings) -> Result<bool> {
-    let (Some(old), Some(new)) = (guest.get("tags"), settings.text("tags")) else { return Ok(false) };
+    let (Some(old), Some(new)) = (guest.get("tags"), settings.text("tags")) else {
+        return Ok(false);
+    };
     if tags::set(old) != tags::set(&new) || tags_are_identical(old, &new) {
         return Ok(false);
     }
     match pve.shared("/cluster/options", &[]).await {
-        Ok(options) => Ok(options.pointer("/tag-style/case-sensitive").is_some_and(flag)),
+        Ok(options) => Ok(options
+            .pointer("/tag-style/case-sensitive")
+            .is_some_and(flag)),
         Err(error) if error.pve().and_then(pvbook_pve::Error::status) == Some(403) => Ok(false),
         Err(error) => Err(error),
     }
@@ -218,14 +257,18 @@ async fn medium(pve: &Pve<'_>, node: &NodeName, drive: &Drive) -> Result<()> {
         .filter(|(_, name)| Content::Iso.takes(name) && !name.contains('/'))
     {
         Some((id, name)) => {
-            StorageContent::open(pve, node, id, Content::Iso).await?.must_hold(pve, name).await
+            StorageContent::open(pve, node, id, Content::Iso)
+                .await?
+                .must_hold(pve, name)
+                .await
         }
         None => Ok(()),
     }
 }
 
 fn root_only(kind: GuestKind, privileged: bool, edit: &Edit) -> Option<Error> {
-    let features = container::restricted_features(privileged, edit).filter(|_| kind == GuestKind::Container);
+    let features =
+        container::restricted_features(privileged, edit).filter(|_| kind == GuestKind::Container);
     features.or_else(|| rights::root_only(edit))
 }
 
@@ -235,15 +278,29 @@ impl Settings {
         let mut problems = Vec::new();
         for (name, (key, wanted)) in &self.values {
             let Some(new) = self.text(name) else { continue };
-            let edit = Edit { name: name.clone(), key, old: None, new: Some(new), diffs: Vec::new() };
+            let edit = Edit {
+                name: name.clone(),
+                key,
+                old: None,
+                new: Some(new),
+                diffs: Vec::new(),
+            };
             problems.extend(root_only(self.kind, false, &edit).filter(|_| !pve.is_root()));
             problems.extend(match (key.name, wanted) {
                 ("net", Wanted::Props(props)) => bridge(pve, node, props, true).await.err(),
-                ("cicustom", Wanted::Props(props)) => snippet_storages(pve, node, props).await.err(),
+                ("cicustom", Wanted::Props(props)) => {
+                    snippet_storages(pve, node, props).await.err()
+                }
                 (_, Wanted::Props(props)) if key.form == Form::Drive => {
-                    let drive = Drive { slot: name.clone(), props: props.clone() };
+                    let drive = Drive {
+                        slot: name.clone(),
+                        props: props.clone(),
+                    };
                     match drive.storage().filter(|_| drives::allocates(&drive)) {
-                        Some(id) => pve.storage(node, id, Some(self.kind.disk_content())).await.err(),
+                        Some(id) => pve
+                            .storage(node, id, Some(self.kind.disk_content()))
+                            .await
+                            .err(),
                         None => medium(pve, node, &drive).await.err(),
                     }
                 }
@@ -255,13 +312,23 @@ impl Settings {
 }
 
 /// Checks a NIC's bridge if it is `new`, and gives the ACL path on which PVE wants `SDN.Use`, where that is known.
-pub(crate) async fn bridge(pve: &Pve<'_>, node: &NodeName, nic: &Props, new: bool) -> Result<Option<String>> {
-    let Some(bridge) = nic.get("bridge") else { return Ok(None) };
+pub(crate) async fn bridge(
+    pve: &Pve<'_>,
+    node: &NodeName,
+    nic: &Props,
+    new: bool,
+) -> Result<Option<String>> {
+    let Some(bridge) = nic.get("bridge") else {
+        return Ok(None);
+    };
     let plain = match pve.bridge(node, bridge).await {
         Err(error) if new => return Err(error),
         checked => checked.unwrap_or(false),
     };
-    let tag = nic.get("tag").map(|tag| format!("/{tag}")).unwrap_or_default();
+    let tag = nic
+        .get("tag")
+        .map(|tag| format!("/{tag}"))
+        .unwrap_or_default();
     let guarded = plain && pve.version().await? >= Version::new(8, 0);
     Ok(guarded.then(|| format!("/sdn/zones/localnetwork/{bridge}{tag}")))
 }
@@ -270,7 +337,10 @@ async fn snippet_storages(pve: &Pve<'_>, node: &NodeName, custom: &Props) -> Res
     for (_, volume) in custom.iter() {
         let id = volume.split(':').next().unwrap_or_default();
         // PVE reads a snippet whatever the login may see, so a storage that is hidden from it is no problem.
-        if pve.may(&format!("/storage/{id}"), "Datastore.Audit").await? {
+        if pve
+            .may(&format!("/storage/{id}"), "Datastore.Audit")
+            .await?
+        {
             pve.storage(node, id, Some("snippets")).await?;
         }
     }

@@ -11,10 +11,17 @@ pub(super) const GIB: f64 = (1_u64 << 30) as f64;
 /// Also reads `{ storage: S, size: 32G }`, as PVE's `S:32`.
 pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     let mut value = value.clone();
-    let storage = value.as_object_mut().and_then(|map| map.shift_remove("storage")).as_ref().and_then(text);
+    let storage = value
+        .as_object_mut()
+        .and_then(|map| map.shift_remove("storage"))
+        .as_ref()
+        .and_then(text);
     let mut props = Props::from_json(slot, &value)?;
     // `pct` takes a bare number of GiB, for a storage that is named elsewhere.
-    if let Some(gib) = props.get("volume").filter(|gib| is_mount(slot) && gib.parse::<f64>().is_ok()) {
+    if let Some(gib) = props
+        .get("volume")
+        .filter(|gib| is_mount(slot) && gib.parse::<f64>().is_ok())
+    {
         let size = format!("{gib}G");
         props.remove("volume");
         props.set("size", &size)?;
@@ -25,7 +32,9 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
         && let Some(gib) = gibibytes(size)
     {
         if props.get("size").is_some_and(|other| {
-            other.parse::<DiskSize>().is_ok_and(|other| other.bytes() as f64 != gib * GIB)
+            other
+                .parse::<DiskSize>()
+                .is_ok_and(|other| other.bytes() as f64 != gib * GIB)
         }) && gib > 0.0
             && !has_fixed_size(slot)
         {
@@ -41,32 +50,50 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
     // PVE wants these two percent-encoded. Text that already is stays as it is.
     for key in ["serial", "model"] {
         let plain = |c: char| c.is_ascii_alphanumeric() || "-%_.!~*'()".contains(c);
-        if let Some(encoded) = props.get(key).filter(|text| !text.chars().all(plain)).map(segment) {
+        if let Some(encoded) = props
+            .get(key)
+            .filter(|text| !text.chars().all(plain))
+            .map(segment)
+        {
             props.set(key, &encoded)?;
         }
     }
     let size = props.get("size").map(str::parse::<DiskSize>).transpose();
     let size = size.map_err(|error| Error::invalid(format!("`{slot}`: {error}")))?;
-    props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;
+    props.set(
+        "size",
+        &size.map(|size| size.to_string()).unwrap_or_default(),
+    )?;
     if let Some(storage) = storage.filter(|storage| !storage.is_empty()) {
         let gib = match size {
             _ if props.get("file").is_some() => {
-                return Err(Error::invalid(format!("`{slot}` takes `storage` or `file`, not both")));
+                return Err(Error::invalid(format!(
+                    "`{slot}` takes `storage` or `file`, not both"
+                )));
             }
             Some(size) => size.bytes() as f64 / GIB,
             None if props.get("import-from").is_some() => 0.0,
             None if has_fixed_size(slot) => 1.0,
-            None => return Err(Error::invalid(format!("`{slot}` needs a `size` beside its `storage`"))),
+            None => {
+                return Err(Error::invalid(format!(
+                    "`{slot}` needs a `size` beside its `storage`"
+                )));
+            }
         };
         props.remove("size");
         props.set("file", &format!("{storage}:{gib}"))?;
     }
-    if props.get("file").is_some_and(|file| file.contains(":iso/") || matches!(file, "none" | "cdrom"))
+    if props
+        .get("file")
+        .is_some_and(|file| file.contains(":iso/") || matches!(file, "none" | "cdrom"))
         && props.get("media").is_none()
     {
         props.set("media", "cdrom")?;
     }
-    let drive = Drive { slot: slot.to_owned(), props };
+    let drive = Drive {
+        slot: slot.to_owned(),
+        props,
+    };
     refuse_rewritten(&drive)?;
     Ok(drive.props)
 }
@@ -76,10 +103,13 @@ pub(super) fn parse(slot: &str, value: &Json) -> Result<Props> {
 fn refuse_rewritten(drive: &Drive) -> Result<()> {
     let (slot, volume) = (&drive.slot, drive.volume());
     let gib = allocation(drive);
-    let has_size = drive.size().is_some_and(|size| size.bytes() > 0) || gib.is_some_and(|gib| gib > 0.0);
+    let has_size =
+        drive.size().is_some_and(|size| size.bytes() > 0) || gib.is_some_and(|gib| gib > 0.0);
     if drive.props.get("import-from").is_some() {
         if gib.is_none() {
-            return Err(Error::invalid(format!("`{slot}` needs the `storage` that `import-from` copies to")));
+            return Err(Error::invalid(format!(
+                "`{slot}` needs the `storage` that `import-from` copies to"
+            )));
         }
         if has_size {
             return Err(Error::invalid(format!(
@@ -88,9 +118,8 @@ fn refuse_rewritten(drive: &Drive) -> Result<()> {
             .help("grow it afterwards with `disk_resize`"));
         }
     } else if gib == Some(0.0) && has_size && !has_fixed_size(slot) {
-        return Err(
-            Error::invalid(format!("`{slot}` has two sizes")).help("give it after the storage, or as `size`")
-        );
+        return Err(Error::invalid(format!("`{slot}` has two sizes"))
+            .help("give it after the storage, or as `size`"));
     }
     if drive.is_cloud_init() && drive.props.get("media") == Some("disk") {
         return Err(Error::invalid(format!(
@@ -102,7 +131,11 @@ fn refuse_rewritten(drive: &Drive) -> Result<()> {
             "`{slot}` is a CD-ROM, which takes an ISO or `none`, not a size"
         )));
     }
-    if !is_mount(slot) && volume.starts_with('/') && !volume.starts_with("/dev/") && !volume.contains(':') {
+    if !is_mount(slot)
+        && volume.starts_with('/')
+        && !volume.starts_with("/dev/")
+        && !volume.contains(':')
+    {
         return Err(Error::invalid(format!(
             "`{slot}` names the file {volume}, which PVE would store as a volume id"
         ))
@@ -113,7 +146,10 @@ fn refuse_rewritten(drive: &Drive) -> Result<()> {
 
 /// What follows the storage in `ceph:40` or `ceph:40G`, unless it is a volume's name.
 fn gibibytes(text: &str) -> Option<f64> {
-    let size = text.parse::<DiskSize>().or_else(|_| format!("{}G", text.trim()).parse()).ok()?;
+    let size = text
+        .parse::<DiskSize>()
+        .or_else(|_| format!("{}G", text.trim()).parse())
+        .ok()?;
     Some(text.trim().parse().unwrap_or(size.bytes() as f64 / GIB))
 }
 
@@ -124,7 +160,9 @@ fn has_fixed_size(slot: &str) -> bool {
 /// The GiB that `STORE:GIB` asks for.
 pub(super) fn allocation(drive: &Drive) -> Option<f64> {
     let (_, size) = drive.volume().split_once(':')?;
-    size.parse().ok().filter(|_| size.starts_with(|c: char| c.is_ascii_digit()))
+    size.parse()
+        .ok()
+        .filter(|_| size.starts_with(|c: char| c.is_ascii_digit()))
 }
 
 /// The size that `STORE:GIB` asks for, unless PVE chooses it.
@@ -139,14 +177,22 @@ pub(super) fn allocates(drive: &Drive) -> bool {
 
 /// A drive as PVE would show it once it is allocated.
 pub(super) fn foreseen(guest: &Guest, drive: Drive) -> Result<Props> {
-    let Some(storage) = drive.storage().filter(|_| allocates(&drive)).map(str::to_owned) else {
+    let Some(storage) = drive
+        .storage()
+        .filter(|_| allocates(&drive))
+        .map(str::to_owned)
+    else {
         return Ok(drive.props);
     };
-    let size =
-        allocation(&drive).filter(|gib| *gib > 0.0).map(|gib| DiskSize::from_bytes((gib * GIB) as u64));
+    let size = allocation(&drive)
+        .filter(|gib| *gib > 0.0)
+        .map(|gib| DiskSize::from_bytes((gib * GIB) as u64));
     let mut drive = drive.foreseen(guest.vmid, &storage, None)?;
     drive.props.remove("import-from");
-    drive.props.set("size", &size.map(|size| size.to_string()).unwrap_or_default())?;
+    drive.props.set(
+        "size",
+        &size.map(|size| size.to_string()).unwrap_or_default(),
+    )?;
     if drive.is_cloud_init() {
         drive.props.set("media", "cdrom")?;
     }

@@ -25,12 +25,16 @@ const AT_ONCE: &[&str] = &[
 /// A NIC is replaced when one of these changes.
 const NIC_IDENTITY: &[&str] = &["model", "macaddr", "queues", "mtu"];
 /// QEMU takes these only when a disk is attached.
-const FIXED_WHILE_ATTACHED: &[&str] =
-    &["aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor"];
+const FIXED_WHILE_ATTACHED: &[&str] = &[
+    "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor",
+];
 
 /// The value that the running VM has for `name`.
 pub(crate) fn in_effect<'a>(guest: &'a Guest, name: &str) -> Option<&'a str> {
-    guest.pending.get(name).map_or(guest.get(name), Option::as_deref)
+    guest
+        .pending
+        .get(name)
+        .map_or(guest.get(name), Option::as_deref)
 }
 
 /// Whether PVE applies the edit to a running VM, rather than keeping it for the next start.
@@ -38,25 +42,36 @@ pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
     if guest.kind == GuestKind::Container {
         return super::container::hot_plugs(guest, edit);
     }
-    let hotplug =
-        in_effect(guest, "hotplug").filter(|features| *features != "1").unwrap_or("network,disk,usb");
+    let hotplug = in_effect(guest, "hotplug")
+        .filter(|features| *features != "1")
+        .unwrap_or("network,disk,usb");
     let allows = |feature| tags::split(hotplug).any(|allowed| allowed == feature);
     let old = in_effect(guest, &edit.name);
-    let both = old.and_then(|old| Props::parse(&edit.name, old).ok()).zip(edit.new_props());
+    let both = old
+        .and_then(|old| Props::parse(&edit.name, old).ok())
+        .zip(edit.new_props());
     let keeps = |parts: &[&str]| {
-        both.as_ref().is_some_and(|(old, new)| parts.iter().all(|part| old.get(part) == new.get(part)))
+        both.as_ref()
+            .is_some_and(|(old, new)| parts.iter().all(|part| old.get(part) == new.get(part)))
     };
     match edit.key.name {
         name if AT_ONCE.contains(&name) || edit.key.right == Right::CloudInit => true,
         "net" => {
-            let bridged =
-                both.as_ref().is_some_and(|(old, new)| old.get("bridge").and(new.get("bridge")).is_some());
+            let bridged = both
+                .as_ref()
+                .is_some_and(|(old, new)| old.get("bridge").and(new.get("bridge")).is_some());
             allows("network") || (bridged && keeps(NIC_IDENTITY))
         }
         "memory" => allows("memory"),
         "vcpus" => allows("cpu"),
         "tablet" => allows("usb"),
-        "usb" => allows("usb") && matches!(guest.get("ostype"), Some("l26" | "win8" | "win10" | "win11")),
+        "usb" => {
+            allows("usb")
+                && matches!(
+                    guest.get("ostype"),
+                    Some("l26" | "win8" | "win10" | "win11")
+                )
+        }
         "balloon" => (old == Some("0")) == (edit.new.as_deref() == Some("0")),
         "agent" => keeps(&["enabled", "type", "freeze-fs"]),
         "hotplug" => ![old, edit.new.as_deref()]
@@ -66,7 +81,11 @@ pub(super) fn hot_plugs(guest: &Guest, edit: &Edit) -> bool {
         "efidisk0" | "tpmstate0" => false,
         bus if edit.key.form == Form::Drive => match &both {
             Some((old, _)) if !edit.replaces_disk() => {
-                Drive { slot: edit.name.clone(), props: old.clone() }.is_cdrom()
+                Drive {
+                    slot: edit.name.clone(),
+                    props: old.clone(),
+                }
+                .is_cdrom()
                     || keeps(FIXED_WHILE_ATTACHED)
             }
             _ => allows("disk") && matches!(bus, "scsi" | "virtio"),

@@ -47,14 +47,34 @@ pub(super) struct Key {
 }
 
 const fn one(name: &'static str, form: Form, right: Right, about: &'static str) -> Key {
-    Key { name, slots: 0, form, right, about }
+    Key {
+        name,
+        slots: 0,
+        form,
+        right,
+        about,
+    }
 }
 
-const fn many(name: &'static str, slots: u16, form: Form, right: Right, about: &'static str) -> Key {
-    Key { name, slots, form, right, about }
+const fn many(
+    name: &'static str,
+    slots: u16,
+    form: Form,
+    right: Right,
+    about: &'static str,
+) -> Key {
+    Key {
+        name,
+        slots,
+        form,
+        right,
+        about,
+    }
 }
 
-use Form::{Choice, Count, Drive, Flag, Mebibytes, Number, Password, Props, SshKeys, Tags, Text, Words};
+use Form::{
+    Choice, Count, Drive, Flag, Mebibytes, Number, Password, Props, SshKeys, Tags, Text, Words,
+};
 use Right::{CloudInit, Cpu, Disk, Hardware, Memory, Network, Options, Power, Root};
 
 #[rustfmt::skip]
@@ -169,16 +189,22 @@ static CONTAINER_KEYS: &[Key] = &[
 
 impl Key {
     fn all(kind: GuestKind) -> &'static [Self] {
-        if kind == GuestKind::Vm { KEYS } else { CONTAINER_KEYS }
+        if kind == GuestKind::Vm {
+            KEYS
+        } else {
+            CONTAINER_KEYS
+        }
     }
 
     pub fn find(kind: GuestKind, name: &str) -> Option<&'static Self> {
-        Self::all(kind).iter().find(|key| match name.strip_prefix(key.name) {
-            Some(text) if key.slots > 0 => {
-                text.parse::<u16>().is_ok_and(|index| index < key.slots && index.to_string() == text)
-            }
-            rest => rest == Some(""),
-        })
+        Self::all(kind)
+            .iter()
+            .find(|key| match name.strip_prefix(key.name) {
+                Some(text) if key.slots > 0 => text
+                    .parse::<u16>()
+                    .is_ok_and(|index| index < key.slots && index.to_string() == text),
+                rest => rest == Some(""),
+            })
     }
 
     pub fn names(kind: GuestKind) -> impl Iterator<Item = &'static str> {
@@ -188,8 +214,16 @@ impl Key {
     /// The JSON Schema of an object that holds any of the keys.
     pub fn schema(kind: GuestKind) -> Json {
         let entries = |numbered: bool| {
-            let keys = Self::all(kind).iter().filter(|key| (key.slots > 0) == numbered);
-            let name = |key: &Key| if numbered { format!(r"^{}\d+$", key.name) } else { key.name.to_owned() };
+            let keys = Self::all(kind)
+                .iter()
+                .filter(|key| (key.slots > 0) == numbered);
+            let name = |key: &Key| {
+                if numbered {
+                    format!(r"^{}\d+$", key.name)
+                } else {
+                    key.name.to_owned()
+                }
+            };
             Json::Object(keys.map(|key| (name(key), key.value_schema())).collect())
         };
         json!({ "type": "object", "properties": entries(false), "patternProperties": entries(true) })
@@ -214,7 +248,9 @@ impl Key {
                 json!({ "description": about, "type": ["number", "string", "object"] })
             }
             Props | Drive => json!({ "description": about, "type": ["string", "object"] }),
-            Words(_) | Tags | SshKeys => json!({ "description": about, "type": ["string", "array"] }),
+            Words(_) | Tags | SshKeys => {
+                json!({ "description": about, "type": ["string", "array"] })
+            }
             Password => json!({ "description": about, "type": "string", "writeOnly": true }),
         }
     }

@@ -60,7 +60,10 @@ impl Settings {
     }
 
     pub fn parse_for(kind: GuestKind, given: Map) -> Result<Self> {
-        let mut settings = Self { kind, ..Self::default() };
+        let mut settings = Self {
+            kind,
+            ..Self::default()
+        };
         let mut problems = Vec::new();
         for (name, value) in given {
             problems.extend(parse::add(&mut settings, &name, &value).err());
@@ -70,14 +73,18 @@ impl Settings {
                 (Some((_, Wanted::Props(props))), Some(part)) => props.get(part).is_some(),
                 (value, _) => value.is_some(),
             };
-            problems.extend(set.then(|| Error::invalid(format!("`{name}` is both set and deleted"))));
+            problems
+                .extend(set.then(|| Error::invalid(format!("`{name}` is both set and deleted"))));
         }
         Error::all(problems).map(|()| settings)
     }
 
     /// These settings, for a task that asks for new disks in the place of the old.
     pub fn replacing_disks(self) -> Self {
-        Self { replaces_disks: true, ..self }
+        Self {
+            replaces_disks: true,
+            ..self
+        }
     }
 
     /// The kind of guest that they are for.
@@ -100,25 +107,35 @@ impl Settings {
 
     /// These settings with `defaults` beneath them; property strings merge.
     pub fn over(&self, mut defaults: Self) -> Self {
-        defaults.values.retain(|name, _| !self.removals.contains(&(name.clone(), None)));
+        defaults
+            .values
+            .retain(|name, _| !self.removals.contains(&(name.clone(), None)));
         for (name, (key, wanted)) in &self.values {
             match (defaults.values.get_mut(name), wanted) {
                 (Some((_, Wanted::Props(props))), Wanted::Props(own)) => props.merge(own),
                 _ => drop(defaults.values.insert(name.clone(), (key, wanted.clone()))),
             }
         }
-        Self { removals: self.removals.clone(), ..defaults }
+        Self {
+            removals: self.removals.clone(),
+            ..defaults
+        }
     }
 
     pub fn without(mut self, names: &[&str]) -> Self {
-        self.values.retain(|name, _| !names.contains(&name.as_str()));
+        self.values
+            .retain(|name, _| !names.contains(&name.as_str()));
         self
     }
 
     /// The keys that are set or deleted, in whole or in part.
     fn names(&self) -> IndexSet<&str> {
         let removed = self.removals.iter().map(|(name, _)| name);
-        self.values.keys().chain(removed).map(String::as_str).collect()
+        self.values
+            .keys()
+            .chain(removed)
+            .map(String::as_str)
+            .collect()
     }
 
     /// Whether the guest is a Windows VM once these settings hold.
@@ -138,7 +155,11 @@ impl Settings {
     pub fn description(&self) -> Option<&str> {
         match self.values.get("description") {
             Some((_, Wanted::Plain(text))) => Some(text),
-            _ => self.removals.iter().any(|(name, _)| name == "description").then_some(""),
+            _ => self
+                .removals
+                .iter()
+                .any(|(name, _)| name == "description")
+                .then_some(""),
         }
     }
 }

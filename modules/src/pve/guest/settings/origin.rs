@@ -37,7 +37,9 @@ pub(crate) fn record(description: &mut Description, field: &str, source: &str) {
 
 /// False where nothing was recorded.
 pub(crate) fn differs(guest: &Guest, field: &str, source: &str) -> Result<bool> {
-    Ok(Description::of(guest)?.field(field).is_some_and(|recorded| recorded != fingerprint(source)))
+    Ok(Description::of(guest)?
+        .field(field)
+        .is_some_and(|recorded| recorded != fingerprint(source)))
 }
 
 /// Records the source or the size of each disk that the edits make, and forgets those of each disk that leaves its slot.
@@ -47,8 +49,13 @@ pub(super) fn record_disks(description: &mut Description, edits: &[Edit]) {
         if edit.old.is_some() && edit.new.is_some() && !edit.replaces_disk() {
             continue;
         }
-        let drive = edit.new_props().map(|props| Drive { slot: slot.clone(), props });
-        let source = drive.as_ref().and_then(|drive| drive.props.get("import-from"));
+        let drive = edit.new_props().map(|props| Drive {
+            slot: slot.clone(),
+            props,
+        });
+        let source = drive
+            .as_ref()
+            .and_then(|drive| drive.props.get("import-from"));
         let size = drive.as_ref().and_then(drives::allocated_size);
         description.set(&import_field(slot), source.map(fingerprint));
         description.set(&size_field(slot), size.map(|size| size.to_string()));
@@ -60,6 +67,7 @@ pub(crate) const ARCHIVE: &str = "from.ostemplate";
 
 /// The warning for a container that was unpacked from another archive.
 pub(crate) fn other_archive(guest: &Guest, archive: &str) -> Result<Option<String>> {
-    let warning = format!("{guest} was made from an `ostemplate` other than {archive}, and is never rebuilt");
+    let warning =
+        format!("{guest} was made from an `ostemplate` other than {archive}, and is never rebuilt");
     Ok(differs(guest, ARCHIVE, archive)?.then_some(warning))
 }

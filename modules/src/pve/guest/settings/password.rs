@@ -20,7 +20,9 @@ pub(super) fn check(given: &str) -> Result<()> {
         return Err(Error::invalid("`cipassword` is empty or holds a line end")
             .help("use `| trim` on one read from a file, and `delete: cipassword` to have none"));
     }
-    if ["$y$", "$2b$", "$7$", "$gy$"].iter().any(|prefix| given.starts_with(prefix))
+    if ["$y$", "$2b$", "$7$", "$gy$"]
+        .iter()
+        .any(|prefix| given.starts_with(prefix))
         && given.matches('$').count() >= 3
     {
         return Err(Error::invalid(
@@ -41,7 +43,14 @@ pub(crate) fn predict(mut step: Step, mut after: Guest) -> Step {
     let key = fact(&after);
     if let Some(shown) = after.config.get_mut("cipassword") {
         let stored = std::mem::replace(shown, MASK.to_owned());
-        step = step.predicts_fact(key, if stored == MASK { UNKNOWN.to_owned() } else { stored });
+        step = step.predicts_fact(
+            key,
+            if stored == MASK {
+                UNKNOWN.to_owned()
+            } else {
+                stored
+            },
+        );
     }
     step.predicts(after)
 }
@@ -53,13 +62,21 @@ pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String
     }
     if let Some(foreseen) = pve.fact(&fact(guest)) {
         if foreseen == UNKNOWN {
-            return Err(Error::undetermined(format!("which `cipassword` {guest} would have is not known")));
+            return Err(Error::undetermined(format!(
+                "which `cipassword` {guest} would have is not known"
+            )));
         }
         return Ok(foreseen.as_str().map(str::to_owned));
     }
-    let Some(path) = guest.origin_path("/cloudinit/dump") else { return Ok(None) };
+    let Some(path) = guest.origin_path("/cloudinit/dump") else {
+        return Ok(None);
+    };
     let dump = pve.query(&path, &[("type", "user")]).await?;
-    let stored = dump.as_str().unwrap_or_default().lines().find_map(|line| line.strip_prefix("password: "));
+    let stored = dump
+        .as_str()
+        .unwrap_or_default()
+        .lines()
+        .find_map(|line| line.strip_prefix("password: "));
     if stored == Some(MASK) {
         return Err(Error::setup(format!(
             "cannot compare `cipassword`: PVE hides {guest}'s from this login"
@@ -70,7 +87,11 @@ pub(crate) async fn stored(pve: &Pve<'_>, guest: &Guest) -> Result<Option<String
 }
 
 pub(crate) fn matches(given: &str, stored: &str) -> bool {
-    let verified = |hash| ShaCrypt::SHA256.verify_password(given.as_bytes(), hash).is_ok();
+    let verified = |hash| {
+        ShaCrypt::SHA256
+            .verify_password(given.as_bytes(), hash)
+            .is_ok()
+    };
     given == stored || (!is_hash(given) && PasswordHashRef::new(stored).is_ok_and(verified))
 }
 
@@ -95,7 +116,8 @@ pub(super) fn check_for_windows(guest: &Guest, running: bool, given: &str) -> Re
         ))
         .help("give the plain password"));
     }
-    if given != given.trim() || (given.len() > 1 && given.starts_with('"') && given.ends_with('"')) {
+    if given != given.trim() || (given.len() > 1 && given.starts_with('"') && given.ends_with('"'))
+    {
         return Err(Error::failed(format!(
             "{guest} runs Windows, for which PVE would strip the spaces or double quotes around `cipassword`"
         )));

@@ -18,15 +18,21 @@ pub(super) async fn check(pve: &Pve<'_>, guest: &Guest, edit: &Edit, all: &[Edit
     let name = &edit.name;
     let stays_protected = guest.get("protection") == Some("1") && !all.iter().any(lifts_protection);
     if stays_protected && is_guarded(guest, edit) {
-        return Err(Error::failed(format!("{guest} is protected, so PVE keeps {name} as it is"))
-            .help("give `protection: false`, in this task or an earlier one"));
+        return Err(Error::failed(format!(
+            "{guest} is protected, so PVE keeps {name} as it is"
+        ))
+        .help("give `protection: false`, in this task or an earlier one"));
     }
     let number = edit.new.as_deref().and_then(|new| new.parse::<u64>().ok());
     if name == "cpuunits" && number.is_some_and(|units| units > MOST_CPU_UNITS) {
-        return Err(Error::invalid(format!("PVE would lower `cpuunits` to {MOST_CPU_UNITS}"))
-            .help("the weight is relative to that of other guests, which have 100 by default"));
+        return Err(
+            Error::invalid(format!("PVE would lower `cpuunits` to {MOST_CPU_UNITS}"))
+                .help("the weight is relative to that of other guests, which have 100 by default"),
+        );
     }
-    let Some(props) = edit.new_props() else { return Ok(()) };
+    let Some(props) = edit.new_props() else {
+        return Ok(());
+    };
     if name == boot::KEY {
         return boot::check_devices(guest, &props, all);
     }
@@ -48,36 +54,55 @@ pub(super) fn is_guarded(guest: &Guest, edit: &Edit) -> bool {
 async fn check_drive(pve: &Pve<'_>, guest: &Guest, edit: &Edit, props: Props) -> Result<()> {
     let slot = &edit.name;
     let old = edit.old_props().unwrap_or_else(|| Props::new(slot));
-    if let Some(option) =
-        GEOMETRY.iter().find(|option| props.get(option).is_some_and(|new| !old.holds(option, new)))
+    if let Some(option) = GEOMETRY
+        .iter()
+        .find(|option| props.get(option).is_some_and(|new| !old.holds(option, new)))
         && pve.version().await? >= Version::new(9, 0)
     {
-        return Err(Error::setup(format!("PVE 9 no longer stores a drive's `{option}`")).help("leave it out"));
+        return Err(
+            Error::setup(format!("PVE 9 no longer stores a drive's `{option}`"))
+                .help("leave it out"),
+        );
     }
-    let drive = Drive { slot: slot.clone(), props };
-    let attaches = old.is_empty() && drive.is_owned() && !drive.is_cdrom() && !drives::allocates(&drive);
+    let drive = Drive {
+        slot: slot.clone(),
+        props,
+    };
+    let attaches =
+        old.is_empty() && drive.is_owned() && !drive.is_cdrom() && !drives::allocates(&drive);
     // PVE itself checks that a VM's volume exists, but gives a container any name (pve-container, `rescan_volume`).
     if !attaches || (guest.kind == GuestKind::Vm && drive.size().is_none()) {
         return Ok(());
     }
     let volume = drive.volume();
     match (drive.read_size(pve, guest).await, drive.size()) {
-        (Ok(Some(size)), Some(asked)) if size != asked => {
-            Err(Error::failed(format!("{volume} has {size}, not {asked}, and attaching it resizes nothing"))
-                .help("leave `size` out"))
-        }
+        (Ok(Some(size)), Some(asked)) if size != asked => Err(Error::failed(format!(
+            "{volume} has {size}, not {asked}, and attaching it resizes nothing"
+        ))
+        .help("leave `size` out")),
         // Attaching a volume does not need the right to read it.
-        (Err(error), _) if error.pve().and_then(pvbook_pve::Error::status) != Some(403) => Err(error.help(
-            format!("{slot} of {guest} names the volume {volume}, which must exist on {}", guest.node),
-        )),
+        (Err(error), _) if error.pve().and_then(pvbook_pve::Error::status) != Some(403) => {
+            Err(error.help(format!(
+                "{slot} of {guest} names the volume {volume}, which must exist on {}",
+                guest.node
+            )))
+        }
         _ => Ok(()),
     }
 }
 
 /// One `base64` flag says how all of the SMBIOS texts are written, so a merge must not mix the two ways.
-pub(super) fn check_smbios(guest: &Guest, before: &Props, wanted: &Props, after: &Props) -> Result<()> {
+pub(super) fn check_smbios(
+    guest: &Guest,
+    before: &Props,
+    wanted: &Props,
+    after: &Props,
+) -> Result<()> {
     let is_encoded = |props: &Props| props.holds("base64", "1");
-    for (field, value) in after.iter().filter(|(field, _)| !matches!(*field, "uuid" | "base64")) {
+    for (field, value) in after
+        .iter()
+        .filter(|(field, _)| !matches!(*field, "uuid" | "base64"))
+    {
         let is_given = wanted.get(field).is_some();
         if !is_given && is_encoded(before) != is_encoded(after) {
             return Err(Error::failed(format!(
@@ -85,7 +110,8 @@ pub(super) fn check_smbios(guest: &Guest, before: &Props, wanted: &Props, after:
             ))
             .help(format!("give `{field}` too, or `delete: smbios1.{field}`")));
         }
-        if is_given && before.get(field) != Some(value) && is_encoded(after) && !is_encoded(wanted) {
+        if is_given && before.get(field) != Some(value) && is_encoded(after) && !is_encoded(wanted)
+        {
             return Err(Error::failed(format!(
                 "{guest} has its smbios1 in Base64, so `{field}` would be decoded"
             ))

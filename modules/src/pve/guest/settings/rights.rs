@@ -41,8 +41,10 @@ pub(super) fn root_only(edit: &Edit) -> Option<Error> {
         || (edit.key.form == Form::Drive && edit.new.as_deref().is_some_and(is_path));
     if restricted {
         return Some(
-            Error::invalid(format!("only root@pam may set `{name}` so; a token is never root"))
-                .help("set it on the template, or log in with `pve_user: root@pam` and `pve_password`"),
+            Error::invalid(format!(
+                "only root@pam may set `{name}` so; a token is never root"
+            ))
+            .help("set it on the template, or log in with `pve_user: root@pam` and `pve_password`"),
         );
     }
     values.find_map(|value| host_device(name, value))
@@ -54,7 +56,10 @@ pub(super) fn require(step: Step, guest: &Guest, edit: &Edit) -> Step {
     let drive = props
         .clone()
         .filter(|_| edit.key.form == Form::Drive)
-        .map(|props| Drive { slot: edit.name.clone(), props });
+        .map(|props| Drive {
+            slot: edit.name.clone(),
+            props,
+        });
     let any: &[&str] = match edit.key.right {
         Right::Disk if drive.as_ref().is_some_and(Drive::is_cdrom) => &["VM.Config.CDROM"],
         Right::Disk => &["VM.Config.Disk"],
@@ -69,9 +74,14 @@ pub(super) fn require(step: Step, guest: &Guest, edit: &Edit) -> Step {
         Right::Root => return step,
     };
     let step = step.requires_any(guest.acl(), any);
-    match (edit.key.name, props.as_ref().and_then(|props| props.get("mapping"))) {
+    match (
+        edit.key.name,
+        props.as_ref().and_then(|props| props.get("mapping")),
+    ) {
         ("startup", _) if guest.kind == GuestKind::Vm => step.requires("/", "Sys.Modify"),
-        ("hostpci", Some(mapping)) => step.requires(format!("/mapping/pci/{mapping}"), "Mapping.Use"),
+        ("hostpci", Some(mapping)) => {
+            step.requires(format!("/mapping/pci/{mapping}"), "Mapping.Use")
+        }
         ("usb", Some(mapping)) => step.requires(format!("/mapping/usb/{mapping}"), "Mapping.Use"),
         _ if drive.as_ref().is_some_and(Drive::is_cloud_init) => {
             step.requires(guest.acl(), "VM.Config.Cloudinit")

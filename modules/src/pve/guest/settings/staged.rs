@@ -11,16 +11,29 @@ use crate::pve::guest::common::{Description, Marker};
 /// The marker's field that lists the changes which pvbook itself has left pending.
 const FIELD: &str = "pending";
 /// The parts of a device that PVE chooses or fills in, and that are therefore unknown before the write.
-const CHOSEN_BY_PVE: &[&str] = &["file", "format", "import-from", "macaddr", "media", "ms-cert", "size"];
+const CHOSEN_BY_PVE: &[&str] = &[
+    "file",
+    "format",
+    "import-from",
+    "macaddr",
+    "media",
+    "ms-cert",
+    "size",
+];
 
 /// A value without the `ignored` parts, and with the others in a fixed order.
 fn comparable(key: &str, value: Option<&str>, ignored: &[&str]) -> Option<String> {
     let value = value?;
-    let Some(props) = Props::parse(key, value).ok().filter(|_| is_property_string(key)) else {
+    let Some(props) = Props::parse(key, value)
+        .ok()
+        .filter(|_| is_property_string(key))
+    else {
         return Some(value.to_owned());
     };
     let kept = props.iter().filter(|(part, _)| !ignored.contains(part));
-    let mut parts: Vec<_> = kept.map(|(part, value)| format!("{part}={value}")).collect();
+    let mut parts: Vec<_> = kept
+        .map(|(part, value)| format!("{part}={value}"))
+        .collect();
     parts.sort();
     Some(parts.join(","))
 }
@@ -30,12 +43,18 @@ fn comparable(key: &str, value: Option<&str>, ignored: &[&str]) -> Option<String
 fn entry(guest: &Guest, key: &str) -> String {
     let old = comparable(key, in_effect(guest, key), &["size"]);
     let new = comparable(key, guest.get(key), CHOSEN_BY_PVE);
-    format!("{key}:{}", origin::fingerprint(&serde_json::json!([old, new]).to_string()))
+    format!(
+        "{key}:{}",
+        origin::fingerprint(&serde_json::json!([old, new]).to_string())
+    )
 }
 
 fn is_recorded(guest: &Guest, description: &Description, key: &str) -> bool {
     let entries = description.field(FIELD).unwrap_or_default();
-    guest.pending.contains_key(key) && entries.split(',').any(|recorded| recorded == entry(guest, key))
+    guest.pending.contains_key(key)
+        && entries
+            .split(',')
+            .any(|recorded| recorded == entry(guest, key))
 }
 
 /// Has the marker list pvbook's own pending changes, for the write that turns `before` into `after`.
@@ -44,16 +63,26 @@ pub(super) fn record(before: &Guest, after: &Guest, description: &mut Descriptio
         return;
     }
     let mut entries = Vec::new();
-    for key in after.pending.keys().filter(|key| !restart::is_reminder(after, key)) {
+    for key in after
+        .pending
+        .keys()
+        .filter(|key| !restart::is_reminder(after, key))
+    {
         // Someone else's boot order remains theirs when a device drops out of it.
         let is_rewritten = key != boot::KEY && before.get(key) != after.get(key);
-        if !before.pending.contains_key(key) || is_rewritten || is_recorded(before, description, key) {
+        if !before.pending.contains_key(key)
+            || is_rewritten
+            || is_recorded(before, description, key)
+        {
             entries.push(entry(after, key));
         }
     }
     let bare = Marker::new(after.vmid);
     if !entries.is_empty() {
-        description.marker.get_or_insert(bare).set(FIELD, Some(entries.join(",")));
+        description
+            .marker
+            .get_or_insert(bare)
+            .set(FIELD, Some(entries.join(",")));
     } else if description.field(FIELD).is_some() {
         description.set(FIELD, None);
         description.marker.take_if(|marker| *marker == bare);
@@ -87,7 +116,12 @@ pub(crate) fn check(guest: &Guest, power: &Power, names: impl Fn(&str) -> bool) 
         // A guest that powers itself off, or whose node fails, leaves the reminder of a restart pending.
         _ => names(key) || restart::is_reminder(guest, key),
     };
-    let others: Vec<&str> = guest.pending.keys().map(String::as_str).filter(|key| !is_own(key)).collect();
+    let others: Vec<&str> = guest
+        .pending
+        .keys()
+        .map(String::as_str)
+        .filter(|key| !is_own(key))
+        .collect();
     if others.is_empty() {
         return Ok(());
     }
@@ -106,17 +140,24 @@ pub(crate) fn check(guest: &Guest, power: &Power, names: impl Fn(&str) -> bool) 
 ///
 /// When PVE drops a device from the order or appends a CD-ROM, it starts from the order in effect and overwrites a
 /// pending one. It takes the keys of a request in no fixed order, so the next round may have to send this again.
-pub(super) fn boot_order(observer: &Observer, guest: &Guest, edits: &[Edit]) -> Result<Option<Settings>> {
+pub(super) fn boot_order(
+    observer: &Observer,
+    guest: &Guest,
+    edits: &[Edit],
+) -> Result<Option<Settings>> {
     let note = format!("pending boot order of {}", guest.vmid);
     if let Some(overwritten) = boot::overwritten(guest, edits) {
         let kept = boot::side_effect(guest, edits)
             .map_or(guest.get(boot::KEY).map(str::to_owned), |diff| diff.after);
-        observer.pin(&note, || Ok(serde_json::json!({ "overwritten": overwritten, "kept": kept })))?;
+        observer.pin(&note, || {
+            Ok(serde_json::json!({ "overwritten": overwritten, "kept": kept }))
+        })?;
         return setting(kept.as_deref()).map(Some);
     }
     match observer.pinned(&note) {
         Some(noted)
-            if noted.get("overwritten").and_then(Json::as_str) == guest.get(boot::KEY).map(str::trim) =>
+            if noted.get("overwritten").and_then(Json::as_str)
+                == guest.get(boot::KEY).map(str::trim) =>
         {
             setting(noted.get("kept").and_then(Json::as_str)).map(Some)
         }

@@ -1,6 +1,8 @@
 //! The one config write that makes a guest's settings hold, fenced by the digest of the config that was read.
 
-use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Impact, Plan, Power, Report, Result, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, GuestKind, Impact, Plan, Power, Report, Result, Step,
+};
 use pvbook_pve::{Method, Request};
 
 use super::compare::Edit;
@@ -41,7 +43,10 @@ pub(crate) fn report(guest: &Guest, description: &Description, power: &Power) ->
     if pending.is_empty() {
         return report;
     }
-    report.warn(format!("pending reboot: {guest} gets its new {} at its next start", pending.join(", ")))
+    report.warn(format!(
+        "pending reboot: {guest} gets its new {} at its next start",
+        pending.join(", ")
+    ))
 }
 
 impl Update {
@@ -50,18 +55,36 @@ impl Update {
         if let Some(text) = settings.description() {
             text.clone_into(&mut description.text);
         }
-        Self { context, description, name: None, skiplock: false, shows_boot: true, label: None }
+        Self {
+            context,
+            description,
+            name: None,
+            skiplock: false,
+            shows_boot: true,
+            label: None,
+        }
     }
 
     /// `finish` adds the module's own values to the result.
     pub fn plan(mut self, finish: impl FnOnce(Report) -> Report) -> Result<Plan> {
-        let Context { guest, revocation, warnings, .. } = &mut self.context;
-        if let Some(plan) = std::mem::take(revocation).plan(guest, &mut self.description, warnings) {
+        let Context {
+            guest,
+            revocation,
+            warnings,
+            ..
+        } = &mut self.context;
+        if let Some(plan) = std::mem::take(revocation).plan(guest, &mut self.description, warnings)
+        {
             return Ok(plan);
         }
         self.name = self.name.filter(|name| name != self.context.guest.name());
         self.note_cloud_init()?;
-        let Context { guest, power, edits, .. } = &self.context;
+        let Context {
+            guest,
+            power,
+            edits,
+            ..
+        } = &self.context;
         let report = report(guest, &self.context.description, power);
         if edits.is_empty() && self.name.is_none() && self.description == self.context.description {
             return Ok(finish(report).warn_all(self.context.warnings).into());
@@ -73,7 +96,12 @@ impl Update {
         }
 
         self.keep_what_must_go_first();
-        let Context { guest, power, edits, .. } = &self.context;
+        let Context {
+            guest,
+            power,
+            edits,
+            ..
+        } = &self.context;
         let mut after = self.foresee()?;
         if self.context.may_record {
             origin::record_disks(&mut self.description, edits);
@@ -84,12 +112,14 @@ impl Update {
         let reaches = |name: &str| inputs::changed_parts(guest, &after, name);
         let redoes = |name: &str| {
             (power.running || !self.context.unused)
-                && reaches(name).iter().any(|part| inputs::sets_instance(&after, part))
+                && reaches(name)
+                    .iter()
+                    .any(|part| inputs::sets_instance(&after, part))
         };
         let mut diffs = Vec::new();
         for edit in edits {
-            let waits =
-                after.pending.contains_key(&edit.name) || (power.running && !reaches(&edit.name).is_empty());
+            let waits = after.pending.contains_key(&edit.name)
+                || (power.running && !reaches(&edit.name).is_empty());
             let impact = if redoes(&edit.name) {
                 Impact::RerunsCloudInit
             } else if waits {
@@ -100,33 +130,56 @@ impl Update {
             diffs.extend(edit.diffs.iter().map(|diff| diff.clone().impact(impact)));
         }
         for diff in self.side_effects() {
-            let impact =
-                if after.pending.contains_key(&diff.key) { Impact::NeedsReboot } else { Impact::Live };
+            let impact = if after.pending.contains_key(&diff.key) {
+                Impact::NeedsReboot
+            } else {
+                Impact::Live
+            };
             diffs.push(diff.impact(impact));
         }
         diffs.retain(|diff| self.shows_boot || diff.key != boot::KEY);
         if let Some(name) = &self.name {
-            let impact = if redoes("name") { Impact::RerunsCloudInit } else { Impact::Live };
+            let impact = if redoes("name") {
+                Impact::RerunsCloudInit
+            } else {
+                Impact::Live
+            };
             diffs.push(
-                Diff::value(guest.kind.name_key(), Some(guest.name().to_owned()), Some(name.clone()))
-                    .impact(impact),
+                Diff::value(
+                    guest.kind.name_key(),
+                    Some(guest.name().to_owned()),
+                    Some(name.clone()),
+                )
+                .impact(impact),
             );
         }
-        let text = |description: &Description| Some(description.text.clone()).filter(|text| !text.is_empty());
+        let text = |description: &Description| {
+            Some(description.text.clone()).filter(|text| !text.is_empty())
+        };
         if self.description.text != self.context.description.text {
-            diffs.push(Diff::value("description", text(&self.context.description), text(&self.description)));
+            diffs.push(Diff::value(
+                "description",
+                text(&self.context.description),
+                text(&self.description),
+            ));
         }
 
-        let description =
-            (self.description != self.context.description).then(|| self.description.encode()).transpose()?;
+        let description = (self.description != self.context.description)
+            .then(|| self.description.encode())
+            .transpose()?;
         match &description {
             Some(whole) if whole.is_empty() => drop(after.config.shift_remove("description")),
             Some(whole) => drop(after.config.insert("description".into(), whole.clone())),
             None => {}
         }
         let mut step = self.step(description.as_deref(), &diffs)?.predicts(after);
-        for edit in edits.iter().filter(|edit| edit.new.is_none() || edit.replaces_disk()) {
-            step = Drive::at(guest, &edit.name)?.into_iter().fold(step, |step, old| old.leaves(guest, step));
+        for edit in edits
+            .iter()
+            .filter(|edit| edit.new.is_none() || edit.replaces_disk())
+        {
+            step = Drive::at(guest, &edit.name)?
+                .into_iter()
+                .fold(step, |step, old| old.leaves(guest, step));
         }
         if diffs.is_empty() {
             step = step.bookkeeping();
@@ -138,12 +191,22 @@ impl Update {
     /// PVE judges a request by the config as it was before, so a drive is still protected and a password still hashed
     /// although the same request ends that. Such an edit goes alone, and all else is left to the next round.
     fn keep_what_must_go_first(&mut self) {
-        let Context { guest, edits, description, pinning, .. } = &mut self.context;
+        let Context {
+            guest,
+            edits,
+            description,
+            pinning,
+            ..
+        } = &mut self.context;
         let frees_drive = guest.get("protection") == Some("1")
             && edits.iter().any(|edit| refusals::is_guarded(guest, edit));
         let password_needs_windows = !is_windows(impact::in_effect(guest, "ostype"))
-            && edits.iter().any(|edit| edit.name == "ostype" && is_windows(edit.new.as_deref()))
-            && edits.iter().any(|edit| edit.key.form == Form::Password && edit.new.is_some());
+            && edits
+                .iter()
+                .any(|edit| edit.name == "ostype" && is_windows(edit.new.as_deref()))
+            && edits
+                .iter()
+                .any(|edit| edit.key.form == Form::Password && edit.new.is_some());
         if frees_drive {
             edits.retain(refusals::lifts_protection);
             *pinning = None;
@@ -157,7 +220,12 @@ impl Update {
 
     /// What PVE changes unasked in an existing guest.
     fn side_effects(&self) -> Vec<Diff> {
-        let Context { guest, edits, pinning, .. } = &self.context;
+        let Context {
+            guest,
+            edits,
+            pinning,
+            ..
+        } = &self.context;
         let mut diffs = Vec::from_iter(boot::side_effect(guest, edits));
         diffs.extend(boot::drops_bootdisk(guest, edits));
         diffs.extend(pinning.clone());
@@ -170,25 +238,47 @@ impl Update {
         let mut description = self.first_description(&after);
         origin::record_disks(&mut description, &self.context.edits);
         let description = description.encode()?;
-        after.config.insert("description".into(), description.clone());
-        for key in ["memory", "swap"].into_iter().filter(|_| self.context.guest.kind == GuestKind::Container)
+        after
+            .config
+            .insert("description".into(), description.clone());
+        for key in ["memory", "swap"]
+            .into_iter()
+            .filter(|_| self.context.guest.kind == GuestKind::Container)
         {
-            after.config.entry(key.to_owned()).or_insert_with(|| "512".to_owned());
+            after
+                .config
+                .entry(key.to_owned())
+                .or_insert_with(|| "512".to_owned());
         }
         let step = Step::api(label, self.parameters(request, Some(&description), true)?);
-        let diffs = self.context.edits.iter().flat_map(|edit| edit.diffs.clone()).collect();
+        let diffs = self
+            .context
+            .edits
+            .iter()
+            .flat_map(|edit| edit.diffs.clone())
+            .collect();
         Ok((self.needs(step, true).predicts(after), diffs))
     }
 
     /// The config as PVE will hold it, the description aside.
     pub fn foresee(&self) -> Result<Guest> {
-        let Context { guest, power, edits, sizes, .. } = &self.context;
+        let Context {
+            guest,
+            power,
+            edits,
+            sizes,
+            ..
+        } = &self.context;
         let mut after = guest.clone();
         // A stopped container takes only the keys that the write names.
         if !power.running && guest.kind == GuestKind::Vm {
             apply_pending(&mut after)?;
         }
-        after.config.extend(self.name.clone().map(|name| (guest.kind.name_key().to_owned(), name)));
+        after.config.extend(
+            self.name
+                .clone()
+                .map(|name| (guest.kind.name_key().to_owned(), name)),
+        );
         let mut set = |name: &str, value: Option<String>, hot_plugs: bool| {
             let old = impact::in_effect(guest, name).map(str::to_owned);
             if power.running && !hot_plugs && old != value {
@@ -207,7 +297,16 @@ impl Update {
                     if let Some((_, size)) = sizes.iter().find(|(slot, _)| *slot == edit.name) {
                         props.set("size", &size.to_string())?;
                     }
-                    Some(drives::foreseen(guest, Drive { slot: edit.name.clone(), props })?.to_string())
+                    Some(
+                        drives::foreseen(
+                            guest,
+                            Drive {
+                                slot: edit.name.clone(),
+                                props,
+                            },
+                        )?
+                        .to_string(),
+                    )
                 }
                 (Form::Password, _) => edit.new.as_ref().map(|_| password::MASK.to_owned()),
                 _ => edit.new.clone(),
@@ -219,8 +318,12 @@ impl Update {
         }
         for edit in edits.iter().filter(|edit| edit.key.form == Form::Drive) {
             match (Drive::at(guest, &edit.name)?, edit.new_props()) {
-                (Some(old), None) if !after.pending.contains_key(&edit.name) => old.set_aside(&mut after),
-                (Some(old), Some(_)) if edit.replaces_disk() && !after.pending.contains_key(&edit.name) => {
+                (Some(old), None) if !after.pending.contains_key(&edit.name) => {
+                    old.set_aside(&mut after)
+                }
+                (Some(old), Some(_))
+                    if edit.replaces_disk() && !after.pending.contains_key(&edit.name) =>
+                {
                     old.set_aside(&mut after)
                 }
                 (None, Some(props)) => {
@@ -237,17 +340,34 @@ impl Update {
     }
 
     fn step(&self, description: Option<&str>, diffs: &[Diff]) -> Result<Step> {
-        let Context { guest, power, edits, .. } = &self.context;
+        let Context {
+            guest,
+            power,
+            edits,
+            ..
+        } = &self.context;
         // PUT answers at once but must do so within PVE's 30 s; POST is a task, for whatever may be slow.
         let is_device = |edit: &Edit| matches!(edit.key.name, "net" | "usb" | "memory" | "vcpus");
-        let slow =
-            edits.iter().any(|edit| edit.key.form == Form::Drive || (power.running && is_device(edit)));
+        let slow = edits
+            .iter()
+            .any(|edit| edit.key.form == Form::Drive || (power.running && is_device(edit)));
         // A container has only PUT.
         let slow = slow && guest.kind == GuestKind::Vm;
-        let request = Request::new(if slow { Method::Post } else { Method::Put }, guest.path("/config"));
-        let mut keys = diffs.iter().filter_map(|diff| diff.key.split('.').next()).collect::<Vec<_>>();
+        let request = Request::new(
+            if slow { Method::Post } else { Method::Put },
+            guest.path("/config"),
+        );
+        let mut keys = diffs
+            .iter()
+            .filter_map(|diff| diff.key.split('.').next())
+            .collect::<Vec<_>>();
         keys.dedup();
-        keys.extend(edits.first().filter(|_| keys.is_empty()).map(|edit| edit.name.as_str()));
+        keys.extend(
+            edits
+                .first()
+                .filter(|_| keys.is_empty())
+                .map(|edit| edit.name.as_str()),
+        );
         let label = if let Some(label) = &self.label {
             label.clone()
         } else if keys.is_empty() {
@@ -255,11 +375,20 @@ impl Update {
         } else {
             format!("set {} on {guest}", keys.join(", "))
         };
-        let step = Step::api(label, self.parameters(request, description, false)?).on_guest(guest.vmid);
-        Ok(self.needs(step, description.is_some() || (self.name.is_some() && guest.kind == GuestKind::Vm)))
+        let step =
+            Step::api(label, self.parameters(request, description, false)?).on_guest(guest.vmid);
+        Ok(self.needs(
+            step,
+            description.is_some() || (self.name.is_some() && guest.kind == GuestKind::Vm),
+        ))
     }
 
-    fn parameters(&self, mut request: Request, description: Option<&str>, creates: bool) -> Result<Request> {
+    fn parameters(
+        &self,
+        mut request: Request,
+        description: Option<&str>,
+        creates: bool,
+    ) -> Result<Request> {
         let Context { guest, edits, .. } = &self.context;
         // PVE hashes no password when it creates a VM, nor while the `ostype` in effect is a Windows one.
         let ostype = edits
@@ -272,13 +401,19 @@ impl Update {
         for edit in edits {
             match &edit.new {
                 Some(value) if edit.key.form == Form::Password => {
-                    let value = if needs_hashing { password::hashed(value)? } else { value.clone() };
+                    let value = if needs_hashing {
+                        password::hashed(value)?
+                    } else {
+                        value.clone()
+                    };
                     request = request.secret_param(&edit.name, &value);
                 }
                 Some(value) => request = request.param(&edit.name, value),
                 // Deleting a container's key leaves its pending value, which a start would apply (pve-container,
                 // `update_pct_config`). That is reverted, and the next round deletes what is in effect.
-                None if guest.kind == GuestKind::Container && guest.pending.contains_key(&edit.name) => {
+                None if guest.kind == GuestKind::Container
+                    && guest.pending.contains_key(&edit.name) =>
+                {
                     reverted.push(edit.name.as_str());
                 }
                 None => deleted.push(edit.name.as_str()),
@@ -288,7 +423,9 @@ impl Update {
         let (deleted, reverted) = (deleted.join(","), reverted.join(","));
         // Perl takes the text 0 for false, and PVE would store no description.
         if description == Some("0") {
-            return Err(Error::invalid("PVE cannot store a `description` that is only 0"));
+            return Err(Error::invalid(
+                "PVE cannot store a `description` that is only 0",
+            ));
         }
         let own = [
             (guest.kind.name_key(), self.name.as_deref()),
@@ -309,10 +446,20 @@ impl Update {
 
     /// Adds the privileges and permits. `options` is whether the name or the description is written.
     fn needs(&self, mut step: Step, options: bool) -> Step {
-        let Context { guest, edits, storages, bridges, .. } = &self.context;
+        let Context {
+            guest,
+            edits,
+            storages,
+            bridges,
+            ..
+        } = &self.context;
         for edit in edits {
             step = rights::require(step, guest, edit);
-            if let Some(new) = edit.new.as_deref().filter(|_| edit.key.form == Form::Password) {
+            if let Some(new) = edit
+                .new
+                .as_deref()
+                .filter(|_| edit.key.form == Form::Password)
+            {
                 step = step.predicts_fact(password::fact(guest), new);
             }
         }
@@ -323,10 +470,14 @@ impl Update {
             step = step.requires(guest.acl(), "VM.Config.Options");
         }
         for storage in storages {
-            step = step.loads(storage).requires(storage.acl(), "Datastore.AllocateSpace");
+            step = step
+                .loads(storage)
+                .requires(storage.acl(), "Datastore.AllocateSpace");
         }
         let (vmid, storages) = (guest.vmid, storages.clone());
-        let step = bridges.iter().fold(step, |step, acl| step.requires(acl, "SDN.Use"));
+        let step = bridges
+            .iter()
+            .fold(step, |step, acl| step.requires(acl, "SDN.Use"));
         step.explain(move |text| regen::explain_stale_volume(text, vmid, storages.first()?))
     }
 }

@@ -25,12 +25,16 @@ fn version_prefix(machine_type: &str) -> Option<&'static str> {
 /// Whether the `stored` machine is a version of the type that is `wanted`.
 pub(super) fn is_pinned(stored: &Props, wanted: &Props) -> bool {
     let prefix = wanted.get("type").and_then(version_prefix);
-    prefix.zip(stored.get("type")).is_some_and(|(prefix, stored)| stored.starts_with(prefix))
+    prefix
+        .zip(stored.get("type"))
+        .is_some_and(|(prefix, stored)| stored.starts_with(prefix))
 }
 
 /// The change to `machine` that comes with making an existing VM a Windows one.
 pub(super) fn pinning(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
-    let becomes_windows = edits.iter().any(|edit| edit.name == "ostype" && is_windows(edit.new.as_deref()));
+    let becomes_windows = edits
+        .iter()
+        .any(|edit| edit.name == "ostype" && is_windows(edit.new.as_deref()));
     if !becomes_windows
         || guest.pending.contains_key(MACHINE)
         || edits.iter().any(|edit| edit.name == MACHINE)
@@ -39,8 +43,16 @@ pub(super) fn pinning(guest: &Guest, edits: &[Edit]) -> Option<Diff> {
     }
     let before = guest.get(MACHINE);
     let mut machine = Props::parse(MACHINE, before.unwrap_or_default()).ok()?;
-    let usual = if guest.get("arch") == Some("aarch64") { "virt" } else { "pc" };
+    let usual = if guest.get("arch") == Some("aarch64") {
+        "virt"
+    } else {
+        "pc"
+    };
     let prefix = version_prefix(machine.get("type").unwrap_or(usual))?;
     machine.set("type", &format!("{prefix}{UNKNOWN}")).ok()?;
-    Some(Diff::value(MACHINE, before.map(str::to_owned), Some(machine.to_string())))
+    Some(Diff::value(
+        MACHINE,
+        before.map(str::to_owned),
+        Some(machine.to_string()),
+    ))
 }

@@ -18,15 +18,22 @@ pub(super) fn help(kind: GuestKind) -> &'static str {
 /// Refuses what is known to fail. A storage that the login cannot see, or of another type, is left to PVE.
 pub(super) async fn check(pve: &Pve<'_>, guest: &Guest) -> Result<()> {
     let storages = pve.storages(&guest.node).await?;
-    for drive in Drive::all(guest)?.into_iter().filter(|drive| !drive.is_cdrom()) {
-        let (volume, storage) =
-            (drive.volume(), storages.iter().find(|known| Some(&*known.id) == drive.storage()));
+    for drive in Drive::all(guest)?
+        .into_iter()
+        .filter(|drive| !drive.is_cdrom())
+    {
+        let (volume, storage) = (
+            drive.volume(),
+            storages
+                .iter()
+                .find(|known| Some(&*known.id) == drive.storage()),
+        );
         // An LVM storage can be set up to make qcow2 volumes.
         let unsure = drive.may_have_any_format()
             || (volume.ends_with("-new.raw") && storage.is_some_and(|on| on.kind == "lvm"));
         let may_be_qcow2 = guest.kind == GuestKind::Vm && (volume.ends_with(".qcow2") || unsure);
-        let plain =
-            storage.is_some_and(|on| matches!(&*on.kind, "dir" | "nfs" | "cifs" | "glusterfs" | "lvm"));
+        let plain = storage
+            .is_some_and(|on| matches!(&*on.kind, "dir" | "nfs" | "cifs" | "glusterfs" | "lvm"));
         if volume.starts_with('/') || (plain && !may_be_qcow2) {
             return Err(Error::setup(format!(
                 "PVE cannot take a snapshot of {volume}, which is {} of {guest}",

@@ -32,9 +32,9 @@ pub(super) async fn read(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<Entry>> {
         (None, Some(path)) if !guest.is_foreseen() => pve.get(&path).await?,
         _ => return Ok(Vec::new()),
     };
-    let rows = reply
-        .as_array()
-        .ok_or_else(|| Error::odd_reply(format!("PVE's snapshots of {guest} are not a list"), &reply))?;
+    let rows = reply.as_array().ok_or_else(|| {
+        Error::odd_reply(format!("PVE's snapshots of {guest} are not a list"), &reply)
+    })?;
     let entries = rows.iter().filter_map(|row| {
         let field = |key| row.get(key).and_then(text);
         Some(Entry {
@@ -49,8 +49,13 @@ pub(super) async fn read(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<Entry>> {
     let all = entries.collect::<Vec<_>>();
     // Times are whole seconds, so within one a child is the newer.
     let depth = |entry: &Entry| {
-        let parent = |entry: &&Entry| all.iter().find(|other| Some(&other.name) == entry.parent.as_ref());
-        std::iter::successors(parent(&entry), parent).take(all.len()).count()
+        let parent = |entry: &&Entry| {
+            all.iter()
+                .find(|other| Some(&other.name) == entry.parent.as_ref())
+        };
+        std::iter::successors(parent(&entry), parent)
+            .take(all.len())
+            .count()
     };
     let mut sorted = all.clone();
     sorted.sort_by_cached_key(|entry| (entry.time, depth(entry), entry.name.clone()));
@@ -70,12 +75,18 @@ pub(crate) fn predict_none(step: Step, guest: &Guest) -> Step {
 }
 
 /// The guest's config as the snapshot holds it.
-pub(super) async fn config(pve: &Pve<'_>, guest: &Guest, name: &str) -> Result<IndexMap<String, String>> {
-    let reply =
-        match (pve.fact(&config_fact(guest, name)), guest.origin_path(&format!("/snapshot/{name}/config"))) {
-            (None, Some(path)) => pve.get(&path).await?,
-            (foreseen, _) => foreseen.unwrap_or_default(),
-        };
+pub(super) async fn config(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    name: &str,
+) -> Result<IndexMap<String, String>> {
+    let reply = match (
+        pve.fact(&config_fact(guest, name)),
+        guest.origin_path(&format!("/snapshot/{name}/config")),
+    ) {
+        (None, Some(path)) => pve.get(&path).await?,
+        (foreseen, _) => foreseen.unwrap_or_default(),
+    };
     let values = reply.as_object().into_iter().flatten();
     let own = |key: &str| matches!(key, "snaptime" | "description" | "digest" | "vmstate");
     Ok(values
@@ -85,7 +96,11 @@ pub(super) async fn config(pve: &Pve<'_>, guest: &Guest, name: &str) -> Result<I
 }
 
 /// A snapshot that needs `volume`, if there is one.
-pub(crate) async fn holder_of(pve: &Pve<'_>, guest: &Guest, volume: &str) -> Result<Option<String>> {
+pub(crate) async fn holder_of(
+    pve: &Pve<'_>,
+    guest: &Guest,
+    volume: &str,
+) -> Result<Option<String>> {
     for entry in read(pve, guest).await? {
         if config(pve, guest, &entry.name)
             .await?
@@ -100,10 +115,18 @@ pub(crate) async fn holder_of(pve: &Pve<'_>, guest: &Guest, volume: &str) -> Res
 
 /// Oldest first. The config's `parent` is no guide: a guest can have snapshots and descend from none.
 pub(crate) async fn names(pve: &Pve<'_>, guest: &Guest) -> Result<Vec<String>> {
-    Ok(read(pve, guest).await?.into_iter().map(|entry| entry.name).collect())
+    Ok(read(pve, guest)
+        .await?
+        .into_iter()
+        .map(|entry| entry.name)
+        .collect())
 }
 
 /// Whether the snapshot holds the guest's memory; `None` if there is no such snapshot.
 pub(crate) async fn holds_memory(pve: &Pve<'_>, guest: &Guest, name: &str) -> Result<Option<bool>> {
-    Ok(read(pve, guest).await?.into_iter().find(|entry| entry.name == name).map(|entry| entry.with_memory))
+    Ok(read(pve, guest)
+        .await?
+        .into_iter()
+        .find(|entry| entry.name == name)
+        .map(|entry| entry.with_memory))
 }

@@ -8,8 +8,8 @@ mod rollback_steps;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Report, Result, Spec, Step,
-    Wait,
+    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Report, Result,
+    Spec, Step, Wait,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -29,19 +29,23 @@ const RETURNS: &[(&str, &str)] = &[
     ("snapshots", "The names of all, oldest first."),
 ];
 
-pub(super) static VM_SPEC: Spec = Spec::pve::<VmSnapshot>("vm_snapshot").returns(RETURNS).example(
-    "
+pub(super) static VM_SPEC: Spec = Spec::pve::<VmSnapshot>("vm_snapshot")
+    .returns(RETURNS)
+    .example(
+        "
 - vm_snapshot: { snapshot: release-42, keep: 3, prefix: release- }
 - vm_snapshot: { snapshot: release-42, state: rollback }
 ",
-);
+    );
 
-pub(super) static CT_SPEC: Spec = Spec::pve::<CtSnapshot>("ct_snapshot").returns(RETURNS).example(
-    "
+pub(super) static CT_SPEC: Spec = Spec::pve::<CtSnapshot>("ct_snapshot")
+    .returns(RETURNS)
+    .example(
+        "
 - ct_snapshot: { snapshot: before-upgrade }
 - ct_snapshot: { snapshot: before-upgrade, state: absent }
 ",
-);
+    );
 
 /// Takes, removes or rolls back to a snapshot of a VM, and removes old ones.
 ///
@@ -122,31 +126,48 @@ impl Snapshot {
         let name = &self.snapshot;
         let valid = (2..=40).contains(&name.len())
             && name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
         let takes = vmstate || self.description.is_some() || self.keep.is_some();
         refuse_if([
-            (!valid, "`snapshot` takes a letter, then 1 to 39 letters, digits, `_` and `-`"),
             (
-                matches!(name.as_str(), "current" | "vzdump") || name.eq_ignore_ascii_case("pending"),
+                !valid,
+                "`snapshot` takes a letter, then 1 to 39 letters, digits, `_` and `-`",
+            ),
+            (
+                matches!(name.as_str(), "current" | "vzdump")
+                    || name.eq_ignore_ascii_case("pending"),
                 "`current`, `pending` and `vzdump` are names that PVE keeps for itself",
             ),
             (
                 takes && self.state != State::Present,
                 "`description`, `vmstate` and `keep` go with `state: present`",
             ),
-            (self.start.is_some() && self.state != State::Rollback, "`start` goes with `state: rollback`"),
-            (self.force && self.state == State::Present, "`force` goes with `state: absent` or `rollback`"),
+            (
+                self.start.is_some() && self.state != State::Rollback,
+                "`start` goes with `state: rollback`",
+            ),
+            (
+                self.force && self.state == State::Present,
+                "`force` goes with `state: absent` or `rollback`",
+            ),
             (
                 self.timeout.is_some() && (self.state != State::Rollback || self.force),
                 "`timeout` is for the shutdown before a rollback without `force`",
             ),
-            (self.keep == Some(0), "`keep` counts this snapshot too, so it is at least 1"),
+            (
+                self.keep == Some(0),
+                "`keep` counts this snapshot too, so it is at least 1",
+            ),
             (
                 self.keep.is_some() != self.prefix.is_some(),
                 "`keep` and `prefix` go together: only snapshots whose names begin with `prefix` are removed",
             ),
             (
-                self.prefix.as_ref().is_some_and(|prefix| !name.starts_with(prefix)),
+                self.prefix
+                    .as_ref()
+                    .is_some_and(|prefix| !name.starts_with(prefix)),
                 "`snapshot` must begin with `prefix`",
             ),
         ])
@@ -160,8 +181,13 @@ impl Snapshot {
             .iter()
             .map(|entry| &entry.name)
             .filter(|name| **name != self.snapshot && *name != "vzdump");
-        let others = others.filter(|name| name.starts_with(prefix)).collect::<Vec<_>>();
-        others.first().filter(|_| others.len() >= keep).map(|name| (*name).clone())
+        let others = others
+            .filter(|name| name.starts_with(prefix))
+            .collect::<Vec<_>>();
+        others
+            .first()
+            .filter(|_| others.len() >= keep)
+            .map(|name| (*name).clone())
     }
 
     fn label(&self, due: &Due) -> String {
@@ -173,20 +199,28 @@ impl Snapshot {
         }
     }
 
-    async fn observe(&self, observer: &Observer, kind: GuestKind, vmstate: bool) -> Result<Ready<Observed>> {
+    async fn observe(
+        &self,
+        observer: &Observer,
+        kind: GuestKind,
+        vmstate: bool,
+    ) -> Result<Ready<Observed>> {
         let mut search = self.guest.search(observer, kind).await?;
         // A rollback also restores the name.
         let rollback = rollback::label(&self.snapshot);
         if observer.done(&rollback).is_some() || observer.uncertain(&rollback) {
-            search.selector.vmid = observer.pinned("vmid").and_then(|vmid| serde_json::from_value(vmid).ok());
+            search.selector.vmid = observer
+                .pinned("vmid")
+                .and_then(|vmid| serde_json::from_value(vmid).ok());
             search.selector.name = None;
         }
         let (pve, guest) = (&search.pve, ready!(search.existing().await?));
         observer.pin("vmid", || Ok(guest.vmid.get().into()))?;
         let entries = list::read(pve, &guest).await?;
         let own = entries.iter().find(|entry| entry.name == self.snapshot);
-        if let Some(phase) =
-            own.and_then(|own| own.unfinished.as_ref()).filter(|_| self.state != State::Absent)
+        if let Some(phase) = own
+            .and_then(|own| own.unfinished.as_ref())
+            .filter(|_| self.state != State::Absent)
         {
             // It may have begun after the guest was read, so its lock gets a moment to show.
             let stuck = Wait::new(format!(
@@ -195,15 +229,22 @@ impl Snapshot {
             ))
             .at_most(Duration::from_secs(10))
             .help("an interrupted task left it incomplete: remove it with `state: absent` and `force: true`");
-            return Ok(Ready::After(blocking_lock(observer, pve, &guest).await?.unwrap_or(stuck)));
+            return Ok(Ready::After(
+                blocking_lock(observer, pve, &guest).await?.unwrap_or(stuck),
+            ));
         }
         let due = match (self.state, own) {
             (State::Present, None) => {
                 fitness::check(pve, &guest).await?;
-                Some(Due::Take { with_memory: vmstate && pve.power(&guest).await?.running })
+                Some(Due::Take {
+                    with_memory: vmstate && pve.power(&guest).await?.running,
+                })
             }
             (State::Present, Some(own))
-                if self.description.as_ref().is_some_and(|text| text.trim() != own.description) =>
+                if self
+                    .description
+                    .as_ref()
+                    .is_some_and(|text| text.trim() != own.description) =>
             {
                 Some(Due::Describe)
             }
@@ -211,7 +252,10 @@ impl Snapshot {
             (State::Absent, own) => own.map(|own| Due::Remove(own.name.clone())),
             (State::Rollback, Some(own)) => {
                 let report = self.report(&guest, &entries);
-                let next = ready!(self.roll_back(&search, &guest, &entries, own, report).await?);
+                let next = ready!(
+                    self.roll_back(&search, &guest, &entries, own, report)
+                        .await?
+                );
                 return Ok(Ready::Now(Observed {
                     guest,
                     entries,
@@ -219,10 +263,19 @@ impl Snapshot {
                 }));
             }
             (State::Rollback, None) => {
-                let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Vec<_>>();
-                let names = if names.is_empty() { "none".to_owned() } else { names.join(", ") };
-                return Err(Error::setup(format!("{guest} has no snapshot `{}`", self.snapshot))
-                    .help(format!("its snapshots: {names}")));
+                let names = entries
+                    .iter()
+                    .map(|entry| entry.name.as_str())
+                    .collect::<Vec<_>>();
+                let names = if names.is_empty() {
+                    "none".to_owned()
+                } else {
+                    names.join(", ")
+                };
+                return Err(
+                    Error::setup(format!("{guest} has no snapshot `{}`", self.snapshot))
+                        .help(format!("its snapshots: {names}")),
+                );
             }
         };
         if due.is_some()
@@ -230,19 +283,40 @@ impl Snapshot {
         {
             return Ok(Ready::After(wait));
         }
-        Ok(Ready::Now(Observed { guest, entries, due }))
+        Ok(Ready::Now(Observed {
+            guest,
+            entries,
+            due,
+        }))
     }
 
     fn report(&self, guest: &Guest, entries: &[Entry]) -> Report {
-        let names = entries.iter().map(|entry| entry.name.as_str()).collect::<Json>();
-        Report::about(guest.subject()).with("snapshot", self.snapshot.as_str()).with("snapshots", names)
+        let names = entries
+            .iter()
+            .map(|entry| entry.name.as_str())
+            .collect::<Json>();
+        Report::about(guest.subject())
+            .with("snapshot", self.snapshot.as_str())
+            .with("snapshots", names)
     }
 
-    fn plan(&self, Observed { guest, mut entries, due }: Observed) -> Result<Plan> {
+    fn plan(
+        &self,
+        Observed {
+            guest,
+            mut entries,
+            due,
+        }: Observed,
+    ) -> Result<Plan> {
         let name = &self.snapshot;
         let report = self.report(&guest, &entries);
-        let Some(due) = due else { return Ok(report.into()) };
-        let (label, description) = (self.label(&due), self.description.as_deref().unwrap_or_default().trim());
+        let Some(due) = due else {
+            return Ok(report.into());
+        };
+        let (label, description) = (
+            self.label(&due),
+            self.description.as_deref().unwrap_or_default().trim(),
+        );
         let (step, diff) = match due {
             Due::Rollback(plan) => return Ok(*plan),
             Due::Take { with_memory } => {
@@ -260,30 +334,46 @@ impl Snapshot {
                     ..Entry::default()
                 });
                 let kind = guest.kind;
-                let config = guest.config.iter().map(|(key, value)| (key.as_str(), value.as_str()));
+                let config = guest
+                    .config
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), value.as_str()));
                 let step = Step::api(label, request)
                     .heavy(&guest.node)
                     .raced_if("already used")
                     .predicts_fact(config_fact(&guest, name), config.collect::<Json>())
                     .explain(move |text| {
-                        text.contains("feature is not available").then(|| fitness::help(kind).into())
+                        text.contains("feature is not available")
+                            .then(|| fitness::help(kind).into())
                     });
-                (step, Diff::value(format!("snapshot {name}"), None, Some("taken".into())))
+                (
+                    step,
+                    Diff::value(format!("snapshot {name}"), None, Some("taken".into())),
+                )
             }
             Due::Describe => {
                 let own = entries.iter_mut().find(|entry| entry.name == *name);
-                let before = own.map(|own| std::mem::replace(&mut own.description, description.into()));
+                let before =
+                    own.map(|own| std::mem::replace(&mut own.description, description.into()));
                 let request = Request::put(guest.path(&format!("/snapshot/{name}/config")))
                     .param("description", description);
                 (
                     Step::api(label, request),
-                    Diff::value(format!("snapshot {name}.description"), before, Some(description.into())),
+                    Diff::value(
+                        format!("snapshot {name}.description"),
+                        before,
+                        Some(description.into()),
+                    ),
                 )
             }
             Due::Remove(old) => {
                 entries.retain(|entry| entry.name != old);
                 let request = Request::delete(guest.path(&format!("/snapshot/{old}")));
-                let request = if self.force { request.param("force", 1) } else { request };
+                let request = if self.force {
+                    request.param("force", 1)
+                } else {
+                    request
+                };
                 let step = Step::api(label, request)
                     .heavy(&guest.node)
                     .raced_if(format!("snapshot '{old}' does not exist"));
@@ -295,8 +385,14 @@ impl Snapshot {
             }
         };
         // PVE takes no digest here, and a late copy could undo what a later task does under the same name.
-        let step = step.wait_before_resending().on_guest(guest.vmid).requires(guest.acl(), "VM.Snapshot");
-        Ok(Change::new(report).step(list::predict(step, &guest, &entries)).diff(diff).into())
+        let step = step
+            .wait_before_resending()
+            .on_guest(guest.vmid)
+            .requires(guest.acl(), "VM.Snapshot");
+        Ok(Change::new(report)
+            .step(list::predict(step, &guest, &entries))
+            .diff(diff)
+            .into())
     }
 }
 
@@ -308,7 +404,9 @@ impl Module for VmSnapshot {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        self.common.observe(observer, GuestKind::Vm, self.vmstate).await
+        self.common
+            .observe(observer, GuestKind::Vm, self.vmstate)
+            .await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
@@ -335,7 +433,9 @@ impl Module for CtSnapshot {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        self.common.observe(observer, GuestKind::Container, false).await
+        self.common
+            .observe(observer, GuestKind::Container, false)
+            .await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {

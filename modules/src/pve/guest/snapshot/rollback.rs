@@ -1,6 +1,8 @@
 //! Rolling back, once, and seeing the guest run again.
 
-use pvbook_converge::{Change, Diff, Error, Found, Guest, GuestKind, Impact, Plan, Report, Result, Step};
+use pvbook_converge::{
+    Change, Diff, Error, Found, Guest, GuestKind, Impact, Plan, Report, Result, Step,
+};
 use pvbook_pve::Request;
 
 use super::list::{self, Entry};
@@ -44,7 +46,11 @@ impl Rollback {
             ))
             .help("leave `start` out, and stop it afterwards"));
         }
-        let kind = if guest.kind == GuestKind::Vm { "qmrollback" } else { "vzrollback" };
+        let kind = if guest.kind == GuestKind::Vm {
+            "qmrollback"
+        } else {
+            "vzrollback"
+        };
         let outcome = ready!(outcome(observer, pve, guest, &label(&to.name), kind).await?);
         if let Some(wait) = wait_for_running_task(pve, guest).await? {
             return Ok(Ready::After(wait));
@@ -65,20 +71,36 @@ impl Rollback {
         let mut after = guest.clone();
         if observer.check_mode() {
             after.config = list::config(pve, guest, &to.name).await?;
-            after.config.extend(guest.get("description").map(|text| ("description".into(), text.into())));
+            after.config.extend(
+                guest
+                    .get("description")
+                    .map(|text| ("description".into(), text.into())),
+            );
             // PVE draws a new generation id (qemu-server, `__snapshot_rollback_hook`).
-            after.config.entry("vmgenid".into()).and_modify(|id| *id = pvbook_converge::UNKNOWN.into());
+            after
+                .config
+                .entry("vmgenid".into())
+                .and_modify(|id| *id = pvbook_converge::UNKNOWN.into());
             after.pending.clear();
             keep_unused(guest, &mut after, |_| true)?;
         }
-        Ok(Ready::Now(Some(Self::Send { after: Box::new(after), start, resumes: to.with_memory })))
+        Ok(Ready::Now(Some(Self::Send {
+            after: Box::new(after),
+            start,
+            resumes: to.with_memory,
+        })))
     }
 
     pub fn plan(self, guest: &Guest, snapshot: &str, report: Report) -> Plan {
         if matches!(self, Self::Inherited) {
             return report.changed(true).into();
         }
-        let Self::Send { after, start, resumes } = self else {
+        let Self::Send {
+            after,
+            start,
+            resumes,
+        } = self
+        else {
             let step = Step::api(START, Request::post(guest.path("/status/start")))
                 .on_guest(guest.vmid)
                 .raced_if("already running");
@@ -96,13 +118,21 @@ impl Rollback {
             .predicts_running(guest.vmid, start || resumes)
             .explain(|text| {
                 text.contains("is not most recent snapshot").then(|| {
-                    "ZFS returns only to its newest snapshot: remove the later ones first".to_owned()
+                    "ZFS returns only to its newest snapshot: remove the later ones first"
+                        .to_owned()
                 })
             });
         if start && !resumes {
             step = step.requires(guest.acl(), "VM.PowerMgmt");
         }
-        let diff = Diff::value("state", Some("current".into()), Some(format!("snapshot {snapshot}")));
-        Change::new(report).step(step).diff(diff.impact(Impact::Destroys)).into()
+        let diff = Diff::value(
+            "state",
+            Some("current".into()),
+            Some(format!("snapshot {snapshot}")),
+        );
+        Change::new(report)
+            .step(step)
+            .diff(diff.impact(Impact::Destroys))
+            .into()
     }
 }

@@ -24,7 +24,11 @@ const NOT_SETTINGS: &[&str] = &[
 
 /// ZFS returns only to a volume's newest snapshot. PVE would say so only once the guest has been shut down.
 async fn check_newest(pve: &Pve<'_>, guest: &Guest, entries: &[Entry], to: &Entry) -> Result<()> {
-    let later: Vec<_> = entries.iter().skip_while(|entry| entry.name != to.name).skip(1).collect();
+    let later: Vec<_> = entries
+        .iter()
+        .skip_while(|entry| entry.name != to.name)
+        .skip(1)
+        .collect();
     if later.is_empty() {
         return Ok(());
     }
@@ -32,7 +36,9 @@ async fn check_newest(pve: &Pve<'_>, guest: &Guest, entries: &[Entry], to: &Entr
     then.config = list::config(pve, guest, &to.name).await?;
     let storages = pve.storages(&guest.node).await?;
     for drive in Drive::all(&then)?.iter().filter(|drive| !drive.is_cdrom()) {
-        let storage = storages.iter().find(|storage| drive.storage() == Some(&storage.id));
+        let storage = storages
+            .iter()
+            .find(|storage| drive.storage() == Some(&storage.id));
         if !storage.is_some_and(|storage| matches!(storage.kind.as_str(), "zfspool" | "zfs")) {
             continue;
         }
@@ -57,7 +63,12 @@ async fn check_newest(pve: &Pve<'_>, guest: &Guest, entries: &[Entry], to: &Entr
 /// as values may be secret.
 fn undone(guest: &Guest, then: &Guest) -> Option<Diff> {
     let then = &then.config;
-    let mut keys: Vec<&str> = guest.config.keys().chain(then.keys()).map(String::as_str).collect();
+    let mut keys: Vec<&str> = guest
+        .config
+        .keys()
+        .chain(then.keys())
+        .map(String::as_str)
+        .collect();
     keys.retain(|key| !NOT_SETTINGS.contains(key) && !key.starts_with("unused"));
     // PVE hides the password in a live config, so there is nothing to compare but whether one is set.
     keys.retain(|key| match (guest.get(key), then.get(*key)) {
@@ -66,8 +77,11 @@ fn undone(guest: &Guest, then: &Guest) -> Option<Diff> {
     });
     keys.sort_unstable();
     keys.dedup();
-    let diff =
-        Diff::value("settings changed since", Some(keys.join(", ")), Some("as in the snapshot".into()));
+    let diff = Diff::value(
+        "settings changed since",
+        Some(keys.join(", ")),
+        Some("as in the snapshot".into()),
+    );
     (!keys.is_empty()).then_some(diff)
 }
 
@@ -85,8 +99,15 @@ impl Snapshot {
         let start = self.start.or(is_owed_a_start(guest)?.then_some(true));
         let rollback = ready!(Rollback::observe(search, guest, to, start).await?);
         let power = pve.power(guest).await?;
-        let outage = Outage { observer, pve, guest, power: &power };
-        let Some(rollback) = rollback else { return outage.end().await.map(Ready::Now) };
+        let outage = Outage {
+            observer,
+            pve,
+            guest,
+            power: &power,
+        };
+        let Some(rollback) = rollback else {
+            return outage.end().await.map(Ready::Now);
+        };
         if matches!(rollback, Rollback::Inherited)
             && let Some(plan) = outage.end().await?
         {
@@ -117,9 +138,11 @@ impl Snapshot {
             diffs.extend(undone(guest, &then));
             report = report.warn_all(revoked_keys::warn_of_return(guest, &then));
         }
-        Ok(Ready::Now(Some(match rollback.plan(guest, &to.name, report) {
-            Plan::Change(change) => change.diffs(diffs).into(),
-            plan => plan,
-        })))
+        Ok(Ready::Now(Some(
+            match rollback.plan(guest, &to.name, report) {
+                Plan::Change(change) => change.diffs(diffs).into(),
+                plan => plan,
+            },
+        )))
     }
 }

@@ -15,23 +15,36 @@ pub(super) fn facts(
     guest: &Guest,
     found: &[IpAddr],
 ) -> Result<Option<Json>> {
-    let (Some(host), Some(first)) = (observer.host(), found.first()) else { return Ok(None) };
-    let given = observer.var("ansible_host")?.filter(|given| given != host);
-    let address = match given.map(|given| given.as_str().and_then(|text| text.parse::<IpAddr>().ok())) {
-        None => *first,
-        Some(Some(given)) if found.contains(&given) => given,
-        Some(Some(given)) if was_address_of_nic(task, observer, guest, given)? => *first,
-        Some(_) => return Ok(None),
+    let (Some(host), Some(first)) = (observer.host(), found.first()) else {
+        return Ok(None);
     };
+    let given = observer.var("ansible_host")?.filter(|given| given != host);
+    let address =
+        match given.map(|given| given.as_str().and_then(|text| text.parse::<IpAddr>().ok())) {
+            None => *first,
+            Some(Some(given)) if found.contains(&given) => given,
+            Some(Some(given)) if was_address_of_nic(task, observer, guest, given)? => *first,
+            Some(_) => return Ok(None),
+        };
     observer.reach_target_at(address)?;
     let source = json!({ "vmid": guest.vmid, "interface": task.nic(), "address": address });
-    Ok(Some(json!({ "ansible_host": address, Observer::ADDRESS_SOURCE: source })))
+    Ok(Some(
+        json!({ "ansible_host": address, Observer::ADDRESS_SOURCE: source }),
+    ))
 }
 
 /// Whether an earlier wait, or the live inventory, saw this address on the NIC that the task is about.
-fn was_address_of_nic(task: &VmWait, observer: &Observer, guest: &Guest, address: IpAddr) -> Result<bool> {
+fn was_address_of_nic(
+    task: &VmWait,
+    observer: &Observer,
+    guest: &Guest,
+    address: IpAddr,
+) -> Result<bool> {
     // A wait for one family says nothing of the other's addresses.
-    if task.family.is_some_and(|family| address.is_ipv4() != (family == Family::Ipv4)) {
+    if task
+        .family
+        .is_some_and(|family| address.is_ipv4() != (family == Family::Ipv4))
+    {
         return Ok(false);
     }
     let nic = task.nic();
@@ -42,7 +55,9 @@ fn was_address_of_nic(task: &VmWait, observer: &Observer, guest: &Guest, address
     }
     let mentions = |value: &Json, text: &str| value.to_string().to_lowercase().contains(text);
     let with_prefix_length = format!("\"{address}/");
-    let mac = crate::pve::guest::addresses::mac(guest, nic).unwrap_or_default().to_lowercase();
+    let mac = crate::pve::guest::addresses::mac(guest, nic)
+        .unwrap_or_default()
+        .to_lowercase();
     for prefix in ["pve_", "proxmox_"] {
         let mut about_nic = Vec::new();
         for key in [nic, &nic.replace("net", "ipconfig")] {
@@ -50,10 +65,17 @@ fn was_address_of_nic(task: &VmWait, observer: &Observer, guest: &Guest, address
         }
         for key in ["agent_interfaces", "lxc_interfaces"] {
             if let Some(Json::Array(interfaces)) = observer.var(&format!("{prefix}{key}"))? {
-                about_nic.extend(interfaces.into_iter().filter(|interface| mentions(interface, &mac)));
+                about_nic.extend(
+                    interfaces
+                        .into_iter()
+                        .filter(|interface| mentions(interface, &mac)),
+                );
             }
         }
-        if about_nic.iter().any(|value| mentions(value, &with_prefix_length)) {
+        if about_nic
+            .iter()
+            .any(|value| mentions(value, &with_prefix_length))
+        {
             return Ok(true);
         }
     }

@@ -6,7 +6,9 @@ mod cloud_init_status;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use pvbook_converge::{Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec, Wait};
+use pvbook_converge::{
+    Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec, Wait,
+};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
@@ -91,7 +93,11 @@ impl Observed {
 
 impl VmWait {
     fn goal(&self) -> Goal {
-        self.goal.unwrap_or(if self.port.is_some() { Goal::Port } else { Goal::Address })
+        self.goal.unwrap_or(if self.port.is_some() {
+            Goal::Port
+        } else {
+            Goal::Address
+        })
     }
 
     fn nic(&self) -> &str {
@@ -119,7 +125,10 @@ impl VmWait {
         }
         Ok(Wait::new(format!("{guest}, which is stopped"))
             .at_most(STOPPED_GRACE)
-            .help(format!("start it first, with `{}_power`", guest.kind.prefix())))
+            .help(format!(
+                "start it first, with `{}_power`",
+                guest.kind.prefix()
+            )))
     }
 
     async fn addresses(
@@ -146,10 +155,16 @@ impl VmWait {
             let mac = addresses::mac(guest, nic).ok_or_else(no_nic)?;
             let own = addresses::reported(&interfaces, &mac);
             on_bridge = own.is_empty();
-            if on_bridge { addresses::bridged(&interfaces, guest, &mac, &fixed) } else { own }
+            if on_bridge {
+                addresses::bridged(&interfaces, guest, &mac, &fixed)
+            } else {
+                own
+            }
         } else if fixed.is_empty() && container {
-            return Err(Error::failed(format!("before 8.1, PVE cannot tell the address of {guest}"))
-                .help(format!("give {nic} a static `ip`")));
+            return Err(Error::failed(format!(
+                "before 8.1, PVE cannot tell the address of {guest}"
+            ))
+            .help(format!("give {nic} a static `ip`")));
         } else if fixed.is_empty() || matches!(self.goal(), Goal::Agent | Goal::CloudInit) {
             return Err(Error::failed(format!("{guest} has no guest agent configured, so PVE cannot look inside it"))
                 .help("set `agent: true` before it starts; for an address or a port, a static `ipconfig` will also do"));
@@ -158,8 +173,10 @@ impl VmWait {
         } else {
             return self.silent(pve, guest).await.map(Ready::After);
         };
-        found
-            .retain(|address| self.family.is_none_or(|family| address.is_ipv4() == (family == Family::Ipv4)));
+        found.retain(|address| {
+            self.family
+                .is_none_or(|family| address.is_ipv4() == (family == Family::Ipv4))
+        });
         found.sort_by_key(|address| (address.is_ipv6(), !fixed.contains(address)));
         let second_best = |first: &IpAddr| {
             (on_bridge && !fixed.contains(first))
@@ -168,57 +185,97 @@ impl VmWait {
         let early = match found.first() {
             Some(first) if second_best(first) => {
                 let now = observer.elapsed().as_secs_f64();
-                let since = observer.pin("first address", || Ok(now.into()))?.as_f64().unwrap_or_default();
-                now - since < DHCP_GRACE.as_secs_f64() && observer.elapsed() + DHCP_GRACE < self.timeout()
+                let since = observer
+                    .pin("first address", || Ok(now.into()))?
+                    .as_f64()
+                    .unwrap_or_default();
+                now - since < DHCP_GRACE.as_secs_f64()
+                    && observer.elapsed() + DHCP_GRACE < self.timeout()
             }
             first => first.is_none(),
         };
         let wait = || {
-            self.wait(format!("an address on {nic} of {guest}")).help(format!(
-                "check its `{}`, bridge and DHCP server",
-                if container { "ip" } else { "ipconfig" }
-            ))
+            self.wait(format!("an address on {nic} of {guest}"))
+                .help(format!(
+                    "check its `{}`, bridge and DHCP server",
+                    if container { "ip" } else { "ipconfig" }
+                ))
         };
-        Ok(if early { Ready::After(wait()) } else { Ready::Now(found) })
+        Ok(if early {
+            Ready::After(wait())
+        } else {
+            Ready::Now(found)
+        })
     }
 
-    async fn cloud_init(&self, pve: &Pve<'_>, guest: &Guest, report: Report) -> Result<Ready<Report>> {
-        let output =
-            pve.agent_read(guest, &["cloud-init", "status", "--long"]).await?.map(|(_, output)| output);
+    async fn cloud_init(
+        &self,
+        pve: &Pve<'_>,
+        guest: &Guest,
+        report: Report,
+    ) -> Result<Ready<Report>> {
+        let output = pve
+            .agent_read(guest, &["cloud-init", "status", "--long"])
+            .await?
+            .map(|(_, output)| output);
         let output = output.unwrap_or_default();
         let help = "/var/log/cloud-init-output.log in the guest has the details";
         match Status::parse(&output) {
             Status::Done => Ok(Ready::Now(report)),
             Status::Degraded(problems) => {
-                let warning = format!("cloud-init in {guest} ended degraded: {}", problems.join("; "));
+                let warning = format!(
+                    "cloud-init in {guest} ended degraded: {}",
+                    problems.join("; ")
+                );
                 Ok(Ready::Now(report.warn(warning)))
             }
-            Status::Failed(status) => {
-                Err(Error::failed(format!("cloud-init in {guest} reports `{status}`:\n{}", output.trim()))
-                    .help(help))
-            }
-            Status::Unfinished => {
-                Ok(Ready::After(self.wait(format!("cloud-init in {guest} to finish")).help(help)))
-            }
+            Status::Failed(status) => Err(Error::failed(format!(
+                "cloud-init in {guest} reports `{status}`:\n{}",
+                output.trim()
+            ))
+            .help(help)),
+            Status::Unfinished => Ok(Ready::After(
+                self.wait(format!("cloud-init in {guest} to finish"))
+                    .help(help),
+            )),
         }
     }
 
-    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+    pub async fn observe_as(
+        &self,
+        observer: &Observer,
+        kind: GuestKind,
+    ) -> Result<Ready<Observed>> {
         let (pve, guest) = ready!(self.guest.existing(observer, kind).await?);
         let report = ready!(self.goal_reached(observer, &pve, &guest).await?);
         if revoked_keys::revoked(&guest, &Description::of(&guest)?).is_empty() {
-            return Ok(Ready::Now(Observed { report, revocation: None }));
+            return Ok(Ready::Now(Observed {
+                report,
+                revocation: None,
+            }));
         }
         let unchanged = Settings::default();
         let context = Context::observe(observer, &pve, guest, &unchanged, false).await?;
-        Ok(Ready::Now(Observed { report, revocation: Some(Box::new(Update::new(context, &unchanged))) }))
+        Ok(Ready::Now(Observed {
+            report,
+            revocation: Some(Box::new(Update::new(context, &unchanged))),
+        }))
     }
 
-    async fn goal_reached(&self, observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Ready<Report>> {
+    async fn goal_reached(
+        &self,
+        observer: &Observer,
+        pve: &Pve<'_>,
+        guest: &Guest,
+    ) -> Result<Ready<Report>> {
         let found = ready!(self.addresses(observer, pve, guest).await?);
         let report = Report::about(guest.subject());
-        let Some(first) = found.first().copied() else { return Ok(Ready::Now(report)) };
-        let mut report = report.with("address", first.to_string()).with("addresses", json!(found));
+        let Some(first) = found.first().copied() else {
+            return Ok(Ready::Now(report));
+        };
+        let mut report = report
+            .with("address", first.to_string())
+            .with("addresses", json!(found));
         let own = self.guest.name.is_none() || self.guest.name.as_deref() == observer.host();
         if own && let Some(facts) = ansible_host::facts(self, observer, guest, &found)? {
             report = report.with("ansible_facts", facts);
@@ -232,11 +289,17 @@ impl VmWait {
                 if pve.power(guest).await?.foreseen {
                     return Err(Error::undetermined(format!("{guest} is not running yet")));
                 }
-                let connected =
-                    tokio::time::timeout(CONNECT_TIMEOUT, tokio::net::TcpStream::connect((first, port)))
-                        .await;
+                let connected = tokio::time::timeout(
+                    CONNECT_TIMEOUT,
+                    tokio::net::TcpStream::connect((first, port)),
+                )
+                .await;
                 let wait = || self.wait(format!("port {port} of {guest} at {first} to open"));
-                Ok(if matches!(connected, Ok(Ok(_))) { Ready::Now(report) } else { Ready::After(wait()) })
+                Ok(if matches!(connected, Ok(Ok(_))) {
+                    Ready::Now(report)
+                } else {
+                    Ready::After(wait())
+                })
             }
         }
     }

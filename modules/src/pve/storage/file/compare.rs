@@ -37,7 +37,11 @@ impl Stored<'_> {
     /// Names what the task's hosts share about this content in this file.
     fn key(&self, what: &str) -> String {
         let StorageFile { url, checksum, .. } = self.task;
-        format!("{what} {} {:?} {url:?} {checksum:?}", self.storage_content.title(self.name), self.source)
+        format!(
+            "{what} {} {:?} {url:?} {checksum:?}",
+            self.storage_content.title(self.name),
+            self.source
+        )
     }
 
     /// The key of the step that puts the wanted file in place.
@@ -52,7 +56,13 @@ impl Stored<'_> {
 
     /// The task's `src` stands in for a missing `checksum`.
     pub async fn compare(&self) -> Result<Verdict> {
-        let Self { task, pve, storage_content, name, source } = self;
+        let Self {
+            task,
+            pve,
+            storage_content,
+            name,
+            source,
+        } = self;
         let is_foreseen = pve.fact(&storage_content.title(name)).is_some();
         if is_foreseen || pve.is_preflight() || pve.shared_result(&self.key("right")).is_some() {
             return Ok(Verdict::Same);
@@ -64,14 +74,16 @@ impl Stored<'_> {
             }
             (None, _) => return Ok(Verdict::Same),
         };
-        if task.download()?.is_some_and(|download| download.is_compressed())
+        if task
+            .download()?
+            .is_some_and(|download| download.is_compressed())
             && storage_content.content == Content::Iso
         {
             return Ok(match task.force {
                 Some(_) => Verdict::Same,
-                None => {
-                    Verdict::Unknown("it is unpacked, and `checksum` is that of the compressed file".into())
-                }
+                None => Verdict::Unknown(
+                    "it is unpacked, and `checksum` is that of the compressed file".into(),
+                ),
             });
         }
         let matches = match pve.shared_result(&self.key("hashed")) {
@@ -91,7 +103,12 @@ impl Stored<'_> {
 
     /// `None` if the node cannot be asked that way.
     async fn hashed_over_ssh(&self, expected: &Checksum) -> Result<Option<bool>> {
-        let Self { pve, storage_content, name, .. } = self;
+        let Self {
+            pve,
+            storage_content,
+            name,
+            ..
+        } = self;
         let node = &storage_content.storage.node;
         if !pve.inventory_reaches(node)? {
             return Ok(None);
@@ -103,7 +120,10 @@ impl Stored<'_> {
                 storage_content.content.directory(),
             )
             .await?;
-        match pve.node_checksum(node, &format!("{directory}/{name}"), expected.algorithm).await {
+        match pve
+            .node_checksum(node, &format!("{directory}/{name}"), expected.algorithm)
+            .await
+        {
             Ok(digits) => Ok(Some(digits == expected.digits)),
             Err(error) if error.kind() == ErrorKind::Interrupted => Err(error),
             Err(_) => Ok(None),
@@ -111,19 +131,38 @@ impl Stored<'_> {
     }
 
     async fn send_read(&self, expected: Checksum) -> Result<Verdict> {
-        let Self { task, pve, storage_content, name, .. } = self;
+        let Self {
+            task,
+            pve,
+            storage_content,
+            name,
+            ..
+        } = self;
         let node = &storage_content.storage.node;
         let on_node = format!("/nodes/{node}");
-        let may_download = pve.may(&storage_content.storage.acl(), "Datastore.AllocateTemplate").await?
-            && (pve.may(&on_node, "Sys.AccessNetwork").await? || pve.may("/", "Sys.Modify").await?);
+        let may_download = pve
+            .may(&storage_content.storage.acl(), "Datastore.AllocateTemplate")
+            .await?
+            && (pve.may(&on_node, "Sys.AccessNetwork").await?
+                || pve.may("/", "Sys.Modify").await?);
         if !may_download && !task.verify {
-            let ways = format!("an inventory host named {node}, or the privileges for a download there");
+            let ways =
+                format!("an inventory host named {node}, or the privileges for a download there");
             return Ok(Verdict::Unknown(format!("hashing it takes {ways}")));
         }
-        let mut download = task.download()?.unwrap_or(Download::parse(NO_URL, None, None)?);
+        let mut download = task
+            .download()?
+            .unwrap_or(Download::parse(NO_URL, None, None)?);
         download.checksum = Some(expected);
-        let is_mismatch = |log: &[String]| log.iter().any(|line| line.contains(MISMATCH)).then(Vec::new);
-        let step = download.step("verify", storage_content, name).excuse(is_mismatch).bookkeeping();
+        let is_mismatch = |log: &[String]| {
+            log.iter()
+                .any(|line| line.contains(MISMATCH))
+                .then(Vec::new)
+        };
+        let step = download
+            .step("verify", storage_content, name)
+            .excuse(is_mismatch)
+            .bookkeeping();
         Ok(Verdict::Ask(Box::new(step.shared_as(self.key("hashed")))))
     }
 
@@ -134,6 +173,9 @@ impl Stored<'_> {
             segment(upid.as_str().unwrap_or_default())
         );
         let status = self.pve.query(&path, &[]).await?;
-        Ok(!status.get("exitstatus").and_then(Json::as_str).is_some_and(|exit| exit.contains(MISMATCH)))
+        Ok(!status
+            .get("exitstatus")
+            .and_then(Json::as_str)
+            .is_some_and(|exit| exit.contains(MISMATCH)))
     }
 }

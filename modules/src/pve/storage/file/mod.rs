@@ -117,31 +117,74 @@ impl StorageFile {
     }
 
     fn name(&self) -> Result<(String, Content)> {
-        let of_src = self.src.as_deref().and_then(|src| src.rsplit('/').next()).map(stored_name);
-        let name = self.filename.clone().or(of_src).or(self.download()?.as_ref().map(Download::file_name));
-        let name = name.ok_or_else(|| Error::invalid("storage_file needs `src`, `url` or `filename`"))?;
+        let of_src = self
+            .src
+            .as_deref()
+            .and_then(|src| src.rsplit('/').next())
+            .map(stored_name);
+        let name = self
+            .filename
+            .clone()
+            .or(of_src)
+            .or(self.download()?.as_ref().map(Download::file_name));
+        let name =
+            name.ok_or_else(|| Error::invalid("storage_file needs `src`, `url` or `filename`"))?;
         // PVE keeps other characters in a file that was put there by hand, so such a one can be removed.
-        let kept =
-            if self.state == Presence::Absent { !name.contains('/') } else { stored_name(&name) == name };
+        let kept = if self.state == Presence::Absent {
+            !name.contains('/')
+        } else {
+            stored_name(&name) == name
+        };
         if !kept || name.starts_with('.') {
-            return Err(Error::invalid(format!("PVE would not keep the file name {name:?}"))
-                .help("give a `filename` of letters, digits, `_`, `-` and inner dots"));
+            return Err(
+                Error::invalid(format!("PVE would not keep the file name {name:?}"))
+                    .help("give a `filename` of letters, digits, `_`, `-` and inner dots"),
+            );
         }
-        let possible = self.content_type.as_ref().map_or(&Content::ALL[..], std::slice::from_ref);
-        let content = possible.iter().find(|content| content.takes(&name)).ok_or_else(|| {
-            let endings = possible.iter().flat_map(|content| content.endings()).copied().collect::<Vec<_>>();
-            Error::invalid(format!("PVE does not take a file named {name:?}"))
-                .help(format!("give a `filename` that ends in one of {}", endings.join(", ")))
-        })?;
+        let possible = self
+            .content_type
+            .as_ref()
+            .map_or(&Content::ALL[..], std::slice::from_ref);
+        let content = possible
+            .iter()
+            .find(|content| content.takes(&name))
+            .ok_or_else(|| {
+                let endings = possible
+                    .iter()
+                    .flat_map(|content| content.endings())
+                    .copied()
+                    .collect::<Vec<_>>();
+                Error::invalid(format!("PVE does not take a file named {name:?}")).help(format!(
+                    "give a `filename` that ends in one of {}",
+                    endings.join(", ")
+                ))
+            })?;
         Ok((name, *content))
     }
 
     async fn storages(&self, observer: &Observer, pve: &Pve<'_>, content: &str) -> Result<Copies> {
-        let own = observer.var("pve_node")?.as_ref().and_then(pvbook_pve::text);
-        let itself = pve.nodes().await?.into_iter().find(|node| Some(node.name.as_str()) == observer.host());
-        let node = self.node.clone().or(own).or(itself.map(|node| node.name.to_string()));
-        if let Some(node) = node.as_deref().filter(|node| !self.all_nodes && *node != AUTO) {
-            return Ok(pve.storage(&pve.node(node).await?.name, &self.storage, Some(content)).await?.into());
+        let own = observer
+            .var("pve_node")?
+            .as_ref()
+            .and_then(pvbook_pve::text);
+        let itself = pve
+            .nodes()
+            .await?
+            .into_iter()
+            .find(|node| Some(node.name.as_str()) == observer.host());
+        let node = self
+            .node
+            .clone()
+            .or(own)
+            .or(itself.map(|node| node.name.to_string()));
+        if let Some(node) = node
+            .as_deref()
+            .filter(|node| !self.all_nodes && *node != AUTO)
+        {
+            return Ok(pve
+                .storage(&pve.node(node).await?.name, &self.storage, Some(content))
+                .await?
+                .into());
         }
         let all = pve.storage_copies(&self.storage, content).await?;
         if all.found.len() > 1 && node.is_none() && !self.all_nodes {
@@ -162,7 +205,13 @@ impl StorageFile {
         size: Option<u64>,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Work>> {
-        let Stored { pve, storage_content, name, source, .. } = stored;
+        let Stored {
+            pve,
+            storage_content,
+            name,
+            source,
+            ..
+        } = stored;
         let title = storage_content.title(name);
         let Some(size) = size else {
             observer.pin(&title, || Ok(true.into()))?;
@@ -178,14 +227,19 @@ impl StorageFile {
         };
         if self.state == Presence::Absent {
             if self.force != Some(true) {
-                Usage::of_volume(pve, &storage_content.volid(name), storage_content.sole_node())
-                    .await?
-                    .refuse_removal(&title)?;
+                Usage::of_volume(
+                    pve,
+                    &storage_content.volid(name),
+                    storage_content.sole_node(),
+                )
+                .await?
+                .refuse_removal(&title)?;
             }
             return Ok(Some(Work::Remove));
         }
         // A file that has appeared during this task is as new as `force` could make it.
-        let is_new = observer.pinned(&title).is_some() || pve.shared_result(&stored.written_key()).is_some();
+        let is_new =
+            observer.pinned(&title).is_some() || pve.shared_result(&stored.written_key()).is_some();
         let has_other_size =
             source.as_ref().is_some_and(|file| file.size != size) && self.force != Some(false);
         let verdict = if has_other_size || (self.force == Some(true) && !is_new) {
@@ -198,7 +252,9 @@ impl StorageFile {
         };
         match verdict {
             Verdict::Same => {}
-            Verdict::Unknown(why) => warnings.push(format!("the content of {title} was not compared: {why}")),
+            Verdict::Unknown(why) => {
+                warnings.push(format!("the content of {title} was not compared: {why}"))
+            }
             Verdict::Ask(step) => return Ok(Some(Work::Verify(step))),
             Verdict::Differs => return self.replacement(stored, size).await.map(Some),
         }
@@ -207,7 +263,13 @@ impl StorageFile {
 
     /// The next step in replacing a file of this size.
     async fn replacement(&self, stored: &Stored<'_>, size: u64) -> Result<Work> {
-        let Stored { pve, storage_content, name, source, .. } = stored;
+        let Stored {
+            pve,
+            storage_content,
+            name,
+            source,
+            ..
+        } = stored;
         let title = storage_content.title(name);
         if self.never_replaces() {
             return Err(Error::failed(format!(
@@ -218,7 +280,9 @@ impl StorageFile {
         if let Some(file) = source {
             return upload::replacement(stored, file, size).await;
         }
-        let download = self.download()?.ok_or_else(|| Error::invalid("storage_file needs `src` or `url`"))?;
+        let download = self
+            .download()?
+            .ok_or_else(|| Error::invalid("storage_file needs `src` or `url`"))?;
         let spare = download.spare_name(name);
         Ok(match storage_content.size(pve, &spare).await? {
             Some(_) => Work::MakeRoom,
@@ -228,12 +292,21 @@ impl StorageFile {
 }
 
 /// The removal of a spare copy that has served, or that a killed run left.
-async fn leftover_spare(pve: &Pve<'_>, storage_content: &StorageContent, name: &str) -> Result<Option<Work>> {
+async fn leftover_spare(
+    pve: &Pve<'_>,
+    storage_content: &StorageContent,
+    name: &str,
+) -> Result<Option<Work>> {
     // A forecast has no use for it: it is no change that a plan would show.
     if pve.fact(&storage_content.title(name)).is_some() {
         return Ok(None);
     }
-    for file in storage_content.listing(pve).await?.into_keys().filter(|file| is_spare(file, name)) {
+    for file in storage_content
+        .listing(pve)
+        .await?
+        .into_keys()
+        .filter(|file| is_spare(file, name))
+    {
         if storage_content.size(pve, &file).await?.is_some() {
             return Ok(Some(Work::RemoveSpare(file)));
         }
@@ -257,14 +330,33 @@ impl Module for StorageFile {
     type Observed = Ready<Observed>;
 
     fn check(&self) -> Result<()> {
-        let (src, url, absent) = (self.src.is_some(), self.url.is_some(), self.state == Presence::Absent);
+        let (src, url, absent) = (
+            self.src.is_some(),
+            self.url.is_some(),
+            self.state == Presence::Absent,
+        );
         let checksum = self.checksum.is_some();
         refuse_if([
-            (!absent && src == url, "storage_file takes exactly one of `src` and `url`"),
-            (absent && (src || url || checksum), "`state: absent` goes by `filename` alone"),
-            (self.all_nodes && self.node.is_some(), "give `node` or `all_nodes`, not both"),
-            (self.validate_certs.is_some() && !url, "`validate_certs` is only for a `url`"),
-            (self.verify && !(url && checksum), "`verify` needs a `url` and a `checksum`"),
+            (
+                !absent && src == url,
+                "storage_file takes exactly one of `src` and `url`",
+            ),
+            (
+                absent && (src || url || checksum),
+                "`state: absent` goes by `filename` alone",
+            ),
+            (
+                self.all_nodes && self.node.is_some(),
+                "give `node` or `all_nodes`, not both",
+            ),
+            (
+                self.validate_certs.is_some() && !url,
+                "`validate_certs` is only for a `url`",
+            ),
+            (
+                self.verify && !(url && checksum),
+                "`verify` needs a `url` and a `checksum`",
+            ),
         ])?;
         self.checksum.as_deref().map(Checksum::parse).transpose()?;
         let (download, (_, content)) = (self.download()?, self.name()?);
@@ -283,20 +375,42 @@ impl Module for StorageFile {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (pve, (name, content)) = (observer.pve()?, self.name()?);
-        self.download()?.inspect(|download| download.hide_secrets(observer));
+        self.download()?
+            .inspect(|download| download.hide_secrets(observer));
         if content == Content::Import && self.state == Presence::Present {
             check_version(&pve, &name).await?;
         }
         let storages = self.storages(observer, &pve, content.word()).await?;
-        let nodes = storages.found.iter().map(|storage| storage.node.to_string()).collect::<Vec<_>>();
-        let mut report = Report::new().with("nodes", nodes).warn_all(storages.warnings(&name));
-        for storage_content in storages.found.into_iter().map(|storage| StorageContent { storage, content }) {
+        let nodes = storages
+            .found
+            .iter()
+            .map(|storage| storage.node.to_string())
+            .collect::<Vec<_>>();
+        let mut report = Report::new()
+            .with("nodes", nodes)
+            .warn_all(storages.warnings(&name));
+        for storage_content in storages
+            .found
+            .into_iter()
+            .map(|storage| StorageContent { storage, content })
+        {
             let size = storage_content.size(&pve, &name).await?;
-            report = report.with("volid", storage_content.volid(&name)).with("size", size);
+            report = report
+                .with("volid", storage_content.volid(&name))
+                .with("size", size);
             let mut warnings = Vec::new();
-            let source = self.src.as_deref().map(|src| LocalFile::find(observer, src)).transpose()?;
-            let stored =
-                Stored { task: self, pve: &pve, storage_content: &storage_content, name: &name, source };
+            let source = self
+                .src
+                .as_deref()
+                .map(|src| LocalFile::find(observer, src))
+                .transpose()?;
+            let stored = Stored {
+                task: self,
+                pve: &pve,
+                storage_content: &storage_content,
+                name: &name,
+                source,
+            };
             let work = self.work(observer, &stored, size, &mut warnings).await?;
             let written_key = stored.written_key();
             report = report.warn_all(warnings);
@@ -315,10 +429,19 @@ impl Module for StorageFile {
             return Ok(Ready::Now(Observed {
                 name,
                 report,
-                next: Some(Next { storage_content, size, work, written_key }),
+                next: Some(Next {
+                    storage_content,
+                    size,
+                    work,
+                    written_key,
+                }),
             }));
         }
-        Ok(Ready::Now(Observed { name, report, next: None }))
+        Ok(Ready::Now(Observed {
+            name,
+            report,
+            next: None,
+        }))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {

@@ -22,17 +22,28 @@ impl LocalFile {
     pub fn find(observer: &Observer, src: &str) -> Result<Self> {
         let path = observer.find_file("files", src)?;
         match std::fs::metadata(&path) {
-            Ok(file) if file.is_file() && file.len() > 0 => {
-                Ok(Self { path, size: file.len(), modified: file.modified().ok() })
-            }
-            Ok(_) => Err(Error::failed(format!("{} is empty, or not a regular file", path.display()))),
-            Err(error) => Err(Error::failed(format!("cannot read {}: {error}", path.display()))),
+            Ok(file) if file.is_file() && file.len() > 0 => Ok(Self {
+                path,
+                size: file.len(),
+                modified: file.modified().ok(),
+            }),
+            Ok(_) => Err(Error::failed(format!(
+                "{} is empty, or not a regular file",
+                path.display()
+            ))),
+            Err(error) => Err(Error::failed(format!(
+                "cannot read {}: {error}",
+                path.display()
+            ))),
         }
     }
 
     /// The name of its spare copy, while it replaces the stored file `name`.
     pub fn spare_name(&self, name: &str) -> String {
-        spare_name(name, &format!("{} {} {:?}", self.path.display(), self.size, self.modified))
+        spare_name(
+            name,
+            &format!("{} {} {:?}", self.path.display(), self.size, self.modified),
+        )
     }
 }
 
@@ -40,21 +51,43 @@ impl LocalFile {
 ///
 /// PVE copies an upload over the old file, and removes both if that fails (pve-storage, `upload` in
 /// `API2/Storage/Status.pm`). So the new file is first uploaded under a spare name.
-pub(super) async fn replacement(stored: &Stored<'_>, file: &LocalFile, old_size: u64) -> Result<Work> {
-    let Stored { task, pve, storage_content, name, .. } = stored;
-    let (title, storage, is_forced) =
-        (storage_content.title(name), &storage_content.storage, task.force == Some(true));
+pub(super) async fn replacement(
+    stored: &Stored<'_>,
+    file: &LocalFile,
+    old_size: u64,
+) -> Result<Work> {
+    let Stored {
+        task,
+        pve,
+        storage_content,
+        name,
+        ..
+    } = stored;
+    let (title, storage, is_forced) = (
+        storage_content.title(name),
+        &storage_content.storage,
+        task.force == Some(true),
+    );
     let has_room = |bytes: u64| storage.available_bytes.is_none_or(|free| bytes <= free);
     let growth = file.size.saturating_sub(old_size);
     if !has_room(growth) {
-        return Err(Error::setup(format!("storage `{}` has no room for the new {name}", storage.id)));
+        return Err(Error::setup(format!(
+            "storage `{}` has no room for the new {name}",
+            storage.id
+        )));
     }
     if !is_forced
-        && let Some(guest) =
-            Usage::running_with_volume(pve, &storage_content.volid(name), storage_content.sole_node()).await?
+        && let Some(guest) = Usage::running_with_volume(
+            pve,
+            &storage_content.volid(name),
+            storage_content.sole_node(),
+        )
+        .await?
     {
-        return Err(Error::setup(format!("an upload would overwrite {title} while {guest} runs with it"))
-            .help("give the new file another `filename`, stop the guest first, or set `force: true`"));
+        return Err(Error::setup(format!(
+            "an upload would overwrite {title} while {guest} runs with it"
+        ))
+        .help("give the new file another `filename`, stop the guest first, or set `force: true`"));
     }
     let spare = file.spare_name(name);
     if storage_content.size(pve, &spare).await? == Some(file.size) {
@@ -63,7 +96,10 @@ pub(super) async fn replacement(stored: &Stored<'_>, file: &LocalFile, old_size:
     let lacking = if !has_room(file.size.saturating_add(growth)) {
         format!("room for two copies on storage `{}`", storage.id)
     } else if !pve.may(&storage.acl(), "Datastore.Allocate").await? {
-        format!("Datastore.Allocate on {}, to remove the spare copy", storage.acl())
+        format!(
+            "Datastore.Allocate on {}, to remove the spare copy",
+            storage.acl()
+        )
     } else {
         return Ok(Work::UploadSpare(file.clone(), spare));
     };

@@ -44,7 +44,11 @@ fn over_defaults(task: &VmTemplate) -> Result<Settings> {
     ];
     if efi {
         let disk = format!("{}:1,efitype=4m,pre-enrolled-keys=0", task.storage);
-        defaults.extend([("bios", "ovmf".into()), ("machine", "q35".into()), ("efidisk0", disk)]);
+        defaults.extend([
+            ("bios", "ovmf".into()),
+            ("machine", "q35".into()),
+            ("efidisk0", disk),
+        ]);
     }
     // Under OVMF, some cloud images see the drive only on SCSI.
     let slots = ["ide2", "scsi30", "scsi29"].into_iter().skip(efi.into());
@@ -52,8 +56,13 @@ fn over_defaults(task: &VmTemplate) -> Result<Settings> {
         .filter(|_| !task.settings.adds_cloud_init_drive())
         .find(|slot| task.settings.text(slot).is_none());
     defaults.extend(slot.map(|slot| (slot, format!("{}:cloudinit", task.storage))));
-    let defaults = defaults.into_iter().map(|(key, value)| (key.to_owned(), value.into()));
-    Ok(task.settings.over(Settings::parse(defaults.collect::<Map>())?).without(&[DISK, "boot", "bootdisk"]))
+    let defaults = defaults
+        .into_iter()
+        .map(|(key, value)| (key.to_owned(), value.into()));
+    Ok(task
+        .settings
+        .over(Settings::parse(defaults.collect::<Map>())?)
+        .without(&[DISK, "boot", "bootdisk"]))
 }
 
 /// Refuses what is not this task's template.
@@ -64,7 +73,11 @@ fn recognise(task: &VmTemplate, site: &Site, guest: &Guest) -> Result<()> {
         Some(_) if guest.is_template() || guest.name() == site.working_name => return Ok(()),
         Some(_) => "is not a template",
     };
-    Err(Error::setup(format!("{guest} on {} {why}; nothing was changed", guest.node)).help(format!(
+    Err(Error::setup(format!(
+        "{guest} on {} {why}; nothing was changed",
+        guest.node
+    ))
+    .help(format!(
         "build under another name and id, or remove it first: \
          `vm_destroy: {{ vmid: {}, name: {}, allow_template: true }}`",
         guest.vmid,
@@ -84,9 +97,13 @@ pub(super) async fn observe(
         Copy::Absent(vmid) => {
             // This comes first so that nothing is downloaded for a VM that could not be made.
             let (search, pool) = (site.search(task, observer, pve), task.pool.as_deref());
-            let settings = creation::first_settings(&search, vmid, pool, over_defaults(task)?).await?;
-            let creation = Creation::observe(&search, (vmid, &site.working_name), &settings, pool).await?;
-            let claim = site.first_claim(task, &search, &creation.foresee()?).await?;
+            let settings =
+                creation::first_settings(&search, vmid, pool, over_defaults(task)?).await?;
+            let creation =
+                Creation::observe(&search, (vmid, &site.working_name), &settings, pool).await?;
+            let claim = site
+                .first_claim(task, &search, &creation.foresee()?)
+                .await?;
             let creation = creation.claiming(claim);
             let image = ready!(Image::observe(task, observer, pve, &site.node).await?);
             return Ok(Ready::Now(match image.is_there {
@@ -107,10 +124,12 @@ pub(super) async fn observe(
         }
     }
     let context = Context::observe(observer, pve, guest, &task.settings, unfinished).await?;
-    Ok(Ready::Now(match unfinished || !context.holds(&task.settings) {
-        true => Stage::Configure(context),
-        false => Stage::Whole(context.guest),
-    }))
+    Ok(Ready::Now(
+        match unfinished || !context.holds(&task.settings) {
+            true => Stage::Configure(context),
+            false => Stage::Whole(context.guest),
+        },
+    ))
 }
 
 /// `None` once only the name is missing.
@@ -121,8 +140,9 @@ async fn building(
     guest: &Guest,
 ) -> Result<Ready<Option<Stage>>> {
     // An import that a killed run began shows in no lock.
-    if let Some(wait) =
-        blocking_lock(observer, pve, guest).await?.or(wait_for_running_task(pve, guest).await?)
+    if let Some(wait) = blocking_lock(observer, pve, guest)
+        .await?
+        .or(wait_for_running_task(pve, guest).await?)
     {
         return Ok(Ready::After(wait));
     }
@@ -135,15 +155,25 @@ async fn building(
         };
         return Ok(Ready::Now(Some(stage)));
     };
-    let short = |wanted: &DiskSize| !guest.is_template() && disk.size().is_none_or(|size| size < *wanted);
+    let short =
+        |wanted: &DiskSize| !guest.is_template() && disk.size().is_none_or(|size| size < *wanted);
     if let Some(size) = task.disk_size.filter(short) {
-        let naming =
-            GuestSelector { vmid: Some(guest.vmid), name: Some(guest.name().to_owned()), node: None };
-        let resize = DiskResize { guest: naming, disk: DISK.into(), size };
+        let naming = GuestSelector {
+            vmid: Some(guest.vmid),
+            name: Some(guest.name().to_owned()),
+            node: None,
+        };
+        let resize = DiskResize {
+            guest: naming,
+            disk: DISK.into(),
+            size,
+        };
         let observed = resize.observe(observer).await?;
         return Ok(Ready::Now(Some(Stage::Grow(resize, observed))));
     }
-    Ok(Ready::Now(ready!(Conversion::observe(observer, pve, guest).await?).map(Stage::Convert)))
+    Ok(Ready::Now(
+        ready!(Conversion::observe(observer, pve, guest).await?).map(Stage::Convert),
+    ))
 }
 
 impl Stage {

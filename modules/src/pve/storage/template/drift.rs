@@ -17,13 +17,18 @@ pub(super) async fn refuse_other_build(
     let mut differences = Vec::new();
     if let Some(disk) = Drive::at(guest, DISK)? {
         if let Some(storage) = disk.storage().filter(|storage| *storage != task.storage) {
-            differences.push(format!("its disk is on {storage} and not on `{}`", task.storage));
+            differences.push(format!(
+                "its disk is on {storage} and not on `{}`",
+                task.storage
+            ));
         }
         // An image that is larger than `disk_size` keeps its size, so only a smaller disk is a difference.
         if let (Some(size), Some(wanted)) = (disk.size(), task.disk_size)
             && size < wanted
         {
-            differences.push(format!("its disk has {size} and not the `disk_size` of {wanted}"));
+            differences.push(format!(
+                "its disk has {size} and not the `disk_size` of {wanted}"
+            ));
         }
     }
     // `bios` is a setting like any other, and is applied.
@@ -51,15 +56,19 @@ pub(super) async fn join_pool(
     pve: &Pve<'_>,
     guest: &Guest,
 ) -> Result<Option<Plan>> {
-    let Some(pool) = task.pool.as_ref().filter(|_| !guest.is_foreseen()) else { return Ok(None) };
+    let Some(pool) = task.pool.as_ref().filter(|_| !guest.is_foreseen()) else {
+        return Ok(None);
+    };
     // PVE does not show a guest's pool to a login without this.
     if !pve.may(&format!("/pool/{pool}"), "Pool.Audit").await? {
         return Ok(None);
     }
     let arguments = json!({ "pool": pool, "vmid": guest.vmid, "name": guest.name() });
     let plan = crate::arguments::plan_of(observer, "pve_pool_member", arguments).await;
-    Ok(match plan.map_err(|error| error.context("as `pve_pool_member`"))? {
-        Plan::Converged(_) => None,
-        plan => Some(plan),
-    })
+    Ok(
+        match plan.map_err(|error| error.context("as `pve_pool_member`"))? {
+            Plan::Converged(_) => None,
+            plan => Some(plan),
+        },
+    )
 }

@@ -4,7 +4,9 @@
 //! as an ISO named `.img`, and imported only by its path, which takes root on the node. A compressed image
 //! goes that way on every version, as PVE unpacks nothing but ISOs.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Observer, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_converge::{
+    Change, Diff, Error, Guest, Observer, Plan, Pve, Report, Result, Step, Storage,
+};
 use pvbook_pve::{NodeName, Request, Version, Vmid};
 use pvbook_remote::{Script, quote};
 
@@ -45,9 +47,9 @@ async fn route(task: &VmTemplate, pve: &Pve<'_>) -> Result<Via> {
     }
     let version = pve.version().await?;
     match (task.import_via, version >= Version::new(8, 4)) {
-        (Some(Via::Api), false) => {
-            Err(Error::setup(format!("`import_via: api` needs PVE 8.4, and this cluster has {version}")))
-        }
+        (Some(Via::Api), false) => Err(Error::setup(format!(
+            "`import_via: api` needs PVE 8.4, and this cluster has {version}"
+        ))),
         (via, recent) => Ok(via.unwrap_or(if recent { Via::Api } else { Via::Ssh })),
     }
 }
@@ -58,14 +60,19 @@ async fn check_ssh(observer: &Observer, pve: &Pve<'_>, node: &NodeName) -> Resul
     if observer.pinned(&key).is_some() {
         return Ok(());
     }
-    let why =
-        "before PVE 8.4, when it is compressed, or with `import_via: ssh`, an image is imported over SSH";
-    let output =
-        pve.read_on_node(node, &with_qm("qm list >/dev/null")).await.map_err(|error| error.context(why))?;
+    let why = "before PVE 8.4, when it is compressed, or with `import_via: ssh`, an image is imported over SSH";
+    let output = pve
+        .read_on_node(node, &with_qm("qm list >/dev/null"))
+        .await
+        .map_err(|error| error.context(why))?;
     if !output.success() {
-        return Err(Error::setup(format!("{why}, and `qm` fails on {node}: {}", output.complaint())).help(
-            format!("if the login is not root, set `ansible_become: true` on the inventory host {node}"),
-        ));
+        return Err(Error::setup(format!(
+            "{why}, and `qm` fails on {node}: {}",
+            output.complaint()
+        ))
+        .help(format!(
+            "if the login is not root, set `ansible_become: true` on the inventory host {node}"
+        )));
     }
     observer.pin(&key, || Ok(true.into())).map(drop)
 }
@@ -85,7 +92,9 @@ impl Image {
             (_, Some(Format::Vmdk), _) | (_, None, "vmdk") => (Content::Import, "vmdk"),
             _ => (Content::Import, "qcow2"),
         };
-        let stem = Some(stem.trim_start_matches('.')).filter(|stem| !stem.is_empty()).unwrap_or("image");
+        let stem = Some(stem.trim_start_matches('.'))
+            .filter(|stem| !stem.is_empty())
+            .unwrap_or("image");
         let name = format!("{stem:.100}-{}.{ending}", task.image_id()?);
         let storage_content =
             StorageContent::choose(pve, node, task.image_storage.as_deref(), content).await?;
@@ -95,17 +104,30 @@ impl Image {
             check_ssh(observer, pve, node).await?;
             path = Some(format!(
                 "{}/{name}",
-                pve.storage_directory(&storage_content.storage, content.word(), content.directory()).await?
+                pve.storage_directory(
+                    &storage_content.storage,
+                    content.word(),
+                    content.directory()
+                )
+                .await?
             ));
         }
         let is_there = storage_content.size(pve, &name).await?.is_some();
         if !is_there {
-            task.download()?.check_version(pve, &storage_content).await?;
+            task.download()?
+                .check_version(pve, &storage_content)
+                .await?;
             if let Some(wait) = under_way(pve, &storage_content, &name).await? {
                 return Ok(Ready::After(wait));
             }
         }
-        Ok(Ready::Now(Self { storage_content, name, is_there, path, target }))
+        Ok(Ready::Now(Self {
+            storage_content,
+            name,
+            is_there,
+            path,
+            target,
+        }))
     }
 
     pub(super) fn download(self, task: &VmTemplate) -> Result<Plan> {
@@ -123,27 +145,56 @@ impl Image {
 
     /// Every send allocates another disk, so both routes are fenced by the config's digest.
     pub(super) fn import(self, guest: &Guest) -> Result<Plan> {
-        let Self { storage_content, name, path, target, .. } = self;
+        let Self {
+            storage_content,
+            name,
+            path,
+            target,
+            ..
+        } = self;
         let (volid, vmid) = (storage_content.volid(&name), guest.vmid);
-        let disk = format!("{}:0,import-from={},discard=on", target.id, path.as_ref().unwrap_or(&volid));
+        let disk = format!(
+            "{}:0,import-from={},discard=on",
+            target.id,
+            path.as_ref().unwrap_or(&volid)
+        );
         let boot = format!("order={DISK}");
         let digest = guest.digest.as_ref().map(|digest| ("digest", digest));
         let fields = [(DISK, &disk), ("boot", &boot)].into_iter().chain(digest);
         let label = format!("import {name} into {guest}");
         let step = if path.is_some() {
-            let options = fields.map(|(key, value)| format!(" --{key} {}", quote(value))).collect::<String>();
+            let options = fields
+                .map(|(key, value)| format!(" --{key} {}", quote(value)))
+                .collect::<String>();
             Step::node_script(label, &guest.node, import_script(vmid, &options))
         } else {
             let request = Request::post(guest.path("/config"));
-            Step::api(label, fields.fold(request, |request, (key, value)| request.param(key, value)))
-                .requires(guest.acl(), "VM.Config.Disk")
-                .requires(target.acl(), "Datastore.AllocateSpace")
+            Step::api(
+                label,
+                fields.fold(request, |request, (key, value)| request.param(key, value)),
+            )
+            .requires(guest.acl(), "VM.Config.Disk")
+            .requires(target.acl(), "Datastore.AllocateSpace")
         };
         let mut after = guest.clone();
-        after.config.insert(DISK.into(), format!("{}:vm-{vmid}-{DISK}-new,discard=on", target.id));
+        after.config.insert(
+            DISK.into(),
+            format!("{}:vm-{vmid}-{DISK}-new,discard=on", target.id),
+        );
         after.config.insert("boot".into(), boot);
-        let step = step.on_guest(vmid).heavy(&guest.node).loads(&target).predicts(after);
-        let diff = Diff::value(DISK, None, Some(format!("{volid}, imported to {}", target.id)));
-        Ok(Change::new(Report::about(guest.subject())).step(step).diff(diff).into())
+        let step = step
+            .on_guest(vmid)
+            .heavy(&guest.node)
+            .loads(&target)
+            .predicts(after);
+        let diff = Diff::value(
+            DISK,
+            None,
+            Some(format!("{volid}, imported to {}", target.id)),
+        );
+        Ok(Change::new(Report::about(guest.subject()))
+            .step(step)
+            .diff(diff)
+            .into())
     }
 }

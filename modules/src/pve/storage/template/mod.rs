@@ -29,7 +29,10 @@ pub(super) static SPEC: Spec = Spec::pve::<VmTemplate>("vm_template")
         VMID,
         NAME,
         NODE,
-        ("copies", "The `vmid` and `node` of each copy; the values above are the first's."),
+        (
+            "copies",
+            "The `vmid` and `node` of each copy; the values above are the first's.",
+        ),
     ])
     .example(
         r#"
@@ -104,7 +107,11 @@ impl VmTemplate {
 
     /// What the marker keeps of the image, and what sets its file apart from other editions of it.
     fn image_id(&self) -> Result<String> {
-        Ok(self.download()?.checksum.map(|sum| format!("{:.16}", sum.digits)).unwrap_or_default())
+        Ok(self
+            .download()?
+            .checksum
+            .map(|sum| format!("{:.16}", sum.digits))
+            .unwrap_or_default())
     }
 }
 
@@ -115,27 +122,42 @@ impl Module for VmTemplate {
         let download = self.download()?;
         let file = download.file_name();
         if file.contains(".tar.")
-            || [".tar", ".tgz", ".zip", ".7z", ".ova", ".iso"].iter().any(|end| file.ends_with(end))
+            || [".tar", ".tgz", ".zip", ".7z", ".ova", ".iso"]
+                .iter()
+                .any(|end| file.ends_with(end))
         {
-            return Err(Error::invalid(format!("{file} is not a disk image, and PVE imports nothing else"))
-                .help("give the URL of a .qcow2, .img, .raw or .vmdk"));
+            return Err(Error::invalid(format!(
+                "{file} is not a disk image, and PVE imports nothing else"
+            ))
+            .help("give the URL of a .qcow2, .img, .raw or .vmdk"));
         }
         if download.is_compressed() && self.import_via == Some(Via::Api) {
-            return Err(Error::invalid("PVE cannot import a compressed image through the API")
-                .help("leave `import_via` out, or give the URL of an uncompressed one"));
+            return Err(
+                Error::invalid("PVE cannot import a compressed image through the API")
+                    .help("leave `import_via` out, or give the URL of an uncompressed one"),
+            );
         }
         if self.vmid.is_some() && self.nodes.len() > 1 {
             return Err(Error::invalid("one `vmid` cannot be on several `nodes`")
                 .help("leave it out, or loop over the nodes with an id for each"));
         }
-        let disk = pvbook_pve::props::Props::parse(DISK, &self.settings.text(DISK).unwrap_or_default())?;
-        if ["file", "size", "import-from"].iter().any(|part| disk.get(part).is_some()) {
+        let disk =
+            pvbook_pve::props::Props::parse(DISK, &self.settings.text(DISK).unwrap_or_default())?;
+        if ["file", "size", "import-from"]
+            .iter()
+            .any(|part| disk.get(part).is_some())
+        {
             return Err(Error::invalid(format!(
                 "`{DISK}` is the image, so it takes only options such as `ssd`"
             ))
             .help("`storage` and `disk_size` say where it goes and how large it is"));
         }
-        if self.efi == Some(true) && self.settings.text("bios").is_some_and(|bios| bios != "ovmf") {
+        if self.efi == Some(true)
+            && self
+                .settings
+                .text("bios")
+                .is_some_and(|bios| bios != "ovmf")
+        {
             return Err(Error::invalid("`efi: true` needs `bios: ovmf`"));
         }
         check_name(&self.name)
@@ -155,7 +177,12 @@ impl Module for VmTemplate {
                 stage => return Ok(Ready::Now(Observed::Unfinished(Box::new(stage)))),
             }
         }
-        Ok(Ready::Now(Observed::Whole(first.unwrap_or_default().with("copies", copies).warn_all(warning))))
+        Ok(Ready::Now(Observed::Whole(
+            first
+                .unwrap_or_default()
+                .with("copies", copies)
+                .warn_all(warning),
+        )))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {

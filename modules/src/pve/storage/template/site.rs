@@ -39,7 +39,11 @@ pub(super) async fn all(
         // For a shared storage all hosts take the same node, and so share one download.
         if storages.iter().any(|storage| !storage.shared) {
             nodes.extend(
-                observer.var("pve_node")?.as_ref().and_then(pvbook_pve::text).filter(|own| own != AUTO),
+                observer
+                    .var("pve_node")?
+                    .as_ref()
+                    .and_then(pvbook_pve::text)
+                    .filter(|own| own != AUTO),
             );
         }
     }
@@ -54,7 +58,10 @@ pub(super) async fn all(
                 task.name, node.name
             )));
         }
-        storages.push(pve.storage(&node.name, &task.storage, Some("images")).await?);
+        storages.push(
+            pve.storage(&node.name, &task.storage, Some("images"))
+                .await?,
+        );
     }
     let sole = task.vmid.is_some() || storages.iter().any(|storage| storage.shared);
     storages.truncate(if sole { 1 } else { usize::MAX });
@@ -62,7 +69,11 @@ pub(super) async fn all(
         warnings.clear();
     }
     let sites = storages.into_iter().map(|storage| {
-        let suffix = if sole { String::new() } else { format!("-{}", storage.node) };
+        let suffix = if sole {
+            String::new()
+        } else {
+            format!("-{}", storage.node)
+        };
         Site {
             working_name: format!("{}-unfinished{suffix}", task.name),
             node: storage.node,
@@ -74,29 +85,55 @@ pub(super) async fn all(
 }
 
 impl Site {
-    pub fn search<'a>(&self, task: &VmTemplate, observer: &'a Observer, pve: &Pve<'a>) -> Search<'a> {
+    pub fn search<'a>(
+        &self,
+        task: &VmTemplate,
+        observer: &'a Observer,
+        pve: &Pve<'a>,
+    ) -> Search<'a> {
         let (name, node) = (Some(self.working_name.clone()), Some(self.node.to_string()));
-        let selector = Selector { kind: GuestKind::Vm, vmid: task.vmid, name, node };
-        Search { observer, pve: pve.clone(), selector, former_name: None, allow_template: true }
+        let selector = Selector {
+            kind: GuestKind::Vm,
+            vmid: task.vmid,
+            name,
+            node,
+        };
+        Search {
+            observer,
+            pve: pve.clone(),
+            selector,
+            former_name: None,
+            allow_template: true,
+        }
     }
 
     /// The guest of this name that is the site's, among templates or among all VMs.
     async fn named(&self, pve: &Pve<'_>, name: &str, any: bool) -> Result<Option<Vmid>> {
         let mut found = pve.all_named(GuestKind::Vm, name).await?;
-        found.retain(|guest| any || (guest.is_template() && (self.sole || guest.node == self.node)));
+        found
+            .retain(|guest| any || (guest.is_template() && (self.sole || guest.node == self.node)));
         if any && found.len() > 1 {
             // Overlapping runs may each have begun one, and a search by name knows which to go on with.
-            let selector =
-                Selector { kind: GuestKind::Vm, vmid: None, name: Some(name.to_owned()), node: None };
+            let selector = Selector {
+                kind: GuestKind::Vm,
+                vmid: None,
+                name: Some(name.to_owned()),
+                node: None,
+            };
             if let Found::Guest(guest) = pve.find(&selector).await? {
                 return Ok(Some(guest.vmid));
             }
         }
         if found.len() > 1 {
-            let list =
-                found.iter().map(|guest| format!("{} on {}", guest.vmid, guest.node)).collect::<Vec<_>>();
-            return Err(Error::setup(format!("several guests are named `{name}`: {}", list.join(", ")))
-                .help("say which one is meant with `vmid`"));
+            let list = found
+                .iter()
+                .map(|guest| format!("{} on {}", guest.vmid, guest.node))
+                .collect::<Vec<_>>();
+            return Err(Error::setup(format!(
+                "several guests are named `{name}`: {}",
+                list.join(", ")
+            ))
+            .help("say which one is meant with `vmid`"));
         }
         Ok(found.first().map(|guest| guest.vmid))
     }
@@ -118,16 +155,38 @@ impl Site {
         search: &Search<'_>,
         new: &Guest,
     ) -> Result<Option<Claim>> {
-        let namesakes = search.pve.namesakes(new, &[&task.name, &self.working_name]).await?;
-        Claim::first_among(search, new, task.pool.as_deref(), &self.duplicates(namesakes)).await
+        let namesakes = search
+            .pve
+            .namesakes(new, &[&task.name, &self.working_name])
+            .await?;
+        Claim::first_among(
+            search,
+            new,
+            task.pool.as_deref(),
+            &self.duplicates(namesakes),
+        )
+        .await
     }
 
-    async fn settle(&self, task: &VmTemplate, search: &Search<'_>, guest: &Guest) -> Result<Option<Plan>> {
+    async fn settle(
+        &self,
+        task: &VmTemplate,
+        search: &Search<'_>,
+        guest: &Guest,
+    ) -> Result<Option<Plan>> {
         let namesakes = match Claim::of(guest)? {
             Some(Claim::Pending(_) | Claim::Lost(_)) => {
-                search.pve.namesakes_now(guest, &[&task.name, &self.working_name]).await?
+                search
+                    .pve
+                    .namesakes_now(guest, &[&task.name, &self.working_name])
+                    .await?
             }
-            None if task.vmid.is_none() => search.pve.known_namesakes(guest, &[&self.working_name]).await?,
+            None if task.vmid.is_none() => {
+                search
+                    .pve
+                    .known_namesakes(guest, &[&self.working_name])
+                    .await?
+            }
             _ => Vec::new(),
         };
         match claim::resolve_among(search, guest, self.duplicates(namesakes)).await? {
@@ -136,11 +195,22 @@ impl Site {
         }
     }
 
-    pub async fn find(&self, task: &VmTemplate, observer: &Observer, pve: &Pve<'_>) -> Result<Ready<Copy>> {
+    pub async fn find(
+        &self,
+        task: &VmTemplate,
+        observer: &Observer,
+        pve: &Pve<'_>,
+    ) -> Result<Ready<Copy>> {
         let key = format!("template on {}", self.node);
-        let mut vmid = task.vmid.or(observer.pinned(&key).and_then(|vmid| serde_json::from_value(vmid).ok()));
+        let mut vmid = task.vmid.or(observer
+            .pinned(&key)
+            .and_then(|vmid| serde_json::from_value(vmid).ok()));
         // A miss under the working name renews the index, so the second look sees a copy that was just renamed.
-        for (name, any) in [(&task.name, false), (&self.working_name, true), (&task.name, false)] {
+        for (name, any) in [
+            (&task.name, false),
+            (&self.working_name, true),
+            (&task.name, false),
+        ] {
             if vmid.is_none() {
                 vmid = self.named(pve, name, any).await?;
             }
@@ -160,20 +230,25 @@ impl Site {
             .help("give `vmid`, or run again when the node is back"));
         }
         search.former_name = search.selector.name.replace(task.name.clone());
-        Ok(Ready::Now(match (ready!(search.check_identity(found).await?), vmid) {
-            (Some(guest), _) => {
-                if let Some(plan) = self.settle(task, &search, &guest).await? {
-                    return Ok(Ready::Now(Copy::Unsettled(Box::new(plan))));
+        Ok(Ready::Now(
+            match (ready!(search.check_identity(found).await?), vmid) {
+                (Some(guest), _) => {
+                    if let Some(plan) = self.settle(task, &search, &guest).await? {
+                        return Ok(Ready::Now(Copy::Unsettled(Box::new(plan))));
+                    }
+                    observer.pin(&key, || Ok(guest.vmid.get().into()))?;
+                    Copy::Present(Box::new(guest))
                 }
-                observer.pin(&key, || Ok(guest.vmid.get().into()))?;
-                Copy::Present(Box::new(guest))
-            }
-            (None, Some(vmid)) if task.vmid.is_some() || observer.pinned(&key).is_none() => {
-                Copy::Absent(vmid)
-            }
-            (None, _) => {
-                return Err(Error::failed(format!("`{}` was removed while it was being built", task.name)));
-            }
-        }))
+                (None, Some(vmid)) if task.vmid.is_some() || observer.pinned(&key).is_none() => {
+                    Copy::Absent(vmid)
+                }
+                (None, _) => {
+                    return Err(Error::failed(format!(
+                        "`{}` was removed while it was being built",
+                        task.name
+                    )));
+                }
+            },
+        ))
     }
 }

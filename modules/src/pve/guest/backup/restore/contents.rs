@@ -33,7 +33,10 @@ fn is_privileged(guest: &Guest) -> bool {
 
 /// A VM's disk is saved unless it says otherwise, and a mount point only if it says so.
 pub(crate) fn is_saved(drive: &Drive) -> bool {
-    let flag = drive.props.get("backup").map(|flag| !matches!(flag, "0" | "no" | "off" | "false"));
+    let flag = drive
+        .props
+        .get("backup")
+        .map(|flag| !matches!(flag, "0" | "no" | "off" | "false"));
     flag.unwrap_or(!drive.slot.starts_with("mp"))
 }
 
@@ -53,11 +56,19 @@ impl Contents {
         let archive = task.archive.as_str();
         let (pve, kind, before) = (&search.pve, after.kind, after.clone());
         after.config = archives::config(pve, &after.node, archive).await?;
-        after.config.extend(search.selector.name.clone().map(|name| (kind.name_key().to_owned(), name)));
+        after.config.extend(
+            search
+                .selector
+                .name
+                .clone()
+                .map(|name| (kind.name_key().to_owned(), name)),
+        );
         after.pending.clear();
         // PVE puts all of a container's volumes on one storage, and `local` is its default.
         let root = Drive::at(&after, "rootfs")?;
-        let storage = storage.or(root.as_ref().and_then(Drive::storage)).map(str::to_owned);
+        let storage = storage
+            .or(root.as_ref().and_then(Drive::storage))
+            .map(str::to_owned);
         let (mut receivers, mut saved) = (Vec::new(), Vec::new());
         let mut warnings = Vec::new();
         if !before.config.is_empty() {
@@ -65,18 +76,33 @@ impl Contents {
         }
         for drive in Drive::all(&after)? {
             if drive.is_owned() && !is_saved(&drive) {
-                let fate = if kind == GuestKind::Vm { "is left out" } else { "comes back empty" };
-                warnings.push(format!("the backup does not hold the data of {}, which {fate}", drive.slot));
+                let fate = if kind == GuestKind::Vm {
+                    "is left out"
+                } else {
+                    "comes back empty"
+                };
+                warnings.push(format!(
+                    "the backup does not hold the data of {}, which {fate}",
+                    drive.slot
+                ));
             }
             if kind == GuestKind::Vm && !is_saved(&drive) {
                 after.config.shift_remove(&drive.slot);
             } else if drive.is_owned() {
-                let id = storage.as_deref().or(drive.storage()).unwrap_or_default().to_owned();
-                receivers.push(pve.storage(&after.node, &id, Some(kind.disk_content())).await?);
+                let id = storage
+                    .as_deref()
+                    .or(drive.storage())
+                    .unwrap_or_default()
+                    .to_owned();
+                receivers.push(
+                    pve.storage(&after.node, &id, Some(kind.disk_content()))
+                        .await?,
+                );
                 saved.extend(is_saved(&drive).then(|| drive.slot.clone()));
-                after
-                    .config
-                    .insert(drive.slot.clone(), drive.foreseen(after.vmid, &id, None)?.props.to_string());
+                after.config.insert(
+                    drive.slot.clone(),
+                    drive.foreseen(after.vmid, &id, None)?.props.to_string(),
+                );
             } else if kind == GuestKind::Container && !pve.is_root() {
                 return Err(Error::setup(format!(
                     "{} in {archive} is the host path {}, which only root@pam may restore",
@@ -91,7 +117,12 @@ impl Contents {
         if kind == GuestKind::Vm {
             keep_unused(&before, &mut after, |drive| !saved.contains(&drive.slot))?;
         }
-        let custom = after.config.keys().filter(|key| key.starts_with("lxc.")).cloned().collect::<Vec<_>>();
+        let custom = after
+            .config
+            .keys()
+            .filter(|key| key.starts_with("lxc."))
+            .cloned()
+            .collect::<Vec<_>>();
         if !custom.is_empty() && !pve.is_root() {
             // PVE skips them and still ends OK (pve-container, `sanitize_and_merge_config`).
             warnings.push(format!(
@@ -99,23 +130,40 @@ impl Contents {
                 custom.join(", ")
             ));
         }
-        let unique = task.unique.unwrap_or(copy::source_id(archive) != Some(after.vmid));
+        let unique = task
+            .unique
+            .unwrap_or(copy::source_id(archive) != Some(after.vmid));
         let mut overrides = Vec::new();
         if unique {
             if copy::source_remains(pve, archive, &after).await? {
                 overrides = copy::overrides(&after)?;
             }
-            after.config.extend(overrides.iter().map(|own| (own.key.clone(), own.value.clone())));
+            after.config.extend(
+                overrides
+                    .iter()
+                    .map(|own| (own.key.clone(), own.value.clone())),
+            );
             draw_macs(&mut after)?;
         }
         let guards_privileged = is_privileged(&after) && pve.version().await? >= Version::new(9, 0);
-        Ok(Self { after, storage, receivers, saved, unique, overrides, warnings, guards_privileged })
+        Ok(Self {
+            after,
+            storage,
+            receivers,
+            saved,
+            unique,
+            overrides,
+            warnings,
+            guards_privileged,
+        })
     }
 
     /// Has the guest's marker say which backup it came from, and how its claim on its name stands.
     pub(super) fn mark(&mut self, archive: &str, claim: Option<&str>) -> Result<()> {
         let mut description = Description::of(&self.after)?;
-        let marker = description.marker.get_or_insert_with(|| Marker::new(self.after.vmid));
+        let marker = description
+            .marker
+            .get_or_insert_with(|| Marker::new(self.after.vmid));
         // Under another id the backup's marker counts as none, but its disk holds the same keys.
         if let Some(source) = copy::source_id(archive).filter(|source| *source != self.after.vmid) {
             let mut original = self.after.clone();
@@ -126,7 +174,12 @@ impl Contents {
         marker.set(Marker::CLAIM, claim.map(str::to_owned));
         let (key, value) = ("description".to_owned(), description.encode()?);
         self.after.config.insert(key.clone(), value.clone());
-        self.overrides.push(Override { key, value, privileges: &[], diffs: Vec::new() });
+        self.overrides.push(Override {
+            key,
+            value,
+            privileges: &[],
+            diffs: Vec::new(),
+        });
         Ok(())
     }
 
@@ -134,7 +187,11 @@ impl Contents {
     pub(super) fn diffs(&self) -> Vec<Diff> {
         let mut diffs = Vec::new();
         if self.unique && self.after.config.keys().any(|key| key.starts_with("net")) {
-            diffs.push(Diff::value("MAC addresses", Some("the backup's".into()), Some("new".into())));
+            diffs.push(Diff::value(
+                "MAC addresses",
+                Some("the backup's".into()),
+                Some("new".into()),
+            ));
         }
         diffs.extend(self.overrides.iter().flat_map(|own| own.diffs.clone()));
         diffs
@@ -143,7 +200,9 @@ impl Contents {
     /// Adds the permits and privileges that the contents call for.
     pub(super) fn demands(&self, mut step: Step, old: Option<&Guest>) -> Step {
         for storage in &self.receivers {
-            step = step.loads(storage).requires(storage.acl(), "Datastore.AllocateSpace");
+            step = step
+                .loads(storage)
+                .requires(storage.acl(), "Datastore.AllocateSpace");
         }
         for own in &self.overrides {
             step = step.requires_any(self.after.acl(), own.privileges);
@@ -151,8 +210,14 @@ impl Contents {
         // PVE sees the name as a setting that overrides the archive's.
         if !self.after.name().is_empty() {
             let vm = self.after.kind == GuestKind::Vm;
-            step =
-                step.requires(self.after.acl(), if vm { "VM.Config.Options" } else { "VM.Config.Network" });
+            step = step.requires(
+                self.after.acl(),
+                if vm {
+                    "VM.Config.Options"
+                } else {
+                    "VM.Config.Network"
+                },
+            );
         }
         if self.guards_privileged && !old.is_some_and(is_privileged) {
             step = step.requires("/", "Sys.Modify");

@@ -40,7 +40,11 @@ pub(super) fn overrides(copy: &Guest) -> Result<Vec<Override>> {
         GuestKind::Container => ("net", &["VM.Config.Network"]),
     };
     let mut overrides = Vec::new();
-    for (key, value) in copy.config.iter().filter(|(key, _)| key.starts_with(family)) {
+    for (key, value) in copy
+        .config
+        .iter()
+        .filter(|(key, _)| key.starts_with(family))
+    {
         let (mut props, mut diffs) = (Props::parse(key, value)?, Vec::new());
         for (part, gateway, automatic) in [("ip", "gw", "dhcp"), ("ip6", "gw6", "auto")] {
             if let Some(address) = props.get(part).filter(|address| address.contains('/')) {
@@ -56,13 +60,23 @@ pub(super) fn overrides(copy: &Guest) -> Result<Vec<Override>> {
         if !diffs.is_empty() {
             // PVE draws a MAC address for a NIC that is given without one.
             props.remove("hwaddr");
-            overrides.push(Override { key: key.clone(), value: props.to_string(), privileges, diffs });
+            overrides.push(Override {
+                key: key.clone(),
+                value: props.to_string(),
+                privileges,
+                diffs,
+            });
         }
     }
     if copy.get("onboot") == Some("1") {
         let diffs = vec![Diff::value("onboot", Some("1".into()), Some("0".into()))];
         let privileges = &["VM.Config.Options"];
-        overrides.push(Override { key: "onboot".into(), value: "0".into(), privileges, diffs });
+        overrides.push(Override {
+            key: "onboot".into(),
+            value: "0".into(),
+            privileges,
+            diffs,
+        });
     }
     Ok(overrides)
 }

@@ -23,24 +23,39 @@ pub(super) async fn losses(
     let destroyed = |key: &str, before: String, after: Option<&str>| {
         Diff::value(key, Some(before), after.map(str::to_owned)).impact(Impact::Destroys)
     };
-    for drive in Drive::all(old)?.iter().filter(|drive| drive.is_owned() && !drive.is_cloud_init()) {
+    for drive in Drive::all(old)?
+        .iter()
+        .filter(|drive| drive.is_owned() && !drive.is_cloud_init())
+    {
         let in_backup = contents.saved.contains(&drive.slot);
         let disk = format!("on {}", drive.storage().unwrap_or_default());
         // Of a VM, PVE frees only the disks whose slots it restores, and detaches the others (qemu-server,
         // `restore_cleanup_oldconf`). A container loses every volume.
         if old.kind == GuestKind::Vm && !in_backup {
-            diffs.push(Diff::value(&drive.slot, Some(disk), Some("detached".into())));
+            diffs.push(Diff::value(
+                &drive.slot,
+                Some(disk),
+                Some("detached".into()),
+            ));
             continue;
         }
         if drive.owner().is_some_and(|owner| owner != old.vmid) {
-            diffs.push(Diff::value(&drive.slot, Some(disk), Some("left to the guest that owns it".into())));
+            diffs.push(Diff::value(
+                &drive.slot,
+                Some(disk),
+                Some("left to the guest that owns it".into()),
+            ));
             continue;
         }
         freed.push(drive.clone());
         if !in_backup || !is_saved(drive) {
             unsaved.push(drive.slot.clone());
         }
-        diffs.push(destroyed(&drive.slot, disk, in_backup.then_some("the backup's")));
+        diffs.push(destroyed(
+            &drive.slot,
+            disk,
+            in_backup.then_some("the backup's"),
+        ));
     }
     if old.kind == GuestKind::Container {
         for slot in old.config.keys().filter(|key| key.starts_with("unused")) {
@@ -60,7 +75,11 @@ pub(super) async fn losses(
         diffs.push(destroyed(&format!("snapshot {name}"), "taken".into(), None));
     }
     for part in firewall_contents(pve, old).await? {
-        diffs.push(destroyed(part, "current".into(), Some("the backup's, if it holds a firewall")));
+        diffs.push(destroyed(
+            part,
+            "current".into(),
+            Some("the backup's, if it holds a firewall"),
+        ));
     }
     Ok(diffs)
 }
@@ -73,10 +92,15 @@ pub(super) async fn differences(
     storage: Option<&str>,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    let restored_from = Description::of(guest)?.field(Marker::RESTORED).map(str::to_owned);
+    let restored_from = Description::of(guest)?
+        .field(Marker::RESTORED)
+        .map(str::to_owned);
     if restored_from != Some(archive_hash(&task.archive)) {
-        let origin =
-            if restored_from.is_some() { "was restored from another backup" } else { "already exists" };
+        let origin = if restored_from.is_some() {
+            "was restored from another backup"
+        } else {
+            "already exists"
+        };
         warnings.push(format!(
             "{guest} {origin}, so {} is not restored; `replace: true` overwrites it",
             task.archive

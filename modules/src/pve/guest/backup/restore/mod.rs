@@ -6,8 +6,8 @@ mod existing;
 mod stub;
 
 use pvbook_converge::{
-    Change, Diff, Error, Found, Guest, GuestKind, Impact, Module, Observer, Plan, Report, Result, Spec, Step,
-    Wait,
+    Change, Diff, Error, Found, Guest, GuestKind, Impact, Module, Observer, Plan, Report, Result,
+    Spec, Step, Wait,
 };
 use pvbook_pve::{Request, Vmid, VolumeId};
 use schemars::JsonSchema;
@@ -19,32 +19,36 @@ use crate::arguments::refuse_if;
 use crate::pve::guest::attempts::{Outcome, PveTasks, outcome};
 use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
-    AUTO, GuestSelector, Ready, Search, blocking_lock, check_name, check_unprotected, claim_id, ready,
-    wait_for_running_task,
+    AUTO, GuestSelector, Ready, Search, blocking_lock, check_name, check_unprotected, claim_id,
+    ready, wait_for_running_task,
 };
 use crate::pve::guest::settings::password;
 use crate::pve::guest::snapshot;
 use crate::pve::guest::{NAME, NODE, VMID};
 
-pub(crate) static VM_SPEC: Spec = Spec::pve::<VmRestore>("vm_restore").returns(&[VMID, NAME, NODE]).example(
-    r#"
+pub(crate) static VM_SPEC: Spec = Spec::pve::<VmRestore>("vm_restore")
+    .returns(&[VMID, NAME, NODE])
+    .example(
+        r#"
 - vm_restore:
     archive: local:backup/vzdump-qemu-101-2025_01_31-02_00_00.vma.zst
     vmid: 901
     name: web1-copy
     node: pve1
 "#,
-);
+    );
 
-pub(crate) static CT_SPEC: Spec = Spec::pve::<CtRestore>("ct_restore").returns(&[VMID, NAME, NODE]).example(
-    r#"
+pub(crate) static CT_SPEC: Spec = Spec::pve::<CtRestore>("ct_restore")
+    .returns(&[VMID, NAME, NODE])
+    .example(
+        r#"
 - ct_restore:
     archive: local:backup/vzdump-lxc-301-2025_01_31-02_00_00.tar.zst
     vmid: 902
     name: cache1-copy
     node: pve1
 "#,
-);
+    );
 
 /// Makes a VM from a backup. It is left stopped.
 ///
@@ -125,26 +129,45 @@ fn label(kind: GuestKind) -> String {
 }
 
 fn task_type(kind: GuestKind) -> &'static str {
-    if kind == GuestKind::Vm { "qmrestore" } else { "vzrestore" }
+    if kind == GuestKind::Vm {
+        "qmrestore"
+    } else {
+        "vzrestore"
+    }
 }
 
 impl Restore {
     fn check(&self, kind: GuestKind) -> Result<()> {
-        refuse_if([(self.destroy_unsaved && !self.replace, "`destroy_unsaved` goes with `replace: true`")])?;
+        refuse_if([(
+            self.destroy_unsaved && !self.replace,
+            "`destroy_unsaved` goes with `replace: true`",
+        )])?;
         let volume = self.archive.parse::<VolumeId>().ok();
-        let Some(name) = volume.as_ref().and_then(|volume| volume.name().strip_prefix("backup/")) else {
+        let Some(name) = volume
+            .as_ref()
+            .and_then(|volume| volume.name().strip_prefix("backup/"))
+        else {
             return Err(Error::invalid(format!(
                 "`archive` takes a backup's volume id, not {:?}",
                 self.archive
             ))
             .help("it reads STORAGE:backup/NAME; `pvesm list STORAGE` shows them"));
         };
-        let other = if kind == GuestKind::Vm { GuestKind::Container } else { GuestKind::Vm };
+        let other = if kind == GuestKind::Vm {
+            GuestKind::Container
+        } else {
+            GuestKind::Vm
+        };
         // As a backup server names it, and as a file storage does.
-        let starts = [format!("{}/", other.prefix()), format!("vzdump-{}-", other.segment())];
+        let starts = [
+            format!("{}/", other.prefix()),
+            format!("vzdump-{}-", other.segment()),
+        ];
         if starts.iter().any(|start| name.starts_with(start)) {
-            return Err(Error::invalid(format!("{} is a {}'s backup", self.archive, other.noun()))
-                .help(format!("use `{}_restore`", other.prefix())));
+            return Err(
+                Error::invalid(format!("{} is a {}'s backup", self.archive, other.noun()))
+                    .help(format!("use `{}_restore`", other.prefix())),
+            );
         }
         Ok(())
     }
@@ -159,17 +182,29 @@ impl Restore {
         let prefix = guest.kind.prefix();
         check_unprotected(guest)?;
         if pve.power(guest).await?.running {
-            return Err(Error::failed(format!("{guest} is running"))
-                .help(format!("stop it first: `{prefix}_power: {{ state: stopped }}`")));
+            return Err(Error::failed(format!("{guest} is running")).help(format!(
+                "stop it first: `{prefix}_power: {{ state: stopped }}`"
+            )));
         }
-        Ok(wait_for_running_task(pve, guest).await?.map_or(Ready::Now(()), Ready::After))
+        Ok(wait_for_running_task(pve, guest)
+            .await?
+            .map_or(Ready::Now(()), Ready::After))
     }
 
     async fn newcomer(&self, search: &Search<'_>, vmid: Option<Vmid>) -> Result<Guest> {
-        let Search { observer, pve, selector, .. } = search;
-        let (Some(vmid), Some(node)) = (vmid, selector.node.as_deref().filter(|node| *node != AUTO)) else {
-            return Err(Error::failed(format!("{selector} does not exist, and restoring it takes a node"))
-                .help("name one as `node` or `pve_node`"));
+        let Search {
+            observer,
+            pve,
+            selector,
+            ..
+        } = search;
+        let (Some(vmid), Some(node)) =
+            (vmid, selector.node.as_deref().filter(|node| *node != AUTO))
+        else {
+            return Err(Error::failed(format!(
+                "{selector} does not exist, and restoring it takes a node"
+            ))
+            .help("name one as `node` or `pve_node`"));
         };
         selector.name.as_deref().map_or(Ok(()), check_name)?;
         if let Some(pool) = &self.pool {
@@ -184,7 +219,10 @@ impl Restore {
         let Search { pve, selector, .. } = search;
         let (found, vmid) = pve.find_or_allocate(selector).await?;
         let mut warnings = Vec::new();
-        if matches!(found, Found::Absent) && selector.vmid.is_none() && selector.kind == GuestKind::Vm {
+        if matches!(found, Found::Absent)
+            && selector.vmid.is_none()
+            && selector.kind == GuestKind::Vm
+        {
             for stub in stub::all(pve).await? {
                 if stub::is_left_by(pve, &stub, &self.archive).await? {
                     return Ok((Found::Guest(Box::new(stub)), None, Vec::new()));
@@ -207,7 +245,16 @@ impl Restore {
             ));
         }
         Ok(Ready::Now(
-            match ready!(outcome(observer, pve, guest, &label(guest.kind), task_type(guest.kind)).await?) {
+            match ready!(
+                outcome(
+                    observer,
+                    pve,
+                    guest,
+                    &label(guest.kind),
+                    task_type(guest.kind)
+                )
+                .await?
+            ) {
                 Outcome::NotDone => false,
                 Outcome::Done => true,
                 Outcome::Inherited(task) => stub::restores(pve, &task, &self.archive).await?,
@@ -223,8 +270,9 @@ impl Restore {
     ) -> Result<Ready<Observed>> {
         let mut search = self.guest.search(observer, kind).await?;
         // The backup may be a template's, which PVE restores as one.
-        search.allow_template =
-            !self.replace || observer.done(&label(kind)).is_some() || observer.uncertain(&label(kind));
+        search.allow_template = !self.replace
+            || observer.done(&label(kind)).is_some()
+            || observer.uncertain(&label(kind));
         let (found, vmid, warnings) = self.find(&search).await?;
         let pve = &search.pve;
         if let Found::Guest(guest) | Found::Unnamed(guest) = &found {
@@ -239,7 +287,9 @@ impl Restore {
         }
         let Some(guest) = ready!(search.check_identity(found).await?) else {
             let new = self.newcomer(&search, vmid).await?;
-            let target = Target::Free { automatic: search.selector.vmid.is_none() };
+            let target = Target::Free {
+                automatic: search.selector.vmid.is_none(),
+            };
             let mut due = self.due(&search, new, target, storage).await?;
             due.contents.warnings.extend(warnings);
             return Ok(Ready::Now(Observed::Due(due)));
@@ -253,7 +303,9 @@ impl Restore {
         if self.replace && !restored && observer.pinned(MAKES).is_none() {
             ready!(self.check_replaceable(&search, &guest).await?);
             let target = Target::Guest(Box::new(guest.clone()));
-            return Ok(Ready::Now(Observed::Due(self.due(&search, guest, target, storage).await?)));
+            return Ok(Ready::Now(Observed::Due(
+                self.due(&search, guest, target, storage).await?,
+            )));
         }
         let report = Report::about(guest.subject());
         Ok(Ready::Now(Observed::Done(if restored {
@@ -269,13 +321,20 @@ impl Restore {
         stub: &Guest,
         storage: Option<&str>,
     ) -> Result<Ready<Observed>> {
-        let Search { observer, pve, selector, .. } = search;
+        let Search {
+            observer,
+            pve,
+            selector,
+            ..
+        } = search;
         if let Some(wait) = wait_for_running_task(pve, stub).await? {
             return Ok(Ready::After(wait));
         }
         // The restore may have ended between the two reads.
         if !matches!(pve.guest(stub.vmid).await?, Found::Guest(now) if stub::is_stub(&now)) {
-            return Ok(Ready::After(Wait::new(format!("the restore of {stub} to end"))));
+            return Ok(Ready::After(Wait::new(format!(
+                "the restore of {stub} to end"
+            ))));
         }
         let has_sent = observer.uncertain(&label(stub.kind));
         if has_sent || (selector.name.is_none() && !self.replace) {
@@ -283,10 +342,15 @@ impl Restore {
                 true => stub::advice(stub),
                 false => "to restore over it, give `name` or set `replace: true`".to_owned(),
             };
-            return Err(Error::failed(format!("{stub} is empty, as a failed restore leaves it")).help(help));
+            return Err(
+                Error::failed(format!("{stub} is empty, as a failed restore leaves it")).help(help),
+            );
         }
         observer.pin(MAKES, || Ok(true.into()))?;
-        Ok(Ready::Now(Observed::Due(self.due(search, stub.clone(), Target::Stub, storage).await?)))
+        Ok(Ready::Now(Observed::Due(
+            self.due(search, stub.clone(), Target::Stub, storage)
+                .await?,
+        )))
     }
 
     /// The restore that makes `guest`, of which only the id and the node count unless it is overwritten.
@@ -318,22 +382,49 @@ impl Restore {
         let claim = match &target {
             Target::Guest(old) => Claim::of(old)?,
             // A copy may not take the name of any guest, whoever made that one.
-            _ => Claim::first_among(search, new, pool, &claim::earlier_namesakes(search, new).await?).await?,
+            _ => {
+                Claim::first_among(
+                    search,
+                    new,
+                    pool,
+                    &claim::earlier_namesakes(search, new).await?,
+                )
+                .await?
+            }
         };
         if claim::may_mark(pve, new, pool).await? {
             contents.mark(&self.archive, claim.map(Claim::word).as_deref())?;
         }
-        Ok(Box::new(Due { contents, target, losses }))
+        Ok(Box::new(Due {
+            contents,
+            target,
+            losses,
+        }))
     }
 
-    fn request(&self, Due { contents, target, .. }: &Due) -> Request {
+    fn request(
+        &self,
+        Due {
+            contents, target, ..
+        }: &Due,
+    ) -> Request {
         let after = &contents.after;
-        let (vm, flag) = (after.kind == GuestKind::Vm, |on: bool| on.then(|| "1".to_owned()));
+        let (vm, flag) = (after.kind == GuestKind::Vm, |on: bool| {
+            on.then(|| "1".to_owned())
+        });
         let optional = [
             ("restore", flag(!vm)),
-            (after.kind.name_key(), Some(after.name().to_owned()).filter(|name| !name.is_empty())),
+            (
+                after.kind.name_key(),
+                Some(after.name().to_owned()).filter(|name| !name.is_empty()),
+            ),
             ("storage", contents.storage.clone()),
-            ("pool", self.pool.clone().filter(|_| !matches!(target, Target::Guest(_)))),
+            (
+                "pool",
+                self.pool
+                    .clone()
+                    .filter(|_| !matches!(target, Target::Guest(_))),
+            ),
             ("unique", flag(contents.unique)),
             ("force", flag(!matches!(target, Target::Free { .. }))),
             ("bwlimit", self.bwlimit.map(|limit| limit.to_string())),
@@ -359,21 +450,38 @@ impl Restore {
             Observed::Due(due) => due,
         };
         let request = self.request(&due);
-        let Due { contents, target, losses } = *due;
+        let Due {
+            contents,
+            target,
+            losses,
+        } = *due;
         let after = &contents.after;
         let Guest { node, kind, .. } = after;
-        let old = if let Target::Guest(old) = &target { Some(&**old) } else { None };
+        let old = if let Target::Guest(old) = &target {
+            Some(&**old)
+        } else {
+            None
+        };
         let step = Step::api(label(*kind), request).heavy(node);
-        let step = claim_id(step, after, matches!(target, Target::Free { automatic: true }));
+        let step = claim_id(
+            step,
+            after,
+            matches!(target, Target::Free { automatic: true }),
+        );
         let mut step = snapshot::predict_none(contents.demands(step, old), after);
         let diff = if old.is_some() {
-            step = step.requires_any(after.acl(), &["VM.Backup", "VM.Allocate"]).replaces_host_keys();
-            Diff::value("state", Some("current".into()), Some(self.archive.clone())).impact(Impact::Destroys)
+            step = step
+                .requires_any(after.acl(), &["VM.Backup", "VM.Allocate"])
+                .replaces_host_keys();
+            Diff::value("state", Some("current".into()), Some(self.archive.clone()))
+                .impact(Impact::Destroys)
         } else {
             let advice = (*kind == GuestKind::Vm).then(|| stub::advice(after));
             step = step
                 .requires(
-                    self.pool.as_ref().map_or(after.acl(), |pool| format!("/pool/{pool}")),
+                    self.pool
+                        .as_ref()
+                        .map_or(after.acl(), |pool| format!("/pool/{pool}")),
                     "VM.Allocate",
                 )
                 .raced_if("already exists on node")
@@ -385,7 +493,10 @@ impl Restore {
             Diff::value(kind.noun().to_lowercase(), None, Some(made))
         };
         let report = Report::about(after.subject()).warn_all(contents.warnings.clone());
-        let change = Change::new(report).diff(diff).diffs(losses).diffs(contents.diffs());
+        let change = Change::new(report)
+            .diff(diff)
+            .diffs(losses)
+            .diffs(contents.diffs());
         Ok(change.step(password::predict(step, contents.after)).into())
     }
 }
@@ -398,7 +509,9 @@ impl Module for VmRestore {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        self.common.observe(observer, GuestKind::Vm, self.storage.as_deref()).await
+        self.common
+            .observe(observer, GuestKind::Vm, self.storage.as_deref())
+            .await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
@@ -414,7 +527,9 @@ impl Module for CtRestore {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        self.common.observe(observer, GuestKind::Container, self.storage.as_deref()).await
+        self.common
+            .observe(observer, GuestKind::Container, self.storage.as_deref())
+            .await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {

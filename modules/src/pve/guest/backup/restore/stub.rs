@@ -13,13 +13,18 @@ pub(super) fn is_stub(guest: &Guest) -> bool {
 
 /// Whether the task restored `archive`. Every kind of restore logs the name of the backup that it reads.
 pub(super) async fn restores(pve: &Pve<'_>, task: &PveTask, archive: &str) -> Result<bool> {
-    let name = archive.split_once(":backup/").map_or(archive, |(_, name)| name);
+    let name = archive
+        .split_once(":backup/")
+        .map_or(archive, |(_, name)| name);
     Ok(task.log(pve).await?.iter().any(|line| line.contains(name)))
 }
 
 /// Whether the last restore into `stub` was of `archive`.
 pub(super) async fn is_left_by(pve: &Pve<'_>, stub: &Guest, archive: &str) -> Result<bool> {
-    match history(pve, &stub.node, stub.vmid, "qmrestore").await?.first() {
+    match history(pve, &stub.node, stub.vmid, "qmrestore")
+        .await?
+        .first()
+    {
         Some(last) => restores(pve, last, archive).await,
         None => Ok(false),
     }
