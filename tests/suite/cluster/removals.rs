@@ -209,7 +209,7 @@ fn a_plan_knows_that_an_ha_rule_goes_with_its_last_guest() {
     assert_eq!(
         super::as_planned(
             &lab,
-            "- vm_destroy:\n- ha_rule: {name: home, state: absent}"
+            "- vm_destroy: {vmid: 101}\n- ha_rule: {name: home, state: absent}"
         ),
         [true, false]
     );

@@ -66,7 +66,7 @@ fn e5_a_guest_with_no_agent_is_a_bounded_wait_and_a_clear_message() {
 #[test]
 fn e6_a_refused_agent_call_names_the_privilege_at_once() {
     let login = "login: ci@pve!t\nusers: {ci@pve: {tokens: {t: {privsep: false}}}}\n\
-                 roles: {Observer: [VM.Audit]}\nacl: [{path: /, to: ci@pve, role: Look}]\n";
+                 roles: {Look: [VM.Audit]}\nacl: [{path: /, to: ci@pve, role: Look}]\n";
     let lab = Lab::new(&format!("{login}{}", with_web1("", "running: true")));
     lab.apply("- vm_wait:").exits(2).says("VM.GuestAgent.Audit");
     assert_eq!(lab.sent("GET", "/network-get-interfaces"), 1);

@@ -176,7 +176,7 @@ impl Container {
                     Some(false) => self.left_alone(&guest)?,
                     _ => self.updated(adapter, &guest, name).await?,
                 };
-                let differences = self.creation_differences(adapter, &guest).await?;
+                let differences = self.creation_differences(adapter, who, &guest).await?;
                 plan.map_report(|report| report.warn_all(differences))
             }
         };
@@ -207,10 +207,11 @@ impl Container {
     async fn creation_differences(
         &self,
         adapter: &Adapter<'_>,
+        who: Who<'_>,
         guest: &Guest,
     ) -> Result<Vec<String>> {
         let mut warnings = creation::differences(
-            &adapter.search(Who::of(guest)).await?,
+            &adapter.search(who).await?,
             guest,
             self.node.as_deref(),
             self.pool.as_deref(),
