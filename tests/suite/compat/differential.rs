@@ -133,7 +133,7 @@ struct Chance {
 
 impl Chance {
     fn new() -> Self {
-        let paths = r"/(secret|password|started|created|time|snaptime|digest|lease|leases|meta|cloud_init)$|^/access/\w*key";
+        let paths = r"/(secret|password|started|created|time|snaptime|digest|lease|leases|meta|cloud_init|ssh_host_\w+\.pub)$|^/access/\w*key";
         let random =
             r"BC:24:11(:[0-9A-F]{2}){3}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}|\$[56]\$\S+";
         let [paths, marker, random] = [paths, r"\s*\[//\]: # \(pvbook [^)]*\)\s*", random]

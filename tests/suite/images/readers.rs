@@ -23,7 +23,7 @@ fn printed(program: &str, arguments: &[&str], file: &Path) -> String {
 }
 
 fn seeded(arguments: &str) -> (Lab, PathBuf) {
-    let lab = Lab::new(&with_web1("ciuser: admin, ipconfig0: 'ip=dhcp'", ""));
+    let lab = Lab::new(&with_web1("ipconfig0: 'ip=dhcp'", ""));
     lab.apply(&format!("- cloudinit_iso: {{storage: local, {arguments}}}"))
         .success();
     let iso = lab

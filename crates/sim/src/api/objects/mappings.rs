@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use crate::Guest;
 use crate::api::call::{Call, Context};
 use crate::api::route::Table;
-use crate::error::{Outcome, die};
+use crate::error::{Failure, Outcome, die};
 use crate::schema::{array, boolean, formats, formatted, text};
 
 /// What the items of an array parameter are joined with.
@@ -20,19 +20,22 @@ pub(super) fn routes(table: &mut Table) {
     ];
     table
         .add("GET /cluster/mapping/pci", |call| index(call, "pci"))
-        .since(8, 0);
+        .since(8, 0)
+        .params(&[text("check-node")]);
     table
         .add("GET /cluster/mapping/usb", |call| index(call, "usb"))
-        .since(8, 0);
+        .since(8, 0)
+        .params(&[text("check-node")]);
     table
         .add("GET /cluster/mapping/dir", |call| index(call, "dir"))
-        .since(8, 4);
+        .since(8, 4)
+        .params(&[text("check-node")]);
     table
         .add("POST /cluster/mapping/pci", |call| create(call, "pci"))
         .since(8, 0)
         .needs("/mapping/pci", &["Mapping.Modify"])
         .params(&fields)
-        .params(&[boolean(LIVE).since(8, 4)]);
+        .params(&[boolean("mdev"), boolean(LIVE).since(8, 4)]);
     table
         .add("POST /cluster/mapping/usb", |call| create(call, "usb"))
         .since(8, 0)
@@ -46,6 +49,11 @@ pub(super) fn routes(table: &mut Table) {
 }
 
 async fn index(call: Call, kind: &str) -> Outcome<Vec<Value>> {
+    if call.get("check-node").is_some() {
+        return Err(Failure::not_modelled(
+            "the check of mappings against a node's hardware",
+        ));
+    }
     let (world, file) = (call.sim.world(), format!("mapping/{kind}"));
     let mut rows = Vec::new();
     for (id, mapping) in world.objects.entries(&file) {
@@ -77,7 +85,7 @@ async fn create(call: Call, kind: &str) -> Outcome {
             "create hardware mapping failed: {kind} ID '{id}' already defined"
         ));
     }
-    let given = ["map", LIVE]
+    let given = ["map", "mdev", LIVE]
         .into_iter()
         .filter_map(|key| Some((key, call.get(key)?)));
     mappings.insert(id.to_owned(), given.collect());

@@ -44,9 +44,11 @@ pub(super) fn routes(table: &mut Table) {
         .add("DELETE /access/users/{userid}", |c| delete(c, &USER))
         .permission(Permission::Custom(may_allocate));
 
-    table
-        .add("PUT /access/password", change_password)
-        .params(&[text("userid").required(), text("password").required()]);
+    table.add("PUT /access/password", change_password).params(&[
+        text("userid").required(),
+        text("password").required(),
+        text("confirmation-password").since(8, 2),
+    ]);
 
     let own = || Permission::Custom(may_manage_tokens);
     let fields = [
