@@ -3,7 +3,7 @@
 use pvbook_converge::{Error, Observer, Result, Step};
 use pvbook_remote::Script;
 
-use crate::host::commands::http::{Client, Response};
+use crate::host::files::http::{Client, Response};
 use crate::host::files::{Fields, File, Probe};
 
 /// Under `su` the `sbin` directories are not on the path, and a translated answer cannot be parsed.

@@ -2,8 +2,8 @@
 
 use pvbook_converge::{Change, Diff, Done, Plan, Report, Step};
 
-use crate::host::commands::with_streams;
 use crate::host::files::Edit;
+use crate::host::files::with_streams;
 
 /// The steps and diffs that a task turns out to need, if any.
 #[derive(Default)]

@@ -14,9 +14,10 @@ use pvbook_remote::{Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::run::{Account, Needless, Run, with_streams};
+use super::run::{Account, Needless, Run};
 use super::wait_for::{again, seconds};
 use super::{program, shell};
+use crate::host::files::with_streams;
 use crate::host::files::{Fields, expand_path};
 
 static SPEC: Spec = Spec::host::<Job>("async");

@@ -9,9 +9,9 @@ use pvbook_remote::{Attributes, Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::http::plain_text;
-use super::last_output;
 use super::script::SCRATCH;
+use crate::host::files::http::plain_text;
+use crate::host::files::last_output;
 use crate::host::files::{lines_of, normalized, runnable};
 
 static SPEC: Spec = Spec::host::<Library>("library");

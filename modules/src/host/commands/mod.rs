@@ -2,7 +2,6 @@
 
 mod async_status;
 mod fallback;
-pub(crate) mod http;
 mod job;
 mod library;
 mod ping;
@@ -15,14 +14,10 @@ mod shell;
 mod uri;
 mod wait_for;
 mod wait_for_connection;
-mod words;
 
 pub use fallback::ansible_fallback;
 pub use job::{check_unpolled, in_background};
 pub use library::{library, needs_ansible};
-pub(crate) use run::{last_output, with_streams};
-pub(crate) use script::receive;
-pub(crate) use words::split;
 
 use pvbook_converge::Spec;
 

@@ -6,9 +6,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::run::{Guards, Needless, RETURNS, Run, Streams};
-use super::split;
 use crate::arguments::yes;
 use crate::host::files::expand;
+use crate::host::files::split;
 
 pub(super) static SPEC: Spec = Spec::host::<Command>("command")
     .free_form("cmd")

@@ -3,9 +3,9 @@ use pvbook_remote::Script;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::last_output;
-use super::run::with_streams;
 use super::shell::command_line;
+use crate::host::files::last_output;
+use crate::host::files::with_streams;
 
 pub(super) static SPEC: Spec = Spec::host::<Raw>("raw")
     .free_form("cmd")

@@ -1,13 +1,13 @@
 //! What `command`, `shell` and `script` share: their guards, their script and their result.
 
 use jiff::{SignedDuration, ZonedDateTime};
-use pvbook_converge::{Change, Done, Error, Json, Observer, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Error, Json, Observer, Plan, Report, Result, Step};
 use pvbook_remote::{Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::yes;
-use crate::host::files::{Fields, expand, expand_path, lines_of};
+use crate::host::files::{Fields, expand, expand_path, last_output, with_streams};
 
 pub(super) const RETURNS: &[(&str, &str)] = &[
     ("rc", "The exit status; 128 plus its number for a signal."),
@@ -259,17 +259,4 @@ impl Account {
             report.fail("non-zero return code")
         }
     }
-}
-
-pub(crate) fn with_streams(report: Report, stdout: &str, stderr: &str) -> Report {
-    report
-        .with("stdout", stdout)
-        .with("stdout_lines", lines_of(stdout))
-        .with("stderr", stderr)
-        .with("stderr_lines", lines_of(stderr))
-}
-
-/// What the last step of a change printed.
-pub(crate) fn last_output(mut done: Vec<Done>) -> Output {
-    done.pop().and_then(|done| done.output).unwrap_or_default()
 }

@@ -1,12 +1,12 @@
 use pvbook_converge::{Change, Error, Module, Observer, Plan, Report, Result, Spec, Step};
-use pvbook_remote::{Content, Script, quote};
+use pvbook_remote::{Content, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::run::{Guards, Needless};
-use super::split;
 use crate::arguments::yes;
-use crate::host::files::{local_content, runnable};
+use crate::host::files::split;
+use crate::host::files::{local_content, receive, runnable};
 
 pub(super) static SPEC: Spec = Spec::host::<LocalScript>("script")
     .free_form("cmd")
@@ -36,15 +36,6 @@ struct LocalScript {
 pub(super) const SCRATCH: &str = r#"pv_tmp=$({ [ -O "$HOME" ] && mktemp -d "$HOME/.pvbook-XXXXXX"; } 2>/dev/null || mktemp -d) || exit
 trap 'rm -rf "$pv_tmp"' EXIT; trap 'exit 1' HUP INT TERM PIPE
 "#;
-
-/// Runs `scratch`, which makes `"$pv_tmp"`, and stores `content` there as `"$pv_upload"`. The script ends
-/// unless all of it arrived, so nothing is run, sent or unpacked that a lost link cut short.
-pub(crate) fn receive(scratch: &str, content: Content) -> Script {
-    Script::write_file("upload", content, &Default::default())
-        .preceded_by(&format!("{scratch}\n(cd \"$pv_tmp\" || exit"))
-        .followed_by(") || exit\npv_upload=$pv_tmp/upload")
-        .may_start_daemons()
-}
 
 impl LocalScript {
     /// The script's name, and the rest of the line as it was written.

@@ -7,10 +7,11 @@ use pvbook_remote::{Content, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::http::{Client, REFUSED, Response, plain_text};
-use super::last_output;
 use super::run::{Guards, Needless};
-use super::script::{SCRATCH, receive};
+use super::script::SCRATCH;
+use crate::host::files::http::{Client, REFUSED, Response, plain_text};
+use crate::host::files::last_output;
+use crate::host::files::receive;
 use crate::host::files::{
     Access, Fields, File, Probe, Source, Writing, expand_path, local_content, python_json,
 };
@@ -273,7 +274,7 @@ impl Module for Uri {
             )?);
         }
         if let Some(dest) = &self.dest {
-            let name = super::http::file_name(&self.client.url);
+            let name = crate::host::files::http::file_name(&self.client.url);
             observed.dest = Some(
                 Probe::new(dest)
                     .or_inside(&name)

@@ -6,7 +6,7 @@ use pvbook_converge::{Json, Map};
 use serde_json::json;
 
 use super::survey::{Collector, Survey, entries};
-use crate::host::system::fstab::unescape;
+use crate::host::files::fstab::unescape;
 
 pub(super) const COLLECTORS: &[Collector] = &[
     Collector {

@@ -10,7 +10,7 @@ use super::path::exact;
 use super::privacy::Privacy;
 use super::probe::DIFF_LIMIT;
 use super::{Access, File};
-use crate::host::commands::split;
+use crate::host::files::split;
 
 /// How a file is written.
 #[derive(Clone, Copy)]

@@ -9,8 +9,8 @@ use super::entry::{Entry, FORMAT, Kind};
 use super::path::{base_name, join};
 use super::stat::Algorithm;
 use super::{Access, Fields, File, Probe, Source, Writing, normalized};
-use crate::host::commands::http::{Client, REFUSED, Request, Response, file_name};
-use crate::host::commands::last_output;
+use crate::host::files::http::{Client, REFUSED, Request, Response, file_name};
+use crate::host::files::last_output;
 
 pub(super) static SPEC: Spec = Spec::host::<GetUrl>("get_url")
     .refuses(REFUSED)

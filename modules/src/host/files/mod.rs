@@ -17,8 +17,9 @@ mod fetch;
 mod fields;
 mod file;
 mod find;
+pub(crate) mod fstab;
 mod get_url;
-mod git;
+pub(crate) mod http;
 mod ini_file;
 mod install;
 mod lineinfile;
@@ -30,6 +31,8 @@ mod pattern;
 mod privacy;
 mod probe;
 mod replace;
+mod script_io;
+mod shell_words;
 mod slurp;
 mod stat;
 mod tempfile;
@@ -47,6 +50,8 @@ pub(crate) use mode::Mode;
 pub(crate) use path::{expand, expand_path};
 pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
+pub(crate) use script_io::{last_output, receive, with_streams};
+pub(crate) use shell_words::split;
 pub(crate) use text::{lines_of, python_json};
 pub(crate) use text_file::{TextFile, normalized, runnable};
 
@@ -59,7 +64,6 @@ pub(crate) static SPECS: &[&Spec] = &[
     &file::SPEC,
     &find::SPEC,
     &get_url::SPEC,
-    &git::SPEC,
     &ini_file::SPEC,
     &lineinfile::SPEC,
     &replace::SPEC,

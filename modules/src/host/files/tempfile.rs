@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::entry::{Entry, FORMAT};
 use super::expand_path;
-use crate::host::commands::last_output;
+use crate::host::files::last_output;
 
 pub(super) static SPEC: Spec = Spec::host::<TempFile>("tempfile")
     .no_check_mode()

@@ -12,8 +12,8 @@ use super::entry::{Entry, Kind};
 use super::tree::{Batch, Listed, abridged, listed, stat_command};
 use super::{Access, Fields, File, Probe, expand_path, local_content};
 use crate::arguments::yes;
-use crate::host::commands::http::Client;
-use crate::host::commands::receive;
+use crate::host::files::http::Client;
+use crate::host::files::receive;
 
 pub(super) static SPEC: Spec = Spec::host::<Unarchive>("unarchive")
     .refuses(&[

@@ -1,4 +1,4 @@
-//! Modules for packages and where they come from. Each reads what is installed, and only if that is not
+//! Modules for packages, where they come from, and git checkouts. A package module reads what is installed, and only if that is not
 //! enough has the package manager rehearse the command, whose transaction becomes the diff.
 
 mod apk;
@@ -9,6 +9,7 @@ mod deb822_repository;
 mod dnf;
 mod dpkg;
 mod dpkg_selections;
+mod git;
 mod openpgp;
 mod package;
 mod pip;
@@ -23,6 +24,7 @@ pub(crate) static SPECS: &[&Spec] = &[
     &deb822_repository::SPEC,
     &dnf::SPEC,
     &dpkg_selections::SPEC,
+    &git::SPEC,
     &package::SPEC,
     &pip::SPEC,
 ];

@@ -7,7 +7,7 @@ use crate::arguments::refuse_if;
 use crate::host::admin::{
     Answer, check_name, flags, option, query, script, transition, with_output, words,
 };
-use crate::host::commands::split;
+use crate::host::files::split;
 use crate::host::files::{expand, expand_path};
 
 pub(super) static SPEC: Spec = Spec::host::<Pip>("pip")

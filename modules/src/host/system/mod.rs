@@ -4,7 +4,6 @@ mod account;
 mod alternatives;
 mod authorized_key;
 mod cron;
-pub(crate) mod fstab;
 mod group;
 mod hostname;
 mod known_hosts;

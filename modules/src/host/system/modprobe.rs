@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if};
 use crate::host::admin::{Answer, Work, check_line, query, script, transition, words};
-use crate::host::commands::split;
+use crate::host::files::split;
 use crate::host::files::{File, Probe};
 
 pub(super) static SPEC: Spec = Spec::host::<Modprobe>("modprobe")

@@ -3,9 +3,9 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::fstab::Entry;
 use crate::arguments::{refuse_if, yes};
 use crate::host::admin::{Answer, Work, check_name, query_with_file, script, transition};
+use crate::host::files::fstab::Entry;
 use crate::host::files::{Access, File, Writing};
 
 pub(super) static SPEC: Spec = Spec::host::<Mount>("mount")

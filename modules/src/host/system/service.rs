@@ -6,8 +6,8 @@ use serde::Deserialize;
 use super::systemd::{State, Systemd};
 use crate::arguments::refuse_if;
 use crate::host::admin::{Answer, Work, check_file_name, query, script, transition, words};
-use crate::host::commands::split;
 use crate::host::facts::SERVICE_MANAGER;
+use crate::host::files::split;
 
 pub(super) static SPEC: Spec = Spec::host::<Service>("service")
     .example("- service:\n    name: nginx\n    state: started\n    enabled: true\n")

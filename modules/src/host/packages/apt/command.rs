@@ -4,8 +4,8 @@ use pvbook_converge::{Diff, Observer, Result};
 
 use super::{Apt, State};
 use crate::host::admin::{flags, option, query, words};
-use crate::host::commands::http::{Client, Response};
 use crate::host::files::expand_path;
+use crate::host::files::http::{Client, Response};
 use crate::host::packages::dpkg::transaction;
 use crate::host::packages::listed;
 

@@ -8,10 +8,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::login::Login;
-use super::{Fields, Mode, expand, expand_path};
 use crate::arguments::yes;
 use crate::host::admin::transition;
-use crate::host::commands::last_output;
+use crate::host::files::last_output;
+use crate::host::files::{Fields, Mode, expand, expand_path};
 
 const BY_HAND: &str = "run git with the command module";
 

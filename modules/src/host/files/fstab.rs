@@ -25,7 +25,7 @@ fn escape(field: &str) -> String {
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub source: String,
     pub path: String,
     pub kind: String,
