@@ -330,7 +330,9 @@ async fn run_on_node(entry: &str, route: &Route, routed: Routed) -> Response {
     else {
         return Response::bare(595, "No route to host");
     };
-    let relayed = route.protected || routed.node != entry;
+    // A GET for another node goes over a connection that stays open, so its reply has no `close` to pass on
+    // (pve-http-server: AnyEvent.pm, `proxy_request`).
+    let relayed = route.protected || (routed.node != entry && route.method != "GET");
     let work = async {
         let _worker = if route.protected {
             daemon.workers.acquire().await.ok()

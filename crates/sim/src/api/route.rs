@@ -53,7 +53,7 @@ pub(super) enum Permission {
 }
 
 pub(crate) struct Route {
-    method: &'static str,
+    pub method: &'static str,
     pub path: &'static str,
     segments: Vec<&'static str>,
     pub(super) params: Vec<Param>,
