@@ -3,10 +3,12 @@
 mod cli;
 mod config;
 mod inventory;
+mod paths;
 mod playbook;
 mod report;
 mod run;
 mod schedule;
+mod secrets;
 mod signals;
 mod source;
 mod template;

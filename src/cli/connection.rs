@@ -5,10 +5,10 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use super::Failure;
-use crate::config::{Settings, expand};
-use crate::report::{self, secrets};
-use crate::source;
+use crate::config::Settings;
+use crate::paths::expand;
 use crate::template::{self, Var, Vars};
+use crate::{report, secrets, source};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]

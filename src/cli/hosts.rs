@@ -12,10 +12,9 @@ use super::flags::{InventoryFlags, unlock_vault};
 use super::load::rendered;
 use crate::config::Settings;
 use crate::inventory::{self, HostId, HostScope, Inventory};
-use crate::report::{self, secrets};
 use crate::source::Diagnostic;
 use crate::template::{Templar, Vars};
-use crate::{playbook, vault};
+use crate::{playbook, report, secrets, vault};
 
 #[derive(clap::Args)]
 pub struct HostFlags {

@@ -6,8 +6,8 @@ use super::hosts::HostFlags;
 use super::load::rendered;
 use super::{Exit, Failure, block_on, settings};
 use crate::inventory::{HostId, Inventory, export};
-use crate::report::{self, secrets};
 use crate::source::Diagnostic;
+use crate::{report, secrets};
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -110,10 +110,10 @@ fn hide_environment_secrets() {
     values
         .iter()
         .flatten()
-        .for_each(|secret| report::secrets::register(secret));
+        .for_each(|secret| crate::secrets::register(secret));
     // Errors name the token by the part before its secret.
     if let Ok(token) = std::env::var("PVE_TOKEN") {
-        report::secrets::register(token.rsplit('=').next().unwrap_or(&token));
+        crate::secrets::register(token.rsplit('=').next().unwrap_or(&token));
     }
 }
 

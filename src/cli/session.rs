@@ -76,7 +76,7 @@ impl SessionFlags {
         settings.verbosity = settings.verbosity.max(self.output.verbose);
         report::log::start(settings.verbosity);
         if self.output.show_private {
-            report::secrets::show_private();
+            crate::secrets::show_private();
         }
         if let Some(file) = &settings.file {
             tracing::info!("settings from {}", file.display());

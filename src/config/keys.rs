@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use Use::{Choice, Fixed, Flag, Number, Text, Variable};
 use pvbook_converge::boolean;
 use serde_json::Value;
 
 use super::ini::Entry;
-use super::{Gathering, Settings, expand};
+use super::{Gathering, Settings};
+use crate::paths::expand;
 use crate::source::{Diagnostic, Span, warn};
 
 /// A setting's text, and the directory that its relative paths start from.
@@ -25,8 +27,6 @@ enum Use {
     /// pvbook always behaves as this value says; any other gets a warning.
     Fixed(&'static str),
 }
-
-use Use::{Choice, Fixed, Flag, Number, Text, Variable};
 
 /// `section.key` names, `ANSIBLE_` variables, and the use. Of several names, the last that is set wins.
 #[rustfmt::skip]

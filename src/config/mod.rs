@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 use serde_json::Value;
 
+use crate::paths::expand;
 use crate::source::{self, Diagnostic};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -134,32 +135,4 @@ fn find_file() -> Result<Option<PathBuf>, Diagnostic> {
         .map(expand)
         .into_iter()
         .find(|path| path.is_file()))
-}
-
-/// Expands a leading `~`, and variables.
-pub fn expand(path: &str) -> PathBuf {
-    expand_variables(&crate::template::expand_user(path)).into()
-}
-
-/// Expands `$NAME` and `${NAME}`. One that is not set stays as it is.
-pub fn expand_variables(text: &str) -> String {
-    let mut pieces = text.split('$');
-    let mut expanded = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        let (name, rest) = piece
-            .strip_prefix('{')
-            .and_then(|braced| braced.split_once('}'))
-            .unwrap_or_else(|| {
-                piece.split_at(
-                    piece
-                        .find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-                        .unwrap_or(piece.len()),
-                )
-            });
-        match std::env::var(name) {
-            Ok(value) => expanded.extend([&value, rest]),
-            Err(_) => expanded.extend(["$", piece]),
-        }
-    }
-    expanded
 }

@@ -9,7 +9,7 @@ use super::graph::HostId;
 use super::plugin::{check_keys, expression, flag, option, text};
 use super::vars_dir::entries;
 use super::{Inventory, Options, Reach, layers};
-use crate::report::secrets::TaskSecrets;
+use crate::secrets::TaskSecrets;
 use crate::source::Diagnostic;
 use crate::template::{self, Scope, Templar, Var, Vars};
 use crate::yaml::Node;

@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
+use crate::paths::expand_user;
 use crate::source::{Diagnostic, Span};
-use crate::template::expand_user;
 
 /// From the root, with `.` and `..` resolved and links left alone, as Ansible has its paths.
 pub(super) fn absolute(path: &Path) -> PathBuf {

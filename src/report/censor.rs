@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use serde_json::json;
 
-use super::{Finished, Status, secrets};
+use super::{Finished, Status};
+use crate::secrets;
 
 /// Masks before anything is cut, split into lines or compared, after which a secret could not be recognised.
 pub(super) fn censor(finished: &mut Finished) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use pvbook_converge::{Diff, Impact};
 use similar::ChangeTag;
 
-use super::secrets::MASK;
 use super::text::{Text, Tone, count};
+use crate::secrets::MASK;
 
 /// Past this, the diff is still right but no longer the shortest.
 const PATIENCE: Duration = Duration::from_millis(200);

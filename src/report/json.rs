@@ -5,10 +5,10 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::secrets::{redact, steers_terminal};
 use super::terminal::{self, Stream};
 use super::timing::Timing;
 use super::{Change, Event, Finished, Recap, Status};
+use crate::secrets::{redact, steers_terminal};
 
 const CRITICAL_STEPS: usize = 20;
 

@@ -8,8 +8,8 @@ use indexmap::IndexMap;
 use regex::Regex;
 
 use super::activity::Activity;
-use super::secrets;
 use super::text::{Text, Tone, count, one_line};
+use crate::secrets;
 
 const MOST_ROWS: usize = 16;
 const BAR: usize = 20;

@@ -6,7 +6,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
 
-use super::secrets::TaskSecrets;
+use crate::secrets::TaskSecrets;
 
 pub fn start(verbosity: u8) {
     let level = match verbosity {

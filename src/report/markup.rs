@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use super::{secrets, terminal};
+use super::terminal;
+use crate::secrets;
 
 /// Masked, and safe both as content and in a quoted attribute.
 pub(super) fn escape(text: &str) -> String {

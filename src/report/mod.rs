@@ -1,5 +1,5 @@
 //! Everything the user sees. The engine sends [`Event`]s to one [`Sink`], which feeds the terminal, JSON,
-//! JUnit and timeline reporters. Nothing else prints, and all of it passes through [`secrets`].
+//! JUnit and timeline reporters. Nothing else prints, and all of it passes through [`crate::secrets`].
 
 mod activity;
 mod censor;
@@ -15,7 +15,6 @@ mod markup;
 mod plan;
 mod recap;
 mod retry;
-pub mod secrets;
 mod sink;
 pub mod terminal;
 mod text;

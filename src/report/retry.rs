@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Recap, secrets};
+use super::Recap;
+use crate::secrets;
 
 /// The command line of this run, without its limit.
 #[derive(Default)]

@@ -14,9 +14,8 @@ use super::lines::Lines;
 use super::markup::ReportFile;
 use super::plan::{self, Plan};
 use super::text::{Text, Tone};
-use super::{
-    Event, Finished, Recap, Retry, Status, json, live, recap, secrets, terminal, timeline,
-};
+use super::{Event, Finished, Recap, Retry, Status, json, live, recap, terminal, timeline};
+use crate::secrets;
 
 const FRAME: Duration = Duration::from_millis(100);
 /// A run shorter than this has no time to account for.

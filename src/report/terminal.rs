@@ -107,7 +107,7 @@ pub fn flush_on_panic() {
         }
         let trace = std::backtrace::Backtrace::capture();
         let message = format!("error: this is a bug in pvbook, which {panic}\n{trace}\n");
-        let _ = write_now(Stream::Err, super::secrets::printable(&message).as_bytes());
+        let _ = write_now(Stream::Err, crate::secrets::printable(&message).as_bytes());
     }));
 }
 
@@ -131,7 +131,7 @@ pub fn ask(prompt: &str, private: bool) -> io::Result<Option<String>> {
         return Ok(None);
     }
     queue().prompting = true;
-    write(Stream::Err, super::secrets::printable(prompt).as_bytes());
+    write(Stream::Err, crate::secrets::printable(prompt).as_bytes());
     drain().mid_line = true;
     let answer = if private {
         rpassword::read_password()

@@ -4,8 +4,9 @@ use std::io::IsTerminal;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use super::Status;
 use super::terminal::{self, Stream};
-use super::{Status, secrets};
+use crate::secrets;
 
 /// For standard output and standard error.
 static COLOR: OnceLock<[bool; 2]> = OnceLock::new();

@@ -18,9 +18,9 @@ use super::unknown::mark_unknown;
 use super::written_id::GuestArguments;
 use crate::inventory::HostId;
 use crate::playbook::{Action, Task};
-use crate::report::secrets::TaskSecrets;
 use crate::report::{Event, Status, TaskInfo};
 use crate::schedule::{Job, LaneId, Place};
+use crate::secrets::TaskSecrets;
 use crate::template::{self, Var};
 use crate::vars::{Level, Written};
 

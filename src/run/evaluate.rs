@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use pvbook_converge::{Json, Map};
 
 use crate::playbook::Args;
-use crate::report::secrets::TaskSecrets;
+use crate::secrets::TaskSecrets;
 use crate::source::Diagnostic;
 use crate::template::{self, Scope, Templar, Value};
 use crate::vars::{Gap, Hold, View};

@@ -10,7 +10,7 @@ use super::evaluate::{Eval, Stop, to_map};
 use super::outcome::Outcome;
 use super::task_context::Site;
 use crate::playbook::{Action, Args, External};
-use crate::report::secrets::{self, VaultTexts};
+use crate::secrets::{self, VaultTexts};
 use crate::template;
 use crate::yaml::Node;
 
@@ -168,7 +168,7 @@ impl Call {
         turn: &Turn,
     ) -> Result<Request, Stop> {
         let (task, eval, options) = (&self.task, &turn.eval, &self.engine().options);
-        let (args, secret_texts) = template::watch(|| arguments(spec, args, turn));
+        let (args, secret_texts) = secrets::watch(|| arguments(spec, args, turn));
         let from_vault = VaultTexts::default();
         from_vault.add(&secret_texts);
         self.unit.secrets.add_for_module(secret_texts);

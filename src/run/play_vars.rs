@@ -11,9 +11,9 @@ use super::engine::Engine;
 use super::evaluate::{Eval, Stop};
 use crate::inventory::HostId;
 use crate::playbook::{self, Prompt};
-use crate::report::secrets;
+use crate::secrets::{self, Origin};
 use crate::source::Diagnostic;
-use crate::template::{self, Origin, Value, Var, Vars};
+use crate::template::{self, Value, Var, Vars};
 use crate::vars::{Gap, Locals, PlayVars, View};
 use crate::yaml::Node;
 
@@ -171,7 +171,7 @@ impl VarsFiles {
         let mut tried = Vec::new();
         for name in entry.one_or_many() {
             let name = eval.text(name)?;
-            let written = crate::config::expand(&name);
+            let written = crate::paths::expand(&name);
             let places = [
                 play.play.dir.join("vars").join(&written),
                 play.play.dir.join(&written),

@@ -21,8 +21,8 @@ use super::task_context::Site;
 use super::unknown::{Unknowns, mark_unknown};
 use crate::inventory::HostId;
 use crate::playbook::{Action, Args, Item, Meta, Task};
-use crate::report::secrets::TaskSecrets;
 use crate::report::{Event, Finished, Status, UnitId};
+use crate::secrets::TaskSecrets;
 use crate::template::Var;
 use crate::vars::{Gap, Level, Written};
 

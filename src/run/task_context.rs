@@ -15,9 +15,9 @@ use super::evaluate::{Eval, Stop};
 use super::unit::Unit;
 use crate::inventory::HostId;
 use crate::playbook::Context;
-use crate::report::secrets::{self, VaultTexts};
+use crate::secrets::{self, Origin, SecretText, VaultTexts};
 use crate::source::Source;
-use crate::template::{self, FileOptions, Origin, SecretText, Var};
+use crate::template::{self, FileOptions, Var};
 use crate::vars::View;
 use crate::{vault, yaml};
 
@@ -199,7 +199,7 @@ impl TaskContext for Site {
         }
         let eval = &self.turn.eval;
         let (rendered, secret_texts) =
-            template::watch(|| eval.templar().render_file(path, &options, &eval.scope));
+            secrets::watch(|| eval.templar().render_file(path, &options, &eval.scope));
         self.from_vault.add(&secret_texts);
         if let Some(unit) = &self.unit {
             unit.secrets.add_for_module(secret_texts);

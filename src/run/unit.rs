@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use pvbook_converge::Progress;
 
-use crate::report::secrets::TaskSecrets;
 use crate::report::{Event, Sink, TaskInfo, UnitId, Wait};
+use crate::secrets::TaskSecrets;
 
 pub struct Unit {
     pub id: UnitId,

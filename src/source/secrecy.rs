@@ -1,7 +1,7 @@
 //! Judges whether a source line may be quoted. An error can come before any variable has been
 //! read, so this also goes by the look of the text, and errs towards showing nothing.
 
-use crate::report::secrets;
+use crate::secrets;
 
 const SECRET_WORDS: &[&str] = &[
     "pass",

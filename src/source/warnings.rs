@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::{Diagnostic, Span};
-use crate::report::secrets::TaskSecrets;
+use crate::secrets::TaskSecrets;
 
 const MAX_WARNINGS: usize = 1000;
 

@@ -13,11 +13,8 @@ use pvbook_converge::UNKNOWN;
 use super::compile::{self, Dialect};
 use super::error::{Among, Class, Error, Fault, Missing, Res, deferred, defined, fail, is_missing};
 use super::lazy::{HostVars, ScopeVars};
-use super::{
-    Abort, Origin, Scope, SecretText, Templar, Var, convert, is_template, provenance, python,
-    runtime, work,
-};
-use crate::report::secrets;
+use super::{Abort, Scope, Templar, Var, convert, is_template, provenance, python, runtime, work};
+use crate::secrets::{self, Origin, SecretText};
 use crate::source::{Diagnostic, Span};
 use crate::yaml::{Kind, Node};
 
@@ -282,7 +279,7 @@ impl Evaluation {
             }
             resolving.push((scope, node.id(), name.into()));
         }
-        let (value, secrets) = provenance::watch(|| deferred(self.node(node, scope)));
+        let (value, secrets) = secrets::watch(|| deferred(self.node(node, scope)));
         self.resolving.borrow_mut().pop();
         let value = value?;
         self.rendered.borrow_mut().insert(

@@ -10,6 +10,7 @@ use super::error::{Fault, Res, fail};
 use super::evaluation::{self, Evaluation, shown};
 use super::scope::Overlay;
 use super::{Scope, Var, Vars, runtime, work};
+use crate::paths::expand_user;
 use crate::source::{self, Diagnostic, Span};
 
 /// What reading a file costs, in units of work.
@@ -226,14 +227,4 @@ pub fn find_file(scope: &Rc<dyn Scope>, folder: &str, name: &str) -> Option<Path
         .map(|place| place.join(&name))
         .find(|path| path.exists())?;
     std::path::absolute(found).ok()
-}
-
-/// Expands a leading `~`.
-pub fn expand_user(path: &str) -> String {
-    match (path.strip_prefix('~'), std::env::home_dir()) {
-        (Some(rest), Some(home)) if rest.is_empty() || rest.starts_with('/') => {
-            format!("{}{rest}", home.to_string_lossy().trim_end_matches('/'))
-        }
-        _ => path.into(),
-    }
 }

@@ -27,9 +27,8 @@ mod work;
 pub use check::{check, check_expression, check_file, has_lookup};
 pub use convert::{from_json, is_omit, literal, to_json, to_text};
 pub use error::Error;
-pub use file::{FileOptions, expand_user, find_file};
+pub use file::{FileOptions, find_file};
 pub use minijinja::Value;
-pub use provenance::{Origin, SecretText, watch};
 pub use scope::{Abort, Scope, Var, Vars};
 pub use templar::Templar;
 

@@ -1,9 +1,8 @@
 //! Tracks which texts were made from a secret, so that they can be hidden whatever a filter did to them.
 //!
-//! Reading a secret adds its text to a list. If the list grows while an expression is evaluated, the expression's
-//! value is added too. The runner collects the list with [`watch`], and masks those texts in the task's output.
+//! Reading a secret adds its text to the list in [`trail`]. If the list grows while an expression is evaluated, the
+//! expression's value is added too.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,58 +10,11 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::{evaluation, lazy, python};
-use crate::report::secrets;
+use crate::secrets::{self, Origin, trail};
 
 /// A number with fewer digits, such as a count of cores, is not worth a mask.
 const FEWEST_DIGITS: usize = 3;
 const MAX_DEPTH: usize = 200;
-
-/// Why a text is hidden.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Origin {
-    /// It was made from a Vault value, so a file that holds it is kept private too.
-    Vault,
-    /// It only may be a secret, as the value of `db_password` or a command's output may.
-    Other,
-}
-
-#[derive(Clone)]
-pub struct SecretText {
-    pub text: Arc<str>,
-    pub origin: Origin,
-}
-
-#[derive(Default)]
-struct Trail {
-    watchers: usize,
-    texts: Vec<SecretText>,
-    /// The last text that a template put out, whose secret parts are in `texts` already.
-    last_output: Option<String>,
-}
-
-thread_local! {
-    static TRAIL: RefCell<Trail> = RefCell::default();
-}
-
-/// Runs `work`, and also gives the texts that it read from a secret or made from one.
-pub fn watch<T>(work: impl FnOnce() -> T) -> (T, Vec<SecretText>) {
-    let start = position();
-    TRAIL.with_borrow_mut(|trail| trail.watchers += 1);
-    let result = work();
-    TRAIL.with_borrow_mut(|trail| {
-        trail.watchers -= 1;
-        if trail.watchers == 0 {
-            (result, std::mem::take(trail).texts)
-        } else {
-            (result, trail.texts[start..].to_vec())
-        }
-    })
-}
-
-/// A secret was read between two calls if they give different numbers.
-pub(super) fn position() -> usize {
-    TRAIL.with_borrow(|trail| trail.texts.len())
-}
 
 /// Notes that a secret was read. From here on, no error of this evaluation quotes a value.
 pub(super) fn note(text: &str, origin: Origin) {
@@ -72,14 +24,7 @@ pub(super) fn note(text: &str, origin: Origin) {
             evaluation.read_vault.set(true);
         }
     }
-    TRAIL.with_borrow_mut(|trail| {
-        if trail.watchers > 0 {
-            trail.texts.push(SecretText {
-                text: text.into(),
-                origin,
-            });
-        }
-    });
+    trail::push(text, origin);
 }
 
 /// Notes a text that was made from the secrets that this evaluation has read.
@@ -106,7 +51,7 @@ pub(super) fn note_filtered(input: &Value, output: &Value) {
     let (Some(input), Some(output)) = (input.as_str(), output.as_str()) else {
         return;
     };
-    if TRAIL.with_borrow(|trail| trail.texts.last().is_some_and(|last| *last.text == *input)) {
+    if trail::ends_with(input) {
         note_derived_text(output);
     }
 }
@@ -134,7 +79,7 @@ pub(super) fn note_if_named_secret(name: &str, value: &Value) {
 /// its ordinary lines readable.
 pub(super) fn note_derived(value: &Value) {
     let text = value.as_str().map(str::trim_end);
-    if text.is_none() || TRAIL.with_borrow(|trail| trail.last_output.as_deref() != text) {
+    if !text.is_some_and(trail::is_last_output) {
         each_text(value, &mut note_derived_text);
     }
 }
@@ -167,12 +112,12 @@ pub(super) fn note_output(output: &str, parts: &[Value]) {
             }
         }
     }
-    TRAIL.with_borrow_mut(|trail| trail.last_output = Some(output.trim_end().to_owned()));
+    trail::set_last_output(Some(output.trim_end()));
 }
 
 /// Makes the last output count as secret throughout, if it is passed on.
 pub(super) fn distrust_last_output() {
-    TRAIL.with_borrow_mut(|trail| trail.last_output = None);
+    trail::set_last_output(None);
 }
 
 fn each_text(value: &Value, visit: &mut dyn FnMut(&str)) {

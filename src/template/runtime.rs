@@ -14,7 +14,8 @@ use super::compile::{self, Compiled, Dialect, Site};
 use super::error::{Fault, Res, deferred, defined, fail};
 use super::evaluation::{self, ScopeId};
 use super::python::{self, Dict};
-use super::{Origin, convert, file, filters, globals, predicates, provenance, work};
+use super::{convert, file, filters, globals, predicates, provenance, work};
+use crate::secrets::{Origin, trail};
 use crate::source::Span;
 
 /// One running template.
@@ -39,7 +40,7 @@ struct Frame {
 impl Frame {
     /// Whether the expression that has just been evaluated may have used a secret.
     fn ends_secret_piece(&mut self) -> bool {
-        let now = provenance::position();
+        let now = trail::position();
         let through_variable =
             std::mem::take(&mut self.read_own_variable) && now > self.trail_at_start;
         std::mem::replace(&mut self.trail_at_piece, now) < now || through_variable
@@ -262,8 +263,8 @@ pub fn run(template: &Rc<Compiled>, holder: &Span) -> Res<Output> {
         pieces: 0,
         first: None,
         last_site: None,
-        trail_at_start: provenance::position(),
-        trail_at_piece: provenance::position(),
+        trail_at_start: trail::position(),
+        trail_at_piece: trail::position(),
         read_own_variable: false,
         secret_pieces: Vec::new(),
     };
@@ -294,7 +295,7 @@ fn note_secrets(frame: &Frame, text: &str) -> Res<()> {
     if evaluation::current()?.read_secret_template.get() {
         provenance::note(text, Origin::Vault);
     }
-    if provenance::position() > frame.trail_at_start {
+    if trail::position() > frame.trail_at_start {
         if let Some(only) = frame.first.as_ref().filter(|_| frame.pieces == 1) {
             provenance::note_derived(only);
         }

@@ -9,8 +9,8 @@ use std::sync::Arc;
 use indexmap::IndexMap;
 use minijinja::Value;
 
-use super::provenance::{self, Origin};
-use crate::report::secrets::TaskSecrets;
+use super::provenance;
+use crate::secrets::{Origin, TaskSecrets};
 use crate::source::Diagnostic;
 use crate::yaml::Node;
 

@@ -1,6 +1,6 @@
 //! The variables that hold a secret by their very name.
 
-use crate::report::secrets;
+use crate::secrets;
 use crate::template::{self, Value};
 
 pub(super) fn is_secret(name: &str) -> bool {

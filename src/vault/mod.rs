@@ -54,6 +54,6 @@ pub fn decrypt_value(text: &str) -> Result<Arc<str>, Error> {
     let plain = String::from_utf8(decrypt(text.as_bytes())?).map_err(|_| {
         Error::Other("it is not UTF-8 text; keep binary data in an encrypted file".into())
     })?;
-    crate::report::secrets::register(&plain);
+    crate::secrets::register(&plain);
     Ok(opened.entry(text.into()).or_insert(plain.into()).clone())
 }

@@ -104,7 +104,7 @@ fn read_key(id: Option<&str>, source: &str, prompt: Prompt) -> Result<Key, Error
     };
     let password = match source {
         "prompt" | "prompt_ask_vault_pass" => ask(id, prompt),
-        _ => from_file(id, Path::new(&crate::template::expand_user(source))),
+        _ => from_file(id, Path::new(&crate::paths::expand_user(source))),
     };
     let saved = password.map_err(fail)?;
     let mut key = Key::new(id, &saved);

@@ -148,7 +148,7 @@ impl Builder {
         // Masking `true` or a port number everywhere would hide nothing and garble much.
         let is_trivial = || is_plain && text.len() < 6 && resolve_plain(text).is_some();
         if span.source().is_secret() && !is_key && !is_trivial() {
-            crate::report::secrets::register(text);
+            crate::secrets::register(text);
         }
         let typed = match tag.map(tag_name).as_deref() {
             None if is_plain => resolve_plain(text).or_else(|| self.json_number(text, &span)),

@@ -10,7 +10,8 @@ use super::connection::ConnectionFlags;
 use super::hosts::{ClusterFlags, Hosts};
 use super::load::rendered;
 use super::{Exit, Failure, block_on, settings};
-use crate::report::{self, count, secrets};
+use crate::report::{self, count};
+use crate::secrets;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -167,7 +167,7 @@ const DEFAULT_KEYS: [&str; 5] = [
 /// The names of the key pairs in `~/.ssh` whose public half is there.
 fn own_keys() -> Vec<String> {
     let mut names = Vec::new();
-    for entry in std::fs::read_dir(crate::config::expand("~/.ssh"))
+    for entry in std::fs::read_dir(crate::paths::expand("~/.ssh"))
         .into_iter()
         .flatten()
         .flatten()

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use crate::inventory::Options;
 use crate::inventory::constructed::{self, Rules};
 use crate::inventory::plugin::{check_keys, expression, flag, option, text};
-use crate::report::secrets;
+use crate::secrets;
 use crate::source::{self, Diagnostic};
 use crate::template::{self, Scope, Var, Vars};
 use crate::yaml::Node;

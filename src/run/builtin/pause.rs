@@ -5,10 +5,11 @@ use std::time::Instant;
 use pvbook_converge::Mode;
 
 use super::specs::Pause;
-use crate::report::{Event, secrets};
+use crate::report::Event;
 use crate::run::call::Call;
 use crate::run::evaluate::Stop;
 use crate::run::outcome::Outcome;
+use crate::secrets;
 
 impl Call {
     pub(super) async fn pause(&self, args: Pause) -> Result<Outcome, Stop> {

@@ -6,10 +6,10 @@ use minijinja::Value;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 
 use super::{Table, string};
+use crate::secrets::Origin;
 use crate::template::args::Args;
 use crate::template::error::{Fault, Res, fail};
-use crate::template::provenance::{self, Origin};
-use crate::template::{evaluation, python, work};
+use crate::template::{evaluation, provenance, python, work};
 use crate::vault::{self, Key};
 
 const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC
@@ -132,7 +132,7 @@ pub const FILTERS: Table = &[
         let opened = vault::format::Envelope::parse(text).and_then(|envelope| envelope.open(&keys));
         let plain = String::from_utf8_lossy(&opened.or_else(|error| fail(error.to_string()))?.0)
             .into_owned();
-        crate::report::secrets::register(&plain);
+        crate::secrets::register(&plain);
         provenance::note(&plain, Origin::Vault);
         Ok(plain.into())
     }),

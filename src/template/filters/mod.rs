@@ -23,7 +23,7 @@ use minijinja::Value;
 use super::args::{Args, find_plugin};
 use super::error::{Fault, Res, defined};
 use super::{provenance, python, work};
-use crate::report::secrets;
+use crate::secrets;
 
 pub use hashing::{crypt, random_salt};
 pub use lists::{flatten, product, subelements, zip};

@@ -3,10 +3,10 @@
 use minijinja::Value;
 
 use super::{Table, string};
-use crate::config::expand_variables;
+use crate::paths::{expand_user, expand_variables};
 use crate::template::args::Args;
 use crate::template::error::{Res, fail};
-use crate::template::{expand_user, python};
+use crate::template::python;
 
 pub const FILTERS: Table = &[
     ("basename", |value, args| {

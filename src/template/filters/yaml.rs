@@ -4,12 +4,11 @@ use minijinja::Value;
 use minijinja::value::ValueKind;
 
 use super::{Table, json};
-use crate::report::secrets;
 use crate::source::Source;
 use crate::template::args::Args;
 use crate::template::error::{Fault, Res, fail};
 use crate::template::{convert, evaluation, python, work};
-use crate::yaml;
+use crate::{secrets, yaml};
 
 pub const FILTERS: Table = &[
     ("to_yaml", |value, args| dump(value, args, 2, None)),

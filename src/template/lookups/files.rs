@@ -8,12 +8,13 @@ use std::string::FromUtf8Error;
 use minijinja::Value;
 
 use super::{Table, inline_options, number, switch};
+use crate::secrets::Origin;
 use crate::template::args::Args;
 use crate::template::error::{Fault, Res, fail};
 use crate::template::evaluation::{self, shown};
 use crate::template::filters::string;
 use crate::template::python::{self, regex};
-use crate::template::{FileOptions, Origin, Var, file, provenance, work};
+use crate::template::{FileOptions, Var, file, provenance, work};
 use crate::{source, vault};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
@@ -49,7 +50,7 @@ pub const LOOKUPS: Table = &[
                 let place = PathBuf::from(glob::Pattern::escape(&place.to_string_lossy()));
                 let files = glob_files(
                     &place
-                        .join(file::expand_user(string(&pattern)?))
+                        .join(crate::paths::expand_user(string(&pattern)?))
                         .to_string_lossy(),
                 )?;
                 if !files.is_empty() {
@@ -114,7 +115,7 @@ fn read(name: &Value) -> Res<Vec<u8>> {
         .or_else(|error| fail(format!("cannot decrypt {}: {error}", shown(name))))?;
     let text = as_lossy_text(plain.clone());
     provenance::note(&text, Origin::Vault);
-    crate::report::secrets::register(&text);
+    crate::secrets::register(&text);
     Ok(plain)
 }
 

@@ -13,6 +13,7 @@ use super::args::{Arg, Args, find_plugin};
 use super::error::{Class, Fault, Res, fail};
 use super::filters::parse_bool;
 use super::{evaluation, provenance, python};
+use crate::secrets::trail;
 use crate::source;
 
 pub use files::{as_lossy_text, glob_files, read_bytes};
@@ -36,10 +37,10 @@ pub fn find(name: &str) -> Res<Lookup> {
 
 pub fn run(name: &str, args: Args) -> Res<Vec<Value>> {
     evaluation::current()?.read_data.set(true);
-    let before = provenance::position();
+    let before = trail::position();
     let items =
         find(name)?(args).map_err(|fault| fault.context(format_args!("the lookup `{name}`")))?;
-    if provenance::position() > before {
+    if trail::position() > before {
         items.iter().for_each(provenance::note_derived);
     }
     Ok(items)

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use minijinja::Value;
 
 use super::{Table, as_lossy_text, real_world};
-use crate::report::secrets::{self, TaskSecrets};
+use crate::secrets::{self, TaskSecrets};
 use crate::template::error::{Res, fail};
 use crate::template::evaluation::{self, shown};
 use crate::template::{file, python, work};

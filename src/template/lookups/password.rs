@@ -60,7 +60,7 @@ fn password(term: &Value, shared: &Args) -> Res {
         .search_path()
         .pop()
         .unwrap_or_default();
-    let path = (name != "/dev/null").then(|| base.join(file::expand_user(&name)));
+    let path = (name != "/dev/null").then(|| base.join(crate::paths::expand_user(&name)));
     let stored = path
         .as_deref()
         .filter(|path| path.exists())

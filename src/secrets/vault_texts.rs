@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 
 use super::matcher::Secrets;
-use crate::template::{Origin, SecretText};
+use super::{Origin, SecretText};
 
 /// Texts that were made from a Vault value. `--show-private` has no effect on them.
 #[derive(Default)]

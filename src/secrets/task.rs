@@ -12,8 +12,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::matcher::Secrets;
-use super::{MASK, VaultTexts, appearance, shows_private};
-use crate::template::{self, Origin, SecretText};
+use super::{MASK, Origin, SecretText, VaultTexts, appearance, shows_private, watch};
 
 /// A shorter part of a secret, such as `tcp`, says nothing of it.
 const SHORTEST_PART: usize = 4;
@@ -52,14 +51,14 @@ impl TaskSecrets {
 
     /// Runs `render`, and takes in the texts that it makes from a secret.
     pub fn collect<T>(&self, render: impl FnOnce() -> T) -> T {
-        let (rendered, texts) = template::watch(render);
+        let (rendered, texts) = watch(render);
         self.add(texts.into_iter().map(|secret| secret.text));
         rendered
     }
 
     /// As `collect`, for values that are kept as variables.
     pub fn collect_values<T>(&self, render: impl FnOnce() -> T) -> T {
-        let (rendered, texts) = template::watch(render);
+        let (rendered, texts) = watch(render);
         self.from_vault.add(&texts);
         self.add(texts.into_iter().map(|secret| secret.text));
         rendered

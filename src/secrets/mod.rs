@@ -1,12 +1,14 @@
 //! Keeps secrets out of the output, in three ways.
 //!
 //! This file has the process-wide list of secrets, and the filter that all output passes through. `task` hides
-//! what one task rendered from a secret, and `appearance` what looks like a password or a key.
+//! what one task rendered from a secret, and `appearance` what looks like a password or a key. `trail` is how
+//! the templar tells a task which texts came from a secret. This folder depends on no other part of the engine.
 
 mod appearance;
 mod diffs;
 mod matcher;
 mod task;
+pub mod trail;
 mod vault_texts;
 
 use std::borrow::Cow;
@@ -17,6 +19,7 @@ pub use appearance::{is_named_secret, looks_secret};
 use matcher::Secrets;
 use serde_json::Value;
 pub use task::TaskSecrets;
+pub use trail::{Origin, SecretText, watch};
 pub use vault_texts::VaultTexts;
 
 pub const MASK: &str = "********";
@@ -160,7 +163,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 }
 
 /// Control characters, and the marks that make text read in another order than it is stored.
-pub(super) fn steers_terminal(c: char) -> bool {
+pub fn steers_terminal(c: char) -> bool {
     (c.is_control() && c != '\n' && c != '\t')
         || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
