@@ -141,5 +141,5 @@ pub fn settings() -> Result<crate::config::Settings, Failure> {
 
 /// The built-in modules, with those that the engine runs itself.
 fn modules() -> impl Iterator<Item = &'static pvbook_converge::Spec> {
-    pvbook_modules::all().chain(crate::run::builtin::all())
+    pvbook_modules::all().chain(crate::run::builtin_specs::all())
 }

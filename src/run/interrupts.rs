@@ -2,7 +2,7 @@
 
 use tokio::signal::unix::SignalKind;
 
-use super::engine::Engine;
+use super::state::engine::Engine;
 use crate::report::Event;
 use crate::signals::Signals;
 

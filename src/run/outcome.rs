@@ -2,7 +2,7 @@
 
 use pvbook_converge::{self as converge, Json, Map};
 
-use super::evaluate::Stop;
+use super::render::stop::Stop;
 use crate::report::{Change, Status};
 use crate::schedule::{Part, Verdict};
 use crate::source::{Diagnostic, Span};

@@ -7,7 +7,7 @@ use crate::schedule::{Graph, Node, Problem};
 use crate::source::Diagnostic;
 use crate::yaml;
 
-pub(super) enum Top<'a> {
+pub enum Top<'a> {
     Gather(&'a Arc<Task>),
     Item(&'a Item),
     /// Handlers run, and the next section of the play starts.
@@ -19,7 +19,7 @@ pub fn outline(play: &Play) -> Result<Graph, Vec<Diagnostic>> {
     graph(play, &tops(play), false)
 }
 
-pub(super) fn tops(play: &Play) -> Vec<Top<'_>> {
+pub fn tops(play: &Play) -> Vec<Top<'_>> {
     let sections = [&play.pre_tasks, &play.tasks, &play.post_tasks]
         .into_iter()
         .filter(|items| !items.is_empty());
@@ -31,11 +31,7 @@ pub(super) fn tops(play: &Play) -> Vec<Top<'_>> {
         .collect()
 }
 
-pub(super) fn graph(
-    play: &Play,
-    tops: &[Top],
-    force_handlers: bool,
-) -> Result<Graph, Vec<Diagnostic>> {
+pub fn graph(play: &Play, tops: &[Top], force_handlers: bool) -> Result<Graph, Vec<Diagnostic>> {
     let node = |top: &Top| match top {
         Top::Gather(task) => Node {
             label: task.title(),

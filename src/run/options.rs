@@ -1,0 +1,79 @@
+//! What a run is given: its options, and the services that it works with.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use futures_util::future::LocalBoxFuture;
+use pvbook_converge::{Executor, Mode};
+
+use crate::config::Gathering;
+use crate::inventory::Inventory;
+use crate::playbook::Loader;
+use crate::report::Sink;
+use crate::source::Diagnostic;
+use crate::template::Vars;
+
+/// Reads the inventory's sources again.
+pub type Reload = Box<dyn Fn() -> LocalBoxFuture<'static, Result<Inventory, Diagnostic>>>;
+
+pub struct Options {
+    pub mode: Mode,
+    pub diff: bool,
+    pub forks: usize,
+    pub verbosity: u8,
+    pub limit: Option<String>,
+    pub extra_vars: Arc<Vars>,
+    /// Connection settings from flags and configuration, under their `ansible_*` names. Keywords and all
+    /// variables win over them.
+    pub fallback_vars: Vars,
+    /// The loader applies these two; here they only fill `ansible_run_tags` and `ansible_skip_tags`.
+    pub tags: Vec<String>,
+    pub skip_tags: Vec<String>,
+    pub start_at_task: Option<String>,
+    pub force_handlers: bool,
+    pub any_errors_fatal: bool,
+    pub gathering: Gathering,
+    /// Seconds; the default of the `timeout` keyword.
+    pub task_timeout: Option<u64>,
+    /// The default of the `no_log` keyword.
+    pub no_log: bool,
+    pub simulated: bool,
+    pub inventory_sources: Vec<PathBuf>,
+    pub config_file: Option<PathBuf>,
+    /// For `meta: refresh_inventory`.
+    pub reload: Option<Reload>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            mode: Mode::Apply,
+            diff: false,
+            forks: 5,
+            verbosity: 0,
+            limit: None,
+            extra_vars: Arc::default(),
+            fallback_vars: Vars::default(),
+            tags: Vec::new(),
+            skip_tags: Vec::new(),
+            start_at_task: None,
+            force_handlers: false,
+            any_errors_fatal: false,
+            gathering: Gathering::default(),
+            task_timeout: None,
+            no_log: false,
+            simulated: false,
+            inventory_sources: Vec::new(),
+            config_file: None,
+            reload: None,
+        }
+    }
+}
+
+pub struct Services {
+    pub inventory: Inventory,
+    pub loader: Rc<Loader>,
+    pub executor: Executor,
+    pub sink: Sink,
+}

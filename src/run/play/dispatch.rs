@@ -1,0 +1,201 @@
+//! Runs one batch: each job that the schedule hands out becomes a future.
+
+use std::rc::Rc;
+use std::task::{Context, Waker};
+
+use tokio::task::JoinSet;
+
+use super::needs::{await_needs, report_blocked};
+use crate::config::Gathering;
+use crate::playbook;
+use crate::report::{self, Wait};
+use crate::run::render::evaluator::Eval;
+use crate::run::state::batch::Batch;
+use crate::run::state::handlers::Notified;
+use crate::run::state::program::{Op, Prepared, Purpose, is_always_once};
+use crate::run::task::call::Call;
+use crate::run::task::execute::run_task;
+use crate::schedule::{Event, Job, LaneId, Pace, Part, Verdict};
+
+/// Steps that end at once never yield, so after this many the runtime gets a turn for I/O and signals.
+const STEPS_PER_TURN: usize = 512;
+
+pub async fn run_batch(batch: &Rc<Batch>) {
+    let engine = &batch.play.engine;
+    let mut running = JoinSet::new();
+    let mut steps = 0;
+    loop {
+        if engine.is_interrupted() {
+            batch.halt();
+        }
+        let event = batch.vars.schedule.borrow_mut().next_event();
+        if let Some(event) = event {
+            handle_event(batch, event, &mut running);
+            steps += 1;
+            if steps % STEPS_PER_TURN == 0 {
+                tokio::task::yield_now().await;
+            }
+            continue;
+        }
+        batch.grant_gates();
+        if running.is_empty() {
+            return;
+        }
+        tokio::select! {
+            Some(ended) = running.join_next() => {
+                if let Err(Ok(panic)) = ended.map_err(tokio::task::JoinError::try_into_panic) {
+                    std::panic::resume_unwind(panic);
+                }
+            }
+            () = batch.stirred.notified() => {}
+            _ = engine.unless_interrupted(std::future::pending::<()>()), if !batch.is_halted() => {}
+        }
+    }
+}
+
+fn handle_event(batch: &Rc<Batch>, event: Event, running: &mut JoinSet<()>) {
+    let sink = &batch.play.engine.sink;
+    match event {
+        Event::Run(job) => start_job(batch, job, running),
+        Event::Wake(lane) => batch.wake(lane),
+        Event::Blocked { host, node, by } => report_blocked(batch, host, node, by),
+        Event::Done { host } => sink.emit(report::Event::HostDone {
+            host: batch.name(host),
+        }),
+        Event::Held { .. } if batch.vars.lockstep => {}
+        Event::Held { host, task } => {
+            if let Op::Task(prepared) = batch.play.program.op(task) {
+                let what = format!("the other hosts to reach `{}`", prepared.info.borrow().name);
+                sink.emit(report::Event::HostWaiting {
+                    host: batch.name(host),
+                    wait: Wait {
+                        limit: "barrier",
+                        what,
+                    },
+                });
+            }
+        }
+    }
+}
+
+fn start_job(batch: &Rc<Batch>, job: Job, running: &mut JoinSet<()>) {
+    let (lane, slot) = (job.lane, batch.slot(job.lane));
+    match batch.play.program.op(job.task) {
+        Op::Task(prepared) => start_task(batch, job, &prepared, running),
+        Op::Needs(item) => launch(await_needs(batch.clone(), job, item), running),
+        Op::Flush => batch.finish(lane, batch.notifications.flush(slot)),
+        Op::Role {
+            once: Some(once), ..
+        } if batch.roles.borrow().get(&(slot, once)) == Some(&true) => {
+            batch.finish(lane, Verdict::Done);
+        }
+        Op::Role { body, .. } => {
+            let tag = batch.vars.schedule.borrow().tag(lane);
+            batch.finish(
+                lane,
+                Verdict::Enter(vec![Part {
+                    key: "".into(),
+                    fragment: body,
+                    tag,
+                    is_scope: true,
+                }]),
+            );
+        }
+        Op::RoleDone(once) => {
+            batch
+                .roles
+                .borrow_mut()
+                .entry((slot, once))
+                .and_modify(|ended| *ended = true);
+            batch.finish(lane, Verdict::Done);
+        }
+    }
+}
+
+fn start_task(batch: &Rc<Batch>, job: Job, prepared: &Rc<Prepared>, running: &mut JoinSet<()>) {
+    let task = &prepared.task;
+    if job.pace == Pace::Free
+        && task.context.delegate_to.is_some()
+        && delegates_within(batch, &job, task)
+    {
+        return batch.finish(job.lane, Verdict::Regroup(Pace::Together));
+    }
+    let lanes = std::iter::once(job.lane).chain(job.others.iter().copied());
+    let mut due = lanes.filter_map(|lane| {
+        let due = should_run(batch, &job, lane, prepared);
+        if due.is_none() {
+            batch.finish(lane, Verdict::Done);
+        }
+        Some((lane, due?))
+    });
+    while let Some((lane, notified)) = due.next() {
+        let mut call = Call::new(batch, &job, lane, prepared, notified);
+        // A `run_once` that cannot be rendered counts as set, so that the task fails once.
+        if job.pace == Pace::Once
+            && (is_always_once(&task.action)
+                || !matches!(
+                    call.eval.flag(&task.context.run_once),
+                    Ok(Some(false) | None)
+                ))
+        {
+            call.followers = Some(due.by_ref().map(|(lane, _)| lane).collect());
+        }
+        launch(run_task(call), running);
+    }
+}
+
+/// `None` if the lane passes the step without a word.
+fn should_run(batch: &Batch, job: &Job, lane: LaneId, prepared: &Prepared) -> Option<Notified> {
+    let slot = batch.slot(lane);
+    let runs = match prepared.purpose {
+        Purpose::Handler(number) => return batch.notifications.take_due(slot, number),
+        Purpose::Task | Purpose::InHandler => true,
+        Purpose::Gather => {
+            let engine = &batch.play.engine;
+            let asked = Eval::new(batch.view(job, lane)).flag(&batch.play.vars.play.gather_facts);
+            match (asked, engine.options.gathering) {
+                (Ok(Some(false)), _) => false,
+                (_, Gathering::Smart) => !engine
+                    .vars
+                    .write(batch.host(slot), |written| written.gathered),
+                _ => true,
+            }
+        }
+    };
+    runs.then_some(Notified::Surely)
+}
+
+/// Whether a host may delegate this step to another of the batch. What cannot be known yet counts as yes.
+fn delegates_within(batch: &Batch, job: &Job, task: &playbook::Task) -> bool {
+    if let Some(known) = batch.delegating.borrow().get(&job.task) {
+        return *known;
+    }
+    let mut view = batch.view(job, job.lane).of_task(task);
+    view.vantage = None;
+    let within = batch.vars.hosts.len() > 1
+        && batch.vars.hosts.iter().any(|&host| {
+            view.host = Some(host);
+            match Eval::new(view.clone()).optional_text(&task.context.delegate_to) {
+                Ok(name) => name
+                    .and_then(|name| view.run.inventory.borrow().find(&name))
+                    .is_some_and(|delegate| {
+                        delegate != host && batch.vars.slot(delegate).is_some()
+                    }),
+                Err(_) => true,
+            }
+        });
+    batch.delegating.borrow_mut().insert(job.task, within);
+    within
+}
+
+/// Most steps end at their first poll, and never become a task of the runtime.
+fn launch(work: impl Future<Output = ()> + 'static, running: &mut JoinSet<()>) {
+    let mut work = Box::pin(work);
+    if work
+        .as_mut()
+        .poll(&mut Context::from_waker(Waker::noop()))
+        .is_pending()
+    {
+        running.spawn_local(work);
+    }
+}

@@ -1,0 +1,13 @@
+//! Drives the plays.
+//!
+//! `sequence` takes each play through its batches, after `prompts` has asked for variables and `preflight` has looked
+//! for problems. `dispatch` starts the tasks that a batch's schedule hands out, and `needs` holds those that wait for
+//! other hosts.
+
+mod dispatch;
+mod needs;
+mod preflight;
+mod prompts;
+mod sequence;
+
+pub use sequence::run_all;

@@ -1,0 +1,113 @@
+//! Asks the user for the variables of `vars_prompt`.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use crate::playbook::Prompt;
+use crate::run::render::evaluator::Eval;
+use crate::run::render::stop::Stop;
+use crate::run::state::engine::Engine;
+use crate::secrets::{self, Origin};
+use crate::source::Diagnostic;
+use crate::template::{self, Value, Var};
+use crate::vars::{Locals, PlayVars, View};
+use crate::yaml::Node;
+
+pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop> {
+    let eval = Eval::new(View::new(&engine.vars, Some(play), None));
+    for prompt in &play.play.vars_prompt {
+        if !engine.vars.extra.contains_key(&prompt.name) {
+            let value = answer(engine, prompt, &eval).await?;
+            // A password that happens to hold braces must not be quoted in a template's error.
+            let var = match value
+                .as_str()
+                .filter(|_| !prompt.is_unsafe && !prompt.private)
+            {
+                Some(text) => Var::Raw(Node::string(text, prompt.span.clone())),
+                None if prompt.private && engine.vars.forecasting => {
+                    let secret = HashMap::from([(template::to_text(&value).into(), Origin::Other)]);
+                    Var::Secret(value, Arc::new(secret))
+                }
+                None => Var::Data(value),
+            };
+            play.prompted.borrow_mut().insert(prompt.name.clone(), var);
+        }
+    }
+    Ok(())
+}
+
+async fn answer(engine: &Engine, prompt: &Prompt, eval: &Eval) -> Result<Value, Stop> {
+    let default = eval.keyword(&prompt.default)?;
+    let question = eval
+        .optional_text(&prompt.prompt)?
+        .unwrap_or_else(|| prompt.name.to_string());
+    let shown = default
+        .as_ref()
+        .filter(|_| !prompt.private)
+        .map(|default| format!(" [{default}]"));
+    let question = format!("{question}{}: ", shown.unwrap_or_default());
+    let typed = loop {
+        let typed = engine.ask(question.clone(), prompt.private).await?;
+        if !prompt.confirm
+            || typed.is_none()
+            || engine
+                .ask(format!("confirm {question}"), prompt.private)
+                .await?
+                == typed
+        {
+            break typed;
+        }
+        crate::report::warn("the two answers differ; try again");
+    };
+    let value = match (typed, default) {
+        (Some(typed), default) if !typed.is_empty() || default.is_none() => {
+            if prompt.private {
+                secrets::register(&typed);
+            }
+            Value::from(typed)
+        }
+        (_, Some(default)) => default,
+        (_, None) => {
+            let problem = Diagnostic::new(format!(
+                "cannot ask for `{}`: there is no terminal",
+                prompt.name
+            ));
+            return Err(problem
+                .at(&prompt.span)
+                .help(format!("give it with `-e {}=...`", prompt.name))
+                .into());
+        }
+    };
+    let Some(scheme) = &prompt.encrypt else {
+        return Ok(value);
+    };
+    let salt = prompt.salt.clone().or_else(|| {
+        Some(
+            (0..prompt.salt_size?.min(64))
+                .map(|_| fastrand::alphanumeric())
+                .collect(),
+        )
+    });
+    let call = if salt.is_some() {
+        "answer | password_hash(scheme, salt)"
+    } else {
+        "answer | password_hash(scheme)"
+    };
+    let vars = [
+        ("answer", value),
+        ("scheme", scheme.as_str().into()),
+        ("salt", salt.unwrap_or_default().into()),
+    ];
+    let mut view = View::clone(&eval.view);
+    view.locals = Some(Rc::new(Locals {
+        vars: vars
+            .map(|(name, value)| (name.into(), Var::Data(value)))
+            .into(),
+        outer: None,
+    }));
+    eval.lift(
+        eval.templar()
+            .evaluate(&Node::string(call, prompt.span.clone()), &view.scope()),
+    )
+}

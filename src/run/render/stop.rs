@@ -1,0 +1,55 @@
+//! The reasons why a task cannot go on.
+
+use crate::source::Diagnostic;
+use crate::vars::Hold;
+
+/// Why a task cannot go on.
+#[derive(Debug, Clone)]
+pub enum Stop {
+    /// It reads the host in this slot, and is to be tried again when that host has come as far.
+    Peer(usize),
+    Undetermined(String),
+    Undefined(Diagnostic),
+    Failed(Diagnostic),
+    /// The run was interrupted, or the play ended, before the task did anything.
+    Cancelled,
+}
+
+impl Stop {
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::Failed(Diagnostic::new(message))
+    }
+
+    /// For a place where there is no task to be undetermined and no peer to wait for.
+    pub fn into_diagnostic(self) -> Diagnostic {
+        match self {
+            Self::Undefined(problem) | Self::Failed(problem) => problem,
+            Self::Undetermined(reason) => Diagnostic::new(reason),
+            Self::Peer(_) | Self::Cancelled => Diagnostic::new("interrupted"),
+        }
+    }
+}
+
+impl From<Diagnostic> for Stop {
+    fn from(problem: Diagnostic) -> Self {
+        Self::Failed(problem)
+    }
+}
+
+impl From<Hold> for Stop {
+    fn from(hold: Hold) -> Self {
+        match hold {
+            Hold::Peer(slot) => Self::Peer(slot),
+            Hold::Undetermined(name) => {
+                Self::Undetermined(format!("it depends on `{name}`, which is undetermined"))
+            }
+            Hold::Broken(problem) => Self::Failed(problem),
+        }
+    }
+}
+
+impl From<pvbook_converge::Error> for Stop {
+    fn from(error: pvbook_converge::Error) -> Self {
+        Self::failed(error.to_string())
+    }
+}

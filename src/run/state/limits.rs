@@ -1,0 +1,99 @@
+//! `forks`, `throttle` and `host_limit`.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::reporter::Unit;
+use crate::schedule::{GateId, Gates, LaneId};
+
+pub struct Limits {
+    gates: Gates,
+    forks: GateId,
+    /// By step.
+    throttles: HashMap<usize, GateId>,
+    hosts: HashMap<String, GateId>,
+    /// Requests since the last round of grants. Those that it leaves waiting are reported.
+    fresh: HashMap<LaneId, (Rc<Unit>, Vec<GateId>)>,
+}
+
+impl Limits {
+    pub fn new(forks: usize) -> Self {
+        let mut gates = Gates::default();
+        let forks = gates.add(forks);
+        Self {
+            gates,
+            forks,
+            throttles: HashMap::new(),
+            hosts: HashMap::new(),
+            fresh: HashMap::new(),
+        }
+    }
+
+    pub fn forks_gate(&self) -> GateId {
+        self.forks
+    }
+
+    /// The gate of a step's `throttle`. The first host to reach the step sets its size.
+    pub fn throttle_gate(&mut self, step: usize, limit: usize) -> GateId {
+        *self
+            .throttles
+            .entry(step)
+            .or_insert_with(|| self.gates.add(limit))
+    }
+
+    pub fn host_gate(&self, machine: &str) -> Option<GateId> {
+        self.hosts.get(machine).copied()
+    }
+
+    pub fn add_host_gate(&mut self, machine: &str, limit: usize) -> GateId {
+        let gate = self.gates.add(limit);
+        self.hosts.insert(machine.to_owned(), gate);
+        gate
+    }
+
+    /// Queues a lane for all of its gates at once.
+    pub fn request(&mut self, lane: LaneId, priority: u64, unit: &Rc<Unit>, wanted: &Held) {
+        self.gates.request(lane, priority, wanted.gates.clone());
+        self.fresh
+            .insert(lane, (unit.clone(), wanted.gates.clone()));
+    }
+
+    pub fn release(&mut self, held: &Held) {
+        self.gates.release(&held.gates);
+    }
+
+    /// Drops every request, and returns the lanes that were waiting.
+    pub fn cancel(&mut self) -> Vec<LaneId> {
+        self.fresh.clear();
+        self.gates.cancel()
+    }
+
+    /// Returns the lanes that now hold their gates, and reports what the other new requests wait for.
+    pub fn grant(&mut self) -> Vec<LaneId> {
+        let mut granted = Vec::new();
+        while let Some(lane) = self.gates.grant() {
+            self.fresh.remove(&lane);
+            granted.push(lane);
+        }
+        for (unit, gates) in std::mem::take(&mut self.fresh).into_values() {
+            // A request lists the host's gate last.
+            let (limit, what) = match self.gates.first_full(&gates) {
+                Some(gate) if gate == self.forks => ("forks", "a free fork"),
+                gate if gate.as_ref() == gates.last() => {
+                    ("host_limit", "other tasks on the same host")
+                }
+                _ => ("throttle", "other hosts to end this task"),
+            };
+            unit.wait(limit, what.to_owned());
+        }
+        granted
+    }
+}
+
+/// The gates that a lane holds.
+#[derive(Default)]
+pub struct Held {
+    pub gates: Vec<GateId>,
+    /// As in Ansible, they are kept through delays. Otherwise a host that waits holds none.
+    pub kept: bool,
+}

@@ -1,0 +1,221 @@
+//! Runs a task, or one item of its loop: `when`, the action, `changed_when`, `failed_when` and the retries of `until`.
+
+use pvbook_converge::Mode;
+
+use super::builtin::{check_arguments, run_builtin};
+use super::call::Call;
+use super::include::run_include;
+use super::meta::run_meta;
+use super::module::run_module;
+use super::stopped::stopped_outcome;
+use crate::playbook::Action;
+use crate::report::{Event, Status};
+use crate::run::outcome::Outcome;
+use crate::run::render::evaluator::Eval;
+use crate::run::render::iteration::Turn;
+use crate::run::render::stop::Stop;
+use crate::run::state::handlers::Notified;
+
+const DEFAULT_RETRIES: usize = 3;
+
+const DEFAULT_DELAY: f64 = 5.0;
+
+/// The whole task if it has no loop, or else one item.
+pub async fn run_item(call: &Call, eval: &Eval) -> Outcome {
+    let mut outcome = match call.settled(|| begin(call, eval)).await {
+        Ok(Ok(turn)) => {
+            let mut outcome = try_until(call, &turn).await;
+            outcome.delegated_to = turn.delegate.map(|delegate| delegate.name);
+            outcome
+        }
+        Ok(Err(skipped)) => return skipped,
+        Err(stop) => stopped_outcome(call, stop, eval),
+    };
+    if let Err(stop) = render_result_keywords(call, eval, &mut outcome).await {
+        outcome.stop(stop, &call.task.span);
+    }
+    outcome
+}
+
+/// The inner error is the outcome of a task that is skipped.
+fn begin(call: &Call, eval: &Eval) -> Result<Result<Turn, Outcome>, Stop> {
+    let context = &call.task.context;
+    if call.task.looping.is_none()
+        && let Ok(Some(no_log)) = eval.flag(&context.no_log)
+    {
+        call.unit.secrets.no_log.set(no_log);
+    }
+    if let Some(condition) = eval.first_false(&context.when)? {
+        return Ok(Err(Outcome::skipped(condition)));
+    }
+    if call.notified == Notified::Perhaps {
+        return Err(Stop::Undetermined(
+            "the task that notifies it is undetermined".into(),
+        ));
+    }
+    // These are read again where an error could no longer be reported.
+    for flag in [
+        &context.no_log,
+        &context.run_once,
+        &context.any_errors_fatal,
+    ] {
+        eval.flag(flag)?;
+    }
+    let turn = Turn::new(&call.task, eval)?;
+    turn.machine()?;
+    Ok(Ok(turn))
+}
+
+async fn try_until(call: &Call, turn: &Turn) -> Outcome {
+    let (task, eval) = (&call.task, &turn.eval);
+    let limits = || {
+        let retries = eval
+            .count(&task.retries)?
+            .or((!task.until.is_empty()).then_some(DEFAULT_RETRIES));
+        Ok((
+            retries.unwrap_or(0),
+            eval.number(&task.delay)?.unwrap_or(DEFAULT_DELAY),
+        ))
+    };
+    let (retries, delay) = match call.settled(limits).await {
+        Ok(limits) => limits,
+        Err(stop) => return stopped_outcome(call, stop, eval),
+    };
+    let mut attempt = 0;
+    loop {
+        attempt += 1;
+        let mut outcome = run_action(call, turn)
+            .await
+            .unwrap_or_else(|stop| stopped_outcome(call, stop, eval));
+        if outcome.cancelled
+            || outcome.diagnostic.is_some()
+            || outcome.is("undetermined")
+            || outcome.is("unreachable")
+        {
+            return outcome;
+        }
+        if retries > 0 {
+            outcome.set("attempts", attempt);
+        }
+        let again = match apply_conditions(call, eval, &mut outcome, retries > 0).await {
+            Ok(true) => return outcome,
+            Ok(false) if call.engine().options.mode == Mode::Plan => Err(Stop::Undetermined(
+                "`until` does not hold yet, and a plan does not wait".into(),
+            )),
+            Ok(false) if attempt > retries => {
+                outcome.set("attempts", retries);
+                outcome.set("failed", true);
+                outcome
+                    .result
+                    .entry("msg")
+                    .or_insert_with(|| format!("`until` did not hold in {attempt} tries").into());
+                return outcome;
+            }
+            Ok(false) => Box::pin(await_retry(call, attempt, retries, delay)).await,
+            Err(stop) => Err(stop),
+        };
+        if let Err(stop) = again {
+            outcome.stop(stop, &task.span);
+            return outcome;
+        }
+    }
+}
+
+async fn await_retry(call: &Call, attempt: usize, retries: usize, delay: f64) -> Result<(), Stop> {
+    let (host, task) = (call.unit.host.clone(), call.unit.info.clone());
+    call.engine().sink.emit(Event::Retrying {
+        host,
+        task,
+        attempt: attempt as u64,
+        attempts: (retries as u64).saturating_add(1),
+    });
+    // With no delay, a built-in would never let a signal in.
+    tokio::task::yield_now().await;
+    call.rest(if delay < 0.0 { 1.0 } else { delay }, "the next try")
+        .await
+}
+
+async fn run_action(call: &Call, turn: &Turn) -> Result<Outcome, Stop> {
+    let mut outcome = match &call.task.action {
+        Action::Builtin(spec, args) => run_builtin(call, spec, args, turn).await?,
+        Action::Module(_, args) | Action::External(_, args) => {
+            Box::pin(run_module(call, args, turn)).await?
+        }
+        Action::Include(include) => call.settled(|| run_include(call, include, turn)).await?,
+        Action::Meta(meta) => Box::pin(run_meta(call, *meta, turn)).await?,
+        Action::CheckArguments(spec) => {
+            call.settled(|| check_arguments(spec, Default::default(), &turn.eval))
+                .await?
+        }
+    };
+    for flag in ["failed", "changed"] {
+        if !outcome.result.contains_key(flag) && !outcome.is("unreachable") {
+            outcome.set(flag, false);
+        }
+    }
+    Ok(outcome)
+}
+
+/// Applies `changed_when` and `failed_when`, and says whether the tries are over.
+async fn apply_conditions(
+    call: &Call,
+    eval: &Eval,
+    outcome: &mut Outcome,
+    retrying: bool,
+) -> Result<bool, Stop> {
+    let task = &call.task;
+    if !task.changed_when.is_empty() && !outcome.is("skipped") {
+        call.register(outcome);
+        let changed = call.settled(|| eval.holds(&task.changed_when)).await?;
+        outcome.set("changed", changed);
+    }
+    if !task.failed_when.is_empty() && !outcome.is("skipped") {
+        call.register(outcome);
+        let failed = call.settled(|| eval.holds(&task.failed_when)).await?;
+        outcome.set("failed", failed);
+        outcome.set("failed_when_result", failed);
+    }
+    // A command that check mode skips has no output to wait for.
+    if !retrying || outcome.is("skipped") {
+        return Ok(true);
+    }
+    if task.until.is_empty() {
+        return Ok(!outcome.is("failed"));
+    }
+    call.register(outcome);
+    call.settled(|| eval.holds(&task.until)).await
+}
+
+/// Renders the keywords that depend on how the item ended.
+pub async fn render_result_keywords(
+    call: &Call,
+    eval: &Eval,
+    outcome: &mut Outcome,
+) -> Result<(), Stop> {
+    let context = &call.task.context;
+    let ignoring = match outcome.status() {
+        Status::Failed => &context.ignore_errors,
+        Status::Unreachable => &context.ignore_unreachable,
+        _ if context.notify.is_empty() => return Ok(()),
+        status => {
+            call.register(outcome);
+            let render = || {
+                context
+                    .notify
+                    .iter()
+                    .map(|node| eval.texts(node))
+                    .collect::<Result<Vec<_>, _>>()
+            };
+            let notify = call.settled(render).await?.concat();
+            if status == Status::Changed {
+                notify
+                    .iter()
+                    .try_for_each(|name| call.batch.play.handlers.check_notification(name))?;
+            }
+            outcome.notify = notify;
+            return Ok(());
+        }
+    };
+    outcome.ignored = call.settled(|| eval.flag(ignoring)).await? == Some(true);
+    Ok(())
+}

@@ -1,0 +1,253 @@
+//! The state of one task on one host: its variables, its gates, and its waits for other hosts.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use pvbook_converge::Json;
+
+use crate::inventory::HostId;
+use crate::playbook::Task;
+use crate::report::TaskInfo;
+use crate::run::outcome::Outcome;
+use crate::run::render::evaluator::Eval;
+use crate::run::render::iteration::Turn;
+use crate::run::render::stop::Stop;
+use crate::run::state::batch::Batch;
+use crate::run::state::engine::Engine;
+use crate::run::state::handlers::Notified;
+use crate::run::state::limits::Held;
+use crate::run::state::program::{Prepared, may_be_true};
+use crate::run::state::reporter::Unit;
+use crate::schedule::{Job, LaneId, Place};
+use crate::secrets::TaskSecrets;
+use crate::template::{self, Var};
+use crate::vars::{Level, Written};
+
+/// An expression that reads one peer after another starts again at each. Past this many, it waits for all.
+const PEERS_AWAITED_SINGLY: usize = 32;
+
+pub struct Call {
+    pub batch: Rc<Batch>,
+    pub task: Arc<Task>,
+    pub id: u64,
+    pub step: usize,
+    pub place: Rc<Place>,
+    pub lane: LaneId,
+    pub slot: usize,
+    pub host: HostId,
+    /// The other lanes at a task that runs once.
+    pub followers: Option<Vec<LaneId>>,
+    pub eval: Eval,
+    pub unit: Rc<Unit>,
+    /// What the task has written so far. Later items see it; other tasks do once it has succeeded.
+    pub pending: Rc<RefCell<Written>>,
+    /// The same for `delegate_facts`.
+    pub delegated: RefCell<Vec<(HostId, Written)>>,
+    pub held: RefCell<Held>,
+    pub notified: Notified,
+}
+
+impl Call {
+    pub fn new(
+        batch: &Rc<Batch>,
+        job: &Job,
+        lane: LaneId,
+        prepared: &Prepared,
+        notified: Notified,
+    ) -> Self {
+        let (task, slot, engine) = (&prepared.task, batch.slot(lane), &batch.play.engine);
+        let pending = Rc::new(RefCell::default());
+        let mut view = batch.view(job, lane).of_task(task);
+        view.pending = Some(pending.clone());
+        let eval = Eval::new(view);
+        let secrets = Rc::new(TaskSecrets::new(engine.vars.forecasting));
+        let unit = Unit::new(
+            &engine.sink,
+            engine.next_number(),
+            batch.name(slot),
+            info(prepared, &eval),
+            secrets,
+        );
+        // Until the keyword has been rendered, a failure must take it as set.
+        unit.secrets
+            .no_log
+            .set(engine.options.no_log || may_be_true(&task.context.no_log));
+        Self {
+            batch: batch.clone(),
+            task: task.clone(),
+            id: prepared.id,
+            step: job.task,
+            place: job.place.clone(),
+            lane,
+            slot,
+            host: batch.host(slot),
+            followers: None,
+            eval,
+            unit: Rc::new(unit),
+            pending,
+            delegated: RefCell::default(),
+            held: RefCell::default(),
+            notified,
+        }
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.batch.play.engine
+    }
+
+    pub fn progress(&self) -> u64 {
+        self.batch.vars.schedule.borrow().progress(self.lane)
+    }
+
+    /// Evaluates something, first waiting for each peer that it turns out to read.
+    pub async fn settled<T>(&self, evaluate: impl Fn() -> Result<T, Stop>) -> Result<T, Stop> {
+        let mut awaited = 0;
+        loop {
+            match self.unit.secrets.collect(&evaluate) {
+                Err(Stop::Peer(peer)) => Box::pin(self.await_peer(peer, &mut awaited)).await?,
+                done => return done,
+            }
+        }
+    }
+
+    pub async fn await_peer(&self, peer: usize, awaited: &mut usize) -> Result<(), Stop> {
+        self.release();
+        *awaited += 1;
+        let peers = if *awaited > PEERS_AWAITED_SINGLY {
+            0..self.batch.vars.hosts.len()
+        } else {
+            peer..peer + 1
+        };
+        for peer in peers {
+            if self
+                .batch
+                .vars
+                .schedule
+                .borrow_mut()
+                .await_peer(self.lane, peer)
+            {
+                self.unit.wait(
+                    "hostvars",
+                    format!("{} to reach this task", self.batch.name(peer)),
+                );
+                self.batch.sleep(self.lane).await?;
+                self.unit.resume();
+            }
+        }
+        if self.batch.is_halted() {
+            Err(Stop::Cancelled)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Lets the task's own conditions, and its later items, see a result.
+    pub fn register(&self, outcome: &Outcome) {
+        if let Some(name) = &self.task.register {
+            let fields = || {
+                outcome
+                    .result
+                    .iter()
+                    .map(|(key, value)| (key.as_str(), template::from_json(value)))
+            };
+            let value = (!outcome.is("undetermined"))
+                .then(|| self.kept(template::Value::from_pairs(fields())));
+            self.pending
+                .borrow_mut()
+                .set(Level::Set, name.clone(), value);
+        }
+    }
+
+    /// A value for later tasks, which remembers the parts that came from a secret.
+    pub fn kept(&self, value: template::Value) -> Var {
+        Var::kept(value, &self.unit.secrets)
+    }
+
+    /// Writes a variable on the task's host, or with `delegate_facts` on the delegate.
+    pub fn write(&self, turn: &Turn, level: Level, name: Arc<str>, value: Option<Var>) {
+        let Some(host) = turn.facts_to else {
+            return self.pending.borrow_mut().set(level, name, value);
+        };
+        let mut delegated = self.delegated.borrow_mut();
+        if delegated.last().is_none_or(|(last, _)| *last != host) {
+            delegated.push((host, Written::default()));
+        }
+        if let Some((_, written)) = delegated.last_mut() {
+            written.set(level, name, value);
+        }
+    }
+
+    pub fn censored(&self, result: pvbook_converge::Map) -> Json {
+        if !self.unit.secrets.no_log.get() {
+            let mut result = Json::Object(result);
+            self.unit.secrets.mask_json(&mut result);
+            return result;
+        }
+        serde_json::json!({"censored": "the result is hidden by `no_log`", "changed": result.get("changed")})
+    }
+
+    pub async fn acquire(&self, wanted: Held) -> Result<(), Stop> {
+        if self.batch.is_halted() {
+            return Err(Stop::Cancelled);
+        }
+        if self.held.borrow().gates == wanted.gates {
+            return Ok(());
+        }
+        self.release();
+        self.batch
+            .limits
+            .borrow_mut()
+            .request(self.lane, self.progress(), &self.unit, &wanted);
+        self.batch.stirred.notify_one();
+        self.batch.sleep(self.lane).await?;
+        self.held.replace(wanted);
+        Ok(())
+    }
+
+    pub fn release(&self) -> Held {
+        let held = self.held.take();
+        if !held.gates.is_empty() {
+            self.batch.limits.borrow_mut().release(&held);
+            self.batch.stirred.notify_one();
+        }
+        held
+    }
+
+    /// The delay between tries, or between items.
+    pub async fn rest(&self, seconds: f64, what: &str) -> Result<(), Stop> {
+        if seconds > 0.0 {
+            if !self.held.borrow().kept {
+                self.release();
+            }
+            self.unit.wait("", what.to_owned());
+            self.engine().sleep(seconds).await?;
+            self.unit.resume();
+        }
+        if self.batch.is_halted() {
+            Err(Stop::Cancelled)
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// A name that cannot be rendered is shown as it was written.
+fn info(prepared: &Prepared, eval: &Eval) -> Rc<TaskInfo> {
+    let task = &prepared.task;
+    let mut info = prepared.info.borrow_mut();
+    if let Some(node) = task.name.as_ref().filter(|name| !name.is_literal()) {
+        let name = eval
+            .name_to_show(node)
+            .map_or_else(|_| task.title(), |name| task.titled(&name));
+        if name != info.name {
+            *info = Rc::new(TaskInfo {
+                name,
+                module: info.module.clone(),
+                location: info.location.clone(),
+                handler: info.handler,
+            });
+        }
+    }
+    info.clone()
+}

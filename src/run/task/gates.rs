@@ -1,0 +1,98 @@
+//! Asks for the gates that a task needs, and gives them back while it only waits.
+
+use std::pin::pin;
+use std::task::Poll;
+
+use super::call::Call;
+use crate::playbook::Strategy;
+use crate::run::render::iteration::Turn;
+use crate::run::render::stop::Stop;
+use crate::run::state::limits::Held;
+use crate::source::Diagnostic;
+use crate::template;
+
+const DEFAULT_HOST_LIMIT: usize = 8;
+
+/// The gates of a module call. `on_host` says that it does SSH or local work.
+pub fn needed_gates(call: &Call, turn: &Turn, on_host: bool) -> Result<Held, Stop> {
+    let throttle = turn
+        .eval
+        .count(&call.task.context.throttle)?
+        .filter(|limit| *limit > 0);
+    let machine = turn
+        .delegate
+        .as_ref()
+        .map_or(&*call.unit.host, |delegate| &delegate.name);
+    let known = call.batch.limits.borrow().host_gate(machine);
+    let host_gate = match known {
+        Some(gate) => gate,
+        None => {
+            let limit = host_limit(call, turn)?;
+            call.batch.limits.borrow_mut().add_host_gate(machine, limit)
+        }
+    };
+    let is_linear = call.batch.play.vars.play.strategy == Strategy::Linear;
+    let mut limits = call.batch.limits.borrow_mut();
+    let mut gates = Vec::with_capacity(3);
+    if let Some(limit) = throttle {
+        gates.push(limits.throttle_gate(call.step, limit));
+    }
+    if is_linear || on_host {
+        gates.push(limits.forks_gate());
+    }
+    gates.push(host_gate);
+    Ok(Held {
+        gates,
+        kept: is_linear || throttle.is_some(),
+    })
+}
+
+/// The machine's own variable, or else the play's keyword.
+fn host_limit(call: &Call, turn: &Turn) -> Result<usize, Stop> {
+    let machine = turn.machine()?;
+    let Some(value) = machine.lift(machine.view.given("host_limit"))? else {
+        let keyword = turn.eval.count(&call.batch.play.vars.play.host_limit)?;
+        return Ok(keyword.unwrap_or(DEFAULT_HOST_LIMIT));
+    };
+    let text = template::to_text(&value);
+    let wrong = || {
+        Diagnostic::new(format!(
+            "`host_limit` must be a number above 0, but it is `{text}`"
+        ))
+    };
+    Ok(text
+        .parse()
+        .ok()
+        .filter(|limit| *limit > 0)
+        .ok_or_else(wrong)?)
+}
+
+/// Runs a module, lending its gates out while it only waits, as `wait_for` does for a port.
+pub async fn release_while_idle<T>(call: &Call, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    while !call.held.borrow().kept {
+        let until_idle = std::future::poll_fn(|context| match work.as_mut().poll(context) {
+            Poll::Pending if call.unit.idle.get() => Poll::Ready(None),
+            polled => polled.map(Some),
+        });
+        if let Some(done) = until_idle.await {
+            return done;
+        }
+        let held = call.release();
+        // Whatever the module waits for has this task's waker.
+        let mut woken = false;
+        std::future::poll_fn(|_| {
+            if std::mem::replace(&mut woken, true) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await;
+        if call.acquire(held).await.is_err() {
+            break;
+        }
+        call.unit.idle.set(false);
+    }
+    work.await
+}

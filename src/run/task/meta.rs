@@ -1,0 +1,64 @@
+//! The `meta` tasks.
+
+use super::call::Call;
+use crate::playbook::Meta;
+use crate::run::outcome::Outcome;
+use crate::run::render::connection;
+use crate::run::render::iteration::Turn;
+use crate::run::render::stop::Stop;
+use crate::schedule::{Standing, Verdict};
+
+pub async fn run_meta(call: &Call, meta: Meta, turn: &Turn) -> Result<Outcome, Stop> {
+    let (batch, engine) = (&call.batch, call.engine());
+    let mut outcome = Outcome::default();
+    match meta {
+        Meta::Noop => {}
+        Meta::FlushHandlers if call.unit.info.handler => {
+            return Err(Stop::failed(
+                "`meta: flush_handlers` cannot run inside a handler",
+            ));
+        }
+        Meta::FlushHandlers => outcome.verdict = Some(batch.notifications.flush(call.slot)),
+        Meta::EndHost => outcome.verdict = Some(Verdict::End),
+        Meta::EndRole => outcome.verdict = Some(Verdict::Leave),
+        Meta::EndBatch | Meta::EndPlay => {
+            batch.play.ended.set(meta == Meta::EndPlay);
+            batch.halt();
+        }
+        Meta::ClearFacts => {
+            batch
+                .vars
+                .hosts
+                .iter()
+                .for_each(|host| engine.vars.write(*host, |written| written.clear_facts()));
+        }
+        Meta::ClearHostErrors => {
+            let schedule = batch.vars.schedule.borrow();
+            let failed = (0..batch.vars.hosts.len())
+                .filter(|slot| schedule.standing(*slot) != Standing::Active);
+            batch.forgiven.borrow_mut().extend(failed);
+            engine
+                .lost
+                .borrow_mut()
+                .retain(|host| !batch.play.batch_of.contains_key(host));
+        }
+        Meta::RefreshInventory => refresh_inventory(call).await?,
+        Meta::ResetConnection if engine.options.simulated => {}
+        Meta::ResetConnection => {
+            let target = call
+                .settled(|| connection::target(turn, &call.task.context))
+                .await?;
+            engine.executor.reset_connection(&target).await;
+        }
+    }
+    Ok(outcome)
+}
+
+async fn refresh_inventory(call: &Call) -> Result<(), Stop> {
+    let engine = call.engine();
+    let Some(reload) = &engine.options.reload else {
+        return Ok(());
+    };
+    let fresh = engine.unless_interrupted(reload()).await??;
+    Ok(engine.vars.inventory.borrow_mut().refresh(fresh)?)
+}

@@ -1,0 +1,189 @@
+//! Hands a task to the executor.
+
+use std::rc::Rc;
+
+use pvbook_converge::{self as converge, Json, Kind, Map, Mode, Spec};
+
+use super::call::Call;
+use super::facts::{keep_facts, mark_facts_unknown};
+use super::gates::{needed_gates, release_while_idle};
+use super::module_context::Site;
+use super::timeout::{task_timeout, with_timeout};
+use crate::playbook::{Action, Args, External};
+use crate::run::outcome::Outcome;
+use crate::run::render::arguments::{is_unknown, module_arguments};
+use crate::run::render::iteration::Turn;
+use crate::run::render::stop::Stop;
+use crate::secrets::{self, VaultTexts};
+
+const DEFAULT_POLL: usize = 15;
+
+/// A module call, rendered.
+struct Request {
+    spec: &'static Spec,
+    args: Map,
+    /// What `args` took from a vault.
+    from_vault: VaultTexts,
+    mode: Mode,
+    diff: bool,
+    timeout: Option<u64>,
+    /// It is to return a job for `async_status`, and is not one that runs detached.
+    as_job: bool,
+}
+
+pub async fn run_module(call: &Call, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
+    let spec = if let Action::Module(spec, _) = call.task.action {
+        Some(spec)
+    } else {
+        None
+    };
+    let on_host = spec.is_none_or(|spec| spec.kind == Kind::Host);
+    let mut awaited = 0;
+    loop {
+        call.acquire(call.settled(|| needed_gates(call, turn, on_host)).await?)
+            .await?;
+        // Rendered only now, so that under `throttle` a lookup sees what the host before has done.
+        let tried = match render_request(call, spec, args, turn) {
+            Ok(request) => execute(call, request, turn).await,
+            Err(stop) => Err(stop),
+        };
+        match tried {
+            Err(Stop::Peer(peer)) => call.await_peer(peer, &mut awaited).await?,
+            done => return done,
+        }
+    }
+}
+
+fn render_request(
+    call: &Call,
+    spec: Option<&'static Spec>,
+    args: &Args,
+    turn: &Turn,
+) -> Result<Request, Stop> {
+    let (task, eval, options) = (&call.task, &turn.eval, &call.engine().options);
+    let (args, secret_texts) = secrets::watch(|| module_arguments(spec, args, turn));
+    let from_vault = VaultTexts::default();
+    from_vault.add(&secret_texts);
+    call.unit.secrets.add_for_module(secret_texts);
+    let args = args?;
+    args.values()
+        .filter_map(Json::as_str)
+        .for_each(|text| call.unit.secrets.remember_lines(text));
+    if let Some((name, _)) = args
+        .iter()
+        .find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
+    {
+        return Err(Stop::Undetermined(format!(
+            "its `{name}` is known only after an earlier task has run"
+        )));
+    }
+    let (mut spec, mut args) = match &task.action {
+        Action::Module(spec, _) => (*spec, args),
+        Action::External(External::Library(path), _) => {
+            pvbook_modules::library(path, &task.action_name, args)
+        }
+        _ => {
+            let folders: Vec<_> = task.context.search_path.iter().rev().cloned().collect();
+            pvbook_modules::ansible_fallback(&task.action_name, args, &folders)
+        }
+    };
+    let mode = match (options.mode, eval.flag(&task.context.check_mode)?) {
+        (Mode::Plan, Some(false)) if !spec.read_only => {
+            return Err(Stop::Undetermined(
+                "it has `check_mode: false`, and a plan runs nothing".into(),
+            ));
+        }
+        (Mode::Apply, Some(true)) => Mode::Check,
+        (Mode::Check, Some(false)) => Mode::Apply,
+        (mode, _) => mode,
+    };
+    let (mut timeout, mut as_job) = (task_timeout(call, eval)?, false);
+    if let Some(limit) = eval.count(&task.async_limit)?.filter(|limit| *limit > 0) {
+        let (poll, plain) = (eval.count(&task.poll)?.unwrap_or(DEFAULT_POLL), spec);
+        (spec, args) = pvbook_modules::in_background(spec, args, limit as u64, poll as u64)?;
+        if std::ptr::eq(spec, plain) {
+            timeout = Some(timeout.unwrap_or(u64::MAX).min(limit as u64));
+            as_job = poll == 0;
+        }
+    }
+    let diff =
+        eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !call.unit.secrets.no_log.get();
+    Ok(Request {
+        spec,
+        args,
+        from_vault,
+        mode,
+        diff,
+        timeout,
+        as_job,
+    })
+}
+
+async fn execute(call: &Call, request: Request, turn: &Turn) -> Result<Outcome, Stop> {
+    let Request {
+        spec,
+        args,
+        from_vault,
+        mode,
+        diff,
+        timeout,
+        as_job,
+    } = request;
+    if let Some(outcome) = (spec.name == "async_status")
+        .then(|| call.engine().jobs.status(&args))
+        .flatten()
+    {
+        return Ok(outcome);
+    }
+    let site = Rc::new(
+        Site::new(turn, &call.task.context, Some(call.unit.clone())).with_vault_texts(from_vault),
+    );
+    let task = converge::Task {
+        mode,
+        diff,
+        priority: call.progress(),
+        ..site.task(call.id, call.host)
+    };
+    call.unit.start();
+    call.unit.resume();
+    call.unit.idle.set(false);
+    let work = with_timeout(timeout, call.engine().executor.run(spec, args, task));
+    let done = match if spec.kind == Kind::Host {
+        release_while_idle(call, work).await
+    } else {
+        work.await
+    } {
+        Ok(done) => done,
+        Err(late) => return Ok(*late),
+    };
+    if done
+        .warnings
+        .iter()
+        .any(|warning| warning.starts_with(converge::UNFINISHED))
+    {
+        call.engine().left_undone.set(true);
+    }
+    if !call.unit.secrets.no_log.get() {
+        for warning in &done.warnings {
+            call.engine().warn(format!(
+                "{}: {}",
+                call.unit.host,
+                call.unit.secrets.mask(warning)
+            ));
+        }
+    }
+    call.unit.secrets.add_output(&done.result);
+    let mut outcome = Outcome::from(done);
+    if as_job {
+        call.engine()
+            .jobs
+            .keep(call.engine().next_number(), &mut outcome);
+    }
+    match site.stop.take() {
+        // Nothing was written, so the call can be made again or put down to its true cause.
+        Some(stop) if outcome.is("failed") && !outcome.is("changed") => return Err(stop),
+        _ if outcome.is("undetermined") => mark_facts_unknown(call, spec, turn),
+        _ => keep_facts(call, spec, turn, &outcome),
+    }
+    Ok(outcome)
+}

@@ -1,0 +1,77 @@
+//! The outcome of a task that could not be rendered, and what follows from that for later tasks.
+
+use super::call::Call;
+use crate::playbook::Action;
+use crate::run::outcome::Outcome;
+use crate::run::outline::{self, Top};
+use crate::run::render::evaluator::Eval;
+use crate::run::render::stop::Stop;
+use crate::run::render::unknown::mark_unknown;
+use crate::source::Diagnostic;
+use crate::template;
+use crate::vars::Written;
+use crate::yaml::Node;
+
+pub fn stopped_outcome(call: &Call, stop: Stop, eval: &Eval) -> Outcome {
+    if matches!(stop, Stop::Undetermined(_)) {
+        mark_unknown(&call.task, &mut call.pending.borrow_mut());
+        pass_over(call, eval);
+    }
+    let stop = match stop {
+        Stop::Undefined(problem) => Stop::Undefined(hint_at_race(call, problem)),
+        other => other,
+    };
+    Outcome::stopped(stop, &call.task.span)
+}
+
+/// Has the executor doubt what this task might have changed, had it been determined.
+fn pass_over(call: &Call, eval: &Eval) {
+    let Action::Module(spec, args) = &call.task.action else {
+        return;
+    };
+    // As a simulation does, so that no lookup runs for a task that might not.
+    let rendered = |node: &Node| template::Templar::new(true).render(node, &eval.scope).ok();
+    let known = |node: &Node| rendered(node).map(|value| template::to_json(&value));
+    let value = |node: &Node| known(node).unwrap_or_else(|| node.text().into());
+    let args = args
+        .named
+        .named()
+        .map(|(name, _, node)| (name.to_owned(), value(node)))
+        .collect();
+    call.engine()
+        .executor
+        .pass_over(spec, &args, &call.unit.host);
+}
+
+/// Explains an undefined variable that a task on another branch sets, whether or not that has run yet.
+fn hint_at_race(call: &Call, problem: Diagnostic) -> Diagnostic {
+    let (graph, here) = (&call.batch.vars.graph, call.place.node);
+    let words: Vec<&str> = problem
+        .message
+        .split(|c: char| !c.is_alphanumeric() && c != '_')
+        .collect();
+    let tops = outline::tops(&call.batch.play.vars.play);
+    for (node, top) in tops.iter().enumerate() {
+        let Top::Item(item) = top else {
+            continue;
+        };
+        if node == here || graph.precedes(node, here) || graph.precedes(here, node) {
+            continue;
+        }
+        let mut writes = Written::default();
+        item.each_task(&mut |task| mark_unknown(task, &mut writes));
+        if let Some(name) = words.iter().find(|word| writes.has(word)) {
+            let other = graph.node(node);
+            let fix = match &other.id {
+                Some(id) => format!("add `{id}` to this task's `after`"),
+                None => "give that task an `id`, and add it to this task's `after`".to_owned(),
+            };
+            let help = format!(
+                "`{name}` is set by `{}`, which is not ordered before this task; {fix}",
+                other.label
+            );
+            return problem.help(help);
+        }
+    }
+    problem
+}
