@@ -14,6 +14,7 @@ mod engine;
 mod fleet;
 mod images;
 mod inventory;
+mod layout;
 mod lifecycle;
 mod load;
 mod released;
