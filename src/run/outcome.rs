@@ -4,7 +4,7 @@ use pvbook_converge::{self as converge, Json, Map};
 
 use super::render::stop::Stop;
 use crate::report::{Change, Status};
-use crate::schedule::{Part, Verdict};
+use crate::schedule::{Part, StepResult};
 use crate::source::{Diagnostic, Span};
 use crate::yaml::Node;
 
@@ -23,7 +23,7 @@ pub struct Outcome {
     /// What an include brings in.
     pub parts: Vec<Part>,
     /// Where a `meta` task sends the host.
-    pub verdict: Option<Verdict>,
+    pub step_result: Option<StepResult>,
     /// The task did nothing, and is not reported.
     pub cancelled: bool,
 }

@@ -7,7 +7,7 @@ use crate::schedule::{Graph, Node, Problem};
 use crate::source::Diagnostic;
 use crate::yaml;
 
-pub enum Top<'a> {
+pub enum TopLevel<'a> {
     Gather(&'a Arc<Task>),
     Item(&'a Item),
     /// Handlers run, and the next section of the play starts.
@@ -16,30 +16,35 @@ pub enum Top<'a> {
 
 /// The DAG of a play's top-level tasks.
 pub fn outline(play: &Play) -> Result<Graph, Vec<Diagnostic>> {
-    graph(play, &tops(play), false)
+    graph(play, &top_level(play), false)
 }
 
-pub fn tops(play: &Play) -> Vec<Top<'_>> {
+pub fn top_level(play: &Play) -> Vec<TopLevel<'_>> {
     let sections = [&play.pre_tasks, &play.tasks, &play.post_tasks]
         .into_iter()
         .filter(|items| !items.is_empty());
-    let sections = sections.flat_map(|items| items.iter().map(Top::Item).chain([Top::Flush]));
+    let sections =
+        sections.flat_map(|items| items.iter().map(TopLevel::Item).chain([TopLevel::Flush]));
     play.gather
         .iter()
-        .map(Top::Gather)
+        .map(TopLevel::Gather)
         .chain(sections)
         .collect()
 }
 
-pub fn graph(play: &Play, tops: &[Top], force_handlers: bool) -> Result<Graph, Vec<Diagnostic>> {
-    let node = |top: &Top| match top {
-        Top::Gather(task) => Node {
+pub fn graph(
+    play: &Play,
+    top_level: &[TopLevel],
+    force_handlers: bool,
+) -> Result<Graph, Vec<Diagnostic>> {
+    let node = |top: &TopLevel| match top {
+        TopLevel::Gather(task) => Node {
             label: task.title(),
             fence: true,
             ..Node::default()
         },
-        Top::Item(item) => written(item),
-        Top::Flush => Node {
+        TopLevel::Item(item) => written(item),
+        TopLevel::Flush => Node {
             label: "handlers".into(),
             fence: true,
             forced: force_handlers,
@@ -47,8 +52,8 @@ pub fn graph(play: &Play, tops: &[Top], force_handlers: bool) -> Result<Graph, V
             ..Node::default()
         },
     };
-    let nodes: Vec<Node> = tops.iter().map(node).collect();
-    let explain = |problem| explain(problem, play, tops, &nodes);
+    let nodes: Vec<Node> = top_level.iter().map(node).collect();
+    let explain = |problem| explain(problem, play, top_level, &nodes);
     Graph::build(&nodes).map_err(|problems| problems.into_iter().map(explain).collect())
 }
 
@@ -94,9 +99,9 @@ fn written(item: &Item) -> Node {
     }
 }
 
-fn explain(problem: Problem, play: &Play, tops: &[Top], nodes: &[Node]) -> Diagnostic {
-    let span = |node: usize| match tops.get(node) {
-        Some(Top::Item(item)) => item.span(),
+fn explain(problem: Problem, play: &Play, top_level: &[TopLevel], nodes: &[Node]) -> Diagnostic {
+    let span = |node: usize| match top_level.get(node) {
+        Some(TopLevel::Item(item)) => item.span(),
         _ => &play.span,
     };
     let name = |node: &usize| {

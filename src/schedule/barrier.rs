@@ -1,12 +1,12 @@
 //! Steps that the hosts take together, and the failures that spread at them.
 
-use super::{Job, LaneId, Pace, Schedule, Verdict};
+use super::{Job, LaneId, Pace, Schedule, StepResult};
 
 /// The lanes that are taking a barrier step.
 #[derive(Debug)]
 pub(super) struct Cohort {
     running: usize,
-    ended: Vec<(LaneId, Verdict)>,
+    ended: Vec<(LaneId, StepResult)>,
     /// At a [`Pace::Once`] step, the lanes to hand out with the first.
     others: Vec<LaneId>,
 }
@@ -52,7 +52,7 @@ impl Schedule {
         };
         let mut stays = |lane: LaneId| {
             self.overrule(lane)
-                .map(|verdict| self.finish(lane, verdict))
+                .map(|step_result| self.finish(lane, step_result))
                 .is_none()
         };
         let first = stays(lane).then_some(lane);
@@ -67,12 +67,12 @@ impl Schedule {
         })
     }
 
-    pub(super) fn finish_in_cohort(&mut self, lane: LaneId, verdict: Verdict) {
+    pub(super) fn finish_in_cohort(&mut self, lane: LaneId, step_result: StepResult) {
         let station = &mut self.stations[self.lanes[lane].station];
         let Some(cohort) = &mut station.cohort else {
             return;
         };
-        cohort.ended.push((lane, verdict));
+        cohort.ended.push((lane, step_result));
         cohort.running -= 1;
         if cohort.running > 0 {
             return;
@@ -81,24 +81,27 @@ impl Schedule {
         station.cohort = None;
         // The order in which the hosts ended must not decide the order of what they include.
         ended.sort_unstable_by_key(|(lane, _)| self.lanes[*lane].host);
-        let fatal = ended.iter().any(|(_, verdict)| {
+        let fatal = ended.iter().any(|(_, step_result)| {
             matches!(
-                verdict,
-                Verdict::Failed { fatal: true } | Verdict::Unreachable { fatal: true }
+                step_result,
+                StepResult::Failed { fatal: true } | StepResult::Unreachable { fatal: true }
             )
         });
         if fatal && !self.would_rescue(lane) {
             self.doomed = true;
         }
-        for (lane, verdict) in ended {
-            let spreads =
-                fatal && matches!(verdict, Verdict::Done | Verdict::Enter(_) | Verdict::Leave);
+        for (lane, step_result) in ended {
+            let spreads = fatal
+                && matches!(
+                    step_result,
+                    StepResult::Done | StepResult::Enter(_) | StepResult::Leave
+                );
             self.apply(
                 lane,
                 if spreads {
-                    Verdict::Failed { fatal }
+                    StepResult::Failed { fatal }
                 } else {
-                    verdict
+                    step_result
                 },
             );
         }

@@ -7,7 +7,7 @@ use std::rc::Rc;
 use super::barrier::Cohort;
 use super::cursor::{Cursor, Entry, Stop};
 use super::waits::Waits;
-use super::{Event, Fragment, Graph, LaneId, Pace, Part, Place, Standing, Step, Verdict};
+use super::{Event, Fragment, Graph, HostState, LaneId, Pace, Part, Place, Step, StepResult};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
@@ -156,11 +156,11 @@ impl Schedule {
         }
     }
 
-    pub fn finish(&mut self, lane: LaneId, verdict: Verdict) {
+    pub fn finish(&mut self, lane: LaneId, step_result: StepResult) {
         if self.stations[self.lanes[lane].station].cohort.is_some() {
-            self.finish_in_cohort(lane, verdict);
+            self.finish_in_cohort(lane, step_result);
         } else {
-            self.apply(lane, verdict);
+            self.apply(lane, step_result);
         }
     }
 
@@ -198,14 +198,14 @@ impl Schedule {
         !self.doomed && !self.halted && self.lanes[lane].cursor.would_rescue()
     }
 
-    pub fn standing(&self, host: usize) -> Standing {
+    pub fn host_state(&self, host: usize) -> HostState {
         match &self.hosts[host] {
             Host {
                 unreachable: true, ..
-            } => Standing::Unreachable,
-            Host { failed: true, .. } => Standing::Failed,
-            Host { ended: true, .. } => Standing::Ended,
-            _ => Standing::Active,
+            } => HostState::Unreachable,
+            Host { failed: true, .. } => HostState::Failed,
+            Host { ended: true, .. } => HostState::Ended,
+            _ => HostState::Active,
         }
     }
 
@@ -223,17 +223,17 @@ impl Schedule {
     }
 
     /// What becomes of a lane whose step is not to run at all.
-    pub(super) fn overrule(&self, lane: LaneId) -> Option<Verdict> {
+    pub(super) fn overrule(&self, lane: LaneId) -> Option<StepResult> {
         let Lane {
             host, node, cursor, ..
         } = &self.lanes[lane];
         match &self.hosts[*host] {
             Host {
                 unreachable: true, ..
-            } => Some(Verdict::Unreachable { fatal: false }),
-            Host { ended: true, .. } => Some(Verdict::End),
+            } => Some(StepResult::Unreachable { fatal: false }),
+            Host { ended: true, .. } => Some(StepResult::End),
             _ if self.doomed && !cursor.is_in_always() && !self.graph.node(*node).forced => {
-                Some(Verdict::Failed { fatal: false })
+                Some(StepResult::Failed { fatal: false })
             }
             _ => None,
         }
@@ -302,38 +302,38 @@ impl Schedule {
         self.advance(lane, false);
     }
 
-    pub(super) fn apply(&mut self, lane: LaneId, verdict: Verdict) {
+    pub(super) fn apply(&mut self, lane: LaneId, step_result: StepResult) {
         let Lane {
             host,
             node,
             station,
             ..
         } = self.lanes[lane];
-        if !matches!(verdict, Verdict::Regroup(_)) {
+        if !matches!(step_result, StepResult::Regroup(_)) {
             self.leave(node, station);
         }
-        match verdict {
-            Verdict::Regroup(pace) => {
+        match step_result {
+            StepResult::Regroup(pace) => {
                 self.stations[station].step.pace = pace;
                 self.park(lane);
             }
-            Verdict::Done => self.advance(lane, false),
-            Verdict::Failed { .. } => self.advance(lane, true),
-            Verdict::Enter(parts) => {
+            StepResult::Done => self.advance(lane, false),
+            StepResult::Failed { .. } => self.advance(lane, true),
+            StepResult::Enter(parts) => {
                 let entries = self.instantiate(station, parts);
                 self.lanes[lane].cursor.enter(entries);
                 self.advance(lane, false);
             }
-            Verdict::Leave => {
+            StepResult::Leave => {
                 self.lanes[lane].cursor.leave_scope();
                 self.advance(lane, false);
             }
-            Verdict::Unreachable { .. } => {
+            StepResult::Unreachable { .. } => {
                 self.hosts[host].unreachable = true;
                 self.departures += 1;
                 self.close_lane(lane, State::Bad);
             }
-            Verdict::End => {
+            StepResult::End => {
                 self.hosts[host].ended = true;
                 self.departures += 1;
                 self.close_lane(lane, State::Done);
@@ -451,7 +451,7 @@ impl Schedule {
 
     fn settle(&mut self, host: usize, node: usize, state: State) {
         self.set_state(host, node, state);
-        if state == State::Bad && self.standing(host) == Standing::Active {
+        if state == State::Bad && self.host_state(host) == HostState::Active {
             self.hosts[host].failed = true;
             self.failed += 1;
             self.departures += 1;

@@ -29,13 +29,13 @@ pub struct Part {
     pub fragment: Rc<Fragment>,
     /// Given back by `tag` while the lane is inside.
     pub tag: Option<usize>,
-    /// What [`Verdict::Leave`] leaves.
+    /// What [`StepResult::Leave`] leaves.
     pub is_scope: bool,
 }
 
 /// How a step ended for a lane.
 #[derive(Debug, Clone)]
-pub enum Verdict {
+pub enum StepResult {
     Done,
     /// A fatal failure at a barrier fails every host.
     Failed {
@@ -76,7 +76,7 @@ pub enum Event {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum HostState {
     Active,
     Ended,
     Failed,

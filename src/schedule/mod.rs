@@ -23,6 +23,6 @@ pub use batch::Schedule;
 pub use fragment::{Fragment, Item, Pace, Place, Step};
 pub use gates::{GateId, Gates};
 pub use graph::{Graph, Node, Problem};
-pub use job::{Event, Job, LaneId, Part, Standing, Verdict};
+pub use job::{Event, HostState, Job, LaneId, Part, StepResult};
 pub use render::Format;
 pub use waits::WatchId;

@@ -87,7 +87,7 @@ impl View {
             .map(Var::Raw)
             .or_else(|| self.run.fallback.get(name).cloned());
         set.or_else(|| match name {
-            "ansible_host" if self.gap() == super::Gap::None => {
+            "ansible_host" if self.unknown_vars() == super::UnknownVars::None => {
                 Some(Var::Data(self.run.name(host).into()))
             }
             "ansible_connection" => Some(Var::Data("ssh".into())),
@@ -139,7 +139,7 @@ impl View {
     /// The hosts of the play, or of the batch, that are still in it. One list serves all until one leaves.
     fn remaining(&self, play: &PlayVars, of_batch: bool) -> Value {
         let (all, gone) = (play.hosts.borrow(), play.gone.borrow());
-        let Some(batch) = self.vantage.as_ref().map(|vantage| &vantage.batch) else {
+        let Some(batch) = self.viewpoint.as_ref().map(|viewpoint| &viewpoint.batch) else {
             return self.names_of(&all, |host| !gone.contains(&host));
         };
         let departures = batch.schedule.borrow().departures();

@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 pub use play::{BatchVars, PlayVars};
 pub use secret::hide_if_secret;
-pub use view::{Hold, Locals, Vantage, View};
-pub use written::{Gap, Level, Written};
+pub use view::{Locals, Unavailable, View, Viewpoint};
+pub use written::{Level, TaskVars, UnknownVars};
 
 use crate::inventory::{HostId, Inventory};
 use crate::template::Vars;
@@ -35,7 +35,7 @@ pub struct RunVars {
     /// From flags and configuration; below everything else.
     pub fallback: Vars,
     /// By host index; a host past the end has written nothing.
-    pub written: RefCell<Vec<Written>>,
+    pub written: RefCell<Vec<TaskVars>>,
 }
 
 impl RunVars {
@@ -43,10 +43,10 @@ impl RunVars {
         self.inventory.borrow().name(host).clone()
     }
 
-    pub fn write<T>(&self, host: HostId, change: impl FnOnce(&mut Written) -> T) -> T {
+    pub fn write<T>(&self, host: HostId, change: impl FnOnce(&mut TaskVars) -> T) -> T {
         let mut written = self.written.borrow_mut();
         if written.len() <= host.index() {
-            written.resize_with(host.index() + 1, Written::default);
+            written.resize_with(host.index() + 1, TaskVars::default);
         }
         change(&mut written[host.index()])
     }

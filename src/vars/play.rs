@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use crate::inventory::HostId;
 use crate::playbook::{Play, Role};
-use crate::schedule::{Graph, Schedule, Standing};
+use crate::schedule::{Graph, HostState, Schedule};
 use crate::template::{Value, Vars};
 
 pub struct PlayVars {
@@ -83,6 +83,6 @@ impl BatchVars {
 
     pub(super) fn has_lost(&self, host: HostId) -> bool {
         self.slot(host)
-            .is_some_and(|slot| self.schedule.borrow().standing(slot) != Standing::Active)
+            .is_some_and(|slot| self.schedule.borrow().host_state(slot) != HostState::Active)
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use indexmap::IndexSet;
 
 use super::written::Version;
-use super::{BatchVars, Gap, Level, PlayVars, RunVars, Written, secret};
+use super::{BatchVars, Level, PlayVars, RunVars, TaskVars, UnknownVars, secret};
 use crate::inventory::HostId;
 use crate::playbook::{Action, Context, Role, Task};
 use crate::schedule::Place;
@@ -17,7 +17,7 @@ use crate::template::{self, Abort, Scope, Templar, Value, Var, Vars};
 
 /// Why a lookup gave up on the whole expression. It travels in an [`Abort`].
 #[derive(Debug, Clone)]
-pub enum Hold {
+pub enum Unavailable {
     /// The host in this slot has not reached the task yet.
     Peer(usize),
     /// The variable comes from an undetermined task.
@@ -26,8 +26,8 @@ pub enum Hold {
     Broken(Diagnostic),
 }
 
-impl From<Hold> for Abort {
-    fn from(hold: Hold) -> Self {
+impl From<Unavailable> for Abort {
+    fn from(hold: Unavailable) -> Self {
         Self(Rc::new(hold))
     }
 }
@@ -40,7 +40,7 @@ pub struct Locals {
 
 /// Where in a running batch a view looks from.
 #[derive(Clone)]
-pub struct Vantage {
+pub struct Viewpoint {
     pub batch: Rc<BatchVars>,
     pub place: Rc<Place>,
     /// The host that runs the task.
@@ -57,12 +57,12 @@ pub struct View {
     /// A delegate that is in no inventory has no `host`, but the variables of the group `all`.
     pub stranger: bool,
     /// Without one, everything that has been written is seen.
-    pub vantage: Option<Vantage>,
+    pub viewpoint: Option<Viewpoint>,
     pub locals: Option<Rc<Locals>>,
     /// What the running task has written so far.
-    pub pending: Option<Rc<RefCell<Written>>>,
+    pub pending: Option<Rc<RefCell<TaskVars>>>,
     /// Names that tasks yet to run may write, on any host.
-    pub unknown: Option<Rc<Written>>,
+    pub unknown: Option<Rc<TaskVars>>,
     /// The subfolder in which the task's kind of file is kept.
     pub folder: &'static str,
     /// Set while a secret is being rendered in order to hide it.
@@ -77,7 +77,7 @@ impl View {
             context: None,
             host,
             stranger: false,
-            vantage: None,
+            viewpoint: None,
             locals: None,
             pending: None,
             unknown: None,
@@ -107,15 +107,15 @@ impl View {
     }
 
     /// The same task's view on another host, which must have come as far. `None` is a host in no inventory.
-    pub fn on(&self, host: Option<HostId>) -> Result<Self, Hold> {
+    pub fn on(&self, host: Option<HostId>) -> Result<Self, Unavailable> {
         if host == self.host {
             return Ok(self.clone());
         }
-        if let Some(Vantage { batch, place, .. }) = &self.vantage
+        if let Some(Viewpoint { batch, place, .. }) = &self.viewpoint
             && let Some(slot) = host.and_then(|host| batch.slot(host))
             && !batch.schedule.borrow().has_reached(slot, place)
         {
-            return Err(Hold::Peer(slot));
+            return Err(Unavailable::Peer(slot));
         }
         Ok(Self {
             host,
@@ -159,22 +159,22 @@ impl View {
     }
 
     /// What undetermined tasks may have written here under names that are not known.
-    pub fn gap(&self) -> Gap {
+    pub fn unknown_vars(&self) -> UnknownVars {
         let written = self.run.written.borrow();
         let own = self.host.and_then(|host| written.get(host.index()));
         own.into_iter()
             .chain(self.unknown.as_deref())
-            .map(|written| written.gap)
+            .map(|written| written.unknown_vars)
             .max()
             .unwrap_or_default()
     }
 
     fn sees(&self, at: &Place) -> bool {
-        let Some(Vantage {
+        let Some(Viewpoint {
             batch,
             place,
             viewer,
-        }) = &self.vantage
+        }) = &self.viewpoint
         else {
             return true;
         };
@@ -196,7 +196,7 @@ impl View {
     }
 
     /// Visits the stores that tasks write to, oldest first.
-    fn each_store(&self, visit: &mut dyn FnMut(&Written)) {
+    fn each_store(&self, visit: &mut dyn FnMut(&TaskVars)) {
         let Some(host) = self.host else { return };
         let (written, pending) = (
             self.run.written.borrow(),
@@ -225,9 +225,9 @@ impl View {
     }
 
     /// `ansible_facts`: the facts without their prefix.
-    pub(super) fn facts(&self) -> Result<Var, Hold> {
-        if self.gap() != Gap::None {
-            return Err(Hold::Undetermined("ansible_facts".into()));
+    pub(super) fn facts(&self) -> Result<Var, Unavailable> {
+        if self.unknown_vars() != UnknownVars::None {
+            return Err(Unavailable::Undetermined("ansible_facts".into()));
         }
         let mut facts = std::collections::BTreeMap::new();
         let mut secret = std::collections::HashMap::new();
@@ -305,7 +305,10 @@ impl View {
     }
 
     /// Asks the layers below facts, highest first.
-    fn in_defaults<T>(&self, ask: &mut dyn FnMut(&Vars) -> Option<T>) -> Result<Option<T>, Hold> {
+    fn in_defaults<T>(
+        &self,
+        ask: &mut dyn FnMut(&Vars) -> Option<T>,
+    ) -> Result<Option<T>, Unavailable> {
         let inventory = self.run.inventory.borrow();
         let layers = match self.host {
             Some(host) => Some(inventory.layers(host)),
@@ -313,7 +316,7 @@ impl View {
                 .stranger
                 .then(|| inventory.layers_of_all().map(Rc::from)),
         };
-        let layers = layers.transpose().map_err(Hold::Broken)?;
+        let layers = layers.transpose().map_err(Unavailable::Broken)?;
         let roles = self.play.as_ref().map(|play| play.roles.borrow());
         let exported = roles
             .iter()
@@ -326,7 +329,7 @@ impl View {
             .find_map(|vars| ask(vars)))
     }
 
-    fn find(&self, name: &str) -> Result<Option<Var>, Hold> {
+    fn find(&self, name: &str) -> Result<Option<Var>, Unavailable> {
         if let Some((_, var)) = self.locals().find(|(local, _)| **local == *name) {
             return Ok(Some(var.clone()));
         }
@@ -352,7 +355,7 @@ impl View {
             Some(version) => version
                 .value
                 .map(Some)
-                .ok_or_else(|| Hold::Undetermined(name.to_owned())),
+                .ok_or_else(|| Unavailable::Undetermined(name.to_owned())),
             None => self.in_defaults(&mut ask),
         }
     }
@@ -369,7 +372,9 @@ impl Scope for View {
             return Ok(found);
         }
         match self.connection_default(name) {
-            None if self.gap() != Gap::None => Err(Hold::Undetermined(name.to_owned()).into()),
+            None if self.unknown_vars() != UnknownVars::None => {
+                Err(Unavailable::Undetermined(name.to_owned()).into())
+            }
             default => Ok(default),
         }
     }

@@ -20,7 +20,7 @@ pub enum Level {
 
 /// Variables that an undetermined task might have written, whose names are not known.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Gap {
+pub enum UnknownVars {
     #[default]
     None,
     Facts,
@@ -37,14 +37,14 @@ pub(super) struct Version {
 }
 
 #[derive(Clone, Default)]
-pub struct Written {
+pub struct TaskVars {
     /// Each name's versions, in order of level and then of place.
     names: HashMap<Arc<str>, Vec<Version>>,
-    pub gap: Gap,
+    pub unknown_vars: UnknownVars,
     pub gathered: bool,
 }
 
-impl Written {
+impl TaskVars {
     /// `None` marks the name as undetermined.
     pub fn set(&mut self, level: Level, name: Arc<str>, value: Option<Var>) {
         self.insert(
@@ -70,7 +70,7 @@ impl Written {
                 );
             }
         }
-        self.gap = self.gap.max(task.gap);
+        self.unknown_vars = self.unknown_vars.max(task.unknown_vars);
         self.gathered |= task.gathered;
     }
 
@@ -92,7 +92,7 @@ impl Written {
             .for_each(|versions| forget(versions, is_past));
     }
 
-    /// As [`Written::forget`], for the names that `task` wrote.
+    /// As [`TaskVars::forget`], for the names that `task` wrote.
     pub fn forget_replaced(&mut self, task: &Self, is_past: &dyn Fn(&Place) -> bool) {
         for name in task.names.keys() {
             if let Some(versions) = self

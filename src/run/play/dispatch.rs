@@ -9,13 +9,13 @@ use super::needs::{await_needs, report_blocked};
 use crate::config::Gathering;
 use crate::playbook;
 use crate::report::{self, Wait};
-use crate::run::render::evaluator::Eval;
+use crate::run::render::evaluator::Evaluator;
 use crate::run::state::batch::Batch;
 use crate::run::state::handlers::Notified;
-use crate::run::state::program::{Op, Prepared, Purpose, is_always_once};
-use crate::run::task::call::Call;
+use crate::run::state::program::{Purpose, StepKind, TaskStep, is_always_once};
+use crate::run::task::call::TaskCall;
 use crate::run::task::execute::run_task;
-use crate::schedule::{Event, Job, LaneId, Pace, Part, Verdict};
+use crate::schedule::{Event, Job, LaneId, Pace, Part, StepResult};
 
 /// Steps that end at once never yield, so after this many the runtime gets a turn for I/O and signals.
 const STEPS_PER_TURN: usize = 512;
@@ -47,7 +47,7 @@ pub async fn run_batch(batch: &Rc<Batch>) {
                     std::panic::resume_unwind(panic);
                 }
             }
-            () = batch.stirred.notified() => {}
+            () = batch.gates_changed.notified() => {}
             _ = engine.unless_interrupted(std::future::pending::<()>()), if !batch.is_halted() => {}
         }
     }
@@ -64,8 +64,8 @@ fn handle_event(batch: &Rc<Batch>, event: Event, running: &mut JoinSet<()>) {
         }),
         Event::Held { .. } if batch.vars.lockstep => {}
         Event::Held { host, task } => {
-            if let Op::Task(prepared) = batch.play.program.op(task) {
-                let what = format!("the other hosts to reach `{}`", prepared.info.borrow().name);
+            if let StepKind::Task(step) = batch.play.program.op(task) {
+                let what = format!("the other hosts to reach `{}`", step.info.borrow().name);
                 sink.emit(report::Event::HostWaiting {
                     host: batch.name(host),
                     wait: Wait {
@@ -81,19 +81,19 @@ fn handle_event(batch: &Rc<Batch>, event: Event, running: &mut JoinSet<()>) {
 fn start_job(batch: &Rc<Batch>, job: Job, running: &mut JoinSet<()>) {
     let (lane, slot) = (job.lane, batch.slot(job.lane));
     match batch.play.program.op(job.task) {
-        Op::Task(prepared) => start_task(batch, job, &prepared, running),
-        Op::Needs(item) => launch(await_needs(batch.clone(), job, item), running),
-        Op::Flush => batch.finish(lane, batch.notifications.flush(slot)),
-        Op::Role {
+        StepKind::Task(step) => start_task(batch, job, &step, running),
+        StepKind::Needs(item) => launch(await_needs(batch.clone(), job, item), running),
+        StepKind::Flush => batch.finish(lane, batch.notifications.flush(slot)),
+        StepKind::Role {
             once: Some(once), ..
         } if batch.roles.borrow().get(&(slot, once)) == Some(&true) => {
-            batch.finish(lane, Verdict::Done);
+            batch.finish(lane, StepResult::Done);
         }
-        Op::Role { body, .. } => {
+        StepKind::Role { body, .. } => {
             let tag = batch.vars.schedule.borrow().tag(lane);
             batch.finish(
                 lane,
-                Verdict::Enter(vec![Part {
+                StepResult::Enter(vec![Part {
                     key: "".into(),
                     fragment: body,
                     tag,
@@ -101,35 +101,35 @@ fn start_job(batch: &Rc<Batch>, job: Job, running: &mut JoinSet<()>) {
                 }]),
             );
         }
-        Op::RoleDone(once) => {
+        StepKind::RoleDone(once) => {
             batch
                 .roles
                 .borrow_mut()
                 .entry((slot, once))
                 .and_modify(|ended| *ended = true);
-            batch.finish(lane, Verdict::Done);
+            batch.finish(lane, StepResult::Done);
         }
     }
 }
 
-fn start_task(batch: &Rc<Batch>, job: Job, prepared: &Rc<Prepared>, running: &mut JoinSet<()>) {
-    let task = &prepared.task;
+fn start_task(batch: &Rc<Batch>, job: Job, step: &Rc<TaskStep>, running: &mut JoinSet<()>) {
+    let task = &step.task;
     if job.pace == Pace::Free
         && task.context.delegate_to.is_some()
         && delegates_within(batch, &job, task)
     {
-        return batch.finish(job.lane, Verdict::Regroup(Pace::Together));
+        return batch.finish(job.lane, StepResult::Regroup(Pace::Together));
     }
     let lanes = std::iter::once(job.lane).chain(job.others.iter().copied());
     let mut due = lanes.filter_map(|lane| {
-        let due = should_run(batch, &job, lane, prepared);
+        let due = should_run(batch, &job, lane, step);
         if due.is_none() {
-            batch.finish(lane, Verdict::Done);
+            batch.finish(lane, StepResult::Done);
         }
         Some((lane, due?))
     });
     while let Some((lane, notified)) = due.next() {
-        let mut call = Call::new(batch, &job, lane, prepared, notified);
+        let mut call = TaskCall::new(batch, &job, lane, step, notified);
         // A `run_once` that cannot be rendered counts as set, so that the task fails once.
         if job.pace == Pace::Once
             && (is_always_once(&task.action)
@@ -145,14 +145,15 @@ fn start_task(batch: &Rc<Batch>, job: Job, prepared: &Rc<Prepared>, running: &mu
 }
 
 /// `None` if the lane passes the step without a word.
-fn should_run(batch: &Batch, job: &Job, lane: LaneId, prepared: &Prepared) -> Option<Notified> {
+fn should_run(batch: &Batch, job: &Job, lane: LaneId, step: &TaskStep) -> Option<Notified> {
     let slot = batch.slot(lane);
-    let runs = match prepared.purpose {
+    let runs = match step.purpose {
         Purpose::Handler(number) => return batch.notifications.take_due(slot, number),
         Purpose::Task | Purpose::InHandler => true,
         Purpose::Gather => {
             let engine = &batch.play.engine;
-            let asked = Eval::new(batch.view(job, lane)).flag(&batch.play.vars.play.gather_facts);
+            let asked =
+                Evaluator::new(batch.view(job, lane)).flag(&batch.play.vars.play.gather_facts);
             match (asked, engine.options.gathering) {
                 (Ok(Some(false)), _) => false,
                 (_, Gathering::Smart) => !engine
@@ -162,7 +163,7 @@ fn should_run(batch: &Batch, job: &Job, lane: LaneId, prepared: &Prepared) -> Op
             }
         }
     };
-    runs.then_some(Notified::Surely)
+    runs.then_some(Notified::Certainly)
 }
 
 /// Whether a host may delegate this step to another of the batch. What cannot be known yet counts as yes.
@@ -171,11 +172,11 @@ fn delegates_within(batch: &Batch, job: &Job, task: &playbook::Task) -> bool {
         return *known;
     }
     let mut view = batch.view(job, job.lane).of_task(task);
-    view.vantage = None;
+    view.viewpoint = None;
     let within = batch.vars.hosts.len() > 1
         && batch.vars.hosts.iter().any(|&host| {
             view.host = Some(host);
-            match Eval::new(view.clone()).optional_text(&task.context.delegate_to) {
+            match Evaluator::new(view.clone()).optional_text(&task.context.delegate_to) {
                 Ok(name) => name
                     .and_then(|name| view.run.inventory.borrow().find(&name))
                     .is_some_and(|delegate| {

@@ -8,18 +8,18 @@ use crate::inventory::HostId;
 use crate::playbook::{Item, Need};
 use crate::report::{Event, Finished, Status, TaskInfo, UnitId, Wait};
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::Eval;
+use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 use crate::run::state::batch::Batch;
 use crate::run::state::play::PlayRun;
 use crate::run::state::program::location;
-use crate::schedule::{Job, Verdict, WatchId};
+use crate::schedule::{Job, StepResult, WatchId};
 use crate::source::Diagnostic;
 use crate::vars::{Level, View};
 use crate::yaml::Node;
 
 /// Whether the conditions that all of an item's tasks share hold. One about a loop's item is undetermined.
-fn is_wanted(item: &Item, view: &View) -> Result<bool, Stop> {
+fn shared_conditions_hold(item: &Item, view: &View) -> Result<bool, Stop> {
     let mut tasks = Vec::new();
     item.each_task(&mut |task| tasks.push(task));
     let Some(first) = tasks.first() else {
@@ -51,7 +51,7 @@ fn is_wanted(item: &Item, view: &View) -> Result<bool, Stop> {
         }
     }
     view.unknown = Some(Rc::new(unknown));
-    Eval::new(view).holds(&shared)
+    Evaluator::new(view).holds(&shared)
 }
 
 /// The hosts of the play that `pattern` names.
@@ -114,7 +114,7 @@ pub fn impossible_needs(play: &PlayRun, hosts: &[HostId]) -> Vec<Diagnostic> {
         let Some(node) = need.hosts.as_ref().filter(|node| node.is_literal()) else {
             continue;
         };
-        let pattern = Eval::new(play.view(None))
+        let pattern = Evaluator::new(play.view(None))
             .texts(node)
             .unwrap_or_default()
             .join(",");
@@ -130,7 +130,7 @@ pub fn impossible_needs(play: &PlayRun, hosts: &[HostId]) -> Vec<Diagnostic> {
         let unknowns = unknowns.get_or_insert_with(|| play.unknowns());
         if too_early.any(|host| {
             matches!(
-                is_wanted(item, &unknowns.apply_to(play.view(Some(*host)))),
+                shared_conditions_hold(item, &unknowns.apply_to(play.view(Some(*host)))),
                 Ok(true)
             )
         }) {
@@ -143,15 +143,15 @@ pub fn impossible_needs(play: &PlayRun, hosts: &[HostId]) -> Vec<Diagnostic> {
 pub async fn await_needs(batch: Rc<Batch>, job: Job, item: Item) {
     let view = batch.view(&job, job.lane);
     // A host that skips the item waits for nobody, and is blocked by nobody.
-    let skips = || matches!(is_wanted(&item, &view), Ok(false));
+    let skips = || matches!(shared_conditions_hold(&item, &view), Ok(false));
     let met = if skips() {
         Ok(())
     } else {
-        await_each_need(&batch, &job, &item, &Eval::new(view.clone())).await
+        await_each_need(&batch, &job, &item, &Evaluator::new(view.clone())).await
     };
-    let verdict = match met {
-        Ok(()) | Err(Stop::Cancelled | Stop::Undetermined(_)) => Verdict::Done,
-        Err(_) if skips() => Verdict::Done,
+    let step_result = match met {
+        Ok(()) | Err(Stop::Cancelled | Stop::Undetermined(_)) => StepResult::Done,
+        Err(_) if skips() => StepResult::Done,
         Err(stop) => {
             let (slot, outcome) = (batch.slot(job.lane), Outcome::stopped(stop, item.span()));
             batch
@@ -171,13 +171,18 @@ pub async fn await_needs(batch: Rc<Batch>, job: Job, item: Item) {
                 ..TaskInfo::default()
             });
             batch.play.engine.sink.emit(Event::TaskFinished(finished));
-            Verdict::Failed { fatal: false }
+            StepResult::Failed { fatal: false }
         }
     };
-    batch.finish(job.lane, verdict);
+    batch.finish(job.lane, step_result);
 }
 
-async fn await_each_need(batch: &Batch, job: &Job, item: &Item, eval: &Eval) -> Result<(), Stop> {
+async fn await_each_need(
+    batch: &Batch,
+    job: &Job,
+    item: &Item,
+    eval: &Evaluator,
+) -> Result<(), Stop> {
     for need in &item.order().needs {
         let Some(node) = batch.vars.graph.find(&need.task.name) else {
             continue;
@@ -258,7 +263,7 @@ fn shared_watch(
         let lost = hosts
             .iter()
             .copied()
-            .find(|host| batch.play.engine.lost.borrow().contains(host));
+            .find(|host| batch.play.engine.failed_hosts.borrow().contains(host));
         let slots: Vec<usize> = hosts
             .iter()
             .filter_map(|host| batch.vars.slot(*host))

@@ -15,27 +15,27 @@ use crate::run::builtin_specs;
 use crate::run::outcome::Outcome;
 use crate::run::render::arguments::module_arguments;
 use crate::run::render::blame;
-use crate::run::render::evaluator::Eval;
-use crate::run::render::iteration::Turn;
-use crate::run::render::loop_items::Items;
+use crate::run::render::evaluator::Evaluator;
+use crate::run::render::iteration::Iteration;
+use crate::run::render::loop_items::LoopItems;
 use crate::run::render::stop::Stop;
 use crate::run::render::unknown::{Unknowns, mark_unknown};
 use crate::run::state::play::PlayRun;
-use crate::run::state::program::{Prepared, may_be_true};
-use crate::run::task::module_context::Site;
+use crate::run::state::program::{TaskStep, may_be_true};
+use crate::run::task::module_context::ModuleContext;
 use crate::secrets::TaskSecrets;
 use crate::template::Var;
-use crate::vars::{Gap, Level, Written};
+use crate::vars::{Level, TaskVars, UnknownVars};
 
 /// The tasks whose failure would be final. Others are the playbook's own business.
-fn unguarded<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
+fn collect_unhandled_tasks<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
     match item {
         Item::Block(block) if block.rescue.is_empty() => {
             block
                 .body
                 .iter()
                 .chain(&block.always)
-                .for_each(|item| unguarded(item, found));
+                .for_each(|item| collect_unhandled_tasks(item, found));
         }
         Item::Block(_) => {}
         Item::Task(task) => {
@@ -51,13 +51,13 @@ fn unguarded<'a>(item: &'a Item, found: &mut Vec<&'a Arc<Task>>) {
 }
 
 #[derive(Default)]
-struct Forecast {
+struct UpcomingCalls {
     unknowns: Unknowns,
     /// The values of `set_fact` that could be worked out. They go over the unknowns, on their own host.
-    facts: HashMap<HostId, Rc<RefCell<Written>>>,
+    facts: HashMap<HostId, Rc<RefCell<TaskVars>>>,
     calls: Vec<Upcoming>,
     /// Whose each call is.
-    owners: Vec<(HostId, Rc<Prepared>)>,
+    owners: Vec<(HostId, Rc<TaskStep>)>,
     /// An earlier task may have changed the cluster in a way that is not forecast.
     blind: bool,
     /// Those of all the calls, which share one log.
@@ -68,7 +68,7 @@ struct Forecast {
 pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     let planned = play.program.planned();
     if play.engine.options.mode != Mode::Apply
-        || !planned.iter().any(|prepared| writes_to_pve(&prepared.task))
+        || !planned.iter().any(|step| writes_to_pve(&step.task))
     {
         return false;
     }
@@ -79,21 +79,21 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     play.vars
         .play
         .items()
-        .for_each(|item| unguarded(item, &mut checked));
-    let mut forecast = Forecast::default();
-    for prepared in &planned {
-        let task = &prepared.task;
+        .for_each(|item| collect_unhandled_tasks(item, &mut checked));
+    let mut upcoming = UpcomingCalls::default();
+    for step in &planned {
+        let task = &step.task;
         let is_checked = checked.iter().any(|other| Arc::ptr_eq(other, task));
         match &task.action {
             Action::Module(spec, args) if writes_to_pve(task) => {
                 if is_checked {
-                    forecast.add(play, hosts, prepared, spec, args)
+                    upcoming.add(play, hosts, step, spec, args)
                 } else {
-                    forecast.blind = true
+                    upcoming.blind = true
                 }
             }
-            Action::Module(spec, _) => forecast.blind |= !spec.read_only,
-            Action::External(..) | Action::Meta(Meta::FlushHandlers) => forecast.blind = true,
+            Action::Module(spec, _) => upcoming.blind |= !spec.read_only,
+            Action::External(..) | Action::Meta(Meta::FlushHandlers) => upcoming.blind = true,
             // Whether the rest runs at all is not known.
             Action::Meta(
                 Meta::EndBatch
@@ -104,28 +104,28 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
             ) => break,
             _ => {}
         }
-        forecast.blind |= !task.context.notify.is_empty()
+        upcoming.blind |= !task.context.notify.is_empty()
             && play
                 .vars
                 .play
                 .pre_tasks
                 .iter()
-                .any(|item| holds(item, task));
-        forecast.pass(play, hosts, task, is_checked);
+                .any(|item| contains_task(item, task));
+        upcoming.record_variables(play, hosts, task, is_checked);
         // Any variable may differ from here on.
-        if forecast.unknowns.gap() == Gap::Any {
+        if upcoming.unknowns.unknown_vars() == UnknownVars::Any {
             break;
         }
     }
-    let Forecast {
+    let UpcomingCalls {
         calls,
         owners,
         secrets,
         ..
-    } = forecast;
+    } = upcoming;
     let has_no_log = owners
         .iter()
-        .any(|(_, prepared)| may_be_true(&prepared.task.context.no_log));
+        .any(|(_, step)| may_be_true(&step.task.context.no_log));
     secrets.no_log.set(play.engine.options.no_log || has_no_log);
     let checking = secrets.clone().guard(play.engine.executor.preflight(calls));
     let problems = play
@@ -133,17 +133,17 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
         .unless_interrupted(checking)
         .await
         .unwrap_or_default();
-    let mut by_task: IndexMap<(HostId, u64), (&Prepared, Vec<String>)> = IndexMap::new();
+    let mut by_task: IndexMap<(HostId, u64), (&TaskStep, Vec<String>)> = IndexMap::new();
     let mut said = HashSet::new();
-    for ((host, prepared), error) in problems
+    for ((host, step), error) in problems
         .iter()
         .filter_map(|(index, error)| Some((owners.get(*index)?, error)))
     {
         // A cause that stops all of a host's tasks is said once.
         if said.insert((*host, error.to_string())) {
             by_task
-                .entry((*host, prepared.id))
-                .or_insert((prepared, Vec::new()))
+                .entry((*host, step.id))
+                .or_insert((step, Vec::new()))
                 .1
                 .push(error.to_string());
         }
@@ -151,8 +151,8 @@ pub async fn finds_problems(play: &PlayRun, hosts: &[HostId]) -> bool {
     if !by_task.is_empty() {
         play.announce(hosts, 0);
     }
-    for ((host, _), (prepared, messages)) in &by_task {
-        report(play, *host, prepared, secrets.mask(&messages.join("\n")));
+    for ((host, _), (step, messages)) in &by_task {
+        report(play, *host, step, secrets.mask(&messages.join("\n")));
     }
     !by_task.is_empty()
 }
@@ -161,22 +161,22 @@ fn writes_to_pve(task: &Task) -> bool {
     matches!(task.action, Action::Module(spec, _) if spec.kind == Kind::Pve && !spec.read_only)
 }
 
-fn holds(item: &Item, task: &Arc<Task>) -> bool {
+fn contains_task(item: &Item, task: &Arc<Task>) -> bool {
     let mut found = false;
     item.each_task(&mut |other| found |= Arc::ptr_eq(other, task));
     found
 }
 
-fn report(play: &PlayRun, host: HostId, prepared: &Prepared, message: String) {
+fn report(play: &PlayRun, host: HostId, step: &TaskStep, message: String) {
     let engine = &play.engine;
     let blamed = blame::explain(
         &message,
-        &prepared.task,
-        &play.view(Some(host)).of_task(&prepared.task),
+        &step.task,
+        &play.view(Some(host)).of_task(&step.task),
     );
     let mut outcome = Outcome::of([("changed", false.into()), ("preflight", true.into())]);
     outcome.fail(message);
-    let (unit, info) = (UnitId(engine.next_number()), prepared.info.borrow().clone());
+    let (unit, info) = (UnitId(engine.next_number()), step.info.borrow().clone());
     let mut finished = Finished::new(
         unit,
         engine.vars.name(host),
@@ -184,21 +184,21 @@ fn report(play: &PlayRun, host: HostId, prepared: &Prepared, message: String) {
         Status::Failed,
         outcome.result.into(),
     );
-    finished.no_log = engine.options.no_log || may_be_true(&prepared.task.context.no_log);
+    finished.no_log = engine.options.no_log || may_be_true(&step.task.context.no_log);
     finished.diagnostic = blamed.map(|problem| problem.render());
     engine.count(host, |counts| counts.failed += 1);
     engine.sink.emit(Event::TaskFinished(Box::new(finished)));
 }
 
-impl Forecast {
-    fn eval(&self, play: &PlayRun, host: HostId, task: &Task) -> Eval {
+impl UpcomingCalls {
+    fn eval(&self, play: &PlayRun, host: HostId, task: &Task) -> Evaluator {
         let mut view = self.unknowns.apply_to(play.view(Some(host))).of_task(task);
         view.pending = self.facts.get(&host).cloned();
-        Eval::new(view)
+        Evaluator::new(view)
     }
 
     /// Takes in what a task writes. `is_sure` says that it runs, unless `when` is false or the host has failed.
-    fn pass(&mut self, play: &PlayRun, hosts: &[HostId], task: &Task, is_sure: bool) {
+    fn record_variables(&mut self, play: &PlayRun, hosts: &[HostId], task: &Task, is_sure: bool) {
         let context = &task.context;
         let is_plain = is_sure
             && task.looping.is_none()
@@ -238,11 +238,11 @@ impl Forecast {
         &mut self,
         play: &PlayRun,
         hosts: &[HostId],
-        prepared: &Rc<Prepared>,
+        step: &Rc<TaskStep>,
         spec: &'static Spec,
         args: &Args,
     ) {
-        let task = &prepared.task;
+        let task = &step.task;
         let count = if may_be_true(&task.context.run_once) {
             1
         } else {
@@ -251,27 +251,27 @@ impl Forecast {
         let mut missed = false;
         for &host in hosts.iter().take(count) {
             let eval = self.eval(play, host, task);
-            let mut add_item = |eval: &Eval| {
+            let mut add_item = |eval: &Evaluator| {
                 if eval.holds(&task.context.when)? {
-                    let turn = Turn::new(task, eval)?;
+                    let iteration = Iteration::new(task, eval)?;
                     let args = self
                         .secrets
-                        .collect(|| module_arguments(Some(spec), args, &turn))?;
-                    let task =
-                        Rc::new(Site::new(&turn, &task.context, None)).task(prepared.id, host);
+                        .collect(|| module_arguments(Some(spec), args, &iteration))?;
+                    let task = Rc::new(ModuleContext::new(&iteration, &task.context, None))
+                        .task(step.id, host);
                     self.calls.push(Upcoming {
                         spec,
                         args,
                         task,
                         blind: self.blind,
                     });
-                    self.owners.push((host, prepared.clone()));
+                    self.owners.push((host, step.clone()));
                 }
                 Ok::<_, Stop>(())
             };
             let added = match &task.looping {
                 None => add_item(&eval),
-                Some(looping) if looping.break_when.is_empty() => Items::new(looping, &eval)
+                Some(looping) if looping.break_when.is_empty() => LoopItems::new(looping, &eval)
                     .and_then(|items| {
                         (0..items.values.len())
                             .try_for_each(|index| add_item(&items.eval(index, &eval)))

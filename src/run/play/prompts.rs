@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::playbook::Prompt;
-use crate::run::render::evaluator::Eval;
+use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 use crate::run::state::engine::Engine;
 use crate::secrets::{self, Origin};
@@ -15,7 +15,7 @@ use crate::vars::{Locals, PlayVars, View};
 use crate::yaml::Node;
 
 pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop> {
-    let eval = Eval::new(View::new(&engine.vars, Some(play), None));
+    let eval = Evaluator::new(View::new(&engine.vars, Some(play), None));
     for prompt in &play.play.vars_prompt {
         if !engine.vars.extra.contains_key(&prompt.name) {
             let value = answer(engine, prompt, &eval).await?;
@@ -37,7 +37,7 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
     Ok(())
 }
 
-async fn answer(engine: &Engine, prompt: &Prompt, eval: &Eval) -> Result<Value, Stop> {
+async fn answer(engine: &Engine, prompt: &Prompt, eval: &Evaluator) -> Result<Value, Stop> {
     let default = eval.keyword(&prompt.default)?;
     let question = eval
         .optional_text(&prompt.prompt)?
@@ -106,7 +106,7 @@ async fn answer(engine: &Engine, prompt: &Prompt, eval: &Eval) -> Result<Value, 
             .into(),
         outer: None,
     }));
-    eval.lift(
+    eval.or_stop(
         eval.templar()
             .evaluate(&Node::string(call, prompt.span.clone()), &view.scope()),
     )

@@ -11,7 +11,7 @@ use crate::inventory::HostId;
 use crate::playbook::{Play, Playbook};
 use crate::report::Event;
 use crate::run::outline;
-use crate::run::render::evaluator::Eval;
+use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 use crate::run::state::batch::Batch;
 use crate::run::state::engine::Engine;
@@ -19,25 +19,25 @@ use crate::run::state::handlers::Handlers;
 use crate::run::state::play::PlayRun;
 use crate::run::state::program::{Program, is_named};
 use crate::run::state::vars_files::VarsFiles;
-use crate::schedule::{Schedule, Standing};
+use crate::schedule::{HostState, Schedule};
 use crate::secrets::TaskSecrets;
 use crate::source::Diagnostic;
-use crate::vars::{BatchVars, Gap, PlayVars, View};
+use crate::vars::{BatchVars, PlayVars, UnknownVars, View};
 use crate::yaml::Node;
 
-type Refusal = Vec<Diagnostic>;
+type Problems = Vec<Diagnostic>;
 
-fn refuse(stop: impl Into<Stop>) -> Refusal {
+fn as_problems(stop: impl Into<Stop>) -> Problems {
     vec![stop.into().into_diagnostic()]
 }
 
 #[derive(PartialEq)]
-enum Then {
-    GoOn,
+enum AfterPlay {
+    Continue,
     Stop,
 }
 
-pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), Refusal> {
+pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), Problems> {
     check(engine, playbooks)?;
     let mut plays_left: usize = playbooks.iter().map(|playbook| playbook.plays.len()).sum();
     'playbooks: for playbook in playbooks {
@@ -48,11 +48,11 @@ pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), 
             }
             let then = then.inspect_err(|_| engine.unfinished.borrow_mut().plays = true)?;
             plays_left -= 1;
-            if then == Then::Stop {
+            if then == AfterPlay::Stop {
                 break 'playbooks;
             }
         }
-        if !engine.lost.borrow().is_empty() {
+        if !engine.failed_hosts.borrow().is_empty() {
             break;
         }
     }
@@ -61,9 +61,9 @@ pub async fn run_all(engine: &Rc<Engine>, playbooks: &[Playbook]) -> Result<(), 
 }
 
 /// What must stop the run before its first play.
-fn check(engine: &Engine, playbooks: &[Playbook]) -> Result<(), Refusal> {
+fn check(engine: &Engine, playbooks: &[Playbook]) -> Result<(), Problems> {
     let plays = || playbooks.iter().flat_map(|playbook| &playbook.plays);
-    let mut problems: Refusal = plays()
+    let mut problems: Problems = plays()
         .filter_map(|play| outline::outline(play).err())
         .flatten()
         .collect();
@@ -88,7 +88,7 @@ fn check(engine: &Engine, playbooks: &[Playbook]) -> Result<(), Refusal> {
     }
 }
 
-async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refusal> {
+async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<AfterPlay, Problems> {
     let play = &vars.play.clone();
     engine
         .vars
@@ -99,11 +99,13 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
         .inventory
         .borrow_mut()
         .set_playbook_dir(&play.dir)
-        .map_err(refuse)?;
-    prompt_all(engine, &vars).await.map_err(refuse)?;
+        .map_err(as_problems)?;
+    prompt_all(engine, &vars).await.map_err(as_problems)?;
     let files = VarsFiles::default();
-    files.choose(engine, &vars, None, true).map_err(refuse)?;
-    let eval = Eval::new(View::new(&engine.vars, Some(&vars), None));
+    files
+        .choose(engine, &vars, None, true)
+        .map_err(as_problems)?;
+    let eval = Evaluator::new(View::new(&engine.vars, Some(&vars), None));
     let secrets = TaskSecrets::new(engine.vars.forecasting);
     if let Ok(Some(name)) = secrets.collect(|| eval.optional_text(&play.name)) {
         vars.name_to_show.replace(secrets.mask(&name));
@@ -115,25 +117,25 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
                 "the hosts of the play `{}` are undetermined: {reason}",
                 vars.name_to_show.borrow()
             ));
-            return Ok(Then::GoOn);
+            return Ok(AfterPlay::Continue);
         }
-        patterns => patterns.map_err(refuse)?.join(","),
+        patterns => patterns.map_err(as_problems)?.join(","),
     };
-    let hosts = select(engine, &eval, play, &pattern).map_err(refuse)?;
+    let hosts = select(engine, &eval, play, &pattern).map_err(as_problems)?;
     vars.set_hosts(hosts.clone());
-    vars.gone.replace(engine.lost.borrow().clone());
-    let batches = batches(&eval, play, &hosts).map_err(refuse)?;
+    vars.gone.replace(engine.failed_hosts.borrow().clone());
+    let batches = batches(&eval, play, &hosts).map_err(as_problems)?;
 
     let forced = eval
         .flag(&play.force_handlers)
-        .map_err(refuse)?
+        .map_err(as_problems)?
         .unwrap_or(engine.options.force_handlers);
-    let tops = outline::tops(play);
-    let graph = Rc::new(outline::graph(play, &tops, forced)?);
+    let top_level = outline::top_level(play);
+    let graph = Rc::new(outline::graph(play, &top_level, forced)?);
     let program = Program::new(engine, play);
-    let bodies = tops.iter().map(|top| program.top(top)).collect();
+    let bodies = top_level.iter().map(|top| program.top(top)).collect();
     if engine.start_at.borrow().is_some() {
-        return Ok(Then::GoOn);
+        return Ok(AfterPlay::Continue);
     }
     let handlers = Rc::new(Handlers::default());
     handlers.add(&program, &play.handlers, &eval.view, None);
@@ -160,9 +162,11 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
         engine
             .sink
             .emit(Event::Notice("skipping: no hosts matched".into()));
-        return Ok(Then::GoOn);
+        return Ok(AfterPlay::Continue);
     }
-    let percentage = eval.number(&play.max_fail_percentage).map_err(refuse)?;
+    let percentage = eval
+        .number(&play.max_fail_percentage)
+        .map_err(as_problems)?;
     let remaining = run.remaining(&hosts);
     check_before_start(&run, &remaining)?;
     if Box::pin(preflight::finds_problems(&run, &remaining)).await {
@@ -170,12 +174,17 @@ async fn run_play(engine: &Rc<Engine>, vars: Rc<PlayVars>) -> Result<Then, Refus
             "stopping: these problems were found before the play changed anything".into(),
         ));
         run.leave_unfinished(&remaining);
-        return Ok(Then::Stop);
+        return Ok(AfterPlay::Stop);
     }
     Ok(run_batches(&run, &batches, percentage).await)
 }
 
-fn select(engine: &Engine, eval: &Eval, play: &Play, pattern: &str) -> Result<Vec<HostId>, Stop> {
+fn select(
+    engine: &Engine,
+    eval: &Evaluator,
+    play: &Play,
+    pattern: &str,
+) -> Result<Vec<HostId>, Stop> {
     let order = eval.optional_text(&play.order)?;
     let inventory = engine.vars.inventory.borrow();
     let mut hosts = crate::source::pointing_at(play.hosts.span(), || inventory.select(pattern))?;
@@ -198,7 +207,11 @@ fn select(engine: &Engine, eval: &Eval, play: &Play, pattern: &str) -> Result<Ve
 }
 
 /// Cuts the hosts by `serial`. The last size repeats, and one of 0 or less takes all that are left.
-fn batches<'a>(eval: &Eval, play: &Play, hosts: &'a [HostId]) -> Result<Vec<&'a [HostId]>, Stop> {
+fn batches<'a>(
+    eval: &Evaluator,
+    play: &Play,
+    hosts: &'a [HostId],
+) -> Result<Vec<&'a [HostId]>, Stop> {
     let mut sizes = Vec::new();
     if let Some(serial) = &play.serial {
         for text in eval.texts(serial)? {
@@ -237,9 +250,9 @@ fn batches<'a>(eval: &Eval, play: &Play, hosts: &'a [HostId]) -> Result<Vec<&'a 
 }
 
 /// Finds what can be found wrong before the play's first task.
-fn check_before_start(play_run: &PlayRun, hosts: &[HostId]) -> Result<(), Refusal> {
+fn check_before_start(play_run: &PlayRun, hosts: &[HostId]) -> Result<(), Problems> {
     if !play_run.vars.play.vars_files.iter().all(Node::is_literal) {
-        let facts_may_come = play_run.unknowns().gap() != Gap::None;
+        let facts_may_come = play_run.unknowns().unknown_vars() != UnknownVars::None;
         for host in hosts {
             play_run
                 .files
@@ -249,7 +262,7 @@ fn check_before_start(play_run: &PlayRun, hosts: &[HostId]) -> Result<(), Refusa
                     Some(*host),
                     facts_may_come,
                 )
-                .map_err(refuse)?;
+                .map_err(as_problems)?;
         }
     }
     let problems = impossible_needs(play_run, hosts);
@@ -264,7 +277,7 @@ async fn run_batches(
     play_run: &Rc<PlayRun>,
     batches: &[&[HostId]],
     max_fail_percentage: Option<f64>,
-) -> Then {
+) -> AfterPlay {
     let tasks = play_run.program.planned().len();
     for (number, all) in batches.iter().enumerate() {
         let hosts = play_run.remaining(all);
@@ -299,10 +312,10 @@ async fn run_batches(
             for hosts in batches.iter().skip(number) {
                 play_run.leave_unfinished(hosts);
             }
-            return Then::Stop;
+            return AfterPlay::Stop;
         }
     }
-    Then::GoOn
+    AfterPlay::Continue
 }
 
 /// Carries a batch's losses and variables over to what follows, and says how many hosts it lost.
@@ -314,14 +327,14 @@ fn close_batch(play_run: &PlayRun, batch: &Batch) -> usize {
             .engine
             .vars
             .write(host, |written| written.forget(&|_| true));
-        let standing = schedule.standing(slot);
-        if standing != Standing::Active {
+        let host_state = schedule.host_state(slot);
+        if host_state != HostState::Active {
             play_run.vars.gone.borrow_mut().insert(host);
         }
-        if matches!(standing, Standing::Failed | Standing::Unreachable)
-            && !batch.forgiven.borrow().contains(&slot)
+        if matches!(host_state, HostState::Failed | HostState::Unreachable)
+            && !batch.errors_cleared.borrow().contains(&slot)
         {
-            play_run.engine.lost.borrow_mut().insert(host);
+            play_run.engine.failed_hosts.borrow_mut().insert(host);
             lost += 1;
         }
     }

@@ -3,14 +3,18 @@
 use pvbook_converge::{self as converge, Json, Map, Spec};
 
 use super::evaluator::to_map;
-use super::iteration::Turn;
+use super::iteration::Iteration;
 use super::stop::Stop;
 use crate::playbook::Args;
 use crate::secrets;
 
 /// Renders a module's arguments, and hides the secret ones from all output.
-pub fn module_arguments(spec: Option<&Spec>, args: &Args, turn: &Turn) -> Result<Map, Stop> {
-    let rendered = turn.eval.arguments(args, &[])?;
+pub fn module_arguments(
+    spec: Option<&Spec>,
+    args: &Args,
+    iteration: &Iteration,
+) -> Result<Map, Stop> {
+    let rendered = iteration.eval.arguments(args, &[])?;
     let mut map = to_map(&rendered);
     map.values().for_each(hide_url_logins);
     let Some(spec) = spec else { return Ok(map) };

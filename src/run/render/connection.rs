@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use pvbook_remote::{Defaults, Target};
 
-use super::evaluator::Eval;
-use super::iteration::Turn;
+use super::evaluator::Evaluator;
+use super::iteration::Iteration;
 use super::stop::Stop;
 use crate::playbook::Context;
 use crate::source::Diagnostic;
@@ -15,8 +15,8 @@ use crate::template::{self, Var, Vars};
 use crate::vars::{RunVars, View};
 
 /// Variables of the machine win over the task's keywords, which win over flags and configuration.
-pub fn target(turn: &Turn, context: &Context) -> Result<Target, Stop> {
-    let eval = &turn.eval;
+pub fn target(iteration: &Iteration, context: &Context) -> Result<Target, Stop> {
+    let eval = &iteration.eval;
     let mut defaults = from_settings(&eval.view.run.fallback);
     let keywords = [
         (&mut defaults.connection, &context.connection),
@@ -53,10 +53,11 @@ pub fn target(turn: &Turn, context: &Context) -> Result<Target, Stop> {
         .map(|host| eval.view.run.name(host))
         .unwrap_or_default();
     connect(
-        turn.delegate
+        iteration
+            .delegate
             .as_ref()
             .map_or(&own, |delegate| &delegate.name),
-        &turn.machine()?,
+        &iteration.machine()?,
         &defaults,
     )
 }
@@ -68,15 +69,15 @@ pub fn target_of_host(run: &Rc<RunVars>, name: &str) -> Result<Option<Target>, S
     };
     connect(
         name,
-        &Eval::new(View::new(run, None, Some(host))),
+        &Evaluator::new(View::new(run, None, Some(host))),
         &from_settings(&run.fallback),
     )
     .map(Some)
 }
 
-fn connect(name: &str, machine: &Eval, defaults: &Defaults) -> Result<Target, Stop> {
+fn connect(name: &str, machine: &Evaluator, defaults: &Defaults) -> Result<Target, Stop> {
     let stop = RefCell::new(None);
-    let lookup = |variable: &str| match machine.lift(machine.view.given(variable)) {
+    let lookup = |variable: &str| match machine.or_stop(machine.view.given(variable)) {
         Ok(value) => value.as_ref().map(template::to_json),
         Err(error) => {
             stop.borrow_mut().get_or_insert(error);

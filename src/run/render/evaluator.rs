@@ -11,18 +11,18 @@ use crate::playbook::Args;
 use crate::secrets::TaskSecrets;
 use crate::source::Diagnostic;
 use crate::template::{self, Scope, Templar, Value};
-use crate::vars::{Gap, Hold, View};
+use crate::vars::{Unavailable, UnknownVars, View};
 use crate::yaml::Node;
 
 pub type Arguments = IndexMap<Arc<str>, Value>;
 
 #[derive(Clone)]
-pub struct Eval {
+pub struct Evaluator {
     pub view: Rc<View>,
     pub scope: Rc<dyn Scope>,
 }
 
-impl Eval {
+impl Evaluator {
     pub fn new(view: View) -> Self {
         let view = Rc::new(view);
         Self {
@@ -36,9 +36,9 @@ impl Eval {
     }
 
     /// Turns the templar's error into ours.
-    pub fn lift<T>(&self, result: Result<T, template::Error>) -> Result<T, Stop> {
+    pub fn or_stop<T>(&self, result: Result<T, template::Error>) -> Result<T, Stop> {
         result.map_err(|error| match error {
-            template::Error::Undefined(problem) if self.view.gap() == Gap::Any => {
+            template::Error::Undefined(problem) if self.view.unknown_vars() == UnknownVars::Any => {
                 Stop::Undetermined(format!(
                     "{}, but an undetermined task may define it",
                     problem.message
@@ -49,14 +49,14 @@ impl Eval {
             template::Error::Undetermined(problem) => Stop::Undetermined(problem.message.clone()),
             template::Error::Aborted(abort) => abort
                 .0
-                .downcast_ref::<Hold>()
+                .downcast_ref::<Unavailable>()
                 .cloned()
                 .map_or(Stop::Cancelled, Stop::from),
         })
     }
 
     pub fn value(&self, node: &Node) -> Result<Value, Stop> {
-        self.lift(self.templar().render(node, &self.scope))
+        self.or_stop(self.templar().render(node, &self.scope))
     }
 
     /// A keyword's value, unless it is absent, empty or `omit`.
@@ -140,7 +140,7 @@ impl Eval {
     pub fn first_false<'a>(&self, conditions: &'a [Node]) -> Result<Option<&'a Node>, Stop> {
         let mut undetermined = None;
         for condition in conditions {
-            match self.lift(self.templar().condition(condition, &self.scope)) {
+            match self.or_stop(self.templar().condition(condition, &self.scope)) {
                 Ok(true) => {}
                 Ok(false) => return Ok(Some(condition)),
                 Err(stop @ Stop::Undetermined(_)) => undetermined = undetermined.or(Some(stop)),

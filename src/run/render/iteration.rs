@@ -1,8 +1,8 @@
 //! The keywords that can differ for each item of a task's loop, rendered.
 
-use super::evaluator::Eval;
+use super::evaluator::Evaluator;
+use super::guest_arguments::GuestArguments;
 use super::stop::Stop;
-use super::written_id::GuestArguments;
 use crate::inventory::HostId;
 use crate::playbook::Task;
 
@@ -15,16 +15,16 @@ pub struct Delegate {
 
 /// The task's keywords as they are for one item of its loop.
 #[derive(Clone)]
-pub struct Turn {
-    pub eval: Eval,
+pub struct Iteration {
+    pub eval: Evaluator,
     pub delegate: Option<Delegate>,
     /// Set by `delegate_facts`.
     pub facts_to: Option<HostId>,
     pub guest: GuestArguments,
 }
 
-impl Turn {
-    pub fn new(task: &Task, eval: &Eval) -> Result<Self, Stop> {
+impl Iteration {
+    pub fn new(task: &Task, eval: &Evaluator) -> Result<Self, Stop> {
         let delegate = eval.optional_text(&task.context.delegate_to)?.map(|name| {
             let host = eval.view.run.inventory.borrow().find(&name);
             Delegate { name, host }
@@ -49,9 +49,9 @@ impl Turn {
     }
 
     /// The variables of the machine that the task runs on.
-    pub fn machine(&self) -> Result<Eval, Stop> {
+    pub fn machine(&self) -> Result<Evaluator, Stop> {
         match &self.delegate {
-            Some(delegate) => Ok(Eval::new(self.eval.view.on(delegate.host)?)),
+            Some(delegate) => Ok(Evaluator::new(self.eval.view.on(delegate.host)?)),
             None => Ok(self.eval.clone()),
         }
     }

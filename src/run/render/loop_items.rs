@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use minijinja::value::ValueKind;
 
-use super::evaluator::Eval;
+use super::evaluator::Evaluator;
 use super::stop::Stop;
 use crate::playbook::Loop;
 use crate::secrets::TaskSecrets;
@@ -14,7 +14,7 @@ use crate::template::{Value, Var};
 use crate::vars::{Locals, View};
 
 /// A loop's items, rendered.
-pub struct Items<'a> {
+pub struct LoopItems<'a> {
     looping: &'a Loop,
     pub values: Vec<Value>,
     extended: bool,
@@ -24,8 +24,8 @@ pub struct Items<'a> {
     secrets: TaskSecrets,
 }
 
-impl<'a> Items<'a> {
-    pub fn new(looping: &'a Loop, eval: &Eval) -> Result<Self, Stop> {
+impl<'a> LoopItems<'a> {
+    pub fn new(looping: &'a Loop, eval: &Evaluator) -> Result<Self, Stop> {
         let secrets = TaskSecrets::default();
         let values = secrets.collect_values(|| Self::render(looping, eval))?;
         let extended = eval.flag(&looping.extended)? == Some(true);
@@ -41,9 +41,9 @@ impl<'a> Items<'a> {
         })
     }
 
-    fn render(looping: &Loop, eval: &Eval) -> Result<Vec<Value>, Stop> {
+    fn render(looping: &Loop, eval: &Evaluator) -> Result<Vec<Value>, Stop> {
         if let Some(lookup) = &looping.lookup {
-            return eval.lift(eval.templar().lookup(lookup, &looping.items, &eval.scope));
+            return eval.or_stop(eval.templar().lookup(lookup, &looping.items, &eval.scope));
         }
         let list = eval.value(&looping.items)?;
         if !matches!(list.kind(), ValueKind::Seq | ValueKind::Iterable) {
@@ -58,7 +58,7 @@ impl<'a> Items<'a> {
     }
 
     /// `eval` with the loop's variables for one item.
-    pub fn eval(&self, index: usize, eval: &Eval) -> Eval {
+    pub fn eval(&self, index: usize, eval: &Evaluator) -> Evaluator {
         let Loop { var, index_var, .. } = self.looping;
         let item = self.values.get(index).cloned().unwrap_or_default();
         let mut vars: Vec<(Arc<str>, Value)> = vec![
@@ -83,7 +83,7 @@ impl<'a> Items<'a> {
             vars,
             outer: view.locals.take(),
         }));
-        Eval::new(view)
+        Evaluator::new(view)
     }
 
     fn position(&self, index: usize) -> Value {

@@ -1,7 +1,7 @@
 //! The reasons why a task cannot go on.
 
 use crate::source::Diagnostic;
-use crate::vars::Hold;
+use crate::vars::Unavailable;
 
 /// Why a task cannot go on.
 #[derive(Debug, Clone)]
@@ -36,14 +36,14 @@ impl From<Diagnostic> for Stop {
     }
 }
 
-impl From<Hold> for Stop {
-    fn from(hold: Hold) -> Self {
+impl From<Unavailable> for Stop {
+    fn from(hold: Unavailable) -> Self {
         match hold {
-            Hold::Peer(slot) => Self::Peer(slot),
-            Hold::Undetermined(name) => {
+            Unavailable::Peer(slot) => Self::Peer(slot),
+            Unavailable::Undetermined(name) => {
                 Self::Undetermined(format!("it depends on `{name}`, which is undetermined"))
             }
-            Hold::Broken(problem) => Self::Failed(problem),
+            Unavailable::Broken(problem) => Self::Failed(problem),
         }
     }
 }

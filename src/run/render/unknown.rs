@@ -4,47 +4,47 @@ use std::rc::Rc;
 
 use crate::playbook::{Action, Task};
 use crate::run::builtin_specs;
-use crate::vars::{Gap, Level, View, Written};
+use crate::vars::{Level, TaskVars, UnknownVars, View};
 
 /// Marks whatever a task may write as not known.
-pub fn mark_unknown(task: &Task, written: &mut Written) {
+pub fn mark_unknown(task: &Task, written: &mut TaskVars) {
     if let Some(name) = &task.register {
         written.set(Level::Set, name.clone(), None);
     }
-    let gap = match &task.action {
+    let unknown_vars = match &task.action {
         Action::Builtin(spec, args) if std::ptr::eq(*spec, &builtin_specs::SET_FACT) => {
             args.named
                 .named()
                 .for_each(|(name, ..)| written.set(Level::Set, name.into(), None));
             if args.spread.is_empty() && args.named.iter().all(|(key, _)| key.is_literal()) {
-                Gap::None
+                UnknownVars::None
             } else {
-                Gap::Any
+                UnknownVars::Any
             }
         }
         Action::Builtin(spec, _)
             if ["include_vars", "add_host", "group_by"].contains(&spec.name) =>
         {
-            Gap::Any
+            UnknownVars::Any
         }
-        Action::Module(spec, _) if spec.name == "getent" => Gap::Any,
+        Action::Module(spec, _) if spec.name == "getent" => UnknownVars::Any,
         Action::Module(spec, _) if spec.name == "setup" || spec.name.ends_with("_facts") => {
-            Gap::Facts
+            UnknownVars::Facts
         }
-        Action::Include(_) => Gap::Any,
-        Action::External(..) => Gap::Facts,
-        _ => Gap::None,
+        Action::Include(_) => UnknownVars::Any,
+        Action::External(..) => UnknownVars::Facts,
+        _ => UnknownVars::None,
     };
-    written.gap = written.gap.max(gap);
+    written.unknown_vars = written.unknown_vars.max(unknown_vars);
 }
 
 /// What tasks that have not run yet may write.
 #[derive(Default)]
-pub struct Unknowns(Rc<Written>);
+pub struct Unknowns(Rc<TaskVars>);
 
 impl Unknowns {
-    pub fn gap(&self) -> Gap {
-        self.0.gap
+    pub fn unknown_vars(&self) -> UnknownVars {
+        self.0.unknown_vars
     }
 
     pub fn add(&mut self, task: &Task) {

@@ -12,9 +12,9 @@ use super::limits::Limits;
 use super::play::PlayRun;
 use crate::inventory::HostId;
 use crate::run::render::stop::Stop;
-use crate::schedule::{Job, LaneId, Verdict, WatchId};
+use crate::schedule::{Job, LaneId, StepResult, WatchId};
 use crate::source::Diagnostic;
-use crate::vars::{BatchVars, Vantage, View};
+use crate::vars::{BatchVars, View, Viewpoint};
 
 pub struct Batch {
     pub play: Rc<PlayRun>,
@@ -26,9 +26,9 @@ pub struct Batch {
     /// For a slot and a role that runs once: present when a task of it has run, true when it has ended.
     pub roles: RefCell<HashMap<(usize, usize), bool>>,
     /// The slots whose failure `meta: clear_host_errors` has cleared.
-    pub forgiven: RefCell<HashSet<usize>>,
+    pub errors_cleared: RefCell<HashSet<usize>>,
     /// Tells the dispatcher that a running job has asked for a gate or given one back.
-    pub stirred: Notify,
+    pub gates_changed: Notify,
     /// Whether each step that delegates is a barrier in this batch.
     pub delegating: RefCell<HashMap<usize, bool>>,
     sleepers: RefCell<HashMap<LaneId, oneshot::Sender<()>>>,
@@ -48,8 +48,8 @@ impl Batch {
             watches: Watches::default(),
             notifications: Notifications::new(play.handlers.clone()),
             roles: RefCell::default(),
-            forgiven: RefCell::default(),
-            stirred: Notify::new(),
+            errors_cleared: RefCell::default(),
+            gates_changed: Notify::new(),
             delegating: RefCell::default(),
             sleepers: RefCell::default(),
         }
@@ -59,7 +59,7 @@ impl Batch {
     pub fn view(&self, job: &Job, lane: LaneId) -> View {
         let host = self.host(self.slot(lane));
         let mut view = self.play.view(Some(host));
-        view.vantage = Some(Vantage {
+        view.viewpoint = Some(Viewpoint {
             batch: self.vars.clone(),
             place: job.place.clone(),
             viewer: host,
@@ -85,8 +85,8 @@ impl Batch {
         self.play.engine.vars.name(self.host(slot))
     }
 
-    pub fn finish(&self, lane: LaneId, verdict: Verdict) {
-        self.vars.schedule.borrow_mut().finish(lane, verdict);
+    pub fn finish(&self, lane: LaneId, step_result: StepResult) {
+        self.vars.schedule.borrow_mut().finish(lane, step_result);
     }
 
     pub fn is_halted(&self) -> bool {

@@ -10,7 +10,7 @@ use pvbook_converge::{Executor, Json, Map, Mode};
 use serde_json::json;
 use tokio::sync::watch;
 
-use super::jobs::Jobs;
+use super::jobs::AsyncJobs;
 use crate::inventory::HostId;
 use crate::playbook::Loader;
 use crate::report::{Counts, Event, Recap, Sink, Unfinished};
@@ -30,14 +30,14 @@ pub struct Engine {
     pub executor: Executor,
     pub sink: Sink,
     /// Hosts that have failed or were unreachable. Later plays leave them out.
-    pub lost: RefCell<HashSet<HostId>>,
+    pub failed_hosts: RefCell<HashSet<HostId>>,
     pub unfinished: RefCell<Unfinished>,
     pub left_undone: Cell<bool>,
     /// From `set_stats`, for the run or for one host.
     pub stats: RefCell<BTreeMap<Option<Arc<str>>, Map>>,
     /// The name given to `--start-at-task`, until that task is found.
     pub start_at: RefCell<Option<String>>,
-    pub jobs: Jobs,
+    pub jobs: AsyncJobs,
     counts: RefCell<HashMap<HostId, Counts>>,
     numbers: Cell<u64>,
     interrupted: watch::Sender<bool>,
@@ -59,11 +59,11 @@ impl Engine {
             start_at: RefCell::new(options.start_at_task.clone()),
             options,
             vars: Rc::new(vars),
-            jobs: Jobs::default(),
+            jobs: AsyncJobs::default(),
             loader: services.loader,
             executor: services.executor,
             sink: services.sink,
-            lost: RefCell::default(),
+            failed_hosts: RefCell::default(),
             unfinished: RefCell::default(),
             left_undone: Cell::new(false),
             stats: RefCell::default(),

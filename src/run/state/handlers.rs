@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use super::program::{Program, Purpose};
 use crate::playbook::Task;
-use crate::run::render::evaluator::Eval;
-use crate::schedule::{Fragment, Part, Verdict};
+use crate::run::render::evaluator::Evaluator;
+use crate::schedule::{Fragment, Part, StepResult};
 use crate::source::Diagnostic;
 use crate::vars::View;
 
@@ -31,8 +31,8 @@ struct Handler {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Notified {
     /// The task was undetermined, and so the handler is.
-    Perhaps,
-    Surely,
+    Possibly,
+    Certainly,
 }
 
 impl Handlers {
@@ -40,7 +40,7 @@ impl Handlers {
     pub fn add(&self, program: &Program, tasks: &[Arc<Task>], view: &View, tag: Option<usize>) {
         let (mut list, mut file) = (0, None);
         for task in tasks {
-            let eval = Eval::new(view.clone().of_task(task));
+            let eval = Evaluator::new(view.clone().of_task(task));
             let name = task.name.as_ref().and_then(|name| eval.text(name).ok());
             let number = self.all.borrow().len();
             if file.replace(task.span.path()) != Some(task.span.path()) {
@@ -156,11 +156,11 @@ impl Notifications {
     }
 
     /// A host with anything due walks all the handlers, since one may notify a later one.
-    pub fn flush(&self, slot: usize) -> Verdict {
+    pub fn flush(&self, slot: usize) -> StepResult {
         if self.with_due(slot, |due| due.is_empty()).unwrap_or(true) {
-            return Verdict::Done;
+            return StepResult::Done;
         }
-        Verdict::Enter(
+        StepResult::Enter(
             self.handlers
                 .all
                 .borrow()

@@ -8,9 +8,9 @@ use pvbook_converge::{Json, Map};
 use crate::run::outcome::Outcome;
 
 #[derive(Default)]
-pub struct Jobs(RefCell<HashMap<String, Map>>);
+pub struct AsyncJobs(RefCell<HashMap<String, Map>>);
 
-impl Jobs {
+impl AsyncJobs {
     /// Makes `outcome` that of a finished job. `number` is unique in the run.
     pub fn keep(&self, number: u64, outcome: &mut Outcome) {
         let id = format!("pve{number}.{}", std::process::id());

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::reporter::Unit;
+use super::reporter::TaskReporter;
 use crate::schedule::{GateId, Gates, LaneId};
 
 pub struct Limits {
@@ -13,7 +13,7 @@ pub struct Limits {
     throttles: HashMap<usize, GateId>,
     hosts: HashMap<String, GateId>,
     /// Requests since the last round of grants. Those that it leaves waiting are reported.
-    fresh: HashMap<LaneId, (Rc<Unit>, Vec<GateId>)>,
+    new_requests: HashMap<LaneId, (Rc<TaskReporter>, Vec<GateId>)>,
 }
 
 impl Limits {
@@ -25,7 +25,7 @@ impl Limits {
             forks,
             throttles: HashMap::new(),
             hosts: HashMap::new(),
-            fresh: HashMap::new(),
+            new_requests: HashMap::new(),
         }
     }
 
@@ -52,19 +52,25 @@ impl Limits {
     }
 
     /// Queues a lane for all of its gates at once.
-    pub fn request(&mut self, lane: LaneId, priority: u64, unit: &Rc<Unit>, wanted: &Held) {
+    pub fn request(
+        &mut self,
+        lane: LaneId,
+        priority: u64,
+        reporter: &Rc<TaskReporter>,
+        wanted: &HeldGates,
+    ) {
         self.gates.request(lane, priority, wanted.gates.clone());
-        self.fresh
-            .insert(lane, (unit.clone(), wanted.gates.clone()));
+        self.new_requests
+            .insert(lane, (reporter.clone(), wanted.gates.clone()));
     }
 
-    pub fn release(&mut self, held: &Held) {
+    pub fn release(&mut self, held: &HeldGates) {
         self.gates.release(&held.gates);
     }
 
     /// Drops every request, and returns the lanes that were waiting.
     pub fn cancel(&mut self) -> Vec<LaneId> {
-        self.fresh.clear();
+        self.new_requests.clear();
         self.gates.cancel()
     }
 
@@ -72,10 +78,10 @@ impl Limits {
     pub fn grant(&mut self) -> Vec<LaneId> {
         let mut granted = Vec::new();
         while let Some(lane) = self.gates.grant() {
-            self.fresh.remove(&lane);
+            self.new_requests.remove(&lane);
             granted.push(lane);
         }
-        for (unit, gates) in std::mem::take(&mut self.fresh).into_values() {
+        for (reporter, gates) in std::mem::take(&mut self.new_requests).into_values() {
             // A request lists the host's gate last.
             let (limit, what) = match self.gates.first_full(&gates) {
                 Some(gate) if gate == self.forks => ("forks", "a free fork"),
@@ -84,7 +90,7 @@ impl Limits {
                 }
                 _ => ("throttle", "other hosts to end this task"),
             };
-            unit.wait(limit, what.to_owned());
+            reporter.wait(limit, what.to_owned());
         }
         granted
     }
@@ -92,7 +98,7 @@ impl Limits {
 
 /// The gates that a lane holds.
 #[derive(Default)]
-pub struct Held {
+pub struct HeldGates {
     pub gates: Vec<GateId>,
     /// As in Ansible, they are kept through delays. Otherwise a host that waits holds none.
     pub kept: bool,

@@ -47,15 +47,15 @@ impl PlayRun {
     /// The variables that the play's tasks may write.
     pub fn unknowns(&self) -> Unknowns {
         let mut unknowns = Unknowns::default();
-        for prepared in self.program.planned() {
-            unknowns.add(&prepared.task);
+        for step in self.program.planned() {
+            unknowns.add(&step.task);
         }
         unknowns
     }
 
     /// Those of `hosts` that have not failed.
     pub fn remaining(&self, hosts: &[HostId]) -> Vec<HostId> {
-        let lost = self.engine.lost.borrow();
+        let lost = self.engine.failed_hosts.borrow();
         hosts
             .iter()
             .copied()

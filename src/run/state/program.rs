@@ -9,14 +9,14 @@ use crate::config::Gathering;
 use crate::playbook::{Action, Block, Item, Meta, Play, Strategy, Task};
 use crate::report::TaskInfo;
 use crate::run::builtin_specs;
-use crate::run::outline::Top;
+use crate::run::outline::TopLevel;
 use crate::schedule::{self, Fragment, Pace, Step};
 use crate::source::Span;
 use crate::yaml::Node;
 
 #[derive(Clone)]
-pub enum Op {
-    Task(Rc<Prepared>),
+pub enum StepKind {
+    Task(Rc<TaskStep>),
     /// Waits for the `needs` of this top-level item.
     Needs(Item),
     Flush,
@@ -39,7 +39,7 @@ pub enum Purpose {
     InHandler,
 }
 
-pub struct Prepared {
+pub struct TaskStep {
     pub task: Arc<Task>,
     pub id: u64,
     pub purpose: Purpose,
@@ -52,7 +52,7 @@ pub struct Program {
     /// Every step is a barrier.
     pub lockstep: bool,
     gathers: bool,
-    ops: RefCell<Vec<Op>>,
+    ops: RefCell<Vec<StepKind>>,
 }
 
 pub fn location(span: &Span) -> Option<String> {
@@ -110,14 +110,14 @@ impl Program {
         }
     }
 
-    pub fn op(&self, step: usize) -> Op {
+    pub fn op(&self, step: usize) -> StepKind {
         self.ops.borrow()[step].clone()
     }
 
     /// The tasks that a host runs if nothing is included, rescued or notified.
-    pub fn planned(&self) -> Vec<Rc<Prepared>> {
-        let task = |op: &Op| match op {
-            Op::Task(task) if matches!(task.purpose, Purpose::Task | Purpose::Gather) => {
+    pub fn planned(&self) -> Vec<Rc<TaskStep>> {
+        let task = |op: &StepKind| match op {
+            StepKind::Task(task) if matches!(task.purpose, Purpose::Task | Purpose::Gather) => {
                 Some(task.clone())
             }
             _ => None,
@@ -125,7 +125,7 @@ impl Program {
         self.ops.borrow().iter().filter_map(task).collect()
     }
 
-    fn step(&self, op: Op, pace: Pace) -> schedule::Item {
+    fn step(&self, op: StepKind, pace: Pace) -> schedule::Item {
         let mut ops = self.ops.borrow_mut();
         ops.push(op);
         schedule::Item::Step(Step {
@@ -134,17 +134,17 @@ impl Program {
         })
     }
 
-    pub fn top(&self, top: &Top) -> Rc<Fragment> {
+    pub fn top(&self, top: &TopLevel) -> Rc<Fragment> {
         let mut steps = Vec::new();
         match top {
-            Top::Gather(task) => {
+            TopLevel::Gather(task) => {
                 steps.extend(self.gathers.then(|| self.task(task, Purpose::Gather)))
             }
-            Top::Flush => steps.push(self.step(Op::Flush, Pace::Free)),
-            Top::Item(item) => {
+            TopLevel::Flush => steps.push(self.step(StepKind::Flush, Pace::Free)),
+            TopLevel::Item(item) => {
                 self.item(item, Purpose::Task, &mut steps);
                 if !steps.is_empty() && !item.order().needs.is_empty() {
-                    steps.insert(0, self.step(Op::Needs((*item).clone()), Pace::Free));
+                    steps.insert(0, self.step(StepKind::Needs((*item).clone()), Pace::Free));
                 }
             }
         }
@@ -191,7 +191,7 @@ impl Program {
             return steps.push(whole);
         };
         steps.push(self.step(
-            Op::Role {
+            StepKind::Role {
                 once: role.once,
                 body: Rc::new(Fragment::new(&[whole])),
             },
@@ -199,7 +199,7 @@ impl Program {
         ));
         steps.extend(
             role.once
-                .map(|once| self.step(Op::RoleDone(once), Pace::Free)),
+                .map(|once| self.step(StepKind::RoleDone(once), Pace::Free)),
         );
     }
 
@@ -211,13 +211,13 @@ impl Program {
             handler: matches!(purpose, Purpose::Handler(_) | Purpose::InHandler),
         };
         let id = self.engine.next_number();
-        let prepared = Prepared {
+        let step = TaskStep {
             task: task.clone(),
             id,
             purpose,
             info: RefCell::new(Rc::new(info)),
         };
-        self.step(Op::Task(Rc::new(prepared)), self.pace(task))
+        self.step(StepKind::Task(Rc::new(step)), self.pace(task))
     }
 
     /// Delegation can make a barrier too, but that depends on the batch.

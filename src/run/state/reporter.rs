@@ -9,7 +9,7 @@ use pvbook_converge::Progress;
 use crate::report::{Event, Sink, TaskInfo, UnitId, Wait};
 use crate::secrets::TaskSecrets;
 
-pub struct Unit {
+pub struct TaskReporter {
     pub id: UnitId,
     pub host: Arc<str>,
     pub info: Rc<TaskInfo>,
@@ -20,7 +20,7 @@ pub struct Unit {
     started: Cell<bool>,
 }
 
-impl Unit {
+impl TaskReporter {
     pub fn new(
         sink: &Sink,
         id: u64,

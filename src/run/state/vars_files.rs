@@ -10,11 +10,11 @@ use std::time::SystemTime;
 use super::engine::Engine;
 use crate::inventory::HostId;
 use crate::playbook;
-use crate::run::render::evaluator::Eval;
+use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 use crate::source::Diagnostic;
 use crate::template::Vars;
-use crate::vars::{Gap, PlayVars, View};
+use crate::vars::{PlayVars, UnknownVars, View};
 use crate::yaml::Node;
 
 /// Reads a play's files of variables, each once for all hosts.
@@ -38,16 +38,18 @@ impl VarsFiles {
             return Ok(());
         }
         play.files.borrow_mut().insert(host, Vec::new());
-        let eval = Eval::new(View::new(&engine.vars, Some(play), host));
+        let eval = Evaluator::new(View::new(&engine.vars, Some(play), host));
         for entry in &play.play.vars_files {
             match self.first_found(&eval, play, entry) {
                 Ok(vars) => play.files.borrow_mut().entry(host).or_default().push(vars),
                 Err(Stop::Undefined(_)) if facts_may_come => {}
                 // A host's own variables may choose another file.
                 Err(_) if host.is_none() && !entry.is_literal() => {}
-                Err(Stop::Undetermined(_)) => host
-                    .into_iter()
-                    .for_each(|host| engine.vars.write(host, |vars| vars.gap = Gap::Any)),
+                Err(Stop::Undetermined(_)) => host.into_iter().for_each(|host| {
+                    engine
+                        .vars
+                        .write(host, |vars| vars.unknown_vars = UnknownVars::Any)
+                }),
                 Err(stop) => return Err(stop.into_diagnostic()),
             }
         }
@@ -69,7 +71,12 @@ impl VarsFiles {
         Ok(vars)
     }
 
-    fn first_found(&self, eval: &Eval, play: &PlayVars, entry: &Node) -> Result<Arc<Vars>, Stop> {
+    fn first_found(
+        &self,
+        eval: &Evaluator,
+        play: &PlayVars,
+        entry: &Node,
+    ) -> Result<Arc<Vars>, Stop> {
         let mut tried = Vec::new();
         for name in entry.one_or_many() {
             let name = eval.text(name)?;

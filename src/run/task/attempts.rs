@@ -3,7 +3,7 @@
 use pvbook_converge::Mode;
 
 use super::builtin::{check_arguments, run_builtin};
-use super::call::Call;
+use super::call::TaskCall;
 use super::include::run_include;
 use super::meta::run_meta;
 use super::module::run_module;
@@ -11,8 +11,8 @@ use super::stopped::stopped_outcome;
 use crate::playbook::Action;
 use crate::report::{Event, Status};
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::Eval;
-use crate::run::render::iteration::Turn;
+use crate::run::render::evaluator::Evaluator;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
 use crate::run::state::handlers::Notified;
 
@@ -21,11 +21,11 @@ const DEFAULT_RETRIES: usize = 3;
 const DEFAULT_DELAY: f64 = 5.0;
 
 /// The whole task if it has no loop, or else one item.
-pub async fn run_item(call: &Call, eval: &Eval) -> Outcome {
-    let mut outcome = match call.settled(|| begin(call, eval)).await {
-        Ok(Ok(turn)) => {
-            let mut outcome = try_until(call, &turn).await;
-            outcome.delegated_to = turn.delegate.map(|delegate| delegate.name);
+pub async fn run_item(call: &TaskCall, eval: &Evaluator) -> Outcome {
+    let mut outcome = match call.evaluate(|| begin(call, eval)).await {
+        Ok(Ok(iteration)) => {
+            let mut outcome = try_until(call, &iteration).await;
+            outcome.delegated_to = iteration.delegate.map(|delegate| delegate.name);
             outcome
         }
         Ok(Err(skipped)) => return skipped,
@@ -38,17 +38,17 @@ pub async fn run_item(call: &Call, eval: &Eval) -> Outcome {
 }
 
 /// The inner error is the outcome of a task that is skipped.
-fn begin(call: &Call, eval: &Eval) -> Result<Result<Turn, Outcome>, Stop> {
+fn begin(call: &TaskCall, eval: &Evaluator) -> Result<Result<Iteration, Outcome>, Stop> {
     let context = &call.task.context;
     if call.task.looping.is_none()
         && let Ok(Some(no_log)) = eval.flag(&context.no_log)
     {
-        call.unit.secrets.no_log.set(no_log);
+        call.reporter.secrets.no_log.set(no_log);
     }
     if let Some(condition) = eval.first_false(&context.when)? {
         return Ok(Err(Outcome::skipped(condition)));
     }
-    if call.notified == Notified::Perhaps {
+    if call.notified == Notified::Possibly {
         return Err(Stop::Undetermined(
             "the task that notifies it is undetermined".into(),
         ));
@@ -61,13 +61,13 @@ fn begin(call: &Call, eval: &Eval) -> Result<Result<Turn, Outcome>, Stop> {
     ] {
         eval.flag(flag)?;
     }
-    let turn = Turn::new(&call.task, eval)?;
-    turn.machine()?;
-    Ok(Ok(turn))
+    let iteration = Iteration::new(&call.task, eval)?;
+    iteration.machine()?;
+    Ok(Ok(iteration))
 }
 
-async fn try_until(call: &Call, turn: &Turn) -> Outcome {
-    let (task, eval) = (&call.task, &turn.eval);
+async fn try_until(call: &TaskCall, iteration: &Iteration) -> Outcome {
+    let (task, eval) = (&call.task, &iteration.eval);
     let limits = || {
         let retries = eval
             .count(&task.retries)?
@@ -77,14 +77,14 @@ async fn try_until(call: &Call, turn: &Turn) -> Outcome {
             eval.number(&task.delay)?.unwrap_or(DEFAULT_DELAY),
         ))
     };
-    let (retries, delay) = match call.settled(limits).await {
+    let (retries, delay) = match call.evaluate(limits).await {
         Ok(limits) => limits,
         Err(stop) => return stopped_outcome(call, stop, eval),
     };
     let mut attempt = 0;
     loop {
         attempt += 1;
-        let mut outcome = run_action(call, turn)
+        let mut outcome = run_action(call, iteration)
             .await
             .unwrap_or_else(|stop| stopped_outcome(call, stop, eval));
         if outcome.cancelled
@@ -121,8 +121,13 @@ async fn try_until(call: &Call, turn: &Turn) -> Outcome {
     }
 }
 
-async fn await_retry(call: &Call, attempt: usize, retries: usize, delay: f64) -> Result<(), Stop> {
-    let (host, task) = (call.unit.host.clone(), call.unit.info.clone());
+async fn await_retry(
+    call: &TaskCall,
+    attempt: usize,
+    retries: usize,
+    delay: f64,
+) -> Result<(), Stop> {
+    let (host, task) = (call.reporter.host.clone(), call.reporter.info.clone());
     call.engine().sink.emit(Event::Retrying {
         host,
         task,
@@ -131,20 +136,23 @@ async fn await_retry(call: &Call, attempt: usize, retries: usize, delay: f64) ->
     });
     // With no delay, a built-in would never let a signal in.
     tokio::task::yield_now().await;
-    call.rest(if delay < 0.0 { 1.0 } else { delay }, "the next try")
+    call.delay(if delay < 0.0 { 1.0 } else { delay }, "the next try")
         .await
 }
 
-async fn run_action(call: &Call, turn: &Turn) -> Result<Outcome, Stop> {
+async fn run_action(call: &TaskCall, iteration: &Iteration) -> Result<Outcome, Stop> {
     let mut outcome = match &call.task.action {
-        Action::Builtin(spec, args) => run_builtin(call, spec, args, turn).await?,
+        Action::Builtin(spec, args) => run_builtin(call, spec, args, iteration).await?,
         Action::Module(_, args) | Action::External(_, args) => {
-            Box::pin(run_module(call, args, turn)).await?
+            Box::pin(run_module(call, args, iteration)).await?
         }
-        Action::Include(include) => call.settled(|| run_include(call, include, turn)).await?,
-        Action::Meta(meta) => Box::pin(run_meta(call, *meta, turn)).await?,
+        Action::Include(include) => {
+            call.evaluate(|| run_include(call, include, iteration))
+                .await?
+        }
+        Action::Meta(meta) => Box::pin(run_meta(call, *meta, iteration)).await?,
         Action::CheckArguments(spec) => {
-            call.settled(|| check_arguments(spec, Default::default(), &turn.eval))
+            call.evaluate(|| check_arguments(spec, Default::default(), &iteration.eval))
                 .await?
         }
     };
@@ -158,20 +166,20 @@ async fn run_action(call: &Call, turn: &Turn) -> Result<Outcome, Stop> {
 
 /// Applies `changed_when` and `failed_when`, and says whether the tries are over.
 async fn apply_conditions(
-    call: &Call,
-    eval: &Eval,
+    call: &TaskCall,
+    eval: &Evaluator,
     outcome: &mut Outcome,
     retrying: bool,
 ) -> Result<bool, Stop> {
     let task = &call.task;
     if !task.changed_when.is_empty() && !outcome.is("skipped") {
         call.register(outcome);
-        let changed = call.settled(|| eval.holds(&task.changed_when)).await?;
+        let changed = call.evaluate(|| eval.holds(&task.changed_when)).await?;
         outcome.set("changed", changed);
     }
     if !task.failed_when.is_empty() && !outcome.is("skipped") {
         call.register(outcome);
-        let failed = call.settled(|| eval.holds(&task.failed_when)).await?;
+        let failed = call.evaluate(|| eval.holds(&task.failed_when)).await?;
         outcome.set("failed", failed);
         outcome.set("failed_when_result", failed);
     }
@@ -183,13 +191,13 @@ async fn apply_conditions(
         return Ok(!outcome.is("failed"));
     }
     call.register(outcome);
-    call.settled(|| eval.holds(&task.until)).await
+    call.evaluate(|| eval.holds(&task.until)).await
 }
 
 /// Renders the keywords that depend on how the item ended.
 pub async fn render_result_keywords(
-    call: &Call,
-    eval: &Eval,
+    call: &TaskCall,
+    eval: &Evaluator,
     outcome: &mut Outcome,
 ) -> Result<(), Stop> {
     let context = &call.task.context;
@@ -206,7 +214,7 @@ pub async fn render_result_keywords(
                     .map(|node| eval.texts(node))
                     .collect::<Result<Vec<_>, _>>()
             };
-            let notify = call.settled(render).await?.concat();
+            let notify = call.evaluate(render).await?.concat();
             if status == Status::Changed {
                 notify
                     .iter()
@@ -216,6 +224,6 @@ pub async fn render_result_keywords(
             return Ok(());
         }
     };
-    outcome.ignored = call.settled(|| eval.flag(ignoring)).await? == Some(true);
+    outcome.ignored = call.evaluate(|| eval.flag(ignoring)).await? == Some(true);
     Ok(())
 }

@@ -10,24 +10,24 @@ use crate::inventory::HostId;
 use crate::playbook::Task;
 use crate::report::TaskInfo;
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::Eval;
-use crate::run::render::iteration::Turn;
+use crate::run::render::evaluator::Evaluator;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
 use crate::run::state::batch::Batch;
 use crate::run::state::engine::Engine;
 use crate::run::state::handlers::Notified;
-use crate::run::state::limits::Held;
-use crate::run::state::program::{Prepared, may_be_true};
-use crate::run::state::reporter::Unit;
+use crate::run::state::limits::HeldGates;
+use crate::run::state::program::{TaskStep, may_be_true};
+use crate::run::state::reporter::TaskReporter;
 use crate::schedule::{Job, LaneId, Place};
 use crate::secrets::TaskSecrets;
 use crate::template::{self, Var};
-use crate::vars::{Level, Written};
+use crate::vars::{Level, TaskVars};
 
 /// An expression that reads one peer after another starts again at each. Past this many, it waits for all.
 const PEERS_AWAITED_SINGLY: usize = 32;
 
-pub struct Call {
+pub struct TaskCall {
     pub batch: Rc<Batch>,
     pub task: Arc<Task>,
     pub id: u64,
@@ -38,45 +38,46 @@ pub struct Call {
     pub host: HostId,
     /// The other lanes at a task that runs once.
     pub followers: Option<Vec<LaneId>>,
-    pub eval: Eval,
-    pub unit: Rc<Unit>,
+    pub eval: Evaluator,
+    pub reporter: Rc<TaskReporter>,
     /// What the task has written so far. Later items see it; other tasks do once it has succeeded.
-    pub pending: Rc<RefCell<Written>>,
+    pub pending: Rc<RefCell<TaskVars>>,
     /// The same for `delegate_facts`.
-    pub delegated: RefCell<Vec<(HostId, Written)>>,
-    pub held: RefCell<Held>,
+    pub delegated: RefCell<Vec<(HostId, TaskVars)>>,
+    pub held: RefCell<HeldGates>,
     pub notified: Notified,
 }
 
-impl Call {
+impl TaskCall {
     pub fn new(
         batch: &Rc<Batch>,
         job: &Job,
         lane: LaneId,
-        prepared: &Prepared,
+        step: &TaskStep,
         notified: Notified,
     ) -> Self {
-        let (task, slot, engine) = (&prepared.task, batch.slot(lane), &batch.play.engine);
+        let (task, slot, engine) = (&step.task, batch.slot(lane), &batch.play.engine);
         let pending = Rc::new(RefCell::default());
         let mut view = batch.view(job, lane).of_task(task);
         view.pending = Some(pending.clone());
-        let eval = Eval::new(view);
+        let eval = Evaluator::new(view);
         let secrets = Rc::new(TaskSecrets::new(engine.vars.forecasting));
-        let unit = Unit::new(
+        let reporter = TaskReporter::new(
             &engine.sink,
             engine.next_number(),
             batch.name(slot),
-            info(prepared, &eval),
+            info(step, &eval),
             secrets,
         );
         // Until the keyword has been rendered, a failure must take it as set.
-        unit.secrets
+        reporter
+            .secrets
             .no_log
             .set(engine.options.no_log || may_be_true(&task.context.no_log));
         Self {
             batch: batch.clone(),
             task: task.clone(),
-            id: prepared.id,
+            id: step.id,
             step: job.task,
             place: job.place.clone(),
             lane,
@@ -84,7 +85,7 @@ impl Call {
             host: batch.host(slot),
             followers: None,
             eval,
-            unit: Rc::new(unit),
+            reporter: Rc::new(reporter),
             pending,
             delegated: RefCell::default(),
             held: RefCell::default(),
@@ -101,10 +102,10 @@ impl Call {
     }
 
     /// Evaluates something, first waiting for each peer that it turns out to read.
-    pub async fn settled<T>(&self, evaluate: impl Fn() -> Result<T, Stop>) -> Result<T, Stop> {
+    pub async fn evaluate<T>(&self, evaluate: impl Fn() -> Result<T, Stop>) -> Result<T, Stop> {
         let mut awaited = 0;
         loop {
-            match self.unit.secrets.collect(&evaluate) {
+            match self.reporter.secrets.collect(&evaluate) {
                 Err(Stop::Peer(peer)) => Box::pin(self.await_peer(peer, &mut awaited)).await?,
                 done => return done,
             }
@@ -127,12 +128,12 @@ impl Call {
                 .borrow_mut()
                 .await_peer(self.lane, peer)
             {
-                self.unit.wait(
+                self.reporter.wait(
                     "hostvars",
                     format!("{} to reach this task", self.batch.name(peer)),
                 );
                 self.batch.sleep(self.lane).await?;
-                self.unit.resume();
+                self.reporter.resume();
             }
         }
         if self.batch.is_halted() {
@@ -152,7 +153,7 @@ impl Call {
                     .map(|(key, value)| (key.as_str(), template::from_json(value)))
             };
             let value = (!outcome.is("undetermined"))
-                .then(|| self.kept(template::Value::from_pairs(fields())));
+                .then(|| self.to_var(template::Value::from_pairs(fields())));
             self.pending
                 .borrow_mut()
                 .set(Level::Set, name.clone(), value);
@@ -160,18 +161,18 @@ impl Call {
     }
 
     /// A value for later tasks, which remembers the parts that came from a secret.
-    pub fn kept(&self, value: template::Value) -> Var {
-        Var::kept(value, &self.unit.secrets)
+    pub fn to_var(&self, value: template::Value) -> Var {
+        Var::kept(value, &self.reporter.secrets)
     }
 
     /// Writes a variable on the task's host, or with `delegate_facts` on the delegate.
-    pub fn write(&self, turn: &Turn, level: Level, name: Arc<str>, value: Option<Var>) {
-        let Some(host) = turn.facts_to else {
+    pub fn write(&self, iteration: &Iteration, level: Level, name: Arc<str>, value: Option<Var>) {
+        let Some(host) = iteration.facts_to else {
             return self.pending.borrow_mut().set(level, name, value);
         };
         let mut delegated = self.delegated.borrow_mut();
         if delegated.last().is_none_or(|(last, _)| *last != host) {
-            delegated.push((host, Written::default()));
+            delegated.push((host, TaskVars::default()));
         }
         if let Some((_, written)) = delegated.last_mut() {
             written.set(level, name, value);
@@ -179,15 +180,15 @@ impl Call {
     }
 
     pub fn censored(&self, result: pvbook_converge::Map) -> Json {
-        if !self.unit.secrets.no_log.get() {
+        if !self.reporter.secrets.no_log.get() {
             let mut result = Json::Object(result);
-            self.unit.secrets.mask_json(&mut result);
+            self.reporter.secrets.mask_json(&mut result);
             return result;
         }
         serde_json::json!({"censored": "the result is hidden by `no_log`", "changed": result.get("changed")})
     }
 
-    pub async fn acquire(&self, wanted: Held) -> Result<(), Stop> {
+    pub async fn acquire(&self, wanted: HeldGates) -> Result<(), Stop> {
         if self.batch.is_halted() {
             return Err(Stop::Cancelled);
         }
@@ -198,31 +199,31 @@ impl Call {
         self.batch
             .limits
             .borrow_mut()
-            .request(self.lane, self.progress(), &self.unit, &wanted);
-        self.batch.stirred.notify_one();
+            .request(self.lane, self.progress(), &self.reporter, &wanted);
+        self.batch.gates_changed.notify_one();
         self.batch.sleep(self.lane).await?;
         self.held.replace(wanted);
         Ok(())
     }
 
-    pub fn release(&self) -> Held {
+    pub fn release(&self) -> HeldGates {
         let held = self.held.take();
         if !held.gates.is_empty() {
             self.batch.limits.borrow_mut().release(&held);
-            self.batch.stirred.notify_one();
+            self.batch.gates_changed.notify_one();
         }
         held
     }
 
     /// The delay between tries, or between items.
-    pub async fn rest(&self, seconds: f64, what: &str) -> Result<(), Stop> {
+    pub async fn delay(&self, seconds: f64, what: &str) -> Result<(), Stop> {
         if seconds > 0.0 {
             if !self.held.borrow().kept {
                 self.release();
             }
-            self.unit.wait("", what.to_owned());
+            self.reporter.wait("", what.to_owned());
             self.engine().sleep(seconds).await?;
-            self.unit.resume();
+            self.reporter.resume();
         }
         if self.batch.is_halted() {
             Err(Stop::Cancelled)
@@ -233,9 +234,9 @@ impl Call {
 }
 
 /// A name that cannot be rendered is shown as it was written.
-fn info(prepared: &Prepared, eval: &Eval) -> Rc<TaskInfo> {
-    let task = &prepared.task;
-    let mut info = prepared.info.borrow_mut();
+fn info(step: &TaskStep, eval: &Evaluator) -> Rc<TaskInfo> {
+    let task = &step.task;
+    let mut info = step.info.borrow_mut();
     if let Some(node) = task.name.as_ref().filter(|name| !name.is_literal()) {
         let name = eval
             .name_to_show(node)

@@ -1,12 +1,12 @@
 //! Takes one task on one host from its start to its report.
 
 use super::attempts::run_item;
-use super::call::Call;
+use super::call::TaskCall;
 use super::finish::finish_task;
 use super::looping::run_loop;
 
-pub fn run_task(call: Call) -> impl Future<Output = ()> {
-    call.unit.secrets.clone().guard(async move {
+pub fn run_task(call: TaskCall) -> impl Future<Output = ()> {
+    call.reporter.secrets.clone().guard(async move {
         let outcome = match &call.task.looping {
             Some(looping) => Box::pin(run_loop(&call, looping)).await,
             None => run_item(&call, &call.eval).await,

@@ -2,22 +2,22 @@
 
 use pvbook_converge::{Json, Kind, Spec};
 
-use super::call::Call;
+use super::call::TaskCall;
 use crate::run::outcome::Outcome;
-use crate::run::render::iteration::Turn;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::unknown::mark_unknown;
 use crate::template;
 use crate::vars::Level;
 
-pub fn mark_facts_unknown(call: &Call, spec: &Spec, turn: &Turn) {
+pub fn mark_facts_unknown(call: &TaskCall, spec: &Spec, iteration: &Iteration) {
     if spec.name != "vm_wait" {
         mark_unknown(&call.task, &mut call.pending.borrow_mut());
-    } else if matches!(turn.eval.view.given("ansible_host"), Ok(None)) {
-        call.write(turn, Level::Fact, "ansible_host".into(), None);
+    } else if matches!(iteration.eval.view.given("ansible_host"), Ok(None)) {
+        call.write(iteration, Level::Fact, "ansible_host".into(), None);
     }
 }
 
-pub fn keep_facts(call: &Call, spec: &Spec, turn: &Turn, outcome: &Outcome) {
+pub fn keep_facts(call: &TaskCall, spec: &Spec, iteration: &Iteration, outcome: &Outcome) {
     let Some(Json::Object(facts)) = outcome.result.get("ansible_facts") else {
         return;
     };
@@ -25,14 +25,14 @@ pub fn keep_facts(call: &Call, spec: &Spec, turn: &Turn, outcome: &Outcome) {
         if spec.kind == Kind::Host && steers_connection(name) {
             call.engine().warn(format!(
                 "{}: the fact `{name}` is ignored, as a target may not set it",
-                call.unit.host
+                call.reporter.host
             ));
         } else {
             call.write(
-                turn,
+                iteration,
                 Level::Fact,
                 name.as_str().into(),
-                Some(call.kept(template::from_json(value))),
+                Some(call.to_var(template::from_json(value))),
             );
         }
     }

@@ -2,31 +2,31 @@
 
 use serde_json::json;
 
-use super::call::Call;
+use super::call::TaskCall;
 use crate::inventory::HostId;
 use crate::playbook::Action;
 use crate::report::{Counts, Event, Finished, Status};
 use crate::run::outcome::Outcome;
 use crate::run::render::blame;
 use crate::run::state::handlers::Notified;
-use crate::schedule::Verdict;
+use crate::schedule::StepResult;
 use crate::source::Diagnostic;
 use crate::template;
-use crate::vars::{Gap, Level, Written};
+use crate::vars::{Level, TaskVars, UnknownVars};
 
-pub fn finish_task(call: Call, mut outcome: Outcome) {
-    let verdict = if outcome.cancelled {
-        Verdict::Done
+pub fn finish_task(call: TaskCall, mut outcome: Outcome) {
+    let step_result = if outcome.cancelled {
+        StepResult::Done
     } else {
         record(&call, &mut outcome)
     };
     for lane in call.followers.iter().flatten() {
-        call.batch.finish(*lane, Verdict::Done);
+        call.batch.finish(*lane, StepResult::Done);
     }
-    call.batch.finish(call.lane, verdict);
+    call.batch.finish(call.lane, step_result);
 }
 
-fn record(call: &Call, outcome: &mut Outcome) -> Verdict {
+fn record(call: &TaskCall, outcome: &mut Outcome) -> StepResult {
     if outcome.status().is_failure() {
         // What a failed task set is dropped, even under `ignore_errors`.
         call.pending.take();
@@ -54,11 +54,11 @@ fn record(call: &Call, outcome: &mut Outcome) -> Verdict {
             .entry((call.slot, once))
             .or_default();
     }
-    let verdict = next_move(call, outcome, status);
+    let step_result = next_move(call, outcome, status);
     // Ansible counts no `meta` task, and shows one only if it is skipped.
     let is_meta = matches!(call.task.action, Action::Meta(_));
     if !is_meta || !matches!(status, Status::Ok | Status::Skipped) {
-        let includes = if let Verdict::Enter(parts) = &verdict {
+        let includes = if let StepResult::Enter(parts) = &step_result {
             parts.len()
         } else {
             0
@@ -70,10 +70,10 @@ fn record(call: &Call, outcome: &mut Outcome) -> Verdict {
     if !is_meta || status != Status::Ok {
         report_result(call, std::mem::take(outcome), status, rescued);
     }
-    verdict
+    step_result
 }
 
-fn next_move(call: &Call, outcome: &mut Outcome, status: Status) -> Verdict {
+fn next_move(call: &TaskCall, outcome: &mut Outcome, status: Status) -> StepResult {
     let fatal = || {
         let keyword = call
             .eval
@@ -82,14 +82,14 @@ fn next_move(call: &Call, outcome: &mut Outcome, status: Status) -> Verdict {
         call.followers.is_some() || keyword.unwrap_or(call.engine().options.any_errors_fatal)
     };
     match status {
-        Status::Failed if !outcome.ignored => Verdict::Failed { fatal: fatal() },
-        Status::Unreachable if !outcome.ignored => Verdict::Unreachable { fatal: fatal() },
-        _ if !outcome.parts.is_empty() => Verdict::Enter(std::mem::take(&mut outcome.parts)),
-        _ => outcome.verdict.take().unwrap_or(Verdict::Done),
+        Status::Failed if !outcome.ignored => StepResult::Failed { fatal: fatal() },
+        Status::Unreachable if !outcome.ignored => StepResult::Unreachable { fatal: fatal() },
+        _ if !outcome.parts.is_empty() => StepResult::Enter(std::mem::take(&mut outcome.parts)),
+        _ => outcome.step_result.take().unwrap_or(StepResult::Done),
     }
 }
 
-fn keep_variables(call: &Call) -> Result<(), Diagnostic> {
+fn keep_variables(call: &TaskCall) -> Result<(), Diagnostic> {
     let mut pending = call.pending.take();
     let is_setup = matches!(call.task.action, Action::Module(spec, _) if spec.name == "setup");
     pending.gathered |= is_setup && pending.has_facts();
@@ -108,7 +108,7 @@ fn keep_variables(call: &Call) -> Result<(), Diagnostic> {
         .try_for_each(|(host, written)| keep_on_host(call, *host, written))
 }
 
-fn keep_on_host(call: &Call, host: HostId, new: &Written) -> Result<(), Diagnostic> {
+fn keep_on_host(call: &TaskCall, host: HostId, new: &TaskVars) -> Result<(), Diagnostic> {
     let (batch, play) = (&call.batch.vars, &call.batch.play);
     let at = batch.slot(host).map(|_| &call.place);
     call.engine().vars.write(host, |written| {
@@ -116,14 +116,14 @@ fn keep_on_host(call: &Call, host: HostId, new: &Written) -> Result<(), Diagnost
         written.forget_replaced(new, &|place| batch.schedule.borrow().is_past(place));
     });
     // The name of a file in `vars_files` may use a fact.
-    if at.is_some() && (new.has_facts() || new.gap == Gap::Facts) {
+    if at.is_some() && (new.has_facts() || new.unknown_vars == UnknownVars::Facts) {
         play.files
             .choose(&play.engine, &play.vars, Some(host), !new.gathered)?;
     }
     Ok(())
 }
 
-fn set_rescue_variables(call: &Call, outcome: &Outcome) {
+fn set_rescue_variables(call: &TaskCall, outcome: &Outcome) {
     let name = call
         .task
         .name
@@ -132,7 +132,7 @@ fn set_rescue_variables(call: &Call, outcome: &Outcome) {
         .unwrap_or_default();
     let task =
         json!({"name": name, "action": &*call.task.action_name, "tags": call.task.context.tags});
-    let mut written = Written::default();
+    let mut written = TaskVars::default();
     for (name, value) in [
         ("ansible_failed_task", task),
         ("ansible_failed_result", outcome.result.clone().into()),
@@ -140,7 +140,7 @@ fn set_rescue_variables(call: &Call, outcome: &Outcome) {
         written.set(
             Level::Set,
             name.into(),
-            Some(call.kept(template::from_json(&value))),
+            Some(call.to_var(template::from_json(&value))),
         );
     }
     call.engine()
@@ -148,10 +148,10 @@ fn set_rescue_variables(call: &Call, outcome: &Outcome) {
         .write(call.host, |own| own.absorb(&written, Some(&call.place)));
 }
 
-fn notify_handlers(call: &Call, outcome: &mut Outcome, status: Status) {
+fn notify_handlers(call: &TaskCall, outcome: &mut Outcome, status: Status) {
     let notified = match status {
-        Status::Changed => Notified::Surely,
-        Status::Undetermined => Notified::Perhaps,
+        Status::Changed => Notified::Certainly,
+        Status::Undetermined => Notified::Possibly,
         _ => return,
     };
     outcome
@@ -160,9 +160,9 @@ fn notify_handlers(call: &Call, outcome: &mut Outcome, status: Status) {
         .for_each(|name| call.batch.notifications.notify(call.slot, name, notified));
 }
 
-fn report_result(call: &Call, outcome: Outcome, status: Status, rescued: bool) {
-    let (unit, engine) = (&call.unit, call.engine());
-    let no_log = unit.secrets.no_log.get();
+fn report_result(call: &TaskCall, outcome: Outcome, status: Status, rescued: bool) {
+    let (reporter, engine) = (&call.reporter, call.engine());
+    let no_log = reporter.secrets.no_log.get();
     let message = outcome
         .result
         .get("msg")
@@ -177,17 +177,19 @@ fn report_result(call: &Call, outcome: Outcome, status: Status, rescued: bool) {
     let diagnostic = outcome.diagnostic.or_else(blamed);
     let result = call.censored(outcome.result);
     let mut finished = Finished::new(
-        unit.id,
-        unit.host.clone(),
-        unit.info.clone(),
+        reporter.id,
+        reporter.host.clone(),
+        reporter.info.clone(),
         status,
         result,
     );
     finished.changes = outcome.changes;
     for change in &mut finished.changes {
-        unit.secrets.mask_diff(&mut change.diff);
+        reporter.secrets.mask_diff(&mut change.diff);
     }
-    finished.delegated_to = outcome.delegated_to.map(|name| unit.secrets.mask(&name));
+    finished.delegated_to = outcome
+        .delegated_to
+        .map(|name| reporter.secrets.mask(&name));
     finished.ignored = outcome.ignored;
     finished.rescued = rescued;
     finished.no_log = no_log;
@@ -200,7 +202,7 @@ fn report_result(call: &Call, outcome: Outcome, status: Status, rescued: bool) {
         .unwrap_or(engine.options.diff);
     finished.diagnostic = diagnostic
         .filter(|_| !no_log)
-        .map(|problem| unit.secrets.mask(&problem.render()));
+        .map(|problem| reporter.secrets.mask(&problem.render()));
     engine.sink.emit(Event::TaskFinished(Box::new(finished)));
 }
 

@@ -3,31 +3,35 @@
 use std::pin::pin;
 use std::task::Poll;
 
-use super::call::Call;
+use super::call::TaskCall;
 use crate::playbook::Strategy;
-use crate::run::render::iteration::Turn;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
-use crate::run::state::limits::Held;
+use crate::run::state::limits::HeldGates;
 use crate::source::Diagnostic;
 use crate::template;
 
 const DEFAULT_HOST_LIMIT: usize = 8;
 
 /// The gates of a module call. `on_host` says that it does SSH or local work.
-pub fn needed_gates(call: &Call, turn: &Turn, on_host: bool) -> Result<Held, Stop> {
-    let throttle = turn
+pub fn needed_gates(
+    call: &TaskCall,
+    iteration: &Iteration,
+    on_host: bool,
+) -> Result<HeldGates, Stop> {
+    let throttle = iteration
         .eval
         .count(&call.task.context.throttle)?
         .filter(|limit| *limit > 0);
-    let machine = turn
+    let machine = iteration
         .delegate
         .as_ref()
-        .map_or(&*call.unit.host, |delegate| &delegate.name);
+        .map_or(&*call.reporter.host, |delegate| &delegate.name);
     let known = call.batch.limits.borrow().host_gate(machine);
     let host_gate = match known {
         Some(gate) => gate,
         None => {
-            let limit = host_limit(call, turn)?;
+            let limit = host_limit(call, iteration)?;
             call.batch.limits.borrow_mut().add_host_gate(machine, limit)
         }
     };
@@ -41,17 +45,19 @@ pub fn needed_gates(call: &Call, turn: &Turn, on_host: bool) -> Result<Held, Sto
         gates.push(limits.forks_gate());
     }
     gates.push(host_gate);
-    Ok(Held {
+    Ok(HeldGates {
         gates,
         kept: is_linear || throttle.is_some(),
     })
 }
 
 /// The machine's own variable, or else the play's keyword.
-fn host_limit(call: &Call, turn: &Turn) -> Result<usize, Stop> {
-    let machine = turn.machine()?;
-    let Some(value) = machine.lift(machine.view.given("host_limit"))? else {
-        let keyword = turn.eval.count(&call.batch.play.vars.play.host_limit)?;
+fn host_limit(call: &TaskCall, iteration: &Iteration) -> Result<usize, Stop> {
+    let machine = iteration.machine()?;
+    let Some(value) = machine.or_stop(machine.view.given("host_limit"))? else {
+        let keyword = iteration
+            .eval
+            .count(&call.batch.play.vars.play.host_limit)?;
         return Ok(keyword.unwrap_or(DEFAULT_HOST_LIMIT));
     };
     let text = template::to_text(&value);
@@ -68,11 +74,11 @@ fn host_limit(call: &Call, turn: &Turn) -> Result<usize, Stop> {
 }
 
 /// Runs a module, lending its gates out while it only waits, as `wait_for` does for a port.
-pub async fn release_while_idle<T>(call: &Call, work: impl Future<Output = T>) -> T {
+pub async fn release_while_idle<T>(call: &TaskCall, work: impl Future<Output = T>) -> T {
     let mut work = pin!(work);
     while !call.held.borrow().kept {
         let until_idle = std::future::poll_fn(|context| match work.as_mut().poll(context) {
-            Poll::Pending if call.unit.idle.get() => Poll::Ready(None),
+            Poll::Pending if call.reporter.idle.get() => Poll::Ready(None),
             polled => polled.map(Some),
         });
         if let Some(done) = until_idle.await {
@@ -92,7 +98,7 @@ pub async fn release_while_idle<T>(call: &Call, work: impl Future<Output = T>) -
         if call.acquire(held).await.is_err() {
             break;
         }
-        call.unit.idle.set(false);
+        call.reporter.idle.set(false);
     }
     work.await
 }

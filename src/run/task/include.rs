@@ -2,10 +2,10 @@
 
 use std::rc::Rc;
 
-use super::call::Call;
+use super::call::TaskCall;
 use crate::playbook::{Include, Target};
 use crate::run::outcome::Outcome;
-use crate::run::render::iteration::Turn;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
 use crate::run::state::program::Purpose;
 use crate::schedule::{Fragment, Part};
@@ -13,8 +13,12 @@ use crate::source::Diagnostic;
 use crate::template::{self, Vars};
 use crate::vars::View;
 
-pub fn run_include(call: &Call, include: &Include, turn: &Turn) -> Result<Outcome, Stop> {
-    let (play, eval) = (&call.batch.play, &turn.eval);
+pub fn run_include(
+    call: &TaskCall,
+    include: &Include,
+    iteration: &Iteration,
+) -> Result<Outcome, Stop> {
+    let (play, eval) = (&call.batch.play, &iteration.eval);
     let target = include.resolve(&mut |node| eval.text(node))?;
     let mut key = format!("{target:?}");
     let mut tag = call.batch.vars.schedule.borrow().tag(call.lane);
@@ -51,7 +55,7 @@ pub fn run_include(call: &Call, include: &Include, turn: &Turn) -> Result<Outcom
 
 /// Each target of a step is loaded once, for all hosts and items.
 fn load_fragment(
-    call: &Call,
+    call: &TaskCall,
     target: Target,
     view: &View,
     tag: Option<usize>,
@@ -60,7 +64,7 @@ fn load_fragment(
     if let Some(known) = play.included.borrow().get(&key) {
         return Ok(known.clone());
     }
-    let in_handler = call.unit.info.handler;
+    let in_handler = call.reporter.info.handler;
     let included = (call.engine().loader)
         .include(
             &play.vars.play,
@@ -69,7 +73,7 @@ fn load_fragment(
             Vars::default(),
             in_handler,
         )
-        .map_err(as_one)?;
+        .map_err(combine_problems)?;
     play.vars.roles.borrow_mut().extend(included.roles);
     let mut hostless = play.view(None);
     hostless.locals.clone_from(&view.locals);
@@ -87,7 +91,7 @@ fn load_fragment(
     Ok(fragment)
 }
 
-fn as_one(mut problems: Vec<Diagnostic>) -> Diagnostic {
+fn combine_problems(mut problems: Vec<Diagnostic>) -> Diagnostic {
     let others: Vec<String> = problems
         .iter()
         .skip(1)

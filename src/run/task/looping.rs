@@ -3,18 +3,18 @@
 use pvbook_converge::Json;
 
 use super::attempts::{render_result_keywords, run_item};
-use super::call::Call;
+use super::call::TaskCall;
 use super::stopped::stopped_outcome;
 use crate::playbook::Loop;
 use crate::report::{Event, Status};
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::Eval;
-use crate::run::render::loop_items::Items;
+use crate::run::render::evaluator::Evaluator;
+use crate::run::render::loop_items::LoopItems;
 use crate::run::render::stop::Stop;
 use crate::template::{self, Value};
 
-pub async fn run_loop(call: &Call, looping: &Loop) -> Outcome {
-    let items = match call.settled(|| Items::new(looping, &call.eval)).await {
+pub async fn run_loop(call: &TaskCall, looping: &Loop) -> Outcome {
+    let items = match call.evaluate(|| LoopItems::new(looping, &call.eval)).await {
         Ok(items) => items,
         Err(stop) => return without_items(call, stop).await,
     };
@@ -35,12 +35,12 @@ pub async fn run_loop(call: &Call, looping: &Loop) -> Outcome {
             .clone()
             .all(|eval| matches!(eval.flag(no_log), Ok(Some(false))))
     {
-        call.unit.secrets.no_log.set(false);
+        call.reporter.secrets.no_log.set(false);
     }
-    let mut total = Total::default();
+    let mut total = LoopResults::default();
     for (index, eval) in evals.enumerate() {
         let rested = if index > 0 {
-            call.rest(items.pause, "the next item").await
+            call.delay(items.pause, "the next item").await
         } else {
             Ok(())
         };
@@ -61,10 +61,10 @@ pub async fn run_loop(call: &Call, looping: &Loop) -> Outcome {
 }
 
 /// As in Ansible, a loop over something undefined is no error where `when` is false.
-async fn without_items(call: &Call, stop: Stop) -> Outcome {
+async fn without_items(call: &TaskCall, stop: Stop) -> Outcome {
     if matches!(stop, Stop::Undefined(_) | Stop::Undetermined(_))
         && let Ok(Some(condition)) = call
-            .settled(|| call.eval.first_false(&call.task.context.when))
+            .evaluate(|| call.eval.first_false(&call.task.context.when))
             .await
     {
         return Outcome::skipped(condition);
@@ -77,7 +77,12 @@ async fn without_items(call: &Call, stop: Stop) -> Outcome {
 }
 
 /// Reports an item, and says whether it ends the loop.
-async fn close_item(call: &Call, looping: &Loop, eval: &Eval, outcome: &mut Outcome) -> bool {
+async fn close_item(
+    call: &TaskCall,
+    looping: &Loop,
+    eval: &Evaluator,
+    outcome: &mut Outcome,
+) -> bool {
     let locals = eval.view.locals.iter().flat_map(|locals| &locals.vars);
     let mut locals = locals.filter_map(|(name, var)| Some((name, var.data()?)));
     locals
@@ -85,10 +90,10 @@ async fn close_item(call: &Call, looping: &Loop, eval: &Eval, outcome: &mut Outc
         .for_each(|(name, value)| outcome.set(name, template::to_json(value)));
     call.register(outcome);
     let breaks = call
-        .settled(|| Ok(!looping.break_when.is_empty() && eval.holds(&looping.break_when)?))
+        .evaluate(|| Ok(!looping.break_when.is_empty() && eval.holds(&looping.break_when)?))
         .await;
     let label = match &looping.label {
-        _ if call.unit.secrets.no_log.get() => "(hidden by no_log)".to_owned(),
+        _ if call.reporter.secrets.no_log.get() => "(hidden by no_log)".to_owned(),
         Some(label) => eval
             .name_to_show(label)
             .unwrap_or_else(|_| label.text().unwrap_or_default().to_owned()),
@@ -102,8 +107,8 @@ async fn close_item(call: &Call, looping: &Loop, eval: &Eval, outcome: &mut Outc
         true
     });
     call.engine().sink.emit(Event::ItemFinished {
-        host: call.unit.host.clone(),
-        task: call.unit.info.clone(),
+        host: call.reporter.host.clone(),
+        task: call.reporter.info.clone(),
         label,
         status: outcome.status(),
         result: call.censored(outcome.result.clone()),
@@ -112,10 +117,10 @@ async fn close_item(call: &Call, looping: &Loop, eval: &Eval, outcome: &mut Outc
 }
 
 /// Masks the item's values before they are quoted and joined.
-fn item_label(call: &Call, item: &Value) -> String {
+fn item_label(call: &TaskCall, item: &Value) -> String {
     let plain = template::to_json(item);
     let mut masked = plain.clone();
-    call.unit.secrets.mask_json(&mut masked);
+    call.reporter.secrets.mask_json(&mut masked);
     if masked == plain {
         template::to_text(item)
     } else {
@@ -125,20 +130,20 @@ fn item_label(call: &Call, item: &Value) -> String {
 
 /// The outcomes of a loop's items, as one.
 #[derive(Default)]
-struct Total {
+struct LoopResults {
     whole: Outcome,
     results: Vec<Json>,
     statuses: Vec<Status>,
     changed: bool,
     /// Some failure is not ignored.
-    serious: bool,
+    has_unignored_failure: bool,
 }
 
-impl Total {
+impl LoopResults {
     fn add(&mut self, item: Outcome) {
         let status = item.status();
         self.changed |= item.is("changed");
-        self.serious |= status.is_failure() && !item.ignored;
+        self.has_unignored_failure |= status.is_failure() && !item.ignored;
         self.statuses.push(status);
         self.results.push(item.result.into());
         let whole = &mut self.whole;
@@ -168,7 +173,7 @@ impl Total {
             results,
             statuses,
             changed,
-            serious,
+            has_unignored_failure,
         } = self;
         let skipped = statuses.iter().all(|status| *status == Status::Skipped);
         whole.set("results", results);
@@ -191,7 +196,7 @@ impl Total {
             whole.set("undetermined", true);
             whole.set("msg", "One or more items are undetermined");
         }
-        whole.ignored = whole.status().is_failure() && !serious;
+        whole.ignored = whole.status().is_failure() && !has_unignored_failure;
         whole
     }
 }

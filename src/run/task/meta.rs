@@ -1,26 +1,26 @@
 //! The `meta` tasks.
 
-use super::call::Call;
+use super::call::TaskCall;
 use crate::playbook::Meta;
 use crate::run::outcome::Outcome;
 use crate::run::render::connection;
-use crate::run::render::iteration::Turn;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
-use crate::schedule::{Standing, Verdict};
+use crate::schedule::{HostState, StepResult};
 
-pub async fn run_meta(call: &Call, meta: Meta, turn: &Turn) -> Result<Outcome, Stop> {
+pub async fn run_meta(call: &TaskCall, meta: Meta, iteration: &Iteration) -> Result<Outcome, Stop> {
     let (batch, engine) = (&call.batch, call.engine());
     let mut outcome = Outcome::default();
     match meta {
         Meta::Noop => {}
-        Meta::FlushHandlers if call.unit.info.handler => {
+        Meta::FlushHandlers if call.reporter.info.handler => {
             return Err(Stop::failed(
                 "`meta: flush_handlers` cannot run inside a handler",
             ));
         }
-        Meta::FlushHandlers => outcome.verdict = Some(batch.notifications.flush(call.slot)),
-        Meta::EndHost => outcome.verdict = Some(Verdict::End),
-        Meta::EndRole => outcome.verdict = Some(Verdict::Leave),
+        Meta::FlushHandlers => outcome.step_result = Some(batch.notifications.flush(call.slot)),
+        Meta::EndHost => outcome.step_result = Some(StepResult::End),
+        Meta::EndRole => outcome.step_result = Some(StepResult::Leave),
         Meta::EndBatch | Meta::EndPlay => {
             batch.play.ended.set(meta == Meta::EndPlay);
             batch.halt();
@@ -35,10 +35,10 @@ pub async fn run_meta(call: &Call, meta: Meta, turn: &Turn) -> Result<Outcome, S
         Meta::ClearHostErrors => {
             let schedule = batch.vars.schedule.borrow();
             let failed = (0..batch.vars.hosts.len())
-                .filter(|slot| schedule.standing(*slot) != Standing::Active);
-            batch.forgiven.borrow_mut().extend(failed);
+                .filter(|slot| schedule.host_state(*slot) != HostState::Active);
+            batch.errors_cleared.borrow_mut().extend(failed);
             engine
-                .lost
+                .failed_hosts
                 .borrow_mut()
                 .retain(|host| !batch.play.batch_of.contains_key(host));
         }
@@ -46,7 +46,7 @@ pub async fn run_meta(call: &Call, meta: Meta, turn: &Turn) -> Result<Outcome, S
         Meta::ResetConnection if engine.options.simulated => {}
         Meta::ResetConnection => {
             let target = call
-                .settled(|| connection::target(turn, &call.task.context))
+                .evaluate(|| connection::target(iteration, &call.task.context))
                 .await?;
             engine.executor.reset_connection(&target).await;
         }
@@ -54,11 +54,11 @@ pub async fn run_meta(call: &Call, meta: Meta, turn: &Turn) -> Result<Outcome, S
     Ok(outcome)
 }
 
-async fn refresh_inventory(call: &Call) -> Result<(), Stop> {
+async fn refresh_inventory(call: &TaskCall) -> Result<(), Stop> {
     let engine = call.engine();
     let Some(reload) = &engine.options.reload else {
         return Ok(());
     };
-    let fresh = engine.unless_interrupted(reload()).await??;
-    Ok(engine.vars.inventory.borrow_mut().refresh(fresh)?)
+    let reloaded = engine.unless_interrupted(reload()).await??;
+    Ok(engine.vars.inventory.borrow_mut().refresh(reloaded)?)
 }

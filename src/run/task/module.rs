@@ -4,15 +4,15 @@ use std::rc::Rc;
 
 use pvbook_converge::{self as converge, Json, Kind, Map, Mode, Spec};
 
-use super::call::Call;
+use super::call::TaskCall;
 use super::facts::{keep_facts, mark_facts_unknown};
 use super::gates::{needed_gates, release_while_idle};
-use super::module_context::Site;
+use super::module_context::ModuleContext;
 use super::timeout::{task_timeout, with_timeout};
 use crate::playbook::{Action, Args, External};
 use crate::run::outcome::Outcome;
 use crate::run::render::arguments::{is_unknown, module_arguments};
-use crate::run::render::iteration::Turn;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
 use crate::secrets::{self, VaultTexts};
 
@@ -31,7 +31,11 @@ struct Request {
     as_job: bool,
 }
 
-pub async fn run_module(call: &Call, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
+pub async fn run_module(
+    call: &TaskCall,
+    args: &Args,
+    iteration: &Iteration,
+) -> Result<Outcome, Stop> {
     let spec = if let Action::Module(spec, _) = call.task.action {
         Some(spec)
     } else {
@@ -40,11 +44,14 @@ pub async fn run_module(call: &Call, args: &Args, turn: &Turn) -> Result<Outcome
     let on_host = spec.is_none_or(|spec| spec.kind == Kind::Host);
     let mut awaited = 0;
     loop {
-        call.acquire(call.settled(|| needed_gates(call, turn, on_host)).await?)
-            .await?;
+        call.acquire(
+            call.evaluate(|| needed_gates(call, iteration, on_host))
+                .await?,
+        )
+        .await?;
         // Rendered only now, so that under `throttle` a lookup sees what the host before has done.
-        let tried = match render_request(call, spec, args, turn) {
-            Ok(request) => execute(call, request, turn).await,
+        let tried = match render_request(call, spec, args, iteration) {
+            Ok(request) => execute(call, request, iteration).await,
             Err(stop) => Err(stop),
         };
         match tried {
@@ -55,20 +62,20 @@ pub async fn run_module(call: &Call, args: &Args, turn: &Turn) -> Result<Outcome
 }
 
 fn render_request(
-    call: &Call,
+    call: &TaskCall,
     spec: Option<&'static Spec>,
     args: &Args,
-    turn: &Turn,
+    iteration: &Iteration,
 ) -> Result<Request, Stop> {
-    let (task, eval, options) = (&call.task, &turn.eval, &call.engine().options);
-    let (args, secret_texts) = secrets::watch(|| module_arguments(spec, args, turn));
+    let (task, eval, options) = (&call.task, &iteration.eval, &call.engine().options);
+    let (args, secret_texts) = secrets::watch(|| module_arguments(spec, args, iteration));
     let from_vault = VaultTexts::default();
     from_vault.add(&secret_texts);
-    call.unit.secrets.add_for_module(secret_texts);
+    call.reporter.secrets.add_for_module(secret_texts);
     let args = args?;
     args.values()
         .filter_map(Json::as_str)
-        .for_each(|text| call.unit.secrets.remember_lines(text));
+        .for_each(|text| call.reporter.secrets.remember_lines(text));
     if let Some((name, _)) = args
         .iter()
         .find(|(_, value)| options.mode != Mode::Apply && is_unknown(value))
@@ -106,8 +113,8 @@ fn render_request(
             as_job = poll == 0;
         }
     }
-    let diff =
-        eval.flag(&task.context.diff)?.unwrap_or(options.diff) && !call.unit.secrets.no_log.get();
+    let diff = eval.flag(&task.context.diff)?.unwrap_or(options.diff)
+        && !call.reporter.secrets.no_log.get();
     Ok(Request {
         spec,
         args,
@@ -119,7 +126,11 @@ fn render_request(
     })
 }
 
-async fn execute(call: &Call, request: Request, turn: &Turn) -> Result<Outcome, Stop> {
+async fn execute(
+    call: &TaskCall,
+    request: Request,
+    iteration: &Iteration,
+) -> Result<Outcome, Stop> {
     let Request {
         spec,
         args,
@@ -135,18 +146,19 @@ async fn execute(call: &Call, request: Request, turn: &Turn) -> Result<Outcome, 
     {
         return Ok(outcome);
     }
-    let site = Rc::new(
-        Site::new(turn, &call.task.context, Some(call.unit.clone())).with_vault_texts(from_vault),
+    let module_context = Rc::new(
+        ModuleContext::new(iteration, &call.task.context, Some(call.reporter.clone()))
+            .with_vault_texts(from_vault),
     );
     let task = converge::Task {
         mode,
         diff,
         priority: call.progress(),
-        ..site.task(call.id, call.host)
+        ..module_context.task(call.id, call.host)
     };
-    call.unit.start();
-    call.unit.resume();
-    call.unit.idle.set(false);
+    call.reporter.start();
+    call.reporter.resume();
+    call.reporter.idle.set(false);
     let work = with_timeout(timeout, call.engine().executor.run(spec, args, task));
     let done = match if spec.kind == Kind::Host {
         release_while_idle(call, work).await
@@ -163,27 +175,27 @@ async fn execute(call: &Call, request: Request, turn: &Turn) -> Result<Outcome, 
     {
         call.engine().left_undone.set(true);
     }
-    if !call.unit.secrets.no_log.get() {
+    if !call.reporter.secrets.no_log.get() {
         for warning in &done.warnings {
             call.engine().warn(format!(
                 "{}: {}",
-                call.unit.host,
-                call.unit.secrets.mask(warning)
+                call.reporter.host,
+                call.reporter.secrets.mask(warning)
             ));
         }
     }
-    call.unit.secrets.add_output(&done.result);
+    call.reporter.secrets.add_output(&done.result);
     let mut outcome = Outcome::from(done);
     if as_job {
         call.engine()
             .jobs
             .keep(call.engine().next_number(), &mut outcome);
     }
-    match site.stop.take() {
+    match module_context.stop.take() {
         // Nothing was written, so the call can be made again or put down to its true cause.
         Some(stop) if outcome.is("failed") && !outcome.is("changed") => return Err(stop),
-        _ if outcome.is("undetermined") => mark_facts_unknown(call, spec, turn),
-        _ => keep_facts(call, spec, turn, &outcome),
+        _ if outcome.is("undetermined") => mark_facts_unknown(call, spec, iteration),
+        _ => keep_facts(call, spec, iteration, &outcome),
     }
     Ok(outcome)
 }

@@ -12,10 +12,10 @@ use pvbook_remote::Target;
 use crate::inventory::HostId;
 use crate::playbook::Context;
 use crate::run::render::connection;
-use crate::run::render::evaluator::Eval;
-use crate::run::render::iteration::Turn;
+use crate::run::render::evaluator::Evaluator;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
-use crate::run::state::reporter::Unit;
+use crate::run::state::reporter::TaskReporter;
 use crate::secrets::{self, Origin, SecretText, VaultTexts};
 use crate::source::Source;
 use crate::template::{self, FileOptions, Var};
@@ -25,23 +25,27 @@ use crate::{vault, yaml};
 /// Enough of a file to tell whether it is a vault.
 const VAULT_HEADER: u64 = 64;
 
-pub struct Site {
-    turn: Turn,
+pub struct ModuleContext {
+    iteration: Iteration,
     context: Arc<Context>,
     /// Absent in a preflight check, which is silent.
-    unit: Option<Rc<Unit>>,
+    reporter: Option<Rc<TaskReporter>>,
     /// What this one call's arguments and templates took from a vault.
     from_vault: VaultTexts,
     /// The first reason why something that the module asked for could not be rendered.
     pub stop: RefCell<Option<Stop>>,
 }
 
-impl Site {
-    pub fn new(turn: &Turn, context: &Arc<Context>, unit: Option<Rc<Unit>>) -> Self {
+impl ModuleContext {
+    pub fn new(
+        iteration: &Iteration,
+        context: &Arc<Context>,
+        reporter: Option<Rc<TaskReporter>>,
+    ) -> Self {
         Self {
-            turn: turn.clone(),
+            iteration: iteration.clone(),
             context: context.clone(),
-            unit,
+            reporter,
             from_vault: VaultTexts::default(),
             stop: RefCell::default(),
         }
@@ -52,12 +56,12 @@ impl Site {
     }
 
     pub fn task(self: &Rc<Self>, id: u64, host: HostId) -> converge::Task {
-        let inventory = self.turn.eval.view.run.inventory.borrow();
+        let inventory = self.iteration.eval.view.run.inventory.borrow();
         let name = inventory.name(host).to_string();
         converge::Task {
             id,
             target_host: self
-                .turn
+                .iteration
                 .delegate
                 .as_ref()
                 .map_or(&name, |delegate| &delegate.name)
@@ -70,7 +74,7 @@ impl Site {
         }
     }
 
-    fn pass<T>(&self, result: Result<T, Stop>) -> converge::Result<T> {
+    fn record_stop<T>(&self, result: Result<T, Stop>) -> converge::Result<T> {
         result.map_err(|stop| match stop {
             Stop::Undetermined(reason) => Error::undetermined(reason),
             stop => {
@@ -81,20 +85,20 @@ impl Site {
     }
 }
 
-impl TaskContext for Site {
+impl TaskContext for ModuleContext {
     fn var(&self, name: &str) -> converge::Result<Option<Json>> {
-        let eval = &self.turn.eval;
+        let eval = &self.iteration.eval;
         Ok(self
-            .pass(eval.lift(eval.view.given(name)))?
+            .record_stop(eval.or_stop(eval.view.given(name)))?
             .as_ref()
             .map(template::to_json))
     }
 
     fn var_of_every_host(&self, name: &str) -> Vec<Json> {
-        let run = &self.turn.eval.view.run;
+        let run = &self.iteration.eval.view.run;
         let hosts = run.inventory.borrow().hosts();
         let value = |host| {
-            Eval::new(View::new(run, None, Some(host)))
+            Evaluator::new(View::new(run, None, Some(host)))
                 .view
                 .given(name)
                 .ok()
@@ -108,23 +112,25 @@ impl TaskContext for Site {
     }
 
     fn is_live_vmid(&self, vmid: Vmid) -> bool {
-        self.turn.guest.is_live_vmid(&self.turn.eval.view, vmid)
+        self.iteration
+            .guest
+            .is_live_vmid(&self.iteration.eval.view, vmid)
     }
 
     fn target(&self) -> converge::Result<Target> {
-        let target = || connection::target(&self.turn, &self.context);
+        let target = || connection::target(&self.iteration, &self.context);
         // The task's `environment` may come from a secret.
-        self.pass(
-            self.unit
+        self.record_stop(
+            self.reporter
                 .as_ref()
-                .map_or_else(target, |unit| unit.secrets.collect(target)),
+                .map_or_else(target, |reporter| reporter.secrets.collect(target)),
         )
     }
 
     fn target_var(&self, name: &str) -> converge::Result<Option<Json>> {
-        let machine = self.pass(self.turn.machine())?;
+        let machine = self.record_stop(self.iteration.machine())?;
         Ok(self
-            .pass(machine.lift(machine.view.given(name)))?
+            .record_stop(machine.or_stop(machine.view.given(name)))?
             .as_ref()
             .map(template::to_json))
     }
@@ -134,11 +140,14 @@ impl TaskContext for Site {
     }
 
     fn node_target(&self, node: &str) -> converge::Result<Option<Target>> {
-        self.pass(connection::target_of_host(&self.turn.eval.view.run, node))
+        self.record_stop(connection::target_of_host(
+            &self.iteration.eval.view.run,
+            node,
+        ))
     }
 
     fn find_file(&self, folder: &str, name: &str) -> converge::Result<PathBuf> {
-        template::find_file(&self.turn.eval.scope, folder, name).ok_or_else(|| {
+        template::find_file(&self.iteration.eval.scope, folder, name).ok_or_else(|| {
             let places = self
                 .context
                 .search_path
@@ -171,9 +180,9 @@ impl TaskContext for Site {
         if let Ok(text) = std::str::from_utf8(&plain) {
             secrets::register(text);
         }
-        if let Some(unit) = &self.unit {
+        if let Some(reporter) = &self.reporter {
             let text = String::from_utf8_lossy(&plain).into();
-            unit.secrets.add_for_module(vec![SecretText {
+            reporter.secrets.add_for_module(vec![SecretText {
                 text,
                 origin: Origin::Vault,
             }]);
@@ -191,24 +200,24 @@ impl TaskContext for Site {
                         .vars
                         .insert("template_destpath".into(), Var::Data(value)),
                 ),
-                _ => self.pass(
+                _ => self.record_stop(
                     options
                         .set(name, &template::to_text(&value))
                         .map_err(Stop::from),
                 )?,
             }
         }
-        let eval = &self.turn.eval;
+        let eval = &self.iteration.eval;
         let (rendered, secret_texts) =
             secrets::watch(|| eval.templar().render_file(path, &options, &eval.scope));
         self.from_vault.add(&secret_texts);
-        if let Some(unit) = &self.unit {
-            unit.secrets.add_for_module(secret_texts);
+        if let Some(reporter) = &self.reporter {
+            reporter.secrets.add_for_module(secret_texts);
             if let Ok(text) = &rendered {
-                unit.secrets.remember_lines(text);
+                reporter.secrets.remember_lines(text);
             }
         }
-        self.pass(eval.lift(rendered))
+        self.record_stop(eval.or_stop(rendered))
     }
 
     fn holds_vault_value(&self, text: &str) -> bool {
@@ -226,8 +235,8 @@ impl TaskContext for Site {
     }
 
     fn progress(&self, progress: Progress) {
-        if let Some(unit) = &self.unit {
-            unit.progress(progress);
+        if let Some(reporter) = &self.reporter {
+            reporter.progress(progress);
         }
     }
 }

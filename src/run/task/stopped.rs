@@ -1,18 +1,18 @@
 //! The outcome of a task that could not be rendered, and what follows from that for later tasks.
 
-use super::call::Call;
+use super::call::TaskCall;
 use crate::playbook::Action;
 use crate::run::outcome::Outcome;
-use crate::run::outline::{self, Top};
-use crate::run::render::evaluator::Eval;
+use crate::run::outline::{self, TopLevel};
+use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 use crate::run::render::unknown::mark_unknown;
 use crate::source::Diagnostic;
 use crate::template;
-use crate::vars::Written;
+use crate::vars::TaskVars;
 use crate::yaml::Node;
 
-pub fn stopped_outcome(call: &Call, stop: Stop, eval: &Eval) -> Outcome {
+pub fn stopped_outcome(call: &TaskCall, stop: Stop, eval: &Evaluator) -> Outcome {
     if matches!(stop, Stop::Undetermined(_)) {
         mark_unknown(&call.task, &mut call.pending.borrow_mut());
         pass_over(call, eval);
@@ -25,7 +25,7 @@ pub fn stopped_outcome(call: &Call, stop: Stop, eval: &Eval) -> Outcome {
 }
 
 /// Has the executor doubt what this task might have changed, had it been determined.
-fn pass_over(call: &Call, eval: &Eval) {
+fn pass_over(call: &TaskCall, eval: &Evaluator) {
     let Action::Module(spec, args) = &call.task.action else {
         return;
     };
@@ -40,25 +40,25 @@ fn pass_over(call: &Call, eval: &Eval) {
         .collect();
     call.engine()
         .executor
-        .pass_over(spec, &args, &call.unit.host);
+        .pass_over(spec, &args, &call.reporter.host);
 }
 
 /// Explains an undefined variable that a task on another branch sets, whether or not that has run yet.
-fn hint_at_race(call: &Call, problem: Diagnostic) -> Diagnostic {
+fn hint_at_race(call: &TaskCall, problem: Diagnostic) -> Diagnostic {
     let (graph, here) = (&call.batch.vars.graph, call.place.node);
     let words: Vec<&str> = problem
         .message
         .split(|c: char| !c.is_alphanumeric() && c != '_')
         .collect();
-    let tops = outline::tops(&call.batch.play.vars.play);
-    for (node, top) in tops.iter().enumerate() {
-        let Top::Item(item) = top else {
+    let top_level = outline::top_level(&call.batch.play.vars.play);
+    for (node, top) in top_level.iter().enumerate() {
+        let TopLevel::Item(item) = top else {
             continue;
         };
         if node == here || graph.precedes(node, here) || graph.precedes(here, node) {
             continue;
         }
-        let mut writes = Written::default();
+        let mut writes = TaskVars::default();
         item.each_task(&mut |task| mark_unknown(task, &mut writes));
         if let Some(name) = words.iter().find(|word| writes.has(word)) {
             let other = graph.node(node);

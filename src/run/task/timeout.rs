@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use super::call::Call;
+use super::call::TaskCall;
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::Eval;
+use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 
-pub fn task_timeout(call: &Call, eval: &Eval) -> Result<Option<u64>, Stop> {
+pub fn task_timeout(call: &TaskCall, eval: &Evaluator) -> Result<Option<u64>, Stop> {
     let keyword = eval
         .count(&call.task.context.timeout)?
         .map(|seconds| seconds as u64);

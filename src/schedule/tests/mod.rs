@@ -6,7 +6,7 @@ mod world;
 use std::rc::Rc;
 
 use super::{
-    Event, Format, Fragment, Gates, Graph, Item, Node, Pace, Problem, Schedule, Step, Verdict,
+    Event, Format, Fragment, Gates, Graph, Item, Node, Pace, Problem, Schedule, Step, StepResult,
 };
 use program::Program;
 use world::World;
@@ -111,7 +111,7 @@ fn the_host_furthest_along_goes_first() {
     while let Some(event) = schedule.next_event() {
         let Event::Run(job) = event else { continue };
         order.push((schedule.host(job.lane), job.task));
-        schedule.finish(job.lane, Verdict::Done);
+        schedule.finish(job.lane, StepResult::Done);
     }
     assert_eq!(order, [(0, 0), (0, 1), (1, 0), (1, 1)]);
 }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 
-use crate::schedule::{Fragment, Graph, Item, Node, Pace, Part, Step, Verdict};
+use crate::schedule::{Fragment, Graph, Item, Node, Pace, Part, Step, StepResult};
 
 /// The gates that every program has; each task asks for some.
 pub const LIMITS: [usize; 3] = [1, 2, 3];
@@ -18,7 +18,7 @@ pub struct Task {
     pub reads: Option<usize>,
     pub regroups: bool,
     /// For each host, how the step ends, and the files that it includes if it succeeds.
-    pub ends: Vec<(Verdict, Vec<usize>)>,
+    pub ends: Vec<(StepResult, Vec<usize>)>,
 }
 
 pub struct Program {
@@ -87,7 +87,7 @@ impl Program {
             self.tasks.push(Task {
                 node,
                 needs,
-                ends: vec![(Verdict::Done, Vec::new()); self.hosts],
+                ends: vec![(StepResult::Done, Vec::new()); self.hosts],
                 ..Task::default()
             });
         }
@@ -142,18 +142,18 @@ impl Program {
         })
     }
 
-    fn end(&mut self, files: &[usize]) -> (Verdict, Vec<usize>) {
+    fn end(&mut self, files: &[usize]) -> (StepResult, Vec<usize>) {
         let fatal = self.harsh && self.rng.bool();
-        let verdict = match self.rng.u8(..40) {
-            0..3 => Verdict::Failed { fatal },
-            3 if self.harsh => Verdict::Unreachable { fatal },
-            4 if self.harsh => Verdict::End,
-            5 if self.harsh => Verdict::Leave,
-            _ => Verdict::Done,
+        let step_result = match self.rng.u8(..40) {
+            0..3 => StepResult::Failed { fatal },
+            3 if self.harsh => StepResult::Unreachable { fatal },
+            4 if self.harsh => StepResult::End,
+            5 if self.harsh => StepResult::Leave,
+            _ => StepResult::Done,
         };
         let count = self.rng.usize(..3);
         (
-            verdict,
+            step_result,
             (0..count)
                 .filter_map(|_| self.rng.choice(files).copied())
                 .collect(),
@@ -164,7 +164,7 @@ impl Program {
         Rc::new(Graph::build(&self.nodes).unwrap())
     }
 
-    pub fn verdict(&self, task: usize, host: usize) -> Verdict {
+    pub fn step_result(&self, task: usize, host: usize) -> StepResult {
         let part = |file: &usize| Part {
             key: file.to_string().into(),
             fragment: Rc::new(Fragment::new(&self.files[*file])),
@@ -172,10 +172,10 @@ impl Program {
             is_scope: file.is_multiple_of(2),
         };
         match &self.tasks[task].ends[host] {
-            (Verdict::Done, files) if !files.is_empty() => {
-                Verdict::Enter(files.iter().map(part).collect())
+            (StepResult::Done, files) if !files.is_empty() => {
+                StepResult::Enter(files.iter().map(part).collect())
             }
-            (verdict, _) => verdict.clone(),
+            (step_result, _) => step_result.clone(),
         }
     }
 
@@ -216,11 +216,11 @@ impl Program {
             Item::Step(step) => {
                 steps.push(step.task);
                 let task = &self.tasks[step.task];
-                let (verdict, files) = &task.ends[host];
+                let (step_result, files) = &task.ends[host];
                 task.needs
                     .iter()
                     .all(|(node, hosts)| hosts.iter().all(|peer| succeeded[*node][*peer]))
-                    && matches!(verdict, Verdict::Done)
+                    && matches!(step_result, StepResult::Done)
                     && files
                         .iter()
                         .all(|file| self.walk(&self.files[*file], host, succeeded, steps))

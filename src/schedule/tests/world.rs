@@ -6,7 +6,7 @@ use fastrand::Rng;
 
 use super::program::{LIMITS, Program, Steps};
 use crate::schedule::{
-    Event, Fragment, Gates, Job, LaneId, Pace, Place, Schedule, Verdict, WatchId,
+    Event, Fragment, Gates, Job, LaneId, Pace, Place, Schedule, StepResult, WatchId,
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -139,7 +139,7 @@ impl<'a> World<'a> {
         if self.program.tasks[job.task].regroups && job.pace == Pace::Free {
             return self
                 .schedule
-                .finish(job.lane, Verdict::Regroup(Pace::Together));
+                .finish(job.lane, StepResult::Regroup(Pace::Together));
         }
         let seed = self.seed;
         let at_barrier = self
@@ -262,12 +262,12 @@ impl<'a> World<'a> {
             assert!(!stale, "seed {seed}: a peer was read too soon");
             self.passed.push((host, place.clone()));
             self.steps[host][place.node].push(job.task);
-            let verdict = if blocked {
-                Verdict::Failed { fatal: false }
+            let step_result = if blocked {
+                StepResult::Failed { fatal: false }
             } else {
-                self.program.verdict(job.task, host)
+                self.program.step_result(job.task, host)
             };
-            self.schedule.finish(lane, verdict);
+            self.schedule.finish(lane, step_result);
         }
     }
 }

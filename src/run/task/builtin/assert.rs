@@ -6,13 +6,13 @@ use pvbook_converge::Json;
 use crate::playbook::Args;
 use crate::run::builtin_specs;
 use crate::run::outcome::{Outcome, condition_text};
-use crate::run::render::evaluator::{Eval, to_map};
+use crate::run::render::evaluator::{Evaluator, to_map};
 use crate::run::render::stop::Stop;
 use crate::source::Diagnostic;
 use crate::template::{Value, Var};
 use crate::yaml::Node;
 
-pub fn assert(args: &Args, eval: &Eval) -> Result<Outcome, Stop> {
+pub fn assert(args: &Args, eval: &Evaluator) -> Result<Outcome, Stop> {
     let that = args.named.get("that").ok_or_else(|| {
         Stop::failed("write `that` in the task itself: data is never run as a condition")
     })?;
@@ -44,7 +44,7 @@ pub fn assert(args: &Args, eval: &Eval) -> Result<Outcome, Stop> {
 }
 
 /// `that: "{{ checks }}"` stands for the conditions in that variable. As one condition, any list would hold.
-fn conditions(that: &Node, eval: &Eval) -> Result<Node, Stop> {
+fn conditions(that: &Node, eval: &Evaluator) -> Result<Node, Stop> {
     let inner = that
         .as_str()
         .and_then(|text| text.trim().strip_prefix("{{")?.strip_suffix("}}"));

@@ -3,11 +3,11 @@
 use crate::playbook::Args;
 use crate::run::builtin_specs;
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::{Eval, to_map};
+use crate::run::render::evaluator::{Evaluator, to_map};
 use crate::run::render::stop::Stop;
 use crate::template;
 
-pub fn debug(args: &Args, eval: &Eval, verbosity: u8) -> Result<Outcome, Stop> {
+pub fn debug(args: &Args, eval: &Evaluator, verbosity: u8) -> Result<Outcome, Stop> {
     let mut given = to_map(&eval.arguments(args, &["var"])?);
     let message = given.shift_remove("msg");
     let options: builtin_specs::Debug = builtin_specs::DEBUG.parse(given)?;
@@ -25,7 +25,7 @@ pub fn debug(args: &Args, eval: &Eval, verbosity: u8) -> Result<Outcome, Stop> {
         }
         (Some(_), Some(_)) => return Err(Stop::failed("`debug` takes `msg` or `var`, not both")),
         (Some(var), None) => {
-            let value = match eval.lift(eval.templar().evaluate(var, &eval.scope)) {
+            let value = match eval.or_stop(eval.templar().evaluate(var, &eval.scope)) {
                 Err(Stop::Undefined(problem)) => {
                     format!("VARIABLE IS NOT DEFINED! ({})", problem.message).into()
                 }

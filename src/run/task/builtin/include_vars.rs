@@ -8,9 +8,9 @@ use pvbook_converge::{Json, Map};
 use super::merge::merge;
 use crate::run::builtin_specs::{HashBehaviour, IncludeVars};
 use crate::run::outcome::Outcome;
-use crate::run::render::iteration::Turn;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
-use crate::run::task::call::Call;
+use crate::run::task::call::TaskCall;
 use crate::source::Diagnostic;
 use crate::template::{self, Var, Vars};
 use crate::vars::{Level, hide_if_secret};
@@ -19,8 +19,12 @@ use crate::yaml::{self, Kind, Node};
 /// A link can make a folder hold itself.
 const MAX_DEPTH: usize = 32;
 
-pub fn include_vars(call: &Call, args: IncludeVars, turn: &Turn) -> Result<Outcome, Stop> {
-    let paths = vars_paths(call, &args, turn)?;
+pub fn include_vars(
+    call: &TaskCall,
+    args: IncludeVars,
+    iteration: &Iteration,
+) -> Result<Outcome, Stop> {
+    let paths = vars_paths(call, &args, iteration)?;
     let mut vars = Vars::new();
     for path in &paths {
         vars.extend(
@@ -47,7 +51,7 @@ pub fn include_vars(call: &Call, args: IncludeVars, turn: &Turn) -> Result<Outco
         .iter()
         .any(|(_, node)| node.span().source().is_secret())
     {
-        call.unit.secrets.no_log.set(true);
+        call.reporter.secrets.no_log.set(true);
     }
     if let Some(name) = &args.name {
         let whole = Node::new(
@@ -56,7 +60,7 @@ pub fn include_vars(call: &Call, args: IncludeVars, turn: &Turn) -> Result<Outco
         );
         vars = Vars::from_iter([(name.as_str().into(), Var::Raw(whole))]);
     }
-    let (eval, secrets) = (&turn.eval, &call.unit.secrets);
+    let (eval, secrets) = (&iteration.eval, &call.reporter.secrets);
     let mut facts = Map::new();
     for (name, mut var) in vars {
         let Var::Raw(node) = var.clone() else {
@@ -64,21 +68,21 @@ pub fn include_vars(call: &Call, args: IncludeVars, turn: &Turn) -> Result<Outco
         };
         if args.hash_behaviour == Some(HashBehaviour::Merge)
             && let Some(Json::Object(mut base)) = eval
-                .lift(secrets.collect_values(|| eval.view.given(&name)))?
+                .or_stop(secrets.collect_values(|| eval.view.given(&name)))?
                 .as_ref()
                 .map(template::to_json)
             && let Json::Object(over) =
                 template::to_json(&secrets.collect_values(|| eval.value(&node))?)
         {
             merge(&mut base, over);
-            var = call.kept(template::from_json(&base.into()));
+            var = call.to_var(template::from_json(&base.into()));
         }
         let shown = template::literal(&node);
         if node.is_literal() {
             hide_if_secret(&name, &shown);
         }
         facts.insert(name.to_string(), template::to_json(&shown));
-        call.write(turn, Level::Included, name, Some(var));
+        call.write(iteration, Level::Included, name, Some(var));
     }
     // The variables stay lazy. A registered result is data, so it gets their values as they are now.
     for (name, shown) in facts.iter_mut().filter(|_| call.task.register.is_some()) {
@@ -96,7 +100,11 @@ pub fn include_vars(call: &Call, args: IncludeVars, turn: &Turn) -> Result<Outco
     ]))
 }
 
-fn vars_paths(call: &Call, args: &IncludeVars, turn: &Turn) -> Result<Vec<PathBuf>, Diagnostic> {
+fn vars_paths(
+    call: &TaskCall,
+    args: &IncludeVars,
+    iteration: &Iteration,
+) -> Result<Vec<PathBuf>, Diagnostic> {
     let find = |name: &String| {
         let searched: Vec<String> = call
             .task
@@ -108,7 +116,7 @@ fn vars_paths(call: &Call, args: &IncludeVars, turn: &Turn) -> Result<Vec<PathBu
         let missing = Diagnostic::new(format!("cannot find `{name}` on this machine")).cause(
             format!("looked in {}, and in vars/ of each", searched.join(", ")),
         );
-        template::find_file(&turn.eval.scope, "vars", name).ok_or(missing)
+        template::find_file(&iteration.eval.scope, "vars", name).ok_or(missing)
     };
     let for_folder = args.depth.is_some()
         || args.files_matching.is_some()

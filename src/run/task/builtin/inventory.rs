@@ -5,14 +5,14 @@ use serde_json::json;
 use crate::playbook::Args;
 use crate::run::builtin_specs::{ADD_HOST, AddHost, GroupBy};
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::{Arguments, Eval, to_map};
+use crate::run::render::evaluator::{Arguments, Evaluator, to_map};
 use crate::run::render::stop::Stop;
-use crate::run::task::call::Call;
+use crate::run::task::call::TaskCall;
 use crate::vars::hide_if_secret;
 
-pub fn add_host(call: &Call, args: &Args, eval: &Eval) -> Result<Outcome, Stop> {
+pub fn add_host(call: &TaskCall, args: &Args, eval: &Evaluator) -> Result<Outcome, Stop> {
     let (own, vars): (Arguments, Arguments) = call
-        .unit
+        .reporter
         .secrets
         .collect_values(|| eval.arguments(args, &[]))?
         .into_iter()
@@ -28,7 +28,7 @@ pub fn add_host(call: &Call, args: &Args, eval: &Eval) -> Result<Outcome, Stop> 
     let added = json!({"host_name": name, "groups": groups, "host_vars": to_map(&vars)});
     let vars = vars
         .into_iter()
-        .map(|(name, value)| (name, call.kept(value)))
+        .map(|(name, value)| (name, call.to_var(value)))
         .collect();
     let (_, changed) = call
         .engine()
@@ -43,7 +43,7 @@ pub fn add_host(call: &Call, args: &Args, eval: &Eval) -> Result<Outcome, Stop> 
     ]))
 }
 
-pub fn group_by(call: &Call, args: GroupBy) -> Result<Outcome, Stop> {
+pub fn group_by(call: &TaskCall, args: GroupBy) -> Result<Outcome, Stop> {
     let group = args.key.replace(' ', "-");
     let parents = args.parents.unwrap_or_else(|| vec!["all".to_owned()]);
     let parents: Vec<String> = parents

@@ -8,10 +8,10 @@ use crate::report::Event;
 use crate::run::builtin_specs::Pause;
 use crate::run::outcome::Outcome;
 use crate::run::render::stop::Stop;
-use crate::run::task::call::Call;
+use crate::run::task::call::TaskCall;
 use crate::secrets;
 
-pub async fn pause(call: &Call, args: Pause) -> Result<Outcome, Stop> {
+pub async fn pause(call: &TaskCall, args: Pause) -> Result<Outcome, Stop> {
     let (engine, echo) = (call.engine(), args.echo.unwrap_or(true));
     let now = || {
         jiff::ZonedDateTime::now()
@@ -34,22 +34,22 @@ pub async fn pause(call: &Call, args: Pause) -> Result<Outcome, Stop> {
     };
     let mut answer = String::new();
     if let Some(seconds) = seconds.map(|seconds| seconds.max(1.0)) {
-        if let Some(prompt) = args.prompt.filter(|_| !call.unit.secrets.no_log.get()) {
+        if let Some(prompt) = args.prompt.filter(|_| !call.reporter.secrets.no_log.get()) {
             engine
                 .sink
-                .emit(Event::Notice(call.unit.secrets.mask(&prompt)));
+                .emit(Event::Notice(call.reporter.secrets.mask(&prompt)));
         }
-        call.rest(seconds, &format!("a pause of {seconds} s"))
+        call.delay(seconds, &format!("a pause of {seconds} s"))
             .await?;
     } else if engine.options.mode == Mode::Plan {
         return Err(Stop::Undetermined("a plan asks nothing".into()));
     } else {
-        call.unit.wait("", "an answer".into());
+        call.reporter.wait("", "an answer".into());
         let prompt = args
             .prompt
             .unwrap_or_else(|| "Press Enter to continue, Ctrl-C to stop".into());
         match engine
-            .ask(format!("[{}]\n{prompt}: ", call.unit.info.name), !echo)
+            .ask(format!("[{}]\n{prompt}: ", call.reporter.info.name), !echo)
             .await?
         {
             Some(typed) => answer = typed,

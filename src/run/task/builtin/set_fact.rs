@@ -4,16 +4,16 @@ use crate::playbook::{Args, is_variable_name};
 use crate::run::builtin_specs;
 use crate::run::outcome::Outcome;
 use crate::run::render::evaluator::{Arguments, to_map};
-use crate::run::render::iteration::Turn;
+use crate::run::render::iteration::Iteration;
 use crate::run::render::stop::Stop;
-use crate::run::task::call::Call;
+use crate::run::task::call::TaskCall;
 use crate::source::Diagnostic;
 use crate::template;
 use crate::vars::{Level, hide_if_secret};
 
 /// A value that is undetermined leaves the task's other variables known.
-pub fn set_fact(call: &Call, args: &Args, turn: &Turn) -> Result<Outcome, Stop> {
-    let (eval, secrets) = (&turn.eval, &call.unit.secrets);
+pub fn set_fact(call: &TaskCall, args: &Args, iteration: &Iteration) -> Result<Outcome, Stop> {
+    let (eval, secrets) = (&iteration.eval, &call.reporter.secrets);
     let mut facts = Arguments::with_capacity(args.named.len());
     for spread in &args.spread {
         facts.extend(
@@ -54,16 +54,16 @@ pub fn set_fact(call: &Call, args: &Args, turn: &Turn) -> Result<Outcome, Stop> 
         hide_if_secret(&name, &value);
         if cacheable {
             call.write(
-                turn,
+                iteration,
                 Level::Fact,
                 name.clone(),
-                Some(call.kept(value.clone())),
+                Some(call.to_var(value.clone())),
             );
         }
-        call.write(turn, Level::Set, name, Some(call.kept(value)));
+        call.write(iteration, Level::Set, name, Some(call.to_var(value)));
     }
     for (name, stop) in unknown {
-        call.write(turn, Level::Set, name, None);
+        call.write(iteration, Level::Set, name, None);
         outcome.stop(stop, &call.task.span);
     }
     Ok(outcome)

@@ -5,22 +5,22 @@ use pvbook_converge::Json;
 use super::merge::merge;
 use crate::run::builtin_specs;
 use crate::run::outcome::Outcome;
-use crate::run::task::call::Call;
+use crate::run::task::call::TaskCall;
 
-pub fn set_stats(call: &Call, args: builtin_specs::SetStats) -> Outcome {
+pub fn set_stats(call: &TaskCall, args: builtin_specs::SetStats) -> Outcome {
     let aggregate = args.aggregate.unwrap_or(true);
     let result =
         serde_json::json!({"data": args.data, "per_host": args.per_host, "aggregate": aggregate});
     let mut all = call.engine().stats.borrow_mut();
     let stats = all
-        .entry(args.per_host.then(|| call.unit.host.clone()))
+        .entry(args.per_host.then(|| call.reporter.host.clone()))
         .or_default();
     for (name, mut value) in args
         .data
         .into_iter()
-        .filter(|_| !call.unit.secrets.no_log.get())
+        .filter(|_| !call.reporter.secrets.no_log.get())
     {
-        call.unit.secrets.mask_json(&mut value);
+        call.reporter.secrets.mask_json(&mut value);
         match stats.get_mut(&name).filter(|_| aggregate) {
             Some(total) => add_to(total, value),
             None => drop(stats.insert(name, value)),

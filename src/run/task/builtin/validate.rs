@@ -5,12 +5,15 @@ use pvbook_converge::Map;
 use crate::playbook::ArgumentSpec;
 use crate::run::builtin_specs::ValidateArgumentSpec;
 use crate::run::outcome::Outcome;
-use crate::run::render::evaluator::Eval;
+use crate::run::render::evaluator::Evaluator;
 use crate::run::render::stop::Stop;
 use crate::source::Source;
 use crate::{template, yaml};
 
-pub fn validate_argument_spec(args: ValidateArgumentSpec, eval: &Eval) -> Result<Outcome, Stop> {
+pub fn validate_argument_spec(
+    args: ValidateArgumentSpec,
+    eval: &Evaluator,
+) -> Result<Outcome, Stop> {
     let text = serde_json::json!({"options": args.argument_spec}).to_string();
     let spec = ArgumentSpec::read("main", &yaml::parse(&Source::new("argument_spec", &text))?)?;
     let mut outcome = check_arguments(&spec, args.provided_arguments, eval)?;
@@ -22,10 +25,14 @@ pub fn validate_argument_spec(args: ValidateArgumentSpec, eval: &Eval) -> Result
     Ok(outcome)
 }
 
-pub fn check_arguments(spec: &ArgumentSpec, mut given: Map, eval: &Eval) -> Result<Outcome, Stop> {
+pub fn check_arguments(
+    spec: &ArgumentSpec,
+    mut given: Map,
+    eval: &Evaluator,
+) -> Result<Outcome, Stop> {
     for name in spec.names() {
         if !given.contains_key(name)
-            && let Some(value) = eval.lift(eval.view.given(name))?
+            && let Some(value) = eval.or_stop(eval.view.given(name))?
         {
             given.insert(name.to_owned(), template::to_json(&value));
         }
