@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 use rustls::crypto::{CryptoProvider, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
@@ -102,11 +103,7 @@ pub(crate) struct Verifier {
 
 impl Verifier {
     pub fn new(trust: &Trust) -> Result<Arc<Self>, Invalid> {
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but is far quicker to build"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(crypto_provider());
         let ca_file = trust.ca_file.as_deref().filter(|_| trust.validate_certs);
         let own_authorities = ca_file
             .map(|path| authorities(path, &provider))
@@ -152,6 +149,20 @@ impl Verifier {
             Ok(system) => Ok(Some(system)),
             Err(cause) => Err(cause.clone()),
         }
+    }
+}
+
+/// The client offers a key for the first group in the list, and every connection makes a new one, even when it resumes
+/// a session. The default first group, P-384, costs each side about ten times as much as X25519.
+fn crypto_provider() -> CryptoProvider {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is far quicker to build"
+    )]
+    let defaults = rustls::crypto::ring::default_provider();
+    CryptoProvider {
+        kx_groups: vec![X25519, SECP256R1, SECP384R1],
+        ..defaults
     }
 }
 
@@ -249,5 +260,27 @@ impl ServerCertVerifier for Verifier {
         self.provider
             .signature_verification_algorithms
             .supported_schemes()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rustls::NamedGroup;
+
+    use super::*;
+
+    #[test]
+    fn the_cheapest_key_exchange_is_offered_first_and_the_nist_curves_remain() {
+        let config = Verifier::new(&Trust::default()).unwrap().config().unwrap();
+        let groups = &config.crypto_provider().kx_groups;
+        let names: Vec<_> = groups.iter().map(|group| group.name()).collect();
+        assert_eq!(
+            names,
+            [
+                NamedGroup::X25519,
+                NamedGroup::secp256r1,
+                NamedGroup::secp384r1
+            ]
+        );
     }
 }
