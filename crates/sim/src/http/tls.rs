@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair, KeyUsagePurpose};
 use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group::{SECP256R1, X25519};
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use sha2::{Digest, Sha256};
 use tokio_rustls::TlsAcceptor;
@@ -26,6 +28,24 @@ fn fingerprint(der: &[u8]) -> String {
         .join(":")
 }
 
+/// PVE's nodes have RSA keys (pve-cluster: Setup.pm, `gen_pve_ssl_key`), which ring cannot make. Of the curves, P-256 is
+/// nearest to them in what a client pays to check a signature.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
+/// pveproxy leaves the key exchange to OpenSSL, which accepts a client's X25519 key at once. rustls would ask that
+/// client for a P-384 key instead, unless it lacks that group.
+fn crypto_provider() -> CryptoProvider {
+    #[allow(
+        deprecated,
+        reason = "ring lacks post-quantum key exchange, but is far quicker to build"
+    )]
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups = vec![X25519, SECP256R1];
+    provider
+}
+
 impl Certificates {
     pub fn new(
         nodes: &[String],
@@ -38,15 +58,11 @@ impl Certificates {
         params
             .distinguished_name
             .push(DnType::CommonName, "pvbook simulator CA");
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         let ca_pem = params.self_signed(&key)?.pem();
         let issuer = Issuer::new(params, key);
 
-        #[allow(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but is far quicker to build"
-        )]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(crypto_provider());
         let (mut fingerprints, mut acceptors) = (Vec::new(), Vec::new());
         for node in nodes.iter().take(listening) {
             let names = [
@@ -62,7 +78,7 @@ impl Certificates {
                 .distinguished_name
                 .push(DnType::CommonName, node.as_str());
             params.use_authority_key_identifier_extension = true;
-            let key = KeyPair::generate()?;
+            let key = new_key()?;
             let certificate = params.signed_by(&key, &issuer)?;
             fingerprints.push(fingerprint(certificate.der()));
             let config = ServerConfig::builder_with_provider(Arc::clone(&provider))
