@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::mpsc;
+use std::sync::{LazyLock, mpsc};
 
 use pvbook_sim::{Options, Request, Simulator, State, When};
+use regex::Regex;
 
 use crate::fleet::lab::Lab;
 
@@ -69,12 +70,14 @@ const DESTROY: Scenario = Scenario {
     ..MAKE
 };
 
+/// The parts of a value that differ between two good runs.
+static CHANCE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|base-|ci\.\w+=)[\w:]+|pvbook-ci-[\w-]+| boot=\d+|disk-\d+|\b\d+/vm";
+    Regex::new(pattern).unwrap()
+});
+
 /// Everything about the guests that does not come from chance: ids aside, what two good runs must agree on.
 pub fn end_state(state: &State) -> BTreeMap<String, String> {
-    let chance = regex::Regex::new(
-        r"(?i)([0-9a-f]{2}:){5}[0-9a-f]{2}|(?:vmid=|vm-|base-|ci\.\w+=)[\w:]+|pvbook-ci-[\w-]+| boot=\d+|disk-\d+|\b\d+/vm",
-    )
-    .unwrap();
     let mut facts = BTreeMap::from([("strays".to_owned(), format!("{:?}", state.strays()))]);
     facts.extend(state.objects.clone());
     for guest in state.guests.values() {
@@ -82,7 +85,7 @@ pub fn end_state(state: &State) -> BTreeMap<String, String> {
         let mut note = |what: &str, value: String| {
             let earlier = facts.insert(
                 format!("{name} {what}"),
-                chance.replace_all(&value, "").into_owned(),
+                CHANCE.replace_all(&value, "").into_owned(),
             );
             assert_eq!(earlier, None, "two guests are named {name}");
         };
