@@ -22,8 +22,8 @@ const SENT_AT_ONCE: usize = 32 * 1024;
 /// The agent keeps 16 MiB of a command's output.
 const READ_AT_ONCE: usize = 1024 * 1024;
 
-/// Has root's `/bin/sh` read an ASCII text, and gives its output. If the channel loses track of that text, the second
-/// one, where there is one, waits for the same output and starts nothing.
+/// Runs an ASCII shell script as root with `/bin/sh`, and returns its output. The optional second script is for a
+/// channel that loses track of the first: it waits for the same output and starts nothing.
 pub type Courier<'a, E> =
     &'a dyn Fn(String, Option<String>) -> Pin<Box<dyn Future<Output = Result<String, E>> + 'a>>;
 
@@ -151,7 +151,8 @@ impl Script {
             stderr: decode(stderr)?,
         };
         let mut download = Download::of(self)?;
-        let (mut piece, mut received) = (decode(stdout)?, 0);
+        let mut piece = decode(stdout)?;
+        let mut received = 0;
         loop {
             received += piece.len();
             match (&mut download, &self.stdout_to) {
@@ -174,9 +175,10 @@ impl Script {
                 "{enter}tail -c +{} stdout | head -c {READ_AT_ONCE} | base64\n{last}",
                 received + 1
             );
-            piece = Some(decode(&send(page, None).await?)?)
-                .filter(|piece| !piece.is_empty())
-                .ok_or_else(garbled)?;
+            piece = decode(&send(page, None).await?)?;
+            if piece.is_empty() {
+                return Err(garbled().into());
+            }
         }
         if let Some(after) = self
             .timeout
@@ -188,7 +190,9 @@ impl Script {
             }
             .into());
         }
-        if let Some(download) = download.filter(|_| output.success()) {
+        if let Some(download) = download
+            && output.success()
+        {
             download.finish().await?;
         }
         Ok(output)

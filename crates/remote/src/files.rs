@@ -60,7 +60,9 @@ pub(crate) async fn measure(script: &Script) -> Result<Option<(u64, String)>, Er
         _ => return Ok(None),
     };
     let (_, mut input) = open_input(script).await?;
-    let (mut size, mut hash, mut buffer) = (0, Sha256::new(), vec![0; 256 * 1024]);
+    let mut size = 0;
+    let mut hash = Sha256::new();
+    let mut buffer = vec![0; 256 * 1024];
     loop {
         let count = input
             .read(&mut buffer)

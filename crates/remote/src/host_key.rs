@@ -29,14 +29,18 @@ impl HostKey {
     /// Reads the line of a `.pub` file.
     pub fn parse(line: &str) -> Option<Self> {
         let mut words = line.split_whitespace();
-        let (named, base64) = (words.next()?, words.next()?);
+        let named = words.next()?;
+        let base64 = words.next()?;
         let algorithm = ALGORITHMS
             .into_iter()
             .find(|algorithm| *algorithm == named)?;
         let is_base64 = base64
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "+/=".contains(c));
-        (is_base64 && base64.len() <= LONGEST).then(|| Self {
+        if !is_base64 || base64.len() > LONGEST {
+            return None;
+        }
+        Some(Self {
             algorithm,
             base64: base64.to_owned(),
         })

@@ -20,7 +20,8 @@ pub(crate) const ASKPASS: &str = "#!/bin/sh\n\
 const LOGIN_GRACE: Duration = Duration::from_secs(50);
 
 impl Ssh {
-    /// `ssh_config` can put these two in a shell command (`%h`, `%r`), so they must be plain.
+    /// Refuses an address or a user name with special characters, because `ssh_config` can put both into a shell
+    /// command (`%h`, `%r`).
     pub fn check(&self) -> Result<(), String> {
         let plain = |text: &str, extra: &str| {
             !text.is_empty()
@@ -41,7 +42,7 @@ impl Ssh {
     fn command(&self, shell: &str, askpass: Option<&Path>) -> Command {
         let mut command = Command::new(&self.program);
         // `ssh` keeps the first value that it is given for an option. These come before the user's
-        // because the protocol needs them; a shell that we close must not be others' master.
+        // because the protocol needs them. pvbook closes its connections, so none may be the ControlMaster of others.
         command.args(["-o", "ControlMaster=no", "-o", "RemoteCommand=none"]);
         command
             .args(host_key::accept_only(&self.learnt_keys))
@@ -54,14 +55,11 @@ impl Ssh {
         if let Some(setting) = self.host_keys {
             option(format!("StrictHostKeyChecking={setting}"));
         }
-        option(
-            if self.password.is_some() {
-                "NumberOfPasswordPrompts=1"
-            } else {
-                "BatchMode=yes"
-            }
-            .into(),
-        );
+        if self.password.is_some() {
+            option("NumberOfPasswordPrompts=1".into());
+        } else {
+            option("BatchMode=yes".into());
+        }
         for (flag, value) in [
             ("-l", &self.user),
             ("-i", &self.key),
@@ -215,7 +213,8 @@ async fn switch_user(
             if reason.contains("password is required") {
                 reason.push_str("; set ansible_become_password or pass --ask-become-pass");
             }
-            let (host, user) = (login.name.clone(), escalation.user.clone());
+            let host = login.name.clone();
+            let user = escalation.user.clone();
             Error::Become {
                 host,
                 user,
@@ -276,7 +275,8 @@ async fn step(
                     .map_err(|_| None)?;
                 answered = true;
             }
-            let (stdout, stderr) = (&mut session.stdout, &mut session.stderr);
+            let stdout = &mut session.stdout;
+            let stderr = &mut session.stderr;
             tokio::select! { read = stdout.fill() => read, read = stderr.fill() => read }
                 .map_err(|_| None)?;
         }

@@ -23,6 +23,7 @@ struct State {
     /// Every shell that holds descriptors: opening, busy, idle or ending.
     open: usize,
     ending: usize,
+    /// By address and port, the permits for logins that are under way.
     doors: HashMap<(String, Option<u16>), Arc<Semaphore>>,
     askpass: Option<tempfile::TempPath>,
     /// A host's name for each running script that may change something.
@@ -43,11 +44,11 @@ struct Shared {
 #[derive(Clone)]
 pub struct Pool(Arc<Shared>);
 
-/// One of the pool's places. Dropping it ends the shell in it, and so a script that still runs.
+/// The right to hold one open shell. Dropping it ends the shell, and with it any script that is still running.
 struct Lease {
     pool: Pool,
     session: Option<Session>,
-    /// The place has passed to the idle list.
+    /// The shell has been returned to the idle list, where it still counts as open.
     parked: bool,
     /// The host's name, while a script that may change something runs.
     writing: Option<String>,
@@ -198,7 +199,7 @@ impl Pool {
         result
     }
 
-    /// An idle shell of this login, else an empty place.
+    /// Takes an idle shell of this login, or else waits for room to open one.
     async fn lease(&self, login: &Arc<Login>) -> Lease {
         loop {
             let freed = self.0.freed.notified();
@@ -212,9 +213,14 @@ impl Pool {
                     state.open += 1;
                     return Lease::new(self, None);
                 }
-                // Any one goes, not the one unused for longest: as hosts take turns, that one is needed next.
-                let count = state.idle.len();
-                (count > 0).then(|| state.idle.swap_remove(fastrand::usize(..count)).1)
+                // Close a random idle shell. Hosts take turns, so the least recently used one is the next to be needed.
+                if state.idle.is_empty() {
+                    None
+                } else {
+                    let index = fastrand::usize(..state.idle.len());
+                    let (_, session) = state.idle.swap_remove(index);
+                    Some(session)
+                }
             };
             if let Some(mut session) = evicted {
                 let lease = Lease::new(self, None);
@@ -230,10 +236,13 @@ impl Pool {
             return login::open(login, None).await;
         };
         let askpass = ssh.password.as_ref().map(|_| self.askpass()).transpose()?;
-        let door = (self.state().doors.entry((ssh.address.clone(), ssh.port)))
+        let login_limit = self
+            .state()
+            .doors
+            .entry((ssh.address.clone(), ssh.port))
             .or_insert_with(|| Arc::new(Semaphore::new(LOGINS_AT_ONCE)))
             .clone();
-        let _turn = door.acquire().await;
+        let _permit = login_limit.acquire().await;
         let mut failures = 0;
         loop {
             let result = login::open(login, askpass.as_deref()).await;

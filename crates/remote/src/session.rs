@@ -161,7 +161,9 @@ impl Session {
             self.state = State::Idle;
         }
         self.last_used = Instant::now();
-        if let Some(download) = download.filter(|_| output.success()) {
+        if let Some(download) = download
+            && output.success()
+        {
             download.finish().await?;
         }
         Ok(output)

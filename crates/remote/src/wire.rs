@@ -90,7 +90,8 @@ pub(crate) fn body(
 /// nothing still holds its output open.
 pub(crate) fn request(body: &str, feed: &Feed<'_>, script: &Script, mark: &str) -> String {
     if script.brief && script.self_contained && matches!(feed, Feed::Inline([])) {
-        let (start, body) = (announce(mark), quote(body));
+        let start = announce(mark);
+        let body = quote(body);
         return format!("{start}; (eval {body}) </dev/null; echo {mark}$?; echo {mark} >&2\n");
     }
     let (source, drain) = match feed {

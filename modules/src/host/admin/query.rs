@@ -16,11 +16,11 @@ pub(crate) fn script(text: &str) -> Script {
     Script::new(format!("{PRELUDE}{text}"))
 }
 
-/// What a target said through `pv_field`.
+/// The fields that a query's script printed with `pv_field`.
 pub(crate) struct Answer {
     pub fields: Fields,
     machine: String,
-    /// Nothing was applied by earlier tasks, as this is check mode.
+    /// In check mode, the target does not show what earlier tasks would have changed.
     pub forecast: bool,
 }
 

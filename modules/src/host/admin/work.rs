@@ -29,13 +29,14 @@ impl Work {
     }
 
     pub fn change(self, report: Report) -> Change {
-        self.steps
-            .into_iter()
-            .fold(Change::new(report), Change::step)
-            .diffs(self.diffs)
+        let mut change = Change::new(report);
+        for step in self.steps {
+            change = change.step(step);
+        }
+        change.diffs(self.diffs)
     }
 
-    /// The task looks again after these steps.
+    /// A plan after whose steps the executor observes again, to find what else is needed.
     pub fn round(self, report: Report) -> Plan {
         if self.is_empty() {
             report.into()
@@ -44,7 +45,7 @@ impl Work {
         }
     }
 
-    /// The task ends with these steps.
+    /// A plan whose steps end the task.
     pub fn plan(self, report: Report) -> Plan {
         if self.is_empty() {
             report.into()

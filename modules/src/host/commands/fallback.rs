@@ -148,9 +148,12 @@ impl Fallback {
             .args(["all", "-m", "ansible.builtin.include_tasks", "-a"])
             .arg(files.path().join("tasks.yml"));
         command.arg("-i").arg(files.path().join("inventory.yml"));
-        command
-            .args(observer.check_mode().then_some("--check"))
-            .args(observer.wants_diff().then_some("--diff"));
+        if observer.check_mode() {
+            command.arg("--check");
+        }
+        if observer.wants_diff() {
+            command.arg("--diff");
+        }
         if let Some(playbook) = self
             .search
             .first()
@@ -176,7 +179,7 @@ impl Fallback {
                 std::env::join_paths(libraries).unwrap_or_default(),
             );
         }
-        // The project's group_vars have had their say already, and may be vaults that Ansible cannot open.
+        // pvbook has applied the project's group_vars already, and they may be vaults that Ansible cannot open.
         command.envs([
             ("ANSIBLE_VARS_ENABLED", ""),
             ("ANSIBLE_INVENTORY_ENABLED", "yaml"),
@@ -263,16 +266,12 @@ impl Module for Fallback {
         let step = Step::local(format!("run {} with Ansible", self.name), async {
             call.run().await.map(Json::from)
         });
-        Ok(Plan::from(
-            Change::new(Report::new())
-                .step(step.action())
-                .finish(|_, mut done| {
-                    Ok(adopt(
-                        done.pop()
-                            .and_then(|done| done.reply.as_object().cloned())
-                            .unwrap_or_default(),
-                    ))
-                }),
-        ))
+        let change = Change::new(Report::new())
+            .step(step.action())
+            .finish(|_, mut done| {
+                let result = done.pop().and_then(|done| done.reply.as_object().cloned());
+                Ok(adopt(result.unwrap_or_default()))
+            });
+        Ok(change.into())
     }
 }

@@ -45,7 +45,10 @@ pub fn in_background(
             Ok((&SPEC, super::library::as_map(&job)))
         }
         _ if poll > 0 => Ok((spec, args)),
-        _ => check_unpolled(spec).map(|()| (spec, args)),
+        _ => {
+            check_unpolled(spec)?;
+            Ok((spec, args))
+        }
     }
 }
 
@@ -145,10 +148,8 @@ impl Handle {
                 .unwrap_or_default()
                 .to_zoned_datetime(TimeZone::system())
         };
-        let (stdout, stderr) = (
-            fields.take("stdout").unwrap_or_default(),
-            fields.take("stderr").unwrap_or_default(),
-        );
+        let stdout = fields.take("stdout").unwrap_or_default();
+        let stderr = fields.take("stderr").unwrap_or_default();
         let output = Output {
             status: status.parse().unwrap_or(137),
             stdout,
@@ -189,9 +190,10 @@ enum Observed {
 impl Job {
     fn run(&self) -> Result<Run> {
         let args = self.args.as_object().cloned().unwrap_or_default();
-        match self.shell {
-            true => Ok(shell::SPEC.parse::<shell::Shell>(args)?.run()),
-            false => program::SPEC.parse::<program::Command>(args)?.run(),
+        if self.shell {
+            Ok(shell::SPEC.parse::<shell::Shell>(args)?.run())
+        } else {
+            program::SPEC.parse::<program::Command>(args)?.run()
         }
     }
 
@@ -253,22 +255,21 @@ impl Module for Job {
         match observed {
             Observed::Unstarted(Some(needless)) if self.poll > 0 => Ok(run.needless(&needless)),
             Observed::Unstarted(needless) => {
-                // Whoever asks for a job's id expects to find that job.
-                let idle = needless.is_some().then(|| Run {
-                    text: "true".into(),
-                    ..run.clone()
-                });
-                let step = Step::script(STEP, self.launch(&handle, idle.as_ref().unwrap_or(&run)))
-                    .action();
+                // The task returns a job id that `async_status` must find, so a skipped command still starts a job.
+                let job = if needless.is_some() {
+                    Run {
+                        text: "true".into(),
+                        ..run
+                    }
+                } else {
+                    run
+                };
+                let step = Step::script(STEP, self.launch(&handle, &job)).action();
                 let mut change = Change::new(handle.describe(Report::new(), false)).step(step);
                 if self.poll == 0 {
                     change = change.finish(|report, mut done| {
-                        Ok(report.with(
-                            "results_file",
-                            done.pop()
-                                .and_then(|done| done.output)
-                                .map(|o| o.stdout_text()),
-                        ))
+                        let output = done.pop().and_then(|done| done.output);
+                        Ok(report.with("results_file", output.map(|output| output.stdout_text())))
                     });
                 }
                 Ok(change.unforeseeable().into())

@@ -63,17 +63,15 @@ enum Observed {
     Unforeseeable,
 }
 
-/// A foreign module's result as a report.
+/// Turns the JSON result of a `library/` module, or of one that Ansible ran, into a report.
 pub(super) fn adopt(mut result: Map) -> Report {
     let diffs = result.get("diff").cloned().unwrap_or_default();
     let mut take = |key: &str| result.shift_remove(key).unwrap_or_default();
     let list = |value: Json| value.as_array().cloned().unwrap_or_else(|| vec![value]);
-    let (changed, failed, warnings, diffs) = (
-        take("changed"),
-        take("failed"),
-        list(take("warnings")),
-        list(diffs),
-    );
+    let changed = take("changed");
+    let failed = take("failed");
+    let warnings = list(take("warnings"));
+    let diffs = list(diffs);
     let is_true = |value: &Json| {
         matches!(
             plain_text(value).to_lowercase().as_str(),

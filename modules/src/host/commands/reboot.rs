@@ -44,7 +44,7 @@ struct Reboot {
 
 enum Observed {
     NotAsked,
-    /// The time since the order, and what is still wrong.
+    /// The time since the reboot command was sent, and why the machine does not count as back yet.
     Asked(Duration, Option<String>),
 }
 

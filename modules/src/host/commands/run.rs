@@ -34,7 +34,7 @@ pub(super) struct Guards {
     pub chdir: Option<String>,
 }
 
-/// Why a command need not run.
+/// The path of `creates` or `removes` that makes the task skip its command.
 pub(super) struct Needless {
     pub path: String,
     pub exists: bool,
@@ -140,7 +140,7 @@ pub(super) struct Run {
     pub account: Account,
 }
 
-/// What it takes to make a command's result. A job stores it beside its output.
+/// The arguments that shape a command's result. An async job stores them beside its output.
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Account {
     cmd: Json,
@@ -170,10 +170,10 @@ impl Run {
         let report = Report::new()
             .with("cmd", self.account.cmd.clone())
             .with("rc", 0)
-            .with("msg", message);
-        let report = ["start", "end", "delta"]
-            .into_iter()
-            .fold(report, |report, key| report.with(key, Json::Null));
+            .with("msg", message)
+            .with("start", Json::Null)
+            .with("end", Json::Null)
+            .with("delta", Json::Null);
         with_streams(report, stdout, "")
     }
 
@@ -190,7 +190,8 @@ impl Run {
         }
         let forecast = self.not_run("Command would have run if not in check mode".into(), "");
         let step = Step::script("run the command", Script::new(self.text).stdin(self.input));
-        let (account, start) = (self.account, ZonedDateTime::now());
+        let account = self.account;
+        let start = ZonedDateTime::now();
         let change = Change::new(forecast)
             .step(step.action().any_status())
             .finish(move |_, done| {
@@ -198,17 +199,17 @@ impl Run {
                 Ok(account.report(&output, &start, &ZonedDateTime::now()))
             });
         if self.guards.are_given() {
-            change
+            change.into()
         } else {
-            change.unforeseeable()
+            change.unforeseeable().into()
         }
-        .into()
     }
 }
 
 impl Account {
     pub fn report(&self, output: &Output, start: &ZonedDateTime, end: &ZonedDateTime) -> Report {
-        let (stdout, stderr) = (output.stdout_text(), output.stderr_text());
+        let stdout = output.stdout_text();
+        let stderr = output.stderr_text();
         let report = Report::new().with("cmd", self.cmd.clone());
         let unstarted = |report: Report, message: String| {
             with_streams(report, "", "").changed(false).fail(message)
@@ -234,11 +235,9 @@ impl Account {
         let ends: &[char] = if self.strip { &['\r', '\n'] } else { &[] };
         let time = |time: &ZonedDateTime| time.strftime("%Y-%m-%d %H:%M:%S%.6f").to_string();
         let took = start.duration_until(end).max(SignedDuration::ZERO);
-        let (minutes, seconds, micros) = (
-            took.as_mins() % 60,
-            took.as_secs() % 60,
-            took.subsec_micros(),
-        );
+        let minutes = took.as_mins() % 60;
+        let seconds = took.as_secs() % 60;
+        let micros = took.subsec_micros();
         let report = with_streams(
             report,
             stdout.trim_end_matches(ends),

@@ -61,15 +61,12 @@ impl Module for LocalScript {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        match self.guards.observe(observer).await? {
-            Some(needless) => Ok(Err(needless)),
-            None => local_content(
-                observer,
-                &observer.find_file("files", &self.parts()?.0)?,
-                self.decrypt,
-            )
-            .map(Ok),
+        if let Some(needless) = self.guards.observe(observer).await? {
+            return Ok(Err(needless));
         }
+        let (name, _) = self.parts()?;
+        let path = observer.find_file("files", &name)?;
+        Ok(Ok(local_content(observer, &path, self.decrypt)?))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
@@ -104,11 +101,10 @@ impl Module for LocalScript {
         let change = Change::new(Report::new())
             .step(step)
             .finish(super::raw::report);
-        Ok(if self.guards.are_given() {
-            change
+        if self.guards.are_given() {
+            Ok(change.into())
         } else {
-            change.unforeseeable()
+            Ok(change.unforeseeable().into())
         }
-        .into())
     }
 }

@@ -141,15 +141,17 @@ impl Uri {
     fn script(&self, upload: Option<Content>, dest: Option<&File>) -> Result<Script> {
         let mut request = self.client.request(30);
         let input = self.body()?.map(|text| text.into_bytes().into());
-        let remote = self
-            .src
-            .as_deref()
-            .filter(|_| self.remote_src)
-            .map(expand_path);
-        let uploaded = upload.as_ref().map(|_| "\"$pv_upload\"".to_owned());
-        let data = remote
-            .or(uploaded)
-            .or(input.as_ref().map(|_| "-".to_owned()));
+        let data = if self.remote_src
+            && let Some(src) = &self.src
+        {
+            Some(expand_path(src))
+        } else if upload.is_some() {
+            Some("\"$pv_upload\"".to_owned())
+        } else if input.is_some() {
+            Some("-".to_owned())
+        } else {
+            None
+        };
         match (self.method().as_str(), &data) {
             ("HEAD", _) => request.argument("--head"),
             ("POST", None) => request.argument("--data-binary ''"),
@@ -204,12 +206,10 @@ fn describe(response: Response, body: &str, url: String, return_content: bool) -
         .headers
         .get("content-type")
         .and_then(|value| value.split(';').next());
-    if media.is_some_and(|media| media.trim().to_ascii_lowercase().ends_with("json")) {
-        result.extend(
-            serde_json::from_str(body)
-                .ok()
-                .map(|json| ("json".to_owned(), json)),
-        );
+    if media.is_some_and(|media| media.trim().to_ascii_lowercase().ends_with("json"))
+        && let Ok(json) = serde_json::from_str(body)
+    {
+        result.insert("json".into(), json);
     }
     if return_content {
         result.insert("content".into(), body.into());
@@ -223,14 +223,11 @@ fn describe(response: Response, body: &str, url: String, return_content: bool) -
         result.insert("cookies_string".into(), pairs.join("; ").into());
         result.insert("cookies".into(), response.cookies.into_iter().collect());
     }
-    result.insert(
-        "url".into(),
-        response
-            .url
-            .filter(|_| response.redirected)
-            .unwrap_or(url)
-            .into(),
-    );
+    let final_url = match response.url {
+        Some(last) if response.redirected => last,
+        _ => url,
+    };
+    result.insert("url".into(), final_url.into());
     result.insert("redirected".into(), response.redirected.into());
     result.insert("status".into(), response.status.into());
     result.insert("msg".into(), response.message.into());
@@ -266,7 +263,9 @@ impl Module for Uri {
             upload: None,
             dest: None,
         };
-        if let Some(src) = self.src.as_ref().filter(|_| !self.remote_src) {
+        if let Some(src) = &self.src
+            && !self.remote_src
+        {
             observed.upload = Some(local_content(
                 observer,
                 &observer.find_file("files", src)?,
@@ -303,33 +302,33 @@ impl Module for Uri {
         let (script, mark) = Fields::prepare(self.script(upload, dest.as_ref())?);
         let step = Step::script(format!("request {}", self.client.shown_url()), script).action();
         let accepted = self.status_code.clone().unwrap_or(vec![200]);
-        let (url, return_content, start) =
-            (self.client.url.clone(), self.return_content, Instant::now());
-        Ok(Plan::from(Change::new(Report::new()).step(step).finish(
-            move |report, done| {
+        let url = self.client.url.clone();
+        let return_content = self.return_content;
+        let start = Instant::now();
+        let change = Change::new(Report::new())
+            .step(step)
+            .finish(move |report, done| {
                 let fields = Fields::parse(&last_output(done).stdout, &mark);
                 let response = Response::read(&fields);
-                let failure =
-                    (response.status.filter(|status| !accepted.contains(status))).map(|status| {
-                        format!(
-                            "Status code was {status} and not {accepted:?}: {}",
-                            response.message
-                        )
-                    });
-                let report = report
-                    .with_all(describe(
-                        response,
-                        &fields.text("body").unwrap_or_default(),
-                        url,
-                        return_content,
-                    ))
+                let status = response.status;
+                let message = response.message.clone();
+                let body = fields.text("body").unwrap_or_default();
+                let mut report = report
+                    .with_all(describe(response, &body, url, return_content))
                     .with("elapsed", start.elapsed().as_secs())
                     .changed(fields.has("saved"));
-                let report = dest
-                    .into_iter()
-                    .fold(report, |report, file| report.with("path", file.path));
-                Ok(failure.into_iter().fold(report, Report::fail))
-            },
-        )))
+                if let Some(file) = dest {
+                    report = report.with("path", file.path);
+                }
+                if let Some(status) = status
+                    && !accepted.contains(&status)
+                {
+                    report = report.fail(format!(
+                        "Status code was {status} and not {accepted:?}: {message}"
+                    ));
+                }
+                Ok(report)
+            });
+        Ok(change.into())
     }
 }

@@ -120,16 +120,18 @@ impl WaitFor {
         if self.state == State::Drained {
             return "pv_field there; cat /proc/net/tcp && { cat /proc/net/tcp6 2>/dev/null; true; }".into();
         }
-        let (host, limit) = (quote(self.host()), self.connect_timeout.unwrap_or(5).max(1));
-        let (bash_read, nc) = match reads {
-            true => (
+        let host = quote(self.host());
+        let limit = self.connect_timeout.unwrap_or(5).max(1);
+        let (bash_read, nc) = if reads {
+            (
                 format!("; read -r -t {limit} -N 1 c <&3; printf %s \"$c\"; timeout 1 cat <&3"),
                 format!(
                     "; sleep 1 | ${{t:+timeout {}}} nc -w {limit} {host} {port}",
                     limit.saturating_add(1)
                 ),
-            ),
-            false => Default::default(),
+            )
+        } else {
+            Default::default()
         };
         // macOS has bash and nc, and no `timeout`.
         format!(
@@ -153,8 +155,8 @@ impl WaitFor {
             .collect::<Result<Vec<_>>>()?;
         let counts = |line: &str| {
             let mut columns = line.split_whitespace().skip(1);
-            let ((local, port), (peer, _)) =
-                (endpoint(columns.next()?)?, endpoint(columns.next()?)?);
+            let (local, port) = endpoint(columns.next()?)?;
+            let (peer, _) = endpoint(columns.next()?)?;
             let state = TCP_STATES.get(
                 usize::from_str_radix(columns.next()?, 16)
                     .ok()?
@@ -171,21 +173,29 @@ impl WaitFor {
         Ok(!table.lines().any(|line| counts(line) == Some(true)))
     }
 
-    /// The groups of the match, if the wait is over.
-    fn verdict(&self, found: Option<&str>) -> Result<Option<(Vec<Json>, Map)>> {
-        let groups = match (found, &self.search_regex) {
+    /// `None` while the wait goes on. Once it is over, the groups that `search_regex` matched, if any.
+    fn outcome(&self, found: Option<&str>) -> Result<Option<(Vec<Json>, Map)>> {
+        let no_groups = || Some((Vec::new(), Map::new()));
+        let matched = match (found, &self.search_regex) {
+            (None, _) => None,
             (Some(table), _) if self.state == State::Drained => {
-                self.is_drained(table)?.then(Default::default)
+                if self.is_drained(table)? {
+                    no_groups()
+                } else {
+                    None
+                }
             }
             (Some(text), Some(source)) => Pattern::multiline(source)?.groups(text)?,
-            (found, _) => found.map(|_| Default::default()),
+            (Some(_), None) => no_groups(),
         };
-        let negated = matches!(self.state, State::Stopped | State::Absent);
-        Ok(if negated {
-            groups.is_none().then(Default::default)
+        let waits_for_absence = matches!(self.state, State::Stopped | State::Absent);
+        if !waits_for_absence {
+            Ok(matched)
+        } else if matched.is_none() {
+            Ok(no_groups())
         } else {
-            groups
-        })
+            Ok(None)
+        }
     }
 
     fn subject(&self) -> String {
@@ -213,12 +223,11 @@ impl WaitFor {
     }
 
     fn first_look(&self) -> Duration {
-        seconds(self.delay)
-            + if self.only_sleeps() {
-                self.limit()
-            } else {
-                Duration::ZERO
-            }
+        if self.only_sleeps() {
+            seconds(self.delay) + self.limit()
+        } else {
+            seconds(self.delay)
+        }
     }
 }
 
@@ -242,7 +251,7 @@ impl Module for WaitFor {
         {
             "host is not a host name or address"
         } else {
-            return self.verdict(Some("")).map(drop);
+            return self.outcome(Some("")).map(drop);
         };
         Err(Error::invalid(problem))
     }
@@ -260,13 +269,12 @@ impl Module for WaitFor {
             return Ok((observer.elapsed(), found, Map::new()));
         }
         let probe = Probe::new(self.path.as_deref().unwrap_or_default()).follow(true);
-        let file = if self.search_regex.is_some() {
+        let probe = if self.search_regex.is_some() {
             probe.content()
         } else {
             probe
-        }
-        .on(observer)
-        .await?;
+        };
+        let file = probe.on(observer).await?;
         let content = file.content.as_deref().unwrap_or_default();
         let text = TextFile::read_for(content, self.search_regex.as_deref().as_slice()).text();
         let found = file.exists().then_some(text);
@@ -282,12 +290,12 @@ impl Module for WaitFor {
             return Ok(again("the delay to pass", left));
         }
         let report = Report::new().with("elapsed", elapsed.as_secs());
-        let verdict = if self.only_sleeps() {
+        let outcome = if self.only_sleeps() {
             Some(Default::default())
         } else {
-            self.verdict(found.as_deref())?
+            self.outcome(found.as_deref())?
         };
-        if let Some((groups, named)) = verdict {
+        if let Some((groups, named)) = outcome {
             let state = ["started", "present", "stopped", "absent", "drained"][self.state as usize];
             let report = report
                 .with("state", state)

@@ -115,12 +115,18 @@ fn distribution(survey: &Survey) -> Json {
     let version = point.or(release(survey, "VERSION_ID")).unwrap_or("NA");
     let bracketed =
         release(survey, "VERSION").and_then(|text| text.split_once('(')?.1.strip_suffix(')'));
-    let stream = (release(survey, "NAME") == Some("CentOS Stream")).then_some("Stream");
+    let codename = if release(survey, "NAME") == Some("CentOS Stream") {
+        "Stream"
+    } else {
+        release(survey, "VERSION_CODENAME")
+            .or(bracketed)
+            .unwrap_or("NA")
+    };
     let mut facts = entries(json!({
         "distribution": name,
         "distribution_version": version,
         "distribution_major_version": major(version),
-        "distribution_release": stream.or(release(survey, "VERSION_CODENAME")).or(bracketed).unwrap_or("NA"),
+        "distribution_release": codename,
         "os_family": family,
     }));
     if let Some(minor) = point.and_then(|point| point.split('.').nth(1)) {

@@ -36,16 +36,17 @@ impl Getent {
             self.database.as_str(),
             "passwd" | "shadow" | "group" | "gshadow"
         );
-        let separator = self
-            .split
-            .as_deref()
-            .filter(|split| !split.is_empty())
-            .or(colons.then_some(":"));
+        let separator = match self.split.as_deref() {
+            Some(split) if !split.is_empty() => Some(split),
+            _ if colons => Some(":"),
+            _ => None,
+        };
         let mut entries = Map::new();
         for line in text.lines() {
-            let fields: Vec<_> = separator.map_or(line.split_whitespace().collect(), |by| {
-                line.split(by).collect()
-            });
+            let fields: Vec<_> = match separator {
+                Some(separator) => line.split(separator).collect(),
+                None => line.split_whitespace().collect(),
+            };
             let Some((key, rest)) = fields.split_first() else {
                 continue;
             };
@@ -55,7 +56,9 @@ impl Getent {
                     lists.push(rest.into())
                 }
                 Some(first) => *first = json!([first.take(), rest]),
-                None => drop(entries.insert((*key).to_owned(), rest.into())),
+                None => {
+                    entries.insert((*key).to_owned(), rest.into());
+                }
             }
         }
         entries
@@ -67,7 +70,10 @@ impl Module for Getent {
 
     fn check(&self) -> Result<()> {
         check_name("database", &self.database)?;
-        self.key.iter().try_for_each(|key| check_name("key", key))
+        if let Some(key) = &self.key {
+            check_name("key", key)?;
+        }
+        Ok(())
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Answer> {
@@ -81,7 +87,8 @@ impl Module for Getent {
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
-        let (database, key) = (&self.database, self.key.clone().unwrap_or_default());
+        let database = &self.database;
+        let key = self.key.clone().unwrap_or_default();
         let report = |entries: Json| {
             Report::new().with(
                 "ansible_facts",

@@ -181,10 +181,12 @@ fn firmware(survey: &Survey) -> Json {
 }
 
 fn human_size(sectors: i64) -> String {
-    let (mut size, mut unit) = (sectors as f64 * 512.0, "Bytes");
+    let mut size = sectors as f64 * 512.0;
+    let mut unit = "Bytes";
     for larger in ["KB", "MB", "GB", "TB", "PB"] {
         if size >= 1024.0 {
-            (size, unit) = (size / 1024.0, larger);
+            size = size / 1024.0;
+            unit = larger;
         }
     }
     format!("{size:.2} {unit}")
@@ -192,7 +194,8 @@ fn human_size(sectors: i64) -> String {
 
 /// The kind (`uuid`), name and device of each link under `/dev/disk`.
 fn disk_links(listing: &str) -> Vec<(&str, &str, &str)> {
-    let (mut kind, mut links) = ("", Vec::new());
+    let mut kind = "";
+    let mut links = Vec::new();
     for line in listing.lines() {
         if let Some(heading) = line.strip_prefix("/dev/disk/by-") {
             kind = heading.trim_end_matches(':');
@@ -255,6 +258,9 @@ fn storage(survey: &Survey) -> Json {
         let [device, path, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
             return None;
         };
+        if !device.starts_with('/') && !device.contains(":/") {
+            return None;
+        }
         let usage = usages
             .iter()
             .find_map(|usage| usage.strip_prefix(path)?.strip_prefix(' '))?;
@@ -279,7 +285,7 @@ fn storage(survey: &Survey) -> Json {
                 "inode_used": inodes.saturating_sub(free_inodes),
             })));
         }
-        Some(mount).filter(|_| device.starts_with('/') || device.contains(":/"))
+        Some(mount)
     };
     json!({"devices": devices, "mounts": survey.text("/proc/mounts").lines().filter_map(mount).collect::<Json>()})
 }
@@ -287,11 +293,15 @@ fn storage(survey: &Survey) -> Json {
 fn virtualization(survey: &Survey) -> Json {
     let observed = |path| survey.answer.has(path);
     let declared = survey.answer.get("container");
-    let container = survey
+    let container = match survey
         .file("/run/systemd/container")
         .or(declared.lines().next())
-        .or(observed("/.dockerenv").then_some("docker"))
-        .or(observed("/run/.containerenv").then_some("podman"));
+    {
+        Some(name) => Some(name),
+        None if observed("/.dockerenv") => Some("docker"),
+        None if observed("/run/.containerenv") => Some("podman"),
+        None => None,
+    };
     let maker = format!(
         "{} {}",
         dmi(survey, "sys_vendor"),
@@ -309,14 +319,13 @@ fn virtualization(survey: &Survey) -> Json {
         ("VirtualBox", "virtualbox"),
         ("Microsoft Corporation Virtual", "VirtualPC"),
     ];
-    let hypervisor = signs
-        .iter()
-        .find(|(sign, _)| maker.contains(sign))
-        .map(|(_, name)| *name);
     let processor = survey.text("/proc/cpuinfo");
-    let hypervisor = hypervisor
-        .or(observed("/proc/xen").then_some("xen"))
-        .or((processor.contains("QEMU") || processor.contains("Common KVM")).then_some("kvm"));
+    let hypervisor = match signs.iter().find(|(sign, _)| maker.contains(sign)) {
+        Some((_, name)) => Some(*name),
+        None if observed("/proc/xen") => Some("xen"),
+        None if processor.contains("QEMU") || processor.contains("Common KVM") => Some("kvm"),
+        None => None,
+    };
     let hosts = observed("/dev/kvm")
         || survey
             .text("/proc/modules")
@@ -327,14 +336,15 @@ fn virtualization(survey: &Survey) -> Json {
         None if hosts => ("kvm", "host"),
         None => ("NA", "NA"),
     };
-    let guest: BTreeSet<_> = [container, container.and(Some("container")), hypervisor]
-        .into_iter()
-        .flatten()
-        .collect();
+    let mut guest_of = BTreeSet::from_iter(hypervisor);
+    if let Some(name) = container {
+        guest_of.extend([name, "container"]);
+    }
+    let host_of: &[&str] = if hosts { &["kvm"] } else { &[] };
     json!({
         "virtualization_type": kind,
         "virtualization_role": role,
-        "virtualization_tech_guest": guest,
-        "virtualization_tech_host": hosts.then_some("kvm").as_slice(),
+        "virtualization_tech_guest": guest_of,
+        "virtualization_tech_host": host_of,
     })
 }

@@ -46,15 +46,14 @@ fn link(survey: &Survey, name: &str) -> Map {
         "active": survey.text(&path("operstate")) != "down",
         "promisc": flags & 0x100 != 0,
     }));
-    let address = survey
-        .file(&path("address"))
-        .filter(|mac| !matches!(*mac, "" | "00:00:00:00:00:00"));
-    link.extend(address.map(|mac| ("macaddress".to_owned(), mac.into())));
-    link.extend(
-        survey
-            .number(&path("speed"))
-            .map(|speed| ("speed".to_owned(), speed.into())),
-    );
+    if let Some(mac) = survey.file(&path("address"))
+        && !matches!(mac, "" | "00:00:00:00:00:00")
+    {
+        link.insert("macaddress".into(), mac.into());
+    }
+    if let Some(speed) = survey.number(&path("speed")) {
+        link.insert("speed".into(), speed.into());
+    }
     if let Some(stp) = survey.file(&path("bridge/stp_state")) {
         let ports: Json = survey.between(&path("brif/"), "/port_no").collect();
         link.extend(entries(
@@ -114,7 +113,9 @@ fn default_route(survey: &Survey, route: &str, addresses: &[Json]) -> Map {
             .filter(|(key, _)| matches!(key.as_str(), "macaddress" | "mtu" | "type")),
     );
     facts.insert("interface".into(), device.into());
-    facts.extend(after(route, "via").map(|gateway| ("gateway".to_owned(), gateway.into())));
+    if let Some(gateway) = after(route, "via") {
+        facts.insert("gateway".into(), gateway.into());
+    }
     if source.contains('.') {
         facts.insert("alias".into(), device.into());
     }
@@ -133,17 +134,17 @@ fn network(survey: &Survey) -> Json {
         };
         let mut link = link(survey, name);
         let mut four = lines().filter_map(ipv4);
-        link.extend(four.next().map(|first| ("ipv4".to_owned(), first)));
-        let lists: [(_, Vec<_>); 2] = [
-            ("ipv4_secondaries", four.collect()),
-            ("ipv6", lines().filter_map(ipv6).collect()),
-        ];
-        link.extend(
-            lists
-                .into_iter()
-                .filter(|(_, list)| !list.is_empty())
-                .map(|(key, list)| (key.into(), list.into())),
-        );
+        if let Some(first) = four.next() {
+            link.insert("ipv4".into(), first);
+        }
+        let secondaries: Vec<_> = four.collect();
+        if !secondaries.is_empty() {
+            link.insert("ipv4_secondaries".into(), secondaries.into());
+        }
+        let six: Vec<_> = lines().filter_map(ipv6).collect();
+        if !six.is_empty() {
+            link.insert("ipv6".into(), six.into());
+        }
         facts.insert(name.replace('-', "_"), link.into());
     }
     let four: Vec<_> = listing.lines().filter_map(ipv4).collect();

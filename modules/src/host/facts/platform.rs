@@ -102,7 +102,8 @@ pub(super) const COLLECTORS: &[Collector] = &[
 fn platform(survey: &Survey) -> Json {
     let uname = survey.answer.get("uname");
     let word = |index| uname.split(' ').nth(index).unwrap_or_default();
-    let (node, machine) = (word(1), word(3));
+    let node = word(1);
+    let machine = word(3);
     let names = survey.answer.get("names");
     let mut names = names
         .lines()
@@ -118,8 +119,10 @@ fn platform(survey: &Survey) -> Json {
     } else {
         machine
     };
-    let bits = Some(survey.answer.get("bits")).filter(|bits| !bits.is_empty());
-    let bits = bits.unwrap_or_else(|| if machine.contains("64") { "64" } else { "32" }.to_owned());
+    let mut bits = survey.answer.get("bits");
+    if bits.is_empty() {
+        bits.push_str(if machine.contains("64") { "64" } else { "32" });
+    }
     let mut facts = entries(json!({
         "system": word(0),
         "nodename": node,
@@ -240,12 +243,18 @@ fn dns(survey: &Survey) -> Json {
                     servers.extend(words.map(Json::from));
                 }
             }
-            Some("domain") => drop(dns.insert("domain".into(), words.next().into())),
-            Some(list @ ("search" | "sortlist")) => drop(dns.insert(list.into(), words.collect())),
-            Some("options") => drop(dns.insert(
-                "options".into(),
-                words.map(|word| pair(word, ':')).collect(),
-            )),
+            Some("domain") => {
+                dns.insert("domain".into(), words.next().into());
+            }
+            Some(list @ ("search" | "sortlist")) => {
+                dns.insert(list.into(), words.collect());
+            }
+            Some("options") => {
+                dns.insert(
+                    "options".into(),
+                    words.map(|word| pair(word, ':')).collect(),
+                );
+            }
             _ => {}
         }
     }
@@ -270,7 +279,9 @@ fn command_line(survey: &Survey) -> Json {
         match all.get_mut(name) {
             Some(Json::Array(values)) => values.push(value),
             Some(first) if value.is_string() => *first = json!([first.take(), value]),
-            _ => drop(all.insert(name.to_owned(), value)),
+            _ => {
+                all.insert(name.to_owned(), value);
+            }
         }
     }
     json!({"cmdline": pairs().collect::<Json>(), "proc_cmdline": all})
@@ -306,7 +317,8 @@ fn host_keys(survey: &Survey) -> Json {
 
 /// `ansible_local`, and a warning for each file that gave nothing.
 pub(super) fn local_facts(survey: &Survey) -> (Map, Vec<String>) {
-    let (mut facts, mut warnings) = (Map::new(), Vec::new());
+    let mut facts = Map::new();
+    let mut warnings = Vec::new();
     for field in survey
         .answer
         .fields
@@ -334,7 +346,8 @@ pub(super) fn local_facts(survey: &Survey) -> (Map, Vec<String>) {
 }
 
 fn ini(text: &str) -> Option<Json> {
-    let (mut sections, mut current) = (Map::new(), None);
+    let mut sections = Map::new();
+    let mut current = None;
     for line in text
         .lines()
         .map(str::trim)

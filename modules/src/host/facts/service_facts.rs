@@ -39,6 +39,17 @@ struct Service<'a> {
     source: &'a str,
 }
 
+impl<'a> Service<'a> {
+    fn new(source: &'a str, name: &'a str, state: &'a str, status: Option<&'a str>) -> Self {
+        Self {
+            name,
+            state,
+            status,
+            source,
+        }
+    }
+}
+
 fn rows(text: &str) -> impl Iterator<Item = Vec<&str>> {
     text.lines().map(|line| line.split_whitespace().collect())
 }
@@ -57,30 +68,14 @@ impl Module for ServiceFacts {
         for row in rows(&sysv) {
             if let ["[", sign @ ("+" | "-"), "]", name] = row[..] {
                 let state = if sign == "+" { "running" } else { "stopped" };
-                services.insert(
-                    name,
-                    Service {
-                        name,
-                        state,
-                        status: None,
-                        source: "sysv",
-                    },
-                );
+                services.insert(name, Service::new("sysv", name, state, None));
             }
         }
         for row in rows(&openrc) {
             if let [name, "[", state, ..] = row[..] {
                 let boots = rows(&levels).any(|row| row.first() == Some(&name) && row.len() > 2);
                 let status = Some(if boots { "enabled" } else { "disabled" });
-                services.insert(
-                    name,
-                    Service {
-                        name,
-                        state,
-                        status,
-                        source: "openrc",
-                    },
-                );
+                services.insert(name, Service::new("openrc", name, state, status));
             }
         }
         let is_bad = |word: &&str| matches!(*word, "not-found" | "masked" | "failed");
@@ -92,15 +87,7 @@ impl Module for ServiceFacts {
                     "stopped"
                 };
                 let status = [load, active].into_iter().find(is_bad).or(Some(active));
-                services.insert(
-                    name,
-                    Service {
-                        name,
-                        state,
-                        status,
-                        source: "systemd",
-                    },
-                );
+                services.insert(name, Service::new("systemd", name, state, status));
             }
         }
         for row in rows(&files) {
@@ -110,12 +97,9 @@ impl Module for ServiceFacts {
                 } else {
                     "inactive"
                 };
-                let service = services.entry(name).or_insert(Service {
-                    name,
-                    state,
-                    status: None,
-                    source: "systemd",
-                });
+                let service = services
+                    .entry(name)
+                    .or_insert(Service::new("systemd", name, state, None));
                 service.status = service.status.filter(is_bad).or(Some(status));
             }
         }

@@ -1,4 +1,4 @@
-//! What the one script of `setup` brought back, and the form of a part of it.
+//! The output of the one script that `setup` runs, and the collectors that each turn a part of it into facts.
 
 use std::collections::BTreeMap;
 

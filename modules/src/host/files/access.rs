@@ -29,7 +29,7 @@ pub(crate) struct Access {
     pub context: Context,
 }
 
-/// Commands that each still lack the path, and what they change.
+/// Commands such as `chmod 00644`, to which the path is still to be appended, and what they change.
 #[derive(Default)]
 pub(crate) struct Adjustment {
     pub commands: Vec<String>,
@@ -48,12 +48,13 @@ impl Adjustment {
 impl Access {
     pub fn check(&self) -> Result<()> {
         self.context.check()?;
-        self.mode
-            .as_ref()
-            .map_or(Ok(()), |mode| mode.resolve(0, false, 0).map(drop))
+        if let Some(mode) = &self.mode {
+            mode.resolve(0, false, 0)?;
+        }
+        Ok(())
     }
 
-    /// What an existing entry needs.
+    /// The commands that give an existing entry this owner, group, mode and context.
     pub fn adjust(&self, path: &str, entry: &Entry, umask: u32) -> Result<Adjustment> {
         let mut adjustment = Adjustment::default();
         let mut add = |command: String, what: &str, before: String, after: String| {
@@ -93,7 +94,9 @@ impl Access {
                 given_away = true;
             }
         }
-        if let Some(mode) = self.mode.as_ref().filter(|_| entry.kind() != Kind::Link) {
+        if let Some(mode) = &self.mode
+            && entry.kind() != Kind::Link
+        {
             let bits = mode.resolve(entry.mode(), entry.is_directory(), umask)?;
             if bits != entry.mode() {
                 add(
@@ -110,22 +113,21 @@ impl Access {
         Ok(adjustment)
     }
 
-    /// What an entry needs that is about to be made.
+    /// The commands that give this owner, group, mode and context to an entry that is about to be made.
     pub(super) fn for_new(&self, kind: Kind, umask: u32) -> Result<Adjustment> {
         let mut commands = Vec::new();
-        let relabel = |options| format!("[ -z \"$pv_selinux\" ] || chcon -h {options}");
-        commands.extend(self.context.options().map(relabel));
-        commands.extend(
-            self.owner
-                .iter()
-                .map(|owner| format!("chown -h -- {}", quote(owner))),
-        );
-        commands.extend(
-            self.group
-                .iter()
-                .map(|group| format!("chgrp -h -- {}", quote(group))),
-        );
-        if let Some(mode) = self.mode.as_ref().filter(|_| kind != Kind::Link) {
+        if let Some(options) = self.context.options() {
+            commands.push(format!("[ -z \"$pv_selinux\" ] || chcon -h {options}"));
+        }
+        if let Some(owner) = &self.owner {
+            commands.push(format!("chown -h -- {}", quote(owner)));
+        }
+        if let Some(group) = &self.group {
+            commands.push(format!("chgrp -h -- {}", quote(group)));
+        }
+        if let Some(mode) = &self.mode
+            && kind != Kind::Link
+        {
             let is_directory = kind == Kind::Directory;
             let initial = if is_directory { 0o777 } else { 0o666 } & !umask;
             commands.push(chmod(mode.resolve(initial, is_directory, umask)?));

@@ -135,9 +135,10 @@ impl Contents {
             contents.read_scratch_copy(fields, extractor)?;
             return Ok(Some(contents));
         };
-        Ok(understood
-            .and_then(|()| contents.add_parents(extractor))
-            .map(|()| contents))
+        if understood.is_none() || contents.add_parents(extractor).is_none() {
+            return Ok(None);
+        }
+        Ok(Some(contents))
     }
 
     fn read_scratch_copy(&mut self, fields: &Fields, extractor: &Extractor) -> Result<()> {
@@ -150,7 +151,8 @@ impl Contents {
                 Kind::Directory | Kind::Other => {}
             }
             if !extractor.restores_owners {
-                (member.entry.gid, member.entry.group) = (UNKNOWN_ID, None);
+                member.entry.gid = UNKNOWN_ID;
+                member.entry.group = None;
             }
             self.members.push(member);
         }
@@ -180,15 +182,14 @@ impl Contents {
 
     /// A line reads `-rw-r--r-- root/root 2 2024-01-31 23:59 "name"`, and a link's adds what it leads to.
     fn read_tar(&mut self, listing: &str, fields: &Fields, extractor: &Extractor) -> Option<()> {
-        let (ids, numeric_ids) = (
-            fields.text("ids").unwrap_or_default(),
-            fields.text("numeric_ids").unwrap_or_default(),
-        );
+        let ids = fields.text("ids").unwrap_or_default();
+        let numeric_ids = fields.text("numeric_ids").unwrap_or_default();
         let mut numeric_ids = numeric_ids.lines();
         for line in listing.lines() {
             let mut words = line.split_whitespace();
-            let (letters, owners, size) =
-                (words.next()?, words.next()?, words.next()?.parse().ok()?);
+            let letters = words.next()?;
+            let owners = words.next()?;
+            let size = words.next()?.parse().ok()?;
             let (name, rest) = unquote(line)?;
             let kind = match letters.chars().next()? {
                 '-' | 'h' => Kind::File,
@@ -202,14 +203,17 @@ impl Contents {
                 0o777 & !extractor.umask
             };
             let mut entry = Entry::new(kind, permissions(letters)? & allowed);
-            (entry.size, entry.uid, entry.gid) = (size, extractor.uid, UNKNOWN_ID);
+            entry.size = size;
+            entry.uid = extractor.uid;
+            entry.gid = UNKNOWN_ID;
             if extractor.restores_owners {
                 let by_name = id_pair(
                     ids.lines()
                         .find_map(|line| line.strip_prefix(owners)?.strip_prefix(' '))?,
                 );
                 let by_number = id_pair(numeric_ids.next().unwrap_or_default());
-                (entry.uid, entry.gid) = (by_name.0.or(by_number.0)?, by_name.1.or(by_number.1)?);
+                entry.uid = by_name.0.or(by_number.0)?;
+                entry.gid = by_name.1.or(by_number.1)?;
             }
             let path = self.add(&name, entry)?;
             if letters.starts_with('-') {
@@ -247,7 +251,9 @@ impl Contents {
                 _ => 0o666 & !extractor.umask,
             };
             let mut entry = Entry::new(kind, bits);
-            (entry.size, entry.uid, entry.gid) = (size.parse().ok()?, extractor.uid, UNKNOWN_ID);
+            entry.size = size.parse().ok()?;
+            entry.uid = extractor.uid;
+            entry.gid = UNKNOWN_ID;
             let path = self.add(name.as_bytes(), entry)?;
             // unzip leaves the mode of a directory that is there already.
             if system != "unx" || kind == Kind::Directory {
@@ -281,7 +287,8 @@ impl Contents {
             {
                 if known.insert(&path[..end]) {
                     let mut entry = Entry::new(Kind::Directory, 0o777 & !extractor.umask);
-                    (entry.uid, entry.gid) = (extractor.uid, UNKNOWN_ID);
+                    entry.uid = extractor.uid;
+                    entry.gid = UNKNOWN_ID;
                     self.members.push(Listed {
                         path: path[..end].to_vec(),
                         entry,

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::access::REFUSED;
 use super::edit::{Saving, finish, with_access_note};
 use super::pattern::is_multiline;
-use super::{File, Pattern, TextFile, Writing};
+use super::{File, Pattern, TextFile};
 use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::host::<BlockInFile>("blockinfile")
@@ -77,21 +77,21 @@ impl BlockInFile {
                 .search(&text)?
                 .and_then(|found| found.get(0))
             {
-                line = Some(
-                    text[..if after { found.end() } else { found.start() }]
-                        .matches('\n')
-                        .count(),
-                );
+                let offset = if after { found.end() } else { found.start() };
+                line = Some(text[..offset].matches('\n').count());
             }
         } else {
             let pattern = Pattern::line(source)?;
             for (index, text) in lines.iter().enumerate() {
-                line = pattern.is_match(text)?.then_some(index).or(line);
+                if pattern.is_match(text)? {
+                    line = Some(index);
+                }
             }
         }
-        Ok(line.map_or(lines.len(), |line| {
-            (line + usize::from(after)).min(lines.len())
-        }))
+        match line {
+            Some(line) => Ok((line + usize::from(after)).min(lines.len())),
+            None => Ok(lines.len()),
+        }
     }
 }
 
@@ -101,7 +101,8 @@ fn find_block(lines: &[String], begin: &str, end: &str) -> Option<RangeInclusive
     let is = |line: &str, marker: &str| {
         line.trim_end_matches(['\r', '\n']) == marker.trim_end_matches(['\r', '\n'])
     };
-    let (mut block, mut first) = (None, None);
+    let mut block = None;
+    let mut first = None;
     for (index, line) in lines.iter().enumerate() {
         if let Some(first) = first.take_if(|_| is(line, end)) {
             block = Some(first..=index);
@@ -135,13 +136,11 @@ impl Module for BlockInFile {
         let mut expressions =
             Vec::from_iter(self.insertafter.as_deref().or(self.insertbefore.as_deref()));
         // A block with carriage returns of its own is written as it is given.
-        expressions.extend(
-            [&self.block]
-                .into_iter()
-                .chain(&self.marker)
-                .filter(|text| text.contains('\r'))
-                .map(String::as_str),
-        );
+        for text in [&self.block].into_iter().chain(&self.marker) {
+            if text.contains('\r') {
+                expressions.push(text);
+            }
+        }
         let saved = TextFile::read_for(file.editable(self.create)?, &expressions);
         let mut lines = saved.whole_lines();
         let present = self.state == Presence::Present;
@@ -150,10 +149,8 @@ impl Module for BlockInFile {
                 .with("msg", format!("File {} not present", file.path))
                 .into());
         }
-        let (begin, end) = (
-            self.marker(&self.marker_begin, "BEGIN"),
-            self.marker(&self.marker_end, "END"),
-        );
+        let begin = self.marker(&self.marker_begin, "BEGIN");
+        let end = self.marker(&self.marker_end, "END");
         let mut at = match find_block(&lines, &begin, &end) {
             Some(block) => {
                 let first = *block.start();
@@ -178,14 +175,7 @@ impl Module for BlockInFile {
         }
         lines.splice(at..at, block);
         let content = saved.with_whole_lines(&lines.concat())?;
-        let edit = file.edit(
-            &content,
-            Writing {
-                parents: true,
-                withheld,
-                ..self.saving.writing()
-            },
-        )?;
+        let edit = file.edit(&content, self.saving.creating(withheld))?;
         let message = match &edit {
             None => "",
             Some(_) if !file.exists() => "File created",

@@ -67,10 +67,9 @@ impl Module for Copy {
             }
             (None, Some(_)) if self.placement.preserves_mode() => "mode: preserve needs a src",
             _ => {
-                self.directory_mode
-                    .as_ref()
-                    .map(|mode| mode.resolve(0, true, 0))
-                    .transpose()?;
+                if let Some(mode) = &self.directory_mode {
+                    mode.resolve(0, true, 0)?;
+                }
                 return self.placement.check();
             }
         };
@@ -89,14 +88,9 @@ impl Module for Copy {
             if observer.holds_vault_value(&text) {
                 payload.privacy = Privacy::of_vault();
             }
-            return Ok(Observed::One(
-                place
-                    .probe(observer, Probe::new(&place.dest), &payload)
-                    .on(observer)
-                    .await?
-                    .into(),
-                payload,
-            ));
+            let probe = place.probe(observer, Probe::new(&place.dest), &payload);
+            let file = probe.on(observer).await?;
+            return Ok(Observed::One(file.into(), payload));
         };
         let payload = if self.remote_src {
             let source = Probe::new(src)
@@ -121,13 +115,8 @@ impl Module for Copy {
             }
             Payload::of_local(observer, &path, self.decrypt).await?
         };
-        Ok(Observed::One(
-            place
-                .observe(observer, base_name(src), &payload)
-                .await?
-                .into(),
-            payload,
-        ))
+        let file = place.observe(observer, base_name(src), &payload).await?;
+        Ok(Observed::One(file.into(), payload))
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {

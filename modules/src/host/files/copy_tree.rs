@@ -1,13 +1,12 @@
 //! `copy` of a whole directory. One round trip observes all of it.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use pvbook_converge::{Change, Diff, Error, Observer, Plan, Report, Result};
 use pvbook_remote::{Script, quote};
 
 use super::entry::{Entry, Kind};
-use super::install::{Payload, Placement, unreadable};
+use super::install::{Payload, Placement, local_mode, unreadable};
 use super::link::replace_with_link;
 use super::path::{base_name, exact, join, parent};
 use super::privacy::Privacy;
@@ -40,11 +39,7 @@ fn not_utf8(name: impl std::fmt::Debug) -> Error {
 }
 
 fn local_directory(path: &Path) -> Result<Directory> {
-    let mode = path
-        .metadata()
-        .map_err(|error| unreadable(path, &error))?
-        .mode()
-        & 0o7777;
+    let mode = local_mode(path)?;
     Ok(Directory {
         mode,
         privacy: Privacy::of_local(path, mode),
@@ -230,10 +225,11 @@ impl Tree {
 
     /// As in Ansible, the task's `mode` is for the top directory if the source is on the target.
     fn top_mode(&self, place: &Placement, source_mode: u32) -> Option<Mode> {
-        place
-            .access_for(Some(source_mode))
-            .mode
-            .filter(|_| self.is_remote)
+        if self.is_remote {
+            place.access_for(Some(source_mode)).mode
+        } else {
+            None
+        }
     }
 
     /// The mode for a directory that is made, if the task gives none.
@@ -265,7 +261,7 @@ impl Tree {
                 Item::Directory(source) if index == 0 => self.top_mode(place, source.mode),
                 _ => None,
             };
-            edits.extend(match (item, file.kind()) {
+            let edit = match (item, file.kind()) {
                 (Item::File(payload), _) => place.edit(file, payload, self.is_remote)?,
                 // A directory that only receives the contents is not the source's to change.
                 (Item::Directory(_), Some(Kind::Directory))
@@ -307,7 +303,10 @@ impl Tree {
                     file.adjust(&place.directory_access(None))?
                 }
                 (Item::Link(text), _) => Some(link(file, text, place)?),
-            });
+            };
+            if let Some(edit) = edit {
+                edits.push(edit);
+            }
         }
         let Some((_, root)) = self.items.first() else {
             return Ok(Report::new().into());
@@ -326,12 +325,13 @@ impl Tree {
         if edits.is_empty() {
             return Ok(report.into());
         }
-        let change = edits
-            .iter()
-            .fold(Change::new(report), |change, edit| change.step(edit.step()));
-        let change = change.diffs(abridged(
-            edits.into_iter().flat_map(|edit| edit.diffs).collect(),
-        ));
-        Ok(root.then(change, root.change("look at", String::new(), Vec::new())))
+        let mut change = Change::new(report);
+        let mut diffs = Vec::new();
+        for edit in edits {
+            change = change.step(edit.step());
+            diffs.extend(edit.diffs);
+        }
+        let change = change.diffs(abridged(diffs));
+        Ok(root.end_change_with(change, root.empty_edit()))
     }
 }

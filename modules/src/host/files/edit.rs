@@ -37,7 +37,9 @@ impl<'a> Writing<'a> {
     }
 
     pub fn check(&self) -> Result<()> {
-        self.validate.map(validator).transpose()?;
+        if let Some(command) = self.validate {
+            validator(command)?;
+        }
         self.access.check()
     }
 }
@@ -60,6 +62,15 @@ impl Saving {
             backup: self.backup,
             validate: self.validate.as_deref(),
             ..Writing::new(&self.access)
+        }
+    }
+
+    /// For a module with `create`, which also makes the file's directory. See [`Writing::withheld`].
+    pub fn creating(&self, withheld: u32) -> Writing<'_> {
+        Writing {
+            parents: true,
+            withheld,
+            ..self.writing()
         }
     }
 }
@@ -153,7 +164,7 @@ impl File {
         }
     }
 
-    /// What it takes to give this file, observed with its content, `wanted` as its content.
+    /// The edit, if one is needed, that makes `wanted` this file's content. The file must have been probed with its content.
     pub fn edit(&self, wanted: &[u8], how: Writing<'_>) -> Result<Option<Edit>> {
         if self.content.as_deref() == Some(wanted) {
             return self.adjust(how.access);
@@ -161,17 +172,14 @@ impl File {
         self.replace(Source::Local(wanted.into()), how).map(Some)
     }
 
-    /// What it takes to give this file the owner, group and mode, if it exists.
+    /// The edit, if one is needed, that gives an existing file the owner, group and mode of `access`.
     pub fn adjust(&self, access: &Access) -> Result<Option<Edit>> {
         let Some(entry) = &self.entry else {
             return Ok(None);
         };
         let adjustment = access.adjust(&self.path, entry, self.umask)?;
         let text = adjustment.script(&self.word());
-        Ok((!text.is_empty()).then(|| {
-            self.change("set the owner and mode of", text, adjustment.diffs)
-                .brief()
-        }))
+        Ok(self.brief_edit("set the owner and mode of", text, adjustment.diffs))
     }
 
     /// The path's own mode, owner and size, as results give them.
@@ -188,29 +196,39 @@ impl File {
     pub fn conclude(&self, edit: Option<Edit>, report: Report) -> Plan {
         let report = report.with_all(self.summary());
         match edit {
-            Some(edit) => self.then(Change::new(report), edit),
+            Some(edit) => self.end_change_with(Change::new(report), edit),
             None => report.into(),
         }
     }
 
-    /// Ends `change` with `edit`, as `conclude` does.
-    pub(super) fn then(&self, change: Change, mut edit: Edit) -> Plan {
+    /// Makes `edit` the last step of `change`, and has the result describe the path as it is afterwards.
+    pub(super) fn end_change_with(&self, change: Change, mut edit: Edit) -> Plan {
         edit.script = edit
             .script
             .followed_by(&format!("stat -c \"{FORMAT}\" {}", exact(&self.path)));
-        let (step, backup) = (edit.step(), edit.backup);
-        Plan::from(change.step(step).diffs(edit.diffs).finish(|report, done| {
-            let output = done.last().and_then(|done| done.output.as_ref());
-            let entry = output.and_then(|output| Entry::parse(&output.stdout));
-            let report = backup
-                .into_iter()
-                .fold(report, |report, path| report.with("backup_file", path));
-            Ok(report.with_all(entry.map(|(entry, _)| entry.summary()).unwrap_or_default()))
-        }))
+        let step = edit.step();
+        let backup = edit.backup;
+        let change = change
+            .step(step)
+            .diffs(edit.diffs)
+            .finish(|mut report, done| {
+                if let Some(path) = backup {
+                    report = report.with("backup_file", path);
+                }
+                let output = done.last().and_then(|done| done.output.as_ref());
+                if let Some((entry, _)) = output.and_then(|output| Entry::parse(&output.stdout)) {
+                    report = report.with_all(entry.summary());
+                }
+                Ok(report)
+            });
+        change.into()
     }
 
-    /// What it takes to delete this file, if it exists.
+    /// The edit that deletes this file, if it exists.
     pub fn remove(&self) -> Option<Edit> {
+        if !self.exists() {
+            return None;
+        }
         let before = self
             .content
             .as_deref()
@@ -219,8 +237,7 @@ impl File {
                 Err(_) => format!("({} bytes, not shown)\n", bytes.len()),
             });
         let text = format!("rm -f -- {}", quote(&self.path));
-        self.exists()
-            .then(|| self.change("remove", text, vec![self.content_diff(before, None)]))
+        Some(self.change("remove", text, vec![self.content_diff(before, None)]))
     }
 
     /// A diff of this file's content, which is private if the file is so now.
@@ -242,6 +259,19 @@ impl File {
             label: format!("{verb} {}", self.path),
             lock: format!("file {} on {}", self.real, self.machine),
         }
+    }
+
+    /// A change by a script that soon ends, or `None` if `text` has no command.
+    pub(super) fn brief_edit(&self, verb: &str, text: String, diffs: Vec<Diff>) -> Option<Edit> {
+        if text.is_empty() {
+            return None;
+        }
+        Some(self.change(verb, text, diffs).brief())
+    }
+
+    /// An edit that changes nothing, for a plan that only needs to describe the path after its other steps.
+    pub(super) fn empty_edit(&self) -> Edit {
+        self.change("look at", String::new(), Vec::new())
     }
 
     /// A new name beside the file, as Ansible gives to a backup.
@@ -269,8 +299,11 @@ impl File {
             .as_ref()
             .map(|mode| mode.resolve(current, false, self.umask))
             .transpose()?;
-        let narrowed =
-            Some(current & !how.withheld).filter(|bits| asked.is_none() && *bits != current);
+        let narrowed = if asked.is_none() && current & how.withheld != 0 {
+            Some(current & !how.withheld)
+        } else {
+            None
+        };
         let mode = asked.or(narrowed);
         let backup = (how.backup && self.exists()).then(|| self.backup_path());
         let attributes = Attributes {

@@ -162,11 +162,9 @@ impl Entry {
             ("state", json!(self.state())),
             ("size", json!(self.size)),
         ]);
-        summary.extend(
-            self.context
-                .iter()
-                .map(|context| ("secontext".to_owned(), json!(context))),
-        );
+        if let Some(context) = &self.context {
+            summary.insert("secontext".into(), json!(context));
+        }
         summary
     }
 

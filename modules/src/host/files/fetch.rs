@@ -67,9 +67,10 @@ impl Fetch {
             }
             return Ok(dest);
         }
-        let below = match self.flat {
-            true => base_name(source).to_owned(),
-            false => format!("{}/{source}", observer.host().unwrap_or("localhost")),
+        let below = if self.flat {
+            base_name(source).to_owned()
+        } else {
+            format!("{}/{source}", observer.host().unwrap_or("localhost"))
         };
         // The target has a say in `source`, and must not choose where the copy goes.
         if Path::new(&below)
@@ -120,12 +121,10 @@ impl Module for Fetch {
                 Some(_) => "cannot be read",
             };
             let message = format!("the remote file {} {problem}, not transferring", file.path);
-            return Ok(if self.fail_on_missing {
-                report.fail(message)
-            } else {
-                report.with("msg", message + ", ignored")
+            if self.fail_on_missing {
+                return Ok(report.fail(message).into());
             }
-            .into());
+            return Ok(report.with("msg", message + ", ignored").into());
         };
         let shown = dest.display().to_string();
         let mut report = report

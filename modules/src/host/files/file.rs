@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::access::{Adjustment, REFUSED};
 use super::entry::{Entry, Kind};
 use super::link::Link;
-use super::path::base_name;
+use super::path::{base_name, without_final_slash};
 use super::tree::{Batch, Listed, list_command, listed};
 use super::{Access, Fields, File, Probe};
 use crate::arguments::yes;
@@ -134,7 +134,7 @@ impl Path {
         Ok(adjustment)
     }
 
-    /// What `entry`, or a new one of `kind`, needs in all.
+    /// The commands that give `entry`, or a new one of `kind`, the task's owner, mode and times.
     fn settle(&self, file: &File, entry: Option<&Entry>, kind: Kind) -> Result<Adjustment> {
         let mut adjustment = match entry {
             Some(entry) => self.access.adjust(&file.path, entry, file.umask)?,
@@ -142,9 +142,9 @@ impl Path {
         };
         let times = self.times(&file.path, entry)?;
         adjustment.commands.extend(times.commands);
-        adjustment
-            .diffs
-            .extend(times.diffs.into_iter().filter(|_| entry.is_some()));
+        if entry.is_some() {
+            adjustment.diffs.extend(times.diffs);
+        }
         Ok(adjustment)
     }
 
@@ -228,8 +228,7 @@ impl Path {
                 .push(Diff::value(path, None, Some(made.to_owned())));
         }
         let text = create + &adjustment.script(&word);
-        let edit =
-            (!text.is_empty()).then(|| file.change("set up", text, adjustment.diffs).brief());
+        let edit = file.brief_edit("set up", text, adjustment.diffs);
         let report = match &file.link {
             Some((_, text)) if self.state.is_none() => {
                 Report::new().with("dest", path).with("src", text.as_str())
@@ -255,11 +254,12 @@ impl Path {
         }
         // The directory itself comes last, in case its new mode shuts us out.
         let (steps, diffs) = batch.finish();
-        let change = steps
-            .into_iter()
-            .fold(Change::new(report.with_all(file.summary())), Change::step);
-        let edit = edit.unwrap_or_else(|| file.change("look at", String::new(), Vec::new()));
-        Ok(file.then(change.diffs(diffs), edit))
+        let mut change = Change::new(report.with_all(file.summary()));
+        for step in steps {
+            change = change.step(step);
+        }
+        let edit = edit.unwrap_or_else(|| file.empty_edit());
+        Ok(file.end_change_with(change.diffs(diffs), edit))
     }
 }
 
@@ -282,9 +282,7 @@ impl Module for Path {
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
         // With its slash, a link would be taken for the directory that it leads to.
-        let path = Some(self.path.trim_end_matches('/'))
-            .filter(|path| !path.is_empty())
-            .unwrap_or("/");
+        let path = without_final_slash(&self.path);
         if self.is_link() || self.src.is_some() {
             let link = Link::observe(
                 observer,

@@ -130,6 +130,16 @@ fn amount(what: &str, text: Option<&str>, units: &[(char, f64)]) -> Result<Optio
     Ok(Some(number as f64 * factor))
 }
 
+fn any_matches(patterns: &[Pattern], name: &str) -> Result<bool> {
+    for pattern in patterns {
+        if pattern.matches_start(name)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+/// A negative bound means "at most", and any other "at least".
 fn within(value: f64, bound: Option<f64>) -> bool {
     bound.is_none_or(|bound| {
         if bound < 0.0 {
@@ -142,7 +152,8 @@ fn within(value: f64, bound: Option<f64>) -> bool {
 
 /// The regular expression that matches the names that `glob` does.
 fn glob_expression(glob: &str) -> String {
-    let (mut expression, mut characters) = (String::from("(?s)"), glob.chars());
+    let mut expression = String::from("(?s)");
+    let mut characters = glob.chars();
     while let Some(character) = characters.next() {
         let class = characters
             .as_str()
@@ -189,17 +200,22 @@ impl Find {
     }
 
     fn compile(&self, sources: &[String]) -> Result<Vec<Pattern>> {
-        let compile = |source: &String| match self.use_regex {
-            true => Pattern::whole(source, ""),
-            false => Pattern::whole(&glob_expression(source), ""),
+        let compile = |source: &String| {
+            if self.use_regex {
+                Pattern::whole(source, "")
+            } else {
+                Pattern::whole(&glob_expression(source), "")
+            }
         };
         sources.iter().map(compile).collect()
     }
 
     /// Applies every criterion that a listing can settle.
     fn sift(&self, items: Vec<Listed>, now: f64) -> Result<Vec<Listed>> {
-        let (patterns, excludes) = (self.compile(&self.patterns)?, self.compile(&self.excludes)?);
-        let (age, size) = (self.age()?, self.size()?);
+        let patterns = self.compile(&self.patterns)?;
+        let excludes = self.compile(&self.excludes)?;
+        let age = self.age()?;
+        let size = self.size()?;
         let mode = self
             .mode
             .as_ref()
@@ -207,21 +223,20 @@ impl Find {
             .transpose()?;
         let mut kept = Vec::new();
         for item in items {
-            let (path, entry) = (item.path_text(), &item.entry);
+            let path = item.path_text();
+            let entry = &item.entry;
             let name = base_name(&path);
-            let any = |list: &[Pattern]| {
-                list.iter().try_fold(false, |found, p| {
-                    Ok::<_, Error>(found || p.matches_start(name)?)
-                })
+            let time = match self.age_stamp {
+                Stamp::Atime => entry.accessed.seconds,
+                Stamp::Ctime => entry.changed.seconds,
+                Stamp::Mtime => entry.modified.seconds,
             };
-            let time =
-                [&entry.accessed, &entry.changed, &entry.modified][self.age_stamp as usize].seconds;
-            let kind = [
-                None,
-                Some(Kind::Directory),
-                Some(Kind::File),
-                Some(Kind::Link),
-            ][self.file_type as usize];
+            let kind = match self.file_type {
+                FileType::Any => None,
+                FileType::Directory => Some(Kind::Directory),
+                FileType::File => Some(Kind::File),
+                FileType::Link => Some(Kind::Link),
+            };
             if kind.is_none_or(|kind| kind == entry.kind())
                 && (self.hidden || !name.starts_with('.'))
                 && within((now - time).max(0.0), age)
@@ -233,8 +248,8 @@ impl Find {
                         entry.mode() & mode != 0
                     }
                 })
-                && (patterns.is_empty() || any(&patterns)?)
-                && !any(&excludes)?
+                && (patterns.is_empty() || any_matches(&patterns, name)?)
+                && !any_matches(&excludes, name)?
             {
                 kept.push(item);
             }
@@ -249,11 +264,23 @@ impl Find {
         source: &str,
     ) -> Result<Vec<Listed>> {
         let pattern = if self.read_whole_file {
-            Pattern::whole(source, "")
+            Pattern::whole(source, "")?
         } else {
-            Pattern::line(source)
-        }?;
-        let (mut kept, mut items) = (Vec::new(), items.into_iter().peekable());
+            Pattern::line(source)?
+        };
+        let is_found_in = |text: &str| {
+            if self.read_whole_file {
+                return pattern.is_match(text);
+            }
+            for line in text.split_inclusive('\n') {
+                if pattern.matches_start(line)? {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        let mut kept = Vec::new();
+        let mut items = items.into_iter().peekable();
         while items.peek().is_some() {
             // A few files at a time, so that a large tree is never in memory at once.
             let batch: Vec<_> = items.by_ref().take(32).collect();
@@ -263,11 +290,9 @@ impl Find {
                 .collect();
             for (item, file) in batch.into_iter().zip(Probe::all(observer, &probes).await?) {
                 let text = TextFile::read_for(&file.content.unwrap_or_default(), &[source]).text();
-                let mut found = self.read_whole_file && pattern.is_match(&text)?;
-                for line in text.split_inclusive('\n').filter(|_| !self.read_whole_file) {
-                    found = found || pattern.matches_start(line)?;
+                if is_found_in(&text)? {
+                    kept.push(item);
                 }
-                kept.extend(found.then_some(item));
             }
         }
         Ok(kept)
@@ -282,10 +307,8 @@ impl Find {
         let depth = depth
             .map(|depth| format!(" -maxdepth {depth}"))
             .unwrap_or_default();
-        let (links, stat) = (
-            if self.follow { "-L" } else { "-H" },
-            stat_command("item", false),
-        );
+        let links = if self.follow { "-L" } else { "-H" };
+        let stat = stat_command("item", false);
         let roots: Vec<_> = self.paths.iter().map(|path| expand_path(path)).collect();
         Script::new(format!(
             "pv_field now; date +%s\n\
@@ -302,7 +325,9 @@ impl Module for Find {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        self.contains.as_deref().map(Pattern::line).transpose()?;
+        if let Some(source) = &self.contains {
+            Pattern::line(source)?;
+        }
         self.sift(Vec::new(), 0.0).map(drop)
     }
 
@@ -315,10 +340,8 @@ impl Module for Find {
             .and_then(|now| now.parse().ok())
             .unwrap_or_default();
         let mut items = self.sift(items, now)?;
-        if let Some(source) = self
-            .contains
-            .as_ref()
-            .filter(|_| self.file_type == FileType::File)
+        if let Some(source) = &self.contains
+            && self.file_type == FileType::File
         {
             items = self.containing(observer, items, source).await?;
         }
@@ -326,11 +349,11 @@ impl Module for Find {
         let probe = |item: &Listed| {
             Probe::exact(&item.path_text()).checksum(self.checksum_algorithm.name())
         };
-        let probes: Vec<_> = items
-            .iter()
-            .filter(|_| self.get_checksum)
-            .map(probe)
-            .collect();
+        let probes = if self.get_checksum {
+            items.iter().map(probe).collect()
+        } else {
+            Vec::new()
+        };
         let mut checksums = Probe::all(observer, &probes)
             .await?
             .into_iter()
@@ -346,12 +369,9 @@ impl Module for Find {
                 "gr_name".into(),
                 item.entry.group.unwrap_or_default().into(),
             );
-            file.extend(
-                checksums
-                    .next()
-                    .flatten()
-                    .map(|checksum| ("checksum".to_owned(), checksum.into())),
-            );
+            if let Some(Some(checksum)) = checksums.next() {
+                file.insert("checksum".into(), checksum.into());
+            }
             Json::Object(file)
         };
         let mut skipped = Map::new();

@@ -8,20 +8,19 @@ const ESCAPES: [(&str, &str); 4] = [
 ];
 
 pub(crate) fn unescape(field: &str) -> String {
-    ESCAPES
-        .iter()
-        .rev()
-        .fold(field.to_owned(), |text, (plain, escaped)| {
-            text.replace(escaped, plain)
-        })
+    let mut text = field.to_owned();
+    for (plain, escaped) in ESCAPES.iter().rev() {
+        text = text.replace(escaped, plain);
+    }
+    text
 }
 
 fn escape(field: &str) -> String {
-    ESCAPES
-        .iter()
-        .fold(field.to_owned(), |text, (plain, escaped)| {
-            text.replace(plain, escaped)
-        })
+    let mut text = field.to_owned();
+    for (plain, escaped) in ESCAPES {
+        text = text.replace(plain, escaped);
+    }
+    text
 }
 
 #[derive(Clone, PartialEq)]
@@ -40,7 +39,9 @@ impl Entry {
             .split_whitespace()
             .take_while(|field| !field.starts_with('#'))
             .map(unescape);
-        let (source, path, kind) = (fields.next()?, fields.next()?, fields.next()?);
+        let source = fields.next()?;
+        let path = fields.next()?;
+        let kind = fields.next()?;
         let [options, dump, pass] =
             ["defaults", "0", "0"].map(|default| fields.next().unwrap_or(default.into()));
         Some(Self {

@@ -47,8 +47,17 @@ struct Observed {
     file: File,
     /// The sum that the download must have.
     expected: Option<String>,
-    /// If the file is already right, what the server said, if it was asked.
-    current: Option<Option<Response>>,
+    freshness: Freshness,
+}
+
+/// Whether the file at `dest` has to be downloaded.
+enum Freshness {
+    /// It is missing, or differs.
+    Outdated,
+    /// It has the expected checksum, so the server was not asked.
+    ChecksumMatches,
+    /// The server has nothing newer, or has the same content.
+    SameAsServer(Response),
 }
 
 fn refused(response: &Response, url: &str) -> Error {
@@ -177,13 +186,19 @@ impl Module for GetUrl {
             let path = join(&file.path, &self.served_name(observer).await?);
             file = Probe::exact(&path).checksum(algorithm).on(observer).await?;
         }
-        let current = match file
+        let freshness = match file
             .entry
             .as_ref()
             .filter(|entry| entry.kind() == Kind::File)
         {
-            None => None,
-            Some(_) if expected.is_some() => (expected == file.checksum).then_some(None),
+            None => Freshness::Outdated,
+            Some(_) if expected.is_some() => {
+                if expected == file.checksum {
+                    Freshness::ChecksumMatches
+                } else {
+                    Freshness::Outdated
+                }
+            }
             Some(entry) => {
                 let mut request = self.client.request(10);
                 let since =
@@ -209,13 +224,17 @@ impl Module for GetUrl {
                     .text("sum")
                     .zip(file.checksum.as_ref())
                     .is_some_and(|(new, old)| new.starts_with(old));
-                (same || response.status == Some(304)).then_some(Some(response))
+                if same || response.status == Some(304) {
+                    Freshness::SameAsServer(response)
+                } else {
+                    Freshness::Outdated
+                }
             }
         };
         Ok(Observed {
             file,
             expected,
-            current,
+            freshness,
         })
     }
 
@@ -224,23 +243,23 @@ impl Module for GetUrl {
         Observed {
             file,
             expected,
-            current,
+            freshness,
         }: Observed,
     ) -> Result<Plan> {
         let url = self.client.shown_url();
         let report = Report::new()
             .with("dest", file.path.as_str())
             .with("url", url.as_str());
-        if let Some(response) = current {
+        if !matches!(freshness, Freshness::Outdated) {
             let edit = file.adjust(&self.access)?;
-            let report = match response {
-                Some(response) => report
+            let report = if let Freshness::SameAsServer(response) = freshness {
+                report
                     .with("msg", response.message)
-                    .with("status_code", response.status),
-                None if edit.is_some() => {
-                    report.with("msg", "file already exists but file attributes changed")
-                }
-                None => report.with("msg", "file already exists"),
+                    .with("status_code", response.status)
+            } else if edit.is_some() {
+                report.with("msg", "file already exists but file attributes changed")
+            } else {
+                report.with("msg", "file already exists")
             };
             return Ok(file.conclude(edit, report.with("elapsed", 0)));
         }
@@ -268,11 +287,12 @@ impl Module for GetUrl {
         let change = Change::new(report)
             .step(Step::script(format!("download {url}"), script))
             .diffs(edit.diffs);
-        let (backup, start) = (edit.backup, Instant::now());
+        let backup = edit.backup;
+        let start = Instant::now();
         Ok(Plan::from(change.finish(move |report, done| {
             let fields = Fields::parse(&last_output(done).stdout, &mark);
             let response = Response::read(&fields);
-            let report = report
+            let mut report = report
                 .with("status_code", response.status)
                 .with("elapsed", start.elapsed().as_secs());
             let Some((entry, _)) = fields.all("entry").next().and_then(Entry::parse) else {
@@ -287,9 +307,9 @@ impl Module for GetUrl {
                     .changed(false)
                     .fail(message));
             };
-            let report = backup
-                .into_iter()
-                .fold(report, |report, path| report.with("backup_file", path));
+            if let Some(path) = backup {
+                report = report.with("backup_file", path);
+            }
             Ok(report
                 .with("msg", response.message)
                 .with("checksum_src", fields.text("sum"))

@@ -88,7 +88,8 @@ impl Client {
             url: url.to_owned(),
             ..self.clone()
         };
-        client.check().map(|()| client)
+        client.check()?;
+        Ok(client)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -157,14 +158,13 @@ impl Client {
         }
         for (name, value) in &self.headers {
             let value = plain_text(value);
-            request.set(
-                "header",
-                &if value.is_empty() {
-                    format!("{name};")
-                } else {
-                    format!("{name}: {value}")
-                },
-            );
+            // To curl, `Name:` removes a header and `Name;` sends an empty one.
+            let header = if value.is_empty() {
+                format!("{name};")
+            } else {
+                format!("{name}: {value}")
+            };
+            request.set("header", &header);
         }
         if let Some(user) = &self.url_username {
             request.set(
@@ -291,7 +291,9 @@ pub(crate) struct Response {
 
 impl Response {
     pub fn read(fields: &Fields) -> Self {
-        let (mut status, mut reason, mut redirected) = (None, String::new(), false);
+        let mut status = None;
+        let mut reason = String::new();
+        let mut redirected = false;
         let (mut headers, mut cookies) = (IndexMap::<String, String>::new(), IndexMap::new());
         for line in fields.text("head").unwrap_or_default().lines() {
             if line.starts_with("HTTP/") {
@@ -301,16 +303,17 @@ impl Response {
                 reason = words.next().unwrap_or_default().to_owned();
                 headers.clear();
             } else if let Some((name, value)) = line.split_once(':') {
-                let (name, value) = (name.to_ascii_lowercase(), value.trim());
+                let name = name.to_ascii_lowercase();
+                let value = value.trim();
                 let cookie = value
                     .split(';')
                     .next()
                     .and_then(|pair| pair.split_once('='));
-                cookies.extend(
-                    cookie
-                        .filter(|_| name == "set-cookie")
-                        .map(|(k, v)| (k.to_owned(), v.to_owned())),
-                );
+                if name == "set-cookie"
+                    && let Some((cookie_name, cookie_value)) = cookie
+                {
+                    cookies.insert(cookie_name.to_owned(), cookie_value.to_owned());
+                }
                 headers
                     .entry(name)
                     .and_modify(|old| *old = format!("{old}, {value}"))

@@ -37,11 +37,18 @@ pub(super) fn unreadable(path: &Path, error: &std::io::Error) -> Error {
     Error::failed(format!("cannot read {}: {error}", path.display()))
 }
 
+/// The permissions of a file or directory on the control machine.
+pub(super) fn local_mode(path: &Path) -> Result<u32> {
+    let metadata = path.metadata().map_err(|error| unreadable(path, &error))?;
+    Ok(metadata.mode() & 0o7777)
+}
+
 /// The SHA-1 of a file on the control machine, read off the runtime's thread.
 pub(super) async fn local_sha1(path: &Path) -> std::io::Result<String> {
     let mut file = std::fs::File::open(path)?;
     let work = move || {
-        let (mut hash, mut buffer) = (Sha1::new(), vec![0; 256 * 1024]);
+        let mut hash = Sha1::new();
+        let mut buffer = vec![0; 256 * 1024];
         loop {
             match file.read(&mut buffer)? {
                 0 => return Ok(hex::encode(hash.finalize())),
@@ -74,7 +81,8 @@ pub(crate) fn local_content(observer: &Observer, path: &Path, decrypt: bool) -> 
 
 impl Payload {
     pub fn of_bytes(bytes: &[u8]) -> Self {
-        let (size, sha1) = (bytes.len() as u64, hex::encode(Sha1::digest(bytes)));
+        let size = bytes.len() as u64;
+        let sha1 = hex::encode(Sha1::digest(bytes));
         Self {
             source: Source::Local(bytes.into()),
             size,
@@ -108,11 +116,7 @@ impl Payload {
 
     /// Records the file on the control machine that the content comes from.
     pub fn made_from(self, observer: &Observer, path: &Path, decrypt: bool) -> Result<Self> {
-        let mode = path
-            .metadata()
-            .map_err(|error| unreadable(path, &error))?
-            .mode()
-            & 0o7777;
+        let mode = local_mode(path)?;
         let is_vault = decrypt && observer.decrypted(path)?.is_some();
         let privacy = if is_vault {
             Privacy::of_vault()
@@ -233,9 +237,9 @@ impl Placement {
         } else if file.kind() == Some(Kind::File) && payload.is_in(file) {
             file.adjust(&access)
         } else {
-            access.mode = access
-                .mode
-                .or(payload.mode.filter(|_| keep_mode).map(Mode::Bits));
+            if keep_mode && access.mode.is_none() {
+                access.mode = payload.mode.map(Mode::Bits);
+            }
             let how = Writing {
                 withheld: payload.privacy.withheld_from(file),
                 ..self.writing(&access)
@@ -265,7 +269,8 @@ impl Placement {
         directory_mode: Option<&Mode>,
     ) -> Result<Plan> {
         if self.follow {
-            (file.path, file.link) = (file.real.clone(), None);
+            file.path = file.real.clone();
+            file.link = None;
         }
         let file = &file;
         let mut report = Report::new()
@@ -280,9 +285,9 @@ impl Placement {
         let mut edit = self.edit(file, payload, false)?;
         // Any other missing directory fails the write, and not the plan: in check mode an earlier
         // task may have been about to make it.
-        if let Some(edit) = edit
-            .as_mut()
-            .filter(|_| !file.parent_exists && self.dest.ends_with('/'))
+        if let Some(edit) = edit.as_mut()
+            && !file.parent_exists
+            && self.dest.ends_with('/')
         {
             let access = self.directory_access(directory_mode);
             let make = access.make_directories(&exact(parent(&file.real)), file.umask)?;

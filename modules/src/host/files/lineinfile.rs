@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::edit::{Saving, finish, with_access_note};
-use super::{File, Pattern, TextFile, Writing};
+use super::{File, Pattern, TextFile};
 use crate::arguments::Presence;
 
 pub(super) static SPEC: Spec = Spec::host::<LineInFile>("lineinfile")
@@ -54,10 +54,11 @@ impl LineInFile {
         }
         for text in [&self.line, &self.search_string] {
             // Without `backrefs` a backslash in these is only a backslash.
-            expressions.extend(
-                text.as_deref()
-                    .filter(|text| self.backrefs || text.contains('\r')),
-            );
+            if let Some(text) = text
+                && (self.backrefs || text.contains('\r'))
+            {
+                expressions.push(text);
+            }
         }
         TextFile::read_for(content, &expressions)
     }
@@ -93,7 +94,8 @@ impl LineInFile {
     fn ensure(&self, lines: &mut Vec<String>, regexp: Option<&Pattern>) -> Result<&'static str> {
         let mut wanted = self.line.clone().unwrap_or_default();
         let sought = self.pick(lines, &|line| self.is_sought(regexp, line))?;
-        if let Some((regexp, index)) = regexp.zip(sought).filter(|_| self.backrefs)
+        if self.backrefs
+            && let (Some(regexp), Some(index)) = (regexp, sought)
             && let Some(found) = regexp.search(&lines[index])?
         {
             wanted = regexp.expand(&found, &wanted)?;
@@ -135,7 +137,8 @@ impl Module for LineInFile {
 
     fn check(&self) -> Result<()> {
         let present = self.state == Presence::Present;
-        let (regexp, search) = (self.regexp.is_some(), self.search_string.is_some());
+        let regexp = self.regexp.is_some();
+        let search = self.search_string.is_some();
         let problem = if self.insertafter.is_some() && self.insertbefore.is_some() {
             "insertafter and insertbefore exclude each other"
         } else if search && (regexp || self.backrefs) {
@@ -192,14 +195,7 @@ impl Module for LineInFile {
             }
         };
         let content = saved.with_whole_lines(&lines.concat())?;
-        let mut edit = file.edit(
-            &content,
-            Writing {
-                parents: true,
-                withheld,
-                ..self.saving.writing()
-            },
-        )?;
+        let mut edit = file.edit(&content, self.saving.creating(withheld))?;
         let backup = edit
             .as_mut()
             .and_then(|edit| edit.backup.take())

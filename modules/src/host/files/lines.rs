@@ -14,7 +14,7 @@ impl File {
         Ok(self.text_file()?.lines())
     }
 
-    /// What it takes to give it these lines. A file that has them keeps its bytes, and is not made if there are none.
+    /// The edit, if one is needed, that gives it these lines. A file that has them keeps its bytes, and is not made if there are none.
     pub fn with_lines(&self, wanted: &[String]) -> Result<Option<Edit>> {
         if self.lines()? == wanted {
             return Ok(None);

@@ -124,7 +124,8 @@ impl Link {
             (Some(entry), Some(wanted)) if *hard => entry.is_same_file(wanted),
             _ => !*hard && current.as_ref() == Some(&src),
         };
-        let (mut text, mut diffs) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut diffs = Vec::new();
         if !is_right {
             if let Some(obstacle) = self.obstacle(force) {
                 return refuse(obstacle);
@@ -157,16 +158,11 @@ impl Link {
             }
             (file, Adjustment::default())
         } else {
-            (
-                file,
-                settle(file, file.entry.as_ref().filter(|_| is_right))?,
-            )
+            let kept_link = if is_right { file.entry.as_ref() } else { None };
+            (file, settle(file, kept_link)?)
         };
         text.push_str(&adjustment.script(&subject.word()));
         diffs.extend(adjustment.diffs);
-        Ok(file.conclude(
-            (!text.is_empty()).then(|| file.change("link", text, diffs).brief()),
-            report,
-        ))
+        Ok(file.conclude(file.brief_edit("link", text, diffs), report))
     }
 }

@@ -47,7 +47,7 @@ pub(crate) use edit::{Edit, Source, Writing};
 pub(crate) use fields::Fields;
 pub(crate) use install::local_content;
 pub(crate) use mode::Mode;
-pub(crate) use path::{expand, expand_path};
+pub(crate) use path::{expand, expand_path, without_final_slash};
 pub(crate) use pattern::Pattern;
 pub(crate) use probe::{File, Probe};
 pub(crate) use script_io::{last_output, receive, with_streams};

@@ -62,6 +62,14 @@ pub(super) fn exact(path: &str) -> String {
     }
 }
 
+/// The root directory stays `/`.
+pub(crate) fn without_final_slash(path: &str) -> &str {
+    match path.trim_end_matches('/') {
+        "" => "/",
+        trimmed => trimmed,
+    }
+}
+
 pub(super) fn base_name(path: &str) -> &str {
     path.trim_end_matches('/')
         .rsplit('/')

@@ -89,7 +89,10 @@ impl Pattern {
 
     /// Replaces every match, and counts them. As in Python, an empty match may follow another.
     pub fn replace_all(&self, text: &str, template: &str) -> Result<(String, usize)> {
-        let (mut result, mut count, mut copied, mut from) = (String::new(), 0, 0, 0);
+        let mut result = String::new();
+        let mut count = 0;
+        let mut copied = 0;
+        let mut from = 0;
         while from <= text.len() {
             let found = self
                 .regex
@@ -102,7 +105,9 @@ impl Pattern {
             };
             result.push_str(text.get(copied..whole.start()).unwrap_or_default());
             result.push_str(&self.expand(&found, template)?);
-            (count, copied, from) = (count + 1, whole.end(), whole.end());
+            count = count + 1;
+            copied = whole.end();
+            from = whole.end();
             if whole.start() == whole.end() {
                 from += text[from..].chars().next().map_or(1, char::len_utf8);
             }

@@ -36,17 +36,17 @@ struct Replace {
 impl Replace {
     /// The expression for the part of the file to work on, if that is not all of it.
     fn section(&self) -> Option<String> {
-        let (after, before) = (
-            self.after.as_deref().unwrap_or(""),
-            self.before.as_deref().unwrap_or(""),
-        );
+        let after = self.after.as_deref().unwrap_or("");
+        let before = self.before.as_deref().unwrap_or("");
+        if after.is_empty() && before.is_empty() {
+            return None;
+        }
         let lazy = if after.is_empty() || before.is_empty() {
             ""
         } else {
             "?"
         };
-        (!after.is_empty() || !before.is_empty())
-            .then(|| format!("{after}(?P<subsection>.*{lazy}){before}"))
+        Some(format!("{after}(?P<subsection>.*{lazy}){before}"))
     }
 }
 
@@ -55,7 +55,9 @@ impl Module for Replace {
 
     fn check(&self) -> Result<()> {
         Pattern::multiline(&self.regexp)?;
-        self.encoding.as_deref().map(Encoding::named).transpose()?;
+        if let Some(name) = &self.encoding {
+            Encoding::named(name)?;
+        }
         self.saving.writing().check()
     }
 
@@ -64,7 +66,8 @@ impl Module for Replace {
     }
 
     fn plan(&self, file: File) -> Result<Plan> {
-        let (old, section) = (file.editable(false)?, self.section());
+        let old = file.editable(false)?;
+        let section = self.section();
         let expressions = [
             &self.regexp,
             &self.replace,

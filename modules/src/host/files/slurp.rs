@@ -32,10 +32,9 @@ impl Module for Slurp {
             .entry
             .as_ref()
             .is_some_and(|entry| entry.mode() & 0o004 == 0);
-        if let Some(content) = file
-            .content
-            .as_ref()
-            .filter(|_| is_private && observer.check_mode())
+        if let Some(content) = &file.content
+            && is_private
+            && observer.check_mode()
         {
             observer.secret(&STANDARD.encode(content));
         }

@@ -120,7 +120,9 @@ impl Module for Stat {
             ["readable", "writeable", "executable"]
                 .map(|right| (right, file.fields.has(right).into())),
         ));
-        if let Some((_, text)) = file.link.as_ref().filter(|_| entry.kind() == Kind::Link) {
+        if let Some((_, text)) = &file.link
+            && entry.kind() == Kind::Link
+        {
             stat.extend(fields([
                 ("lnk_source", file.fields.line("source").into()),
                 ("lnk_target", text.as_str().into()),
@@ -139,10 +141,8 @@ impl Module for Stat {
         if self.get_attributes {
             let line = file.fields.line("attributes").unwrap_or_default();
             let mut words = line.split_whitespace();
-            let (version, flags) = (
-                words.next(),
-                words.next().unwrap_or_default().replace('-', ""),
-            );
+            let version = words.next();
+            let flags = words.next().unwrap_or_default().replace('-', "");
             let names: Json = ATTRIBUTES
                 .iter()
                 .filter(|(flag, _)| flags.contains(*flag))

@@ -87,21 +87,21 @@ impl Module for Template {
         let text = observer.pin("rendered", || {
             observer.render_template(&path, &options).map(Json::from)
         })?;
-        let mut output = String::from_iter(
-            Encoding::name_implies_mark(self.encoding()).then_some(BYTE_ORDER_MARK),
-        );
+        let mut output = String::new();
+        if Encoding::name_implies_mark(self.encoding()) {
+            output.push(BYTE_ORDER_MARK);
+        }
         output.push_str(text.as_str().unwrap_or_default());
         let bytes = Encoding::named(self.encoding())?.encode(&output)?;
         let mut payload = Payload::of_bytes(&bytes).made_from(observer, &path, true)?;
         if observer.holds_vault_value(&output) {
             payload.privacy = Privacy::of_vault();
         }
-        Ok((
-            self.placement
-                .observe(observer, base_name(&self.src), &payload)
-                .await?,
-            payload,
-        ))
+        let file = self
+            .placement
+            .observe(observer, base_name(&self.src), &payload)
+            .await?;
+        Ok((file, payload))
     }
 
     fn plan(&self, (file, payload): Self::Observed) -> Result<Plan> {

@@ -203,7 +203,10 @@ impl TextFile {
         for line in old_head {
             ends.entry(&line.text).or_default().push_back(&line.end);
         }
-        let mut saved = String::from_iter(self.has_mark.then_some(BYTE_ORDER_MARK));
+        let mut saved = String::new();
+        if self.has_mark {
+            saved.push(BYTE_ORDER_MARK);
+        }
         for (index, line) in new.iter().enumerate() {
             let old_end = match index.checked_sub(new.len() - same_tail) {
                 Some(place) => old_tail.get(place).map(|old| old.end.as_str()),

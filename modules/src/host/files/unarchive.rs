@@ -163,7 +163,8 @@ impl Unarchive {
                 .map(|word| format!(" {prefix}{}", quote(word)))
                 .collect::<String>()
         };
-        let (extra, include) = (words(&self.extra_opts, ""), words(&self.include, ""));
+        let extra = words(&self.extra_opts, "");
+        let include = words(&self.include, "");
         let zip_exclude = if self.exclude.is_empty() {
             String::new()
         } else {
@@ -195,10 +196,8 @@ impl Unarchive {
         let is_listed = |word: &String| {
             !word.starts_with('-') || LISTED_OPTIONS.iter().any(|option| word.starts_with(option))
         };
-        let (lists_tar, lists_zip) = (
-            self.extra_opts.iter().all(is_listed),
-            self.extra_opts.is_empty(),
-        );
+        let lists_tar = self.extra_opts.iter().all(is_listed);
+        let lists_zip = self.extra_opts.is_empty();
         let listing = format!(
             "if {lists_tar} && [ \"$gnu\" ] && [ -z \"$zip\" ]; then {LIST_TAR}\n\
              elif {lists_zip} && [ \"$zip\" ] && unzip -Z -h \"$a\" >/dev/null 2>&1; then {LIST_ZIP}\n\
@@ -366,13 +365,14 @@ impl Module for Unarchive {
                 dest.path
             )));
         }
-        let upload = match self.is_remote() {
-            true => None,
-            false => Some(local_content(
+        let upload = if self.is_remote() {
+            None
+        } else {
+            Some(local_content(
                 observer,
                 &observer.find_file("files", &self.src)?,
                 self.decrypt,
-            )?),
+            )?)
         };
         self.compare(observer, dest, upload).await.map(Some)
     }
@@ -406,13 +406,14 @@ impl Module for Unarchive {
             ]
             .concat();
             // What unpacking leaves of an existing entry's owner and mode depends on the tool.
-            for entry in [
-                Some(&member.entry).filter(|_| unpacks),
-                found.get(&member.path),
-            ]
-            .into_iter()
-            .flatten()
-            {
+            let mut entries = Vec::new();
+            if unpacks {
+                entries.push(&member.entry);
+            }
+            if let Some(existing) = found.get(&member.path) {
+                entries.push(existing);
+            }
+            for entry in entries {
                 let item = Listed {
                     path: path.clone(),
                     entry: entry.clone(),
@@ -463,11 +464,11 @@ impl Module for Unarchive {
                 Fields::prepare(self.with_archive(upload.as_ref(), &self.unpack(&dest)?)?);
             change = change.step(Step::script("unpack the archive", script));
         }
-        let change = steps.into_iter().fold(change, Change::step);
+        for step in steps {
+            change = change.step(step);
+        }
         let change = change.diffs(if unpacks { abridged(diffs) } else { adjusted });
-        Ok(dest.then(
-            change,
-            top.unwrap_or_else(|| dest.change("look at", String::new(), Vec::new())),
-        ))
+        let last_edit = top.unwrap_or_else(|| dest.empty_edit());
+        Ok(dest.end_change_with(change, last_edit))
     }
 }

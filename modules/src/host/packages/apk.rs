@@ -61,11 +61,9 @@ fn bare(spec: &str) -> &str {
 fn transaction(output: &str) -> Vec<Diff> {
     let change = |line: &str| {
         let mut words = line.strip_prefix('(')?.split_once(") ")?.1.splitn(3, ' ');
-        let (verb, name, versions) = (
-            words.next()?,
-            words.next()?,
-            words.next()?.trim_matches(['(', ')']),
-        );
+        let verb = words.next()?;
+        let name = words.next()?;
+        let versions = words.next()?.trim_matches(['(', ')']);
         let (before, after) = match versions.split_once(" -> ") {
             Some((before, after)) => (Some(before), Some(after)),
             None if verb == "Purging" => (Some(versions), None),
@@ -127,7 +125,10 @@ impl Apk {
             Some(State::Latest) => ("add --upgrade", listed(&self.name).collect(), unlisted),
             _ => ("add", unlisted.clone(), unlisted),
         };
-        (!specs.is_empty()).then(|| (format!("{verb}{}", words(specs)), unlisted))
+        if specs.is_empty() {
+            return None;
+        }
+        Some((format!("{verb}{}", words(specs)), unlisted))
     }
 }
 
@@ -135,7 +136,9 @@ impl Module for Apk {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        listed(&self.name).try_for_each(|name| check_name("name", name))?;
+        for name in listed(&self.name) {
+            check_name("name", name)?;
+        }
         refuse_if([(
             self.upgrade && listed(&self.name).next().is_some(),
             "give `name` or `upgrade`, not both",
@@ -175,10 +178,10 @@ impl Module for Apk {
                 diffs.push(transition(bare(spec), "a dependency", "wanted"));
             }
         }
-        Ok(Observed::Fresh(
-            answer,
-            (!diffs.is_empty()).then_some((arguments, diffs)),
-        ))
+        if diffs.is_empty() {
+            return Ok(Observed::Fresh(answer, None));
+        }
+        Ok(Observed::Fresh(answer, Some((arguments, diffs))))
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {

@@ -211,16 +211,14 @@ impl Module for AptKey {
             .iter()
             .filter_map(|key| key.fingerprints.first())
             .find(|id| !trusted(id));
-        let destination = match new.filter(|_| self.keyring.is_none() && self.state.wanted()) {
-            Some(id) => Some(
-                File::read(
-                    observer,
-                    &format!("/etc/apt/trusted.gpg.d/{}.gpg", ending(id, 16)),
-                )
-                .await?,
-            ),
-            None => None,
-        };
+        let mut destination = None;
+        if let Some(id) = new
+            && self.keyring.is_none()
+            && self.state.wanted()
+        {
+            let path = format!("/etc/apt/trusted.gpg.d/{}.gpg", ending(id, 16));
+            destination = Some(File::read(observer, &path).await?);
+        }
         Ok(Observed {
             rings,
             offered,
@@ -238,9 +236,10 @@ impl Module for AptKey {
     ) -> Result<Plan> {
         let trusted = || rings.iter().flat_map(|(_, keys)| keys);
         let primary = |key: &Key| key.fingerprints.first().cloned().unwrap_or_default();
-        let wanted: Vec<_> = self
-            .id()
-            .map_or_else(|| offered.iter().map(primary).collect(), |id| vec![id]);
+        let wanted: Vec<_> = match self.id() {
+            Some(id) => vec![id],
+            None => offered.iter().map(primary).collect(),
+        };
         let stays = |key: &&Key| self.state.wanted() || !wanted.iter().any(|id| key.answers_to(id));
         let is_new =
             |key: &&Key| self.state.wanted() && !trusted().any(|old| old.answers_to(&primary(key)));
@@ -248,7 +247,9 @@ impl Module for AptKey {
         let mut work = Work::default();
         for (file, keys) in &rings {
             let mut after: Vec<_> = keys.iter().filter(stays).collect();
-            after.extend(new.iter().filter(|_| self.keyring.is_some()));
+            if self.keyring.is_some() {
+                after.extend(&new);
+            }
             if after.len() != keys.len() {
                 write(file, &after, &mut work)?;
             }
@@ -264,13 +265,11 @@ impl Module for AptKey {
                 &mut work,
             )?;
         }
-        let id = wanted.first().map_or("", |id| {
-            if self.id.is_some() {
-                id
-            } else {
-                ending(id, 16)
-            }
-        });
+        let id = match wanted.first() {
+            Some(id) if self.id.is_some() => id,
+            Some(fingerprint) => ending(fingerprint, 16),
+            None => "",
+        };
         let mut report = Report::new()
             .with("id", self.id.as_deref().unwrap_or(id))
             .with("key_id", self.id.as_deref().unwrap_or(id))

@@ -64,7 +64,10 @@ fn parse(line: &str) -> Option<(bool, String)> {
         .next()?
         .split_whitespace()
         .collect();
-    matches!(words[..], ["deb" | "deb-src", _, _, ..]).then(|| (rest.is_none(), words.join(" ")))
+    match words[..] {
+        ["deb" | "deb-src", _, _, ..] => Some((rest.is_none(), words.join(" "))),
+        _ => None,
+    }
 }
 
 fn has(lines: &[String], enabled: bool, source: &str) -> Option<usize> {
@@ -82,10 +85,12 @@ fn slug(text: &str) -> String {
 
 /// The address in a source, without its scheme and credentials.
 fn place(source: &str) -> &str {
-    let rest = source
-        .split_once("] ")
-        .filter(|_| source.contains(" ["))
-        .or(source.split_once(' '));
+    let after_options = if source.contains(" [") {
+        source.split_once("] ")
+    } else {
+        None
+    };
+    let rest = after_options.or(source.split_once(' '));
     let address = rest
         .and_then(|(_, rest)| rest.split(' ').next())
         .unwrap_or(source);
@@ -128,9 +133,9 @@ impl Module for Repository {
 
     fn check(&self) -> Result<()> {
         check_line("repo", self.repo.trim())?;
-        self.filename
-            .iter()
-            .try_for_each(|name| check_file_name("filename", name))?;
+        if let Some(name) = &self.filename {
+            check_file_name("filename", name)?;
+        }
         let plain = |part: &str| {
             !part.is_empty()
                 && part
@@ -195,12 +200,16 @@ impl Module for Repository {
             .iter()
             .map(|path| Probe::exact(path).follow(true).content())
             .collect();
-        let (files, mut key) = (Probe::all(observer, &probes).await?, None);
+        let files = Probe::all(observer, &probes).await?;
+        let mut key = None;
         let listed = files.iter().any(|file| {
             file.lines()
                 .is_ok_and(|lines| has(&lines, true, &source).is_some())
         });
-        if let Some((owner, archive)) = self.ppa().filter(|_| self.state.wanted() && !listed) {
+        if let Some((owner, archive)) = self.ppa()
+            && self.state.wanted()
+            && !listed
+        {
             let url = format!(
                 "https://api.launchpad.net/devel/~{owner}/+archive/ubuntu/{archive}?ws.op=getSigningKeyData"
             );
@@ -240,13 +249,18 @@ impl Module for Repository {
             .map(|file| Ok((file, file.lines()?)))
             .collect::<Result<Vec<_>>>()?;
         let access = |file: &File| {
-            let readable = (!file.exists()).then_some(Mode::Bits(0o644));
+            let mode = match &self.mode {
+                None if !file.exists() => Some(Mode::Bits(0o644)),
+                given => given.clone(),
+            };
             Access {
-                mode: self.mode.clone().or(readable),
+                mode,
                 ..Access::default()
             }
         };
-        let (mut work, mut gained, mut removed) = (Work::default(), None, Vec::new());
+        let mut work = Work::default();
+        let mut gained = None;
+        let mut removed = Vec::new();
         if let Some((file, bytes)) = key {
             let access = Access {
                 mode: Some(Mode::Bits(0o644)),
@@ -300,7 +314,9 @@ impl Module for Repository {
         let has_line = |(file, lines): &&(&File, Vec<String>)| {
             file.path == own && has(lines, true, &source).is_some()
         };
-        if let Some((file, _)) = files.iter().find(has_line).filter(|_| self.state.wanted()) {
+        if let Some((file, _)) = files.iter().find(has_line)
+            && self.state.wanted()
+        {
             work.edit(file.adjust(&access(file))?);
         }
         let added: Json = gained

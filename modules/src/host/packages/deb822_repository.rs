@@ -176,8 +176,9 @@ impl Module for Repository {
     type Observed = (Vec<File>, Option<Vec<u8>>);
 
     fn check(&self) -> Result<()> {
-        self.fields(None)
-            .try_for_each(|(name, value)| check_line(name, &value))?;
+        for (name, value) in self.fields(None) {
+            check_line(name, &value)?;
+        }
         self.access().check()?;
         let lacks = |list: &Option<Vec<String>>| {
             self.state.wanted() && list.as_ref().is_none_or(Vec::is_empty)
@@ -225,9 +226,9 @@ impl Module for Repository {
                 probe.also(USERS)
             }
         });
-        let key = match self.key_url().filter(|_| self.state.wanted()) {
-            Some(url) => Some(download(observer, url, true).await?),
-            None => None,
+        let key = match self.key_url() {
+            Some(url) if self.state.wanted() => Some(download(observer, url, true).await?),
+            _ => None,
         };
         Ok((Probe::all(observer, &probes).await?, key))
     }
@@ -237,7 +238,9 @@ impl Module for Repository {
             return Err(Error::failed("cannot look at /etc/apt"));
         };
         let path = self.signed_by.as_deref().filter(|key| key.starts_with('/'));
-        let (mut work, mut key_file, mut content) = (Work::default(), path, None);
+        let mut work = Work::default();
+        let mut key_file = path;
+        let mut content = None;
         if let Some(key) = &key {
             openpgp::keys(key)
                 .map_err(|error| error.context("cannot use what `signed_by` leads to"))?;
@@ -283,12 +286,13 @@ impl Module for Repository {
                 &binary.path
             });
         }
-        Ok(work.plan(
-            Report::new()
-                .with("dest", sources.path.as_str())
-                .with("repo", content)
-                .warn_all(sources.format_warning().filter(|_| self.state.wanted()))
-                .with("key_filename", key_file),
-        ))
+        let mut report = Report::new()
+            .with("dest", sources.path.as_str())
+            .with("repo", content)
+            .with("key_filename", key_file);
+        if self.state.wanted() {
+            report = report.warn_all(sources.format_warning());
+        }
+        Ok(work.plan(report))
     }
 }

@@ -157,7 +157,9 @@ struct Row {
 
 /// A long name has the rest of its row on the next line.
 fn table(output: &str) -> Vec<Row> {
-    let (mut rows, mut action, mut cells) = (Vec::new(), None, Vec::new());
+    let mut rows = Vec::new();
+    let mut action = None;
+    let mut cells = Vec::new();
     for line in output
         .lines()
         .take_while(|line| !line.starts_with("Transaction Summary"))
@@ -166,12 +168,13 @@ fn table(output: &str) -> Vec<Row> {
             let about_packages = !["Groups", "groups", "module", "Skipping"]
                 .iter()
                 .any(|word| line.contains(word));
-            action = line
-                .strip_suffix(':')
-                .and_then(|heading| heading.split(' ').next())
-                .filter(|_| about_packages);
+            action = match line.strip_suffix(':') {
+                Some(heading) if about_packages => heading.split(' ').next(),
+                _ => None,
+            };
             cells.clear();
-        } else if let Some(action) = action.filter(|_| !line.trim_start().starts_with("replacing "))
+        } else if let Some(action) = action
+            && !line.trim_start().starts_with("replacing ")
         {
             cells.extend(line.split_whitespace());
             if let [name, architecture, version, _repository, _size, ..] = cells[..] {
@@ -267,10 +270,8 @@ impl Dnf {
             ("--skip-broken", self.skip_broken),
         ]);
         let fixes = flags(&[("--security", self.security), ("--bugfix", self.bugfix)]);
-        let (install, upgrade) = (
-            format!("install{solving}"),
-            format!("upgrade{solving}{fixes}"),
-        );
+        let install = format!("install{solving}");
+        let upgrade = format!("upgrade{solving}{fixes}");
         let commands = match self.state {
             _ if self.autoremove && listed(&self.name).next().is_none() => {
                 return vec![("autoremove".into(), Vec::new())];
@@ -323,7 +324,9 @@ impl Module for Dnf {
     type Observed = Observed;
 
     fn check(&self) -> Result<()> {
-        listed(&self.name).try_for_each(|name| check_name("name", name))?;
+        for name in listed(&self.name) {
+            check_name("name", name)?;
+        }
         let latest = self.state == Some(State::Latest);
         refuse_if([
             (
@@ -369,8 +372,10 @@ impl Module for Dnf {
             commands: Vec::new(),
             warnings: Vec::new(),
         };
-        for spec in listed(&self.name).filter(|_| self.state == Some(State::Latest)) {
-            if spec.starts_with('@') || (self.update_only && spec.ends_with(".rpm")) {
+        for spec in listed(&self.name) {
+            let is_unchecked =
+                spec.starts_with('@') || (self.update_only && spec.ends_with(".rpm"));
+            if is_unchecked && self.state == Some(State::Latest) {
                 observed.warnings.push(format!(
                     "{spec} is not checked for upgrades; name its packages instead"
                 ));
@@ -428,8 +433,9 @@ impl Module for Dnf {
             warnings,
         }: Observed,
     ) -> Result<Plan> {
-        let (versions, mut work, mut results) =
-            (answer.get("versions"), Work::default(), Vec::new());
+        let versions = answer.get("versions");
+        let mut work = Work::default();
+        let mut results = Vec::new();
         for (arguments, rows) in commands {
             let mut diffs = Vec::new();
             for Row {
@@ -447,14 +453,12 @@ impl Module for Dnf {
                     "Installing" => (None, Some(version)),
                     _ => (old, Some(version)),
                 };
-                results.extend(
-                    new.iter()
-                        .map(|version| format!("Installed: {name}-{version}")),
-                );
-                results.extend(
-                    old.iter()
-                        .map(|version| format!("Removed: {name}-{version}")),
-                );
+                if let Some(version) = &new {
+                    results.push(format!("Installed: {name}-{version}"));
+                }
+                if let Some(version) = &old {
+                    results.push(format!("Removed: {name}-{version}"));
+                }
                 diffs.push(Diff::value(name, old, new));
             }
             let command = script(&format!("{} -y {arguments} </dev/null", self.dnf()));

@@ -25,10 +25,13 @@ done
 "#;
 
 pub(super) fn lock_wait(answer: &Answer, seconds: u32) -> Option<Wait> {
+    if !answer.has("locked") || answer.forecast {
+        return None;
+    }
     let wait = Wait::new(format!("the lock {}, which another process holds", answer.get("locked")))
         .at_most(Duration::from_secs(seconds.into()))
         .help("cloud-init or unattended-upgrades may be at work; apt's `lock_timeout` sets how long to wait");
-    (answer.has("locked") && !answer.forecast).then_some(wait)
+    Some(wait)
 }
 
 /// A step that runs `text` as [`waiting_for_lock`] does.
@@ -92,7 +95,7 @@ dpkg-query -W -f '${Package}\t${Architecture}\t${Version}\t${db:Status-Status}\t
 pub(super) const JOURNAL: &str =
     "set -- /var/lib/dpkg/updates/[0-9]*; [ ! -e \"$1\" ] || pv_field journal\n";
 
-/// What finishing each package would change that dpkg has begun to install.
+/// A diff for each package that dpkg has begun to install and not finished.
 pub(super) fn unfinished(answer: &Answer) -> Vec<Diff> {
     let mut diffs = Vec::new();
     for package in Package::all(answer) {

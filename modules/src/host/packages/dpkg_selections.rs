@@ -52,7 +52,8 @@ impl Module for Selections {
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
-        let (name, line) = (&self.name, answer.get("selection"));
+        let name = &self.name;
+        let line = answer.get("selection");
         let unknown = || {
             answer.missing(format!(
                 "Failed to find package '{name}' to perform selection"

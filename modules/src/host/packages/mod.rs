@@ -1,5 +1,7 @@
-//! Modules for packages, where they come from, and git checkouts. A package module reads what is installed, and only if that is not
-//! enough has the package manager rehearse the command, whose transaction becomes the diff.
+//! Modules for packages, their repositories, and git checkouts.
+//!
+//! A package module first reads what is installed. If that does not settle the task, it has the package manager do a
+//! dry run of the command, and the transaction that this prints becomes the diff.
 
 mod apk;
 mod apt;

@@ -46,34 +46,38 @@ fn unarmour(text: &str) -> Option<Vec<u8>> {
     Some(bytes)
 }
 
+/// The checksum of an armoured block (RFC 9580, section 6.1).
+fn crc24(bytes: &[u8]) -> u32 {
+    let mut sum: u32 = 0xB7_04CE;
+    for byte in bytes {
+        sum ^= u32::from(*byte) << 16;
+        for _ in 0..8 {
+            sum <<= 1;
+            if sum & 0x100_0000 != 0 {
+                sum ^= 0x186_4CFB;
+            }
+        }
+    }
+    sum
+}
+
 pub(super) fn armour(bytes: &[u8]) -> Vec<u8> {
     let lines: String = bytes
         .chunks(48)
         .map(|chunk| STANDARD.encode(chunk) + "\n")
         .collect();
-    let step = |sum: u32, _| {
-        if sum & 0x80_0000 == 0 {
-            sum << 1
-        } else {
-            (sum << 1) ^ 0x186_4CFB
-        }
-    };
-    let sum = bytes.iter().fold(0xB7_04CE, |sum, byte| {
-        (0..8).fold(sum ^ (u32::from(*byte) << 16), step)
-    });
-    let sum = STANDARD.encode(&sum.to_be_bytes()[1..]);
+    let sum = STANDARD.encode(&crc24(bytes).to_be_bytes()[1..]);
     format!("{BEGIN}\n\n{lines}={sum}\n-----END PGP PUBLIC KEY BLOCK-----\n").into_bytes()
 }
 
 /// The first packet's tag, the size of its header, and its whole size.
 fn header(bytes: &[u8]) -> Option<(u8, usize, usize)> {
     let number = |from: usize, count: usize| {
-        Some(
-            bytes
-                .get(from..from + count)?
-                .iter()
-                .fold(0, |sum, byte| sum << 8 | usize::from(*byte)),
-        )
+        let mut value = 0;
+        for byte in bytes.get(from..from + count)? {
+            value = value << 8 | usize::from(*byte);
+        }
+        Some(value)
     };
     let (tag, header, body) = match (*bytes.first()?, *bytes.get(1)?) {
         (first @ 0xC0.., ..192) => (first & 63, 2, number(1, 1)?),
@@ -99,12 +103,14 @@ fn split(mut bytes: &[u8]) -> Option<Vec<Key>> {
                 bytes: Vec::new(),
             });
         }
-        let (key, body) = (keys.last_mut()?, packet.get(start..)?);
+        let key = keys.last_mut()?;
+        let body = packet.get(start..)?;
         if matches!(tag, PUBLIC_KEY | PUBLIC_SUBKEY) {
-            let size = u16::try_from(body.len())
-                .ok()
-                .filter(|_| body.first() == Some(&4))?
-                .to_be_bytes();
+            let version = *body.first()?;
+            if version != 4 {
+                return None;
+            }
+            let size = u16::try_from(body.len()).ok()?.to_be_bytes();
             let digest = Sha1::new()
                 .chain_update([0x99])
                 .chain_update(size)

@@ -93,9 +93,9 @@ fn is_installed(spec: &str, listing: &str) -> Option<bool> {
     }
     let mut packages = listing.lines().filter_map(|line| line.split_once("=="));
     match packages.find(|(installed, _)| canonical(installed) == canonical(name)) {
-        Some((_, installed)) => version
-            .is_none_or(|version| version == installed)
-            .then_some(true),
+        Some((_, installed)) if version.is_none_or(|version| version == installed) => Some(true),
+        // Only pip knows whether two spellings, such as `1.0` and `1.0.0`, are the same version.
+        Some(_) => None,
         None => Some(false),
     }
 }
@@ -119,14 +119,10 @@ impl Pip {
             self.version.as_deref().filter(|text| !text.is_empty()),
             &mut specs[..],
         ) {
-            spec.extend([
-                if version.starts_with(|c: char| c.is_ascii_digit()) {
-                    "=="
-                } else {
-                    ""
-                },
-                version,
-            ]);
+            if version.starts_with(|c: char| c.is_ascii_digit()) {
+                spec.push_str("==");
+            }
+            spec.push_str(version);
         }
         specs
     }
@@ -271,7 +267,8 @@ impl Pip {
             _ if elsewhere || self.requirements.is_some() => None,
             _ if known.contains(&Some(!wanted)) => Some(true),
             State::Latest => None,
-            _ => known.iter().all(Option::is_some).then_some(false),
+            _ if known.contains(&None) => None,
+            _ => Some(false),
         }
     }
 }
@@ -280,10 +277,11 @@ impl Module for Pip {
     type Observed = Answer;
 
     fn check(&self) -> Result<()> {
-        self.specs()
-            .iter()
-            .try_for_each(|spec| check_name("name", spec))?;
-        self.arguments().and(self.make_environment())?;
+        for spec in self.specs().iter() {
+            check_name("name", spec)?;
+        }
+        self.arguments()?;
+        self.make_environment()?;
         let octal = |umask: &String| {
             !umask.is_empty() && umask.bytes().all(|digit| matches!(digit, b'0'..=b'7'))
         };
@@ -326,10 +324,8 @@ impl Module for Pip {
             self.prelude(),
             self.listing(),
         );
-        if let Some(python) = self
-            .virtualenv_python
-            .as_ref()
-            .filter(|_| self.virtualenv.is_some())
+        if let Some(python) = &self.virtualenv_python
+            && self.virtualenv.is_some()
         {
             text += &format!(
                 "! p=$({} -V 2>&1) || [ \"$p\" = \"$(\"$v/bin/python\" -V 2>&1)\" ] || pv_field other_python\n",
@@ -350,11 +346,9 @@ impl Module for Pip {
             let error = answer.missing(format!("cannot run pip: {}", answer.get("broken")));
             return Err(error.help("install python3-pip, or give `virtualenv` or `executable`"));
         }
-        let (arguments, before, unmade) = (
-            self.arguments()?,
-            answer.get("listing"),
-            answer.has("unmade"),
-        );
+        let arguments = self.arguments()?;
+        let before = answer.get("listing");
+        let unmade = answer.has("unmade");
         let report = Report::new()
             .with("name", self.name.clone())
             .with("version", self.version.clone())
@@ -402,8 +396,11 @@ impl Module for Pip {
                 .requirements
                 .clone()
                 .unwrap_or_else(|| self.specs().join(", "));
-            let [before, after] = [self.state == State::Absent, self.state != State::Absent]
-                .map(|there| there.then(|| what.clone()));
+            let (before, after) = if self.state == State::Absent {
+                (Some(what), None)
+            } else {
+                (None, Some(what))
+            };
             let change = change.diff(Diff::value("Python packages", before, after));
             return Ok(change
                 .finish(|report, done| Ok(with_output(report, &done)))

@@ -32,15 +32,16 @@ impl Account {
         else {
             return None;
         };
-        let [comment, home, shell] = [comment, home, shell].map(str::to_owned);
-        let account = Self {
+        if found != name && name.parse::<u32>().is_ok() {
+            return None;
+        }
+        Some(Self {
             uid: uid.parse().ok()?,
             gid: gid.parse().ok()?,
-            comment,
-            home,
-            shell,
-        };
-        (found == name || name.parse::<u32>().is_err()).then_some(account)
+            comment: comment.to_owned(),
+            home: home.to_owned(),
+            shell: shell.to_owned(),
+        })
     }
 }
 
@@ -117,7 +118,8 @@ pub(super) fn check_field(argument: &str, value: &str) -> Result<()> {
 }
 
 pub(super) fn check_account_name(argument: &str, value: &str) -> Result<()> {
-    check_name(argument, value).and(check_field(argument, value))
+    check_name(argument, value)?;
+    check_field(argument, value)
 }
 
 pub(super) fn needs_shadow(what: &str) -> Error {

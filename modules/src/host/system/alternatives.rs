@@ -73,13 +73,11 @@ impl<'a> Display<'a> {
             .next()
             .and_then(|line| line.rsplit_once(" - "))
             .is_some_and(|(_, mode)| mode.contains("manual"));
-        let (mut display, mut inside) = (
-            Self {
-                manual,
-                ..Self::default()
-            },
-            false,
-        );
+        let mut display = Self {
+            manual,
+            ..Self::default()
+        };
+        let mut inside = false;
         for line in text
             .lines()
             .skip(1)
@@ -97,11 +95,12 @@ impl<'a> Display<'a> {
                 .strip_prefix("slave ")
                 .or(line.strip_prefix("follower "))
             {
-                match rest.split_once(": ") {
-                    Some(follower) => display
-                        .followers
-                        .extend(Some(follower).filter(|(_, to)| inside && *to != "(null)")),
-                    None => display.follower_links.extend(rest.split_once(" is ")),
+                if let Some((name, path)) = rest.split_once(": ") {
+                    if inside && path != "(null)" {
+                        display.followers.insert(name, path);
+                    }
+                } else if let Some((name, link)) = rest.split_once(" is ") {
+                    display.follower_links.insert(name, link);
                 }
             } else if let Some((candidate, rest)) = line.rsplit_once(" - ") {
                 inside = candidate == path;
@@ -160,7 +159,9 @@ impl Module for Alternatives {
     fn check(&self) -> Result<()> {
         let followers = || self.subcommands.iter().flatten();
         check_file_name("name", &self.name)?;
-        followers().try_for_each(|follower| check_file_name("subcommands", &follower.name))?;
+        for follower in followers() {
+            check_file_name("subcommands", &follower.name)?;
+        }
         let mut paths = followers()
             .flat_map(|one| [&one.path, &one.link])
             .chain(&self.link)
@@ -182,9 +183,12 @@ impl Module for Alternatives {
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
-        let (name, path, text) = (&self.name, &self.path, answer.get("display"));
+        let name = &self.name;
+        let path = &self.path;
+        let text = answer.get("display");
         let now = Display::parse(&text, path);
-        let (mut work, mut messages) = (Work::default(), Vec::new());
+        let mut work = Work::default();
+        let mut messages = Vec::new();
         let mut run = |label: String, arguments: String, diff| {
             work.add(
                 answer.step(

@@ -59,7 +59,8 @@ struct Key {
 
 /// Splits at each separator that is outside double quotes.
 fn split_unquoted(text: &str, separators: &[char]) -> Vec<String> {
-    let (mut quoted, mut escaped) = (false, false);
+    let mut quoted = false;
+    let mut escaped = false;
     let parts = text.split(|character| {
         quoted ^= character == '"' && !escaped;
         escaped = character == '\\' && !escaped;
@@ -78,11 +79,15 @@ impl Key {
                 .iter()
                 .any(|start| word.starts_with(start))
         };
-        let line = Some(line.trim()).filter(|line| !line.starts_with('#'))?;
+        let line = line.trim();
+        if line.starts_with('#') {
+            return None;
+        }
         let first = split_unquoted(line, &[' ', '\t']).into_iter().next()?;
         let options = if is_kind(&first) { "" } else { &first };
         let mut words = line.strip_prefix(options)?.split_whitespace();
-        let (kind, data) = (words.next().filter(|word| is_kind(word))?, words.next()?);
+        let kind = words.next().filter(|word| is_kind(word))?;
+        let data = words.next()?;
         Some(Self {
             options: split_unquoted(options, &[',']),
             kind: kind.to_owned(),
@@ -186,9 +191,9 @@ impl Module for AuthorizedKey {
 
     fn check(&self) -> Result<()> {
         check_account_name("user", &self.user)?;
-        self.key_options
-            .iter()
-            .try_for_each(|options| check_line("key_options", options))?;
+        if let Some(options) = &self.key_options {
+            check_line("key_options", options)?;
+        }
         if self.is_url() {
             Ok(())
         } else {
@@ -266,7 +271,8 @@ impl Module for AuthorizedKey {
             .help("set `follow: true` to change the file that it leads to"));
         }
         let mut work = Work::default();
-        let (uid, gid) = (account.uid.to_string(), account.gid.to_string());
+        let uid = account.uid.to_string();
+        let gid = account.gid.to_string();
         if self.manage_dir {
             let text = format!(
                 "d=$(dirname -- {}); [ ! -L \"$d\" ] || exit 0\n\
@@ -275,21 +281,13 @@ impl Module for AuthorizedKey {
                  ! pv_has restorecon || restorecon \"$d\" || :",
                 quote(&file.path)
             );
-            let made = (!file.parent_exists).then(|| {
-                transition(
-                    format!("the directory of {}", file.path),
-                    "absent",
-                    "present",
-                )
-            });
-            work.add(
-                answer.step(
-                    "accounts",
-                    format!("secure the directory of {}", file.path),
-                    script(&text),
-                ),
-                made,
-            );
+            let directory = format!("the directory of {}", file.path);
+            let mut diffs = Vec::new();
+            if !file.parent_exists {
+                diffs.push(transition(&directory, "absent", "present"));
+            }
+            let step = answer.step("accounts", format!("secure {directory}"), script(&text));
+            work.add(step, diffs);
         }
         let private = Access {
             owner: Some(uid),

@@ -77,8 +77,10 @@ struct Cron {
 
 fn variable(line: &str) -> Option<&str> {
     let (name, _) = line.split_once('=')?;
-    (!name.is_empty() && !name.starts_with('#') && !name.contains(char::is_whitespace))
-        .then_some(name)
+    if name.is_empty() || name.starts_with('#') || name.contains(char::is_whitespace) {
+        return None;
+    }
+    Some(name)
 }
 
 impl Cron {
@@ -111,18 +113,17 @@ impl Cron {
 
     /// Puts crontab's options in `$@`. Only root may use `-u`, even for itself.
     fn whose(&self) -> String {
-        self.user
-            .as_deref()
-            .map(quote)
-            .map_or("set --".to_owned(), |user| {
-                format!("set --; [ {user} = \"$(id -un)\" ] || set -- -u {user}")
-            })
+        match self.user.as_deref().map(quote) {
+            Some(user) => format!("set --; [ {user} = \"$(id -un)\" ] || set -- -u {user}"),
+            None => "set --".to_owned(),
+        }
     }
 
     fn job_line(&self) -> String {
-        let when = self.special_time.map_or(self.times().join(" "), |time| {
-            format!("@{time:?}").to_lowercase()
-        });
+        let when = match self.special_time {
+            Some(time) => format!("@{time:?}").to_lowercase(),
+            None => self.times().join(" "),
+        };
         let who = self
             .cron_file
             .as_ref()
@@ -188,10 +189,11 @@ impl Cron {
         if !self.state.wanted() {
             lines.retain(|line| variable(line) != Some(&self.name));
         } else if find(&self.name).is_some() {
-            lines
-                .iter_mut()
-                .filter(|old| variable(old) == Some(&self.name))
-                .for_each(|old| old.clone_from(&line));
+            for old in lines {
+                if variable(old) == Some(&self.name) {
+                    old.clone_from(&line);
+                }
+            }
         } else if let Some(other) = self.insertafter.as_ref().or(self.insertbefore.as_ref()) {
             let at = find(other)
                 .ok_or_else(|| Error::failed(format!("the table has no variable named {other}")))?;
@@ -209,13 +211,11 @@ impl Module for Cron {
     fn check(&self) -> Result<()> {
         check_line("name", &self.name)?;
         check_line("job", self.command())?;
-        self.user
-            .iter()
-            .try_for_each(|user| check_name("user", user))?;
-        let (present, placed) = (
-            self.state.wanted(),
-            self.insertafter.is_some() || self.insertbefore.is_some(),
-        );
+        if let Some(user) = &self.user {
+            check_name("user", user)?;
+        }
+        let present = self.state.wanted();
+        let placed = self.insertafter.is_some() || self.insertbefore.is_some();
         let not_a_word = |text: &str| text.is_empty() || text.contains(char::is_whitespace);
         let problems = [
             (self.name.is_empty(), "`name` cannot be empty"),
@@ -361,7 +361,8 @@ impl Module for Cron {
 /// The lines of `crontab` that `other` lacks, each with the comment that names its job. A user's crontab is a private
 /// file, so a diff leaves out the entries that the task does not touch.
 fn changed_entries(crontab: &[u8], other: &[u8]) -> String {
-    let (crontab, other) = (normalized(crontab), normalized(other));
+    let crontab = normalized(crontab);
+    let other = normalized(other);
     let is_changed = |line: &str| !other.lines().any(|kept| kept == line);
     let mut shown = String::new();
     let mut lines = crontab.lines().peekable();

@@ -68,7 +68,8 @@ impl Module for Hostname {
     }
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
-        let (name, names) = (self.name.as_str(), answer.get("names"));
+        let name = self.name.as_str();
+        let names = answer.get("names");
         let known = names
             .lines()
             .take(1)
@@ -87,10 +88,8 @@ impl Module for Hostname {
             .lines()?
             .into_iter()
             .find(|line| !line.trim().is_empty() && !line.starts_with('#'));
-        let (saved, current) = (
-            saved.unwrap_or_default().trim().to_owned(),
-            answer.get("current"),
-        );
+        let saved = saved.unwrap_or_default().trim().to_owned();
+        let current = answer.get("current");
         let diff = transition(
             "hostname",
             if current == name { &saved } else { &current },
@@ -98,9 +97,11 @@ impl Module for Hostname {
         );
         let set = |command: String| answer.step("hostname", "set the host name", script(&command));
         let mut work = Work::default();
-        if self.strategy.map_or(answer.has("systemd"), |strategy| {
-            strategy == Strategy::Systemd
-        }) {
+        let uses_hostnamectl = match self.strategy {
+            Some(strategy) => strategy == Strategy::Systemd,
+            None => answer.has("systemd"),
+        };
+        if uses_hostnamectl {
             if saved != name || current != name {
                 work.add(
                     set(format!(

@@ -142,8 +142,13 @@ impl KnownHosts {
                 };
                 lines.retain(|line| !is(line, &replaced));
                 let salt: [u8; 20] = std::array::from_fn(|_| fastrand::u8(..));
-                let hash = hashed(&name, &salt).filter(|_| self.hash_host);
-                lines.push(hash.map_or(text.to_owned(), |hash| text.replacen(new.hosts, &hash, 1)));
+                if self.hash_host
+                    && let Some(hash) = hashed(&name, &salt)
+                {
+                    lines.push(text.replacen(new.hosts, &hash, 1));
+                } else {
+                    lines.push(text.to_owned());
+                }
             }
         }
         lines
@@ -171,12 +176,12 @@ impl Module for KnownHosts {
             let line =
                 line.ok_or_else(|| Error::invalid("each line of `key` must be `HOST TYPE KEY`"))?;
             if !line.names(&name) {
-                let error =
+                let mut error =
                     Error::invalid(format!("`key` is for {}, and `name` is {name}", line.hosts));
-                let pattern = line.hosts.split(',').find(|pattern| covers(pattern));
-                return Err(pattern.iter().fold(error, |error, pattern| {
-                    error.help(format!("use `name: '{pattern}'`"))
-                }));
+                if let Some(pattern) = line.hosts.split(',').find(|pattern| covers(pattern)) {
+                    error = error.help(format!("use `name: '{pattern}'`"));
+                }
+                return Err(error);
             }
         }
         Ok(())

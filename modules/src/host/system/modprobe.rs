@@ -67,8 +67,13 @@ impl Modprobe {
 
     /// A warning for each of `params` that the loaded module has with another value.
     fn unapplied_parameters(&self, answer: &Answer) -> Result<Vec<String>> {
-        let (running, mut warnings) = (answer.get("running"), Vec::new());
-        for parameter in split(&self.params)?.iter().filter(|_| self.state.wanted()) {
+        let parameters = split(&self.params)?;
+        if !self.state.wanted() {
+            return Ok(Vec::new());
+        }
+        let running = answer.get("running");
+        let mut warnings = Vec::new();
+        for parameter in parameters {
             let Some((key, wanted)) = parameter.split_once('=') else {
                 continue;
             };
@@ -121,10 +126,11 @@ impl Modprobe {
                 after.retain(|line| self.setting(line).is_none());
                 after.extend_from_slice(wanted);
             } else {
-                after
-                    .iter_mut()
-                    .filter(|line| self.setting(line).is_some())
-                    .for_each(|line| line.insert(0, '#'));
+                for line in &mut after {
+                    if self.setting(line).is_some() {
+                        line.insert(0, '#');
+                    }
+                }
             }
             work.edit(file.with_lines(&after)?);
         }
@@ -156,7 +162,8 @@ impl Module for Modprobe {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let (name, pattern) = (&self.name, self.name.replace('-', "_").replace('_', "[-_]"));
+        let name = &self.name;
+        let pattern = self.name.replace('-', "_").replace('_', "[-_]");
         let text = format!(
             "! grep -qs '^{pattern} ' /proc/modules || pv_field loaded\n\
              ! grep -qs '/{pattern}\\.ko$' \"/lib/modules/$(uname -r)/modules.builtin\" || pv_field built_in\n\
@@ -177,7 +184,8 @@ impl Module for Modprobe {
     }
 
     fn plan(&self, (answer, files): Self::Observed) -> Result<Plan> {
-        let (name, mut work) = (&self.name, Work::default());
+        let name = &self.name;
+        let mut work = Work::default();
         if answer.has("built_in") && !self.state.wanted() {
             return Err(Error::failed(format!(
                 "{name} is built into the kernel, so it cannot be unloaded"
@@ -201,7 +209,8 @@ impl Module for Modprobe {
                 [diff],
             );
         }
-        let (mut load, mut options) = (Vec::new(), Vec::new());
+        let mut load = Vec::new();
+        let mut options = Vec::new();
         if self.persistent == Persistence::Present {
             load.push(name.clone());
             let each: Vec<_> = if self.params.contains('"') {

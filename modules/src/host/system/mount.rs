@@ -6,7 +6,7 @@ use serde::Deserialize;
 use crate::arguments::{refuse_if, yes};
 use crate::host::admin::{Answer, Work, check_name, query_with_file, script, transition};
 use crate::host::files::fstab::Entry;
-use crate::host::files::{Access, File, Writing};
+use crate::host::files::{Access, File, Writing, without_final_slash};
 
 pub(super) static SPEC: Spec = Spec::host::<Mount>("mount")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -72,12 +72,6 @@ struct Mount {
     backup: bool,
 }
 
-fn trimmed(path: &str) -> &str {
-    Some(path.trim_end_matches('/'))
-        .filter(|path| !path.is_empty())
-        .unwrap_or("/")
-}
-
 impl Mount {
     fn entry(&self) -> Entry {
         let mut options = self
@@ -102,12 +96,13 @@ impl Mount {
     fn is_it(&self, old: &Entry) -> bool {
         let by_source = !self.path.starts_with('/')
             || matches!(self.state, State::Absent | State::AbsentFromFstab);
-        trimmed(&old.path) == trimmed(&self.path)
+        without_final_slash(&old.path) == without_final_slash(&self.path)
             && (!by_source || self.src.as_ref().is_none_or(|source| *source == old.source))
     }
 
     fn edited(&self, before: &[String]) -> Vec<String> {
-        let (new, mut after) = (self.entry(), before.to_vec());
+        let new = self.entry();
+        let mut after = before.to_vec();
         let found = |line: &str| Entry::parse(line).filter(|old| self.is_it(old));
         match self.state {
             State::Absent | State::AbsentFromFstab => after.retain(|line| found(line).is_none()),
@@ -121,10 +116,11 @@ impl Mount {
                         ..old
                     } != new
                 };
-                after
-                    .iter_mut()
-                    .filter(|line| found(line).is_some_and(differs))
-                    .for_each(|line| *line = new.line());
+                for line in &mut after {
+                    if found(line).is_some_and(differs) {
+                        *line = new.line();
+                    }
+                }
             }
             State::Ephemeral | State::Unmounted | State::Remounted => {}
         }
@@ -138,7 +134,9 @@ impl Mount {
         old: Option<&Entry>,
         relisted: bool,
     ) -> Result<Option<(&str, String)>> {
-        let (new, path, real) = (self.entry(), quote(&self.path), answer.get("real_path"));
+        let new = self.entry();
+        let path = quote(&self.path);
+        let real = answer.get("real_path");
         let mounted = answer
             .get("mounts")
             .lines()
@@ -195,13 +193,11 @@ impl Mount {
                 .help("unmount it first, with `state: unmounted`"));
             }
             (State::Remounted, Some(_)) => {
-                let options = self.opts.as_ref().or(old.map(|old| &old.options));
-                Some((
-                    "remount",
-                    options.map_or(format!("mount -o remount {path}"), |options| {
-                        remount(options)
-                    }),
-                ))
+                let command = match self.opts.as_ref().or(old.map(|old| &old.options)) {
+                    Some(options) => remount(options),
+                    None => format!("mount -o remount {path}"),
+                };
+                Some(("remount", command))
             }
             (State::Remounted, None) => {
                 let unlisted =
@@ -221,12 +217,12 @@ impl Module for Mount {
     type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
-        self.src
-            .iter()
-            .try_for_each(|source| check_name("src", source))?;
-        self.fstype
-            .iter()
-            .try_for_each(|kind| check_name("fstype", kind))?;
+        if let Some(source) = &self.src {
+            check_name("src", source)?;
+        }
+        if let Some(kind) = &self.fstype {
+            check_name("fstype", kind)?;
+        }
         let describes = matches!(
             self.state,
             State::Mounted | State::Present | State::Ephemeral
@@ -249,16 +245,17 @@ impl Module for Mount {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        self.opts
-            .iter()
-            .filter(|_| self.opts_no_log)
-            .for_each(|options| observer.secret(options));
+        if self.opts_no_log
+            && let Some(options) = &self.opts
+        {
+            observer.secret(options);
+        }
         let text = format!(
             "p={} s={}; pv_field real_path; readlink -f \"$p\" || printf %s \"$p\"\n\
              pv_field mounts; cat /proc/mounts || exit; pv_field device\n\
              case $s in /*) readlink -f \"$s\"; [ ! \"$s\" -ef \"$p\" ] || pv_field bound;; *=*) findfs \"$s\";; esac\n\
              [ ! -f \"$s\" ] || {{ d=$(losetup -j \"$s\" 2>/dev/null); pv_field loop \"${{d%%:*}}\"; }}",
-            quote(trimmed(&self.path)),
+            quote(without_final_slash(&self.path)),
             quote(self.src.as_deref().unwrap_or_default())
         );
         query_with_file(
@@ -270,7 +267,8 @@ impl Module for Mount {
     }
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
-        let (before, new) = (file.lines()?, self.entry());
+        let before = file.lines()?;
+        let new = self.entry();
         let after = self.edited(&before);
         let old = before
             .iter()
@@ -326,9 +324,9 @@ impl Module for Mount {
             .with("backup_file", backup.unwrap_or_default())
             .warn_all(file.format_warning());
         for (key, value) in [("src", &self.src), ("fstype", &self.fstype)] {
-            report = value
-                .iter()
-                .fold(report, |report, value| report.with(key, value.as_str()));
+            if let Some(value) = value {
+                report = report.with(key, value.as_str());
+            }
         }
         Ok(work.plan(report))
     }

@@ -88,9 +88,9 @@ impl Module for Service {
 
     fn check(&self) -> Result<()> {
         check_file_name("name", &self.name)?;
-        self.runlevel
-            .iter()
-            .try_for_each(|level| check_file_name("runlevel", level))?;
+        if let Some(level) = &self.runlevel {
+            check_file_name("runlevel", level)?;
+        }
         split(self.arguments.as_deref().unwrap_or_default())?;
         refuse_if([(
             self.state.is_none() && self.enabled.is_none(),
@@ -128,7 +128,8 @@ impl Module for Service {
     }
 
     fn plan(&self, answer: Answer) -> Result<Plan> {
-        let (name, init) = (&self.name, answer.get("init"));
+        let name = &self.name;
+        let init = answer.get("init");
         if init == "systemd" {
             let given = [
                 ("arguments", self.arguments.is_some()),
@@ -148,7 +149,8 @@ impl Module for Service {
                 "Could not find the requested service {name}: no /etc/init.d/{name}"
             )));
         }
-        let (mut report, mut work) = (Report::new().with("name", name.as_str()), Work::default());
+        let mut report = Report::new().with("name", name.as_str());
+        let mut work = Work::default();
         if self.runlevel.is_some() && init != "openrc" {
             report = report.warn("`runlevel` has no effect under System V init");
         }
@@ -177,11 +179,11 @@ impl Module for Service {
                     "service"
                 };
                 let run = |verb: &str| format!("ctl {verb}{more} </dev/null");
-                let command = match self.sleep.filter(|_| verb == "restart") {
-                    Some(seconds) => {
+                let command = match self.sleep {
+                    Some(seconds) if verb == "restart" => {
                         format!("{} && sleep {seconds} && {}", run("stop"), run("start"))
                     }
-                    None => run(verb),
+                    _ => run(verb),
                 };
                 let text = format!(
                     "n={}; ctl() {{ if pv_has {tool}; then {tool} \"$n\" \"$@\"; else \"/etc/init.d/$n\" \"$@\"; fi; }}\n{command}",

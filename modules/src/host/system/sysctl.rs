@@ -63,20 +63,21 @@ impl Sysctl {
                 .filter(|(name, _)| name.trim() == self.name.trim())
             {
                 None => edited.push(line.clone()),
-                Some((_, value)) if std::mem::take(&mut missing) => {
-                    edited.push(
-                        if same(value, self.value()) {
-                            line
-                        } else {
-                            &new
-                        }
-                        .clone(),
-                    );
+                Some((_, value)) if missing => {
+                    missing = false;
+                    let kept = if same(value, self.value()) {
+                        line
+                    } else {
+                        &new
+                    };
+                    edited.push(kept.clone());
                 }
                 Some(_) => {}
             }
         }
-        edited.extend(missing.then_some(new));
+        if missing {
+            edited.push(new);
+        }
         edited
     }
 
@@ -134,7 +135,8 @@ impl Module for Sysctl {
     }
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
-        let (name, value) = (self.name.trim(), self.value());
+        let name = self.name.trim();
+        let value = self.value();
         let live = self.state.wanted() && (self.reload || self.sysctl_set);
         if live && !answer.has("known") && !self.ignoreerrors && !name.contains('*') {
             return Err(answer.missing(format!("the kernel has no parameter {name}")).help(

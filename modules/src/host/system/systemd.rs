@@ -144,7 +144,8 @@ impl Systemd {
                 .with("status", Map::new())
                 .into());
         };
-        let (shown, boot) = (answer.get("show"), answer.get("enabled"));
+        let shown = answer.get("show");
+        let boot = answer.get("enabled");
         let pairs = shown.lines().filter_map(|line| line.split_once('='));
         let pairs = pairs.filter(|(key, _)| key.chars().all(|c| c.is_ascii_alphanumeric()));
         let status: Map = pairs
@@ -193,14 +194,13 @@ impl Systemd {
             ));
         }
         let stays_masked = masked && self.masked != Some(false);
-        let enable = match self.enabled {
-            Some(true) => (!fixed && !matches!(boot.as_str(), "enabled" | "alias")).then_some(true),
-            Some(false) => (matches!(boot.as_str(), "enabled" | "alias")
-                || (masked && !stays_masked))
-                .then_some(false),
-            None => None,
+        let is_enabled = matches!(boot.as_str(), "enabled" | "alias");
+        let must_switch = match self.enabled {
+            Some(true) => !fixed && !is_enabled,
+            Some(false) => is_enabled || (masked && !stays_masked),
+            None => false,
         };
-        if let Some(enable) = enable {
+        if must_switch && let Some(enable) = self.enabled {
             run(
                 if enable { "enable" } else { "disable" },
                 force(),
@@ -248,22 +248,21 @@ impl Systemd {
                 transition(format!("{name} masked"), false, true),
             );
         }
-        let report = self
-            .enabled
-            .into_iter()
-            .fold(report, |report, enabled| report.with("enabled", enabled));
+        if let Some(enabled) = self.enabled {
+            report = report.with("enabled", enabled);
+        }
         Ok(work.plan(report.with("name", name.as_str()).with("status", status)))
     }
 }
 
 impl Module for Systemd {
-    /// And whether the reload is still to do.
+    /// The unit's state, and whether systemd still has to be reloaded.
     type Observed = (Answer, bool);
 
     fn check(&self) -> Result<()> {
-        self.name
-            .iter()
-            .try_for_each(|name| check_name("name", name))?;
+        if let Some(name) = &self.name {
+            check_name("name", name)?;
+        }
         let acts = self.state.is_some() || self.enabled.is_some() || self.masked.is_some();
         let starts =
             self.state.is_some_and(|state| state != State::Stopped) || self.enabled == Some(true);

@@ -34,9 +34,9 @@ impl Module for Timezone {
     type Observed = (File, Answer);
 
     fn check(&self) -> Result<()> {
-        self.name
-            .iter()
-            .try_for_each(|name| check_name("name", name))?;
+        if let Some(name) = &self.name {
+            check_name("name", name)?;
+        }
         let escapes = |name: &String| name.starts_with('/') || name.contains("..");
         refuse_if([
             (
@@ -64,7 +64,8 @@ impl Module for Timezone {
     }
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
-        let (mut report, mut work) = (Report::new(), Work::default());
+        let mut report = Report::new();
+        let mut work = Work::default();
         if let Some(name) = &self.name {
             if !answer.has("known") {
                 return Err(answer

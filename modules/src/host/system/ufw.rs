@@ -252,7 +252,8 @@ impl Ufw {
             self.insert_relative_to,
             Origin::Zero | Origin::FirstIpv4 | Origin::FirstIpv6
         );
-        if let Some(position) = self.position(answer).filter(|_| is_fixed)
+        if let Some(position) = self.position(answer)
+            && is_fixed
             && let Some((family, others)) = tables(&answer.get("without")).next()
         {
             let earlier = if family == "IPv6" {
@@ -305,7 +306,8 @@ impl Ufw {
                 .find_map(|line| line.strip_prefix(name)?.strip_prefix('='));
             value.unwrap_or_default().trim_matches('"').to_lowercase()
         };
-        let (mut commands, reset) = (Vec::new(), self.state == Some(State::Reset));
+        let mut commands = Vec::new();
+        let reset = self.state == Some(State::Reset);
         if reset {
             commands.push((
                 "--force reset".to_owned(),
@@ -320,13 +322,20 @@ impl Ufw {
                 )));
             }
             let trial = answer.get("trial");
-            let diffs = tables(&trial).filter_map(|(family, after)| {
+            let mut diffs = Vec::new();
+            for (family, after) in tables(&trial) {
                 let before = tuples(&answer.get(family));
-                (before != after)
-                    .then(|| Diff::text(format!("ufw's {family} rules"), Some(before), Some(after)))
-            });
-            let diffs: Vec<_> = diffs.collect();
-            commands.extend((reset || !diffs.is_empty()).then_some((rule, diffs)));
+                if before != after {
+                    diffs.push(Diff::text(
+                        format!("ufw's {family} rules"),
+                        Some(before),
+                        Some(after),
+                    ));
+                }
+            }
+            if reset || !diffs.is_empty() {
+                commands.push((rule, diffs));
+            }
         }
         if let Some(policy) = self.default.map(word) {
             let (direction, chain) = match self.direction {
@@ -344,13 +353,12 @@ impl Ufw {
         }
         if let Some(level) = self.logging() {
             let before = setting("LOGLEVEL");
-            if reset
-                || if level == "on" {
-                    before == "off"
-                } else {
-                    before != level
-                }
-            {
+            let differs = if level == "on" {
+                before == "off"
+            } else {
+                before != level
+            };
+            if reset || differs {
                 commands.push((
                     format!("logging {level}"),
                     vec![transition("ufw logging", before, level)],
@@ -370,7 +378,7 @@ impl Ufw {
 }
 
 impl Module for Ufw {
-    /// And the rule's words.
+    /// The firewall's state, and the task's rule as arguments of `ufw`.
     type Observed = (Answer, Option<String>);
 
     fn check(&self) -> Result<()> {
@@ -388,14 +396,15 @@ impl Module for Ufw {
         for (argument, value) in matchers {
             let optional =
                 argument.starts_with("interface") || argument == "from_port" || argument == "name";
-            value
-                .iter()
-                .filter(|value| !(optional && value.is_empty()))
-                .try_for_each(|value| check_name(argument, value))?;
+            if let Some(value) = value
+                && !(optional && value.is_empty())
+            {
+                check_name(argument, value)?;
+            }
         }
-        self.comment
-            .iter()
-            .try_for_each(|comment| check_line("comment", comment))?;
+        if let Some(comment) = &self.comment {
+            check_line("comment", comment)?;
+        }
         let acts = self.state.is_some()
             || self.default.is_some()
             || self.rule.is_some()
@@ -430,11 +439,14 @@ impl Module for Ufw {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let (mut position, mut removal) = (None, None);
+        let mut position = None;
+        let mut removal = None;
         if self.insert.is_some() {
             position = self.position(&query(observer, RULES).await?);
-            // A rehearsal of its removal shows where a rule is.
-            removal = self.rule(true, None).filter(|_| !self.delete);
+            // A dry run of the rule's removal shows where the rule is now.
+            if !self.delete {
+                removal = self.rule(true, None);
+            }
         }
         let rule = self.rule(self.delete, position);
         let removal = removal.map(|rule| format!("pv_field without; ufw --dry-run {rule} 2>&1"));
@@ -458,7 +470,8 @@ impl Module for Ufw {
         if !answer.has("settings") {
             return Err(answer.missing("the target has no `ufw`: install it first"));
         }
-        let (mut work, mut commands) = (Work::default(), Vec::new());
+        let mut work = Work::default();
+        let mut commands = Vec::new();
         for (arguments, diffs) in self.commands(&answer, rule)? {
             let command = format!("ufw {arguments}");
             work.add(

@@ -1,4 +1,4 @@
-//! The apt-get commands of a task, and their rehearsal.
+//! The apt-get commands of a task, and their dry runs.
 
 use pvbook_converge::{Diff, Observer, Result};
 
@@ -91,23 +91,29 @@ impl Apt {
 
     /// The arguments of each apt-get that the task may need.
     pub(super) fn candidates(&self, pending: &[String]) -> Result<Vec<String>> {
-        let (names, removal) = (words(pending), self.removal_flags());
-        let main = match (self.upgrade()?, self.state) {
-            (Some(upgrade), _) => Some(format!("{upgrade}{removal}")),
-            _ if self.deb.is_some() => Some(format!("install{removal} \"$pv_tmp/package.deb\"")),
-            (_, State::Fixed) => Some(format!("install --fix-broken{removal}{names}")),
-            _ if pending.is_empty() => {
-                let alone = self.autoremove && listed(&self.name).next().is_none();
-                alone.then(|| format!("autoremove{}", flags(&[("--purge", self.purge)])))
-            }
-            (_, State::Absent) => Some(format!("remove{removal}{names}")),
-            (_, State::BuildDep) => Some(format!("build-dep{removal}{names}")),
-            _ => Some(format!("install{removal}{names}")),
-        };
-        Ok(main
-            .into_iter()
-            .chain(self.autoclean.then(|| "autoclean".to_owned()))
-            .collect())
+        let names = words(pending);
+        let removal = self.removal_flags();
+        let mut commands = Vec::new();
+        if let Some(upgrade) = self.upgrade()? {
+            commands.push(format!("{upgrade}{removal}"));
+        } else if self.deb.is_some() {
+            commands.push(format!("install{removal} \"$pv_tmp/package.deb\""));
+        } else if self.state == State::Fixed {
+            commands.push(format!("install --fix-broken{removal}{names}"));
+        } else if !pending.is_empty() {
+            let verb = match self.state {
+                State::Absent => "remove",
+                State::BuildDep => "build-dep",
+                _ => "install",
+            };
+            commands.push(format!("{verb}{removal}{names}"));
+        } else if self.autoremove && listed(&self.name).next().is_none() {
+            commands.push(format!("autoremove{}", flags(&[("--purge", self.purge)])));
+        }
+        if self.autoclean {
+            commands.push("autoclean".to_owned());
+        }
+        Ok(commands)
     }
 
     pub(super) async fn rehearse(
@@ -126,7 +132,9 @@ impl Apt {
         );
         let answer = query(observer, &text).await?;
         let output = answer.get("output");
-        if let Some(deb) = self.deb.as_ref().filter(|_| answer.has("bad")) {
+        if let Some(deb) = &self.deb
+            && answer.has("bad")
+        {
             let response = Response::read(&answer.fields);
             let why = if response.is_success() {
                 "it is missing, or is not a package"

@@ -1,5 +1,5 @@
 //! The `apt` module. It updates the lists if need be, picks the packages that differ, and has apt-get
-//! rehearse what it would do with them.
+//! simulate what it would do with them.
 
 mod command;
 mod selection;
@@ -178,10 +178,8 @@ impl Module for Apt {
                     .help("a package file goes in `deb`"));
             }
         }
-        let (named, upgrades) = (
-            listed(&self.name).next().is_some(),
-            self.upgrade()?.is_some(),
-        );
+        let named = listed(&self.name).next().is_some();
+        let upgrades = self.upgrade()?.is_some();
         let jobs = [
             named && !(upgrades && listed(&self.name).eq(["*"])),
             upgrades,
@@ -286,7 +284,9 @@ impl Module for Apt {
             || self.clean
             || !commands.is_empty()
             || !automatic.is_empty();
-        if let Some(wait) = lock_wait(&answer, self.lock_timeout).filter(|_| busy) {
+        if let Some(wait) = lock_wait(&answer, self.lock_timeout)
+            && busy
+        {
             return Ok(wait.into());
         }
         let step = |label: &str, text: &str| dpkg::step(&answer, label, self.lock_timeout, text);

@@ -39,10 +39,8 @@ impl Apt {
         );
         for spec in listed(&self.name) {
             let (name, sign, version) = parts(spec);
-            let (stem, name) = (
-                quote(name.split(['*', '?', '[']).next().unwrap_or(name)),
-                quote(name),
-            );
+            let stem = quote(name.split(['*', '?', '[']).next().unwrap_or(name));
+            let name = quote(name);
             if sign == ">=" {
                 text += &format!(
                     "ok() {{ dpkg --compare-versions \"$2\" ge {} && pv_field $1 {}; }} 2>/dev/null\n\
@@ -61,9 +59,11 @@ impl Apt {
 
     /// The specs that apt-get has to see, and the named packages that are installed already.
     pub(super) fn sort_out(&self, answer: &Answer) -> Result<(Vec<String>, Vec<String>)> {
-        let (database, offered) = (Package::all(answer), answer.get("offered"));
+        let database = Package::all(answer);
+        let offered = answer.get("offered");
         let native = format!(":{}", answer.get("architecture"));
-        let (mut pending, mut there) = (Vec::new(), Vec::new());
+        let mut pending = Vec::new();
+        let mut there = Vec::new();
         for spec in listed(&self.name) {
             let (pattern, sign, version) = parts(spec);
             let pattern = pattern.strip_suffix(&native).unwrap_or(pattern);
@@ -103,7 +103,9 @@ impl Apt {
                     .iter()
                     .find(|package| package.name == name && package.is_installed());
                 let satisfied = installed.filter(good).is_some();
-                there.extend(installed.map(|package| package.name.clone()));
+                if let Some(package) = installed {
+                    there.push(package.name.clone());
+                }
                 if (self.only_upgrade && installed.is_none())
                     || (satisfied && self.state == State::Present && !self.only_upgrade)
                 {

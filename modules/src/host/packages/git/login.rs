@@ -27,7 +27,8 @@ impl Login {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))?;
         let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-        let (user, password) = (decode(url.username()), decode(url.password()?));
+        let user = decode(url.username());
+        let password = decode(url.password()?);
         let server = url.origin().ascii_serialization();
         let url = format!("{server}{}", &url[url::Position::BeforePath..]);
         Some(Self {
@@ -40,7 +41,8 @@ impl Login {
 
     /// Shell text that puts the user and the password where the helper finds them.
     pub fn exports(&self) -> Result<String> {
-        check_line("repo", &self.user).and(check_line("repo", &self.password))?;
+        check_line("repo", &self.user)?;
+        check_line("repo", &self.password)?;
         Ok(format!(
             "export pv_git_user={} pv_git_password={}\n",
             quote(&self.user),

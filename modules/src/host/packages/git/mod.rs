@@ -218,10 +218,9 @@ impl Git {
                 .find(|(id, row)| *row == name && !id.starts_with("ref:"))
                 .map(|(id, _)| id.to_owned())
         };
-        let default = rows().find_map(|(id, row)| {
-            id.strip_prefix("ref: refs/heads/")
-                .filter(|_| row == "HEAD")
-        });
+        let default = rows()
+            .filter(|(_, row)| *row == "HEAD")
+            .find_map(|(id, _)| id.strip_prefix("ref: refs/heads/"));
         let branch = if version == "HEAD" {
             default.unwrap_or(version)
         } else {
@@ -402,7 +401,8 @@ impl Module for Git {
         if matches!(revision, Revision::Commit) && commit == self.version() {
             commit = line("local").unwrap_or(commit);
         }
-        let (modified, moved) = (line("changes").is_some(), observed.has("moved"));
+        let modified = line("changes").is_some();
+        let moved = observed.has("moved");
         if modified && !self.force {
             let dest = self.dest.as_deref().unwrap_or_default();
             return Ok(report

@@ -31,7 +31,8 @@ impl User {
     }
 
     pub(super) fn create(&self, answer: &Answer) -> Result<Edits> {
-        let (name, groups) = (quote(&self.name), self.wanted_groups(answer)?);
+        let name = quote(&self.name);
+        let groups = self.wanted_groups(answer)?;
         let primary = self
             .group
             .as_ref()
@@ -54,7 +55,9 @@ impl User {
             .map(|setting| option("-K", setting))
             .collect();
         let mut edits = Edits::default();
-        if let Some(home) = self.home.as_ref().filter(|_| self.create_home) {
+        if let Some(home) = &self.home
+            && self.create_home
+        {
             edits
                 .commands
                 .push(format!("mkdir -p \"$(dirname {})\"", quote(home)));
@@ -63,14 +66,14 @@ impl User {
             if self.non_unique || !settings.is_empty() {
                 return Err(needs_shadow("non_unique`, `umask`, `uid_min` or `uid_max"));
             }
+            let primary_name = match primary {
+                Some(group) => Some(group.name),
+                None if namesake => Some(self.name.clone()),
+                None => None,
+            };
             edits.commands.push(format!(
                 "adduser -D{common}{}{}{}{} {name}",
-                option(
-                    "-G",
-                    primary
-                        .map(|group| group.name)
-                        .or(namesake.then(|| self.name.clone()))
-                ),
+                option("-G", primary_name),
                 option("-g", self.comment.as_ref()),
                 option("-h", self.home.as_ref()),
                 flags(&[("-H", !self.create_home), ("-S", self.system)]),
@@ -100,9 +103,9 @@ impl User {
                 option("-d", self.home.as_ref()),
             ));
         }
-        edits
-            .commands
-            .extend(self.password.iter().map(|hash| self.set_password(hash)));
+        if let Some(hash) = &self.password {
+            edits.commands.push(self.set_password(hash));
+        }
         // Refuses what BusyBox cannot do before the account is made, and not after.
         self.ageing(answer, &[], &mut Edits::default())?;
         edits.diffs.push(transition(
@@ -145,7 +148,7 @@ impl User {
             (
                 "home",
                 "-d",
-                Some(6).filter(|_| !self.move_home),
+                if self.move_home { None } else { Some(6) },
                 now.home.clone(),
                 self.home.clone(),
             ),
@@ -199,7 +202,8 @@ impl User {
         if before == after {
             return Ok(());
         }
-        let (name, added) = (quote(&self.name), &after - &before);
+        let name = quote(&self.name);
+        let added = &after - &before;
         if answer.has("busybox") {
             let each = |tool: &str, group: &String| format!("{tool} {name} {}", quote(group));
             edits

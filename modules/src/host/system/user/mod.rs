@@ -253,20 +253,21 @@ impl Module for User {
 
     fn check(&self) -> Result<()> {
         check_account_name("name", &self.name)?;
-        self.group
-            .iter()
-            .try_for_each(|group| check_account_name("group", group))?;
-        self.listed_groups()
-            .try_for_each(|group| check_account_name("groups", group))?;
+        if let Some(group) = &self.group {
+            check_account_name("group", group)?;
+        }
+        for group in self.listed_groups() {
+            check_account_name("groups", group)?;
+        }
         for (argument, value) in [
             ("comment", &self.comment),
             ("home", &self.home),
             ("shell", &self.shell),
             ("password", &self.password),
         ] {
-            value
-                .iter()
-                .try_for_each(|value| check_field(argument, value))?;
+            if let Some(value) = value {
+                check_field(argument, value)?;
+            }
         }
         if [&self.home, &self.skeleton]
             .into_iter()
@@ -324,7 +325,9 @@ impl Module for User {
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
-        let (answer, name, report) = (&observed.answer, &self.name, self.report(&observed));
+        let answer = &observed.answer;
+        let name = &self.name;
+        let report = self.report(&observed);
         let mut work = Work::default();
         match (self.state, &observed.account) {
             (Presence::Absent, None) => {}

@@ -39,7 +39,8 @@ impl User {
                     .help("passwords and expiry need `become: true`, and a local account"),
             );
         };
-        let (bare, locked) = (hash.trim_start_matches('!'), hash.starts_with('!'));
+        let bare = hash.trim_start_matches('!');
+        let locked = hash.starts_with('!');
         let new = self.password.as_ref().filter(|new| {
             self.update_password == UpdatePassword::Always && new.trim_start_matches('!') != bare
         });
@@ -49,7 +50,10 @@ impl User {
                 .password
                 .as_ref()
                 .is_some_and(|new| new.starts_with('!'));
-        let wanted_lock = self.password_lock.or(locks_by_password.then_some(true));
+        let wanted_lock = match self.password_lock {
+            None if locks_by_password => Some(true),
+            given => given,
+        };
         if let Some(new) = new {
             edits.commands.push(self.set_password(new));
             edits
