@@ -112,15 +112,15 @@ impl Become {
     }
 
     /// A test that succeeds if there is nothing to switch. A node has no sudo, and root needs none.
-    pub fn already(&self) -> String {
+    pub fn is_already_user(&self) -> String {
         format!("[ \"$(id -un 2>/dev/null)\" = {} ]", quote(&self.user))
     }
 }
 
 /// Kills the process unless the login completes, also when the future is dropped.
-struct Attempt(Option<Session>);
+struct LoginGuard(Option<Session>);
 
-impl Drop for Attempt {
+impl Drop for LoginGuard {
     fn drop(&mut self) {
         if let Some(session) = &mut self.0 {
             session.abandon();
@@ -157,24 +157,24 @@ pub(crate) async fn open(login: &Login, askpass: Option<&Path>) -> Result<Sessio
     tracing::debug!(host = login.name, program, "opening a shell");
     let session = Session::spawn(command)
         .map_err(|error| unreachable(format!("cannot start {program}: {error}")))?;
-    let mut attempt = Attempt(None);
+    let mut attempt = LoginGuard(None);
     let session = attempt.0.insert(session);
-    let patience = login.ssh().map_or(Duration::ZERO, |ssh| ssh.timeout) + LOGIN_GRACE;
+    let time_limit = login.ssh().map_or(Duration::ZERO, |ssh| ssh.timeout) + LOGIN_GRACE;
 
     let mark = wire::mark();
-    step(session, &wire::announce(&mark), &mark, None, patience)
+    step(session, &wire::announce(&mark), &mark, None, time_limit)
         .await
-        .map_err(|words| unreachable(advise(words)))?;
-    switch_user(session, outermost, patience).await?;
+        .map_err(|words| unreachable(with_advice(words)))?;
+    switch_user(session, outermost, time_limit).await?;
     if let Route::Container { vmid, .. } = login.route {
         let mark = wire::mark();
         let line = format!(
             "PATH=$PATH:/usr/sbin; exec pct exec {vmid} -- {}",
             new_shell(&login.shell, &mark)
         );
-        let entered = step(session, &line, &mark, None, patience).await;
+        let entered = step(session, &line, &mark, None, time_limit).await;
         entered.map_err(|words| unreachable(format!("pct exec {vmid} failed: {words}")))?;
-        switch_user(session, login, patience).await?;
+        switch_user(session, login, time_limit).await?;
     }
     let closed = || unreachable("the shell ended at once".into());
     session
@@ -195,7 +195,7 @@ fn new_shell(shell: &str, mark: &str) -> String {
 async fn switch_user(
     session: &mut Session,
     login: &Login,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<(), Error> {
     let Some(escalation) = &login.escalation else {
         return Ok(());
@@ -204,10 +204,10 @@ async fn switch_user(
     let command = escalation.command(&new_shell(&login.shell, &mark), SUDO_PROMPT);
     let line = format!(
         "{} || exec {command}; {}",
-        escalation.already(),
+        escalation.is_already_user(),
         wire::announce(&mark)
     );
-    step(session, &line, &mark, Some(escalation), patience)
+    step(session, &line, &mark, Some(escalation), time_limit)
         .await
         .map_err(|mut reason| {
             if reason.contains("password is required") {
@@ -246,7 +246,7 @@ async fn step(
     line: &str,
     mark: &str,
     escalation: Option<&Become>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<(), String> {
     let converse = async {
         let mut answered = false;
@@ -284,11 +284,11 @@ async fn step(
             .map(drop)
             .map_err(|_| None)
     };
-    match timeout(patience, converse).await {
+    match timeout(time_limit, converse).await {
         Ok(Ok(())) => Ok(()),
         Ok(Err(Some(reason))) => Err(reason.to_owned()),
         Ok(Err(None)) => {
-            let mut words = session.last_words().await;
+            let mut words = session.remaining_stderr().await;
             if words.is_empty() {
                 // Cloud images refuse root with a line on standard output.
                 words = String::from_utf8_lossy(session.stdout.pending())
@@ -304,15 +304,15 @@ async fn step(
             })
         }
         Err(_) => Err(format!(
-            "no shell after {patience:?}. {}",
-            session.last_words().await
+            "no shell after {time_limit:?}. {}",
+            session.remaining_stderr().await
         )
         .trim()
         .to_owned()),
     }
 }
 
-fn advise(words: String) -> String {
+fn with_advice(words: String) -> String {
     let advice = if words.contains("IDENTIFICATION HAS CHANGED")
         || words.contains("has changed and you")
     {

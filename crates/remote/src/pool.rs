@@ -24,7 +24,7 @@ struct State {
     open: usize,
     ending: usize,
     /// By address and port, the permits for logins that are under way.
-    doors: HashMap<(String, Option<u16>), Arc<Semaphore>>,
+    login_limits: HashMap<(String, Option<u16>), Arc<Semaphore>>,
     askpass: Option<tempfile::TempPath>,
     /// A host's name for each running script that may change something.
     writing: Vec<String>,
@@ -164,12 +164,12 @@ impl Pool {
 
     async fn run_once(&self, target: &Target, script: &Script) -> Result<Output, Error> {
         let mut lease = self.lease(&target.login).await;
-        let patience = target
+        let time_limit = target
             .login
             .ssh()
             .map_or(DEFAULT_TIMEOUT, |ssh| ssh.timeout);
         if let Some(session) = &mut lease.session
-            && !session.is_alive(patience).await
+            && !session.is_alive(time_limit).await
         {
             session.abandon();
             lease.session = None;
@@ -238,7 +238,7 @@ impl Pool {
         let askpass = ssh.password.as_ref().map(|_| self.askpass()).transpose()?;
         let login_limit = self
             .state()
-            .doors
+            .login_limits
             .entry((ssh.address.clone(), ssh.port))
             .or_insert_with(|| Arc::new(Semaphore::new(LOGINS_AT_ONCE)))
             .clone();

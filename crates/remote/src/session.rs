@@ -23,7 +23,7 @@ enum State {
     /// Part of a request or of its input is unsent, so anything more would be taken for it.
     Sending,
     Running,
-    Spent,
+    Unusable,
 }
 
 pub(crate) struct Session {
@@ -72,7 +72,7 @@ impl Session {
 
     /// Whether a script can be entrusted to this shell. One that has sat idle is asked first, so
     /// that a machine that went away meanwhile does not make the script's outcome unknown.
-    pub async fn is_alive(&mut self, patience: Duration) -> bool {
+    pub async fn is_alive(&mut self, time_limit: Duration) -> bool {
         if !matches!(self.child.try_wait(), Ok(None)) {
             return false;
         }
@@ -84,11 +84,11 @@ impl Session {
             self.send(format!("echo {mark}\n").as_bytes()).await?;
             self.stdout.skip(&mark).await
         };
-        matches!(timeout(patience, ping).await, Ok(Ok(_)))
+        matches!(timeout(time_limit, ping).await, Ok(Ok(_)))
     }
 
     /// What the process said on its error stream before it ended.
-    pub async fn last_words(&mut self) -> String {
+    pub async fn remaining_stderr(&mut self) -> String {
         self.stdin = None;
         let _ = timeout(Duration::from_secs(1), async {
             while self.stderr.fill().await.is_ok() {}
@@ -132,9 +132,9 @@ impl Session {
                 });
             }
             Err(Broken::Link) => {
-                self.state = State::Spent;
+                self.state = State::Unusable;
                 // The stream also holds the script's own output, which may be secret.
-                let words = self.last_words().await;
+                let words = self.remaining_stderr().await;
                 let cause = [
                     "closed by remote host",
                     "Broken pipe",
@@ -150,7 +150,7 @@ impl Session {
                 });
             }
         };
-        self.state = State::Spent;
+        self.state = State::Unusable;
         if self.send(wire::DONE).await.is_ok()
             && (script.self_contained
                 || matches!(
@@ -203,7 +203,7 @@ impl Session {
 
     /// Gives the shell up as a lost link would, which stops nothing that it runs.
     pub fn detach(&mut self) {
-        self.state = State::Spent;
+        self.state = State::Unusable;
     }
 
     /// Tells a running script to stop and the shell to end, without waiting for either.
@@ -218,7 +218,7 @@ impl Session {
 
     /// Hangs up and waits for the process, so that the pool's bound counts it until it is gone.
     pub async fn end(&mut self) {
-        let patience = Duration::from_secs(if self.state == State::Spent { 0 } else { 5 });
+        let time_limit = Duration::from_secs(if self.state == State::Unusable { 0 } else { 5 });
         self.hang_up();
         let Self {
             child,
@@ -232,7 +232,7 @@ impl Session {
             std::future::pending::<()>().await;
         };
         tokio::select! {
-            _ = timeout(patience, child.wait()) => {}
+            _ = timeout(time_limit, child.wait()) => {}
             () = drain => {}
         }
         let _ = child.start_kill();

@@ -1,5 +1,5 @@
 //! What the modules for packages, system settings and facts share. Each asks the target's own tools
-//! with [`query`], and plans the commands that an administrator would type as [`Work`].
+//! with [`query`], and plans the commands that an administrator would type as [`PlannedSteps`].
 
 mod check;
 mod query;
@@ -9,4 +9,4 @@ mod work;
 pub(crate) use check::{check_file_name, check_line, check_name};
 pub(crate) use query::{Answer, download, query, query_with_file, script};
 pub(crate) use words::{flags, option, words};
-pub(crate) use work::{Work, transition, with_output};
+pub(crate) use work::{PlannedSteps, transition, with_output};

@@ -21,7 +21,7 @@ pub(crate) struct Answer {
     pub fields: Fields,
     machine: String,
     /// In check mode, the target does not show what earlier tasks would have changed.
-    pub forecast: bool,
+    pub check_mode: bool,
 }
 
 /// Runs shell text that changes nothing. Only an explicit `exit` fails the task.
@@ -54,7 +54,7 @@ impl Answer {
         Self {
             fields,
             machine: observer.target_host().to_owned(),
-            forecast: observer.check_mode(),
+            check_mode: observer.check_mode(),
         }
     }
 
@@ -69,7 +69,7 @@ impl Answer {
 
     /// Something that the task needs is not there. In check mode an earlier task may be what makes it.
     pub fn missing(&self, message: impl Into<String>) -> Error {
-        if self.forecast {
+        if self.check_mode {
             Error::undetermined(message)
         } else {
             Error::failed(message)

@@ -7,12 +7,12 @@ use crate::host::files::with_streams;
 
 /// The steps and diffs that a task turns out to need, if any.
 #[derive(Default)]
-pub(crate) struct Work {
+pub(crate) struct PlannedSteps {
     pub steps: Vec<Step>,
     pub diffs: Vec<Diff>,
 }
 
-impl Work {
+impl PlannedSteps {
     pub fn add(&mut self, step: Step, diffs: impl IntoIterator<Item = Diff>) {
         self.steps.push(step);
         self.diffs.extend(diffs);
@@ -37,7 +37,7 @@ impl Work {
     }
 
     /// A plan after whose steps the executor observes again, to find what else is needed.
-    pub fn round(self, report: Report) -> Plan {
+    pub fn plan_and_observe_again(self, report: Report) -> Plan {
         if self.is_empty() {
             report.into()
         } else {

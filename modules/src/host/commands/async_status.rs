@@ -2,7 +2,7 @@ use pvbook_converge::{Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::job::{Handle, Progress};
+use super::job::{JobDirectory, Progress};
 
 pub(super) static SPEC: Spec = Spec::host::<AsyncStatus>("async_status")
     .example("- async_status:\n    jid: '{{ started.ansible_job_id }}'\n  register: job\n  until: job.finished\n  retries: 60\n")
@@ -27,10 +27,10 @@ struct AsyncStatus {
 }
 
 impl Module for AsyncStatus {
-    type Observed = (Handle, Progress);
+    type Observed = (JobDirectory, Progress);
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let handle = Handle::new(observer, &self.jid)?;
+        let handle = JobDirectory::new(observer, &self.jid)?;
         let progress = handle.progress(observer).await?;
         Ok((handle, progress))
     }

@@ -16,7 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
-use super::library::{adopt, as_map};
+use super::library::{as_map, report_from_result};
 
 static SPEC: Spec = Spec::host::<Fallback>("ansible fallback");
 
@@ -260,7 +260,7 @@ impl Module for Fallback {
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
         let call = match observed {
-            Observed::Checked(result) => return Ok(adopt(result).into()),
+            Observed::Checked(result) => return Ok(report_from_result(result).into()),
             Observed::ToRun(call) => call,
         };
         let step = Step::local(format!("run {} with Ansible", self.name), async {
@@ -270,7 +270,7 @@ impl Module for Fallback {
             .step(step.action())
             .finish(|_, mut done| {
                 let result = done.pop().and_then(|done| done.reply.as_object().cloned());
-                Ok(adopt(result.unwrap_or_default()))
+                Ok(report_from_result(result.unwrap_or_default()))
             });
         Ok(change.into())
     }

@@ -14,8 +14,8 @@ use pvbook_remote::{Output, Script, quote};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::run::{Account, Needless, Run};
-use super::wait_for::{again, seconds};
+use super::run::{ResultFormat, Run, SkipReason};
+use super::wait_for::{poll_again, seconds};
 use super::{program, shell};
 use crate::host::files::with_streams;
 use crate::host::files::{Fields, expand_path};
@@ -75,12 +75,12 @@ struct Job {
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
-    account: Account,
+    account: ResultFormat,
     limit: u32,
 }
 
 /// A job's place on the target.
-pub(super) struct Handle {
+pub(super) struct JobDirectory {
     id: String,
     pub path: String,
     word: String,
@@ -92,7 +92,7 @@ pub(super) enum Progress {
     Finished(Report),
 }
 
-impl Handle {
+impl JobDirectory {
     pub fn new(observer: &Observer, id: &str) -> Result<Self> {
         if !id.starts_with(char::is_alphanumeric)
             || !id.chars().all(|c| c.is_ascii_alphanumeric() || c == '.')
@@ -182,7 +182,7 @@ impl Handle {
 }
 
 enum Observed {
-    Unstarted(Option<Needless>),
+    Unstarted(Option<SkipReason>),
     /// `None` while the machine does not answer.
     Started(Option<Progress>, Duration),
 }
@@ -197,7 +197,7 @@ impl Job {
         }
     }
 
-    fn launch(&self, handle: &Handle, run: &Run) -> Script {
+    fn launch(&self, handle: &JobDirectory, run: &Run) -> Script {
         // The job leads its own process group, so `kill 0` ends it and nothing else.
         let job = format!(
             "unset PVBOOK_JOB\n\
@@ -212,7 +212,7 @@ impl Job {
         );
         let stored = Stored {
             version: VERSION,
-            account: run.account.clone(),
+            account: run.result_format.clone(),
             limit: self.limit,
         };
         Script::new(format!(
@@ -230,13 +230,13 @@ impl Job {
 }
 
 impl Module for Job {
-    type Observed = (Handle, Observed);
+    type Observed = (JobDirectory, Observed);
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let id = observer.pin("job", || {
             Ok(format!("j{}.{}", fastrand::u64(..1 << 40), std::process::id()).into())
         })?;
-        let handle = Handle::new(observer, id.as_str().unwrap_or_default())?;
+        let handle = JobDirectory::new(observer, id.as_str().unwrap_or_default())?;
         if observer.done(STEP).is_none() {
             return Ok((
                 handle,
@@ -253,10 +253,12 @@ impl Module for Job {
     fn plan(&self, (handle, observed): Self::Observed) -> Result<Plan> {
         let run = self.run()?;
         match observed {
-            Observed::Unstarted(Some(needless)) if self.poll > 0 => Ok(run.needless(&needless)),
-            Observed::Unstarted(needless) => {
+            Observed::Unstarted(Some(skip_reason)) if self.poll > 0 => {
+                Ok(run.skipped(&skip_reason))
+            }
+            Observed::Unstarted(skip_reason) => {
                 // The task returns a job id that `async_status` must find, so a skipped command still starts a job.
-                let job = if needless.is_some() {
+                let job = if skip_reason.is_some() {
                     Run {
                         text: "true".into(),
                         ..run
@@ -285,7 +287,7 @@ impl Module for Job {
                     self.limit
                 )))
             }
-            Observed::Started(_, elapsed) => Ok(again(
+            Observed::Started(_, elapsed) => Ok(poll_again(
                 "the job to end",
                 (elapsed / 2).min(seconds(self.poll)),
             )),

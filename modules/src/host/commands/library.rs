@@ -64,7 +64,7 @@ enum Observed {
 }
 
 /// Turns the JSON result of a `library/` module, or of one that Ansible ran, into a report.
-pub(super) fn adopt(mut result: Map) -> Report {
+pub(super) fn report_from_result(mut result: Map) -> Report {
     let diffs = result.get("diff").cloned().unwrap_or_default();
     let mut take = |key: &str| result.shift_remove(key).unwrap_or_default();
     let list = |value: Json| value.as_array().cloned().unwrap_or_else(|| vec![value]);
@@ -216,11 +216,13 @@ impl Module for Library {
             Change::new(Report::new()).step(Step::script(&self.name, script).action().any_status())
         };
         Ok(match observed {
-            Observed::Checked(output) => adopt(parse(&name, &output)?).into(),
+            Observed::Checked(output) => report_from_result(parse(&name, &output)?).into(),
             Observed::Unforeseeable => change(Script::new("")).unforeseeable().into(),
-            Observed::ToRun(script) => Plan::from(
-                change(script).finish(move |_, done| Ok(adopt(parse(&name, &last_output(done))?))),
-            ),
+            Observed::ToRun(script) => {
+                Plan::from(change(script).finish(move |_, done| {
+                    Ok(report_from_result(parse(&name, &last_output(done))?))
+                }))
+            }
         })
     }
 }

@@ -5,7 +5,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::run::{Guards, Needless, RETURNS, Run, Streams};
+use super::run::{Guards, RETURNS, Run, SkipReason, Streams};
 use crate::arguments::yes;
 use crate::host::files::expand;
 use crate::host::files::split;
@@ -67,7 +67,7 @@ impl Command {
 }
 
 impl Module for Command {
-    type Observed = Option<Needless>;
+    type Observed = Option<SkipReason>;
 
     fn check(&self) -> Result<()> {
         self.run().map(drop)
@@ -77,7 +77,7 @@ impl Module for Command {
         self.guards.observe(observer).await
     }
 
-    fn plan(&self, needless: Self::Observed) -> Result<Plan> {
-        Ok(self.run()?.plan(needless))
+    fn plan(&self, skip_reason: Self::Observed) -> Result<Plan> {
+        Ok(self.run()?.plan(skip_reason))
     }
 }

@@ -5,7 +5,7 @@ use pvbook_remote::{Script, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::wait_for::{again, seconds};
+use super::wait_for::{poll_again, seconds};
 use super::wait_for_connection::attempt;
 
 pub(super) static SPEC: Spec = Spec::host::<Reboot>("reboot")
@@ -43,15 +43,15 @@ struct Reboot {
 }
 
 enum Observed {
-    NotAsked,
+    NotSent,
     /// The time since the reboot command was sent, and why the machine does not count as back yet.
-    Asked(Duration, Option<String>),
+    Sent(Duration, Option<String>),
 }
 
 const STEP: &str = "reboot";
 
 impl Reboot {
-    fn order(&self) -> String {
+    fn command_text(&self) -> String {
         let paths = self.search_paths.as_ref().map(|paths| paths.join(":"));
         let paths = quote(
             paths
@@ -90,7 +90,7 @@ impl Module for Reboot {
                 .read_ok("tell when the machine booted", &Script::new(boot))
                 .await?;
             observer.pin("boot", || Ok(String::from_utf8_lossy(&before).into()))?;
-            return Ok(Observed::NotAsked);
+            return Ok(Observed::NotSent);
         };
         // A shell that the shutdown itself killed ends with a signal's status.
         if let Some(output) = done
@@ -102,17 +102,17 @@ impl Module for Reboot {
                     .with("rebooted", false),
             );
         }
-        let asked = observer
+        let sent_at = observer
             .pin("asked", || Ok(observer.elapsed().as_secs_f64().into()))?
             .as_f64()
             .unwrap_or_default();
         let since = || {
             observer
                 .elapsed()
-                .saturating_sub(Duration::from_secs_f64(asked))
+                .saturating_sub(Duration::from_secs_f64(sent_at))
         };
         if since() < seconds(self.post_reboot_delay) {
-            return Ok(Observed::Asked(
+            return Ok(Observed::Sent(
                 since(),
                 Some("the delay has not passed".into()),
             ));
@@ -136,7 +136,7 @@ impl Module for Reboot {
                 .err()
             }
         };
-        Ok(Observed::Asked(since(), problem))
+        Ok(Observed::Sent(since(), problem))
     }
 
     fn plan(&self, observed: Observed) -> Result<Plan> {
@@ -147,8 +147,8 @@ impl Module for Reboot {
         };
         let limit = seconds(self.reboot_timeout.unwrap_or(600)) + seconds(self.post_reboot_delay);
         Ok(match observed {
-            Observed::NotAsked => {
-                let step = Step::script(STEP, Script::new(self.order()).ends_the_link())
+            Observed::NotSent => {
+                let step = Step::script(STEP, Script::new(self.command_text()).ends_the_link())
                     .action()
                     .any_status();
                 let diff = Diff::value("machine", Some("running".into()), Some("rebooted".into()));
@@ -157,11 +157,11 @@ impl Module for Reboot {
                     .diff(diff)
                     .into()
             }
-            Observed::Asked(elapsed, None) => report(elapsed).into(),
-            Observed::Asked(elapsed, Some(_)) if elapsed < limit => {
-                again("the machine to come back", seconds(1))
+            Observed::Sent(elapsed, None) => report(elapsed).into(),
+            Observed::Sent(elapsed, Some(_)) if elapsed < limit => {
+                poll_again("the machine to come back", seconds(1))
             }
-            Observed::Asked(elapsed, Some(problem)) => report(elapsed)
+            Observed::Sent(elapsed, Some(problem)) => report(elapsed)
                 .fail(format!(
                     "timed out waiting for the machine to come back: {problem}"
                 ))

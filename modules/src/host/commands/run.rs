@@ -35,7 +35,7 @@ pub(super) struct Guards {
 }
 
 /// The path of `creates` or `removes` that makes the task skip its command.
-pub(super) struct Needless {
+pub(super) struct SkipReason {
     pub path: String,
     pub exists: bool,
 }
@@ -71,7 +71,7 @@ impl Guards {
         }
     }
 
-    pub async fn observe(&self, observer: &Observer) -> Result<Option<Needless>> {
+    pub async fn observe(&self, observer: &Observer) -> Result<Option<SkipReason>> {
         if !self.are_given() {
             return Ok(None);
         }
@@ -96,7 +96,7 @@ impl Guards {
         let found = |exists: bool| {
             fields
                 .text(&exists.to_string())
-                .map(|path| Needless { path, exists })
+                .map(|path| SkipReason { path, exists })
         };
         Ok(found(true).or_else(|| found(false)))
     }
@@ -137,12 +137,12 @@ pub(super) struct Run {
     pub guards: Guards,
     pub text: String,
     pub input: String,
-    pub account: Account,
+    pub result_format: ResultFormat,
 }
 
 /// The arguments that shape a command's result. An async job stores them beside its output.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Account {
+pub(super) struct ResultFormat {
     cmd: Json,
     chdir: Option<String>,
     strip: bool,
@@ -157,7 +157,7 @@ impl Run {
                 guards.enter()
             ),
             input: streams.input(),
-            account: Account {
+            result_format: ResultFormat {
                 cmd,
                 chdir: guards.chdir.clone(),
                 strip: streams.strip_empty_ends,
@@ -168,7 +168,7 @@ impl Run {
 
     pub fn not_run(&self, message: String, stdout: &str) -> Report {
         let report = Report::new()
-            .with("cmd", self.account.cmd.clone())
+            .with("cmd", self.result_format.cmd.clone())
             .with("rc", 0)
             .with("msg", message)
             .with("start", Json::Null)
@@ -177,26 +177,26 @@ impl Run {
         with_streams(report, stdout, "")
     }
 
-    pub fn needless(&self, Needless { path, exists }: &Needless) -> Plan {
+    pub fn skipped(&self, SkipReason { path, exists }: &SkipReason) -> Plan {
         let state = if *exists { "exists" } else { "does not exist" };
         let message = format!("Did not run command since '{path}' {state}");
         self.not_run(message, &format!("skipped, since {path} {state}"))
             .into()
     }
 
-    pub fn plan(self, needless: Option<Needless>) -> Plan {
-        if let Some(needless) = &needless {
-            return self.needless(needless);
+    pub fn plan(self, skip_reason: Option<SkipReason>) -> Plan {
+        if let Some(skip_reason) = &skip_reason {
+            return self.skipped(skip_reason);
         }
         let forecast = self.not_run("Command would have run if not in check mode".into(), "");
         let step = Step::script("run the command", Script::new(self.text).stdin(self.input));
-        let account = self.account;
+        let result_format = self.result_format;
         let start = ZonedDateTime::now();
         let change = Change::new(forecast)
             .step(step.action().any_status())
             .finish(move |_, done| {
                 let output = last_output(done);
-                Ok(account.report(&output, &start, &ZonedDateTime::now()))
+                Ok(result_format.report(&output, &start, &ZonedDateTime::now()))
             });
         if self.guards.are_given() {
             change.into()
@@ -206,7 +206,7 @@ impl Run {
     }
 }
 
-impl Account {
+impl ResultFormat {
     pub fn report(&self, output: &Output, start: &ZonedDateTime, end: &ZonedDateTime) -> Report {
         let stdout = output.stdout_text();
         let stderr = output.stderr_text();

@@ -3,7 +3,7 @@ use pvbook_remote::{Content, quote};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::run::{Guards, Needless};
+use super::run::{Guards, SkipReason};
 use crate::arguments::yes;
 use crate::host::files::split;
 use crate::host::files::{local_content, receive, runnable};
@@ -54,15 +54,15 @@ impl LocalScript {
 }
 
 impl Module for LocalScript {
-    type Observed = std::result::Result<Content, Needless>;
+    type Observed = std::result::Result<Content, SkipReason>;
 
     fn check(&self) -> Result<()> {
         self.parts().map(drop)
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        if let Some(needless) = self.guards.observe(observer).await? {
-            return Ok(Err(needless));
+        if let Some(skip_reason) = self.guards.observe(observer).await? {
+            return Ok(Err(skip_reason));
         }
         let (name, _) = self.parts()?;
         let path = observer.find_file("files", &name)?;
@@ -73,7 +73,7 @@ impl Module for LocalScript {
         let content = match observed {
             Ok(Content::Bytes(bytes)) => runnable(&bytes).into(),
             Ok(large) => large,
-            Err(Needless { path, exists }) => {
+            Err(SkipReason { path, exists }) => {
                 let why = if exists {
                     "exists, matching creates"
                 } else {

@@ -3,7 +3,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::run::{Guards, Needless, RETURNS, Run, Streams};
+use super::run::{Guards, RETURNS, Run, SkipReason, Streams};
 use crate::host::files::expand_path;
 
 pub(super) static SPEC: Spec = Spec::host::<Shell>("shell")
@@ -59,7 +59,7 @@ impl Shell {
 }
 
 impl Module for Shell {
-    type Observed = Option<Needless>;
+    type Observed = Option<SkipReason>;
 
     fn check(&self) -> Result<()> {
         if self.cmd.trim().is_empty() {
@@ -73,7 +73,7 @@ impl Module for Shell {
         self.guards.observe(observer).await
     }
 
-    fn plan(&self, needless: Self::Observed) -> Result<Plan> {
-        Ok(self.run().plan(needless))
+    fn plan(&self, skip_reason: Self::Observed) -> Result<Plan> {
+        Ok(self.run().plan(skip_reason))
     }
 }

@@ -7,13 +7,13 @@ use pvbook_remote::{Content, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::run::{Guards, Needless};
+use super::run::{Guards, SkipReason};
 use super::script::SCRATCH;
 use crate::host::files::http::{Client, REFUSED, Response, plain_text};
 use crate::host::files::last_output;
 use crate::host::files::receive;
 use crate::host::files::{
-    Access, Fields, File, Probe, Source, Writing, expand_path, local_content, python_json,
+    Access, Fields, File, Probe, Source, WriteOptions, expand_path, local_content, python_json,
 };
 
 pub(super) static SPEC: Spec = Spec::host::<Uri>("uri")
@@ -77,7 +77,7 @@ struct Uri {
 }
 
 struct Observed {
-    needless: Option<Needless>,
+    skip_reason: Option<SkipReason>,
     upload: Option<Content>,
     dest: Option<File>,
 }
@@ -177,7 +177,7 @@ impl Uri {
         if let Some(dest) = dest {
             let save = dest.replace(
                 Source::Remote("\"$pv_body\"".into()),
-                Writing::new(&self.access),
+                WriteOptions::new(&self.access),
             )?;
             text.push_str(&format!(
                 "if [ \"$pv_ok\" ]; then ({}\n) || exit; pv_field saved; fi",
@@ -259,7 +259,7 @@ impl Module for Uri {
             chdir: None,
         };
         let mut observed = Observed {
-            needless: guards.observe(observer).await?,
+            skip_reason: guards.observe(observer).await?,
             upload: None,
             dest: None,
         };
@@ -288,12 +288,12 @@ impl Module for Uri {
     fn plan(
         &self,
         Observed {
-            needless,
+            skip_reason,
             upload,
             dest,
         }: Observed,
     ) -> Result<Plan> {
-        if let Some(Needless { path, exists }) = needless {
+        if let Some(SkipReason { path, exists }) = skip_reason {
             let state = if exists { "exists" } else { "does not exist" };
             return Ok(Report::new()
                 .with("stdout", format!("skipped, since '{path}' {state}"))

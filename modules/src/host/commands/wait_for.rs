@@ -74,7 +74,7 @@ const TCP_STATES: [&str; 6] = [
 ];
 
 /// A wait for `what` that looks again after `pause`. The module keeps its own deadline.
-pub(super) fn again(what: impl Into<String>, pause: Duration) -> Plan {
+pub(super) fn poll_again(what: impl Into<String>, pause: Duration) -> Plan {
     Wait::new(what)
         .every(pause.max(Duration::from_millis(50)))
         .at_most(seconds(u32::MAX))
@@ -287,7 +287,7 @@ impl Module for WaitFor {
             .checked_sub(elapsed)
             .filter(|left| !left.is_zero())
         {
-            return Ok(again("the delay to pass", left));
+            return Ok(poll_again("the delay to pass", left));
         }
         let report = Report::new().with("elapsed", elapsed.as_secs());
         let outcome = if self.only_sleeps() {
@@ -310,7 +310,7 @@ impl Module for WaitFor {
                 .into());
         }
         Ok(match self.limit().checked_sub(elapsed) {
-            Some(left) => again(self.subject(), seconds(self.sleep.unwrap_or(1)).min(left)),
+            Some(left) => poll_again(self.subject(), seconds(self.sleep.unwrap_or(1)).min(left)),
             None => report
                 .fail(
                     self.msg

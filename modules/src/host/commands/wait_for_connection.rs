@@ -5,7 +5,7 @@ use pvbook_remote::{Output, Script};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::wait_for::{again, seconds};
+use super::wait_for::{poll_again, seconds};
 
 pub(super) static SPEC: Spec = Spec::host::<WaitForConnection>("wait_for_connection")
     .read_only()
@@ -68,12 +68,15 @@ impl Module for WaitForConnection {
     fn plan(&self, (elapsed, problem): Self::Observed) -> Result<Plan> {
         let report = Report::new().with("elapsed", elapsed.as_secs());
         let Some(waited) = elapsed.checked_sub(seconds(self.delay)) else {
-            return Ok(again("the delay to pass", seconds(self.delay) - elapsed));
+            return Ok(poll_again(
+                "the delay to pass",
+                seconds(self.delay) - elapsed,
+            ));
         };
         Ok(match problem {
             None => report.into(),
             Some(_) if waited < seconds(self.timeout.unwrap_or(600)) => {
-                again("a login", seconds(self.sleep.unwrap_or(1)))
+                poll_again("a login", seconds(self.sleep.unwrap_or(1)))
             }
             Some(problem) => report
                 .fail(format!("timed out waiting for a login: {problem}"))

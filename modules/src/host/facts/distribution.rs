@@ -3,7 +3,7 @@
 use pvbook_converge::Json;
 use serde_json::json;
 
-use super::survey::{Collector, Survey, entries};
+use super::raw::{Collector, RawFacts, entries};
 
 /// Sets `$pv_manager`. The distribution's own comes first, as Debian can have dnf, and Fedora apt.
 pub(crate) const PACKAGE_MANAGER: &str = r#"pv_manager=unknown
@@ -44,14 +44,14 @@ pub(super) const COLLECTORS: &[Collector] = &[
         minimal: true,
         files: "",
         script: "pv_field pkg_mgr \"$pv_manager\"",
-        read: |survey| json!({"pkg_mgr": survey.answer.get("pkg_mgr")}),
+        read: |raw| json!({"pkg_mgr": raw.answer.get("pkg_mgr")}),
     },
     Collector {
         names: &["service_mgr"],
         minimal: true,
         files: "",
         script: "pv_field service_mgr \"$pv_init\"",
-        read: |survey| json!({"service_mgr": survey.answer.get("service_mgr")}),
+        read: |raw| json!({"service_mgr": raw.answer.get("service_mgr")}),
     },
 ];
 
@@ -75,13 +75,13 @@ const NAMES: &[(&str, &str, &str)] = &[
     ("opensuse-tumbleweed", "openSUSE Tumbleweed", "Suse"),
 ];
 
-fn release<'a>(survey: &'a Survey, name: &str) -> Option<&'a str> {
-    let path = if survey.file("/etc/os-release").is_some() {
+fn release<'a>(raw: &'a RawFacts, name: &str) -> Option<&'a str> {
+    let path = if raw.file("/etc/os-release").is_some() {
         "/etc/os-release"
     } else {
         "/usr/lib/os-release"
     };
-    survey.setting(path, name)
+    raw.setting(path, name)
 }
 
 fn capitalised(word: &str) -> String {
@@ -98,27 +98,27 @@ fn major(version: &str) -> &str {
     version.split('.').next().unwrap_or(version)
 }
 
-fn distribution(survey: &Survey) -> Json {
-    let id = release(survey, "ID").unwrap_or("OtherLinux");
+fn distribution(raw: &RawFacts) -> Json {
+    let id = release(raw, "ID").unwrap_or("OtherLinux");
     let known = |id: &str| NAMES.iter().find(|(known, ..)| *known == id);
     let name = known(id).map_or_else(|| capitalised(id), |(_, name, _)| (*name).to_owned());
-    let relatives = release(survey, "ID_LIKE").unwrap_or_default().split(' ');
+    let relatives = release(raw, "ID_LIKE").unwrap_or_default().split(' ');
     let family = std::iter::once(id)
         .chain(relatives)
         .find_map(known)
         .map_or(&*name, |(.., family)| family);
     // Debian's os-release leaves out the point release.
-    let point = survey
+    let point = raw
         .file("/etc/debian_version")
         .filter(|text| text.starts_with(|c: char| c.is_ascii_digit()));
     let point = point.filter(|_| name == "Debian");
-    let version = point.or(release(survey, "VERSION_ID")).unwrap_or("NA");
+    let version = point.or(release(raw, "VERSION_ID")).unwrap_or("NA");
     let bracketed =
-        release(survey, "VERSION").and_then(|text| text.split_once('(')?.1.strip_suffix(')'));
-    let codename = if release(survey, "NAME") == Some("CentOS Stream") {
+        release(raw, "VERSION").and_then(|text| text.split_once('(')?.1.strip_suffix(')'));
+    let codename = if release(raw, "NAME") == Some("CentOS Stream") {
         "Stream"
     } else {
-        release(survey, "VERSION_CODENAME")
+        release(raw, "VERSION_CODENAME")
             .or(bracketed)
             .unwrap_or("NA")
     };
@@ -135,12 +135,11 @@ fn distribution(survey: &Survey) -> Json {
     facts.into()
 }
 
-fn lsb(survey: &Survey) -> Json {
-    let tool = survey.answer.has("lsb");
+fn lsb(raw: &RawFacts) -> Json {
+    let tool = raw.answer.has("lsb");
     let field = |name, fallback| {
-        survey
-            .setting("/etc/lsb-release", name)
-            .or(release(survey, fallback).filter(|_| tool))
+        raw.setting("/etc/lsb-release", name)
+            .or(release(raw, fallback).filter(|_| tool))
     };
     let Some(id) = field("DISTRIB_ID", "ID") else {
         return json!({"lsb": {}});

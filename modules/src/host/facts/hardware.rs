@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use pvbook_converge::{Json, Map};
 use serde_json::json;
 
-use super::survey::{Collector, Survey, entries};
+use super::raw::{Collector, RawFacts, entries};
 use crate::host::files::fstab::unescape;
 
 pub(super) const COLLECTORS: &[Collector] = &[
@@ -53,8 +53,8 @@ pub(super) const COLLECTORS: &[Collector] = &[
         minimal: false,
         files: "/proc/loadavg",
         script: "",
-        read: |survey| {
-            let loads = survey
+        read: |raw| {
+            let loads = raw
                 .text("/proc/loadavg")
                 .split(' ')
                 .map(|load| load.parse::<f64>().ok());
@@ -66,17 +66,12 @@ pub(super) const COLLECTORS: &[Collector] = &[
         minimal: false,
         files: "",
         script: "[ ! -e /proc/1/root/. ] || [ / -ef /proc/1/root/. ] || pv_field chroot",
-        read: |survey| json!({"is_chroot": survey.answer.has("chroot")}),
+        read: |raw| json!({"is_chroot": raw.answer.has("chroot")}),
     },
 ];
 
-fn hardware(survey: &Survey) -> Json {
-    let parts = [
-        processors(survey),
-        memory(survey),
-        firmware(survey),
-        storage(survey),
-    ];
+fn hardware(raw: &RawFacts) -> Json {
+    let parts = [processors(raw), memory(raw), firmware(raw), storage(raw)];
     Json::Object(parts.into_iter().flat_map(entries).collect())
 }
 
@@ -86,8 +81,8 @@ fn pairs(text: &str) -> impl Iterator<Item = (&str, &str)> {
         .map(|(key, value)| (key.trim(), value.trim()))
 }
 
-fn processors(survey: &Survey) -> Json {
-    let text = survey.text("/proc/cpuinfo");
+fn processors(raw: &RawFacts) -> Json {
+    let text = raw.text("/proc/cpuinfo");
     let values = |name: &'static str| {
         pairs(text)
             .filter(move |(key, _)| *key == name)
@@ -103,7 +98,7 @@ fn processors(survey: &Survey) -> Json {
     let cores = number("cpu cores").unwrap_or(1).max(1);
     let described =
         pairs(text).filter(|(key, _)| matches!(*key, "processor" | "vendor_id" | "model name"));
-    let uptime = survey
+    let uptime = raw
         .text("/proc/uptime")
         .split('.')
         .next()
@@ -114,15 +109,15 @@ fn processors(survey: &Survey) -> Json {
         "processor_cores": cores,
         "processor_threads_per_core": number("siblings").unwrap_or(cores) / cores,
         "processor_vcpus": threads,
-        "processor_nproc": survey.answer.get("nproc").parse().unwrap_or(threads),
+        "processor_nproc": raw.answer.get("nproc").parse().unwrap_or(threads),
         "flags": values("flags").next().unwrap_or_default().split_whitespace().collect::<Json>(),
         "uptime_seconds": uptime,
     })
 }
 
-fn memory(survey: &Survey) -> Json {
+fn memory(raw: &RawFacts) -> Json {
     let megabytes = |name: &str| {
-        let value = pairs(survey.text("/proc/meminfo")).find(|(key, _)| *key == name);
+        let value = pairs(raw.text("/proc/meminfo")).find(|(key, _)| *key == name);
         value
             .and_then(|(_, value)| value.split(' ').next()?.parse::<i64>().ok())
             .unwrap_or(0)
@@ -144,18 +139,17 @@ fn memory(survey: &Survey) -> Json {
     })
 }
 
-fn dmi<'a>(survey: &'a Survey, name: &str) -> &'a str {
-    survey
-        .file(&format!("/sys/class/dmi/id/{name}"))
+fn dmi<'a>(raw: &'a RawFacts, name: &str) -> &'a str {
+    raw.file(&format!("/sys/class/dmi/id/{name}"))
         .filter(|value| !value.is_empty())
         .unwrap_or("NA")
 }
 
-fn firmware(survey: &Survey) -> Json {
+fn firmware(raw: &RawFacts) -> Json {
     let names = "bios_date bios_vendor bios_version board_asset_tag board_name board_serial board_vendor \
                  board_version chassis_asset_tag chassis_serial chassis_vendor chassis_version product_name \
                  product_serial product_uuid product_version";
-    let form = match dmi(survey, "chassis_type") {
+    let form = match dmi(raw, "chassis_type") {
         "NA" => "NA",
         "1" => "Other",
         "3" => "Desktop",
@@ -170,12 +164,12 @@ fn firmware(survey: &Survey) -> Json {
         _ => "Unknown",
     };
     let more = [
-        ("system_vendor", dmi(survey, "sys_vendor")),
+        ("system_vendor", dmi(raw, "sys_vendor")),
         ("form_factor", form),
     ];
     names
         .split(' ')
-        .map(|name| (name, dmi(survey, name)))
+        .map(|name| (name, dmi(raw, name)))
         .chain(more)
         .collect()
 }
@@ -206,8 +200,8 @@ fn disk_links(listing: &str) -> Vec<(&str, &str, &str)> {
     links
 }
 
-fn storage(survey: &Survey) -> Json {
-    let listing = survey.answer.get("links");
+fn storage(raw: &RawFacts) -> Json {
+    let listing = raw.answer.get("links");
     let links = disk_links(&listing);
     let linked = |kind: &str, device: &str| -> Vec<&str> {
         links
@@ -218,16 +212,16 @@ fn storage(survey: &Survey) -> Json {
     };
     let links_of = |device: &str| json!({"ids": linked("id", device), "labels": linked("label", device), "uuids": linked("uuid", device)});
     let mut devices = Map::new();
-    for name in survey.between("/sys/block/", "/size") {
+    for name in raw.between("/sys/block/", "/size") {
         let base = format!("/sys/block/{name}/");
-        let file = |part: &str| survey.file(&format!("{base}{part}"));
-        let sectors = |part: &str| survey.number(&format!("{base}{part}size")).unwrap_or(0);
+        let file = |part: &str| raw.file(&format!("{base}{part}"));
+        let sectors = |part: &str| raw.number(&format!("{base}{part}size")).unwrap_or(0);
         let partition = |part: &str| {
             let sectors = sectors(&format!("{part}/"));
             json!({
                 "start": file(&format!("{part}/start")),
                 "sectors": sectors,
-                "sectorsize": survey.number(&format!("{base}queue/logical_block_size")),
+                "sectorsize": raw.number(&format!("{base}queue/logical_block_size")),
                 "size": human_size(sectors),
                 "uuid": linked("uuid", part).first(),
                 "links": links_of(part),
@@ -244,11 +238,11 @@ fn storage(survey: &Survey) -> Json {
             "sectorsize": file("queue/logical_block_size"),
             "size": human_size(sectors("")),
             "links": links_of(name),
-            "partitions": survey.between(&base, "/start").map(|part| (part, partition(part))).collect::<Json>(),
+            "partitions": raw.between(&base, "/start").map(|part| (part, partition(part))).collect::<Json>(),
         });
         devices.insert(name.to_owned(), device);
     }
-    let usages: Vec<_> = survey
+    let usages: Vec<_> = raw
         .answer
         .fields
         .all("usage")
@@ -287,13 +281,13 @@ fn storage(survey: &Survey) -> Json {
         }
         Some(mount)
     };
-    json!({"devices": devices, "mounts": survey.text("/proc/mounts").lines().filter_map(mount).collect::<Json>()})
+    json!({"devices": devices, "mounts": raw.text("/proc/mounts").lines().filter_map(mount).collect::<Json>()})
 }
 
-fn virtualization(survey: &Survey) -> Json {
-    let observed = |path| survey.answer.has(path);
-    let declared = survey.answer.get("container");
-    let container = match survey
+fn virtualization(raw: &RawFacts) -> Json {
+    let observed = |path| raw.answer.has(path);
+    let declared = raw.answer.get("container");
+    let container = match raw
         .file("/run/systemd/container")
         .or(declared.lines().next())
     {
@@ -302,11 +296,7 @@ fn virtualization(survey: &Survey) -> Json {
         None if observed("/run/.containerenv") => Some("podman"),
         None => None,
     };
-    let maker = format!(
-        "{} {}",
-        dmi(survey, "sys_vendor"),
-        dmi(survey, "product_name")
-    );
+    let maker = format!("{} {}", dmi(raw, "sys_vendor"), dmi(raw, "product_name"));
     let signs = [
         ("QEMU", "kvm"),
         ("KVM", "kvm"),
@@ -319,7 +309,7 @@ fn virtualization(survey: &Survey) -> Json {
         ("VirtualBox", "virtualbox"),
         ("Microsoft Corporation Virtual", "VirtualPC"),
     ];
-    let processor = survey.text("/proc/cpuinfo");
+    let processor = raw.text("/proc/cpuinfo");
     let hypervisor = match signs.iter().find(|(sign, _)| maker.contains(sign)) {
         Some((_, name)) => Some(*name),
         None if observed("/proc/xen") => Some("xen"),
@@ -327,7 +317,7 @@ fn virtualization(survey: &Survey) -> Json {
         None => None,
     };
     let hosts = observed("/dev/kvm")
-        || survey
+        || raw
             .text("/proc/modules")
             .lines()
             .any(|line| line.starts_with("kvm "));

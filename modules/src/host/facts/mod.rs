@@ -6,9 +6,9 @@ mod hardware;
 mod network;
 mod package_facts;
 mod platform;
+mod raw;
 mod service_facts;
 mod setup;
-mod survey;
 
 pub(crate) use distribution::{PACKAGE_MANAGER, SERVICE_MANAGER};
 

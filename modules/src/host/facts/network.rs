@@ -4,7 +4,7 @@ use ipnet::{Ipv4Net, Ipv6Net};
 use pvbook_converge::{Json, Map};
 use serde_json::json;
 
-use super::survey::{Collector, Survey, after, entries};
+use super::raw::{Collector, RawFacts, after, entries};
 
 // `route get` only asks the kernel's table: nothing is sent to these documentation addresses. Any
 // address that no particular route covers would do.
@@ -27,11 +27,11 @@ pub(super) const COLLECTORS: &[Collector] = &[Collector {
     read: network,
 }];
 
-fn link(survey: &Survey, name: &str) -> Map {
+fn link(raw: &RawFacts, name: &str) -> Map {
     let path = |part: &str| format!("/sys/class/net/{name}/{part}");
     let flags =
-        u32::from_str_radix(survey.text(&path("flags")).trim_start_matches("0x"), 16).unwrap_or(0);
-    let kind = match survey.text(&path("type")) {
+        u32::from_str_radix(raw.text(&path("flags")).trim_start_matches("0x"), 16).unwrap_or(0);
+    let kind = match raw.text(&path("type")) {
         "1" => "ether",
         "32" => "infiniband",
         "512" => "ppp",
@@ -42,25 +42,25 @@ fn link(survey: &Survey, name: &str) -> Map {
     let mut link = entries(json!({
         "device": name,
         "type": kind,
-        "mtu": survey.number(&path("mtu")),
-        "active": survey.text(&path("operstate")) != "down",
+        "mtu": raw.number(&path("mtu")),
+        "active": raw.text(&path("operstate")) != "down",
         "promisc": flags & 0x100 != 0,
     }));
-    if let Some(mac) = survey.file(&path("address"))
+    if let Some(mac) = raw.file(&path("address"))
         && !matches!(mac, "" | "00:00:00:00:00:00")
     {
         link.insert("macaddress".into(), mac.into());
     }
-    if let Some(speed) = survey.number(&path("speed")) {
+    if let Some(speed) = raw.number(&path("speed")) {
         link.insert("speed".into(), speed.into());
     }
-    if let Some(stp) = survey.file(&path("bridge/stp_state")) {
-        let ports: Json = survey.between(&path("brif/"), "/port_no").collect();
+    if let Some(stp) = raw.file(&path("bridge/stp_state")) {
+        let ports: Json = raw.between(&path("brif/"), "/port_no").collect();
         link.extend(entries(
             json!({"type": "bridge", "stp": stp == "1", "interfaces": ports}),
         ));
     }
-    if let Some(members) = survey.file(&path("bonding/slaves")) {
+    if let Some(members) = raw.file(&path("bonding/slaves")) {
         link.extend(entries(
             json!({"type": "bonding", "slaves": members.split_whitespace().collect::<Json>()}),
         ));
@@ -98,7 +98,7 @@ fn ipv6(line: &str) -> Option<Json> {
     )
 }
 
-fn default_route(survey: &Survey, route: &str, addresses: &[Json]) -> Map {
+fn default_route(raw: &RawFacts, route: &str, addresses: &[Json]) -> Map {
     let (Some(device), Some(source)) = (after(route, "dev"), after(route, "src")) else {
         return Map::new();
     };
@@ -107,7 +107,7 @@ fn default_route(survey: &Survey, route: &str, addresses: &[Json]) -> Map {
         .find(|address| address["address"] == source)
         .cloned();
     let mut facts = entries(found.unwrap_or_else(|| json!({"address": source})));
-    let link = link(survey, device);
+    let link = link(raw, device);
     facts.extend(
         link.into_iter()
             .filter(|(key, _)| matches!(key.as_str(), "macaddress" | "mtu" | "type")),
@@ -122,9 +122,9 @@ fn default_route(survey: &Survey, route: &str, addresses: &[Json]) -> Map {
     facts
 }
 
-fn network(survey: &Survey) -> Json {
-    let listing = survey.answer.get("addresses");
-    let names: Vec<_> = survey.between("/sys/class/net/", "/mtu").collect();
+fn network(raw: &RawFacts) -> Json {
+    let listing = raw.answer.get("addresses");
+    let names: Vec<_> = raw.between("/sys/class/net/", "/mtu").collect();
     let mut facts = Map::new();
     for name in &names {
         let lines = || {
@@ -132,7 +132,7 @@ fn network(survey: &Survey) -> Json {
                 .lines()
                 .filter(|line| line.split_whitespace().nth(1) == Some(name))
         };
-        let mut link = link(survey, name);
+        let mut link = link(raw, name);
         let mut four = lines().filter_map(ipv4);
         if let Some(first) = four.next() {
             link.insert("ipv4".into(), first);
@@ -160,8 +160,8 @@ fn network(survey: &Survey) -> Json {
         "interfaces": names,
         "all_ipv4_addresses": outward(&four),
         "all_ipv6_addresses": outward(&six),
-        "default_ipv4": default_route(survey, &survey.answer.get("route4"), &four),
-        "default_ipv6": default_route(survey, &survey.answer.get("route6"), &six),
+        "default_ipv4": default_route(raw, &raw.answer.get("route4"), &four),
+        "default_ipv6": default_route(raw, &raw.answer.get("route6"), &six),
     })));
     facts.into()
 }

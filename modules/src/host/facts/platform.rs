@@ -3,14 +3,14 @@
 use pvbook_converge::{Json, Map};
 use serde_json::json;
 
-use super::survey::{Collector, Survey, entries};
+use super::raw::{Collector, RawFacts, entries};
 use crate::host::files::normalized;
 
 const fn minimal(
     names: &'static [&'static str],
     files: &'static str,
     script: &'static str,
-    read: fn(&Survey) -> Json,
+    read: fn(&RawFacts) -> Json,
 ) -> Collector {
     Collector {
         names,
@@ -67,13 +67,13 @@ pub(super) const COLLECTORS: &[Collector] = &[
         &["fips"],
         "/proc/sys/crypto/fips_enabled",
         "",
-        |survey| json!({"fips": survey.text("/proc/sys/crypto/fips_enabled") == "1"}),
+        |raw| json!({"fips": raw.text("/proc/sys/crypto/fips_enabled") == "1"}),
     ),
     minimal(
         &["apparmor"],
         "",
         "[ ! -e /sys/kernel/security/apparmor ] || pv_field apparmor",
-        |survey| json!({"apparmor": {"status": if survey.answer.has("apparmor") { "enabled" } else { "disabled" }}}),
+        |raw| json!({"apparmor": {"status": if raw.answer.has("apparmor") { "enabled" } else { "disabled" }}}),
     ),
     minimal(
         &["selinux"],
@@ -95,16 +95,16 @@ pub(super) const COLLECTORS: &[Collector] = &[
           if [ -x "$f" ]; then t=$("$f" </dev/null); else t=$(cat "$f"); fi
           pv_field local "$?/${f##*/}/$t"
         done"#,
-        |survey| json!({"local": local_facts(survey).0}),
+        |raw| json!({"local": local_facts(raw).0}),
     ),
 ];
 
-fn platform(survey: &Survey) -> Json {
-    let uname = survey.answer.get("uname");
+fn platform(raw: &RawFacts) -> Json {
+    let uname = raw.answer.get("uname");
     let word = |index| uname.split(' ').nth(index).unwrap_or_default();
     let node = word(1);
     let machine = word(3);
-    let names = survey.answer.get("names");
+    let names = raw.answer.get("names");
     let mut names = names
         .lines()
         .take(1)
@@ -119,7 +119,7 @@ fn platform(survey: &Survey) -> Json {
     } else {
         machine
     };
-    let mut bits = survey.answer.get("bits");
+    let mut bits = raw.answer.get("bits");
     if bits.is_empty() {
         bits.push_str(if machine.contains("64") { "64" } else { "32" });
     }
@@ -130,7 +130,7 @@ fn platform(survey: &Survey) -> Json {
         "fqdn": fqdn,
         "domain": fqdn.split_once('.').map_or("", |(_, domain)| domain),
         "kernel": word(2),
-        "kernel_version": survey.text("/proc/sys/kernel/version"),
+        "kernel_version": raw.text("/proc/sys/kernel/version"),
         "machine": machine,
         "architecture": architecture,
         "userspace_bits": bits,
@@ -141,17 +141,17 @@ fn platform(survey: &Survey) -> Json {
             if bits == "64" { "x86_64" } else { "i386" }.into(),
         );
     }
-    if let Some(id) = survey
+    if let Some(id) = raw
         .file("/var/lib/dbus/machine-id")
-        .or(survey.file("/etc/machine-id"))
+        .or(raw.file("/etc/machine-id"))
     {
         facts.insert("machine_id".into(), id.into());
     }
     facts.into()
 }
 
-fn user(survey: &Survey) -> Json {
-    let account = survey.answer.get("account");
+fn user(raw: &RawFacts) -> Json {
+    let account = raw.answer.get("account");
     let field = |index| {
         account
             .lines()
@@ -160,7 +160,7 @@ fn user(survey: &Survey) -> Json {
     };
     let number = |text: Option<&str>| text.and_then(|text| text.parse::<u64>().ok());
     let id = |kind, index| {
-        let line = survey
+        let line = raw
             .text("/proc/self/status")
             .lines()
             .find_map(|line| line.strip_prefix(kind));
@@ -180,8 +180,8 @@ fn user(survey: &Survey) -> Json {
     })
 }
 
-fn date_time(survey: &Survey) -> Json {
-    let date = survey.answer.get("date");
+fn date_time(raw: &RawFacts) -> Json {
+    let date = raw.answer.get("date");
     let parts: Vec<_> = date.split('|').collect();
     let [
         epoch,
@@ -228,14 +228,14 @@ fn date_time(survey: &Survey) -> Json {
     }})
 }
 
-fn environment(survey: &Survey) -> Json {
-    let text = survey.answer.get("env");
+fn environment(raw: &RawFacts) -> Json {
+    let text = raw.answer.get("env");
     json!({"env": text.split('\0').filter_map(|pair| pair.split_once('=')).collect::<Json>()})
 }
 
-fn dns(survey: &Survey) -> Json {
+fn dns(raw: &RawFacts) -> Json {
     let mut dns = Map::new();
-    for line in survey.text("/etc/resolv.conf").lines() {
+    for line in raw.text("/etc/resolv.conf").lines() {
         let mut words = line.split_whitespace();
         match words.next() {
             Some("nameserver") => {
@@ -267,10 +267,9 @@ fn pair(word: &str, separator: char) -> (&str, Json) {
         .map_or((word, true.into()), |(name, value)| (name, value.into()))
 }
 
-fn command_line(survey: &Survey) -> Json {
+fn command_line(raw: &RawFacts) -> Json {
     let pairs = || {
-        survey
-            .text("/proc/cmdline")
+        raw.text("/proc/cmdline")
             .split_whitespace()
             .map(|word| pair(word, '='))
     };
@@ -287,23 +286,23 @@ fn command_line(survey: &Survey) -> Json {
     json!({"cmdline": pairs().collect::<Json>(), "proc_cmdline": all})
 }
 
-fn selinux(survey: &Survey) -> Json {
-    let Some(enforce) = survey.file("/sys/fs/selinux/enforce") else {
+fn selinux(raw: &RawFacts) -> Json {
+    let Some(enforce) = raw.file("/sys/fs/selinux/enforce") else {
         return json!({"selinux": {"status": "disabled"}});
     };
     json!({"selinux": {
         "status": "enabled",
         "mode": if enforce == "1" { "enforcing" } else { "permissive" },
-        "config_mode": survey.setting("/etc/selinux/config", "SELINUX").unwrap_or("unknown"),
-        "type": survey.setting("/etc/selinux/config", "SELINUXTYPE").unwrap_or("unknown"),
-        "policyvers": survey.number("/sys/fs/selinux/policyvers"),
+        "config_mode": raw.setting("/etc/selinux/config", "SELINUX").unwrap_or("unknown"),
+        "type": raw.setting("/etc/selinux/config", "SELINUXTYPE").unwrap_or("unknown"),
+        "policyvers": raw.number("/sys/fs/selinux/policyvers"),
     }})
 }
 
-fn host_keys(survey: &Survey) -> Json {
+fn host_keys(raw: &RawFacts) -> Json {
     let mut facts = Map::new();
-    for kind in survey.between("/etc/ssh/ssh_host_", "_key.pub") {
-        let mut words = survey
+    for kind in raw.between("/etc/ssh/ssh_host_", "_key.pub") {
+        let mut words = raw
             .text(&format!("/etc/ssh/ssh_host_{kind}_key.pub"))
             .split_whitespace();
         facts.insert(
@@ -316,15 +315,10 @@ fn host_keys(survey: &Survey) -> Json {
 }
 
 /// `ansible_local`, and a warning for each file that gave nothing.
-pub(super) fn local_facts(survey: &Survey) -> (Map, Vec<String>) {
+pub(super) fn local_facts(raw: &RawFacts) -> (Map, Vec<String>) {
     let mut facts = Map::new();
     let mut warnings = Vec::new();
-    for field in survey
-        .answer
-        .fields
-        .all("local")
-        .map(String::from_utf8_lossy)
-    {
+    for field in raw.answer.fields.all("local").map(String::from_utf8_lossy) {
         let [status, file, text] = field.splitn(3, '/').collect::<Vec<_>>()[..] else {
             continue;
         };

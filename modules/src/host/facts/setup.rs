@@ -2,7 +2,7 @@ use pvbook_converge::{Error, Json, Map, Module, Observer, Plan, Report, Result, 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::survey::{Collector, Survey, entries};
+use super::raw::{Collector, RawFacts, entries};
 use super::{PACKAGE_MANAGER, SERVICE_MANAGER, distribution, hardware, network, platform};
 use crate::host::admin::{Answer, script};
 use crate::host::files::{Fields, expand_path};
@@ -105,7 +105,7 @@ impl Setup {
 }
 
 impl Module for Setup {
-    type Observed = Survey;
+    type Observed = RawFacts;
 
     fn check(&self) -> Result<()> {
         let known = || {
@@ -133,7 +133,7 @@ impl Module for Setup {
         self.patterns().map(drop)
     }
 
-    async fn observe(&self, observer: &Observer) -> Result<Survey> {
+    async fn observe(&self, observer: &Observer) -> Result<RawFacts> {
         // A file that was read twice would have its lines twice.
         let mut files: Vec<_> = self
             .chosen()
@@ -156,17 +156,17 @@ impl Module for Setup {
         let script = script(&text)
             .preceded_by("pv_field env; cat /proc/self/environ 2>/dev/null")
             .followed_by("true");
-        Ok(Survey::new(Answer::new(
+        Ok(RawFacts::new(Answer::new(
             observer,
             Fields::read(observer, script).await?,
         )))
     }
 
-    fn plan(&self, survey: Survey) -> Result<Plan> {
+    fn plan(&self, raw: RawFacts) -> Result<Plan> {
         let mut facts = Map::new();
         for (name, value) in self
             .chosen()
-            .flat_map(|collector| entries((collector.read)(&survey)))
+            .flat_map(|collector| entries((collector.read)(&raw)))
         {
             facts.insert(format!("ansible_{name}"), value);
         }
@@ -184,7 +184,7 @@ impl Module for Setup {
         Ok(Report::new()
             .with("ansible_facts", Json::Object(facts))
             .warn_all(ungathered.map(|name| format!("pvbook does not gather the `{name}` facts")))
-            .warn_all(platform::local_facts(&survey).1)
+            .warn_all(platform::local_facts(&raw).1)
             .into())
     }
 }

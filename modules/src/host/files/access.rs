@@ -76,7 +76,7 @@ impl Access {
                 );
             }
         }
-        let mut given_away = false;
+        let mut changes_owner = false;
         for (program, what, wanted, name, id) in [
             ("chown", "owner", &self.owner, entry.owner_name(), entry.uid),
             ("chgrp", "group", &self.group, entry.group_name(), entry.gid),
@@ -91,7 +91,7 @@ impl Access {
                     name,
                     wanted.clone(),
                 );
-                given_away = true;
+                changes_owner = true;
             }
         }
         if let Some(mode) = &self.mode
@@ -105,7 +105,7 @@ impl Access {
                     format!("{:04o}", entry.mode()),
                     format!("{bits:04o}"),
                 );
-            } else if given_away && bits & 0o6000 != 0 {
+            } else if changes_owner && bits & 0o6000 != 0 {
                 // A change of owner clears the set-id bits.
                 adjustment.commands.push(chmod(bits));
             }

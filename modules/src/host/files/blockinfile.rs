@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::REFUSED;
-use super::edit::{Saving, finish, with_access_note};
+use super::edit::{SaveArguments, finish, with_access_note};
 use super::pattern::is_multiline;
 use super::{File, Pattern, TextFile};
 use crate::arguments::Presence;
@@ -50,7 +50,7 @@ struct BlockInFile {
     #[serde(default)]
     create: bool,
     #[serde(flatten)]
-    saving: Saving,
+    save: SaveArguments,
 }
 
 impl BlockInFile {
@@ -123,7 +123,7 @@ impl Module for BlockInFile {
                 "insertafter and insertbefore exclude each other",
             ));
         }
-        self.saving.writing().check()
+        self.save.write_options().check()
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
@@ -175,7 +175,7 @@ impl Module for BlockInFile {
         }
         lines.splice(at..at, block);
         let content = saved.with_whole_lines(&lines.concat())?;
-        let edit = file.edit(&content, self.saving.creating(withheld))?;
+        let edit = file.edit(&content, self.save.creating(withheld))?;
         let message = match &edit {
             None => "",
             Some(_) if !file.exists() => "File created",

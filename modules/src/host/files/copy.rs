@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::copy_tree::Tree;
-use super::install::{Payload, Placement};
+use super::install::{Destination, Payload};
 use super::path::base_name;
 use super::privacy::Privacy;
 use super::{File, Mode, Probe, python_json};
@@ -47,7 +47,7 @@ struct Copy {
     /// The SHA-1 that the source must have.
     checksum: Option<String>,
     #[serde(flatten)]
-    placement: Placement,
+    destination: Destination,
 }
 
 enum Observed {
@@ -62,22 +62,22 @@ impl Module for Copy {
         let problem = match (self.src.as_deref(), &self.content) {
             (None | Some(""), None) => "src (or content) is required",
             (Some(_), Some(_)) => "src and content are mutually exclusive",
-            (None, Some(_)) if self.placement.dest.ends_with('/') => {
+            (None, Some(_)) if self.destination.dest.ends_with('/') => {
                 "can not use content with a dir as dest"
             }
-            (None, Some(_)) if self.placement.preserves_mode() => "mode: preserve needs a src",
+            (None, Some(_)) if self.destination.preserves_mode() => "mode: preserve needs a src",
             _ => {
                 if let Some(mode) = &self.directory_mode {
                     mode.resolve(0, true, 0)?;
                 }
-                return self.placement.check();
+                return self.destination.check();
             }
         };
         Err(Error::invalid(problem))
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
-        let place = &self.placement;
+        let destination = &self.destination;
         let Some(src) = &self.src else {
             let text = match &self.content {
                 Some(Json::String(text)) => text.clone(),
@@ -88,7 +88,7 @@ impl Module for Copy {
             if observer.holds_vault_value(&text) {
                 payload.privacy = Privacy::of_vault();
             }
-            let probe = place.probe(observer, Probe::new(&place.dest), &payload);
+            let probe = destination.probe(observer, Probe::new(&destination.dest), &payload);
             let file = probe.on(observer).await?;
             return Ok(Observed::One(file.into(), payload));
         };
@@ -100,7 +100,7 @@ impl Module for Copy {
                 .await?;
             if source.is_directory() {
                 let follow = self.local_follow.unwrap_or(false);
-                return Tree::of_remote(observer, src, &source, follow, place)
+                return Tree::of_remote(observer, src, &source, follow, destination)
                     .await
                     .map(Observed::Tree);
             }
@@ -109,13 +109,15 @@ impl Module for Copy {
             let path = observer.find_file("files", src)?;
             if path.is_dir() {
                 let follow = self.local_follow.unwrap_or(true);
-                return Tree::of_local(observer, src, &path, follow, self.decrypt, place)
+                return Tree::of_local(observer, src, &path, follow, self.decrypt, destination)
                     .await
                     .map(Observed::Tree);
             }
             Payload::of_local(observer, &path, self.decrypt).await?
         };
-        let file = place.observe(observer, base_name(src), &payload).await?;
+        let file = destination
+            .observe(observer, base_name(src), &payload)
+            .await?;
         Ok(Observed::One(file.into(), payload))
     }
 
@@ -132,12 +134,12 @@ impl Module for Copy {
                 .with("expected_checksum", expected.as_str()))
             }
             (Observed::One(file, payload), _) => {
-                self.placement.plan(*file, &payload, directory_mode)
+                self.destination.plan(*file, &payload, directory_mode)
             }
             (Observed::Tree(_), Some(_)) => Err(Error::failed(
                 "checksum is for one file, and src is a directory",
             )),
-            (Observed::Tree(tree), None) => tree.plan(&self.placement, directory_mode),
+            (Observed::Tree(tree), None) => tree.plan(&self.destination, directory_mode),
         }
     }
 }

@@ -6,7 +6,7 @@ use pvbook_converge::{Change, Diff, Error, Observer, Plan, Report, Result};
 use pvbook_remote::{Script, quote};
 
 use super::entry::{Entry, Kind};
-use super::install::{Payload, Placement, local_mode, unreadable};
+use super::install::{Destination, Payload, local_mode, unreadable};
 use super::link::replace_with_link;
 use super::path::{base_name, exact, join, parent};
 use super::privacy::Privacy;
@@ -96,9 +96,9 @@ fn walk(
 }
 
 /// Makes `file` a symbolic link with this text.
-fn link(file: &File, text: &str, place: &Placement) -> Result<Edit> {
+fn link(file: &File, text: &str, destination: &Destination) -> Result<Edit> {
     let mut script = String::new();
-    if place.saving.backup && file.kind() == Some(Kind::File) {
+    if destination.save.backup && file.kind() == Some(Kind::File) {
         script = format!(
             "cp -p {} {} || exit\n",
             file.word(),
@@ -106,7 +106,7 @@ fn link(file: &File, text: &str, place: &Placement) -> Result<Edit> {
         );
     }
     script += &replace_with_link(file, &format!("ln -s -- {}", quote(text)));
-    script += &place
+    script += &destination
         .directory_access(None)
         .for_new(Kind::Link, file.umask)?
         .script(&file.word());
@@ -129,7 +129,7 @@ impl Tree {
         root: &Path,
         follow: bool,
         decrypt: bool,
-        place: &Placement,
+        destination: &Destination,
     ) -> Result<Self> {
         let mut found = Vec::new();
         walk(root, "", follow, &mut Vec::new(), &mut found)?;
@@ -141,7 +141,7 @@ impl Tree {
             };
             items.push((name, item));
         }
-        let tree = Self::observe(observer, src, local_directory(root)?, items, place).await?;
+        let tree = Self::observe(observer, src, local_directory(root)?, items, destination).await?;
         Ok(Self {
             origin: root.display().to_string().trim_end_matches('/').to_owned()
                 + if src.ends_with('/') { "/" } else { "" },
@@ -154,7 +154,7 @@ impl Tree {
         src: &str,
         root: &File,
         follow: bool,
-        place: &Placement,
+        destination: &Destination,
     ) -> Result<Self> {
         let script = Script::new(format!(
             "cd {} && {}",
@@ -183,7 +183,7 @@ impl Tree {
             src,
             remote_directory(root),
             names.into_iter().zip(items).collect(),
-            place,
+            destination,
         )
         .await?;
         Ok(Self {
@@ -197,9 +197,9 @@ impl Tree {
         src: &str,
         top: Directory,
         items: Vec<(String, Item)>,
-        place: &Placement,
+        destination: &Destination,
     ) -> Result<Self> {
-        let dest = Probe::new(&place.dest).on(observer).await?.path;
+        let dest = Probe::new(&destination.dest).on(observer).await?.path;
         let root = if src.ends_with('/') {
             dest
         } else {
@@ -210,7 +210,7 @@ impl Tree {
             let probe = Probe::exact(&join(&root, name));
             match item {
                 Item::Directory(_) => probe.follow(true),
-                Item::File(payload) => place.probe(observer, probe, payload),
+                Item::File(payload) => destination.probe(observer, probe, payload),
                 Item::Link(_) => probe,
             }
         }));
@@ -224,9 +224,9 @@ impl Tree {
     }
 
     /// As in Ansible, the task's `mode` is for the top directory if the source is on the target.
-    fn top_mode(&self, place: &Placement, source_mode: u32) -> Option<Mode> {
+    fn top_mode(&self, destination: &Destination, source_mode: u32) -> Option<Mode> {
         if self.is_remote {
-            place.access_for(Some(source_mode)).mode
+            destination.access_for(Some(source_mode)).mode
         } else {
             None
         }
@@ -242,9 +242,13 @@ impl Tree {
     }
 
     /// See [`Privacy::umask_warning`]. One entry stands for them all.
-    fn umask_warning(&self, place: &Placement, directory_mode: Option<&Mode>) -> Option<String> {
+    fn umask_warning(
+        &self,
+        destination: &Destination,
+        directory_mode: Option<&Mode>,
+    ) -> Option<String> {
         self.items.iter().find_map(|(item, file)| match item {
-            Item::File(payload) if place.saving.access.mode.is_none() => {
+            Item::File(payload) if destination.save.access.mode.is_none() => {
                 payload.privacy.umask_warning(file, "mode")
             }
             Item::Directory(source) if directory_mode.is_none() => {
@@ -254,26 +258,26 @@ impl Tree {
         })
     }
 
-    pub fn plan(&self, place: &Placement, directory_mode: Option<&Mode>) -> Result<Plan> {
+    pub fn plan(&self, destination: &Destination, directory_mode: Option<&Mode>) -> Result<Plan> {
         let mut edits = Vec::new();
         for (index, (item, file)) in self.items.iter().enumerate() {
             let top_mode = match item {
-                Item::Directory(source) if index == 0 => self.top_mode(place, source.mode),
+                Item::Directory(source) if index == 0 => self.top_mode(destination, source.mode),
                 _ => None,
             };
             let edit = match (item, file.kind()) {
-                (Item::File(payload), _) => place.edit(file, payload, self.is_remote)?,
+                (Item::File(payload), _) => destination.edit(file, payload, self.is_remote)?,
                 // A directory that only receives the contents is not the source's to change.
                 (Item::Directory(_), Some(Kind::Directory))
                     if index == 0 && self.origin.ends_with('/') =>
                 {
                     file.adjust(&Access {
-                        mode: top_mode.filter(|_| !place.preserves_mode()),
+                        mode: top_mode.filter(|_| !destination.preserves_mode()),
                         ..Access::default()
                     })?
                 }
                 (Item::Directory(_), Some(Kind::Directory)) => {
-                    file.adjust(&place.directory_access(top_mode.as_ref()))?
+                    file.adjust(&destination.directory_access(top_mode.as_ref()))?
                 }
                 (Item::Directory(source), None) => {
                     let mode = top_mode
@@ -282,11 +286,11 @@ impl Tree {
                     let mut text = String::new();
                     if index == 0 {
                         let above = exact(parent(file.real.trim_end_matches('/')));
-                        text = place
+                        text = destination
                             .directory_access(directory_mode)
                             .make_directories(&above, file.umask)?;
                     }
-                    text += &place
+                    text += &destination
                         .directory_access(mode.as_ref())
                         .make_directories(&file.word(), file.umask)?;
                     let diff = Diff::value(&file.path, None, Some("directory".into()));
@@ -298,11 +302,11 @@ impl Tree {
                         file.path
                     )));
                 }
-                (Item::Link(_), Some(_)) if !place.force => None,
+                (Item::Link(_), Some(_)) if !destination.force => None,
                 (Item::Link(text), _) if file.link.as_ref().is_some_and(|(_, old)| old == text) => {
-                    file.adjust(&place.directory_access(None))?
+                    file.adjust(&destination.directory_access(None))?
                 }
-                (Item::Link(text), _) => Some(link(file, text, place)?),
+                (Item::Link(text), _) => Some(link(file, text, destination)?),
             };
             if let Some(edit) = edit {
                 edits.push(edit);
@@ -313,15 +317,15 @@ impl Tree {
         };
         // Ansible adds no slash to a directory that a copy on the target makes.
         let dest = if self.is_remote && !root.exists() {
-            place.dest.clone()
+            destination.dest.clone()
         } else {
-            join(&place.dest, "")
+            join(&destination.dest, "")
         };
         let report = Report::new()
             .with("dest", dest)
             .with("src", self.origin.as_str())
             .with_all(root.summary());
-        let report = report.warn_all(self.umask_warning(place, directory_mode));
+        let report = report.warn_all(self.umask_warning(destination, directory_mode));
         if edits.is_empty() {
             return Ok(report.into());
         }

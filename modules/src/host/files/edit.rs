@@ -14,7 +14,7 @@ use crate::host::files::split;
 
 /// How a file is written.
 #[derive(Clone, Copy)]
-pub(crate) struct Writing<'a> {
+pub(crate) struct WriteOptions<'a> {
     pub access: &'a Access,
     pub backup: bool,
     /// A command in which `%s` stands for the new file.
@@ -25,7 +25,7 @@ pub(crate) struct Writing<'a> {
     pub withheld: u32,
 }
 
-impl<'a> Writing<'a> {
+impl<'a> WriteOptions<'a> {
     pub fn new(access: &'a Access) -> Self {
         Self {
             access,
@@ -46,7 +46,7 @@ impl<'a> Writing<'a> {
 
 /// The arguments of a module that saves a file's new content.
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Saving {
+pub(super) struct SaveArguments {
     /// Keep a dated copy of the old file.
     #[serde(default)]
     pub backup: bool,
@@ -56,21 +56,21 @@ pub(super) struct Saving {
     pub access: Access,
 }
 
-impl Saving {
-    pub fn writing(&self) -> Writing<'_> {
-        Writing {
+impl SaveArguments {
+    pub fn write_options(&self) -> WriteOptions<'_> {
+        WriteOptions {
             backup: self.backup,
             validate: self.validate.as_deref(),
-            ..Writing::new(&self.access)
+            ..WriteOptions::new(&self.access)
         }
     }
 
-    /// For a module with `create`, which also makes the file's directory. See [`Writing::withheld`].
-    pub fn creating(&self, withheld: u32) -> Writing<'_> {
-        Writing {
+    /// For a module with `create`, which also makes the file's directory. See [`WriteOptions::withheld`].
+    pub fn creating(&self, withheld: u32) -> WriteOptions<'_> {
+        WriteOptions {
             parents: true,
             withheld,
-            ..self.writing()
+            ..self.write_options()
         }
     }
 }
@@ -165,11 +165,12 @@ impl File {
     }
 
     /// The edit, if one is needed, that makes `wanted` this file's content. The file must have been probed with its content.
-    pub fn edit(&self, wanted: &[u8], how: Writing<'_>) -> Result<Option<Edit>> {
+    pub fn edit(&self, wanted: &[u8], options: WriteOptions<'_>) -> Result<Option<Edit>> {
         if self.content.as_deref() == Some(wanted) {
-            return self.adjust(how.access);
+            return self.adjust(options.access);
         }
-        self.replace(Source::Local(wanted.into()), how).map(Some)
+        self.replace(Source::Local(wanted.into()), options)
+            .map(Some)
     }
 
     /// The edit, if one is needed, that gives an existing file the owner, group and mode of `access`.
@@ -281,7 +282,7 @@ impl File {
     }
 
     /// Replaces the content, whatever it is now.
-    pub fn replace(&self, source: Source, how: Writing<'_>) -> Result<Edit> {
+    pub fn replace(&self, source: Source, options: WriteOptions<'_>) -> Result<Edit> {
         if matches!(self.kind(), Some(Kind::Directory | Kind::Other)) {
             return Err(Error::failed(format!(
                 "{} is not a regular file, so it is not replaced",
@@ -293,32 +294,32 @@ impl File {
             .as_ref()
             .filter(|entry| entry.kind() == Kind::File);
         let current = old.map_or(0o666 & !self.umask, Entry::mode);
-        let asked = how
+        let asked = options
             .access
             .mode
             .as_ref()
             .map(|mode| mode.resolve(current, false, self.umask))
             .transpose()?;
-        let narrowed = if asked.is_none() && current & how.withheld != 0 {
-            Some(current & !how.withheld)
+        let narrowed = if asked.is_none() && current & options.withheld != 0 {
+            Some(current & !options.withheld)
         } else {
             None
         };
         let mode = asked.or(narrowed);
-        let backup = (how.backup && self.exists()).then(|| self.backup_path());
+        let backup = (options.backup && self.exists()).then(|| self.backup_path());
         let attributes = Attributes {
-            owner: how.access.owner.clone(),
-            group: how.access.group.clone(),
+            owner: options.access.owner.clone(),
+            group: options.access.group.clone(),
             mode: mode.map(|bits| format!("{bits:04o}")),
             mode_is_optional: narrowed.is_some(),
             private: mode
                 .or(old.map(Entry::mode))
                 .is_some_and(|bits| bits & 0o004 == 0),
-            context: how.access.context.options(),
-            parents: how.parents,
+            context: options.access.context.options(),
+            parents: options.parents,
             backup: backup.clone(),
-            validate: how.validate.map(validator).transpose()?,
-            unsafe_writes: how.access.unsafe_writes,
+            validate: options.validate.map(validator).transpose()?,
+            unsafe_writes: options.access.unsafe_writes,
         };
         let after = match &source {
             Source::Local(Content::Bytes(bytes)) => shown(Some(bytes), Some(bytes.len() as u64)),
@@ -333,7 +334,7 @@ impl File {
                 .with_file_mode(mode.unwrap_or(current)),
         ];
         if let Some(entry) = old {
-            diffs.extend(how.access.adjust(&self.path, entry, self.umask)?.diffs);
+            diffs.extend(options.access.adjust(&self.path, entry, self.umask)?.diffs);
         }
         if let Some(bits) = narrowed {
             let before = old.map(|_| format!("{current:04o}"));

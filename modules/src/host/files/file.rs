@@ -8,7 +8,7 @@ use super::access::{Adjustment, REFUSED};
 use super::entry::{Entry, Kind};
 use super::link::Link;
 use super::path::{base_name, without_final_slash};
-use super::tree::{Batch, Listed, list_command, listed};
+use super::tree::{BatchedCommands, Listed, list_command, listed};
 use super::{Access, Fields, File, Probe};
 use crate::arguments::yes;
 
@@ -135,7 +135,12 @@ impl Path {
     }
 
     /// The commands that give `entry`, or a new one of `kind`, the task's owner, mode and times.
-    fn settle(&self, file: &File, entry: Option<&Entry>, kind: Kind) -> Result<Adjustment> {
+    fn needed_adjustment(
+        &self,
+        file: &File,
+        entry: Option<&Entry>,
+        kind: Kind,
+    ) -> Result<Adjustment> {
         let mut adjustment = match entry {
             Some(entry) => self.access.adjust(&file.path, entry, file.umask)?,
             None => self.access.for_new(kind, file.umask)?,
@@ -216,7 +221,7 @@ impl Path {
         if self.recurse && kind != Kind::Directory {
             return refuse("recurse option requires state to be 'directory'".into());
         }
-        let mut adjustment = self.settle(file, file.entry.as_ref(), kind)?;
+        let mut adjustment = self.needed_adjustment(file, file.entry.as_ref(), kind)?;
         if !file.exists() {
             let made = if kind == Kind::Directory {
                 "directory"
@@ -242,7 +247,7 @@ impl Path {
                 path,
             ),
         };
-        let mut batch = Batch::default();
+        let mut batch = BatchedCommands::default();
         for (item, followed) in below {
             batch.adjust(&self.access, item, file.umask, *followed)?;
             for command in self.times(path, Some(&item.entry))?.commands {
@@ -314,7 +319,7 @@ impl Module for Path {
         match observed {
             Observed::Plain(file, below) => self.plan_plain(&file, &below),
             Observed::Link(link) => link.plan(self.force, self.follow, &|file, entry| {
-                self.settle(file, entry, Kind::Link)
+                self.needed_adjustment(file, entry, Kind::Link)
             }),
         }
     }

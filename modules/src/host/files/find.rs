@@ -211,7 +211,7 @@ impl Find {
     }
 
     /// Applies every criterion that a listing can settle.
-    fn sift(&self, items: Vec<Listed>, now: f64) -> Result<Vec<Listed>> {
+    fn filter_listing(&self, items: Vec<Listed>, now: f64) -> Result<Vec<Listed>> {
         let patterns = self.compile(&self.patterns)?;
         let excludes = self.compile(&self.excludes)?;
         let age = self.age()?;
@@ -328,7 +328,7 @@ impl Module for Find {
         if let Some(source) = &self.contains {
             Pattern::line(source)?;
         }
-        self.sift(Vec::new(), 0.0).map(drop)
+        self.filter_listing(Vec::new(), 0.0).map(drop)
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Observed> {
@@ -339,7 +339,7 @@ impl Module for Find {
             .line("now")
             .and_then(|now| now.parse().ok())
             .unwrap_or_default();
-        let mut items = self.sift(items, now)?;
+        let mut items = self.filter_listing(items, now)?;
         if let Some(source) = &self.contains
             && self.file_type == FileType::File
         {

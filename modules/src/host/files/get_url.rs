@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::entry::{Entry, FORMAT, Kind};
 use super::path::{base_name, join};
 use super::stat::Algorithm;
-use super::{Access, Fields, File, Probe, Source, Writing, normalized};
+use super::{Access, Fields, File, Probe, Source, WriteOptions, normalized};
 use crate::host::files::http::{Client, REFUSED, Request, Response, file_name};
 use crate::host::files::last_output;
 
@@ -263,11 +263,11 @@ impl Module for GetUrl {
             };
             return Ok(file.conclude(edit, report.with("elapsed", 0)));
         }
-        let how = Writing {
+        let options = WriteOptions {
             backup: self.backup,
-            ..Writing::new(&self.access)
+            ..WriteOptions::new(&self.access)
         };
-        let edit = file.replace(Source::Remote("\"$pv_body\"".into()), how)?;
+        let edit = file.replace(Source::Remote("\"$pv_body\"".into()), options)?;
         let mut text = self
             .client
             .request(10)

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::access::REFUSED;
 use super::entry::Kind;
-use super::{Access, File, Probe, TextFile, Writing};
+use super::{Access, File, Probe, TextFile, WriteOptions};
 use crate::arguments::{Presence, yes};
 
 pub(super) static SPEC: Spec = Spec::host::<IniFile>("ini_file")
@@ -334,13 +334,13 @@ impl Module for IniFile {
         let edit = if message == "OK" && saved.lines().is_empty() {
             file.adjust(&self.access)?
         } else {
-            let how = Writing {
+            let options = WriteOptions {
                 backup: self.backup,
                 parents: true,
                 withheld,
-                ..Writing::new(&self.access)
+                ..WriteOptions::new(&self.access)
             };
-            file.edit(&saved.with_whole_lines(&lines.concat())?, how)?
+            file.edit(&saved.with_whole_lines(&lines.concat())?, options)?
         };
         if file.kind() == Some(Kind::Link) && edit.is_none() && self.access.mode.is_some() {
             return Ok(report

@@ -11,11 +11,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use sha1::{Digest, Sha1};
 
-use super::edit::{Edit, Saving, Source};
+use super::edit::{Edit, SaveArguments, Source};
 use super::entry::Kind;
 use super::path::{exact, parent};
 use super::privacy::Privacy;
-use super::{Access, File, Mode, Probe, Writing};
+use super::{Access, File, Mode, Probe, WriteOptions};
 use crate::arguments::yes;
 
 /// A larger file is streamed from disk.
@@ -157,7 +157,7 @@ impl Payload {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(super) struct Placement {
+pub(super) struct Destination {
     /// The path on the target. A directory, or a path that ends in `/`, receives the source's name.
     pub dest: String,
     /// Replace a file that differs. Otherwise only a missing one is written.
@@ -167,19 +167,19 @@ pub(super) struct Placement {
     #[serde(default)]
     pub follow: bool,
     #[serde(flatten)]
-    pub saving: Saving,
+    pub save: SaveArguments,
 }
 
-impl Placement {
-    fn writing<'a>(&'a self, access: &'a Access) -> Writing<'a> {
-        Writing {
+impl Destination {
+    fn write_options<'a>(&'a self, access: &'a Access) -> WriteOptions<'a> {
+        WriteOptions {
             access,
-            ..self.saving.writing()
+            ..self.save.write_options()
         }
     }
 
     pub fn preserves_mode(&self) -> bool {
-        self.saving
+        self.save
             .access
             .mode
             .as_ref()
@@ -190,11 +190,11 @@ impl Placement {
         let mode = if self.preserves_mode() {
             source_mode.map(Mode::Bits)
         } else {
-            self.saving.access.mode.clone()
+            self.save.access.mode.clone()
         };
         Access {
             mode,
-            ..self.saving.access.clone()
+            ..self.save.access.clone()
         }
     }
 
@@ -202,7 +202,7 @@ impl Placement {
         if self.dest.is_empty() {
             return Err(Error::invalid("dest is empty"));
         }
-        self.writing(&self.access_for(None)).check()
+        self.write_options(&self.access_for(None)).check()
     }
 
     pub fn probe(&self, observer: &Observer, probe: Probe, payload: &Payload) -> Probe {
@@ -240,11 +240,11 @@ impl Placement {
             if keep_mode && access.mode.is_none() {
                 access.mode = payload.mode.map(Mode::Bits);
             }
-            let how = Writing {
+            let options = WriteOptions {
                 withheld: payload.privacy.withheld_from(file),
-                ..self.writing(&access)
+                ..self.write_options(&access)
             };
-            let mut edit = file.replace(payload.source.clone(), how)?;
+            let mut edit = file.replace(payload.source.clone(), options)?;
             // The group's bits do not count here: a umask of 027 takes nothing private into a checkout.
             let source_is_private = payload.mode.is_some_and(|mode| mode & 0o044 == 0);
             for diff in edit.diffs.iter_mut().filter(|diff| diff.text) {
@@ -258,7 +258,7 @@ impl Placement {
     pub fn directory_access(&self, mode: Option<&Mode>) -> Access {
         Access {
             mode: mode.cloned(),
-            ..self.saving.access.clone()
+            ..self.save.access.clone()
         }
     }
 
@@ -279,7 +279,7 @@ impl Placement {
         if file.exists() && !self.force {
             return Ok(report.into());
         }
-        if self.saving.access.mode.is_none() {
+        if self.save.access.mode.is_none() {
             report = report.warn_all(payload.privacy.umask_warning(file, "mode"));
         }
         let mut edit = self.edit(file, payload, false)?;

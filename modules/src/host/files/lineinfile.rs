@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::REFUSED;
-use super::edit::{Saving, finish, with_access_note};
+use super::edit::{SaveArguments, finish, with_access_note};
 use super::{File, Pattern, TextFile};
 use crate::arguments::Presence;
 
@@ -43,7 +43,7 @@ struct LineInFile {
     #[serde(default)]
     create: bool,
     #[serde(flatten)]
-    saving: Saving,
+    save: SaveArguments,
 }
 
 impl LineInFile {
@@ -151,7 +151,7 @@ impl Module for LineInFile {
             "one of line, search_string, or regexp is required with state=absent"
         } else {
             self.regexp.as_deref().map(Pattern::line).transpose()?;
-            return self.saving.writing().check();
+            return self.save.write_options().check();
         };
         Err(Error::invalid(problem))
     }
@@ -195,7 +195,7 @@ impl Module for LineInFile {
             }
         };
         let content = saved.with_whole_lines(&lines.concat())?;
-        let mut edit = file.edit(&content, self.saving.creating(withheld))?;
+        let mut edit = file.edit(&content, self.save.creating(withheld))?;
         let backup = edit
             .as_mut()
             .and_then(|edit| edit.backup.take())

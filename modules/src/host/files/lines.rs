@@ -2,7 +2,7 @@
 
 use pvbook_converge::Result;
 
-use super::{Access, Edit, File, TextFile, Writing};
+use super::{Access, Edit, File, TextFile, WriteOptions};
 
 impl File {
     fn text_file(&self) -> Result<TextFile> {
@@ -21,16 +21,16 @@ impl File {
         }
         self.edit_lines(
             wanted,
-            Writing {
+            WriteOptions {
                 parents: true,
-                ..Writing::new(&Access::default())
+                ..WriteOptions::new(&Access::default())
             },
         )
     }
 
     /// As [`File::edit`], for lines. The file keeps its byte-order mark and its line ends.
-    pub fn edit_lines(&self, wanted: &[String], how: Writing<'_>) -> Result<Option<Edit>> {
-        self.edit(&self.text_file()?.with_lines(wanted)?, how)
+    pub fn edit_lines(&self, wanted: &[String], options: WriteOptions<'_>) -> Result<Option<Edit>> {
+        self.edit(&self.text_file()?.with_lines(wanted)?, options)
     }
 
     /// A warning for a table that is saved in a way that the program which reads it does not understand.

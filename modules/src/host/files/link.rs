@@ -9,7 +9,7 @@ use super::path::{base_name, exact, join, parent};
 use super::{File, Probe, expand};
 
 /// What an entry (or with `None`, a new link) needs to have the task's owner, mode and times.
-type Settle<'a> = &'a dyn Fn(&File, Option<&Entry>) -> Result<Adjustment>;
+type AdjustEntry<'a> = &'a dyn Fn(&File, Option<&Entry>) -> Result<Adjustment>;
 
 pub(super) struct Link {
     pub file: File,
@@ -64,7 +64,7 @@ impl Link {
     }
 
     /// Why the present entry may not be replaced, if it may not.
-    fn obstacle(&self, force: bool) -> Option<String> {
+    fn refusal(&self, force: bool) -> Option<String> {
         let path = &self.file.path;
         let entry = self.file.entry.as_ref()?;
         match entry.kind() {
@@ -97,7 +97,12 @@ impl Link {
         }
     }
 
-    pub fn plan(&self, force: bool, follow: bool, settle: Settle<'_>) -> Result<Plan> {
+    pub fn plan(
+        &self,
+        force: bool,
+        follow: bool,
+        needed_adjustment: AdjustEntry<'_>,
+    ) -> Result<Plan> {
         let Self { file, source, hard } = self;
         let current = file.link.as_ref().map(|(_, text)| text.clone());
         let existing = if *hard {
@@ -127,8 +132,8 @@ impl Link {
         let mut text = String::new();
         let mut diffs = Vec::new();
         if !is_right {
-            if let Some(obstacle) = self.obstacle(force) {
-                return refuse(obstacle);
+            if let Some(refusal) = self.refusal(force) {
+                return refuse(refusal);
             }
             let link = if *hard {
                 format!("ln {}", source.word())
@@ -150,16 +155,16 @@ impl Link {
             .with("dest", file.path.as_str())
             .with("src", src);
         let (subject, adjustment) = if (follow || *hard) && source.exists() {
-            (source, settle(source, source.entry.as_ref())?)
+            (source, needed_adjustment(source, source.entry.as_ref())?)
         } else if follow {
-            if !settle(file, None)?.commands.is_empty() {
+            if !needed_adjustment(file, None)?.commands.is_empty() {
                 report = report
                     .warn("the link leads nowhere, so no owner or time was set; use follow: false");
             }
             (file, Adjustment::default())
         } else {
             let kept_link = if is_right { file.entry.as_ref() } else { None };
-            (file, settle(file, kept_link)?)
+            (file, needed_adjustment(file, kept_link)?)
         };
         text.push_str(&adjustment.script(&subject.word()));
         diffs.extend(adjustment.diffs);

@@ -43,7 +43,7 @@ mod tree;
 mod unarchive;
 
 pub(crate) use access::Access;
-pub(crate) use edit::{Edit, Source, Writing};
+pub(crate) use edit::{Edit, Source, WriteOptions};
 pub(crate) use fields::Fields;
 pub(crate) use install::local_content;
 pub(crate) use mode::Mode;

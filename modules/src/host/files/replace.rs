@@ -3,7 +3,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::access::REFUSED;
-use super::edit::{Saving, finish, with_access_note};
+use super::edit::{SaveArguments, finish, with_access_note};
 use super::encoding::Encoding;
 use super::{File, Pattern, TextFile};
 
@@ -30,7 +30,7 @@ struct Replace {
     /// The file's encoding, such as `latin-1` or `windows-1252`. The default is `utf-8`.
     encoding: Option<String>,
     #[serde(flatten)]
-    saving: Saving,
+    save: SaveArguments,
 }
 
 impl Replace {
@@ -58,7 +58,7 @@ impl Module for Replace {
         if let Some(name) = &self.encoding {
             Encoding::named(name)?;
         }
-        self.saving.writing().check()
+        self.save.write_options().check()
     }
 
     async fn observe(&self, observer: &Observer) -> Result<File> {
@@ -99,7 +99,7 @@ impl Module for Replace {
         let (new, count) =
             Pattern::multiline(&self.regexp)?.replace_all(&text[range.clone()], &self.replace)?;
         text.replace_range(range, &new);
-        let edit = file.edit(&saved.with_text(&text)?, self.saving.writing())?;
+        let edit = file.edit(&saved.with_text(&text)?, self.save.write_options())?;
         let message = if edit.is_some() {
             format!("{count} replacements made")
         } else {

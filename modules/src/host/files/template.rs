@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::File;
 use super::access::REFUSED;
 use super::encoding::{BYTE_ORDER_MARK, Encoding};
-use super::install::{Payload, Placement};
+use super::install::{Destination, Payload};
 use super::path::base_name;
 use super::privacy::Privacy;
 
@@ -25,7 +25,7 @@ struct Template {
     #[serde(flatten)]
     syntax: Syntax,
     #[serde(flatten)]
-    placement: Placement,
+    destination: Destination,
 }
 
 #[derive(Serialize, Deserialize, JsonSchema)]
@@ -72,7 +72,7 @@ impl Module for Template {
             return Err(Error::invalid(r"newline_sequence must be \n, \r or \r\n"));
         }
         Encoding::named(self.encoding())?;
-        self.placement.check()
+        self.destination.check()
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
@@ -82,7 +82,7 @@ impl Module for Template {
             .cloned()
             .unwrap_or_default();
         options.insert("newline_sequence".into(), self.newline().into());
-        options.insert("dest".into(), self.placement.dest.as_str().into());
+        options.insert("dest".into(), self.destination.dest.as_str().into());
         options.retain(|_, value| !value.is_null());
         let text = observer.pin("rendered", || {
             observer.render_template(&path, &options).map(Json::from)
@@ -98,13 +98,13 @@ impl Module for Template {
             payload.privacy = Privacy::of_vault();
         }
         let file = self
-            .placement
+            .destination
             .observe(observer, base_name(&self.src), &payload)
             .await?;
         Ok((file, payload))
     }
 
     fn plan(&self, (file, payload): Self::Observed) -> Result<Plan> {
-        self.placement.plan(file, &payload, None)
+        self.destination.plan(file, &payload, None)
     }
 }

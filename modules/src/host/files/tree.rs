@@ -56,12 +56,12 @@ pub(super) fn listed(fields: &Fields, name: &str) -> Result<Vec<Listed>> {
 
 /// Commands, each with the paths that need it.
 #[derive(Default)]
-pub(super) struct Batch {
+pub(super) struct BatchedCommands {
     paths: IndexMap<String, Vec<u8>>,
     diffs: Vec<Diff>,
 }
 
-impl Batch {
+impl BatchedCommands {
     pub fn add(&mut self, command: String, path: &[u8]) {
         self.paths
             .entry(command)

@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::archive::{Contents, Extractor, LIST_TAR, LIST_ZIP, UNKNOWN_ID, list_scratch_copy};
 use super::entry::{Entry, Kind};
-use super::tree::{Batch, Listed, abridged, listed, stat_command};
+use super::tree::{BatchedCommands, Listed, abridged, listed, stat_command};
 use super::{Access, Fields, File, Probe, expand_path, local_content};
 use crate::arguments::yes;
 use crate::host::files::http::Client;
@@ -98,7 +98,7 @@ fn member_name(member: &Listed) -> String {
 }
 
 /// Runs `command` in the destination, with `paths` as its arguments.
-async fn ask_about<'a>(
+async fn run_on_paths<'a>(
     observer: &Observer,
     dest: &File,
     command: &str,
@@ -254,7 +254,7 @@ impl Unarchive {
         let (is_zip, mut contents) = self.contents(observer, &dest, upload.as_ref()).await?;
         contents.members.sort_by(|a, b| a.path.cmp(&b.path));
         let paths = contents.members.iter().map(|member| &member.path);
-        let stats = ask_about(
+        let stats = run_on_paths(
             observer,
             &dest,
             &format!("{} 2>/dev/null", stat_command("found", false)),
@@ -279,10 +279,10 @@ impl Unarchive {
             }
         }
         if diffs.is_empty() && !self.keeps_old_files() {
-            let sum = ask_about(observer, &dest, "cat | sha1sum", &contents.files)
+            let sum = run_on_paths(observer, &dest, "cat | sha1sum", &contents.files)
                 .await?
                 .text("output");
-            let links = ask_about(observer, &dest, "-n 1 readlink", &contents.links)
+            let links = run_on_paths(observer, &dest, "-n 1 readlink", &contents.links)
                 .await?
                 .take("output");
             if sum.is_some_and(|sum| sum != contents.sum)
@@ -398,7 +398,7 @@ impl Module for Unarchive {
         };
         let unpacks = !diffs.is_empty();
 
-        let mut batch = Batch::default();
+        let mut batch = BatchedCommands::default();
         for member in &contents.members {
             let path = [
                 dest.real.as_bytes(),

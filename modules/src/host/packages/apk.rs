@@ -7,7 +7,7 @@ use super::dnf::State;
 use super::listed;
 use crate::arguments::refuse_if;
 use crate::host::admin::{
-    Answer, Work, check_name, flags, option, query, script, transition, with_output, words,
+    Answer, PlannedSteps, check_name, flags, option, query, script, transition, with_output, words,
 };
 
 pub(super) static SPEC: Spec = Spec::host::<Apk>("apk")
@@ -212,7 +212,7 @@ impl Module for Apk {
                         .map(|diff| diff.key.as_str())
                         .collect::<Vec<_>>(),
                 );
-                let mut work = Work::default();
+                let mut work = PlannedSteps::default();
                 work.add(run(&answer, &arguments, &arguments), diffs);
                 work.change(report)
                     .finish(|report, done| Ok(with_output(report, &done)))

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::openpgp::{self, Key};
 use crate::arguments::{Presence, refuse_if, yes};
-use crate::host::admin::{Work, download, query};
-use crate::host::files::{Access, File, Mode, Probe, Writing};
+use crate::host::admin::{PlannedSteps, download, query};
+use crate::host::files::{Access, File, Mode, Probe, WriteOptions};
 
 pub(super) static SPEC: Spec = Spec::host::<AptKey>("apt_key")
     .example("- apt_key:\n    url: https://packages.example.com/key.asc\n    keyring: /etc/apt/keyrings/example.gpg\n")
@@ -58,7 +58,7 @@ fn ids<'a>(keys: impl Iterator<Item = &'a Key>) -> Json {
         .collect()
 }
 
-fn write(file: &File, keys: &[&Key], work: &mut Work) -> Result<()> {
+fn write(file: &File, keys: &[&Key], work: &mut PlannedSteps) -> Result<()> {
     let bytes: Vec<_> = keys
         .iter()
         .flat_map(|key| key.bytes.iter().copied())
@@ -73,9 +73,9 @@ fn write(file: &File, keys: &[&Key], work: &mut Work) -> Result<()> {
         mode: (!file.exists()).then_some(Mode::Bits(0o644)),
         ..Access::default()
     };
-    let how = Writing {
+    let how = WriteOptions {
         parents: true,
-        ..Writing::new(&access)
+        ..WriteOptions::new(&access)
     };
     work.edit(if keys.is_empty() {
         file.remove()
@@ -244,7 +244,7 @@ impl Module for AptKey {
         let is_new =
             |key: &&Key| self.state.wanted() && !trusted().any(|old| old.answers_to(&primary(key)));
         let new: Vec<_> = offered.iter().filter(is_new).collect();
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         for (file, keys) in &rings {
             let mut after: Vec<_> = keys.iter().filter(stays).collect();
             if self.keyring.is_some() {

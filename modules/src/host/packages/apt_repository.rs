@@ -6,8 +6,8 @@ use serde::Deserialize;
 use super::dpkg::{self, Retries, lock_seconds};
 use super::openpgp;
 use crate::arguments::{Presence, yes};
-use crate::host::admin::{Answer, Work, check_file_name, check_line, download, query};
-use crate::host::files::{Access, File, Mode, Probe, Writing};
+use crate::host::admin::{Answer, PlannedSteps, check_file_name, check_line, download, query};
+use crate::host::files::{Access, File, Mode, Probe, WriteOptions};
 
 pub(super) static SPEC: Spec = Spec::host::<Repository>("apt_repository")
     .example("- apt_repository:\n    repo: deb http://deb.debian.org/debian trixie-backports main\n    filename: backports\n")
@@ -258,7 +258,7 @@ impl Module for Repository {
                 ..Access::default()
             }
         };
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         let mut gained = None;
         let mut removed = Vec::new();
         if let Some((file, bytes)) = key {
@@ -266,7 +266,7 @@ impl Module for Repository {
                 mode: Some(Mode::Bits(0o644)),
                 ..Access::default()
             };
-            work.edit(file.edit(&bytes, Writing::new(&access))?);
+            work.edit(file.edit(&bytes, WriteOptions::new(&access))?);
         }
         let mut listing = files
             .iter()
@@ -280,7 +280,7 @@ impl Module for Repository {
                     removed.push(file.path.as_str());
                     work.edit(file.remove());
                 } else {
-                    work.edit(file.edit_lines(&lines, Writing::new(&access(file)))?);
+                    work.edit(file.edit_lines(&lines, WriteOptions::new(&access(file)))?);
                 }
             }
         } else if listing.peek().is_none() {
@@ -297,9 +297,9 @@ impl Module for Repository {
                 }
                 work.edit(file.edit_lines(
                     &lines,
-                    Writing {
+                    WriteOptions {
                         parents: true,
-                        ..Writing::new(&access(file))
+                        ..WriteOptions::new(&access(file))
                     },
                 )?);
                 gained = Some(*file);

@@ -4,8 +4,8 @@ use serde::Deserialize;
 
 use super::openpgp;
 use crate::arguments::{Presence, refuse_if};
-use crate::host::admin::{Work, check_line, download};
-use crate::host::files::{Access, File, Mode, Probe, Writing};
+use crate::host::admin::{PlannedSteps, check_line, download};
+use crate::host::files::{Access, File, Mode, Probe, WriteOptions};
 
 pub(super) static SPEC: Spec = Spec::host::<Repository>("deb822_repository")
     .example(
@@ -238,7 +238,7 @@ impl Module for Repository {
             return Err(Error::failed("cannot look at /etc/apt"));
         };
         let path = self.signed_by.as_deref().filter(|key| key.starts_with('/'));
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         let mut key_file = path;
         let mut content = None;
         if let Some(key) = &key {
@@ -259,9 +259,9 @@ impl Module for Repository {
             };
             work.edit(file.edit(
                 key,
-                Writing {
+                WriteOptions {
                     parents: true,
-                    ..Writing::new(&access)
+                    ..WriteOptions::new(&access)
                 },
             )?);
             key_file = Some(file.path.as_str());
@@ -272,7 +272,7 @@ impl Module for Repository {
                 .lines()
                 .map(str::to_owned)
                 .collect();
-            work.edit(sources.edit_lines(&lines, Writing::new(&self.access()))?);
+            work.edit(sources.edit_lines(&lines, WriteOptions::new(&self.access()))?);
         } else {
             for file in &files {
                 let users = file.fields.text("users").unwrap_or_default();

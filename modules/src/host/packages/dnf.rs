@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::listed;
 use crate::arguments::{refuse_if, yes};
-use crate::host::admin::{Answer, Work, check_name, flags, option, query, script, words};
+use crate::host::admin::{Answer, PlannedSteps, check_name, flags, option, query, script, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Dnf>("dnf")
     .aliases(&["yum", "dnf5"])
@@ -248,13 +248,13 @@ impl Dnf {
     }
 
     fn candidates(&self, answer: &Answer) -> Vec<(String, Vec<&str>)> {
-        let there = |spec: &&str| {
+        let is_installed = |spec: &&str| {
             answer
                 .fields
                 .all("installed")
                 .any(|name| name == spec.as_bytes())
         };
-        let (installed, missing): (Vec<_>, Vec<_>) = listed(&self.name).partition(there);
+        let (installed, missing): (Vec<_>, Vec<_>) = listed(&self.name).partition(is_installed);
         // A pattern can stand for installed packages and for missing ones at once.
         let matches = |spec: &&str| {
             answer
@@ -263,7 +263,7 @@ impl Dnf {
                 .any(|pattern| pattern == spec.as_bytes())
         };
         let upgradable: Vec<_> = listed(&self.name)
-            .filter(|spec| there(spec) || matches(spec))
+            .filter(|spec| is_installed(spec) || matches(spec))
             .collect();
         let solving = flags(&[
             ("--allowerasing", self.allowerasing),
@@ -298,7 +298,7 @@ impl Dnf {
             .collect()
     }
 
-    async fn rehearse(&self, observer: &Observer, arguments: &str) -> Result<Vec<Row>> {
+    async fn dry_run(&self, observer: &Observer, arguments: &str) -> Result<Vec<Row>> {
         let answer = query(
             observer,
             &format!(
@@ -383,14 +383,14 @@ impl Module for Dnf {
         }
         for (verb, mut specs) in self.candidates(&observed.answer) {
             let mut rows = self
-                .rehearse(observer, &format!("{verb}{}", words(&specs)))
+                .dry_run(observer, &format!("{verb}{}", words(&specs)))
                 .await?;
-            let lowered: Vec<_> = rows
+            let downgraded: Vec<_> = rows
                 .iter()
                 .filter(|row| row.action == "Downgrading")
                 .map(|row| row.name.clone())
                 .collect();
-            if !lowered.is_empty() && !self.allow_downgrade {
+            if !downgraded.is_empty() && !self.allow_downgrade {
                 let names = |spec: &str, name: &str| {
                     let rest = spec
                         .rsplit('/')
@@ -401,15 +401,15 @@ impl Module for Dnf {
                             .starts_with(|c: char| c.is_ascii_digit())
                     })
                 };
-                specs.retain(|spec| !lowered.iter().any(|name| names(spec, name)));
+                specs.retain(|spec| !downgraded.iter().any(|name| names(spec, name)));
                 observed.warnings.push(format!(
                     "a later {} is installed, and `allow_downgrade` is off",
-                    lowered.join(", ")
+                    downgraded.join(", ")
                 ));
                 rows = if specs.is_empty() {
                     Vec::new()
                 } else {
-                    self.rehearse(observer, &format!("{verb}{}", words(&specs)))
+                    self.dry_run(observer, &format!("{verb}{}", words(&specs)))
                         .await?
                 };
                 if rows.iter().any(|row| row.action == "Downgrading") {
@@ -434,7 +434,7 @@ impl Module for Dnf {
         }: Observed,
     ) -> Result<Plan> {
         let versions = answer.get("versions");
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         let mut results = Vec::new();
         for (arguments, rows) in commands {
             let mut diffs = Vec::new();

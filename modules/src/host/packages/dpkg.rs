@@ -25,7 +25,7 @@ done
 "#;
 
 pub(super) fn lock_wait(answer: &Answer, seconds: u32) -> Option<Wait> {
-    if !answer.has("locked") || answer.forecast {
+    if !answer.has("locked") || answer.check_mode {
         return None;
     }
     let wait = Wait::new(format!("the lock {}, which another process holds", answer.get("locked")))
@@ -39,11 +39,11 @@ pub(super) fn step(answer: &Answer, label: impl Into<String>, seconds: u32, text
     answer.step("packages", label, waiting_for_lock(seconds, text))
 }
 
-/// A script in which `pv_patient COMMAND` repeats a command that finds a lock taken after all.
+/// A script in which `pv_retry_if_locked COMMAND` repeats a command that finds a lock taken after all.
 pub(super) fn waiting_for_lock(seconds: u32, text: &str) -> Script {
     let text = format!(
         "export DEBIAN_FRONTEND=noninteractive DEBIAN_PRIORITY=critical\n\
-         pv_patient() {{\n\
+         pv_retry_if_locked() {{\n\
          pv_left={seconds}\n\
          while :; do\n\
          {{ pv_said=$(\"$@\" 2>&1 >&4 4>&- </dev/null); pv_rc=$?; }} 4>&1\n\
@@ -73,7 +73,7 @@ impl Retries {
         format!(
             "pv_update() {{\n\
              pv_try=1 pv_delay=1\n\
-             until pv_patient apt-get update -q -o APT::Update::Error-Mode=any; do\n\
+             until pv_retry_if_locked apt-get update -q -o APT::Update::Error-Mode=any; do\n\
              [ $pv_try -lt {} ] || return 1\n\
              [ $pv_delay -le {most} ] || pv_delay={most}\n\
              sleep $pv_delay; pv_try=$((pv_try + 1)) pv_delay=$((pv_delay * 2))\n\

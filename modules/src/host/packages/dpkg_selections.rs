@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::dpkg::{self, LOCKS, lock_seconds, lock_wait};
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, check_name, query, transition};
+use crate::host::admin::{Answer, PlannedSteps, check_name, query, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Selections>("dpkg_selections")
     .example("- dpkg_selections:\n    name: kubelet\n    selection: hold\n")
@@ -61,13 +61,13 @@ impl Module for Selections {
         };
         let before = line.split_whitespace().nth(1).ok_or_else(unknown)?;
         let after = format!("{:?}", self.selection).to_lowercase();
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         if before != after {
             if let Some(wait) = lock_wait(&answer, lock_seconds()) {
                 return Ok(wait.into());
             }
             let text = format!(
-                "choose() {{ printf '%s {after}\\n' {} | dpkg --set-selections; }}; pv_patient choose",
+                "choose() {{ printf '%s {after}\\n' {} | dpkg --set-selections; }}; pv_retry_if_locked choose",
                 quote(name)
             );
             work.add(

@@ -357,13 +357,13 @@ impl Module for Pip {
             .with("state", format!("{:?}", self.state).to_lowercase())
             .with("cmd", split(&arguments)?)
             .warn_all(self.unapplied_arguments(&answer));
-        let rehearsed = answer
+        let dry_run_installs = answer
             .has("trial")
             .then(|| answer.get("trial").contains("Would install"));
         let needed = if unmade {
             Some(self.state != State::Absent)
         } else {
-            self.is_needed(&before).or(rehearsed)
+            self.is_needed(&before).or(dry_run_installs)
         };
         if needed == Some(false) || (self.specs().is_empty() && self.requirements.is_none()) {
             return Ok(with_output(report, &[]).into());

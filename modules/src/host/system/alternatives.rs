@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, check_file_name, query, script, transition, words};
+use crate::host::admin::{Answer, PlannedSteps, check_file_name, query, script, transition, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Alternatives>("alternatives")
     .collections(&["community.general", "ansible.builtin"])
@@ -57,7 +57,7 @@ struct Alternatives {
 
 /// What `--display` says about a name and one of its paths, in Debian's words or Red Hat's.
 #[derive(Default)]
-struct Display<'a> {
+struct CurrentState<'a> {
     manual: bool,
     current: Option<&'a str>,
     link: Option<&'a str>,
@@ -66,14 +66,14 @@ struct Display<'a> {
     followers: BTreeMap<&'a str, &'a str>,
 }
 
-impl<'a> Display<'a> {
+impl<'a> CurrentState<'a> {
     fn parse(text: &'a str, path: &str) -> Self {
         let manual = text
             .lines()
             .next()
             .and_then(|line| line.rsplit_once(" - "))
             .is_some_and(|(_, mode)| mode.contains("manual"));
-        let mut display = Self {
+        let mut state = Self {
             manual,
             ..Self::default()
         };
@@ -85,41 +85,41 @@ impl<'a> Display<'a> {
             .filter(|line| !line.starts_with("link best "))
         {
             if let Some(current) = line.strip_prefix("link currently points to ") {
-                display.current = Some(current);
+                state.current = Some(current);
             } else if let Some((_, link)) = line
                 .strip_prefix("link ")
                 .and_then(|rest| rest.split_once(" is "))
             {
-                display.link = Some(link);
+                state.link = Some(link);
             } else if let Some(rest) = line
                 .strip_prefix("slave ")
                 .or(line.strip_prefix("follower "))
             {
                 if let Some((name, path)) = rest.split_once(": ") {
                     if inside && path != "(null)" {
-                        display.followers.insert(name, path);
+                        state.followers.insert(name, path);
                     }
                 } else if let Some((name, link)) = rest.split_once(" is ") {
-                    display.follower_links.insert(name, link);
+                    state.follower_links.insert(name, link);
                 }
             } else if let Some((candidate, rest)) = line.rsplit_once(" - ") {
                 inside = candidate == path;
                 if inside {
-                    display.priority = rest.rsplit(' ').next().and_then(|word| word.parse().ok());
+                    state.priority = rest.rsplit(' ').next().and_then(|word| word.parse().ok());
                 }
             }
         }
-        display
+        state
     }
 }
 
 impl Alternatives {
-    fn registration(&self, now: &Display<'_>) -> Result<Option<String>> {
-        let priority = self.priority.or(now.priority).unwrap_or(50);
-        let kept = now
+    fn registration(&self, current: &CurrentState<'_>) -> Result<Option<String>> {
+        let priority = self.priority.or(current.priority).unwrap_or(50);
+        let kept = current
             .followers
             .iter()
-            .filter_map(|(name, path)| Some([*now.follower_links.get(name)?, name, path]));
+            .filter_map(|(name, path)| Some([*current.follower_links.get(name)?, name, path]));
         let followers: Vec<[&str; 3]> = match &self.subcommands {
             Some(given) => given
                 .iter()
@@ -132,14 +132,17 @@ impl Alternatives {
                 .iter()
                 .map(|[_, name, path]| (*name, *path))
                 .collect::<BTreeMap<_, _>>()
-                == now.followers
+                == current.followers
                 && followers.iter().all(|[link, name, _]| {
-                    now.follower_links.get(name).is_none_or(|old| old == link)
+                    current
+                        .follower_links
+                        .get(name)
+                        .is_none_or(|old| old == link)
                 }));
-        if now.priority == Some(priority) && same_followers {
+        if current.priority == Some(priority) && same_followers {
             return Ok(None);
         }
-        let link = self.link.as_deref().or(now.link);
+        let link = self.link.as_deref().or(current.link);
         let link = link
             .ok_or_else(|| Error::failed(format!("`link` is needed to register {}", self.path)))?;
         let followers: String = followers
@@ -186,8 +189,8 @@ impl Module for Alternatives {
         let name = &self.name;
         let path = &self.path;
         let text = answer.get("display");
-        let now = Display::parse(&text, path);
-        let mut work = Work::default();
+        let current = CurrentState::parse(&text, path);
+        let mut work = PlannedSteps::default();
         let mut messages = Vec::new();
         let mut run = |label: String, arguments: String, diff| {
             work.add(
@@ -200,23 +203,26 @@ impl Module for Alternatives {
             );
             messages.push(label);
         };
-        let registered = now.priority.map_or("absent".to_owned(), |priority| {
+        let registered = current.priority.map_or("absent".to_owned(), |priority| {
             format!("priority {priority}")
         });
         let key = format!("{name} alternative {path}");
         if self.state == State::Absent {
-            if now.priority.is_some() {
+            if current.priority.is_some() {
                 run(
                     format!("remove {path}"),
                     format!("--remove{}", words([name, path])),
                     transition(key, registered, "absent"),
                 );
             }
-        } else if let Some(arguments) = self.registration(&now)? {
+        } else if let Some(arguments) = self.registration(&current)? {
             if !answer.has("exists") {
                 return Err(answer.missing(format!("Specified path {path} does not exist")));
             }
-            let after = format!("priority {}", self.priority.or(now.priority).unwrap_or(50));
+            let after = format!(
+                "priority {}",
+                self.priority.or(current.priority).unwrap_or(50)
+            );
             run(
                 format!("register {path}"),
                 arguments,
@@ -224,20 +230,20 @@ impl Module for Alternatives {
             );
         }
         // In automatic mode, a lower priority can hand the name to another program.
-        let may_lose = !now.manual
+        let may_lose = !current.manual
             && self
                 .priority
-                .zip(now.priority)
+                .zip(current.priority)
                 .is_some_and(|(new, old)| new < old);
-        if self.state == State::Selected && (now.current != Some(path) || may_lose) {
-            let diff = transition(name, now.current.unwrap_or("absent"), path);
+        if self.state == State::Selected && (current.current != Some(path) || may_lose) {
+            let diff = transition(name, current.current.unwrap_or("absent"), path);
             run(
                 format!("select {path}"),
                 format!("--set{}", words([name, path])),
                 diff,
             );
         }
-        if self.state == State::Auto && now.manual {
+        if self.state == State::Auto && current.manual {
             run(
                 format!("let priority choose {name}"),
                 format!("--auto{}", words([name])),
@@ -245,10 +251,10 @@ impl Module for Alternatives {
             );
         }
         let mut report = Report::new().with("msg", messages.join(", "));
-        if let Some((wanted, link)) = self.link.as_deref().zip(now.link)
+        if let Some((wanted, link)) = self.link.as_deref().zip(current.link)
             && wanted != link
             && self.state != State::Absent
-            && self.registration(&now)?.is_none()
+            && self.registration(&current)?.is_none()
         {
             report = report.warn(format!(
                 "the link of {name} stays {link}; `link` counts only in registering"

@@ -5,8 +5,10 @@ use serde::Deserialize;
 
 use super::account::{Account, LOOKUP, check_account_name};
 use crate::arguments::{Presence, yes};
-use crate::host::admin::{Answer, Work, check_line, download, query_with_file, script, transition};
-use crate::host::files::{Access, File, Mode, Probe, Writing, normalized};
+use crate::host::admin::{
+    Answer, PlannedSteps, check_line, download, query_with_file, script, transition,
+};
+use crate::host::files::{Access, File, Mode, Probe, WriteOptions, normalized};
 
 pub(super) static SPEC: Spec = Spec::host::<AuthorizedKey>("authorized_key")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -167,9 +169,10 @@ impl AuthorizedKey {
 
     fn edited(&self, mut lines: Vec<String>, keys: &[Key]) -> Vec<String> {
         for key in keys {
-            let is_it = |line: &String| Key::parse(line).is_some_and(|old| old.data == key.data);
+            let has_same_key =
+                |line: &String| Key::parse(line).is_some_and(|old| old.data == key.data);
             let exact = |line: &String| Key::parse(line).is_some_and(|old| old.same_as(key));
-            lines.retain(|line| !is_it(line) || (self.state.wanted() && exact(line)));
+            lines.retain(|line| !has_same_key(line) || (self.state.wanted() && exact(line)));
             if self.state.wanted() && !lines.iter().any(exact) {
                 lines.push(key.line());
             }
@@ -270,7 +273,7 @@ impl Module for AuthorizedKey {
             ))
             .help("set `follow: true` to change the file that it leads to"));
         }
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         let uid = account.uid.to_string();
         let gid = account.gid.to_string();
         if self.manage_dir {
@@ -302,9 +305,9 @@ impl Module for AuthorizedKey {
         };
         work.edit(file.edit_lines(
             &after,
-            Writing {
+            WriteOptions {
                 parents: true,
-                ..Writing::new(&access)
+                ..WriteOptions::new(&access)
             },
         )?);
         Ok(work.plan(report))

@@ -4,8 +4,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if};
-use crate::host::admin::{Answer, Work, check_line, check_name, query, query_with_file, script};
-use crate::host::files::{Access, File, TextFile, Writing, normalized};
+use crate::host::admin::{
+    Answer, PlannedSteps, check_line, check_name, query, query_with_file, script,
+};
+use crate::host::files::{Access, File, TextFile, WriteOptions, normalized};
 
 pub(super) static SPEC: Spec = Spec::host::<Cron>("cron")
     .example("- cron:\n    name: trim disks\n    special_time: weekly\n    job: /sbin/fstrim -a\n")
@@ -112,7 +114,7 @@ impl Cron {
     }
 
     /// Puts crontab's options in `$@`. Only root may use `-u`, even for itself.
-    fn whose(&self) -> String {
+    fn user_options(&self) -> String {
         match self.user.as_deref().map(quote) {
             Some(user) => format!("set --; [ {user} = \"$(id -un)\" ] || set -- -u {user}"),
             None => "set --".to_owned(),
@@ -273,7 +275,7 @@ impl Module for Cron {
              {}; pv_field table\n\
              {{ e=$(crontab \"$@\" -l 2>&1 >&4); }} 4>&1 ||\n\
              case $e in *'no crontab for'*|*\"can't open\"*'No such file'*) ;; *) pv_field problem \"$e\";; esac",
-            self.whose()
+            self.user_options()
         );
         Ok((None, query(observer, &text).await?))
     }
@@ -328,7 +330,7 @@ impl Module for Cron {
         if new == old || (before == after && !self.state.wanted()) {
             return Ok(report.into());
         }
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         if self.backup {
             let path = format!("/tmp/crontab{:08x}", fastrand::u32(..));
             let save = script(&format!("umask 077; set -C; cat >{path}")).stdin(old);
@@ -339,10 +341,10 @@ impl Module for Cron {
             Some(file) if after.iter().all(|line| line.trim().is_empty()) => {
                 work.edit(file.remove())
             }
-            Some(file) => work.edit(file.edit(&new, Writing::new(&Access::default()))?),
+            Some(file) => work.edit(file.edit(&new, WriteOptions::new(&Access::default()))?),
             None => {
-                let install =
-                    script(&format!("{}; crontab \"$@\" -", self.whose())).stdin(new.clone());
+                let install = script(&format!("{}; crontab \"$@\" -", self.user_options()))
+                    .stdin(new.clone());
                 let key = self
                     .user
                     .as_ref()

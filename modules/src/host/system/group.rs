@@ -7,7 +7,7 @@ use super::account::{
     self, LOCAL, LOOKUP, Numbering, check_account_name, needs_shadow, rewrite_field,
 };
 use crate::arguments::Presence;
-use crate::host::admin::{Answer, Work, flags, option, query, transition};
+use crate::host::admin::{Answer, PlannedSteps, flags, option, query, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Group>("group")
     .refuses(&[LOCAL])
@@ -127,11 +127,11 @@ impl Module for Group {
             _ => return Ok(report.into()),
         };
         let command = self.command(found.is_some(), answer.has("busybox"))?;
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         work.add(
             account::step(&answer, format!("{verb} the {key}"), &[command]),
             [diff],
         );
-        Ok(work.round(report))
+        Ok(work.plan_and_observe_again(report))
     }
 }

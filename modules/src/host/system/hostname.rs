@@ -3,8 +3,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use crate::host::admin::{Answer, Work, query_with_file, script, transition};
-use crate::host::files::{Access, File, Writing};
+use crate::host::admin::{Answer, PlannedSteps, query_with_file, script, transition};
+use crate::host::files::{Access, File, WriteOptions};
 
 pub(super) static SPEC: Spec = Spec::host::<Hostname>("hostname")
     .example("- hostname:\n    name: '{{ inventory_hostname }}'\n")
@@ -96,7 +96,7 @@ impl Module for Hostname {
             name,
         );
         let set = |command: String| answer.step("hostname", "set the host name", script(&command));
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         let uses_hostnamectl = match self.strategy {
             Some(strategy) => strategy == Strategy::Systemd,
             None => answer.has("systemd"),
@@ -123,7 +123,7 @@ impl Module for Hostname {
                     unsafe_writes: true,
                     ..Access::default()
                 };
-                work.edit(file.edit(format!("{name}\n").as_bytes(), Writing::new(&access))?);
+                work.edit(file.edit(format!("{name}\n").as_bytes(), WriteOptions::new(&access))?);
             }
         }
         Ok(work.plan(

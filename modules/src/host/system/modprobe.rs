@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if};
-use crate::host::admin::{Answer, Work, check_line, query, script, transition, words};
+use crate::host::admin::{Answer, PlannedSteps, check_line, query, script, transition, words};
 use crate::host::files::split;
 use crate::host::files::{File, Probe};
 
@@ -47,7 +47,7 @@ const LOAD: &str = "/etc/modules-load.d";
 const OPTIONS: &str = "/etc/modprobe.d";
 
 impl Modprobe {
-    fn is_it(&self, name: &str) -> bool {
+    fn is_this_module(&self, name: &str) -> bool {
         name.replace('-', "_") == self.name.replace('-', "_")
     }
 
@@ -59,8 +59,8 @@ impl Modprobe {
             .split_whitespace()
             .collect::<Vec<_>>()[..]
         {
-            [name] if self.is_it(name) => Some(Vec::new()),
-            ["options", name, ref rest @ ..] if self.is_it(name) => Some(rest.to_vec()),
+            [name] if self.is_this_module(name) => Some(Vec::new()),
+            ["options", name, ref rest @ ..] if self.is_this_module(name) => Some(rest.to_vec()),
             _ => None,
         }
     }
@@ -101,7 +101,7 @@ impl Modprobe {
         directory: &str,
         wanted: &[String],
         files: &[File],
-        work: &mut Work,
+        work: &mut PlannedSteps,
     ) -> Result<()> {
         let files = files.iter().filter(|file| file.path.starts_with(directory));
         let files = files
@@ -185,7 +185,7 @@ impl Module for Modprobe {
 
     fn plan(&self, (answer, files): Self::Observed) -> Result<Plan> {
         let name = &self.name;
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         if answer.has("built_in") && !self.state.wanted() {
             return Err(Error::failed(format!(
                 "{name} is built into the kernel, so it cannot be unloaded"

@@ -4,9 +4,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::{refuse_if, yes};
-use crate::host::admin::{Answer, Work, check_name, query_with_file, script, transition};
+use crate::host::admin::{Answer, PlannedSteps, check_name, query_with_file, script, transition};
 use crate::host::files::fstab::Entry;
-use crate::host::files::{Access, File, Writing, without_final_slash};
+use crate::host::files::{Access, File, WriteOptions, without_final_slash};
 
 pub(super) static SPEC: Spec = Spec::host::<Mount>("mount")
     .collections(&["ansible.posix", "ansible.builtin"])
@@ -93,7 +93,7 @@ impl Mount {
     }
 
     /// Swap areas all have the same mount point, so their source tells them apart.
-    fn is_it(&self, old: &Entry) -> bool {
+    fn is_this_mount(&self, old: &Entry) -> bool {
         let by_source = !self.path.starts_with('/')
             || matches!(self.state, State::Absent | State::AbsentFromFstab);
         without_final_slash(&old.path) == without_final_slash(&self.path)
@@ -103,7 +103,7 @@ impl Mount {
     fn edited(&self, before: &[String]) -> Vec<String> {
         let new = self.entry();
         let mut after = before.to_vec();
-        let found = |line: &str| Entry::parse(line).filter(|old| self.is_it(old));
+        let found = |line: &str| Entry::parse(line).filter(|old| self.is_this_mount(old));
         match self.state {
             State::Absent | State::AbsentFromFstab => after.retain(|line| found(line).is_none()),
             State::Mounted | State::Present if before.iter().all(|line| found(line).is_none()) => {
@@ -132,7 +132,7 @@ impl Mount {
         &self,
         answer: &Answer,
         old: Option<&Entry>,
-        relisted: bool,
+        fstab_changed: bool,
     ) -> Result<Option<(&str, String)>> {
         let new = self.entry();
         let path = quote(&self.path);
@@ -165,7 +165,7 @@ impl Mount {
                     mount(&new)
                 ),
             )),
-            (State::Mounted, Some(_)) if !relisted => None,
+            (State::Mounted, Some(_)) if !fstab_changed => None,
             (State::Mounted, Some(now))
                 if same_source(now) || old.is_some_and(|old| old.source == new.source) =>
             {
@@ -205,7 +205,7 @@ impl Mount {
                 Some(("mount", mount(old.ok_or_else(unlisted)?)))
             }
             (State::Unmounted, Some(_)) => Some(("unmount", format!("umount {path}"))),
-            (State::Absent, Some(_)) if relisted || self.src.is_none() => {
+            (State::Absent, Some(_)) if fstab_changed || self.src.is_none() => {
                 Some(("unmount", format!("umount {path}")))
             }
             _ => None,
@@ -273,8 +273,8 @@ impl Module for Mount {
         let old = before
             .iter()
             .filter_map(|line| Entry::parse(line))
-            .rfind(|old| self.is_it(old));
-        let mut work = Work::default();
+            .rfind(|old| self.is_this_mount(old));
+        let mut work = PlannedSteps::default();
         // Mounting comes first: a line that cannot be mounted would stop the next boot.
         if let Some((verb, command)) = self.action(&answer, old.as_ref(), before != after)? {
             let (from, to) = match verb {
@@ -292,10 +292,10 @@ impl Module for Mount {
             let access = Access::default();
             let edit = file.edit_lines(
                 &after,
-                Writing {
+                WriteOptions {
                     backup: self.backup,
                     parents: true,
-                    ..Writing::new(&access)
+                    ..WriteOptions::new(&access)
                 },
             )?;
             backup = edit.as_ref().and_then(|edit| edit.backup.clone());

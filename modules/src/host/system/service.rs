@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::systemd::{State, Systemd};
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, check_file_name, query, script, transition, words};
+use crate::host::admin::{Answer, PlannedSteps, check_file_name, query, script, transition, words};
 use crate::host::facts::SERVICE_MANAGER;
 use crate::host::files::split;
 
@@ -150,7 +150,7 @@ impl Module for Service {
             )));
         }
         let mut report = Report::new().with("name", name.as_str());
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         if self.runlevel.is_some() && init != "openrc" {
             report = report.warn("`runlevel` has no effect under System V init");
         }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use crate::arguments::{Presence, refuse_if, yes};
 use crate::host::admin::{
-    Answer, Work, check_line, check_name, flags, query_with_file, script, transition,
+    Answer, PlannedSteps, check_line, check_name, flags, query_with_file, script, transition,
 };
 use crate::host::files::File;
 
@@ -145,7 +145,7 @@ impl Module for Sysctl {
         }
         let running = answer.get("running");
         let drifted = live && answer.has("running") && !same(&running, value);
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         // First, so that a value that the kernel refuses never reaches the file.
         if drifted {
             let set = script(&self.run(&format!("-w {}", quote(&format!("{name}={value}")))));

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, check_name, flags, query, script, transition};
+use crate::host::admin::{Answer, PlannedSteps, check_name, flags, query, script, transition};
 
 pub(super) static SPEC: Spec = Spec::host::<Systemd>("systemd_service")
     .aliases(&["systemd"])
@@ -160,7 +160,7 @@ impl Systemd {
                 answer.missing(format!("Could not find the requested service {name}: host"))
             );
         }
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         let mut run = |verb: &str, options: String, diff| {
             // The unit's own log is what explains a failed start.
             let text = format!(

@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, check_name, query_with_file, script, transition};
-use crate::host::files::{Access, File, Writing};
+use crate::host::admin::{Answer, PlannedSteps, check_name, query_with_file, script, transition};
+use crate::host::files::{Access, File, WriteOptions};
 
 pub(super) static SPEC: Spec = Spec::host::<Timezone>("timezone")
     .collections(&["community.general", "ansible.builtin"])
@@ -65,7 +65,7 @@ impl Module for Timezone {
 
     fn plan(&self, (file, answer): Self::Observed) -> Result<Plan> {
         let mut report = Report::new();
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         if let Some(name) = &self.name {
             if !answer.has("known") {
                 return Err(answer
@@ -93,7 +93,7 @@ impl Module for Timezone {
             if file.exists() && file.lines()? != [name.as_str()] {
                 work.edit(file.edit(
                     format!("{name}\n").as_bytes(),
-                    Writing::new(&Access::default()),
+                    WriteOptions::new(&Access::default()),
                 )?);
             }
             report = report.with("name", name.as_str());

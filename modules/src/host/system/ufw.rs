@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arguments::refuse_if;
 use crate::host::admin::{
-    Answer, Work, check_line, check_name, flags, option, query, script, transition,
+    Answer, PlannedSteps, check_line, check_name, flags, option, query, script, transition,
 };
 
 pub(super) static SPEC: Spec = Spec::host::<Ufw>("ufw")
@@ -470,7 +470,7 @@ impl Module for Ufw {
         if !answer.has("settings") {
             return Err(answer.missing("the target has no `ufw`: install it first"));
         }
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         let mut commands = Vec::new();
         for (arguments, diffs) in self.commands(&answer, rule)? {
             let command = format!("ufw {arguments}");

@@ -116,7 +116,7 @@ impl Apt {
         Ok(commands)
     }
 
-    pub(super) async fn rehearse(
+    pub(super) async fn dry_run(
         &self,
         observer: &Observer,
         arguments: &str,
@@ -191,9 +191,9 @@ impl Apt {
             ""
         };
         self.under_policy(&format!(
-            "pv_patient dpkg{options} --configure -a\n\
+            "pv_retry_if_locked dpkg{options} --configure -a\n\
              half=$(dpkg-query -W -f '${{db:Status-Abbrev}} ${{binary:Package}}\\n' | sed -n 's/^iH. //p')\n\
-             pv_patient {} install --fix-broken --no-remove --reinstall $half{tolerance}",
+             pv_retry_if_locked {} install --fix-broken --no-remove --reinstall $half{tolerance}",
             self.apt_get()
         ))
     }
@@ -205,6 +205,10 @@ impl Apt {
         } else {
             format!("pv_field() {{ :; }}\n{{\n{fetch}}} >/dev/null\n")
         };
-        Ok(fetch + &self.under_policy(&format!("pv_patient {} {arguments}", self.apt_get())))
+        Ok(fetch
+            + &self.under_policy(&format!(
+                "pv_retry_if_locked {} {arguments}",
+                self.apt_get()
+            )))
     }
 }

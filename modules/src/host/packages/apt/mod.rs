@@ -12,7 +12,7 @@ use self::selection::{drop_provided, parts};
 use super::dpkg::{self, Retries, lock_seconds, lock_wait};
 use super::listed;
 use crate::arguments::refuse_if;
-use crate::host::admin::{Answer, Work, check_name, query, transition, with_output, words};
+use crate::host::admin::{Answer, PlannedSteps, check_name, query, transition, with_output, words};
 
 pub(super) static SPEC: Spec = Spec::host::<Apt>("apt")
     .example(
@@ -234,10 +234,10 @@ impl Module for Apt {
         if must_update || self.only_updates() || (must_finish && !observer.check_mode()) {
             return Ok(observed);
         }
-        let (mut pending, mut there) = if self.upgrade()?.is_some() {
+        let (mut pending, mut already_installed) = if self.upgrade()?.is_some() {
             Default::default()
         } else {
-            self.sort_out(&observed.answer)?
+            self.partition_by_need(&observed.answer)?
         };
         if self.state == State::Present {
             drop_provided(observer, &observed.answer, &mut pending).await?;
@@ -245,7 +245,7 @@ impl Module for Apt {
         for arguments in self.candidates(&pending)? {
             let diffs = match lock_wait(&observed.answer, 0) {
                 Some(_) => Vec::new(),
-                None => self.rehearse(observer, &arguments, &unfinished).await?,
+                None => self.dry_run(observer, &arguments, &unfinished).await?,
             };
             if !diffs.is_empty() || lock_wait(&observed.answer, 0).is_some() {
                 observed.commands.push((arguments, diffs));
@@ -258,9 +258,10 @@ impl Module for Apt {
                 .split("\n\n")
                 .any(|stanza| stanza.starts_with(&heading) && stanza.contains("Auto-Installed: 1"))
         };
-        there.retain(|name| self.state != State::BuildDep && !self.only_upgrade && marked(name));
+        already_installed
+            .retain(|name| self.state != State::BuildDep && !self.only_upgrade && marked(name));
         Ok(Observed {
-            automatic: there,
+            automatic: already_installed,
             ..observed
         })
     }
@@ -301,19 +302,22 @@ impl Module for Apt {
                 .step(step(UPDATE, &text).bookkeeping())
                 .into());
         }
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         if must_finish {
             let mut diffs = vec![transition("dpkg", "interrupted", "finished")];
             diffs.extend(dpkg::unfinished(&answer));
             work.add(step(FINISH, &self.finish_interrupted()), diffs);
             // Only afterwards can apt tell what else the task needs.
-            if !answer.forecast {
-                return Ok(work.round(report));
+            if !answer.check_mode {
+                return Ok(work.plan_and_observe_again(report));
             }
         }
         if !automatic.is_empty() {
             // Otherwise a later autoremove would take away what the task asked for.
-            let text = format!("pv_patient apt-mark manual{} >/dev/null", words(automatic));
+            let text = format!(
+                "pv_retry_if_locked apt-mark manual{} >/dev/null",
+                words(automatic)
+            );
             work.add(step("mark the packages as wanted", &text).bookkeeping(), []);
         }
         for (arguments, diffs) in commands {
@@ -324,7 +328,7 @@ impl Module for Apt {
             work.add(step(&label, &self.command(&arguments)?), diffs);
         }
         if self.clean {
-            let clean = step("delete the downloads", "pv_patient apt-get clean");
+            let clean = step("delete the downloads", "pv_retry_if_locked apt-get clean");
             if self.only_updates() {
                 work.add(clean, [transition("apt's downloads", "kept", "deleted")]);
             } else {

@@ -58,12 +58,12 @@ impl Apt {
     }
 
     /// The specs that apt-get has to see, and the named packages that are installed already.
-    pub(super) fn sort_out(&self, answer: &Answer) -> Result<(Vec<String>, Vec<String>)> {
+    pub(super) fn partition_by_need(&self, answer: &Answer) -> Result<(Vec<String>, Vec<String>)> {
         let database = Package::all(answer);
         let offered = answer.get("offered");
         let native = format!(":{}", answer.get("architecture"));
         let mut pending = Vec::new();
-        let mut there = Vec::new();
+        let mut already_installed = Vec::new();
         for spec in listed(&self.name) {
             let (pattern, sign, version) = parts(spec);
             let pattern = pattern.strip_suffix(&native).unwrap_or(pattern);
@@ -104,7 +104,7 @@ impl Apt {
                     .find(|package| package.name == name && package.is_installed());
                 let satisfied = installed.filter(good).is_some();
                 if let Some(package) = installed {
-                    there.push(package.name.clone());
+                    already_installed.push(package.name.clone());
                 }
                 if (self.only_upgrade && installed.is_none())
                     || (satisfied && self.state == State::Present && !self.only_upgrade)
@@ -129,7 +129,7 @@ impl Apt {
                 });
             }
         }
-        Ok((pending, there))
+        Ok((pending, already_installed))
     }
 }
 

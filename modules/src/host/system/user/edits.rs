@@ -38,7 +38,7 @@ impl User {
             .as_ref()
             .map(|key| self.find_group(answer, key))
             .transpose()?;
-        let namesake = self.find_group(answer, &self.name).is_ok();
+        let has_group_of_same_name = self.find_group(answer, &self.name).is_ok();
         let common = option("-u", self.uid)
             + &option("-s", self.shell.as_ref())
             + &option("-k", self.skeleton.as_ref().filter(|_| self.create_home));
@@ -68,7 +68,7 @@ impl User {
             }
             let primary_name = match primary {
                 Some(group) => Some(group.name),
-                None if namesake => Some(self.name.clone()),
+                None if has_group_of_same_name => Some(self.name.clone()),
                 None => None,
             };
             edits.commands.push(format!(
@@ -92,7 +92,7 @@ impl User {
                 "useradd{common}{settings}{home_mode}{}{}{}{}{} {name}",
                 flags(&[
                     ("-o", self.non_unique && self.uid.is_some()),
-                    ("-N", namesake && primary.is_none()),
+                    ("-N", has_group_of_same_name && primary.is_none()),
                     ("-m", self.create_home),
                     ("-M", !self.create_home),
                     ("-r", self.system),

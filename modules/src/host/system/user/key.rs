@@ -5,7 +5,7 @@ use pvbook_remote::quote;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::host::admin::{Answer, Work, check_line, option, script, transition};
+use crate::host::admin::{Answer, PlannedSteps, check_line, option, script, transition};
 use crate::host::system::account::Account;
 
 #[derive(Deserialize, JsonSchema)]
@@ -104,13 +104,13 @@ impl UserKey {
         answer: &Answer,
         account: &Account,
         force: bool,
-        work: &mut Work,
+        work: &mut PlannedSteps,
     ) -> Result<()> {
         if !self.generate_ssh_key || (answer.has("public") && !force) {
             return Ok(());
         }
         let path = answer.get("key_file");
-        if answer.has("homeless") && path.starts_with(&account.home) {
+        if answer.has("home_is_missing") && path.starts_with(&account.home) {
             return Err(Error::failed(format!(
                 "there is no home directory {} for the key",
                 account.home

@@ -13,7 +13,7 @@ use self::edits::Edits;
 use self::key::UserKey;
 use super::account::{self, Account, LOCAL, LOOKUP, Numbering, check_account_name, check_field};
 use crate::arguments::{Presence, yes};
-use crate::host::admin::{Answer, Work, flags, query, script, transition, words};
+use crate::host::admin::{Answer, PlannedSteps, flags, query, script, transition, words};
 
 const NOT_LINUX: &str = "it has no meaning on Linux";
 
@@ -300,7 +300,7 @@ impl Module for User {
             .chain([self.name.as_str()]);
         let mut text = format!(
             "{LOOKUP}n={}; a=$(pv_entry passwd \"$n\"); pv_field account \"$a\"\n\
-             h=${{a%:*}}; h=${{h##*:}}; [ -e \"$h\" ] || [ -L \"$h\" ] || pv_field homeless\n\
+             h=${{a%:*}}; h=${{h##*:}}; [ -e \"$h\" ] || [ -L \"$h\" ] || pv_field home_is_missing\n\
              pv_field named; for g in{}; do pv_entry group \"$g\"; done\n",
             quote(&self.name),
             words(named),
@@ -328,7 +328,7 @@ impl Module for User {
         let answer = &observed.answer;
         let name = &self.name;
         let report = self.report(&observed);
-        let mut work = Work::default();
+        let mut work = PlannedSteps::default();
         match (self.state, &observed.account) {
             (Presence::Absent, None) => {}
             (Presence::Absent, Some(account)) => {
@@ -342,7 +342,7 @@ impl Module for User {
                 };
                 let step = account::step(answer, self.label(), &[tool + &words([name])]);
                 let mut diffs = vec![transition(format!("user {name}"), "present", "absent")];
-                if self.remove && !answer.has("homeless") {
+                if self.remove && !answer.has("home_is_missing") {
                     diffs.push(transition(
                         &account.home,
                         "home directory, with all that it holds",
@@ -372,7 +372,7 @@ impl Module for User {
                         edits.diffs,
                     );
                 } else if self.create_home
-                    && answer.has("homeless")
+                    && answer.has("home_is_missing")
                     && account.home.starts_with('/')
                 {
                     let step = answer.step(
@@ -386,6 +386,6 @@ impl Module for User {
                 }
             }
         }
-        Ok(work.round(report))
+        Ok(work.plan_and_observe_again(report))
     }
 }

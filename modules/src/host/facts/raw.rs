@@ -17,15 +17,15 @@ pub(super) struct Collector {
     /// Shell text. `pv_timed` runs a command that might hang.
     pub script: &'static str,
     /// Gives a map of facts, named without their `ansible_` prefix.
-    pub read: fn(&Survey) -> Json,
+    pub read: fn(&RawFacts) -> Json,
 }
 
-pub(super) struct Survey {
+pub(super) struct RawFacts {
     pub answer: Answer,
     files: BTreeMap<String, String>,
 }
 
-impl Survey {
+impl RawFacts {
     pub fn new(answer: Answer) -> Self {
         let mut files = BTreeMap::<String, String>::new();
         for (path, line) in answer
