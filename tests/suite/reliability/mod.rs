@@ -5,7 +5,6 @@ mod foreseen;
 mod interrupts;
 mod killed_runs;
 mod overlapping_runs;
-mod plan;
 mod preflight;
 mod reverse_proxy;
 mod secrets;

@@ -1,0 +1,14 @@
+//! The plan is true: it says what the run then does, or says that it cannot know.
+//!
+//! `random` checks that on random clusters and playbooks, for every PVE module. `situations` checks it on playbooks
+//! that were written by hand. docs/testing.md says how to run one seed or one module.
+
+mod compare;
+mod counts;
+mod draft;
+mod generators;
+mod random;
+mod scenario;
+mod shrink;
+mod situations;
+mod trial;
