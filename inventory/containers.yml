@@ -1,5 +1,5 @@
 # Five containers over three nodes. The names of nodes and storages are the simulator's.
-# For a real cluster, change them and set PVE_URL, PVE_TOKEN and PVE_FINGERPRINT (docs/connecting.md).
+# For a real cluster, change them and set PVE_URL, PVE_TOKEN and PVE_FINGERPRINT (docs/first-rollout.md).
 containers:
   vars:
     # `pveam available` on a node lists the current archives.

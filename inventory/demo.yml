@@ -1,5 +1,5 @@
 # A dozen VMs over three nodes. The names of nodes, storages and the template are the simulator's.
-# For a real cluster, change them and set PVE_URL, PVE_TOKEN and PVE_FINGERPRINT (docs/connecting.md).
+# For a real cluster, change them and set PVE_URL, PVE_TOKEN and PVE_FINGERPRINT (docs/first-rollout.md).
 fleet:
   vars:
     vm_template: debian-12

@@ -1,4 +1,4 @@
-//! `--output json`: one object a line. `docs/output.md` is the contract.
+//! `--output json`: one object a line. `docs/reference/output.md` is the contract.
 
 use std::time::Duration;
 

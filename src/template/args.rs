@@ -191,7 +191,7 @@ pub fn find_plugin<T: Copy>(kind: &str, name: &str, tables: &[&[(&str, T)]]) -> 
                 format!("unknown {kind} `{name}`")
             })
             .help(format!(
-                "docs/templating.md lists each {kind}; Python plugins cannot be loaded"
+                "docs/reference/templating.md lists each {kind}; Python plugins cannot be loaded"
             ))
             .suggest(bare, all().map(|(known, _)| known))
             .into()

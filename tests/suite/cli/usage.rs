@@ -63,7 +63,8 @@ fn each_command_has_a_man_page() {
 
 #[test]
 fn the_manual_names_every_flag_of_the_commands_that_run() {
-    let manual = std::fs::read_to_string(crate::support::repository("docs/cli.md")).unwrap();
+    let manual =
+        std::fs::read_to_string(crate::support::repository("docs/reference/cli.md")).unwrap();
     for command in [
         "run",
         "plan",
@@ -82,7 +83,7 @@ fn the_manual_names_every_flag_of_the_commands_that_run() {
         for flag in words.filter(|word| word.starts_with("--") && *word != "--help") {
             assert!(
                 manual.contains(flag),
-                "docs/cli.md lacks {flag} of `pvbook {command}`"
+                "docs/reference/cli.md lacks {flag} of `pvbook {command}`"
             );
         }
     }

@@ -1,6 +1,6 @@
 //! The main job: VMs from a template to an address, and changes to them.
 //!
-//! A test whose name starts with a letter and a number is that case of `docs/reliability.md`.
+//! A test whose name starts with a letter and a number is that case of `docs/testing.md`.
 
 mod agent;
 mod cloud_init;

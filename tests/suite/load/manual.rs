@@ -1,23 +1,37 @@
 //! The README and the pages under `docs/`: their examples, commands and links.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use regex::Regex;
 
 use super::play;
 use crate::support::{Project, repository};
 
-/// Each page's path and text.
+/// The path and text of each Markdown page at any depth below `folder`.
+fn pages_under(folder: &Path) -> Vec<(PathBuf, String)> {
+    let mut pages = Vec::new();
+    for entry in std::fs::read_dir(folder).unwrap() {
+        let path = entry.unwrap().path();
+        if path.is_dir() {
+            pages.extend(pages_under(&path));
+        } else if path.extension().is_some_and(|ending| ending == "md") {
+            pages.push(page(path));
+        }
+    }
+    pages
+}
+
+fn page(path: PathBuf) -> (PathBuf, String) {
+    let text = std::fs::read_to_string(&path).unwrap();
+    (path, text)
+}
+
+/// The README and the manual, without the modules' generated pages, whose examples `reference.rs` checks.
 fn pages() -> Vec<(PathBuf, String)> {
-    let docs = std::fs::read_dir(repository("docs"))
-        .unwrap()
-        .map(|entry| entry.unwrap().path());
-    let paths = docs
-        .filter(|path| path.is_file())
-        .chain([repository("README.md")]);
-    paths
-        .map(|path| (path.clone(), std::fs::read_to_string(path).unwrap()))
-        .collect()
+    let mut pages = pages_under(&repository("docs"));
+    pages.retain(|(path, _)| !path.starts_with(repository("docs/modules")));
+    pages.push(page(repository("README.md")));
+    pages
 }
 
 /// The fenced blocks of one language, each with its page's name.
@@ -81,35 +95,63 @@ fn every_command_in_the_manual_has_only_real_flags() {
     assert!(checked > 10);
 }
 
+/// The relative links in a page, each as its path and its anchor. Either may be empty.
+fn links(text: &str) -> Vec<(&str, &str)> {
+    let link = Regex::new(r"\]\(([^)#]*)#?([^)]*)\)").unwrap();
+    link.captures_iter(text)
+        .map(|found| found.extract().1)
+        .filter(|[path, _]| !path.contains("://"))
+        .map(|[path, anchor]| (path, anchor))
+        .collect()
+}
+
+/// The anchors that GitHub gives a page's headings.
+fn anchors(text: &str) -> Vec<String> {
+    let mut anchors = Vec::new();
+    let mut is_code = false;
+    for line in text.lines() {
+        if line.trim_start().starts_with("```") {
+            is_code = !is_code;
+        } else if line.starts_with('#') && !is_code {
+            let heading = line.trim_start_matches('#').trim().to_lowercase();
+            let words = heading.replace(' ', "-");
+            anchors.push(words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), ""));
+        }
+    }
+    anchors
+}
+
 #[test]
 fn every_link_in_the_manual_leads_somewhere() {
-    let link = Regex::new(r"\]\(([\w./-]*)(?:#([\w-]+))?\)").unwrap();
-    let anchor = |heading: &str| {
-        let words = heading
-            .trim_start_matches('#')
-            .trim()
-            .to_lowercase()
-            .replace(' ', "-");
-        words.replace(|c: char| !c.is_alphanumeric() && !"-_".contains(c), "")
-    };
-    for (path, text) in pages() {
-        for found in link.captures_iter(&text) {
-            let target = if found[1].is_empty() {
+    let mut pages = pages_under(&repository("docs"));
+    pages.extend(["README.md", "CHANGELOG.md"].map(|name| page(repository(name))));
+    let (mut broken, mut checked) = (Vec::new(), 0);
+    for (path, text) in &pages {
+        for (file, anchor) in links(text) {
+            let target = if file.is_empty() {
                 path.clone()
             } else {
-                path.with_file_name(&found[1])
+                path.parent().unwrap().join(file)
             };
-            let has = |wanted: regex::Match| {
-                let page = std::fs::read_to_string(&target).unwrap();
-                page.lines()
-                    .any(|line| line.starts_with('#') && anchor(line) == wanted.as_str())
-            };
-            assert!(
-                target.exists() && found.get(2).is_none_or(has),
-                "{}: {}",
-                path.display(),
-                &found[0]
-            );
+            let has_anchor = |target| anchors(&page(target).1).contains(&anchor.to_owned());
+            if !target.exists() || !(anchor.is_empty() || has_anchor(target)) {
+                broken.push(format!("{}: {file}#{anchor}", path.display()));
+            }
+            checked += 1;
         }
+    }
+    assert!(broken.is_empty(), "{broken:#?}");
+    assert!(checked > 200);
+}
+
+#[test]
+fn the_contents_page_lists_every_page() {
+    let (contents, text) = page(repository("docs/README.md"));
+    let mut listed = vec![contents, repository("README.md")];
+    for (file, _) in links(&text) {
+        listed.push(repository("docs").join(file));
+    }
+    for (path, _) in pages() {
+        assert!(listed.contains(&path), "{} is not listed", path.display());
     }
 }

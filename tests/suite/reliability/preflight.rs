@@ -96,7 +96,7 @@ fn e7_a_raw_pci_device_with_a_token_is_refused_before_the_clone() {
 
 #[test]
 fn e8_the_documented_privileges_are_enough_for_the_example() {
-    let manual = std::fs::read_to_string(repository("docs/connecting.md")).unwrap();
+    let manual = std::fs::read_to_string(repository("docs/first-rollout.md")).unwrap();
     let privileges = manual
         .split("--privs \"")
         .nth(1)

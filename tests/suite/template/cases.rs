@@ -73,7 +73,7 @@ fn ansible_gives_the_expected_values() {
     check(&TABLES, |project| project.ansible_playbook("site.yml"));
 }
 
-/// These are listed in docs/templating.md, and do not hold for ansible-core 2.19.
+/// These are listed in docs/reference/templating.md, and do not hold for ansible-core 2.19.
 #[test]
 fn known_differences_stay_as_documented() {
     check(&["differences"], |project| project.json("run site.yml"));

@@ -1,5 +1,5 @@
 //! The modules of Ansible's `community.proxmox`, as adapters: each translates the collection's arguments for our
-//! planners, and their results back. `docs/community-proxmox.md` lists where they differ on purpose.
+//! planners, and their results back. `docs/reference/community-proxmox.md` lists where they differ on purpose.
 
 mod adapter;
 mod api;
