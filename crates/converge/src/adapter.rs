@@ -1,11 +1,12 @@
 //! What a module needs in order to be an adapter for others: their plans, with a result of its own.
 
-use crate::{Json, Map, Observer, Plan, Report, Result, Spec};
+use crate::module::AnyModule;
+use crate::{Json, Map, Module, Observer, Plan, Report, Result, Spec};
 
 impl Observer {
     /// From here on a guest is named by arguments alone: `pve_vmid`, `pve_node` and the inventory name play no part.
     pub fn name_guests_by_arguments(&self) {
-        self.by_arguments.set(true);
+        self.state.by_arguments.set(true);
     }
 
     /// Gives each PVE task this long, whatever `pve_task_timeout` says. Call it before the cluster is first reached.
@@ -15,16 +16,26 @@ impl Observer {
 
     /// Whether the module is planning for an adapter, which may not ask it again after its first change.
     pub fn is_delegated(&self) -> bool {
-        self.delegating.get()
+        self.state.delegating.get()
     }
 
     /// What another module would do next with these arguments, as part of this task.
     pub async fn plan_of(&self, spec: &Spec, args: Map) -> Result<Plan> {
         let module = spec.instantiate(args)?;
-        let before = self.delegating.replace(true);
+        self.delegate(&*module).await
+    }
+
+    /// What another module would do next, as part of this task. A wait is returned as the plan.
+    pub async fn plan_for<M: Module>(&self, module: &M) -> Result<Plan> {
+        module.check()?;
+        self.delegate(module).await
+    }
+
+    async fn delegate(&self, module: &dyn AnyModule) -> Result<Plan> {
+        let before = self.state.delegating.replace(true);
         let plan = module.next(self).await;
-        self.delegating.set(before);
-        plan
+        self.state.delegating.set(before);
+        plan.or_else(|error| error.wait().cloned().map(Plan::Wait).ok_or(error))
     }
 }
 

@@ -5,8 +5,7 @@
 //! retries, task polling, permits, check mode and `changed`. Nothing here knows YAML, Jinja or scheduling.
 
 mod adapter;
-mod cluster;
-mod error;
+mod connect;
 mod executor;
 mod module;
 mod observer;
@@ -15,26 +14,20 @@ mod permits;
 mod plan;
 mod reach;
 mod spec;
-mod spelling;
 mod step;
 mod task;
 
-pub use cluster::{
-    Copies, Found, Guest, GuestKind, Intent, NewGuest, Node, Power, Pve, Selector, Storage,
-};
-pub use error::{Error, ErrorKind, Result};
 pub use executor::{ClusterUsed, Executor, Settings, Simulation, Upcoming};
 pub use module::Module;
 pub use observer::Observer;
-pub use outcome::{Outcome, Status};
-pub use plan::{Change, Diff, Impact, Plan, Report, Subject, UNFINISHED, UNKNOWN, Wait};
-pub use reach::NodeFile;
-pub use spec::{ArgProblem, Kind, Param, Spec, boolean};
-pub use spelling::closest;
-pub use step::{Done, Step};
-pub use task::{Mode, Progress, Task, TaskContext};
-
-/// A JSON value: the form of every argument and result.
-pub type Json = serde_json::Value;
-/// A JSON object, with its keys in order.
-pub type Map = serde_json::Map<String, Json>;
+pub use outcome::{Fate, Outcome, Status};
+pub use plan::{Change, Diff, Impact, Plan, Report, UNFINISHED, UNKNOWN};
+pub use pvbook_cluster::{
+    AtArgument, Blame, Copies, Done, Effect, Error, ErrorKind, Found, Guest, GuestKind, Intent,
+    Json, Map, NewGuest, Node, NodeFile, Power, PowerState, Progress, Pve, Result, Scope, Selector,
+    Storage, Subject, Wait, closest,
+};
+pub use reach::is_unverifiable_host_key;
+pub use spec::{ArgProblem, Kind, KnownArgs, Param, Spec, boolean};
+pub use step::Step;
+pub use task::{Mode, Task, TaskContext};

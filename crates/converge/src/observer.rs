@@ -5,10 +5,9 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-use pvbook_pve::Vmid;
+use pvbook_cluster::{Caller, Session, TaskState};
 use tokio::time::Instant;
 
-use crate::cluster::Session;
 use crate::executor::RunState;
 use crate::{Done, Error, Json, Map, Mode, Progress, Result, Task};
 
@@ -16,70 +15,33 @@ use crate::{Done, Error, Json, Map, Mode, Progress, Result, Task};
 pub struct Observer {
     pub(crate) run_state: Rc<RunState>,
     pub(crate) task: Task,
-    /// This is the silent forecast ahead of a play.
-    pub(crate) is_preflight: bool,
+    pub(crate) state: TaskState,
     began: Instant,
-    /// When this round of observation began. A shared read that started later is as good as one's own.
-    pub(crate) since: Cell<Instant>,
-    /// The permits are held and the write follows at once, so nothing may come from an older read.
-    pub(crate) confirming: Cell<bool>,
-    /// This round was answered from the preflight check's reads.
-    pub(crate) from_preflight: Cell<bool>,
-    /// This round's automatic id passes over a free one that another task is still trying for.
-    pub(crate) out_of_turn: Cell<bool>,
-    /// Lasts as long as the task, however that ends.
-    pub(crate) life: Rc<()>,
-    /// Host variables do not fill in which guest is meant.
-    pub(crate) by_arguments: Cell<bool>,
     /// Seconds that a PVE task gets even if `pve_task_timeout` is less.
     pub(crate) least_task_seconds: Cell<u32>,
-    /// Another module is planning for this task, whose id and name may come from a guest that was found.
-    pub(crate) delegating: Cell<bool>,
-    /// The ids and names of the guests that the task has looked for.
-    pub(crate) guest_names: RefCell<Vec<String>>,
     pub(crate) session: RefCell<Option<Rc<Session>>>,
-    pub(crate) history: RefCell<History>,
     notes: RefCell<HashMap<String, Json>>,
-}
-
-/// What this task's earlier rounds did.
-#[derive(Default)]
-pub(crate) struct History {
-    pub done: HashMap<String, Done>,
-    /// Steps that may or may not have run, with when they were sent.
-    pub uncertain: HashMap<String, Instant>,
-    /// The automatic id that a step was sent with, while a copy of that request may still land.
-    pub allocated: Option<Vmid>,
 }
 
 impl Observer {
     pub(crate) fn new(run_state: Rc<RunState>, task: Task, is_preflight: bool) -> Self {
         Self {
             run_state,
+            state: TaskState::new(task.id, task.mode != Mode::Apply, is_preflight),
             task,
-            is_preflight,
             began: Instant::now(),
-            since: Cell::new(Instant::now()),
-            confirming: Cell::new(false),
-            from_preflight: Cell::new(false),
-            out_of_turn: Cell::new(false),
-            life: Rc::new(()),
-            by_arguments: Cell::new(false),
             least_task_seconds: Cell::new(0),
-            delegating: Cell::new(false),
-            guest_names: RefCell::default(),
             session: RefCell::default(),
-            history: RefCell::default(),
             notes: RefCell::default(),
         }
     }
 
     pub(crate) fn forecasting(&self) -> bool {
-        self.task.mode != Mode::Apply
+        self.state.is_forecast
     }
 
     pub(crate) fn progress(&self, progress: Progress) {
-        if !self.is_preflight {
+        if !self.state.is_preflight {
             self.task.context.progress(progress);
         }
     }
@@ -107,7 +69,7 @@ impl Observer {
 
     /// Whether diffs will be shown, so that old file contents are worth fetching.
     pub fn wants_diff(&self) -> bool {
-        self.task.diff && !self.is_preflight
+        self.task.diff && !self.state.is_preflight
     }
 
     /// A variable of the task's host.
@@ -126,7 +88,7 @@ impl Observer {
 
     /// Whether this is the silent check ahead of a play, whose changes nobody sees.
     pub fn is_preflight(&self) -> bool {
-        self.is_preflight
+        self.state.is_preflight
     }
 
     /// Finds a file on the control machine by Ansible's search path; `folder` is `files` or `templates`.
@@ -168,27 +130,22 @@ impl Observer {
 
     /// Call this before any way out that does not go through the `Observer`: on the simulator it is undetermined.
     pub fn real_world(&self, what: &str) -> Result<()> {
-        match self.run_state.settings.simulation {
-            Some(_) => Err(Error::undetermined(format!(
-                "the simulator cannot stand in for {what}"
-            ))),
-            None => Ok(()),
-        }
+        Caller::real_world(self, what)
     }
 
     /// What the step with this label returned, if an earlier round of this task applied it.
     pub fn done(&self, label: &str) -> Option<Done> {
-        self.history.borrow().done.get(label).cloned()
+        self.state.history.borrow().done.get(label).cloned()
     }
 
     /// Whether the step with this label was sent and its outcome never learnt.
     pub fn uncertain(&self, label: &str) -> bool {
-        self.history.borrow().uncertain.contains_key(label)
+        self.state.history.borrow().uncertain.contains_key(label)
     }
 
     /// Whether any step of this task was sent and its outcome never learnt.
     pub fn anything_uncertain(&self) -> bool {
-        !self.history.borrow().uncertain.is_empty()
+        !self.state.history.borrow().uncertain.is_empty()
     }
 
     /// The first value that this task noted under `key`. It pins what must not drift between rounds, such as

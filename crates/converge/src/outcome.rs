@@ -1,5 +1,7 @@
 //! How a module call ended.
 
+use pvbook_pve::Vmid;
+
 use crate::{Diff, Error, ErrorKind, Map, Report, Subject};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -12,6 +14,12 @@ pub enum Status {
     Undetermined,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Created,
+    Destroyed,
+}
+
 #[derive(Debug, Clone)]
 pub struct Outcome {
     pub status: Status,
@@ -20,7 +28,13 @@ pub struct Outcome {
     /// What was changed, or would be, each with the guest that it is about. Filled whether or not diffs are shown,
     /// except for file contents.
     pub diffs: Vec<(Option<Subject>, Diff)>,
+    /// The guests that were made and destroyed, or would be, in order.
+    pub fates: Vec<(Vmid, Fate)>,
     pub warnings: Vec<String>,
+    /// The task has left something undone, as one of its warnings says. `plan --exit-code` counts that as drift.
+    pub left_undone: bool,
+    /// Why it failed or is undetermined, unless the module itself reported a failure.
+    pub error: Option<Error>,
 }
 
 impl Outcome {
@@ -41,7 +55,10 @@ impl Outcome {
             status,
             result,
             diffs: Vec::new(),
+            fates: Vec::new(),
             warnings: Vec::new(),
+            left_undone: false,
+            error: None,
         }
     }
 
@@ -69,6 +86,7 @@ impl Outcome {
                 .map(|diff| (report.subject.clone(), diff))
                 .collect(),
             warnings: report.warnings,
+            left_undone: report.left_undone,
             ..Self::new(status, changed, report.values)
         }
     }
@@ -86,12 +104,17 @@ impl Outcome {
         let status = match error.kind() {
             ErrorKind::Unreachable => Status::Unreachable,
             ErrorKind::Undetermined => Status::Undetermined,
-            ErrorKind::Failed | ErrorKind::Setup | ErrorKind::Invalid | ErrorKind::Interrupted => {
-                Status::Failed
-            }
+            ErrorKind::Failed
+            | ErrorKind::Setup
+            | ErrorKind::Invalid
+            | ErrorKind::Interrupted
+            | ErrorKind::Waiting => Status::Failed,
         };
         let mut values = error.values().clone();
         values.insert("msg".into(), error.to_string().into());
-        Self::new(status, changed, values)
+        Self {
+            error: Some(error.clone()),
+            ..Self::new(status, changed, values)
+        }
     }
 }

@@ -1,11 +1,8 @@
 //! What a module's `plan` returns.
 
-use std::time::Duration;
-
-use pvbook_pve::{NodeName, Vmid};
 use serde::Serialize;
 
-use crate::{Done, Json, Map, Result, Step};
+use crate::{Done, Json, Map, Result, Step, Subject, Wait};
 
 pub enum Plan {
     /// Nothing is left to do.
@@ -13,14 +10,6 @@ pub enum Plan {
     /// Observe again shortly.
     Wait(Wait),
     Change(Change),
-}
-
-/// The guest that a result or a change is about.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
-pub struct Subject {
-    pub vmid: Vmid,
-    pub name: String,
-    pub node: NodeName,
 }
 
 /// In a forecast's results, stands for a value that only the run will tell, such as a new MAC address. A task that
@@ -35,6 +24,7 @@ pub const UNFINISHED: &str = "unfinished: ";
 pub struct Report {
     pub(crate) values: Map,
     pub(crate) warnings: Vec<String>,
+    pub(crate) left_undone: bool,
     pub(crate) diffs: Vec<Diff>,
     pub(crate) failure: Option<String>,
     pub(crate) changed: Option<bool>,
@@ -73,6 +63,12 @@ impl Report {
         self
     }
 
+    /// Warns that the task, though it does not fail, has left something undone.
+    pub fn leave_undone(mut self, warning: impl std::fmt::Display) -> Self {
+        self.left_undone = true;
+        self.warn(format!("unfinished: {warning}"))
+    }
+
     pub fn warn_all(mut self, warnings: impl IntoIterator<Item = String>) -> Self {
         self.warnings.extend(warnings);
         self
@@ -93,57 +89,6 @@ impl Report {
     /// Overrides `changed`, for an action whose own output tells.
     pub fn changed(mut self, changed: bool) -> Self {
         self.changed = Some(changed);
-        self
-    }
-}
-
-/// Something to wait for, with a deadline.
-#[derive(Debug, Clone)]
-pub struct Wait {
-    pub(crate) what: String,
-    pub(crate) limit: Limit,
-    pub(crate) help: Option<String>,
-    pub(crate) interval: Option<Duration>,
-}
-
-#[derive(Debug, Clone, Copy)]
-pub(crate) enum Limit {
-    Lock,
-    Task,
-    Exactly(Duration),
-}
-
-impl Wait {
-    /// `what` completes "waiting for ...". The deadline is `pve_lock_timeout`.
-    pub fn new(what: impl Into<String>) -> Self {
-        Self {
-            what: what.into(),
-            limit: Limit::Lock,
-            help: None,
-            interval: None,
-        }
-    }
-
-    /// The wait is for a PVE task that is known to be running, so the deadline is `pve_task_timeout`.
-    pub fn on_task(mut self) -> Self {
-        self.limit = Limit::Task;
-        self
-    }
-
-    pub fn at_most(mut self, limit: Duration) -> Self {
-        self.limit = Limit::Exactly(limit);
-        self
-    }
-
-    /// Looks at a fixed interval instead of backing off.
-    pub fn every(mut self, interval: Duration) -> Self {
-        self.interval = Some(interval);
-        self
-    }
-
-    /// What to tell the user at the deadline.
-    pub fn help(mut self, help: impl Into<String>) -> Self {
-        self.help = Some(help.into());
         self
     }
 }
@@ -216,7 +161,7 @@ type Finish = Box<dyn FnOnce(Report, Vec<Done>) -> Result<Report>>;
 /// Steps to apply in order, and what they change.
 ///
 /// Afterwards the executor observes and plans again, unless the change is [`last`](Change::last). In check mode it
-/// does so only if a step carries a prediction; otherwise the task ends there as changed, with `report`.
+/// does so only if a step has a known effect; otherwise the task ends there as changed, with `report`.
 pub struct Change {
     pub(crate) steps: Vec<Step>,
     pub(crate) diffs: Vec<Diff>,

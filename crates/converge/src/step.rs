@@ -2,12 +2,12 @@
 
 use futures_util::future::LocalBoxFuture;
 use pvbook_pve::{NodeName, Request, Vmid};
-use pvbook_remote::{Output, Script};
+use pvbook_remote::Script;
 
 use crate::executor::interim::Interim;
-use crate::{Guest, Json, Result, Storage};
+use crate::{Effect, Guest, Json, Result, Storage};
 
-pub(crate) enum Effect {
+pub(crate) enum Write {
     Api(Request),
     Script(Script),
     NodeScript(NodeName, Script),
@@ -19,39 +19,24 @@ pub(crate) enum Effect {
     Local(Option<LocalBoxFuture<'static, Result<Json>>>),
 }
 
-#[derive(Clone)]
-pub(crate) enum Prediction {
-    Guest(Box<Guest>),
-    Running(Vmid, bool),
-    Paused(Vmid),
-    Gone(Vmid),
-    Fact(String, Json),
-}
-
-/// What an applied step returned.
-#[derive(Debug, Clone, Default)]
-pub struct Done {
-    /// PVE's `data`, or a local step's value.
-    pub reply: Json,
-    pub output: Option<Output>,
-}
-
 type Explain = Box<dyn Fn(&str) -> Option<String>>;
 type Excuse = Box<dyn Fn(&[String]) -> Option<Vec<String>>>;
 
 pub struct Step {
     pub(crate) label: String,
-    pub(crate) effect: Effect,
+    pub(crate) write: Write,
     pub(crate) exclusive: Vec<String>,
     pub(crate) heavy_node: Option<NodeName>,
     pub(crate) storages: Vec<String>,
     pub(crate) workload: String,
     pub(crate) privileges: Vec<(String, Vec<String>)>,
-    pub(crate) predictions: Vec<Prediction>,
+    pub(crate) effects: Vec<Effect>,
     pub(crate) raced: Vec<String>,
     pub(crate) explain: Option<Explain>,
     pub(crate) excuse: Option<Excuse>,
     pub(crate) guest: Option<Vmid>,
+    /// The guest whose lock the executor waits out first.
+    pub(crate) needs_unlocked: Option<Box<Guest>>,
     pub(crate) allocates: Option<Vmid>,
     pub(crate) unfenced: bool,
     pub(crate) wait_before_resending: bool,
@@ -64,20 +49,21 @@ pub struct Step {
 }
 
 impl Step {
-    fn new(label: impl Into<String>, effect: Effect) -> Self {
+    fn new(label: impl Into<String>, write: Write) -> Self {
         Self {
             label: label.into(),
-            effect,
+            write,
             exclusive: Vec::new(),
             heavy_node: None,
             storages: Vec::new(),
             workload: String::new(),
             privileges: Vec::new(),
-            predictions: Vec::new(),
+            effects: Vec::new(),
             raced: Vec::new(),
             explain: None,
             excuse: None,
             guest: None,
+            needs_unlocked: None,
             allocates: None,
             unfenced: false,
             wait_before_resending: false,
@@ -93,18 +79,28 @@ impl Step {
     /// A write to the cluster that the module observed. If PVE answers with a task, the step ends with it.
     ///
     /// `label` reads as an order ("resize scsi0") and names the step in messages and to [`crate::Observer::done`].
-    pub fn api(label: impl Into<String>, request: Request) -> Self {
-        Self::new(label, Effect::Api(request))
+    /// A plan applies `effect` to the forecast instead of sending the request.
+    pub fn api(label: impl Into<String>, request: Request, effect: Effect) -> Self {
+        Self::new(label, Write::Api(request)).effect(effect)
+    }
+
+    pub fn api_without_effect(label: impl Into<String>, request: Request) -> Self {
+        Self::new(label, Write::Api(request))
     }
 
     /// A script on the task's target. A non-zero exit fails the task with the script's stderr.
     pub fn script(label: impl Into<String>, script: Script) -> Self {
-        Self::new(label, Effect::Script(script))
+        Self::new(label, Write::Script(script))
     }
 
     /// A script on a PVE node, over SSH.
-    pub fn node_script(label: impl Into<String>, node: &NodeName, script: Script) -> Self {
-        Self::new(label, Effect::NodeScript(node.clone(), script))
+    pub fn node_script(
+        label: impl Into<String>,
+        node: &NodeName,
+        script: Script,
+        effect: Effect,
+    ) -> Self {
+        Self::new(label, Write::NodeScript(node.clone(), script)).effect(effect)
     }
 
     /// Replaces a file on a PVE node atomically. Unlike a script, it also works on the simulator.
@@ -113,15 +109,17 @@ impl Step {
         node: &NodeName,
         path: String,
         content: Vec<u8>,
+        effect: Effect,
     ) -> Self {
         Self::new(
             label,
-            Effect::NodeFile {
+            Write::NodeFile {
                 node: node.clone(),
                 path,
                 content,
             },
         )
+        .effect(effect)
     }
 
     /// Work on the control machine that is no script. The future is polled only when the step is applied.
@@ -129,11 +127,24 @@ impl Step {
         label: impl Into<String>,
         work: impl Future<Output = Result<Json>> + 'static,
     ) -> Self {
-        Self::new(label, Effect::Local(Some(Box::pin(work))))
+        Self::new(label, Write::Local(Some(Box::pin(work))))
     }
 
-    /// The step writes to this guest: one at a time, and a guest that has moved meanwhile is looked for again.
-    pub fn on_guest(mut self, vmid: Vmid) -> Self {
+    /// Something else that the write does. What the model knows to follow from an effect need not be added.
+    pub fn effect(mut self, effect: Effect) -> Self {
+        self.effects.push(effect);
+        self
+    }
+
+    /// The step writes to this guest, as it was observed. The executor first waits for the guest's lock to go, sends
+    /// one such step at a time, and looks for the guest again if it has moved.
+    pub fn on_guest(mut self, guest: &Guest) -> Self {
+        self.needs_unlocked = Some(Box::new(guest.clone()));
+        self.on_guest_despite_lock(guest.vmid)
+    }
+
+    /// As [`Step::on_guest`], for a write that PVE takes whatever lock the guest has, or that makes the guest.
+    pub fn on_guest_despite_lock(mut self, vmid: Vmid) -> Self {
         self.guest = Some(vmid);
         self.exclusive(format!("guest {vmid}"))
     }
@@ -184,33 +195,8 @@ impl Step {
         self
     }
 
-    /// In check mode, the guest is like this from here on.
-    pub fn predicts(mut self, guest: Guest) -> Self {
-        self.predictions.push(Prediction::Guest(Box::new(guest)));
-        self
-    }
-
-    pub fn predicts_running(mut self, vmid: Vmid, running: bool) -> Self {
-        self.predictions.push(Prediction::Running(vmid, running));
-        self
-    }
-
-    pub fn predicts_paused(mut self, vmid: Vmid) -> Self {
-        self.predictions.push(Prediction::Paused(vmid));
-        self
-    }
-
-    pub fn predicts_gone(mut self, vmid: Vmid) -> Self {
-        self.predictions.push(Prediction::Gone(vmid));
-        self
-    }
-
-    /// In check mode, [`crate::Pve::get`] and [`crate::Pve::shared`] of the path `key` answer `value` from here
-    /// on, as does [`crate::Pve::fact`] for any key. In a run, the shared copy of `key` is dropped.
-    pub fn predicts_fact(mut self, key: impl Into<String>, value: impl Into<Json>) -> Self {
-        self.predictions
-            .push(Prediction::Fact(key.into(), value.into()));
-        self
+    pub fn predicts_fact(self, key: impl Into<String>, value: impl Into<Json>) -> Self {
+        self.effect(Effect::Fact(key.into(), value.into()))
     }
 
     /// A refusal, or a failed task's log, with this text means that someone got there first: observe again instead of failing.

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use pvbook_pve::Vmid;
 use pvbook_remote::Target;
 
-use crate::{Json, Map, Result};
+use crate::{Json, Map, Progress, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mode {
@@ -32,21 +32,6 @@ pub struct Task {
     /// Of two tasks that wait for a permit, the higher goes first.
     pub priority: u64,
     pub context: Rc<dyn TaskContext>,
-}
-
-/// What a running task is doing.
-#[derive(Debug, Clone, PartialEq)]
-pub enum Progress {
-    /// Idle until the next `Working`. `what` completes "waiting for ..."; `limit` names the setting that holds
-    /// it back, if one does.
-    Waiting {
-        what: String,
-        limit: Option<&'static str>,
-    },
-    Working {
-        what: String,
-        percent: Option<f32>,
-    },
 }
 
 /// The engine's side of a task. Everything is evaluated only when asked for.

@@ -7,11 +7,11 @@ use pvbook_pve::{Request, Upid};
 use tokio::time::Instant;
 
 use super::rounds::ModuleCall;
-use crate::cluster::Session;
 use crate::permits::{Claim, Grant};
-use crate::reach::succeeded;
-use crate::step::{Effect, Prediction};
-use crate::{Done, Error, Json, Progress, Result, Step};
+use crate::step::Write;
+use crate::{Done, Effect, Error, Guest, Json, Progress, Result, Scope, Step};
+use pvbook_cluster::Session;
+use pvbook_cluster::succeeded;
 
 /// The loser of a race for an id fails within about a second, so a task that has run this long owns its id.
 const ID_SETTLES: Duration = Duration::from_secs(3);
@@ -29,8 +29,8 @@ impl Step {
     /// The same for two steps that would write the same thing.
     pub(super) fn fingerprint(&self) -> String {
         let mut hasher = DefaultHasher::new();
-        match &self.effect {
-            Effect::Api(request) => {
+        match &self.write {
+            Write::Api(request) => {
                 request.path.hash(&mut hasher);
                 request
                     .params
@@ -38,12 +38,12 @@ impl Step {
                     .filter(|(key, _)| key != "digest")
                     .for_each(|param| param.hash(&mut hasher));
             }
-            Effect::NodeFile {
+            Write::NodeFile {
                 node,
                 path,
                 content,
             } => (node, path, content).hash(&mut hasher),
-            Effect::Script(_) | Effect::NodeScript(..) | Effect::Local(_) => {}
+            Write::Script(_) | Write::NodeScript(..) | Write::Local(_) => {}
         }
         format!("{} {}", self.label, hasher.finish())
     }
@@ -107,13 +107,14 @@ impl ModuleCall<'_> {
         let overtaken = exclusive
             .iter()
             .any(|key| run_state.last_write.borrow().get(key) > Some(&self.observed_at));
-        let unconfirmed = (step.allocates.is_some() && (queued || !observer.confirming.get()))
+        let unconfirmed = (step.allocates.is_some()
+            && (queued || !observer.state.confirming.get()))
             || (step.unfenced && queued);
-        if first && (overtaken || unconfirmed || observer.from_preflight.get()) {
+        if first && (overtaken || unconfirmed || observer.state.from_preflight.get()) {
             self.held = Some(grant);
             return Ok(Applied::Again);
         }
-        if step.allocates.is_some() && observer.out_of_turn.get() {
+        if step.allocates.is_some() && observer.state.out_of_turn.get() {
             // Another process would take the lower id for the same name, and PVE would make both guests.
             drop(grant);
             observer.progress(Progress::Waiting {
@@ -121,7 +122,14 @@ impl ModuleCall<'_> {
                 limit: None,
             });
             run_state.pause(self.turn.next_delay()).await?;
-            self.excuse(observer.since.get().elapsed().saturating_sub(queue_time));
+            self.excuse(
+                observer
+                    .state
+                    .since
+                    .get()
+                    .elapsed()
+                    .saturating_sub(queue_time),
+            );
             return Ok(Applied::Again);
         }
         let result = if observer.forecasting() {
@@ -132,18 +140,17 @@ impl ModuleCall<'_> {
                 what: step.label.clone(),
                 percent: None,
             });
-            run_state
-                .clusters()
-                .iter()
-                .for_each(|cluster| drop(cluster.preflight_reads.take()));
+            for cluster in run_state.clusters() {
+                cluster.drop_preflight_reads();
+            }
             self.has_written = true;
             let result = self.write(step, &mut grant).await;
-            if !matches!(step.effect, Effect::Api(_)) {
+            if !matches!(step.write, Write::Api(_)) {
                 // A script may have put a file on a storage.
-                run_state
-                    .clusters()
-                    .iter()
-                    .for_each(|cluster| cluster.forget("/content"));
+                for cluster in run_state.clusters() {
+                    cluster.forget(&Scope::all_files());
+                    cluster.forget(&Scope::disks(None));
+                }
             }
             result
         };
@@ -160,14 +167,13 @@ impl ModuleCall<'_> {
             Ok(done) => {
                 (self.unanswered, self.busy) = Default::default();
                 observer
+                    .state
                     .history
                     .borrow_mut()
                     .done
                     .insert(step.label.clone(), done.clone());
-                if let (Some(key), Some(session)) = (&step.shared_as, &session) {
-                    session
-                        .cluster
-                        .share_result(observer, key, done.reply.clone());
+                if let Some(key) = &step.shared_as {
+                    observer.pve()?.share_result(key, done.reply.clone());
                 }
                 Ok(Applied::Done(done))
             }
@@ -208,24 +214,23 @@ impl ModuleCall<'_> {
         let Some(session) = session else {
             return Ok(Done::default());
         };
-        for prediction in &step.predictions {
-            let unborn = match prediction {
-                Prediction::Guest(guest) if guest.is_foreseen() => Some(guest.name()),
-                Prediction::Running(..) | Prediction::Paused(_) | Prediction::Gone(_) => {
-                    self.subject_name()
-                }
-                Prediction::Guest(_) | Prediction::Fact(..) => None,
+        for effect in &step.effects {
+            let out_of_reach = match effect {
+                Effect::SetPower { .. } | Effect::DestroyGuest(_) => self.subject_name(),
+                _ => effect
+                    .guest_after()
+                    .filter(|guest| guest.is_foreseen())
+                    .map(Guest::name),
             };
-            observer
-                .run_state
-                .foreseen_hosts
-                .borrow_mut()
-                .extend(unborn.map(str::to_owned));
-            session
-                .cluster
-                .forecast
-                .borrow_mut()
-                .record(prediction.clone());
+            if let Some(host) = out_of_reach {
+                observer
+                    .run_state
+                    .foreseen_hosts
+                    .borrow_mut()
+                    .insert(host.to_owned());
+            }
+            observer.state.touches(effect.scopes());
+            session.cluster.foresee(effect.clone(), self.module);
         }
         for (path, privileges) in &step.privileges {
             self.missing_privileges
@@ -236,15 +241,15 @@ impl ModuleCall<'_> {
 
     async fn write(&mut self, step: &mut Step, grant: &mut Grant) -> Result<Done> {
         let observer = self.observer;
-        let output = match &mut step.effect {
-            Effect::Api(request) => {
+        let output = match &mut step.write {
+            Write::Api(request) => {
                 let request = request.clone();
                 return self.request(step, &request, grant).await.map(|reply| Done {
                     reply,
                     output: None,
                 });
             }
-            Effect::Local(work) => {
+            Write::Local(work) => {
                 observer.real_world(&format!("`{}`", step.label))?;
                 let work = work
                     .take()
@@ -254,19 +259,24 @@ impl ModuleCall<'_> {
                     output: None,
                 });
             }
-            Effect::NodeFile {
+            Write::NodeFile {
                 node,
                 path,
                 content,
             } => {
                 return observer
-                    .pve()?
-                    .write_node_file(node, path, content)
+                    .session()?
+                    .write_node_file(observer, node, path, content)
                     .await
                     .map(|()| Done::default());
             }
-            Effect::Script(script) => observer.on_target(script).await?,
-            Effect::NodeScript(node, script) => observer.pve()?.on_node(node, script).await?,
+            Write::Script(script) => observer.on_target(script).await?,
+            Write::NodeScript(node, script) => {
+                observer
+                    .session()?
+                    .run_on_node(observer, node, script)
+                    .await?
+            }
         };
         let output = if step.any_status {
             output
@@ -282,9 +292,9 @@ impl ModuleCall<'_> {
     /// Sends the request and, if PVE answers with a task, sees it to its end.
     async fn request(&mut self, step: &Step, request: &Request, grant: &mut Grant) -> Result<Json> {
         let observer = self.observer;
-        let session = observer.pve()?.session;
+        let session = observer.session()?;
         if let Some(vmid) = step.allocates {
-            observer.reserve_vmid(vmid);
+            observer.pve()?.reserve_vmid(vmid);
         }
         let on_sent = |sent: u64, total: u64| {
             let percent = Some(100.0 * sent as f32 / total.max(1) as f32);
@@ -328,12 +338,10 @@ impl ModuleCall<'_> {
             (Err(_), Some(guest)) => {
                 session
                     .cluster
-                    .creating
-                    .borrow_mut()
-                    .insert(guest.vmid, guest.name().to_owned());
+                    .note_creating(guest.vmid, Some(guest.name()));
                 grant.release(&key(Some(&session), ALLOCATION));
                 let end = ended.await;
-                session.cluster.creating.borrow_mut().remove(&guest.vmid);
+                session.cluster.note_creating(guest.vmid, None);
                 end
             }
         };
@@ -355,39 +363,19 @@ impl ModuleCall<'_> {
 }
 
 /// The guest that the step creates, if it does.
-fn new_guest(step: &Step) -> Option<&crate::Guest> {
-    step.predictions
-        .iter()
-        .find_map(|prediction| match prediction {
-            Prediction::Guest(guest) if guest.is_foreseen() => Some(&**guest),
-            _ => None,
-        })
+fn new_guest(step: &Step) -> Option<&Guest> {
+    let mut guests = step.effects.iter().filter_map(Effect::guest_after);
+    guests.find(|guest| guest.is_foreseen())
 }
 
 /// Brings the run's index and shared reads up to date with a write.
 fn refresh_after(step: &Step, session: &Session, succeeded: bool) {
-    let cluster = &session.cluster;
-    cluster.unbooted.borrow_mut().extend(
-        new_guest(step)
-            .filter(|_| succeeded)
-            .map(|guest| guest.vmid),
-    );
-    for prediction in &step.predictions {
-        match prediction {
-            Prediction::Guest(guest) => {
-                cluster.forget(&guest.path("/"));
-                if succeeded {
-                    cluster.directory.borrow_mut().saw(guest);
-                }
-            }
-            Prediction::Gone(vmid) if succeeded => cluster.directory.borrow_mut().remove(*vmid),
-            Prediction::Fact(key, _) => cluster.forget(key),
-            Prediction::Running(vmid, true) => drop(cluster.unbooted.borrow_mut().remove(vmid)),
-            Prediction::Gone(_) | Prediction::Running(..) | Prediction::Paused(_) => {}
-        }
+    for effect in &step.effects {
+        session.cluster.note_write(effect, succeeded);
     }
-    if matches!(step.effect, Effect::Api(_)) && step.guest.is_none() && step.allocates.is_none() {
-        cluster.forget("");
+    // Writes to the cluster's own objects are few, and privileges, storages and bridges all follow from them.
+    if matches!(step.write, Write::Api(_)) && step.guest.is_none() && step.allocates.is_none() {
+        session.cluster.forget(&Scope::everything());
     }
 }
 

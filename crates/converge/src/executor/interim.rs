@@ -44,8 +44,8 @@ impl ModuleCall<'_> {
         let Interim::Holds { undo, warning } = self.interim.clone() else {
             return;
         };
-        let is_undone = match (undo, self.observer.pve()) {
-            (Some(undo), Ok(pve)) => pve.session.client.send(&undo).await.is_ok(),
+        let is_undone = match (undo, self.observer.session()) {
+            (Some(undo), Ok(session)) => session.client.send(&undo).await.is_ok(),
             _ => false,
         };
         // A late copy of an unanswered request could bring the state back.

@@ -1,14 +1,13 @@
 //! The executor: the only code that writes.
 
 mod apply;
-mod backoff;
 mod clusters;
-mod doubt;
 pub(crate) mod interim;
 mod preflight;
 mod recover;
 mod rounds;
 mod together;
+mod unforeseen;
 
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
@@ -20,13 +19,12 @@ use pvbook_pve::{Client, Connection, Endpoint};
 use pvbook_remote::{Pool, Target};
 use tokio::sync::watch;
 
-pub(crate) use backoff::Backoff;
 pub use clusters::ClusterUsed;
 pub use preflight::Upcoming;
 
-use crate::cluster::Cluster;
 use crate::permits::Permits;
 use crate::{Error, ErrorKind, Kind, Map, Observer, Outcome, Result, Spec, Status, Task};
+use pvbook_cluster::{Cluster, Unknowns};
 
 #[derive(Default)]
 pub struct Settings {
@@ -62,9 +60,8 @@ pub(crate) struct RunState {
     last_write: RefCell<HashMap<String, u64>>,
     /// Hosts that a forecast has created or started, and that therefore cannot be reached.
     pub foreseen_hosts: RefCell<HashSet<String>>,
-    /// Guests that this run has started or restarted, or would have.
-    pub started: RefCell<HashSet<pvbook_pve::Vmid>>,
-    unforeseen: doubt::Unforeseen,
+    /// What the tasks that a plan or a simulation has passed over may have changed.
+    pub unknowns: RefCell<Unknowns>,
     running: RefCell<BTreeSet<String>>,
     interrupted: watch::Sender<bool>,
 }
@@ -142,8 +139,7 @@ impl Executor {
             clock: Cell::new(0),
             last_write: RefCell::default(),
             foreseen_hosts: RefCell::default(),
-            started: RefCell::default(),
-            unforeseen: doubt::Unforeseen::default(),
+            unknowns: RefCell::default(),
             running: RefCell::default(),
             interrupted: watch::Sender::new(false),
         };
@@ -155,9 +151,12 @@ impl Executor {
     /// Runs one module call to its end. `args` are rendered, with `omit` left out.
     pub async fn run(&self, spec: &Spec, args: Map, task: Task) -> Outcome {
         let observer = Observer::new(self.run_state.clone(), task, false);
-        let mut call = rounds::ModuleCall::new(&observer);
+        let mut call = rounds::ModuleCall::new(&observer, spec.name);
         let not_real = observer.forecasting() || self.run_state.settings.simulation.is_some();
-        let wording = not_real.then(|| doubt::wording(spec, &args)).flatten();
+        let mut may_change = Vec::new();
+        if not_real || (spec.kind == Kind::Host && !self.run_state.clients.borrow().is_empty()) {
+            may_change = spec.unknown_effect(&args, observer.host());
+        }
         let end = Box::pin(call.run(spec, args)).await;
         if end.is_err() {
             Box::pin(call.leave_interim()).await;
@@ -170,30 +169,33 @@ impl Executor {
         self.run_state.note_cluster(&observer);
         let passed_over = call.unforeseen;
         let outcome = call.outcome(end);
-        let unseen = match outcome.status {
+        let is_unknown = match outcome.status {
             Status::Undetermined => true,
+            // A module on a host does not know what its files and commands mean to PVE.
             Status::Changed => spec.kind == Kind::Host,
             _ => passed_over,
         };
-        if let Some(wording) = wording.filter(|_| unseen) {
-            self.run_state.unforeseen.note(
-                spec,
-                &[wording, observer.guest_names.take().join(" ")].join(" "),
-            );
+        if !not_real {
+            for cluster in self.run_state.clusters() {
+                may_change.iter().for_each(|scope| cluster.forget(scope));
+            }
+        } else if is_unknown && !may_change.is_empty() {
+            if spec.kind == Kind::Pve {
+                may_change.extend(observer.state.touched());
+            }
+            self.run_state
+                .unknowns
+                .borrow_mut()
+                .add(may_change, spec.name);
         }
         outcome
     }
 
-    /// Tells of a call that was not made because it depends on something undetermined. `args` are those that
-    /// could be rendered.
+    /// Tells of a call that was not made because it depends on something undetermined. An argument that could not be
+    /// rendered is given as its template.
     pub fn pass_over(&self, spec: &Spec, args: &Map, host: &str) {
-        if let Some(wording) = doubt::wording(spec, args) {
-            let is_about_host = spec.param("vmid").is_some() && !args.contains_key("name");
-            self.run_state.unforeseen.note(
-                spec,
-                &format!("{wording} {}", if is_about_host { host } else { "" }),
-            );
-        }
+        let scopes = spec.unknown_effect(args, Some(host));
+        self.run_state.unknowns.borrow_mut().add(scopes, spec.name);
     }
 
     /// From now on no step begins and every wait ends. PVE tasks that are running are still seen to their end.

@@ -94,7 +94,7 @@ impl Executor {
             }
         }
         for cluster in self.run_state.clusters() {
-            cluster.forecast.take();
+            cluster.drop_forecast();
         }
         self.run_state.foreseen_hosts.take();
         problems
@@ -109,8 +109,9 @@ impl Executor {
             },
             true,
         );
-        let mut call = ModuleCall::new(&observer);
+        let mut call = ModuleCall::new(&observer, upcoming.spec.name);
         let end = Box::pin(call.run(upcoming.spec, upcoming.args)).await;
+        let end = call.doubted(end);
         let mut errors = std::mem::take(&mut call.missing_privileges);
         errors.extend(end.err().into_iter().flat_map(Error::split));
         errors

@@ -6,14 +6,14 @@ use std::time::Duration;
 use pvbook_pve::Class;
 use tokio::time::Instant;
 
-use super::Backoff;
 use super::apply::{Applied, key};
 use super::rounds::ModuleCall;
-use crate::cluster::Session;
-use crate::cluster::read::unanswered;
 use crate::permits::Grant;
-use crate::step::Effect;
+use crate::step::Write;
 use crate::{Error, ErrorKind, Progress, Result, Step};
+use pvbook_cluster::Backoff;
+use pvbook_cluster::Session;
+use pvbook_cluster::unanswered;
 
 /// How long a storage stays at one task after its lock timed out.
 const NARROW_FOR: Duration = Duration::from_secs(120);
@@ -30,8 +30,8 @@ impl ModuleCall<'_> {
         grant: Grant,
     ) -> Result<Applied> {
         let observer = self.observer;
-        let (Some(cause), Some(session), Effect::Api(request)) =
-            (error.pve().cloned(), session, &step.effect)
+        let (Some(cause), Some(session), Write::Api(request)) =
+            (error.pve().cloned(), session, &step.write)
         else {
             return Err(error);
         };
@@ -52,15 +52,16 @@ impl ModuleCall<'_> {
         let class = cause.class();
         if class == Class::Unknown {
             observer
+                .state
                 .history
                 .borrow_mut()
                 .uncertain
                 .insert(step.label.clone(), Instant::now());
-            session
-                .cluster
-                .quarantined
-                .borrow_mut()
-                .extend(step.guest.filter(|_| step.unfenced));
+            if step.unfenced
+                && let Some(vmid) = step.guest
+            {
+                session.cluster.quarantine(vmid);
+            }
         }
         if cause.is_storage_lock_timeout() {
             for place in &step.storages {
@@ -117,7 +118,7 @@ impl ModuleCall<'_> {
             }
         };
         if step.allocates.is_some() && !observer.uncertain(&step.label) {
-            observer.release_vmid();
+            observer.pve()?.release_vmid();
         }
         tracing::info!("{}: {cause}; looking again", step.label);
         // Most writes meet a lost quorum as "Permission denied" on a file in /etc/pve.

@@ -6,18 +6,17 @@ use std::time::Duration;
 use pvbook_pve::Vmid;
 use tokio::time::Instant;
 
-use super::Backoff;
 use super::apply::Applied;
 use super::interim::Interim;
 use super::together::Lane;
-use crate::cluster::Limits;
 use crate::permits::Grant;
-use crate::plan::Limit;
-use crate::step::Prediction;
 use crate::{
-    Change, Diff, Error, Map, Mode, Observer, Outcome, Plan, Progress, Report, Result, Spec,
-    Subject, Wait,
+    Change, Diff, Effect, Error, Fate, Map, Mode, Observer, Outcome, Plan, Progress, Report,
+    Result, Spec, Step, Subject, Wait,
 };
+use pvbook_cluster::Backoff;
+use pvbook_cluster::Deadline;
+use pvbook_cluster::Limits;
 
 /// No module needs this many applied changes; one that does is going in circles.
 const MOST_CHANGES: usize = 100;
@@ -40,6 +39,7 @@ struct Waiting {
 
 pub(super) struct ModuleCall<'a> {
     pub observer: &'a Observer,
+    pub module: &'static str,
     pub changed: bool,
     /// A write has really been sent.
     pub has_written: bool,
@@ -49,6 +49,7 @@ pub(super) struct ModuleCall<'a> {
     diffs: Vec<(Option<Vmid>, Diff)>,
     /// Those guests, as they last were.
     subjects: HashMap<Vmid, Subject>,
+    fates: Vec<(Vmid, Fate)>,
     pub warnings: Vec<String>,
     subject: Option<Subject>,
     pub missing_privileges: Vec<Error>,
@@ -70,14 +71,16 @@ pub(super) struct ModuleCall<'a> {
 }
 
 impl<'a> ModuleCall<'a> {
-    pub fn new(observer: &'a Observer) -> Self {
+    pub fn new(observer: &'a Observer, module: &'static str) -> Self {
         Self {
             observer,
+            module,
             changed: false,
             has_written: false,
             unforeseen: false,
             diffs: Vec::new(),
             subjects: HashMap::new(),
+            fates: Vec::new(),
             warnings: Vec::new(),
             subject: None,
             missing_privileges: Vec::new(),
@@ -111,10 +114,10 @@ impl<'a> ModuleCall<'a> {
         let mut vanishings = 0;
         loop {
             self.observed_at = observer.run_state.clock.get();
-            observer.since.set(Instant::now());
-            observer.confirming.set(self.held.is_some());
-            observer.from_preflight.set(false);
-            observer.out_of_turn.set(false);
+            observer.state.since.set(Instant::now());
+            observer.state.confirming.set(self.held.is_some());
+            observer.state.from_preflight.set(false);
+            observer.state.out_of_turn.set(false);
             let plan = match module.next(observer).await {
                 Err(error)
                     if vanishings < MOST_VANISHINGS
@@ -123,9 +126,10 @@ impl<'a> ModuleCall<'a> {
                     vanishings += 1;
                     continue;
                 }
-                plan => plan?,
+                Err(error) => Plan::Wait(error.wait().cloned().ok_or(error)?),
+                Ok(plan) => plan,
             };
-            match self.once_settled(plan) {
+            match self.once_writable(plan).await? {
                 Plan::Converged(report) => return Ok(End::Report(report)),
                 Plan::Wait(wait) => self.wait(wait).await?,
                 Plan::Change(change) => {
@@ -138,33 +142,33 @@ impl<'a> ModuleCall<'a> {
         }
     }
 
-    /// The plan, or the wait for an unanswered copy of a step that must not be sent twice at once.
-    fn once_settled(&self, plan: Plan) -> Plan {
+    /// The plan, unless it is a change that has to wait: for a guest's lock, or for an unanswered copy of a step that
+    /// must not be sent twice at once.
+    async fn once_writable(&self, plan: Plan) -> Result<Plan> {
         let Plan::Change(change) = &plan else {
-            return plan;
+            return Ok(plan);
         };
-        let under_way = |label| {
-            self.observer
-                .pve()
-                .is_ok_and(|pve| pve.may_still_be_in_flight(label))
-        };
-        match change
-            .steps
-            .iter()
-            .find(|step| step.wait_before_resending && under_way(&step.label))
-        {
-            Some(step) => Wait::new(format!(
-                "an unanswered request to {} to land or lapse",
-                step.label
-            ))
-            .into(),
-            None => plan,
+        for step in &change.steps {
+            if let Some(guest) = &step.needs_unlocked
+                && let Some(wait) = Box::pin(self.observer.pve()?.blocking_lock(guest)).await?
+            {
+                return Ok(wait.into());
+            }
+            if step.wait_before_resending
+                && self.observer.pve()?.may_still_be_in_flight(&step.label)
+            {
+                let what = format!("an unanswered request to {} to land or lapse", step.label);
+                return Ok(Wait::new(what).into());
+            }
         }
+        Ok(plan)
     }
 
     pub fn outcome(mut self, end: Result<End>) -> Outcome {
-        if end.is_ok() {
-            self.observer.release_vmid();
+        if end.is_ok()
+            && let Some(session) = self.observer.session.borrow().clone()
+        {
+            crate::Pve::new(self.observer, session).release_vmid();
         }
         let reported = match &end {
             Ok(End::Report(report)) => report.subject.clone(),
@@ -200,6 +204,7 @@ impl<'a> ModuleCall<'a> {
             .map(|(vmid, diff)| (about(vmid), diff));
         Outcome {
             diffs: diffs.chain(outcome.diffs).collect(),
+            fates: self.fates,
             ..outcome
         }
     }
@@ -227,23 +232,23 @@ impl<'a> ModuleCall<'a> {
     async fn wait(&mut self, wait: Wait) -> Result<()> {
         let observer = self.observer;
         self.held = None;
-        if observer.is_preflight {
+        if observer.state.is_preflight {
             return Err(Error::undetermined(format!("waiting for {}", wait.what)));
         }
-        if observer.from_preflight.get() {
+        if observer.state.from_preflight.get() {
             return Ok(());
         }
         let session = observer.session.borrow().clone();
-        let (limit, setting) = match (wait.limit, &session) {
-            (Limit::Exactly(limit), _) => (observer.run_state.scaled(limit), None),
-            (Limit::Task, Some(session)) => (session.limits.task, Some("pve_task_timeout")),
-            (Limit::Lock, Some(session)) => (session.limits.lock, Some("pve_lock_timeout")),
+        let (limit, setting) = match (wait.deadline, &session) {
+            (Deadline::Exactly(limit), _) => (observer.run_state.scaled(limit), None),
+            (Deadline::Task, Some(session)) => (session.limits.task, Some("pve_task_timeout")),
+            (Deadline::Lock, Some(session)) => (session.limits.lock, Some("pve_lock_timeout")),
             (_, None) => (Duration::from_secs(Limits::LOCK_SECONDS.into()), None),
         };
         // What is waited for can change, as when a long task ends and its lock lingers. Each deadline has its own clock.
         let waiting = self.waiting.get_or_insert_with(|| Waiting {
             limit,
-            since: observer.since.get(),
+            since: observer.state.since.get(),
             spent: HashMap::new(),
             backoff: Backoff::default(),
         });
@@ -287,6 +292,9 @@ impl<'a> ModuleCall<'a> {
             .map(|step| step.label.clone())
             .unwrap_or_default();
         if observer.forecasting() && !change.foreseeable {
+            for effect in change.steps.iter().flat_map(|step| &step.effects) {
+                observer.state.touches(effect.scopes());
+            }
             return self.unforeseeable(change.report, &first).map(Some);
         }
         let fingerprint = change
@@ -316,14 +324,10 @@ impl<'a> ModuleCall<'a> {
         self.warnings
             .extend(Box::pin(observer.host_key_warning(&change)).await);
         self.subject = change.report.subject.clone().or(self.subject.take());
-        let predicted = change
-            .steps
-            .iter()
-            .flat_map(|step| &step.predictions)
-            .filter_map(|prediction| match prediction {
-                Prediction::Guest(guest) => Some(guest.subject()),
-                _ => None,
-            });
+        let effects = || change.steps.iter().flat_map(|step| &step.effects);
+        let is_known = |effect: &Effect| !matches!(effect, Effect::Unknown(_));
+        let predicts = effects().any(is_known);
+        let predicted = effects().filter_map(|effect| Some(effect.guest_after()?.subject()));
         let subjects = change.report.subject.clone().into_iter().chain(predicted);
         self.subjects
             .extend(subjects.map(|subject| (subject.vmid, subject)));
@@ -333,7 +337,6 @@ impl<'a> ModuleCall<'a> {
             }
             return Ok(None);
         }
-        let predicts = change.steps.iter().any(|step| !step.predictions.is_empty());
         let mut results = Vec::new();
         for mut step in std::mem::take(&mut change.steps) {
             let applied = self.apply(&mut step, results.is_empty()).await;
@@ -341,6 +344,7 @@ impl<'a> ModuleCall<'a> {
                 // Sticky: if the reply was lost and the change is then found made, it was ours.
                 self.changed |= !step.bookkeeping;
                 self.note_interim(&step, matches!(applied, Ok(Applied::Done(_))));
+                self.note_fates(&step);
                 self.record(&mut change);
             }
             match applied? {
@@ -359,6 +363,21 @@ impl<'a> ModuleCall<'a> {
             }
             None if !results.is_empty() && (predicts || !observer.forecasting()) => Ok(None),
             _ => Ok(Some(End::Report(change.report))),
+        }
+    }
+
+    /// Keeps the guests that a step makes and destroys, which the totals count.
+    pub fn note_fates(&mut self, step: &Step) {
+        for effect in &step.effects {
+            let fate = match effect {
+                Effect::CreateGuest(guest) => (guest.vmid, Fate::Created),
+                Effect::DestroyGuest(guest) => (guest.vmid, Fate::Destroyed),
+                _ => continue,
+            };
+            // A step whose reply was lost may be sent again.
+            if self.fates.last() != Some(&fate) {
+                self.fates.push(fate);
+            }
         }
     }
 

@@ -14,7 +14,7 @@ impl ModuleCall<'_> {
     /// Whether every step was done. Failures are reported once all have ended.
     pub(super) async fn apply_together(&mut self, change: &mut Change) -> Result<bool> {
         let observer = self.observer;
-        if observer.from_preflight.get() {
+        if observer.state.from_preflight.get() {
             return Ok(false);
         }
         let lanes = std::mem::take(&mut change.steps)
@@ -23,7 +23,7 @@ impl ModuleCall<'_> {
                 let (mut lane, idle) = self
                     .lanes
                     .remove(&step.label)
-                    .unwrap_or_else(|| (ModuleCall::new(observer), Instant::now()));
+                    .unwrap_or_else(|| (ModuleCall::new(observer, self.module), Instant::now()));
                 lane.excuse(idle.elapsed());
                 async move {
                     let applied = lane.apply(&mut step, false).await;
@@ -35,6 +35,7 @@ impl ModuleCall<'_> {
             self.warnings.append(&mut lane.0.warnings);
             if matches!(applied, Ok(Applied::Done(_) | Applied::Uncertain)) {
                 self.changed |= !step.bookkeeping;
+                self.note_fates(&step);
                 self.record(change);
             }
             all_done &= matches!(applied, Ok(Applied::Done(_)));

@@ -6,10 +6,10 @@ use pvbook_pve::{Class, NodeName, Request, Vmid, flag, text};
 use pvbook_remote::{Guest as Way, Output, Script, Target};
 use serde_json::json;
 
-use crate::executor::Backoff;
-use crate::{Error, ErrorKind, Found, GuestKind, Mode, Pve, Result, Selector};
+use crate::{Error, ErrorKind, Found, GuestKind, Mode, Observer, Result, Selector};
+use pvbook_cluster::Backoff;
 
-impl Pve<'_> {
+impl Observer {
     pub(super) async fn in_guest(
         &self,
         target: &Target,
@@ -23,7 +23,7 @@ impl Pve<'_> {
             GuestKind::Container
         };
         // To PVE, a command in a guest is a write, even one that only looks; and a plan sends none.
-        if way == Way::Agent && self.observer.task.mode == Mode::Plan {
+        if way == Way::Agent && self.task.mode == Mode::Plan {
             return Err(Error::undetermined(format!(
                 "a plan sends no command to {}'s guest agent; `run --check` can look inside",
                 target.name()
@@ -31,13 +31,12 @@ impl Pve<'_> {
         }
         let (vmid, node) = self.place_of(kind, target.name(), vmid).await?;
         if way == Way::Container {
-            let inside = target.in_container(&self.node_target(&node).await?, vmid.get());
-            return Ok(self.observer.run_state.pool.run(&inside, script).await?);
+            let inside = target.in_container(&self.pve()?.node_target(&node).await?, vmid.get());
+            return Ok(self.run_state.pool.run(&inside, script).await?);
         }
-        let agent = format!("/nodes/{node}/qemu/{vmid}/agent");
         match script
             .by_courier(target, &|text, resume| {
-                Box::pin(self.outlasting_agent(&agent, target.name(), text, resume))
+                Box::pin(self.outlasting_agent(&node, vmid, target.name(), text, resume))
             })
             .await
         {
@@ -57,7 +56,6 @@ impl Pve<'_> {
     ) -> Result<(Vmid, NodeName)> {
         const KEY: &str = "the target's guest";
         if let Some(place) = self
-            .observer
             .pinned(KEY)
             .and_then(|place| serde_json::from_value(place).ok())
         {
@@ -72,7 +70,7 @@ impl Pve<'_> {
             name: Some(name.to_owned()),
             node: None,
         };
-        let Found::Guest(guest) = self.find(&selector).await? else {
+        let Found::Guest(guest) = self.pve()?.find(&selector).await? else {
             return Err(Error::unreachable(format!("there is no {selector}")));
         };
         if guest.kind != kind || guest.name() != name {
@@ -81,20 +79,20 @@ impl Pve<'_> {
             ))
             .help("the inventory host must have the guest's name"));
         }
-        self.observer
-            .pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
+        self.pin(KEY, || Ok(json!([guest.vmid, guest.node])))?;
         Ok((guest.vmid, guest.node))
     }
 
     /// An agent that restarts forgets its commands. This waits for it to come back, and asks for the result again.
     async fn outlasting_agent(
         &self,
-        agent: &str,
+        node: &NodeName,
+        vmid: Vmid,
         host: &str,
         text: String,
         resume: Option<String>,
     ) -> Result<String> {
-        let lost = match self.through_agent(agent, host, text).await {
+        let lost = match self.through_agent(node, vmid, host, text).await {
             Err(error) if error.values().contains_key(SENT) => error,
             answer => return answer,
         };
@@ -102,9 +100,9 @@ impl Pve<'_> {
             return Err(lost);
         };
         let (mut backoff, mut losses) = (Backoff::default(), 1);
-        while backoff.elapsed() < self.session.limits.retry && losses < MOST_LOSSES {
+        while backoff.elapsed() < self.session()?.limits.retry && losses < MOST_LOSSES {
             tokio::time::sleep(backoff.next_delay()).await;
-            match self.through_agent(agent, host, resume.clone()).await {
+            match self.through_agent(node, vmid, host, resume.clone()).await {
                 Ok(answer) => return Ok(answer),
                 Err(error) if error.kind() == ErrorKind::Unreachable => {}
                 Err(_) => (backoff, losses) = (Backoff::default(), losses + 1),
@@ -113,7 +111,13 @@ impl Pve<'_> {
         Err(lost)
     }
 
-    async fn through_agent(&self, agent: &str, host: &str, script: String) -> Result<String> {
+    async fn through_agent(
+        &self,
+        node: &NodeName,
+        vmid: Vmid,
+        host: &str,
+        script: String,
+    ) -> Result<String> {
         let unknown = |cause: &dyn std::fmt::Display| {
             Error::failed(format!(
                 "outcome unknown: {host}'s guest agent lost track of a command ({cause})"
@@ -121,10 +125,10 @@ impl Pve<'_> {
             .help("the command was not repeated; check whether it took effect")
             .with(SENT, true)
         };
-        let start = Request::post(format!("{agent}/exec"))
+        let start = Request::post(format!("/nodes/{node}/qemu/{vmid}/agent/exec"))
             .param("command", "/bin/sh")
             .secret_param("input-data", script);
-        let started = match self.session.client.send(&start).await {
+        let started = match self.session()?.client.send(&start).await {
             Ok(started) => started,
             Err(error) if error.class() == Class::Unknown || error.mentions("got timeout") => {
                 return Err(unknown(&error));
@@ -144,9 +148,7 @@ impl Pve<'_> {
             // An interrupt lets running work end, so this pause is not the run's.
             tokio::time::sleep(pause).await;
             pause = (pause * 2).min(Duration::from_secs(1));
-            let status = self
-                .query(&format!("{agent}/exec-status"), &[("pid", &pid)])
-                .await;
+            let status = self.pve()?.agent_exec_status(node, vmid, &pid).await;
             let status = status.map_err(|error| unknown(&error))?;
             if status.get("exited").is_some_and(flag) {
                 if status.get("signal").is_some() {

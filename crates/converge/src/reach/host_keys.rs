@@ -4,25 +4,20 @@
 //! rollback or a restore. When `ssh` refuses a key, the guest's keys are read through PVE, and `ssh` tries again
 //! with only those. Nothing is stored, so a later run asks again.
 
-use std::rc::Rc;
-
 use pvbook_pve::{Connection, Vmid};
 use pvbook_remote::{HostKey, Output, Script, Target};
 
-use crate::cluster::{Limits, Session};
-use crate::executor::Backoff;
 use crate::{Error, Found, Guest, GuestKind, Json, Observer, Progress, Pve, Result, Selector};
+use pvbook_cluster::Backoff;
 
 /// A field of the failure of a login that waiting will not mend.
 const UNVERIFIABLE: &str = "host_key_unverifiable";
 const BY_HAND: &str =
     "compare the key with the one on the guest's console, and put it in known_hosts";
 
-impl Error {
-    /// Whether `ssh` refused a guest's host key, and PVE has no way to tell the right one.
-    pub fn is_unverifiable_host_key(&self) -> bool {
-        self.values().contains_key(UNVERIFIABLE)
-    }
+/// Whether `ssh` refused a guest's host key, and PVE has no way to tell the right one.
+pub fn is_unverifiable_host_key(error: &Error) -> bool {
+    error.values().contains_key(UNVERIFIABLE)
 }
 
 /// What PVE can say of the host keys of the task's target.
@@ -92,12 +87,12 @@ impl Observer {
         let Some(pve) = self.cluster_of_target()? else {
             return Ok(Answer::NoGuest);
         };
-        let Some(guest) = pve.guest_of_target().await? else {
+        let Some(guest) = self.guest_of_target(&pve).await? else {
             return Ok(Answer::NoGuest);
         };
         let files = match guest.kind {
-            GuestKind::Vm => pve.host_key_files_of_vm(&guest).await?,
-            GuestKind::Container => pve.host_key_files_of_container(&guest).await?,
+            GuestKind::Vm => self.host_key_files_of_vm(&pve, &guest).await?,
+            GuestKind::Container => host_key_files_of_container(&pve, &guest).await?,
         };
         let keys: Vec<HostKey> = files.lines().filter_map(HostKey::parse).collect();
         if keys.is_empty() {
@@ -116,17 +111,7 @@ impl Observer {
             return Ok(None);
         };
         self.secret(connection.credentials.secret().expose());
-        let (client, cluster) = self.run_state.connect(&connection)?;
-        let session = Session {
-            connection,
-            client,
-            cluster,
-            limits: Limits::read(self)?,
-        };
-        Ok(Some(Pve {
-            observer: self,
-            session: Rc::new(session),
-        }))
+        Ok(Some(Pve::new(self, self.log_in(connection)?)))
     }
 
     fn target_var(&self, name: &str) -> Result<Option<Json>> {
@@ -136,16 +121,13 @@ impl Observer {
             .target_var(name)?
             .filter(|value| !value.is_null()))
     }
-}
 
-impl Pve<'_> {
     /// The guest that may speak for the task's target. It must have the inventory host's name, and more than that
     /// must tie the two, as a stranger's guest may be named like a machine that is no guest at all.
-    pub(super) async fn guest_of_target(&self) -> Result<Option<Guest>> {
-        let name = self.observer.target_host();
-        let address_source = self.observer.target_var(Observer::ADDRESS_SOURCE)?;
+    pub(super) async fn guest_of_target(&self, pve: &Pve<'_>) -> Result<Option<Guest>> {
+        let name = self.target_host();
+        let address_source = self.target_var(Observer::ADDRESS_SOURCE)?;
         let vmid = self
-            .observer
             .target_var("pve_vmid")?
             .or_else(|| address_source?.get("vmid").cloned());
         let vmid: Option<Vmid> = serde_json::from_value(vmid.unwrap_or_default())
@@ -157,7 +139,7 @@ impl Pve<'_> {
                 name: Some(name.to_owned()),
                 node: None,
             };
-            let Found::Guest(guest) = self.find(&selector).await? else {
+            let Found::Guest(guest) = pve.find(&selector).await? else {
                 continue;
             };
             if guest.name() != name {
@@ -167,7 +149,7 @@ impl Pve<'_> {
                 ))
                 .help("the inventory host must have its guest's name"));
             }
-            if vmid.is_none() && !self.observer.task.context.made_by_pvbook(&guest) {
+            if vmid.is_none() && !self.task.context.made_by_pvbook(&guest) {
                 return Err(
                     Error::failed(format!("only its name ties {guest} to this host")).help(
                         format!("if it is the same machine, set `pve_vmid: {}`", guest.vmid),
@@ -179,67 +161,67 @@ impl Pve<'_> {
         Ok(None)
     }
 
-    /// Why the settings or the login's privileges keep a VM's agent from telling its host keys.
-    pub(super) async fn host_key_obstacle(
-        &self,
-        vm: &Guest,
-        has_agent: bool,
-    ) -> Result<Option<Error>> {
-        if !has_agent {
-            return Ok(Some(
-                Error::failed(format!("{vm} has no guest agent")).help(format!(
-                    "install qemu-guest-agent in it and set `agent: true`, or {BY_HAND}"
-                )),
-            ));
-        }
-        Ok(self
-            .lacks(
-                &vm.acl(),
-                &self.agent_privileges("VM.GuestAgent.FileRead").await?,
-            )
-            .await)
-    }
-
-    async fn host_key_files_of_vm(&self, vm: &Guest) -> Result<String> {
-        if let Some(obstacle) = self.host_key_obstacle(vm, vm.has_agent()).await? {
+    async fn host_key_files_of_vm(&self, pve: &Pve<'_>, vm: &Guest) -> Result<String> {
+        if let Some(obstacle) = host_key_obstacle(pve, vm, vm.has_agent()).await? {
             return Err(obstacle.with(UNVERIFIABLE, true));
         }
         // sshd can be up a moment before the agent is.
         let mut backoff = Backoff::default();
         loop {
-            match self.read_host_key_files(vm).await {
+            match read_host_key_files(pve, vm).await {
                 Err(error) if error.pve_said("guest agent is not running") => {}
                 other => return other,
             }
-            if backoff.elapsed() >= self.session.limits.retry / 3 {
+            if backoff.elapsed() >= pve.retry_timeout() / 3 {
                 return Err(
                     Error::failed(format!("the guest agent of {vm} does not answer")).help(
                         format!("install and start qemu-guest-agent in it, or {BY_HAND}"),
                     ),
                 );
             }
-            self.observer.progress(Progress::Waiting {
+            self.progress(Progress::Waiting {
                 what: format!("the guest agent of {vm}"),
                 limit: None,
             });
-            self.observer.run_state.pause(backoff.next_delay()).await?;
+            self.run_state.pause(backoff.next_delay()).await?;
         }
     }
+}
 
-    async fn read_host_key_files(&self, vm: &Guest) -> Result<String> {
-        let mut lines = Vec::new();
-        for path in HostKey::FILES {
-            lines.extend(self.agent_file(vm, path).await?);
-        }
-        Ok(lines.join("\n"))
+/// Why the settings or the login's privileges keep a VM's agent from telling its host keys.
+pub(super) async fn host_key_obstacle(
+    pve: &Pve<'_>,
+    vm: &Guest,
+    has_agent: bool,
+) -> Result<Option<Error>> {
+    if !has_agent {
+        return Ok(Some(
+            Error::failed(format!("{vm} has no guest agent")).help(format!(
+                "install qemu-guest-agent in it and set `agent: true`, or {BY_HAND}"
+            )),
+        ));
     }
+    Ok(pve
+        .lacks(
+            &vm.acl(),
+            &pve.agent_privileges("VM.GuestAgent.FileRead").await?,
+        )
+        .await)
+}
 
-    /// A container has no agent, so its node is asked, whose own key `known_hosts` must have.
-    async fn host_key_files_of_container(&self, container: &Guest) -> Result<String> {
-        let script = Script::new(format!("cat {} 2>/dev/null", HostKey::FILES.join(" ")));
-        Ok(self
-            .read_in_container(container, &script)
-            .await?
-            .stdout_text())
+async fn read_host_key_files(pve: &Pve<'_>, vm: &Guest) -> Result<String> {
+    let mut lines = Vec::new();
+    for path in HostKey::FILES {
+        lines.extend(pve.agent_file(vm, path).await?);
     }
+    Ok(lines.join("\n"))
+}
+
+/// A container has no agent, so its node is asked, whose own key `known_hosts` must have.
+async fn host_key_files_of_container(pve: &Pve<'_>, container: &Guest) -> Result<String> {
+    let script = Script::new(format!("cat {} 2>/dev/null", HostKey::FILES.join(" ")));
+    Ok(pve
+        .read_in_container(container, &script)
+        .await?
+        .stdout_text())
 }

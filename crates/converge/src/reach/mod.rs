@@ -3,11 +3,11 @@
 mod guest;
 mod host_keys;
 mod new_host_keys;
-mod node;
 
+use pvbook_cluster::succeeded;
 use pvbook_remote::{Output, Script, Target, quote};
 
-pub use node::NodeFile;
+pub use host_keys::is_unverifiable_host_key;
 
 use crate::{Error, Json, Observer, Result};
 
@@ -53,7 +53,7 @@ impl Observer {
         if target.is_ssh() && self.cluster_of_target()?.is_some() {
             // Any other failure to log in is for that program to report.
             if let Err(error) = self.read(&Script::new("true")).await
-                && error.is_unverifiable_host_key()
+                && is_unverifiable_host_key(&error)
             {
                 return Err(error);
             }
@@ -91,7 +91,7 @@ impl Observer {
         let target = self.target()?;
         match target.guest() {
             // Boxed, so that every other task's future stays small.
-            Some((way, vmid)) => Box::pin(self.pve()?.in_guest(&target, way, vmid, script)).await,
+            Some((way, vmid)) => Box::pin(self.in_guest(&target, way, vmid, script)).await,
             None if target.is_local() => Ok(self
                 .run_state
                 .pool
@@ -100,16 +100,4 @@ impl Observer {
             None => self.run_checking_host_key(&target, script).await,
         }
     }
-}
-
-pub(crate) fn succeeded(what: &str, output: Output) -> Result<Output> {
-    if output.status == 0 {
-        return Ok(output);
-    }
-    Err(
-        Error::failed(format!("cannot {what}: {}", output.complaint()))
-            .with("rc", output.status)
-            .with("stdout", output.stdout_text())
-            .with("stderr", output.stderr_text()),
-    )
 }

@@ -1,9 +1,9 @@
 //! Saying beforehand that a VM will get host keys which pvbook cannot learn.
 
-use pvbook_pve::Vmid;
-
-use crate::step::Prediction;
-use crate::{Change, Error, Found, Guest, GuestKind, Impact, Observer, Plan, Pve, Result};
+use super::host_keys::host_key_obstacle;
+use crate::{
+    Change, Effect, Error, Found, Guest, GuestKind, Impact, Observer, Plan, PowerState, Pve, Result,
+};
 
 impl Plan {
     /// Marks the shutdown that comes before a step which [replaces host keys](crate::Step::replaces_host_keys). It is
@@ -22,40 +22,44 @@ impl Observer {
     /// The warning for a change that gives a VM other host keys, if its agent cannot tell them.
     pub(crate) async fn host_key_warning(&self, change: &Change) -> Option<String> {
         let warning = self.warning_of(change).await;
-        for prediction in change.steps.iter().flat_map(|step| &step.predictions) {
-            if let Prediction::Running(vmid, true) = prediction
-                && !self.is_preflight
+        for effect in change.steps.iter().flat_map(|step| &step.effects) {
+            if let Effect::SetPower {
+                vmid,
+                state: PowerState::Running,
+                ..
+            } = effect
+                && !self.state.is_preflight
+                && let Ok(session) = self.session()
             {
-                self.run_state.started.borrow_mut().insert(*vmid);
+                session.cluster.note_started(*vmid);
             }
         }
         warning
     }
 
     async fn warning_of(&self, change: &Change) -> Option<String> {
-        let mut predictions = change.steps.iter().flat_map(|step| &step.predictions);
+        let mut effects = change.steps.iter().flat_map(|step| &step.effects);
         let reruns_cloud_init = change
             .diffs
             .iter()
             .any(|diff| diff.impact == Impact::RerunsCloudInit);
         let replaces_disks = change.steps.iter().any(|step| step.replaces_host_keys);
-        if self.is_preflight || !(reruns_cloud_init || replaces_disks) {
+        if self.state.is_preflight || !(reruns_cloud_init || replaces_disks) {
             return None;
         }
         let pve = self.pve().ok()?;
-        let predicted = predictions.find_map(|prediction| match prediction {
-            Prediction::Guest(guest) => Some(guest.clone()),
-            _ => None,
-        });
-        let vm = match predicted {
-            Some(vm) => vm,
-            None => pve.existing(change.report.subject.as_ref()?.vmid).await?,
+        let vm = match effects.find_map(Effect::guest_after) {
+            Some(vm) => vm.clone(),
+            None => match pve.guest(change.report.subject.as_ref()?.vmid).await {
+                Ok(Found::Guest(guest)) => *guest,
+                _ => return None,
+            },
         };
         if vm.kind != GuestKind::Vm {
             return None;
         }
         // A warning that cannot be worked out is no reason to stop the change.
-        let obstacle = pve.obstacle_after_next_boot(&vm).await.ok()??;
+        let obstacle = obstacle_after_next_boot(&pve, &vm).await.ok()??;
         let when = if reruns_cloud_init {
             "will change at its next boot"
         } else {
@@ -70,11 +74,11 @@ impl Observer {
     /// The same for the task's target, when only a forecast has made it.
     pub(super) async fn first_host_key_warning(&self) -> Option<String> {
         let pve = self.cluster_of_target().ok()??;
-        let vm = pve.guest_of_target().await.ok()??;
+        let vm = self.guest_of_target(&pve).await.ok()??;
         if vm.kind != GuestKind::Vm || !vm.is_foreseen() {
             return None;
         }
-        let obstacle = pve.obstacle_after_next_boot(&vm).await.ok()??;
+        let obstacle = obstacle_after_next_boot(&pve, &vm).await.ok()??;
         Some(format!(
             "It will have a new SSH host key, and {}",
             locked_out(&obstacle)
@@ -90,32 +94,13 @@ fn locked_out(obstacle: &Error) -> String {
     )
 }
 
-impl Pve<'_> {
-    async fn existing(&self, vmid: Vmid) -> Option<Box<Guest>> {
-        match self.guest(vmid).await {
-            Ok(Found::Guest(guest)) => Some(guest),
-            _ => None,
-        }
+async fn obstacle_after_next_boot(pve: &Pve<'_>, vm: &Guest) -> Result<Option<Error>> {
+    if let Some(obstacle) = host_key_obstacle(pve, vm, vm.has_agent_after_restart()).await? {
+        return Ok(Some(obstacle));
     }
-
-    async fn obstacle_after_next_boot(&self, vm: &Guest) -> Result<Option<Error>> {
-        if let Some(obstacle) = self
-            .host_key_obstacle(vm, vm.has_agent_after_restart())
-            .await?
-        {
-            return Ok(Some(obstacle));
-        }
-        // The silence of an agent means nothing in a VM that this run has only just started.
-        if self.observer.run_state.started.borrow().contains(&vm.vmid)
-            || self.answerable(vm).is_err()
-        {
-            return Ok(None);
-        }
-        match self.query(&vm.path("/agent/info"), &[]).await {
-            Err(error) if error.pve_said("guest agent is not running") => {
-                self.host_key_obstacle(vm, false).await
-            }
-            _ => Ok(None),
-        }
+    // The silence of an agent means nothing in a VM that this run has only just started.
+    if pve.has_started(vm) || pve.answerable(vm).is_err() || !pve.agent_is_silent(vm).await {
+        return Ok(None);
     }
+    host_key_obstacle(pve, vm, false).await
 }

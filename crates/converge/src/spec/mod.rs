@@ -1,6 +1,8 @@
 //! A module's registry entry. Validation, the manual and the editor schema all come from its argument struct.
 
 mod coerce;
+mod known_args;
+mod node_commands;
 mod param;
 
 use std::sync::OnceLock;
@@ -9,11 +11,12 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 
 pub use coerce::boolean;
+pub use known_args::KnownArgs;
 pub use param::Param;
 use param::Params;
 
 use crate::module::AnyModule;
-use crate::{Error, Json, Map, Module, Result, closest};
+use crate::{Error, Json, Map, Module, Result, Scope, closest};
 
 /// Where a module does its work.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -57,6 +60,7 @@ pub struct Spec {
     pub read_only: bool,
     /// Check mode does not run the module at all.
     pub(crate) no_check_mode: bool,
+    may_change: Option<fn(&KnownArgs) -> Vec<Scope>>,
     make_schema: fn() -> Json,
     build: Build,
     parsed: OnceLock<(Json, Params)>,
@@ -94,6 +98,7 @@ impl Spec {
             refused: &[],
             read_only: false,
             no_check_mode: false,
+            may_change: None,
             make_schema,
             build,
             parsed: OnceLock::new(),
@@ -227,8 +232,14 @@ impl Spec {
 
     fn error(&self, problems: Vec<ArgProblem>) -> Error {
         let errors = problems.into_iter().map(|problem| {
-            let error = Error::invalid(problem.message);
-            problem.help.into_iter().fold(error, Error::help)
+            let mut error = Error::invalid(problem.message);
+            if let Some(argument) = problem.argument {
+                error = error.at(argument);
+            }
+            if let Some(help) = problem.help {
+                error = error.help(help);
+            }
+            error
         });
         Error::all(errors)
             .err()

@@ -42,7 +42,7 @@ pub(super) async fn attempt(
     match observer.read(&script).await {
         Ok(output) if output.success() => Ok(Ok(output)),
         Ok(output) => Ok(Err(output.complaint())),
-        Err(error) if error.is_unverifiable_host_key() => Err(error),
+        Err(error) if pvbook_converge::is_unverifiable_host_key(&error) => Err(error),
         Err(error) if matches!(error.kind(), ErrorKind::Unreachable | ErrorKind::Failed) => {
             Ok(Err(error.to_string()))
         }

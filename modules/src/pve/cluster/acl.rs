@@ -262,11 +262,11 @@ impl Module for Acl {
                 let request = Request::put(ACL).param("path", &path).param("roles", &role);
                 let request = request.param(format!("{}s", field(row, "type")), &name);
                 let step = match present {
-                    true => Step::api(
+                    true => Step::api_without_effect(
                         format!("grant {role} on {path} to {name}"),
                         request.param("propagate", field(row, "propagate")),
                     ),
-                    false => Step::api(
+                    false => Step::api_without_effect(
                         format!("take {role} on {path} from {name}"),
                         request.param("delete", 1),
                     ),

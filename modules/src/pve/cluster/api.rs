@@ -149,7 +149,7 @@ impl Module for Api {
     fn plan(&self, reply: Option<Json>) -> Result<Plan> {
         let Some(data) = reply else {
             let request = self.request()?;
-            let step = Step::api(request.to_string(), request).action();
+            let step = Step::api_without_effect(request.to_string(), request).action();
             return Ok(Change::new(Report::new()).step(step).unforeseeable().into());
         };
         let upid = data

@@ -176,7 +176,10 @@ impl IpSet {
                     .map(|entry| field(entry, "cidr"))
                     .unwrap_or_default();
                 let verb = if new.is_some() { "set" } else { "remove" };
-                let step = Step::api(format!("{verb} {cidr} in IP set {}", self.name), request);
+                let step = Step::api_without_effect(
+                    format!("{verb} {cidr} in IP set {}", self.name),
+                    request,
+                );
                 let step = step
                     .exclusive(path)
                     .wait_before_resending()

@@ -204,7 +204,7 @@ impl List {
         edit: impl FnOnce(&mut Vec<Json>),
     ) -> Change {
         edit(&mut self.rules);
-        let step = Step::api(label, request)
+        let step = Step::api_without_effect(label, request)
             .wait_before_resending()
             .exclusive(&self.path)
             .requires(self.right.0, self.right.1);

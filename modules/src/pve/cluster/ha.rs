@@ -1,10 +1,10 @@
 //! `ha_resource`, `ha_group` and `ha_rule`
 
 use pvbook_converge::{
-    Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report, Result, Spec,
-    Wait,
+    Diff, Effect, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, PowerState, Pve,
+    Report, Result, Spec, Wait,
 };
-use pvbook_pve::{Version, Vmid};
+use pvbook_pve::Version;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -209,7 +209,7 @@ const REQUESTED: &str = "HA state requested";
 
 impl Module for Resource {
     /// `Err` is the plan for a guest that does not exist or has to shut down first. The rest is the power state that the write leads to.
-    type Observed = Ready<std::result::Result<(Observed, Option<(Vmid, bool)>), Plan>>;
+    type Observed = Ready<std::result::Result<(Observed, Option<Effect>), Plan>>;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let (pve, guest) = match ready!(any_guest(&self.guest, observer).await?) {
@@ -312,7 +312,10 @@ impl Module for Resource {
             && self.wait != Some(false);
         if awaited && observed.sets("state").is_some() {
             observer.pin(REQUESTED, || Ok(true.into()))?;
-            return Ok(Ready::Now(Ok((observed, Some((guest.vmid, running))))));
+            return Ok(Ready::Now(Ok((
+                observed,
+                Some(Effect::power(&guest, PowerState::running_if(running))),
+            ))));
         }
         if observer.pinned(REQUESTED).is_some()
             && !observed.writes()
@@ -337,9 +340,7 @@ impl Module for Resource {
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
         observed.plan(|observed| match observed {
             Err(plan) => Ok(plan),
-            Ok((observed, Some((vmid, running)))) => {
-                observed.plan_with(|step| step.predicts_running(vmid, running))
-            }
+            Ok((observed, Some(power))) => observed.plan_with(|step| step.effect(power)),
             Ok((observed, None)) => observed.plan(),
         })
     }

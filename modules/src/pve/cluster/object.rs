@@ -645,7 +645,7 @@ impl Observed {
             return Ok(None);
         };
         let object = &self.object;
-        let mut step = Step::api(object.label(verb), request)
+        let mut step = Step::api_without_effect(object.label(verb), request)
             .exclusive(&object.list)
             .wait_before_resending();
         let races: &[&str] = match verb {

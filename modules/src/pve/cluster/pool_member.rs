@@ -129,8 +129,8 @@ impl Module for Member {
                         put.param(*key, value)
                     });
                 let step = match joins {
-                    true => Step::api(format!("add {what} to pool {pool}"), put),
-                    false => Step::api(
+                    true => Step::api_without_effect(format!("add {what} to pool {pool}"), put),
+                    false => Step::api_without_effect(
                         format!("take {what} out of pool {pool}"),
                         put.param("delete", 1),
                     ),
@@ -196,7 +196,7 @@ impl Module for Member {
                     };
                     let after = joins.then(|| pool.clone());
                     let step = write(pool, &guest.to_string(), joins, &params)
-                        .on_guest(guest.vmid)
+                        .on_guest_despite_lock(guest.vmid)
                         .requires_any(guest.acl(), &["VM.Allocate", "Permissions.Modify"])
                         .predicts_fact(pool_fact(&guest.acl()), after.clone());
                     (report, step, Diff::value("pool", current.clone(), after))

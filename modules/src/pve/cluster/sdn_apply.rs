@@ -199,7 +199,7 @@ impl Module for SdnApply {
                     .iter()
                     .map(|network| (network.clone(), "changed".to_owned())),
             );
-            let step = Step::api(APPLY, Request::put("/cluster/sdn"))
+            let step = Step::api_without_effect(APPLY, Request::put("/cluster/sdn"))
                 .exclusive(PENDING)
                 .wait_before_resending();
             let step = step

@@ -227,7 +227,7 @@ impl Module for Token {
             Found::Made(secret) => Ok(self.report(Some(secret)).into()),
             Found::Ownerless => Ok(self.report(None).into()),
             Found::Stale(label, grants) => {
-                let step = Step::api(label, Request::delete(self.path()))
+                let step = Step::api_without_effect(label, Request::delete(self.path()))
                     .raced_if("no such token")
                     .wait_before_resending();
                 let (step, lost) = match grants {

@@ -215,7 +215,7 @@ impl Module for User {
         );
         let change = Change::new(Report::new().with("object", observed.after()));
         Ok(change
-            .step(Step::api(self.password_label(), request).wait_before_resending())
+            .step(Step::api_without_effect(self.password_label(), request).wait_before_resending())
             .diff(diff)
             .into())
     }

@@ -279,7 +279,7 @@ pub(super) fn fenced(label: String, guest: &Guest, request: Request) -> Step {
         .digest
         .iter()
         .fold(request, |request, digest| request.param("digest", digest));
-    Step::api(label, request).on_guest(guest.vmid)
+    Step::api_without_effect(label, request).on_guest_despite_lock(guest.vmid)
 }
 
 /// Our planners merge a property string into what is there, where the collection replaces it. This adds the

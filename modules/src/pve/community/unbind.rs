@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD as BASE64;
-use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
+use pvbook_converge::{
+    Change, Diff, Effect, Error, Guest, Impact, Plan, PowerState, Report, Result, Step,
+};
 use pvbook_pve::Request;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -67,7 +69,7 @@ async fn write(
         request = request.param("delete", deleted.join(","));
     }
     Ok(change
-        .step(fenced(label.to_owned(), guest, request).predicts(after))
+        .step(fenced(label.to_owned(), guest, request).effect(Effect::update_guest(after)))
         .into())
 }
 
@@ -163,12 +165,12 @@ pub(super) async fn take_off(
     // `ct_power` would not start it again in a run in which the reply to its shutdown was lost.
     let request = Request::post(guest.path("/status/shutdown"))
         .param("timeout", timeout.unwrap_or(SHUTDOWN_SECONDS));
-    let step = Step::api(SHUT_DOWN, request)
-        .on_guest(guest.vmid)
+    let step = Step::api_without_effect(SHUT_DOWN, request)
+        .on_guest_despite_lock(guest.vmid)
         .wait_before_resending()
         .requires(guest.acl(), "VM.PowerMgmt")
         .raced_if("not running")
-        .predicts_running(guest.vmid, false);
+        .effect(Effect::power(&guest, PowerState::Stopped));
     let diff = Diff::value("status", Some("running".into()), Some("stopped".into()))
         .impact(Impact::Downtime);
     Ok(Some(

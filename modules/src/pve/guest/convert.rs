@@ -1,7 +1,8 @@
 //! `vm_to_template`, whose steps also end a `vm_template`.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result, Spec, Step,
+    Change, Diff, Effect, Error, Guest, GuestKind, Module, Observer, Plan, Pve, Report, Result,
+    Spec, Step,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -136,7 +137,8 @@ impl Conversion {
         {
             Some(slot) => {
                 disks.truncate(1);
-                let step = Step::api(label(&guest, &slot), request.param("disk", &slot));
+                let step =
+                    Step::api_without_effect(label(&guest, &slot), request.param("disk", &slot));
                 (
                     step,
                     Diff::value(
@@ -147,7 +149,8 @@ impl Conversion {
                 )
             }
             None => {
-                let step = Step::api(format!("convert {guest} to a template"), request);
+                let step =
+                    Step::api_without_effect(format!("convert {guest} to a template"), request);
                 (step, Diff::value("template", None, Some("1".into())))
             }
         };
@@ -160,11 +163,11 @@ impl Conversion {
             after.config.insert(disk.slot, disk.props.to_string());
         }
         let step = step
-            .on_guest(guest.vmid)
+            .on_guest_despite_lock(guest.vmid)
             .unfenced()
             .requires(guest.acl(), "VM.Allocate")
             .raced_if("convert a template to a template")
-            .predicts(after);
+            .effect(Effect::update_guest(after));
         Ok(Change::new(Report::about(guest.subject()))
             .step(step)
             .diff(diff)

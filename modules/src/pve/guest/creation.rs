@@ -1,6 +1,6 @@
 //! What `vm_create` and `ct_create` share: a new guest's node, its first settings, and the claim on its id.
 
-use pvbook_converge::{Error, Guest, Result, Step};
+use pvbook_converge::{Effect, Error, Guest, PowerState, Result, Step};
 use pvbook_pve::{NodeName, Vmid};
 
 use crate::pve::guest::common::{AUTO, Search, claim_id, placement_differences};
@@ -72,7 +72,7 @@ pub(crate) fn claim(step: Step, guest: &Guest, automatic: bool, pool: Option<&st
         .heavy(&guest.node)
         .requires(guest.acl(), "VM.Allocate")
         .raced_if("already exists on node")
-        .predicts_running(guest.vmid, false);
+        .effect(Effect::power(&guest, PowerState::Stopped));
     pool.into_iter().fold(step, |step, pool| {
         step.predicts_fact(format!("pool of {}", guest.acl()), pool)
     })

@@ -1,8 +1,8 @@
 //! `disk_resize`, which also does the work of `ct_resize`.
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, GuestKind, Impact, Module, Observer, Plan, Report,
-    Result, Spec, Step,
+    Change, Diff, Effect, Error, ErrorKind, Guest, GuestKind, Impact, Module, Observer, Plan,
+    Report, Result, Spec, Step,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{DiskSize, Method, Request};
@@ -193,10 +193,10 @@ impl Module for DiskResize {
                 guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));
             let mut after = guest.clone();
             after.config.insert(disk.clone(), drive.props.to_string());
-            let step = Step::api(label, request)
-                .on_guest(guest.vmid)
+            let step = Step::api_without_effect(label, request)
+                .on_guest_despite_lock(guest.vmid)
                 .requires(guest.acl(), "VM.Config.Disk")
-                .predicts(after)
+                .effect(Effect::update_guest(after))
                 .explain(explain);
             let step = drive
                 .storage()

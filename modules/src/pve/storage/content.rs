@@ -168,7 +168,7 @@ impl StorageContent {
     /// A write after which the file has this size, or is gone.
     pub fn step(&self, verb: &str, name: &str, request: Request, size: Option<u64>) -> Step {
         let title = self.title(name);
-        Step::api(self.label(verb, name), request)
+        Step::api_without_effect(self.label(verb, name), request)
             .exclusive(&title)
             .predicts_fact(title, size)
     }

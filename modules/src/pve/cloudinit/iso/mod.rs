@@ -309,7 +309,7 @@ impl Module for CloudinitIso {
                 let size = image.len() as u64;
                 let step = storage_content
                     .upload(&name, image.into(), size, &[])
-                    .on_guest(guest.vmid);
+                    .on_guest_despite_lock(guest.vmid);
                 Ok(Change::new(Report::about(guest.subject()))
                     .step(step)
                     .diff(diff)

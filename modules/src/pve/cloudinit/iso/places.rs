@@ -146,7 +146,9 @@ impl Leftovers {
                     Some("cloud-init data".into()),
                     None,
                 );
-                let step = storage_content.remove(name).on_guest(self.vmid);
+                let step = storage_content
+                    .remove(name)
+                    .on_guest_despite_lock(self.vmid);
                 // A VM that is made again under the id gets an ISO of the same name.
                 change
                     .step(if self.all { step.unfenced() } else { step })

@@ -1,7 +1,7 @@
 //! Comparing the inputs of a VM's cloud-init image with the marker's record, and rebuilding the image.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, Impact, Json, Observer, Plan, Pve, Report, Result, Step,
+    Change, Diff, Effect, Error, Guest, Impact, Json, Observer, Plan, Pve, Report, Result, Step,
 };
 use pvbook_pve::Request;
 
@@ -354,11 +354,11 @@ impl Image {
         } else {
             Diff::value("cloud-init", None, Some("generated".to_owned()))
         };
-        let step = Step::api(label, Request::put(guest.path("/cloudinit")))
-            .on_guest(guest.vmid)
+        let step = Step::api_without_effect(label, Request::put(guest.path("/cloudinit")))
+            .on_guest_despite_lock(guest.vmid)
             .requires(guest.acl(), "VM.Config.Cloudinit")
             .requires(guest.acl(), "VM.Config.Options")
-            .predicts(guest.clone());
+            .effect(Effect::update_guest(guest.clone()));
         Ok(Change::new(finish(Report::about(guest.subject())))
             .step(step)
             .diff(diff.impact(impact))

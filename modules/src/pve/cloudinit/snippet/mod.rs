@@ -3,8 +3,8 @@
 pub(crate) mod content;
 
 use pvbook_converge::{
-    Change, Copies, Diff, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module, NodeFile,
-    Observer, Plan, Pve, Report, Result, Spec, Step, Storage,
+    Change, Copies, Diff, Effect, Error, ErrorKind, Found, Guest, GuestKind, Json, Map, Module,
+    NodeFile, Observer, Plan, Pve, Report, Result, Spec, Step, Storage,
 };
 use pvbook_pve::NodeName;
 use schemars::JsonSchema;
@@ -420,9 +420,14 @@ impl Module for SnippetUpload {
         let key = fact(&storage, &self.filename);
         let foreseen =
             json!({ "sha256": checksum, "size": content.len(), "mode": mode, "text": text });
-        let step = Step::node_file(label(&what), &storage.node, path, content)
-            .exclusive(&key)
-            .predicts_fact(key, foreseen);
+        let step = Step::node_file(
+            label(&what),
+            &storage.node,
+            path,
+            content,
+            Effect::Fact(key.clone(), foreseen),
+        )
+        .exclusive(&key);
         Ok(Change::new(report)
             .step(step)
             .diffs((!same_content).then_some(diff))

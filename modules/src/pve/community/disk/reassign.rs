@@ -1,6 +1,6 @@
 //! Giving a disk to another VM.
 
-use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Report, Result, Wait};
+use pvbook_converge::{Change, Diff, Effect, Error, Guest, GuestKind, Plan, Report, Result, Wait};
 use pvbook_pve::props::Props;
 use pvbook_pve::{Request, Vmid};
 use serde_json::json;
@@ -153,8 +153,8 @@ pub(super) async fn plan(
         .exclusive(format!("guest {vmid}"))
         .requires(source.acl(), "VM.Config.Disk")
         .requires(target.acl(), "VM.Config.Disk")
-        .predicts(giver)
-        .predicts(taker);
+        .effect(Effect::update_guest(giver))
+        .effect(Effect::update_guest(taker));
     let diff = Diff::value(
         from,
         Some(value.to_owned()),

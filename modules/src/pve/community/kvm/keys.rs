@@ -1,6 +1,6 @@
 //! `delete` and `revert`, which each take a list of config keys.
 
-use pvbook_converge::{Change, Diff, Guest, Map, Plan, Report, Result};
+use pvbook_converge::{Change, Diff, Effect, Guest, Map, Plan, Report, Result};
 use pvbook_pve::Request;
 use serde_json::json;
 
@@ -73,7 +73,10 @@ pub(super) async fn revert(adapter: &Adapter<'_>, guest: Guest, list: &str) -> R
         }
         let request = Request::put(guest.path("/config")).param("revert", pending.join(","));
         change
-            .step(fenced(format!("revert {}", pending.join(", ")), &guest, request).predicts(after))
+            .step(
+                fenced(format!("revert {}", pending.join(", ")), &guest, request)
+                    .effect(Effect::update_guest(after)),
+            )
             .into()
     };
     Ok(adapter.with_msg(

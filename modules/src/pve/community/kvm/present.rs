@@ -1,7 +1,7 @@
 //! Making a VM and changing its config.
 
 use pvbook_converge::{
-    Change, Diff, Error, Found, Guest, GuestKind, Json, Map, Plan, Report, Result,
+    Change, Diff, Effect, Error, Found, Guest, GuestKind, Json, Map, Plan, Report, Result,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{Request, Vmid};
@@ -102,7 +102,8 @@ impl Kvm {
             after.config.insert("lock".into(), lock.clone()),
             Some(lock),
         );
-        let step = fenced(format!("lock {guest}"), guest, request).predicts(after);
+        let step =
+            fenced(format!("lock {guest}"), guest, request).effect(Effect::update_guest(after));
         Ok(Change::new(Report::about(guest.subject()))
             .step(step)
             .diff(diff)

@@ -1,6 +1,8 @@
 //! The states of `proxmox_kvm` that are about power.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
+use pvbook_converge::{
+    Change, Diff, Effect, Error, Guest, Impact, Plan, PowerState, Report, Result, Step,
+};
 use pvbook_pve::Request;
 use serde_json::json;
 
@@ -70,16 +72,20 @@ async fn signal(adapter: &Adapter<'_>, guest: &Guest, verb: &str) -> Result<Plan
     if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
         return Ok(wait.into());
     }
-    let step = Step::api(
+    let step = Step::api_without_effect(
         format!("{verb} the VM"),
         Request::post(guest.path(&format!("/status/{verb}"))),
     )
-    .on_guest(guest.vmid)
+    .on_guest_despite_lock(guest.vmid)
     .requires(guest.acl(), "VM.PowerMgmt");
     let (step, after) = if verb == "reset" {
         (step.action(), "reset")
     } else {
-        (step.unfenced().predicts_paused(guest.vmid), "paused")
+        (
+            step.unfenced()
+                .effect(Effect::power(&guest, PowerState::Paused)),
+            "paused",
+        )
     };
     let diff =
         Diff::value("status", Some("running".into()), Some(after.into())).impact(Impact::Downtime);
@@ -108,17 +114,17 @@ async fn hibernated(adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
     }
     let mut after = guest.clone();
     after.config.insert("lock".into(), "suspended".into());
-    let step = Step::api(
+    let step = Step::api_without_effect(
         "hibernate the VM",
         Request::post(guest.path("/status/suspend")).param("todisk", 1),
     )
-    .on_guest(guest.vmid)
+    .on_guest_despite_lock(guest.vmid)
     .wait_before_resending()
     .requires(guest.acl(), "VM.PowerMgmt")
     .requires(guest.acl(), "VM.Config.Disk")
     .raced_if("not running")
-    .predicts(after)
-    .predicts_running(guest.vmid, false);
+    .effect(Effect::update_guest(after))
+    .effect(Effect::power(&guest, PowerState::Stopped));
     let diff = Diff::value("status", Some("running".into()), Some("hibernated".into()))
         .impact(Impact::Downtime);
     Ok(Change::new(Report::about(guest.subject()))

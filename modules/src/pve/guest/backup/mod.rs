@@ -343,16 +343,17 @@ impl Backup {
                     storage.acl()
                 );
                 // A node runs one vzdump at a time.
-                let step = Step::api(BACK_UP, self.request(&guest, &storage, unlimited))
-                    .exclusive(format!("vzdump on {}", guest.node))
-                    .heavy(&guest.node)
-                    .loads(&storage)
-                    // The task ends with "job errors", whatever the cause. `qm cleanup` holds this lock after a stop.
-                    .raced_if("failed - can't lock file")
-                    .explain(move |text| {
-                        text.contains("max backup limit")
-                            .then(|| over_limit.clone())
-                    });
+                let step =
+                    Step::api_without_effect(BACK_UP, self.request(&guest, &storage, unlimited))
+                        .exclusive(format!("vzdump on {}", guest.node))
+                        .heavy(&guest.node)
+                        .loads(&storage)
+                        // The task ends with "job errors", whatever the cause. `qm cleanup` holds this lock after a stop.
+                        .raced_if("failed - can't lock file")
+                        .explain(move |text| {
+                            text.contains("max backup limit")
+                                .then(|| over_limit.clone())
+                        });
                 let step = archives::predict_config(step, &volid, &guest);
                 // It will be the newest, also if the node's clock is ahead of this machine's.
                 let time = archives::now()
@@ -379,7 +380,7 @@ impl Backup {
                     Request::delete(format!("{}/{}", archives::path(&storage), segment(volid)));
                 let diff = Diff::value(format!("backup {volid}"), Some("kept".into()), None);
                 (
-                    Step::api(format!("remove {volid}"), request),
+                    Step::api_without_effect(format!("remove {volid}"), request),
                     diff.impact(Impact::Destroys),
                 )
             }
@@ -387,7 +388,7 @@ impl Backup {
             None => return Ok(report.into()),
         };
         let step = step
-            .on_guest(guest.vmid)
+            .on_guest_despite_lock(guest.vmid)
             .requires(guest.acl(), "VM.Backup")
             .requires(storage.acl(), "Datastore.AllocateSpace");
         Ok(Change::new(report)

@@ -1,6 +1,8 @@
 //! The move that finishes a clone's first placement.
 
-use pvbook_converge::{Change, Diff, Error, Guest, GuestKind, Plan, Report, Result, Step, Storage};
+use pvbook_converge::{
+    Change, Diff, Effect, Error, Guest, GuestKind, Plan, Report, Result, Step, Storage,
+};
 use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
@@ -119,11 +121,11 @@ impl Move {
             .fold(request, |request, limit| request.param("bwlimit", limit));
         let after = arrived(guest, destination, task.storage.as_deref())?;
         let report = Report::about(after.subject());
-        let step = Step::api(label(guest, destination), request)
-            .on_guest(guest.vmid)
+        let step = Step::api_without_effect(label(guest, destination), request)
+            .on_guest_despite_lock(guest.vmid)
             .heavy(&guest.node)
             .requires(guest.acl(), "VM.Migrate")
-            .predicts(after);
+            .effect(Effect::update_guest(after));
         let step = self
             .receiving
             .iter()

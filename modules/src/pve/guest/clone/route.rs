@@ -4,7 +4,8 @@
 //! template and then moved, with the marker saying where to.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Plan, Pve, Report, Result, Step, Storage,
+    Change, Diff, Effect, Error, Guest, GuestKind, Plan, PowerState, Pve, Report, Result, Step,
+    Storage,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request, Vmid};
@@ -360,9 +361,9 @@ impl Route {
             .fold(request, |request, (key, value)| request.param(key, value));
 
         let step = match clone.kind {
-            GuestKind::Vm => Step::api(CLONE, request),
+            GuestKind::Vm => Step::api_without_effect(CLONE, request),
             // PVE locks a container while it is cloned, so its clones queue here instead of failing there.
-            GuestKind::Container => Step::api("clone the container", request)
+            GuestKind::Container => Step::api_without_effect("clone the container", request)
                 .exclusive(format!("guest {}", source.vmid))
                 .raced_if("already exists on node"),
         };
@@ -373,8 +374,8 @@ impl Route {
             .requires(clone.acl(), "VM.Allocate")
             .raced_if("config file already exists")
             .raced_if("failed: File exists")
-            .predicts(clone.clone())
-            .predicts_running(clone.vmid, false);
+            .effect(Effect::update_guest(clone.clone()))
+            .effect(Effect::power(&clone, PowerState::Stopped));
         if let Some(pool) = &task.pool {
             step = step.predicts_fact(format!("pool of {}", clone.acl()), pool.as_str());
         }

@@ -9,7 +9,7 @@
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait,
+    Change, Diff, Effect, Error, ErrorKind, Guest, Impact, Plan, Pve, Report, Result, Step, Wait,
 };
 use pvbook_pve::Request;
 
@@ -307,10 +307,10 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
         Some(Claim::Shared) => format!("mark {guest} as sharing its name"),
         None => format!("mark {guest} as the only one of its name"),
     };
-    let step = Step::api(label, request)
-        .on_guest(guest.vmid)
+    let step = Step::api_without_effect(label, request)
+        .on_guest_despite_lock(guest.vmid)
         .requires(guest.acl(), "VM.Config.Options")
-        .predicts(after)
+        .effect(Effect::update_guest(after))
         .bookkeeping();
     Ok(Change::new(Report::about(guest.subject()))
         .step(step)
@@ -346,14 +346,14 @@ async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
     if !is_marked {
         return mark(guest, Some(Claim::Lost(birth)));
     }
-    let step = Step::api(
+    let step = Step::api_without_effect(
         format!("remove the duplicate {guest}"),
         Request::delete(guest.path("")),
     )
-    .on_guest(guest.vmid)
+    .on_guest_despite_lock(guest.vmid)
     .unfenced()
     .requires(guest.acl(), "VM.Allocate")
-    .predicts_gone(guest.vmid);
+    .effect(Effect::destroy_guest(&guest));
     let diff = Diff::value(
         "duplicate",
         Some(format!("{guest} on {}, never started", guest.node)),

@@ -79,6 +79,6 @@ pub(crate) fn claim_id(step: Step, guest: &Guest, automatic: bool) -> Step {
         true => step
             .allocates(guest.vmid)
             .exclusive(format!("the name {}", guest.name())),
-        false => step.on_guest(guest.vmid),
+        false => step.on_guest_despite_lock(guest.vmid),
     }
 }

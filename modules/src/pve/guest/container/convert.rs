@@ -1,7 +1,8 @@
 //! `ct_to_template`
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec, Step, Wait,
+    Change, Diff, Effect, Error, Guest, GuestKind, Module, Observer, Plan, Report, Result, Spec,
+    Step, Wait,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -66,12 +67,12 @@ impl Module for CtToTemplate {
                 return Ok(report.into());
             }
             guest.config.insert("template".into(), "1".into());
-            let step = Step::api(CONVERT, Request::post(guest.path("/template")))
-                .on_guest(guest.vmid)
+            let step = Step::api_without_effect(CONVERT, Request::post(guest.path("/template")))
+                .on_guest_despite_lock(guest.vmid)
                 .unfenced()
                 .requires(guest.acl(), "VM.Allocate")
                 .raced_if("convert a template to a template")
-                .predicts(guest);
+                .effect(Effect::update_guest(guest));
             Ok(Change::new(report)
                 .step(step)
                 .diff(Diff::value("template", None, Some("1".into())))

@@ -4,7 +4,7 @@
 //! another value it is set inside the container, with `pct exec` on its node.
 
 use pvbook_converge::{
-    Change, Diff, ErrorKind, Guest, Observer, Pve, Report, Result, Step, UNFINISHED,
+    Change, Diff, Effect, ErrorKind, Guest, Observer, Pve, Report, Result, Step, UNFINISHED,
 };
 use pvbook_pve::{Vmid, sshkeys};
 use pvbook_remote::{Script, quote};
@@ -161,9 +161,8 @@ impl Login<'_> {
         }
         // The script holds the password, so it travels on standard input and not among a process's arguments.
         let run = Script::new(pct_exec(guest, "script=$(cat); eval \"$script\"")).stdin(script);
-        let step = Step::node_script(LABEL, &guest.node, run)
-            .on_guest(guest.vmid)
-            .predicts(guest.clone());
+        let step = Step::node_script(LABEL, &guest.node, run, Effect::update_guest(guest.clone()))
+            .on_guest_despite_lock(guest.vmid);
         Ok(State::Due(Box::new(
             Change::new(Report::about(guest.subject()))
                 .step(step)

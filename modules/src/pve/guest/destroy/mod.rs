@@ -3,8 +3,8 @@
 mod losses;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan, Pve, Report,
-    Result, Spec, Step, Storage,
+    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Json, Module, Observer, Plan,
+    PowerState, Pve, Report, Result, Spec, Step, Storage,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -218,13 +218,13 @@ impl Module for VmDestroy {
             let (guest, step, diffs) = match observed {
                 Observed::Absent(report) => return Ok(report.into()),
                 Observed::Running(guest) => {
-                    let step = Step::api(
+                    let step = Step::api_without_effect(
                         stop_label(&guest),
                         Request::post(guest.path("/status/stop")),
                     )
                     .requires(guest.acl(), "VM.PowerMgmt")
                     .raced_if(format!("CT {} not running", guest.vmid))
-                    .predicts_running(guest.vmid, false);
+                    .effect(Effect::power(&guest, PowerState::Stopped));
                     let diff =
                         Diff::value("status", Some("running".into()), Some("stopped".into()));
                     (guest, step, vec![diff.impact(Impact::Downtime)])
@@ -245,20 +245,23 @@ impl Module for VmDestroy {
                         true => request.param("destroy-unreferenced-disks", 1),
                         false => request,
                     };
-                    let step = Step::api(format!("destroy the {}", guest.kind.noun()), request)
-                        .heavy(&guest.node)
-                        .requires(guest.acl(), "VM.Allocate")
-                        .raced_if("is running - destroy failed")
-                        .raced_if("container is running")
-                        .predicts_gone(guest.vmid)
-                        .predicts_fact(guest.ha_fact(), Json::Null)
-                        .predicts_fact(acl::cleared_fact(&guest.acl()), true);
+                    let step = Step::api_without_effect(
+                        format!("destroy the {}", guest.kind.noun()),
+                        request,
+                    )
+                    .heavy(&guest.node)
+                    .requires(guest.acl(), "VM.Allocate")
+                    .raced_if("is running - destroy failed")
+                    .raced_if("container is running")
+                    .effect(Effect::destroy_guest(&guest))
+                    .predicts_fact(guest.ha_fact(), Json::Null)
+                    .predicts_fact(acl::cleared_fact(&guest.acl()), true);
                     (guest, storages.iter().fold(step, alone_on), losses)
                 }
             };
             Ok(
                 Change::new(Report::about(guest.subject()).warn_all(warnings))
-                    .step(step.on_guest(guest.vmid).unfenced())
+                    .step(step.on_guest_despite_lock(guest.vmid).unfenced())
                     .diffs(diffs)
                     .into(),
             )

@@ -1,6 +1,6 @@
 //! Destroying a disk, in one write: a run that died between detaching and destroying would lose track of it.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Impact, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Effect, Error, Guest, Impact, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 
 use crate::pve::guest::common::{
@@ -68,10 +68,10 @@ impl Destruction {
                     .or_insert_with(|| diff.before.clone());
             }
         }
-        let step = Step::api(format!("destroy {slot} of {guest}"), request)
-            .on_guest(guest.vmid)
+        let step = Step::api_without_effect(format!("destroy {slot} of {guest}"), request)
+            .on_guest_despite_lock(guest.vmid)
             .requires(guest.acl(), "VM.Config.Disk")
-            .predicts(after);
+            .effect(Effect::update_guest(after));
         let storage = self.drive.storage().map(|id| format!("/storage/{id}"));
         let step = storage.into_iter().fold(step, |step, acl| {
             step.requires(acl, "Datastore.AllocateSpace")

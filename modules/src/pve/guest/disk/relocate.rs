@@ -1,6 +1,8 @@
 //! Moving a disk to another storage or format.
 
-use pvbook_converge::{Change, Diff, Error, Guest, Plan, Pve, Report, Result, Step, Storage};
+use pvbook_converge::{
+    Change, Diff, Effect, Error, Guest, Plan, Pve, Report, Result, Step, Storage,
+};
 use pvbook_pve::{Request, flag};
 
 use super::{Format, VmDisk};
@@ -177,13 +179,13 @@ impl Relocation {
         if task.keep_source {
             drive.set_aside(&mut after);
         }
-        let step = Step::api(label(slot, &storage.id), request)
-            .on_guest(guest.vmid)
+        let step = Step::api_without_effect(label(slot, &storage.id), request)
+            .on_guest_despite_lock(guest.vmid)
             .heavy(&guest.node)
             .loads(&storage)
             .requires(guest.acl(), "VM.Config.Disk")
             .requires(storage.acl(), "Datastore.AllocateSpace")
-            .predicts(after);
+            .effect(Effect::update_guest(after));
         let step = drive.leaves(guest, step);
         let parts = [
             ("storage", drive.storage(), Some(storage.id.as_str())),

@@ -1,7 +1,8 @@
 //! One guest's migration: choosing its node, the request, and waiting for HA and for its arrival.
 
 use pvbook_converge::{
-    Diff, Error, Guest, GuestKind, Impact, NewGuest, Node, Observer, Pve, Result, Step, Wait,
+    Diff, Effect, Error, Guest, GuestKind, Impact, NewGuest, Node, Observer, Pve, Result, Step,
+    Wait,
 };
 use pvbook_pve::props::Props;
 use pvbook_pve::{NodeName, Request};
@@ -173,11 +174,11 @@ impl Migration {
             route,
             ..
         } = self;
-        let mut step = Step::api(label(&guest), self.request)
-            .on_guest(guest.vmid)
+        let mut step = Step::api_without_effect(label(&guest), self.request)
+            .on_guest_despite_lock(guest.vmid)
             .heavy(&guest.node)
             .requires(guest.acl(), "VM.Migrate")
-            .predicts(after);
+            .effect(Effect::update_guest(after));
         for (_, storage) in &route.copies {
             step = step.loads(storage);
             if self.renames_storage {

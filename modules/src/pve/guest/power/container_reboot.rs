@@ -1,7 +1,7 @@
 //! A container's reboot as a shutdown and a start. PVE's own reboot kills a container that outlasts the timeout
 //! (pve-container, `vm_reboot` in `LXC.pm`).
 
-use pvbook_converge::{Change, Diff, Plan, Report, Result, Step};
+use pvbook_converge::{Change, Diff, Effect, Plan, PowerState, Report, Result, Step};
 use pvbook_pve::Request;
 
 use super::outage::{Outage, is_owed_a_start};
@@ -46,12 +46,12 @@ pub(super) async fn next(task: &VmPower, outage: &Outage<'_>) -> Result<Option<P
     {
         return Ok(Some(wait.into()));
     }
-    let mut step = Step::api(START, Request::post(guest.path("/status/start")))
-        .on_guest(guest.vmid)
+    let mut step = Step::api_without_effect(START, Request::post(guest.path("/status/start")))
+        .on_guest_despite_lock(guest.vmid)
         .requires(guest.acl(), "VM.PowerMgmt")
         .raced_if("already running")
-        .predicts(restarted(guest, "start")?)
-        .predicts_running(guest.vmid, true);
+        .effect(Effect::update_guest(restarted(guest, "start")?))
+        .effect(Effect::power(&guest, PowerState::Running));
     if power.ha_managed {
         step = step.predicts_fact(guest.ha_fact(), "started");
     }

@@ -118,8 +118,8 @@ impl HaResource {
             fields.insert("comment".into(), comment.into());
         }
         others.push(entry);
-        Step::api(label, request(guest, state, comment))
-            .on_guest(guest.vmid)
+        Step::api_without_effect(label, request(guest, state, comment))
+            .on_guest_despite_lock(guest.vmid)
             .wait_before_resending()
             .requires("/", "Sys.Console")
             .predicts_fact(RESOURCES, others)

@@ -8,8 +8,8 @@ mod shutdown;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Module, Observer, Plan, Power, Pve, Report,
-    Result, Spec, Step,
+    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Module, Observer, Plan, Power,
+    PowerState, Pve, Report, Result, Spec, Step,
 };
 use pvbook_pve::Request;
 use schemars::JsonSchema;
@@ -314,8 +314,8 @@ impl Module for VmPower {
                 request = request.param("forceStop", 1);
             }
             let running = self.state != State::Stopped;
-            let step = Step::api(label(verb, &guest), request)
-                .on_guest(guest.vmid)
+            let step = Step::api_without_effect(label(verb, &guest), request)
+                .on_guest_despite_lock(guest.vmid)
                 .requires(guest.acl(), "VM.PowerMgmt");
             let step = match verb {
                 "start" | "resume" => step.raced_if("already running"),
@@ -333,8 +333,8 @@ impl Module for VmPower {
                 false => step,
             };
             let step = step
-                .predicts(restarted(&guest, verb)?)
-                .predicts_running(guest.vmid, running)
+                .effect(Effect::update_guest(restarted(&guest, verb)?))
+                .effect(Effect::power(&guest, PowerState::running_if(running)))
                 .explain(explain);
             let before = if power.paused {
                 "paused"

@@ -2,7 +2,7 @@
 //!
 //! The marker says that the guest is to run again, so that a later run starts it if this one is interrupted.
 
-use pvbook_converge::{Change, Guest, Observer, Plan, Power, Pve, Report, Result, Step};
+use pvbook_converge::{Change, Effect, Guest, Observer, Plan, Power, Pve, Report, Result, Step};
 use pvbook_pve::Request;
 
 use super::SHUTDOWN_SECONDS;
@@ -106,10 +106,10 @@ impl Outage<'_> {
         } else {
             "remove the note of the restart"
         };
-        let step = Step::api(label, request)
-            .on_guest(guest.vmid)
+        let step = Step::api_without_effect(label, request)
+            .on_guest_despite_lock(guest.vmid)
             .bookkeeping()
-            .predicts(after);
+            .effect(Effect::update_guest(after));
         Ok(Change::new(Report::about(guest.subject()))
             .step(step)
             .into())

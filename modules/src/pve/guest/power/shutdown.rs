@@ -1,7 +1,8 @@
 //! A shutdown that has work before and after it, and that cuts the power only if it is told to.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Observer, Plan, Power, Pve, Report, Result, Step,
+    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Observer, Plan, Power, PowerState, Pve,
+    Report, Result, Step,
 };
 use pvbook_pve::Request;
 
@@ -138,14 +139,14 @@ impl Shutdown {
             request = request.param("forceStop", 1);
         }
         // A failure is reported only once what came before the shutdown has been undone.
-        let mut step = Step::api(SHUT_DOWN, request)
-            .on_guest(guest.vmid)
+        let mut step = Step::api_without_effect(SHUT_DOWN, request)
+            .on_guest_despite_lock(guest.vmid)
             .wait_before_resending()
             .requires(guest.acl(), "VM.PowerMgmt")
             .raced_if(format!("CT {} not running", guest.vmid))
             .excuse(|log| Some(log.last().cloned().into_iter().collect()))
-            .predicts(restarted(guest, "shutdown")?)
-            .predicts_running(guest.vmid, false);
+            .effect(Effect::update_guest(restarted(guest, "shutdown")?))
+            .effect(Effect::power(&guest, PowerState::Stopped));
         if power.ha_managed {
             step = step.predicts_fact(guest.ha_fact(), "stopped");
         }

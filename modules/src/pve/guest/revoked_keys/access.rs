@@ -103,6 +103,6 @@ impl Access<'_> {
         for word in words {
             request = request.param("command", word);
         }
-        Ok(Step::api(label, request))
+        Ok(Step::api_without_effect(label, request))
     }
 }

@@ -11,7 +11,8 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use pvbook_converge::{
-    Change, Diff, Error, ErrorKind, Guest, Observer, Plan, Pve, Report, Result, UNFINISHED, Wait,
+    Change, Diff, Effect, Error, ErrorKind, Guest, Observer, Plan, Pve, Report, Result, UNFINISHED,
+    Wait,
 };
 
 use crate::pve::cloudinit::regen::awaits_restart;
@@ -150,8 +151,8 @@ impl Revocation {
         let step = access
             .command(LABEL.to_owned(), &command)
             .await?
-            .on_guest(guest.vmid)
-            .predicts(guest.clone());
+            .on_guest_despite_lock(guest.vmid)
+            .effect(Effect::update_guest(guest.clone()));
         let diffs = holders.iter().map(|holder| {
             Diff::value(
                 &holder.path,

@@ -1,7 +1,7 @@
 //! `cipassword` reads back as asterisks and is salted anew on every write, so it is compared with the hash that
 //! the cloud-init dump shows.
 
-use pvbook_converge::{Error, Guest, Pve, Result, Step, UNKNOWN};
+use pvbook_converge::{Effect, Error, Guest, Pve, Result, Step, UNKNOWN};
 use sha_crypt::{PasswordHashRef, PasswordHasher, PasswordVerifier, ShaCrypt};
 
 use super::in_effect;
@@ -52,7 +52,7 @@ pub(crate) fn predict(mut step: Step, mut after: Guest) -> Step {
             },
         );
     }
-    step.predicts(after)
+    step.effect(Effect::update_guest(after))
 }
 
 /// What PVE holds: a hash, or for Windows the password itself.

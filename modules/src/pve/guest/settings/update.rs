@@ -1,7 +1,7 @@
 //! The one config write that makes a guest's settings hold, fenced by the digest of the config that was read.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, GuestKind, Impact, Plan, Power, Report, Result, Step,
+    Change, Diff, Effect, Error, Guest, GuestKind, Impact, Plan, Power, Report, Result, Step,
 };
 use pvbook_pve::{Method, Request};
 
@@ -172,7 +172,9 @@ impl Update {
             Some(whole) => drop(after.config.insert("description".into(), whole.clone())),
             None => {}
         }
-        let mut step = self.step(description.as_deref(), &diffs)?.predicts(after);
+        let mut step = self
+            .step(description.as_deref(), &diffs)?
+            .effect(Effect::update_guest(after));
         for edit in edits
             .iter()
             .filter(|edit| edit.new.is_none() || edit.replaces_disk())
@@ -250,14 +252,18 @@ impl Update {
                 .entry(key.to_owned())
                 .or_insert_with(|| "512".to_owned());
         }
-        let step = Step::api(label, self.parameters(request, Some(&description), true)?);
+        let step =
+            Step::api_without_effect(label, self.parameters(request, Some(&description), true)?);
         let diffs = self
             .context
             .edits
             .iter()
             .flat_map(|edit| edit.diffs.clone())
             .collect();
-        Ok((self.needs(step, true).predicts(after), diffs))
+        Ok((
+            self.needs(step, true).effect(Effect::update_guest(after)),
+            diffs,
+        ))
     }
 
     /// The config as PVE will hold it, the description aside.
@@ -375,8 +381,8 @@ impl Update {
         } else {
             format!("set {} on {guest}", keys.join(", "))
         };
-        let step =
-            Step::api(label, self.parameters(request, description, false)?).on_guest(guest.vmid);
+        let step = Step::api_without_effect(label, self.parameters(request, description, false)?)
+            .on_guest_despite_lock(guest.vmid);
         Ok(self.needs(
             step,
             description.is_some() || (self.name.is_some() && guest.kind == GuestKind::Vm),

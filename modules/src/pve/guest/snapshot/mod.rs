@@ -338,7 +338,7 @@ impl Snapshot {
                     .config
                     .iter()
                     .map(|(key, value)| (key.as_str(), value.as_str()));
-                let step = Step::api(label, request)
+                let step = Step::api_without_effect(label, request)
                     .heavy(&guest.node)
                     .raced_if("already used")
                     .predicts_fact(config_fact(&guest, name), config.collect::<Json>())
@@ -358,7 +358,7 @@ impl Snapshot {
                 let request = Request::put(guest.path(&format!("/snapshot/{name}/config")))
                     .param("description", description);
                 (
-                    Step::api(label, request),
+                    Step::api_without_effect(label, request),
                     Diff::value(
                         format!("snapshot {name}.description"),
                         before,
@@ -374,7 +374,7 @@ impl Snapshot {
                 } else {
                     request
                 };
-                let step = Step::api(label, request)
+                let step = Step::api_without_effect(label, request)
                     .heavy(&guest.node)
                     .raced_if(format!("snapshot '{old}' does not exist"));
                 (
@@ -387,7 +387,7 @@ impl Snapshot {
         // PVE takes no digest here, and a late copy could undo what a later task does under the same name.
         let step = step
             .wait_before_resending()
-            .on_guest(guest.vmid)
+            .on_guest_despite_lock(guest.vmid)
             .requires(guest.acl(), "VM.Snapshot");
         Ok(Change::new(report)
             .step(list::predict(step, &guest, &entries))

@@ -1,7 +1,8 @@
 //! Rolling back, once, and seeing the guest run again.
 
 use pvbook_converge::{
-    Change, Diff, Error, Found, Guest, GuestKind, Impact, Plan, Report, Result, Step,
+    Change, Diff, Effect, Error, Found, Guest, GuestKind, Impact, Plan, PowerState, Report, Result,
+    Step,
 };
 use pvbook_pve::Request;
 
@@ -101,8 +102,8 @@ impl Rollback {
             resumes,
         } = self
         else {
-            let step = Step::api(START, Request::post(guest.path("/status/start")))
-                .on_guest(guest.vmid)
+            let step = Step::api_without_effect(START, Request::post(guest.path("/status/start")))
+                .on_guest_despite_lock(guest.vmid)
                 .raced_if("already running");
             return Change::new(report).step(step).into();
         };
@@ -110,18 +111,22 @@ impl Rollback {
         if start && !resumes {
             request = request.param("start", 1);
         }
-        let mut step = password::predict(Step::api(label(snapshot), request), *after)
-            .on_guest(guest.vmid)
-            .heavy(&guest.node)
-            .replaces_host_keys()
-            .requires_any(guest.acl(), &["VM.Snapshot.Rollback", "VM.Snapshot"])
-            .predicts_running(guest.vmid, start || resumes)
-            .explain(|text| {
-                text.contains("is not most recent snapshot").then(|| {
-                    "ZFS returns only to its newest snapshot: remove the later ones first"
-                        .to_owned()
-                })
-            });
+        let mut step =
+            password::predict(Step::api_without_effect(label(snapshot), request), *after)
+                .on_guest_despite_lock(guest.vmid)
+                .heavy(&guest.node)
+                .replaces_host_keys()
+                .requires_any(guest.acl(), &["VM.Snapshot.Rollback", "VM.Snapshot"])
+                .effect(Effect::power(
+                    &guest,
+                    PowerState::running_if(start || resumes),
+                ))
+                .explain(|text| {
+                    text.contains("is not most recent snapshot").then(|| {
+                        "ZFS returns only to its newest snapshot: remove the later ones first"
+                            .to_owned()
+                    })
+                });
         if start && !resumes {
             step = step.requires(guest.acl(), "VM.PowerMgmt");
         }

@@ -5,7 +5,7 @@
 //! goes that way on every version, as PVE unpacks nothing but ISOs.
 
 use pvbook_converge::{
-    Change, Diff, Error, Guest, Observer, Plan, Pve, Report, Result, Step, Storage,
+    Change, Diff, Effect, Error, Guest, Observer, Plan, Pve, Report, Result, Step, Storage,
 };
 use pvbook_pve::{NodeName, Request, Version, Vmid};
 use pvbook_remote::{Script, quote};
@@ -166,10 +166,15 @@ impl Image {
             let options = fields
                 .map(|(key, value)| format!(" --{key} {}", quote(value)))
                 .collect::<String>();
-            Step::node_script(label, &guest.node, import_script(vmid, &options))
+            Step::node_script(
+                label,
+                &guest.node,
+                import_script(vmid, &options),
+                Effect::update_guest(guest.clone()),
+            )
         } else {
             let request = Request::post(guest.path("/config"));
-            Step::api(
+            Step::api_without_effect(
                 label,
                 fields.fold(request, |request, (key, value)| request.param(key, value)),
             )
@@ -183,10 +188,10 @@ impl Image {
         );
         after.config.insert("boot".into(), boot);
         let step = step
-            .on_guest(vmid)
+            .on_guest_despite_lock(vmid)
             .heavy(&guest.node)
             .loads(&target)
-            .predicts(after);
+            .effect(Effect::update_guest(after));
         let diff = Diff::value(
             DISK,
             None,

@@ -462,7 +462,7 @@ impl Restore {
         } else {
             None
         };
-        let step = Step::api(label(*kind), request).heavy(node);
+        let step = Step::api_without_effect(label(*kind), request).heavy(node);
         let step = claim_id(
             step,
             after,

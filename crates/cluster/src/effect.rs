@@ -1,0 +1,84 @@
+//! What a write does to the cluster.
+
+use std::rc::Rc;
+
+use pvbook_pve::Vmid;
+
+use crate::guest::snapshots::SnapshotEffect;
+use crate::{Guest, GuestKind, Json, PowerState, Scope};
+
+#[derive(Debug, Clone)]
+pub enum Effect {
+    /// A guest comes to exist, stopped and without snapshots.
+    CreateGuest(Rc<Guest>),
+    /// A guest has this config and node from now on.
+    UpdateGuest(Rc<Guest>),
+    /// A guest goes, with its disks, snapshots, firewall, pool membership, HA entry and grants.
+    DestroyGuest(Rc<Guest>),
+    SetPower {
+        vmid: Vmid,
+        kind: GuestKind,
+        state: PowerState,
+    },
+    Snapshot(Vmid, SnapshotEffect),
+    /// Something changes within these scopes, and later reads of them are undetermined.
+    Unknown(Vec<Scope>),
+    Fact(String, Json),
+}
+
+impl Effect {
+    pub fn create_guest(guest: Guest) -> Self {
+        Self::CreateGuest(Rc::new(guest.without_reading()))
+    }
+
+    pub fn update_guest(guest: Guest) -> Self {
+        Self::UpdateGuest(Rc::new(guest.without_reading()))
+    }
+
+    pub fn destroy_guest(guest: &Guest) -> Self {
+        Self::DestroyGuest(Rc::new(guest.clone()))
+    }
+
+    pub fn power(guest: &Guest, state: PowerState) -> Self {
+        Self::SetPower {
+            vmid: guest.vmid,
+            kind: guest.kind,
+            state,
+        }
+    }
+
+    /// The guest as the effect leaves it, if it creates or updates one.
+    pub fn guest_after(&self) -> Option<&Guest> {
+        match self {
+            Self::CreateGuest(guest) | Self::UpdateGuest(guest) => Some(guest),
+            _ => None,
+        }
+    }
+
+    /// All that the effect may change, knock-on effects included. Every read within them meets the effect.
+    pub fn scopes(&self) -> Vec<Scope> {
+        match self {
+            Self::CreateGuest(guest) => {
+                let mut scopes = Scope::whole_guest(guest.vmid);
+                scopes.push(Scope::guest_name(Some(guest.name())));
+                scopes
+            }
+            Self::UpdateGuest(guest) => vec![
+                Scope::config(guest.vmid),
+                Scope::disks(guest.vmid),
+                Scope::guest_name(Some(guest.name())),
+            ],
+            Self::DestroyGuest(guest) => {
+                let mut scopes = Scope::whole_guest(guest.vmid);
+                scopes.push(Scope::guest_name(Some(guest.name())));
+                scopes.push(Scope::objects("/cluster/ha"));
+                scopes.push(Scope::objects("/access/acl"));
+                scopes
+            }
+            Self::SetPower { vmid, .. } => vec![Scope::power(*vmid)],
+            Self::Snapshot(vmid, _) => vec![Scope::snapshots(*vmid)],
+            Self::Unknown(scopes) => scopes.clone(),
+            Self::Fact(..) => Vec::new(),
+        }
+    }
+}

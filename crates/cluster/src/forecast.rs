@@ -1,0 +1,103 @@
+//! In a plan, the effects of the writes that were held back.
+
+use std::collections::HashMap;
+
+use crate::scope::ScopeMap;
+use crate::{Doubt, Effect, Json, Pve, Scope};
+
+#[derive(Default)]
+pub(crate) struct Forecast {
+    /// Oldest first.
+    effects: Vec<Effect>,
+    /// For each scope, the positions of its effects.
+    positions: ScopeMap<Vec<usize>>,
+    unknowns: Unknowns,
+    facts: HashMap<String, Json>,
+}
+
+/// The scopes in which something has changed that nobody can name, each with the latest module that did it.
+#[derive(Default)]
+pub struct Unknowns(ScopeMap<&'static str>);
+
+impl Unknowns {
+    pub fn add(&mut self, scopes: Vec<Scope>, module: &'static str) {
+        for scope in scopes {
+            self.0.insert(scope, module);
+        }
+    }
+
+    fn cause(&self, scope: &Scope) -> Option<&'static str> {
+        self.0.overlapping(scope).map(|(_, module)| *module).next()
+    }
+}
+
+impl Forecast {
+    pub fn record(&mut self, effect: Effect, module: &'static str) {
+        match effect {
+            Effect::Unknown(scopes) => self.unknowns.add(scopes, module),
+            Effect::Fact(key, value) => drop(self.facts.insert(key, value)),
+            effect => {
+                for scope in effect.scopes() {
+                    self.positions.entry(scope).push(self.effects.len());
+                }
+                self.effects.push(effect);
+            }
+        }
+    }
+}
+
+impl Pve<'_> {
+    /// The effects that earlier steps would have had within `scopes`, oldest first and each with its position in
+    /// the forecast. A real run has none.
+    pub(crate) fn effects_within(&self, scopes: &[Scope]) -> Vec<(usize, Effect)> {
+        if !self.task.is_forecast {
+            return Vec::new();
+        }
+        let forecast = self.cluster().forecast.borrow();
+        let mut positions: Vec<usize> = Vec::new();
+        for scope in scopes {
+            for (_, found) in forecast.positions.overlapping(scope) {
+                positions.extend(found);
+            }
+        }
+        positions.retain(|position| *position < self.horizon);
+        positions.sort_unstable();
+        positions.dedup();
+        let effect_at = |position| Some((position, forecast.effects.get(position).cloned()?));
+        positions.into_iter().filter_map(effect_at).collect()
+    }
+
+    /// Says that the task's result depends on `scope`. If an unknown effect has touched that, the task is in doubt.
+    pub(crate) fn depends_on(&self, scope: &Scope, what: &dyn std::fmt::Display) {
+        let mut cause = self.caller.unknowns().borrow().cause(scope);
+        if cause.is_none() && self.task.is_forecast {
+            cause = self.cluster().forecast.borrow().unknowns.cause(scope);
+        }
+        if let Some(module) = cause {
+            self.task.doubt(Doubt::UnknownEffect {
+                module,
+                what: what.to_string(),
+            });
+        }
+    }
+
+    pub fn fact(&self, key: &str) -> Option<Json> {
+        let forecast = self.cluster().forecast.borrow();
+        forecast
+            .facts
+            .get(key)
+            .filter(|_| self.task.is_forecast)
+            .cloned()
+    }
+
+    pub(crate) fn any_fact(&self, fits: impl Fn(&str) -> bool) -> bool {
+        self.task.is_forecast
+            && self
+                .cluster()
+                .forecast
+                .borrow()
+                .facts
+                .keys()
+                .any(|key| fits(key))
+    }
+}

@@ -1,0 +1,405 @@
+//! Guests: what one is, how a task finds its own, and how a new one gets an id and a node.
+
+mod agent;
+mod allocate;
+mod directory;
+mod find;
+mod foreseen;
+mod holders;
+mod locks;
+mod placement;
+mod selector;
+pub mod snapshots;
+
+pub(crate) use directory::Directory;
+pub use find::Found;
+use indexmap::IndexMap;
+pub use locks::is_work;
+pub use placement::NewGuest;
+pub(crate) use placement::Placements;
+use pvbook_pve::{NodeName, Vmid, flag, number, text};
+pub use selector::Selector;
+use serde::Serialize;
+
+use crate::{Error, Json, Pve, Result, Scope};
+
+/// The guest that a result or a change is about.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize)]
+pub struct Subject {
+    pub vmid: Vmid,
+    pub name: String,
+    pub node: NodeName,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum PowerState {
+    Stopped,
+    Running,
+    Paused,
+}
+
+impl PowerState {
+    pub fn running_if(running: bool) -> Self {
+        if running {
+            Self::Running
+        } else {
+            Self::Stopped
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum GuestKind {
+    #[default]
+    Vm,
+    Container,
+}
+
+impl GuestKind {
+    /// The kind's word in API paths.
+    pub fn segment(self) -> &'static str {
+        match self {
+            Self::Vm => "qemu",
+            Self::Container => "lxc",
+        }
+    }
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Self::Vm => "VM",
+            Self::Container => "container",
+        }
+    }
+
+    /// What the names of its modules begin with.
+    pub fn prefix(self) -> &'static str {
+        match self {
+            Self::Vm => "vm",
+            Self::Container => "ct",
+        }
+    }
+
+    /// Its command on a node.
+    pub fn tool(self) -> &'static str {
+        match self {
+            Self::Vm => "qm",
+            Self::Container => "pct",
+        }
+    }
+
+    /// The content type of the storages that can hold its disks.
+    pub fn disk_content(self) -> &'static str {
+        match self {
+            Self::Vm => "images",
+            Self::Container => "rootdir",
+        }
+    }
+
+    /// The config key that holds the name.
+    pub fn name_key(self) -> &'static str {
+        match self {
+            Self::Vm => "name",
+            Self::Container => "hostname",
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Guest {
+    pub vmid: Vmid,
+    pub kind: GuestKind,
+    pub node: NodeName,
+    /// The config with pending changes applied, every value as text.
+    pub config: IndexMap<String, String>,
+    /// For each key whose change waits for a restart, the value that is in effect.
+    pub pending: IndexMap<String, Option<String>>,
+    /// Fences a write against this reading. A predicted guest has none.
+    pub digest: Option<String>,
+    /// Where the API really has this guest; for a predicted clone, its source. `None` for one made from nothing.
+    pub origin: Option<(NodeName, Vmid)>,
+    /// Set when the guest was read by its status, which gives only the name, lock and template flag.
+    pub(crate) power: Option<Power>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Power {
+    pub running: bool,
+    pub paused: bool,
+    /// Changes whenever the guest is really restarted.
+    pub pid: Option<u64>,
+    pub ha_managed: bool,
+    /// The HA manager's state for the guest, unless that is `started` or `stopped`; `queued` before it has one.
+    pub ha_busy: Option<String>,
+    /// The state comes from a forecast, so nothing inside the guest can be asked.
+    pub foreseen: bool,
+}
+
+impl Guest {
+    /// A guest with an empty config, to be filled in as a prediction.
+    pub fn new(kind: GuestKind, vmid: Vmid, node: NodeName) -> Self {
+        let (config, pending) = Default::default();
+        Self {
+            vmid,
+            kind,
+            node,
+            config,
+            pending,
+            digest: None,
+            origin: None,
+            power: None,
+        }
+    }
+
+    /// The guest without what belongs to one reading of it, as a write leaves it.
+    pub(crate) fn without_reading(self) -> Self {
+        Self {
+            digest: None,
+            power: None,
+            ..self
+        }
+    }
+
+    /// Reads the reply of `GET .../pending`, which has both the wanted and the effective values.
+    pub(crate) fn read_config(mut self, reply: &Json) -> Result<Self> {
+        let odd = || {
+            Error::odd_reply(
+                format!("PVE's config of {self} is not a list of keys"),
+                reply,
+            )
+        };
+        let (mut config, mut pending) = (IndexMap::new(), IndexMap::new());
+        for entry in reply.as_array().ok_or_else(odd)? {
+            let key = entry.get("key").and_then(text).ok_or_else(odd)?;
+            let value = entry.get("value").and_then(text);
+            let deleted = entry
+                .get("delete")
+                .and_then(number)
+                .is_some_and(|delete| delete > 0);
+            let next = entry.get("pending").and_then(text);
+            if deleted || (next.is_some() && next != value) {
+                pending.insert(key.clone(), value.clone());
+            }
+            config.extend(
+                next.or(value)
+                    .filter(|_| !deleted)
+                    .map(|value| (key, value)),
+            );
+        }
+        self.digest = Some(config.shift_remove("digest").ok_or_else(odd)?);
+        config.sort_keys();
+        pending.sort_keys();
+        Ok(Self {
+            config,
+            pending,
+            origin: Some((self.node.clone(), self.vmid)),
+            ..self
+        })
+    }
+
+    pub(crate) fn read_status(mut self, reply: &Json) -> Result<Self> {
+        self.power = Some(Power::read(&self, reply)?);
+        let field = |key| reply.get(key).and_then(text);
+        let name = field("name").filter(|name| !is_placeholder(name, self.vmid));
+        let template = reply
+            .get("template")
+            .is_some_and(flag)
+            .then(|| "1".to_owned());
+        for (key, value) in [
+            (self.kind.name_key(), name),
+            ("lock", field("lock")),
+            ("template", template),
+        ] {
+            self.config
+                .extend(value.map(|value| (key.to_owned(), value)));
+        }
+        Ok(Self {
+            origin: Some((self.node.clone(), self.vmid)),
+            ..self
+        })
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.config.get(key).map(String::as_str)
+    }
+
+    /// Empty for a guest with no name, such as a clone that has only begun.
+    pub fn name(&self) -> &str {
+        self.get(self.kind.name_key()).unwrap_or_default()
+    }
+
+    pub fn lock(&self) -> Option<&str> {
+        self.get("lock")
+    }
+
+    pub fn is_template(&self) -> bool {
+        self.get("template") == Some("1")
+    }
+
+    /// Whether pvbook's marker says that this new guest has not been confirmed as the only one of its name.
+    pub(crate) fn may_be_duplicate(&self) -> bool {
+        let own_marker = format!("[//]: # (pvbook v1 vmid={} ", self.vmid);
+        let mut lines = self.get("description").unwrap_or_default().lines();
+        let fields = lines
+            .find_map(|line| line.strip_prefix(&own_marker))
+            .unwrap_or_default();
+        fields
+            .split([' ', ')', ':'])
+            .any(|field| matches!(field, "claim=pending" | "claim=lost"))
+    }
+
+    /// Whether the guest exists only in a forecast.
+    pub fn is_foreseen(&self) -> bool {
+        self.origin
+            .as_ref()
+            .is_none_or(|(_, vmid)| *vmid != self.vmid)
+    }
+
+    /// The API path of the guest, followed by `tail`, which is empty or starts with a slash.
+    pub fn path(&self, tail: &str) -> String {
+        format!(
+            "/nodes/{}/{}/{}{tail}",
+            self.node,
+            self.kind.segment(),
+            self.vmid
+        )
+    }
+
+    /// As [`Guest::path`], for reading what a forecast does not hold: it leads to the guest's origin.
+    pub fn origin_path(&self, tail: &str) -> Option<String> {
+        self.origin
+            .as_ref()
+            .map(|(node, vmid)| format!("/nodes/{node}/{}/{vmid}{tail}", self.kind.segment()))
+    }
+
+    /// The guest's path in access control lists.
+    pub fn acl(&self) -> String {
+        format!("/vms/{}", self.vmid)
+    }
+
+    /// The key under which a forecast has the state that HA is asked to keep it in: null once it is no HA resource.
+    pub fn ha_fact(&self) -> String {
+        format!("HA state of {}", self.vmid)
+    }
+
+    pub fn subject(&self) -> Subject {
+        Subject {
+            vmid: self.vmid,
+            name: self.name().to_owned(),
+            node: self.node.clone(),
+        }
+    }
+}
+
+impl std::fmt::Display for Guest {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{} {}",
+            if self.is_template() {
+                "template"
+            } else {
+                self.kind.noun()
+            },
+            self.vmid
+        )?;
+        if self.name().is_empty() {
+            Ok(())
+        } else {
+            write!(f, " ({})", self.name())
+        }
+    }
+}
+
+/// Whether `name` is what PVE's lists show for a guest that has none.
+pub(crate) fn is_placeholder(name: &str, vmid: Vmid) -> bool {
+    name == format!("VM {vmid}") || name == format!("CT{vmid}")
+}
+
+impl Power {
+    fn read(guest: &Guest, reply: &Json) -> Result<Self> {
+        let running = match reply.get("status").and_then(Json::as_str) {
+            Some("running") => true,
+            Some("stopped") => false,
+            _ => {
+                return Err(Error::odd_reply(
+                    format!("PVE gives no known status for {guest}"),
+                    reply,
+                ));
+            }
+        };
+        let ha_managed = reply.pointer("/ha/managed").is_some_and(flag);
+        let ha_state = reply
+            .pointer("/ha/state")
+            .and_then(Json::as_str)
+            .unwrap_or("queued");
+        let qemu_status = reply.get("qmpstatus").and_then(Json::as_str);
+        // To back up a stopped VM, PVE starts a QEMU process that never runs the guest, and reports the VM as
+        // running (qemu-server, `enforce_vm_running_for_backup` in VZDump/QemuServer.pm).
+        let only_for_backup = qemu_status == Some("prelaunch") && reply["lock"] == "backup";
+        let running = running && !only_for_backup;
+        Ok(Self {
+            running,
+            paused: running && matches!(qemu_status, Some("paused" | "suspended" | "prelaunch")),
+            pid: reply
+                .get("pid")
+                .and_then(number)
+                .filter(|_| !only_for_backup),
+            ha_managed,
+            ha_busy: (ha_managed && !matches!(ha_state, "started" | "stopped"))
+                .then(|| ha_state.to_owned()),
+            foreseen: false,
+        })
+    }
+}
+
+impl Pve<'_> {
+    pub async fn power(&self, guest: &Guest) -> Result<Power> {
+        self.depends_on(&Scope::power(guest.vmid), guest);
+        let known = self.foreseen_power(guest).or_else(|| guest.power.clone());
+        let mut power = match (known, guest.origin_path("/status/current")) {
+            (Some(power), _) => power,
+            (None, path) => Power::read(guest, &self.get(&path.unwrap_or_default()).await?)?,
+        };
+        if let Some(state) = self.fact(&guest.ha_fact()) {
+            power.ha_managed = !state.is_null() && state != "ignored";
+            power.ha_busy = None;
+        }
+        Ok(power)
+    }
+
+    /// The whole config of a guest that was found by its status.
+    pub async fn configured(&self, guest: Guest) -> Result<Guest> {
+        if guest.power.is_none() || guest.digest.is_some() {
+            return Ok(guest);
+        }
+        let reply = self.get(&guest.path("/pending")).await?;
+        guest.read_config(&reply)
+    }
+
+    /// The types of the tasks that are running on `node` with `vmid` as their id; for a clone, that is the source.
+    /// Other users' tasks are missing unless [`Pve::sees_all_tasks`].
+    pub async fn running_tasks(&self, node: &NodeName, vmid: Option<Vmid>) -> Result<Vec<String>> {
+        let params = [("source", "active"), ("limit", "10000")];
+        let tasks = self
+            .shared_since(
+                Some(tokio::time::Instant::now()),
+                &format!("/nodes/{node}/tasks"),
+                &params,
+            )
+            .await?;
+        let running = crate::catalog::entries("tasks", &tasks)?
+            .iter()
+            .filter(|task| {
+                task.get("endtime").is_none()
+                    && vmid
+                        .is_none_or(|vmid| task.get("id").and_then(text) == Some(vmid.to_string()))
+            });
+        Ok(running
+            .filter_map(|task| task.get("type").and_then(text))
+            .collect())
+    }
+
+    pub async fn sees_all_tasks(&self, node: &NodeName) -> Result<bool> {
+        self.may(&format!("/nodes/{node}"), "Sys.Audit").await
+    }
+}

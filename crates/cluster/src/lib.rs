@@ -1,0 +1,50 @@
+//! The typed model of a Proxmox VE cluster.
+//!
+//! Modules read a cluster only through [`Pve`]. Each thing that can be read is a [`Resource`], and each write names
+//! its [`Effect`]s. In a plan the effects are recorded instead of the write being sent, and later reads apply them.
+//! A [`Scope`] ties the two together: a read meets every effect whose scope overlaps its own, and is undetermined
+//! if it cannot say what one of them does.
+
+mod api;
+mod backoff;
+mod cache;
+mod catalog;
+mod effect;
+mod error;
+mod forecast;
+pub mod guest;
+mod limits;
+mod node;
+mod privileges;
+pub mod raw;
+mod resource;
+mod scope;
+mod session;
+mod spelling;
+mod staged;
+mod stale;
+mod task;
+mod task_results;
+mod wait;
+
+pub use api::unanswered;
+pub use backoff::Backoff;
+pub use catalog::{Copies, Node, Storage};
+pub use effect::Effect;
+pub use error::{AtArgument, Blame, Error, ErrorKind, Result};
+pub use forecast::Unknowns;
+pub use guest::{Found, Guest, GuestKind, NewGuest, Power, PowerState, Selector, Subject};
+pub use limits::Limits;
+pub use node::{NodeFile, succeeded};
+pub use resource::{NotModelled, Resource};
+pub use scope::Scope;
+pub use session::{Cluster, Pve, Session};
+pub use spelling::closest;
+pub use staged::Intent;
+pub use task::{Caller, Done, Doubt, History, Progress, TaskState};
+pub use wait::{Deadline, Wait};
+
+/// A JSON value: the form of every argument and result.
+pub type Json = serde_json::Value;
+/// A JSON object, with its keys in order.
+pub type Map = serde_json::Map<String, Json>;

@@ -1,0 +1,156 @@
+//! API requests that the user spells out, whose meaning is known only from their paths.
+
+use std::fmt;
+
+use pvbook_pve::{Request, Vmid};
+
+use crate::{Json, Pve, Resource, Result, Scope};
+
+const FILE_CONTENT_TYPES: [&str; 5] = ["iso", "vztmpl", "import", "snippets", "backup"];
+
+/// A GET of any path. It is undetermined once any effect has touched what the path shows.
+pub struct RawGet<'a>(pub &'a Request);
+
+impl fmt::Display for RawGet<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.path)
+    }
+}
+
+impl Resource for RawGet<'_> {
+    type Value = Json;
+
+    fn scopes(&self) -> Vec<Scope> {
+        shown_by(self.0)
+    }
+
+    async fn fetch(&self, pve: &Pve<'_>) -> Result<Json> {
+        if self.0.is_write() {
+            return Err(crate::Error::invalid(format!("{} is not a read", self.0)));
+        }
+        pve.send_read(self.0).await
+    }
+}
+
+fn segments(request: &Request) -> Vec<&str> {
+    request.path.split('/').skip(1).collect()
+}
+
+fn param<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
+    let (_, value) = request.params.iter().find(|(key, _)| key == name)?;
+    Some(value)
+}
+
+/// The volumes of a storage, of one content type or of all.
+pub fn volumes_on(storage: &str, content: Option<&str>) -> Vec<Scope> {
+    let files = |content| Scope::files(content).child(storage);
+    match content {
+        Some("images" | "rootdir") => vec![Scope::disks(None)],
+        Some(content) => vec![files(content)],
+        None => {
+            let mut scopes = Vec::from(FILE_CONTENT_TYPES.map(files));
+            scopes.push(Scope::disks(None));
+            scopes
+        }
+    }
+}
+
+/// What the answer to a GET depends on.
+pub(crate) fn shown_by(request: &Request) -> Vec<Scope> {
+    let own = Scope::objects(&request.path);
+    let guest_list = || {
+        vec![
+            Scope::config(None),
+            Scope::power(None),
+            Scope::guest_name(None),
+        ]
+    };
+    match segments(request)[..] {
+        ["nodes", _, "qemu" | "lxc"] | ["cluster", "nextid"] => guest_list(),
+        ["nodes", _, "qemu" | "lxc", id, ref rest @ ..] => {
+            let vmid: Option<Vmid> = id.parse().ok();
+            let mut scopes = vec![Scope::config(vmid), Scope::power(vmid)];
+            match rest {
+                ["firewall", ..] => scopes.push(Scope::firewall(vmid)),
+                ["status", ..] => scopes.push(Scope::objects("/cluster/ha/resources")),
+                // The config names the latest snapshot as its `parent`.
+                _ => scopes.push(Scope::snapshots(vmid)),
+            }
+            scopes
+        }
+        ["cluster", "resources"] => {
+            let mut scopes = guest_list();
+            scopes.push(Scope::membership(None));
+            scopes.extend(["/pools", "/storage", "/cluster/ha/resources"].map(Scope::objects));
+            scopes
+        }
+        ["pools"] if param(request, "poolid").is_none() => vec![own],
+        ["pools", ..] => {
+            let mut scopes = guest_list();
+            scopes.extend([own, Scope::membership(None), Scope::objects("/storage")]);
+            scopes
+        }
+        ["nodes", _, "storage"] => vec![Scope::objects("/storage")],
+        ["nodes", _, "storage", storage, ..] => {
+            let mut scopes = volumes_on(storage, param(request, "content"));
+            scopes.push(Scope::objects("/storage").child(storage));
+            scopes
+        }
+        ["nodes", _, "vzdump", ..] => vec![Scope::files("backup")],
+        ["nodes", _, "network" | "sdn", ..] => vec![own, Scope::objects("/cluster/sdn")],
+        ["nodes", _, "tasks"] | ["cluster", "tasks" | "log"] => vec![Scope::everything()],
+        ["cluster", "ha", "status", ..] => vec![Scope::objects("/cluster/ha")],
+        // Users list their groups, groups their members, and permissions follow from both.
+        ["access", ..] => vec![Scope::objects("/access")],
+        _ => vec![own],
+    }
+}
+
+/// What a write may change.
+pub fn changed_by(request: &Request) -> Vec<Scope> {
+    let mut scopes = Vec::new();
+    for key in ["vmid", "newid", "target-vmid", "vms", "sid"] {
+        let ids = param(request, key).unwrap_or_default();
+        for id in ids.split([',', ';', ':', ' ']) {
+            if let Ok(vmid) = id.parse::<Vmid>() {
+                scopes.extend(Scope::whole_guest(vmid));
+            }
+        }
+    }
+    let name = param(request, "name").or(param(request, "hostname"));
+    let named_guest = name.map(|name| Scope::guest_name(Some(name)));
+    match segments(request)[..] {
+        ["nodes", _, "qemu" | "lxc"] | ["nodes", _, "qemu" | "lxc", _, "clone"] => {
+            scopes.extend(named_guest);
+        }
+        ["nodes", _, "qemu" | "lxc", id, "firewall", ..] => {
+            scopes.push(Scope::firewall(id.parse().ok()));
+        }
+        ["nodes", _, "qemu" | "lxc", id, ..] => {
+            scopes.extend(Scope::whole_guest(id.parse().ok()));
+            scopes.extend(named_guest);
+        }
+        [
+            "nodes",
+            _,
+            "startall" | "stopall" | "suspendall" | "migrateall",
+        ]
+        | ["cluster", "bulk-action", ..] => scopes.extend(Scope::whole_guest(None)),
+        ["nodes", _, "vzdump"] => scopes.push(Scope::files("backup")),
+        ["nodes", _, "aplinfo"] => scopes.push(Scope::files("vztmpl")),
+        ["nodes", _, "storage", storage, ..] => {
+            scopes.extend(volumes_on(storage, param(request, "content")));
+        }
+        ["nodes", _, "disks", ..] => scopes.push(Scope::objects("/storage")),
+        ["nodes", node, "network", ..] => {
+            scopes.push(Scope::objects("/nodes").child(node).child("network"));
+        }
+        ["pools", ..] => scopes.push(Scope::objects("/pools")),
+        ["access", ..] => scopes.push(Scope::objects("/access")),
+        ["cluster", area @ ("ha" | "sdn"), ..] => {
+            scopes.push(Scope::objects("/cluster").child(area))
+        }
+        _ => scopes.push(Scope::objects(&request.path)),
+    }
+    scopes
+}
