@@ -196,9 +196,10 @@ impl Error {
         &self.0.blame
     }
 
-    /// What to wait for, if the error is of the kind `Waiting`.
+    /// What to wait for, if the error is of the kind `Waiting`, or lists one that is.
     pub fn wait(&self) -> Option<&Wait> {
-        self.0.wait.as_ref()
+        let listed = || self.0.others.iter().find_map(Error::wait);
+        self.0.wait.as_ref().or_else(listed)
     }
 
     pub fn of_kind(mut self, kind: ErrorKind) -> Self {

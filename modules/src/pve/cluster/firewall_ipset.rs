@@ -16,7 +16,7 @@ use super::firewall_group::{check_name, commented};
 use super::object::{Kind, Observed, PLAIN, RETURNS};
 use super::{any_guest, firewall_list};
 use crate::arguments::Presence;
-use crate::pve::guest::common::{GuestSelector, Ready, ready};
+use crate::pve::guest::common::GuestSelector;
 
 static IP_SET: Kind = Kind {
     noun: "IP set",
@@ -211,7 +211,7 @@ struct Found {
 
 impl Module for IpSet {
     /// `None` if its guest does not exist.
-    type Observed = Ready<Option<Found>>;
+    type Observed = Option<Found>;
 
     fn check(&self) -> Result<()> {
         if self.scope == Scope::Cluster && (self.vmid.is_some() || self.guest.is_some()) {
@@ -246,9 +246,9 @@ impl Module for IpSet {
         };
         let guest = match self.scope {
             Scope::Cluster => None,
-            Scope::Guest => match ready!(any_guest(&naming, observer).await?) {
+            Scope::Guest => match any_guest(&naming, observer).await? {
                 (_, Some(guest)) => Some(guest),
-                _ if self.state == Presence::Absent => return Ok(Ready::Now(None)),
+                _ if self.state == Presence::Absent => return Ok(None),
                 (search, None) => return Err(search.absent()),
             },
         };
@@ -294,24 +294,21 @@ impl Module for IpSet {
             true => None,
             false => Some(rows("an IP set", &*read(&tail).await?)?.to_vec()),
         };
-        Ok(Ready::Now(Some(Found { set, path, entries })))
+        Ok(Some(Found { set, path, entries }))
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|found| {
-            let Some(Found { set, path, entries }) = found else {
-                return Ok(Report::new().with("object", Json::Null).into());
-            };
-            let writes = entries
-                .map(|entries| self.writes(&path, &entries))
-                .unwrap_or_default();
-            if writes.is_empty() {
-                return set.plan();
-            }
-            let change = Change::new(set.report.clone().with("object", set.after()));
-            let add =
-                |change: Change, (step, diff)| change.step(set.object.entitled(step)).diff(diff);
-            Ok(writes.into_iter().fold(change, add).into())
-        })
+    fn plan(&self, found: Self::Observed) -> Result<Plan> {
+        let Some(Found { set, path, entries }) = found else {
+            return Ok(Report::new().with("object", Json::Null).into());
+        };
+        let writes = entries
+            .map(|entries| self.writes(&path, &entries))
+            .unwrap_or_default();
+        if writes.is_empty() {
+            return set.plan();
+        }
+        let change = Change::new(set.report.clone().with("object", set.after()));
+        let add = |change: Change, (step, diff)| change.step(set.object.entitled(step)).diff(diff);
+        Ok(writes.into_iter().fold(change, add).into())
     }
 }

@@ -16,7 +16,7 @@ use super::fields::{field, rows};
 use super::firewall_group::{SECURITY_GROUP, group_path};
 use super::{any_guest, firewall_list};
 use crate::arguments::{Presence, refuse_if};
-use crate::pve::guest::common::{GuestSelector, Ready, ready};
+use crate::pve::guest::common::GuestSelector;
 
 const DRAFT: &str = " [pvbook draft]";
 /// All that PVE stores of a rule, besides its comment.
@@ -340,7 +340,7 @@ impl Rule {
 
 impl Module for Rule {
     /// `None` if the list's owner does not exist.
-    type Observed = Ready<Option<List>>;
+    type Observed = Option<List>;
 
     fn check(&self) -> Result<()> {
         let (GuestSelector { vmid, name, node }, rule) = (&self.guest, self.wanted("", true));
@@ -409,9 +409,9 @@ impl Module for Rule {
             (Report::new(), ("/".to_owned(), "Sys.Modify"), None);
         let path = match (self.scope, &self.group, &self.guest.node) {
             (Scope::Guest, ..) => {
-                let guest = match ready!(any_guest(&self.guest, observer).await?) {
+                let guest = match any_guest(&self.guest, observer).await? {
                     (_, Some(guest)) => guest,
-                    _ if absent => return Ok(Ready::Now(None)),
+                    _ if absent => return Ok(None),
                     (search, None) => return Err(search.absent()),
                 };
                 (report, right) = (
@@ -422,7 +422,7 @@ impl Module for Rule {
             }
             (_, Some(group), _) => {
                 if absent && SECURITY_GROUP.find(&pve, group).await?.is_none() {
-                    return Ok(Ready::Now(None));
+                    return Ok(None);
                 }
                 SECURITY_GROUP.must_exist(&pve, group).await?;
                 group_path(group)
@@ -454,18 +454,18 @@ impl Module for Rule {
             None => pve.shared_now(&path, &[]).await?,
         };
         let rules = rows("firewall rules", &listed)?.to_vec();
-        Ok(Ready::Now(Some(List {
+        Ok(Some(List {
             path,
             rules,
             right,
             report,
-        })))
+        }))
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|list| match list {
+    fn plan(&self, list: Self::Observed) -> Result<Plan> {
+        match list {
             Some(list) => self.next(list),
             None => Ok(Report::new().with("position", Json::Null).into()),
-        })
+        }
     }
 }

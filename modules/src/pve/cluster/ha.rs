@@ -14,7 +14,7 @@ use super::object::{Kind, Observed, PLAIN, RETURNS};
 use super::removal::loss;
 use super::{any_guest, listed_guest};
 use crate::arguments::Presence;
-use crate::pve::guest::common::{GuestSelector, Ready, check_ha, ha_id, ready};
+use crate::pve::guest::common::{GuestSelector, check_ha, ha_id};
 use crate::pve::guest::power::hand_back;
 
 const RULES: Version = Version::new(9, 0);
@@ -209,23 +209,23 @@ const REQUESTED: &str = "HA state requested";
 
 impl Module for Resource {
     /// `Err` is the plan for a guest that does not exist or has to shut down first. The rest is the power state that the write leads to.
-    type Observed = Ready<std::result::Result<(Observed, Option<Effect>), Plan>>;
+    type Observed = std::result::Result<(Observed, Option<Effect>), Plan>;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let (pve, guest) = match ready!(any_guest(&self.guest, observer).await?) {
+        let (pve, guest) = match any_guest(&self.guest, observer).await? {
             (search, Some(guest)) => (search.pve, guest),
             (search, None) if self.state == Requested::Absent => {
-                return Ok(Ready::Now(Err(search
+                return Ok(Err(search
                     .report_absent()
                     .with("object", Json::Null)
-                    .into())));
+                    .into()));
             }
             (search, None) => return Err(search.absent()),
         };
         if observer.pinned(SHUTTING_DOWN).is_some() {
             match shut_down(observer, &guest).await? {
                 Plan::Converged(_) => {}
-                unfinished => return Ok(Ready::Now(Err(unfinished))),
+                unfinished => return Ok(Err(unfinished)),
             }
         }
         let state = if self.state == Requested::Absent {
@@ -260,7 +260,7 @@ impl Module for Resource {
             .filter(|_| self.state != Requested::Absent)
             && let Some(plan) = hand_back(&pve, &guest, entry).await?
         {
-            return Ok(Ready::Now(Err(plan)));
+            return Ok(Err(plan));
         }
         if let Some(old) = observed
             .current
@@ -289,7 +289,7 @@ impl Module for Resource {
             // HA's own shutdown of a VM ends in a power cut (pve-ha-manager, `shutdown` in `Resources/PVEVM.pm`).
             let is_gentle = guest.kind == GuestKind::Vm && !self.force && self.wait != Some(false);
             if is_gentle && power.ha_busy.as_deref() != Some("error") {
-                return Ok(Ready::Now(Err(shut_down(observer, &guest).await?)));
+                return Ok(Err(shut_down(observer, &guest).await?));
             }
             let power = Diff::value("power", Some("running".into()), Some("stopped".into()));
             observed.side_effects.push(power.impact(Impact::Downtime));
@@ -312,10 +312,10 @@ impl Module for Resource {
             && self.wait != Some(false);
         if awaited && observed.sets("state").is_some() {
             observer.pin(REQUESTED, || Ok(true.into()))?;
-            return Ok(Ready::Now(Ok((
+            return Ok(Ok((
                 observed,
                 Some(Effect::power(&guest, PowerState::running_if(running))),
-            ))));
+            )));
         }
         if observer.pinned(REQUESTED).is_some()
             && !observed.writes()
@@ -330,19 +330,19 @@ impl Module for Resource {
                 "HA to {} {guest}",
                 if running { "start" } else { "stop" }
             ));
-            return Ok(Ready::After(wait.help(
+            return Err(wait.help(
                 "`ha-manager status` on a node shows why; `pve_lock_timeout` sets how long to wait",
-            )));
+            ).into());
         }
-        Ok(Ready::Now(Ok((observed, None))))
+        Ok(Ok((observed, None)))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
+        match observed {
             Err(plan) => Ok(plan),
             Ok((observed, Some(power))) => observed.plan_with(|step| step.effect(power)),
             Ok((observed, None)) => observed.plan(),
-        })
+        }
     }
 }
 

@@ -32,7 +32,7 @@ use pvbook_converge::{
 };
 pub(crate) use removal::Usage;
 
-use crate::pve::guest::common::{GuestSelector, Ready, Search, ready};
+use crate::pve::guest::common::{GuestSelector, Search};
 
 pub(crate) static SPECS: &[&Spec] = &[
     &pool::SPEC,
@@ -65,7 +65,7 @@ pub(crate) static SPECS: &[&Spec] = &[
 async fn any_guest<'a>(
     naming: &GuestSelector,
     observer: &'a Observer,
-) -> Result<Ready<(Search<'a>, Option<Guest>)>> {
+) -> Result<(Search<'a>, Option<Guest>)> {
     let mut search = naming.search(observer, GuestKind::Vm).await?;
     let mut found = search.pve.find(&search.selector).await?;
     if search.selector.vmid.is_none() {
@@ -91,8 +91,8 @@ async fn any_guest<'a>(
         search.selector.kind = guest.kind;
     }
     search.allow_template = true;
-    let guest = ready!(search.check_identity(found).await?);
-    Ok(Ready::Now((search, guest)))
+    let guest = search.check_identity(found).await?;
+    Ok((search, guest))
 }
 
 /// A list below the guest's `/firewall`. A foreseen clone has its source's.

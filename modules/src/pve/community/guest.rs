@@ -9,20 +9,9 @@ use serde_json::json;
 
 use super::Adapter;
 use super::adapter::joined;
-use crate::pve::guest::common::{Description, GuestSelector, Ready, Search, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Search};
 use crate::pve::guest::convert::check_no_snapshots;
 use crate::pve::guest::settings::{Context, Settings, Update};
-
-/// Takes the value out of a [`Ready`], or returns its wait as the enclosing function's plan.
-macro_rules! now {
-    ($ready:expr) => {
-        match $ready {
-            $crate::pve::guest::common::Ready::Now(observed) => observed,
-            $crate::pve::guest::common::Ready::After(wait) => return Ok(wait.into()),
-        }
-    };
-}
-pub(super) use now;
 
 /// The parts that say which device it is. They stay when a task gives a whole value without them.
 const IDENTITY: &[&str] = &[
@@ -85,13 +74,13 @@ impl<'a> Adapter<'a> {
     }
 
     /// The guest, or `None` if it provably does not exist. A name also finds a template, if no other guest has it.
-    pub(super) async fn optional(&self, who: Who<'_>) -> Result<Ready<Option<Guest>>> {
+    pub(super) async fn optional(&self, who: Who<'_>) -> Result<Option<Guest>> {
         self.search(who).await?.optional().await
     }
 
-    pub(super) async fn existing(&self, who: Who<'_>) -> Result<Ready<Guest>> {
-        match ready!(self.optional(who).await?) {
-            Some(guest) => Ok(Ready::Now(guest)),
+    pub(super) async fn existing(&self, who: Who<'_>) -> Result<Guest> {
+        match self.optional(who).await? {
+            Some(guest) => Ok(guest),
             None => Err(self.search(who).await?.absent()),
         }
     }
@@ -218,7 +207,7 @@ impl<'a> Adapter<'a> {
     ) -> Result<Plan> {
         // Once the guest is gone, its name may lead to a template, which is not meant.
         let removing = self.observer.pinned("removing");
-        let found = now!(self.optional(who).await?);
+        let found = self.optional(who).await?;
         let is_meant = |guest: &Guest| {
             removing
                 .as_ref()

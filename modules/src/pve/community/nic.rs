@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::guest::{Who, kept_warning, now, one_of};
+use super::guest::{Who, kept_warning, one_of};
 use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::Presence;
 
@@ -132,7 +132,7 @@ impl Module for Nic {
             vmid: self.vmid,
             name: self.name.as_deref(),
         };
-        let guest = now!(adapter.existing(who).await?);
+        let guest = adapter.existing(who).await?;
         let (slot, vmid) = (&self.interface, guest.vmid);
         let (plan, changed, same) = match self.state {
             Presence::Present => (self.present(&adapter, guest).await?, "updated", "unchanged"),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::guest::{Who, now, one_of, without_effect};
+use super::guest::{Who, one_of, without_effect};
 use super::{Adapter, Api, COLLECTIONS, unbind};
 use crate::pve::guest::snapshot::holds_memory;
 
@@ -131,15 +131,13 @@ impl Module for Snap {
     async fn observe(&self, observer: &Observer) -> Result<Plan> {
         let adapter = Adapter::with_timeout(&self.api, observer, self.timeout)?;
         let (vmid, name) = (self.vmid, self.hostname.as_deref());
-        let guest = now!(
-            adapter
-                .existing(Who {
-                    kind: adapter.kind_of(vmid, name).await?,
-                    vmid,
-                    name
-                })
-                .await?
-        );
+        let guest = adapter
+            .existing(Who {
+                kind: adapter.kind_of(vmid, name).await?,
+                vmid,
+                name,
+            })
+            .await?;
         let name = self.snapname.as_deref().unwrap_or("ansible_snap");
         let (plan, changed, same) = self.next(&adapter, &guest, name).await?;
         let takes = self.state == State::Present;

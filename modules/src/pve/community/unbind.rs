@@ -14,9 +14,7 @@ use serde_json::json;
 
 use super::guest::fenced;
 use super::{Adapter, SHUTDOWN_SECONDS};
-use crate::pve::guest::common::{
-    Description, Marker, blocking_lock, follow_up, wait_for_ha_manager, wait_for_running_task,
-};
+use crate::pve::guest::common::{Description, Marker, follow_up, wait_for_ha_manager};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::power::check_gentle;
 
@@ -48,7 +46,7 @@ async fn write(
     label: &str,
     edits: Vec<(String, Option<String>)>,
 ) -> Result<Plan> {
-    if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
+    if let Some(wait) = adapter.pve.blocking_lock(guest).await? {
         return Ok(wait.into());
     }
     let (mut request, mut after) = (Request::put(guest.path("/config")), guest.clone());
@@ -134,7 +132,7 @@ pub(super) async fn take_off(
     if mounts.is_empty() {
         return Ok(None);
     }
-    if let Some(wait) = wait_for_running_task(&adapter.pve, guest).await? {
+    if let Some(wait) = adapter.pve.wait_for_running_task(guest).await? {
         return Ok(Some(wait.into()));
     }
     let power = adapter.pve.power(guest).await?;

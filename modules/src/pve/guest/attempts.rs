@@ -3,8 +3,6 @@
 use pvbook_converge::{Error, Guest, Json, Observer, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Upid, Vmid, segment, text};
 
-use crate::pve::guest::common::Ready;
-
 /// One PVE task.
 #[derive(Debug, Clone)]
 pub(crate) struct PveTask {
@@ -159,24 +157,24 @@ pub(crate) async fn outcome(
     guest: &Guest,
     label: &str,
     kind: &str,
-) -> Result<Ready<Outcome>> {
+) -> Result<Outcome> {
     if observer.done(label).is_some() {
-        return Ok(Ready::Now(Outcome::Done));
+        return Ok(Outcome::Done);
     }
     // Asked before the list is read, so that a request which lands between the two is not missed.
     let under_way = pve.may_still_be_in_flight(label);
     let attempts = PveTasks::observe(observer, pve, guest, kind).await?;
     if attempts.running() {
-        return Ok(Ready::After(
-            Wait::new(format!("the {kind} task on {guest} to end")).on_task(),
-        ));
+        return Err(Wait::new(format!("the {kind} task on {guest} to end"))
+            .on_task()
+            .into());
     }
     if !observer.uncertain(label) {
         let own = attempts
             .inherited
             .into_iter()
             .find(|task| task.succeeded() && task.is_by(pve.identity()));
-        return Ok(Ready::Now(own.map_or(Outcome::NotDone, Outcome::Inherited)));
+        return Ok(own.map_or(Outcome::NotDone, Outcome::Inherited));
     }
     if let Some(why) = attempts.failure() {
         return Err(
@@ -187,12 +185,10 @@ pub(crate) async fn outcome(
         );
     }
     Ok(if attempts.succeeded() {
-        Ready::Now(Outcome::Done)
+        Outcome::Done
     } else if under_way {
-        Ready::After(Wait::new(format!(
-            "an unanswered request to {label} to land or lapse"
-        )))
+        return Err(Wait::new(format!("an unanswered request to {label} to land or lapse")).into());
     } else {
-        Ready::Now(Outcome::NotDone)
+        Outcome::NotDone
     })
 }

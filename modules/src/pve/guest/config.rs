@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::settings::{Context, Settings, Update};
-use crate::pve::guest::common::{GuestSelector, Ready, check_name, ready};
+use crate::pve::guest::common::{GuestSelector, check_name};
 
 pub(super) static SPEC: Spec = Spec::pve::<VmConfig>("vm_config")
     .returns(super::RETURNS)
@@ -41,7 +41,7 @@ pub(crate) struct VmConfig {
 }
 
 impl Module for VmConfig {
-    type Observed = Ready<(Context, Option<String>)>;
+    type Observed = (Context, Option<String>);
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, self.settings.kind()).await?;
@@ -56,7 +56,7 @@ impl Module for VmConfig {
                     .ok_or_else(|| Error::invalid("`rename_from` needs the new `name`"))?,
             )?;
         }
-        let Some(guest) = ready!(search.optional().await?) else {
+        let Some(guest) = search.optional().await? else {
             let mut problems = vec![search.absent()];
             if let Some(node) = &search.selector.node
                 && let Ok(node) = search.pve.node(node).await
@@ -72,17 +72,15 @@ impl Module for VmConfig {
             .name
             .clone()
             .filter(|name| name != guest.name());
-        Ok(Ready::Now((
+        Ok((
             Context::observe(observer, &search.pve, guest, &self.settings, name.is_some()).await?,
             name,
-        )))
+        ))
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|(context, name)| {
-            let mut update = Update::new(context, &self.settings);
-            update.name = name;
-            update.plan(|report| report)
-        })
+    fn plan(&self, (context, name): Self::Observed) -> Result<Plan> {
+        let mut update = Update::new(context, &self.settings);
+        update.name = name;
+        update.plan(|report| report)
     }
 }

@@ -9,9 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::pve::guest::clone::LINKABLE;
-use crate::pve::guest::common::{
-    GuestSelector, Ready, Search, blocking_lock, ready, wait_for_running_task,
-};
+use crate::pve::guest::common::{GuestSelector, Search};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::snapshot;
 use crate::pve::guest::{NAME, NODE, VMID};
@@ -64,7 +62,7 @@ pub(crate) async fn check_no_snapshots(pve: &Pve<'_>, guest: &Guest) -> Result<(
 }
 
 /// The guest that a task is to convert, or the template that it has become.
-pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Ready<Guest>> {
+pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Guest> {
     search.allow_template = true;
     // Another template may have the same name, so once the guest is known the task holds on to its id.
     let known = search
@@ -72,7 +70,7 @@ pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Ready<Guest>> {
         .pinned("vmid")
         .and_then(|vmid| serde_json::from_value(vmid).ok());
     search.selector.vmid = search.selector.vmid.or(known);
-    let guest = ready!(search.existing().await?);
+    let guest = search.existing().await?;
     match guest.is_template() {
         true => search.identified(&guest, "make it a template")?,
         false => search.owned(&guest, "make it a template")?,
@@ -80,7 +78,7 @@ pub(crate) async fn subject(search: &mut Search<'_>) -> Result<Ready<Guest>> {
     search
         .observer
         .pin("vmid", || Ok(guest.vmid.get().into()))?;
-    Ok(Ready::Now(guest))
+    Ok(guest)
 }
 
 impl Conversion {
@@ -89,7 +87,7 @@ impl Conversion {
         observer: &Observer,
         pve: &Pve<'_>,
         guest: &Guest,
-    ) -> Result<Ready<Option<Self>>> {
+    ) -> Result<Option<Self>> {
         let mut disks = Vec::new();
         for drive in Drive::all(guest)?
             .into_iter()
@@ -110,20 +108,21 @@ impl Conversion {
             }
         }
         if guest.is_template() && disks.is_empty() {
-            return Ok(Ready::Now(None));
+            return Ok(None);
         }
         // PVE writes `template: 1` first and converts the disks afterwards, under no lock that shows.
-        if let Some(wait) = blocking_lock(observer, pve, guest)
+        if let Some(wait) = pve
+            .blocking_lock(guest)
             .await?
-            .or(wait_for_running_task(pve, guest).await?)
+            .or(pve.wait_for_running_task(guest).await?)
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         check_convertible(pve, guest).await?;
-        Ok(Ready::Now(Some(Self {
+        Ok(Some(Self {
             guest: guest.clone(),
             disks,
-        })))
+        }))
     }
 
     pub fn plan(self) -> Result<Plan> {
@@ -176,16 +175,16 @@ impl Conversion {
 }
 
 impl Module for VmToTemplate {
-    type Observed = Ready<(Report, Option<Conversion>)>;
+    type Observed = (Report, Option<Conversion>);
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, GuestKind::Vm).await?;
-        let guest = ready!(subject(&mut search).await?);
-        let conversion = ready!(Conversion::observe(observer, &search.pve, &guest).await?);
-        Ok(Ready::Now((Report::about(guest.subject()), conversion)))
+        let guest = subject(&mut search).await?;
+        let conversion = Conversion::observe(observer, &search.pve, &guest).await?;
+        Ok((Report::about(guest.subject()), conversion))
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|(report, conversion)| conversion.map_or(Ok(report.into()), Conversion::plan))
+    fn plan(&self, (report, conversion): Self::Observed) -> Result<Plan> {
+        conversion.map_or(Ok(report.into()), Conversion::plan)
     }
 }

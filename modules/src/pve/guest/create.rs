@@ -9,9 +9,7 @@ use serde::Deserialize;
 
 use super::creation;
 use crate::pve::guest::common::claim::Claim;
-use crate::pve::guest::common::{
-    CreationTarget, GuestSelector, Marker, Ready, Search, check_name, ready, seek,
-};
+use crate::pve::guest::common::{CreationTarget, GuestSelector, Marker, Search, check_name, seek};
 use crate::pve::guest::settings::{Context, Settings, Update};
 
 pub(super) static SPEC: Spec = Spec::pve::<VmCreate>("vm_create")
@@ -152,7 +150,7 @@ impl Creation {
 }
 
 impl Module for VmCreate {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.guest.name.as_deref().map_or(Ok(()), check_name)
@@ -162,8 +160,8 @@ impl Module for VmCreate {
         let mut search = self.guest.search(observer, GuestKind::Vm).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
-        let (name, sought) = ready!(seek(&search, None).await?);
-        Ok(Ready::Now(match sought {
+        let (name, sought) = seek(&search, None).await?;
+        Ok(match sought {
             CreationTarget::Absent(vmid) => {
                 observer.pin(creation::MADE_HERE, || Ok(true.into()))?;
                 let pool = self.pool.as_deref();
@@ -187,11 +185,11 @@ impl Module for VmCreate {
                     warnings,
                 }
             }
-        }))
+        })
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
+        match observed {
             Observed::Absent(creation) => creation.plan(),
             Observed::Unsettled(plan) => Ok(*plan),
             Observed::Present {
@@ -203,6 +201,6 @@ impl Module for VmCreate {
                 update.name = Some(name);
                 update.plan(|report| report.warn_all(warnings))
             }
-        })
+        }
     }
 }

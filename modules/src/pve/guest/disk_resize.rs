@@ -11,9 +11,7 @@ use serde::Deserialize;
 
 use super::drive::{Drive, bus};
 use super::settings::{in_effect, staged};
-use crate::pve::guest::common::{
-    GuestSelector, Ready, blocking_lock, ready, wait_for_running_task,
-};
+use crate::pve::guest::common::GuestSelector;
 
 /// Storages round a size up, LVM by the most.
 pub(crate) const ROUNDING: u64 = 4 << 20;
@@ -93,23 +91,19 @@ impl DiskResize {
         Ok(drive.clone())
     }
 
-    pub async fn observe_as(
-        &self,
-        observer: &Observer,
-        kind: GuestKind,
-    ) -> Result<Ready<Observed>> {
-        let (pve, guest) = ready!(self.guest.existing(observer, kind).await?);
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
+        let (pve, guest) = self.guest.existing(observer, kind).await?;
         let drive = self.drive(&guest)?;
         let grows = drive.size().is_none_or(|size| size < self.size);
-        if grows && let Some(wait) = blocking_lock(observer, &pve, &guest).await? {
-            return Ok(Ready::After(wait));
+        if grows && let Some(wait) = pve.blocking_lock(&guest).await? {
+            return Err(wait.into());
         }
         // A container's new size is written first, and its file system grown afterwards.
         if kind == GuestKind::Container
             && observer.anything_uncertain()
-            && let Some(wait) = wait_for_running_task(&pve, &guest).await?
+            && let Some(wait) = pve.wait_for_running_task(&guest).await?
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         let is_pending = guest.pending.contains_key(&self.disk);
         let mut needs_reboot = false;
@@ -132,17 +126,17 @@ impl DiskResize {
         .size();
         let resized = size_in_effect == Some(self.size)
             || (kind == GuestKind::Vm && observer.done(&self.label(&guest)).is_some());
-        Ok(Ready::Now(Observed {
+        Ok(Observed {
             guest,
             drive,
             resized,
             needs_reboot,
-        }))
+        })
     }
 }
 
 impl Module for DiskResize {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         bus(&self.disk).map(drop).ok_or_else(|| {
@@ -156,65 +150,84 @@ impl Module for DiskResize {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|Observed { guest, mut drive, resized, needs_reboot }| {
-            let Self { disk, size, .. } = self;
-            let report =
-                Report::about(guest.subject()).with("disk", disk.as_str()).with("size", size.to_string());
-            let before = drive.size();
-            match before.and_then(|before| Some((before, before.bytes().checked_sub(size.bytes())?))) {
-                Some((_, excess)) if excess < ROUNDING => return Ok(report.into()),
-                Some((before, _)) => {
-                    // For a guest that is yet to be made, this stops the play before it is.
-                    let kind = if guest.is_foreseen() { ErrorKind::Setup } else { ErrorKind::Failed };
-                    return Err(Error::new(
-                        kind,
-                        format!("cannot shrink {disk} of {guest} from {before} to {size}"),
-                    )
-                    .help(format!("PVE only grows disks; ask for {before} or more")));
-                }
-                None => {}
-            }
-            drive.props.set("size", &size.to_string())?;
-            let (label, request) = if resized {
-                // A resize that timed out after growing the volume leaves the config behind, and a second one,
-                // finding nothing to do, writes nothing. Sending the drive again makes PVE read its true size.
-                let method = if guest.kind == GuestKind::Vm { Method::Post } else { Method::Put };
-                (
-                    format!("record the size of {disk}"),
-                    Request::new(method, guest.path("/config")).param(disk, &drive.props),
+        let Observed {
+            guest,
+            mut drive,
+            resized,
+            needs_reboot,
+        } = observed;
+        let Self { disk, size, .. } = self;
+        let report = Report::about(guest.subject())
+            .with("disk", disk.as_str())
+            .with("size", size.to_string());
+        let before = drive.size();
+        match before.and_then(|before| Some((before, before.bytes().checked_sub(size.bytes())?))) {
+            Some((_, excess)) if excess < ROUNDING => return Ok(report.into()),
+            Some((before, _)) => {
+                // For a guest that is yet to be made, this stops the play before it is.
+                let kind = if guest.is_foreseen() {
+                    ErrorKind::Setup
+                } else {
+                    ErrorKind::Failed
+                };
+                return Err(Error::new(
+                    kind,
+                    format!("cannot shrink {disk} of {guest} from {before} to {size}"),
                 )
+                .help(format!("PVE only grows disks; ask for {before} or more")));
+            }
+            None => {}
+        }
+        drive.props.set("size", &size.to_string())?;
+        let (label, request) = if resized {
+            // A resize that timed out after growing the volume leaves the config behind, and a second one,
+            // finding nothing to do, writes nothing. Sending the drive again makes PVE read its true size.
+            let method = if guest.kind == GuestKind::Vm {
+                Method::Post
             } else {
-                (
-                    self.label(&guest),
-                    Request::put(guest.path("/resize")).param("disk", disk).param("size", size),
-                )
+                Method::Put
             };
-            let request =
-                guest.digest.iter().fold(request, |request, digest| request.param("digest", digest));
-            let mut after = guest.clone();
-            after.config.insert(disk.clone(), drive.props.to_string());
-            let step = Step::api_without_effect(label, request)
-                .on_guest_despite_lock(guest.vmid)
-                .requires(guest.acl(), "VM.Config.Disk")
-                .effect(Effect::update_guest(after))
-                .explain(explain);
-            let step = drive
-                .storage()
-                .into_iter()
-                .fold(step, |step, id| step.requires(format!("/storage/{id}"), "Datastore.AllocateSpace"));
-            let diff = Diff::value(
-                format!("{disk}.size"),
-                before.map(|size| size.to_string()),
-                Some(size.to_string()),
-            );
-            if !needs_reboot {
-                return Ok(Change::new(report).step(step).diff(diff).into());
-            }
-            let report = report.warn(format!(
+            (
+                format!("record the size of {disk}"),
+                Request::new(method, guest.path("/config")).param(disk, &drive.props),
+            )
+        } else {
+            (
+                self.label(&guest),
+                Request::put(guest.path("/resize"))
+                    .param("disk", disk)
+                    .param("size", size),
+            )
+        };
+        let request = guest
+            .digest
+            .iter()
+            .fold(request, |request, digest| request.param("digest", digest));
+        let mut after = guest.clone();
+        after.config.insert(disk.clone(), drive.props.to_string());
+        let step = Step::api_without_effect(label, request)
+            .on_guest_despite_lock(guest.vmid)
+            .requires(guest.acl(), "VM.Config.Disk")
+            .effect(Effect::update_guest(after))
+            .explain(explain);
+        let step = drive.storage().into_iter().fold(step, |step, id| {
+            step.requires(format!("/storage/{id}"), "Datastore.AllocateSpace")
+        });
+        let diff = Diff::value(
+            format!("{disk}.size"),
+            before.map(|size| size.to_string()),
+            Some(size.to_string()),
+        );
+        if !needs_reboot {
+            return Ok(Change::new(report).step(step).diff(diff).into());
+        }
+        let report = report.warn(format!(
                 "{guest} is running, and the file system on {disk} does not grow with it: a cloud image grows its root file system at the next boot, and any other must be grown in the guest"
             ));
-            Ok(Change::new(report).step(step).diff(diff.impact(Impact::NeedsReboot)).into())
-        })
+        Ok(Change::new(report)
+            .step(step)
+            .diff(diff.impact(Impact::NeedsReboot))
+            .into())
     }
 }
 

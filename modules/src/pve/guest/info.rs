@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::drive::Drive;
 use super::{addresses, settings};
-use crate::pve::guest::common::{Description, GuestSelector, Ready, ready};
+use crate::pve::guest::common::{Description, GuestSelector};
 
 /// Keys that stay text even when they look like a number.
 const TEXTUAL: &[&str] = &[
@@ -102,7 +102,7 @@ async fn nics(pve: &Pve<'_>, guest: &Guest, running: bool) -> Result<Map> {
 }
 
 impl VmInfo {
-    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Report>> {
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Report> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = true;
         let pve = &search.pve;
@@ -119,16 +119,16 @@ impl VmInfo {
                         .is_none_or(|node| vm["node"] == node)
             });
             vms.sort_by_key(|vm| pvbook_pve::number(&vm["vmid"]));
-            return Ok(Ready::Now(Report::new().with(
+            return Ok(Report::new().with(
                 if kind == GuestKind::Vm {
                     "vms"
                 } else {
                     "containers"
                 },
                 vms,
-            )));
+            ));
         }
-        let mut guest = ready!(search.optional().await?);
+        let mut guest = search.optional().await?;
         if let (None, None, Some(name)) = (&guest, search.selector.vmid, &search.selector.name) {
             guest = pve
                 .all_named(kind, name)
@@ -137,7 +137,7 @@ impl VmInfo {
                 .find(Guest::is_template);
         }
         let Some(guest) = guest else {
-            return Ok(Ready::Now(search.report_absent().with("exists", false)));
+            return Ok(search.report_absent().with("exists", false));
         };
         let (power, description) = (pve.power(&guest).await?, Description::of(&guest)?);
         let report = settings::report(&guest, &description, &power)
@@ -150,21 +150,21 @@ impl VmInfo {
             )
             .with("config", config(&guest, &description))
             .with("disks", disks(&guest)?);
-        Ok(Ready::Now(match self.addresses {
+        Ok(match self.addresses {
             true => report.with("addresses", nics(pve, &guest, power.running).await?),
             false => report,
-        }))
+        })
     }
 }
 
 impl Module for VmInfo {
-    type Observed = Ready<Report>;
+    type Observed = Report;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         self.observe_as(observer, GuestKind::Vm).await
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|report| Ok(report.into()))
+    fn plan(&self, report: Self::Observed) -> Result<Plan> {
+        Ok(report.into())
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::arguments::{Presence, refuse_if};
-use crate::pve::guest::common::{GuestSelector, Ready, ready};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::settings::{Context, Settings, Update};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -99,7 +99,7 @@ impl VmNic {
 }
 
 impl Module for VmNic {
-    type Observed = Ready<(Context, Settings)>;
+    type Observed = (Context, Settings);
 
     fn check(&self) -> Result<()> {
         let sets = !self.parts().is_empty() || !self.delete.is_empty();
@@ -137,7 +137,7 @@ impl Module for VmNic {
     }
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let (pve, guest) = ready!(self.guest.vm(observer).await?);
+        let (pve, guest) = self.guest.vm(observer).await?;
         // PVE would take it, and put the VM behind QEMU's own NAT.
         if self.state == Presence::Present
             && self.bridge.is_none()
@@ -147,24 +147,22 @@ impl Module for VmNic {
                 .help("to add it, give its `bridge`"));
         }
         let settings = self.settings()?;
-        Ok(Ready::Now((
+        Ok((
             Context::observe(observer, &pve, guest, &settings, false).await?,
             settings,
-        )))
+        ))
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|(context, settings)| {
-            let props = pvbook_pve::props::Props::parse(
-                &self.nic,
-                context.guest.get(&self.nic).unwrap_or_default(),
-            )?;
-            // PVE draws one for every NIC, so only a foreseen one lacks it.
-            let mac = props
-                .get("macaddr")
-                .or((!props.is_empty()).then_some(pvbook_converge::UNKNOWN));
-            Update::new(context, &settings)
-                .plan(|report| report.with("nic", self.nic.as_str()).with("macaddr", mac))
-        })
+    fn plan(&self, (context, settings): Self::Observed) -> Result<Plan> {
+        let props = pvbook_pve::props::Props::parse(
+            &self.nic,
+            context.guest.get(&self.nic).unwrap_or_default(),
+        )?;
+        // PVE draws one for every NIC, so only a foreseen one lacks it.
+        let mac = props
+            .get("macaddr")
+            .or((!props.is_empty()).then_some(pvbook_converge::UNKNOWN));
+        Update::new(context, &settings)
+            .plan(|report| report.with("nic", self.nic.as_str()).with("macaddr", mac))
     }
 }

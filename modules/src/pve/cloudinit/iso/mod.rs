@@ -16,7 +16,7 @@ use serde::Deserialize;
 use crate::arguments::refuse_if;
 use crate::pve::cloudinit::regen::delivery::{self, Obstacle};
 use crate::pve::cloudinit::regen::{inputs, vendor_edit};
-use crate::pve::guest::common::{Description, GuestSelector, Marker, Ready, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Marker};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{Context, Settings, Update, boot};
 use crate::pve::guest::{NAME, NODE, PENDING, REBOOT_NEEDED, VMID};
@@ -98,7 +98,7 @@ pub(crate) struct Upload {
 }
 
 impl Module for CloudinitIso {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         refuse_if([(
@@ -109,7 +109,7 @@ impl Module for CloudinitIso {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let given = data::Given::read(self, observer)?;
-        let (pve, guest) = ready!(self.guest.vm(observer).await?);
+        let (pve, guest) = self.guest.vm(observer).await?;
         let (present, own_drive) = (attached(&guest)?, Drive::cloud_init(&guest)?);
         let storage = self
             .storage
@@ -210,7 +210,7 @@ impl Module for CloudinitIso {
         }
         if noted && !uploaded {
             if let Some(wait) = context.into_hindrance() {
-                return Ok(Ready::After(wait));
+                return Err(wait.into());
             }
             let impact = match (
                 reruns || (power.running && old.is_none()),
@@ -223,13 +223,13 @@ impl Module for CloudinitIso {
             let after = Some(format!("an ISO on {}", storage_content.storage.place()));
             let diff = Diff::value("cloud-init", old.map(|_| "stale".into()), after).impact(impact);
             let image = iso9660::build(seed.files(observer, &pve, &guest).await?)?;
-            return Ok(Ready::Now(Observed::Upload(Box::new(Upload {
+            return Ok(Observed::Upload(Box::new(Upload {
                 guest,
                 storage_content,
                 name,
                 image,
                 diff,
-            }))));
+            })));
         }
 
         let mut kept = places::noted(&guest)?;
@@ -237,10 +237,7 @@ impl Module for CloudinitIso {
         if uploaded && context.holds(&settings) {
             let leftovers = Leftovers::superseded(&pve, &guest).await?;
             if !leftovers.is_empty() {
-                return Ok(Ready::Now(Observed::Tidy(
-                    Report::about(guest.subject()),
-                    leftovers,
-                )));
+                return Ok(Observed::Tidy(Report::about(guest.subject()), leftovers));
             }
             seed.warnings.extend(leftovers.warnings);
             if kept.len() > leftovers.occupied.len().max(1) {
@@ -286,15 +283,11 @@ impl Module for CloudinitIso {
             .into_iter()
             .map(|(key, value)| (key.to_owned(), value))
             .collect();
-        Ok(Ready::Now(Observed::Config(
-            Box::new(update),
-            values,
-            seed.warnings,
-        )))
+        Ok(Observed::Config(Box::new(update), values, seed.warnings))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
+        match observed {
             Observed::Config(update, values, warnings) => {
                 update.plan(|report| report.with_all(values).warn_all(warnings))
             }
@@ -316,6 +309,6 @@ impl Module for CloudinitIso {
                     .into())
             }
             Observed::Tidy(report, leftovers) => Ok(leftovers.removal(report).into()),
-        })
+        }
     }
 }

@@ -17,7 +17,7 @@ use serde::Deserialize;
 
 use self::image::{Image, Inputs};
 pub(crate) use self::restart::awaits_restart;
-use crate::pve::guest::common::{GuestSelector, Ready, ready};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{Context, Settings, Update};
 
@@ -116,10 +116,10 @@ impl CloudinitRegen {
 }
 
 impl Module for CloudinitRegen {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
-        let (pve, guest) = ready!(self.guest.vm(observer).await?);
+        let (pve, guest) = self.guest.vm(observer).await?;
         if let Some(iso) = crate::pve::cloudinit::iso::attached(&guest)? {
             return Err(Error::failed(format!("{guest} gets its cloud-init data from the ISO at {}", iso.slot))
                 .help(format!(
@@ -163,7 +163,7 @@ impl Module for CloudinitRegen {
                         ));
                     }
                     let image = Image::observe(observer, &pve, guest, drive.slot, inputs).await?;
-                    return Ok(Ready::Now(Observed::Image(Box::new(image))));
+                    return Ok(Observed::Image(Box::new(image)));
                 }
                 if pve.power(&guest).await?.running {
                     return Err(Error::setup(problem).help(
@@ -178,15 +178,15 @@ impl Module for CloudinitRegen {
             Error::all(inputs.problems)?;
         }
         let context = Context::observe(observer, &pve, guest, &settings, true).await?;
-        Ok(Ready::Now(Observed::Drive(Box::new(context), settings)))
+        Ok(Observed::Drive(Box::new(context), settings))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
+        match observed {
             Observed::Drive(context, settings) => {
                 Update::new(*context, &settings).plan(|report| report)
             }
             Observed::Image(image) => image.plan(),
-        })
+        }
     }
 }

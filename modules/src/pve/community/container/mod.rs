@@ -10,11 +10,11 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::adapter::joined;
-use super::guest::{Removal, Who, now, one_of, replacing, unchanged, without_effect};
+use super::guest::{Removal, Who, one_of, replacing, unchanged, without_effect};
 use super::{Adapter, Api, COLLECTIONS, Defaults, SHUTDOWN_SECONDS};
 use crate::arguments::refuse_if;
 use crate::pve::guest::clone::Recipe;
-use crate::pve::guest::common::{Description, Marker, claim, wait_for_running_task};
+use crate::pve::guest::common::{Description, Marker, claim};
 use crate::pve::guest::container::login::Login;
 use crate::pve::guest::creation;
 use crate::pve::guest::power::is_owed_a_start;
@@ -135,13 +135,13 @@ impl Container {
             name: self.who().name.filter(|_| !renames),
             ..self.who()
         };
-        let found = now!(adapter.optional(who).await?);
+        let found = adapter.optional(who).await?;
         // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
         let unfinished = |guest: &&Guest| guest.get("memory").and(guest.get("swap")).is_none();
         if let Some(guest) = found
             .as_ref()
             .filter(|guest| unfinished(guest) || adapter.observer.anything_uncertain())
-            && let Some(wait) = wait_for_running_task(&adapter.pve, guest).await?
+            && let Some(wait) = adapter.pve.wait_for_running_task(guest).await?
         {
             return Ok(wait.into());
         }
@@ -367,7 +367,7 @@ impl Container {
     }
 
     async fn in_state(&self, adapter: &Adapter<'_>) -> Result<Plan> {
-        let guest = now!(adapter.existing(self.who()).await?);
+        let guest = adapter.existing(self.who()).await?;
         let mut running = adapter.was_running(&guest).await?;
         if self.state == State::Restarted && is_owed_a_start(&guest)? {
             adapter.observer.pin(INTERRUPTED, || Ok(true.into()))?;

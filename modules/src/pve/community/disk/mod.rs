@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::guest::{Who, kept_warning, now, one_of, unchanged, without_effect};
+use super::guest::{Who, kept_warning, one_of, unchanged, without_effect};
 use super::{Adapter, Api, COLLECTIONS};
 use crate::arguments::refuse_if;
 use crate::pve::guest::disk::format_of;
@@ -410,7 +410,7 @@ impl Module for Disk {
             vmid: self.vmid,
             name: self.name.as_deref(),
         };
-        let guest = now!(adapter.existing(who).await?);
+        let guest = adapter.existing(who).await?;
         let (slot, vmid) = (&self.disk, guest.vmid);
         let existed = observer.pin("existed", || Ok(guest.get(slot).is_some().into()))? == true;
         let (plan, changed) = match self.state {

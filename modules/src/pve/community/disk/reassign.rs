@@ -6,8 +6,8 @@ use pvbook_pve::{Request, Vmid};
 use serde_json::json;
 
 use crate::pve::community::Adapter;
-use crate::pve::community::guest::{Who, fenced, now, unchanged};
-use crate::pve::guest::common::{blocking_lock, check_no_other_user};
+use crate::pve::community::guest::{Who, fenced, unchanged};
+use crate::pve::guest::common::check_no_other_user;
 use crate::pve::guest::drive::{Drive, bus};
 use crate::pve::guest::settings::{Context, Settings, Update, boot, staged};
 
@@ -84,15 +84,13 @@ pub(super) async fn plan(
             .await?
             .iter()
             .any(|kind| kind == "qmmove");
-    let target = now!(
-        adapter
-            .existing(Who {
-                kind: GuestKind::Vm,
-                vmid: Some(vmid),
-                name: None
-            })
-            .await?
-    );
+    let target = adapter
+        .existing(Who {
+            kind: GuestKind::Vm,
+            vmid: Some(vmid),
+            name: None,
+        })
+        .await?;
     let volume = json!(value.and_then(|value| value.split(',').next()));
     let first = observer.pin("volume to give", || Ok(volume.clone()))?;
     let Some(value) = value.filter(|_| volume == first) else {
@@ -107,8 +105,7 @@ pub(super) async fn plan(
         };
     };
     // The move may have ended between the reads of the two VMs.
-    if target.get(to).is_some()
-        && now!(adapter.existing(Who::of(source)).await?).get(from) != Some(value)
+    if target.get(to).is_some() && adapter.existing(Who::of(source)).await?.get(from) != Some(value)
     {
         return Ok(unchanged(source));
     }
@@ -123,9 +120,10 @@ pub(super) async fn plan(
         props: Props::parse(from, value)?,
     };
     check_no_other_user(pve, source, &[drive]).await?;
-    if let Some(wait) = blocking_lock(observer, pve, source)
+    if let Some(wait) = pve
+        .blocking_lock(source)
         .await?
-        .or(blocking_lock(observer, pve, &target).await?)
+        .or(pve.blocking_lock(&target).await?)
     {
         return Ok(wait.into());
     }

@@ -6,7 +6,6 @@ use serde_json::json;
 
 use crate::pve::community::guest::{fenced, unchanged};
 use crate::pve::community::{Adapter, disk};
-use crate::pve::guest::common::blocking_lock;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::staged;
 
@@ -45,7 +44,7 @@ pub(super) async fn revert(adapter: &Adapter<'_>, guest: Guest, list: &str) -> R
         .collect();
     let plan = if pending.is_empty() {
         unchanged(&guest)
-    } else if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, &guest).await? {
+    } else if let Some(wait) = adapter.pve.blocking_lock(&guest).await? {
         wait.into()
     } else {
         staged::check(&guest, &adapter.pve.power(&guest).await?, |key| {

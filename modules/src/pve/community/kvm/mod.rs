@@ -10,7 +10,7 @@ use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::guest::{Removal, Who, now, one_of, without_effect};
+use super::guest::{Removal, Who, one_of, without_effect};
 use super::{Adapter, Api, COLLECTIONS, Defaults};
 use crate::arguments::refuse_if;
 use crate::pve::guest::settings::Settings;
@@ -212,10 +212,10 @@ impl Kvm {
 
     async fn next(&self, adapter: &Adapter<'_>) -> Result<Plan> {
         if let Some(list) = &self.delete {
-            return keys::delete(adapter, now!(adapter.existing(self.who()).await?), list).await;
+            return keys::delete(adapter, adapter.existing(self.who()).await?, list).await;
         }
         if let Some(list) = &self.revert {
-            return keys::revert(adapter, now!(adapter.existing(self.who()).await?), list).await;
+            return keys::revert(adapter, adapter.existing(self.who()).await?, list).await;
         }
         if (self.lock.is_some() || self.skiplock)
             && self.state == State::Present

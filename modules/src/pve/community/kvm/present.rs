@@ -10,13 +10,11 @@ use serde_json::json;
 use super::Kvm;
 use super::settings::old_defaults;
 use crate::pve::community::adapter::joined;
-use crate::pve::community::guest::{
-    Who, fenced, made_by_us, now, replacing, unchanged, without_effect,
-};
+use crate::pve::community::guest::{Who, fenced, made_by_us, replacing, unchanged, without_effect};
 use crate::pve::community::{Adapter, Defaults};
 use crate::pve::guest::clone::Recipe;
 use crate::pve::guest::common::claim;
-use crate::pve::guest::common::{Description, Marker, Ready, blocking_lock, check_name};
+use crate::pve::guest::common::{Description, Marker, check_name};
 use crate::pve::guest::create::Creation;
 use crate::pve::guest::creation;
 use crate::pve::guest::drive::Drive;
@@ -38,7 +36,7 @@ impl Kvm {
     }
 
     /// The VM that a task which would make `who` finds in its place.
-    async fn occupant(&self, adapter: &Adapter<'_>, who: Who<'_>) -> Result<Ready<Option<Guest>>> {
+    async fn occupant(&self, adapter: &Adapter<'_>, who: Who<'_>) -> Result<Option<Guest>> {
         // A later task of the playbook may have renamed what this one made.
         if let Some(vmid) = who.vmid
             && let Found::Guest(guest) = adapter.pve.guest(vmid).await?
@@ -93,7 +91,7 @@ impl Kvm {
         let mut request = Request::put(guest.path("/config")).param("lock", &lock);
         if self.skiplock {
             request = request.param("skiplock", 1);
-        } else if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
+        } else if let Some(wait) = adapter.pve.blocking_lock(guest).await? {
             return Ok(wait.into());
         }
         let mut after = guest.clone();
@@ -145,7 +143,7 @@ impl Kvm {
     }
 
     pub(super) async fn created(&self, adapter: &Adapter<'_>) -> Result<Plan> {
-        let Some(guest) = now!(self.occupant(adapter, self.who()).await?) else {
+        let Some(guest) = self.occupant(adapter, self.who()).await? else {
             let plan = match &self.archive {
                 Some(archive) => self.restored(adapter, archive).await?,
                 None => self.built(adapter).await?,
@@ -239,7 +237,7 @@ impl Kvm {
             vmid: self.newid,
             name: Some(&name),
         };
-        let found = now!(self.occupant(adapter, who).await?);
+        let found = self.occupant(adapter, who).await?;
         if let Some(guest) = &found
             && let Some(plan) = claim::settle(&adapter.search(who).await?, guest).await?
         {
@@ -325,7 +323,7 @@ impl Kvm {
             name: self.name.as_deref().filter(|_| self.vmid.is_none()),
             ..self.who()
         };
-        let guest = now!(adapter.existing(who).await?);
+        let guest = adapter.existing(who).await?;
         self.name
             .as_deref()
             .filter(|name| *name != guest.name())
@@ -355,7 +353,7 @@ impl Kvm {
     }
 
     pub(super) async fn migrated(&self, adapter: &Adapter<'_>) -> Result<Plan> {
-        let guest = now!(adapter.existing(self.who()).await?);
+        let guest = adapter.existing(self.who()).await?;
         let (vmid, node) = (guest.vmid, self.node.as_deref().unwrap_or_default());
         if self.with_local_disks == Some(false) && guest.node.as_str() != node {
             refuse_local_disks(adapter, &guest).await?;

@@ -7,13 +7,12 @@ use pvbook_pve::Request;
 use serde_json::json;
 
 use super::{Kvm, State};
-use crate::pve::community::guest::{now, unchanged};
+use crate::pve::community::guest::unchanged;
 use crate::pve::community::{Adapter, SHUTDOWN_SECONDS};
-use crate::pve::guest::common::blocking_lock;
 
 impl Kvm {
     pub(super) async fn in_state(&self, adapter: &Adapter<'_>) -> Result<Plan> {
-        let guest = now!(adapter.existing(self.who()).await?);
+        let guest = adapter.existing(self.who()).await?;
         let running = adapter.was_running(&guest).await?;
         let status = if running { "running" } else { "stopped" };
         let timeout = self.timeout.unwrap_or(SHUTDOWN_SECONDS);
@@ -69,7 +68,7 @@ impl Kvm {
 
 /// A reset or a pause, which `vm_power` does not have.
 async fn signal(adapter: &Adapter<'_>, guest: &Guest, verb: &str) -> Result<Plan> {
-    if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
+    if let Some(wait) = adapter.pve.blocking_lock(guest).await? {
         return Ok(wait.into());
     }
     let step = Step::api_without_effect(
@@ -101,7 +100,7 @@ async fn hibernated(adapter: &Adapter<'_>, guest: &Guest) -> Result<Plan> {
     if guest.lock() == Some("suspended") {
         return Ok(unchanged(guest));
     }
-    if let Some(wait) = blocking_lock(adapter.observer, &adapter.pve, guest).await? {
+    if let Some(wait) = adapter.pve.blocking_lock(guest).await? {
         return Ok(wait.into());
     }
     if !power.running {

@@ -14,9 +14,7 @@ use serde::Deserialize;
 use self::archives::Archive;
 use super::attempts::{Outcome, outcome};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{
-    GuestSelector, Ready, blocking_lock, ready, wait_for_running_task,
-};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -149,10 +147,10 @@ impl Backup {
             .to_owned()
     }
 
-    async fn observe(&self, observer: &Observer, kind: GuestKind) -> Result<Ready<Observed>> {
+    async fn observe(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
-        let (pve, guest) = (&search.pve, ready!(search.existing().await?));
+        let (pve, guest) = (&search.pve, search.existing().await?);
         let storage = pve
             .storage(&guest.node, &self.storage, Some("backup"))
             .await?;
@@ -163,13 +161,13 @@ impl Backup {
             ))
             .help("leave it out"));
         }
-        let outcome = ready!(outcome(observer, pve, &guest, BACK_UP, "vzdump").await?);
+        let outcome = outcome(observer, pve, &guest, BACK_UP, "vzdump").await?;
         let taken = matches!(outcome, Outcome::Done);
         // Before the list is read: an interrupted run's backup may be about to join it.
         let busy = if taken {
             None
         } else {
-            wait_for_running_task(pve, &guest).await?
+            pve.wait_for_running_task(&guest).await?
         };
         let (all, notes) = (
             archives::read(pve, &storage, &guest).await?,
@@ -211,20 +209,20 @@ impl Backup {
         };
         let due = !taken && !inherited && !recent;
         let wait = if due {
-            blocking_lock(observer, pve, &guest).await?.or(busy)
+            pve.blocking_lock(&guest).await?.or(busy)
         } else {
             None
         };
         let unlimited = due && pve.may(&storage.acl(), "Datastore.Allocate").await?;
         if let Some(wait) = wait {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         let interrupts =
             due && self.holds_still(pve, &guest).await? && pve.power(&guest).await?.running;
         if interrupts {
             observer.pin(INTERRUPTS, || Ok(true.into()))?;
         }
-        Ok(Ready::Now(Observed {
+        Ok(Observed {
             guest,
             storage,
             all,
@@ -232,7 +230,7 @@ impl Backup {
             inherited,
             interrupts,
             unlimited,
-        }))
+        })
     }
 
     /// Whether vzdump stops or freezes the guest if it is running.
@@ -399,7 +397,7 @@ impl Backup {
 }
 
 impl Module for VmBackup {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.common.check()
@@ -410,12 +408,12 @@ impl Module for VmBackup {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| self.common.plan(observed))
+        self.common.plan(observed)
     }
 }
 
 impl Module for CtBackup {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.common.check()
@@ -426,6 +424,6 @@ impl Module for CtBackup {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| self.common.plan(observed))
+        self.common.plan(observed)
     }
 }

@@ -15,7 +15,7 @@ use super::drive::Format;
 use super::settings::{Context, Settings, Update};
 use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
-    AUTO, CreationTarget, Description, GuestSelector, Marker, Ready, check_name, ready, seek,
+    AUTO, CreationTarget, Description, GuestSelector, Marker, check_name, seek,
 };
 pub(crate) use origin::Recipe;
 use placement::Move;
@@ -113,7 +113,7 @@ impl VmClone {
 }
 
 impl Module for VmClone {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.full == Some(false) && (self.storage.is_some() || self.format.is_some()) {
@@ -129,13 +129,11 @@ impl Module for VmClone {
         let mut search = self.guest.search(observer, self.settings.kind()).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
-        let (name, sought) = ready!(seek(&search, Some(&self.template)).await?);
+        let (name, sought) = seek(&search, Some(&self.template)).await?;
         let observed = match sought {
             CreationTarget::Absent(vmid) => {
                 observer.pin(MADE_HERE, || Ok(true.into()))?;
-                Observed::Absent(Box::new(ready!(
-                    Route::observe(self, &search, vmid, &name).await?
-                )))
+                Observed::Absent(Box::new(Route::observe(self, &search, vmid, &name).await?))
             }
             CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
             CreationTarget::Present(guest) => {
@@ -156,9 +154,9 @@ impl Module for VmClone {
                     .as_deref()
                     .filter(|place| *place != guest.node.as_str())
                 {
-                    Some(place) => Observed::Misplaced(Box::new(ready!(
-                        Move::observe(self, &search, guest, place).await?
-                    ))),
+                    Some(place) => Observed::Misplaced(Box::new(
+                        Move::observe(self, &search, guest, place).await?,
+                    )),
                     None => {
                         // An adapter compares its own arguments, as it passes on defaults that the task did not give.
                         let is_new = observer.pinned(MADE_HERE).is_some();
@@ -169,12 +167,11 @@ impl Module for VmClone {
                                 .join_pool(observer, &search.pve, &guest)
                                 .await?
                             {
-                                return Ok(Ready::Now(Observed::Unsettled(Box::new(plan))));
+                                return Ok(Observed::Unsettled(Box::new(plan)));
                             }
                             differences = self.recipe().differences(&search.pve, &guest).await?;
                         }
-                        differences
-                            .extend(ready!(placement::arrival(&search, &guest).await?).warnings);
+                        differences.extend(placement::arrival(&search, &guest).await?.warnings);
                         let writes = place.is_some() || guest.name() != name;
                         let context =
                             Context::observe(observer, &search.pve, guest, &self.settings, writes)
@@ -193,11 +190,11 @@ impl Module for VmClone {
                 }
             }
         };
-        Ok(Ready::Now(observed))
+        Ok(observed)
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
+        match observed {
             Observed::Absent(route) => route.plan(self),
             Observed::Unsettled(plan) => Ok(*plan),
             Observed::Misplaced(migration) => migration.plan(self),
@@ -224,6 +221,6 @@ impl Module for VmClone {
                     (plan, _) => plan,
                 })
             }
-        })
+        }
     }
 }

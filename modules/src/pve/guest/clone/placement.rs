@@ -6,7 +6,7 @@ use pvbook_converge::{
 use pvbook_pve::{NodeName, Request};
 
 use super::VmClone;
-use crate::pve::guest::common::{Ready, Search, blocking_lock, wait_for_running_task};
+use crate::pve::guest::common::Search;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::migrate::outcome::{self, Arrival, departures, interpret};
 
@@ -39,7 +39,7 @@ fn label(guest: &Guest, destination: &NodeName) -> String {
 }
 
 /// The result of the move that has brought `guest` to its node, if this task did not see it end.
-pub(super) async fn arrival(search: &Search<'_>, guest: &Guest) -> Result<Ready<Arrival>> {
+pub(super) async fn arrival(search: &Search<'_>, guest: &Guest) -> Result<Arrival> {
     outcome::arrived(
         search.observer,
         &search.pve,
@@ -55,15 +55,16 @@ impl Move {
         search: &Search<'_>,
         guest: Guest,
         place: &str,
-    ) -> Result<Ready<Self>> {
+    ) -> Result<Self> {
         let pve = &search.pve;
         departures(search.observer, pve, &guest).await?;
         // A migration that a killed run began takes its lock only after it has reached the other node over SSH.
-        if let Some(wait) = blocking_lock(search.observer, pve, &guest)
+        if let Some(wait) = pve
+            .blocking_lock(&guest)
             .await?
-            .or(wait_for_running_task(pve, &guest).await?)
+            .or(pve.wait_for_running_task(&guest).await?)
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         let destination = pve.node(place).await?;
         if !destination.online {
@@ -92,12 +93,12 @@ impl Move {
                     .await?,
             ));
         }
-        Ok(Ready::Now(Self {
+        Ok(Self {
             guest,
             destination: destination.name,
             receiving,
             changes_storage,
-        }))
+        })
     }
 
     pub(super) fn plan(self, task: &VmClone) -> Result<Plan> {

@@ -14,7 +14,7 @@ use super::{CLONE, VmClone, source};
 use crate::pve::cloudinit::regen::explain_stale_volume;
 use crate::pve::guest::addresses::draw_macs;
 use crate::pve::guest::common::claim::Claim;
-use crate::pve::guest::common::{AUTO, Description, Marker, Ready, Search, check_name, claim_id};
+use crate::pve::guest::common::{AUTO, Description, Marker, Search, check_name, claim_id};
 use crate::pve::guest::disk::check_format;
 use crate::pve::guest::drive::{Drive, Format};
 use crate::pve::guest::settings::{self, Context};
@@ -62,7 +62,7 @@ impl Route {
         search: &Search<'_>,
         vmid: Vmid,
         name: &str,
-    ) -> Result<Ready<Self>> {
+    ) -> Result<Self> {
         let (pve, kind) = (&search.pve, search.selector.kind);
         pve.usable(vmid)?;
         let mut problems = Vec::from_iter(check_name(name).err());
@@ -120,7 +120,7 @@ impl Route {
         if source.lock().is_some()
             && let Some(wait) = source::locked(search, &source).await?
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         if let Some(snapshot) = &task.snapshot {
             source = source::at_snapshot(pve, source, snapshot).await?;
@@ -161,7 +161,7 @@ impl Route {
                 .config
                 .insert("description".into(), description.encode()?);
         }
-        route.check(task, search).await.map(|()| Ready::Now(route))
+        route.check(task, search).await.map(|()| route)
     }
 
     /// Decides on linked or full, and on the node and storage that the clone task writes to.

@@ -3,7 +3,7 @@
 use pvbook_converge::{Error, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::{NodeName, Vmid};
 
-use crate::pve::guest::common::{Description, Search, blocking_lock};
+use crate::pve::guest::common::{Description, Search};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::snapshot::config_fact;
 
@@ -74,7 +74,7 @@ pub(super) async fn locked(search: &Search<'_>, source: &Guest) -> Result<Option
         (GuestKind::Vm, Some(lock)) => Ok(Some(Wait::new(format!(
             "the `{lock}` lock on {source} to go"
         )))),
-        _ => blocking_lock(search.observer, &search.pve, source).await,
+        _ => search.pve.blocking_lock(source).await,
     }
 }
 

@@ -14,9 +14,7 @@ use pvbook_converge::{
 use pvbook_pve::Request;
 
 use super::birth::{Birth, is_protected};
-use crate::pve::guest::common::{
-    Description, Marker, Search, blocking_lock, is_being_created, locks, wait_for_running_task,
-};
+use crate::pve::guest::common::{Description, Marker, Search, is_being_created, locks};
 use crate::pve::guest::destroy::grants_on;
 use crate::pve::guest::drive::Drive;
 
@@ -277,7 +275,7 @@ pub(crate) async fn confirm(search: &Search<'_>, guest: &Guest) -> Result<Option
 }
 
 async fn mark_when_free(search: &Search<'_>, guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
-    match blocking_lock(search.observer, &search.pve, guest).await? {
+    match search.pve.blocking_lock(guest).await? {
         Some(wait) => Ok(wait.into()),
         None => mark(guest, claim),
     }
@@ -319,10 +317,11 @@ fn mark(guest: &Guest, claim: Option<Claim>) -> Result<Plan> {
 
 /// The next step in removing a guest whose claim was never confirmed.
 async fn take_back(search: &Search<'_>, guest: &Guest) -> Result<Plan> {
-    let Search { observer, pve, .. } = search;
-    if let Some(wait) = blocking_lock(observer, pve, guest)
+    let pve = &search.pve;
+    if let Some(wait) = pve
+        .blocking_lock(guest)
         .await?
-        .or(wait_for_running_task(pve, guest).await?)
+        .or(pve.wait_for_running_task(guest).await?)
     {
         return Ok(wait.into());
     }

@@ -1,6 +1,7 @@
 //! Guests that are locked, half-made or hidden: what to wait for, and when waiting cannot help.
 
-use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Pve, Result, Wait};
+use pvbook_cluster::guest::is_work;
+use pvbook_converge::{Error, Found, Guest, GuestKind, Pve, Result, Wait};
 use pvbook_pve::Vmid;
 
 use crate::pve::guest::drive::Drive;
@@ -14,19 +15,9 @@ const MAKERS: &[&str] = &[
     "vzcreate",
     "vzrestore",
 ];
-/// Tasks that only watch a guest.
-const CONSOLES: &[&str] = &["vncproxy", "termproxy", "spiceproxy"];
 
 pub(crate) fn is_being_created(guest: &Guest) -> bool {
     matches!(guest.lock(), Some("clone" | "create"))
-}
-
-fn tool(guest: &Guest) -> &'static str {
-    if guest.kind == GuestKind::Vm {
-        "qm"
-    } else {
-        "pct"
-    }
 }
 
 async fn maker_runs(pve: &Pve<'_>, node: &pvbook_pve::NodeName) -> Result<bool> {
@@ -40,7 +31,7 @@ async fn maker_runs(pve: &Pve<'_>, node: &pvbook_pve::NodeName) -> Result<bool> 
 /// The wait for a guest that is being made or removed; an error if provably nothing is working on it.
 pub(super) async fn unfinished(pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
     let Guest { vmid, node, .. } = guest;
-    let (lock, tool) = (guest.lock().unwrap_or_default(), tool(guest));
+    let (lock, tool) = (guest.lock().unwrap_or_default(), guest.kind.tool());
     let recovery = |first: &str| {
         format!(
             "on {node}, run `{first}{tool} unlock {vmid} && {tool} destroy {vmid} --purge --destroy-unreferenced-disks 1`, \
@@ -140,63 +131,4 @@ pub(super) async fn hidden(pve: &Pve<'_>, vmid: Vmid) -> Result<Wait> {
     .help(format!(
         "choose a free id, or grant VM.Audit on /vms/{vmid}"
     )))
-}
-
-/// What keeps a write to `guest` from being sent now: its lock, or a task that an unanswered request began.
-pub(crate) async fn blocking_lock(
-    observer: &Observer,
-    pve: &Pve<'_>,
-    guest: &Guest,
-) -> Result<Option<Wait>> {
-    let Guest { vmid, node, .. } = guest;
-    match guest.lock() {
-        Some("suspended") => Err(Error::failed(format!(
-            "{guest} is hibernated, and PVE changes nothing on it then"
-        ))
-        .help("resume it first, with `vm_power: { state: started }`")),
-        Some(lock) => {
-            let mut help = format!(
-                "if no task holds it, run `{} unlock {vmid}` on {node}; `pve_lock_timeout` sets how long to wait",
-                tool(guest)
-            );
-            if lock == "migrate" {
-                help += &format!(
-                    ". A migration that died leaves copies of local disks: `pvesm list STORAGE --vmid {vmid}` on \
-                     its other node shows them"
-                );
-            }
-            let wait = Wait::new(format!("the `{lock}` lock on {guest} to go")).help(help);
-            // A backup of several guests is one task, with no id.
-            let tasks = pve
-                .running_tasks(node, Some(*vmid).filter(|_| lock != "backup"))
-                .await?;
-            let held = tasks.iter().any(|kind| {
-                if lock == "backup" {
-                    kind == "vzdump"
-                } else {
-                    is_work(kind)
-                }
-            });
-            Ok(Some(if held { wait.on_task() } else { wait }))
-        }
-        None if observer.anything_uncertain() => wait_for_running_task(pve, guest).await,
-        None => Ok(None),
-    }
-}
-
-fn is_work(kind: &str) -> bool {
-    !CONSOLES.contains(&kind)
-}
-
-/// The wait for a task that is running on `guest`, if there is one.
-pub(crate) async fn wait_for_running_task(pve: &Pve<'_>, guest: &Guest) -> Result<Option<Wait>> {
-    if guest.is_foreseen() {
-        return Ok(None);
-    }
-    let task = pve
-        .running_tasks(&guest.node, Some(guest.vmid))
-        .await?
-        .into_iter()
-        .find(|kind| is_work(kind));
-    Ok(task.map(|kind| Wait::new(format!("the {kind} task on {guest} to end")).on_task()))
 }

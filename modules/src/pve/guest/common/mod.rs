@@ -10,9 +10,7 @@ mod marker;
 mod seek;
 pub(crate) mod volumes;
 
-use pvbook_converge::{
-    Error, Found, Guest, GuestKind, Observer, Plan, Pve, Report, Result, Selector, Wait,
-};
+use pvbook_converge::{Error, Found, Guest, GuestKind, Observer, Pve, Report, Result, Selector};
 use pvbook_pve::Vmid;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -20,7 +18,7 @@ use serde::Deserialize;
 pub(crate) use consent::{check_no_other_user, check_unprotected};
 pub(crate) use differences::{placement_differences, pool_of, storage_differences};
 pub(crate) use ha::{FOLLOW_UP, check_ha, follow_up, ha_id, wait_for_ha_manager};
-pub(crate) use locks::{blocking_lock, is_being_created, wait_for_running_task};
+pub(crate) use locks::is_being_created;
 pub(crate) use marker::{Description, Marker};
 pub(crate) use seek::{CreationTarget, claim_id, seek};
 
@@ -37,34 +35,6 @@ pub(crate) struct GuestSelector {
     /// guest is found wherever it is.
     pub node: Option<String>,
 }
-
-/// An observation, or what has to be waited for before there can be one.
-pub(crate) enum Ready<T> {
-    Now(T),
-    After(Wait),
-}
-
-impl<T> Ready<T> {
-    pub fn plan(self, plan: impl FnOnce(T) -> Result<Plan>) -> Result<Plan> {
-        match self {
-            Self::Now(observed) => plan(observed),
-            Self::After(wait) => Ok(wait.into()),
-        }
-    }
-}
-
-/// Takes the value out of a [`Ready`], or returns its wait from the enclosing `observe`.
-macro_rules! ready {
-    ($ready:expr) => {
-        match $ready {
-            $crate::pve::guest::common::Ready::Now(observed) => observed,
-            $crate::pve::guest::common::Ready::After(wait) => {
-                return Ok($crate::pve::guest::common::Ready::After(wait))
-            }
-        }
-    };
-}
-pub(crate) use ready;
 
 /// The search for one task's guest.
 pub(crate) struct Search<'a> {
@@ -93,7 +63,7 @@ impl GuestSelector {
     }
 
     /// The task's VM, which must exist.
-    pub async fn vm<'a>(&self, observer: &'a Observer) -> Result<Ready<(Pve<'a>, Guest)>> {
+    pub async fn vm<'a>(&self, observer: &'a Observer) -> Result<(Pve<'a>, Guest)> {
         self.existing(observer, GuestKind::Vm).await
     }
 
@@ -101,26 +71,25 @@ impl GuestSelector {
         &self,
         observer: &'a Observer,
         kind: GuestKind,
-    ) -> Result<Ready<(Pve<'a>, Guest)>> {
+    ) -> Result<(Pve<'a>, Guest)> {
         let search = self.search(observer, kind).await?;
-        let guest = ready!(search.existing().await?);
-        Ok(Ready::Now((search.pve, guest)))
+        let guest = search.existing().await?;
+        Ok((search.pve, guest))
     }
 }
 
 impl Search<'_> {
     /// The guest, or `None` if it provably does not exist. With `allow_template`, a name also finds a template, if no
     /// other guest has it.
-    pub async fn optional(&self) -> Result<Ready<Option<Guest>>> {
-        let found = ready!(
-            self.check_identity(self.pve.find(&self.selector).await?)
-                .await?
-        );
+    pub async fn optional(&self) -> Result<Option<Guest>> {
+        let found = self
+            .check_identity(self.pve.find(&self.selector).await?)
+            .await?;
         if found.is_some() || !self.allow_template {
-            return Ok(Ready::Now(found));
+            return Ok(found);
         }
         match self.templates().await?.as_slice() {
-            [] => Ok(Ready::Now(None)),
+            [] => Ok(None),
             // Templates are read once for the whole run, and this one may be about to change.
             [only] => self.check_identity(self.pve.guest(only.vmid).await?).await,
             several @ [first, ..] => Err(Error::setup(format!(
@@ -142,22 +111,20 @@ impl Search<'_> {
         Ok(named)
     }
 
-    pub async fn existing(&self) -> Result<Ready<Guest>> {
-        ready!(self.optional().await?)
-            .map(Ready::Now)
-            .ok_or_else(|| self.absent())
+    pub async fn existing(&self) -> Result<Guest> {
+        self.optional().await?.ok_or_else(|| self.absent())
     }
 
     /// As [`Search::existing`], read by its status instead of its config.
-    pub async fn existing_by_status(&self) -> Result<Ready<Guest>> {
+    pub async fn existing_by_status(&self) -> Result<Guest> {
         let found = self.pve.find_by_status(&self.selector).await?;
-        ready!(self.check_identity(found).await?)
-            .map(Ready::Now)
+        self.check_identity(found)
+            .await?
             .ok_or_else(|| self.absent())
     }
 
     /// Decides whether what was found is the task's guest, a stranger, or not yet to be told.
-    pub async fn check_identity(&self, found: Found) -> Result<Ready<Option<Guest>>> {
+    pub async fn check_identity(&self, found: Found) -> Result<Option<Guest>> {
         let found = match (found, &self.former_name, self.selector.vmid) {
             (Found::Absent, Some(former), None) => {
                 self.pve
@@ -170,23 +137,23 @@ impl Search<'_> {
             (found, ..) => found,
         };
         let guest = match found {
-            Found::Absent => return Ok(Ready::Now(None)),
-            Found::Hidden(vmid) => return locks::hidden(&self.pve, vmid).await.map(Ready::After),
+            Found::Absent => return Ok(None),
+            Found::Hidden(vmid) => return Err(locks::hidden(&self.pve, vmid).await?.into()),
             Found::Guest(guest) | Found::Unnamed(guest) => *guest,
         };
         if let Some(wait) =
             locks::restoring(&self.pve, &guest, self.selector.name.is_some()).await?
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         let unfinished = is_being_created(&guest) || guest.lock() == Some("destroyed");
         if !(unfinished && guest.name().is_empty() && guest.kind == self.selector.kind) {
             self.recognise(&guest)?;
         }
         if unfinished {
-            return locks::unfinished(&self.pve, &guest).await.map(Ready::After);
+            return Err(locks::unfinished(&self.pve, &guest).await?.into());
         }
-        Ok(Ready::Now(Some(guest)))
+        Ok(Some(guest))
     }
 
     fn recognise(&self, guest: &Guest) -> Result<()> {

@@ -3,7 +3,7 @@
 use pvbook_converge::{Error, Found, Guest, Plan, Result, Step};
 use pvbook_pve::Vmid;
 
-use super::{Description, Marker, Ready, Search, claim, ready};
+use super::{Description, Marker, Search, claim};
 
 pub(crate) enum CreationTarget {
     /// The id to create it under.
@@ -18,7 +18,7 @@ pub(crate) enum CreationTarget {
 pub(crate) async fn seek(
     search: &Search<'_>,
     source: Option<&str>,
-) -> Result<Ready<(String, CreationTarget)>> {
+) -> Result<(String, CreationTarget)> {
     let (noun, prefix) = (search.selector.kind.noun(), search.selector.kind.prefix());
     let (verb, made) = if source.is_some() {
         ("clone", "clone")
@@ -34,7 +34,7 @@ pub(crate) async fn seek(
     if matches!(found, Found::Absent) && search.selector.vmid.is_none() && source != Some(&name) {
         found = converted(search, &name).await?;
     }
-    let sought = match (ready!(search.check_identity(found).await?), vmid) {
+    let sought = match (search.check_identity(found).await?, vmid) {
         (None, None) => return Err(search.absent()),
         (None, Some(vmid)) => CreationTarget::Absent(vmid),
         (Some(guest), _) => {
@@ -49,7 +49,7 @@ pub(crate) async fn seek(
             )
         }
     };
-    Ok(Ready::Now((name, sought)))
+    Ok((name, sought))
 }
 
 /// The template that an earlier run's guest has become. A search by name passes templates over, so without this

@@ -9,9 +9,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::pve::guest::attempts::PveTasks;
-use crate::pve::guest::common::{
-    GuestSelector, Ready, blocking_lock, ready, wait_for_running_task,
-};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::convert::{check_convertible, subject};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -31,13 +29,13 @@ struct CtToTemplate {
 }
 
 impl Module for CtToTemplate {
-    type Observed = Ready<Guest>;
+    type Observed = Guest;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, GuestKind::Container).await?;
-        let guest = ready!(subject(&mut search).await?);
+        let guest = subject(&mut search).await?;
         if guest.is_template() {
-            return Ok(Ready::Now(guest));
+            return Ok(guest);
         }
         let pve = &search.pve;
         // PVE does the work in a task, but answers with no id for it.
@@ -45,38 +43,35 @@ impl Module for CtToTemplate {
         if let Some(why) = attempts.failure() {
             return Err(Error::failed(format!("cannot {CONVERT}: {why}")));
         }
-        if let Some(wait) = blocking_lock(observer, pve, &guest)
+        if let Some(wait) = pve
+            .blocking_lock(&guest)
             .await?
-            .or(wait_for_running_task(pve, &guest).await?)
+            .or(pve.wait_for_running_task(&guest).await?)
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         if observer.done(CONVERT).is_some() {
-            return Ok(Ready::After(Wait::new(format!(
-                "{guest} to become a template"
-            ))));
+            return Err(Wait::new(format!("{guest} to become a template")).into());
         }
         check_convertible(pve, &guest).await?;
-        Ok(Ready::Now(guest))
+        Ok(guest)
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|mut guest| {
-            let report = Report::about(guest.subject());
-            if guest.is_template() {
-                return Ok(report.into());
-            }
-            guest.config.insert("template".into(), "1".into());
-            let step = Step::api_without_effect(CONVERT, Request::post(guest.path("/template")))
-                .on_guest_despite_lock(guest.vmid)
-                .unfenced()
-                .requires(guest.acl(), "VM.Allocate")
-                .raced_if("convert a template to a template")
-                .effect(Effect::update_guest(guest));
-            Ok(Change::new(report)
-                .step(step)
-                .diff(Diff::value("template", None, Some("1".into())))
-                .into())
-        })
+    fn plan(&self, mut guest: Self::Observed) -> Result<Plan> {
+        let report = Report::about(guest.subject());
+        if guest.is_template() {
+            return Ok(report.into());
+        }
+        guest.config.insert("template".into(), "1".into());
+        let step = Step::api_without_effect(CONVERT, Request::post(guest.path("/template")))
+            .on_guest_despite_lock(guest.vmid)
+            .unfenced()
+            .requires(guest.acl(), "VM.Allocate")
+            .raced_if("convert a template to a template")
+            .effect(Effect::update_guest(guest));
+        Ok(Change::new(report)
+            .step(step)
+            .diff(Diff::value("template", None, Some("1".into())))
+            .into())
     }
 }

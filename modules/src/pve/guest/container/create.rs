@@ -11,8 +11,7 @@ use serde::Deserialize;
 use super::login::{self, Login};
 use crate::pve::guest::common::claim::Claim;
 use crate::pve::guest::common::{
-    AUTO, CreationTarget, GuestSelector, Marker, Ready, Search, check_name, ready, seek,
-    wait_for_running_task,
+    AUTO, CreationTarget, GuestSelector, Marker, Search, check_name, seek,
 };
 use crate::pve::guest::creation;
 use crate::pve::guest::place;
@@ -204,12 +203,7 @@ impl CtCreate {
         })
     }
 
-    async fn existing(
-        &self,
-        search: &Search<'_>,
-        guest: Guest,
-        name: String,
-    ) -> Result<Ready<Observed>> {
+    async fn existing(&self, search: &Search<'_>, guest: Guest, name: String) -> Result<Observed> {
         let Search { observer, pve, .. } = search;
         if self
             .unprivileged
@@ -228,9 +222,9 @@ impl CtCreate {
         // PVE drops `lock: create` before it has set up the system inside, and fills in these two at the very end.
         let unfinished = guest.get("memory").is_none() || guest.get("swap").is_none();
         if (unfinished || observer.anything_uncertain())
-            && let Some(wait) = wait_for_running_task(pve, &guest).await?
+            && let Some(wait) = pve.wait_for_running_task(&guest).await?
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         let (settings, renames) = (
             self.settings.on_storage(self.storage.as_deref())?,
@@ -238,7 +232,7 @@ impl CtCreate {
         );
         let (login, vmid) = (self.login()?, guest.vmid);
         let (records_login, warning) = match login.observe(observer, pve, &guest).await? {
-            login::State::Due(change) => return Ok(Ready::Now(Observed::OtherLogin(change))),
+            login::State::Due(change) => return Ok(Observed::OtherLogin(change)),
             login::State::Recorded => (false, None),
             login::State::Unrecorded => (true, None),
             login::State::Unapplied(warning) => (false, Some(warning)),
@@ -265,7 +259,7 @@ impl CtCreate {
                     .get_or_insert_with(|| Marker::new(vmid)),
             );
         }
-        Ok(Ready::Now(Observed::Present(Box::new(update), warnings)))
+        Ok(Observed::Present(Box::new(update), warnings))
     }
 
     fn create(
@@ -313,7 +307,7 @@ impl CtCreate {
 }
 
 impl Module for CtCreate {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let short = self
@@ -336,22 +330,22 @@ impl Module for CtCreate {
         let mut search = self.guest.search(observer, GuestKind::Container).await?;
         search.former_name.clone_from(&self.rename_from);
         search.allow_template = self.allow_template;
-        let (name, sought) = ready!(seek(&search, None).await?);
-        Ok(Ready::Now(match sought {
+        let (name, sought) = seek(&search, None).await?;
+        Ok(match sought {
             CreationTarget::Absent(vmid) => {
                 Observed::Absent(Box::new(self.creation(&search, vmid, &name).await?))
             }
             CreationTarget::Unsettled(plan) => Observed::Unsettled(plan),
-            CreationTarget::Present(guest) => ready!(self.existing(&search, *guest, name).await?),
-        }))
+            CreationTarget::Present(guest) => self.existing(&search, *guest, name).await?,
+        })
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
+        match observed {
             Observed::Absent(creation) => self.create(*creation),
             Observed::Unsettled(plan) => Ok(*plan),
             Observed::Present(update, warnings) => update.plan(|report| report.warn_all(warnings)),
             Observed::OtherLogin(change) => Ok((*change).into()),
-        })
+        }
     }
 }

@@ -4,7 +4,7 @@ use pvbook_converge::{GuestKind, Module, Observer, Plan, Report, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::common::{GuestSelector, Ready};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::info::VmInfo;
 use crate::pve::guest::{NAME, NODE, REBOOT_NEEDED, VMID};
 
@@ -41,7 +41,7 @@ struct CtInfo {
 }
 
 impl Module for CtInfo {
-    type Observed = Ready<Report>;
+    type Observed = Report;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let task = VmInfo {
@@ -51,7 +51,7 @@ impl Module for CtInfo {
         task.observe_as(observer, GuestKind::Container).await
     }
 
-    fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|report| Ok(report.into()))
+    fn plan(&self, report: Self::Observed) -> Result<Plan> {
+        Ok(report.into())
     }
 }

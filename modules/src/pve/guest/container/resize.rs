@@ -5,7 +5,7 @@ use pvbook_pve::{DiskSize, segment};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::common::{Description, GuestSelector, Marker, Ready, ready};
+use crate::pve::guest::common::{Description, GuestSelector, Marker};
 use crate::pve::guest::disk_resize::{self, DiskResize};
 use crate::pve::guest::drive::is_mount;
 use crate::pve::guest::settings::{Context, Settings, Update};
@@ -99,7 +99,7 @@ async fn logged_failure(
 }
 
 impl Module for CtResize {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         match self.disk.as_deref().filter(|disk| !is_mount(disk)) {
@@ -113,16 +113,16 @@ impl Module for CtResize {
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let task = self.task();
-        let observed = ready!(task.observe_as(observer, GuestKind::Container).await?);
+        let observed = task.observe_as(observer, GuestKind::Container).await?;
         let Some(size) = observed.drive.size().filter(|size| *size >= self.size) else {
-            return Ok(Ready::Now(Observed::Resize(Box::new(observed))));
+            return Ok(Observed::Resize(Box::new(observed)));
         };
         let (pve, guest, disk) = (observer.pve()?, &observed.guest, &task.disk);
         let field = format!("ungrown.{disk}");
         let is_noted = Description::of(guest)?.field(&field) == Some(&size.to_string());
         let reason = logged_failure(observer, &pve, guest, &task.label(guest)).await?;
         if !is_noted && reason.is_none() {
-            return Ok(Ready::Now(Observed::Resize(Box::new(observed))));
+            return Ok(Observed::Resize(Box::new(observed)));
         }
         if is_noted || !pve.may(&guest.acl(), "VM.Config.Options").await? {
             let reason = reason.unwrap_or_else(|| "see the log of its last resize task".to_owned());
@@ -137,13 +137,13 @@ impl Module for CtResize {
             .marker
             .get_or_insert_with(|| Marker::new(guest.vmid))
             .set(&field, Some(size.to_string()));
-        Ok(Ready::Now(Observed::Ungrown(Box::new(update))))
+        Ok(Observed::Ungrown(Box::new(update)))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
-            Observed::Resize(observed) => self.task().plan(Ready::Now(*observed)),
+        match observed {
+            Observed::Resize(observed) => self.task().plan(*observed),
             Observed::Ungrown(update) => update.plan(|report| report),
-        })
+        }
     }
 }

@@ -4,7 +4,7 @@ use pvbook_converge::{GuestKind, Module, Observer, Plan, Result, Spec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::pve::guest::common::{GuestSelector, Ready};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::wait::{Family, Observed, VmWait};
 use crate::pve::guest::{NAME, NODE, VMID};
 
@@ -41,7 +41,7 @@ struct CtWait {
 }
 
 impl Module for CtWait {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let Self {
@@ -63,6 +63,6 @@ impl Module for CtWait {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(Observed::plan)
+        Observed::plan(observed)
     }
 }

@@ -15,8 +15,8 @@ use super::drive::Drive;
 use crate::pve::cloudinit::iso::Leftovers;
 use crate::pve::cluster::{acl, ha};
 use crate::pve::guest::common::{
-    GuestSelector, Ready, Search, blocking_lock, check_no_other_user, check_unprotected, follow_up,
-    ready, volumes, wait_for_ha_manager,
+    GuestSelector, Search, check_no_other_user, check_unprotected, follow_up, volumes,
+    wait_for_ha_manager,
 };
 
 pub(super) static SPEC: Spec = Spec::pve::<VmDestroy>("vm_destroy")
@@ -123,11 +123,7 @@ impl VmDestroy {
         )))
     }
 
-    pub async fn observe_as(
-        &self,
-        observer: &Observer,
-        kind: GuestKind,
-    ) -> Result<Ready<Observed>> {
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         if search.selector.name.is_none() {
@@ -144,8 +140,8 @@ impl VmDestroy {
                 .as_ref()
                 .is_none_or(|known| known["vmid"] == guest.vmid.get())
         };
-        let Some(guest) = ready!(search.optional().await?).filter(is_meant) else {
-            return Ok(Ready::Now(Observed::Absent(absent(&search).await?)));
+        let Some(guest) = search.optional().await?.filter(is_meant) else {
+            return Ok(Observed::Absent(absent(&search).await?));
         };
         search.owned(&guest, "destroy it")?;
         check_unprotected(&guest)?;
@@ -169,18 +165,21 @@ impl VmDestroy {
         self.check_purge(pve, &guest, power.ha_managed).await?;
         // PVE destroys a hibernated VM despite its lock.
         let drops_memory = self.stop && guest.lock() == Some("suspended");
-        if !drops_memory && let Some(wait) = blocking_lock(observer, pve, &guest).await? {
-            return Ok(Ready::After(wait));
+        if !drops_memory && let Some(wait) = pve.blocking_lock(&guest).await? {
+            return Err(wait.into());
         }
         if power.running {
             let asked = observer.done(&stop_label(&guest)).is_some();
             let wait = wait_for_ha_manager(&guest, &power)?
                 .or_else(|| asked.then(|| follow_up(&guest, "stop")));
-            return Ok(wait.map_or(Ready::Now(Observed::Running(guest)), Ready::After));
+            if let Some(wait) = wait {
+                return Err(wait.into());
+            }
+            return Ok(Observed::Running(guest));
         }
         let isos = Leftovers::all(pve, &guest).await?;
         if !isos.is_empty() {
-            return Ok(Ready::Now(Observed::Seeded(guest, isos)));
+            return Ok(Observed::Seeded(guest, isos));
         }
         let mut storages = Vec::new();
         for drive in volumes::in_config(&guest)?
@@ -196,76 +195,71 @@ impl VmDestroy {
         let mut losses = losses::disks(&guest, &unreferenced)?;
         losses
             .extend(losses::besides_disks(observer, pve, &guest, self.purge != Some(false)).await?);
-        Ok(Ready::Now(Observed::Stopped {
+        Ok(Observed::Stopped {
             guest,
             storages,
             losses,
             warnings: isos.warnings,
-        }))
+        })
     }
 }
 
 impl Module for VmDestroy {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         self.observe_as(observer, GuestKind::Vm).await
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| {
-            let mut warnings = Vec::new();
-            let (guest, step, diffs) = match observed {
-                Observed::Absent(report) => return Ok(report.into()),
-                Observed::Running(guest) => {
-                    let step = Step::api_without_effect(
-                        stop_label(&guest),
-                        Request::post(guest.path("/status/stop")),
-                    )
-                    .requires(guest.acl(), "VM.PowerMgmt")
-                    .raced_if(format!("CT {} not running", guest.vmid))
-                    .effect(Effect::power(&guest, PowerState::Stopped));
-                    let diff =
-                        Diff::value("status", Some("running".into()), Some("stopped".into()));
-                    (guest, step, vec![diff.impact(Impact::Downtime)])
-                }
-                Observed::Seeded(guest, isos) => {
-                    return Ok(isos.removal(Report::about(guest.subject())).into());
-                }
-                Observed::Stopped {
-                    guest,
-                    storages,
-                    losses,
-                    warnings: left,
-                } => {
-                    warnings = left;
-                    let request = Request::delete(guest.path(""))
-                        .param("purge", u8::from(self.purge != Some(false)));
-                    let request = match self.unreferenced_disks {
-                        true => request.param("destroy-unreferenced-disks", 1),
-                        false => request,
-                    };
-                    let step = Step::api_without_effect(
-                        format!("destroy the {}", guest.kind.noun()),
-                        request,
-                    )
-                    .heavy(&guest.node)
-                    .requires(guest.acl(), "VM.Allocate")
-                    .raced_if("is running - destroy failed")
-                    .raced_if("container is running")
-                    .effect(Effect::destroy_guest(&guest))
-                    .predicts_fact(guest.ha_fact(), Json::Null)
-                    .predicts_fact(acl::cleared_fact(&guest.acl()), true);
-                    (guest, storages.iter().fold(step, alone_on), losses)
-                }
-            };
-            Ok(
-                Change::new(Report::about(guest.subject()).warn_all(warnings))
-                    .step(step.on_guest_despite_lock(guest.vmid).unfenced())
-                    .diffs(diffs)
-                    .into(),
-            )
-        })
+        let mut warnings = Vec::new();
+        let (guest, step, diffs) = match observed {
+            Observed::Absent(report) => return Ok(report.into()),
+            Observed::Running(guest) => {
+                let step = Step::api_without_effect(
+                    stop_label(&guest),
+                    Request::post(guest.path("/status/stop")),
+                )
+                .requires(guest.acl(), "VM.PowerMgmt")
+                .raced_if(format!("CT {} not running", guest.vmid))
+                .effect(Effect::power(&guest, PowerState::Stopped));
+                let diff = Diff::value("status", Some("running".into()), Some("stopped".into()));
+                (guest, step, vec![diff.impact(Impact::Downtime)])
+            }
+            Observed::Seeded(guest, isos) => {
+                return Ok(isos.removal(Report::about(guest.subject())).into());
+            }
+            Observed::Stopped {
+                guest,
+                storages,
+                losses,
+                warnings: left,
+            } => {
+                warnings = left;
+                let request = Request::delete(guest.path(""))
+                    .param("purge", u8::from(self.purge != Some(false)));
+                let request = match self.unreferenced_disks {
+                    true => request.param("destroy-unreferenced-disks", 1),
+                    false => request,
+                };
+                let step =
+                    Step::api_without_effect(format!("destroy the {}", guest.kind.noun()), request)
+                        .heavy(&guest.node)
+                        .requires(guest.acl(), "VM.Allocate")
+                        .raced_if("is running - destroy failed")
+                        .raced_if("container is running")
+                        .effect(Effect::destroy_guest(&guest))
+                        .predicts_fact(guest.ha_fact(), Json::Null)
+                        .predicts_fact(acl::cleared_fact(&guest.acl()), true);
+                (guest, storages.iter().fold(step, alone_on), losses)
+            }
+        };
+        Ok(
+            Change::new(Report::about(guest.subject()).warn_all(warnings))
+                .step(step.on_guest_despite_lock(guest.vmid).unfenced())
+                .diffs(diffs)
+                .into(),
+        )
     }
 }
 

@@ -3,9 +3,7 @@
 use pvbook_converge::{Change, Diff, Effect, Error, Guest, Impact, Plan, Report, Result, Step};
 use pvbook_pve::Request;
 
-use crate::pve::guest::common::{
-    Ready, Search, blocking_lock, check_no_other_user, check_unprotected,
-};
+use crate::pve::guest::common::{Search, check_no_other_user, check_unprotected};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::settings::{boot, staged};
 use crate::pve::guest::snapshot::holder_of;
@@ -17,7 +15,7 @@ pub(super) struct Destruction {
 }
 
 impl Destruction {
-    pub async fn observe(search: &Search<'_>, guest: &Guest, drive: &Drive) -> Result<Ready<Self>> {
+    pub async fn observe(search: &Search<'_>, guest: &Guest, drive: &Drive) -> Result<Self> {
         let slot = &drive.slot;
         search.owned(guest, "destroy its disk")?;
         check_unprotected(guest)?;
@@ -25,8 +23,8 @@ impl Destruction {
         if is_freed {
             check_no_other_user(&search.pve, guest, std::slice::from_ref(drive)).await?;
         }
-        if let Some(wait) = blocking_lock(search.observer, &search.pve, guest).await? {
-            return Ok(Ready::After(wait));
+        if let Some(wait) = search.pve.blocking_lock(guest).await? {
+            return Err(wait.into());
         }
         if !guest.pending.is_empty() {
             staged::check(guest, &search.pve.power(guest).await?, |key| key == slot)?;
@@ -42,10 +40,10 @@ impl Destruction {
         if boot.is_some() && search.pve.power(guest).await?.running {
             boot = boot.map(|diff| diff.impact(Impact::NeedsReboot));
         }
-        Ok(Ready::Now(Self {
+        Ok(Self {
             drive: drive.clone(),
             boot,
-        }))
+        })
     }
 
     pub fn plan(self, guest: &Guest) -> Plan {

@@ -16,7 +16,7 @@ use self::destroy::Destruction;
 use self::relocate::Relocation;
 pub(crate) use self::relocate::{check_format, format_of};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{GuestSelector, Ready, ready};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::disk_resize::DiskResize;
 use crate::pve::guest::drive::{Drive, Format, bus};
 use crate::pve::guest::settings::{Context, Settings, Update};
@@ -186,7 +186,7 @@ impl VmDisk {
 }
 
 impl Module for VmDisk {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let makes = self.storage.is_some() || self.format.is_some() || self.import_from.is_some();
@@ -245,7 +245,7 @@ impl Module for VmDisk {
     async fn observe(&self, observer: &Observer) -> Result<Self::Observed> {
         let mut search = self.guest.search(observer, GuestKind::Vm).await?;
         search.allow_template = self.allow_template;
-        let (pve, guest) = (&search.pve, ready!(search.existing().await?));
+        let (pve, guest) = (&search.pve, search.existing().await?);
         let mut drive = self.drive(&guest)?;
         let (mut destruction, mut relocation, mut growth, mut warning) = (None, None, None, None);
         let mut volume = json!(drive.as_ref().map(Drive::volume));
@@ -256,10 +256,10 @@ impl Module for VmDisk {
         }
         match (&drive, self.state) {
             (Some(drive), State::Absent) => {
-                destruction = Some(ready!(Destruction::observe(&search, &guest, drive).await?))
+                destruction = Some(Destruction::observe(&search, &guest, drive).await?)
             }
             (Some(drive), State::Present) => {
-                relocation = ready!(Relocation::observe(self, &search, &guest, drive).await?);
+                relocation = Relocation::observe(self, &search, &guest, drive).await?;
                 warning = relocate::unfreed(self, &search, &guest, drive).await?;
                 if let Some(size) = self.size.filter(|size| drive.size() != Some(*size)) {
                     let resize = DiskResize {
@@ -298,7 +298,7 @@ impl Module for VmDisk {
             .collect();
         let settings = self.settings(drive.is_none())?;
         let context = Context::observe(observer, pve, guest, &settings, false).await?;
-        Ok(Ready::Now(Observed {
+        Ok(Observed {
             destruction,
             relocation,
             growth,
@@ -306,32 +306,29 @@ impl Module for VmDisk {
             settings,
             values,
             warning,
-        }))
+        })
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(
-            |Observed {
-                 destruction,
-                 relocation,
-                 growth,
-                 context,
-                 settings,
-                 values,
-                 warning,
-             }| {
-                // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
-                let growth = growth
-                    .map(|(resize, observed)| resize.plan(observed))
-                    .transpose()?;
-                match (destruction, relocation, growth) {
-                    (Some(destruction), ..) => Ok(destruction.plan(&context.guest)),
-                    (_, Some(relocation), _) => relocation.plan(self, &context.guest),
-                    (.., Some(plan @ (Plan::Change(_) | Plan::Wait(_)))) => Ok(plan),
-                    _ => Update::new(context, &settings)
-                        .plan(|report: Report| report.with_all(values).warn_all(warning)),
-                }
-            },
-        )
+        let Observed {
+            destruction,
+            relocation,
+            growth,
+            context,
+            settings,
+            values,
+            warning,
+        } = observed;
+        // Planned first, so that a shrink is refused before a move; applied after it, on the new storage.
+        let growth = growth
+            .map(|(resize, observed)| resize.plan(observed))
+            .transpose()?;
+        match (destruction, relocation, growth) {
+            (Some(destruction), ..) => Ok(destruction.plan(&context.guest)),
+            (_, Some(relocation), _) => relocation.plan(self, &context.guest),
+            (.., Some(plan @ (Plan::Change(_) | Plan::Wait(_)))) => Ok(plan),
+            _ => Update::new(context, &settings)
+                .plan(|report: Report| report.with_all(values).warn_all(warning)),
+        }
     }
 }

@@ -6,9 +6,7 @@ use pvbook_converge::{
 use pvbook_pve::{Request, flag};
 
 use super::{Format, VmDisk};
-use crate::pve::guest::common::{
-    Ready, Search, blocking_lock, check_no_other_user, wait_for_running_task,
-};
+use crate::pve::guest::common::{Search, check_no_other_user};
 use crate::pve::guest::drive::{Drive, left_behind};
 use crate::pve::guest::snapshot::holder_of;
 
@@ -93,7 +91,7 @@ impl Relocation {
         search: &Search<'_>,
         guest: &Guest,
         drive: &Drive,
-    ) -> Result<Ready<Option<Self>>> {
+    ) -> Result<Option<Self>> {
         let (pve, slot) = (&search.pve, &drive.slot);
         let id = task.storage.as_deref().or(drive.storage());
         if id == drive.storage()
@@ -101,7 +99,7 @@ impl Relocation {
                 .format
                 .is_none_or(|format| format.word() == format_of(drive))
         {
-            return Ok(Ready::Now(None));
+            return Ok(None);
         }
         let Some(id) = id.filter(|_| drive.storage().is_some()) else {
             return Err(Error::setup(format!(
@@ -120,11 +118,12 @@ impl Relocation {
             .help("restart it before moving the disk"));
         }
         // A move sets no `lock`, so one that an interrupted run began shows only as a task.
-        if let Some(wait) = blocking_lock(search.observer, pve, guest)
+        if let Some(wait) = pve
+            .blocking_lock(guest)
             .await?
-            .or(wait_for_running_task(pve, guest).await?)
+            .or(pve.wait_for_running_task(guest).await?)
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         // PVE frees the source whoever owns it.
         if let Some(owner) = drive
@@ -149,10 +148,10 @@ impl Relocation {
             check_no_other_user(pve, guest, std::slice::from_ref(drive)).await?;
         }
         search.observer.pin(SOURCE, || Ok(drive.volume().into()))?;
-        Ok(Ready::Now(Some(Self {
+        Ok(Some(Self {
             drive: drive.clone(),
             storage,
-        })))
+        }))
     }
 
     pub fn plan(self, task: &VmDisk, guest: &Guest) -> Result<Plan> {

@@ -13,7 +13,6 @@ use serde_json::json;
 
 use super::migration::{Migration, MigrationOptions, arrival, task_type};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::Ready;
 
 const KINDS: [GuestKind; 2] = [GuestKind::Vm, GuestKind::Container];
 
@@ -187,12 +186,12 @@ impl Module for NodeDrain {
                 continue;
             };
             if guest.node != node {
-                match arrival(observer, pve, &guest).await? {
-                    Ready::Now(arrival) => {
+                match arrival(observer, pve, &guest).await {
+                    Ok(arrival) => {
                         observed.has_moved_any |= arrival.moved;
                         observed.warnings.extend(arrival.warnings);
                     }
-                    Ready::After(wait) => observed.waits.push(wait),
+                    Err(error) => observed.waits.push(error.wait().cloned().ok_or(error)?),
                 }
                 observed.moved.push(json!(guest.subject()));
             } else if self.stays(observer, pve, &guest).await? {
@@ -200,8 +199,10 @@ impl Module for NodeDrain {
             } else {
                 let (key, manner) = (format!("node of {guest}"), self.manner(&guest));
                 match Migration::observe(observer, pve, *guest, &choices, manner).await {
-                    Ok(Ready::Now(migration)) => observed.migrations.push((key, migration)),
-                    Ok(Ready::After(wait)) => observed.waits.push(wait),
+                    Ok(migration) => observed.migrations.push((key, migration)),
+                    Err(ref error) if let Some(wait) = error.wait() => {
+                        observed.waits.push(wait.clone())
+                    }
                     Err(error) if error.pve().is_some() => return Err(error),
                     Err(problem) => problems.push(problem),
                 }

@@ -11,9 +11,7 @@ use super::devices;
 use super::ha_rules::HaRules;
 use super::outcome::{self, Arrival, departures, interpret};
 use super::route::{Route, check_copies, replicas};
-use crate::pve::guest::common::{
-    Ready, blocking_lock, follow_up, ready, wait_for_ha_manager, wait_for_running_task,
-};
+use crate::pve::guest::common::{follow_up, wait_for_ha_manager};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct MigrationOptions<'a> {
@@ -53,29 +51,22 @@ pub(super) fn task_type(kind: GuestKind) -> &'static str {
 }
 
 /// Waits out the end of a migration: the config moves before the lock goes, and a container starts after that.
-pub(super) async fn arrival(
-    observer: &Observer,
-    pve: &Pve<'_>,
-    guest: &Guest,
-) -> Result<Ready<Arrival>> {
-    let arrival = ready!(outcome::arrived(observer, pve, guest, &label(guest)).await?);
+pub(super) async fn arrival(observer: &Observer, pve: &Pve<'_>, guest: &Guest) -> Result<Arrival> {
+    let arrival = outcome::arrived(observer, pve, guest, &label(guest)).await?;
     if guest.lock() == Some("migrate") {
         let wait = Wait::new(format!("the migration of {guest} to end")).help(format!(
             "if no task is moving it, it is left locked on {}: see the task history",
             guest.node
         ));
-        return Ok(Ready::After(wait));
+        return Err(wait.into());
     }
     let ran = observer
         .pinned(&running_key(guest))
         .is_some_and(|ran| ran == true);
     if ran && !pve.power(guest).await?.running {
-        return Ok(Ready::After(follow_up(
-            guest,
-            &format!("run again on {}", guest.node),
-        )));
+        return Err(follow_up(guest, &format!("run again on {}", guest.node)).into());
     }
-    Ok(Ready::Now(arrival))
+    Ok(arrival)
 }
 
 impl Migration {
@@ -86,7 +77,7 @@ impl Migration {
         guest: Guest,
         choices: &[Node],
         manner: MigrationOptions<'_>,
-    ) -> Result<Ready<Self>> {
+    ) -> Result<Self> {
         let label = label(&guest);
         let attempts = departures(observer, pve, &guest).await?;
         if let Some(why) = attempts
@@ -100,22 +91,20 @@ impl Migration {
                 )),
             );
         }
-        if let Some(wait) = blocking_lock(observer, pve, &guest)
+        if let Some(wait) = pve
+            .blocking_lock(&guest)
             .await?
-            .or(wait_for_running_task(pve, &guest).await?)
+            .or(pve.wait_for_running_task(&guest).await?)
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         let power = pve.power(&guest).await?;
         if let Some(wait) = wait_for_ha_manager(&guest, &power)? {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
         if observer.done(&label).is_some() {
             // Under HA the task only files a request.
-            return Ok(Ready::After(follow_up(
-                &guest,
-                &format!("be moved off {} by HA", guest.node),
-            )));
+            return Err(follow_up(&guest, &format!("be moved off {} by HA", guest.node)).into());
         }
         if let Some(help) = manner.if_running.filter(|_| power.running) {
             return Err(Error::failed(format!("{guest} is running")).help(help));
@@ -141,7 +130,7 @@ impl Migration {
         );
         let after = arrived(&guest, &route)?;
         let (running, renames_storage) = (power.running, storage.is_some());
-        Ok(Ready::Now(Self {
+        Ok(Self {
             guest,
             after,
             route,
@@ -150,7 +139,7 @@ impl Migration {
             renames_storage,
             companions: rules.companions,
             warnings,
-        }))
+        })
     }
 
     pub fn diff(&self, key: &str) -> Diff {

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use self::migration::{Migration, MigrationOptions, arrival};
 use self::outcome::Arrival;
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{GuestSelector, Ready, ready};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::{NAME, NODE, VMID};
 
 const RETURNS: &[(&str, &str)] = &[
@@ -96,7 +96,7 @@ impl Migrate {
         observer: &Observer,
         kind: GuestKind,
         manner: MigrationOptions<'_>,
-    ) -> Result<Ready<Observed>> {
+    ) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         search.allow_template = self.allow_template;
         let pve = &search.pve;
@@ -108,20 +108,20 @@ impl Migrate {
                     .unwrap_or_default(),
             )
             .await?;
-        let guest = ready!(search.existing().await?);
+        let guest = search.existing().await?;
         let source = observer
             .pin("source", || Ok(guest.node.as_str().into()))?
             .as_str()
             .unwrap_or_default()
             .to_owned();
         if (guest.node == named.name) == self.target.is_some() {
-            let arrival = ready!(arrival(observer, pve, &guest).await?);
-            return Ok(Ready::Now(Observed {
+            let arrival = arrival(observer, pve, &guest).await?;
+            return Ok(Observed {
                 guest,
                 source,
                 migration: None,
                 arrival,
-            }));
+            });
         }
         let manner = MigrationOptions {
             storage: self.target_storage.as_deref(),
@@ -133,14 +133,13 @@ impl Migrate {
         } else {
             pve.nodes().await?
         };
-        let migration =
-            ready!(Migration::observe(observer, pve, guest.clone(), &choices, manner).await?);
-        Ok(Ready::Now(Observed {
+        let migration = Migration::observe(observer, pve, guest.clone(), &choices, manner).await?;
+        Ok(Observed {
             guest,
             source,
             migration: Some(migration),
             arrival: Arrival::default(),
-        }))
+        })
     }
 }
 
@@ -165,7 +164,7 @@ impl Observed {
 }
 
 impl Module for VmMigrate {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.common.check()
@@ -187,12 +186,12 @@ impl Module for VmMigrate {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(Observed::plan)
+        Observed::plan(observed)
     }
 }
 
 impl Module for CtMigrate {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.timeout.is_some() && !self.restart {
@@ -215,6 +214,6 @@ impl Module for CtMigrate {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(Observed::plan)
+        Observed::plan(observed)
     }
 }

@@ -6,7 +6,6 @@ use pvbook_pve::NodeName;
 use super::migration::task_type;
 use crate::pve::cloudinit::regen::explain_arrival;
 use crate::pve::guest::attempts::PveTasks;
-use crate::pve::guest::common::Ready;
 use crate::pve::guest::drive::left_behind;
 
 /// Completes the step that migrates `guest`. `receivers` are the storages that get each of its slots.
@@ -85,7 +84,7 @@ pub(crate) async fn arrived(
     pve: &Pve<'_>,
     guest: &Guest,
     label: &str,
-) -> Result<Ready<Arrival>> {
+) -> Result<Arrival> {
     let kind = task_type(guest.kind);
     let reply = observer
         .done(label)
@@ -95,7 +94,7 @@ pub(crate) async fn arrived(
         .as_str()
         .is_some_and(|upid| upid.contains(&format!(":{kind}:")));
     let Some(source) = source(observer, pve, guest).await?.filter(|_| !followed) else {
-        return Ok(Ready::Now(Arrival::default()));
+        return Ok(Arrival::default());
     };
     if !pve
         .nodes()
@@ -103,13 +102,13 @@ pub(crate) async fn arrived(
         .iter()
         .any(|node| node.name == source && node.online)
     {
-        return Ok(Ready::Now(Arrival::default()));
+        return Ok(Arrival::default());
     }
     let attempts = PveTasks::on_node(observer, pve, &source, guest.vmid, kind).await?;
     if attempts.running() {
-        return Ok(Ready::After(
-            Wait::new(format!("the migration of {guest} to end")).on_task(),
-        ));
+        return Err(Wait::new(format!("the migration of {guest} to end"))
+            .on_task()
+            .into());
     }
     let mut arrival = Arrival {
         moved: attempts.all().next().is_some(),
@@ -138,7 +137,7 @@ pub(crate) async fn arrived(
                 .map(|volume| left_behind(&source, volume)),
         );
     }
-    Ok(Ready::Now(arrival))
+    Ok(arrival)
 }
 
 /// The volumes that PVE could not free once the guest had moved, if nothing else went wrong.

@@ -7,7 +7,7 @@ use pvbook_pve::Request;
 use super::outage::{Outage, is_owed_a_start};
 use super::shutdown::was_asked;
 use super::{VmPower, restarted, stopped_cannot_reboot};
-use crate::pve::guest::common::{blocking_lock, check_ha, follow_up, wait_for_running_task};
+use crate::pve::guest::common::{check_ha, follow_up};
 
 const START: &str = "start the container again";
 /// The key under which the task remembers that it has seen the container stopped.
@@ -40,9 +40,10 @@ pub(super) async fn next(task: &VmPower, outage: &Outage<'_>) -> Result<Option<P
     if observer.done(START).is_some() {
         return Ok(Some(follow_up(guest, "come up again").into()));
     }
-    if let Some(wait) = blocking_lock(observer, pve, guest)
+    if let Some(wait) = pve
+        .blocking_lock(guest)
         .await?
-        .or(wait_for_running_task(pve, guest).await?)
+        .or(pve.wait_for_running_task(guest).await?)
     {
         return Ok(Some(wait.into()));
     }

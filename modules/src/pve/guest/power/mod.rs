@@ -24,8 +24,7 @@ use super::drive::apply_pending;
 use crate::arguments::refuse_if;
 use crate::pve::cloudinit::regen::{awaits_restart, delivery};
 use crate::pve::guest::common::{
-    Description, FOLLOW_UP, GuestSelector, Marker, Ready, blocking_lock, check_ha, follow_up,
-    ready, wait_for_ha_manager, wait_for_running_task,
+    Description, FOLLOW_UP, GuestSelector, Marker, check_ha, follow_up, wait_for_ha_manager,
 };
 
 const SHUTDOWN_SECONDS: u32 = 180;
@@ -175,40 +174,36 @@ impl VmPower {
     }
 
     /// Whether a reboot is still to be sent. It is done once another process runs.
-    fn reboot_due(&self, observer: &Observer, guest: &Guest, power: &Power) -> Result<Ready<bool>> {
+    fn reboot_due(&self, observer: &Observer, guest: &Guest, power: &Power) -> Result<bool> {
         let reboot = label("reboot", guest);
         let first = observer.pin("process", || Ok(power.pid.into()))?.as_u64();
         let done = observer.done(&reboot).is_some();
         if done || observer.uncertain(&reboot) {
             if power.running && (power.pid != first || (done && power.pid.is_none())) {
-                return Ok(Ready::Now(false));
+                return Ok(false);
             }
             if done || !power.running || observer.pve()?.may_still_be_in_flight(&reboot) {
-                return Ok(Ready::After(follow_up(guest, "come up again")));
+                return Err(follow_up(guest, "come up again").into());
             }
         }
         if self.only_if_needed {
             let waiting =
                 !guest.pending.is_empty() || awaits_restart(guest, &Description::of(guest)?, power);
-            return Ok(Ready::Now(power.running && waiting));
+            return Ok(power.running && waiting);
         }
         match power.running {
-            true => Ok(Ready::Now(true)),
+            true => Ok(true),
             false => Err(stopped_cannot_reboot(guest)),
         }
     }
 
-    pub async fn observe_as(
-        &self,
-        observer: &Observer,
-        kind: GuestKind,
-    ) -> Result<Ready<Observed>> {
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
         let search = self.guest.search(observer, kind).await?;
         let pve = &search.pve;
-        let mut guest = ready!(search.existing_by_status().await?);
+        let mut guest = search.existing_by_status().await?;
         let power = pve.power(&guest).await?;
         if let Some(plan) = self.beside_ha(observer, pve, &guest, &power).await? {
-            return Ok(Ready::Now(Observed::Staged(Box::new(plan))));
+            return Ok(Observed::Staged(Box::new(plan)));
         }
         let mut verb = self.verb(&power);
         if verb == Some("shutdown") && !self.force {
@@ -224,14 +219,14 @@ impl VmPower {
                     power: &power,
                 };
                 if let Some(plan) = container_reboot::next(self, &outage).await? {
-                    return Ok(Ready::Now(Observed::Staged(Box::new(plan))));
+                    return Ok(Observed::Staged(Box::new(plan)));
                 }
                 verb = None;
-            } else if !ready!(self.reboot_due(observer, &guest, &power)?) {
+            } else if !self.reboot_due(observer, &guest, &power)? {
                 verb = None;
-            } else if let Some(wait) = wait_for_running_task(pve, &guest).await? {
+            } else if let Some(wait) = pve.wait_for_running_task(&guest).await? {
                 // It may be the reboot that an interrupted run asked for.
-                return Ok(Ready::After(wait));
+                return Err(wait.into());
             }
         }
         if let Some(verb) = verb {
@@ -248,7 +243,7 @@ impl VmPower {
                     "be started by HA"
                 };
                 return match power.ha_managed {
-                    true => Ok(Ready::After(follow_up(&guest, to).at_most(patience))),
+                    true => Err(follow_up(&guest, to).at_most(patience).into()),
                     false => Err(Error::failed(format!(
                         "PVE did {} but {guest} is {}",
                         label(verb, &guest),
@@ -261,12 +256,12 @@ impl VmPower {
                 pve.usable(guest.vmid)?;
             }
             if !(verb == "start" && guest.lock() == Some("suspended"))
-                && let Some(wait) = blocking_lock(observer, pve, &guest).await?
+                && let Some(wait) = pve.blocking_lock(&guest).await?
             {
-                return Ok(Ready::After(wait));
+                return Err(wait.into());
             }
             if stops && let Some(wait) = wait_for_ha_manager(&guest, &power)? {
-                return Ok(Ready::After(wait.at_most(patience)));
+                return Err(wait.at_most(patience).into());
             }
             let boots_vm = kind == GuestKind::Vm && matches!(verb, "start" | "reboot");
             // A forecast needs the config for what a restart applies.
@@ -277,16 +272,12 @@ impl VmPower {
                 delivery::check_start(&guest)?;
             }
         }
-        Ok(Ready::Now(Observed::Simple(Box::new(Switch {
-            guest,
-            power,
-            verb,
-        }))))
+        Ok(Observed::Simple(Box::new(Switch { guest, power, verb })))
     }
 }
 
 impl Module for VmPower {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.check_as(GuestKind::Vm)
@@ -297,64 +288,61 @@ impl Module for VmPower {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| {
-            let Switch { guest, power, verb } = match observed {
-                Observed::Simple(switch) => *switch,
-                Observed::Staged(plan) => return Ok(*plan),
-            };
-            let report = Report::about(guest.subject()).with("status", status(power.running));
-            let Some(verb) = verb else {
-                return Ok(report.into());
-            };
-            let mut request = Request::post(guest.path(&format!("/status/{verb}")));
-            if matches!(verb, "shutdown" | "reboot") {
-                request = request.param("timeout", self.seconds());
+        let Switch { guest, power, verb } = match observed {
+            Observed::Simple(switch) => *switch,
+            Observed::Staged(plan) => return Ok(*plan),
+        };
+        let report = Report::about(guest.subject()).with("status", status(power.running));
+        let Some(verb) = verb else {
+            return Ok(report.into());
+        };
+        let mut request = Request::post(guest.path(&format!("/status/{verb}")));
+        if matches!(verb, "shutdown" | "reboot") {
+            request = request.param("timeout", self.seconds());
+        }
+        if verb == "shutdown" && self.force {
+            request = request.param("forceStop", 1);
+        }
+        let running = self.state != State::Stopped;
+        let step = Step::api_without_effect(label(verb, &guest), request)
+            .on_guest_despite_lock(guest.vmid)
+            .requires(guest.acl(), "VM.PowerMgmt");
+        let step = match verb {
+            "start" | "resume" => step.raced_if("already running"),
+            "reboot" if !self.only_if_needed => step.action(),
+            "reboot" => step,
+            _ => step
+                .unfenced()
+                .raced_if(format!("CT {} not running", guest.vmid)),
+        };
+        // PVE starts and stops an HA guest by changing the state that is asked of HA.
+        let step = match power.ha_managed && !matches!(verb, "resume" | "reboot") {
+            true => {
+                step.predicts_fact(guest.ha_fact(), if running { "started" } else { "stopped" })
             }
-            if verb == "shutdown" && self.force {
-                request = request.param("forceStop", 1);
-            }
-            let running = self.state != State::Stopped;
-            let step = Step::api_without_effect(label(verb, &guest), request)
-                .on_guest_despite_lock(guest.vmid)
-                .requires(guest.acl(), "VM.PowerMgmt");
-            let step = match verb {
-                "start" | "resume" => step.raced_if("already running"),
-                "reboot" if !self.only_if_needed => step.action(),
-                "reboot" => step,
-                _ => step
-                    .unfenced()
-                    .raced_if(format!("CT {} not running", guest.vmid)),
-            };
-            // PVE starts and stops an HA guest by changing the state that is asked of HA.
-            let step = match power.ha_managed && !matches!(verb, "resume" | "reboot") {
-                true => {
-                    step.predicts_fact(guest.ha_fact(), if running { "started" } else { "stopped" })
-                }
-                false => step,
-            };
-            let step = step
-                .effect(Effect::update_guest(restarted(&guest, verb)?))
-                .effect(Effect::power(&guest, PowerState::running_if(running)))
-                .explain(explain);
-            let before = if power.paused {
-                "paused"
-            } else {
-                status(power.running)
-            };
-            let after = if verb == "reboot" {
-                "rebooted"
-            } else {
-                status(running)
-            };
-            let impact = if self.state == State::Started {
-                Impact::Live
-            } else {
-                Impact::Downtime
-            };
-            let diff =
-                Diff::value("status", Some(before.into()), Some(after.into())).impact(impact);
-            Ok(Change::new(report).step(step).diff(diff).into())
-        })
+            false => step,
+        };
+        let step = step
+            .effect(Effect::update_guest(restarted(&guest, verb)?))
+            .effect(Effect::power(&guest, PowerState::running_if(running)))
+            .explain(explain);
+        let before = if power.paused {
+            "paused"
+        } else {
+            status(power.running)
+        };
+        let after = if verb == "reboot" {
+            "rebooted"
+        } else {
+            status(running)
+        };
+        let impact = if self.state == State::Started {
+            Impact::Live
+        } else {
+            Impact::Downtime
+        };
+        let diff = Diff::value("status", Some(before.into()), Some(after.into())).impact(impact);
+        Ok(Change::new(report).step(step).diff(diff).into())
     }
 }
 

@@ -8,7 +8,7 @@ use pvbook_pve::Request;
 use super::SHUTDOWN_SECONDS;
 use super::ha_pause::HaResource;
 use super::shutdown::{Progress, Shutdown, was_asked};
-use crate::pve::guest::common::{Description, Marker, blocking_lock};
+use crate::pve::guest::common::{Description, Marker};
 
 const FIELD: &str = "restart";
 
@@ -82,7 +82,7 @@ impl Outage<'_> {
 
     async fn note(&self, owed: bool) -> Result<Plan> {
         let guest = self.guest;
-        if let Some(wait) = blocking_lock(self.observer, self.pve, guest).await? {
+        if let Some(wait) = self.pve.blocking_lock(guest).await? {
             return Ok(wait.into());
         }
         let (mut description, bare) = (Description::of(guest)?, Marker::new(guest.vmid));

@@ -8,9 +8,7 @@ use pvbook_pve::Request;
 
 use super::ha_pause::{self, HaResource};
 use super::restarted;
-use crate::pve::guest::common::{
-    FOLLOW_UP, blocking_lock, check_ha, follow_up, wait_for_ha_manager, wait_for_running_task,
-};
+use crate::pve::guest::common::{FOLLOW_UP, check_ha, follow_up, wait_for_ha_manager};
 
 const SHUT_DOWN: &str = "ask the guest to shut down";
 
@@ -115,12 +113,13 @@ impl Shutdown {
             });
         }
         self.check(pve, guest, power).await?;
-        let mut wait = blocking_lock(observer, pve, guest)
+        let mut wait = pve
+            .blocking_lock(guest)
             .await?
             .or(wait_for_ha_manager(guest, power)?);
         if wait.is_none() {
             // It may be the shutdown that an interrupted run asked for.
-            wait = wait_for_running_task(pve, guest).await?;
+            wait = pve.wait_for_running_task(guest).await?;
         }
         if wait.is_none() && paused.is_some() {
             wait = ha_pause::wait_for_manager(observer, pve, guest).await?;

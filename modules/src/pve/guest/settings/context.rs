@@ -7,7 +7,7 @@ use pvbook_pve::{DiskSize, NodeName, Version, flag, tags};
 use super::compare::{Edit, Known, edits, tags_are_identical};
 use super::keys::Form;
 use super::{Settings, Wanted, container, drives, password, refusals, rights, staged, windows};
-use crate::pve::guest::common::{Description, Marker, blocking_lock};
+use crate::pve::guest::common::{Description, Marker};
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::revoked_keys::Revocation;
 use crate::pve::storage::content::{Content, StorageContent};
@@ -72,7 +72,7 @@ impl Context {
             Power::default()
         };
         let blocking_lock = if writes {
-            blocking_lock(observer, pve, &guest).await?
+            pve.blocking_lock(&guest).await?
         } else {
             None
         };

@@ -18,7 +18,7 @@ use serde::Deserialize;
 use self::list::Entry;
 pub(crate) use self::list::{config_fact, holder_of, holds_memory, names, predict_none};
 use crate::arguments::refuse_if;
-use crate::pve::guest::common::{GuestSelector, Ready, blocking_lock, ready};
+use crate::pve::guest::common::GuestSelector;
 use crate::pve::guest::{NAME, NODE, VMID};
 
 const RETURNS: &[(&str, &str)] = &[
@@ -204,7 +204,7 @@ impl Snapshot {
         observer: &Observer,
         kind: GuestKind,
         vmstate: bool,
-    ) -> Result<Ready<Observed>> {
+    ) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         // A rollback also restores the name.
         let rollback = rollback::label(&self.snapshot);
@@ -214,7 +214,7 @@ impl Snapshot {
                 .and_then(|vmid| serde_json::from_value(vmid).ok());
             search.selector.name = None;
         }
-        let (pve, guest) = (&search.pve, ready!(search.existing().await?));
+        let (pve, guest) = (&search.pve, search.existing().await?);
         observer.pin("vmid", || Ok(guest.vmid.get().into()))?;
         let entries = list::read(pve, &guest).await?;
         let own = entries.iter().find(|entry| entry.name == self.snapshot);
@@ -229,9 +229,7 @@ impl Snapshot {
             ))
             .at_most(Duration::from_secs(10))
             .help("an interrupted task left it incomplete: remove it with `state: absent` and `force: true`");
-            return Ok(Ready::After(
-                blocking_lock(observer, pve, &guest).await?.unwrap_or(stuck),
-            ));
+            return Err(pve.blocking_lock(&guest).await?.unwrap_or(stuck).into());
         }
         let due = match (self.state, own) {
             (State::Present, None) => {
@@ -252,15 +250,14 @@ impl Snapshot {
             (State::Absent, own) => own.map(|own| Due::Remove(own.name.clone())),
             (State::Rollback, Some(own)) => {
                 let report = self.report(&guest, &entries);
-                let next = ready!(
-                    self.roll_back(&search, &guest, &entries, own, report)
-                        .await?
-                );
-                return Ok(Ready::Now(Observed {
+                let next = self
+                    .roll_back(&search, &guest, &entries, own, report)
+                    .await?;
+                return Ok(Observed {
                     guest,
                     entries,
                     due: next.map(Box::new).map(Due::Rollback),
-                }));
+                });
             }
             (State::Rollback, None) => {
                 let names = entries
@@ -279,15 +276,15 @@ impl Snapshot {
             }
         };
         if due.is_some()
-            && let Some(wait) = blocking_lock(observer, pve, &guest).await?
+            && let Some(wait) = pve.blocking_lock(&guest).await?
         {
-            return Ok(Ready::After(wait));
+            return Err(wait.into());
         }
-        Ok(Ready::Now(Observed {
+        Ok(Observed {
             guest,
             entries,
             due,
-        }))
+        })
     }
 
     fn report(&self, guest: &Guest, entries: &[Entry]) -> Report {
@@ -397,7 +394,7 @@ impl Snapshot {
 }
 
 impl Module for VmSnapshot {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.common.check(self.vmstate)
@@ -410,23 +407,28 @@ impl Module for VmSnapshot {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| {
-            let name = &self.common.snapshot;
-            let lacks_memory = self.vmstate && observed.entries.iter().any(|own| own.name == *name && !own.with_memory);
-            let warning = lacks_memory.then(|| {
+        let name = &self.common.snapshot;
+        let lacks_memory = self.vmstate
+            && observed
+                .entries
+                .iter()
+                .any(|own| own.name == *name && !own.with_memory);
+        let warning = lacks_memory.then(|| {
                 format!(
                     "the snapshot `{name}` of {} holds no memory, though `vmstate` is set: it was taken without \
                      `vmstate`, or of a stopped VM, and is never taken anew",
                     observed.guest
                 )
             });
-            Ok(self.common.plan(observed)?.map_report(|report| report.warn_all(warning)))
-        })
+        Ok(self
+            .common
+            .plan(observed)?
+            .map_report(|report| report.warn_all(warning)))
     }
 }
 
 impl Module for CtSnapshot {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.common.check(false)
@@ -439,6 +441,6 @@ impl Module for CtSnapshot {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| self.common.plan(observed))
+        self.common.plan(observed)
     }
 }

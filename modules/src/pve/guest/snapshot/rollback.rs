@@ -8,7 +8,7 @@ use pvbook_pve::Request;
 
 use super::list::{self, Entry};
 use crate::pve::guest::attempts::{Outcome, outcome};
-use crate::pve::guest::common::{Ready, Search, follow_up, ready, wait_for_running_task};
+use crate::pve::guest::common::{Search, follow_up};
 use crate::pve::guest::drive::keep_unused;
 use crate::pve::guest::settings::password;
 
@@ -37,7 +37,7 @@ impl Rollback {
         guest: &Guest,
         to: &Entry,
         start: Option<bool>,
-    ) -> Result<Ready<Option<Self>>> {
+    ) -> Result<Option<Self>> {
         let Search { observer, pve, .. } = search;
         search.owned(guest, "roll it back")?;
         if to.with_memory && start == Some(false) {
@@ -52,9 +52,9 @@ impl Rollback {
         } else {
             "vzrollback"
         };
-        let outcome = ready!(outcome(observer, pve, guest, &label(&to.name), kind).await?);
-        if let Some(wait) = wait_for_running_task(pve, guest).await? {
-            return Ok(Ready::After(wait));
+        let outcome = outcome(observer, pve, guest, &label(&to.name), kind).await?;
+        if let Some(wait) = pve.wait_for_running_task(guest).await? {
+            return Err(wait.into());
         }
         let running = pve.power(guest).await?.running;
         let start = observer.pin("start", || Ok(start.unwrap_or(running).into()))? == true;
@@ -63,9 +63,9 @@ impl Rollback {
             && matches!(pve.guest(guest.vmid).await?, Found::Guest(now) if now.get("parent") == Some(&to.name));
         if inherited || matches!(outcome, Outcome::Done) {
             return Ok(match (start && !running, observer.done(START)) {
-                (false, _) => Ready::Now(inherited.then_some(Self::Inherited)),
-                (true, None) => Ready::Now(Some(Self::Start)),
-                (true, Some(_)) => Ready::After(follow_up(guest, "run again")),
+                (false, _) => inherited.then_some(Self::Inherited),
+                (true, None) => Some(Self::Start),
+                (true, Some(_)) => return Err(follow_up(guest, "run again").into()),
             });
         }
         pve.usable(guest.vmid)?;
@@ -85,11 +85,11 @@ impl Rollback {
             after.pending.clear();
             keep_unused(guest, &mut after, |_| true)?;
         }
-        Ok(Ready::Now(Some(Self::Send {
+        Ok(Some(Self::Send {
             after: Box::new(after),
             start,
             resumes: to.with_memory,
-        })))
+        }))
     }
 
     pub fn plan(self, guest: &Guest, snapshot: &str, report: Report) -> Plan {

@@ -5,7 +5,7 @@ use pvbook_converge::{Diff, Error, Guest, Impact, Plan, Pve, Report, Result};
 use super::Snapshot;
 use super::list::{self, Entry};
 use super::rollback::Rollback;
-use crate::pve::guest::common::{Ready, Search, blocking_lock, ready};
+use crate::pve::guest::common::Search;
 use crate::pve::guest::drive::Drive;
 use crate::pve::guest::power::{Outage, is_owed_a_start};
 use crate::pve::guest::revoked_keys;
@@ -94,10 +94,10 @@ impl Snapshot {
         entries: &[Entry],
         to: &Entry,
         mut report: Report,
-    ) -> Result<Ready<Option<Plan>>> {
+    ) -> Result<Option<Plan>> {
         let Search { observer, pve, .. } = search;
         let start = self.start.or(is_owed_a_start(guest)?.then_some(true));
-        let rollback = ready!(Rollback::observe(search, guest, to, start).await?);
+        let rollback = Rollback::observe(search, guest, to, start).await?;
         let power = pve.power(guest).await?;
         let outage = Outage {
             observer,
@@ -106,15 +106,15 @@ impl Snapshot {
             power: &power,
         };
         let Some(rollback) = rollback else {
-            return outage.end().await.map(Ready::Now);
+            return outage.end().await;
         };
         if matches!(rollback, Rollback::Inherited)
             && let Some(plan) = outage.end().await?
         {
-            return Ok(Ready::Now(Some(plan)));
+            return Ok(Some(plan));
         }
-        if let Some(wait) = blocking_lock(observer, pve, guest).await? {
-            return Ok(Ready::After(wait));
+        if let Some(wait) = pve.blocking_lock(guest).await? {
+            return Err(wait.into());
         }
         let mut diffs = Vec::new();
         if let Rollback::Send { start, resumes, .. } = &rollback {
@@ -124,7 +124,7 @@ impl Snapshot {
             if !self.force
                 && let Some(plan) = outage.begin(self.timeout, restarts_as).await?
             {
-                return Ok(Ready::Now(Some(plan.before_new_host_keys())));
+                return Ok(Some(plan.before_new_host_keys()));
             }
             if power.running {
                 let after = restarts_as.unwrap_or("stopped");
@@ -138,11 +138,9 @@ impl Snapshot {
             diffs.extend(undone(guest, &then));
             report = report.warn_all(revoked_keys::warn_of_return(guest, &then));
         }
-        Ok(Ready::Now(Some(
-            match rollback.plan(guest, &to.name, report) {
-                Plan::Change(change) => change.diffs(diffs).into(),
-                plan => plan,
-            },
-        )))
+        Ok(Some(match rollback.plan(guest, &to.name, report) {
+            Plan::Change(change) => change.diffs(diffs).into(),
+            plan => plan,
+        }))
     }
 }

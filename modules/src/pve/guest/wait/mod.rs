@@ -15,7 +15,7 @@ use serde_json::json;
 
 use super::settings::{Context, Settings, Update};
 use super::{addresses, revoked_keys};
-use crate::pve::guest::common::{Description, GuestSelector, Ready, ready, wait_for_running_task};
+use crate::pve::guest::common::{Description, GuestSelector};
 use cloud_init_status::Status;
 
 /// An IPv6 address, or that of a bridge in the guest, often comes a moment before DHCP's answer.
@@ -115,7 +115,7 @@ impl VmWait {
     /// The wait for a VM whose agent gives no answer.
     async fn silent(&self, pve: &Pve<'_>, guest: &Guest) -> Result<Wait> {
         let power = pve.power(guest).await?;
-        if power.running || power.ha_managed || wait_for_running_task(pve, guest).await?.is_some() {
+        if power.running || power.ha_managed || pve.wait_for_running_task(guest).await?.is_some() {
             if guest.kind == GuestKind::Container {
                 return Ok(self.wait(format!("{guest} to start")));
             }
@@ -136,7 +136,7 @@ impl VmWait {
         observer: &Observer,
         pve: &Pve<'_>,
         guest: &Guest,
-    ) -> Result<Ready<Vec<IpAddr>>> {
+    ) -> Result<Vec<IpAddr>> {
         let nic = self.nic();
         let fixed = addresses::configured(guest, nic);
         let container = guest.kind == GuestKind::Container;
@@ -147,10 +147,10 @@ impl VmWait {
         let mut on_bridge = false;
         let mut found = if addresses::can_report(pve, guest).await? {
             let Some(interfaces) = addresses::interfaces(pve, guest).await? else {
-                return self.silent(pve, guest).await.map(Ready::After);
+                return Err(self.silent(pve, guest).await?.into());
             };
             if self.goal() == Goal::Agent {
-                return Ok(Ready::Now(Vec::new()));
+                return Ok(Vec::new());
             }
             let mac = addresses::mac(guest, nic).ok_or_else(no_nic)?;
             let own = addresses::reported(&interfaces, &mac);
@@ -171,7 +171,7 @@ impl VmWait {
         } else if pve.power(guest).await?.running {
             fixed.clone()
         } else {
-            return self.silent(pve, guest).await.map(Ready::After);
+            return Err(self.silent(pve, guest).await?.into());
         };
         found.retain(|address| {
             self.family
@@ -202,18 +202,13 @@ impl VmWait {
                 ))
         };
         Ok(if early {
-            Ready::After(wait())
+            return Err(wait().into());
         } else {
-            Ready::Now(found)
+            found
         })
     }
 
-    async fn cloud_init(
-        &self,
-        pve: &Pve<'_>,
-        guest: &Guest,
-        report: Report,
-    ) -> Result<Ready<Report>> {
+    async fn cloud_init(&self, pve: &Pve<'_>, guest: &Guest, report: Report) -> Result<Report> {
         let output = pve
             .agent_read(guest, &["cloud-init", "status", "--long"])
             .await?
@@ -221,45 +216,41 @@ impl VmWait {
         let output = output.unwrap_or_default();
         let help = "/var/log/cloud-init-output.log in the guest has the details";
         match Status::parse(&output) {
-            Status::Done => Ok(Ready::Now(report)),
+            Status::Done => Ok(report),
             Status::Degraded(problems) => {
                 let warning = format!(
                     "cloud-init in {guest} ended degraded: {}",
                     problems.join("; ")
                 );
-                Ok(Ready::Now(report.warn(warning)))
+                Ok(report.warn(warning))
             }
             Status::Failed(status) => Err(Error::failed(format!(
                 "cloud-init in {guest} reports `{status}`:\n{}",
                 output.trim()
             ))
             .help(help)),
-            Status::Unfinished => Ok(Ready::After(
-                self.wait(format!("cloud-init in {guest} to finish"))
-                    .help(help),
-            )),
+            Status::Unfinished => Err(self
+                .wait(format!("cloud-init in {guest} to finish"))
+                .help(help)
+                .into()),
         }
     }
 
-    pub async fn observe_as(
-        &self,
-        observer: &Observer,
-        kind: GuestKind,
-    ) -> Result<Ready<Observed>> {
-        let (pve, guest) = ready!(self.guest.existing(observer, kind).await?);
-        let report = ready!(self.goal_reached(observer, &pve, &guest).await?);
+    pub async fn observe_as(&self, observer: &Observer, kind: GuestKind) -> Result<Observed> {
+        let (pve, guest) = self.guest.existing(observer, kind).await?;
+        let report = self.goal_reached(observer, &pve, &guest).await?;
         if revoked_keys::revoked(&guest, &Description::of(&guest)?).is_empty() {
-            return Ok(Ready::Now(Observed {
+            return Ok(Observed {
                 report,
                 revocation: None,
-            }));
+            });
         }
         let unchanged = Settings::default();
         let context = Context::observe(observer, &pve, guest, &unchanged, false).await?;
-        Ok(Ready::Now(Observed {
+        Ok(Observed {
             report,
             revocation: Some(Box::new(Update::new(context, &unchanged))),
-        }))
+        })
     }
 
     async fn goal_reached(
@@ -267,11 +258,11 @@ impl VmWait {
         observer: &Observer,
         pve: &Pve<'_>,
         guest: &Guest,
-    ) -> Result<Ready<Report>> {
-        let found = ready!(self.addresses(observer, pve, guest).await?);
+    ) -> Result<Report> {
+        let found = self.addresses(observer, pve, guest).await?;
         let report = Report::about(guest.subject());
         let Some(first) = found.first().copied() else {
-            return Ok(Ready::Now(report));
+            return Ok(report);
         };
         let mut report = report
             .with("address", first.to_string())
@@ -281,7 +272,7 @@ impl VmWait {
             report = report.with("ansible_facts", facts);
         }
         match self.goal() {
-            Goal::Agent | Goal::Address => Ok(Ready::Now(report)),
+            Goal::Agent | Goal::Address => Ok(report),
             Goal::CloudInit => self.cloud_init(pve, guest, report).await,
             Goal::Port => {
                 let port = self.port.unwrap_or(22);
@@ -296,9 +287,9 @@ impl VmWait {
                 .await;
                 let wait = || self.wait(format!("port {port} of {guest} at {first} to open"));
                 Ok(if matches!(connected, Ok(Ok(_))) {
-                    Ready::Now(report)
+                    report
                 } else {
-                    Ready::After(wait())
+                    return Err(wait().into());
                 })
             }
         }
@@ -306,7 +297,7 @@ impl VmWait {
 }
 
 impl Module for VmWait {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         if self.port.is_some() && self.goal() != Goal::Port {
@@ -325,6 +316,6 @@ impl Module for VmWait {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(Observed::plan)
+        Observed::plan(observed)
     }
 }

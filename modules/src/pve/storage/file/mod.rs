@@ -14,7 +14,7 @@ use super::content::{Content, StorageContent, stored_name};
 use super::download::{Checksum, Download, is_spare, under_way};
 use crate::arguments::{Presence, refuse_if};
 use crate::pve::cluster::Usage;
-use crate::pve::guest::common::{AUTO, Ready};
+use crate::pve::guest::common::AUTO;
 use compare::{Stored, Verdict};
 use upload::LocalFile;
 
@@ -327,7 +327,7 @@ async fn check_version(pve: &Pve<'_>, name: &str) -> Result<()> {
 }
 
 impl Module for StorageFile {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let (src, url, absent) = (
@@ -423,10 +423,10 @@ impl Module for StorageFile {
             if let Some((download, file)) = fetched {
                 download.check_version(&pve, &storage_content).await?;
                 if let Some(wait) = under_way(&pve, &storage_content, file).await? {
-                    return Ok(Ready::After(wait));
+                    return Err(wait.into());
                 }
             }
-            return Ok(Ready::Now(Observed {
+            return Ok(Observed {
                 name,
                 report,
                 next: Some(Next {
@@ -435,65 +435,84 @@ impl Module for StorageFile {
                     work,
                     written_key,
                 }),
-            }));
+            });
         }
-        Ok(Ready::Now(Observed {
+        Ok(Observed {
             name,
             report,
             next: None,
-        }))
+        })
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|Observed { name, report, next }| {
-            let Some(Next { storage_content, size, work, written_key }) = next else {
-                return Ok(report.into());
-            };
-            let bytes = |size| format!("{size} bytes");
-            let diff = |after| Diff::value(storage_content.title(&name), size.map(bytes), after);
-            let change = Change::new(report);
-            let checksum = self.checksum.as_deref().map(Checksum::parse).transpose()?;
-            let fields = Checksum::fields(checksum.as_ref());
-            let upload = |file: LocalFile, name: &str| {
-                storage_content.upload(name, file.path.into(), file.size, &fields)
-            };
-            let in_place = |step: Step, spare: Option<String>| {
-                let help = spare.map(|spare| {
+        let Observed { name, report, next } = observed;
+        let Some(Next {
+            storage_content,
+            size,
+            work,
+            written_key,
+        }) = next
+        else {
+            return Ok(report.into());
+        };
+        let bytes = |size| format!("{size} bytes");
+        let diff = |after| Diff::value(storage_content.title(&name), size.map(bytes), after);
+        let change = Change::new(report);
+        let checksum = self.checksum.as_deref().map(Checksum::parse).transpose()?;
+        let fields = Checksum::fields(checksum.as_ref());
+        let upload = |file: LocalFile, name: &str| {
+            storage_content.upload(name, file.path.into(), file.size, &fields)
+        };
+        let in_place = |step: Step, spare: Option<String>| {
+            let help = spare.map(|spare| {
                     format!("the old file may be gone, and the new one is there as {spare}; a rerun finishes")
                 });
-                let step = step.shared_as(written_key);
-                if help.is_some() { step.explain(move |_| help.clone()) } else { step }
-            };
-            let change = match work {
-                Work::Upload(file, spare) => {
-                    let after = format!("{} from {}", bytes(file.size), file.path.display());
-                    change.step(in_place(upload(file, &name), spare)).diff(diff(Some(after)))
-                }
-                Work::Download(download, spare) => change
-                    .step(in_place(download.step("download", &storage_content, &name), spare))
-                    .diff(diff(Some(format!("from {}", download.shown())))),
-                Work::UploadSpare(file, spare) => {
-                    change.step(upload(file, &spare).exclusive(storage_content.title(&name)).bookkeeping())
-                }
-                // Where the file is never replaced, the answer can only fail the task. Otherwise it decides what is
-                // written.
-                Work::Verify(step) if self.never_replaces() => change.step(*step),
-                Work::Verify(step) => change.step(*step).unforeseeable(),
-                Work::DownloadSpare(download, spare) => change.step(
-                    download
-                        .step("download", &storage_content, &spare)
-                        .exclusive(storage_content.title(&name))
-                        .bookkeeping(),
-                ),
-                Work::RemoveSpare(spare) => {
-                    change.step(storage_content.remove(&spare).wait_before_resending().bookkeeping())
-                }
-                // A late copy would remove the file that takes this one's place.
-                Work::MakeRoom | Work::Remove => change
-                    .step(storage_content.remove(&name).wait_before_resending())
-                    .diff(diff(None).impact(Impact::Destroys)),
-            };
-            Ok(change.into())
-        })
+            let step = step.shared_as(written_key);
+            if help.is_some() {
+                step.explain(move |_| help.clone())
+            } else {
+                step
+            }
+        };
+        let change = match work {
+            Work::Upload(file, spare) => {
+                let after = format!("{} from {}", bytes(file.size), file.path.display());
+                change
+                    .step(in_place(upload(file, &name), spare))
+                    .diff(diff(Some(after)))
+            }
+            Work::Download(download, spare) => change
+                .step(in_place(
+                    download.step("download", &storage_content, &name),
+                    spare,
+                ))
+                .diff(diff(Some(format!("from {}", download.shown())))),
+            Work::UploadSpare(file, spare) => change.step(
+                upload(file, &spare)
+                    .exclusive(storage_content.title(&name))
+                    .bookkeeping(),
+            ),
+            // Where the file is never replaced, the answer can only fail the task. Otherwise it decides what is
+            // written.
+            Work::Verify(step) if self.never_replaces() => change.step(*step),
+            Work::Verify(step) => change.step(*step).unforeseeable(),
+            Work::DownloadSpare(download, spare) => change.step(
+                download
+                    .step("download", &storage_content, &spare)
+                    .exclusive(storage_content.title(&name))
+                    .bookkeeping(),
+            ),
+            Work::RemoveSpare(spare) => change.step(
+                storage_content
+                    .remove(&spare)
+                    .wait_before_resending()
+                    .bookkeeping(),
+            ),
+            // A late copy would remove the file that takes this one's place.
+            Work::MakeRoom | Work::Remove => change
+                .step(storage_content.remove(&name).wait_before_resending())
+                .diff(diff(None).impact(Impact::Destroys)),
+        };
+        Ok(change.into())
     }
 }

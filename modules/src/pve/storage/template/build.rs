@@ -6,9 +6,7 @@ use pvbook_pve::DiskSize;
 use super::import::Image;
 use super::site::{Copy, Site};
 use super::{DISK, VmTemplate, drift};
-use crate::pve::guest::common::{
-    Description, GuestSelector, Marker, Ready, blocking_lock, ready, wait_for_running_task,
-};
+use crate::pve::guest::common::{Description, GuestSelector, Marker};
 use crate::pve::guest::convert::Conversion;
 use crate::pve::guest::create::Creation;
 use crate::pve::guest::creation;
@@ -90,10 +88,10 @@ pub(super) async fn observe(
     observer: &Observer,
     pve: &Pve<'_>,
     site: &Site,
-) -> Result<Ready<Stage>> {
-    let guest = match ready!(site.find(task, observer, pve).await?) {
+) -> Result<Stage> {
+    let guest = match site.find(task, observer, pve).await? {
         Copy::Present(guest) => *guest,
-        Copy::Unsettled(plan) => return Ok(Ready::Now(Stage::Unsettled(plan))),
+        Copy::Unsettled(plan) => return Ok(Stage::Unsettled(plan)),
         Copy::Absent(vmid) => {
             // This comes first so that nothing is downloaded for a VM that could not be made.
             let (search, pool) = (site.search(task, observer, pve), task.pool.as_deref());
@@ -105,31 +103,29 @@ pub(super) async fn observe(
                 .first_claim(task, &search, &creation.foresee()?)
                 .await?;
             let creation = creation.claiming(claim);
-            let image = ready!(Image::observe(task, observer, pve, &site.node).await?);
-            return Ok(Ready::Now(match image.is_there {
+            let image = Image::observe(task, observer, pve, &site.node).await?;
+            return Ok(match image.is_there {
                 true => Stage::Create(Box::new(creation.marked(Marker::IMAGE, task.image_id()?))),
                 false => Stage::Download(image),
-            }));
+            });
         }
     };
     recognise(task, site, &guest)?;
     let unfinished = guest.name() != task.name;
-    if unfinished && let Some(stage) = ready!(building(task, observer, pve, &guest).await?) {
-        return Ok(Ready::Now(stage));
+    if unfinished && let Some(stage) = building(task, observer, pve, &guest).await? {
+        return Ok(stage);
     }
     if !unfinished {
         drift::refuse_other_build(task, pve, site, &guest).await?;
         if let Some(plan) = drift::join_pool(task, observer, pve, &guest).await? {
-            return Ok(Ready::Now(Stage::Join(Box::new(plan))));
+            return Ok(Stage::Join(Box::new(plan)));
         }
     }
     let context = Context::observe(observer, pve, guest, &task.settings, unfinished).await?;
-    Ok(Ready::Now(
-        match unfinished || !context.holds(&task.settings) {
-            true => Stage::Configure(context),
-            false => Stage::Whole(context.guest),
-        },
-    ))
+    Ok(match unfinished || !context.holds(&task.settings) {
+        true => Stage::Configure(context),
+        false => Stage::Whole(context.guest),
+    })
 }
 
 /// `None` once only the name is missing.
@@ -138,22 +134,23 @@ async fn building(
     observer: &Observer,
     pve: &Pve<'_>,
     guest: &Guest,
-) -> Result<Ready<Option<Stage>>> {
+) -> Result<Option<Stage>> {
     // An import that a killed run began shows in no lock.
-    if let Some(wait) = blocking_lock(observer, pve, guest)
+    if let Some(wait) = pve
+        .blocking_lock(guest)
         .await?
-        .or(wait_for_running_task(pve, guest).await?)
+        .or(pve.wait_for_running_task(guest).await?)
     {
-        return Ok(Ready::After(wait));
+        return Err(wait.into());
     }
     let Some(disk) = Drive::at(guest, DISK)? else {
-        let image = ready!(Image::observe(task, observer, pve, &guest.node).await?);
+        let image = Image::observe(task, observer, pve, &guest.node).await?;
         let stage = if image.is_there {
             Stage::Import(image, Box::new(guest.clone()))
         } else {
             Stage::Download(image)
         };
-        return Ok(Ready::Now(Some(stage)));
+        return Ok(Some(stage));
     };
     let short =
         |wanted: &DiskSize| !guest.is_template() && disk.size().is_none_or(|size| size < *wanted);
@@ -169,11 +166,11 @@ async fn building(
             size,
         };
         let observed = resize.observe(observer).await?;
-        return Ok(Ready::Now(Some(Stage::Grow(resize, observed))));
+        return Ok(Some(Stage::Grow(resize, observed)));
     }
-    Ok(Ready::Now(
-        ready!(Conversion::observe(observer, pve, guest).await?).map(Stage::Convert),
-    ))
+    Ok(Conversion::observe(observer, pve, guest)
+        .await?
+        .map(Stage::Convert))
 }
 
 impl Stage {

@@ -11,7 +11,6 @@ use pvbook_pve::{NodeName, Request, Version, Vmid};
 use pvbook_remote::{Script, quote};
 
 use super::{DISK, Via, VmTemplate};
-use crate::pve::guest::common::Ready;
 use crate::pve::guest::drive::Format;
 use crate::pve::storage::content::{Content, StorageContent};
 use crate::pve::storage::download::under_way;
@@ -83,7 +82,7 @@ impl Image {
         observer: &Observer,
         pve: &Pve<'_>,
         node: &NodeName,
-    ) -> Result<Ready<Self>> {
+    ) -> Result<Self> {
         let file = task.download()?.file_name();
         let (stem, ending) = file.rsplit_once('.').unwrap_or((&file, ""));
         let (content, ending) = match (route(task, pve).await?, task.format, ending) {
@@ -118,16 +117,16 @@ impl Image {
                 .check_version(pve, &storage_content)
                 .await?;
             if let Some(wait) = under_way(pve, &storage_content, &name).await? {
-                return Ok(Ready::After(wait));
+                return Err(wait.into());
             }
         }
-        Ok(Ready::Now(Self {
+        Ok(Self {
             storage_content,
             name,
             is_there,
             path,
             target,
-        }))
+        })
     }
 
     pub(super) fn download(self, task: &VmTemplate) -> Result<Plan> {

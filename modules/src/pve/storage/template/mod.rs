@@ -15,7 +15,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::download::Download;
-use crate::pve::guest::common::{Ready, check_name, ready};
+use crate::pve::guest::common::check_name;
 use crate::pve::guest::drive::Format;
 use crate::pve::guest::settings::Settings;
 use crate::pve::guest::{NAME, NODE, VMID};
@@ -116,7 +116,7 @@ impl VmTemplate {
 }
 
 impl Module for VmTemplate {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         let download = self.download()?;
@@ -169,26 +169,26 @@ impl Module for VmTemplate {
         let (sites, warning) = site::all(self, observer, &pve).await?;
         let (mut first, mut copies) = (None, Vec::<Json>::new());
         for site in sites {
-            match ready!(build::observe(self, observer, &pve, &site).await?) {
+            match build::observe(self, observer, &pve, &site).await? {
                 Stage::Whole(guest) => {
                     copies.push(json!({ "vmid": guest.vmid, "node": guest.node }));
                     first.get_or_insert_with(|| Report::about(guest.subject()));
                 }
-                stage => return Ok(Ready::Now(Observed::Unfinished(Box::new(stage)))),
+                stage => return Ok(Observed::Unfinished(Box::new(stage))),
             }
         }
-        Ok(Ready::Now(Observed::Whole(
+        Ok(Observed::Whole(
             first
                 .unwrap_or_default()
                 .with("copies", copies)
                 .warn_all(warning),
-        )))
+        ))
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| match observed {
+        match observed {
             Observed::Whole(report) => Ok(report.into()),
             Observed::Unfinished(stage) => stage.plan(self),
-        })
+        }
     }
 }

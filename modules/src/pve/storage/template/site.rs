@@ -5,7 +5,7 @@ use pvbook_pve::{NodeName, Vmid};
 
 use super::VmTemplate;
 use crate::pve::guest::common::claim::{self, Claim};
-use crate::pve::guest::common::{AUTO, Ready, Search, ready};
+use crate::pve::guest::common::{AUTO, Search};
 
 pub(super) struct Site {
     /// Where the copy is built.
@@ -200,7 +200,7 @@ impl Site {
         task: &VmTemplate,
         observer: &Observer,
         pve: &Pve<'_>,
-    ) -> Result<Ready<Copy>> {
+    ) -> Result<Copy> {
         let key = format!("template on {}", self.node);
         let mut vmid = task.vmid.or(observer
             .pinned(&key)
@@ -230,25 +230,23 @@ impl Site {
             .help("give `vmid`, or run again when the node is back"));
         }
         search.former_name = search.selector.name.replace(task.name.clone());
-        Ok(Ready::Now(
-            match (ready!(search.check_identity(found).await?), vmid) {
-                (Some(guest), _) => {
-                    if let Some(plan) = self.settle(task, &search, &guest).await? {
-                        return Ok(Ready::Now(Copy::Unsettled(Box::new(plan))));
-                    }
-                    observer.pin(&key, || Ok(guest.vmid.get().into()))?;
-                    Copy::Present(Box::new(guest))
+        Ok(match (search.check_identity(found).await?, vmid) {
+            (Some(guest), _) => {
+                if let Some(plan) = self.settle(task, &search, &guest).await? {
+                    return Ok(Copy::Unsettled(Box::new(plan)));
                 }
-                (None, Some(vmid)) if task.vmid.is_some() || observer.pinned(&key).is_none() => {
-                    Copy::Absent(vmid)
-                }
-                (None, _) => {
-                    return Err(Error::failed(format!(
-                        "`{}` was removed while it was being built",
-                        task.name
-                    )));
-                }
-            },
-        ))
+                observer.pin(&key, || Ok(guest.vmid.get().into()))?;
+                Copy::Present(Box::new(guest))
+            }
+            (None, Some(vmid)) if task.vmid.is_some() || observer.pinned(&key).is_none() => {
+                Copy::Absent(vmid)
+            }
+            (None, _) => {
+                return Err(Error::failed(format!(
+                    "`{}` was removed while it was being built",
+                    task.name
+                )));
+            }
+        })
     }
 }

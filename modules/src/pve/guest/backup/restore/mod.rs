@@ -19,8 +19,7 @@ use crate::arguments::refuse_if;
 use crate::pve::guest::attempts::{Outcome, PveTasks, outcome};
 use crate::pve::guest::common::claim::{self, Claim};
 use crate::pve::guest::common::{
-    AUTO, GuestSelector, Ready, Search, blocking_lock, check_name, check_unprotected, claim_id,
-    ready, wait_for_running_task,
+    AUTO, GuestSelector, Search, check_name, check_unprotected, claim_id,
 };
 use crate::pve::guest::settings::password;
 use crate::pve::guest::snapshot;
@@ -173,10 +172,10 @@ impl Restore {
     }
 
     /// Refuses to overwrite a guest that is not the task's, or that is in use.
-    async fn check_replaceable(&self, search: &Search<'_>, guest: &Guest) -> Result<Ready<()>> {
-        let Search { observer, pve, .. } = search;
-        if let Some(wait) = blocking_lock(observer, pve, guest).await? {
-            return Ok(Ready::After(wait));
+    async fn check_replaceable(&self, search: &Search<'_>, guest: &Guest) -> Result<()> {
+        let pve = &search.pve;
+        if let Some(wait) = pve.blocking_lock(guest).await? {
+            return Err(wait.into());
         }
         search.owned(guest, "overwrite it")?;
         let prefix = guest.kind.prefix();
@@ -186,9 +185,10 @@ impl Restore {
                 "stop it first: `{prefix}_power: {{ state: stopped }}`"
             )));
         }
-        Ok(wait_for_running_task(pve, guest)
-            .await?
-            .map_or(Ready::Now(()), Ready::After))
+        match pve.wait_for_running_task(guest).await? {
+            Some(wait) => Err(wait.into()),
+            None => Ok(()),
+        }
     }
 
     async fn newcomer(&self, search: &Search<'_>, vmid: Option<Vmid>) -> Result<Guest> {
@@ -237,29 +237,26 @@ impl Restore {
     }
 
     /// Whether this task, or a killed run whose restore it has waited for, has restored `guest`.
-    async fn has_restored(&self, search: &Search<'_>, guest: &Guest) -> Result<Ready<bool>> {
+    async fn has_restored(&self, search: &Search<'_>, guest: &Guest) -> Result<bool> {
         let Search { observer, pve, .. } = search;
         if observer.pinned(MAKES).is_some() {
-            return Ok(Ready::Now(
-                observer.done(&label(guest.kind)).is_some() || observer.anything_uncertain(),
-            ));
+            return Ok(observer.done(&label(guest.kind)).is_some() || observer.anything_uncertain());
         }
-        Ok(Ready::Now(
-            match ready!(
-                outcome(
-                    observer,
-                    pve,
-                    guest,
-                    &label(guest.kind),
-                    task_type(guest.kind)
-                )
-                .await?
-            ) {
+        Ok(
+            match outcome(
+                observer,
+                pve,
+                guest,
+                &label(guest.kind),
+                task_type(guest.kind),
+            )
+            .await?
+            {
                 Outcome::NotDone => false,
                 Outcome::Done => true,
                 Outcome::Inherited(task) => stub::restores(pve, &task, &self.archive).await?,
             },
-        ))
+        )
     }
 
     async fn observe(
@@ -267,7 +264,7 @@ impl Restore {
         observer: &Observer,
         kind: GuestKind,
         storage: Option<&str>,
-    ) -> Result<Ready<Observed>> {
+    ) -> Result<Observed> {
         let mut search = self.guest.search(observer, kind).await?;
         // The backup may be a template's, which PVE restores as one.
         search.allow_template = !self.replace
@@ -285,34 +282,34 @@ impl Restore {
                 return self.over_stub(&search, guest, storage).await;
             }
         }
-        let Some(guest) = ready!(search.check_identity(found).await?) else {
+        let Some(guest) = search.check_identity(found).await? else {
             let new = self.newcomer(&search, vmid).await?;
             let target = Target::Free {
                 automatic: search.selector.vmid.is_none(),
             };
             let mut due = self.due(&search, new, target, storage).await?;
             due.contents.warnings.extend(warnings);
-            return Ok(Ready::Now(Observed::Due(due)));
+            return Ok(Observed::Due(due));
         };
         if let Some(plan) = claim::settle(&search, &guest).await? {
-            return Ok(Ready::Now(Observed::Unsettled(Box::new(plan))));
+            return Ok(Observed::Unsettled(Box::new(plan)));
         }
         let may_have_restored =
             self.replace || observer.pinned(WAITED).is_some() || observer.pinned(MAKES).is_some();
-        let restored = may_have_restored && ready!(self.has_restored(&search, &guest).await?);
+        let restored = may_have_restored && self.has_restored(&search, &guest).await?;
         if self.replace && !restored && observer.pinned(MAKES).is_none() {
-            ready!(self.check_replaceable(&search, &guest).await?);
+            self.check_replaceable(&search, &guest).await?;
             let target = Target::Guest(Box::new(guest.clone()));
-            return Ok(Ready::Now(Observed::Due(
+            return Ok(Observed::Due(
                 self.due(&search, guest, target, storage).await?,
-            )));
+            ));
         }
         let report = Report::about(guest.subject());
-        Ok(Ready::Now(Observed::Done(if restored {
+        Ok(Observed::Done(if restored {
             report.changed(true)
         } else {
             report.warn_all(existing::differences(pve, &guest, self, storage).await?)
-        })))
+        }))
     }
 
     async fn over_stub(
@@ -320,21 +317,19 @@ impl Restore {
         search: &Search<'_>,
         stub: &Guest,
         storage: Option<&str>,
-    ) -> Result<Ready<Observed>> {
+    ) -> Result<Observed> {
         let Search {
             observer,
             pve,
             selector,
             ..
         } = search;
-        if let Some(wait) = wait_for_running_task(pve, stub).await? {
-            return Ok(Ready::After(wait));
+        if let Some(wait) = pve.wait_for_running_task(stub).await? {
+            return Err(wait.into());
         }
         // The restore may have ended between the two reads.
         if !matches!(pve.guest(stub.vmid).await?, Found::Guest(now) if stub::is_stub(&now)) {
-            return Ok(Ready::After(Wait::new(format!(
-                "the restore of {stub} to end"
-            ))));
+            return Err(Wait::new(format!("the restore of {stub} to end")).into());
         }
         let has_sent = observer.uncertain(&label(stub.kind));
         if has_sent || (selector.name.is_none() && !self.replace) {
@@ -347,10 +342,10 @@ impl Restore {
             );
         }
         observer.pin(MAKES, || Ok(true.into()))?;
-        Ok(Ready::Now(Observed::Due(
+        Ok(Observed::Due(
             self.due(search, stub.clone(), Target::Stub, storage)
                 .await?,
-        )))
+        ))
     }
 
     /// The restore that makes `guest`, of which only the id and the node count unless it is overwritten.
@@ -502,7 +497,7 @@ impl Restore {
 }
 
 impl Module for VmRestore {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.common.check(GuestKind::Vm)
@@ -515,12 +510,12 @@ impl Module for VmRestore {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| self.common.plan(observed))
+        self.common.plan(observed)
     }
 }
 
 impl Module for CtRestore {
-    type Observed = Ready<Observed>;
+    type Observed = Observed;
 
     fn check(&self) -> Result<()> {
         self.common.check(GuestKind::Container)
@@ -533,6 +528,6 @@ impl Module for CtRestore {
     }
 
     fn plan(&self, observed: Self::Observed) -> Result<Plan> {
-        observed.plan(|observed| self.common.plan(observed))
+        self.common.plan(observed)
     }
 }
