@@ -23,14 +23,14 @@ impl Endpoint {
     }
 
     /// The URL of an API path, in the `json` or `extjs` format. Whatever a URL cannot hold is percent-encoded.
-    pub(crate) fn api(&self, format: &str, path: &str, query: &str) -> String {
+    pub(crate) fn api(&self, format: &str, path: &str, query: &str) -> Url {
         let mut url = self.0.clone();
         url.set_path(&format!(
             "{}/api2/{format}{path}",
             self.0.path().trim_end_matches('/')
         ));
         url.set_query(Some(query).filter(|query| !query.is_empty()));
-        url.into()
+        url
     }
 
     pub(crate) fn has_default_https_port(&self) -> bool {
