@@ -116,10 +116,9 @@ impl ConnectionFlags {
                 .into_iter()
                 .filter_map(|(name, value)| Some((name.to_owned(), value?.into()))),
         );
-        values.extend(
-            self.escalate
-                .then(|| ("ansible_become".to_owned(), true.into())),
-        );
+        if self.escalate {
+            values.insert("ansible_become".to_owned(), true.into());
+        }
         Ok(values
             .iter()
             .map(|(name, value)| (name.as_str().into(), Var::Data(template::from_json(value))))

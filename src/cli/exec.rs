@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
         extra_vars: reading.extra_vars.clone(),
         ..run::Options::default()
     };
-    // The limit does the choosing. Only the implicit localhost, which `all` leaves out, must be named.
+    // The play runs on `all` and `--limit` selects the hosts. `all` leaves out the implicit localhost, so that is named.
     let hosts = match args.session.limit.as_deref() {
         None => "localhost",
         Some(pattern) if pattern.contains('@') => "all",

@@ -65,7 +65,9 @@ impl LoadFlags {
 
 pub fn unlock_vault(passwords: &vault::Passwords, settings: &Settings) -> Result<(), Failure> {
     let mut configured = settings.vault_sources();
-    configured.extend(settings.ask_vault_pass.then(|| "prompt".to_owned()));
+    if settings.ask_vault_pass {
+        configured.push("prompt".to_owned());
+    }
     Ok(vault::unlock(passwords, &configured)?)
 }
 

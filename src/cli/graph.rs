@@ -39,9 +39,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             .iter_mut()
             .flat_map(|playbook| &mut playbook.plays)
             .filter_map(Arc::get_mut);
-        plays
-            .filter(|play| play.gather_facts.is_none())
-            .for_each(|play| play.gather = None);
+        for play in plays.filter(|play| play.gather_facts.is_none()) {
+            play.gather = None;
+        }
     }
     let format = match args.format {
         Format::Text => schedule::Format::Text,

@@ -96,11 +96,13 @@ impl Hosts {
                     .any(|name| lookup(name).is_some())
             })?;
             match self.connection(host) {
-                Ok(connection) => drop(found.insert(connection)),
+                Ok(connection) => {
+                    found.insert(connection);
+                }
                 Err(error) if names_one => {
                     return Err(error.context(format!("host {}", self.inventory.name(host))));
                 }
-                // It is no guest, or the environment is at fault, which localhost will show.
+                // Either this host is not a guest, or the environment is wrong. In that case localhost reports the error.
                 Err(_) => {}
             }
         }

@@ -76,23 +76,22 @@ impl ListFlags {
         session: &SessionFlags,
         templar: &Templar,
     ) -> Result<Vec<String>, Diagnostic> {
-        if let Some(limit) = session.limit.as_ref().filter(|_| self.list_hosts) {
+        if let Some(limit) = &session.limit
+            && self.list_hosts
+        {
             inventory.set_limit(limit)?;
         }
         let mut lines = Vec::new();
         for playbook in &job.playbooks {
             lines.push(format!("\nplaybook: {}", playbook.path.display()));
-            for (play, number) in playbook.plays.iter().zip(1..).filter(|_| self.lists()) {
-                let written: Vec<_> = play
-                    .hosts
-                    .one_or_many()
-                    .iter()
-                    .filter_map(|hosts| hosts.text())
-                    .collect();
+            if !self.lists() {
+                continue;
+            }
+            for (play, number) in playbook.plays.iter().zip(1..) {
                 let tags = play.context.tags.join(",");
                 lines.push(format!(
                     "\n  play #{number} ({}): {}\tTAGS: [{tags}]",
-                    written.join(","),
+                    play.hosts.comma_separated(),
                     play.title()
                 ));
                 if self.list_hosts {

@@ -10,7 +10,8 @@ use crate::source::{self, Diagnostic};
 
 /// The playbooks that loaded, and what is wrong with any of them.
 pub fn playbooks(loader: &Loader, paths: &[PathBuf]) -> (Vec<Playbook>, Vec<Diagnostic>) {
-    let (mut playbooks, mut errors) = (Vec::new(), Vec::new());
+    let mut playbooks = Vec::new();
+    let mut errors = Vec::new();
     for path in paths {
         match loader.load(path) {
             Ok(playbook) => playbooks.push(playbook),
@@ -31,8 +32,9 @@ pub fn playbooks(loader: &Loader, paths: &[PathBuf]) -> (Vec<Playbook>, Vec<Diag
 /// Each task that was loaded, which leaves out what a dynamic include will bring.
 pub fn tasks(play: &Play) -> Vec<&Arc<Task>> {
     let mut tasks = Vec::new();
-    play.items()
-        .for_each(|item| item.each_task(&mut |task| tasks.push(task)));
+    for item in play.items() {
+        item.each_task(&mut |task| tasks.push(task));
+    }
     tasks
 }
 

@@ -107,10 +107,9 @@ fn dispatch(command: Command) -> Result<Exit, Failure> {
 
 fn hide_environment_secrets() {
     let values = ["PVE_PASSWORD", "PROXMOX_PASSWORD", "PROXMOX_TOKEN_SECRET"].map(std::env::var);
-    values
-        .iter()
-        .flatten()
-        .for_each(|secret| crate::secrets::register(secret));
+    for secret in values.iter().flatten() {
+        crate::secrets::register(secret);
+    }
     // Errors name the token by the part before its secret.
     if let Ok(token) = std::env::var("PVE_TOKEN") {
         crate::secrets::register(token.rsplit('=').next().unwrap_or(&token));

@@ -191,7 +191,8 @@ impl SessionFlags {
 
 fn reloader(sources: Vec<PathBuf>, reach: Reach) -> run::Reload {
     Box::new(move || {
-        let (sources, reach) = (sources.clone(), reach.clone());
+        let sources = sources.clone();
+        let reach = reach.clone();
         Box::pin(async move { load::inventory(&sources, reach).await })
     })
 }

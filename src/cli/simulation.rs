@@ -88,7 +88,8 @@ impl SimFlags {
         if let Some((state, file)) = self.sim_state.as_ref().zip(self.sim_cluster.as_ref())
             && state.exists()
         {
-            let (state, file) = (state.display(), file.display());
+            let state = state.display();
+            let file = file.display();
             report::warn(&format!(
                 "the simulator goes on from {state}; delete it to start again from {file}"
             ));
@@ -133,7 +134,8 @@ impl Simulation {
             );
             file
         };
-        let (connection, time_scale) = (self.connection.clone(), self.time_scale);
+        let connection = self.connection.clone();
+        let time_scale = self.time_scale;
         pvbook_converge::Simulation {
             connection,
             time_scale,

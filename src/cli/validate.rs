@@ -38,9 +38,9 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     errors.extend(checked.err());
     load::refuse(&errors)?;
     report::source_warnings();
-    args.paths
-        .iter()
-        .for_each(|path| report::out(&format!("{}: ok", path.display())));
+    for path in &args.paths {
+        report::out(&format!("{}: ok", path.display()));
+    }
     Ok(Exit::Done)
 }
 
@@ -48,13 +48,8 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
 fn check_patterns(inventory: &Inventory, playbooks: &[Playbook]) -> Result<(), Diagnostic> {
     for play in playbooks.iter().flat_map(|playbook| &playbook.plays) {
         if play.hosts.is_literal() {
-            let patterns: Vec<_> = play
-                .hosts
-                .one_or_many()
-                .iter()
-                .filter_map(|hosts| hosts.text())
-                .collect();
-            source::pointing_at(play.hosts.span(), || inventory.select(&patterns.join(",")))?;
+            let pattern = play.hosts.comma_separated();
+            source::pointing_at(play.hosts.span(), || inventory.select(&pattern))?;
         }
         let may_add = |action: &Action| match action {
             Action::Builtin(spec, _) => ["add_host", "group_by"].contains(&spec.name),
@@ -77,11 +72,9 @@ fn check_variable_files(
     let mut hosts = inventory.hosts();
     hosts.push(inventory.localhost());
     inventory.check_vars(&hosts)?;
-    playbooks
-        .iter()
-        .flat_map(|playbook| &playbook.plays)
-        .try_for_each(|play| {
-            inventory.set_playbook_dir(&play.dir)?;
-            inventory.check_vars(&hosts)
-        })
+    for play in playbooks.iter().flat_map(|playbook| &playbook.plays) {
+        inventory.set_playbook_dir(&play.dir)?;
+        inventory.check_vars(&hosts)?;
+    }
+    Ok(())
 }

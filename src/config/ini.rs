@@ -24,11 +24,11 @@ pub(super) fn parse(file: &Arc<Source>) -> Result<Vec<Entry>, Diagnostic> {
         if content.is_empty() || content.starts_with(['#', ';']) {
             continue;
         }
-        let (at, indent) = (line.narrow(content), line.column());
+        let at = line.narrow(content);
+        let indent = line.column();
         let wrong = |problem: &str| Diagnostic::new(problem).at(&at);
-        if let Some(last) = entries
-            .last_mut()
-            .filter(|_| key_indent.is_some_and(|outer| indent > outer))
+        if let Some(last) = entries.last_mut()
+            && key_indent.is_some_and(|outer| indent > outer)
         {
             last.value.extend(["\n", content]);
         } else if let Some(header) = content.strip_prefix('[') {

@@ -143,10 +143,11 @@ impl<'a> Origin<'a> {
     }
 
     fn says(&self, rest: &str) -> Diagnostic {
-        self.at.into_iter().fold(
-            Diagnostic::new(format!("{} {rest}", self.name)),
-            Diagnostic::at,
-        )
+        let problem = Diagnostic::new(format!("{} {rest}", self.name));
+        match self.at {
+            Some(span) => problem.at(span),
+            None => problem,
+        }
     }
 }
 

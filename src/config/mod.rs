@@ -66,10 +66,10 @@ impl Settings {
             file: find_file()?,
             ..Self::default()
         };
-        let entries = settings
-            .file
-            .as_ref()
-            .map_or(Ok(Vec::new()), |file| ini::parse(&source::read(file)?))?;
+        let entries = match &settings.file {
+            Some(file) => ini::parse(&source::read(file)?)?,
+            None => Vec::new(),
+        };
         keys::apply(&mut settings, &entries)?;
         if settings.roles_path.is_empty() {
             settings.roles_path = [

@@ -103,14 +103,17 @@ impl Inventory {
             }
         }
         self.graph.replace(fresh.graph)?;
-        (self.source_dirs, self.partial) = (fresh.source_dirs, fresh.partial);
+        self.source_dirs = fresh.source_dirs;
+        self.partial = fresh.partial;
         self.groups.take();
         if let Some(dir) = self.playbook_dir.take() {
             self.set_playbook_dir(&dir.path)?;
         }
         for addition in std::mem::take(&mut self.additions) {
             match addition {
-                Addition::Host { name, groups, vars } => drop(self.add_host(&name, &groups, vars)?),
+                Addition::Host { name, groups, vars } => {
+                    self.add_host(&name, &groups, vars)?;
+                }
                 Addition::Membership {
                     host,
                     group,
@@ -144,7 +147,8 @@ mod tests {
     #[test]
     fn a_refresh_keeps_ids_and_what_tasks_added() {
         let mut inventory = loaded(&["a", "b"]);
-        let (a, b) = (inventory.find("a").unwrap(), inventory.find("b").unwrap());
+        let a = inventory.find("a").unwrap();
+        let b = inventory.find("b").unwrap();
         let (added, _) = inventory.add_host("added", &[], Vars::new()).unwrap();
         for host in [a, b] {
             inventory.add_to_group(host, "picked", &[]).unwrap();

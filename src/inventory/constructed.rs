@@ -228,10 +228,8 @@ impl Keyed {
                 "a keyed group takes `default_value` or `trailing_separator`, not both",
             ));
         }
-        let (prefix, separator) = (
-            text(entry, "prefix")?.unwrap_or(""),
-            text(entry, "separator")?.unwrap_or("_"),
-        );
+        let prefix = text(entry, "prefix")?.unwrap_or("");
+        let separator = text(entry, "separator")?.unwrap_or("_");
         Ok(Self {
             key: expression(
                 option(entry, "key").ok_or_else(|| invalid("a keyed group needs a `key`"))?,

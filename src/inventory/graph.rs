@@ -162,7 +162,8 @@ impl Graph {
                 "the inventory has more than {MAX_HOSTS} hosts, which is the limit"
             )));
         }
-        let (id, name) = (HostId(self.hosts.len()), Arc::<str>::from(name));
+        let id = HostId(self.hosts.len());
+        let name = Arc::<str>::from(name);
         self.host_ids.insert(Arc::clone(&name), id);
         self.hosts.push(Host {
             name,
@@ -179,7 +180,8 @@ impl Graph {
     }
 
     fn insert_group(&mut self, name: &str) -> GroupId {
-        let (id, name) = (GroupId(self.groups.len()), Arc::<str>::from(name));
+        let id = GroupId(self.groups.len());
+        let name = Arc::<str>::from(name);
         self.group_ids.insert(Arc::clone(&name), id);
         self.groups.push(Group {
             name,
@@ -189,7 +191,7 @@ impl Graph {
         id
     }
 
-    /// Puts a host in a group, and says whether that is news.
+    /// Puts a host in a group. Returns false if it was there already.
     pub fn join(&mut self, host: HostId, group: GroupId) -> bool {
         if !self.groups[group.0].hosts.insert(host) {
             return false;
@@ -200,7 +202,7 @@ impl Graph {
         true
     }
 
-    /// Makes one group the child of another, and says whether that is news.
+    /// Makes one group the child of another. Returns false if it was already.
     pub fn adopt(&mut self, parent: GroupId, child: GroupId) -> Result<bool, Diagnostic> {
         if self[parent].children.contains(&child) {
             return Ok(false);
@@ -273,7 +275,7 @@ impl Graph {
         Ok(())
     }
 
-    /// To be called once groups have changed: hangs orphans under `all` and works out each depth.
+    /// Call this after groups have changed. It makes `all` the parent of each group that has none, and computes the depths.
     pub fn settle(&mut self) {
         for group in self.group_ids().skip(1) {
             if self[group].parents.is_empty() {
@@ -283,16 +285,18 @@ impl Graph {
         self.measure();
     }
 
-    /// Works out each depth, taking an orphan for a child of `all`, as a later source may still adopt it.
+    /// Computes each group's depth. A group without a parent counts as a child of `all` but is not made one, because a
+    /// later source may still give it a parent.
     pub fn measure(&mut self) {
         let top = |group: &GroupId| {
             *group != ALL && self[*group].parents.iter().all(|parent| *parent == ALL)
         };
-        let (mut level, mut depth) = (self.group_ids().filter(top).collect::<HashSet<_>>(), 1);
+        let mut level = self.group_ids().filter(top).collect::<HashSet<_>>();
+        let mut depth = 1;
         while !level.is_empty() {
-            level
-                .iter()
-                .for_each(|group| self.groups[group.0].depth = depth);
+            for group in &level {
+                self.groups[group.0].depth = depth;
+            }
             level = level
                 .iter()
                 .flat_map(|group| &self[*group].children)
@@ -315,7 +319,8 @@ impl Graph {
             self.hosts[id.0] = host;
             ids.push(id);
         }
-        (self.groups, self.group_ids) = (fresh.groups, fresh.group_ids);
+        self.groups = fresh.groups;
+        self.group_ids = fresh.group_ids;
         for group in &mut self.groups {
             group.hosts = group.hosts.iter().map(|host| ids[host.0]).collect();
         }
@@ -324,9 +329,9 @@ impl Graph {
     }
 
     pub fn forget_layers(&mut self) {
-        self.hosts
-            .iter_mut()
-            .for_each(|host| drop(host.layers.take()));
+        for host in &mut self.hosts {
+            host.layers.take();
+        }
     }
 
     pub fn warn_of_shared_names(&self) {
@@ -349,10 +354,12 @@ impl Graph {
         next: fn(&Group) -> &IndexSet<GroupId>,
     ) -> (IndexSet<GroupId>, usize) {
         let mut seen: IndexSet<GroupId> = start.into_iter().collect();
-        let (mut done, mut levels) = (0, 0);
+        let mut done = 0;
+        let mut levels = 0;
         while done < seen.len() {
             let level = done..seen.len();
-            (done, levels) = (level.end, levels + 1);
+            done = level.end;
+            levels = levels + 1;
             for at in level {
                 seen.extend(next(&self[seen[at]]));
             }

@@ -91,9 +91,10 @@ impl Inventory {
 
     /// Reads all variable files of these hosts, so that a broken one stops a play before it starts.
     pub fn check_vars(&self, hosts: &[HostId]) -> Result<(), Diagnostic> {
-        hosts
-            .iter()
-            .try_for_each(|host| self.layers(*host).map(drop))
+        for host in hosts {
+            self.layers(*host)?;
+        }
+        Ok(())
     }
 
     pub fn variable(&self, host: HostId, name: &str) -> Result<Option<Var>, Diagnostic> {

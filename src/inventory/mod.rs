@@ -89,9 +89,10 @@ impl Inventory {
 
     /// The host of that name. The names of the local machine are always found.
     pub fn find(&self, name: &str) -> Option<HostId> {
-        self.graph
-            .host(name)
-            .or_else(|| names::is_local(name).then(|| self.localhost()))
+        match self.graph.host(name) {
+            None if names::is_local(name) => Some(self.localhost()),
+            found => found,
+        }
     }
 
     /// The inventory's own entry for the local machine, or else the implicit one.

@@ -20,7 +20,10 @@ pub(super) fn split_port(written: &str) -> (&str, Option<u16>) {
     let Some((name, port)) = written.rsplit_once(':') else {
         return (written, None);
     };
-    let Some(port) = port.parse().ok().filter(|_| !port.starts_with('+')) else {
+    if port.starts_with('+') {
+        return (written, None);
+    }
+    let Ok(port) = port.parse() else {
         return (written, None);
     };
     let bracketed = name
@@ -83,7 +86,9 @@ pub(super) fn expand(written: &str) -> Result<(Vec<String>, Option<u16>), Diagno
             .collect();
         rest = after;
     }
-    names.iter_mut().for_each(|name| name.push_str(rest));
+    for name in &mut names {
+        name.push_str(rest);
+    }
     Ok((names, port))
 }
 

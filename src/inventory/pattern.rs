@@ -54,10 +54,9 @@ impl Inventory {
         let refused = self.resolve(&limit, &mut unmatched)?.is_empty()
             && self.host_count() > 1
             && !self.partial;
-        unmatched
-            .iter()
-            .filter(|term| !refused || *term != pattern)
-            .for_each(|term| self.warn_of(term));
+        for term in unmatched.iter().filter(|term| !refused || *term != pattern) {
+            self.warn_of(term);
+        }
         if refused {
             return Err(self.suggest(
                 Diagnostic::new(format!("no host matches the limit `{pattern}`")),
@@ -71,7 +70,9 @@ impl Inventory {
     fn evaluate(&self, terms: &[String]) -> Result<Vec<HostId>, Diagnostic> {
         let mut unmatched = Vec::new();
         let hosts = self.resolve(terms, &mut unmatched);
-        unmatched.iter().for_each(|term| self.warn_of(term));
+        for term in &unmatched {
+            self.warn_of(term);
+        }
         hosts
     }
 

@@ -43,8 +43,8 @@ pub(super) fn text<'a>(map: &'a Node, name: &str) -> Result<Option<&'a str>, Dia
 
 /// An expression that can never work is an error even when the rules are not strict.
 pub(super) fn expression(node: &Node) -> Result<Node, Diagnostic> {
-    template::check_expression(node)
-        .into_iter()
-        .next()
-        .map_or_else(|| Ok(node.clone()), Err)
+    match template::check_expression(node).into_iter().next() {
+        Some(problem) => Err(problem),
+        None => Ok(node.clone()),
+    }
 }

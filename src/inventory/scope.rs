@@ -36,7 +36,10 @@ impl HostScope {
                 None
             }
         });
-        failure.into_inner().map_or(Ok(result), Err)
+        match failure.into_inner() {
+            Some(error) => Err(error),
+            None => Ok(result),
+        }
     }
 }
 

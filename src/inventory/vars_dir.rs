@@ -28,10 +28,8 @@ pub(super) struct Folder {
 
 impl VarsDir {
     pub fn open(path: &Path) -> Result<Self, Diagnostic> {
-        let (groups, hosts) = (
-            Folder::open(path.join("group_vars"))?,
-            Folder::open(path.join("host_vars"))?,
-        );
+        let groups = Folder::open(path.join("group_vars"))?;
+        let hosts = Folder::open(path.join("host_vars"))?;
         Ok(Self {
             path: path.to_owned(),
             groups,
@@ -124,10 +122,8 @@ fn read_into(vars: &mut Vars, path: &Path, depth: usize) -> Result<(), Diagnosti
         return Err(too_deep(path));
     }
     for name in list(path)? {
-        let (inner, suffix) = (
-            path.join(&name),
-            name.rfind('.').map_or("", |dot| &name[dot..]),
-        );
+        let inner = path.join(&name);
+        let suffix = name.rfind('.').map_or("", |dot| &name[dot..]);
         if suffix.is_empty() || (SUFFIXES.contains(&suffix) && !inner.is_dir()) {
             read_into(vars, &inner, depth + 1)?;
         }

@@ -143,10 +143,8 @@ fn read_option(name: &str, option: &Node) -> Result<Argument, Diagnostic> {
         choices: match choices.and_then(Node::as_map) {
             Some(described) => described.iter().map(|(choice, _)| json(choice)).collect(),
             // Choices that come from a template cannot be known here.
-            None => list("choices")
-                .filter(|_| choices.is_some_and(Node::is_literal))
-                .map(json)
-                .collect(),
+            None if !choices.is_some_and(Node::is_literal) => Vec::new(),
+            None => list("choices").map(json).collect(),
         },
         options: read_options(option)?,
         relations: RELATIONS
@@ -181,12 +179,16 @@ fn check_options(
             Some(value) if !converts(value, &option.kind) => {
                 faults.push(format!("`{name}` must be of type {}", option.kind))
             }
-            Some(Json::Array(items)) if option.kind == "list" => items
-                .iter()
-                .for_each(|item| option.check_one(item, &name, faults)),
-            Some(Json::String(items)) if option.kind == "list" => items
-                .split(',')
-                .for_each(|item| option.check_one(&item.into(), &name, faults)),
+            Some(Json::Array(items)) if option.kind == "list" => {
+                for item in items {
+                    option.check_one(item, &name, faults);
+                }
+            }
+            Some(Json::String(items)) if option.kind == "list" => {
+                for item in items.split(',') {
+                    option.check_one(&item.into(), &name, faults);
+                }
+            }
             Some(value) => option.check_one(value, &name, faults),
         }
     }
@@ -209,7 +211,9 @@ impl Argument {
                 choices.join(", ")
             ));
         }
-        if let Some(fields) = value.as_object().filter(|_| !self.options.is_empty()) {
+        if let Some(fields) = value.as_object()
+            && !self.options.is_empty()
+        {
             check_options(&self.options, fields, &format!("{name}."), faults);
             for (rule, cases) in &self.relations {
                 faults.extend(

@@ -127,9 +127,9 @@ impl Walk<'_> {
                 _ => self.error(layer.mismatch("`args`", "a map")),
             }
         }
-        call.layers
-            .iter()
-            .for_each(|layer| self.add_layer(call, layer, &mut merged));
+        for layer in &call.layers {
+            self.add_layer(call, layer, &mut merged);
+        }
         let args = Args {
             spread: merged.spread,
             named: Map::new(merged.named.into_values().collect()),
@@ -146,9 +146,9 @@ impl Walk<'_> {
             Kind::Map(map) => map.iter().cloned().collect(),
             _ => match split_text(call, layer) {
                 Ok((entries, spread)) => {
-                    spread
-                        .into_iter()
-                        .for_each(|template| merged.spread(template));
+                    if let Some(template) = spread {
+                        merged.spread(template);
+                    }
                     entries
                 }
                 Err(error) => {
@@ -194,7 +194,8 @@ struct Merged {
 }
 
 impl Merged {
-    /// What is named so far must lose to the template, so it goes beneath it.
+    /// Adds a template that renders to a map of arguments. It overrides the arguments named so far, so those become a
+    /// layer below it.
     fn spread(&mut self, template: Node) {
         if !self.named.is_empty() {
             let below = Map::new(std::mem::take(&mut self.named).into_values().collect());
@@ -300,10 +301,12 @@ fn split_text(call: &Call, layer: &Node) -> Result<(Entries, Option<Node>), Diag
     }
     let is_template = parsed.rest.starts_with("{{") && parsed.rest.trim_end().ends_with("}}");
     let is_external = matches!(call.found, Found::Library(_) | Found::Ansible);
-    match call
-        .free_form()
-        .filter(|_| !(is_template && is_external) || call.is_command())
-    {
+    let free_form = if is_template && is_external && !call.is_command() {
+        None
+    } else {
+        call.free_form()
+    };
+    match free_form {
         Some(name) => entries.push((Node::string(name, span.clone()), like_layer(&parsed.rest))),
         None if is_template => return Ok((entries, Some(like_layer(&parsed.rest)))),
         None => {

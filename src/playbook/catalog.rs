@@ -42,10 +42,9 @@ impl Library {
                     .iter()
                     .any(|skip| end == *skip)
             });
-            if let Some(name) = path
-                .file_stem()
-                .and_then(|name| name.to_str())
-                .filter(|_| !is_notes && path.is_file())
+            if let Some(name) = path.file_stem().and_then(|name| name.to_str())
+                && !is_notes
+                && path.is_file()
             {
                 self.modules.entry(name.to_owned()).or_insert(path.clone());
             }

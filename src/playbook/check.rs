@@ -19,11 +19,11 @@ impl Walk<'_> {
         unreadable: bool,
     ) {
         let builtin = call.spec().map_or("", |spec| spec.name);
-        args.spread.iter().for_each(|layer| {
-            template::check(layer)
-                .into_iter()
-                .for_each(|error| self.error(error))
-        });
+        for layer in &args.spread {
+            for error in template::check(layer) {
+                self.error(error);
+            }
+        }
         for (name, key, value) in args.named.named() {
             if builtin == "set_fact" && key.is_literal() {
                 self.ok(vars::check_name(name, key));
@@ -39,7 +39,9 @@ impl Walk<'_> {
                     .chain(template::check(value))
                     .collect(),
             };
-            faults.into_iter().for_each(|error| self.error(error));
+            for error in faults {
+                self.error(error);
+            }
             if name == "template" && builtin == "snippet_upload"
                 || name == "src" && builtin == "template"
             {
@@ -192,7 +194,10 @@ impl Walk<'_> {
             .named
             .named()
             .any(|(name, ..)| name.ends_with("_string"));
-        let Some(name) = name.text().filter(|_| name.is_literal() && !has_own_syntax) else {
+        if !name.is_literal() || has_own_syntax {
+            return;
+        }
+        let Some(name) = name.text() else {
             return;
         };
         let mut places = context
@@ -203,9 +208,9 @@ impl Walk<'_> {
             return;
         };
         if self.template_files.insert(path.clone()) {
-            template::check_file(&path)
-                .into_iter()
-                .for_each(|fault| self.doubt(fault));
+            for fault in template::check_file(&path) {
+                self.doubt(fault);
+            }
         }
     }
 }

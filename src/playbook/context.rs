@@ -51,7 +51,7 @@ pub struct Context {
 
     /// A module's or group's name and its default arguments. These are already in each task's arguments.
     pub(super) module_defaults: Vec<(Arc<str>, Node)>,
-    /// Where short names of roles and external modules are sought, first first.
+    /// Where short names of roles and external modules are sought, in the order of the search.
     pub collections: Vec<Arc<str>>,
     /// The files that led here, outermost first.
     pub(super) trail: Vec<Arc<Path>>,

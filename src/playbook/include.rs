@@ -198,7 +198,8 @@ impl Walk<'_> {
             rolespec_validate: get("rolespec_validate", Takes::Flag),
         });
         let key = if is_role { "name" } else { "file" };
-        let (apply, target) = (get("apply", Takes::Other), get(key, Takes::Text));
+        let apply = get("apply", Takes::Other);
+        let target = get(key, Takes::Text);
         if args.get(key).is_none_or(Node::is_null) {
             self.error(
                 Diagnostic::new(format!("{} needs the argument `{key}`", call.name)).at(&call.span),
@@ -267,11 +268,13 @@ impl Walk<'_> {
             Err(missing) => return self.error(missing),
             Ok(()) => {}
         }
-        let (handlers, roles) = (self.play.handlers.len(), self.play.roles.len());
+        let handlers = self.play.handlers.len();
+        let roles = self.play.roles.len();
         let in_handlers = std::mem::replace(&mut self.in_handlers, false);
         let was_ahead = std::mem::replace(&mut self.is_ahead, true);
         self.expand(include, &target, outer.clone(), true);
-        (self.in_handlers, self.is_ahead) = (in_handlers, was_ahead);
+        self.in_handlers = in_handlers;
+        self.is_ahead = was_ahead;
         let later = self.play.handlers.split_off(handlers);
         self.play.later_handlers.extend(later);
         self.play.roles.truncate(roles);

@@ -37,12 +37,7 @@ fn single<'c>(context: &'c mut Context, name: &str) -> Option<&'c mut Option<Nod
 
 /// Asks the transport whether it knows a plainly written `connection` or `become_method`.
 fn check_transport(name: &str, value: &Node) -> Result<(), Diagnostic> {
-    let text = || {
-        value
-            .text()
-            .filter(|_| value.is_literal())
-            .map(str::to_owned)
-    };
+    let text = || value.literal_text().map(str::to_owned);
     let defaults = match name {
         "connection" => Defaults {
             connection: text(),

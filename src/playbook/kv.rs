@@ -101,7 +101,8 @@ fn is_space(c: char) -> bool {
 /// Spaces inside quotes, `{{ }}`, `{% %}` and `{# #}` do not end a word.
 fn next_word(text: &str, from: usize) -> Option<Word> {
     let start = from + text.get(from..)?.find(|c| !is_space(c))?;
-    let (mut quote, mut template) = (None, None);
+    let mut quote = None;
+    let mut template = None;
     let mut equals = None;
     let mut at = start;
     while let Some(rest) = text.get(at..)
@@ -110,10 +111,12 @@ fn next_word(text: &str, from: usize) -> Option<Word> {
         let mut width = c.len_utf8();
         if let Some(close) = template {
             if rest.starts_with(close) {
-                (template, width) = (None, 2);
+                template = None;
+                width = 2;
             }
         } else if let Some(close) = template_opened(rest) {
-            (template, width) = (Some(close), 2);
+            template = Some(close);
+            width = 2;
         } else if c == '\\'
             && rest
                 .get(1..)
@@ -121,7 +124,9 @@ fn next_word(text: &str, from: usize) -> Option<Word> {
         {
             width = 2;
         } else if let Some(close) = quote {
-            quote = quote.filter(|_| !rest.starts_with(close));
+            if rest.starts_with(close) {
+                quote = None;
+            }
         } else if is_space(c) {
             break;
         } else if c == '=' && at > start {

@@ -8,11 +8,11 @@ use super::{Item, Play, Task};
 fn planned<'a>(item: &'a Item, tasks: &mut Vec<&'a Task>) {
     match item {
         Item::Task(task) => tasks.push(task),
-        Item::Block(block) => block
-            .body
-            .iter()
-            .chain(&block.always)
-            .for_each(|item| planned(item, tasks)),
+        Item::Block(block) => {
+            for item in block.body.iter().chain(&block.always) {
+                planned(item, tasks);
+            }
+        }
     }
 }
 
@@ -27,7 +27,9 @@ fn joined<'a>(tasks: impl IntoIterator<Item = &'a Task>) -> String {
 
 pub fn list_tasks(play: &Play) -> Vec<String> {
     let mut tasks = Vec::new();
-    play.items().for_each(|item| planned(item, &mut tasks));
+    for item in play.items() {
+        planned(item, &mut tasks);
+    }
     tasks
         .into_iter()
         .map(|task| format!("{}\tTAGS: [{}]", task.title(), joined([task])))
@@ -36,7 +38,8 @@ pub fn list_tasks(play: &Play) -> Vec<String> {
 
 pub fn list_tags(play: &Play) -> Vec<String> {
     let mut tasks = Vec::new();
-    play.items()
-        .for_each(|item| item.each_task(&mut |task| tasks.push(&**task)));
+    for item in play.items() {
+        item.each_task(&mut |task| tasks.push(&**task));
+    }
     vec![format!("TASK TAGS: [{}]", joined(tasks))]
 }

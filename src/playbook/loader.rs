@@ -48,11 +48,9 @@ impl Loader {
             options,
             ..Self::default()
         };
-        loader
-            .options
-            .library
-            .iter()
-            .for_each(|dir| loader.library.borrow_mut().add(dir));
+        for dir in &loader.options.library {
+            loader.library.borrow_mut().add(dir);
+        }
         loader
     }
 

@@ -14,7 +14,9 @@ pub(super) fn absolute(path: &Path) -> PathBuf {
         .components()
     {
         match part {
-            Component::ParentDir if !resolved.is_symlink() => drop(resolved.pop()),
+            Component::ParentDir if !resolved.is_symlink() => {
+                resolved.pop();
+            }
             _ => resolved.push(part),
         }
     }

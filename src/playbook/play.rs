@@ -43,7 +43,8 @@ impl Walk<'_> {
         if root.is_null() || root.as_seq().is_some_and(<[Node]>::is_empty) {
             self.error(Diagnostic::new("the playbook has no plays").at(root.span()));
         }
-        let (imported, dir) = (Arc::new(imported), folder_of(path));
+        let imported = Arc::new(imported);
+        let dir = folder_of(path);
         self.loader.library.borrow_mut().add(&dir.join("library"));
         let mut plays = Vec::new();
         for entry in self.list(Some(root), "a playbook") {
@@ -121,9 +122,9 @@ impl Walk<'_> {
             .filter_map(|prompt| self.prompt(prompt))
             .collect();
         let vars_files = fields.list("vars_files");
-        vars_files
-            .iter()
-            .for_each(|entry| self.read_ahead(entry, &base));
+        for entry in &vars_files {
+            self.read_ahead(entry, &base);
+        }
         let context = self.inherit(&Arc::new(base), &fields);
         let strategy = self.strategy(fields.get("strategy"), &context);
         self.play.is_graph = strategy == Strategy::Graph;
@@ -330,9 +331,10 @@ impl Walk<'_> {
             args: None,
             layers: vec![Node::new(Kind::Map(Map::new(args)), play.clone())],
         };
-        let action = self
-            .action(&call, &context)
-            .filter(|_| self.selects(&context))?;
+        let action = self.action(&call, &context)?;
+        if !self.selects(&context) {
+            return None;
+        }
         let task = Task::bare(play, &call.name, action, Arc::new(context));
         Some(Arc::new(Task {
             name: Some(Node::string("Gathering Facts", play.clone())),

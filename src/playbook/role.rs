@@ -246,9 +246,11 @@ impl Walk<'_> {
                     .map(|role| &*role.exported_vars)
                     .chain([&vars]),
             ),
-            argument_spec: validates
-                .then(|| self.argument_spec(&path, &meta, tasks_from.as_deref()))
-                .flatten(),
+            argument_spec: if validates {
+                self.argument_spec(&path, &meta, tasks_from.as_deref())
+            } else {
+                None
+            },
             allow_duplicates: using
                 .target
                 .allow_duplicates
@@ -284,7 +286,8 @@ impl Walk<'_> {
 
     /// A block for each dependency, then one for the role itself. Its handlers join the play's.
     pub(super) fn use_role(&mut self, loaded: &LoadedRole, parent: &Arc<Context>) -> Vec<Item> {
-        let (using, span) = (&loaded.using, &loaded.using.span);
+        let using = &loaded.using;
+        let span = &loaded.using.span;
         let role = Arc::new(self.role(loaded, parent.role.as_deref()));
         if using.target.public == Some(true) {
             self.play.roles.push(role.clone());
@@ -375,25 +378,30 @@ impl Walk<'_> {
     fn argument_check(&self, spec: &Arc<ArgumentSpec>, context: &Context) -> Option<Item> {
         let mut context = context.clone();
         context.tags.push("always".into());
-        self.selects(&context).then(|| {
-            let action = Action::CheckArguments(spec.clone());
-            let task = Task::bare(
-                &spec.span,
-                "validate_argument_spec",
-                action,
-                Arc::new(context),
-            );
-            Item::Task(Arc::new(Task {
-                name: Some(Node::string(&spec.title, spec.span.clone())),
-                ..task
-            }))
-        })
+        if !self.selects(&context) {
+            return None;
+        }
+        let action = Action::CheckArguments(spec.clone());
+        let task = Task::bare(
+            &spec.span,
+            "validate_argument_spec",
+            action,
+            Arc::new(context),
+        );
+        Some(Item::Task(Arc::new(Task {
+            name: Some(Node::string(&spec.title, spec.span.clone())),
+            ..task
+        })))
     }
 }
 
 /// `namespace.name`, for a role inside a collection.
 fn own_collection(role: &Path) -> Option<Arc<str>> {
     let mut names = role.iter().rev().skip(2).map(|part| part.to_string_lossy());
-    let (name, namespace) = (names.next()?, names.next()?);
-    (names.next()? == "ansible_collections").then(|| format!("{namespace}.{name}").into())
+    let name = names.next()?;
+    let namespace = names.next()?;
+    if names.next()? != "ansible_collections" {
+        return None;
+    }
+    Some(format!("{namespace}.{name}").into())
 }

@@ -53,15 +53,17 @@ impl Walk<'_> {
             .collections
             .iter()
             .map(|collection| format!("{collection}.{name}"));
-        let names = (name.split('.').count() >= 3)
-            .then(|| name.to_owned())
-            .into_iter()
-            .chain(qualified);
+        let mut names = Vec::new();
+        let is_qualified = name.split('.').count() >= 3;
+        if is_qualified {
+            names.push(name.to_owned());
+        }
+        names.extend(qualified);
         let roots: Vec<_> = std::iter::once(self.dir.join("collections"))
             .chain(self.loader.options.collections_path.iter().cloned())
             .collect();
         let mut places = Vec::new();
-        for name in names.filter(|name| !name.contains('/')) {
+        for name in names.iter().filter(|name| !name.contains('/')) {
             let mut parts: Vec<_> = name.split('.').collect();
             parts.insert(2.min(parts.len()), folder);
             for root in &roots {

@@ -74,8 +74,9 @@ impl Walk<'_> {
                 name.starts_with("with_") && place & IMPORT == 0
             })
             .collect();
-        rest.into_iter()
-            .for_each(|extra| self.stray_key(extra, call.as_ref(), place));
+        for extra in rest {
+            self.stray_key(extra, call.as_ref(), place);
+        }
         if let Some(local) = fields.get("local_action") {
             fields.0.insert(
                 0,
@@ -116,7 +117,7 @@ impl Walk<'_> {
         }
     }
 
-    /// Whether tags let a task run. They have no hold on handlers.
+    /// Whether `--tags` and `--skip-tags` let a task run. They do not apply to handlers.
     pub(super) fn selects(&self, context: &Context) -> bool {
         self.in_handlers
             || context.ignores_tags
@@ -170,9 +171,8 @@ impl Walk<'_> {
     /// Adds the keywords that belong to the task alone.
     fn complete(&mut self, task: Task, fields: &Fields, looping: Option<Loop>) -> Task {
         for (name, needs) in [("delay", &["until", "retries"][..]), ("poll", &["async"])] {
-            if let Some(value) = fields
-                .get(name)
-                .filter(|_| needs.iter().all(|other| fields.get(other).is_none()))
+            if let Some(value) = fields.get(name)
+                && needs.iter().all(|other| fields.get(other).is_none())
             {
                 source::warn(
                     Diagnostic::new(format!(
@@ -190,8 +190,11 @@ impl Walk<'_> {
         if let (Action::Module(spec, _), Some(poll), true) = (&task.action, unpolled, detached)
             && let Err(error) = pvbook_modules::check_unpolled(spec)
         {
-            let refusal = Diagnostic::new(error.message()).at(poll.span());
-            self.error(error.fix().into_iter().fold(refusal, Diagnostic::help));
+            let mut refusal = Diagnostic::new(error.message()).at(poll.span());
+            if let Some(fix) = error.fix() {
+                refusal = refusal.help(fix);
+            }
+            self.error(refusal);
         }
         if let (Action::Meta(_), Some(looping)) = (&task.action, &looping) {
             self.error(Diagnostic::new("meta cannot loop").at(looping.items.span()));

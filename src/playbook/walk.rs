@@ -136,7 +136,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    /// A fault that a run might never reach.
+    /// Reports a fault that a run might never reach: as an error under `strict`, and otherwise as a warning.
     pub fn doubt(&mut self, fault: Diagnostic) {
         if self.loader.options.strict {
             self.error(fault)
@@ -153,8 +153,10 @@ impl<'a> Walk<'a> {
     pub fn hiding<T>(&mut self, hide: bool, read: &mut dyn FnMut(&mut Self) -> T) -> T {
         let before = self.errors.len();
         let value = read(self);
-        for error in self.errors.values_mut().skip(before).filter(|_| hide) {
-            *error = error.clone().unquoted();
+        if hide {
+            for error in self.errors.values_mut().skip(before) {
+                *error = error.clone().unquoted();
+            }
         }
         value
     }
@@ -181,9 +183,12 @@ impl<'a> Walk<'a> {
             ))
         } else if self.visits > MAX_VISITS {
             Some(format!("more than {MAX_VISITS} imports and uses of roles"))
+        } else if self.nesting >= MAX_NESTING {
+            Some(format!(
+                "blocks, imports and roles nested more than {MAX_NESTING} deep"
+            ))
         } else {
-            (self.nesting >= MAX_NESTING)
-                .then(|| format!("blocks, imports and roles nested more than {MAX_NESTING} deep"))
+            None
         };
         if let Some(limit) = passed {
             self.is_too_large = true;
@@ -248,7 +253,8 @@ impl<'a> Walk<'a> {
 
     /// Splits a map into the keywords of `place` and all else.
     pub fn split<'n>(&mut self, map: &'n Map, place: Places) -> (Fields, Vec<Extra<'n>>) {
-        let (mut fields, mut rest) = (Fields::default(), Vec::new());
+        let mut fields = Fields::default();
+        let mut rest = Vec::new();
         for (name, key, value) in map.named() {
             match keywords::find(name, place) {
                 None => rest.push((name, key, value)),
@@ -266,8 +272,9 @@ impl<'a> Walk<'a> {
     /// The keywords of a map that may hold nothing else.
     pub fn fields(&mut self, map: &Map, place: Places) -> Fields {
         let (fields, rest) = self.split(map, place);
-        rest.into_iter()
-            .for_each(|(name, key, _)| self.error(keywords::unknown(name, key, place)));
+        for (name, key, _) in rest {
+            self.error(keywords::unknown(name, key, place));
+        }
         fields
     }
 
@@ -291,9 +298,9 @@ impl<'a> Walk<'a> {
             self.check_conditions(name, value);
         } else if name == "name" {
             // A name that does not render is shown as it was written.
-            template::check(value)
-                .into_iter()
-                .for_each(|fault| self.doubt(fault));
+            for fault in template::check(value) {
+                self.doubt(fault);
+            }
         } else if !READ_ELSEWHERE.contains(&name) {
             self.check_templates(value);
         }
@@ -301,9 +308,9 @@ impl<'a> Walk<'a> {
 
     pub fn check_templates(&mut self, node: &Node) {
         if !node.is_literal() && self.first_sight(node.span()) {
-            template::check(node)
-                .into_iter()
-                .for_each(|error| self.error(error));
+            for error in template::check(node) {
+                self.error(error);
+            }
         }
     }
 
@@ -320,9 +327,11 @@ impl<'a> Walk<'a> {
                 ),
                 Kind::Seq(_) => self
                     .error(condition.mismatch(&format!("each entry of `{name}`"), "an expression")),
-                _ => template::check_expression(condition)
-                    .into_iter()
-                    .for_each(|error| self.error(error)),
+                _ => {
+                    for error in template::check_expression(condition) {
+                        self.error(error);
+                    }
+                }
             }
         }
     }
@@ -333,9 +342,9 @@ impl<'a> Walk<'a> {
             return Vars::new();
         };
         if !node.is_literal() && self.first_sight(node.span()) {
-            template::check(&node)
-                .into_iter()
-                .for_each(|fault| self.doubt(fault));
+            for fault in template::check(&node) {
+                self.doubt(fault);
+            }
         }
         self.ok(vars::from_node(&node, "a file of variables"))
             .unwrap_or_default()
@@ -360,7 +369,8 @@ impl<'a> Walk<'a> {
         if node.is_literal() {
             return Ok(template::literal(node));
         }
-        let (role, roles) = (context.role.as_deref(), &self.play.roles);
+        let role = context.role.as_deref();
+        let roles = &self.play.roles;
         let path = |path: &Path| Var::Data(Value::from(path.display().to_string()));
         let mut magic = Vars::from_iter([("playbook_dir".into(), path(&self.dir))]);
         if let Some(role) = role {
@@ -395,7 +405,7 @@ impl<'a> Walk<'a> {
     }
 
     pub fn render_text(&self, node: &Node, context: &Context) -> Result<String, Diagnostic> {
-        match node.text().filter(|_| node.is_literal()) {
+        match node.literal_text() {
             Some(text) => Ok(text.to_owned()),
             None => self
                 .render(node, context)

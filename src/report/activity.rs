@@ -87,8 +87,10 @@ impl Activity {
             }
             Event::TaskStarted { unit, host, task } => {
                 self.release(host, now);
-                let (host, task) = (host.clone(), task.clone());
-                let (doing, pauses) = (String::new(), Vec::new());
+                let host = host.clone();
+                let task = task.clone();
+                let doing = String::new();
+                let pauses = Vec::new();
                 self.running.insert(
                     *unit,
                     Running {
@@ -123,7 +125,9 @@ impl Activity {
                     running.wait = Some((wait.clone(), now));
                 }
             }
-            Event::Resumed { unit } => drop(self.resumed(*unit, now)),
+            Event::Resumed { unit } => {
+                self.resumed(*unit, now);
+            }
             Event::HostWaiting { host, wait } => {
                 self.release(host, now);
                 self.held.insert(host.clone(), (wait.clone(), now));

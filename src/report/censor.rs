@@ -20,14 +20,15 @@ pub(super) fn censor(finished: &mut Finished) {
             *text = masked;
         }
     };
-    finished.delegated_to.iter_mut().for_each(mask);
+    if let Some(delegate) = &mut finished.delegated_to {
+        mask(delegate);
+    }
     for change in &mut finished.changes {
         let diff = &mut change.diff;
         mask(&mut diff.key);
-        change
-            .guest
-            .iter_mut()
-            .for_each(|guest| mask(&mut guest.name));
+        if let Some(guest) = &mut change.guest {
+            mask(&mut guest.name);
+        }
         diff.private &= !secrets::shows_private();
         if diff.private {
             super::diff::withhold(diff);
@@ -46,7 +47,8 @@ pub(super) fn censor(finished: &mut Finished) {
         }
         // File contents are shown only to those who asked for diffs.
         if diff.text && !finished.show_diff {
-            (diff.before, diff.after) = (None, None);
+            diff.before = None;
+            diff.after = None;
         }
     }
 }

@@ -8,7 +8,7 @@ use similar::ChangeTag;
 use super::text::{Text, Tone, count};
 use crate::secrets::MASK;
 
-/// Past this, the diff is still right but no longer the shortest.
+/// How long to search for the shortest diff. After that the diff is still correct, but may be longer.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 pub(super) fn impact_name(impact: Impact) -> (&'static str, Tone) {
@@ -24,7 +24,8 @@ pub(super) fn impact_name(impact: Impact) -> (&'static str, Tone) {
 /// `mark_live` says to name the impact even when it is the harmless one.
 pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
     heading(text, diff, mark_live);
-    let (before, after) = (diff.before.as_deref(), diff.after.as_deref());
+    let before = diff.before.as_deref();
+    let after = diff.after.as_deref();
     if diff.private && diff.text {
         for (sign, tone, side) in [("-", Tone::Red, before), ("+", Tone::Green, after)] {
             if let Some(summary) = side.filter(|summary| !summary.is_empty()) {
@@ -40,28 +41,29 @@ pub(super) fn show(text: &mut Text, diff: &Diff, mark_live: bool) {
 
 /// Replaces the two sides of a private diff by the number of lines that go and come.
 pub(super) fn withhold(diff: &mut Diff) {
-    let (before, after) = (
-        diff.before.as_deref().unwrap_or_default(),
-        diff.after.as_deref().unwrap_or_default(),
-    );
+    let before = diff.before.as_deref().unwrap_or_default();
+    let after = diff.after.as_deref().unwrap_or_default();
     let lines = similar::TextDiff::configure()
         .timeout(PATIENCE)
         .diff_lines(before, after);
-    let summary = |tag: ChangeTag, noun: &str| match lines
-        .iter_all_changes()
-        .filter(|change| change.tag() == tag)
-        .count()
-    {
-        _ if !diff.text => MASK.to_owned(),
-        0 => String::new(),
-        changed => format!("({}, private and not shown)", count(changed, noun)),
+    let summary = |tag: ChangeTag, noun: &str| {
+        if !diff.text {
+            return MASK.to_owned();
+        }
+        let changes = lines.iter_all_changes();
+        match changes.filter(|change| change.tag() == tag).count() {
+            0 => String::new(),
+            changed => format!("({}, private and not shown)", count(changed, noun)),
+        }
     };
-    let (removed, added) = (
-        summary(ChangeTag::Delete, "old line"),
-        summary(ChangeTag::Insert, "new line"),
-    );
-    diff.before = diff.before.is_some().then_some(removed);
-    diff.after = diff.after.is_some().then_some(added);
+    let removed = summary(ChangeTag::Delete, "old line");
+    let added = summary(ChangeTag::Insert, "new line");
+    if let Some(side) = &mut diff.before {
+        *side = removed;
+    }
+    if let Some(side) = &mut diff.after {
+        *side = added;
+    }
 }
 
 pub(super) fn is_file(diff: &Diff) -> bool {
@@ -74,7 +76,8 @@ pub(super) fn is_file(diff: &Diff) -> bool {
 
 /// The whole of a changed value, and the first line for a file.
 pub(super) fn heading(text: &mut Text, diff: &Diff, mark_live: bool) {
-    let (before, after) = (diff.before.as_deref(), diff.after.as_deref());
+    let before = diff.before.as_deref();
+    let after = diff.after.as_deref();
     let (sign, tone) = match (before, after) {
         (None, Some(_)) => ("+ ", Tone::Green),
         (Some(_), None) => ("- ", Tone::Red),

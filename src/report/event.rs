@@ -204,15 +204,17 @@ pub(super) fn message_without_items(result: &Value) -> String {
         other => Some(other.to_string()),
     };
     let labelled = |key: &str| field(key).map(|text| format!("{key}: {text}"));
-    let parts = [
+    let details = [
         field("msg").or_else(|| field("censored")),
         labelled("assertion"),
         labelled("rc"),
         labelled("stderr").or_else(|| labelled("stdout")),
-        (result.get("failed_when_result") == Some(&Value::Bool(true)))
-            .then(|| "`failed_when` is true".into()),
     ];
-    parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    let mut lines: Vec<String> = details.into_iter().flatten().collect();
+    if result.get("failed_when_result") == Some(&Value::Bool(true)) {
+        lines.push("`failed_when` is true".into());
+    }
+    lines.join("\n")
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -87,7 +87,9 @@ impl Junit {
         };
         totals.tests += 1;
         totals.time += took;
-        let (host, name, time) = (escape(host), escape(name), took.as_secs_f64());
+        let host = escape(host);
+        let name = escape(name);
+        let time = took.as_secs_f64();
         cases.push_str(&format!(
             r#"    <testcase classname="{host}" name="{name}" time="{time:.3}""#
         ));

@@ -112,7 +112,7 @@ impl Lines {
     ) {
         let status = finished.status;
         let diffs = finished.show_diff && !finished.changes.is_empty() && !options.plan;
-        // The items of a loop have spoken for themselves.
+        // A loop's results have been shown already, item by item.
         let speaks =
             finished.show_result && finished.result.get("results").is_none() && !options.plan;
         let result = (speaks || options.show_results) && status != Status::Skipped;
@@ -145,11 +145,11 @@ impl Lines {
                     options.verbosity == 0 || speaks,
                 );
             }
-            finished
-                .changes
-                .iter()
-                .filter(|_| diffs)
-                .for_each(|change| diff::show(&mut text, &change.diff, false));
+            if diffs {
+                for change in &finished.changes {
+                    diff::show(&mut text, &change.diff, false);
+                }
+            }
             self.print(text);
         }
         if self.condensed && !options.plan {
@@ -172,17 +172,22 @@ impl Lines {
 
     fn heading(&self, text: &mut Text, finished: &Finished, took: Duration) {
         self.start(text, finished.status, &finished.host, &finished.task.name);
-        let notes = [
-            finished.task.handler.then(|| "handler".to_owned()),
-            finished
-                .delegated_to
-                .as_ref()
-                .map(|delegate| format!("on {delegate}")),
-            finished.ignored.then(|| "ignored".to_owned()),
-            finished.rescued.then(|| "rescued".to_owned()),
-            (took >= WORTH_TIMING).then(|| duration(took)),
-        ];
-        let notes: Vec<String> = notes.into_iter().flatten().collect();
+        let mut notes = Vec::new();
+        if finished.task.handler {
+            notes.push("handler".to_owned());
+        }
+        if let Some(delegate) = &finished.delegated_to {
+            notes.push(format!("on {delegate}"));
+        }
+        if finished.ignored {
+            notes.push("ignored".to_owned());
+        }
+        if finished.rescued {
+            notes.push("rescued".to_owned());
+        }
+        if took >= WORTH_TIMING {
+            notes.push(duration(took));
+        }
         if !notes.is_empty() {
             text.cell(Tone::Dim, &format!(" ({})", notes.join(", ")), 0);
         }
@@ -209,16 +214,16 @@ impl Lines {
         if busy == 0 {
             // In lock-step, the tasks before it have ended too, though not every host ran them.
             let first = if self.lockstep { 0 } else { index };
-            self.tallies
-                .drain(first..=index)
-                .for_each(|((_, name), tally)| show_tally(&name, &tally));
+            for ((_, name), tally) in self.tallies.drain(first..=index) {
+                show_tally(&name, &tally);
+            }
         }
     }
 
     pub fn end_play(&mut self) {
-        self.tallies
-            .drain(..)
-            .for_each(|((_, name), tally)| show_tally(&name, &tally));
+        for ((_, name), tally) in self.tallies.drain(..) {
+            show_tally(&name, &tally);
+        }
     }
 }
 
@@ -248,9 +253,12 @@ fn show_tally(name: &str, tally: &IndexMap<Status, usize>) {
 
 /// `brief` leaves out what the line above has said, and shows a lone message as plain text.
 fn show_result(text: &mut Text, result: &Value, brief: bool) {
-    let Some(fields) = result.as_object().filter(|_| brief) else {
-        text.indented(4, Tone::Plain, &format!("{result:#}"));
-        return;
+    let fields = match result.as_object() {
+        Some(fields) if brief => fields,
+        _ => {
+            text.indented(4, Tone::Plain, &format!("{result:#}"));
+            return;
+        }
     };
     let said = [
         "changed",

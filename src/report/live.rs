@@ -83,26 +83,32 @@ pub(super) fn frame(
 }
 
 fn rows(activity: &Activity) -> Vec<Row<'_>> {
-    let running = activity.running.values().map(|running| Row {
-        host: activity.play.short(&running.host),
-        task: &running.task.name,
-        doing: running
-            .wait
-            .as_ref()
-            .map_or(&running.doing, |(wait, _)| &wait.what),
-        percent: running.percent.filter(|_| running.wait.is_none()),
-        waiting: running.wait.is_some(),
-        since: running.start,
-    });
-    let held = activity.held.iter().map(|(host, (wait, since))| Row {
-        host: activity.play.short(host),
-        task: "",
-        doing: &wait.what,
-        percent: None,
-        waiting: true,
-        since: *since,
-    });
-    running.chain(held).collect()
+    let mut rows = Vec::new();
+    for running in activity.running.values() {
+        let (doing, percent) = match &running.wait {
+            Some((wait, _)) => (&wait.what, None),
+            None => (&running.doing, running.percent),
+        };
+        rows.push(Row {
+            host: activity.play.short(&running.host),
+            task: &running.task.name,
+            doing,
+            percent,
+            waiting: running.wait.is_some(),
+            since: running.start,
+        });
+    }
+    for (host, (wait, since)) in &activity.held {
+        rows.push(Row {
+            host: activity.play.short(host),
+            task: "",
+            doing: &wait.what,
+            percent: None,
+            waiting: true,
+            since: *since,
+        });
+    }
+    rows
 }
 
 fn overall(activity: &Activity, now: Duration) -> String {
@@ -245,7 +251,8 @@ mod tests {
             lockstep: false,
         });
         for (host, n) in hosts.into_iter().zip(0..) {
-            let (unit, letter) = (UnitId(n), char::from(b'a' + (n % 26) as u8));
+            let unit = UnitId(n);
+            let letter = char::from(b'a' + (n % 26) as u8);
             let what = format!("the guest agent of VM {} (db-{letter}) to answer", 100 + n);
             note(Event::TaskStarted {
                 unit,

@@ -31,11 +31,11 @@ pub(super) struct ReportFile {
 
 impl ReportFile {
     pub fn create(path: &Path) -> Result<Self, String> {
-        let created = path
-            .parent()
-            .map_or(Ok(()), std::fs::create_dir_all)
-            .and_then(|()| File::create(path));
-        let file = created.map_err(|error| format!("cannot write {}: {error}", path.display()))?;
+        let failed = |error| format!("cannot write {}: {error}", path.display());
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder).map_err(failed)?;
+        }
+        let file = File::create(path).map_err(failed)?;
         Ok(Self {
             path: path.to_owned(),
             file,

@@ -51,9 +51,9 @@ pub fn error(text: &str) {
 
 /// Prints the warnings that reading the user's files has queued.
 pub fn source_warnings() {
-    crate::source::take_warnings()
-        .iter()
-        .for_each(|warning| warn(&warning.render()));
+    for warning in crate::source::take_warnings() {
+        warn(&warning.render());
+    }
 }
 
 /// Prints data that the user asked for, such as a decrypted vault: nothing is masked or added.

@@ -216,9 +216,12 @@ impl Plan {
             for change in *diffs {
                 let has_lines =
                     diff::is_file(change) && change.before != change.after && !change.private;
-                let first = has_lines
-                    .then(|| *files.entry((&change.before, &change.after)).or_insert(name));
-                if let Some(first) = first.filter(|first| *first != name) {
+                let first = if has_lines {
+                    *files.entry((&change.before, &change.after)).or_insert(name)
+                } else {
+                    name
+                };
+                if first != name {
                     diff::heading(text, change, true);
                     text.indented(6, Tone::Dim, &format!("(as shown for {first})"));
                 } else {

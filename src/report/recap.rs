@@ -17,9 +17,9 @@ pub(super) fn show_counts(text: &mut Text, recap: &Recap, on_terminal: bool) {
     hosts.sort_by_key(|(host, _)| *host);
     let rows: Vec<(String, &Counts)> = if on_terminal && hosts.len() > ONE_SCREEN {
         let mut alike: IndexMap<&Counts, Vec<&str>> = IndexMap::new();
-        hosts
-            .into_iter()
-            .for_each(|(host, counts)| alike.entry(counts).or_default().push(host));
+        for (host, counts) in hosts {
+            alike.entry(counts).or_default().push(host);
+        }
         alike
             .into_iter()
             .map(|(counts, hosts)| (some_of(&hosts, 1), counts))

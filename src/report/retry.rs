@@ -92,26 +92,32 @@ fn words_without_limit(limit: Option<&str>) -> Vec<String> {
         .map(|word| word.to_string_lossy().into_owned())
         .collect();
     let Some(limit) = limit else { return words };
-    let other_flags = |flag: &str| match flag {
-        "--limit" | "-l" => Some(None),
-        _ => {
-            let cluster = flag.strip_prefix('-')?.strip_suffix('l')?;
-            cluster
-                .chars()
-                .all(|c| "vCDbkKJ".contains(c))
-                .then(|| Some(format!("-{cluster}")))
-        }
-    };
-    let found = words.iter().enumerate().find_map(|(at, word)| {
-        let apart =
-            other_flags(word).filter(|_| words.get(at + 1).is_some_and(|next| next == limit));
-        let joined = || other_flags(word.strip_suffix(limit)?.trim_end_matches('='));
-        apart
-            .map(|kept| (at..at + 2, kept))
-            .or_else(|| Some((at..at + 1, joined()?)))
-    });
-    if let Some((range, kept)) = found {
-        words.splice(range, kept);
+    for (at, word) in words.iter().enumerate() {
+        let value_follows = words.get(at + 1).is_some_and(|next| next == limit);
+        let (flag, length) = if value_follows && is_limit_flag(word) {
+            (word.as_str(), 2)
+        } else if let Some(start) = word.strip_suffix(limit)
+            && is_limit_flag(start.trim_end_matches('='))
+        {
+            (start.trim_end_matches('='), 1)
+        } else {
+            continue;
+        };
+        // Of `-vl`, the `-v` stays.
+        let other_flags = flag
+            .strip_suffix('l')
+            .filter(|rest| *rest != "-")
+            .map(str::to_owned);
+        words.splice(at..at + length, other_flags);
+        break;
     }
     words
+}
+
+/// `--limit`, `-l`, or `-l` at the end of other short flags that take no value.
+fn is_limit_flag(flag: &str) -> bool {
+    let others = flag
+        .strip_prefix('-')
+        .and_then(|flags| flags.strip_suffix('l'));
+    flag == "--limit" || others.is_some_and(|others| others.chars().all(|c| "vCDbkKJ".contains(c)))
 }

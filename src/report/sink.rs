@@ -106,11 +106,10 @@ impl Sink {
         if live {
             let reporters = Rc::downgrade(&sink.0);
             tokio::task::spawn_local(async move {
-                while reporters
-                    .upgrade()
-                    .map(|reporters| reporters.borrow_mut().animate())
-                    .is_some()
-                {
+                while let Some(reporters) = reporters.upgrade() {
+                    reporters.borrow_mut().animate();
+                    // The sink must be free to end while this task sleeps.
+                    drop(reporters);
                     tokio::time::sleep(FRAME).await;
                 }
             });
@@ -171,17 +170,18 @@ impl Reporters {
         let Event::Waiting { unit, wait } = event else {
             return None;
         };
-        let running = self
-            .activity
-            .running
-            .get(unit)
-            .filter(|_| !self.lines.live)?;
+        if self.lines.live {
+            return None;
+        }
+        let running = self.activity.running.get(unit)?;
         let waited = self
             .started
             .elapsed()
             .saturating_sub(running.wait.as_ref()?.1);
-        (wait.limit == "pve_lock_timeout" || waited >= WORTH_SAYING)
-            .then(|| format!("{}: waiting for {}", running.host, wait.what))
+        if wait.limit != "pve_lock_timeout" && waited < WORTH_SAYING {
+            return None;
+        }
+        Some(format!("{}: waiting for {}", running.host, wait.what))
     }
 
     fn finished(&mut self, mut finished: Finished) {
@@ -265,14 +265,16 @@ impl Reporters {
             );
             return text;
         }
-        // One module on one host has said all there is to say.
+        // `pvbook exec` on a single host needs no recap.
         if recap.hosts.len() > usize::from(self.options.show_results) {
             recap::show_counts(&mut text, recap, self.lines.live);
             if total >= WORTH_TIMING || self.options.verbosity > 0 {
                 recap::show_timing(&mut text, &self.activity.timing, total);
             }
             // After an interrupt, most failures are only the tasks that it cut short.
-            if let Some(command) = retry.filter(|_| !recap.interrupted) {
+            if let Some(command) = retry
+                && !recap.interrupted
+            {
                 self.failures.show(&mut text, self.lines.printed);
                 text.end()
                     .line(Tone::Plain, "To retry:")

@@ -79,13 +79,18 @@ pub(super) fn draw_live(lines: Vec<String>) {
 pub(super) fn size() -> Option<(usize, usize)> {
     let size = rustix::termios::tcgetwinsize(io::stdout()).ok()?;
     let capable = std::env::var_os("TERM").is_some_and(|term| term != "dumb");
-    (capable && size.ws_col > 0 && size.ws_row > 0)
-        .then(|| (size.ws_col.into(), size.ws_row.into()))
+    if !capable || size.ws_col == 0 || size.ws_row == 0 {
+        return None;
+    }
+    Some((size.ws_col.into(), size.ws_row.into()))
 }
 
 /// Waits until everything is written. Returns a failure to write, other than a reader that has left.
 pub fn flush() -> io::Result<()> {
-    drain().error.take().map_or(Ok(()), Err)
+    match drain().error.take() {
+        Some(error) => Err(error),
+        None => Ok(()),
+    }
 }
 
 /// Keeps a failure to write a report for `flush`, so that it does not hide how the run itself ended.
@@ -173,7 +178,8 @@ impl Queue {
         if !self.live_shown && self.frame.len() > 1 && !self.prompting {
             self.live_shown = true;
             // With wrapping off, as the terminal may have shrunk since the lines were cut to fit.
-            let (lines, up) = (self.frame.join("\n"), self.frame.len() - 1);
+            let lines = self.frame.join("\n");
+            let up = self.frame.len() - 1;
             self.push(
                 Stream::Out,
                 format!("\x1b[?7l{lines}\x1b[?7h\r\x1b[{up}A").as_bytes(),

@@ -147,7 +147,8 @@ impl<'a> Chart<'a> {
     }
 
     fn place(&self, start: Duration, end: Duration, lane: usize) -> String {
-        let (left, width) = (self.percent(start), self.percent(end - start));
+        let left = self.percent(start);
+        let width = self.percent(end - start);
         format!(
             "left:{left:.3}%;width:{width:.3}%;top:{}px",
             lane * LANE_HEIGHT + 2
@@ -198,7 +199,8 @@ impl<'a> Chart<'a> {
         }
         html.push_str("</div></div>\n");
         for (host, Row { bars, lanes }) in &self.rows {
-            let (host, height) = (escape(host), lanes.len().max(1) * LANE_HEIGHT);
+            let host = escape(host);
+            let height = lanes.len().max(1) * LANE_HEIGHT;
             html.push_str(&format!(
                 "<div class=\"row\"><b title=\"{host}\">{host}</b>\
                  <div class=\"track\" style=\"height:{height}px\">{bars}</div></div>\n"

@@ -55,7 +55,9 @@ pub(super) struct Timing {
 
 impl Timing {
     pub fn add_step(&mut self, step: Step) {
-        step.pauses.iter().for_each(|pause| self.count(pause));
+        for pause in &step.pauses {
+            self.count(pause);
+        }
         if step.took() >= NOTICEABLE {
             self.steps.push(step);
         }
@@ -63,10 +65,8 @@ impl Timing {
 
     pub fn add_hold(&mut self, host: &Arc<str>, pause: Pause) {
         self.count(&pause);
-        if let Some(holds) = self
-            .holds
-            .as_mut()
-            .filter(|_| pause.end - pause.start >= NOTICEABLE)
+        if let Some(holds) = self.holds.as_mut()
+            && pause.end - pause.start >= NOTICEABLE
         {
             holds.push((host.clone(), pause));
         }
@@ -121,8 +121,10 @@ mod tests {
     fn path(steps: &[(&str, u64, u64)]) -> Vec<usize> {
         let mut timing = Timing::default();
         for &(host, start, end) in steps {
-            let (start, end) = (Duration::from_millis(start), Duration::from_millis(end));
-            let (host, task) = (host.into(), Rc::default());
+            let start = Duration::from_millis(start);
+            let end = Duration::from_millis(end);
+            let host = host.into();
+            let task = Rc::default();
             timing.add_step(Step {
                 host,
                 task,

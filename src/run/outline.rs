@@ -60,20 +60,12 @@ pub fn graph(
 fn written(item: &Item) -> Node {
     let order = item.order();
     let id = order.id.as_ref().map(|id| id.name.to_string());
-    let pattern = |hosts: &yaml::Node| {
-        hosts
-            .one_or_many()
-            .iter()
-            .filter_map(yaml::Node::text)
-            .collect::<Vec<_>>()
-            .join(",")
-    };
     let needs = order.needs.iter().map(|need| {
         (
             need.task.name.to_string(),
             need.hosts
                 .as_ref()
-                .map_or_else(|| "all".to_owned(), pattern),
+                .map_or_else(|| "all".to_owned(), yaml::Node::comma_separated),
         )
     });
     let mut first = None;

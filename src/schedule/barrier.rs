@@ -15,11 +15,10 @@ impl Schedule {
     /// Opens the first occupied step of `node`, if it is a barrier to which no more hosts can come.
     pub(super) fn try_barrier(&mut self, node: usize) {
         let front = &self.fronts[node];
-        let Some((_, &id)) = front
-            .occupied
-            .first_key_value()
-            .filter(|_| front.outside == 0)
-        else {
+        if front.outside > 0 {
+            return;
+        }
+        let Some((_, &id)) = front.occupied.first_key_value() else {
             return;
         };
         let station = &mut self.stations[id];
@@ -39,25 +38,29 @@ impl Schedule {
             ended: Vec::with_capacity(running),
             others,
         });
-        lanes.into_iter().for_each(|lane| self.make_ready(lane));
+        for lane in lanes {
+            self.make_ready(lane);
+        }
     }
 
     /// The job for a lane whose turn has come, unless its host has been stopped since.
     pub(super) fn hand_out(&mut self, lane: LaneId) -> Option<Job> {
         let station = &mut self.stations[self.lanes[lane].station];
-        let (task, place) = (station.step.task, station.place.clone());
+        let task = station.step.task;
+        let place = station.place.clone();
         let (pace, mut others) = match &mut station.cohort {
             Some(cohort) => (station.step.pace, std::mem::take(&mut cohort.others)),
             None => (Pace::Free, Vec::new()),
         };
-        let mut stays = |lane: LaneId| {
-            self.overrule(lane)
-                .map(|step_result| self.finish(lane, step_result))
-                .is_none()
+        let lane_runs = !self.finish_if_overruled(lane);
+        others.retain(|other| !self.finish_if_overruled(*other));
+        let lane = if lane_runs {
+            lane
+        } else if others.is_empty() {
+            return None;
+        } else {
+            others.remove(0)
         };
-        let first = stays(lane).then_some(lane);
-        others.retain(|lane| stays(*lane));
-        let lane = first.or_else(|| (!others.is_empty()).then(|| others.remove(0)))?;
         Some(Job {
             task,
             place,
@@ -65,6 +68,15 @@ impl Schedule {
             lane,
             others,
         })
+    }
+
+    /// Ends a lane's step without running it if its host has been stopped. Returns whether it did.
+    fn finish_if_overruled(&mut self, lane: LaneId) -> bool {
+        let Some(step_result) = self.overrule(lane) else {
+            return false;
+        };
+        self.finish(lane, step_result);
+        true
     }
 
     pub(super) fn finish_in_cohort(&mut self, lane: LaneId, step_result: StepResult) {

@@ -55,15 +55,15 @@ struct Instance {
     stations: Vec<Option<usize>>,
 }
 
-/// Where the hosts are in one node.
+/// Which steps of one node have hosts at them.
 #[derive(Debug)]
 pub(super) struct Front {
-    /// How many may still enter.
+    /// The number of hosts that may still enter the node.
     pub outside: usize,
     pub occupied: BTreeMap<Rc<Place>, usize>,
 }
 
-/// The greatest goes first: the furthest along, then the first in the batch.
+/// A lane whose step can start. The heap hands out the lane that is furthest along first, then goes by host order.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Turn {
     progress: u64,
@@ -149,7 +149,10 @@ impl Schedule {
             if let Some(notice) = self.notices.pop_front() {
                 return Some(notice);
             }
-            let lane = self.ready.pop().filter(|_| !self.halted)?.lane;
+            let lane = self.ready.pop()?.lane;
+            if self.halted {
+                return None;
+            }
             if let Some(job) = self.hand_out(lane) {
                 return Some(Event::Run(job));
             }
@@ -209,7 +212,7 @@ impl Schedule {
         }
     }
 
-    /// Changes whenever a host's standing does.
+    /// Changes whenever a host fails, ends or becomes unreachable.
     pub fn departures(&self) -> usize {
         self.departures
     }
@@ -265,7 +268,9 @@ impl Schedule {
             } = self.hosts[host];
             self.fronts[node].outside -= 1;
             if unreachable || (by.is_some() || self.doomed) && !self.graph.node(node).forced {
-                if let Some(by) = by.filter(|_| self.graph.node(node).after.is_some()) {
+                if let Some(by) = by
+                    && self.graph.node(node).after.is_some()
+                {
                     self.notices.push_back(Event::Blocked { host, node, by });
                 }
                 self.settle(host, node, State::Bad);
@@ -397,7 +402,8 @@ impl Schedule {
                 node,
                 path,
             });
-            let (parked, variants) = (Vec::new(), HashMap::new());
+            let parked = Vec::new();
+            let variants = HashMap::new();
             self.stations.push(Station {
                 place,
                 step,

@@ -118,13 +118,19 @@ impl Cursor {
                 }
                 Some(Op::Always) => {
                     if let Some(guard) = frame.guards.last_mut() {
-                        (guard.section, frame.next) = (Section::Always, guard.always);
+                        guard.section = Section::Always;
+                        frame.next = guard.always;
                     }
                 }
                 Some(Op::Close) => failed = frame.guards.pop().is_some_and(|guard| guard.failing),
                 None => match frame.queue.pop_front() {
-                    Some(entry) => (frame.entry, frame.next) = (entry, 0),
-                    None => drop(self.frames.pop()),
+                    Some(entry) => {
+                        frame.entry = entry;
+                        frame.next = 0;
+                    }
+                    None => {
+                        self.frames.pop();
+                    }
                 },
             }
         }
@@ -155,11 +161,13 @@ impl Frame {
         while let Some(guard) = self.guards.last_mut() {
             match (guard.section, guard.rescue) {
                 (Section::Body, Some(rescue)) => {
-                    (guard.section, self.next) = (Section::Rescue, rescue)
+                    guard.section = Section::Rescue;
+                    self.next = rescue;
                 }
                 (Section::Body | Section::Rescue, _) => {
-                    (guard.section, guard.failing, self.next) =
-                        (Section::Always, true, guard.always);
+                    guard.section = Section::Always;
+                    guard.failing = true;
+                    self.next = guard.always;
                 }
                 (Section::Always, _) => {
                     self.guards.pop();

@@ -7,7 +7,7 @@ use super::LaneId;
 
 pub type GateId = usize;
 
-/// The greatest is served first: the furthest along, then the first to ask.
+/// A heap serves the request of the lane that is furthest along first, and then the oldest request.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Request {
     progress: u64,
@@ -76,14 +76,13 @@ impl Gates {
     pub fn grant(&mut self) -> Option<LaneId> {
         while let Some((request, waited_at)) = self.candidates.pop() {
             let Some(full) = self.first_full(&request.gates) else {
-                request
-                    .gates
-                    .iter()
-                    .for_each(|gate| self.gates[*gate].room -= 1);
+                for gate in &request.gates {
+                    self.gates[*gate].room -= 1;
+                }
                 return Some(request.lane);
             };
             self.gates[full].queue.push(request);
-            // The room that it was called for goes to the next in that queue.
+            // The request was woken because its old gate had room. It cannot use that room, so the next in that queue may.
             if let Some(gate) = waited_at.filter(|gate| self.gates[*gate].room > 0) {
                 self.call_next(gate);
             }

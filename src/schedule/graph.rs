@@ -77,10 +77,9 @@ impl Bits {
 
     fn add(&mut self, bit: usize, others: &Self) {
         self.0[bit / 64] |= 1 << (bit % 64);
-        self.0
-            .iter_mut()
-            .zip(&others.0)
-            .for_each(|(word, other)| *word |= other);
+        for (word, other) in self.0.iter_mut().zip(&others.0) {
+            *word |= other;
+        }
     }
 }
 
@@ -233,7 +232,8 @@ fn cycles(dag: &DiGraph<Node, Edge>) -> Vec<Problem> {
 fn link(dag: &DiGraph<Node, Edge>, order: &[usize]) -> Vec<Links> {
     let mut links: Vec<Links> = order.iter().map(|_| Links::default()).collect();
     for (rank, &node) in (0..).zip(order) {
-        let (mut here, mut anywhere) = (Bits::new(order.len()), Bits::new(order.len()));
+        let mut here = Bits::new(order.len());
+        let mut anywhere = Bits::new(order.len());
         for edge in dag.edges_directed(NodeIndex::new(node), Direction::Incoming) {
             let earlier = edge.source().index();
             anywhere.add(earlier, &links[earlier].earlier_anywhere);
@@ -250,7 +250,9 @@ fn link(dag: &DiGraph<Node, Edge>, order: &[usize]) -> Vec<Links> {
                 .collect();
         }
         link.before.sort_unstable();
-        (link.rank, link.earlier_here, link.earlier_anywhere) = (rank, here, anywhere);
+        link.rank = rank;
+        link.earlier_here = here;
+        link.earlier_anywhere = anywhere;
     }
     links
 }

@@ -4,6 +4,15 @@
 //! take [`Gates`] to stay within limits. Hosts and tasks are only numbers here: nothing does I/O, reads
 //! a clock or knows what a task means, so any order of events can be replayed in a test.
 //!
+//! The terms, from the largest to the smallest:
+//!
+//! - A *node* is one top-level task or block of the play.
+//! - A *fragment* is the list of steps inside a node or an included file.
+//! - A *step* is one task. A *barrier* is a step that all hosts take together.
+//! - A *lane* is one host's way through one node. A host has several while `after` branches overlap.
+//! - A *job* is one step that the caller is to run now for one lane.
+//! - A *gate* is a counted limit, such as `forks` or `throttle`.
+//!
 //! No wait can deadlock, because a host only ever waits for hosts that are at an earlier [`Place`], and
 //! holds no gate while it does.
 

@@ -68,7 +68,8 @@ impl Graph {
 
     /// The direct predecessors, looking through hidden nodes.
     fn drawn_before(&self, node: usize) -> Vec<usize> {
-        let (mut found, mut pending) = (Vec::new(), self.links[node].before.clone());
+        let mut found = Vec::new();
+        let mut pending = self.links[node].before.clone();
         while let Some(earlier) = pending.pop() {
             if self.node(earlier).hidden {
                 pending.extend(&self.links[earlier].before);

@@ -275,7 +275,8 @@ fn mask_line(line: &str) -> Cow<'_, str> {
         return line.into();
     }
     secrets.sort_by_key(|secret| secret.start);
-    let (mut masked, mut done) = (String::new(), 0);
+    let mut masked = String::new();
+    let mut done = 0;
     for secret in secrets {
         if secret.start >= done {
             masked.extend([&line[done..secret.start], MASK]);
@@ -287,7 +288,8 @@ fn mask_line(line: &str) -> Cow<'_, str> {
 
 /// Where the value is that the line gives to the word at `name`, if it gives it one.
 fn value_of(line: &str, name: Range<usize>) -> Option<Range<usize>> {
-    let (before, line) = (&line[..name.start], line.trim_end());
+    let before = &line[..name.start];
+    let line = line.trim_end();
     let after = line.get(name.end..)?;
     let is_first = matches!(
         before.trim_matches([' ', '\t', '-', '#', ';', '$', '"', '\'']),
@@ -333,9 +335,11 @@ fn value_of(line: &str, name: Range<usize>) -> Option<Range<usize>> {
             quoted_length(value).unwrap_or(word.len())
         }
         // `requirepass x`, as opposed to a sentence or one of PAM's `password` rules.
-        None if before.trim().is_empty() => {
-            quoted_length(value).or((word == value).then_some(word.len()))?
-        }
+        None if before.trim().is_empty() => match quoted_length(value) {
+            Some(length) => length,
+            None if word == value => word.len(),
+            None => return None,
+        },
         None => return None,
     };
     let start = line.len() - value.len();

@@ -75,8 +75,12 @@ impl TaskSecrets {
                 .collect::<Vec<_>>()
                 .join("\n")
         });
-        diff.before = diff.before.is_some().then_some(before);
-        diff.after = diff.after.is_some().then_some(after);
+        if let Some(side) = &mut diff.before {
+            *side = before;
+        }
+        if let Some(side) = &mut diff.after {
+            *side = after;
+        }
     }
 
     fn lines<'a>(&self, side: Option<&'a str>, is_file: bool) -> Vec<Line<'a>> {
@@ -139,7 +143,8 @@ fn hide_former_secrets(file: &str, before: &mut [Line], after: &[Line]) {
             .filter_map(|line| setting(line.plain))
             .collect()
     };
-    let (open, secret) = (settings(false), settings(true));
+    let open = settings(false);
+    let secret = settings(true);
     for line in before
         .iter_mut()
         .filter(|line| !line.plain.trim().is_empty() && !kept.contains(line.plain))

@@ -174,10 +174,16 @@ impl Secrets {
                     *text = masked;
                 }
             }
-            Value::Array(items) => items.iter_mut().for_each(|item| self.redact_json(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.redact_json(item);
+                }
+            }
             Value::Object(map) => {
                 self.redact_keys(map);
-                map.values_mut().for_each(|item| self.redact_json(item));
+                for item in map.values_mut() {
+                    self.redact_json(item);
+                }
             }
             Value::Number(number) => {
                 let digits = number.to_string();

@@ -118,9 +118,11 @@ pub fn register_document(key: &str, value: &Value) {
                     .filter(|text| text.starts_with('-') && !text.contains('='));
             }
         }
-        Value::Object(map) => map
-            .iter()
-            .for_each(|(key, item)| register_document(key, item)),
+        Value::Object(map) => {
+            for (key, item) in map {
+                register_document(key, item);
+            }
+        }
         _ => {}
     }
 }

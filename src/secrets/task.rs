@@ -192,12 +192,15 @@ impl TaskSecrets {
                     *value = MASK.into();
                 }
             }
-            Value::Array(items) => items
-                .iter_mut()
-                .for_each(|item| self.mask_field(name, item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.mask_field(name, item);
+                }
+            }
             Value::Object(map) => {
-                map.iter_mut()
-                    .for_each(|(name, item)| self.mask_field(name, item));
+                for (name, item) in map.iter_mut() {
+                    self.mask_field(name, item);
+                }
                 self.matcher.borrow().redact_keys(map);
             }
             Value::Number(_) | Value::Null | Value::Bool(_) => {}

@@ -146,7 +146,8 @@ impl Diagnostic {
 
     /// The span's first line and the part of it to underline.
     fn quotable_line<'a>(&self, span: &'a Span) -> Option<(&'a str, std::ops::Range<usize>)> {
-        let (source, range) = (span.source(), span.range());
+        let source = span.source();
+        let range = span.range();
         let start = source.line_at(range.start).1;
         let (before, rest) = source.text().split_at_checked(start)?;
         let line = rest.lines().next()?;
@@ -154,12 +155,12 @@ impl Diagnostic {
             || source.is_secret()
             || line.len() > MAX_QUOTED_BYTES
             || secrecy::may_hold_secret(before, line);
-        (!hidden).then(|| {
-            (
-                line,
-                (range.start - start).min(line.len())..(range.end - start).min(line.len()),
-            )
-        })
+        if hidden {
+            return None;
+        }
+        let from = (range.start - start).min(line.len());
+        let to = (range.end - start).min(line.len());
+        Some((line, from..to))
     }
 }
 

@@ -76,16 +76,13 @@ impl Span {
     pub fn narrow(&self, needle: &str) -> Self {
         // Bounded, so that narrowing to each word of a huge value is not quadratic.
         let text = self.text();
-        match text
-            .get(..text.floor_char_boundary(4096))
-            .and_then(|text| text.find(needle))
-            .filter(|_| !needle.is_empty())
-        {
-            Some(at) => {
+        let searched = &text[..text.floor_char_boundary(4096)];
+        match searched.find(needle) {
+            Some(at) if !needle.is_empty() => {
                 let start = self.start as usize + at;
                 Self::new(&self.source, start..start + needle.len())
             }
-            None => self.clone(),
+            _ => self.clone(),
         }
     }
 }

@@ -75,10 +75,11 @@ impl Args {
     /// The positional arguments, once every keyword argument has been taken.
     pub fn rest(mut self) -> Res<Vec<Value>> {
         let values = std::mem::take(&mut self.positional);
-        values
-            .iter()
-            .try_for_each(|value| defined(value).map(drop))?;
-        self.none().map(|()| values)
+        for value in &values {
+            defined(value)?;
+        }
+        self.none()?;
+        Ok(values)
     }
 
     fn refuse_rest(&self, names: &[&str]) -> Res<()> {

@@ -224,7 +224,9 @@ fn build(
     };
     let unparsed =
         |error: minijinja::Error| invalid(error.detail().unwrap_or("syntax error"), error.range());
-    let (id, masked, config) = (all.len(), mask_escapes(text), syntax.config()?);
+    let id = all.len();
+    let masked = mask_escapes(text);
+    let config = syntax.config()?;
     if let Some(range) = too_deep(&masked, dialect, config.clone()) {
         return Err(invalid(
             "it nests or chains too deeply; split it into several variables",
@@ -283,7 +285,9 @@ fn too_deep(text: &str, dialect: Dialect, config: SyntaxConfig) -> Option<Range<
             Token::VariableStart | Token::BlockStart => levels = vec![(0, 0)],
             Token::Ident("if") if opens_block => branches.push(1),
             Token::Ident("elif") if opens_block => *branches.last_mut()? += 1,
-            Token::Ident("endif") if opens_block => drop(branches.pop()),
+            Token::Ident("endif") if opens_block => {
+                branches.pop();
+            }
             Token::ParenOpen | Token::BracketOpen | Token::BraceOpen => levels.push((0, 0)),
             Token::ParenClose | Token::BracketClose | Token::BraceClose => {
                 let (chain, deepest) = levels.pop()?;

@@ -238,7 +238,8 @@ impl Evaluation {
         while let [key, rest @ ..] = path
             && let Some(inner) = child(node, key)
         {
-            (node, path) = (inner, rest);
+            node = inner;
+            path = rest;
         }
         python::descend(&self.variable_node(scope, name, node)?, path)
     }
@@ -248,10 +249,9 @@ impl Evaluation {
             return self.node(node, scope);
         }
         if let Some(known) = self.rendered.borrow().get(&(scope, node.id())) {
-            known
-                .secrets
-                .iter()
-                .for_each(|secret| provenance::note(&secret.text, secret.origin));
+            for secret in &known.secrets {
+                provenance::note(&secret.text, secret.origin);
+            }
             return Ok(known.value.clone());
         }
         {

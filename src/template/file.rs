@@ -48,7 +48,9 @@ impl FileOptions {
             "trim_blocks" => self.syntax.trim_blocks = flag()?,
             "lstrip_blocks" => self.syntax.lstrip_blocks = flag()?,
             // Ansible puts a file's last newline back whatever this says.
-            "keep_trailing_newline" => drop(flag()?),
+            "keep_trailing_newline" => {
+                flag()?;
+            }
             "line_statement_prefix" => self.syntax.line_statement_prefix = Some(value.into()),
             "line_comment_prefix" => self.syntax.line_comment_prefix = Some(value.into()),
             "newline_sequence" => {

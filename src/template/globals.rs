@@ -25,9 +25,10 @@ const FUNCTIONS: &[(&str, Function)] = &[
     ("now", |args| {
         let [utc, format] = args.bind(["utc", "fmt"])?;
         let now = python::time::now(utc.flag(false)?);
-        format
-            .optional_str()?
-            .map_or(Ok(now.clone()), |format| python::time::format(&now, format))
+        match format.optional_str()? {
+            Some(format) => python::time::format(&now, format),
+            None => Ok(now),
+        }
     }),
     ("undef", |args| {
         let [hint] = args.bind(["hint"])?;
@@ -98,8 +99,10 @@ impl Object for Cycler {
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        if key.as_str() != Some("current") {
+            return None;
+        }
         self.item(self.turn.load(Ordering::Relaxed))
-            .filter(|_| key.as_str() == Some("current"))
     }
 
     fn call_method(

@@ -291,9 +291,10 @@ fn matches(value: &Value, args: Args, kind: &str) -> Res<bool> {
 
 fn truthy(value: &Value, args: Args) -> Res<bool> {
     let convert = args.bind(["convert_bool"])?[0].flag(false)?;
-    Ok(parse_bool(value)
-        .filter(|_| convert)
-        .unwrap_or(value.is_true()))
+    match parse_bool(value) {
+        Some(flag) if convert => Ok(flag),
+        _ => Ok(value.is_true()),
+    }
 }
 
 fn is_subset(part: &Value, whole: &Value) -> Res<bool> {
@@ -312,9 +313,10 @@ fn has_scheme(value: &Value, args: Args, fits: fn(&url::Url) -> bool) -> Res<boo
     let Some(url) = url::Url::parse(&python::text(value)?).ok().filter(fits) else {
         return Ok(false);
     };
-    schemes.optional()?.map_or(Ok(true), |schemes| {
-        python::contains(schemes, &url.scheme().into())
-    })
+    match schemes.optional()? {
+        Some(schemes) => python::contains(schemes, &url.scheme().into()),
+        None => Ok(true),
+    }
 }
 
 fn path(value: &Value) -> Res<PathBuf> {

@@ -105,10 +105,9 @@ pub(super) fn note_output(output: &str, parts: &[Value]) {
                 .count()
                 < emitted
             {
-                output
-                    .split_whitespace()
-                    .filter(glued)
-                    .for_each(note_derived_text);
+                for word in output.split_whitespace().filter(glued) {
+                    note_derived_text(word);
+                }
             }
         }
     }

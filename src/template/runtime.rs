@@ -93,7 +93,10 @@ impl Call<'_, '_, '_> {
 
     /// `default` makes up for a key that is absent, but not for one that is itself undefined.
     fn keys_defined(&self) -> Res<()> {
-        self.args.iter().try_for_each(|key| defined(key).map(drop))
+        for key in self.args.iter() {
+            defined(key)?;
+        }
+        Ok(())
     }
 
     fn placed(&self, result: Res) -> Res {
@@ -287,7 +290,10 @@ pub fn run(template: &Rc<Compiled>, holder: &Span) -> Res<Output> {
             text,
             only: frame.first.filter(|_| frame.pieces == 1),
         }),
-        Err(error) => Err(frame.last_site.into_iter().fold(fault(&error), Fault::at)),
+        Err(error) => match frame.last_site {
+            Some(site) => Err(fault(&error).at(site)),
+            None => Err(fault(&error)),
+        },
     }
 }
 
@@ -296,7 +302,9 @@ fn note_secrets(frame: &Frame, text: &str) -> Res<()> {
         provenance::note(text, Origin::Vault);
     }
     if trail::position() > frame.trail_at_start {
-        if let Some(only) = frame.first.as_ref().filter(|_| frame.pieces == 1) {
+        if let Some(only) = &frame.first
+            && frame.pieces == 1
+        {
             provenance::note_derived(only);
         }
         if !text.is_empty() {
@@ -332,13 +340,15 @@ fn variable(call: &Call) -> Res {
     }
     let evaluation = evaluation::current()?;
     let scope: ScopeId = evaluation.scope_id();
-    let copy = match frame(|frame| frame.mutates.then(|| frame.copies.get(name).cloned()))? {
-        None => return evaluation.resolve(scope, name, path),
-        Some(Some(copy)) => {
+    if !frame(|frame| frame.mutates)? {
+        return evaluation.resolve(scope, name, path);
+    }
+    let copy = match frame(|frame| frame.copies.get(name).cloned())? {
+        Some(copy) => {
             frame(|frame| frame.read_own_variable = true)?;
             copy
         }
-        Some(None) => {
+        None => {
             let copy = python::deep_copy(&evaluation.resolve(scope, name, &[])?)?;
             frame(|frame| frame.copies.insert(name.into(), copy.clone()))?;
             copy

@@ -43,10 +43,11 @@ impl View {
             "playbook_dir" => self.run.playbook_dir.borrow().as_deref().map(path),
             _ if inventory::MAGIC.contains(&name) => {
                 let inventory = self.run.inventory.borrow();
-                let host = self
-                    .host
-                    .or_else(|| (name == "groups").then(|| inventory.localhost()));
-                host.and_then(|host| inventory.magic(host, name))
+                match self.host {
+                    Some(host) => inventory.magic(host, name),
+                    None if name == "groups" => inventory.magic(inventory.localhost(), name),
+                    None => None,
+                }
             }
             _ if OF_PLAY.contains(&name) => {
                 self.play.as_ref().and_then(|play| self.of_play(play, name))
@@ -75,7 +76,8 @@ impl View {
 
     /// What a task sees of a connection variable that nothing defines.
     pub(super) fn connection_default(&self, name: &str) -> Option<Var> {
-        let (context, host) = (self.context.as_ref()?, self.host?);
+        let context = self.context.as_ref()?;
+        let host = self.host?;
         let keyword = match name {
             "ansible_user" | "ansible_ssh_user" => &context.remote_user,
             "ansible_port" | "ansible_ssh_port" => &context.port,
@@ -138,7 +140,8 @@ impl View {
 
     /// The hosts of the play, or of the batch, that are still in it. One list serves all until one leaves.
     fn remaining(&self, play: &PlayVars, of_batch: bool) -> Value {
-        let (all, gone) = (play.hosts.borrow(), play.gone.borrow());
+        let all = play.hosts.borrow();
+        let gone = play.gone.borrow();
         let Some(batch) = self.viewpoint.as_ref().map(|viewpoint| &viewpoint.batch) else {
             return self.names_of(&all, |host| !gone.contains(&host));
         };

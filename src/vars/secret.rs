@@ -15,10 +15,10 @@ pub fn hide_if_secret(name: &str, value: &Value) {
     if is_secret(name) && !value.is_none() {
         let text = template::to_text(value);
         // A token is `user@realm!name=secret`, and errors name the part before the secret.
-        let secret = text
-            .split_once('=')
-            .filter(|_| name == "pve_token")
-            .map_or(&*text, |(_, secret)| secret);
+        let secret = match text.split_once('=') {
+            Some((_, secret)) if name == "pve_token" => secret,
+            _ => &text,
+        };
         secrets::register(secret);
     }
 }

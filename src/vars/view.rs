@@ -158,7 +158,7 @@ impl View {
         }
     }
 
-    /// What undetermined tasks may have written here under names that are not known.
+    /// Which kinds of variable an undetermined task may have set on this host, without their names being known.
     pub fn unknown_vars(&self) -> UnknownVars {
         let written = self.run.written.borrow();
         let own = self.host.and_then(|host| written.get(host.index()));
@@ -198,16 +198,16 @@ impl View {
     /// Visits the stores that tasks write to, oldest first.
     fn each_store(&self, visit: &mut dyn FnMut(&TaskVars)) {
         let Some(host) = self.host else { return };
-        let (written, pending) = (
-            self.run.written.borrow(),
-            self.pending.as_ref().map(|pending| pending.borrow()),
-        );
-        written
-            .get(host.index())
-            .into_iter()
-            .chain(self.unknown.as_deref())
-            .chain(pending.as_deref())
-            .for_each(visit);
+        let written = self.run.written.borrow();
+        let pending = self.pending.as_ref().map(|pending| pending.borrow());
+        let stores = [
+            written.get(host.index()),
+            self.unknown.as_deref(),
+            pending.as_deref(),
+        ];
+        for store in stores.into_iter().flatten() {
+            visit(store);
+        }
     }
 
     fn written(&self, name: &str) -> Option<Version> {
@@ -289,7 +289,8 @@ impl View {
             .or_else(|| files.get(&None))
             .into_iter()
             .flatten();
-        let (roles, prompted) = (play.roles.borrow(), play.prompted.borrow());
+        let roles = play.roles.borrow();
+        let prompted = play.prompted.borrow();
         let own = self
             .context
             .iter()
@@ -312,9 +313,8 @@ impl View {
         let inventory = self.run.inventory.borrow();
         let layers = match self.host {
             Some(host) => Some(inventory.layers(host)),
-            None => self
-                .stranger
-                .then(|| inventory.layers_of_all().map(Rc::from)),
+            None if self.stranger => Some(inventory.layers_of_all().map(Rc::from)),
+            None => None,
         };
         let layers = layers.transpose().map_err(Unavailable::Broken)?;
         let roles = self.play.as_ref().map(|play| play.roles.borrow());

@@ -87,9 +87,9 @@ impl TaskVars {
 
     /// Drops the versions that no task can see any more. Those whose place `is_past` are visible from everywhere.
     pub fn forget(&mut self, is_past: &dyn Fn(&Place) -> bool) {
-        self.names
-            .values_mut()
-            .for_each(|versions| forget(versions, is_past));
+        for versions in self.names.values_mut() {
+            forget(versions, is_past);
+        }
     }
 
     /// As [`TaskVars::forget`], for the names that `task` wrote.

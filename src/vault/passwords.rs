@@ -82,10 +82,11 @@ impl Passwords {
             .iter()
             .map(|file| (None, file.as_str()));
         let mut sources = Vec::new();
-        for source in named
-            .chain(files)
-            .chain(self.ask_vault_pass.then_some((None, "prompt")))
-        {
+        let mut given: Vec<_> = named.chain(files).collect();
+        if self.ask_vault_pass {
+            given.push((None, "prompt"));
+        }
+        for source in given {
             if !sources.contains(&source) {
                 sources.push(source);
             }

@@ -142,6 +142,11 @@ impl Node {
         }
     }
 
+    /// As [`Node::text`], unless the value is a template or is encrypted.
+    pub fn literal_text(&self) -> Option<&str> {
+        if self.is_literal() { self.text() } else { None }
+    }
+
     /// The value under `key`, if this is a map that has it.
     pub fn get(&self, key: &str) -> Option<&Node> {
         self.as_map()?.get(key)
@@ -154,6 +159,12 @@ impl Node {
             Kind::Seq(items) => items,
             _ => std::slice::from_ref(self),
         }
+    }
+
+    /// A scalar, or the scalars of a list joined by commas, as a host pattern may be written either way.
+    pub fn comma_separated(&self) -> String {
+        let texts: Vec<&str> = self.one_or_many().iter().filter_map(Self::text).collect();
+        texts.join(",")
     }
 
     /// "a list", "a number" and so on, for messages.

@@ -154,11 +154,10 @@ impl Builder {
             None if is_plain => resolve_plain(text).or_else(|| self.json_number(text, &span)),
             None => None,
             // Ansible types what follows this tag even if it is quoted.
-            Some("!unsafe") => Some(
-                resolve_plain(text)
-                    .filter(|_| is_plain || !text.is_empty())
-                    .unwrap_or(Kind::Unsafe(text.into())),
-            ),
+            Some("!unsafe") => match resolve_plain(text) {
+                Some(kind) if is_plain || !text.is_empty() => Some(kind),
+                _ => Some(Kind::Unsafe(text.into())),
+            },
             Some("!vault" | "!vault-encrypted") => {
                 return Ok(Node::new(Kind::Vault(text.into()), span));
             }
@@ -212,11 +211,10 @@ impl Builder {
             return Ok(());
         };
         // A block ends where the next thing begins, so its last child is the better end.
-        let last = open
-            .children
-            .last()
-            .filter(|_| end.range().is_empty())
-            .map_or(end, Node::span);
+        let last = match open.children.last() {
+            Some(child) if end.range().is_empty() => child.span(),
+            _ => end,
+        };
         let span = Span::new(end.source(), open.start.range().start..last.range().end);
         let kind = if open.is_map {
             Kind::Map(map(open.children, &span)?)
@@ -394,8 +392,10 @@ fn map(children: Vec<Node>, span: &Span) -> Result<Map, Diagnostic> {
 }
 
 fn warn_of_duplicate(key: &Node, earlier: &Node) {
-    let name = key.text().filter(|_| !key.span().source().is_secret());
-    let name = name.map_or("a key".to_owned(), |name| format!("`{name}`"));
+    let name = match key.text() {
+        Some(name) if !key.span().source().is_secret() => format!("`{name}`"),
+        _ => "a key".to_owned(),
+    };
     source::warn(
         Diagnostic::warning(format!("{name} is given twice in this map"))
             .at(key.span())

@@ -28,9 +28,10 @@ pub fn resolve_plain(text: &str) -> Option<Kind> {
 
 fn digits(text: &str, radix: u32) -> Option<i128> {
     let valid = text.chars().all(|c| c == '_' || c.is_digit(radix));
-    valid
-        .then(|| i128::from_str_radix(&text.replace('_', ""), radix).ok())
-        .flatten()
+    if !valid {
+        return None;
+    }
+    i128::from_str_radix(&text.replace('_', ""), radix).ok()
 }
 
 fn integer(text: &str) -> Option<i128> {
@@ -67,10 +68,10 @@ fn float(text: &str, signed: bool) -> Option<f64> {
     let leads_with_digit = |part: &str| part.starts_with(|c: char| c.is_ascii_digit());
     let (whole, rest) = text.split_once('.')?;
     if whole.contains(':') {
-        let fraction: f64 = format!("0.{}0", rest.replace('_', ""))
-            .parse()
-            .ok()
-            .filter(|_| is_digits(rest))?;
+        if !is_digits(rest) {
+            return None;
+        }
+        let fraction: f64 = format!("0.{}0", rest.replace('_', "")).parse().ok()?;
         return Some(base_sixty(whole)? as f64 + fraction);
     }
     let (fraction, exponent) = rest.split_once(['e', 'E']).unwrap_or((rest, "+0"));
@@ -81,5 +82,8 @@ fn float(text: &str, signed: bool) -> Option<f64> {
         leads_with_digit(whole)
     };
     let valid = starts_well && is_digits(whole) && is_digits(fraction) && !exponent.contains('_');
-    valid.then(|| text.replace('_', "").parse().ok()).flatten()
+    if !valid {
+        return None;
+    }
+    text.replace('_', "").parse().ok()
 }

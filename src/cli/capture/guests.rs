@@ -57,7 +57,8 @@ pub(super) async fn capture(
     let (templates, guests) = guests
         .into_iter()
         .partition(|guest| guest.config.get("template") == Some("1"));
-    (cluster.templates, cluster.guests) = (Some(templates), guests);
+    cluster.templates = Some(templates);
+    cluster.guests = guests;
     Ok(())
 }
 
@@ -119,7 +120,10 @@ async fn guest(
 }
 
 fn keep(config: &mut Config, key: &str, value: &Value, keep_descriptions: bool) {
-    let Some(value) = text(value).filter(|_| !DROPPED.contains(&key)) else {
+    if DROPPED.contains(&key) {
+        return;
+    }
+    let Some(value) = text(value) else {
         return;
     };
     let cleaned = match key {

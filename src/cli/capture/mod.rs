@@ -64,12 +64,11 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             .map_err(|error| format!("cannot write {}: {error}", path.display()))?,
         None => report::out_verbatim(yaml.as_bytes()),
     }
-    let (nodes, guests) = (cluster.nodes.len(), cluster.guests.len());
-    let (storages, templates) = (
-        cluster.storages.len(),
-        cluster.templates.as_ref().map_or(0, Vec::len),
-    );
-    // Checked after saving, as a file that needs an edit is worth more than none.
+    let nodes = cluster.nodes.len();
+    let guests = cluster.guests.len();
+    let storages = cluster.storages.len();
+    let templates = cluster.templates.as_ref().map_or(0, Vec::len);
+    // The file is checked only after it is saved, because the user can still repair one that fails the check.
     Simulator::start(pvbook_sim::Options {
         cluster,
         ..pvbook_sim::Options::default()
@@ -93,7 +92,7 @@ fn save(path: &Path, text: &str) -> std::io::Result<()> {
     file.persist(path).map(drop).map_err(|error| error.error)
 }
 
-/// For what the twin can do without: a refusal is a warning.
+/// Reads something that the captured cluster can do without. If PVE refuses, that is only a warning.
 async fn optional(client: &Client, path: &str) -> Result<Value, Error> {
     match client.read(&Request::get(path)).await {
         Err(error) if error.class() == Class::Rejected => {
@@ -221,7 +220,7 @@ fn datacenter(options: &Value) -> Datacenter {
     }
 }
 
-/// Makes the twin's login a user who holds, path by path, what the real login holds.
+/// Gives the simulated login the same privileges on each path as the real login has.
 fn restrict(cluster: &mut Cluster, permissions: &Value) {
     const USER: &str = "twin@pve";
     let mut roles: BTreeMap<Vec<String>, String> = BTreeMap::new();

@@ -96,7 +96,8 @@ pub(super) async fn capture(
 
 /// Takes named fields only: the rest of a definition has servers, users and keys.
 fn storage(definition: &Value, resources: &[Value], cluster: &Cluster) -> Option<StorageSpec> {
-    let (name, usual) = (text(&definition["storage"])?, StorageSpec::default());
+    let name = text(&definition["storage"])?;
+    let usual = StorageSpec::default();
     let path = text(&definition["path"]);
     let kind = serde_json::from_value(definition["type"].clone()).unwrap_or_else(|_| {
         report::warn(&format!(

@@ -108,7 +108,10 @@ impl Page {
             .map(|alias| (*alias).to_owned())
             .chain(qualified)
             .collect();
-        (!names.is_empty()).then(|| format!("Also called `{}`.", names.join("`, `")))
+        if names.is_empty() {
+            return None;
+        }
+        Some(format!("Also called `{}`.", names.join("`, `")))
     }
 
     pub fn text(&self) -> String {
@@ -257,9 +260,9 @@ fn nested(name: &str, schema: &Json, arguments: &mut Vec<Argument>) {
         .iter()
         .filter_map(|key| schema.get(key)?.as_array())
         .flatten();
-    branches
-        .chain(schema.get("items"))
-        .for_each(|inner| nested(name, inner, arguments));
+    for inner in branches.chain(schema.get("items")) {
+        nested(name, inner, arguments);
+    }
 }
 
 fn description(schema: &Json) -> &str {

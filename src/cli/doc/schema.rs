@@ -119,7 +119,8 @@ fn keyword_schema(keyword: &Keyword) -> Json {
 
 /// No argument is marked required, as it may come from `args` or `module_defaults`.
 fn module(spec: &Spec) -> Json {
-    let (mut named, mut numbered) = (Properties::new(), Properties::new());
+    let mut named = Properties::new();
+    let mut numbered = Properties::new();
     for param in spec.params() {
         let schema = lenient(&param.schema);
         if param.numbered {

@@ -144,16 +144,15 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
             };
             let nodes = api::membership(&client, &mut findings).await;
             privileges::check(&client, version, &mut findings).await;
-            nodes::check(
-                &client,
-                &nodes,
-                (!args.no_ssh).then_some(nodes::Logins {
+            let logins = if args.no_ssh {
+                None
+            } else {
+                Some(nodes::Logins {
                     hosts: &hosts,
                     defaults: &defaults,
-                }),
-                &mut findings,
-            )
-            .await;
+                })
+            };
+            nodes::check(&client, &nodes, logins, &mut findings).await;
         }
         findings.say(&format!(
             "{}, {}",

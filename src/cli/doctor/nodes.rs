@@ -95,10 +95,9 @@ pub(super) async fn check(
             defined.filter_map(snippets_directory).collect(),
         )
     });
-    join_all(tries)
-        .await
-        .into_iter()
-        .for_each(|finding| findings.add(finding));
+    for finding in join_all(tries).await {
+        findings.add(finding);
+    }
     pool.close().await;
 }
 
@@ -137,10 +136,8 @@ fn snippet_storages(storages: &[Value]) -> Result<Vec<String>, String> {
             .find(|storage| FILE_STORAGES.iter().any(|kind| storage["type"] == *kind))
         {
             Some(storage) => {
-                let (name, mut kinds) = (
-                    storage["storage"].as_str().unwrap_or_default(),
-                    contents(storage),
-                );
+                let name = storage["storage"].as_str().unwrap_or_default();
+                let mut kinds = contents(storage);
                 kinds.push("snippets");
                 format!(
                     "as root on a node: pvesm set {} --content {}",

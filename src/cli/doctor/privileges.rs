@@ -101,8 +101,10 @@ pub(super) async fn check(client: &Client, version: Version, findings: &mut Find
         }
     };
     let needs = needs(version);
-    let (mut verdict, mut lines) = (Verdict::Ok, Vec::new());
-    let (mut grant_on, mut parts) = (BTreeSet::new(), BTreeSet::new());
+    let mut verdict = Verdict::Ok;
+    let mut lines = Vec::new();
+    let mut grant_on = BTreeSet::new();
+    let mut parts = BTreeSet::new();
     for need in &needs {
         let mut missing = Vec::new();
         for privilege in need.privileges.split_whitespace() {

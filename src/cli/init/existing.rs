@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use pvbook_converge::GuestKind;
 
 use super::survey::{Cluster, Guest, is_numbered};
-use super::{Files, scalar};
+use super::{Files, fill_blanks, scalar};
 
 /// How one kind of guest is written out.
 struct Family {
@@ -64,7 +64,8 @@ pub fn files(cluster: &Cluster) -> Files {
     for name in names.chain(RESERVED.iter().copied()) {
         *uses.entry(name).or_default() += 1;
     }
-    let (mut groups, mut plays) = (String::new(), String::new());
+    let mut groups = String::new();
+    let mut plays = String::new();
     for family in &FAMILIES {
         let members: Vec<&Guest> = guests().filter(|guest| guest.kind == family.kind).collect();
         if !members.is_empty() {
@@ -100,7 +101,8 @@ impl Family {
     }
 
     fn host(&self, guest: &Guest, name_is_free: bool) -> String {
-        let (prefix, settings) = (self.kind.prefix(), self.settings(guest));
+        let prefix = self.kind.prefix();
+        let settings = self.settings(guest);
         // No guest can have an underscore in its name, so the stand-in is free too.
         let host = if name_is_free {
             guest.name.clone()
@@ -112,8 +114,12 @@ impl Family {
             format!("  pve_vmid: {}", guest.vmid),
         ];
         lines.push(format!("  pve_node: {}", scalar(&guest.node)));
-        lines.extend((!name_is_free).then(|| format!("  {prefix}_name: {}", scalar(&guest.name))));
-        lines.extend(guest.disks().next().map(|_| format!("  {prefix}_disks:")));
+        if !name_is_free {
+            lines.push(format!("  {prefix}_name: {}", scalar(&guest.name)));
+        }
+        if guest.disks().next().is_some() {
+            lines.push(format!("  {prefix}_disks:"));
+        }
         lines.extend(
             guest
                 .disks()
@@ -148,9 +154,7 @@ impl Family {
             ("@PREFIX@", self.kind.prefix()),
             ("@RESIZE@", self.resize),
         ];
-        blanks
-            .iter()
-            .fold(play, |text, (blank, value)| text.replace(blank, value))
+        fill_blanks(play, &blanks)
     }
 }
 

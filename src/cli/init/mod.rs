@@ -81,6 +81,14 @@ fn write(directory: &Path, files: &Files) -> Result<(), Failure> {
     Ok(())
 }
 
+/// Replaces each placeholder of a starter file by its value.
+fn fill_blanks(mut text: String, blanks: &[(&str, impl AsRef<str>)]) -> String {
+    for (blank, value) in blanks {
+        text = text.replace(blank, value.as_ref());
+    }
+    text
+}
+
 /// A YAML scalar that reads back as exactly this text, and is never taken for a template.
 fn scalar(text: &str) -> String {
     let word = text.starts_with(|c: char| c.is_ascii_alphabetic())

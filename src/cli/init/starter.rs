@@ -4,7 +4,7 @@ use pvbook_converge::GuestKind;
 use pvbook_pve::DiskSize;
 
 use super::survey::{Cluster, Guest};
-use super::{Files, scalar};
+use super::{Files, fill_blanks, scalar};
 use crate::report;
 
 const DISK_SIZE: &str = "20G";
@@ -137,12 +137,7 @@ impl Choices {
         let inventory = include_str!("starter/inventory.yml").to_owned();
         vec![
             ("ansible.cfg", include_str!("starter/settings.cfg").into()),
-            (
-                "inventory/fleet.yml",
-                blanks
-                    .iter()
-                    .fold(inventory, |text, (blank, value)| text.replace(blank, value)),
-            ),
+            ("inventory/fleet.yml", fill_blanks(inventory, &blanks)),
             (
                 "playbooks/fleet.yml",
                 include_str!("starter/fleet.yml").into(),
@@ -205,9 +200,10 @@ fn ssh_keys() -> String {
             line(name)
         );
     }
-    let why = match own.is_empty() {
-        true => "~/.ssh has no public key".to_owned(),
-        false => format!("~/.ssh has several public keys ({})", own.join(", ")),
+    let why = if own.is_empty() {
+        "~/.ssh has no public key".to_owned()
+    } else {
+        format!("~/.ssh has several public keys ({})", own.join(", "))
     };
     report::warn(&format!(
         "{why}, so the VMs get no login until you set `vm_ssh_keys` in inventory/fleet.yml"

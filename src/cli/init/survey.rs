@@ -100,7 +100,8 @@ pub async fn cluster(client: &Client) -> Result<Cluster, Failure> {
                 .iter()
                 .all(|key| storage.get(key).is_none_or(flag))
             {
-                let (content, shared) = (field(&storage, "content"), flag(&storage["shared"]));
+                let content = field(&storage, "content");
+                let shared = flag(&storage["shared"]);
                 let known = cluster.storages.entry(field(&storage, "storage"));
                 known
                     .or_insert(Storage {

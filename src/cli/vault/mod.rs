@@ -88,9 +88,12 @@ pub fn run(args: &Args) -> Result<Exit, Failure> {
     match &args.action {
         Action::Encrypt { files, sealing } => {
             let key = sealing.key(&settings)?;
-            files.convert("Encrypted", &|plain| match is_encrypted(plain) {
-                true => Err("it is already encrypted".into()),
-                false => close(plain, &key, key.id.as_deref()).map(Into::into),
+            files.convert("Encrypted", &|plain| {
+                if is_encrypted(plain) {
+                    Err("it is already encrypted".into())
+                } else {
+                    close(plain, &key, key.id.as_deref()).map(Into::into)
+                }
             })?;
         }
         Action::Decrypt { files, passwords } => {
@@ -158,15 +161,22 @@ impl Sealing {
     fn key(&self, settings: &Settings) -> Result<Key, Failure> {
         let mut keys = keys(&self.passwords, settings, Prompt::Twice)?;
         let known = keys.iter().map(Key::name).collect::<Vec<_>>().join(", ");
-        match self.encrypt_vault_id.as_ref().or(settings.vault_encrypt_identity.as_ref()) {
+        match self
+            .encrypt_vault_id
+            .as_ref()
+            .or(settings.vault_encrypt_identity.as_ref())
+        {
             Some(wanted) => keys
                 .into_iter()
                 .find(|key| key.name() == wanted)
-                .ok_or_else(|| format!("there is no vault id `{wanted}`; there is: {known}").into()),
-            None => keys.pop().filter(|_| keys.is_empty()).ok_or_else(|| {
-                format!("there are several vault passwords ({known}); choose one with --encrypt-vault-id")
-                    .into()
-            }),
+                .ok_or_else(|| {
+                    format!("there is no vault id `{wanted}`; there is: {known}").into()
+                }),
+            None if keys.len() == 1 => Ok(keys.remove(0)),
+            None => Err(format!(
+                "there are several vault passwords ({known}); choose one with --encrypt-vault-id"
+            )
+            .into()),
         }
     }
 }
@@ -210,12 +220,13 @@ impl Files {
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, String> {
-    let mut piped = Vec::new();
-    match path == Path::new("-") {
-        true => std::io::stdin().read_to_end(&mut piped).map(|_| piped),
-        false => std::fs::read(path),
-    }
-    .map_err(|error| format!("cannot read it: {error}"))
+    let content = if path == Path::new("-") {
+        let mut piped = Vec::new();
+        std::io::stdin().read_to_end(&mut piped).map(|_| piped)
+    } else {
+        std::fs::read(path)
+    };
+    content.map_err(|error| format!("cannot read it: {error}"))
 }
 
 fn open(sealed: &[u8], keys: &[Key]) -> Result<Vec<u8>, String> {

@@ -172,9 +172,10 @@ impl Guest {
             name,
             node: node.name.clone(),
             kind,
-            status: text(&entry["status"])
-                .filter(|_| node.up)
-                .unwrap_or_else(|| UNKNOWN.into()),
+            status: match text(&entry["status"]) {
+                Some(status) if node.up => status,
+                _ => UNKNOWN.into(),
+            },
             tags: tags::split(entry["tags"].as_str().unwrap_or_default())
                 .map(str::to_owned)
                 .collect(),

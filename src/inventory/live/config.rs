@@ -166,9 +166,9 @@ impl Config {
             return Ok(None);
         };
         // A password is what was typed, even if YAML would read it as a number.
-        if let Some(typed) = node
-            .text()
-            .filter(|_| node.is_literal() && name.ends_with("password"))
+        if let Some(typed) = node.text()
+            && node.is_literal()
+            && name.ends_with("password")
         {
             return Ok(Some(typed.into()));
         }

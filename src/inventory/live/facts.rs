@@ -103,8 +103,9 @@ fn shape(key: &str, value: &Value) -> Value {
         };
         return Value::Object(items(value).filter_map(pair).collect());
     }
-    let Some(written) = value.as_str().filter(|_| key != "description") else {
-        return value.clone();
+    let written = match value.as_str() {
+        Some(text) if key != "description" => text,
+        _ => return value.clone(),
     };
     let is_disk = ["rootfs", "virtio", "sata", "ide", "scsi"]
         .iter()

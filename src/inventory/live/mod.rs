@@ -91,17 +91,18 @@ pub(super) async fn load(
             .map_err(unreadable)?;
     }
     let mut namesakes: HashMap<&str, usize> = HashMap::new();
-    kept.iter()
-        .for_each(|(guest, _)| *namesakes.entry(&guest.name).or_default() += 1);
+    for (guest, _) in &kept {
+        *namesakes.entry(&guest.name).or_default() += 1;
+    }
     for (guest, vars) in kept {
         let shared = namesakes.get(guest.name.as_str()) > Some(&1)
             || cluster.nodes.iter().any(|n| n.name == guest.name);
         builder.guest(guest, vars, shared)?;
     }
-    cluster
-        .pools
-        .iter()
-        .try_for_each(|pool| builder.group(&format!("pool_{pool}"), None))
+    for pool in &cluster.pools {
+        builder.group(&format!("pool_{pool}"), None)?;
+    }
+    Ok(())
 }
 
 impl Inventory {
@@ -127,7 +128,7 @@ async fn add_facts(
     let reads = stream::iter(guests).map(|(guest, vars)| async move {
         let mut facts = facts::read(client, guest).await?;
         if config.dialect == Dialect::Own {
-            // Ours are a list with or without the facts.
+            // pvbook sets the tags itself, as a list, whether or not facts are gathered.
             facts.remove("tags");
         }
         vars.extend(
@@ -183,13 +184,11 @@ impl Builder<'_> {
     }
 
     fn nodes(&mut self, cluster: &Cluster) -> Result<(), Diagnostic> {
-        let extended = ["prelaunch", "paused"]
-            .into_iter()
-            .filter(|_| self.config.extended_statuses);
-        for name in ["lxc", "qemu", "running", "stopped"]
-            .into_iter()
-            .chain(extended)
-        {
+        let mut names = vec!["lxc", "qemu", "running", "stopped"];
+        if self.config.extended_statuses {
+            names.extend(["prelaunch", "paused"]);
+        }
+        for name in names {
             self.group(&format!("all_{name}"), None)?;
         }
         for node in &cluster.nodes {
@@ -306,10 +305,11 @@ impl Builder<'_> {
     }
 
     fn guest(&mut self, guest: &Guest, mut vars: Vars, shared: bool) -> Result<(), Diagnostic> {
-        let qmp = vars
-            .get(&self.config.fact("qmpstatus"))
-            .filter(|_| self.config.extended_statuses)
-            .map(export::plain);
+        let qmp = if self.config.extended_statuses {
+            vars.get(&self.config.fact("qmpstatus")).map(export::plain)
+        } else {
+            None
+        };
         let status = qmp
             .as_ref()
             .and_then(Value::as_str)
@@ -332,8 +332,9 @@ impl Builder<'_> {
             }
             Dialect::Community => groups.push(format!("{}_{}", guest.node, guest.kind)),
         }
-        groups
-            .iter()
-            .try_for_each(|group| self.group(group, Some(host)))
+        for group in &groups {
+            self.group(group, Some(host))?;
+        }
+        Ok(())
     }
 }

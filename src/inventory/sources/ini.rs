@@ -154,7 +154,9 @@ impl Parser<'_, '_> {
         }
         let parent = self.group;
         match self.reader.graph.group(name) {
-            Some(child) => drop(self.reader.graph.adopt(parent, child)?),
+            Some(child) => {
+                self.reader.graph.adopt(parent, child)?;
+            }
             None => self.await_declaration(name, at).parents.push(parent),
         }
         Ok(())
@@ -191,7 +193,9 @@ impl Parser<'_, '_> {
 
 /// Splits a host's line as Python's `shlex` does. Unlike in a shell, `#` starts a comment even inside a word.
 fn words(line: &str, at: &Span) -> Result<Vec<String>, Diagnostic> {
-    let (mut words, mut word, mut quote) = (Vec::new(), None::<String>, None);
+    let mut words = Vec::new();
+    let mut word = None::<String>;
+    let mut quote = None;
     let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match (quote, c) {

@@ -43,7 +43,10 @@ pub(super) fn read(reader: &mut Reader<'_>, listing: &Node) -> Result<(), Diagno
     let Some(hostvars) = listing.get("_meta").and_then(|meta| meta.get("hostvars")) else {
         return Ok(());
     };
-    entries(hostvars, "`hostvars`")?.try_for_each(|(name, _, vars)| add_vars(reader, name, vars))
+    for (name, _, vars) in entries(hostvars, "`hostvars`")? {
+        add_vars(reader, name, vars)?;
+    }
+    Ok(())
 }
 
 pub(super) fn hosts_of(group: &Node) -> &[Node] {
@@ -65,7 +68,9 @@ fn read_group(reader: &mut Reader<'_>, group: GroupId, body: &Node) -> Result<()
                     .ok_or_else(|| value.mismatch(&format!("`{section}`"), "a list"))
             };
             match section {
-                "hosts" => drop(list()?),
+                "hosts" => {
+                    list()?;
+                }
                 "children" => {
                     for child in list()? {
                         let child = reader.graph.add_group(name(child)?)?;

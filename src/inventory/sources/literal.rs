@@ -7,10 +7,10 @@ const MAX_DEPTH: usize = 64;
 
 pub(super) fn parse(text: &str, at: &Span) -> Node {
     let mut parser = Parser { rest: text, at };
-    parser
-        .sequence(None, 0)
-        .filter(|_| parser.at_end())
-        .unwrap_or_else(|| Node::string(text, at.clone()))
+    match parser.sequence(None, 0) {
+        Some(value) if parser.at_end() => value,
+        _ => Node::string(text, at.clone()),
+    }
 }
 
 struct Parser<'a> {
@@ -37,11 +37,15 @@ impl Parser<'_> {
 
     /// Values up to `close`. One without a comma is itself, unless it is in square brackets.
     fn sequence(&mut self, close: Option<char>, depth: usize) -> Option<Node> {
-        let (mut items, mut comma) = (Vec::new(), true);
+        let mut items = Vec::new();
+        let mut comma = true;
         while !close.map_or(self.at_end(), |close| {
             self.rest.trim_start().starts_with(close)
         }) {
-            items.push(comma.then(|| self.value(depth))??);
+            if !comma {
+                return None;
+            }
+            items.push(self.value(depth)?);
             comma = self.eat(',');
         }
         match (close.map(|close| self.eat(close)), items.len()) {
@@ -52,7 +56,10 @@ impl Parser<'_> {
     }
 
     fn value(&mut self, depth: usize) -> Option<Node> {
-        let deeper = (depth < MAX_DEPTH).then_some(depth + 1)?;
+        if depth >= MAX_DEPTH {
+            return None;
+        }
+        let deeper = depth + 1;
         if self.eat('[') {
             self.sequence(Some(']'), deeper)
         } else if self.eat('(') {
@@ -70,10 +77,17 @@ impl Parser<'_> {
     }
 
     fn map(&mut self, depth: usize) -> Option<Node> {
-        let (mut entries, mut comma) = (indexmap::IndexMap::new(), true);
+        let mut entries = indexmap::IndexMap::new();
+        let mut comma = true;
         while !self.eat('}') {
-            let key = comma.then(|| self.value(depth))??;
-            let value = self.eat(':').then(|| self.value(depth))??;
+            if !comma {
+                return None;
+            }
+            let key = self.value(depth)?;
+            if !self.eat(':') {
+                return None;
+            }
+            let value = self.value(depth)?;
             entries.insert(key.text()?.to_owned(), (key, value));
             comma = self.eat(',');
         }
@@ -177,9 +191,10 @@ fn number(word: &str) -> Option<Kind> {
     }
     let digits = unsigned.replace('_', "");
     let whole = |digits: &str, radix| {
-        let value = i128::from_str_radix(digits, radix)
-            .ok()
-            .filter(|_| !digits.starts_with(['+', '-']))?;
+        if digits.starts_with(['+', '-']) {
+            return None;
+        }
+        let value = i128::from_str_radix(digits, radix).ok()?;
         Some(Kind::Int(value * i128::from(sign)))
     };
     match digits.split_at_checked(2) {

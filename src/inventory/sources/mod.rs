@@ -55,7 +55,9 @@ impl Reader<'_> {
                 .graph
                 .add_host(&name, Some(&self.file))
                 .map_err(|error| error.at(at))?;
-            if let Some(port) = port.filter(|_| !known) {
+            if let Some(port) = port
+                && !known
+            {
                 self.graph
                     .set_host_var(host, "ansible_port".into(), Var::Data(port.into()));
             }
@@ -126,11 +128,14 @@ fn host_list(inventory: &mut Inventory, list: &str) -> Result<(), Diagnostic> {
         file: Path::new(list).into(),
         entries: 0,
     };
-    let mut hosts = list
+    let hosts = list
         .split(',')
         .map(str::trim)
         .filter(|host| !host.is_empty());
-    hosts.try_for_each(|host| reader.add_hosts(host, &at.narrow(host), UNGROUPED, Vars::new()))
+    for host in hosts {
+        reader.add_hosts(host, &at.narrow(host), UNGROUPED, Vars::new())?;
+    }
+    Ok(())
 }
 
 fn collect(path: &Path, depth: usize, files: &mut Vec<PathBuf>) -> Result<(), Diagnostic> {

@@ -15,8 +15,10 @@ pub(super) fn read(reader: &mut Reader<'_>, root: &Node) -> Result<(), Diagnosti
             .mismatch("an inventory", "a map of groups")
             .help("is this a playbook?"));
     }
-    entries(root, "an inventory")?
-        .try_for_each(|(_, name, body)| group(reader, name, body).map(drop))
+    for (_, name, body) in entries(root, "an inventory")? {
+        group(reader, name, body)?;
+    }
+    Ok(())
 }
 
 fn group(reader: &mut Reader<'_>, name: &Node, body: &Node) -> Result<GroupId, Diagnostic> {

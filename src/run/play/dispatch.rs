@@ -79,7 +79,8 @@ fn handle_event(batch: &Rc<Batch>, event: Event, running: &mut JoinSet<()>) {
 }
 
 fn start_job(batch: &Rc<Batch>, job: Job, running: &mut JoinSet<()>) {
-    let (lane, slot) = (job.lane, batch.slot(job.lane));
+    let lane = job.lane;
+    let slot = batch.slot(job.lane);
     match batch.play.program.op(job.task) {
         StepKind::Task(step) => start_task(batch, job, &step, running),
         StepKind::Needs(item) => launch(await_needs(batch.clone(), job, item), running),
@@ -144,7 +145,7 @@ fn start_task(batch: &Rc<Batch>, job: Job, step: &Rc<TaskStep>, running: &mut Jo
     }
 }
 
-/// `None` if the lane passes the step without a word.
+/// `None` if the host skips the step and nothing is reported, as for a handler that was not notified.
 fn should_run(batch: &Batch, job: &Job, lane: LaneId, step: &TaskStep) -> Option<Notified> {
     let slot = batch.slot(lane);
     let runs = match step.purpose {
@@ -163,7 +164,11 @@ fn should_run(batch: &Batch, job: &Job, lane: LaneId, step: &TaskStep) -> Option
             }
         }
     };
-    runs.then_some(Notified::Certainly)
+    if runs {
+        Some(Notified::Certainly)
+    } else {
+        None
+    }
 }
 
 /// Whether a host may delegate this step to another of the batch. What cannot be known yet counts as yes.

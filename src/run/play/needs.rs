@@ -153,7 +153,8 @@ pub async fn await_needs(batch: Rc<Batch>, job: Job, item: Item) {
         Ok(()) | Err(Stop::Cancelled | Stop::Undetermined(_)) => StepResult::Done,
         Err(_) if skips() => StepResult::Done,
         Err(stop) => {
-            let (slot, outcome) = (batch.slot(job.lane), Outcome::stopped(stop, item.span()));
+            let slot = batch.slot(job.lane);
+            let outcome = Outcome::stopped(stop, item.span());
             batch
                 .play
                 .engine

@@ -20,16 +20,15 @@ pub async fn prompt_all(engine: &Engine, play: &Rc<PlayVars>) -> Result<(), Stop
         if !engine.vars.extra.contains_key(&prompt.name) {
             let value = answer(engine, prompt, &eval).await?;
             // A password that happens to hold braces must not be quoted in a template's error.
-            let var = match value
-                .as_str()
-                .filter(|_| !prompt.is_unsafe && !prompt.private)
-            {
-                Some(text) => Var::Raw(Node::string(text, prompt.span.clone())),
-                None if prompt.private && engine.vars.forecasting => {
+            let var = match value.as_str() {
+                Some(text) if !prompt.is_unsafe && !prompt.private => {
+                    Var::Raw(Node::string(text, prompt.span.clone()))
+                }
+                _ if prompt.private && engine.vars.forecasting => {
                     let secret = HashMap::from([(template::to_text(&value).into(), Origin::Other)]);
                     Var::Secret(value, Arc::new(secret))
                 }
-                None => Var::Data(value),
+                _ => Var::Data(value),
             };
             play.prompted.borrow_mut().insert(prompt.name.clone(), var);
         }
@@ -42,11 +41,10 @@ async fn answer(engine: &Engine, prompt: &Prompt, eval: &Evaluator) -> Result<Va
     let question = eval
         .optional_text(&prompt.prompt)?
         .unwrap_or_else(|| prompt.name.to_string());
-    let shown = default
-        .as_ref()
-        .filter(|_| !prompt.private)
-        .map(|default| format!(" [{default}]"));
-    let question = format!("{question}{}: ", shown.unwrap_or_default());
+    let question = match &default {
+        Some(default) if !prompt.private => format!("{question} [{default}]: "),
+        _ => format!("{question}: "),
+    };
     let typed = loop {
         let typed = engine.ask(question.clone(), prompt.private).await?;
         if !prompt.confirm
@@ -82,13 +80,15 @@ async fn answer(engine: &Engine, prompt: &Prompt, eval: &Evaluator) -> Result<Va
     let Some(scheme) = &prompt.encrypt else {
         return Ok(value);
     };
-    let salt = prompt.salt.clone().or_else(|| {
-        Some(
-            (0..prompt.salt_size?.min(64))
+    let salt = match (&prompt.salt, prompt.salt_size) {
+        (Some(salt), _) => Some(salt.clone()),
+        (None, Some(size)) => Some(
+            (0..size.min(64))
                 .map(|_| fastrand::alphanumeric())
                 .collect(),
-        )
-    });
+        ),
+        (None, None) => None,
+    };
     let call = if salt.is_some() {
         "answer | password_hash(scheme, salt)"
     } else {

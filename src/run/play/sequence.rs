@@ -67,14 +67,16 @@ fn check(engine: &Engine, playbooks: &[Playbook]) -> Result<(), Problems> {
         .filter_map(|play| outline::outline(play).err())
         .flatten()
         .collect();
-    if let Some(limit) = &engine.options.limit {
-        problems.extend(engine.vars.inventory.borrow_mut().set_limit(limit).err());
+    if let Some(limit) = &engine.options.limit
+        && let Err(problem) = engine.vars.inventory.borrow_mut().set_limit(limit)
+    {
+        problems.push(problem);
     }
     if let Some(wanted) = &engine.options.start_at_task {
         let mut tasks = Vec::new();
-        plays()
-            .flat_map(|play| play.items())
-            .for_each(|item| item.each_task(&mut |task| tasks.push(task)));
+        for item in plays().flat_map(|play| play.items()) {
+            item.each_task(&mut |task| tasks.push(task));
+        }
         if !tasks.iter().any(|task| is_named(task, wanted)) {
             let problem = Diagnostic::new(format!("--start-at-task: no task is named `{wanted}`"))
                 .help("`--list-tasks` shows the names; a task inside an `include_*` cannot be started at");
@@ -236,7 +238,8 @@ fn batches<'a>(
             sizes.push(size.ok_or_else(wrong)?);
         }
     }
-    let (mut batches, mut rest) = (Vec::new(), hosts);
+    let mut batches = Vec::new();
+    let mut rest = hosts;
     while !rest.is_empty() {
         let size = sizes
             .get(batches.len())
@@ -285,9 +288,10 @@ async fn run_batches(
             break;
         }
         play_run.announce(&hosts, tasks);
-        let tolerance = max_fail_percentage.map_or(usize::MAX, |share| {
-            (share * all.len() as f64 / 100.0) as usize
-        });
+        let tolerance = match max_fail_percentage {
+            Some(share) => (share * all.len() as f64 / 100.0) as usize,
+            None => usize::MAX,
+        };
         let schedule = Schedule::new(
             play_run.graph.clone(),
             play_run.bodies.clone(),

@@ -85,10 +85,10 @@ fn connect(name: &str, machine: &Evaluator, defaults: &Defaults) -> Result<Targe
         }
     };
     let target = Target::from_vars(name, &lookup, defaults);
-    stop.take().map_or_else(
-        || target.map_err(|error| Stop::failed(error.to_string())),
-        Err,
-    )
+    if let Some(stop) = stop.take() {
+        return Err(stop);
+    }
+    target.map_err(|error| Stop::failed(error.to_string()))
 }
 
 fn from_settings(settings: &Vars) -> Defaults {

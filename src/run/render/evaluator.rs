@@ -66,7 +66,7 @@ impl Evaluator {
     }
 
     pub fn text(&self, node: &Node) -> Result<String, Stop> {
-        match node.text().filter(|_| node.is_literal()) {
+        match node.literal_text() {
             Some(text) => Ok(text.to_owned()),
             None => Ok(template::to_text(&self.value(node)?)),
         }
@@ -91,7 +91,11 @@ impl Evaluator {
         fn flatten(value: Json, texts: &mut Vec<String>) {
             match value {
                 Json::Null => {}
-                Json::Array(items) => items.into_iter().for_each(|item| flatten(item, texts)),
+                Json::Array(items) => {
+                    for item in items {
+                        flatten(item, texts);
+                    }
+                }
                 Json::String(text) => texts.push(text),
                 other => texts.push(other.to_string()),
             }
@@ -148,7 +152,10 @@ impl Evaluator {
                 Err(stop) => return Err(undetermined.unwrap_or(stop)),
             }
         }
-        undetermined.map_or(Ok(None), Err)
+        match undetermined {
+            Some(stop) => Err(stop),
+            None => Ok(None),
+        }
     }
 
     pub fn holds(&self, conditions: &[Node]) -> Result<bool, Stop> {
@@ -160,12 +167,15 @@ impl Evaluator {
         let Some(value) = self.keyword(&Some(node.clone()))? else {
             return Ok(Arguments::new());
         };
-        let pairs = value
-            .as_object()
-            .filter(|_| value.kind() == minijinja::value::ValueKind::Map);
-        let pairs = pairs.and_then(|map| map.try_iter_pairs());
-        let pairs = pairs
-            .ok_or_else(|| Diagnostic::new(format!("{what} must be a map")).at(node.span()))?;
+        let pairs = match value.as_object() {
+            Some(map) if value.kind() == minijinja::value::ValueKind::Map => map.try_iter_pairs(),
+            _ => None,
+        };
+        let Some(pairs) = pairs else {
+            return Err(Diagnostic::new(format!("{what} must be a map"))
+                .at(node.span())
+                .into());
+        };
         Ok(pairs
             .map(|(key, value)| (template::to_text(&key).into(), value))
             .collect())

@@ -29,12 +29,14 @@ impl GuestArguments {
         };
         let vmid = args.named.get("vmid").or(args.spread.last()).cloned();
         let goes_by_name = vmid.is_none() && spec.collections.contains(&"community.proxmox");
-        let name = args
-            .named
-            .get("hostname")
-            .or(args.named.get("name"))
-            .filter(|_| goes_by_name)
-            .cloned();
+        let name = if goes_by_name {
+            args.named
+                .get("hostname")
+                .or(args.named.get("name"))
+                .cloned()
+        } else {
+            None
+        };
         let looping = task
             .looping
             .as_ref()

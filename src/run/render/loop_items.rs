@@ -29,8 +29,8 @@ impl<'a> LoopItems<'a> {
         let secrets = TaskSecrets::default();
         let values = secrets.collect_values(|| Self::render(looping, eval))?;
         let extended = eval.flag(&looping.extended)? == Some(true);
-        let all = (extended && eval.flag(&looping.extended_allitems)? != Some(false))
-            .then(|| values.clone().into());
+        let has_allitems = extended && eval.flag(&looping.extended_allitems)? != Some(false);
+        let all = has_allitems.then(|| values.clone().into());
         Ok(Self {
             looping,
             values,

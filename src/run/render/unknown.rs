@@ -13,9 +13,9 @@ pub fn mark_unknown(task: &Task, written: &mut TaskVars) {
     }
     let unknown_vars = match &task.action {
         Action::Builtin(spec, args) if std::ptr::eq(*spec, &builtin_specs::SET_FACT) => {
-            args.named
-                .named()
-                .for_each(|(name, ..)| written.set(Level::Set, name.into(), None));
+            for (name, ..) in args.named.named() {
+                written.set(Level::Set, name.into(), None);
+            }
             if args.spread.is_empty() && args.named.iter().all(|(key, _)| key.is_literal()) {
                 UnknownVars::None
             } else {

@@ -160,10 +160,9 @@ fn settings(options: &Options) -> Vars {
             .map(|path| path.display().to_string())
     };
     let sources: Vec<String> = (options.inventory_sources.iter())
-        .map(|source| {
-            absolute(source)
-                .filter(|_| source.exists())
-                .unwrap_or_else(|| source.display().to_string())
+        .map(|source| match absolute(source) {
+            Some(path) if source.exists() => path,
+            _ => source.display().to_string(),
         })
         .collect();
     let values = [

@@ -38,7 +38,8 @@ pub enum Notified {
 impl Handlers {
     /// `view` has no host: a handler's name is the same on all. `tag` gives it the loop variables of its include.
     pub fn add(&self, program: &Program, tasks: &[Arc<Task>], view: &View, tag: Option<usize>) {
-        let (mut list, mut file) = (0, None);
+        let mut list = 0;
+        let mut file = None;
         for task in tasks {
             let eval = Evaluator::new(view.clone().of_task(task));
             let name = task.name.as_ref().and_then(|name| eval.text(name).ok());

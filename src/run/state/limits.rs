@@ -100,6 +100,7 @@ impl Limits {
 #[derive(Default)]
 pub struct HeldGates {
     pub gates: Vec<GateId>,
-    /// As in Ansible, they are kept through delays. Otherwise a host that waits holds none.
+    /// Under `throttle` or the linear strategy, the gates are kept through delays, as in Ansible. Otherwise a host
+    /// gives them back while it waits.
     pub kept: bool,
 }

@@ -43,7 +43,7 @@ pub struct TaskStep {
     pub task: Arc<Task>,
     pub id: u64,
     pub purpose: Purpose,
-    /// Under the name that it last had, for a name that is a template.
+    /// If the task's name is a template, this has the name as it was last rendered.
     pub info: RefCell<Rc<TaskInfo>>,
 }
 
@@ -138,7 +138,9 @@ impl Program {
         let mut steps = Vec::new();
         match top {
             TopLevel::Gather(task) => {
-                steps.extend(self.gathers.then(|| self.task(task, Purpose::Gather)))
+                if self.gathers {
+                    steps.push(self.task(task, Purpose::Gather));
+                }
             }
             TopLevel::Flush => steps.push(self.step(StepKind::Flush, Pace::Free)),
             TopLevel::Item(item) => {
@@ -157,9 +159,9 @@ impl Program {
 
     fn items(&self, items: &[Item], purpose: Purpose) -> Vec<schedule::Item> {
         let mut steps = Vec::new();
-        items
-            .iter()
-            .for_each(|item| self.item(item, purpose, &mut steps));
+        for item in items {
+            self.item(item, purpose, &mut steps);
+        }
         steps
     }
 
@@ -197,10 +199,9 @@ impl Program {
             },
             Pace::Free,
         ));
-        steps.extend(
-            role.once
-                .map(|once| self.step(StepKind::RoleDone(once), Pace::Free)),
-        );
+        if let Some(once) = role.once {
+            steps.push(self.step(StepKind::RoleDone(once), Pace::Free));
+        }
     }
 
     pub fn task(&self, task: &Arc<Task>, purpose: Purpose) -> schedule::Item {

@@ -45,11 +45,13 @@ impl VarsFiles {
                 Err(Stop::Undefined(_)) if facts_may_come => {}
                 // A host's own variables may choose another file.
                 Err(_) if host.is_none() && !entry.is_literal() => {}
-                Err(Stop::Undetermined(_)) => host.into_iter().for_each(|host| {
-                    engine
-                        .vars
-                        .write(host, |vars| vars.unknown_vars = UnknownVars::Any)
-                }),
+                Err(Stop::Undetermined(_)) => {
+                    if let Some(host) = host {
+                        engine
+                            .vars
+                            .write(host, |vars| vars.unknown_vars = UnknownVars::Any);
+                    }
+                }
                 Err(stop) => return Err(stop.into_diagnostic()),
             }
         }

@@ -23,12 +23,12 @@ const DEFAULT_DELAY: f64 = 5.0;
 /// The whole task if it has no loop, or else one item.
 pub async fn run_item(call: &TaskCall, eval: &Evaluator) -> Outcome {
     let mut outcome = match call.evaluate(|| begin(call, eval)).await {
-        Ok(Ok(iteration)) => {
+        Ok(Start::Run(iteration)) => {
             let mut outcome = try_until(call, &iteration).await;
             outcome.delegated_to = iteration.delegate.map(|delegate| delegate.name);
             outcome
         }
-        Ok(Err(skipped)) => return skipped,
+        Ok(Start::Skip(skipped)) => return skipped,
         Err(stop) => stopped_outcome(call, stop, eval),
     };
     if let Err(stop) = render_result_keywords(call, eval, &mut outcome).await {
@@ -37,8 +37,14 @@ pub async fn run_item(call: &TaskCall, eval: &Evaluator) -> Outcome {
     outcome
 }
 
-/// The inner error is the outcome of a task that is skipped.
-fn begin(call: &TaskCall, eval: &Evaluator) -> Result<Result<Iteration, Outcome>, Stop> {
+/// What `when` decided.
+enum Start {
+    Run(Iteration),
+    Skip(Outcome),
+}
+
+/// Evaluates `when`, and the keywords that the action needs.
+fn begin(call: &TaskCall, eval: &Evaluator) -> Result<Start, Stop> {
     let context = &call.task.context;
     if call.task.looping.is_none()
         && let Ok(Some(no_log)) = eval.flag(&context.no_log)
@@ -46,14 +52,14 @@ fn begin(call: &TaskCall, eval: &Evaluator) -> Result<Result<Iteration, Outcome>
         call.reporter.secrets.no_log.set(no_log);
     }
     if let Some(condition) = eval.first_false(&context.when)? {
-        return Ok(Err(Outcome::skipped(condition)));
+        return Ok(Start::Skip(Outcome::skipped(condition)));
     }
     if call.notified == Notified::Possibly {
         return Err(Stop::Undetermined(
             "the task that notifies it is undetermined".into(),
         ));
     }
-    // These are read again where an error could no longer be reported.
+    // These keywords are rendered again when the task ends, too late to report an error, so check them now.
     for flag in [
         &context.no_log,
         &context.run_once,
@@ -63,17 +69,20 @@ fn begin(call: &TaskCall, eval: &Evaluator) -> Result<Result<Iteration, Outcome>
     }
     let iteration = Iteration::new(&call.task, eval)?;
     iteration.machine()?;
-    Ok(Ok(iteration))
+    Ok(Start::Run(iteration))
 }
 
 async fn try_until(call: &TaskCall, iteration: &Iteration) -> Outcome {
-    let (task, eval) = (&call.task, &iteration.eval);
+    let task = &call.task;
+    let eval = &iteration.eval;
     let limits = || {
-        let retries = eval
-            .count(&task.retries)?
-            .or((!task.until.is_empty()).then_some(DEFAULT_RETRIES));
+        let default_retries = if task.until.is_empty() {
+            0
+        } else {
+            DEFAULT_RETRIES
+        };
         Ok((
-            retries.unwrap_or(0),
+            eval.count(&task.retries)?.unwrap_or(default_retries),
             eval.number(&task.delay)?.unwrap_or(DEFAULT_DELAY),
         ))
     };
@@ -127,7 +136,8 @@ async fn await_retry(
     retries: usize,
     delay: f64,
 ) -> Result<(), Stop> {
-    let (host, task) = (call.reporter.host.clone(), call.reporter.info.clone());
+    let host = call.reporter.host.clone();
+    let task = call.reporter.info.clone();
     call.engine().sink.emit(Event::Retrying {
         host,
         task,
@@ -216,9 +226,9 @@ pub async fn render_result_keywords(
             };
             let notify = call.evaluate(render).await?.concat();
             if status == Status::Changed {
-                notify
-                    .iter()
-                    .try_for_each(|name| call.batch.play.handlers.check_notification(name))?;
+                for name in &notify {
+                    call.batch.play.handlers.check_notification(name)?;
+                }
             }
             outcome.notify = notify;
             return Ok(());

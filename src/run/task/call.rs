@@ -24,7 +24,8 @@ use crate::secrets::TaskSecrets;
 use crate::template::{self, Var};
 use crate::vars::{Level, TaskVars};
 
-/// An expression that reads one peer after another starts again at each. Past this many, it waits for all.
+/// An expression is evaluated anew each time that it has to wait for another host's `hostvars`. After this many such
+/// waits, the task waits for all hosts at once.
 const PEERS_AWAITED_SINGLY: usize = 32;
 
 pub struct TaskCall {
@@ -36,13 +37,13 @@ pub struct TaskCall {
     pub lane: LaneId,
     pub slot: usize,
     pub host: HostId,
-    /// The other lanes at a task that runs once.
+    /// For a `run_once` task, the lanes of the other hosts, which wait for this one.
     pub followers: Option<Vec<LaneId>>,
     pub eval: Evaluator,
     pub reporter: Rc<TaskReporter>,
     /// What the task has written so far. Later items see it; other tasks do once it has succeeded.
     pub pending: Rc<RefCell<TaskVars>>,
-    /// The same for `delegate_facts`.
+    /// What the task has written so far on other hosts, through `delegate_facts`.
     pub delegated: RefCell<Vec<(HostId, TaskVars)>>,
     pub held: RefCell<HeldGates>,
     pub notified: Notified,
@@ -56,7 +57,9 @@ impl TaskCall {
         step: &TaskStep,
         notified: Notified,
     ) -> Self {
-        let (task, slot, engine) = (&step.task, batch.slot(lane), &batch.play.engine);
+        let task = &step.task;
+        let slot = batch.slot(lane);
+        let engine = &batch.play.engine;
         let pending = Rc::new(RefCell::default());
         let mut view = batch.view(job, lane).of_task(task);
         view.pending = Some(pending.clone());
@@ -152,8 +155,11 @@ impl TaskCall {
                     .iter()
                     .map(|(key, value)| (key.as_str(), template::from_json(value)))
             };
-            let value = (!outcome.is("undetermined"))
-                .then(|| self.to_var(template::Value::from_pairs(fields())));
+            let value = if outcome.is("undetermined") {
+                None
+            } else {
+                Some(self.to_var(template::Value::from_pairs(fields())))
+            };
             self.pending
                 .borrow_mut()
                 .set(Level::Set, name.clone(), value);

@@ -94,22 +94,21 @@ fn keep_variables(call: &TaskCall) -> Result<(), Diagnostic> {
     let is_setup = matches!(call.task.action, Action::Module(spec, _) if spec.name == "setup");
     pending.gathered |= is_setup && pending.has_facts();
     if call.followers.is_some() {
-        call.batch
-            .vars
-            .hosts
-            .iter()
-            .try_for_each(|host| keep_on_host(call, *host, &pending))?;
+        for host in &call.batch.vars.hosts {
+            keep_on_host(call, *host, &pending)?;
+        }
     } else {
         keep_on_host(call, call.host, &pending)?;
     }
-    call.delegated
-        .take()
-        .iter()
-        .try_for_each(|(host, written)| keep_on_host(call, *host, written))
+    for (host, written) in call.delegated.take() {
+        keep_on_host(call, host, &written)?;
+    }
+    Ok(())
 }
 
 fn keep_on_host(call: &TaskCall, host: HostId, new: &TaskVars) -> Result<(), Diagnostic> {
-    let (batch, play) = (&call.batch.vars, &call.batch.play);
+    let batch = &call.batch.vars;
+    let play = &call.batch.play;
     let at = batch.slot(host).map(|_| &call.place);
     call.engine().vars.write(host, |written| {
         written.absorb(new, at);
@@ -154,14 +153,14 @@ fn notify_handlers(call: &TaskCall, outcome: &mut Outcome, status: Status) {
         Status::Undetermined => Notified::Possibly,
         _ => return,
     };
-    outcome
-        .notify
-        .drain(..)
-        .for_each(|name| call.batch.notifications.notify(call.slot, name, notified));
+    for name in outcome.notify.drain(..) {
+        call.batch.notifications.notify(call.slot, name, notified);
+    }
 }
 
 fn report_result(call: &TaskCall, outcome: Outcome, status: Status, rescued: bool) {
-    let (reporter, engine) = (&call.reporter, call.engine());
+    let reporter = &call.reporter;
+    let engine = call.engine();
     let no_log = reporter.secrets.no_log.get();
     let message = outcome
         .result

@@ -85,7 +85,7 @@ pub async fn release_while_idle<T>(call: &TaskCall, work: impl Future<Output = T
             return done;
         }
         let held = call.release();
-        // Whatever the module waits for has this task's waker.
+        // Sleep until the module is woken. It has registered this task's waker with whatever it waits for.
         let mut woken = false;
         std::future::poll_fn(|_| {
             if std::mem::replace(&mut woken, true) {

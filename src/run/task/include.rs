@@ -18,24 +18,18 @@ pub fn run_include(
     include: &Include,
     iteration: &Iteration,
 ) -> Result<Outcome, Stop> {
-    let (play, eval) = (&call.batch.play, &iteration.eval);
+    let play = &call.batch.play;
+    let eval = &iteration.eval;
     let target = include.resolve(&mut |node| eval.text(node))?;
     let mut key = format!("{target:?}");
     let mut tag = call.batch.vars.schedule.borrow().tag(call.lane);
-    if let Some(locals) = eval
-        .view
-        .locals
-        .as_ref()
-        .filter(|_| call.task.looping.is_some())
+    if let Some(locals) = &eval.view.locals
+        && call.task.looping.is_some()
     {
         // As in Ansible, only hosts with the same item go through the file together.
-        key.extend(
-            locals
-                .vars
-                .first()
-                .and_then(|(_, item)| item.data())
-                .map(template::to_text),
-        );
+        if let Some(item) = locals.vars.first().and_then(|(_, item)| item.data()) {
+            key.push_str(&template::to_text(item));
+        }
         let mut all = play.locals.borrow_mut();
         tag = Some(all.len());
         all.push(locals.clone());
@@ -60,7 +54,8 @@ fn load_fragment(
     view: &View,
     tag: Option<usize>,
 ) -> Result<Rc<Fragment>, Stop> {
-    let (play, key) = (&call.batch.play, (call.step, target));
+    let play = &call.batch.play;
+    let key = (call.step, target);
     if let Some(known) = play.included.borrow().get(&key) {
         return Ok(known.clone());
     }

@@ -85,9 +85,9 @@ async fn close_item(
 ) -> bool {
     let locals = eval.view.locals.iter().flat_map(|locals| &locals.vars);
     let mut locals = locals.filter_map(|(name, var)| Some((name, var.data()?)));
-    locals
-        .clone()
-        .for_each(|(name, value)| outcome.set(name, template::to_json(value)));
+    for (name, value) in locals.clone() {
+        outcome.set(name, template::to_json(value));
+    }
     call.register(outcome);
     let breaks = call
         .evaluate(|| Ok(!looping.break_when.is_empty() && eval.holds(&looping.break_when)?))

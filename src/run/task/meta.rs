@@ -9,7 +9,8 @@ use crate::run::render::stop::Stop;
 use crate::schedule::{HostState, StepResult};
 
 pub async fn run_meta(call: &TaskCall, meta: Meta, iteration: &Iteration) -> Result<Outcome, Stop> {
-    let (batch, engine) = (&call.batch, call.engine());
+    let batch = &call.batch;
+    let engine = call.engine();
     let mut outcome = Outcome::default();
     match meta {
         Meta::Noop => {}
@@ -26,11 +27,9 @@ pub async fn run_meta(call: &TaskCall, meta: Meta, iteration: &Iteration) -> Res
             batch.halt();
         }
         Meta::ClearFacts => {
-            batch
-                .vars
-                .hosts
-                .iter()
-                .for_each(|host| engine.vars.write(*host, |written| written.clear_facts()));
+            for host in &batch.vars.hosts {
+                engine.vars.write(*host, |written| written.clear_facts());
+            }
         }
         Meta::ClearHostErrors => {
             let schedule = batch.vars.schedule.borrow();

@@ -119,7 +119,8 @@ fn the_host_furthest_along_goes_first() {
 #[test]
 fn a_freed_gate_goes_to_the_furthest_along_that_can_use_it() {
     let mut gates = Gates::default();
-    let (forks, other) = (gates.add(1), gates.add(1));
+    let forks = gates.add(1);
+    let other = gates.add(1);
     gates.request(0, 0, vec![forks]);
     gates.request(1, 0, vec![other]);
     assert_eq!([gates.grant(), gates.grant()], [Some(0), Some(1)]);

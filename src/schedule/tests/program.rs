@@ -127,7 +127,8 @@ impl Program {
             _ => Pace::Free,
         };
         let reads = (self.rng.u8(..4) == 0).then(|| self.rng.usize(..self.hosts));
-        let (gates, regroups) = (self.some_of(LIMITS.len()), self.rng.u8(..12) == 0);
+        let gates = self.some_of(LIMITS.len());
+        let regroups = self.rng.u8(..12) == 0;
         self.tasks.push(Task {
             node,
             gates,

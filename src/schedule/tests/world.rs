@@ -193,7 +193,8 @@ impl<'a> World<'a> {
 
     fn move_on(&mut self, index: usize) {
         let active = &mut self.active[index];
-        let (lane, task) = (active.job.lane, &self.program.tasks[active.job.task]);
+        let lane = active.job.lane;
+        let task = &self.program.tasks[active.job.task];
         match active.phase {
             Phase::Needs => {
                 if let Some((node, hosts)) = &task.needs {
@@ -226,7 +227,8 @@ impl<'a> World<'a> {
             Phase::Gates => {
                 self.gates
                     .request(lane, self.schedule.progress(lane), task.gates.clone());
-                (active.phase, active.asleep) = (Phase::Running, true);
+                active.phase = Phase::Running;
+                active.asleep = true;
             }
             Phase::Running => {
                 self.gates.release(&task.gates);
@@ -237,8 +239,10 @@ impl<'a> World<'a> {
 
     /// A step that ends must not be one that anybody has counted on being over.
     fn finish(&mut self, index: usize, blocked: bool) {
-        let (job, seed) = (self.active.swap_remove(index).job, self.seed);
-        let (place, graph) = (&job.place, self.schedule.graph.clone());
+        let job = self.active.swap_remove(index).job;
+        let seed = self.seed;
+        let place = &job.place;
+        let graph = self.schedule.graph.clone();
         assert_eq!(place.node, self.program.tasks[job.task].node);
         let is_before = |later: &Place| {
             graph.precedes_anywhere(place.node, later.node)

@@ -14,7 +14,8 @@ pub const FILTERS: Table = &[
     ("combine", combine),
     ("dict2items", |value, args| {
         let [key_name, value_name] = args.bind(["key_name", "value_name"])?;
-        let (key_name, value_name) = (key_name.str_or("key")?, value_name.str_or("value")?);
+        let key_name = key_name.str_or("key")?;
+        let value_name = value_name.str_or("value")?;
         let item = |(key, value)| dict(vec![(key_name.into(), key), (value_name.into(), value)]);
         loose_pairs(value)?
             .into_iter()
@@ -24,10 +25,8 @@ pub const FILTERS: Table = &[
     }),
     ("items2dict", |value, args| {
         let [key_name, value_name] = args.bind(["key_name", "value_name"])?;
-        let (key_name, value_name) = (
-            key_name.str_or("key")?.into(),
-            value_name.str_or("value")?.into(),
-        );
+        let key_name = key_name.str_or("key")?.into();
+        let value_name = value_name.str_or("value")?.into();
         if !python::is_list(value) {
             return fail(format!(
                 "a list is needed, but this is {}",
@@ -80,15 +79,9 @@ pub const FILTERS: Table = &[
             "overwrite" => true,
             _ => return fail("`duplicates` must be error or overwrite"),
         };
-        let all = if python::is_map(value) {
-            python::pairs(value)?
-                .into_iter()
-                .map(|pair| pair.1)
-                .collect()
-        } else {
-            items(value)?
-        };
-        let (mut seen, mut pairs) = (Set::default(), Vec::new());
+        let all = python::values_or_items(value)?;
+        let mut seen = Set::default();
+        let mut pairs = Vec::new();
         for item in all {
             let name = member(&item, key.required()?)?;
             if !seen.insert(&name)? && !overwrite {
@@ -111,17 +104,19 @@ fn as_tuples(pairs: Vec<(Value, Value)>) -> Value {
 
 /// A key that must be there: `default` does not make up for it.
 fn member(item: &Value, key: &Value) -> Res {
-    match python::is_map(item) && python::contains(item, key)? {
-        true => python::descend(item, std::slice::from_ref(key)),
-        false => Err(Fault::failed(format!(
+    if python::is_map(item) && python::contains(item, key)? {
+        python::descend(item, std::slice::from_ref(key))
+    } else {
+        Err(Fault::failed(format!(
             "each item must be a dict with the key {}",
             shown(key)
-        ))),
+        )))
     }
 }
 
 fn combine(value: &Value, mut args: Args) -> Res {
-    let (recursive, list_merge) = (args.take("recursive").flag(false)?, args.take("list_merge"));
+    let recursive = args.take("recursive").flag(false)?;
+    let list_merge = args.take("list_merge");
     let list_merge = list_merge.str_or("replace")?;
     if ![
         "replace",
@@ -155,16 +150,17 @@ fn merge(low: &Value, high: &Value, recursive: bool, list_merge: &str) -> Res {
             Some(old)
                 if list_merge != "replace" && python::is_list(old) && python::is_list(&new) =>
             {
-                let (mut old, new) = (items(old)?, items(&new)?);
+                let mut old = items(old)?;
+                let new = items(&new)?;
                 if list_merge.ends_with("_rp") {
                     let present = Set::of(&new)?;
-                    let absent = |item| {
-                        present
-                            .contains(&item)
-                            .map(|found| (!found).then_some(item))
-                            .transpose()
-                    };
-                    old = old.into_iter().filter_map(absent).collect::<Res<_>>()?;
+                    let mut absent = Vec::new();
+                    for item in old {
+                        if !present.contains(&item)? {
+                            absent.push(item);
+                        }
+                    }
+                    old = absent;
                 }
                 list(match list_merge {
                     "keep" => old,

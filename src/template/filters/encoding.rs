@@ -26,12 +26,13 @@ const VAULT_COST: usize = 50_000;
 pub const FILTERS: Table = &[
     ("b64encode", |value, args| {
         let [encoding, url_safe] = args.bind(["encoding", "urlsafe"])?;
-        let text = STANDARD.encode(match is_utf16(encoding.str_or("utf-8")?)? {
-            true => python::text(value)?
+        let text = STANDARD.encode(if is_utf16(encoding.str_or("utf-8")?)? {
+            python::text(value)?
                 .encode_utf16()
                 .flat_map(u16::to_le_bytes)
-                .collect(),
-            false => bytes(value)?,
+                .collect()
+        } else {
+            bytes(value)?
         });
         Ok(if url_safe.flag(false)? {
             text.replace('+', "-").replace('/', "_")
@@ -120,10 +121,8 @@ pub const FILTERS: Table = &[
     }),
     ("unvault", |value, args| {
         let [secret, id] = args.bind(["secret", "vault_id"])?;
-        let (text, keys) = (
-            string(value)?.as_bytes(),
-            [Key::new(id.optional_str()?, secret.str()?.as_bytes())],
-        );
+        let text = string(value)?.as_bytes();
+        let keys = [Key::new(id.optional_str()?, secret.str()?.as_bytes())];
         if !vault::is_encrypted(text) {
             return Ok(value.clone());
         }
@@ -155,7 +154,8 @@ fn is_utf16(encoding: &str) -> Res<bool> {
 
 /// Cuts the text up as it stands. A URL parser would normalise it and drop a default port.
 fn url_split(value: &Value, args: Args) -> Res {
-    let ([wanted], url) = (args.bind(["query"])?, string(value)?);
+    let [wanted] = args.bind(["query"])?;
+    let url = string(value)?;
     let (rest, fragment) = url.split_once('#').unwrap_or((url, ""));
     let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
     let is_scheme = |(scheme, _): &(&str, &str)| {

@@ -108,18 +108,19 @@ pub fn crypt(
 }
 
 fn sha(password: &str, salt: &str, rounds: i64, wide: bool) -> Res<String> {
-    let params = u32::try_from(rounds)
-        .ok()
-        .filter(|_| rounds <= MAX_ROUNDS)
-        .and_then(|rounds| sha_crypt::Params::new(rounds).ok());
+    let params = match u32::try_from(rounds) {
+        Ok(count) if rounds <= MAX_ROUNDS => sha_crypt::Params::new(count).ok(),
+        _ => None,
+    };
     let params = params
         .ok_or_else(|| Fault::failed(format!("`rounds` must be from 1000 to {MAX_ROUNDS}")))?;
     if salt.len() > 16 {
         return fail("the salt may have at most 16 characters");
     }
-    let hash = match wide {
-        true => sha_crypt::sha512_crypt(password.as_bytes(), salt.as_bytes(), params).to_vec(),
-        false => sha_crypt::sha256_crypt(password.as_bytes(), salt.as_bytes(), params).to_vec(),
+    let hash = if wide {
+        sha_crypt::sha512_crypt(password.as_bytes(), salt.as_bytes(), params).to_vec()
+    } else {
+        sha_crypt::sha256_crypt(password.as_bytes(), salt.as_bytes(), params).to_vec()
     };
     // The format takes a byte from each third of the hash, in an order that rotates from group to group.
     let third = hash.len() / 3;

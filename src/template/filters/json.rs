@@ -31,13 +31,11 @@ pub const FILTERS: Table = &[
             positional: Vec::new(),
             named: vec![("indent".into(), indent)],
         };
-        let text = dump(&sorted(value)?, options, false)?.to_string();
-        Ok("<>&'"
-            .chars()
-            .fold(text, |text, c| {
-                text.replace(c, &format!("\\u{:04x}", c as u32))
-            })
-            .into())
+        let mut text = dump(&sorted(value)?, options, false)?.to_string();
+        for c in "<>&'".chars() {
+            text = text.replace(c, &format!("\\u{:04x}", c as u32));
+        }
+        Ok(text.into())
     }),
     ("from_json", |value, args| {
         let text = args.none().and(string(value))?;
@@ -230,11 +228,12 @@ fn query(value: &Value, args: Args) -> Res {
 
 /// Python's JMESPath reads `` `web` `` as the text "web", and playbooks rely on it.
 fn quote_bare_literals(query: &str) -> String {
-    let part = |(index, part): (usize, &str)| match index % 2 == 1
-        && serde_json::from_str::<serde_json::Value>(part).is_err()
-    {
-        true => serde_json::Value::from(part.trim_start()).to_string(),
-        false => part.into(),
+    let part = |(index, part): (usize, &str)| {
+        if index % 2 == 1 && serde_json::from_str::<serde_json::Value>(part).is_err() {
+            serde_json::Value::from(part.trim_start()).to_string()
+        } else {
+            part.into()
+        }
     };
     query
         .split('`')

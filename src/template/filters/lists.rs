@@ -33,7 +33,8 @@ pub const FILTERS: Table = &[
     }),
     ("batch", |value, args| {
         let [size, fill] = args.bind(["linecount", "fill_with"])?;
-        let (size, fill) = (positive(size.int()?)?, fill.optional()?);
+        let size = positive(size.int()?)?;
+        let fill = fill.optional()?;
         let batch = |chunk: &[Value]| {
             let padding = fill
                 .into_iter()
@@ -44,18 +45,20 @@ pub const FILTERS: Table = &[
     }),
     ("slice", |value, args| {
         let [count, fill] = args.bind(["slices", "fill_with"])?;
-        let (count, fill, mut rest) = (
-            positive(count.int()?)?,
-            fill.optional()?,
-            items(value)?.into_iter(),
-        );
-        let (each, longer) = (rest.len() / count, rest.len() % count);
+        let count = positive(count.int()?)?;
+        let fill = fill.optional()?;
+        let mut rest = items(value)?.into_iter();
+        let each = rest.len() / count;
+        let longer = rest.len() % count;
         let column = |index: usize| {
             let own = rest.by_ref().take(each + usize::from(index < longer));
-            list(
-                own.chain(fill.filter(|_| index >= longer).cloned())
-                    .collect(),
-            )
+            let mut column: Vec<Value> = own.collect();
+            if index >= longer
+                && let Some(fill) = fill
+            {
+                column.push(fill.clone());
+            }
+            list(column)
         };
         Ok(list((0..count).map(column).collect()))
     }),
@@ -94,10 +97,8 @@ pub const FILTERS: Table = &[
         subelements(value, path.required()?, skip_missing.flag(false)?).map(list)
     }),
     ("shuffle", |value, args| {
-        let (mut random, mut all) = (
-            Random::new(args.bind(["seed"])?[0].optional()?)?,
-            items(value)?,
-        );
+        let mut random = Random::new(args.bind(["seed"])?[0].optional()?)?;
+        let mut all = items(value)?;
         for last in (1..all.len()).rev() {
             all.swap(last, random.below(last as u64 + 1)? as usize);
         }
@@ -197,7 +198,8 @@ pub fn product(lists: &[Vec<Value>]) -> Res<Vec<Vec<Value>>> {
 }
 
 fn choices(value: &Value, args: Args, ordered: bool) -> Res {
-    let ([size], all) = (args.bind(["r"])?, items(value)?);
+    let [size] = args.bind(["r"])?;
+    let all = items(value)?;
     let size = if ordered {
         size.int_or(all.len() as i64)?
     } else {
@@ -246,14 +248,7 @@ pub fn subelements(value: &Value, path: &Value, skip_missing: bool) -> Res<Vec<V
         Some(dotted) => dotted.split('.').map(Value::from).collect(),
         None => items(path)?,
     };
-    let owners = if python::is_map(value) {
-        python::pairs(value)?
-            .into_iter()
-            .map(|pair| pair.1)
-            .collect()
-    } else {
-        items(value)?
-    };
+    let owners = python::values_or_items(value)?;
     let mut pairs = Vec::new();
     for owner in owners {
         match python::descend(&owner, &keys) {
@@ -293,10 +288,8 @@ fn random(value: &Value, args: Args) -> Res {
         }
         return random.choose(&items(value)?);
     };
-    let (start, step) = (
-        i128::from(start.int_or(0)?),
-        i128::from(Some(step.int_or(1)?).filter(|step| *step != 0).unwrap_or(1)),
-    );
+    let start = i128::from(start.int_or(0)?);
+    let step = i128::from(Some(step.int_or(1)?).filter(|step| *step != 0).unwrap_or(1));
     let count = (i128::from(end) - start + step - step.signum()) / step;
     Ok(python::int(
         start + step * i128::from(random.below(count.try_into().unwrap_or(0))?),

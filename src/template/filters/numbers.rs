@@ -118,9 +118,10 @@ fn finite(result: f64) -> Res {
 /// Python allows single underscores between digits.
 fn without_underscores(text: &str) -> Option<String> {
     let text = text.trim();
-    text.split('_')
-        .all(|part| !part.is_empty())
-        .then(|| text.replace('_', ""))
+    if text.split('_').any(str::is_empty) {
+        return None;
+    }
+    Some(text.replace('_', ""))
 }
 
 fn to_float(value: &Value) -> Option<f64> {
@@ -131,26 +132,25 @@ fn parse_int(text: &str, base: u32) -> Option<i128> {
     let text = without_underscores(text)?.to_lowercase();
     let (sign, digits) = text.split_at(usize::from(text.starts_with(['+', '-'])));
     let marked = |(mark, radix): (&str, u32)| {
-        Some((
-            digits
-                .strip_prefix(mark)
-                .filter(|_| base == radix || base == 0)?,
-            radix,
-        ))
+        if base != radix && base != 0 {
+            return None;
+        }
+        Some((digits.strip_prefix(mark)?, radix))
     };
     let (digits, base) = [("0x", 16), ("0o", 8), ("0b", 2)]
         .into_iter()
         .find_map(marked)
         .unwrap_or((digits, if base == 0 { 10 } else { base }));
-    (2..=36)
-        .contains(&base)
-        .then(|| i128::from_str_radix(&format!("{sign}{digits}"), base).ok())
-        .flatten()
+    if !(2..=36).contains(&base) {
+        return None;
+    }
+    i128::from_str_radix(&format!("{sign}{digits}"), base).ok()
 }
 
 fn round(value: &Value, args: Args) -> Res {
     let [precision, method] = args.bind(["precision", "method"])?;
-    let (number, precision) = (number(value)?, precision.int_or(0)?.clamp(-300, 300) as i32);
+    let number = number(value)?;
+    let precision = precision.int_or(0)?.clamp(-300, 300) as i32;
     let scale = 10f64.powi(precision);
     Ok(
         match (
@@ -182,7 +182,9 @@ fn round(value: &Value, args: Args) -> Res {
 
 fn human_readable(value: &Value, args: Args) -> Res {
     let [bits, unit] = args.bind(["isbits", "unit"])?;
-    let (size, bits, unit) = (number(value)?, bits.flag(false)?, unit.optional_str()?);
+    let size = number(value)?;
+    let bits = bits.flag(false)?;
+    let unit = unit.optional_str()?;
     let fits = |(power, (letter, _)): &(usize, &(char, &str))| match unit {
         Some(unit) => unit.to_uppercase().starts_with(*letter),
         None => size >= 1024f64.powi(*power as i32),

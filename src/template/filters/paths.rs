@@ -45,11 +45,10 @@ pub const FILTERS: Table = &[
         Ok(real(&absolute(only(value, args)?)).into())
     }),
     ("relpath", |value, args| {
-        let (path, start) = (
-            absolute(string(value)?),
-            absolute(args.bind(["start"])?[0].str_or(".")?),
-        );
-        let (path, start) = (parts(&path), parts(&start));
+        let path = absolute(string(value)?);
+        let start = absolute(args.bind(["start"])?[0].str_or(".")?);
+        let path = parts(&path);
+        let start = parts(&start);
         let shared = path.iter().zip(&start).take_while(|(a, b)| a == b).count();
         let steps: Vec<&str> = std::iter::repeat_n("..", start.len() - shared)
             .chain(path.into_iter().skip(shared))
@@ -79,14 +78,15 @@ pub const FILTERS: Table = &[
         }) else {
             return fail("it needs paths that are all absolute or all relative");
         };
-        let shared = paths.iter().fold(parts(first), |shared, path| {
-            shared
-                .into_iter()
+        let mut shared = parts(first);
+        for path in &paths {
+            let length = shared
+                .iter()
                 .zip(parts(path))
-                .take_while(|(a, b)| a == b)
-                .map(|(a, _)| a)
-                .collect()
-        });
+                .take_while(|(a, b)| *a == b)
+                .count();
+            shared.truncate(length);
+        }
         Ok(format!(
             "{}{}",
             if first.starts_with('/') { "/" } else { "" },

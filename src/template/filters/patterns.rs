@@ -84,7 +84,8 @@ fn replace(value: &Value, args: Args) -> Res {
             found.len()
         ));
     }
-    let (mut out, mut copied) = (String::new(), 0);
+    let mut out = String::new();
+    let mut copied = 0;
     for (groups, whole) in found
         .iter()
         .filter_map(|groups| Some((groups, groups.get(0)?)))
@@ -103,7 +104,8 @@ fn search(value: &Value, mut args: Args) -> Res {
     } else {
         args.shift("regex")
     };
-    let (text, wanted) = (python::text(value)?, args.rest()?);
+    let text = python::text(value)?;
+    let wanted = args.rest()?;
     let compiled = regex::compile(pattern.str()?, flags, &text)?;
     let Some(groups) = regex::search(&compiled, &text, 0)? else {
         return Ok(().into());

@@ -27,11 +27,12 @@ pub const FILTERS: Table = &[
     }),
     ("attr", |value, args| {
         let [name] = args.bind(["name"])?;
-        match python::is_map(value) && python::is_data(value) {
-            true => Err(Fault::undefined(
+        if python::is_map(value) && python::is_data(value) {
+            Err(Fault::undefined(
                 "`attr` does not read a dict's keys; use `[name]`",
-            )),
-            false => python::descend(value, &[name.str()?.into()]),
+            ))
+        } else {
+            python::descend(value, &[name.str()?.into()])
         }
     }),
     ("extract", |key, args| {
@@ -56,9 +57,12 @@ pub const FILTERS: Table = &[
     ("max", |value, args| extreme(value, args, Ordering::Greater)),
     ("unique", |value, args| {
         let [case_sensitive, attribute] = args.bind(["case_sensitive", "attribute"])?;
-        let (mut seen, mut kept) = (Set::default(), Vec::new());
+        let mut seen = Set::default();
+        let mut kept = Vec::new();
         for (key, item) in keyed(value, &attribute, case_sensitive.flag(false)?)? {
-            kept.extend(seen.insert(&key)?.then_some(item));
+            if seen.insert(&key)? {
+                kept.push(item);
+            }
         }
         Ok(list(kept))
     }),
@@ -99,10 +103,11 @@ fn path(attribute: &Value) -> Vec<Value> {
 }
 
 pub fn fold_case(key: Value, case_sensitive: bool) -> Res {
-    Ok(match key.as_str().filter(|_| !case_sensitive) {
-        Some(text) => work::charge_bytes(text.len()).map(|()| text.to_lowercase().into())?,
-        None => key,
-    })
+    if !case_sensitive && let Some(text) = key.as_str() {
+        work::charge_bytes(text.len())?;
+        return Ok(text.to_lowercase().into());
+    }
+    Ok(key)
 }
 
 /// Each item with what it is compared by. Several attributes, with commas between, make a list.
@@ -173,7 +178,8 @@ fn map(value: &Value, mut args: Args) -> Res {
 }
 
 fn select(value: &Value, attribute: Option<&Value>, mut args: Args, keep: bool) -> Res {
-    let (path, test) = (attribute.map(path).unwrap_or_default(), args.shift("test"));
+    let path = attribute.map(path).unwrap_or_default();
+    let test = args.shift("test");
     let mut kept = Vec::new();
     for item in items_if_any(value)? {
         let subject = deferred(python::descend(&item, &path))?;
@@ -181,7 +187,9 @@ fn select(value: &Value, attribute: Option<&Value>, mut args: Args, keep: bool) 
             Some(test) => predicates::apply(test, &subject, args.clone())?,
             None => python::truth(&subject)?,
         };
-        kept.extend((verdict == keep).then_some(item));
+        if verdict == keep {
+            kept.push(item);
+        }
     }
     Ok(list(kept))
 }
@@ -203,7 +211,8 @@ fn extreme(value: &Value, args: Args, better: Ordering) -> Res {
 fn group_by(value: &Value, args: Args) -> Res {
     let [attribute, default, case_sensitive] =
         args.bind(["attribute", "default", "case_sensitive"])?;
-    let (path, case_sensitive) = (path(attribute.required()?), case_sensitive.flag(false)?);
+    let path = path(attribute.required()?);
+    let case_sensitive = case_sensitive.flag(false)?;
     let entry = |item: Value| {
         Ok((
             fold_case(attribute_or(&item, &path, &default)?, case_sensitive)?,

@@ -47,9 +47,9 @@ fn fingerprint(value: &Value) -> Res<u64> {
 impl Set {
     pub fn of(items: &[Value]) -> Res<Self> {
         let mut set = Self::default();
-        items
-            .iter()
-            .try_for_each(|item| set.insert(item).map(drop))?;
+        for item in items {
+            set.insert(item)?;
+        }
         Ok(set)
     }
 
@@ -74,11 +74,12 @@ impl Set {
 }
 
 fn combine(value: &Value, args: Args, keep: fn(bool, bool) -> bool) -> Res {
-    let (a, b) = (
-        python::items(value)?,
-        python::items(args.bind(["b"])?[0].required()?)?,
-    );
-    let (in_a, in_b, mut seen, mut kept) = (Set::of(&a)?, Set::of(&b)?, Set::default(), Vec::new());
+    let a = python::items(value)?;
+    let b = python::items(args.bind(["b"])?[0].required()?)?;
+    let in_a = Set::of(&a)?;
+    let in_b = Set::of(&b)?;
+    let mut seen = Set::default();
+    let mut kept = Vec::new();
     for item in a.into_iter().chain(b) {
         if keep(in_a.contains(&item)?, in_b.contains(&item)?) && seen.insert(&item)? {
             kept.push(item);

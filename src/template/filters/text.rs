@@ -41,7 +41,8 @@ pub const FILTERS: Table = &[
         )
     }),
     ("title", |value, args| {
-        let (mut out, mut starts_word) = (String::new(), true);
+        let mut out = String::new();
+        let mut starts_word = true;
         for c in args.none().and(python::text(value))?.chars() {
             if starts_word {
                 out.extend(c.to_uppercase())
@@ -154,11 +155,11 @@ fn escape(value: &Value, args: Args) -> Res {
     ];
     let text = python::text(value)?.into_owned();
     work::charge_bytes(5 * text.len())?;
-    Ok(Value::from_safe_string(
-        entities
-            .iter()
-            .fold(text, |text, (c, entity)| text.replace(*c, entity)),
-    ))
+    let mut escaped = text;
+    for (c, entity) in entities {
+        escaped = escaped.replace(c, entity);
+    }
+    Ok(Value::from_safe_string(escaped))
 }
 
 fn indent(value: &Value, args: Args) -> Res {
@@ -167,11 +168,9 @@ fn indent(value: &Value, args: Args) -> Res {
         Some(text) => text.into(),
         None => " ".repeat(width.size_or(4)?),
     };
-    let (text, first, blank) = (
-        format!("{}\n", string(value)?),
-        first.flag(false)?,
-        blank.flag(false)?,
-    );
+    let text = format!("{}\n", string(value)?);
+    let first = first.flag(false)?;
+    let blank = blank.flag(false)?;
     let mut out = String::new();
     for (index, line) in python::lines(&text, false).into_iter().enumerate() {
         work::charge(1 + margin.len() / 16)?;
@@ -191,7 +190,9 @@ fn indent(value: &Value, args: Args) -> Res {
 
 fn truncate(value: &Value, args: Args) -> Res {
     let [length, kill_words, end, leeway] = args.bind(["length", "killwords", "end", "leeway"])?;
-    let (text, length, end) = (string(value)?, length.size_or(255)?, end.str_or("...")?);
+    let text = string(value)?;
+    let length = length.size_or(255)?;
+    let end = end.str_or("...")?;
     let Some(room) = length.checked_sub(end.chars().count()) else {
         return fail("`length` is shorter than `end`");
     };
@@ -221,14 +222,16 @@ fn word_wrap(value: &Value, args: Args) -> Res {
         "wrapstring",
         "break_on_hyphens",
     ])?;
-    let (width, separator) = (width.size_or(79)?, separator.str_or("\n")?);
+    let width = width.size_or(79)?;
+    let separator = separator.str_or("\n")?;
     if width == 0 {
         return fail("`width` must be positive");
     }
     let mut lines: Vec<String> = Vec::new();
     for paragraph in python::lines(string(value)?, false) {
         work::charge(1 + paragraph.len())?;
-        let (chars, first_line) = (paragraph.chars().collect::<Vec<_>>(), lines.len());
+        let chars = paragraph.chars().collect::<Vec<_>>();
+        let first_line = lines.len();
         let mut line: Vec<char> = Vec::new();
         let mut end_line = |line: &mut Vec<char>| {
             let text = line.drain(..).collect::<String>();
@@ -296,12 +299,12 @@ fn comment(value: &Value, args: Args) -> Res {
         "xml" => ("<!--", " - ", "-->"),
         _ => return fail("the style must be plain, erlang, c, cblock or xml"),
     };
-    let (marks, newline) = (decoration.str_or(marks)?, newline.str_or("\n")?);
-    let (opens, closes) = (beginning.str_or(opens)?, end.str_or(closes)?);
-    let (prefix, postfix) = (
-        prefix.str_or(marks.trim_end())?,
-        postfix.str_or(marks.trim_end())?,
-    );
+    let marks = decoration.str_or(marks)?;
+    let newline = newline.str_or("\n")?;
+    let opens = beginning.str_or(opens)?;
+    let closes = end.str_or(closes)?;
+    let prefix = prefix.str_or(marks.trim_end())?;
+    let postfix = postfix.str_or(marks.trim_end())?;
     let mut lines: Vec<String> = Vec::new();
     let mut add = |line: &str, times: usize| {
         work::charge(times.saturating_mul(2 + (line.len() + newline.len()) / 16))

@@ -23,7 +23,8 @@ fn part(text: &str) -> Part<'_> {
 pub fn test(value: &Value, args: Args) -> Res<bool> {
     let [other, operator, strict, scheme] =
         args.bind(["version", "operator", "strict", "version_type"])?;
-    let (a, b) = (python::text(value)?, python::text(other.required()?)?);
+    let a = python::text(value)?;
+    let b = python::text(other.required()?)?;
     work::charge(a.len() + b.len())?;
     if a.is_empty() || b.is_empty() {
         return fail("a version may not be empty");
@@ -76,7 +77,8 @@ fn runs(text: &str) -> Vec<Part<'_>> {
 
 /// A number cannot be compared with a word.
 fn loose(a: &str, b: &str) -> Option<Ordering> {
-    let (a, b) = (runs(a), runs(b));
+    let a = runs(a);
+    let b = runs(b);
     match a.iter().zip(&b).find(|(a, b)| a != b) {
         Some((Part::Number(_), Part::Word(_)) | (Part::Word(_), Part::Number(_))) => None,
         _ => Some(a.cmp(&b)),
@@ -90,7 +92,10 @@ fn semantic(text: &str) -> Option<(Vec<u128>, bool, Vec<Part<'_>>)> {
         .split('.')
         .map(|number| number.parse().ok())
         .collect::<Option<Vec<_>>>()?;
-    (core.len() == 3).then(|| (core, early.is_empty(), early.split('.').map(part).collect()))
+    if core.len() != 3 {
+        return None;
+    }
+    Some((core, early.is_empty(), early.split('.').map(part).collect()))
 }
 
 /// The epoch, the release without trailing zeros, and stages ranked around the final release.

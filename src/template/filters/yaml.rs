@@ -273,7 +273,8 @@ impl Emitter {
 
     /// A lone space past the width becomes a line break. A line break is doubled, as folding eats one.
     fn folded(&mut self, text: &str, indent: usize, width: usize) {
-        let (mut chars, mut before) = (text.chars().peekable(), ' ');
+        let mut chars = text.chars().peekable();
+        let mut before = ' ';
         while let Some(c) = chars.next() {
             match (c, chars.peek()) {
                 (' ', Some(next)) if before != ' ' && *next != ' ' && self.column > width => {
@@ -307,7 +308,8 @@ impl Emitter {
             ('\u{2029}', 'P'),
         ];
         self.word("\"");
-        let (mut chars, mut before) = (text.chars().peekable(), ' ');
+        let mut chars = text.chars().peekable();
+        let mut before = ' ';
         while let Some(c) = chars.next() {
             match (SHORT.iter().find(|(known, _)| *known == c), c as u32) {
                 (Some((_, letter)), _) => self.raw(&format!("\\{letter}")),

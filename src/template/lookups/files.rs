@@ -21,10 +21,8 @@ const MAX_FILE_BYTES: u64 = 16 << 20;
 
 pub const LOOKUPS: Table = &[
     ("file", |mut args| {
-        let (left, right) = (
-            switch(&args.take("lstrip"), false)?,
-            switch(&args.take("rstrip"), true)?,
-        );
+        let left = switch(&args.take("lstrip"), false)?;
+        let right = switch(&args.take("rstrip"), true)?;
         let read = |name: &Value| match as_text(read(name)?) {
             Ok(text) => {
                 let text = if left { text.trim_start() } else { &text };
@@ -145,16 +143,16 @@ pub fn glob_files(pattern: &str) -> Res<Vec<Value>> {
     let mut files = Vec::new();
     for path in paths.flatten() {
         work::charge(file::READ_COST / 8)?;
-        files.extend(
-            path.is_file()
-                .then(|| path.to_string_lossy().as_ref().into()),
-        );
+        if path.is_file() {
+            files.push(path.to_string_lossy().as_ref().into());
+        }
     }
     Ok(files)
 }
 
 fn template(mut args: Args) -> Res<Vec<Value>> {
-    let (evaluation, mut options) = (evaluation::current()?, FileOptions::default());
+    let evaluation = evaluation::current()?;
+    let mut options = FileOptions::default();
     for (name, value) in args
         .take("template_vars")
         .optional()?
@@ -210,14 +208,16 @@ fn first_found(mut args: Args) -> Res<Vec<Value>> {
     terms.extend(files.value);
     let mut candidates = Vec::new();
     for term in terms {
-        let (mut files, mut paths) = (Some(term.clone()), paths.value.clone());
+        let mut files = Some(term.clone());
+        let mut paths = paths.value.clone();
         if python::is_map(&term) {
             let own = Args {
                 positional: Vec::new(),
                 named: python::loose_pairs(&term)?,
             };
             let [own_files, own_paths, own_skip] = own.bind(["files", "paths", "skip"])?;
-            (files, paths) = (own_files.value, own_paths.value.or(paths));
+            files = own_files.value;
+            paths = own_paths.value.or(paths);
             skip.value = own_skip.value.or(skip.value);
         }
         let files = files
@@ -269,7 +269,8 @@ fn ini(term: &Value, shared: &Args) -> Res<Vec<Value>> {
             name.trim().to_lowercase()
         }
     };
-    let (mut section, mut has_section) = ("", wanted.is_empty());
+    let mut section = "";
+    let mut has_section = wanted.is_empty();
     let mut entries: Vec<(&str, String, String)> = Vec::new();
     for line in text
         .lines()
@@ -280,7 +281,8 @@ fn ini(term: &Value, shared: &Args) -> Res<Vec<Value>> {
             .strip_prefix('[')
             .and_then(|rest| rest.strip_suffix(']'))
         {
-            (section, has_section) = (header, has_section || header == wanted);
+            section = header;
+            has_section = has_section || header == wanted;
         } else if let Some((.., value)) = entries
             .last_mut()
             .filter(|last| last.0 == section && line.starts_with([' ', '\t']))
@@ -328,11 +330,14 @@ fn csv(term: &Value, shared: &Args) -> Res<Option<Value>> {
     let index = |column: Option<i64>, default| {
         usize::try_from(column.unwrap_or(default)).unwrap_or(usize::MAX)
     };
-    let (column, key_column) = (index(number(&column)?, 1), index(number(&key_column)?, 0));
+    let column = index(number(&column)?, 1);
+    let key_column = index(number(&key_column)?, 0);
     let text = read_text(&name.str_or("ansible.csv")?.into())? + "\n";
     work::charge(text.len() / 4)?;
-    let (mut row, mut cell, mut quoted, mut chars) =
-        (Vec::new(), String::new(), false, text.chars().peekable());
+    let mut row = Vec::new();
+    let mut cell = String::new();
+    let mut quoted = false;
+    let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
             '"' if quoted && chars.next_if_eq(&'"').is_some() => cell.push(c),

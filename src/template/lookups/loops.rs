@@ -175,7 +175,8 @@ fn sequence(term: &Value, shared: &Args) -> Res<Vec<Value>> {
             .map(|value| integer(&python::text(value)?).map(i128::from))
             .transpose()
     };
-    let (start, stride) = (number(&start)?.unwrap_or(1), number(&stride)?.unwrap_or(1));
+    let start = number(&start)?.unwrap_or(1);
+    let stride = number(&stride)?.unwrap_or(1);
     let count = match (number(&end)?, number(&count)?) {
         _ if stride == 0 => 0,
         (None, Some(count)) => count,

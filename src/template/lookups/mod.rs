@@ -109,9 +109,13 @@ fn inline_options(term: &Value, shared: &Args) -> Res<(String, Args)> {
 
 /// An option that may be given as text, such as `re=true`.
 fn switch(option: &Arg, default: bool) -> Res<bool> {
-    option.optional()?.map_or(Ok(default), |value| {
-        parse_bool(value).map_or_else(|| fail("an option must be true or false"), Ok)
-    })
+    let Some(value) = option.optional()? else {
+        return Ok(default);
+    };
+    match parse_bool(value) {
+        Some(flag) => Ok(flag),
+        None => fail("an option must be true or false"),
+    }
 }
 
 /// An option that may be given as text, such as `length=8`.

@@ -30,12 +30,13 @@ fn alphabet(chars: Option<&Value>) -> Res<String> {
         // In a single text, commas separate sets and a doubled one stands for itself.
         let names: Vec<&str> = match (chars, string(set)?) {
             (None, _) => vec!["ascii_letters", "digits", ".,:-_"],
-            (Some(given), text) if given.as_str().is_some() => text
-                .contains(",,")
-                .then_some(",")
-                .into_iter()
-                .chain(text.split(','))
-                .collect(),
+            (Some(given), text) if given.as_str().is_some() => {
+                let mut sets: Vec<&str> = text.split(',').collect();
+                if text.contains(",,") {
+                    sets.insert(0, ",");
+                }
+                sets
+            }
             (_, text) => vec![text],
         };
         all.extend(names.into_iter().flat_map(|name| match name {
@@ -100,7 +101,9 @@ fn password(term: &Value, shared: &Args) -> Res {
             )
         }
     };
-    if let Some(path) = path.filter(|_| stored.as_ref() != Some(&line)) {
+    if let Some(path) = path
+        && stored.as_ref() != Some(&line)
+    {
         real_world("write password files")?;
         save(&path, &line, stored.is_some())
             .or_else(|error| fail(format!("cannot write {}: {error}", path.display())))?;

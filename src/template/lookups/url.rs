@@ -164,7 +164,8 @@ impl Login {
             challenges = challenges.challenges(header.to_str().ok()?);
         }
         let uri = &refusal.url()[url::Position::BeforePath..url::Position::AfterQuery];
-        let (username, password) = (self.username.as_str(), self.password.as_str());
+        let username = self.username.as_str();
+        let password = self.password.as_str();
         let request = PasswordParams {
             username,
             password,

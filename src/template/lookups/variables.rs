@@ -22,7 +22,8 @@ pub const LOOKUPS: Table = &[
     }),
     ("varnames", |args| {
         let evaluation = evaluation::current()?;
-        let (names, mut found) = (evaluation.names(evaluation.scope_id()), Vec::new());
+        let names = evaluation.names(evaluation.scope_id());
+        let mut found = Vec::new();
         for pattern in args.rest()? {
             let pattern = regex::compile(string(&pattern)?, regex::Flags::default(), "")?;
             for name in &names {

@@ -34,11 +34,8 @@ fn item(value: &Value, key: &Value) -> Res {
     }
     let indexed = is_list(value) || value.kind() == ValueKind::String;
     let fits = key.as_object().is_none() && (!indexed || key.is_integer());
-    match fits
-        .then(|| value.get_item(key).ok())
-        .flatten()
-        .filter(|found| !found.is_undefined())
-    {
+    let item = if fits { value.get_item(key).ok() } else { None };
+    match item.filter(|found| !found.is_undefined()) {
         Some(found) => Ok(found),
         None if is_map(value) => Err(Fault::undefined(format!(
             "the dict has no key {}",
@@ -91,7 +88,9 @@ pub fn loose_items(value: &Value) -> Res<Vec<Value>> {
 
 pub fn items(value: &Value) -> Res<Vec<Value>> {
     let items = loose_items(value)?;
-    items.iter().try_for_each(|item| defined(item).map(drop))?;
+    for item in &items {
+        defined(item)?;
+    }
     Ok(items)
 }
 
@@ -115,10 +114,18 @@ pub fn loose_pairs(value: &Value) -> Res<Vec<(Value, Value)>> {
 
 pub fn pairs(value: &Value) -> Res<Vec<(Value, Value)>> {
     let pairs = loose_pairs(value)?;
-    pairs
-        .iter()
-        .try_for_each(|(_, value)| defined(value).map(drop))?;
+    for (_, value) in &pairs {
+        defined(value)?;
+    }
     Ok(pairs)
+}
+
+/// The values of a dict, or the items of anything else.
+pub fn values_or_items(value: &Value) -> Res<Vec<Value>> {
+    if !is_map(value) {
+        return items(value);
+    }
+    Ok(pairs(value)?.into_iter().map(|(_, item)| item).collect())
 }
 
 /// What `dict(...)` and `update(...)` take: a dict or a list of pairs, and keyword arguments.
@@ -152,7 +159,8 @@ pub fn slice(value: &Value, bounds: &[Value]) -> Res {
     if !is_list(defined(value)?) && value.as_str().is_none() {
         return fail(format!("{} cannot be sliced", describe(value)));
     }
-    let (length, step) = (length(value)? as i128, bound(2)?.unwrap_or(1));
+    let length = length(value)? as i128;
+    let step = bound(2)?.unwrap_or(1);
     if step == 0 {
         return fail("a slice's step may not be 0");
     }

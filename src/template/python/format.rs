@@ -47,7 +47,8 @@ pub fn percent(format: &str, values: &Value) -> Res<String> {
             .next()
             .ok_or_else(|| Fault::failed("the format needs more values than were given"))
     };
-    let (mut out, mut chars) = (String::new(), format.chars().peekable());
+    let mut out = String::new();
+    let mut chars = format.chars().peekable();
     while let Some(c) = chars.next() {
         if c != '%' || chars.next_if_eq(&'%').is_some() {
             out.push(c);
@@ -90,9 +91,11 @@ pub fn percent(format: &str, values: &Value) -> Res<String> {
             Some('c') if value.as_str().is_some() => spec.kind = None,
             Some('d' | 'i' | 'u') => {
                 spec.kind = Some('d');
-                value = as_float(&value)
-                    .filter(|_| as_int(&value).is_none())
-                    .map_or(value, |n| super::int(n as i128));
+                if as_int(&value).is_none()
+                    && let Some(number) = as_float(&value)
+                {
+                    value = super::int(number as i128);
+                }
             }
             Some('c' | 'o' | 'x' | 'X' | 'e' | 'E' | 'f' | 'F' | 'g' | 'G') => {}
             _ => {
@@ -102,7 +105,8 @@ pub fn percent(format: &str, values: &Value) -> Res<String> {
             }
         }
         if spec.zero && spec.align == Some('>') && value.as_str().is_none() {
-            (spec.fill, spec.align) = (Some('0'), Some('='));
+            spec.fill = Some('0');
+            spec.align = Some('=');
         }
         out.push_str(&apply(&spec, &value)?);
     }
@@ -118,7 +122,8 @@ pub fn braces(format: &str, args: &Args) -> Res<String> {
 
 fn fields(format: &str, args: &Args, automatic: &mut usize) -> Res<String> {
     work::charge(1 + format.len() / 4)?;
-    let (mut out, mut chars) = (String::new(), format.chars().peekable());
+    let mut out = String::new();
+    let mut chars = format.chars().peekable();
     while let Some(c) = chars.next() {
         if !matches!(c, '{' | '}') || chars.next_if_eq(&c).is_some() {
             out.push(c);
@@ -180,7 +185,8 @@ fn field_value(field: &str, args: &Args, automatic: &mut usize) -> Res {
 
 fn parse_spec(source: &str, numeric: bool) -> Res<Spec> {
     let is_align = |c: &char| "<>^=".contains(*c);
-    let (mut spec, mut chars) = (Spec::default(), source.chars().peekable());
+    let mut spec = Spec::default();
+    let mut chars = source.chars().peekable();
     if source.chars().nth(1).is_some_and(|c| is_align(&c)) {
         spec.fill = chars.next();
     }
@@ -191,15 +197,18 @@ fn parse_spec(source: &str, numeric: bool) -> Res<Spec> {
     spec.alternate = chars.next_if_eq(&'#').is_some();
     if chars.next_if_eq(&'0').is_some() {
         spec.fill.get_or_insert('0');
-        spec.align = spec.align.or(numeric.then_some('='));
+        if numeric {
+            spec.align.get_or_insert('=');
+        }
     }
     spec.width = number(&mut chars);
     spec.grouping = chars.next_if(|c| ",_".contains(*c));
     spec.precision = chars.next_if_eq(&'.').map(|_| number(&mut chars));
     spec.kind = chars.next();
-    chars.next().map_or(Ok(spec), |_| {
-        fail("the format's `:` is not followed by a valid specification")
-    })
+    if chars.next().is_some() {
+        return fail("the format's `:` is not followed by a valid specification");
+    }
+    Ok(spec)
 }
 
 fn apply(spec: &Spec, value: &Value) -> Res<String> {
@@ -235,7 +244,8 @@ fn apply(spec: &Spec, value: &Value) -> Res<String> {
 /// A number's sign and radix mark, and its digits.
 fn digits(spec: &Spec, value: &Value) -> Option<(String, String)> {
     let number = as_float(value)?;
-    let (size, whole) = (number.abs(), as_int(value).map(i128::unsigned_abs));
+    let size = number.abs();
+    let whole = as_int(value).map(i128::unsigned_abs);
     let precision = spec.precision.unwrap_or(6).min(MAX_PRECISION);
     let (mark, mut body) = match (spec.kind.map(|kind| kind.to_ascii_lowercase()), whole) {
         (None | Some('d' | 'n'), Some(whole)) => (
@@ -264,11 +274,9 @@ fn digits(spec: &Spec, value: &Value) -> Option<(String, String)> {
         let end = body
             .find(|c: char| !c.is_ascii_digit())
             .unwrap_or(body.len());
-        (1..end)
-            .rev()
-            .skip(2)
-            .step_by(3)
-            .for_each(|at| body.insert(at, separator));
+        for at in (1..end).rev().skip(2).step_by(3) {
+            body.insert(at, separator);
+        }
     }
     let mut prefix: String = if number.is_sign_negative() {
         Some('-')

@@ -93,9 +93,10 @@ fn read_dict(value: &Value, name: &str, args: Args) -> Res<Option<Value>> {
         "copy" => dict(args.none().and(loose_pairs(value))?)?,
         "get" => {
             let [key, default] = args.bind(["key", "default"])?;
-            match contains(value, key.required()?)? {
-                true => descend(value, std::slice::from_ref(key.required()?))?,
-                false => default.value.unwrap_or(().into()),
+            if contains(value, key.required()?)? {
+                descend(value, std::slice::from_ref(key.required()?))?
+            } else {
+                default.value.unwrap_or(().into())
             }
         }
         _ => return Ok(None),
@@ -126,10 +127,8 @@ fn change_list(value: &Value, list: &List, name: &str, args: Args) -> Res<Option
         }
         "insert" => {
             let [index, item] = args.bind(["index", "object"])?;
-            let (index, item) = (
-                from_end(index.int()?).clamp(0, length as i64),
-                item.required()?.clone(),
-            );
+            let index = from_end(index.int()?).clamp(0, length as i64);
+            let item = item.required()?.clone();
             list.lock().insert(index as usize, item);
         }
         "pop" => {
@@ -162,7 +161,9 @@ fn change_dict(dict: &Dict, name: &str, args: Args) -> Res<Option<Value>> {
     Ok(Some(match name {
         "update" => {
             let more = entries(args)?;
-            more.iter().try_for_each(|(key, _)| check_key(key))?;
+            for (key, _) in &more {
+                check_key(key)?;
+            }
             dict.lock().extend(more);
             ().into()
         }

@@ -13,7 +13,9 @@ mod strings;
 mod text;
 pub mod time;
 
-pub use access::{descend, entries, items, length, loose_items, loose_pairs, pairs, slice};
+pub use access::{
+    descend, entries, items, length, loose_items, loose_pairs, pairs, slice, values_or_items,
+};
 pub use containers::{
     Dict, deep_copy, dict, group, is_data, is_frozen, is_list, is_map, is_tuple, list, namespace,
     tuple,

@@ -27,10 +27,8 @@ pub fn as_int(value: &Value) -> Option<i128> {
 pub fn as_float(value: &Value) -> Option<f64> {
     match as_int(value) {
         Some(whole) => Some(whole as f64),
-        None => value
-            .is_number()
-            .then(|| f64::try_from(value.clone()).ok())
-            .flatten(),
+        None if value.is_number() => f64::try_from(value.clone()).ok(),
+        None => None,
     }
 }
 
@@ -51,7 +49,8 @@ fn too_large() -> Fault {
 }
 
 pub fn binary(operator: &str, left: &Value, right: &Value) -> Res {
-    let (left, right) = (defined(left)?, defined(right)?);
+    let left = defined(left)?;
+    let right = defined(right)?;
     let ordered = |wanted: fn(Ordering) -> bool| {
         let is_nan = [left, right]
             .iter()
@@ -208,7 +207,8 @@ pub fn equal(left: &Value, right: &Value) -> Res<bool> {
 
 pub fn compare(left: &Value, right: &Value) -> Res<Ordering> {
     work::charge(1)?;
-    let (left, right) = (defined(left)?, defined(right)?);
+    let left = defined(left)?;
+    let right = defined(right)?;
     if let (Some(a), Some(b)) = (left.as_str(), right.as_str()) {
         work::charge_bytes(a.len().min(b.len()) / 8)?;
         Ok(a.cmp(b))
@@ -227,7 +227,8 @@ pub fn compare(left: &Value, right: &Value) -> Res<Ordering> {
 }
 
 pub fn contains(container: &Value, item: &Value) -> Res<bool> {
-    let (container, item) = (defined(container)?, defined(item)?);
+    let container = defined(container)?;
+    let item = defined(item)?;
     if let Some(text) = container.as_str() {
         work::charge_bytes(text.len())?;
         item.as_str()
@@ -248,15 +249,17 @@ pub fn contains(container: &Value, item: &Value) -> Res<bool> {
         if all.iter().any(|candidate| candidate.as_str() == Some(name)) {
             return Ok(true);
         }
-        all.iter()
-            .try_for_each(|candidate| defined(candidate).map(drop))
-            .map(|()| false)
+        for candidate in all.iter() {
+            defined(candidate)?;
+        }
+        Ok(false)
     } else if is_list(container) || runtime::is_nothing(container) {
-        loose_items(container)?
-            .iter()
-            .try_fold(false, |found, candidate| {
-                Ok(found || equal(candidate, item)?)
-            })
+        for candidate in &loose_items(container)? {
+            if equal(candidate, item)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     } else {
         Err(mismatch("`in`", item, container))
     }

@@ -112,7 +112,8 @@ fn seeded(key: &[u32]) -> Box<[u32; WORDS]> {
         state[at] = (state[at] ^ spread(state[at - 1], factor)).wrapping_add(offset(at as u32));
         at += 1;
         if at == WORDS {
-            (state[0], at) = (state[WORDS - 1], 1);
+            state[0] = state[WORDS - 1];
+            at = 1;
         }
     };
     for (index, word) in key.iter().enumerate().cycle().take(WORDS.max(key.len())) {

@@ -83,16 +83,19 @@ pub fn search<'t>(regex: &Regex, text: &'t str, from: usize) -> Res<Option<Group
 
 /// Up to `limit` matches. Unlike Rust, Python lets an empty match follow another match directly.
 pub fn matches<'t>(regex: &Regex, text: &'t str, limit: usize) -> Res<Vec<Groups<'t>>> {
-    let (mut found, mut from) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut from = 0;
     while found.len() < limit
         && let Some(groups) = search(regex, text, from)?
         && let Some(whole) = groups.get(0)
     {
         found.push(groups);
-        from = match whole.range().is_empty() {
-            true if whole.end() == text.len() => break,
-            true => text.ceil_char_boundary(whole.end() + 1),
-            false => whole.end(),
+        from = if !whole.range().is_empty() {
+            whole.end()
+        } else if whole.end() < text.len() {
+            text.ceil_char_boundary(whole.end() + 1)
+        } else {
+            break;
         };
     }
     Ok(found)

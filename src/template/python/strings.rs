@@ -69,11 +69,9 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
         }
         "replace" => {
             let [old, new, count] = args.bind(["old", "new", "count"])?;
-            let (old, new, count) = (
-                old.str()?,
-                new.str()?,
-                usize::try_from(count.int_or(-1)?).unwrap_or(usize::MAX),
-            );
+            let old = old.str()?;
+            let new = new.str()?;
+            let count = usize::try_from(count.int_or(-1)?).unwrap_or(usize::MAX);
             work::charge_bytes(
                 text.matches(old)
                     .take(count)
@@ -92,17 +90,19 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
                     part.ends_with(affix)
                 }
             };
-            match is_list(affixes.required()?) {
-                true => items(affixes.required()?)?
+            let found = if is_list(affixes.required()?) {
+                items(affixes.required()?)?
                     .iter()
-                    .any(|affix| affix.as_str().is_some_and(has)),
-                false => has(affixes.str()?),
-            }
-            .into()
+                    .any(|affix| affix.as_str().is_some_and(has))
+            } else {
+                has(affixes.str()?)
+            };
+            found.into()
         }
         "find" | "rfind" | "index" | "rindex" | "count" => {
             let [wanted, start, end] = args.bind(["sub", "start", "end"])?;
-            let ((part, skipped), wanted) = (window(text, &start, &end)?, wanted.str()?);
+            let (part, skipped) = window(text, &start, &end)?;
+            let wanted = wanted.str()?;
             match if name.starts_with('r') {
                 part.rfind(wanted)
             } else {
@@ -124,7 +124,8 @@ pub fn method(text: &str, name: &str, args: Args) -> Res<Option<Value>> {
             .into(),
         "ljust" | "rjust" | "center" => {
             let [width, fill] = args.bind(["width", "fillchar"])?;
-            let (width, fill) = (width.required().and(width.size_or(0))?, fill.str_or(" ")?);
+            let width = width.required().and(width.size_or(0))?;
+            let fill = fill.str_or(" ")?;
             if fill.chars().count() != 1 {
                 return fail("the fill must be one character");
             }
@@ -216,7 +217,8 @@ fn without_arguments(text: &str, name: &str) -> Option<Value> {
 }
 
 fn title(text: &str) -> String {
-    let (mut out, mut in_word) = (String::new(), false);
+    let mut out = String::new();
+    let mut in_word = false;
     for c in text.chars() {
         if in_word {
             out.extend(c.to_lowercase())
@@ -271,15 +273,18 @@ fn split<'t>(
                 } else {
                     rest.trim_start()
                 };
-                let cut = match from_right {
-                    true => rest
-                        .rsplit_once(char::is_whitespace)
-                        .map(|(rest, word)| (word, rest)),
-                    false => rest.split_once(char::is_whitespace),
+                let cut = if from_right {
+                    rest.rsplit_once(char::is_whitespace)
+                        .map(|(rest, word)| (word, rest))
+                } else {
+                    rest.split_once(char::is_whitespace)
                 };
-                let Some((word, after)) = cut.filter(|_| found.len() + 1 < parts) else {
+                let Some((word, after)) = cut else {
                     break;
                 };
+                if found.len() + 1 >= parts {
+                    break;
+                }
                 found.push(word);
                 rest = after;
             }
@@ -313,7 +318,8 @@ pub fn lines(mut text: &str, keep_ends: bool) -> Vec<&str> {
 
 fn expand_tabs(text: &str, size: usize) -> Res<String> {
     work::charge_bytes(text.matches('\t').count().saturating_mul(size))?;
-    let (mut out, mut column) = (String::new(), 0usize);
+    let mut out = String::new();
+    let mut column = 0usize;
     for c in text.chars() {
         if c == '\t' {
             out.push_str(&" ".repeat(column.checked_rem(size).map_or(0, |used| size - used)));

@@ -30,7 +30,8 @@ fn write_repr(out: &mut String, value: &Value) -> Res<()> {
         work::charge_bytes(4 * bytes.len())?;
         quote(out, &String::from_utf8_lossy(bytes));
     } else if is_list(value) {
-        let (items, is_tuple) = (loose_items(value)?, is_tuple(value));
+        let items = loose_items(value)?;
+        let is_tuple = is_tuple(value);
         out.push(if is_tuple { '(' } else { '[' });
         for (index, item) in items
             .iter()
@@ -60,8 +61,9 @@ fn write_repr(out: &mut String, value: &Value) -> Res<()> {
             write_repr(out, item)?;
         }
         out.push('}');
-    } else if let Some(number) =
-        as_float(value).filter(|_| value.is_number() && !value.is_integer())
+    } else if let Some(number) = as_float(value)
+        && value.is_number()
+        && !value.is_integer()
     {
         out.push_str(&float_repr(number));
     } else if convert::is_omit(value) {

@@ -66,9 +66,10 @@ pub fn parse(text: &str, format: &str) -> Res {
 
 /// Formats a Unix time, or the present.
 pub fn format_seconds(seconds: Option<f64>, utc: bool, format: &str) -> Res {
-    let time = seconds.map_or(Ok(Timestamp::now()), |seconds| {
-        Timestamp::from_second(seconds as i64)
-    });
+    let time = match seconds {
+        Some(seconds) => Timestamp::from_second(seconds as i64),
+        None => Ok(Timestamp::now()),
+    };
     strftime(
         &time
             .map_err(|_| out_of_range())?
@@ -81,11 +82,11 @@ pub fn format(value: &Value, format: &str) -> Res {
     let time = value
         .downcast_object_ref::<DateTime>()
         .ok_or_else(|| Fault::failed("a date is needed"))?;
-    let naive = time
-        .offset
-        .is_none()
-        .then(|| format.replace("%z", "").replace("%Z", ""));
-    strftime(&time.zoned()?, naive.as_deref().unwrap_or(format))
+    if time.offset.is_none() {
+        let without_zone = format.replace("%z", "").replace("%Z", "");
+        return strftime(&time.zoned()?, &without_zone);
+    }
+    strftime(&time.zoned()?, format)
 }
 
 fn strftime(time: &ZonedDateTime, format: &str) -> Res {

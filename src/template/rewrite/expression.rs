@@ -144,7 +144,8 @@ impl Printer<'_> {
                     None => self.push("__block"),
                 }
                 let at = range(filter.span());
-                let (first, second) = (constant(filter.args.first()), constant(filter.args.get(1)));
+                let first = constant(filter.args.first());
+                let second = constant(filter.args.get(1));
                 match (filter.name.rsplit('.').next(), first, second) {
                     (Some("map"), Some(name), _) => self.uses(Plugin::Filter, name, at.clone()),
                     (Some("select" | "reject"), Some(name), _)

@@ -75,7 +75,8 @@ fn range(span: Span) -> Range<usize> {
 
 impl<'a> Printer<'a> {
     fn new(id: usize, text: &'a str, dialect: Dialect) -> Self {
-        let (out, nested_templates) = (Rewritten::default(), dialect == Dialect::Expression);
+        let out = Rewritten::default();
+        let nested_templates = dialect == Dialect::Expression;
         Self {
             id,
             text,
@@ -89,7 +90,10 @@ impl<'a> Printer<'a> {
     }
 
     fn finish(self) -> Result<Rewritten, Refusal> {
-        self.refusal.map_or(Ok(self.out), Err)
+        match self.refusal {
+            Some(refusal) => Err(refusal),
+            None => Ok(self.out),
+        }
     }
 
     fn push(&mut self, code: &str) {
@@ -124,9 +128,9 @@ impl<'a> Printer<'a> {
     }
 
     fn body(&mut self, statements: &[Stmt]) {
-        statements
-            .iter()
-            .for_each(|statement| self.statement(statement));
+        for statement in statements {
+            self.statement(statement);
+        }
     }
 
     fn captured_body(&mut self, statements: &[Stmt], end: &str) {

@@ -2,7 +2,9 @@
 
 /// The value of one or more adjacent quoted strings. With `raw`, backslashes stay as they are.
 pub fn read(source: &str, raw: bool) -> Option<String> {
-    let (mut out, mut chars, mut quote) = (String::new(), source.chars().peekable(), None);
+    let mut out = String::new();
+    let mut chars = source.chars().peekable();
+    let mut quote = None;
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None, '\'' | '"') => quote = Some(c),

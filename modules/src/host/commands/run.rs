@@ -56,18 +56,16 @@ impl Guards {
 
     /// Shell text that enters `chdir`.
     pub fn enter(&self) -> String {
-        match self
-            .chdir
-            .as_deref()
-            .filter(|directory| !directory.is_empty())
-        {
-            Some(directory) => {
-                format!(
-                    "cd {} 2>/dev/null || {{ printf '{NO_DIRECTORY}' >&2; exit 1; }}\n",
-                    expand_path(directory)
-                )
-            }
-            None => String::new(),
+        self.enter_or(&format!("printf '{NO_DIRECTORY}' >&2; exit 1"))
+    }
+
+    fn enter_or(&self, on_failure: &str) -> String {
+        match self.chdir.as_deref() {
+            None | Some("") => String::new(),
+            Some(directory) => format!(
+                "cd {} 2>/dev/null || {{ {on_failure}; }}\n",
+                expand_path(directory)
+            ),
         }
     }
 
@@ -76,7 +74,7 @@ impl Guards {
             return Ok(None);
         }
         // With an empty IFS, an unquoted variable is matched as a glob but not split.
-        let mut text = format!("{}IFS=\n", self.enter());
+        let mut text = self.enter_or("pv_field no_directory; exit 0") + "IFS=\n";
         for (path, exists) in self.checks() {
             let join = if exists { "&&" } else { "||" };
             text.push_str(&format!(
@@ -84,15 +82,10 @@ impl Guards {
                 expand(path)
             ));
         }
-        let fields = Fields::read(observer, Script::new(text + "true"))
-            .await
-            .map_err(|error| {
-                if error.message() == NO_DIRECTORY {
-                    Error::failed(no_directory(self.chdir.as_deref()))
-                } else {
-                    error
-                }
-            })?;
+        let fields = Fields::read(observer, Script::new(text + "true")).await?;
+        if fields.has("no_directory") {
+            return Err(Error::failed(no_directory(self.chdir.as_deref())));
+        }
         let found = |exists: bool| {
             fields
                 .text(&exists.to_string())

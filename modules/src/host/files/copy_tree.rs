@@ -238,7 +238,10 @@ impl Tree {
             return Some(Mode::Bits(source.mode));
         }
         let withheld = source.privacy.withheld_from(file);
-        (withheld != 0).then_some(Mode::Bits(0o777 & !file.umask & !withheld))
+        if withheld == 0 {
+            return None;
+        }
+        Some(Mode::Bits(0o777 & !file.umask & !withheld))
     }
 
     /// See [`Privacy::umask_warning`]. One entry stands for them all.

@@ -327,11 +327,12 @@ impl Module for IniFile {
         if lines.is_empty() {
             lines.push("\n".to_owned());
         }
+        let before = lines.clone();
         let message = self.apply(&mut lines);
         let report = Report::new()
             .with("path", file.path.as_str())
             .with("msg", message);
-        let edit = if message == "OK" && saved.lines().is_empty() {
+        let edit = if lines == before && saved.lines().is_empty() {
             file.adjust(&self.access)?
         } else {
             let options = WriteOptions {

@@ -60,7 +60,8 @@ pub fn include_vars(
         );
         vars = Vars::from_iter([(name.as_str().into(), Var::Raw(whole))]);
     }
-    let (eval, secrets) = (&iteration.eval, &call.reporter.secrets);
+    let eval = &iteration.eval;
+    let secrets = &call.reporter.secrets;
     let mut facts = Map::new();
     for (name, mut var) in vars {
         let Var::Raw(node) = var.clone() else {
@@ -85,9 +86,11 @@ pub fn include_vars(
         call.write(iteration, Level::Included, name, Some(var));
     }
     // The variables stay lazy. A registered result is data, so it gets their values as they are now.
-    for (name, shown) in facts.iter_mut().filter(|_| call.task.register.is_some()) {
-        if let Ok(Some(value)) = eval.view.given(name) {
-            *shown = template::to_json(&value);
+    if call.task.register.is_some() {
+        for (name, shown) in &mut facts {
+            if let Ok(Some(value)) = eval.view.given(name) {
+                *shown = template::to_json(&value);
+            }
         }
     }
     let files: Vec<String> = paths
@@ -183,16 +186,15 @@ impl<'a> Filter<'a> {
                 found.push(path);
             }
         }
-        if depth
-            < self
-                .args
-                .depth
-                .filter(|limit| *limit > 0)
-                .unwrap_or(MAX_DEPTH)
-        {
-            folders
-                .iter()
-                .try_for_each(|folder| self.collect(folder, depth + 1, found))?;
+        let max_depth = self
+            .args
+            .depth
+            .filter(|limit| *limit > 0)
+            .unwrap_or(MAX_DEPTH);
+        if depth < max_depth {
+            for folder in &folders {
+                self.collect(folder, depth + 1, found)?;
+            }
         }
         Ok(())
     }

@@ -23,8 +23,9 @@ pub fn add_host(call: &TaskCall, args: &Args, eval: &Evaluator) -> Result<Outcom
         .map(|group| group.trim().to_owned())
         .filter(|group| !group.is_empty())
         .collect();
-    vars.iter()
-        .for_each(|(name, value)| hide_if_secret(name, value));
+    for (name, value) in &vars {
+        hide_if_secret(name, value);
+    }
     let added = json!({"host_name": name, "groups": groups, "host_vars": to_map(&vars)});
     let vars = vars
         .into_iter()

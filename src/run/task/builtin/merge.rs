@@ -6,7 +6,9 @@ pub fn merge(base: &mut Map, over: Map) {
     for (key, value) in over {
         match (base.get_mut(&key), value) {
             (Some(Json::Object(base)), Json::Object(over)) => merge(base, over),
-            (_, value) => drop(base.insert(key, value)),
+            (_, value) => {
+                base.insert(key, value);
+            }
         }
     }
 }

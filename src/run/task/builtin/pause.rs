@@ -12,13 +12,15 @@ use crate::run::task::call::TaskCall;
 use crate::secrets;
 
 pub async fn pause(call: &TaskCall, args: Pause) -> Result<Outcome, Stop> {
-    let (engine, echo) = (call.engine(), args.echo.unwrap_or(true));
+    let engine = call.engine();
+    let echo = args.echo.unwrap_or(true);
     let now = || {
         jiff::ZonedDateTime::now()
             .strftime("%Y-%m-%d %H:%M:%S%.6f")
             .to_string()
     };
-    let (start, started) = (now(), Instant::now());
+    let start = now();
+    let started = Instant::now();
     let (seconds, unit, scale) = match (args.minutes, args.seconds) {
         (Some(_), Some(_)) => {
             return Err(Stop::failed(
@@ -34,7 +36,9 @@ pub async fn pause(call: &TaskCall, args: Pause) -> Result<Outcome, Stop> {
     };
     let mut answer = String::new();
     if let Some(seconds) = seconds.map(|seconds| seconds.max(1.0)) {
-        if let Some(prompt) = args.prompt.filter(|_| !call.reporter.secrets.no_log.get()) {
+        if let Some(prompt) = args.prompt
+            && !call.reporter.secrets.no_log.get()
+        {
             engine
                 .sink
                 .emit(Event::Notice(call.reporter.secrets.mask(&prompt)));

@@ -13,7 +13,8 @@ use crate::vars::{Level, hide_if_secret};
 
 /// A value that is undetermined leaves the task's other variables known.
 pub fn set_fact(call: &TaskCall, args: &Args, iteration: &Iteration) -> Result<Outcome, Stop> {
-    let (eval, secrets) = (&iteration.eval, &call.reporter.secrets);
+    let eval = &iteration.eval;
+    let secrets = &call.reporter.secrets;
     let mut facts = Arguments::with_capacity(args.named.len());
     for spread in &args.spread {
         facts.extend(
@@ -25,7 +26,9 @@ pub fn set_fact(call: &TaskCall, args: &Args, iteration: &Iteration) -> Result<O
         let name = eval.name(name, key)?;
         match secrets.collect_values(|| eval.value(node)) {
             Ok(value) if template::is_omit(&value) => {}
-            Ok(value) => drop(facts.insert(name, value)),
+            Ok(value) => {
+                facts.insert(name, value);
+            }
             Err(stop @ Stop::Undetermined(_)) => unknown.push((name, stop)),
             Err(stop) => return Err(stop),
         }

@@ -12,18 +12,16 @@ pub fn set_stats(call: &TaskCall, args: builtin_specs::SetStats) -> Outcome {
     let result =
         serde_json::json!({"data": args.data, "per_host": args.per_host, "aggregate": aggregate});
     let mut all = call.engine().stats.borrow_mut();
-    let stats = all
-        .entry(args.per_host.then(|| call.reporter.host.clone()))
-        .or_default();
-    for (name, mut value) in args
-        .data
-        .into_iter()
-        .filter(|_| !call.reporter.secrets.no_log.get())
-    {
-        call.reporter.secrets.mask_json(&mut value);
-        match stats.get_mut(&name).filter(|_| aggregate) {
-            Some(total) => add_to(total, value),
-            None => drop(stats.insert(name, value)),
+    let owner = args.per_host.then(|| call.reporter.host.clone());
+    let stats = all.entry(owner).or_default();
+    if !call.reporter.secrets.no_log.get() {
+        for (name, mut value) in args.data {
+            call.reporter.secrets.mask_json(&mut value);
+            if aggregate && let Some(total) = stats.get_mut(&name) {
+                add_to(total, value);
+            } else {
+                stats.insert(name, value);
+            }
         }
     }
     Outcome::of([("ansible_stats", result)])
@@ -35,14 +33,15 @@ fn add_to(total: &mut Json, more: Json) {
         (Json::String(total), Json::String(more)) => total.push_str(&more),
         (Json::Object(total), Json::Object(more)) => merge(total, more),
         (total, more) => {
-            let whole = total
-                .as_i64()
-                .zip(more.as_i64())
-                .and_then(|(a, b)| a.checked_add(b))
-                .map(Json::from);
-            *total = whole
-                .or_else(|| Some((total.as_f64()? + more.as_f64()?).into()))
-                .unwrap_or(more);
+            if let (Some(a), Some(b)) = (total.as_i64(), more.as_i64())
+                && let Some(sum) = a.checked_add(b)
+            {
+                *total = sum.into();
+            } else if let (Some(a), Some(b)) = (total.as_f64(), more.as_f64()) {
+                *total = (a + b).into();
+            } else {
+                *total = more;
+            }
         }
     }
 }

@@ -49,7 +49,10 @@ impl Address {
                 .or_else(|| ipnet::ip_mask_to_prefix(length.parse().ok()?).ok())?,
             None => bits,
         };
-        (prefix <= bits).then_some(Self {
+        if prefix > bits {
+            return None;
+        }
+        Some(Self {
             ip,
             prefix,
             bits,

@@ -15,9 +15,10 @@ fn parse(text: &str) -> Option<u64> {
         .iter()
         .map(|group| format!("{group:0>width$}"))
         .collect();
-    (groups.iter().all(fits) && !digits.starts_with('+'))
-        .then(|| u64::from_str_radix(&digits, 16).ok())
-        .flatten()
+    if !groups.iter().all(fits) || digits.starts_with('+') {
+        return None;
+    }
+    u64::from_str_radix(&digits, 16).ok()
 }
 
 pub fn format(value: &Value, args: Args) -> Res {

@@ -59,7 +59,8 @@ pub const FILTERS: Table = &[
         })
     }),
     ("ipmath", |value, args| {
-        let (address, amount) = (required(value)?, whole(&args.bind(["amount"])?[0])?);
+        let address = required(value)?;
+        let amount = whole(&args.bind(["amount"])?[0])?;
         let moved = address
             .ip
             .checked_add_signed(amount)
@@ -89,10 +90,8 @@ pub const FILTERS: Table = &[
             .into())
     }),
     ("network_in_usable", |value, args| {
-        let (network, inner) = (
-            required(value)?,
-            required(args.bind(["test"])?[0].required()?)?,
-        );
+        let network = required(value)?;
+        let inner = required(args.bind(["test"])?[0].required()?)?;
         let (low, high) = network.usable().unwrap_or((network.ip, network.ip));
         Ok((network.holds(inner) && low <= inner.first() && inner.last() <= high).into())
     }),
@@ -183,7 +182,8 @@ fn answer(it: Address, query: &str) -> Res<Option<Value>> {
         it.bare(it.ip)
     };
     let when = |holds: bool| holds.then(|| itself.clone());
-    let (mask, usable) = (it.host_mask(), it.usable());
+    let mask = it.host_mask();
+    let usable = it.usable();
     // The first address of a network names the network, unless there is no room for that.
     let is_host = it.ip != it.first() || mask <= 1;
     let is_usable = |ip: &u128| usable.is_some_and(|(low, high)| (low..=high).contains(ip));
@@ -258,14 +258,15 @@ fn answer(it: Address, query: &str) -> Res<Option<Value>> {
         "link-local" => when(it.is_in(&["169.254.0.0/16", "fe80::/10"])),
         "ipv4" | "v4" if it.bits == 32 => Some(itself),
         "ipv6" | "v6" if it.bits == 128 => Some(itself),
-        "ipv4" | "v4" => Some(match it.ip >> 32 == 0xffff && it.prefix >= 96 {
-            true => Address {
+        "ipv4" | "v4" => Some(if it.ip >> 32 == 0xffff && it.prefix >= 96 {
+            Address {
                 bits: 32,
                 prefix: it.prefix - 96,
                 ..it
             }
-            .cidr(it.ip),
-            false => false.into(),
+            .cidr(it.ip)
+        } else {
+            false.into()
         }),
         "ipv6" | "v6" => Some(
             Address {
